@@ -1,0 +1,225 @@
+/* The command line, the list of cases, and the supervisor that runs them.
+ *
+ * Cases share one worker process, because the real driver is slow to start. The supervisor replaces
+ * the worker after a failure, a crash or a hang, so that one bad case does not spoil the rest. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "os.h"
+#include "runner.h"
+
+static const char usage[] = "usage: %s [PART...] [--exclude PART]... [--timeout SECONDS] [--list]\n"
+                            "       %s --run NAME\n"
+                            "PART selects the cases with it in their name or file name.\n"
+                            "--run runs one case in this very process, for a debugger.\n";
+
+enum { MAX_CASES = 8192, MAX_FILTERS = 256 };
+enum { DESCRIBE_DRIVER = -1 }; /* a request to the worker; the others are indices of cases */
+enum { WORKER_SPENT = 256 };   /* added to the outcome in its reply */
+
+static harness_case cases[MAX_CASES];
+static int case_count;
+
+struct filters {
+    const char *parts[MAX_FILTERS];
+    int count;
+};
+
+static struct {
+    char *program;
+    struct filters included, excluded;
+    int timeout;
+    bool list;
+} options = {.timeout = 120};
+
+static harness_child worker;
+static int passed, failed, skipped;
+
+void harness_register(harness_case test) {
+    if (case_count == MAX_CASES) abort();
+    cases[case_count++] = test;
+}
+
+static int compare_places(const void *first, const void *second) {
+    const harness_case *a = first, *b = second;
+    int by_file = strcmp(a->file, b->file);
+    return by_file ? by_file : a->line - b->line;
+}
+
+static const harness_case *case_named(const char *name) {
+    for (int i = 0; i < case_count; i++) {
+        if (strcmp(cases[i].name, name) == 0) return &cases[i];
+    }
+    return NULL;
+}
+
+static bool names_are_unique(void) {
+    for (int i = 0; i < case_count; i++) {
+        if (case_named(cases[i].name) == &cases[i]) continue;
+        printf("%s:%d: another case is named %s\n", cases[i].file, cases[i].line, cases[i].name);
+        return false;
+    }
+    return true;
+}
+
+/* ---- In a child ---- */
+
+static void describe_driver(void) {
+    char name[128] = "no device";
+    int version = 0;
+    if (!raw()) {
+        puts("driver: none");
+        return;
+    }
+    raw()->cuDriverGetVersion(&version);
+    if (raw_has_device()) raw()->cuDeviceGetName(name, sizeof name, 0);
+    printf("driver: %s, CUDA %d.%d, %s\n", sim() ? "simulated" : "real", version / 1000,
+           version % 1000 / 10, name);
+}
+
+/* Otherwise each case's shutdown would destroy it, and the next would spend long on a new one. */
+static void keep_real_primary_context(void) {
+    drv_context context;
+    if (!sim() && raw_has_device()) raw()->cuDevicePrimaryCtxRetain(&context, 0);
+}
+
+static int serve(void) {
+    keep_real_primary_context();
+    for (int request; harness_parent_receive(&request);) {
+        enum outcome outcome = PASSED;
+        if (request == DESCRIBE_DRIVER) {
+            describe_driver();
+        } else {
+            outcome = case_run(&cases[request]);
+        }
+        bool spent = outcome == FAILED || fixture_may_have_leaked() || fixture_spoilt_driver();
+        harness_parent_send((int)outcome + (spent ? WORKER_SPENT : 0));
+        if (spent) _Exit(0); /* exit would set the leak checker off */
+    }
+    return 0;
+}
+
+static int run_here(const char *name) {
+    const harness_case *test = case_named(name);
+    if (!test) {
+        printf("no case is named %s\n", name);
+        return FAILED;
+    }
+    if (test->environment) harness_os_set_environment(test->environment);
+    enum outcome outcome = case_run(test);
+    if (outcome == FAILED || fixture_may_have_leaked()) _Exit((int)outcome);
+    return (int)outcome;
+}
+
+/* ---- In the supervisor ---- */
+
+static enum outcome report_ending(const char *name, int status) {
+    if (status == CHILD_TIMED_OUT) {
+        printf("%s: still running after %d s\n", name, options.timeout);
+    } else if (status > 128) {
+        printf("%s: ended by signal %d\n", name, status - 128);
+    } else {
+        printf("%s: the process exited with status %d\n", name, status);
+    }
+    return FAILED;
+}
+
+static enum outcome ask_worker(int request, const char *name) {
+    if (!worker.id) worker = harness_child_start((char *[]){options.program, "--serve", NULL}, "");
+    harness_child_send(&worker, request);
+    int reply = harness_child_receive(&worker, options.timeout);
+    if (reply < 0) {
+        int patience = reply == CHILD_TIMED_OUT ? 0 : options.timeout;
+        return report_ending(name, harness_child_finish(&worker, patience));
+    }
+    if (reply >= WORKER_SPENT) harness_child_finish(&worker, options.timeout);
+    return (enum outcome)(reply % WORKER_SPENT);
+}
+
+static enum outcome run_isolated(const harness_case *test) {
+    char *arguments[] = {options.program, "--run", (char *)test->name, NULL};
+    harness_child child = harness_child_start(arguments, test->environment);
+    int status = harness_child_finish(&child, options.timeout);
+    if (status == PASSED || status == SKIPPED) return (enum outcome)status;
+    return report_ending(test->name, status);
+}
+
+static void run_and_count(int index) {
+    const harness_case *test = &cases[index];
+    enum outcome outcome = test->environment ? run_isolated(test) : ask_worker(index, test->name);
+    if (outcome != SKIPPED) printf("%s %s\n", outcome == PASSED ? "ok  " : "FAIL", test->name);
+    ++*(outcome == PASSED ? &passed : outcome == SKIPPED ? &skipped : &failed);
+}
+
+/* Sanitizers give their verdict in the exit status. */
+static void dismiss_worker(void) {
+    int status = worker.id ? harness_child_finish(&worker, options.timeout) : 0;
+    if (status == 0) return;
+    report_ending("FAIL at the end of the shared process", status);
+    failed++;
+}
+
+static bool matches(const harness_case *test, const struct filters *filters) {
+    const char *slash = strrchr(test->file, '/'), *file = slash ? slash + 1 : test->file;
+    for (int i = 0; i < filters->count; i++) {
+        if (strstr(test->name, filters->parts[i]) || strstr(file, filters->parts[i])) return true;
+    }
+    return false;
+}
+
+static bool is_selected(const harness_case *test) {
+    return (options.included.count == 0 || matches(test, &options.included)) &&
+           !matches(test, &options.excluded);
+}
+
+static int supervise(void) {
+    if (ask_worker(DESCRIBE_DRIVER, "starting the driver") != PASSED) failed++;
+    for (int i = 0; i < case_count; i++) {
+        if (is_selected(&cases[i])) run_and_count(i);
+    }
+    dismiss_worker();
+    bool none_ran = passed + failed + skipped == 0;
+    if (none_ran) puts("no case was selected");
+    printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
+    return failed > 0 || none_ran;
+}
+
+static int list(void) {
+    for (int i = 0; i < case_count; i++) {
+        if (is_selected(&cases[i])) puts(cases[i].name);
+    }
+    return 0;
+}
+
+static bool parse_options(int count, char **words) {
+    if (count > MAX_FILTERS) return false;
+    for (int i = 1; i < count; i++) {
+        if (strcmp(words[i], "--list") == 0) {
+            options.list = true;
+        } else if (strcmp(words[i], "--exclude") == 0 && i + 1 < count) {
+            options.excluded.parts[options.excluded.count++] = words[++i];
+        } else if (strcmp(words[i], "--timeout") == 0 && i + 1 < count) {
+            options.timeout = atoi(words[++i]);
+        } else if (words[i][0] != '-') {
+            options.included.parts[options.included.count++] = words[i];
+        } else {
+            return false;
+        }
+    }
+    return options.timeout > 0 && options.timeout <= 86400;
+}
+
+int main(int count, char **words) {
+    setvbuf(stdout, NULL, _IOLBF, BUFSIZ); /* several processes share it */
+    qsort(cases, (size_t)case_count, sizeof *cases, compare_places);
+    options.program = words[0];
+    if (count == 2 && strcmp(words[1], "--serve") == 0) return serve();
+    if (count == 3 && strcmp(words[1], "--run") == 0) return run_here(words[2]);
+    if (!parse_options(count, words)) {
+        fprintf(stderr, usage, words[0], words[0]);
+        return 2;
+    }
+    if (!names_are_unique()) return 2;
+    return options.list ? list() : supervise();
+}

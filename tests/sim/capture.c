@@ -1,0 +1,248 @@
+/* Stream capture: who takes part, and what breaks it. Breaking one is reported by result codes, as
+ * on the real driver, and is not a violation. */
+#include "internal.h"
+
+enum { MAX_BRANCHES = 64 };
+
+struct capture {
+    size_t references;
+    unsigned long long id, thread;
+    int mode;
+    bool broken;
+    struct graph *graph;                  /* NULL once it has ended */
+    struct stream *streams[MAX_BRANCHES]; /* the origin first; NULL where one was destroyed */
+    size_t branch_count;
+    unsigned added[MAX_BRANCHES]; /* how many nodes each stream has added */
+    struct capture *next_open;
+};
+
+/* Where a stream or an event stands in a capture: how many of each branch's nodes come before. */
+struct capture_point {
+    struct capture *capture;
+    size_t branch;
+    unsigned seen[MAX_BRANCHES];
+};
+
+static struct capture *open_captures;
+
+struct capture_point *capture_point_copy(const struct capture_point *point) {
+    struct capture_point *copy = new_zeroed(sizeof *copy);
+    *copy = *point;
+    copy->capture->references++;
+    return copy;
+}
+
+void capture_point_free(struct capture_point *point) {
+    if (point && --point->capture->references == 0) free(point->capture);
+    free(point);
+}
+
+static int break_capture(struct capture *capture, int result) {
+    capture->broken = true;
+    return result;
+}
+
+static bool forbids_unsafe_calls(const struct capture *capture) {
+    if (this_thread.capture_mode == DRV_STREAM_CAPTURE_MODE_RELAXED) return false;
+    if (capture->thread == this_thread.id) return capture->mode != DRV_STREAM_CAPTURE_MODE_RELAXED;
+    return capture->mode == DRV_STREAM_CAPTURE_MODE_GLOBAL &&
+           this_thread.capture_mode == DRV_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+int capture_check_unsafe_call(void) {
+    int result = DRV_SUCCESS;
+    for (struct capture *capture = open_captures; capture; capture = capture->next_open) {
+        if (forbids_unsafe_calls(capture))
+            result = break_capture(capture, DRV_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    }
+    return result;
+}
+
+/* Whether it has a stream in the context that has none of the given flags. */
+static bool has_stream_in(const struct capture *capture, const struct context *context,
+                          unsigned without_flags) {
+    for (size_t i = 0; i < capture->branch_count; i++) {
+        const struct stream *stream = capture->streams[i];
+        if (stream && stream->context == context && !(stream->flags & without_flags)) return true;
+    }
+    return false;
+}
+
+static int break_all_in(const struct context *context, unsigned without_flags, int error) {
+    int result = DRV_SUCCESS;
+    for (struct capture *capture = open_captures; capture; capture = capture->next_open) {
+        if (has_stream_in(capture, context, without_flags)) result = break_capture(capture, error);
+    }
+    return result;
+}
+
+int capture_check_context_sync(struct context *context) {
+    return break_all_in(context, 0, DRV_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+}
+
+int capture_check_legacy_use(struct context *context) {
+    return break_all_in(context, DRV_STREAM_NON_BLOCKING, DRV_ERROR_STREAM_CAPTURE_IMPLICIT);
+}
+
+int capture_check_intact(const struct stream *stream) {
+    bool broken = stream->capture && stream->capture->capture->broken;
+    return broken ? DRV_ERROR_STREAM_CAPTURE_INVALIDATED : DRV_SUCCESS;
+}
+
+int capture_refuse(struct stream *stream) {
+    if (!stream->capture) return DRV_SUCCESS;
+    return break_capture(stream->capture->capture, DRV_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+}
+
+int capture_refuse_event(struct capture_point *point) {
+    return break_capture(point->capture, DRV_ERROR_CAPTURED_EVENT);
+}
+
+int capture_wait_outside(struct stream *stream) {
+    return break_capture(stream->capture->capture, DRV_ERROR_STREAM_CAPTURE_ISOLATION);
+}
+
+void capture_add(struct stream *stream, struct work *work, struct event *event, bool is_record) {
+    struct capture_point *point = stream->capture;
+    point->seen[point->branch] = ++point->capture->added[point->branch];
+    graph_add(point->capture->graph, work, event, is_record);
+}
+
+static void add_branch(struct capture *capture, struct stream *stream) {
+    if (capture->branch_count == MAX_BRANCHES) fatal("over %d streams in a capture", MAX_BRANCHES);
+    stream->capture = capture_point_copy(
+        &(struct capture_point){.capture = capture, .branch = capture->branch_count});
+    capture->streams[capture->branch_count++] = stream;
+}
+
+int capture_wait(struct stream *stream, const struct capture_point *point) {
+    struct capture *capture = point->capture;
+    if (!capture->graph) return DRV_ERROR_INVALID_VALUE;
+    if (capture->broken) return DRV_ERROR_STREAM_CAPTURE_INVALIDATED;
+    if (stream->legacy) return break_capture(capture, DRV_ERROR_STREAM_CAPTURE_IMPLICIT);
+    if (!stream->capture) add_branch(capture, stream);
+    struct capture_point *own = stream->capture;
+    if (own->capture != capture) {
+        own->capture->broken = true;
+        return break_capture(capture, DRV_ERROR_STREAM_CAPTURE_MERGE);
+    }
+    for (size_t i = 0; i < capture->branch_count; i++) {
+        if (own->seen[i] < point->seen[i]) own->seen[i] = point->seen[i];
+    }
+    return DRV_SUCCESS;
+}
+
+static void remove_branch(struct stream *stream) {
+    stream->capture->capture->streams[stream->capture->branch] = NULL;
+    capture_point_free(stream->capture);
+    stream->capture = NULL;
+}
+
+static struct graph *close_capture(struct capture *capture) {
+    struct graph *graph = capture->graph;
+    struct capture **link = &open_captures;
+    while (*link != capture) link = &(*link)->next_open;
+    *link = capture->next_open;
+    capture->graph = NULL;
+    for (size_t i = capture->branch_count; i-- > 1;) {
+        if (capture->streams[i]) remove_branch(capture->streams[i]);
+    }
+    remove_branch(capture->streams[0]); /* last, since this may free the capture */
+    return graph;
+}
+
+void capture_leave(struct stream *stream) {
+    if (!stream->capture) return;
+    if (stream->capture->branch == 0) {
+        graph_destroy(close_capture(stream->capture->capture));
+    } else {
+        remove_branch(stream);
+    }
+}
+
+static bool is_mode(int mode) {
+    return mode >= DRV_STREAM_CAPTURE_MODE_GLOBAL && mode <= DRV_STREAM_CAPTURE_MODE_RELAXED;
+}
+
+int sim_cuStreamBeginCapture_v2(drv_stream handle, int mode) {
+    struct stream *stream;
+    TRY(stream_find(handle, &stream));
+    if (!is_mode(mode)) return DRV_ERROR_INVALID_VALUE;
+    if (stream->legacy) return DRV_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if (stream->capture) return DRV_ERROR_ILLEGAL_STATE;
+    struct capture *capture = new_zeroed(sizeof *capture);
+    capture->id = new_id();
+    capture->thread = this_thread.id;
+    capture->mode = mode;
+    capture->graph = graph_create_for_capture();
+    capture->next_open = open_captures;
+    open_captures = capture;
+    add_branch(capture, stream);
+    return DRV_SUCCESS;
+}
+
+static int verdict(const struct capture_point *origin) {
+    const struct capture *capture = origin->capture;
+    if (capture->mode != DRV_STREAM_CAPTURE_MODE_RELAXED && capture->thread != this_thread.id)
+        return DRV_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+    if (capture->broken) return DRV_ERROR_STREAM_CAPTURE_INVALIDATED;
+    bool joined = memcmp(origin->seen, capture->added, sizeof origin->seen) == 0;
+    return joined ? DRV_SUCCESS : DRV_ERROR_STREAM_CAPTURE_UNJOINED;
+}
+
+int sim_cuStreamEndCapture(drv_stream handle, drv_graph *graph) {
+    struct stream *stream;
+    TRY(stream_find(handle, &stream));
+    if (graph) *graph = NULL;
+    if (!stream->capture) return DRV_ERROR_ILLEGAL_STATE;
+    struct capture *capture = stream->capture->capture;
+    if (stream->capture->branch != 0)
+        return break_capture(capture, DRV_ERROR_STREAM_CAPTURE_UNMATCHED);
+    int result = verdict(stream->capture);
+    struct graph *captured = close_capture(capture);
+    if (result == DRV_SUCCESS && graph) {
+        *graph = graph_finish_capture(captured);
+    } else {
+        graph_destroy(captured);
+    }
+    return result;
+}
+
+static bool legacy_would_break_capture(const struct context *context) {
+    for (struct capture *capture = open_captures; capture; capture = capture->next_open) {
+        if (has_stream_in(capture, context, DRV_STREAM_NON_BLOCKING)) return true;
+    }
+    return false;
+}
+
+/* Nodes have no handles, so the list of dependencies is always empty. */
+int sim_cuStreamGetCaptureInfo_v2(drv_stream handle, int *status, uint64_t *id, drv_graph *graph,
+                                  const drv_graph_node **dependencies, size_t *count) {
+    struct stream *stream;
+    TRY(stream_find(handle, &stream));
+    if (stream->legacy && legacy_would_break_capture(stream->context))
+        return DRV_ERROR_STREAM_CAPTURE_IMPLICIT;
+    *status = DRV_STREAM_CAPTURE_STATUS_NONE;
+    if (!stream->capture) return DRV_SUCCESS;
+    const struct capture *capture = stream->capture->capture;
+    *status =
+        capture->broken ? DRV_STREAM_CAPTURE_STATUS_INVALIDATED : DRV_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (capture->broken) return DRV_SUCCESS;
+    if (id) *id = capture->id;
+    if (graph) *graph = graph_handle(capture->graph);
+    if (dependencies) *dependencies = NULL;
+    if (count) *count = 0;
+    return DRV_SUCCESS;
+}
+
+int sim_cuStreamIsCapturing(drv_stream handle, int *status) {
+    return sim_cuStreamGetCaptureInfo_v2(handle, status, NULL, NULL, NULL, NULL);
+}
+
+int sim_cuThreadExchangeStreamCaptureMode(int *mode) {
+    int previous = this_thread.capture_mode;
+    if (!is_mode(*mode)) return DRV_ERROR_INVALID_VALUE;
+    this_thread.capture_mode = *mode;
+    *mode = previous;
+    return DRV_SUCCESS;
+}

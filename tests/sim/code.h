@@ -1,0 +1,92 @@
+/* What the files about images, libraries, kernels and launches share. */
+#ifndef SIM_CODE_H
+#define SIM_CODE_H
+
+#include "internal.h"
+
+#pragma GCC visibility push(hidden)
+
+/* ---- host_kernels.c: the test kernels, compiled for the host ---- */
+
+enum { MAX_PARAMETERS = 40, PER_ELEMENT = -1 };
+
+struct parameter {
+    size_t size; /* 0 ends the list */
+    int reach;   /* for a pointer, the bytes touched, or PER_ELEMENT for 4 each; else 0 */
+};
+
+union argument {
+    char bytes[24];
+    void *pointer;
+    char c;
+    short s;
+    int i;
+    unsigned u;
+    long long ll;
+    float f;
+    double d;
+    bool b;
+};
+
+struct host_kernel {
+    const char *name;
+    void (*call)(const union argument *); /* runs one thread */
+    struct parameter parameters[MAX_PARAMETERS + 1];
+    bool per_element; /* its last argument counts the threads that act; else only the first does */
+    bool is_gate;
+    int static_shared;
+};
+
+const struct host_kernel *host_kernel_named(const char *name); /* or NULL */
+size_t host_kernel_parameter_count(const struct host_kernel *kernel);
+void host_kernel_run(const struct host_kernel *kernel, const drv_launch_config *config,
+                     const union argument *arguments, size_t threads);
+
+/* ---- image.c ---- */
+
+struct image {
+    char *bytes; /* a copy, with a NUL after it */
+    size_t size;
+    bool is_text;
+};
+
+struct image image_copy(const void *bytes);
+int image_check(const struct image *image);
+bool image_has_kernel(const struct image *image, const char *name);
+
+/* ---- library.c ---- */
+
+/* A library or a module. Launches hold references, to notice when it is unloaded under them. */
+struct library {
+    size_t references;
+    void *handle;            /* NULL once unloaded */
+    struct context *context; /* a module's */
+    struct image image;
+    struct kernel *kernels;
+};
+
+struct kernel {
+    drv_kernel handle;
+    struct library *library;
+    const struct host_kernel *host;
+    struct function *functions;
+    struct kernel *next;
+};
+
+struct function { /* a kernel in one context */
+    drv_function handle;
+    struct kernel *kernel;
+    struct context *context;
+    unsigned long long context_id;
+    int attributes[DRV_FUNC_ATTRIBUTE_MAX];
+    struct function *next;
+};
+
+void library_release(struct library *library);
+struct function *function_find(drv_function handle); /* NULL is a violation */
+/* The handle may be a kernel's. Can wait, on a library's first use in the context. */
+struct function *function_find_in(struct context *context, void *handle);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,151 @@
+/* The functions behind sim.h. They are called without the lock. */
+#include "internal.h"
+
+#define LOCKED(statement) \
+    do {                  \
+        os_lock();        \
+        statement;        \
+        os_unlock();      \
+    } while (0)
+
+static const struct {
+    const char *name;
+    enum handle_kind handles; /* HANDLE_DEAD: it is not a count of handles */
+} resources[SIM_RESOURCE_COUNT] = {
+    [SIM_CONTEXTS] = {"contexts", HANDLE_CONTEXT},
+    [SIM_STREAMS] = {"streams", HANDLE_STREAM},
+    [SIM_EVENTS] = {"events", HANDLE_EVENT},
+    [SIM_POOLS] = {"pools", HANDLE_POOL},
+    [SIM_LIBRARIES] = {"libraries", HANDLE_LIBRARY},
+    [SIM_MODULES] = {"modules", HANDLE_MODULE},
+    [SIM_GRAPHS] = {"graphs", HANDLE_GRAPH},
+    [SIM_GRAPH_EXECS] = {"executable graphs", HANDLE_GRAPH_EXEC},
+    [SIM_USER_OBJECTS] = {"user objects", HANDLE_USER_OBJECT},
+    [SIM_DEVICE_BYTES] = {"bytes of device memory", HANDLE_DEAD},
+    [SIM_PINNED_BYTES] = {"bytes of pinned memory", HANDLE_DEAD},
+    [SIM_MANAGED_BYTES] = {"bytes of managed memory", HANDLE_DEAD},
+    [SIM_ABANDONED] = {"handles or allocations in a released primary context", HANDLE_DEAD},
+};
+
+static size_t violation_count(void) {
+    size_t count;
+    LOCKED(count = process.violation_count);
+    return count;
+}
+
+static const char *last_violation(void) {
+    static _Thread_local char text[sizeof process.last_violation];
+    LOCKED(memcpy(text, process.last_violation, sizeof text));
+    return text;
+}
+
+static void clear_violations(void) {
+    os_lock();
+    process.violation_count = 0;
+    process.last_violation[0] = '\0';
+    os_unlock();
+}
+
+static void fail_call(const char *name, size_t nth, int code) {
+    LOCKED(dispatch_fail_call(name, nth, code));
+}
+
+static const char *failed_call(void) {
+    const char *name;
+    LOCKED(name = dispatch_failed_call());
+    return name;
+}
+
+static size_t call_count(const char *name) {
+    size_t count;
+    LOCKED(count = dispatch_call_count(name));
+    return count;
+}
+
+static void must_not_wait(bool forbidden) {
+    this_thread.must_not_wait = forbidden;
+}
+
+static size_t count_live(sim_resource resource) {
+    enum handle_kind kind = resources[resource].handles;
+    if (kind == HANDLE_CONTEXT) return context_count();
+    return kind == HANDLE_DEAD ? process.live[resource] : handle_count(kind);
+}
+
+static size_t live(sim_resource resource) {
+    size_t count;
+    LOCKED(count = count_live(resource));
+    return count;
+}
+
+static const char *resource_name(sim_resource resource) {
+    return resources[resource].name;
+}
+
+static size_t pending_count(void) {
+    size_t count;
+    LOCKED(count = queue_pending_count());
+    return count;
+}
+
+static bool has_faulted(void) {
+    bool faulted;
+    LOCKED(faulted = process.faulted);
+    return faulted;
+}
+
+static struct device *device_required(int device) {
+    if (device_check(device) != DRV_SUCCESS) fatal("there is no device %d", device);
+    return &devices[device];
+}
+
+static void set_device_memory(int device, size_t bytes) {
+    LOCKED(device_required(device)->memory_size = bytes);
+}
+
+static void set_attribute(int device, int attribute, int value) {
+    if (attribute < 1 || attribute >= DRV_DEVICE_ATTRIBUTE_MAX) fatal("no attribute %d", attribute);
+    LOCKED(device_required(device)->attributes[attribute] = value);
+}
+
+static void delay_destructors(bool delayed) {
+    LOCKED(process.delay_destructors = delayed);
+}
+
+static void run_pending(void) {
+    os_lock();
+    if (!process.forked) { /* the child has no driver thread */
+        queue_run_unblocked();
+        user_objects_destroy_finished();
+    }
+    os_unlock();
+}
+
+static void restore_defaults(void) {
+    os_lock();
+    dispatch_fail_call(NULL, 0, 0);
+    devices_restore_defaults();
+    process.delay_destructors = false;
+    this_thread = (struct thread){.id = this_thread.id};
+    os_unlock();
+}
+
+OS_EXPORT const sim_controls simulated_driver_controls = {
+    .violation_count = violation_count,
+    .last_violation = last_violation,
+    .clear_violations = clear_violations,
+    .fail_call = fail_call,
+    .failed_call = failed_call,
+    .call_count = call_count,
+    .must_not_wait = must_not_wait,
+    .live = live,
+    .resource_name = resource_name,
+    .pending_count = pending_count,
+    .has_faulted = has_faulted,
+    .set_device_memory = set_device_memory,
+    .set_attribute = set_attribute,
+    .delay_destructors = delay_destructors,
+    .run_pending = run_pending,
+    .restore_defaults = restore_defaults,
+    .find_symbol = dispatch_find_symbol,
+};

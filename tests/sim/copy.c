@@ -1,0 +1,171 @@
+/* Copies and fills. Each is a rectangle; a plain one has a single row. */
+#include "internal.h"
+
+struct rows {
+    drv_address start;
+    size_t pitch;
+};
+
+struct shape {
+    size_t width, height; /* in bytes, in rows */
+};
+
+static char *row_at(struct rows rows, size_t y) {
+    return drv_pointer_to(rows.start + y * rows.pitch);
+}
+
+/* Gives NULL for pageable memory. */
+static int locate(struct rows rows, struct shape shape, struct allocation **allocation) {
+    if (!rows.start) return DRV_ERROR_INVALID_VALUE;
+    if (shape.height > 1 &&
+        (rows.pitch < shape.width || rows.pitch > (SIZE_MAX - shape.width) / (shape.height - 1)))
+        return DRV_ERROR_INVALID_VALUE;
+    *allocation = allocation_overlapping(rows.start, 1);
+    size_t extent = rows.pitch * (shape.height - 1) + shape.width;
+    if (*allocation && !allocation_covers(*allocation, rows.start, extent))
+        return DRV_ERROR_INVALID_VALUE;
+    return DRV_SUCCESS;
+}
+
+static void copy_rows(struct rows target, struct rows source, struct shape shape) {
+    for (size_t y = 0; y < shape.height; y++)
+        memmove(row_at(target, y), row_at(source, y), shape.width);
+}
+
+struct copy {
+    struct work work;
+    struct rows target, source;
+    struct shape shape;
+    char staged[]; /* a pageable source, as it was at the call */
+};
+
+static void run_copy(struct work *work) {
+    struct copy *copy = (struct copy *)work;
+    copy_rows(copy->target, copy->source, copy->shape);
+}
+
+static struct work *copy_create(struct rows target, struct rows source, struct shape shape,
+                                bool stage) {
+    size_t staged_size = stage ? shape.width * shape.height : 0;
+    struct copy *copy = work_create(sizeof *copy + staged_size, "a copy", run_copy);
+    copy->target = target;
+    copy->source = stage ? (struct rows){drv_address_of(copy->staged), shape.width} : source;
+    copy->shape = shape;
+    if (stage) copy_rows(copy->source, source, shape);
+    return &copy->work;
+}
+
+static int submit_copy(struct rows target, struct rows source, struct shape shape, drv_stream on) {
+    struct stream *stream;
+    struct allocation *to, *from;
+    TRY(stream_find_for_work(on, &stream));
+    if (shape.width == 0 || shape.height == 0) return DRV_SUCCESS;
+    TRY(locate(target, shape, &to));
+    TRY(locate(source, shape, &from));
+    bool pageable = !stream->capture && (!to || !from); /* a graph just keeps the addresses */
+    if (pageable) note_wait("a copy of pageable memory");
+    bool is_upload = pageable && to && (to->kind == MEMORY_DEVICE || to->kind == MEMORY_MANAGED);
+    struct work *work = copy_create(target, source, shape, is_upload);
+    work_use(work, to);
+    work_use(work, from);
+    stream_submit(stream, work);
+    return pageable && !is_upload ? op_wait(stream->tail) : DRV_SUCCESS;
+}
+
+int sim_cuMemcpyAsync(drv_address target, drv_address source, size_t size, drv_stream on) {
+    return submit_copy((struct rows){target, size}, (struct rows){source, size},
+                       (struct shape){size, 1}, on);
+}
+
+int sim_cuMemcpy(drv_address target, drv_address source, size_t size) {
+    struct stream *legacy;
+    TRY(sim_cuMemcpyAsync(target, source, size, DRV_STREAM_LEGACY));
+    TRY(stream_find(DRV_STREAM_LEGACY, &legacy));
+    return op_wait(legacy->tail);
+}
+
+static int rows_of_side(const drv_copy_side *side, const drv_copy_2d *copy, struct rows *rows) {
+    int type = side->memory_type;
+    if (type != DRV_MEMORYTYPE_HOST && type != DRV_MEMORYTYPE_DEVICE &&
+        type != DRV_MEMORYTYPE_UNIFIED)
+        return DRV_ERROR_INVALID_VALUE;
+    if (copy->height > 1 && side->pitch > INT32_MAX) return DRV_ERROR_INVALID_VALUE;
+    drv_address base = type == DRV_MEMORYTYPE_HOST ? drv_address_of(side->host) : side->device;
+    *rows = (struct rows){base + side->y * side->pitch + side->x_bytes, side->pitch};
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemcpy2DAsync_v2(const drv_copy_2d *copy, drv_stream on) {
+    struct rows target, source;
+    TRY(rows_of_side(&copy->target, copy, &target));
+    TRY(rows_of_side(&copy->source, copy, &source));
+    return submit_copy(target, source, (struct shape){copy->width_bytes, copy->height}, on);
+}
+
+struct fill {
+    struct work work;
+    struct rows target;
+    struct shape shape;
+    char pattern[4];
+    size_t pattern_size;
+};
+
+static void run_fill(struct work *work) {
+    struct fill *fill = (struct fill *)work;
+    size_t width = fill->shape.width;
+    for (size_t y = 0; y < fill->shape.height; y++) {
+        char *row = row_at(fill->target, y);
+        memcpy(row, fill->pattern, fill->pattern_size);
+        for (size_t done = fill->pattern_size; done < width; done *= 2)
+            memcpy(row + done, row, done < width - done ? done : width - done);
+    }
+}
+
+static int submit_fill(struct rows target, const void *pattern, size_t pattern_size, size_t count,
+                       size_t height, drv_stream on) {
+    struct stream *stream;
+    struct allocation *allocation;
+    struct shape shape = {count * pattern_size, height};
+    TRY(stream_find_for_work(on, &stream));
+    if (count == 0 || height == 0) return DRV_SUCCESS;
+    bool aligned =
+        target.start % pattern_size == 0 && (height == 1 || target.pitch % pattern_size == 0);
+    if (!aligned || count > SIZE_MAX / pattern_size) return DRV_ERROR_INVALID_VALUE;
+    TRY(locate(target, shape, &allocation));
+    if (!allocation) return DRV_ERROR_INVALID_VALUE;
+    struct fill *fill = work_create(sizeof *fill, "a fill", run_fill);
+    fill->target = target;
+    fill->shape = shape;
+    fill->pattern_size = pattern_size;
+    memcpy(fill->pattern, pattern, pattern_size);
+    work_use(&fill->work, allocation);
+    stream_submit(stream, &fill->work);
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemsetD8Async(drv_address target, unsigned char value, size_t count, drv_stream on) {
+    return submit_fill((struct rows){target, 0}, &value, sizeof value, count, 1, on);
+}
+
+int sim_cuMemsetD2D8Async(drv_address target, size_t pitch, unsigned char value, size_t count,
+                          size_t rows, drv_stream on) {
+    return submit_fill((struct rows){target, pitch}, &value, sizeof value, count, rows, on);
+}
+
+int sim_cuMemsetD16Async(drv_address target, unsigned short value, size_t count, drv_stream on) {
+    return submit_fill((struct rows){target, 0}, &value, sizeof value, count, 1, on);
+}
+
+int sim_cuMemsetD2D16Async(drv_address target, size_t pitch, unsigned short value, size_t count,
+                           size_t rows, drv_stream on) {
+    return submit_fill((struct rows){target, pitch}, &value, sizeof value, count, rows, on);
+}
+
+int sim_cuMemsetD32Async(drv_address target, unsigned value, size_t count, drv_stream on) {
+    return submit_fill((struct rows){target, 0}, &value, sizeof value, count, 1, on);
+}
+
+int sim_cuMemsetD2D32Async(drv_address target, size_t pitch, unsigned value, size_t count,
+                           size_t rows, drv_stream on) {
+    return submit_fill((struct rows){target, pitch}, &value, sizeof value, count, rows, on);
+}

@@ -1,0 +1,117 @@
+/* The exported functions: each takes the lock, makes the checks that all calls share, and hands
+ * over to its sim_ function. */
+#include "internal.h"
+
+enum { ANY_TIME = 1, CONTEXT = 2, WAITS = 4, UNSAFE = 8 };
+
+#define ENTRY_INDEX(name, since, traits, parameters, arguments) INDEX_##name,
+enum { DRV_ENTRY_POINTS(ENTRY_INDEX) ENTRY_COUNT };
+
+#define ENTRY_PROTOTYPE(name, since, traits, parameters, arguments) OS_EXPORT int name parameters;
+DRV_ENTRY_POINTS(ENTRY_PROTOTYPE)
+
+#define ENTRY_ROW(name, since, traits, parameters, arguments) \
+    {#name, since, traits, (void (*)(void))name, 0},
+static struct entry {
+    const char *name;
+    int since, traits;
+    void (*address)(void);
+    size_t calls;
+} entries[ENTRY_COUNT] = {DRV_ENTRY_POINTS(ENTRY_ROW)};
+
+static size_t total_calls;
+
+static struct {
+    const struct entry *only; /* NULL: any */
+    const struct entry *fired;
+    size_t countdown;
+    int code;
+} injection;
+
+static int injected_result(const struct entry *entry) {
+    if (injection.countdown == 0 || (injection.only && injection.only != entry)) return DRV_SUCCESS;
+    if (--injection.countdown > 0) return DRV_SUCCESS;
+    injection.fired = entry;
+    return injection.code;
+}
+
+static int check_call(const struct entry *entry) {
+    if (process.forked) return violation(DRV_ERROR_NOT_INITIALIZED, "called in a forked child");
+    if (this_thread.in_callback)
+        return violation(DRV_ERROR_NOT_PERMITTED, "called inside a host callback or a destructor");
+    if (entry->traits & WAITS) note_wait("the call");
+    TRY(injected_result(entry));
+    if (process.init_result == DRV_ERROR_STUB_LIBRARY) return DRV_ERROR_STUB_LIBRARY;
+    if (entry->traits & ANY_TIME) return DRV_SUCCESS;
+    if (!process.initialised) return DRV_ERROR_NOT_INITIALIZED;
+    if (process.faulted) return DRV_ERROR_ILLEGAL_ADDRESS;
+    if (entry->traits & CONTEXT) TRY(context_require());
+    return entry->traits & UNSAFE ? capture_check_unsafe_call() : DRV_SUCCESS;
+}
+
+static int enter(struct entry *entry) {
+    os_lock();
+    if (!this_thread.id) this_thread.id = new_id();
+    this_thread.entry_point = entry->name;
+    entry->calls++;
+    total_calls++;
+    return check_call(entry);
+}
+
+static int leave(int result) {
+    if (!this_thread.in_callback) user_objects_destroy_released();
+    this_thread.entry_point = NULL;
+    os_unlock();
+    return result;
+}
+
+#define ENTRY_DEFINITION(name, since, traits, parameters, arguments) \
+    int name parameters {                                            \
+        int refusal = enter(&entries[INDEX_##name]);                 \
+        return leave(refusal ? refusal : sim_##name arguments);      \
+    }
+DRV_ENTRY_POINTS(ENTRY_DEFINITION)
+
+static const struct entry *entry_named(const char *name) {
+    for (size_t i = 0; i < ENTRY_COUNT; i++) {
+        if (strcmp(entries[i].name, name) == 0) return &entries[i];
+    }
+    return NULL;
+}
+
+static const struct entry *entry_required(const char *name) {
+    const struct entry *entry = entry_named(name);
+    if (!entry) fatal("there is no entry point named %s", name);
+    return entry;
+}
+
+void dispatch_fail_call(const char *name, size_t nth, int code) {
+    injection.only = name ? entry_required(name) : NULL;
+    injection.countdown = nth;
+    injection.code = code;
+    if (nth > 0) injection.fired = NULL;
+}
+
+const char *dispatch_failed_call(void) {
+    return injection.fired ? injection.fired->name : NULL;
+}
+
+size_t dispatch_call_count(const char *name) {
+    return name ? entry_required(name)->calls : total_calls;
+}
+
+static bool is_hidden(const struct entry *entry) {
+    char item[80];
+    snprintf(item, sizeof item, ",%s,", entry->name);
+    /* The table says 12000 for all that is older, which an older driver still has. */
+    bool too_new = entry->since > 12000 && entry->since > process.driver_version;
+    return too_new || strstr(process.hidden_symbols, item);
+}
+
+void *dispatch_find_symbol(void *user, const char *name) {
+    (void)user;
+    const struct entry *entry = entry_named(name);
+    void *address = NULL;
+    if (entry && !is_hidden(entry)) memcpy(&address, &entry->address, sizeof address);
+    return address;
+}

@@ -1,0 +1,198 @@
+/* Every entry point that the simulator exports and the harness can call. To add one, add a row here
+ * and define sim_<name> with the same parameters.
+ *
+ * X(exact exported name, first driver version, traits, (parameters), (arguments))
+ *
+ * The traits are enforced before the function runs:
+ *   ANY_TIME  works before cuInit and after a kernel fault
+ *   CONTEXT   needs a current context
+ *   WAITS     is of the kind that can wait for the GPU
+ *   UNSAFE    breaks captures unless the thread's capture mode allows it */
+#ifndef SIM_ENTRY_POINTS_H
+#define SIM_ENTRY_POINTS_H
+
+#include "driver_abi.h"
+
+/* clang-format off */
+#define DRV_ENTRY_POINTS(X) \
+    /* Start-up and devices */ \
+    X(cuInit, 12000, ANY_TIME, (unsigned flags), (flags)) \
+    X(cuDriverGetVersion, 12000, ANY_TIME, (int *version), (version)) \
+    X(cuGetErrorName, 12000, ANY_TIME, (int code, const char **name), (code, name)) \
+    X(cuGetErrorString, 12000, ANY_TIME, (int code, const char **text), (code, text)) \
+    X(cuGetExportTable, 12000, 0, (const void **table, const drv_uuid *id), (table, id)) \
+    X(cuDeviceGetCount, 12000, 0, (int *count), (count)) \
+    X(cuDeviceGet, 12000, 0, (int *device, int ordinal), (device, ordinal)) \
+    X(cuDeviceGetName, 12000, 0, (char *name, int size, int device), (name, size, device)) \
+    X(cuDeviceGetUuid_v2, 12000, 0, (drv_uuid *uuid, int device), (uuid, device)) \
+    X(cuDeviceGetPCIBusId, 12000, 0, (char *id, int size, int device), (id, size, device)) \
+    X(cuDeviceTotalMem_v2, 12000, 0, (size_t *bytes, int device), (bytes, device)) \
+    X(cuDeviceGetAttribute, 12000, 0, \
+      (int *value, int attribute, int device), (value, attribute, device)) \
+    /* Contexts */ \
+    X(cuDevicePrimaryCtxRetain, 12000, 0, (drv_context *handle, int device), (handle, device)) \
+    X(cuDevicePrimaryCtxRelease_v2, 12000, WAITS, (int device), (device)) \
+    X(cuDevicePrimaryCtxGetState, 12000, 0, \
+      (int device, unsigned *flags, int *active), (device, flags, active)) \
+    X(cuDevicePrimaryCtxReset_v2, 12000, WAITS | UNSAFE, (int device), (device)) \
+    X(cuCtxCreate_v2, 12000, 0, \
+      (drv_context *handle, unsigned flags, int device), (handle, flags, device)) \
+    X(cuCtxDestroy_v2, 12000, WAITS | UNSAFE, (drv_context handle), (handle)) \
+    X(cuCtxGetCurrent, 12000, 0, (drv_context *handle), (handle)) \
+    X(cuCtxSetCurrent, 12000, 0, (drv_context handle), (handle)) \
+    X(cuCtxPushCurrent_v2, 12000, 0, (drv_context handle), (handle)) \
+    X(cuCtxPopCurrent_v2, 12000, 0, (drv_context *handle), (handle)) \
+    X(cuCtxGetDevice, 12000, 0, (int *device), (device)) \
+    X(cuCtxGetId, 12000, 0, (drv_context handle, unsigned long long *id), (handle, id)) \
+    X(cuCtxGetFlags, 12000, CONTEXT, (unsigned *flags), (flags)) \
+    X(cuCtxSynchronize, 12000, CONTEXT | WAITS, (void), ()) \
+    X(cuCtxGetStreamPriorityRange, 12000, CONTEXT, (int *least, int *greatest), (least, greatest)) \
+    /* Streams */ \
+    X(cuStreamCreate, 12000, CONTEXT, (drv_stream *handle, unsigned flags), (handle, flags)) \
+    X(cuStreamCreateWithPriority, 12000, CONTEXT, \
+      (drv_stream *handle, unsigned flags, int priority), (handle, flags, priority)) \
+    X(cuStreamDestroy_v2, 12000, UNSAFE, (drv_stream handle), (handle)) \
+    X(cuStreamGetCtx, 12000, 0, (drv_stream handle, drv_context *context), (handle, context)) \
+    X(cuStreamGetId, 12000, 0, (drv_stream handle, unsigned long long *id), (handle, id)) \
+    X(cuStreamGetFlags, 12000, 0, (drv_stream handle, unsigned *flags), (handle, flags)) \
+    X(cuStreamGetPriority, 12000, 0, (drv_stream handle, int *priority), (handle, priority)) \
+    X(cuStreamQuery, 12000, UNSAFE, (drv_stream handle), (handle)) \
+    X(cuStreamSynchronize, 12000, WAITS | UNSAFE, (drv_stream handle), (handle)) \
+    X(cuLaunchHostFunc, 12000, 0, \
+      (drv_stream handle, drv_host_function function, void *argument), \
+      (handle, function, argument)) \
+    /* Events */ \
+    X(cuEventCreate, 12000, CONTEXT, (drv_event *handle, unsigned flags), (handle, flags)) \
+    X(cuEventDestroy_v2, 12000, UNSAFE, (drv_event handle), (handle)) \
+    X(cuEventRecord, 12000, 0, (drv_event handle, drv_stream on), (handle, on)) \
+    X(cuEventRecordWithFlags, 12000, 0, \
+      (drv_event handle, drv_stream on, unsigned flags), (handle, on, flags)) \
+    X(cuStreamWaitEvent, 12000, 0, \
+      (drv_stream on, drv_event handle, unsigned flags), (on, handle, flags)) \
+    X(cuEventQuery, 12000, UNSAFE, (drv_event handle), (handle)) \
+    X(cuEventSynchronize, 12000, WAITS | UNSAFE, (drv_event handle), (handle)) \
+    X(cuEventElapsedTime, 12000, UNSAFE, \
+      (float *milliseconds, drv_event start, drv_event end), (milliseconds, start, end)) \
+    /* Memory */ \
+    X(cuMemGetInfo_v2, 12000, CONTEXT, (size_t *available, size_t *total), (available, total)) \
+    X(cuMemAlloc_v2, 12000, CONTEXT | UNSAFE, \
+      (drv_address *address, size_t size), (address, size)) \
+    X(cuMemFree_v2, 12000, WAITS | UNSAFE, (drv_address address), (address)) \
+    X(cuMemAllocManaged, 12000, CONTEXT | UNSAFE, \
+      (drv_address *address, size_t size, unsigned flags), (address, size, flags)) \
+    X(cuMemHostAlloc, 12000, CONTEXT | UNSAFE, \
+      (void **pointer, size_t size, unsigned flags), (pointer, size, flags)) \
+    X(cuMemAllocHost_v2, 12000, CONTEXT | UNSAFE, (void **pointer, size_t size), (pointer, size)) \
+    X(cuMemFreeHost, 12000, WAITS | UNSAFE, (void *pointer), (pointer)) \
+    X(cuMemHostRegister_v2, 12000, CONTEXT | UNSAFE, \
+      (void *pointer, size_t size, unsigned flags), (pointer, size, flags)) \
+    X(cuMemHostUnregister, 12000, WAITS | UNSAFE, (void *pointer), (pointer)) \
+    X(cuPointerGetAttribute, 12000, 0, \
+      (void *value, int attribute, drv_address address), (value, attribute, address)) \
+    X(cuPointerGetAttributes, 12000, 0, \
+      (unsigned count, int *attributes, void **values, drv_address address), \
+      (count, attributes, values, address)) \
+    /* Pools */ \
+    X(cuMemPoolCreate, 12000, UNSAFE, \
+      (drv_pool *handle, const drv_pool_properties *properties), (handle, properties)) \
+    X(cuMemPoolDestroy, 12000, UNSAFE, (drv_pool handle), (handle)) \
+    X(cuMemPoolSetAttribute, 12000, UNSAFE, \
+      (drv_pool handle, int attribute, void *value), (handle, attribute, value)) \
+    X(cuMemPoolGetAttribute, 12000, UNSAFE, \
+      (drv_pool handle, int attribute, void *value), (handle, attribute, value)) \
+    X(cuMemPoolTrimTo, 12000, UNSAFE, (drv_pool handle, size_t keep), (handle, keep)) \
+    X(cuMemAllocAsync, 12000, 0, \
+      (drv_address *address, size_t size, drv_stream on), (address, size, on)) \
+    X(cuMemAllocFromPoolAsync, 12000, 0, \
+      (drv_address *address, size_t size, drv_pool handle, drv_stream on), \
+      (address, size, handle, on)) \
+    X(cuMemFreeAsync, 12000, 0, (drv_address address, drv_stream on), (address, on)) \
+    /* Copies and fills */ \
+    X(cuMemcpy, 12000, CONTEXT | WAITS, \
+      (drv_address target, drv_address source, size_t size), (target, source, size)) \
+    X(cuMemcpyAsync, 12000, 0, \
+      (drv_address target, drv_address source, size_t size, drv_stream on), \
+      (target, source, size, on)) \
+    X(cuMemcpy2DAsync_v2, 12000, 0, (const drv_copy_2d *copy, drv_stream on), (copy, on)) \
+    X(cuMemsetD8Async, 12000, 0, \
+      (drv_address target, unsigned char value, size_t count, drv_stream on), \
+      (target, value, count, on)) \
+    X(cuMemsetD16Async, 12000, 0, \
+      (drv_address target, unsigned short value, size_t count, drv_stream on), \
+      (target, value, count, on)) \
+    X(cuMemsetD32Async, 12000, 0, \
+      (drv_address target, unsigned value, size_t count, drv_stream on), \
+      (target, value, count, on)) \
+    X(cuMemsetD2D8Async, 12000, 0, \
+      (drv_address target, size_t pitch, unsigned char value, size_t count, size_t rows, \
+       drv_stream on), \
+      (target, pitch, value, count, rows, on)) \
+    X(cuMemsetD2D16Async, 12000, 0, \
+      (drv_address target, size_t pitch, unsigned short value, size_t count, size_t rows, \
+       drv_stream on), \
+      (target, pitch, value, count, rows, on)) \
+    X(cuMemsetD2D32Async, 12000, 0, \
+      (drv_address target, size_t pitch, unsigned value, size_t count, size_t rows, \
+       drv_stream on), \
+      (target, pitch, value, count, rows, on)) \
+    /* Code and launches */ \
+    X(cuLibraryLoadData, 12000, 0, \
+      (drv_library *handle, const void *image, int *jit_options, void **jit_values, \
+       unsigned jit_count, int *options, void **values, unsigned count), \
+      (handle, image, jit_options, jit_values, jit_count, options, values, count)) \
+    X(cuLibraryUnload, 12000, WAITS | UNSAFE, (drv_library handle), (handle)) \
+    X(cuLibraryGetKernel, 12000, 0, \
+      (drv_kernel *kernel, drv_library handle, const char *name), (kernel, handle, name)) \
+    X(cuKernelGetFunction, 12000, CONTEXT, \
+      (drv_function *function, drv_kernel handle), (function, handle)) \
+    X(cuKernelGetName, 12030, 0, (const char **name, drv_kernel handle), (name, handle)) \
+    X(cuModuleLoadData, 12000, CONTEXT, (drv_module *handle, const void *image), (handle, image)) \
+    X(cuModuleGetFunction, 12000, 0, \
+      (drv_function *function, drv_module handle, const char *name), (function, handle, name)) \
+    X(cuModuleUnload, 12000, WAITS | UNSAFE, (drv_module handle), (handle)) \
+    X(cuFuncGetAttribute, 12000, 0, \
+      (int *value, int attribute, drv_function handle), (value, attribute, handle)) \
+    X(cuFuncSetAttribute, 12000, 0, \
+      (drv_function handle, int attribute, int value), (handle, attribute, value)) \
+    X(cuFuncGetParamInfo, 12040, 0, \
+      (drv_function handle, size_t index, size_t *offset, size_t *size), \
+      (handle, index, offset, size)) \
+    X(cuFuncGetName, 12030, 0, (const char **name, drv_function handle), (name, handle)) \
+    X(cuOccupancyMaxPotentialBlockSize, 12000, CONTEXT, \
+      (int *grid, int *block, drv_function handle, drv_shared_size_function shared_for_block, \
+       size_t shared, int block_limit), \
+      (grid, block, handle, shared_for_block, shared, block_limit)) \
+    X(cuLaunchKernel, 12000, 0, \
+      (drv_function handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
+       unsigned block_y, unsigned block_z, unsigned shared, drv_stream on, void **arguments, \
+       void **extra), \
+      (handle, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, on, arguments, extra)) \
+    X(cuLaunchKernelEx, 12000, 0, \
+      (const drv_launch_config *config, drv_function handle, void **arguments, void **extra), \
+      (config, handle, arguments, extra)) \
+    /* Capture and graphs */ \
+    X(cuStreamBeginCapture_v2, 12000, 0, (drv_stream handle, int mode), (handle, mode)) \
+    X(cuStreamEndCapture, 12000, 0, (drv_stream handle, drv_graph *graph), (handle, graph)) \
+    X(cuStreamIsCapturing, 12000, 0, (drv_stream handle, int *status), (handle, status)) \
+    X(cuStreamGetCaptureInfo_v2, 12000, 0, \
+      (drv_stream handle, int *status, uint64_t *id, drv_graph *graph, \
+       const drv_graph_node **dependencies, size_t *count), \
+      (handle, status, id, graph, dependencies, count)) \
+    X(cuThreadExchangeStreamCaptureMode, 12000, 0, (int *mode), (mode)) \
+    X(cuGraphInstantiateWithFlags, 12000, CONTEXT | UNSAFE, \
+      (drv_graph_exec *exec, drv_graph handle, unsigned long long flags), (exec, handle, flags)) \
+    X(cuGraphClone, 12000, 0, (drv_graph *clone, drv_graph handle), (clone, handle)) \
+    X(cuGraphLaunch, 12000, 0, (drv_graph_exec handle, drv_stream on), (handle, on)) \
+    X(cuGraphDestroy, 12000, UNSAFE, (drv_graph handle), (handle)) \
+    X(cuGraphExecDestroy, 12000, UNSAFE, (drv_graph_exec handle), (handle)) \
+    X(cuUserObjectCreate, 12000, 0, \
+      (drv_user_object *handle, void *argument, drv_host_function destructor, unsigned count, \
+       unsigned flags), \
+      (handle, argument, destructor, count, flags)) \
+    X(cuUserObjectRelease, 12000, 0, (drv_user_object handle, unsigned count), (handle, count)) \
+    X(cuGraphRetainUserObject, 12000, 0, \
+      (drv_graph graph, drv_user_object handle, unsigned count, unsigned flags), \
+      (graph, handle, count, flags))
+/* clang-format on */
+
+#endif

@@ -1,0 +1,289 @@
+/* What the simulator's files share. Unless it says otherwise, every function here is called with
+ * the lock held. One that waits drops the lock meanwhile, so it must hold a reference to whatever
+ * it uses afterwards. An int result is a driver result code. */
+#ifndef SIM_INTERNAL_H
+#define SIM_INTERNAL_H
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "entry_points.h"
+#include "sim.h"
+
+#pragma GCC visibility push(hidden)
+
+#include "os.h"
+
+#define DECLARE_ENTRY_POINT(name, since, traits, parameters, arguments) int sim_##name parameters;
+DRV_ENTRY_POINTS(DECLARE_ENTRY_POINT)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define TRY(call)                               \
+    do {                                        \
+        int tried = (call);                     \
+        if (tried != DRV_SUCCESS) return tried; \
+    } while (0)
+
+enum { MAX_DEVICES = 2, MAX_CONTEXT_DEPTH = 64, MAX_WORK_USES = 4 };
+
+struct allocation;
+struct capture;
+struct capture_point;
+struct context;
+struct event;
+struct graph;
+struct op;
+struct pool;
+struct stream;
+
+/* ---- process.c: global and per-thread state, violations ---- */
+
+struct process {
+    int device_count, driver_version, init_result;
+    bool initialised, forked, faulted, delay_destructors;
+    size_t live[SIM_RESOURCE_COUNT];
+    size_t violation_count;
+    char last_violation[400];
+    char hidden_symbols[1024];
+};
+
+struct thread {
+    unsigned long long id;
+    const char *entry_point; /* the call in progress */
+    struct context *contexts[MAX_CONTEXT_DEPTH];
+    size_t context_depth;
+    int capture_mode;
+    bool must_not_wait, in_callback;
+};
+
+extern struct process process;
+extern _Thread_local struct thread this_thread;
+
+_Noreturn void fatal(const char *format, ...) OS_PRINTF(1, 2);
+int violation(int result, const char *format, ...) OS_PRINTF(2, 3); /* returns result */
+int not_simulated(const char *what);
+void note_wait(const char *what);
+unsigned long long new_id(void);
+void *new_zeroed(size_t size);
+void *grow_array(void *items, size_t count, size_t item_size); /* makes room for one more */
+
+/* ---- dispatch.c: the exported functions ---- */
+
+void dispatch_fail_call(const char *name, size_t nth, int code);
+const char *dispatch_failed_call(void);
+size_t dispatch_call_count(const char *name);
+void *dispatch_find_symbol(void *user, const char *name); /* needs no lock */
+
+/* ---- handles.c ---- */
+
+enum handle_kind {
+    HANDLE_DEAD,
+    HANDLE_CONTEXT,
+    HANDLE_STREAM,
+    HANDLE_EVENT,
+    HANDLE_POOL,
+    HANDLE_LIBRARY,
+    HANDLE_MODULE,
+    HANDLE_KERNEL,
+    HANDLE_FUNCTION,
+    HANDLE_GRAPH,
+    HANDLE_GRAPH_EXEC,
+    HANDLE_USER_OBJECT,
+    HANDLE_KIND_COUNT
+};
+
+void *handle_open(enum handle_kind kind, void *object, struct context *owner);
+void handle_close(void *handle);
+void *handle_peek(const void *handle, enum handle_kind kind); /* its object, or NULL */
+void *handle_find(const void *handle, enum handle_kind kind); /* the same; NULL is a violation */
+size_t handle_count(enum handle_kind kind);
+size_t handles_destroy_owned(struct context *owner, enum handle_kind kind, void (*destroy)(void *));
+
+/* ---- device.c ---- */
+
+struct device {
+    size_t memory_size, memory_used;
+    int attributes[DRV_DEVICE_ATTRIBUTE_MAX];
+};
+
+extern struct device devices[MAX_DEVICES];
+
+void devices_restore_defaults(void);
+int device_check(int device);
+
+/* ---- context.c ---- */
+
+/* Never freed, since any thread may still have a destroyed one current. */
+struct context {
+    drv_context handle;
+    unsigned long long id;
+    int device;
+    unsigned flags;
+    bool primary, active;
+    size_t retain_count, owned_handles;
+    struct stream *default_streams; /* the legacy one and each thread's own */
+    struct stream *ahead_of_legacy; /* blocking streams used since the legacy stream last was */
+    struct context *older;
+};
+
+struct context *context_current(void); /* or NULL */
+int context_require(void);
+size_t context_count(void);
+
+/* ---- queue.c: work, and the order it runs in ---- */
+
+/* The head of a larger struct. Graphs share it, so it can run many times. */
+struct work {
+    size_t references;
+    const char *name;
+    void (*run)(struct work *);
+    void (*dispose)(struct work *); /* may be NULL */
+    struct allocation *uses[MAX_WORK_USES];
+    size_t use_count;
+    void *gate; /* an int; the work cannot run while it is zero */
+    bool frees_memory;
+};
+
+struct edge {
+    struct op *before, *after;
+    struct edge *next_follower;
+};
+
+/* One place in a stream's order. Without work it is a marker, done as soon as all before it is. */
+struct op {
+    size_t references;
+    struct work *work;
+    struct context *context;
+    bool running, done;
+    bool blocked; /* scratch: it is, or follows, a closed gate */
+    double done_at;
+    size_t unmet, edge_count, first_unmet_edge;
+    struct edge *edges, *followers;
+    struct op *older, *newer, *next_ready;
+};
+
+void *work_create(size_t size, const char *name, void (*run)(struct work *));
+void work_use(struct work *work, struct allocation *allocation); /* NULL is ignored */
+void work_release(struct work *work);
+
+struct op *op_create(struct context *context, struct work *work); /* takes the work */
+void op_add_dependency(struct op *op, struct op *before);         /* NULL is ignored */
+void op_submit(struct op *op);
+void op_assign(struct op **holder, struct op *op); /* moves holder's reference to op or NULL */
+bool op_is_pending(const struct op *op);           /* NULL is not */
+int op_wait(struct op *op);
+
+int queue_wait_for_context(struct context *context); /* NULL: for all */
+void queue_wait_for_gates(struct context *context);
+void queue_run_unblocked(void);
+size_t queue_pending_count(void);
+
+/* ---- callbacks.c ---- */
+
+void callback_run_here(drv_host_function function, void *argument);
+void callback_run_on_driver_thread(drv_host_function function, void *argument); /* and waits */
+
+/* ---- stream.c ---- */
+
+struct stream {
+    size_t references;
+    drv_stream handle; /* NULL for a default stream */
+    struct context *context;
+    unsigned long long id, thread; /* thread: whose per-thread stream it is, or 0 */
+    unsigned flags;
+    int priority;
+    bool legacy, is_ahead_of_legacy;
+    struct op *tail;
+    struct capture_point *capture; /* NULL unless it is capturing */
+    struct stream *next_default, *next_ahead_of_legacy;
+};
+
+int stream_find(drv_stream handle, struct stream **stream);
+int stream_find_for_work(drv_stream handle, struct stream **stream); /* checks the capture rules */
+struct op *stream_append(struct stream *stream, struct work *work, struct op *also_after);
+void stream_submit(struct stream *stream, struct work *work); /* appends or captures it */
+size_t streams_destroy_all(struct context *context);
+
+/* ---- event.c ---- */
+
+void event_retain(struct event *event);
+void event_release(struct event *event);
+void event_replay(struct event *event, struct stream *stream, bool is_record);
+size_t events_destroy_all(struct context *context);
+
+/* ---- allocation.c: the map of the address space ---- */
+
+enum memory_kind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_REGISTERED, MEMORY_MANAGED };
+enum memory_state { MEMORY_PROMISED, MEMORY_LIVE, MEMORY_FREED }; /* in stream order */
+
+struct allocation {
+    size_t references;
+    drv_address start;
+    size_t size;
+    enum memory_kind kind;
+    enum memory_state state;
+    bool free_requested;
+    int device;
+    struct context *context; /* NULL for pool memory */
+    struct pool *pool;
+    struct allocation *children[2], *next_quarantined;
+};
+
+struct allocation *allocation_create(enum memory_kind kind, int device, size_t size); /* or NULL */
+struct allocation *allocation_register(void *pointer, size_t size, int device);
+struct allocation *allocation_overlapping(drv_address start, size_t size); /* freed ones too */
+bool allocation_covers(const struct allocation *allocation, drv_address start, size_t size);
+int allocation_find_for_free(drv_address address, struct allocation **allocation);
+void allocation_free(struct allocation *allocation);
+void allocation_release(struct allocation *allocation);
+size_t allocations_free_all(struct context *context);
+
+/* ---- pool.c ---- */
+
+void pool_take_back(struct pool *pool, size_t size);
+void pools_trim_to_threshold(void);
+
+/* ---- capture.c ---- */
+
+int capture_check_unsafe_call(void);
+int capture_check_context_sync(struct context *context);
+int capture_check_legacy_use(struct context *context);
+int capture_check_intact(const struct stream *stream);
+int capture_refuse(struct stream *stream); /* breaks its capture, if it has one */
+int capture_refuse_event(struct capture_point *point);
+void capture_add(struct stream *stream, struct work *work, struct event *event, bool is_record);
+struct capture_point *capture_point_copy(const struct capture_point *point);
+void capture_point_free(struct capture_point *point);
+int capture_wait(struct stream *stream, const struct capture_point *point);
+int capture_wait_outside(struct stream *stream);
+void capture_leave(struct stream *stream);
+
+/* ---- graph.c ---- */
+
+struct graph *graph_create_for_capture(void);
+drv_graph graph_handle(const struct graph *graph);
+drv_graph graph_finish_capture(struct graph *graph);
+void graph_add(struct graph *graph, struct work *work, struct event *event, bool is_record);
+void graph_destroy(struct graph *graph);
+
+/* ---- user_object.c ---- */
+
+struct holds { /* one reference to each of some user objects */
+    struct user_object **objects;
+    size_t count;
+};
+
+int holds_add(struct holds *holds, drv_user_object handle, unsigned count, bool move);
+struct holds holds_copy(const struct holds *holds);
+void holds_drop(struct holds *holds, bool by_launch);
+void user_objects_destroy_released(void); /* those this call released; on this thread */
+void user_objects_destroy_finished(void); /* those that launches held last; on the driver's */
+
+/* ---- library.c ---- */
+
+size_t modules_unload_all(struct context *context);
+
+#pragma GCC visibility pop
+
+#endif

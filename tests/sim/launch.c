@@ -1,0 +1,162 @@
+/* Kernel launches: the checks at the call, and the work that is queued. */
+#include "code.h"
+
+struct launch {
+    struct work work;
+    struct library *library;
+    const struct host_kernel *kernel;
+    drv_launch_config config;
+    size_t threads; /* those that have something to do */
+    union argument arguments[];
+};
+
+static uint64_t volume(const unsigned dimensions[3]) {
+    return (uint64_t)dimensions[0] * dimensions[1] * dimensions[2];
+}
+
+static const int *device_limits(const struct function *function) {
+    return devices[function->context->device].attributes;
+}
+
+static int check_shape(const drv_launch_config *config, const struct function *function) {
+    const int *limits = device_limits(function);
+    for (int axis = 0; axis < 3; axis++) {
+        unsigned grid = config->grid[axis], block = config->block[axis];
+        if (grid == 0 || grid > (unsigned)limits[DRV_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X + axis] ||
+            block == 0 || block > (unsigned)limits[DRV_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + axis])
+            return DRV_ERROR_INVALID_VALUE;
+    }
+    const int *own = function->attributes;
+    if (volume(config->block) > (unsigned)own[DRV_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] ||
+        config->shared_bytes > (unsigned)own[DRV_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES])
+        return DRV_ERROR_INVALID_VALUE;
+    return DRV_SUCCESS;
+}
+
+static int check_cluster(const drv_launch_config *config, const struct function *function,
+                         const unsigned cluster[3]) {
+    if (!device_limits(function)[DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH])
+        return DRV_ERROR_NOT_SUPPORTED;
+    for (int axis = 0; axis < 3; axis++) {
+        if (cluster[axis] == 0 || config->grid[axis] % cluster[axis] != 0)
+            return DRV_ERROR_INVALID_CLUSTER_SIZE;
+    }
+    bool large_allowed = function->attributes[DRV_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED];
+    return volume(cluster) > (large_allowed ? 16u : 8u) ? DRV_ERROR_INVALID_CLUSTER_SIZE
+                                                        : DRV_SUCCESS;
+}
+
+static int check_cooperative(const drv_launch_config *config, const struct function *function) {
+    const int *limits = device_limits(function);
+    if (!limits[DRV_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH]) return DRV_ERROR_NOT_SUPPORTED;
+    int whole_warps = ((int)volume(config->block) + 31) / 32 * 32;
+    int blocks_each = limits[DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] / whole_warps;
+    int most_each = limits[DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR];
+    int resident = (blocks_each < most_each ? blocks_each : most_each) *
+                   limits[DRV_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT];
+    return volume(config->grid) > (unsigned)resident ? DRV_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+                                                     : DRV_SUCCESS;
+}
+
+static int check_attribute(const drv_launch_config *config, const struct function *function,
+                           const drv_launch_attribute *attribute) {
+    switch (attribute->id) {
+    case DRV_LAUNCH_ATTRIBUTE_IGNORE: return DRV_SUCCESS;
+    case DRV_LAUNCH_ATTRIBUTE_COOPERATIVE:
+        return attribute->value.cooperative ? check_cooperative(config, function) : DRV_SUCCESS;
+    case DRV_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+        return check_cluster(config, function, attribute->value.cluster);
+    default: return not_simulated("this launch attribute");
+    }
+}
+
+static void run_launch(struct work *work) {
+    struct launch *launch = (struct launch *)work;
+    if (launch->library->handle) {
+        host_kernel_run(launch->kernel, &launch->config, launch->arguments, launch->threads);
+    } else {
+        violation(0, "%s runs after its code was unloaded", work->name);
+    }
+}
+
+static void dispose_launch(struct work *work) {
+    library_release(((struct launch *)work)->library);
+}
+
+static size_t acting_threads(const struct launch *launch, size_t argument_count) {
+    if (!launch->kernel->per_element) return 1;
+    int elements = launch->arguments[argument_count - 1].i;
+    size_t launched = (size_t)launch->config.grid[0] * launch->config.block[0];
+    if (elements <= 0) return 0;
+    return (size_t)elements < launched ? (size_t)elements : launched;
+}
+
+static struct launch *launch_create(const drv_launch_config *config, const struct kernel *kernel,
+                                    void **arguments) {
+    const struct host_kernel *host = kernel->host;
+    size_t count = host_kernel_parameter_count(host);
+    struct launch *launch =
+        work_create(sizeof *launch + count * sizeof(union argument), host->name, run_launch);
+    launch->work.dispose = dispose_launch;
+    launch->library = kernel->library;
+    launch->library->references++;
+    launch->kernel = host;
+    launch->config = *config;
+    for (size_t i = 0; i < count; i++)
+        memcpy(launch->arguments[i].bytes, arguments[i], host->parameters[i].size);
+    launch->threads = acting_threads(launch, count);
+    return launch;
+}
+
+/* Notes the memory behind each pointer, to be checked when the kernel runs. */
+static bool resolve_pointers(struct launch *launch) {
+    const struct parameter *parameters = launch->kernel->parameters;
+    for (size_t i = 0; parameters[i].size > 0; i++) {
+        int reach = parameters[i].reach;
+        size_t size = reach == PER_ELEMENT ? 4 * launch->threads : (size_t)reach;
+        if (size == 0) continue;
+        drv_address address = drv_address_of(launch->arguments[i].pointer);
+        struct allocation *allocation = allocation_overlapping(address, 1);
+        if (!allocation || !allocation_covers(allocation, address, size)) {
+            violation(0, "%s would touch %zu bytes at %#llx, outside any one allocation",
+                      launch->work.name, size, address);
+            return false;
+        }
+        work_use(&launch->work, allocation);
+    }
+    return true;
+}
+
+int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, void **arguments,
+                         void **extra) {
+    struct stream *stream;
+    if (extra) return not_simulated("a packed block of arguments");
+    TRY(stream_find(config->stream, &stream));
+    struct function *function = function_find_in(stream->context, handle);
+    if (!function) return DRV_ERROR_INVALID_HANDLE;
+    TRY(stream_find_for_work(config->stream, &stream)); /* loading may have dropped the lock */
+    TRY(check_shape(config, function));
+    for (unsigned i = 0; i < config->attribute_count; i++)
+        TRY(check_attribute(config, function, &config->attributes[i]));
+    if (!arguments && host_kernel_parameter_count(function->kernel->host) > 0)
+        return DRV_ERROR_INVALID_VALUE;
+
+    struct launch *launch = launch_create(config, function->kernel, arguments);
+    if (!resolve_pointers(launch)) {
+        launch->threads = 0;
+    } else if (launch->kernel->is_gate) {
+        launch->work.gate = launch->arguments[0].pointer;
+    }
+    stream_submit(stream, &launch->work);
+    return DRV_SUCCESS;
+}
+
+int sim_cuLaunchKernel(drv_function handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                       drv_stream on, void **arguments, void **extra) {
+    drv_launch_config config = {.grid = {grid_x, grid_y, grid_z},
+                                .block = {block_x, block_y, block_z},
+                                .shared_bytes = shared,
+                                .stream = on};
+    return sim_cuLaunchKernelEx(&config, handle, arguments, extra);
+}

@@ -1,0 +1,183 @@
+/* Pools and stream-ordered allocation. A pool only keeps accounts: it never hands the same memory
+ * out twice, and what it holds idle is free for any other use. */
+#include "internal.h"
+
+enum { RESERVE_STEP = 2 << 20 };
+
+struct pool {
+    enum memory_kind kind;
+    int device;
+    bool destroyed;
+    uint64_t threshold, reserved, used, max_size;
+    struct pool *next;
+};
+
+static struct pool default_pools[MAX_DEVICES];
+static struct pool *created_pools;
+
+static void trim(struct pool *pool, uint64_t keep) {
+    if (keep < pool->used) keep = pool->used;
+    if (keep < pool->reserved)
+        pool->reserved = (keep + RESERVE_STEP - 1) / RESERVE_STEP * RESERVE_STEP;
+}
+
+void pools_trim_to_threshold(void) {
+    for (struct pool *pool = created_pools; pool; pool = pool->next) trim(pool, pool->threshold);
+}
+
+/* A destroyed pool lasts as long as its allocations. */
+static void free_if_finished(struct pool *pool) {
+    if (!pool->destroyed || pool->used > 0) return;
+    struct pool **link = &created_pools;
+    while (*link != pool) link = &(*link)->next;
+    *link = pool->next;
+    free(pool);
+}
+
+void pool_take_back(struct pool *pool, size_t size) {
+    pool->used -= size;
+    free_if_finished(pool);
+}
+
+static int check_support(int device) {
+    bool supported = devices[device].attributes[DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED];
+    return supported ? DRV_SUCCESS : DRV_ERROR_NOT_SUPPORTED;
+}
+
+int sim_cuMemPoolCreate(drv_pool *handle, const drv_pool_properties *properties) {
+    int location = properties->location_type;
+    int device = location == DRV_MEM_LOCATION_TYPE_DEVICE ? properties->location_id : 0;
+    if (properties->allocation_type != DRV_MEM_ALLOCATION_TYPE_PINNED || device_check(device) ||
+        location < DRV_MEM_LOCATION_TYPE_DEVICE || location > DRV_MEM_LOCATION_TYPE_HOST_NUMA)
+        return DRV_ERROR_INVALID_VALUE;
+    TRY(check_support(device));
+    struct pool *pool = new_zeroed(sizeof *pool);
+    pool->kind = location == DRV_MEM_LOCATION_TYPE_DEVICE ? MEMORY_DEVICE : MEMORY_PINNED;
+    pool->device = device;
+    pool->max_size = properties->max_size;
+    pool->next = created_pools;
+    created_pools = pool;
+    *handle = handle_open(HANDLE_POOL, pool, NULL);
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemPoolDestroy(drv_pool handle) {
+    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    handle_close(handle);
+    pool->destroyed = true;
+    free_if_finished(pool);
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemPoolSetAttribute(drv_pool handle, int attribute, void *value) {
+    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    if (attribute != DRV_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        return not_simulated("this pool attribute");
+    memcpy(&pool->threshold, value, sizeof pool->threshold);
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemPoolGetAttribute(drv_pool handle, int attribute, void *value) {
+    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    uint64_t bytes;
+    switch (attribute) {
+    case DRV_MEMPOOL_ATTR_RELEASE_THRESHOLD: bytes = pool->threshold; break;
+    case DRV_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: bytes = pool->reserved; break;
+    case DRV_MEMPOOL_ATTR_USED_MEM_CURRENT: bytes = pool->used; break;
+    default: return not_simulated("this pool attribute");
+    }
+    memcpy(value, &bytes, sizeof bytes);
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemPoolTrimTo(drv_pool handle, size_t keep) {
+    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    trim(pool, keep);
+    return DRV_SUCCESS;
+}
+
+/* An allocation or a free, taking effect in its stream's order. */
+struct change {
+    struct work work;
+    struct allocation *allocation;
+};
+
+static void run_allocation(struct work *work) {
+    struct allocation *allocation = ((struct change *)work)->allocation;
+    if (allocation->state == MEMORY_PROMISED) allocation->state = MEMORY_LIVE;
+}
+
+static void run_free(struct work *work) {
+    struct allocation *allocation = ((struct change *)work)->allocation;
+    if (allocation->state == MEMORY_PROMISED)
+        violation(0, "the free of %#llx is not ordered after its allocation", allocation->start);
+    allocation_free(allocation);
+}
+
+static void dispose_change(struct work *work) {
+    allocation_release(((struct change *)work)->allocation);
+}
+
+static void append_change(struct stream *stream, struct allocation *allocation,
+                          void (*run)(struct work *)) {
+    struct change *change = work_create(sizeof *change, "an allocation or free", run);
+    change->work.dispose = dispose_change;
+    change->work.frees_memory = run == run_free;
+    change->allocation = allocation;
+    allocation->references++;
+    stream_append(stream, &change->work, NULL);
+}
+
+static int allocate(struct pool *pool, size_t size, struct stream *stream, drv_address *address) {
+    if (stream->capture) return not_simulated("an allocation node in a graph");
+    TRY(capture_check_unsafe_call());
+    *address = 0;
+    if (size == 0) return DRV_SUCCESS;
+    if (pool->max_size && size > pool->max_size - pool->used) return DRV_ERROR_OUT_OF_MEMORY;
+    struct allocation *allocation = allocation_create(pool->kind, pool->device, size);
+    if (!allocation) return DRV_ERROR_OUT_OF_MEMORY;
+    allocation->state = MEMORY_PROMISED;
+    allocation->pool = pool;
+    pool->used += size;
+    while (pool->reserved < pool->used) pool->reserved += RESERVE_STEP;
+    append_change(stream, allocation, run_allocation);
+    *address = allocation->start;
+    return DRV_SUCCESS;
+}
+
+int sim_cuMemAllocAsync(drv_address *address, size_t size, drv_stream on) {
+    struct stream *stream;
+    TRY(stream_find_for_work(on, &stream));
+    int device = stream->context->device;
+    TRY(check_support(device));
+    default_pools[device].device = device;
+    return allocate(&default_pools[device], size, stream, address);
+}
+
+int sim_cuMemAllocFromPoolAsync(drv_address *address, size_t size, drv_pool handle, drv_stream on) {
+    struct stream *stream;
+    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    TRY(stream_find_for_work(on, &stream));
+    return allocate(pool, size, stream, address);
+}
+
+int sim_cuMemFreeAsync(drv_address address, drv_stream on) {
+    struct stream *stream;
+    struct allocation *allocation;
+    TRY(stream_find_for_work(on, &stream));
+    TRY(check_support(stream->context->device));
+    if (!address) return DRV_SUCCESS;
+    if (stream->capture) return DRV_ERROR_INVALID_VALUE; /* older memory; the capture survives */
+    TRY(capture_check_unsafe_call());
+    TRY(allocation_find_for_free(address, &allocation));
+    if (allocation->kind == MEMORY_MANAGED) return DRV_ERROR_NOT_SUPPORTED;
+    if (allocation->kind != MEMORY_DEVICE && !allocation->pool) return DRV_ERROR_INVALID_VALUE;
+    allocation->free_requested = true;
+    append_change(stream, allocation, run_free);
+    return DRV_SUCCESS;
+}

@@ -1,0 +1,79 @@
+/* The controls of the simulated driver, a strict test double that is loaded as libcuda.so.1.
+ *
+ * Queued work runs only when something waits for it. What would be undefined on a GPU is a
+ * violation here: it is printed, counted, and makes the exit status non-zero unless it is cleared.
+ *
+ * Read from the environment when the library is loaded:
+ *   SIM_DEVICES         0, 1 or 2; default 1
+ *   SIM_DRIVER_VERSION  default 13000
+ *   SIM_INIT_RESULT     what cuInit returns; with 34 every call does, as in the toolkit's stub
+ *   SIM_HIDE            entry points, separated by commas, that find_symbol does not find */
+#ifndef SIM_H
+#define SIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* The name of the one exported sim_controls. A driver without it is a real one. */
+#define SIM_CONTROLS_SYMBOL "simulated_driver_controls"
+
+enum { SIM_POISON = 0xDD, SIM_UNINITIALISED = 0xCD }; /* the bytes of freed and of new memory */
+enum { SIM_EXIT_VIOLATIONS = 70 };
+enum { SIM_ATTRIBUTE_UNKNOWN = -12345 }; /* as an override: the driver rejects the attribute */
+
+typedef enum sim_resource {
+    SIM_CONTEXTS, /* primary contexts are not counted */
+    SIM_STREAMS,
+    SIM_EVENTS,
+    SIM_POOLS,
+    SIM_LIBRARIES,
+    SIM_MODULES,
+    SIM_GRAPHS,
+    SIM_GRAPH_EXECS,
+    SIM_USER_OBJECTS,
+    SIM_DEVICE_BYTES, /* until the free has run */
+    SIM_PINNED_BYTES, /* registered memory too */
+    SIM_MANAGED_BYTES,
+    SIM_ABANDONED, /* handles and allocations that went with a primary context's last release */
+    SIM_RESOURCE_COUNT
+} sim_resource;
+
+/* Entry points go by their exact exported names. An unknown name aborts. */
+typedef struct sim_controls {
+    size_t (*violation_count)(void);
+    const char *(*last_violation)(void); /* "" if none; valid until this thread asks again */
+    void (*clear_violations)(void);
+
+    /* Makes the nth call from now (1 is the next) of the named entry point, or of any if name is
+     * NULL, return code and do nothing else. An nth of 0 disarms. */
+    void (*fail_call)(const char *name, size_t nth, int code);
+    const char *(*failed_call)(void);       /* where the latest fail_call fired, or NULL */
+    size_t (*call_count)(const char *name); /* since load; NULL: of all entry points */
+
+    /* While set, any call on this thread of the kind that can wait is a violation. */
+    void (*must_not_wait)(bool forbidden);
+
+    size_t (*live)(sim_resource resource);
+    const char *(*resource_name)(sim_resource resource);
+    size_t (*pending_count)(void); /* of operations queued and not yet run */
+    bool (*has_faulted)(void);
+
+    void (*set_device_memory)(int device, size_t bytes);
+    void (*set_attribute)(int device, int attribute, int value);
+
+    /* The real driver can run a user object's destructor long after the synchronisation that ended
+     * its last launch. By default that synchronisation waits for it; while this is set, it is put
+     * off until run_pending. */
+    void (*delay_destructors)(bool delayed);
+    void (*run_pending)(void); /* all that is not behind a closed gate */
+
+    /* Undoes fail_call, must_not_wait, delay_destructors and the two setters, and leaves this
+     * thread with no current context and in the global capture mode. */
+    void (*restore_defaults)(void);
+
+    /* For cucore_config.find_driver_symbol. Hides what is newer than SIM_DRIVER_VERSION or is
+     * named in SIM_HIDE. */
+    void *(*find_symbol)(void *user, const char *name);
+} sim_controls;
+
+#endif

@@ -1,0 +1,66 @@
+# Everything but lint and interop needs only a C compiler and make.
+
+BUILD     ?= build
+CFLAGS    ?= -O2 -g
+CUDA_HOME ?= /usr/local/cuda
+WARNINGS  := -Wall -Wextra -Wconversion -Wshadow
+COMPILE    = $(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I.
+LIBS      := -pthread -ldl -lm
+
+objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(1)))
+
+SIM            := $(BUILD)/sim/libcuda.so.1
+IMPLEMENTATION := $(call objects,tests/implementation.c)
+SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
+EXAMPLES       := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
+
+.PHONY: all run examples test suite bench header lint format clean
+all: examples
+
+run: $(BUILD)/examples/tour
+	@$<
+
+examples: $(EXAMPLES)
+
+suite: $(BUILD)/tests $(SIM) $(BUILD)/has_gpu
+
+test: suite examples
+	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)'
+
+bench: $(BUILD)/bench
+	@$< $(BENCH)
+
+header:
+	sh tools/join.sh >cuda_core.h.new && mv cuda_core.h.new cuda_core.h
+
+lint:
+	sh tools/lint.sh
+
+format:
+	sh tools/lint.sh --format
+
+clean:
+	rm -rf '$(BUILD)'
+
+$(BUILD)/examples/%: examples/%.c cuda_core.h $(wildcard examples/*.h dlpack/*.h)
+	@mkdir -p $(@D)
+	$(COMPILE) $< -o $@ $(LIBS)
+
+$(BUILD)/objects/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) -Itests/harness -fPIC -MMD -c $< -o $@
+
+$(BUILD)/tests: $(SUITE_OBJECTS) $(IMPLEMENTATION)
+	$(COMPILE) $^ -o $@ $(LIBS)
+
+$(BUILD)/has_gpu: $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
+	$(COMPILE) $^ -o $@ $(LIBS)
+
+$(BUILD)/bench: $(call objects,tests/bench/*.c tests/harness/raw.c tests/harness/os.c) $(IMPLEMENTATION)
+	$(COMPILE) $^ -o $@ $(LIBS)
+
+$(SIM): $(call objects,tests/sim/*.c)
+	@mkdir -p $(@D)
+	$(COMPILE) -shared $^ -o $@ $(LIBS)
+
+-include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)

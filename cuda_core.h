@@ -1,0 +1,7617 @@
+/* cuda_core.h - CUDA from C in one file, with no toolkit needed to build.  MIT licence, at the end.
+ *
+ * In exactly one C or C++ file, define CUDA_CORE_IMPLEMENTATION before including it. Build with
+ * `cc main.c` (before glibc 2.34, add -ldl -pthread). The driver and NVRTC are loaded at run time.
+ *
+ *     cucore_context *context;  cucore_stream *stream;  cucore_buffer *x;
+ *     cucore_code *code;        cucore_kernel *kernel;  float host[1000];
+ *     CUCORE_CHECK(cucore_context_create(NULL, &context));
+ *     CUCORE_CHECK(cucore_stream_create(context, NULL, &stream));
+ *     CUCORE_CHECK(cucore_code_compile(context, source, NULL, &code));
+ *     CUCORE_CHECK(cucore_kernel_from_code(code, "fill", &kernel));
+ *     CUCORE_CHECK(cucore_buffer_create(NULL, sizeof host, stream, &x));
+ *     CUCORE_CHECK(cucore_launch(stream, kernel, cucore_cover(1000), CUCORE_ARGS(x, 2.0f, 1000)));
+ *     CUCORE_CHECK(cucore_copy(stream, cucore_span_raw(host, sizeof host), cucore_span_of(x)));
+ *     cucore_release(x);  ...and the other four, in any order.
+ *
+ * The same everywhere:
+ *   - What can fail returns a cucore_status, and cucore_last_error() says why. Outputs come last,
+ *     and are zeroed on failure. A failed call leaves nothing behind and takes nothing over.
+ *   - Options are structs in which zero is the default. NULL stands for all defaults.
+ *   - _create and _from_* give you one reference, which cucore_release drops. Getters lend, do not
+ *     block, and give zero for a NULL object. Every object holds what it depends on.
+ *   - A call acts on its object's context, from any thread, and leaves your current context alone.
+ *     Objects may be shared between threads unless a comment says otherwise.
+ *
+ * Build switches: CUDA_CORE_STATIC makes every function static; CUDA_CORE_API replaces their
+ * linkage, say for a DLL. Names that start with cucorei_ or CUCOREI_ are private.
+ *
+ * This file is generated from src/ by `make header`. */
+
+#ifndef CUDA_CORE_H
+#define CUDA_CORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define CUCORE_VERSION_MAJOR 0
+#define CUCORE_VERSION_MINOR 1
+#define CUCORE_VERSION_PATCH 0
+
+#if defined(CUDA_CORE_API)
+#elif defined(CUDA_CORE_STATIC) && defined(__GNUC__)
+#define CUDA_CORE_API static __attribute__((unused))
+#elif defined(CUDA_CORE_STATIC)
+#define CUDA_CORE_API static
+#elif defined(__cplusplus)
+#define CUDA_CORE_API extern "C"
+#else
+#define CUDA_CORE_API extern
+#endif
+
+/* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
+struct CUctx_st;
+struct CUstream_st;
+struct CUevent_st;
+struct CUlib_st;
+struct CUkern_st;
+struct CUfunc_st;
+struct CUgraph_st;
+
+typedef struct cucore_context cucore_context;
+typedef struct cucore_stream cucore_stream;
+typedef struct cucore_event cucore_event;
+typedef struct cucore_mr cucore_mr; /* memory resource */
+typedef struct cucore_buffer cucore_buffer;
+typedef struct cucore_code cucore_code; /* object code */
+typedef struct cucore_kernel cucore_kernel;
+typedef struct cucore_graph cucore_graph;
+
+/* ---- Errors ---- */
+
+typedef enum cucore_status {
+    CUCORE_OK = 0,
+    CUCORE_ERROR_INVALID_ARGUMENT,
+    CUCORE_ERROR_OUT_OF_MEMORY,
+    CUCORE_ERROR_NO_DRIVER, /* absent, a stub, too old, or unusable after fork() or during exit */
+    CUCORE_ERROR_NO_DEVICE,
+    CUCORE_ERROR_NO_COMPILER,
+    CUCORE_ERROR_UNSUPPORTED, /* well-formed, but not possible with this driver, device or format */
+    CUCORE_ERROR_NOT_FOUND,
+    CUCORE_ERROR_COMPILE,
+    CUCORE_ERROR_CONSUMED,    /* a DLPack tensor that was already taken */
+    CUCORE_ERROR_DEVICE_LOST, /* a kernel fault has ended CUDA for this process */
+    CUCORE_ERROR_DRIVER
+} cucore_status;
+
+typedef struct cucore_error {
+    cucore_status status;
+    int native;           /* the CUresult or nvrtcResult behind it, or 0 */
+    const char *function; /* the public function that failed */
+    const char *message;  /* names the bad value, the limit and, where known, the cure */
+} cucore_error;
+
+/* This thread's latest failure, valid until its next one. Never NULL, nor are its strings. */
+CUDA_CORE_API const cucore_error *cucore_last_error(void);
+
+/* The enumerator's name, such as "CUCORE_ERROR_COMPILE". */
+CUDA_CORE_API const char *cucore_status_name(cucore_status status);
+
+/* For callbacks: copies the message into this thread's error and returns status. */
+CUDA_CORE_API cucore_status cucore_fail(cucore_status status, const char *message);
+
+/* For prototypes: evaluates the call once; on failure prints place and message, then exits. */
+#define CUCORE_CHECK(...) cucore_exit_on_error((__VA_ARGS__), __FILE__, __LINE__)
+CUDA_CORE_API void cucore_exit_on_error(cucore_status status, const char *file, int line);
+
+/* ---- Set-up ---- */
+
+typedef enum cucore_log_level {
+    CUCORE_LOG_ERROR,
+    CUCORE_LOG_WARNING,
+    CUCORE_LOG_INFO
+} cucore_log_level;
+
+/* The hooks may be called on several threads at once, and must not call this library back
+ * (cucore_status_name aside). */
+typedef struct cucore_config {
+    void *user; /* passed to each hook */
+    /* Gets every failure. Without it, those that no status can carry go to stderr. */
+    void (*log)(void *user, cucore_log_level level, const cucore_error *error);
+    /* Both or neither. They serve all of the library's host memory, cucore_mr_host's too. */
+    void *(*allocate)(void *user, size_t size);
+    void (*deallocate)(void *user, void *pointer);
+    /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
+    void *(*find_driver_symbol)(void *user, const char *name);
+    /* For large copies of ordinary host memory: 0 chooses, 1 leaves it to the driver. */
+    unsigned copy_threads;
+    /* Deferred callbacks run only in cucore_collect and cucore_shutdown. */
+    bool manual_collect;
+    /* For memory checkers: each device buffer is one driver allocation of its exact size.
+     * Setting CUDA_CORE_NO_CACHE=1 in the environment does the same. */
+    bool no_cache;
+    /* NVRTC's file or folder; no other place is then tried. NULL: CUDA_CORE_NVRTC in the
+     * environment, else a search. The string must last until cucore_shutdown. */
+    const char *nvrtc_path;
+} cucore_config;
+
+/* Optional, before any other use or after cucore_shutdown. Does not touch the driver. */
+CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
+
+/* Optional, with no other thread in the library. Waits for deferred work, frees the library's own
+ * memory, and logs and counts the objects still held, which it leaves alone. */
+CUDA_CORE_API size_t cucore_shutdown(void);
+
+/* ---- Objects and ownership ---- */
+
+/* Adds a reference to any of this library's objects. NULL is fine. */
+CUDA_CORE_API void cucore_retain(void *object);
+
+/* Drops a reference, in any order and on any thread. It never waits for the GPU and never breaks
+ * a capture: what cannot be done now is queued. NULL is fine; a pointer that is not a live object
+ * of this copy of the library is logged and ignored. */
+CUDA_CORE_API void cucore_release(void *object);
+
+/* The same, but only queues the work: for host callbacks that this library did not start. */
+CUDA_CORE_API void cucore_release_later(void *object);
+
+/* Runs the deferred releases that are due. Never waits. */
+CUDA_CORE_API void cucore_collect(void);
+
+/* Lends the label given at creation, or "". */
+CUDA_CORE_API const char *cucore_label(const void *object);
+/* Copies a new label, for messages and the leak report. Not while another thread uses the object.
+ */
+CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label);
+
+typedef enum cucore_ownership_kind {
+    CUCORE_BORROWED = 0,   /* the caller keeps the handle alive; nothing happens at release */
+    CUCORE_MR_DEALLOCATES, /* buffers only: as.mr.mr frees it, ordered on as.mr.stream */
+    CUCORE_OWNER_REF,      /* as.owner.object is held until the handle is no longer needed */
+    CUCORE_OWNED           /* not for buffers: the library destroys the handle */
+} cucore_ownership_kind;
+
+/* Who keeps a handle alive. Every _from_handle takes one; a failed call takes nothing over. */
+typedef struct cucore_ownership {
+    cucore_ownership_kind kind;
+    union {
+        struct {
+            cucore_mr *mr;
+            cucore_stream *stream;
+        } mr;
+        struct {
+            void *object;
+            void (*retain)(void *);
+            void (*release)(void *);
+        } owner;
+    } as;
+} cucore_ownership;
+
+CUDA_CORE_API cucore_ownership cucore_borrowed(void);
+CUDA_CORE_API cucore_ownership cucore_mr_deallocates(cucore_mr *mr, cucore_stream *stream);
+/* With retain NULL, a successful call takes over the caller's reference. release runs exactly
+ * once, with no lock held, on a thread that called the library. */
+CUDA_CORE_API cucore_ownership cucore_owner_ref(void *object, void (*retain)(void *),
+                                                void (*release)(void *));
+CUDA_CORE_API cucore_ownership cucore_owned(void);
+
+/* The record of any object; what it names is lent. */
+CUDA_CORE_API cucore_ownership cucore_ownership_of(const void *object);
+
+/* ---- Devices ----
+ *
+ * A device is its ordinal. These load the driver, create no context and never wait for the GPU. */
+
+typedef struct cucore_device_info {
+    char name[256];
+    unsigned char uuid[16];
+    char uuid_text[48]; /* "GPU-" and 36 characters, as nvidia-smi prints it */
+    char pci_id[32];    /* "0000:3B:00.0" */
+    char arch[16];      /* "sm_90" */
+    int major, minor;   /* the compute capability */
+    int multiprocessors;
+    size_t memory; /* in bytes, used or not */
+} cucore_device_info;
+
+/* With a driver but no device: CUCORE_ERROR_NO_DEVICE, and a count of 0. */
+CUDA_CORE_API cucore_status cucore_device_count(int *count);
+CUDA_CORE_API cucore_status cucore_device_get_info(int device, cucore_device_info *info);
+/* attribute is any CUdevice_attribute. */
+CUDA_CORE_API cucore_status cucore_device_get_attribute(int device, int attribute, int *value);
+/* uuid is 16 bytes, as Vulkan, OpenGL and cucore_device_info give them. */
+CUDA_CORE_API cucore_status cucore_device_find_by_uuid(const void *uuid, int *device);
+/* pci_id is "domain:bus:device.function" in hexadecimal; domain and function may be left out. */
+CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int *device);
+/* The newest CUDA version that the driver supports, as 1000 * major + 10 * minor. */
+CUDA_CORE_API cucore_status cucore_driver_version(int *version);
+
+/* ---- Contexts ---- */
+
+typedef struct cucore_context_options {
+    const char *label;
+    int device;
+    bool separate;  /* a new context, which the CUDA runtime does not share */
+    unsigned flags; /* CU_CTX_* flags; only for a separate one */
+} cucore_context_options;
+
+/* By default the device's primary context, the one that the CUDA runtime uses too; that is kept
+ * until cucore_shutdown. A separate one is owned, and destroyed by a later call that may block.
+ * Can block. It is not made current: no call here needs that. */
+CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *options,
+                                                  cucore_context **context);
+
+/* Borrowed, owner_ref, or owned (not a primary context). All wrappers of one handle share its
+ * memory pool, and an owned handle lasts until the last of them has gone. Does not block. */
+CUDA_CORE_API cucore_status cucore_context_from_handle(struct CUctx_st *handle,
+                                                       cucore_ownership ownership,
+                                                       cucore_context **context);
+
+CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *context);
+/* Its device's ordinal, or -1 for NULL. */
+CUDA_CORE_API int cucore_context_device(const cucore_context *context);
+
+/* Waits for all work in the context, then runs the deferred releases. The driver breaks any
+ * capture in the context for this, so it is refused while one of this library's is open. */
+CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
+
+/* ---- Streams ---- */
+
+typedef struct cucore_stream_options {
+    const char *label;
+    int priority; /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+} cucore_stream_options;
+
+/* The handles of the default streams, for cucore_stream_from_handle. */
+#define CUCORE_STREAM_LEGACY ((struct CUstream_st *)1)
+#define CUCORE_STREAM_PER_THREAD ((struct CUstream_st *)2)
+
+/* An owned stream that does not synchronise with the legacy one, and holds its context. The driver
+ * now and then blocks here. Releasing a stream lets its work finish, and ends its open capture. */
+CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
+                                                 const cucore_stream_options *options,
+                                                 cucore_stream **stream);
+
+/* Borrowed, owner_ref, or owned (not a default stream). context may be NULL: then it is the
+ * handle's own, or for a default stream the current one. A NULL handle is the legacy default
+ * stream. A borrowed handle that is the home of any memory must last until this wrapper and that
+ * memory have gone, or until cucore_stream_detach. Does not block; allowed during a capture. */
+CUDA_CORE_API cucore_status cucore_stream_from_handle(cucore_context *context,
+                                                      struct CUstream_st *handle,
+                                                      cucore_ownership ownership,
+                                                      cucore_stream **stream);
+
+CUDA_CORE_API struct CUstream_st *cucore_stream_handle(const cucore_stream *stream);
+CUDA_CORE_API cucore_context *cucore_stream_context(const cucore_stream *stream);
+CUDA_CORE_API cucore_status cucore_stream_get_priority(cucore_stream *stream, int *priority);
+
+/* Afterwards the library never touches the borrowed handle, and the wrapper takes no new work.
+ * Frees still to come go to a stream of the library's own, which follows the work queued so far.
+ * Blocks no more than cucore_stream_create. Refused during a capture. */
+CUDA_CORE_API cucore_status cucore_stream_detach(cucore_stream *stream);
+
+/* Waits for the stream's work, then runs the deferred releases that are due. During a capture
+ * this and cucore_stream_query are refused, and the capture stays valid. */
+CUDA_CORE_API cucore_status cucore_stream_sync(cucore_stream *stream);
+/* Whether all its work has finished. Does not block. */
+CUDA_CORE_API cucore_status cucore_stream_query(cucore_stream *stream, bool *done);
+
+/* Later work on stream comes after the work queued so far on other. Does not block. Can be
+ * captured: a stream that waits for a capturing one joins that capture. */
+CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream, cucore_stream *other);
+
+/* function runs in stream order on a driver thread, where it may retain and release but not use
+ * CUDA. release (may be NULL) gets the argument once function can run no more, and not if this call
+ * fails. Does not block. Can be captured: the graph then holds the argument. */
+CUDA_CORE_API cucore_status cucore_stream_call(cucore_stream *stream, void (*function)(void *),
+                                               void *argument, void (*release)(void *));
+
+/* ---- Events ---- */
+
+typedef struct cucore_event_options {
+    const char *label;
+    bool timing; /* for cucore_event_elapsed; makes recording slower */
+    bool ipc;    /* can be shared with other processes; excludes timing */
+} cucore_event_options;
+
+/* An owned event that holds its context. Does not block. */
+CUDA_CORE_API cucore_status cucore_event_create(cucore_context *context,
+                                                const cucore_event_options *options,
+                                                cucore_event **event);
+
+/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. Does not block. */
+CUDA_CORE_API cucore_status cucore_event_from_handle(cucore_context *context,
+                                                     struct CUevent_st *handle,
+                                                     cucore_ownership ownership,
+                                                     cucore_event **event);
+
+CUDA_CORE_API struct CUevent_st *cucore_event_handle(const cucore_event *event);
+CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event);
+
+/* The stream must be of the event's context. Does not block. Can be captured, and the graph holds
+ * the event; until it is next recorded outside a capture it only orders that capture's streams. */
+CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_event *event);
+
+/* Does not block. Can be captured, and the graph holds the event: if that was last recorded outside
+ * the capture, each launch waits for its latest record. */
+CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cucore_event *event);
+
+/* Whether the work before its latest record has finished; true if it has none. Does not block. */
+CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done);
+/* Waits for that work, then runs the deferred releases that are due. */
+CUDA_CORE_API cucore_status cucore_event_sync(cucore_event *event);
+/* Waits for both events, which need timing, and gives the time from start to end. */
+CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_event *end,
+                                                 float *milliseconds);
+
+/* ---- Memory resources ---- */
+
+/* The values are DLPack's device types. */
+typedef enum cucore_memory_kind {
+    CUCORE_MEMORY_HOST = 1,
+    CUCORE_MEMORY_DEVICE = 2,
+    CUCORE_MEMORY_PINNED = 3,
+    CUCORE_MEMORY_MANAGED = 13
+} cucore_memory_kind;
+
+typedef struct cucore_location {
+    int32_t kind; /* a cucore_memory_kind */
+    int32_t device;
+} cucore_location;
+
+/* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
+ * During a capture, allocate gets a stream of the library's own. */
+typedef struct cucore_mr_custom_options {
+    const char *label;
+    cucore_location location; /* zero: ask the driver about each allocation */
+    bool stream_ordered; /* false: deallocate is called only once the GPU is done with the memory */
+    void *self;
+    /* May be NULL, for a resource that only frees. Never asked for 0 bytes. */
+    cucore_status (*allocate)(void *self, size_t size, cucore_stream *stream, void **pointer);
+    void (*deallocate)(void *self, void *pointer, size_t size, cucore_stream *stream);
+    void (*destroy)(void *self); /* may be NULL; runs after the last deallocate */
+} cucore_mr_custom_options;
+
+/* Lends the resource for ordinary memory, which needs no driver and no stream. */
+CUDA_CORE_API cucore_mr *cucore_mr_host(void);
+
+/* Lends the context's default device memory: a cache for each stream, over a private pool.
+ * Retaining it retains the context. NULL, with the error set, if it could not be made. */
+CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
+
+/* Takes over options->self, if it succeeds. Does not touch the driver. */
+CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
+                                                    cucore_mr **mr);
+
+CUDA_CORE_API cucore_location cucore_mr_location(const cucore_mr *mr);
+
+/* Memory without a buffer, so without use tracking; otherwise as cucore_buffer_create. */
+CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                               void **pointer);
+/* Frees what cucore_mr_allocate gave for this size, after the work queued on stream. As safe as
+ * cucore_release; during a capture the graph holds the memory. */
+CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
+                                        cucore_stream *stream);
+
+typedef struct cucore_mr_stats { /* in bytes */
+    size_t in_use;               /* handed out, with rounding */
+    size_t cached;               /* idle in the streams' caches */
+    size_t reserved;             /* taken from the device: both, and what is idle in the pool */
+    size_t idle_limit;
+} cucore_mr_stats;
+
+/* These two are for a context's default resource. Neither blocks. */
+CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *stats);
+/* How much freed memory is kept for reuse past a synchronisation. By default a sixteenth of the
+ * device's memory, and 2 GiB at most. */
+CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes);
+
+/* Waits as cucore_context_sync does, then gives idle memory back to the driver. */
+CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context);
+
+/* ---- Buffers ----
+ *
+ * A buffer outlives the work that names it. Its free is ordered on its home stream; work on any
+ * other stream comes after the allocation and before the free; a graph holds what it captured.
+ * The order of reads and writes between streams is still the caller's job. */
+
+/* Allocates in order on stream, which becomes its home. mr NULL: the default of the stream's
+ * context. Only device memory needs a stream. The buffer holds both. With the default resource it
+ * blocks only to retry after out-of-memory. During a capture it gives ordinary memory, which the
+ * graph holds. A size of 0 gives a buffer with a NULL handle. */
+CUDA_CORE_API cucore_status cucore_buffer_create(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                                 cucore_buffer **buffer);
+
+typedef struct cucore_buffer_options {
+    const char *label;
+    /* NULL: the stream's, else the primary context of the memory's device. */
+    cucore_context *context;
+    /* The owner frees in order on this stream, so work there need not delay its release. */
+    cucore_stream *stream;
+    /* Zero: the resource's, else ask the driver; with no driver, host. */
+    cucore_location location;
+    bool read_only;
+} cucore_buffer_options;
+
+/* Borrowed, owner_ref or mr_deallocates. An owner is released once the work that named the buffer
+ * has finished; a resource gets back this very pointer, size and stream. Holds the context, stream
+ * and resource that it is given. Does not block. */
+CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size,
+                                                      cucore_ownership ownership,
+                                                      const cucore_buffer_options *options,
+                                                      cucore_buffer **buffer);
+
+/* A sub-buffer, whose owner is the parent. Work that names it counts as naming the parent. */
+CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, size_t offset,
+                                                      size_t size, cucore_buffer **buffer);
+
+CUDA_CORE_API void *cucore_buffer_handle(const cucore_buffer *buffer);
+CUDA_CORE_API size_t cucore_buffer_size(const cucore_buffer *buffer);
+CUDA_CORE_API cucore_location cucore_buffer_location(const cucore_buffer *buffer);
+CUDA_CORE_API bool cucore_buffer_is_read_only(const cucore_buffer *buffer);
+/* These lend, and give NULL where there is none. A sub-buffer answers as its parent does. */
+CUDA_CORE_API cucore_stream *cucore_buffer_stream(const cucore_buffer *buffer);
+CUDA_CORE_API cucore_mr *cucore_buffer_mr(const cucore_buffer *buffer);
+CUDA_CORE_API cucore_context *cucore_buffer_context(cucore_buffer *buffer);
+
+/* Makes stream the home, and has it wait for the work queued on the old one. Not for a sub-buffer,
+ * nor while another thread uses the buffer. Does not block. Refused during a capture. */
+CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cucore_stream *stream);
+
+/* Says that work queued on stream so far, by other means than this library, uses the buffer.
+ * Does not block. During a capture, the graph holds the buffer. */
+CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream);
+
+/* ---- Spans, copies and fills ---- */
+
+/* A range of bytes, by value. With a buffer it is kept alive while work uses it; without, it is
+ * borrowed. A span itself holds nothing. */
+typedef struct cucore_span {
+    void *data;
+    size_t size;
+    cucore_buffer *buffer;
+} cucore_span;
+
+CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer);
+CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size);
+/* Out of range: a span that every call refuses. */
+CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size);
+
+/* Ordered on stream, which may be NULL where all is host memory. Sizes must be equal, and only host
+ * spans may overlap. Where one side is ordinary host memory the call can block, is finished with
+ * that side on return, and cannot be captured; it may read that side before earlier work on the
+ * stream has run. The driver also blocks from pinned to pinned memory. All else does not block. */
+CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
+                                        cucore_span source);
+
+#define CUCORE_MAX_PATTERN 1024
+
+/* Repeats a pattern of 1 to CUCORE_MAX_PATTERN bytes, which must divide the target's size and is
+ * read before the call returns. Blocks, and can be captured, as cucore_copy. */
+CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
+                                        const void *pattern, size_t pattern_size);
+
+/* ---- Object code ---- */
+
+typedef enum cucore_code_kind {
+    CUCORE_CODE_CUBIN = 0,
+    CUCORE_CODE_PTX,
+    CUCORE_CODE_LTOIR,
+    CUCORE_CODE_FATBIN,
+    CUCORE_CODE_OBJECT,
+    CUCORE_CODE_LIBRARY
+} cucore_code_kind;
+
+#define CUCORE_MAX_CODE_SIZE ((size_t)1 << 31) /* of source text, and of an image */
+
+typedef struct cucore_code_options {
+    const char *label;
+} cucore_code_options;
+
+/* Copies the bytes and checks the image's own lengths against size. PTX needs no terminator. Does
+ * not touch the driver. Once loaded, code is unloaded by a later call that may block. */
+CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const void *bytes,
+                                                   size_t size, const cucore_code_options *options,
+                                                   cucore_code **code);
+
+/* Code that is loaded already, and has no bytes. Borrowed, owner_ref or owned. Does not block. */
+CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
+                                                    cucore_ownership ownership, cucore_code **code);
+
+/* Lends the image, which a NUL follows. size may be NULL. */
+CUDA_CORE_API const void *cucore_code_bytes(const cucore_code *code, size_t *size);
+CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code);
+
+/* Loads it on first use, which can block; the handle is the same each time, for every context. */
+CUDA_CORE_API cucore_status cucore_code_handle(cucore_code *code, struct CUlib_st **handle);
+
+/* ---- Compiling ---- */
+
+typedef struct cucore_compile_options { /* lists end with NULL */
+    const char *label;                  /* also the source's name in diagnostics */
+    const char *arch;                   /* "sm_90"; NULL: the context's device */
+    cucore_code_kind target;            /* cubin, PTX or LTO-IR */
+    const char *const *defines;         /* "N=4" */
+    const char *const *include_dirs;
+    const char *const *name_expressions;       /* "saxpy<float>", which is then a kernel's name */
+    const char *const *flags;                  /* passed to NVRTC as they are */
+    const char *cache_dir;                     /* reserved for the disk cache; no file is written */
+    void (*log)(void *user, const char *text); /* the compiler's whole log, if it wrote one */
+    void *user;
+} cucore_compile_options;
+
+/* Compiles CUDA C++ with NVRTC, which is loaded on first use. context may be NULL where options
+ * name an arch: compiling needs no GPU. The code does not hold the context. */
+CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const char *source,
+                                                const cucore_compile_options *options,
+                                                cucore_code **code);
+
+/* ---- Kernels ---- */
+
+/* name is an extern "C" name, a mangled one, or one of the code's name expressions. The kernel
+ * works in every context, and holds the code, which this loads: so it can block. */
+CUDA_CORE_API cucore_status cucore_kernel_from_code(cucore_code *code, const char *name,
+                                                    cucore_kernel **kernel);
+
+/* Borrowed or owner_ref: a kernel is never destroyed by itself. To keep its code loaded, pass
+ * cucore_owner_ref(code, cucore_retain, cucore_release). Does not block. */
+CUDA_CORE_API cucore_status cucore_kernel_from_handle(struct CUkern_st *handle,
+                                                      cucore_ownership ownership,
+                                                      cucore_kernel **kernel);
+
+/* The same for a CUfunction, which works only in its own context; NULL: the current one. The
+ * kernel holds the context. */
+CUDA_CORE_API cucore_status cucore_kernel_from_function(cucore_context *context,
+                                                        struct CUfunc_st *function,
+                                                        cucore_ownership ownership,
+                                                        cucore_kernel **kernel);
+
+/* NULL for a kernel made from a CUfunction. */
+CUDA_CORE_API struct CUkern_st *cucore_kernel_handle(const cucore_kernel *kernel);
+/* Lends its name; "(unnamed)" for a foreign one on a driver before 12.3. */
+CUDA_CORE_API const char *cucore_kernel_name(const cucore_kernel *kernel);
+
+/* Lends the kernel as a CUfunction of one context. Its first use in a context, here or by a launch,
+ * waits for the kernels that are running there. */
+CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
+                                                       cucore_context *context,
+                                                       struct CUfunc_st **function);
+
+/* ---- Kernel arguments ----
+ *
+ * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
+ * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
+ * view arrives as a pointer, and its memory outlives the launch. A struct goes in
+ * CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the constructors below and
+ * passes cucore_args_of(count, array). */
+
+typedef enum cucore_arg_kind {
+    CUCORE_ARG_UNSET = 0,
+    CUCORE_ARG_SCALAR,
+    CUCORE_ARG_BYTES,
+    CUCORE_ARG_BUFFER,
+    CUCORE_ARG_SPAN
+} cucore_arg_kind;
+
+/* Made by the constructors; the fields are not for use. */
+typedef struct cucore_arg {
+    cucore_arg_kind kind;
+    size_t size;
+    union {
+        unsigned char scalar[8];
+        const volatile void *pointer;
+    } as;
+    const cucore_buffer *buffer;
+} cucore_arg;
+
+typedef struct cucore_args {
+    size_t count;
+    const struct cucore_arg *items;
+} cucore_args;
+
+static inline cucore_args cucore_args_of(size_t count, const cucore_arg *items) {
+    cucore_args args = {count, items};
+    return args;
+}
+
+#define CUCORE_NO_ARGS cucore_args_of(0, NULL)
+
+static inline cucore_arg cucorei_arg(cucore_arg_kind kind, const volatile void *pointer,
+                                     size_t size, const cucore_buffer *buffer) {
+    cucore_arg arg;
+    arg.kind = kind;
+    arg.size = size;
+    arg.as.pointer = pointer;
+    arg.buffer = buffer;
+    return arg;
+}
+
+/* Any value, read during the launch call. */
+static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
+    return cucorei_arg(CUCORE_ARG_BYTES, value, size, NULL);
+}
+#define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
+
+/* A bare address: keeping its memory alive is the caller's business. */
+static inline cucore_arg cucore_arg_pointer(const volatile void *pointer) {
+    return cucorei_arg(CUCORE_ARG_SCALAR, pointer, sizeof pointer, NULL);
+}
+static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
+    return cucorei_arg(CUCORE_ARG_BUFFER, NULL, 0, buffer);
+}
+static inline cucore_arg cucore_arg_span(cucore_span span) {
+    return cucorei_arg(CUCORE_ARG_SPAN, span.data, span.size, span.buffer);
+}
+struct cucore_view;
+CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
+
+/* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
+#define CUCOREI_SCALARS(X)                                                                      \
+    X(bool, bool)                                                                               \
+    X(char, char)                                                                               \
+    X(schar, signed char) X(uchar, unsigned char) X(short, short) X(ushort, unsigned short)     \
+        X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) X(llong, long long) \
+            X(ullong, unsigned long long) X(float, float) X(double, double)
+
+#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
+    static inline cucore_arg cucore_arg_##name(type value) {                       \
+        cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof value, NULL); \
+        memcpy(arg.as.scalar, &value, sizeof value);                               \
+        return arg;                                                                \
+    }
+CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
+CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
+
+/* These would reach the kernel as the address of a host object, so they do not compile. */
+#define CUCOREI_NOT_ARGUMENTS(X)                                                                \
+    X(cucore_buffer **)                                                                         \
+    X(cucore_buffer *const *)                                                                   \
+    X(const cucore_buffer **) X(cucore_span *) X(const cucore_span *) X(struct cucore_view **)  \
+        X(const struct cucore_view **) X(cucore_stream *) X(cucore_event *) X(cucore_context *) \
+            X(cucore_kernel *)
+
+static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
+    return arg;
+}
+
+#if defined(__cplusplus)
+extern "C++" {
+#define CUCOREI_OVERLOAD(name, type)                      \
+    static inline cucore_arg cucorei_to_arg(type value) { \
+        return cucore_arg_##name(value);                  \
+    }
+#define CUCOREI_FORBID(type) cucore_arg cucorei_to_arg(type) = delete;
+CUCOREI_SCALARS(CUCOREI_OVERLOAD)
+CUCOREI_OVERLOAD(pointer, const volatile void *)
+CUCOREI_OVERLOAD(pointer, decltype(nullptr))
+CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
+CUCOREI_OVERLOAD(span, cucore_span)
+CUCOREI_OVERLOAD(view, const cucore_view *)
+CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
+
+template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
+    static cucore_arg convert(const T &value) {
+        return cucorei_to_arg(value);
+    }
+};
+template <typename T> struct cucorei_converter<T, true> { /* keeps its size, not promoted */
+    static cucore_arg convert(T value) {
+        return cucorei_to_arg(static_cast<__underlying_type(T)>(value));
+    }
+};
+template <> struct cucorei_converter<cucore_arg, false> {
+    static cucore_arg convert(cucore_arg arg) {
+        return cucorei_arg_itself(arg);
+    }
+};
+
+template <size_t N> struct cucorei_arg_list {
+    cucore_arg items[N];
+    cucore_args args() const {
+        return cucore_args_of(N, items);
+    }
+};
+template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pack(T... values) {
+    return {{cucorei_converter<T>::convert(values)...}};
+}
+}
+#define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
+
+#elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
+struct cucorei_pass_a_buffer_or_span_itself_not_its_address {
+    int unused;
+};
+cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_not_its_address);
+
+/* clang-format off */
+#define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
+#define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
+#define CUCOREI_ARG(x) _Generic((x),                                                   \
+    CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
+    cucore_buffer *: cucore_arg_buffer, const cucore_buffer *: cucore_arg_buffer,      \
+    struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
+    cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
+/* clang-format on */
+
+#define CUCOREI_EXPAND(...)                                              \
+    __VA_ARGS__ /* MSVC passes __VA_ARGS__ on as one argument without it \
+                 */
+#define CUCOREI_MAP1(x) CUCOREI_ARG(x)
+#define CUCOREI_MAP2(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP1(__VA_ARGS__))
+#define CUCOREI_MAP3(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP2(__VA_ARGS__))
+#define CUCOREI_MAP4(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP3(__VA_ARGS__))
+#define CUCOREI_MAP5(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP4(__VA_ARGS__))
+#define CUCOREI_MAP6(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP5(__VA_ARGS__))
+#define CUCOREI_MAP7(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP6(__VA_ARGS__))
+#define CUCOREI_MAP8(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP7(__VA_ARGS__))
+#define CUCOREI_MAP9(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP8(__VA_ARGS__))
+#define CUCOREI_MAP10(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP9(__VA_ARGS__))
+#define CUCOREI_MAP11(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP10(__VA_ARGS__))
+#define CUCOREI_MAP12(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP11(__VA_ARGS__))
+#define CUCOREI_MAP13(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP12(__VA_ARGS__))
+#define CUCOREI_MAP14(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP13(__VA_ARGS__))
+#define CUCOREI_MAP15(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP14(__VA_ARGS__))
+#define CUCOREI_MAP16(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP15(__VA_ARGS__))
+#define CUCOREI_MAP17(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP16(__VA_ARGS__))
+#define CUCOREI_MAP18(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP17(__VA_ARGS__))
+#define CUCOREI_MAP19(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP18(__VA_ARGS__))
+#define CUCOREI_MAP20(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP19(__VA_ARGS__))
+#define CUCOREI_MAP21(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP20(__VA_ARGS__))
+#define CUCOREI_MAP22(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP21(__VA_ARGS__))
+#define CUCOREI_MAP23(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP22(__VA_ARGS__))
+#define CUCOREI_MAP24(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP23(__VA_ARGS__))
+#define CUCOREI_MAP25(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP24(__VA_ARGS__))
+#define CUCOREI_MAP26(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP25(__VA_ARGS__))
+#define CUCOREI_MAP27(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP26(__VA_ARGS__))
+#define CUCOREI_MAP28(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP27(__VA_ARGS__))
+#define CUCOREI_MAP29(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP28(__VA_ARGS__))
+#define CUCOREI_MAP30(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP29(__VA_ARGS__))
+#define CUCOREI_MAP31(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP30(__VA_ARGS__))
+#define CUCOREI_MAP32(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP31(__VA_ARGS__))
+#define CUCOREI_33RD(_1, _2, _3, _4, _5, _6, _7, _8, _9, _10, _11, _12, _13, _14, _15, _16, _17,   \
+                     _18, _19, _20, _21, _22, _23, _24, _25, _26, _27, _28, _29, _30, _31, _32, n, \
+                     ...)                                                                          \
+    n
+#define CUCOREI_LENGTH(...)                                                                        \
+    CUCOREI_EXPAND(CUCOREI_33RD(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20,   \
+                                19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, \
+                                0))
+#define CUCOREI_ARGS_OF(n, ...) \
+    cucore_args_of(n, (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
+#define CUCOREI_ARGS_COUNTED(n, ...) CUCOREI_ARGS_OF(n, __VA_ARGS__)
+#define CUCORE_ARGS(...) CUCOREI_ARGS_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+#endif
+
+/* ---- Launching ---- */
+
+typedef struct cucore_launch_config {
+    unsigned grid[3]; /* in blocks, with clusters too; a trailing 0 means 1 */
+    unsigned block[3];
+    unsigned cluster[3];
+    size_t shared_bytes; /* dynamic; a large amount is opted into for you */
+    bool cooperative;
+    /* In place of grid: enough blocks for this many, of a size that suits the kernel if block is 0.
+     * With neither, nothing is launched. */
+    size_t threads;
+} cucore_launch_config;
+
+/* A config with .threads; cucore_cover(0) launches nothing. */
+static inline cucore_launch_config cucore_cover(size_t threads) {
+    cucore_launch_config config;
+    memset(&config, 0, sizeof config);
+    config.threads = threads;
+    return config;
+}
+
+/* From driver 12.4 on, the count and sizes of the arguments are checked against the kernel. Blocks
+ * only on the code's first use in a context. Can be captured: the graph holds kernel and memory. */
+CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
+                                          cucore_launch_config config, cucore_args args);
+
+/* ---- Capture and graphs ---- */
+
+typedef struct cucore_capture_options {
+    const char *label; /* for the graph */
+} cucore_capture_options;
+
+/* From here on, work on the stream is recorded and not run; so is work on a stream that waits for
+ * it, which it must wait for in turn before the end. Other streams and threads are not restricted.
+ * Not for the legacy stream. Does not block. */
+CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
+                                                        const cucore_capture_options *options);
+
+/* Ends the capture, on failure too, from any thread. The graph is owned, and holds the buffers,
+ * kernels, events and host calls that the work named until its last launch has finished. */
+CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
+
+/* Whether the stream is part of a capture, whoever began it. */
+CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bool *capturing);
+
+/* Instantiates on first use, which can block. Launches of one graph run one after another. Cannot
+ * be captured. */
+CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph);
+
+/* Borrowed, owner_ref or owned. context is where it will be instantiated; NULL: the current one.
+ * Does not block. */
+CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
+                                                     struct CUgraph_st *handle,
+                                                     cucore_ownership ownership,
+                                                     cucore_graph **graph);
+
+/* What the caller makes from the handle, a clone or an executable, holds nothing. */
+CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+
+#endif /* CUDA_CORE_H */
+
+/* ================================ The implementation ================================ */
+
+#if defined(CUDA_CORE_IMPLEMENTATION) && !defined(CUCOREI_IMPLEMENTED)
+#define CUCOREI_IMPLEMENTED
+
+/* ---- What differs between compilers: attributes and atomics ---- */
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CUCOREI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define CUCOREI_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define CUCOREI_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CUCOREI_STATIC_ASSERT(name, holds) typedef char cucorei_assert_##name[(holds) ? 1 : -1]
+#define CUCOREI_MIB ((size_t)1 << 20)
+#define CUCOREI_CACHE_LINE 64
+
+/* Touched only through the functions below. Loads acquire, stores release, the rest do both. */
+typedef uint64_t cucorei_atomic;
+
+#if defined(_MSC_VER) && !defined(__clang__)
+#include <intrin.h>
+#define CUCOREI_THREAD_LOCAL __declspec(thread)
+#define CUCOREI_COLD __declspec(noinline)
+#define CUCOREI_PRINTF(position)
+#define CUCOREI_LINE_ALIGNED __declspec(align(64))
+
+static inline uint64_t cucorei_load(const cucorei_atomic *word) {
+#if defined(_M_ARM64)
+    return __ldar64((volatile unsigned __int64 *)word);
+#else
+    uint64_t value = *(const volatile uint64_t *)word;
+    _ReadWriteBarrier();
+    return value;
+#endif
+}
+static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+    return (uint64_t)_InterlockedExchange64((volatile __int64 *)word, (__int64)value);
+}
+static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+    cucorei_swap(word, value);
+}
+static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
+    return (uint64_t)_InterlockedExchangeAdd64((volatile __int64 *)word, (__int64)value);
+}
+static inline bool cucorei_replace(cucorei_atomic *word, uint64_t from, uint64_t to) {
+    return (uint64_t)_InterlockedCompareExchange64((volatile __int64 *)word, (__int64)to,
+                                                   (__int64)from) == from;
+}
+static inline unsigned cucorei_lowest_bit(uint64_t bits) {
+    unsigned long index;
+    _BitScanForward64(&index, bits);
+    return index;
+}
+static inline unsigned cucorei_highest_bit(uint64_t bits) {
+    unsigned long index;
+    _BitScanReverse64(&index, bits);
+    return index;
+}
+#else
+#define CUCOREI_THREAD_LOCAL __thread
+#define CUCOREI_COLD __attribute__((cold, noinline))
+#if defined(__MINGW32__) && !defined(__clang__)
+#define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
+#else
+#define CUCOREI_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#endif
+#define CUCOREI_LINE_ALIGNED __attribute__((aligned(CUCOREI_CACHE_LINE)))
+
+static inline uint64_t cucorei_load(const cucorei_atomic *word) {
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+    return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+}
+static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
+    return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+static inline bool cucorei_replace(cucorei_atomic *word, uint64_t from, uint64_t to) {
+    return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+static inline unsigned cucorei_lowest_bit(uint64_t bits) {
+    return (unsigned)__builtin_ctzll(bits);
+}
+static inline unsigned cucorei_highest_bit(uint64_t bits) {
+    return 63u - (unsigned)__builtin_clzll(bits);
+}
+#endif
+
+/* CUDA has no 32-bit hosts, so a pointer fits an atomic word exactly. */
+CUCOREI_STATIC_ASSERT(pointers_have_64_bits, sizeof(void *) == sizeof(cucorei_atomic));
+
+static inline uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
+    return cucorei_fetch_add(word, 0 - value);
+}
+static inline void *cucorei_load_pointer(const cucorei_atomic *word) {
+    return (void *)(uintptr_t)cucorei_load(word);
+}
+static inline void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
+    cucorei_store(word, (uintptr_t)pointer);
+}
+
+static inline void cucorei_raise_to(cucorei_atomic *word, uint64_t value) {
+    uint64_t seen = cucorei_load(word);
+    while (seen < value && !cucorei_replace(word, seen, value)) seen = cucorei_load(word);
+}
+
+/* Spreads keys that differ in any bits over 64 buckets. */
+static inline unsigned cucorei_bucket_of(uint64_t key) {
+    return (unsigned)((key * UINT64_C(0x9E3779B97F4A7C15)) >> 58);
+}
+
+/* ---- The operating system: Linux ---- */
+
+#if !defined(_WIN32)
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <time.h>
+
+/* A strict -std= hides these, and a header comes too late to define _GNU_SOURCE. */
+typedef struct cucorei_dl_info {
+    const char *file;
+    void *base;
+    const char *symbol;
+    void *address;
+} cucorei_dl_info;
+extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
+extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
+extern int cucorei_usleep(unsigned) __asm__("usleep");
+
+static void *cucorei_library_open(const char *path) {
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+static void cucorei_library_close(void *library) {
+    dlclose(library);
+}
+
+static const char *cucorei_library_failure(void) {
+    const char *reason = dlerror();
+    return reason ? reason : "no reason given";
+}
+
+static void *cucorei_library_symbol(void *library, const char *name) {
+    return dlsym(library, name);
+}
+
+/* The file that holds a loaded symbol, or "". */
+static void cucorei_library_path(const void *symbol, char *path, size_t capacity) {
+    cucorei_dl_info info;
+    snprintf(path, capacity, "%s", cucorei_dladdr(symbol, &info) && info.file ? info.file : "");
+}
+
+static FILE *cucorei_file_open(const char *path) {
+    return fopen(path, "rbe");
+}
+
+static void cucorei_yield(void) {
+    sched_yield();
+}
+
+static void cucorei_nap(void) {
+    cucorei_usleep(50);
+}
+
+/* How many cores a container's quota pays for, which may be far fewer than it can see. */
+static unsigned cucorei_quota_cores(void) {
+    char text[64] = "";
+    FILE *file = cucorei_file_open("/sys/fs/cgroup/cpu.max");
+    if (!file) return UINT_MAX;
+    bool read = fgets(text, sizeof text, file) != NULL;
+    fclose(file);
+    char *rest = text;
+    unsigned long quota = read ? strtoul(text, &rest, 10) : 0;
+    unsigned long period = strtoul(rest, NULL, 10);
+    return quota && period ? (unsigned)CUCOREI_MAX(quota / period, 1) : UINT_MAX;
+}
+
+static unsigned cucorei_usable_cores(void) {
+    static cucorei_atomic quota;
+    uint64_t mask[64] = {0};
+    unsigned cores = 0;
+    if (cucorei_sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
+    for (size_t i = 0; i < CUCOREI_COUNT(mask); i++)
+        for (uint64_t bits = mask[i]; bits; bits &= bits - 1) cores++;
+    if (!cucorei_load(&quota)) cucorei_store(&quota, cucorei_quota_cores());
+    return (unsigned)CUCOREI_MIN(cores, cucorei_load(&quota));
+}
+
+typedef pthread_t cucorei_os_thread;
+typedef void *cucorei_os_thread_result;
+
+static bool cucorei_thread_start(cucorei_os_thread *thread, cucorei_os_thread_result (*run)(void *),
+                                 void *argument) {
+    return pthread_create(thread, NULL, run, argument) == 0;
+}
+
+static void cucorei_thread_join(cucorei_os_thread thread) {
+    pthread_join(thread, NULL);
+}
+
+static void cucorei_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}
+#endif
+
+/* ---- The operating system: Windows ---- */
+
+#if defined(_WIN32)
+#include <process.h>
+
+/* Spelled to agree with windows.h, which may come before or after this header. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+struct HINSTANCE__;
+typedef long long (*cucorei_far_proc)();
+__declspec(dllimport) struct HINSTANCE__ *LoadLibraryExW(const wchar_t *, void *, unsigned long);
+__declspec(dllimport) int FreeLibrary(struct HINSTANCE__ *);
+__declspec(dllimport) cucorei_far_proc GetProcAddress(struct HINSTANCE__ *, const char *);
+__declspec(dllimport) int GetModuleHandleExW(unsigned long, const wchar_t *, struct HINSTANCE__ **);
+__declspec(dllimport) unsigned long GetModuleFileNameW(struct HINSTANCE__ *, wchar_t *,
+                                                       unsigned long);
+__declspec(dllimport) int MultiByteToWideChar(unsigned, unsigned long, const char *, int, wchar_t *,
+                                              int);
+__declspec(dllimport) int WideCharToMultiByte(unsigned, unsigned long, const wchar_t *, int, char *,
+                                              int, const char *, int *);
+__declspec(dllimport) unsigned long GetLastError(void);
+__declspec(dllimport) int SwitchToThread(void);
+__declspec(dllimport) void Sleep(unsigned long);
+__declspec(dllimport) void *GetCurrentProcess(void);
+__declspec(dllimport) int GetProcessAffinityMask(void *, unsigned long long *,
+                                                 unsigned long long *);
+__declspec(dllimport) unsigned long WaitForSingleObject(void *, unsigned long);
+__declspec(dllimport) int CloseHandle(void *);
+#ifdef __cplusplus
+}
+#endif
+
+enum { CUCOREI_UTF8 = 65001, CUCOREI_WIDE_PATH = 4096 };
+
+static bool cucorei_widen_path(const char *path, wchar_t *wide) {
+    if (!MultiByteToWideChar(CUCOREI_UTF8, 0, path, -1, wide, CUCOREI_WIDE_PATH)) return false;
+    for (; *wide; wide++)
+        if (*wide == L'/') *wide = L'\\';
+    return true;
+}
+
+static void *cucorei_library_open(const char *path) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    return cucorei_widen_path(path, wide) ? LoadLibraryExW(wide, NULL, 0) : NULL;
+}
+
+static void cucorei_library_close(void *library) {
+    FreeLibrary((struct HINSTANCE__ *)library);
+}
+
+static const char *cucorei_library_failure(void) {
+    return GetLastError() == 126 ? "no such module" : "the module could not be loaded";
+}
+
+static void *cucorei_library_symbol(void *library, const char *name) {
+    return (void *)(uintptr_t)GetProcAddress((struct HINSTANCE__ *)library, name);
+}
+
+static void cucorei_library_path(const void *symbol, char *path, size_t capacity) {
+    const unsigned long from_address_uncounted = 6;
+    struct HINSTANCE__ *module;
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    if (!GetModuleHandleExW(from_address_uncounted, (const wchar_t *)symbol, &module) ||
+        !GetModuleFileNameW(module, wide, CUCOREI_WIDE_PATH) ||
+        !WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, path, (int)capacity, NULL, NULL))
+        path[0] = '\0';
+}
+
+static FILE *cucorei_file_open(const char *path) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    return cucorei_widen_path(path, wide) ? _wfopen(wide, L"rb") : NULL;
+}
+
+static void cucorei_yield(void) {
+    SwitchToThread();
+}
+
+static void cucorei_nap(void) {
+    Sleep(1);
+}
+
+static unsigned cucorei_usable_cores(void) {
+    unsigned long long mask, system;
+    unsigned cores = 0;
+    if (!GetProcessAffinityMask(GetCurrentProcess(), &mask, &system)) return 1;
+    for (; mask; mask &= mask - 1) cores++;
+    return cores;
+}
+
+typedef void *cucorei_os_thread;
+typedef unsigned cucorei_os_thread_result;
+
+static bool cucorei_thread_start(cucorei_os_thread *thread, cucorei_os_thread_result (*run)(void *),
+                                 void *argument) {
+    *thread = (void *)_beginthreadex(NULL, 0, run, argument, 0, NULL);
+    return *thread != NULL;
+}
+
+static void cucorei_thread_join(cucorei_os_thread thread) {
+    WaitForSingleObject(thread, ULONG_MAX);
+    CloseHandle(thread);
+}
+
+static void cucorei_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    (void)before, (void)in_parent, (void)in_child;
+}
+#endif
+
+/* ---- Locks, and what the library knows about each thread ---- */
+
+/* Free when zero. Taking it is one atomic instruction and leaving it a plain store, which a mutex
+ * cannot match; a waiter soon sleeps, so it also serves for the rare long hold. */
+typedef cucorei_atomic cucorei_lock;
+
+static CUCOREI_COLD void cucorei_back_off(unsigned attempt) {
+    if (attempt > 400)
+        cucorei_nap();
+    else if (attempt > 200)
+        cucorei_yield();
+}
+
+static inline void cucorei_acquire(cucorei_lock *lock) {
+    unsigned attempt = 0;
+    while (cucorei_swap(lock, 1))
+        while (cucorei_load(lock)) cucorei_back_off(attempt++);
+}
+
+static inline void cucorei_unlock(cucorei_lock *lock) {
+    cucorei_store(lock, 0);
+}
+
+enum { CUCOREI_MESSAGE_SIZE = 2048, CUCOREI_SHARDS = 16 };
+
+typedef struct cucorei_failure {
+    cucore_error error;
+    char text[CUCOREI_MESSAGE_SIZE];
+} cucorei_failure;
+
+/* How much a release on this thread may do at the moment. */
+typedef enum cucorei_patience {
+    CUCOREI_NEVER_WAITS = 0,
+    CUCOREI_MAY_BLOCK,      /* may make the driver calls that wait for unrelated kernels */
+    CUCOREI_WAITS_FOR_WORK, /* may also wait for the work that uses an object */
+} cucorei_patience;
+
+/* Needs no destructor, so nothing of ours runs when a thread or the process ends. */
+typedef struct cucorei_thread {
+    const char *function;      /* the public function in progress */
+    unsigned shard;            /* 1 + which free lists it uses; 0 until it needs one */
+    unsigned failures;         /* counts them, to tell whether a callback set the error */
+    unsigned callback_depth;   /* users' callbacks in progress */
+    unsigned next_bucket;      /* where its next look at the deferred queue starts */
+    unsigned pinned_streams;   /* see cucorei_stream_pin */
+    bool only_queues;          /* releases are queued, not run */
+    bool in_stream_call;       /* on a driver thread, where CUDA is forbidden */
+    cucorei_patience patience; /* of the release in progress */
+    cucorei_failure *diverted; /* during a release, stands in for `last` */
+    cucorei_failure last;
+} cucorei_thread;
+
+static CUCOREI_THREAD_LOCAL cucorei_thread cucorei_me;
+
+/* Threads take turns over the shards, so that up to CUCOREI_SHARDS of them never contend. */
+static inline unsigned cucorei_my_shard(void) {
+    static cucorei_atomic turn;
+    if (!cucorei_me.shard)
+        cucorei_me.shard = 1 + (unsigned)(cucorei_fetch_add(&turn, 1) % CUCOREI_SHARDS);
+    return cucorei_me.shard - 1;
+}
+
+/* ---- Errors and the log ---- */
+
+static cucore_config cucorei_config;
+
+#define CUCOREI_TRY(call)                                     \
+    do {                                                      \
+        cucore_status cucorei_tried = (call);                 \
+        if (cucorei_tried != CUCORE_OK) return cucorei_tried; \
+    } while (0)
+
+/* Opens a public function that can fail, so that its failures carry its name. */
+#define CUCOREI_ENTER() (cucorei_me.function = __func__)
+
+/* The same, for a function with an output: checks that, and zeroes it. */
+#define CUCOREI_ENTER_WITH(output)           \
+    do {                                     \
+        CUCOREI_ENTER();                     \
+        CUCOREI_NEED(output);                \
+        memset(output, 0, sizeof *(output)); \
+    } while (0)
+
+#define CUCOREI_NEED(pointer)                                           \
+    do {                                                                \
+        if (!(pointer)) return CUCOREI_INVALID("%s is NULL", #pointer); \
+    } while (0)
+
+/* An expression whose value is visibly status, for compilers and analysers alike. */
+#define CUCOREI_FAIL(status, ...) (cucorei_set_error(status, 0, __VA_ARGS__), (status))
+#define CUCOREI_INVALID(...) CUCOREI_FAIL(CUCORE_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define CUCOREI_UNSUPPORTED(...) CUCOREI_FAIL(CUCORE_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+static cucorei_failure *cucorei_my_failure(void) {
+    return cucorei_me.diverted ? cucorei_me.diverted : &cucorei_me.last;
+}
+
+static void cucorei_log(cucore_log_level level, const cucore_error *error, bool has_no_status) {
+    if (cucorei_config.log)
+        cucorei_config.log(cucorei_config.user, level, error);
+    else if (has_no_status)
+        fprintf(stderr, "%s: %s\n", error->function, error->message);
+}
+
+static void cucorei_describe(cucorei_failure *failure, cucore_status status, int native,
+                             const char *format, va_list arguments) {
+    char text[CUCOREI_MESSAGE_SIZE]; /* an argument may be the previous message */
+    if (vsnprintf(text, sizeof text, format, arguments) >= (int)sizeof text)
+        memcpy(text + sizeof text - 4, "...", 4);
+    memcpy(failure->text, text, strlen(text) + 1);
+    failure->error.status = status;
+    failure->error.native = native;
+    failure->error.function = cucorei_me.function ? cucorei_me.function : "cucore_fail";
+    failure->error.message = failure->text;
+}
+
+static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
+                                                             const char *format, ...) {
+    cucorei_failure *failure = cucorei_my_failure();
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_describe(failure, status, native, format, arguments);
+    va_end(arguments);
+    cucorei_me.failures++;
+    cucorei_log(CUCORE_LOG_ERROR, &failure->error, cucorei_me.diverted != NULL);
+}
+
+/* For trouble in a function that returns no status. Leaves the last error alone. */
+static CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_complain(cucore_log_level level,
+                                                            const char *format, ...) {
+    cucorei_failure failure;
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_describe(&failure, CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
+    va_end(arguments);
+    cucorei_log(level, &failure.error, true);
+}
+
+/* While one lasts, failures go to the log and leave the caller's last error alone. */
+typedef struct cucorei_diversion {
+    cucorei_failure *outer;
+    const char *function;
+    cucorei_failure scratch;
+} cucorei_diversion;
+
+static inline void cucorei_divert_errors(cucorei_diversion *diversion, const char *function) {
+    diversion->outer = cucorei_me.diverted;
+    diversion->function = cucorei_me.function;
+    diversion->scratch.error.status = CUCORE_OK;
+    diversion->scratch.error.message = NULL;
+    cucorei_me.diverted = &diversion->scratch;
+    cucorei_me.function = function;
+}
+
+static inline void cucorei_end_diversion(const cucorei_diversion *diversion) {
+    cucorei_me.diverted = diversion->outer;
+    cucorei_me.function = diversion->function;
+}
+
+/* Appends to a message under construction, as far as there is room. */
+static CUCOREI_PRINTF(3) void cucorei_append(char *text, size_t capacity, const char *format, ...) {
+    size_t used = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + used, capacity - used, format, arguments);
+    va_end(arguments);
+}
+
+CUDA_CORE_API const cucore_error *cucore_last_error(void) {
+    static const cucore_error none = {CUCORE_OK, 0, "", ""};
+    const cucore_error *error = &cucorei_my_failure()->error;
+    return error->message ? error : &none;
+}
+
+CUDA_CORE_API const char *cucore_status_name(cucore_status status) {
+    switch (status) {
+    case CUCORE_OK: return "CUCORE_OK";
+    case CUCORE_ERROR_INVALID_ARGUMENT: return "CUCORE_ERROR_INVALID_ARGUMENT";
+    case CUCORE_ERROR_OUT_OF_MEMORY: return "CUCORE_ERROR_OUT_OF_MEMORY";
+    case CUCORE_ERROR_NO_DRIVER: return "CUCORE_ERROR_NO_DRIVER";
+    case CUCORE_ERROR_NO_DEVICE: return "CUCORE_ERROR_NO_DEVICE";
+    case CUCORE_ERROR_NO_COMPILER: return "CUCORE_ERROR_NO_COMPILER";
+    case CUCORE_ERROR_UNSUPPORTED: return "CUCORE_ERROR_UNSUPPORTED";
+    case CUCORE_ERROR_NOT_FOUND: return "CUCORE_ERROR_NOT_FOUND";
+    case CUCORE_ERROR_COMPILE: return "CUCORE_ERROR_COMPILE";
+    case CUCORE_ERROR_CONSUMED: return "CUCORE_ERROR_CONSUMED";
+    case CUCORE_ERROR_DEVICE_LOST: return "CUCORE_ERROR_DEVICE_LOST";
+    case CUCORE_ERROR_DRIVER: return "CUCORE_ERROR_DRIVER";
+    }
+    return "(not a cucore_status)";
+}
+
+CUDA_CORE_API cucore_status cucore_fail(cucore_status status, const char *message) {
+    if (!cucorei_me.callback_depth) CUCOREI_ENTER();
+    if (status != CUCORE_OK) cucorei_set_error(status, 0, "%s", message ? message : "");
+    return status;
+}
+
+CUDA_CORE_API void cucore_exit_on_error(cucore_status status, const char *file, int line) {
+    if (status == CUCORE_OK) return;
+    const cucore_error *error = cucore_last_error();
+    fprintf(stderr, "%s:%d: %s", file, line, cucore_status_name(status));
+    if (error->status == status) fprintf(stderr, " in %s: %s", error->function, error->message);
+    fputc('\n', stderr);
+    exit(EXIT_FAILURE);
+}
+
+/* ---- Configuration and host allocation ---- */
+
+static cucorei_atomic cucorei_in_use; /* from first use until shutdown: cucore_init is too late */
+
+static void cucorei_note_use(void) {
+    if (!cucorei_load(&cucorei_in_use)) cucorei_store(&cucorei_in_use, 1);
+}
+
+CUDA_CORE_API cucore_status cucore_init(const cucore_config *config) {
+    CUCOREI_ENTER();
+    if (config && !config->allocate != !config->deallocate)
+        return CUCOREI_INVALID("give both allocate and deallocate, or neither");
+    if (cucorei_load(&cucorei_in_use))
+        return CUCOREI_INVALID("the library is in use; call this first, or after cucore_shutdown");
+    memset(&cucorei_config, 0, sizeof cucorei_config);
+    if (config) cucorei_config = *config;
+    return CUCORE_OK;
+}
+
+/* Stands before each block, since a block may outlive the configuration that allocated it. */
+typedef struct cucorei_allocation {
+    void *start;
+    void (*deallocate)(void *user, void *pointer);
+    void *user;
+} cucorei_allocation;
+
+/* Uninitialised memory, or NULL with no error set. alignment is a power of two, 8 or more. */
+static void *cucorei_try_allocate(size_t size, size_t alignment) {
+    size_t extra = sizeof(cucorei_allocation) + alignment - 1;
+    if (size > (size_t)PTRDIFF_MAX - extra) return NULL;
+    cucorei_note_use();
+    cucorei_allocation record = {NULL, cucorei_config.deallocate, cucorei_config.user};
+    record.start = cucorei_config.allocate ? cucorei_config.allocate(record.user, size + extra)
+                                           : malloc(size + extra);
+    if (!record.start) return NULL;
+    char *block = (char *)record.start + extra;
+    block -= (uintptr_t)block % alignment;
+    memcpy(block - sizeof record, &record, sizeof record);
+    return block;
+}
+
+static void cucorei_free(void *block) {
+    if (!block) return;
+    cucorei_allocation record;
+    memcpy(&record, (char *)block - sizeof record, sizeof record);
+    if (record.deallocate)
+        record.deallocate(record.user, record.start);
+    else
+        free(record.start);
+}
+
+/* Uninitialised memory, or NULL with the error set. */
+static void *cucorei_allocate_aligned(size_t size, size_t alignment) {
+    void *block = cucorei_try_allocate(size, alignment);
+    if (!block)
+        cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);
+    return block;
+}
+
+/* Zeroed memory, or NULL with the error set. */
+static void *cucorei_allocate(size_t size) {
+    void *block = cucorei_allocate_aligned(size, 16);
+    return block ? memset(block, 0, size) : NULL;
+}
+
+/* Passes on a failed allocation, whose error is set already. */
+#define CUCOREI_GOT(allocated)                               \
+    do {                                                     \
+        if (!(allocated)) return CUCORE_ERROR_OUT_OF_MEMORY; \
+    } while (0)
+
+/* A copy with a NUL after it, or NULL with the error set. */
+static char *cucorei_duplicate(const void *bytes, size_t size) {
+    char *copy = (char *)cucorei_allocate_aligned(size + 1, 16);
+    if (!copy) return NULL;
+    memcpy(copy, bytes, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+/* The variable's value, or NULL if it is unset or empty. */
+static const char *cucorei_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* ---- Calling users' code ---- */
+
+/* Sets this thread's capture mode and gives back the old one. Unset until the driver is loaded. */
+typedef int (*cucorei_mode_exchange)(int *mode);
+static cucorei_atomic cucorei_exchange_capture_mode;
+
+/* Set in a forked child and once exit has begun. Never cleared. */
+static cucorei_atomic cucorei_driver_gone;
+
+enum { CUCOREI_MODE_UNCHANGED = -1, CUCOREI_MODE_RELAXED = 2 };
+
+static bool cucorei_swap_capture_mode(int *mode) {
+    cucorei_mode_exchange exchange =
+        (cucorei_mode_exchange)(uintptr_t)cucorei_load(&cucorei_exchange_capture_mode);
+    if (!exchange || cucorei_load(&cucorei_driver_gone) || cucorei_me.in_stream_call) return false;
+    return exchange(mode) == 0;
+}
+
+/* Under anyone's global capture, on any thread, a free or a query breaks that capture unless the
+ * calling thread is in relaxed mode. Returns the mode to restore. */
+static int cucorei_relax(void) {
+    int mode = CUCOREI_MODE_RELAXED;
+    return cucorei_swap_capture_mode(&mode) ? mode : CUCOREI_MODE_UNCHANGED;
+}
+
+static void cucorei_restore_mode(int mode) {
+    if (mode != CUCOREI_MODE_UNCHANGED) cucorei_swap_capture_mode(&mode);
+}
+
+/* What a callback would disturb by calling the library. */
+typedef struct cucorei_callback {
+    const char *function;
+    unsigned failures;
+    cucorei_patience patience;
+} cucorei_callback;
+
+static cucorei_callback cucorei_callback_begin(void) {
+    cucorei_callback saved = {cucorei_me.function, cucorei_me.failures, cucorei_me.patience};
+    cucorei_me.callback_depth++;
+    cucorei_me.patience = CUCOREI_NEVER_WAITS;
+    return saved;
+}
+
+static void cucorei_callback_end(cucorei_callback saved) {
+    cucorei_me.callback_depth--;
+    cucorei_me.function = saved.function;
+    cucorei_me.patience = saved.patience;
+}
+
+/* Ends a callback that returned a status, which is passed on with its own message if it set one. */
+static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_status status,
+                                             const char *name) {
+    cucorei_callback_end(saved);
+    if (status == CUCORE_OK) return status;
+    cucore_error *error = &cucorei_my_failure()->error;
+    if (cucorei_me.failures != saved.failures && error->status == status)
+        error->function = saved.function;
+    else
+        cucorei_set_error(status, 0, "%s returned %s", name, cucore_status_name(status));
+    return status;
+}
+
+/* Calls an owner's retain or release, or a deleter: they often free, so in relaxed mode. */
+static void cucorei_call_back(void (*function)(void *), void *argument) {
+    if (!function) return;
+    int mode = cucorei_relax();
+    cucorei_callback saved = cucorei_callback_begin();
+    function(argument);
+    cucorei_callback_end(saved);
+    cucorei_restore_mode(mode);
+}
+
+/* ---- The object table ----
+ *
+ * Every object lives in a slot of one size, in a few chunks that double. So creating one calls no
+ * malloc, any pointer can be checked without being followed, and leaks can be listed without a
+ * list that all threads would share. */
+
+typedef struct cucorei_object cucorei_object;
+
+/* What an object's destroy step answers. It is run again until it says DONE. */
+typedef enum cucorei_verdict {
+    CUCOREI_DONE,
+    CUCOREI_LATER,    /* waits for the GPU or a capture: see cucorei_later */
+    CUCOREI_BLOCKING, /* needs a driver call that waits for unrelated kernels */
+} cucorei_verdict;
+
+enum {
+    CUCOREI_INTERNAL = 1, /* the program never sees it */
+    CUCOREI_TRACKED = 2   /* starts with a cucorei_tracked, and outlives the work that names it */
+};
+
+typedef struct cucorei_class {
+    const char *name;
+    cucorei_verdict (*destroy)(cucorei_object *object);
+    void (*abandon)(cucorei_object *object); /* optional: the program let go, others may not have */
+    unsigned traits;
+} cucorei_class;
+
+struct cucorei_object {
+    const cucorei_class *type; /* NULL while the slot is free */
+    cucorei_atomic counts;     /* the program's references, and above them the library's holds */
+    cucorei_object *counter;   /* whose counts it uses: its own as a rule, NULL if immortal */
+    cucorei_object *parent;    /* held, and dropped after all else */
+    char *label;
+    cucore_ownership ownership;
+    cucorei_object *next, *child; /* links of the free list or the deferred queue */
+    uint64_t lane, order;         /* its place in the deferred queue */
+    unsigned shard;               /* the free list that it goes back to */
+    bool host_only;               /* destroying it needs no driver */
+};
+
+enum { CUCOREI_SLOT_SIZE = 320, CUCOREI_FIRST_CHUNK_SLOTS = 64, CUCOREI_MAX_CHUNKS = 26 };
+
+#define CUCOREI_FITS_A_SLOT(type) CUCOREI_STATIC_ASSERT(type, sizeof(type) <= CUCOREI_SLOT_SIZE)
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_free_slots {
+    cucorei_lock lock;
+    cucorei_object *first;
+} cucorei_free_slots;
+
+static struct {
+    cucorei_free_slots shards[CUCOREI_SHARDS];
+    char *chunks[CUCOREI_MAX_CHUNKS];
+    cucorei_atomic chunk_count;
+    cucorei_atomic immortal; /* the one object that is static: the host resource */
+    cucorei_lock growing;
+    size_t used_of_last_chunk;
+} cucorei_slots;
+
+static size_t cucorei_chunk_slots(size_t chunk) {
+    return (size_t)CUCOREI_FIRST_CHUNK_SLOTS << chunk;
+}
+
+static cucorei_object *cucorei_slot_at(size_t chunk, size_t index) {
+    return (cucorei_object *)(void *)(cucorei_slots.chunks[chunk] + index * CUCOREI_SLOT_SIZE);
+}
+
+static bool cucorei_add_chunk(size_t chunk) {
+    size_t size = cucorei_chunk_slots(chunk) * CUCOREI_SLOT_SIZE;
+    if (chunk == CUCOREI_MAX_CHUNKS) size = SIZE_MAX;
+    char *memory = (char *)cucorei_allocate_aligned(size, CUCOREI_CACHE_LINE);
+    if (!memory) return false;
+    cucorei_slots.chunks[chunk] = (char *)memset(memory, 0, size);
+    cucorei_slots.used_of_last_chunk = 0;
+    cucorei_store(&cucorei_slots.chunk_count, chunk + 1);
+    return true;
+}
+
+static cucorei_object *cucorei_fresh_slot(void) {
+    cucorei_object *slot = NULL;
+    cucorei_acquire(&cucorei_slots.growing);
+    size_t count = cucorei_load(&cucorei_slots.chunk_count);
+    if (count && cucorei_slots.used_of_last_chunk < cucorei_chunk_slots(count - 1))
+        slot = cucorei_slot_at(count - 1, cucorei_slots.used_of_last_chunk++);
+    else if (cucorei_add_chunk(count))
+        slot = cucorei_slot_at(count, cucorei_slots.used_of_last_chunk++);
+    cucorei_unlock(&cucorei_slots.growing);
+    return slot;
+}
+
+static inline cucorei_object *cucorei_recycled_slot(unsigned shard) {
+    cucorei_free_slots *list = &cucorei_slots.shards[shard];
+    cucorei_acquire(&list->lock);
+    cucorei_object *slot = list->first;
+    if (slot) list->first = slot->next;
+    cucorei_unlock(&list->lock);
+    return slot;
+}
+
+static inline void cucorei_free_slot(cucorei_object *slot) {
+    cucorei_free_slots *list = &cucorei_slots.shards[slot->shard];
+    cucorei_free(slot->label);
+    slot->type = NULL;
+    cucorei_acquire(&list->lock);
+    slot->next = list->first;
+    list->first = slot;
+    cucorei_unlock(&list->lock);
+}
+
+/* The live object at this address, or NULL. Safe on any pointer, a device pointer too. */
+static inline cucorei_object *cucorei_find_object(const void *pointer) {
+    size_t count = cucorei_load(&cucorei_slots.chunk_count);
+    for (size_t chunk = 0; chunk < count; chunk++) {
+        size_t offset = (uintptr_t)pointer - (uintptr_t)cucorei_slots.chunks[chunk];
+        if (offset >= cucorei_chunk_slots(chunk) * CUCOREI_SLOT_SIZE) continue;
+        cucorei_object *object = (cucorei_object *)(uintptr_t)pointer;
+        return offset % CUCOREI_SLOT_SIZE == 0 && object->type ? object : NULL;
+    }
+    cucorei_object *immortal = (cucorei_object *)cucorei_load_pointer(&cucorei_slots.immortal);
+    return pointer == immortal ? immortal : NULL;
+}
+
+/* Counts the live objects that visit accepts. Only while no other thread uses the library. */
+static size_t cucorei_count_objects(bool (*visit)(cucorei_object *object)) {
+    size_t accepted = 0;
+    for (size_t chunk = 0; chunk < cucorei_load(&cucorei_slots.chunk_count); chunk++)
+        for (size_t i = 0; i < cucorei_chunk_slots(chunk); i++) {
+            cucorei_object *object = cucorei_slot_at(chunk, i);
+            accepted += object->type && visit(object);
+        }
+    return accepted;
+}
+
+static void cucorei_free_chunks(void) {
+    size_t count = cucorei_swap(&cucorei_slots.chunk_count, 0);
+    for (size_t chunk = 0; chunk < count; chunk++) cucorei_free(cucorei_slots.chunks[chunk]);
+    memset(cucorei_slots.shards, 0, sizeof cucorei_slots.shards);
+}
+
+/* ---- The deferred queues ----
+ *
+ * An object whose destroy step cannot finish waits here, linked through its own slot, so queueing
+ * never allocates. Objects that wait for the same thing, a stream as a rule, share a lane: a heap
+ * by order, whose root is due first. Asking the root answers for all, however many wait. */
+
+enum { CUCOREI_LANE_BUCKETS = 64 };
+
+#define CUCOREI_READY_LANE UINT64_C(0) /* waits only for a thread that may run it */
+
+static struct {
+    cucorei_atomic occupied; /* a bit for each bucket with a lane: all that hot paths read */
+    cucorei_lock lock;
+    cucorei_object *lanes[CUCOREI_LANE_BUCKETS]; /* roots, linked by next */
+    cucorei_object *blocking;
+} cucorei_queue;
+
+/* A destroy step's answer while it waits. */
+static cucorei_verdict cucorei_later(cucorei_object *object, uint64_t lane, uint64_t order) {
+    object->lane = lane;
+    object->order = order;
+    return CUCOREI_LATER;
+}
+
+/* Joins two pairing heaps; a wins a tie. The result's next is the caller's to set. */
+static cucorei_object *cucorei_meld(cucorei_object *a, cucorei_object *b) {
+    if (!a || !b) return a ? a : b;
+    cucorei_object *root = b->order < a->order ? b : a;
+    cucorei_object *other = root == a ? b : a;
+    other->next = root->child;
+    root->child = other;
+    return root;
+}
+
+/* Takes the root out of its heap, and returns what is left. */
+static cucorei_object *cucorei_without_root(cucorei_object *root) {
+    cucorei_object *pairs = NULL, *heap = NULL;
+    while (root->child) {
+        cucorei_object *first = root->child, *second = first->next;
+        root->child = second ? second->next : NULL;
+        cucorei_object *pair = cucorei_meld(first, second);
+        pair->next = pairs;
+        pairs = pair;
+    }
+    while (pairs) {
+        cucorei_object *pair = pairs;
+        pairs = pair->next;
+        heap = cucorei_meld(heap, pair);
+    }
+    return heap;
+}
+
+/* Queues one object, or a whole heap of one lane. */
+static void cucorei_enqueue(cucorei_object *heap) {
+    unsigned bucket = cucorei_bucket_of(heap->lane);
+    cucorei_acquire(&cucorei_queue.lock);
+    cucorei_object **link = &cucorei_queue.lanes[bucket];
+    while (*link && (*link)->lane != heap->lane) link = &(*link)->next;
+    cucorei_object *following = *link ? (*link)->next : NULL;
+    *link = cucorei_meld(*link, heap);
+    (*link)->next = following;
+    uint64_t occupied = cucorei_load(&cucorei_queue.occupied);
+    cucorei_store(&cucorei_queue.occupied, occupied | UINT64_C(1) << bucket);
+    cucorei_unlock(&cucorei_queue.lock);
+}
+
+static void cucorei_enqueue_blocking(cucorei_object *object) {
+    cucorei_acquire(&cucorei_queue.lock);
+    object->next = cucorei_queue.blocking;
+    cucorei_queue.blocking = object;
+    cucorei_unlock(&cucorei_queue.lock);
+}
+
+static cucorei_object *cucorei_take_lanes(unsigned bucket) {
+    cucorei_acquire(&cucorei_queue.lock);
+    cucorei_object *lanes = cucorei_queue.lanes[bucket];
+    cucorei_queue.lanes[bucket] = NULL;
+    uint64_t occupied = cucorei_load(&cucorei_queue.occupied);
+    cucorei_store(&cucorei_queue.occupied, occupied & ~(UINT64_C(1) << bucket));
+    cucorei_unlock(&cucorei_queue.lock);
+    return lanes;
+}
+
+static cucorei_object *cucorei_take_blocking(void) {
+    cucorei_acquire(&cucorei_queue.lock);
+    cucorei_object *object = cucorei_queue.blocking;
+    if (object) cucorei_queue.blocking = object->next;
+    cucorei_unlock(&cucorei_queue.lock);
+    return object;
+}
+
+/* ---- Destroying objects, now or later ---- */
+
+#define CUCOREI_REFERENCE UINT64_C(1)    /* in counts: one of the program's */
+#define CUCOREI_HOLD (UINT64_C(1) << 32) /* in counts: one of the library's */
+
+static void cucorei_destroy(cucorei_object *object);
+
+static inline void cucorei_hold(void *held) {
+    cucorei_object *object = held ? ((cucorei_object *)held)->counter : NULL;
+    if (object) cucorei_fetch_add(&object->counts, CUCOREI_HOLD);
+}
+
+/* For weak lists: holds the object unless it is already on its way out. */
+static bool cucorei_try_hold(cucorei_object *object) {
+    for (uint64_t counts; (counts = cucorei_load(&object->counts)) != 0;)
+        if (cucorei_replace(&object->counts, counts, counts + CUCOREI_HOLD)) return true;
+    return false;
+}
+
+static inline void cucorei_drop(void *held) {
+    cucorei_object *object = held ? ((cucorei_object *)held)->counter : NULL;
+    if (object && cucorei_fetch_sub(&object->counts, CUCOREI_HOLD) == CUCOREI_HOLD)
+        cucorei_destroy(object);
+}
+
+static void cucorei_drop_later(void *held) {
+    bool outer = cucorei_me.only_queues;
+    cucorei_me.only_queues = true;
+    cucorei_drop(held);
+    cucorei_me.only_queues = outer;
+}
+
+/* Happens after the destroy step, unless that has more to drop afterwards and calls it itself. */
+static inline void cucorei_release_owner(cucorei_object *object) {
+    if (object->ownership.kind != CUCORE_OWNER_REF) return;
+    object->ownership.kind = CUCORE_BORROWED;
+    cucorei_call_back(object->ownership.as.owner.release, object->ownership.as.owner.object);
+}
+
+static inline void cucorei_finish(cucorei_object *object) {
+    cucorei_object *parent = object->parent;
+    cucorei_release_owner(object);
+    cucorei_free_slot(object);
+    cucorei_drop(parent);
+}
+
+/* Runs the destroy step once. With the driver gone, what needs it is left where it is. */
+static inline cucorei_verdict cucorei_step(cucorei_object *object) {
+    if (!object->host_only && cucorei_load(&cucorei_driver_gone)) return CUCOREI_DONE;
+    cucorei_diversion diversion;
+    cucorei_divert_errors(&diversion, "cucore_release");
+    cucorei_verdict verdict = object->type->destroy(object);
+    if (verdict == CUCOREI_DONE) cucorei_finish(object);
+    cucorei_end_diversion(&diversion);
+    return verdict;
+}
+
+static inline void cucorei_requeue(cucorei_object *object, cucorei_verdict verdict) {
+    if (verdict == CUCOREI_LATER)
+        cucorei_enqueue(object);
+    else if (verdict == CUCOREI_BLOCKING)
+        cucorei_enqueue_blocking(object);
+}
+
+static void cucorei_destroy(cucorei_object *object) {
+    cucorei_requeue(object, cucorei_me.only_queues ? cucorei_later(object, CUCOREI_READY_LANE, 0)
+                                                   : cucorei_step(object));
+}
+
+/* Destroys a lane's objects in order, up to the first that still waits there. True if any moved. */
+static bool cucorei_collect_lane(cucorei_object *heap) {
+    uint64_t lane = heap->lane;
+    bool moved = false;
+    while (heap) {
+        cucorei_object *first = heap;
+        heap = cucorei_without_root(first);
+        cucorei_verdict verdict = cucorei_step(first);
+        if (verdict == CUCOREI_LATER && first->lane == lane) {
+            heap = cucorei_meld(first, heap);
+            if (heap != first) continue; /* it now waits for something later than the others */
+            cucorei_enqueue(heap);
+            break;
+        }
+        cucorei_requeue(first, verdict);
+        moved = true;
+    }
+    return moved;
+}
+
+/* Looks at up to `limit` occupied buckets, going on from where this thread last stopped. */
+static bool cucorei_collect_buckets(unsigned limit) {
+    uint64_t left = cucorei_load(&cucorei_queue.occupied);
+    bool moved = false;
+    for (; left && limit; limit--) {
+        uint64_t ahead = left & (UINT64_MAX << cucorei_me.next_bucket);
+        unsigned bucket = cucorei_lowest_bit(ahead ? ahead : left);
+        left &= ~(UINT64_C(1) << bucket);
+        cucorei_me.next_bucket = (bucket + 1) % CUCOREI_LANE_BUCKETS;
+        for (cucorei_object *lane = cucorei_take_lanes(bucket), *next; lane; lane = next) {
+            next = lane->next;
+            moved |= cucorei_collect_lane(lane);
+        }
+    }
+    return moved;
+}
+
+/* Deferred work runs in the outermost call only: a callback may hold its owner's locks. */
+static bool cucorei_is_outermost(void) {
+    return !cucorei_me.callback_depth && !cucorei_me.only_queues && !cucorei_me.diverted;
+}
+
+/* What allocation, import and release do in passing: a bounded look at the cheap queue. */
+static inline void cucorei_collect_some(void) {
+    if (!cucorei_load(&cucorei_queue.occupied)) return;
+    if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
+    const uint64_t ready = UINT64_C(1) << cucorei_bucket_of(CUCOREI_READY_LANE);
+    while (cucorei_collect_buckets(8) && (cucorei_load(&cucorei_queue.occupied) & ready)) {
+    }
+}
+
+static bool cucorei_collect_blocking(bool callbacks) {
+    bool moved = false;
+    cucorei_me.only_queues = !callbacks; /* what these objects held then waits its turn */
+    for (cucorei_object *object; (object = cucorei_take_blocking()) != NULL; moved = true)
+        cucorei_requeue(object, cucorei_step(object));
+    cucorei_me.only_queues = false;
+    return moved;
+}
+
+/* Empties the queues as far as patience allows. Without callbacks, only the blocking one. */
+static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
+    if (!cucorei_is_outermost()) return;
+    cucorei_me.patience = patience;
+    for (bool moved = true; moved;) {
+        moved = callbacks && cucorei_collect_buckets(CUCOREI_LANE_BUCKETS);
+        if (patience != CUCOREI_NEVER_WAITS) moved |= cucorei_collect_blocking(callbacks);
+    }
+    cucorei_me.patience = CUCOREI_NEVER_WAITS;
+}
+
+/* What calls that wait anyway do in passing. */
+static void cucorei_catch_up(cucorei_patience patience) {
+    cucorei_collect_all(patience, !cucorei_config.manual_collect);
+}
+
+CUDA_CORE_API void cucore_collect(void) {
+    cucorei_collect_all(CUCOREI_NEVER_WAITS, true);
+}
+
+/* ---- Fork and exit ---- */
+
+enum { CUCOREI_FORKED = 1, CUCOREI_EXITING = 2 }; /* values of cucorei_driver_gone */
+
+/* A child may go on using host memory, so it must not inherit one of these locks taken. */
+static void cucorei_each_shared_lock(void (*apply)(cucorei_lock *)) {
+    apply(&cucorei_slots.growing);
+    for (size_t i = 0; i < CUCOREI_SHARDS; i++) apply(&cucorei_slots.shards[i].lock);
+    apply(&cucorei_queue.lock);
+}
+
+static void cucorei_before_fork(void) {
+    cucorei_each_shared_lock(cucorei_acquire);
+}
+
+static void cucorei_after_fork(void) {
+    cucorei_each_shared_lock(cucorei_unlock);
+}
+
+static void cucorei_after_fork_in_child(void) {
+    cucorei_after_fork();
+    if (cucorei_load(&cucorei_exchange_capture_mode))
+        cucorei_store(&cucorei_driver_gone, CUCOREI_FORKED);
+}
+
+static void cucorei_watch_for_fork(void) {
+    static cucorei_atomic watching;
+    if (!cucorei_load(&watching) && !cucorei_swap(&watching, 1))
+        cucorei_on_fork(cucorei_before_fork, cucorei_after_fork, cucorei_after_fork_in_child);
+}
+
+static void cucorei_note_exit(void) {
+    cucorei_store(&cucorei_driver_gone, CUCOREI_EXITING);
+}
+
+/* Called after the driver has started, so that our handler runs before the driver's own. */
+static void cucorei_watch_for_exit(void) {
+    static cucorei_atomic watching;
+    if (!cucorei_swap(&watching, 1)) atexit(cucorei_note_exit);
+}
+
+/* ---- Objects: creation, references and the ownership record ---- */
+
+static CUCOREI_COLD cucorei_object *cucorei_first_use_of_slot(void) {
+    cucorei_watch_for_fork();
+    return cucorei_fresh_slot();
+}
+
+/* A zeroed object that holds its parent, or NULL with the error set. It starts with one reference,
+ * or one hold if its class is internal, and is borrowed until cucorei_adopt: up to then,
+ * cucorei_discard undoes it and takes nothing of the caller's with it. */
+static inline void *cucorei_new(const cucorei_class *type, size_t size, void *parent,
+                                const char *label) {
+    unsigned shard = cucorei_my_shard();
+    cucorei_object *object = cucorei_recycled_slot(shard);
+    if (!object) object = cucorei_first_use_of_slot();
+    if (!object) return NULL;
+    memset(object, 0, size);
+    object->shard = shard;
+    if (label && (object->label = cucorei_duplicate(label, strlen(label))) == NULL) {
+        cucorei_free_slot(object);
+        return NULL;
+    }
+    object->type = type;
+    object->counts = type->traits & CUCOREI_INTERNAL ? CUCOREI_HOLD : CUCOREI_REFERENCE;
+    object->counter = object;
+    object->parent = (cucorei_object *)parent;
+    cucorei_hold(parent);
+    return object;
+}
+
+#define CUCOREI_NEW(type, class_, parent, label) \
+    ((type *)cucorei_new(&(class_), sizeof(type), parent, label))
+
+/* An option's value, or its default where there are no options. */
+#define CUCOREI_OPTION(options, field) ((options) ? (options)->field : 0)
+
+/* Gives up on an object that no one else has seen, and passes the reason on. */
+static cucore_status cucorei_discard(void *created, cucore_status status) {
+    cucorei_object *object = (cucorei_object *)created;
+    object->counts = 0;
+    cucorei_destroy(object);
+    return status;
+}
+
+/* Turns the reference that a new object starts with into a hold, for the library's own use. */
+static void cucorei_keep_private(void *created) {
+    cucorei_fetch_add(&((cucorei_object *)created)->counts, CUCOREI_HOLD - CUCOREI_REFERENCE);
+}
+
+static inline bool cucorei_is(const void *pointer, const cucorei_class *type) {
+    return pointer && ((const cucorei_object *)pointer)->type == type;
+}
+
+static CUCOREI_COLD void cucorei_wrong_object(const void *pointer, const cucorei_class *type,
+                                              const char *name) {
+    const cucorei_object *object = cucorei_find_object(pointer);
+    if (!pointer)
+        (void)CUCOREI_INVALID("%s is NULL", name);
+    else if (object)
+        (void)CUCOREI_INVALID("%s is a %s, not a %s", name, object->type->name, type->name);
+    else
+        (void)CUCOREI_INVALID("%s is not a live %s; was it released?", name, type->name);
+}
+
+#define CUCOREI_EXPECT(pointer, class_)                         \
+    do {                                                        \
+        if (!cucorei_is(pointer, &(class_))) {                  \
+            cucorei_wrong_object(pointer, &(class_), #pointer); \
+            return CUCORE_ERROR_INVALID_ARGUMENT;               \
+        }                                                       \
+    } while (0)
+
+/* The object behind a void pointer from the program; anything else but NULL is logged. */
+static inline cucorei_object *cucorei_recognise(const void *pointer, const char *function) {
+    cucorei_object *object = cucorei_find_object(pointer);
+    if (object || !pointer) return object;
+    cucorei_me.function = function;
+    cucorei_complain(CUCORE_LOG_ERROR, "%p is not a live object of this library; ignored", pointer);
+    return NULL;
+}
+
+CUDA_CORE_API void cucore_retain(void *object) {
+    cucorei_object *found = cucorei_recognise(object, __func__);
+    if (found && found->counter) cucorei_fetch_add(&found->counter->counts, CUCOREI_REFERENCE);
+}
+
+static CUCOREI_COLD void cucorei_released_too_often(const cucorei_object *object) {
+    cucorei_me.function = "cucore_release";
+    cucorei_complain(CUCORE_LOG_ERROR,
+                     "%s \"%s\" was released more often than it was retained; ignored",
+                     object->type->name, object->label ? object->label : "");
+}
+
+static inline void cucorei_unreference(cucorei_object *object) {
+    uint64_t counts = cucorei_load(&object->counts);
+    if (counts == CUCOREI_REFERENCE && !object->type->abandon) {
+        cucorei_store(&object->counts, 0); /* no one else can reach it, so there is no race */
+        cucorei_destroy(object);
+        return;
+    }
+    /* The reference becomes a hold first, so that the object outlives its abandon hook. */
+    for (;; counts = cucorei_load(&object->counts)) {
+        if (counts % CUCOREI_HOLD == 0) {
+            cucorei_released_too_often(object);
+            return;
+        }
+        if (cucorei_replace(&object->counts, counts, counts - CUCOREI_REFERENCE + CUCOREI_HOLD))
+            break;
+    }
+    if (counts % CUCOREI_HOLD == 1 && object->type->abandon) object->type->abandon(object);
+    cucorei_drop(object);
+}
+
+static void cucorei_unreference_later(cucorei_object *object) {
+    bool outer = cucorei_me.only_queues;
+    cucorei_me.only_queues = true;
+    cucorei_unreference(object);
+    cucorei_me.only_queues = outer;
+}
+
+/* Owners can form a chain of any length. Past this depth the queue goes on in place of the stack.
+ */
+enum { CUCOREI_MAX_CALLBACK_DEPTH = 32 };
+
+CUDA_CORE_API void cucore_release(void *object) {
+    cucorei_object *found = cucorei_recognise(object, __func__);
+    if (!found || !found->counter) return;
+    if (cucorei_me.callback_depth > CUCOREI_MAX_CALLBACK_DEPTH)
+        cucorei_unreference_later(found->counter);
+    else
+        cucorei_unreference(found->counter);
+    cucorei_collect_some();
+}
+
+CUDA_CORE_API void cucore_release_later(void *object) {
+    cucorei_object *found = cucorei_recognise(object, __func__);
+    if (found && found->counter) cucorei_unreference_later(found->counter);
+}
+
+CUDA_CORE_API const char *cucore_label(const void *object) {
+    const cucorei_object *found = cucorei_recognise(object, __func__);
+    return found && found->label ? found->label : "";
+}
+
+CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label) {
+    cucorei_object *found = cucorei_find_object(object);
+    CUCOREI_ENTER();
+    if (!found) return CUCOREI_INVALID("%p is not a live object of this library", object);
+    if (!found->counter) return CUCOREI_INVALID("the host resource cannot be labelled");
+    char *copy = label ? cucorei_duplicate(label, strlen(label)) : NULL;
+    if (label) CUCOREI_GOT(copy);
+    cucorei_free(found->label);
+    found->label = copy;
+    return CUCORE_OK;
+}
+
+static inline cucore_ownership cucorei_ownership(cucore_ownership_kind kind) {
+    cucore_ownership ownership;
+    memset(&ownership, 0, sizeof ownership);
+    ownership.kind = kind;
+    return ownership;
+}
+
+CUDA_CORE_API cucore_ownership cucore_borrowed(void) {
+    return cucorei_ownership(CUCORE_BORROWED);
+}
+
+CUDA_CORE_API cucore_ownership cucore_owned(void) {
+    return cucorei_ownership(CUCORE_OWNED);
+}
+
+CUDA_CORE_API cucore_ownership cucore_mr_deallocates(cucore_mr *mr, cucore_stream *stream) {
+    cucore_ownership ownership = cucorei_ownership(CUCORE_MR_DEALLOCATES);
+    ownership.as.mr.mr = mr;
+    ownership.as.mr.stream = stream;
+    return ownership;
+}
+
+CUDA_CORE_API cucore_ownership cucore_owner_ref(void *object, void (*retain)(void *),
+                                                void (*release)(void *)) {
+    cucore_ownership ownership = cucorei_ownership(CUCORE_OWNER_REF);
+    ownership.as.owner.object = object;
+    ownership.as.owner.retain = retain;
+    ownership.as.owner.release = release;
+    return ownership;
+}
+
+CUDA_CORE_API cucore_ownership cucore_ownership_of(const void *object) {
+    const cucorei_object *found = cucorei_recognise(object, __func__);
+    return found ? found->ownership : cucore_borrowed();
+}
+
+/* Borrowed and owner_ref fit every type; `also` is the one further kind that fits this one. */
+static cucore_status cucorei_check_ownership(const cucore_ownership *ownership, const char *type,
+                                             cucore_ownership_kind also) {
+    static const char *const names[] = {"borrowed", "mr_deallocates", "owner_ref", "owned"};
+    unsigned kind = (unsigned)ownership->kind;
+    if (kind >= CUCOREI_COUNT(names)) return CUCOREI_INVALID("%u is no ownership kind", kind);
+    if (kind != CUCORE_BORROWED && kind != CUCORE_OWNER_REF && kind != (unsigned)also)
+        return CUCOREI_INVALID("ownership %s does not fit a %s; use borrowed or owner_ref%s%s",
+                               names[kind], type, also ? " or " : "", also ? names[also] : "");
+    if (kind == CUCORE_OWNER_REF && ownership->as.owner.retain && !ownership->as.owner.release)
+        return CUCOREI_INVALID("ownership owner_ref has a retain but no release");
+    return CUCORE_OK;
+}
+
+/* The last step of every constructor, after all that can fail. */
+static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
+    ((cucorei_object *)created)->ownership = ownership;
+    if (ownership.kind == CUCORE_OWNER_REF)
+        cucorei_call_back(ownership.as.owner.retain, ownership.as.owner.object);
+}
+
+/* ---- The driver's and NVRTC's types and constants, under private names ----
+ *
+ * These are lists so that a test can hold each line against NVIDIA's headers. */
+
+/* X(their name, what it is to us) */
+#define CUCOREI_ABI_TYPES(X)                     \
+    X(CUresult, int)                             \
+    X(CUdevice, int)                             \
+    X(CUdeviceptr, unsigned long long)           \
+    X(cuuint64_t, uint64_t)                      \
+    X(CUcontext, struct CUctx_st *)              \
+    X(CUstream, struct CUstream_st *)            \
+    X(CUevent, struct CUevent_st *)              \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *) \
+    X(CUlibrary, struct CUlib_st *)              \
+    X(CUkernel, struct CUkern_st *)              \
+    X(CUfunction, struct CUfunc_st *)            \
+    X(CUgraph, struct CUgraph_st *)              \
+    X(CUgraphNode, struct CUgraphNode_st *)      \
+    X(CUgraphExec, struct CUgraphExec_st *)      \
+    X(CUuserObject, struct CUuserObject_st *)    \
+    X(CUdevice_attribute, int)                   \
+    X(CUfunction_attribute, int)                 \
+    X(CUpointer_attribute, int)                  \
+    X(CUmemPool_attribute, int)                  \
+    X(CUjit_option, int)                         \
+    X(CUlibraryOption, int)                      \
+    X(CUstreamCaptureMode, int)                  \
+    X(CUstreamCaptureStatus, int)                \
+    X(nvrtcResult, int)                          \
+    X(nvrtcProgram, struct _nvrtcProgram *)
+
+#define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
+CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
+
+/* X(their name, value) */
+#define CUCOREI_ABI_CONSTANTS(X)                                 \
+    X(CUDA_SUCCESS, 0)                                           \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                               \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                               \
+    X(CUDA_ERROR_DEINITIALIZED, 4)                               \
+    X(CUDA_ERROR_STUB_LIBRARY, 34)                               \
+    X(CUDA_ERROR_NO_DEVICE, 100)                                 \
+    X(CUDA_ERROR_INVALID_IMAGE, 200)                             \
+    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                         \
+    X(CUDA_ERROR_ECC_UNCORRECTABLE, 214)                         \
+    X(CUDA_ERROR_INVALID_PTX, 218)                               \
+    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                   \
+    X(CUDA_ERROR_NOT_FOUND, 500)                                 \
+    X(CUDA_ERROR_NOT_READY, 600)                                 \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                           \
+    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                            \
+    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                      \
+    X(CUDA_ERROR_ASSERT, 710)                                    \
+    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                      \
+    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                       \
+    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)                        \
+    X(CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                     \
+    X(CUDA_ERROR_INVALID_PC, 718)                                \
+    X(CUDA_ERROR_LAUNCH_FAILED, 719)                             \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801)                             \
+    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                   \
+    X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                    \
+    X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                     \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)          \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
+    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)            \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
+    X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)           \
+    X(CU_STREAM_NON_BLOCKING, 1)                                 \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                \
+    X(CU_EVENT_INTERPROCESS, 4)                                  \
+    X(CU_EVENT_WAIT_EXTERNAL, 1)                                 \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                         \
+    X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
+    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                        \
+    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                      \
+    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                              \
+    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                           \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \
+    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                        \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                    \
+    X(CU_MEMORYTYPE_HOST, 1)                                     \
+    X(CU_MEMORYTYPE_DEVICE, 2)                                   \
+    X(CU_MEMORYTYPE_UNIFIED, 4)                                  \
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                          \
+    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                            \
+    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                      \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                   \
+    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                \
+    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                    \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
+    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                        \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                  \
+    X(NVRTC_SUCCESS, 0)                                          \
+    X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
+
+#define CUCOREI_DEFINE_CONSTANT(name, value) CUCOREI_##name = (value),
+enum { CUCOREI_ABI_CONSTANTS(CUCOREI_DEFINE_CONSTANT) CUCOREI_ABI_CONSTANTS_END };
+
+#define CUCOREI_CU_STREAM_LEGACY ((cucorei_CUstream)1)
+#define CUCOREI_CU_STREAM_PER_THREAD ((cucorei_CUstream)2)
+
+typedef void (*cucorei_CUhostFn)(void *);
+typedef size_t (*cucorei_CUoccupancyB2DSize)(int);
+
+typedef struct cucorei_CUuuid {
+    char bytes[16];
+} cucorei_CUuuid;
+
+typedef struct cucorei_CUmemPoolProps {
+    int allocType, handleTypes;
+    struct {
+        int type, id;
+    } location;
+    void *win32SecurityAttributes;
+    unsigned char reserved[64];
+} cucorei_CUmemPoolProps;
+
+typedef struct cucorei_CUlaunchAttribute {
+    int id;
+    union {
+        char pad[64];
+        void *alignment;
+        int cooperative;
+        unsigned clusterDim[3];
+    } value;
+} cucorei_CUlaunchAttribute;
+
+typedef struct cucorei_CUlaunchConfig {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    cucorei_CUstream hStream;
+    cucorei_CUlaunchAttribute *attrs;
+    unsigned numAttrs;
+} cucorei_CUlaunchConfig;
+
+static inline cucorei_CUdeviceptr cucorei_address(const void *pointer) {
+    return (uintptr_t)pointer;
+}
+
+/* ---- The entry points ----
+ *
+ * X(name without "cu", suffix of the exported symbol, version of this prototype, parameters).
+ * A symbol is looked up by its exact name, so a newer driver cannot change its signature. Those
+ * newer than CUCOREI_OLDEST_DRIVER may be missing, and are NULL then. T names an ABI type. */
+
+enum { CUCOREI_OLDEST_DRIVER = 12000 };
+
+/* clang-format off */
+#define CUCOREI_DRIVER_CALLS(X, T) \
+    X(Init, , 2000, (unsigned)) \
+    X(DriverGetVersion, , 2020, (int *)) \
+    X(GetErrorName, , 6000, (T(CUresult), const char **)) \
+    X(GetErrorString, , 6000, (T(CUresult), const char **)) \
+    X(DeviceGetCount, , 2000, (int *)) \
+    X(DeviceGet, , 2000, (T(CUdevice) *, int)) \
+    X(DeviceGetName, , 2000, (char *, int, T(CUdevice))) \
+    X(DeviceGetUuid, _v2, 11040, (T(CUuuid) *, T(CUdevice))) \
+    X(DeviceGetPCIBusId, , 4010, (char *, int, T(CUdevice))) \
+    X(DeviceTotalMem, _v2, 3020, (size_t *, T(CUdevice))) \
+    X(DeviceGetAttribute, , 2000, (int *, T(CUdevice_attribute), T(CUdevice))) \
+    X(DevicePrimaryCtxRetain, , 7000, (T(CUcontext) *, T(CUdevice))) \
+    X(DevicePrimaryCtxRelease, _v2, 11000, (T(CUdevice))) \
+    X(DevicePrimaryCtxGetState, , 7000, (T(CUdevice), unsigned *, int *)) \
+    X(CtxCreate, _v2, 3020, (T(CUcontext) *, unsigned, T(CUdevice))) \
+    X(CtxDestroy, _v2, 4000, (T(CUcontext))) \
+    X(CtxGetCurrent, , 4000, (T(CUcontext) *)) \
+    X(CtxPushCurrent, _v2, 4000, (T(CUcontext))) \
+    X(CtxPopCurrent, _v2, 4000, (T(CUcontext) *)) \
+    X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
+    X(CtxGetId, , 12000, (T(CUcontext), unsigned long long *)) \
+    X(CtxSynchronize, , 2000, (void)) \
+    X(CtxGetStreamPriorityRange, , 5050, (int *, int *)) \
+    X(StreamCreateWithPriority, , 5050, (T(CUstream) *, unsigned, int)) \
+    X(StreamDestroy, _v2, 4000, (T(CUstream))) \
+    X(StreamGetCtx, , 9020, (T(CUstream), T(CUcontext) *)) \
+    X(StreamGetId, , 12000, (T(CUstream), unsigned long long *)) \
+    X(StreamGetPriority, , 5050, (T(CUstream), int *)) \
+    X(StreamQuery, , 2000, (T(CUstream))) \
+    X(StreamSynchronize, , 2000, (T(CUstream))) \
+    X(StreamWaitEvent, , 3020, (T(CUstream), T(CUevent), unsigned)) \
+    X(LaunchHostFunc, , 10000, (T(CUstream), T(CUhostFn), void *)) \
+    X(EventCreate, , 2000, (T(CUevent) *, unsigned)) \
+    X(EventDestroy, _v2, 4000, (T(CUevent))) \
+    X(EventRecord, , 2000, (T(CUevent), T(CUstream))) \
+    X(EventQuery, , 2000, (T(CUevent))) \
+    X(EventSynchronize, , 2000, (T(CUevent))) \
+    X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
+    X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
+    X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
+    X(MemFree, _v2, 3020, (T(CUdeviceptr))) \
+    X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
+    X(MemFreeHost, , 2000, (void *)) \
+    X(MemPoolCreate, , 11020, (T(CUmemoryPool) *, const T(CUmemPoolProps) *)) \
+    X(MemPoolDestroy, , 11020, (T(CUmemoryPool))) \
+    X(MemPoolSetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
+    X(MemPoolGetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
+    X(MemPoolTrimTo, , 11020, (T(CUmemoryPool), size_t)) \
+    X(MemAllocFromPoolAsync, , 11020, (T(CUdeviceptr) *, size_t, T(CUmemoryPool), T(CUstream))) \
+    X(MemFreeAsync, , 11020, (T(CUdeviceptr), T(CUstream))) \
+    X(PointerGetAttributes, , 7000, (unsigned, T(CUpointer_attribute) *, void **, \
+        T(CUdeviceptr))) \
+    X(MemcpyAsync, , 4000, (T(CUdeviceptr), T(CUdeviceptr), size_t, T(CUstream))) \
+    X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
+    X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
+    X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
+    X(LibraryLoadData, , 12000, (T(CUlibrary) *, const void *, T(CUjit_option) *, void **, \
+        unsigned, T(CUlibraryOption) *, void **, unsigned)) \
+    X(LibraryUnload, , 12000, (T(CUlibrary))) \
+    X(LibraryGetKernel, , 12000, (T(CUkernel) *, T(CUlibrary), const char *)) \
+    X(KernelGetFunction, , 12000, (T(CUfunction) *, T(CUkernel))) \
+    X(KernelGetName, , 12030, (const char **, T(CUkernel))) \
+    X(FuncGetName, , 12030, (const char **, T(CUfunction))) \
+    X(FuncGetAttribute, , 2020, (int *, T(CUfunction_attribute), T(CUfunction))) \
+    X(FuncSetAttribute, , 9000, (T(CUfunction), T(CUfunction_attribute), int)) \
+    X(FuncGetParamInfo, , 12040, (T(CUfunction), size_t, size_t *, size_t *)) \
+    X(OccupancyMaxPotentialBlockSize, , 6050, (int *, int *, T(CUfunction), \
+        T(CUoccupancyB2DSize), size_t, int)) \
+    X(LaunchKernel, , 4000, (T(CUfunction), unsigned, unsigned, unsigned, unsigned, unsigned, \
+        unsigned, unsigned, T(CUstream), void **, void **)) \
+    X(LaunchKernelEx, , 11060, (const T(CUlaunchConfig) *, T(CUfunction), void **, void **)) \
+    X(StreamBeginCapture, _v2, 10010, (T(CUstream), T(CUstreamCaptureMode))) \
+    X(StreamEndCapture, , 10000, (T(CUstream), T(CUgraph) *)) \
+    X(StreamIsCapturing, , 10000, (T(CUstream), T(CUstreamCaptureStatus) *)) \
+    X(StreamGetCaptureInfo, _v2, 11030, (T(CUstream), T(CUstreamCaptureStatus) *, T(cuuint64_t) \
+        *, T(CUgraph) *, const T(CUgraphNode) **, size_t *)) \
+    X(ThreadExchangeStreamCaptureMode, , 10010, (T(CUstreamCaptureMode) *)) \
+    X(GraphInstantiateWithFlags, , 11040, (T(CUgraphExec) *, T(CUgraph), unsigned long long)) \
+    X(GraphLaunch, , 10000, (T(CUgraphExec), T(CUstream))) \
+    X(GraphDestroy, , 10000, (T(CUgraph))) \
+    X(GraphExecDestroy, , 10000, (T(CUgraphExec))) \
+    X(UserObjectCreate, , 11030, (T(CUuserObject) *, void *, T(CUhostFn), unsigned, unsigned)) \
+    X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
+    X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
+
+/* X(name without "nvrtc", parameters). These are the same in NVRTC 12 and 13. */
+#define CUCOREI_NVRTC_CALLS(X, T) \
+    X(Version, (int *, int *)) \
+    X(GetNumSupportedArchs, (int *)) \
+    X(GetSupportedArchs, (int *)) \
+    X(CreateProgram, (T(nvrtcProgram) *, const char *, const char *, int, const char *const *, \
+        const char *const *)) \
+    X(DestroyProgram, (T(nvrtcProgram) *)) \
+    X(AddNameExpression, (T(nvrtcProgram), const char *)) \
+    X(GetLoweredName, (T(nvrtcProgram), const char *, const char **)) \
+    X(CompileProgram, (T(nvrtcProgram), int, const char *const *)) \
+    X(GetProgramLogSize, (T(nvrtcProgram), size_t *)) \
+    X(GetProgramLog, (T(nvrtcProgram), char *)) \
+    X(GetCUBINSize, (T(nvrtcProgram), size_t *)) \
+    X(GetCUBIN, (T(nvrtcProgram), char *)) \
+    X(GetPTXSize, (T(nvrtcProgram), size_t *)) \
+    X(GetPTX, (T(nvrtcProgram), char *)) \
+    X(GetLTOIRSize, (T(nvrtcProgram), size_t *)) \
+    X(GetLTOIR, (T(nvrtcProgram), char *))
+/* clang-format on */
+
+#define CUCOREI_ABI_TYPE(name) cucorei_##name
+
+/* Where a table of function pointers keeps one symbol. */
+typedef struct cucorei_symbol {
+    const char *name;
+    size_t offset;
+    bool required;
+} cucorei_symbol;
+
+/* Fills a table, and returns the first required symbol that is missing, or NULL. */
+static const char *cucorei_resolve(void *table, const cucorei_symbol *symbols, size_t count,
+                                   void *(*find)(void *, const char *), void *source) {
+    const char *missing = NULL;
+    for (size_t i = 0; i < count; i++) {
+        void *address = find(source, symbols[i].name);
+        memcpy((char *)table + symbols[i].offset, &address, sizeof address);
+        if (!address && symbols[i].required && !missing) missing = symbols[i].name;
+    }
+    return missing;
+}
+
+/* ---- Loading and calling the driver ---- */
+
+#if defined(_WIN32)
+#define CUCOREI_DRIVER_FILE "nvcuda.dll"
+#else
+#define CUCOREI_DRIVER_FILE "libcuda.so.1" /* the bare name would find the toolkit's stub */
+#endif
+
+enum { CUCOREI_PATH_SIZE = 4096 };
+
+#define CUCOREI_DRIVER_MEMBER(name, suffix, version, parameters) cucorei_CUresult(*name) parameters;
+typedef struct cucorei_driver_calls {
+    CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_driver_calls;
+
+#define CUCOREI_DRIVER_SYMBOL(name, suffix, version, parameters) \
+    {"cu" #name #suffix, offsetof(cucorei_driver_calls, name), (version) <= CUCOREI_OLDEST_DRIVER},
+static const cucorei_symbol cucorei_driver_symbols[] = {
+    CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_SYMBOL, CUCOREI_ABI_TYPE)};
+
+CUCOREI_STATIC_ASSERT(relaxed_mode,
+                      (int)CUCOREI_MODE_RELAXED == (int)CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED);
+
+static cucorei_driver_calls cucorei_cu;
+
+static struct {
+    cucorei_atomic loaded;
+    cucorei_lock lock;
+    int version; /* 1000 * major + 10 * minor */
+} cucorei_driver;
+
+/* After one of these the driver fails every call until the process ends. */
+static bool cucorei_is_fatal(cucorei_CUresult result) {
+    switch (result) {
+    case CUCOREI_CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUCOREI_CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUCOREI_CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUCOREI_CUDA_ERROR_ASSERT:
+    case CUCOREI_CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUCOREI_CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUCOREI_CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUCOREI_CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUCOREI_CUDA_ERROR_INVALID_PC:
+    case CUCOREI_CUDA_ERROR_LAUNCH_FAILED: return true;
+    default: return false;
+    }
+}
+
+static cucore_status cucorei_status_of(cucorei_CUresult result) {
+    switch (result) {
+    case CUCOREI_CUDA_ERROR_OUT_OF_MEMORY: return CUCORE_ERROR_OUT_OF_MEMORY;
+    case CUCOREI_CUDA_ERROR_DEINITIALIZED: return CUCORE_ERROR_NO_DRIVER;
+    case CUCOREI_CUDA_ERROR_NO_DEVICE: return CUCORE_ERROR_NO_DEVICE;
+    case CUCOREI_CUDA_ERROR_NOT_FOUND: return CUCORE_ERROR_NOT_FOUND;
+    case CUCOREI_CUDA_ERROR_INVALID_PTX: return CUCORE_ERROR_COMPILE;
+    case CUCOREI_CUDA_ERROR_INVALID_IMAGE: return CUCORE_ERROR_INVALID_ARGUMENT;
+    case CUCOREI_CUDA_ERROR_NO_BINARY_FOR_GPU:
+    case CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+    case CUCOREI_CUDA_ERROR_NOT_SUPPORTED: return CUCORE_ERROR_UNSUPPORTED;
+    default: return cucorei_is_fatal(result) ? CUCORE_ERROR_DEVICE_LOST : CUCORE_ERROR_DRIVER;
+    }
+}
+
+static CUCOREI_COLD void cucorei_report_result(cucore_status status, cucorei_CUresult result,
+                                               const char *what) {
+    const char *name = NULL, *meaning = NULL;
+    cucorei_cu.GetErrorName(result, &name);
+    cucorei_cu.GetErrorString(result, &meaning);
+    cucorei_set_error(status, result, "%s failed with %s (%d): %s%s", what,
+                      name ? name : "an unknown error", result, meaning ? meaning : "no details",
+                      cucorei_is_fatal(result) ? ". A kernel has faulted, perhaps an earlier one, "
+                                                 "and this process cannot use CUDA again; "
+                                                 "compute-sanitizer can find where"
+                                               : "");
+}
+
+static inline cucore_status cucorei_checked(cucorei_CUresult result, const char *what) {
+    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    cucore_status status = cucorei_status_of(result);
+    cucorei_report_result(status, result, what);
+    return status;
+}
+
+/* Calls the driver, and turns its result into a status with the error set. */
+#define CUCOREI_CU(name, arguments) cucorei_checked(cucorei_cu.name arguments, "cu" #name)
+
+/* For the driver's queries, where "not ready" is an answer. */
+static cucore_status cucorei_checked_query(cucorei_CUresult result, const char *what, bool *done) {
+    *done = result == CUCOREI_CUDA_SUCCESS;
+    return result == CUCOREI_CUDA_ERROR_NOT_READY ? CUCORE_OK : cucorei_checked(result, what);
+}
+
+/* An attempt to load the driver. It says why it failed without setting the error, since a missing
+ * driver is no failure to a caller that only wants to know. */
+typedef struct cucorei_driver_attempt {
+    cucorei_CUresult result;
+    char origin[CUCOREI_PATH_SIZE];
+    char reason[CUCOREI_MESSAGE_SIZE];
+} cucorei_driver_attempt;
+
+#define CUCOREI_GIVE_UP(attempt, status, ...) \
+    (cucorei_append((attempt)->reason, sizeof(attempt)->reason, __VA_ARGS__), (status))
+
+static cucore_status cucorei_start_driver(cucorei_driver_attempt *attempt, const char *missing) {
+    const char *origin = attempt->origin;
+    int version = 0;
+    if (!cucorei_cu.Init || !cucorei_cu.DriverGetVersion)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                               "%s is not a CUDA driver: it has no %s", origin, missing);
+    attempt->result = cucorei_cu.Init(0);
+    if (attempt->result == CUCOREI_CUDA_ERROR_STUB_LIBRARY)
+        return CUCOREI_GIVE_UP(
+            attempt, CUCORE_ERROR_NO_DRIVER,
+            "%s is the toolkit's stub, which is only for linking; take its folder "
+            "off the library search path, and install the NVIDIA driver",
+            origin);
+    if (attempt->result == CUCOREI_CUDA_ERROR_NO_DEVICE)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DEVICE,
+                               "the driver in %s finds no CUDA device; check nvidia-smi, "
+                               "CUDA_VISIBLE_DEVICES, and that a container was given the GPU",
+                               origin);
+    if (!attempt->result) attempt->result = cucorei_cu.DriverGetVersion(&version);
+    if (attempt->result)
+        return CUCOREI_GIVE_UP(
+            attempt, CUCORE_ERROR_NO_DRIVER,
+            "the driver in %s did not start (CUresult %d); check nvidia-smi, and "
+            "reboot if the driver was just updated",
+            origin, attempt->result);
+    if (version < CUCOREI_OLDEST_DRIVER)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                               "the driver in %s is too old: it supports CUDA %d.%d, and 12.0 is "
+                               "needed; install NVIDIA driver 525 or later",
+                               origin, version / 1000, version % 1000 / 10);
+    if (missing)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                               "the driver in %s has no %s, which every CUDA 12 driver has; "
+                               "reinstall the NVIDIA driver",
+                               origin, missing);
+    cucorei_driver.version = version;
+    return CUCORE_OK;
+}
+
+/* The library is never closed: the driver does not survive being unloaded. */
+static cucore_status cucorei_open_driver(cucorei_driver_attempt *attempt) {
+    void *(*find)(void *, const char *) = cucorei_config.find_driver_symbol;
+    void *source = cucorei_config.user;
+    snprintf(attempt->origin, sizeof attempt->origin, "find_driver_symbol");
+    if (!find) {
+        find = cucorei_library_symbol;
+        source = cucorei_library_open(CUCOREI_DRIVER_FILE);
+        if (!source)
+            return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                                   "no CUDA driver: " CUCOREI_DRIVER_FILE " is not on the library "
+                                   "search path (%s); install the NVIDIA driver, or give the "
+                                   "container a GPU",
+                                   cucorei_library_failure());
+        cucorei_library_path(find(source, "cuInit"), attempt->origin, sizeof attempt->origin);
+        if (!attempt->origin[0])
+            snprintf(attempt->origin, sizeof attempt->origin, CUCOREI_DRIVER_FILE);
+    }
+    return cucorei_start_driver(attempt, cucorei_resolve(&cucorei_cu, cucorei_driver_symbols,
+                                                         CUCOREI_COUNT(cucorei_driver_symbols),
+                                                         find, source));
+}
+
+static CUCOREI_COLD cucore_status cucorei_load_driver(bool quietly) {
+    cucorei_driver_attempt attempt;
+    cucore_status status = CUCORE_OK;
+    attempt.result = 0;
+    attempt.reason[0] = '\0';
+    cucorei_note_use();
+    cucorei_watch_for_fork();
+    cucorei_acquire(&cucorei_driver.lock);
+    if (!cucorei_load(&cucorei_driver.loaded) &&
+        (status = cucorei_open_driver(&attempt)) == CUCORE_OK) {
+        cucorei_store(&cucorei_exchange_capture_mode,
+                      (uintptr_t)cucorei_cu.ThreadExchangeStreamCaptureMode);
+        cucorei_watch_for_exit();
+        cucorei_store(&cucorei_driver.loaded, 1);
+    }
+    cucorei_unlock(&cucorei_driver.lock);
+    if (status != CUCORE_OK && !quietly)
+        cucorei_set_error(status, attempt.result, "%s", attempt.reason);
+    return status;
+}
+
+static CUCOREI_COLD cucore_status cucorei_driver_out_of_reach(void) {
+    if (cucorei_me.in_stream_call)
+        return CUCOREI_UNSUPPORTED("CUDA cannot be used inside a cucore_stream_call; "
+                                   "only retain and release can");
+    if (cucorei_load(&cucorei_driver_gone) == CUCOREI_FORKED)
+        return CUCOREI_FAIL(CUCORE_ERROR_NO_DRIVER,
+                            "CUDA cannot be used in a child that was "
+                            "forked after the driver started; exec, or fork earlier");
+    return CUCOREI_FAIL(CUCORE_ERROR_NO_DRIVER, "CUDA cannot be used once the process is exiting");
+}
+
+static inline bool cucorei_driver_in_reach(void) {
+    return !cucorei_load(&cucorei_driver_gone) && !cucorei_me.in_stream_call;
+}
+
+/* Whether the driver can be called, without loading it. */
+static inline bool cucorei_driver_is_running(void) {
+    return cucorei_driver_in_reach() && cucorei_load(&cucorei_driver.loaded);
+}
+
+/* Comes before the first driver call of every public function. */
+static inline cucore_status cucorei_need_driver(void) {
+    if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
+    return cucorei_load(&cucorei_driver.loaded) ? CUCORE_OK : cucorei_load_driver(false);
+}
+
+/* A stretch of driver calls with a context current and captures out of harm's way. */
+typedef struct cucorei_scope {
+    bool pushed;
+    int mode;
+} cucorei_scope;
+
+static inline cucorei_scope cucorei_no_scope(void) {
+    cucorei_scope scope = {false, CUCOREI_MODE_UNCHANGED};
+    return scope;
+}
+
+/* Makes the context current until cucorei_leave, which is harmless after a failure. */
+static cucore_status cucorei_make_current(cucorei_CUcontext context, cucorei_scope *scope) {
+    cucorei_CUcontext current = NULL;
+    *scope = cucorei_no_scope();
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
+    if (current == context) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(CtxPushCurrent, (context)));
+    scope->pushed = true;
+    return CUCORE_OK;
+}
+
+/* The same, in relaxed mode. With no context, only that. */
+static cucore_status cucorei_enter(cucorei_CUcontext context, cucorei_scope *scope) {
+    *scope = cucorei_no_scope();
+    if (context) CUCOREI_TRY(cucorei_make_current(context, scope));
+    scope->mode = cucorei_relax();
+    return CUCORE_OK;
+}
+
+/* Puts the thread back as it was, and passes status on. */
+static inline cucore_status cucorei_leave(const cucorei_scope *scope, cucore_status status) {
+    cucorei_CUcontext popped;
+    cucorei_restore_mode(scope->mode);
+    if (scope->pushed && cucorei_cu.CtxPopCurrent(&popped) != CUCOREI_CUDA_SUCCESS)
+        cucorei_complain(CUCORE_LOG_WARNING, "the caller's context could not be restored");
+    return status;
+}
+
+/* Returns the status of `call`, made in a scope. */
+#define CUCOREI_RETURN_IN(context, call)                     \
+    do {                                                     \
+        cucorei_scope cucorei_inner;                         \
+        CUCOREI_TRY(cucorei_enter(context, &cucorei_inner)); \
+        return cucorei_leave(&cucorei_inner, call);          \
+    } while (0)
+
+/* One driver call of a release, which has no one to fail: the log hears of it. */
+#define CUCOREI_CLEAN_UP(name, arguments)   \
+    do {                                    \
+        int cucorei_mode = cucorei_relax(); \
+        (void)CUCOREI_CU(name, arguments);  \
+        cucorei_restore_mode(cucorei_mode); \
+    } while (0)
+
+/* ---- Finding and loading NVRTC ---- */
+
+#if defined(_WIN32)
+#define CUCOREI_NVRTC_FILE "nvrtc64_%d0_0.dll"
+#define CUCOREI_BUILTINS_FILE "nvrtc-builtins64_%d%d.dll"
+#define CUCOREI_LIST_SEPARATOR ";"
+#else
+#define CUCOREI_NVRTC_FILE "libnvrtc.so.%d"
+#define CUCOREI_BUILTINS_FILE "libnvrtc-builtins.so.%d.%d"
+#define CUCOREI_LIST_SEPARATOR ":"
+#endif
+
+#define CUCOREI_NVRTC_MEMBER(name, parameters) cucorei_nvrtcResult(*name) parameters;
+typedef struct cucorei_nvrtc_calls {
+    CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvrtc_calls;
+
+#define CUCOREI_NVRTC_SYMBOL(name, parameters) \
+    {"nvrtc" #name, offsetof(cucorei_nvrtc_calls, name), true},
+static const cucorei_symbol cucorei_nvrtc_symbols[] = {
+    CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_SYMBOL, CUCOREI_ABI_TYPE)};
+
+static cucorei_nvrtc_calls cucorei_nvrtc;
+
+static struct {
+    cucorei_atomic loaded;
+    cucorei_lock lock;
+    int major, minor;
+} cucorei_compiler;
+
+/* A walk over the places where one major version of NVRTC may be. */
+typedef struct cucorei_nvrtc_search {
+    char file[32];                /* the library's name */
+    char path[CUCOREI_PATH_SIZE]; /* the folder being looked at; each level appends to it */
+    char rejected[512];           /* the latest file that was there but would not do */
+} cucorei_nvrtc_search;
+
+typedef bool (*cucorei_nvrtc_finder)(cucorei_nvrtc_search *search);
+
+/* NVRTC opens its builtins by bare name, which finds a library that is loaded already. */
+static void cucorei_preload_builtins(void *library) {
+    char path[CUCOREI_PATH_SIZE];
+    cucorei_library_path(cucorei_library_symbol(library, "nvrtcVersion"), path, sizeof path);
+    size_t folder = strlen(path);
+    while (folder && path[folder - 1] != '/' && path[folder - 1] != '\\') folder--;
+    path[folder] = '\0';
+    cucorei_append(path, sizeof path, CUCOREI_BUILTINS_FILE, cucorei_compiler.major,
+                   cucorei_compiler.minor);
+    cucorei_library_open(path);
+}
+
+static bool cucorei_file_exists(const char *path) {
+    FILE *file = cucorei_file_open(path);
+    bool readable = file && fgetc(file) != EOF; /* a folder opens, but cannot be read */
+    if (file) fclose(file);
+    return readable;
+}
+
+static bool cucorei_reject_nvrtc(cucorei_nvrtc_search *search, const char *path, const char *why) {
+    search->rejected[0] = '\0';
+    cucorei_append(search->rejected, sizeof search->rejected, " (%s would not do: %s)", path, why);
+    return false;
+}
+
+static bool cucorei_open_nvrtc(cucorei_nvrtc_search *search, const char *path) {
+    void *library = cucorei_library_open(path);
+    if (!library) {
+        const char *why = cucorei_library_failure();
+        return cucorei_file_exists(path) && cucorei_reject_nvrtc(search, path, why);
+    }
+    if (cucorei_resolve(&cucorei_nvrtc, cucorei_nvrtc_symbols, CUCOREI_COUNT(cucorei_nvrtc_symbols),
+                        cucorei_library_symbol, library) ||
+        cucorei_nvrtc.Version(&cucorei_compiler.major, &cucorei_compiler.minor) != 0 ||
+        cucorei_compiler.major < 12) {
+        cucorei_library_close(library);
+        return cucorei_reject_nvrtc(search, path, "it is not NVRTC 12 or later");
+    }
+    cucorei_preload_builtins(library);
+    return true;
+}
+
+/* Runs a finder one level further down. */
+static bool cucorei_look_in(cucorei_nvrtc_search *search, const char *part,
+                            cucorei_nvrtc_finder finder) {
+    size_t length = strlen(search->path);
+    cucorei_append(search->path, sizeof search->path, "%s", part);
+    bool found = finder(search);
+    search->path[length] = '\0';
+    return found;
+}
+
+static bool cucorei_nvrtc_at(cucorei_nvrtc_search *search) {
+    return cucorei_open_nvrtc(search, search->path);
+}
+
+static bool cucorei_nvrtc_in_folder(cucorei_nvrtc_search *search) {
+    char name[sizeof search->file + 1] = "/";
+    cucorei_append(name, sizeof name, "%s", search->file);
+    return cucorei_look_in(search, name, cucorei_nvrtc_at);
+}
+
+/* A toolkit, a conda prefix, or the folder of one wheel. */
+static bool cucorei_nvrtc_in_prefix(cucorei_nvrtc_search *search) {
+#if defined(_WIN32)
+    static const char *const folders[] = {"/bin", "/bin/x64", "/bin/x86_64", "/Library/bin"};
+#else
+    static const char *const folders[] = {"/lib64", "/lib"};
+#endif
+    for (size_t i = 0; i < CUCOREI_COUNT(folders); i++)
+        if (cucorei_look_in(search, folders[i], cucorei_nvrtc_in_folder)) return true;
+    return false;
+}
+
+static bool cucorei_nvrtc_in_packages(cucorei_nvrtc_search *search) {
+    return cucorei_look_in(search, "/nvidia/cu13", cucorei_nvrtc_in_prefix) ||
+           cucorei_look_in(search, "/nvidia/cuda_nvrtc", cucorei_nvrtc_in_prefix);
+}
+
+/* The wheels of a Python installation or environment. */
+static bool cucorei_nvrtc_in_python(cucorei_nvrtc_search *search) {
+    for (int minor = 24; minor >= 8; minor--)
+        for (int debian = 0; debian < 2; debian++) {
+            char packages[48];
+            snprintf(packages, sizeof packages, "/lib/python3.%d/%s-packages", minor,
+                     debian ? "dist" : "site");
+            if (cucorei_look_in(search, packages, cucorei_nvrtc_in_packages)) return true;
+        }
+    return cucorei_look_in(search, "/Lib/site-packages", cucorei_nvrtc_in_packages);
+}
+
+/* Looks below each folder that a variable lists. */
+static bool cucorei_look_under(cucorei_nvrtc_search *search, const char *variable,
+                               const char *below, cucorei_nvrtc_finder finder) {
+    for (const char *list = cucorei_environment(variable); list && *list;) {
+        size_t length = strcspn(list, CUCOREI_LIST_SEPARATOR);
+        snprintf(search->path, sizeof search->path, "%.*s", (int)length, list);
+        if (length && cucorei_look_in(search, below, finder)) return true;
+        list += length + (list[length] != '\0');
+    }
+    return false;
+}
+
+static bool cucorei_search_for_nvrtc(cucorei_nvrtc_search *search) {
+    if (cucorei_open_nvrtc(search, search->file) ||
+        cucorei_look_under(search, "CUDA_HOME", "", cucorei_nvrtc_in_prefix) ||
+        cucorei_look_under(search, "CUDA_PATH", "", cucorei_nvrtc_in_prefix) ||
+        cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_nvrtc_in_prefix) ||
+        cucorei_look_under(search, "VIRTUAL_ENV", "", cucorei_nvrtc_in_python) ||
+        cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_nvrtc_in_python) ||
+        cucorei_look_under(search, "PYTHONPATH", "", cucorei_nvrtc_in_packages) ||
+        cucorei_look_under(search, "HOME", "/.local", cucorei_nvrtc_in_python) ||
+        cucorei_look_under(search, "PATH", "/..", cucorei_nvrtc_in_python))
+        return true;
+    search->path[0] = '\0';
+    return cucorei_look_in(search, "/usr/local/cuda", cucorei_nvrtc_in_prefix);
+}
+
+static bool cucorei_nvrtc_as_named(cucorei_nvrtc_search *search) {
+    if (cucorei_file_exists(search->path)) return cucorei_nvrtc_at(search);
+    return cucorei_nvrtc_in_folder(search) || cucorei_nvrtc_in_prefix(search);
+}
+
+static CUCOREI_COLD cucore_status cucorei_load_nvrtc(void) {
+    const char *named = cucorei_config.nvrtc_path;
+    if (!named) named = cucorei_environment("CUDA_CORE_NVRTC");
+    /* A CUDA 12 driver cannot load what NVRTC 13 makes. */
+    bool older_first = cucorei_driver_is_running() && cucorei_driver.version < 13000;
+    cucorei_nvrtc_search search;
+    search.rejected[0] = '\0';
+    for (int i = 0; i < 2; i++) {
+        snprintf(search.file, sizeof search.file, CUCOREI_NVRTC_FILE,
+                 older_first ? 12 + i : 13 - i);
+        search.path[0] = '\0';
+        if (named ? cucorei_look_in(&search, named, cucorei_nvrtc_as_named)
+                  : cucorei_search_for_nvrtc(&search))
+            return CUCORE_OK;
+    }
+    if (named)
+        return CUCOREI_FAIL(
+            CUCORE_ERROR_NO_COMPILER,
+            "no NVRTC at \"%s\"%s; correct %s, or unset it to have NVRTC searched for", named,
+            search.rejected, cucorei_config.nvrtc_path ? "nvrtc_path" : "CUDA_CORE_NVRTC");
+    return CUCOREI_FAIL(
+        CUCORE_ERROR_NO_COMPILER,
+        "no NVRTC: neither " CUCOREI_NVRTC_FILE " nor " CUCOREI_NVRTC_FILE
+        " is on the library search path, under CUDA_HOME, CUDA_PATH, CONDA_PREFIX or "
+        "/usr/local/cuda, or in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or a "
+        "Python on PATH%s; install the CUDA toolkit, or `pip install "
+        "nvidia-cuda-nvrtc`, or name the file in CUDA_CORE_NVRTC",
+        13, 12, search.rejected);
+}
+
+static cucore_status cucorei_need_nvrtc(void) {
+    cucore_status status = CUCORE_OK;
+    if (cucorei_load(&cucorei_compiler.loaded)) return status;
+    cucorei_note_use();
+    cucorei_acquire(&cucorei_compiler.lock);
+    if (!cucorei_load(&cucorei_compiler.loaded)) status = cucorei_load_nvrtc();
+    cucorei_store(&cucorei_compiler.loaded, status == CUCORE_OK);
+    cucorei_unlock(&cucorei_compiler.lock);
+    return status;
+}
+
+/* ---- Devices ---- */
+
+static cucore_status cucorei_device_count(int *count) {
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetCount, (count)));
+    if (*count) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NO_DEVICE, "the driver finds no CUDA device; check nvidia-smi "
+                                                "and CUDA_VISIBLE_DEVICES");
+}
+
+/* A CUdevice is its ordinal, so a checked ordinal goes to the driver as it is. */
+static cucore_status cucorei_check_device(int device) {
+    int count = 0;
+    if (device < 0) return CUCOREI_INVALID("device %d is negative", device);
+    CUCOREI_TRY(cucorei_device_count(&count));
+    if (device < count) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NO_DEVICE, "there is no device %d: the devices are 0 to %d",
+                        device, count - 1);
+}
+
+static cucore_status cucorei_device_attribute(int device, int attribute, int *value) {
+    return CUCOREI_CU(DeviceGetAttribute, (value, attribute, device));
+}
+
+static cucore_status cucorei_compute_capability(int device, int *major, int *minor) {
+    CUCOREI_TRY(cucorei_device_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major));
+    return cucorei_device_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                    minor);
+}
+
+static void cucorei_format_uuid(const unsigned char *uuid, char *text, size_t capacity) {
+    snprintf(text, capacity, "GPU");
+    for (int i = 0; i < 16; i++)
+        cucorei_append(text, capacity, "%s%02x", i <= 10 && i != 2 && i % 2 == 0 ? "-" : "",
+                       uuid[i]);
+}
+
+static cucore_status cucorei_describe_device(int device, cucore_device_info *info) {
+    cucorei_CUuuid uuid;
+    memset(info, 0, sizeof *info);
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetName, (info->name, sizeof info->name, device)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&uuid, device)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetPCIBusId, (info->pci_id, sizeof info->pci_id, device)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceTotalMem, (&info->memory, device)));
+    CUCOREI_TRY(cucorei_compute_capability(device, &info->major, &info->minor));
+    memcpy(info->uuid, uuid.bytes, sizeof info->uuid);
+    cucorei_format_uuid(info->uuid, info->uuid_text, sizeof info->uuid_text);
+    snprintf(info->arch, sizeof info->arch, "sm_%d", 10 * info->major + info->minor);
+    return cucorei_device_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                    &info->multiprocessors);
+}
+
+CUDA_CORE_API cucore_status cucore_device_count(int *count) {
+    CUCOREI_ENTER_WITH(count);
+    return cucorei_device_count(count);
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_info(int device, cucore_device_info *info) {
+    cucore_device_info found;
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(cucorei_describe_device(device, &found));
+    *info = found;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_attribute(int device, int attribute, int *value) {
+    CUCOREI_ENTER_WITH(value);
+    CUCOREI_TRY(cucorei_check_device(device));
+    cucorei_CUresult result = cucorei_cu.DeviceGetAttribute(value, attribute, device);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_INVALID("this driver knows no device attribute %d", attribute);
+    return cucorei_checked(result, "cuDeviceGetAttribute");
+}
+
+/* A PCI address as one number, whatever its case and leading zeros; UINT64_MAX if it is none. */
+static uint64_t cucorei_parse_pci_id(const char *text) {
+    uint64_t address = 0;
+    int fields = 0;
+    for (bool function = false;; text++) {
+        size_t digits = strspn(text, "0123456789abcdefABCDEF");
+        unsigned long field = strtoul(text, NULL, 16);
+        if (!digits || digits > 8 || (fields && field > 0xFF)) return UINT64_MAX;
+        address = address << 8 | field;
+        text += digits;
+        fields += !function;
+        if (!*text) return fields < 2 ? UINT64_MAX : function ? address : address << 8;
+        if (function || (*text != '.' && (*text != ':' || fields == 3))) return UINT64_MAX;
+        function = *text == '.';
+    }
+}
+
+/* Finds a device by its UUID or, with none, by its PCI address. */
+static cucore_status cucorei_find_device(const void *uuid, const char *wanted, int *device) {
+    char seen[CUCOREI_MESSAGE_SIZE / 2] = "";
+    int count = 0;
+    CUCOREI_TRY(cucorei_device_count(&count));
+    for (int i = 0; i < count; i++) {
+        cucore_device_info info;
+        CUCOREI_TRY(cucorei_describe_device(i, &info));
+        if (uuid ? memcmp(uuid, info.uuid, sizeof info.uuid) == 0
+                 : cucorei_parse_pci_id(wanted) == cucorei_parse_pci_id(info.pci_id)) {
+            *device = i;
+            return CUCORE_OK;
+        }
+        cucorei_append(seen, sizeof seen, " %s", uuid ? info.uuid_text : info.pci_id);
+    }
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "no device is %s; there is:%s", wanted, seen);
+}
+
+CUDA_CORE_API cucore_status cucore_device_find_by_uuid(const void *uuid, int *device) {
+    char text[48];
+    CUCOREI_ENTER_WITH(device);
+    CUCOREI_NEED(uuid);
+    cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
+    return cucorei_find_device(uuid, text, device);
+}
+
+CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int *device) {
+    CUCOREI_ENTER_WITH(device);
+    CUCOREI_NEED(pci_id);
+    if (cucorei_parse_pci_id(pci_id) == UINT64_MAX)
+        return CUCOREI_INVALID("\"%.64s\" is not a PCI id such as 0000:3B:00.0", pci_id);
+    return cucorei_find_device(NULL, pci_id, device);
+}
+
+CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
+    CUCOREI_ENTER_WITH(version);
+    CUCOREI_TRY(cucorei_need_driver());
+    *version = cucorei_driver.version;
+    return CUCORE_OK;
+}
+
+/* ---- What all wrappers of one CUcontext share ---- */
+
+typedef struct cucorei_state cucorei_state;
+
+/* A point in a stream's work. Counted, since one serves every object that a call names. */
+typedef struct cucorei_marker {
+    cucorei_CUevent event;
+    cucorei_atomic users;
+    cucorei_atomic reached;
+    uint64_t lane;  /* which stream */
+    uint64_t order; /* a marker covers all of its lane's with a lower one */
+    cucorei_state *state;
+    cucore_context *context; /* held, unless primary */
+    unsigned shard;
+    struct cucorei_marker *next; /* while spare */
+} cucorei_marker;
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_spare_markers {
+    cucorei_lock lock;
+    cucorei_marker *first;
+    size_t count;
+} cucorei_spare_markers;
+
+/* Objects that higher layers keep for a context. They hold nothing, and go when it goes. */
+typedef enum cucorei_part { CUCOREI_POOL_PART, CUCOREI_STAGING_PART, CUCOREI_PARTS } cucorei_part;
+
+struct cucorei_state {
+    cucorei_object object;
+    cucorei_CUcontext handle;
+    unsigned long long id; /* never reused, unlike the handle, and new after a device reset */
+    int device;
+    bool primary;           /* we have retained it, and the list holds this until shutdown */
+    bool reads_host_memory; /* its kernels and copies reach ordinary host memory directly */
+    bool emptied;           /* only the handle is left to destroy */
+    cucorei_atomic owns_handle;
+    cucorei_atomic open_captures; /* those begun through this library */
+    cucorei_atomic side_stream;
+    cucorei_atomic parts[CUCOREI_PARTS];
+    cucorei_spare_markers *spares; /* one list for each shard */
+    cucorei_state *next;
+};
+CUCOREI_FITS_A_SLOT(cucorei_state);
+
+static struct {
+    cucorei_lock lock;
+    cucorei_state *first; /* weak, except for primary contexts */
+} cucorei_states;
+
+static void cucorei_unlist_state(const cucorei_state *state) {
+    cucorei_acquire(&cucorei_states.lock);
+    cucorei_state **link = &cucorei_states.first;
+    while (*link && *link != state) link = &(*link)->next;
+    if (*link) *link = state->next;
+    cucorei_unlock(&cucorei_states.lock);
+}
+
+/* A device reset takes a primary context's streams and events with it. */
+static bool cucorei_was_reset(const cucorei_state *state) {
+    unsigned long long id = state->id;
+    if (!state->primary) return false;
+    return cucorei_cu.CtxGetId(state->handle, &id) == CUCOREI_CUDA_ERROR_CONTEXT_IS_DESTROYED ||
+           id != state->id;
+}
+
+/* Does not wait, and cannot be put off: a borrowed context may be destroyed right afterwards. */
+static void cucorei_empty_state(cucorei_state *state) {
+    cucorei_CUstream side = (cucorei_CUstream)cucorei_load_pointer(&state->side_stream);
+    bool reset = cucorei_was_reset(state);
+    cucorei_unlist_state(state);
+    for (int part = 0; part < CUCOREI_PARTS; part++)
+        cucorei_drop(cucorei_load_pointer(&state->parts[part]));
+    for (size_t shard = 0; state->spares && shard < CUCOREI_SHARDS; shard++)
+        for (cucorei_marker *marker = state->spares[shard].first, *next; marker; marker = next) {
+            next = marker->next;
+            if (!reset) CUCOREI_CLEAN_UP(EventDestroy, (marker->event));
+            cucorei_free(marker);
+        }
+    cucorei_free(state->spares);
+    if (side && !reset) CUCOREI_CLEAN_UP(StreamDestroy, (side));
+    state->emptied = true;
+}
+
+static cucorei_verdict cucorei_destroy_state(cucorei_object *object) {
+    cucorei_state *state = (cucorei_state *)object;
+    if (!state->emptied) cucorei_empty_state(state);
+    if (!state->primary && !cucorei_load(&state->owns_handle)) return CUCOREI_DONE;
+    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+    if (state->primary)
+        CUCOREI_CLEAN_UP(DevicePrimaryCtxRelease, (state->device));
+    else
+        CUCOREI_CLEAN_UP(CtxDestroy, (state->handle));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_state_class = {"context state", cucorei_destroy_state, NULL,
+                                                  CUCOREI_INTERNAL};
+
+/* Retains the context if it is its device's primary one, without starting one that is not. */
+static cucore_status cucorei_retain_if_primary(cucorei_state *state) {
+    cucorei_CUcontext primary = NULL;
+    unsigned flags = 0;
+    int active = 0;
+    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxGetState, (state->device, &flags, &active)));
+    if (!active) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&primary, state->device)));
+    state->primary = primary == state->handle;
+    return state->primary ? CUCORE_OK : CUCOREI_CU(DevicePrimaryCtxRelease, (state->device));
+}
+
+static cucore_status cucorei_fill_state(cucorei_state *state) {
+    const size_t size = CUCOREI_SHARDS * sizeof *state->spares;
+    int pageable = 0;
+    CUCOREI_GOT(state->spares =
+                    (cucorei_spare_markers *)cucorei_allocate_aligned(size, CUCOREI_CACHE_LINE));
+    memset(state->spares, 0, size);
+    CUCOREI_TRY(CUCOREI_CU(CtxGetDevice, (&state->device)));
+    CUCOREI_TRY(cucorei_device_attribute(
+        state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, &pageable));
+    state->reads_host_memory = pageable != 0;
+    return cucorei_retain_if_primary(state);
+}
+
+/* Holds the listed state with this id. If there is none, lists `fresh`, which may be NULL. */
+static cucorei_state *cucorei_listed_state(unsigned long long id, cucorei_state *fresh) {
+    cucorei_acquire(&cucorei_states.lock);
+    cucorei_state *state = cucorei_states.first;
+    while (state && !(state->id == id && cucorei_try_hold(&state->object))) state = state->next;
+    if (!state && fresh) {
+        fresh->next = cucorei_states.first;
+        cucorei_states.first = state = fresh;
+        cucorei_hold(state);
+        if (state->primary) cucorei_hold(state);
+    }
+    cucorei_unlock(&cucorei_states.lock);
+    return state;
+}
+
+/* Finds or makes the state of a context, and holds it. */
+static cucore_status cucorei_state_of(cucorei_CUcontext handle, cucorei_state **state) {
+    unsigned long long id = 0;
+    cucorei_scope scope;
+    CUCOREI_TRY(CUCOREI_CU(CtxGetId, (handle, &id)));
+    if ((*state = cucorei_listed_state(id, NULL)) != NULL) return CUCORE_OK;
+    cucorei_state *fresh = CUCOREI_NEW(cucorei_state, cucorei_state_class, NULL, NULL);
+    CUCOREI_GOT(fresh);
+    fresh->handle = handle;
+    fresh->id = id;
+    cucore_status status = cucorei_enter(handle, &scope);
+    if (status == CUCORE_OK) status = cucorei_leave(&scope, cucorei_fill_state(fresh));
+    if (status == CUCORE_OK) *state = cucorei_listed_state(id, fresh);
+    cucorei_drop(fresh);
+    return status;
+}
+
+/* Publishes an object made on first use. If another thread was quicker, drops it for theirs. */
+static void *cucorei_publish(cucorei_atomic *place, void *object) {
+    if (!cucorei_replace(place, 0, (uintptr_t)object)) cucorei_drop(object);
+    return cucorei_load_pointer(place);
+}
+
+/* The library's own stream. Nothing that waits is queued there, so syncing it is quick, and it is
+ * never captured. Needs the context current. */
+static cucore_status cucorei_side_stream(cucorei_state *state, cucorei_CUstream *side) {
+    if (!cucorei_load(&state->side_stream)) {
+        CUCOREI_TRY(
+            CUCOREI_CU(StreamCreateWithPriority, (side, CUCOREI_CU_STREAM_NON_BLOCKING, 0)));
+        if (!cucorei_replace(&state->side_stream, 0, (uintptr_t)*side))
+            CUCOREI_CLEAN_UP(StreamDestroy, (*side));
+    }
+    *side = (cucorei_CUstream)cucorei_load_pointer(&state->side_stream);
+    return CUCORE_OK;
+}
+
+/* ---- Contexts ---- */
+
+struct cucore_context {
+    cucorei_object object;
+    cucorei_state *state; /* held; not as the parent, since it must go before the owner does */
+    cucorei_atomic mr;    /* its default resource, made on first use, which shares its counts */
+};
+
+static cucorei_verdict cucorei_destroy_context(cucorei_object *object) {
+    cucore_context *context = (cucore_context *)object;
+    cucorei_object *mr = (cucorei_object *)cucorei_load_pointer(&context->mr);
+    if (mr) cucorei_free_slot(mr);
+    cucorei_drop(context->state);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_context_class = {"context", cucorei_destroy_context, NULL, 0};
+
+static cucore_status cucorei_wrap_context(cucorei_CUcontext handle, const char *label,
+                                          cucore_context **context) {
+    cucore_context *fresh = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, label);
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_state_of(handle, &fresh->state);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    *context = fresh;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_primary_context(int device, const char *label,
+                                             cucore_context **context) {
+    cucorei_CUcontext handle = NULL;
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&handle, device)));
+    cucore_status status = cucorei_wrap_context(handle, label, context);
+    (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device)); /* the state has retained it for itself */
+    return status;
+}
+
+static cucore_status cucorei_separate_context(const cucore_context_options *options,
+                                              cucore_context **context) {
+    cucorei_CUcontext handle = NULL, popped;
+    cucorei_CUresult result = cucorei_cu.CtxCreate(&handle, options->flags, options->device);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_INVALID("the driver refuses the context flags 0x%x", options->flags);
+    CUCOREI_TRY(cucorei_checked(result, "cuCtxCreate"));
+    cucore_status status = CUCOREI_CU(CtxPopCurrent, (&popped));
+    if (status == CUCORE_OK) status = cucorei_wrap_context(handle, options->label, context);
+    if (status == CUCORE_OK)
+        cucorei_store(&(*context)->state->owns_handle, 1);
+    else
+        cucorei_cu.CtxDestroy(handle);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *options,
+                                                  cucore_context **context) {
+    CUCOREI_ENTER_WITH(context);
+    if (options && options->separate) {
+        CUCOREI_TRY(cucorei_check_device(options->device));
+        cucorei_catch_up(CUCOREI_MAY_BLOCK); /* or released contexts would pile up */
+        CUCOREI_TRY(cucorei_separate_context(options, context));
+    } else {
+        if (options && options->flags)
+            return CUCOREI_INVALID("flags need a separate context: the primary one is shared with "
+                                   "the rest of the process");
+        CUCOREI_TRY(cucorei_primary_context(CUCOREI_OPTION(options, device),
+                                            CUCOREI_OPTION(options, label), context));
+    }
+    cucorei_adopt(*context, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_context_from_handle(struct CUctx_st *handle,
+                                                       cucore_ownership ownership,
+                                                       cucore_context **context) {
+    cucore_context *fresh = NULL;
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "context", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_wrap_context(handle, NULL, &fresh));
+    if (ownership.kind == CUCORE_OWNED) {
+        if (fresh->state->primary)
+            return cucorei_discard(fresh, CUCOREI_INVALID("ownership owned does not fit a primary "
+                                                          "context; use borrowed or owner_ref"));
+        cucorei_store(&fresh->state->owns_handle, 1);
+    }
+    cucorei_adopt(fresh, ownership);
+    *context = fresh;
+    return CUCORE_OK;
+}
+
+/* A hold on the given context or, with none, on a borrowed wrapper of the handle. */
+static cucore_status cucorei_hold_context(cucore_context *given, cucorei_CUcontext handle,
+                                          cucore_context **context) {
+    if (given) {
+        cucorei_hold(*context = given);
+        return CUCORE_OK;
+    }
+    CUCOREI_TRY(cucorei_wrap_context(handle, NULL, context));
+    cucorei_keep_private(*context);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_current_context(const char *needed_for, cucorei_CUcontext *handle) {
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (handle)));
+    if (*handle) return CUCORE_OK;
+    return CUCOREI_INVALID("%s needs a context, but none was given and none is current",
+                           needed_for);
+}
+
+/* For handles that do not know their context. Loads the driver. */
+static cucore_status cucorei_hold_given_or_current(cucore_context **held, const char *needed_for) {
+    cucore_context *context = *held;
+    cucorei_CUcontext current = NULL;
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (!context) CUCOREI_TRY(cucorei_current_context(needed_for, &current));
+    return cucorei_hold_context(context, current, held);
+}
+
+CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *context) {
+    return cucorei_is(context, &cucorei_context_class) ? context->state->handle : NULL;
+}
+
+CUDA_CORE_API int cucore_context_device(const cucore_context *context) {
+    return cucorei_is(context, &cucorei_context_class) ? context->state->device : -1;
+}
+
+static cucore_status cucorei_sync_context(cucore_context *context) {
+    cucorei_scope scope;
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (cucorei_load(&context->state->open_captures))
+        return CUCOREI_UNSUPPORTED("waiting for the context would break a capture that is open in "
+                                   "it; end the capture first");
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK) status = cucorei_leave(&scope, CUCOREI_CU(CtxSynchronize, ()));
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context) {
+    CUCOREI_ENTER();
+    return cucorei_sync_context(context);
+}
+
+/* ---- Markers: kept events, which say whether work has finished ---- */
+
+enum { CUCOREI_MAX_SPARE_MARKERS = 256 }; /* for each shard */
+
+static cucore_status cucorei_create_marker(cucorei_state *state, cucorei_marker **marker) {
+    cucorei_scope scope;
+    cucorei_marker *fresh = (cucorei_marker *)cucorei_allocate(sizeof *fresh);
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_make_current(state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = CUCOREI_CU(EventCreate, (&fresh->event, CUCOREI_CU_EVENT_DISABLE_TIMING));
+    if (status == CUCORE_OK)
+        *marker = fresh;
+    else
+        cucorei_free(fresh);
+    return cucorei_leave(&scope, status);
+}
+
+/* A marker of this context with one user, not yet recorded. */
+static inline cucore_status cucorei_take_marker(cucore_context *context, cucorei_marker **marker) {
+    cucorei_state *state = context->state;
+    unsigned shard = cucorei_my_shard();
+    cucorei_spare_markers *spares = &state->spares[shard];
+    cucorei_acquire(&spares->lock);
+    cucorei_marker *taken = spares->first;
+    if (taken) spares->first = taken->next, spares->count--;
+    cucorei_unlock(&spares->lock);
+    if (!taken) CUCOREI_TRY(cucorei_create_marker(state, &taken));
+    taken->users = 1;
+    taken->reached = 0;
+    taken->shard = shard;
+    taken->state = state;
+    taken->context = state->primary ? NULL : context; /* spares all threads a shared count */
+    cucorei_hold(taken->context);
+    *marker = taken;
+    return CUCORE_OK;
+}
+
+static inline cucorei_marker *cucorei_share_marker(cucorei_marker *marker) {
+    if (marker) cucorei_fetch_add(&marker->users, 1);
+    return marker;
+}
+
+/* May run users' callbacks through the context, so not under a lock. */
+static inline void cucorei_drop_marker(cucorei_marker *marker) {
+    if (!marker || (cucorei_load(&marker->users) != 1 && cucorei_fetch_sub(&marker->users, 1) != 1))
+        return;
+    cucore_context *context = marker->context;
+    cucorei_spare_markers *spares = &marker->state->spares[marker->shard];
+    cucorei_acquire(&spares->lock);
+    bool kept = spares->count < CUCOREI_MAX_SPARE_MARKERS;
+    if (kept) marker->next = spares->first, spares->first = marker, spares->count++;
+    cucorei_unlock(&spares->lock);
+    if (!kept) {
+        CUCOREI_CLEAN_UP(EventDestroy, (marker->event));
+        cucorei_free(marker);
+    }
+    cucorei_drop(context);
+}
+
+/* The order is drawn after the work is queued and before the event is recorded, from a counter
+ * that all wrappers of the stream share. So a higher one covers a lower, whichever threads race. */
+static inline cucore_status cucorei_record_marker(cucorei_marker *marker, cucorei_CUstream stream,
+                                                  uint64_t lane) {
+    static struct CUCOREI_LINE_ALIGNED { cucorei_atomic next; } orders[CUCOREI_LANE_BUCKETS];
+    marker->lane = lane;
+    marker->order = cucorei_fetch_add(&orders[cucorei_bucket_of(lane)].next, 1);
+    return CUCOREI_CU(EventRecord, (marker->event, stream));
+}
+
+/* A release tries a failed call again later, unless the GPU will never run anything again. */
+static bool cucorei_worth_retrying(cucore_status status) {
+    return status != CUCORE_OK && status != CUCORE_ERROR_DEVICE_LOST &&
+           status != CUCORE_ERROR_NO_DRIVER;
+}
+
+/* Whether the work before the marker can no longer touch memory. Waits only if this thread may. */
+static bool cucorei_marker_reached(cucorei_marker *marker) {
+    if (!marker || cucorei_load(&marker->reached)) return true;
+    bool reached = false;
+    int mode = cucorei_relax();
+    cucorei_CUresult result = cucorei_me.patience == CUCOREI_WAITS_FOR_WORK
+                                  ? cucorei_cu.EventSynchronize(marker->event)
+                                  : cucorei_cu.EventQuery(marker->event);
+    cucorei_restore_mode(mode);
+    cucore_status status = cucorei_checked_query(result, "cuEventQuery", &reached);
+    if (status != CUCORE_OK) reached = !cucorei_worth_retrying(status);
+    if (reached) cucorei_store(&marker->reached, 1);
+    return reached;
+}
+
+static cucore_status cucorei_wait_for_marker(cucorei_CUstream stream, cucorei_marker *marker) {
+    if (!marker || cucorei_load(&marker->reached)) return CUCORE_OK;
+    return CUCOREI_CU(StreamWaitEvent, (stream, marker->event, 0));
+}
+
+/* ---- A stream's state, and how the library queues work of its own there ---- */
+
+struct cucore_stream {
+    cucorei_object object; /* the parent is its context */
+    cucorei_state *state;
+    cucorei_atomic handle; /* changes only when it is detached */
+    bool is_default;       /* the handle means something only with the context current */
+    bool per_thread;       /* ... and something else on each thread */
+    bool fleeting;         /* wraps the side stream for one call, and caches nothing */
+    cucorei_atomic detached;
+    /* A stream whose handle no one else has seen captures only through this library, so until
+     * this is set the driver need not be asked. */
+    cucorei_atomic may_capture;
+    cucorei_atomic lane; /* 0 until needed, since asking for a stream's id breaks its capture */
+    cucorei_atomic pins;
+    /* Memory allocated here is stamped with the epoch, which each sync and fence advances. */
+    cucorei_atomic epoch;
+    cucorei_atomic settled; /* allocations up to this epoch are known to have happened */
+    cucorei_lock lock;      /* for the fence */
+    cucorei_marker *fence;  /* comes after the allocations up to fence_epoch */
+    uint64_t fence_epoch;
+    cucorei_atomic capture; /* held: the capture begun here through this library, while open */
+    cucorei_atomic cache;   /* the memory layer's, with how to be rid of it: false if not yet */
+    bool (*drop_cache)(cucore_stream *stream);
+};
+CUCOREI_FITS_A_SLOT(cucore_stream);
+
+static inline cucore_context *cucorei_stream_context(const cucore_stream *stream) {
+    return (cucore_context *)stream->object.parent;
+}
+
+static inline cucorei_CUstream cucorei_stream_handle(const cucore_stream *stream) {
+    return (cucorei_CUstream)cucorei_load_pointer(&stream->handle);
+}
+
+static inline void cucorei_expect_captures(cucore_stream *stream) {
+    if (!cucorei_load(&stream->may_capture)) cucorei_store(&stream->may_capture, 1);
+}
+
+/* The driver queues work on an explicit stream whichever context is current. */
+static inline cucore_status cucorei_stream_scope(const cucore_stream *stream,
+                                                 cucorei_scope *scope) {
+    *scope = cucorei_no_scope();
+    return stream->is_default ? cucorei_make_current(stream->state->handle, scope) : CUCORE_OK;
+}
+
+typedef enum cucorei_stream_mode {
+    CUCOREI_EAGER = 0,
+    CUCOREI_CAPTURING,
+    CUCOREI_SHUT_OUT /* the legacy stream, while a stream that synchronises with it captures */
+} cucorei_stream_mode;
+
+/* Needs the stream's scope. */
+static inline cucore_status cucorei_get_stream_mode(const cucore_stream *stream,
+                                                    cucorei_stream_mode *mode) {
+    cucorei_CUstreamCaptureStatus capture = CUCOREI_CU_STREAM_CAPTURE_STATUS_NONE;
+    *mode = CUCOREI_EAGER;
+    if (!cucorei_load(&stream->may_capture)) return CUCORE_OK;
+    cucorei_CUresult result = cucorei_cu.StreamIsCapturing(cucorei_stream_handle(stream), &capture);
+    if (result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        *mode = CUCOREI_SHUT_OUT;
+        return CUCORE_OK;
+    }
+    CUCOREI_TRY(cucorei_checked(result, "cuStreamIsCapturing"));
+    if (capture != CUCOREI_CU_STREAM_CAPTURE_STATUS_NONE) *mode = CUCOREI_CAPTURING;
+    return CUCORE_OK;
+}
+
+static CUCOREI_COLD cucore_status cucorei_refuse_in_capture(cucorei_stream_mode mode,
+                                                            const char *what) {
+    if (mode == CUCOREI_SHUT_OUT)
+        return CUCOREI_UNSUPPORTED("the legacy default stream cannot be used while a blocking "
+                                   "stream is being captured");
+    return CUCOREI_UNSUPPORTED("%s is not possible while the stream is being captured; the capture "
+                               "is still valid",
+                               what);
+}
+
+static inline cucore_status cucorei_need_eager(const cucore_stream *stream, const char *what) {
+    cucorei_stream_mode mode;
+    CUCOREI_TRY(cucorei_get_stream_mode(stream, &mode));
+    return mode == CUCOREI_EAGER ? CUCORE_OK : cucorei_refuse_in_capture(mode, what);
+}
+
+/* Names the driver's stream, whichever wrapper stands for it. Even and not 0, so that it is no
+ * other kind of lane. Needs the stream's scope, and no capture. */
+static inline cucore_status cucorei_stream_lane(cucore_stream *stream, uint64_t *lane) {
+    unsigned long long id = 0;
+    if ((*lane = cucorei_load(&stream->lane)) != 0) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(StreamGetId, (cucorei_stream_handle(stream), &id)));
+    *lane = 2 * (id + 1);
+    if (!stream->per_thread) cucorei_store(&stream->lane, *lane);
+    return CUCORE_OK;
+}
+
+/* A destroy step's answer while a capture keeps it off the stream. */
+static cucorei_verdict cucorei_after_capture(cucorei_object *object, const cucore_stream *stream) {
+    return cucorei_later(object, (uintptr_t)stream | 1, 0);
+}
+
+/* A marker after all work queued so far. Needs the stream's scope, and no capture. */
+static cucore_status cucorei_mark_stream(cucore_stream *stream, cucorei_marker **marker) {
+    cucorei_marker *taken = NULL;
+    uint64_t lane = 0;
+    CUCOREI_TRY(cucorei_stream_lane(stream, &lane));
+    CUCOREI_TRY(cucorei_take_marker(cucorei_stream_context(stream), &taken));
+    cucore_status status = cucorei_record_marker(taken, cucorei_stream_handle(stream), lane);
+    if (status == CUCORE_OK)
+        *marker = taken;
+    else
+        cucorei_drop_marker(taken);
+    return status;
+}
+
+#define CUCOREI_STREAM_CLOSED UINT64_MAX /* in pins */
+
+/* The library reaches a home stream unasked, from any thread. A pin keeps its handle from being
+ * detached, and its capture from beginning, meanwhile. Unpin whatever this returns. */
+static cucore_status cucorei_stream_pin(cucore_stream *stream, cucorei_scope *scope,
+                                        cucorei_stream_mode *mode) {
+    for (unsigned attempt = 0;; cucorei_back_off(attempt++)) {
+        uint64_t pins = cucorei_load(&stream->pins);
+        if (pins != CUCOREI_STREAM_CLOSED && cucorei_replace(&stream->pins, pins, pins + 1)) break;
+    }
+    cucorei_me.pinned_streams++;
+    *mode = CUCOREI_EAGER;
+    CUCOREI_TRY(cucorei_enter(stream->state->handle, scope));
+    return cucorei_get_stream_mode(stream, mode);
+}
+
+static cucore_status cucorei_stream_unpin(cucore_stream *stream, const cucorei_scope *scope,
+                                          cucore_status status) {
+    cucorei_me.pinned_streams--;
+    cucorei_fetch_sub(&stream->pins, 1);
+    return cucorei_leave(scope, status);
+}
+
+/* Runs `action` on a pinned stream for a release. False if that must be tried again later. */
+static bool cucorei_visit_stream(cucore_stream *stream,
+                                 cucore_status (*action)(cucore_stream *, void *), void *argument) {
+    cucorei_scope scope;
+    cucorei_stream_mode mode;
+    cucore_status status = cucorei_stream_pin(stream, &scope, &mode);
+    bool reached = mode == CUCOREI_EAGER && !cucorei_worth_retrying(status);
+    if (reached) status = action(stream, argument);
+    cucorei_stream_unpin(stream, &scope, status);
+    return reached && !cucorei_worth_retrying(status);
+}
+
+/* Runs `change` with the context current, and with no pin on the stream. */
+static cucore_status cucorei_change_stream(cucore_stream *stream,
+                                           cucore_status (*change)(cucore_stream *, void *),
+                                           void *argument) {
+    cucorei_scope scope;
+    if (cucorei_me.pinned_streams)
+        return CUCOREI_UNSUPPORTED("not possible inside a memory resource's deallocate");
+    CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
+    for (unsigned attempt = 0; !cucorei_replace(&stream->pins, 0, CUCOREI_STREAM_CLOSED);)
+        cucorei_back_off(attempt++);
+    cucore_status status = change(stream, argument);
+    cucorei_store(&stream->pins, 0);
+    return cucorei_leave(&scope, status);
+}
+
+/* Records a fence after every allocation so far. Needs the stream's scope, and no capture. */
+static cucore_status cucorei_renew_fence(cucore_stream *stream) {
+    cucorei_marker *marker = NULL;
+    uint64_t epoch = cucorei_fetch_add(&stream->epoch, 1);
+    CUCOREI_TRY(cucorei_mark_stream(stream, &marker));
+    cucorei_acquire(&stream->lock);
+    cucorei_marker *unwanted = marker;
+    if (epoch > stream->fence_epoch) {
+        unwanted = stream->fence;
+        stream->fence = marker;
+        stream->fence_epoch = epoch;
+    }
+    cucorei_unlock(&stream->lock);
+    cucorei_drop_marker(unwanted);
+    return CUCORE_OK;
+}
+
+/* Shares the fence if it comes after the allocations of this epoch, else gives NULL. */
+static cucorei_marker *cucorei_fence_after(cucore_stream *stream, uint64_t epoch) {
+    cucorei_acquire(&stream->lock);
+    cucorei_marker *fence =
+        stream->fence_epoch >= epoch ? cucorei_share_marker(stream->fence) : NULL;
+    cucorei_unlock(&stream->lock);
+    return fence;
+}
+
+/* ---- Streams ---- */
+
+static cucore_status cucorei_destroy_stream_handle(cucore_stream *stream, void *unused) {
+    (void)unused;
+    (void)CUCOREI_CU(StreamDestroy, (cucorei_stream_handle(stream)));
+    return CUCORE_OK;
+}
+
+static cucorei_verdict cucorei_destroy_stream(cucorei_object *object) {
+    cucore_stream *stream = (cucore_stream *)object;
+    bool ours = object->ownership.kind == CUCORE_OWNED ||
+                (cucorei_load(&stream->detached) && !stream->is_default);
+    if ((cucorei_load(&stream->cache) && !stream->drop_cache(stream)) ||
+        (ours && !cucorei_visit_stream(stream, cucorei_destroy_stream_handle, NULL)))
+        return cucorei_after_capture(object, stream);
+    cucorei_drop_marker(stream->fence);
+    return CUCOREI_DONE;
+}
+
+/* An open capture holds buffers, which hold their home stream: the last hold would never go. */
+static void cucorei_abandon_stream(cucorei_object *object) {
+    cucore_stream *stream = (cucore_stream *)object;
+    if (cucorei_load(&stream->capture))
+        cucorei_drop((void *)(uintptr_t)cucorei_swap(&stream->capture, 0));
+}
+
+static const cucorei_class cucorei_stream_class = {"stream", cucorei_destroy_stream,
+                                                   cucorei_abandon_stream, 0};
+
+/* A stream that may be given work, with the driver in reach. */
+static inline cucore_status cucorei_check_stream(const cucore_stream *stream) {
+    CUCOREI_EXPECT(stream, cucorei_stream_class);
+    if (cucorei_load(&stream->detached))
+        return CUCOREI_INVALID("the stream was detached from its handle, and takes no more work");
+    return cucorei_driver_in_reach() ? CUCORE_OK : cucorei_driver_out_of_reach();
+}
+
+static bool cucorei_is_default_stream(cucorei_CUstream handle) {
+    return !handle || handle == CUCOREI_CU_STREAM_LEGACY || handle == CUCOREI_CU_STREAM_PER_THREAD;
+}
+
+/* A borrowed wrapper, or NULL with the error set. */
+static cucore_stream *cucorei_new_stream(cucore_context *context, cucorei_CUstream handle,
+                                         const char *label) {
+    cucore_stream *stream = CUCOREI_NEW(cucore_stream, cucorei_stream_class, context, label);
+    if (!stream) return NULL;
+    stream->state = context->state;
+    stream->handle = (uintptr_t)handle;
+    stream->is_default = cucorei_is_default_stream(handle);
+    stream->per_thread = handle == CUCOREI_CU_STREAM_PER_THREAD;
+    stream->epoch = 1;
+    return stream;
+}
+
+static cucore_status cucorei_create_stream(cucore_context *context,
+                                           const cucore_stream_options *options,
+                                           cucore_stream **stream) {
+    cucorei_CUstream handle = NULL;
+    CUCOREI_TRY(CUCOREI_CU(StreamCreateWithPriority, (&handle, CUCOREI_CU_STREAM_NON_BLOCKING,
+                                                      CUCOREI_OPTION(options, priority))));
+    if ((*stream = cucorei_new_stream(context, handle, CUCOREI_OPTION(options, label))) == NULL) {
+        cucorei_cu.StreamDestroy(handle);
+        return CUCORE_ERROR_OUT_OF_MEMORY;
+    }
+    cucorei_adopt(*stream, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
+                                                 const cucore_stream_options *options,
+                                                 cucore_stream **stream) {
+    CUCOREI_ENTER_WITH(stream);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_create_stream(context, options, stream));
+}
+
+/* A borrowed wrapper of someone else's stream, in the given context or else its own. */
+static cucore_status cucorei_wrap_stream(cucore_context *given, cucorei_CUstream handle,
+                                         cucore_stream **stream) {
+    cucorei_CUcontext own = NULL;
+    cucore_context *context = NULL;
+    if (given) CUCOREI_EXPECT(given, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (!cucorei_is_default_stream(handle))
+        CUCOREI_TRY(CUCOREI_CU(StreamGetCtx, (handle, &own)));
+    else if (!given)
+        CUCOREI_TRY(cucorei_current_context("a default stream", &own));
+    if (given && own && own != given->state->handle)
+        return CUCOREI_INVALID("the stream belongs to another context than the one given");
+    CUCOREI_TRY(cucorei_hold_context(given, own, &context));
+    *stream = cucorei_new_stream(context, handle, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(*stream);
+    (*stream)->may_capture = 1;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_from_handle(cucore_context *context,
+                                                      struct CUstream_st *handle,
+                                                      cucore_ownership ownership,
+                                                      cucore_stream **stream) {
+    CUCOREI_ENTER_WITH(stream);
+    CUCOREI_TRY(cucorei_is_default_stream(handle)
+                    ? cucorei_check_ownership(&ownership, "default stream", CUCORE_BORROWED)
+                    : cucorei_check_ownership(&ownership, "stream", CUCORE_OWNED));
+    CUCOREI_TRY(cucorei_wrap_stream(context, handle, stream));
+    cucorei_adopt(*stream, ownership);
+    return CUCORE_OK;
+}
+
+/* Whoever has the handle can begin a capture on it. */
+static cucorei_CUstream cucorei_expose_stream(const cucore_stream *stream) {
+    cucorei_expect_captures((cucore_stream *)(uintptr_t)stream);
+    return cucorei_stream_handle(stream);
+}
+
+CUDA_CORE_API struct CUstream_st *cucore_stream_handle(const cucore_stream *stream) {
+    return cucorei_is(stream, &cucorei_stream_class) ? cucorei_expose_stream(stream) : NULL;
+}
+
+CUDA_CORE_API cucore_context *cucore_stream_context(const cucore_stream *stream) {
+    return cucorei_is(stream, &cucorei_stream_class) ? cucorei_stream_context(stream) : NULL;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_get_priority(cucore_stream *stream, int *priority) {
+    CUCOREI_ENTER_WITH(priority);
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_RETURN_IN(stream->state->handle,
+                      CUCOREI_CU(StreamGetPriority, (cucorei_stream_handle(stream), priority)));
+}
+
+/* The successor takes over as the home of the stream's memory, so nothing else has to know. */
+static cucore_status cucorei_replace_handle(cucore_stream *stream, void *unused) {
+    cucorei_CUstream successor = NULL;
+    (void)unused;
+    if (cucorei_load(&stream->detached)) return CUCORE_OK;
+    cucore_status status = cucorei_need_eager(stream, "detaching");
+    if (status == CUCORE_OK) status = cucorei_renew_fence(stream);
+    if (status == CUCORE_OK)
+        status =
+            CUCOREI_CU(StreamCreateWithPriority, (&successor, CUCOREI_CU_STREAM_NON_BLOCKING, 0));
+    if (status == CUCORE_OK) status = cucorei_wait_for_marker(successor, stream->fence);
+    if (status != CUCORE_OK) {
+        if (successor) cucorei_cu.StreamDestroy(successor);
+        return status;
+    }
+    cucorei_store_pointer(&stream->handle, successor);
+    cucorei_store(&stream->lane, 0);
+    cucorei_store(&stream->detached, 1);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_detach(cucore_stream *stream) {
+    cucore_status status = CUCORE_OK;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(stream, cucorei_stream_class);
+    if (stream->object.ownership.kind == CUCORE_OWNED)
+        return CUCOREI_INVALID("the library owns this stream; only a foreign one can be detached");
+    CUCOREI_TRY(cucorei_need_driver());
+    if (!stream->is_default) status = cucorei_change_stream(stream, cucorei_replace_handle, NULL);
+    if (status == CUCORE_ERROR_DEVICE_LOST) {
+        /* No work will run again, but the dead handle could still crash the driver. */
+        cucorei_store_pointer(&stream->handle, CUCOREI_CU_STREAM_LEGACY);
+        stream->is_default = true;
+    }
+    if (stream->is_default) cucorei_store(&stream->detached, 1);
+    return status;
+}
+
+/* Needs the stream's scope, relaxed mode, and no capture. */
+static cucore_status cucorei_drain_stream(cucore_stream *stream) {
+    uint64_t epoch = cucorei_fetch_add(&stream->epoch, 1);
+    CUCOREI_TRY(CUCOREI_CU(StreamSynchronize, (cucorei_stream_handle(stream))));
+    cucorei_raise_to(&stream->settled, epoch);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_stream_is_idle(const cucore_stream *stream, bool *idle) {
+    return cucorei_checked_query(cucorei_cu.StreamQuery(cucorei_stream_handle(stream)),
+                                 "cuStreamQuery", idle);
+}
+
+/* Waits for the stream or, given somewhere to put the answer, only asks. */
+static cucore_status cucorei_sync_stream(cucore_stream *stream, bool *done) {
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    cucore_status status = cucorei_enter(stream->is_default ? stream->state->handle : NULL, &scope);
+    if (status == CUCORE_OK) status = cucorei_need_eager(stream, done ? "a query" : "waiting");
+    if (status == CUCORE_OK)
+        status = done ? cucorei_stream_is_idle(stream, done) : cucorei_drain_stream(stream);
+    cucorei_leave(&scope, status);
+    cucorei_catch_up(CUCOREI_NEVER_WAITS);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_sync(cucore_stream *stream) {
+    CUCOREI_ENTER();
+    return cucorei_sync_stream(stream, NULL);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_query(cucore_stream *stream, bool *done) {
+    CUCOREI_ENTER_WITH(done);
+    return cucorei_sync_stream(stream, done);
+}
+
+/* ---- What a capture, and then its graph, keeps alive ---- */
+
+typedef struct cucorei_holdings {
+    cucorei_object object;
+    cucorei_cuuint64_t capture_id;
+    struct cucorei_holdings *next; /* in its bucket of cucorei_captures */
+    cucorei_lock lock;
+    cucorei_object **members; /* a hash set; the capacity is a power of two */
+    size_t count, capacity;
+} cucorei_holdings;
+
+/* Weak, by the driver's capture id, which every stream that joins a capture reports. */
+static struct {
+    cucorei_lock lock;
+    cucorei_holdings *buckets[64];
+} cucorei_captures;
+
+static cucorei_holdings **cucorei_capture_bucket(cucorei_cuuint64_t id) {
+    return &cucorei_captures.buckets[cucorei_bucket_of(id)];
+}
+
+static void cucorei_list_holdings(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
+    cucorei_acquire(&cucorei_captures.lock);
+    holdings->capture_id = id;
+    holdings->next = *cucorei_capture_bucket(id);
+    *cucorei_capture_bucket(id) = holdings;
+    cucorei_unlock(&cucorei_captures.lock);
+}
+
+static void cucorei_unlist_holdings(const cucorei_holdings *holdings) {
+    cucorei_acquire(&cucorei_captures.lock);
+    cucorei_holdings **link = cucorei_capture_bucket(holdings->capture_id);
+    while (*link && *link != holdings) link = &(*link)->next;
+    if (*link) *link = holdings->next;
+    cucorei_unlock(&cucorei_captures.lock);
+}
+
+static cucorei_holdings *cucorei_hold_listed_holdings(cucorei_cuuint64_t id) {
+    cucorei_acquire(&cucorei_captures.lock);
+    cucorei_holdings *found = *cucorei_capture_bucket(id);
+    while (found && !(found->capture_id == id && cucorei_try_hold(&found->object)))
+        found = found->next;
+    cucorei_unlock(&cucorei_captures.lock);
+    return found;
+}
+
+static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
+    cucorei_holdings *holdings = (cucorei_holdings *)object;
+    cucorei_unlist_holdings(holdings);
+    for (size_t i = 0; i < holdings->capacity; i++) cucorei_drop(holdings->members[i]);
+    cucorei_free(holdings->members);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
+                                                     NULL, CUCOREI_INTERNAL};
+
+/* Where the object is in the set, or would go. */
+static cucorei_object **cucorei_member_place(cucorei_object **members, size_t capacity,
+                                             const cucorei_object *object) {
+    size_t i = (size_t)(((uintptr_t)object * UINT64_C(0x9E3779B97F4A7C15)) >> 32) & (capacity - 1);
+    while (members[i] && members[i] != object) i = (i + 1) & (capacity - 1);
+    return &members[i];
+}
+
+static bool cucorei_grow_holdings(cucorei_holdings *holdings) {
+    size_t capacity = holdings->capacity ? 2 * holdings->capacity : 16;
+    cucorei_object **members = (cucorei_object **)cucorei_allocate(capacity * sizeof(void *));
+    if (!members) return false;
+    for (size_t i = 0; i < holdings->capacity; i++)
+        if (holdings->members[i])
+            *cucorei_member_place(members, capacity, holdings->members[i]) = holdings->members[i];
+    cucorei_free(holdings->members);
+    holdings->members = members;
+    holdings->capacity = capacity;
+    return true;
+}
+
+static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member) {
+    cucorei_object *object = (cucorei_object *)member;
+    cucorei_acquire(&holdings->lock);
+    bool room = 2 * holdings->count < holdings->capacity || cucorei_grow_holdings(holdings);
+    cucorei_object **place =
+        room ? cucorei_member_place(holdings->members, holdings->capacity, object) : NULL;
+    if (place && !*place) {
+        cucorei_hold(*place = object);
+        holdings->count++;
+    }
+    cucorei_unlock(&holdings->lock);
+    return room ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
+}
+
+/* A user object follows the graph into its clones, its executables and their launches. Its
+ * destructor runs inside a driver call or on a driver thread, where CUDA is forbidden. */
+static cucore_status cucorei_give_to_foreign_graph(cucorei_holdings *holdings,
+                                                   cucorei_CUgraph graph) {
+    cucorei_CUuserObject user_object = NULL;
+    CUCOREI_TRY(CUCOREI_CU(UserObjectCreate, (&user_object, holdings, cucorei_drop_later, 1,
+                                              CUCOREI_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)));
+    cucorei_hold(holdings);
+    cucore_status status = CUCOREI_CU(GraphRetainUserObject,
+                                      (graph, user_object, 1, CUCOREI_CU_GRAPH_USER_OBJECT_MOVE));
+    if (status != CUCORE_OK) cucorei_cu.UserObjectRelease(user_object, 1);
+    return status;
+}
+
+typedef struct cucorei_capture_info {
+    cucorei_CUstreamCaptureStatus status;
+    cucorei_cuuint64_t id;
+    cucorei_CUgraph graph; /* borrowed from the driver */
+} cucorei_capture_info;
+
+static cucore_status cucorei_get_capture_info(const cucore_stream *stream,
+                                              cucorei_capture_info *info) {
+    memset(info, 0, sizeof *info);
+    return CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info->status,
+                                             &info->id, &info->graph, NULL, NULL));
+}
+
+/* Holds the holdings of the capture that a stream is part of, whoever began it. */
+static cucore_status cucorei_holdings_of(const cucore_stream *stream, cucorei_holdings **holdings) {
+    cucorei_capture_info info;
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
+    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
+                                                 "call; end it, and the stream is usable again");
+    if ((*holdings = cucorei_hold_listed_holdings(info.id)) != NULL) return CUCORE_OK;
+    cucorei_holdings *fresh = CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_enter(stream->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_give_to_foreign_graph(fresh, info.graph));
+    if (status == CUCORE_OK)
+        cucorei_list_holdings(*holdings = fresh, info.id);
+    else
+        cucorei_drop(fresh);
+    return status;
+}
+
+/* ---- Use tracking: objects that outlive the work that names them ----
+ *
+ * Work on an object's home stream costs nothing, since its end is ordered there too. For each other
+ * stream it keeps a marker after the latest work there. */
+
+typedef struct cucorei_use {
+    uint64_t lane;
+    cucorei_marker *marker; /* NULL until the first work has been queued */
+    size_t calls;           /* in progress: they count on finding this entry */
+} cucorei_use;
+
+enum { CUCOREI_INLINE_USES = 2 };
+
+typedef struct cucorei_tracked {
+    cucorei_object object;
+    cucore_stream *home;   /* held; may be NULL */
+    uint64_t birth;        /* home's epoch when it was allocated there; 0 if usable at once */
+    cucorei_marker *point; /* on home: its birth, if that is a per-thread stream; later its end */
+    cucorei_lock lock;     /* for the uses */
+    uint32_t count, spill_capacity;
+    cucorei_use *spill; /* replaces inline_uses once they are too few */
+    cucorei_use inline_uses[CUCOREI_INLINE_USES];
+    bool home_marked; /* point is its end */
+} cucorei_tracked;
+
+static inline cucorei_use *cucorei_uses(cucorei_tracked *tracked) {
+    return tracked->spill ? tracked->spill : tracked->inline_uses;
+}
+
+static cucorei_use *cucorei_find_use(cucorei_tracked *tracked, uint64_t lane) {
+    cucorei_use *uses = cucorei_uses(tracked);
+    for (uint32_t i = 0; i < tracked->count; i++)
+        if (uses[i].lane == lane) return &uses[i];
+    return NULL;
+}
+
+/* An entry for a new lane: a free one, else one whose work has finished, else one of a larger
+ * array. So streams that come and go do not pile up. Its old marker is the caller's to drop. */
+static cucorei_use *cucorei_vacant_use(cucorei_tracked *tracked) {
+    cucorei_use *uses = cucorei_uses(tracked);
+    uint32_t capacity = tracked->spill ? tracked->spill_capacity : (uint32_t)CUCOREI_INLINE_USES;
+    if (tracked->count < capacity) return &uses[tracked->count++];
+    for (uint32_t i = 0; i < tracked->count; i++)
+        if (!uses[i].calls && cucorei_marker_reached(uses[i].marker)) return &uses[i];
+    cucorei_use *larger = (cucorei_use *)cucorei_allocate(sizeof *uses * 2 * capacity);
+    if (!larger) return NULL;
+    memcpy(larger, uses, capacity * sizeof *uses);
+    cucorei_free(tracked->spill);
+    tracked->spill = larger;
+    tracked->spill_capacity = 2 * capacity;
+    return &larger[tracked->count++];
+}
+
+/* Reserves the lane's entry for one call, so that nothing can fail once its work is queued.
+ * *known says whether earlier work there has come after the allocation already. */
+static cucore_status cucorei_open_use(cucorei_tracked *tracked, uint64_t lane, bool *known) {
+    cucorei_marker *stale = NULL;
+    cucorei_acquire(&tracked->lock);
+    cucorei_use *use = cucorei_find_use(tracked, lane);
+    if (!use && (use = cucorei_vacant_use(tracked)) != NULL) {
+        stale = use->marker;
+        use->marker = NULL;
+        use->lane = lane;
+    }
+    tracked->object.host_only = false;
+    if (use) use->calls++, *known = use->marker != NULL;
+    cucorei_unlock(&tracked->lock);
+    cucorei_drop_marker(stale);
+    return use ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
+}
+
+/* marker is NULL if the call queued nothing after all. */
+static void cucorei_close_use(cucorei_tracked *tracked, uint64_t lane, cucorei_marker *marker) {
+    cucorei_marker *stale = NULL;
+    cucorei_acquire(&tracked->lock);
+    cucorei_use *use = cucorei_find_use(tracked, lane);
+    if (use) use->calls--;
+    if (use && marker && (!use->marker || use->marker->order < marker->order)) {
+        stale = use->marker;
+        use->marker = cucorei_share_marker(marker);
+    }
+    cucorei_unlock(&tracked->lock);
+    cucorei_drop_marker(stale);
+}
+
+/* Notes that the object has just been allocated in order on its home. Recording an event here would
+ * cost more than the allocation, so that waits until another stream asks. Needs home's scope. */
+static inline cucore_status cucorei_note_birth(cucorei_tracked *tracked) {
+    if (tracked->home->per_thread) return cucorei_mark_stream(tracked->home, &tracked->point);
+    tracked->birth = cucorei_load(&tracked->home->epoch);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_fence_home(cucore_stream *home) {
+    cucorei_scope scope;
+    cucorei_stream_mode mode;
+    cucore_status status = cucorei_stream_pin(home, &scope, &mode);
+    if (status == CUCORE_OK && mode != CUCOREI_EAGER)
+        status = CUCOREI_UNSUPPORTED(
+            "the buffer's allocation may still be pending on its home stream, which someone else "
+            "is capturing, so other work cannot be ordered after it; call cucore_stream_sync on "
+            "the home stream before the capture begins");
+    if (status == CUCORE_OK) status = cucorei_renew_fence(home);
+    return cucorei_stream_unpin(home, &scope, status);
+}
+
+/* Makes a stream wait for the object's allocation. Needs that stream's scope. */
+static cucore_status cucorei_await_birth(const cucorei_tracked *tracked, cucore_stream *stream) {
+    cucore_stream *home = tracked->home;
+    cucorei_CUstream handle = cucorei_stream_handle(stream);
+    if (tracked->point) return cucorei_wait_for_marker(handle, tracked->point);
+    if (!home || home == stream || tracked->birth <= cucorei_load(&home->settled)) return CUCORE_OK;
+    cucorei_marker *fence = cucorei_fence_after(home, tracked->birth);
+    if (!fence) {
+        CUCOREI_TRY(cucorei_fence_home(home));
+        fence = cucorei_fence_after(home, tracked->birth);
+    }
+    cucore_status status = cucorei_wait_for_marker(handle, fence);
+    cucorei_drop_marker(fence);
+    return status;
+}
+
+/* The rest is for destroy steps, when no other thread can reach the object. */
+
+static inline bool cucorei_has_markers(const cucorei_tracked *tracked) {
+    return tracked->count || tracked->point;
+}
+
+/* Makes the home stream wait for the work on all others. Needs it pinned. */
+static cucore_status cucorei_gather_uses(cucorei_tracked *tracked) {
+    cucorei_CUstream home = cucorei_stream_handle(tracked->home);
+    for (uint32_t i = 0; i < tracked->count; i++)
+        CUCOREI_TRY(cucorei_wait_for_marker(home, cucorei_uses(tracked)[i].marker));
+    return cucorei_wait_for_marker(home, tracked->point);
+}
+
+static cucore_status cucorei_mark_end(cucore_stream *home, void *object) {
+    cucorei_tracked *tracked = (cucorei_tracked *)object;
+    cucorei_marker *end = NULL;
+    bool idle = false;
+    /* A fresh event need not be complete at once, even on an idle stream. */
+    CUCOREI_TRY(cucorei_stream_is_idle(home, &idle));
+    if (idle) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_wait_for_marker(cucorei_stream_handle(home), tracked->point));
+    CUCOREI_TRY(cucorei_mark_stream(home, &end));
+    cucorei_drop_marker(tracked->point);
+    tracked->point = end;
+    return CUCORE_OK;
+}
+
+/* DONE once the work on other streams has finished, and with `home_too` the work there. */
+static cucorei_verdict cucorei_outlive_work(cucorei_tracked *tracked, bool home_too) {
+    cucorei_object *object = &tracked->object;
+    if (home_too && tracked->home && !tracked->home_marked) {
+        if (!cucorei_visit_stream(tracked->home, cucorei_mark_end, tracked))
+            return cucorei_after_capture(object, tracked->home);
+        tracked->home_marked = true;
+    }
+    for (; tracked->count; tracked->count--) {
+        cucorei_marker *marker = cucorei_uses(tracked)[tracked->count - 1].marker;
+        if (!cucorei_marker_reached(marker))
+            return cucorei_later(object, marker->lane, marker->order);
+        cucorei_drop_marker(marker);
+    }
+    if (!home_too || cucorei_marker_reached(tracked->point)) return CUCOREI_DONE;
+    return cucorei_later(object, tracked->point->lane, tracked->point->order);
+}
+
+static inline void cucorei_stop_tracking(cucorei_tracked *tracked) {
+    for (uint32_t i = 0; i < tracked->count; i++)
+        cucorei_drop_marker(cucorei_uses(tracked)[i].marker);
+    cucorei_drop_marker(tracked->point);
+    cucorei_free(tracked->spill);
+    cucorei_drop(tracked->home);
+}
+
+/* ---- One call's work on a stream ----
+ *
+ * Every call that queues work goes: begin, name what the work needs, call the driver, end. That is
+ * all it takes for those objects to outlive the work, eager or captured. */
+
+enum { CUCOREI_INLINE_NAMES = 32 };
+
+typedef struct cucorei_work {
+    cucore_stream *stream;
+    cucorei_CUstream handle;
+    cucorei_scope scope;
+    cucorei_holdings *capture; /* held, if the stream is being captured */
+    cucorei_marker *marker;    /* taken once something away from its home is named */
+    uint64_t lane;
+    size_t count, capacity;
+    cucorei_tracked **named; /* each with an open use */
+    cucorei_tracked *inline_names[CUCOREI_INLINE_NAMES];
+} cucorei_work;
+
+static CUCOREI_COLD cucore_status cucorei_work_join_capture(cucorei_work *work,
+                                                            cucorei_stream_mode mode) {
+    if (mode == CUCOREI_SHUT_OUT) return cucorei_refuse_in_capture(mode, "");
+    return cucorei_holdings_of(work->stream, &work->capture);
+}
+
+/* If this fails there is nothing to end. */
+static inline cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream) {
+    cucorei_stream_mode mode;
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    work->stream = stream;
+    work->handle = cucorei_stream_handle(stream);
+    work->capture = NULL;
+    work->marker = NULL;
+    CUCOREI_TRY(cucorei_stream_scope(stream, &work->scope));
+    cucore_status status = cucorei_get_stream_mode(stream, &mode);
+    if (status == CUCORE_OK && mode != CUCOREI_EAGER)
+        status = cucorei_work_join_capture(work, mode);
+    return status == CUCORE_OK ? status : cucorei_leave(&work->scope, status);
+}
+
+/* For what the driver itself keeps alive for eager work, but a graph must hold. */
+static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
+    return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;
+}
+
+static cucore_status cucorei_work_make_room(cucorei_work *work) {
+    if (!work->marker) {
+        work->named = work->inline_names;
+        work->count = 0;
+        work->capacity = CUCOREI_INLINE_NAMES;
+        CUCOREI_TRY(cucorei_stream_lane(work->stream, &work->lane));
+        return cucorei_take_marker(cucorei_stream_context(work->stream), &work->marker);
+    }
+    if (work->count < work->capacity) return CUCORE_OK;
+    cucorei_tracked **larger =
+        (cucorei_tracked **)cucorei_allocate(2 * work->count * sizeof(void *));
+    CUCOREI_GOT(larger);
+    memcpy(larger, work->named, work->count * sizeof(void *));
+    if (work->named != work->inline_names) cucorei_free(work->named);
+    work->named = larger;
+    work->capacity *= 2;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
+    bool known = false;
+    CUCOREI_TRY(cucorei_work_make_room(work));
+    CUCOREI_TRY(cucorei_open_use(tracked, work->lane, &known));
+    work->named[work->count++] = tracked;
+    return known ? CUCORE_OK : cucorei_await_birth(tracked, work->stream);
+}
+
+/* For memory and the like. NULL is fine. */
+static inline cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
+    if (!tracked) return CUCORE_OK;
+    if (work->capture) return cucorei_add_to_holdings(work->capture, tracked);
+    if (tracked->home == work->stream && !work->stream->per_thread) return CUCORE_OK;
+    return cucorei_work_uses_away(work, tracked);
+}
+
+/* The work is queued but has no marker. Waiting for it is safe, and failing that so is a leak. */
+static CUCOREI_COLD cucore_status cucorei_work_unmarked(const cucorei_work *work) {
+    int mode = cucorei_relax();
+    cucore_status status = cucorei_drain_stream(work->stream);
+    cucorei_restore_mode(mode);
+    for (size_t i = 0; cucorei_worth_retrying(status) && i < work->count; i++)
+        cucorei_hold(work->named[i]);
+    return status;
+}
+
+static cucore_status cucorei_work_note_uses(cucorei_work *work, cucore_status status,
+                                            bool pending) {
+    if (pending && cucorei_record_marker(work->marker, work->handle, work->lane) != CUCORE_OK) {
+        status = cucorei_work_unmarked(work);
+        pending = false;
+    }
+    for (size_t i = 0; i < work->count; i++)
+        cucorei_close_use(work->named[i], work->lane, pending ? work->marker : NULL);
+    if (work->named != work->inline_names) cucorei_free(work->named);
+    cucorei_drop_marker(work->marker);
+    return status;
+}
+
+/* pending: whether any of the work may still be running. Passes status on. */
+static inline cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
+                                                bool pending) {
+    if (work->marker) status = cucorei_work_note_uses(work, status, pending);
+    cucorei_drop(work->capture);
+    return cucorei_leave(&work->scope, status);
+}
+
+/* For work of one driver call, which is queued exactly if that succeeded. */
+static inline cucore_status cucorei_work_end(cucorei_work *work, cucore_status status) {
+    return cucorei_work_finish(work, status, status == CUCORE_OK);
+}
+
+/* ---- Events, and streams that wait ---- */
+
+/* Where this library last recorded an event. */
+enum { CUCOREI_NOT_RECORDED = 0, CUCOREI_RECORDED_EAGERLY, CUCOREI_RECORDED_IN_CAPTURE };
+
+struct cucore_event {
+    cucorei_object object; /* the parent is its context */
+    cucorei_CUevent handle;
+    bool untimed;           /* known to have no timing */
+    cucorei_atomic exposed; /* others have the handle, and may have recorded it since */
+    cucorei_atomic recorded;
+};
+
+static cucorei_state *cucorei_event_state(const cucore_event *event) {
+    return ((cucore_context *)event->object.parent)->state;
+}
+
+static cucorei_verdict cucorei_destroy_event(cucorei_object *object) {
+    if (object->ownership.kind == CUCORE_OWNED)
+        CUCOREI_CLEAN_UP(EventDestroy, (((cucore_event *)object)->handle));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_event_class = {"event", cucorei_destroy_event, NULL, 0};
+
+static cucore_status cucorei_create_event(cucore_context *context,
+                                          const cucore_event_options *options,
+                                          cucore_event **event) {
+    cucorei_scope scope;
+    unsigned flags =
+        CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
+    if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
+    cucore_event *fresh =
+        CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    fresh->untimed = !CUCOREI_OPTION(options, timing);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, CUCOREI_CU(EventCreate, (&fresh->handle, flags)));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*event = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_event_create(cucore_context *context,
+                                                const cucore_event_options *options,
+                                                cucore_event **event) {
+    CUCOREI_ENTER_WITH(event);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (options && options->ipc && options->timing)
+        return CUCOREI_INVALID("an event cannot have both ipc and timing");
+    CUCOREI_TRY(cucorei_need_driver());
+    return cucorei_create_event(context, options, event);
+}
+
+CUDA_CORE_API cucore_status cucore_event_from_handle(cucore_context *context,
+                                                     struct CUevent_st *handle,
+                                                     cucore_ownership ownership,
+                                                     cucore_event **event) {
+    CUCOREI_ENTER_WITH(event);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "event", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "an event"));
+    *event = CUCOREI_NEW(cucore_event, cucorei_event_class, context, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(*event);
+    (*event)->handle = handle;
+    (*event)->exposed = 1;
+    cucorei_adopt(*event, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUevent_st *cucore_event_handle(const cucore_event *event) {
+    if (!cucorei_is(event, &cucorei_event_class)) return NULL;
+    cucorei_store(&((cucore_event *)(uintptr_t)event)->exposed, 1);
+    return event->handle;
+}
+
+CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event) {
+    return cucorei_is(event, &cucorei_event_class) ? (cucore_context *)event->object.parent : NULL;
+}
+
+static cucore_status cucorei_record_event(cucore_stream *stream, cucore_event *event) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = CUCORE_OK;
+    if (cucorei_event_state(event) != stream->state)
+        status = CUCOREI_INVALID("an event can only be recorded on a stream of its own context");
+    if (status == CUCORE_OK) status = cucorei_work_needs(&work, event);
+    if (status == CUCORE_OK) status = CUCOREI_CU(EventRecord, (event->handle, work.handle));
+    if (status == CUCORE_OK)
+        cucorei_store(&event->recorded,
+                      work.capture ? CUCOREI_RECORDED_IN_CAPTURE : CUCOREI_RECORDED_EAGERLY);
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_event *event) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    return cucorei_record_event(stream, event);
+}
+
+static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event *event) {
+    cucorei_work work;
+    uint64_t recorded = cucorei_load(&event->recorded);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    if (recorded == CUCOREI_RECORDED_IN_CAPTURE || cucorei_load(&event->exposed))
+        cucorei_expect_captures(stream);
+    /* Without the flag, a wait for work outside the capture would break it. */
+    unsigned flags = work.capture && recorded == CUCOREI_RECORDED_EAGERLY
+                         ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL
+                         : 0u;
+    cucore_status status = cucorei_work_needs(&work, event);
+    if (status == CUCORE_OK)
+        status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cucore_event *event) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    return cucorei_wait_for_event(stream, event);
+}
+
+/* A graph may go on waiting for the event, so it gets one that no later call records again. */
+static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
+                                                          cucore_stream *other) {
+    cucore_event *event = NULL;
+    CUCOREI_TRY(cucorei_create_event(cucorei_stream_context(other), NULL, &event));
+    cucorei_keep_private(event);
+    cucore_status status = cucorei_record_event(other, event);
+    if (status == CUCORE_OK) status = cucorei_wait_for_event(stream, event);
+    cucorei_drop(event);
+    return status;
+}
+
+static cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event) {
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
+    cucore_status status = stream->is_default && !stream->per_thread
+                               ? cucorei_need_eager(stream, "waiting")
+                               : CUCORE_OK;
+    if (status == CUCORE_OK)
+        status = CUCOREI_CU(EventRecord, (event, cucorei_stream_handle(stream)));
+    return cucorei_leave(&scope, status);
+}
+
+static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_stream *other) {
+    cucorei_work work;
+    cucorei_marker *kept = NULL;
+    CUCOREI_TRY(cucorei_check_stream(other));
+    if (stream == other) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    if (work.capture) return cucorei_work_end(&work, cucorei_wait_in_capture(stream, other));
+    if (cucorei_load(&other->may_capture)) cucorei_expect_captures(stream);
+    cucore_status status = cucorei_take_marker(cucorei_stream_context(other), &kept);
+    if (status == CUCORE_OK) status = cucorei_record_kept_event(other, kept->event);
+    if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work.handle, kept->event, 0));
+    cucorei_drop_marker(kept);
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream, cucore_stream *other) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(other, cucorei_stream_class);
+    return cucorei_wait_for_stream(stream, other);
+}
+
+/* Waits for the event or, given somewhere to put the answer, only asks. */
+static cucore_status cucorei_sync_event(const cucore_event *event, bool *done) {
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (cucorei_load(&event->recorded) == CUCOREI_RECORDED_IN_CAPTURE)
+        return CUCOREI_UNSUPPORTED("the event was last recorded in a capture, where it marks no "
+                                   "point in time; record it on a stream that is not capturing");
+    int mode = cucorei_relax();
+    cucore_status status =
+        done ? cucorei_checked_query(cucorei_cu.EventQuery(event->handle), "cuEventQuery", done)
+             : CUCOREI_CU(EventSynchronize, (event->handle));
+    cucorei_restore_mode(mode);
+    cucorei_catch_up(CUCOREI_NEVER_WAITS);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) {
+    CUCOREI_ENTER_WITH(done);
+    return cucorei_sync_event(event, done);
+}
+
+CUDA_CORE_API cucore_status cucore_event_sync(cucore_event *event) {
+    CUCOREI_ENTER();
+    return cucorei_sync_event(event, NULL);
+}
+
+static cucore_status cucorei_await_timed_event(const cucore_event *event, const char *name) {
+    if (event->untimed) return CUCOREI_INVALID("%s was created without timing", name);
+    if (!cucorei_load(&event->recorded) && !cucorei_load(&event->exposed))
+        return CUCOREI_INVALID("%s was never recorded", name);
+    return cucorei_sync_event(event, NULL);
+}
+
+CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_event *end,
+                                                 float *milliseconds) {
+    CUCOREI_ENTER_WITH(milliseconds);
+    CUCOREI_EXPECT(start, cucorei_event_class);
+    CUCOREI_EXPECT(end, cucorei_event_class);
+    CUCOREI_TRY(cucorei_await_timed_event(start, "start"));
+    CUCOREI_TRY(cucorei_await_timed_event(end, "end"));
+    CUCOREI_RETURN_IN(cucorei_event_state(start)->handle,
+                      CUCOREI_CU(EventElapsedTime, (milliseconds, start->handle, end->handle)));
+}
+
+/* ---- Host calls in stream order ----
+ *
+ * A call is tracked like memory, rather than released when it has run: a graph runs it many times,
+ * and after a kernel fault the driver does not run it at all. */
+
+typedef struct cucorei_call {
+    cucorei_tracked tracked;
+    void (*function)(void *);
+    void *argument;
+    cucorei_atomic running;
+} cucorei_call;
+CUCOREI_FITS_A_SLOT(cucorei_call);
+
+static cucorei_verdict cucorei_destroy_call(cucorei_object *object) {
+    cucorei_call *call = (cucorei_call *)object;
+    cucorei_verdict verdict = cucorei_outlive_work(&call->tracked, false);
+    if (verdict != CUCOREI_DONE) return verdict;
+    /* A fault elsewhere counts as the end of all work, but this may be under way. */
+    if (cucorei_load(&call->running)) return cucorei_later(object, (uintptr_t)call | 1, 0);
+    cucorei_stop_tracking(&call->tracked);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_call_class = {"host call", cucorei_destroy_call, NULL,
+                                                 CUCOREI_INTERNAL | CUCOREI_TRACKED};
+
+static void cucorei_run_call(void *argument) {
+    cucorei_call *call = (cucorei_call *)argument;
+    bool outer = cucorei_me.only_queues;
+    cucorei_fetch_add(&call->running, 1);
+    cucorei_me.in_stream_call = cucorei_me.only_queues = true;
+    call->function(call->argument);
+    cucorei_me.in_stream_call = false;
+    cucorei_me.only_queues = outer;
+    cucorei_fetch_sub(&call->running, 1);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_call(cucore_stream *stream, void (*function)(void *),
+                                               void *argument, void (*release)(void *)) {
+    cucorei_work work;
+    CUCOREI_ENTER();
+    CUCOREI_NEED(function);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucorei_call *call = CUCOREI_NEW(cucorei_call, cucorei_call_class, NULL, NULL);
+    if (!call) return cucorei_work_end(&work, CUCORE_ERROR_OUT_OF_MEMORY);
+    call->function = function;
+    call->argument = argument;
+    cucore_status status = cucorei_work_uses(&work, &call->tracked);
+    if (status == CUCORE_OK)
+        status = CUCOREI_CU(LaunchHostFunc, (work.handle, cucorei_run_call, call));
+    status = cucorei_work_end(&work, status);
+    if (status == CUCORE_OK) cucorei_adopt(call, cucore_owner_ref(argument, NULL, release));
+    /* Through the queue, so that release is a deferred callback however soon function runs. */
+    cucorei_drop_later(call);
+    cucorei_collect_some();
+    return status;
+}
+
+/* ---- Shutdown ---- */
+
+static bool cucorei_is_live(cucorei_object *object) {
+    return object->type != NULL;
+}
+
+static bool cucorei_needs_contexts(cucorei_object *object) {
+    return !object->host_only && !(object->type->traits & CUCOREI_INTERNAL);
+}
+
+static bool cucorei_report_leak(cucorei_object *object) {
+    uint64_t references = cucorei_load(&object->counts) % CUCOREI_HOLD;
+    if (object->type->traits & CUCOREI_INTERNAL || object->counter != object) return false;
+    /* Once the driver has gone, releases leave their objects where they are. */
+    if (!references && cucorei_load(&cucorei_driver_gone)) return false;
+    const char *label = object->label ? object->label : "";
+    if (references)
+        cucorei_complain(CUCORE_LOG_WARNING, "leak: %s \"%s\" still has %u reference%s",
+                         object->type->name, label, (unsigned)references,
+                         references > 1 ? "s" : "");
+    else
+        cucorei_complain(CUCORE_LOG_WARNING,
+                         "leak: %s \"%s\" is still held by another object, a tensor or a graph",
+                         object->type->name, label);
+    return true;
+}
+
+static void cucorei_release_primary_contexts(void) {
+    for (cucorei_state *state = cucorei_states.first, *next; state; state = next) {
+        next = state->next;
+        if (state->primary) cucorei_drop(state);
+    }
+    cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+}
+
+CUDA_CORE_API size_t cucore_shutdown(void) {
+    CUCOREI_ENTER();
+    if (!cucorei_is_outermost()) {
+        cucorei_complain(CUCORE_LOG_ERROR, "cannot shut down from inside a callback; ignored");
+        return 0;
+    }
+    cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+    size_t leaks = cucorei_count_objects(cucorei_report_leak);
+    /* What has leaked may still be used, and needs its contexts, its slots and the driver. */
+    if (cucorei_driver_in_reach() && !cucorei_count_objects(cucorei_needs_contexts))
+        cucorei_release_primary_contexts();
+    if (!cucorei_count_objects(cucorei_is_live)) {
+        cucorei_free_chunks();
+        cucorei_store(&cucorei_driver.loaded, 0);
+    }
+    cucorei_store(&cucorei_compiler.loaded, 0);
+    cucorei_store(&cucorei_in_use, 0);
+    return leaks;
+}
+
+/* ---- Where memory is ---- */
+
+static inline cucore_location cucorei_location(int32_t kind, int32_t device) {
+    cucore_location location = {kind, device};
+    return location;
+}
+
+/* NULL for anything that is not one of the four kinds. */
+static const char *cucorei_kind_name(int32_t kind) {
+    switch (kind) {
+    case CUCORE_MEMORY_HOST: return "host";
+    case CUCORE_MEMORY_DEVICE: return "device";
+    case CUCORE_MEMORY_PINNED: return "pinned";
+    case CUCORE_MEMORY_MANAGED: return "managed";
+    default: return NULL;
+    }
+}
+
+static inline bool cucorei_is_host_memory(int32_t kind) {
+    return kind == CUCORE_MEMORY_HOST || kind == CUCORE_MEMORY_PINNED;
+}
+
+/* Accepts zero too, which leaves it open. */
+static cucore_status cucorei_check_location(cucore_location location) {
+    if (location.kind && !cucorei_kind_name(location.kind))
+        return CUCOREI_INVALID("%d is no cucore_memory_kind", (int)location.kind);
+    if (location.device < 0) return CUCOREI_INVALID("device %d is negative", (int)location.device);
+    return CUCORE_OK;
+}
+
+/* Asks the driver, if it is running. If it is not, all memory is ordinary. */
+static inline cucore_status cucorei_locate(const void *pointer, cucore_location *location) {
+    cucorei_CUpointer_attribute questions[] = {CUCOREI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                               CUCOREI_CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                               CUCOREI_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    int type = 0, managed = 0, device = 0;
+    void *answers[] = {&type, &managed, &device};
+    if (pointer && cucorei_driver_is_running())
+        CUCOREI_TRY(
+            CUCOREI_CU(PointerGetAttributes, (3, questions, answers, cucorei_address(pointer))));
+    if (managed)
+        *location = cucorei_location(CUCORE_MEMORY_MANAGED, 0);
+    else if (type == CUCOREI_CU_MEMORYTYPE_DEVICE)
+        *location = cucorei_location(CUCORE_MEMORY_DEVICE, device);
+    else
+        *location = cucorei_location(type ? CUCORE_MEMORY_PINNED : CUCORE_MEMORY_HOST, 0);
+    return CUCORE_OK;
+}
+
+/* Fills in a location that was left open, loading the driver if there is one. */
+static inline cucore_status cucorei_settle_location(const void *pointer,
+                                                    cucore_location *location) {
+    if (location->kind) return CUCORE_OK;
+    if (pointer && !cucorei_driver_is_running()) {
+        if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
+        (void)cucorei_load_driver(true);
+    }
+    return cucorei_locate(pointer, location);
+}
+
+/* ---- The resource interface, and the host and custom resources ---- */
+
+enum { CUCOREI_ALIGNMENT = 256 };
+
+/* What a resource hands out and takes back. It may be larger than what was asked for. */
+typedef struct cucorei_block {
+    void *pointer;
+    size_t size;
+} cucorei_block;
+
+typedef struct cucorei_mr_methods {
+    /* size is not 0. The stream, if any, is in scope and not capturing. With `exact`, the block
+     * must be of block_size(size), since the caller will not remember any other. */
+    cucore_status (*allocate)(cucore_mr *mr, size_t size, bool exact, cucore_stream *stream,
+                              cucorei_block *block);
+    /* In a scope of the stream's context. If the resource is stream-ordered, the stream is pinned.
+     */
+    void (*deallocate)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
+    /* Optional: deallocates if that takes no driver call, and then nothing of the above is needed.
+     */
+    bool (*recycle)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
+    size_t (*block_size)(const cucore_mr *mr, size_t size); /* optional */
+} cucorei_mr_methods;
+
+struct cucore_mr {
+    cucorei_object object;
+    const cucorei_mr_methods *methods;
+    cucore_location location;
+    bool stream_ordered;
+    bool frees_block;                /* deallocate waits for unrelated kernels */
+    void *self;                      /* the methods' own */
+    cucore_mr_custom_options custom; /* zero for the library's resources */
+};
+CUCOREI_FITS_A_SLOT(cucore_mr);
+
+static cucorei_verdict cucorei_destroy_mr(cucorei_object *object) {
+    (void)object; /* a custom resource's destroy is its owner's release */
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_mr_class = {"memory resource", cucorei_destroy_mr, NULL, 0};
+
+static cucore_status cucorei_host_allocate(cucore_mr *mr, size_t size, bool exact,
+                                           cucore_stream *stream, cucorei_block *block) {
+    (void)mr, (void)exact, (void)stream;
+    block->size = size;
+    CUCOREI_GOT(block->pointer = cucorei_allocate_aligned(size, CUCOREI_ALIGNMENT));
+    return CUCORE_OK;
+}
+
+static void cucorei_host_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    (void)mr, (void)stream;
+    cucorei_free(block.pointer);
+}
+
+CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
+    static const cucorei_mr_methods methods = {cucorei_host_allocate, cucorei_host_deallocate, NULL,
+                                               NULL};
+    static cucore_mr host;
+    if (cucorei_load(&cucorei_slots.immortal)) return &host;
+    cucorei_acquire(&cucorei_slots.growing);
+    if (!host.methods) {
+        host.object.type = &cucorei_mr_class;
+        host.object.ownership = cucore_owned();
+        host.methods = &methods;
+        host.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
+        cucorei_store_pointer(&cucorei_slots.immortal, &host);
+    }
+    cucorei_unlock(&cucorei_slots.growing);
+    return &host;
+}
+
+static cucore_status cucorei_custom_allocate(cucore_mr *mr, size_t size, bool exact,
+                                             cucore_stream *stream, cucorei_block *block) {
+    cucorei_scope scope;
+    void *pointer = NULL;
+    (void)exact;
+    if (!mr->custom.allocate) return CUCOREI_UNSUPPORTED("this memory resource has no allocate");
+    if (!mr->stream_ordered && mr->location.kind != CUCORE_MEMORY_HOST)
+        cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    CUCOREI_TRY(cucorei_enter(stream ? stream->state->handle : NULL, &scope));
+    cucorei_callback saved = cucorei_callback_begin();
+    cucore_status status = mr->custom.allocate(mr->custom.self, size, stream, &pointer);
+    CUCOREI_TRY(
+        cucorei_leave(&scope, cucorei_callback_result(saved, status, "the resource's allocate")));
+    if (!pointer)
+        return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
+                            "the resource's allocate gave NULL for %zu bytes", size);
+    block->pointer = pointer;
+    block->size = size;
+    return CUCORE_OK;
+}
+
+static void cucorei_custom_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_callback saved = cucorei_callback_begin();
+    mr->custom.deallocate(mr->custom.self, block.pointer, block.size, stream);
+    cucorei_callback_end(saved);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
+                                                    cucore_mr **mr) {
+    static const cucorei_mr_methods methods = {cucorei_custom_allocate, cucorei_custom_deallocate,
+                                               NULL, NULL};
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_NEED(options);
+    CUCOREI_NEED(options->deallocate);
+    CUCOREI_TRY(cucorei_check_location(options->location));
+    cucore_mr *fresh = CUCOREI_NEW(cucore_mr, cucorei_mr_class, NULL, options->label);
+    CUCOREI_GOT(fresh);
+    fresh->object.host_only = true;
+    fresh->methods = &methods;
+    fresh->location = options->location;
+    fresh->stream_ordered = options->stream_ordered;
+    fresh->custom = *options;
+    cucorei_adopt(*mr = fresh, cucore_owner_ref(options->self, NULL, options->destroy));
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_location cucore_mr_location(const cucore_mr *mr) {
+    return cucorei_is(mr, &cucorei_mr_class) ? mr->location : cucorei_location(0, 0);
+}
+
+static inline cucore_status cucorei_check_home(cucore_location location,
+                                               const cucore_stream *stream) {
+    if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
+    return CUCOREI_INVALID("stream is NULL, but a resource that frees device memory "
+                           "(mr_deallocates) needs the stream to free it on");
+}
+
+/* On a capturing stream an allocation would become a node of the graph. Made on the side stream,
+ * it is ordinary memory, and ready wherever the graph is launched. */
+static CUCOREI_COLD cucore_status cucorei_allocate_aside(cucore_mr *mr, size_t size,
+                                                         cucore_context *context,
+                                                         cucorei_block *block) {
+    cucorei_CUstream handle = NULL;
+    CUCOREI_TRY(cucorei_side_stream(context->state, &handle));
+    cucore_stream *side = cucorei_new_stream(context, handle, NULL);
+    CUCOREI_GOT(side);
+    cucorei_keep_private(side);
+    side->fleeting = true;
+    cucore_status status = mr->methods->allocate(mr, size, true, side, block);
+    if (status == CUCORE_OK && (status = cucorei_drain_stream(side)) != CUCORE_OK)
+        mr->methods->deallocate(mr, *block, side);
+    cucorei_drop(side);
+    return status;
+}
+
+static inline cucore_status cucorei_allocate_for(const cucorei_work *work, cucore_mr *mr,
+                                                 size_t size, bool exact, cucorei_block *block) {
+    cucore_stream *stream = work->stream;
+    if (!work->capture || !mr->stream_ordered)
+        return mr->methods->allocate(mr, size, exact, stream, block);
+    CUCOREI_RETURN_IN(stream->state->handle,
+                      cucorei_allocate_aside(mr, size, cucorei_stream_context(stream), block));
+}
+
+/* ---- One stream's idle blocks, by size class ----
+ *
+ * A block freed on a stream can be handed out again on that stream at once, with no driver call.
+ * This is only the bookkeeping. The caller takes the lock. */
+
+enum {
+    CUCOREI_SIZE_CLASSES = 128, /* 8 to a doubling, so rounding wastes an eighth at most */
+    /* A request also takes a block from this many classes above its own. Classes then lend to each
+     * other, which halves the idle memory needed for the same hit rate. */
+    CUCOREI_CLASS_REACH = 4,
+    CUCOREI_LIVE_PER_IDLE = 5 /* a cache keeps a fifth of what its stream has in use ... */
+};
+#define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB) /* ... or this much, if that is more */
+#define CUCOREI_LARGEST_CACHED (64 * CUCOREI_MIB)
+
+typedef struct cucorei_cache_node {
+    void *pointer;
+    uint32_t next; /* an index; 0 ends a list */
+} cucorei_cache_node;
+
+typedef struct cucorei_bin {
+    uint32_t first, count;
+    uint64_t last_taken;
+} cucorei_bin;
+
+typedef struct cucorei_cache {
+    cucorei_lock lock;
+    size_t idle, live;
+    size_t granted; /* its share of the pool's idle limit */
+    uint64_t clock;
+    cucorei_cache_node *nodes;
+    uint32_t node_capacity, spare_node;
+    cucorei_bin bins[CUCOREI_SIZE_CLASSES];
+    cucore_stream *stream; /* weak, as is the list of a pool's caches */
+    struct cucorei_cache *next, **link;
+} cucorei_cache;
+
+/* For sizes from 1 to CUCOREI_LARGEST_CACHED. */
+static inline unsigned cucorei_size_class(size_t size) {
+    size_t units = (size - 1) / CUCOREI_ALIGNMENT;
+    unsigned shift = cucorei_highest_bit(units | 8) - 3;
+    return 8 * shift + (unsigned)(units >> shift);
+}
+
+static inline size_t cucorei_class_size(unsigned size_class) {
+    unsigned shift = size_class < 16 ? 0 : size_class / 8 - 1;
+    return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
+}
+
+static inline cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
+    cucorei_bin *bin = &cache->bins[size_class];
+    uint32_t index = bin->first;
+    cucorei_block block = {cache->nodes[index].pointer, cucorei_class_size(size_class)};
+    bin->first = cache->nodes[index].next;
+    bin->count--;
+    cache->nodes[index].next = cache->spare_node;
+    cache->spare_node = index;
+    cache->idle -= block.size;
+    return block;
+}
+
+static inline bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
+                                      cucorei_block *block) {
+    unsigned size_class = cucorei_size_class(size);
+    unsigned last = CUCOREI_MIN(size_class + (exact ? 0u : (unsigned)CUCOREI_CLASS_REACH),
+                                CUCOREI_SIZE_CLASSES - 1u);
+    while (!cache->bins[size_class].first)
+        if (size_class++ == last) return false;
+    *block = cucorei_cache_pop(cache, size_class);
+    cache->bins[size_class].last_taken = ++cache->clock;
+    cache->live += block->size;
+    return true;
+}
+
+static inline size_t cucorei_cache_wants(const cucorei_cache *cache) {
+    return CUCOREI_MAX(cache->live / CUCOREI_LIVE_PER_IDLE, CUCOREI_CACHE_FLOOR);
+}
+
+static inline size_t cucorei_cache_limit(const cucorei_cache *cache) {
+    return CUCOREI_MIN(cache->granted, cucorei_cache_wants(cache));
+}
+
+/* A block may come back on another stream than it left on, so this is an estimate. */
+static inline void cucorei_cache_note_free(cucorei_cache *cache, size_t size) {
+    cache->live -= CUCOREI_MIN(size, cache->live);
+}
+
+static inline bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block) {
+    uint32_t index = cache->spare_node;
+    if (!index || cache->idle + block.size > cucorei_cache_limit(cache)) return false;
+    cucorei_bin *bin = &cache->bins[cucorei_size_class(block.size)];
+    cache->spare_node = cache->nodes[index].next;
+    cache->nodes[index].pointer = block.pointer;
+    cache->nodes[index].next = bin->first;
+    bin->first = index;
+    bin->count++;
+    cache->idle += block.size;
+    return true;
+}
+
+/* Without the memory for it, the next block is simply not cached. */
+static void cucorei_cache_add_nodes(cucorei_cache *cache) {
+    uint32_t old = cache->node_capacity, capacity = old ? 2 * old : 32;
+    if (capacity < old) return;
+    cucorei_cache_node *nodes =
+        (cucorei_cache_node *)cucorei_try_allocate(capacity * sizeof *nodes, 16);
+    if (!nodes) return;
+    if (old) memcpy(nodes, cache->nodes, old * sizeof *nodes);
+    cucorei_free(cache->nodes);
+    cache->nodes = nodes;
+    cache->node_capacity = capacity;
+    for (uint32_t i = CUCOREI_MAX(old, 1); i < capacity; i++) {
+        nodes[i].next = cache->spare_node;
+        cache->spare_node = i;
+    }
+}
+
+/* Gives up a block of the class that has kept most bytes idle for longest. There must be one. */
+static cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
+    unsigned worst = 0;
+    double worst_waste = 0;
+    for (unsigned i = 0; i < CUCOREI_SIZE_CLASSES; i++) {
+        const cucorei_bin *bin = &cache->bins[i];
+        if (!bin->count) continue;
+        double waste = (double)(bin->count * cucorei_class_size(i)) *
+                       (double)(cache->clock - bin->last_taken + 1);
+        if (waste > worst_waste) worst = i, worst_waste = waste;
+    }
+    return cucorei_cache_pop(cache, worst);
+}
+
+/* ---- A context's private pool, and its streams' caches ----
+ *
+ * Half of the idle limit is shared out among the caches; the driver's pool may keep the rest. */
+
+typedef struct cucorei_pool {
+    cucorei_object object;
+    cucorei_CUmemoryPool handle; /* NULL on a device without pools */
+    cucorei_state *state;
+    bool caching;
+    size_t device_memory;
+    cucorei_atomic idle_limit;
+    cucorei_atomic granted;          /* to all caches */
+    cucorei_atomic taken;            /* from the driver's pool: in use, or cached */
+    cucorei_atomic taken_when_tuned; /* when the release threshold was last set */
+    cucorei_lock lock;               /* for the list */
+    cucorei_cache *caches;
+} cucorei_pool;
+CUCOREI_FITS_A_SLOT(cucorei_pool);
+
+static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
+    cucorei_pool *pool = (cucorei_pool *)object;
+    if (pool->handle) CUCOREI_CLEAN_UP(MemPoolDestroy, (pool->handle));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_pool_class = {"pool", cucorei_destroy_pool, NULL,
+                                                 CUCOREI_INTERNAL};
+
+/* At a synchronisation the driver shrinks a pool to its threshold, which counts memory in use too.
+ * Following that memory keeps a fixed allowance idle. Needs relaxed mode. */
+static cucore_status cucorei_tune_pool(cucorei_pool *pool) {
+    uint64_t taken = cucorei_load(&pool->taken);
+    cucorei_cuuint64_t threshold = taken + cucorei_load(&pool->idle_limit) / 8 * 3;
+    cucorei_store(&pool->taken_when_tuned, taken);
+    return CUCOREI_CU(MemPoolSetAttribute,
+                      (pool->handle, CUCOREI_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
+}
+
+/* change wraps around for memory given back. Needs relaxed mode. */
+static void cucorei_note_taken(cucorei_pool *pool, uint64_t change) {
+    uint64_t taken = cucorei_fetch_add(&pool->taken, change) + change;
+    uint64_t tuned = cucorei_load(&pool->taken_when_tuned);
+    uint64_t drift = CUCOREI_MAX(taken, tuned) - CUCOREI_MIN(taken, tuned);
+    if (pool->handle && drift > cucorei_load(&pool->idle_limit) / 8) (void)cucorei_tune_pool(pool);
+}
+
+static cucore_status cucorei_open_pool(cucorei_pool *pool) {
+    const char *no_cache = cucorei_environment("CUDA_CORE_NO_CACHE");
+    int device = pool->state->device, supported = 0;
+    cucorei_CUmemPoolProps properties;
+    CUCOREI_TRY(CUCOREI_CU(DeviceTotalMem, (&pool->device_memory, device)));
+    CUCOREI_TRY(cucorei_device_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                         &supported));
+    if (!supported) return CUCORE_OK;
+    pool->caching = !cucorei_config.no_cache && (!no_cache || strcmp(no_cache, "0") == 0);
+    pool->idle_limit = CUCOREI_MIN(pool->device_memory / 16, 2048 * CUCOREI_MIB);
+    memset(&properties, 0, sizeof properties);
+    properties.allocType = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = device;
+    CUCOREI_TRY(CUCOREI_CU(MemPoolCreate, (&pool->handle, &properties)));
+    return cucorei_tune_pool(pool);
+}
+
+/* NULL until the context's default resource is first asked for. */
+static inline cucorei_pool *cucorei_pool_of(const cucorei_state *state) {
+    return (cucorei_pool *)cucorei_load_pointer(&state->parts[CUCOREI_POOL_PART]);
+}
+
+/* Needs the context's scope. */
+static cucore_status cucorei_need_pool(cucorei_state *state) {
+    if (cucorei_pool_of(state)) return CUCORE_OK;
+    cucorei_pool *pool = CUCOREI_NEW(cucorei_pool, cucorei_pool_class, NULL, NULL);
+    CUCOREI_GOT(pool);
+    pool->state = state;
+    cucore_status status = cucorei_open_pool(pool);
+    if (status != CUCORE_OK) return cucorei_discard(pool, status);
+    cucorei_publish(&state->parts[CUCOREI_POOL_PART], pool);
+    return CUCORE_OK;
+}
+
+/* Needs the stream pinned. */
+static void cucorei_free_to_pool(cucorei_pool *pool, cucorei_block block,
+                                 const cucore_stream *stream) {
+    (void)CUCOREI_CU(MemFreeAsync, (cucorei_address(block.pointer), cucorei_stream_handle(stream)));
+    cucorei_note_taken(pool, 0 - (uint64_t)block.size);
+}
+
+/* Moves a cache's share of the idle limit to `wanted`, or as near as there is room. Needs its lock.
+ */
+static void cucorei_regrant(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
+    for (;;) {
+        uint64_t total = cucorei_load(&pool->granted), others = total - cache->granted;
+        uint64_t budget = cucorei_load(&pool->idle_limit) / 2;
+        size_t share = CUCOREI_MIN(wanted, budget - CUCOREI_MIN(others, budget));
+        if (!cucorei_replace(&pool->granted, total, others + share)) continue;
+        cache->granted = share;
+        return;
+    }
+}
+
+static inline cucorei_cache *cucorei_cache_of(const cucore_stream *stream) {
+    return (cucorei_cache *)cucorei_load_pointer(&stream->cache);
+}
+
+/* Frees blocks until `room` bytes more would fit. Needs the stream pinned, and the cache's lock,
+ * which it lets go of around each driver call. */
+static void cucorei_shrink_cache(cucorei_pool *pool, cucorei_cache *cache, size_t room) {
+    while (cache->idle && cache->idle + room > cucorei_cache_limit(cache)) {
+        cucorei_block block = cucorei_cache_evict(cache);
+        cucorei_unlock(&cache->lock);
+        cucorei_free_to_pool(pool, block, cache->stream);
+        cucorei_acquire(&cache->lock);
+    }
+}
+
+/* Keeps a block that did not fit at first sight, if room can be made. Needs the stream pinned. */
+static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cucorei_block block) {
+    cucorei_acquire(&cache->lock);
+    cucorei_cache_note_free(cache, block.size);
+    size_t wanted = CUCOREI_MIN(2 * (cache->idle + block.size), cucorei_cache_wants(cache));
+    if (wanted > cache->granted || wanted < cache->granted / 2)
+        cucorei_regrant(pool, cache, wanted);
+    cucorei_shrink_cache(pool, cache, block.size <= cucorei_cache_limit(cache) ? block.size : 0);
+    if (!cache->spare_node) cucorei_cache_add_nodes(cache);
+    bool kept = cucorei_cache_put(cache, block);
+    cucorei_unlock(&cache->lock);
+    return kept;
+}
+
+/* For cucorei_visit_stream. With `drain`, also waits until the frees have happened. */
+static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
+    cucorei_pool *pool = cucorei_pool_of(stream->state);
+    cucorei_cache *cache = cucorei_cache_of(stream);
+    cucorei_acquire(&cache->lock);
+    cucorei_regrant(pool, cache, 0);
+    cucorei_shrink_cache(pool, cache, 0);
+    cucorei_unlock(&cache->lock);
+    return drain ? cucorei_drain_stream(stream) : CUCORE_OK;
+}
+
+/* An empty cache does not touch its stream: a borrowed handle may be dead by now. */
+static bool cucorei_drop_cache(cucore_stream *stream) {
+    cucorei_pool *pool = cucorei_pool_of(stream->state);
+    cucorei_cache *cache = cucorei_cache_of(stream);
+    if (cache->idle && !cucorei_visit_stream(stream, cucorei_flush_cache, NULL)) return false;
+    cucorei_regrant(pool, cache, 0);
+    cucorei_acquire(&pool->lock);
+    *cache->link = cache->next;
+    if (cache->next) cache->next->link = cache->link;
+    cucorei_unlock(&pool->lock);
+    cucorei_store(&stream->cache, 0);
+    cucorei_free(cache->nodes);
+    cucorei_free(cache);
+    return true;
+}
+
+/* The stream's cache, made if need be; NULL if it cannot have one. */
+static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stream) {
+    if (stream->state != pool->state || stream->per_thread || stream->fleeting) return NULL;
+    if (cucorei_cache_of(stream)) return cucorei_cache_of(stream);
+    cucorei_cache *cache = (cucorei_cache *)cucorei_try_allocate(sizeof *cache, CUCOREI_CACHE_LINE);
+    if (!cache) return NULL;
+    memset(cache, 0, sizeof *cache);
+    cache->stream = stream;
+    cucorei_acquire(&pool->lock);
+    bool first = !cucorei_cache_of(stream);
+    if (first) {
+        cache->link = &pool->caches;
+        if ((cache->next = pool->caches) != NULL) cache->next->link = &cache->next;
+        pool->caches = cache;
+        stream->drop_cache = cucorei_drop_cache;
+        cucorei_store_pointer(&stream->cache, cache);
+    }
+    cucorei_unlock(&pool->lock);
+    if (!first) cucorei_free(cache);
+    return cucorei_cache_of(stream);
+}
+
+/* Holds the stream of the next cache in the list that still has one. */
+static cucore_stream *cucorei_next_caching_stream(cucorei_pool *pool, const cucore_stream *after) {
+    cucorei_acquire(&pool->lock);
+    cucorei_cache *cache = after ? cucorei_cache_of(after)->next : pool->caches;
+    while (cache && !cucorei_try_hold(&cache->stream->object)) cache = cache->next;
+    cucorei_unlock(&pool->lock);
+    return cache ? cache->stream : NULL;
+}
+
+/* Stream by stream, since waiting for the whole context would break others' captures. */
+static void cucorei_flush_caches(cucorei_pool *pool, bool drain) {
+    for (cucore_stream *stream = cucorei_next_caching_stream(pool, NULL), *next; stream;
+         stream = next) {
+        cucorei_visit_stream(stream, cucorei_flush_cache, drain ? pool : NULL);
+        next = cucorei_next_caching_stream(pool, stream);
+        cucorei_drop(stream);
+    }
+}
+
+static size_t cucorei_cached_bytes(cucorei_pool *pool) {
+    size_t cached = 0;
+    cucorei_acquire(&pool->lock);
+    for (cucorei_cache *cache = pool->caches; cache; cache = cache->next) {
+        cucorei_acquire(&cache->lock);
+        cached += cache->idle;
+        cucorei_unlock(&cache->lock);
+    }
+    cucorei_unlock(&pool->lock);
+    return cached;
+}
+
+/* Waits for the streams that have allocated here. Needs relaxed mode. */
+static cucore_status cucorei_trim_pool(cucorei_pool *pool) {
+    cucorei_flush_caches(pool, true);
+    return pool->handle ? CUCOREI_CU(MemPoolTrimTo, (pool->handle, 0)) : CUCORE_OK;
+}
+
+/* ---- The default device resource ---- */
+
+static inline bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
+    return pool->caching && size <= CUCOREI_LARGEST_CACHED;
+}
+
+static size_t cucorei_default_block_size(const cucore_mr *mr, size_t size) {
+    bool rounded = size && cucorei_is_cacheable((const cucorei_pool *)mr->self, size);
+    return rounded ? cucorei_class_size(cucorei_size_class(size)) : size;
+}
+
+/* The cache that a block of this size could be in, if the stream has one yet. */
+static inline cucorei_cache *cucorei_cache_for(const cucore_mr *mr, size_t size,
+                                               const cucore_stream *stream) {
+    const cucorei_pool *pool = (const cucorei_pool *)mr->self;
+    return cucorei_is_cacheable(pool, size) && stream->state == pool->state
+               ? cucorei_cache_of(stream)
+               : NULL;
+}
+
+static cucorei_CUresult cucorei_ask_driver_for(const cucorei_pool *pool,
+                                               const cucore_stream *stream, cucorei_block *block) {
+    cucorei_CUdeviceptr address = 0;
+    cucorei_CUresult result =
+        pool->handle ? cucorei_cu.MemAllocFromPoolAsync(&address, block->size, pool->handle,
+                                                        cucorei_stream_handle(stream))
+                     : cucorei_cu.MemAlloc(&address, block->size);
+    block->pointer = (void *)(uintptr_t)address;
+    return result;
+}
+
+static CUCOREI_COLD cucore_status cucorei_out_of_device_memory(cucorei_pool *pool, size_t size) {
+    size_t available = 0, total = 0;
+    cucorei_cu.MemGetInfo(&available, &total);
+    cucorei_set_error(
+        CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY,
+        "out of memory on device %d: %zu bytes asked for, %zu of %zu free, %zu cached",
+        pool->state->device, size, available, pool->device_memory, cucorei_cached_bytes(pool));
+    return CUCORE_ERROR_OUT_OF_MEMORY;
+}
+
+/* Needs the context's scope. */
+static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                                  cucorei_block *block) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    if (size > pool->device_memory) return cucorei_out_of_device_memory(pool, size);
+    if (!pool->handle) cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    block->size = cucorei_default_block_size(mr, size);
+    cucorei_CUresult result = cucorei_ask_driver_for(pool, stream, block);
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
+        cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
+        if (!cucorei_cache_of(stream)) CUCOREI_TRY(cucorei_drain_stream(stream));
+        CUCOREI_TRY(cucorei_trim_pool(pool));
+        result = cucorei_ask_driver_for(pool, stream, block);
+    }
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) return cucorei_out_of_device_memory(pool, size);
+    CUCOREI_TRY(cucorei_checked(result, "allocating device memory"));
+    cucorei_note_taken(pool, block->size);
+    cucorei_cache *cache = pool->handle ? cucorei_need_cache(pool, stream) : NULL;
+    if (cache && cucorei_is_cacheable(pool, size)) {
+        cucorei_acquire(&cache->lock);
+        cache->live += block->size;
+        cucorei_unlock(&cache->lock);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_default_allocate(cucore_mr *mr, size_t size, bool exact,
+                                              cucore_stream *stream, cucorei_block *block) {
+    const cucorei_state *state = ((cucorei_pool *)mr->self)->state;
+    cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
+    if (cache) {
+        cucorei_acquire(&cache->lock);
+        bool hit = cucorei_cache_take(cache, size, exact, block);
+        cucorei_unlock(&cache->lock);
+        if (hit) return CUCORE_OK;
+    }
+    /* A default stream's handle needs its own context current; plain memory needs the pool's. */
+    if (stream->state != state && (stream->is_default || !mr->stream_ordered))
+        return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
+    CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
+}
+
+static bool cucorei_default_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
+    if (!cache) return false;
+    cucorei_acquire(&cache->lock);
+    bool kept = cucorei_cache_put(cache, block);
+    if (kept) cucorei_cache_note_free(cache, block.size);
+    cucorei_unlock(&cache->lock);
+    return kept;
+}
+
+static void cucorei_default_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    cucorei_cache *cache = cucorei_need_cache(pool, stream);
+    if (!cache || !cucorei_is_cacheable(pool, block.size) ||
+        !cucorei_make_room_for(pool, cache, block))
+        cucorei_free_to_pool(pool, block, stream);
+}
+
+static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    (void)stream;
+    (void)CUCOREI_CU(MemFree, (cucorei_address(block.pointer)));
+    cucorei_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
+}
+
+static const cucorei_mr_methods cucorei_pooled_methods = {
+    cucorei_default_allocate, cucorei_default_deallocate, cucorei_default_recycle,
+    cucorei_default_block_size};
+
+/* For a device without pools. */
+static const cucorei_mr_methods cucorei_plain_methods = {cucorei_default_allocate,
+                                                         cucorei_plain_deallocate, NULL, NULL};
+
+static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *context) {
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_need_pool(context->state)));
+    cucorei_pool *pool = cucorei_pool_of(context->state);
+    cucore_mr *mr = CUCOREI_NEW(cucore_mr, cucorei_mr_class, NULL, NULL);
+    CUCOREI_GOT(mr);
+    mr->object.counter = &context->object;
+    mr->object.ownership = cucore_owned();
+    mr->methods = pool->handle ? &cucorei_pooled_methods : &cucorei_plain_methods;
+    mr->location = cucorei_location(CUCORE_MEMORY_DEVICE, context->state->device);
+    mr->stream_ordered = pool->handle != NULL;
+    mr->frees_block = !pool->handle;
+    mr->self = pool;
+    if (!cucorei_replace(&context->mr, 0, (uintptr_t)mr)) cucorei_free_slot(&mr->object);
+    return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
+    if (!cucorei_load(&context->mr)) CUCOREI_TRY(cucorei_create_default_mr(context));
+    *mr = (cucore_mr *)cucorei_load_pointer(&context->mr);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context) {
+    cucore_mr *mr = NULL;
+    CUCOREI_ENTER();
+    if (cucorei_is(context, &cucorei_context_class))
+        (void)cucorei_default_mr(context, &mr);
+    else
+        cucorei_wrong_object(context, &cucorei_context_class, "context");
+    return mr;
+}
+
+static cucore_status cucorei_pool_behind(const cucore_mr *mr, cucorei_pool **pool) {
+    CUCOREI_EXPECT(mr, cucorei_mr_class);
+    if (mr->methods->allocate != cucorei_default_allocate)
+        return CUCOREI_UNSUPPORTED(
+            "this is for a context's default resource, not a host or custom one");
+    *pool = (cucorei_pool *)mr->self;
+    return cucorei_need_driver();
+}
+
+CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *stats) {
+    cucorei_pool *pool = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(stats);
+    CUCOREI_TRY(cucorei_pool_behind(mr, &pool));
+    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken;
+    if (pool->handle) {
+        CUCOREI_TRY(cucorei_enter(NULL, &scope));
+        CUCOREI_TRY(cucorei_leave(
+            &scope,
+            CUCOREI_CU(MemPoolGetAttribute,
+                       (pool->handle, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved))));
+    }
+    stats->cached = cucorei_cached_bytes(pool);
+    stats->in_use = taken - CUCOREI_MIN(stats->cached, taken);
+    stats->reserved = reserved;
+    stats->idle_limit = cucorei_load(&pool->idle_limit);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes) {
+    cucorei_pool *pool = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_pool_behind(mr, &pool));
+    if (!pool->handle) return CUCORE_OK; /* plain memory is never kept */
+    if (bytes < cucorei_swap(&pool->idle_limit, bytes)) cucorei_flush_caches(pool, false);
+    CUCOREI_RETURN_IN(NULL, cucorei_tune_pool(pool));
+}
+
+/* ---- Buffers ---- */
+
+struct cucore_buffer {
+    cucorei_tracked tracked;
+    void *pointer;
+    size_t size;
+    size_t block_size;   /* as its resource knows it */
+    cucore_buffer *root; /* itself, or the buffer that a sub-buffer's chain ends in */
+    cucore_location location;
+    cucorei_atomic context; /* held, if given or asked for; else it is the home's */
+    bool holds_mr;          /* false where the home keeps the resource alive anyway */
+    bool read_only;
+};
+CUCOREI_FITS_A_SLOT(cucore_buffer);
+
+static inline const cucore_ownership *cucorei_buffer_record(const cucore_buffer *buffer) {
+    return &buffer->tracked.object.ownership;
+}
+
+static inline cucore_mr *cucorei_buffer_mr(const cucore_buffer *buffer) {
+    const cucore_ownership *record = cucorei_buffer_record(buffer);
+    return record->kind == CUCORE_MR_DEALLOCATES ? record->as.mr.mr : NULL;
+}
+
+/* What work on this buffer is noted on. Borrowed memory has no free to put off. NULL is fine. */
+static inline cucorei_tracked *cucorei_tracking(const cucore_buffer *buffer) {
+    if (!buffer || cucorei_buffer_record(buffer->root)->kind == CUCORE_BORROWED) return NULL;
+    return &buffer->root->tracked;
+}
+
+static inline cucorei_block cucorei_buffer_block(const cucore_buffer *buffer) {
+    cucorei_block block = {buffer->pointer, buffer->block_size};
+    return block;
+}
+
+static cucore_status cucorei_free_on_home(cucore_stream *home, void *object) {
+    cucore_buffer *buffer = (cucore_buffer *)object;
+    cucore_mr *mr = cucorei_buffer_mr(buffer);
+    if (cucorei_worth_retrying(cucorei_gather_uses(&buffer->tracked))) return CUCORE_ERROR_DRIVER;
+    mr->methods->deallocate(mr, cucorei_buffer_block(buffer), home);
+    return CUCORE_OK;
+}
+
+static cucorei_verdict cucorei_free_when_idle(cucore_buffer *buffer, cucore_mr *mr) {
+    cucore_stream *home = buffer->tracked.home;
+    const cucore_context *context = home ? cucorei_stream_context(home)
+                                         : (cucore_context *)cucorei_load_pointer(&buffer->context);
+    cucorei_scope scope = cucorei_no_scope();
+    if (mr->frees_block && cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+    if (mr->object.counter) (void)cucorei_enter(context ? context->state->handle : NULL, &scope);
+    mr->methods->deallocate(mr, cucorei_buffer_block(buffer), home);
+    cucorei_leave(&scope, CUCORE_OK);
+    return CUCOREI_DONE;
+}
+
+static inline cucorei_verdict cucorei_give_back(cucore_buffer *buffer, cucore_mr *mr) {
+    cucorei_tracked *tracked = &buffer->tracked;
+    cucore_stream *home = tracked->home;
+    if (mr->methods->recycle && !cucorei_has_markers(tracked) &&
+        mr->methods->recycle(mr, cucorei_buffer_block(buffer), home))
+        return CUCOREI_DONE;
+    bool on_home = home && mr->stream_ordered;
+    /* A custom resource cannot know that "the" per-thread stream is another thread's by now. */
+    if (!on_home || (home->per_thread && mr->custom.deallocate)) {
+        cucorei_verdict verdict = cucorei_outlive_work(tracked, true);
+        if (verdict != CUCOREI_DONE) return verdict;
+    }
+    if (!on_home) return cucorei_free_when_idle(buffer, mr);
+    if (cucorei_visit_stream(home, cucorei_free_on_home, buffer)) return CUCOREI_DONE;
+    return cucorei_after_capture(&tracked->object, home);
+}
+
+static cucorei_verdict cucorei_destroy_buffer(cucorei_object *object) {
+    cucore_buffer *buffer = (cucore_buffer *)object;
+    cucore_mr *mr = cucorei_buffer_mr(buffer);
+    cucorei_verdict verdict = mr && buffer->pointer ? cucorei_give_back(buffer, mr)
+                                                    : cucorei_outlive_work(&buffer->tracked, false);
+    if (verdict != CUCOREI_DONE) return verdict;
+    cucorei_release_owner(object); /* it may need the stream and the context */
+    if (buffer->holds_mr) cucorei_drop(mr);
+    cucorei_stop_tracking(&buffer->tracked);
+    cucorei_drop(cucorei_load_pointer(&buffer->context));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_destroy_buffer, NULL,
+                                                   CUCOREI_TRACKED};
+
+/* A borrowed buffer of no memory yet, or NULL with the error set. */
+static inline cucore_buffer *cucorei_new_buffer(size_t size, cucore_stream *home,
+                                                const char *label) {
+    cucore_buffer *buffer = CUCOREI_NEW(cucore_buffer, cucorei_buffer_class, NULL, label);
+    if (!buffer) return NULL;
+    buffer->root = buffer;
+    buffer->size = size;
+    buffer->tracked.object.host_only = !home;
+    cucorei_hold(buffer->tracked.home = home);
+    return buffer;
+}
+
+/* From here on, the buffer's release frees the block. */
+static inline void cucorei_own_block(cucore_buffer *buffer, cucore_mr *mr, cucorei_block block) {
+    cucore_stream *home = buffer->tracked.home;
+    cucore_ownership *record = &buffer->tracked.object.ownership;
+    buffer->pointer = block.pointer;
+    buffer->block_size = block.size;
+    /* Its count would be one that all threads share. */
+    buffer->holds_mr = !home || mr->object.counter != home->object.parent;
+    if (buffer->holds_mr) cucorei_hold(mr);
+    record->kind = CUCORE_MR_DEALLOCATES;
+    record->as.mr.mr = mr;
+    record->as.mr.stream = home;
+}
+
+static inline cucorei_block cucorei_block_of(const cucore_mr *mr, void *pointer, size_t size) {
+    cucorei_block block = {pointer,
+                           mr->methods->block_size ? mr->methods->block_size(mr, size) : size};
+    return block;
+}
+
+/* Checks the arguments of an allocation, and fills in the default resource. */
+static inline cucore_status cucorei_choose_mr(cucore_mr **chosen, cucore_stream *stream) {
+    cucore_mr *mr = *chosen;
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (!mr && !stream)
+        return CUCOREI_INVALID(
+            "mr and stream are both NULL; for host memory, pass cucore_mr_host()");
+    if (!mr) return cucorei_default_mr(cucorei_stream_context(stream), chosen);
+    CUCOREI_EXPECT(mr, cucorei_mr_class);
+    return cucorei_check_home(mr->location, stream);
+}
+
+static inline cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cucore_mr *mr) {
+    cucore_stream *home = buffer->tracked.home;
+    cucorei_block block = {NULL, 0};
+    cucorei_work work;
+    if (!home || !buffer->size) {
+        if (buffer->size) CUCOREI_TRY(mr->methods->allocate(mr, buffer->size, false, NULL, &block));
+        cucorei_own_block(buffer, mr, block);
+        return CUCORE_OK;
+    }
+    CUCOREI_TRY(cucorei_work_begin(&work, home));
+    cucore_status status = cucorei_allocate_for(&work, mr, buffer->size, false, &block);
+    if (status == CUCORE_OK) {
+        cucorei_own_block(buffer, mr, block);
+        if (work.capture)
+            status = cucorei_work_needs(&work, buffer);
+        else if (mr->stream_ordered)
+            status = cucorei_note_birth(&buffer->tracked);
+    }
+    return cucorei_work_end(&work, status);
+}
+
+static inline cucore_status cucorei_create_buffer(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                                  cucore_buffer **buffer) {
+    CUCOREI_TRY(cucorei_choose_mr(&mr, stream));
+    cucorei_collect_some();
+    cucore_buffer *fresh = cucorei_new_buffer(size, stream, NULL);
+    CUCOREI_GOT(fresh);
+    fresh->location = mr->location;
+    cucore_status status = cucorei_fill_buffer(fresh, mr);
+    if (status == CUCORE_OK) status = cucorei_settle_location(fresh->pointer, &fresh->location);
+    if (status == CUCORE_OK)
+        *buffer = fresh;
+    else
+        cucorei_unreference(&fresh->tracked.object); /* a graph may hold it already */
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_create(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                                 cucore_buffer **buffer) {
+    CUCOREI_ENTER_WITH(buffer);
+    return cucorei_create_buffer(mr, size, stream, buffer);
+}
+
+CUDA_CORE_API void *cucore_buffer_handle(const cucore_buffer *buffer) {
+    return cucorei_is(buffer, &cucorei_buffer_class) ? buffer->pointer : NULL;
+}
+
+CUDA_CORE_API size_t cucore_buffer_size(const cucore_buffer *buffer) {
+    return cucorei_is(buffer, &cucorei_buffer_class) ? buffer->size : 0;
+}
+
+CUDA_CORE_API cucore_location cucore_buffer_location(const cucore_buffer *buffer) {
+    return cucorei_is(buffer, &cucorei_buffer_class) ? buffer->location : cucorei_location(0, 0);
+}
+
+CUDA_CORE_API bool cucore_buffer_is_read_only(const cucore_buffer *buffer) {
+    return cucorei_is(buffer, &cucorei_buffer_class) && buffer->read_only;
+}
+
+CUDA_CORE_API cucore_stream *cucore_buffer_stream(const cucore_buffer *buffer) {
+    return cucorei_is(buffer, &cucorei_buffer_class) ? buffer->root->tracked.home : NULL;
+}
+
+CUDA_CORE_API cucore_mr *cucore_buffer_mr(const cucore_buffer *buffer) {
+    return cucorei_is(buffer, &cucorei_buffer_class) ? cucorei_buffer_mr(buffer->root) : NULL;
+}
+
+/* Lends it. The primary context is taken only now, so that wrapping a pointer starts none. */
+static cucore_status cucorei_buffer_context(cucore_buffer *buffer, cucore_context **context) {
+    cucore_buffer *root = buffer->root;
+    *context = (cucore_context *)cucorei_load_pointer(&root->context);
+    if (!*context && root->tracked.home) *context = cucorei_stream_context(root->tracked.home);
+    if (*context || root->location.kind == CUCORE_MEMORY_HOST) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_primary_context(root->location.device, NULL, context));
+    cucorei_keep_private(*context);
+    *context = (cucore_context *)cucorei_publish(&root->context, *context);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_context *cucore_buffer_context(cucore_buffer *buffer) {
+    cucore_context *context = NULL;
+    CUCOREI_ENTER();
+    if (cucorei_is(buffer, &cucorei_buffer_class)) (void)cucorei_buffer_context(buffer, &context);
+    return context;
+}
+
+/* ---- Buffers over memory that exists already, and memory without a buffer ---- */
+
+static cucore_status cucorei_check_range(const void *data, size_t size) {
+    if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
+    if (size > (size_t)PTRDIFF_MAX || (uintptr_t)data + size < size)
+        return CUCOREI_INVALID("%zu bytes from %p reach past the end of memory", size, data);
+    return CUCORE_OK;
+}
+
+/* Checks the options, and completes them from the ownership record and the driver. */
+static inline cucore_status cucorei_settle_options(const void *pointer,
+                                                   const cucore_ownership *ownership,
+                                                   cucore_buffer_options *options) {
+    if (options->context) CUCOREI_EXPECT(options->context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_check_location(options->location));
+    const cucore_mr *mr = NULL;
+    if (ownership->kind == CUCORE_MR_DEALLOCATES) {
+        cucore_stream *recorded = ownership->as.mr.stream;
+        CUCOREI_EXPECT(ownership->as.mr.mr, cucorei_mr_class);
+        if (options->stream && recorded && options->stream != recorded)
+            return CUCOREI_INVALID("options name another stream than mr_deallocates does");
+        mr = ownership->as.mr.mr;
+        if (recorded) options->stream = recorded;
+        if (!options->location.kind) options->location = mr->location;
+        CUCOREI_TRY(cucorei_check_home(mr->location, options->stream));
+    }
+    if (options->stream) CUCOREI_TRY(cucorei_check_stream(options->stream));
+    CUCOREI_TRY(cucorei_settle_location(pointer, &options->location));
+    return mr ? cucorei_check_home(options->location, options->stream) : CUCORE_OK;
+}
+
+/* Its owner allocated it in order on its home, as far as anyone can tell. */
+static cucore_status cucorei_note_foreign_birth(cucorei_tracked *tracked) {
+    cucorei_work work;
+    if (!tracked->home->per_thread) return cucorei_note_birth(tracked);
+    CUCOREI_TRY(cucorei_work_begin(&work, tracked->home));
+    return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_note_birth(tracked));
+}
+
+static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
+                                                cucore_ownership ownership,
+                                                cucore_buffer_options options,
+                                                cucore_buffer **buffer) {
+    CUCOREI_TRY(cucorei_settle_options(pointer, &ownership, &options));
+    cucorei_collect_some();
+    cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
+    cucore_buffer *fresh = cucorei_new_buffer(size, options.stream, options.label);
+    CUCOREI_GOT(fresh);
+    if (options.stream && (mr ? mr->stream_ordered : ownership.kind == CUCORE_OWNER_REF)) {
+        cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
+        if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    }
+    fresh->pointer = pointer;
+    fresh->location = options.location;
+    fresh->read_only = options.read_only;
+    fresh->context = (uintptr_t)options.context;
+    cucorei_hold(options.context);
+    if (options.context || options.location.kind != CUCORE_MEMORY_HOST)
+        fresh->tracked.object.host_only = false;
+    if (mr)
+        cucorei_own_block(fresh, mr, cucorei_block_of(mr, pointer, size));
+    else
+        cucorei_adopt(fresh, ownership);
+    *buffer = fresh;
+    return CUCORE_OK;
+}
+
+static inline cucore_buffer_options cucorei_buffer_options(const cucore_buffer_options *given) {
+    static const cucore_buffer_options defaults = {NULL, NULL, NULL, {0, 0}, false};
+    return given ? *given : defaults;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size,
+                                                      cucore_ownership ownership,
+                                                      const cucore_buffer_options *options,
+                                                      cucore_buffer **buffer) {
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
+    CUCOREI_TRY(cucorei_check_range(pointer, size));
+    return cucorei_wrap_memory(pointer, size, ownership, cucorei_buffer_options(options), buffer);
+}
+
+/* NULL stays NULL: even adding 0 to it is undefined. */
+static inline void *cucorei_offset(const void *pointer, int64_t bytes) {
+    return (void *)((uintptr_t)pointer + (uint64_t)bytes);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, size_t offset,
+                                                      size_t size, cucore_buffer **buffer) {
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_EXPECT(parent, cucorei_buffer_class);
+    if (offset > parent->size || size > parent->size - offset)
+        return CUCOREI_INVALID("%zu bytes at offset %zu reach outside a buffer of %zu bytes", size,
+                               offset, parent->size);
+    cucore_buffer *fresh = cucorei_new_buffer(size, NULL, NULL);
+    CUCOREI_GOT(fresh);
+    fresh->pointer = cucorei_offset(parent->pointer, (int64_t)offset);
+    fresh->root = parent->root;
+    fresh->location = parent->location;
+    fresh->read_only = parent->read_only;
+    cucorei_adopt(*buffer = fresh, cucore_owner_ref(parent, cucore_retain, cucore_release));
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                               void **pointer) {
+    cucorei_block block = {NULL, 0};
+    cucorei_work work;
+    CUCOREI_ENTER_WITH(pointer);
+    CUCOREI_TRY(cucorei_choose_mr(&mr, stream));
+    cucorei_collect_some();
+    if (size && stream) {
+        CUCOREI_TRY(cucorei_work_begin(&work, stream));
+        CUCOREI_TRY(cucorei_work_end(&work, cucorei_allocate_for(&work, mr, size, true, &block)));
+    } else if (size) {
+        CUCOREI_TRY(mr->methods->allocate(mr, size, true, NULL, &block));
+    }
+    *pointer = block.pointer;
+    return CUCORE_OK;
+}
+
+/* Captured work may have named the memory by its address, so the graph must hold it. */
+static cucore_status cucorei_leave_to_capture(cucore_buffer *buffer, cucore_stream *stream) {
+    cucorei_holdings *holdings = NULL;
+    cucorei_stream_mode mode = CUCOREI_EAGER;
+    cucorei_scope scope;
+    if (!stream || !cucorei_driver_in_reach() || cucorei_load(&stream->detached)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
+    cucore_status status = cucorei_get_stream_mode(stream, &mode);
+    if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_of(stream, &holdings);
+    if (holdings) status = cucorei_add_to_holdings(holdings, buffer);
+    cucorei_drop(holdings);
+    /* A broken capture makes no graph, and the free then waits only for its end. */
+    return cucorei_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
+}
+
+/* The memory becomes a buffer for a moment, so that it is freed as every buffer is. */
+static cucore_status cucorei_deallocate(cucore_mr *mr, void *pointer, size_t size,
+                                        cucore_stream *stream) {
+    if (stream) CUCOREI_EXPECT(stream, cucorei_stream_class);
+    if (!mr && stream) CUCOREI_TRY(cucorei_default_mr(cucorei_stream_context(stream), &mr));
+    CUCOREI_EXPECT(mr, cucorei_mr_class);
+    CUCOREI_TRY(cucorei_check_home(mr->location, stream));
+    if (!size) return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
+    cucore_buffer *buffer = cucorei_new_buffer(size, stream, NULL);
+    CUCOREI_GOT(buffer);
+    cucorei_own_block(buffer, mr, cucorei_block_of(mr, pointer, size));
+    CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
+    cucorei_unreference(&buffer->tracked.object);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
+                                        cucore_stream *stream) {
+    cucorei_diversion diversion;
+    cucorei_divert_errors(&diversion, __func__);
+    if (pointer) (void)cucorei_deallocate(mr, pointer, size, stream);
+    cucorei_end_diversion(&diversion);
+    cucorei_collect_some();
+}
+
+/* ---- Telling a buffer about streams ---- */
+
+static cucore_status cucorei_mark_old_home(cucore_stream *home, cucorei_marker **marker) {
+    cucorei_scope scope;
+    cucorei_stream_mode mode;
+    cucore_status status = cucorei_stream_pin(home, &scope, &mode);
+    if (status == CUCORE_OK)
+        status = mode == CUCOREI_EAGER ? cucorei_mark_stream(home, marker)
+                                       : cucorei_refuse_in_capture(mode, "leaving a home stream");
+    return cucorei_stream_unpin(home, &scope, status);
+}
+
+/* Orders the new home after the old. Gives the birth that a per-thread home needs to remember. */
+static cucore_status cucorei_follow_old_home(const cucorei_work *work,
+                                             const cucorei_tracked *tracked,
+                                             cucorei_marker **birth) {
+    cucorei_marker *departure = NULL;
+    if (work->capture)
+        return cucorei_refuse_in_capture(CUCOREI_CAPTURING, "becoming a home stream");
+    CUCOREI_TRY(cucorei_wait_for_marker(work->handle, tracked->point));
+    if (tracked->home) CUCOREI_TRY(cucorei_mark_old_home(tracked->home, &departure));
+    cucore_status status = cucorei_wait_for_marker(work->handle, departure);
+    cucorei_drop_marker(departure);
+    return status == CUCORE_OK && work->stream->per_thread
+               ? cucorei_mark_stream(work->stream, birth)
+               : status;
+}
+
+static void cucorei_move_home(cucore_buffer *buffer, cucore_stream *stream, cucorei_marker *birth) {
+    cucorei_tracked *tracked = &buffer->tracked;
+    cucore_stream *old = tracked->home;
+    cucore_mr *mr = cucorei_buffer_mr(buffer);
+    /* The old home kept these alive. */
+    if (mr && !buffer->holds_mr) cucorei_hold(mr), buffer->holds_mr = true;
+    if (old && !cucorei_load(&buffer->context) && old->object.parent != stream->object.parent) {
+        cucorei_hold(old->object.parent);
+        cucorei_store_pointer(&buffer->context, old->object.parent);
+    }
+    if (mr) tracked->object.ownership.as.mr.stream = stream;
+    if (tracked->birth || tracked->point) tracked->birth = cucorei_load(&stream->epoch);
+    cucorei_drop_marker(tracked->point);
+    tracked->point = birth;
+    tracked->object.host_only = false;
+    cucorei_hold(tracked->home = stream);
+    cucorei_drop(old);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cucore_stream *stream) {
+    cucorei_marker *birth = NULL;
+    cucorei_work work;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    if (buffer->root != buffer)
+        return CUCOREI_INVALID("a sub-buffer has its parent's home stream; change it there");
+    if (buffer->tracked.home == stream) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    CUCOREI_TRY(cucorei_work_end(&work, cucorei_follow_old_home(&work, &buffer->tracked, &birth)));
+    cucorei_move_home(buffer, stream, birth);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream) {
+    cucorei_work work;
+    bool idle = false;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = CUCORE_OK;
+    if (!work.capture && buffer->root->tracked.home != stream) {
+        /* A fresh event need not be complete at once, which would put off the release for nothing.
+         */
+        int mode = cucorei_relax();
+        status = cucorei_stream_is_idle(stream, &idle);
+        cucorei_restore_mode(mode);
+    }
+    if (status == CUCORE_OK && !idle) status = cucorei_work_uses(&work, cucorei_tracking(buffer));
+    return cucorei_work_end(&work, status);
+}
+
+/* ---- Spans ---- */
+
+static inline cucore_span cucorei_span(const void *data, size_t size, cucore_buffer *buffer) {
+    cucore_span span = {(void *)(uintptr_t)data, size, buffer};
+    return span;
+}
+
+#define CUCOREI_REFUSED_SIZE SIZE_MAX
+
+CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
+    if (!cucorei_is(buffer, &cucorei_buffer_class))
+        return cucorei_span(NULL, CUCOREI_REFUSED_SIZE, NULL);
+    return cucorei_span(buffer->pointer, buffer->size, buffer);
+}
+
+CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size) {
+    return cucorei_span(data, size, NULL);
+}
+
+CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size) {
+    bool refused = span.size == CUCOREI_REFUSED_SIZE || (span.size && !span.data);
+    if (refused || offset > span.size || size > span.size - offset)
+        return cucorei_span(NULL, CUCOREI_REFUSED_SIZE, NULL);
+    return cucorei_span(cucorei_offset(span.data, (int64_t)offset), size, span.buffer);
+}
+
+static inline bool cucorei_buffer_contains(const cucore_buffer *buffer, const void *data,
+                                           size_t size) {
+    size_t offset = (uintptr_t)data - (uintptr_t)buffer->pointer;
+    return !size || (offset <= buffer->size && size <= buffer->size - offset);
+}
+
+static inline cucore_status cucorei_check_span(const cucore_span *span, const char *name) {
+    if (span->size == CUCOREI_REFUSED_SIZE)
+        return CUCOREI_INVALID("%s is a span of no buffer, or a slice that is out of range", name);
+    if (!span->buffer) return cucorei_check_range(span->data, span->size);
+    if (!cucorei_is(span->buffer, &cucorei_buffer_class))
+        return CUCOREI_INVALID("the buffer of %s is not a live buffer; was it released?", name);
+    if (cucorei_buffer_contains(span->buffer, span->data, span->size)) return CUCORE_OK;
+    return CUCOREI_INVALID("%s reaches outside its buffer of %zu bytes", name, span->buffer->size);
+}
+
+static inline cucore_status cucorei_check_target(const cucore_span *target) {
+    CUCOREI_TRY(cucorei_check_span(target, "target"));
+    if (!target->buffer || !target->buffer->read_only) return CUCORE_OK;
+    return CUCOREI_INVALID("target is read-only");
+}
+
+/* One side of a copy or fill. */
+typedef struct cucorei_side {
+    cucore_span span;
+    int32_t kind;  /* what the memory is */
+    bool ordinary; /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
+} cucorei_side;
+
+static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_side *side) {
+    cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
+    bool said_host = location.kind == CUCORE_MEMORY_HOST;
+    if (!location.kind || said_host) CUCOREI_TRY(cucorei_locate(span->data, &location));
+    side->span = *span;
+    side->kind = location.kind;
+    side->ordinary = said_host || location.kind == CUCORE_MEMORY_HOST;
+    return CUCORE_OK;
+}
+
+/* Ordinary memory is not tracked, since the call is finished with it on return. */
+static inline cucore_status cucorei_work_uses_side(cucorei_work *work, const cucorei_side *side) {
+    if (!side->ordinary) return cucorei_work_uses(work, cucorei_tracking(side->span.buffer));
+    if (!work->capture) return CUCORE_OK;
+    return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
+                                     "using ordinary host memory, rather than pinned,");
+}
+
+static cucore_status cucorei_check_streamless(const cucorei_side *side) {
+    if (cucorei_is_host_memory(side->kind)) return CUCORE_OK;
+    return CUCOREI_INVALID("stream is NULL, but %s memory needs one",
+                           cucorei_kind_name(side->kind));
+}
+
+/* Waits for the stream of some work that is not being captured. */
+static cucore_status cucorei_work_drain(const cucorei_work *work) {
+    CUCOREI_RETURN_IN(NULL, cucorei_drain_stream(work->stream));
+}
+
+/* ---- Large copies of ordinary host memory ----
+ *
+ * The driver moves such memory through pinned buffers on one thread, so one core's memcpy sets the
+ * pace. Here several threads do, each with two chunks: one crosses the bus while the other is
+ * filled or emptied. They live for one copy, so fork, exit and unloading need not know of them. */
+
+enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 12 };
+#define CUCOREI_CHUNK (2 * CUCOREI_MIB)
+#define CUCOREI_SMALLEST_STAGED_UPLOAD (8 * CUCOREI_MIB)
+#define CUCOREI_SMALLEST_STAGED_DOWNLOAD (16 * CUCOREI_MIB)
+/* Pinning the chunks takes as long as the driver needs for this much, so it is not done for less.
+ */
+#define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
+
+typedef struct cucorei_staging {
+    cucorei_object object;
+    unsigned long long context_id;
+    cucorei_atomic busy; /* one copy at a time fills the bus; another goes to the driver */
+    cucorei_atomic bytes_offered;
+    void *chunk_pairs[CUCOREI_MAX_COPY_THREADS];
+} cucorei_staging;
+CUCOREI_FITS_A_SLOT(cucorei_staging);
+
+/* Blocks. The context may have been destroyed since, and taken the memory with it. */
+static void cucorei_free_chunks_of(const cucorei_staging *staging, void *pair) {
+    cucorei_CUpointer_attribute question = CUCOREI_CU_POINTER_ATTRIBUTE_CONTEXT;
+    cucorei_CUcontext context = NULL;
+    void *answer = &context;
+    unsigned long long id = 0;
+    cucorei_scope scope;
+    if (cucorei_cu.PointerGetAttributes(1, &question, &answer, cucorei_address(pair)) != 0 ||
+        !context || cucorei_cu.CtxGetId(context, &id) != 0 || id != staging->context_id)
+        return;
+    if (cucorei_enter(context, &scope) == CUCORE_OK)
+        cucorei_leave(&scope, CUCOREI_CU(MemFreeHost, (pair)));
+}
+
+static void cucorei_empty_staging(cucorei_staging *staging) {
+    for (size_t i = 0; i < CUCOREI_MAX_COPY_THREADS && staging->chunk_pairs[i]; i++) {
+        cucorei_free_chunks_of(staging, staging->chunk_pairs[i]);
+        staging->chunk_pairs[i] = NULL;
+    }
+    cucorei_store(&staging->bytes_offered, 0);
+}
+
+static cucorei_verdict cucorei_destroy_staging(cucorei_object *object) {
+    cucorei_staging *staging = (cucorei_staging *)object;
+    if (staging->chunk_pairs[0] && cucorei_me.patience == CUCOREI_NEVER_WAITS)
+        return CUCOREI_BLOCKING;
+    cucorei_empty_staging(staging);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_staging_class = {"staging area", cucorei_destroy_staging, NULL,
+                                                    CUCOREI_INTERNAL};
+
+static cucorei_staging *cucorei_staging_of(const cucorei_state *state) {
+    return (cucorei_staging *)cucorei_load_pointer(&state->parts[CUCOREI_STAGING_PART]);
+}
+
+static void cucorei_trim_staging(const cucorei_state *state) {
+    cucorei_staging *staging = cucorei_staging_of(state);
+    if (!staging || cucorei_swap(&staging->busy, 1)) return;
+    cucorei_empty_staging(staging);
+    cucorei_store(&staging->busy, 0);
+}
+
+typedef struct cucorei_staged_copy {
+    char *host;
+    cucorei_CUdeviceptr device;
+    size_t size, chunk;
+    bool upload;
+    cucorei_CUstream side;
+    cucorei_atomic next; /* the offset of the first chunk that no thread has taken */
+    cucorei_atomic failure;
+} cucorei_staged_copy;
+
+typedef struct cucorei_copier {
+    cucorei_staged_copy *copy;
+    char *chunks;
+    cucorei_marker *crossed[2];
+    cucorei_os_thread thread;
+} cucorei_copier;
+
+/* What one of a copier's two chunks holds. */
+typedef struct cucorei_piece {
+    size_t offset, size;
+} cucorei_piece;
+
+static cucorei_CUresult cucorei_start_piece(const cucorei_copier *copier, unsigned turn,
+                                            cucorei_piece *piece) {
+    cucorei_staged_copy *copy = copier->copy;
+    char *chunk = copier->chunks + turn * CUCOREI_CHUNK;
+    piece->offset = cucorei_fetch_add(&copy->next, copy->chunk);
+    piece->size =
+        piece->offset < copy->size ? CUCOREI_MIN(copy->chunk, copy->size - piece->offset) : 0;
+    if (!piece->size) return CUCOREI_CUDA_SUCCESS;
+    cucorei_CUdeviceptr device = copy->device + piece->offset, pinned = cucorei_address(chunk);
+    if (copy->upload) memcpy(chunk, copy->host + piece->offset, piece->size);
+    cucorei_CUresult result = cucorei_cu.MemcpyAsync(
+        copy->upload ? device : pinned, copy->upload ? pinned : device, piece->size, copy->side);
+    return result ? result : cucorei_cu.EventRecord(copier->crossed[turn]->event, copy->side);
+}
+
+static cucorei_CUresult cucorei_finish_piece(const cucorei_copier *copier, unsigned turn,
+                                             cucorei_piece piece) {
+    if (!piece.size) return CUCOREI_CUDA_SUCCESS;
+    cucorei_CUresult result = cucorei_cu.EventSynchronize(copier->crossed[turn]->event);
+    if (!result && !copier->copy->upload)
+        memcpy(copier->copy->host + piece.offset, copier->chunks + turn * CUCOREI_CHUNK,
+               piece.size);
+    return result;
+}
+
+static cucorei_os_thread_result cucorei_run_copier(void *argument) {
+    const cucorei_copier *copier = (const cucorei_copier *)argument;
+    cucorei_piece pieces[2];
+    int mode = cucorei_relax();
+    cucorei_CUresult result = cucorei_start_piece(copier, 0, &pieces[0]);
+    for (unsigned turn = 0; !result && pieces[turn].size; turn ^= 1) {
+        result = cucorei_start_piece(copier, turn ^ 1, &pieces[turn ^ 1]);
+        if (!result) result = cucorei_finish_piece(copier, turn, pieces[turn]);
+    }
+    if (result) cucorei_store(&copier->copy->failure, (uint64_t)result);
+    cucorei_restore_mode(mode);
+    return 0;
+}
+
+/* The caller is the first copier, and does the share of any thread that cannot be started. */
+static cucore_status cucorei_run_copiers(cucorei_copier *copiers, unsigned count) {
+    cucorei_staged_copy *copy = copiers[0].copy;
+    unsigned started = 1;
+    while (started < count &&
+           cucorei_thread_start(&copiers[started].thread, cucorei_run_copier, &copiers[started]))
+        started++;
+    cucorei_run_copier(&copiers[0]);
+    while (--started) cucorei_thread_join(copiers[started].thread);
+    cucorei_CUresult failure = (cucorei_CUresult)cucorei_load(&copy->failure);
+    if (failure) cucorei_cu.StreamSynchronize(copy->side); /* pieces may still be crossing */
+    return cucorei_checked(failure, "a staged copy");
+}
+
+/* How many threads pay for this copy; 1 leaves it to the driver. */
+static inline unsigned cucorei_copy_threads(size_t size, bool upload) {
+    if (size < (upload ? CUCOREI_SMALLEST_STAGED_UPLOAD : CUCOREI_SMALLEST_STAGED_DOWNLOAD))
+        return 1;
+    unsigned threads = cucorei_config.copy_threads;
+    if (!threads) {
+        unsigned cores = cucorei_usable_cores();
+        threads = cores < 3 ? 1 : CUCOREI_MIN(cores, (unsigned)CUCOREI_DEFAULT_COPY_THREADS);
+    }
+    threads = CUCOREI_MIN(threads, (unsigned)CUCOREI_MAX_COPY_THREADS);
+    return (unsigned)CUCOREI_MIN(threads, size / CUCOREI_CHUNK);
+}
+
+/* The staging area with chunks for *threads copiers, or for fewer; NULL if the driver should copy.
+ * Needs the context's scope. */
+static cucorei_staging *cucorei_claim_staging(cucorei_state *state, size_t size,
+                                              unsigned *threads) {
+    cucorei_staging *staging = cucorei_staging_of(state);
+    if (!staging) {
+        if ((staging = CUCOREI_NEW(cucorei_staging, cucorei_staging_class, NULL, NULL)) == NULL)
+            return NULL;
+        staging->context_id = state->id;
+        staging = (cucorei_staging *)cucorei_publish(&state->parts[CUCOREI_STAGING_PART], staging);
+    }
+    bool pays =
+        cucorei_fetch_add(&staging->bytes_offered, size) + size >= CUCOREI_STAGING_PAYS_FROM;
+    if ((!pays && !cucorei_config.copy_threads) || cucorei_swap(&staging->busy, 1)) return NULL;
+    unsigned ready = 0;
+    for (void *pair = NULL; ready < *threads; ready++) {
+        if (staging->chunk_pairs[ready]) continue;
+        if (cucorei_cu.MemHostAlloc(&pair, 2 * CUCOREI_CHUNK, 0) != CUCOREI_CUDA_SUCCESS) break;
+        staging->chunk_pairs[ready] = pair;
+    }
+    if ((*threads = ready) > 1) return staging;
+    cucorei_store(&staging->busy, 0);
+    return NULL;
+}
+
+/* Needs the context's scope, and the caller's stream drained. The copy is finished on return. */
+static cucore_status cucorei_copy_through(const cucorei_staging *staging, cucore_context *context,
+                                          cucorei_staged_copy *copy, unsigned threads) {
+    cucorei_copier copiers[CUCOREI_MAX_COPY_THREADS];
+    memset(copiers, 0, sizeof copiers);
+    /* Several pieces for each thread, or filling and crossing would not overlap. */
+    copy->chunk = CUCOREI_CHUNK;
+    while (copy->chunk > CUCOREI_CHUNK / 4 && copy->size / copy->chunk < 4 * (size_t)threads)
+        copy->chunk /= 2;
+    cucore_status status = cucorei_side_stream(context->state, &copy->side);
+    for (unsigned i = 0; i < threads; i++) {
+        copiers[i].copy = copy;
+        copiers[i].chunks = (char *)staging->chunk_pairs[i];
+        for (int turn = 0; turn < 2 && status == CUCORE_OK; turn++)
+            status = cucorei_take_marker(context, &copiers[i].crossed[turn]);
+    }
+    if (status == CUCORE_OK) status = cucorei_run_copiers(copiers, threads);
+    for (unsigned i = 0; i < 2 * threads; i++) cucorei_drop_marker(copiers[i / 2].crossed[i % 2]);
+    return status;
+}
+
+/* Leaves *copied false where the driver should do it after all. Needs the context's scope. */
+static cucore_status cucorei_try_staged_copy(cucore_stream *stream, cucorei_staged_copy *copy,
+                                             unsigned threads, bool *copied) {
+    CUCOREI_TRY(cucorei_drain_stream(stream));
+    cucorei_staging *staging = cucorei_claim_staging(stream->state, copy->size, &threads);
+    if (!staging) return CUCORE_OK;
+    cucore_status status =
+        cucorei_copy_through(staging, cucorei_stream_context(stream), copy, threads);
+    cucorei_store(&staging->busy, 0);
+    *copied = true;
+    return status;
+}
+
+/* ---- Copies ---- */
+
+static inline cucore_status cucorei_driver_copy(const cucorei_work *work, void *target,
+                                                const void *source, size_t size) {
+    return CUCOREI_CU(MemcpyAsync,
+                      (cucorei_address(target), cucorei_address(source), size, work->handle));
+}
+
+static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,
+                                   const cucorei_side *source, unsigned threads, bool *copied) {
+    cucorei_staged_copy copy;
+    memset(&copy, 0, sizeof copy);
+    copy.upload = source->ordinary;
+    copy.host = (char *)(copy.upload ? source : target)->span.data;
+    copy.device = cucorei_address((copy.upload ? target : source)->span.data);
+    copy.size = source->span.size;
+    CUCOREI_RETURN_IN(work->stream->state->handle,
+                      cucorei_try_staged_copy(work->stream, &copy, threads, copied));
+}
+
+/* A copy with ordinary memory on at least one side. Sets *pending if it is still under way. */
+static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucorei_side *target,
+                                           const cucorei_side *source, bool *pending) {
+    const cucorei_side *host = source->ordinary ? source : target;
+    const cucorei_side *other = source->ordinary ? target : source;
+    size_t size = source->span.size;
+    if (cucorei_is_host_memory(other->kind) && cucorei_is_host_memory(host->kind)) {
+        CUCOREI_TRY(cucorei_work_drain(work));
+        memmove(target->span.data, source->span.data, size);
+        return CUCORE_OK;
+    }
+    bool pageable = host->kind == CUCORE_MEMORY_HOST && other->kind == CUCORE_MEMORY_DEVICE;
+    unsigned threads = pageable ? cucorei_copy_threads(size, host == source) : 1;
+    bool copied = false;
+    if (threads > 1) CUCOREI_TRY(cucorei_stage(work, target, source, threads, &copied));
+    if (copied) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_driver_copy(work, target->span.data, source->span.data, size));
+    *pending = true;
+    /* Memory that the device cannot reach is read, or written, before the driver returns. */
+    if (!pageable || work->stream->state->reads_host_memory)
+        CUCOREI_TRY(cucorei_work_drain(work));
+    else if (host == source)
+        return CUCORE_OK;
+    *pending = false;
+    return CUCORE_OK;
+}
+
+static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span *b) {
+    return (uintptr_t)a->data < (uintptr_t)b->data + b->size &&
+           (uintptr_t)b->data < (uintptr_t)a->data + a->size;
+}
+
+static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_side *target,
+                                        const cucorei_side *source) {
+    cucorei_work work;
+    bool ordinary = target->ordinary || source->ordinary, pending = false;
+    if (!stream) {
+        CUCOREI_TRY(cucorei_check_streamless(target));
+        CUCOREI_TRY(cucorei_check_streamless(source));
+        memmove(target->span.data, source->span.data, source->span.size);
+        return CUCORE_OK;
+    }
+    if (!ordinary && cucorei_spans_overlap(&target->span, &source->span)) {
+        if (target->span.data == source->span.data) return CUCORE_OK;
+        return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
+    }
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = cucorei_work_uses_side(&work, source);
+    if (status == CUCORE_OK) status = cucorei_work_uses_side(&work, target);
+    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    if (!ordinary)
+        return cucorei_work_end(&work, cucorei_driver_copy(&work, target->span.data,
+                                                           source->span.data, source->span.size));
+    status = cucorei_copy_ordinary(&work, target, source, &pending);
+    return cucorei_work_finish(&work, status, pending);
+}
+
+static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
+    cucorei_side to, from;
+    CUCOREI_TRY(cucorei_check_target(&target));
+    CUCOREI_TRY(cucorei_check_span(&source, "source"));
+    if (target.size != source.size)
+        return CUCOREI_INVALID("target has %zu bytes but source has %zu; cucore_span_slice takes "
+                               "a part",
+                               target.size, source.size);
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (!source.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_side_of(&target, &to));
+    CUCOREI_TRY(cucorei_side_of(&source, &from));
+    return cucorei_copy_sides(stream, &to, &from);
+}
+
+CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
+                                        cucore_span source) {
+    CUCOREI_ENTER();
+    return cucorei_copy(stream, target, source);
+}
+
+/* ---- Fills ---- */
+
+typedef struct cucorei_pattern {
+    unsigned char bytes[CUCORE_MAX_PATTERN]; /* a copy: the caller's may lie inside the target */
+    size_t size;
+} cucorei_pattern;
+
+/* Eight zero bytes are one zero byte, which the driver sets at full speed. */
+static void cucorei_shorten_pattern(cucorei_pattern *pattern) {
+    for (size_t period = 1; period <= 4 && period < pattern->size; period *= 2)
+        if (pattern->size % period == 0 &&
+            memcmp(pattern->bytes, pattern->bytes + period, pattern->size - period) == 0)
+            pattern->size = period;
+}
+
+static void cucorei_fill_host(cucore_span target, const cucorei_pattern *pattern) {
+    char *data = (char *)target.data;
+    if (pattern->size == 1) {
+        memset(data, pattern->bytes[0], target.size);
+        return;
+    }
+    memcpy(data, pattern->bytes, pattern->size);
+    for (size_t done = pattern->size; done < target.size; done *= 2)
+        memcpy(data + done, data, CUCOREI_MIN(done, target.size - done));
+}
+
+/* width is 1, 2 or 4, and the address a multiple of it. */
+static cucore_status cucorei_driver_fill(const cucorei_work *work, cucorei_CUdeviceptr address,
+                                         const unsigned char *value, size_t width, size_t count) {
+    uint16_t half;
+    uint32_t word;
+    if (width == 1) return CUCOREI_CU(MemsetD8Async, (address, *value, count, work->handle));
+    memcpy(&half, value, sizeof half);
+    if (width == 2) return CUCOREI_CU(MemsetD16Async, (address, half, count, work->handle));
+    memcpy(&word, value, sizeof word);
+    return CUCOREI_CU(MemsetD32Async, (address, word, count, work->handle));
+}
+
+/* A pattern that the driver cannot repeat is set once, piece by piece, and then doubled by copies.
+ * No host memory is involved, so this can be captured. */
+static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span target,
+                                         const cucorei_pattern *pattern) {
+    cucorei_CUdeviceptr address = cucorei_address(target.data);
+    size_t width = (size_t)1 << cucorei_lowest_bit(address | pattern->size | 4);
+    if (width == pattern->size)
+        return cucorei_driver_fill(work, address, pattern->bytes, width, target.size / width);
+    for (size_t done = 0; done < pattern->size; done += width)
+        CUCOREI_TRY(cucorei_driver_fill(work, address + done, pattern->bytes + done, width, 1));
+    for (size_t done = pattern->size; done < target.size; done *= 2)
+        CUCOREI_TRY(cucorei_driver_copy(work, (char *)target.data + done, target.data,
+                                        CUCOREI_MIN(done, target.size - done)));
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side *side,
+                                       const cucorei_pattern *pattern) {
+    cucorei_work work;
+    if (!stream) {
+        CUCOREI_TRY(cucorei_check_streamless(side));
+        cucorei_fill_host(side->span, pattern);
+        return CUCORE_OK;
+    }
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = cucorei_work_uses_side(&work, side);
+    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    if (!side->ordinary) /* after a failure part of it may be queued */
+        return cucorei_work_finish(&work, cucorei_fill_device(&work, side->span, pattern), true);
+    if ((status = cucorei_work_drain(&work)) == CUCORE_OK) cucorei_fill_host(side->span, pattern);
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
+                                        const void *pattern, size_t pattern_size) {
+    cucorei_pattern copy;
+    cucorei_side side;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_target(&target));
+    CUCOREI_NEED(pattern);
+    if (!pattern_size || pattern_size > CUCORE_MAX_PATTERN)
+        return CUCOREI_INVALID("a pattern has 1 to %d bytes, not %zu", CUCORE_MAX_PATTERN,
+                               pattern_size);
+    if (target.size % pattern_size)
+        return CUCOREI_INVALID("a pattern of %zu bytes does not divide a target of %zu",
+                               pattern_size, target.size);
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (!target.size) return CUCORE_OK;
+    memcpy(copy.bytes, pattern, copy.size = pattern_size);
+    cucorei_shorten_pattern(&copy);
+    CUCOREI_TRY(cucorei_side_of(&target, &side));
+    return cucorei_fill_side(stream, &side, &copy);
+}
+
+/* ---- Giving idle memory back ---- */
+
+CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_sync_context(context));
+    cucorei_trim_staging(context->state);
+    cucorei_pool *pool = cucorei_pool_of(context->state);
+    if (!pool) return CUCORE_OK;
+    cucorei_flush_caches(pool, false);
+    CUCOREI_TRY(cucorei_sync_context(context)); /* for those frees, and the deferred ones */
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_trim_pool(pool));
+}
+
+/* ---- Checking images and text ----
+ *
+ * The driver takes an image without its length, and crashes on one that is cut short. */
+
+typedef struct cucorei_bytes {
+    const unsigned char *data;
+    size_t size;
+} cucorei_bytes;
+
+static cucorei_bytes cucorei_bytes_at(const void *data, size_t size) {
+    cucorei_bytes bytes = {(const unsigned char *)data, size};
+    return bytes;
+}
+
+static bool cucorei_starts_with(cucorei_bytes bytes, const char *prefix) {
+    return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
+}
+
+static bool cucorei_has_range(cucorei_bytes bytes, uint64_t offset, uint64_t size) {
+    return offset <= bytes.size && size <= bytes.size - offset;
+}
+
+/* A little-endian field, whose range the caller has checked. */
+static uint64_t cucorei_field(cucorei_bytes bytes, uint64_t offset, unsigned width) {
+    uint64_t value = 0;
+    while (width--) value = value << 8 | bytes.data[offset + width];
+    return value;
+}
+
+static cucore_status cucorei_need_range(cucorei_bytes image, uint64_t offset, uint64_t size,
+                                        const char *part) {
+    if (cucorei_has_range(image, offset, size)) return CUCORE_OK;
+    return CUCOREI_INVALID("the image is cut short or damaged: it has %zu bytes, but its %s takes "
+                           "%llu from offset %llu",
+                           image.size, part, (unsigned long long)size, (unsigned long long)offset);
+}
+
+static cucore_status cucorei_check_elf_sections(cucorei_bytes image) {
+    enum { ENTRY = 64, NO_BITS = 8, FIRST_OF_VENDOR = 0x70000000 };
+    uint64_t table = cucorei_field(image, 40, 8), count = cucorei_field(image, 60, 2);
+    if (!table || cucorei_field(image, 58, 2) != ENTRY)
+        return CUCOREI_INVALID("the image is damaged: it has no ELF section table");
+    CUCOREI_TRY(cucorei_need_range(image, table, ENTRY, "section table"));
+    if (!count) count = cucorei_field(image, table + 32, 4); /* too many for the header */
+    CUCOREI_TRY(cucorei_need_range(image, table, count * ENTRY, "section table"));
+    for (uint64_t entry = table; entry < table + count * ENTRY; entry += ENTRY) {
+        uint64_t type = cucorei_field(image, entry + 4, 4);
+        /* Some of NVIDIA's own types, such as shared memory, have a size but no bytes. */
+        bool stored = type && type != NO_BITS && type < FIRST_OF_VENDOR;
+        if (type != NO_BITS)
+            CUCOREI_TRY(cucorei_need_range(image, cucorei_field(image, entry + 24, 8),
+                                           stored ? cucorei_field(image, entry + 32, 8) : 0,
+                                           "section"));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_elf(cucorei_bytes image) {
+    if (!cucorei_starts_with(image, "\177ELF\2\1"))
+        return CUCOREI_INVALID(
+            "these %zu bytes are no cubin: they do not start as a 64-bit ELF file "
+            "does; for PTX text, the kind is CUCORE_CODE_PTX",
+            image.size);
+    CUCOREI_TRY(cucorei_need_range(image, 0, 64, "header"));
+    CUCOREI_TRY(cucorei_need_range(image, cucorei_field(image, 32, 8),
+                                   cucorei_field(image, 54, 2) * cucorei_field(image, 56, 2),
+                                   "program table"));
+    return cucorei_check_elf_sections(image);
+}
+
+/* A fatbin is a header and a row of entries; both give the size of themselves and of what follows.
+ */
+static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
+    enum { HEADER = 16 };
+    if (!cucorei_starts_with(image, "\x50\xED\x55\xBA"))
+        return CUCOREI_INVALID("these %zu bytes are no fatbin: its magic number is missing",
+                               image.size);
+    CUCOREI_TRY(cucorei_need_range(image, 0, HEADER, "header"));
+    uint64_t entry = cucorei_field(image, 6, 2), length = cucorei_field(image, 8, 8);
+    CUCOREI_TRY(cucorei_need_range(image, entry, length, "body"));
+    for (image.size = entry + length; entry < image.size;) {
+        CUCOREI_TRY(cucorei_need_range(image, entry, HEADER, "entry"));
+        uint64_t header = cucorei_field(image, entry + 4, 4),
+                 payload = cucorei_field(image, entry + 8, 8);
+        if (header < HEADER) return CUCOREI_INVALID("the image is damaged: an entry has no header");
+        CUCOREI_TRY(cucorei_need_range(image, entry + header, payload, "entry"));
+        entry += header + payload;
+    }
+    return CUCORE_OK;
+}
+
+/* Drops a UTF-8 byte order mark, which editors add and the driver refuses. */
+static cucore_status cucorei_clean_text(cucorei_bytes *text, const char *what) {
+    bool unmarked_wide = text->size >= 4 && !text->data[0] != !text->data[1] &&
+                         !text->data[0] == !text->data[2] && !text->data[1] == !text->data[3];
+    if (unmarked_wide || cucorei_starts_with(*text, "\xFF\xFE") ||
+        cucorei_starts_with(*text, "\xFE\xFF"))
+        return CUCOREI_INVALID("the %s is UTF-16; save it as UTF-8", what);
+    if (cucorei_starts_with(*text, "\xEF\xBB\xBF"))
+        *text = cucorei_bytes_at(text->data + 3, text->size - 3);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_ptx(cucorei_bytes *text) {
+    CUCOREI_TRY(cucorei_clean_text(text, "PTX"));
+    const unsigned char *end = (const unsigned char *)memchr(text->data, 0, text->size);
+    size_t length = end ? (size_t)(end - text->data) : text->size;
+    for (size_t i = length; i < text->size; i++)
+        if (text->data[i])
+            return CUCOREI_INVALID("this is no PTX: it goes on after a NUL at byte %zu", length);
+    for (size_t i = 0; i < length; i++)
+        if (cucorei_starts_with(cucorei_bytes_at(text->data + i, length - i), ".version"))
+            return CUCORE_OK;
+    return CUCOREI_INVALID("this is no PTX: it has no .version line; CUDA C++ source goes to "
+                           "cucore_code_compile");
+}
+
+static cucore_status cucorei_check_code_size(size_t size, const char *what) {
+    if (size <= CUCORE_MAX_CODE_SIZE) return CUCORE_OK;
+    return CUCOREI_INVALID("the %s has %zu bytes, and the limit is %zu", what, size,
+                           CUCORE_MAX_CODE_SIZE);
+}
+
+/* The other kinds go only to a linker, which is told their length. */
+static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *image) {
+    if ((unsigned)kind > CUCORE_CODE_LIBRARY)
+        return CUCOREI_INVALID("%d is no cucore_code_kind", (int)kind);
+    if (!image->size) return CUCOREI_INVALID("the image is empty");
+    CUCOREI_TRY(cucorei_check_code_size(image->size, "image"));
+    if (kind == CUCORE_CODE_CUBIN) return cucorei_check_elf(*image);
+    if (kind == CUCORE_CODE_FATBIN) return cucorei_check_fatbin(*image);
+    return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
+}
+
+/* ---- Object code ---- */
+
+struct cucore_code {
+    cucorei_object object;
+    cucore_code_kind kind;
+    char *bytes;
+    size_t size;
+    char *names; /* each name expression, then its lowered name; an empty string ends them */
+    cucorei_lock loading;
+    cucorei_atomic handle;
+};
+
+static cucorei_verdict cucorei_destroy_code(cucorei_object *object) {
+    cucore_code *code = (cucore_code *)object;
+    cucorei_CUlibrary handle = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
+    if (handle && object->ownership.kind == CUCORE_OWNED) {
+        /* Unloading waits for running kernels, so launches need not be tracked. */
+        if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+        CUCOREI_CLEAN_UP(LibraryUnload, (handle));
+    }
+    cucorei_free(code->bytes);
+    cucorei_free(code->names);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_code_class = {"code", cucorei_destroy_code, NULL, 0};
+
+/* With room for an image and a NUL after it. */
+static cucore_status cucorei_new_code(cucore_code_kind kind, size_t size, const char *label,
+                                      cucore_code **code) {
+    cucore_code *fresh = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, label);
+    CUCOREI_GOT(fresh);
+    fresh->object.host_only = true;
+    fresh->kind = kind;
+    fresh->size = size;
+    if ((fresh->bytes = (char *)cucorei_allocate_aligned(size + 1, 16)) == NULL)
+        return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->bytes[size] = '\0';
+    cucorei_adopt(*code = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cucorei_bytes image,
+                                             const char *label, cucore_code **code) {
+    CUCOREI_TRY(cucorei_check_image(kind, &image));
+    CUCOREI_TRY(cucorei_new_code(kind, image.size, label, code));
+    memcpy((*code)->bytes, image.data, image.size);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const void *bytes,
+                                                   size_t size, const cucore_code_options *options,
+                                                   cucore_code **code) {
+    CUCOREI_ENTER_WITH(code);
+    CUCOREI_NEED(bytes);
+    return cucorei_code_from_bytes(kind, cucorei_bytes_at(bytes, size),
+                                   CUCOREI_OPTION(options, label), code);
+}
+
+CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
+                                                    cucore_ownership ownership,
+                                                    cucore_code **code) {
+    CUCOREI_ENTER_WITH(code);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "code object", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_GOT(*code = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, NULL));
+    (*code)->handle = (uintptr_t)handle;
+    cucorei_adopt(*code, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API const void *cucore_code_bytes(const cucore_code *code, size_t *size) {
+    bool valid = cucorei_is(code, &cucorei_code_class);
+    if (size) *size = valid ? code->size : 0;
+    return valid ? code->bytes : NULL;
+}
+
+CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code) {
+    return cucorei_is(code, &cucorei_code_class) ? code->kind : CUCORE_CODE_CUBIN;
+}
+
+/* The symbol that a name expression stands for, or the name itself. */
+static const char *cucorei_lowered_name(const cucore_code *code, const char *name) {
+    for (const char *entry = code->names; entry && *entry;) {
+        const char *lowered = entry + strlen(entry) + 1;
+        if (strcmp(entry, name) == 0) return lowered;
+        entry = lowered + strlen(lowered) + 1;
+    }
+    return name;
+}
+
+static cucore_status cucorei_load_once(cucore_code *code) {
+    cucorei_CUlibrary handle = NULL;
+    if (cucorei_load(&code->handle)) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(LibraryLoadData, (&handle, code->bytes, NULL, NULL, 0, NULL, NULL, 0)));
+    code->object.host_only = false;
+    cucorei_store_pointer(&code->handle, handle);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_load_code(cucore_code *code, cucorei_CUlibrary *handle) {
+    static const char *const unlinked[] = {
+        NULL, NULL, "LTO-IR", NULL, "an object file", "a static library"};
+    CUCOREI_EXPECT(code, cucorei_code_class);
+    if (unlinked[code->kind])
+        return CUCOREI_UNSUPPORTED("this code is %s, which must be linked before it can be loaded",
+                                   unlinked[code->kind]);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (!cucorei_load(&code->handle)) {
+        cucorei_catch_up(CUCOREI_MAY_BLOCK); /* unloads what was released, or it would pile up */
+        int mode = cucorei_relax();
+        cucorei_acquire(&code->loading);
+        cucore_status status = cucorei_load_once(code);
+        cucorei_unlock(&code->loading);
+        cucorei_restore_mode(mode);
+        CUCOREI_TRY(status);
+    }
+    *handle = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_code_handle(cucore_code *code, struct CUlib_st **handle) {
+    CUCOREI_ENTER_WITH(handle);
+    return cucorei_load_code(code, handle);
+}
+
+/* ---- From compile options to NVRTC's flags ---- */
+
+/* A list of strings that it owns. After a failed allocation it stays failed, so that a run of
+ * additions needs one check. */
+typedef struct cucorei_strings {
+    char **items;
+    size_t count, capacity;
+    bool failed;
+} cucorei_strings;
+
+static bool cucorei_grow_strings(cucorei_strings *list) {
+    size_t capacity = list->capacity ? 2 * list->capacity : 16;
+    char **items = (char **)cucorei_allocate(capacity * sizeof(char *));
+    if (!items) return false;
+    if (list->count) memcpy(items, list->items, list->count * sizeof(char *));
+    cucorei_free(list->items);
+    list->items = items;
+    list->capacity = capacity;
+    return true;
+}
+
+static void cucorei_add_string(cucorei_strings *list, const char *prefix, const char *text) {
+    size_t size = strlen(prefix) + strlen(text) + 1;
+    if (list->failed) return;
+    bool room = list->count < list->capacity || cucorei_grow_strings(list);
+    char *item = room ? (char *)cucorei_allocate(size) : NULL;
+    list->failed = !item;
+    if (!item) return;
+    snprintf(item, size, "%s%s", prefix, text);
+    list->items[list->count++] = item;
+}
+
+static void cucorei_add_strings(cucorei_strings *list, const char *prefix,
+                                const char *const *texts) {
+    for (; texts && *texts; texts++) cucorei_add_string(list, prefix, *texts);
+}
+
+static void cucorei_free_strings(cucorei_strings *list) {
+    for (size_t i = 0; i < list->count; i++) cucorei_free(list->items[i]);
+    cucorei_free(list->items);
+}
+
+/* What to compile to. */
+typedef struct cucorei_target {
+    cucore_code_kind kind;
+    char arch[16]; /* what follows "sm_" or "compute_" */
+} cucorei_target;
+
+static cucore_status cucorei_named_target(const char *arch, cucorei_target *target) {
+    bool is_virtual = strncmp(arch, "compute_", 8) == 0;
+    const char *number = is_virtual ? arch + 8 : strncmp(arch, "sm_", 3) == 0 ? arch + 3 : "";
+    size_t digits = strspn(number, "0123456789");
+    if (digits < 2 || digits > 4 || strlen(number) > digits + 1)
+        return CUCOREI_INVALID("arch \"%.64s\" is not of the form sm_90 or compute_90", arch);
+    if (is_virtual && target->kind == CUCORE_CODE_CUBIN)
+        return CUCOREI_INVALID("arch %s gives no cubin; say sm_%s, or make the target PTX", arch,
+                               number);
+    snprintf(target->arch, sizeof target->arch, "%s", number);
+    return CUCORE_OK;
+}
+
+/* The device's own architecture or, if it is newer than NVRTC, PTX for the best that NVRTC knows.
+ */
+static cucore_status cucorei_device_target(int device, cucorei_target *target) {
+    int major = 0, minor = 0, count = 0, known[128], best = 0;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
+    int own = 10 * major + minor;
+    if (cucorei_nvrtc.GetNumSupportedArchs(&count) || count > (int)CUCOREI_COUNT(known) ||
+        cucorei_nvrtc.GetSupportedArchs(known))
+        count = 0, best = own;
+    for (int i = 0; i < count; i++)
+        if (known[i] <= own && known[i] > best) best = known[i];
+    if (!best)
+        return CUCOREI_UNSUPPORTED("NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
+                                   "an older NVRTC in CUDA_CORE_NVRTC",
+                                   cucorei_compiler.major, cucorei_compiler.minor, own);
+    if (best != own && target->kind == CUCORE_CODE_CUBIN) target->kind = CUCORE_CODE_PTX;
+    snprintf(target->arch, sizeof target->arch, "%d", best);
+    return CUCORE_OK;
+}
+
+/* Loads NVRTC too, once the options are known to be good. */
+static cucore_status cucorei_choose_target(const cucore_context *context,
+                                           const cucore_compile_options *options,
+                                           cucorei_target *target) {
+    target->kind = options->target;
+    if ((unsigned)options->target > CUCORE_CODE_LTOIR)
+        return CUCOREI_INVALID("the target must be cubin, PTX or LTO-IR, not kind %d",
+                               (int)options->target);
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    if (options->arch)
+        CUCOREI_TRY(cucorei_named_target(options->arch, target));
+    else if (!context)
+        return CUCOREI_INVALID("context is NULL and options name no arch; give one of them");
+    CUCOREI_TRY(cucorei_need_nvrtc());
+    return options->arch ? CUCORE_OK : cucorei_device_target(context->state->device, target);
+}
+
+static cucore_status cucorei_make_flags(const cucore_compile_options *options,
+                                        const cucorei_target *target, cucorei_strings *flags) {
+    bool real = target->kind == CUCORE_CODE_CUBIN;
+    cucorei_add_string(flags, real ? "--gpu-architecture=sm_" : "--gpu-architecture=compute_",
+                       target->arch);
+    if (target->kind == CUCORE_CODE_LTOIR) cucorei_add_string(flags, "", "--dlink-time-opt");
+    /* NVRTC's own cache would write files, and start the driver to do so. */
+    if (cucorei_compiler.major > 12 || cucorei_compiler.minor >= 9)
+        cucorei_add_string(flags, "", "--no-cache");
+    cucorei_add_strings(flags, "--define-macro=", options->defines);
+    cucorei_add_strings(flags, "--include-path=", options->include_dirs);
+    cucorei_add_strings(flags, "", options->flags);
+    return flags->failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+/* ---- Compiling with NVRTC ---- */
+
+static cucore_status cucorei_nvrtc_status(cucorei_nvrtcResult result) {
+    return result == CUCOREI_NVRTC_ERROR_OUT_OF_MEMORY ? CUCORE_ERROR_OUT_OF_MEMORY
+                                                       : CUCORE_ERROR_COMPILE;
+}
+
+static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const char *what) {
+    if (result == CUCOREI_NVRTC_SUCCESS) return CUCORE_OK;
+    cucorei_set_error(cucorei_nvrtc_status(result), result, "%s failed with nvrtcResult %d", what,
+                      result);
+    return cucorei_nvrtc_status(result);
+}
+
+#define CUCOREI_NVRTC(name, arguments) \
+    cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
+
+/* The log from its first error on, so that warnings do not crowd that out of a message. */
+static const char *cucorei_first_error(const char *log) {
+    const char *error = strstr(log, "error:");
+    if (!error) error = strstr(log, ": error");
+    if (!error) return log;
+    while (error > log && error[-1] != '\n') error--;
+    return error;
+}
+
+static cucore_status cucorei_report_compilation(cucorei_nvrtcResult result, const char *log,
+                                                const cucore_compile_options *options) {
+    if (*log && options->log) {
+        cucorei_callback saved = cucorei_callback_begin();
+        options->log(options->user, log);
+        cucorei_callback_end(saved);
+    }
+    if (result == CUCOREI_NVRTC_SUCCESS || !*log)
+        return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    const char *error = cucorei_first_error(log);
+    const char *end = strstr(error, "\n\n");
+    size_t length =
+        CUCOREI_MIN(end ? (size_t)(end - error) : strlen(error), (size_t)CUCOREI_MESSAGE_SIZE);
+    cucorei_set_error(cucorei_nvrtc_status(result), result, "%.*s", (int)length, error);
+    return cucorei_nvrtc_status(result);
+}
+
+static cucore_status cucorei_run_compiler(cucorei_nvrtcProgram program,
+                                          const cucorei_strings *flags,
+                                          const cucore_compile_options *options) {
+    size_t size = 0;
+    for (const char *const *name = options->name_expressions; name && *name; name++) {
+        if (!**name) return CUCOREI_INVALID("a name expression is empty");
+        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (program, *name)));
+    }
+    cucorei_nvrtcResult result =
+        cucorei_nvrtc.CompileProgram(program, (int)flags->count, (const char *const *)flags->items);
+    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (program, &size)));
+    char *log = (char *)cucorei_allocate(size + 1);
+    CUCOREI_GOT(log);
+    cucore_status status = CUCOREI_NVRTC(GetProgramLog, (program, log));
+    if (status == CUCORE_OK) status = cucorei_report_compilation(result, log, options);
+    cucorei_free(log);
+    return status;
+}
+
+/* Writes the pairs of names to `pairs` if that is not NULL, and counts their bytes. */
+static cucore_status cucorei_pair_names(cucorei_nvrtcProgram program, const char *const *names,
+                                        char *pairs, size_t *size) {
+    for (*size = 0; *names; names++) {
+        const char *pair[2] = {*names, NULL};
+        CUCOREI_TRY(CUCOREI_NVRTC(GetLoweredName, (program, pair[0], &pair[1])));
+        for (int i = 0; i < 2; i++) {
+            if (pairs) memcpy(pairs + *size, pair[i], strlen(pair[i]) + 1);
+            *size += strlen(pair[i]) + 1;
+        }
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_keep_names(cucorei_nvrtcProgram program, const char *const *names,
+                                        cucore_code *code) {
+    size_t size = 0;
+    if (!names) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_pair_names(program, names, NULL, &size));
+    CUCOREI_GOT(code->names = (char *)cucorei_allocate(size + 1));
+    return cucorei_pair_names(program, names, code->names, &size);
+}
+
+static cucore_status cucorei_take_output(cucorei_nvrtcProgram program, cucore_code_kind kind,
+                                         const cucore_compile_options *options,
+                                         cucore_code **code) {
+    const struct {
+        cucorei_nvrtcResult (*size)(cucorei_nvrtcProgram, size_t *);
+        cucorei_nvrtcResult (*bytes)(cucorei_nvrtcProgram, char *);
+    } getters[] = {{cucorei_nvrtc.GetCUBINSize, cucorei_nvrtc.GetCUBIN},
+                   {cucorei_nvrtc.GetPTXSize, cucorei_nvrtc.GetPTX},
+                   {cucorei_nvrtc.GetLTOIRSize, cucorei_nvrtc.GetLTOIR}};
+    cucore_code *fresh = NULL;
+    size_t size = 0;
+    CUCOREI_TRY(
+        cucorei_nvrtc_checked(getters[kind].size(program, &size), "measuring NVRTC's output"));
+    if (size <= 1)
+        return CUCOREI_INVALID(
+            "NVRTC made no code of the target's kind; the flags ask for another");
+    CUCOREI_TRY(cucorei_new_code(kind, size, options->label, &fresh));
+    if (kind == CUCORE_CODE_PTX) fresh->size--; /* NVRTC counts its NUL */
+    cucore_status status =
+        cucorei_nvrtc_checked(getters[kind].bytes(program, fresh->bytes), "reading NVRTC's output");
+    if (status == CUCORE_OK) status = cucorei_keep_names(program, options->name_expressions, fresh);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    *code = fresh;
+    return CUCORE_OK;
+}
+
+/* NVRTC takes the name for a path, and looks for headers beside it. A label is no path. */
+static void cucorei_source_name(const char *label, char *name, size_t capacity) {
+    snprintf(name, capacity, "%s", label && *label ? label : "source");
+    for (; *name; name++)
+        if ((unsigned char)*name < ' ' || strchr("/\\\"", *name)) *name = '_';
+}
+
+static cucore_status cucorei_compile_program(const char *source, const cucorei_strings *flags,
+                                             cucore_code_kind kind,
+                                             const cucore_compile_options *options,
+                                             cucore_code **code) {
+    cucorei_nvrtcProgram program = NULL;
+    char name[128];
+    cucorei_source_name(options->label, name, sizeof name);
+    CUCOREI_TRY(CUCOREI_NVRTC(CreateProgram, (&program, source, name, 0, NULL, NULL)));
+    cucore_status status = cucorei_run_compiler(program, flags, options);
+    if (status == CUCORE_OK) status = cucorei_take_output(program, kind, options, code);
+    cucorei_nvrtc.DestroyProgram(&program);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const char *source,
+                                                const cucore_compile_options *options,
+                                                cucore_code **code) {
+    cucore_compile_options defaults;
+    cucorei_strings flags = {NULL, 0, 0, false};
+    cucorei_target target;
+    CUCOREI_ENTER_WITH(code);
+    CUCOREI_NEED(source);
+    if (!options) options = (cucore_compile_options *)memset(&defaults, 0, sizeof defaults);
+    cucorei_bytes text = cucorei_bytes_at(source, strlen(source));
+    CUCOREI_TRY(cucorei_check_code_size(text.size, "source"));
+    CUCOREI_TRY(cucorei_clean_text(&text, "source"));
+    CUCOREI_TRY(cucorei_choose_target(context, options, &target));
+    cucore_status status = cucorei_make_flags(options, &target, &flags);
+    if (status == CUCORE_OK)
+        status =
+            cucorei_compile_program((const char *)text.data, &flags, target.kind, options, code);
+    cucorei_free_strings(&flags);
+    return status;
+}
+
+/* ---- Kernels ---- */
+
+/* A kernel in one context, with all that a launch checks, so that a launch need not ask. */
+typedef struct cucorei_binding {
+    unsigned long long context_id;
+    struct cucorei_binding *next;
+    cucorei_CUfunction function;
+    cucorei_atomic shared_allowed; /* dynamic bytes, as opted into so far */
+    size_t shared_ceiling, static_shared;
+    unsigned max_threads, good_threads; /* for a block */
+    unsigned max_block[3], max_grid[3];
+    bool parameters_known; /* from driver 12.4 on */
+    size_t parameter_count;
+    size_t *parameter_sizes; /* follows this in memory */
+} cucorei_binding;
+
+struct cucore_kernel {
+    cucorei_object object; /* the parent is the context of a CUfunction */
+    cucorei_CUkernel handle;
+    cucorei_CUfunction function; /* in place of handle */
+    char *name;
+    cucorei_atomic bindings; /* only ever added to, so read without a lock */
+};
+
+static cucorei_verdict cucorei_destroy_kernel(cucorei_object *object) {
+    cucore_kernel *kernel = (cucore_kernel *)object;
+    cucorei_binding *binding = (cucorei_binding *)cucorei_load_pointer(&kernel->bindings);
+    for (cucorei_binding *next; binding; binding = next) {
+        next = binding->next;
+        cucorei_free(binding);
+    }
+    cucorei_free(kernel->name);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_kernel_class = {"kernel", cucorei_destroy_kernel, NULL, 0};
+
+static cucore_status cucorei_new_kernel(const char *name, cucore_context *context,
+                                        cucore_ownership ownership, cucore_kernel **kernel) {
+    cucore_kernel *fresh = CUCOREI_NEW(cucore_kernel, cucorei_kernel_class, context, NULL);
+    CUCOREI_GOT(fresh);
+    if (!name) name = "(unnamed)";
+    if ((fresh->name = cucorei_duplicate(name, strlen(name))) == NULL)
+        return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucorei_adopt(*kernel = fresh, ownership);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_kernel_from_code(cucore_code *code, const char *name,
+                                              cucore_kernel **kernel) {
+    cucorei_CUlibrary library = NULL;
+    cucorei_CUkernel handle = NULL;
+    CUCOREI_TRY(cucorei_load_code(code, &library));
+    int mode = cucorei_relax();
+    cucorei_CUresult result =
+        cucorei_cu.LibraryGetKernel(&handle, library, cucorei_lowered_name(code, name));
+    cucorei_restore_mode(mode);
+    if (result == CUCOREI_CUDA_ERROR_NOT_FOUND) {
+        cucorei_set_error(CUCORE_ERROR_NOT_FOUND, result,
+                          "the code has no kernel \"%s\"; declare it extern \"C\", or list it in "
+                          "name_expressions",
+                          name);
+        return CUCORE_ERROR_NOT_FOUND;
+    }
+    CUCOREI_TRY(cucorei_checked(result, "loading the code"));
+    CUCOREI_TRY(cucorei_new_kernel(name, NULL,
+                                   cucore_owner_ref(code, cucore_retain, cucore_release), kernel));
+    (*kernel)->handle = handle;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_from_code(cucore_code *code, const char *name,
+                                                    cucore_kernel **kernel) {
+    CUCOREI_ENTER_WITH(kernel);
+    CUCOREI_NEED(name);
+    return cucorei_kernel_from_code(code, name, kernel);
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_from_handle(struct CUkern_st *handle,
+                                                      cucore_ownership ownership,
+                                                      cucore_kernel **kernel) {
+    const char *name = NULL;
+    CUCOREI_ENTER_WITH(kernel);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "kernel", CUCORE_BORROWED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (cucorei_cu.KernelGetName) CUCOREI_TRY(CUCOREI_CU(KernelGetName, (&name, handle)));
+    CUCOREI_TRY(cucorei_new_kernel(name, NULL, ownership, kernel));
+    (*kernel)->handle = handle;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_function_name(const cucore_context *context,
+                                           cucorei_CUfunction function, const char **name) {
+    if (!cucorei_cu.FuncGetName) return CUCORE_OK;
+    CUCOREI_RETURN_IN(context->state->handle, CUCOREI_CU(FuncGetName, (name, function)));
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_from_function(cucore_context *context,
+                                                        struct CUfunc_st *function,
+                                                        cucore_ownership ownership,
+                                                        cucore_kernel **kernel) {
+    const char *name = NULL;
+    CUCOREI_ENTER_WITH(kernel);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "kernel", CUCORE_BORROWED));
+    CUCOREI_NEED(function);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a CUfunction"));
+    cucore_status status = cucorei_function_name(context, function, &name);
+    if (status == CUCORE_OK) status = cucorei_new_kernel(name, context, ownership, kernel);
+    if (status == CUCORE_OK) (*kernel)->function = function;
+    cucorei_drop(context);
+    return status;
+}
+
+CUDA_CORE_API struct CUkern_st *cucore_kernel_handle(const cucore_kernel *kernel) {
+    return cucorei_is(kernel, &cucorei_kernel_class) ? kernel->handle : NULL;
+}
+
+CUDA_CORE_API const char *cucore_kernel_name(const cucore_kernel *kernel) {
+    return cucorei_is(kernel, &cucorei_kernel_class) ? kernel->name : "";
+}
+
+static cucore_status cucorei_function_attribute(cucorei_CUfunction function, int attribute,
+                                                size_t *value) {
+    int answer = 0;
+    CUCOREI_TRY(CUCOREI_CU(FuncGetAttribute, (&answer, attribute, function)));
+    *value = (size_t)answer;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_read_block_limits(cucorei_binding *binding, int device) {
+    /* Large enough to hide latency, small enough to spread a short grid over the device. */
+    const int largest_good_block = 256;
+    size_t max_threads = 0;
+    int grid = 0, block = 0;
+    CUCOREI_TRY(cucorei_function_attribute(
+        binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, &max_threads));
+    CUCOREI_TRY(CUCOREI_CU(OccupancyMaxPotentialBlockSize,
+                           (&grid, &block, binding->function, NULL, 0, largest_good_block)));
+    binding->max_threads = (unsigned)max_threads;
+    binding->good_threads = (unsigned)CUCOREI_MAX(block, 1);
+    for (int axis = 0; axis < 3; axis++) {
+        CUCOREI_TRY(cucorei_device_attribute(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + axis, &block));
+        CUCOREI_TRY(cucorei_device_attribute(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X + axis, &grid));
+        binding->max_block[axis] = (unsigned)block;
+        binding->max_grid[axis] = (unsigned)grid;
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_read_shared_limits(cucorei_binding *binding, int device) {
+    size_t allowed = 0;
+    int most = 0;
+    CUCOREI_TRY(cucorei_function_attribute(
+        binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, &binding->static_shared));
+    CUCOREI_TRY(cucorei_function_attribute(
+        binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, &allowed));
+    CUCOREI_TRY(cucorei_device_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &most));
+    binding->shared_allowed = allowed;
+    binding->shared_ceiling = (size_t)most - CUCOREI_MIN(binding->static_shared, (size_t)most);
+    return CUCORE_OK;
+}
+
+/* Counts the parameters, and stores their sizes if there is somewhere to. */
+static cucore_status cucorei_read_parameters(cucorei_CUfunction function, size_t *sizes,
+                                             size_t *count) {
+    for (size_t offset = 0, size = 0, i = 0; cucorei_cu.FuncGetParamInfo; i++) {
+        if (sizes && i == *count) break;
+        cucorei_CUresult result = cucorei_cu.FuncGetParamInfo(function, i, &offset, &size);
+        if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && !sizes) break;
+        CUCOREI_TRY(cucorei_checked(result, "cuFuncGetParamInfo"));
+        if (sizes)
+            sizes[i] = size;
+        else
+            *count = i + 1;
+    }
+    return CUCORE_OK;
+}
+
+/* Needs the context's scope. Threads that race here each add a binding, which does no harm. */
+static cucore_status cucorei_add_binding(cucore_kernel *kernel, const cucorei_state *state,
+                                         cucorei_binding **added) {
+    cucorei_CUfunction function = kernel->function;
+    size_t count = 0;
+    if (!function)
+        CUCOREI_TRY(cucorei_checked(cucorei_cu.KernelGetFunction(&function, kernel->handle),
+                                    "loading the kernel"));
+    CUCOREI_TRY(cucorei_read_parameters(function, NULL, &count));
+    cucorei_binding *binding =
+        (cucorei_binding *)cucorei_allocate(sizeof *binding + count * sizeof(size_t));
+    CUCOREI_GOT(binding);
+    binding->context_id = state->id;
+    binding->function = function;
+    binding->parameters_known = cucorei_cu.FuncGetParamInfo != NULL;
+    binding->parameter_count = count;
+    binding->parameter_sizes = (size_t *)(binding + 1);
+    cucore_status status = cucorei_read_parameters(function, binding->parameter_sizes, &count);
+    if (status == CUCORE_OK) status = cucorei_read_block_limits(binding, state->device);
+    if (status == CUCORE_OK) status = cucorei_read_shared_limits(binding, state->device);
+    if (status != CUCORE_OK) {
+        cucorei_free(binding);
+        return status;
+    }
+    do binding->next = (cucorei_binding *)cucorei_load_pointer(&kernel->bindings);
+    while (!cucorei_replace(&kernel->bindings, (uintptr_t)binding->next, (uintptr_t)binding));
+    *added = binding;
+    return CUCORE_OK;
+}
+
+static CUCOREI_COLD cucore_status cucorei_bind_anew(cucore_kernel *kernel,
+                                                    const cucorei_state *state,
+                                                    cucorei_binding **binding) {
+    if (kernel->function && ((cucore_context *)kernel->object.parent)->state != state)
+        return CUCOREI_INVALID("kernel %s is a CUfunction of another context", kernel->name);
+    CUCOREI_RETURN_IN(state->handle, cucorei_add_binding(kernel, state, binding));
+}
+
+static inline cucore_status cucorei_bind(cucore_kernel *kernel, const cucorei_state *state,
+                                         cucorei_binding **binding) {
+    cucorei_binding *found = (cucorei_binding *)cucorei_load_pointer(&kernel->bindings);
+    while (found && found->context_id != state->id) found = found->next;
+    *binding = found;
+    return found ? CUCORE_OK : cucorei_bind_anew(kernel, state, binding);
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
+                                                       cucore_context *context,
+                                                       struct CUfunc_st **function) {
+    cucorei_binding *binding = NULL;
+    CUCOREI_ENTER_WITH(function);
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_bind(kernel, context->state, &binding));
+    *function = binding->function;
+    return CUCORE_OK;
+}
+
+/* ---- From a launch config to a shape that the kernel and the device accept ---- */
+
+typedef struct cucorei_shape {
+    unsigned grid[3], block[3], cluster[3];
+} cucorei_shape;
+
+static inline bool cucorei_is_set(const unsigned dimensions[3]) {
+    return (dimensions[0] | dimensions[1] | dimensions[2]) != 0;
+}
+
+static CUCOREI_COLD cucore_status cucorei_bad_dimensions(const cucore_kernel *kernel,
+                                                         const char *what, const unsigned given[3],
+                                                         const unsigned limit[3]) {
+    if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2])
+        return CUCOREI_INVALID("kernel %s: a %s of %u x %u x %u is past the limit of %u x %u x %u",
+                               kernel->name, what, given[0], given[1], given[2], limit[0], limit[1],
+                               limit[2]);
+    return CUCOREI_INVALID("kernel %s: a %s of %u x %u x %u has a 0 that is not trailing",
+                           kernel->name, what, given[0], given[1], given[2]);
+}
+
+static inline cucore_status cucorei_complete(const cucore_kernel *kernel, const char *what,
+                                             const unsigned given[3], const unsigned limit[3],
+                                             unsigned result[3]) {
+    if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2] ||
+        (!given[0] && given[1]) || (!given[1] && given[2]))
+        return cucorei_bad_dimensions(kernel, what, given, limit);
+    for (int axis = 0; axis < 3; axis++) result[axis] = given[axis] + !given[axis];
+    return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_cover_with(const cucore_kernel *kernel,
+                                               const cucorei_binding *binding,
+                                               const cucore_launch_config *config,
+                                               size_t block_threads, unsigned grid[3]) {
+    size_t blocks = (config->threads - 1) / block_threads + 1;
+    if (cucorei_is_set(config->grid))
+        return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
+                               kernel->name);
+    if (blocks > binding->max_grid[0])
+        return CUCOREI_INVALID("kernel %s: %zu threads take %zu blocks of %zu, and the limit is %u",
+                               kernel->name, config->threads, blocks, block_threads,
+                               binding->max_grid[0]);
+    if (config->cluster[0] > 1)
+        blocks += (config->cluster[0] - blocks % config->cluster[0]) % config->cluster[0];
+    grid[0] = (unsigned)blocks;
+    grid[1] = grid[2] = 1;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_shape_clusters(const cucore_kernel *kernel,
+                                            const cucorei_binding *binding, const unsigned given[3],
+                                            cucorei_shape *shape) {
+    CUCOREI_TRY(cucorei_complete(kernel, "cluster", given, binding->max_grid, shape->cluster));
+    for (int axis = 0; axis < 3; axis++)
+        if (shape->grid[axis] % shape->cluster[axis])
+            return CUCOREI_INVALID(
+                "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
+                kernel->name, shape->cluster[axis], shape->grid[axis], "xyz"[axis]);
+    return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
+                                                 const cucorei_binding *binding,
+                                                 const cucore_launch_config *config,
+                                                 cucorei_shape *shape) {
+    CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
+    if (config->threads && !config->block[0]) shape->block[0] = binding->good_threads;
+    size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
+    if (block_threads > binding->max_threads)
+        return CUCOREI_INVALID("kernel %s: a block of %zu threads is past its limit of %u",
+                               kernel->name, block_threads, binding->max_threads);
+    CUCOREI_TRY(
+        config->threads
+            ? cucorei_cover_with(kernel, binding, config, block_threads, shape->grid)
+            : cucorei_complete(kernel, "grid", config->grid, binding->max_grid, shape->grid));
+    shape->cluster[0] = 0;
+    return cucorei_is_set(config->cluster)
+               ? cucorei_shape_clusters(kernel, binding, config->cluster, shape)
+               : CUCORE_OK;
+}
+
+/* Only ever raises the limit, and asks the driver first: several kernel objects may stand for one
+ * function, and none may lower it under another's launch. Needs the context's scope. */
+static cucore_status cucorei_raise_shared_limit(cucorei_binding *binding, size_t bytes) {
+    static cucorei_lock lock;
+    const int attribute = CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    size_t allowed = 0;
+    cucorei_acquire(&lock);
+    cucore_status status = cucorei_function_attribute(binding->function, attribute, &allowed);
+    if (status == CUCORE_OK && allowed < bytes)
+        status = CUCOREI_CU(FuncSetAttribute, (binding->function, attribute, (int)bytes));
+    if (status == CUCORE_OK) cucorei_raise_to(&binding->shared_allowed, bytes);
+    cucorei_unlock(&lock);
+    return status;
+}
+
+static CUCOREI_COLD cucore_status cucorei_opt_into_shared(const cucore_kernel *kernel,
+                                                          cucorei_binding *binding,
+                                                          const cucorei_state *state,
+                                                          size_t bytes) {
+    if (bytes > binding->shared_ceiling)
+        return CUCOREI_INVALID(
+            "kernel %s: %zu bytes of dynamic shared memory are past the limit of "
+            "%zu, which is the device's less %zu static bytes",
+            kernel->name, bytes, binding->shared_ceiling, binding->static_shared);
+    CUCOREI_RETURN_IN(state->handle, cucorei_raise_shared_limit(binding, bytes));
+}
+
+/* ---- Launching ---- */
+
+enum {
+    CUCOREI_INLINE_PARAMETERS = 64,
+    CUCOREI_MAX_PARAMETERS = 32764 /* the driver's limit in bytes, so no kernel has more */
+};
+
+/* A kernel that reads ordinary memory faults, and a fault ends CUDA for the whole process. */
+static CUCOREI_COLD cucore_status cucorei_check_reachable(const cucore_kernel *kernel,
+                                                          size_t position,
+                                                          const cucorei_state *state,
+                                                          const void *data) {
+    cucore_location location;
+    if (state->reads_host_memory || !data) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_locate(data, &location));
+    if (location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "kernel %s: argument %zu is ordinary host memory, which this device cannot "
+        "reach; copy it to a device buffer",
+        kernel->name, position);
+}
+
+static CUCOREI_COLD cucore_status cucorei_bad_argument(const cucore_kernel *kernel, size_t position,
+                                                       const char *problem) {
+    return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
+}
+
+static inline bool cucorei_names_good_memory(const cucore_arg *arg) {
+    if (arg->kind == CUCORE_ARG_BUFFER) return cucorei_is(arg->buffer, &cucorei_buffer_class);
+    if (arg->size == CUCOREI_REFUSED_SIZE || (arg->size && !arg->as.pointer)) return false;
+    return !arg->buffer || (cucorei_is(arg->buffer, &cucorei_buffer_class) &&
+                            cucorei_buffer_contains(
+                                arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
+}
+
+/* Finds where the driver can read an argument, and how long it is. position counts from 1. */
+static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
+                                                  const cucorei_state *state, const cucore_arg *arg,
+                                                  size_t position, void **value, size_t *size) {
+    *size = arg->size;
+    *value = (void *)(uintptr_t)&arg->as;
+    if (arg->kind == CUCORE_ARG_SCALAR) return CUCORE_OK;
+    if (arg->kind == CUCORE_ARG_BYTES) {
+        *value = (void *)(uintptr_t)arg->as.pointer;
+        return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
+    }
+    if (arg->kind != CUCORE_ARG_BUFFER && arg->kind != CUCORE_ARG_SPAN)
+        return cucorei_bad_argument(kernel, position, "was not made by a cucore_arg constructor");
+    if (!cucorei_names_good_memory(arg))
+        return cucorei_bad_argument(
+            kernel, position,
+            "is a NULL or released buffer, or a span or view that is out of range");
+    *size = sizeof(void *);
+    if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
+    if (!arg->buffer || arg->buffer->location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
+    return cucorei_check_reachable(kernel, position, state, arg->buffer->pointer);
+}
+
+static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+                                                   const cucorei_binding *binding,
+                                                   const cucorei_state *state, cucore_args args,
+                                                   void **values) {
+    if (binding->parameters_known && args.count != binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
+                               binding->parameter_count, args.count);
+    for (size_t i = 0, size; i < args.count; i++) {
+        CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, &values[i], &size));
+        if (binding->parameters_known && size != binding->parameter_sizes[i])
+            return CUCOREI_INVALID(
+                "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
+                kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
+                size == 8 && binding->parameter_sizes[i] == 4
+                    ? "; is it a double for a float, or a size_t for an int?"
+                    : "");
+    }
+    return CUCORE_OK;
+}
+
+static cucorei_CUresult cucorei_launch_with_attributes(const cucorei_binding *binding,
+                                                       const cucorei_shape *shape,
+                                                       const cucore_launch_config *config,
+                                                       cucorei_CUstream stream, void **values) {
+    cucorei_CUlaunchAttribute attributes[2];
+    cucorei_CUlaunchConfig launch = {shape->grid[0],
+                                     shape->grid[1],
+                                     shape->grid[2],
+                                     shape->block[0],
+                                     shape->block[1],
+                                     shape->block[2],
+                                     (unsigned)config->shared_bytes,
+                                     stream,
+                                     attributes,
+                                     0};
+    memset(attributes, 0, sizeof attributes);
+    if (shape->cluster[0]) {
+        attributes[launch.numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        memcpy(attributes[launch.numAttrs++].value.clusterDim, shape->cluster,
+               sizeof shape->cluster);
+    }
+    if (config->cooperative) {
+        attributes[launch.numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        attributes[launch.numAttrs++].value.cooperative = 1;
+    }
+    return cucorei_cu.LaunchKernelEx(&launch, binding->function, values, NULL);
+}
+
+static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
+                                                        cucorei_CUresult result) {
+    char what[256];
+    snprintf(what, sizeof what, "launching kernel %s", kernel->name);
+    return cucorei_checked(result, what);
+}
+
+static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
+                                                 const cucore_launch_config *config,
+                                                 cucore_args args, void **values) {
+    const cucorei_state *state = work->stream->state;
+    cucorei_binding *binding = NULL;
+    cucorei_shape shape;
+    CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
+    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
+    CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
+    if (config->shared_bytes > cucorei_load(&binding->shared_allowed))
+        CUCOREI_TRY(cucorei_opt_into_shared(kernel, binding, state, config->shared_bytes));
+    if (!config->threads && !config->grid[0]) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_needs(work, kernel));
+    for (size_t i = 0; i < args.count; i++)
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
+    cucorei_CUresult result =
+        shape.cluster[0] || config->cooperative
+            ? cucorei_launch_with_attributes(binding, &shape, config, work->handle, values)
+            : cucorei_cu.LaunchKernel(binding->function, shape.grid[0], shape.grid[1],
+                                      shape.grid[2], shape.block[0], shape.block[1], shape.block[2],
+                                      (unsigned)config->shared_bytes, work->handle, values, NULL);
+    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_launch_failed(kernel, result);
+}
+
+static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
+                                           const cucore_launch_config *config, cucore_args args) {
+    void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
+    cucorei_work work;
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    if (args.count) CUCOREI_NEED(args.items);
+    if (args.count > CUCOREI_MAX_PARAMETERS)
+        return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
+                               CUCOREI_MAX_PARAMETERS);
+    if (args.count > CUCOREI_INLINE_PARAMETERS)
+        CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
+    cucore_status status = cucorei_work_begin(&work, stream);
+    if (status == CUCORE_OK)
+        status = cucorei_work_end(&work, cucorei_queue_launch(&work, kernel, config, args, values));
+    if (values != inline_values) cucorei_free(values);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
+                                          cucore_launch_config config, cucore_args args) {
+    CUCOREI_ENTER();
+    return cucorei_launch(stream, kernel, &config, args);
+}
+
+/* ---- Graphs ----
+ *
+ * The driver runs an executable's launches one after another, so only the first needs to follow
+ * the allocations of what the graph holds, and only the latest needs to be outlived. */
+
+struct cucore_graph {
+    cucorei_tracked tracked; /* the parent is its context; the home is where it was last launched */
+    cucorei_CUgraph handle;
+    cucorei_CUgraphExec executable;
+    cucorei_holdings *holdings; /* held; NULL for a foreign graph */
+    cucorei_lock lock;          /* the driver's graphs are not thread-safe */
+    bool launched;
+};
+CUCOREI_FITS_A_SLOT(cucore_graph);
+
+static cucorei_verdict cucorei_destroy_graph(cucorei_object *object) {
+    cucore_graph *graph = (cucore_graph *)object;
+    cucorei_verdict verdict = cucorei_outlive_work(&graph->tracked, true);
+    if (verdict != CUCOREI_DONE) return verdict;
+    if (graph->executable) CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
+    if (object->ownership.kind == CUCORE_OWNED) CUCOREI_CLEAN_UP(GraphDestroy, (graph->handle));
+    cucorei_drop(graph->holdings);
+    cucorei_stop_tracking(&graph->tracked);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_graph_class = {"graph", cucorei_destroy_graph, NULL,
+                                                  CUCOREI_TRACKED};
+
+CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
+                                                     struct CUgraph_st *handle,
+                                                     cucore_ownership ownership,
+                                                     cucore_graph **graph) {
+    CUCOREI_ENTER_WITH(graph);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "graph", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a graph"));
+    *graph = CUCOREI_NEW(cucore_graph, cucorei_graph_class, context, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(*graph);
+    (*graph)->handle = handle;
+    cucorei_adopt(*graph, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
+    return cucorei_is(graph, &cucorei_graph_class) ? graph->handle : NULL;
+}
+
+static cucore_status cucorei_instantiate(cucore_graph *graph) {
+    cucorei_CUgraphExec executable = NULL;
+    CUCOREI_TRY(CUCOREI_CU(GraphInstantiateWithFlags, (&executable, graph->handle, 0)));
+    graph->executable = executable;
+    return CUCORE_OK;
+}
+
+static CUCOREI_COLD cucore_status cucorei_prepare_first_launch(cucore_graph *graph,
+                                                               cucore_stream *stream) {
+    const cucorei_holdings *holdings = graph->holdings;
+    for (size_t i = 0; holdings && i < holdings->capacity; i++) {
+        const cucorei_object *member = holdings->members[i];
+        if (member && member->type->traits & CUCOREI_TRACKED)
+            CUCOREI_TRY(cucorei_await_birth((const cucorei_tracked *)member, stream));
+    }
+    if (graph->executable) return CUCORE_OK;
+    CUCOREI_RETURN_IN(((cucore_context *)graph->tracked.object.parent)->state->handle,
+                      cucorei_instantiate(graph));
+}
+
+/* Needs the graph's lock. A marker for each launch would add a tenth to its cost, so a stream of
+ * our own becomes the home instead, and is marked at the release. *old_home is for the caller to
+ * drop. */
+static cucore_status cucorei_queue_graph(cucorei_work *work, cucore_graph *graph,
+                                         cucore_stream **old_home) {
+    cucore_stream *stream = work->stream;
+    cucore_stream *home = stream->object.ownership.kind == CUCORE_OWNED ? stream : NULL;
+    if (!graph->launched) CUCOREI_TRY(cucorei_prepare_first_launch(graph, stream));
+    if (!home) CUCOREI_TRY(cucorei_work_uses(work, &graph->tracked));
+    CUCOREI_TRY(CUCOREI_CU(GraphLaunch, (graph->executable, work->handle)));
+    graph->launched = true;
+    if (graph->tracked.home != home) {
+        *old_home = graph->tracked.home;
+        cucorei_hold(graph->tracked.home = home);
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph) {
+    cucore_stream *old_home = NULL;
+    cucorei_work work;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    if (work.capture)
+        return cucorei_work_end(&work,
+                                cucorei_refuse_in_capture(CUCOREI_CAPTURING, "launching a graph"));
+    cucorei_acquire(&graph->lock);
+    cucore_status status = cucorei_queue_graph(&work, graph, &old_home);
+    cucorei_unlock(&graph->lock);
+    status = cucorei_work_end(&work, status);
+    cucorei_drop(old_home);
+    return status;
+}
+
+/* ---- Captures begun through this library ---- */
+
+typedef struct cucorei_capture {
+    cucorei_object object; /* the parent is its stream */
+    cucore_graph *graph;   /* made beforehand, so that ending cannot run out of memory */
+    bool open;
+} cucorei_capture;
+
+/* Needs the stream's scope. On success the graph has its handle. */
+static cucore_status cucorei_close_capture(cucore_stream *stream, cucorei_capture *capture) {
+    cucorei_holdings *holdings = capture->graph->holdings;
+    cucorei_capture_info info;
+    cucorei_CUgraph handle = NULL;
+    capture->open = false;
+    cucorei_fetch_sub(&stream->state->open_captures, 1);
+    if (cucorei_get_capture_info(stream, &info) == CUCORE_OK &&
+        (!info.status || (info.status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE &&
+                          info.id != holdings->capture_id))) {
+        cucorei_hold(
+            holdings); /* the graph is someone else's now, and we cannot know how long it lives */
+        return CUCOREI_INVALID(
+            "the capture was ended through the driver, so what it named is never freed");
+    }
+    cucorei_CUresult result = cucorei_cu.StreamEndCapture(cucorei_stream_handle(stream), &handle);
+    cucorei_unlist_holdings(holdings);
+    CUCOREI_TRY(cucorei_checked(
+        result, "the capture was broken, and the stream is usable again: ending it"));
+    capture->graph->handle = handle;
+    cucorei_adopt(capture->graph, cucore_owned());
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_end_capture(cucorei_capture *capture) {
+    cucore_stream *stream = (cucore_stream *)capture->object.parent;
+    cucorei_scope scope;
+    (void)cucorei_enter(stream->state->handle, &scope); /* it must end whatever fails */
+    return cucorei_leave(&scope, cucorei_close_capture(stream, capture));
+}
+
+static cucorei_verdict cucorei_destroy_capture(cucorei_object *object) {
+    cucorei_capture *capture = (cucorei_capture *)object;
+    if (capture->open) (void)cucorei_end_capture(capture);
+    if (capture->graph) cucorei_unreference(&capture->graph->tracked.object);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_capture_class = {"capture", cucorei_destroy_capture, NULL,
+                                                    CUCOREI_INTERNAL};
+
+static cucore_status cucorei_open_capture(cucore_stream *stream, void *argument) {
+    cucorei_capture *capture = (cucorei_capture *)argument;
+    cucorei_CUstream handle = cucorei_stream_handle(stream);
+    cucorei_CUgraph unwanted = NULL;
+    cucorei_capture_info info;
+    CUCOREI_TRY(cucorei_need_eager(stream, "beginning another capture"));
+    if (cucorei_load(&stream->capture))
+        return CUCOREI_INVALID("a capture begun through this stream has not been ended through it");
+    /* While it captures, no other stream could be ordered after what was allocated here. */
+    if (!stream->per_thread) CUCOREI_TRY(cucorei_renew_fence(stream));
+    cucorei_expect_captures(stream);
+    CUCOREI_TRY(CUCOREI_CU(StreamBeginCapture, (handle, CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED)));
+    cucore_status status = cucorei_get_capture_info(stream, &info);
+    if (status != CUCORE_OK) {
+        if (!cucorei_cu.StreamEndCapture(handle, &unwanted)) cucorei_cu.GraphDestroy(unwanted);
+        return status;
+    }
+    cucorei_list_holdings(capture->graph->holdings, info.id);
+    capture->open = true;
+    cucorei_fetch_add(&stream->state->open_captures, 1);
+    cucorei_store_pointer(&stream->capture, capture);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_begin_capture(cucore_stream *stream, cucorei_capture *capture,
+                                           const char *label) {
+    CUCOREI_GOT(capture->graph =
+                    CUCOREI_NEW(cucore_graph, cucorei_graph_class, stream->object.parent, label));
+    CUCOREI_GOT(capture->graph->holdings =
+                    CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL));
+    return cucorei_change_stream(stream, cucorei_open_capture, capture);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
+                                                        const cucore_capture_options *options) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    if (stream->is_default && !stream->per_thread)
+        return CUCOREI_UNSUPPORTED("the legacy default stream cannot be captured; create a stream");
+    cucorei_capture *capture = CUCOREI_NEW(cucorei_capture, cucorei_capture_class, stream, NULL);
+    CUCOREI_GOT(capture);
+    cucore_status status = cucorei_begin_capture(stream, capture, CUCOREI_OPTION(options, label));
+    if (status != CUCORE_OK) cucorei_drop(capture);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph) {
+    CUCOREI_ENTER_WITH(graph);
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    cucorei_capture *capture = (cucorei_capture *)(uintptr_t)cucorei_swap(&stream->capture, 0);
+    if (!capture)
+        return CUCOREI_INVALID(
+            "no capture was begun with cucore_stream_begin_capture on this stream");
+    cucore_status status = cucorei_end_capture(capture);
+    if (status == CUCORE_OK) {
+        *graph = capture->graph;
+        capture->graph = NULL;
+    }
+    cucorei_drop(capture);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bool *capturing) {
+    cucorei_stream_mode mode = CUCOREI_EAGER;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(capturing);
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_get_stream_mode(stream, &mode)));
+    *capturing = mode == CUCOREI_CAPTURING;
+    return CUCORE_OK;
+}
+
+#endif /* CUDA_CORE_IMPLEMENTATION */
+
+/*
+MIT License
+
+Copyright (c) 2026 The cuda_core.h authors
+
+Permission is hereby granted, free of charge, to any person obtaining a copy
+of this software and associated documentation files (the "Software"), to deal
+in the Software without restriction, including without limitation the rights
+to use, copy, modify, merge, publish, distribute, sublicense, and/or sell
+copies of the Software, and to permit persons to whom the Software is
+furnished to do so, subject to the following conditions:
+
+The above copyright notice and this permission notice shall be included in all
+copies or substantial portions of the Software.
+
+THE SOFTWARE IS PROVIDED "AS IS", WITHOUT WARRANTY OF ANY KIND, EXPRESS OR
+IMPLIED, INCLUDING BUT NOT LIMITED TO THE WARRANTIES OF MERCHANTABILITY,
+FITNESS FOR A PARTICULAR PURPOSE AND NONINFRINGEMENT. IN NO EVENT SHALL THE
+AUTHORS OR COPYRIGHT HOLDERS BE LIABLE FOR ANY CLAIM, DAMAGES OR OTHER
+LIABILITY, WHETHER IN AN ACTION OF CONTRACT, TORT OR OTHERWISE, ARISING FROM,
+OUT OF OR IN CONNECTION WITH THE SOFTWARE OR THE USE OR OTHER DEALINGS IN THE
+SOFTWARE.
+
+*/

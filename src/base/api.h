@@ -1,0 +1,38 @@
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define CUCORE_VERSION_MAJOR 0
+#define CUCORE_VERSION_MINOR 1
+#define CUCORE_VERSION_PATCH 0
+
+#if defined(CUDA_CORE_API)
+#elif defined(CUDA_CORE_STATIC) && defined(__GNUC__)
+#define CUDA_CORE_API static __attribute__((unused))
+#elif defined(CUDA_CORE_STATIC)
+#define CUDA_CORE_API static
+#elif defined(__cplusplus)
+#define CUDA_CORE_API extern "C"
+#else
+#define CUDA_CORE_API extern
+#endif
+
+/* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
+struct CUctx_st;
+struct CUstream_st;
+struct CUevent_st;
+struct CUlib_st;
+struct CUkern_st;
+struct CUfunc_st;
+struct CUgraph_st;
+
+typedef struct cucore_context cucore_context;
+typedef struct cucore_stream cucore_stream;
+typedef struct cucore_event cucore_event;
+typedef struct cucore_mr cucore_mr; /* memory resource */
+typedef struct cucore_buffer cucore_buffer;
+typedef struct cucore_code cucore_code; /* object code */
+typedef struct cucore_kernel cucore_kernel;
+typedef struct cucore_graph cucore_graph;

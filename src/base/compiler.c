@@ -1,0 +1,114 @@
+#pragma once
+#include "api.h"
+
+/* ---- What differs between compilers: attributes and atomics ---- */
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CUCOREI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define CUCOREI_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define CUCOREI_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CUCOREI_STATIC_ASSERT(name, holds) typedef char cucorei_assert_##name[(holds) ? 1 : -1]
+#define CUCOREI_MIB ((size_t)1 << 20)
+#define CUCOREI_CACHE_LINE 64
+
+/* Touched only through the functions below. Loads acquire, stores release, the rest do both. */
+typedef uint64_t cucorei_atomic;
+
+#if defined(_MSC_VER) && !defined(__clang__)
+#include <intrin.h>
+#define CUCOREI_THREAD_LOCAL __declspec(thread)
+#define CUCOREI_COLD __declspec(noinline)
+#define CUCOREI_PRINTF(position)
+#define CUCOREI_LINE_ALIGNED __declspec(align(64))
+
+static inline uint64_t cucorei_load(const cucorei_atomic *word) {
+#if defined(_M_ARM64)
+    return __ldar64((volatile unsigned __int64 *)word);
+#else
+    uint64_t value = *(const volatile uint64_t *)word;
+    _ReadWriteBarrier();
+    return value;
+#endif
+}
+static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+    return (uint64_t)_InterlockedExchange64((volatile __int64 *)word, (__int64)value);
+}
+static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+    cucorei_swap(word, value);
+}
+static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
+    return (uint64_t)_InterlockedExchangeAdd64((volatile __int64 *)word, (__int64)value);
+}
+static inline bool cucorei_replace(cucorei_atomic *word, uint64_t from, uint64_t to) {
+    return (uint64_t)_InterlockedCompareExchange64((volatile __int64 *)word, (__int64)to,
+                                                   (__int64)from) == from;
+}
+static inline unsigned cucorei_lowest_bit(uint64_t bits) {
+    unsigned long index;
+    _BitScanForward64(&index, bits);
+    return index;
+}
+static inline unsigned cucorei_highest_bit(uint64_t bits) {
+    unsigned long index;
+    _BitScanReverse64(&index, bits);
+    return index;
+}
+#else
+#define CUCOREI_THREAD_LOCAL __thread
+#define CUCOREI_COLD __attribute__((cold, noinline))
+#if defined(__MINGW32__) && !defined(__clang__)
+#define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
+#else
+#define CUCOREI_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#endif
+#define CUCOREI_LINE_ALIGNED __attribute__((aligned(CUCOREI_CACHE_LINE)))
+
+static inline uint64_t cucorei_load(const cucorei_atomic *word) {
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+    return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+}
+static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
+    return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+static inline bool cucorei_replace(cucorei_atomic *word, uint64_t from, uint64_t to) {
+    return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+static inline unsigned cucorei_lowest_bit(uint64_t bits) {
+    return (unsigned)__builtin_ctzll(bits);
+}
+static inline unsigned cucorei_highest_bit(uint64_t bits) {
+    return 63u - (unsigned)__builtin_clzll(bits);
+}
+#endif
+
+/* CUDA has no 32-bit hosts, so a pointer fits an atomic word exactly. */
+CUCOREI_STATIC_ASSERT(pointers_have_64_bits, sizeof(void *) == sizeof(cucorei_atomic));
+
+static inline uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
+    return cucorei_fetch_add(word, 0 - value);
+}
+static inline void *cucorei_load_pointer(const cucorei_atomic *word) {
+    return (void *)(uintptr_t)cucorei_load(word);
+}
+static inline void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
+    cucorei_store(word, (uintptr_t)pointer);
+}
+
+static inline void cucorei_raise_to(cucorei_atomic *word, uint64_t value) {
+    uint64_t seen = cucorei_load(word);
+    while (seen < value && !cucorei_replace(word, seen, value)) seen = cucorei_load(word);
+}
+
+/* Spreads keys that differ in any bits over 64 buckets. */
+static inline unsigned cucorei_bucket_of(uint64_t key) {
+    return (unsigned)((key * UINT64_C(0x9E3779B97F4A7C15)) >> 58);
+}

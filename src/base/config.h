@@ -1,0 +1,40 @@
+#pragma once
+#include "error.h"
+
+/* ---- Set-up ---- */
+
+typedef enum cucore_log_level {
+    CUCORE_LOG_ERROR,
+    CUCORE_LOG_WARNING,
+    CUCORE_LOG_INFO
+} cucore_log_level;
+
+/* The hooks may be called on several threads at once, and must not call this library back
+ * (cucore_status_name aside). */
+typedef struct cucore_config {
+    void *user; /* passed to each hook */
+    /* Gets every failure. Without it, those that no status can carry go to stderr. */
+    void (*log)(void *user, cucore_log_level level, const cucore_error *error);
+    /* Both or neither. They serve all of the library's host memory, cucore_mr_host's too. */
+    void *(*allocate)(void *user, size_t size);
+    void (*deallocate)(void *user, void *pointer);
+    /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
+    void *(*find_driver_symbol)(void *user, const char *name);
+    /* For large copies of ordinary host memory: 0 chooses, 1 leaves it to the driver. */
+    unsigned copy_threads;
+    /* Deferred callbacks run only in cucore_collect and cucore_shutdown. */
+    bool manual_collect;
+    /* For memory checkers: each device buffer is one driver allocation of its exact size.
+     * Setting CUDA_CORE_NO_CACHE=1 in the environment does the same. */
+    bool no_cache;
+    /* NVRTC's file or folder; no other place is then tried. NULL: CUDA_CORE_NVRTC in the
+     * environment, else a search. The string must last until cucore_shutdown. */
+    const char *nvrtc_path;
+} cucore_config;
+
+/* Optional, before any other use or after cucore_shutdown. Does not touch the driver. */
+CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
+
+/* Optional, with no other thread in the library. Waits for deferred work, frees the library's own
+ * memory, and logs and counts the objects still held, which it leaves alone. */
+CUDA_CORE_API size_t cucore_shutdown(void);

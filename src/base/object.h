@@ -1,0 +1,58 @@
+#pragma once
+#include "error.h"
+
+/* ---- Objects and ownership ---- */
+
+/* Adds a reference to any of this library's objects. NULL is fine. */
+CUDA_CORE_API void cucore_retain(void *object);
+
+/* Drops a reference, in any order and on any thread. It never waits for the GPU and never breaks
+ * a capture: what cannot be done now is queued. NULL is fine; a pointer that is not a live object
+ * of this copy of the library is logged and ignored. */
+CUDA_CORE_API void cucore_release(void *object);
+
+/* The same, but only queues the work: for host callbacks that this library did not start. */
+CUDA_CORE_API void cucore_release_later(void *object);
+
+/* Runs the deferred releases that are due. Never waits. */
+CUDA_CORE_API void cucore_collect(void);
+
+/* Lends the label given at creation, or "". */
+CUDA_CORE_API const char *cucore_label(const void *object);
+/* Copies a new label, for messages and the leak report. Not while another thread uses the object.
+ */
+CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label);
+
+typedef enum cucore_ownership_kind {
+    CUCORE_BORROWED = 0,   /* the caller keeps the handle alive; nothing happens at release */
+    CUCORE_MR_DEALLOCATES, /* buffers only: as.mr.mr frees it, ordered on as.mr.stream */
+    CUCORE_OWNER_REF,      /* as.owner.object is held until the handle is no longer needed */
+    CUCORE_OWNED           /* not for buffers: the library destroys the handle */
+} cucore_ownership_kind;
+
+/* Who keeps a handle alive. Every _from_handle takes one; a failed call takes nothing over. */
+typedef struct cucore_ownership {
+    cucore_ownership_kind kind;
+    union {
+        struct {
+            cucore_mr *mr;
+            cucore_stream *stream;
+        } mr;
+        struct {
+            void *object;
+            void (*retain)(void *);
+            void (*release)(void *);
+        } owner;
+    } as;
+} cucore_ownership;
+
+CUDA_CORE_API cucore_ownership cucore_borrowed(void);
+CUDA_CORE_API cucore_ownership cucore_mr_deallocates(cucore_mr *mr, cucore_stream *stream);
+/* With retain NULL, a successful call takes over the caller's reference. release runs exactly
+ * once, with no lock held, on a thread that called the library. */
+CUDA_CORE_API cucore_ownership cucore_owner_ref(void *object, void (*retain)(void *),
+                                                void (*release)(void *));
+CUDA_CORE_API cucore_ownership cucore_owned(void);
+
+/* The record of any object; what it names is lent. */
+CUDA_CORE_API cucore_ownership cucore_ownership_of(const void *object);

@@ -1,0 +1,97 @@
+#pragma once
+#include "compiler.c"
+
+/* ---- The operating system: Linux ---- */
+
+#if !defined(_WIN32)
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <time.h>
+
+/* A strict -std= hides these, and a header comes too late to define _GNU_SOURCE. */
+typedef struct cucorei_dl_info {
+    const char *file;
+    void *base;
+    const char *symbol;
+    void *address;
+} cucorei_dl_info;
+extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
+extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
+extern int cucorei_usleep(unsigned) __asm__("usleep");
+
+static void *cucorei_library_open(const char *path) {
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
+static void cucorei_library_close(void *library) {
+    dlclose(library);
+}
+
+static const char *cucorei_library_failure(void) {
+    const char *reason = dlerror();
+    return reason ? reason : "no reason given";
+}
+
+static void *cucorei_library_symbol(void *library, const char *name) {
+    return dlsym(library, name);
+}
+
+/* The file that holds a loaded symbol, or "". */
+static void cucorei_library_path(const void *symbol, char *path, size_t capacity) {
+    cucorei_dl_info info;
+    snprintf(path, capacity, "%s", cucorei_dladdr(symbol, &info) && info.file ? info.file : "");
+}
+
+static FILE *cucorei_file_open(const char *path) {
+    return fopen(path, "rbe");
+}
+
+static void cucorei_yield(void) {
+    sched_yield();
+}
+
+static void cucorei_nap(void) {
+    cucorei_usleep(50);
+}
+
+/* How many cores a container's quota pays for, which may be far fewer than it can see. */
+static unsigned cucorei_quota_cores(void) {
+    char text[64] = "";
+    FILE *file = cucorei_file_open("/sys/fs/cgroup/cpu.max");
+    if (!file) return UINT_MAX;
+    bool read = fgets(text, sizeof text, file) != NULL;
+    fclose(file);
+    char *rest = text;
+    unsigned long quota = read ? strtoul(text, &rest, 10) : 0;
+    unsigned long period = strtoul(rest, NULL, 10);
+    return quota && period ? (unsigned)CUCOREI_MAX(quota / period, 1) : UINT_MAX;
+}
+
+static unsigned cucorei_usable_cores(void) {
+    static cucorei_atomic quota;
+    uint64_t mask[64] = {0};
+    unsigned cores = 0;
+    if (cucorei_sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
+    for (size_t i = 0; i < CUCOREI_COUNT(mask); i++)
+        for (uint64_t bits = mask[i]; bits; bits &= bits - 1) cores++;
+    if (!cucorei_load(&quota)) cucorei_store(&quota, cucorei_quota_cores());
+    return (unsigned)CUCOREI_MIN(cores, cucorei_load(&quota));
+}
+
+typedef pthread_t cucorei_os_thread;
+typedef void *cucorei_os_thread_result;
+
+static bool cucorei_thread_start(cucorei_os_thread *thread, cucorei_os_thread_result (*run)(void *),
+                                 void *argument) {
+    return pthread_create(thread, NULL, run, argument) == 0;
+}
+
+static void cucorei_thread_join(cucorei_os_thread thread) {
+    pthread_join(thread, NULL);
+}
+
+static void cucorei_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}
+#endif

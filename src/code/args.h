@@ -1,0 +1,207 @@
+#pragma once
+#include "../memory/copy.h"
+
+/* ---- Kernel arguments ----
+ *
+ * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
+ * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
+ * view arrives as a pointer, and its memory outlives the launch. A struct goes in
+ * CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the constructors below and
+ * passes cucore_args_of(count, array). */
+
+typedef enum cucore_arg_kind {
+    CUCORE_ARG_UNSET = 0,
+    CUCORE_ARG_SCALAR,
+    CUCORE_ARG_BYTES,
+    CUCORE_ARG_BUFFER,
+    CUCORE_ARG_SPAN
+} cucore_arg_kind;
+
+/* Made by the constructors; the fields are not for use. */
+typedef struct cucore_arg {
+    cucore_arg_kind kind;
+    size_t size;
+    union {
+        unsigned char scalar[8];
+        const volatile void *pointer;
+    } as;
+    const cucore_buffer *buffer;
+} cucore_arg;
+
+typedef struct cucore_args {
+    size_t count;
+    const struct cucore_arg *items;
+} cucore_args;
+
+static inline cucore_args cucore_args_of(size_t count, const cucore_arg *items) {
+    cucore_args args = {count, items};
+    return args;
+}
+
+#define CUCORE_NO_ARGS cucore_args_of(0, NULL)
+
+static inline cucore_arg cucorei_arg(cucore_arg_kind kind, const volatile void *pointer,
+                                     size_t size, const cucore_buffer *buffer) {
+    cucore_arg arg;
+    arg.kind = kind;
+    arg.size = size;
+    arg.as.pointer = pointer;
+    arg.buffer = buffer;
+    return arg;
+}
+
+/* Any value, read during the launch call. */
+static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
+    return cucorei_arg(CUCORE_ARG_BYTES, value, size, NULL);
+}
+#define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
+
+/* A bare address: keeping its memory alive is the caller's business. */
+static inline cucore_arg cucore_arg_pointer(const volatile void *pointer) {
+    return cucorei_arg(CUCORE_ARG_SCALAR, pointer, sizeof pointer, NULL);
+}
+static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
+    return cucorei_arg(CUCORE_ARG_BUFFER, NULL, 0, buffer);
+}
+static inline cucore_arg cucore_arg_span(cucore_span span) {
+    return cucorei_arg(CUCORE_ARG_SPAN, span.data, span.size, span.buffer);
+}
+struct cucore_view;
+CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
+
+/* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
+#define CUCOREI_SCALARS(X)                                                                      \
+    X(bool, bool)                                                                               \
+    X(char, char)                                                                               \
+    X(schar, signed char) X(uchar, unsigned char) X(short, short) X(ushort, unsigned short)     \
+        X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) X(llong, long long) \
+            X(ullong, unsigned long long) X(float, float) X(double, double)
+
+#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
+    static inline cucore_arg cucore_arg_##name(type value) {                       \
+        cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof value, NULL); \
+        memcpy(arg.as.scalar, &value, sizeof value);                               \
+        return arg;                                                                \
+    }
+CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
+CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
+
+/* These would reach the kernel as the address of a host object, so they do not compile. */
+#define CUCOREI_NOT_ARGUMENTS(X)                                                                \
+    X(cucore_buffer **)                                                                         \
+    X(cucore_buffer *const *)                                                                   \
+    X(const cucore_buffer **) X(cucore_span *) X(const cucore_span *) X(struct cucore_view **)  \
+        X(const struct cucore_view **) X(cucore_stream *) X(cucore_event *) X(cucore_context *) \
+            X(cucore_kernel *)
+
+static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
+    return arg;
+}
+
+#if defined(__cplusplus)
+extern "C++" {
+#define CUCOREI_OVERLOAD(name, type)                      \
+    static inline cucore_arg cucorei_to_arg(type value) { \
+        return cucore_arg_##name(value);                  \
+    }
+#define CUCOREI_FORBID(type) cucore_arg cucorei_to_arg(type) = delete;
+CUCOREI_SCALARS(CUCOREI_OVERLOAD)
+CUCOREI_OVERLOAD(pointer, const volatile void *)
+CUCOREI_OVERLOAD(pointer, decltype(nullptr))
+CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
+CUCOREI_OVERLOAD(span, cucore_span)
+CUCOREI_OVERLOAD(view, const cucore_view *)
+CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
+
+template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
+    static cucore_arg convert(const T &value) {
+        return cucorei_to_arg(value);
+    }
+};
+template <typename T> struct cucorei_converter<T, true> { /* keeps its size, not promoted */
+    static cucore_arg convert(T value) {
+        return cucorei_to_arg(static_cast<__underlying_type(T)>(value));
+    }
+};
+template <> struct cucorei_converter<cucore_arg, false> {
+    static cucore_arg convert(cucore_arg arg) {
+        return cucorei_arg_itself(arg);
+    }
+};
+
+template <size_t N> struct cucorei_arg_list {
+    cucore_arg items[N];
+    cucore_args args() const {
+        return cucore_args_of(N, items);
+    }
+};
+template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pack(T... values) {
+    return {{cucorei_converter<T>::convert(values)...}};
+}
+}
+#define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
+
+#elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
+struct cucorei_pass_a_buffer_or_span_itself_not_its_address {
+    int unused;
+};
+cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_not_its_address);
+
+/* clang-format off */
+#define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
+#define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
+#define CUCOREI_ARG(x) _Generic((x),                                                   \
+    CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
+    cucore_buffer *: cucore_arg_buffer, const cucore_buffer *: cucore_arg_buffer,      \
+    struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
+    cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
+/* clang-format on */
+
+#define CUCOREI_EXPAND(...)                                              \
+    __VA_ARGS__ /* MSVC passes __VA_ARGS__ on as one argument without it \
+                 */
+#define CUCOREI_MAP1(x) CUCOREI_ARG(x)
+#define CUCOREI_MAP2(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP1(__VA_ARGS__))
+#define CUCOREI_MAP3(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP2(__VA_ARGS__))
+#define CUCOREI_MAP4(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP3(__VA_ARGS__))
+#define CUCOREI_MAP5(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP4(__VA_ARGS__))
+#define CUCOREI_MAP6(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP5(__VA_ARGS__))
+#define CUCOREI_MAP7(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP6(__VA_ARGS__))
+#define CUCOREI_MAP8(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP7(__VA_ARGS__))
+#define CUCOREI_MAP9(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP8(__VA_ARGS__))
+#define CUCOREI_MAP10(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP9(__VA_ARGS__))
+#define CUCOREI_MAP11(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP10(__VA_ARGS__))
+#define CUCOREI_MAP12(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP11(__VA_ARGS__))
+#define CUCOREI_MAP13(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP12(__VA_ARGS__))
+#define CUCOREI_MAP14(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP13(__VA_ARGS__))
+#define CUCOREI_MAP15(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP14(__VA_ARGS__))
+#define CUCOREI_MAP16(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP15(__VA_ARGS__))
+#define CUCOREI_MAP17(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP16(__VA_ARGS__))
+#define CUCOREI_MAP18(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP17(__VA_ARGS__))
+#define CUCOREI_MAP19(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP18(__VA_ARGS__))
+#define CUCOREI_MAP20(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP19(__VA_ARGS__))
+#define CUCOREI_MAP21(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP20(__VA_ARGS__))
+#define CUCOREI_MAP22(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP21(__VA_ARGS__))
+#define CUCOREI_MAP23(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP22(__VA_ARGS__))
+#define CUCOREI_MAP24(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP23(__VA_ARGS__))
+#define CUCOREI_MAP25(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP24(__VA_ARGS__))
+#define CUCOREI_MAP26(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP25(__VA_ARGS__))
+#define CUCOREI_MAP27(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP26(__VA_ARGS__))
+#define CUCOREI_MAP28(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP27(__VA_ARGS__))
+#define CUCOREI_MAP29(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP28(__VA_ARGS__))
+#define CUCOREI_MAP30(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP29(__VA_ARGS__))
+#define CUCOREI_MAP31(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP30(__VA_ARGS__))
+#define CUCOREI_MAP32(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP31(__VA_ARGS__))
+#define CUCOREI_33RD(_1, _2, _3, _4, _5, _6, _7, _8, _9, _10, _11, _12, _13, _14, _15, _16, _17,   \
+                     _18, _19, _20, _21, _22, _23, _24, _25, _26, _27, _28, _29, _30, _31, _32, n, \
+                     ...)                                                                          \
+    n
+#define CUCOREI_LENGTH(...)                                                                        \
+    CUCOREI_EXPAND(CUCOREI_33RD(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20,   \
+                                19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, \
+                                0))
+#define CUCOREI_ARGS_OF(n, ...) \
+    cucore_args_of(n, (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
+#define CUCOREI_ARGS_COUNTED(n, ...) CUCOREI_ARGS_OF(n, __VA_ARGS__)
+#define CUCORE_ARGS(...) CUCOREI_ARGS_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+#endif

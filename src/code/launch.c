@@ -1,0 +1,164 @@
+#pragma once
+#include "shape.c"
+#include "../memory/span.c"
+
+/* ---- Launching ---- */
+
+enum {
+    CUCOREI_INLINE_PARAMETERS = 64,
+    CUCOREI_MAX_PARAMETERS = 32764 /* the driver's limit in bytes, so no kernel has more */
+};
+
+/* A kernel that reads ordinary memory faults, and a fault ends CUDA for the whole process. */
+static CUCOREI_COLD cucore_status cucorei_check_reachable(const cucore_kernel *kernel,
+                                                          size_t position,
+                                                          const cucorei_state *state,
+                                                          const void *data) {
+    cucore_location location;
+    if (state->reads_host_memory || !data) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_locate(data, &location));
+    if (location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "kernel %s: argument %zu is ordinary host memory, which this device cannot "
+        "reach; copy it to a device buffer",
+        kernel->name, position);
+}
+
+static CUCOREI_COLD cucore_status cucorei_bad_argument(const cucore_kernel *kernel, size_t position,
+                                                       const char *problem) {
+    return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
+}
+
+static inline bool cucorei_names_good_memory(const cucore_arg *arg) {
+    if (arg->kind == CUCORE_ARG_BUFFER) return cucorei_is(arg->buffer, &cucorei_buffer_class);
+    if (arg->size == CUCOREI_REFUSED_SIZE || (arg->size && !arg->as.pointer)) return false;
+    return !arg->buffer || (cucorei_is(arg->buffer, &cucorei_buffer_class) &&
+                            cucorei_buffer_contains(
+                                arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
+}
+
+/* Finds where the driver can read an argument, and how long it is. position counts from 1. */
+static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
+                                                  const cucorei_state *state, const cucore_arg *arg,
+                                                  size_t position, void **value, size_t *size) {
+    *size = arg->size;
+    *value = (void *)(uintptr_t)&arg->as;
+    if (arg->kind == CUCORE_ARG_SCALAR) return CUCORE_OK;
+    if (arg->kind == CUCORE_ARG_BYTES) {
+        *value = (void *)(uintptr_t)arg->as.pointer;
+        return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
+    }
+    if (arg->kind != CUCORE_ARG_BUFFER && arg->kind != CUCORE_ARG_SPAN)
+        return cucorei_bad_argument(kernel, position, "was not made by a cucore_arg constructor");
+    if (!cucorei_names_good_memory(arg))
+        return cucorei_bad_argument(
+            kernel, position,
+            "is a NULL or released buffer, or a span or view that is out of range");
+    *size = sizeof(void *);
+    if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
+    if (!arg->buffer || arg->buffer->location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
+    return cucorei_check_reachable(kernel, position, state, arg->buffer->pointer);
+}
+
+static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+                                                   const cucorei_binding *binding,
+                                                   const cucorei_state *state, cucore_args args,
+                                                   void **values) {
+    if (binding->parameters_known && args.count != binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
+                               binding->parameter_count, args.count);
+    for (size_t i = 0, size; i < args.count; i++) {
+        CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, &values[i], &size));
+        if (binding->parameters_known && size != binding->parameter_sizes[i])
+            return CUCOREI_INVALID(
+                "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
+                kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
+                size == 8 && binding->parameter_sizes[i] == 4
+                    ? "; is it a double for a float, or a size_t for an int?"
+                    : "");
+    }
+    return CUCORE_OK;
+}
+
+static cucorei_CUresult cucorei_launch_with_attributes(const cucorei_binding *binding,
+                                                       const cucorei_shape *shape,
+                                                       const cucore_launch_config *config,
+                                                       cucorei_CUstream stream, void **values) {
+    cucorei_CUlaunchAttribute attributes[2];
+    cucorei_CUlaunchConfig launch = {shape->grid[0],
+                                     shape->grid[1],
+                                     shape->grid[2],
+                                     shape->block[0],
+                                     shape->block[1],
+                                     shape->block[2],
+                                     (unsigned)config->shared_bytes,
+                                     stream,
+                                     attributes,
+                                     0};
+    memset(attributes, 0, sizeof attributes);
+    if (shape->cluster[0]) {
+        attributes[launch.numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        memcpy(attributes[launch.numAttrs++].value.clusterDim, shape->cluster,
+               sizeof shape->cluster);
+    }
+    if (config->cooperative) {
+        attributes[launch.numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        attributes[launch.numAttrs++].value.cooperative = 1;
+    }
+    return cucorei_cu.LaunchKernelEx(&launch, binding->function, values, NULL);
+}
+
+static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
+                                                        cucorei_CUresult result) {
+    char what[256];
+    snprintf(what, sizeof what, "launching kernel %s", kernel->name);
+    return cucorei_checked(result, what);
+}
+
+static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
+                                                 const cucore_launch_config *config,
+                                                 cucore_args args, void **values) {
+    const cucorei_state *state = work->stream->state;
+    cucorei_binding *binding = NULL;
+    cucorei_shape shape;
+    CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
+    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
+    CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
+    if (config->shared_bytes > cucorei_load(&binding->shared_allowed))
+        CUCOREI_TRY(cucorei_opt_into_shared(kernel, binding, state, config->shared_bytes));
+    if (!config->threads && !config->grid[0]) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_needs(work, kernel));
+    for (size_t i = 0; i < args.count; i++)
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
+    cucorei_CUresult result =
+        shape.cluster[0] || config->cooperative
+            ? cucorei_launch_with_attributes(binding, &shape, config, work->handle, values)
+            : cucorei_cu.LaunchKernel(binding->function, shape.grid[0], shape.grid[1],
+                                      shape.grid[2], shape.block[0], shape.block[1], shape.block[2],
+                                      (unsigned)config->shared_bytes, work->handle, values, NULL);
+    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_launch_failed(kernel, result);
+}
+
+static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
+                                           const cucore_launch_config *config, cucore_args args) {
+    void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
+    cucorei_work work;
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    if (args.count) CUCOREI_NEED(args.items);
+    if (args.count > CUCOREI_MAX_PARAMETERS)
+        return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
+                               CUCOREI_MAX_PARAMETERS);
+    if (args.count > CUCOREI_INLINE_PARAMETERS)
+        CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
+    cucore_status status = cucorei_work_begin(&work, stream);
+    if (status == CUCORE_OK)
+        status = cucorei_work_end(&work, cucorei_queue_launch(&work, kernel, config, args, values));
+    if (values != inline_values) cucorei_free(values);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
+                                          cucore_launch_config config, cucore_args args) {
+    CUCOREI_ENTER();
+    return cucorei_launch(stream, kernel, &config, args);
+}

@@ -1,0 +1,150 @@
+#pragma once
+#include "context.h"
+#include "state.c"
+
+/* ---- Contexts ---- */
+
+struct cucore_context {
+    cucorei_object object;
+    cucorei_state *state; /* held; not as the parent, since it must go before the owner does */
+    cucorei_atomic mr;    /* its default resource, made on first use, which shares its counts */
+};
+
+static cucorei_verdict cucorei_destroy_context(cucorei_object *object) {
+    cucore_context *context = (cucore_context *)object;
+    cucorei_object *mr = (cucorei_object *)cucorei_load_pointer(&context->mr);
+    if (mr) cucorei_free_slot(mr);
+    cucorei_drop(context->state);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_context_class = {"context", cucorei_destroy_context, NULL, 0};
+
+static cucore_status cucorei_wrap_context(cucorei_CUcontext handle, const char *label,
+                                          cucore_context **context) {
+    cucore_context *fresh = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, label);
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_state_of(handle, &fresh->state);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    *context = fresh;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_primary_context(int device, const char *label,
+                                             cucore_context **context) {
+    cucorei_CUcontext handle = NULL;
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&handle, device)));
+    cucore_status status = cucorei_wrap_context(handle, label, context);
+    (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device)); /* the state has retained it for itself */
+    return status;
+}
+
+static cucore_status cucorei_separate_context(const cucore_context_options *options,
+                                              cucore_context **context) {
+    cucorei_CUcontext handle = NULL, popped;
+    cucorei_CUresult result = cucorei_cu.CtxCreate(&handle, options->flags, options->device);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_INVALID("the driver refuses the context flags 0x%x", options->flags);
+    CUCOREI_TRY(cucorei_checked(result, "cuCtxCreate"));
+    cucore_status status = CUCOREI_CU(CtxPopCurrent, (&popped));
+    if (status == CUCORE_OK) status = cucorei_wrap_context(handle, options->label, context);
+    if (status == CUCORE_OK)
+        cucorei_store(&(*context)->state->owns_handle, 1);
+    else
+        cucorei_cu.CtxDestroy(handle);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *options,
+                                                  cucore_context **context) {
+    CUCOREI_ENTER_WITH(context);
+    if (options && options->separate) {
+        CUCOREI_TRY(cucorei_check_device(options->device));
+        cucorei_catch_up(CUCOREI_MAY_BLOCK); /* or released contexts would pile up */
+        CUCOREI_TRY(cucorei_separate_context(options, context));
+    } else {
+        if (options && options->flags)
+            return CUCOREI_INVALID("flags need a separate context: the primary one is shared with "
+                                   "the rest of the process");
+        CUCOREI_TRY(cucorei_primary_context(CUCOREI_OPTION(options, device),
+                                            CUCOREI_OPTION(options, label), context));
+    }
+    cucorei_adopt(*context, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_context_from_handle(struct CUctx_st *handle,
+                                                       cucore_ownership ownership,
+                                                       cucore_context **context) {
+    cucore_context *fresh = NULL;
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "context", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_wrap_context(handle, NULL, &fresh));
+    if (ownership.kind == CUCORE_OWNED) {
+        if (fresh->state->primary)
+            return cucorei_discard(fresh, CUCOREI_INVALID("ownership owned does not fit a primary "
+                                                          "context; use borrowed or owner_ref"));
+        cucorei_store(&fresh->state->owns_handle, 1);
+    }
+    cucorei_adopt(fresh, ownership);
+    *context = fresh;
+    return CUCORE_OK;
+}
+
+/* A hold on the given context or, with none, on a borrowed wrapper of the handle. */
+static cucore_status cucorei_hold_context(cucore_context *given, cucorei_CUcontext handle,
+                                          cucore_context **context) {
+    if (given) {
+        cucorei_hold(*context = given);
+        return CUCORE_OK;
+    }
+    CUCOREI_TRY(cucorei_wrap_context(handle, NULL, context));
+    cucorei_keep_private(*context);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_current_context(const char *needed_for, cucorei_CUcontext *handle) {
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (handle)));
+    if (*handle) return CUCORE_OK;
+    return CUCOREI_INVALID("%s needs a context, but none was given and none is current",
+                           needed_for);
+}
+
+/* For handles that do not know their context. Loads the driver. */
+static cucore_status cucorei_hold_given_or_current(cucore_context **held, const char *needed_for) {
+    cucore_context *context = *held;
+    cucorei_CUcontext current = NULL;
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (!context) CUCOREI_TRY(cucorei_current_context(needed_for, &current));
+    return cucorei_hold_context(context, current, held);
+}
+
+CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *context) {
+    return cucorei_is(context, &cucorei_context_class) ? context->state->handle : NULL;
+}
+
+CUDA_CORE_API int cucore_context_device(const cucore_context *context) {
+    return cucorei_is(context, &cucorei_context_class) ? context->state->device : -1;
+}
+
+static cucore_status cucorei_sync_context(cucore_context *context) {
+    cucorei_scope scope;
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (cucorei_load(&context->state->open_captures))
+        return CUCOREI_UNSUPPORTED("waiting for the context would break a capture that is open in "
+                                   "it; end the capture first");
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK) status = cucorei_leave(&scope, CUCOREI_CU(CtxSynchronize, ()));
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context) {
+    CUCOREI_ENTER();
+    return cucorei_sync_context(context);
+}

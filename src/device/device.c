@@ -1,0 +1,137 @@
+#pragma once
+#include "device.h"
+#include "../driver/driver.c"
+
+/* ---- Devices ---- */
+
+static cucore_status cucorei_device_count(int *count) {
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetCount, (count)));
+    if (*count) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NO_DEVICE, "the driver finds no CUDA device; check nvidia-smi "
+                                                "and CUDA_VISIBLE_DEVICES");
+}
+
+/* A CUdevice is its ordinal, so a checked ordinal goes to the driver as it is. */
+static cucore_status cucorei_check_device(int device) {
+    int count = 0;
+    if (device < 0) return CUCOREI_INVALID("device %d is negative", device);
+    CUCOREI_TRY(cucorei_device_count(&count));
+    if (device < count) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NO_DEVICE, "there is no device %d: the devices are 0 to %d",
+                        device, count - 1);
+}
+
+static cucore_status cucorei_device_attribute(int device, int attribute, int *value) {
+    return CUCOREI_CU(DeviceGetAttribute, (value, attribute, device));
+}
+
+static cucore_status cucorei_compute_capability(int device, int *major, int *minor) {
+    CUCOREI_TRY(cucorei_device_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major));
+    return cucorei_device_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                    minor);
+}
+
+static void cucorei_format_uuid(const unsigned char *uuid, char *text, size_t capacity) {
+    snprintf(text, capacity, "GPU");
+    for (int i = 0; i < 16; i++)
+        cucorei_append(text, capacity, "%s%02x", i <= 10 && i != 2 && i % 2 == 0 ? "-" : "",
+                       uuid[i]);
+}
+
+static cucore_status cucorei_describe_device(int device, cucore_device_info *info) {
+    cucorei_CUuuid uuid;
+    memset(info, 0, sizeof *info);
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetName, (info->name, sizeof info->name, device)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&uuid, device)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetPCIBusId, (info->pci_id, sizeof info->pci_id, device)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceTotalMem, (&info->memory, device)));
+    CUCOREI_TRY(cucorei_compute_capability(device, &info->major, &info->minor));
+    memcpy(info->uuid, uuid.bytes, sizeof info->uuid);
+    cucorei_format_uuid(info->uuid, info->uuid_text, sizeof info->uuid_text);
+    snprintf(info->arch, sizeof info->arch, "sm_%d", 10 * info->major + info->minor);
+    return cucorei_device_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                    &info->multiprocessors);
+}
+
+CUDA_CORE_API cucore_status cucore_device_count(int *count) {
+    CUCOREI_ENTER_WITH(count);
+    return cucorei_device_count(count);
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_info(int device, cucore_device_info *info) {
+    cucore_device_info found;
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(cucorei_describe_device(device, &found));
+    *info = found;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_attribute(int device, int attribute, int *value) {
+    CUCOREI_ENTER_WITH(value);
+    CUCOREI_TRY(cucorei_check_device(device));
+    cucorei_CUresult result = cucorei_cu.DeviceGetAttribute(value, attribute, device);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_INVALID("this driver knows no device attribute %d", attribute);
+    return cucorei_checked(result, "cuDeviceGetAttribute");
+}
+
+/* A PCI address as one number, whatever its case and leading zeros; UINT64_MAX if it is none. */
+static uint64_t cucorei_parse_pci_id(const char *text) {
+    uint64_t address = 0;
+    int fields = 0;
+    for (bool function = false;; text++) {
+        size_t digits = strspn(text, "0123456789abcdefABCDEF");
+        unsigned long field = strtoul(text, NULL, 16);
+        if (!digits || digits > 8 || (fields && field > 0xFF)) return UINT64_MAX;
+        address = address << 8 | field;
+        text += digits;
+        fields += !function;
+        if (!*text) return fields < 2 ? UINT64_MAX : function ? address : address << 8;
+        if (function || (*text != '.' && (*text != ':' || fields == 3))) return UINT64_MAX;
+        function = *text == '.';
+    }
+}
+
+/* Finds a device by its UUID or, with none, by its PCI address. */
+static cucore_status cucorei_find_device(const void *uuid, const char *wanted, int *device) {
+    char seen[CUCOREI_MESSAGE_SIZE / 2] = "";
+    int count = 0;
+    CUCOREI_TRY(cucorei_device_count(&count));
+    for (int i = 0; i < count; i++) {
+        cucore_device_info info;
+        CUCOREI_TRY(cucorei_describe_device(i, &info));
+        if (uuid ? memcmp(uuid, info.uuid, sizeof info.uuid) == 0
+                 : cucorei_parse_pci_id(wanted) == cucorei_parse_pci_id(info.pci_id)) {
+            *device = i;
+            return CUCORE_OK;
+        }
+        cucorei_append(seen, sizeof seen, " %s", uuid ? info.uuid_text : info.pci_id);
+    }
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "no device is %s; there is:%s", wanted, seen);
+}
+
+CUDA_CORE_API cucore_status cucore_device_find_by_uuid(const void *uuid, int *device) {
+    char text[48];
+    CUCOREI_ENTER_WITH(device);
+    CUCOREI_NEED(uuid);
+    cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
+    return cucorei_find_device(uuid, text, device);
+}
+
+CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int *device) {
+    CUCOREI_ENTER_WITH(device);
+    CUCOREI_NEED(pci_id);
+    if (cucorei_parse_pci_id(pci_id) == UINT64_MAX)
+        return CUCOREI_INVALID("\"%.64s\" is not a PCI id such as 0000:3B:00.0", pci_id);
+    return cucorei_find_device(NULL, pci_id, device);
+}
+
+CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
+    CUCOREI_ENTER_WITH(version);
+    CUCOREI_TRY(cucorei_need_driver());
+    *version = cucorei_driver.version;
+    return CUCORE_OK;
+}

@@ -1,0 +1,215 @@
+#pragma once
+#include "event.h"
+#include "work.c"
+
+/* ---- Events, and streams that wait ---- */
+
+/* Where this library last recorded an event. */
+enum { CUCOREI_NOT_RECORDED = 0, CUCOREI_RECORDED_EAGERLY, CUCOREI_RECORDED_IN_CAPTURE };
+
+struct cucore_event {
+    cucorei_object object; /* the parent is its context */
+    cucorei_CUevent handle;
+    bool untimed;           /* known to have no timing */
+    cucorei_atomic exposed; /* others have the handle, and may have recorded it since */
+    cucorei_atomic recorded;
+};
+
+static cucorei_state *cucorei_event_state(const cucore_event *event) {
+    return ((cucore_context *)event->object.parent)->state;
+}
+
+static cucorei_verdict cucorei_destroy_event(cucorei_object *object) {
+    if (object->ownership.kind == CUCORE_OWNED)
+        CUCOREI_CLEAN_UP(EventDestroy, (((cucore_event *)object)->handle));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_event_class = {"event", cucorei_destroy_event, NULL, 0};
+
+static cucore_status cucorei_create_event(cucore_context *context,
+                                          const cucore_event_options *options,
+                                          cucore_event **event) {
+    cucorei_scope scope;
+    unsigned flags =
+        CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
+    if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
+    cucore_event *fresh =
+        CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    fresh->untimed = !CUCOREI_OPTION(options, timing);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, CUCOREI_CU(EventCreate, (&fresh->handle, flags)));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*event = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_event_create(cucore_context *context,
+                                                const cucore_event_options *options,
+                                                cucore_event **event) {
+    CUCOREI_ENTER_WITH(event);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (options && options->ipc && options->timing)
+        return CUCOREI_INVALID("an event cannot have both ipc and timing");
+    CUCOREI_TRY(cucorei_need_driver());
+    return cucorei_create_event(context, options, event);
+}
+
+CUDA_CORE_API cucore_status cucore_event_from_handle(cucore_context *context,
+                                                     struct CUevent_st *handle,
+                                                     cucore_ownership ownership,
+                                                     cucore_event **event) {
+    CUCOREI_ENTER_WITH(event);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "event", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "an event"));
+    *event = CUCOREI_NEW(cucore_event, cucorei_event_class, context, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(*event);
+    (*event)->handle = handle;
+    (*event)->exposed = 1;
+    cucorei_adopt(*event, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUevent_st *cucore_event_handle(const cucore_event *event) {
+    if (!cucorei_is(event, &cucorei_event_class)) return NULL;
+    cucorei_store(&((cucore_event *)(uintptr_t)event)->exposed, 1);
+    return event->handle;
+}
+
+CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event) {
+    return cucorei_is(event, &cucorei_event_class) ? (cucore_context *)event->object.parent : NULL;
+}
+
+static cucore_status cucorei_record_event(cucore_stream *stream, cucore_event *event) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = CUCORE_OK;
+    if (cucorei_event_state(event) != stream->state)
+        status = CUCOREI_INVALID("an event can only be recorded on a stream of its own context");
+    if (status == CUCORE_OK) status = cucorei_work_needs(&work, event);
+    if (status == CUCORE_OK) status = CUCOREI_CU(EventRecord, (event->handle, work.handle));
+    if (status == CUCORE_OK)
+        cucorei_store(&event->recorded,
+                      work.capture ? CUCOREI_RECORDED_IN_CAPTURE : CUCOREI_RECORDED_EAGERLY);
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_event *event) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    return cucorei_record_event(stream, event);
+}
+
+static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event *event) {
+    cucorei_work work;
+    uint64_t recorded = cucorei_load(&event->recorded);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    if (recorded == CUCOREI_RECORDED_IN_CAPTURE || cucorei_load(&event->exposed))
+        cucorei_expect_captures(stream);
+    /* Without the flag, a wait for work outside the capture would break it. */
+    unsigned flags = work.capture && recorded == CUCOREI_RECORDED_EAGERLY
+                         ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL
+                         : 0u;
+    cucore_status status = cucorei_work_needs(&work, event);
+    if (status == CUCORE_OK)
+        status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cucore_event *event) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    return cucorei_wait_for_event(stream, event);
+}
+
+/* A graph may go on waiting for the event, so it gets one that no later call records again. */
+static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
+                                                          cucore_stream *other) {
+    cucore_event *event = NULL;
+    CUCOREI_TRY(cucorei_create_event(cucorei_stream_context(other), NULL, &event));
+    cucorei_keep_private(event);
+    cucore_status status = cucorei_record_event(other, event);
+    if (status == CUCORE_OK) status = cucorei_wait_for_event(stream, event);
+    cucorei_drop(event);
+    return status;
+}
+
+static cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event) {
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
+    cucore_status status = stream->is_default && !stream->per_thread
+                               ? cucorei_need_eager(stream, "waiting")
+                               : CUCORE_OK;
+    if (status == CUCORE_OK)
+        status = CUCOREI_CU(EventRecord, (event, cucorei_stream_handle(stream)));
+    return cucorei_leave(&scope, status);
+}
+
+static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_stream *other) {
+    cucorei_work work;
+    cucorei_marker *kept = NULL;
+    CUCOREI_TRY(cucorei_check_stream(other));
+    if (stream == other) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    if (work.capture) return cucorei_work_end(&work, cucorei_wait_in_capture(stream, other));
+    if (cucorei_load(&other->may_capture)) cucorei_expect_captures(stream);
+    cucore_status status = cucorei_take_marker(cucorei_stream_context(other), &kept);
+    if (status == CUCORE_OK) status = cucorei_record_kept_event(other, kept->event);
+    if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work.handle, kept->event, 0));
+    cucorei_drop_marker(kept);
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream, cucore_stream *other) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(other, cucorei_stream_class);
+    return cucorei_wait_for_stream(stream, other);
+}
+
+/* Waits for the event or, given somewhere to put the answer, only asks. */
+static cucore_status cucorei_sync_event(const cucore_event *event, bool *done) {
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (cucorei_load(&event->recorded) == CUCOREI_RECORDED_IN_CAPTURE)
+        return CUCOREI_UNSUPPORTED("the event was last recorded in a capture, where it marks no "
+                                   "point in time; record it on a stream that is not capturing");
+    int mode = cucorei_relax();
+    cucore_status status =
+        done ? cucorei_checked_query(cucorei_cu.EventQuery(event->handle), "cuEventQuery", done)
+             : CUCOREI_CU(EventSynchronize, (event->handle));
+    cucorei_restore_mode(mode);
+    cucorei_catch_up(CUCOREI_NEVER_WAITS);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) {
+    CUCOREI_ENTER_WITH(done);
+    return cucorei_sync_event(event, done);
+}
+
+CUDA_CORE_API cucore_status cucore_event_sync(cucore_event *event) {
+    CUCOREI_ENTER();
+    return cucorei_sync_event(event, NULL);
+}
+
+static cucore_status cucorei_await_timed_event(const cucore_event *event, const char *name) {
+    if (event->untimed) return CUCOREI_INVALID("%s was created without timing", name);
+    if (!cucorei_load(&event->recorded) && !cucorei_load(&event->exposed))
+        return CUCOREI_INVALID("%s was never recorded", name);
+    return cucorei_sync_event(event, NULL);
+}
+
+CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_event *end,
+                                                 float *milliseconds) {
+    CUCOREI_ENTER_WITH(milliseconds);
+    CUCOREI_EXPECT(start, cucorei_event_class);
+    CUCOREI_EXPECT(end, cucorei_event_class);
+    CUCOREI_TRY(cucorei_await_timed_event(start, "start"));
+    CUCOREI_TRY(cucorei_await_timed_event(end, "end"));
+    CUCOREI_RETURN_IN(cucorei_event_state(start)->handle,
+                      CUCOREI_CU(EventElapsedTime, (milliseconds, start->handle, end->handle)));
+}

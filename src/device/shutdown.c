@@ -1,0 +1,58 @@
+#pragma once
+#include "state.c"
+#include "../driver/nvrtc.c"
+
+/* ---- Shutdown ---- */
+
+static bool cucorei_is_live(cucorei_object *object) {
+    return object->type != NULL;
+}
+
+static bool cucorei_needs_contexts(cucorei_object *object) {
+    return !object->host_only && !(object->type->traits & CUCOREI_INTERNAL);
+}
+
+static bool cucorei_report_leak(cucorei_object *object) {
+    uint64_t references = cucorei_load(&object->counts) % CUCOREI_HOLD;
+    if (object->type->traits & CUCOREI_INTERNAL || object->counter != object) return false;
+    /* Once the driver has gone, releases leave their objects where they are. */
+    if (!references && cucorei_load(&cucorei_driver_gone)) return false;
+    const char *label = object->label ? object->label : "";
+    if (references)
+        cucorei_complain(CUCORE_LOG_WARNING, "leak: %s \"%s\" still has %u reference%s",
+                         object->type->name, label, (unsigned)references,
+                         references > 1 ? "s" : "");
+    else
+        cucorei_complain(CUCORE_LOG_WARNING,
+                         "leak: %s \"%s\" is still held by another object, a tensor or a graph",
+                         object->type->name, label);
+    return true;
+}
+
+static void cucorei_release_primary_contexts(void) {
+    for (cucorei_state *state = cucorei_states.first, *next; state; state = next) {
+        next = state->next;
+        if (state->primary) cucorei_drop(state);
+    }
+    cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+}
+
+CUDA_CORE_API size_t cucore_shutdown(void) {
+    CUCOREI_ENTER();
+    if (!cucorei_is_outermost()) {
+        cucorei_complain(CUCORE_LOG_ERROR, "cannot shut down from inside a callback; ignored");
+        return 0;
+    }
+    cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+    size_t leaks = cucorei_count_objects(cucorei_report_leak);
+    /* What has leaked may still be used, and needs its contexts, its slots and the driver. */
+    if (cucorei_driver_in_reach() && !cucorei_count_objects(cucorei_needs_contexts))
+        cucorei_release_primary_contexts();
+    if (!cucorei_count_objects(cucorei_is_live)) {
+        cucorei_free_chunks();
+        cucorei_store(&cucorei_driver.loaded, 0);
+    }
+    cucorei_store(&cucorei_compiler.loaded, 0);
+    cucorei_store(&cucorei_in_use, 0);
+    return leaks;
+}

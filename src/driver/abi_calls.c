@@ -1,0 +1,139 @@
+#pragma once
+#include "abi_types.c"
+
+/* ---- The entry points ----
+ *
+ * X(name without "cu", suffix of the exported symbol, version of this prototype, parameters).
+ * A symbol is looked up by its exact name, so a newer driver cannot change its signature. Those
+ * newer than CUCOREI_OLDEST_DRIVER may be missing, and are NULL then. T names an ABI type. */
+
+enum { CUCOREI_OLDEST_DRIVER = 12000 };
+
+/* clang-format off */
+#define CUCOREI_DRIVER_CALLS(X, T) \
+    X(Init, , 2000, (unsigned)) \
+    X(DriverGetVersion, , 2020, (int *)) \
+    X(GetErrorName, , 6000, (T(CUresult), const char **)) \
+    X(GetErrorString, , 6000, (T(CUresult), const char **)) \
+    X(DeviceGetCount, , 2000, (int *)) \
+    X(DeviceGet, , 2000, (T(CUdevice) *, int)) \
+    X(DeviceGetName, , 2000, (char *, int, T(CUdevice))) \
+    X(DeviceGetUuid, _v2, 11040, (T(CUuuid) *, T(CUdevice))) \
+    X(DeviceGetPCIBusId, , 4010, (char *, int, T(CUdevice))) \
+    X(DeviceTotalMem, _v2, 3020, (size_t *, T(CUdevice))) \
+    X(DeviceGetAttribute, , 2000, (int *, T(CUdevice_attribute), T(CUdevice))) \
+    X(DevicePrimaryCtxRetain, , 7000, (T(CUcontext) *, T(CUdevice))) \
+    X(DevicePrimaryCtxRelease, _v2, 11000, (T(CUdevice))) \
+    X(DevicePrimaryCtxGetState, , 7000, (T(CUdevice), unsigned *, int *)) \
+    X(CtxCreate, _v2, 3020, (T(CUcontext) *, unsigned, T(CUdevice))) \
+    X(CtxDestroy, _v2, 4000, (T(CUcontext))) \
+    X(CtxGetCurrent, , 4000, (T(CUcontext) *)) \
+    X(CtxPushCurrent, _v2, 4000, (T(CUcontext))) \
+    X(CtxPopCurrent, _v2, 4000, (T(CUcontext) *)) \
+    X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
+    X(CtxGetId, , 12000, (T(CUcontext), unsigned long long *)) \
+    X(CtxSynchronize, , 2000, (void)) \
+    X(CtxGetStreamPriorityRange, , 5050, (int *, int *)) \
+    X(StreamCreateWithPriority, , 5050, (T(CUstream) *, unsigned, int)) \
+    X(StreamDestroy, _v2, 4000, (T(CUstream))) \
+    X(StreamGetCtx, , 9020, (T(CUstream), T(CUcontext) *)) \
+    X(StreamGetId, , 12000, (T(CUstream), unsigned long long *)) \
+    X(StreamGetPriority, , 5050, (T(CUstream), int *)) \
+    X(StreamQuery, , 2000, (T(CUstream))) \
+    X(StreamSynchronize, , 2000, (T(CUstream))) \
+    X(StreamWaitEvent, , 3020, (T(CUstream), T(CUevent), unsigned)) \
+    X(LaunchHostFunc, , 10000, (T(CUstream), T(CUhostFn), void *)) \
+    X(EventCreate, , 2000, (T(CUevent) *, unsigned)) \
+    X(EventDestroy, _v2, 4000, (T(CUevent))) \
+    X(EventRecord, , 2000, (T(CUevent), T(CUstream))) \
+    X(EventQuery, , 2000, (T(CUevent))) \
+    X(EventSynchronize, , 2000, (T(CUevent))) \
+    X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
+    X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
+    X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
+    X(MemFree, _v2, 3020, (T(CUdeviceptr))) \
+    X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
+    X(MemFreeHost, , 2000, (void *)) \
+    X(MemPoolCreate, , 11020, (T(CUmemoryPool) *, const T(CUmemPoolProps) *)) \
+    X(MemPoolDestroy, , 11020, (T(CUmemoryPool))) \
+    X(MemPoolSetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
+    X(MemPoolGetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
+    X(MemPoolTrimTo, , 11020, (T(CUmemoryPool), size_t)) \
+    X(MemAllocFromPoolAsync, , 11020, (T(CUdeviceptr) *, size_t, T(CUmemoryPool), T(CUstream))) \
+    X(MemFreeAsync, , 11020, (T(CUdeviceptr), T(CUstream))) \
+    X(PointerGetAttributes, , 7000, (unsigned, T(CUpointer_attribute) *, void **, \
+        T(CUdeviceptr))) \
+    X(MemcpyAsync, , 4000, (T(CUdeviceptr), T(CUdeviceptr), size_t, T(CUstream))) \
+    X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
+    X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
+    X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
+    X(LibraryLoadData, , 12000, (T(CUlibrary) *, const void *, T(CUjit_option) *, void **, \
+        unsigned, T(CUlibraryOption) *, void **, unsigned)) \
+    X(LibraryUnload, , 12000, (T(CUlibrary))) \
+    X(LibraryGetKernel, , 12000, (T(CUkernel) *, T(CUlibrary), const char *)) \
+    X(KernelGetFunction, , 12000, (T(CUfunction) *, T(CUkernel))) \
+    X(KernelGetName, , 12030, (const char **, T(CUkernel))) \
+    X(FuncGetName, , 12030, (const char **, T(CUfunction))) \
+    X(FuncGetAttribute, , 2020, (int *, T(CUfunction_attribute), T(CUfunction))) \
+    X(FuncSetAttribute, , 9000, (T(CUfunction), T(CUfunction_attribute), int)) \
+    X(FuncGetParamInfo, , 12040, (T(CUfunction), size_t, size_t *, size_t *)) \
+    X(OccupancyMaxPotentialBlockSize, , 6050, (int *, int *, T(CUfunction), \
+        T(CUoccupancyB2DSize), size_t, int)) \
+    X(LaunchKernel, , 4000, (T(CUfunction), unsigned, unsigned, unsigned, unsigned, unsigned, \
+        unsigned, unsigned, T(CUstream), void **, void **)) \
+    X(LaunchKernelEx, , 11060, (const T(CUlaunchConfig) *, T(CUfunction), void **, void **)) \
+    X(StreamBeginCapture, _v2, 10010, (T(CUstream), T(CUstreamCaptureMode))) \
+    X(StreamEndCapture, , 10000, (T(CUstream), T(CUgraph) *)) \
+    X(StreamIsCapturing, , 10000, (T(CUstream), T(CUstreamCaptureStatus) *)) \
+    X(StreamGetCaptureInfo, _v2, 11030, (T(CUstream), T(CUstreamCaptureStatus) *, T(cuuint64_t) \
+        *, T(CUgraph) *, const T(CUgraphNode) **, size_t *)) \
+    X(ThreadExchangeStreamCaptureMode, , 10010, (T(CUstreamCaptureMode) *)) \
+    X(GraphInstantiateWithFlags, , 11040, (T(CUgraphExec) *, T(CUgraph), unsigned long long)) \
+    X(GraphLaunch, , 10000, (T(CUgraphExec), T(CUstream))) \
+    X(GraphDestroy, , 10000, (T(CUgraph))) \
+    X(GraphExecDestroy, , 10000, (T(CUgraphExec))) \
+    X(UserObjectCreate, , 11030, (T(CUuserObject) *, void *, T(CUhostFn), unsigned, unsigned)) \
+    X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
+    X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
+
+/* X(name without "nvrtc", parameters). These are the same in NVRTC 12 and 13. */
+#define CUCOREI_NVRTC_CALLS(X, T) \
+    X(Version, (int *, int *)) \
+    X(GetNumSupportedArchs, (int *)) \
+    X(GetSupportedArchs, (int *)) \
+    X(CreateProgram, (T(nvrtcProgram) *, const char *, const char *, int, const char *const *, \
+        const char *const *)) \
+    X(DestroyProgram, (T(nvrtcProgram) *)) \
+    X(AddNameExpression, (T(nvrtcProgram), const char *)) \
+    X(GetLoweredName, (T(nvrtcProgram), const char *, const char **)) \
+    X(CompileProgram, (T(nvrtcProgram), int, const char *const *)) \
+    X(GetProgramLogSize, (T(nvrtcProgram), size_t *)) \
+    X(GetProgramLog, (T(nvrtcProgram), char *)) \
+    X(GetCUBINSize, (T(nvrtcProgram), size_t *)) \
+    X(GetCUBIN, (T(nvrtcProgram), char *)) \
+    X(GetPTXSize, (T(nvrtcProgram), size_t *)) \
+    X(GetPTX, (T(nvrtcProgram), char *)) \
+    X(GetLTOIRSize, (T(nvrtcProgram), size_t *)) \
+    X(GetLTOIR, (T(nvrtcProgram), char *))
+/* clang-format on */
+
+#define CUCOREI_ABI_TYPE(name) cucorei_##name
+
+/* Where a table of function pointers keeps one symbol. */
+typedef struct cucorei_symbol {
+    const char *name;
+    size_t offset;
+    bool required;
+} cucorei_symbol;
+
+/* Fills a table, and returns the first required symbol that is missing, or NULL. */
+static const char *cucorei_resolve(void *table, const cucorei_symbol *symbols, size_t count,
+                                   void *(*find)(void *, const char *), void *source) {
+    const char *missing = NULL;
+    for (size_t i = 0; i < count; i++) {
+        void *address = find(source, symbols[i].name);
+        memcpy((char *)table + symbols[i].offset, &address, sizeof address);
+        if (!address && symbols[i].required && !missing) missing = symbols[i].name;
+    }
+    return missing;
+}

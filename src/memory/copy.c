@@ -1,0 +1,101 @@
+#pragma once
+#include "span.c"
+#include "staging.c"
+
+/* ---- Copies ---- */
+
+static inline cucore_status cucorei_driver_copy(const cucorei_work *work, void *target,
+                                                const void *source, size_t size) {
+    return CUCOREI_CU(MemcpyAsync,
+                      (cucorei_address(target), cucorei_address(source), size, work->handle));
+}
+
+static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,
+                                   const cucorei_side *source, unsigned threads, bool *copied) {
+    cucorei_staged_copy copy;
+    memset(&copy, 0, sizeof copy);
+    copy.upload = source->ordinary;
+    copy.host = (char *)(copy.upload ? source : target)->span.data;
+    copy.device = cucorei_address((copy.upload ? target : source)->span.data);
+    copy.size = source->span.size;
+    CUCOREI_RETURN_IN(work->stream->state->handle,
+                      cucorei_try_staged_copy(work->stream, &copy, threads, copied));
+}
+
+/* A copy with ordinary memory on at least one side. Sets *pending if it is still under way. */
+static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucorei_side *target,
+                                           const cucorei_side *source, bool *pending) {
+    const cucorei_side *host = source->ordinary ? source : target;
+    const cucorei_side *other = source->ordinary ? target : source;
+    size_t size = source->span.size;
+    if (cucorei_is_host_memory(other->kind) && cucorei_is_host_memory(host->kind)) {
+        CUCOREI_TRY(cucorei_work_drain(work));
+        memmove(target->span.data, source->span.data, size);
+        return CUCORE_OK;
+    }
+    bool pageable = host->kind == CUCORE_MEMORY_HOST && other->kind == CUCORE_MEMORY_DEVICE;
+    unsigned threads = pageable ? cucorei_copy_threads(size, host == source) : 1;
+    bool copied = false;
+    if (threads > 1) CUCOREI_TRY(cucorei_stage(work, target, source, threads, &copied));
+    if (copied) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_driver_copy(work, target->span.data, source->span.data, size));
+    *pending = true;
+    /* Memory that the device cannot reach is read, or written, before the driver returns. */
+    if (!pageable || work->stream->state->reads_host_memory)
+        CUCOREI_TRY(cucorei_work_drain(work));
+    else if (host == source)
+        return CUCORE_OK;
+    *pending = false;
+    return CUCORE_OK;
+}
+
+static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span *b) {
+    return (uintptr_t)a->data < (uintptr_t)b->data + b->size &&
+           (uintptr_t)b->data < (uintptr_t)a->data + a->size;
+}
+
+static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_side *target,
+                                        const cucorei_side *source) {
+    cucorei_work work;
+    bool ordinary = target->ordinary || source->ordinary, pending = false;
+    if (!stream) {
+        CUCOREI_TRY(cucorei_check_streamless(target));
+        CUCOREI_TRY(cucorei_check_streamless(source));
+        memmove(target->span.data, source->span.data, source->span.size);
+        return CUCORE_OK;
+    }
+    if (!ordinary && cucorei_spans_overlap(&target->span, &source->span)) {
+        if (target->span.data == source->span.data) return CUCORE_OK;
+        return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
+    }
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = cucorei_work_uses_side(&work, source);
+    if (status == CUCORE_OK) status = cucorei_work_uses_side(&work, target);
+    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    if (!ordinary)
+        return cucorei_work_end(&work, cucorei_driver_copy(&work, target->span.data,
+                                                           source->span.data, source->span.size));
+    status = cucorei_copy_ordinary(&work, target, source, &pending);
+    return cucorei_work_finish(&work, status, pending);
+}
+
+static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
+    cucorei_side to, from;
+    CUCOREI_TRY(cucorei_check_target(&target));
+    CUCOREI_TRY(cucorei_check_span(&source, "source"));
+    if (target.size != source.size)
+        return CUCOREI_INVALID("target has %zu bytes but source has %zu; cucore_span_slice takes "
+                               "a part",
+                               target.size, source.size);
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (!source.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_side_of(&target, &to));
+    CUCOREI_TRY(cucorei_side_of(&source, &from));
+    return cucorei_copy_sides(stream, &to, &from);
+}
+
+CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
+                                        cucore_span source) {
+    CUCOREI_ENTER();
+    return cucorei_copy(stream, target, source);
+}

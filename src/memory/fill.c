@@ -1,0 +1,94 @@
+#pragma once
+#include "copy.c"
+
+/* ---- Fills ---- */
+
+typedef struct cucorei_pattern {
+    unsigned char bytes[CUCORE_MAX_PATTERN]; /* a copy: the caller's may lie inside the target */
+    size_t size;
+} cucorei_pattern;
+
+/* Eight zero bytes are one zero byte, which the driver sets at full speed. */
+static void cucorei_shorten_pattern(cucorei_pattern *pattern) {
+    for (size_t period = 1; period <= 4 && period < pattern->size; period *= 2)
+        if (pattern->size % period == 0 &&
+            memcmp(pattern->bytes, pattern->bytes + period, pattern->size - period) == 0)
+            pattern->size = period;
+}
+
+static void cucorei_fill_host(cucore_span target, const cucorei_pattern *pattern) {
+    char *data = (char *)target.data;
+    if (pattern->size == 1) {
+        memset(data, pattern->bytes[0], target.size);
+        return;
+    }
+    memcpy(data, pattern->bytes, pattern->size);
+    for (size_t done = pattern->size; done < target.size; done *= 2)
+        memcpy(data + done, data, CUCOREI_MIN(done, target.size - done));
+}
+
+/* width is 1, 2 or 4, and the address a multiple of it. */
+static cucore_status cucorei_driver_fill(const cucorei_work *work, cucorei_CUdeviceptr address,
+                                         const unsigned char *value, size_t width, size_t count) {
+    uint16_t half;
+    uint32_t word;
+    if (width == 1) return CUCOREI_CU(MemsetD8Async, (address, *value, count, work->handle));
+    memcpy(&half, value, sizeof half);
+    if (width == 2) return CUCOREI_CU(MemsetD16Async, (address, half, count, work->handle));
+    memcpy(&word, value, sizeof word);
+    return CUCOREI_CU(MemsetD32Async, (address, word, count, work->handle));
+}
+
+/* A pattern that the driver cannot repeat is set once, piece by piece, and then doubled by copies.
+ * No host memory is involved, so this can be captured. */
+static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span target,
+                                         const cucorei_pattern *pattern) {
+    cucorei_CUdeviceptr address = cucorei_address(target.data);
+    size_t width = (size_t)1 << cucorei_lowest_bit(address | pattern->size | 4);
+    if (width == pattern->size)
+        return cucorei_driver_fill(work, address, pattern->bytes, width, target.size / width);
+    for (size_t done = 0; done < pattern->size; done += width)
+        CUCOREI_TRY(cucorei_driver_fill(work, address + done, pattern->bytes + done, width, 1));
+    for (size_t done = pattern->size; done < target.size; done *= 2)
+        CUCOREI_TRY(cucorei_driver_copy(work, (char *)target.data + done, target.data,
+                                        CUCOREI_MIN(done, target.size - done)));
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side *side,
+                                       const cucorei_pattern *pattern) {
+    cucorei_work work;
+    if (!stream) {
+        CUCOREI_TRY(cucorei_check_streamless(side));
+        cucorei_fill_host(side->span, pattern);
+        return CUCORE_OK;
+    }
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = cucorei_work_uses_side(&work, side);
+    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    if (!side->ordinary) /* after a failure part of it may be queued */
+        return cucorei_work_finish(&work, cucorei_fill_device(&work, side->span, pattern), true);
+    if ((status = cucorei_work_drain(&work)) == CUCORE_OK) cucorei_fill_host(side->span, pattern);
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
+                                        const void *pattern, size_t pattern_size) {
+    cucorei_pattern copy;
+    cucorei_side side;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_target(&target));
+    CUCOREI_NEED(pattern);
+    if (!pattern_size || pattern_size > CUCORE_MAX_PATTERN)
+        return CUCOREI_INVALID("a pattern has 1 to %d bytes, not %zu", CUCORE_MAX_PATTERN,
+                               pattern_size);
+    if (target.size % pattern_size)
+        return CUCOREI_INVALID("a pattern of %zu bytes does not divide a target of %zu",
+                               pattern_size, target.size);
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (!target.size) return CUCORE_OK;
+    memcpy(copy.bytes, pattern, copy.size = pattern_size);
+    cucorei_shorten_pattern(&copy);
+    CUCOREI_TRY(cucorei_side_of(&target, &side));
+    return cucorei_fill_side(stream, &side, &copy);
+}

@@ -1,0 +1,163 @@
+#pragma once
+#include "buffer.c"
+
+/* ---- Buffers over memory that exists already, and memory without a buffer ---- */
+
+static cucore_status cucorei_check_range(const void *data, size_t size) {
+    if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
+    if (size > (size_t)PTRDIFF_MAX || (uintptr_t)data + size < size)
+        return CUCOREI_INVALID("%zu bytes from %p reach past the end of memory", size, data);
+    return CUCORE_OK;
+}
+
+/* Checks the options, and completes them from the ownership record and the driver. */
+static inline cucore_status cucorei_settle_options(const void *pointer,
+                                                   const cucore_ownership *ownership,
+                                                   cucore_buffer_options *options) {
+    if (options->context) CUCOREI_EXPECT(options->context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_check_location(options->location));
+    const cucore_mr *mr = NULL;
+    if (ownership->kind == CUCORE_MR_DEALLOCATES) {
+        cucore_stream *recorded = ownership->as.mr.stream;
+        CUCOREI_EXPECT(ownership->as.mr.mr, cucorei_mr_class);
+        if (options->stream && recorded && options->stream != recorded)
+            return CUCOREI_INVALID("options name another stream than mr_deallocates does");
+        mr = ownership->as.mr.mr;
+        if (recorded) options->stream = recorded;
+        if (!options->location.kind) options->location = mr->location;
+        CUCOREI_TRY(cucorei_check_home(mr->location, options->stream));
+    }
+    if (options->stream) CUCOREI_TRY(cucorei_check_stream(options->stream));
+    CUCOREI_TRY(cucorei_settle_location(pointer, &options->location));
+    return mr ? cucorei_check_home(options->location, options->stream) : CUCORE_OK;
+}
+
+/* Its owner allocated it in order on its home, as far as anyone can tell. */
+static cucore_status cucorei_note_foreign_birth(cucorei_tracked *tracked) {
+    cucorei_work work;
+    if (!tracked->home->per_thread) return cucorei_note_birth(tracked);
+    CUCOREI_TRY(cucorei_work_begin(&work, tracked->home));
+    return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_note_birth(tracked));
+}
+
+static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
+                                                cucore_ownership ownership,
+                                                cucore_buffer_options options,
+                                                cucore_buffer **buffer) {
+    CUCOREI_TRY(cucorei_settle_options(pointer, &ownership, &options));
+    cucorei_collect_some();
+    cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
+    cucore_buffer *fresh = cucorei_new_buffer(size, options.stream, options.label);
+    CUCOREI_GOT(fresh);
+    if (options.stream && (mr ? mr->stream_ordered : ownership.kind == CUCORE_OWNER_REF)) {
+        cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
+        if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    }
+    fresh->pointer = pointer;
+    fresh->location = options.location;
+    fresh->read_only = options.read_only;
+    fresh->context = (uintptr_t)options.context;
+    cucorei_hold(options.context);
+    if (options.context || options.location.kind != CUCORE_MEMORY_HOST)
+        fresh->tracked.object.host_only = false;
+    if (mr)
+        cucorei_own_block(fresh, mr, cucorei_block_of(mr, pointer, size));
+    else
+        cucorei_adopt(fresh, ownership);
+    *buffer = fresh;
+    return CUCORE_OK;
+}
+
+static inline cucore_buffer_options cucorei_buffer_options(const cucore_buffer_options *given) {
+    static const cucore_buffer_options defaults = {NULL, NULL, NULL, {0, 0}, false};
+    return given ? *given : defaults;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size,
+                                                      cucore_ownership ownership,
+                                                      const cucore_buffer_options *options,
+                                                      cucore_buffer **buffer) {
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
+    CUCOREI_TRY(cucorei_check_range(pointer, size));
+    return cucorei_wrap_memory(pointer, size, ownership, cucorei_buffer_options(options), buffer);
+}
+
+/* NULL stays NULL: even adding 0 to it is undefined. */
+static inline void *cucorei_offset(const void *pointer, int64_t bytes) {
+    return (void *)((uintptr_t)pointer + (uint64_t)bytes);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, size_t offset,
+                                                      size_t size, cucore_buffer **buffer) {
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_EXPECT(parent, cucorei_buffer_class);
+    if (offset > parent->size || size > parent->size - offset)
+        return CUCOREI_INVALID("%zu bytes at offset %zu reach outside a buffer of %zu bytes", size,
+                               offset, parent->size);
+    cucore_buffer *fresh = cucorei_new_buffer(size, NULL, NULL);
+    CUCOREI_GOT(fresh);
+    fresh->pointer = cucorei_offset(parent->pointer, (int64_t)offset);
+    fresh->root = parent->root;
+    fresh->location = parent->location;
+    fresh->read_only = parent->read_only;
+    cucorei_adopt(*buffer = fresh, cucore_owner_ref(parent, cucore_retain, cucore_release));
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                               void **pointer) {
+    cucorei_block block = {NULL, 0};
+    cucorei_work work;
+    CUCOREI_ENTER_WITH(pointer);
+    CUCOREI_TRY(cucorei_choose_mr(&mr, stream));
+    cucorei_collect_some();
+    if (size && stream) {
+        CUCOREI_TRY(cucorei_work_begin(&work, stream));
+        CUCOREI_TRY(cucorei_work_end(&work, cucorei_allocate_for(&work, mr, size, true, &block)));
+    } else if (size) {
+        CUCOREI_TRY(mr->methods->allocate(mr, size, true, NULL, &block));
+    }
+    *pointer = block.pointer;
+    return CUCORE_OK;
+}
+
+/* Captured work may have named the memory by its address, so the graph must hold it. */
+static cucore_status cucorei_leave_to_capture(cucore_buffer *buffer, cucore_stream *stream) {
+    cucorei_holdings *holdings = NULL;
+    cucorei_stream_mode mode = CUCOREI_EAGER;
+    cucorei_scope scope;
+    if (!stream || !cucorei_driver_in_reach() || cucorei_load(&stream->detached)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
+    cucore_status status = cucorei_get_stream_mode(stream, &mode);
+    if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_of(stream, &holdings);
+    if (holdings) status = cucorei_add_to_holdings(holdings, buffer);
+    cucorei_drop(holdings);
+    /* A broken capture makes no graph, and the free then waits only for its end. */
+    return cucorei_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
+}
+
+/* The memory becomes a buffer for a moment, so that it is freed as every buffer is. */
+static cucore_status cucorei_deallocate(cucore_mr *mr, void *pointer, size_t size,
+                                        cucore_stream *stream) {
+    if (stream) CUCOREI_EXPECT(stream, cucorei_stream_class);
+    if (!mr && stream) CUCOREI_TRY(cucorei_default_mr(cucorei_stream_context(stream), &mr));
+    CUCOREI_EXPECT(mr, cucorei_mr_class);
+    CUCOREI_TRY(cucorei_check_home(mr->location, stream));
+    if (!size) return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
+    cucore_buffer *buffer = cucorei_new_buffer(size, stream, NULL);
+    CUCOREI_GOT(buffer);
+    cucorei_own_block(buffer, mr, cucorei_block_of(mr, pointer, size));
+    CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
+    cucorei_unreference(&buffer->tracked.object);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
+                                        cucore_stream *stream) {
+    cucorei_diversion diversion;
+    cucorei_divert_errors(&diversion, __func__);
+    if (pointer) (void)cucorei_deallocate(mr, pointer, size, stream);
+    cucorei_end_diversion(&diversion);
+    cucorei_collect_some();
+}

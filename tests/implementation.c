@@ -1,0 +1,2 @@
+#define CUDA_CORE_IMPLEMENTATION
+#include "cuda_core.h"

@@ -1,0 +1,50 @@
+#!/bin/sh
+# Holds the private declarations of the driver's and NVRTC's ABI against NVIDIA's headers.
+. tests/checks/lib/check.sh
+include=$CUDA_HOME/include
+
+# Each of these takes a copy of src/.
+declarations_agree() {
+    c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" tests/checks/abi/driver.c
+}
+
+suffixes_agree() {
+    printf '#include "driver/abi_calls.c"\n%s\n%s\n' \
+        '#define ROW(name, suffix, version, parameters) @ cu##name version suffix' \
+        'CUCOREI_DRIVER_CALLS(ROW, T)' | $CC -E -P -I"$1" -x c - | tail -n 1 | tr @ '\n' |
+        awk -f tests/checks/abi/suffixes.awk "$include/cudaTypedefs.h" -
+}
+
+mirrors_are_listed() {
+    mirrors=$(grep -rhoE '(struct|union) cucorei_(CU|DL|nvrtc[A-Z])\w* \{' "$1") || return
+    for mirror in $(echo "$mirrors" | sed 's/.* cucorei_//; s/ {//'); do
+        grep -q "^MIRROR($mirror)" tests/checks/abi/*.c && continue
+        echo "cucorei_$mirror has no MIRROR line in tests/checks/abi/"
+        return 1
+    done
+}
+
+# notices TEST FILE EDIT COMPLAINT: after a sed edit to a copy of src/FILE, the test must fail.
+notices() {
+    rm -rf "$scratch/src" && cp -R src "$scratch/src" && sed "$3" "src/$2" >"$scratch/src/$2"
+    check "$1 notices $3" prints 1 "$4" "$1" "$scratch/src"
+}
+
+check 'every mirror struct has a check' mirrors_are_listed src
+notices mirrors_are_listed driver/abi_types.c 's/struct cucorei_CUuuid/&2/' CUuuid2
+check 'DLPack mirrors' c11 -fsyntax-only -Wno-unused-function -Isrc tests/checks/abi/dlpack.c
+
+for header in cuda.h cudaTypedefs.h nvrtc.h; do
+    [ -f "$include/$header" ] && continue
+    lacking "NVIDIA's headers" "no $header in $include; set CUDA_HOME"
+    finish
+done
+
+check 'prototypes, types, constants and mirrors' declarations_agree src
+check 'symbol suffixes' suffixes_agree src
+notices declarations_agree driver/abi_calls.c '/X(Init,/s/unsigned/int/' cuInit
+notices declarations_agree driver/abi_types.c '/X(CUdevice,/s/int/long/' CUdevice
+notices declarations_agree driver/abi_types.c 's/NOT_READY, 600/NOT_READY, 601/' NOT_READY
+notices declarations_agree driver/abi_types.c 's/gridDimX, gridDimY/gridDimY, gridDimX/' gridDimX
+notices suffixes_agree driver/abi_calls.c 's/X(CtxDestroy, _v2/X(CtxDestroy, /' cuCtxDestroy
+finish

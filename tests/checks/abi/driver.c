@@ -1,0 +1,71 @@
+/* Compiles only if src/driver/ declares what NVIDIA's headers do. */
+#include "driver/abi_calls.c"
+
+/* With this, cuda.h declares each symbol under its exported name, superseded ones too. */
+#define __CUDA_API_VERSION_INTERNAL
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <nvrtc.h>
+
+#include "mirror.h"
+
+#define SAME(a, b) __builtin_types_compatible_p(a, b)
+#define THEIRS(name) name
+
+#define DRIVER_CALL(name, suffix, version, parameters)                             \
+    _Static_assert(SAME(PFN_cu##name##_v##version, CUresult(*) parameters),        \
+                   "prototype of cu" #name);                                       \
+    _Static_assert(SAME(PFN_cu##name##_v##version, __typeof__(&cu##name##suffix)), \
+                   "cu" #name #suffix " is not version " #version);
+CUCOREI_DRIVER_CALLS(DRIVER_CALL, THEIRS)
+
+#define NVRTC_CALL(name, parameters) \
+    _Static_assert(SAME(__typeof__(&nvrtc##name), nvrtcResult(*) parameters), "nvrtc" #name);
+CUCOREI_NVRTC_CALLS(NVRTC_CALL, THEIRS)
+
+/* We have int where they have an enum, which the compiler counts as unsigned. */
+#define TYPE(name, type)                                                                \
+    _Static_assert(sizeof(name) == sizeof(type) &&                                      \
+                       (SAME(name, type) || (SAME(name, unsigned) && SAME(type, int))), \
+                   "type " #name);
+CUCOREI_ABI_TYPES(TYPE)
+TYPE(CUhostFn, cucorei_CUhostFn)
+TYPE(CUoccupancyB2DSize, cucorei_CUoccupancyB2DSize)
+
+#define CONSTANT(name, value) _Static_assert((name) == (value), "value of " #name);
+CUCOREI_ABI_CONSTANTS(CONSTANT)
+
+/* Strictly these are no constant expressions, but gcc and clang fold them. */
+#define HANDLE(name) _Static_assert((uintptr_t)(name) == (uintptr_t)CUCOREI_##name, #name)
+HANDLE(CU_STREAM_LEGACY);
+HANDLE(CU_STREAM_PER_THREAD);
+
+MIRROR(CUuuid);
+MEMBER(CUuuid, bytes);
+
+MIRROR(CUmemPoolProps);
+MEMBER(CUmemPoolProps, allocType);
+MEMBER(CUmemPoolProps, handleTypes);
+MEMBER(CUmemPoolProps, location.type);
+MEMBER(CUmemPoolProps, location.id);
+MEMBER(CUmemPoolProps, win32SecurityAttributes);
+
+MIRROR(CUlaunchAttribute);
+MEMBER(CUlaunchAttribute, id);
+MEMBER(CUlaunchAttribute, value);
+MEMBER(CUlaunchAttribute, value.cooperative);
+RENAMED_MEMBER(CUlaunchAttribute, value.clusterDim.x, value.clusterDim[0]);
+RENAMED_MEMBER(CUlaunchAttribute, value.clusterDim.y, value.clusterDim[1]);
+RENAMED_MEMBER(CUlaunchAttribute, value.clusterDim.z, value.clusterDim[2]);
+
+MIRROR(CUlaunchConfig);
+MEMBER(CUlaunchConfig, gridDimX);
+MEMBER(CUlaunchConfig, gridDimY);
+MEMBER(CUlaunchConfig, gridDimZ);
+MEMBER(CUlaunchConfig, blockDimX);
+MEMBER(CUlaunchConfig, blockDimY);
+MEMBER(CUlaunchConfig, blockDimZ);
+MEMBER(CUlaunchConfig, sharedMemBytes);
+MEMBER(CUlaunchConfig, hStream);
+MEMBER(CUlaunchConfig, attrs);
+MEMBER(CUlaunchConfig, numAttrs);

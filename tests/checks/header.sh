@@ -1,0 +1,92 @@
+#!/bin/sh
+# The ways in which cuda_core.h can be included and built, in C and in C++.
+. tests/checks/lib/check.sh
+sources=tests/checks/header
+
+# write_unit LINE...: a program with these preprocessor lines, where a bare name is included.
+write_unit() {
+    for line; do
+        case $line in '#'*) echo "$line" ;; *) echo "#include \"$line\"" ;; esac
+    done >"$scratch/main.c"
+    echo 'int main(int count, char **words) {
+        (void)words;
+        return count > 1 && cucore_device_count(&count) != CUCORE_OK;
+    }' >>"$scratch/main.c"
+}
+
+# includes LINE...: that program must compile in each language.
+includes() {
+    write_unit "$@"
+    for compile in $compilers; do
+        check "$compile: $*" "$compile" -fsyntax-only -isystem "$CUDA_HOME/include" "$scratch/main.c"
+    done
+}
+
+c99() {
+    c11 -std=c99 -pedantic "$@"
+}
+
+compilers='c99 c11'
+if has_cxx; then compilers="$compilers cxx11"; else lacking C++ 'no C++ compiler; set CXX'; fi
+implement='#define CUDA_CORE_IMPLEMENTATION'
+
+includes cuda_core.h cuda_core.h
+includes cuda_core.h "$implement" cuda_core.h cuda_core.h
+includes "$implement" cuda_core.h dlpack/dlpack.h cuda_core.h
+includes "$implement" dlpack/dlpack.h cuda_core.h
+if [ -f "$CUDA_HOME/include/cuda.h" ]; then
+    includes "$implement" cuda_core.h cuda.h nvrtc.h
+    includes "$implement" cuda.h nvrtc.h cuda_core.h
+else
+    lacking 'beside cuda.h' "no cuda.h in $CUDA_HOME/include; set CUDA_HOME"
+fi
+
+# With a second implementation in the program, any name that is not static clashes.
+write_unit '#define CUDA_CORE_STATIC' "$implement" cuda_core.h
+c11 -c tests/implementation.c -o "$scratch/implementation.o"
+check 'CUDA_CORE_STATIC' build_and_run c11 "$scratch/main.c" "$scratch/implementation.o"
+
+# Before glibc 2.34 these two were libraries of their own.
+case $(getconf GNU_LIBC_VERSION 2>/dev/null) in
+'glibc 2.'[12]? | 'glibc 2.3'[0-3]) libraries='-pthread -ldl' ;;
+*) libraries= ;;
+esac
+write_unit "$implement" cuda_core.h
+mkdir "$scratch/plain" "$scratch/empty" && cp cuda_core.h "$scratch/main.c" "$scratch/plain"
+plain_cc() (
+    unset CPATH C_INCLUDE_PATH LIBRARY_PATH
+    # shellcheck disable=SC2086
+    cd "$scratch/plain" && $CC main.c $libraries
+)
+check 'plain cc main.c' plain_cc
+
+# Beside a driver that says when it is loaded.
+run_plain() (
+    cd "$scratch/empty" && HOME=$PWD LD_LIBRARY_PATH=$scratch ../plain/a.out "$@"
+)
+does_nothing() {
+    said=$(run_plain 2>&1 && ls -A "$scratch/empty") && [ -z "$said" ] && return
+    echo "$said"
+    return 1
+}
+c11 -shared -fPIC tests/checks/loaders/stub.c -o "$scratch/libcuda.so.1"
+check 'linking prints nothing, writes nothing and loads no driver' does_nothing
+check 'the first call loads the driver' prints 1 'the stub was loaded' run_plain call
+
+for compile in $compilers; do
+    [ "$compile" = c99 ] && continue
+    check "$compile: the fixed names" build_and_run "$compile" $sources/names.c -x none \
+        "$scratch/implementation.o"
+    check "$compile: CUCORE_ARGS" build_and_run "$compile" $sources/args.c -x none \
+        "$scratch/implementation.o"
+    for argument in buffer span '&view' 'CUCORE_BY_VALUE(pair)'; do
+        check "$compile: $argument is an argument" \
+            "$compile" -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
+    done
+    # With warnings off, so that only a hard error counts.
+    for argument in '&buffer' '&span' pair view stream; do
+        check "$compile: $argument is no argument" \
+            prints 1 error "$compile" -w -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
+    done
+done
+finish

@@ -1,0 +1,76 @@
+#!/bin/sh
+# usage: tests/run.sh BUILD [suite] [examples] [checks]
+# Runs those parts, by default all, prints what failed or was skipped, and sums them up.
+# With REQUIRE_TOOLKIT=1, a check that lacks a header, NVRTC or a C++ compiler fails.
+set -u
+build=$(cd "${1:?usage: tests/run.sh BUILD [suite] [examples] [checks]}" && pwd) || exit 2
+shift
+cd "$(dirname "$0")/.." || exit 2
+. tests/checks/lib/check.sh
+passed=0 failed=0 skipped=0
+
+# group LABEL COMMAND...: runs a command that reports as the suite does, and adds its totals.
+group() {
+    label=$1
+    shift
+    "$@" >"$scratch/group" 2>&1 </dev/null
+    LABEL=$label STATUS=$? TOTALS=$scratch/totals \
+        awk -f tests/checks/lib/summary.awk "$scratch/group" || exit 2
+    read -r good bad left_out <"$scratch/totals"
+    passed=$((passed + good)) failed=$((failed + bad)) skipped=$((skipped + left_out))
+}
+
+simulated() {
+    env LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
+}
+
+run_suite() {
+    group 'suite, simulated driver' simulated "$build/tests"
+    "$build/has_gpu" >"$scratch/why" 2>&1
+    case $? in
+    0) group 'suite, real driver' "$build/tests" ;;
+    1) echo "suite, real driver: skipped: $(cat "$scratch/why")" && skipped=$((skipped + 1)) ;;
+    *) echo "FAIL has_gpu crashed: $(cat "$scratch/why")" && failed=$((failed + 1)) ;;
+    esac
+}
+
+# example NAME COMMAND...
+example() {
+    name=$1
+    shift
+    output=$("$@" 2>&1)
+    status=$?
+    case $status in
+    0) pass "$name" ;;
+    77) skip "$name" "$(printf '%s\n' "$output" | tail -n 1)" ;;
+    *) fail "$name (exit status $status)" "$output" ;;
+    esac
+}
+
+# each_example LAUNCHER
+each_example() (
+    for program in "$build"/examples/*; do
+        [ -f "$program" ] && [ -x "$program" ] && example "${program##*/}" "$1" "$program"
+    done
+    example 'tour without NVRTC' "$1" CUDA_CORE_NVRTC=/nonexistent "$build/examples/tour"
+    finish
+)
+
+run_examples() {
+    group 'examples, simulated driver' each_example simulated
+    group 'examples, this machine' each_example env
+}
+
+run_checks() {
+    for script in tests/checks/*.sh; do group "$script" sh "$script" "$build"; done
+}
+
+[ $# -gt 0 ] || set -- suite examples checks
+for part; do
+    case $part in
+    suite | examples | checks) "run_$part" ;;
+    *) echo "no part is named $part" >&2 && exit 2 ;;
+    esac
+done
+echo "$passed passed, $failed failed, $skipped skipped"
+[ "$failed" -eq 0 ] && [ "$passed" -gt 0 ]

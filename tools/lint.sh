@@ -1,0 +1,83 @@
+#!/bin/sh
+# usage: tools/lint.sh [--format | STEP...]
+# Runs the steps (format, warnings, tidy, python; by default all), or reformats the sources.
+# File names here have no spaces, so lists of them are split on purpose.
+# shellcheck disable=SC2046,SC2086
+set -u
+cd "$(dirname "$0")/.." || exit 2
+strict='-Wall -Wextra -Wconversion -Wshadow -Werror'
+cuda_include=${CUDA_HOME:-/usr/local/cuda}/include
+
+# sources SUFFIX_PATTERN FOLDER...: less those that are generated.
+sources() {
+    pattern=$1
+    shift
+    find "$@" -type f 2>/dev/null | grep -E "\.($pattern)\$" | grep -vx tests/kernels/kernels.h | sort
+}
+
+c_files=$(sources 'c|h|cu' src dlpack examples tests)
+python_files=$(sources py dlpack examples tests tools)
+includes="-I. -Isrc -Itests/harness -isystem $cuda_include"
+if grep -q '<Python.h>' $c_files; then
+    python_includes=$(python3-config --includes) || exit 2
+    includes="$includes $(echo "$python_includes" | sed 's/-I/-isystem /g')"
+fi
+
+# Runs the commands on standard input, two at a time, and prints those that fail.
+in_parallel() {
+    # shellcheck disable=SC2016
+    tr '\n' '\0' | xargs -0 -n 1 -P 2 sh -c \
+        'said=$(eval "$0" 2>&1) || { printf "failed: %s\n%s\n" "$0" "$said"; exit 1; }'
+}
+
+lint_format() {
+    clang-format --dry-run -Werror $c_files
+}
+
+lint_warnings() {
+    for compiler in gcc clang; do
+        for language in 'c -std=c11' 'c++ -std=c++11'; do
+            echo "$compiler $strict -I. -O2 -S -o /dev/null -x $language tests/implementation.c"
+        done
+        # A file that builds on others leaves some of their functions unused.
+        alone="$compiler $strict -Wno-unused-function -std=c11 -fsyntax-only $includes"
+        for file in $(sources 'c|h' src dlpack); do
+            echo "echo 'typedef int not_empty;' | $alone -include $file -x c -"
+        done
+        for file in $(sources c examples); do
+            echo "$compiler $strict -std=c11 -fsyntax-only $includes $file"
+        done
+    done | in_parallel
+}
+
+lint_tidy() {
+    for file in $(sources 'c|h' src dlpack) $(sources c examples tests); do
+        if [ ! -f "$cuda_include/cuda.h" ] && grep -q '<cuda.h>' "$file"; then
+            echo "$file is left out: it needs cuda.h" >&2
+        else
+            echo "clang-tidy --quiet $file -- -x c -std=c11 $includes"
+        fi
+    done | in_parallel
+}
+
+lint_python() {
+    [ -n "$python_files" ] || return 0
+    typed=$(echo "$python_files" | grep -v '^tests/')
+    {
+        echo ruff check $python_files
+        echo ruff format --check $python_files
+        [ -z "$typed" ] || echo mypy --strict $typed
+    } | in_parallel
+}
+
+if [ "${1:-}" = --format ]; then
+    clang-format -i $c_files && { [ -z "$python_files" ] || ruff format $python_files; } || exit
+    exec make --no-print-directory header
+fi
+
+[ $# -gt 0 ] || set -- format warnings tidy python
+status=0
+for step; do
+    if "lint_$step"; then echo "lint: $step is clean"; else echo "lint: $step FAILED" && status=1; fi
+done
+exit $status

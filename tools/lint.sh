@@ -23,11 +23,15 @@ if grep -q '<Python.h>' $c_files; then
     includes="$includes $(echo "$python_includes" | sed 's/-I/-isystem /g')"
 fi
 
-# Runs the commands on standard input, two at a time, and prints those that fail.
+# Runs the commands on standard input, two at a time, and prints those that fail. The analyzer's
+# long trails are left out; run the printed command to see them.
 in_parallel() {
     # shellcheck disable=SC2016
-    tr '\n' '\0' | xargs -0 -n 1 -P 2 sh -c \
-        'said=$(eval "$0" 2>&1) || { printf "failed: %s\n%s\n" "$0" "$said"; exit 1; }'
+    tr '\n' '\0' | xargs -0 -n 1 -P 2 sh -c '
+        said=$(eval "$0" 2>&1) && exit
+        case $0 in clang-tidy*) said=$(printf "%s\n" "$said" | grep -i "error:") ;; esac
+        printf "failed: %s\n%s\n" "$0" "$said"
+        exit 1'
 }
 
 lint_format() {

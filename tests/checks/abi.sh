@@ -46,5 +46,6 @@ notices declarations_agree driver/abi_calls.c '/X(Init,/s/unsigned/int/' cuInit
 notices declarations_agree driver/abi_types.c '/X(CUdevice,/s/int/long/' CUdevice
 notices declarations_agree driver/abi_types.c 's/NOT_READY, 600/NOT_READY, 601/' NOT_READY
 notices declarations_agree driver/abi_types.c 's/gridDimX, gridDimY/gridDimY, gridDimX/' gridDimX
+notices declarations_agree driver/abi_types.c 's/CUstream)2/CUstream)3/' PER_THREAD
 notices suffixes_agree driver/abi_calls.c 's/X(CtxDestroy, _v2/X(CtxDestroy, /' cuCtxDestroy
 finish

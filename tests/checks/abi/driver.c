@@ -35,8 +35,8 @@ TYPE(CUoccupancyB2DSize, cucorei_CUoccupancyB2DSize)
 #define CONSTANT(name, value) _Static_assert((name) == (value), "value of " #name);
 CUCOREI_ABI_CONSTANTS(CONSTANT)
 
-/* Strictly these are no constant expressions, but gcc and clang fold them. */
-#define HANDLE(name) _Static_assert((uintptr_t)(name) == (uintptr_t)CUCOREI_##name, #name)
+/* _Static_assert cannot compare pointers, but an initialiser can, and must not divide by zero. */
+#define HANDLE(name) const int same_##name = 1 / ((name) == CUCOREI_##name)
 HANDLE(CU_STREAM_LEGACY);
 HANDLE(CU_STREAM_PER_THREAD);
 

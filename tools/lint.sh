@@ -12,7 +12,8 @@ cuda_include=${CUDA_HOME:-/usr/local/cuda}/include
 sources() {
     pattern=$1
     shift
-    find "$@" -type f 2>/dev/null | grep -E "\.($pattern)\$" | grep -vx tests/kernels/kernels.h | sort
+    find "$@" -type f 2>/dev/null | grep -E "\.($pattern)\$" |
+        grep -vx -e tests/kernels/kernels.h -e src/tensor/copy_ptx.c | sort
 }
 
 c_files=$(sources 'c|h|cu' src dlpack examples tests)

@@ -73,3 +73,7 @@ void gate_destroy(gate *self) {
     leave();
     free(self);
 }
+
+void gate_forget(gate *self) {
+    free(self);
+}

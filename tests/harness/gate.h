@@ -12,11 +12,12 @@
 
 typedef struct gate gate;
 
-/* All four leave the current context as it was. */
+/* All leave the current context as it was. */
 gate *gate_create(drv_context context);         /* loads the kernel, so it can wait */
 void gate_close(gate *self, drv_stream stream); /* may be repeated, for several streams */
-void gate_open(
-    gate *self); /* from any thread; checks that it did not time out; it can close again */
+/* From any thread. Checks that it did not time out. It can then close again. */
+void gate_open(gate *self);
 void gate_destroy(gate *self); /* opens it and waits for the whole context */
+void gate_forget(gate *self);  /* in its place after a kernel fault, when the driver is no use */
 
 #endif

@@ -243,7 +243,8 @@ CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *
                                                   cucore_context **context);
 
 /* Borrowed, owner_ref, or owned (not a primary context). All wrappers of one handle share its
- * memory pool, and an owned handle lasts until the last of them has gone. Does not block. */
+ * memory pool, and an owned handle lasts until the last of them has gone. A borrowed one must
+ * outlast every object that was made or used in it. Does not block. */
 CUDA_CORE_API cucore_status cucore_context_from_handle(struct CUctx_st *handle,
                                                        cucore_ownership ownership,
                                                        cucore_context **context);
@@ -361,7 +362,8 @@ typedef struct cucore_location {
 } cucore_location;
 
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
- * During a capture, allocate gets a stream of the library's own. */
+ * During a capture, allocate gets a stream of the library's own. While a stream-ordered deallocate
+ * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* zero: ask the driver about each allocation */
@@ -383,6 +385,17 @@ CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
 /* Takes over options->self, if it succeeds. Does not touch the driver. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
                                                     cucore_mr **mr);
+
+typedef struct cucore_mr_plain_options {
+    const char *label;
+    cucore_memory_kind kind; /* device, pinned or managed; zero: device */
+} cucore_mr_plain_options;
+
+/* One driver allocation for each buffer, ready on return. Holds the context. Allocating from it can
+ * block; a free waits for the work that named the memory, and then for a call that may block. */
+CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
+                                                   const cucore_mr_plain_options *options,
+                                                   cucore_mr **mr);
 
 CUDA_CORE_API cucore_location cucore_mr_location(const cucore_mr *mr);
 
@@ -591,7 +604,8 @@ typedef enum cucore_arg_kind {
     CUCORE_ARG_SCALAR,
     CUCORE_ARG_BYTES,
     CUCORE_ARG_BUFFER,
-    CUCORE_ARG_SPAN
+    CUCORE_ARG_SPAN,
+    CUCORE_ARG_HOST_SPAN /* of a view that says host, buffer or not */
 } cucore_arg_kind;
 
 /* Made by the constructors; the fields are not for use. */
@@ -647,12 +661,14 @@ struct cucore_view;
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
-#define CUCOREI_SCALARS(X)                                                                      \
-    X(bool, bool)                                                                               \
-    X(char, char)                                                                               \
-    X(schar, signed char) X(uchar, unsigned char) X(short, short) X(ushort, unsigned short)     \
-        X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) X(llong, long long) \
-            X(ullong, unsigned long long) X(float, float) X(double, double)
+#define CUCOREI_SCALARS(X)                                                                        \
+    X(bool, bool)                                                                                 \
+    X(char, char)                                                                                 \
+    X(schar, signed char)                                                                         \
+    X(uchar, unsigned char)                                                                       \
+    X(short, short) X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long)         \
+        X(ulong, unsigned long) X(llong, long long) X(ullong, unsigned long long) X(float, float) \
+            X(double, double)
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
     static inline cucore_arg cucore_arg_##name(type value) {                       \
@@ -664,12 +680,13 @@ CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
 /* These would reach the kernel as the address of a host object, so they do not compile. */
-#define CUCOREI_NOT_ARGUMENTS(X)                                                                \
-    X(cucore_buffer **)                                                                         \
-    X(cucore_buffer *const *)                                                                   \
-    X(const cucore_buffer **) X(cucore_span *) X(const cucore_span *) X(struct cucore_view **)  \
-        X(const struct cucore_view **) X(cucore_stream *) X(cucore_event *) X(cucore_context *) \
-            X(cucore_kernel *)
+#define CUCOREI_NOT_ARGUMENTS(X)                                                   \
+    X(cucore_buffer **)                                                            \
+    X(cucore_buffer *const *)                                                      \
+    X(const cucore_buffer **)                                                      \
+    X(cucore_span *)                                                               \
+    X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **) \
+        X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
     return arg;
@@ -809,6 +826,356 @@ static inline cucore_launch_config cucore_cover(size_t threads) {
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args);
 
+/* ---- Element types ---- */
+
+/* As in DLPack. An element has bits * lanes bits. */
+typedef struct cucore_dtype {
+    uint8_t code, bits;
+    uint16_t lanes;
+} cucore_dtype;
+
+typedef enum cucore_dtype_code {
+    CUCORE_DTYPE_INT = 0,
+    CUCORE_DTYPE_UINT,
+    CUCORE_DTYPE_FLOAT,
+    CUCORE_DTYPE_HANDLE,
+    CUCORE_DTYPE_BFLOAT,
+    CUCORE_DTYPE_COMPLEX,
+    CUCORE_DTYPE_BOOL,
+    CUCORE_DTYPE_FLOAT8_E3M4,
+    CUCORE_DTYPE_FLOAT8_E4M3,
+    CUCORE_DTYPE_FLOAT8_E4M3B11FNUZ,
+    CUCORE_DTYPE_FLOAT8_E4M3FN,
+    CUCORE_DTYPE_FLOAT8_E4M3FNUZ,
+    CUCORE_DTYPE_FLOAT8_E5M2,
+    CUCORE_DTYPE_FLOAT8_E5M2FNUZ,
+    CUCORE_DTYPE_FLOAT8_E8M0FNU,
+    CUCORE_DTYPE_FLOAT6_E2M3FN,
+    CUCORE_DTYPE_FLOAT6_E3M2FN,
+    CUCORE_DTYPE_FLOAT4_E2M1FN
+} cucore_dtype_code;
+
+static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t lanes) {
+    cucore_dtype dtype = {code, bits, lanes};
+    return dtype;
+}
+
+#define CUCORE_BOOL cucore_dtype_of(CUCORE_DTYPE_BOOL, 8, 1)
+#define CUCORE_INT8 cucore_dtype_of(CUCORE_DTYPE_INT, 8, 1)
+#define CUCORE_INT16 cucore_dtype_of(CUCORE_DTYPE_INT, 16, 1)
+#define CUCORE_INT32 cucore_dtype_of(CUCORE_DTYPE_INT, 32, 1)
+#define CUCORE_INT64 cucore_dtype_of(CUCORE_DTYPE_INT, 64, 1)
+#define CUCORE_UINT8 cucore_dtype_of(CUCORE_DTYPE_UINT, 8, 1)
+#define CUCORE_UINT16 cucore_dtype_of(CUCORE_DTYPE_UINT, 16, 1)
+#define CUCORE_UINT32 cucore_dtype_of(CUCORE_DTYPE_UINT, 32, 1)
+#define CUCORE_UINT64 cucore_dtype_of(CUCORE_DTYPE_UINT, 64, 1)
+#define CUCORE_FLOAT16 cucore_dtype_of(CUCORE_DTYPE_FLOAT, 16, 1)
+#define CUCORE_FLOAT32 cucore_dtype_of(CUCORE_DTYPE_FLOAT, 32, 1)
+#define CUCORE_FLOAT64 cucore_dtype_of(CUCORE_DTYPE_FLOAT, 64, 1)
+#define CUCORE_BFLOAT16 cucore_dtype_of(CUCORE_DTYPE_BFLOAT, 16, 1)
+#define CUCORE_COMPLEX32 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 32, 1)
+#define CUCORE_COMPLEX64 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 64, 1)
+#define CUCORE_COMPLEX128 cucore_dtype_of(CUCORE_DTYPE_COMPLEX, 128, 1)
+#define CUCORE_HANDLE64 cucore_dtype_of(CUCORE_DTYPE_HANDLE, 64, 1)
+#define CUCORE_FLOAT8_E3M4 cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E3M4, 8, 1)
+#define CUCORE_FLOAT8_E4M3 cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E4M3, 8, 1)
+#define CUCORE_FLOAT8_E4M3B11FNUZ cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E4M3B11FNUZ, 8, 1)
+#define CUCORE_FLOAT8_E4M3FN cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E4M3FN, 8, 1)
+#define CUCORE_FLOAT8_E4M3FNUZ cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E4M3FNUZ, 8, 1)
+#define CUCORE_FLOAT8_E5M2 cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E5M2, 8, 1)
+#define CUCORE_FLOAT8_E5M2FNUZ cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E5M2FNUZ, 8, 1)
+#define CUCORE_FLOAT8_E8M0FNU cucore_dtype_of(CUCORE_DTYPE_FLOAT8_E8M0FNU, 8, 1)
+#define CUCORE_FLOAT6_E2M3FN cucore_dtype_of(CUCORE_DTYPE_FLOAT6_E2M3FN, 6, 1)
+#define CUCORE_FLOAT6_E3M2FN cucore_dtype_of(CUCORE_DTYPE_FLOAT6_E3M2FN, 6, 1)
+#define CUCORE_FLOAT4_E2M1FN cucore_dtype_of(CUCORE_DTYPE_FLOAT4_E2M1FN, 4, 1)
+
+static inline bool cucore_dtype_equal(cucore_dtype a, cucore_dtype b) {
+    return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
+}
+
+static inline size_t cucore_dtype_bits(cucore_dtype dtype) {
+    return (size_t)dtype.bits * dtype.lanes;
+}
+
+/* Of one element by itself, in bytes, rounded up. */
+static inline size_t cucore_dtype_size(cucore_dtype dtype) {
+    return (cucore_dtype_bits(dtype) + 7) / 8;
+}
+
+static inline bool cucore_dtype_is_known(cucore_dtype dtype) {
+    unsigned bits = dtype.bits;
+    bool power_of_two = bits && !(bits & (bits - 1));
+    if (!dtype.lanes) return false;
+    switch (dtype.code) {
+    case CUCORE_DTYPE_INT:
+    case CUCORE_DTYPE_UINT: return power_of_two;
+    case CUCORE_DTYPE_FLOAT: return power_of_two && bits >= 16;
+    case CUCORE_DTYPE_HANDLE: return bits && bits % 8 == 0;
+    case CUCORE_DTYPE_BFLOAT: return bits == 16;
+    case CUCORE_DTYPE_COMPLEX: return power_of_two && bits >= 32;
+    case CUCORE_DTYPE_FLOAT6_E2M3FN:
+    case CUCORE_DTYPE_FLOAT6_E3M2FN: return bits == 6;
+    case CUCORE_DTYPE_FLOAT4_E2M1FN: return bits == 4;
+    default: return dtype.code <= CUCORE_DTYPE_FLOAT8_E8M0FNU && bits == 8;
+    }
+}
+
+#define CUCORE_DTYPE_NAME_SIZE 48
+
+/* Writes a name such as "float32", "bool" or "float4_e2m1fn_x2", and returns it. */
+CUDA_CORE_API const char *cucore_dtype_name(cucore_dtype dtype, char name[CUCORE_DTYPE_NAME_SIZE]);
+CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtype *dtype);
+
+/* ---- Views ----
+ *
+ * Nothing here blocks or touches the GPU, unless its comment says so. */
+
+#define CUCORE_MAX_DIMS 64
+
+/* A strided array, by value. It never owns anything. */
+typedef struct cucore_view {
+    void *data;            /* the element at index 0, 0, ... */
+    cucore_buffer *buffer; /* kept alive while work uses the view; NULL: borrowed memory */
+    cucore_location location;
+    cucore_dtype dtype;
+    bool read_only;
+    bool padded; /* each sub-byte element takes a whole byte */
+    bool copied; /* the producer made this copy for us alone */
+    int ndim;
+    int64_t shape[CUCORE_MAX_DIMS];
+    int64_t strides[CUCORE_MAX_DIMS]; /* in elements */
+} cucore_view;
+
+/* offset is in bytes. strides NULL: row-major. Refused if it reaches outside the buffer. */
+CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_t offset,
+                                                    cucore_dtype dtype, int ndim,
+                                                    const int64_t *shape, const int64_t *strides,
+                                                    cucore_view *view);
+
+/* Of borrowed memory. A zero location asks the driver; with no driver, it is host memory. */
+CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location location,
+                                                     cucore_dtype dtype, int ndim,
+                                                     const int64_t *shape, const int64_t *strides,
+                                                     cucore_view *view);
+
+/* A row-major view of a new buffer, which is made as by cucore_buffer_create and is the caller's.
+ */
+CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                               const int64_t *shape, cucore_stream *stream,
+                                               cucore_view *view, cucore_buffer **buffer);
+
+/* Row-major, and column-major. The stride of an extent of 1 does not count; an empty view is both.
+ */
+CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view);
+CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view);
+
+/* Its elements, and the bytes from the lowest to the highest that it reaches; 0 if it is not valid.
+ */
+CUDA_CORE_API size_t cucore_view_count(const cucore_view *view);
+CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view);
+/* Those bytes, gaps included. A span does not carry read_only, unless the buffer does. */
+CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view);
+
+/* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit, and returns it.
+ */
+CUDA_CORE_API const char *cucore_view_describe(const cucore_view *view, char *text,
+                                               size_t capacity);
+
+/* What a function expects of a view. Zero accepts anything. */
+typedef struct cucore_view_requirements {
+    const char *name; /* of the argument, for the message */
+    cucore_dtype dtype;
+    int ndim;             /* 0 accepts any rank, unless shape is given */
+    const int64_t *shape; /* ndim extents; -1 accepts any */
+    bool contiguous, fortran_contiguous, writable;
+    cucore_location location; /* for device memory, a device of -1 accepts any */
+} cucore_view_requirements;
+
+/* CUCORE_ERROR_INVALID_ARGUMENT, with a message that lists all that differs. */
+CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
+                                              const cucore_view_requirements *requirements);
+
+/* Copies between any two layouts of one dtype and shape, which may overlap. stream, blocking and
+ * capture are as for cucore_copy. The first strided copy in a context loads the kernels that this
+ * header carries, which can block; NVRTC is not needed. */
+CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
+                                             const cucore_view *source);
+
+/* Other layouts of the same memory. result may be view, and is zeroed on failure even so. A
+ * negative axis counts from the last. */
+
+/* As Python's start:stop:step, clamped alike; INT64_MAX and INT64_MIN stand for the two ends. */
+CUDA_CORE_API cucore_status cucore_view_slice(const cucore_view *view, int axis, int64_t start,
+                                              int64_t stop, int64_t step, cucore_view *result);
+/* Axis i of the result is axes[i] of the view. NULL reverses them. */
+CUDA_CORE_API cucore_status cucore_view_permute(const cucore_view *view, const int *axes,
+                                                cucore_view *result);
+/* In row-major order; one extent may be -1. CUCORE_ERROR_UNSUPPORTED if it would take a copy. */
+CUDA_CORE_API cucore_status cucore_view_reshape(const cucore_view *view, int ndim,
+                                                const int64_t *shape, cucore_view *result);
+/* By NumPy's rules. The result is read-only if it repeats elements. */
+CUDA_CORE_API cucore_status cucore_view_broadcast(const cucore_view *view, int ndim,
+                                                  const int64_t *shape, cucore_view *result);
+/* Removes, and inserts, an axis of extent 1. */
+CUDA_CORE_API cucore_status cucore_view_squeeze(const cucore_view *view, int axis,
+                                                cucore_view *result);
+CUDA_CORE_API cucore_status cucore_view_unsqueeze(const cucore_view *view, int axis,
+                                                  cucore_view *result);
+/* The same bits as another dtype. If its size differs, the last axis must be dense, and is scaled.
+ */
+CUDA_CORE_API cucore_status cucore_view_reinterpret(const cucore_view *view, cucore_dtype dtype,
+                                                    cucore_view *result);
+
+/* ---- DLPack ---- */
+
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+struct DLPackExchangeAPI;
+
+/* What Python carries in a capsule: one of the two is set, and taking it clears it. */
+typedef struct cucore_dlpack {
+    struct DLManagedTensorVersioned *versioned;
+    struct DLManagedTensor *legacy;
+} cucore_dlpack;
+
+typedef enum cucore_copy_mode {
+    CUCORE_COPY_IF_NEEDED = 0,
+    CUCORE_COPY_NEVER,
+    CUCORE_COPY_ALWAYS
+} cucore_copy_mode;
+
+/* The arguments of __dlpack__. */
+typedef struct cucore_dlpack_request {
+    bool legacy; /* no max_version was given: the consumer knows no versioned tensors */
+    uint32_t max_major, max_minor; /* 0, 0: ours; below 1.0: legacy too */
+    /* The consumer's: 0 not given (legacy, on a GPU), -1 no ordering, 1 legacy, 2 per-thread, else
+     * a handle. */
+    intptr_t stream;
+    cucore_copy_mode copy;
+    cucore_location location; /* zero: where it is */
+} cucore_dlpack_request;
+
+/* stream is where the data is being produced; NULL says that it is ready. The consumer's stream is
+ * ordered after it without blocking; a consumer that reads on the host has none, so for it this
+ * waits. The tensor holds the view's buffer until its deleter runs, which is as safe as
+ * cucore_release. A copy is made, on stream, to reach another location, and where a legacy tensor
+ * could not say read-only or padded. Can be captured if the consumer's stream is in the capture. */
+CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
+                                                  const cucore_dlpack_request *request,
+                                                  cucore_dlpack *tensor);
+
+/* Always takes the tensor, on failure too. *buffer holds it and spans the lowest to the highest
+ * byte that the view reaches; view->buffer is *buffer. The deleter runs once that is released and
+ * the work that named it has finished. Orders no stream, does not block, and loads no driver. */
+CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
+                                                    const cucore_buffer_options *options,
+                                                    cucore_view *view, cucore_buffer **buffer);
+
+/* Runs the deleter of a tensor that no one has taken. NULL, or a taken one, is fine. */
+CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor);
+
+/* ---- Array interfaces ---- */
+
+/* __cuda_array_interface__ and __array_interface__. */
+typedef struct cucore_array_interface {
+    int version;
+    void *data;
+    bool read_only;
+    const char *typestr;
+    int ndim;
+    const int64_t *shape;
+    const int64_t *strides; /* in bytes; NULL: row-major */
+    intptr_t stream;        /* the producer's, numbered as in a request; 0: none */
+    const void *mask;       /* anything but NULL is refused */
+} cucore_array_interface;
+
+/* Views of borrowed memory. The first asks the driver where that is, and orders stream (NULL: the
+ * legacy one) after the producer's without blocking. */
+CUDA_CORE_API cucore_status cucore_view_from_cuda_array_interface(
+    const cucore_array_interface *array, cucore_stream *stream, cucore_view *view);
+CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_interface *array,
+                                                             cucore_view *view);
+
+/* An array interface with room for what it points to, so it must not be copied. It holds nothing.
+ */
+typedef struct cucore_array_export {
+    cucore_array_interface array;
+    char typestr[8];
+    int64_t shape[CUCORE_MAX_DIMS], strides[CUCORE_MAX_DIMS];
+} cucore_array_export;
+
+/* stream is where the data is being produced, or NULL. The first names it to the consumer; the
+ * second is for memory that the host can read, and waits for it. */
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
+                                                                cucore_stream *stream,
+                                                                cucore_array_export *exported);
+CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
+                                                           cucore_stream *stream,
+                                                           cucore_array_export *exported);
+
+/* ---- Foreign objects ---- */
+
+/* One table for each foreign type. A protocol is a method: NULL means not offered, so asking costs
+ * nothing and has no effect. The library calls a method at most once an import and never retries.
+ * What an array interface points to must last until the import returns. */
+typedef struct cucore_protocols {
+    cucore_status (*cuda_stream)(void *self, int *version, struct CUstream_st **stream);
+    cucore_status (*dlpack_device)(void *self, cucore_location *location);
+    cucore_status (*dlpack)(void *self, const cucore_dlpack_request *request,
+                            cucore_dlpack *tensor);
+    const struct DLPackExchangeAPI *dlpack_exchange;
+    cucore_status (*cuda_array_interface)(void *self, cucore_array_interface *array);
+    cucore_status (*array_interface)(void *self, cucore_array_interface *array);
+    void (*retain)(void *self); /* with no retain, the object is borrowed */
+    void (*release)(void *self);
+} cucore_protocols;
+
+typedef struct cucore_import_options {
+    cucore_stream *stream; /* where the data will be used; NULL: the legacy default stream */
+    cucore_copy_mode copy;
+    bool legacy;              /* ask without a version, for producers from before DLPack 1.0 */
+    bool unordered;           /* ask for no ordering at all */
+    cucore_location location; /* where it is wanted; zero: where it is */
+} cucore_import_options;
+
+/* Calls cuda_stream once, and accepts version 0. The object is the stream's owner; the rest is as
+ * for cucore_stream_from_handle. */
+CUDA_CORE_API cucore_status cucore_stream_from_object(cucore_context *context, void *self,
+                                                      const cucore_protocols *protocols,
+                                                      cucore_stream **stream);
+
+/* Takes the first that is offered: the exchange table (not for COPY_ALWAYS or legacy), dlpack, the
+ * CUDA array interface, the array interface. An error from the one it chose is final. *buffer is
+ * the caller's, and holds the tensor or the object. The stream is ordered after the producer's
+ * without blocking; only a copy to or from ordinary memory blocks. Can be captured. */
+CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_protocols *protocols,
+                                                    const cucore_import_options *options,
+                                                    cucore_view *view, cucore_buffer **buffer);
+
+/* Our own objects as foreign ones, say for another copy of this header. self is a cucore_stream, a
+ * cucore_buffer (a vector of uint8), or a cucore_view. Memory is produced on its home stream. */
+CUDA_CORE_API const cucore_protocols *cucore_stream_protocols(void);
+CUDA_CORE_API const cucore_protocols *cucore_buffer_protocols(void);
+CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void);
+
+/* ---- The rest of a framework's exchange table ----
+ *
+ * Each calls into the framework, so in Python the GIL must be held. None blocks. */
+
+/* A view that allocates nothing, orders nothing, and lasts until control returns to the framework.
+ */
+CUDA_CORE_API cucore_status cucore_view_from_exchange(void *self,
+                                                      const struct DLPackExchangeAPI *exchange,
+                                                      cucore_view *view);
+
+/* The stream that the framework is queueing work on now, borrowed. */
+CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExchangeAPI *exchange,
+                                                        int device, cucore_stream **stream);
+
+/* The framework's allocator, with its alignment. Memory goes back once the GPU is done with it. */
+CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeAPI *exchange,
+                                                    cucore_location location, cucore_mr **mr);
+
 /* ---- Capture and graphs ---- */
 
 typedef struct cucore_capture_options {
@@ -821,8 +1188,9 @@ typedef struct cucore_capture_options {
 CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options);
 
-/* Ends the capture, on failure too, from any thread. The graph is owned, and holds the buffers,
- * kernels, events and host calls that the work named until its last launch has finished. */
+/* Ends the capture, on failure too, from any thread (for the per-thread stream, its own). The graph
+ * is owned, and holds the buffers, kernels, events and host calls that the work named until its
+ * last launch has finished. */
 CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
 
 /* Whether the stream is part of a capture, whoever began it. */
@@ -842,7 +1210,190 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 /* What the caller makes from the handle, a clone or an executable, holds nothing. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
 
+/* ---- Private: the arithmetic of layouts, inline for the sake of the DLTensor converters ---- */
+
+typedef enum cucorei_flaw {
+    CUCOREI_FLAWLESS = 0,
+    CUCOREI_UNKNOWN_DEVICE, /* these two are well-formed, but unsupported */
+    CUCOREI_UNKNOWN_DTYPE,
+    CUCOREI_BAD_RANK,
+    CUCOREI_NO_SHAPE,
+    CUCOREI_NEGATIVE_DEVICE,
+    CUCOREI_NEGATIVE_EXTENT,
+    CUCOREI_SHAPE_OVERFLOWS,
+    CUCOREI_STRIDES_OVERFLOW,
+    CUCOREI_NO_DATA
+} cucorei_flaw;
+
+typedef struct cucorei_extent {
+    int64_t count;
+    int64_t low, high; /* the first byte reached, and the one after the last, counted from data */
+} cucorei_extent;
+
+/* False on overflow. INT64_MIN counts as one, so that every product can be negated. */
+static inline bool cucorei_multiply(int64_t a, int64_t b, int64_t *product) {
+#if defined(__GNUC__)
+    return !__builtin_mul_overflow(a, b, product) && *product != INT64_MIN;
+#else
+    *product = 0;
+    if (!a || !b) return true;
+    if (a == INT64_MIN || b == INT64_MIN || (a < 0 ? -a : a) > INT64_MAX / (b < 0 ? -b : b))
+        return false;
+    *product = a * b;
+    return true;
+#endif
+}
+
+/* How far apart neighbouring elements are. */
+static inline int64_t cucorei_item_bits(const cucore_view *view) {
+    return (int64_t)(view->padded ? 8 * cucore_dtype_size(view->dtype)
+                                  : cucore_dtype_bits(view->dtype));
+}
+
+static inline cucorei_flaw cucorei_count_elements(const cucore_view *view, int64_t *count) {
+    int64_t bits = 8 * (int64_t)cucore_dtype_size(view->dtype), product = 1;
+    bool empty = false;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        int64_t extent = view->shape[axis];
+        if (extent < 0) return CUCOREI_NEGATIVE_EXTENT;
+        if (extent && !cucorei_multiply(bits, extent, &bits)) return CUCOREI_SHAPE_OVERFLOWS;
+        if (extent)
+            product *= extent;
+        else
+            empty = true;
+    }
+    *count = empty ? 0 : product;
+    return CUCOREI_FLAWLESS;
+}
+
+static inline cucorei_flaw cucorei_find_reach(const cucore_view *view, cucorei_extent *extent) {
+    int64_t item = cucorei_item_bits(view), below = 0, above = item + 7, bits;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        if (!cucorei_multiply(view->strides[axis], (view->shape[axis] - 1) * item, &bits) ||
+            (bits < 0 ? -bits : bits) > INT64_MAX - above - below)
+            return CUCOREI_STRIDES_OVERFLOW;
+        if (bits < 0)
+            below -= bits;
+        else
+            above += bits;
+    }
+    extent->low = -((below + 7) / 8);
+    extent->high = above / 8;
+    uintptr_t address = (uintptr_t)view->data;
+    bool wraps = address < (uint64_t)-extent->low || address > UINTPTR_MAX - (uint64_t)extent->high;
+    return wraps ? CUCOREI_STRIDES_OVERFLOW : CUCOREI_FLAWLESS;
+}
+
+/* All but its data and strides. */
+static inline cucorei_flaw cucorei_measure_shape(const cucore_view *view, cucorei_extent *extent) {
+    int32_t kind = view->location.kind;
+    extent->count = extent->low = extent->high = 0;
+    if (kind != CUCORE_MEMORY_HOST && kind != CUCORE_MEMORY_DEVICE &&
+        kind != CUCORE_MEMORY_PINNED && kind != CUCORE_MEMORY_MANAGED)
+        return CUCOREI_UNKNOWN_DEVICE;
+    if (kind == CUCORE_MEMORY_DEVICE && view->location.device < 0) return CUCOREI_NEGATIVE_DEVICE;
+    if (!cucore_dtype_is_known(view->dtype)) return CUCOREI_UNKNOWN_DTYPE;
+    if (view->ndim < 0 || view->ndim > CUCORE_MAX_DIMS) return CUCOREI_BAD_RANK;
+    return cucorei_count_elements(view, &extent->count);
+}
+
+/* In a flawless view, every offset and size fits an int64_t even when counted in bits. */
+static inline cucorei_flaw cucorei_measure(const cucore_view *view, cucorei_extent *extent) {
+    cucorei_flaw flaw = cucorei_measure_shape(view, extent);
+    if (flaw || !extent->count) return flaw;
+    return view->data ? cucorei_find_reach(view, extent) : CUCOREI_NO_DATA;
+}
+
+/* Sets the layout, for cucorei_measure to judge. strides NULL: row-major. */
+static inline cucorei_flaw cucorei_lay_out(cucore_view *view, int ndim, const int64_t *shape,
+                                           const int64_t *strides) {
+    uint64_t dense = 1; /* wraps around for a shape that will be refused */
+    view->ndim = ndim;
+    if (ndim < 0 || ndim > CUCORE_MAX_DIMS) return CUCOREI_BAD_RANK;
+    if (ndim && !shape) return CUCOREI_NO_SHAPE;
+    for (int axis = ndim - 1; axis >= 0; axis--) {
+        view->shape[axis] = shape[axis];
+        view->strides[axis] = strides ? strides[axis] : (int64_t)dense;
+        if (shape[axis]) dense *= (uint64_t)shape[axis];
+    }
+    return CUCOREI_FLAWLESS;
+}
+
+/* Some producers divide a negative byte stride by the item size as if it were unsigned. */
+static inline void cucorei_repair_strides(cucore_view *view) {
+    int64_t size = cucorei_item_bits(view) % 8 ? 0 : cucorei_item_bits(view) / 8;
+    for (int axis = 0; axis < view->ndim && size > 1; axis++) {
+        int64_t stride = view->strides[axis], bytes;
+        if (stride > 0 && !cucorei_multiply(stride, size, &bytes) &&
+            (uint64_t)stride <= UINT64_MAX / (uint64_t)size)
+            view->strides[axis] = (int64_t)((uint64_t)stride * (uint64_t)size) / size;
+    }
+}
+
+/* Completes a view whose data, location, dtype and flags come from a DLTensor. */
+static inline cucorei_flaw cucorei_lay_out_tensor(cucore_view *view, uint64_t byte_offset, int ndim,
+                                                  const int64_t *shape, const int64_t *strides,
+                                                  cucorei_extent *extent) {
+    cucorei_flaw flaw = cucorei_lay_out(view, ndim, shape, strides);
+    if (flaw) return flaw;
+    if (byte_offset > UINTPTR_MAX - (uintptr_t)view->data) return CUCOREI_STRIDES_OVERFLOW;
+    if (view->data) view->data = (void *)((uintptr_t)view->data + byte_offset);
+    if (view->location.kind != CUCORE_MEMORY_DEVICE) view->location.device = 0;
+    cucorei_repair_strides(view);
+    return cucorei_measure(view, extent);
+}
+
+static inline cucore_status cucorei_status_of_flaw(cucorei_flaw flaw) {
+    if (!flaw) return CUCORE_OK;
+    return flaw <= CUCOREI_UNKNOWN_DTYPE ? CUCORE_ERROR_UNSUPPORTED : CUCORE_ERROR_INVALID_ARGUMENT;
+}
+
+static inline bool cucorei_is_padded(const cucore_view *view) {
+    return view->padded && cucore_dtype_bits(view->dtype) % 8;
+}
+
 #endif /* CUDA_CORE_H */
+
+/* ---- Views and DLTensors ----
+ *
+ * These need DLPack's own header, and no implementation: they allocate nothing, call nothing and
+ * set no last error. If dlpack.h came second, include this header again after it. */
+
+#if defined(DLPACK_DLPACK_H_) && !defined(CUCOREI_DLTENSOR_CONVERTERS)
+#define CUCOREI_DLTENSOR_CONVERTERS
+
+/* The view borrows the tensor's memory. */
+static inline cucore_status cucore_view_from_dltensor(const DLTensor *tensor, cucore_view *view) {
+    cucorei_extent extent;
+    if (view) memset(view, 0, sizeof *view);
+    if (!view || !tensor) return CUCORE_ERROR_INVALID_ARGUMENT;
+    view->data = tensor->data;
+    memcpy(&view->location, &tensor->device, sizeof view->location);
+    view->dtype = cucore_dtype_of(tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
+    cucorei_flaw flaw = cucorei_lay_out_tensor(view, tensor->byte_offset, tensor->ndim,
+                                               tensor->shape, tensor->strides, &extent);
+    if (flaw) memset(view, 0, sizeof *view);
+    return cucorei_status_of_flaw(flaw);
+}
+
+/* The tensor borrows the view's shape and strides. A DLTensor cannot say read-only or padded, so
+ * such a view is CUCORE_ERROR_UNSUPPORTED: clear read_only first if the reader only reads. */
+static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor *tensor) {
+    cucorei_extent extent;
+    if (tensor) memset(tensor, 0, sizeof *tensor);
+    if (!view || !tensor) return CUCORE_ERROR_INVALID_ARGUMENT;
+    cucorei_flaw flaw = cucorei_measure(view, &extent);
+    if (flaw) return cucorei_status_of_flaw(flaw);
+    if (view->read_only || cucorei_is_padded(view)) return CUCORE_ERROR_UNSUPPORTED;
+    tensor->data = extent.count ? view->data : NULL;
+    memcpy(&tensor->device, &view->location, sizeof view->location);
+    memcpy(&tensor->dtype, &view->dtype, sizeof view->dtype);
+    tensor->ndim = view->ndim;
+    tensor->shape = view->shape;
+    tensor->strides = view->strides;
+    return CUCORE_OK;
+}
+#endif
 
 /* ================================ The implementation ================================ */
 
@@ -956,9 +1507,14 @@ static inline void cucorei_raise_to(cucorei_atomic *word, uint64_t value) {
     while (seen < value && !cucorei_replace(word, seen, value)) seen = cucorei_load(word);
 }
 
-/* Spreads keys that differ in any bits over 64 buckets. */
+/* Keys that differ in any bit differ in the top bits of this. */
+static inline uint64_t cucorei_scramble(uint64_t key) {
+    return key * UINT64_C(0x9E3779B97F4A7C15);
+}
+
+/* One of 64. */
 static inline unsigned cucorei_bucket_of(uint64_t key) {
-    return (unsigned)((key * UINT64_C(0x9E3779B97F4A7C15)) >> 58);
+    return (unsigned)(cucorei_scramble(key) >> 58);
 }
 
 /* ---- The operating system: Linux ---- */
@@ -1458,6 +2014,68 @@ static const char *cucorei_environment(const char *name) {
     return value && *value ? value : NULL;
 }
 
+/* ---- A hash table from addresses to pointers. The caller locks, and frees the entries. ---- */
+
+typedef struct cucorei_entry {
+    uintptr_t key; /* 0: vacant */
+    void *value;
+} cucorei_entry;
+
+typedef struct cucorei_table {
+    cucorei_entry *entries;
+    size_t count, capacity; /* a power of two, and at most half used */
+} cucorei_table;
+
+static size_t cucorei_home_entry(const cucorei_table *table, uintptr_t key) {
+    return (size_t)(cucorei_scramble(key) >> 32) & (table->capacity - 1);
+}
+
+/* Where the key is, or would go. */
+static cucorei_entry *cucorei_table_place(const cucorei_table *table, uintptr_t key) {
+    size_t i = cucorei_home_entry(table, key);
+    while (table->entries[i].key && table->entries[i].key != key)
+        i = (i + 1) & (table->capacity - 1);
+    return &table->entries[i];
+}
+
+static bool cucorei_table_grow(cucorei_table *table) {
+    cucorei_table larger = {NULL, table->count, table->capacity ? 2 * table->capacity : 16};
+    larger.entries = (cucorei_entry *)cucorei_allocate(larger.capacity * sizeof(cucorei_entry));
+    if (!larger.entries) return false;
+    for (size_t i = 0; i < table->capacity; i++)
+        if (table->entries[i].key)
+            *cucorei_table_place(&larger, table->entries[i].key) = table->entries[i];
+    cucorei_free(table->entries);
+    *table = larger;
+    return true;
+}
+
+/* The key's entry, whose value is NULL if it is new; or NULL with the error set. */
+static cucorei_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key) {
+    if (2 * table->count >= table->capacity && !cucorei_table_grow(table)) return NULL;
+    cucorei_entry *entry = cucorei_table_place(table, key);
+    table->count += !entry->key;
+    entry->key = key;
+    return entry;
+}
+
+/* The value that it had, or NULL. Later entries move up, so that no search stops short. */
+static void *cucorei_table_remove(cucorei_table *table, uintptr_t key) {
+    cucorei_entry *entry = table->count ? cucorei_table_place(table, key) : NULL;
+    if (!entry || !entry->key) return NULL;
+    void *value = entry->value;
+    size_t mask = table->capacity - 1, gap = (size_t)(entry - table->entries);
+    for (size_t i = (gap + 1) & mask; table->entries[i].key; i = (i + 1) & mask) {
+        if (((i - cucorei_home_entry(table, table->entries[i].key)) & mask) < ((i - gap) & mask))
+            continue;
+        table->entries[gap] = table->entries[i];
+        gap = i;
+    }
+    memset(&table->entries[gap], 0, sizeof *entry);
+    table->count--;
+    return value;
+}
+
 /* ---- Calling users' code ---- */
 
 /* Sets this thread's capture mode and gives back the old one. Unset until the driver is loaded. */
@@ -1567,6 +2185,7 @@ struct cucorei_object {
     cucorei_object *next, *child; /* links of the free list or the deferred queue */
     uint64_t lane, order;         /* its place in the deferred queue */
     unsigned shard;               /* the free list that it goes back to */
+    bool hidden;                  /* the library's own, whatever its class: never a leak */
     bool host_only;               /* destroying it needs no driver */
 };
 
@@ -1640,6 +2259,7 @@ static inline void cucorei_free_slot(cucorei_object *slot) {
 
 /* The live object at this address, or NULL. Safe on any pointer, a device pointer too. */
 static inline cucorei_object *cucorei_find_object(const void *pointer) {
+    if (!pointer) return NULL;
     size_t count = cucorei_load(&cucorei_slots.chunk_count);
     for (size_t chunk = 0; chunk < count; chunk++) {
         size_t offset = (uintptr_t)pointer - (uintptr_t)cucorei_slots.chunks[chunk];
@@ -1848,6 +2468,16 @@ static bool cucorei_collect_lane(cucorei_object *heap) {
     return moved;
 }
 
+static bool cucorei_collect_bucket(unsigned bucket) {
+    bool moved = false;
+    if (!(cucorei_load(&cucorei_queue.occupied) >> bucket & 1)) return false;
+    for (cucorei_object *lane = cucorei_take_lanes(bucket), *next; lane; lane = next) {
+        next = lane->next;
+        moved |= cucorei_collect_lane(lane);
+    }
+    return moved;
+}
+
 /* Looks at up to `limit` occupied buckets, going on from where this thread last stopped. */
 static bool cucorei_collect_buckets(unsigned limit) {
     uint64_t left = cucorei_load(&cucorei_queue.occupied);
@@ -1857,10 +2487,7 @@ static bool cucorei_collect_buckets(unsigned limit) {
         unsigned bucket = cucorei_lowest_bit(ahead ? ahead : left);
         left &= ~(UINT64_C(1) << bucket);
         cucorei_me.next_bucket = (bucket + 1) % CUCOREI_LANE_BUCKETS;
-        for (cucorei_object *lane = cucorei_take_lanes(bucket), *next; lane; lane = next) {
-            next = lane->next;
-            moved |= cucorei_collect_lane(lane);
-        }
+        moved |= cucorei_collect_bucket(bucket);
     }
     return moved;
 }
@@ -1874,9 +2501,8 @@ static bool cucorei_is_outermost(void) {
 static inline void cucorei_collect_some(void) {
     if (!cucorei_load(&cucorei_queue.occupied)) return;
     if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
-    const uint64_t ready = UINT64_C(1) << cucorei_bucket_of(CUCOREI_READY_LANE);
-    while (cucorei_collect_buckets(8) && (cucorei_load(&cucorei_queue.occupied) & ready)) {
-    }
+    cucorei_collect_buckets(8);
+    while (cucorei_collect_bucket(cucorei_bucket_of(CUCOREI_READY_LANE))) continue;
 }
 
 static bool cucorei_collect_blocking(bool callbacks) {
@@ -1974,6 +2600,7 @@ static inline void *cucorei_new(const cucorei_class *type, size_t size, void *pa
     object->type = type;
     object->counts = type->traits & CUCOREI_INTERNAL ? CUCOREI_HOLD : CUCOREI_REFERENCE;
     object->counter = object;
+    object->hidden = type->traits & CUCOREI_INTERNAL;
     object->parent = (cucorei_object *)parent;
     cucorei_hold(parent);
     return object;
@@ -1996,6 +2623,12 @@ static cucore_status cucorei_discard(void *created, cucore_status status) {
 /* Turns the reference that a new object starts with into a hold, for the library's own use. */
 static void cucorei_keep_private(void *created) {
     cucorei_fetch_add(&((cucorei_object *)created)->counts, CUCOREI_HOLD - CUCOREI_REFERENCE);
+}
+
+/* The same, for an object that the program will never be lent. */
+static void cucorei_hide(void *created) {
+    ((cucorei_object *)created)->hidden = true;
+    cucorei_keep_private(created);
 }
 
 static inline bool cucorei_is(const void *pointer, const cucorei_class *type) {
@@ -2073,14 +2706,17 @@ static void cucorei_unreference_later(cucorei_object *object) {
  */
 enum { CUCOREI_MAX_CALLBACK_DEPTH = 32 };
 
+static inline void cucorei_release_object(cucorei_object *object) {
+    if (cucorei_me.callback_depth > CUCOREI_MAX_CALLBACK_DEPTH)
+        cucorei_unreference_later(object);
+    else
+        cucorei_unreference(object);
+    cucorei_collect_some();
+}
+
 CUDA_CORE_API void cucore_release(void *object) {
     cucorei_object *found = cucorei_recognise(object, __func__);
-    if (!found || !found->counter) return;
-    if (cucorei_me.callback_depth > CUCOREI_MAX_CALLBACK_DEPTH)
-        cucorei_unreference_later(found->counter);
-    else
-        cucorei_unreference(found->counter);
-    cucorei_collect_some();
+    if (found && found->counter) cucorei_release_object(found->counter);
 }
 
 CUDA_CORE_API void cucore_release_later(void *object) {
@@ -2245,6 +2881,8 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \
     X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                        \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                    \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1)                               \
+    X(CU_MEM_ATTACH_GLOBAL, 1)                                   \
     X(CU_MEMORYTYPE_HOST, 1)                                     \
     X(CU_MEMORYTYPE_DEVICE, 2)                                   \
     X(CU_MEMORYTYPE_UNIFIED, 4)                                  \
@@ -2282,6 +2920,20 @@ typedef struct cucorei_CUmemPoolProps {
     unsigned char reserved[64];
 } cucorei_CUmemPoolProps;
 
+typedef struct cucorei_CUDA_MEMCPY2D {
+    size_t srcXInBytes, srcY;
+    int srcMemoryType;
+    const void *srcHost;
+    cucorei_CUdeviceptr srcDevice;
+    void *srcArray;
+    size_t srcPitch, dstXInBytes, dstY;
+    int dstMemoryType;
+    void *dstHost;
+    cucorei_CUdeviceptr dstDevice;
+    void *dstArray;
+    size_t dstPitch, WidthInBytes, Height;
+} cucorei_CUDA_MEMCPY2D;
+
 typedef struct cucorei_CUlaunchAttribute {
     int id;
     union {
@@ -2318,7 +2970,6 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GetErrorName, , 6000, (T(CUresult), const char **)) \
     X(GetErrorString, , 6000, (T(CUresult), const char **)) \
     X(DeviceGetCount, , 2000, (int *)) \
-    X(DeviceGet, , 2000, (T(CUdevice) *, int)) \
     X(DeviceGetName, , 2000, (char *, int, T(CUdevice))) \
     X(DeviceGetUuid, _v2, 11040, (T(CUuuid) *, T(CUdevice))) \
     X(DeviceGetPCIBusId, , 4010, (char *, int, T(CUdevice))) \
@@ -2335,7 +2986,6 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
     X(CtxGetId, , 12000, (T(CUcontext), unsigned long long *)) \
     X(CtxSynchronize, , 2000, (void)) \
-    X(CtxGetStreamPriorityRange, , 5050, (int *, int *)) \
     X(StreamCreateWithPriority, , 5050, (T(CUstream) *, unsigned, int)) \
     X(StreamDestroy, _v2, 4000, (T(CUstream))) \
     X(StreamGetCtx, , 9020, (T(CUstream), T(CUcontext) *)) \
@@ -2353,6 +3003,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
     X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
     X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
+    X(MemAllocManaged, , 6000, (T(CUdeviceptr) *, size_t, unsigned)) \
     X(MemFree, _v2, 3020, (T(CUdeviceptr))) \
     X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
     X(MemFreeHost, , 2000, (void *)) \
@@ -2366,6 +3017,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(PointerGetAttributes, , 7000, (unsigned, T(CUpointer_attribute) *, void **, \
         T(CUdeviceptr))) \
     X(MemcpyAsync, , 4000, (T(CUdeviceptr), T(CUdeviceptr), size_t, T(CUstream))) \
+    X(Memcpy2DAsync, _v2, 3020, (const T(CUDA_MEMCPY2D) *, T(CUstream))) \
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
@@ -3068,7 +3720,12 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_spare_markers {
 } cucorei_spare_markers;
 
 /* Objects that higher layers keep for a context. They hold nothing, and go when it goes. */
-typedef enum cucorei_part { CUCOREI_POOL_PART, CUCOREI_STAGING_PART, CUCOREI_PARTS } cucorei_part;
+typedef enum cucorei_part {
+    CUCOREI_POOL_PART,
+    CUCOREI_STAGING_PART,
+    CUCOREI_COPY_KERNELS_PART,
+    CUCOREI_PARTS
+} cucorei_part;
 
 struct cucorei_state {
     cucorei_object object;
@@ -3080,6 +3737,7 @@ struct cucorei_state {
     bool emptied;           /* only the handle is left to destroy */
     cucorei_atomic owns_handle;
     cucorei_atomic open_captures; /* those begun through this library */
+    cucorei_atomic legacy_pins;   /* see cucorei_stream_pin */
     cucorei_atomic side_stream;
     cucorei_atomic parts[CUCOREI_PARTS];
     cucorei_spare_markers *spares; /* one list for each shard */
@@ -3481,9 +4139,10 @@ struct cucore_stream {
     cucorei_lock lock;      /* for the fence */
     cucorei_marker *fence;  /* comes after the allocations up to fence_epoch */
     uint64_t fence_epoch;
-    cucorei_atomic capture; /* held: the capture begun here through this library, while open */
-    cucorei_atomic cache;   /* the memory layer's, with how to be rid of it: false if not yet */
-    bool (*drop_cache)(cucore_stream *stream);
+    cucorei_atomic capture;   /* held: the capture begun here through this library, while open */
+    cucorei_atomic abandoned; /* borrowed, and released by the program: it caches no more */
+    cucorei_atomic cache;     /* the memory layer's */
+    bool (*empty_cache)(cucore_stream *stream, bool and_free); /* false if it cannot yet */
 };
 CUCOREI_FITS_A_SLOT(cucore_stream);
 
@@ -3576,13 +4235,21 @@ static cucore_status cucorei_mark_stream(cucore_stream *stream, cucorei_marker *
 
 #define CUCOREI_STREAM_CLOSED UINT64_MAX /* in pins */
 
+/* Using the legacy stream breaks the capture of any blocking one, so its pins keep all from
+ * beginning. */
+static cucorei_atomic *cucorei_pins_of(cucore_stream *stream) {
+    return stream->is_default && !stream->per_thread ? &stream->state->legacy_pins : &stream->pins;
+}
+
 /* The library reaches a home stream unasked, from any thread. A pin keeps its handle from being
  * detached, and its capture from beginning, meanwhile. Unpin whatever this returns. */
 static cucore_status cucorei_stream_pin(cucore_stream *stream, cucorei_scope *scope,
                                         cucorei_stream_mode *mode) {
     for (unsigned attempt = 0;; cucorei_back_off(attempt++)) {
-        uint64_t pins = cucorei_load(&stream->pins);
-        if (pins != CUCOREI_STREAM_CLOSED && cucorei_replace(&stream->pins, pins, pins + 1)) break;
+        uint64_t pins = cucorei_load(cucorei_pins_of(stream));
+        if (pins != CUCOREI_STREAM_CLOSED &&
+            cucorei_replace(cucorei_pins_of(stream), pins, pins + 1))
+            break;
     }
     cucorei_me.pinned_streams++;
     *mode = CUCOREI_EAGER;
@@ -3593,7 +4260,7 @@ static cucore_status cucorei_stream_pin(cucore_stream *stream, cucorei_scope *sc
 static cucore_status cucorei_stream_unpin(cucore_stream *stream, const cucorei_scope *scope,
                                           cucore_status status) {
     cucorei_me.pinned_streams--;
-    cucorei_fetch_sub(&stream->pins, 1);
+    cucorei_fetch_sub(cucorei_pins_of(stream), 1);
     return cucorei_leave(scope, status);
 }
 
@@ -3609,6 +4276,14 @@ static bool cucorei_visit_stream(cucore_stream *stream,
     return reached && !cucorei_worth_retrying(status);
 }
 
+/* Both or neither, since whoever has one of these pins may be about to take the other. */
+static bool cucorei_close_stream(cucore_stream *stream) {
+    if (!cucorei_replace(&stream->pins, 0, CUCOREI_STREAM_CLOSED)) return false;
+    if (cucorei_replace(&stream->state->legacy_pins, 0, CUCOREI_STREAM_CLOSED)) return true;
+    cucorei_store(&stream->pins, 0);
+    return false;
+}
+
 /* Runs `change` with the context current, and with no pin on the stream. */
 static cucore_status cucorei_change_stream(cucore_stream *stream,
                                            cucore_status (*change)(cucore_stream *, void *),
@@ -3617,9 +4292,9 @@ static cucore_status cucorei_change_stream(cucore_stream *stream,
     if (cucorei_me.pinned_streams)
         return CUCOREI_UNSUPPORTED("not possible inside a memory resource's deallocate");
     CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
-    for (unsigned attempt = 0; !cucorei_replace(&stream->pins, 0, CUCOREI_STREAM_CLOSED);)
-        cucorei_back_off(attempt++);
+    for (unsigned attempt = 0; !cucorei_close_stream(stream);) cucorei_back_off(attempt++);
     cucore_status status = change(stream, argument);
+    cucorei_store(&stream->state->legacy_pins, 0);
     cucorei_store(&stream->pins, 0);
     return cucorei_leave(&scope, status);
 }
@@ -3639,6 +4314,16 @@ static cucore_status cucorei_renew_fence(cucore_stream *stream) {
     cucorei_unlock(&stream->lock);
     cucorei_drop_marker(unwanted);
     return CUCORE_OK;
+}
+
+/* For cucorei_change_stream, before the stream begins or joins a capture: from then on no other
+ * stream could be ordered after what was allocated here. */
+static cucore_status cucorei_prepare_for_capture(cucore_stream *stream) {
+    if (stream->is_default && !stream->per_thread)
+        return CUCOREI_UNSUPPORTED("the legacy default stream can neither be captured nor wait for "
+                                   "captured work; use a stream of your own");
+    cucorei_expect_captures(stream);
+    return stream->per_thread ? CUCORE_OK : cucorei_renew_fence(stream);
 }
 
 /* Shares the fence if it comes after the allocations of this epoch, else gives NULL. */
@@ -3662,18 +4347,27 @@ static cucorei_verdict cucorei_destroy_stream(cucorei_object *object) {
     cucore_stream *stream = (cucore_stream *)object;
     bool ours = object->ownership.kind == CUCORE_OWNED ||
                 (cucorei_load(&stream->detached) && !stream->is_default);
-    if ((cucorei_load(&stream->cache) && !stream->drop_cache(stream)) ||
+    if ((cucorei_load(&stream->cache) && !stream->empty_cache(stream, true)) ||
         (ours && !cucorei_visit_stream(stream, cucorei_destroy_stream_handle, NULL)))
         return cucorei_after_capture(object, stream);
     cucorei_drop_marker(stream->fence);
     return CUCOREI_DONE;
 }
 
-/* An open capture holds buffers, which hold their home stream: the last hold would never go. */
 static void cucorei_abandon_stream(cucorei_object *object) {
     cucore_stream *stream = (cucore_stream *)object;
+    cucorei_diversion diversion;
+    /* An open capture holds buffers, which hold their home stream: the last hold would never go. */
     if (cucorei_load(&stream->capture))
         cucorei_drop((void *)(uintptr_t)cucorei_swap(&stream->capture, 0));
+    /* A deferred release may hold the wrapper for longer than the program keeps the handle. */
+    if (object->ownership.kind != CUCORE_BORROWED || stream->is_default) return;
+    cucorei_store(&stream->abandoned, 1);
+    if (!cucorei_load(&stream->cache) || cucorei_me.only_queues || !cucorei_driver_in_reach())
+        return;
+    cucorei_divert_errors(&diversion, "cucore_release");
+    stream->empty_cache(stream, false);
+    cucorei_end_diversion(&diversion);
 }
 
 static const cucorei_class cucorei_stream_class = {"stream", cucorei_destroy_stream,
@@ -3863,8 +4557,8 @@ typedef struct cucorei_holdings {
     cucorei_cuuint64_t capture_id;
     struct cucorei_holdings *next; /* in its bucket of cucorei_captures */
     cucorei_lock lock;
-    cucorei_object **members; /* a hash set; the capacity is a power of two */
-    size_t count, capacity;
+    cucorei_table members; /* each held, and its own key */
+    bool foreign;          /* its graph is launched behind our back */
 } cucorei_holdings;
 
 /* Weak, by the driver's capture id, which every stream that joins a capture reports. */
@@ -3905,47 +4599,24 @@ static cucorei_holdings *cucorei_hold_listed_holdings(cucorei_cuuint64_t id) {
 static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     cucorei_unlist_holdings(holdings);
-    for (size_t i = 0; i < holdings->capacity; i++) cucorei_drop(holdings->members[i]);
-    cucorei_free(holdings->members);
+    for (size_t i = 0; i < holdings->members.capacity; i++)
+        cucorei_drop(holdings->members.entries[i].value);
+    cucorei_free(holdings->members.entries);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
                                                      NULL, CUCOREI_INTERNAL};
 
-/* Where the object is in the set, or would go. */
-static cucorei_object **cucorei_member_place(cucorei_object **members, size_t capacity,
-                                             const cucorei_object *object) {
-    size_t i = (size_t)(((uintptr_t)object * UINT64_C(0x9E3779B97F4A7C15)) >> 32) & (capacity - 1);
-    while (members[i] && members[i] != object) i = (i + 1) & (capacity - 1);
-    return &members[i];
-}
-
-static bool cucorei_grow_holdings(cucorei_holdings *holdings) {
-    size_t capacity = holdings->capacity ? 2 * holdings->capacity : 16;
-    cucorei_object **members = (cucorei_object **)cucorei_allocate(capacity * sizeof(void *));
-    if (!members) return false;
-    for (size_t i = 0; i < holdings->capacity; i++)
-        if (holdings->members[i])
-            *cucorei_member_place(members, capacity, holdings->members[i]) = holdings->members[i];
-    cucorei_free(holdings->members);
-    holdings->members = members;
-    holdings->capacity = capacity;
-    return true;
-}
-
-static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member) {
-    cucorei_object *object = (cucorei_object *)member;
+/* *added, which may be NULL, says whether it is new there. */
+static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member,
+                                             bool *added) {
     cucorei_acquire(&holdings->lock);
-    bool room = 2 * holdings->count < holdings->capacity || cucorei_grow_holdings(holdings);
-    cucorei_object **place =
-        room ? cucorei_member_place(holdings->members, holdings->capacity, object) : NULL;
-    if (place && !*place) {
-        cucorei_hold(*place = object);
-        holdings->count++;
-    }
+    cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
+    if (added) *added = entry && !entry->value;
+    if (entry && !entry->value) cucorei_hold(entry->value = member);
     cucorei_unlock(&holdings->lock);
-    return room ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
+    return entry ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
 }
 
 /* A user object follows the graph into its clones, its executables and their launches. Its
@@ -3986,6 +4657,7 @@ static cucore_status cucorei_holdings_of(const cucore_stream *stream, cucorei_ho
     if ((*holdings = cucorei_hold_listed_holdings(info.id)) != NULL) return CUCORE_OK;
     cucorei_holdings *fresh = CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
     CUCOREI_GOT(fresh);
+    fresh->foreign = true;
     cucore_status status = cucorei_enter(stream->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_leave(&scope, cucorei_give_to_foreign_graph(fresh, info.graph));
@@ -4089,32 +4761,37 @@ static inline cucore_status cucorei_note_birth(cucorei_tracked *tracked) {
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_fence_home(cucore_stream *home) {
+/* Shares a marker after the object's allocation. It stays NULL where none is needed, and where
+ * none can be had: then *unknown is set. */
+static cucore_status cucorei_find_birth(const cucorei_tracked *tracked, const cucore_stream *stream,
+                                        cucorei_marker **marker, bool *unknown) {
+    cucore_stream *home = tracked->home;
     cucorei_scope scope;
     cucorei_stream_mode mode;
+    *unknown = false;
+    if ((*marker = cucorei_share_marker(tracked->point)) != NULL) return CUCORE_OK;
+    if (!home || home == stream || tracked->birth <= cucorei_load(&home->settled)) return CUCORE_OK;
+    if ((*marker = cucorei_fence_after(home, tracked->birth)) != NULL) return CUCORE_OK;
     cucore_status status = cucorei_stream_pin(home, &scope, &mode);
-    if (status == CUCORE_OK && mode != CUCOREI_EAGER)
-        status = CUCOREI_UNSUPPORTED(
-            "the buffer's allocation may still be pending on its home stream, which someone else "
-            "is capturing, so other work cannot be ordered after it; call cucore_stream_sync on "
-            "the home stream before the capture begins");
-    if (status == CUCORE_OK) status = cucorei_renew_fence(home);
-    return cucorei_stream_unpin(home, &scope, status);
+    if (status == CUCORE_OK && mode == CUCOREI_EAGER) status = cucorei_renew_fence(home);
+    CUCOREI_TRY(cucorei_stream_unpin(home, &scope, status));
+    *marker = cucorei_fence_after(home, tracked->birth);
+    *unknown = !*marker;
+    return CUCORE_OK;
 }
 
 /* Makes a stream wait for the object's allocation. Needs that stream's scope. */
 static cucore_status cucorei_await_birth(const cucorei_tracked *tracked, cucore_stream *stream) {
-    cucore_stream *home = tracked->home;
-    cucorei_CUstream handle = cucorei_stream_handle(stream);
-    if (tracked->point) return cucorei_wait_for_marker(handle, tracked->point);
-    if (!home || home == stream || tracked->birth <= cucorei_load(&home->settled)) return CUCORE_OK;
-    cucorei_marker *fence = cucorei_fence_after(home, tracked->birth);
-    if (!fence) {
-        CUCOREI_TRY(cucorei_fence_home(home));
-        fence = cucorei_fence_after(home, tracked->birth);
-    }
-    cucore_status status = cucorei_wait_for_marker(handle, fence);
-    cucorei_drop_marker(fence);
+    cucorei_marker *birth = NULL;
+    bool unknown = false;
+    CUCOREI_TRY(cucorei_find_birth(tracked, stream, &birth, &unknown));
+    if (unknown)
+        return CUCOREI_UNSUPPORTED(
+            "the buffer's allocation may still be pending on its home stream, which someone else "
+            "is capturing, so other work cannot be ordered after it; call cucore_stream_sync on "
+            "the home stream before the capture begins");
+    cucore_status status = cucorei_wait_for_marker(cucorei_stream_handle(stream), birth);
+    cucorei_drop_marker(birth);
     return status;
 }
 
@@ -4214,7 +4891,7 @@ static inline cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream
 
 /* For what the driver itself keeps alive for eager work, but a graph must hold. */
 static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
-    return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;
+    return work->capture ? cucorei_add_to_holdings(work->capture, object, NULL) : CUCORE_OK;
 }
 
 static cucore_status cucorei_work_make_room(cucorei_work *work) {
@@ -4244,10 +4921,46 @@ static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked 
     return known ? CUCORE_OK : cucorei_await_birth(tracked, work->stream);
 }
 
+/* Keeps a marker that a graph waits for from being recorded again. */
+static cucorei_verdict cucorei_destroy_awaited(cucorei_object *object) {
+    cucorei_stop_tracking((cucorei_tracked *)object);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_awaited_class = {"awaited allocation", cucorei_destroy_awaited,
+                                                    NULL, CUCOREI_INTERNAL};
+
+static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_marker *marker) {
+    cucorei_tracked *keeper = CUCOREI_NEW(cucorei_tracked, cucorei_awaited_class, NULL, NULL);
+    CUCOREI_GOT(keeper);
+    keeper->point = cucorei_share_marker(marker);
+    cucore_status status = cucorei_work_needs(work, keeper);
+    cucorei_drop(keeper);
+    CUCOREI_TRY(status);
+    return CUCOREI_CU(StreamWaitEvent,
+                      (work->handle, marker->event, CUCOREI_CU_EVENT_WAIT_EXTERNAL));
+}
+
+/* Our own graphs follow an allocation at their first launch. We never see a foreign one launched,
+ * so it gets a node that waits, unless the allocation has happened or its stream is out of reach.
+ */
+static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work,
+                                                        cucorei_tracked *tracked) {
+    cucorei_marker *birth = NULL;
+    bool added = false, unknown = false;
+    CUCOREI_TRY(cucorei_add_to_holdings(work->capture, tracked, &added));
+    if (!added || !work->capture->foreign) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_find_birth(tracked, NULL, &birth, &unknown));
+    cucore_status status =
+        cucorei_marker_reached(birth) ? CUCORE_OK : cucorei_capture_wait(work, birth);
+    cucorei_drop_marker(birth);
+    return status;
+}
+
 /* For memory and the like. NULL is fine. */
 static inline cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
-    if (work->capture) return cucorei_add_to_holdings(work->capture, tracked);
+    if (work->capture) return cucorei_work_captures(work, tracked);
     if (tracked->home == work->stream && !work->stream->per_thread) return CUCORE_OK;
     return cucorei_work_uses_away(work, tracked);
 }
@@ -4390,12 +5103,19 @@ CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_e
     return cucorei_record_event(stream, event);
 }
 
+static cucore_status cucorei_join_capture(cucore_stream *stream, void *event) {
+    CUCOREI_TRY(cucorei_prepare_for_capture(stream));
+    return CUCOREI_CU(StreamWaitEvent,
+                      (cucorei_stream_handle(stream), ((cucore_event *)event)->handle, 0));
+}
+
 static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
     uint64_t recorded = cucorei_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    if (recorded == CUCOREI_RECORDED_IN_CAPTURE || cucorei_load(&event->exposed))
-        cucorei_expect_captures(stream);
+    if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
+        return cucorei_work_end(&work, cucorei_change_stream(stream, cucorei_join_capture, event));
+    if (cucorei_load(&event->exposed)) cucorei_expect_captures(stream);
     /* Without the flag, a wait for work outside the capture would break it. */
     unsigned flags = work.capture && recorded == CUCOREI_RECORDED_EAGERLY
                          ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL
@@ -4424,28 +5144,31 @@ static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
     return status;
 }
 
-static cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event) {
+/* Records nothing if the stream turns out not to be eager. */
+static inline cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event,
+                                                      cucorei_stream_mode *mode) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
-    cucore_status status = stream->is_default && !stream->per_thread
-                               ? cucorei_need_eager(stream, "waiting")
-                               : CUCORE_OK;
-    if (status == CUCORE_OK)
+    cucore_status status = cucorei_get_stream_mode(stream, mode);
+    if (status == CUCORE_OK && *mode == CUCOREI_EAGER)
         status = CUCOREI_CU(EventRecord, (event, cucorei_stream_handle(stream)));
     return cucorei_leave(&scope, status);
 }
 
 static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_stream *other) {
-    cucorei_work work;
+    cucorei_stream_mode mode = CUCOREI_CAPTURING;
     cucorei_marker *kept = NULL;
+    cucorei_work work;
     CUCOREI_TRY(cucorei_check_stream(other));
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    if (work.capture) return cucorei_work_end(&work, cucorei_wait_in_capture(stream, other));
-    if (cucorei_load(&other->may_capture)) cucorei_expect_captures(stream);
-    cucore_status status = cucorei_take_marker(cucorei_stream_context(other), &kept);
-    if (status == CUCORE_OK) status = cucorei_record_kept_event(other, kept->event);
-    if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work.handle, kept->event, 0));
+    cucore_status status =
+        work.capture ? CUCORE_OK : cucorei_take_marker(cucorei_stream_context(other), &kept);
+    if (kept) status = cucorei_record_kept_event(other, kept->event, &mode);
+    if (status == CUCORE_OK)
+        status = kept && mode == CUCOREI_EAGER
+                     ? CUCOREI_CU(StreamWaitEvent, (work.handle, kept->event, 0))
+                     : cucorei_wait_in_capture(stream, other);
     cucorei_drop_marker(kept);
     return cucorei_work_end(&work, status);
 }
@@ -4565,12 +5288,12 @@ static bool cucorei_is_live(cucorei_object *object) {
 }
 
 static bool cucorei_needs_contexts(cucorei_object *object) {
-    return !object->host_only && !(object->type->traits & CUCOREI_INTERNAL);
+    return !object->host_only && !object->hidden;
 }
 
 static bool cucorei_report_leak(cucorei_object *object) {
     uint64_t references = cucorei_load(&object->counts) % CUCOREI_HOLD;
-    if (object->type->traits & CUCOREI_INTERNAL || object->counter != object) return false;
+    if (object->hidden || object->counter != object) return false;
     /* Once the driver has gone, releases leave their objects where they are. */
     if (!references && cucorei_load(&cucorei_driver_gone)) return false;
     const char *label = object->label ? object->label : "";
@@ -4701,9 +5424,10 @@ struct cucore_mr {
     cucorei_object object;
     const cucorei_mr_methods *methods;
     cucore_location location;
-    bool stream_ordered;
-    bool frees_block;                /* deallocate waits for unrelated kernels */
-    void *self;                      /* the methods' own */
+    bool stream_ordered;     /* frees in order on the stream */
+    bool allocates_in_order; /* its memory is usable only from that point of the stream on */
+    bool frees_block;        /* deallocate waits for unrelated kernels */
+    void *self;              /* the methods' own */
     cucore_mr_custom_options custom; /* zero for the library's resources */
 };
 CUCOREI_FITS_A_SLOT(cucore_mr);
@@ -4772,11 +5496,10 @@ static void cucorei_custom_deallocate(cucore_mr *mr, cucorei_block block, cucore
     cucorei_callback_end(saved);
 }
 
-CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
-                                                    cucore_mr **mr) {
+static cucore_status cucorei_create_custom_mr(const cucore_mr_custom_options *options,
+                                              cucore_mr **mr) {
     static const cucorei_mr_methods methods = {cucorei_custom_allocate, cucorei_custom_deallocate,
                                                NULL, NULL};
-    CUCOREI_ENTER_WITH(mr);
     CUCOREI_NEED(options);
     CUCOREI_NEED(options->deallocate);
     CUCOREI_TRY(cucorei_check_location(options->location));
@@ -4785,10 +5508,16 @@ CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_optio
     fresh->object.host_only = true;
     fresh->methods = &methods;
     fresh->location = options->location;
-    fresh->stream_ordered = options->stream_ordered;
+    fresh->allocates_in_order = fresh->stream_ordered = options->stream_ordered;
     fresh->custom = *options;
     cucorei_adopt(*mr = fresh, cucore_owner_ref(options->self, NULL, options->destroy));
     return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
+                                                    cucore_mr **mr) {
+    CUCOREI_ENTER_WITH(mr);
+    return cucorei_create_custom_mr(options, mr);
 }
 
 CUDA_CORE_API cucore_location cucore_mr_location(const cucore_mr *mr) {
@@ -4827,6 +5556,82 @@ static inline cucore_status cucorei_allocate_for(const cucorei_work *work, cucor
         return mr->methods->allocate(mr, size, exact, stream, block);
     CUCOREI_RETURN_IN(stream->state->handle,
                       cucorei_allocate_aside(mr, size, cucorei_stream_context(stream), block));
+}
+
+/* ---- Plain resources: one driver allocation for each buffer ---- */
+
+static cucorei_CUresult cucorei_plain_block(int32_t kind, cucorei_block *block) {
+    cucorei_CUdeviceptr address = 0;
+    if (kind == CUCORE_MEMORY_PINNED)
+        return cucorei_cu.MemHostAlloc(&block->pointer, block->size,
+                                       CUCOREI_CU_MEMHOSTALLOC_PORTABLE);
+    cucorei_CUresult result =
+        kind == CUCORE_MEMORY_MANAGED
+            ? cucorei_cu.MemAllocManaged(&address, block->size, CUCOREI_CU_MEM_ATTACH_GLOBAL)
+            : cucorei_cu.MemAlloc(&address, block->size);
+    block->pointer = (void *)(uintptr_t)address;
+    return result;
+}
+
+static cucorei_CUcontext cucorei_plain_context(const cucore_mr *mr) {
+    return ((const cucore_context *)mr->object.parent)->state->handle;
+}
+
+static cucore_status cucorei_plain_allocate_here(const cucore_mr *mr, cucorei_block *block) {
+    char what[96];
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    cucorei_CUresult result = cucorei_plain_block(mr->location.kind, block);
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
+        cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
+        result = cucorei_plain_block(mr->location.kind, block);
+    }
+    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    snprintf(what, sizeof what, "allocating %zu bytes of %s memory", block->size,
+             cucorei_kind_name(mr->location.kind));
+    return cucorei_checked(result, what);
+}
+
+static cucore_status cucorei_plain_allocate(cucore_mr *mr, size_t size, bool exact,
+                                            cucore_stream *stream, cucorei_block *block) {
+    (void)exact, (void)stream;
+    block->size = size;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(cucorei_plain_context(mr), cucorei_plain_allocate_here(mr, block));
+}
+
+static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_scope scope;
+    (void)stream;
+    (void)cucorei_enter(cucorei_plain_context(mr), &scope);
+    cucorei_leave(&scope, mr->location.kind == CUCORE_MEMORY_PINNED
+                              ? CUCOREI_CU(MemFreeHost, (block.pointer))
+                              : CUCOREI_CU(MemFree, (cucorei_address(block.pointer))));
+}
+
+static cucore_status cucorei_create_plain_mr(cucore_context *context, int32_t kind,
+                                             const char *label, cucore_mr **mr) {
+    static const cucorei_mr_methods methods = {cucorei_plain_allocate, cucorei_plain_deallocate,
+                                               NULL, NULL};
+    CUCOREI_GOT(*mr = CUCOREI_NEW(cucore_mr, cucorei_mr_class, context, label));
+    (*mr)->methods = &methods;
+    (*mr)->location =
+        cucorei_location(kind, kind == CUCORE_MEMORY_DEVICE ? context->state->device : 0);
+    (*mr)->frees_block = true;
+    cucorei_adopt(*mr, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
+                                                   const cucore_mr_plain_options *options,
+                                                   cucore_mr **mr) {
+    int32_t kind =
+        options && options->kind ? (int32_t)options->kind : (int32_t)CUCORE_MEMORY_DEVICE;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_check_location(cucorei_location(kind, 0)));
+    if (kind == CUCORE_MEMORY_HOST)
+        return CUCOREI_INVALID("ordinary host memory comes from cucore_mr_host");
+    return cucorei_create_plain_mr(context, kind, CUCOREI_OPTION(options, label), mr);
 }
 
 /* ---- One stream's idle blocks, by size class ----
@@ -5081,6 +5886,7 @@ static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cuco
     cucorei_acquire(&cache->lock);
     cucorei_cache_note_free(cache, block.size);
     size_t wanted = CUCOREI_MIN(2 * (cache->idle + block.size), cucorei_cache_wants(cache));
+    if (cucorei_load(&cache->stream->abandoned)) wanted = 0;
     if (wanted > cache->granted || wanted < cache->granted / 2)
         cucorei_regrant(pool, cache, wanted);
     cucorei_shrink_cache(pool, cache, block.size <= cucorei_cache_limit(cache) ? block.size : 0);
@@ -5102,11 +5908,15 @@ static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
 }
 
 /* An empty cache does not touch its stream: a borrowed handle may be dead by now. */
-static bool cucorei_drop_cache(cucore_stream *stream) {
+static bool cucorei_empty_cache(cucore_stream *stream, bool and_free) {
     cucorei_pool *pool = cucorei_pool_of(stream->state);
     cucorei_cache *cache = cucorei_cache_of(stream);
-    if (cache->idle && !cucorei_visit_stream(stream, cucorei_flush_cache, NULL)) return false;
+    cucorei_acquire(&cache->lock);
     cucorei_regrant(pool, cache, 0);
+    bool empty = !cache->idle;
+    cucorei_unlock(&cache->lock);
+    if (!empty && !cucorei_visit_stream(stream, cucorei_flush_cache, NULL)) return false;
+    if (!and_free) return true;
     cucorei_acquire(&pool->lock);
     *cache->link = cache->next;
     if (cache->next) cache->next->link = cache->link;
@@ -5131,7 +5941,7 @@ static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stre
         cache->link = &pool->caches;
         if ((cache->next = pool->caches) != NULL) cache->next->link = &cache->next;
         pool->caches = cache;
-        stream->drop_cache = cucorei_drop_cache;
+        stream->empty_cache = cucorei_empty_cache;
         cucorei_store_pointer(&stream->cache, cache);
     }
     cucorei_unlock(&pool->lock);
@@ -5139,11 +5949,13 @@ static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stre
     return cucorei_cache_of(stream);
 }
 
-/* Holds the stream of the next cache in the list that still has one. */
+/* Holds the stream of the next cache in the list whose stream may still be touched. */
 static cucore_stream *cucorei_next_caching_stream(cucorei_pool *pool, const cucore_stream *after) {
     cucorei_acquire(&pool->lock);
     cucorei_cache *cache = after ? cucorei_cache_of(after)->next : pool->caches;
-    while (cache && !cucorei_try_hold(&cache->stream->object)) cache = cache->next;
+    while (cache &&
+           (cucorei_load(&cache->stream->abandoned) || !cucorei_try_hold(&cache->stream->object)))
+        cache = cache->next;
     cucorei_unlock(&pool->lock);
     return cache ? cache->stream : NULL;
 }
@@ -5277,7 +6089,7 @@ static void cucorei_default_deallocate(cucore_mr *mr, cucorei_block block, cucor
         cucorei_free_to_pool(pool, block, stream);
 }
 
-static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     (void)stream;
     (void)CUCOREI_CU(MemFree, (cucorei_address(block.pointer)));
     cucorei_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
@@ -5288,8 +6100,8 @@ static const cucorei_mr_methods cucorei_pooled_methods = {
     cucorei_default_block_size};
 
 /* For a device without pools. */
-static const cucorei_mr_methods cucorei_plain_methods = {cucorei_default_allocate,
-                                                         cucorei_plain_deallocate, NULL, NULL};
+static const cucorei_mr_methods cucorei_unpooled_methods = {
+    cucorei_default_allocate, cucorei_unpooled_deallocate, NULL, NULL};
 
 static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *context) {
     cucorei_scope scope;
@@ -5301,9 +6113,9 @@ static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *cont
     CUCOREI_GOT(mr);
     mr->object.counter = &context->object;
     mr->object.ownership = cucore_owned();
-    mr->methods = pool->handle ? &cucorei_pooled_methods : &cucorei_plain_methods;
+    mr->methods = pool->handle ? &cucorei_pooled_methods : &cucorei_unpooled_methods;
     mr->location = cucorei_location(CUCORE_MEMORY_DEVICE, context->state->device);
-    mr->stream_ordered = pool->handle != NULL;
+    mr->allocates_in_order = mr->stream_ordered = pool->handle != NULL;
     mr->frees_block = !pool->handle;
     mr->self = pool;
     if (!cucorei_replace(&context->mr, 0, (uintptr_t)mr)) cucorei_free_slot(&mr->object);
@@ -5375,6 +6187,7 @@ struct cucore_buffer {
     cucore_location location;
     cucorei_atomic context; /* held, if given or asked for; else it is the home's */
     bool holds_mr;          /* false where the home keeps the resource alive anyway */
+    bool moved;             /* to a home that its owner knows nothing of */
     bool read_only;
 };
 CUCOREI_FITS_A_SLOT(cucore_buffer);
@@ -5439,8 +6252,9 @@ static inline cucorei_verdict cucorei_give_back(cucore_buffer *buffer, cucore_mr
 static cucorei_verdict cucorei_destroy_buffer(cucorei_object *object) {
     cucore_buffer *buffer = (cucore_buffer *)object;
     cucore_mr *mr = cucorei_buffer_mr(buffer);
-    cucorei_verdict verdict = mr && buffer->pointer ? cucorei_give_back(buffer, mr)
-                                                    : cucorei_outlive_work(&buffer->tracked, false);
+    cucorei_verdict verdict = mr && buffer->pointer
+                                  ? cucorei_give_back(buffer, mr)
+                                  : cucorei_outlive_work(&buffer->tracked, buffer->moved);
     if (verdict != CUCOREI_DONE) return verdict;
     cucorei_release_owner(object); /* it may need the stream and the context */
     if (buffer->holds_mr) cucorei_drop(mr);
@@ -5511,7 +6325,7 @@ static inline cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cucore_mr
         cucorei_own_block(buffer, mr, block);
         if (work.capture)
             status = cucorei_work_needs(&work, buffer);
-        else if (mr->stream_ordered)
+        else if (mr->allocates_in_order)
             status = cucorei_note_birth(&buffer->tracked);
     }
     return cucorei_work_end(&work, status);
@@ -5630,7 +6444,7 @@ static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
     cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
     cucore_buffer *fresh = cucorei_new_buffer(size, options.stream, options.label);
     CUCOREI_GOT(fresh);
-    if (options.stream && (mr ? mr->stream_ordered : ownership.kind == CUCORE_OWNER_REF)) {
+    if (options.stream && (mr ? mr->allocates_in_order : ownership.kind == CUCORE_OWNER_REF)) {
         cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
         if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     }
@@ -5712,7 +6526,7 @@ static cucore_status cucorei_leave_to_capture(cucore_buffer *buffer, cucore_stre
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
     cucore_status status = cucorei_get_stream_mode(stream, &mode);
     if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_of(stream, &holdings);
-    if (holdings) status = cucorei_add_to_holdings(holdings, buffer);
+    if (holdings) status = cucorei_add_to_holdings(holdings, buffer, NULL);
     cucorei_drop(holdings);
     /* A broken capture makes no graph, and the free then waits only for its end. */
     return cucorei_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
@@ -5782,6 +6596,10 @@ static void cucorei_move_home(cucore_buffer *buffer, cucore_stream *stream, cuco
         cucorei_store_pointer(&buffer->context, old->object.parent);
     }
     if (mr) tracked->object.ownership.as.mr.stream = stream;
+    if (tracked->object.ownership.kind == CUCORE_OWNER_REF && !buffer->moved) {
+        buffer->moved = true;
+        if (old) cucorei_hold(tracked->object.parent = &old->object); /* the owner frees there */
+    }
     if (tracked->birth || tracked->point) tracked->birth = cucorei_load(&stream->epoch);
     cucorei_drop_marker(tracked->point);
     tracked->point = birth;
@@ -5878,14 +6696,22 @@ typedef struct cucorei_side {
     bool ordinary; /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
 } cucorei_side;
 
-static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_side *side) {
-    cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
+/* location is what the caller says, or zero. */
+static inline cucore_status cucorei_side_at(const cucore_span *span, cucore_location location,
+                                            cucorei_side *side) {
     bool said_host = location.kind == CUCORE_MEMORY_HOST;
     if (!location.kind || said_host) CUCOREI_TRY(cucorei_locate(span->data, &location));
     side->span = *span;
-    side->kind = location.kind;
-    side->ordinary = said_host || location.kind == CUCORE_MEMORY_HOST;
+    side->kind = said_host && location.kind == CUCORE_MEMORY_MANAGED ? (int32_t)CUCORE_MEMORY_PINNED
+                                                                     : location.kind;
+    side->ordinary =
+        said_host ? side->kind != CUCORE_MEMORY_DEVICE : side->kind == CUCORE_MEMORY_HOST;
     return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_side *side) {
+    return cucorei_side_at(span, span->buffer ? span->buffer->location : cucorei_location(0, 0),
+                           side);
 }
 
 /* Ordinary memory is not tracked, since the call is finished with it on return. */
@@ -5894,6 +6720,17 @@ static inline cucore_status cucorei_work_uses_side(cucorei_work *work, const cuc
     if (!work->capture) return CUCORE_OK;
     return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
                                      "using ordinary host memory, rather than pinned,");
+}
+
+/* Begins work that names both sides. If this fails there is nothing to end. */
+static inline cucore_status cucorei_work_begin_copy(cucorei_work *work, cucore_stream *stream,
+                                                    const cucorei_side *target,
+                                                    const cucorei_side *source) {
+    CUCOREI_TRY(cucorei_work_begin(work, stream));
+    cucore_status status = cucorei_work_uses_side(work, source);
+    if (status == CUCORE_OK) status = cucorei_work_uses_side(work, target);
+    if (status != CUCORE_OK) cucorei_work_finish(work, status, false);
+    return status;
 }
 
 static cucore_status cucorei_check_streamless(const cucorei_side *side) {
@@ -6147,7 +6984,7 @@ static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucor
     const cucorei_side *host = source->ordinary ? source : target;
     const cucorei_side *other = source->ordinary ? target : source;
     size_t size = source->span.size;
-    if (cucorei_is_host_memory(other->kind) && cucorei_is_host_memory(host->kind)) {
+    if (cucorei_is_host_memory(other->kind)) {
         CUCOREI_TRY(cucorei_work_drain(work));
         memmove(target->span.data, source->span.data, size);
         return CUCORE_OK;
@@ -6187,14 +7024,11 @@ static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_sid
         if (target->span.data == source->span.data) return CUCORE_OK;
         return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
     }
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    cucore_status status = cucorei_work_uses_side(&work, source);
-    if (status == CUCORE_OK) status = cucorei_work_uses_side(&work, target);
-    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
     if (!ordinary)
         return cucorei_work_end(&work, cucorei_driver_copy(&work, target->span.data,
                                                            source->span.data, source->span.size));
-    status = cucorei_copy_ordinary(&work, target, source, &pending);
+    cucore_status status = cucorei_copy_ordinary(&work, target, source, &pending);
     return cucorei_work_finish(&work, status, pending);
 }
 
@@ -6281,12 +7115,11 @@ static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side
         cucorei_fill_host(side->span, pattern);
         return CUCORE_OK;
     }
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    cucore_status status = cucorei_work_uses_side(&work, side);
-    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, side, side));
     if (!side->ordinary) /* after a failure part of it may be queued */
         return cucorei_work_finish(&work, cucorei_fill_device(&work, side->span, pattern), true);
-    if ((status = cucorei_work_drain(&work)) == CUCORE_OK) cucorei_fill_host(side->span, pattern);
+    cucore_status status = cucorei_work_drain(&work);
+    if (status == CUCORE_OK) cucorei_fill_host(side->span, pattern);
     return cucorei_work_end(&work, status);
 }
 
@@ -7248,7 +8081,7 @@ static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
         *value = (void *)(uintptr_t)arg->as.pointer;
         return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
     }
-    if (arg->kind != CUCORE_ARG_BUFFER && arg->kind != CUCORE_ARG_SPAN)
+    if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
         return cucorei_bad_argument(kernel, position, "was not made by a cucore_arg constructor");
     if (!cucorei_names_good_memory(arg))
         return cucorei_bad_argument(
@@ -7256,8 +8089,10 @@ static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
             "is a NULL or released buffer, or a span or view that is out of range");
     *size = sizeof(void *);
     if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
-    if (!arg->buffer || arg->buffer->location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
-    return cucorei_check_reachable(kernel, position, state, arg->buffer->pointer);
+    bool on_host = arg->kind == CUCORE_ARG_HOST_SPAN ||
+                   (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
+    return on_host ? cucorei_check_reachable(kernel, position, state, *(void *const *)*value)
+                   : CUCORE_OK;
 }
 
 static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
@@ -7363,6 +8198,2563 @@ CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *
     return cucorei_launch(stream, kernel, &config, args);
 }
 
+/* ---- Element types: names, and NumPy's type strings ---- */
+
+/* By code. Where the width is not part of the family, it follows the name. */
+static const struct {
+    const char *name;
+    uint8_t bits;
+    char letter; /* in a type string */
+} cucorei_dtype_families[] = {{"int", 0, 'i'},          {"uint", 0, 'u'},
+                              {"float", 0, 'f'},        {"handle", 0, 0},
+                              {"bfloat", 0, 0},         {"complex", 0, 'c'},
+                              {"bool", 8, 'b'},         {"float8_e3m4", 8, 0},
+                              {"float8_e4m3", 8, 0},    {"float8_e4m3b11fnuz", 8, 0},
+                              {"float8_e4m3fn", 8, 0},  {"float8_e4m3fnuz", 8, 0},
+                              {"float8_e5m2", 8, 0},    {"float8_e5m2fnuz", 8, 0},
+                              {"float8_e8m0fnu", 8, 0}, {"float6_e2m3fn", 6, 0},
+                              {"float6_e3m2fn", 6, 0},  {"float4_e2m1fn", 4, 0}};
+
+CUDA_CORE_API const char *cucore_dtype_name(cucore_dtype dtype, char name[CUCORE_DTYPE_NAME_SIZE]) {
+    if (!name) return "";
+    if (!cucore_dtype_is_known(dtype)) {
+        snprintf(name, CUCORE_DTYPE_NAME_SIZE, "(code %d, %d bits, %d lanes)", dtype.code,
+                 dtype.bits, dtype.lanes);
+        return name;
+    }
+    snprintf(name, CUCORE_DTYPE_NAME_SIZE, "%s", cucorei_dtype_families[dtype.code].name);
+    if (!cucorei_dtype_families[dtype.code].bits)
+        cucorei_append(name, CUCORE_DTYPE_NAME_SIZE, "%d", dtype.bits);
+    if (dtype.lanes > 1) cucorei_append(name, CUCORE_DTYPE_NAME_SIZE, "_x%d", dtype.lanes);
+    return name;
+}
+
+/* Guesses the numbers for each family, and sees whether that spells the name. */
+CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtype *dtype) {
+    char spelled[CUCORE_DTYPE_NAME_SIZE];
+    CUCOREI_ENTER_WITH(dtype);
+    CUCOREI_NEED(name);
+    const char *suffix = strstr(name, "_x");
+    uint8_t bits = (uint8_t)strtoul(name + strcspn(name, "0123456789"), NULL, 10);
+    uint16_t lanes = (uint16_t)(suffix ? strtoul(suffix + 2, NULL, 10) : 1);
+    for (size_t code = 0; code < CUCOREI_COUNT(cucorei_dtype_families); code++) {
+        uint8_t fixed = cucorei_dtype_families[code].bits;
+        cucore_dtype guess = cucore_dtype_of((uint8_t)code, fixed ? fixed : bits, lanes);
+        if (!cucore_dtype_is_known(guess) || strcmp(cucore_dtype_name(guess, spelled), name) != 0)
+            continue;
+        *dtype = guess;
+        return CUCORE_OK;
+    }
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "\"%.64s\" names no dtype; names look like float32, "
+                        "bfloat16 or float8_e4m3fn",
+                        name);
+}
+
+/* A byte order, a letter and a size in bytes, such as "<f4". CUDA's hosts are little-endian. */
+static cucore_status cucorei_parse_typestr(const char *typestr, cucore_dtype *dtype) {
+    CUCOREI_NEED(typestr);
+    bool headed = typestr[0] && strchr("<>|=", typestr[0]) && typestr[1];
+    size_t digits = headed ? strspn(typestr + 2, "0123456789") : 0;
+    if (headed && strchr("OSUVMmt", typestr[1]))
+        return CUCOREI_UNSUPPORTED("type string \"%.32s\" is not a number type that DLPack has",
+                                   typestr);
+    if (!digits || digits > 4 || typestr[2 + digits] || !strchr("iufcb", typestr[1]))
+        return CUCOREI_INVALID("type string \"%.32s\" is malformed; it should look like \"<f4\"",
+                               typestr);
+    unsigned long size = strtoul(typestr + 2, NULL, 10);
+    uint8_t code = 0;
+    while (cucorei_dtype_families[code].letter != typestr[1]) code++;
+    *dtype = cucore_dtype_of(code, (uint8_t)(8 * size), 1);
+    /* "<f16" is the x87's long double, not IEEE's 128 bits. */
+    if (size > (typestr[1] == 'c' ? 16u : 8u) || !cucore_dtype_is_known(*dtype))
+        return CUCOREI_UNSUPPORTED("type string \"%s\" has a size that DLPack has no such type of",
+                                   typestr);
+    if (typestr[0] == '>' && size > 1)
+        return CUCOREI_UNSUPPORTED("type string \"%s\" has a foreign byte order: big-endian",
+                                   typestr);
+    return CUCORE_OK;
+}
+
+/* The dtype must be known. */
+static cucore_status cucorei_format_typestr(cucore_dtype dtype, char *typestr, size_t capacity) {
+    char letter = cucorei_dtype_families[dtype.code].letter, name[CUCORE_DTYPE_NAME_SIZE];
+    bool spelled = letter == 'c' ? dtype.bits >= 64 : letter && dtype.bits >= 8 && dtype.bits <= 64;
+    if (!spelled || dtype.lanes != 1)
+        return CUCOREI_UNSUPPORTED("an array interface has no type string for %s; use DLPack",
+                                   cucore_dtype_name(dtype, name));
+    snprintf(typestr, capacity, "%c%c%d", dtype.bits == 8 ? '|' : '<', letter, dtype.bits / 8);
+    return CUCORE_OK;
+}
+
+/* ---- Views: making and measuring ---- */
+
+static void cucorei_append_list(char *text, size_t capacity, const int64_t *values, int count) {
+    for (int i = 0; i < count; i++)
+        cucorei_append(text, capacity, "%s%lld", i ? ", " : "", (long long)values[i]);
+}
+
+/* Room for a list of CUCORE_MAX_DIMS ordinary extents. */
+typedef struct cucorei_list_text {
+    char text[448];
+} cucorei_list_text;
+
+static const char *cucorei_list(cucorei_list_text *list, const int64_t *values, int count) {
+    list->text[0] = '\0';
+    cucorei_append_list(list->text, sizeof list->text, values, count);
+    return list->text;
+}
+
+static cucore_status cucorei_refuse_device(int32_t type) {
+    static const char *const names[] = {NULL,     NULL,        NULL,        NULL,      "OpenCL",
+                                        NULL,     NULL,        "Vulkan",    "Metal",   "VPI",
+                                        "ROCm",   "ROCm host", "extension", NULL,      "oneAPI",
+                                        "WebGPU", "Hexagon",   "MAIA",      "Trainium"};
+    const char *name = type >= 0 && type < (int32_t)CUCOREI_COUNT(names) ? names[type] : NULL;
+    return CUCOREI_UNSUPPORTED("device type %d (%s) is not host, device, pinned or managed memory",
+                               (int)type, name ? name : "unknown");
+}
+
+static CUCOREI_COLD void cucorei_explain_flaw(cucorei_flaw flaw, const cucore_view *view,
+                                              const char *name) {
+    cucorei_list_text shape, strides;
+    char dtype[CUCORE_DTYPE_NAME_SIZE];
+    int ndim = flaw >= CUCOREI_NEGATIVE_EXTENT ? view->ndim : 0;
+    cucorei_list(&shape, view->shape, ndim);
+    switch (flaw) {
+    case CUCOREI_FLAWLESS: break;
+    case CUCOREI_UNKNOWN_DEVICE: (void)cucorei_refuse_device(view->location.kind); break;
+    case CUCOREI_UNKNOWN_DTYPE:
+        (void)CUCOREI_UNSUPPORTED("%s has the unknown dtype %s", name,
+                                  cucore_dtype_name(view->dtype, dtype));
+        break;
+    case CUCOREI_BAD_RANK:
+        (void)CUCOREI_INVALID("%s has rank %d; the limits are 0 and %d", name, view->ndim,
+                              CUCORE_MAX_DIMS);
+        break;
+    case CUCOREI_NO_SHAPE:
+        (void)CUCOREI_INVALID("%s has rank %d, but its shape is NULL", name, view->ndim);
+        break;
+    case CUCOREI_NEGATIVE_DEVICE:
+        (void)CUCOREI_INVALID("%s is on the negative device %d", name, (int)view->location.device);
+        break;
+    case CUCOREI_NEGATIVE_EXTENT:
+        (void)CUCOREI_INVALID("%s has a negative extent in its shape [%s]", name, shape.text);
+        break;
+    case CUCOREI_SHAPE_OVERFLOWS:
+        (void)CUCOREI_INVALID("%s has the shape [%s], whose size overflows 2^63 bits", name,
+                              shape.text);
+        break;
+    case CUCOREI_STRIDES_OVERFLOW:
+        (void)CUCOREI_INVALID(
+            "%s has the shape [%s] with strides (%s) or an offset whose addresses overflow", name,
+            shape.text, cucorei_list(&strides, view->strides, ndim));
+        break;
+    case CUCOREI_NO_DATA:
+        (void)CUCOREI_INVALID("%s has the shape [%s], but its data is NULL", name, shape.text);
+        break;
+    }
+}
+
+static inline cucore_status cucorei_refuse_flaw(cucorei_flaw flaw, const cucore_view *view,
+                                                const char *name) {
+    if (flaw) cucorei_explain_flaw(flaw, view, name);
+    return cucorei_status_of_flaw(flaw);
+}
+
+static inline cucore_span cucorei_span_reached(const cucore_view *view,
+                                               const cucorei_extent *extent) {
+    return cucorei_span(cucorei_offset(view->data, extent->low),
+                        (size_t)(extent->high - extent->low), view->buffer);
+}
+
+/* A view's fields are public, so every call checks it afresh. */
+static inline cucore_status cucorei_check_view(const cucore_view *view, const char *name,
+                                               cucorei_extent *extent) {
+    if (!view) return CUCOREI_INVALID("%s is NULL", name);
+    if (!view->location.kind)
+        return CUCOREI_INVALID("%s has no location; did the call that made it fail?", name);
+    CUCOREI_TRY(cucorei_refuse_flaw(cucorei_measure(view, extent), view, name));
+    cucore_span span = cucorei_span_reached(view, extent);
+    return cucorei_check_span(&span, name);
+}
+
+static inline bool cucorei_is_read_only(const cucore_view *view) {
+    return view->read_only || (view->buffer && view->buffer->read_only);
+}
+
+/* The last step of a function whose output is a view that it has written to. */
+static inline cucore_status cucorei_zero_on_failure(cucore_view *view, cucore_status status) {
+    if (status != CUCORE_OK) memset(view, 0, sizeof *view);
+    return status;
+}
+
+/* Starts a view with a layout and no memory. shape and strides may lie in *view. */
+static cucore_status cucorei_shape_view(cucore_dtype dtype, int ndim, const int64_t *shape,
+                                        const int64_t *strides, cucore_view *view,
+                                        cucorei_extent *extent) {
+    cucore_view fresh;
+    memset(&fresh, 0, sizeof fresh);
+    fresh.location.kind = CUCORE_MEMORY_HOST;
+    fresh.dtype = dtype;
+    cucorei_flaw flaw = cucorei_lay_out(&fresh, ndim, shape, strides);
+    *view = fresh;
+    return cucorei_refuse_flaw(flaw ? flaw : cucorei_measure_shape(view, extent), view, "the view");
+}
+
+static void cucorei_place_view(cucore_view *view, cucore_buffer *buffer, size_t offset) {
+    view->data = cucorei_offset(buffer->pointer, (int64_t)offset);
+    view->buffer = buffer;
+    view->location = buffer->location;
+    view->read_only = buffer->read_only;
+}
+
+static cucore_status cucorei_view_from_buffer(cucore_buffer *buffer, size_t offset,
+                                              cucore_dtype dtype, int ndim, const int64_t *shape,
+                                              const int64_t *strides, cucore_view *view) {
+    cucorei_extent extent;
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    if (offset > buffer->size)
+        return CUCOREI_INVALID("offset %zu is outside a buffer of %zu bytes", offset, buffer->size);
+    CUCOREI_TRY(cucorei_shape_view(dtype, ndim, shape, strides, view, &extent));
+    cucorei_place_view(view, buffer, offset);
+    return cucorei_check_view(view, "the view", &extent);
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_t offset,
+                                                    cucore_dtype dtype, int ndim,
+                                                    const int64_t *shape, const int64_t *strides,
+                                                    cucore_view *view) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED(view);
+    return cucorei_zero_on_failure(
+        view, cucorei_view_from_buffer(buffer, offset, dtype, ndim, shape, strides, view));
+}
+
+/* Gives a shaped view borrowed memory. */
+static cucore_status cucorei_point_view(cucore_view *view, void *data, cucore_location location) {
+    cucorei_extent extent;
+    view->data = data;
+    if (location.kind) view->location = location;
+    CUCOREI_TRY(cucorei_check_view(view, "the view", &extent));
+    CUCOREI_TRY(cucorei_settle_location(data, &location));
+    view->location = location;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location location,
+                                                     cucore_dtype dtype, int ndim,
+                                                     const int64_t *shape, const int64_t *strides,
+                                                     cucore_view *view) {
+    cucorei_extent extent;
+    CUCOREI_ENTER();
+    CUCOREI_NEED(view);
+    cucore_status status = cucorei_shape_view(dtype, ndim, shape, strides, view, &extent);
+    return cucorei_zero_on_failure(
+        view, status == CUCORE_OK ? cucorei_point_view(view, data, location) : status);
+}
+
+/* Gives a dense view of `count` elements a new buffer, which is the caller's to release. */
+static cucore_status cucorei_allocate_view(cucore_view *view, int64_t count, cucore_mr *mr,
+                                           cucore_stream *stream) {
+    cucore_buffer *buffer = NULL;
+    CUCOREI_TRY(cucorei_create_buffer(mr, ((size_t)(count * cucorei_item_bits(view)) + 7) / 8,
+                                      stream, &buffer));
+    cucorei_place_view(view, buffer, 0);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                               const int64_t *shape, cucore_stream *stream,
+                                               cucore_view *view, cucore_buffer **buffer) {
+    cucorei_extent extent;
+    CUCOREI_ENTER();
+    if (buffer) *buffer = NULL;
+    CUCOREI_NEED(view);
+    cucore_status status = cucorei_shape_view(dtype, ndim, shape, NULL, view, &extent);
+    if (!buffer) status = CUCOREI_INVALID("buffer is NULL");
+    if (status == CUCORE_OK) status = cucorei_allocate_view(view, extent.count, mr, stream);
+    if (status == CUCORE_OK) *buffer = view->buffer;
+    return cucorei_zero_on_failure(view, status);
+}
+
+static bool cucorei_measure_quietly(const cucore_view *view, cucorei_extent *extent) {
+    return view && !cucorei_measure(view, extent);
+}
+
+static bool cucorei_is_dense_in_order(const cucore_view *view, bool row_major) {
+    cucorei_extent extent;
+    int64_t dense = 1;
+    if (!cucorei_measure_quietly(view, &extent)) return false;
+    for (int i = 0; i < view->ndim && extent.count; i++) {
+        int axis = row_major ? view->ndim - 1 - i : i;
+        if (view->shape[axis] != 1 && view->strides[axis] != dense) return false;
+        dense *= view->shape[axis];
+    }
+    return true;
+}
+
+CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view) {
+    return cucorei_is_dense_in_order(view, true);
+}
+
+CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view) {
+    return cucorei_is_dense_in_order(view, false);
+}
+
+CUDA_CORE_API size_t cucore_view_count(const cucore_view *view) {
+    cucorei_extent extent;
+    return cucorei_measure_quietly(view, &extent) ? (size_t)extent.count : 0;
+}
+
+CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view) {
+    cucorei_extent extent;
+    return cucorei_measure_quietly(view, &extent) ? (size_t)(extent.high - extent.low) : 0;
+}
+
+CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
+    cucorei_extent extent;
+    return cucorei_measure_quietly(view, &extent) ? cucorei_span_reached(view, &extent)
+                                                  : cucore_span_of(NULL);
+}
+
+/* A span that starts at the first element. It is given its size only to have it refused. */
+CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
+    cucore_span span = cucore_view_span(view);
+    bool inside = span.size != CUCOREI_REFUSED_SIZE &&
+                  (!cucorei_is(span.buffer, &cucorei_buffer_class) ||
+                   cucorei_buffer_contains(span.buffer, span.data, span.size));
+    if (!inside) return cucore_arg_span(cucore_span_of(NULL));
+    cucore_arg arg = cucore_arg_span(cucorei_span(view->data, 0, view->buffer));
+    if (view->location.kind == CUCORE_MEMORY_HOST) arg.kind = CUCORE_ARG_HOST_SPAN;
+    return arg;
+}
+
+/* ---- Views: describing and checking ---- */
+
+static void cucorei_append_location(char *text, size_t capacity, cucore_location location) {
+    const char *kind = cucorei_kind_name(location.kind);
+    if (location.kind != CUCORE_MEMORY_DEVICE)
+        cucorei_append(text, capacity, "in %s memory", kind ? kind : "unknown");
+    else if (location.device < 0)
+        cucorei_append(text, capacity, "on a device");
+    else
+        cucorei_append(text, capacity, "on device %d", (int)location.device);
+}
+
+CUDA_CORE_API const char *cucore_view_describe(const cucore_view *view, char *text,
+                                               size_t capacity) {
+    char dtype[CUCORE_DTYPE_NAME_SIZE];
+    if (!text || !capacity) return "";
+    if (!view || view->ndim < 0 || view->ndim > CUCORE_MAX_DIMS) {
+        snprintf(text, capacity, "(not a view)");
+        return text;
+    }
+    snprintf(text, capacity, "%s[", cucore_dtype_name(view->dtype, dtype));
+    cucorei_append_list(text, capacity, view->shape, view->ndim);
+    cucorei_append(text, capacity, "] ");
+    if (!cucore_view_is_contiguous(view)) {
+        cucorei_append(text, capacity, "strides (");
+        cucorei_append_list(text, capacity, view->strides, view->ndim);
+        cucorei_append(text, capacity, ") ");
+    }
+    cucorei_append_location(text, capacity, view->location);
+    cucorei_append(text, capacity, "%s%s", view->read_only ? ", read-only" : "",
+                   view->padded ? ", padded" : "");
+    return text;
+}
+
+static bool cucorei_has_shape(const cucore_view *view, int ndim, const int64_t *shape) {
+    if (view->ndim != ndim) return false;
+    for (int axis = 0; shape && axis < ndim; axis++)
+        if (shape[axis] != -1 && shape[axis] != view->shape[axis]) return false;
+    return true;
+}
+
+static bool cucorei_is_at(cucore_location actual, cucore_location wanted) {
+    return actual.kind == wanted.kind && (wanted.kind != CUCORE_MEMORY_DEVICE ||
+                                          wanted.device < 0 || wanted.device == actual.device);
+}
+
+/* Appends ", ..." for each requirement that the view does not meet. */
+static void cucorei_list_unmet(const cucore_view *view, const cucore_view_requirements *wanted,
+                               char *text, size_t capacity) {
+    char dtype[CUCORE_DTYPE_NAME_SIZE];
+    cucorei_list_text shape;
+    if (wanted->dtype.bits && !cucore_dtype_equal(view->dtype, wanted->dtype))
+        cucorei_append(text, capacity, ", of dtype %s", cucore_dtype_name(wanted->dtype, dtype));
+    if ((wanted->ndim || wanted->shape) && !cucorei_has_shape(view, wanted->ndim, wanted->shape)) {
+        cucorei_append(text, capacity, ", of rank %d", wanted->ndim);
+        if (wanted->shape)
+            cucorei_append(text, capacity, " and shape [%s]",
+                           cucorei_list(&shape, wanted->shape, wanted->ndim));
+    }
+    if (wanted->contiguous && !cucore_view_is_contiguous(view))
+        cucorei_append(text, capacity, ", contiguous");
+    if (wanted->fortran_contiguous && !cucore_view_is_fortran_contiguous(view))
+        cucorei_append(text, capacity, ", Fortran-contiguous");
+    if (wanted->writable && cucorei_is_read_only(view))
+        cucorei_append(text, capacity, ", writable");
+    if (wanted->location.kind && !cucorei_is_at(view->location, wanted->location)) {
+        cucorei_append(text, capacity, ", ");
+        cucorei_append_location(text, capacity, wanted->location);
+    }
+}
+
+CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
+                                              const cucore_view_requirements *requirements) {
+    char unmet[CUCOREI_MESSAGE_SIZE / 2], actual[CUCOREI_MESSAGE_SIZE / 2];
+    const char *name = requirements && requirements->name ? requirements->name : "the view";
+    cucorei_extent extent;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_view(view, name, &extent));
+    if (!requirements) return CUCORE_OK;
+    if (requirements->ndim < 0 || requirements->ndim > CUCORE_MAX_DIMS)
+        return CUCOREI_INVALID("the required rank is %d; the limits are 0 and %d",
+                               requirements->ndim, CUCORE_MAX_DIMS);
+    unmet[0] = '\0';
+    cucorei_list_unmet(view, requirements, unmet, sizeof unmet);
+    if (!unmet[0]) return CUCORE_OK;
+    return CUCOREI_INVALID("%s must be %s; it is %s", name, unmet + 2,
+                           cucore_view_describe(view, actual, sizeof actual));
+}
+
+/* ---- Views: other layouts of the same memory ----
+ *
+ * Each of these changes a copy of a view that is known to be flawless. */
+
+/* The body of a public function: `change` works on `changed`, which has `extent`. */
+#define CUCOREI_RETURN_CHANGED_VIEW(change)                                      \
+    do {                                                                         \
+        CUCOREI_ENTER();                                                         \
+        CUCOREI_NEED(result);                                                    \
+        cucorei_extent extent;                                                   \
+        cucore_status status = cucorei_check_view(view, "view", &extent);        \
+        if (status != CUCORE_OK) return cucorei_zero_on_failure(result, status); \
+        cucore_view changed = *view;                                             \
+        return cucorei_deliver_view(&changed, change, result);                   \
+    } while (0)
+
+static cucore_status cucorei_deliver_view(const cucore_view *changed, cucore_status status,
+                                          cucore_view *result) {
+    cucorei_extent extent;
+    if (status == CUCORE_OK) status = cucorei_check_view(changed, "the result", &extent);
+    *result = *changed;
+    return cucorei_zero_on_failure(result, status);
+}
+
+/* Makes a negative axis count from the end. */
+static cucore_status cucorei_check_axis(int *axis, int ndim) {
+    if (*axis < -ndim || *axis >= ndim)
+        return CUCOREI_INVALID("axis %d is out of range for rank %d", *axis, ndim);
+    if (*axis < 0) *axis += ndim;
+    return CUCORE_OK;
+}
+
+static int64_t cucorei_clamp_index(int64_t index, int64_t extent, int64_t step) {
+    if (index < 0) index += extent;
+    return step > 0 ? CUCOREI_MAX(0, CUCOREI_MIN(index, extent))
+                    : CUCOREI_MAX(-1, CUCOREI_MIN(index, extent - 1));
+}
+
+static cucore_status cucorei_slice(cucore_view *view, bool empty, int axis, int64_t start,
+                                   int64_t stop, int64_t step) {
+    CUCOREI_TRY(cucorei_check_axis(&axis, view->ndim));
+    if (!step) return CUCOREI_INVALID("step is 0");
+    start = cucorei_clamp_index(start, view->shape[axis], step);
+    stop = cucorei_clamp_index(stop, view->shape[axis], step);
+    bool some = step > 0 ? start < stop : start > stop;
+    view->shape[axis] = some ? (stop - start + (step > 0 ? -1 : 1)) / step + 1 : 0;
+    if (empty || !some) return CUCORE_OK;
+    int64_t bits = start * view->strides[axis] * cucorei_item_bits(view);
+    if (bits % 8)
+        return CUCOREI_UNSUPPORTED("the slice would start inside a byte, at packed element %lld",
+                                   (long long)start);
+    view->data = cucorei_offset(view->data, bits / 8);
+    if (view->shape[axis] > 1) view->strides[axis] *= step;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_slice(const cucore_view *view, int axis, int64_t start,
+                                              int64_t stop, int64_t step, cucore_view *result) {
+    CUCOREI_RETURN_CHANGED_VIEW(cucorei_slice(&changed, !extent.count, axis, start, stop, step));
+}
+
+static cucore_status cucorei_permute(cucore_view *permuted, const cucore_view *view,
+                                     const int *axes) {
+    uint64_t seen = 0;
+    for (int i = 0; i < view->ndim; i++) {
+        int axis = axes ? axes[i] : view->ndim - 1 - i;
+        CUCOREI_TRY(cucorei_check_axis(&axis, view->ndim));
+        if (seen >> axis & 1) return CUCOREI_INVALID("axes names axis %d twice", axis);
+        seen |= UINT64_C(1) << axis;
+        permuted->shape[i] = view->shape[axis];
+        permuted->strides[i] = view->strides[axis];
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_permute(const cucore_view *view, const int *axes,
+                                                cucore_view *result) {
+    CUCOREI_RETURN_CHANGED_VIEW(cucorei_permute(&changed, view, axes));
+}
+
+/* Gives the view a row-major shape of `count` elements, working out an extent of -1. */
+static cucore_status cucorei_take_shape(cucore_view *view, int64_t count, int ndim,
+                                        const int64_t *shape) {
+    cucorei_list_text list;
+    int64_t known = 0;
+    int open = 0;
+    CUCOREI_TRY(cucorei_refuse_flaw(cucorei_lay_out(view, ndim, shape, NULL), view, "the result"));
+    while (open < ndim && shape[open] != -1) open++;
+    if (open < ndim) view->shape[open] = 1;
+    CUCOREI_TRY(cucorei_refuse_flaw(cucorei_count_elements(view, &known), view, "the result"));
+    if (open < ndim ? !known || count % known : known != count)
+        return CUCOREI_INVALID("%lld elements cannot have the shape [%s]", (long long)count,
+                               cucorei_list(&list, shape, ndim));
+    if (open < ndim) view->shape[open] = count / known;
+    (void)cucorei_lay_out(view, ndim, view->shape, NULL);
+    return CUCORE_OK;
+}
+
+/* From the last axis on, the new axes are carved out of runs of old ones that have no gaps. */
+static cucore_status cucorei_reshape(cucore_view *reshaped, const cucore_view *view, int64_t count,
+                                     int ndim, const int64_t *shape) {
+    cucorei_list_text list;
+    int64_t left = 1, stride = 1; /* of the run being carved */
+    CUCOREI_TRY(cucorei_take_shape(reshaped, count, ndim, shape));
+    for (int axis = ndim - 1, old = view->ndim - 1; axis >= 0 && count; axis--) {
+        int64_t extent = reshaped->shape[axis], end = 0;
+        for (; left % extent && old >= 0; left *= view->shape[old--]) {
+            if (left == 1)
+                stride = view->strides[old];
+            else if (view->shape[old] != 1 &&
+                     (!cucorei_multiply(left, stride, &end) || view->strides[old] != end))
+                return CUCOREI_UNSUPPORTED(
+                    "strides (%s) cannot be reshaped so without a copy; cucore_view_copy makes one",
+                    cucorei_list(&list, view->strides, view->ndim));
+        }
+        reshaped->strides[axis] = stride;
+        left /= extent;
+        if (!cucorei_multiply(stride, extent, &stride)) stride = 1; /* the run is used up */
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_reshape(const cucore_view *view, int ndim,
+                                                const int64_t *shape, cucore_view *result) {
+    CUCOREI_RETURN_CHANGED_VIEW(cucorei_reshape(&changed, view, extent.count, ndim, shape));
+}
+
+static cucore_status cucorei_broadcast(cucore_view *wide, const cucore_view *view, int ndim,
+                                       const int64_t *shape) {
+    cucorei_list_text from, to;
+    CUCOREI_TRY(cucorei_refuse_flaw(cucorei_lay_out(wide, ndim, shape, NULL), wide, "the result"));
+    bool fits = ndim >= view->ndim;
+    for (int axis = 0; fits && axis < ndim; axis++) {
+        int old = axis - (ndim - view->ndim);
+        bool kept = old >= 0 && view->shape[old] == shape[axis];
+        fits = kept || old < 0 || view->shape[old] == 1;
+        wide->strides[axis] = kept ? view->strides[old] : 0;
+        if (!kept && shape[axis] > 1) wide->read_only = true;
+    }
+    if (fits) return CUCORE_OK;
+    return CUCOREI_INVALID("the shape [%s] cannot be broadcast to [%s]",
+                           cucorei_list(&from, view->shape, view->ndim),
+                           cucorei_list(&to, shape, ndim));
+}
+
+CUDA_CORE_API cucore_status cucore_view_broadcast(const cucore_view *view, int ndim,
+                                                  const int64_t *shape, cucore_view *result) {
+    CUCOREI_RETURN_CHANGED_VIEW(cucorei_broadcast(&changed, view, ndim, shape));
+}
+
+static cucore_status cucorei_squeeze(cucore_view *view, int axis) {
+    CUCOREI_TRY(cucorei_check_axis(&axis, view->ndim));
+    if (view->shape[axis] != 1)
+        return CUCOREI_INVALID("axis %d has extent %lld, not 1", axis,
+                               (long long)view->shape[axis]);
+    for (view->ndim--; axis < view->ndim; axis++) {
+        view->shape[axis] = view->shape[axis + 1];
+        view->strides[axis] = view->strides[axis + 1];
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_squeeze(const cucore_view *view, int axis,
+                                                cucore_view *result) {
+    CUCOREI_RETURN_CHANGED_VIEW(cucorei_squeeze(&changed, axis));
+}
+
+static cucore_status cucorei_unsqueeze(cucore_view *view, int axis) {
+    if (view->ndim == CUCORE_MAX_DIMS)
+        return CUCOREI_INVALID("the view has rank %d already, the limit", CUCORE_MAX_DIMS);
+    CUCOREI_TRY(cucorei_check_axis(&axis, view->ndim + 1));
+    for (int i = view->ndim++; i > axis; i--) {
+        view->shape[i] = view->shape[i - 1];
+        view->strides[i] = view->strides[i - 1];
+    }
+    view->shape[axis] = 1;
+    /* Any stride would do; this one keeps a contiguous view so for consumers that compare them all.
+     */
+    if (axis + 1 == view->ndim ||
+        !cucorei_multiply(view->shape[axis + 1], view->strides[axis + 1], &view->strides[axis]))
+        view->strides[axis] = 1;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_unsqueeze(const cucore_view *view, int axis,
+                                                  cucore_view *result) {
+    CUCOREI_RETURN_CHANGED_VIEW(cucorei_unsqueeze(&changed, axis));
+}
+
+/* Counts the same bits in items of another width, if that comes out even. */
+static bool cucorei_rescale(int64_t *items, int64_t from_bits, int64_t to_bits) {
+    int64_t bits = 0;
+    if (!cucorei_multiply(*items, from_bits, &bits) || bits % to_bits) return false;
+    *items = bits / to_bits;
+    return true;
+}
+
+static cucore_status cucorei_reinterpret(cucore_view *view, cucore_dtype dtype) {
+    int64_t from = cucorei_item_bits(view), to = (int64_t)cucore_dtype_bits(dtype);
+    int last = view->ndim - 1;
+    view->dtype = dtype;
+    if (!cucore_dtype_is_known(dtype))
+        return cucorei_refuse_flaw(CUCOREI_UNKNOWN_DTYPE, view, "the result");
+    view->padded = cucorei_is_padded(view) && cucorei_item_bits(view) == from;
+    if (view->padded || from == to) return CUCORE_OK;
+    if (last < 0 || (view->shape[last] > 1 && view->strides[last] != 1))
+        return CUCOREI_INVALID(
+            "to go from items of %d bits to %d, the view needs a last axis of stride 1", (int)from,
+            (int)to);
+    view->strides[last] = 1;
+    bool even = cucorei_rescale(&view->shape[last], from, to);
+    for (int axis = 0; even && axis < last; axis++)
+        even = cucorei_rescale(&view->strides[axis], from, to) || view->shape[axis] <= 1;
+    if (even) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "in items of %d bits, the last extent or a stride is no whole number of items of %d",
+        (int)from, (int)to);
+}
+
+CUDA_CORE_API cucore_status cucore_view_reinterpret(const cucore_view *view, cucore_dtype dtype,
+                                                    cucore_view *result) {
+    CUCOREI_RETURN_CHANGED_VIEW(cucorei_reinterpret(&changed, dtype));
+}
+
+/* ---- What the copy kernels are told; copy_kernels.cu includes this too ---- */
+
+enum {
+    CUCOREI_COPY_BLOCK = 256, /* threads */
+    CUCOREI_COPY_UNROLL = 4,  /* words for each thread of cucorei_copy_words */
+    CUCOREI_TILE = 64,        /* the side of a tile of cucorei_copy_tiles, in words */
+    CUCOREI_QUICK_AXES = 6,
+    CUCOREI_PLAN_AXES = 65 /* a view's, and one for the bytes of an element */
+};
+
+typedef struct cucorei_axis {
+    long long extent;
+    long long target, source; /* strides */
+} cucorei_axis;
+
+/* Any copy: the fastest axis first, and none of extent 1. */
+typedef struct cucorei_plan {
+    long long count; /* of words, or of packed elements */
+    int axis_count;
+    int word;                     /* bytes moved at once; 0 for packed elements */
+    int source_bits, target_bits; /* of a packed element; the strides are then in bits, not bytes */
+    cucorei_axis axes[CUCOREI_PLAN_AXES];
+} cucorei_plan;
+
+/* An axis whose division is a multiplication: index / extent = index * magic >> shift. */
+typedef struct cucorei_quick_axis {
+    long long target, source;
+    unsigned extent, magic, shift;
+} cucorei_quick_axis;
+
+/* A copy of under 2^31 words, or tiles, in few axes. */
+typedef struct cucorei_quick_plan {
+    unsigned count;
+    int axis_count, word;
+    cucorei_quick_axis axes[CUCOREI_QUICK_AXES];
+    /* For tiles: the axes that are fastest in the target and in the source. axes[0] and axes[1]
+     * step over the tiles along them. */
+    cucorei_axis across, down;
+} cucorei_quick_plan;
+
+/* Generated by tools/embed_kernels.sh from src/tensor/copy_kernels.cu, checksum 1112313097-10442. */
+/* clang-format off */
+static const char cucorei_copy_ptx[][96] = {
+    ".version 8.0\n.target sm_75\n.address_size 64\n.extern .shared .align 16 .b8 shared[];",
+    ".visible .entry cucorei_copy_words(\n.param .u64 cucorei_copy_words_param_0,\n",
+    ".param .u64 cucorei_copy_words_param_1,\n",
+    ".param .align 8 .b8 cucorei_copy_words_param_2[256]\n)\n.maxntid 256,1,1\n{\n",
+    ".reg .pred %p<11>;.reg .b16 %rs<9>;.reg .b32 %r<55>;.reg .b64 %rd<155>;",
+    "ld.param.u64 %rd30,[cucorei_copy_words_param_0];",
+    "ld.param.u64 %rd31,[cucorei_copy_words_param_1];mov.b64 %rd32,cucorei_copy_words_param_2;",
+    "mov.u32 %r20,%ctaid.x;shl.b32 %r21,%r20,10;mov.u32 %r22,%tid.x;add.s32 %r53,%r21,%r22;",
+    "ld.param.u32 %r23,[cucorei_copy_words_param_2];setp.ge.u32 %p1,%r53,%r23;@%p1 bra L0_13;",
+    "ld.param.v2.u32 {%r24,%r25},[%rd32];mov.u64 %rd21,0;setp.lt.s32 %p2,%r25,1;",
+    "mov.u64 %rd22,%rd21;mov.u64 %rd23,%rd21;mov.u64 %rd24,%rd21;mov.u64 %rd25,%rd21;",
+    "mov.u64 %rd26,%rd21;mov.u64 %rd153,%rd21;mov.u64 %rd28,%rd21;@%p2 bra L0_4;mov.u32 %r54,0;",
+    "mov.u64 %rd21,0;add.s32 %r27,%r53,256;add.s32 %r28,%r53,512;add.s32 %r29,%r53,768;",
+    "ld.param.u32 %r4,[%rd32+4];setp.lt.u32 %p3,%r29,%r24;selp.b32 %r50,%r29,%r53,%p3;",
+    "setp.lt.u32 %p4,%r28,%r24;selp.b32 %r51,%r28,%r53,%p4;setp.lt.u32 %p5,%r27,%r24;",
+    "selp.b32 %r52,%r27,%r53,%p5;mov.u64 %rd138,%rd32;L0_3:\n",
+    "ld.param.v2.u32 {%r33,%r34},[%rd138+32];ld.param.u32 %r37,[%rd138+40];",
+    "mul.wide.u32 %rd49,%r34,%r53;shr.u64 %rd50,%rd49,%r37;cvt.u32.u64 %r14,%rd50;",
+    "mul.lo.s32 %r38,%r33,%r14;sub.s32 %r39,%r53,%r38;cvt.u64.u32 %rd51,%r39;",
+    "ld.param.u64 %rd52,[%rd138+16];mul.lo.s64 %rd53,%rd52,%rd51;add.s64 %rd28,%rd53,%rd28;",
+    "ld.param.u64 %rd54,[%rd138+24];mul.lo.s64 %rd55,%rd54,%rd51;add.s64 %rd153,%rd153,%rd55;",
+    "mul.wide.u32 %rd56,%r34,%r52;shr.u64 %rd57,%rd56,%r37;cvt.u32.u64 %r15,%rd57;",
+    "mul.lo.s32 %r40,%r33,%r15;sub.s32 %r41,%r52,%r40;cvt.u64.u32 %rd58,%r41;",
+    "mul.lo.s64 %rd59,%rd52,%rd58;add.s64 %rd26,%rd59,%rd26;mul.lo.s64 %rd60,%rd54,%rd58;",
+    "add.s64 %rd25,%rd25,%rd60;mul.wide.u32 %rd61,%r34,%r51;shr.u64 %rd62,%rd61,%r37;",
+    "cvt.u32.u64 %r16,%rd62;mul.lo.s32 %r42,%r33,%r16;sub.s32 %r43,%r51,%r42;",
+    "cvt.u64.u32 %rd63,%r43;mul.lo.s64 %rd64,%rd52,%rd63;add.s64 %rd24,%rd64,%rd24;",
+    "mul.lo.s64 %rd65,%rd54,%rd63;add.s64 %rd23,%rd23,%rd65;mul.wide.u32 %rd66,%r34,%r50;",
+    "shr.u64 %rd67,%rd66,%r37;cvt.u32.u64 %r17,%rd67;mul.lo.s32 %r44,%r33,%r17;",
+    "sub.s32 %r45,%r50,%r44;cvt.u64.u32 %rd68,%r45;mul.lo.s64 %rd69,%rd52,%rd68;",
+    "add.s64 %rd21,%rd69,%rd21;mul.lo.s64 %rd70,%rd54,%rd68;add.s64 %rd22,%rd22,%rd70;",
+    "add.s64 %rd138,%rd138,32;add.s32 %r54,%r54,1;setp.lt.s32 %p6,%r54,%r4;mov.u32 %r50,%r17;",
+    "mov.u32 %r51,%r16;mov.u32 %r52,%r15;mov.u32 %r53,%r14;@%p6 bra L0_3;L0_4:\n",
+    "ld.param.u32 %r19,[%rd32+8];setp.eq.s32 %p7,%r19,4;cvta.to.global.u64 %rd72,%rd31;",
+    "add.s64 %rd29,%rd72,%rd153;@%p7 bra L0_12;bra.uni L0_5;L0_12:\nld.global.u32 %r46,[%rd29];",
+    "add.s64 %rd130,%rd72,%rd25;ld.global.u32 %r47,[%rd130];add.s64 %rd131,%rd72,%rd23;",
+    "ld.global.u32 %r48,[%rd131];add.s64 %rd132,%rd72,%rd22;ld.global.u32 %r49,[%rd132];",
+    "cvta.to.global.u64 %rd133,%rd30;add.s64 %rd134,%rd133,%rd28;st.global.u32 [%rd134],%r46;",
+    "add.s64 %rd135,%rd133,%rd26;st.global.u32 [%rd135],%r47;add.s64 %rd136,%rd133,%rd24;",
+    "st.global.u32 [%rd136],%r48;add.s64 %rd137,%rd133,%rd21;st.global.u32 [%rd137],%r49;",
+    "bra.uni L0_13;L0_5:\nsetp.eq.s32 %p8,%r19,16;@%p8 bra L0_11;bra.uni L0_6;L0_11:\n",
+    "ld.global.v2.u64 {%rd104,%rd105},[%rd29];add.s64 %rd109,%rd72,%rd25;",
+    "ld.global.v2.u64 {%rd110,%rd111},[%rd109];add.s64 %rd114,%rd72,%rd23;",
+    "ld.global.v2.u64 {%rd115,%rd116},[%rd114];add.s64 %rd119,%rd72,%rd22;",
+    "ld.global.v2.u64 {%rd120,%rd121},[%rd119];cvta.to.global.u64 %rd124,%rd30;",
+    "add.s64 %rd125,%rd124,%rd28;st.global.v2.u64 [%rd125],{%rd104,%rd105};",
+    "add.s64 %rd126,%rd124,%rd26;st.global.v2.u64 [%rd126],{%rd110,%rd111};",
+    "add.s64 %rd127,%rd124,%rd24;st.global.v2.u64 [%rd127],{%rd115,%rd116};",
+    "add.s64 %rd128,%rd124,%rd21;st.global.v2.u64 [%rd128],{%rd120,%rd121};bra.uni L0_13;L0_6:\n",
+    "setp.eq.s32 %p9,%r19,2;@%p9 bra L0_10;bra.uni L0_7;L0_10:\nld.global.u16 %rs5,[%rd29];",
+    "add.s64 %rd96,%rd72,%rd25;ld.global.u16 %rs6,[%rd96];add.s64 %rd97,%rd72,%rd23;",
+    "ld.global.u16 %rs7,[%rd97];add.s64 %rd98,%rd72,%rd22;ld.global.u16 %rs8,[%rd98];",
+    "cvta.to.global.u64 %rd99,%rd30;add.s64 %rd100,%rd99,%rd28;st.global.u16 [%rd100],%rs5;",
+    "add.s64 %rd101,%rd99,%rd26;st.global.u16 [%rd101],%rs6;add.s64 %rd102,%rd99,%rd24;",
+    "st.global.u16 [%rd102],%rs7;add.s64 %rd103,%rd99,%rd21;st.global.u16 [%rd103],%rs8;",
+    "bra.uni L0_13;L0_7:\nsetp.eq.s32 %p10,%r19,8;@%p10 bra L0_9;bra.uni L0_8;L0_9:\n",
+    "ld.global.u64 %rd82,[%rd29];add.s64 %rd84,%rd72,%rd25;ld.global.u64 %rd85,[%rd84];",
+    "add.s64 %rd86,%rd72,%rd23;ld.global.u64 %rd87,[%rd86];add.s64 %rd88,%rd72,%rd22;",
+    "ld.global.u64 %rd89,[%rd88];cvta.to.global.u64 %rd90,%rd30;add.s64 %rd91,%rd90,%rd28;",
+    "st.global.u64 [%rd91],%rd82;add.s64 %rd92,%rd90,%rd26;st.global.u64 [%rd92],%rd85;",
+    "add.s64 %rd93,%rd90,%rd24;st.global.u64 [%rd93],%rd87;add.s64 %rd94,%rd90,%rd21;",
+    "st.global.u64 [%rd94],%rd89;bra.uni L0_13;L0_8:\nld.global.u8 %rs1,[%rd29];",
+    "add.s64 %rd74,%rd72,%rd25;ld.global.u8 %rs2,[%rd74];add.s64 %rd75,%rd72,%rd23;",
+    "ld.global.u8 %rs3,[%rd75];add.s64 %rd76,%rd72,%rd22;ld.global.u8 %rs4,[%rd76];",
+    "cvta.to.global.u64 %rd77,%rd30;add.s64 %rd78,%rd77,%rd28;st.global.u8 [%rd78],%rs1;",
+    "add.s64 %rd79,%rd77,%rd26;st.global.u8 [%rd79],%rs2;add.s64 %rd80,%rd77,%rd24;",
+    "st.global.u8 [%rd80],%rs3;add.s64 %rd81,%rd77,%rd21;st.global.u8 [%rd81],%rs4;L0_13:\nret;",
+    "}\n.visible .entry cucorei_copy_tiles(\n.param .u64 cucorei_copy_tiles_param_0,\n",
+    ".param .u64 cucorei_copy_tiles_param_1,\n",
+    ".param .align 8 .b8 cucorei_copy_tiles_param_2[256]\n)\n.maxntid 256,1,1\n{\n",
+    ".reg .pred %p<58>;.reg .b16 %rs<19>;.reg .b32 %r<231>;.reg .b64 %rd<271>;",
+    "ld.param.u64 %rd55,[cucorei_copy_tiles_param_0];",
+    "ld.param.u64 %rd56,[cucorei_copy_tiles_param_1];mov.b64 %rd258,cucorei_copy_tiles_param_2;",
+    "cvta.to.global.u64 %rd2,%rd56;cvta.to.global.u64 %rd3,%rd55;mov.u32 %r58,%ctaid.x;",
+    "add.s64 %rd4,%rd258,32;ld.param.v2.u32 {%r59,%r60},[cucorei_copy_tiles_param_2+32];",
+    "mul.wide.u32 %rd58,%r60,%r58;ld.param.u32 %r63,[cucorei_copy_tiles_param_2+40];",
+    "shr.u64 %rd59,%rd58,%r63;cvt.u32.u64 %r64,%rd59;mul.lo.s32 %r65,%r59,%r64;",
+    "sub.s32 %r66,%r58,%r65;cvt.u64.u32 %rd60,%r66;",
+    "ld.param.u64 %rd61,[cucorei_copy_tiles_param_2+16];mul.lo.s64 %rd62,%rd61,%rd60;",
+    "ld.param.u64 %rd63,[cucorei_copy_tiles_param_2+24];mul.lo.s64 %rd64,%rd63,%rd60;",
+    "mul.wide.u32 %rd65,%r66,64;ld.param.u64 %rd66,[cucorei_copy_tiles_param_2+208];",
+    "sub.s64 %rd67,%rd66,%rd65;min.s64 %rd68,%rd67,64;cvt.u32.u64 %r1,%rd68;",
+    "and.b64 %rd69,%rd59,4294967295;ld.param.v2.u32 {%r67,%r68},[cucorei_copy_tiles_param_2+64];",
+    "cvt.u64.u32 %rd70,%r68;mul.lo.s64 %rd71,%rd69,%rd70;",
+    "ld.param.u32 %r71,[cucorei_copy_tiles_param_2+72];shr.u64 %rd72,%rd71,%r71;",
+    "cvt.u32.u64 %r219,%rd72;mul.lo.s32 %r72,%r67,%r219;sub.s32 %r73,%r64,%r72;",
+    "cvt.u64.u32 %rd73,%r73;ld.param.u64 %rd74,[cucorei_copy_tiles_param_2+48];",
+    "mul.lo.s64 %rd75,%rd74,%rd73;add.s64 %rd262,%rd75,%rd62;",
+    "ld.param.u64 %rd76,[cucorei_copy_tiles_param_2+56];mul.lo.s64 %rd77,%rd76,%rd73;",
+    "add.s64 %rd261,%rd77,%rd64;mul.wide.u32 %rd78,%r73,64;",
+    "ld.param.u64 %rd79,[cucorei_copy_tiles_param_2+232];sub.s64 %rd80,%rd79,%rd78;",
+    "min.s64 %rd81,%rd80,64;cvt.u32.u64 %r3,%rd81;",
+    "ld.param.u32 %r4,[cucorei_copy_tiles_param_2+4];setp.lt.s32 %p1,%r4,3;@%p1 bra L1_3;",
+    "mov.u32 %r218,2;L1_2:\nld.param.v2.u32 {%r75,%r76},[%rd258+96];",
+    "mul.wide.u32 %rd82,%r76,%r219;ld.param.u32 %r79,[%rd258+104];shr.u64 %rd83,%rd82,%r79;",
+    "cvt.u32.u64 %r7,%rd83;mul.lo.s32 %r80,%r75,%r7;sub.s32 %r81,%r219,%r80;",
+    "cvt.u64.u32 %rd84,%r81;ld.param.u64 %rd85,[%rd258+80];mul.lo.s64 %rd86,%rd85,%rd84;",
+    "add.s64 %rd262,%rd86,%rd262;ld.param.u64 %rd87,[%rd258+88];mul.lo.s64 %rd88,%rd87,%rd84;",
+    "add.s64 %rd261,%rd88,%rd261;add.s64 %rd258,%rd258,32;add.s32 %r218,%r218,1;",
+    "setp.lt.s32 %p2,%r218,%r4;mov.u32 %r219,%r7;@%p2 bra L1_2;L1_3:\n",
+    "ld.param.u32 %r9,[%rd4+-24];setp.eq.s32 %p3,%r9,4;@%p3 bra L1_30;bra.uni L1_4;L1_30:\n",
+    "mov.u32 %r45,%tid.x;shr.s32 %r176,%r45,31;shr.u32 %r177,%r176,26;add.s32 %r178,%r45,%r177;",
+    "and.b32 %r179,%r178,-64;sub.s32 %r46,%r45,%r179;setp.ge.s32 %p45,%r46,%r3;@%p45 bra L1_34;",
+    "shr.s32 %r47,%r178,6;setp.ge.s32 %p46,%r47,%r1;@%p46 bra L1_34;",
+    "ld.param.u64 %rd218,[%rd4+216];cvt.s64.s32 %rd219,%r46;mul.lo.s64 %rd220,%rd218,%rd219;",
+    "add.s64 %rd45,%rd220,%rd261;ld.param.u64 %rd46,[%rd4+192];add.s32 %r229,%r47,28;",
+    "cvt.s64.s32 %rd269,%r47;shl.b32 %r183,%r46,2;mad.lo.s32 %r184,%r47,260,%r183;",
+    "mov.u32 %r185,shared;add.s32 %r186,%r185,%r184;add.s32 %r228,%r186,4160;L1_33:\n",
+    "mul.lo.s64 %rd221,%rd46,%rd269;add.s64 %rd222,%rd45,%rd221;add.s64 %rd223,%rd2,%rd222;",
+    "ld.global.u32 %r187,[%rd223];add.s32 %r188,%r229,-24;setp.lt.s32 %p47,%r188,%r1;",
+    "add.s32 %r189,%r229,-28;selp.b32 %r190,%r188,%r189,%p47;cvt.s64.s32 %rd224,%r190;",
+    "mul.lo.s64 %rd225,%rd46,%rd224;add.s64 %rd226,%rd45,%rd225;add.s64 %rd227,%rd2,%rd226;",
+    "ld.global.u32 %r191,[%rd227];add.s32 %r192,%r229,-20;setp.lt.s32 %p48,%r192,%r1;",
+    "selp.b32 %r193,%r192,%r189,%p48;cvt.s64.s32 %rd228,%r193;mul.lo.s64 %rd229,%rd46,%rd228;",
+    "add.s64 %rd230,%rd45,%rd229;add.s64 %rd231,%rd2,%rd230;ld.global.u32 %r194,[%rd231];",
+    "add.s32 %r195,%r229,-16;setp.lt.s32 %p49,%r195,%r1;selp.b32 %r196,%r195,%r189,%p49;",
+    "cvt.s64.s32 %rd232,%r196;mul.lo.s64 %rd233,%rd46,%rd232;add.s64 %rd234,%rd45,%rd233;",
+    "add.s64 %rd235,%rd2,%rd234;ld.global.u32 %r197,[%rd235];add.s32 %r198,%r229,-12;",
+    "setp.lt.s32 %p50,%r198,%r1;selp.b32 %r199,%r198,%r189,%p50;cvt.s64.s32 %rd236,%r199;",
+    "mul.lo.s64 %rd237,%rd46,%rd236;add.s64 %rd238,%rd45,%rd237;add.s64 %rd239,%rd2,%rd238;",
+    "ld.global.u32 %r200,[%rd239];add.s32 %r201,%r229,-8;setp.lt.s32 %p51,%r201,%r1;",
+    "selp.b32 %r202,%r201,%r189,%p51;cvt.s64.s32 %rd240,%r202;mul.lo.s64 %rd241,%rd46,%rd240;",
+    "add.s64 %rd242,%rd45,%rd241;add.s64 %rd243,%rd2,%rd242;ld.global.u32 %r203,[%rd243];",
+    "add.s32 %r204,%r229,-4;setp.lt.s32 %p52,%r204,%r1;selp.b32 %r205,%r204,%r189,%p52;",
+    "cvt.s64.s32 %rd244,%r205;mul.lo.s64 %rd245,%rd46,%rd244;add.s64 %rd246,%rd45,%rd245;",
+    "add.s64 %rd247,%rd2,%rd246;ld.global.u32 %r206,[%rd247];setp.lt.s32 %p53,%r229,%r1;",
+    "selp.b32 %r207,%r229,%r189,%p53;cvt.s64.s32 %rd248,%r207;mul.lo.s64 %rd249,%rd46,%rd248;",
+    "add.s64 %rd250,%rd45,%rd249;add.s64 %rd251,%rd2,%rd250;ld.global.u32 %r208,[%rd251];",
+    "st.shared.u32 [%r228+-4160],%r187;st.shared.u32 [%r228+-3120],%r191;",
+    "st.shared.u32 [%r228+-2080],%r194;st.shared.u32 [%r228+-1040],%r197;",
+    "st.shared.u32 [%r228],%r200;st.shared.u32 [%r228+1040],%r203;",
+    "st.shared.u32 [%r228+2080],%r206;st.shared.u32 [%r228+3120],%r208;add.s32 %r52,%r229,32;",
+    "add.s32 %r209,%r229,4;add.s64 %rd269,%rd269,32;add.s32 %r228,%r228,8320;",
+    "setp.lt.s32 %p54,%r209,%r1;mov.u32 %r229,%r52;@%p54 bra L1_33;L1_34:\nbar.sync 0;",
+    "setp.ge.s32 %p55,%r46,%r1;@%p55 bra L1_38;shr.s32 %r54,%r178,6;setp.ge.s32 %p56,%r54,%r3;",
+    "@%p56 bra L1_38;ld.param.u64 %rd252,[%rd4+184];ld.param.u64 %rd50,[%rd4+208];",
+    "cvt.s64.s32 %rd270,%r54;shl.b32 %r213,%r54,2;mad.lo.s32 %r214,%r46,260,%r213;",
+    "mov.u32 %r215,shared;add.s32 %r230,%r215,%r214;cvt.s64.s32 %rd253,%r46;",
+    "mul.lo.s64 %rd254,%rd252,%rd253;add.s64 %rd52,%rd254,%rd262;L1_37:\n",
+    "mul.lo.s64 %rd255,%rd50,%rd270;add.s64 %rd256,%rd52,%rd255;add.s64 %rd257,%rd3,%rd256;",
+    "ld.shared.u32 %r216,[%r230];st.global.u32 [%rd257],%r216;add.s64 %rd270,%rd270,4;",
+    "cvt.u32.u64 %r217,%rd270;add.s32 %r230,%r230,16;setp.lt.s32 %p57,%r217,%r3;@%p57 bra L1_37;",
+    "bra.uni L1_38;L1_4:\nsetp.eq.s32 %p4,%r9,2;@%p4 bra L1_22;bra.uni L1_5;L1_22:\n",
+    "mov.u32 %r32,%tid.x;shr.s32 %r143,%r32,31;shr.u32 %r144,%r143,26;add.s32 %r145,%r32,%r144;",
+    "and.b32 %r146,%r145,-64;sub.s32 %r33,%r32,%r146;setp.ge.s32 %p32,%r33,%r3;@%p32 bra L1_26;",
+    "shr.s32 %r34,%r145,6;setp.ge.s32 %p33,%r34,%r1;@%p33 bra L1_26;",
+    "ld.param.u64 %rd178,[%rd4+216];cvt.s64.s32 %rd179,%r33;mul.lo.s64 %rd180,%rd178,%rd179;",
+    "add.s64 %rd35,%rd180,%rd261;ld.param.u64 %rd36,[%rd4+192];add.s32 %r226,%r34,28;",
+    "cvt.s64.s32 %rd267,%r34;shl.b32 %r150,%r33,1;mad.lo.s32 %r151,%r34,130,%r150;",
+    "mov.u32 %r152,shared;add.s32 %r153,%r152,%r151;add.s32 %r225,%r153,2080;L1_25:\n",
+    "mul.lo.s64 %rd181,%rd36,%rd267;add.s64 %rd182,%rd35,%rd181;add.s64 %rd183,%rd2,%rd182;",
+    "ld.global.u16 %rs10,[%rd183];add.s32 %r154,%r226,-24;setp.lt.s32 %p34,%r154,%r1;",
+    "add.s32 %r155,%r226,-28;selp.b32 %r156,%r154,%r155,%p34;cvt.s64.s32 %rd184,%r156;",
+    "mul.lo.s64 %rd185,%rd36,%rd184;add.s64 %rd186,%rd35,%rd185;add.s64 %rd187,%rd2,%rd186;",
+    "ld.global.u16 %rs11,[%rd187];add.s32 %r157,%r226,-20;setp.lt.s32 %p35,%r157,%r1;",
+    "selp.b32 %r158,%r157,%r155,%p35;cvt.s64.s32 %rd188,%r158;mul.lo.s64 %rd189,%rd36,%rd188;",
+    "add.s64 %rd190,%rd35,%rd189;add.s64 %rd191,%rd2,%rd190;ld.global.u16 %rs12,[%rd191];",
+    "add.s32 %r159,%r226,-16;setp.lt.s32 %p36,%r159,%r1;selp.b32 %r160,%r159,%r155,%p36;",
+    "cvt.s64.s32 %rd192,%r160;mul.lo.s64 %rd193,%rd36,%rd192;add.s64 %rd194,%rd35,%rd193;",
+    "add.s64 %rd195,%rd2,%rd194;ld.global.u16 %rs13,[%rd195];add.s32 %r161,%r226,-12;",
+    "setp.lt.s32 %p37,%r161,%r1;selp.b32 %r162,%r161,%r155,%p37;cvt.s64.s32 %rd196,%r162;",
+    "mul.lo.s64 %rd197,%rd36,%rd196;add.s64 %rd198,%rd35,%rd197;add.s64 %rd199,%rd2,%rd198;",
+    "ld.global.u16 %rs14,[%rd199];add.s32 %r163,%r226,-8;setp.lt.s32 %p38,%r163,%r1;",
+    "selp.b32 %r164,%r163,%r155,%p38;cvt.s64.s32 %rd200,%r164;mul.lo.s64 %rd201,%rd36,%rd200;",
+    "add.s64 %rd202,%rd35,%rd201;add.s64 %rd203,%rd2,%rd202;ld.global.u16 %rs15,[%rd203];",
+    "add.s32 %r165,%r226,-4;setp.lt.s32 %p39,%r165,%r1;selp.b32 %r166,%r165,%r155,%p39;",
+    "cvt.s64.s32 %rd204,%r166;mul.lo.s64 %rd205,%rd36,%rd204;add.s64 %rd206,%rd35,%rd205;",
+    "add.s64 %rd207,%rd2,%rd206;ld.global.u16 %rs16,[%rd207];setp.lt.s32 %p40,%r226,%r1;",
+    "selp.b32 %r167,%r226,%r155,%p40;cvt.s64.s32 %rd208,%r167;mul.lo.s64 %rd209,%rd36,%rd208;",
+    "add.s64 %rd210,%rd35,%rd209;add.s64 %rd211,%rd2,%rd210;ld.global.u16 %rs17,[%rd211];",
+    "st.shared.u16 [%r225+-2080],%rs10;st.shared.u16 [%r225+-1560],%rs11;",
+    "st.shared.u16 [%r225+-1040],%rs12;st.shared.u16 [%r225+-520],%rs13;",
+    "st.shared.u16 [%r225],%rs14;st.shared.u16 [%r225+520],%rs15;",
+    "st.shared.u16 [%r225+1040],%rs16;st.shared.u16 [%r225+1560],%rs17;add.s32 %r39,%r226,32;",
+    "add.s32 %r168,%r226,4;add.s64 %rd267,%rd267,32;add.s32 %r225,%r225,4160;",
+    "setp.lt.s32 %p41,%r168,%r1;mov.u32 %r226,%r39;@%p41 bra L1_25;L1_26:\nbar.sync 0;",
+    "setp.ge.s32 %p42,%r33,%r1;@%p42 bra L1_38;shr.s32 %r41,%r145,6;setp.ge.s32 %p43,%r41,%r3;",
+    "@%p43 bra L1_38;ld.param.u64 %rd212,[%rd4+184];ld.param.u64 %rd40,[%rd4+208];",
+    "cvt.s64.s32 %rd268,%r41;shl.b32 %r172,%r41,1;mad.lo.s32 %r173,%r33,130,%r172;",
+    "mov.u32 %r174,shared;add.s32 %r227,%r174,%r173;cvt.s64.s32 %rd213,%r33;",
+    "mul.lo.s64 %rd214,%rd212,%rd213;add.s64 %rd42,%rd214,%rd262;L1_29:\n",
+    "mul.lo.s64 %rd215,%rd40,%rd268;add.s64 %rd216,%rd42,%rd215;add.s64 %rd217,%rd3,%rd216;",
+    "ld.shared.u16 %rs18,[%r227];st.global.u16 [%rd217],%rs18;add.s64 %rd268,%rd268,4;",
+    "cvt.u32.u64 %r175,%rd268;add.s32 %r227,%r227,8;setp.lt.s32 %p44,%r175,%r3;@%p44 bra L1_29;",
+    "bra.uni L1_38;L1_5:\nsetp.eq.s32 %p5,%r9,8;mov.u32 %r10,%tid.x;shr.s32 %r82,%r10,31;",
+    "shr.u32 %r83,%r82,26;add.s32 %r84,%r10,%r83;and.b32 %r85,%r84,-64;sub.s32 %r11,%r10,%r85;",
+    "@%p5 bra L1_14;bra.uni L1_6;L1_14:\nsetp.ge.s32 %p19,%r11,%r3;@%p19 bra L1_18;",
+    "shr.s32 %r21,%r84,6;setp.ge.s32 %p20,%r21,%r1;@%p20 bra L1_18;",
+    "ld.param.u64 %rd129,[%rd4+216];cvt.s64.s32 %rd130,%r11;mul.lo.s64 %rd131,%rd129,%rd130;",
+    "add.s64 %rd25,%rd131,%rd261;ld.param.u64 %rd26,[%rd4+192];add.s32 %r223,%r21,28;",
+    "cvt.s64.s32 %rd265,%r21;shl.b32 %r117,%r11,3;mad.lo.s32 %r118,%r21,520,%r117;",
+    "mov.u32 %r119,shared;add.s32 %r120,%r119,%r118;add.s32 %r222,%r120,8320;L1_17:\n",
+    "mul.lo.s64 %rd132,%rd26,%rd265;add.s64 %rd133,%rd25,%rd132;add.s64 %rd134,%rd2,%rd133;",
+    "ld.global.u64 %rd135,[%rd134];add.s32 %r121,%r223,-24;setp.lt.s32 %p21,%r121,%r1;",
+    "add.s32 %r122,%r223,-28;selp.b32 %r123,%r121,%r122,%p21;cvt.s64.s32 %rd136,%r123;",
+    "mul.lo.s64 %rd137,%rd26,%rd136;add.s64 %rd138,%rd25,%rd137;add.s64 %rd139,%rd2,%rd138;",
+    "ld.global.u64 %rd140,[%rd139];add.s32 %r124,%r223,-20;setp.lt.s32 %p22,%r124,%r1;",
+    "selp.b32 %r125,%r124,%r122,%p22;cvt.s64.s32 %rd141,%r125;mul.lo.s64 %rd142,%rd26,%rd141;",
+    "add.s64 %rd143,%rd25,%rd142;add.s64 %rd144,%rd2,%rd143;ld.global.u64 %rd145,[%rd144];",
+    "add.s32 %r126,%r223,-16;setp.lt.s32 %p23,%r126,%r1;selp.b32 %r127,%r126,%r122,%p23;",
+    "cvt.s64.s32 %rd146,%r127;mul.lo.s64 %rd147,%rd26,%rd146;add.s64 %rd148,%rd25,%rd147;",
+    "add.s64 %rd149,%rd2,%rd148;ld.global.u64 %rd150,[%rd149];add.s32 %r128,%r223,-12;",
+    "setp.lt.s32 %p24,%r128,%r1;selp.b32 %r129,%r128,%r122,%p24;cvt.s64.s32 %rd151,%r129;",
+    "mul.lo.s64 %rd152,%rd26,%rd151;add.s64 %rd153,%rd25,%rd152;add.s64 %rd154,%rd2,%rd153;",
+    "ld.global.u64 %rd155,[%rd154];add.s32 %r130,%r223,-8;setp.lt.s32 %p25,%r130,%r1;",
+    "selp.b32 %r131,%r130,%r122,%p25;cvt.s64.s32 %rd156,%r131;mul.lo.s64 %rd157,%rd26,%rd156;",
+    "add.s64 %rd158,%rd25,%rd157;add.s64 %rd159,%rd2,%rd158;ld.global.u64 %rd160,[%rd159];",
+    "add.s32 %r132,%r223,-4;setp.lt.s32 %p26,%r132,%r1;selp.b32 %r133,%r132,%r122,%p26;",
+    "cvt.s64.s32 %rd161,%r133;mul.lo.s64 %rd162,%rd26,%rd161;add.s64 %rd163,%rd25,%rd162;",
+    "add.s64 %rd164,%rd2,%rd163;ld.global.u64 %rd165,[%rd164];setp.lt.s32 %p27,%r223,%r1;",
+    "selp.b32 %r134,%r223,%r122,%p27;cvt.s64.s32 %rd166,%r134;mul.lo.s64 %rd167,%rd26,%rd166;",
+    "add.s64 %rd168,%rd25,%rd167;add.s64 %rd169,%rd2,%rd168;ld.global.u64 %rd170,[%rd169];",
+    "st.shared.u64 [%r222+-8320],%rd135;st.shared.u64 [%r222+-6240],%rd140;",
+    "st.shared.u64 [%r222+-4160],%rd145;st.shared.u64 [%r222+-2080],%rd150;",
+    "st.shared.u64 [%r222],%rd155;st.shared.u64 [%r222+2080],%rd160;",
+    "st.shared.u64 [%r222+4160],%rd165;st.shared.u64 [%r222+6240],%rd170;add.s32 %r26,%r223,32;",
+    "add.s32 %r135,%r223,4;add.s64 %rd265,%rd265,32;add.s32 %r222,%r222,16640;",
+    "setp.lt.s32 %p28,%r135,%r1;mov.u32 %r223,%r26;@%p28 bra L1_17;L1_18:\nbar.sync 0;",
+    "setp.ge.s32 %p29,%r11,%r1;@%p29 bra L1_38;shr.s32 %r28,%r84,6;setp.ge.s32 %p30,%r28,%r3;",
+    "@%p30 bra L1_38;ld.param.u64 %rd171,[%rd4+184];ld.param.u64 %rd30,[%rd4+208];",
+    "cvt.s64.s32 %rd266,%r28;shl.b32 %r139,%r28,3;mad.lo.s32 %r140,%r11,520,%r139;",
+    "mov.u32 %r141,shared;add.s32 %r224,%r141,%r140;cvt.s64.s32 %rd172,%r11;",
+    "mul.lo.s64 %rd173,%rd171,%rd172;add.s64 %rd32,%rd173,%rd262;L1_21:\n",
+    "mul.lo.s64 %rd174,%rd30,%rd266;add.s64 %rd175,%rd32,%rd174;add.s64 %rd176,%rd3,%rd175;",
+    "ld.shared.u64 %rd177,[%r224];st.global.u64 [%rd176],%rd177;add.s64 %rd266,%rd266,4;",
+    "cvt.u32.u64 %r142,%rd266;add.s32 %r224,%r224,32;setp.lt.s32 %p31,%r142,%r3;@%p31 bra L1_21;",
+    "bra.uni L1_38;L1_6:\nsetp.ge.s32 %p6,%r11,%r3;@%p6 bra L1_10;shr.s32 %r12,%r84,6;",
+    "setp.ge.s32 %p7,%r12,%r1;@%p7 bra L1_10;ld.param.u64 %rd89,[%rd4+216];",
+    "cvt.s64.s32 %rd90,%r11;mul.lo.s64 %rd91,%rd89,%rd90;add.s64 %rd15,%rd91,%rd261;",
+    "ld.param.u64 %rd16,[%rd4+192];add.s32 %r221,%r12,28;cvt.s64.s32 %rd263,%r12;",
+    "mad.lo.s32 %r89,%r12,65,%r11;mov.u32 %r90,shared;add.s32 %r91,%r90,%r89;",
+    "add.s32 %r220,%r91,1040;L1_9:\nmul.lo.s64 %rd92,%rd16,%rd263;add.s64 %rd93,%rd15,%rd92;",
+    "add.s64 %rd94,%rd2,%rd93;ld.global.u8 %rs1,[%rd94];add.s32 %r92,%r221,-24;",
+    "setp.lt.s32 %p8,%r92,%r1;add.s32 %r93,%r221,-28;selp.b32 %r94,%r92,%r93,%p8;",
+    "cvt.s64.s32 %rd95,%r94;mul.lo.s64 %rd96,%rd16,%rd95;add.s64 %rd97,%rd15,%rd96;",
+    "add.s64 %rd98,%rd2,%rd97;ld.global.u8 %rs2,[%rd98];add.s32 %r95,%r221,-20;",
+    "setp.lt.s32 %p9,%r95,%r1;selp.b32 %r96,%r95,%r93,%p9;cvt.s64.s32 %rd99,%r96;",
+    "mul.lo.s64 %rd100,%rd16,%rd99;add.s64 %rd101,%rd15,%rd100;add.s64 %rd102,%rd2,%rd101;",
+    "ld.global.u8 %rs3,[%rd102];add.s32 %r97,%r221,-16;setp.lt.s32 %p10,%r97,%r1;",
+    "selp.b32 %r98,%r97,%r93,%p10;cvt.s64.s32 %rd103,%r98;mul.lo.s64 %rd104,%rd16,%rd103;",
+    "add.s64 %rd105,%rd15,%rd104;add.s64 %rd106,%rd2,%rd105;ld.global.u8 %rs4,[%rd106];",
+    "add.s32 %r99,%r221,-12;setp.lt.s32 %p11,%r99,%r1;selp.b32 %r100,%r99,%r93,%p11;",
+    "cvt.s64.s32 %rd107,%r100;mul.lo.s64 %rd108,%rd16,%rd107;add.s64 %rd109,%rd15,%rd108;",
+    "add.s64 %rd110,%rd2,%rd109;ld.global.u8 %rs5,[%rd110];add.s32 %r101,%r221,-8;",
+    "setp.lt.s32 %p12,%r101,%r1;selp.b32 %r102,%r101,%r93,%p12;cvt.s64.s32 %rd111,%r102;",
+    "mul.lo.s64 %rd112,%rd16,%rd111;add.s64 %rd113,%rd15,%rd112;add.s64 %rd114,%rd2,%rd113;",
+    "ld.global.u8 %rs6,[%rd114];add.s32 %r103,%r221,-4;setp.lt.s32 %p13,%r103,%r1;",
+    "selp.b32 %r104,%r103,%r93,%p13;cvt.s64.s32 %rd115,%r104;mul.lo.s64 %rd116,%rd16,%rd115;",
+    "add.s64 %rd117,%rd15,%rd116;add.s64 %rd118,%rd2,%rd117;ld.global.u8 %rs7,[%rd118];",
+    "setp.lt.s32 %p14,%r221,%r1;selp.b32 %r105,%r221,%r93,%p14;cvt.s64.s32 %rd119,%r105;",
+    "mul.lo.s64 %rd120,%rd16,%rd119;add.s64 %rd121,%rd15,%rd120;add.s64 %rd122,%rd2,%rd121;",
+    "ld.global.u8 %rs8,[%rd122];st.shared.u8 [%r220+-1040],%rs1;st.shared.u8 [%r220+-780],%rs2;",
+    "st.shared.u8 [%r220+-520],%rs3;st.shared.u8 [%r220+-260],%rs4;st.shared.u8 [%r220],%rs5;",
+    "st.shared.u8 [%r220+260],%rs6;st.shared.u8 [%r220+520],%rs7;st.shared.u8 [%r220+780],%rs8;",
+    "add.s32 %r17,%r221,32;add.s32 %r106,%r221,4;add.s64 %rd263,%rd263,32;",
+    "add.s32 %r220,%r220,2080;setp.lt.s32 %p15,%r106,%r1;mov.u32 %r221,%r17;@%p15 bra L1_9;",
+    "L1_10:\nbar.sync 0;setp.ge.s32 %p16,%r11,%r1;@%p16 bra L1_38;shr.s32 %r19,%r84,6;",
+    "setp.ge.s32 %p17,%r19,%r3;@%p17 bra L1_38;ld.param.u64 %rd123,[%rd4+184];",
+    "ld.param.u64 %rd20,[%rd4+208];cvt.s64.s32 %rd264,%r19;mov.u32 %r110,shared;",
+    "mad.lo.s32 %r20,%r11,65,%r110;cvt.s64.s32 %rd124,%r11;mul.lo.s64 %rd125,%rd123,%rd124;",
+    "add.s64 %rd22,%rd125,%rd262;L1_13:\nmul.lo.s64 %rd126,%rd20,%rd264;",
+    "add.s64 %rd127,%rd22,%rd126;add.s64 %rd128,%rd3,%rd127;cvt.u32.u64 %r111,%rd264;",
+    "add.s32 %r112,%r20,%r111;ld.shared.u8 %rs9,[%r112];st.global.u8 [%rd128],%rs9;",
+    "add.s64 %rd264,%rd264,4;cvt.u32.u64 %r113,%rd264;setp.lt.s32 %p18,%r113,%r3;@%p18 bra L1_13;",
+    "L1_38:\nret;}\n.visible .entry cucorei_copy_anything(\n",
+    ".param .u64 cucorei_copy_anything_param_0,\n.param .u64 cucorei_copy_anything_param_1,\n",
+    ".param .align 8 .b8 cucorei_copy_anything_param_2[1584]\n)\n.maxntid 256,1,1\n{\n",
+    ".reg .pred %p<22>;.reg .b32 %r<36>;.reg .b64 %rd<91>;",
+    "ld.param.u64 %rd43,[cucorei_copy_anything_param_0];",
+    "ld.param.u64 %rd44,[cucorei_copy_anything_param_1];",
+    "mov.b64 %rd45,cucorei_copy_anything_param_2;mov.u32 %r8,%ctaid.x;mul.wide.u32 %rd46,%r8,256;",
+    "mov.u32 %r9,%tid.x;cvt.u64.u32 %rd47,%r9;add.s64 %rd77,%rd46,%rd47;",
+    "ld.param.u64 %rd48,[cucorei_copy_anything_param_2];setp.ge.s64 %p1,%rd77,%rd48;",
+    "@%p1 bra L2_36;L2_1:\nld.param.u32 %r1,[%rd45+8];mov.u64 %rd79,0;setp.lt.s32 %p2,%r1,1;",
+    "mov.u32 %r34,0;mov.u64 %rd78,%rd45;mov.u64 %rd80,%rd79;mov.u64 %rd81,%rd77;@%p2 bra L2_6;",
+    "L2_2:\nld.param.u64 %rd9,[%rd78+24];or.b64 %rd53,%rd81,%rd9;and.b64 %rd54,%rd53,-4294967296;",
+    "setp.eq.s64 %p3,%rd54,0;@%p3 bra L2_4;div.s64 %rd82,%rd81,%rd9;bra.uni L2_5;L2_4:\n",
+    "cvt.u32.u64 %r11,%rd9;cvt.u32.u64 %r12,%rd81;div.u32 %r13,%r12,%r11;cvt.u64.u32 %rd82,%r13;",
+    "L2_5:\nmul.lo.s64 %rd55,%rd82,%rd9;sub.s64 %rd56,%rd81,%rd55;ld.param.u64 %rd57,[%rd78+32];",
+    "mul.lo.s64 %rd58,%rd56,%rd57;add.s64 %rd80,%rd58,%rd80;ld.param.u64 %rd59,[%rd78+40];",
+    "mul.lo.s64 %rd60,%rd56,%rd59;add.s64 %rd79,%rd60,%rd79;add.s64 %rd78,%rd78,24;",
+    "add.s32 %r34,%r34,1;setp.lt.s32 %p4,%r34,%r1;mov.u64 %rd81,%rd82;@%p4 bra L2_2;L2_6:\n",
+    "ld.param.u32 %r4,[%rd45+12];setp.eq.s32 %p5,%r4,0;@%p5 bra L2_28;",
+    "cvta.to.global.u64 %rd63,%rd43;add.s64 %rd18,%rd63,%rd80;cvta.to.global.u64 %rd64,%rd44;",
+    "add.s64 %rd19,%rd64,%rd79;mov.u64 %rd84,0;setp.eq.s32 %p6,%r4,16;@%p6 bra L2_37;",
+    "setp.ne.s32 %p7,%r4,8;@%p7 bra L2_10;ld.global.u64 %rd84,[%rd19];L2_10:\n",
+    "setp.ne.s32 %p8,%r4,4;@%p8 bra L2_12;ld.global.u32 %rd84,[%rd19];L2_12:\n",
+    "setp.ne.s32 %p9,%r4,2;@%p9 bra L2_14;ld.global.u16 %rd84,[%rd19];L2_14:\n",
+    "setp.ne.s32 %p10,%r4,1;@%p10 bra L2_16;ld.global.u8 %rd84,[%rd19];L2_16:\nmov.u64 %rd33,0;",
+    "bra.uni L2_17;L2_28:\nadd.s64 %rd36,%rd45,16;ld.param.u32 %r14,[%rd45+20];",
+    "setp.lt.s32 %p17,%r14,1;@%p17 bra L2_35;mov.u32 %r35,0;L2_30:\nshr.s64 %rd68,%rd80,3;",
+    "add.s64 %rd69,%rd43,%rd68;and.b64 %rd39,%rd69,-4;cvt.u32.u64 %r16,%rd69;and.b32 %r17,%r16,3;",
+    "cvt.u32.u64 %r18,%rd80;and.b32 %r19,%r18,7;bfi.b32 %r20,%r17,%r19,3,29;mov.u32 %r21,1;",
+    "shl.b32 %r6,%r21,%r20;ld.param.u32 %r22,[%rd45+16];setp.ge.s32 %p18,%r35,%r22;",
+    "@%p18 bra L2_33;shr.s64 %rd71,%rd79,3;cvta.to.global.u64 %rd72,%rd44;",
+    "add.s64 %rd73,%rd72,%rd71;ld.global.s8 %r23,[%rd73];cvt.u32.u64 %r24,%rd79;",
+    "and.b32 %r25,%r24,7;shl.b32 %r27,%r21,%r25;and.b32 %r28,%r27,%r23;setp.eq.s32 %p19,%r28,0;",
+    "@%p19 bra L2_33;atom.or.b32 %r29,[%rd39],%r6;bra.uni L2_34;L2_33:\nnot.b32 %r30,%r6;",
+    "atom.and.b32 %r31,[%rd39],%r30;L2_34:\nadd.s32 %r35,%r35,1;add.s64 %rd80,%rd80,1;",
+    "add.s64 %rd79,%rd79,1;ld.param.u32 %r32,[%rd36+4];setp.lt.s32 %p20,%r35,%r32;",
+    "@%p20 bra L2_30;bra.uni L2_35;L2_37:\nld.global.v2.u64 {%rd84,%rd33},[%rd19];L2_17:\n",
+    "setp.gt.s32 %p11,%r4,3;@%p11 bra L2_21;bra.uni L2_18;L2_21:\nsetp.eq.s32 %p12,%r4,4;",
+    "@%p12 bra L2_26;setp.eq.s32 %p13,%r4,8;@%p13 bra L2_27;@%p6 bra L2_24;bra.uni L2_35;L2_24:\n",
+    "st.global.v2.u64 [%rd18],{%rd84,%rd33};bra.uni L2_35;L2_18:\nsetp.eq.s32 %p15,%r4,1;",
+    "@%p15 bra L2_25;setp.eq.s32 %p16,%r4,2;@%p16 bra L2_20;bra.uni L2_35;L2_20:\n",
+    "st.global.u16 [%rd18],%rd84;bra.uni L2_35;L2_26:\nst.global.u32 [%rd18],%rd84;bra.uni L2_35;",
+    "L2_27:\nst.global.u64 [%rd18],%rd84;bra.uni L2_35;L2_25:\nst.global.u8 [%rd18],%rd84;",
+    "L2_35:\nmov.u32 %r33,%nctaid.x;mul.wide.u32 %rd74,%r33,256;add.s64 %rd77,%rd77,%rd74;",
+    "ld.param.u64 %rd76,[%rd45];setp.lt.s64 %p21,%rd77,%rd76;@%p21 bra L2_1;L2_36:\nret;}\n",
+};
+/* clang-format on */
+
+/* ---- Reducing a copy between two layouts to as few axes as possible ---- */
+
+/* A plan, and where its offsets count from. */
+typedef struct cucorei_route {
+    char *target;
+    const char *source;
+    cucorei_plan plan;
+} cucorei_route;
+
+static inline long long cucorei_magnitude(long long value) {
+    return value < 0 ? -value : value;
+}
+
+/* Keeps the axes in the target's order, the fastest first. */
+static void cucorei_insert_axis(cucorei_plan *plan, long long extent, long long target,
+                                long long source) {
+    cucorei_axis axis = {extent, target, source};
+    int i = plan->axis_count++;
+    for (; i && cucorei_magnitude(plan->axes[i - 1].target) > cucorei_magnitude(target); i--)
+        plan->axes[i] = plan->axes[i - 1];
+    plan->axes[i] = axis;
+}
+
+static bool cucorei_continues(long long stride, long long extent, long long next_stride) {
+    int64_t end = 0;
+    return cucorei_multiply(stride, extent, &end) && end == next_stride;
+}
+
+static void cucorei_merge_axes(cucorei_plan *plan) {
+    int kept = 0;
+    for (int i = 0; i < plan->axis_count; i++) {
+        cucorei_axis axis = plan->axes[i], *last = &plan->axes[kept ? kept - 1 : 0];
+        if (axis.extent == 1) continue;
+        if (kept && cucorei_continues(last->target, last->extent, axis.target) &&
+            cucorei_continues(last->source, last->extent, axis.source))
+            last->extent *= axis.extent;
+        else
+            plan->axes[kept++] = axis;
+    }
+    plan->axis_count = kept;
+}
+
+static bool cucorei_starts_with_run(const cucorei_plan *plan, long long target, long long source) {
+    return plan->axis_count && plan->axes[0].target == target && plan->axes[0].source == source;
+}
+
+/* In bits. An axis along which the target runs backwards is walked from its other end, if that is
+ * a whole number of bytes away. */
+static void cucorei_route_elements(const cucore_view *target, const cucore_view *source,
+                                   cucorei_route *route) {
+    cucorei_plan *plan = &route->plan;
+    route->target = (char *)target->data;
+    route->source = (const char *)source->data;
+    plan->axis_count = plan->word = 0;
+    plan->count = 1;
+    plan->target_bits = (int)cucorei_item_bits(target);
+    plan->source_bits = (int)cucorei_item_bits(source);
+    for (int axis = 0; axis < target->ndim; axis++) {
+        long long extent = target->shape[axis];
+        if (extent == 1) continue;
+        long long to = target->strides[axis] * plan->target_bits,
+                  from = source->strides[axis] * plan->source_bits;
+        if (to < 0 && (to | from) % 8 == 0) {
+            route->target += to / 8 * (extent - 1);
+            route->source += from / 8 * (extent - 1);
+            to = -to, from = -from;
+        }
+        cucorei_insert_axis(plan, extent, to, from);
+        plan->count *= extent;
+    }
+    cucorei_merge_axes(plan);
+}
+
+/* Turns bits into bytes if the copy is made of whole ones. axes[0] then is their run, however
+ * short. */
+static bool cucorei_route_bytes(cucorei_plan *plan) {
+    int first = cucorei_starts_with_run(plan, plan->target_bits, plan->source_bits);
+    long long run = plan->target_bits * (first ? plan->axes[0].extent : 1), all = run;
+    for (int i = first; i < plan->axis_count; i++)
+        all |= plan->axes[i].target | plan->axes[i].source;
+    if (all % 8 || plan->target_bits != plan->source_bits) return false;
+    if (!first)
+        memmove(plan->axes + 1, plan->axes, (size_t)plan->axis_count++ * sizeof *plan->axes);
+    for (int i = 1; i < plan->axis_count; i++) plan->axes[i].target /= 8, plan->axes[i].source /= 8;
+    plan->axes[0].extent = run / 8;
+    plan->axes[0].target = plan->axes[0].source = plan->word = 1;
+    plan->count = plan->count * plan->target_bits / 8;
+    return true;
+}
+
+/* The views are flawless, not empty, and of one dtype and shape. */
+static void cucorei_find_route(const cucore_view *target, const cucore_view *source,
+                               cucorei_route *route) {
+    cucorei_route_elements(target, source, route);
+    (void)cucorei_route_bytes(&route->plan);
+}
+
+static bool cucorei_is_one_run(const cucorei_plan *plan) {
+    return plan->word && plan->axis_count == 1;
+}
+
+/* For a kernel: counts a route of bytes in the widest words that all its addresses allow. */
+static void cucorei_widen_words(cucorei_route *route) {
+    cucorei_plan *plan = &route->plan;
+    uint64_t all =
+        (uintptr_t)route->target | (uintptr_t)route->source | (uint64_t)plan->axes[0].extent | 16;
+    for (int i = 1; i < plan->axis_count; i++)
+        all |= (uint64_t)(plan->axes[i].target | plan->axes[i].source);
+    plan->word = 1 << cucorei_lowest_bit(all);
+    plan->axes[0].target = plan->axes[0].source = plan->word;
+    plan->axes[0].extent /= plan->word;
+    plan->count /= plan->word;
+    cucorei_merge_axes(plan);
+}
+
+/* The axis along which the source is densest. */
+static int cucorei_fastest_source_axis(const cucorei_plan *plan, int first) {
+    int fastest = first;
+    for (int i = first + 1; i < plan->axis_count; i++)
+        if (plan->axes[i].source &&
+            cucorei_magnitude(plan->axes[i].source) < cucorei_magnitude(plan->axes[fastest].source))
+            fastest = i;
+    return fastest;
+}
+
+/* Takes an axis out of the plan. */
+static cucorei_axis cucorei_take_axis(cucorei_plan *plan, int index) {
+    cucorei_axis none = {1, 0, 0};
+    if (index >= plan->axis_count) return none;
+    cucorei_axis axis = plan->axes[index];
+    memmove(plan->axes + index, plan->axes + index + 1,
+            (size_t)(--plan->axis_count - index) * sizeof axis);
+    return axis;
+}
+
+/* ---- Strided copies on the host ---- */
+
+/* The innermost part of a copy: runs of bytes along two axes. */
+typedef struct cucorei_sheet {
+    size_t run;
+    cucorei_axis across, down;
+} cucorei_sheet;
+
+static inline void cucorei_copy_runs(char *target, const char *source, cucorei_axis across,
+                                     size_t run) {
+    for (long long i = 0; i < across.extent; i++)
+        memcpy(target + i * across.target, source + i * across.source, run);
+}
+
+/* With a constant size, memcpy is one instruction. */
+static void cucorei_copy_row(char *target, const char *source, cucorei_axis across, size_t run) {
+    switch (run) {
+    case 1: cucorei_copy_runs(target, source, across, 1); break;
+    case 2: cucorei_copy_runs(target, source, across, 2); break;
+    case 4: cucorei_copy_runs(target, source, across, 4); break;
+    case 8: cucorei_copy_runs(target, source, across, 8); break;
+    default: cucorei_copy_runs(target, source, across, run);
+    }
+}
+
+/* A transpose goes in narrow strips, so that the source's lines are still cached for the next row.
+ */
+static void cucorei_copy_sheet(char *target, const char *source, const cucorei_sheet *sheet) {
+    bool transposed =
+        cucorei_magnitude(sheet->down.source) < cucorei_magnitude(sheet->across.source);
+    long long width = transposed && sheet->down.extent > 1 ? 16 : sheet->across.extent;
+    cucorei_axis strip = sheet->across;
+    for (long long start = 0; start < sheet->across.extent; start += width) {
+        strip.extent = CUCOREI_MIN(width, sheet->across.extent - start);
+        for (long long row = 0; row < sheet->down.extent; row++)
+            cucorei_copy_row(target + start * strip.target + row * sheet->down.target,
+                             source + start * strip.source + row * sheet->down.source, strip,
+                             sheet->run);
+    }
+}
+
+/* DLPack packs elements from a byte's lowest bit up. Padding is written as zeros. */
+static void cucorei_copy_bits(const cucorei_route *route, long long to, long long from) {
+    for (int i = 0; i < route->plan.target_bits; i++, to++, from++) {
+        unsigned char *byte = (unsigned char *)route->target + (to >> 3);
+        unsigned bit = i < route->plan.source_bits
+                           ? (unsigned char)route->source[from >> 3] >> (from & 7) & 1
+                           : 0;
+        *byte = (unsigned char)((*byte & ~(1u << (to & 7))) | bit << (to & 7));
+    }
+}
+
+/* Target and source do not overlap. Uses the plan up. */
+static void cucorei_copy_on_host(cucorei_route *route) {
+    cucorei_plan *plan = &route->plan;
+    long long positions[CUCOREI_PLAN_AXES] = {0}, to = 0, from = 0;
+    cucorei_sheet sheet = {0, {0, 0, 0}, {0, 0, 0}};
+    if (plan->word) {
+        sheet.run = (size_t)cucorei_take_axis(plan, 0).extent;
+        sheet.across = cucorei_take_axis(plan, 0);
+        sheet.down = cucorei_take_axis(plan, cucorei_fastest_source_axis(plan, 0));
+    }
+    for (int i;;) {
+        if (plan->word)
+            cucorei_copy_sheet(route->target + to, route->source + from, &sheet);
+        else
+            cucorei_copy_bits(route, to, from);
+        for (i = 0; i < plan->axis_count && ++positions[i] == plan->axes[i].extent; i++) {
+            to -= plan->axes[i].target * (positions[i] - 1);
+            from -= plan->axes[i].source * (positions[i] - 1);
+            positions[i] = 0;
+        }
+        if (i == plan->axis_count) return;
+        to += plan->axes[i].target;
+        from += plan->axes[i].source;
+    }
+}
+
+/* ---- Strided copies on the GPU ---- */
+
+typedef enum cucorei_copy_kernel {
+    CUCOREI_COPY_WORDS,
+    CUCOREI_COPY_TILES,
+    CUCOREI_COPY_ANYTHING,
+    CUCOREI_COPY_KERNELS
+} cucorei_copy_kernel;
+
+typedef struct cucorei_copy_kernels {
+    cucorei_object object;
+    cucore_kernel *kernels[CUCOREI_COPY_KERNELS];
+} cucorei_copy_kernels;
+
+static cucorei_verdict cucorei_destroy_copy_kernels(cucorei_object *object) {
+    for (int i = 0; i < CUCOREI_COPY_KERNELS; i++)
+        cucorei_drop(((cucorei_copy_kernels *)object)->kernels[i]);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_copy_kernels_class = {
+    "copy kernels", cucorei_destroy_copy_kernels, NULL, CUCOREI_INTERNAL};
+
+static cucore_status cucorei_load_copy_kernels(cucorei_copy_kernels *set) {
+    static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
+                                        "cucorei_copy_anything"};
+    cucore_code *code = NULL;
+    CUCOREI_TRY(cucorei_new_code(CUCORE_CODE_PTX, sizeof cucorei_copy_ptx, NULL, &code));
+    cucorei_hide(code);
+    for (size_t i = 0, size = 0; i < CUCOREI_COUNT(cucorei_copy_ptx);
+         size += strlen(cucorei_copy_ptx[i++]))
+        memcpy(code->bytes + size, cucorei_copy_ptx[i], strlen(cucorei_copy_ptx[i]) + 1);
+    cucore_status status = CUCORE_OK;
+    for (int i = 0; i < CUCOREI_COPY_KERNELS && status == CUCORE_OK; i++)
+        if ((status = cucorei_kernel_from_code(code, names[i], &set->kernels[i])) == CUCORE_OK)
+            cucorei_hide(set->kernels[i]);
+    cucorei_drop(code);
+    return status;
+}
+
+static cucore_status cucorei_get_copy_kernel(cucorei_state *state, cucorei_copy_kernel which,
+                                             cucore_kernel **kernel) {
+    cucorei_atomic *part = &state->parts[CUCOREI_COPY_KERNELS_PART];
+    if (!cucorei_load(part)) {
+        cucorei_copy_kernels *set =
+            CUCOREI_NEW(cucorei_copy_kernels, cucorei_copy_kernels_class, NULL, NULL);
+        CUCOREI_GOT(set);
+        cucore_status status = cucorei_load_copy_kernels(set);
+        if (status != CUCORE_OK) return cucorei_discard(set, status);
+        cucorei_publish(part, set);
+    }
+    *kernel = ((cucorei_copy_kernels *)cucorei_load_pointer(part))->kernels[which];
+    return CUCORE_OK;
+}
+
+/* Rounding the multiplier up is exact for every index under 2^31. */
+static void cucorei_add_quick_axis(cucorei_quick_plan *quick, long long extent, long long target,
+                                   long long source) {
+    cucorei_quick_axis *axis = &quick->axes[quick->axis_count++];
+    axis->target = target;
+    axis->source = source;
+    axis->extent = (unsigned)extent;
+    axis->shift = 31 + cucorei_highest_bit(2 * (uint64_t)extent - 1);
+    axis->magic = (unsigned)(((UINT64_C(1) << axis->shift) - 1) / (uint64_t)extent + 1);
+    quick->count *= axis->extent;
+}
+
+static void cucorei_add_tiled_axis(cucorei_quick_plan *quick, cucorei_axis axis) {
+    long long tiles = (axis.extent - 1) / CUCOREI_TILE + 1, step = tiles > 1 ? CUCOREI_TILE : 0;
+    cucorei_add_quick_axis(quick, tiles, axis.target * step, axis.source * step);
+}
+
+/* Tiles pay where the two sides are dense along different axes, and neither of those is short. */
+static cucorei_copy_kernel cucorei_plan_quickly(cucorei_plan *plan, cucorei_quick_plan *quick) {
+    const long long shortest_tiled = 16;
+    int down = cucorei_fastest_source_axis(plan, 0);
+    bool tiled = down && plan->word <= 8 && plan->axes[0].extent >= shortest_tiled &&
+                 plan->axes[down].extent >= shortest_tiled;
+    memset(quick, 0, sizeof *quick);
+    quick->count = 1;
+    quick->word = plan->word;
+    if (tiled) {
+        quick->down = cucorei_take_axis(plan, down);
+        quick->across = cucorei_take_axis(plan, 0);
+        cucorei_add_tiled_axis(quick, quick->across);
+        cucorei_add_tiled_axis(quick, quick->down);
+    }
+    for (int i = 0; i < plan->axis_count; i++)
+        cucorei_add_quick_axis(quick, plan->axes[i].extent, plan->axes[i].target,
+                               plan->axes[i].source);
+    return tiled ? CUCOREI_COPY_TILES : CUCOREI_COPY_WORDS;
+}
+
+/* The GPU reaches both sides, which do not overlap. Uses the plan up. */
+static cucore_status cucorei_copy_on_device(cucore_stream *stream, cucorei_route *route,
+                                            cucore_buffer *target, cucore_buffer *source) {
+    cucorei_plan *plan = &route->plan;
+    cucorei_quick_plan quick;
+    cucorei_copy_kernel which = CUCOREI_COPY_ANYTHING;
+    cucore_kernel *kernel = NULL;
+    if (plan->word) cucorei_widen_words(route);
+    if (plan->word && plan->axis_count <= CUCOREI_QUICK_AXES && plan->count <= INT32_MAX)
+        which = cucorei_plan_quickly(plan, &quick);
+    size_t threads =
+        (size_t)CUCOREI_MIN(plan->count, INT32_MAX); /* past that they go round again */
+    if (which == CUCOREI_COPY_TILES) threads = (size_t)quick.count * CUCOREI_COPY_BLOCK;
+    if (which == CUCOREI_COPY_WORDS) threads = (threads - 1) / CUCOREI_COPY_UNROLL + 1;
+    cucore_launch_config config = cucore_cover(threads);
+    config.block[0] = CUCOREI_COPY_BLOCK;
+    if (which == CUCOREI_COPY_TILES)
+        config.shared_bytes = (size_t)plan->word * CUCOREI_TILE * (CUCOREI_TILE + 1);
+    cucore_arg args[3] = {cucore_arg_span(cucorei_span(route->target, 0, target)),
+                          cucore_arg_span(cucorei_span(route->source, 0, source)),
+                          which == CUCOREI_COPY_ANYTHING ? CUCORE_BY_VALUE(*plan)
+                                                         : CUCORE_BY_VALUE(quick)};
+    CUCOREI_TRY(cucorei_get_copy_kernel(stream->state, which, &kernel));
+    return cucorei_launch(stream, kernel, &config, cucore_args_of(3, args));
+}
+
+/* ---- Copies between views: choosing the way ----
+ *
+ * What no one step can do goes through a dense scratch array, in two steps that can. */
+
+/* A flawless view that is not empty, and its memory. */
+typedef struct cucorei_operand {
+    const cucore_view *view;
+    cucorei_side side;
+} cucorei_operand;
+
+static cucore_status cucorei_operand_of(const cucore_view *view, cucorei_operand *operand) {
+    cucore_span span = cucore_view_span(view);
+    operand->view = view;
+    return cucorei_side_at(&span, view->location, &operand->side);
+}
+
+static cucore_status cucorei_copy_views(cucore_stream *stream, const cucore_view *target,
+                                        const cucore_view *source);
+
+/* A dense layout with the view's order of axes. Packed elements are padded, so that it is all
+ * bytes. */
+static void cucorei_dense_like(const cucore_view *view, cucore_view *dense) {
+    *dense = *view;
+    dense->padded = true;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        dense->strides[axis] = 1;
+        if (view->shape[axis] == 1) continue;
+        for (int other = 0; other < view->ndim; other++) {
+            if (view->shape[other] == 1) continue;
+            long long mine = cucorei_magnitude(view->strides[axis]),
+                      theirs = cucorei_magnitude(view->strides[other]);
+            if (theirs < mine || (theirs == mine && other > axis))
+                dense->strides[axis] *= view->shape[other];
+        }
+    }
+}
+
+static cucore_status cucorei_copy_by_way_of(cucore_stream *stream, const cucore_view *target,
+                                            const cucore_view *source, const cucore_view *model,
+                                            bool on_host) {
+    cucore_view scratch;
+    cucorei_dense_like(model, &scratch);
+    CUCOREI_TRY(cucorei_allocate_view(&scratch, (int64_t)cucore_view_count(model),
+                                      on_host ? cucore_mr_host() : NULL, on_host ? NULL : stream));
+    cucore_status status = cucorei_copy_views(stream, &scratch, source);
+    if (status == CUCORE_OK) status = cucorei_copy_views(stream, target, &scratch);
+    cucorei_unreference(&scratch.buffer->tracked.object);
+    return status;
+}
+
+static cucore_status cucorei_copy_host_route(cucore_stream *stream, const cucorei_operand *target,
+                                             const cucorei_operand *source, cucorei_route *route) {
+    cucorei_work work;
+    if (stream) {
+        CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side, &source->side));
+        CUCOREI_TRY(cucorei_work_finish(&work, cucorei_work_drain(&work), false));
+    }
+    cucorei_copy_on_host(route);
+    return CUCORE_OK;
+}
+
+/* Long rows cross the bus at full speed by DMA, and need no scratch array. */
+static bool cucorei_suits_pitched_copy(const cucorei_plan *plan) {
+    const long long shortest_row = 1024;
+    if (!plan->word || plan->axis_count != 2 || plan->axes[0].extent < shortest_row) return false;
+    const cucorei_axis *rows = &plan->axes[1];
+    return CUCOREI_MIN(rows->target, rows->source) >= plan->axes[0].extent &&
+           CUCOREI_MAX(rows->target, rows->source) <= INT32_MAX;
+}
+
+static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_operand *target,
+                                          const cucorei_operand *source,
+                                          const cucorei_route *route) {
+    cucorei_CUDA_MEMCPY2D copy;
+    cucorei_work work;
+    memset(&copy, 0, sizeof copy);
+    copy.srcMemoryType = source->side.kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST
+                                                                 : CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy.dstMemoryType = target->side.kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST
+                                                                 : CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy.srcDevice = cucorei_address(copy.srcHost = route->source);
+    copy.dstDevice = cucorei_address(copy.dstHost = route->target);
+    copy.srcPitch = (size_t)route->plan.axes[1].source;
+    copy.dstPitch = (size_t)route->plan.axes[1].target;
+    copy.WidthInBytes = (size_t)route->plan.axes[0].extent;
+    copy.Height = (size_t)route->plan.axes[1].extent;
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side, &source->side));
+    cucore_status status = CUCOREI_CU(Memcpy2DAsync, (&copy, work.handle));
+    bool pending = status == CUCORE_OK;
+    if (pending && (target->side.ordinary || source->side.ordinary))
+        pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;
+    return cucorei_work_finish(&work, status, pending);
+}
+
+/* The GPU rearranges far faster than the host, so dense host memory crosses the bus as it is. */
+static cucore_status cucorei_copy_across(cucore_stream *stream, const cucorei_operand *target,
+                                         const cucorei_operand *source, cucorei_route *spare) {
+    const cucore_view *host = (source->side.ordinary ? source : target)->view;
+    const cucore_view *other = (source->side.ordinary ? target : source)->view;
+    cucore_view dense;
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side,
+                                        &source->side)); /* refuses a capture up front */
+    CUCOREI_TRY(cucorei_work_finish(&work, CUCORE_OK, false));
+    cucorei_dense_like(host, &dense);
+    cucorei_find_route(&dense, host, spare);
+    bool as_it_is = cucorei_is_one_run(&spare->plan);
+    return cucorei_copy_by_way_of(stream, target->view, source->view, as_it_is ? host : other,
+                                  !as_it_is);
+}
+
+/* Dense packed elements are whole bytes and a few bits more, and only those need the slow way. */
+static cucore_status cucorei_copy_packed_run(cucore_stream *stream, const cucore_view *target,
+                                             const cucore_view *source,
+                                             const cucorei_route *route) {
+    cucore_view parts[2] = {*target, *source};
+    int64_t count = route->plan.count;
+    int64_t lengths[2] = {count / 8 * 8, count % 8};
+    parts[0].data = route->target;
+    parts[1].data = (void *)(uintptr_t)route->source;
+    for (int piece = 0; piece < 2; piece++) {
+        for (int i = 0; i < 2; i++) {
+            (void)cucorei_lay_out(&parts[i], 1, &lengths[piece], NULL);
+            if (piece)
+                parts[i].data =
+                    cucorei_offset(parts[i].data, lengths[0] / 8 * cucorei_item_bits(target));
+        }
+        CUCOREI_TRY(cucorei_copy_views(stream, &parts[0], &parts[1]));
+    }
+    return CUCORE_OK;
+}
+
+static bool cucorei_is_elsewhere(const cucore_view *view, const cucore_stream *stream) {
+    return view->location.kind == CUCORE_MEMORY_DEVICE &&
+           view->location.device != stream->state->device;
+}
+
+static bool cucorei_is_long_packed_run(const cucorei_plan *plan) {
+    return !plan->word && plan->axis_count == 1 && plan->count > 8 &&
+           plan->target_bits == plan->source_bits &&
+           cucorei_starts_with_run(plan, plan->target_bits, plan->source_bits);
+}
+
+static cucore_status cucorei_copy_views(cucore_stream *stream, const cucore_view *target,
+                                        const cucore_view *source) {
+    cucorei_operand to, from;
+    cucorei_route route;
+    CUCOREI_TRY(cucorei_operand_of(target, &to));
+    CUCOREI_TRY(cucorei_operand_of(source, &from));
+    if (!stream) CUCOREI_TRY(cucorei_check_streamless(&to.side));
+    if (!stream) CUCOREI_TRY(cucorei_check_streamless(&from.side));
+    bool ordinary = to.side.ordinary || from.side.ordinary;
+    int hosts = cucorei_is_host_memory(to.side.kind) + cucorei_is_host_memory(from.side.kind);
+    bool on_host = hosts == 2 && (ordinary || !stream);
+    if (cucorei_spans_overlap(&to.side.span, &from.side.span))
+        return cucorei_copy_by_way_of(stream, target, source, target, on_host);
+    cucorei_find_route(target, source, &route);
+    if (cucorei_is_one_run(&route.plan)) return cucorei_copy_sides(stream, &to.side, &from.side);
+    if (cucorei_is_long_packed_run(&route.plan))
+        return cucorei_copy_packed_run(stream, target, source, &route);
+    if (on_host) return cucorei_copy_host_route(stream, &to, &from, &route);
+    if (hosts == 1 && cucorei_suits_pitched_copy(&route.plan))
+        return cucorei_copy_pitched(stream, &to, &from, &route);
+    if (ordinary) return cucorei_copy_across(stream, &to, &from, &route);
+    /* A kernel that reached for another device's memory would fault. */
+    if (cucorei_is_elsewhere(source, stream) || cucorei_is_elsewhere(target, stream))
+        return CUCOREI_UNSUPPORTED(
+            "a strided copy needs a stream of the device that its memory is on; "
+            "between devices, copy a contiguous view");
+    return cucorei_copy_on_device(stream, &route, target->buffer, source->buffer);
+}
+
+static cucore_status cucorei_check_pair(const cucore_view *target, const cucore_view *source) {
+    char names[2][CUCORE_DTYPE_NAME_SIZE];
+    cucorei_list_text shapes[2];
+    if (cucorei_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
+    if (!cucore_dtype_equal(target->dtype, source->dtype))
+        return CUCOREI_INVALID("target has dtype %s but source has %s; a copy does not convert",
+                               cucore_dtype_name(target->dtype, names[0]),
+                               cucore_dtype_name(source->dtype, names[1]));
+    if (target->ndim != source->ndim ||
+        memcmp(target->shape, source->shape, (size_t)target->ndim * sizeof(int64_t)) != 0)
+        return CUCOREI_INVALID(
+            "target has shape [%s] but source has [%s]; cucore_view_broadcast repeats a source",
+            cucorei_list(&shapes[0], target->shape, target->ndim),
+            cucorei_list(&shapes[1], source->shape, source->ndim));
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
+                                             const cucore_view *source) {
+    cucorei_extent extent;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_view(target, "target", &extent));
+    CUCOREI_TRY(cucorei_check_view(source, "source", &extent));
+    CUCOREI_TRY(cucorei_check_pair(target, source));
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (!extent.count) return CUCORE_OK;
+    for (int axis = 0; axis < target->ndim; axis++)
+        if (target->shape[axis] > 1 && !target->strides[axis])
+            return CUCOREI_INVALID("target has a stride of 0 on axis %d, so its elements overlap",
+                                   axis);
+    return cucorei_copy_views(stream, target, source);
+}
+
+/* ---- DLPack's structs, under private names ----
+ *
+ * To the compiler these are other types than DLPack's own, so they are moved with memcpy and never
+ * cast to: through a cast, an optimiser may read stale data. */
+
+enum { CUCOREI_DLPACK_MAJOR_VERSION = 1, CUCOREI_DLPACK_MINOR_VERSION = 3 };
+
+enum {
+    CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY = 1,
+    CUCOREI_DLPACK_FLAG_BITMASK_IS_COPIED = 2,
+    CUCOREI_DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED = 4
+};
+
+typedef struct cucorei_DLPackVersion {
+    uint32_t major, minor;
+} cucorei_DLPackVersion;
+
+typedef struct cucorei_DLTensor {
+    void *data;
+    cucore_location device;
+    int32_t ndim;
+    cucore_dtype dtype;
+    int64_t *shape;
+    int64_t *strides;
+    uint64_t byte_offset;
+} cucorei_DLTensor;
+
+typedef struct cucorei_DLManagedTensor {
+    cucorei_DLTensor dl_tensor;
+    void *manager_ctx;
+    void (*deleter)(struct DLManagedTensor *);
+} cucorei_DLManagedTensor;
+
+typedef struct cucorei_DLManagedTensorVersioned {
+    cucorei_DLPackVersion version;
+    void *manager_ctx;
+    void (*deleter)(struct DLManagedTensorVersioned *);
+    uint64_t flags; /* from here on, another major version may differ */
+    cucorei_DLTensor dl_tensor;
+} cucorei_DLManagedTensorVersioned;
+
+typedef struct cucorei_DLPackExchangeAPIHeader {
+    cucorei_DLPackVersion version;
+    const void *prev_api;
+} cucorei_DLPackExchangeAPIHeader;
+
+typedef struct cucorei_DLPackExchangeAPI {
+    cucorei_DLPackExchangeAPIHeader header;
+    int (*managed_tensor_allocator)(cucorei_DLTensor *, struct DLManagedTensorVersioned **, void *,
+                                    void (*)(void *, const char *, const char *));
+    int (*managed_tensor_from_py_object_no_sync)(void *, struct DLManagedTensorVersioned **);
+    int (*managed_tensor_to_py_object_no_sync)(struct DLManagedTensorVersioned *, void **);
+    int (*dltensor_from_py_object_no_sync)(void *, cucorei_DLTensor *);
+    int (*current_work_stream)(int32_t, int32_t, void **);
+} cucorei_DLPackExchangeAPI;
+
+/* ---- Taking DLPack tensors ---- */
+
+static void cucorei_delete_versioned(void *tensor) {
+    cucorei_DLManagedTensorVersioned managed;
+    memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, flags));
+    if (managed.deleter) managed.deleter((struct DLManagedTensorVersioned *)tensor);
+}
+
+static void cucorei_delete_legacy(void *tensor) {
+    cucorei_DLManagedTensor managed;
+    memcpy(&managed, tensor, sizeof managed);
+    if (managed.deleter) managed.deleter((struct DLManagedTensor *)tensor);
+}
+
+static inline cucore_dlpack cucorei_take_tensor(cucore_dlpack *tensor) {
+    cucore_dlpack taken = {NULL, NULL};
+    if (!tensor) return taken;
+    taken = *tensor;
+    memset(tensor, 0, sizeof *tensor);
+    return taken;
+}
+
+/* Whatever the deleter does, the caller's error stays the last one. */
+static void cucorei_discard_tensor(cucore_dlpack taken) {
+    cucorei_diversion diversion;
+    cucorei_divert_errors(&diversion, "cucore_dlpack_discard");
+    if (taken.versioned) cucorei_call_back(cucorei_delete_versioned, taken.versioned);
+    if (taken.legacy) cucorei_call_back(cucorei_delete_legacy, taken.legacy);
+    cucorei_end_diversion(&diversion);
+}
+
+CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor) {
+    cucorei_discard_tensor(cucorei_take_tensor(tensor));
+}
+
+/* Fills a zeroed view. */
+static inline cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor, uint64_t flags,
+                                                  cucore_view *view, cucorei_extent *extent) {
+    view->data = tensor->data;
+    view->location = tensor->device;
+    view->dtype = tensor->dtype;
+    view->read_only = flags & CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY;
+    view->copied = flags & CUCOREI_DLPACK_FLAG_BITMASK_IS_COPIED;
+    view->padded = flags & CUCOREI_DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
+    cucorei_flaw flaw = cucorei_lay_out_tensor(view, tensor->byte_offset, tensor->ndim,
+                                               tensor->shape, tensor->strides, extent);
+    return cucorei_refuse_flaw(flaw, view, "the tensor");
+}
+
+static inline cucore_status cucorei_read_tensor(cucore_dlpack taken, cucore_view *view,
+                                                cucorei_extent *extent) {
+    cucorei_DLManagedTensorVersioned managed;
+    if (taken.versioned && taken.legacy)
+        return CUCOREI_INVALID("the tensor is both versioned and legacy");
+    if (taken.legacy) {
+        memcpy(&managed.dl_tensor, taken.legacy, sizeof managed.dl_tensor);
+        return cucorei_read_dltensor(&managed.dl_tensor, 0, view, extent);
+    }
+    if (!taken.versioned)
+        return CUCOREI_FAIL(CUCORE_ERROR_CONSUMED,
+                            "the tensor was consumed already: each can be taken once");
+    memcpy(&managed.version, taken.versioned, sizeof managed.version);
+    if (managed.version.major != CUCOREI_DLPACK_MAJOR_VERSION)
+        return CUCOREI_UNSUPPORTED(
+            "the tensor is of DLPack %u.%u, and this library reads major version %d",
+            (unsigned)managed.version.major, (unsigned)managed.version.minor,
+            CUCOREI_DLPACK_MAJOR_VERSION);
+    memcpy(&managed, taken.versioned, sizeof managed);
+    return cucorei_read_dltensor(&managed.dl_tensor, managed.flags, view, extent);
+}
+
+/* Gives a flawless view a buffer over all that it reaches. */
+static inline cucore_status cucorei_wrap_view(cucore_view *view, const cucorei_extent *extent,
+                                              cucore_ownership ownership,
+                                              cucore_buffer_options options) {
+    cucore_span span = cucorei_span_reached(view, extent);
+    if (!options.location.kind) options.location = view->location;
+    view->read_only = options.read_only = options.read_only || view->read_only;
+    view->location = options.location;
+    return cucorei_wrap_memory(span.data, span.size, ownership, options, &view->buffer);
+}
+
+static inline cucore_ownership cucorei_tensor_owner(cucore_dlpack taken) {
+    return taken.versioned ? cucore_owner_ref(taken.versioned, NULL, cucorei_delete_versioned)
+                           : cucore_owner_ref(taken.legacy, NULL, cucorei_delete_legacy);
+}
+
+/* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
+static inline cucore_status
+cucorei_import_tensor(cucore_dlpack taken, cucore_buffer_options options, cucore_view *view) {
+    cucorei_extent extent;
+    cucore_status status = cucorei_read_tensor(taken, view, &extent);
+    if (status == CUCORE_OK)
+        status = cucorei_wrap_view(view, &extent, cucorei_tensor_owner(taken), options);
+    if (status != CUCORE_OK) cucorei_discard_tensor(taken);
+    return status;
+}
+
+/* For functions that give a view and the buffer behind it. */
+static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buffer **buffer) {
+    if (view) memset(view, 0, sizeof *view);
+    if (buffer) *buffer = NULL;
+    CUCOREI_NEED(view);
+    CUCOREI_NEED(buffer);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
+                                                    const cucore_buffer_options *options,
+                                                    cucore_view *view, cucore_buffer **buffer) {
+    cucore_dlpack taken = cucorei_take_tensor(tensor);
+    CUCOREI_ENTER();
+    cucore_status status = cucorei_clear_outputs(view, buffer);
+    if (status != CUCORE_OK) {
+        cucorei_discard_tensor(taken);
+        return status;
+    }
+    CUCOREI_NEED(tensor);
+    CUCOREI_TRY(cucorei_zero_on_failure(
+        view, cucorei_import_tensor(taken, cucorei_buffer_options(options), view)));
+    *buffer = view->buffer;
+    return CUCORE_OK;
+}
+
+/* ---- What exports and imports share: stream numbers, and moving a view elsewhere ---- */
+
+enum { CUCOREI_NO_ORDERING = -1, CUCOREI_NO_STREAM = 0, CUCOREI_LEGACY_STREAM = 1 };
+
+/* The driver follows a handle without a check, and nothing lives in the first page. */
+static inline bool cucorei_could_be_stream(intptr_t number) {
+    return number >= 0 && (number <= 2 || number >= 4096);
+}
+
+static inline cucore_status cucorei_check_stream_number(intptr_t number) {
+    if (number == CUCOREI_NO_ORDERING || cucorei_could_be_stream(number)) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "stream %lld is neither a handle nor -1, 0, 1 (legacy) or 2 (per-thread)",
+        (long long)number);
+}
+
+static inline intptr_t cucorei_number_of(cucorei_CUstream handle) {
+    return handle ? (intptr_t)handle : (intptr_t)CUCOREI_LEGACY_STREAM;
+}
+
+static inline bool cucorei_has_number(const cucore_stream *stream, intptr_t number) {
+    return cucorei_number_of(cucorei_stream_handle(stream)) == number;
+}
+
+/* Holds a borrowed wrapper of a numbered stream. A default one is taken in the given context. */
+static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intptr_t number,
+                                                  cucore_stream **stream) {
+    cucorei_CUstream handle = (cucorei_CUstream)number;
+    CUCOREI_TRY(
+        cucorei_wrap_stream(cucorei_is_default_stream(handle) ? context : NULL, handle, stream));
+    cucorei_keep_private(*stream);
+    return CUCORE_OK;
+}
+
+/* Holds the context that others mean by a device: the current one if it is there, else the primary.
+ */
+static cucore_status cucorei_hold_context_on(int device, cucore_context **context) {
+    cucorei_CUcontext current = NULL;
+    int current_device = -1;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
+    if (current) CUCOREI_TRY(CUCOREI_CU(CtxGetDevice, (&current_device)));
+    if (current && (device < 0 || device == current_device))
+        return cucorei_hold_context(NULL, current, context);
+    CUCOREI_TRY(cucorei_primary_context(CUCOREI_MAX(device, 0), NULL, context));
+    cucorei_keep_private(*context);
+    return CUCORE_OK;
+}
+
+/* Holds the given stream or, with none, the legacy stream that goes with memory at this location.
+ */
+static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_location location,
+                                                  cucore_stream **stream) {
+    cucore_context *context = NULL;
+    cucorei_hold(*stream = given);
+    if (given) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_hold_context_on(
+        location.kind == CUCORE_MEMORY_DEVICE ? location.device : -1, &context));
+    cucore_status status = cucorei_hold_numbered_stream(context, CUCOREI_LEGACY_STREAM, stream);
+    cucorei_drop(context);
+    return status;
+}
+
+/* Orders one of our streams and a numbered one, either way round, without blocking. */
+static cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number, bool ours_first) {
+    cucore_stream *theirs = NULL;
+    if (cucorei_has_number(ours, number)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_hold_numbered_stream(cucorei_stream_context(ours), number, &theirs));
+    cucore_status status =
+        ours_first ? cucorei_wait_for_stream(theirs, ours) : cucorei_wait_for_stream(ours, theirs);
+    cucorei_drop(theirs);
+    return status;
+}
+
+static inline cucore_status cucorei_check_copy_mode(cucore_copy_mode mode) {
+    return (unsigned)mode <= CUCORE_COPY_ALWAYS
+               ? CUCORE_OK
+               : CUCOREI_INVALID("%d is no cucore_copy_mode", (int)mode);
+}
+
+/* A location that was asked for, in DLPack's numbering; zero is fine. */
+static inline cucore_status cucorei_check_destination(cucore_location location) {
+    if (location.kind && !cucorei_kind_name(location.kind))
+        return cucorei_refuse_device(location.kind);
+    return cucorei_check_location(location);
+}
+
+/* Pinned memory is host memory as it is, and managed memory is both host and device memory. */
+static inline bool cucorei_serves_as(cucore_location actual, cucore_location wanted) {
+    if (actual.kind == wanted.kind)
+        return actual.kind != CUCORE_MEMORY_DEVICE || actual.device == wanted.device;
+    if (actual.kind == CUCORE_MEMORY_MANAGED) return wanted.kind != CUCORE_MEMORY_PINNED;
+    return actual.kind == CUCORE_MEMORY_PINNED && wanted.kind == CUCORE_MEMORY_HOST;
+}
+
+static cucore_status cucorei_allocate_at(cucore_view *view, int64_t count, cucore_location location,
+                                         cucore_stream *stream) {
+    cucore_mr *plain = NULL;
+    if (location.kind == CUCORE_MEMORY_HOST)
+        return cucorei_allocate_view(view, count, cucore_mr_host(), NULL);
+    if (location.kind == CUCORE_MEMORY_DEVICE) {
+        if (location.device == stream->state->device)
+            return cucorei_allocate_view(view, count, NULL, stream);
+        return CUCOREI_UNSUPPORTED(
+            "a copy to device %d needs a stream there, and this one is on device %d",
+            (int)location.device, stream->state->device);
+    }
+    CUCOREI_TRY(
+        cucorei_create_plain_mr(cucorei_stream_context(stream), location.kind, NULL, &plain));
+    cucore_status status = cucorei_allocate_view(view, count, plain, NULL);
+    cucorei_unreference(&plain->object);
+    return status;
+}
+
+/* A packed row-major copy of a flawless view, whose buffer is the caller's. stream may be NULL only
+ * from host memory to ordinary memory. */
+static cucore_status cucorei_copy_to(const cucore_view *view, cucore_location location,
+                                     cucore_stream *stream, cucore_view *copy) {
+    cucorei_extent extent;
+    CUCOREI_TRY(cucorei_shape_view(view->dtype, view->ndim, view->shape, NULL, copy, &extent));
+    CUCOREI_TRY(cucorei_allocate_at(copy, extent.count, location, stream));
+    copy->copied = true;
+    cucore_status status = extent.count ? cucorei_copy_views(stream, copy, view) : CUCORE_OK;
+    if (status != CUCORE_OK) cucorei_unreference(&copy->buffer->tracked.object);
+    return status;
+}
+
+/* Holds the stream for such a copy, which stays NULL if it needs none. */
+static cucore_status cucorei_hold_copying_stream(cucore_stream *given, cucore_location from,
+                                                 cucore_location to, cucore_stream **stream) {
+    *stream = NULL;
+    if (!given && cucorei_is_host_memory(from.kind) && to.kind == CUCORE_MEMORY_HOST)
+        return CUCORE_OK;
+    return cucorei_hold_given_or_legacy(given, to.kind == CUCORE_MEMORY_DEVICE ? to : from, stream);
+}
+
+/* ---- Giving DLPack tensors ---- */
+
+static void cucorei_end_export(void *block, void *buffer) {
+    cucorei_free(block);
+    if (buffer) cucorei_release_object((cucorei_object *)buffer);
+}
+
+static void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
+    cucorei_DLManagedTensorVersioned managed;
+    if (!tensor) return;
+    memcpy(&managed, tensor, sizeof managed);
+    cucorei_end_export(tensor, managed.manager_ctx);
+}
+
+static void cucorei_legacy_deleter(struct DLManagedTensor *tensor) {
+    cucorei_DLManagedTensor managed;
+    if (!tensor) return;
+    memcpy(&managed, tensor, sizeof managed);
+    cucorei_end_export(tensor, managed.manager_ctx);
+}
+
+/* What a request comes to for one view. */
+typedef struct cucorei_terms {
+    bool legacy, copy;
+    cucore_location location;
+    intptr_t stream;
+} cucorei_terms;
+
+/* One block: the managed tensor of either kind, then its shape, then its strides. */
+static inline cucore_status cucorei_make_tensor(const cucore_view *view, bool empty,
+                                                const cucorei_terms *terms, cucore_dlpack *tensor) {
+    cucorei_DLManagedTensorVersioned versioned;
+    size_t list_size = (size_t)view->ndim * sizeof(int64_t);
+    char *block = (char *)cucorei_allocate_aligned(sizeof versioned + 2 * list_size, 8);
+    CUCOREI_GOT(block);
+    cucorei_DLTensor described = {
+        empty ? NULL : view->data,
+        terms->location,
+        view->ndim,
+        view->dtype,
+        (int64_t *)memcpy(block + sizeof versioned, view->shape, list_size),
+        (int64_t *)memcpy(block + sizeof versioned + list_size, view->strides, list_size),
+        0};
+    if (view->buffer) cucorei_fetch_add(&view->buffer->tracked.object.counts, CUCOREI_REFERENCE);
+    if (terms->legacy) {
+        cucorei_DLManagedTensor legacy = {described, view->buffer, cucorei_legacy_deleter};
+        tensor->legacy = (struct DLManagedTensor *)memcpy(block, &legacy, sizeof legacy);
+        return CUCORE_OK;
+    }
+    versioned.version.major = CUCOREI_DLPACK_MAJOR_VERSION;
+    versioned.version.minor = CUCOREI_DLPACK_MINOR_VERSION;
+    versioned.manager_ctx = view->buffer;
+    versioned.deleter = cucorei_versioned_deleter;
+    versioned.flags = 0;
+    if (cucorei_is_read_only(view)) versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY;
+    if (terms->copy) versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_COPIED;
+    if (cucorei_is_padded(view))
+        versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
+    versioned.dl_tensor = described;
+    tensor->versioned =
+        (struct DLManagedTensorVersioned *)memcpy(block, &versioned, sizeof versioned);
+    return CUCORE_OK;
+}
+
+/* Why the view cannot be handed over as it is, or NULL. */
+static inline const char *cucorei_reason_to_copy(const cucore_view *view,
+                                                 const cucorei_terms *terms) {
+    if (!cucorei_serves_as(view->location, terms->location))
+        return "the data is not at the location asked for";
+    if (terms->legacy && cucorei_is_read_only(view)) return "a legacy tensor cannot say read-only";
+    return terms->legacy && cucorei_is_padded(view) ? "a legacy tensor cannot say padded" : NULL;
+}
+
+static inline cucore_status cucorei_agree_terms(const cucore_view *view,
+                                                const cucore_dlpack_request *request,
+                                                cucorei_terms *terms) {
+    static const cucore_dlpack_request defaults = {false, 0, 0, 0, CUCORE_COPY_IF_NEEDED, {0, 0}};
+    if (!request) request = &defaults;
+    CUCOREI_TRY(cucorei_check_copy_mode(request->copy));
+    CUCOREI_TRY(cucorei_check_stream_number(request->stream));
+    CUCOREI_TRY(cucorei_check_destination(request->location));
+    terms->legacy = request->legacy || (!request->max_major && request->max_minor);
+    terms->stream = request->stream;
+    terms->location = request->location.kind ? request->location : view->location;
+    if (terms->location.kind != CUCORE_MEMORY_DEVICE) terms->location.device = 0;
+    const char *reason = cucorei_reason_to_copy(view, terms);
+    if (reason && request->copy == CUCORE_COPY_NEVER)
+        return CUCOREI_UNSUPPORTED("%s, and the request forbids a copy", reason);
+    terms->copy = reason || request->copy == CUCORE_COPY_ALWAYS;
+    return CUCORE_OK;
+}
+
+/* Makes the data ready for the consumer. */
+static inline cucore_status cucorei_order_consumer(cucore_stream *producer,
+                                                   const cucorei_terms *terms) {
+    int32_t kind = terms->location.kind;
+    if (!producer || terms->stream == CUCOREI_NO_ORDERING) return CUCORE_OK;
+    if (kind == CUCORE_MEMORY_HOST ||
+        (kind == CUCORE_MEMORY_PINNED && terms->stream == CUCOREI_NO_STREAM))
+        return cucorei_sync_stream(producer, NULL);
+    return cucorei_order_with(producer, cucorei_number_of((cucorei_CUstream)terms->stream), true);
+}
+
+static cucore_status cucorei_export_copy(const cucore_view *view, bool empty, cucore_stream *given,
+                                         const cucorei_terms *terms, cucore_dlpack *tensor) {
+    cucore_stream *stream = NULL;
+    cucore_view copy;
+    CUCOREI_TRY(cucorei_hold_copying_stream(given, view->location, terms->location, &stream));
+    cucore_status status = cucorei_copy_to(view, terms->location, stream, &copy);
+    if (status == CUCORE_OK) {
+        /* A consumer that orders for itself cannot know of a stream that we chose. */
+        bool unknown = stream && !given && terms->stream == CUCOREI_NO_ORDERING;
+        status =
+            unknown ? cucorei_sync_stream(stream, NULL) : cucorei_order_consumer(stream, terms);
+        if (status == CUCORE_OK) status = cucorei_make_tensor(&copy, empty, terms, tensor);
+        cucorei_unreference(&copy.buffer->tracked.object);
+    }
+    cucorei_drop(stream);
+    return status;
+}
+
+static inline cucore_status cucorei_export(const cucore_view *view, cucore_stream *stream,
+                                           const cucore_dlpack_request *request,
+                                           cucore_dlpack *tensor) {
+    cucorei_extent extent;
+    cucorei_terms terms;
+    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
+    CUCOREI_TRY(cucorei_agree_terms(view, request, &terms));
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (terms.copy) return cucorei_export_copy(view, !extent.count, stream, &terms, tensor);
+    CUCOREI_TRY(cucorei_order_consumer(stream, &terms));
+    return cucorei_make_tensor(view, !extent.count, &terms, tensor);
+}
+
+CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
+                                                  const cucore_dlpack_request *request,
+                                                  cucore_dlpack *tensor) {
+    CUCOREI_ENTER_WITH(tensor);
+    return cucorei_export(view, stream, request, tensor);
+}
+
+/* ---- The CUDA array interface and the array interface ---- */
+
+enum { CUCOREI_ARRAY_INTERFACE_VERSION = 3 };
+
+/* Fills a view, which is taken to be of host memory so far. */
+static cucore_status cucorei_read_array(const cucore_array_interface *array, cucore_view *view) {
+    cucorei_extent extent;
+    cucore_dtype dtype;
+    CUCOREI_NEED(array);
+    if (array->version < 0 || array->version > CUCOREI_ARRAY_INTERFACE_VERSION)
+        return CUCOREI_UNSUPPORTED(
+            "the array interface is of version %d, and this library reads up to %d", array->version,
+            CUCOREI_ARRAY_INTERFACE_VERSION);
+    if (array->mask) return CUCOREI_UNSUPPORTED("the array has a mask, which a view cannot carry");
+    CUCOREI_TRY(cucorei_parse_typestr(array->typestr, &dtype));
+    CUCOREI_TRY(
+        cucorei_shape_view(dtype, array->ndim, array->shape, array->strides, view, &extent));
+    int64_t size = (int64_t)cucore_dtype_size(dtype);
+    for (int axis = 0; array->strides && axis < view->ndim; axis++) {
+        if (view->strides[axis] % size && view->shape[axis] > 1 && extent.count)
+            return CUCOREI_UNSUPPORTED(
+                "the stride of axis %d is %lld bytes, which the item size of %d does not divide",
+                axis, (long long)view->strides[axis], (int)size);
+        view->strides[axis] /= size;
+    }
+    view->read_only = array->read_only;
+    return cucorei_point_view(view, array->data, cucorei_location(CUCORE_MEMORY_HOST, 0));
+}
+
+/* An empty array has no pointer to ask about, so it is taken to be on the consumer's device. */
+static cucore_status cucorei_read_cuda_array(const cucore_array_interface *array,
+                                             const cucore_stream *consumer, cucore_view *view) {
+    CUCOREI_TRY(cucorei_read_array(array, view));
+    CUCOREI_TRY(cucorei_check_stream_number(array->stream));
+    view->location =
+        view->data ? cucorei_location(0, 0)
+                   : cucorei_location(CUCORE_MEMORY_DEVICE, consumer ? consumer->state->device : 0);
+    return cucorei_settle_location(view->data, &view->location);
+}
+
+/* Orders the consumer's stream (NULL: the legacy one) after the producer's, if it named one. */
+static cucore_status cucorei_follow_producer(cucore_stream *given, cucore_location location,
+                                             intptr_t producer) {
+    cucore_stream *consumer = NULL;
+    if (producer <= CUCOREI_NO_STREAM || (!given && producer == CUCOREI_LEGACY_STREAM))
+        return CUCORE_OK;
+    CUCOREI_TRY(cucorei_hold_given_or_legacy(given, location, &consumer));
+    cucore_status status = cucorei_order_with(consumer, producer, false);
+    cucorei_drop(consumer);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_cuda_array_interface(
+    const cucore_array_interface *array, cucore_stream *stream, cucore_view *view) {
+    CUCOREI_ENTER_WITH(view);
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    cucore_status status = cucorei_read_cuda_array(array, stream, view);
+    if (status == CUCORE_OK)
+        status = cucorei_follow_producer(stream, view->location, array->stream);
+    return cucorei_zero_on_failure(view, status);
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_interface *array,
+                                                             cucore_view *view) {
+    CUCOREI_ENTER_WITH(view);
+    return cucorei_zero_on_failure(view, cucorei_read_array(array, view));
+}
+
+/* `unreachable` is the kind of memory that this interface's consumers cannot read. */
+static cucore_status cucorei_check_array_export(const cucore_view *view,
+                                                const cucore_stream *stream, int32_t unreachable) {
+    cucorei_extent extent;
+    char typestr[8];
+    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
+    CUCOREI_TRY(cucorei_format_typestr(view->dtype, typestr, sizeof typestr));
+    if (view->location.kind == unreachable)
+        return CUCOREI_UNSUPPORTED("this array interface is not for %s memory",
+                                   cucorei_kind_name(unreachable));
+    return stream ? cucorei_check_stream(stream) : CUCORE_OK;
+}
+
+static void cucorei_write_array(const cucore_view *view, cucore_array_export *exported) {
+    cucore_array_interface *array = &exported->array;
+    (void)cucorei_format_typestr(view->dtype, exported->typestr, sizeof exported->typestr);
+    for (int axis = 0; axis < view->ndim; axis++) {
+        exported->shape[axis] = view->shape[axis];
+        /* Only a stride that is never stepped along can overflow. */
+        if (!cucorei_multiply(view->strides[axis], (int64_t)cucore_dtype_size(view->dtype),
+                              &exported->strides[axis]))
+            exported->strides[axis] = 0;
+    }
+    array->version = CUCOREI_ARRAY_INTERFACE_VERSION;
+    array->data = cucore_view_count(view) ? view->data : NULL;
+    array->read_only = cucorei_is_read_only(view);
+    array->typestr = exported->typestr;
+    array->ndim = view->ndim;
+    array->shape = exported->shape;
+    array->strides = cucore_view_is_contiguous(view) ? NULL : exported->strides;
+}
+
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
+                                                                cucore_stream *stream,
+                                                                cucore_array_export *exported) {
+    CUCOREI_ENTER_WITH(exported);
+    CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_HOST));
+    cucorei_write_array(view, exported);
+    if (stream) exported->array.stream = cucorei_number_of(cucorei_expose_stream(stream));
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
+                                                           cucore_stream *stream,
+                                                           cucore_array_export *exported) {
+    CUCOREI_ENTER_WITH(exported);
+    CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_DEVICE));
+    if (stream) CUCOREI_TRY(cucorei_sync_stream(stream, NULL));
+    cucorei_write_array(view, exported);
+    return CUCORE_OK;
+}
+
+/* ---- A framework's exchange table ---- */
+
+enum { CUCOREI_MAX_EXCHANGE_VERSIONS = 64 }; /* a chain that is longer is a loop */
+
+/* Copies the table of our major version out of the chain, if it has one. */
+static bool cucorei_find_exchange(const void *link, cucorei_DLPackExchangeAPI *table) {
+    for (int i = 0; link && i < CUCOREI_MAX_EXCHANGE_VERSIONS; i++, link = table->header.prev_api) {
+        memcpy(&table->header, link, sizeof table->header);
+        if (table->header.version.major != CUCOREI_DLPACK_MAJOR_VERSION) continue;
+        memcpy(table, link, sizeof *table);
+        return true;
+    }
+    return false;
+}
+
+static cucore_status cucorei_need_exchange(const struct DLPackExchangeAPI *exchange,
+                                           cucorei_DLPackExchangeAPI *table) {
+    CUCOREI_NEED(exchange);
+    if (cucorei_find_exchange(exchange, table)) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("the exchange table has no form of DLPack's major version %d",
+                               CUCOREI_DLPACK_MAJOR_VERSION);
+}
+
+/* Its functions give no reason; in Python they leave an exception. One that is absent fails too. */
+#define CUCOREI_ASK_EXCHANGE(table, function, arguments)                                           \
+    do {                                                                                           \
+        if (!(table)->function)                                                                    \
+            return CUCOREI_UNSUPPORTED("the exchange table has no %s", #function);                 \
+        cucorei_callback cucorei_saved = cucorei_callback_begin();                                 \
+        bool cucorei_failed = (table)->function arguments != 0;                                    \
+        CUCOREI_TRY(cucorei_callback_result(cucorei_saved,                                         \
+                                            cucorei_failed ? CUCORE_ERROR_UNSUPPORTED : CUCORE_OK, \
+                                            "the exchange table's " #function));                   \
+    } while (0)
+
+static cucore_status cucorei_current_work_stream(const cucorei_DLPackExchangeAPI *table,
+                                                 cucore_location location, intptr_t *number) {
+    void *handle = NULL;
+    CUCOREI_ASK_EXCHANGE(table, current_work_stream, (location.kind, location.device, &handle));
+    *number = cucorei_number_of((cucorei_CUstream)handle);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_follow_framework(const cucorei_DLPackExchangeAPI *table,
+                                              cucore_location location, cucore_stream *consumer) {
+    intptr_t producer = 0;
+    if (cucorei_is_host_memory(location.kind)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_current_work_stream(table, location, &producer));
+    return cucorei_follow_producer(consumer, location, producer);
+}
+
+static cucore_status cucorei_take_from_exchange(void *self, const cucorei_DLPackExchangeAPI *table,
+                                                cucore_dlpack *tensor) {
+    CUCOREI_ASK_EXCHANGE(table, managed_tensor_from_py_object_no_sync, (self, &tensor->versioned));
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_exchange(void *self,
+                                                      const struct DLPackExchangeAPI *exchange,
+                                                      cucore_view *view) {
+    cucorei_DLPackExchangeAPI table;
+    cucorei_DLTensor tensor;
+    cucorei_extent extent;
+    CUCOREI_ENTER_WITH(view);
+    CUCOREI_TRY(cucorei_need_exchange(exchange, &table));
+    memset(&tensor, 0, sizeof tensor);
+    CUCOREI_ASK_EXCHANGE(&table, dltensor_from_py_object_no_sync, (self, &tensor));
+    return cucorei_zero_on_failure(view, cucorei_read_dltensor(&tensor, 0, view, &extent));
+}
+
+CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExchangeAPI *exchange,
+                                                        int device, cucore_stream **stream) {
+    cucore_location location = cucorei_location(CUCORE_MEMORY_DEVICE, device);
+    cucorei_DLPackExchangeAPI table;
+    cucore_context *context = NULL;
+    intptr_t number = 0;
+    CUCOREI_ENTER_WITH(stream);
+    CUCOREI_TRY(cucorei_check_location(location));
+    CUCOREI_TRY(cucorei_need_exchange(exchange, &table));
+    CUCOREI_TRY(cucorei_current_work_stream(&table, location, &number));
+    if (cucorei_is_default_stream((cucorei_CUstream)number))
+        CUCOREI_TRY(cucorei_hold_context_on(device, &context));
+    cucore_status status = cucorei_wrap_stream(context, (cucorei_CUstream)number, stream);
+    cucorei_drop(context);
+    return status;
+}
+
+/* The framework's allocator deals in tensors, and a resource in pointers. */
+typedef struct cucorei_exchange_allocator {
+    cucorei_DLPackExchangeAPI table;
+    cucore_location location;
+    cucorei_lock lock;
+    cucorei_table tensors; /* by their data */
+} cucorei_exchange_allocator;
+
+static void cucorei_allocator_failed(void *reported, const char *kind, const char *message) {
+    *(bool *)reported = true;
+    (void)CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "the framework's allocator failed: %s: %s",
+                       kind ? kind : "", message ? message : "");
+}
+
+static cucore_status cucorei_keep_allocation(cucorei_exchange_allocator *allocator,
+                                             cucore_dlpack tensor, cucore_stream *stream,
+                                             void **pointer) {
+    cucorei_extent extent;
+    cucore_view view;
+    memset(&view, 0, sizeof view);
+    CUCOREI_TRY(cucorei_read_tensor(tensor, &view, &extent));
+    /* The memory may have been freed only in order on the framework's stream. */
+    CUCOREI_TRY(cucorei_follow_framework(&allocator->table, allocator->location, stream));
+    cucorei_acquire(&allocator->lock);
+    cucorei_entry *entry = cucorei_table_insert(&allocator->tensors, (uintptr_t)view.data);
+    if (entry) entry->value = tensor.versioned;
+    cucorei_unlock(&allocator->lock);
+    CUCOREI_GOT(entry);
+    *pointer = view.data;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_exchange_allocate(void *self, size_t size, cucore_stream *stream,
+                                               void **pointer) {
+    cucorei_exchange_allocator *allocator = (cucorei_exchange_allocator *)self;
+    int64_t length = (int64_t)CUCOREI_MIN(size, (size_t)INT64_MAX), stride = 1;
+    cucorei_DLTensor prototype = {NULL, allocator->location, 1, CUCORE_UINT8, &length, &stride, 0};
+    cucore_dlpack tensor = {NULL, NULL};
+    bool reported = false;
+    if (allocator->table.managed_tensor_allocator(&prototype, &tensor.versioned, &reported,
+                                                  cucorei_allocator_failed) != 0 ||
+        !tensor.versioned) {
+        if (!reported) cucorei_allocator_failed(&reported, "error", "it gave no reason");
+        return CUCORE_ERROR_OUT_OF_MEMORY;
+    }
+    cucore_status status = cucorei_keep_allocation(allocator, tensor, stream, pointer);
+    if (status != CUCORE_OK) cucorei_discard_tensor(tensor);
+    return status;
+}
+
+static void cucorei_exchange_deallocate(void *self, void *pointer, size_t size,
+                                        cucore_stream *stream) {
+    cucorei_exchange_allocator *allocator = (cucorei_exchange_allocator *)self;
+    (void)size, (void)stream;
+    cucorei_acquire(&allocator->lock);
+    void *tensor = cucorei_table_remove(&allocator->tensors, (uintptr_t)pointer);
+    cucorei_unlock(&allocator->lock);
+    if (tensor)
+        cucorei_delete_versioned(tensor);
+    else
+        (void)CUCOREI_INVALID("%p was not allocated by this resource", pointer);
+}
+
+static void cucorei_exchange_destroy(void *self) {
+    cucorei_free(((cucorei_exchange_allocator *)self)->tensors.entries);
+    cucorei_free(self);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeAPI *exchange,
+                                                    cucore_location location, cucore_mr **mr) {
+    cucorei_DLPackExchangeAPI table;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_TRY(cucorei_need_exchange(exchange, &table));
+    CUCOREI_TRY(cucorei_check_destination(location));
+    if (!location.kind)
+        return CUCOREI_INVALID("location is zero; say where the framework should allocate");
+    if (!table.managed_tensor_allocator)
+        return CUCOREI_UNSUPPORTED("the exchange table has no managed_tensor_allocator");
+    cucorei_exchange_allocator *allocator =
+        (cucorei_exchange_allocator *)cucorei_allocate(sizeof *allocator);
+    CUCOREI_GOT(allocator);
+    allocator->table = table;
+    allocator->location = location;
+    cucore_mr_custom_options options = {NULL,
+                                        location,
+                                        false,
+                                        allocator,
+                                        cucorei_exchange_allocate,
+                                        cucorei_exchange_deallocate,
+                                        cucorei_exchange_destroy};
+    cucore_status status = cucorei_create_custom_mr(&options, mr);
+    if (status == CUCORE_OK)
+        (*mr)->allocates_in_order = !cucorei_is_host_memory(location.kind);
+    else
+        cucorei_free(allocator);
+    return status;
+}
+
+/* ---- Streams and views from foreign objects ---- */
+
+/* Calls one of an object's methods, and returns from the caller if that fails. */
+#define CUCOREI_ASK_OBJECT(protocols, method, arguments)                                      \
+    do {                                                                                      \
+        cucorei_callback cucorei_saved = cucorei_callback_begin();                            \
+        cucore_status cucorei_answer = (protocols)->method arguments;                         \
+        CUCOREI_TRY(                                                                          \
+            cucorei_callback_result(cucorei_saved, cucorei_answer, "the object's " #method)); \
+    } while (0)
+
+static cucore_status cucorei_check_protocols(const cucore_protocols *protocols) {
+    CUCOREI_NEED(protocols);
+    return protocols->retain && !protocols->release
+               ? CUCOREI_INVALID("the protocols have a retain but no release")
+               : CUCORE_OK;
+}
+
+static cucore_ownership cucorei_object_owner(void *self, const cucore_protocols *protocols) {
+    return protocols->retain ? cucore_owner_ref(self, protocols->retain, protocols->release)
+                             : cucore_borrowed();
+}
+
+CUDA_CORE_API cucore_status cucore_stream_from_object(cucore_context *context, void *self,
+                                                      const cucore_protocols *protocols,
+                                                      cucore_stream **stream) {
+    cucorei_CUstream handle = NULL;
+    int version = -1;
+    CUCOREI_ENTER_WITH(stream);
+    CUCOREI_TRY(cucorei_check_protocols(protocols));
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    if (!protocols->cuda_stream)
+        return CUCOREI_UNSUPPORTED("the object does not offer cuda_stream");
+    CUCOREI_ASK_OBJECT(protocols, cuda_stream, (self, &version, &handle));
+    if (version != 0)
+        return CUCOREI_UNSUPPORTED("the object's cuda_stream is of version %d, and only 0 is known",
+                                   version);
+    if (!cucorei_could_be_stream((intptr_t)handle))
+        return CUCOREI_INVALID("the object's cuda_stream gave %lld, which is no handle",
+                               (long long)(intptr_t)handle);
+    CUCOREI_TRY(cucorei_wrap_stream(context, handle, stream));
+    cucorei_adopt(*stream, cucorei_object_owner(self, protocols));
+    return CUCORE_OK;
+}
+
+/* One import. Each way of doing it leaves a buffer in the view as soon as it holds anything. */
+typedef struct cucorei_import {
+    void *self;
+    const cucore_protocols *protocols;
+    cucore_import_options options;
+    cucore_view *view;
+} cucorei_import;
+
+static cucore_status cucorei_import_given(const cucorei_import *import, cucore_dlpack tensor) {
+    if (!tensor.versioned && !tensor.legacy)
+        return CUCOREI_INVALID("the producer reported success, but gave no tensor");
+    return cucorei_import_tensor(tensor, cucorei_buffer_options(NULL), import->view);
+}
+
+static cucore_status cucorei_import_by_exchange(const cucorei_import *import,
+                                                const cucorei_DLPackExchangeAPI *table) {
+    cucore_dlpack tensor = {NULL, NULL};
+    CUCOREI_TRY(cucorei_take_from_exchange(import->self, table, &tensor));
+    CUCOREI_TRY(cucorei_import_given(import, tensor));
+    if (import->options.unordered) return CUCORE_OK;
+    return cucorei_follow_framework(table, import->view->location, import->options.stream);
+}
+
+/* A producer that does not say where its memory is is taken to be on a GPU. */
+static intptr_t cucorei_stream_to_request(const cucore_import_options *options,
+                                          cucore_location destination) {
+    if (cucorei_is_host_memory(destination.kind)) return CUCOREI_NO_STREAM;
+    if (options->unordered) return CUCOREI_NO_ORDERING;
+    if (options->stream) return cucorei_number_of(cucorei_expose_stream(options->stream));
+    return CUCOREI_LEGACY_STREAM;
+}
+
+static cucore_status cucorei_import_by_dlpack(const cucorei_import *import) {
+    const cucore_import_options *options = &import->options;
+    cucore_location source = cucorei_location(0, 0);
+    cucore_dlpack tensor = {NULL, NULL};
+    cucore_view *view = import->view;
+    if (import->protocols->dlpack_device)
+        CUCOREI_ASK_OBJECT(import->protocols, dlpack_device, (import->self, &source));
+    if (source.kind && !cucorei_kind_name(source.kind)) return cucorei_refuse_device(source.kind);
+    cucore_dlpack_request request = {options->legacy, 0, 0, 0, options->copy, options->location};
+    request.stream =
+        cucorei_stream_to_request(options, options->location.kind ? options->location : source);
+    if (!options->legacy)
+        request.max_major = CUCOREI_DLPACK_MAJOR_VERSION,
+        request.max_minor = CUCOREI_DLPACK_MINOR_VERSION;
+    CUCOREI_ASK_OBJECT(import->protocols, dlpack, (import->self, &request, &tensor));
+    CUCOREI_TRY(cucorei_import_given(import, tensor));
+    /* Some producers call pinned memory "CPU" in the tensor itself. A copy of it need not be
+     * pinned. */
+    if (source.kind == CUCORE_MEMORY_PINNED && view->location.kind == CUCORE_MEMORY_HOST &&
+        !view->copied && options->copy != CUCORE_COPY_ALWAYS && !options->location.kind)
+        view->location = view->buffer->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    /* A legacy tensor has no flag for it, and some producers set none. */
+    if (options->copy == CUCORE_COPY_ALWAYS) view->copied = true;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_import_by_array(const cucorei_import *import, bool cuda) {
+    const cucore_import_options *options = &import->options;
+    cucore_view *view = import->view;
+    cucore_array_interface array;
+    cucorei_extent extent;
+    memset(&array, 0, sizeof array);
+    if (cuda)
+        CUCOREI_ASK_OBJECT(import->protocols, cuda_array_interface, (import->self, &array));
+    else
+        CUCOREI_ASK_OBJECT(import->protocols, array_interface, (import->self, &array));
+    CUCOREI_TRY(cuda ? cucorei_read_cuda_array(&array, options->stream, view)
+                     : cucorei_read_array(&array, view));
+    if (cuda && !options->unordered)
+        CUCOREI_TRY(cucorei_follow_producer(options->stream, view->location, array.stream));
+    CUCOREI_TRY(cucorei_check_view(view, "the array", &extent));
+    return cucorei_wrap_view(view, &extent, cucorei_object_owner(import->self, import->protocols),
+                             cucorei_buffer_options(NULL));
+}
+
+static cucore_status cucorei_import_as_offered(const cucorei_import *import) {
+    const cucore_protocols *protocols = import->protocols;
+    bool negotiates = import->options.legacy || import->options.copy == CUCORE_COPY_ALWAYS;
+    cucorei_DLPackExchangeAPI table;
+    if (!negotiates && cucorei_find_exchange(protocols->dlpack_exchange, &table))
+        return cucorei_import_by_exchange(import, &table);
+    if (protocols->dlpack) return cucorei_import_by_dlpack(import);
+    if (protocols->cuda_array_interface) return cucorei_import_by_array(import, true);
+    if (protocols->array_interface) return cucorei_import_by_array(import, false);
+    return CUCOREI_UNSUPPORTED("the object offers neither DLPack nor an array interface%s",
+                               protocols->dlpack_exchange
+                                   ? ", and its exchange table is of another major version "
+                                     "or cannot serve these options"
+                                   : "");
+}
+
+static cucore_status cucorei_replace_with_copy(cucore_view *view, cucore_location location,
+                                               cucore_stream *given) {
+    cucore_stream *stream = NULL;
+    cucore_view copy;
+    CUCOREI_TRY(cucorei_hold_copying_stream(given, view->location, location, &stream));
+    cucore_status status = cucorei_copy_to(view, location, stream, &copy);
+    cucorei_drop(stream);
+    CUCOREI_TRY(status);
+    cucorei_unreference(&view->buffer->tracked.object);
+    *view = copy;
+    return CUCORE_OK;
+}
+
+/* What the producer could not be asked for, or did not do, is done here. */
+static cucore_status cucorei_meet_options(const cucore_import_options *options, cucore_view *view) {
+    cucore_location location = options->location.kind ? options->location : view->location;
+    bool misplaced = !cucorei_serves_as(view->location, location);
+    if (options->copy == CUCORE_COPY_NEVER && view->copied)
+        return CUCOREI_UNSUPPORTED("the producer made a copy, and the options forbid one");
+    if (options->copy == CUCORE_COPY_NEVER && misplaced)
+        return CUCOREI_UNSUPPORTED(
+            "the data is not at the location asked for, and the options forbid a copy");
+    if (!misplaced && (view->copied || options->copy != CUCORE_COPY_ALWAYS)) return CUCORE_OK;
+    return cucorei_replace_with_copy(view, location, options->stream);
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_protocols *protocols,
+                                                    const cucore_import_options *options,
+                                                    cucore_view *view, cucore_buffer **buffer) {
+    cucorei_import import = {
+        self, protocols, {NULL, CUCORE_COPY_IF_NEEDED, false, false, {0, 0}}, view};
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_clear_outputs(view, buffer));
+    CUCOREI_TRY(cucorei_check_protocols(protocols));
+    if (options) import.options = *options;
+    CUCOREI_TRY(cucorei_check_copy_mode(import.options.copy));
+    CUCOREI_TRY(cucorei_check_destination(import.options.location));
+    if (import.options.stream) CUCOREI_TRY(cucorei_check_stream(import.options.stream));
+    cucore_status status = cucorei_import_as_offered(&import);
+    if (status == CUCORE_OK) status = cucorei_meet_options(&import.options, view);
+    if (status == CUCORE_OK)
+        *buffer = view->buffer;
+    else if (view->buffer)
+        cucorei_unreference(&view->buffer->tracked.object);
+    return cucorei_zero_on_failure(view, status);
+}
+
+/* ---- Our own objects as foreign ones ----
+ *
+ * The caller may be another copy of the library, so each method is a public function of this one.
+ */
+
+static cucore_status cucorei_offer_stream(void *self, int *version, struct CUstream_st **handle) {
+    cucorei_me.function = "cucore_stream_protocols";
+    CUCOREI_NEED(version);
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_check_stream((const cucore_stream *)self));
+    *version = 0;
+    *handle = cucorei_expose_stream((const cucore_stream *)self);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_offer_view_location(void *self, cucore_location *location) {
+    cucorei_extent extent;
+    cucorei_me.function = "cucore_view_protocols";
+    CUCOREI_NEED(location);
+    CUCOREI_TRY(cucorei_check_view((const cucore_view *)self, "self", &extent));
+    *location = ((const cucore_view *)self)->location;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_offer_view(void *self, const cucore_dlpack_request *request,
+                                        cucore_dlpack *tensor) {
+    const cucore_view *view = (const cucore_view *)self;
+    return cucore_view_to_dlpack(view, view ? cucore_buffer_stream(view->buffer) : NULL, request,
+                                 tensor);
+}
+
+static cucore_status cucorei_view_of_bytes(void *self, cucore_view *view) {
+    int64_t size = (int64_t)cucore_buffer_size((const cucore_buffer *)self);
+    return cucore_view_from_buffer((cucore_buffer *)self, 0, CUCORE_UINT8, 1, &size, NULL, view);
+}
+
+static cucore_status cucorei_offer_buffer_location(void *self, cucore_location *location) {
+    cucore_view view;
+    CUCOREI_TRY(cucorei_view_of_bytes(self, &view));
+    return cucorei_offer_view_location(&view, location);
+}
+
+static cucore_status cucorei_offer_buffer(void *self, const cucore_dlpack_request *request,
+                                          cucore_dlpack *tensor) {
+    cucore_view view;
+    CUCOREI_TRY(cucorei_view_of_bytes(self, &view));
+    return cucorei_offer_view(&view, request, tensor);
+}
+
+CUDA_CORE_API const cucore_protocols *cucore_stream_protocols(void) {
+    static const cucore_protocols protocols = {
+        cucorei_offer_stream, NULL, NULL, NULL, NULL, NULL, cucore_retain, cucore_release};
+    return &protocols;
+}
+
+CUDA_CORE_API const cucore_protocols *cucore_buffer_protocols(void) {
+    static const cucore_protocols protocols = {NULL,
+                                               cucorei_offer_buffer_location,
+                                               cucorei_offer_buffer,
+                                               NULL,
+                                               NULL,
+                                               NULL,
+                                               cucore_retain,
+                                               cucore_release};
+    return &protocols;
+}
+
+CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
+    static const cucore_protocols protocols = {
+        NULL, cucorei_offer_view_location, cucorei_offer_view, NULL, NULL, NULL, NULL, NULL};
+    return &protocols;
+}
+
 /* ---- Graphs ----
  *
  * The driver runs an executable's launches one after another, so only the first needs to follow
@@ -7422,8 +10814,8 @@ static cucore_status cucorei_instantiate(cucore_graph *graph) {
 static CUCOREI_COLD cucore_status cucorei_prepare_first_launch(cucore_graph *graph,
                                                                cucore_stream *stream) {
     const cucorei_holdings *holdings = graph->holdings;
-    for (size_t i = 0; holdings && i < holdings->capacity; i++) {
-        const cucorei_object *member = holdings->members[i];
+    for (size_t i = 0; holdings && i < holdings->members.capacity; i++) {
+        const cucorei_object *member = (const cucorei_object *)holdings->members.entries[i].value;
         if (member && member->type->traits & CUCOREI_TRACKED)
             CUCOREI_TRY(cucorei_await_birth((const cucorei_tracked *)member, stream));
     }
@@ -7470,8 +10862,9 @@ CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_gr
 /* ---- Captures begun through this library ---- */
 
 typedef struct cucorei_capture {
-    cucorei_object object; /* the parent is its stream */
-    cucore_graph *graph;   /* made beforehand, so that ending cannot run out of memory */
+    cucorei_object object;        /* the parent is its stream */
+    cucore_graph *graph;          /* made beforehand, so that ending cannot run out of memory */
+    const cucorei_thread *thread; /* for a per-thread stream, the only one that can end it */
     bool open;
 } cucorei_capture;
 
@@ -7506,8 +10899,13 @@ static cucore_status cucorei_end_capture(cucorei_capture *capture) {
     return cucorei_leave(&scope, cucorei_close_capture(stream, capture));
 }
 
+static bool cucorei_is_out_of_reach(const cucorei_capture *capture) {
+    return capture->open && capture->thread && capture->thread != &cucorei_me;
+}
+
 static cucorei_verdict cucorei_destroy_capture(cucorei_object *object) {
     cucorei_capture *capture = (cucorei_capture *)object;
+    if (cucorei_is_out_of_reach(capture)) return cucorei_later(object, (uintptr_t)capture | 1, 0);
     if (capture->open) (void)cucorei_end_capture(capture);
     if (capture->graph) cucorei_unreference(&capture->graph->tracked.object);
     return CUCOREI_DONE;
@@ -7524,9 +10922,7 @@ static cucore_status cucorei_open_capture(cucore_stream *stream, void *argument)
     CUCOREI_TRY(cucorei_need_eager(stream, "beginning another capture"));
     if (cucorei_load(&stream->capture))
         return CUCOREI_INVALID("a capture begun through this stream has not been ended through it");
-    /* While it captures, no other stream could be ordered after what was allocated here. */
-    if (!stream->per_thread) CUCOREI_TRY(cucorei_renew_fence(stream));
-    cucorei_expect_captures(stream);
+    CUCOREI_TRY(cucorei_prepare_for_capture(stream));
     CUCOREI_TRY(CUCOREI_CU(StreamBeginCapture, (handle, CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED)));
     cucore_status status = cucorei_get_capture_info(stream, &info);
     if (status != CUCORE_OK) {
@@ -7535,6 +10931,7 @@ static cucore_status cucorei_open_capture(cucore_stream *stream, void *argument)
     }
     cucorei_list_holdings(capture->graph->holdings, info.id);
     capture->open = true;
+    capture->thread = stream->per_thread ? &cucorei_me : NULL;
     cucorei_fetch_add(&stream->state->open_captures, 1);
     cucorei_store_pointer(&stream->capture, capture);
     return CUCORE_OK;
@@ -7553,8 +10950,6 @@ CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_check_stream(stream));
-    if (stream->is_default && !stream->per_thread)
-        return CUCOREI_UNSUPPORTED("the legacy default stream cannot be captured; create a stream");
     cucorei_capture *capture = CUCOREI_NEW(cucorei_capture, cucorei_capture_class, stream, NULL);
     CUCOREI_GOT(capture);
     cucore_status status = cucorei_begin_capture(stream, capture, CUCOREI_OPTION(options, label));
@@ -7569,6 +10964,11 @@ CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cuc
     if (!capture)
         return CUCOREI_INVALID(
             "no capture was begun with cucore_stream_begin_capture on this stream");
+    if (cucorei_is_out_of_reach(capture)) {
+        cucorei_store_pointer(&stream->capture, capture);
+        return CUCOREI_INVALID(
+            "a capture of the per-thread stream can only be ended by its thread");
+    }
     cucore_status status = cucorei_end_capture(capture);
     if (status == CUCORE_OK) {
         *graph = capture->graph;

@@ -108,7 +108,12 @@ static inline void cucorei_raise_to(cucorei_atomic *word, uint64_t value) {
     while (seen < value && !cucorei_replace(word, seen, value)) seen = cucorei_load(word);
 }
 
-/* Spreads keys that differ in any bits over 64 buckets. */
+/* Keys that differ in any bit differ in the top bits of this. */
+static inline uint64_t cucorei_scramble(uint64_t key) {
+    return key * UINT64_C(0x9E3779B97F4A7C15);
+}
+
+/* One of 64. */
 static inline unsigned cucorei_bucket_of(uint64_t key) {
-    return (unsigned)((key * UINT64_C(0x9E3779B97F4A7C15)) >> 58);
+    return (unsigned)(cucorei_scramble(key) >> 58);
 }

@@ -91,6 +91,16 @@ static bool cucorei_collect_lane(cucorei_object *heap) {
     return moved;
 }
 
+static bool cucorei_collect_bucket(unsigned bucket) {
+    bool moved = false;
+    if (!(cucorei_load(&cucorei_queue.occupied) >> bucket & 1)) return false;
+    for (cucorei_object *lane = cucorei_take_lanes(bucket), *next; lane; lane = next) {
+        next = lane->next;
+        moved |= cucorei_collect_lane(lane);
+    }
+    return moved;
+}
+
 /* Looks at up to `limit` occupied buckets, going on from where this thread last stopped. */
 static bool cucorei_collect_buckets(unsigned limit) {
     uint64_t left = cucorei_load(&cucorei_queue.occupied);
@@ -100,10 +110,7 @@ static bool cucorei_collect_buckets(unsigned limit) {
         unsigned bucket = cucorei_lowest_bit(ahead ? ahead : left);
         left &= ~(UINT64_C(1) << bucket);
         cucorei_me.next_bucket = (bucket + 1) % CUCOREI_LANE_BUCKETS;
-        for (cucorei_object *lane = cucorei_take_lanes(bucket), *next; lane; lane = next) {
-            next = lane->next;
-            moved |= cucorei_collect_lane(lane);
-        }
+        moved |= cucorei_collect_bucket(bucket);
     }
     return moved;
 }
@@ -117,9 +124,8 @@ static bool cucorei_is_outermost(void) {
 static inline void cucorei_collect_some(void) {
     if (!cucorei_load(&cucorei_queue.occupied)) return;
     if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
-    const uint64_t ready = UINT64_C(1) << cucorei_bucket_of(CUCOREI_READY_LANE);
-    while (cucorei_collect_buckets(8) && (cucorei_load(&cucorei_queue.occupied) & ready)) {
-    }
+    cucorei_collect_buckets(8);
+    while (cucorei_collect_bucket(cucorei_bucket_of(CUCOREI_READY_LANE))) continue;
 }
 
 static bool cucorei_collect_blocking(bool callbacks) {

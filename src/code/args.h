@@ -14,7 +14,8 @@ typedef enum cucore_arg_kind {
     CUCORE_ARG_SCALAR,
     CUCORE_ARG_BYTES,
     CUCORE_ARG_BUFFER,
-    CUCORE_ARG_SPAN
+    CUCORE_ARG_SPAN,
+    CUCORE_ARG_HOST_SPAN /* of a view that says host, buffer or not */
 } cucore_arg_kind;
 
 /* Made by the constructors; the fields are not for use. */
@@ -70,12 +71,14 @@ struct cucore_view;
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
-#define CUCOREI_SCALARS(X)                                                                      \
-    X(bool, bool)                                                                               \
-    X(char, char)                                                                               \
-    X(schar, signed char) X(uchar, unsigned char) X(short, short) X(ushort, unsigned short)     \
-        X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) X(llong, long long) \
-            X(ullong, unsigned long long) X(float, float) X(double, double)
+#define CUCOREI_SCALARS(X)                                                                        \
+    X(bool, bool)                                                                                 \
+    X(char, char)                                                                                 \
+    X(schar, signed char)                                                                         \
+    X(uchar, unsigned char)                                                                       \
+    X(short, short) X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long)         \
+        X(ulong, unsigned long) X(llong, long long) X(ullong, unsigned long long) X(float, float) \
+            X(double, double)
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
     static inline cucore_arg cucore_arg_##name(type value) {                       \
@@ -87,12 +90,13 @@ CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
 /* These would reach the kernel as the address of a host object, so they do not compile. */
-#define CUCOREI_NOT_ARGUMENTS(X)                                                                \
-    X(cucore_buffer **)                                                                         \
-    X(cucore_buffer *const *)                                                                   \
-    X(const cucore_buffer **) X(cucore_span *) X(const cucore_span *) X(struct cucore_view **)  \
-        X(const struct cucore_view **) X(cucore_stream *) X(cucore_event *) X(cucore_context *) \
-            X(cucore_kernel *)
+#define CUCOREI_NOT_ARGUMENTS(X)                                                   \
+    X(cucore_buffer **)                                                            \
+    X(cucore_buffer *const *)                                                      \
+    X(const cucore_buffer **)                                                      \
+    X(cucore_span *)                                                               \
+    X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **) \
+        X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
     return arg;

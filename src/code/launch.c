@@ -48,7 +48,7 @@ static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
         *value = (void *)(uintptr_t)arg->as.pointer;
         return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
     }
-    if (arg->kind != CUCORE_ARG_BUFFER && arg->kind != CUCORE_ARG_SPAN)
+    if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
         return cucorei_bad_argument(kernel, position, "was not made by a cucore_arg constructor");
     if (!cucorei_names_good_memory(arg))
         return cucorei_bad_argument(
@@ -56,8 +56,10 @@ static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
             "is a NULL or released buffer, or a span or view that is out of range");
     *size = sizeof(void *);
     if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
-    if (!arg->buffer || arg->buffer->location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
-    return cucorei_check_reachable(kernel, position, state, arg->buffer->pointer);
+    bool on_host = arg->kind == CUCORE_ARG_HOST_SPAN ||
+                   (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
+    return on_host ? cucorei_check_reachable(kernel, position, state, *(void *const *)*value)
+                   : CUCORE_OK;
 }
 
 static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,

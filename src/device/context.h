@@ -18,7 +18,8 @@ CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *
                                                   cucore_context **context);
 
 /* Borrowed, owner_ref, or owned (not a primary context). All wrappers of one handle share its
- * memory pool, and an owned handle lasts until the last of them has gone. Does not block. */
+ * memory pool, and an owned handle lasts until the last of them has gone. A borrowed one must
+ * outlast every object that was made or used in it. Does not block. */
 CUDA_CORE_API cucore_status cucore_context_from_handle(struct CUctx_st *handle,
                                                        cucore_ownership ownership,
                                                        cucore_context **context);

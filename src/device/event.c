@@ -104,12 +104,19 @@ CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_e
     return cucorei_record_event(stream, event);
 }
 
+static cucore_status cucorei_join_capture(cucore_stream *stream, void *event) {
+    CUCOREI_TRY(cucorei_prepare_for_capture(stream));
+    return CUCOREI_CU(StreamWaitEvent,
+                      (cucorei_stream_handle(stream), ((cucore_event *)event)->handle, 0));
+}
+
 static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
     uint64_t recorded = cucorei_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    if (recorded == CUCOREI_RECORDED_IN_CAPTURE || cucorei_load(&event->exposed))
-        cucorei_expect_captures(stream);
+    if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
+        return cucorei_work_end(&work, cucorei_change_stream(stream, cucorei_join_capture, event));
+    if (cucorei_load(&event->exposed)) cucorei_expect_captures(stream);
     /* Without the flag, a wait for work outside the capture would break it. */
     unsigned flags = work.capture && recorded == CUCOREI_RECORDED_EAGERLY
                          ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL
@@ -138,28 +145,31 @@ static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
     return status;
 }
 
-static cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event) {
+/* Records nothing if the stream turns out not to be eager. */
+static inline cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event,
+                                                      cucorei_stream_mode *mode) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
-    cucore_status status = stream->is_default && !stream->per_thread
-                               ? cucorei_need_eager(stream, "waiting")
-                               : CUCORE_OK;
-    if (status == CUCORE_OK)
+    cucore_status status = cucorei_get_stream_mode(stream, mode);
+    if (status == CUCORE_OK && *mode == CUCOREI_EAGER)
         status = CUCOREI_CU(EventRecord, (event, cucorei_stream_handle(stream)));
     return cucorei_leave(&scope, status);
 }
 
 static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_stream *other) {
-    cucorei_work work;
+    cucorei_stream_mode mode = CUCOREI_CAPTURING;
     cucorei_marker *kept = NULL;
+    cucorei_work work;
     CUCOREI_TRY(cucorei_check_stream(other));
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    if (work.capture) return cucorei_work_end(&work, cucorei_wait_in_capture(stream, other));
-    if (cucorei_load(&other->may_capture)) cucorei_expect_captures(stream);
-    cucore_status status = cucorei_take_marker(cucorei_stream_context(other), &kept);
-    if (status == CUCORE_OK) status = cucorei_record_kept_event(other, kept->event);
-    if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work.handle, kept->event, 0));
+    cucore_status status =
+        work.capture ? CUCORE_OK : cucorei_take_marker(cucorei_stream_context(other), &kept);
+    if (kept) status = cucorei_record_kept_event(other, kept->event, &mode);
+    if (status == CUCORE_OK)
+        status = kept && mode == CUCOREI_EAGER
+                     ? CUCOREI_CU(StreamWaitEvent, (work.handle, kept->event, 0))
+                     : cucorei_wait_in_capture(stream, other);
     cucorei_drop_marker(kept);
     return cucorei_work_end(&work, status);
 }

@@ -1,5 +1,6 @@
 #pragma once
 #include "stream.c"
+#include "../base/table.c"
 
 /* ---- What a capture, and then its graph, keeps alive ---- */
 
@@ -8,8 +9,8 @@ typedef struct cucorei_holdings {
     cucorei_cuuint64_t capture_id;
     struct cucorei_holdings *next; /* in its bucket of cucorei_captures */
     cucorei_lock lock;
-    cucorei_object **members; /* a hash set; the capacity is a power of two */
-    size_t count, capacity;
+    cucorei_table members; /* each held, and its own key */
+    bool foreign;          /* its graph is launched behind our back */
 } cucorei_holdings;
 
 /* Weak, by the driver's capture id, which every stream that joins a capture reports. */
@@ -50,47 +51,24 @@ static cucorei_holdings *cucorei_hold_listed_holdings(cucorei_cuuint64_t id) {
 static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     cucorei_unlist_holdings(holdings);
-    for (size_t i = 0; i < holdings->capacity; i++) cucorei_drop(holdings->members[i]);
-    cucorei_free(holdings->members);
+    for (size_t i = 0; i < holdings->members.capacity; i++)
+        cucorei_drop(holdings->members.entries[i].value);
+    cucorei_free(holdings->members.entries);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
                                                      NULL, CUCOREI_INTERNAL};
 
-/* Where the object is in the set, or would go. */
-static cucorei_object **cucorei_member_place(cucorei_object **members, size_t capacity,
-                                             const cucorei_object *object) {
-    size_t i = (size_t)(((uintptr_t)object * UINT64_C(0x9E3779B97F4A7C15)) >> 32) & (capacity - 1);
-    while (members[i] && members[i] != object) i = (i + 1) & (capacity - 1);
-    return &members[i];
-}
-
-static bool cucorei_grow_holdings(cucorei_holdings *holdings) {
-    size_t capacity = holdings->capacity ? 2 * holdings->capacity : 16;
-    cucorei_object **members = (cucorei_object **)cucorei_allocate(capacity * sizeof(void *));
-    if (!members) return false;
-    for (size_t i = 0; i < holdings->capacity; i++)
-        if (holdings->members[i])
-            *cucorei_member_place(members, capacity, holdings->members[i]) = holdings->members[i];
-    cucorei_free(holdings->members);
-    holdings->members = members;
-    holdings->capacity = capacity;
-    return true;
-}
-
-static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member) {
-    cucorei_object *object = (cucorei_object *)member;
+/* *added, which may be NULL, says whether it is new there. */
+static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member,
+                                             bool *added) {
     cucorei_acquire(&holdings->lock);
-    bool room = 2 * holdings->count < holdings->capacity || cucorei_grow_holdings(holdings);
-    cucorei_object **place =
-        room ? cucorei_member_place(holdings->members, holdings->capacity, object) : NULL;
-    if (place && !*place) {
-        cucorei_hold(*place = object);
-        holdings->count++;
-    }
+    cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
+    if (added) *added = entry && !entry->value;
+    if (entry && !entry->value) cucorei_hold(entry->value = member);
     cucorei_unlock(&holdings->lock);
-    return room ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
+    return entry ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
 }
 
 /* A user object follows the graph into its clones, its executables and their launches. Its
@@ -131,6 +109,7 @@ static cucore_status cucorei_holdings_of(const cucore_stream *stream, cucorei_ho
     if ((*holdings = cucorei_hold_listed_holdings(info.id)) != NULL) return CUCORE_OK;
     cucorei_holdings *fresh = CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
     CUCOREI_GOT(fresh);
+    fresh->foreign = true;
     cucore_status status = cucorei_enter(stream->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_leave(&scope, cucorei_give_to_foreign_graph(fresh, info.graph));

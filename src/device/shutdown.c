@@ -9,12 +9,12 @@ static bool cucorei_is_live(cucorei_object *object) {
 }
 
 static bool cucorei_needs_contexts(cucorei_object *object) {
-    return !object->host_only && !(object->type->traits & CUCOREI_INTERNAL);
+    return !object->host_only && !object->hidden;
 }
 
 static bool cucorei_report_leak(cucorei_object *object) {
     uint64_t references = cucorei_load(&object->counts) % CUCOREI_HOLD;
-    if (object->type->traits & CUCOREI_INTERNAL || object->counter != object) return false;
+    if (object->hidden || object->counter != object) return false;
     /* Once the driver has gone, releases leave their objects where they are. */
     if (!references && cucorei_load(&cucorei_driver_gone)) return false;
     const char *label = object->label ? object->label : "";

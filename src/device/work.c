@@ -44,7 +44,7 @@ static inline cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream
 
 /* For what the driver itself keeps alive for eager work, but a graph must hold. */
 static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
-    return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;
+    return work->capture ? cucorei_add_to_holdings(work->capture, object, NULL) : CUCORE_OK;
 }
 
 static cucore_status cucorei_work_make_room(cucorei_work *work) {
@@ -74,10 +74,46 @@ static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked 
     return known ? CUCORE_OK : cucorei_await_birth(tracked, work->stream);
 }
 
+/* Keeps a marker that a graph waits for from being recorded again. */
+static cucorei_verdict cucorei_destroy_awaited(cucorei_object *object) {
+    cucorei_stop_tracking((cucorei_tracked *)object);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_awaited_class = {"awaited allocation", cucorei_destroy_awaited,
+                                                    NULL, CUCOREI_INTERNAL};
+
+static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_marker *marker) {
+    cucorei_tracked *keeper = CUCOREI_NEW(cucorei_tracked, cucorei_awaited_class, NULL, NULL);
+    CUCOREI_GOT(keeper);
+    keeper->point = cucorei_share_marker(marker);
+    cucore_status status = cucorei_work_needs(work, keeper);
+    cucorei_drop(keeper);
+    CUCOREI_TRY(status);
+    return CUCOREI_CU(StreamWaitEvent,
+                      (work->handle, marker->event, CUCOREI_CU_EVENT_WAIT_EXTERNAL));
+}
+
+/* Our own graphs follow an allocation at their first launch. We never see a foreign one launched,
+ * so it gets a node that waits, unless the allocation has happened or its stream is out of reach.
+ */
+static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work,
+                                                        cucorei_tracked *tracked) {
+    cucorei_marker *birth = NULL;
+    bool added = false, unknown = false;
+    CUCOREI_TRY(cucorei_add_to_holdings(work->capture, tracked, &added));
+    if (!added || !work->capture->foreign) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_find_birth(tracked, NULL, &birth, &unknown));
+    cucore_status status =
+        cucorei_marker_reached(birth) ? CUCORE_OK : cucorei_capture_wait(work, birth);
+    cucorei_drop_marker(birth);
+    return status;
+}
+
 /* For memory and the like. NULL is fine. */
 static inline cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
-    if (work->capture) return cucorei_add_to_holdings(work->capture, tracked);
+    if (work->capture) return cucorei_work_captures(work, tracked);
     if (tracked->home == work->stream && !work->stream->per_thread) return CUCORE_OK;
     return cucorei_work_uses_away(work, tracked);
 }

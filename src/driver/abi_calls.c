@@ -16,7 +16,6 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GetErrorName, , 6000, (T(CUresult), const char **)) \
     X(GetErrorString, , 6000, (T(CUresult), const char **)) \
     X(DeviceGetCount, , 2000, (int *)) \
-    X(DeviceGet, , 2000, (T(CUdevice) *, int)) \
     X(DeviceGetName, , 2000, (char *, int, T(CUdevice))) \
     X(DeviceGetUuid, _v2, 11040, (T(CUuuid) *, T(CUdevice))) \
     X(DeviceGetPCIBusId, , 4010, (char *, int, T(CUdevice))) \
@@ -33,7 +32,6 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
     X(CtxGetId, , 12000, (T(CUcontext), unsigned long long *)) \
     X(CtxSynchronize, , 2000, (void)) \
-    X(CtxGetStreamPriorityRange, , 5050, (int *, int *)) \
     X(StreamCreateWithPriority, , 5050, (T(CUstream) *, unsigned, int)) \
     X(StreamDestroy, _v2, 4000, (T(CUstream))) \
     X(StreamGetCtx, , 9020, (T(CUstream), T(CUcontext) *)) \
@@ -51,6 +49,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
     X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
     X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
+    X(MemAllocManaged, , 6000, (T(CUdeviceptr) *, size_t, unsigned)) \
     X(MemFree, _v2, 3020, (T(CUdeviceptr))) \
     X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
     X(MemFreeHost, , 2000, (void *)) \
@@ -64,6 +63,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(PointerGetAttributes, , 7000, (unsigned, T(CUpointer_attribute) *, void **, \
         T(CUdeviceptr))) \
     X(MemcpyAsync, , 4000, (T(CUdeviceptr), T(CUdeviceptr), size_t, T(CUstream))) \
+    X(Memcpy2DAsync, _v2, 3020, (const T(CUDA_MEMCPY2D) *, T(CUstream))) \
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \

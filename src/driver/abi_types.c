@@ -84,6 +84,8 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \
     X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                        \
     X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                    \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1)                               \
+    X(CU_MEM_ATTACH_GLOBAL, 1)                                   \
     X(CU_MEMORYTYPE_HOST, 1)                                     \
     X(CU_MEMORYTYPE_DEVICE, 2)                                   \
     X(CU_MEMORYTYPE_UNIFIED, 4)                                  \
@@ -120,6 +122,20 @@ typedef struct cucorei_CUmemPoolProps {
     void *win32SecurityAttributes;
     unsigned char reserved[64];
 } cucorei_CUmemPoolProps;
+
+typedef struct cucorei_CUDA_MEMCPY2D {
+    size_t srcXInBytes, srcY;
+    int srcMemoryType;
+    const void *srcHost;
+    cucorei_CUdeviceptr srcDevice;
+    void *srcArray;
+    size_t srcPitch, dstXInBytes, dstY;
+    int dstMemoryType;
+    void *dstHost;
+    cucorei_CUdeviceptr dstDevice;
+    void *dstArray;
+    size_t dstPitch, WidthInBytes, Height;
+} cucorei_CUDA_MEMCPY2D;
 
 typedef struct cucorei_CUlaunchAttribute {
     int id;

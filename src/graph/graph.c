@@ -61,8 +61,8 @@ static cucore_status cucorei_instantiate(cucore_graph *graph) {
 static CUCOREI_COLD cucore_status cucorei_prepare_first_launch(cucore_graph *graph,
                                                                cucore_stream *stream) {
     const cucorei_holdings *holdings = graph->holdings;
-    for (size_t i = 0; holdings && i < holdings->capacity; i++) {
-        const cucorei_object *member = holdings->members[i];
+    for (size_t i = 0; holdings && i < holdings->members.capacity; i++) {
+        const cucorei_object *member = (const cucorei_object *)holdings->members.entries[i].value;
         if (member && member->type->traits & CUCOREI_TRACKED)
             CUCOREI_TRY(cucorei_await_birth((const cucorei_tracked *)member, stream));
     }

@@ -13,8 +13,9 @@ typedef struct cucore_capture_options {
 CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options);
 
-/* Ends the capture, on failure too, from any thread. The graph is owned, and holds the buffers,
- * kernels, events and host calls that the work named until its last launch has finished. */
+/* Ends the capture, on failure too, from any thread (for the per-thread stream, its own). The graph
+ * is owned, and holds the buffers, kernels, events and host calls that the work named until its
+ * last launch has finished. */
 CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
 
 /* Whether the stream is part of a capture, whoever began it. */

@@ -28,7 +28,7 @@ static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucor
     const cucorei_side *host = source->ordinary ? source : target;
     const cucorei_side *other = source->ordinary ? target : source;
     size_t size = source->span.size;
-    if (cucorei_is_host_memory(other->kind) && cucorei_is_host_memory(host->kind)) {
+    if (cucorei_is_host_memory(other->kind)) {
         CUCOREI_TRY(cucorei_work_drain(work));
         memmove(target->span.data, source->span.data, size);
         return CUCORE_OK;
@@ -68,14 +68,11 @@ static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_sid
         if (target->span.data == source->span.data) return CUCORE_OK;
         return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
     }
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    cucore_status status = cucorei_work_uses_side(&work, source);
-    if (status == CUCORE_OK) status = cucorei_work_uses_side(&work, target);
-    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
     if (!ordinary)
         return cucorei_work_end(&work, cucorei_driver_copy(&work, target->span.data,
                                                            source->span.data, source->span.size));
-    status = cucorei_copy_ordinary(&work, target, source, &pending);
+    cucore_status status = cucorei_copy_ordinary(&work, target, source, &pending);
     return cucorei_work_finish(&work, status, pending);
 }
 

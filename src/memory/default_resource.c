@@ -102,7 +102,7 @@ static void cucorei_default_deallocate(cucore_mr *mr, cucorei_block block, cucor
         cucorei_free_to_pool(pool, block, stream);
 }
 
-static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     (void)stream;
     (void)CUCOREI_CU(MemFree, (cucorei_address(block.pointer)));
     cucorei_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
@@ -113,8 +113,8 @@ static const cucorei_mr_methods cucorei_pooled_methods = {
     cucorei_default_block_size};
 
 /* For a device without pools. */
-static const cucorei_mr_methods cucorei_plain_methods = {cucorei_default_allocate,
-                                                         cucorei_plain_deallocate, NULL, NULL};
+static const cucorei_mr_methods cucorei_unpooled_methods = {
+    cucorei_default_allocate, cucorei_unpooled_deallocate, NULL, NULL};
 
 static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *context) {
     cucorei_scope scope;
@@ -126,9 +126,9 @@ static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *cont
     CUCOREI_GOT(mr);
     mr->object.counter = &context->object;
     mr->object.ownership = cucore_owned();
-    mr->methods = pool->handle ? &cucorei_pooled_methods : &cucorei_plain_methods;
+    mr->methods = pool->handle ? &cucorei_pooled_methods : &cucorei_unpooled_methods;
     mr->location = cucorei_location(CUCORE_MEMORY_DEVICE, context->state->device);
-    mr->stream_ordered = pool->handle != NULL;
+    mr->allocates_in_order = mr->stream_ordered = pool->handle != NULL;
     mr->frees_block = !pool->handle;
     mr->self = pool;
     if (!cucorei_replace(&context->mr, 0, (uintptr_t)mr)) cucorei_free_slot(&mr->object);

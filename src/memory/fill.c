@@ -63,12 +63,11 @@ static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side
         cucorei_fill_host(side->span, pattern);
         return CUCORE_OK;
     }
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    cucore_status status = cucorei_work_uses_side(&work, side);
-    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, side, side));
     if (!side->ordinary) /* after a failure part of it may be queued */
         return cucorei_work_finish(&work, cucorei_fill_device(&work, side->span, pattern), true);
-    if ((status = cucorei_work_drain(&work)) == CUCORE_OK) cucorei_fill_host(side->span, pattern);
+    cucore_status status = cucorei_work_drain(&work);
+    if (status == CUCORE_OK) cucorei_fill_host(side->span, pattern);
     return cucorei_work_end(&work, status);
 }
 

@@ -17,7 +17,8 @@ typedef struct cucore_location {
 } cucore_location;
 
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
- * During a capture, allocate gets a stream of the library's own. */
+ * During a capture, allocate gets a stream of the library's own. While a stream-ordered deallocate
+ * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* zero: ask the driver about each allocation */
@@ -39,6 +40,17 @@ CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
 /* Takes over options->self, if it succeeds. Does not touch the driver. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
                                                     cucore_mr **mr);
+
+typedef struct cucore_mr_plain_options {
+    const char *label;
+    cucore_memory_kind kind; /* device, pinned or managed; zero: device */
+} cucore_mr_plain_options;
+
+/* One driver allocation for each buffer, ready on return. Holds the context. Allocating from it can
+ * block; a free waits for the work that named the memory, and then for a call that may block. */
+CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
+                                                   const cucore_mr_plain_options *options,
+                                                   cucore_mr **mr);
 
 CUDA_CORE_API cucore_location cucore_mr_location(const cucore_mr *mr);
 

@@ -57,14 +57,22 @@ typedef struct cucorei_side {
     bool ordinary; /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
 } cucorei_side;
 
-static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_side *side) {
-    cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
+/* location is what the caller says, or zero. */
+static inline cucore_status cucorei_side_at(const cucore_span *span, cucore_location location,
+                                            cucorei_side *side) {
     bool said_host = location.kind == CUCORE_MEMORY_HOST;
     if (!location.kind || said_host) CUCOREI_TRY(cucorei_locate(span->data, &location));
     side->span = *span;
-    side->kind = location.kind;
-    side->ordinary = said_host || location.kind == CUCORE_MEMORY_HOST;
+    side->kind = said_host && location.kind == CUCORE_MEMORY_MANAGED ? (int32_t)CUCORE_MEMORY_PINNED
+                                                                     : location.kind;
+    side->ordinary =
+        said_host ? side->kind != CUCORE_MEMORY_DEVICE : side->kind == CUCORE_MEMORY_HOST;
     return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_side *side) {
+    return cucorei_side_at(span, span->buffer ? span->buffer->location : cucorei_location(0, 0),
+                           side);
 }
 
 /* Ordinary memory is not tracked, since the call is finished with it on return. */
@@ -73,6 +81,17 @@ static inline cucore_status cucorei_work_uses_side(cucorei_work *work, const cuc
     if (!work->capture) return CUCORE_OK;
     return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
                                      "using ordinary host memory, rather than pinned,");
+}
+
+/* Begins work that names both sides. If this fails there is nothing to end. */
+static inline cucore_status cucorei_work_begin_copy(cucorei_work *work, cucore_stream *stream,
+                                                    const cucorei_side *target,
+                                                    const cucorei_side *source) {
+    CUCOREI_TRY(cucorei_work_begin(work, stream));
+    cucore_status status = cucorei_work_uses_side(work, source);
+    if (status == CUCORE_OK) status = cucorei_work_uses_side(work, target);
+    if (status != CUCORE_OK) cucorei_work_finish(work, status, false);
+    return status;
 }
 
 static cucore_status cucorei_check_streamless(const cucorei_side *side) {

@@ -49,7 +49,7 @@ static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
     cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
     cucore_buffer *fresh = cucorei_new_buffer(size, options.stream, options.label);
     CUCOREI_GOT(fresh);
-    if (options.stream && (mr ? mr->stream_ordered : ownership.kind == CUCORE_OWNER_REF)) {
+    if (options.stream && (mr ? mr->allocates_in_order : ownership.kind == CUCORE_OWNER_REF)) {
         cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
         if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     }
@@ -131,7 +131,7 @@ static cucore_status cucorei_leave_to_capture(cucore_buffer *buffer, cucore_stre
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
     cucore_status status = cucorei_get_stream_mode(stream, &mode);
     if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_of(stream, &holdings);
-    if (holdings) status = cucorei_add_to_holdings(holdings, buffer);
+    if (holdings) status = cucorei_add_to_holdings(holdings, buffer, NULL);
     cucorei_drop(holdings);
     /* A broken capture makes no graph, and the free then waits only for its end. */
     return cucorei_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);

@@ -15,6 +15,7 @@ struct parameter {
     int reach;   /* for a pointer, the bytes touched, or PER_ELEMENT for 4 each; else 0 */
 };
 
+/* A value too large for this is kept elsewhere, and pointed to. */
 union argument {
     char bytes[24];
     void *pointer;
@@ -35,9 +36,12 @@ struct host_kernel {
     bool per_element; /* its last argument counts the threads that act; else only the first does */
     bool is_gate;
     int static_shared;
+    /* In place of call: runs the whole grid. */
+    void (*run_grid)(const union argument *, const drv_launch_config *);
 };
 
 const struct host_kernel *host_kernel_named(const char *name); /* or NULL */
+const struct host_kernel *copy_kernel_named(const char *name); /* in copy_kernels.c */
 size_t host_kernel_parameter_count(const struct host_kernel *kernel);
 void host_kernel_run(const struct host_kernel *kernel, const drv_launch_config *config,
                      const union argument *arguments, size_t threads);

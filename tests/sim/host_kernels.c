@@ -101,7 +101,7 @@ const struct host_kernel *host_kernel_named(const char *name) {
     for (size_t i = 0; i < COUNT_OF(kernels); i++) {
         if (strcmp(kernels[i].name, name) == 0) return &kernels[i];
     }
-    return NULL;
+    return copy_kernel_named(name);
 }
 
 size_t host_kernel_parameter_count(const struct host_kernel *kernel) {
@@ -113,6 +113,10 @@ size_t host_kernel_parameter_count(const struct host_kernel *kernel) {
 /* Runs the first threads along x. No test kernel gives the others anything of their own to do. */
 void host_kernel_run(const struct host_kernel *kernel, const drv_launch_config *config,
                      const union argument *arguments, size_t threads) {
+    if (kernel->run_grid) {
+        if (threads) kernel->run_grid(arguments, config);
+        return;
+    }
     gridDim = (struct dimensions){config->grid[0], config->grid[1], config->grid[2]};
     blockDim = (struct dimensions){config->block[0], config->block[1], config->block[2]};
     dynamic_shared_size = config->shared_bytes;

@@ -95,15 +95,20 @@ static struct launch *launch_create(const drv_launch_config *config, const struc
                                     void **arguments) {
     const struct host_kernel *host = kernel->host;
     size_t count = host_kernel_parameter_count(host);
-    struct launch *launch =
-        work_create(sizeof *launch + count * sizeof(union argument), host->name, run_launch);
+    size_t size = sizeof(struct launch) + count * sizeof(union argument);
+    size_t last = count ? host->parameters[count - 1].size : 0; /* only it may be large */
+    struct launch *launch = work_create(size + last, host->name, run_launch);
     launch->work.dispose = dispose_launch;
     launch->library = kernel->library;
     launch->library->references++;
     launch->kernel = host;
     launch->config = *config;
-    for (size_t i = 0; i < count; i++)
-        memcpy(launch->arguments[i].bytes, arguments[i], host->parameters[i].size);
+    for (size_t i = 0; arguments && i < count; i++) {
+        void *place = launch->arguments[i].bytes;
+        if (host->parameters[i].size > sizeof(union argument))
+            place = launch->arguments[i].pointer = (char *)launch + size;
+        memcpy(place, arguments[i], host->parameters[i].size);
+    }
     launch->threads = acting_threads(launch, count);
     return launch;
 }

@@ -1,0 +1,123 @@
+#pragma once
+#include "foreign.h"
+#include "handover.c"
+
+/* ---- The CUDA array interface and the array interface ---- */
+
+enum { CUCOREI_ARRAY_INTERFACE_VERSION = 3 };
+
+/* Fills a view, which is taken to be of host memory so far. */
+static cucore_status cucorei_read_array(const cucore_array_interface *array, cucore_view *view) {
+    cucorei_extent extent;
+    cucore_dtype dtype;
+    CUCOREI_NEED(array);
+    if (array->version < 0 || array->version > CUCOREI_ARRAY_INTERFACE_VERSION)
+        return CUCOREI_UNSUPPORTED(
+            "the array interface is of version %d, and this library reads up to %d", array->version,
+            CUCOREI_ARRAY_INTERFACE_VERSION);
+    if (array->mask) return CUCOREI_UNSUPPORTED("the array has a mask, which a view cannot carry");
+    CUCOREI_TRY(cucorei_parse_typestr(array->typestr, &dtype));
+    CUCOREI_TRY(
+        cucorei_shape_view(dtype, array->ndim, array->shape, array->strides, view, &extent));
+    int64_t size = (int64_t)cucore_dtype_size(dtype);
+    for (int axis = 0; array->strides && axis < view->ndim; axis++) {
+        if (view->strides[axis] % size && view->shape[axis] > 1 && extent.count)
+            return CUCOREI_UNSUPPORTED(
+                "the stride of axis %d is %lld bytes, which the item size of %d does not divide",
+                axis, (long long)view->strides[axis], (int)size);
+        view->strides[axis] /= size;
+    }
+    view->read_only = array->read_only;
+    return cucorei_point_view(view, array->data, cucorei_location(CUCORE_MEMORY_HOST, 0));
+}
+
+/* An empty array has no pointer to ask about, so it is taken to be on the consumer's device. */
+static cucore_status cucorei_read_cuda_array(const cucore_array_interface *array,
+                                             const cucore_stream *consumer, cucore_view *view) {
+    CUCOREI_TRY(cucorei_read_array(array, view));
+    CUCOREI_TRY(cucorei_check_stream_number(array->stream));
+    view->location =
+        view->data ? cucorei_location(0, 0)
+                   : cucorei_location(CUCORE_MEMORY_DEVICE, consumer ? consumer->state->device : 0);
+    return cucorei_settle_location(view->data, &view->location);
+}
+
+/* Orders the consumer's stream (NULL: the legacy one) after the producer's, if it named one. */
+static cucore_status cucorei_follow_producer(cucore_stream *given, cucore_location location,
+                                             intptr_t producer) {
+    cucore_stream *consumer = NULL;
+    if (producer <= CUCOREI_NO_STREAM || (!given && producer == CUCOREI_LEGACY_STREAM))
+        return CUCORE_OK;
+    CUCOREI_TRY(cucorei_hold_given_or_legacy(given, location, &consumer));
+    cucore_status status = cucorei_order_with(consumer, producer, false);
+    cucorei_drop(consumer);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_cuda_array_interface(
+    const cucore_array_interface *array, cucore_stream *stream, cucore_view *view) {
+    CUCOREI_ENTER_WITH(view);
+    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    cucore_status status = cucorei_read_cuda_array(array, stream, view);
+    if (status == CUCORE_OK)
+        status = cucorei_follow_producer(stream, view->location, array->stream);
+    return cucorei_zero_on_failure(view, status);
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_interface *array,
+                                                             cucore_view *view) {
+    CUCOREI_ENTER_WITH(view);
+    return cucorei_zero_on_failure(view, cucorei_read_array(array, view));
+}
+
+/* `unreachable` is the kind of memory that this interface's consumers cannot read. */
+static cucore_status cucorei_check_array_export(const cucore_view *view,
+                                                const cucore_stream *stream, int32_t unreachable) {
+    cucorei_extent extent;
+    char typestr[8];
+    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
+    CUCOREI_TRY(cucorei_format_typestr(view->dtype, typestr, sizeof typestr));
+    if (view->location.kind == unreachable)
+        return CUCOREI_UNSUPPORTED("this array interface is not for %s memory",
+                                   cucorei_kind_name(unreachable));
+    return stream ? cucorei_check_stream(stream) : CUCORE_OK;
+}
+
+static void cucorei_write_array(const cucore_view *view, cucore_array_export *exported) {
+    cucore_array_interface *array = &exported->array;
+    (void)cucorei_format_typestr(view->dtype, exported->typestr, sizeof exported->typestr);
+    for (int axis = 0; axis < view->ndim; axis++) {
+        exported->shape[axis] = view->shape[axis];
+        /* Only a stride that is never stepped along can overflow. */
+        if (!cucorei_multiply(view->strides[axis], (int64_t)cucore_dtype_size(view->dtype),
+                              &exported->strides[axis]))
+            exported->strides[axis] = 0;
+    }
+    array->version = CUCOREI_ARRAY_INTERFACE_VERSION;
+    array->data = cucore_view_count(view) ? view->data : NULL;
+    array->read_only = cucorei_is_read_only(view);
+    array->typestr = exported->typestr;
+    array->ndim = view->ndim;
+    array->shape = exported->shape;
+    array->strides = cucore_view_is_contiguous(view) ? NULL : exported->strides;
+}
+
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
+                                                                cucore_stream *stream,
+                                                                cucore_array_export *exported) {
+    CUCOREI_ENTER_WITH(exported);
+    CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_HOST));
+    cucorei_write_array(view, exported);
+    if (stream) exported->array.stream = cucorei_number_of(cucorei_expose_stream(stream));
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
+                                                           cucore_stream *stream,
+                                                           cucore_array_export *exported) {
+    CUCOREI_ENTER_WITH(exported);
+    CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_DEVICE));
+    if (stream) CUCOREI_TRY(cucorei_sync_stream(stream, NULL));
+    cucorei_write_array(view, exported);
+    return CUCORE_OK;
+}

@@ -1,0 +1,123 @@
+#pragma once
+#include "copy_ptx.c"
+#include "plan.c"
+#include "../code/launch.c"
+
+/* ---- Strided copies on the GPU ---- */
+
+typedef enum cucorei_copy_kernel {
+    CUCOREI_COPY_WORDS,
+    CUCOREI_COPY_TILES,
+    CUCOREI_COPY_ANYTHING,
+    CUCOREI_COPY_KERNELS
+} cucorei_copy_kernel;
+
+typedef struct cucorei_copy_kernels {
+    cucorei_object object;
+    cucore_kernel *kernels[CUCOREI_COPY_KERNELS];
+} cucorei_copy_kernels;
+
+static cucorei_verdict cucorei_destroy_copy_kernels(cucorei_object *object) {
+    for (int i = 0; i < CUCOREI_COPY_KERNELS; i++)
+        cucorei_drop(((cucorei_copy_kernels *)object)->kernels[i]);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_copy_kernels_class = {
+    "copy kernels", cucorei_destroy_copy_kernels, NULL, CUCOREI_INTERNAL};
+
+static cucore_status cucorei_load_copy_kernels(cucorei_copy_kernels *set) {
+    static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
+                                        "cucorei_copy_anything"};
+    cucore_code *code = NULL;
+    CUCOREI_TRY(cucorei_new_code(CUCORE_CODE_PTX, sizeof cucorei_copy_ptx, NULL, &code));
+    cucorei_hide(code);
+    for (size_t i = 0, size = 0; i < CUCOREI_COUNT(cucorei_copy_ptx);
+         size += strlen(cucorei_copy_ptx[i++]))
+        memcpy(code->bytes + size, cucorei_copy_ptx[i], strlen(cucorei_copy_ptx[i]) + 1);
+    cucore_status status = CUCORE_OK;
+    for (int i = 0; i < CUCOREI_COPY_KERNELS && status == CUCORE_OK; i++)
+        if ((status = cucorei_kernel_from_code(code, names[i], &set->kernels[i])) == CUCORE_OK)
+            cucorei_hide(set->kernels[i]);
+    cucorei_drop(code);
+    return status;
+}
+
+static cucore_status cucorei_get_copy_kernel(cucorei_state *state, cucorei_copy_kernel which,
+                                             cucore_kernel **kernel) {
+    cucorei_atomic *part = &state->parts[CUCOREI_COPY_KERNELS_PART];
+    if (!cucorei_load(part)) {
+        cucorei_copy_kernels *set =
+            CUCOREI_NEW(cucorei_copy_kernels, cucorei_copy_kernels_class, NULL, NULL);
+        CUCOREI_GOT(set);
+        cucore_status status = cucorei_load_copy_kernels(set);
+        if (status != CUCORE_OK) return cucorei_discard(set, status);
+        cucorei_publish(part, set);
+    }
+    *kernel = ((cucorei_copy_kernels *)cucorei_load_pointer(part))->kernels[which];
+    return CUCORE_OK;
+}
+
+/* Rounding the multiplier up is exact for every index under 2^31. */
+static void cucorei_add_quick_axis(cucorei_quick_plan *quick, long long extent, long long target,
+                                   long long source) {
+    cucorei_quick_axis *axis = &quick->axes[quick->axis_count++];
+    axis->target = target;
+    axis->source = source;
+    axis->extent = (unsigned)extent;
+    axis->shift = 31 + cucorei_highest_bit(2 * (uint64_t)extent - 1);
+    axis->magic = (unsigned)(((UINT64_C(1) << axis->shift) - 1) / (uint64_t)extent + 1);
+    quick->count *= axis->extent;
+}
+
+static void cucorei_add_tiled_axis(cucorei_quick_plan *quick, cucorei_axis axis) {
+    long long tiles = (axis.extent - 1) / CUCOREI_TILE + 1, step = tiles > 1 ? CUCOREI_TILE : 0;
+    cucorei_add_quick_axis(quick, tiles, axis.target * step, axis.source * step);
+}
+
+/* Tiles pay where the two sides are dense along different axes, and neither of those is short. */
+static cucorei_copy_kernel cucorei_plan_quickly(cucorei_plan *plan, cucorei_quick_plan *quick) {
+    const long long shortest_tiled = 16;
+    int down = cucorei_fastest_source_axis(plan, 0);
+    bool tiled = down && plan->word <= 8 && plan->axes[0].extent >= shortest_tiled &&
+                 plan->axes[down].extent >= shortest_tiled;
+    memset(quick, 0, sizeof *quick);
+    quick->count = 1;
+    quick->word = plan->word;
+    if (tiled) {
+        quick->down = cucorei_take_axis(plan, down);
+        quick->across = cucorei_take_axis(plan, 0);
+        cucorei_add_tiled_axis(quick, quick->across);
+        cucorei_add_tiled_axis(quick, quick->down);
+    }
+    for (int i = 0; i < plan->axis_count; i++)
+        cucorei_add_quick_axis(quick, plan->axes[i].extent, plan->axes[i].target,
+                               plan->axes[i].source);
+    return tiled ? CUCOREI_COPY_TILES : CUCOREI_COPY_WORDS;
+}
+
+/* The GPU reaches both sides, which do not overlap. Uses the plan up. */
+static cucore_status cucorei_copy_on_device(cucore_stream *stream, cucorei_route *route,
+                                            cucore_buffer *target, cucore_buffer *source) {
+    cucorei_plan *plan = &route->plan;
+    cucorei_quick_plan quick;
+    cucorei_copy_kernel which = CUCOREI_COPY_ANYTHING;
+    cucore_kernel *kernel = NULL;
+    if (plan->word) cucorei_widen_words(route);
+    if (plan->word && plan->axis_count <= CUCOREI_QUICK_AXES && plan->count <= INT32_MAX)
+        which = cucorei_plan_quickly(plan, &quick);
+    size_t threads =
+        (size_t)CUCOREI_MIN(plan->count, INT32_MAX); /* past that they go round again */
+    if (which == CUCOREI_COPY_TILES) threads = (size_t)quick.count * CUCOREI_COPY_BLOCK;
+    if (which == CUCOREI_COPY_WORDS) threads = (threads - 1) / CUCOREI_COPY_UNROLL + 1;
+    cucore_launch_config config = cucore_cover(threads);
+    config.block[0] = CUCOREI_COPY_BLOCK;
+    if (which == CUCOREI_COPY_TILES)
+        config.shared_bytes = (size_t)plan->word * CUCOREI_TILE * (CUCOREI_TILE + 1);
+    cucore_arg args[3] = {cucore_arg_span(cucorei_span(route->target, 0, target)),
+                          cucore_arg_span(cucorei_span(route->source, 0, source)),
+                          which == CUCOREI_COPY_ANYTHING ? CUCORE_BY_VALUE(*plan)
+                                                         : CUCORE_BY_VALUE(quick)};
+    CUCOREI_TRY(cucorei_get_copy_kernel(stream->state, which, &kernel));
+    return cucorei_launch(stream, kernel, &config, cucore_args_of(3, args));
+}

@@ -1,0 +1,43 @@
+#pragma once
+#include "measure.h"
+
+/* ---- Views and DLTensors ----
+ *
+ * These need DLPack's own header, and no implementation: they allocate nothing, call nothing and
+ * set no last error. If dlpack.h came second, include this header again after it. */
+
+#if defined(DLPACK_DLPACK_H_) && !defined(CUCOREI_DLTENSOR_CONVERTERS)
+#define CUCOREI_DLTENSOR_CONVERTERS
+
+/* The view borrows the tensor's memory. */
+static inline cucore_status cucore_view_from_dltensor(const DLTensor *tensor, cucore_view *view) {
+    cucorei_extent extent;
+    if (view) memset(view, 0, sizeof *view);
+    if (!view || !tensor) return CUCORE_ERROR_INVALID_ARGUMENT;
+    view->data = tensor->data;
+    memcpy(&view->location, &tensor->device, sizeof view->location);
+    view->dtype = cucore_dtype_of(tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
+    cucorei_flaw flaw = cucorei_lay_out_tensor(view, tensor->byte_offset, tensor->ndim,
+                                               tensor->shape, tensor->strides, &extent);
+    if (flaw) memset(view, 0, sizeof *view);
+    return cucorei_status_of_flaw(flaw);
+}
+
+/* The tensor borrows the view's shape and strides. A DLTensor cannot say read-only or padded, so
+ * such a view is CUCORE_ERROR_UNSUPPORTED: clear read_only first if the reader only reads. */
+static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor *tensor) {
+    cucorei_extent extent;
+    if (tensor) memset(tensor, 0, sizeof *tensor);
+    if (!view || !tensor) return CUCORE_ERROR_INVALID_ARGUMENT;
+    cucorei_flaw flaw = cucorei_measure(view, &extent);
+    if (flaw) return cucorei_status_of_flaw(flaw);
+    if (view->read_only || cucorei_is_padded(view)) return CUCORE_ERROR_UNSUPPORTED;
+    tensor->data = extent.count ? view->data : NULL;
+    memcpy(&tensor->device, &view->location, sizeof view->location);
+    memcpy(&tensor->dtype, &view->dtype, sizeof view->dtype);
+    tensor->ndim = view->ndim;
+    tensor->shape = view->shape;
+    tensor->strides = view->strides;
+    return CUCORE_OK;
+}
+#endif

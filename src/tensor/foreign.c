@@ -1,0 +1,187 @@
+#pragma once
+#include "exchange.c"
+
+/* ---- Streams and views from foreign objects ---- */
+
+/* Calls one of an object's methods, and returns from the caller if that fails. */
+#define CUCOREI_ASK_OBJECT(protocols, method, arguments)                                      \
+    do {                                                                                      \
+        cucorei_callback cucorei_saved = cucorei_callback_begin();                            \
+        cucore_status cucorei_answer = (protocols)->method arguments;                         \
+        CUCOREI_TRY(                                                                          \
+            cucorei_callback_result(cucorei_saved, cucorei_answer, "the object's " #method)); \
+    } while (0)
+
+static cucore_status cucorei_check_protocols(const cucore_protocols *protocols) {
+    CUCOREI_NEED(protocols);
+    return protocols->retain && !protocols->release
+               ? CUCOREI_INVALID("the protocols have a retain but no release")
+               : CUCORE_OK;
+}
+
+static cucore_ownership cucorei_object_owner(void *self, const cucore_protocols *protocols) {
+    return protocols->retain ? cucore_owner_ref(self, protocols->retain, protocols->release)
+                             : cucore_borrowed();
+}
+
+CUDA_CORE_API cucore_status cucore_stream_from_object(cucore_context *context, void *self,
+                                                      const cucore_protocols *protocols,
+                                                      cucore_stream **stream) {
+    cucorei_CUstream handle = NULL;
+    int version = -1;
+    CUCOREI_ENTER_WITH(stream);
+    CUCOREI_TRY(cucorei_check_protocols(protocols));
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    if (!protocols->cuda_stream)
+        return CUCOREI_UNSUPPORTED("the object does not offer cuda_stream");
+    CUCOREI_ASK_OBJECT(protocols, cuda_stream, (self, &version, &handle));
+    if (version != 0)
+        return CUCOREI_UNSUPPORTED("the object's cuda_stream is of version %d, and only 0 is known",
+                                   version);
+    if (!cucorei_could_be_stream((intptr_t)handle))
+        return CUCOREI_INVALID("the object's cuda_stream gave %lld, which is no handle",
+                               (long long)(intptr_t)handle);
+    CUCOREI_TRY(cucorei_wrap_stream(context, handle, stream));
+    cucorei_adopt(*stream, cucorei_object_owner(self, protocols));
+    return CUCORE_OK;
+}
+
+/* One import. Each way of doing it leaves a buffer in the view as soon as it holds anything. */
+typedef struct cucorei_import {
+    void *self;
+    const cucore_protocols *protocols;
+    cucore_import_options options;
+    cucore_view *view;
+} cucorei_import;
+
+static cucore_status cucorei_import_given(const cucorei_import *import, cucore_dlpack tensor) {
+    if (!tensor.versioned && !tensor.legacy)
+        return CUCOREI_INVALID("the producer reported success, but gave no tensor");
+    return cucorei_import_tensor(tensor, cucorei_buffer_options(NULL), import->view);
+}
+
+static cucore_status cucorei_import_by_exchange(const cucorei_import *import,
+                                                const cucorei_DLPackExchangeAPI *table) {
+    cucore_dlpack tensor = {NULL, NULL};
+    CUCOREI_TRY(cucorei_take_from_exchange(import->self, table, &tensor));
+    CUCOREI_TRY(cucorei_import_given(import, tensor));
+    if (import->options.unordered) return CUCORE_OK;
+    return cucorei_follow_framework(table, import->view->location, import->options.stream);
+}
+
+/* A producer that does not say where its memory is is taken to be on a GPU. */
+static intptr_t cucorei_stream_to_request(const cucore_import_options *options,
+                                          cucore_location destination) {
+    if (cucorei_is_host_memory(destination.kind)) return CUCOREI_NO_STREAM;
+    if (options->unordered) return CUCOREI_NO_ORDERING;
+    if (options->stream) return cucorei_number_of(cucorei_expose_stream(options->stream));
+    return CUCOREI_LEGACY_STREAM;
+}
+
+static cucore_status cucorei_import_by_dlpack(const cucorei_import *import) {
+    const cucore_import_options *options = &import->options;
+    cucore_location source = cucorei_location(0, 0);
+    cucore_dlpack tensor = {NULL, NULL};
+    cucore_view *view = import->view;
+    if (import->protocols->dlpack_device)
+        CUCOREI_ASK_OBJECT(import->protocols, dlpack_device, (import->self, &source));
+    if (source.kind && !cucorei_kind_name(source.kind)) return cucorei_refuse_device(source.kind);
+    cucore_dlpack_request request = {options->legacy, 0, 0, 0, options->copy, options->location};
+    request.stream =
+        cucorei_stream_to_request(options, options->location.kind ? options->location : source);
+    if (!options->legacy)
+        request.max_major = CUCOREI_DLPACK_MAJOR_VERSION,
+        request.max_minor = CUCOREI_DLPACK_MINOR_VERSION;
+    CUCOREI_ASK_OBJECT(import->protocols, dlpack, (import->self, &request, &tensor));
+    CUCOREI_TRY(cucorei_import_given(import, tensor));
+    /* Some producers call pinned memory "CPU" in the tensor itself. A copy of it need not be
+     * pinned. */
+    if (source.kind == CUCORE_MEMORY_PINNED && view->location.kind == CUCORE_MEMORY_HOST &&
+        !view->copied && options->copy != CUCORE_COPY_ALWAYS && !options->location.kind)
+        view->location = view->buffer->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    /* A legacy tensor has no flag for it, and some producers set none. */
+    if (options->copy == CUCORE_COPY_ALWAYS) view->copied = true;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_import_by_array(const cucorei_import *import, bool cuda) {
+    const cucore_import_options *options = &import->options;
+    cucore_view *view = import->view;
+    cucore_array_interface array;
+    cucorei_extent extent;
+    memset(&array, 0, sizeof array);
+    if (cuda)
+        CUCOREI_ASK_OBJECT(import->protocols, cuda_array_interface, (import->self, &array));
+    else
+        CUCOREI_ASK_OBJECT(import->protocols, array_interface, (import->self, &array));
+    CUCOREI_TRY(cuda ? cucorei_read_cuda_array(&array, options->stream, view)
+                     : cucorei_read_array(&array, view));
+    if (cuda && !options->unordered)
+        CUCOREI_TRY(cucorei_follow_producer(options->stream, view->location, array.stream));
+    CUCOREI_TRY(cucorei_check_view(view, "the array", &extent));
+    return cucorei_wrap_view(view, &extent, cucorei_object_owner(import->self, import->protocols),
+                             cucorei_buffer_options(NULL));
+}
+
+static cucore_status cucorei_import_as_offered(const cucorei_import *import) {
+    const cucore_protocols *protocols = import->protocols;
+    bool negotiates = import->options.legacy || import->options.copy == CUCORE_COPY_ALWAYS;
+    cucorei_DLPackExchangeAPI table;
+    if (!negotiates && cucorei_find_exchange(protocols->dlpack_exchange, &table))
+        return cucorei_import_by_exchange(import, &table);
+    if (protocols->dlpack) return cucorei_import_by_dlpack(import);
+    if (protocols->cuda_array_interface) return cucorei_import_by_array(import, true);
+    if (protocols->array_interface) return cucorei_import_by_array(import, false);
+    return CUCOREI_UNSUPPORTED("the object offers neither DLPack nor an array interface%s",
+                               protocols->dlpack_exchange
+                                   ? ", and its exchange table is of another major version "
+                                     "or cannot serve these options"
+                                   : "");
+}
+
+static cucore_status cucorei_replace_with_copy(cucore_view *view, cucore_location location,
+                                               cucore_stream *given) {
+    cucore_stream *stream = NULL;
+    cucore_view copy;
+    CUCOREI_TRY(cucorei_hold_copying_stream(given, view->location, location, &stream));
+    cucore_status status = cucorei_copy_to(view, location, stream, &copy);
+    cucorei_drop(stream);
+    CUCOREI_TRY(status);
+    cucorei_unreference(&view->buffer->tracked.object);
+    *view = copy;
+    return CUCORE_OK;
+}
+
+/* What the producer could not be asked for, or did not do, is done here. */
+static cucore_status cucorei_meet_options(const cucore_import_options *options, cucore_view *view) {
+    cucore_location location = options->location.kind ? options->location : view->location;
+    bool misplaced = !cucorei_serves_as(view->location, location);
+    if (options->copy == CUCORE_COPY_NEVER && view->copied)
+        return CUCOREI_UNSUPPORTED("the producer made a copy, and the options forbid one");
+    if (options->copy == CUCORE_COPY_NEVER && misplaced)
+        return CUCOREI_UNSUPPORTED(
+            "the data is not at the location asked for, and the options forbid a copy");
+    if (!misplaced && (view->copied || options->copy != CUCORE_COPY_ALWAYS)) return CUCORE_OK;
+    return cucorei_replace_with_copy(view, location, options->stream);
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_protocols *protocols,
+                                                    const cucore_import_options *options,
+                                                    cucore_view *view, cucore_buffer **buffer) {
+    cucorei_import import = {
+        self, protocols, {NULL, CUCORE_COPY_IF_NEEDED, false, false, {0, 0}}, view};
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_clear_outputs(view, buffer));
+    CUCOREI_TRY(cucorei_check_protocols(protocols));
+    if (options) import.options = *options;
+    CUCOREI_TRY(cucorei_check_copy_mode(import.options.copy));
+    CUCOREI_TRY(cucorei_check_destination(import.options.location));
+    if (import.options.stream) CUCOREI_TRY(cucorei_check_stream(import.options.stream));
+    cucore_status status = cucorei_import_as_offered(&import);
+    if (status == CUCORE_OK) status = cucorei_meet_options(&import.options, view);
+    if (status == CUCORE_OK)
+        *buffer = view->buffer;
+    else if (view->buffer)
+        cucorei_unreference(&view->buffer->tracked.object);
+    return cucorei_zero_on_failure(view, status);
+}

@@ -1,0 +1,104 @@
+#pragma once
+#include "dlpack.h"
+
+/* ---- Array interfaces ---- */
+
+/* __cuda_array_interface__ and __array_interface__. */
+typedef struct cucore_array_interface {
+    int version;
+    void *data;
+    bool read_only;
+    const char *typestr;
+    int ndim;
+    const int64_t *shape;
+    const int64_t *strides; /* in bytes; NULL: row-major */
+    intptr_t stream;        /* the producer's, numbered as in a request; 0: none */
+    const void *mask;       /* anything but NULL is refused */
+} cucore_array_interface;
+
+/* Views of borrowed memory. The first asks the driver where that is, and orders stream (NULL: the
+ * legacy one) after the producer's without blocking. */
+CUDA_CORE_API cucore_status cucore_view_from_cuda_array_interface(
+    const cucore_array_interface *array, cucore_stream *stream, cucore_view *view);
+CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_interface *array,
+                                                             cucore_view *view);
+
+/* An array interface with room for what it points to, so it must not be copied. It holds nothing.
+ */
+typedef struct cucore_array_export {
+    cucore_array_interface array;
+    char typestr[8];
+    int64_t shape[CUCORE_MAX_DIMS], strides[CUCORE_MAX_DIMS];
+} cucore_array_export;
+
+/* stream is where the data is being produced, or NULL. The first names it to the consumer; the
+ * second is for memory that the host can read, and waits for it. */
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
+                                                                cucore_stream *stream,
+                                                                cucore_array_export *exported);
+CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
+                                                           cucore_stream *stream,
+                                                           cucore_array_export *exported);
+
+/* ---- Foreign objects ---- */
+
+/* One table for each foreign type. A protocol is a method: NULL means not offered, so asking costs
+ * nothing and has no effect. The library calls a method at most once an import and never retries.
+ * What an array interface points to must last until the import returns. */
+typedef struct cucore_protocols {
+    cucore_status (*cuda_stream)(void *self, int *version, struct CUstream_st **stream);
+    cucore_status (*dlpack_device)(void *self, cucore_location *location);
+    cucore_status (*dlpack)(void *self, const cucore_dlpack_request *request,
+                            cucore_dlpack *tensor);
+    const struct DLPackExchangeAPI *dlpack_exchange;
+    cucore_status (*cuda_array_interface)(void *self, cucore_array_interface *array);
+    cucore_status (*array_interface)(void *self, cucore_array_interface *array);
+    void (*retain)(void *self); /* with no retain, the object is borrowed */
+    void (*release)(void *self);
+} cucore_protocols;
+
+typedef struct cucore_import_options {
+    cucore_stream *stream; /* where the data will be used; NULL: the legacy default stream */
+    cucore_copy_mode copy;
+    bool legacy;              /* ask without a version, for producers from before DLPack 1.0 */
+    bool unordered;           /* ask for no ordering at all */
+    cucore_location location; /* where it is wanted; zero: where it is */
+} cucore_import_options;
+
+/* Calls cuda_stream once, and accepts version 0. The object is the stream's owner; the rest is as
+ * for cucore_stream_from_handle. */
+CUDA_CORE_API cucore_status cucore_stream_from_object(cucore_context *context, void *self,
+                                                      const cucore_protocols *protocols,
+                                                      cucore_stream **stream);
+
+/* Takes the first that is offered: the exchange table (not for COPY_ALWAYS or legacy), dlpack, the
+ * CUDA array interface, the array interface. An error from the one it chose is final. *buffer is
+ * the caller's, and holds the tensor or the object. The stream is ordered after the producer's
+ * without blocking; only a copy to or from ordinary memory blocks. Can be captured. */
+CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_protocols *protocols,
+                                                    const cucore_import_options *options,
+                                                    cucore_view *view, cucore_buffer **buffer);
+
+/* Our own objects as foreign ones, say for another copy of this header. self is a cucore_stream, a
+ * cucore_buffer (a vector of uint8), or a cucore_view. Memory is produced on its home stream. */
+CUDA_CORE_API const cucore_protocols *cucore_stream_protocols(void);
+CUDA_CORE_API const cucore_protocols *cucore_buffer_protocols(void);
+CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void);
+
+/* ---- The rest of a framework's exchange table ----
+ *
+ * Each calls into the framework, so in Python the GIL must be held. None blocks. */
+
+/* A view that allocates nothing, orders nothing, and lasts until control returns to the framework.
+ */
+CUDA_CORE_API cucore_status cucore_view_from_exchange(void *self,
+                                                      const struct DLPackExchangeAPI *exchange,
+                                                      cucore_view *view);
+
+/* The stream that the framework is queueing work on now, borrowed. */
+CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExchangeAPI *exchange,
+                                                        int device, cucore_stream **stream);
+
+/* The framework's allocator, with its alignment. Memory goes back once the GPU is done with it. */
+CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeAPI *exchange,
+                                                    cucore_location location, cucore_mr **mr);

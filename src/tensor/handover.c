@@ -1,0 +1,141 @@
+#pragma once
+#include "dlpack.h"
+#include "view_copy.c"
+#include "../device/event.c"
+#include "../memory/plain.c"
+
+/* ---- What exports and imports share: stream numbers, and moving a view elsewhere ---- */
+
+enum { CUCOREI_NO_ORDERING = -1, CUCOREI_NO_STREAM = 0, CUCOREI_LEGACY_STREAM = 1 };
+
+/* The driver follows a handle without a check, and nothing lives in the first page. */
+static inline bool cucorei_could_be_stream(intptr_t number) {
+    return number >= 0 && (number <= 2 || number >= 4096);
+}
+
+static inline cucore_status cucorei_check_stream_number(intptr_t number) {
+    if (number == CUCOREI_NO_ORDERING || cucorei_could_be_stream(number)) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "stream %lld is neither a handle nor -1, 0, 1 (legacy) or 2 (per-thread)",
+        (long long)number);
+}
+
+static inline intptr_t cucorei_number_of(cucorei_CUstream handle) {
+    return handle ? (intptr_t)handle : (intptr_t)CUCOREI_LEGACY_STREAM;
+}
+
+static inline bool cucorei_has_number(const cucore_stream *stream, intptr_t number) {
+    return cucorei_number_of(cucorei_stream_handle(stream)) == number;
+}
+
+/* Holds a borrowed wrapper of a numbered stream. A default one is taken in the given context. */
+static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intptr_t number,
+                                                  cucore_stream **stream) {
+    cucorei_CUstream handle = (cucorei_CUstream)number;
+    CUCOREI_TRY(
+        cucorei_wrap_stream(cucorei_is_default_stream(handle) ? context : NULL, handle, stream));
+    cucorei_keep_private(*stream);
+    return CUCORE_OK;
+}
+
+/* Holds the context that others mean by a device: the current one if it is there, else the primary.
+ */
+static cucore_status cucorei_hold_context_on(int device, cucore_context **context) {
+    cucorei_CUcontext current = NULL;
+    int current_device = -1;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
+    if (current) CUCOREI_TRY(CUCOREI_CU(CtxGetDevice, (&current_device)));
+    if (current && (device < 0 || device == current_device))
+        return cucorei_hold_context(NULL, current, context);
+    CUCOREI_TRY(cucorei_primary_context(CUCOREI_MAX(device, 0), NULL, context));
+    cucorei_keep_private(*context);
+    return CUCORE_OK;
+}
+
+/* Holds the given stream or, with none, the legacy stream that goes with memory at this location.
+ */
+static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_location location,
+                                                  cucore_stream **stream) {
+    cucore_context *context = NULL;
+    cucorei_hold(*stream = given);
+    if (given) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_hold_context_on(
+        location.kind == CUCORE_MEMORY_DEVICE ? location.device : -1, &context));
+    cucore_status status = cucorei_hold_numbered_stream(context, CUCOREI_LEGACY_STREAM, stream);
+    cucorei_drop(context);
+    return status;
+}
+
+/* Orders one of our streams and a numbered one, either way round, without blocking. */
+static cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number, bool ours_first) {
+    cucore_stream *theirs = NULL;
+    if (cucorei_has_number(ours, number)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_hold_numbered_stream(cucorei_stream_context(ours), number, &theirs));
+    cucore_status status =
+        ours_first ? cucorei_wait_for_stream(theirs, ours) : cucorei_wait_for_stream(ours, theirs);
+    cucorei_drop(theirs);
+    return status;
+}
+
+static inline cucore_status cucorei_check_copy_mode(cucore_copy_mode mode) {
+    return (unsigned)mode <= CUCORE_COPY_ALWAYS
+               ? CUCORE_OK
+               : CUCOREI_INVALID("%d is no cucore_copy_mode", (int)mode);
+}
+
+/* A location that was asked for, in DLPack's numbering; zero is fine. */
+static inline cucore_status cucorei_check_destination(cucore_location location) {
+    if (location.kind && !cucorei_kind_name(location.kind))
+        return cucorei_refuse_device(location.kind);
+    return cucorei_check_location(location);
+}
+
+/* Pinned memory is host memory as it is, and managed memory is both host and device memory. */
+static inline bool cucorei_serves_as(cucore_location actual, cucore_location wanted) {
+    if (actual.kind == wanted.kind)
+        return actual.kind != CUCORE_MEMORY_DEVICE || actual.device == wanted.device;
+    if (actual.kind == CUCORE_MEMORY_MANAGED) return wanted.kind != CUCORE_MEMORY_PINNED;
+    return actual.kind == CUCORE_MEMORY_PINNED && wanted.kind == CUCORE_MEMORY_HOST;
+}
+
+static cucore_status cucorei_allocate_at(cucore_view *view, int64_t count, cucore_location location,
+                                         cucore_stream *stream) {
+    cucore_mr *plain = NULL;
+    if (location.kind == CUCORE_MEMORY_HOST)
+        return cucorei_allocate_view(view, count, cucore_mr_host(), NULL);
+    if (location.kind == CUCORE_MEMORY_DEVICE) {
+        if (location.device == stream->state->device)
+            return cucorei_allocate_view(view, count, NULL, stream);
+        return CUCOREI_UNSUPPORTED(
+            "a copy to device %d needs a stream there, and this one is on device %d",
+            (int)location.device, stream->state->device);
+    }
+    CUCOREI_TRY(
+        cucorei_create_plain_mr(cucorei_stream_context(stream), location.kind, NULL, &plain));
+    cucore_status status = cucorei_allocate_view(view, count, plain, NULL);
+    cucorei_unreference(&plain->object);
+    return status;
+}
+
+/* A packed row-major copy of a flawless view, whose buffer is the caller's. stream may be NULL only
+ * from host memory to ordinary memory. */
+static cucore_status cucorei_copy_to(const cucore_view *view, cucore_location location,
+                                     cucore_stream *stream, cucore_view *copy) {
+    cucorei_extent extent;
+    CUCOREI_TRY(cucorei_shape_view(view->dtype, view->ndim, view->shape, NULL, copy, &extent));
+    CUCOREI_TRY(cucorei_allocate_at(copy, extent.count, location, stream));
+    copy->copied = true;
+    cucore_status status = extent.count ? cucorei_copy_views(stream, copy, view) : CUCORE_OK;
+    if (status != CUCORE_OK) cucorei_unreference(&copy->buffer->tracked.object);
+    return status;
+}
+
+/* Holds the stream for such a copy, which stays NULL if it needs none. */
+static cucore_status cucorei_hold_copying_stream(cucore_stream *given, cucore_location from,
+                                                 cucore_location to, cucore_stream **stream) {
+    *stream = NULL;
+    if (!given && cucorei_is_host_memory(from.kind) && to.kind == CUCORE_MEMORY_HOST)
+        return CUCORE_OK;
+    return cucorei_hold_given_or_legacy(given, to.kind == CUCORE_MEMORY_DEVICE ? to : from, stream);
+}

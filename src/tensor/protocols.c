@@ -1,0 +1,76 @@
+#pragma once
+#include "export.c"
+#include "foreign.h"
+
+/* ---- Our own objects as foreign ones ----
+ *
+ * The caller may be another copy of the library, so each method is a public function of this one.
+ */
+
+static cucore_status cucorei_offer_stream(void *self, int *version, struct CUstream_st **handle) {
+    cucorei_me.function = "cucore_stream_protocols";
+    CUCOREI_NEED(version);
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_check_stream((const cucore_stream *)self));
+    *version = 0;
+    *handle = cucorei_expose_stream((const cucore_stream *)self);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_offer_view_location(void *self, cucore_location *location) {
+    cucorei_extent extent;
+    cucorei_me.function = "cucore_view_protocols";
+    CUCOREI_NEED(location);
+    CUCOREI_TRY(cucorei_check_view((const cucore_view *)self, "self", &extent));
+    *location = ((const cucore_view *)self)->location;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_offer_view(void *self, const cucore_dlpack_request *request,
+                                        cucore_dlpack *tensor) {
+    const cucore_view *view = (const cucore_view *)self;
+    return cucore_view_to_dlpack(view, view ? cucore_buffer_stream(view->buffer) : NULL, request,
+                                 tensor);
+}
+
+static cucore_status cucorei_view_of_bytes(void *self, cucore_view *view) {
+    int64_t size = (int64_t)cucore_buffer_size((const cucore_buffer *)self);
+    return cucore_view_from_buffer((cucore_buffer *)self, 0, CUCORE_UINT8, 1, &size, NULL, view);
+}
+
+static cucore_status cucorei_offer_buffer_location(void *self, cucore_location *location) {
+    cucore_view view;
+    CUCOREI_TRY(cucorei_view_of_bytes(self, &view));
+    return cucorei_offer_view_location(&view, location);
+}
+
+static cucore_status cucorei_offer_buffer(void *self, const cucore_dlpack_request *request,
+                                          cucore_dlpack *tensor) {
+    cucore_view view;
+    CUCOREI_TRY(cucorei_view_of_bytes(self, &view));
+    return cucorei_offer_view(&view, request, tensor);
+}
+
+CUDA_CORE_API const cucore_protocols *cucore_stream_protocols(void) {
+    static const cucore_protocols protocols = {
+        cucorei_offer_stream, NULL, NULL, NULL, NULL, NULL, cucore_retain, cucore_release};
+    return &protocols;
+}
+
+CUDA_CORE_API const cucore_protocols *cucore_buffer_protocols(void) {
+    static const cucore_protocols protocols = {NULL,
+                                               cucorei_offer_buffer_location,
+                                               cucorei_offer_buffer,
+                                               NULL,
+                                               NULL,
+                                               NULL,
+                                               cucore_retain,
+                                               cucore_release};
+    return &protocols;
+}
+
+CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
+    static const cucore_protocols protocols = {
+        NULL, cucorei_offer_view_location, cucorei_offer_view, NULL, NULL, NULL, NULL, NULL};
+    return &protocols;
+}

@@ -1,0 +1,248 @@
+#pragma once
+#include "measure.h"
+#include "dtype.c"
+#include "../code/args.h"
+#include "../memory/span.c"
+
+/* ---- Views: making and measuring ---- */
+
+static void cucorei_append_list(char *text, size_t capacity, const int64_t *values, int count) {
+    for (int i = 0; i < count; i++)
+        cucorei_append(text, capacity, "%s%lld", i ? ", " : "", (long long)values[i]);
+}
+
+/* Room for a list of CUCORE_MAX_DIMS ordinary extents. */
+typedef struct cucorei_list_text {
+    char text[448];
+} cucorei_list_text;
+
+static const char *cucorei_list(cucorei_list_text *list, const int64_t *values, int count) {
+    list->text[0] = '\0';
+    cucorei_append_list(list->text, sizeof list->text, values, count);
+    return list->text;
+}
+
+static cucore_status cucorei_refuse_device(int32_t type) {
+    static const char *const names[] = {NULL,     NULL,        NULL,        NULL,      "OpenCL",
+                                        NULL,     NULL,        "Vulkan",    "Metal",   "VPI",
+                                        "ROCm",   "ROCm host", "extension", NULL,      "oneAPI",
+                                        "WebGPU", "Hexagon",   "MAIA",      "Trainium"};
+    const char *name = type >= 0 && type < (int32_t)CUCOREI_COUNT(names) ? names[type] : NULL;
+    return CUCOREI_UNSUPPORTED("device type %d (%s) is not host, device, pinned or managed memory",
+                               (int)type, name ? name : "unknown");
+}
+
+static CUCOREI_COLD void cucorei_explain_flaw(cucorei_flaw flaw, const cucore_view *view,
+                                              const char *name) {
+    cucorei_list_text shape, strides;
+    char dtype[CUCORE_DTYPE_NAME_SIZE];
+    int ndim = flaw >= CUCOREI_NEGATIVE_EXTENT ? view->ndim : 0;
+    cucorei_list(&shape, view->shape, ndim);
+    switch (flaw) {
+    case CUCOREI_FLAWLESS: break;
+    case CUCOREI_UNKNOWN_DEVICE: (void)cucorei_refuse_device(view->location.kind); break;
+    case CUCOREI_UNKNOWN_DTYPE:
+        (void)CUCOREI_UNSUPPORTED("%s has the unknown dtype %s", name,
+                                  cucore_dtype_name(view->dtype, dtype));
+        break;
+    case CUCOREI_BAD_RANK:
+        (void)CUCOREI_INVALID("%s has rank %d; the limits are 0 and %d", name, view->ndim,
+                              CUCORE_MAX_DIMS);
+        break;
+    case CUCOREI_NO_SHAPE:
+        (void)CUCOREI_INVALID("%s has rank %d, but its shape is NULL", name, view->ndim);
+        break;
+    case CUCOREI_NEGATIVE_DEVICE:
+        (void)CUCOREI_INVALID("%s is on the negative device %d", name, (int)view->location.device);
+        break;
+    case CUCOREI_NEGATIVE_EXTENT:
+        (void)CUCOREI_INVALID("%s has a negative extent in its shape [%s]", name, shape.text);
+        break;
+    case CUCOREI_SHAPE_OVERFLOWS:
+        (void)CUCOREI_INVALID("%s has the shape [%s], whose size overflows 2^63 bits", name,
+                              shape.text);
+        break;
+    case CUCOREI_STRIDES_OVERFLOW:
+        (void)CUCOREI_INVALID(
+            "%s has the shape [%s] with strides (%s) or an offset whose addresses overflow", name,
+            shape.text, cucorei_list(&strides, view->strides, ndim));
+        break;
+    case CUCOREI_NO_DATA:
+        (void)CUCOREI_INVALID("%s has the shape [%s], but its data is NULL", name, shape.text);
+        break;
+    }
+}
+
+static inline cucore_status cucorei_refuse_flaw(cucorei_flaw flaw, const cucore_view *view,
+                                                const char *name) {
+    if (flaw) cucorei_explain_flaw(flaw, view, name);
+    return cucorei_status_of_flaw(flaw);
+}
+
+static inline cucore_span cucorei_span_reached(const cucore_view *view,
+                                               const cucorei_extent *extent) {
+    return cucorei_span(cucorei_offset(view->data, extent->low),
+                        (size_t)(extent->high - extent->low), view->buffer);
+}
+
+/* A view's fields are public, so every call checks it afresh. */
+static inline cucore_status cucorei_check_view(const cucore_view *view, const char *name,
+                                               cucorei_extent *extent) {
+    if (!view) return CUCOREI_INVALID("%s is NULL", name);
+    if (!view->location.kind)
+        return CUCOREI_INVALID("%s has no location; did the call that made it fail?", name);
+    CUCOREI_TRY(cucorei_refuse_flaw(cucorei_measure(view, extent), view, name));
+    cucore_span span = cucorei_span_reached(view, extent);
+    return cucorei_check_span(&span, name);
+}
+
+static inline bool cucorei_is_read_only(const cucore_view *view) {
+    return view->read_only || (view->buffer && view->buffer->read_only);
+}
+
+/* The last step of a function whose output is a view that it has written to. */
+static inline cucore_status cucorei_zero_on_failure(cucore_view *view, cucore_status status) {
+    if (status != CUCORE_OK) memset(view, 0, sizeof *view);
+    return status;
+}
+
+/* Starts a view with a layout and no memory. shape and strides may lie in *view. */
+static cucore_status cucorei_shape_view(cucore_dtype dtype, int ndim, const int64_t *shape,
+                                        const int64_t *strides, cucore_view *view,
+                                        cucorei_extent *extent) {
+    cucore_view fresh;
+    memset(&fresh, 0, sizeof fresh);
+    fresh.location.kind = CUCORE_MEMORY_HOST;
+    fresh.dtype = dtype;
+    cucorei_flaw flaw = cucorei_lay_out(&fresh, ndim, shape, strides);
+    *view = fresh;
+    return cucorei_refuse_flaw(flaw ? flaw : cucorei_measure_shape(view, extent), view, "the view");
+}
+
+static void cucorei_place_view(cucore_view *view, cucore_buffer *buffer, size_t offset) {
+    view->data = cucorei_offset(buffer->pointer, (int64_t)offset);
+    view->buffer = buffer;
+    view->location = buffer->location;
+    view->read_only = buffer->read_only;
+}
+
+static cucore_status cucorei_view_from_buffer(cucore_buffer *buffer, size_t offset,
+                                              cucore_dtype dtype, int ndim, const int64_t *shape,
+                                              const int64_t *strides, cucore_view *view) {
+    cucorei_extent extent;
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    if (offset > buffer->size)
+        return CUCOREI_INVALID("offset %zu is outside a buffer of %zu bytes", offset, buffer->size);
+    CUCOREI_TRY(cucorei_shape_view(dtype, ndim, shape, strides, view, &extent));
+    cucorei_place_view(view, buffer, offset);
+    return cucorei_check_view(view, "the view", &extent);
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_t offset,
+                                                    cucore_dtype dtype, int ndim,
+                                                    const int64_t *shape, const int64_t *strides,
+                                                    cucore_view *view) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED(view);
+    return cucorei_zero_on_failure(
+        view, cucorei_view_from_buffer(buffer, offset, dtype, ndim, shape, strides, view));
+}
+
+/* Gives a shaped view borrowed memory. */
+static cucore_status cucorei_point_view(cucore_view *view, void *data, cucore_location location) {
+    cucorei_extent extent;
+    view->data = data;
+    if (location.kind) view->location = location;
+    CUCOREI_TRY(cucorei_check_view(view, "the view", &extent));
+    CUCOREI_TRY(cucorei_settle_location(data, &location));
+    view->location = location;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location location,
+                                                     cucore_dtype dtype, int ndim,
+                                                     const int64_t *shape, const int64_t *strides,
+                                                     cucore_view *view) {
+    cucorei_extent extent;
+    CUCOREI_ENTER();
+    CUCOREI_NEED(view);
+    cucore_status status = cucorei_shape_view(dtype, ndim, shape, strides, view, &extent);
+    return cucorei_zero_on_failure(
+        view, status == CUCORE_OK ? cucorei_point_view(view, data, location) : status);
+}
+
+/* Gives a dense view of `count` elements a new buffer, which is the caller's to release. */
+static cucore_status cucorei_allocate_view(cucore_view *view, int64_t count, cucore_mr *mr,
+                                           cucore_stream *stream) {
+    cucore_buffer *buffer = NULL;
+    CUCOREI_TRY(cucorei_create_buffer(mr, ((size_t)(count * cucorei_item_bits(view)) + 7) / 8,
+                                      stream, &buffer));
+    cucorei_place_view(view, buffer, 0);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                               const int64_t *shape, cucore_stream *stream,
+                                               cucore_view *view, cucore_buffer **buffer) {
+    cucorei_extent extent;
+    CUCOREI_ENTER();
+    if (buffer) *buffer = NULL;
+    CUCOREI_NEED(view);
+    cucore_status status = cucorei_shape_view(dtype, ndim, shape, NULL, view, &extent);
+    if (!buffer) status = CUCOREI_INVALID("buffer is NULL");
+    if (status == CUCORE_OK) status = cucorei_allocate_view(view, extent.count, mr, stream);
+    if (status == CUCORE_OK) *buffer = view->buffer;
+    return cucorei_zero_on_failure(view, status);
+}
+
+static bool cucorei_measure_quietly(const cucore_view *view, cucorei_extent *extent) {
+    return view && !cucorei_measure(view, extent);
+}
+
+static bool cucorei_is_dense_in_order(const cucore_view *view, bool row_major) {
+    cucorei_extent extent;
+    int64_t dense = 1;
+    if (!cucorei_measure_quietly(view, &extent)) return false;
+    for (int i = 0; i < view->ndim && extent.count; i++) {
+        int axis = row_major ? view->ndim - 1 - i : i;
+        if (view->shape[axis] != 1 && view->strides[axis] != dense) return false;
+        dense *= view->shape[axis];
+    }
+    return true;
+}
+
+CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view) {
+    return cucorei_is_dense_in_order(view, true);
+}
+
+CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view) {
+    return cucorei_is_dense_in_order(view, false);
+}
+
+CUDA_CORE_API size_t cucore_view_count(const cucore_view *view) {
+    cucorei_extent extent;
+    return cucorei_measure_quietly(view, &extent) ? (size_t)extent.count : 0;
+}
+
+CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view) {
+    cucorei_extent extent;
+    return cucorei_measure_quietly(view, &extent) ? (size_t)(extent.high - extent.low) : 0;
+}
+
+CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
+    cucorei_extent extent;
+    return cucorei_measure_quietly(view, &extent) ? cucorei_span_reached(view, &extent)
+                                                  : cucore_span_of(NULL);
+}
+
+/* A span that starts at the first element. It is given its size only to have it refused. */
+CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
+    cucore_span span = cucore_view_span(view);
+    bool inside = span.size != CUCOREI_REFUSED_SIZE &&
+                  (!cucorei_is(span.buffer, &cucorei_buffer_class) ||
+                   cucorei_buffer_contains(span.buffer, span.data, span.size));
+    if (!inside) return cucore_arg_span(cucore_span_of(NULL));
+    cucore_arg arg = cucore_arg_span(cucorei_span(view->data, 0, view->buffer));
+    if (view->location.kind == CUCORE_MEMORY_HOST) arg.kind = CUCORE_ARG_HOST_SPAN;
+    return arg;
+}

@@ -1,11 +1,16 @@
 #!/bin/sh
-# Holds the private declarations of the driver's and NVRTC's ABI against NVIDIA's headers.
+# Holds the private declarations of the driver's and NVRTC's ABI against NVIDIA's headers,
+# and those of DLPack's against dlpack/dlpack.h.
 . tests/checks/lib/check.sh
 include=$CUDA_HOME/include
 
 # Each of these takes a copy of src/.
 declarations_agree() {
     c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" tests/checks/abi/driver.c
+}
+
+dlpack_mirrors_agree() {
+    c11 -fsyntax-only -I"$1" tests/checks/abi/dlpack.c
 }
 
 suffixes_agree() {
@@ -32,7 +37,8 @@ notices() {
 
 check 'every mirror struct has a check' mirrors_are_listed src
 notices mirrors_are_listed driver/abi_types.c 's/struct cucorei_CUuuid/&2/' CUuuid2
-check 'DLPack mirrors' c11 -fsyntax-only -Wno-unused-function -Isrc tests/checks/abi/dlpack.c
+check 'DLPack mirrors' dlpack_mirrors_agree src
+notices dlpack_mirrors_agree tensor/mirrors.c 's/int32_t ndim/int16_t ndim/' DLTensor.ndim
 
 for header in cuda.h cudaTypedefs.h nvrtc.h; do
     [ -f "$include/$header" ] && continue

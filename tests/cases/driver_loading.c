@@ -172,7 +172,7 @@ TEST_ISOLATED(with_no_driver_a_pointer_of_unknown_location_is_quietly_host_memor
 }
 
 /* An engine has made the memory, and nothing so far has made this library load the driver. */
-TEST(a_first_call_on_a_bare_device_pointer_does_not_take_it_for_host_memory) {
+TEST(wrapping_a_pointer_of_unknown_location_loads_the_driver_to_ask) {
     drv_address address;
     char text[8] = {0};
     NEEDS_DEVICE();

@@ -31,7 +31,7 @@ TEST(saxpy_computes_every_element_and_no_more) {
 
 static const struct by_value some_struct = {-1.25, LLONG_MAX, {7, -8}};
 
-/* Each argument but the last must have the bits of the value that it is compared with. */
+/* Every caller passes the same values, each spelt with other types. */
 static void check_every_type(rig *r, cucore_buffer *out, cucore_args args) {
     struct every_type_result got;
     fill_words(r->stream, out, 0);

@@ -1,4 +1,4 @@
-/* The host resource, custom resources, and memory without a buffer. */
+/* The host, custom and plain resources, and memory without a buffer. */
 #include "support.h"
 
 TEST(the_host_resource_gives_aligned_memory_with_no_stream) {
@@ -226,4 +226,45 @@ TEST(device_memory_is_neither_allocated_nor_freed_without_a_stream) {
     CHECK_EQ(harness_log_matches("cucore_mr_deallocate: size is 0"), 1);
     cucore_release(mr);
     CHECK(calls.allocations == 0 && calls.deallocations == 0);
+}
+
+TEST(a_plain_resource_gives_each_kind_of_memory_ready_for_use) {
+    const cucore_memory_kind kinds[] = {CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_PINNED,
+                                        CUCORE_MEMORY_MANAGED};
+    rig r = rig_open();
+    for (size_t i = 0; i < LENGTH(kinds); i++) {
+        cucore_mr_plain_options options = {.label = "plain", .kind = kinds[i]};
+        cucore_mr *mr;
+        cucore_buffer *buffer, *looked_up;
+        CHECK_OK(cucore_mr_create_plain(r.context, &options, &mr));
+        CHECK_CONTAINS(cucore_label(mr), "plain");
+        CHECK_OK(cucore_buffer_create(mr, 1000, r.stream, &buffer));
+        cucore_release(mr);
+        void *pointer = cucore_buffer_handle(rig_keep(&r, buffer));
+        CHECK_OK(cucore_buffer_from_handle(pointer, 1000, cucore_borrowed(), NULL, &looked_up));
+        CHECK_EQ(cucore_buffer_location(rig_keep(&r, looked_up)).kind, kinds[i]);
+        CHECK_EQ(cucore_buffer_location(buffer).kind, kinds[i]);
+        CHECK_EQ((uintptr_t)pointer % 256, 0);
+        if (kinds[i] == CUCORE_MEMORY_DEVICE)
+            fill_words(r.stream, buffer, 0x01010101);
+        else
+            memset(pointer, 1, 1000);
+        CHECK(holds_words(r.stream, buffer, 0x01010101));
+    }
+    rig_close(&r);
+}
+
+TEST(a_plain_resource_is_for_device_memory_by_default_and_never_for_host) {
+    rig r = rig_open();
+    cucore_mr *mr;
+    CHECK_OK(cucore_mr_create_plain(r.context, NULL, &mr));
+    CHECK_EQ(cucore_mr_location(rig_keep(&r, mr)).kind, CUCORE_MEMORY_DEVICE);
+    cucore_mr_plain_options options = {.kind = CUCORE_MEMORY_HOST};
+    CHECK_INVALID(cucore_mr_create_plain(r.context, &options, &mr), "comes from cucore_mr_host");
+    CHECK_EQ(mr, NULL);
+    options.kind = (cucore_memory_kind)7;
+    CHECK_INVALID(cucore_mr_create_plain(r.context, &options, &mr), "7 is no cucore_memory_kind");
+    CHECK_INVALID(cucore_mr_create_plain(NULL, NULL, &mr), "context is NULL");
+    CHECK_INVALID(cucore_mr_create_plain(r.context, NULL, NULL), "mr is NULL");
+    rig_close(&r);
 }

@@ -56,7 +56,7 @@ $(BUILD)/tests: $(SUITE_OBJECTS) $(IMPLEMENTATION)
 $(BUILD)/has_gpu: $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
-$(BUILD)/bench: $(call objects,tests/bench/*.c tests/harness/raw.c tests/harness/os.c) $(IMPLEMENTATION)
+$(BUILD)/bench: $(call objects,tests/bench/*.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
 $(SIM): $(call objects,tests/sim/*.c)

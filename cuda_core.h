@@ -666,9 +666,9 @@ CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
     X(char, char)                                                                                 \
     X(schar, signed char)                                                                         \
     X(uchar, unsigned char)                                                                       \
-    X(short, short) X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long)         \
-        X(ulong, unsigned long) X(llong, long long) X(ullong, unsigned long long) X(float, float) \
-            X(double, double)
+    X(short, short)                                                                               \
+    X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) \
+        X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
     static inline cucore_arg cucore_arg_##name(type value) {                       \
@@ -680,13 +680,14 @@ CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
 /* These would reach the kernel as the address of a host object, so they do not compile. */
-#define CUCOREI_NOT_ARGUMENTS(X)                                                   \
-    X(cucore_buffer **)                                                            \
-    X(cucore_buffer *const *)                                                      \
-    X(const cucore_buffer **)                                                      \
-    X(cucore_span *)                                                               \
-    X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **) \
-        X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
+#define CUCOREI_NOT_ARGUMENTS(X)                                                                 \
+    X(cucore_buffer **)                                                                          \
+    X(cucore_buffer *const *)                                                                    \
+    X(const cucore_buffer **)                                                                    \
+    X(cucore_span *)                                                                             \
+    X(const cucore_span *)                                                                       \
+    X(struct cucore_view **) X(const struct cucore_view **) X(cucore_stream *) X(cucore_event *) \
+        X(cucore_context *) X(cucore_kernel *)
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
     return arg;
@@ -5640,14 +5641,15 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
  * This is only the bookkeeping. The caller takes the lock. */
 
 enum {
-    CUCOREI_SIZE_CLASSES = 128, /* 8 to a doubling, so rounding wastes an eighth at most */
+    CUCOREI_SIZE_CLASSES = 120, /* 8 to a doubling, so rounding wastes an eighth at most */
     /* A request also takes a block from this many classes above its own. Classes then lend to each
      * other, which halves the idle memory needed for the same hit rate. */
     CUCOREI_CLASS_REACH = 4,
     CUCOREI_LIVE_PER_IDLE = 5 /* a cache keeps a fifth of what its stream has in use ... */
 };
 #define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB) /* ... or this much, if that is more */
-#define CUCOREI_LARGEST_CACHED (64 * CUCOREI_MIB)
+/* The driver's pool grows in steps of this size, so rounding up to it costs no request its room. */
+#define CUCOREI_LARGEST_CACHED (32 * CUCOREI_MIB)
 
 typedef struct cucorei_cache_node {
     void *pointer;

@@ -7,14 +7,15 @@
  * This is only the bookkeeping. The caller takes the lock. */
 
 enum {
-    CUCOREI_SIZE_CLASSES = 128, /* 8 to a doubling, so rounding wastes an eighth at most */
+    CUCOREI_SIZE_CLASSES = 120, /* 8 to a doubling, so rounding wastes an eighth at most */
     /* A request also takes a block from this many classes above its own. Classes then lend to each
      * other, which halves the idle memory needed for the same hit rate. */
     CUCOREI_CLASS_REACH = 4,
     CUCOREI_LIVE_PER_IDLE = 5 /* a cache keeps a fifth of what its stream has in use ... */
 };
 #define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB) /* ... or this much, if that is more */
-#define CUCOREI_LARGEST_CACHED (64 * CUCOREI_MIB)
+/* The driver's pool grows in steps of this size, so rounding up to it costs no request its room. */
+#define CUCOREI_LARGEST_CACHED (32 * CUCOREI_MIB)
 
 typedef struct cucorei_cache_node {
     void *pointer;

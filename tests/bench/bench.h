@@ -1,0 +1,41 @@
+/* What the benchmarks share. Each times the library and the driver in alternating rounds of one
+ * run, and reports the median of the rounds' ratios. */
+#ifndef BENCH_H
+#define BENCH_H
+
+#include "cuda_core.h"
+
+#include "../harness/raw.h"
+
+#define MIB ((size_t)1 << 20)
+#define DRIVER(call) check_driver(cu.call, #call)
+
+extern raw_driver cu;
+extern cucore_context *context; /* current on the main thread, as driver code needs */
+
+void check_driver(int result, const char *call);
+double now(void); /* in nanoseconds */
+uint32_t next_random(uint64_t *state);
+
+/* Runs one round, and returns the nanoseconds for each operation. */
+typedef double (*timed_round)(void *argument);
+
+typedef struct pairing {
+    double ours, driver; /* nanoseconds for each operation */
+    double speedup;      /* the driver's time over ours */
+} pairing;
+
+pairing run_pairs(timed_round ours, timed_round driver, void *argument, int rounds);
+
+/* target is the speedup wanted, or 0 for a row that only informs. */
+void report(const char *work, pairing result, double target);
+void report_cost(const char *work, pairing result, double most); /* as our time over the driver's */
+void report_amount(const char *what, double amount, const char *unit, double most);
+
+void bench_launch(void);
+void bench_streams(void);
+void bench_allocation(void);
+void bench_copies(void);
+void bench_pending_releases(void);
+
+#endif

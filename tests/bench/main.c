@@ -1,0 +1,128 @@
+/* Runs the benchmarks named on the command line, or all of them. */
+#define _POSIX_C_SOURCE 200809L
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "bench.h"
+
+raw_driver cu;
+cucore_context *context;
+static int targets_met, targets_missed;
+
+/* False for the simulated driver, whose times mean nothing. */
+static bool load_real_driver(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW), *symbol;
+#define LOAD(name, since, traits, parameters, arguments) \
+    symbol = dlsym(library, #name);                      \
+    memcpy(&cu.name, &symbol, sizeof symbol);
+    DRV_ENTRY_POINTS(LOAD)
+    return !dlsym(library, SIM_CONTROLS_SYMBOL);
+}
+
+void check_driver(int result, const char *call) {
+    if (result == 0) return;
+    fprintf(stderr, "%s gave %d\n", call, result);
+    exit(1);
+}
+
+double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+uint32_t next_random(uint64_t *state) {
+    *state = *state * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)(*state >> 32);
+}
+
+static int compare(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, compare);
+    return values[count / 2];
+}
+
+pairing run_pairs(timed_round ours, timed_round driver, void *argument, int rounds) {
+    enum { MOST_ROUNDS = 2001, WARM_UP = 2 };
+    static double our_times[MOST_ROUNDS], driver_times[MOST_ROUNDS], ratios[MOST_ROUNDS];
+    if (rounds > MOST_ROUNDS) rounds = MOST_ROUNDS;
+    for (int round = -WARM_UP; round < rounds; round++) {
+        int i = round < 0 ? 0 : round;
+        if (i % 2) driver_times[i] = driver(argument);
+        our_times[i] = ours(argument);
+        if (i % 2 == 0) driver_times[i] = driver(argument);
+        ratios[i] = driver_times[i] / our_times[i];
+    }
+    return (pairing){median(our_times, rounds), median(driver_times, rounds),
+                     median(ratios, rounds)};
+}
+
+static void print_verdict(const char *relation, double target, bool met) {
+    if (target > 0) {
+        printf("  %s %g: %s", relation, target, met ? "met" : "MISSED");
+        ++*(met ? &targets_met : &targets_missed);
+    }
+    putchar('\n');
+    fflush(stdout);
+}
+
+static void print_times(const char *work, pairing result) {
+    printf("%-52s %11.0f %11.0f", work, result.ours, result.driver);
+}
+
+void report(const char *work, pairing result, double target) {
+    print_times(work, result);
+    printf(" %8.2fx faster", result.speedup);
+    print_verdict("at least", target, result.speedup >= target);
+}
+
+void report_cost(const char *work, pairing result, double most) {
+    print_times(work, result);
+    printf(" %8.3fx as long", 1 / result.speedup);
+    print_verdict("at most", most, 1 / result.speedup <= most);
+}
+
+void report_amount(const char *what, double amount, const char *unit, double most) {
+    printf("%-76s %8.2f %s", what, amount, unit);
+    print_verdict("at most", most, amount <= most);
+}
+
+static bool is_wanted(const char *name, int argc, char **argv) {
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], name) == 0) return true;
+    return argc == 1;
+}
+
+int main(int argc, char **argv) {
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } benchmarks[] = {{"launch", bench_launch},
+                      {"streams", bench_streams},
+                      {"allocation", bench_allocation},
+                      {"pending", bench_pending_releases},
+                      {"copies", bench_copies}};
+    cucore_device_info device;
+    int version = 0;
+    bool found = cucore_device_get_info(0, &device) == CUCORE_OK;
+    if (!found || !load_real_driver()) {
+        printf("The benchmarks need a real GPU: %s\n",
+               found ? "this is the simulated driver" : cucore_last_error()->message);
+        return 0;
+    }
+    CUCORE_CHECK(cucore_driver_version(&version));
+    CUCORE_CHECK(cucore_context_create(NULL, &context));
+    DRIVER(cuCtxSetCurrent(cucore_context_handle(context)));
+    printf("%s, CUDA %d.%d\n%-52s %11s %11s\n", device.name, version / 1000, version % 1000 / 10,
+           "", "ours, ns", "driver, ns");
+    for (size_t i = 0; i < sizeof benchmarks / sizeof *benchmarks; i++)
+        if (is_wanted(benchmarks[i].name, argc, argv)) benchmarks[i].run();
+    printf("%d targets met, %d missed\n", targets_met, targets_missed);
+    cucore_release(context);
+    return cucore_shutdown() != 0;
+}

@@ -4,7 +4,7 @@
 #
 #     sh tests/mutations.sh BUILD_DIR      after "make BUILD=BUILD_DIR suite"
 #
-# It uses the GPU if there is one, else the simulated driver. Give it the CC and CFLAGS of the build.
+# It uses the GPU, or with none the simulated driver. Give it the CC and CFLAGS of the build.
 set -eu
 
 [ $# -eq 1 ] || { echo "usage: sh tests/mutations.sh BUILD_DIR" >&2; exit 2; }

@@ -48,7 +48,7 @@ $(BUILD)/examples/%: examples/%.c cuda_core.h $(wildcard examples/*.h dlpack/*.h
 
 $(BUILD)/objects/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) -Itests/harness -fPIC -MMD -c $< -o $@
+	$(COMPILE) $(PIC) -Itests/harness -MMD -c $< -o $@
 
 $(BUILD)/tests: $(SUITE_OBJECTS) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
@@ -59,6 +59,7 @@ $(BUILD)/has_gpu: $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 $(BUILD)/bench: $(call objects,tests/bench/*.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
+$(SIM): PIC := -fPIC
 $(SIM): $(call objects,tests/sim/*.c)
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)

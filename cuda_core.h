@@ -51,6 +51,13 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Says that only the address is taken, or GCC warns of a target that is not initialised yet. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
+#define CUCOREI_ADDRESS_ONLY __attribute__((access(none, 1)))
+#else
+#define CUCOREI_ADDRESS_ONLY
+#endif
+
 /* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
 struct CUctx_st;
 struct CUstream_st;
@@ -487,14 +494,15 @@ typedef struct cucore_span {
 } cucore_span;
 
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer);
-CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size);
+CUDA_CORE_API CUCOREI_ADDRESS_ONLY cucore_span cucore_span_raw(const void *data, size_t size);
 /* Out of range: a span that every call refuses. */
 CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size);
 
-/* Ordered on stream, which may be NULL where all is host memory. Sizes must be equal, and only host
- * spans may overlap. Where one side is ordinary host memory the call can block, is finished with
- * that side on return, and cannot be captured; it may read that side before earlier work on the
- * stream has run. The driver also blocks from pinned to pinned memory. All else does not block. */
+/* Ordered on stream, which may be NULL where all is host memory (that is checked once the library
+ * has loaded the driver). Sizes must be equal, and only host spans may overlap. Where one side is
+ * ordinary host memory the call can block, is finished with that side on return, and cannot be
+ * captured; it may read that side before earlier work on the stream has run. The driver also blocks
+ * from pinned to pinned memory. All else does not block. */
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source);
 
@@ -648,7 +656,7 @@ static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
 #define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
 
 /* A bare address: keeping its memory alive is the caller's business. */
-static inline cucore_arg cucore_arg_pointer(const volatile void *pointer) {
+static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
     return cucorei_arg(CUCORE_ARG_SCALAR, pointer, sizeof pointer, NULL);
 }
 static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
@@ -661,14 +669,12 @@ struct cucore_view;
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
-#define CUCOREI_SCALARS(X)                                                                        \
-    X(bool, bool)                                                                                 \
-    X(char, char)                                                                                 \
-    X(schar, signed char)                                                                         \
-    X(uchar, unsigned char)                                                                       \
-    X(short, short)                                                                               \
+/* clang-format off */
+#define CUCOREI_SCALARS(X)                                                                      \
+    X(bool, bool) X(char, char) X(schar, signed char) X(uchar, unsigned char) X(short, short)   \
     X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) \
-        X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
+    X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
+/* clang-format on */
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
     static inline cucore_arg cucore_arg_##name(type value) {                       \
@@ -680,14 +686,12 @@ CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
 /* These would reach the kernel as the address of a host object, so they do not compile. */
-#define CUCOREI_NOT_ARGUMENTS(X)                                                                 \
-    X(cucore_buffer **)                                                                          \
-    X(cucore_buffer *const *)                                                                    \
-    X(const cucore_buffer **)                                                                    \
-    X(cucore_span *)                                                                             \
-    X(const cucore_span *)                                                                       \
-    X(struct cucore_view **) X(const struct cucore_view **) X(cucore_stream *) X(cucore_event *) \
-        X(cucore_context *) X(cucore_kernel *)
+/* clang-format off */
+#define CUCOREI_NOT_ARGUMENTS(X)                                                             \
+    X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
+    X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
+    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
+/* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
     return arg;
@@ -701,6 +705,7 @@ extern "C++" {
     }
 #define CUCOREI_FORBID(type) cucore_arg cucorei_to_arg(type) = delete;
 CUCOREI_SCALARS(CUCOREI_OVERLOAD)
+CUCOREI_OVERLOAD(ushort, char16_t)
 CUCOREI_OVERLOAD(pointer, const volatile void *)
 CUCOREI_OVERLOAD(pointer, decltype(nullptr))
 CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
@@ -1422,6 +1427,8 @@ typedef uint64_t cucorei_atomic;
 #include <intrin.h>
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
+#define CUCOREI_HOT __forceinline
+#define CUCOREI_FORGET(variable) (void)0
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
 
@@ -1460,6 +1467,8 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #else
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
+#define CUCOREI_HOT inline __attribute__((always_inline))
+#define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
 #else
@@ -1506,6 +1515,13 @@ static inline void cucorei_store_pointer(cucorei_atomic *word, const void *point
 static inline void cucorei_raise_to(cucorei_atomic *word, uint64_t value) {
     uint64_t seen = cucorei_load(word);
     while (seen < value && !cucorei_replace(word, seen, value)) seen = cucorei_load(word);
+}
+
+/* Given a constant size, GCC clears with `rep stos`, which takes longer to start than a whole
+ * allocation may. The C library does better. */
+static inline void cucorei_zero(void *memory, size_t size) {
+    CUCOREI_FORGET(size);
+    memset(memory, 0, size);
 }
 
 /* Keys that differ in any bit differ in the top bits of this. */
@@ -2303,7 +2319,8 @@ static struct {
     cucorei_atomic occupied; /* a bit for each bucket with a lane: all that hot paths read */
     cucorei_lock lock;
     cucorei_object *lanes[CUCOREI_LANE_BUCKETS]; /* roots, linked by next */
-    cucorei_object *blocking;
+    /* In order of arrival, so that a context goes after what it held. */
+    cucorei_object *blocking, *last_blocking;
 } cucorei_queue;
 
 /* A destroy step's answer while it waits. */
@@ -2357,8 +2374,10 @@ static void cucorei_enqueue(cucorei_object *heap) {
 
 static void cucorei_enqueue_blocking(cucorei_object *object) {
     cucorei_acquire(&cucorei_queue.lock);
-    object->next = cucorei_queue.blocking;
-    cucorei_queue.blocking = object;
+    object->next = NULL;
+    *(cucorei_queue.blocking ? &cucorei_queue.last_blocking->next : &cucorei_queue.blocking) =
+        object;
+    cucorei_queue.last_blocking = object;
     cucorei_unlock(&cucorei_queue.lock);
 }
 
@@ -2426,9 +2445,19 @@ static inline void cucorei_finish(cucorei_object *object) {
     cucorei_drop(parent);
 }
 
-/* Runs the destroy step once. With the driver gone, what needs it is left where it is. */
+/* With the driver gone, what needs it stays where it is. An owner that is one of our own objects is
+ * still let go, or the leak report would blame the program for that reference. */
+static CUCOREI_COLD cucorei_verdict cucorei_leave_behind(cucorei_object *object) {
+    if (object->ownership.kind == CUCORE_OWNER_REF &&
+        object->ownership.as.owner.release == cucore_release)
+        cucorei_release_owner(object);
+    return CUCOREI_DONE;
+}
+
+/* Runs the destroy step once. */
 static inline cucorei_verdict cucorei_step(cucorei_object *object) {
-    if (!object->host_only && cucorei_load(&cucorei_driver_gone)) return CUCOREI_DONE;
+    if (!object->host_only && cucorei_load(&cucorei_driver_gone))
+        return cucorei_leave_behind(object);
     cucorei_diversion diversion;
     cucorei_divert_errors(&diversion, "cucore_release");
     cucorei_verdict verdict = object->type->destroy(object);
@@ -2539,6 +2568,8 @@ CUDA_CORE_API void cucore_collect(void) {
 
 enum { CUCOREI_FORKED = 1, CUCOREI_EXITING = 2 }; /* values of cucorei_driver_gone */
 
+static cucorei_atomic cucorei_driver_started; /* not even shutdown undoes that */
+
 /* A child may go on using host memory, so it must not inherit one of these locks taken. */
 static void cucorei_each_shared_lock(void (*apply)(cucorei_lock *)) {
     apply(&cucorei_slots.growing);
@@ -2556,8 +2587,7 @@ static void cucorei_after_fork(void) {
 
 static void cucorei_after_fork_in_child(void) {
     cucorei_after_fork();
-    if (cucorei_load(&cucorei_exchange_capture_mode))
-        cucorei_store(&cucorei_driver_gone, CUCOREI_FORKED);
+    if (cucorei_load(&cucorei_driver_started)) cucorei_store(&cucorei_driver_gone, CUCOREI_FORKED);
 }
 
 static void cucorei_watch_for_fork(void) {
@@ -2570,10 +2600,9 @@ static void cucorei_note_exit(void) {
     cucorei_store(&cucorei_driver_gone, CUCOREI_EXITING);
 }
 
-/* Called after the driver has started, so that our handler runs before the driver's own. */
-static void cucorei_watch_for_exit(void) {
-    static cucorei_atomic watching;
-    if (!cucorei_swap(&watching, 1)) atexit(cucorei_note_exit);
+/* Handlers run last first, so ours then runs before the driver's own. */
+static void cucorei_note_driver_started(void) {
+    if (!cucorei_swap(&cucorei_driver_started, 1)) atexit(cucorei_note_exit);
 }
 
 /* ---- Objects: creation, references and the ownership record ---- */
@@ -2592,7 +2621,7 @@ static inline void *cucorei_new(const cucorei_class *type, size_t size, void *pa
     cucorei_object *object = cucorei_recycled_slot(shard);
     if (!object) object = cucorei_first_use_of_slot();
     if (!object) return NULL;
-    memset(object, 0, size);
+    cucorei_zero(object, size);
     object->shard = shard;
     if (label && (object->label = cucorei_duplicate(label, strlen(label))) == NULL) {
         cucorei_free_slot(object);
@@ -2636,13 +2665,18 @@ static inline bool cucorei_is(const void *pointer, const cucorei_class *type) {
     return pointer && ((const cucorei_object *)pointer)->type == type;
 }
 
+static const char *cucorei_article(const char *noun) {
+    return strchr("aeiou", noun[0]) ? "an" : "a";
+}
+
 static CUCOREI_COLD void cucorei_wrong_object(const void *pointer, const cucorei_class *type,
                                               const char *name) {
     const cucorei_object *object = cucorei_find_object(pointer);
     if (!pointer)
         (void)CUCOREI_INVALID("%s is NULL", name);
     else if (object)
-        (void)CUCOREI_INVALID("%s is a %s, not a %s", name, object->type->name, type->name);
+        (void)CUCOREI_INVALID("%s is %s %s, not %s %s", name, cucorei_article(object->type->name),
+                              object->type->name, cucorei_article(type->name), type->name);
     else
         (void)CUCOREI_INVALID("%s is not a live %s; was it released?", name, type->name);
 }
@@ -2785,8 +2819,9 @@ static cucore_status cucorei_check_ownership(const cucore_ownership *ownership, 
     unsigned kind = (unsigned)ownership->kind;
     if (kind >= CUCOREI_COUNT(names)) return CUCOREI_INVALID("%u is no ownership kind", kind);
     if (kind != CUCORE_BORROWED && kind != CUCORE_OWNER_REF && kind != (unsigned)also)
-        return CUCOREI_INVALID("ownership %s does not fit a %s; use borrowed or owner_ref%s%s",
-                               names[kind], type, also ? " or " : "", also ? names[also] : "");
+        return CUCOREI_INVALID("ownership %s does not fit %s %s; use borrowed or owner_ref%s%s",
+                               names[kind], cucorei_article(type), type, also ? " or " : "",
+                               also ? names[also] : "");
     if (kind == CUCORE_OWNER_REF && ownership->as.owner.retain && !ownership->as.owner.release)
         return CUCOREI_INVALID("ownership owner_ref has a retain but no release");
     return CUCORE_OK;
@@ -3270,7 +3305,7 @@ static CUCOREI_COLD cucore_status cucorei_load_driver(bool quietly) {
         (status = cucorei_open_driver(&attempt)) == CUCORE_OK) {
         cucorei_store(&cucorei_exchange_capture_mode,
                       (uintptr_t)cucorei_cu.ThreadExchangeStreamCaptureMode);
-        cucorei_watch_for_exit();
+        cucorei_note_driver_started();
         cucorei_store(&cucorei_driver.loaded, 1);
     }
     cucorei_unlock(&cucorei_driver.lock);
@@ -4038,7 +4073,8 @@ static cucore_status cucorei_create_marker(cucorei_state *state, cucorei_marker 
         *marker = fresh;
     else
         cucorei_free(fresh);
-    return cucorei_leave(&scope, status);
+    cucorei_leave(&scope, status);
+    return status;
 }
 
 /* A marker of this context with one user, not yet recorded. */
@@ -4140,7 +4176,9 @@ struct cucore_stream {
     cucorei_lock lock;      /* for the fence */
     cucorei_marker *fence;  /* comes after the allocations up to fence_epoch */
     uint64_t fence_epoch;
-    cucorei_atomic capture;   /* held: the capture begun here through this library, while open */
+    cucorei_atomic capture; /* held: the capture begun here through this library, while open */
+    cucorei_atomic awaited,
+        awaited_in;           /* the marker that it last waited for in a capture, and which */
     cucorei_atomic abandoned; /* borrowed, and released by the program: it caches no more */
     cucorei_atomic cache;     /* the memory layer's */
     bool (*empty_cache)(cucore_stream *stream, bool and_free); /* false if it cannot yet */
@@ -4478,24 +4516,29 @@ CUDA_CORE_API cucore_status cucore_stream_get_priority(cucore_stream *stream, in
 }
 
 /* The successor takes over as the home of the stream's memory, so nothing else has to know. */
-static cucore_status cucorei_replace_handle(cucore_stream *stream, void *unused) {
-    cucorei_CUstream successor = NULL;
-    (void)unused;
+static cucore_status cucorei_hand_over(cucore_stream *stream, void *place) {
+    cucorei_CUstream *successor = (cucorei_CUstream *)place;
     if (cucorei_load(&stream->detached)) return CUCORE_OK;
-    cucore_status status = cucorei_need_eager(stream, "detaching");
-    if (status == CUCORE_OK) status = cucorei_renew_fence(stream);
-    if (status == CUCORE_OK)
-        status =
-            CUCOREI_CU(StreamCreateWithPriority, (&successor, CUCOREI_CU_STREAM_NON_BLOCKING, 0));
-    if (status == CUCORE_OK) status = cucorei_wait_for_marker(successor, stream->fence);
-    if (status != CUCORE_OK) {
-        if (successor) cucorei_cu.StreamDestroy(successor);
-        return status;
-    }
-    cucorei_store_pointer(&stream->handle, successor);
+    CUCOREI_TRY(cucorei_need_eager(stream, "detaching"));
+    CUCOREI_TRY(cucorei_renew_fence(stream));
+    CUCOREI_TRY(cucorei_wait_for_marker(*successor, stream->fence));
+    cucorei_store_pointer(&stream->handle, *successor);
     cucorei_store(&stream->lane, 0);
     cucorei_store(&stream->detached, 1);
+    *successor = NULL;
     return CUCORE_OK;
+}
+
+/* Creating a stream can wait, so that comes before releases are shut out. */
+static cucore_status cucorei_replace_handle(cucore_stream *stream) {
+    cucorei_CUstream successor = NULL;
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
+    cucore_status status =
+        CUCOREI_CU(StreamCreateWithPriority, (&successor, CUCOREI_CU_STREAM_NON_BLOCKING, 0));
+    if (status == CUCORE_OK) status = cucorei_change_stream(stream, cucorei_hand_over, &successor);
+    if (successor) cucorei_cu.StreamDestroy(successor);
+    return cucorei_leave(&scope, status);
 }
 
 CUDA_CORE_API cucore_status cucore_stream_detach(cucore_stream *stream) {
@@ -4505,7 +4548,7 @@ CUDA_CORE_API cucore_status cucore_stream_detach(cucore_stream *stream) {
     if (stream->object.ownership.kind == CUCORE_OWNED)
         return CUCOREI_INVALID("the library owns this stream; only a foreign one can be detached");
     CUCOREI_TRY(cucorei_need_driver());
-    if (!stream->is_default) status = cucorei_change_stream(stream, cucorei_replace_handle, NULL);
+    if (!stream->is_default) status = cucorei_replace_handle(stream);
     if (status == CUCORE_ERROR_DEVICE_LOST) {
         /* No work will run again, but the dead handle could still crash the driver. */
         cucorei_store_pointer(&stream->handle, CUCOREI_CU_STREAM_LEGACY);
@@ -4609,12 +4652,9 @@ static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
 static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
                                                      NULL, CUCOREI_INTERNAL};
 
-/* *added, which may be NULL, says whether it is new there. */
-static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member,
-                                             bool *added) {
+static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member) {
     cucorei_acquire(&holdings->lock);
     cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
-    if (added) *added = entry && !entry->value;
     if (entry && !entry->value) cucorei_hold(entry->value = member);
     cucorei_unlock(&holdings->lock);
     return entry ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
@@ -4892,7 +4932,7 @@ static inline cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream
 
 /* For what the driver itself keeps alive for eager work, but a graph must hold. */
 static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
-    return work->capture ? cucorei_add_to_holdings(work->capture, object, NULL) : CUCORE_OK;
+    return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;
 }
 
 static cucore_status cucorei_work_make_room(cucorei_work *work) {
@@ -4932,14 +4972,21 @@ static const cucorei_class cucorei_awaited_class = {"awaited allocation", cucore
                                                     NULL, CUCOREI_INTERNAL};
 
 static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_marker *marker) {
+    cucore_stream *stream = work->stream;
+    if (cucorei_load(&stream->awaited_in) == work->capture->capture_id &&
+        cucorei_load_pointer(&stream->awaited) == marker)
+        return CUCORE_OK;
     cucorei_tracked *keeper = CUCOREI_NEW(cucorei_tracked, cucorei_awaited_class, NULL, NULL);
     CUCOREI_GOT(keeper);
     keeper->point = cucorei_share_marker(marker);
     cucore_status status = cucorei_work_needs(work, keeper);
     cucorei_drop(keeper);
     CUCOREI_TRY(status);
-    return CUCOREI_CU(StreamWaitEvent,
-                      (work->handle, marker->event, CUCOREI_CU_EVENT_WAIT_EXTERNAL));
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamWaitEvent, (work->handle, marker->event, CUCOREI_CU_EVENT_WAIT_EXTERNAL)));
+    cucorei_store_pointer(&stream->awaited, stream->per_thread ? NULL : marker);
+    cucorei_store(&stream->awaited_in, work->capture->capture_id);
+    return CUCORE_OK;
 }
 
 /* Our own graphs follow an allocation at their first launch. We never see a foreign one launched,
@@ -4948,9 +4995,9 @@ static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_mark
 static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work,
                                                         cucorei_tracked *tracked) {
     cucorei_marker *birth = NULL;
-    bool added = false, unknown = false;
-    CUCOREI_TRY(cucorei_add_to_holdings(work->capture, tracked, &added));
-    if (!added || !work->capture->foreign) return CUCORE_OK;
+    bool unknown = false;
+    CUCOREI_TRY(cucorei_work_needs(work, tracked));
+    if (!work->capture->foreign) return CUCORE_OK;
     CUCOREI_TRY(cucorei_find_birth(tracked, NULL, &birth, &unknown));
     cucore_status status =
         cucorei_marker_reached(birth) ? CUCORE_OK : cucorei_capture_wait(work, birth);
@@ -5331,6 +5378,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     if (!cucorei_count_objects(cucorei_is_live)) {
         cucorei_free_chunks();
         cucorei_store(&cucorei_driver.loaded, 0);
+        cucorei_store(&cucorei_exchange_capture_mode, 0);
     }
     cucorei_store(&cucorei_compiler.loaded, 0);
     cucorei_store(&cucorei_in_use, 0);
@@ -6526,9 +6574,11 @@ static cucore_status cucorei_leave_to_capture(cucore_buffer *buffer, cucore_stre
     cucorei_scope scope;
     if (!stream || !cucorei_driver_in_reach() || cucorei_load(&stream->detached)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
-    cucore_status status = cucorei_get_stream_mode(stream, &mode);
+    cucore_status status = CUCORE_OK;
+    if (cucorei_get_stream_mode(stream, &mode) != CUCORE_OK)
+        (void)cucorei_get_stream_mode(stream, &mode); /* there is no later chance */
     if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_of(stream, &holdings);
-    if (holdings) status = cucorei_add_to_holdings(holdings, buffer, NULL);
+    if (holdings) status = cucorei_add_to_holdings(holdings, buffer);
     cucorei_drop(holdings);
     /* A broken capture makes no graph, and the free then waits only for its end. */
     return cucorei_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
@@ -6754,8 +6804,7 @@ static cucore_status cucorei_work_drain(const cucorei_work *work) {
 
 enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 12 };
 #define CUCOREI_CHUNK (2 * CUCOREI_MIB)
-#define CUCOREI_SMALLEST_STAGED_UPLOAD (8 * CUCOREI_MIB)
-#define CUCOREI_SMALLEST_STAGED_DOWNLOAD (16 * CUCOREI_MIB)
+#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB) /* below it, starting the threads costs more */
 /* Pinning the chunks takes as long as the driver needs for this much, so it is not done for less.
  */
 #define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
@@ -6770,22 +6819,21 @@ typedef struct cucorei_staging {
 CUCOREI_FITS_A_SLOT(cucorei_staging);
 
 /* Blocks. The context may have been destroyed since, and taken the memory with it. */
-static void cucorei_free_chunks_of(const cucorei_staging *staging, void *pair) {
+static cucore_status cucorei_free_chunk_pair(const cucorei_staging *staging, void *pair) {
     cucorei_CUpointer_attribute question = CUCOREI_CU_POINTER_ATTRIBUTE_CONTEXT;
     cucorei_CUcontext context = NULL;
     void *answer = &context;
     unsigned long long id = 0;
-    cucorei_scope scope;
-    if (cucorei_cu.PointerGetAttributes(1, &question, &answer, cucorei_address(pair)) != 0 ||
-        !context || cucorei_cu.CtxGetId(context, &id) != 0 || id != staging->context_id)
-        return;
-    if (cucorei_enter(context, &scope) == CUCORE_OK)
-        cucorei_leave(&scope, CUCOREI_CU(MemFreeHost, (pair)));
+    CUCOREI_TRY(CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_address(pair))));
+    if (context) CUCOREI_TRY(CUCOREI_CU(CtxGetId, (context, &id)));
+    if (!context || id != staging->context_id) return CUCORE_OK;
+    CUCOREI_RETURN_IN(context, CUCOREI_CU(MemFreeHost, (pair)));
 }
 
 static void cucorei_empty_staging(cucorei_staging *staging) {
     for (size_t i = 0; i < CUCOREI_MAX_COPY_THREADS && staging->chunk_pairs[i]; i++) {
-        cucorei_free_chunks_of(staging, staging->chunk_pairs[i]);
+        if (cucorei_worth_retrying(cucorei_free_chunk_pair(staging, staging->chunk_pairs[i])))
+            (void)cucorei_free_chunk_pair(staging, staging->chunk_pairs[i]);
         staging->chunk_pairs[i] = NULL;
     }
     cucorei_store(&staging->bytes_offered, 0);
@@ -6889,9 +6937,8 @@ static cucore_status cucorei_run_copiers(cucorei_copier *copiers, unsigned count
 }
 
 /* How many threads pay for this copy; 1 leaves it to the driver. */
-static inline unsigned cucorei_copy_threads(size_t size, bool upload) {
-    if (size < (upload ? CUCOREI_SMALLEST_STAGED_UPLOAD : CUCOREI_SMALLEST_STAGED_DOWNLOAD))
-        return 1;
+static inline unsigned cucorei_copy_threads(size_t size) {
+    if (size < CUCOREI_SMALLEST_STAGED) return 1;
     unsigned threads = cucorei_config.copy_threads;
     if (!threads) {
         unsigned cores = cucorei_usable_cores();
@@ -6992,7 +7039,7 @@ static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucor
         return CUCORE_OK;
     }
     bool pageable = host->kind == CUCORE_MEMORY_HOST && other->kind == CUCORE_MEMORY_DEVICE;
-    unsigned threads = pageable ? cucorei_copy_threads(size, host == source) : 1;
+    unsigned threads = pageable ? cucorei_copy_threads(size) : 1;
     bool copied = false;
     if (threads > 1) CUCOREI_TRY(cucorei_stage(work, target, source, threads, &copied));
     if (copied) return CUCORE_OK;
@@ -7385,10 +7432,27 @@ static const char *cucorei_lowered_name(const cucore_code *code, const char *nam
     return name;
 }
 
+/* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
+static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUresult result) {
+    const char *version =
+        code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+            ? strstr(code->bytes, ".version")
+            : NULL;
+    if (!version) return cucorei_checked(result, "loading the code");
+    cucorei_set_error(
+        CUCORE_ERROR_UNSUPPORTED, result,
+        "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
+        "a cubin, use an older compiler, or update the driver",
+        (int)CUCOREI_MIN(strcspn(version, "\r\n"), 24), version, cucorei_driver.version / 1000,
+        cucorei_driver.version % 1000 / 10);
+    return CUCORE_ERROR_UNSUPPORTED;
+}
+
 static cucore_status cucorei_load_once(cucore_code *code) {
     cucorei_CUlibrary handle = NULL;
     if (cucorei_load(&code->handle)) return CUCORE_OK;
-    CUCOREI_TRY(CUCOREI_CU(LibraryLoadData, (&handle, code->bytes, NULL, NULL, 0, NULL, NULL, 0)));
+    CUCOREI_TRY(cucorei_checked_load(
+        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, NULL, NULL, 0, NULL, NULL, 0)));
     code->object.host_only = false;
     cucorei_store_pointer(&code->handle, handle);
     return CUCORE_OK;
@@ -7481,18 +7545,38 @@ static cucore_status cucorei_named_target(const char *arch, cucorei_target *targ
     return CUCORE_OK;
 }
 
+typedef struct cucorei_archs {
+    int count, numbers[128];
+} cucorei_archs;
+
+/* None, if NVRTC does not say. */
+static void cucorei_get_known_archs(cucorei_archs *known) {
+    if (cucorei_nvrtc.GetNumSupportedArchs(&known->count) ||
+        known->count > (int)CUCOREI_COUNT(known->numbers) ||
+        cucorei_nvrtc.GetSupportedArchs(known->numbers))
+        known->count = 0;
+}
+
+static void cucorei_explain_arch(const char *arch, char *text, size_t capacity) {
+    cucorei_archs known;
+    cucorei_get_known_archs(&known);
+    cucorei_append(text, capacity, "; arch is %s, and NVRTC %d.%d knows", arch,
+                   cucorei_compiler.major, cucorei_compiler.minor);
+    for (int i = 0; i < known.count; i++)
+        cucorei_append(text, capacity, " sm_%d", known.numbers[i]);
+}
+
 /* The device's own architecture or, if it is newer than NVRTC, PTX for the best that NVRTC knows.
  */
 static cucore_status cucorei_device_target(int device, cucorei_target *target) {
-    int major = 0, minor = 0, count = 0, known[128], best = 0;
+    int major = 0, minor = 0;
+    cucorei_archs known;
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
-    int own = 10 * major + minor;
-    if (cucorei_nvrtc.GetNumSupportedArchs(&count) || count > (int)CUCOREI_COUNT(known) ||
-        cucorei_nvrtc.GetSupportedArchs(known))
-        count = 0, best = own;
-    for (int i = 0; i < count; i++)
-        if (known[i] <= own && known[i] > best) best = known[i];
+    cucorei_get_known_archs(&known);
+    int own = 10 * major + minor, best = known.count ? 0 : own;
+    for (int i = 0; i < known.count; i++)
+        if (known.numbers[i] <= own && known.numbers[i] > best) best = known.numbers[i];
     if (!best)
         return CUCOREI_UNSUPPORTED("NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
                                    "an older NVRTC in CUDA_CORE_NVRTC",
@@ -7551,13 +7635,28 @@ static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const cha
 #define CUCOREI_NVRTC(name, arguments) \
     cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
 
-/* The log from its first error on, so that warnings do not crowd that out of a message. */
-static const char *cucorei_first_error(const char *log) {
-    const char *error = strstr(log, "error:");
-    if (!error) error = strstr(log, ": error");
-    if (!error) return log;
-    while (error > log && error[-1] != '\n') error--;
-    return error;
+/* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
+static bool cucorei_is_error_line(const char *line) {
+    for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
+        if (strncmp(at, "warning", 7) == 0 && at > line && at[-1] == ' ') return false;
+        if (strncmp(at, "error", 5) == 0 && at > line && at[-1] == ' ') return true;
+    }
+    return false;
+}
+
+/* The first error and its quoted source, so that warnings do not crowd it out of a message. */
+static const char *cucorei_first_error(const char *log, int *length) {
+    const char *line = log;
+    while (*line && !cucorei_is_error_line(line)) {
+        line += strcspn(line, "\n");
+        line += *line == '\n';
+    }
+    if (!*line) line = log;
+    const char *end = strstr(line, "\n\n");
+    if (!end) end = line + strlen(line);
+    while (end > line && end[-1] == '\n') end--;
+    *length = (int)CUCOREI_MIN((size_t)(end - line), (size_t)CUCOREI_MESSAGE_SIZE);
+    return line;
 }
 
 static cucore_status cucorei_report_compilation(cucorei_nvrtcResult result, const char *log,
@@ -7569,11 +7668,12 @@ static cucore_status cucorei_report_compilation(cucorei_nvrtcResult result, cons
     }
     if (result == CUCOREI_NVRTC_SUCCESS || !*log)
         return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
-    const char *error = cucorei_first_error(log);
-    const char *end = strstr(error, "\n\n");
-    size_t length =
-        CUCOREI_MIN(end ? (size_t)(end - error) : strlen(error), (size_t)CUCOREI_MESSAGE_SIZE);
-    cucorei_set_error(cucorei_nvrtc_status(result), result, "%.*s", (int)length, error);
+    char hint[512] = "";
+    int length = 0;
+    const char *error = cucorei_first_error(log, &length);
+    if (options->arch && strstr(log, "--gpu-architecture"))
+        cucorei_explain_arch(options->arch, hint, sizeof hint);
+    cucorei_set_error(cucorei_nvrtc_status(result), result, "%.*s%s", length, error, hint);
     return cucorei_nvrtc_status(result);
 }
 
@@ -7751,7 +7851,7 @@ static cucore_status cucorei_kernel_from_code(cucore_code *code, const char *nam
                           name);
         return CUCORE_ERROR_NOT_FOUND;
     }
-    CUCOREI_TRY(cucorei_checked(result, "loading the code"));
+    CUCOREI_TRY(cucorei_checked_load(code, result));
     CUCOREI_TRY(cucorei_new_kernel(name, NULL,
                                    cucore_owner_ref(code, cucore_retain, cucore_release), kernel));
     (*kernel)->handle = handle;
@@ -7938,6 +8038,10 @@ static inline bool cucorei_is_set(const unsigned dimensions[3]) {
     return (dimensions[0] | dimensions[1] | dimensions[2]) != 0;
 }
 
+static inline bool cucorei_launches_nothing(const cucore_launch_config *config) {
+    return !config->threads && !config->grid[0];
+}
+
 static CUCOREI_COLD cucore_status cucorei_bad_dimensions(const cucore_kernel *kernel,
                                                          const char *what, const unsigned given[3],
                                                          const unsigned limit[3]) {
@@ -7967,12 +8071,12 @@ static inline cucore_status cucorei_cover_with(const cucore_kernel *kernel,
     if (cucorei_is_set(config->grid))
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
                                kernel->name);
+    if (config->cluster[0] > 1 && blocks <= binding->max_grid[0])
+        blocks += (config->cluster[0] - blocks % config->cluster[0]) % config->cluster[0];
     if (blocks > binding->max_grid[0])
         return CUCOREI_INVALID("kernel %s: %zu threads take %zu blocks of %zu, and the limit is %u",
                                kernel->name, config->threads, blocks, block_threads,
                                binding->max_grid[0]);
-    if (config->cluster[0] > 1)
-        blocks += (config->cluster[0] - blocks % config->cluster[0]) % config->cluster[0];
     grid[0] = (unsigned)blocks;
     grid[1] = grid[2] = 1;
     return CUCORE_OK;
@@ -8005,7 +8109,7 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
             ? cucorei_cover_with(kernel, binding, config, block_threads, shape->grid)
             : cucorei_complete(kernel, "grid", config->grid, binding->max_grid, shape->grid));
     shape->cluster[0] = 0;
-    return cucorei_is_set(config->cluster)
+    return cucorei_is_set(config->cluster) && !cucorei_launches_nothing(config)
                ? cucorei_shape_clusters(kernel, binding, config->cluster, shape)
                : CUCORE_OK;
 }
@@ -8163,7 +8267,7 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
     if (config->shared_bytes > cucorei_load(&binding->shared_allowed))
         CUCOREI_TRY(cucorei_opt_into_shared(kernel, binding, state, config->shared_bytes));
-    if (!config->threads && !config->grid[0]) return CUCORE_OK;
+    if (cucorei_launches_nothing(config)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));

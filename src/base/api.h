@@ -19,6 +19,13 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Says that only the address is taken, or GCC warns of a target that is not initialised yet. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
+#define CUCOREI_ADDRESS_ONLY __attribute__((access(none, 1)))
+#else
+#define CUCOREI_ADDRESS_ONLY
+#endif
+
 /* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
 struct CUctx_st;
 struct CUstream_st;

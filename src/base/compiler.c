@@ -22,6 +22,8 @@ typedef uint64_t cucorei_atomic;
 #include <intrin.h>
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
+#define CUCOREI_HOT __forceinline
+#define CUCOREI_FORGET(variable) (void)0
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
 
@@ -60,6 +62,8 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #else
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
+#define CUCOREI_HOT inline __attribute__((always_inline))
+#define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
 #else
@@ -106,6 +110,13 @@ static inline void cucorei_store_pointer(cucorei_atomic *word, const void *point
 static inline void cucorei_raise_to(cucorei_atomic *word, uint64_t value) {
     uint64_t seen = cucorei_load(word);
     while (seen < value && !cucorei_replace(word, seen, value)) seen = cucorei_load(word);
+}
+
+/* Given a constant size, GCC clears with `rep stos`, which takes longer to start than a whole
+ * allocation may. The C library does better. */
+static inline void cucorei_zero(void *memory, size_t size) {
+    CUCOREI_FORGET(size);
+    memset(memory, 0, size);
 }
 
 /* Keys that differ in any bit differ in the top bits of this. */

@@ -48,9 +48,19 @@ static inline void cucorei_finish(cucorei_object *object) {
     cucorei_drop(parent);
 }
 
-/* Runs the destroy step once. With the driver gone, what needs it is left where it is. */
+/* With the driver gone, what needs it stays where it is. An owner that is one of our own objects is
+ * still let go, or the leak report would blame the program for that reference. */
+static CUCOREI_COLD cucorei_verdict cucorei_leave_behind(cucorei_object *object) {
+    if (object->ownership.kind == CUCORE_OWNER_REF &&
+        object->ownership.as.owner.release == cucore_release)
+        cucorei_release_owner(object);
+    return CUCOREI_DONE;
+}
+
+/* Runs the destroy step once. */
 static inline cucorei_verdict cucorei_step(cucorei_object *object) {
-    if (!object->host_only && cucorei_load(&cucorei_driver_gone)) return CUCOREI_DONE;
+    if (!object->host_only && cucorei_load(&cucorei_driver_gone))
+        return cucorei_leave_behind(object);
     cucorei_diversion diversion;
     cucorei_divert_errors(&diversion, "cucore_release");
     cucorei_verdict verdict = object->type->destroy(object);

@@ -58,7 +58,7 @@ static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
 #define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
 
 /* A bare address: keeping its memory alive is the caller's business. */
-static inline cucore_arg cucore_arg_pointer(const volatile void *pointer) {
+static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
     return cucorei_arg(CUCORE_ARG_SCALAR, pointer, sizeof pointer, NULL);
 }
 static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
@@ -71,14 +71,12 @@ struct cucore_view;
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
-#define CUCOREI_SCALARS(X)                                                                        \
-    X(bool, bool)                                                                                 \
-    X(char, char)                                                                                 \
-    X(schar, signed char)                                                                         \
-    X(uchar, unsigned char)                                                                       \
-    X(short, short) X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long)         \
-        X(ulong, unsigned long) X(llong, long long) X(ullong, unsigned long long) X(float, float) \
-            X(double, double)
+/* clang-format off */
+#define CUCOREI_SCALARS(X)                                                                      \
+    X(bool, bool) X(char, char) X(schar, signed char) X(uchar, unsigned char) X(short, short)   \
+    X(ushort, unsigned short) X(int, int) X(uint, unsigned) X(long, long) X(ulong, unsigned long) \
+    X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
+/* clang-format on */
 
 #define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
     static inline cucore_arg cucore_arg_##name(type value) {                       \
@@ -90,13 +88,12 @@ CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
 /* These would reach the kernel as the address of a host object, so they do not compile. */
-#define CUCOREI_NOT_ARGUMENTS(X)                                                   \
-    X(cucore_buffer **)                                                            \
-    X(cucore_buffer *const *)                                                      \
-    X(const cucore_buffer **)                                                      \
-    X(cucore_span *)                                                               \
-    X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **) \
-        X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
+/* clang-format off */
+#define CUCOREI_NOT_ARGUMENTS(X)                                                             \
+    X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
+    X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
+    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
+/* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
     return arg;
@@ -110,6 +107,7 @@ extern "C++" {
     }
 #define CUCOREI_FORBID(type) cucore_arg cucorei_to_arg(type) = delete;
 CUCOREI_SCALARS(CUCOREI_OVERLOAD)
+CUCOREI_OVERLOAD(ushort, char16_t)
 CUCOREI_OVERLOAD(pointer, const volatile void *)
 CUCOREI_OVERLOAD(pointer, decltype(nullptr))
 CUCOREI_OVERLOAD(buffer, const cucore_buffer *)

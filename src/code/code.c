@@ -94,10 +94,27 @@ static const char *cucorei_lowered_name(const cucore_code *code, const char *nam
     return name;
 }
 
+/* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
+static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUresult result) {
+    const char *version =
+        code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+            ? strstr(code->bytes, ".version")
+            : NULL;
+    if (!version) return cucorei_checked(result, "loading the code");
+    cucorei_set_error(
+        CUCORE_ERROR_UNSUPPORTED, result,
+        "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
+        "a cubin, use an older compiler, or update the driver",
+        (int)CUCOREI_MIN(strcspn(version, "\r\n"), 24), version, cucorei_driver.version / 1000,
+        cucorei_driver.version % 1000 / 10);
+    return CUCORE_ERROR_UNSUPPORTED;
+}
+
 static cucore_status cucorei_load_once(cucore_code *code) {
     cucorei_CUlibrary handle = NULL;
     if (cucorei_load(&code->handle)) return CUCORE_OK;
-    CUCOREI_TRY(CUCOREI_CU(LibraryLoadData, (&handle, code->bytes, NULL, NULL, 0, NULL, NULL, 0)));
+    CUCOREI_TRY(cucorei_checked_load(
+        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, NULL, NULL, 0, NULL, NULL, 0)));
     code->object.host_only = false;
     cucorei_store_pointer(&code->handle, handle);
     return CUCORE_OK;

@@ -19,13 +19,28 @@ static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const cha
 #define CUCOREI_NVRTC(name, arguments) \
     cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
 
-/* The log from its first error on, so that warnings do not crowd that out of a message. */
-static const char *cucorei_first_error(const char *log) {
-    const char *error = strstr(log, "error:");
-    if (!error) error = strstr(log, ": error");
-    if (!error) return log;
-    while (error > log && error[-1] != '\n') error--;
-    return error;
+/* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
+static bool cucorei_is_error_line(const char *line) {
+    for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
+        if (strncmp(at, "warning", 7) == 0 && at > line && at[-1] == ' ') return false;
+        if (strncmp(at, "error", 5) == 0 && at > line && at[-1] == ' ') return true;
+    }
+    return false;
+}
+
+/* The first error and its quoted source, so that warnings do not crowd it out of a message. */
+static const char *cucorei_first_error(const char *log, int *length) {
+    const char *line = log;
+    while (*line && !cucorei_is_error_line(line)) {
+        line += strcspn(line, "\n");
+        line += *line == '\n';
+    }
+    if (!*line) line = log;
+    const char *end = strstr(line, "\n\n");
+    if (!end) end = line + strlen(line);
+    while (end > line && end[-1] == '\n') end--;
+    *length = (int)CUCOREI_MIN((size_t)(end - line), (size_t)CUCOREI_MESSAGE_SIZE);
+    return line;
 }
 
 static cucore_status cucorei_report_compilation(cucorei_nvrtcResult result, const char *log,
@@ -37,11 +52,12 @@ static cucore_status cucorei_report_compilation(cucorei_nvrtcResult result, cons
     }
     if (result == CUCOREI_NVRTC_SUCCESS || !*log)
         return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
-    const char *error = cucorei_first_error(log);
-    const char *end = strstr(error, "\n\n");
-    size_t length =
-        CUCOREI_MIN(end ? (size_t)(end - error) : strlen(error), (size_t)CUCOREI_MESSAGE_SIZE);
-    cucorei_set_error(cucorei_nvrtc_status(result), result, "%.*s", (int)length, error);
+    char hint[512] = "";
+    int length = 0;
+    const char *error = cucorei_first_error(log, &length);
+    if (options->arch && strstr(log, "--gpu-architecture"))
+        cucorei_explain_arch(options->arch, hint, sizeof hint);
+    cucorei_set_error(cucorei_nvrtc_status(result), result, "%.*s%s", length, error, hint);
     return cucorei_nvrtc_status(result);
 }
 

@@ -64,18 +64,38 @@ static cucore_status cucorei_named_target(const char *arch, cucorei_target *targ
     return CUCORE_OK;
 }
 
+typedef struct cucorei_archs {
+    int count, numbers[128];
+} cucorei_archs;
+
+/* None, if NVRTC does not say. */
+static void cucorei_get_known_archs(cucorei_archs *known) {
+    if (cucorei_nvrtc.GetNumSupportedArchs(&known->count) ||
+        known->count > (int)CUCOREI_COUNT(known->numbers) ||
+        cucorei_nvrtc.GetSupportedArchs(known->numbers))
+        known->count = 0;
+}
+
+static void cucorei_explain_arch(const char *arch, char *text, size_t capacity) {
+    cucorei_archs known;
+    cucorei_get_known_archs(&known);
+    cucorei_append(text, capacity, "; arch is %s, and NVRTC %d.%d knows", arch,
+                   cucorei_compiler.major, cucorei_compiler.minor);
+    for (int i = 0; i < known.count; i++)
+        cucorei_append(text, capacity, " sm_%d", known.numbers[i]);
+}
+
 /* The device's own architecture or, if it is newer than NVRTC, PTX for the best that NVRTC knows.
  */
 static cucore_status cucorei_device_target(int device, cucorei_target *target) {
-    int major = 0, minor = 0, count = 0, known[128], best = 0;
+    int major = 0, minor = 0;
+    cucorei_archs known;
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
-    int own = 10 * major + minor;
-    if (cucorei_nvrtc.GetNumSupportedArchs(&count) || count > (int)CUCOREI_COUNT(known) ||
-        cucorei_nvrtc.GetSupportedArchs(known))
-        count = 0, best = own;
-    for (int i = 0; i < count; i++)
-        if (known[i] <= own && known[i] > best) best = known[i];
+    cucorei_get_known_archs(&known);
+    int own = 10 * major + minor, best = known.count ? 0 : own;
+    for (int i = 0; i < known.count; i++)
+        if (known.numbers[i] <= own && known.numbers[i] > best) best = known.numbers[i];
     if (!best)
         return CUCOREI_UNSUPPORTED("NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
                                    "an older NVRTC in CUDA_CORE_NVRTC",

@@ -128,7 +128,7 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
     if (config->shared_bytes > cucorei_load(&binding->shared_allowed))
         CUCOREI_TRY(cucorei_opt_into_shared(kernel, binding, state, config->shared_bytes));
-    if (!config->threads && !config->grid[0]) return CUCORE_OK;
+    if (cucorei_launches_nothing(config)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));

@@ -12,6 +12,10 @@ static inline bool cucorei_is_set(const unsigned dimensions[3]) {
     return (dimensions[0] | dimensions[1] | dimensions[2]) != 0;
 }
 
+static inline bool cucorei_launches_nothing(const cucore_launch_config *config) {
+    return !config->threads && !config->grid[0];
+}
+
 static CUCOREI_COLD cucore_status cucorei_bad_dimensions(const cucore_kernel *kernel,
                                                          const char *what, const unsigned given[3],
                                                          const unsigned limit[3]) {
@@ -41,12 +45,12 @@ static inline cucore_status cucorei_cover_with(const cucore_kernel *kernel,
     if (cucorei_is_set(config->grid))
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
                                kernel->name);
+    if (config->cluster[0] > 1 && blocks <= binding->max_grid[0])
+        blocks += (config->cluster[0] - blocks % config->cluster[0]) % config->cluster[0];
     if (blocks > binding->max_grid[0])
         return CUCOREI_INVALID("kernel %s: %zu threads take %zu blocks of %zu, and the limit is %u",
                                kernel->name, config->threads, blocks, block_threads,
                                binding->max_grid[0]);
-    if (config->cluster[0] > 1)
-        blocks += (config->cluster[0] - blocks % config->cluster[0]) % config->cluster[0];
     grid[0] = (unsigned)blocks;
     grid[1] = grid[2] = 1;
     return CUCORE_OK;
@@ -79,7 +83,7 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
             ? cucorei_cover_with(kernel, binding, config, block_threads, shape->grid)
             : cucorei_complete(kernel, "grid", config->grid, binding->max_grid, shape->grid));
     shape->cluster[0] = 0;
-    return cucorei_is_set(config->cluster)
+    return cucorei_is_set(config->cluster) && !cucorei_launches_nothing(config)
                ? cucorei_shape_clusters(kernel, binding, config->cluster, shape)
                : CUCORE_OK;
 }

@@ -60,12 +60,9 @@ static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
 static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
                                                      NULL, CUCOREI_INTERNAL};
 
-/* *added, which may be NULL, says whether it is new there. */
-static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member,
-                                             bool *added) {
+static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member) {
     cucorei_acquire(&holdings->lock);
     cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
-    if (added) *added = entry && !entry->value;
     if (entry && !entry->value) cucorei_hold(entry->value = member);
     cucorei_unlock(&holdings->lock);
     return entry ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;

@@ -51,6 +51,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     if (!cucorei_count_objects(cucorei_is_live)) {
         cucorei_free_chunks();
         cucorei_store(&cucorei_driver.loaded, 0);
+        cucorei_store(&cucorei_exchange_capture_mode, 0);
     }
     cucorei_store(&cucorei_compiler.loaded, 0);
     cucorei_store(&cucorei_in_use, 0);

@@ -44,7 +44,7 @@ static inline cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream
 
 /* For what the driver itself keeps alive for eager work, but a graph must hold. */
 static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
-    return work->capture ? cucorei_add_to_holdings(work->capture, object, NULL) : CUCORE_OK;
+    return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;
 }
 
 static cucore_status cucorei_work_make_room(cucorei_work *work) {
@@ -84,14 +84,21 @@ static const cucorei_class cucorei_awaited_class = {"awaited allocation", cucore
                                                     NULL, CUCOREI_INTERNAL};
 
 static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_marker *marker) {
+    cucore_stream *stream = work->stream;
+    if (cucorei_load(&stream->awaited_in) == work->capture->capture_id &&
+        cucorei_load_pointer(&stream->awaited) == marker)
+        return CUCORE_OK;
     cucorei_tracked *keeper = CUCOREI_NEW(cucorei_tracked, cucorei_awaited_class, NULL, NULL);
     CUCOREI_GOT(keeper);
     keeper->point = cucorei_share_marker(marker);
     cucore_status status = cucorei_work_needs(work, keeper);
     cucorei_drop(keeper);
     CUCOREI_TRY(status);
-    return CUCOREI_CU(StreamWaitEvent,
-                      (work->handle, marker->event, CUCOREI_CU_EVENT_WAIT_EXTERNAL));
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamWaitEvent, (work->handle, marker->event, CUCOREI_CU_EVENT_WAIT_EXTERNAL)));
+    cucorei_store_pointer(&stream->awaited, stream->per_thread ? NULL : marker);
+    cucorei_store(&stream->awaited_in, work->capture->capture_id);
+    return CUCORE_OK;
 }
 
 /* Our own graphs follow an allocation at their first launch. We never see a foreign one launched,
@@ -100,9 +107,9 @@ static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_mark
 static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work,
                                                         cucorei_tracked *tracked) {
     cucorei_marker *birth = NULL;
-    bool added = false, unknown = false;
-    CUCOREI_TRY(cucorei_add_to_holdings(work->capture, tracked, &added));
-    if (!added || !work->capture->foreign) return CUCORE_OK;
+    bool unknown = false;
+    CUCOREI_TRY(cucorei_work_needs(work, tracked));
+    if (!work->capture->foreign) return CUCORE_OK;
     CUCOREI_TRY(cucorei_find_birth(tracked, NULL, &birth, &unknown));
     cucore_status status =
         cucorei_marker_reached(birth) ? CUCORE_OK : cucorei_capture_wait(work, birth);

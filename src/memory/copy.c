@@ -34,7 +34,7 @@ static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucor
         return CUCORE_OK;
     }
     bool pageable = host->kind == CUCORE_MEMORY_HOST && other->kind == CUCORE_MEMORY_DEVICE;
-    unsigned threads = pageable ? cucorei_copy_threads(size, host == source) : 1;
+    unsigned threads = pageable ? cucorei_copy_threads(size) : 1;
     bool copied = false;
     if (threads > 1) CUCOREI_TRY(cucorei_stage(work, target, source, threads, &copied));
     if (copied) return CUCORE_OK;

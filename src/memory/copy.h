@@ -12,14 +12,15 @@ typedef struct cucore_span {
 } cucore_span;
 
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer);
-CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size);
+CUDA_CORE_API CUCOREI_ADDRESS_ONLY cucore_span cucore_span_raw(const void *data, size_t size);
 /* Out of range: a span that every call refuses. */
 CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size);
 
-/* Ordered on stream, which may be NULL where all is host memory. Sizes must be equal, and only host
- * spans may overlap. Where one side is ordinary host memory the call can block, is finished with
- * that side on return, and cannot be captured; it may read that side before earlier work on the
- * stream has run. The driver also blocks from pinned to pinned memory. All else does not block. */
+/* Ordered on stream, which may be NULL where all is host memory (that is checked once the library
+ * has loaded the driver). Sizes must be equal, and only host spans may overlap. Where one side is
+ * ordinary host memory the call can block, is finished with that side on return, and cannot be
+ * captured; it may read that side before earlier work on the stream has run. The driver also blocks
+ * from pinned to pinned memory. All else does not block. */
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source);
 

@@ -129,9 +129,11 @@ static cucore_status cucorei_leave_to_capture(cucore_buffer *buffer, cucore_stre
     cucorei_scope scope;
     if (!stream || !cucorei_driver_in_reach() || cucorei_load(&stream->detached)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
-    cucore_status status = cucorei_get_stream_mode(stream, &mode);
+    cucore_status status = CUCORE_OK;
+    if (cucorei_get_stream_mode(stream, &mode) != CUCORE_OK)
+        (void)cucorei_get_stream_mode(stream, &mode); /* there is no later chance */
     if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_of(stream, &holdings);
-    if (holdings) status = cucorei_add_to_holdings(holdings, buffer, NULL);
+    if (holdings) status = cucorei_add_to_holdings(holdings, buffer);
     cucorei_drop(holdings);
     /* A broken capture makes no graph, and the free then waits only for its end. */
     return cucorei_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);

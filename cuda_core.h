@@ -1257,34 +1257,34 @@ static inline int64_t cucorei_item_bits(const cucore_view *view) {
 }
 
 static inline cucorei_flaw cucorei_count_elements(const cucore_view *view, int64_t *count) {
-    int64_t bits = 8 * (int64_t)cucore_dtype_size(view->dtype), product = 1;
+    int64_t product = 1, bits;
     bool empty = false;
     for (int axis = 0; axis < view->ndim; axis++) {
         int64_t extent = view->shape[axis];
-        if (extent < 0) return CUCOREI_NEGATIVE_EXTENT;
-        if (extent && !cucorei_multiply(bits, extent, &bits)) return CUCOREI_SHAPE_OVERFLOWS;
-        if (extent)
-            product *= extent;
-        else
-            empty = true;
+        if (extent > 0 && cucorei_multiply(product, extent, &product)) continue;
+        if (extent) return extent < 0 ? CUCOREI_NEGATIVE_EXTENT : CUCOREI_SHAPE_OVERFLOWS;
+        empty = true;
     }
+    if (!cucorei_multiply(product, 8 * (int64_t)cucore_dtype_size(view->dtype), &bits))
+        return CUCOREI_SHAPE_OVERFLOWS;
     *count = empty ? 0 : product;
     return CUCOREI_FLAWLESS;
 }
 
 static inline cucorei_flaw cucorei_find_reach(const cucore_view *view, cucorei_extent *extent) {
-    int64_t item = cucorei_item_bits(view), below = 0, above = item + 7, bits;
+    int64_t item = cucorei_item_bits(view), below = 0, step, bits;
+    uint64_t width = 0; /* in elements, as are below and step */
     for (int axis = 0; axis < view->ndim; axis++) {
-        if (!cucorei_multiply(view->strides[axis], (view->shape[axis] - 1) * item, &bits) ||
-            (bits < 0 ? -bits : bits) > INT64_MAX - above - below)
+        if (!cucorei_multiply(view->strides[axis], view->shape[axis] - 1, &step))
             return CUCOREI_STRIDES_OVERFLOW;
-        if (bits < 0)
-            below -= bits;
-        else
-            above += bits;
+        if ((width += (uint64_t)(step < 0 ? -step : step)) > INT64_MAX)
+            return CUCOREI_STRIDES_OVERFLOW;
+        if (step < 0) below -= step;
     }
-    extent->low = -((below + 7) / 8);
-    extent->high = above / 8;
+    if (!cucorei_multiply((int64_t)width, item, &bits) || bits > INT64_MAX - item - 7)
+        return CUCOREI_STRIDES_OVERFLOW;
+    extent->low = -(int64_t)((uint64_t)(below * item + 7) / 8);
+    extent->high = (int64_t)((uint64_t)(bits - below * item + item + 7) / 8);
     uintptr_t address = (uintptr_t)view->data;
     bool wraps = address < (uint64_t)-extent->low || address > UINTPTR_MAX - (uint64_t)extent->high;
     return wraps ? CUCOREI_STRIDES_OVERFLOW : CUCOREI_FLAWLESS;
@@ -1330,7 +1330,7 @@ static inline void cucorei_repair_strides(cucore_view *view) {
     int64_t size = cucorei_item_bits(view) % 8 ? 0 : cucorei_item_bits(view) / 8;
     for (int axis = 0; axis < view->ndim && size > 1; axis++) {
         int64_t stride = view->strides[axis], bytes;
-        if (stride > 0 && !cucorei_multiply(stride, size, &bytes) &&
+        if (stride > INT32_MAX && !cucorei_multiply(stride, size, &bytes) &&
             (uint64_t)stride <= UINT64_MAX / (uint64_t)size)
             view->strides[axis] = (int64_t)((uint64_t)stride * (uint64_t)size) / size;
     }
@@ -1428,6 +1428,7 @@ typedef uint64_t cucorei_atomic;
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
 #define CUCOREI_HOT __forceinline
+#define CUCOREI_APART __declspec(noinline)
 #define CUCOREI_FORGET(variable) (void)0
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
@@ -1468,6 +1469,9 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
 #define CUCOREI_HOT inline __attribute__((always_inline))
+#define CUCOREI_APART                                                          \
+    __attribute__((noinline)) /* or its registers would be saved on a hot path \
+                               */
 #define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
@@ -1751,10 +1755,15 @@ static CUCOREI_COLD void cucorei_back_off(unsigned attempt) {
         cucorei_yield();
 }
 
-static inline void cucorei_acquire(cucorei_lock *lock) {
+static CUCOREI_COLD void cucorei_contend(cucorei_lock *lock) {
     unsigned attempt = 0;
-    while (cucorei_swap(lock, 1))
+    do
         while (cucorei_load(lock)) cucorei_back_off(attempt++);
+    while (cucorei_swap(lock, 1));
+}
+
+static inline void cucorei_acquire(cucorei_lock *lock) {
+    if (cucorei_swap(lock, 1)) cucorei_contend(lock);
 }
 
 static inline void cucorei_unlock(cucorei_lock *lock) {
@@ -2255,7 +2264,7 @@ static cucorei_object *cucorei_fresh_slot(void) {
     return slot;
 }
 
-static inline cucorei_object *cucorei_recycled_slot(unsigned shard) {
+static CUCOREI_HOT cucorei_object *cucorei_recycled_slot(unsigned shard) {
     cucorei_free_slots *list = &cucorei_slots.shards[shard];
     cucorei_acquire(&list->lock);
     cucorei_object *slot = list->first;
@@ -2264,9 +2273,9 @@ static inline cucorei_object *cucorei_recycled_slot(unsigned shard) {
     return slot;
 }
 
-static inline void cucorei_free_slot(cucorei_object *slot) {
+static CUCOREI_HOT void cucorei_free_slot(cucorei_object *slot) {
     cucorei_free_slots *list = &cucorei_slots.shards[slot->shard];
-    cucorei_free(slot->label);
+    if (slot->label) cucorei_free(slot->label);
     slot->type = NULL;
     cucorei_acquire(&list->lock);
     slot->next = list->first;
@@ -2438,7 +2447,7 @@ static inline void cucorei_release_owner(cucorei_object *object) {
     cucorei_call_back(object->ownership.as.owner.release, object->ownership.as.owner.object);
 }
 
-static inline void cucorei_finish(cucorei_object *object) {
+static CUCOREI_HOT void cucorei_finish(cucorei_object *object) {
     cucorei_object *parent = object->parent;
     cucorei_release_owner(object);
     cucorei_free_slot(object);
@@ -2455,7 +2464,7 @@ static CUCOREI_COLD cucorei_verdict cucorei_leave_behind(cucorei_object *object)
 }
 
 /* Runs the destroy step once. */
-static inline cucorei_verdict cucorei_step(cucorei_object *object) {
+static CUCOREI_HOT cucorei_verdict cucorei_step(cucorei_object *object) {
     if (!object->host_only && cucorei_load(&cucorei_driver_gone))
         return cucorei_leave_behind(object);
     cucorei_diversion diversion;
@@ -2615,8 +2624,8 @@ static CUCOREI_COLD cucorei_object *cucorei_first_use_of_slot(void) {
 /* A zeroed object that holds its parent, or NULL with the error set. It starts with one reference,
  * or one hold if its class is internal, and is borrowed until cucorei_adopt: up to then,
  * cucorei_discard undoes it and takes nothing of the caller's with it. */
-static inline void *cucorei_new(const cucorei_class *type, size_t size, void *parent,
-                                const char *label) {
+static CUCOREI_HOT void *cucorei_new(const cucorei_class *type, size_t size, void *parent,
+                                     const char *label) {
     unsigned shard = cucorei_my_shard();
     cucorei_object *object = cucorei_recycled_slot(shard);
     if (!object) object = cucorei_first_use_of_slot();
@@ -2710,7 +2719,7 @@ static CUCOREI_COLD void cucorei_released_too_often(const cucorei_object *object
                      object->type->name, object->label ? object->label : "");
 }
 
-static inline void cucorei_unreference(cucorei_object *object) {
+static CUCOREI_HOT void cucorei_unreference(cucorei_object *object) {
     uint64_t counts = cucorei_load(&object->counts);
     if (counts == CUCOREI_REFERENCE && !object->type->abandon) {
         cucorei_store(&object->counts, 0); /* no one else can reach it, so there is no race */
@@ -2741,7 +2750,7 @@ static void cucorei_unreference_later(cucorei_object *object) {
  */
 enum { CUCOREI_MAX_CALLBACK_DEPTH = 32 };
 
-static inline void cucorei_release_object(cucorei_object *object) {
+static CUCOREI_HOT void cucorei_release_object(cucorei_object *object) {
     if (cucorei_me.callback_depth > CUCOREI_MAX_CALLBACK_DEPTH)
         cucorei_unreference_later(object);
     else
@@ -3370,12 +3379,16 @@ static cucore_status cucorei_enter(cucorei_CUcontext context, cucorei_scope *sco
     return CUCORE_OK;
 }
 
+static void cucorei_pop_context(void) {
+    cucorei_CUcontext popped;
+    if (cucorei_cu.CtxPopCurrent(&popped) != CUCOREI_CUDA_SUCCESS)
+        cucorei_complain(CUCORE_LOG_WARNING, "the caller's context could not be restored");
+}
+
 /* Puts the thread back as it was, and passes status on. */
 static inline cucore_status cucorei_leave(const cucorei_scope *scope, cucore_status status) {
-    cucorei_CUcontext popped;
-    cucorei_restore_mode(scope->mode);
-    if (scope->pushed && cucorei_cu.CtxPopCurrent(&popped) != CUCOREI_CUDA_SUCCESS)
-        cucorei_complain(CUCORE_LOG_WARNING, "the caller's context could not be restored");
+    if (scope->mode != CUCOREI_MODE_UNCHANGED) cucorei_restore_mode(scope->mode);
+    if (scope->pushed) cucorei_pop_context();
     return status;
 }
 
@@ -4198,8 +4211,8 @@ static inline void cucorei_expect_captures(cucore_stream *stream) {
 }
 
 /* The driver queues work on an explicit stream whichever context is current. */
-static inline cucore_status cucorei_stream_scope(const cucore_stream *stream,
-                                                 cucorei_scope *scope) {
+static CUCOREI_HOT cucore_status cucorei_stream_scope(const cucore_stream *stream,
+                                                      cucorei_scope *scope) {
     *scope = cucorei_no_scope();
     return stream->is_default ? cucorei_make_current(stream->state->handle, scope) : CUCORE_OK;
 }
@@ -4210,20 +4223,25 @@ typedef enum cucorei_stream_mode {
     CUCOREI_SHUT_OUT /* the legacy stream, while a stream that synchronises with it captures */
 } cucorei_stream_mode;
 
-/* Needs the stream's scope. */
-static inline cucore_status cucorei_get_stream_mode(const cucore_stream *stream,
-                                                    cucorei_stream_mode *mode) {
-    cucorei_CUstreamCaptureStatus capture = CUCOREI_CU_STREAM_CAPTURE_STATUS_NONE;
-    *mode = CUCOREI_EAGER;
-    if (!cucorei_load(&stream->may_capture)) return CUCORE_OK;
-    cucorei_CUresult result = cucorei_cu.StreamIsCapturing(cucorei_stream_handle(stream), &capture);
+static CUCOREI_COLD cucore_status cucorei_mode_of_capture(cucorei_CUresult result,
+                                                          cucorei_stream_mode *mode) {
     if (result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
         *mode = CUCOREI_SHUT_OUT;
         return CUCORE_OK;
     }
     CUCOREI_TRY(cucorei_checked(result, "cuStreamIsCapturing"));
-    if (capture != CUCOREI_CU_STREAM_CAPTURE_STATUS_NONE) *mode = CUCOREI_CAPTURING;
+    *mode = CUCOREI_CAPTURING;
     return CUCORE_OK;
+}
+
+/* Needs the stream's scope. */
+static CUCOREI_HOT cucore_status cucorei_get_stream_mode(const cucore_stream *stream,
+                                                         cucorei_stream_mode *mode) {
+    cucorei_CUstreamCaptureStatus capture = CUCOREI_CU_STREAM_CAPTURE_STATUS_NONE;
+    *mode = CUCOREI_EAGER;
+    if (!cucorei_load(&stream->may_capture)) return CUCORE_OK;
+    cucorei_CUresult result = cucorei_cu.StreamIsCapturing(cucorei_stream_handle(stream), &capture);
+    return result || capture ? cucorei_mode_of_capture(result, mode) : CUCORE_OK;
 }
 
 static CUCOREI_COLD cucore_status cucorei_refuse_in_capture(cucorei_stream_mode mode,
@@ -4413,7 +4431,7 @@ static const cucorei_class cucorei_stream_class = {"stream", cucorei_destroy_str
                                                    cucorei_abandon_stream, 0};
 
 /* A stream that may be given work, with the driver in reach. */
-static inline cucore_status cucorei_check_stream(const cucore_stream *stream) {
+static CUCOREI_HOT cucore_status cucorei_check_stream(const cucore_stream *stream) {
     CUCOREI_EXPECT(stream, cucorei_stream_class);
     if (cucorei_load(&stream->detached))
         return CUCOREI_INVALID("the stream was detached from its handle, and takes no more work");
@@ -4885,8 +4903,8 @@ static cucorei_verdict cucorei_outlive_work(cucorei_tracked *tracked, bool home_
 static inline void cucorei_stop_tracking(cucorei_tracked *tracked) {
     for (uint32_t i = 0; i < tracked->count; i++)
         cucorei_drop_marker(cucorei_uses(tracked)[i].marker);
-    cucorei_drop_marker(tracked->point);
-    cucorei_free(tracked->spill);
+    if (tracked->point) cucorei_drop_marker(tracked->point);
+    if (tracked->spill) cucorei_free(tracked->spill);
     cucorei_drop(tracked->home);
 }
 
@@ -4916,7 +4934,7 @@ static CUCOREI_COLD cucore_status cucorei_work_join_capture(cucorei_work *work,
 }
 
 /* If this fails there is nothing to end. */
-static inline cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream) {
+static CUCOREI_HOT cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream) {
     cucorei_stream_mode mode;
     CUCOREI_TRY(cucorei_check_stream(stream));
     work->stream = stream;
@@ -4954,7 +4972,8 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
+static CUCOREI_APART cucore_status cucorei_work_uses_away(cucorei_work *work,
+                                                          cucorei_tracked *tracked) {
     bool known = false;
     CUCOREI_TRY(cucorei_work_make_room(work));
     CUCOREI_TRY(cucorei_open_use(tracked, work->lane, &known));
@@ -5006,7 +5025,7 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
 }
 
 /* For memory and the like. NULL is fine. */
-static inline cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
+static CUCOREI_HOT cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
     if (work->capture) return cucorei_work_captures(work, tracked);
     if (tracked->home == work->stream && !work->stream->per_thread) return CUCORE_OK;
@@ -5037,15 +5056,15 @@ static cucore_status cucorei_work_note_uses(cucorei_work *work, cucore_status st
 }
 
 /* pending: whether any of the work may still be running. Passes status on. */
-static inline cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
-                                                bool pending) {
+static CUCOREI_HOT cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
+                                                     bool pending) {
     if (work->marker) status = cucorei_work_note_uses(work, status, pending);
     cucorei_drop(work->capture);
     return cucorei_leave(&work->scope, status);
 }
 
 /* For work of one driver call, which is queued exactly if that succeeded. */
-static inline cucore_status cucorei_work_end(cucorei_work *work, cucore_status status) {
+static CUCOREI_HOT cucore_status cucorei_work_end(cucorei_work *work, cucore_status status) {
     return cucorei_work_finish(work, status, status == CUCORE_OK);
 }
 
@@ -5693,7 +5712,7 @@ enum {
     /* A request also takes a block from this many classes above its own. Classes then lend to each
      * other, which halves the idle memory needed for the same hit rate. */
     CUCOREI_CLASS_REACH = 4,
-    CUCOREI_LIVE_PER_IDLE = 5 /* a cache keeps a fifth of what its stream has in use ... */
+    CUCOREI_IDLE_EIGHTHS = 3 /* a cache keeps this many eighths of what its stream has in use ... */
 };
 #define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB) /* ... or this much, if that is more */
 /* The driver's pool grows in steps of this size, so rounding up to it costs no request its room. */
@@ -5733,7 +5752,7 @@ static inline size_t cucorei_class_size(unsigned size_class) {
     return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
 }
 
-static inline cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
+static CUCOREI_HOT cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
     cucorei_bin *bin = &cache->bins[size_class];
     uint32_t index = bin->first;
     cucorei_block block = {cache->nodes[index].pointer, cucorei_class_size(size_class)};
@@ -5745,8 +5764,8 @@ static inline cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned siz
     return block;
 }
 
-static inline bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
-                                      cucorei_block *block) {
+static CUCOREI_HOT bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
+                                           cucorei_block *block) {
     unsigned size_class = cucorei_size_class(size);
     unsigned last = CUCOREI_MIN(size_class + (exact ? 0u : (unsigned)CUCOREI_CLASS_REACH),
                                 CUCOREI_SIZE_CLASSES - 1u);
@@ -5759,7 +5778,7 @@ static inline bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool ex
 }
 
 static inline size_t cucorei_cache_wants(const cucorei_cache *cache) {
-    return CUCOREI_MAX(cache->live / CUCOREI_LIVE_PER_IDLE, CUCOREI_CACHE_FLOOR);
+    return CUCOREI_MAX(cache->live / 8 * CUCOREI_IDLE_EIGHTHS, CUCOREI_CACHE_FLOOR);
 }
 
 static inline size_t cucorei_cache_limit(const cucorei_cache *cache) {
@@ -5771,7 +5790,7 @@ static inline void cucorei_cache_note_free(cucorei_cache *cache, size_t size) {
     cache->live -= CUCOREI_MIN(size, cache->live);
 }
 
-static inline bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block) {
+static CUCOREI_HOT bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block) {
     uint32_t index = cache->spare_node;
     if (!index || cache->idle + block.size > cucorei_cache_limit(cache)) return false;
     cucorei_bin *bin = &cache->bins[cucorei_size_class(block.size)];
@@ -6105,9 +6124,18 @@ static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cu
     return CUCORE_OK;
 }
 
+static CUCOREI_APART cucore_status cucorei_allocate_afresh(cucore_mr *mr, size_t size,
+                                                           cucore_stream *stream,
+                                                           cucorei_block *block) {
+    const cucorei_state *state = ((cucorei_pool *)mr->self)->state;
+    /* A default stream's handle needs its own context current; plain memory needs the pool's. */
+    if (stream->state != state && (stream->is_default || !mr->stream_ordered))
+        return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
+    CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
+}
+
 static cucore_status cucorei_default_allocate(cucore_mr *mr, size_t size, bool exact,
                                               cucore_stream *stream, cucorei_block *block) {
-    const cucorei_state *state = ((cucorei_pool *)mr->self)->state;
     cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
     if (cache) {
         cucorei_acquire(&cache->lock);
@@ -6115,10 +6143,7 @@ static cucore_status cucorei_default_allocate(cucore_mr *mr, size_t size, bool e
         cucorei_unlock(&cache->lock);
         if (hit) return CUCORE_OK;
     }
-    /* A default stream's handle needs its own context current; plain memory needs the pool's. */
-    if (stream->state != state && (stream->is_default || !mr->stream_ordered))
-        return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
-    CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
+    return cucorei_allocate_afresh(mr, size, stream, block);
 }
 
 static bool cucorei_default_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
@@ -6317,8 +6342,8 @@ static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_destroy_buf
                                                    CUCOREI_TRACKED};
 
 /* A borrowed buffer of no memory yet, or NULL with the error set. */
-static inline cucore_buffer *cucorei_new_buffer(size_t size, cucore_stream *home,
-                                                const char *label) {
+static CUCOREI_HOT cucore_buffer *cucorei_new_buffer(size_t size, cucore_stream *home,
+                                                     const char *label) {
     cucore_buffer *buffer = CUCOREI_NEW(cucore_buffer, cucorei_buffer_class, NULL, label);
     if (!buffer) return NULL;
     buffer->root = buffer;
@@ -6329,7 +6354,8 @@ static inline cucore_buffer *cucorei_new_buffer(size_t size, cucore_stream *home
 }
 
 /* From here on, the buffer's release frees the block. */
-static inline void cucorei_own_block(cucore_buffer *buffer, cucore_mr *mr, cucorei_block block) {
+static CUCOREI_HOT void cucorei_own_block(cucore_buffer *buffer, cucore_mr *mr,
+                                          cucorei_block block) {
     cucore_stream *home = buffer->tracked.home;
     cucore_ownership *record = &buffer->tracked.object.ownership;
     buffer->pointer = block.pointer;
@@ -6349,7 +6375,7 @@ static inline cucorei_block cucorei_block_of(const cucore_mr *mr, void *pointer,
 }
 
 /* Checks the arguments of an allocation, and fills in the default resource. */
-static inline cucore_status cucorei_choose_mr(cucore_mr **chosen, cucore_stream *stream) {
+static CUCOREI_HOT cucore_status cucorei_choose_mr(cucore_mr **chosen, cucore_stream *stream) {
     cucore_mr *mr = *chosen;
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!mr && !stream)
@@ -6360,7 +6386,7 @@ static inline cucore_status cucorei_choose_mr(cucore_mr **chosen, cucore_stream 
     return cucorei_check_home(mr->location, stream);
 }
 
-static inline cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cucore_mr *mr) {
+static CUCOREI_HOT cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cucore_mr *mr) {
     cucore_stream *home = buffer->tracked.home;
     cucorei_block block = {NULL, 0};
     cucorei_work work;
@@ -6381,8 +6407,9 @@ static inline cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cucore_mr
     return cucorei_work_end(&work, status);
 }
 
-static inline cucore_status cucorei_create_buffer(cucore_mr *mr, size_t size, cucore_stream *stream,
-                                                  cucore_buffer **buffer) {
+static CUCOREI_HOT cucore_status cucorei_create_buffer(cucore_mr *mr, size_t size,
+                                                       cucore_stream *stream,
+                                                       cucore_buffer **buffer) {
     CUCOREI_TRY(cucorei_choose_mr(&mr, stream));
     cucorei_collect_some();
     cucore_buffer *fresh = cucorei_new_buffer(size, stream, NULL);
@@ -7081,8 +7108,30 @@ static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_sid
     return cucorei_work_finish(&work, status, pending);
 }
 
+static inline bool cucorei_is_device_buffer(const cucore_span *span) {
+    return span->buffer && span->buffer->location.kind == CUCORE_MEMORY_DEVICE;
+}
+
+/* Looking a pointer up adds a twentieth to a small copy. Between a device buffer and a bare pointer
+ * the driver does the right thing whatever that is, unless the copy is captured or worth staging.
+ */
+static inline cucore_status cucorei_location_matters(cucore_stream *stream,
+                                                     const cucore_span *target,
+                                                     const cucore_span *source, bool *matters) {
+    cucorei_stream_mode mode = CUCOREI_CAPTURING;
+    if (stream && !stream->is_default && !stream->state->reads_host_memory &&
+        source->size < CUCOREI_SMALLEST_STAGED &&
+        (target->buffer ? cucorei_is_device_buffer(target) && !source->buffer
+                        : cucorei_is_device_buffer(source)))
+        CUCOREI_TRY(cucorei_get_stream_mode(stream, &mode));
+    *matters = mode != CUCOREI_EAGER;
+    return CUCORE_OK;
+}
+
 static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
-    cucorei_side to, from;
+    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, false},
+                 from = {source, CUCORE_MEMORY_DEVICE, false};
+    bool look_up = true;
     CUCOREI_TRY(cucorei_check_target(&target));
     CUCOREI_TRY(cucorei_check_span(&source, "source"));
     if (target.size != source.size)
@@ -7091,8 +7140,9 @@ static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cuc
                                target.size, source.size);
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!source.size) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_side_of(&target, &to));
-    CUCOREI_TRY(cucorei_side_of(&source, &from));
+    CUCOREI_TRY(cucorei_location_matters(stream, &target, &source, &look_up));
+    if (look_up) CUCOREI_TRY(cucorei_side_of(&target, &to));
+    if (look_up) CUCOREI_TRY(cucorei_side_of(&source, &from));
     return cucorei_copy_sides(stream, &to, &from);
 }
 
@@ -8053,9 +8103,9 @@ static CUCOREI_COLD cucore_status cucorei_bad_dimensions(const cucore_kernel *ke
                            kernel->name, what, given[0], given[1], given[2]);
 }
 
-static inline cucore_status cucorei_complete(const cucore_kernel *kernel, const char *what,
-                                             const unsigned given[3], const unsigned limit[3],
-                                             unsigned result[3]) {
+static cucore_status cucorei_complete(const cucore_kernel *kernel, const char *what,
+                                      const unsigned given[3], const unsigned limit[3],
+                                      unsigned result[3]) {
     if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2] ||
         (!given[0] && given[1]) || (!given[1] && given[2]))
         return cucorei_bad_dimensions(kernel, what, given, limit);
@@ -8063,10 +8113,9 @@ static inline cucore_status cucorei_complete(const cucore_kernel *kernel, const 
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_cover_with(const cucore_kernel *kernel,
-                                               const cucorei_binding *binding,
-                                               const cucore_launch_config *config,
-                                               size_t block_threads, unsigned grid[3]) {
+static cucore_status cucorei_cover_with(const cucore_kernel *kernel, const cucorei_binding *binding,
+                                        const cucore_launch_config *config, size_t block_threads,
+                                        unsigned grid[3]) {
     size_t blocks = (config->threads - 1) / block_threads + 1;
     if (cucorei_is_set(config->grid))
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
@@ -8094,10 +8143,10 @@ static cucore_status cucorei_shape_clusters(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
-                                                 const cucorei_binding *binding,
-                                                 const cucore_launch_config *config,
-                                                 cucorei_shape *shape) {
+static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel *kernel,
+                                                            const cucorei_binding *binding,
+                                                            const cucore_launch_config *config,
+                                                            cucorei_shape *shape) {
     CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
     if (config->threads && !config->block[0]) shape->block[0] = binding->good_threads;
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
@@ -8112,6 +8161,24 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
     return cucorei_is_set(config->cluster) && !cucorei_launches_nothing(config)
                ? cucorei_shape_clusters(kernel, binding, config->cluster, shape)
                : CUCORE_OK;
+}
+
+/* A row of blocks within the limits, the shape of most launches, is settled in a few steps. */
+static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
+                                                 const cucorei_binding *binding,
+                                                 const cucore_launch_config *config,
+                                                 cucorei_shape *shape) {
+    unsigned threads = (unsigned)config->threads, grid = config->grid[0], block = config->block[0];
+    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2]) == 0 &&
+                  !cucorei_is_set(config->cluster) && threads == config->threads &&
+                  !threads != !grid;
+    if (threads && !block) block = binding->good_threads;
+    if (threads) grid = (threads - 1) / block + 1;
+    if (!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0])
+        return cucorei_shape_any_launch(kernel, binding, config, shape);
+    cucorei_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
+    *shape = row;
+    return CUCORE_OK;
 }
 
 /* Only ever raises the limit, and asks the driver first: several kernel objects may stand for one
@@ -8177,9 +8244,9 @@ static inline bool cucorei_names_good_memory(const cucore_arg *arg) {
 }
 
 /* Finds where the driver can read an argument, and how long it is. position counts from 1. */
-static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
-                                                  const cucorei_state *state, const cucore_arg *arg,
-                                                  size_t position, void **value, size_t *size) {
+static cucore_status cucorei_read_argument(const cucore_kernel *kernel, const cucorei_state *state,
+                                           const cucore_arg *arg, size_t position, void **value,
+                                           size_t *size) {
     *size = arg->size;
     *value = (void *)(uintptr_t)&arg->as;
     if (arg->kind == CUCORE_ARG_SCALAR) return CUCORE_OK;
@@ -8201,30 +8268,49 @@ static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
                    : CUCORE_OK;
 }
 
+static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *kernel,
+                                                          const cucorei_binding *binding,
+                                                          const cucorei_state *state,
+                                                          cucore_args args, size_t i,
+                                                          void **value) {
+    size_t size;
+    CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, value, &size));
+    if (!binding->parameters_known || size == binding->parameter_sizes[i]) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
+        kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
+        size == 8 && binding->parameter_sizes[i] == 4
+            ? "; is it a double for a float, or a size_t for an int?"
+            : "");
+}
+
+/* Where the value is, for a number or a device buffer of the right size; else NULL. */
+static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size) {
+    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size ? &arg->as : NULL;
+    bool usual = arg->kind == CUCORE_ARG_BUFFER && size == sizeof(void *) &&
+                 cucorei_is(arg->buffer, &cucorei_buffer_class) &&
+                 arg->buffer->location.kind != CUCORE_MEMORY_HOST;
+    return usual ? &arg->buffer->pointer : NULL;
+}
+
 static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
                                                    const cucorei_binding *binding,
                                                    const cucorei_state *state, cucore_args args,
                                                    void **values) {
-    if (binding->parameters_known && args.count != binding->parameter_count)
+    const size_t *sizes = binding->parameters_known ? binding->parameter_sizes : NULL;
+    if (sizes && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
-    for (size_t i = 0, size; i < args.count; i++) {
-        CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, &values[i], &size));
-        if (binding->parameters_known && size != binding->parameter_sizes[i])
-            return CUCOREI_INVALID(
-                "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
-                kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
-                size == 8 && binding->parameter_sizes[i] == 4
-                    ? "; is it a double for a float, or a size_t for an int?"
-                    : "");
-    }
+    for (size_t i = 0; i < args.count; i++)
+        if (!sizes || (values[i] = (void *)(uintptr_t)cucorei_usual_argument(&args.items[i],
+                                                                             sizes[i])) == NULL)
+            CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
     return CUCORE_OK;
 }
 
-static cucorei_CUresult cucorei_launch_with_attributes(const cucorei_binding *binding,
-                                                       const cucorei_shape *shape,
-                                                       const cucore_launch_config *config,
-                                                       cucorei_CUstream stream, void **values) {
+static CUCOREI_APART cucorei_CUresult cucorei_launch_with_attributes(
+    const cucorei_binding *binding, const cucorei_shape *shape, const cucore_launch_config *config,
+    cucorei_CUstream stream, void **values) {
     cucorei_CUlaunchAttribute attributes[2];
     cucorei_CUlaunchConfig launch = {shape->grid[0],
                                      shape->grid[1],
@@ -9997,7 +10083,7 @@ cucorei_import_tensor(cucore_dlpack taken, cucore_buffer_options options, cucore
 
 /* For functions that give a view and the buffer behind it. */
 static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buffer **buffer) {
-    if (view) memset(view, 0, sizeof *view);
+    if (view) cucorei_zero(view, sizeof *view);
     if (buffer) *buffer = NULL;
     CUCOREI_NEED(view);
     CUCOREI_NEED(buffer);

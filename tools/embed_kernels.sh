@@ -1,6 +1,6 @@
 #!/bin/sh
-# Rewrites the two files that carry PTX from their sources. Needs nvcc and ptxas.
-# With --check it only compares the checksum that each records with its sources'.
+# Rewrites the PTX of the copy kernels from their source. Needs nvcc and ptxas.
+# With --check it only compares the checksum that the PTX records with the source's.
 set -eu
 cd "$(dirname "$0")/.."
 

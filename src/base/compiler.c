@@ -23,6 +23,7 @@ typedef uint64_t cucorei_atomic;
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
 #define CUCOREI_HOT __forceinline
+#define CUCOREI_APART __declspec(noinline)
 #define CUCOREI_FORGET(variable) (void)0
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
@@ -63,6 +64,9 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
 #define CUCOREI_HOT inline __attribute__((always_inline))
+#define CUCOREI_APART                                                          \
+    __attribute__((noinline)) /* or its registers would be saved on a hot path \
+                               */
 #define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))

@@ -41,7 +41,7 @@ static inline void cucorei_release_owner(cucorei_object *object) {
     cucorei_call_back(object->ownership.as.owner.release, object->ownership.as.owner.object);
 }
 
-static inline void cucorei_finish(cucorei_object *object) {
+static CUCOREI_HOT void cucorei_finish(cucorei_object *object) {
     cucorei_object *parent = object->parent;
     cucorei_release_owner(object);
     cucorei_free_slot(object);
@@ -58,7 +58,7 @@ static CUCOREI_COLD cucorei_verdict cucorei_leave_behind(cucorei_object *object)
 }
 
 /* Runs the destroy step once. */
-static inline cucorei_verdict cucorei_step(cucorei_object *object) {
+static CUCOREI_HOT cucorei_verdict cucorei_step(cucorei_object *object) {
     if (!object->host_only && cucorei_load(&cucorei_driver_gone))
         return cucorei_leave_behind(object);
     cucorei_diversion diversion;

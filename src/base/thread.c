@@ -16,10 +16,15 @@ static CUCOREI_COLD void cucorei_back_off(unsigned attempt) {
         cucorei_yield();
 }
 
-static inline void cucorei_acquire(cucorei_lock *lock) {
+static CUCOREI_COLD void cucorei_contend(cucorei_lock *lock) {
     unsigned attempt = 0;
-    while (cucorei_swap(lock, 1))
+    do
         while (cucorei_load(lock)) cucorei_back_off(attempt++);
+    while (cucorei_swap(lock, 1));
+}
+
+static inline void cucorei_acquire(cucorei_lock *lock) {
+    if (cucorei_swap(lock, 1)) cucorei_contend(lock);
 }
 
 static inline void cucorei_unlock(cucorei_lock *lock) {

@@ -38,9 +38,9 @@ static inline bool cucorei_names_good_memory(const cucore_arg *arg) {
 }
 
 /* Finds where the driver can read an argument, and how long it is. position counts from 1. */
-static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
-                                                  const cucorei_state *state, const cucore_arg *arg,
-                                                  size_t position, void **value, size_t *size) {
+static cucore_status cucorei_read_argument(const cucore_kernel *kernel, const cucorei_state *state,
+                                           const cucore_arg *arg, size_t position, void **value,
+                                           size_t *size) {
     *size = arg->size;
     *value = (void *)(uintptr_t)&arg->as;
     if (arg->kind == CUCORE_ARG_SCALAR) return CUCORE_OK;
@@ -62,30 +62,49 @@ static inline cucore_status cucorei_read_argument(const cucore_kernel *kernel,
                    : CUCORE_OK;
 }
 
+static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *kernel,
+                                                          const cucorei_binding *binding,
+                                                          const cucorei_state *state,
+                                                          cucore_args args, size_t i,
+                                                          void **value) {
+    size_t size;
+    CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, value, &size));
+    if (!binding->parameters_known || size == binding->parameter_sizes[i]) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
+        kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
+        size == 8 && binding->parameter_sizes[i] == 4
+            ? "; is it a double for a float, or a size_t for an int?"
+            : "");
+}
+
+/* Where the value is, for a number or a device buffer of the right size; else NULL. */
+static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size) {
+    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size ? &arg->as : NULL;
+    bool usual = arg->kind == CUCORE_ARG_BUFFER && size == sizeof(void *) &&
+                 cucorei_is(arg->buffer, &cucorei_buffer_class) &&
+                 arg->buffer->location.kind != CUCORE_MEMORY_HOST;
+    return usual ? &arg->buffer->pointer : NULL;
+}
+
 static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
                                                    const cucorei_binding *binding,
                                                    const cucorei_state *state, cucore_args args,
                                                    void **values) {
-    if (binding->parameters_known && args.count != binding->parameter_count)
+    const size_t *sizes = binding->parameters_known ? binding->parameter_sizes : NULL;
+    if (sizes && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
-    for (size_t i = 0, size; i < args.count; i++) {
-        CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, &values[i], &size));
-        if (binding->parameters_known && size != binding->parameter_sizes[i])
-            return CUCOREI_INVALID(
-                "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
-                kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
-                size == 8 && binding->parameter_sizes[i] == 4
-                    ? "; is it a double for a float, or a size_t for an int?"
-                    : "");
-    }
+    for (size_t i = 0; i < args.count; i++)
+        if (!sizes || (values[i] = (void *)(uintptr_t)cucorei_usual_argument(&args.items[i],
+                                                                             sizes[i])) == NULL)
+            CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
     return CUCORE_OK;
 }
 
-static cucorei_CUresult cucorei_launch_with_attributes(const cucorei_binding *binding,
-                                                       const cucorei_shape *shape,
-                                                       const cucore_launch_config *config,
-                                                       cucorei_CUstream stream, void **values) {
+static CUCOREI_APART cucorei_CUresult cucorei_launch_with_attributes(
+    const cucorei_binding *binding, const cucorei_shape *shape, const cucore_launch_config *config,
+    cucorei_CUstream stream, void **values) {
     cucorei_CUlaunchAttribute attributes[2];
     cucorei_CUlaunchConfig launch = {shape->grid[0],
                                      shape->grid[1],

@@ -27,9 +27,9 @@ static CUCOREI_COLD cucore_status cucorei_bad_dimensions(const cucore_kernel *ke
                            kernel->name, what, given[0], given[1], given[2]);
 }
 
-static inline cucore_status cucorei_complete(const cucore_kernel *kernel, const char *what,
-                                             const unsigned given[3], const unsigned limit[3],
-                                             unsigned result[3]) {
+static cucore_status cucorei_complete(const cucore_kernel *kernel, const char *what,
+                                      const unsigned given[3], const unsigned limit[3],
+                                      unsigned result[3]) {
     if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2] ||
         (!given[0] && given[1]) || (!given[1] && given[2]))
         return cucorei_bad_dimensions(kernel, what, given, limit);
@@ -37,10 +37,9 @@ static inline cucore_status cucorei_complete(const cucore_kernel *kernel, const 
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_cover_with(const cucore_kernel *kernel,
-                                               const cucorei_binding *binding,
-                                               const cucore_launch_config *config,
-                                               size_t block_threads, unsigned grid[3]) {
+static cucore_status cucorei_cover_with(const cucore_kernel *kernel, const cucorei_binding *binding,
+                                        const cucore_launch_config *config, size_t block_threads,
+                                        unsigned grid[3]) {
     size_t blocks = (config->threads - 1) / block_threads + 1;
     if (cucorei_is_set(config->grid))
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
@@ -68,10 +67,10 @@ static cucore_status cucorei_shape_clusters(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
-                                                 const cucorei_binding *binding,
-                                                 const cucore_launch_config *config,
-                                                 cucorei_shape *shape) {
+static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel *kernel,
+                                                            const cucorei_binding *binding,
+                                                            const cucore_launch_config *config,
+                                                            cucorei_shape *shape) {
     CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
     if (config->threads && !config->block[0]) shape->block[0] = binding->good_threads;
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
@@ -86,6 +85,24 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
     return cucorei_is_set(config->cluster) && !cucorei_launches_nothing(config)
                ? cucorei_shape_clusters(kernel, binding, config->cluster, shape)
                : CUCORE_OK;
+}
+
+/* A row of blocks within the limits, the shape of most launches, is settled in a few steps. */
+static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
+                                                 const cucorei_binding *binding,
+                                                 const cucore_launch_config *config,
+                                                 cucorei_shape *shape) {
+    unsigned threads = (unsigned)config->threads, grid = config->grid[0], block = config->block[0];
+    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2]) == 0 &&
+                  !cucorei_is_set(config->cluster) && threads == config->threads &&
+                  !threads != !grid;
+    if (threads && !block) block = binding->good_threads;
+    if (threads) grid = (threads - 1) / block + 1;
+    if (!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0])
+        return cucorei_shape_any_launch(kernel, binding, config, shape);
+    cucorei_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
+    *shape = row;
+    return CUCORE_OK;
 }
 
 /* Only ever raises the limit, and asks the driver first: several kernel objects may stand for one

@@ -28,7 +28,7 @@ static CUCOREI_COLD cucore_status cucorei_work_join_capture(cucorei_work *work,
 }
 
 /* If this fails there is nothing to end. */
-static inline cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream) {
+static CUCOREI_HOT cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream) {
     cucorei_stream_mode mode;
     CUCOREI_TRY(cucorei_check_stream(stream));
     work->stream = stream;
@@ -66,7 +66,8 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
+static CUCOREI_APART cucore_status cucorei_work_uses_away(cucorei_work *work,
+                                                          cucorei_tracked *tracked) {
     bool known = false;
     CUCOREI_TRY(cucorei_work_make_room(work));
     CUCOREI_TRY(cucorei_open_use(tracked, work->lane, &known));
@@ -118,7 +119,7 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
 }
 
 /* For memory and the like. NULL is fine. */
-static inline cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
+static CUCOREI_HOT cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
     if (work->capture) return cucorei_work_captures(work, tracked);
     if (tracked->home == work->stream && !work->stream->per_thread) return CUCORE_OK;
@@ -149,14 +150,14 @@ static cucore_status cucorei_work_note_uses(cucorei_work *work, cucore_status st
 }
 
 /* pending: whether any of the work may still be running. Passes status on. */
-static inline cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
-                                                bool pending) {
+static CUCOREI_HOT cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
+                                                     bool pending) {
     if (work->marker) status = cucorei_work_note_uses(work, status, pending);
     cucorei_drop(work->capture);
     return cucorei_leave(&work->scope, status);
 }
 
 /* For work of one driver call, which is queued exactly if that succeeded. */
-static inline cucore_status cucorei_work_end(cucorei_work *work, cucore_status status) {
+static CUCOREI_HOT cucore_status cucorei_work_end(cucorei_work *work, cucore_status status) {
     return cucorei_work_finish(work, status, status == CUCORE_OK);
 }

@@ -11,7 +11,7 @@ enum {
     /* A request also takes a block from this many classes above its own. Classes then lend to each
      * other, which halves the idle memory needed for the same hit rate. */
     CUCOREI_CLASS_REACH = 4,
-    CUCOREI_LIVE_PER_IDLE = 5 /* a cache keeps a fifth of what its stream has in use ... */
+    CUCOREI_IDLE_EIGHTHS = 3 /* a cache keeps this many eighths of what its stream has in use ... */
 };
 #define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB) /* ... or this much, if that is more */
 /* The driver's pool grows in steps of this size, so rounding up to it costs no request its room. */
@@ -51,7 +51,7 @@ static inline size_t cucorei_class_size(unsigned size_class) {
     return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
 }
 
-static inline cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
+static CUCOREI_HOT cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
     cucorei_bin *bin = &cache->bins[size_class];
     uint32_t index = bin->first;
     cucorei_block block = {cache->nodes[index].pointer, cucorei_class_size(size_class)};
@@ -63,8 +63,8 @@ static inline cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned siz
     return block;
 }
 
-static inline bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
-                                      cucorei_block *block) {
+static CUCOREI_HOT bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
+                                           cucorei_block *block) {
     unsigned size_class = cucorei_size_class(size);
     unsigned last = CUCOREI_MIN(size_class + (exact ? 0u : (unsigned)CUCOREI_CLASS_REACH),
                                 CUCOREI_SIZE_CLASSES - 1u);
@@ -77,7 +77,7 @@ static inline bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool ex
 }
 
 static inline size_t cucorei_cache_wants(const cucorei_cache *cache) {
-    return CUCOREI_MAX(cache->live / CUCOREI_LIVE_PER_IDLE, CUCOREI_CACHE_FLOOR);
+    return CUCOREI_MAX(cache->live / 8 * CUCOREI_IDLE_EIGHTHS, CUCOREI_CACHE_FLOOR);
 }
 
 static inline size_t cucorei_cache_limit(const cucorei_cache *cache) {
@@ -89,7 +89,7 @@ static inline void cucorei_cache_note_free(cucorei_cache *cache, size_t size) {
     cache->live -= CUCOREI_MIN(size, cache->live);
 }
 
-static inline bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block) {
+static CUCOREI_HOT bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block) {
     uint32_t index = cache->spare_node;
     if (!index || cache->idle + block.size > cucorei_cache_limit(cache)) return false;
     cucorei_bin *bin = &cache->bins[cucorei_size_class(block.size)];

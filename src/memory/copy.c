@@ -76,8 +76,30 @@ static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_sid
     return cucorei_work_finish(&work, status, pending);
 }
 
+static inline bool cucorei_is_device_buffer(const cucore_span *span) {
+    return span->buffer && span->buffer->location.kind == CUCORE_MEMORY_DEVICE;
+}
+
+/* Looking a pointer up adds a twentieth to a small copy. Between a device buffer and a bare pointer
+ * the driver does the right thing whatever that is, unless the copy is captured or worth staging.
+ */
+static inline cucore_status cucorei_location_matters(cucore_stream *stream,
+                                                     const cucore_span *target,
+                                                     const cucore_span *source, bool *matters) {
+    cucorei_stream_mode mode = CUCOREI_CAPTURING;
+    if (stream && !stream->is_default && !stream->state->reads_host_memory &&
+        source->size < CUCOREI_SMALLEST_STAGED &&
+        (target->buffer ? cucorei_is_device_buffer(target) && !source->buffer
+                        : cucorei_is_device_buffer(source)))
+        CUCOREI_TRY(cucorei_get_stream_mode(stream, &mode));
+    *matters = mode != CUCOREI_EAGER;
+    return CUCORE_OK;
+}
+
 static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
-    cucorei_side to, from;
+    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, false},
+                 from = {source, CUCORE_MEMORY_DEVICE, false};
+    bool look_up = true;
     CUCOREI_TRY(cucorei_check_target(&target));
     CUCOREI_TRY(cucorei_check_span(&source, "source"));
     if (target.size != source.size)
@@ -86,8 +108,9 @@ static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cuc
                                target.size, source.size);
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!source.size) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_side_of(&target, &to));
-    CUCOREI_TRY(cucorei_side_of(&source, &from));
+    CUCOREI_TRY(cucorei_location_matters(stream, &target, &source, &look_up));
+    if (look_up) CUCOREI_TRY(cucorei_side_of(&target, &to));
+    if (look_up) CUCOREI_TRY(cucorei_side_of(&source, &from));
     return cucorei_copy_sides(stream, &to, &from);
 }
 

@@ -68,9 +68,18 @@ static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cu
     return CUCORE_OK;
 }
 
+static CUCOREI_APART cucore_status cucorei_allocate_afresh(cucore_mr *mr, size_t size,
+                                                           cucore_stream *stream,
+                                                           cucorei_block *block) {
+    const cucorei_state *state = ((cucorei_pool *)mr->self)->state;
+    /* A default stream's handle needs its own context current; plain memory needs the pool's. */
+    if (stream->state != state && (stream->is_default || !mr->stream_ordered))
+        return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
+    CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
+}
+
 static cucore_status cucorei_default_allocate(cucore_mr *mr, size_t size, bool exact,
                                               cucore_stream *stream, cucorei_block *block) {
-    const cucorei_state *state = ((cucorei_pool *)mr->self)->state;
     cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
     if (cache) {
         cucorei_acquire(&cache->lock);
@@ -78,10 +87,7 @@ static cucore_status cucorei_default_allocate(cucore_mr *mr, size_t size, bool e
         cucorei_unlock(&cache->lock);
         if (hit) return CUCORE_OK;
     }
-    /* A default stream's handle needs its own context current; plain memory needs the pool's. */
-    if (stream->state != state && (stream->is_default || !mr->stream_ordered))
-        return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
-    CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
+    return cucorei_allocate_afresh(mr, size, stream, block);
 }
 
 static bool cucorei_default_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {

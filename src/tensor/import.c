@@ -102,7 +102,7 @@ cucorei_import_tensor(cucore_dlpack taken, cucore_buffer_options options, cucore
 
 /* For functions that give a view and the buffer behind it. */
 static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buffer **buffer) {
-    if (view) memset(view, 0, sizeof *view);
+    if (view) cucorei_zero(view, sizeof *view);
     if (buffer) *buffer = NULL;
     CUCOREI_NEED(view);
     CUCOREI_NEED(buffer);

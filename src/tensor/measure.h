@@ -42,34 +42,34 @@ static inline int64_t cucorei_item_bits(const cucore_view *view) {
 }
 
 static inline cucorei_flaw cucorei_count_elements(const cucore_view *view, int64_t *count) {
-    int64_t bits = 8 * (int64_t)cucore_dtype_size(view->dtype), product = 1;
+    int64_t product = 1, bits;
     bool empty = false;
     for (int axis = 0; axis < view->ndim; axis++) {
         int64_t extent = view->shape[axis];
-        if (extent < 0) return CUCOREI_NEGATIVE_EXTENT;
-        if (extent && !cucorei_multiply(bits, extent, &bits)) return CUCOREI_SHAPE_OVERFLOWS;
-        if (extent)
-            product *= extent;
-        else
-            empty = true;
+        if (extent > 0 && cucorei_multiply(product, extent, &product)) continue;
+        if (extent) return extent < 0 ? CUCOREI_NEGATIVE_EXTENT : CUCOREI_SHAPE_OVERFLOWS;
+        empty = true;
     }
+    if (!cucorei_multiply(product, 8 * (int64_t)cucore_dtype_size(view->dtype), &bits))
+        return CUCOREI_SHAPE_OVERFLOWS;
     *count = empty ? 0 : product;
     return CUCOREI_FLAWLESS;
 }
 
 static inline cucorei_flaw cucorei_find_reach(const cucore_view *view, cucorei_extent *extent) {
-    int64_t item = cucorei_item_bits(view), below = 0, above = item + 7, bits;
+    int64_t item = cucorei_item_bits(view), below = 0, step, bits;
+    uint64_t width = 0; /* in elements, as are below and step */
     for (int axis = 0; axis < view->ndim; axis++) {
-        if (!cucorei_multiply(view->strides[axis], (view->shape[axis] - 1) * item, &bits) ||
-            (bits < 0 ? -bits : bits) > INT64_MAX - above - below)
+        if (!cucorei_multiply(view->strides[axis], view->shape[axis] - 1, &step))
             return CUCOREI_STRIDES_OVERFLOW;
-        if (bits < 0)
-            below -= bits;
-        else
-            above += bits;
+        if ((width += (uint64_t)(step < 0 ? -step : step)) > INT64_MAX)
+            return CUCOREI_STRIDES_OVERFLOW;
+        if (step < 0) below -= step;
     }
-    extent->low = -((below + 7) / 8);
-    extent->high = above / 8;
+    if (!cucorei_multiply((int64_t)width, item, &bits) || bits > INT64_MAX - item - 7)
+        return CUCOREI_STRIDES_OVERFLOW;
+    extent->low = -(int64_t)((uint64_t)(below * item + 7) / 8);
+    extent->high = (int64_t)((uint64_t)(bits - below * item + item + 7) / 8);
     uintptr_t address = (uintptr_t)view->data;
     bool wraps = address < (uint64_t)-extent->low || address > UINTPTR_MAX - (uint64_t)extent->high;
     return wraps ? CUCOREI_STRIDES_OVERFLOW : CUCOREI_FLAWLESS;
@@ -115,7 +115,7 @@ static inline void cucorei_repair_strides(cucore_view *view) {
     int64_t size = cucorei_item_bits(view) % 8 ? 0 : cucorei_item_bits(view) / 8;
     for (int axis = 0; axis < view->ndim && size > 1; axis++) {
         int64_t stride = view->strides[axis], bytes;
-        if (stride > 0 && !cucorei_multiply(stride, size, &bytes) &&
+        if (stride > INT32_MAX && !cucorei_multiply(stride, size, &bytes) &&
             (uint64_t)stride <= UINT64_MAX / (uint64_t)size)
             view->strides[axis] = (int64_t)((uint64_t)stride * (uint64_t)size) / size;
     }

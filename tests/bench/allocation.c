@@ -99,26 +99,31 @@ static void dismiss(worker *self) {
     DRIVER(cuStreamDestroy_v2(self->handle));
     free(self);
     CUCORE_CHECK(cucore_context_trim(context));
+    DRIVER(cuMemPoolTrimTo(pool, 0));
 }
 
 /* Live memory is what was asked for, so rounding counts against us in the second figure. */
 static void report_idle_memory(worker *self) {
     enum { SAMPLES = 200 };
-    double worst = 0, mean_reserved = 0;
+    double worst = 0, mean_reserved = 0, mean_in_pool = 0;
     for (int sample = 0; sample < SAMPLES; sample++) {
         cucore_mr_stats stats;
         double live = 0;
-        self->sides_done = 0;
+        uint64_t in_pool = 0;
         our_steps(self);
+        driver_steps(self);
+        DRIVER(cuMemPoolGetAttribute(pool, DRV_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &in_pool));
         CUCORE_CHECK(cucore_mr_get_stats(cucore_context_mr(context), &stats));
         for (int place = 0; place < LIVE; place++)
             live += (double)cucore_buffer_size(self->buffers[place]);
         worst = fmax(worst, (double)stats.cached / live);
         mean_reserved += ((double)stats.reserved / live - 1) / SAMPLES;
+        mean_in_pool += ((double)in_pool / live - 1) / SAMPLES;
     }
     report_amount("  idle in the cache, at its worst", worst, "of live", 0.5);
     report_amount("  all taken from the device beyond what is live, on average", mean_reserved,
                   "of live", 0);
+    report_amount("  the same for the driver's pool", mean_in_pool, "of live", 0);
 }
 
 static void bench_one_thread(const char *work, bool churns, bool uniform) {

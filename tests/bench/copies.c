@@ -36,9 +36,9 @@ static pairing time_copy(copy whole, size_t size) {
     whole.target = cucore_span_slice(whole.target, 0, size);
     whole.source = cucore_span_slice(whole.source, 0, size);
     return run_pairs(our_copy, driver_copy, &whole,
-                     rounds > 401 ? 401
-                     : rounds < 7 ? 7
-                                  : (int)rounds | 1);
+                     rounds > 2001 ? 2001
+                     : rounds < 7  ? 7
+                                   : (int)rounds | 1);
 }
 
 /* Prints the speedup at each size on one line, and reports the worst. */

@@ -231,8 +231,8 @@ TEST(staged_copies_of_odd_sizes_arrive_whole_in_both_directions) {
     const struct {
         unsigned threads;
         size_t size;
-    } rows[] = {{2, 8 * MIB - 1},
-                {2, 8 * MIB},
+    } rows[] = {{2, 16 * MIB - 1},
+                {2, 16 * MIB},
                 {2, 16 * MIB + 1},
                 {3, 18 * MIB - 1},
                 {1000, 17 * MIB + 4321}};
@@ -285,7 +285,7 @@ TEST(a_copy_succeeds_where_no_staging_memory_can_be_pinned) {
     NEEDS_SIM();
     rig r = open_with_copy_threads(2);
     sim()->fail_call("cuMemHostAlloc", 1, DRV_ERROR_OUT_OF_MEMORY);
-    CHECK_EQ(pinned_after_upload(&r, 8 * MIB), 0);
+    CHECK_EQ(pinned_after_upload(&r, 16 * MIB), 0);
     CHECK(sim()->failed_call() != NULL);
     CHECK_EQ(harness_log_count(), 0);
     rig_close(&r);

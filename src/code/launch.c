@@ -91,42 +91,32 @@ static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
                                                    const cucorei_binding *binding,
                                                    const cucorei_state *state, cucore_args args,
                                                    void **values) {
-    const size_t *sizes = binding->parameters_known ? binding->parameter_sizes : NULL;
-    if (sizes && args.count != binding->parameter_count)
+    const size_t *sizes = binding->parameter_sizes;
+    bool known = binding->parameters_known;
+    if (known && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
     for (size_t i = 0; i < args.count; i++)
-        if (!sizes || (values[i] = (void *)(uintptr_t)cucorei_usual_argument(&args.items[i],
+        if (!known || (values[i] = (void *)(uintptr_t)cucorei_usual_argument(&args.items[i],
                                                                              sizes[i])) == NULL)
             CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
     return CUCORE_OK;
 }
 
-static CUCOREI_APART cucorei_CUresult cucorei_launch_with_attributes(
-    const cucorei_binding *binding, const cucorei_shape *shape, const cucore_launch_config *config,
-    cucorei_CUstream stream, void **values) {
-    cucorei_CUlaunchAttribute attributes[2];
-    cucorei_CUlaunchConfig launch = {shape->grid[0],
-                                     shape->grid[1],
-                                     shape->grid[2],
-                                     shape->block[0],
-                                     shape->block[1],
-                                     shape->block[2],
-                                     (unsigned)config->shared_bytes,
-                                     stream,
-                                     attributes,
-                                     0};
-    memset(attributes, 0, sizeof attributes);
+static CUCOREI_APART void cucorei_add_attributes(const cucorei_shape *shape,
+                                                 const cucore_launch_config *config,
+                                                 cucorei_CUlaunchConfig *launch) {
+    cucorei_CUlaunchAttribute *attributes = launch->attrs;
+    memset(attributes, 0, 2 * sizeof *attributes);
     if (shape->cluster[0]) {
-        attributes[launch.numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        memcpy(attributes[launch.numAttrs++].value.clusterDim, shape->cluster,
+        attributes[launch->numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        memcpy(attributes[launch->numAttrs++].value.clusterDim, shape->cluster,
                sizeof shape->cluster);
     }
     if (config->cooperative) {
-        attributes[launch.numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-        attributes[launch.numAttrs++].value.cooperative = 1;
+        attributes[launch->numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        attributes[launch->numAttrs++].value.cooperative = 1;
     }
-    return cucorei_cu.LaunchKernelEx(&launch, binding->function, values, NULL);
 }
 
 static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
@@ -151,12 +141,20 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     CUCOREI_TRY(cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
-    cucorei_CUresult result =
-        shape.cluster[0] || config->cooperative
-            ? cucorei_launch_with_attributes(binding, &shape, config, work->handle, values)
-            : cucorei_cu.LaunchKernel(binding->function, shape.grid[0], shape.grid[1],
-                                      shape.grid[2], shape.block[0], shape.block[1], shape.block[2],
-                                      (unsigned)config->shared_bytes, work->handle, values, NULL);
+    cucorei_CUlaunchAttribute attributes[2];
+    cucorei_CUlaunchConfig launch = {shape.grid[0],
+                                     shape.grid[1],
+                                     shape.grid[2],
+                                     shape.block[0],
+                                     shape.block[1],
+                                     shape.block[2],
+                                     (unsigned)config->shared_bytes,
+                                     work->handle,
+                                     attributes,
+                                     0};
+    if (shape.cluster[0] || config->cooperative) cucorei_add_attributes(&shape, config, &launch);
+    /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
+    cucorei_CUresult result = cucorei_cu.LaunchKernelEx(&launch, binding->function, values, NULL);
     return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_launch_failed(kernel, result);
 }
 

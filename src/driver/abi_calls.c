@@ -79,8 +79,6 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(FuncGetParamInfo, , 12040, (T(CUfunction), size_t, size_t *, size_t *)) \
     X(OccupancyMaxPotentialBlockSize, , 6050, (int *, int *, T(CUfunction), \
         T(CUoccupancyB2DSize), size_t, int)) \
-    X(LaunchKernel, , 4000, (T(CUfunction), unsigned, unsigned, unsigned, unsigned, unsigned, \
-        unsigned, unsigned, T(CUstream), void **, void **)) \
     X(LaunchKernelEx, , 11060, (const T(CUlaunchConfig) *, T(CUfunction), void **, void **)) \
     X(StreamBeginCapture, _v2, 10010, (T(CUstream), T(CUstreamCaptureMode))) \
     X(StreamEndCapture, , 10000, (T(CUstream), T(CUgraph) *)) \

@@ -61,6 +61,7 @@ static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_sid
     if (!stream) {
         CUCOREI_TRY(cucorei_check_streamless(target));
         CUCOREI_TRY(cucorei_check_streamless(source));
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): both spans were checked */
         memmove(target->span.data, source->span.data, source->span.size);
         return CUCORE_OK;
     }

@@ -417,7 +417,8 @@ TEST(a_failed_load_is_reported_and_tried_again) {
     rig r = rig_open();
     drv_library handle = STALE;
     sim()->fail_call("cuLibraryLoadData", 1, DRV_ERROR_OUT_OF_MEMORY);
-    CHECK_FAILS(cucore_code_handle(r.code, &handle), CUCORE_ERROR_OUT_OF_MEMORY, "loading the code");
+    CHECK_FAILS(cucore_code_handle(r.code, &handle), CUCORE_ERROR_OUT_OF_MEMORY,
+                "loading the code");
     CHECK_EQ(handle, NULL);
     cucore_retain(r.code);
     check_runs(&r, r.code, "fill_u32");

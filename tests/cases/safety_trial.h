@@ -9,8 +9,9 @@
 
 #define STEP(...) for (trial_begin_step(); trial_failed(HARNESS_HERE, (__VA_ARGS__), NULL);)
 /* For a call that sets the pointer `output`. */
-#define MAKE(output, ...) \
-    for (trial_begin_step(); output = STALE, trial_failed(HARNESS_HERE, (__VA_ARGS__), &output);)
+#define MAKE(output, ...)                                                                         \
+    for (trial_begin_step(); output = STALE, trial_failed(HARNESS_HERE, (__VA_ARGS__), &output);) \
+    continue
 /* The scenario's own driver calls are not failed. */
 #define UNFAILING(...) (trial_pause(), (__VA_ARGS__), trial_resume())
 

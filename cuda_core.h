@@ -66,6 +66,7 @@ struct CUlib_st;
 struct CUkern_st;
 struct CUfunc_st;
 struct CUgraph_st;
+struct CUmemPoolHandle_st;
 
 typedef struct cucore_context cucore_context;
 typedef struct cucore_stream cucore_stream;
@@ -368,6 +369,29 @@ typedef struct cucore_location {
     int32_t device;
 } cucore_location;
 
+typedef struct cucore_pointer_info {
+    cucore_location location;
+    void
+        *base; /* of the driver's allocation around it; NULL for ordinary memory and pinned pools */
+    size_t size; /* of that allocation; 0 for ordinary memory */
+} cucore_pointer_info;
+
+/* Says what any pointer is. Loads the driver if there is one; with none, all memory is ordinary. */
+CUDA_CORE_API cucore_status cucore_pointer_get_info(const void *pointer, cucore_pointer_info *info);
+
+/* What a device may do with some memory. */
+typedef enum cucore_access {
+    CUCORE_ACCESS_NONE = 0,
+    CUCORE_ACCESS_READ = 1,
+    CUCORE_ACCESS_READ_WRITE = 3
+} cucore_access;
+
+/* For pinned memory. Zero leaves the node to the library. */
+typedef struct cucore_numa {
+    bool chosen;
+    int node;
+} cucore_numa;
+
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
  * During a capture, allocate gets a stream of the library's own. While a stream-ordered deallocate
  * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
@@ -385,9 +409,19 @@ typedef struct cucore_mr_custom_options {
 /* Lends the resource for ordinary memory, which needs no driver and no stream. */
 CUDA_CORE_API cucore_mr *cucore_mr_host(void);
 
-/* Lends the context's default device memory: a cache for each stream, over a private pool.
- * Retaining it retains the context. NULL, with the error set, if it could not be made. */
+/* Lends the context's default resource. Unless it was replaced, that is device memory from a cache
+ * for each stream over a private pool, and retaining it retains the context. NULL, with the error
+ * set, if it could not be made. */
 CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
+
+/* Replaces the default for this context object and its streams, and holds mr; NULL brings the
+ * built-in one back. Buffers keep the resource that they came from. Not while another thread uses
+ * the default. A custom resource that retains the context must be replaced before either can go. */
+CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucore_mr *mr);
+
+/* The device's free and total bytes, as the driver counts them. Either output may be NULL. */
+CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, size_t *available,
+                                                      size_t *total);
 
 /* Takes over options->self, if it succeeds. Does not touch the driver. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
@@ -396,6 +430,7 @@ CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_optio
 typedef struct cucore_mr_plain_options {
     const char *label;
     cucore_memory_kind kind; /* device, pinned or managed; zero: device */
+    cucore_numa numa;        /* from driver 12.2 on; each buffer then takes whole pages of 2 MiB */
 } cucore_mr_plain_options;
 
 /* One driver allocation for each buffer, ready on return. Holds the context. Allocating from it can
@@ -414,20 +449,8 @@ CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucor
 CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
                                         cucore_stream *stream);
 
-typedef struct cucore_mr_stats { /* in bytes */
-    size_t in_use;               /* handed out, with rounding */
-    size_t cached;               /* idle in the streams' caches */
-    size_t reserved;             /* taken from the device: both, and what is idle in the pool */
-    size_t idle_limit;
-} cucore_mr_stats;
-
-/* These two are for a context's default resource. Neither blocks. */
-CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *stats);
-/* How much freed memory is kept for reuse past a synchronisation. By default a sixteenth of the
- * device's memory, and 2 GiB at most. */
-CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes);
-
-/* Waits as cucore_context_sync does, then gives idle memory back to the driver. */
+/* Waits as cucore_context_sync does, then gives its built-in resource's idle memory, and the
+ * staging memory of large copies, back to the driver. */
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context);
 
 /* ---- Buffers ----
@@ -506,12 +529,229 @@ CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, siz
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source);
 
+typedef struct cucore_copy_item {
+    cucore_span target, source;
+} cucore_copy_item;
+
+/* Many copies, each as cucore_copy, in no order among themselves: none may write what another
+ * names. From driver 13.0 on they go to the GPU together. A bad item refuses them all. */
+CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
+                                              size_t count);
+
 #define CUCORE_MAX_PATTERN 1024
 
 /* Repeats a pattern of 1 to CUCORE_MAX_PATTERN bytes, which must divide the target's size and is
  * read before the call returns. Blocks, and can be captured, as cucore_copy. */
 CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
                                         const void *pattern, size_t pattern_size);
+
+/* ---- Pools ---- */
+
+typedef struct cucore_mr_pool_options {
+    const char *label;
+    cucore_memory_kind kind; /* device, pinned (driver 12.2) or managed (13.0); zero: device */
+    size_t max_size;         /* 0: none. The driver (12.2) rounds it up, to 32 MiB on an H100 */
+    size_t idle_limit;       /* as cucore_mr_set_idle_limit; 0: the default */
+    bool ipc;                /* device or pinned memory that other processes can import; on Linux */
+    cucore_numa numa;
+} cucore_mr_pool_options;
+
+/* An owned pool that holds the context. Device memory is allocated and freed in stream order; the
+ * other kinds are ready on return, and are freed once the work that named them has finished.
+ * Creating it blocks no more than cucore_stream_create; allocating, only after out-of-memory. */
+CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
+                                                  const cucore_mr_pool_options *options,
+                                                  cucore_mr **mr);
+
+typedef struct cucore_mr_handle_options {
+    const char *label;
+    cucore_memory_kind kind; /* what the pool holds, which the driver does not tell; zero: device */
+} cucore_mr_handle_options;
+
+/* Someone else's CUmemoryPool, whose settings are left alone. Borrowed, owner_ref or owned. context
+ * is one of the pool's device; NULL: the current one. Otherwise as cucore_mr_create_pool. */
+CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
+                                                  struct CUmemPoolHandle_st *handle,
+                                                  cucore_ownership ownership,
+                                                  const cucore_mr_handle_options *options,
+                                                  cucore_mr **mr);
+
+/* NULL for a resource that is no pool. */
+CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr);
+
+typedef struct cucore_mr_stats { /* in bytes */
+    size_t in_use;               /* handed out, with rounding */
+    size_t cached;               /* idle in the library's caches */
+    size_t reserved;             /* taken from the device: both, and what is idle in the pool */
+    size_t idle_limit;           /* 0 for a foreign pool, until one is set */
+} cucore_mr_stats;
+
+/* The rest is for pools, a context's built-in resource among them. Only trimming blocks. */
+CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *stats);
+
+/* How much freed memory is kept for reuse past a synchronisation; the pool's release threshold
+ * follows from it. By default a sixteenth of the device's memory, and 2 GiB at most. */
+CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes);
+
+/* Gives back all idle memory, but for frees that are still pending on a stream. */
+CUDA_CORE_API cucore_status cucore_mr_trim(cucore_mr *mr);
+
+/* For all of the pool's memory, present and future. */
+CUDA_CORE_API cucore_status cucore_mr_set_access(cucore_mr *mr, int device, cucore_access access);
+CUDA_CORE_API cucore_status cucore_mr_get_access(cucore_mr *mr, int device, cucore_access *access);
+
+/* ---- Peers ---- */
+
+/* Whether kernels on device can be given access to the memory of peer. */
+CUDA_CORE_API cucore_status cucore_device_can_access_peer(int device, int peer, bool *can);
+
+/* Lets kernels in context reach the plain memory and the built-in resource of peer, or no longer.
+ * Copies between devices work without it. Can block. */
+CUDA_CORE_API cucore_status cucore_context_set_peer_access(cucore_context *context,
+                                                           cucore_context *peer, bool enabled);
+
+/* ---- Virtual memory: buffers that grow in place ---- */
+
+typedef struct cucore_mr_virtual_options {
+    const char *label;
+    cucore_memory_kind kind; /* device, or pinned (driver 12.2); zero: device */
+    size_t reserve; /* addresses set aside for each buffer, so how far it can grow; 0: the device's
+                       memory */
+    cucore_numa numa;
+} cucore_mr_virtual_options;
+
+/* Its buffers take whole pages, of 2 MiB as a rule, and are ready on return. Holds the context.
+ * Allocating can block; a free comes once the work that named the memory has finished. */
+CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
+                                                     const cucore_mr_virtual_options *options,
+                                                     cucore_mr **mr);
+
+/* These are for a buffer from such a resource. They can block, and are not in stream order. */
+
+/* Keeps address, contents and access, so pending work is not disturbed; only a buffer of size 0
+ * gets a new address. A failure changes nothing. Not while another thread uses the buffer. */
+CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size);
+CUDA_CORE_API cucore_status cucore_buffer_set_access(cucore_buffer *buffer, int device,
+                                                     cucore_access access);
+CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int device,
+                                                     cucore_access *access);
+
+/* ---- Pinning memory that you have ---- */
+
+/* A pinned buffer over ordinary memory. ownership and options are as for cucore_buffer_from_handle.
+ * After the release and the work that named it, the memory is unpinned by a call that may block,
+ * such as cucore_context_sync. Only then is its owner released, or may borrowed memory be freed.
+ * Can block. */
+CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void *pointer,
+                                                   size_t size, cucore_ownership ownership,
+                                                   const cucore_buffer_options *options,
+                                                   cucore_buffer **buffer);
+
+/* ---- Managed memory ----
+ *
+ * A place is a location of kind host or device. The driver rounds spans out to whole pages. */
+
+typedef enum cucore_advice { /* the values are the driver's */
+                             CUCORE_ADVICE_READ_MOSTLY = 1,
+                             CUCORE_ADVICE_NOT_READ_MOSTLY,
+                             CUCORE_ADVICE_PREFER, /* keep it at the place */
+                             CUCORE_ADVICE_PREFER_NONE,
+                             CUCORE_ADVICE_ACCESSED_BY, /* keep it mapped for the place */
+                             CUCORE_ADVICE_NOT_ACCESSED_BY
+} cucore_advice;
+
+/* place may be zero for advice that names none. Does not block. */
+CUDA_CORE_API cucore_status cucore_managed_advise(cucore_span span, cucore_advice advice,
+                                                  cucore_location place);
+
+/* These two are in stream order, and cannot be captured. */
+CUDA_CORE_API cucore_status cucore_managed_prefetch(cucore_stream *stream, cucore_span span,
+                                                    cucore_location place);
+/* Says that the contents need not be kept. From driver 13.0 on, and not on the legacy stream. */
+CUDA_CORE_API cucore_status cucore_managed_discard(cucore_stream *stream, cucore_span span);
+
+/* What holds for the whole of a span; a place is zero where there is none, or several. */
+typedef struct cucore_managed_info {
+    bool read_mostly;
+    cucore_location preferred, last_prefetched;
+    bool accessed_by_host;
+    uint64_t accessed_by_devices; /* a bit for each ordinal */
+} cucore_managed_info;
+
+CUDA_CORE_API cucore_status cucore_managed_get_info(cucore_span span, cucore_managed_info *info);
+
+/* ---- Values that streams write and wait for ----
+ *
+ * word is 4 or 8 aligned bytes of plain device, plain pinned, registered or virtual memory: the
+ * driver refuses pools, so the default resource too, and managed memory. Neither call blocks, and
+ * both can be captured. The driver's scheduler does not see the order that they make. */
+
+typedef enum cucore_comparison { /* the values are the driver's */
+                                 CUCORE_WAIT_AT_LEAST =
+                                     0, /* word - value, as a signed number, is not negative */
+                                 CUCORE_WAIT_EQUAL,
+                                 CUCORE_WAIT_ANY_BIT, /* word & value is not 0 */
+                                 CUCORE_WAIT_NOR      /* ~(word | value) is not 0 */
+} cucore_comparison;
+
+CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cucore_span word,
+                                                      uint64_t value);
+CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
+                                                     cucore_comparison comparison, uint64_t value);
+
+/* ---- Sharing with other processes on this machine ----
+ *
+ * The exporter keeps what it exported until every importer has released its import. Nothing here
+ * waits for the GPU or orders work: use a shared event, or synchronise first. */
+
+#define CUCORE_IPC_SIZE 192
+
+/* Plain bytes, for MPI, a pipe or a file. Importers take a pointer and the size that arrived. */
+typedef struct cucore_ipc_descriptor {
+    unsigned char bytes[CUCORE_IPC_SIZE];
+} cucore_ipc_descriptor;
+
+/* For a buffer or sub-buffer of plain device memory, or of a pool with ipc. */
+CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
+                                                 cucore_ipc_descriptor *descriptor);
+
+/* The buffer owns its import, and holds the context. Imports of one allocation share a mapping. If
+ * it is from a pool, that must have been imported first. The last release of plain memory unmaps it
+ * in a later call that may block, such as cucore_context_sync. */
+CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, const void *descriptor,
+                                                   size_t size, cucore_buffer **buffer);
+
+/* For an event that was created with ipc. */
+CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
+                                                cucore_ipc_descriptor *descriptor);
+
+/* An owned event that holds the context. */
+CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const void *descriptor,
+                                                  size_t size, cucore_event **event);
+
+/* For a pool that was created with ipc. *fd is a new close-on-exec file descriptor, which the
+ * caller closes; -1 on failure. */
+CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descriptor *descriptor,
+                                             int *fd);
+
+/* An owned resource for importing the pool's buffers; it cannot allocate. If the process has that
+ * pool already, this is another reference to it. The caller keeps fd, and may close it at once. */
+CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
+                                               size_t size, int fd, cucore_mr **mr);
+
+/* Lends the 16 bytes that name a shared pool in every process; NULL for any other resource. */
+CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr);
+
+/* Gives a reference to the shared pool of that name, if this process still holds it. */
+CUDA_CORE_API cucore_status cucore_mr_from_uuid(const void *uuid, cucore_mr **mr);
+
+/* These pass a descriptor over a blocking Unix socket, and with it fd, unless that is -1. The
+ * sender still closes its fd. The receiver's is close-on-exec and its to close; -1 if none came. If
+ * fd is NULL, one that comes is closed. */
+CUDA_CORE_API cucore_status cucore_ipc_send(int socket, const cucore_ipc_descriptor *descriptor,
+                                            int fd);
+CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor *descriptor,
+                                               int *fd);
 
 /* ---- Object code ---- */
 
@@ -1408,6 +1648,7 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 
 /* ---- What differs between compilers: attributes and atomics ---- */
 
+#include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -1592,15 +1833,19 @@ static void cucorei_nap(void) {
     cucorei_usleep(50);
 }
 
+/* Fills and returns text, which is "" if the file cannot be read. */
+static char *cucorei_read_small_file(const char *path, char *text, size_t capacity) {
+    FILE *file = cucorei_file_open(path);
+    text[file ? fread(text, 1, capacity - 1, file) : 0] = '\0';
+    if (file) fclose(file);
+    return text;
+}
+
 /* How many cores a container's quota pays for, which may be far fewer than it can see. */
 static unsigned cucorei_quota_cores(void) {
-    char text[64] = "";
-    FILE *file = cucorei_file_open("/sys/fs/cgroup/cpu.max");
-    if (!file) return UINT_MAX;
-    bool read = fgets(text, sizeof text, file) != NULL;
-    fclose(file);
-    char *rest = text;
-    unsigned long quota = read ? strtoul(text, &rest, 10) : 0;
+    char text[64], *rest = text;
+    unsigned long quota =
+        strtoul(cucorei_read_small_file("/sys/fs/cgroup/cpu.max", text, sizeof text), &rest, 10);
     unsigned long period = strtoul(rest, NULL, 10);
     return quota && period ? (unsigned)CUCOREI_MAX(quota / period, 1) : UINT_MAX;
 }
@@ -1809,6 +2054,196 @@ static inline unsigned cucorei_my_shard(void) {
     return cucorei_me.shard - 1;
 }
 
+/* ---- A 128-bit hash, against accidents and not against forgery ----
+ *
+ * Stored data depends on these very values. */
+
+typedef struct cucorei_hash {
+    uint64_t low, high;
+} cucorei_hash;
+
+/* Each step can be undone, so no difference in the input is lost in it. */
+static inline void cucorei_hash_word(cucorei_hash *hash, uint64_t word) {
+    uint64_t low = (hash->low ^ word) * UINT64_C(0x9E3779B97F4A7C15) + 1;
+    uint64_t high = (hash->high + (low ^ low >> 32)) * UINT64_C(0xD6E8FEB86659FD93);
+    hash->low = high ^ high >> 29;
+    hash->high = low;
+}
+
+/* The length goes in too, so that neighbouring inputs cannot run into each other. */
+static void cucorei_hash_bytes(cucorei_hash *hash, const void *bytes, size_t size) {
+    uint64_t word = 0;
+    size_t done = 0;
+    for (; size - done >= sizeof word; done += sizeof word) {
+        memcpy(&word, (const char *)bytes + done, sizeof word);
+        cucorei_hash_word(hash, word);
+    }
+    word = 0;
+    if (size > done) memcpy(&word, (const char *)bytes + done, size - done);
+    cucorei_hash_word(hash, word);
+    cucorei_hash_word(hash, size);
+    cucorei_hash_word(hash, 0);
+}
+
+static uint64_t cucorei_checksum(const void *bytes, size_t size) {
+    cucorei_hash hash = {0, 0};
+    cucorei_hash_bytes(&hash, bytes, size);
+    return hash.low;
+}
+
+/* ---- The operating system: other processes, and the descriptors that pass between them ---- */
+
+/* Names a process for good. What cannot be found out is 0. */
+typedef struct cucorei_identity {
+    uint64_t boot;  /* this machine, since it was started */
+    uint64_t realm; /* where the pid is valid */
+    uint64_t pid, started;
+} cucorei_identity;
+
+#if defined(_WIN32)
+#include <time.h>
+enum { CUCOREI_HAS_DESCRIPTORS = 0 };
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+__declspec(dllimport) void *OpenProcess(unsigned long, int, unsigned long);
+#ifdef __cplusplus
+}
+#endif
+
+static cucorei_identity cucorei_my_identity(void) {
+    cucorei_identity me = {0, 0, (uint64_t)_getpid(), 0};
+    return me;
+}
+
+static bool cucorei_has_ended(const cucorei_identity *who) {
+    const unsigned long synchronize = 0x100000, no_such_process = 87;
+    void *process = OpenProcess(synchronize, 0, (unsigned long)who->pid);
+    if (!process) return GetLastError() == no_such_process;
+    bool ended = WaitForSingleObject(process, 0) == 0;
+    CloseHandle(process);
+    return ended;
+}
+
+static void cucorei_close_on_exec(int fd) {
+    (void)fd;
+}
+static void cucorei_close_descriptor(int fd) {
+    (void)fd;
+}
+
+static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
+    (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
+    errno = ENOSYS;
+    return -1;
+}
+
+#else
+enum { CUCOREI_HAS_DESCRIPTORS = 1 };
+
+/* Linux's own layouts. <unistd.h> and <sys/socket.h> would take names such as pause and shutdown
+ * away from the file that includes this one. */
+typedef struct cucorei_socket_piece {
+    void *bytes;
+    size_t size;
+} cucorei_socket_piece;
+
+typedef struct cucorei_socket_rights {
+    size_t length;
+    int level, type, fds[2];
+} cucorei_socket_rights;
+
+typedef struct cucorei_socket_message {
+    void *name;
+    unsigned name_length;
+    cucorei_socket_piece *pieces;
+    size_t piece_count;
+    cucorei_socket_rights *rights;
+    size_t rights_length;
+    int flags;
+} cucorei_socket_message;
+
+extern int cucorei_getpid(void) __asm__("getpid");
+extern int cucorei_kill(int, int) __asm__("kill");
+extern int cucorei_close(int) __asm__("close");
+extern int cucorei_fcntl(int, int, ...) __asm__("fcntl");
+extern long cucorei_readlink(const char *, char *, size_t) __asm__("readlink");
+extern long cucorei_sendmsg(int, const cucorei_socket_message *, int) __asm__("sendmsg");
+extern long cucorei_recvmsg(int, cucorei_socket_message *, int) __asm__("recvmsg");
+
+/* When a process started, or 0. *gone is set for one that has ended but not been waited for. */
+static uint64_t cucorei_start_time(uint64_t pid, bool *gone) {
+    enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_FIELD = 22 };
+    char path[48], text[1024];
+    snprintf(path, sizeof path, "/proc/%llu/stat", (unsigned long long)pid);
+    const char *at = strrchr(cucorei_read_small_file(path, text, sizeof text), ')');
+    bool zombie = at && at[1] && (at[2] == 'Z' || at[2] == 'X');
+    for (int field = STATE_FIELD; at && (at = strchr(at + 1, ' ')) != NULL; field++) {
+        if (field == THREADS_FIELD) *gone = zombie && strtoul(at, NULL, 10) <= 1;
+        if (field == START_FIELD) return strtoull(at, NULL, 10);
+    }
+    return 0;
+}
+
+static cucorei_identity cucorei_find_my_identity(void) {
+    cucorei_identity me = {0, 0, (uint64_t)cucorei_getpid(), 0};
+    char text[64];
+    bool gone = false;
+    if (*cucorei_read_small_file("/proc/sys/kernel/random/boot_id", text, sizeof text))
+        me.boot = cucorei_checksum(text, strlen(text));
+    long length = cucorei_readlink("/proc/self/ns/pid", text, sizeof text);
+    if (length > 0) me.realm = cucorei_checksum(text, (size_t)length);
+    me.started = cucorei_start_time(me.pid, &gone);
+    return me;
+}
+
+/* Only asked with the driver in reach, so never in a child that inherited the answer. */
+static cucorei_identity cucorei_my_identity(void) {
+    static cucorei_lock lock;
+    static cucorei_identity known;
+    cucorei_acquire(&lock);
+    if (!known.pid) known = cucorei_find_my_identity();
+    cucorei_identity me = known;
+    cucorei_unlock(&lock);
+    return me;
+}
+
+/* For a process of our own realm. Its pid may be another's by now. */
+static bool cucorei_has_ended(const cucorei_identity *who) {
+    bool gone = false;
+    uint64_t started = cucorei_start_time(who->pid, &gone);
+    if (started) return gone || (who->started && who->started != started);
+    return who->pid <= INT_MAX && cucorei_kill((int)who->pid, 0) != 0 && errno == ESRCH;
+}
+
+static void cucorei_close_on_exec(int fd) {
+    enum { SET_FLAGS = 2, CLOSE_ON_EXEC = 1 };
+    cucorei_fcntl(fd, SET_FLAGS, CLOSE_ON_EXEC);
+}
+
+static void cucorei_close_descriptor(int fd) {
+    cucorei_close(fd);
+}
+
+/* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
+static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
+    enum { SOCKET_LEVEL = 1, RIGHTS = 1, NO_SIGPIPE = 0x4000, CLOSE_ON_EXEC = 0x40000000 };
+    const size_t with_one = offsetof(cucorei_socket_rights, fds) + sizeof(int);
+    cucorei_socket_piece piece = {bytes, size};
+    cucorei_socket_rights rights = {sending ? with_one : 0, SOCKET_LEVEL, RIGHTS, {*fd, -1}};
+    bool has_rights = sending == (*fd >= 0);
+    cucorei_socket_message message = {
+        NULL, 0, &piece, 1, has_rights ? &rights : NULL, has_rights ? with_one : 0, 0};
+    if (sending) return cucorei_sendmsg(socket, &message, NO_SIGPIPE);
+    long moved = cucorei_recvmsg(socket, &message, CLOSE_ON_EXEC);
+    if (moved >= 0 && rights.length == with_one && rights.level == SOCKET_LEVEL &&
+        rights.type == RIGHTS)
+        *fd = rights.fds[0];
+    return moved;
+}
+#endif
+
 /* ---- Errors and the log ---- */
 
 static cucore_config cucorei_config;
@@ -1872,6 +2307,14 @@ static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status statu
     va_end(arguments);
     cucorei_me.failures++;
     cucorei_log(CUCORE_LOG_ERROR, &failure->error, cucorei_me.diverted != NULL);
+}
+
+/* Says which of many things the error that was just set is about, and passes status on. */
+static CUCOREI_COLD cucore_status cucorei_blame(const char *thing, size_t index,
+                                                cucore_status status) {
+    const cucore_error *error = &cucorei_my_failure()->error;
+    cucorei_set_error(status, error->native, "%s %zu: %s", thing, index, error->message);
+    return status;
 }
 
 /* For trouble in a function that returns no status. Leaves the last error alone. */
@@ -2664,7 +3107,12 @@ static void cucorei_keep_private(void *created) {
     cucorei_fetch_add(&((cucorei_object *)created)->counts, CUCOREI_HOLD - CUCOREI_REFERENCE);
 }
 
-/* The same, for an object that the program will never be lent. */
+/* The reverse, for an object that was found in a weak list. */
+static void cucorei_hand_out(void *held) {
+    cucorei_fetch_sub(&((cucorei_object *)held)->counts, CUCOREI_HOLD - CUCOREI_REFERENCE);
+}
+
+/* As cucorei_keep_private, for an object that the program will never be lent. */
 static void cucorei_hide(void *created) {
     ((cucorei_object *)created)->hidden = true;
     cucorei_keep_private(created);
@@ -2836,6 +3284,11 @@ static cucore_status cucorei_check_ownership(const cucore_ownership *ownership, 
     return CUCORE_OK;
 }
 
+/* The record of a handle that one of the library's own objects stands behind. Takes over a hold. */
+static cucore_ownership cucorei_held_by(void *held) {
+    return cucore_owner_ref(held, NULL, cucorei_drop);
+}
+
 /* The last step of every constructor, after all that can fail. */
 static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
     ((cucorei_object *)created)->ownership = ownership;
@@ -2848,99 +3301,136 @@ static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
  * These are lists so that a test can hold each line against NVIDIA's headers. */
 
 /* X(their name, what it is to us) */
-#define CUCOREI_ABI_TYPES(X)                     \
-    X(CUresult, int)                             \
-    X(CUdevice, int)                             \
-    X(CUdeviceptr, unsigned long long)           \
-    X(cuuint64_t, uint64_t)                      \
-    X(CUcontext, struct CUctx_st *)              \
-    X(CUstream, struct CUstream_st *)            \
-    X(CUevent, struct CUevent_st *)              \
-    X(CUmemoryPool, struct CUmemPoolHandle_st *) \
-    X(CUlibrary, struct CUlib_st *)              \
-    X(CUkernel, struct CUkern_st *)              \
-    X(CUfunction, struct CUfunc_st *)            \
-    X(CUgraph, struct CUgraph_st *)              \
-    X(CUgraphNode, struct CUgraphNode_st *)      \
-    X(CUgraphExec, struct CUgraphExec_st *)      \
-    X(CUuserObject, struct CUuserObject_st *)    \
-    X(CUdevice_attribute, int)                   \
-    X(CUfunction_attribute, int)                 \
-    X(CUpointer_attribute, int)                  \
-    X(CUmemPool_attribute, int)                  \
-    X(CUjit_option, int)                         \
-    X(CUlibraryOption, int)                      \
-    X(CUstreamCaptureMode, int)                  \
-    X(CUstreamCaptureStatus, int)                \
-    X(nvrtcResult, int)                          \
+#define CUCOREI_ABI_TYPES(X)                            \
+    X(CUresult, int)                                    \
+    X(CUdevice, int)                                    \
+    X(CUdeviceptr, unsigned long long)                  \
+    X(cuuint64_t, uint64_t)                             \
+    X(CUcontext, struct CUctx_st *)                     \
+    X(CUstream, struct CUstream_st *)                   \
+    X(CUevent, struct CUevent_st *)                     \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *)        \
+    X(CUlibrary, struct CUlib_st *)                     \
+    X(CUkernel, struct CUkern_st *)                     \
+    X(CUfunction, struct CUfunc_st *)                   \
+    X(CUgraph, struct CUgraph_st *)                     \
+    X(CUgraphNode, struct CUgraphNode_st *)             \
+    X(CUgraphExec, struct CUgraphExec_st *)             \
+    X(CUuserObject, struct CUuserObject_st *)           \
+    X(CUdevice_attribute, int)                          \
+    X(CUfunction_attribute, int)                        \
+    X(CUpointer_attribute, int)                         \
+    X(CUmemPool_attribute, int)                         \
+    X(CUjit_option, int)                                \
+    X(CUlibraryOption, int)                             \
+    X(CUstreamCaptureMode, int)                         \
+    X(CUstreamCaptureStatus, int)                       \
+    X(cuuint32_t, uint32_t)                             \
+    X(CUmemGenericAllocationHandle, unsigned long long) \
+    X(CUmemAccess_flags, int)                           \
+    X(CUmem_advise, int)                                \
+    X(CUmem_range_attribute, int)                       \
+    X(CUmemAllocationGranularity_flags, int)            \
+    X(CUmemAllocationHandleType, int)                   \
+    X(nvrtcResult, int)                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
 CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
 
 /* X(their name, value) */
-#define CUCOREI_ABI_CONSTANTS(X)                                 \
-    X(CUDA_SUCCESS, 0)                                           \
-    X(CUDA_ERROR_INVALID_VALUE, 1)                               \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                               \
-    X(CUDA_ERROR_DEINITIALIZED, 4)                               \
-    X(CUDA_ERROR_STUB_LIBRARY, 34)                               \
-    X(CUDA_ERROR_NO_DEVICE, 100)                                 \
-    X(CUDA_ERROR_INVALID_IMAGE, 200)                             \
-    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                         \
-    X(CUDA_ERROR_ECC_UNCORRECTABLE, 214)                         \
-    X(CUDA_ERROR_INVALID_PTX, 218)                               \
-    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                   \
-    X(CUDA_ERROR_NOT_FOUND, 500)                                 \
-    X(CUDA_ERROR_NOT_READY, 600)                                 \
-    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                           \
-    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                            \
-    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                      \
-    X(CUDA_ERROR_ASSERT, 710)                                    \
-    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                      \
-    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                       \
-    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)                        \
-    X(CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                     \
-    X(CUDA_ERROR_INVALID_PC, 718)                                \
-    X(CUDA_ERROR_LAUNCH_FAILED, 719)                             \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801)                             \
-    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                   \
-    X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                    \
-    X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                     \
-    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)          \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
-    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)            \
-    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
-    X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)           \
-    X(CU_STREAM_NON_BLOCKING, 1)                                 \
-    X(CU_EVENT_DISABLE_TIMING, 2)                                \
-    X(CU_EVENT_INTERPROCESS, 4)                                  \
-    X(CU_EVENT_WAIT_EXTERNAL, 1)                                 \
-    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                         \
-    X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
-    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                        \
-    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                      \
-    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                              \
-    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                           \
-    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \
-    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                        \
-    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                    \
-    X(CU_MEMHOSTALLOC_PORTABLE, 1)                               \
-    X(CU_MEM_ATTACH_GLOBAL, 1)                                   \
-    X(CU_MEMORYTYPE_HOST, 1)                                     \
-    X(CU_MEMORYTYPE_DEVICE, 2)                                   \
-    X(CU_MEMORYTYPE_UNIFIED, 4)                                  \
-    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                          \
-    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                            \
-    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                      \
-    X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                   \
-    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                \
-    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                    \
-    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
-    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                        \
-    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                  \
-    X(NVRTC_SUCCESS, 0)                                          \
+#define CUCOREI_ABI_CONSTANTS(X)                                    \
+    X(CUDA_SUCCESS, 0)                                              \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                                  \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                  \
+    X(CUDA_ERROR_DEINITIALIZED, 4)                                  \
+    X(CUDA_ERROR_STUB_LIBRARY, 34)                                  \
+    X(CUDA_ERROR_NO_DEVICE, 100)                                    \
+    X(CUDA_ERROR_INVALID_IMAGE, 200)                                \
+    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                            \
+    X(CUDA_ERROR_ECC_UNCORRECTABLE, 214)                            \
+    X(CUDA_ERROR_INVALID_PTX, 218)                                  \
+    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                      \
+    X(CUDA_ERROR_NOT_FOUND, 500)                                    \
+    X(CUDA_ERROR_NOT_READY, 600)                                    \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                              \
+    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                               \
+    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                         \
+    X(CUDA_ERROR_ASSERT, 710)                                       \
+    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                         \
+    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                          \
+    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)                           \
+    X(CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                        \
+    X(CUDA_ERROR_INVALID_PC, 718)                                   \
+    X(CUDA_ERROR_LAUNCH_FAILED, 719)                                \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801)                                \
+    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                      \
+    X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                       \
+    X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                        \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                 \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)             \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)             \
+    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)               \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)    \
+    X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)              \
+    X(CU_STREAM_NON_BLOCKING, 1)                                    \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                   \
+    X(CU_EVENT_INTERPROCESS, 4)                                     \
+    X(CU_EVENT_WAIT_EXTERNAL, 1)                                    \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                            \
+    X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                             \
+    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                           \
+    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                         \
+    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                 \
+    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                              \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                          \
+    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                           \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                       \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1)                                  \
+    X(CU_MEM_ATTACH_GLOBAL, 1)                                      \
+    X(CU_MEMORYTYPE_HOST, 1)                                        \
+    X(CU_MEMORYTYPE_DEVICE, 2)                                      \
+    X(CU_MEMORYTYPE_UNIFIED, 4)                                     \
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                             \
+    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                               \
+    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                         \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                      \
+    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                   \
+    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                       \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)           \
+    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                           \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                     \
+    X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                  \
+    X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                      \
+    X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712)               \
+    X(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 83)                       \
+    X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102) \
+    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                        \
+    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED, 142)    \
+    X(CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED, 144)         \
+    X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)          \
+    X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                    \
+    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                          \
+    X(CU_MEM_ALLOCATION_TYPE_MANAGED, 2)                            \
+    X(CU_MEM_LOCATION_TYPE_HOST, 2)                                 \
+    X(CU_MEM_LOCATION_TYPE_HOST_NUMA, 3)                            \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                  \
+    X(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 7)                          \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                             \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                        \
+    X(CU_MEMHOSTREGISTER_PORTABLE, 1)                               \
+    X(CU_MEMHOSTREGISTER_READ_ONLY, 8)                              \
+    X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                         \
+    X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                        \
+    X(CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, 1)                        \
+    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2)                 \
+    X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3)                        \
+    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4)             \
+    X(CU_DEVICE_CPU, -1)                                            \
+    X(CU_DEVICE_INVALID, -2)                                        \
+    X(CUDA_ERROR_INVALID_HANDLE, 400)                               \
+    X(CUDA_ERROR_UNKNOWN, 999)                                      \
+    X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
 #define CUCOREI_DEFINE_CONSTANT(name, value) CUCOREI_##name = (value),
@@ -2956,14 +3446,47 @@ typedef struct cucorei_CUuuid {
     char bytes[16];
 } cucorei_CUuuid;
 
+typedef struct cucorei_CUmemLocation {
+    int type, id;
+} cucorei_CUmemLocation;
+
+typedef struct cucorei_CUmemAccessDesc {
+    cucorei_CUmemLocation location;
+    int flags;
+} cucorei_CUmemAccessDesc;
+
 typedef struct cucorei_CUmemPoolProps {
     int allocType, handleTypes;
-    struct {
-        int type, id;
-    } location;
+    cucorei_CUmemLocation location;
     void *win32SecurityAttributes;
-    unsigned char reserved[64];
+    size_t maxSize;
+    unsigned char reserved[56];
 } cucorei_CUmemPoolProps;
+
+typedef struct cucorei_CUmemAllocationProp {
+    int type, requestedHandleTypes;
+    cucorei_CUmemLocation location;
+    void *win32HandleMetaData;
+    unsigned char allocFlags[8];
+} cucorei_CUmemAllocationProp;
+
+typedef struct cucorei_CUmemcpyAttributes {
+    int srcAccessOrder;
+    cucorei_CUmemLocation srcLocHint, dstLocHint;
+    unsigned flags;
+} cucorei_CUmemcpyAttributes;
+
+typedef struct cucorei_CUmemPoolPtrExportData {
+    unsigned char reserved[64];
+} cucorei_CUmemPoolPtrExportData;
+
+typedef struct cucorei_CUipcMemHandle {
+    char reserved[64];
+} cucorei_CUipcMemHandle;
+
+typedef struct cucorei_CUipcEventHandle {
+    char reserved[64];
+} cucorei_CUipcEventHandle;
 
 typedef struct cucorei_CUDA_MEMCPY2D {
     size_t srcXInBytes, srcY;
@@ -3066,6 +3589,52 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
+    X(MemcpyPeerAsync, , 4000, (T(CUdeviceptr), T(CUcontext), T(CUdeviceptr), T(CUcontext), \
+        size_t, T(CUstream))) \
+    X(MemcpyBatchAsync, _v2, 13000, (T(CUdeviceptr) *, T(CUdeviceptr) *, size_t *, size_t, \
+        T(CUmemcpyAttributes) *, size_t *, size_t, T(CUstream))) \
+    X(MemHostRegister, _v2, 6050, (void *, size_t, unsigned)) \
+    X(MemHostUnregister, , 4000, (void *)) \
+    X(MemPoolSetAccess, , 11020, (T(CUmemoryPool), const T(CUmemAccessDesc) *, size_t)) \
+    X(MemPoolGetAccess, , 11020, (T(CUmemAccess_flags) *, T(CUmemoryPool), T(CUmemLocation) *)) \
+    X(MemAdvise, , 8000, (T(CUdeviceptr), size_t, T(CUmem_advise), T(CUdevice))) \
+    X(MemPrefetchAsync, , 8000, (T(CUdeviceptr), size_t, T(CUdevice), T(CUstream))) \
+    X(MemDiscardBatchAsync, , 13000, (T(CUdeviceptr) *, size_t *, size_t, unsigned long long, \
+        T(CUstream))) \
+    X(MemRangeGetAttribute, , 8000, (void *, size_t, T(CUmem_range_attribute), T(CUdeviceptr), \
+        size_t)) \
+    X(MemGetAllocationGranularity, , 10020, (size_t *, const T(CUmemAllocationProp) *, \
+        T(CUmemAllocationGranularity_flags))) \
+    X(MemAddressReserve, , 10020, (T(CUdeviceptr) *, size_t, size_t, T(CUdeviceptr), unsigned \
+        long long)) \
+    X(MemAddressFree, , 10020, (T(CUdeviceptr), size_t)) \
+    X(MemCreate, , 10020, (T(CUmemGenericAllocationHandle) *, size_t, const \
+        T(CUmemAllocationProp) *, unsigned long long)) \
+    X(MemRelease, , 10020, (T(CUmemGenericAllocationHandle))) \
+    X(MemMap, , 10020, (T(CUdeviceptr), size_t, size_t, T(CUmemGenericAllocationHandle), \
+        unsigned long long)) \
+    X(MemUnmap, , 10020, (T(CUdeviceptr), size_t)) \
+    X(MemSetAccess, , 10020, (T(CUdeviceptr), size_t, const T(CUmemAccessDesc) *, size_t)) \
+    X(MemGetAccess, , 10020, (unsigned long long *, const T(CUmemLocation) *, T(CUdeviceptr))) \
+    X(DeviceCanAccessPeer, , 4000, (int *, T(CUdevice), T(CUdevice))) \
+    X(CtxEnablePeerAccess, , 4000, (T(CUcontext), unsigned)) \
+    X(CtxDisablePeerAccess, , 4000, (T(CUcontext))) \
+    X(StreamWriteValue32, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint32_t), unsigned)) \
+    X(StreamWriteValue64, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint64_t), unsigned)) \
+    X(StreamWaitValue32, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint32_t), unsigned)) \
+    X(StreamWaitValue64, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint64_t), unsigned)) \
+    X(MemPoolExportToShareableHandle, , 11020, (void *, T(CUmemoryPool), \
+        T(CUmemAllocationHandleType), unsigned long long)) \
+    X(MemPoolImportFromShareableHandle, , 11020, (T(CUmemoryPool) *, void *, \
+        T(CUmemAllocationHandleType), unsigned long long)) \
+    X(MemPoolExportPointer, , 11020, (T(CUmemPoolPtrExportData) *, T(CUdeviceptr))) \
+    X(MemPoolImportPointer, , 11020, (T(CUdeviceptr) *, T(CUmemoryPool), \
+        T(CUmemPoolPtrExportData) *)) \
+    X(IpcGetMemHandle, , 4010, (T(CUipcMemHandle) *, T(CUdeviceptr))) \
+    X(IpcOpenMemHandle, _v2, 11000, (T(CUdeviceptr) *, T(CUipcMemHandle), unsigned)) \
+    X(IpcCloseMemHandle, , 4010, (T(CUdeviceptr))) \
+    X(IpcGetEventHandle, , 4010, (T(CUipcEventHandle) *, T(CUevent))) \
+    X(IpcOpenEventHandle, , 4010, (T(CUevent) *, T(CUipcEventHandle))) \
     X(LibraryLoadData, , 12000, (T(CUlibrary) *, const void *, T(CUjit_option) *, void **, \
         unsigned, T(CUlibraryOption) *, void **, unsigned)) \
     X(LibraryUnload, , 12000, (T(CUlibrary))) \
@@ -3158,6 +3727,9 @@ static const cucorei_symbol cucorei_driver_symbols[] = {
 CUCOREI_STATIC_ASSERT(relaxed_mode,
                       (int)CUCOREI_MODE_RELAXED == (int)CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED);
 
+#define CUCOREI_DRIVER_SINCE(name, suffix, version, parameters) cucorei_since_##name = (version),
+enum { CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_SINCE, CUCOREI_ABI_TYPE) cucorei_since_end };
+
 static cucorei_driver_calls cucorei_cu;
 
 static struct {
@@ -3220,6 +3792,19 @@ static inline cucore_status cucorei_checked(cucorei_CUresult result, const char 
 
 /* Calls the driver, and turns its result into a status with the error set. */
 #define CUCOREI_CU(name, arguments) cucorei_checked(cucorei_cu.name arguments, "cu" #name)
+
+/* The same, where one result has a likelier cause than the driver's own words suggest. */
+static cucore_status cucorei_explained(cucorei_CUresult result, const char *what,
+                                       cucorei_CUresult known, cucore_status status,
+                                       const char *explanation) {
+    if (result != known) return cucorei_checked(result, what);
+    cucorei_set_error(status, result, "%s", explanation);
+    return status;
+}
+
+#define CUCOREI_CU_OR(name, arguments, known, status, explanation)                       \
+    cucorei_explained(cucorei_cu.name arguments, "cu" #name, CUCOREI_CUDA_ERROR_##known, \
+                      CUCORE_ERROR_##status, explanation)
 
 /* For the driver's queries, where "not ready" is an answer. */
 static cucore_status cucorei_checked_query(cucorei_CUresult result, const char *what, bool *done) {
@@ -3346,6 +3931,27 @@ static inline cucore_status cucorei_need_driver(void) {
     if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
     return cucorei_load(&cucorei_driver.loaded) ? CUCORE_OK : cucorei_load_driver(false);
 }
+
+static CUCOREI_COLD cucore_status cucorei_driver_too_old(int version, const char *what) {
+    return CUCOREI_UNSUPPORTED("%s needs a driver for CUDA %d.%d, and this one supports %d.%d",
+                               what, version / 1000, version % 1000 / 10,
+                               cucorei_driver.version / 1000, cucorei_driver.version % 1000 / 10);
+}
+
+/* For a feature that is newer than the oldest driver. Needs the driver loaded. */
+#define CUCOREI_NEED_VERSION(since, what)                                               \
+    do {                                                                                \
+        if (cucorei_driver.version < (since))                                           \
+            return (void)cucorei_driver_too_old(since, what), CUCORE_ERROR_UNSUPPORTED; \
+    } while (0)
+
+/* The same, for one that has an entry point of its own. */
+#define CUCOREI_NEED_CALL(name, what)                                                          \
+    do {                                                                                       \
+        CUCOREI_NEED_VERSION(cucorei_since_##name, what);                                      \
+        if (!cucorei_cu.name)                                                                  \
+            return CUCOREI_UNSUPPORTED("%s needs cu%s, which this driver lacks", what, #name); \
+    } while (0)
 
 /* A stretch of driver calls with a context current and captures out of harm's way. */
 typedef struct cucorei_scope {
@@ -3633,6 +4239,21 @@ static cucore_status cucorei_device_attribute(int device, int attribute, int *va
     return CUCOREI_CU(DeviceGetAttribute, (value, attribute, device));
 }
 
+/* For attributes that are newer than what they speak of: an older driver gives `otherwise`. */
+static cucore_status cucorei_newer_attribute(int device, int attribute, int otherwise, int *value) {
+    cucorei_CUresult result = cucorei_cu.DeviceGetAttribute(value, attribute, device);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return cucorei_checked(result, "cuDeviceGetAttribute");
+    *value = otherwise;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_need_feature(int device, int attribute, const char *what) {
+    int has = 0;
+    CUCOREI_TRY(cucorei_newer_attribute(device, attribute, 1, &has));
+    return has ? CUCORE_OK : CUCOREI_UNSUPPORTED("device %d does not support %s", device, what);
+}
+
 static cucore_status cucorei_compute_capability(int device, int *major, int *minor) {
     CUCOREI_TRY(cucorei_device_attribute(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major));
@@ -3779,6 +4400,7 @@ struct cucorei_state {
     cucorei_CUcontext handle;
     unsigned long long id; /* never reused, unlike the handle, and new after a device reset */
     int device;
+    size_t memory;          /* the device's, in bytes */
     bool primary;           /* we have retained it, and the list holds this until shutdown */
     bool reads_host_memory; /* its kernels and copies reach ordinary host memory directly */
     bool emptied;           /* only the handle is left to destroy */
@@ -3868,6 +4490,7 @@ static cucore_status cucorei_fill_state(cucorei_state *state) {
     CUCOREI_TRY(cucorei_device_attribute(
         state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, &pageable));
     state->reads_host_memory = pageable != 0;
+    CUCOREI_TRY(CUCOREI_CU(DeviceTotalMem, (&state->memory, state->device)));
     return cucorei_retain_if_primary(state);
 }
 
@@ -3926,15 +4549,20 @@ static cucore_status cucorei_side_stream(cucorei_state *state, cucorei_CUstream 
 
 struct cucore_context {
     cucorei_object object;
-    cucorei_state *state; /* held; not as the parent, since it must go before the owner does */
-    cucorei_atomic mr;    /* its default resource, made on first use, which shares its counts */
+    cucorei_state *state;     /* held; not as the parent, since it must go before the owner does */
+    cucorei_atomic mr;        /* its default resource, made on first use, which shares its counts */
+    cucorei_atomic chosen_mr; /* held: stands in for that, if set */
+    cucorei_atomic anchor;    /* held, once made: see cucorei_anchor_of */
 };
 
 static cucorei_verdict cucorei_destroy_context(cucorei_object *object) {
     cucore_context *context = (cucore_context *)object;
     cucorei_object *mr = (cucorei_object *)cucorei_load_pointer(&context->mr);
     if (mr) cucorei_free_slot(mr);
+    cucorei_drop(cucorei_load_pointer(&context->chosen_mr));
     cucorei_drop(context->state);
+    if (cucorei_load(&context->anchor)) object->ownership.kind = CUCORE_BORROWED;
+    cucorei_drop(cucorei_load_pointer(&context->anchor));
     return CUCOREI_DONE;
 }
 
@@ -3948,6 +4576,20 @@ static cucore_status cucorei_wrap_context(cucorei_CUcontext handle, const char *
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     *context = fresh;
     return CUCORE_OK;
+}
+
+/* Lends what a resource holds in place of its context, which may come to hold the resource: a
+ * second wrapper, that takes over the owner. NULL with the error set. */
+static cucore_context *cucorei_anchor_of(cucore_context *context) {
+    if (cucorei_load(&context->anchor))
+        return (cucore_context *)cucorei_load_pointer(&context->anchor);
+    cucore_context *anchor = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, NULL);
+    if (!anchor) return NULL;
+    cucorei_hide(anchor);
+    cucorei_hold(anchor->state = context->state);
+    if (cucorei_publish(&context->anchor, anchor) == anchor)
+        anchor->object.ownership = context->object.ownership;
+    return (cucore_context *)cucorei_load_pointer(&context->anchor);
 }
 
 static cucore_status cucorei_primary_context(int device, const char *label,
@@ -4041,6 +4683,20 @@ static cucore_status cucorei_hold_given_or_current(cucore_context **held, const 
     CUCOREI_TRY(cucorei_need_driver());
     if (!context) CUCOREI_TRY(cucorei_current_context(needed_for, &current));
     return cucorei_hold_context(context, current, held);
+}
+
+/* Holds the context that others mean by a device (-1: any): the current one, else the primary. */
+static cucore_status cucorei_hold_context_on(int device, cucore_context **context) {
+    cucorei_CUcontext current = NULL;
+    int current_device = -1;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
+    if (current) CUCOREI_TRY(CUCOREI_CU(CtxGetDevice, (&current_device)));
+    if (current && (device < 0 || device == current_device))
+        return cucorei_hold_context(NULL, current, context);
+    CUCOREI_TRY(cucorei_primary_context(CUCOREI_MAX(device, 0), NULL, context));
+    cucorei_keep_private(*context);
+    return CUCORE_OK;
 }
 
 CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *context) {
@@ -4204,6 +4860,10 @@ static inline cucorei_CUstream cucorei_stream_handle(const cucore_stream *stream
     return (cucorei_CUstream)cucorei_load_pointer(&stream->handle);
 }
 
+static inline bool cucorei_is_legacy(const cucore_stream *stream) {
+    return stream->is_default && !stream->per_thread;
+}
+
 static inline void cucorei_expect_captures(cucore_stream *stream) {
     if (!cucorei_load(&stream->may_capture)) cucorei_store(&stream->may_capture, 1);
 }
@@ -4293,7 +4953,7 @@ static cucore_status cucorei_mark_stream(cucore_stream *stream, cucorei_marker *
 /* Using the legacy stream breaks the capture of any blocking one, so its pins keep all from
  * beginning. */
 static cucorei_atomic *cucorei_pins_of(cucore_stream *stream) {
-    return stream->is_default && !stream->per_thread ? &stream->state->legacy_pins : &stream->pins;
+    return cucorei_is_legacy(stream) ? &stream->state->legacy_pins : &stream->pins;
 }
 
 /* The library reaches a home stream unasked, from any thread. A pin keeps its handle from being
@@ -4374,7 +5034,7 @@ static cucore_status cucorei_renew_fence(cucore_stream *stream) {
 /* For cucorei_change_stream, before the stream begins or joins a capture: from then on no other
  * stream could be ordered after what was allocated here. */
 static cucore_status cucorei_prepare_for_capture(cucore_stream *stream) {
-    if (stream->is_default && !stream->per_thread)
+    if (cucorei_is_legacy(stream))
         return CUCOREI_UNSUPPORTED("the legacy default stream can neither be captured nor wait for "
                                    "captured work; use a stream of your own");
     cucorei_expect_captures(stream);
@@ -4946,6 +5606,13 @@ static CUCOREI_HOT cucore_status cucorei_work_begin(cucorei_work *work, cucore_s
     return status == CUCORE_OK ? status : cucorei_leave(&work->scope, status);
 }
 
+/* For the few driver calls that need the stream's context current and relaxed mode, until the end.
+ */
+static cucore_status cucorei_work_enter(cucorei_work *work) {
+    cucorei_leave(&work->scope, CUCORE_OK);
+    return cucorei_enter(work->stream->state->handle, &work->scope);
+}
+
 /* For what the driver itself keeps alive for eager work, but a graph must hold. */
 static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
     return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;
@@ -5462,6 +6129,94 @@ static inline cucore_status cucorei_settle_location(const void *pointer,
     return cucorei_locate(pointer, location);
 }
 
+/* The kind that a resource's options ask for. */
+static cucore_status cucorei_choose_kind(int asked, int32_t *kind) {
+    *kind = asked ? asked : (int)CUCORE_MEMORY_DEVICE;
+    CUCOREI_TRY(cucorei_check_location(cucorei_location(*kind, 0)));
+    return *kind == CUCORE_MEMORY_HOST
+               ? CUCOREI_INVALID("ordinary host memory comes from cucore_mr_host")
+               : CUCORE_OK;
+}
+
+static cucore_status cucorei_check_numa(int32_t kind, cucore_numa numa) {
+    if (!numa.chosen && numa.node) return CUCOREI_INVALID("numa has a node, but chosen is false");
+    if (numa.node < 0) return CUCOREI_INVALID("NUMA node %d is negative", numa.node);
+    return numa.chosen && kind != CUCORE_MEMORY_PINNED
+               ? CUCOREI_INVALID("only pinned memory has a NUMA node")
+               : CUCORE_OK;
+}
+
+/* Where the driver is to put memory: on the device, or on the chosen or else its nearest node. */
+static cucore_status cucorei_choose_place(int32_t kind, int device, cucore_numa numa,
+                                          cucorei_CUmemLocation *place) {
+    place->type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
+    place->id = device;
+    if (kind != CUCORE_MEMORY_PINNED) return CUCORE_OK;
+    CUCOREI_NEED_VERSION(12020, "pinned memory from a pool or a NUMA node");
+    if (!numa.chosen)
+        CUCOREI_TRY(cucorei_newer_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 0,
+                                            &numa.node));
+    place->type = CUCOREI_CU_MEM_LOCATION_TYPE_HOST_NUMA;
+    place->id = CUCOREI_MAX(numa.node, 0);
+    return CUCORE_OK;
+}
+
+/* For the first call that names a place. */
+static cucore_status cucorei_checked_place(cucorei_CUresult result, cucorei_CUmemLocation place,
+                                           const char *what) {
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE ||
+        place.type != CUCOREI_CU_MEM_LOCATION_TYPE_HOST_NUMA)
+        return cucorei_checked(result, what);
+    return CUCOREI_INVALID("the driver refuses NUMA node %d; does this machine have it?", place.id);
+}
+
+static cucorei_CUmemAccessDesc cucorei_access_for(int device, cucore_access access) {
+    cucorei_CUmemAccessDesc grant = {{CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE, device}, (int)access};
+    return grant;
+}
+
+static cucore_status cucorei_check_access(cucore_access access) {
+    if (access == CUCORE_ACCESS_NONE || access == CUCORE_ACCESS_READ ||
+        access == CUCORE_ACCESS_READ_WRITE)
+        return CUCORE_OK;
+    return CUCOREI_INVALID("%d is no cucore_access", (int)access);
+}
+
+CUCOREI_STATIC_ASSERT(access_is_the_drivers,
+                      (int)CUCORE_ACCESS_READ == (int)CUCOREI_CU_MEM_ACCESS_FLAGS_PROT_READ &&
+                          (int)CUCORE_ACCESS_READ_WRITE ==
+                              (int)CUCOREI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+
+static cucore_status cucorei_pointer_attribute(const void *pointer,
+                                               cucorei_CUpointer_attribute question, void *answer) {
+    return CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_address(pointer)));
+}
+
+/* The allocation around a pointer, as far as the driver tells. */
+static cucore_status cucorei_find_allocation(const void *pointer, cucore_pointer_info *info) {
+    cucorei_CUdeviceptr base = 0;
+    size_t size = 0;
+    CUCOREI_TRY(
+        cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &base));
+    CUCOREI_TRY(cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size));
+    /* For a pinned pool it answers with an address from elsewhere. */
+    info->base = cucorei_address(pointer) - base < size ? (void *)(uintptr_t)base : NULL;
+    info->size = size;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_pointer_get_info(const void *pointer,
+                                                    cucore_pointer_info *info) {
+    cucore_pointer_info found = {{0, 0}, NULL, 0};
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_NEED(pointer);
+    CUCOREI_TRY(cucorei_settle_location(pointer, &found.location));
+    if (found.location.kind != CUCORE_MEMORY_HOST)
+        CUCOREI_TRY(cucorei_find_allocation(pointer, &found));
+    *info = found;
+    return CUCORE_OK;
+}
+
 /* ---- The resource interface, and the host and custom resources ---- */
 
 enum { CUCOREI_ALIGNMENT = 256 };
@@ -5490,20 +6245,40 @@ struct cucore_mr {
     cucorei_object object;
     const cucorei_mr_methods *methods;
     cucore_location location;
-    bool stream_ordered;     /* frees in order on the stream */
-    bool allocates_in_order; /* its memory is usable only from that point of the stream on */
-    bool frees_block;        /* deallocate waits for unrelated kernels */
-    void *self;              /* the methods' own */
+    bool stream_ordered;          /* frees in order on the stream */
+    bool allocates_in_order;      /* its memory is usable only from that point of the stream on */
+    bool frees_block;             /* deallocate waits for unrelated kernels */
+    void *self;                   /* the methods' own */
+    void (*close)(cucore_mr *mr); /* optional: lets go of self */
     cucore_mr_custom_options custom; /* zero for the library's resources */
 };
 CUCOREI_FITS_A_SLOT(cucore_mr);
 
+/* A custom resource's destroy is its owner's release. */
 static cucorei_verdict cucorei_destroy_mr(cucorei_object *object) {
-    (void)object; /* a custom resource's destroy is its owner's release */
+    cucore_mr *mr = (cucore_mr *)object;
+    if (mr->close) mr->close(mr);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_mr_class = {"memory resource", cucorei_destroy_mr, NULL, 0};
+
+/* One of the library's resources in a context, borrowed so far; or NULL with the error set. */
+static cucore_mr *cucorei_new_mr(cucore_context *context, int32_t kind,
+                                 const cucorei_mr_methods *methods, const char *label) {
+    cucore_context *anchor = cucorei_anchor_of(context);
+    cucore_mr *mr = anchor ? CUCOREI_NEW(cucore_mr, cucorei_mr_class, anchor, label) : NULL;
+    if (!mr) return NULL;
+    mr->methods = methods;
+    mr->location =
+        cucorei_location(kind, kind == CUCORE_MEMORY_DEVICE ? context->state->device : 0);
+    return mr;
+}
+
+/* Only for those. */
+static cucorei_state *cucorei_mr_state(const cucore_mr *mr) {
+    return ((const cucore_context *)mr->object.parent)->state;
+}
 
 static cucore_status cucorei_host_allocate(cucore_mr *mr, size_t size, bool exact,
                                            cucore_stream *stream, cucorei_block *block) {
@@ -5624,82 +6399,6 @@ static inline cucore_status cucorei_allocate_for(const cucorei_work *work, cucor
                       cucorei_allocate_aside(mr, size, cucorei_stream_context(stream), block));
 }
 
-/* ---- Plain resources: one driver allocation for each buffer ---- */
-
-static cucorei_CUresult cucorei_plain_block(int32_t kind, cucorei_block *block) {
-    cucorei_CUdeviceptr address = 0;
-    if (kind == CUCORE_MEMORY_PINNED)
-        return cucorei_cu.MemHostAlloc(&block->pointer, block->size,
-                                       CUCOREI_CU_MEMHOSTALLOC_PORTABLE);
-    cucorei_CUresult result =
-        kind == CUCORE_MEMORY_MANAGED
-            ? cucorei_cu.MemAllocManaged(&address, block->size, CUCOREI_CU_MEM_ATTACH_GLOBAL)
-            : cucorei_cu.MemAlloc(&address, block->size);
-    block->pointer = (void *)(uintptr_t)address;
-    return result;
-}
-
-static cucorei_CUcontext cucorei_plain_context(const cucore_mr *mr) {
-    return ((const cucore_context *)mr->object.parent)->state->handle;
-}
-
-static cucore_status cucorei_plain_allocate_here(const cucore_mr *mr, cucorei_block *block) {
-    char what[96];
-    cucorei_catch_up(CUCOREI_MAY_BLOCK);
-    cucorei_CUresult result = cucorei_plain_block(mr->location.kind, block);
-    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
-        cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
-        result = cucorei_plain_block(mr->location.kind, block);
-    }
-    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
-    snprintf(what, sizeof what, "allocating %zu bytes of %s memory", block->size,
-             cucorei_kind_name(mr->location.kind));
-    return cucorei_checked(result, what);
-}
-
-static cucore_status cucorei_plain_allocate(cucore_mr *mr, size_t size, bool exact,
-                                            cucore_stream *stream, cucorei_block *block) {
-    (void)exact, (void)stream;
-    block->size = size;
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_RETURN_IN(cucorei_plain_context(mr), cucorei_plain_allocate_here(mr, block));
-}
-
-static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
-    cucorei_scope scope;
-    (void)stream;
-    (void)cucorei_enter(cucorei_plain_context(mr), &scope);
-    cucorei_leave(&scope, mr->location.kind == CUCORE_MEMORY_PINNED
-                              ? CUCOREI_CU(MemFreeHost, (block.pointer))
-                              : CUCOREI_CU(MemFree, (cucorei_address(block.pointer))));
-}
-
-static cucore_status cucorei_create_plain_mr(cucore_context *context, int32_t kind,
-                                             const char *label, cucore_mr **mr) {
-    static const cucorei_mr_methods methods = {cucorei_plain_allocate, cucorei_plain_deallocate,
-                                               NULL, NULL};
-    CUCOREI_GOT(*mr = CUCOREI_NEW(cucore_mr, cucorei_mr_class, context, label));
-    (*mr)->methods = &methods;
-    (*mr)->location =
-        cucorei_location(kind, kind == CUCORE_MEMORY_DEVICE ? context->state->device : 0);
-    (*mr)->frees_block = true;
-    cucorei_adopt(*mr, cucore_owned());
-    return CUCORE_OK;
-}
-
-CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
-                                                   const cucore_mr_plain_options *options,
-                                                   cucore_mr **mr) {
-    int32_t kind =
-        options && options->kind ? (int32_t)options->kind : (int32_t)CUCORE_MEMORY_DEVICE;
-    CUCOREI_ENTER_WITH(mr);
-    CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_check_location(cucorei_location(kind, 0)));
-    if (kind == CUCORE_MEMORY_HOST)
-        return CUCOREI_INVALID("ordinary host memory comes from cucore_mr_host");
-    return cucorei_create_plain_mr(context, kind, CUCOREI_OPTION(options, label), mr);
-}
-
 /* ---- One stream's idle blocks, by size class ----
  *
  * A block freed on a stream can be handed out again on that stream at once, with no driver call.
@@ -5734,7 +6433,8 @@ typedef struct cucorei_cache {
     cucorei_cache_node *nodes;
     uint32_t node_capacity, spare_node;
     cucorei_bin bins[CUCOREI_SIZE_CLASSES];
-    cucore_stream *stream; /* weak, as is the list of a pool's caches */
+    struct cucorei_pool *pool; /* held */
+    cucore_stream *stream;     /* weak, as is the list of a pool's caches */
     struct cucorei_cache *next, **link;
 } cucorei_cache;
 
@@ -5832,16 +6532,22 @@ static cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
     return cucorei_cache_pop(cache, worst);
 }
 
-/* ---- A context's private pool, and its streams' caches ----
- *
- * Half of the idle limit is shared out among the caches; the driver's pool may keep the rest. */
+/* ---- A pool of the driver's, and how much it keeps ---- */
 
 typedef struct cucorei_pool {
     cucorei_object object;
     cucorei_CUmemoryPool handle; /* NULL on a device without pools */
     cucorei_state *state;
+    int32_t kind;
     bool caching;
-    size_t device_memory;
+    bool foreign;  /* others allocate from it too */
+    bool imported; /* only its exporter allocates from it */
+    bool owns_handle;
+    size_t max_size;           /* 0: none */
+    cucore_stream *own_stream; /* held by the resource: for memory that must be ready on return */
+    struct cucorei_shared_pool *shared; /* its entry in the registry, if it has ipc */
+    cucorei_atomic peers;               /* a bit for each other device that was given access here */
+    cucorei_atomic tuned;               /* we set its release threshold */
     cucorei_atomic idle_limit;
     cucorei_atomic granted;          /* to all caches */
     cucorei_atomic taken;            /* from the driver's pool: in use, or cached */
@@ -5853,7 +6559,14 @@ CUCOREI_FITS_A_SLOT(cucorei_pool);
 
 static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
     cucorei_pool *pool = (cucorei_pool *)object;
-    if (pool->handle) CUCOREI_CLEAN_UP(MemPoolDestroy, (pool->handle));
+    if (!pool->handle || !pool->owns_handle) return CUCOREI_DONE;
+    /* The driver gives a later pool this handle, with the access that it has now. */
+    for (uint64_t peers = cucorei_load(&pool->peers); peers; peers &= peers - 1) {
+        cucorei_CUmemAccessDesc none =
+            cucorei_access_for((int)cucorei_lowest_bit(peers), CUCORE_ACCESS_NONE);
+        CUCOREI_CLEAN_UP(MemPoolSetAccess, (pool->handle, &none, 1));
+    }
+    CUCOREI_CLEAN_UP(MemPoolDestroy, (pool->handle));
     return CUCOREI_DONE;
 }
 
@@ -5864,7 +6577,9 @@ static const cucorei_class cucorei_pool_class = {"pool", cucorei_destroy_pool, N
  * Following that memory keeps a fixed allowance idle. Needs relaxed mode. */
 static cucore_status cucorei_tune_pool(cucorei_pool *pool) {
     uint64_t taken = cucorei_load(&pool->taken);
-    cucorei_cuuint64_t threshold = taken + cucorei_load(&pool->idle_limit) / 8 * 3;
+    cucorei_cuuint64_t threshold =
+        taken + CUCOREI_MIN(cucorei_load(&pool->idle_limit) / 8 * (pool->caching ? 3 : 7), ~taken);
+    cucorei_store(&pool->tuned, 1);
     cucorei_store(&pool->taken_when_tuned, taken);
     return CUCOREI_CU(MemPoolSetAttribute,
                       (pool->handle, CUCOREI_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
@@ -5875,28 +6590,53 @@ static void cucorei_note_taken(cucorei_pool *pool, uint64_t change) {
     uint64_t taken = cucorei_fetch_add(&pool->taken, change) + change;
     uint64_t tuned = cucorei_load(&pool->taken_when_tuned);
     uint64_t drift = CUCOREI_MAX(taken, tuned) - CUCOREI_MIN(taken, tuned);
-    if (pool->handle && drift > cucorei_load(&pool->idle_limit) / 8) (void)cucorei_tune_pool(pool);
+    if (cucorei_load(&pool->tuned) && drift > cucorei_load(&pool->idle_limit) / 8)
+        (void)cucorei_tune_pool(pool);
 }
 
-static cucore_status cucorei_open_pool(cucorei_pool *pool) {
+/* With no handle yet, or NULL with the error set. */
+static cucorei_pool *cucorei_new_pool(cucorei_state *state, int32_t kind) {
+    cucorei_pool *pool = CUCOREI_NEW(cucorei_pool, cucorei_pool_class, NULL, NULL);
+    if (!pool) return NULL;
+    pool->state = state;
+    pool->kind = kind;
+    return pool;
+}
+
+static bool cucorei_caches_are_wanted(void) {
     const char *no_cache = cucorei_environment("CUDA_CORE_NO_CACHE");
-    int device = pool->state->device, supported = 0;
-    cucorei_CUmemPoolProps properties;
-    CUCOREI_TRY(CUCOREI_CU(DeviceTotalMem, (&pool->device_memory, device)));
-    CUCOREI_TRY(cucorei_device_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-                                         &supported));
-    if (!supported) return CUCORE_OK;
-    pool->caching = !cucorei_config.no_cache && (!no_cache || strcmp(no_cache, "0") == 0);
-    pool->idle_limit = CUCOREI_MIN(pool->device_memory / 16, 2048 * CUCOREI_MIB);
-    memset(&properties, 0, sizeof properties);
-    properties.allocType = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
-    properties.location.id = device;
-    CUCOREI_TRY(CUCOREI_CU(MemPoolCreate, (&pool->handle, &properties)));
+    return !cucorei_config.no_cache && (!no_cache || strcmp(no_cache, "0") == 0);
+}
+
+/* Needs the context's scope. */
+static cucore_status cucorei_open_pool(cucorei_pool *pool, const cucorei_CUmemPoolProps *properties,
+                                       size_t idle_limit) {
+    cucorei_CUmemoryPool handle = NULL;
+    CUCOREI_TRY(cucorei_checked_place(cucorei_cu.MemPoolCreate(&handle, properties),
+                                      properties->location, "cuMemPoolCreate"));
+    pool->handle = handle;
+    pool->owns_handle = true;
+    pool->max_size = properties->maxSize;
+    pool->idle_limit =
+        idle_limit ? idle_limit : CUCOREI_MIN(pool->state->memory / 16, 2048 * CUCOREI_MIB);
     return cucorei_tune_pool(pool);
 }
 
-/* NULL until the context's default resource is first asked for. */
+static cucore_status cucorei_open_built_in_pool(cucorei_pool *pool) {
+    cucorei_CUmemPoolProps properties;
+    int supported = 0;
+    CUCOREI_TRY(cucorei_device_attribute(
+        pool->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &supported));
+    if (!supported) return CUCORE_OK;
+    pool->caching = cucorei_caches_are_wanted();
+    memset(&properties, 0, sizeof properties);
+    properties.allocType = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = pool->state->device;
+    return cucorei_open_pool(pool, &properties, 0);
+}
+
+/* The built-in one; NULL until it is first asked for. */
 static inline cucorei_pool *cucorei_pool_of(const cucorei_state *state) {
     return (cucorei_pool *)cucorei_load_pointer(&state->parts[CUCOREI_POOL_PART]);
 }
@@ -5904,10 +6644,9 @@ static inline cucorei_pool *cucorei_pool_of(const cucorei_state *state) {
 /* Needs the context's scope. */
 static cucore_status cucorei_need_pool(cucorei_state *state) {
     if (cucorei_pool_of(state)) return CUCORE_OK;
-    cucorei_pool *pool = CUCOREI_NEW(cucorei_pool, cucorei_pool_class, NULL, NULL);
+    cucorei_pool *pool = cucorei_new_pool(state, CUCORE_MEMORY_DEVICE);
     CUCOREI_GOT(pool);
-    pool->state = state;
-    cucore_status status = cucorei_open_pool(pool);
+    cucore_status status = cucorei_open_built_in_pool(pool);
     if (status != CUCORE_OK) return cucorei_discard(pool, status);
     cucorei_publish(&state->parts[CUCOREI_POOL_PART], pool);
     return CUCORE_OK;
@@ -5919,6 +6658,12 @@ static void cucorei_free_to_pool(cucorei_pool *pool, cucorei_block block,
     (void)CUCOREI_CU(MemFreeAsync, (cucorei_address(block.pointer), cucorei_stream_handle(stream)));
     cucorei_note_taken(pool, 0 - (uint64_t)block.size);
 }
+
+/* ---- The caches in front of a pool ----
+ *
+ * A stream has one cache: for its context's built-in pool or, if it is the private stream of
+ * another pool, for that. Half of the idle limit is shared out among the caches; the driver's pool
+ * may keep the rest. */
 
 /* Moves a cache's share of the idle limit to `wanted`, or as near as there is room. Needs its lock.
  */
@@ -5965,8 +6710,8 @@ static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cuco
 
 /* For cucorei_visit_stream. With `drain`, also waits until the frees have happened. */
 static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
-    cucorei_pool *pool = cucorei_pool_of(stream->state);
     cucorei_cache *cache = cucorei_cache_of(stream);
+    cucorei_pool *pool = cache->pool;
     cucorei_acquire(&cache->lock);
     cucorei_regrant(pool, cache, 0);
     cucorei_shrink_cache(pool, cache, 0);
@@ -5976,8 +6721,8 @@ static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
 
 /* An empty cache does not touch its stream: a borrowed handle may be dead by now. */
 static bool cucorei_empty_cache(cucore_stream *stream, bool and_free) {
-    cucorei_pool *pool = cucorei_pool_of(stream->state);
     cucorei_cache *cache = cucorei_cache_of(stream);
+    cucorei_pool *pool = cache->pool;
     cucorei_acquire(&cache->lock);
     cucorei_regrant(pool, cache, 0);
     bool empty = !cache->idle;
@@ -5991,12 +6736,15 @@ static bool cucorei_empty_cache(cucore_stream *stream, bool and_free) {
     cucorei_store(&stream->cache, 0);
     cucorei_free(cache->nodes);
     cucorei_free(cache);
+    cucorei_drop(pool);
     return true;
 }
 
 /* The stream's cache, made if need be; NULL if it cannot have one. */
 static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stream) {
-    if (stream->state != pool->state || stream->per_thread || stream->fleeting) return NULL;
+    if (stream != pool->own_stream &&
+        (pool != cucorei_pool_of(stream->state) || stream->per_thread || stream->fleeting))
+        return NULL;
     if (cucorei_cache_of(stream)) return cucorei_cache_of(stream);
     cucorei_cache *cache = (cucorei_cache *)cucorei_try_allocate(sizeof *cache, CUCOREI_CACHE_LINE);
     if (!cache) return NULL;
@@ -6005,6 +6753,7 @@ static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stre
     cucorei_acquire(&pool->lock);
     bool first = !cucorei_cache_of(stream);
     if (first) {
+        cucorei_hold(cache->pool = pool);
         cache->link = &pool->caches;
         if ((cache->next = pool->caches) != NULL) cache->next->link = &cache->next;
         pool->caches = cache;
@@ -6055,13 +6804,85 @@ static cucore_status cucorei_trim_pool(cucorei_pool *pool) {
     return pool->handle ? CUCOREI_CU(MemPoolTrimTo, (pool->handle, 0)) : CUCORE_OK;
 }
 
-/* ---- The default device resource ---- */
+/* ---- Running out of memory. Allocators call this in their context's scope. ---- */
+
+/* Waits for deferred frees, and gives back what the context keeps idle. */
+static cucore_status cucorei_reclaim(const cucorei_state *state) {
+    cucorei_pool *pool = cucorei_pool_of(state);
+    cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
+    return pool ? cucorei_trim_pool(pool) : CUCORE_OK;
+}
+
+/* pool is the one that was asked, if any. */
+static CUCOREI_COLD cucore_status cucorei_out_of_memory(const cucorei_state *state, int32_t kind,
+                                                        cucorei_pool *pool, size_t size) {
+    char text[256] = "";
+    size_t available = 0, total = 0;
+    if (kind == CUCORE_MEMORY_DEVICE) {
+        cucorei_cu.MemGetInfo(&available, &total);
+        cucorei_append(text, sizeof text,
+                       "memory on device %d: %zu bytes asked for, %zu of %zu free", state->device,
+                       size, available, state->memory);
+    } else {
+        cucorei_append(text, sizeof text, "%s memory: %zu bytes asked for", cucorei_kind_name(kind),
+                       size);
+    }
+    cucorei_pool *cached = kind == CUCORE_MEMORY_DEVICE ? cucorei_pool_of(state) : pool;
+    cucorei_append(text, sizeof text, ", %zu cached", cached ? cucorei_cached_bytes(cached) : 0);
+    if (pool && pool->max_size)
+        cucorei_append(text, sizeof text, "; the pool has %zu in use, and its max_size is %zu",
+                       (size_t)cucorei_load(&pool->taken), pool->max_size);
+    cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
+                      text);
+    return CUCORE_ERROR_OUT_OF_MEMORY;
+}
+
+/* An allocation that is not stream-ordered, tried again once all that can be freed has been. */
+static cucore_status cucorei_allocate_patiently(const cucore_mr *mr,
+                                                cucorei_CUresult (*attempt)(const cucore_mr *,
+                                                                            size_t, void *),
+                                                size_t size, void *result) {
+    const cucorei_state *state = cucorei_mr_state(mr);
+    char what[96];
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    cucorei_CUresult outcome = attempt(mr, size, result);
+    if (outcome == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
+        CUCOREI_TRY(cucorei_reclaim(state));
+        outcome = attempt(mr, size, result);
+    }
+    if (outcome == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    if (outcome == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY)
+        return cucorei_out_of_memory(state, mr->location.kind, NULL, size);
+    snprintf(what, sizeof what, "allocating %zu bytes of %s memory", size,
+             cucorei_kind_name(mr->location.kind));
+    return cucorei_checked(outcome, what);
+}
+
+static cucore_status cucorei_get_memory(const cucorei_state *state, size_t bytes[2]) {
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(state->handle, CUCOREI_CU(MemGetInfo, (&bytes[0], &bytes[1])));
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, size_t *available,
+                                                      size_t *total) {
+    size_t bytes[2] = {0, 0};
+    CUCOREI_ENTER();
+    if (available) *available = 0;
+    if (total) *total = 0;
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_get_memory(context->state, bytes));
+    if (available) *available = bytes[0];
+    if (total) *total = bytes[1];
+    return CUCORE_OK;
+}
+
+/* ---- Allocating from a pool ---- */
 
 static inline bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
     return pool->caching && size <= CUCOREI_LARGEST_CACHED;
 }
 
-static size_t cucorei_default_block_size(const cucore_mr *mr, size_t size) {
+static size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size) {
     bool rounded = size && cucorei_is_cacheable((const cucorei_pool *)mr->self, size);
     return rounded ? cucorei_class_size(cucorei_size_class(size)) : size;
 }
@@ -6069,10 +6890,9 @@ static size_t cucorei_default_block_size(const cucore_mr *mr, size_t size) {
 /* The cache that a block of this size could be in, if the stream has one yet. */
 static inline cucorei_cache *cucorei_cache_for(const cucore_mr *mr, size_t size,
                                                const cucore_stream *stream) {
-    const cucorei_pool *pool = (const cucorei_pool *)mr->self;
-    return cucorei_is_cacheable(pool, size) && stream->state == pool->state
-               ? cucorei_cache_of(stream)
-               : NULL;
+    cucorei_cache *cache = cucorei_cache_of(stream);
+    return cache && cache->pool == mr->self && cucorei_is_cacheable(cache->pool, size) ? cache
+                                                                                       : NULL;
 }
 
 static cucorei_CUresult cucorei_ask_driver_for(const cucorei_pool *pool,
@@ -6086,32 +6906,26 @@ static cucorei_CUresult cucorei_ask_driver_for(const cucorei_pool *pool,
     return result;
 }
 
-static CUCOREI_COLD cucore_status cucorei_out_of_device_memory(cucorei_pool *pool, size_t size) {
-    size_t available = 0, total = 0;
-    cucorei_cu.MemGetInfo(&available, &total);
-    cucorei_set_error(
-        CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY,
-        "out of memory on device %d: %zu bytes asked for, %zu of %zu free, %zu cached",
-        pool->state->device, size, available, pool->device_memory, cucorei_cached_bytes(pool));
-    return CUCORE_ERROR_OUT_OF_MEMORY;
-}
-
 /* Needs the context's scope. */
 static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                   cucorei_block *block) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    if (size > pool->device_memory) return cucorei_out_of_device_memory(pool, size);
+    if (pool->imported)
+        return CUCOREI_UNSUPPORTED("only the process that made a pool allocates from it");
+    if (size > (pool->kind == CUCORE_MEMORY_DEVICE ? pool->state->memory : (size_t)PTRDIFF_MAX))
+        return cucorei_out_of_memory(pool->state, pool->kind, pool, size);
     if (!pool->handle) cucorei_catch_up(CUCOREI_MAY_BLOCK);
-    block->size = cucorei_default_block_size(mr, size);
+    block->size = cucorei_pooled_block_size(mr, size);
     cucorei_CUresult result = cucorei_ask_driver_for(pool, stream, block);
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
-        cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
-        if (!cucorei_cache_of(stream)) CUCOREI_TRY(cucorei_drain_stream(stream));
-        CUCOREI_TRY(cucorei_trim_pool(pool));
+        CUCOREI_TRY(cucorei_reclaim(pool->state));
+        CUCOREI_TRY(cucorei_drain_stream(stream));
+        if (!pool->foreign) CUCOREI_TRY(cucorei_trim_pool(pool));
         result = cucorei_ask_driver_for(pool, stream, block);
     }
-    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) return cucorei_out_of_device_memory(pool, size);
-    CUCOREI_TRY(cucorei_checked(result, "allocating device memory"));
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY)
+        return cucorei_out_of_memory(pool->state, pool->kind, pool, size);
+    CUCOREI_TRY(cucorei_checked(result, pool->handle ? "allocating from a pool" : "cuMemAlloc"));
     cucorei_note_taken(pool, block->size);
     cucorei_cache *cache = pool->handle ? cucorei_need_cache(pool, stream) : NULL;
     if (cache && cucorei_is_cacheable(pool, size)) {
@@ -6132,19 +6946,24 @@ static CUCOREI_APART cucore_status cucorei_allocate_afresh(cucore_mr *mr, size_t
     CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
 }
 
-static cucore_status cucorei_default_allocate(cucore_mr *mr, size_t size, bool exact,
-                                              cucore_stream *stream, cucorei_block *block) {
+static CUCOREI_HOT bool cucorei_take_cached(const cucore_mr *mr, size_t size, bool exact,
+                                            const cucore_stream *stream, cucorei_block *block) {
     cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
-    if (cache) {
-        cucorei_acquire(&cache->lock);
-        bool hit = cucorei_cache_take(cache, size, exact, block);
-        cucorei_unlock(&cache->lock);
-        if (hit) return CUCORE_OK;
-    }
-    return cucorei_allocate_afresh(mr, size, stream, block);
+    if (!cache) return false;
+    cucorei_acquire(&cache->lock);
+    bool hit = cucorei_cache_take(cache, size, exact, block);
+    cucorei_unlock(&cache->lock);
+    return hit;
 }
 
-static bool cucorei_default_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
+                                             cucore_stream *stream, cucorei_block *block) {
+    return cucorei_take_cached(mr, size, exact, stream, block)
+               ? CUCORE_OK
+               : cucorei_allocate_afresh(mr, size, stream, block);
+}
+
+static bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
     if (!cache) return false;
     cucorei_acquire(&cache->lock);
@@ -6154,7 +6973,7 @@ static bool cucorei_default_recycle(cucore_mr *mr, cucorei_block block, cucore_s
     return kept;
 }
 
-static void cucorei_default_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucorei_cache *cache = cucorei_need_cache(pool, stream);
     if (!cache || !cucorei_is_cacheable(pool, block.size) ||
@@ -6169,12 +6988,44 @@ static void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block, cuco
 }
 
 static const cucorei_mr_methods cucorei_pooled_methods = {
-    cucorei_default_allocate, cucorei_default_deallocate, cucorei_default_recycle,
-    cucorei_default_block_size};
+    cucorei_pooled_allocate, cucorei_pooled_deallocate, cucorei_pooled_recycle,
+    cucorei_pooled_block_size};
 
 /* For a device without pools. */
 static const cucorei_mr_methods cucorei_unpooled_methods = {
-    cucorei_default_allocate, cucorei_unpooled_deallocate, NULL, NULL};
+    cucorei_pooled_allocate, cucorei_unpooled_deallocate, NULL, NULL};
+
+/* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
+ * comes back only once it is idle. */
+static cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
+                                            cucore_stream *stream, cucorei_block *block) {
+    cucorei_scope scope;
+    stream = ((cucorei_pool *)mr->self)->own_stream;
+    CUCOREI_TRY(cucorei_need_driver());
+    if (cucorei_take_cached(mr, size, exact, stream, block)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
+    cucore_status status = cucorei_allocate_from_driver(mr, size, stream, block);
+    if (status == CUCORE_OK && (status = cucorei_drain_stream(stream)) != CUCORE_OK)
+        cucorei_free_to_pool((cucorei_pool *)mr->self, *block, stream);
+    return cucorei_leave(&scope, status);
+}
+
+static void cucorei_ready_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    stream = ((cucorei_pool *)mr->self)->own_stream;
+    if (!cucorei_pooled_recycle(mr, block, stream)) cucorei_pooled_deallocate(mr, block, stream);
+}
+
+static const cucorei_mr_methods cucorei_ready_methods = {
+    cucorei_ready_allocate, cucorei_ready_deallocate, NULL, cucorei_pooled_block_size};
+
+/* NULL for any other resource. */
+static cucorei_pool *cucorei_pool_behind(const cucore_mr *mr) {
+    bool pooled = mr && (mr->methods->allocate == cucorei_pooled_allocate ||
+                         mr->methods == &cucorei_ready_methods);
+    return pooled ? (cucorei_pool *)mr->self : NULL;
+}
+
+/* ---- A context's default resource ---- */
 
 static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *context) {
     cucorei_scope scope;
@@ -6196,6 +7047,7 @@ static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *cont
 }
 
 static inline cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
+    if ((*mr = (cucore_mr *)cucorei_load_pointer(&context->chosen_mr)) != NULL) return CUCORE_OK;
     if (!cucorei_load(&context->mr)) CUCOREI_TRY(cucorei_create_default_mr(context));
     *mr = (cucore_mr *)cucorei_load_pointer(&context->mr);
     return CUCORE_OK;
@@ -6211,28 +7063,243 @@ CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context) {
     return mr;
 }
 
-static cucore_status cucorei_pool_behind(const cucore_mr *mr, cucorei_pool **pool) {
-    CUCOREI_EXPECT(mr, cucorei_mr_class);
-    if (mr->methods->allocate != cucorei_default_allocate)
+CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucore_mr *mr) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (mr) CUCOREI_EXPECT(mr, cucorei_mr_class);
+    if (mr && mr->object.counter == &context->object) mr = NULL; /* it would hold itself */
+    cucorei_hold(mr);
+    cucorei_drop((void *)(uintptr_t)cucorei_swap(&context->chosen_mr, (uintptr_t)mr));
+    return CUCORE_OK;
+}
+
+/* ---- Resources over pools of one's own, and over other people's ---- */
+
+/* The pools that other processes can name, by UUID. Weak. */
+typedef struct cucorei_shared_pool {
+    unsigned char uuid[16];
+    cucore_mr *mr;
+    struct cucorei_shared_pool *next;
+} cucorei_shared_pool;
+
+static struct {
+    cucorei_lock lock;
+    cucorei_shared_pool *first;
+} cucorei_registry;
+
+static void cucorei_unregister_pool(cucorei_shared_pool *entry) {
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_shared_pool **link = &cucorei_registry.first;
+    while (*link && *link != entry) link = &(*link)->next;
+    if (*link) *link = entry->next;
+    cucorei_unlock(&cucorei_registry.lock);
+    cucorei_free(entry);
+}
+
+/* Holds the listed resource with this UUID. If there is none, lists `fresh`, which may be NULL. */
+static cucore_mr *cucorei_listed_pool(const void *uuid, cucorei_shared_pool *fresh) {
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_shared_pool *entry = cucorei_registry.first;
+    while (entry && !(memcmp(entry->uuid, uuid, sizeof entry->uuid) == 0 &&
+                      cucorei_try_hold(&entry->mr->object)))
+        entry = entry->next;
+    if (!entry && fresh) {
+        fresh->next = cucorei_registry.first;
+        cucorei_registry.first = fresh;
+    }
+    cucorei_unlock(&cucorei_registry.lock);
+    return entry ? entry->mr : NULL;
+}
+
+/* Gives the resource an entry, which is not listed yet. */
+static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    CUCOREI_GOT(pool->shared = (cucorei_shared_pool *)cucorei_allocate(sizeof *pool->shared));
+    memcpy(pool->shared->uuid, uuid, sizeof pool->shared->uuid);
+    pool->shared->mr = mr;
+    return CUCORE_OK;
+}
+
+static void cucorei_close_pool_mr(cucore_mr *mr) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    if (pool->shared) cucorei_unregister_pool(pool->shared);
+    cucorei_drop(pool->own_stream);
+    cucorei_drop(pool);
+}
+
+/* A borrowed resource whose pool has no handle yet. Needs the context's scope. */
+static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, const char *label,
+                                         cucore_mr **created) {
+    bool ordered = kind == CUCORE_MEMORY_DEVICE;
+    cucore_mr *mr = cucorei_new_mr(
+        context, kind, ordered ? &cucorei_pooled_methods : &cucorei_ready_methods, label);
+    CUCOREI_GOT(mr);
+    cucorei_pool *pool = cucorei_new_pool(context->state, kind);
+    if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    mr->self = pool;
+    mr->close = cucorei_close_pool_mr;
+    mr->allocates_in_order = mr->stream_ordered = ordered;
+    cucore_status status = ordered ? CUCORE_OK
+                                   : cucorei_create_stream((cucore_context *)mr->object.parent,
+                                                           NULL, &pool->own_stream);
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    if (!ordered) cucorei_hide(pool->own_stream);
+    *created = mr;
+    return CUCORE_OK;
+}
+
+/* A pinned pool starts out of every device's reach. Needs relaxed mode. */
+static cucore_status cucorei_let_device_in(const cucorei_pool *pool) {
+    cucorei_CUmemAccessDesc all = cucorei_access_for(pool->state->device, CUCORE_ACCESS_READ_WRITE);
+    return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
+}
+
+/* Some systems have pinned pools but no NUMA nodes. */
+static cucore_status cucorei_place_pinned_pool(int device, const cucore_mr_pool_options *options,
+                                               cucorei_CUmemLocation *place) {
+    int on_node = 0, anywhere = 0;
+    CUCOREI_TRY(cucorei_newer_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED, 1, &on_node));
+    if (on_node) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_newer_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED, 0, &anywhere));
+    place->type = CUCOREI_CU_MEM_LOCATION_TYPE_HOST;
+    if (anywhere && !options->ipc && !options->numa.chosen) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED(
+        "device %d does not support %spinned pools; cucore_mr_create_plain gives pinned memory",
+        device, anywhere ? "IPC or NUMA nodes for " : "");
+}
+
+static cucore_status cucorei_describe_pool(int device, int32_t kind,
+                                           const cucore_mr_pool_options *options,
+                                           cucorei_CUmemPoolProps *properties) {
+    memset(properties, 0, sizeof *properties);
+    CUCOREI_TRY(cucorei_need_feature(device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                     "pools; use cucore_mr_create_plain"));
+    if (options->max_size) CUCOREI_NEED_VERSION(12020, "a pool's max_size");
+    if (kind == CUCORE_MEMORY_MANAGED) CUCOREI_NEED_VERSION(13000, "a managed pool");
+    CUCOREI_TRY(cucorei_choose_place(kind, device, options->numa, &properties->location));
+    properties->allocType = kind == CUCORE_MEMORY_MANAGED ? CUCOREI_CU_MEM_ALLOCATION_TYPE_MANAGED
+                                                          : CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties->handleTypes = options->ipc ? CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
+    properties->maxSize = options->max_size;
+    return kind == CUCORE_MEMORY_PINNED
+               ? cucorei_place_pinned_pool(device, options, &properties->location)
+               : CUCORE_OK;
+}
+
+/* No other pool on any machine has it: it comes from who, when and how many. */
+static cucore_status cucorei_share_pool(cucore_mr *mr) {
+    static cucorei_atomic count;
+    cucorei_identity me = cucorei_my_identity();
+    cucorei_hash uuid = {(uintptr_t)&count, cucorei_fetch_add(&count, 1)};
+    cucorei_hash_word(&uuid, (uint64_t)time(NULL));
+    cucorei_hash_bytes(&uuid, &me, sizeof me);
+    CUCOREI_TRY(cucorei_name_pool(mr, &uuid));
+    cucorei_drop(cucorei_listed_pool(&uuid, ((cucorei_pool *)mr->self)->shared));
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_create_pool_mr(cucore_context *context, int32_t kind,
+                                            const cucore_mr_pool_options *options,
+                                            cucore_mr **created) {
+    cucorei_CUmemPoolProps properties;
+    cucore_mr *mr = NULL;
+    CUCOREI_TRY(cucorei_describe_pool(context->state->device, kind, options, &properties));
+    CUCOREI_TRY(cucorei_new_pool_mr(context, kind, options->label, &mr));
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    /* Rounding would count against max_size, and an importer checks sizes. */
+    pool->caching =
+        pool->own_stream && !options->max_size && !options->ipc && cucorei_caches_are_wanted();
+    cucore_status status = cucorei_open_pool(pool, &properties, options->idle_limit);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_let_device_in(pool);
+    if (status == CUCORE_OK && options->ipc) status = cucorei_share_pool(mr);
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    cucorei_adopt(*created = mr, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
+                                                  const cucore_mr_pool_options *options,
+                                                  cucore_mr **mr) {
+    cucore_mr_pool_options defaults;
+    int32_t kind;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (!options) options = (cucore_mr_pool_options *)memset(&defaults, 0, sizeof defaults);
+    CUCOREI_TRY(cucorei_choose_kind((int)options->kind, &kind));
+    CUCOREI_TRY(cucorei_check_numa(kind, options->numa));
+    if (kind == CUCORE_MEMORY_MANAGED && (options->ipc || options->max_size))
+        return CUCOREI_UNSUPPORTED("a managed pool can have neither ipc nor a max_size");
+    if (options->ipc && !CUCOREI_HAS_DESCRIPTORS)
         return CUCOREI_UNSUPPORTED(
-            "this is for a context's default resource, not a host or custom one");
-    *pool = (cucorei_pool *)mr->self;
-    return cucorei_need_driver();
+            "pools are shared only on Linux; plain device memory is everywhere");
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_create_pool_mr(context, kind, options, mr));
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
+                                                  struct CUmemPoolHandle_st *handle,
+                                                  cucore_ownership ownership,
+                                                  const cucore_mr_handle_options *options,
+                                                  cucore_mr **mr) {
+    cucorei_scope scope;
+    int32_t kind;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "pool", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a pool"));
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_new_pool_mr(context, kind, CUCOREI_OPTION(options, label), mr));
+    cucorei_drop(context);
+    CUCOREI_TRY(status);
+    cucorei_pool *pool = (cucorei_pool *)(*mr)->self;
+    pool->handle = handle;
+    pool->foreign = true;
+    pool->owns_handle = ownership.kind == CUCORE_OWNED;
+    cucorei_adopt(*mr, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
+    const cucorei_pool *pool = cucorei_is(mr, &cucorei_mr_class) ? cucorei_pool_behind(mr) : NULL;
+    return pool ? pool->handle : NULL;
+}
+
+/* ---- A pool's figures, idle memory and peers ---- */
+
+static cucore_status cucorei_expect_pool(const cucore_mr *mr, cucorei_pool **pool) {
+    CUCOREI_EXPECT(mr, cucorei_mr_class);
+    if ((*pool = cucorei_pool_behind(mr)) != NULL) return cucorei_need_driver();
+    return CUCOREI_UNSUPPORTED("this is for a pool or a context's default resource, not a host, "
+                               "plain, virtual or custom one");
+}
+
+static cucore_status cucorei_expect_local_pool(const cucore_mr *mr, cucorei_pool **pool) {
+    CUCOREI_TRY(cucorei_expect_pool(mr, pool));
+    return (*pool)->imported
+               ? CUCOREI_UNSUPPORTED("an imported pool's memory is managed by its exporter")
+               : CUCORE_OK;
+}
+
+static cucore_status cucorei_pool_figure(const cucorei_pool *pool, int attribute,
+                                         cucorei_cuuint64_t *bytes) {
+    CUCOREI_RETURN_IN(NULL, CUCOREI_CU(MemPoolGetAttribute, (pool->handle, attribute, bytes)));
 }
 
 CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *stats) {
     cucorei_pool *pool = NULL;
-    cucorei_scope scope;
     CUCOREI_ENTER_WITH(stats);
-    CUCOREI_TRY(cucorei_pool_behind(mr, &pool));
+    CUCOREI_TRY(cucorei_expect_local_pool(mr, &pool));
     cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken;
-    if (pool->handle) {
-        CUCOREI_TRY(cucorei_enter(NULL, &scope));
-        CUCOREI_TRY(cucorei_leave(
-            &scope,
-            CUCOREI_CU(MemPoolGetAttribute,
-                       (pool->handle, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved))));
-    }
+    if (pool->handle)
+        CUCOREI_TRY(
+            cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+    if (pool->foreign)
+        CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &taken));
     stats->cached = cucorei_cached_bytes(pool);
     stats->in_use = taken - CUCOREI_MIN(stats->cached, taken);
     stats->reserved = reserved;
@@ -6243,10 +7310,126 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
 CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes) {
     cucorei_pool *pool = NULL;
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_pool_behind(mr, &pool));
+    CUCOREI_TRY(cucorei_expect_local_pool(mr, &pool));
     if (!pool->handle) return CUCORE_OK; /* plain memory is never kept */
     if (bytes < cucorei_swap(&pool->idle_limit, bytes)) cucorei_flush_caches(pool, false);
     CUCOREI_RETURN_IN(NULL, cucorei_tune_pool(pool));
+}
+
+CUDA_CORE_API cucore_status cucore_mr_trim(cucore_mr *mr) {
+    cucorei_pool *pool = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_expect_local_pool(mr, &pool));
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    CUCOREI_RETURN_IN(pool->state->handle, cucorei_trim_pool(pool));
+}
+
+static cucore_status cucorei_need_peers(int device, int peer) {
+    int can = 0;
+    CUCOREI_TRY(CUCOREI_CU(DeviceCanAccessPeer, (&can, device, peer)));
+    return can ? CUCORE_OK
+               : CUCOREI_UNSUPPORTED("device %d cannot reach the memory of device %d; copies "
+                                     "between them still work",
+                                     device, peer);
+}
+
+static cucore_status cucorei_set_pool_access(cucorei_pool *pool, int device, cucore_access access) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, access);
+    bool own = device == pool->state->device;
+    if (pool->kind == CUCORE_MEMORY_DEVICE && own)
+        return access == CUCORE_ACCESS_READ_WRITE
+                   ? CUCORE_OK
+                   : CUCOREI_INVALID("device %d is the pool's own, and always has full access",
+                                     device);
+    if (pool->kind == CUCORE_MEMORY_DEVICE && access)
+        CUCOREI_TRY(cucorei_need_peers(device, pool->state->device));
+    for (uint64_t peers;
+         access && !own && device < 64 && !((peers = cucorei_load(&pool->peers)) >> device & 1);)
+        cucorei_replace(&pool->peers, peers, peers | UINT64_C(1) << device);
+    CUCOREI_RETURN_IN(NULL, CUCOREI_CU(MemPoolSetAccess, (pool->handle, &grant, 1)));
+}
+
+static cucore_status cucorei_expect_access_control(const cucore_mr *mr, int device,
+                                                   cucorei_pool **pool) {
+    CUCOREI_TRY(cucorei_expect_pool(mr, pool));
+    CUCOREI_TRY(cucorei_check_device(device));
+    if ((*pool)->kind == CUCORE_MEMORY_MANAGED)
+        return CUCOREI_UNSUPPORTED("every device reaches managed memory");
+    return (*pool)->handle ? CUCORE_OK
+                           : CUCOREI_UNSUPPORTED(
+                                 "this device has no pools; use cucore_context_set_peer_access");
+}
+
+CUDA_CORE_API cucore_status cucore_mr_set_access(cucore_mr *mr, int device, cucore_access access) {
+    cucorei_pool *pool = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_access(access));
+    CUCOREI_TRY(cucorei_expect_access_control(mr, device, &pool));
+    return cucorei_set_pool_access(pool, device, access);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_get_access(cucore_mr *mr, int device, cucore_access *access) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, CUCORE_ACCESS_NONE);
+    cucorei_pool *pool = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(access);
+    CUCOREI_TRY(cucorei_expect_access_control(mr, device, &pool));
+    CUCOREI_TRY(cucorei_enter(NULL, &scope));
+    CUCOREI_TRY(cucorei_leave(
+        &scope, CUCOREI_CU(MemPoolGetAccess, (&grant.flags, pool->handle, &grant.location))));
+    *access = (cucore_access)grant.flags;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_can_access_peer(int device, int peer, bool *can) {
+    int answer = 1;
+    CUCOREI_ENTER_WITH(can);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(cucorei_check_device(peer));
+    if (device != peer) CUCOREI_TRY(CUCOREI_CU(DeviceCanAccessPeer, (&answer, device, peer)));
+    *can = answer != 0;
+    return CUCORE_OK;
+}
+
+/* Needs the scope of the context that is to have the access. */
+static cucore_status cucorei_switch_peer(const cucorei_state *peer, bool enabled, bool *changed) {
+    cucorei_CUresult result = enabled ? cucorei_cu.CtxEnablePeerAccess(peer->handle, 0)
+                                      : cucorei_cu.CtxDisablePeerAccess(peer->handle);
+    *changed = result == CUCOREI_CUDA_SUCCESS;
+    if (result == CUCOREI_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ||
+        result == CUCOREI_CUDA_ERROR_PEER_ACCESS_NOT_ENABLED)
+        return CUCORE_OK;
+    return cucorei_checked(result, "changing peer access");
+}
+
+/* The driver's peer access leaves pools out. */
+static cucore_status cucorei_set_peer_access(int device, cucorei_state *peer, bool enabled) {
+    cucorei_pool *pool = cucorei_pool_of(peer);
+    bool changed = false;
+    CUCOREI_TRY(cucorei_switch_peer(peer, enabled, &changed));
+    cucore_status status =
+        pool->handle ? cucorei_set_pool_access(
+                           pool, device, enabled ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE)
+                     : CUCORE_OK;
+    if (status != CUCORE_OK && changed) (void)cucorei_switch_peer(peer, !enabled, &changed);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_set_peer_access(cucore_context *context,
+                                                           cucore_context *peer, bool enabled) {
+    cucorei_scope scope;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_EXPECT(peer, cucorei_context_class);
+    int device = context->state->device;
+    if (device == peer->state->device)
+        return CUCOREI_INVALID("both contexts are on device %d", device);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (enabled) CUCOREI_TRY(cucorei_need_peers(device, peer->state->device));
+    CUCOREI_TRY(cucorei_enter(peer->state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_need_pool(peer->state)));
+    CUCOREI_RETURN_IN(context->state->handle,
+                      cucorei_set_peer_access(device, peer->state, enabled));
 }
 
 /* ---- Buffers ---- */
@@ -6720,6 +7903,387 @@ CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucor
     return cucorei_work_end(&work, status);
 }
 
+/* ---- Virtual memory ----
+ *
+ * A block is the mapped start of a range of `reserve` bytes, or of its own size if that is more.
+ * Each physical handle is dropped once mapped, and one call unmaps any run of mappings, so a
+ * block's pointer and size are all that is needed to undo it. */
+
+typedef struct cucorei_virtual {
+    cucorei_CUmemAllocationProp properties;
+    size_t page, reserve;
+} cucorei_virtual;
+
+static size_t cucorei_virtual_block_size(const cucore_mr *mr, size_t size) {
+    size_t page = ((const cucorei_virtual *)mr->self)->page;
+    return (CUCOREI_MIN(size, (size_t)PTRDIFF_MAX) + page - 1) / page * page;
+}
+
+static size_t cucorei_range_for(const cucore_mr *mr, size_t mapped) {
+    return CUCOREI_MAX(((const cucorei_virtual *)mr->self)->reserve, mapped);
+}
+
+static cucorei_CUresult cucorei_create_pages(const cucore_mr *mr, size_t size, void *pages) {
+    return cucorei_cu.MemCreate((cucorei_CUmemGenericAllocationHandle *)pages, size,
+                                &((const cucorei_virtual *)mr->self)->properties, 0);
+}
+
+static cucore_status cucorei_access_at(cucorei_CUdeviceptr address,
+                                       cucorei_CUmemAccessDesc *grant) {
+    unsigned long long flags = 0;
+    CUCOREI_TRY(CUCOREI_CU(MemGetAccess, (&flags, &grant->location, address)));
+    grant->flags = (int)flags;
+    return CUCORE_OK;
+}
+
+/* New pages get the access that the start of the block has; the first get the owner's alone. */
+static cucore_status cucorei_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
+                                        size_t offset, size_t size) {
+    cucorei_CUmemAccessDesc host = {((const cucorei_virtual *)mr->self)->properties.location,
+                                    CUCORE_ACCESS_READ_WRITE};
+    int count = 0;
+    if (mr->location.kind == CUCORE_MEMORY_PINNED)
+        CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
+    CUCOREI_TRY(cucorei_device_count(&count));
+    for (int device = 0; device < count; device++) {
+        cucorei_CUmemAccessDesc grant = cucorei_access_for(
+            device,
+            device == cucorei_mr_state(mr)->device ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        if (offset) CUCOREI_TRY(cucorei_access_at(base, &grant));
+        if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
+    }
+    return CUCORE_OK;
+}
+
+/* Backs part of a range. Needs the context's scope. */
+static cucore_status cucorei_map_pages(const cucore_mr *mr, cucorei_CUdeviceptr base, size_t offset,
+                                       size_t size) {
+    cucorei_CUmemGenericAllocationHandle pages = 0;
+    CUCOREI_TRY(cucorei_allocate_patiently(mr, cucorei_create_pages, size, &pages));
+    cucore_status status = CUCOREI_CU(MemMap, (base + offset, size, 0, pages, 0));
+    cucorei_CUresult dropped = cucorei_cu.MemRelease(pages);
+    CUCOREI_TRY(status);
+    status = cucorei_checked(dropped, "cuMemRelease");
+    if (status == CUCORE_OK) status = cucorei_open_pages(mr, base, offset, size);
+    if (status != CUCORE_OK) cucorei_cu.MemUnmap(base + offset, size);
+    return status;
+}
+
+static cucore_status cucorei_reserve_and_map(const cucore_mr *mr, cucorei_block *block) {
+    size_t range = cucorei_range_for(mr, block->size);
+    cucorei_CUdeviceptr base = 0;
+    if (mr->location.kind == CUCORE_MEMORY_DEVICE && block->size > cucorei_mr_state(mr)->memory)
+        return cucorei_out_of_memory(cucorei_mr_state(mr), CUCORE_MEMORY_DEVICE, NULL, block->size);
+    cucorei_CUresult result = cucorei_cu.MemAddressReserve(&base, range, 0, 0, 0);
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY || result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_FAIL(
+            CUCORE_ERROR_OUT_OF_MEMORY,
+            "out of addresses for a range of %zu bytes; is the resource's reserve too large?",
+            range);
+    CUCOREI_TRY(cucorei_checked(result, "cuMemAddressReserve"));
+    cucore_status status = cucorei_map_pages(mr, base, 0, block->size);
+    if (status != CUCORE_OK) cucorei_cu.MemAddressFree(base, range);
+    block->pointer = (void *)(uintptr_t)base;
+    return status;
+}
+
+static cucore_status cucorei_virtual_allocate(cucore_mr *mr, size_t size, bool exact,
+                                              cucore_stream *stream, cucorei_block *block) {
+    (void)exact, (void)stream;
+    block->size = cucorei_virtual_block_size(mr, size);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle, cucorei_reserve_and_map(mr, block));
+}
+
+static void cucorei_virtual_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_CUdeviceptr base = cucorei_address(block.pointer);
+    (void)stream;
+    if (CUCOREI_CU(MemUnmap, (base, block.size)) == CUCORE_OK)
+        (void)CUCOREI_CU(MemAddressFree, (base, cucorei_range_for(mr, block.size)));
+}
+
+static const cucorei_mr_methods cucorei_virtual_methods = {
+    cucorei_virtual_allocate, cucorei_virtual_deallocate, NULL, cucorei_virtual_block_size};
+
+static void cucorei_close_virtual_mr(cucore_mr *mr) {
+    cucorei_free(mr->self);
+}
+
+static cucore_status cucorei_describe_virtual(const cucorei_state *state, int32_t kind,
+                                              cucore_numa numa, cucorei_virtual *self) {
+    cucorei_CUmemAllocationProp *properties = &self->properties;
+    cucorei_CUmemGenericAllocationHandle trial = 0;
+    CUCOREI_TRY(cucorei_need_feature(
+        state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+        "virtual memory"));
+    CUCOREI_TRY(cucorei_choose_place(kind, state->device, numa, &properties->location));
+    properties->type = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    CUCOREI_TRY(
+        cucorei_checked_place(cucorei_cu.MemGetAllocationGranularity(&self->page, properties, 0),
+                              properties->location, "cuMemGetAllocationGranularity"));
+    if (!numa.chosen) return CUCORE_OK;
+    /* Only an allocation shows whether the node exists. */
+    CUCOREI_TRY(cucorei_checked_place(cucorei_cu.MemCreate(&trial, self->page, properties, 0),
+                                      properties->location, "cuMemCreate"));
+    return CUCOREI_CU(MemRelease, (trial));
+}
+
+static cucore_status cucorei_create_virtual_mr(cucore_context *context, int32_t kind,
+                                               const cucore_mr_virtual_options *options,
+                                               cucore_mr **created) {
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_mr *mr = cucorei_new_mr(context, kind, &cucorei_virtual_methods, options->label);
+    CUCOREI_GOT(mr);
+    cucorei_virtual *self = (cucorei_virtual *)(mr->self = cucorei_allocate(sizeof *self));
+    mr->close = cucorei_close_virtual_mr;
+    if (!self) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope,
+                               cucorei_describe_virtual(context->state, kind, options->numa, self));
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    self->reserve = cucorei_virtual_block_size(mr, options->reserve ? options->reserve
+                                                                    : context->state->memory);
+    cucorei_adopt(*created = mr, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
+                                                     const cucore_mr_virtual_options *options,
+                                                     cucore_mr **mr) {
+    cucore_mr_virtual_options defaults;
+    int32_t kind;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (!options) options = (cucore_mr_virtual_options *)memset(&defaults, 0, sizeof defaults);
+    CUCOREI_TRY(cucorei_choose_kind((int)options->kind, &kind));
+    CUCOREI_TRY(cucorei_check_numa(kind, options->numa));
+    if (kind == CUCORE_MEMORY_MANAGED)
+        return CUCOREI_INVALID("virtual memory is device or pinned memory, not managed");
+    return cucorei_create_virtual_mr(context, kind, options, mr);
+}
+
+static cucore_status cucorei_expect_virtual(const cucore_buffer *buffer, cucore_mr **mr) {
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    if ((*mr = cucorei_buffer_mr(buffer)) != NULL && (*mr)->methods == &cucorei_virtual_methods)
+        return cucorei_need_driver();
+    return CUCOREI_UNSUPPORTED("this is for a whole buffer from cucore_mr_create_virtual");
+}
+
+static cucore_status cucorei_extend_block(const cucore_mr *mr, size_t size, cucorei_block *block) {
+    size_t mapped = block->size, range = cucorei_range_for(mr, mapped);
+    block->size = cucorei_virtual_block_size(mr, size);
+    if (!block->pointer) return size ? cucorei_reserve_and_map(mr, block) : CUCORE_OK;
+    if (size > range)
+        return CUCOREI_INVALID("%zu bytes are past the %zu that were reserved for the buffer", size,
+                               range);
+    return block->size > mapped ? cucorei_map_pages(mr, cucorei_address(block->pointer), mapped,
+                                                    block->size - mapped)
+                                : CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size) {
+    cucore_mr *mr = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_expect_virtual(buffer, &mr));
+    if (size < buffer->size)
+        return CUCOREI_INVALID("a buffer of %zu bytes cannot shrink to %zu", buffer->size, size);
+    cucorei_block block = cucorei_buffer_block(buffer);
+    CUCOREI_TRY(cucorei_enter(cucorei_mr_state(mr)->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_extend_block(mr, size, &block)));
+    buffer->pointer = block.pointer;
+    buffer->block_size = block.size;
+    buffer->size = size;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_expect_mapped(const cucore_buffer *buffer, int device,
+                                           cucore_mr **mr) {
+    CUCOREI_TRY(cucorei_expect_virtual(buffer, mr));
+    if (!buffer->pointer) return CUCOREI_INVALID("the buffer is empty");
+    return cucorei_check_device(device);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_set_access(cucore_buffer *buffer, int device,
+                                                     cucore_access access) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, access);
+    cucore_mr *mr = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_access(access));
+    CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
+    if (access && mr->location.kind == CUCORE_MEMORY_DEVICE && device != mr->location.device)
+        CUCOREI_TRY(cucorei_need_peers(device, mr->location.device));
+    CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle,
+                      CUCOREI_CU(MemSetAccess, (cucorei_address(buffer->pointer),
+                                                buffer->block_size, &grant, 1)));
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int device,
+                                                     cucore_access *access) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, CUCORE_ACCESS_NONE);
+    cucore_mr *mr = NULL;
+    CUCOREI_ENTER_WITH(access);
+    CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
+    CUCOREI_TRY(cucorei_access_at(cucorei_address(buffer->pointer), &grant));
+    *access = (cucore_access)grant.flags;
+    return CUCORE_OK;
+}
+
+/* ---- Plain resources: one driver allocation for each buffer ---- */
+
+static cucorei_CUresult cucorei_plain_block(const cucore_mr *mr, size_t size, void *result) {
+    void **pointer = (void **)result;
+    cucorei_CUdeviceptr address = 0;
+    if (mr->location.kind == CUCORE_MEMORY_PINNED)
+        return cucorei_cu.MemHostAlloc(pointer, size, CUCOREI_CU_MEMHOSTALLOC_PORTABLE);
+    cucorei_CUresult outcome =
+        mr->location.kind == CUCORE_MEMORY_MANAGED
+            ? cucorei_cu.MemAllocManaged(&address, size, CUCOREI_CU_MEM_ATTACH_GLOBAL)
+            : cucorei_cu.MemAlloc(&address, size);
+    *pointer = (void *)(uintptr_t)address;
+    return outcome;
+}
+
+static cucore_status cucorei_plain_allocate(cucore_mr *mr, size_t size, bool exact,
+                                            cucore_stream *stream, cucorei_block *block) {
+    (void)exact, (void)stream;
+    block->size = size;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle,
+                      cucorei_allocate_patiently(mr, cucorei_plain_block, size, &block->pointer));
+}
+
+static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_scope scope;
+    (void)stream;
+    (void)cucorei_enter(cucorei_mr_state(mr)->handle, &scope);
+    cucorei_leave(&scope, mr->location.kind == CUCORE_MEMORY_PINNED
+                              ? CUCOREI_CU(MemFreeHost, (block.pointer))
+                              : CUCOREI_CU(MemFree, (cucorei_address(block.pointer))));
+}
+
+static cucore_status cucorei_create_plain_mr(cucore_context *context, int32_t kind,
+                                             const char *label, cucore_mr **mr) {
+    static const cucorei_mr_methods methods = {cucorei_plain_allocate, cucorei_plain_deallocate,
+                                               NULL, NULL};
+    CUCOREI_GOT(*mr = cucorei_new_mr(context, kind, &methods, label));
+    (*mr)->frees_block = true;
+    cucorei_adopt(*mr, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
+                                                   const cucore_mr_plain_options *options,
+                                                   cucore_mr **mr) {
+    int32_t kind;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
+    if (options) CUCOREI_TRY(cucorei_check_numa(kind, options->numa));
+    if (options && options->numa.chosen) { /* cuMemHostAlloc cannot be told a node */
+        cucore_mr_virtual_options on_node = {options->label, CUCORE_MEMORY_PINNED, 1,
+                                             options->numa};
+        return cucorei_create_virtual_mr(context, kind, &on_node, mr);
+    }
+    CUCOREI_TRY(cucorei_need_driver());
+    if (kind == CUCORE_MEMORY_MANAGED)
+        CUCOREI_TRY(cucorei_need_feature(
+            context->state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, "managed memory"));
+    return cucorei_create_plain_mr(context, kind, CUCOREI_OPTION(options, label), mr);
+}
+
+/* ---- Pinning the caller's memory ---- */
+
+/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which so goes last.
+ */
+typedef struct cucorei_registration {
+    cucorei_object object;
+    cucore_context *context; /* held */
+    void *pointer;           /* NULL unless it is pinned */
+} cucorei_registration;
+
+static cucore_status cucorei_unpin(const cucorei_registration *registration) {
+    CUCOREI_RETURN_IN(registration->context->state->handle,
+                      CUCOREI_CU(MemHostUnregister, (registration->pointer)));
+}
+
+static cucorei_verdict cucorei_destroy_registration(cucorei_object *object) {
+    cucorei_registration *registration = (cucorei_registration *)object;
+    if (registration->pointer && cucorei_me.patience == CUCOREI_NEVER_WAITS)
+        return CUCOREI_BLOCKING;
+    if (registration->pointer && cucorei_worth_retrying(cucorei_unpin(registration)))
+        (void)cucorei_unpin(registration);
+    cucorei_drop(registration->context);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_registration_class = {
+    "registration", cucorei_destroy_registration, NULL, CUCOREI_INTERNAL};
+
+static cucore_status cucorei_pin(void *pointer, size_t size, bool read_only) {
+    unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE;
+    cucorei_catch_up(CUCOREI_MAY_BLOCK); /* the same memory may be waiting to be unpinned */
+    cucorei_CUresult result = cucorei_cu.MemHostRegister(pointer, size, flags);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && read_only)
+        result =
+            cucorei_cu.MemHostRegister(pointer, size, flags | CUCOREI_CU_MEMHOSTREGISTER_READ_ONLY);
+    if (result == CUCOREI_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
+        return CUCOREI_INVALID("some of the %zu bytes at %p are registered already", size, pointer);
+    return cucorei_explained(result, "cuMemHostRegister", CUCOREI_CUDA_ERROR_INVALID_VALUE,
+                             CUCORE_ERROR_INVALID_ARGUMENT,
+                             "the driver cannot pin this memory: it must be ordinary, mapped, and "
+                             "writable unless options say read_only");
+}
+
+/* All that can fail once the pinned buffer exists. Needs the context's scope. */
+static cucore_status cucorei_register(cucore_buffer *pinned, cucore_context *context,
+                                      cucore_ownership ownership, cucore_buffer_options options) {
+    cucorei_registration *registration =
+        CUCOREI_NEW(cucorei_registration, cucorei_registration_class, NULL, NULL);
+    cucore_buffer *memory = NULL;
+    CUCOREI_GOT(registration);
+    cucorei_hold(registration->context = context);
+    cucorei_adopt(pinned, cucorei_held_by(registration));
+    if (pinned->size) CUCOREI_TRY(cucorei_pin(pinned->pointer, pinned->size, options.read_only));
+    options.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
+    cucore_status status =
+        cucorei_wrap_memory(pinned->pointer, pinned->size, ownership, options, &memory);
+    if (status != CUCORE_OK && pinned->size) cucorei_cu.MemHostUnregister(pinned->pointer);
+    CUCOREI_TRY(status);
+    cucorei_hide(memory);
+    registration->object.parent = &memory->tracked.object;
+    if (pinned->size) registration->pointer = pinned->pointer;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void *pointer,
+                                                   size_t size, cucore_ownership ownership,
+                                                   const cucore_buffer_options *options,
+                                                   cucore_buffer **buffer) {
+    cucore_buffer_options outer = {CUCOREI_OPTION(options, label),
+                                   context,
+                                   NULL,
+                                   {CUCORE_MEMORY_PINNED, 0},
+                                   options && options->read_only};
+    cucore_buffer *pinned = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
+    CUCOREI_TRY(cucorei_check_range(pointer, size));
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_wrap_memory(pointer, size, cucore_borrowed(), outer, &pinned));
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_register(pinned, context, ownership, cucorei_buffer_options(options)));
+    if (status != CUCORE_OK) return cucorei_discard(pinned, status);
+    *buffer = pinned;
+    return CUCORE_OK;
+}
+
 /* ---- Spans ---- */
 
 static inline cucore_span cucorei_span(const void *data, size_t size, cucore_buffer *buffer) {
@@ -6771,8 +8335,9 @@ static inline cucore_status cucorei_check_target(const cucore_span *target) {
 /* One side of a copy or fill. */
 typedef struct cucorei_side {
     cucore_span span;
-    int32_t kind;  /* what the memory is */
-    bool ordinary; /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
+    int32_t kind;   /* what the memory is */
+    int32_t device; /* -1: not looked up */
+    bool ordinary;  /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
 } cucorei_side;
 
 /* location is what the caller says, or zero. */
@@ -6781,6 +8346,7 @@ static inline cucore_status cucorei_side_at(const cucore_span *span, cucore_loca
     bool said_host = location.kind == CUCORE_MEMORY_HOST;
     if (!location.kind || said_host) CUCOREI_TRY(cucorei_locate(span->data, &location));
     side->span = *span;
+    side->device = location.device;
     side->kind = said_host && location.kind == CUCORE_MEMORY_MANAGED ? (int32_t)CUCORE_MEMORY_PINNED
                                                                      : location.kind;
     side->ordinary =
@@ -6793,12 +8359,15 @@ static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_sid
                            side);
 }
 
+static cucore_status cucorei_refuse_ordinary_in_capture(void) {
+    return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
+                                     "using ordinary host memory, rather than pinned,");
+}
+
 /* Ordinary memory is not tracked, since the call is finished with it on return. */
 static inline cucore_status cucorei_work_uses_side(cucorei_work *work, const cucorei_side *side) {
     if (!side->ordinary) return cucorei_work_uses(work, cucorei_tracking(side->span.buffer));
-    if (!work->capture) return CUCORE_OK;
-    return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
-                                     "using ordinary host memory, rather than pinned,");
+    return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
 }
 
 /* Begins work that names both sides. If this fails there is nothing to end. */
@@ -6847,11 +8416,9 @@ CUCOREI_FITS_A_SLOT(cucorei_staging);
 
 /* Blocks. The context may have been destroyed since, and taken the memory with it. */
 static cucore_status cucorei_free_chunk_pair(const cucorei_staging *staging, void *pair) {
-    cucorei_CUpointer_attribute question = CUCOREI_CU_POINTER_ATTRIBUTE_CONTEXT;
     cucorei_CUcontext context = NULL;
-    void *answer = &context;
     unsigned long long id = 0;
-    CUCOREI_TRY(CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_address(pair))));
+    CUCOREI_TRY(cucorei_pointer_attribute(pair, CUCOREI_CU_POINTER_ATTRIBUTE_CONTEXT, &context));
     if (context) CUCOREI_TRY(CUCOREI_CU(CtxGetId, (context, &id)));
     if (!context || id != staging->context_id) return CUCORE_OK;
     CUCOREI_RETURN_IN(context, CUCOREI_CU(MemFreeHost, (pair)));
@@ -7042,6 +8609,49 @@ static inline cucore_status cucorei_driver_copy(const cucorei_work *work, void *
                       (cucorei_address(target), cucorei_address(source), size, work->handle));
 }
 
+static inline bool cucorei_are_peers(const cucorei_side *a, const cucorei_side *b) {
+    return a->kind == CUCORE_MEMORY_DEVICE && b->kind == CUCORE_MEMORY_DEVICE &&
+           a->device != b->device && a->device >= 0 && b->device >= 0;
+}
+
+static cucore_status cucorei_hold_side_context(const cucorei_side *side, cucore_context **context) {
+    if (side->span.buffer) CUCOREI_TRY(cucorei_buffer_context(side->span.buffer, context));
+    if (!*context || (*context)->state->device != side->device) {
+        *context = NULL;
+        return cucorei_hold_context_on(side->device, context);
+    }
+    cucorei_hold(*context);
+    return CUCORE_OK;
+}
+
+/* Without peer access, the driver copies between two devices' pools only if it is told the
+ * contexts. */
+static CUCOREI_APART cucore_status cucorei_peer_copy(const cucorei_work *work,
+                                                     const cucorei_side *target,
+                                                     const cucorei_side *source) {
+    cucore_context *to = NULL, *from = NULL;
+    CUCOREI_TRY(cucorei_hold_side_context(target, &to));
+    cucore_status status = cucorei_hold_side_context(source, &from);
+    if (status == CUCORE_OK) {
+        status =
+            CUCOREI_CU(MemcpyPeerAsync, (cucorei_address(target->span.data), to->state->handle,
+                                         cucorei_address(source->span.data), from->state->handle,
+                                         source->span.size, work->handle));
+        cucorei_drop(from);
+    }
+    cucorei_drop(to);
+    return status;
+}
+
+/* A copy with no ordinary memory. The driver cannot capture its peer copy. */
+static inline cucore_status cucorei_direct_copy(const cucorei_work *work,
+                                                const cucorei_side *target,
+                                                const cucorei_side *source) {
+    if (cucorei_are_peers(target, source) && !work->capture)
+        return cucorei_peer_copy(work, target, source);
+    return cucorei_driver_copy(work, target->span.data, source->span.data, source->span.size);
+}
+
 static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,
                                    const cucorei_side *source, unsigned threads, bool *copied) {
     cucorei_staged_copy copy;
@@ -7086,6 +8696,14 @@ static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span
            (uintptr_t)b->data < (uintptr_t)a->data + a->size;
 }
 
+static inline cucore_status cucorei_check_apart(const cucorei_side *target,
+                                                const cucorei_side *source) {
+    if (target->span.data == source->span.data ||
+        !cucorei_spans_overlap(&target->span, &source->span))
+        return CUCORE_OK;
+    return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
+}
+
 static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_side *target,
                                         const cucorei_side *source) {
     cucorei_work work;
@@ -7097,14 +8715,10 @@ static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_sid
         memmove(target->span.data, source->span.data, source->span.size);
         return CUCORE_OK;
     }
-    if (!ordinary && cucorei_spans_overlap(&target->span, &source->span)) {
-        if (target->span.data == source->span.data) return CUCORE_OK;
-        return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
-    }
+    if (!ordinary && target->span.data == source->span.data) return CUCORE_OK;
+    if (!ordinary) CUCOREI_TRY(cucorei_check_apart(target, source));
     CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
-    if (!ordinary)
-        return cucorei_work_end(&work, cucorei_driver_copy(&work, target->span.data,
-                                                           source->span.data, source->span.size));
+    if (!ordinary) return cucorei_work_end(&work, cucorei_direct_copy(&work, target, source));
     cucore_status status = cucorei_copy_ordinary(&work, target, source, &pending);
     return cucorei_work_finish(&work, status, pending);
 }
@@ -7129,16 +8743,21 @@ static inline cucore_status cucorei_location_matters(cucore_stream *stream,
     return CUCORE_OK;
 }
 
+static inline cucore_status cucorei_check_copy(const cucore_span *target,
+                                               const cucore_span *source) {
+    CUCOREI_TRY(cucorei_check_target(target));
+    CUCOREI_TRY(cucorei_check_span(source, "source"));
+    if (target->size == source->size) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "target has %zu bytes but source has %zu; cucore_span_slice takes a part", target->size,
+        source->size);
+}
+
 static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
-    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, false},
-                 from = {source, CUCORE_MEMORY_DEVICE, false};
+    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, -1, false},
+                 from = {source, CUCORE_MEMORY_DEVICE, -1, false};
     bool look_up = true;
-    CUCOREI_TRY(cucorei_check_target(&target));
-    CUCOREI_TRY(cucorei_check_span(&source, "source"));
-    if (target.size != source.size)
-        return CUCOREI_INVALID("target has %zu bytes but source has %zu; cucore_span_slice takes "
-                               "a part",
-                               target.size, source.size);
+    CUCOREI_TRY(cucorei_check_copy(&target, &source));
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!source.size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_location_matters(stream, &target, &source, &look_up));
@@ -7151,6 +8770,97 @@ CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span targe
                                         cucore_span source) {
     CUCOREI_ENTER();
     return cucorei_copy(stream, target, source);
+}
+
+/* ---- Batches of copies ---- */
+
+enum { CUCOREI_BATCH = 256 }; /* copies for each driver call */
+
+typedef struct cucorei_batch {
+    cucorei_CUdeviceptr targets[CUCOREI_BATCH], sources[CUCOREI_BATCH];
+    size_t sizes[CUCOREI_BATCH], count;
+} cucorei_batch;
+
+static cucore_status cucorei_sides_of_item(const cucore_copy_item *item, cucorei_side *to,
+                                           cucorei_side *from) {
+    CUCOREI_TRY(cucorei_side_of(&item->target, to));
+    return cucorei_side_of(&item->source, from);
+}
+
+/* Refuses all that cucorei_copy would, so that no part of a bad batch is queued. */
+static cucore_status cucorei_check_item(const cucore_copy_item *item, const cucorei_work *work) {
+    cucorei_side to, from;
+    CUCOREI_TRY(cucorei_check_copy(&item->target, &item->source));
+    if (!item->source.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_sides_of_item(item, &to, &from));
+    if (!work) CUCOREI_TRY(cucorei_check_streamless(&to));
+    if (!work) return cucorei_check_streamless(&from);
+    if (to.ordinary || from.ordinary)
+        return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
+    return cucorei_check_apart(&to, &from);
+}
+
+static cucore_status cucorei_check_items(const cucore_copy_item *items, size_t count,
+                                         const cucorei_work *work) {
+    for (size_t i = 0; i < count; i++) {
+        cucore_status status = cucorei_check_item(&items[i], work);
+        if (status != CUCORE_OK) return cucorei_blame("item", i, status);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_flush_batch(const cucorei_work *work, cucorei_batch *batch) {
+    cucorei_CUmemcpyAttributes in_order = {
+        CUCOREI_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, {0, 0}, {0, 0}, 0};
+    size_t count = batch->count, first = 0;
+    batch->count = 0;
+    if (!count) return CUCORE_OK;
+    return CUCOREI_CU(MemcpyBatchAsync, (batch->targets, batch->sources, batch->sizes, count,
+                                         &in_order, &first, 1, work->handle));
+}
+
+static cucore_status cucorei_queue_item(cucorei_work *work, const cucore_copy_item *item,
+                                        cucorei_batch *batch) {
+    cucorei_side to, from;
+    bool pending = false;
+    if (!item->source.size || item->target.data == item->source.data) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_sides_of_item(item, &to, &from));
+    CUCOREI_TRY(cucorei_work_uses_side(work, &from));
+    CUCOREI_TRY(cucorei_work_uses_side(work, &to));
+    if (to.ordinary || from.ordinary) return cucorei_copy_ordinary(work, &to, &from, &pending);
+    if (!cucorei_cu.MemcpyBatchAsync || work->capture || cucorei_is_legacy(work->stream) ||
+        cucorei_are_peers(&to, &from))
+        return cucorei_direct_copy(work, &to, &from);
+    batch->targets[batch->count] = cucorei_address(to.span.data);
+    batch->sources[batch->count] = cucorei_address(from.span.data);
+    batch->sizes[batch->count] = from.span.size;
+    return ++batch->count == CUCOREI_BATCH ? cucorei_flush_batch(work, batch) : CUCORE_OK;
+}
+
+static cucore_status cucorei_queue_items(cucorei_work *work, const cucore_copy_item *items,
+                                         size_t count) {
+    cucorei_batch batch;
+    batch.count = 0;
+    CUCOREI_TRY(cucorei_check_items(items, count, work));
+    CUCOREI_TRY(cucorei_work_enter(work));
+    for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_queue_item(work, &items[i], &batch));
+    return cucorei_flush_batch(work, &batch);
+}
+
+CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
+                                              size_t count) {
+    cucorei_work work;
+    CUCOREI_ENTER();
+    if (count) CUCOREI_NEED(items);
+    if (stream) {
+        CUCOREI_TRY(cucorei_work_begin(&work, stream));
+        return cucorei_work_finish(&work, cucorei_queue_items(&work, items, count),
+                                   true); /* after a failure part of it may be queued */
+    }
+    CUCOREI_TRY(cucorei_check_items(items, count, NULL));
+    for (size_t i = 0; i < count; i++)
+        CUCOREI_TRY(cucorei_copy(NULL, items[i].target, items[i].source));
+    return CUCORE_OK;
 }
 
 /* ---- Fills ---- */
@@ -7244,6 +8954,200 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
     return cucorei_fill_side(stream, &side, &copy);
 }
 
+/* ---- Managed memory ---- */
+
+static cucore_status cucorei_check_managed(const cucore_span *span) {
+    cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
+    if (!span->size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_settle_location(span->data, &location));
+    if (location.kind == CUCORE_MEMORY_MANAGED) return cucorei_need_driver();
+    return CUCOREI_INVALID("span is %s memory, not managed", cucorei_kind_name(location.kind));
+}
+
+static cucore_status cucorei_place_to_ordinal(cucore_location place, int *ordinal) {
+    *ordinal = place.kind == CUCORE_MEMORY_DEVICE ? place.device : CUCOREI_CU_DEVICE_CPU;
+    if (place.kind == CUCORE_MEMORY_DEVICE) return cucorei_check_device(place.device);
+    return place.kind == CUCORE_MEMORY_HOST
+               ? CUCORE_OK
+               : CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
+}
+
+static cucore_location cucorei_ordinal_to_place(int ordinal) {
+    if (ordinal >= 0) return cucorei_location(CUCORE_MEMORY_DEVICE, ordinal);
+    return cucorei_location(ordinal == CUCOREI_CU_DEVICE_CPU ? CUCORE_MEMORY_HOST : 0, 0);
+}
+
+/* Runs `action` in the scope of some context: managed memory is the same in all. */
+static cucore_status cucorei_with_managed(cucore_span span,
+                                          cucore_status (*action)(cucore_span, void *),
+                                          void *argument) {
+    cucore_context *context = NULL;
+    cucorei_scope scope;
+    const cucore_mr *mr = cucore_buffer_mr(span.buffer);
+    if (mr && mr->object.parent)
+        cucorei_hold(context = (cucore_context *)mr->object.parent);
+    else
+        CUCOREI_TRY(cucorei_hold_context_on(-1, &context));
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK) status = cucorei_leave(&scope, action(span, argument));
+    cucorei_drop(context);
+    return status;
+}
+
+static cucore_status cucorei_advise(cucore_span span, void *argument) {
+    const int *advice_and_ordinal = (const int *)argument;
+    return CUCOREI_CU(MemAdvise, (cucorei_address(span.data), span.size, advice_and_ordinal[0],
+                                  advice_and_ordinal[1]));
+}
+
+CUDA_CORE_API cucore_status cucore_managed_advise(cucore_span span, cucore_advice advice,
+                                                  cucore_location place) {
+    int advice_and_ordinal[2] = {(int)advice, CUCOREI_CU_DEVICE_CPU};
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_span(&span, "span"));
+    if (advice < CUCORE_ADVICE_READ_MOSTLY || advice > CUCORE_ADVICE_NOT_ACCESSED_BY)
+        return CUCOREI_INVALID("%d is no cucore_advice", (int)advice);
+    if (advice == CUCORE_ADVICE_PREFER || advice >= CUCORE_ADVICE_ACCESSED_BY)
+        CUCOREI_TRY(cucorei_place_to_ordinal(place, &advice_and_ordinal[1]));
+    CUCOREI_TRY(cucorei_check_managed(&span));
+    return span.size ? cucorei_with_managed(span, cucorei_advise, advice_and_ordinal) : CUCORE_OK;
+}
+
+/* Begins work on a span that is not empty. If this fails there is nothing to end. */
+static cucore_status cucorei_work_begin_managed(cucorei_work *work, cucore_stream *stream,
+                                                const cucore_span *span, const char *what) {
+    CUCOREI_TRY(cucorei_check_managed(span));
+    CUCOREI_TRY(cucorei_work_begin(work, stream));
+    cucore_status status = work->capture ? cucorei_refuse_in_capture(CUCOREI_CAPTURING, what)
+                                         : cucorei_work_uses(work, cucorei_tracking(span->buffer));
+    if (status == CUCORE_OK) status = cucorei_work_enter(work);
+    return status == CUCORE_OK ? status : cucorei_work_end(work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_managed_prefetch(cucore_stream *stream, cucore_span span,
+                                                    cucore_location place) {
+    cucorei_work work;
+    int ordinal = 0;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_span(&span, "span"));
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_TRY(cucorei_place_to_ordinal(place, &ordinal));
+    if (!span.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin_managed(&work, stream, &span, "prefetching"));
+
+    return cucorei_work_end(&work, CUCOREI_CU(MemPrefetchAsync, (cucorei_address(span.data),
+                                                                 span.size, ordinal, work.handle)));
+}
+
+CUDA_CORE_API cucore_status cucore_managed_discard(cucore_stream *stream, cucore_span span) {
+    cucorei_CUdeviceptr address = cucorei_address(span.data);
+    cucorei_work work;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_target(&span));
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_NEED_CALL(MemDiscardBatchAsync, "discarding managed memory");
+    if (cucorei_is_legacy(stream))
+        return CUCOREI_UNSUPPORTED("the driver discards nothing on the legacy default stream");
+    if (!span.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin_managed(&work, stream, &span, "discarding"));
+
+    return cucorei_work_end(
+        &work, CUCOREI_CU(MemDiscardBatchAsync, (&address, &span.size, 1, 0, work.handle)));
+}
+
+static cucore_status cucorei_ask_range(cucore_span span, int attribute, int *answers,
+                                       size_t count) {
+    return CUCOREI_CU(MemRangeGetAttribute, (answers, count * sizeof *answers, attribute,
+                                             cucorei_address(span.data), span.size));
+}
+
+static cucore_status cucorei_read_managed_info(cucore_span span, void *argument) {
+    cucore_managed_info *info = (cucore_managed_info *)argument;
+    int read_mostly = 0, preferred = 0, prefetched = 0, accessors[65];
+    CUCOREI_TRY(
+        cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, &read_mostly, 1));
+    CUCOREI_TRY(
+        cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, &preferred, 1));
+    CUCOREI_TRY(cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION,
+                                  &prefetched, 1));
+    CUCOREI_TRY(cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, accessors,
+                                  CUCOREI_COUNT(accessors)));
+    info->read_mostly = read_mostly != 0;
+    info->preferred = cucorei_ordinal_to_place(preferred);
+    info->last_prefetched = cucorei_ordinal_to_place(prefetched);
+    for (size_t i = 0; i < CUCOREI_COUNT(accessors); i++) {
+        if (accessors[i] == CUCOREI_CU_DEVICE_CPU) info->accessed_by_host = true;
+        if (accessors[i] >= 0 && accessors[i] < 64)
+            info->accessed_by_devices |= UINT64_C(1) << accessors[i];
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_managed_get_info(cucore_span span, cucore_managed_info *info) {
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_TRY(cucorei_check_span(&span, "span"));
+    CUCOREI_TRY(cucorei_check_managed(&span));
+    return span.size ? cucorei_with_managed(span, cucorei_read_managed_info, info) : CUCORE_OK;
+}
+
+/* ---- Values that streams write and wait for ---- */
+
+static cucore_status cucorei_check_word(const cucore_span *word, uint64_t value) {
+    CUCOREI_TRY(cucorei_check_span(word, "word"));
+    if ((word->size != 4 && word->size != 8) || (uintptr_t)word->data % word->size)
+        return CUCOREI_INVALID("word must be 4 or 8 aligned bytes, not %zu at %p", word->size,
+                               word->data);
+    return word->size == 8 || value <= UINT32_MAX
+               ? CUCORE_OK
+               : CUCOREI_INVALID("%llu does not fit a word of 4 bytes", (unsigned long long)value);
+}
+
+/* comparison NULL: a write. */
+static cucorei_CUresult cucorei_value_operation(cucorei_CUstream stream, const cucore_span *word,
+                                                const cucore_comparison *comparison,
+                                                uint64_t value) {
+    cucorei_CUdeviceptr address = cucorei_address(word->data);
+    unsigned flags = comparison ? (unsigned)*comparison : 0;
+    if (word->size == 4)
+        return (comparison ? cucorei_cu.StreamWaitValue32 : cucorei_cu.StreamWriteValue32)(
+            stream, address, (uint32_t)value, flags);
+    return (comparison ? cucorei_cu.StreamWaitValue64
+                       : cucorei_cu.StreamWriteValue64)(stream, address, value, flags);
+}
+
+static cucore_status cucorei_queue_value(cucore_stream *stream, const cucore_span *word,
+                                         const cucore_comparison *comparison, uint64_t value) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = cucorei_work_uses(&work, cucorei_tracking(word->buffer));
+    if (status == CUCORE_OK) status = cucorei_work_enter(&work);
+    if (status == CUCORE_OK)
+        status = cucorei_explained(
+            cucorei_value_operation(work.handle, word, comparison, value),
+            "queueing a value's write or wait", CUCOREI_CUDA_ERROR_INVALID_VALUE,
+            CUCORE_ERROR_INVALID_ARGUMENT,
+            "the driver refuses this word: it cannot be ordinary, managed or pool memory, nor from "
+            "the default resource; use cucore_mr_create_plain");
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cucore_span word,
+                                                      uint64_t value) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_word(&word, value));
+    CUCOREI_TRY(cucorei_check_target(&word));
+    return cucorei_queue_value(stream, &word, NULL, value);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
+                                                     cucore_comparison comparison, uint64_t value) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_word(&word, value));
+    if ((unsigned)comparison > CUCORE_WAIT_NOR)
+        return CUCOREI_INVALID("%d is no cucore_comparison", (int)comparison);
+    return cucorei_queue_value(stream, &word, &comparison, value);
+}
+
 /* ---- Giving idle memory back ---- */
 
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
@@ -7255,6 +9159,551 @@ CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     cucorei_flush_caches(pool, false);
     CUCOREI_TRY(cucorei_sync_context(context)); /* for those frees, and the deferred ones */
     CUCOREI_RETURN_IN(context->state->handle, cucorei_trim_pool(pool));
+}
+
+/* ---- IPC descriptors, and passing them on ---- */
+
+#define CUCOREI_IPC_MAGIC "cucoreIP"
+enum { CUCOREI_IPC_VERSION = 1 };
+
+typedef enum cucorei_ipc_kind {
+    CUCOREI_IPC_POOL = 1,
+    CUCOREI_IPC_EVENT,
+    CUCOREI_IPC_PLAIN_BUFFER,
+    CUCOREI_IPC_POOL_BUFFER,
+    CUCOREI_IPC_EMPTY_BUFFER
+} cucorei_ipc_kind;
+
+/* The format, which docs/sharing.md gives too. It has no padding. */
+typedef struct cucorei_ipc {
+    char magic[8];
+    uint32_t version, kind;
+    uint32_t memory_kind, read_only;
+    uint64_t offset, size;
+    cucorei_identity exporter;
+    unsigned char pool[16];
+    unsigned char handle[64]; /* the driver's; for a pool of device memory, its device's UUID */
+    unsigned char reserved[32];
+    uint64_t checksum; /* of all before it */
+} cucorei_ipc;
+CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc) == CUCORE_IPC_SIZE);
+
+static void cucorei_seal_ipc(cucorei_ipc *ipc, cucorei_ipc_kind kind,
+                             cucore_ipc_descriptor *descriptor) {
+    memcpy(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic);
+    ipc->version = CUCOREI_IPC_VERSION;
+    ipc->kind = (uint32_t)kind;
+    ipc->exporter = cucorei_my_identity();
+    ipc->checksum = cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum));
+    memcpy(descriptor, ipc, sizeof *ipc);
+}
+
+static const char *cucorei_ipc_noun(uint32_t kind) {
+    return kind == CUCOREI_IPC_POOL    ? "a pool"
+           : kind == CUCOREI_IPC_EVENT ? "an event"
+                                       : "a buffer";
+}
+
+/* Any of the kinds of buffer serves for another. Does not touch the driver. */
+static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cucorei_ipc_kind wanted,
+                                       cucorei_ipc *ipc) {
+    CUCOREI_NEED(descriptor);
+    if (size < sizeof *ipc)
+        return CUCOREI_INVALID("the descriptor is cut short: it has %zu of %zu bytes", size,
+                               sizeof *ipc);
+    memcpy(ipc, descriptor, sizeof *ipc);
+    if (memcmp(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic) != 0)
+        return CUCOREI_INVALID("these bytes are no IPC descriptor: the magic number is missing");
+    if (ipc->version > CUCOREI_IPC_VERSION)
+        return CUCOREI_UNSUPPORTED(
+            "the descriptor has format version %u, and this library reads up to %d; update it",
+            (unsigned)ipc->version, CUCOREI_IPC_VERSION);
+    bool sound = ipc->version && ipc->kind && ipc->kind <= CUCOREI_IPC_EMPTY_BUFFER &&
+                 (ipc->kind == CUCOREI_IPC_EVENT || cucorei_kind_name((int32_t)ipc->memory_kind));
+    if (!sound || ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum)))
+        return CUCOREI_INVALID("the descriptor is damaged");
+    if (CUCOREI_MIN(ipc->kind, (uint32_t)CUCOREI_IPC_PLAIN_BUFFER) == (uint32_t)wanted)
+        return CUCORE_OK;
+    return CUCOREI_INVALID("the descriptor is of %s, not %s", cucorei_ipc_noun(ipc->kind),
+                           cucorei_ipc_noun(wanted));
+}
+
+/* The driver would import some things from a process that has ended, and names no cause for others.
+ */
+static cucore_status cucorei_check_exporter(const cucorei_ipc *ipc) {
+    const cucorei_identity *exporter = &ipc->exporter;
+    cucorei_identity me = cucorei_my_identity();
+    if (exporter->boot && me.boot && exporter->boot != me.boot)
+        return CUCOREI_UNSUPPORTED("the descriptor is from another machine, or from before a "
+                                   "restart; between machines, copy with MPI or NCCL");
+    if (memcmp(exporter, &me, sizeof me) == 0)
+        return CUCOREI_UNSUPPORTED("this process exported it, and the driver imports only from "
+                                   "others; use the object itself");
+    if (exporter->realm != me.realm || !cucorei_has_ended(exporter)) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the exporter, process %llu, has ended",
+                        (unsigned long long)exporter->pid);
+}
+
+/* Moves a whole descriptor. *fd goes with its first bytes. */
+static cucore_status cucorei_transfer_all(int socket, bool sending, unsigned char *bytes, int *fd) {
+    if (!CUCOREI_HAS_DESCRIPTORS)
+        return CUCOREI_UNSUPPORTED(
+            "Unix sockets are for Linux; send the descriptor's bytes any other way");
+    for (size_t done = 0; done < CUCORE_IPC_SIZE;) {
+        long long moved =
+            cucorei_transfer(socket, sending, bytes + done, CUCORE_IPC_SIZE - done, fd);
+        if (moved < 0 && errno == EINTR) continue;
+        if (!moved || (moved < 0 && (errno == EPIPE || errno == ECONNRESET)))
+            return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                                "the other process closed the socket after %zu of %d bytes", done,
+                                CUCORE_IPC_SIZE);
+        if (moved < 0)
+            return CUCOREI_INVALID("%s on socket %d failed: %s", sending ? "sending" : "receiving",
+                                   socket, strerror(errno));
+        done += (size_t)moved;
+        if (sending) *fd = -1;
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_ipc_send(int socket, const cucore_ipc_descriptor *descriptor,
+                                            int fd) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED(descriptor);
+    cucore_ipc_descriptor copy = *descriptor;
+    return cucorei_transfer_all(socket, true, copy.bytes, &fd);
+}
+
+CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor *descriptor,
+                                               int *fd) {
+    cucore_ipc_descriptor arrived;
+    int received = -1;
+    if (fd) *fd = -1;
+    CUCOREI_ENTER_WITH(descriptor);
+    cucore_status status = cucorei_transfer_all(socket, false, arrived.bytes, &received);
+    if (status == CUCORE_OK) *descriptor = arrived;
+    if (status == CUCORE_OK && fd)
+        *fd = received;
+    else if (received >= 0)
+        cucorei_close_descriptor(received);
+    return status;
+}
+
+/* ---- Sharing pools and events ---- */
+
+/* NULL for any other resource, and for none. */
+static cucorei_pool *cucorei_shared_pool_behind(const cucore_mr *mr) {
+    cucorei_pool *pool = cucorei_pool_behind(mr);
+    return pool && pool->shared ? pool : NULL;
+}
+
+CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
+    const cucorei_pool *pool =
+        cucorei_is(mr, &cucorei_mr_class) ? cucorei_shared_pool_behind(mr) : NULL;
+    return pool ? pool->shared->uuid : NULL;
+}
+
+static cucore_status cucorei_hold_shared_pool(const void *uuid, cucore_mr **mr) {
+    char text[48];
+    if ((*mr = cucorei_listed_pool(uuid, NULL)) != NULL) return CUCORE_OK;
+    cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "this process holds no pool with the UUID %s; import it with "
+                        "cucore_mr_from_ipc, and keep it",
+                        text + strlen("GPU-"));
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_uuid(const void *uuid, cucore_mr **mr) {
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_NEED(uuid);
+    if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
+    CUCOREI_TRY(cucorei_hold_shared_pool(uuid, mr));
+    cucorei_hand_out(*mr);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_export_pool(const cucorei_pool *pool,
+                                         cucore_ipc_descriptor *descriptor, int *fd) {
+    cucorei_CUuuid device;
+    cucorei_ipc ipc;
+    int exported = -1;
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&device, pool->state->device)));
+    CUCOREI_TRY(
+        CUCOREI_CU(MemPoolExportToShareableHandle,
+                   (&exported, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
+    cucorei_close_on_exec(*fd = exported);
+    memset(&ipc, 0, sizeof ipc);
+    ipc.memory_kind = (uint32_t)pool->kind;
+    memcpy(ipc.pool, pool->shared->uuid, sizeof ipc.pool);
+    memcpy(ipc.handle, &device, sizeof device);
+    cucorei_seal_ipc(&ipc, CUCOREI_IPC_POOL, descriptor);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descriptor *descriptor,
+                                             int *fd) {
+    if (fd) *fd = -1;
+    CUCOREI_ENTER_WITH(descriptor);
+    CUCOREI_NEED(fd);
+    CUCOREI_EXPECT(mr, cucorei_mr_class);
+    const cucorei_pool *pool = cucorei_shared_pool_behind(mr);
+    if (!pool || pool->imported)
+        return CUCOREI_UNSUPPORTED(
+            "only a pool that this process created with ipc can be exported");
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(pool->state->handle, cucorei_export_pool(pool, descriptor, fd));
+}
+
+static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc, int fd) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    cucorei_CUmemoryPool handle = NULL;
+    char device[48];
+    int ordinal = 0;
+    cucorei_format_uuid(ipc->handle, device, sizeof device);
+    if (pool->kind == CUCORE_MEMORY_DEVICE)
+        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &ordinal));
+    mr->location.device = ordinal; /* the ordinals of the two processes may differ */
+    cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
+        &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN)
+        return CUCOREI_INVALID("fd %d is no pool's; it must come from cucore_mr_to_ipc, over a "
+                               "Unix socket or by inheritance",
+                               fd);
+    CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
+    pool->handle = handle;
+    pool->imported = pool->owns_handle = true;
+    CUCOREI_TRY(cucorei_let_device_in(pool));
+    return cucorei_name_pool(mr, ipc->pool);
+}
+
+/* Holds the result. Needs the context's scope. */
+static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_ipc *ipc, int fd,
+                                         cucore_mr **held) {
+    cucore_mr *mr = NULL;
+    if ((*held = cucorei_listed_pool(ipc->pool, NULL)) != NULL) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_check_exporter(ipc));
+    CUCOREI_TRY(cucorei_new_pool_mr(context, (int32_t)ipc->memory_kind, NULL, &mr));
+    cucore_status status = cucorei_open_imported_pool(mr, ipc, fd);
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    cucorei_adopt(mr, cucore_owned());
+    cucorei_keep_private(mr);
+    if ((*held = cucorei_listed_pool(ipc->pool, ((cucorei_pool *)mr->self)->shared)) == NULL)
+        *held = mr;
+    else
+        cucorei_drop(mr); /* another thread was quicker */
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
+                                               size_t size, int fd, cucore_mr **mr) {
+    cucorei_scope scope;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_POOL, &ipc));
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (fd < 0) return CUCOREI_INVALID("fd is %d; a pool needs its file descriptor too", fd);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_import_pool(context, &ipc, fd, mr)));
+    cucorei_hand_out(*mr);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
+                                                cucore_ipc_descriptor *descriptor) {
+    cucorei_CUipcEventHandle handle;
+    cucorei_scope scope;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(descriptor);
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(cucorei_event_state(event)->handle, &scope));
+    cucorei_CUresult result = cucorei_cu.IpcGetEventHandle(&handle, event->handle);
+    cucorei_leave(&scope, CUCORE_OK);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_HANDLE || result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_UNSUPPORTED(
+            "only an event that this process created with ipc can be exported");
+    CUCOREI_TRY(cucorei_checked(result, "cuIpcGetEventHandle"));
+    cucorei_store(&event->exposed, 1);
+    memset(&ipc, 0, sizeof ipc);
+    memcpy(ipc.handle, &handle, sizeof handle);
+    cucorei_seal_ipc(&ipc, CUCOREI_IPC_EVENT, descriptor);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const void *descriptor,
+                                                  size_t size, cucore_event **event) {
+    cucorei_CUipcEventHandle handle;
+    cucorei_scope scope;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(event);
+    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_EVENT, &ipc));
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_check_exporter(&ipc));
+    memcpy(&handle, ipc.handle, sizeof handle);
+    cucore_event *fresh = CUCOREI_NEW(cucore_event, cucorei_event_class, context, NULL);
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, CUCOREI_CU(IpcOpenEventHandle, (&fresh->handle, handle)));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    fresh->untimed = true;
+    fresh->exposed = 1;
+    fresh->recorded = CUCOREI_RECORDED_EAGERLY; /* so never inside one of our captures */
+    cucorei_adopt(*event = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+/* ---- Sharing buffers ---- */
+
+static cucore_status cucorei_export_pool_buffer(const cucore_buffer *buffer,
+                                                const cucorei_pool *pool, cucorei_ipc *ipc) {
+    cucorei_CUmemPoolPtrExportData handle;
+    CUCOREI_TRY(
+        CUCOREI_CU(MemPoolExportPointer, (&handle, cucorei_address(buffer->root->pointer))));
+    memcpy(ipc->handle, &handle, sizeof handle);
+    memcpy(ipc->pool, pool->shared->uuid, sizeof ipc->pool);
+    ipc->offset = (uintptr_t)buffer->pointer - (uintptr_t)buffer->root->pointer;
+    return CUCORE_OK;
+}
+
+/* The driver's handle names the whole allocation. */
+static cucore_status cucorei_export_plain_buffer(const cucore_buffer *buffer, cucorei_ipc *ipc) {
+    cucorei_CUipcMemHandle handle;
+    cucore_pointer_info allocation;
+    CUCOREI_TRY(cucorei_find_allocation(buffer->pointer, &allocation));
+    CUCOREI_TRY(CUCOREI_CU(IpcGetMemHandle, (&handle, cucorei_address(allocation.base))));
+    memcpy(ipc->handle, &handle, sizeof handle);
+    ipc->offset = (uintptr_t)buffer->pointer - (uintptr_t)allocation.base;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_plain_export(const cucore_buffer *buffer) {
+    int capable = 0;
+    if (buffer->location.kind == CUCORE_MEMORY_DEVICE)
+        CUCOREI_TRY(cucorei_pointer_attribute(
+            buffer->pointer, CUCOREI_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, &capable));
+    if (capable) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED(
+        "this %s memory cannot be exported; allocate it from a pool with ipc, or as plain device "
+        "memory (the default resource and imports are neither)",
+        cucorei_kind_name(buffer->location.kind));
+}
+
+static cucore_status cucorei_export_buffer(cucore_buffer *buffer, const cucorei_pool *pool,
+                                           cucorei_ipc *ipc) {
+    cucore_context *context = NULL;
+    if (pool) CUCOREI_RETURN_IN(pool->state->handle, cucorei_export_pool_buffer(buffer, pool, ipc));
+    CUCOREI_TRY(cucorei_check_plain_export(buffer));
+    CUCOREI_TRY(cucorei_buffer_context(buffer, &context));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_export_plain_buffer(buffer, ipc));
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
+                                                 cucore_ipc_descriptor *descriptor) {
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(descriptor);
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    const cucorei_pool *pool = cucorei_shared_pool_behind(cucorei_buffer_mr(buffer->root));
+    memset(&ipc, 0, sizeof ipc);
+    ipc.memory_kind = (uint32_t)buffer->location.kind;
+    ipc.read_only = buffer->read_only;
+    ipc.size = buffer->size;
+    if (buffer->size) CUCOREI_TRY(cucorei_export_buffer(buffer, pool, &ipc));
+    cucorei_seal_ipc(&ipc,
+                     !buffer->size ? CUCOREI_IPC_EMPTY_BUFFER
+                     : pool        ? CUCOREI_IPC_POOL_BUFFER
+                                   : CUCOREI_IPC_PLAIN_BUFFER,
+                     descriptor);
+    return CUCORE_OK;
+}
+
+/* One allocation of another process, as it is mapped here. Importing a pool's twice gives one
+ * address, which the first free would unmap, so one lock covers counting, mapping and unmapping. */
+typedef struct cucorei_mapping {
+    struct {
+        const void *within; /* the pool's resource, or for plain memory the context's state */
+        unsigned char handle[64];
+    } key;
+    struct cucorei_mapping *next; /* with the same hash */
+    size_t imports;
+    cucorei_CUdeviceptr base;
+} cucorei_mapping;
+
+static struct {
+    cucorei_lock lock;
+    cucorei_table table;
+} cucorei_mappings;
+
+/* Owns an imported buffer. Its parent is the pool's resource, or else the context. */
+typedef struct cucorei_ipc_import {
+    cucorei_object object;
+    cucorei_mapping *mapping;
+    cucorei_CUcontext context;
+    bool plain;
+} cucorei_ipc_import;
+
+static uintptr_t cucorei_mapping_hash(const cucorei_mapping *mapping) {
+    return cucorei_checksum(&mapping->key, sizeof mapping->key) | 1;
+}
+
+/* Needs the lock. Leaves no memory behind once nothing is mapped. */
+static void cucorei_tidy_mappings(uintptr_t hash) {
+    cucorei_table *table = &cucorei_mappings.table;
+    if (table->count && !cucorei_table_place(table, hash)->value) cucorei_table_remove(table, hash);
+    if (table->count) return;
+    cucorei_free(table->entries);
+    memset(table, 0, sizeof *table);
+}
+
+static void cucorei_unlist_mapping(const cucorei_mapping *mapping) {
+    cucorei_entry *entry =
+        cucorei_table_place(&cucorei_mappings.table, cucorei_mapping_hash(mapping));
+    cucorei_mapping *first = (cucorei_mapping *)entry->value, **link = &first;
+    while (*link != mapping) link = &(*link)->next;
+    *link = mapping->next;
+    entry->value = first;
+    cucorei_tidy_mappings(entry->key);
+}
+
+static cucore_status cucorei_unmap(const cucorei_ipc_import *import) {
+    cucorei_CUdeviceptr base = import->mapping->base;
+    CUCOREI_RETURN_IN(import->context, import->plain ? CUCOREI_CU(IpcCloseMemHandle, (base))
+                                                     : CUCOREI_CU(MemFree, (base)));
+}
+
+/* Closing plain memory waits for kernels, so it is done outside the lock: the driver counts those.
+ */
+static cucorei_verdict cucorei_destroy_import(cucorei_object *object) {
+    cucorei_ipc_import *import = (cucorei_ipc_import *)object;
+    if (!import->mapping) return CUCOREI_DONE;
+    cucorei_acquire(&cucorei_mappings.lock);
+    bool last = import->mapping->imports == 1;
+    bool must_wait = last && import->plain && cucorei_me.patience == CUCOREI_NEVER_WAITS;
+    if (!last) import->mapping->imports--;
+    if (last && !must_wait) cucorei_unlist_mapping(import->mapping);
+    if (last && !import->plain) (void)cucorei_unmap(import);
+    cucorei_unlock(&cucorei_mappings.lock);
+    if (must_wait) return CUCOREI_BLOCKING;
+    if (last && import->plain) (void)cucorei_unmap(import);
+    if (last) cucorei_free(import->mapping);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_ipc_import_class = {"import", cucorei_destroy_import, NULL,
+                                                       CUCOREI_INTERNAL};
+
+static cucore_status cucorei_open_mapping(const cucorei_ipc_import *import,
+                                          cucorei_mapping *mapping) {
+    cucorei_CUmemPoolPtrExportData pooled;
+    cucorei_CUipcMemHandle plain;
+    memcpy(&pooled, mapping->key.handle, sizeof pooled);
+    memcpy(&plain, mapping->key.handle, sizeof plain);
+    cucorei_CUresult result =
+        import->plain ? cucorei_cu.IpcOpenMemHandle(&mapping->base, plain,
+                                                    CUCOREI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+                      : cucorei_cu.MemPoolImportPointer(
+                            &mapping->base,
+                            cucore_mr_handle((const cucore_mr *)import->object.parent), &pooled);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_HANDLE && result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return cucorei_checked(result, "mapping the exporter's memory");
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "the driver cannot find the exporter's memory; it may have been freed, or "
+                        "the exporter may have ended");
+}
+
+/* Needs the lock, and the context's scope. */
+static cucore_status cucorei_join_mapping(cucorei_ipc_import *import,
+                                          const cucorei_mapping *wanted) {
+    cucorei_entry *entry =
+        cucorei_table_insert(&cucorei_mappings.table, cucorei_mapping_hash(wanted));
+    CUCOREI_GOT(entry);
+    cucorei_mapping *mapping = (cucorei_mapping *)entry->value;
+    while (mapping && memcmp(&mapping->key, &wanted->key, sizeof wanted->key) != 0)
+        mapping = mapping->next;
+    if (!mapping) {
+        CUCOREI_GOT(mapping = (cucorei_mapping *)cucorei_duplicate(wanted, sizeof *wanted));
+        cucore_status status = cucorei_open_mapping(import, mapping);
+        if (status != CUCORE_OK) cucorei_free(mapping);
+        CUCOREI_TRY(status);
+        mapping->next = (cucorei_mapping *)entry->value;
+        entry->value = mapping;
+    }
+    mapping->imports++;
+    import->mapping = mapping;
+    return CUCORE_OK;
+}
+
+/* Gives the import its mapping. Needs the context's scope. */
+static cucore_status cucorei_map_import(cucorei_ipc_import *import, const void *within,
+                                        const cucorei_ipc *ipc) {
+    cucorei_mapping wanted;
+    memset(&wanted, 0, sizeof wanted);
+    wanted.key.within = within;
+    memcpy(wanted.key.handle, ipc->handle, sizeof ipc->handle);
+    cucorei_acquire(&cucorei_mappings.lock);
+    cucore_status status = cucorei_join_mapping(import, &wanted);
+    cucorei_tidy_mappings(cucorei_mapping_hash(&wanted));
+    cucorei_unlock(&cucorei_mappings.lock);
+    return status;
+}
+
+static cucore_status cucorei_wrap_import(cucorei_ipc_import *import, const cucorei_ipc *ipc,
+                                         cucore_buffer_options options, cucore_buffer **buffer) {
+    char *base = (char *)(uintptr_t)import->mapping->base;
+    cucore_pointer_info allocation;
+    CUCOREI_TRY(cucorei_find_allocation(base, &allocation));
+    if (ipc->offset > allocation.size || ipc->size > allocation.size - ipc->offset)
+        return CUCOREI_INVALID(
+            "the descriptor's %llu bytes at offset %llu reach beyond an allocation of %zu",
+            (unsigned long long)ipc->size, (unsigned long long)ipc->offset, allocation.size);
+    return cucorei_wrap_memory(base + ipc->offset, ipc->size, cucorei_held_by(import), options,
+                               buffer);
+}
+
+/* mr is NULL for plain memory. */
+static cucore_status cucorei_import_buffer(cucore_mr *mr, const cucorei_ipc *ipc,
+                                           cucore_buffer_options options, cucore_buffer **buffer) {
+    const cucorei_state *state = mr ? cucorei_mr_state(mr) : options.context->state;
+    cucorei_ipc_import *import = CUCOREI_NEW(cucorei_ipc_import, cucorei_ipc_import_class,
+                                             mr ? (void *)mr : (void *)options.context, NULL);
+    cucorei_scope scope;
+    CUCOREI_GOT(import);
+    import->plain = !mr;
+    import->context = state->handle;
+    if (mr) options.location = mr->location;
+    cucore_status status = cucorei_enter(state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_map_import(import, mr ? (const void *)mr : (const void *)state, ipc));
+    if (status == CUCORE_OK) status = cucorei_wrap_import(import, ipc, options, buffer);
+    if (status != CUCORE_OK) cucorei_drop(import);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, const void *descriptor,
+                                                   size_t size, cucore_buffer **buffer) {
+    cucore_buffer_options options = {NULL, context, NULL, {0, 0}, false};
+    cucore_mr *mr = NULL;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_PLAIN_BUFFER, &ipc));
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    options.read_only = ipc.read_only != 0;
+    if (ipc.kind == CUCOREI_IPC_EMPTY_BUFFER) {
+        options.location =
+            cucorei_location((int32_t)ipc.memory_kind,
+                             ipc.memory_kind == CUCORE_MEMORY_DEVICE ? context->state->device : 0);
+        return cucorei_wrap_memory(NULL, 0, cucore_borrowed(), options, buffer);
+    }
+    CUCOREI_TRY(cucorei_check_exporter(&ipc));
+    if (ipc.kind == CUCOREI_IPC_POOL_BUFFER) CUCOREI_TRY(cucorei_hold_shared_pool(ipc.pool, &mr));
+    cucore_status status = cucorei_import_buffer(mr, &ipc, options, buffer);
+    cucorei_drop(mr);
+    return status;
 }
 
 /* ---- Checking images and text ----
@@ -10137,21 +12586,6 @@ static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intpt
     CUCOREI_TRY(
         cucorei_wrap_stream(cucorei_is_default_stream(handle) ? context : NULL, handle, stream));
     cucorei_keep_private(*stream);
-    return CUCORE_OK;
-}
-
-/* Holds the context that others mean by a device: the current one if it is there, else the primary.
- */
-static cucore_status cucorei_hold_context_on(int device, cucore_context **context) {
-    cucorei_CUcontext current = NULL;
-    int current_device = -1;
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
-    if (current) CUCOREI_TRY(CUCOREI_CU(CtxGetDevice, (&current_device)));
-    if (current && (device < 0 || device == current_device))
-        return cucorei_hold_context(NULL, current, context);
-    CUCOREI_TRY(cucorei_primary_context(CUCOREI_MAX(device, 0), NULL, context));
-    cucorei_keep_private(*context);
     return CUCORE_OK;
 }
 

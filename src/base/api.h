@@ -34,6 +34,7 @@ struct CUlib_st;
 struct CUkern_st;
 struct CUfunc_st;
 struct CUgraph_st;
+struct CUmemPoolHandle_st;
 
 typedef struct cucore_context cucore_context;
 typedef struct cucore_stream cucore_stream;

@@ -3,6 +3,7 @@
 
 /* ---- What differs between compilers: attributes and atomics ---- */
 
+#include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -67,6 +67,14 @@ static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status statu
     cucorei_log(CUCORE_LOG_ERROR, &failure->error, cucorei_me.diverted != NULL);
 }
 
+/* Says which of many things the error that was just set is about, and passes status on. */
+static CUCOREI_COLD cucore_status cucorei_blame(const char *thing, size_t index,
+                                                cucore_status status) {
+    const cucore_error *error = &cucorei_my_failure()->error;
+    cucorei_set_error(status, error->native, "%s %zu: %s", thing, index, error->message);
+    return status;
+}
+
 /* For trouble in a function that returns no status. Leaves the last error alone. */
 static CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_complain(cucore_log_level level,
                                                             const char *format, ...) {

@@ -55,15 +55,19 @@ static void cucorei_nap(void) {
     cucorei_usleep(50);
 }
 
+/* Fills and returns text, which is "" if the file cannot be read. */
+static char *cucorei_read_small_file(const char *path, char *text, size_t capacity) {
+    FILE *file = cucorei_file_open(path);
+    text[file ? fread(text, 1, capacity - 1, file) : 0] = '\0';
+    if (file) fclose(file);
+    return text;
+}
+
 /* How many cores a container's quota pays for, which may be far fewer than it can see. */
 static unsigned cucorei_quota_cores(void) {
-    char text[64] = "";
-    FILE *file = cucorei_file_open("/sys/fs/cgroup/cpu.max");
-    if (!file) return UINT_MAX;
-    bool read = fgets(text, sizeof text, file) != NULL;
-    fclose(file);
-    char *rest = text;
-    unsigned long quota = read ? strtoul(text, &rest, 10) : 0;
+    char text[64], *rest = text;
+    unsigned long quota =
+        strtoul(cucorei_read_small_file("/sys/fs/cgroup/cpu.max", text, sizeof text), &rest, 10);
     unsigned long period = strtoul(rest, NULL, 10);
     return quota && period ? (unsigned)CUCOREI_MAX(quota / period, 1) : UINT_MAX;
 }

@@ -6,15 +6,20 @@
 
 struct cucore_context {
     cucorei_object object;
-    cucorei_state *state; /* held; not as the parent, since it must go before the owner does */
-    cucorei_atomic mr;    /* its default resource, made on first use, which shares its counts */
+    cucorei_state *state;     /* held; not as the parent, since it must go before the owner does */
+    cucorei_atomic mr;        /* its default resource, made on first use, which shares its counts */
+    cucorei_atomic chosen_mr; /* held: stands in for that, if set */
+    cucorei_atomic anchor;    /* held, once made: see cucorei_anchor_of */
 };
 
 static cucorei_verdict cucorei_destroy_context(cucorei_object *object) {
     cucore_context *context = (cucore_context *)object;
     cucorei_object *mr = (cucorei_object *)cucorei_load_pointer(&context->mr);
     if (mr) cucorei_free_slot(mr);
+    cucorei_drop(cucorei_load_pointer(&context->chosen_mr));
     cucorei_drop(context->state);
+    if (cucorei_load(&context->anchor)) object->ownership.kind = CUCORE_BORROWED;
+    cucorei_drop(cucorei_load_pointer(&context->anchor));
     return CUCOREI_DONE;
 }
 
@@ -28,6 +33,20 @@ static cucore_status cucorei_wrap_context(cucorei_CUcontext handle, const char *
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     *context = fresh;
     return CUCORE_OK;
+}
+
+/* Lends what a resource holds in place of its context, which may come to hold the resource: a
+ * second wrapper, that takes over the owner. NULL with the error set. */
+static cucore_context *cucorei_anchor_of(cucore_context *context) {
+    if (cucorei_load(&context->anchor))
+        return (cucore_context *)cucorei_load_pointer(&context->anchor);
+    cucore_context *anchor = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, NULL);
+    if (!anchor) return NULL;
+    cucorei_hide(anchor);
+    cucorei_hold(anchor->state = context->state);
+    if (cucorei_publish(&context->anchor, anchor) == anchor)
+        anchor->object.ownership = context->object.ownership;
+    return (cucore_context *)cucorei_load_pointer(&context->anchor);
 }
 
 static cucore_status cucorei_primary_context(int device, const char *label,
@@ -121,6 +140,20 @@ static cucore_status cucorei_hold_given_or_current(cucore_context **held, const 
     CUCOREI_TRY(cucorei_need_driver());
     if (!context) CUCOREI_TRY(cucorei_current_context(needed_for, &current));
     return cucorei_hold_context(context, current, held);
+}
+
+/* Holds the context that others mean by a device (-1: any): the current one, else the primary. */
+static cucore_status cucorei_hold_context_on(int device, cucore_context **context) {
+    cucorei_CUcontext current = NULL;
+    int current_device = -1;
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
+    if (current) CUCOREI_TRY(CUCOREI_CU(CtxGetDevice, (&current_device)));
+    if (current && (device < 0 || device == current_device))
+        return cucorei_hold_context(NULL, current, context);
+    CUCOREI_TRY(cucorei_primary_context(CUCOREI_MAX(device, 0), NULL, context));
+    cucorei_keep_private(*context);
+    return CUCORE_OK;
 }
 
 CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *context) {

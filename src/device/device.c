@@ -26,6 +26,21 @@ static cucore_status cucorei_device_attribute(int device, int attribute, int *va
     return CUCOREI_CU(DeviceGetAttribute, (value, attribute, device));
 }
 
+/* For attributes that are newer than what they speak of: an older driver gives `otherwise`. */
+static cucore_status cucorei_newer_attribute(int device, int attribute, int otherwise, int *value) {
+    cucorei_CUresult result = cucorei_cu.DeviceGetAttribute(value, attribute, device);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return cucorei_checked(result, "cuDeviceGetAttribute");
+    *value = otherwise;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_need_feature(int device, int attribute, const char *what) {
+    int has = 0;
+    CUCOREI_TRY(cucorei_newer_attribute(device, attribute, 1, &has));
+    return has ? CUCORE_OK : CUCOREI_UNSUPPORTED("device %d does not support %s", device, what);
+}
+
 static cucore_status cucorei_compute_capability(int device, int *major, int *minor) {
     CUCOREI_TRY(cucorei_device_attribute(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major));

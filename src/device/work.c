@@ -42,6 +42,13 @@ static CUCOREI_HOT cucore_status cucorei_work_begin(cucorei_work *work, cucore_s
     return status == CUCORE_OK ? status : cucorei_leave(&work->scope, status);
 }
 
+/* For the few driver calls that need the stream's context current and relaxed mode, until the end.
+ */
+static cucore_status cucorei_work_enter(cucorei_work *work) {
+    cucorei_leave(&work->scope, CUCORE_OK);
+    return cucorei_enter(work->stream->state->handle, &work->scope);
+}
+
 /* For what the driver itself keeps alive for eager work, but a graph must hold. */
 static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
     return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;

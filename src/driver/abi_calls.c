@@ -67,6 +67,52 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
+    X(MemcpyPeerAsync, , 4000, (T(CUdeviceptr), T(CUcontext), T(CUdeviceptr), T(CUcontext), \
+        size_t, T(CUstream))) \
+    X(MemcpyBatchAsync, _v2, 13000, (T(CUdeviceptr) *, T(CUdeviceptr) *, size_t *, size_t, \
+        T(CUmemcpyAttributes) *, size_t *, size_t, T(CUstream))) \
+    X(MemHostRegister, _v2, 6050, (void *, size_t, unsigned)) \
+    X(MemHostUnregister, , 4000, (void *)) \
+    X(MemPoolSetAccess, , 11020, (T(CUmemoryPool), const T(CUmemAccessDesc) *, size_t)) \
+    X(MemPoolGetAccess, , 11020, (T(CUmemAccess_flags) *, T(CUmemoryPool), T(CUmemLocation) *)) \
+    X(MemAdvise, , 8000, (T(CUdeviceptr), size_t, T(CUmem_advise), T(CUdevice))) \
+    X(MemPrefetchAsync, , 8000, (T(CUdeviceptr), size_t, T(CUdevice), T(CUstream))) \
+    X(MemDiscardBatchAsync, , 13000, (T(CUdeviceptr) *, size_t *, size_t, unsigned long long, \
+        T(CUstream))) \
+    X(MemRangeGetAttribute, , 8000, (void *, size_t, T(CUmem_range_attribute), T(CUdeviceptr), \
+        size_t)) \
+    X(MemGetAllocationGranularity, , 10020, (size_t *, const T(CUmemAllocationProp) *, \
+        T(CUmemAllocationGranularity_flags))) \
+    X(MemAddressReserve, , 10020, (T(CUdeviceptr) *, size_t, size_t, T(CUdeviceptr), unsigned \
+        long long)) \
+    X(MemAddressFree, , 10020, (T(CUdeviceptr), size_t)) \
+    X(MemCreate, , 10020, (T(CUmemGenericAllocationHandle) *, size_t, const \
+        T(CUmemAllocationProp) *, unsigned long long)) \
+    X(MemRelease, , 10020, (T(CUmemGenericAllocationHandle))) \
+    X(MemMap, , 10020, (T(CUdeviceptr), size_t, size_t, T(CUmemGenericAllocationHandle), \
+        unsigned long long)) \
+    X(MemUnmap, , 10020, (T(CUdeviceptr), size_t)) \
+    X(MemSetAccess, , 10020, (T(CUdeviceptr), size_t, const T(CUmemAccessDesc) *, size_t)) \
+    X(MemGetAccess, , 10020, (unsigned long long *, const T(CUmemLocation) *, T(CUdeviceptr))) \
+    X(DeviceCanAccessPeer, , 4000, (int *, T(CUdevice), T(CUdevice))) \
+    X(CtxEnablePeerAccess, , 4000, (T(CUcontext), unsigned)) \
+    X(CtxDisablePeerAccess, , 4000, (T(CUcontext))) \
+    X(StreamWriteValue32, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint32_t), unsigned)) \
+    X(StreamWriteValue64, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint64_t), unsigned)) \
+    X(StreamWaitValue32, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint32_t), unsigned)) \
+    X(StreamWaitValue64, _v2, 11070, (T(CUstream), T(CUdeviceptr), T(cuuint64_t), unsigned)) \
+    X(MemPoolExportToShareableHandle, , 11020, (void *, T(CUmemoryPool), \
+        T(CUmemAllocationHandleType), unsigned long long)) \
+    X(MemPoolImportFromShareableHandle, , 11020, (T(CUmemoryPool) *, void *, \
+        T(CUmemAllocationHandleType), unsigned long long)) \
+    X(MemPoolExportPointer, , 11020, (T(CUmemPoolPtrExportData) *, T(CUdeviceptr))) \
+    X(MemPoolImportPointer, , 11020, (T(CUdeviceptr) *, T(CUmemoryPool), \
+        T(CUmemPoolPtrExportData) *)) \
+    X(IpcGetMemHandle, , 4010, (T(CUipcMemHandle) *, T(CUdeviceptr))) \
+    X(IpcOpenMemHandle, _v2, 11000, (T(CUdeviceptr) *, T(CUipcMemHandle), unsigned)) \
+    X(IpcCloseMemHandle, , 4010, (T(CUdeviceptr))) \
+    X(IpcGetEventHandle, , 4010, (T(CUipcEventHandle) *, T(CUevent))) \
+    X(IpcOpenEventHandle, , 4010, (T(CUevent) *, T(CUipcEventHandle))) \
     X(LibraryLoadData, , 12000, (T(CUlibrary) *, const void *, T(CUjit_option) *, void **, \
         unsigned, T(CUlibraryOption) *, void **, unsigned)) \
     X(LibraryUnload, , 12000, (T(CUlibrary))) \

@@ -6,99 +6,136 @@
  * These are lists so that a test can hold each line against NVIDIA's headers. */
 
 /* X(their name, what it is to us) */
-#define CUCOREI_ABI_TYPES(X)                     \
-    X(CUresult, int)                             \
-    X(CUdevice, int)                             \
-    X(CUdeviceptr, unsigned long long)           \
-    X(cuuint64_t, uint64_t)                      \
-    X(CUcontext, struct CUctx_st *)              \
-    X(CUstream, struct CUstream_st *)            \
-    X(CUevent, struct CUevent_st *)              \
-    X(CUmemoryPool, struct CUmemPoolHandle_st *) \
-    X(CUlibrary, struct CUlib_st *)              \
-    X(CUkernel, struct CUkern_st *)              \
-    X(CUfunction, struct CUfunc_st *)            \
-    X(CUgraph, struct CUgraph_st *)              \
-    X(CUgraphNode, struct CUgraphNode_st *)      \
-    X(CUgraphExec, struct CUgraphExec_st *)      \
-    X(CUuserObject, struct CUuserObject_st *)    \
-    X(CUdevice_attribute, int)                   \
-    X(CUfunction_attribute, int)                 \
-    X(CUpointer_attribute, int)                  \
-    X(CUmemPool_attribute, int)                  \
-    X(CUjit_option, int)                         \
-    X(CUlibraryOption, int)                      \
-    X(CUstreamCaptureMode, int)                  \
-    X(CUstreamCaptureStatus, int)                \
-    X(nvrtcResult, int)                          \
+#define CUCOREI_ABI_TYPES(X)                            \
+    X(CUresult, int)                                    \
+    X(CUdevice, int)                                    \
+    X(CUdeviceptr, unsigned long long)                  \
+    X(cuuint64_t, uint64_t)                             \
+    X(CUcontext, struct CUctx_st *)                     \
+    X(CUstream, struct CUstream_st *)                   \
+    X(CUevent, struct CUevent_st *)                     \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *)        \
+    X(CUlibrary, struct CUlib_st *)                     \
+    X(CUkernel, struct CUkern_st *)                     \
+    X(CUfunction, struct CUfunc_st *)                   \
+    X(CUgraph, struct CUgraph_st *)                     \
+    X(CUgraphNode, struct CUgraphNode_st *)             \
+    X(CUgraphExec, struct CUgraphExec_st *)             \
+    X(CUuserObject, struct CUuserObject_st *)           \
+    X(CUdevice_attribute, int)                          \
+    X(CUfunction_attribute, int)                        \
+    X(CUpointer_attribute, int)                         \
+    X(CUmemPool_attribute, int)                         \
+    X(CUjit_option, int)                                \
+    X(CUlibraryOption, int)                             \
+    X(CUstreamCaptureMode, int)                         \
+    X(CUstreamCaptureStatus, int)                       \
+    X(cuuint32_t, uint32_t)                             \
+    X(CUmemGenericAllocationHandle, unsigned long long) \
+    X(CUmemAccess_flags, int)                           \
+    X(CUmem_advise, int)                                \
+    X(CUmem_range_attribute, int)                       \
+    X(CUmemAllocationGranularity_flags, int)            \
+    X(CUmemAllocationHandleType, int)                   \
+    X(nvrtcResult, int)                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
 CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
 
 /* X(their name, value) */
-#define CUCOREI_ABI_CONSTANTS(X)                                 \
-    X(CUDA_SUCCESS, 0)                                           \
-    X(CUDA_ERROR_INVALID_VALUE, 1)                               \
-    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                               \
-    X(CUDA_ERROR_DEINITIALIZED, 4)                               \
-    X(CUDA_ERROR_STUB_LIBRARY, 34)                               \
-    X(CUDA_ERROR_NO_DEVICE, 100)                                 \
-    X(CUDA_ERROR_INVALID_IMAGE, 200)                             \
-    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                         \
-    X(CUDA_ERROR_ECC_UNCORRECTABLE, 214)                         \
-    X(CUDA_ERROR_INVALID_PTX, 218)                               \
-    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                   \
-    X(CUDA_ERROR_NOT_FOUND, 500)                                 \
-    X(CUDA_ERROR_NOT_READY, 600)                                 \
-    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                           \
-    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                            \
-    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                      \
-    X(CUDA_ERROR_ASSERT, 710)                                    \
-    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                      \
-    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                       \
-    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)                        \
-    X(CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                     \
-    X(CUDA_ERROR_INVALID_PC, 718)                                \
-    X(CUDA_ERROR_LAUNCH_FAILED, 719)                             \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801)                             \
-    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                   \
-    X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                    \
-    X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                     \
-    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)          \
-    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
-    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)            \
-    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
-    X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)           \
-    X(CU_STREAM_NON_BLOCKING, 1)                                 \
-    X(CU_EVENT_DISABLE_TIMING, 2)                                \
-    X(CU_EVENT_INTERPROCESS, 4)                                  \
-    X(CU_EVENT_WAIT_EXTERNAL, 1)                                 \
-    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                         \
-    X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
-    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                        \
-    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                      \
-    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                              \
-    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                           \
-    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                       \
-    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                        \
-    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                    \
-    X(CU_MEMHOSTALLOC_PORTABLE, 1)                               \
-    X(CU_MEM_ATTACH_GLOBAL, 1)                                   \
-    X(CU_MEMORYTYPE_HOST, 1)                                     \
-    X(CU_MEMORYTYPE_DEVICE, 2)                                   \
-    X(CU_MEMORYTYPE_UNIFIED, 4)                                  \
-    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                          \
-    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                            \
-    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                      \
-    X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                   \
-    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                \
-    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                    \
-    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)        \
-    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                        \
-    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                  \
-    X(NVRTC_SUCCESS, 0)                                          \
+#define CUCOREI_ABI_CONSTANTS(X)                                    \
+    X(CUDA_SUCCESS, 0)                                              \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                                  \
+    X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                  \
+    X(CUDA_ERROR_DEINITIALIZED, 4)                                  \
+    X(CUDA_ERROR_STUB_LIBRARY, 34)                                  \
+    X(CUDA_ERROR_NO_DEVICE, 100)                                    \
+    X(CUDA_ERROR_INVALID_IMAGE, 200)                                \
+    X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)                            \
+    X(CUDA_ERROR_ECC_UNCORRECTABLE, 214)                            \
+    X(CUDA_ERROR_INVALID_PTX, 218)                                  \
+    X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                      \
+    X(CUDA_ERROR_NOT_FOUND, 500)                                    \
+    X(CUDA_ERROR_NOT_READY, 600)                                    \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                              \
+    X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                               \
+    X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)                         \
+    X(CUDA_ERROR_ASSERT, 710)                                       \
+    X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                         \
+    X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                          \
+    X(CUDA_ERROR_MISALIGNED_ADDRESS, 716)                           \
+    X(CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                        \
+    X(CUDA_ERROR_INVALID_PC, 718)                                   \
+    X(CUDA_ERROR_LAUNCH_FAILED, 719)                                \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801)                                \
+    X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)                      \
+    X(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 2)                       \
+    X(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                        \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                 \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)             \
+    X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)             \
+    X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 88)               \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)    \
+    X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)              \
+    X(CU_STREAM_NON_BLOCKING, 1)                                    \
+    X(CU_EVENT_DISABLE_TIMING, 2)                                   \
+    X(CU_EVENT_INTERPROCESS, 4)                                     \
+    X(CU_EVENT_WAIT_EXTERNAL, 1)                                    \
+    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                            \
+    X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                             \
+    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                           \
+    X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                         \
+    X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                 \
+    X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)                              \
+    X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                          \
+    X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                           \
+    X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                       \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1)                                  \
+    X(CU_MEM_ATTACH_GLOBAL, 1)                                      \
+    X(CU_MEMORYTYPE_HOST, 1)                                        \
+    X(CU_MEMORYTYPE_DEVICE, 2)                                      \
+    X(CU_MEMORYTYPE_UNIFIED, 4)                                     \
+    X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                             \
+    X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                               \
+    X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)                         \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)                      \
+    X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                   \
+    X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1)                       \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)           \
+    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2)                           \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                     \
+    X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                  \
+    X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, 705)                      \
+    X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712)               \
+    X(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 83)                       \
+    X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102) \
+    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                        \
+    X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED, 142)    \
+    X(CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED, 144)         \
+    X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)          \
+    X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                    \
+    X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                          \
+    X(CU_MEM_ALLOCATION_TYPE_MANAGED, 2)                            \
+    X(CU_MEM_LOCATION_TYPE_HOST, 2)                                 \
+    X(CU_MEM_LOCATION_TYPE_HOST_NUMA, 3)                            \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                  \
+    X(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 7)                          \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                             \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                        \
+    X(CU_MEMHOSTREGISTER_PORTABLE, 1)                               \
+    X(CU_MEMHOSTREGISTER_READ_ONLY, 8)                              \
+    X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                         \
+    X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                        \
+    X(CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, 1)                        \
+    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2)                 \
+    X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3)                        \
+    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4)             \
+    X(CU_DEVICE_CPU, -1)                                            \
+    X(CU_DEVICE_INVALID, -2)                                        \
+    X(CUDA_ERROR_INVALID_HANDLE, 400)                               \
+    X(CUDA_ERROR_UNKNOWN, 999)                                      \
+    X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
 #define CUCOREI_DEFINE_CONSTANT(name, value) CUCOREI_##name = (value),
@@ -114,14 +151,47 @@ typedef struct cucorei_CUuuid {
     char bytes[16];
 } cucorei_CUuuid;
 
+typedef struct cucorei_CUmemLocation {
+    int type, id;
+} cucorei_CUmemLocation;
+
+typedef struct cucorei_CUmemAccessDesc {
+    cucorei_CUmemLocation location;
+    int flags;
+} cucorei_CUmemAccessDesc;
+
 typedef struct cucorei_CUmemPoolProps {
     int allocType, handleTypes;
-    struct {
-        int type, id;
-    } location;
+    cucorei_CUmemLocation location;
     void *win32SecurityAttributes;
-    unsigned char reserved[64];
+    size_t maxSize;
+    unsigned char reserved[56];
 } cucorei_CUmemPoolProps;
+
+typedef struct cucorei_CUmemAllocationProp {
+    int type, requestedHandleTypes;
+    cucorei_CUmemLocation location;
+    void *win32HandleMetaData;
+    unsigned char allocFlags[8];
+} cucorei_CUmemAllocationProp;
+
+typedef struct cucorei_CUmemcpyAttributes {
+    int srcAccessOrder;
+    cucorei_CUmemLocation srcLocHint, dstLocHint;
+    unsigned flags;
+} cucorei_CUmemcpyAttributes;
+
+typedef struct cucorei_CUmemPoolPtrExportData {
+    unsigned char reserved[64];
+} cucorei_CUmemPoolPtrExportData;
+
+typedef struct cucorei_CUipcMemHandle {
+    char reserved[64];
+} cucorei_CUipcMemHandle;
+
+typedef struct cucorei_CUipcEventHandle {
+    char reserved[64];
+} cucorei_CUipcEventHandle;
 
 typedef struct cucorei_CUDA_MEMCPY2D {
     size_t srcXInBytes, srcY;

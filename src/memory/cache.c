@@ -35,7 +35,8 @@ typedef struct cucorei_cache {
     cucorei_cache_node *nodes;
     uint32_t node_capacity, spare_node;
     cucorei_bin bins[CUCOREI_SIZE_CLASSES];
-    cucore_stream *stream; /* weak, as is the list of a pool's caches */
+    struct cucorei_pool *pool; /* held */
+    cucore_stream *stream;     /* weak, as is the list of a pool's caches */
     struct cucorei_cache *next, **link;
 } cucorei_cache;
 

@@ -10,6 +10,49 @@ static inline cucore_status cucorei_driver_copy(const cucorei_work *work, void *
                       (cucorei_address(target), cucorei_address(source), size, work->handle));
 }
 
+static inline bool cucorei_are_peers(const cucorei_side *a, const cucorei_side *b) {
+    return a->kind == CUCORE_MEMORY_DEVICE && b->kind == CUCORE_MEMORY_DEVICE &&
+           a->device != b->device && a->device >= 0 && b->device >= 0;
+}
+
+static cucore_status cucorei_hold_side_context(const cucorei_side *side, cucore_context **context) {
+    if (side->span.buffer) CUCOREI_TRY(cucorei_buffer_context(side->span.buffer, context));
+    if (!*context || (*context)->state->device != side->device) {
+        *context = NULL;
+        return cucorei_hold_context_on(side->device, context);
+    }
+    cucorei_hold(*context);
+    return CUCORE_OK;
+}
+
+/* Without peer access, the driver copies between two devices' pools only if it is told the
+ * contexts. */
+static CUCOREI_APART cucore_status cucorei_peer_copy(const cucorei_work *work,
+                                                     const cucorei_side *target,
+                                                     const cucorei_side *source) {
+    cucore_context *to = NULL, *from = NULL;
+    CUCOREI_TRY(cucorei_hold_side_context(target, &to));
+    cucore_status status = cucorei_hold_side_context(source, &from);
+    if (status == CUCORE_OK) {
+        status =
+            CUCOREI_CU(MemcpyPeerAsync, (cucorei_address(target->span.data), to->state->handle,
+                                         cucorei_address(source->span.data), from->state->handle,
+                                         source->span.size, work->handle));
+        cucorei_drop(from);
+    }
+    cucorei_drop(to);
+    return status;
+}
+
+/* A copy with no ordinary memory. The driver cannot capture its peer copy. */
+static inline cucore_status cucorei_direct_copy(const cucorei_work *work,
+                                                const cucorei_side *target,
+                                                const cucorei_side *source) {
+    if (cucorei_are_peers(target, source) && !work->capture)
+        return cucorei_peer_copy(work, target, source);
+    return cucorei_driver_copy(work, target->span.data, source->span.data, source->span.size);
+}
+
 static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,
                                    const cucorei_side *source, unsigned threads, bool *copied) {
     cucorei_staged_copy copy;
@@ -54,6 +97,14 @@ static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span
            (uintptr_t)b->data < (uintptr_t)a->data + a->size;
 }
 
+static inline cucore_status cucorei_check_apart(const cucorei_side *target,
+                                                const cucorei_side *source) {
+    if (target->span.data == source->span.data ||
+        !cucorei_spans_overlap(&target->span, &source->span))
+        return CUCORE_OK;
+    return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
+}
+
 static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_side *target,
                                         const cucorei_side *source) {
     cucorei_work work;
@@ -65,14 +116,10 @@ static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_sid
         memmove(target->span.data, source->span.data, source->span.size);
         return CUCORE_OK;
     }
-    if (!ordinary && cucorei_spans_overlap(&target->span, &source->span)) {
-        if (target->span.data == source->span.data) return CUCORE_OK;
-        return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
-    }
+    if (!ordinary && target->span.data == source->span.data) return CUCORE_OK;
+    if (!ordinary) CUCOREI_TRY(cucorei_check_apart(target, source));
     CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
-    if (!ordinary)
-        return cucorei_work_end(&work, cucorei_driver_copy(&work, target->span.data,
-                                                           source->span.data, source->span.size));
+    if (!ordinary) return cucorei_work_end(&work, cucorei_direct_copy(&work, target, source));
     cucore_status status = cucorei_copy_ordinary(&work, target, source, &pending);
     return cucorei_work_finish(&work, status, pending);
 }
@@ -97,16 +144,21 @@ static inline cucore_status cucorei_location_matters(cucore_stream *stream,
     return CUCORE_OK;
 }
 
+static inline cucore_status cucorei_check_copy(const cucore_span *target,
+                                               const cucore_span *source) {
+    CUCOREI_TRY(cucorei_check_target(target));
+    CUCOREI_TRY(cucorei_check_span(source, "source"));
+    if (target->size == source->size) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "target has %zu bytes but source has %zu; cucore_span_slice takes a part", target->size,
+        source->size);
+}
+
 static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
-    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, false},
-                 from = {source, CUCORE_MEMORY_DEVICE, false};
+    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, -1, false},
+                 from = {source, CUCORE_MEMORY_DEVICE, -1, false};
     bool look_up = true;
-    CUCOREI_TRY(cucorei_check_target(&target));
-    CUCOREI_TRY(cucorei_check_span(&source, "source"));
-    if (target.size != source.size)
-        return CUCOREI_INVALID("target has %zu bytes but source has %zu; cucore_span_slice takes "
-                               "a part",
-                               target.size, source.size);
+    CUCOREI_TRY(cucorei_check_copy(&target, &source));
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!source.size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_location_matters(stream, &target, &source, &look_up));

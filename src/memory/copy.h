@@ -24,6 +24,15 @@ CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, siz
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source);
 
+typedef struct cucore_copy_item {
+    cucore_span target, source;
+} cucore_copy_item;
+
+/* Many copies, each as cucore_copy, in no order among themselves: none may write what another
+ * names. From driver 13.0 on they go to the GPU together. A bad item refuses them all. */
+CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
+                                              size_t count);
+
 #define CUCORE_MAX_PATTERN 1024
 
 /* Repeats a pattern of 1 to CUCORE_MAX_PATTERN bytes, which must divide the target's size and is

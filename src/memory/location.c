@@ -1,6 +1,6 @@
 #pragma once
 #include "resource.h"
-#include "../driver/driver.c"
+#include "../device/device.c"
 
 /* ---- Where memory is ---- */
 
@@ -60,4 +60,92 @@ static inline cucore_status cucorei_settle_location(const void *pointer,
         (void)cucorei_load_driver(true);
     }
     return cucorei_locate(pointer, location);
+}
+
+/* The kind that a resource's options ask for. */
+static cucore_status cucorei_choose_kind(int asked, int32_t *kind) {
+    *kind = asked ? asked : (int)CUCORE_MEMORY_DEVICE;
+    CUCOREI_TRY(cucorei_check_location(cucorei_location(*kind, 0)));
+    return *kind == CUCORE_MEMORY_HOST
+               ? CUCOREI_INVALID("ordinary host memory comes from cucore_mr_host")
+               : CUCORE_OK;
+}
+
+static cucore_status cucorei_check_numa(int32_t kind, cucore_numa numa) {
+    if (!numa.chosen && numa.node) return CUCOREI_INVALID("numa has a node, but chosen is false");
+    if (numa.node < 0) return CUCOREI_INVALID("NUMA node %d is negative", numa.node);
+    return numa.chosen && kind != CUCORE_MEMORY_PINNED
+               ? CUCOREI_INVALID("only pinned memory has a NUMA node")
+               : CUCORE_OK;
+}
+
+/* Where the driver is to put memory: on the device, or on the chosen or else its nearest node. */
+static cucore_status cucorei_choose_place(int32_t kind, int device, cucore_numa numa,
+                                          cucorei_CUmemLocation *place) {
+    place->type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
+    place->id = device;
+    if (kind != CUCORE_MEMORY_PINNED) return CUCORE_OK;
+    CUCOREI_NEED_VERSION(12020, "pinned memory from a pool or a NUMA node");
+    if (!numa.chosen)
+        CUCOREI_TRY(cucorei_newer_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 0,
+                                            &numa.node));
+    place->type = CUCOREI_CU_MEM_LOCATION_TYPE_HOST_NUMA;
+    place->id = CUCOREI_MAX(numa.node, 0);
+    return CUCORE_OK;
+}
+
+/* For the first call that names a place. */
+static cucore_status cucorei_checked_place(cucorei_CUresult result, cucorei_CUmemLocation place,
+                                           const char *what) {
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE ||
+        place.type != CUCOREI_CU_MEM_LOCATION_TYPE_HOST_NUMA)
+        return cucorei_checked(result, what);
+    return CUCOREI_INVALID("the driver refuses NUMA node %d; does this machine have it?", place.id);
+}
+
+static cucorei_CUmemAccessDesc cucorei_access_for(int device, cucore_access access) {
+    cucorei_CUmemAccessDesc grant = {{CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE, device}, (int)access};
+    return grant;
+}
+
+static cucore_status cucorei_check_access(cucore_access access) {
+    if (access == CUCORE_ACCESS_NONE || access == CUCORE_ACCESS_READ ||
+        access == CUCORE_ACCESS_READ_WRITE)
+        return CUCORE_OK;
+    return CUCOREI_INVALID("%d is no cucore_access", (int)access);
+}
+
+CUCOREI_STATIC_ASSERT(access_is_the_drivers,
+                      (int)CUCORE_ACCESS_READ == (int)CUCOREI_CU_MEM_ACCESS_FLAGS_PROT_READ &&
+                          (int)CUCORE_ACCESS_READ_WRITE ==
+                              (int)CUCOREI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+
+static cucore_status cucorei_pointer_attribute(const void *pointer,
+                                               cucorei_CUpointer_attribute question, void *answer) {
+    return CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_address(pointer)));
+}
+
+/* The allocation around a pointer, as far as the driver tells. */
+static cucore_status cucorei_find_allocation(const void *pointer, cucore_pointer_info *info) {
+    cucorei_CUdeviceptr base = 0;
+    size_t size = 0;
+    CUCOREI_TRY(
+        cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &base));
+    CUCOREI_TRY(cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size));
+    /* For a pinned pool it answers with an address from elsewhere. */
+    info->base = cucorei_address(pointer) - base < size ? (void *)(uintptr_t)base : NULL;
+    info->size = size;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_pointer_get_info(const void *pointer,
+                                                    cucore_pointer_info *info) {
+    cucore_pointer_info found = {{0, 0}, NULL, 0};
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_NEED(pointer);
+    CUCOREI_TRY(cucorei_settle_location(pointer, &found.location));
+    if (found.location.kind != CUCORE_MEMORY_HOST)
+        CUCOREI_TRY(cucorei_find_allocation(pointer, &found));
+    *info = found;
+    return CUCORE_OK;
 }

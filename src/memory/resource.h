@@ -16,6 +16,29 @@ typedef struct cucore_location {
     int32_t device;
 } cucore_location;
 
+typedef struct cucore_pointer_info {
+    cucore_location location;
+    void
+        *base; /* of the driver's allocation around it; NULL for ordinary memory and pinned pools */
+    size_t size; /* of that allocation; 0 for ordinary memory */
+} cucore_pointer_info;
+
+/* Says what any pointer is. Loads the driver if there is one; with none, all memory is ordinary. */
+CUDA_CORE_API cucore_status cucore_pointer_get_info(const void *pointer, cucore_pointer_info *info);
+
+/* What a device may do with some memory. */
+typedef enum cucore_access {
+    CUCORE_ACCESS_NONE = 0,
+    CUCORE_ACCESS_READ = 1,
+    CUCORE_ACCESS_READ_WRITE = 3
+} cucore_access;
+
+/* For pinned memory. Zero leaves the node to the library. */
+typedef struct cucore_numa {
+    bool chosen;
+    int node;
+} cucore_numa;
+
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
  * During a capture, allocate gets a stream of the library's own. While a stream-ordered deallocate
  * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
@@ -33,9 +56,19 @@ typedef struct cucore_mr_custom_options {
 /* Lends the resource for ordinary memory, which needs no driver and no stream. */
 CUDA_CORE_API cucore_mr *cucore_mr_host(void);
 
-/* Lends the context's default device memory: a cache for each stream, over a private pool.
- * Retaining it retains the context. NULL, with the error set, if it could not be made. */
+/* Lends the context's default resource. Unless it was replaced, that is device memory from a cache
+ * for each stream over a private pool, and retaining it retains the context. NULL, with the error
+ * set, if it could not be made. */
 CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
+
+/* Replaces the default for this context object and its streams, and holds mr; NULL brings the
+ * built-in one back. Buffers keep the resource that they came from. Not while another thread uses
+ * the default. A custom resource that retains the context must be replaced before either can go. */
+CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucore_mr *mr);
+
+/* The device's free and total bytes, as the driver counts them. Either output may be NULL. */
+CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, size_t *available,
+                                                      size_t *total);
 
 /* Takes over options->self, if it succeeds. Does not touch the driver. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
@@ -44,6 +77,7 @@ CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_optio
 typedef struct cucore_mr_plain_options {
     const char *label;
     cucore_memory_kind kind; /* device, pinned or managed; zero: device */
+    cucore_numa numa;        /* from driver 12.2 on; each buffer then takes whole pages of 2 MiB */
 } cucore_mr_plain_options;
 
 /* One driver allocation for each buffer, ready on return. Holds the context. Allocating from it can
@@ -62,18 +96,6 @@ CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucor
 CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
                                         cucore_stream *stream);
 
-typedef struct cucore_mr_stats { /* in bytes */
-    size_t in_use;               /* handed out, with rounding */
-    size_t cached;               /* idle in the streams' caches */
-    size_t reserved;             /* taken from the device: both, and what is idle in the pool */
-    size_t idle_limit;
-} cucore_mr_stats;
-
-/* These two are for a context's default resource. Neither blocks. */
-CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *stats);
-/* How much freed memory is kept for reuse past a synchronisation. By default a sixteenth of the
- * device's memory, and 2 GiB at most. */
-CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes);
-
-/* Waits as cucore_context_sync does, then gives idle memory back to the driver. */
+/* Waits as cucore_context_sync does, then gives its built-in resource's idle memory, and the
+ * staging memory of large copies, back to the driver. */
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context);

@@ -53,8 +53,9 @@ static inline cucore_status cucorei_check_target(const cucore_span *target) {
 /* One side of a copy or fill. */
 typedef struct cucorei_side {
     cucore_span span;
-    int32_t kind;  /* what the memory is */
-    bool ordinary; /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
+    int32_t kind;   /* what the memory is */
+    int32_t device; /* -1: not looked up */
+    bool ordinary;  /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
 } cucorei_side;
 
 /* location is what the caller says, or zero. */
@@ -63,6 +64,7 @@ static inline cucore_status cucorei_side_at(const cucore_span *span, cucore_loca
     bool said_host = location.kind == CUCORE_MEMORY_HOST;
     if (!location.kind || said_host) CUCOREI_TRY(cucorei_locate(span->data, &location));
     side->span = *span;
+    side->device = location.device;
     side->kind = said_host && location.kind == CUCORE_MEMORY_MANAGED ? (int32_t)CUCORE_MEMORY_PINNED
                                                                      : location.kind;
     side->ordinary =
@@ -75,12 +77,15 @@ static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_sid
                            side);
 }
 
+static cucore_status cucorei_refuse_ordinary_in_capture(void) {
+    return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
+                                     "using ordinary host memory, rather than pinned,");
+}
+
 /* Ordinary memory is not tracked, since the call is finished with it on return. */
 static inline cucore_status cucorei_work_uses_side(cucorei_work *work, const cucorei_side *side) {
     if (!side->ordinary) return cucorei_work_uses(work, cucorei_tracking(side->span.buffer));
-    if (!work->capture) return CUCORE_OK;
-    return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
-                                     "using ordinary host memory, rather than pinned,");
+    return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
 }
 
 /* Begins work that names both sides. If this fails there is nothing to end. */

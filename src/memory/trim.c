@@ -1,5 +1,5 @@
 #pragma once
-#include "pool.c"
+#include "pool_caches.c"
 #include "staging.c"
 
 /* ---- Giving idle memory back ---- */

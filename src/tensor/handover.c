@@ -38,21 +38,6 @@ static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intpt
     return CUCORE_OK;
 }
 
-/* Holds the context that others mean by a device: the current one if it is there, else the primary.
- */
-static cucore_status cucorei_hold_context_on(int device, cucore_context **context) {
-    cucorei_CUcontext current = NULL;
-    int current_device = -1;
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
-    if (current) CUCOREI_TRY(CUCOREI_CU(CtxGetDevice, (&current_device)));
-    if (current && (device < 0 || device == current_device))
-        return cucorei_hold_context(NULL, current, context);
-    CUCOREI_TRY(cucorei_primary_context(CUCOREI_MAX(device, 0), NULL, context));
-    cucorei_keep_private(*context);
-    return CUCORE_OK;
-}
-
 /* Holds the given stream or, with none, the legacy stream that goes with memory at this location.
  */
 static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_location location,

@@ -49,6 +49,7 @@ MEMBER(CUmemPoolProps, handleTypes);
 MEMBER(CUmemPoolProps, location.type);
 MEMBER(CUmemPoolProps, location.id);
 MEMBER(CUmemPoolProps, win32SecurityAttributes);
+MEMBER(CUmemPoolProps, maxSize);
 
 MIRROR(CUlaunchAttribute);
 MEMBER(CUlaunchAttribute, id);
@@ -87,3 +88,27 @@ MEMBER(CUDA_MEMCPY2D, dstArray);
 MEMBER(CUDA_MEMCPY2D, dstPitch);
 MEMBER(CUDA_MEMCPY2D, WidthInBytes);
 MEMBER(CUDA_MEMCPY2D, Height);
+
+MIRROR(CUmemLocation);
+MEMBER(CUmemLocation, type);
+MEMBER(CUmemLocation, id);
+
+MIRROR(CUmemAccessDesc);
+MEMBER(CUmemAccessDesc, location);
+MEMBER(CUmemAccessDesc, flags);
+
+MIRROR(CUmemAllocationProp);
+MEMBER(CUmemAllocationProp, type);
+MEMBER(CUmemAllocationProp, requestedHandleTypes);
+MEMBER(CUmemAllocationProp, location);
+MEMBER(CUmemAllocationProp, allocFlags);
+
+MIRROR(CUmemcpyAttributes);
+MEMBER(CUmemcpyAttributes, srcAccessOrder);
+MEMBER(CUmemcpyAttributes, flags);
+
+MIRROR(CUmemPoolPtrExportData);
+
+MIRROR(CUipcMemHandle);
+
+MIRROR(CUipcEventHandle);

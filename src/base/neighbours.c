@@ -1,0 +1,156 @@
+#pragma once
+#include "hash.c"
+#include "thread.c"
+
+/* ---- The operating system: other processes, and the descriptors that pass between them ---- */
+
+/* Names a process for good. What cannot be found out is 0. */
+typedef struct cucorei_identity {
+    uint64_t boot;  /* this machine, since it was started */
+    uint64_t realm; /* where the pid is valid */
+    uint64_t pid, started;
+} cucorei_identity;
+
+#if defined(_WIN32)
+#include <time.h>
+enum { CUCOREI_HAS_DESCRIPTORS = 0 };
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+__declspec(dllimport) void *OpenProcess(unsigned long, int, unsigned long);
+#ifdef __cplusplus
+}
+#endif
+
+static cucorei_identity cucorei_my_identity(void) {
+    cucorei_identity me = {0, 0, (uint64_t)_getpid(), 0};
+    return me;
+}
+
+static bool cucorei_has_ended(const cucorei_identity *who) {
+    const unsigned long synchronize = 0x100000, no_such_process = 87;
+    void *process = OpenProcess(synchronize, 0, (unsigned long)who->pid);
+    if (!process) return GetLastError() == no_such_process;
+    bool ended = WaitForSingleObject(process, 0) == 0;
+    CloseHandle(process);
+    return ended;
+}
+
+static void cucorei_close_on_exec(int fd) {
+    (void)fd;
+}
+static void cucorei_close_descriptor(int fd) {
+    (void)fd;
+}
+
+static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
+    (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
+    errno = ENOSYS;
+    return -1;
+}
+
+#else
+enum { CUCOREI_HAS_DESCRIPTORS = 1 };
+
+/* Linux's own layouts. <unistd.h> and <sys/socket.h> would take names such as pause and shutdown
+ * away from the file that includes this one. */
+typedef struct cucorei_socket_piece {
+    void *bytes;
+    size_t size;
+} cucorei_socket_piece;
+
+typedef struct cucorei_socket_rights {
+    size_t length;
+    int level, type, fds[2];
+} cucorei_socket_rights;
+
+typedef struct cucorei_socket_message {
+    void *name;
+    unsigned name_length;
+    cucorei_socket_piece *pieces;
+    size_t piece_count;
+    cucorei_socket_rights *rights;
+    size_t rights_length;
+    int flags;
+} cucorei_socket_message;
+
+extern int cucorei_getpid(void) __asm__("getpid");
+extern int cucorei_kill(int, int) __asm__("kill");
+extern int cucorei_close(int) __asm__("close");
+extern int cucorei_fcntl(int, int, ...) __asm__("fcntl");
+extern long cucorei_readlink(const char *, char *, size_t) __asm__("readlink");
+extern long cucorei_sendmsg(int, const cucorei_socket_message *, int) __asm__("sendmsg");
+extern long cucorei_recvmsg(int, cucorei_socket_message *, int) __asm__("recvmsg");
+
+/* When a process started, or 0. *gone is set for one that has ended but not been waited for. */
+static uint64_t cucorei_start_time(uint64_t pid, bool *gone) {
+    enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_FIELD = 22 };
+    char path[48], text[1024];
+    snprintf(path, sizeof path, "/proc/%llu/stat", (unsigned long long)pid);
+    const char *at = strrchr(cucorei_read_small_file(path, text, sizeof text), ')');
+    bool zombie = at && at[1] && (at[2] == 'Z' || at[2] == 'X');
+    for (int field = STATE_FIELD; at && (at = strchr(at + 1, ' ')) != NULL; field++) {
+        if (field == THREADS_FIELD) *gone = zombie && strtoul(at, NULL, 10) <= 1;
+        if (field == START_FIELD) return strtoull(at, NULL, 10);
+    }
+    return 0;
+}
+
+static cucorei_identity cucorei_find_my_identity(void) {
+    cucorei_identity me = {0, 0, (uint64_t)cucorei_getpid(), 0};
+    char text[64];
+    bool gone = false;
+    if (*cucorei_read_small_file("/proc/sys/kernel/random/boot_id", text, sizeof text))
+        me.boot = cucorei_checksum(text, strlen(text));
+    long length = cucorei_readlink("/proc/self/ns/pid", text, sizeof text);
+    if (length > 0) me.realm = cucorei_checksum(text, (size_t)length);
+    me.started = cucorei_start_time(me.pid, &gone);
+    return me;
+}
+
+/* Only asked with the driver in reach, so never in a child that inherited the answer. */
+static cucorei_identity cucorei_my_identity(void) {
+    static cucorei_lock lock;
+    static cucorei_identity known;
+    cucorei_acquire(&lock);
+    if (!known.pid) known = cucorei_find_my_identity();
+    cucorei_identity me = known;
+    cucorei_unlock(&lock);
+    return me;
+}
+
+/* For a process of our own realm. Its pid may be another's by now. */
+static bool cucorei_has_ended(const cucorei_identity *who) {
+    bool gone = false;
+    uint64_t started = cucorei_start_time(who->pid, &gone);
+    if (started) return gone || (who->started && who->started != started);
+    return who->pid <= INT_MAX && cucorei_kill((int)who->pid, 0) != 0 && errno == ESRCH;
+}
+
+static void cucorei_close_on_exec(int fd) {
+    enum { SET_FLAGS = 2, CLOSE_ON_EXEC = 1 };
+    cucorei_fcntl(fd, SET_FLAGS, CLOSE_ON_EXEC);
+}
+
+static void cucorei_close_descriptor(int fd) {
+    cucorei_close(fd);
+}
+
+/* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
+static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
+    enum { SOCKET_LEVEL = 1, RIGHTS = 1, NO_SIGPIPE = 0x4000, CLOSE_ON_EXEC = 0x40000000 };
+    const size_t with_one = offsetof(cucorei_socket_rights, fds) + sizeof(int);
+    cucorei_socket_piece piece = {bytes, size};
+    cucorei_socket_rights rights = {sending ? with_one : 0, SOCKET_LEVEL, RIGHTS, {*fd, -1}};
+    bool has_rights = sending == (*fd >= 0);
+    cucorei_socket_message message = {
+        NULL, 0, &piece, 1, has_rights ? &rights : NULL, has_rights ? with_one : 0, 0};
+    if (sending) return cucorei_sendmsg(socket, &message, NO_SIGPIPE);
+    long moved = cucorei_recvmsg(socket, &message, CLOSE_ON_EXEC);
+    if (moved >= 0 && rights.length == with_one && rights.level == SOCKET_LEVEL &&
+        rights.type == RIGHTS)
+        *fd = rights.fds[0];
+    return moved;
+}
+#endif

@@ -1,0 +1,93 @@
+#pragma once
+#include "copy.c"
+
+/* ---- Batches of copies ---- */
+
+enum { CUCOREI_BATCH = 256 }; /* copies for each driver call */
+
+typedef struct cucorei_batch {
+    cucorei_CUdeviceptr targets[CUCOREI_BATCH], sources[CUCOREI_BATCH];
+    size_t sizes[CUCOREI_BATCH], count;
+} cucorei_batch;
+
+static cucore_status cucorei_sides_of_item(const cucore_copy_item *item, cucorei_side *to,
+                                           cucorei_side *from) {
+    CUCOREI_TRY(cucorei_side_of(&item->target, to));
+    return cucorei_side_of(&item->source, from);
+}
+
+/* Refuses all that cucorei_copy would, so that no part of a bad batch is queued. */
+static cucore_status cucorei_check_item(const cucore_copy_item *item, const cucorei_work *work) {
+    cucorei_side to, from;
+    CUCOREI_TRY(cucorei_check_copy(&item->target, &item->source));
+    if (!item->source.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_sides_of_item(item, &to, &from));
+    if (!work) CUCOREI_TRY(cucorei_check_streamless(&to));
+    if (!work) return cucorei_check_streamless(&from);
+    if (to.ordinary || from.ordinary)
+        return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
+    return cucorei_check_apart(&to, &from);
+}
+
+static cucore_status cucorei_check_items(const cucore_copy_item *items, size_t count,
+                                         const cucorei_work *work) {
+    for (size_t i = 0; i < count; i++) {
+        cucore_status status = cucorei_check_item(&items[i], work);
+        if (status != CUCORE_OK) return cucorei_blame("item", i, status);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_flush_batch(const cucorei_work *work, cucorei_batch *batch) {
+    cucorei_CUmemcpyAttributes in_order = {
+        CUCOREI_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, {0, 0}, {0, 0}, 0};
+    size_t count = batch->count, first = 0;
+    batch->count = 0;
+    if (!count) return CUCORE_OK;
+    return CUCOREI_CU(MemcpyBatchAsync, (batch->targets, batch->sources, batch->sizes, count,
+                                         &in_order, &first, 1, work->handle));
+}
+
+static cucore_status cucorei_queue_item(cucorei_work *work, const cucore_copy_item *item,
+                                        cucorei_batch *batch) {
+    cucorei_side to, from;
+    bool pending = false;
+    if (!item->source.size || item->target.data == item->source.data) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_sides_of_item(item, &to, &from));
+    CUCOREI_TRY(cucorei_work_uses_side(work, &from));
+    CUCOREI_TRY(cucorei_work_uses_side(work, &to));
+    if (to.ordinary || from.ordinary) return cucorei_copy_ordinary(work, &to, &from, &pending);
+    if (!cucorei_cu.MemcpyBatchAsync || work->capture || cucorei_is_legacy(work->stream) ||
+        cucorei_are_peers(&to, &from))
+        return cucorei_direct_copy(work, &to, &from);
+    batch->targets[batch->count] = cucorei_address(to.span.data);
+    batch->sources[batch->count] = cucorei_address(from.span.data);
+    batch->sizes[batch->count] = from.span.size;
+    return ++batch->count == CUCOREI_BATCH ? cucorei_flush_batch(work, batch) : CUCORE_OK;
+}
+
+static cucore_status cucorei_queue_items(cucorei_work *work, const cucore_copy_item *items,
+                                         size_t count) {
+    cucorei_batch batch;
+    batch.count = 0;
+    CUCOREI_TRY(cucorei_check_items(items, count, work));
+    CUCOREI_TRY(cucorei_work_enter(work));
+    for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_queue_item(work, &items[i], &batch));
+    return cucorei_flush_batch(work, &batch);
+}
+
+CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
+                                              size_t count) {
+    cucorei_work work;
+    CUCOREI_ENTER();
+    if (count) CUCOREI_NEED(items);
+    if (stream) {
+        CUCOREI_TRY(cucorei_work_begin(&work, stream));
+        return cucorei_work_finish(&work, cucorei_queue_items(&work, items, count),
+                                   true); /* after a failure part of it may be queued */
+    }
+    CUCOREI_TRY(cucorei_check_items(items, count, NULL));
+    for (size_t i = 0; i < count; i++)
+        CUCOREI_TRY(cucorei_copy(NULL, items[i].target, items[i].source));
+    return CUCORE_OK;
+}

@@ -1,0 +1,255 @@
+#pragma once
+#include "ipc_pools.c"
+#include "wrap.c"
+#include "../base/table.c"
+
+/* ---- Sharing buffers ---- */
+
+static cucore_status cucorei_export_pool_buffer(const cucore_buffer *buffer,
+                                                const cucorei_pool *pool, cucorei_ipc *ipc) {
+    cucorei_CUmemPoolPtrExportData handle;
+    CUCOREI_TRY(
+        CUCOREI_CU(MemPoolExportPointer, (&handle, cucorei_address(buffer->root->pointer))));
+    memcpy(ipc->handle, &handle, sizeof handle);
+    memcpy(ipc->pool, pool->shared->uuid, sizeof ipc->pool);
+    ipc->offset = (uintptr_t)buffer->pointer - (uintptr_t)buffer->root->pointer;
+    return CUCORE_OK;
+}
+
+/* The driver's handle names the whole allocation. */
+static cucore_status cucorei_export_plain_buffer(const cucore_buffer *buffer, cucorei_ipc *ipc) {
+    cucorei_CUipcMemHandle handle;
+    cucore_pointer_info allocation;
+    CUCOREI_TRY(cucorei_find_allocation(buffer->pointer, &allocation));
+    CUCOREI_TRY(CUCOREI_CU(IpcGetMemHandle, (&handle, cucorei_address(allocation.base))));
+    memcpy(ipc->handle, &handle, sizeof handle);
+    ipc->offset = (uintptr_t)buffer->pointer - (uintptr_t)allocation.base;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_plain_export(const cucore_buffer *buffer) {
+    int capable = 0;
+    if (buffer->location.kind == CUCORE_MEMORY_DEVICE)
+        CUCOREI_TRY(cucorei_pointer_attribute(
+            buffer->pointer, CUCOREI_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, &capable));
+    if (capable) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED(
+        "this %s memory cannot be exported; allocate it from a pool with ipc, or as plain device "
+        "memory (the default resource and imports are neither)",
+        cucorei_kind_name(buffer->location.kind));
+}
+
+static cucore_status cucorei_export_buffer(cucore_buffer *buffer, const cucorei_pool *pool,
+                                           cucorei_ipc *ipc) {
+    cucore_context *context = NULL;
+    if (pool) CUCOREI_RETURN_IN(pool->state->handle, cucorei_export_pool_buffer(buffer, pool, ipc));
+    CUCOREI_TRY(cucorei_check_plain_export(buffer));
+    CUCOREI_TRY(cucorei_buffer_context(buffer, &context));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_export_plain_buffer(buffer, ipc));
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
+                                                 cucore_ipc_descriptor *descriptor) {
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(descriptor);
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    const cucorei_pool *pool = cucorei_shared_pool_behind(cucorei_buffer_mr(buffer->root));
+    memset(&ipc, 0, sizeof ipc);
+    ipc.memory_kind = (uint32_t)buffer->location.kind;
+    ipc.read_only = buffer->read_only;
+    ipc.size = buffer->size;
+    if (buffer->size) CUCOREI_TRY(cucorei_export_buffer(buffer, pool, &ipc));
+    cucorei_seal_ipc(&ipc,
+                     !buffer->size ? CUCOREI_IPC_EMPTY_BUFFER
+                     : pool        ? CUCOREI_IPC_POOL_BUFFER
+                                   : CUCOREI_IPC_PLAIN_BUFFER,
+                     descriptor);
+    return CUCORE_OK;
+}
+
+/* One allocation of another process, as it is mapped here. Importing a pool's twice gives one
+ * address, which the first free would unmap, so one lock covers counting, mapping and unmapping. */
+typedef struct cucorei_mapping {
+    struct {
+        const void *within; /* the pool's resource, or for plain memory the context's state */
+        unsigned char handle[64];
+    } key;
+    struct cucorei_mapping *next; /* with the same hash */
+    size_t imports;
+    cucorei_CUdeviceptr base;
+} cucorei_mapping;
+
+static struct {
+    cucorei_lock lock;
+    cucorei_table table;
+} cucorei_mappings;
+
+/* Owns an imported buffer. Its parent is the pool's resource, or else the context. */
+typedef struct cucorei_ipc_import {
+    cucorei_object object;
+    cucorei_mapping *mapping;
+    cucorei_CUcontext context;
+    bool plain;
+} cucorei_ipc_import;
+
+static uintptr_t cucorei_mapping_hash(const cucorei_mapping *mapping) {
+    return cucorei_checksum(&mapping->key, sizeof mapping->key) | 1;
+}
+
+/* Needs the lock. Leaves no memory behind once nothing is mapped. */
+static void cucorei_tidy_mappings(uintptr_t hash) {
+    cucorei_table *table = &cucorei_mappings.table;
+    if (table->count && !cucorei_table_place(table, hash)->value) cucorei_table_remove(table, hash);
+    if (table->count) return;
+    cucorei_free(table->entries);
+    memset(table, 0, sizeof *table);
+}
+
+static void cucorei_unlist_mapping(const cucorei_mapping *mapping) {
+    cucorei_entry *entry =
+        cucorei_table_place(&cucorei_mappings.table, cucorei_mapping_hash(mapping));
+    cucorei_mapping *first = (cucorei_mapping *)entry->value, **link = &first;
+    while (*link != mapping) link = &(*link)->next;
+    *link = mapping->next;
+    entry->value = first;
+    cucorei_tidy_mappings(entry->key);
+}
+
+static cucore_status cucorei_unmap(const cucorei_ipc_import *import) {
+    cucorei_CUdeviceptr base = import->mapping->base;
+    CUCOREI_RETURN_IN(import->context, import->plain ? CUCOREI_CU(IpcCloseMemHandle, (base))
+                                                     : CUCOREI_CU(MemFree, (base)));
+}
+
+/* Closing plain memory waits for kernels, so it is done outside the lock: the driver counts those.
+ */
+static cucorei_verdict cucorei_destroy_import(cucorei_object *object) {
+    cucorei_ipc_import *import = (cucorei_ipc_import *)object;
+    if (!import->mapping) return CUCOREI_DONE;
+    cucorei_acquire(&cucorei_mappings.lock);
+    bool last = import->mapping->imports == 1;
+    bool must_wait = last && import->plain && cucorei_me.patience == CUCOREI_NEVER_WAITS;
+    if (!last) import->mapping->imports--;
+    if (last && !must_wait) cucorei_unlist_mapping(import->mapping);
+    if (last && !import->plain) (void)cucorei_unmap(import);
+    cucorei_unlock(&cucorei_mappings.lock);
+    if (must_wait) return CUCOREI_BLOCKING;
+    if (last && import->plain) (void)cucorei_unmap(import);
+    if (last) cucorei_free(import->mapping);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_ipc_import_class = {"import", cucorei_destroy_import, NULL,
+                                                       CUCOREI_INTERNAL};
+
+static cucore_status cucorei_open_mapping(const cucorei_ipc_import *import,
+                                          cucorei_mapping *mapping) {
+    cucorei_CUmemPoolPtrExportData pooled;
+    cucorei_CUipcMemHandle plain;
+    memcpy(&pooled, mapping->key.handle, sizeof pooled);
+    memcpy(&plain, mapping->key.handle, sizeof plain);
+    cucorei_CUresult result =
+        import->plain ? cucorei_cu.IpcOpenMemHandle(&mapping->base, plain,
+                                                    CUCOREI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+                      : cucorei_cu.MemPoolImportPointer(
+                            &mapping->base,
+                            cucore_mr_handle((const cucore_mr *)import->object.parent), &pooled);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_HANDLE && result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return cucorei_checked(result, "mapping the exporter's memory");
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "the driver cannot find the exporter's memory; it may have been freed, or "
+                        "the exporter may have ended");
+}
+
+/* Needs the lock, and the context's scope. */
+static cucore_status cucorei_join_mapping(cucorei_ipc_import *import,
+                                          const cucorei_mapping *wanted) {
+    cucorei_entry *entry =
+        cucorei_table_insert(&cucorei_mappings.table, cucorei_mapping_hash(wanted));
+    CUCOREI_GOT(entry);
+    cucorei_mapping *mapping = (cucorei_mapping *)entry->value;
+    while (mapping && memcmp(&mapping->key, &wanted->key, sizeof wanted->key) != 0)
+        mapping = mapping->next;
+    if (!mapping) {
+        CUCOREI_GOT(mapping = (cucorei_mapping *)cucorei_duplicate(wanted, sizeof *wanted));
+        cucore_status status = cucorei_open_mapping(import, mapping);
+        if (status != CUCORE_OK) cucorei_free(mapping);
+        CUCOREI_TRY(status);
+        mapping->next = (cucorei_mapping *)entry->value;
+        entry->value = mapping;
+    }
+    mapping->imports++;
+    import->mapping = mapping;
+    return CUCORE_OK;
+}
+
+/* Gives the import its mapping. Needs the context's scope. */
+static cucore_status cucorei_map_import(cucorei_ipc_import *import, const void *within,
+                                        const cucorei_ipc *ipc) {
+    cucorei_mapping wanted;
+    memset(&wanted, 0, sizeof wanted);
+    wanted.key.within = within;
+    memcpy(wanted.key.handle, ipc->handle, sizeof ipc->handle);
+    cucorei_acquire(&cucorei_mappings.lock);
+    cucore_status status = cucorei_join_mapping(import, &wanted);
+    cucorei_tidy_mappings(cucorei_mapping_hash(&wanted));
+    cucorei_unlock(&cucorei_mappings.lock);
+    return status;
+}
+
+static cucore_status cucorei_wrap_import(cucorei_ipc_import *import, const cucorei_ipc *ipc,
+                                         cucore_buffer_options options, cucore_buffer **buffer) {
+    char *base = (char *)(uintptr_t)import->mapping->base;
+    cucore_pointer_info allocation;
+    CUCOREI_TRY(cucorei_find_allocation(base, &allocation));
+    if (ipc->offset > allocation.size || ipc->size > allocation.size - ipc->offset)
+        return CUCOREI_INVALID(
+            "the descriptor's %llu bytes at offset %llu reach beyond an allocation of %zu",
+            (unsigned long long)ipc->size, (unsigned long long)ipc->offset, allocation.size);
+    return cucorei_wrap_memory(base + ipc->offset, ipc->size, cucorei_held_by(import), options,
+                               buffer);
+}
+
+/* mr is NULL for plain memory. */
+static cucore_status cucorei_import_buffer(cucore_mr *mr, const cucorei_ipc *ipc,
+                                           cucore_buffer_options options, cucore_buffer **buffer) {
+    const cucorei_state *state = mr ? cucorei_mr_state(mr) : options.context->state;
+    cucorei_ipc_import *import = CUCOREI_NEW(cucorei_ipc_import, cucorei_ipc_import_class,
+                                             mr ? (void *)mr : (void *)options.context, NULL);
+    cucorei_scope scope;
+    CUCOREI_GOT(import);
+    import->plain = !mr;
+    import->context = state->handle;
+    if (mr) options.location = mr->location;
+    cucore_status status = cucorei_enter(state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_map_import(import, mr ? (const void *)mr : (const void *)state, ipc));
+    if (status == CUCORE_OK) status = cucorei_wrap_import(import, ipc, options, buffer);
+    if (status != CUCORE_OK) cucorei_drop(import);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, const void *descriptor,
+                                                   size_t size, cucore_buffer **buffer) {
+    cucore_buffer_options options = {NULL, context, NULL, {0, 0}, false};
+    cucore_mr *mr = NULL;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_PLAIN_BUFFER, &ipc));
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    options.read_only = ipc.read_only != 0;
+    if (ipc.kind == CUCOREI_IPC_EMPTY_BUFFER) {
+        options.location =
+            cucorei_location((int32_t)ipc.memory_kind,
+                             ipc.memory_kind == CUCORE_MEMORY_DEVICE ? context->state->device : 0);
+        return cucorei_wrap_memory(NULL, 0, cucore_borrowed(), options, buffer);
+    }
+    CUCOREI_TRY(cucorei_check_exporter(&ipc));
+    if (ipc.kind == CUCOREI_IPC_POOL_BUFFER) CUCOREI_TRY(cucorei_hold_shared_pool(ipc.pool, &mr));
+    cucore_status status = cucorei_import_buffer(mr, &ipc, options, buffer);
+    cucorei_drop(mr);
+    return status;
+}

@@ -1,0 +1,132 @@
+#pragma once
+#include "ipc.h"
+#include "location.c"
+#include "../base/neighbours.c"
+
+/* ---- IPC descriptors, and passing them on ---- */
+
+#define CUCOREI_IPC_MAGIC "cucoreIP"
+enum { CUCOREI_IPC_VERSION = 1 };
+
+typedef enum cucorei_ipc_kind {
+    CUCOREI_IPC_POOL = 1,
+    CUCOREI_IPC_EVENT,
+    CUCOREI_IPC_PLAIN_BUFFER,
+    CUCOREI_IPC_POOL_BUFFER,
+    CUCOREI_IPC_EMPTY_BUFFER
+} cucorei_ipc_kind;
+
+/* The format, which docs/sharing.md gives too. It has no padding. */
+typedef struct cucorei_ipc {
+    char magic[8];
+    uint32_t version, kind;
+    uint32_t memory_kind, read_only;
+    uint64_t offset, size;
+    cucorei_identity exporter;
+    unsigned char pool[16];
+    unsigned char handle[64]; /* the driver's; for a pool of device memory, its device's UUID */
+    unsigned char reserved[32];
+    uint64_t checksum; /* of all before it */
+} cucorei_ipc;
+CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc) == CUCORE_IPC_SIZE);
+
+static void cucorei_seal_ipc(cucorei_ipc *ipc, cucorei_ipc_kind kind,
+                             cucore_ipc_descriptor *descriptor) {
+    memcpy(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic);
+    ipc->version = CUCOREI_IPC_VERSION;
+    ipc->kind = (uint32_t)kind;
+    ipc->exporter = cucorei_my_identity();
+    ipc->checksum = cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum));
+    memcpy(descriptor, ipc, sizeof *ipc);
+}
+
+static const char *cucorei_ipc_noun(uint32_t kind) {
+    return kind == CUCOREI_IPC_POOL    ? "a pool"
+           : kind == CUCOREI_IPC_EVENT ? "an event"
+                                       : "a buffer";
+}
+
+/* Any of the kinds of buffer serves for another. Does not touch the driver. */
+static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cucorei_ipc_kind wanted,
+                                       cucorei_ipc *ipc) {
+    CUCOREI_NEED(descriptor);
+    if (size < sizeof *ipc)
+        return CUCOREI_INVALID("the descriptor is cut short: it has %zu of %zu bytes", size,
+                               sizeof *ipc);
+    memcpy(ipc, descriptor, sizeof *ipc);
+    if (memcmp(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic) != 0)
+        return CUCOREI_INVALID("these bytes are no IPC descriptor: the magic number is missing");
+    if (ipc->version > CUCOREI_IPC_VERSION)
+        return CUCOREI_UNSUPPORTED(
+            "the descriptor has format version %u, and this library reads up to %d; update it",
+            (unsigned)ipc->version, CUCOREI_IPC_VERSION);
+    bool sound = ipc->version && ipc->kind && ipc->kind <= CUCOREI_IPC_EMPTY_BUFFER &&
+                 (ipc->kind == CUCOREI_IPC_EVENT || cucorei_kind_name((int32_t)ipc->memory_kind));
+    if (!sound || ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum)))
+        return CUCOREI_INVALID("the descriptor is damaged");
+    if (CUCOREI_MIN(ipc->kind, (uint32_t)CUCOREI_IPC_PLAIN_BUFFER) == (uint32_t)wanted)
+        return CUCORE_OK;
+    return CUCOREI_INVALID("the descriptor is of %s, not %s", cucorei_ipc_noun(ipc->kind),
+                           cucorei_ipc_noun(wanted));
+}
+
+/* The driver would import some things from a process that has ended, and names no cause for others.
+ */
+static cucore_status cucorei_check_exporter(const cucorei_ipc *ipc) {
+    const cucorei_identity *exporter = &ipc->exporter;
+    cucorei_identity me = cucorei_my_identity();
+    if (exporter->boot && me.boot && exporter->boot != me.boot)
+        return CUCOREI_UNSUPPORTED("the descriptor is from another machine, or from before a "
+                                   "restart; between machines, copy with MPI or NCCL");
+    if (memcmp(exporter, &me, sizeof me) == 0)
+        return CUCOREI_UNSUPPORTED("this process exported it, and the driver imports only from "
+                                   "others; use the object itself");
+    if (exporter->realm != me.realm || !cucorei_has_ended(exporter)) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the exporter, process %llu, has ended",
+                        (unsigned long long)exporter->pid);
+}
+
+/* Moves a whole descriptor. *fd goes with its first bytes. */
+static cucore_status cucorei_transfer_all(int socket, bool sending, unsigned char *bytes, int *fd) {
+    if (!CUCOREI_HAS_DESCRIPTORS)
+        return CUCOREI_UNSUPPORTED(
+            "Unix sockets are for Linux; send the descriptor's bytes any other way");
+    for (size_t done = 0; done < CUCORE_IPC_SIZE;) {
+        long long moved =
+            cucorei_transfer(socket, sending, bytes + done, CUCORE_IPC_SIZE - done, fd);
+        if (moved < 0 && errno == EINTR) continue;
+        if (!moved || (moved < 0 && (errno == EPIPE || errno == ECONNRESET)))
+            return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                                "the other process closed the socket after %zu of %d bytes", done,
+                                CUCORE_IPC_SIZE);
+        if (moved < 0)
+            return CUCOREI_INVALID("%s on socket %d failed: %s", sending ? "sending" : "receiving",
+                                   socket, strerror(errno));
+        done += (size_t)moved;
+        if (sending) *fd = -1;
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_ipc_send(int socket, const cucore_ipc_descriptor *descriptor,
+                                            int fd) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED(descriptor);
+    cucore_ipc_descriptor copy = *descriptor;
+    return cucorei_transfer_all(socket, true, copy.bytes, &fd);
+}
+
+CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor *descriptor,
+                                               int *fd) {
+    cucore_ipc_descriptor arrived;
+    int received = -1;
+    if (fd) *fd = -1;
+    CUCOREI_ENTER_WITH(descriptor);
+    cucore_status status = cucorei_transfer_all(socket, false, arrived.bytes, &received);
+    if (status == CUCORE_OK) *descriptor = arrived;
+    if (status == CUCORE_OK && fd)
+        *fd = received;
+    else if (received >= 0)
+        cucorei_close_descriptor(received);
+    return status;
+}

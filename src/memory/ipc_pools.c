@@ -1,0 +1,170 @@
+#pragma once
+#include "ipc_format.c"
+#include "own_pools.c"
+#include "../device/event.c"
+
+/* ---- Sharing pools and events ---- */
+
+/* NULL for any other resource, and for none. */
+static cucorei_pool *cucorei_shared_pool_behind(const cucore_mr *mr) {
+    cucorei_pool *pool = cucorei_pool_behind(mr);
+    return pool && pool->shared ? pool : NULL;
+}
+
+CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
+    const cucorei_pool *pool =
+        cucorei_is(mr, &cucorei_mr_class) ? cucorei_shared_pool_behind(mr) : NULL;
+    return pool ? pool->shared->uuid : NULL;
+}
+
+static cucore_status cucorei_hold_shared_pool(const void *uuid, cucore_mr **mr) {
+    char text[48];
+    if ((*mr = cucorei_listed_pool(uuid, NULL)) != NULL) return CUCORE_OK;
+    cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "this process holds no pool with the UUID %s; import it with "
+                        "cucore_mr_from_ipc, and keep it",
+                        text + strlen("GPU-"));
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_uuid(const void *uuid, cucore_mr **mr) {
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_NEED(uuid);
+    if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
+    CUCOREI_TRY(cucorei_hold_shared_pool(uuid, mr));
+    cucorei_hand_out(*mr);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_export_pool(const cucorei_pool *pool,
+                                         cucore_ipc_descriptor *descriptor, int *fd) {
+    cucorei_CUuuid device;
+    cucorei_ipc ipc;
+    int exported = -1;
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&device, pool->state->device)));
+    CUCOREI_TRY(
+        CUCOREI_CU(MemPoolExportToShareableHandle,
+                   (&exported, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
+    cucorei_close_on_exec(*fd = exported);
+    memset(&ipc, 0, sizeof ipc);
+    ipc.memory_kind = (uint32_t)pool->kind;
+    memcpy(ipc.pool, pool->shared->uuid, sizeof ipc.pool);
+    memcpy(ipc.handle, &device, sizeof device);
+    cucorei_seal_ipc(&ipc, CUCOREI_IPC_POOL, descriptor);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descriptor *descriptor,
+                                             int *fd) {
+    if (fd) *fd = -1;
+    CUCOREI_ENTER_WITH(descriptor);
+    CUCOREI_NEED(fd);
+    CUCOREI_EXPECT(mr, cucorei_mr_class);
+    const cucorei_pool *pool = cucorei_shared_pool_behind(mr);
+    if (!pool || pool->imported)
+        return CUCOREI_UNSUPPORTED(
+            "only a pool that this process created with ipc can be exported");
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(pool->state->handle, cucorei_export_pool(pool, descriptor, fd));
+}
+
+static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc, int fd) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    cucorei_CUmemoryPool handle = NULL;
+    char device[48];
+    int ordinal = 0;
+    cucorei_format_uuid(ipc->handle, device, sizeof device);
+    if (pool->kind == CUCORE_MEMORY_DEVICE)
+        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &ordinal));
+    mr->location.device = ordinal; /* the ordinals of the two processes may differ */
+    cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
+        &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN)
+        return CUCOREI_INVALID("fd %d is no pool's; it must come from cucore_mr_to_ipc, over a "
+                               "Unix socket or by inheritance",
+                               fd);
+    CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
+    pool->handle = handle;
+    pool->imported = pool->owns_handle = true;
+    CUCOREI_TRY(cucorei_let_device_in(pool));
+    return cucorei_name_pool(mr, ipc->pool);
+}
+
+/* Holds the result. Needs the context's scope. */
+static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_ipc *ipc, int fd,
+                                         cucore_mr **held) {
+    cucore_mr *mr = NULL;
+    if ((*held = cucorei_listed_pool(ipc->pool, NULL)) != NULL) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_check_exporter(ipc));
+    CUCOREI_TRY(cucorei_new_pool_mr(context, (int32_t)ipc->memory_kind, NULL, &mr));
+    cucore_status status = cucorei_open_imported_pool(mr, ipc, fd);
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    cucorei_adopt(mr, cucore_owned());
+    cucorei_keep_private(mr);
+    if ((*held = cucorei_listed_pool(ipc->pool, ((cucorei_pool *)mr->self)->shared)) == NULL)
+        *held = mr;
+    else
+        cucorei_drop(mr); /* another thread was quicker */
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
+                                               size_t size, int fd, cucore_mr **mr) {
+    cucorei_scope scope;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_POOL, &ipc));
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (fd < 0) return CUCOREI_INVALID("fd is %d; a pool needs its file descriptor too", fd);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_import_pool(context, &ipc, fd, mr)));
+    cucorei_hand_out(*mr);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
+                                                cucore_ipc_descriptor *descriptor) {
+    cucorei_CUipcEventHandle handle;
+    cucorei_scope scope;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(descriptor);
+    CUCOREI_EXPECT(event, cucorei_event_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(cucorei_event_state(event)->handle, &scope));
+    cucorei_CUresult result = cucorei_cu.IpcGetEventHandle(&handle, event->handle);
+    cucorei_leave(&scope, CUCORE_OK);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_HANDLE || result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_UNSUPPORTED(
+            "only an event that this process created with ipc can be exported");
+    CUCOREI_TRY(cucorei_checked(result, "cuIpcGetEventHandle"));
+    cucorei_store(&event->exposed, 1);
+    memset(&ipc, 0, sizeof ipc);
+    memcpy(ipc.handle, &handle, sizeof handle);
+    cucorei_seal_ipc(&ipc, CUCOREI_IPC_EVENT, descriptor);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const void *descriptor,
+                                                  size_t size, cucore_event **event) {
+    cucorei_CUipcEventHandle handle;
+    cucorei_scope scope;
+    cucorei_ipc ipc;
+    CUCOREI_ENTER_WITH(event);
+    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_EVENT, &ipc));
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_check_exporter(&ipc));
+    memcpy(&handle, ipc.handle, sizeof handle);
+    cucore_event *fresh = CUCOREI_NEW(cucore_event, cucorei_event_class, context, NULL);
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, CUCOREI_CU(IpcOpenEventHandle, (&fresh->handle, handle)));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    fresh->untimed = true;
+    fresh->exposed = 1;
+    fresh->recorded = CUCOREI_RECORDED_EAGERLY; /* so never inside one of our captures */
+    cucorei_adopt(*event = fresh, cucore_owned());
+    return CUCORE_OK;
+}

@@ -1,0 +1,139 @@
+#pragma once
+#include "span.c"
+#include "special.h"
+
+/* ---- Managed memory ---- */
+
+static cucore_status cucorei_check_managed(const cucore_span *span) {
+    cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
+    if (!span->size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_settle_location(span->data, &location));
+    if (location.kind == CUCORE_MEMORY_MANAGED) return cucorei_need_driver();
+    return CUCOREI_INVALID("span is %s memory, not managed", cucorei_kind_name(location.kind));
+}
+
+static cucore_status cucorei_place_to_ordinal(cucore_location place, int *ordinal) {
+    *ordinal = place.kind == CUCORE_MEMORY_DEVICE ? place.device : CUCOREI_CU_DEVICE_CPU;
+    if (place.kind == CUCORE_MEMORY_DEVICE) return cucorei_check_device(place.device);
+    return place.kind == CUCORE_MEMORY_HOST
+               ? CUCORE_OK
+               : CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
+}
+
+static cucore_location cucorei_ordinal_to_place(int ordinal) {
+    if (ordinal >= 0) return cucorei_location(CUCORE_MEMORY_DEVICE, ordinal);
+    return cucorei_location(ordinal == CUCOREI_CU_DEVICE_CPU ? CUCORE_MEMORY_HOST : 0, 0);
+}
+
+/* Runs `action` in the scope of some context: managed memory is the same in all. */
+static cucore_status cucorei_with_managed(cucore_span span,
+                                          cucore_status (*action)(cucore_span, void *),
+                                          void *argument) {
+    cucore_context *context = NULL;
+    cucorei_scope scope;
+    const cucore_mr *mr = cucore_buffer_mr(span.buffer);
+    if (mr && mr->object.parent)
+        cucorei_hold(context = (cucore_context *)mr->object.parent);
+    else
+        CUCOREI_TRY(cucorei_hold_context_on(-1, &context));
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK) status = cucorei_leave(&scope, action(span, argument));
+    cucorei_drop(context);
+    return status;
+}
+
+static cucore_status cucorei_advise(cucore_span span, void *argument) {
+    const int *advice_and_ordinal = (const int *)argument;
+    return CUCOREI_CU(MemAdvise, (cucorei_address(span.data), span.size, advice_and_ordinal[0],
+                                  advice_and_ordinal[1]));
+}
+
+CUDA_CORE_API cucore_status cucore_managed_advise(cucore_span span, cucore_advice advice,
+                                                  cucore_location place) {
+    int advice_and_ordinal[2] = {(int)advice, CUCOREI_CU_DEVICE_CPU};
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_span(&span, "span"));
+    if (advice < CUCORE_ADVICE_READ_MOSTLY || advice > CUCORE_ADVICE_NOT_ACCESSED_BY)
+        return CUCOREI_INVALID("%d is no cucore_advice", (int)advice);
+    if (advice == CUCORE_ADVICE_PREFER || advice >= CUCORE_ADVICE_ACCESSED_BY)
+        CUCOREI_TRY(cucorei_place_to_ordinal(place, &advice_and_ordinal[1]));
+    CUCOREI_TRY(cucorei_check_managed(&span));
+    return span.size ? cucorei_with_managed(span, cucorei_advise, advice_and_ordinal) : CUCORE_OK;
+}
+
+/* Begins work on a span that is not empty. If this fails there is nothing to end. */
+static cucore_status cucorei_work_begin_managed(cucorei_work *work, cucore_stream *stream,
+                                                const cucore_span *span, const char *what) {
+    CUCOREI_TRY(cucorei_check_managed(span));
+    CUCOREI_TRY(cucorei_work_begin(work, stream));
+    cucore_status status = work->capture ? cucorei_refuse_in_capture(CUCOREI_CAPTURING, what)
+                                         : cucorei_work_uses(work, cucorei_tracking(span->buffer));
+    if (status == CUCORE_OK) status = cucorei_work_enter(work);
+    return status == CUCORE_OK ? status : cucorei_work_end(work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_managed_prefetch(cucore_stream *stream, cucore_span span,
+                                                    cucore_location place) {
+    cucorei_work work;
+    int ordinal = 0;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_span(&span, "span"));
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_TRY(cucorei_place_to_ordinal(place, &ordinal));
+    if (!span.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin_managed(&work, stream, &span, "prefetching"));
+
+    return cucorei_work_end(&work, CUCOREI_CU(MemPrefetchAsync, (cucorei_address(span.data),
+                                                                 span.size, ordinal, work.handle)));
+}
+
+CUDA_CORE_API cucore_status cucore_managed_discard(cucore_stream *stream, cucore_span span) {
+    cucorei_CUdeviceptr address = cucorei_address(span.data);
+    cucorei_work work;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_target(&span));
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_NEED_CALL(MemDiscardBatchAsync, "discarding managed memory");
+    if (cucorei_is_legacy(stream))
+        return CUCOREI_UNSUPPORTED("the driver discards nothing on the legacy default stream");
+    if (!span.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin_managed(&work, stream, &span, "discarding"));
+
+    return cucorei_work_end(
+        &work, CUCOREI_CU(MemDiscardBatchAsync, (&address, &span.size, 1, 0, work.handle)));
+}
+
+static cucore_status cucorei_ask_range(cucore_span span, int attribute, int *answers,
+                                       size_t count) {
+    return CUCOREI_CU(MemRangeGetAttribute, (answers, count * sizeof *answers, attribute,
+                                             cucorei_address(span.data), span.size));
+}
+
+static cucore_status cucorei_read_managed_info(cucore_span span, void *argument) {
+    cucore_managed_info *info = (cucore_managed_info *)argument;
+    int read_mostly = 0, preferred = 0, prefetched = 0, accessors[65];
+    CUCOREI_TRY(
+        cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, &read_mostly, 1));
+    CUCOREI_TRY(
+        cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, &preferred, 1));
+    CUCOREI_TRY(cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION,
+                                  &prefetched, 1));
+    CUCOREI_TRY(cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, accessors,
+                                  CUCOREI_COUNT(accessors)));
+    info->read_mostly = read_mostly != 0;
+    info->preferred = cucorei_ordinal_to_place(preferred);
+    info->last_prefetched = cucorei_ordinal_to_place(prefetched);
+    for (size_t i = 0; i < CUCOREI_COUNT(accessors); i++) {
+        if (accessors[i] == CUCOREI_CU_DEVICE_CPU) info->accessed_by_host = true;
+        if (accessors[i] >= 0 && accessors[i] < 64)
+            info->accessed_by_devices |= UINT64_C(1) << accessors[i];
+    }
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_managed_get_info(cucore_span span, cucore_managed_info *info) {
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_TRY(cucorei_check_span(&span, "span"));
+    CUCOREI_TRY(cucorei_check_managed(&span));
+    return span.size ? cucorei_with_managed(span, cucorei_read_managed_info, info) : CUCORE_OK;
+}

@@ -1,0 +1,200 @@
+#pragma once
+#include "pooled.c"
+#include "../base/hash.c"
+#include "../base/neighbours.c"
+
+/* ---- Resources over pools of one's own, and over other people's ---- */
+
+/* The pools that other processes can name, by UUID. Weak. */
+typedef struct cucorei_shared_pool {
+    unsigned char uuid[16];
+    cucore_mr *mr;
+    struct cucorei_shared_pool *next;
+} cucorei_shared_pool;
+
+static struct {
+    cucorei_lock lock;
+    cucorei_shared_pool *first;
+} cucorei_registry;
+
+static void cucorei_unregister_pool(cucorei_shared_pool *entry) {
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_shared_pool **link = &cucorei_registry.first;
+    while (*link && *link != entry) link = &(*link)->next;
+    if (*link) *link = entry->next;
+    cucorei_unlock(&cucorei_registry.lock);
+    cucorei_free(entry);
+}
+
+/* Holds the listed resource with this UUID. If there is none, lists `fresh`, which may be NULL. */
+static cucore_mr *cucorei_listed_pool(const void *uuid, cucorei_shared_pool *fresh) {
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_shared_pool *entry = cucorei_registry.first;
+    while (entry && !(memcmp(entry->uuid, uuid, sizeof entry->uuid) == 0 &&
+                      cucorei_try_hold(&entry->mr->object)))
+        entry = entry->next;
+    if (!entry && fresh) {
+        fresh->next = cucorei_registry.first;
+        cucorei_registry.first = fresh;
+    }
+    cucorei_unlock(&cucorei_registry.lock);
+    return entry ? entry->mr : NULL;
+}
+
+/* Gives the resource an entry, which is not listed yet. */
+static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    CUCOREI_GOT(pool->shared = (cucorei_shared_pool *)cucorei_allocate(sizeof *pool->shared));
+    memcpy(pool->shared->uuid, uuid, sizeof pool->shared->uuid);
+    pool->shared->mr = mr;
+    return CUCORE_OK;
+}
+
+static void cucorei_close_pool_mr(cucore_mr *mr) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    if (pool->shared) cucorei_unregister_pool(pool->shared);
+    cucorei_drop(pool->own_stream);
+    cucorei_drop(pool);
+}
+
+/* A borrowed resource whose pool has no handle yet. Needs the context's scope. */
+static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, const char *label,
+                                         cucore_mr **created) {
+    bool ordered = kind == CUCORE_MEMORY_DEVICE;
+    cucore_mr *mr = cucorei_new_mr(
+        context, kind, ordered ? &cucorei_pooled_methods : &cucorei_ready_methods, label);
+    CUCOREI_GOT(mr);
+    cucorei_pool *pool = cucorei_new_pool(context->state, kind);
+    if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    mr->self = pool;
+    mr->close = cucorei_close_pool_mr;
+    mr->allocates_in_order = mr->stream_ordered = ordered;
+    cucore_status status = ordered ? CUCORE_OK
+                                   : cucorei_create_stream((cucore_context *)mr->object.parent,
+                                                           NULL, &pool->own_stream);
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    if (!ordered) cucorei_hide(pool->own_stream);
+    *created = mr;
+    return CUCORE_OK;
+}
+
+/* A pinned pool starts out of every device's reach. Needs relaxed mode. */
+static cucore_status cucorei_let_device_in(const cucorei_pool *pool) {
+    cucorei_CUmemAccessDesc all = cucorei_access_for(pool->state->device, CUCORE_ACCESS_READ_WRITE);
+    return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
+}
+
+/* Some systems have pinned pools but no NUMA nodes. */
+static cucore_status cucorei_place_pinned_pool(int device, const cucore_mr_pool_options *options,
+                                               cucorei_CUmemLocation *place) {
+    int on_node = 0, anywhere = 0;
+    CUCOREI_TRY(cucorei_newer_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED, 1, &on_node));
+    if (on_node) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_newer_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED, 0, &anywhere));
+    place->type = CUCOREI_CU_MEM_LOCATION_TYPE_HOST;
+    if (anywhere && !options->ipc && !options->numa.chosen) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED(
+        "device %d does not support %spinned pools; cucore_mr_create_plain gives pinned memory",
+        device, anywhere ? "IPC or NUMA nodes for " : "");
+}
+
+static cucore_status cucorei_describe_pool(int device, int32_t kind,
+                                           const cucore_mr_pool_options *options,
+                                           cucorei_CUmemPoolProps *properties) {
+    memset(properties, 0, sizeof *properties);
+    CUCOREI_TRY(cucorei_need_feature(device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                     "pools; use cucore_mr_create_plain"));
+    if (options->max_size) CUCOREI_NEED_VERSION(12020, "a pool's max_size");
+    if (kind == CUCORE_MEMORY_MANAGED) CUCOREI_NEED_VERSION(13000, "a managed pool");
+    CUCOREI_TRY(cucorei_choose_place(kind, device, options->numa, &properties->location));
+    properties->allocType = kind == CUCORE_MEMORY_MANAGED ? CUCOREI_CU_MEM_ALLOCATION_TYPE_MANAGED
+                                                          : CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties->handleTypes = options->ipc ? CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
+    properties->maxSize = options->max_size;
+    return kind == CUCORE_MEMORY_PINNED
+               ? cucorei_place_pinned_pool(device, options, &properties->location)
+               : CUCORE_OK;
+}
+
+/* No other pool on any machine has it: it comes from who, when and how many. */
+static cucore_status cucorei_share_pool(cucore_mr *mr) {
+    static cucorei_atomic count;
+    cucorei_identity me = cucorei_my_identity();
+    cucorei_hash uuid = {(uintptr_t)&count, cucorei_fetch_add(&count, 1)};
+    cucorei_hash_word(&uuid, (uint64_t)time(NULL));
+    cucorei_hash_bytes(&uuid, &me, sizeof me);
+    CUCOREI_TRY(cucorei_name_pool(mr, &uuid));
+    cucorei_drop(cucorei_listed_pool(&uuid, ((cucorei_pool *)mr->self)->shared));
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_create_pool_mr(cucore_context *context, int32_t kind,
+                                            const cucore_mr_pool_options *options,
+                                            cucore_mr **created) {
+    cucorei_CUmemPoolProps properties;
+    cucore_mr *mr = NULL;
+    CUCOREI_TRY(cucorei_describe_pool(context->state->device, kind, options, &properties));
+    CUCOREI_TRY(cucorei_new_pool_mr(context, kind, options->label, &mr));
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    /* Rounding would count against max_size, and an importer checks sizes. */
+    pool->caching =
+        pool->own_stream && !options->max_size && !options->ipc && cucorei_caches_are_wanted();
+    cucore_status status = cucorei_open_pool(pool, &properties, options->idle_limit);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_let_device_in(pool);
+    if (status == CUCORE_OK && options->ipc) status = cucorei_share_pool(mr);
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    cucorei_adopt(*created = mr, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
+                                                  const cucore_mr_pool_options *options,
+                                                  cucore_mr **mr) {
+    cucore_mr_pool_options defaults;
+    int32_t kind;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (!options) options = (cucore_mr_pool_options *)memset(&defaults, 0, sizeof defaults);
+    CUCOREI_TRY(cucorei_choose_kind((int)options->kind, &kind));
+    CUCOREI_TRY(cucorei_check_numa(kind, options->numa));
+    if (kind == CUCORE_MEMORY_MANAGED && (options->ipc || options->max_size))
+        return CUCOREI_UNSUPPORTED("a managed pool can have neither ipc nor a max_size");
+    if (options->ipc && !CUCOREI_HAS_DESCRIPTORS)
+        return CUCOREI_UNSUPPORTED(
+            "pools are shared only on Linux; plain device memory is everywhere");
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_create_pool_mr(context, kind, options, mr));
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
+                                                  struct CUmemPoolHandle_st *handle,
+                                                  cucore_ownership ownership,
+                                                  const cucore_mr_handle_options *options,
+                                                  cucore_mr **mr) {
+    cucorei_scope scope;
+    int32_t kind;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "pool", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a pool"));
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_new_pool_mr(context, kind, CUCOREI_OPTION(options, label), mr));
+    cucorei_drop(context);
+    CUCOREI_TRY(status);
+    cucorei_pool *pool = (cucorei_pool *)(*mr)->self;
+    pool->handle = handle;
+    pool->foreign = true;
+    pool->owns_handle = ownership.kind == CUCORE_OWNED;
+    cucorei_adopt(*mr, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
+    const cucorei_pool *pool = cucorei_is(mr, &cucorei_mr_class) ? cucorei_pool_behind(mr) : NULL;
+    return pool ? pool->handle : NULL;
+}

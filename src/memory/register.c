@@ -1,0 +1,93 @@
+#pragma once
+#include "special.h"
+#include "wrap.c"
+
+/* ---- Pinning the caller's memory ---- */
+
+/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which so goes last.
+ */
+typedef struct cucorei_registration {
+    cucorei_object object;
+    cucore_context *context; /* held */
+    void *pointer;           /* NULL unless it is pinned */
+} cucorei_registration;
+
+static cucore_status cucorei_unpin(const cucorei_registration *registration) {
+    CUCOREI_RETURN_IN(registration->context->state->handle,
+                      CUCOREI_CU(MemHostUnregister, (registration->pointer)));
+}
+
+static cucorei_verdict cucorei_destroy_registration(cucorei_object *object) {
+    cucorei_registration *registration = (cucorei_registration *)object;
+    if (registration->pointer && cucorei_me.patience == CUCOREI_NEVER_WAITS)
+        return CUCOREI_BLOCKING;
+    if (registration->pointer && cucorei_worth_retrying(cucorei_unpin(registration)))
+        (void)cucorei_unpin(registration);
+    cucorei_drop(registration->context);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_registration_class = {
+    "registration", cucorei_destroy_registration, NULL, CUCOREI_INTERNAL};
+
+static cucore_status cucorei_pin(void *pointer, size_t size, bool read_only) {
+    unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE;
+    cucorei_catch_up(CUCOREI_MAY_BLOCK); /* the same memory may be waiting to be unpinned */
+    cucorei_CUresult result = cucorei_cu.MemHostRegister(pointer, size, flags);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && read_only)
+        result =
+            cucorei_cu.MemHostRegister(pointer, size, flags | CUCOREI_CU_MEMHOSTREGISTER_READ_ONLY);
+    if (result == CUCOREI_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
+        return CUCOREI_INVALID("some of the %zu bytes at %p are registered already", size, pointer);
+    return cucorei_explained(result, "cuMemHostRegister", CUCOREI_CUDA_ERROR_INVALID_VALUE,
+                             CUCORE_ERROR_INVALID_ARGUMENT,
+                             "the driver cannot pin this memory: it must be ordinary, mapped, and "
+                             "writable unless options say read_only");
+}
+
+/* All that can fail once the pinned buffer exists. Needs the context's scope. */
+static cucore_status cucorei_register(cucore_buffer *pinned, cucore_context *context,
+                                      cucore_ownership ownership, cucore_buffer_options options) {
+    cucorei_registration *registration =
+        CUCOREI_NEW(cucorei_registration, cucorei_registration_class, NULL, NULL);
+    cucore_buffer *memory = NULL;
+    CUCOREI_GOT(registration);
+    cucorei_hold(registration->context = context);
+    cucorei_adopt(pinned, cucorei_held_by(registration));
+    if (pinned->size) CUCOREI_TRY(cucorei_pin(pinned->pointer, pinned->size, options.read_only));
+    options.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
+    cucore_status status =
+        cucorei_wrap_memory(pinned->pointer, pinned->size, ownership, options, &memory);
+    if (status != CUCORE_OK && pinned->size) cucorei_cu.MemHostUnregister(pinned->pointer);
+    CUCOREI_TRY(status);
+    cucorei_hide(memory);
+    registration->object.parent = &memory->tracked.object;
+    if (pinned->size) registration->pointer = pinned->pointer;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void *pointer,
+                                                   size_t size, cucore_ownership ownership,
+                                                   const cucore_buffer_options *options,
+                                                   cucore_buffer **buffer) {
+    cucore_buffer_options outer = {CUCOREI_OPTION(options, label),
+                                   context,
+                                   NULL,
+                                   {CUCORE_MEMORY_PINNED, 0},
+                                   options && options->read_only};
+    cucore_buffer *pinned = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
+    CUCOREI_TRY(cucorei_check_range(pointer, size));
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_wrap_memory(pointer, size, cucore_borrowed(), outer, &pinned));
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_register(pinned, context, ownership, cucorei_buffer_options(options)));
+    if (status != CUCORE_OK) return cucorei_discard(pinned, status);
+    *buffer = pinned;
+    return CUCORE_OK;
+}

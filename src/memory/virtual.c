@@ -1,0 +1,232 @@
+#pragma once
+#include "buffer.c"
+#include "pool_controls.c"
+#include "special.h"
+
+/* ---- Virtual memory ----
+ *
+ * A block is the mapped start of a range of `reserve` bytes, or of its own size if that is more.
+ * Each physical handle is dropped once mapped, and one call unmaps any run of mappings, so a
+ * block's pointer and size are all that is needed to undo it. */
+
+typedef struct cucorei_virtual {
+    cucorei_CUmemAllocationProp properties;
+    size_t page, reserve;
+} cucorei_virtual;
+
+static size_t cucorei_virtual_block_size(const cucore_mr *mr, size_t size) {
+    size_t page = ((const cucorei_virtual *)mr->self)->page;
+    return (CUCOREI_MIN(size, (size_t)PTRDIFF_MAX) + page - 1) / page * page;
+}
+
+static size_t cucorei_range_for(const cucore_mr *mr, size_t mapped) {
+    return CUCOREI_MAX(((const cucorei_virtual *)mr->self)->reserve, mapped);
+}
+
+static cucorei_CUresult cucorei_create_pages(const cucore_mr *mr, size_t size, void *pages) {
+    return cucorei_cu.MemCreate((cucorei_CUmemGenericAllocationHandle *)pages, size,
+                                &((const cucorei_virtual *)mr->self)->properties, 0);
+}
+
+static cucore_status cucorei_access_at(cucorei_CUdeviceptr address,
+                                       cucorei_CUmemAccessDesc *grant) {
+    unsigned long long flags = 0;
+    CUCOREI_TRY(CUCOREI_CU(MemGetAccess, (&flags, &grant->location, address)));
+    grant->flags = (int)flags;
+    return CUCORE_OK;
+}
+
+/* New pages get the access that the start of the block has; the first get the owner's alone. */
+static cucore_status cucorei_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
+                                        size_t offset, size_t size) {
+    cucorei_CUmemAccessDesc host = {((const cucorei_virtual *)mr->self)->properties.location,
+                                    CUCORE_ACCESS_READ_WRITE};
+    int count = 0;
+    if (mr->location.kind == CUCORE_MEMORY_PINNED)
+        CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
+    CUCOREI_TRY(cucorei_device_count(&count));
+    for (int device = 0; device < count; device++) {
+        cucorei_CUmemAccessDesc grant = cucorei_access_for(
+            device,
+            device == cucorei_mr_state(mr)->device ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        if (offset) CUCOREI_TRY(cucorei_access_at(base, &grant));
+        if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
+    }
+    return CUCORE_OK;
+}
+
+/* Backs part of a range. Needs the context's scope. */
+static cucore_status cucorei_map_pages(const cucore_mr *mr, cucorei_CUdeviceptr base, size_t offset,
+                                       size_t size) {
+    cucorei_CUmemGenericAllocationHandle pages = 0;
+    CUCOREI_TRY(cucorei_allocate_patiently(mr, cucorei_create_pages, size, &pages));
+    cucore_status status = CUCOREI_CU(MemMap, (base + offset, size, 0, pages, 0));
+    cucorei_CUresult dropped = cucorei_cu.MemRelease(pages);
+    CUCOREI_TRY(status);
+    status = cucorei_checked(dropped, "cuMemRelease");
+    if (status == CUCORE_OK) status = cucorei_open_pages(mr, base, offset, size);
+    if (status != CUCORE_OK) cucorei_cu.MemUnmap(base + offset, size);
+    return status;
+}
+
+static cucore_status cucorei_reserve_and_map(const cucore_mr *mr, cucorei_block *block) {
+    size_t range = cucorei_range_for(mr, block->size);
+    cucorei_CUdeviceptr base = 0;
+    if (mr->location.kind == CUCORE_MEMORY_DEVICE && block->size > cucorei_mr_state(mr)->memory)
+        return cucorei_out_of_memory(cucorei_mr_state(mr), CUCORE_MEMORY_DEVICE, NULL, block->size);
+    cucorei_CUresult result = cucorei_cu.MemAddressReserve(&base, range, 0, 0, 0);
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY || result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_FAIL(
+            CUCORE_ERROR_OUT_OF_MEMORY,
+            "out of addresses for a range of %zu bytes; is the resource's reserve too large?",
+            range);
+    CUCOREI_TRY(cucorei_checked(result, "cuMemAddressReserve"));
+    cucore_status status = cucorei_map_pages(mr, base, 0, block->size);
+    if (status != CUCORE_OK) cucorei_cu.MemAddressFree(base, range);
+    block->pointer = (void *)(uintptr_t)base;
+    return status;
+}
+
+static cucore_status cucorei_virtual_allocate(cucore_mr *mr, size_t size, bool exact,
+                                              cucore_stream *stream, cucorei_block *block) {
+    (void)exact, (void)stream;
+    block->size = cucorei_virtual_block_size(mr, size);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle, cucorei_reserve_and_map(mr, block));
+}
+
+static void cucorei_virtual_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_CUdeviceptr base = cucorei_address(block.pointer);
+    (void)stream;
+    if (CUCOREI_CU(MemUnmap, (base, block.size)) == CUCORE_OK)
+        (void)CUCOREI_CU(MemAddressFree, (base, cucorei_range_for(mr, block.size)));
+}
+
+static const cucorei_mr_methods cucorei_virtual_methods = {
+    cucorei_virtual_allocate, cucorei_virtual_deallocate, NULL, cucorei_virtual_block_size};
+
+static void cucorei_close_virtual_mr(cucore_mr *mr) {
+    cucorei_free(mr->self);
+}
+
+static cucore_status cucorei_describe_virtual(const cucorei_state *state, int32_t kind,
+                                              cucore_numa numa, cucorei_virtual *self) {
+    cucorei_CUmemAllocationProp *properties = &self->properties;
+    cucorei_CUmemGenericAllocationHandle trial = 0;
+    CUCOREI_TRY(cucorei_need_feature(
+        state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+        "virtual memory"));
+    CUCOREI_TRY(cucorei_choose_place(kind, state->device, numa, &properties->location));
+    properties->type = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    CUCOREI_TRY(
+        cucorei_checked_place(cucorei_cu.MemGetAllocationGranularity(&self->page, properties, 0),
+                              properties->location, "cuMemGetAllocationGranularity"));
+    if (!numa.chosen) return CUCORE_OK;
+    /* Only an allocation shows whether the node exists. */
+    CUCOREI_TRY(cucorei_checked_place(cucorei_cu.MemCreate(&trial, self->page, properties, 0),
+                                      properties->location, "cuMemCreate"));
+    return CUCOREI_CU(MemRelease, (trial));
+}
+
+static cucore_status cucorei_create_virtual_mr(cucore_context *context, int32_t kind,
+                                               const cucore_mr_virtual_options *options,
+                                               cucore_mr **created) {
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_mr *mr = cucorei_new_mr(context, kind, &cucorei_virtual_methods, options->label);
+    CUCOREI_GOT(mr);
+    cucorei_virtual *self = (cucorei_virtual *)(mr->self = cucorei_allocate(sizeof *self));
+    mr->close = cucorei_close_virtual_mr;
+    if (!self) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope,
+                               cucorei_describe_virtual(context->state, kind, options->numa, self));
+    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+    self->reserve = cucorei_virtual_block_size(mr, options->reserve ? options->reserve
+                                                                    : context->state->memory);
+    cucorei_adopt(*created = mr, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
+                                                     const cucore_mr_virtual_options *options,
+                                                     cucore_mr **mr) {
+    cucore_mr_virtual_options defaults;
+    int32_t kind;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (!options) options = (cucore_mr_virtual_options *)memset(&defaults, 0, sizeof defaults);
+    CUCOREI_TRY(cucorei_choose_kind((int)options->kind, &kind));
+    CUCOREI_TRY(cucorei_check_numa(kind, options->numa));
+    if (kind == CUCORE_MEMORY_MANAGED)
+        return CUCOREI_INVALID("virtual memory is device or pinned memory, not managed");
+    return cucorei_create_virtual_mr(context, kind, options, mr);
+}
+
+static cucore_status cucorei_expect_virtual(const cucore_buffer *buffer, cucore_mr **mr) {
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    if ((*mr = cucorei_buffer_mr(buffer)) != NULL && (*mr)->methods == &cucorei_virtual_methods)
+        return cucorei_need_driver();
+    return CUCOREI_UNSUPPORTED("this is for a whole buffer from cucore_mr_create_virtual");
+}
+
+static cucore_status cucorei_extend_block(const cucore_mr *mr, size_t size, cucorei_block *block) {
+    size_t mapped = block->size, range = cucorei_range_for(mr, mapped);
+    block->size = cucorei_virtual_block_size(mr, size);
+    if (!block->pointer) return size ? cucorei_reserve_and_map(mr, block) : CUCORE_OK;
+    if (size > range)
+        return CUCOREI_INVALID("%zu bytes are past the %zu that were reserved for the buffer", size,
+                               range);
+    return block->size > mapped ? cucorei_map_pages(mr, cucorei_address(block->pointer), mapped,
+                                                    block->size - mapped)
+                                : CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size) {
+    cucore_mr *mr = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_expect_virtual(buffer, &mr));
+    if (size < buffer->size)
+        return CUCOREI_INVALID("a buffer of %zu bytes cannot shrink to %zu", buffer->size, size);
+    cucorei_block block = cucorei_buffer_block(buffer);
+    CUCOREI_TRY(cucorei_enter(cucorei_mr_state(mr)->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_extend_block(mr, size, &block)));
+    buffer->pointer = block.pointer;
+    buffer->block_size = block.size;
+    buffer->size = size;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_expect_mapped(const cucore_buffer *buffer, int device,
+                                           cucore_mr **mr) {
+    CUCOREI_TRY(cucorei_expect_virtual(buffer, mr));
+    if (!buffer->pointer) return CUCOREI_INVALID("the buffer is empty");
+    return cucorei_check_device(device);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_set_access(cucore_buffer *buffer, int device,
+                                                     cucore_access access) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, access);
+    cucore_mr *mr = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_access(access));
+    CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
+    if (access && mr->location.kind == CUCORE_MEMORY_DEVICE && device != mr->location.device)
+        CUCOREI_TRY(cucorei_need_peers(device, mr->location.device));
+    CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle,
+                      CUCOREI_CU(MemSetAccess, (cucorei_address(buffer->pointer),
+                                                buffer->block_size, &grant, 1)));
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int device,
+                                                     cucore_access *access) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, CUCORE_ACCESS_NONE);
+    cucore_mr *mr = NULL;
+    CUCOREI_ENTER_WITH(access);
+    CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
+    CUCOREI_TRY(cucorei_access_at(cucorei_address(buffer->pointer), &grant));
+    *access = (cucore_access)grant.flags;
+    return CUCORE_OK;
+}

@@ -201,6 +201,7 @@ static bool cucorei_rescale(int64_t *items, int64_t from_bits, int64_t to_bits) 
 static cucore_status cucorei_reinterpret(cucore_view *view, cucore_dtype dtype) {
     int64_t from = cucorei_item_bits(view), to = (int64_t)cucore_dtype_bits(dtype);
     int last = view->ndim - 1;
+    view->padded = cucorei_is_padded(view); /* on whole bytes the flag meant nothing */
     view->dtype = dtype;
     if (!cucore_dtype_is_known(dtype))
         return cucorei_refuse_flaw(CUCOREI_UNKNOWN_DTYPE, view, "the result");

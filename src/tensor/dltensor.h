@@ -34,6 +34,7 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
     if (view->read_only || cucorei_is_padded(view)) return CUCORE_ERROR_UNSUPPORTED;
     tensor->data = extent.count ? view->data : NULL;
     memcpy(&tensor->device, &view->location, sizeof view->location);
+    if (view->location.kind != CUCORE_MEMORY_DEVICE) tensor->device.device_id = 0;
     memcpy(&tensor->dtype, &view->dtype, sizeof view->dtype);
     tensor->ndim = view->ndim;
     tensor->shape = view->shape;

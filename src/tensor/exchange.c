@@ -41,6 +41,9 @@ static cucore_status cucorei_current_work_stream(const cucorei_DLPackExchangeAPI
                                                  cucore_location location, intptr_t *number) {
     void *handle = NULL;
     CUCOREI_ASK_EXCHANGE(table, current_work_stream, (location.kind, location.device, &handle));
+    if (!cucorei_could_be_stream((intptr_t)handle))
+        return CUCOREI_INVALID("the framework's current stream is %lld, which is no handle",
+                               (long long)(intptr_t)handle);
     *number = cucorei_number_of((cucorei_CUstream)handle);
     return CUCORE_OK;
 }
@@ -104,12 +107,16 @@ static void cucorei_allocator_failed(void *reported, const char *kind, const cha
 }
 
 static cucore_status cucorei_keep_allocation(cucorei_exchange_allocator *allocator,
-                                             cucore_dlpack tensor, cucore_stream *stream,
-                                             void **pointer) {
+                                             cucore_dlpack tensor, size_t size,
+                                             cucore_stream *stream, void **pointer) {
     cucorei_extent extent;
     cucore_view view;
     memset(&view, 0, sizeof view);
     CUCOREI_TRY(cucorei_read_tensor(tensor, &view, &extent));
+    if ((uint64_t)extent.high < size)
+        return CUCOREI_INVALID(
+            "the framework's allocator gave %lld bytes, where %zu were asked for",
+            (long long)extent.high, size);
     /* The memory may have been freed only in order on the framework's stream. */
     CUCOREI_TRY(cucorei_follow_framework(&allocator->table, allocator->location, stream));
     cucorei_acquire(&allocator->lock);
@@ -134,7 +141,7 @@ static cucore_status cucorei_exchange_allocate(void *self, size_t size, cucore_s
         if (!reported) cucorei_allocator_failed(&reported, "error", "it gave no reason");
         return CUCORE_ERROR_OUT_OF_MEMORY;
     }
-    cucore_status status = cucorei_keep_allocation(allocator, tensor, stream, pointer);
+    cucore_status status = cucorei_keep_allocation(allocator, tensor, size, stream, pointer);
     if (status != CUCORE_OK) cucorei_discard_tensor(tensor);
     return status;
 }

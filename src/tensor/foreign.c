@@ -78,6 +78,14 @@ static intptr_t cucorei_stream_to_request(const cucore_import_options *options,
     return CUCOREI_LEGACY_STREAM;
 }
 
+/* Some producers call pinned memory "CPU" in the tensor itself. A copy of it need not be pinned. */
+static void cucorei_restore_pinned(const cucore_import_options *options, cucore_view *view) {
+    bool moved = options->location.kind && options->location.kind != CUCORE_MEMORY_PINNED;
+    if (view->location.kind != CUCORE_MEMORY_HOST || view->copied || moved) return;
+    view->location = view->buffer->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    view->buffer->tracked.object.host_only = false; /* its deleter needs the driver */
+}
+
 static cucore_status cucorei_import_by_dlpack(const cucorei_import *import) {
     const cucore_import_options *options = &import->options;
     cucore_location source = cucorei_location(0, 0);
@@ -94,14 +102,14 @@ static cucore_status cucorei_import_by_dlpack(const cucorei_import *import) {
         request.max_minor = CUCOREI_DLPACK_MINOR_VERSION;
     CUCOREI_ASK_OBJECT(import->protocols, dlpack, (import->self, &request, &tensor));
     CUCOREI_TRY(cucorei_import_given(import, tensor));
-    /* Some producers call pinned memory "CPU" in the tensor itself. A copy of it need not be
-     * pinned. */
-    if (source.kind == CUCORE_MEMORY_PINNED && view->location.kind == CUCORE_MEMORY_HOST &&
-        !view->copied && options->copy != CUCORE_COPY_ALWAYS && !options->location.kind)
-        view->location = view->buffer->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
     /* A legacy tensor has no flag for it, and some producers set none. */
     if (options->copy == CUCORE_COPY_ALWAYS) view->copied = true;
-    return CUCORE_OK;
+    if (source.kind == CUCORE_MEMORY_PINNED) cucorei_restore_pinned(options, view);
+    if (request.stream != CUCOREI_NO_STREAM || options->unordered ||
+        cucorei_is_host_memory(view->location.kind))
+        return CUCORE_OK;
+    /* It stayed on the GPU after all, where being given no stream means the legacy one. */
+    return cucorei_follow_producer(options->stream, view->location, CUCOREI_LEGACY_STREAM);
 }
 
 static cucore_status cucorei_import_by_array(const cucorei_import *import, bool cuda) {

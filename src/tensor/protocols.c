@@ -26,11 +26,26 @@ static cucore_status cucorei_offer_view_location(void *self, cucore_location *lo
     return CUCORE_OK;
 }
 
+/* A detached home takes no work, but the stream that succeeded it follows all that it had. */
+static cucore_status cucorei_offer_from_successor(const cucore_view *view, cucore_stream *home,
+                                                  const cucore_dlpack_request *request,
+                                                  cucore_dlpack *tensor) {
+    cucore_stream *successor = NULL;
+    CUCOREI_TRY(cucore_stream_from_handle(cucorei_stream_context(home), cucorei_stream_handle(home),
+                                          cucore_owner_ref(home, cucore_retain, cucore_release),
+                                          &successor));
+    cucore_status status = cucore_view_to_dlpack(view, successor, request, tensor);
+    cucore_release(successor);
+    return status;
+}
+
 static cucore_status cucorei_offer_view(void *self, const cucore_dlpack_request *request,
                                         cucore_dlpack *tensor) {
     const cucore_view *view = (const cucore_view *)self;
-    return cucore_view_to_dlpack(view, view ? cucore_buffer_stream(view->buffer) : NULL, request,
-                                 tensor);
+    cucore_stream *home = view ? cucore_buffer_stream(view->buffer) : NULL;
+    if (home && cucorei_load(&home->detached))
+        return cucorei_offer_from_successor(view, home, request, tensor);
+    return cucore_view_to_dlpack(view, home, request, tensor);
 }
 
 static cucore_status cucorei_view_of_bytes(void *self, cucore_view *view) {

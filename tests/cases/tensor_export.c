@@ -241,7 +241,7 @@ static void delete_at_exit(void) {
     CHECK(!sim() || !sim()->violation_count());
 }
 
-TEST_ISOLATED(the_deleter_of_an_export_may_run_at_exit, "") {
+TEST_ISOLATED_BARE(the_deleter_of_an_export_may_run_at_exit, "") {
     CHECK_EQ(atexit(delete_at_exit), 0); /* before the driver's own handler, so it runs after */
     rig r = rig_open();
     cucore_buffer *buffer = new_buffer(r.stream, SMALL);

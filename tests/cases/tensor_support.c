@@ -92,6 +92,7 @@ void describe_tensor(foreign_tensor *self, void *data, cucore_location location,
 }
 
 cucore_dlpack offer_tensor(foreign_tensor *self, bool legacy) {
+    self->offers++;
     self->legacy = (DLManagedTensor){self->described, self, delete_legacy};
     self->versioned =
         (DLManagedTensorVersioned){{1, 3}, self, delete_versioned, self->flags, self->described};

@@ -45,6 +45,7 @@ typedef struct foreign_tensor {
     DLTensor described; /* what the next offer will say */
     uint64_t flags;
     int64_t shape[CUCORE_MAX_DIMS], strides[CUCORE_MAX_DIMS];
+    int offers;
     atomic_int deletions;
 } foreign_tensor;
 
@@ -52,6 +53,33 @@ typedef struct foreign_tensor {
 void describe_tensor(foreign_tensor *self, void *data, cucore_location location, cucore_dtype dtype,
                      int ndim, const int64_t *shape, const int64_t *strides);
 cucore_dlpack offer_tensor(foreign_tensor *self, bool legacy);
+
+/* ---- A framework ---- */
+
+/* One object, which can offer its tensor by every protocol, and notes what it is asked. */
+typedef struct framework {
+    counting_owner owner; /* first, so that count_retain takes the object itself */
+    foreign_tensor tensor;
+    cucore_array_interface array;
+    cucore_location claimed; /* by dlpack_device */
+    drv_stream stream;       /* that it is working on */
+    int stream_version;
+    bool answers_legacy, answers_nothing;
+    const char *failing;           /* the method that fails, as it is named in calls */
+    char calls[256];               /* the methods so far, each followed by a space */
+    cucore_dlpack_request request; /* the latest */
+    cucore_protocols protocols;    /* all of them, for the case to take some away */
+    DLPackExchangeAPI exchange;
+} framework;
+
+/* A vector of SMALL_WORDS. One framework at a time: the exchange table has no other way to it. The
+ * table's allocator hands out the same memory. */
+void framework_open(framework *self, void *data, cucore_location location);
+/* Leaves it the array interfaces, and if asked dlpack, but no exchange table. */
+void framework_limit(framework *self, bool dlpack);
+/* Compares all of the calls, and forgets them. */
+#define CHECK_CALLS(self, expected) check_calls_are(HARNESS_HERE, self, expected)
+void check_calls_are(harness_place place, framework *self, const char *expected);
 
 /* ---- Order ---- */
 

@@ -64,4 +64,5 @@ $(SIM): $(call objects,tests/sim/*.c)
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 
+include tests/interop/interop.mk
 -include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)

@@ -1,0 +1,117 @@
+"""Times DLPack exchange against cuda.core, and strided copies against PyTorch.
+
+Both sides take turns within each round, and each figure is the median of the rounds.
+"""
+
+import statistics
+import sys
+import time
+
+import probe
+
+ROUNDS = 41
+EXCHANGES = 20_000
+COPIES = 10
+
+
+def compare(name, ours, theirs, unit, target):
+    """Each side runs one round and gives its time."""
+    times = {ours: [], theirs: []}
+    for turn in range(1 + ROUNDS):
+        for side in (ours, theirs) if turn % 2 else (theirs, ours):
+            times[side].append(side())
+    our_time, their_time = (statistics.median(each[1:]) for each in times.values())
+    ratio = their_time / our_time
+    print(
+        f"{name:<36} {our_time:8.1f} {unit} {their_time:8.1f} {unit} {ratio:6.2f}x"
+        f" {target:6.2f}x  {'met' if ratio >= target else 'MISSED'}"
+    )
+
+
+def nanoseconds_each(loop):
+    start = time.perf_counter_ns()
+    loop()
+    return (time.perf_counter_ns() - start) / EXCHANGES
+
+
+def bench_exchange(torch, view_type):
+    array = torch.zeros(2, 3, 4, 5, device="cuda")
+    tensor = probe.take(array)
+    # cuda.core imports its own view, so that no third party's code is timed.
+    view, take = view_type.from_dlpack(tensor, -1), view_type.from_dlpack
+    assert take(view, -1).ptr == array.data_ptr()
+
+    def ours():
+        assert probe.exchange_repeatedly(tensor, EXCHANGES) == array.data_ptr()
+
+    def theirs():
+        for _ in range(EXCHANGES):
+            take(view, -1)
+
+    compare(
+        "export + import + release, 4-D",
+        lambda: nanoseconds_each(ours),
+        lambda: nanoseconds_each(theirs),
+        "ns",
+        5,
+    )
+
+
+def microseconds_on_gpu(torch, work):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    work()  # keeps the GPU busy while the timed calls are queued
+    start.record()
+    for _ in range(COPIES):
+        work()
+    end.record()
+    end.synchronize()
+    return 1000 * start.elapsed_time(end) / COPIES
+
+
+def bench_copy(torch, name, array, target):
+    result = torch.zeros(array.shape, device="cuda")
+    stream = probe.current_stream(array)
+    source, destination = probe.take(array, stream), probe.take(result, stream)
+    theirs = array.clone if array.is_contiguous() else array.contiguous
+    compare(
+        name,
+        lambda: microseconds_on_gpu(
+            torch, lambda: probe.copy(destination, source, stream)
+        ),
+        lambda: microseconds_on_gpu(torch, theirs),
+        "us",
+        target,
+    )
+    assert torch.equal(result, array), f"{name}: the copy is wrong"
+
+
+def bench_copies(torch):
+    square = torch.rand(8192, 8192, device="cuda")
+    images = torch.rand(64, 64, 128, 128, device="cuda")
+    bench_copy(torch, "transpose, 8192 x 8192", square.T, 2.5)
+    bench_copy(
+        torch, "NCHW to NHWC, 64 x 64 x 128 x 128", images.permute(0, 2, 3, 1), 1.4
+    )
+    bench_copy(torch, "every second column, 8192 x 8192", square[:, ::2], 0.95)
+    bench_copy(torch, "dense, 8192 x 8192", square, 0.95)
+
+
+def main():
+    try:
+        probe.settle()
+        import cuda.core.utils
+        import torch
+    except (ImportError, RuntimeError) as error:
+        sys.exit(f"this needs a GPU, PyTorch and cuda.core: {error}")
+    print(
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__},"
+        f" cuda.core {cuda.core.__version__}; float32; medians of {ROUNDS} rounds"
+    )
+    print(f"{'':<36} {'ours':>11} {'theirs':>11} {'ratio':>7} {'target':>7}")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        bench_exchange(torch, cuda.core.utils.StridedMemoryView)
+        bench_copies(torch)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+# The Python adapter, its example and their tests. PYTHON needs its headers, NumPy and pytest.
+
+PYTHON  ?= python3
+MODULES := $(BUILD)/python
+python_includes = $(shell $(PYTHON) -c 'import sysconfig as s; \
+    print(*{"-isystem " + s.get_path(name) for name in ("include", "platinclude")})')
+python_abi = $(shell $(PYTHON) -c 'import sys, sysconfig as s; print(s.get_config_var("SOABI"), sys.prefix)')
+with_modules = PYTHONPATH='$(abspath $(MODULES))'$${PYTHONPATH:+:$$PYTHONPATH}
+module_inputs := cuda_core.h $(wildcard dlpack/*.h examples/*.h examples/python/*.h) $(MODULES)/abi
+
+.PHONY: interop bench-interop python-modules python-changed
+
+python-modules: $(MODULES)/saxpy.so $(MODULES)/probe.so
+
+# No framework can use the simulated driver, so it gets only the tests that need none.
+interop: python-modules $(SIM)
+	$(with_modules) LD_LIBRARY_PATH='$(abspath $(dir $(SIM)))'$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
+	    $(PYTHON) -m pytest -q tests/interop/test_device.py
+	$(with_modules) $(PYTHON) -m pytest -q tests/interop $(INTEROP)
+
+bench-interop: python-modules
+	@$(with_modules) $(PYTHON) tests/interop/bench.py
+
+# Touched only when PYTHON names another interpreter, for which the modules are then built again.
+$(MODULES)/abi: python-changed
+	@mkdir -p $(@D)
+	@echo '$(python_abi)' | cmp -s - $@ || echo '$(python_abi)' >$@
+
+$(MODULES)/saxpy.so: examples/python/saxpy.c $(module_inputs)
+	$(COMPILE) -fPIC -shared $(python_includes) $< -o $@ $(LIBS)
+
+$(MODULES)/probe.so: tests/interop/probe.c $(module_inputs)
+	$(COMPILE) -fPIC -shared $(python_includes) $< -o $@ $(LIBS)

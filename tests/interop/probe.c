@@ -1,0 +1,323 @@
+/* The extension module through which the tests and the benchmark reach the library. */
+#define CUDA_CORE_IMPLEMENTATION
+#define CUDA_CORE_STATIC
+#include "examples/python/tensor_type.h"
+#include <pthread.h>
+#include <time.h>
+
+#define FUNCTION(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args)
+
+static PyObject *none_or_raise(cucore_status status) {
+    if (status != CUCORE_OK) return cucore_python_raise(status);
+    Py_RETURN_NONE;
+}
+
+static cucore_status need_gpu(cucore_context **context) {
+    static cucore_context *gpu;
+    cucore_status status = gpu ? CUCORE_OK : cucore_context_create(NULL, &gpu);
+    *context = gpu;
+    return status;
+}
+
+/* ---- Streams ---- */
+
+typedef struct stream_object {
+    PyObject base;
+    cucore_stream *stream;
+} stream_object;
+
+static cucore_stream *stream_of(PyObject *self) {
+    return ((stream_object *)self)->stream;
+}
+
+static void stream_dealloc(PyObject *self) {
+    cucore_release(stream_of(self));
+    PyObject_Free(self);
+}
+
+static PyObject *stream_protocol(PyObject *self, PyObject *Py_UNUSED(args)) {
+    return cucore_python_cuda_stream(stream_of(self));
+}
+
+static PyObject *stream_sync(PyObject *self, PyObject *Py_UNUSED(args)) {
+    return none_or_raise(cucore_stream_sync(stream_of(self)));
+}
+
+static PyObject *stream_done(PyObject *self, PyObject *Py_UNUSED(args)) {
+    bool done;
+    cucore_status status = cucore_stream_query(stream_of(self), &done);
+    return status ? cucore_python_raise(status) : PyBool_FromLong(done);
+}
+
+static void doze(void *Py_UNUSED(argument)) {
+    nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
+}
+
+static PyObject *stream_stall(PyObject *self, PyObject *Py_UNUSED(args)) {
+    return none_or_raise(cucore_stream_call(stream_of(self), doze, NULL, NULL));
+}
+
+static PyMethodDef stream_methods[] = {
+    {"__cuda_stream__", stream_protocol, METH_NOARGS, NULL},
+    {"sync", stream_sync, METH_NOARGS, NULL},
+    {"done", stream_done, METH_NOARGS, NULL},
+    {"stall", stream_stall, METH_NOARGS, "Holds later work back for 0.3 s."},
+    {0},
+};
+
+static PyTypeObject stream_type = {
+    .ob_base = {.ob_base = {.ob_refcnt = 1}},
+    .tp_name = "Stream",
+    .tp_basicsize = sizeof(stream_object),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = stream_dealloc,
+    .tp_methods = stream_methods,
+};
+
+static PyObject *give_stream(cucore_status status, cucore_stream *stream) {
+    stream_object *self = status ? NULL : PyObject_New(stream_object, &stream_type);
+    if (!self) return cucore_release(stream), cucore_python_raise(status);
+    self->stream = stream;
+    return &self->base;
+}
+
+/* An "O&" converter, which lends: a Stream or None. */
+static int optional_stream(PyObject *object, cucore_stream **stream) {
+    bool is_stream = Py_IS_TYPE(object, &stream_type);
+    *stream = is_stream ? stream_of(object) : NULL;
+    return is_stream || object == Py_None || PyErr_BadArgument();
+}
+
+FUNCTION(make_stream) {
+    PyObject *foreign = NULL;
+    cucore_context *gpu;
+    cucore_stream *stream = NULL;
+    if (!PyArg_ParseTuple(args, "|O", &foreign)) return NULL;
+    cucore_status status = need_gpu(&gpu);
+    if (!status)
+        status = foreign ? cucore_python_stream_from_object(gpu, foreign, &stream)
+                         : cucore_stream_create(gpu, NULL, &stream);
+    return give_stream(status, stream);
+}
+
+static PyObject *current_stream(PyObject *Py_UNUSED(module), PyObject *array) {
+    cucore_protocols offered;
+    cucore_stream *stream = NULL;
+    cucore_status status = cucore_python_get_protocols(array, &offered);
+    if (!status) status = cucore_stream_from_exchange(offered.dlpack_exchange, 0, &stream);
+    return give_stream(status, stream);
+}
+
+/* ---- Tensors ---- */
+
+/* Takes the view's buffer. */
+static PyObject *give_tensor(cucore_status status, const cucore_view *view, cucore_stream *stream) {
+    if (status != CUCORE_OK) return cucore_python_raise(status);
+    PyObject *result = tensor_new(view, stream);
+    cucore_release(view->buffer);
+    return result;
+}
+
+static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+    static char *names[] = {"object", "stream", "copy", "legacy", "unordered", "device", NULL};
+    cucore_import_options options = {0};
+    PyObject *object, *copy = Py_None;
+    int legacy = 0, unordered = 0;
+    cucore_buffer *buffer;
+    cucore_view view;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|O&$Opp(ii)", names, &object,
+                                     optional_stream, &options.stream, &copy, &legacy, &unordered,
+                                     &options.location.kind, &options.location.device))
+        return NULL;
+    if (copy != Py_None) options.copy = copy == Py_True ? CUCORE_COPY_ALWAYS : CUCORE_COPY_NEVER;
+    options.legacy = legacy;
+    options.unordered = unordered;
+    return give_tensor(cucore_python_view_from_object(object, &options, &view, &buffer), &view,
+                       options.stream);
+}
+
+/* The view has no buffer: the caller keeps the array alive. */
+static PyObject *borrow(PyObject *Py_UNUSED(module), PyObject *array) {
+    cucore_protocols offered;
+    cucore_view view;
+    cucore_status status = cucore_python_get_protocols(array, &offered);
+    if (!status) status = cucore_view_from_exchange(array, offered.dlpack_exchange, &view);
+    return give_tensor(status, &view, NULL);
+}
+
+/* Bytes that an object owns, by way of cucore_python_owner. */
+FUNCTION(wrap) {
+    cucore_buffer_options options = {.location = {CUCORE_MEMORY_HOST, 0}};
+    PyObject *owner;
+    Py_ssize_t address, size;
+    cucore_buffer *buffer;
+    cucore_view view;
+    if (!PyArg_ParseTuple(args, "nnO", &address, &size, &owner)) return NULL;
+    cucore_status status = cucore_buffer_from_handle((void *)address, (size_t)size,
+                                                     cucore_python_owner(owner), &options, &buffer);
+    if (!status)
+        status = cucore_view_from_buffer(buffer, 0, CUCORE_UINT8, 1, &(int64_t){size}, NULL, &view);
+    if (status) cucore_release(buffer);
+    return give_tensor(status, &view, NULL);
+}
+
+/* A tensor like the given one, on the GPU: from the default resource, or from a framework's. */
+FUNCTION(empty_like) {
+    PyObject *model, *framework = NULL;
+    cucore_protocols offered;
+    cucore_stream *stream;
+    cucore_mr *mr = NULL;
+    cucore_buffer *buffer;
+    cucore_view view;
+    if (!PyArg_ParseTuple(args, "O!O&|O", &tensor_type, &model, optional_stream, &stream,
+                          &framework))
+        return NULL;
+    const cucore_view *like = &as_tensor(model)->view;
+    cucore_status status = framework ? cucore_python_get_protocols(framework, &offered) : CUCORE_OK;
+    if (!status && framework)
+        status = cucore_mr_from_exchange(offered.dlpack_exchange, like->location, &mr);
+    if (!status)
+        status =
+            cucore_view_create(mr, like->dtype, like->ndim, like->shape, stream, &view, &buffer);
+    cucore_release(mr);
+    return give_tensor(status, &view, stream);
+}
+
+FUNCTION(copy_into) {
+    PyObject *target, *source;
+    cucore_stream *stream = NULL;
+    if (!PyArg_ParseTuple(args, "O!O!|O&", &tensor_type, &target, &tensor_type, &source,
+                          optional_stream, &stream))
+        return NULL;
+    return none_or_raise(
+        cucore_view_copy(stream, &as_tensor(target)->view, &as_tensor(source)->view));
+}
+
+/* ---- Looking ---- */
+
+static PyObject *tuple_of(const int64_t *values, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++)
+        PyTuple_SET_ITEM(tuple, i, PyLong_FromLongLong(values[i]));
+    return tuple;
+}
+
+FUNCTION(info) {
+    char dtype[CUCORE_DTYPE_NAME_SIZE];
+    PyObject *object;
+    if (!PyArg_ParseTuple(args, "O!", &tensor_type, &object)) return NULL;
+    const cucore_view *view = &as_tensor(object)->view;
+    return Py_BuildValue("{sNsssNsNsNsN}", "data", PyLong_FromVoidPtr(view->data), "dtype",
+                         cucore_dtype_name(view->dtype, dtype), "shape",
+                         tuple_of(view->shape, view->ndim), "strides",
+                         tuple_of(view->strides, view->ndim), "read_only",
+                         PyBool_FromLong(view->read_only), "copied", PyBool_FromLong(view->copied));
+}
+
+static PyObject *offers(PyObject *Py_UNUSED(module), PyObject *object) {
+    cucore_protocols table;
+    cucore_status status = cucore_python_get_protocols(object, &table);
+    if (status) return cucore_python_raise(status);
+    return Py_BuildValue("{sisisisisisi}", "cuda_stream", !!table.cuda_stream, "dlpack_device",
+                         !!table.dlpack_device, "dlpack", !!table.dlpack, "dlpack_exchange",
+                         !!table.dlpack_exchange, "cuda_array_interface",
+                         !!table.cuda_array_interface, "array_interface", !!table.array_interface);
+}
+
+/* Finishes all work and deferred releases, and gives the bytes of device memory still in use. */
+static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    cucore_context *gpu;
+    cucore_mr_stats stats;
+    cucore_status status = need_gpu(&gpu);
+    if (!status) status = cucore_context_sync(gpu);
+    if (!status) status = cucore_mr_get_stats(cucore_context_mr(gpu), &stats);
+    return status ? cucore_python_raise(status) : PyLong_FromSize_t(stats.in_use);
+}
+
+/* ---- Releases in awkward places ---- */
+
+static cucore_buffer *kept;
+
+static void release_kept(void) {
+    cucore_release(kept);
+    kept = NULL;
+}
+
+static void *release_kept_on_thread(void *Py_UNUSED(argument)) {
+    release_kept();
+    return NULL;
+}
+
+static void release_kept_at_exit(void) {
+    release_kept();
+    puts("released at exit");
+}
+
+FUNCTION(keep) {
+    PyObject *object;
+    if (!PyArg_ParseTuple(args, "O!", &tensor_type, &object)) return NULL;
+    release_kept();
+    cucore_retain(kept = as_tensor(object)->view.buffer);
+    Py_RETURN_NONE;
+}
+
+static PyObject *release_on_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    pthread_t thread;
+    PyThreadState *state = PyEval_SaveThread();
+    errno = pthread_create(&thread, NULL, release_kept_on_thread, NULL);
+    bool started = errno == 0;
+    if (started) pthread_join(thread, NULL);
+    PyEval_RestoreThread(state);
+    return started ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *release_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    return PyBool_FromLong(atexit(release_kept_at_exit) == 0);
+}
+
+/* ---- The benchmark's loop ---- */
+
+/* Exports, imports and releases a tensor many times, and gives the last address seen. */
+FUNCTION(exchange_repeatedly) {
+    cucore_dlpack_request request = {.stream = -1};
+    cucore_view view = {0};
+    PyObject *object;
+    int count;
+    if (!PyArg_ParseTuple(args, "O!i", &tensor_type, &object, &count)) return NULL;
+    const tensor *source = as_tensor(object);
+    for (int i = 0; i < count; i++) {
+        cucore_dlpack exported;
+        cucore_buffer *buffer = NULL;
+        cucore_status status =
+            cucore_view_to_dlpack(&source->view, source->stream, &request, &exported);
+        if (!status) status = cucore_view_from_dlpack(&exported, NULL, &view, &buffer);
+        if (status) return cucore_python_raise(status);
+        cucore_release(buffer);
+    }
+    return PyLong_FromVoidPtr(view.data);
+}
+
+static PyMethodDef functions[] = {
+    {"stream", make_stream, METH_VARARGS, "A new stream, or a wrapper of a foreign one."},
+    {"current_stream", current_stream, METH_O, NULL},
+    {"take", WITH_KEYWORDS(take), NULL},
+    {"borrow", borrow, METH_O, NULL},
+    {"wrap", wrap, METH_VARARGS, NULL},
+    {"empty_like", empty_like, METH_VARARGS, NULL},
+    {"copy", copy_into, METH_VARARGS, NULL},
+    {"info", info, METH_VARARGS, NULL},
+    {"offers", offers, METH_O, NULL},
+    {"settle", settle, METH_NOARGS, NULL},
+    {"keep", keep, METH_VARARGS, "Holds a tensor's buffer, for one of the next two to release."},
+    {"release_on_thread", release_on_thread, METH_NOARGS, NULL},
+    {"release_at_exit", release_at_exit, METH_NOARGS, NULL},
+    {"exchange_repeatedly", exchange_repeatedly, METH_VARARGS, NULL},
+    {0},
+};
+
+PyMODINIT_FUNC PyInit_probe(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "probe", .m_size = -1,
+                                     .m_methods = functions};
+    if (PyType_Ready(&tensor_type) < 0 || PyType_Ready(&stream_type) < 0) return NULL;
+    return PyModule_Create(&definition);
+}

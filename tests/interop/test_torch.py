@@ -1,0 +1,155 @@
+"""PyTorch: its exchange table, allocator, streams and graphs."""
+
+import pathlib
+import runpy
+import time
+
+import numpy as np
+import probe
+import pytest
+from frameworks import HOST, PINNED, OnlyDLPack, address, settled, to_host
+from saxpy import saxpy
+
+
+def allocated(torch):
+    settled()
+    return torch.cuda.memory_allocated()
+
+
+def test_exchange_table_is_preferred(torch, monkeypatch):
+    array = torch.arange(6, device="cuda").reshape(2, 3).T
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda *_, **__: 1 / 0)
+    for tensor in (probe.take(array), probe.borrow(array)):
+        assert address(tensor) == array.data_ptr()
+        assert probe.info(tensor)["strides"] == (1, 3)
+
+
+def test_exception_from_the_exchange_table_arrives(torch):
+    with pytest.raises(RuntimeError, match="(?i)storage|sparse"):
+        probe.take(torch.eye(3).to_sparse())
+
+
+def test_lazily_conjugated_tensor_is_not_misread(torch):
+    array = torch.tensor([1 + 2j], device="cuda").conj()
+    with pytest.raises((BufferError, RuntimeError), match="(?i)conjugate"):
+        probe.take(array)
+
+
+def test_host_and_pinned_memory(torch):
+    array = torch.arange(4)
+    assert probe.take(array).__dlpack_device__() == HOST
+    assert torch.from_dlpack(probe.take(array)).data_ptr() == array.data_ptr()
+    pinned = probe.take(OnlyDLPack(array.pin_memory()))
+    assert pinned.__dlpack_device__() == PINNED
+    assert np.asarray(pinned).tolist() == [0, 1, 2, 3]
+
+
+def test_current_stream(torch):
+    array, side = torch.zeros(1, device="cuda"), torch.cuda.Stream()
+    assert probe.current_stream(array).__cuda_stream__() == (0, 1)
+    with torch.cuda.stream(side):
+        assert probe.current_stream(array).__cuda_stream__() == (0, side.cuda_stream)
+    assert probe.stream(side).__cuda_stream__() == (0, side.cuda_stream)
+
+
+def test_allocator_as_a_resource(torch, stream):
+    array = torch.arange(1024.0, device="cuda")
+    before = allocated(torch)
+    tensor = probe.empty_like(probe.take(array), stream, array)
+    assert allocated(torch) == before + array.nbytes
+    probe.copy(tensor, probe.take(array, stream), stream)
+    np.testing.assert_array_equal(to_host(tensor), np.arange(1024.0))
+    del tensor
+    assert allocated(torch) == before
+
+
+def test_its_memory_outlives_our_work_and_is_given_back(torch, stream):
+    result = probe.empty_like(probe.take(np.zeros(1024, np.float32)), stream)
+    before = allocated(torch)
+    tensor = probe.take(torch.ones(1024, device="cuda"), stream)
+    stream.stall()
+    probe.copy(result, tensor, stream)
+    del tensor
+    assert torch.cuda.memory_allocated() == before + 4096
+    assert allocated(torch) == before
+    assert (to_host(result) == 1).all()
+
+
+@pytest.mark.parametrize("offer", [lambda a: a, OnlyDLPack], ids=["table", "dlpack"])
+def test_slow_producer(torch, stream, offer):
+    array, side = torch.empty(1024, device="cuda").fill_(2), torch.cuda.Stream()
+    result = probe.empty_like(probe.take(array), stream)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        probe.stream(side).stall()
+        array.fill_(7)
+        probe.copy(result, probe.take(offer(array), stream), stream)
+    assert not side.query()
+    assert (to_host(result) == 7).all()
+
+
+@pytest.mark.parametrize("on_default_stream", [False, True])
+def test_we_are_the_slow_producer(torch, stream, on_default_stream):
+    source = probe.take(torch.full((1024,), 7.0, device="cuda"))
+    tensor = probe.take(torch.zeros(1024, device="cuda"), stream)
+    with torch.cuda.stream(None if on_default_stream else torch.cuda.Stream()):
+        result = torch.zeros(1024, device="cuda")
+        torch.cuda.synchronize()
+        stream.stall()
+        probe.copy(tensor, source, stream)
+        result.copy_(torch.from_dlpack(tensor))
+        assert not stream.done()
+        assert (result == 7).all()
+
+
+def test_example_runs_on_the_current_stream(torch):
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        x = torch.ones(8, device="cuda")
+        ours = saxpy(2, x, x)
+    assert ours.__cuda_array_interface__["stream"] == side.cuda_stream
+    assert torch.from_dlpack(ours).tolist() == [3] * 8
+
+
+def test_example_inside_a_graph(torch):
+    x, y = torch.ones(64, 64, device="cuda"), torch.zeros(64, 64, device="cuda")
+    saxpy(2, x + 1, y.T)  # loads the kernels
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = torch.from_dlpack(saxpy(2, x + 1, y.T)).clone()
+    for _ in range(3):
+        x.copy_(torch.randint(100, x.shape))
+        y.copy_(torch.randint(100, y.shape))
+        expected = 2 * (x + 1) + y.T
+        # These would get the captured result's memory, if the graph did not hold it.
+        others = [torch.from_dlpack(saxpy(0, x, x)) for _ in range(4)]
+        graph.replay()
+        assert torch.equal(result, expected)
+        assert all(torch.equal(other, x) for other in others)
+
+
+def test_graph_holds_our_memory_until_it_goes(torch):
+    x = torch.ones(1024, device="cuda")
+    model, result = probe.take(x), torch.zeros_like(x)
+    before, graph = settled(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        current = probe.current_stream(x)
+        scratch = probe.empty_like(model, current)
+        probe.copy(scratch, model, current)
+        result.copy_(torch.from_dlpack(scratch))
+        del scratch
+    assert settled() >= before + x.nbytes
+    graph.replay()
+    assert torch.equal(result, x)
+    del graph
+    # The driver lets go of a graph's objects on a thread of its own.
+    deadline = time.monotonic() + 5
+    while settled() != before and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert settled() == before
+
+
+@pytest.mark.usefixtures("torch")
+def test_demo():
+    demo = pathlib.Path(__file__).parents[2] / "examples/python/demo.py"
+    assert runpy.run_path(str(demo))["main"]() == 0

@@ -32,7 +32,8 @@ static inline cucore_ownership cucore_python_owner(PyObject *object);
 static inline cucore_status cucore_python_get_protocols(PyObject *object,
                                                         cucore_protocols *protocols);
 
-/* cucore_view_from_object and cucore_stream_from_object, with the object's table. */
+/* cucore_view_from_object and cucore_stream_from_object, with the object's table. The first also
+ * refuses a PyTorch tensor whose conjugation is pending, which the table alone would misread. */
 static inline cucore_status cucore_python_view_from_object(PyObject *object,
                                                            const cucore_import_options *options,
                                                            cucore_view *view,
@@ -465,14 +466,34 @@ static inline cucore_status cucore_python_get_protocols(PyObject *object,
     return cucorei_py_raised();
 }
 
+/* PyTorch conjugates lazily. Its __dlpack__ refuses such a tensor, but its exchange table hands
+ * over the values from before. */
+static inline cucore_status cucorei_py_check_conjugate(PyObject *object, const cucore_view *view) {
+    if (view->dtype.code != CUCORE_DTYPE_COMPLEX) return CUCORE_OK;
+    PyObject *answer = cucorei_py_has_method(object, "is_conj")
+                           ? PyObject_CallMethod(object, "is_conj", NULL)
+                           : NULL;
+    bool pending = answer == Py_True;
+    Py_XDECREF(answer);
+    if (PyErr_Occurred()) return cucorei_py_raised();
+    if (!pending) return CUCORE_OK;
+    return cucore_fail(CUCORE_ERROR_UNSUPPORTED,
+                       "DLPack cannot say that a tensor is conjugated: call resolve_conj() first");
+}
+
 static inline cucore_status cucore_python_view_from_object(PyObject *object,
                                                            const cucore_import_options *options,
                                                            cucore_view *view,
                                                            cucore_buffer **buffer) {
     cucore_protocols protocols;
     cucore_status status = cucore_python_get_protocols(object, &protocols);
-    if (status == CUCORE_OK)
-        return cucore_view_from_object(object, &protocols, options, view, buffer);
+    if (status == CUCORE_OK) {
+        status = cucore_view_from_object(object, &protocols, options, view, buffer);
+        if (status != CUCORE_OK || !protocols.dlpack_exchange) return status;
+        status = cucorei_py_check_conjugate(object, view);
+        if (status == CUCORE_OK) return status;
+        cucore_release(*buffer);
+    }
     if (view) memset(view, 0, sizeof *view);
     if (buffer) *buffer = NULL;
     return status;

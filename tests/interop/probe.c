@@ -118,6 +118,20 @@ static PyObject *give_tensor(cucore_status status, const cucore_view *view, cuco
     return result;
 }
 
+/* An import with no stream is ready on the legacy one, whereas to an export none means "ready". */
+static PyObject *give_import(cucore_status status, const cucore_view *view, cucore_stream *stream) {
+    cucore_context *gpu;
+    if (status || stream || view->location.kind == CUCORE_MEMORY_HOST)
+        return give_tensor(status, view, stream);
+    status = need_gpu(&gpu);
+    if (!status)
+        status = cucore_stream_from_handle(gpu, CUCORE_STREAM_LEGACY, cucore_borrowed(), &stream);
+    if (status) cucore_release(view->buffer);
+    PyObject *result = give_tensor(status, view, stream);
+    cucore_release(stream);
+    return result;
+}
+
 static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
     static char *names[] = {"object", "stream", "copy", "legacy", "unordered", "device", NULL};
     cucore_import_options options = {0};
@@ -132,7 +146,7 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args, PyObject *key
     if (copy != Py_None) options.copy = copy == Py_True ? CUCORE_COPY_ALWAYS : CUCORE_COPY_NEVER;
     options.legacy = legacy;
     options.unordered = unordered;
-    return give_tensor(cucore_python_view_from_object(object, &options, &view, &buffer), &view,
+    return give_import(cucore_python_view_from_object(object, &options, &view, &buffer), &view,
                        options.stream);
 }
 

@@ -76,7 +76,10 @@ def test_layout_in(framework, layout, offer):
 def test_layout_in_by_array_interface(framework, layout):
     on_host = framework.location == HOST
     name = "__array_interface__" if on_host else "__cuda_array_interface__"
-    tensor = probe.take(Only(lay_out(framework, layout), name))
+    array = lay_out(framework, layout)
+    if hasattr(array, "block_until_ready"):
+        array.block_until_ready()  # JAX's interface names no stream
+    tensor = probe.take(Only(array, name))
     assert tensor.__dlpack_device__() == framework.location
     expected = LAYOUTS[layout](VALUES, np)
     np.testing.assert_array_equal(to_host(tensor), expected, strict=True)
@@ -127,9 +130,10 @@ def test_layout_out_by_array_interface(name, layout):
 
 @pytest.mark.parametrize("options", [{"legacy": True}, {"copy": True}, {"copy": False}])
 def test_negotiation(framework, options):
-    array = framework.make(VALUES)
+    array, copied = framework.make(VALUES), options.get("copy", False)
+    if copied and isinstance(framework, FRAMEWORKS["cupy"]):
+        pytest.skip("CuPy refuses copy=True within the device")
     tensor = probe.take(array, **options)
-    copied = options.get("copy", False)
     assert probe.info(tensor)["copied"] == copied
     assert (address(tensor) != framework.address(array)) == copied
     np.testing.assert_array_equal(to_host(tensor), VALUES)

@@ -127,6 +127,7 @@ def test_import_inside_an_import():
         ({"typestr": "<f4\0"}, BufferError, "typestr"),
         ({"typestr": "<m8[100ns]"}, BufferError, "typestr"),
         ({"data": b"abcd"}, TypeError, "data"),
+        ({"__ref": np.zeros(())}, TypeError, "not a scalar"),
         ({"mask": np.ones(4, bool)}, BufferError, "mask"),
     ],
 )
@@ -138,11 +139,6 @@ def test_bad_array_interface_is_refused(change, error, message):
                 __array_interface__=array.__array_interface__ | change
             )
         )
-
-
-def test_interface_of_a_temporary_is_refused():
-    with pytest.raises(TypeError, match="not a scalar"):
-        probe.take(np.float32(1))
 
 
 def test_host_tensor_has_no_cuda_array_interface():

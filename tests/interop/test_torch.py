@@ -31,8 +31,9 @@ def test_exception_from_the_exchange_table_arrives(torch):
 
 def test_lazily_conjugated_tensor_is_not_misread(torch):
     array = torch.tensor([1 + 2j], device="cuda").conj()
-    with pytest.raises((BufferError, RuntimeError), match="(?i)conjugate"):
+    with pytest.raises(BufferError, match="conjugate"):
         probe.take(array)
+    assert to_host(probe.take(array.resolve_conj())).tolist() == [1 - 2j]
 
 
 def test_host_and_pinned_memory(torch):

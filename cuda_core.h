@@ -657,7 +657,9 @@ static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
 
 /* A bare address: keeping its memory alive is the caller's business. */
 static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
-    return cucorei_arg(CUCORE_ARG_SCALAR, pointer, sizeof pointer, NULL);
+    cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
+    arg.as.pointer = pointer;
+    return arg;
 }
 static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
     return cucorei_arg(CUCORE_ARG_BUFFER, NULL, 0, buffer);
@@ -1290,21 +1292,46 @@ static inline cucorei_flaw cucorei_find_reach(const cucore_view *view, cucorei_e
     return wraps ? CUCOREI_STRIDES_OVERFLOW : CUCOREI_FLAWLESS;
 }
 
-/* All but its data and strides. */
-static inline cucorei_flaw cucorei_measure_shape(const cucore_view *view, cucorei_extent *extent) {
+/* Its location, dtype and rank. */
+static inline cucorei_flaw cucorei_check_nature(const cucore_view *view) {
     int32_t kind = view->location.kind;
-    extent->count = extent->low = extent->high = 0;
+
     if (kind != CUCORE_MEMORY_HOST && kind != CUCORE_MEMORY_DEVICE &&
         kind != CUCORE_MEMORY_PINNED && kind != CUCORE_MEMORY_MANAGED)
         return CUCOREI_UNKNOWN_DEVICE;
     if (kind == CUCORE_MEMORY_DEVICE && view->location.device < 0) return CUCOREI_NEGATIVE_DEVICE;
     if (!cucore_dtype_is_known(view->dtype)) return CUCOREI_UNKNOWN_DTYPE;
-    if (view->ndim < 0 || view->ndim > CUCORE_MAX_DIMS) return CUCOREI_BAD_RANK;
-    return cucorei_count_elements(view, &extent->count);
+    return view->ndim < 0 || view->ndim > CUCORE_MAX_DIMS ? CUCOREI_BAD_RANK : CUCOREI_FLAWLESS;
+}
+
+/* All but its data and strides. */
+static inline cucorei_flaw cucorei_measure_shape(const cucore_view *view, cucorei_extent *extent) {
+    cucorei_flaw flaw = cucorei_check_nature(view);
+    extent->count = extent->low = extent->high = 0;
+    return flaw ? flaw : cucorei_count_elements(view, &extent->count);
+}
+
+/* Most views are so far from every limit that one pass with no checks measures them. */
+static inline bool cucorei_measure_modest(const cucore_view *view, cucorei_extent *extent) {
+    uint64_t count = 1, above = 0, all = 0, item = cucore_dtype_bits(view->dtype);
+    if (cucorei_check_nature(view)) return false;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        uint64_t last = (uint64_t)view->shape[axis] - 1, stride = (uint64_t)view->strides[axis];
+        count *= last + 1;
+        above += last * stride;
+        all |=
+            last | stride | count | above; /* a negative stride, or an extent of 0, is huge here */
+    }
+    if (all >> 32 || item % 8 || (uintptr_t)view->data - 1 >= INT64_MAX) return false;
+    extent->count = (int64_t)count;
+    extent->low = 0;
+    extent->high = (int64_t)((above + 1) * (item / 8));
+    return true;
 }
 
 /* In a flawless view, every offset and size fits an int64_t even when counted in bits. */
 static inline cucorei_flaw cucorei_measure(const cucore_view *view, cucorei_extent *extent) {
+    if (cucorei_measure_modest(view, extent)) return CUCOREI_FLAWLESS;
     cucorei_flaw flaw = cucorei_measure_shape(view, extent);
     if (flaw || !extent->count) return flaw;
     return view->data ? cucorei_find_reach(view, extent) : CUCOREI_NO_DATA;
@@ -1345,6 +1372,7 @@ static inline cucorei_flaw cucorei_lay_out_tensor(cucore_view *view, uint64_t by
     if (byte_offset > UINTPTR_MAX - (uintptr_t)view->data) return CUCOREI_STRIDES_OVERFLOW;
     if (view->data) view->data = (void *)((uintptr_t)view->data + byte_offset);
     if (view->location.kind != CUCORE_MEMORY_DEVICE) view->location.device = 0;
+    if (cucorei_measure_modest(view, extent)) return CUCOREI_FLAWLESS;
     cucorei_repair_strides(view);
     return cucorei_measure(view, extent);
 }
@@ -1393,6 +1421,7 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
     if (view->read_only || cucorei_is_padded(view)) return CUCORE_ERROR_UNSUPPORTED;
     tensor->data = extent.count ? view->data : NULL;
     memcpy(&tensor->device, &view->location, sizeof view->location);
+    if (view->location.kind != CUCORE_MEMORY_DEVICE) tensor->device.device_id = 0;
     memcpy(&tensor->dtype, &view->dtype, sizeof view->dtype);
     tensor->ndim = view->ndim;
     tensor->shape = view->shape;
@@ -2965,19 +2994,20 @@ typedef struct cucorei_CUmemPoolProps {
     unsigned char reserved[64];
 } cucorei_CUmemPoolProps;
 
-typedef struct cucorei_CUDA_MEMCPY2D {
-    size_t srcXInBytes, srcY;
-    int srcMemoryType;
-    const void *srcHost;
-    cucorei_CUdeviceptr srcDevice;
-    void *srcArray;
-    size_t srcPitch, dstXInBytes, dstY;
-    int dstMemoryType;
-    void *dstHost;
-    cucorei_CUdeviceptr dstDevice;
-    void *dstArray;
-    size_t dstPitch, WidthInBytes, Height;
-} cucorei_CUDA_MEMCPY2D;
+typedef struct cucorei_box_side {
+    size_t x, y, z, level; /* x in bytes */
+    int type;
+    const void *host;
+    cucorei_CUdeviceptr device;
+    struct CUarray_st *array;
+    void *reserved;
+    size_t pitch, height;
+} cucorei_box_side;
+
+typedef struct cucorei_CUDA_MEMCPY3D {
+    cucorei_box_side src, dst;
+    size_t WidthInBytes, Height, Depth;
+} cucorei_CUDA_MEMCPY3D;
 
 typedef struct cucorei_CUlaunchAttribute {
     int id;
@@ -3062,7 +3092,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(PointerGetAttributes, , 7000, (unsigned, T(CUpointer_attribute) *, void **, \
         T(CUdeviceptr))) \
     X(MemcpyAsync, , 4000, (T(CUdeviceptr), T(CUdeviceptr), size_t, T(CUstream))) \
-    X(Memcpy2DAsync, _v2, 3020, (const T(CUDA_MEMCPY2D) *, T(CUstream))) \
+    X(Memcpy3DAsync, _v2, 3020, (const T(CUDA_MEMCPY3D) *, T(CUstream))) \
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
@@ -6512,6 +6542,14 @@ static cucore_status cucorei_note_foreign_birth(cucorei_tracked *tracked) {
     return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_note_birth(tracked));
 }
 
+static inline void cucorei_set_memory(cucore_buffer *buffer, void *pointer,
+                                      cucore_location location, bool read_only) {
+    buffer->pointer = pointer;
+    buffer->location = location;
+    buffer->read_only = read_only;
+    if (location.kind != CUCORE_MEMORY_HOST) buffer->tracked.object.host_only = false;
+}
+
 static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
                                                 cucore_ownership ownership,
                                                 cucore_buffer_options options,
@@ -6525,13 +6563,10 @@ static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
         cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
         if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     }
-    fresh->pointer = pointer;
-    fresh->location = options.location;
-    fresh->read_only = options.read_only;
+    cucorei_set_memory(fresh, pointer, options.location, options.read_only);
     fresh->context = (uintptr_t)options.context;
     cucorei_hold(options.context);
-    if (options.context || options.location.kind != CUCORE_MEMORY_HOST)
-        fresh->tracked.object.host_only = false;
+    if (options.context) fresh->tracked.object.host_only = false;
     if (mr)
         cucorei_own_block(fresh, mr, cucorei_block_of(mr, pointer, size));
     else
@@ -6736,7 +6771,8 @@ CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
 }
 
 CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size) {
-    return cucorei_span(data, size, NULL);
+    cucore_span span = {(void *)(uintptr_t)data, size, NULL};
+    return span;
 }
 
 CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size) {
@@ -9010,6 +9046,7 @@ static bool cucorei_rescale(int64_t *items, int64_t from_bits, int64_t to_bits) 
 static cucore_status cucorei_reinterpret(cucore_view *view, cucore_dtype dtype) {
     int64_t from = cucorei_item_bits(view), to = (int64_t)cucore_dtype_bits(dtype);
     int last = view->ndim - 1;
+    view->padded = cucorei_is_padded(view); /* on whole bytes the flag meant nothing */
     view->dtype = dtype;
     if (!cucore_dtype_is_known(dtype))
         return cucorei_refuse_flaw(CUCOREI_UNKNOWN_DTYPE, view, "the result");
@@ -9782,33 +9819,53 @@ static cucore_status cucorei_copy_host_route(cucore_stream *stream, const cucore
     return CUCORE_OK;
 }
 
+static cucorei_box_side cucorei_pitched_side(const void *data, int32_t kind, long long pitch,
+                                             long long height) {
+    cucorei_box_side side;
+    memset(&side, 0, sizeof side);
+    side.type =
+        kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST : CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    side.device = cucorei_address(side.host = data);
+    side.pitch = (size_t)pitch;
+    side.height = (size_t)height;
+    return side;
+}
+
+/* The driver takes a slice's pitch as a whole number of rows. */
+static bool cucorei_holds_rows(long long slice, long long pitch, long long rows) {
+    return slice % pitch == 0 && slice / pitch >= rows && slice / pitch <= INT32_MAX;
+}
+
 /* Long rows cross the bus at full speed by DMA, and need no scratch array. */
 static bool cucorei_suits_pitched_copy(const cucorei_plan *plan) {
     const long long shortest_row = 1024;
-    if (!plan->word || plan->axis_count != 2 || plan->axes[0].extent < shortest_row) return false;
-    const cucorei_axis *rows = &plan->axes[1];
-    return CUCOREI_MIN(rows->target, rows->source) >= plan->axes[0].extent &&
-           CUCOREI_MAX(rows->target, rows->source) <= INT32_MAX;
+    const cucorei_axis *rows = &plan->axes[1], *slices = &plan->axes[2];
+    if (!plan->word || plan->axis_count < 2 || plan->axis_count > 3 ||
+        plan->axes[0].extent < shortest_row ||
+        CUCOREI_MIN(rows->target, rows->source) < plan->axes[0].extent ||
+        CUCOREI_MAX(rows->target, rows->source) > INT32_MAX)
+        return false;
+    return plan->axis_count == 2 ||
+           (cucorei_holds_rows(slices->target, rows->target, rows->extent) &&
+            cucorei_holds_rows(slices->source, rows->source, rows->extent));
 }
 
 static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_operand *target,
                                           const cucorei_operand *source,
                                           const cucorei_route *route) {
-    cucorei_CUDA_MEMCPY2D copy;
+    const cucorei_axis *axes = route->plan.axes;
+    bool deep = route->plan.axis_count == 3;
+    cucorei_CUDA_MEMCPY3D copy;
     cucorei_work work;
-    memset(&copy, 0, sizeof copy);
-    copy.srcMemoryType = source->side.kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST
-                                                                 : CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    copy.dstMemoryType = target->side.kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST
-                                                                 : CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    copy.srcDevice = cucorei_address(copy.srcHost = route->source);
-    copy.dstDevice = cucorei_address(copy.dstHost = route->target);
-    copy.srcPitch = (size_t)route->plan.axes[1].source;
-    copy.dstPitch = (size_t)route->plan.axes[1].target;
-    copy.WidthInBytes = (size_t)route->plan.axes[0].extent;
-    copy.Height = (size_t)route->plan.axes[1].extent;
+    copy.src = cucorei_pitched_side(route->source, source->side.kind, axes[1].source,
+                                    deep ? axes[2].source / axes[1].source : axes[1].extent);
+    copy.dst = cucorei_pitched_side(route->target, target->side.kind, axes[1].target,
+                                    deep ? axes[2].target / axes[1].target : axes[1].extent);
+    copy.WidthInBytes = (size_t)axes[0].extent;
+    copy.Height = (size_t)axes[1].extent;
+    copy.Depth = deep ? (size_t)axes[2].extent : 1;
     CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side, &source->side));
-    cucore_status status = CUCOREI_CU(Memcpy2DAsync, (&copy, work.handle));
+    cucore_status status = CUCOREI_CU(Memcpy3DAsync, (&copy, work.handle));
     bool pending = status == CUCORE_OK;
     if (pending && (target->side.ordinary || source->side.ordinary))
         pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;
@@ -9999,7 +10056,9 @@ static void cucorei_delete_legacy(void *tensor) {
 static inline cucore_dlpack cucorei_take_tensor(cucore_dlpack *tensor) {
     cucore_dlpack taken = {NULL, NULL};
     if (!tensor) return taken;
-    taken = *tensor;
+    taken.versioned = tensor->versioned;
+    CUCOREI_FORGET(taken.versioned); /* one load of both would stall behind the producer's store */
+    taken.legacy = tensor->legacy;
     memset(tensor, 0, sizeof *tensor);
     return taken;
 }
@@ -10018,8 +10077,9 @@ CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor) {
 }
 
 /* Fills a zeroed view. */
-static inline cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor, uint64_t flags,
-                                                  cucore_view *view, cucorei_extent *extent) {
+static CUCOREI_HOT cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor,
+                                                       uint64_t flags, cucore_view *view,
+                                                       cucorei_extent *extent) {
     view->data = tensor->data;
     view->location = tensor->device;
     view->dtype = tensor->dtype;
@@ -10031,25 +10091,32 @@ static inline cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor
     return cucorei_refuse_flaw(flaw, view, "the tensor");
 }
 
-static inline cucore_status cucorei_read_tensor(cucore_dlpack taken, cucore_view *view,
-                                                cucorei_extent *extent) {
+static inline cucore_status cucorei_read_versioned(const struct DLManagedTensorVersioned *tensor,
+                                                   cucorei_DLManagedTensorVersioned *managed) {
+    if (!tensor)
+        return CUCOREI_FAIL(CUCORE_ERROR_CONSUMED,
+                            "the tensor was consumed already: each can be taken once");
+    memcpy(&managed->version, tensor, sizeof managed->version);
+    if (managed->version.major != CUCOREI_DLPACK_MAJOR_VERSION)
+        return CUCOREI_UNSUPPORTED(
+            "the tensor is of DLPack %u.%u, and this library reads major version %d",
+            (unsigned)managed->version.major, (unsigned)managed->version.minor,
+            CUCOREI_DLPACK_MAJOR_VERSION);
+    memcpy(managed, tensor, sizeof *managed);
+    return CUCORE_OK;
+}
+
+static CUCOREI_HOT cucore_status cucorei_read_tensor(cucore_dlpack taken, cucore_view *view,
+                                                     cucorei_extent *extent) {
     cucorei_DLManagedTensorVersioned managed;
     if (taken.versioned && taken.legacy)
         return CUCOREI_INVALID("the tensor is both versioned and legacy");
     if (taken.legacy) {
         memcpy(&managed.dl_tensor, taken.legacy, sizeof managed.dl_tensor);
-        return cucorei_read_dltensor(&managed.dl_tensor, 0, view, extent);
+        managed.flags = 0;
+    } else {
+        CUCOREI_TRY(cucorei_read_versioned(taken.versioned, &managed));
     }
-    if (!taken.versioned)
-        return CUCOREI_FAIL(CUCORE_ERROR_CONSUMED,
-                            "the tensor was consumed already: each can be taken once");
-    memcpy(&managed.version, taken.versioned, sizeof managed.version);
-    if (managed.version.major != CUCOREI_DLPACK_MAJOR_VERSION)
-        return CUCOREI_UNSUPPORTED(
-            "the tensor is of DLPack %u.%u, and this library reads major version %d",
-            (unsigned)managed.version.major, (unsigned)managed.version.minor,
-            CUCOREI_DLPACK_MAJOR_VERSION);
-    memcpy(&managed, taken.versioned, sizeof managed);
     return cucorei_read_dltensor(&managed.dl_tensor, managed.flags, view, extent);
 }
 
@@ -10080,6 +10147,23 @@ cucorei_import_tensor(cucore_dlpack taken, cucore_buffer_options options, cucore
     return status;
 }
 
+/* The same with no options, where all that wrapping would check is known already. */
+static inline cucore_status cucorei_import_plainly(cucore_dlpack taken, cucore_view *view) {
+    cucorei_extent extent;
+    CUCOREI_TRY(cucorei_read_tensor(taken, view, &extent));
+    cucorei_collect_some();
+    CUCOREI_GOT(view->buffer = cucorei_new_buffer((size_t)(extent.high - extent.low), NULL, NULL));
+    cucorei_object *object = &view->buffer->tracked.object;
+    cucorei_set_memory(view->buffer, cucorei_offset(view->data, extent.low), view->location,
+                       view->read_only);
+    object->ownership.kind = CUCORE_OWNER_REF;
+    object->ownership.as.owner.object =
+        taken.versioned ? (void *)taken.versioned : (void *)taken.legacy;
+    object->ownership.as.owner.release =
+        taken.versioned ? cucorei_delete_versioned : cucorei_delete_legacy;
+    return CUCORE_OK;
+}
+
 /* For functions that give a view and the buffer behind it. */
 static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buffer **buffer) {
     if (view) cucorei_zero(view, sizeof *view);
@@ -10100,8 +10184,10 @@ CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
         return status;
     }
     CUCOREI_NEED(tensor);
-    CUCOREI_TRY(cucorei_zero_on_failure(
-        view, cucorei_import_tensor(taken, cucorei_buffer_options(options), view)));
+    status = options ? cucorei_import_tensor(taken, *options, view)
+                     : cucorei_import_plainly(taken, view);
+    if (status != CUCORE_OK && !options) cucorei_discard_tensor(taken);
+    CUCOREI_TRY(cucorei_zero_on_failure(view, status));
     *buffer = view->buffer;
     return CUCORE_OK;
 }
@@ -10252,7 +10338,7 @@ static void cucorei_end_export(void *block, void *buffer) {
 static void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     if (!tensor) return;
-    memcpy(&managed, tensor, sizeof managed);
+    memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, deleter));
     cucorei_end_export(tensor, managed.manager_ctx);
 }
 
@@ -10270,39 +10356,73 @@ typedef struct cucorei_terms {
     intptr_t stream;
 } cucorei_terms;
 
+/* Copies one field of a mirror. Copying all of one that was only just filled stalls the processor.
+ */
+#define CUCOREI_PUT(block, mirror, field)                                            \
+    memcpy((block) + ((char *)&(mirror).field - (char *)&(mirror)), &(mirror).field, \
+           sizeof(mirror).field)
+
+static inline void cucorei_put_dltensor(char *place, const cucore_view *view, bool empty,
+                                        cucore_location location, int64_t *lists) {
+    cucorei_DLTensor tensor = {empty ? NULL : view->data, location, view->ndim, view->dtype, lists,
+                               lists + view->ndim,        0};
+    for (int axis = 0; axis < tensor.ndim; axis++) {
+        tensor.shape[axis] = view->shape[axis];
+        tensor.strides[axis] = view->strides[axis];
+    }
+    CUCOREI_PUT(place, tensor, data);
+    CUCOREI_PUT(place, tensor, device);
+    CUCOREI_PUT(place, tensor, ndim);
+    CUCOREI_PUT(place, tensor, dtype);
+    CUCOREI_PUT(place, tensor, shape);
+    CUCOREI_PUT(place, tensor, strides);
+    CUCOREI_PUT(place, tensor, byte_offset);
+}
+
+static inline void cucorei_put_legacy(char *block, const cucore_view *view) {
+    cucorei_DLManagedTensor managed;
+    managed.manager_ctx = view->buffer;
+    managed.deleter = cucorei_legacy_deleter;
+    CUCOREI_PUT(block, managed, manager_ctx);
+    CUCOREI_PUT(block, managed, deleter);
+}
+
+static inline void cucorei_put_versioned(char *block, const cucore_view *view, bool copied) {
+    cucorei_DLManagedTensorVersioned managed;
+    managed.version.major = CUCOREI_DLPACK_MAJOR_VERSION;
+    managed.version.minor = CUCOREI_DLPACK_MINOR_VERSION;
+    managed.manager_ctx = view->buffer;
+    managed.deleter = cucorei_versioned_deleter;
+    managed.flags = 0;
+    if (cucorei_is_read_only(view)) managed.flags |= CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY;
+    if (copied) managed.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_COPIED;
+    if (cucorei_is_padded(view))
+        managed.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
+    CUCOREI_PUT(block, managed, version);
+    CUCOREI_PUT(block, managed, manager_ctx);
+    CUCOREI_PUT(block, managed, deleter);
+    CUCOREI_PUT(block, managed, flags);
+}
+
 /* One block: the managed tensor of either kind, then its shape, then its strides. */
-static inline cucore_status cucorei_make_tensor(const cucore_view *view, bool empty,
-                                                const cucorei_terms *terms, cucore_dlpack *tensor) {
-    cucorei_DLManagedTensorVersioned versioned;
-    size_t list_size = (size_t)view->ndim * sizeof(int64_t);
-    char *block = (char *)cucorei_allocate_aligned(sizeof versioned + 2 * list_size, 8);
+static CUCOREI_HOT cucore_status cucorei_make_tensor(const cucore_view *view, bool empty,
+                                                     const cucorei_terms *terms,
+                                                     cucore_dlpack *tensor) {
+    const size_t head = sizeof(cucorei_DLManagedTensorVersioned);
+    char *block =
+        (char *)cucorei_allocate_aligned(head + 2 * (size_t)view->ndim * sizeof(int64_t), 8);
     CUCOREI_GOT(block);
-    cucorei_DLTensor described = {
-        empty ? NULL : view->data,
-        terms->location,
-        view->ndim,
-        view->dtype,
-        (int64_t *)memcpy(block + sizeof versioned, view->shape, list_size),
-        (int64_t *)memcpy(block + sizeof versioned + list_size, view->strides, list_size),
-        0};
+    cucorei_put_dltensor(
+        block + (terms->legacy ? 0 : offsetof(cucorei_DLManagedTensorVersioned, dl_tensor)), view,
+        empty, terms->location, (int64_t *)(void *)(block + head));
     if (view->buffer) cucorei_fetch_add(&view->buffer->tracked.object.counts, CUCOREI_REFERENCE);
     if (terms->legacy) {
-        cucorei_DLManagedTensor legacy = {described, view->buffer, cucorei_legacy_deleter};
-        tensor->legacy = (struct DLManagedTensor *)memcpy(block, &legacy, sizeof legacy);
-        return CUCORE_OK;
+        cucorei_put_legacy(block, view);
+        tensor->legacy = (struct DLManagedTensor *)(void *)block;
+    } else {
+        cucorei_put_versioned(block, view, terms->copy);
+        tensor->versioned = (struct DLManagedTensorVersioned *)(void *)block;
     }
-    versioned.version.major = CUCOREI_DLPACK_MAJOR_VERSION;
-    versioned.version.minor = CUCOREI_DLPACK_MINOR_VERSION;
-    versioned.manager_ctx = view->buffer;
-    versioned.deleter = cucorei_versioned_deleter;
-    versioned.flags = 0;
-    if (cucorei_is_read_only(view)) versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY;
-    if (terms->copy) versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_COPIED;
-    if (cucorei_is_padded(view))
-        versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
-    versioned.dl_tensor = described;
-    tensor->versioned =
-        (struct DLManagedTensorVersioned *)memcpy(block, &versioned, sizeof versioned);
     return CUCORE_OK;
 }
 
@@ -10542,6 +10662,9 @@ static cucore_status cucorei_current_work_stream(const cucorei_DLPackExchangeAPI
                                                  cucore_location location, intptr_t *number) {
     void *handle = NULL;
     CUCOREI_ASK_EXCHANGE(table, current_work_stream, (location.kind, location.device, &handle));
+    if (!cucorei_could_be_stream((intptr_t)handle))
+        return CUCOREI_INVALID("the framework's current stream is %lld, which is no handle",
+                               (long long)(intptr_t)handle);
     *number = cucorei_number_of((cucorei_CUstream)handle);
     return CUCORE_OK;
 }
@@ -10605,12 +10728,16 @@ static void cucorei_allocator_failed(void *reported, const char *kind, const cha
 }
 
 static cucore_status cucorei_keep_allocation(cucorei_exchange_allocator *allocator,
-                                             cucore_dlpack tensor, cucore_stream *stream,
-                                             void **pointer) {
+                                             cucore_dlpack tensor, size_t size,
+                                             cucore_stream *stream, void **pointer) {
     cucorei_extent extent;
     cucore_view view;
     memset(&view, 0, sizeof view);
     CUCOREI_TRY(cucorei_read_tensor(tensor, &view, &extent));
+    if ((uint64_t)extent.high < size)
+        return CUCOREI_INVALID(
+            "the framework's allocator gave %lld bytes, where %zu were asked for",
+            (long long)extent.high, size);
     /* The memory may have been freed only in order on the framework's stream. */
     CUCOREI_TRY(cucorei_follow_framework(&allocator->table, allocator->location, stream));
     cucorei_acquire(&allocator->lock);
@@ -10635,7 +10762,7 @@ static cucore_status cucorei_exchange_allocate(void *self, size_t size, cucore_s
         if (!reported) cucorei_allocator_failed(&reported, "error", "it gave no reason");
         return CUCORE_ERROR_OUT_OF_MEMORY;
     }
-    cucore_status status = cucorei_keep_allocation(allocator, tensor, stream, pointer);
+    cucore_status status = cucorei_keep_allocation(allocator, tensor, size, stream, pointer);
     if (status != CUCORE_OK) cucorei_discard_tensor(tensor);
     return status;
 }
@@ -10765,6 +10892,14 @@ static intptr_t cucorei_stream_to_request(const cucore_import_options *options,
     return CUCOREI_LEGACY_STREAM;
 }
 
+/* Some producers call pinned memory "CPU" in the tensor itself. A copy of it need not be pinned. */
+static void cucorei_restore_pinned(const cucore_import_options *options, cucore_view *view) {
+    bool moved = options->location.kind && options->location.kind != CUCORE_MEMORY_PINNED;
+    if (view->location.kind != CUCORE_MEMORY_HOST || view->copied || moved) return;
+    view->location = view->buffer->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    view->buffer->tracked.object.host_only = false; /* its deleter needs the driver */
+}
+
 static cucore_status cucorei_import_by_dlpack(const cucorei_import *import) {
     const cucore_import_options *options = &import->options;
     cucore_location source = cucorei_location(0, 0);
@@ -10781,14 +10916,14 @@ static cucore_status cucorei_import_by_dlpack(const cucorei_import *import) {
         request.max_minor = CUCOREI_DLPACK_MINOR_VERSION;
     CUCOREI_ASK_OBJECT(import->protocols, dlpack, (import->self, &request, &tensor));
     CUCOREI_TRY(cucorei_import_given(import, tensor));
-    /* Some producers call pinned memory "CPU" in the tensor itself. A copy of it need not be
-     * pinned. */
-    if (source.kind == CUCORE_MEMORY_PINNED && view->location.kind == CUCORE_MEMORY_HOST &&
-        !view->copied && options->copy != CUCORE_COPY_ALWAYS && !options->location.kind)
-        view->location = view->buffer->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
     /* A legacy tensor has no flag for it, and some producers set none. */
     if (options->copy == CUCORE_COPY_ALWAYS) view->copied = true;
-    return CUCORE_OK;
+    if (source.kind == CUCORE_MEMORY_PINNED) cucorei_restore_pinned(options, view);
+    if (request.stream != CUCOREI_NO_STREAM || options->unordered ||
+        cucorei_is_host_memory(view->location.kind))
+        return CUCORE_OK;
+    /* It stayed on the GPU after all, where being given no stream means the legacy one. */
+    return cucorei_follow_producer(options->stream, view->location, CUCOREI_LEGACY_STREAM);
 }
 
 static cucore_status cucorei_import_by_array(const cucorei_import *import, bool cuda) {
@@ -10897,11 +11032,26 @@ static cucore_status cucorei_offer_view_location(void *self, cucore_location *lo
     return CUCORE_OK;
 }
 
+/* A detached home takes no work, but the stream that succeeded it follows all that it had. */
+static cucore_status cucorei_offer_from_successor(const cucore_view *view, cucore_stream *home,
+                                                  const cucore_dlpack_request *request,
+                                                  cucore_dlpack *tensor) {
+    cucore_stream *successor = NULL;
+    CUCOREI_TRY(cucore_stream_from_handle(cucorei_stream_context(home), cucorei_stream_handle(home),
+                                          cucore_owner_ref(home, cucore_retain, cucore_release),
+                                          &successor));
+    cucore_status status = cucore_view_to_dlpack(view, successor, request, tensor);
+    cucore_release(successor);
+    return status;
+}
+
 static cucore_status cucorei_offer_view(void *self, const cucore_dlpack_request *request,
                                         cucore_dlpack *tensor) {
     const cucore_view *view = (const cucore_view *)self;
-    return cucore_view_to_dlpack(view, view ? cucore_buffer_stream(view->buffer) : NULL, request,
-                                 tensor);
+    cucore_stream *home = view ? cucore_buffer_stream(view->buffer) : NULL;
+    if (home && cucorei_load(&home->detached))
+        return cucorei_offer_from_successor(view, home, request, tensor);
+    return cucore_view_to_dlpack(view, home, request, tensor);
 }
 
 static cucore_status cucorei_view_of_bytes(void *self, cucore_view *view) {

@@ -59,7 +59,9 @@ static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
 
 /* A bare address: keeping its memory alive is the caller's business. */
 static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
-    return cucorei_arg(CUCORE_ARG_SCALAR, pointer, sizeof pointer, NULL);
+    cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
+    arg.as.pointer = pointer;
+    return arg;
 }
 static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
     return cucorei_arg(CUCORE_ARG_BUFFER, NULL, 0, buffer);

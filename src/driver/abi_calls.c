@@ -63,7 +63,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(PointerGetAttributes, , 7000, (unsigned, T(CUpointer_attribute) *, void **, \
         T(CUdeviceptr))) \
     X(MemcpyAsync, , 4000, (T(CUdeviceptr), T(CUdeviceptr), size_t, T(CUstream))) \
-    X(Memcpy2DAsync, _v2, 3020, (const T(CUDA_MEMCPY2D) *, T(CUstream))) \
+    X(Memcpy3DAsync, _v2, 3020, (const T(CUDA_MEMCPY3D) *, T(CUstream))) \
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \

@@ -123,19 +123,20 @@ typedef struct cucorei_CUmemPoolProps {
     unsigned char reserved[64];
 } cucorei_CUmemPoolProps;
 
-typedef struct cucorei_CUDA_MEMCPY2D {
-    size_t srcXInBytes, srcY;
-    int srcMemoryType;
-    const void *srcHost;
-    cucorei_CUdeviceptr srcDevice;
-    void *srcArray;
-    size_t srcPitch, dstXInBytes, dstY;
-    int dstMemoryType;
-    void *dstHost;
-    cucorei_CUdeviceptr dstDevice;
-    void *dstArray;
-    size_t dstPitch, WidthInBytes, Height;
-} cucorei_CUDA_MEMCPY2D;
+typedef struct cucorei_box_side {
+    size_t x, y, z, level; /* x in bytes */
+    int type;
+    const void *host;
+    cucorei_CUdeviceptr device;
+    struct CUarray_st *array;
+    void *reserved;
+    size_t pitch, height;
+} cucorei_box_side;
+
+typedef struct cucorei_CUDA_MEMCPY3D {
+    cucorei_box_side src, dst;
+    size_t WidthInBytes, Height, Depth;
+} cucorei_CUDA_MEMCPY3D;
 
 typedef struct cucorei_CUlaunchAttribute {
     int id;

@@ -18,7 +18,8 @@ CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
 }
 
 CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size) {
-    return cucorei_span(data, size, NULL);
+    cucore_span span = {(void *)(uintptr_t)data, size, NULL};
+    return span;
 }
 
 CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size) {

@@ -40,6 +40,14 @@ static cucore_status cucorei_note_foreign_birth(cucorei_tracked *tracked) {
     return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_note_birth(tracked));
 }
 
+static inline void cucorei_set_memory(cucore_buffer *buffer, void *pointer,
+                                      cucore_location location, bool read_only) {
+    buffer->pointer = pointer;
+    buffer->location = location;
+    buffer->read_only = read_only;
+    if (location.kind != CUCORE_MEMORY_HOST) buffer->tracked.object.host_only = false;
+}
+
 static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
                                                 cucore_ownership ownership,
                                                 cucore_buffer_options options,
@@ -53,13 +61,10 @@ static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
         cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
         if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     }
-    fresh->pointer = pointer;
-    fresh->location = options.location;
-    fresh->read_only = options.read_only;
+    cucorei_set_memory(fresh, pointer, options.location, options.read_only);
     fresh->context = (uintptr_t)options.context;
     cucorei_hold(options.context);
-    if (options.context || options.location.kind != CUCORE_MEMORY_HOST)
-        fresh->tracked.object.host_only = false;
+    if (options.context) fresh->tracked.object.host_only = false;
     if (mr)
         cucorei_own_block(fresh, mr, cucorei_block_of(mr, pointer, size));
     else

@@ -12,7 +12,7 @@ static void cucorei_end_export(void *block, void *buffer) {
 static void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     if (!tensor) return;
-    memcpy(&managed, tensor, sizeof managed);
+    memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, deleter));
     cucorei_end_export(tensor, managed.manager_ctx);
 }
 
@@ -30,39 +30,73 @@ typedef struct cucorei_terms {
     intptr_t stream;
 } cucorei_terms;
 
+/* Copies one field of a mirror. Copying all of one that was only just filled stalls the processor.
+ */
+#define CUCOREI_PUT(block, mirror, field)                                            \
+    memcpy((block) + ((char *)&(mirror).field - (char *)&(mirror)), &(mirror).field, \
+           sizeof(mirror).field)
+
+static inline void cucorei_put_dltensor(char *place, const cucore_view *view, bool empty,
+                                        cucore_location location, int64_t *lists) {
+    cucorei_DLTensor tensor = {empty ? NULL : view->data, location, view->ndim, view->dtype, lists,
+                               lists + view->ndim,        0};
+    for (int axis = 0; axis < tensor.ndim; axis++) {
+        tensor.shape[axis] = view->shape[axis];
+        tensor.strides[axis] = view->strides[axis];
+    }
+    CUCOREI_PUT(place, tensor, data);
+    CUCOREI_PUT(place, tensor, device);
+    CUCOREI_PUT(place, tensor, ndim);
+    CUCOREI_PUT(place, tensor, dtype);
+    CUCOREI_PUT(place, tensor, shape);
+    CUCOREI_PUT(place, tensor, strides);
+    CUCOREI_PUT(place, tensor, byte_offset);
+}
+
+static inline void cucorei_put_legacy(char *block, const cucore_view *view) {
+    cucorei_DLManagedTensor managed;
+    managed.manager_ctx = view->buffer;
+    managed.deleter = cucorei_legacy_deleter;
+    CUCOREI_PUT(block, managed, manager_ctx);
+    CUCOREI_PUT(block, managed, deleter);
+}
+
+static inline void cucorei_put_versioned(char *block, const cucore_view *view, bool copied) {
+    cucorei_DLManagedTensorVersioned managed;
+    managed.version.major = CUCOREI_DLPACK_MAJOR_VERSION;
+    managed.version.minor = CUCOREI_DLPACK_MINOR_VERSION;
+    managed.manager_ctx = view->buffer;
+    managed.deleter = cucorei_versioned_deleter;
+    managed.flags = 0;
+    if (cucorei_is_read_only(view)) managed.flags |= CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY;
+    if (copied) managed.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_COPIED;
+    if (cucorei_is_padded(view))
+        managed.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
+    CUCOREI_PUT(block, managed, version);
+    CUCOREI_PUT(block, managed, manager_ctx);
+    CUCOREI_PUT(block, managed, deleter);
+    CUCOREI_PUT(block, managed, flags);
+}
+
 /* One block: the managed tensor of either kind, then its shape, then its strides. */
-static inline cucore_status cucorei_make_tensor(const cucore_view *view, bool empty,
-                                                const cucorei_terms *terms, cucore_dlpack *tensor) {
-    cucorei_DLManagedTensorVersioned versioned;
-    size_t list_size = (size_t)view->ndim * sizeof(int64_t);
-    char *block = (char *)cucorei_allocate_aligned(sizeof versioned + 2 * list_size, 8);
+static CUCOREI_HOT cucore_status cucorei_make_tensor(const cucore_view *view, bool empty,
+                                                     const cucorei_terms *terms,
+                                                     cucore_dlpack *tensor) {
+    const size_t head = sizeof(cucorei_DLManagedTensorVersioned);
+    char *block =
+        (char *)cucorei_allocate_aligned(head + 2 * (size_t)view->ndim * sizeof(int64_t), 8);
     CUCOREI_GOT(block);
-    cucorei_DLTensor described = {
-        empty ? NULL : view->data,
-        terms->location,
-        view->ndim,
-        view->dtype,
-        (int64_t *)memcpy(block + sizeof versioned, view->shape, list_size),
-        (int64_t *)memcpy(block + sizeof versioned + list_size, view->strides, list_size),
-        0};
+    cucorei_put_dltensor(
+        block + (terms->legacy ? 0 : offsetof(cucorei_DLManagedTensorVersioned, dl_tensor)), view,
+        empty, terms->location, (int64_t *)(void *)(block + head));
     if (view->buffer) cucorei_fetch_add(&view->buffer->tracked.object.counts, CUCOREI_REFERENCE);
     if (terms->legacy) {
-        cucorei_DLManagedTensor legacy = {described, view->buffer, cucorei_legacy_deleter};
-        tensor->legacy = (struct DLManagedTensor *)memcpy(block, &legacy, sizeof legacy);
-        return CUCORE_OK;
+        cucorei_put_legacy(block, view);
+        tensor->legacy = (struct DLManagedTensor *)(void *)block;
+    } else {
+        cucorei_put_versioned(block, view, terms->copy);
+        tensor->versioned = (struct DLManagedTensorVersioned *)(void *)block;
     }
-    versioned.version.major = CUCOREI_DLPACK_MAJOR_VERSION;
-    versioned.version.minor = CUCOREI_DLPACK_MINOR_VERSION;
-    versioned.manager_ctx = view->buffer;
-    versioned.deleter = cucorei_versioned_deleter;
-    versioned.flags = 0;
-    if (cucorei_is_read_only(view)) versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_READ_ONLY;
-    if (terms->copy) versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_COPIED;
-    if (cucorei_is_padded(view))
-        versioned.flags |= CUCOREI_DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
-    versioned.dl_tensor = described;
-    tensor->versioned =
-        (struct DLManagedTensorVersioned *)memcpy(block, &versioned, sizeof versioned);
     return CUCORE_OK;
 }
 

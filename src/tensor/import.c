@@ -19,7 +19,9 @@ static void cucorei_delete_legacy(void *tensor) {
 static inline cucore_dlpack cucorei_take_tensor(cucore_dlpack *tensor) {
     cucore_dlpack taken = {NULL, NULL};
     if (!tensor) return taken;
-    taken = *tensor;
+    taken.versioned = tensor->versioned;
+    CUCOREI_FORGET(taken.versioned); /* one load of both would stall behind the producer's store */
+    taken.legacy = tensor->legacy;
     memset(tensor, 0, sizeof *tensor);
     return taken;
 }
@@ -38,8 +40,9 @@ CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor) {
 }
 
 /* Fills a zeroed view. */
-static inline cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor, uint64_t flags,
-                                                  cucore_view *view, cucorei_extent *extent) {
+static CUCOREI_HOT cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor,
+                                                       uint64_t flags, cucore_view *view,
+                                                       cucorei_extent *extent) {
     view->data = tensor->data;
     view->location = tensor->device;
     view->dtype = tensor->dtype;
@@ -51,25 +54,32 @@ static inline cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor
     return cucorei_refuse_flaw(flaw, view, "the tensor");
 }
 
-static inline cucore_status cucorei_read_tensor(cucore_dlpack taken, cucore_view *view,
-                                                cucorei_extent *extent) {
+static inline cucore_status cucorei_read_versioned(const struct DLManagedTensorVersioned *tensor,
+                                                   cucorei_DLManagedTensorVersioned *managed) {
+    if (!tensor)
+        return CUCOREI_FAIL(CUCORE_ERROR_CONSUMED,
+                            "the tensor was consumed already: each can be taken once");
+    memcpy(&managed->version, tensor, sizeof managed->version);
+    if (managed->version.major != CUCOREI_DLPACK_MAJOR_VERSION)
+        return CUCOREI_UNSUPPORTED(
+            "the tensor is of DLPack %u.%u, and this library reads major version %d",
+            (unsigned)managed->version.major, (unsigned)managed->version.minor,
+            CUCOREI_DLPACK_MAJOR_VERSION);
+    memcpy(managed, tensor, sizeof *managed);
+    return CUCORE_OK;
+}
+
+static CUCOREI_HOT cucore_status cucorei_read_tensor(cucore_dlpack taken, cucore_view *view,
+                                                     cucorei_extent *extent) {
     cucorei_DLManagedTensorVersioned managed;
     if (taken.versioned && taken.legacy)
         return CUCOREI_INVALID("the tensor is both versioned and legacy");
     if (taken.legacy) {
         memcpy(&managed.dl_tensor, taken.legacy, sizeof managed.dl_tensor);
-        return cucorei_read_dltensor(&managed.dl_tensor, 0, view, extent);
+        managed.flags = 0;
+    } else {
+        CUCOREI_TRY(cucorei_read_versioned(taken.versioned, &managed));
     }
-    if (!taken.versioned)
-        return CUCOREI_FAIL(CUCORE_ERROR_CONSUMED,
-                            "the tensor was consumed already: each can be taken once");
-    memcpy(&managed.version, taken.versioned, sizeof managed.version);
-    if (managed.version.major != CUCOREI_DLPACK_MAJOR_VERSION)
-        return CUCOREI_UNSUPPORTED(
-            "the tensor is of DLPack %u.%u, and this library reads major version %d",
-            (unsigned)managed.version.major, (unsigned)managed.version.minor,
-            CUCOREI_DLPACK_MAJOR_VERSION);
-    memcpy(&managed, taken.versioned, sizeof managed);
     return cucorei_read_dltensor(&managed.dl_tensor, managed.flags, view, extent);
 }
 
@@ -100,6 +110,23 @@ cucorei_import_tensor(cucore_dlpack taken, cucore_buffer_options options, cucore
     return status;
 }
 
+/* The same with no options, where all that wrapping would check is known already. */
+static inline cucore_status cucorei_import_plainly(cucore_dlpack taken, cucore_view *view) {
+    cucorei_extent extent;
+    CUCOREI_TRY(cucorei_read_tensor(taken, view, &extent));
+    cucorei_collect_some();
+    CUCOREI_GOT(view->buffer = cucorei_new_buffer((size_t)(extent.high - extent.low), NULL, NULL));
+    cucorei_object *object = &view->buffer->tracked.object;
+    cucorei_set_memory(view->buffer, cucorei_offset(view->data, extent.low), view->location,
+                       view->read_only);
+    object->ownership.kind = CUCORE_OWNER_REF;
+    object->ownership.as.owner.object =
+        taken.versioned ? (void *)taken.versioned : (void *)taken.legacy;
+    object->ownership.as.owner.release =
+        taken.versioned ? cucorei_delete_versioned : cucorei_delete_legacy;
+    return CUCORE_OK;
+}
+
 /* For functions that give a view and the buffer behind it. */
 static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buffer **buffer) {
     if (view) cucorei_zero(view, sizeof *view);
@@ -120,8 +147,10 @@ CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
         return status;
     }
     CUCOREI_NEED(tensor);
-    CUCOREI_TRY(cucorei_zero_on_failure(
-        view, cucorei_import_tensor(taken, cucorei_buffer_options(options), view)));
+    status = options ? cucorei_import_tensor(taken, *options, view)
+                     : cucorei_import_plainly(taken, view);
+    if (status != CUCORE_OK && !options) cucorei_discard_tensor(taken);
+    CUCOREI_TRY(cucorei_zero_on_failure(view, status));
     *buffer = view->buffer;
     return CUCORE_OK;
 }

@@ -75,21 +75,46 @@ static inline cucorei_flaw cucorei_find_reach(const cucore_view *view, cucorei_e
     return wraps ? CUCOREI_STRIDES_OVERFLOW : CUCOREI_FLAWLESS;
 }
 
-/* All but its data and strides. */
-static inline cucorei_flaw cucorei_measure_shape(const cucore_view *view, cucorei_extent *extent) {
+/* Its location, dtype and rank. */
+static inline cucorei_flaw cucorei_check_nature(const cucore_view *view) {
     int32_t kind = view->location.kind;
-    extent->count = extent->low = extent->high = 0;
+
     if (kind != CUCORE_MEMORY_HOST && kind != CUCORE_MEMORY_DEVICE &&
         kind != CUCORE_MEMORY_PINNED && kind != CUCORE_MEMORY_MANAGED)
         return CUCOREI_UNKNOWN_DEVICE;
     if (kind == CUCORE_MEMORY_DEVICE && view->location.device < 0) return CUCOREI_NEGATIVE_DEVICE;
     if (!cucore_dtype_is_known(view->dtype)) return CUCOREI_UNKNOWN_DTYPE;
-    if (view->ndim < 0 || view->ndim > CUCORE_MAX_DIMS) return CUCOREI_BAD_RANK;
-    return cucorei_count_elements(view, &extent->count);
+    return view->ndim < 0 || view->ndim > CUCORE_MAX_DIMS ? CUCOREI_BAD_RANK : CUCOREI_FLAWLESS;
+}
+
+/* All but its data and strides. */
+static inline cucorei_flaw cucorei_measure_shape(const cucore_view *view, cucorei_extent *extent) {
+    cucorei_flaw flaw = cucorei_check_nature(view);
+    extent->count = extent->low = extent->high = 0;
+    return flaw ? flaw : cucorei_count_elements(view, &extent->count);
+}
+
+/* Most views are so far from every limit that one pass with no checks measures them. */
+static inline bool cucorei_measure_modest(const cucore_view *view, cucorei_extent *extent) {
+    uint64_t count = 1, above = 0, all = 0, item = cucore_dtype_bits(view->dtype);
+    if (cucorei_check_nature(view)) return false;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        uint64_t last = (uint64_t)view->shape[axis] - 1, stride = (uint64_t)view->strides[axis];
+        count *= last + 1;
+        above += last * stride;
+        all |=
+            last | stride | count | above; /* a negative stride, or an extent of 0, is huge here */
+    }
+    if (all >> 32 || item % 8 || (uintptr_t)view->data - 1 >= INT64_MAX) return false;
+    extent->count = (int64_t)count;
+    extent->low = 0;
+    extent->high = (int64_t)((above + 1) * (item / 8));
+    return true;
 }
 
 /* In a flawless view, every offset and size fits an int64_t even when counted in bits. */
 static inline cucorei_flaw cucorei_measure(const cucore_view *view, cucorei_extent *extent) {
+    if (cucorei_measure_modest(view, extent)) return CUCOREI_FLAWLESS;
     cucorei_flaw flaw = cucorei_measure_shape(view, extent);
     if (flaw || !extent->count) return flaw;
     return view->data ? cucorei_find_reach(view, extent) : CUCOREI_NO_DATA;
@@ -130,6 +155,7 @@ static inline cucorei_flaw cucorei_lay_out_tensor(cucore_view *view, uint64_t by
     if (byte_offset > UINTPTR_MAX - (uintptr_t)view->data) return CUCOREI_STRIDES_OVERFLOW;
     if (view->data) view->data = (void *)((uintptr_t)view->data + byte_offset);
     if (view->location.kind != CUCORE_MEMORY_DEVICE) view->location.device = 0;
+    if (cucorei_measure_modest(view, extent)) return CUCOREI_FLAWLESS;
     cucorei_repair_strides(view);
     return cucorei_measure(view, extent);
 }

@@ -64,33 +64,53 @@ static cucore_status cucorei_copy_host_route(cucore_stream *stream, const cucore
     return CUCORE_OK;
 }
 
+static cucorei_box_side cucorei_pitched_side(const void *data, int32_t kind, long long pitch,
+                                             long long height) {
+    cucorei_box_side side;
+    memset(&side, 0, sizeof side);
+    side.type =
+        kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST : CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    side.device = cucorei_address(side.host = data);
+    side.pitch = (size_t)pitch;
+    side.height = (size_t)height;
+    return side;
+}
+
+/* The driver takes a slice's pitch as a whole number of rows. */
+static bool cucorei_holds_rows(long long slice, long long pitch, long long rows) {
+    return slice % pitch == 0 && slice / pitch >= rows && slice / pitch <= INT32_MAX;
+}
+
 /* Long rows cross the bus at full speed by DMA, and need no scratch array. */
 static bool cucorei_suits_pitched_copy(const cucorei_plan *plan) {
     const long long shortest_row = 1024;
-    if (!plan->word || plan->axis_count != 2 || plan->axes[0].extent < shortest_row) return false;
-    const cucorei_axis *rows = &plan->axes[1];
-    return CUCOREI_MIN(rows->target, rows->source) >= plan->axes[0].extent &&
-           CUCOREI_MAX(rows->target, rows->source) <= INT32_MAX;
+    const cucorei_axis *rows = &plan->axes[1], *slices = &plan->axes[2];
+    if (!plan->word || plan->axis_count < 2 || plan->axis_count > 3 ||
+        plan->axes[0].extent < shortest_row ||
+        CUCOREI_MIN(rows->target, rows->source) < plan->axes[0].extent ||
+        CUCOREI_MAX(rows->target, rows->source) > INT32_MAX)
+        return false;
+    return plan->axis_count == 2 ||
+           (cucorei_holds_rows(slices->target, rows->target, rows->extent) &&
+            cucorei_holds_rows(slices->source, rows->source, rows->extent));
 }
 
 static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_operand *target,
                                           const cucorei_operand *source,
                                           const cucorei_route *route) {
-    cucorei_CUDA_MEMCPY2D copy;
+    const cucorei_axis *axes = route->plan.axes;
+    bool deep = route->plan.axis_count == 3;
+    cucorei_CUDA_MEMCPY3D copy;
     cucorei_work work;
-    memset(&copy, 0, sizeof copy);
-    copy.srcMemoryType = source->side.kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST
-                                                                 : CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    copy.dstMemoryType = target->side.kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST
-                                                                 : CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    copy.srcDevice = cucorei_address(copy.srcHost = route->source);
-    copy.dstDevice = cucorei_address(copy.dstHost = route->target);
-    copy.srcPitch = (size_t)route->plan.axes[1].source;
-    copy.dstPitch = (size_t)route->plan.axes[1].target;
-    copy.WidthInBytes = (size_t)route->plan.axes[0].extent;
-    copy.Height = (size_t)route->plan.axes[1].extent;
+    copy.src = cucorei_pitched_side(route->source, source->side.kind, axes[1].source,
+                                    deep ? axes[2].source / axes[1].source : axes[1].extent);
+    copy.dst = cucorei_pitched_side(route->target, target->side.kind, axes[1].target,
+                                    deep ? axes[2].target / axes[1].target : axes[1].extent);
+    copy.WidthInBytes = (size_t)axes[0].extent;
+    copy.Height = (size_t)axes[1].extent;
+    copy.Depth = deep ? (size_t)axes[2].extent : 1;
     CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side, &source->side));
-    cucore_status status = CUCOREI_CU(Memcpy2DAsync, (&copy, work.handle));
+    cucore_status status = CUCOREI_CU(Memcpy3DAsync, (&copy, work.handle));
     bool pending = status == CUCORE_OK;
     if (pending && (target->side.ordinary || source->side.ordinary))
         pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;

@@ -221,6 +221,8 @@ static void check_special_layouts(const route *way) {
     check_strides(way, f32, SHAPE(2, 31, 33, 3), NULL, LIST(3069, 33, 1, 1023), 0);
     /* Rows long enough for the driver's pitched copy, and such rows that it cannot take. */
     check_strides(way, f32, SHAPE(5, 257), LIST(300, 1), LIST(259, 1), 3);
+    check_strides(way, f32, SHAPE(3, 4, 257), LIST(1800, 300, 1), LIST(1295, 259, 1), 3);
+    check_strides(way, f32, SHAPE(3, 4, 257), LIST(1801, 300, 1), NULL, 0);
     check_strides(way, f32, SHAPE(5, 256), LIST(-300, -1), LIST(-259, -1), 0);
     check_strides(way, f32, SHAPE(5, 256), NULL, LIST(-256, 1), 0);
     check_strides(way, f32, SHAPE(5, 256), NULL, LIST(0, 1), 0);

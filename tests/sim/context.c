@@ -65,6 +65,7 @@ int sim_cuDevicePrimaryCtxRelease_v2(int device) {
     if (!context || context->retain_count == 0)
         return violation(DRV_ERROR_INVALID_CONTEXT, "the primary context is not retained");
     if (--context->retain_count > 0) return DRV_SUCCESS;
+    note_wait("the last release of a primary context");
     TRY(queue_wait_for_context(context));
     /* Another thread may have retained it during the wait. */
     if (context->retain_count == 0) process.live[SIM_ABANDONED] += deactivate(context);

@@ -84,22 +84,28 @@ int sim_cuMemcpy(drv_address target, drv_address source, size_t size) {
     return op_wait(legacy->tail);
 }
 
-static int rows_of_side(const drv_copy_side *side, const drv_copy_2d *copy, struct rows *rows) {
+static int rows_of_side(const drv_copy_side *side, const drv_copy_3d *copy, size_t z,
+                        struct rows *rows) {
     int type = side->memory_type;
     if (type != DRV_MEMORYTYPE_HOST && type != DRV_MEMORYTYPE_DEVICE &&
         type != DRV_MEMORYTYPE_UNIFIED)
         return DRV_ERROR_INVALID_VALUE;
     if (copy->height > 1 && side->pitch > INT32_MAX) return DRV_ERROR_INVALID_VALUE;
+    if (copy->depth > 1 && side->height < side->y + copy->height) return DRV_ERROR_INVALID_VALUE;
+    size_t y = (side->z + z) * side->height + side->y;
     drv_address base = type == DRV_MEMORYTYPE_HOST ? drv_address_of(side->host) : side->device;
-    *rows = (struct rows){base + side->y * side->pitch + side->x_bytes, side->pitch};
+    *rows = (struct rows){base + y * side->pitch + side->x_bytes, side->pitch};
     return DRV_SUCCESS;
 }
 
-int sim_cuMemcpy2DAsync_v2(const drv_copy_2d *copy, drv_stream on) {
-    struct rows target, source;
-    TRY(rows_of_side(&copy->target, copy, &target));
-    TRY(rows_of_side(&copy->source, copy, &source));
-    return submit_copy(target, source, (struct shape){copy->width_bytes, copy->height}, on);
+int sim_cuMemcpy3DAsync_v2(const drv_copy_3d *copy, drv_stream on) {
+    for (size_t z = 0; z < copy->depth; z++) {
+        struct rows target, source;
+        TRY(rows_of_side(&copy->target, copy, z, &target));
+        TRY(rows_of_side(&copy->source, copy, z, &source));
+        TRY(submit_copy(target, source, (struct shape){copy->width_bytes, copy->height}, on));
+    }
+    return DRV_SUCCESS;
 }
 
 struct fill {

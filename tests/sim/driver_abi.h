@@ -167,18 +167,18 @@ typedef struct drv_pool_properties {
 } drv_pool_properties;
 
 typedef struct drv_copy_side {
-    size_t x_bytes, y;
+    size_t x_bytes, y, z, level;
     int memory_type;
     void *host;
     drv_address device;
-    void *array;
-    size_t pitch;
+    void *array, *reserved;
+    size_t pitch, height;
 } drv_copy_side;
 
-typedef struct drv_copy_2d {
+typedef struct drv_copy_3d {
     drv_copy_side source, target;
-    size_t width_bytes, height;
-} drv_copy_2d;
+    size_t width_bytes, height, depth;
+} drv_copy_3d;
 
 typedef struct drv_launch_attribute {
     int id;

@@ -31,7 +31,7 @@
       (int *value, int attribute, int device), (value, attribute, device)) \
     /* Contexts */ \
     X(cuDevicePrimaryCtxRetain, 12000, 0, (drv_context *handle, int device), (handle, device)) \
-    X(cuDevicePrimaryCtxRelease_v2, 12000, WAITS, (int device), (device)) \
+    X(cuDevicePrimaryCtxRelease_v2, 12000, 0, (int device), (device)) \
     X(cuDevicePrimaryCtxGetState, 12000, 0, \
       (int device, unsigned *flags, int *active), (device, flags, active)) \
     X(cuDevicePrimaryCtxReset_v2, 12000, WAITS | UNSAFE, (int device), (device)) \
@@ -113,7 +113,7 @@
     X(cuMemcpyAsync, 12000, 0, \
       (drv_address target, drv_address source, size_t size, drv_stream on), \
       (target, source, size, on)) \
-    X(cuMemcpy2DAsync_v2, 12000, 0, (const drv_copy_2d *copy, drv_stream on), (copy, on)) \
+    X(cuMemcpy3DAsync_v2, 12000, 0, (const drv_copy_3d *copy, drv_stream on), (copy, on)) \
     X(cuMemsetD8Async, 12000, 0, \
       (drv_address target, unsigned char value, size_t count, drv_stream on), \
       (target, value, count, on)) \

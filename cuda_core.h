@@ -1816,7 +1816,7 @@ typedef enum cucorei_patience {
 /* Needs no destructor, so nothing of ours runs when a thread or the process ends. */
 typedef struct cucorei_thread {
     const char *function;      /* the public function in progress */
-    unsigned shard;            /* 1 + which free lists it uses; 0 until it needs one */
+    unsigned number;           /* from 1, in order of arrival; 0 until it needs one */
     unsigned failures;         /* counts them, to tell whether a callback set the error */
     unsigned callback_depth;   /* users' callbacks in progress */
     unsigned next_bucket;      /* where its next look at the deferred queue starts */
@@ -1830,12 +1830,17 @@ typedef struct cucorei_thread {
 
 static CUCOREI_THREAD_LOCAL cucorei_thread cucorei_me;
 
+static inline unsigned cucorei_my_number(void) {
+    static cucorei_atomic arrivals;
+    if (!cucorei_me.number)
+        cucorei_me.number =
+            1 + (unsigned)CUCOREI_MIN(cucorei_fetch_add(&arrivals, 1), UINT_MAX - 1);
+    return cucorei_me.number;
+}
+
 /* Threads take turns over the shards, so that up to CUCOREI_SHARDS of them never contend. */
 static inline unsigned cucorei_my_shard(void) {
-    static cucorei_atomic turn;
-    if (!cucorei_me.shard)
-        cucorei_me.shard = 1 + (unsigned)(cucorei_fetch_add(&turn, 1) % CUCOREI_SHARDS);
-    return cucorei_me.shard - 1;
+    return cucorei_my_number() % CUCOREI_SHARDS;
 }
 
 /* ---- Errors and the log ---- */
@@ -2253,8 +2258,16 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_free_slots {
     cucorei_object *first;
 } cucorei_free_slots;
 
+/* Each of a process's first threads keeps one free slot to itself, which takes no lock. */
+enum { CUCOREI_POCKETS = 256 };
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_pocket {
+    cucorei_object *slot;
+} cucorei_pocket;
+
 static struct {
     cucorei_free_slots shards[CUCOREI_SHARDS];
+    cucorei_pocket pockets[CUCOREI_POCKETS];
     char *chunks[CUCOREI_MAX_CHUNKS];
     cucorei_atomic chunk_count;
     cucorei_atomic immortal; /* the one object that is static: the host resource */
@@ -2293,11 +2306,15 @@ static cucorei_object *cucorei_fresh_slot(void) {
     return slot;
 }
 
-static CUCOREI_HOT cucorei_object *cucorei_recycled_slot(unsigned shard) {
-    cucorei_free_slots *list = &cucorei_slots.shards[shard];
+static CUCOREI_HOT cucorei_object *cucorei_recycled_slot(unsigned thread) {
+    cucorei_free_slots *list = &cucorei_slots.shards[thread % CUCOREI_SHARDS];
+    cucorei_object *slot = thread < CUCOREI_POCKETS ? cucorei_slots.pockets[thread].slot : NULL;
+    if (slot) {
+        cucorei_slots.pockets[thread].slot = NULL;
+        return slot;
+    }
     cucorei_acquire(&list->lock);
-    cucorei_object *slot = list->first;
-    if (slot) list->first = slot->next;
+    if ((slot = list->first) != NULL) list->first = slot->next;
     cucorei_unlock(&list->lock);
     return slot;
 }
@@ -2306,6 +2323,11 @@ static CUCOREI_HOT void cucorei_free_slot(cucorei_object *slot) {
     cucorei_free_slots *list = &cucorei_slots.shards[slot->shard];
     if (slot->label) cucorei_free(slot->label);
     slot->type = NULL;
+    unsigned thread = cucorei_my_number();
+    if (thread < CUCOREI_POCKETS && !cucorei_slots.pockets[thread].slot) {
+        cucorei_slots.pockets[thread].slot = slot;
+        return;
+    }
     cucorei_acquire(&list->lock);
     slot->next = list->first;
     list->first = slot;
@@ -2341,6 +2363,7 @@ static void cucorei_free_chunks(void) {
     size_t count = cucorei_swap(&cucorei_slots.chunk_count, 0);
     for (size_t chunk = 0; chunk < count; chunk++) cucorei_free(cucorei_slots.chunks[chunk]);
     memset(cucorei_slots.shards, 0, sizeof cucorei_slots.shards);
+    memset(cucorei_slots.pockets, 0, sizeof cucorei_slots.pockets);
 }
 
 /* ---- The deferred queues ----
@@ -2655,12 +2678,12 @@ static CUCOREI_COLD cucorei_object *cucorei_first_use_of_slot(void) {
  * cucorei_discard undoes it and takes nothing of the caller's with it. */
 static CUCOREI_HOT void *cucorei_new(const cucorei_class *type, size_t size, void *parent,
                                      const char *label) {
-    unsigned shard = cucorei_my_shard();
-    cucorei_object *object = cucorei_recycled_slot(shard);
+    unsigned thread = cucorei_my_number();
+    cucorei_object *object = cucorei_recycled_slot(thread);
     if (!object) object = cucorei_first_use_of_slot();
     if (!object) return NULL;
     cucorei_zero(object, size);
-    object->shard = shard;
+    object->shard = thread % CUCOREI_SHARDS;
     if (label && (object->label = cucorei_duplicate(label, strlen(label))) == NULL) {
         cucorei_free_slot(object);
         return NULL;

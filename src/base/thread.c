@@ -48,7 +48,7 @@ typedef enum cucorei_patience {
 /* Needs no destructor, so nothing of ours runs when a thread or the process ends. */
 typedef struct cucorei_thread {
     const char *function;      /* the public function in progress */
-    unsigned shard;            /* 1 + which free lists it uses; 0 until it needs one */
+    unsigned number;           /* from 1, in order of arrival; 0 until it needs one */
     unsigned failures;         /* counts them, to tell whether a callback set the error */
     unsigned callback_depth;   /* users' callbacks in progress */
     unsigned next_bucket;      /* where its next look at the deferred queue starts */
@@ -62,10 +62,15 @@ typedef struct cucorei_thread {
 
 static CUCOREI_THREAD_LOCAL cucorei_thread cucorei_me;
 
+static inline unsigned cucorei_my_number(void) {
+    static cucorei_atomic arrivals;
+    if (!cucorei_me.number)
+        cucorei_me.number =
+            1 + (unsigned)CUCOREI_MIN(cucorei_fetch_add(&arrivals, 1), UINT_MAX - 1);
+    return cucorei_me.number;
+}
+
 /* Threads take turns over the shards, so that up to CUCOREI_SHARDS of them never contend. */
 static inline unsigned cucorei_my_shard(void) {
-    static cucorei_atomic turn;
-    if (!cucorei_me.shard)
-        cucorei_me.shard = 1 + (unsigned)(cucorei_fetch_add(&turn, 1) % CUCOREI_SHARDS);
-    return cucorei_me.shard - 1;
+    return cucorei_my_number() % CUCOREI_SHARDS;
 }

@@ -284,7 +284,8 @@ static footprint end_round(world *w) {
 static void check_flat(footprint halfway, footprint end) {
     CHECK(end.blocks <= halfway.blocks + 1024); /* kept events, as threads reach new shards */
     CHECK(end.reserved <= halfway.reserved + 64 * MIB);
-    CHECK(end.device <= halfway.device + 128 * MIB);
+    /* Other processes count towards this one, so on a GPU it is left to the long run. */
+    if (sim() || getenv("RANDOM_OPERATIONS")) CHECK(end.device <= halfway.device + 128 * MIB);
     if (!sim()) CHECK(end.resident <= halfway.resident + 32 * MIB); /* it keeps freed memory */
 }
 

@@ -776,6 +776,11 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
                                                    size_t size, const cucore_code_options *options,
                                                    cucore_code **code);
 
+/* The same, from a file. path is UTF-8. */
+CUDA_CORE_API cucore_status cucore_code_from_file(cucore_code_kind kind, const char *path,
+                                                  const cucore_code_options *options,
+                                                  cucore_code **code);
+
 /* Code that is loaded already, and has no bytes. Borrowed, owner_ref or owned. Does not block. */
 CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
                                                     cucore_ownership ownership, cucore_code **code);
@@ -787,26 +792,104 @@ CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code);
 /* Loads it on first use, which can block; the handle is the same each time, for every context. */
 CUDA_CORE_API cucore_status cucore_code_handle(cucore_code *code, struct CUlib_st **handle);
 
-/* ---- Compiling ---- */
+/* Lends the symbol that one of its name expressions stands for; NULL for any other text. */
+CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code, const char *expression);
 
-typedef struct cucore_compile_options { /* lists end with NULL */
-    const char *label;                  /* also the source's name in diagnostics */
-    const char *arch;                   /* "sm_90"; NULL: the context's device */
-    cucore_code_kind target;            /* cubin, PTX or LTO-IR */
-    const char *const *defines;         /* "N=4" */
-    const char *const *include_dirs;
-    const char *const *name_expressions;       /* "saxpy<float>", which is then a kernel's name */
-    const char *const *flags;                  /* passed to NVRTC as they are */
-    const char *cache_dir;                     /* reserved for the disk cache; no file is written */
+/* The rest loads the code, so it can block. */
+
+/* Does now what the first launches in a context would do, which waits for the kernels there. */
+CUDA_CORE_API cucore_status cucore_code_load(cucore_code *code, cucore_context *context);
+
+/* Lends its kernels' symbols, sorted, with NULL after the last. count may be NULL. From driver 12.4
+ * on. */
+CUDA_CORE_API cucore_status cucore_code_list_kernels(cucore_code *code, const char *const **names,
+                                                     size_t *count);
+
+/* A __device__, __constant__ or __managed__ variable in one context, by its symbol or by a name
+ * expression such as "&table". The span is borrowed: keep the code while work uses it. */
+CUDA_CORE_API cucore_status cucore_code_get_variable(cucore_code *code, cucore_context *context,
+                                                     const char *name, cucore_span *span);
+
+/* The same as a buffer, which holds the code and the context until its work has finished. */
+CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_context *context,
+                                                    const char *name, cucore_buffer **buffer);
+
+/* ---- Compiling and linking ----
+ *
+ * These block. context may be NULL where options name an arch, since they need no GPU; the code
+ * does not hold it. NVRTC, nvJitLink and libNVVM are each loaded on first use. */
+
+typedef enum cucore_language {
+    CUCORE_LANGUAGE_CUDA = 0, /* CUDA C++ */
+    CUCORE_LANGUAGE_PTX,
+    CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode */
+} cucore_language;
+
+/* A header in memory, which #include finds by this name. */
+typedef struct cucore_header {
+    const char *name, *source;
+} cucore_header;
+
+typedef struct cucore_compile_options {  /* lists end with NULL */
+    const char *label;                   /* also the source's name in diagnostics */
+    const char *arch;                    /* "sm_90"; NULL: the context's device */
+    cucore_code_kind target;             /* cubin, PTX, or LTO-IR for link-time optimisation */
+    const char *const *defines;          /* "N=4" */
+    const char *const *include_dirs;     /* the toolkit's own come after these */
+    const char *const *name_expressions; /* "saxpy<float>", which is then a kernel's name */
+    const char *const *flags;            /* passed to the compiler as they are */
+    const char *cache_dir;               /* created if need be; NULL: no file is written */
     void (*log)(void *user, const char *text); /* the compiler's whole log, if it wrote one */
     void *user;
+    const cucore_header *headers; /* ends with a NULL name */
+    cucore_language language;
+    int standard;           /* of C++: 11, 14, 17, 20 ...; 0: NVRTC's default */
+    unsigned max_registers; /* for each thread; 0: no limit */
+    bool fast_math, debug, line_info;
+    bool relocatable;    /* for cucore_code_link */
+    const char *pch_dir; /* where NVRTC 12.8 and later keep precompiled headers; NULL: none */
+    size_t cache_limit;  /* bytes in cache_dir; 0: 1 GiB */
 } cucore_compile_options;
 
-/* Compiles CUDA C++ with NVRTC, which is loaded on first use. context may be NULL where options
- * name an arch: compiling needs no GPU. The code does not hold the context. */
 CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const char *source,
                                                 const cucore_compile_options *options,
                                                 cucore_code **code);
+
+/* For source that has no terminator, and for bitcode. */
+CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, const void *source,
+                                                      size_t size,
+                                                      const cucore_compile_options *options,
+                                                      cucore_code **code);
+
+/* path is UTF-8, and is the source's name. Headers are looked for beside it too. */
+CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, const char *path,
+                                                     const cucore_compile_options *options,
+                                                     cucore_code **code);
+
+/* What cucore_compile_options has too means the same here. */
+typedef struct cucore_link_options {
+    const char *label;
+    const char *arch;
+    cucore_code_kind target;  /* cubin; or PTX, if all inputs are LTO-IR */
+    const char *const *flags; /* for nvJitLink */
+    const char *cache_dir;
+    void (*log)(void *user, const char *text);
+    void *user;
+    unsigned max_registers;
+    bool fast_math, debug, line_info;
+    bool lto; /* for LTO-IR inside fatbins, objects and libraries; an LTO-IR input implies it */
+    bool use_driver; /* the driver's linker, even where there is nvJitLink */
+    size_t cache_limit;
+} cucore_link_options;
+
+/* Links code of any kinds with nvJitLink or, if there is none, with the driver, which needs a
+ * context and takes no LTO-IR. The result has the inputs' name expressions, and holds nothing. */
+CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,
+                                             size_t count, const cucore_link_options *options,
+                                             cucore_code **code);
+
+/* Whether it came out of the disk cache. */
+CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code);
 
 /* ---- Kernels ---- */
 
@@ -1050,6 +1133,18 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
 
 /* ---- Launching ---- */
 
+/* Any CUlaunchAttribute. What its value names, such as an event, is borrowed. */
+typedef struct cucore_launch_attribute {
+    int id; /* a CUlaunchAttributeID */
+    union {
+        unsigned char bytes[64]; /* a CUlaunchAttributeValue */
+        int integer;
+        void *pointer;
+    } value;
+} cucore_launch_attribute;
+
+#define CUCORE_MAX_LAUNCH_ATTRIBUTES 16
+
 typedef struct cucore_launch_config {
     unsigned grid[3]; /* in blocks, with clusters too; a trailing 0 means 1 */
     unsigned block[3];
@@ -1059,20 +1154,111 @@ typedef struct cucore_launch_config {
     /* In place of grid: enough blocks for this many, of a size that suits the kernel if block is 0.
      * With neither, nothing is launched. */
     size_t threads;
+    size_t rows, layers; /* with threads, how many along y and z; 0 means 1 */
+    const cucore_launch_attribute *attributes;
+    unsigned attribute_count;
+    int priority; /* as a stream's; 0: the stream's own */
+    /* Programmatic dependent launch: it may start before the kernel ahead of it has finished, and
+     * waits for that one's results with cudaGridDependencySynchronize. */
+    bool programmatic;
 } cucore_launch_config;
 
-/* A config with .threads; cucore_cover(0) launches nothing. */
-static inline cucore_launch_config cucore_cover(size_t threads) {
-    cucore_launch_config config;
-    memset(&config, 0, sizeof config);
-    config.threads = threads;
+/* Configs with .threads, .rows and .layers. If any argument is 0, nothing is launched. */
+static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
+    cucore_launch_config config = {{0, 0, 0},
+                                   {0, 0, 0},
+                                   {0, 0, 0},
+                                   0,
+                                   false,
+                                   height && depth ? width : 0,
+                                   height > 1 ? height : 0,
+                                   depth > 1 ? depth : 0,
+                                   NULL,
+                                   0,
+                                   0,
+                                   false};
     return config;
+}
+
+static inline cucore_launch_config cucore_cover_2d(size_t width, size_t height) {
+    return cucore_cover_3d(width, height, 1);
+}
+
+static inline cucore_launch_config cucore_cover(size_t threads) {
+    return cucore_cover_3d(threads, 1, 1);
 }
 
 /* From driver 12.4 on, the count and sizes of the arguments are checked against the kernel. Blocks
  * only on the code's first use in a context. Can be captured: the graph holds kernel and memory. */
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args);
+
+/* ---- Asking about a kernel ----
+ *
+ * The answers are for one context. These block only on the code's first use there. */
+
+typedef struct cucore_kernel_info {
+    unsigned max_threads; /* in a block */
+    unsigned registers;   /* for each thread */
+    size_t local_bytes;   /* for each thread */
+    size_t constant_bytes, static_shared_bytes;
+    size_t max_dynamic_shared_bytes; /* that a launch may ask for */
+    int parameter_count;             /* -1 before driver 12.4 */
+} cucore_kernel_info;
+
+CUDA_CORE_API cucore_status cucore_kernel_get_info(cucore_kernel *kernel, cucore_context *context,
+                                                   cucore_kernel_info *info);
+
+typedef struct cucore_parameter {
+    size_t offset, size;
+} cucore_parameter;
+
+/* From driver 12.4 on. index counts from 0. */
+CUDA_CORE_API cucore_status cucore_kernel_get_parameter(cucore_kernel *kernel,
+                                                        cucore_context *context, size_t index,
+                                                        cucore_parameter *parameter);
+
+/* attribute is any CUfunction_attribute. The limit on dynamic shared memory is only ever raised,
+ * since a launch on another thread may count on it. */
+CUDA_CORE_API cucore_status cucore_kernel_get_attribute(cucore_kernel *kernel,
+                                                        cucore_context *context, int attribute,
+                                                        int *value);
+CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
+                                                        cucore_context *context, int attribute,
+                                                        int value);
+
+/* How many blocks of the config's size and shared memory one multiprocessor runs at once. */
+CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucore_context *context,
+                                                    cucore_launch_config config, unsigned *blocks);
+
+/* How much dynamic shared memory each of `blocks` such blocks on one multiprocessor can have. */
+CUDA_CORE_API cucore_status cucore_occupancy_shared_bytes(cucore_kernel *kernel,
+                                                          cucore_context *context,
+                                                          cucore_launch_config config,
+                                                          unsigned blocks, size_t *bytes);
+
+/* The largest cluster for the config, and how many of the config's own the device runs at once. */
+CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
+                                                          cucore_context *context,
+                                                          cucore_launch_config config,
+                                                          unsigned *blocks);
+CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
+                                                      cucore_context *context,
+                                                      cucore_launch_config config,
+                                                      unsigned *clusters);
+
+typedef struct cucore_occupancy_options {
+    size_t shared_bytes; /* dynamic, for each block */
+    size_t (*shared_for_block)(
+        int threads);     /* in its place; it must not call CUDA or this library */
+    unsigned max_threads; /* in a block; 0: the kernel's limit */
+} cucore_occupancy_options;
+
+/* A config with the block size of the best occupancy, and the smallest grid that fills the device.
+ */
+CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
+                                                     const cucore_occupancy_options *options,
+                                                     cucore_launch_config *config);
 
 /* ---- Element types ---- */
 
@@ -2119,6 +2305,11 @@ static void cucorei_hash_bytes(cucorei_hash *hash, const void *bytes, size_t siz
     cucorei_hash_word(hash, 0);
 }
 
+/* NULL differs from "". */
+static void cucorei_hash_text(cucorei_hash *hash, const char *text) {
+    cucorei_hash_bytes(hash, text, text ? strlen(text) + 1 : 0);
+}
+
 static uint64_t cucorei_checksum(const void *bytes, size_t size) {
     cucorei_hash hash = {0, 0};
     cucorei_hash_bytes(&hash, bytes, size);
@@ -2146,7 +2337,7 @@ __declspec(dllimport) void *OpenProcess(unsigned long, int, unsigned long);
 }
 #endif
 
-static cucorei_identity cucorei_my_identity(void) {
+static cucorei_identity cucorei_find_my_identity(void) {
     cucorei_identity me = {0, 0, (uint64_t)_getpid(), 0};
     return me;
 }
@@ -2232,17 +2423,6 @@ static cucorei_identity cucorei_find_my_identity(void) {
     return me;
 }
 
-/* Only asked with the driver in reach, so never in a child that inherited the answer. */
-static cucorei_identity cucorei_my_identity(void) {
-    static cucorei_lock lock;
-    static cucorei_identity known;
-    cucorei_acquire(&lock);
-    if (!known.pid) known = cucorei_find_my_identity();
-    cucorei_identity me = known;
-    cucorei_unlock(&lock);
-    return me;
-}
-
 /* For a process of our own realm. Its pid may be another's by now. */
 static bool cucorei_has_ended(const cucorei_identity *who) {
     bool gone = false;
@@ -2277,6 +2457,17 @@ static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t 
     return moved;
 }
 #endif
+
+/* Only asked with the driver in reach, so never in a child that inherited the answer. */
+static cucorei_identity cucorei_my_identity(void) {
+    static cucorei_lock lock;
+    static cucorei_identity known;
+    cucorei_acquire(&lock);
+    if (!known.pid) known = cucorei_find_my_identity();
+    cucorei_identity me = known;
+    cucorei_unlock(&lock);
+    return me;
+}
 
 /* ---- Errors and the log ---- */
 
@@ -2515,6 +2706,270 @@ static char *cucorei_duplicate(const void *bytes, size_t size) {
 static const char *cucorei_environment(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
+}
+
+/* ---- The operating system: files and folders. Paths are UTF-8. Nothing here sets the error. ----
+ */
+
+#include <sys/stat.h>
+
+typedef struct cucorei_file_facts {
+    uint64_t size, changed; /* in bytes, in nanoseconds */
+    uint64_t identity;      /* the same under every name; 0 if the system does not tell */
+    bool regular;
+} cucorei_file_facts;
+
+typedef void (*cucorei_visit_file)(void *argument, const char *name);
+
+#if defined(_WIN32)
+#include <direct.h>
+#include <io.h>
+#include <sys/utime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+__declspec(dllimport) int MoveFileExW(const wchar_t *, const wchar_t *, unsigned long);
+#ifdef __cplusplus
+}
+#endif
+
+static bool cucorei_is_separator(char c) {
+    return c == '/' || c == '\\';
+}
+
+static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    struct _stat64 found;
+    if (!cucorei_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
+    facts->size = (uint64_t)found.st_size;
+    facts->changed = (uint64_t)found.st_mtime * 1000000000;
+    facts->identity = 0;
+    facts->regular = (found.st_mode & _S_IFMT) == _S_IFREG;
+    return true;
+}
+
+static FILE *cucorei_file_open_to_write(const char *path, bool append) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    return cucorei_widen_path(path, wide) ? _wfopen(wide, append ? L"ab" : L"wb") : NULL;
+}
+
+static void cucorei_make_folder(const char *path) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    if (cucorei_widen_path(path, wide)) (void)_wmkdir(wide);
+}
+
+static bool cucorei_replace_file(const char *from, const char *to) {
+    const unsigned long replace_existing = 1;
+    wchar_t old_name[CUCOREI_WIDE_PATH], new_name[CUCOREI_WIDE_PATH];
+    return cucorei_widen_path(from, old_name) && cucorei_widen_path(to, new_name) &&
+           MoveFileExW(old_name, new_name, replace_existing);
+}
+
+static void cucorei_remove_file(const char *path) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    if (cucorei_widen_path(path, wide)) _wremove(wide);
+}
+
+static void cucorei_touch_file(const char *path) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    if (cucorei_widen_path(path, wide)) _wutime64(wide, NULL);
+}
+
+static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, void *argument) {
+    wchar_t wide[CUCOREI_WIDE_PATH + 2];
+    struct _wfinddata64_t found;
+    char name[1024];
+    if (!cucorei_widen_path(folder, wide)) return;
+    memcpy(wide + wcslen(wide), L"\\*", sizeof L"\\*");
+    intptr_t search = _wfindfirst64(wide, &found);
+    if (search == -1) return;
+    do
+        if (WideCharToMultiByte(CUCOREI_UTF8, 0, found.name, -1, name, sizeof name, NULL, NULL))
+            visit(argument, name);
+    while (_wfindnext64(search, &found) == 0);
+    _findclose(search);
+}
+
+#else
+#include <dirent.h>
+#include <utime.h>
+
+static bool cucorei_is_separator(char c) {
+    return c == '/';
+}
+
+static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
+    struct stat found;
+    int64_t changed[2]; /* a strict -std= gives the nanoseconds no portable name */
+    if (stat(path, &found) != 0) return false;
+    memcpy(changed, (const char *)&found + offsetof(struct stat, st_mtime), sizeof changed);
+    facts->size = (uint64_t)found.st_size;
+    facts->changed = (uint64_t)changed[0] * 1000000000 + (uint64_t)changed[1];
+    facts->identity = cucorei_scramble(found.st_dev) + found.st_ino;
+    facts->regular = S_ISREG(found.st_mode);
+    return true;
+}
+
+static FILE *cucorei_file_open_to_write(const char *path, bool append) {
+    return fopen(path, append ? "abe" : "wbe");
+}
+
+static void cucorei_make_folder(const char *path) {
+    mkdir(path, 0777);
+}
+
+static bool cucorei_replace_file(const char *from, const char *to) {
+    return rename(from, to) == 0;
+}
+
+static void cucorei_remove_file(const char *path) {
+    remove(path);
+}
+
+static void cucorei_touch_file(const char *path) {
+    utime(path, NULL);
+}
+
+static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, void *argument) {
+    DIR *listing = opendir(folder);
+    if (!listing) return;
+    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;)
+        visit(argument, entry->d_name);
+    closedir(listing);
+}
+#endif
+
+enum { CUCOREI_PATH_SIZE = 4096 };
+
+/* False if it does not fit. An empty folder is the working one. */
+static bool cucorei_join_path(char path[CUCOREI_PATH_SIZE], const char *folder,
+                              size_t folder_length, const char *name) {
+    bool bare = !folder_length || cucorei_is_separator(folder[folder_length - 1]);
+    return folder_length < CUCOREI_PATH_SIZE &&
+           (unsigned)snprintf(path, CUCOREI_PATH_SIZE, "%.*s%s%s", (int)folder_length, folder,
+                              bare ? "" : "/", name) < CUCOREI_PATH_SIZE;
+}
+
+/* The length of a path's folder, with its last separator. */
+static size_t cucorei_folder_length(const char *path) {
+    size_t length = strlen(path);
+    while (length && !cucorei_is_separator(path[length - 1])) length--;
+    return length;
+}
+
+static bool cucorei_file_exists(const char *path) {
+    cucorei_file_facts facts;
+    return cucorei_examine_file(path, &facts) && facts.regular;
+}
+
+static void cucorei_make_folders(const char *folder) {
+    char path[CUCOREI_PATH_SIZE];
+    if (!cucorei_join_path(path, folder, strlen(folder), "")) return;
+    for (char *end = path; *end; end++) {
+        if (end == path || !cucorei_is_separator(*end)) continue;
+        *end = '\0';
+        cucorei_make_folder(path);
+        *end = '/';
+    }
+}
+
+/* Fills size bytes. False if the file has fewer, or more. */
+static bool cucorei_read_exactly(const char *path, void *bytes, size_t size) {
+    FILE *file = cucorei_file_open(path);
+    if (!file) return false;
+    bool whole = fread(bytes, 1, size, file) == size && fgetc(file) == EOF;
+    fclose(file);
+    return whole;
+}
+
+static bool cucorei_write_file(const char *path, const void *bytes, size_t size, bool append) {
+    FILE *file = cucorei_file_open_to_write(path, append);
+    if (!file) return false;
+    bool whole = fwrite(bytes, 1, size, file) == size;
+    return fclose(file) == 0 && whole;
+}
+
+/* ---- Bytes that grow ---- */
+
+/* A NUL follows the bytes, once there are any. After a failed allocation it stays failed, with the
+ * error set, so that a run of additions needs one check. */
+typedef struct cucorei_blob {
+    char *data;
+    size_t size, capacity;
+    bool failed;
+} cucorei_blob;
+
+/* Makes room for more bytes, and gives where they go; or NULL. */
+static char *cucorei_extend(cucorei_blob *blob, size_t size) {
+    if (!blob->failed && size >= blob->capacity - blob->size) {
+        size_t capacity = CUCOREI_MAX(2 * blob->capacity, blob->size + size + 256);
+        char *data = (char *)cucorei_allocate_aligned(capacity, 16);
+        blob->failed = !data;
+        if (!data) return NULL;
+        if (blob->size) memcpy(data, blob->data, blob->size);
+        cucorei_free(blob->data);
+        blob->data = data;
+        blob->capacity = capacity;
+    }
+    if (blob->failed) return NULL;
+    blob->data[blob->size += size] = '\0';
+    return blob->data + blob->size - size;
+}
+
+static void cucorei_add_bytes(cucorei_blob *blob, const void *bytes, size_t size) {
+    char *place = cucorei_extend(blob, size);
+    if (place && size) memcpy(place, bytes, size);
+}
+
+/* Adds prefix and text as one string, with its NUL. */
+static void cucorei_add_string(cucorei_blob *blob, const char *prefix, const char *text) {
+    cucorei_add_bytes(blob, prefix, strlen(prefix));
+    cucorei_add_bytes(blob, text, strlen(text) + 1);
+}
+
+static void cucorei_add_strings(cucorei_blob *blob, const char *prefix, const char *const *texts) {
+    for (; texts && *texts; texts++) cucorei_add_string(blob, prefix, *texts);
+}
+
+#define CUCOREI_EACH_STRING(string, blob)                                                   \
+    for (const char *string = (blob)->data; string && string < (blob)->data + (blob)->size; \
+         string += strlen(string) + 1)
+
+/* An array of a blob's strings, for the caller to free; or NULL with the error set. */
+static const char **cucorei_list_strings(const cucorei_blob *blob, int *count) {
+    size_t total = 0;
+    *count = 0;
+    if (blob->failed) return NULL;
+    CUCOREI_EACH_STRING(string, blob) total++;
+    const char **list = (const char **)cucorei_allocate((total + 1) * sizeof(char *));
+    if (list) CUCOREI_EACH_STRING(string, blob) list[(*count)++] = string;
+    return list;
+}
+
+/* Makes the blob a file's contents. False if that is no regular file, is longer than the limit or
+ * cannot be read; the error is set only if the blob has failed. */
+static bool cucorei_read_file(const char *path, size_t limit, cucorei_blob *blob) {
+    cucorei_file_facts facts;
+    blob->size = 0;
+    if (!cucorei_examine_file(path, &facts) || !facts.regular || facts.size > limit) return false;
+    return cucorei_extend(blob, facts.size) && cucorei_read_exactly(path, blob->data, facts.size);
+}
+
+/* The same, for a file that the caller named. */
+static cucore_status cucorei_need_file(const char *path, size_t limit, cucorei_blob *blob) {
+    cucorei_file_facts facts;
+    CUCOREI_NEED(path);
+    errno = 0;
+    if (cucorei_read_file(path, limit, blob)) return CUCORE_OK;
+    if (blob->failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    const char *reason = errno ? strerror(errno) : "it changed meanwhile";
+    bool exists = cucorei_examine_file(path, &facts);
+    if (exists && !facts.regular) return CUCOREI_INVALID("\"%s\" is not a regular file", path);
+    if (exists && facts.size > limit)
+        return CUCOREI_INVALID("\"%s\" has %llu bytes, and the limit is %zu", path,
+                               (unsigned long long)facts.size, limit);
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "\"%s\" cannot be read: %s", path, reason);
 }
 
 /* ---- A hash table from addresses to pointers. The caller locks, and frees the entries. ---- */
@@ -3384,6 +3839,14 @@ static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
     X(CUmem_range_attribute, int)                       \
     X(CUmemAllocationGranularity_flags, int)            \
     X(CUmemAllocationHandleType, int)                   \
+    X(CUmodule, struct CUmod_st *)                      \
+    X(CUlinkState, struct CUlinkState_st *)             \
+    X(CUjitInputType, int)                              \
+    X(nvJitLinkResult, int)                             \
+    X(nvJitLinkInputType, int)                          \
+    X(nvJitLinkHandle, struct nvJitLink *)              \
+    X(nvvmResult, int)                                  \
+    X(nvvmProgram, struct _nvvmProgram *)               \
     X(nvrtcResult, int)                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
@@ -3482,6 +3945,35 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_DEVICE_INVALID, -2)                                        \
     X(CUDA_ERROR_INVALID_HANDLE, 400)                               \
     X(CUDA_ERROR_UNKNOWN, 999)                                      \
+    X(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720)                 \
+    X(CUDA_ERROR_INVALID_CLUSTER_SIZE, 912)                         \
+    X(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 120)                      \
+    X(CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, 2)                        \
+    X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                        \
+    X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4)                                \
+    X(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 11)                 \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)     \
+    X(CU_LAUNCH_ATTRIBUTE_PRIORITY, 8)                              \
+    X(CU_JIT_MAX_REGISTERS, 0)                                      \
+    X(CU_JIT_INFO_LOG_BUFFER, 3)                                    \
+    X(CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, 4)                         \
+    X(CU_JIT_ERROR_LOG_BUFFER, 5)                                   \
+    X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                        \
+    X(CU_JIT_TARGET, 9)                                             \
+    X(CU_JIT_GENERATE_DEBUG_INFO, 11)                               \
+    X(CU_JIT_GENERATE_LINE_INFO, 13)                                \
+    X(CU_JIT_INPUT_CUBIN, 0)                                        \
+    X(CU_JIT_INPUT_PTX, 1)                                          \
+    X(CU_JIT_INPUT_FATBINARY, 2)                                    \
+    X(CU_JIT_INPUT_OBJECT, 3)                                       \
+    X(CU_JIT_INPUT_LIBRARY, 4)                                      \
+    X(CU_COMPUTE_ACCELERATED_TARGET_BASE, 0x10000)                  \
+    X(NVJITLINK_INPUT_CUBIN, 1)                                     \
+    X(NVJITLINK_INPUT_PTX, 2)                                       \
+    X(NVJITLINK_INPUT_LTOIR, 3)                                     \
+    X(NVJITLINK_INPUT_FATBIN, 4)                                    \
+    X(NVJITLINK_INPUT_OBJECT, 5)                                    \
+    X(NVJITLINK_INPUT_LIBRARY, 6)                                   \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -3560,7 +4052,7 @@ typedef struct cucorei_CUlaunchAttribute {
     union {
         char pad[64];
         void *alignment;
-        int cooperative;
+        int integer;
         unsigned clusterDim[3];
     } value;
 } cucorei_CUlaunchAttribute;
@@ -3692,6 +4184,16 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
         unsigned, T(CUlibraryOption) *, void **, unsigned)) \
     X(LibraryUnload, , 12000, (T(CUlibrary))) \
     X(LibraryGetKernel, , 12000, (T(CUkernel) *, T(CUlibrary), const char *)) \
+    X(LibraryGetModule, , 12000, (T(CUmodule) *, T(CUlibrary))) \
+    X(LibraryGetGlobal, , 12000, (T(CUdeviceptr) *, size_t *, T(CUlibrary), const char *)) \
+    X(LibraryGetManaged, , 12000, (T(CUdeviceptr) *, size_t *, T(CUlibrary), const char *)) \
+    X(LibraryGetKernelCount, , 12040, (unsigned *, T(CUlibrary))) \
+    X(LibraryEnumerateKernels, , 12040, (T(CUkernel) *, unsigned, T(CUlibrary))) \
+    X(LinkCreate, _v2, 6050, (unsigned, T(CUjit_option) *, void **, T(CUlinkState) *)) \
+    X(LinkAddData, _v2, 6050, (T(CUlinkState), T(CUjitInputType), void *, size_t, const char *, \
+        unsigned, T(CUjit_option) *, void **)) \
+    X(LinkComplete, , 5050, (T(CUlinkState), void **, size_t *)) \
+    X(LinkDestroy, , 5050, (T(CUlinkState))) \
     X(KernelGetFunction, , 12000, (T(CUfunction) *, T(CUkernel))) \
     X(KernelGetName, , 12030, (const char **, T(CUkernel))) \
     X(FuncGetName, , 12030, (const char **, T(CUfunction))) \
@@ -3700,6 +4202,11 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(FuncGetParamInfo, , 12040, (T(CUfunction), size_t, size_t *, size_t *)) \
     X(OccupancyMaxPotentialBlockSize, , 6050, (int *, int *, T(CUfunction), \
         T(CUoccupancyB2DSize), size_t, int)) \
+    X(OccupancyMaxActiveBlocksPerMultiprocessor, , 6050, (int *, T(CUfunction), int, size_t)) \
+    X(OccupancyAvailableDynamicSMemPerBlock, , 10020, (size_t *, T(CUfunction), int, int)) \
+    X(OccupancyMaxPotentialClusterSize, , 11070, (int *, T(CUfunction), const T(CUlaunchConfig) \
+        *)) \
+    X(OccupancyMaxActiveClusters, , 11070, (int *, T(CUfunction), const T(CUlaunchConfig) *)) \
     X(LaunchKernelEx, , 11060, (const T(CUlaunchConfig) *, T(CUfunction), void **, void **)) \
     X(StreamBeginCapture, _v2, 10010, (T(CUstream), T(CUstreamCaptureMode))) \
     X(StreamEndCapture, , 10000, (T(CUstream), T(CUgraph) *)) \
@@ -3734,6 +4241,34 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GetPTX, (T(nvrtcProgram), char *)) \
     X(GetLTOIRSize, (T(nvrtcProgram), size_t *)) \
     X(GetLTOIR, (T(nvrtcProgram), char *))
+
+/* X(name without "nvJitLink", parameters) */
+#define CUCOREI_NVJITLINK_CALLS(X, T) \
+    X(Create, (T(nvJitLinkHandle) *, uint32_t, const char **)) \
+    X(Destroy, (T(nvJitLinkHandle) *)) \
+    X(AddData, (T(nvJitLinkHandle), T(nvJitLinkInputType), const void *, size_t, const char *)) \
+    X(Complete, (T(nvJitLinkHandle))) \
+    X(GetLinkedCubinSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetLinkedCubin, (T(nvJitLinkHandle), void *)) \
+    X(GetLinkedPtxSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetLinkedPtx, (T(nvJitLinkHandle), char *)) \
+    X(GetErrorLogSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetErrorLog, (T(nvJitLinkHandle), char *)) \
+    X(GetInfoLogSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetInfoLog, (T(nvJitLinkHandle), char *))
+
+/* X(name without "nvvm", parameters) */
+#define CUCOREI_NVVM_CALLS(X, T) \
+    X(CreateProgram, (T(nvvmProgram) *)) \
+    X(DestroyProgram, (T(nvvmProgram) *)) \
+    X(AddModuleToProgram, (T(nvvmProgram), const char *, size_t, const char *)) \
+    X(LazyAddModuleToProgram, (T(nvvmProgram), const char *, size_t, const char *)) \
+    X(VerifyProgram, (T(nvvmProgram), int, const char **)) \
+    X(CompileProgram, (T(nvvmProgram), int, const char **)) \
+    X(GetCompiledResultSize, (T(nvvmProgram), size_t *)) \
+    X(GetCompiledResult, (T(nvvmProgram), char *)) \
+    X(GetProgramLogSize, (T(nvvmProgram), size_t *)) \
+    X(GetProgramLog, (T(nvvmProgram), char *))
 /* clang-format on */
 
 #define CUCOREI_ABI_TYPE(name) cucorei_##name
@@ -3764,8 +4299,6 @@ static const char *cucorei_resolve(void *table, const cucorei_symbol *symbols, s
 #else
 #define CUCOREI_DRIVER_FILE "libcuda.so.1" /* the bare name would find the toolkit's stub */
 #endif
-
-enum { CUCOREI_PATH_SIZE = 4096 };
 
 #define CUCOREI_DRIVER_MEMBER(name, suffix, version, parameters) cucorei_CUresult(*name) parameters;
 typedef struct cucorei_driver_calls {
@@ -4065,90 +4598,72 @@ static inline cucore_status cucorei_leave(const cucorei_scope *scope, cucore_sta
         cucorei_restore_mode(cucorei_mode); \
     } while (0)
 
-/* ---- Finding and loading NVRTC ---- */
+/* ---- Finding and loading the toolkit's libraries ---- */
 
 #if defined(_WIN32)
-#define CUCOREI_NVRTC_FILE "nvrtc64_%d0_0.dll"
-#define CUCOREI_BUILTINS_FILE "nvrtc-builtins64_%d%d.dll"
 #define CUCOREI_LIST_SEPARATOR ";"
+#define CUCOREI_LOADER_PATH "PATH"
 #else
-#define CUCOREI_NVRTC_FILE "libnvrtc.so.%d"
-#define CUCOREI_BUILTINS_FILE "libnvrtc-builtins.so.%d.%d"
 #define CUCOREI_LIST_SEPARATOR ":"
+#define CUCOREI_LOADER_PATH "LD_LIBRARY_PATH"
 #endif
 
-#define CUCOREI_NVRTC_MEMBER(name, parameters) cucorei_nvrtcResult(*name) parameters;
-typedef struct cucorei_nvrtc_calls {
-    CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_MEMBER, CUCOREI_ABI_TYPE)
-} cucorei_nvrtc_calls;
+typedef struct cucorei_tool_kind {
+    const char *name, *variable; /* that names its place */
+    const char *files[2];        /* of CUDA 13, then of 12 */
+    const char *wheel, *package; /* the folder of its CUDA 12 wheel; what pip calls it now */
+    bool (*accept)(void *library,
+                   const char **symbol); /* fills its table, and names a symbol in it */
+} cucorei_tool_kind;
 
-#define CUCOREI_NVRTC_SYMBOL(name, parameters) \
-    {"nvrtc" #name, offsetof(cucorei_nvrtc_calls, name), true},
-static const cucorei_symbol cucorei_nvrtc_symbols[] = {
-    CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_SYMBOL, CUCOREI_ABI_TYPE)};
-
-static cucorei_nvrtc_calls cucorei_nvrtc;
-
-static struct {
+typedef struct cucorei_tool {
     cucorei_atomic loaded;
     cucorei_lock lock;
-    int major, minor;
-} cucorei_compiler;
+    char path[CUCOREI_PATH_SIZE]; /* of the file, once loaded */
+    cucorei_hash stamp;           /* its size and time then */
+} cucorei_tool;
 
-/* A walk over the places where one major version of NVRTC may be. */
-typedef struct cucorei_nvrtc_search {
-    char file[32];                /* the library's name */
+/* A walk over the places where one major version of a tool may be. */
+typedef struct cucorei_search {
+    const cucorei_tool_kind *kind;
+    cucorei_tool *tool;
+    const char *file;
     char path[CUCOREI_PATH_SIZE]; /* the folder being looked at; each level appends to it */
     char rejected[512];           /* the latest file that was there but would not do */
-} cucorei_nvrtc_search;
+} cucorei_search;
 
-typedef bool (*cucorei_nvrtc_finder)(cucorei_nvrtc_search *search);
+typedef bool (*cucorei_finder)(cucorei_search *search);
 
-/* NVRTC opens its builtins by bare name, which finds a library that is loaded already. */
-static void cucorei_preload_builtins(void *library) {
-    char path[CUCOREI_PATH_SIZE];
-    cucorei_library_path(cucorei_library_symbol(library, "nvrtcVersion"), path, sizeof path);
-    size_t folder = strlen(path);
-    while (folder && path[folder - 1] != '/' && path[folder - 1] != '\\') folder--;
-    path[folder] = '\0';
-    cucorei_append(path, sizeof path, CUCOREI_BUILTINS_FILE, cucorei_compiler.major,
-                   cucorei_compiler.minor);
-    cucorei_library_open(path);
-}
-
-static bool cucorei_file_exists(const char *path) {
-    FILE *file = cucorei_file_open(path);
-    bool readable = file && fgetc(file) != EOF; /* a folder opens, but cannot be read */
-    if (file) fclose(file);
-    return readable;
-}
-
-static bool cucorei_reject_nvrtc(cucorei_nvrtc_search *search, const char *path, const char *why) {
+static bool cucorei_reject_tool(cucorei_search *search, const char *path, const char *why) {
     search->rejected[0] = '\0';
     cucorei_append(search->rejected, sizeof search->rejected, " (%s would not do: %s)", path, why);
     return false;
 }
 
-static bool cucorei_open_nvrtc(cucorei_nvrtc_search *search, const char *path) {
+static bool cucorei_open_tool(cucorei_search *search, const char *path) {
+    const char *symbol = NULL;
+    char why[64];
     void *library = cucorei_library_open(path);
     if (!library) {
-        const char *why = cucorei_library_failure();
-        return cucorei_file_exists(path) && cucorei_reject_nvrtc(search, path, why);
+        const char *failure = cucorei_library_failure();
+        return cucorei_file_exists(path) && cucorei_reject_tool(search, path, failure);
     }
-    if (cucorei_resolve(&cucorei_nvrtc, cucorei_nvrtc_symbols, CUCOREI_COUNT(cucorei_nvrtc_symbols),
-                        cucorei_library_symbol, library) ||
-        cucorei_nvrtc.Version(&cucorei_compiler.major, &cucorei_compiler.minor) != 0 ||
-        cucorei_compiler.major < 12) {
-        cucorei_library_close(library);
-        return cucorei_reject_nvrtc(search, path, "it is not NVRTC 12 or later");
+    if (search->kind->accept(library, &symbol)) {
+        cucorei_library_path(cucorei_library_symbol(library, symbol), search->tool->path,
+                             sizeof search->tool->path);
+        cucorei_file_facts facts = {0, 0, 0, false};
+        cucorei_examine_file(search->tool->path, &facts);
+        search->tool->stamp.low = facts.size;
+        search->tool->stamp.high = facts.changed;
+        return true;
     }
-    cucorei_preload_builtins(library);
-    return true;
+    cucorei_library_close(library);
+    snprintf(why, sizeof why, "it is not %s 12 or later", search->kind->name);
+    return cucorei_reject_tool(search, path, why);
 }
 
 /* Runs a finder one level further down. */
-static bool cucorei_look_in(cucorei_nvrtc_search *search, const char *part,
-                            cucorei_nvrtc_finder finder) {
+static bool cucorei_look_in(cucorei_search *search, const char *part, cucorei_finder finder) {
     size_t length = strlen(search->path);
     cucorei_append(search->path, sizeof search->path, "%s", part);
     bool found = finder(search);
@@ -4156,48 +4671,49 @@ static bool cucorei_look_in(cucorei_nvrtc_search *search, const char *part,
     return found;
 }
 
-static bool cucorei_nvrtc_at(cucorei_nvrtc_search *search) {
-    return cucorei_open_nvrtc(search, search->path);
+static bool cucorei_tool_at(cucorei_search *search) {
+    return cucorei_open_tool(search, search->path);
 }
 
-static bool cucorei_nvrtc_in_folder(cucorei_nvrtc_search *search) {
-    char name[sizeof search->file + 1] = "/";
+static bool cucorei_tool_in_folder(cucorei_search *search) {
+    char name[64] = "/";
     cucorei_append(name, sizeof name, "%s", search->file);
-    return cucorei_look_in(search, name, cucorei_nvrtc_at);
+    return cucorei_look_in(search, name, cucorei_tool_at);
 }
 
 /* A toolkit, a conda prefix, or the folder of one wheel. */
-static bool cucorei_nvrtc_in_prefix(cucorei_nvrtc_search *search) {
+static bool cucorei_tool_in_prefix(cucorei_search *search) {
 #if defined(_WIN32)
-    static const char *const folders[] = {"/bin", "/bin/x64", "/bin/x86_64", "/Library/bin"};
+    static const char *const folders[] = {"/bin",         "/bin/x64",  "/bin/x86_64",
+                                          "/Library/bin", "/nvvm/bin", "/nvvm/bin/x64"};
 #else
-    static const char *const folders[] = {"/lib64", "/lib"};
+    static const char *const folders[] = {"/lib64", "/lib", "/nvvm/lib64"};
 #endif
     for (size_t i = 0; i < CUCOREI_COUNT(folders); i++)
-        if (cucorei_look_in(search, folders[i], cucorei_nvrtc_in_folder)) return true;
+        if (cucorei_look_in(search, folders[i], cucorei_tool_in_folder)) return true;
     return false;
 }
 
-static bool cucorei_nvrtc_in_packages(cucorei_nvrtc_search *search) {
-    return cucorei_look_in(search, "/nvidia/cu13", cucorei_nvrtc_in_prefix) ||
-           cucorei_look_in(search, "/nvidia/cuda_nvrtc", cucorei_nvrtc_in_prefix);
+static bool cucorei_tool_in_packages(cucorei_search *search) {
+    return cucorei_look_in(search, "/nvidia/cu13", cucorei_tool_in_prefix) ||
+           cucorei_look_in(search, search->kind->wheel, cucorei_tool_in_prefix);
 }
 
 /* The wheels of a Python installation or environment. */
-static bool cucorei_nvrtc_in_python(cucorei_nvrtc_search *search) {
+static bool cucorei_tool_in_python(cucorei_search *search) {
     for (int minor = 24; minor >= 8; minor--)
         for (int debian = 0; debian < 2; debian++) {
             char packages[48];
             snprintf(packages, sizeof packages, "/lib/python3.%d/%s-packages", minor,
                      debian ? "dist" : "site");
-            if (cucorei_look_in(search, packages, cucorei_nvrtc_in_packages)) return true;
+            if (cucorei_look_in(search, packages, cucorei_tool_in_packages)) return true;
         }
-    return cucorei_look_in(search, "/Lib/site-packages", cucorei_nvrtc_in_packages);
+    return cucorei_look_in(search, "/Lib/site-packages", cucorei_tool_in_packages);
 }
 
 /* Looks below each folder that a variable lists. */
-static bool cucorei_look_under(cucorei_nvrtc_search *search, const char *variable,
-                               const char *below, cucorei_nvrtc_finder finder) {
+static bool cucorei_look_under(cucorei_search *search, const char *variable, const char *below,
+                               cucorei_finder finder) {
     for (const char *list = cucorei_environment(variable); list && *list;) {
         size_t length = strcspn(list, CUCOREI_LIST_SEPARATOR);
         snprintf(search->path, sizeof search->path, "%.*s", (int)length, list);
@@ -4207,65 +4723,272 @@ static bool cucorei_look_under(cucorei_nvrtc_search *search, const char *variabl
     return false;
 }
 
-static bool cucorei_search_for_nvrtc(cucorei_nvrtc_search *search) {
-    if (cucorei_open_nvrtc(search, search->file) ||
-        cucorei_look_under(search, "CUDA_HOME", "", cucorei_nvrtc_in_prefix) ||
-        cucorei_look_under(search, "CUDA_PATH", "", cucorei_nvrtc_in_prefix) ||
-        cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_nvrtc_in_prefix) ||
-        cucorei_look_under(search, "VIRTUAL_ENV", "", cucorei_nvrtc_in_python) ||
-        cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_nvrtc_in_python) ||
-        cucorei_look_under(search, "PYTHONPATH", "", cucorei_nvrtc_in_packages) ||
-        cucorei_look_under(search, "HOME", "/.local", cucorei_nvrtc_in_python) ||
-        cucorei_look_under(search, "PATH", "/..", cucorei_nvrtc_in_python))
+static bool cucorei_search_everywhere(cucorei_search *search) {
+    if (cucorei_open_tool(search, search->file) ||
+        cucorei_look_under(search, "CUDA_HOME", "", cucorei_tool_in_prefix) ||
+        cucorei_look_under(search, "CUDA_PATH", "", cucorei_tool_in_prefix) ||
+        cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_tool_in_prefix) ||
+        cucorei_look_under(search, "VIRTUAL_ENV", "", cucorei_tool_in_python) ||
+        cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_tool_in_python) ||
+        cucorei_look_under(search, "PYTHONPATH", "", cucorei_tool_in_packages) ||
+        cucorei_look_under(search, "HOME", "/.local", cucorei_tool_in_python) ||
+        cucorei_look_under(search, "PATH", "/..", cucorei_tool_in_python))
         return true;
     search->path[0] = '\0';
-    return cucorei_look_in(search, "/usr/local/cuda", cucorei_nvrtc_in_prefix);
+    return cucorei_look_in(search, "/usr/local/cuda", cucorei_tool_in_prefix);
 }
 
-static bool cucorei_nvrtc_as_named(cucorei_nvrtc_search *search) {
-    if (cucorei_file_exists(search->path)) return cucorei_nvrtc_at(search);
-    return cucorei_nvrtc_in_folder(search) || cucorei_nvrtc_in_prefix(search);
+static bool cucorei_tool_as_named(cucorei_search *search) {
+    if (cucorei_file_exists(search->path)) return cucorei_tool_at(search);
+    return cucorei_tool_in_folder(search) || cucorei_tool_in_prefix(search);
 }
 
-static CUCOREI_COLD cucore_status cucorei_load_nvrtc(void) {
-    const char *named = cucorei_config.nvrtc_path;
-    if (!named) named = cucorei_environment("CUDA_CORE_NVRTC");
-    /* A CUDA 12 driver cannot load what NVRTC 13 makes. */
-    bool older_first = cucorei_driver_is_running() && cucorei_driver.version < 13000;
-    cucorei_nvrtc_search search;
-    search.rejected[0] = '\0';
+/* Beside a file, or in the folder or prefix of that name. */
+static bool cucorei_tool_near(cucorei_search *search) {
+    if (cucorei_file_exists(search->path)) search->path[cucorei_folder_length(search->path)] = '\0';
+    return cucorei_tool_in_folder(search) || cucorei_tool_in_prefix(search) ||
+           cucorei_look_in(search, "/..", cucorei_tool_in_prefix);
+}
+
+/* A CUDA 12 driver cannot load what the tools of CUDA 13 make. */
+static bool cucorei_prefers_older_tools(void) {
+    return cucorei_driver_is_running() && cucorei_driver.version < 13000;
+}
+
+/* named is the only place tried; near_by, if there is none, is the first. Either may be NULL. */
+static bool cucorei_find_tool(cucorei_search *search, const char *named, const char *near_by) {
     for (int i = 0; i < 2; i++) {
-        snprintf(search.file, sizeof search.file, CUCOREI_NVRTC_FILE,
-                 older_first ? 12 + i : 13 - i);
-        search.path[0] = '\0';
-        if (named ? cucorei_look_in(&search, named, cucorei_nvrtc_as_named)
-                  : cucorei_search_for_nvrtc(&search))
-            return CUCORE_OK;
+        search->file = search->kind->files[cucorei_prefers_older_tools() ? 1 - i : i];
+        search->path[0] = '\0';
+        if (named ? cucorei_look_in(search, named, cucorei_tool_as_named)
+                  : near_by && cucorei_look_in(search, near_by, cucorei_tool_near))
+            return true;
+        if (!named && cucorei_search_everywhere(search)) return true;
     }
+    return false;
+}
+
+static CUCOREI_COLD cucore_status cucorei_no_tool(const cucorei_search *search, const char *named) {
+    const cucorei_tool_kind *kind = search->kind;
     if (named)
-        return CUCOREI_FAIL(
-            CUCORE_ERROR_NO_COMPILER,
-            "no NVRTC at \"%s\"%s; correct %s, or unset it to have NVRTC searched for", named,
-            search.rejected, cucorei_config.nvrtc_path ? "nvrtc_path" : "CUDA_CORE_NVRTC");
+        return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
+                            "no %s at \"%s\"%s; correct %s, or unset it to have %s searched for",
+                            kind->name, named, search->rejected,
+                            named == cucorei_config.nvrtc_path ? "nvrtc_path" : kind->variable,
+                            kind->name);
     return CUCOREI_FAIL(
         CUCORE_ERROR_NO_COMPILER,
-        "no NVRTC: neither " CUCOREI_NVRTC_FILE " nor " CUCOREI_NVRTC_FILE
-        " is on the library search path, under CUDA_HOME, CUDA_PATH, CONDA_PREFIX or "
-        "/usr/local/cuda, or in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or a "
-        "Python on PATH%s; install the CUDA toolkit, or `pip install "
-        "nvidia-cuda-nvrtc`, or name the file in CUDA_CORE_NVRTC",
-        13, 12, search.rejected);
+        "no %s: neither %s nor %s is on the library search path, under CUDA_HOME, CUDA_PATH, "
+        "CONDA_PREFIX or /usr/local/cuda, or in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or "
+        "a Python on PATH%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
+        kind->name, kind->files[0], kind->files[1], search->rejected, kind->package,
+        kind->variable);
 }
 
-static cucore_status cucorei_need_nvrtc(void) {
-    cucore_status status = CUCORE_OK;
-    if (cucorei_load(&cucorei_compiler.loaded)) return status;
+/* Quietly, a tool that is missing sets no error. */
+static cucore_status cucorei_need_tool(const cucorei_tool_kind *kind, cucorei_tool *tool,
+                                       const char *named, const char *near_by, bool quietly) {
+    cucorei_search search;
+    if (cucorei_load(&tool->loaded)) return CUCORE_OK;
     cucorei_note_use();
-    cucorei_acquire(&cucorei_compiler.lock);
-    if (!cucorei_load(&cucorei_compiler.loaded)) status = cucorei_load_nvrtc();
-    cucorei_store(&cucorei_compiler.loaded, status == CUCORE_OK);
-    cucorei_unlock(&cucorei_compiler.lock);
-    return status;
+    search.kind = kind;
+    search.tool = tool;
+    search.rejected[0] = '\0';
+    cucorei_acquire(&tool->lock);
+    bool found = cucorei_load(&tool->loaded) || cucorei_find_tool(&search, named, near_by);
+    cucorei_store(&tool->loaded, found);
+    cucorei_unlock(&tool->lock);
+    return found ? CUCORE_OK : quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_no_tool(&search, named);
+}
+
+/* All that a user sets to steer the search, so that a cache can tell without searching. */
+static void cucorei_hash_search(cucorei_hash *hash) {
+    static const char *const variables[] = {
+        "CUDA_CORE_NVRTC",   "CUDA_CORE_NVJITLINK", "CUDA_CORE_NVVM",
+        CUCOREI_LOADER_PATH, "CUDA_HOME",           "CUDA_PATH",
+        "CONDA_PREFIX",      "VIRTUAL_ENV",         "PYTHONPATH"};
+    for (size_t i = 0; i < CUCOREI_COUNT(variables); i++)
+        cucorei_hash_text(hash, cucorei_environment(variables[i]));
+    cucorei_hash_text(hash, cucorei_config.nvrtc_path);
+    cucorei_hash_word(hash, cucorei_prefers_older_tools());
+}
+
+/* ---- NVRTC, nvJitLink and libNVVM, each loaded on first use ---- */
+
+#if defined(_WIN32)
+#define CUCOREI_NVRTC_FILES \
+    { "nvrtc64_130_0.dll", "nvrtc64_120_0.dll" }
+#define CUCOREI_NVJITLINK_FILES \
+    { "nvJitLink_130_0.dll", "nvJitLink_120_0.dll" }
+#define CUCOREI_NVVM_FILES \
+    { "nvvm64_40_0.dll", "nvvm64.dll" }
+#define CUCOREI_BUILTINS_FILE "nvrtc-builtins64_%d%d.dll"
+#else
+#define CUCOREI_NVRTC_FILES \
+    { "libnvrtc.so.13", "libnvrtc.so.12" }
+#define CUCOREI_NVJITLINK_FILES \
+    { "libnvJitLink.so.13", "libnvJitLink.so.12" }
+#define CUCOREI_NVVM_FILES \
+    { "libnvvm.so.4", "libnvvm.so" }
+#define CUCOREI_BUILTINS_FILE "libnvrtc-builtins.so.%d.%d"
+#endif
+
+/* Every result of theirs is an int to us. */
+#define CUCOREI_TOOL_MEMBER(name, parameters) int(*name) parameters;
+
+typedef struct cucorei_nvrtc_calls {
+    CUCOREI_NVRTC_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvrtc_calls;
+
+typedef struct cucorei_nvjitlink_calls {
+    CUCOREI_NVJITLINK_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvjitlink_calls;
+
+typedef struct cucorei_nvvm_calls {
+    CUCOREI_NVVM_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvvm_calls;
+
+static cucorei_nvrtc_calls cucorei_nvrtc;
+static cucorei_nvjitlink_calls cucorei_nvjitlink;
+static cucorei_nvvm_calls cucorei_nvvm;
+
+typedef enum cucorei_tool_name {
+    CUCOREI_NVRTC_TOOL,
+    CUCOREI_NVJITLINK_TOOL,
+    CUCOREI_NVVM_TOOL,
+    CUCOREI_TOOLS
+} cucorei_tool_name;
+
+static cucorei_tool cucorei_tools[CUCOREI_TOOLS];
+
+static struct { int major, minor; } cucorei_compiler; /* NVRTC's version */
+
+static bool cucorei_nvrtc_is_at_least(int major, int minor) {
+    return cucorei_compiler.major > major ||
+           (cucorei_compiler.major == major && cucorei_compiler.minor >= minor);
+}
+
+/* NVRTC opens its builtins by bare name, which finds a library that is loaded already. */
+static void cucorei_preload_builtins(void *library) {
+    char path[CUCOREI_PATH_SIZE];
+    cucorei_library_path(cucorei_library_symbol(library, "nvrtcVersion"), path, sizeof path);
+    path[cucorei_folder_length(path)] = '\0';
+    cucorei_append(path, sizeof path, CUCOREI_BUILTINS_FILE, cucorei_compiler.major,
+                   cucorei_compiler.minor);
+    cucorei_library_open(path);
+}
+
+#define CUCOREI_NVRTC_SYMBOL(name, parameters) \
+    {"nvrtc" #name, offsetof(cucorei_nvrtc_calls, name), true},
+#define CUCOREI_NVJITLINK_SYMBOL(name, parameters) \
+    {"nvJitLink" #name, offsetof(cucorei_nvjitlink_calls, name), true},
+#define CUCOREI_NVVM_SYMBOL(name, parameters) \
+    {"nvvm" #name, offsetof(cucorei_nvvm_calls, name), true},
+
+static bool cucorei_accept_nvrtc(void *library, const char **symbol) {
+    static const cucorei_symbol symbols[] = {
+        CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_SYMBOL, CUCOREI_ABI_TYPE)};
+    *symbol = symbols[0].name;
+    if (cucorei_resolve(&cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols), cucorei_library_symbol,
+                        library) ||
+        cucorei_nvrtc.Version(&cucorei_compiler.major, &cucorei_compiler.minor) != 0 ||
+        cucorei_compiler.major < 12)
+        return false;
+    cucorei_preload_builtins(library);
+    return true;
+}
+
+/* Before 12.3 it has only suffixed names. */
+static void *cucorei_nvjitlink_symbol(void *library, const char *name) {
+    char suffixed[64];
+    void *address = cucorei_library_symbol(library, name);
+    snprintf(suffixed, sizeof suffixed, "__%s_12_0", name);
+    return address ? address : cucorei_library_symbol(library, suffixed);
+}
+
+static bool cucorei_accept_nvjitlink(void *library, const char **symbol) {
+    static const cucorei_symbol symbols[] = {
+        CUCOREI_NVJITLINK_CALLS(CUCOREI_NVJITLINK_SYMBOL, CUCOREI_ABI_TYPE)};
+    *symbol = cucorei_library_symbol(library, symbols[0].name) ? symbols[0].name
+                                                               : "__nvJitLinkCreate_12_0";
+    return !cucorei_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
+                            cucorei_nvjitlink_symbol, library);
+}
+
+static bool cucorei_accept_nvvm(void *library, const char **symbol) {
+    static const cucorei_symbol symbols[] = {
+        CUCOREI_NVVM_CALLS(CUCOREI_NVVM_SYMBOL, CUCOREI_ABI_TYPE)};
+    *symbol = symbols[0].name;
+    return !cucorei_resolve(&cucorei_nvvm, symbols, CUCOREI_COUNT(symbols), cucorei_library_symbol,
+                            library);
+}
+
+/* The others are looked for beside NVRTC first, since a linker must be as new as the compiler. */
+static cucore_status cucorei_need_compiler(cucorei_tool_name name, bool quietly) {
+    static const cucorei_tool_kind kinds[CUCOREI_TOOLS] = {
+        {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
+         cucorei_accept_nvrtc},
+        {"nvJitLink", "CUDA_CORE_NVJITLINK", CUCOREI_NVJITLINK_FILES, "/nvidia/nvjitlink",
+         "nvidia-nvjitlink", cucorei_accept_nvjitlink},
+        {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
+         cucorei_accept_nvvm}};
+    const cucorei_tool *nvrtc = &cucorei_tools[CUCOREI_NVRTC_TOOL];
+    const char *place = cucorei_config.nvrtc_path ? cucorei_config.nvrtc_path
+                                                  : cucorei_environment(kinds[0].variable);
+    if (name == CUCOREI_NVRTC_TOOL)
+        return cucorei_need_tool(&kinds[name], &cucorei_tools[name], place, NULL, quietly);
+    return cucorei_need_tool(&kinds[name], &cucorei_tools[name],
+                             cucorei_environment(kinds[name].variable),
+                             cucorei_load(&nvrtc->loaded) ? nvrtc->path : place, quietly);
+}
+
+/* Finds one of the toolkit's files: from the folder of a loaded tool, then in a toolkit's prefix.
+ */
+static bool cucorei_find_toolkit_file(cucorei_tool_name name, const char *const *beside,
+                                      const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
+    const char *tool = cucorei_tools[name].path;
+    const char *prefixes[] = {cucorei_environment("CUDA_HOME"), cucorei_environment("CUDA_PATH"),
+                              "/usr/local/cuda"};
+    for (; *beside; beside++)
+        if (cucorei_join_path(path, tool, cucorei_folder_length(tool), *beside) &&
+            cucorei_file_exists(path))
+            return true;
+    for (size_t i = 0; i < CUCOREI_COUNT(prefixes); i++)
+        if (prefixes[i] && cucorei_join_path(path, prefixes[i], strlen(prefixes[i]), in_prefix) &&
+            cucorei_file_exists(path))
+            return true;
+    return false;
+}
+
+/* The folder of cuda_fp16.h or, for libcu++, of cuda/. Needs NVRTC loaded. */
+static bool cucorei_find_toolkit_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
+    static const char *const runtime[] = {"../include/cuda_fp16.h",
+                                          "../../include/cuda_fp16.h",
+                                          "../../cuda_runtime/include/cuda_fp16.h",
+                                          "../targets/x86_64-linux/include/cuda_fp16.h",
+                                          "../targets/sbsa-linux/include/cuda_fp16.h",
+                                          NULL};
+    static const char *const wheel[] = {"../../cuda_cccl/include/cuda/atomic", NULL};
+    if (libcudacxx && cucorei_find_toolkit_file(CUCOREI_NVRTC_TOOL, wheel, "", folder)) {
+        folder[strlen(folder) - strlen("/cuda/atomic")] = '\0';
+        return true;
+    }
+    if (!cucorei_find_toolkit_file(CUCOREI_NVRTC_TOOL, runtime, "include/cuda_fp16.h", folder))
+        return false;
+    folder[cucorei_folder_length(folder) - 1] = '\0';
+    if (libcudacxx)
+        cucorei_append(folder, CUCOREI_PATH_SIZE,
+                       "/cccl"); /* before CUDA 13, it is beside the rest */
+    return true;
+}
+
+/* Needs libNVVM loaded. */
+static bool cucorei_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
+    static const char *const places[] = {"../libdevice/libdevice.10.bc",
+                                         "../../libdevice/libdevice.10.bc",
+                                         "../nvvm/libdevice/libdevice.10.bc", NULL};
+    return cucorei_find_toolkit_file(CUCOREI_NVVM_TOOL, places, "nvvm/libdevice/libdevice.10.bc",
+                                     path);
 }
 
 /* ---- Devices ---- */
@@ -6117,7 +6840,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_store(&cucorei_driver.loaded, 0);
         cucorei_store(&cucorei_exchange_capture_mode, 0);
     }
-    cucorei_store(&cucorei_compiler.loaded, 0);
+    for (int tool = 0; tool < CUCOREI_TOOLS; tool++) cucorei_store(&cucorei_tools[tool].loaded, 0);
     cucorei_store(&cucorei_in_use, 0);
     return leaks;
 }
@@ -9835,6 +10558,11 @@ static cucore_status cucorei_check_elf(cucorei_bytes image) {
     return cucorei_check_elf_sections(image);
 }
 
+/* For a checked cubin, or no bytes. */
+static bool cucorei_is_relocatable(cucorei_bytes image) {
+    return image.size >= 64 && cucorei_field(image, 16, 2) == 1;
+}
+
 /* A fatbin is a header and a row of entries; both give the size of themselves and of what follows.
  */
 static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
@@ -9868,6 +10596,10 @@ static cucore_status cucorei_clean_text(cucorei_bytes *text, const char *what) {
     return CUCORE_OK;
 }
 
+static const char *cucorei_without_mark(const char *text) {
+    return strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? text + 3 : text;
+}
+
 static cucore_status cucorei_check_ptx(cucorei_bytes *text) {
     CUCOREI_TRY(cucorei_clean_text(text, "PTX"));
     const unsigned char *end = (const unsigned char *)memchr(text->data, 0, text->size);
@@ -9899,14 +10631,38 @@ static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *i
     return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
 }
 
+/* A linker trusts the lengths inside its inputs too. */
+static cucore_status cucorei_check_link_input(cucore_code_kind kind, cucorei_bytes image) {
+    if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, "\177ELF"))
+        return cucorei_check_elf(image);
+    if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, "\x64\x86"))
+        return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
+    if (kind == CUCORE_CODE_LIBRARY && !cucorei_starts_with(image, "!<arch>\n"))
+        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, "\xED\x43\x4E\x7F"))
+        return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
+                               image.size);
+    return CUCORE_OK;
+}
+
 /* ---- Object code ---- */
+
+/* The driver assembles PTX when it is first needed, and writes its complaints here then. */
+typedef struct cucorei_jit_log {
+    cucorei_CUjit_option options[2];
+    void *values[2];
+    char text[1024];
+} cucorei_jit_log;
 
 struct cucore_code {
     cucorei_object object;
     cucore_code_kind kind;
     char *bytes;
     size_t size;
-    char *names; /* each name expression, then its lowered name; an empty string ends them */
+    cucorei_blob names; /* strings: each name expression, then its lowered name */
+    bool was_cached;
+    cucorei_jit_log *jit_log;
+    cucorei_atomic kernel_names; /* once they have been asked for */
     cucorei_lock loading;
     cucorei_atomic handle;
 };
@@ -9920,7 +10676,9 @@ static cucorei_verdict cucorei_destroy_code(cucorei_object *object) {
         CUCOREI_CLEAN_UP(LibraryUnload, (handle));
     }
     cucorei_free(code->bytes);
-    cucorei_free(code->names);
+    cucorei_free(code->names.data);
+    cucorei_free(code->jit_log);
+    cucorei_free(cucorei_load_pointer(&code->kernel_names));
     return CUCOREI_DONE;
 }
 
@@ -9958,6 +10716,19 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
                                    CUCOREI_OPTION(options, label), code);
 }
 
+CUDA_CORE_API cucore_status cucore_code_from_file(cucore_code_kind kind, const char *path,
+                                                  const cucore_code_options *options,
+                                                  cucore_code **code) {
+    cucorei_blob file = {NULL, 0, 0, false};
+    CUCOREI_ENTER_WITH(code);
+    cucore_status status = cucorei_need_file(path, CUCORE_MAX_CODE_SIZE, &file);
+    if (status == CUCORE_OK)
+        status = cucorei_code_from_bytes(kind, cucorei_bytes_at(file.data, file.size),
+                                         CUCOREI_OPTION(options, label), code);
+    cucorei_free(file.data);
+    return status;
+}
+
 CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
                                                     cucore_ownership ownership,
                                                     cucore_code **code) {
@@ -9981,14 +10752,35 @@ CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code) {
     return cucorei_is(code, &cucorei_code_class) ? code->kind : CUCORE_CODE_CUBIN;
 }
 
-/* The symbol that a name expression stands for, or the name itself. */
-static const char *cucorei_lowered_name(const cucore_code *code, const char *name) {
-    for (const char *entry = code->names; entry && *entry;) {
-        const char *lowered = entry + strlen(entry) + 1;
-        if (strcmp(entry, name) == 0) return lowered;
-        entry = lowered + strlen(lowered) + 1;
+CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code,
+                                                   const char *expression) {
+    if (!expression || !cucorei_is(code, &cucorei_code_class)) return NULL;
+    CUCOREI_EACH_STRING(entry, &code->names) {
+        bool found = strcmp(entry, expression) == 0;
+        entry += strlen(entry) + 1;
+        if (found) return entry;
     }
-    return name;
+    return NULL;
+}
+
+static const char *cucorei_symbol_for(const cucore_code *code, const char *name) {
+    const char *lowered = cucore_code_lowered_name(code, name);
+    return lowered ? lowered : name;
+}
+
+static CUCOREI_COLD cucore_status cucorei_load_failed(const cucore_code *code,
+                                                      cucorei_CUresult result) {
+    cucore_status status = cucorei_status_of(result);
+    if (code->jit_log && code->jit_log->text[0] && status == CUCORE_ERROR_COMPILE) {
+        cucorei_set_error(status, result, "the driver cannot assemble the PTX: %s",
+                          code->jit_log->text);
+        return status;
+    }
+    bool relocatable = code->kind == CUCORE_CODE_CUBIN &&
+                       cucorei_is_relocatable(cucorei_bytes_at(code->bytes, code->size));
+    return cucorei_checked(result, relocatable
+                                       ? "loading a relocatable cubin, which must be linked first,"
+                                       : "loading the code");
 }
 
 /* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
@@ -9997,7 +10789,7 @@ static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUres
         code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
             ? strstr(code->bytes, ".version")
             : NULL;
-    if (!version) return cucorei_checked(result, "loading the code");
+    if (!version) return result ? cucorei_load_failed(code, result) : CUCORE_OK;
     cucorei_set_error(
         CUCORE_ERROR_UNSUPPORTED, result,
         "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
@@ -10007,11 +10799,25 @@ static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUres
     return CUCORE_ERROR_UNSUPPORTED;
 }
 
+static cucorei_jit_log *cucorei_new_jit_log(void) {
+    cucorei_jit_log *log = (cucorei_jit_log *)cucorei_allocate(sizeof *log);
+    if (!log) return NULL;
+    log->options[0] = CUCOREI_CU_JIT_ERROR_LOG_BUFFER;
+    log->options[1] = CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES;
+    log->values[0] = log->text;
+    log->values[1] = (void *)(sizeof log->text - 1);
+    return log;
+}
+
 static cucore_status cucorei_load_once(cucore_code *code) {
     cucorei_CUlibrary handle = NULL;
     if (cucorei_load(&code->handle)) return CUCORE_OK;
+    if (code->kind == CUCORE_CODE_PTX && !code->jit_log)
+        CUCOREI_GOT(code->jit_log = cucorei_new_jit_log());
+    cucorei_jit_log *log = code->jit_log;
     CUCOREI_TRY(cucorei_checked_load(
-        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, NULL, NULL, 0, NULL, NULL, 0)));
+        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, log ? log->options : NULL,
+                                         log ? log->values : NULL, log ? 2 : 0, NULL, NULL, 0)));
     code->object.host_only = false;
     cucorei_store_pointer(&code->handle, handle);
     return CUCORE_OK;
@@ -10043,53 +10849,179 @@ CUDA_CORE_API cucore_status cucore_code_handle(cucore_code *code, struct CUlib_s
     return cucorei_load_code(code, handle);
 }
 
-/* ---- From compile options to NVRTC's flags ---- */
+/* ---- What loaded code contains ---- */
 
-/* A list of strings that it owns. After a failed allocation it stays failed, so that a run of
- * additions needs one check. */
-typedef struct cucorei_strings {
-    char **items;
-    size_t count, capacity;
-    bool failed;
-} cucorei_strings;
-
-static bool cucorei_grow_strings(cucorei_strings *list) {
-    size_t capacity = list->capacity ? 2 * list->capacity : 16;
-    char **items = (char **)cucorei_allocate(capacity * sizeof(char *));
-    if (!items) return false;
-    if (list->count) memcpy(items, list->items, list->count * sizeof(char *));
-    cucorei_free(list->items);
-    list->items = items;
-    list->capacity = capacity;
-    return true;
+static bool cucorei_can_list_kernels(void) {
+    return cucorei_cu.LibraryGetKernelCount && cucorei_cu.LibraryEnumerateKernels &&
+           cucorei_cu.KernelGetName;
 }
 
-static void cucorei_add_string(cucorei_strings *list, const char *prefix, const char *text) {
-    size_t size = strlen(prefix) + strlen(text) + 1;
-    if (list->failed) return;
-    bool room = list->count < list->capacity || cucorei_grow_strings(list);
-    char *item = room ? (char *)cucorei_allocate(size) : NULL;
-    list->failed = !item;
-    if (!item) return;
-    snprintf(item, size, "%s%s", prefix, text);
-    list->items[list->count++] = item;
+/* An array with a NULL after the last, for the caller to free even on failure. Needs relaxed mode.
+ */
+static cucore_status cucorei_enumerate_kernels(cucore_code *code, cucorei_CUkernel **kernels,
+                                               unsigned *count) {
+    cucorei_CUlibrary library = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
+    CUCOREI_TRY(cucorei_checked_load(code, cucorei_cu.LibraryGetKernelCount(count, library)));
+    CUCOREI_GOT(*kernels = (cucorei_CUkernel *)cucorei_allocate(((size_t)*count + 1) *
+                                                                sizeof(cucorei_CUkernel)));
+    return *count ? cucorei_checked_load(
+                        code, cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library))
+                  : CUCORE_OK;
 }
 
-static void cucorei_add_strings(cucorei_strings *list, const char *prefix,
-                                const char *const *texts) {
-    for (; texts && *texts; texts++) cucorei_add_string(list, prefix, *texts);
+static int cucorei_compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static void cucorei_free_strings(cucorei_strings *list) {
-    for (size_t i = 0; i < list->count; i++) cucorei_free(list->items[i]);
-    cucorei_free(list->items);
+/* The strings are the driver's, and last as long as the library. */
+static cucore_status cucorei_name_kernels(cucore_code *code, const cucorei_CUkernel *kernels,
+                                          unsigned count) {
+    const char **names = (const char **)cucorei_allocate(((size_t)count + 1) * sizeof(char *));
+    cucore_status status = CUCORE_OK;
+    CUCOREI_GOT(names);
+    for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
+        status = CUCOREI_CU(KernelGetName, (&names[i], kernels[i]));
+    if (status == CUCORE_OK) qsort(names, count, sizeof *names, cucorei_compare_names);
+    if (status != CUCORE_OK || !cucorei_replace(&code->kernel_names, 0, (uintptr_t)names))
+        cucorei_free(names);
+    return status;
 }
 
-/* What to compile to. */
+/* For loaded code. */
+static cucore_status cucorei_kernel_names(cucore_code *code, const char *const **names) {
+    cucorei_CUkernel *kernels = NULL;
+    cucore_status status = CUCORE_OK;
+    unsigned count = 0;
+    if (!cucorei_load(&code->kernel_names)) {
+        int mode = cucorei_relax();
+        status = cucorei_enumerate_kernels(code, &kernels, &count);
+        if (status == CUCORE_OK) status = cucorei_name_kernels(code, kernels, count);
+        cucorei_restore_mode(mode);
+        cucorei_free(kernels);
+    }
+    *names = (const char *const *)cucorei_load_pointer(&code->kernel_names);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_code_list_kernels(cucore_code *code, const char *const **names,
+                                                     size_t *count) {
+    cucorei_CUlibrary library = NULL;
+    if (count) *count = 0;
+    CUCOREI_ENTER_WITH(names);
+    CUCOREI_TRY(cucorei_load_code(code, &library));
+    if (!cucorei_can_list_kernels()) return cucorei_driver_too_old(12040, "listing kernels");
+    CUCOREI_TRY(cucorei_kernel_names(code, names));
+    while (count && *names && (*names)[*count]) ++*count;
+    return CUCORE_OK;
+}
+
+static CUCOREI_COLD cucore_status cucorei_no_such_kernel(cucore_code *code, const char *name) {
+    const char *const *names = NULL;
+    char list[CUCOREI_MESSAGE_SIZE] = "";
+    if (cucorei_can_list_kernels()) CUCOREI_TRY(cucorei_kernel_names(code, &names));
+    if (names) cucorei_append(list, sizeof list, *names ? ". It has:" : ". It has no kernels");
+    for (; names && *names; names++) cucorei_append(list, sizeof list, " %s", *names);
+    CUCOREI_EACH_STRING(expression, &code->names) {
+        cucorei_append(list, sizeof list, "%s \"%s\"",
+                       expression == code->names.data ? ". Its name expressions are:" : "",
+                       expression);
+        expression += strlen(expression) + 1;
+    }
+    cucorei_set_error(
+        CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
+        "the code has no kernel \"%s\"; declare it extern \"C\", or list it in name_expressions%s",
+        name, list);
+    return CUCORE_ERROR_NOT_FOUND;
+}
+
+/* Needs the context's scope. */
+static cucore_status cucorei_load_into_context(cucore_code *code, cucorei_CUlibrary library) {
+    cucorei_CUkernel *kernels = NULL;
+    cucorei_CUfunction function = NULL;
+    cucorei_CUmodule module = NULL;
+    unsigned count = 0;
+    CUCOREI_TRY(cucorei_checked_load(code, cucorei_cu.LibraryGetModule(&module, library)));
+    if (!cucorei_can_list_kernels()) return CUCORE_OK;
+    cucore_status status = cucorei_enumerate_kernels(code, &kernels, &count);
+    for (unsigned i = 0; status == CUCORE_OK && i < count; i++)
+        status = cucorei_checked_load(code, cucorei_cu.KernelGetFunction(&function, kernels[i]));
+    cucorei_free(kernels);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_code_load(cucore_code *code, cucore_context *context) {
+    cucorei_CUlibrary library = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_load_code(code, &library));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_load_into_context(code, library));
+}
+
+static cucore_status cucorei_find_variable(cucore_code *code, cucorei_CUlibrary library,
+                                           const char *name, cucore_span *span) {
+    const char *symbol = cucorei_symbol_for(code, name);
+    cucorei_CUdeviceptr address = 0;
+    size_t size = 0;
+    cucorei_CUresult result = cucorei_cu.LibraryGetGlobal(&address, &size, library, symbol);
+    if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
+        result = cucorei_cu.LibraryGetManaged(&address, &size, library, symbol);
+    if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
+        return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                            "the code has no variable \"%s\"; one that is static or in a namespace "
+                            "needs a name expression, such as \"&table\"",
+                            name);
+    CUCOREI_TRY(cucorei_checked_load(code, result));
+    *span = cucorei_span((void *)(uintptr_t)address, size, NULL);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_get_variable(cucore_code *code, cucore_context *context,
+                                          const char *name, cucore_span *span) {
+    cucorei_CUlibrary library = NULL;
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_NEED(name);
+    CUCOREI_TRY(cucorei_load_code(code, &library));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_find_variable(code, library, name, span));
+}
+
+CUDA_CORE_API cucore_status cucore_code_get_variable(cucore_code *code, cucore_context *context,
+                                                     const char *name, cucore_span *span) {
+    CUCOREI_ENTER_WITH(span);
+    return cucorei_get_variable(code, context, name, span);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_context *context,
+                                                    const char *name, cucore_buffer **buffer) {
+    cucore_buffer_options options = {name, context, NULL, {0, 0}, false};
+    cucore_span span = {NULL, 0, NULL};
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_get_variable(code, context, name, &span));
+    return cucorei_wrap_memory(span.data, span.size,
+                               cucore_owner_ref(code, cucore_retain, cucore_release), options,
+                               buffer);
+}
+
+/* ---- One compilation or link: what it makes, what it says, and what it read ---- */
+
 typedef struct cucorei_target {
     cucore_code_kind kind;
     char arch[16]; /* what follows "sm_" or "compute_" */
+    bool named;    /* by the caller, rather than taken from the device */
 } cucorei_target;
+
+typedef struct cucorei_build {
+    cucore_compile_options options; /* a link's too */
+    cucore_context *context;
+    cucorei_target target;
+    const char *name;           /* the source's */
+    cucorei_bytes source;       /* a NUL follows it */
+    cucore_code *const *inputs; /* a link's */
+    size_t input_count;
+    bool lto, use_driver;
+    cucorei_blob log;
+    cucorei_blob probes; /* every file that the result depends on, and every one that it would */
+    bool cacheable;      /* false once that list cannot be known */
+} cucorei_build;
 
 static cucore_status cucorei_named_target(const char *arch, cucorei_target *target) {
     bool is_virtual = strncmp(arch, "compute_", 8) == 0;
@@ -10101,8 +11033,379 @@ static cucore_status cucorei_named_target(const char *arch, cucorei_target *targ
         return CUCOREI_INVALID("arch %s gives no cubin; say sm_%s, or make the target PTX", arch,
                                number);
     snprintf(target->arch, sizeof target->arch, "%s", number);
+    target->named = true;
     return CUCORE_OK;
 }
+
+/* What was asked for. Loads no compiler. */
+static cucore_status cucorei_choose_target(cucorei_build *build) {
+    const cucore_context *context = build->context;
+    cucorei_target *target = &build->target;
+    int major = 0, minor = 0;
+    target->kind = build->options.target;
+    if ((unsigned)target->kind > CUCORE_CODE_LTOIR)
+        return CUCOREI_INVALID("the target must be cubin, PTX or LTO-IR, not kind %d",
+                               (int)target->kind);
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    if (build->options.arch) return cucorei_named_target(build->options.arch, target);
+    if (!context)
+        return CUCOREI_INVALID("context is NULL and options name no arch; give one of them");
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_compute_capability(context->state->device, &major, &minor));
+    snprintf(target->arch, sizeof target->arch, "%d", 10 * major + minor);
+    return CUCORE_OK;
+}
+
+static void cucorei_add_number(cucorei_blob *flags, const char *prefix, unsigned number) {
+    char digits[16];
+    snprintf(digits, sizeof digits, "%02u", number); /* as in c++03 */
+    if (number) cucorei_add_string(flags, prefix, digits);
+}
+
+static void cucorei_add_switch(cucorei_blob *flags, bool set, const char *flag) {
+    if (set) cucorei_add_string(flags, "", flag);
+}
+
+/* nvJitLink and libNVVM spell it out. */
+static void cucorei_add_fast_math(cucorei_blob *flags, bool set) {
+    static const char *const parts[] = {"-ftz=1", "-prec-div=0", "-prec-sqrt=0", "-fma=1", NULL};
+    if (set) cucorei_add_strings(flags, "", parts);
+}
+
+/* Room for `size` bytes of a tool's log, which cucorei_close_log then cuts at their NUL; or NULL.
+ */
+static char *cucorei_open_log(cucorei_build *build, size_t size) {
+    char *text = cucorei_extend(&build->log, size);
+    return text ? (char *)memset(text, 0, size) : NULL;
+}
+
+static void cucorei_close_log(cucorei_build *build) {
+    if (build->log.data) build->log.size = strlen(build->log.data);
+}
+
+/* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
+static bool cucorei_is_error_line(const char *line) {
+    for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
+        if (at > line && at[-1] != ' ') continue;
+        if (strncmp(at, "warning", 7) == 0) return false;
+        if (strncmp(at, "error", 5) == 0 || strncmp(at, "fatal", 5) == 0) return true;
+    }
+    return false;
+}
+
+/* The first error and its quoted source, so that warnings do not crowd it out of a message. */
+static const char *cucorei_first_error(const char *log, int *length) {
+    const char *line = log;
+    while (*line && !cucorei_is_error_line(line)) {
+        line += strcspn(line, "\n");
+        line += *line == '\n';
+    }
+    if (!*line) line = log;
+    const char *end = strstr(line, "\n\n");
+    if (!end) end = line + strlen(line);
+    while (end > line && end[-1] == '\n') end--;
+    *length = (int)CUCOREI_MIN((size_t)(end - line), (size_t)CUCOREI_MESSAGE_SIZE);
+    return line;
+}
+
+/* A tool's result, with its first diagnostic as the message. */
+static cucore_status cucorei_tool_result(const cucorei_build *build, int result, const char *what,
+                                         const char *hint) {
+    int length = 0;
+    if (build->log.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    if (!result) return CUCORE_OK;
+    const char *error = build->log.size ? cucorei_first_error(build->log.data, &length) : NULL;
+    if (error)
+        cucorei_set_error(CUCORE_ERROR_COMPILE, result, "%.*s%s", length, error, hint);
+    else
+        cucorei_set_error(CUCORE_ERROR_COMPILE, result, "%s failed with result %d%s", what, result,
+                          hint);
+    return CUCORE_ERROR_COMPILE;
+}
+
+/* Code with room for a tool's output, whose size counts the NUL after PTX. */
+static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_kind kind,
+                                        size_t size, cucore_code **code) {
+    if (size <= 1)
+        return CUCOREI_INVALID(
+            "the compiler made no code of the target's kind; the flags ask for another");
+    CUCOREI_TRY(cucorei_new_code(kind, size, build->options.label, code));
+    if (kind == CUCORE_CODE_PTX) (*code)->size--;
+    return CUCORE_OK;
+}
+
+typedef enum cucorei_probe_kind {
+    CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* below it: the file of that tool, by size and time */
+    CUCOREI_PROBE_CONTENTS
+} cucorei_probe_kind;
+
+/* Stored as it is. A path and its NUL follow. */
+typedef struct cucorei_probe {
+    uint64_t kind;
+    cucorei_hash value;
+} cucorei_probe;
+
+/* What a file is now. Its contents stay in `scratch`. */
+static cucorei_probe cucorei_take_probe(const char *path, uint64_t kind, cucorei_blob *scratch) {
+    cucorei_probe probe = {CUCOREI_PROBE_ABSENT, {0, 0}};
+    cucorei_file_facts facts;
+    if (kind < CUCOREI_TOOLS && cucorei_examine_file(path, &facts)) {
+        probe.kind = kind;
+        probe.value.low = facts.size;
+        probe.value.high = facts.changed;
+    } else if (kind >= CUCOREI_TOOLS && cucorei_read_file(path, CUCORE_MAX_CODE_SIZE, scratch)) {
+        probe.kind = CUCOREI_PROBE_CONTENTS;
+        cucorei_hash_bytes(&probe.value, scratch->data, scratch->size);
+    }
+    return probe;
+}
+
+static void cucorei_note_probe(cucorei_build *build, cucorei_probe probe, const char *path) {
+    cucorei_add_bytes(&build->probes, &probe, sizeof probe);
+    cucorei_add_string(&build->probes, "", path);
+}
+
+/* Loads a tool, and notes that the result is its work. */
+static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name name, bool quietly) {
+    const char *path = cucorei_tools[name].path;
+    CUCOREI_TRY(cucorei_need_compiler(name, quietly));
+    if (!build->cacheable) return CUCORE_OK;
+    cucorei_probe probe = cucorei_take_probe(path, name, NULL);
+    build->cacheable = probe.kind == name &&
+                       memcmp(&probe.value, &cucorei_tools[name].stamp, sizeof probe.value) ==
+                           0; /* or it was replaced under us */
+    cucorei_note_probe(build, probe, path);
+    return CUCORE_OK;
+}
+
+/* ---- Which files a source can include ----
+ *
+ * NVRTC does not say what it read. So this follows every #include, whatever condition it stands
+ * under, into every folder where it could be found: too many files at worst, and never too few.
+ * Where a macro names the file, the result is not cached. */
+
+enum { CUCOREI_MAX_PROBES = 50000 };
+
+typedef struct cucorei_scan {
+    cucorei_build *build;
+    cucorei_blob folders; /* strings */
+    size_t toolkit_from;  /* where the toolkit's start among them */
+    cucorei_table seen;   /* paths probed, and files scanned */
+    cucorei_blob waiting; /* strings: '0' for a user's file or '1' for the toolkit's, and a path */
+    cucorei_blob text, contents;
+    bool failed;
+} cucorei_scan;
+
+static bool cucorei_is_new(cucorei_scan *scan, cucorei_hash key) {
+    if (scan->seen.count > CUCOREI_MAX_PROBES) scan->build->cacheable = false;
+    cucorei_entry *entry = scan->failed ? NULL : cucorei_table_insert(&scan->seen, key.low | 1);
+    scan->failed = !entry;
+    if (!entry || entry->value) return false;
+    entry->value = scan;
+    return true;
+}
+
+static void cucorei_add_candidate(cucorei_scan *scan, const char *folder, size_t length,
+                                  const char *name, bool toolkit) {
+    char path[CUCOREI_PATH_SIZE];
+    cucorei_hash key = {0, 0};
+    if (!cucorei_join_path(path, folder, length, name)) scan->build->cacheable = false;
+    cucorei_hash_text(&key, path);
+    if (cucorei_is_new(scan, key)) cucorei_add_string(&scan->waiting, toolkit ? "1" : "0", path);
+}
+
+/* includer is NULL for a name in angle brackets. */
+static void cucorei_add_candidates(cucorei_scan *scan, const char *name, const char *includer,
+                                   bool toolkit) {
+    if (cucorei_is_separator(name[0]) || (name[0] && name[1] == ':'))
+        cucorei_add_candidate(scan, "", 0, name, false);
+    if (includer)
+        cucorei_add_candidate(scan, includer, cucorei_folder_length(includer), name, toolkit);
+    CUCOREI_EACH_STRING(folder, &scan->folders)
+    cucorei_add_candidate(scan, folder, strlen(folder), name,
+                          (size_t)(folder - scan->folders.data) >= scan->toolkit_from);
+}
+
+static const char *cucorei_skip_blanks(const char *at) {
+    for (;;) {
+        at += strspn(at, " \t\f\v");
+        const char *end = at[0] == '/' && at[1] == '*' ? strstr(at + 2, "*/") : NULL;
+        if (!end) return at;
+        at = end + 2;
+    }
+}
+
+static size_t cucorei_word_length(const char *at) {
+    size_t length = 0;
+    while (at[length] == '_' || (unsigned)(at[length] | 32) - 'a' < 26 ||
+           (unsigned)at[length] - '0' < 10)
+        length++;
+    return length;
+}
+
+static bool cucorei_word_is(const char *word, size_t length, const char *wanted) {
+    return length == strlen(wanted) && memcmp(word, wanted, length) == 0;
+}
+
+/* False if what stands there is no "name" or <name>. */
+static bool cucorei_scan_name(cucorei_scan *scan, const char *at, const char *includer,
+                              bool toolkit) {
+    char name[CUCOREI_PATH_SIZE];
+    if (*at != '"' && *at != '<') return false;
+    size_t length = strcspn(at + 1, *at == '"' ? "\"\n" : ">\n");
+    if (length >= sizeof name) return false;
+    memcpy(name, at + 1, length);
+    name[length] = '\0';
+    cucorei_add_candidates(scan, name, *at == '"' ? includer : NULL, toolkit);
+    return true;
+}
+
+/* at is just after a '#'. One in the middle of a line is only followed, in case it is not. */
+static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool starts_line,
+                                   const char *includer, bool toolkit) {
+    size_t length = cucorei_word_length(at = cucorei_skip_blanks(at));
+    bool reads = cucorei_word_is(at, length, "include") ||
+                 cucorei_word_is(at, length, "include_next") ||
+                 cucorei_word_is(at, length, "import") || cucorei_word_is(at, length, "embed");
+    return !reads || cucorei_scan_name(scan, cucorei_skip_blanks(at + length), includer, toolkit) ||
+           !starts_line;
+}
+
+/* The toolkit wraps __has_include in a macro whose name ends the same, and passes it plain names.
+ */
+static bool cucorei_scan_word(cucorei_scan *scan, const char *word, size_t length,
+                              const char *includer, bool toolkit) {
+    bool asks = strncmp(word, "__has_include", 13) == 0 ||
+                (length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0);
+    const char *after = asks ? cucorei_skip_blanks(word + length) : "";
+    if (*after == '(')
+        return cucorei_scan_name(scan, cucorei_skip_blanks(after + 1), includer, toolkit) ||
+               toolkit;
+    return toolkit || !(cucorei_word_is(word, length, "__DATE__") ||
+                        cucorei_word_is(word, length, "__TIME__") ||
+                        cucorei_word_is(word, length, "__TIMESTAMP__"));
+}
+
+/* Copies text with its continued lines joined. A NUL would hide what follows, so it becomes a
+ * space. */
+static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
+    copy->size = 0;
+    char *start = cucorei_extend(copy, size), *out = start;
+    if (!start) return NULL;
+    for (size_t i = 0; i < size; i++) {
+        size_t gap = text[i] == '\\' ? strspn(text + i + 1, " \t\r") : 0;
+        if (text[i] == '\\' && text[i + 1 + gap] == '\n')
+            i += 1 + gap;
+        else
+            *out++ = (char)(text[i] ? text[i] : ' ');
+    }
+    *out = '\0';
+    return start;
+}
+
+/* A NUL follows the text. */
+static void cucorei_scan_text(cucorei_scan *scan, const char *text, size_t size, const char *path,
+                              bool toolkit) {
+    bool known = size < 2 ||
+                 (unsigned char)text[0] < 0xFE; /* NVRTC reads UTF-16 headers, and this does not */
+    bool starts_line = true;
+    const char *at = cucorei_splice(&scan->text, text, size);
+    for (size_t length; at && *at && known; at += length ? length : 1) {
+        bool digraph = at[0] == '%' && at[1] == ':';
+        if ((length = cucorei_word_length(at)) != 0)
+            known = *at != '_' || cucorei_scan_word(scan, at, length, path, toolkit);
+        else if (*at == '#' || digraph)
+            known = cucorei_scan_directive(scan, at + 1 + digraph, starts_line, path, toolkit);
+        if (*at == '\n' || *at == '\r' || (*at == '/' && at > scan->text.data && at[-1] == '*'))
+            starts_line = true;
+        else if ((unsigned char)*at > ' ' && (unsigned char)*at < 0x80)
+            starts_line = false;
+    }
+    if (!known) scan->build->cacheable = false;
+}
+
+/* A file has endless names through "..", so it is scanned once for each folder that it is in. */
+static void cucorei_scan_file(cucorei_scan *scan, const char *path, bool toolkit) {
+    cucorei_probe probe = cucorei_take_probe(path, CUCOREI_PROBE_CONTENTS, &scan->contents);
+    cucorei_file_facts facts = {0, 0, 0, false};
+    char folder[CUCOREI_PATH_SIZE];
+    cucorei_note_probe(scan->build, probe, path);
+    if (probe.kind == CUCOREI_PROBE_ABSENT) return;
+    if (cucorei_join_path(folder, path, cucorei_folder_length(path), "."))
+        cucorei_examine_file(folder, &facts);
+    cucorei_hash_word(&probe.value, facts.identity);
+    if (!facts.identity) cucorei_hash_text(&probe.value, path);
+    if (cucorei_is_new(scan, probe.value))
+        cucorei_scan_text(scan, scan->contents.data, scan->contents.size, path, toolkit);
+}
+
+/* The value of a flag in any of NVRTC's spellings, or NULL. */
+static const char *cucorei_flag_value(const char *const *flag, const char *name) {
+    const char *rest = *flag + strspn(*flag, " ");
+    if (strncmp(rest, name, strlen(name)) != 0) return NULL;
+    rest += strlen(name);
+    return *rest ? rest + strspn(rest, "= ") : flag[1];
+}
+
+/* Finds the folders among all the flags, of which those from toolkit_from on are the toolkit's. */
+static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, size_t toolkit_from) {
+    const char *name = scan->build->name, *value;
+    cucorei_add_bytes(&scan->folders, name, cucorei_folder_length(name));
+    cucorei_add_bytes(&scan->folders, "", 1);
+    scan->toolkit_from = SIZE_MAX;
+    for (size_t i = 0; flags[i]; i++) {
+        if (i == toolkit_from) scan->toolkit_from = scan->folders.size;
+        if ((value = cucorei_flag_value(flags + i, "-I")) != NULL ||
+            (value = cucorei_flag_value(flags + i, "--include-path")) != NULL)
+            cucorei_add_string(&scan->folders, "", value);
+    }
+    for (size_t i = 0; flags[i]; i++) {
+        if ((value = cucorei_flag_value(flags + i, "-include")) != NULL ||
+            (value = cucorei_flag_value(flags + i, "--pre-include")) != NULL)
+            cucorei_add_candidates(scan, value, "", false);
+        cucorei_scan_text(scan, flags[i], strlen(flags[i]), "",
+                          false); /* a define may ask for the time */
+    }
+}
+
+/* Adds what the source can include to the build's probes. */
+static cucore_status cucorei_probe_includes(cucorei_build *build, const char *const *flags,
+                                            size_t toolkit_from) {
+    char path[CUCOREI_PATH_SIZE + 1];
+    cucorei_scan scan;
+    memset(&scan, 0, sizeof scan);
+    scan.build = build;
+    cucorei_scan_flags(&scan, flags, toolkit_from);
+    cucorei_scan_text(&scan, (const char *)build->source.data, build->source.size, build->name,
+                      false);
+    for (const cucore_header *header = build->options.headers; header && header->name; header++)
+        cucorei_scan_text(&scan, header->source, strlen(header->source), header->name, false);
+    for (size_t done = 0; done < scan.waiting.size && build->cacheable && !scan.waiting.failed;
+         done += strlen(path) + 1) {
+        snprintf(path, sizeof path, "%s",
+                 scan.waiting.data + done); /* the list moves as it grows */
+        cucorei_scan_file(&scan, path + 1, path[0] == '1');
+    }
+    bool failed = scan.failed || scan.folders.failed || scan.waiting.failed || scan.text.failed ||
+                  scan.contents.failed;
+    void *blocks[] = {scan.folders.data, scan.seen.entries, scan.waiting.data, scan.text.data,
+                      scan.contents.data};
+    for (size_t i = 0; i < CUCOREI_COUNT(blocks); i++) cucorei_free(blocks[i]);
+    return failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+/* ---- CUDA C++, through NVRTC ---- */
+
+static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const char *what) {
+    cucore_status status = result == CUCOREI_NVRTC_ERROR_OUT_OF_MEMORY ? CUCORE_ERROR_OUT_OF_MEMORY
+                                                                       : CUCORE_ERROR_COMPILE;
+    if (result == CUCOREI_NVRTC_SUCCESS) return CUCORE_OK;
+    cucorei_set_error(status, result, "%s failed with nvrtcResult %d", what, result);
+    return status;
+}
+
+#define CUCOREI_NVRTC(name, arguments) \
+    cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
 
 typedef struct cucorei_archs {
     int count, numbers[128];
@@ -10125,15 +11428,11 @@ static void cucorei_explain_arch(const char *arch, char *text, size_t capacity) 
         cucorei_append(text, capacity, " sm_%d", known.numbers[i]);
 }
 
-/* The device's own architecture or, if it is newer than NVRTC, PTX for the best that NVRTC knows.
- */
-static cucore_status cucorei_device_target(int device, cucorei_target *target) {
-    int major = 0, minor = 0;
+/* A device that is newer than NVRTC gets PTX for the best architecture that NVRTC knows. */
+static cucore_status cucorei_fit_target(cucorei_target *target) {
     cucorei_archs known;
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
     cucorei_get_known_archs(&known);
-    int own = 10 * major + minor, best = known.count ? 0 : own;
+    int own = (int)strtol(target->arch, NULL, 10), best = known.count ? 0 : own;
     for (int i = 0; i < known.count; i++)
         if (known.numbers[i] <= own && known.numbers[i] > best) best = known.numbers[i];
     if (!best)
@@ -10145,205 +11444,926 @@ static cucore_status cucorei_device_target(int device, cucorei_target *target) {
     return CUCORE_OK;
 }
 
-/* Loads NVRTC too, once the options are known to be good. */
-static cucore_status cucorei_choose_target(const cucore_context *context,
-                                           const cucore_compile_options *options,
-                                           cucorei_target *target) {
-    target->kind = options->target;
-    if ((unsigned)options->target > CUCORE_CODE_LTOIR)
-        return CUCOREI_INVALID("the target must be cubin, PTX or LTO-IR, not kind %d",
-                               (int)options->target);
-    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
-    if (options->arch)
-        CUCOREI_TRY(cucorei_named_target(options->arch, target));
-    else if (!context)
-        return CUCOREI_INVALID("context is NULL and options name no arch; give one of them");
-    CUCOREI_TRY(cucorei_need_nvrtc());
-    return options->arch ? CUCORE_OK : cucorei_device_target(context->state->device, target);
-}
-
-static cucore_status cucorei_make_flags(const cucore_compile_options *options,
-                                        const cucorei_target *target, cucorei_strings *flags) {
-    bool real = target->kind == CUCORE_CODE_CUBIN;
-    cucorei_add_string(flags, real ? "--gpu-architecture=sm_" : "--gpu-architecture=compute_",
-                       target->arch);
-    if (target->kind == CUCORE_CODE_LTOIR) cucorei_add_string(flags, "", "--dlink-time-opt");
+static void cucorei_add_nvrtc_flags(const cucorei_build *build, cucorei_blob *flags) {
+    const cucore_compile_options *options = &build->options;
+    cucore_code_kind kind = build->target.kind;
+    cucorei_add_string(
+        flags, kind == CUCORE_CODE_CUBIN ? "--gpu-architecture=sm_" : "--gpu-architecture=compute_",
+        build->target.arch);
+    cucorei_add_switch(flags, kind == CUCORE_CODE_LTOIR, "--dlink-time-opt");
     /* NVRTC's own cache would write files, and start the driver to do so. */
-    if (cucorei_compiler.major > 12 || cucorei_compiler.minor >= 9)
-        cucorei_add_string(flags, "", "--no-cache");
+    cucorei_add_switch(flags, cucorei_nvrtc_is_at_least(12, 9), "--no-cache");
+    cucorei_add_number(flags, "--std=c++", (unsigned)options->standard);
+    cucorei_add_number(flags, "--maxrregcount=", options->max_registers);
+    cucorei_add_switch(flags, options->fast_math, "--use_fast_math");
+    cucorei_add_switch(flags, options->debug, "--device-debug");
+    cucorei_add_switch(flags, options->line_info && !options->debug, "--generate-line-info");
+    cucorei_add_switch(flags, options->relocatable, "--relocatable-device-code=true");
+    if (options->pch_dir && cucorei_nvrtc_is_at_least(12, 8)) {
+        cucorei_make_folders(options->pch_dir);
+        cucorei_add_string(flags, "", "--pch");
+        cucorei_add_string(flags, "--pch-dir=", options->pch_dir);
+    }
     cucorei_add_strings(flags, "--define-macro=", options->defines);
     cucorei_add_strings(flags, "--include-path=", options->include_dirs);
     cucorei_add_strings(flags, "", options->flags);
-    return flags->failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
 
-/* ---- Compiling with NVRTC ---- */
-
-static cucore_status cucorei_nvrtc_status(cucorei_nvrtcResult result) {
-    return result == CUCOREI_NVRTC_ERROR_OUT_OF_MEMORY ? CUCORE_ERROR_OUT_OF_MEMORY
-                                                       : CUCORE_ERROR_COMPILE;
+/* Gives how many flags it added. */
+static size_t cucorei_add_toolkit_folders(cucorei_blob *flags) {
+    char folder[CUCOREI_PATH_SIZE];
+    size_t added = 0;
+    for (int libcudacxx = 0; libcudacxx < 2; libcudacxx++)
+        if (cucorei_find_toolkit_headers(libcudacxx, folder))
+            cucorei_add_string(flags, "--include-path=", folder), added++;
+    return added;
 }
 
-static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const char *what) {
-    if (result == CUCOREI_NVRTC_SUCCESS) return CUCORE_OK;
-    cucorei_set_error(cucorei_nvrtc_status(result), result, "%s failed with nvrtcResult %d", what,
-                      result);
-    return cucorei_nvrtc_status(result);
-}
-
-#define CUCOREI_NVRTC(name, arguments) \
-    cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
-
-/* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
-static bool cucorei_is_error_line(const char *line) {
-    for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
-        if (strncmp(at, "warning", 7) == 0 && at > line && at[-1] == ' ') return false;
-        if (strncmp(at, "error", 5) == 0 && at > line && at[-1] == ' ') return true;
+static cucore_status cucorei_create_program(const cucorei_build *build,
+                                            cucorei_nvrtcProgram *program) {
+    const cucore_header *headers = build->options.headers;
+    size_t count = 0;
+    while (headers && headers[count].name) count++;
+    const char **texts = (const char **)cucorei_allocate((2 * count + 1) * sizeof(char *));
+    CUCOREI_GOT(texts);
+    for (size_t i = 0; i < count; i++) {
+        texts[i] = cucorei_without_mark(headers[i].source);
+        texts[count + i] = headers[i].name;
     }
-    return false;
-}
-
-/* The first error and its quoted source, so that warnings do not crowd it out of a message. */
-static const char *cucorei_first_error(const char *log, int *length) {
-    const char *line = log;
-    while (*line && !cucorei_is_error_line(line)) {
-        line += strcspn(line, "\n");
-        line += *line == '\n';
-    }
-    if (!*line) line = log;
-    const char *end = strstr(line, "\n\n");
-    if (!end) end = line + strlen(line);
-    while (end > line && end[-1] == '\n') end--;
-    *length = (int)CUCOREI_MIN((size_t)(end - line), (size_t)CUCOREI_MESSAGE_SIZE);
-    return line;
-}
-
-static cucore_status cucorei_report_compilation(cucorei_nvrtcResult result, const char *log,
-                                                const cucore_compile_options *options) {
-    if (*log && options->log) {
-        cucorei_callback saved = cucorei_callback_begin();
-        options->log(options->user, log);
-        cucorei_callback_end(saved);
-    }
-    if (result == CUCOREI_NVRTC_SUCCESS || !*log)
-        return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
-    char hint[512] = "";
-    int length = 0;
-    const char *error = cucorei_first_error(log, &length);
-    if (options->arch && strstr(log, "--gpu-architecture"))
-        cucorei_explain_arch(options->arch, hint, sizeof hint);
-    cucorei_set_error(cucorei_nvrtc_status(result), result, "%.*s%s", length, error, hint);
-    return cucorei_nvrtc_status(result);
-}
-
-static cucore_status cucorei_run_compiler(cucorei_nvrtcProgram program,
-                                          const cucorei_strings *flags,
-                                          const cucore_compile_options *options) {
-    size_t size = 0;
-    for (const char *const *name = options->name_expressions; name && *name; name++) {
-        if (!**name) return CUCOREI_INVALID("a name expression is empty");
-        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (program, *name)));
-    }
-    cucorei_nvrtcResult result =
-        cucorei_nvrtc.CompileProgram(program, (int)flags->count, (const char *const *)flags->items);
-    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (program, &size)));
-    char *log = (char *)cucorei_allocate(size + 1);
-    CUCOREI_GOT(log);
-    cucore_status status = CUCOREI_NVRTC(GetProgramLog, (program, log));
-    if (status == CUCORE_OK) status = cucorei_report_compilation(result, log, options);
-    cucorei_free(log);
+    cucore_status status =
+        CUCOREI_NVRTC(CreateProgram, (program, (const char *)build->source.data, build->name,
+                                      (int)count, texts, texts + count));
+    cucorei_free(texts);
     return status;
 }
 
-/* Writes the pairs of names to `pairs` if that is not NULL, and counts their bytes. */
-static cucore_status cucorei_pair_names(cucorei_nvrtcProgram program, const char *const *names,
-                                        char *pairs, size_t *size) {
-    for (*size = 0; *names; names++) {
-        const char *pair[2] = {*names, NULL};
-        CUCOREI_TRY(CUCOREI_NVRTC(GetLoweredName, (program, pair[0], &pair[1])));
-        for (int i = 0; i < 2; i++) {
-            if (pairs) memcpy(pairs + *size, pair[i], strlen(pair[i]) + 1);
-            *size += strlen(pair[i]) + 1;
-        }
-    }
-    return CUCORE_OK;
-}
-
-static cucore_status cucorei_keep_names(cucorei_nvrtcProgram program, const char *const *names,
-                                        cucore_code *code) {
+static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgram program,
+                                       const char **flags, int count) {
+    char hint[512] = "";
     size_t size = 0;
-    if (!names) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_pair_names(program, names, NULL, &size));
-    CUCOREI_GOT(code->names = (char *)cucorei_allocate(size + 1));
-    return cucorei_pair_names(program, names, code->names, &size);
+    for (const char *const *name = build->options.name_expressions; name && *name; name++)
+        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (program, *name)));
+    cucorei_nvrtcResult result = cucorei_nvrtc.CompileProgram(program, count, flags);
+    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (program, &size)));
+    char *log = cucorei_open_log(build, size);
+    CUCOREI_GOT(log);
+    cucore_status status = CUCOREI_NVRTC(GetProgramLog, (program, log));
+    cucorei_close_log(build);
+    CUCOREI_TRY(status);
+    if (!*log) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    if (result && build->options.arch && strstr(log, "--gpu-architecture"))
+        cucorei_explain_arch(build->options.arch, hint, sizeof hint);
+    return cucorei_tool_result(build, result, "nvrtcCompileProgram", hint);
 }
 
-static cucore_status cucorei_take_output(cucorei_nvrtcProgram program, cucore_code_kind kind,
-                                         const cucore_compile_options *options,
-                                         cucore_code **code) {
+static cucore_status cucorei_take_nvrtc_output(const cucorei_build *build,
+                                               cucorei_nvrtcProgram program, cucore_code **code) {
     const struct {
         cucorei_nvrtcResult (*size)(cucorei_nvrtcProgram, size_t *);
         cucorei_nvrtcResult (*bytes)(cucorei_nvrtcProgram, char *);
     } getters[] = {{cucorei_nvrtc.GetCUBINSize, cucorei_nvrtc.GetCUBIN},
                    {cucorei_nvrtc.GetPTXSize, cucorei_nvrtc.GetPTX},
                    {cucorei_nvrtc.GetLTOIRSize, cucorei_nvrtc.GetLTOIR}};
-    cucore_code *fresh = NULL;
+    cucore_code_kind kind = build->target.kind;
     size_t size = 0;
     CUCOREI_TRY(
         cucorei_nvrtc_checked(getters[kind].size(program, &size), "measuring NVRTC's output"));
-    if (size <= 1)
-        return CUCOREI_INVALID(
-            "NVRTC made no code of the target's kind; the flags ask for another");
-    CUCOREI_TRY(cucorei_new_code(kind, size, options->label, &fresh));
-    if (kind == CUCORE_CODE_PTX) fresh->size--; /* NVRTC counts its NUL */
-    cucore_status status =
-        cucorei_nvrtc_checked(getters[kind].bytes(program, fresh->bytes), "reading NVRTC's output");
-    if (status == CUCORE_OK) status = cucorei_keep_names(program, options->name_expressions, fresh);
-    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
-    *code = fresh;
+    CUCOREI_TRY(cucorei_new_output(build, kind, size, code));
+    CUCOREI_TRY(cucorei_nvrtc_checked(getters[kind].bytes(program, (*code)->bytes),
+                                      "reading NVRTC's output"));
+    for (const char *const *name = build->options.name_expressions; name && *name; name++) {
+        const char *lowered = NULL;
+        CUCOREI_TRY(CUCOREI_NVRTC(GetLoweredName, (program, *name, &lowered)));
+        cucorei_add_string(&(*code)->names, "", *name);
+        cucorei_add_string(&(*code)->names, "", lowered);
+    }
     return CUCORE_OK;
 }
 
-/* NVRTC takes the name for a path, and looks for headers beside it. A label is no path. */
-static void cucorei_source_name(const char *label, char *name, size_t capacity) {
-    snprintf(name, capacity, "%s", label && *label ? label : "source");
-    for (; *name; name++)
-        if ((unsigned char)*name < ' ' || strchr("/\\\"", *name)) *name = '_';
-}
-
-static cucore_status cucorei_compile_program(const char *source, const cucorei_strings *flags,
-                                             cucore_code_kind kind,
-                                             const cucore_compile_options *options,
+static cucore_status cucorei_compile_program(cucorei_build *build, const char **flags, int count,
                                              cucore_code **code) {
     cucorei_nvrtcProgram program = NULL;
-    char name[128];
-    cucorei_source_name(options->label, name, sizeof name);
-    CUCOREI_TRY(CUCOREI_NVRTC(CreateProgram, (&program, source, name, 0, NULL, NULL)));
-    cucore_status status = cucorei_run_compiler(program, flags, options);
-    if (status == CUCORE_OK) status = cucorei_take_output(program, kind, options, code);
+    CUCOREI_TRY(cucorei_create_program(build, &program));
+    cucore_status status = cucorei_run_nvrtc(build, program, flags, count);
+    if (status == CUCORE_OK) status = cucorei_take_nvrtc_output(build, program, code);
     cucorei_nvrtc.DestroyProgram(&program);
     return status;
+}
+
+/* As every step of a build, it leaves the code that it made in *code even on failure. */
+static cucore_status cucorei_compile_cuda(cucorei_build *build, cucore_code **code) {
+    cucorei_blob flags = {NULL, 0, 0, false};
+    int count = 0;
+    CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVRTC_TOOL, false));
+    if (!build->target.named) CUCOREI_TRY(cucorei_fit_target(&build->target));
+    cucorei_add_nvrtc_flags(build, &flags);
+    size_t toolkit = cucorei_add_toolkit_folders(&flags);
+    const char **list = cucorei_list_strings(&flags, &count);
+    cucore_status status = list ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
+    if (list && build->cacheable)
+        status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
+    if (status == CUCORE_OK) status = cucorei_compile_program(build, list, count, code);
+    cucorei_free(list);
+    cucorei_free(flags.data);
+    return status;
+}
+
+/* ---- Linking, through nvJitLink or the driver ---- */
+
+/* Linkers read PTX up to a NUL, which they want counted. */
+static size_t cucorei_input_size(const cucore_code *input) {
+    return input->size + (input->kind == CUCORE_CODE_PTX);
+}
+
+static const char *cucorei_input_name(const cucore_code *input, size_t index, char name[32]) {
+    snprintf(name, 32, "input %zu", index);
+    return input->object.label ? input->object.label : name;
+}
+
+static void cucorei_add_link_flags(const cucorei_build *build, cucorei_blob *flags) {
+    const cucore_compile_options *options = &build->options;
+    cucorei_add_string(flags, "-arch=sm_", build->target.arch);
+    cucorei_add_switch(flags, build->lto, "-lto");
+    cucorei_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
+    cucorei_add_number(flags, "-maxrregcount=", options->max_registers);
+    cucorei_add_switch(flags, options->debug, "-g");
+    cucorei_add_switch(flags, options->line_info && !options->debug, "-lineinfo");
+    cucorei_add_fast_math(flags, options->fast_math && build->lto);
+    /* Those of NVVM IR were libNVVM's. */
+    if (options->language != CUCORE_LANGUAGE_NVVM) cucorei_add_strings(flags, "", options->flags);
+}
+
+static void cucorei_read_link_log(cucorei_build *build, cucorei_nvJitLinkHandle linker,
+                                  bool errors) {
+    size_t size = 0;
+    if (!linker ||
+        (errors ? cucorei_nvjitlink.GetErrorLogSize : cucorei_nvjitlink.GetInfoLogSize)(linker,
+                                                                                        &size) ||
+        !size)
+        return;
+    char *log = cucorei_open_log(build, size + 1);
+    if (log) (errors ? cucorei_nvjitlink.GetErrorLog : cucorei_nvjitlink.GetInfoLog)(linker, log);
+    cucorei_close_log(build);
+}
+
+static cucorei_nvJitLinkResult cucorei_feed_nvjitlink(const cucorei_build *build,
+                                                      cucorei_nvJitLinkHandle linker) {
+    static const int types[] = {CUCOREI_NVJITLINK_INPUT_CUBIN,  CUCOREI_NVJITLINK_INPUT_PTX,
+                                CUCOREI_NVJITLINK_INPUT_LTOIR,  CUCOREI_NVJITLINK_INPUT_FATBIN,
+                                CUCOREI_NVJITLINK_INPUT_OBJECT, CUCOREI_NVJITLINK_INPUT_LIBRARY};
+    char name[32];
+    for (size_t i = 0; i < build->input_count; i++) {
+        const cucore_code *input = build->inputs[i];
+        cucorei_nvJitLinkResult result = cucorei_nvjitlink.AddData(
+            linker, types[input->kind], input->bytes, cucorei_input_size(input),
+            cucorei_input_name(input, i, name));
+        if (result) return result;
+    }
+    return cucorei_nvjitlink.Complete(linker);
+}
+
+static cucore_status cucorei_take_linked(const cucorei_build *build, cucorei_nvJitLinkHandle linker,
+                                         cucore_code **code) {
+    bool ptx = build->target.kind == CUCORE_CODE_PTX;
+    size_t size = 0;
+    CUCOREI_TRY(cucorei_tool_result(build,
+                                    (ptx ? cucorei_nvjitlink.GetLinkedPtxSize
+                                         : cucorei_nvjitlink.GetLinkedCubinSize)(linker, &size),
+                                    "measuring nvJitLink's output", ""));
+    CUCOREI_TRY(cucorei_new_output(build, build->target.kind, size, code));
+    char *bytes = (*code)->bytes;
+    CUCOREI_TRY(cucorei_tool_result(build,
+                                    ptx ? cucorei_nvjitlink.GetLinkedPtx(linker, bytes)
+                                        : cucorei_nvjitlink.GetLinkedCubin(linker, bytes),
+                                    "reading nvJitLink's output", ""));
+    if (ptx) (*code)->size = strlen(bytes);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_run_nvjitlink(cucorei_build *build, const char **flags, int count,
+                                           cucore_code **code) {
+    cucorei_nvJitLinkHandle linker = NULL;
+    char hint[512] = "";
+    cucorei_nvJitLinkResult result = cucorei_nvjitlink.Create(&linker, (uint32_t)count, flags);
+    for (int i = 0; result && i < count; i++)
+        cucorei_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
+    if (!result) result = cucorei_feed_nvjitlink(build, linker);
+    cucorei_read_link_log(build, linker, true);
+    cucorei_read_link_log(build, linker, false);
+    cucore_status status = cucorei_tool_result(build, result, "nvJitLink", hint);
+    if (status == CUCORE_OK) status = cucorei_take_linked(build, linker, code);
+    if (linker) cucorei_nvjitlink.Destroy(&linker);
+    return status;
+}
+
+static cucore_status cucorei_link_with_nvjitlink(cucorei_build *build, cucore_code **code) {
+    cucorei_blob flags = {NULL, 0, 0, false};
+    int count = 0;
+    cucorei_add_link_flags(build, &flags);
+    const char **list = cucorei_list_strings(&flags, &count);
+    cucore_status status =
+        list ? cucorei_run_nvjitlink(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
+    cucorei_free(list);
+    cucorei_free(flags.data);
+    return status;
+}
+
+typedef struct cucorei_driver_link {
+    unsigned count;
+    cucorei_CUjit_option options[8];
+    void *values[8];
+    char errors[16384], notes[16384];
+} cucorei_driver_link;
+
+static void cucorei_set_jit_option(cucorei_driver_link *link, int option, uintptr_t value) {
+    if (!value) return;
+    link->options[link->count] = option;
+    link->values[link->count++] = (void *)value;
+}
+
+static void cucorei_set_jit_options(const cucorei_build *build, cucorei_driver_link *link) {
+    char *suffix = NULL;
+    uintptr_t arch = strtoul(build->target.arch, &suffix, 10);
+    if (*suffix == 'a') arch += CUCOREI_CU_COMPUTE_ACCELERATED_TARGET_BASE;
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER, (uintptr_t)link->errors);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                           sizeof link->errors - 1);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER, (uintptr_t)link->notes);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, sizeof link->notes - 1);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_TARGET, build->target.named ? arch : 0);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_MAX_REGISTERS, build->options.max_registers);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_GENERATE_DEBUG_INFO, build->options.debug);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_GENERATE_LINE_INFO, build->options.line_info);
+}
+
+static cucorei_CUresult cucorei_feed_driver_linker(const cucorei_build *build,
+                                                   cucorei_CUlinkState linker, void **cubin,
+                                                   size_t *size) {
+    static const int types[] = {
+        CUCOREI_CU_JIT_INPUT_CUBIN,     CUCOREI_CU_JIT_INPUT_PTX,    -1,
+        CUCOREI_CU_JIT_INPUT_FATBINARY, CUCOREI_CU_JIT_INPUT_OBJECT, CUCOREI_CU_JIT_INPUT_LIBRARY};
+    char name[32];
+    for (size_t i = 0; i < build->input_count; i++) {
+        const cucore_code *input = build->inputs[i];
+        cucorei_CUresult result = cucorei_cu.LinkAddData(
+            linker, types[input->kind], input->bytes, cucorei_input_size(input),
+            cucorei_input_name(input, i, name), 0, NULL, NULL);
+        if (result) return result;
+    }
+    return cucorei_cu.LinkComplete(linker, cubin, size);
+}
+
+/* Needs the context's scope. */
+static cucore_status cucorei_run_driver_linker(cucorei_build *build, cucorei_driver_link *link,
+                                               cucore_code **code) {
+    cucorei_CUlinkState linker = NULL;
+    void *cubin = NULL;
+    size_t size = 0;
+    cucorei_set_jit_options(build, link);
+    CUCOREI_TRY(CUCOREI_CU(LinkCreate, (link->count, link->options, link->values, &linker)));
+    cucorei_CUresult result = cucorei_feed_driver_linker(build, linker, &cubin, &size);
+    cucorei_add_bytes(&build->log, link->errors, strlen(link->errors));
+    cucorei_add_bytes(&build->log, link->notes, strlen(link->notes));
+    cucore_status status = result && !link->errors[0]
+                               ? cucorei_checked(result, "the driver's linker")
+                               : cucorei_tool_result(build, result, "", "");
+    if (status == CUCORE_OK) status = cucorei_new_output(build, CUCORE_CODE_CUBIN, size, code);
+    if (status == CUCORE_OK && cubin) memcpy((*code)->bytes, cubin, size);
+    cucorei_cu.LinkDestroy(linker);
+    return status;
+}
+
+/* What the driver's linker lacks for this build, or NULL. */
+static const char *cucorei_beyond_driver_linker(const cucorei_build *build) {
+    if (build->lto) return "takes no LTO-IR";
+    if (!build->context) return "needs a context";
+    return build->options.flags && *build->options.flags &&
+                   build->options.language != CUCORE_LANGUAGE_NVVM
+               ? "takes no flags"
+               : NULL;
+}
+
+static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code **code) {
+    cucorei_scope scope;
+    build->cacheable = false; /* the driver has a cache of its own */
+    CUCOREI_TRY(cucorei_need_driver());
+    cucorei_driver_link *link = (cucorei_driver_link *)cucorei_allocate(sizeof *link);
+    CUCOREI_GOT(link);
+    cucore_status status = cucorei_enter(build->context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_run_driver_linker(build, link, code));
+    cucorei_free(link);
+    return status;
+}
+
+static cucore_status cucorei_link(cucorei_build *build, cucore_code **code) {
+    const char *lack = cucorei_beyond_driver_linker(build);
+    if (build->use_driver && lack) return CUCOREI_UNSUPPORTED("the driver's linker %s", lack);
+    cucore_status found = build->use_driver
+                              ? CUCORE_ERROR_NO_COMPILER
+                              : cucorei_use_tool(build, CUCOREI_NVJITLINK_TOOL, !lack);
+    if (found != CUCORE_OK && lack) return found;
+    CUCOREI_TRY(found == CUCORE_OK ? cucorei_link_with_nvjitlink(build, code)
+                                   : cucorei_link_with_driver(build, code));
+    for (size_t i = 0; i < build->input_count; i++)
+        if (build->inputs[i]->names.size)
+            cucorei_add_bytes(&(*code)->names, build->inputs[i]->names.data,
+                              build->inputs[i]->names.size);
+    return CUCORE_OK;
+}
+
+/* Takes over PTX, and leaves it as it is or assembles it, as the target says. */
+static cucore_status cucorei_assemble(cucorei_build *build, cucore_code **code) {
+    cucore_code *ptx = *code;
+    if (build->target.kind != CUCORE_CODE_CUBIN) return CUCORE_OK;
+    *code = NULL;
+    build->inputs = &ptx;
+    build->input_count = 1;
+    cucore_status status = cucorei_link(build, code);
+    build->inputs = NULL;
+    build->input_count = 0;
+    return cucorei_discard(ptx, status);
+}
+
+/* ---- NVVM IR, through libNVVM ---- */
+
+static void cucorei_add_nvvm_flags(const cucorei_build *build, cucorei_blob *flags) {
+    cucorei_add_string(flags, "-arch=compute_", build->target.arch);
+    cucorei_add_switch(flags, build->target.kind == CUCORE_CODE_LTOIR, "-gen-lto");
+    cucorei_add_switch(flags, build->options.debug, "-g");
+    cucorei_add_switch(flags, build->options.debug, "-opt=0");
+    cucorei_add_fast_math(flags, build->options.fast_math);
+    cucorei_add_strings(flags, "", build->options.flags);
+}
+
+/* The toolkit's mathematical functions; only those that the IR calls are taken. */
+static cucorei_nvvmResult cucorei_add_libdevice(cucorei_build *build, cucorei_nvvmProgram program,
+                                                cucorei_blob *bitcode) {
+    char path[CUCOREI_PATH_SIZE];
+    if (!cucorei_find_libdevice(path)) return 0;
+    cucorei_probe probe = cucorei_take_probe(path, CUCOREI_PROBE_CONTENTS, bitcode);
+    cucorei_note_probe(build, probe, path);
+    return probe.kind == CUCOREI_PROBE_CONTENTS
+               ? cucorei_nvvm.LazyAddModuleToProgram(program, bitcode->data, bitcode->size,
+                                                     "libdevice")
+               : 0;
+}
+
+static cucore_status cucorei_run_nvvm(cucorei_build *build, cucorei_nvvmProgram program,
+                                      const char **flags, int count) {
+    cucorei_blob libdevice = {NULL, 0, 0, false};
+    size_t size = 0;
+    cucorei_nvvmResult result = cucorei_nvvm.AddModuleToProgram(
+        program, (const char *)build->source.data, build->source.size, build->name);
+    if (!result)
+        result = cucorei_nvvm.VerifyProgram(program, count, flags); /* compiling trusts its input */
+    if (!result) result = cucorei_add_libdevice(build, program, &libdevice);
+    if (!result && !libdevice.failed) result = cucorei_nvvm.CompileProgram(program, count, flags);
+    cucorei_free(libdevice.data);
+    if (libdevice.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    char *log =
+        cucorei_nvvm.GetProgramLogSize(program, &size) ? NULL : cucorei_open_log(build, size + 1);
+    if (log) cucorei_nvvm.GetProgramLog(program, log);
+    cucorei_close_log(build);
+    return cucorei_tool_result(build, result, "libNVVM", "");
+}
+
+static cucore_status cucorei_take_nvvm_output(const cucorei_build *build,
+                                              cucorei_nvvmProgram program, cucore_code **code) {
+    size_t size = 0;
+    CUCOREI_TRY(cucorei_tool_result(build, cucorei_nvvm.GetCompiledResultSize(program, &size),
+                                    "measuring libNVVM's output", ""));
+    CUCOREI_TRY(cucorei_new_output(
+        build, build->target.kind == CUCORE_CODE_LTOIR ? CUCORE_CODE_LTOIR : CUCORE_CODE_PTX, size,
+        code));
+    return cucorei_tool_result(build, cucorei_nvvm.GetCompiledResult(program, (*code)->bytes),
+                               "reading libNVVM's output", "");
+}
+
+static cucore_status cucorei_compile_nvvm(cucorei_build *build, cucore_code **code) {
+    cucorei_blob flags = {NULL, 0, 0, false};
+    cucorei_nvvmProgram program = NULL;
+    int count = 0;
+    CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVVM_TOOL, false));
+    CUCOREI_TRY(
+        cucorei_tool_result(build, cucorei_nvvm.CreateProgram(&program), "nvvmCreateProgram", ""));
+    cucorei_add_nvvm_flags(build, &flags);
+    const char **list = cucorei_list_strings(&flags, &count);
+    cucore_status status =
+        list ? cucorei_run_nvvm(build, program, list, count) : CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK) status = cucorei_take_nvvm_output(build, program, code);
+    cucorei_nvvm.DestroyProgram(&program);
+    cucorei_free(list);
+    cucorei_free(flags.data);
+    return status == CUCORE_OK ? cucorei_assemble(build, code) : status;
+}
+
+/* ---- The disk cache: keys and entries ---- */
+
+#define CUCOREI_ENTRY_MAGIC "cucoreCC"
+enum { CUCOREI_ENTRY_VERSION = 1 };
+enum {
+    CUCOREI_IMAGE_SECTION,
+    CUCOREI_NAMES_SECTION,
+    CUCOREI_LOG_SECTION,
+    CUCOREI_PROBES_SECTION,
+    CUCOREI_SECTIONS
+};
+
+/* The format, which docs/code.md gives too: this, the sections, and a hash of all before it. */
+typedef struct cucorei_entry_head {
+    char magic[8];
+    uint32_t version, kind;
+    cucorei_hash key;
+    uint64_t sizes[CUCOREI_SECTIONS];
+} cucorei_entry_head;
+
+static void cucorei_hash_list(cucorei_hash *key, const char *const *list) {
+    for (; list && *list; list++) cucorei_hash_text(key, *list);
+    cucorei_hash_text(key, NULL);
+}
+
+/* All that went in, but for files: those are the entry's probes. */
+static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
+    const cucore_compile_options *options = &build->options;
+    const uint64_t words[] = {CUCOREI_ENTRY_VERSION,
+                              (uint64_t)build->target.kind,
+                              build->target.named,
+                              (uint64_t)options->language,
+                              (uint64_t)options->standard,
+                              options->max_registers,
+                              options->fast_math,
+                              options->debug,
+                              options->line_info,
+                              options->relocatable,
+                              build->lto,
+                              build->use_driver,
+                              build->input_count};
+    const char *const *lists[] = {options->defines, options->include_dirs,
+                                  options->name_expressions, options->flags};
+    cucorei_hash key = {0, 0};
+    cucorei_hash_bytes(&key, words, sizeof words);
+    cucorei_hash_text(&key, build->target.arch);
+    cucorei_hash_text(&key, build->name);
+    cucorei_hash_bytes(&key, build->source.data, build->source.size);
+    for (size_t i = 0; i < CUCOREI_COUNT(lists); i++) cucorei_hash_list(&key, lists[i]);
+    for (size_t i = 0; i < build->input_count; i++) {
+        cucorei_hash_word(&key, (uint64_t)build->inputs[i]->kind);
+        cucorei_hash_bytes(&key, build->inputs[i]->bytes, build->inputs[i]->size);
+        cucorei_hash_bytes(&key, build->inputs[i]->names.data, build->inputs[i]->names.size);
+    }
+    cucorei_hash_search(&key);
+    for (const cucore_header *header = options->headers; header && header->name; header++) {
+        cucorei_hash_text(&key, header->name);
+        cucorei_hash_text(&key, cucorei_without_mark(header->source));
+    }
+    return key;
+}
+
+/* Flags that make a tool read or write files of which we know nothing. */
+static bool cucorei_flags_name_files(const char *const *flags) {
+    static const char *const parts[] = {"-pch", "-time", "-optf", "-options-file"};
+    for (; flags && *flags; flags++)
+        for (size_t i = 0; i < CUCOREI_COUNT(parts); i++)
+            if (**flags == '@' || strstr(*flags, parts[i])) return true;
+    return false;
+}
+
+static void cucorei_pack_entry(const cucorei_build *build, const cucore_code *code,
+                               cucorei_hash key, cucorei_blob *entry) {
+    const void *sections[CUCOREI_SECTIONS] = {code->bytes, code->names.data, build->log.data,
+                                              build->probes.data};
+    cucorei_entry_head head = {{0},
+                               CUCOREI_ENTRY_VERSION,
+                               (uint32_t)code->kind,
+                               key,
+                               {code->size, code->names.size, build->log.size, build->probes.size}};
+    cucorei_hash seal = {0, 0};
+    memcpy(head.magic, CUCOREI_ENTRY_MAGIC, sizeof head.magic);
+    cucorei_add_bytes(entry, &head, sizeof head);
+    for (int i = 0; i < CUCOREI_SECTIONS; i++)
+        if (sections[i]) cucorei_add_bytes(entry, sections[i], head.sizes[i]);
+    cucorei_hash_bytes(&seal, entry->data, entry->size);
+    cucorei_add_bytes(entry, &seal, sizeof seal);
+}
+
+static bool cucorei_holds_pairs(cucorei_bytes names) {
+    size_t strings = 0;
+    for (size_t i = 0; i < names.size; i++) strings += !names.data[i];
+    return strings % 2 == 0 && (!names.size || !names.data[names.size - 1]);
+}
+
+/* False for anything but a whole entry with this key. */
+static bool cucorei_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_code_kind *kind,
+                                 cucorei_bytes sections[CUCOREI_SECTIONS]) {
+    cucorei_entry_head head;
+    cucorei_hash seal = {0, 0};
+    size_t offset = sizeof head;
+    if (entry.size < sizeof head + sizeof seal) return false;
+    memcpy(&head, entry.data, sizeof head);
+    cucorei_hash_bytes(&seal, entry.data, entry.size -= sizeof seal);
+    if (memcmp(&seal, entry.data + entry.size, sizeof seal) != 0 ||
+        !cucorei_starts_with(entry, CUCOREI_ENTRY_MAGIC) || head.version != CUCOREI_ENTRY_VERSION ||
+        head.kind > CUCORE_CODE_LTOIR || memcmp(&head.key, &key, sizeof key) != 0)
+        return false;
+    for (int i = 0; i < CUCOREI_SECTIONS; offset += head.sizes[i++]) {
+        if (!cucorei_has_range(entry, offset, head.sizes[i])) return false;
+        sections[i] = cucorei_bytes_at(entry.data + offset, head.sizes[i]);
+    }
+    *kind = (cucore_code_kind)head.kind;
+    return offset == entry.size && sections[CUCOREI_IMAGE_SECTION].size &&
+           cucorei_holds_pairs(sections[CUCOREI_NAMES_SECTION]);
+}
+
+/* A tool that is loaded already would be the one to compile, whichever file it is. */
+static bool cucorei_probe_holds(cucorei_probe then, const char *path, cucorei_blob *scratch) {
+    if (then.kind < CUCOREI_TOOLS && cucorei_load(&cucorei_tools[then.kind].loaded))
+        return memcmp(&then.value, &cucorei_tools[then.kind].stamp, sizeof then.value) == 0;
+    cucorei_probe now = cucorei_take_probe(path, then.kind, scratch);
+    return !scratch->failed && memcmp(&now, &then, sizeof now) == 0;
+}
+
+/* Whether every file is still what it was, or still absent. */
+static cucore_status cucorei_check_probes(cucorei_bytes probes, bool *hold) {
+    cucorei_blob scratch = {NULL, 0, 0, false};
+    cucorei_probe probe;
+    *hold = !probes.size || !probes.data[probes.size - 1];
+    for (size_t at = 0; *hold && at < probes.size;) {
+        if (!(*hold = probes.size - at > sizeof probe)) break;
+        const char *path = (const char *)probes.data + at + sizeof probe;
+        memcpy(&probe, probes.data + at, sizeof probe);
+        *hold = cucorei_probe_holds(probe, path, &scratch);
+        at += sizeof probe + strlen(path) + 1;
+    }
+    cucorei_free(scratch.data);
+    return scratch.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+/* ---- The disk cache: its folder ----
+ *
+ * Processes share it with no lock. Trouble with a file costs only the caching. A ledger, to which
+ * each writer appends its entry's size, spares them from listing the folder until it is full. */
+
+#define CUCOREI_ENTRY_SUFFIX ".cucore"
+#define CUCOREI_LEDGER "ledger" CUCOREI_ENTRY_SUFFIX
+#define CUCOREI_DEFAULT_CACHE_LIMIT (1024 * CUCOREI_MIB)
+enum { CUCOREI_KEY_DIGITS = 32 };
+
+typedef struct cucorei_cached_file {
+    cucorei_file_facts facts;
+    char name[64];
+} cucorei_cached_file;
+
+static bool cucorei_entry_path(const char *folder, cucorei_hash key, const char *ending,
+                               char path[CUCOREI_PATH_SIZE]) {
+    cucorei_cached_file file;
+    snprintf(file.name, sizeof file.name, "%016llx%016llx" CUCOREI_ENTRY_SUFFIX "%s",
+             (unsigned long long)key.high, (unsigned long long)key.low, ending);
+    return cucorei_join_path(path, folder, strlen(folder), file.name);
+}
+
+typedef struct cucorei_listing {
+    const char *folder;
+    cucorei_blob files;
+    uint64_t total;
+} cucorei_listing;
+
+/* Only entries, and what a writer left when it was killed: the folder may hold other things. */
+static void cucorei_list_entry(void *argument, const char *name) {
+    cucorei_listing *listing = (cucorei_listing *)argument;
+    cucorei_cached_file file;
+    char path[CUCOREI_PATH_SIZE];
+    if (strspn(name, "0123456789abcdef") != CUCOREI_KEY_DIGITS ||
+        strlen(name) >= sizeof file.name ||
+        strncmp(name + CUCOREI_KEY_DIGITS, CUCOREI_ENTRY_SUFFIX, strlen(CUCOREI_ENTRY_SUFFIX)) != 0)
+        return;
+    if (!cucorei_join_path(path, listing->folder, strlen(listing->folder), name) ||
+        !cucorei_examine_file(path, &file.facts))
+        return;
+    memcpy(file.name, name, strlen(name) + 1);
+    cucorei_add_bytes(&listing->files, &file, sizeof file);
+    listing->total += file.facts.size;
+}
+
+static int cucorei_compare_ages(const void *a, const void *b) {
+    uint64_t first = ((const cucorei_cached_file *)a)->facts.changed,
+             second = ((const cucorei_cached_file *)b)->facts.changed;
+    return (first > second) - (first < second);
+}
+
+/* Counts afresh. If the folder is too full, it goes a tenth under the limit, to stay so a while. */
+static cucore_status cucorei_evict_entries(const char *folder, const char *ledger, uint64_t limit) {
+    cucorei_listing listing = {folder, {NULL, 0, 0, false}, 0};
+    char path[CUCOREI_PATH_SIZE];
+    cucorei_write_file(ledger, "", 0,
+                       false); /* first, so that a racing entry counts twice at worst */
+    cucorei_list_folder(folder, cucorei_list_entry, &listing);
+    cucorei_cached_file *files = (cucorei_cached_file *)(void *)listing.files.data;
+    size_t count = listing.total > limit ? listing.files.size / sizeof *files : 0;
+    if (count) qsort(files, count, sizeof *files, cucorei_compare_ages);
+    for (size_t i = 0; i < count && listing.total > (i + 1 < count ? limit - limit / 10 : limit);
+         i++) {
+        if (cucorei_join_path(path, folder, strlen(folder), files[i].name))
+            cucorei_remove_file(path);
+        listing.total -= files[i].facts.size;
+    }
+    cucorei_write_file(ledger, &listing.total, sizeof listing.total, true);
+    cucorei_free(files);
+    return listing.files.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint64_t limit) {
+    cucorei_blob sizes = {NULL, 0, 0, false};
+    char ledger[CUCOREI_PATH_SIZE];
+    uint64_t total = 0;
+    if (!cucorei_join_path(ledger, folder, strlen(folder), CUCOREI_LEDGER)) return CUCORE_OK;
+    bool trusted = cucorei_file_exists(ledger) &&
+                   cucorei_write_file(ledger, &size, sizeof size, true) &&
+                   cucorei_read_file(ledger, 64 * 1024, &sizes) && sizes.size % sizeof size == 0;
+    for (size_t at = 0; trusted && at < sizes.size; at += sizeof size) {
+        memcpy(&size, sizes.data + at, sizeof size);
+        trusted = size <= limit - total;
+        total += size;
+    }
+    cucorei_free(sizes.data);
+    if (sizes.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    return trusted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
+}
+
+/* Readers see the old entry or the new one, and never a part. */
+static bool cucorei_write_entry(const char *folder, cucorei_hash key, const cucorei_blob *entry) {
+    static cucorei_atomic count;
+    char path[CUCOREI_PATH_SIZE], temporary[CUCOREI_PATH_SIZE], ending[24];
+    cucorei_identity me = cucorei_find_my_identity();
+    me.started += cucorei_scramble(cucorei_fetch_add(&count, 1) + (uintptr_t)&count);
+    snprintf(ending, sizeof ending, ".%016llx",
+             (unsigned long long)cucorei_checksum(&me, sizeof me));
+    if (!cucorei_entry_path(folder, key, "", path) ||
+        !cucorei_entry_path(folder, key, ending, temporary))
+        return false;
+    cucorei_make_folders(folder);
+    if (cucorei_write_file(temporary, entry->data, entry->size, false) &&
+        cucorei_replace_file(temporary, path))
+        return true;
+    cucorei_remove_file(temporary);
+    return false;
+}
+
+static cucore_status cucorei_cache_store(const cucorei_build *build, cucorei_hash key,
+                                         const cucore_code *code) {
+    const char *folder = build->options.cache_dir;
+    size_t limit =
+        build->options.cache_limit ? build->options.cache_limit : CUCOREI_DEFAULT_CACHE_LIMIT;
+    cucorei_blob entry = {NULL, 0, 0, false};
+    bool unchanged = false; /* while the compiler ran */
+    CUCOREI_TRY(
+        cucorei_check_probes(cucorei_bytes_at(build->probes.data, build->probes.size), &unchanged));
+    if (!unchanged) return CUCORE_OK;
+    cucorei_pack_entry(build, code, key, &entry);
+    bool written = !entry.failed && entry.size <= limit && cucorei_write_entry(folder, key, &entry);
+    cucorei_free(entry.data);
+    if (entry.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    return written ? cucorei_account_for(folder, entry.size, limit) : CUCORE_OK;
+}
+
+/* Leaves *code NULL if the entry will not do. */
+static cucore_status cucorei_open_entry(cucorei_build *build, cucorei_bytes entry, cucorei_hash key,
+                                        cucore_code **code) {
+    cucorei_bytes sections[CUCOREI_SECTIONS];
+    cucore_code_kind kind;
+    bool current = false;
+    if (!cucorei_unpack_entry(entry, key, &kind, sections)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_check_probes(sections[CUCOREI_PROBES_SECTION], &current));
+    if (!current) return CUCORE_OK;
+    CUCOREI_TRY(
+        cucorei_new_code(kind, sections[CUCOREI_IMAGE_SECTION].size, build->options.label, code));
+    memcpy((*code)->bytes, sections[CUCOREI_IMAGE_SECTION].data, (*code)->size);
+    cucorei_add_bytes(&(*code)->names, sections[CUCOREI_NAMES_SECTION].data,
+                      sections[CUCOREI_NAMES_SECTION].size);
+    cucorei_add_bytes(&build->log, sections[CUCOREI_LOG_SECTION].data,
+                      sections[CUCOREI_LOG_SECTION].size);
+    (*code)->was_cached = true;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_cache_fetch(cucorei_build *build, cucorei_hash key,
+                                         cucore_code **code) {
+    cucorei_blob entry = {NULL, 0, 0, false};
+    char path[CUCOREI_PATH_SIZE];
+    if (!cucorei_entry_path(build->options.cache_dir, key, "", path)) return CUCORE_OK;
+    cucore_status status =
+        cucorei_read_file(path, CUCORE_MAX_CODE_SIZE, &entry)
+            ? cucorei_open_entry(build, cucorei_bytes_at(entry.data, entry.size), key, code)
+            : CUCORE_OK;
+    cucorei_free(entry.data);
+    if (*code) cucorei_touch_file(path);
+    return entry.failed ? CUCORE_ERROR_OUT_OF_MEMORY : status;
+}
+
+/* ---- Compiling and linking: the checks, the cache and the log around each tool ---- */
+
+typedef cucore_status (*cucorei_build_step)(cucorei_build *build, cucore_code **code);
+
+static cucore_status cucorei_fetch_or_build(cucorei_build *build, cucorei_build_step step,
+                                            cucore_code **code) {
+    const char *folder = build->options.cache_dir;
+    cucorei_hash key = {0, 0};
+    if (folder && !*folder) return CUCOREI_INVALID("cache_dir is empty; NULL turns the cache off");
+    CUCOREI_TRY(cucorei_choose_target(build));
+    build->cacheable = folder && !cucorei_flags_name_files(build->options.flags);
+    if (build->cacheable)
+        CUCOREI_TRY(cucorei_cache_fetch(build, key = cucorei_cache_key(build), code));
+    if (!*code) CUCOREI_TRY(step(build, code));
+    if (!*code || (*code)->names.failed || build->log.failed || build->probes.failed)
+        return CUCORE_ERROR_OUT_OF_MEMORY;
+    return build->cacheable && !(*code)->was_cached ? cucorei_cache_store(build, key, *code)
+                                                    : CUCORE_OK;
+}
+
+/* The callback may call the library, and must not cost the caller the error. */
+static void cucorei_deliver_log(const cucorei_build *build) {
+    cucorei_diversion diversion;
+    if (!build->log.size || !build->options.log) return;
+    cucorei_divert_errors(&diversion, cucorei_me.function);
+    cucorei_callback saved = cucorei_callback_begin();
+    build->options.log(build->options.user, build->log.data);
+    cucorei_callback_end(saved);
+    cucorei_end_diversion(&diversion);
+}
+
+static cucore_status cucorei_run_build(cucorei_build *build, cucorei_build_step step,
+                                       cucore_code **code) {
+    cucore_code *made = NULL;
+    cucore_status status = cucorei_fetch_or_build(build, step, &made);
+    cucorei_deliver_log(build);
+    cucorei_free(build->log.data);
+    cucorei_free(build->probes.data);
+    if (status != CUCORE_OK) return made ? cucorei_discard(made, status) : status;
+    *code = made;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_compile_ptx(cucorei_build *build, cucore_code **code) {
+    CUCOREI_TRY(
+        cucorei_code_from_bytes(CUCORE_CODE_PTX, build->source, build->options.label, code));
+    return cucorei_assemble(build, code);
+}
+
+static cucore_status cucorei_check_cuda_options(const cucore_compile_options *options) {
+    if (options->standard < 0) return CUCOREI_INVALID("standard %d is negative", options->standard);
+    for (const char *const *name = options->name_expressions; name && *name; name++)
+        if (!**name) return CUCOREI_INVALID("a name expression is empty");
+    for (const cucore_header *header = options->headers; header && header->name; header++) {
+        if (!header->source)
+            return CUCOREI_INVALID("the source of header \"%s\" is NULL", header->name);
+        cucorei_bytes text = cucorei_bytes_at(header->source, strlen(header->source));
+        CUCOREI_TRY(cucorei_clean_text(&text, "text of a header"));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_language(const cucore_compile_options *options) {
+    if ((unsigned)options->language > CUCORE_LANGUAGE_NVVM)
+        return CUCOREI_INVALID("%d is no cucore_language", (int)options->language);
+    if (options->language == CUCORE_LANGUAGE_CUDA) return cucorei_check_cuda_options(options);
+    if (options->defines || options->include_dirs || options->name_expressions ||
+        options->headers || options->standard || options->pch_dir)
+        return CUCOREI_INVALID(
+            "defines, headers, name expressions and a standard are for CUDA C++ alone");
+    if (options->language == CUCORE_LANGUAGE_PTX && options->target == CUCORE_CODE_LTOIR)
+        return CUCOREI_UNSUPPORTED("PTX cannot be turned into LTO-IR");
+    if (options->relocatable && options->target == CUCORE_CODE_CUBIN)
+        return CUCOREI_UNSUPPORTED(
+            "only CUDA C++ gives a relocatable cubin; make the target PTX, and link that");
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_source(cucore_language language, cucorei_bytes *source) {
+    CUCOREI_TRY(cucorei_check_code_size(source->size, "source"));
+    if (language == CUCORE_LANGUAGE_NVVM && (cucorei_starts_with(*source, "BC\xC0\xDE") ||
+                                             cucorei_starts_with(*source, "\xDE\xC0\x17\x0B")))
+        return CUCORE_OK;
+    CUCOREI_TRY(cucorei_clean_text(source, "source"));
+    while (source->size && !source->data[source->size - 1]) source->size--;
+    size_t length = strlen((const char *)source->data);
+    return length < source->size
+               ? CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu",
+                                 length)
+               : CUCORE_OK;
+}
+
+/* NVRTC takes the name for a path, and looks for headers beside it. A label is no path. */
+static const char *cucorei_name_from_label(const char *label, char name[128]) {
+    snprintf(name, 128, "%s", label && *label ? label : "source");
+    for (char *at = name; *at; at++)
+        if ((unsigned char)*at < ' ' || strchr("/\\\"", *at)) *at = '_';
+    return name;
+}
+
+/* A NUL follows the source. path is NULL if it is from no file. */
+static cucore_status cucorei_compile(cucore_context *context, cucorei_bytes source,
+                                     const char *path, const cucore_compile_options *options,
+                                     cucore_code **code) {
+    static const cucorei_build_step steps[] = {cucorei_compile_cuda, cucorei_compile_ptx,
+                                               cucorei_compile_nvvm};
+    cucorei_build build;
+    char name[128];
+    memset(&build, 0, sizeof build);
+    if (options) build.options = *options;
+    CUCOREI_TRY(cucorei_check_language(&build.options));
+    CUCOREI_TRY(cucorei_check_source(build.options.language, &source));
+    build.context = context;
+    build.source = source;
+    build.name = path ? path : cucorei_name_from_label(build.options.label, name);
+    return cucorei_run_build(&build, steps[build.options.language], code);
 }
 
 CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const char *source,
                                                 const cucore_compile_options *options,
                                                 cucore_code **code) {
-    cucore_compile_options defaults;
-    cucorei_strings flags = {NULL, 0, 0, false};
-    cucorei_target target;
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(source);
-    if (!options) options = (cucore_compile_options *)memset(&defaults, 0, sizeof defaults);
-    cucorei_bytes text = cucorei_bytes_at(source, strlen(source));
-    CUCOREI_TRY(cucorei_check_code_size(text.size, "source"));
-    CUCOREI_TRY(cucorei_clean_text(&text, "source"));
-    CUCOREI_TRY(cucorei_choose_target(context, options, &target));
-    cucore_status status = cucorei_make_flags(options, &target, &flags);
+    return cucorei_compile(context, cucorei_bytes_at(source, strlen(source)), NULL, options, code);
+}
+
+CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, const void *source,
+                                                      size_t size,
+                                                      const cucore_compile_options *options,
+                                                      cucore_code **code) {
+    CUCOREI_ENTER_WITH(code);
+    CUCOREI_NEED(source);
+    CUCOREI_TRY(cucorei_check_code_size(size, "source"));
+    char *copy = cucorei_duplicate(source, size);
+    CUCOREI_GOT(copy);
+    cucore_status status =
+        cucorei_compile(context, cucorei_bytes_at(copy, size), NULL, options, code);
+    cucorei_free(copy);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, const char *path,
+                                                     const cucore_compile_options *options,
+                                                     cucore_code **code) {
+    cucorei_blob file = {NULL, 0, 0, false};
+    CUCOREI_ENTER_WITH(code);
+    cucore_status status = cucorei_need_file(path, CUCORE_MAX_CODE_SIZE, &file);
     if (status == CUCORE_OK)
         status =
-            cucorei_compile_program((const char *)text.data, &flags, target.kind, options, code);
-    cucorei_free_strings(&flags);
+            cucorei_compile(context, cucorei_bytes_at(file.data, file.size), path, options, code);
+    cucorei_free(file.data);
     return status;
+}
+
+static void cucorei_take_link_options(cucorei_build *build, const cucore_link_options *options) {
+    cucore_compile_options *common = &build->options;
+    common->label = options->label;
+    common->arch = options->arch;
+    common->target = options->target;
+    common->flags = options->flags;
+    common->cache_dir = options->cache_dir;
+    common->cache_limit = options->cache_limit;
+    common->log = options->log;
+    common->user = options->user;
+    common->max_registers = options->max_registers;
+    common->fast_math = options->fast_math;
+    common->debug = options->debug;
+    common->line_info = options->line_info;
+    build->lto = options->lto;
+    build->use_driver = options->use_driver;
+}
+
+static cucore_status cucorei_check_input(const cucore_code *input) {
+    CUCOREI_EXPECT(input, cucorei_code_class);
+    if (!input->bytes)
+        return CUCOREI_INVALID("code that was made from a handle has no bytes to link");
+    return cucorei_check_link_input(input->kind, cucorei_bytes_at(input->bytes, input->size));
+}
+
+CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,
+                                             size_t count, const cucore_link_options *options,
+                                             cucore_code **code) {
+    cucorei_build build;
+    CUCOREI_ENTER_WITH(code);
+    if (!count) return CUCOREI_INVALID("there is nothing to link");
+    CUCOREI_NEED(inputs);
+    memset(&build, 0, sizeof build);
+    if (options) cucorei_take_link_options(&build, options);
+    for (size_t i = 0; i < count; i++) {
+        cucore_status status = cucorei_check_input(inputs[i]);
+        if (status != CUCORE_OK) return cucorei_blame("input", i, status);
+        if (inputs[i]->kind == CUCORE_CODE_LTOIR) build.lto = true;
+    }
+    if (build.options.target != CUCORE_CODE_CUBIN &&
+        (build.options.target != CUCORE_CODE_PTX || !build.lto))
+        return CUCOREI_INVALID("a link's target is a cubin or, from LTO-IR, PTX");
+    build.context = context;
+    build.inputs = inputs;
+    build.input_count = count;
+    return cucorei_run_build(&build, cucorei_link, code);
+}
+
+CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code) {
+    return cucorei_is(code, &cucorei_code_class) && code->was_cached;
 }
 
 /* ---- Kernels ---- */
@@ -10357,7 +12377,9 @@ typedef struct cucorei_binding {
     size_t shared_ceiling, static_shared;
     unsigned max_threads, good_threads; /* for a block */
     unsigned max_block[3], max_grid[3];
-    bool parameters_known; /* from driver 12.4 on */
+    unsigned own_cluster[3]; /* from __cluster_dims__ */
+    bool has_clusters;       /* its device does */
+    bool parameters_known;   /* from driver 12.4 on */
     size_t parameter_count;
     size_t *parameter_sizes; /* follows this in memory */
 } cucorei_binding;
@@ -10401,15 +12423,9 @@ static cucore_status cucorei_kernel_from_code(cucore_code *code, const char *nam
     CUCOREI_TRY(cucorei_load_code(code, &library));
     int mode = cucorei_relax();
     cucorei_CUresult result =
-        cucorei_cu.LibraryGetKernel(&handle, library, cucorei_lowered_name(code, name));
+        cucorei_cu.LibraryGetKernel(&handle, library, cucorei_symbol_for(code, name));
     cucorei_restore_mode(mode);
-    if (result == CUCOREI_CUDA_ERROR_NOT_FOUND) {
-        cucorei_set_error(CUCORE_ERROR_NOT_FOUND, result,
-                          "the code has no kernel \"%s\"; declare it extern \"C\", or list it in "
-                          "name_expressions",
-                          name);
-        return CUCORE_ERROR_NOT_FOUND;
-    }
+    if (result == CUCOREI_CUDA_ERROR_NOT_FOUND) return cucorei_no_such_kernel(code, name);
     CUCOREI_TRY(cucorei_checked_load(code, result));
     CUCOREI_TRY(cucorei_new_kernel(name, NULL,
                                    cucore_owner_ref(code, cucore_retain, cucore_release), kernel));
@@ -10512,6 +12528,32 @@ static cucore_status cucorei_read_shared_limits(cucorei_binding *binding, int de
     return CUCORE_OK;
 }
 
+static cucore_status cucorei_read_cluster_limits(cucorei_binding *binding, int device) {
+    int supported = 0;
+    size_t blocks = 0;
+    CUCOREI_TRY(
+        cucorei_newer_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 0, &supported));
+    binding->has_clusters = supported != 0;
+    for (int axis = 0; supported && axis < 3; axis++) {
+        CUCOREI_TRY(cucorei_function_attribute(
+            binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis, &blocks));
+        binding->own_cluster[axis] = (unsigned)blocks;
+    }
+    return CUCORE_OK;
+}
+
+/* The driver may assemble the PTX only now. */
+static cucore_status cucorei_load_kernel(const cucore_kernel *kernel,
+                                         cucorei_CUfunction *function) {
+    const cucore_ownership *record = &kernel->object.ownership;
+    const cucorei_object *owner =
+        record->kind == CUCORE_OWNER_REF ? cucorei_find_object(record->as.owner.object) : NULL;
+    cucorei_CUresult result = cucorei_cu.KernelGetFunction(function, kernel->handle);
+    return cucorei_is(owner, &cucorei_code_class)
+               ? cucorei_checked_load((const cucore_code *)owner, result)
+               : cucorei_checked(result, "loading the kernel");
+}
+
 /* Counts the parameters, and stores their sizes if there is somewhere to. */
 static cucore_status cucorei_read_parameters(cucorei_CUfunction function, size_t *sizes,
                                              size_t *count) {
@@ -10533,9 +12575,7 @@ static cucore_status cucorei_add_binding(cucore_kernel *kernel, const cucorei_st
                                          cucorei_binding **added) {
     cucorei_CUfunction function = kernel->function;
     size_t count = 0;
-    if (!function)
-        CUCOREI_TRY(cucorei_checked(cucorei_cu.KernelGetFunction(&function, kernel->handle),
-                                    "loading the kernel"));
+    if (!function) CUCOREI_TRY(cucorei_load_kernel(kernel, &function));
     CUCOREI_TRY(cucorei_read_parameters(function, NULL, &count));
     cucorei_binding *binding =
         (cucorei_binding *)cucorei_allocate(sizeof *binding + count * sizeof(size_t));
@@ -10548,6 +12588,7 @@ static cucore_status cucorei_add_binding(cucore_kernel *kernel, const cucorei_st
     cucore_status status = cucorei_read_parameters(function, binding->parameter_sizes, &count);
     if (status == CUCORE_OK) status = cucorei_read_block_limits(binding, state->device);
     if (status == CUCORE_OK) status = cucorei_read_shared_limits(binding, state->device);
+    if (status == CUCORE_OK) status = cucorei_read_cluster_limits(binding, state->device);
     if (status != CUCORE_OK) {
         cucorei_free(binding);
         return status;
@@ -10574,15 +12615,20 @@ static inline cucore_status cucorei_bind(cucore_kernel *kernel, const cucorei_st
     return found ? CUCORE_OK : cucorei_bind_anew(kernel, state, binding);
 }
 
+static cucore_status cucorei_bind_checked(cucore_kernel *kernel, const cucore_context *context,
+                                          cucorei_binding **binding) {
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    return cucorei_bind(kernel, context->state, binding);
+}
+
 CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
                                                        cucore_context *context,
                                                        struct CUfunc_st **function) {
     cucorei_binding *binding = NULL;
     CUCOREI_ENTER_WITH(function);
-    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
-    CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_bind(kernel, context->state, &binding));
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
     *function = binding->function;
     return CUCORE_OK;
 }
@@ -10622,34 +12668,51 @@ static cucore_status cucorei_complete(const cucore_kernel *kernel, const char *w
     return CUCORE_OK;
 }
 
+/* Whole warps along x, and the rest spread over the axes that are in use. */
+static void cucorei_choose_block(const cucorei_binding *binding, const cucore_launch_config *config,
+                                 unsigned block[3]) {
+    bool flat = config->rows <= 1 && config->layers <= 1;
+    block[0] = flat ? binding->good_threads : CUCOREI_MIN(binding->good_threads, 32u);
+    unsigned rest = binding->good_threads / block[0];
+    block[2] = config->layers <= 1 ? 1 : config->rows <= 1 ? rest : CUCOREI_MIN(rest, 2u);
+    block[1] = rest / block[2];
+}
+
 static cucore_status cucorei_cover_with(const cucore_kernel *kernel, const cucorei_binding *binding,
-                                        const cucore_launch_config *config, size_t block_threads,
-                                        unsigned grid[3]) {
-    size_t blocks = (config->threads - 1) / block_threads + 1;
+                                        const cucore_launch_config *config, cucorei_shape *shape) {
+    const size_t wanted[3] = {config->threads, CUCOREI_MAX(config->rows, 1),
+                              CUCOREI_MAX(config->layers, 1)};
     if (cucorei_is_set(config->grid))
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
                                kernel->name);
-    if (config->cluster[0] > 1 && blocks <= binding->max_grid[0])
-        blocks += (config->cluster[0] - blocks % config->cluster[0]) % config->cluster[0];
-    if (blocks > binding->max_grid[0])
-        return CUCOREI_INVALID("kernel %s: %zu threads take %zu blocks of %zu, and the limit is %u",
-                               kernel->name, config->threads, blocks, block_threads,
-                               binding->max_grid[0]);
-    grid[0] = (unsigned)blocks;
-    grid[1] = grid[2] = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        size_t block = shape->block[axis], cluster = shape->cluster[0] ? shape->cluster[axis] : 1;
+        size_t blocks = (wanted[axis] - 1) / block + 1;
+        if (blocks <= binding->max_grid[axis]) blocks += (cluster - blocks % cluster) % cluster;
+        if (blocks > binding->max_grid[axis])
+            return CUCOREI_INVALID(
+                "kernel %s: %zu threads take %zu blocks of %zu, and the limit is %u along %c",
+                kernel->name, wanted[axis], blocks, block, binding->max_grid[axis], "xyz"[axis]);
+        shape->grid[axis] = (unsigned)blocks;
+    }
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_shape_clusters(const cucore_kernel *kernel,
+/* Leaves cluster[0] at 0 where there are none. */
+static cucore_status cucorei_choose_cluster(const cucore_kernel *kernel,
                                             const cucorei_binding *binding, const unsigned given[3],
-                                            cucorei_shape *shape) {
-    CUCOREI_TRY(cucorei_complete(kernel, "cluster", given, binding->max_grid, shape->cluster));
-    for (int axis = 0; axis < 3; axis++)
-        if (shape->grid[axis] % shape->cluster[axis])
-            return CUCOREI_INVALID(
-                "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
-                kernel->name, shape->cluster[axis], shape->grid[axis], "xyz"[axis]);
-    return CUCORE_OK;
+                                            unsigned cluster[3]) {
+    const unsigned *own = binding->own_cluster;
+    memcpy(cluster, own, sizeof binding->own_cluster);
+    if (!cucorei_is_set(given)) return CUCORE_OK;
+    if (!binding->has_clusters)
+        return CUCOREI_UNSUPPORTED("kernel %s: clusters need a device of sm_90 or later",
+                                   kernel->name);
+    CUCOREI_TRY(cucorei_complete(kernel, "cluster", given, binding->max_grid, cluster));
+    if (!own[0] || memcmp(cluster, own, sizeof binding->own_cluster) == 0) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "kernel %s was compiled for clusters of %u x %u x %u, and takes no others", kernel->name,
+        own[0], own[1], own[2]);
 }
 
 static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel *kernel,
@@ -10657,19 +12720,21 @@ static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel 
                                                             const cucore_launch_config *config,
                                                             cucorei_shape *shape) {
     CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
-    if (config->threads && !config->block[0]) shape->block[0] = binding->good_threads;
+    if (config->threads && !config->block[0]) cucorei_choose_block(binding, config, shape->block);
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
     if (block_threads > binding->max_threads)
         return CUCOREI_INVALID("kernel %s: a block of %zu threads is past its limit of %u",
                                kernel->name, block_threads, binding->max_threads);
-    CUCOREI_TRY(
-        config->threads
-            ? cucorei_cover_with(kernel, binding, config, block_threads, shape->grid)
-            : cucorei_complete(kernel, "grid", config->grid, binding->max_grid, shape->grid));
-    shape->cluster[0] = 0;
-    return cucorei_is_set(config->cluster) && !cucorei_launches_nothing(config)
-               ? cucorei_shape_clusters(kernel, binding, config->cluster, shape)
-               : CUCORE_OK;
+    CUCOREI_TRY(cucorei_choose_cluster(kernel, binding, config->cluster, shape->cluster));
+    CUCOREI_TRY(config->threads ? cucorei_cover_with(kernel, binding, config, shape)
+                                : cucorei_complete(kernel, "grid", config->grid, binding->max_grid,
+                                                   shape->grid));
+    for (int axis = 0; axis < 3 && shape->cluster[0] && !cucorei_launches_nothing(config); axis++)
+        if (shape->grid[axis] % shape->cluster[axis])
+            return CUCOREI_INVALID(
+                "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
+                kernel->name, shape->cluster[axis], shape->grid[axis], "xyz"[axis]);
+    return CUCORE_OK;
 }
 
 /* A row of blocks within the limits, the shape of most launches, is settled in a few steps. */
@@ -10678,7 +12743,8 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
                                                  const cucore_launch_config *config,
                                                  cucorei_shape *shape) {
     unsigned threads = (unsigned)config->threads, grid = config->grid[0], block = config->block[0];
-    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2]) == 0 &&
+    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] |
+                   config->rows | config->layers | binding->own_cluster[0]) == 0 &&
                   !cucorei_is_set(config->cluster) && threads == config->threads &&
                   !threads != !grid;
     if (threads && !block) block = binding->good_threads;
@@ -10715,6 +12781,81 @@ static CUCOREI_COLD cucore_status cucorei_opt_into_shared(const cucore_kernel *k
             "%zu, which is the device's less %zu static bytes",
             kernel->name, bytes, binding->shared_ceiling, binding->static_shared);
     CUCOREI_RETURN_IN(state->handle, cucorei_raise_shared_limit(binding, bytes));
+}
+
+/* A launch as the driver takes it. It points into itself. */
+typedef struct cucorei_described_launch {
+    cucorei_CUlaunchConfig config;
+    cucorei_CUlaunchAttribute attributes[CUCORE_MAX_LAUNCH_ATTRIBUTES + 4];
+} cucorei_described_launch;
+CUCOREI_STATIC_ASSERT(launch_attribute,
+                      sizeof(cucore_launch_attribute) == sizeof(cucorei_CUlaunchAttribute));
+
+static cucorei_CUlaunchAttribute *cucorei_add_attribute(cucorei_CUlaunchConfig *launch, int id,
+                                                        int value) {
+    cucorei_CUlaunchAttribute *attribute = &launch->attrs[launch->numAttrs++];
+    memset(attribute, 0, sizeof *attribute);
+    attribute->id = id;
+    attribute->value.integer = value;
+    return attribute;
+}
+
+static CUCOREI_APART cucore_status cucorei_add_attributes(const cucorei_shape *shape,
+                                                          const cucore_launch_config *config,
+                                                          cucorei_CUlaunchConfig *launch) {
+    if (config->attribute_count > CUCORE_MAX_LAUNCH_ATTRIBUTES)
+        return CUCOREI_INVALID("%u launch attributes are past the limit of %d",
+                               config->attribute_count, CUCORE_MAX_LAUNCH_ATTRIBUTES);
+    if (config->attribute_count) {
+        CUCOREI_NEED(config->attributes);
+        memcpy(launch->attrs, config->attributes,
+               (launch->numAttrs = config->attribute_count) * sizeof *launch->attrs);
+    }
+    if (shape->cluster[0])
+        memcpy(cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0)
+                   ->value.clusterDim,
+               shape->cluster, sizeof shape->cluster);
+    if (config->cooperative)
+        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
+    if (config->programmatic)
+        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                              1);
+    if (config->priority)
+        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY, config->priority);
+    return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_allow_shared(const cucore_kernel *kernel,
+                                                 cucorei_binding *binding,
+                                                 const cucorei_state *state, size_t bytes) {
+    return bytes > cucorei_load(&binding->shared_allowed)
+               ? cucorei_opt_into_shared(kernel, binding, state, bytes)
+               : CUCORE_OK;
+}
+
+/* Checks a config, and readies the kernel for it. The stream is left NULL. */
+static CUCOREI_HOT cucore_status cucorei_describe_launch(const cucore_kernel *kernel,
+                                                         cucorei_binding *binding,
+                                                         const cucorei_state *state,
+                                                         const cucore_launch_config *config,
+                                                         cucorei_described_launch *launch) {
+    cucorei_shape shape;
+    CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
+    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, state, config->shared_bytes));
+    cucorei_CUlaunchConfig described = {shape.grid[0],
+                                        shape.grid[1],
+                                        shape.grid[2],
+                                        shape.block[0],
+                                        shape.block[1],
+                                        shape.block[2],
+                                        (unsigned)config->shared_bytes,
+                                        NULL,
+                                        launch->attributes,
+                                        0};
+    launch->config = described;
+    bool plain = !(shape.cluster[0] | config->cooperative | config->programmatic |
+                   config->attribute_count | (unsigned)config->priority);
+    return plain ? CUCORE_OK : cucorei_add_attributes(&shape, config, &launch->config);
 }
 
 /* ---- Launching ---- */
@@ -10818,27 +12959,45 @@ static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-static CUCOREI_APART void cucorei_add_attributes(const cucorei_shape *shape,
-                                                 const cucore_launch_config *config,
-                                                 cucorei_CUlaunchConfig *launch) {
-    cucorei_CUlaunchAttribute *attributes = launch->attrs;
-    memset(attributes, 0, 2 * sizeof *attributes);
-    if (shape->cluster[0]) {
-        attributes[launch->numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        memcpy(attributes[launch->numAttrs++].value.clusterDim, shape->cluster,
-               sizeof shape->cluster);
-    }
-    if (config->cooperative) {
-        attributes[launch->numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-        attributes[launch->numAttrs++].value.cooperative = 1;
-    }
+/* All of its blocks must be running at once. Needs the context's scope. */
+static cucore_status cucorei_too_large_to_cooperate(const cucore_kernel *kernel,
+                                                    const cucorei_binding *binding,
+                                                    const cucorei_state *state,
+                                                    const cucorei_CUlaunchConfig *launch) {
+    int each = 0, multiprocessors = 0;
+    CUCOREI_TRY(CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                           (&each, binding->function,
+                            (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ),
+                            launch->sharedMemBytes)));
+    CUCOREI_TRY(cucorei_device_attribute(
+        state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &multiprocessors));
+    cucorei_set_error(
+        CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+        "kernel %s: a cooperative grid of %llu blocks is past the limit of %d, which is %d on each "
+        "of %d multiprocessors",
+        kernel->name, (unsigned long long)launch->gridDimX * launch->gridDimY * launch->gridDimZ,
+        each * multiprocessors, each, multiprocessors);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
+                                                        const cucorei_binding *binding,
+                                                        const cucorei_state *state,
+                                                        const cucorei_CUlaunchConfig *launch,
                                                         cucorei_CUresult result) {
-    char what[256];
-    snprintf(what, sizeof what, "launching kernel %s", kernel->name);
-    return cucorei_checked(result, what);
+    char text[512];
+    if (result == CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
+        CUCOREI_RETURN_IN(state->handle,
+                          cucorei_too_large_to_cooperate(kernel, binding, state, launch));
+    if (result != CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE) {
+        snprintf(text, sizeof text, "launching kernel %s", kernel->name);
+        return cucorei_checked(result, text);
+    }
+    cucorei_set_error(CUCORE_ERROR_INVALID_ARGUMENT, result,
+                      "kernel %s: the device refuses the cluster's size; the limit is 8 blocks, "
+                      "unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
+                      kernel->name);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
@@ -10846,31 +13005,21 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
                                                  cucore_args args, void **values) {
     const cucorei_state *state = work->stream->state;
     cucorei_binding *binding = NULL;
-    cucorei_shape shape;
+    cucorei_described_launch launch;
     CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
     CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
-    CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
-    if (config->shared_bytes > cucorei_load(&binding->shared_allowed))
-        CUCOREI_TRY(cucorei_opt_into_shared(kernel, binding, state, config->shared_bytes));
+    CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
-    cucorei_CUlaunchAttribute attributes[2];
-    cucorei_CUlaunchConfig launch = {shape.grid[0],
-                                     shape.grid[1],
-                                     shape.grid[2],
-                                     shape.block[0],
-                                     shape.block[1],
-                                     shape.block[2],
-                                     (unsigned)config->shared_bytes,
-                                     work->handle,
-                                     attributes,
-                                     0};
-    if (shape.cluster[0] || config->cooperative) cucorei_add_attributes(&shape, config, &launch);
+    launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
-    cucorei_CUresult result = cucorei_cu.LaunchKernelEx(&launch, binding->function, values, NULL);
-    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_launch_failed(kernel, result);
+    cucorei_CUresult result =
+        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, NULL);
+    return result == CUCOREI_CUDA_SUCCESS
+               ? CUCORE_OK
+               : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
 }
 
 static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
@@ -10895,6 +13044,197 @@ CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *
                                           cucore_launch_config config, cucore_args args) {
     CUCOREI_ENTER();
     return cucorei_launch(stream, kernel, &config, args);
+}
+
+/* ---- A kernel's attributes, parameters and occupancy ---- */
+
+static cucore_status cucorei_read_kernel_info(const cucorei_binding *binding,
+                                              cucore_kernel_info *info) {
+    size_t registers = 0, local = 0, constant = 0;
+    CUCOREI_TRY(cucorei_function_attribute(binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_NUM_REGS,
+                                           &registers));
+    CUCOREI_TRY(cucorei_function_attribute(binding->function,
+                                           CUCOREI_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, &local));
+    CUCOREI_TRY(cucorei_function_attribute(binding->function,
+                                           CUCOREI_CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, &constant));
+    cucore_kernel_info found = {binding->max_threads,
+                                (unsigned)registers,
+                                local,
+                                constant,
+                                binding->static_shared,
+                                binding->shared_ceiling,
+                                binding->parameters_known ? (int)binding->parameter_count : -1};
+    *info = found;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_get_info(cucore_kernel *kernel, cucore_context *context,
+                                                   cucore_kernel_info *info) {
+    cucorei_binding *binding = NULL;
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_read_kernel_info(binding, info));
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_get_parameter(cucore_kernel *kernel,
+                                                        cucore_context *context, size_t index,
+                                                        cucore_parameter *parameter) {
+    cucorei_binding *binding = NULL;
+    CUCOREI_ENTER_WITH(parameter);
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_NEED_CALL(FuncGetParamInfo, "a kernel's parameter");
+    if (index >= binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s has %zu parameters, so none of index %zu", kernel->name,
+                               binding->parameter_count, index);
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU(FuncGetParamInfo,
+                                 (binding->function, index, &parameter->offset, &parameter->size)));
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_get_attribute(cucore_kernel *kernel,
+                                                        cucore_context *context, int attribute,
+                                                        int *value) {
+    cucorei_binding *binding = NULL;
+    char problem[64];
+    CUCOREI_ENTER_WITH(value);
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    snprintf(problem, sizeof problem, "this driver knows no kernel attribute %d", attribute);
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU_OR(FuncGetAttribute, (value, attribute, binding->function),
+                                    INVALID_VALUE, INVALID_ARGUMENT, problem));
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
+                                                        cucore_context *context, int attribute,
+                                                        int value) {
+    cucorei_binding *binding = NULL;
+    char problem[128];
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    if (attribute == CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0)
+        return cucorei_allow_shared(kernel, binding, context->state, (size_t)value);
+    snprintf(problem, sizeof problem,
+             "kernel attribute %d is unknown or read-only, or cannot be %d", attribute, value);
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
+                                    INVALID_VALUE, INVALID_ARGUMENT, problem));
+}
+
+typedef struct cucorei_question {
+    cucorei_binding *binding;
+    cucorei_described_launch launch;
+    int block_threads;
+} cucorei_question;
+
+/* The grid does not matter to occupancy, so a config may leave it out. */
+static cucore_status cucorei_pose(cucore_kernel *kernel, cucore_context *context,
+                                  cucore_launch_config config, cucorei_question *question) {
+    const cucorei_CUlaunchConfig *launch = &question->launch.config;
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &question->binding));
+    if (cucorei_launches_nothing(&config)) config.threads = 1;
+    CUCOREI_TRY(cucorei_describe_launch(kernel, question->binding, context->state, &config,
+                                        &question->launch));
+    question->block_threads = (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ);
+
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucore_context *context,
+                                                    cucore_launch_config config, unsigned *blocks) {
+    cucorei_question question;
+    CUCOREI_ENTER_WITH(blocks);
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                                 ((int *)blocks, question.binding->function, question.block_threads,
+                                  config.shared_bytes)));
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_shared_bytes(cucore_kernel *kernel,
+                                                          cucore_context *context,
+                                                          cucore_launch_config config,
+                                                          unsigned blocks, size_t *bytes) {
+    cucorei_question question;
+    char problem[96];
+    CUCOREI_ENTER_WITH(bytes);
+    if (!blocks || blocks > INT_MAX)
+        return CUCOREI_INVALID("blocks is %u, and must be 1 or more", blocks);
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
+    /* The driver answers within what has been opted into. */
+    CUCOREI_TRY(cucorei_allow_shared(kernel, question.binding, context->state,
+                                     question.binding->shared_ceiling));
+    snprintf(problem, sizeof problem, "a multiprocessor cannot run %u blocks of %d threads at once",
+             blocks, question.block_threads);
+    CUCOREI_RETURN_IN(
+        context->state->handle,
+        CUCOREI_CU_OR(OccupancyAvailableDynamicSMemPerBlock,
+                      (bytes, question.binding->function, (int)blocks, question.block_threads),
+                      INVALID_VALUE, INVALID_ARGUMENT, problem));
+}
+
+static cucore_status cucorei_pose_for_clusters(cucore_kernel *kernel, cucore_context *context,
+                                               cucore_launch_config config,
+                                               cucorei_question *question) {
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, question));
+    return question->binding->has_clusters
+               ? CUCORE_OK
+               : CUCOREI_UNSUPPORTED("clusters need a device of sm_90 or later");
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
+                                                          cucore_context *context,
+                                                          cucore_launch_config config,
+                                                          unsigned *blocks) {
+    cucorei_question question;
+    CUCOREI_ENTER_WITH(blocks);
+    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
+    CUCOREI_RETURN_IN(context->state->handle, CUCOREI_CU(OccupancyMaxPotentialClusterSize,
+                                                         ((int *)blocks, question.binding->function,
+                                                          &question.launch.config)));
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
+                                                      cucore_context *context,
+                                                      cucore_launch_config config,
+                                                      unsigned *clusters) {
+    cucorei_question question;
+    CUCOREI_ENTER_WITH(clusters);
+    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
+    if (!cucorei_is_set(config.cluster) && !question.binding->own_cluster[0])
+        return CUCOREI_INVALID("neither the config nor kernel %s has a cluster size", kernel->name);
+    CUCOREI_RETURN_IN(
+        context->state->handle,
+        CUCOREI_CU(OccupancyMaxActiveClusters,
+                   ((int *)clusters, question.binding->function, &question.launch.config)));
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
+                                                     const cucore_occupancy_options *options,
+                                                     cucore_launch_config *config) {
+    cucore_occupancy_options asked = {0, NULL, 0};
+    cucorei_binding *binding = NULL;
+    cucorei_scope scope;
+    int grid = 0, block = 0;
+    CUCOREI_ENTER_WITH(config);
+    if (options) asked = *options;
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, context->state,
+                                     asked.shared_for_block ? binding->shared_ceiling
+                                                            : asked.shared_bytes));
+    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(
+        &scope,
+        CUCOREI_CU(OccupancyMaxPotentialBlockSize,
+                   (&grid, &block, binding->function, asked.shared_for_block, asked.shared_bytes,
+                    (int)CUCOREI_MIN(asked.max_threads, binding->max_threads)))));
+    if (!block)
+        return CUCOREI_INVALID("kernel %s: no block size leaves room for that much shared memory",
+                               kernel->name);
+    config->grid[0] = (unsigned)grid;
+    config->block[0] = (unsigned)block;
+    config->shared_bytes =
+        asked.shared_for_block ? asked.shared_for_block(block) : asked.shared_bytes;
+    return CUCORE_OK;
 }
 
 /* ---- Element types: names, and NumPy's type strings ---- */

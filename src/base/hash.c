@@ -32,6 +32,11 @@ static void cucorei_hash_bytes(cucorei_hash *hash, const void *bytes, size_t siz
     cucorei_hash_word(hash, 0);
 }
 
+/* NULL differs from "". */
+static void cucorei_hash_text(cucorei_hash *hash, const char *text) {
+    cucorei_hash_bytes(hash, text, text ? strlen(text) + 1 : 0);
+}
+
 static uint64_t cucorei_checksum(const void *bytes, size_t size) {
     cucorei_hash hash = {0, 0};
     cucorei_hash_bytes(&hash, bytes, size);

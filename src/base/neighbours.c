@@ -23,7 +23,7 @@ __declspec(dllimport) void *OpenProcess(unsigned long, int, unsigned long);
 }
 #endif
 
-static cucorei_identity cucorei_my_identity(void) {
+static cucorei_identity cucorei_find_my_identity(void) {
     cucorei_identity me = {0, 0, (uint64_t)_getpid(), 0};
     return me;
 }
@@ -109,17 +109,6 @@ static cucorei_identity cucorei_find_my_identity(void) {
     return me;
 }
 
-/* Only asked with the driver in reach, so never in a child that inherited the answer. */
-static cucorei_identity cucorei_my_identity(void) {
-    static cucorei_lock lock;
-    static cucorei_identity known;
-    cucorei_acquire(&lock);
-    if (!known.pid) known = cucorei_find_my_identity();
-    cucorei_identity me = known;
-    cucorei_unlock(&lock);
-    return me;
-}
-
 /* For a process of our own realm. Its pid may be another's by now. */
 static bool cucorei_has_ended(const cucorei_identity *who) {
     bool gone = false;
@@ -154,3 +143,14 @@ static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t 
     return moved;
 }
 #endif
+
+/* Only asked with the driver in reach, so never in a child that inherited the answer. */
+static cucorei_identity cucorei_my_identity(void) {
+    static cucorei_lock lock;
+    static cucorei_identity known;
+    cucorei_acquire(&lock);
+    if (!known.pid) known = cucorei_find_my_identity();
+    cucorei_identity me = known;
+    cucorei_unlock(&lock);
+    return me;
+}

@@ -1,15 +1,26 @@
 #pragma once
 #include "image.c"
+#include "../base/blob.c"
 #include "../driver/driver.c"
 
 /* ---- Object code ---- */
+
+/* The driver assembles PTX when it is first needed, and writes its complaints here then. */
+typedef struct cucorei_jit_log {
+    cucorei_CUjit_option options[2];
+    void *values[2];
+    char text[1024];
+} cucorei_jit_log;
 
 struct cucore_code {
     cucorei_object object;
     cucore_code_kind kind;
     char *bytes;
     size_t size;
-    char *names; /* each name expression, then its lowered name; an empty string ends them */
+    cucorei_blob names; /* strings: each name expression, then its lowered name */
+    bool was_cached;
+    cucorei_jit_log *jit_log;
+    cucorei_atomic kernel_names; /* once they have been asked for */
     cucorei_lock loading;
     cucorei_atomic handle;
 };
@@ -23,7 +34,9 @@ static cucorei_verdict cucorei_destroy_code(cucorei_object *object) {
         CUCOREI_CLEAN_UP(LibraryUnload, (handle));
     }
     cucorei_free(code->bytes);
-    cucorei_free(code->names);
+    cucorei_free(code->names.data);
+    cucorei_free(code->jit_log);
+    cucorei_free(cucorei_load_pointer(&code->kernel_names));
     return CUCOREI_DONE;
 }
 
@@ -61,6 +74,19 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
                                    CUCOREI_OPTION(options, label), code);
 }
 
+CUDA_CORE_API cucore_status cucore_code_from_file(cucore_code_kind kind, const char *path,
+                                                  const cucore_code_options *options,
+                                                  cucore_code **code) {
+    cucorei_blob file = {NULL, 0, 0, false};
+    CUCOREI_ENTER_WITH(code);
+    cucore_status status = cucorei_need_file(path, CUCORE_MAX_CODE_SIZE, &file);
+    if (status == CUCORE_OK)
+        status = cucorei_code_from_bytes(kind, cucorei_bytes_at(file.data, file.size),
+                                         CUCOREI_OPTION(options, label), code);
+    cucorei_free(file.data);
+    return status;
+}
+
 CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
                                                     cucore_ownership ownership,
                                                     cucore_code **code) {
@@ -84,14 +110,35 @@ CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code) {
     return cucorei_is(code, &cucorei_code_class) ? code->kind : CUCORE_CODE_CUBIN;
 }
 
-/* The symbol that a name expression stands for, or the name itself. */
-static const char *cucorei_lowered_name(const cucore_code *code, const char *name) {
-    for (const char *entry = code->names; entry && *entry;) {
-        const char *lowered = entry + strlen(entry) + 1;
-        if (strcmp(entry, name) == 0) return lowered;
-        entry = lowered + strlen(lowered) + 1;
+CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code,
+                                                   const char *expression) {
+    if (!expression || !cucorei_is(code, &cucorei_code_class)) return NULL;
+    CUCOREI_EACH_STRING(entry, &code->names) {
+        bool found = strcmp(entry, expression) == 0;
+        entry += strlen(entry) + 1;
+        if (found) return entry;
     }
-    return name;
+    return NULL;
+}
+
+static const char *cucorei_symbol_for(const cucore_code *code, const char *name) {
+    const char *lowered = cucore_code_lowered_name(code, name);
+    return lowered ? lowered : name;
+}
+
+static CUCOREI_COLD cucore_status cucorei_load_failed(const cucore_code *code,
+                                                      cucorei_CUresult result) {
+    cucore_status status = cucorei_status_of(result);
+    if (code->jit_log && code->jit_log->text[0] && status == CUCORE_ERROR_COMPILE) {
+        cucorei_set_error(status, result, "the driver cannot assemble the PTX: %s",
+                          code->jit_log->text);
+        return status;
+    }
+    bool relocatable = code->kind == CUCORE_CODE_CUBIN &&
+                       cucorei_is_relocatable(cucorei_bytes_at(code->bytes, code->size));
+    return cucorei_checked(result, relocatable
+                                       ? "loading a relocatable cubin, which must be linked first,"
+                                       : "loading the code");
 }
 
 /* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
@@ -100,7 +147,7 @@ static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUres
         code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
             ? strstr(code->bytes, ".version")
             : NULL;
-    if (!version) return cucorei_checked(result, "loading the code");
+    if (!version) return result ? cucorei_load_failed(code, result) : CUCORE_OK;
     cucorei_set_error(
         CUCORE_ERROR_UNSUPPORTED, result,
         "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
@@ -110,11 +157,25 @@ static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUres
     return CUCORE_ERROR_UNSUPPORTED;
 }
 
+static cucorei_jit_log *cucorei_new_jit_log(void) {
+    cucorei_jit_log *log = (cucorei_jit_log *)cucorei_allocate(sizeof *log);
+    if (!log) return NULL;
+    log->options[0] = CUCOREI_CU_JIT_ERROR_LOG_BUFFER;
+    log->options[1] = CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES;
+    log->values[0] = log->text;
+    log->values[1] = (void *)(sizeof log->text - 1);
+    return log;
+}
+
 static cucore_status cucorei_load_once(cucore_code *code) {
     cucorei_CUlibrary handle = NULL;
     if (cucorei_load(&code->handle)) return CUCORE_OK;
+    if (code->kind == CUCORE_CODE_PTX && !code->jit_log)
+        CUCOREI_GOT(code->jit_log = cucorei_new_jit_log());
+    cucorei_jit_log *log = code->jit_log;
     CUCOREI_TRY(cucorei_checked_load(
-        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, NULL, NULL, 0, NULL, NULL, 0)));
+        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, log ? log->options : NULL,
+                                         log ? log->values : NULL, log ? 2 : 0, NULL, NULL, 0)));
     code->object.host_only = false;
     cucorei_store_pointer(&code->handle, handle);
     return CUCORE_OK;

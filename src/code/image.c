@@ -72,6 +72,11 @@ static cucore_status cucorei_check_elf(cucorei_bytes image) {
     return cucorei_check_elf_sections(image);
 }
 
+/* For a checked cubin, or no bytes. */
+static bool cucorei_is_relocatable(cucorei_bytes image) {
+    return image.size >= 64 && cucorei_field(image, 16, 2) == 1;
+}
+
 /* A fatbin is a header and a row of entries; both give the size of themselves and of what follows.
  */
 static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
@@ -105,6 +110,10 @@ static cucore_status cucorei_clean_text(cucorei_bytes *text, const char *what) {
     return CUCORE_OK;
 }
 
+static const char *cucorei_without_mark(const char *text) {
+    return strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? text + 3 : text;
+}
+
 static cucore_status cucorei_check_ptx(cucorei_bytes *text) {
     CUCOREI_TRY(cucorei_clean_text(text, "PTX"));
     const unsigned char *end = (const unsigned char *)memchr(text->data, 0, text->size);
@@ -134,4 +143,18 @@ static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *i
     if (kind == CUCORE_CODE_CUBIN) return cucorei_check_elf(*image);
     if (kind == CUCORE_CODE_FATBIN) return cucorei_check_fatbin(*image);
     return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
+}
+
+/* A linker trusts the lengths inside its inputs too. */
+static cucore_status cucorei_check_link_input(cucore_code_kind kind, cucorei_bytes image) {
+    if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, "\177ELF"))
+        return cucorei_check_elf(image);
+    if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, "\x64\x86"))
+        return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
+    if (kind == CUCORE_CODE_LIBRARY && !cucorei_starts_with(image, "!<arch>\n"))
+        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, "\xED\x43\x4E\x7F"))
+        return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
+                               image.size);
+    return CUCORE_OK;
 }

@@ -103,27 +103,45 @@ static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-static CUCOREI_APART void cucorei_add_attributes(const cucorei_shape *shape,
-                                                 const cucore_launch_config *config,
-                                                 cucorei_CUlaunchConfig *launch) {
-    cucorei_CUlaunchAttribute *attributes = launch->attrs;
-    memset(attributes, 0, 2 * sizeof *attributes);
-    if (shape->cluster[0]) {
-        attributes[launch->numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        memcpy(attributes[launch->numAttrs++].value.clusterDim, shape->cluster,
-               sizeof shape->cluster);
-    }
-    if (config->cooperative) {
-        attributes[launch->numAttrs].id = CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-        attributes[launch->numAttrs++].value.cooperative = 1;
-    }
+/* All of its blocks must be running at once. Needs the context's scope. */
+static cucore_status cucorei_too_large_to_cooperate(const cucore_kernel *kernel,
+                                                    const cucorei_binding *binding,
+                                                    const cucorei_state *state,
+                                                    const cucorei_CUlaunchConfig *launch) {
+    int each = 0, multiprocessors = 0;
+    CUCOREI_TRY(CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                           (&each, binding->function,
+                            (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ),
+                            launch->sharedMemBytes)));
+    CUCOREI_TRY(cucorei_device_attribute(
+        state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &multiprocessors));
+    cucorei_set_error(
+        CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+        "kernel %s: a cooperative grid of %llu blocks is past the limit of %d, which is %d on each "
+        "of %d multiprocessors",
+        kernel->name, (unsigned long long)launch->gridDimX * launch->gridDimY * launch->gridDimZ,
+        each * multiprocessors, each, multiprocessors);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
+                                                        const cucorei_binding *binding,
+                                                        const cucorei_state *state,
+                                                        const cucorei_CUlaunchConfig *launch,
                                                         cucorei_CUresult result) {
-    char what[256];
-    snprintf(what, sizeof what, "launching kernel %s", kernel->name);
-    return cucorei_checked(result, what);
+    char text[512];
+    if (result == CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
+        CUCOREI_RETURN_IN(state->handle,
+                          cucorei_too_large_to_cooperate(kernel, binding, state, launch));
+    if (result != CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE) {
+        snprintf(text, sizeof text, "launching kernel %s", kernel->name);
+        return cucorei_checked(result, text);
+    }
+    cucorei_set_error(CUCORE_ERROR_INVALID_ARGUMENT, result,
+                      "kernel %s: the device refuses the cluster's size; the limit is 8 blocks, "
+                      "unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
+                      kernel->name);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
@@ -131,31 +149,21 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
                                                  cucore_args args, void **values) {
     const cucorei_state *state = work->stream->state;
     cucorei_binding *binding = NULL;
-    cucorei_shape shape;
+    cucorei_described_launch launch;
     CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
     CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
-    CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
-    if (config->shared_bytes > cucorei_load(&binding->shared_allowed))
-        CUCOREI_TRY(cucorei_opt_into_shared(kernel, binding, state, config->shared_bytes));
+    CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
-    cucorei_CUlaunchAttribute attributes[2];
-    cucorei_CUlaunchConfig launch = {shape.grid[0],
-                                     shape.grid[1],
-                                     shape.grid[2],
-                                     shape.block[0],
-                                     shape.block[1],
-                                     shape.block[2],
-                                     (unsigned)config->shared_bytes,
-                                     work->handle,
-                                     attributes,
-                                     0};
-    if (shape.cluster[0] || config->cooperative) cucorei_add_attributes(&shape, config, &launch);
+    launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
-    cucorei_CUresult result = cucorei_cu.LaunchKernelEx(&launch, binding->function, values, NULL);
-    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_launch_failed(kernel, result);
+    cucorei_CUresult result =
+        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, NULL);
+    return result == CUCOREI_CUDA_SUCCESS
+               ? CUCORE_OK
+               : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
 }
 
 static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,

@@ -4,6 +4,18 @@
 
 /* ---- Launching ---- */
 
+/* Any CUlaunchAttribute. What its value names, such as an event, is borrowed. */
+typedef struct cucore_launch_attribute {
+    int id; /* a CUlaunchAttributeID */
+    union {
+        unsigned char bytes[64]; /* a CUlaunchAttributeValue */
+        int integer;
+        void *pointer;
+    } value;
+} cucore_launch_attribute;
+
+#define CUCORE_MAX_LAUNCH_ATTRIBUTES 16
+
 typedef struct cucore_launch_config {
     unsigned grid[3]; /* in blocks, with clusters too; a trailing 0 means 1 */
     unsigned block[3];
@@ -13,14 +25,38 @@ typedef struct cucore_launch_config {
     /* In place of grid: enough blocks for this many, of a size that suits the kernel if block is 0.
      * With neither, nothing is launched. */
     size_t threads;
+    size_t rows, layers; /* with threads, how many along y and z; 0 means 1 */
+    const cucore_launch_attribute *attributes;
+    unsigned attribute_count;
+    int priority; /* as a stream's; 0: the stream's own */
+    /* Programmatic dependent launch: it may start before the kernel ahead of it has finished, and
+     * waits for that one's results with cudaGridDependencySynchronize. */
+    bool programmatic;
 } cucore_launch_config;
 
-/* A config with .threads; cucore_cover(0) launches nothing. */
-static inline cucore_launch_config cucore_cover(size_t threads) {
-    cucore_launch_config config;
-    memset(&config, 0, sizeof config);
-    config.threads = threads;
+/* Configs with .threads, .rows and .layers. If any argument is 0, nothing is launched. */
+static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
+    cucore_launch_config config = {{0, 0, 0},
+                                   {0, 0, 0},
+                                   {0, 0, 0},
+                                   0,
+                                   false,
+                                   height && depth ? width : 0,
+                                   height > 1 ? height : 0,
+                                   depth > 1 ? depth : 0,
+                                   NULL,
+                                   0,
+                                   0,
+                                   false};
     return config;
+}
+
+static inline cucore_launch_config cucore_cover_2d(size_t width, size_t height) {
+    return cucore_cover_3d(width, height, 1);
+}
+
+static inline cucore_launch_config cucore_cover(size_t threads) {
+    return cucore_cover_3d(threads, 1, 1);
 }
 
 /* From driver 12.4 on, the count and sizes of the arguments are checked against the kernel. Blocks

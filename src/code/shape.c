@@ -37,34 +37,51 @@ static cucore_status cucorei_complete(const cucore_kernel *kernel, const char *w
     return CUCORE_OK;
 }
 
+/* Whole warps along x, and the rest spread over the axes that are in use. */
+static void cucorei_choose_block(const cucorei_binding *binding, const cucore_launch_config *config,
+                                 unsigned block[3]) {
+    bool flat = config->rows <= 1 && config->layers <= 1;
+    block[0] = flat ? binding->good_threads : CUCOREI_MIN(binding->good_threads, 32u);
+    unsigned rest = binding->good_threads / block[0];
+    block[2] = config->layers <= 1 ? 1 : config->rows <= 1 ? rest : CUCOREI_MIN(rest, 2u);
+    block[1] = rest / block[2];
+}
+
 static cucore_status cucorei_cover_with(const cucore_kernel *kernel, const cucorei_binding *binding,
-                                        const cucore_launch_config *config, size_t block_threads,
-                                        unsigned grid[3]) {
-    size_t blocks = (config->threads - 1) / block_threads + 1;
+                                        const cucore_launch_config *config, cucorei_shape *shape) {
+    const size_t wanted[3] = {config->threads, CUCOREI_MAX(config->rows, 1),
+                              CUCOREI_MAX(config->layers, 1)};
     if (cucorei_is_set(config->grid))
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
                                kernel->name);
-    if (config->cluster[0] > 1 && blocks <= binding->max_grid[0])
-        blocks += (config->cluster[0] - blocks % config->cluster[0]) % config->cluster[0];
-    if (blocks > binding->max_grid[0])
-        return CUCOREI_INVALID("kernel %s: %zu threads take %zu blocks of %zu, and the limit is %u",
-                               kernel->name, config->threads, blocks, block_threads,
-                               binding->max_grid[0]);
-    grid[0] = (unsigned)blocks;
-    grid[1] = grid[2] = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        size_t block = shape->block[axis], cluster = shape->cluster[0] ? shape->cluster[axis] : 1;
+        size_t blocks = (wanted[axis] - 1) / block + 1;
+        if (blocks <= binding->max_grid[axis]) blocks += (cluster - blocks % cluster) % cluster;
+        if (blocks > binding->max_grid[axis])
+            return CUCOREI_INVALID(
+                "kernel %s: %zu threads take %zu blocks of %zu, and the limit is %u along %c",
+                kernel->name, wanted[axis], blocks, block, binding->max_grid[axis], "xyz"[axis]);
+        shape->grid[axis] = (unsigned)blocks;
+    }
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_shape_clusters(const cucore_kernel *kernel,
+/* Leaves cluster[0] at 0 where there are none. */
+static cucore_status cucorei_choose_cluster(const cucore_kernel *kernel,
                                             const cucorei_binding *binding, const unsigned given[3],
-                                            cucorei_shape *shape) {
-    CUCOREI_TRY(cucorei_complete(kernel, "cluster", given, binding->max_grid, shape->cluster));
-    for (int axis = 0; axis < 3; axis++)
-        if (shape->grid[axis] % shape->cluster[axis])
-            return CUCOREI_INVALID(
-                "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
-                kernel->name, shape->cluster[axis], shape->grid[axis], "xyz"[axis]);
-    return CUCORE_OK;
+                                            unsigned cluster[3]) {
+    const unsigned *own = binding->own_cluster;
+    memcpy(cluster, own, sizeof binding->own_cluster);
+    if (!cucorei_is_set(given)) return CUCORE_OK;
+    if (!binding->has_clusters)
+        return CUCOREI_UNSUPPORTED("kernel %s: clusters need a device of sm_90 or later",
+                                   kernel->name);
+    CUCOREI_TRY(cucorei_complete(kernel, "cluster", given, binding->max_grid, cluster));
+    if (!own[0] || memcmp(cluster, own, sizeof binding->own_cluster) == 0) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "kernel %s was compiled for clusters of %u x %u x %u, and takes no others", kernel->name,
+        own[0], own[1], own[2]);
 }
 
 static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel *kernel,
@@ -72,19 +89,21 @@ static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel 
                                                             const cucore_launch_config *config,
                                                             cucorei_shape *shape) {
     CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
-    if (config->threads && !config->block[0]) shape->block[0] = binding->good_threads;
+    if (config->threads && !config->block[0]) cucorei_choose_block(binding, config, shape->block);
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
     if (block_threads > binding->max_threads)
         return CUCOREI_INVALID("kernel %s: a block of %zu threads is past its limit of %u",
                                kernel->name, block_threads, binding->max_threads);
-    CUCOREI_TRY(
-        config->threads
-            ? cucorei_cover_with(kernel, binding, config, block_threads, shape->grid)
-            : cucorei_complete(kernel, "grid", config->grid, binding->max_grid, shape->grid));
-    shape->cluster[0] = 0;
-    return cucorei_is_set(config->cluster) && !cucorei_launches_nothing(config)
-               ? cucorei_shape_clusters(kernel, binding, config->cluster, shape)
-               : CUCORE_OK;
+    CUCOREI_TRY(cucorei_choose_cluster(kernel, binding, config->cluster, shape->cluster));
+    CUCOREI_TRY(config->threads ? cucorei_cover_with(kernel, binding, config, shape)
+                                : cucorei_complete(kernel, "grid", config->grid, binding->max_grid,
+                                                   shape->grid));
+    for (int axis = 0; axis < 3 && shape->cluster[0] && !cucorei_launches_nothing(config); axis++)
+        if (shape->grid[axis] % shape->cluster[axis])
+            return CUCOREI_INVALID(
+                "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
+                kernel->name, shape->cluster[axis], shape->grid[axis], "xyz"[axis]);
+    return CUCORE_OK;
 }
 
 /* A row of blocks within the limits, the shape of most launches, is settled in a few steps. */
@@ -93,7 +112,8 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
                                                  const cucore_launch_config *config,
                                                  cucorei_shape *shape) {
     unsigned threads = (unsigned)config->threads, grid = config->grid[0], block = config->block[0];
-    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2]) == 0 &&
+    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] |
+                   config->rows | config->layers | binding->own_cluster[0]) == 0 &&
                   !cucorei_is_set(config->cluster) && threads == config->threads &&
                   !threads != !grid;
     if (threads && !block) block = binding->good_threads;
@@ -130,4 +150,79 @@ static CUCOREI_COLD cucore_status cucorei_opt_into_shared(const cucore_kernel *k
             "%zu, which is the device's less %zu static bytes",
             kernel->name, bytes, binding->shared_ceiling, binding->static_shared);
     CUCOREI_RETURN_IN(state->handle, cucorei_raise_shared_limit(binding, bytes));
+}
+
+/* A launch as the driver takes it. It points into itself. */
+typedef struct cucorei_described_launch {
+    cucorei_CUlaunchConfig config;
+    cucorei_CUlaunchAttribute attributes[CUCORE_MAX_LAUNCH_ATTRIBUTES + 4];
+} cucorei_described_launch;
+CUCOREI_STATIC_ASSERT(launch_attribute,
+                      sizeof(cucore_launch_attribute) == sizeof(cucorei_CUlaunchAttribute));
+
+static cucorei_CUlaunchAttribute *cucorei_add_attribute(cucorei_CUlaunchConfig *launch, int id,
+                                                        int value) {
+    cucorei_CUlaunchAttribute *attribute = &launch->attrs[launch->numAttrs++];
+    memset(attribute, 0, sizeof *attribute);
+    attribute->id = id;
+    attribute->value.integer = value;
+    return attribute;
+}
+
+static CUCOREI_APART cucore_status cucorei_add_attributes(const cucorei_shape *shape,
+                                                          const cucore_launch_config *config,
+                                                          cucorei_CUlaunchConfig *launch) {
+    if (config->attribute_count > CUCORE_MAX_LAUNCH_ATTRIBUTES)
+        return CUCOREI_INVALID("%u launch attributes are past the limit of %d",
+                               config->attribute_count, CUCORE_MAX_LAUNCH_ATTRIBUTES);
+    if (config->attribute_count) {
+        CUCOREI_NEED(config->attributes);
+        memcpy(launch->attrs, config->attributes,
+               (launch->numAttrs = config->attribute_count) * sizeof *launch->attrs);
+    }
+    if (shape->cluster[0])
+        memcpy(cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0)
+                   ->value.clusterDim,
+               shape->cluster, sizeof shape->cluster);
+    if (config->cooperative)
+        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
+    if (config->programmatic)
+        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                              1);
+    if (config->priority)
+        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY, config->priority);
+    return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_allow_shared(const cucore_kernel *kernel,
+                                                 cucorei_binding *binding,
+                                                 const cucorei_state *state, size_t bytes) {
+    return bytes > cucorei_load(&binding->shared_allowed)
+               ? cucorei_opt_into_shared(kernel, binding, state, bytes)
+               : CUCORE_OK;
+}
+
+/* Checks a config, and readies the kernel for it. The stream is left NULL. */
+static CUCOREI_HOT cucore_status cucorei_describe_launch(const cucore_kernel *kernel,
+                                                         cucorei_binding *binding,
+                                                         const cucorei_state *state,
+                                                         const cucore_launch_config *config,
+                                                         cucorei_described_launch *launch) {
+    cucorei_shape shape;
+    CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
+    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, state, config->shared_bytes));
+    cucorei_CUlaunchConfig described = {shape.grid[0],
+                                        shape.grid[1],
+                                        shape.grid[2],
+                                        shape.block[0],
+                                        shape.block[1],
+                                        shape.block[2],
+                                        (unsigned)config->shared_bytes,
+                                        NULL,
+                                        launch->attributes,
+                                        0};
+    launch->config = described;
+    bool plain = !(shape.cluster[0] | config->cooperative | config->programmatic |
+                   config->attribute_count | (unsigned)config->priority);
+    return plain ? CUCORE_OK : cucorei_add_attributes(&shape, config, &launch->config);
 }

@@ -1,6 +1,6 @@
 #pragma once
 #include "state.c"
-#include "../driver/nvrtc.c"
+#include "../driver/compilers.c"
 
 /* ---- Shutdown ---- */
 
@@ -53,7 +53,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_store(&cucorei_driver.loaded, 0);
         cucorei_store(&cucorei_exchange_capture_mode, 0);
     }
-    cucorei_store(&cucorei_compiler.loaded, 0);
+    for (int tool = 0; tool < CUCOREI_TOOLS; tool++) cucorei_store(&cucorei_tools[tool].loaded, 0);
     cucorei_store(&cucorei_in_use, 0);
     return leaks;
 }

@@ -117,6 +117,16 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
         unsigned, T(CUlibraryOption) *, void **, unsigned)) \
     X(LibraryUnload, , 12000, (T(CUlibrary))) \
     X(LibraryGetKernel, , 12000, (T(CUkernel) *, T(CUlibrary), const char *)) \
+    X(LibraryGetModule, , 12000, (T(CUmodule) *, T(CUlibrary))) \
+    X(LibraryGetGlobal, , 12000, (T(CUdeviceptr) *, size_t *, T(CUlibrary), const char *)) \
+    X(LibraryGetManaged, , 12000, (T(CUdeviceptr) *, size_t *, T(CUlibrary), const char *)) \
+    X(LibraryGetKernelCount, , 12040, (unsigned *, T(CUlibrary))) \
+    X(LibraryEnumerateKernels, , 12040, (T(CUkernel) *, unsigned, T(CUlibrary))) \
+    X(LinkCreate, _v2, 6050, (unsigned, T(CUjit_option) *, void **, T(CUlinkState) *)) \
+    X(LinkAddData, _v2, 6050, (T(CUlinkState), T(CUjitInputType), void *, size_t, const char *, \
+        unsigned, T(CUjit_option) *, void **)) \
+    X(LinkComplete, , 5050, (T(CUlinkState), void **, size_t *)) \
+    X(LinkDestroy, , 5050, (T(CUlinkState))) \
     X(KernelGetFunction, , 12000, (T(CUfunction) *, T(CUkernel))) \
     X(KernelGetName, , 12030, (const char **, T(CUkernel))) \
     X(FuncGetName, , 12030, (const char **, T(CUfunction))) \
@@ -125,6 +135,11 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(FuncGetParamInfo, , 12040, (T(CUfunction), size_t, size_t *, size_t *)) \
     X(OccupancyMaxPotentialBlockSize, , 6050, (int *, int *, T(CUfunction), \
         T(CUoccupancyB2DSize), size_t, int)) \
+    X(OccupancyMaxActiveBlocksPerMultiprocessor, , 6050, (int *, T(CUfunction), int, size_t)) \
+    X(OccupancyAvailableDynamicSMemPerBlock, , 10020, (size_t *, T(CUfunction), int, int)) \
+    X(OccupancyMaxPotentialClusterSize, , 11070, (int *, T(CUfunction), const T(CUlaunchConfig) \
+        *)) \
+    X(OccupancyMaxActiveClusters, , 11070, (int *, T(CUfunction), const T(CUlaunchConfig) *)) \
     X(LaunchKernelEx, , 11060, (const T(CUlaunchConfig) *, T(CUfunction), void **, void **)) \
     X(StreamBeginCapture, _v2, 10010, (T(CUstream), T(CUstreamCaptureMode))) \
     X(StreamEndCapture, , 10000, (T(CUstream), T(CUgraph) *)) \
@@ -159,6 +174,34 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GetPTX, (T(nvrtcProgram), char *)) \
     X(GetLTOIRSize, (T(nvrtcProgram), size_t *)) \
     X(GetLTOIR, (T(nvrtcProgram), char *))
+
+/* X(name without "nvJitLink", parameters) */
+#define CUCOREI_NVJITLINK_CALLS(X, T) \
+    X(Create, (T(nvJitLinkHandle) *, uint32_t, const char **)) \
+    X(Destroy, (T(nvJitLinkHandle) *)) \
+    X(AddData, (T(nvJitLinkHandle), T(nvJitLinkInputType), const void *, size_t, const char *)) \
+    X(Complete, (T(nvJitLinkHandle))) \
+    X(GetLinkedCubinSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetLinkedCubin, (T(nvJitLinkHandle), void *)) \
+    X(GetLinkedPtxSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetLinkedPtx, (T(nvJitLinkHandle), char *)) \
+    X(GetErrorLogSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetErrorLog, (T(nvJitLinkHandle), char *)) \
+    X(GetInfoLogSize, (T(nvJitLinkHandle), size_t *)) \
+    X(GetInfoLog, (T(nvJitLinkHandle), char *))
+
+/* X(name without "nvvm", parameters) */
+#define CUCOREI_NVVM_CALLS(X, T) \
+    X(CreateProgram, (T(nvvmProgram) *)) \
+    X(DestroyProgram, (T(nvvmProgram) *)) \
+    X(AddModuleToProgram, (T(nvvmProgram), const char *, size_t, const char *)) \
+    X(LazyAddModuleToProgram, (T(nvvmProgram), const char *, size_t, const char *)) \
+    X(VerifyProgram, (T(nvvmProgram), int, const char **)) \
+    X(CompileProgram, (T(nvvmProgram), int, const char **)) \
+    X(GetCompiledResultSize, (T(nvvmProgram), size_t *)) \
+    X(GetCompiledResult, (T(nvvmProgram), char *)) \
+    X(GetProgramLogSize, (T(nvvmProgram), size_t *)) \
+    X(GetProgramLog, (T(nvvmProgram), char *))
 /* clang-format on */
 
 #define CUCOREI_ABI_TYPE(name) cucorei_##name

@@ -37,6 +37,14 @@
     X(CUmem_range_attribute, int)                       \
     X(CUmemAllocationGranularity_flags, int)            \
     X(CUmemAllocationHandleType, int)                   \
+    X(CUmodule, struct CUmod_st *)                      \
+    X(CUlinkState, struct CUlinkState_st *)             \
+    X(CUjitInputType, int)                              \
+    X(nvJitLinkResult, int)                             \
+    X(nvJitLinkInputType, int)                          \
+    X(nvJitLinkHandle, struct nvJitLink *)              \
+    X(nvvmResult, int)                                  \
+    X(nvvmProgram, struct _nvvmProgram *)               \
     X(nvrtcResult, int)                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
@@ -135,6 +143,35 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_DEVICE_INVALID, -2)                                        \
     X(CUDA_ERROR_INVALID_HANDLE, 400)                               \
     X(CUDA_ERROR_UNKNOWN, 999)                                      \
+    X(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720)                 \
+    X(CUDA_ERROR_INVALID_CLUSTER_SIZE, 912)                         \
+    X(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 120)                      \
+    X(CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, 2)                        \
+    X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                        \
+    X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4)                                \
+    X(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 11)                 \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)     \
+    X(CU_LAUNCH_ATTRIBUTE_PRIORITY, 8)                              \
+    X(CU_JIT_MAX_REGISTERS, 0)                                      \
+    X(CU_JIT_INFO_LOG_BUFFER, 3)                                    \
+    X(CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, 4)                         \
+    X(CU_JIT_ERROR_LOG_BUFFER, 5)                                   \
+    X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                        \
+    X(CU_JIT_TARGET, 9)                                             \
+    X(CU_JIT_GENERATE_DEBUG_INFO, 11)                               \
+    X(CU_JIT_GENERATE_LINE_INFO, 13)                                \
+    X(CU_JIT_INPUT_CUBIN, 0)                                        \
+    X(CU_JIT_INPUT_PTX, 1)                                          \
+    X(CU_JIT_INPUT_FATBINARY, 2)                                    \
+    X(CU_JIT_INPUT_OBJECT, 3)                                       \
+    X(CU_JIT_INPUT_LIBRARY, 4)                                      \
+    X(CU_COMPUTE_ACCELERATED_TARGET_BASE, 0x10000)                  \
+    X(NVJITLINK_INPUT_CUBIN, 1)                                     \
+    X(NVJITLINK_INPUT_PTX, 2)                                       \
+    X(NVJITLINK_INPUT_LTOIR, 3)                                     \
+    X(NVJITLINK_INPUT_FATBIN, 4)                                    \
+    X(NVJITLINK_INPUT_OBJECT, 5)                                    \
+    X(NVJITLINK_INPUT_LIBRARY, 6)                                   \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -213,7 +250,7 @@ typedef struct cucorei_CUlaunchAttribute {
     union {
         char pad[64];
         void *alignment;
-        int cooperative;
+        int integer;
         unsigned clusterDim[3];
     } value;
 } cucorei_CUlaunchAttribute;

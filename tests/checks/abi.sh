@@ -40,7 +40,7 @@ notices mirrors_are_listed driver/abi_types.c 's/struct cucorei_CUuuid/&2/' CUuu
 check 'DLPack mirrors' dlpack_mirrors_agree src
 notices dlpack_mirrors_agree tensor/mirrors.c 's/int32_t ndim/int16_t ndim/' DLTensor.ndim
 
-for header in cuda.h cudaTypedefs.h nvrtc.h; do
+for header in cuda.h cudaTypedefs.h nvrtc.h nvJitLink.h nvvm.h; do
     [ -f "$include/$header" ] && continue
     lacking "NVIDIA's headers" "no $header in $include; set CUDA_HOME"
     finish

@@ -5,7 +5,9 @@
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#include <nvJitLink.h>
 #include <nvrtc.h>
+#include <nvvm.h>
 
 #include "mirror.h"
 
@@ -22,6 +24,15 @@ CUCOREI_DRIVER_CALLS(DRIVER_CALL, THEIRS)
 #define NVRTC_CALL(name, parameters) \
     _Static_assert(SAME(__typeof__(&nvrtc##name), nvrtcResult(*) parameters), "nvrtc" #name);
 CUCOREI_NVRTC_CALLS(NVRTC_CALL, THEIRS)
+
+#define LINKER_CALL(name, parameters)                                                 \
+    _Static_assert(SAME(__typeof__(&nvJitLink##name), nvJitLinkResult(*) parameters), \
+                   "nvJitLink" #name);
+CUCOREI_NVJITLINK_CALLS(LINKER_CALL, THEIRS)
+
+#define NVVM_CALL(name, parameters) \
+    _Static_assert(SAME(__typeof__(&nvvm##name), nvvmResult(*) parameters), "nvvm" #name);
+CUCOREI_NVVM_CALLS(NVVM_CALL, THEIRS)
 
 /* We have int where they have an enum, which the compiler counts as unsigned. */
 #define TYPE(name, type)                                                                \
@@ -54,7 +65,7 @@ MEMBER(CUmemPoolProps, maxSize);
 MIRROR(CUlaunchAttribute);
 MEMBER(CUlaunchAttribute, id);
 MEMBER(CUlaunchAttribute, value);
-MEMBER(CUlaunchAttribute, value.cooperative);
+RENAMED_MEMBER(CUlaunchAttribute, value.cooperative, value.integer);
 RENAMED_MEMBER(CUlaunchAttribute, value.clusterDim.x, value.clusterDim[0]);
 RENAMED_MEMBER(CUlaunchAttribute, value.clusterDim.y, value.clusterDim[1]);
 RENAMED_MEMBER(CUlaunchAttribute, value.clusterDim.z, value.clusterDim[2]);

@@ -1,0 +1,194 @@
+#pragma once
+#include "inspect.h"
+#include "shape.c"
+
+/* ---- A kernel's attributes, parameters and occupancy ---- */
+
+static cucore_status cucorei_read_kernel_info(const cucorei_binding *binding,
+                                              cucore_kernel_info *info) {
+    size_t registers = 0, local = 0, constant = 0;
+    CUCOREI_TRY(cucorei_function_attribute(binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_NUM_REGS,
+                                           &registers));
+    CUCOREI_TRY(cucorei_function_attribute(binding->function,
+                                           CUCOREI_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, &local));
+    CUCOREI_TRY(cucorei_function_attribute(binding->function,
+                                           CUCOREI_CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, &constant));
+    cucore_kernel_info found = {binding->max_threads,
+                                (unsigned)registers,
+                                local,
+                                constant,
+                                binding->static_shared,
+                                binding->shared_ceiling,
+                                binding->parameters_known ? (int)binding->parameter_count : -1};
+    *info = found;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_get_info(cucore_kernel *kernel, cucore_context *context,
+                                                   cucore_kernel_info *info) {
+    cucorei_binding *binding = NULL;
+    CUCOREI_ENTER_WITH(info);
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_read_kernel_info(binding, info));
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_get_parameter(cucore_kernel *kernel,
+                                                        cucore_context *context, size_t index,
+                                                        cucore_parameter *parameter) {
+    cucorei_binding *binding = NULL;
+    CUCOREI_ENTER_WITH(parameter);
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_NEED_CALL(FuncGetParamInfo, "a kernel's parameter");
+    if (index >= binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s has %zu parameters, so none of index %zu", kernel->name,
+                               binding->parameter_count, index);
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU(FuncGetParamInfo,
+                                 (binding->function, index, &parameter->offset, &parameter->size)));
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_get_attribute(cucore_kernel *kernel,
+                                                        cucore_context *context, int attribute,
+                                                        int *value) {
+    cucorei_binding *binding = NULL;
+    char problem[64];
+    CUCOREI_ENTER_WITH(value);
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    snprintf(problem, sizeof problem, "this driver knows no kernel attribute %d", attribute);
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU_OR(FuncGetAttribute, (value, attribute, binding->function),
+                                    INVALID_VALUE, INVALID_ARGUMENT, problem));
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
+                                                        cucore_context *context, int attribute,
+                                                        int value) {
+    cucorei_binding *binding = NULL;
+    char problem[128];
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    if (attribute == CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0)
+        return cucorei_allow_shared(kernel, binding, context->state, (size_t)value);
+    snprintf(problem, sizeof problem,
+             "kernel attribute %d is unknown or read-only, or cannot be %d", attribute, value);
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
+                                    INVALID_VALUE, INVALID_ARGUMENT, problem));
+}
+
+typedef struct cucorei_question {
+    cucorei_binding *binding;
+    cucorei_described_launch launch;
+    int block_threads;
+} cucorei_question;
+
+/* The grid does not matter to occupancy, so a config may leave it out. */
+static cucore_status cucorei_pose(cucore_kernel *kernel, cucore_context *context,
+                                  cucore_launch_config config, cucorei_question *question) {
+    const cucorei_CUlaunchConfig *launch = &question->launch.config;
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &question->binding));
+    if (cucorei_launches_nothing(&config)) config.threads = 1;
+    CUCOREI_TRY(cucorei_describe_launch(kernel, question->binding, context->state, &config,
+                                        &question->launch));
+    question->block_threads = (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ);
+
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucore_context *context,
+                                                    cucore_launch_config config, unsigned *blocks) {
+    cucorei_question question;
+    CUCOREI_ENTER_WITH(blocks);
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                                 ((int *)blocks, question.binding->function, question.block_threads,
+                                  config.shared_bytes)));
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_shared_bytes(cucore_kernel *kernel,
+                                                          cucore_context *context,
+                                                          cucore_launch_config config,
+                                                          unsigned blocks, size_t *bytes) {
+    cucorei_question question;
+    char problem[96];
+    CUCOREI_ENTER_WITH(bytes);
+    if (!blocks || blocks > INT_MAX)
+        return CUCOREI_INVALID("blocks is %u, and must be 1 or more", blocks);
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
+    /* The driver answers within what has been opted into. */
+    CUCOREI_TRY(cucorei_allow_shared(kernel, question.binding, context->state,
+                                     question.binding->shared_ceiling));
+    snprintf(problem, sizeof problem, "a multiprocessor cannot run %u blocks of %d threads at once",
+             blocks, question.block_threads);
+    CUCOREI_RETURN_IN(
+        context->state->handle,
+        CUCOREI_CU_OR(OccupancyAvailableDynamicSMemPerBlock,
+                      (bytes, question.binding->function, (int)blocks, question.block_threads),
+                      INVALID_VALUE, INVALID_ARGUMENT, problem));
+}
+
+static cucore_status cucorei_pose_for_clusters(cucore_kernel *kernel, cucore_context *context,
+                                               cucore_launch_config config,
+                                               cucorei_question *question) {
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, question));
+    return question->binding->has_clusters
+               ? CUCORE_OK
+               : CUCOREI_UNSUPPORTED("clusters need a device of sm_90 or later");
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
+                                                          cucore_context *context,
+                                                          cucore_launch_config config,
+                                                          unsigned *blocks) {
+    cucorei_question question;
+    CUCOREI_ENTER_WITH(blocks);
+    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
+    CUCOREI_RETURN_IN(context->state->handle, CUCOREI_CU(OccupancyMaxPotentialClusterSize,
+                                                         ((int *)blocks, question.binding->function,
+                                                          &question.launch.config)));
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
+                                                      cucore_context *context,
+                                                      cucore_launch_config config,
+                                                      unsigned *clusters) {
+    cucorei_question question;
+    CUCOREI_ENTER_WITH(clusters);
+    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
+    if (!cucorei_is_set(config.cluster) && !question.binding->own_cluster[0])
+        return CUCOREI_INVALID("neither the config nor kernel %s has a cluster size", kernel->name);
+    CUCOREI_RETURN_IN(
+        context->state->handle,
+        CUCOREI_CU(OccupancyMaxActiveClusters,
+                   ((int *)clusters, question.binding->function, &question.launch.config)));
+}
+
+CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
+                                                     const cucore_occupancy_options *options,
+                                                     cucore_launch_config *config) {
+    cucore_occupancy_options asked = {0, NULL, 0};
+    cucorei_binding *binding = NULL;
+    cucorei_scope scope;
+    int grid = 0, block = 0;
+    CUCOREI_ENTER_WITH(config);
+    if (options) asked = *options;
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, context->state,
+                                     asked.shared_for_block ? binding->shared_ceiling
+                                                            : asked.shared_bytes));
+    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(
+        &scope,
+        CUCOREI_CU(OccupancyMaxPotentialBlockSize,
+                   (&grid, &block, binding->function, asked.shared_for_block, asked.shared_bytes,
+                    (int)CUCOREI_MIN(asked.max_threads, binding->max_threads)))));
+    if (!block)
+        return CUCOREI_INVALID("kernel %s: no block size leaves room for that much shared memory",
+                               kernel->name);
+    config->grid[0] = (unsigned)grid;
+    config->block[0] = (unsigned)block;
+    config->shared_bytes =
+        asked.shared_for_block ? asked.shared_for_block(block) : asked.shared_bytes;
+    return CUCORE_OK;
+}

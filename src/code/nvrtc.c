@@ -1,0 +1,176 @@
+#pragma once
+#include "includes.c"
+
+/* ---- CUDA C++, through NVRTC ---- */
+
+static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const char *what) {
+    cucore_status status = result == CUCOREI_NVRTC_ERROR_OUT_OF_MEMORY ? CUCORE_ERROR_OUT_OF_MEMORY
+                                                                       : CUCORE_ERROR_COMPILE;
+    if (result == CUCOREI_NVRTC_SUCCESS) return CUCORE_OK;
+    cucorei_set_error(status, result, "%s failed with nvrtcResult %d", what, result);
+    return status;
+}
+
+#define CUCOREI_NVRTC(name, arguments) \
+    cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
+
+typedef struct cucorei_archs {
+    int count, numbers[128];
+} cucorei_archs;
+
+/* None, if NVRTC does not say. */
+static void cucorei_get_known_archs(cucorei_archs *known) {
+    if (cucorei_nvrtc.GetNumSupportedArchs(&known->count) ||
+        known->count > (int)CUCOREI_COUNT(known->numbers) ||
+        cucorei_nvrtc.GetSupportedArchs(known->numbers))
+        known->count = 0;
+}
+
+static void cucorei_explain_arch(const char *arch, char *text, size_t capacity) {
+    cucorei_archs known;
+    cucorei_get_known_archs(&known);
+    cucorei_append(text, capacity, "; arch is %s, and NVRTC %d.%d knows", arch,
+                   cucorei_compiler.major, cucorei_compiler.minor);
+    for (int i = 0; i < known.count; i++)
+        cucorei_append(text, capacity, " sm_%d", known.numbers[i]);
+}
+
+/* A device that is newer than NVRTC gets PTX for the best architecture that NVRTC knows. */
+static cucore_status cucorei_fit_target(cucorei_target *target) {
+    cucorei_archs known;
+    cucorei_get_known_archs(&known);
+    int own = (int)strtol(target->arch, NULL, 10), best = known.count ? 0 : own;
+    for (int i = 0; i < known.count; i++)
+        if (known.numbers[i] <= own && known.numbers[i] > best) best = known.numbers[i];
+    if (!best)
+        return CUCOREI_UNSUPPORTED("NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
+                                   "an older NVRTC in CUDA_CORE_NVRTC",
+                                   cucorei_compiler.major, cucorei_compiler.minor, own);
+    if (best != own && target->kind == CUCORE_CODE_CUBIN) target->kind = CUCORE_CODE_PTX;
+    snprintf(target->arch, sizeof target->arch, "%d", best);
+    return CUCORE_OK;
+}
+
+static void cucorei_add_nvrtc_flags(const cucorei_build *build, cucorei_blob *flags) {
+    const cucore_compile_options *options = &build->options;
+    cucore_code_kind kind = build->target.kind;
+    cucorei_add_string(
+        flags, kind == CUCORE_CODE_CUBIN ? "--gpu-architecture=sm_" : "--gpu-architecture=compute_",
+        build->target.arch);
+    cucorei_add_switch(flags, kind == CUCORE_CODE_LTOIR, "--dlink-time-opt");
+    /* NVRTC's own cache would write files, and start the driver to do so. */
+    cucorei_add_switch(flags, cucorei_nvrtc_is_at_least(12, 9), "--no-cache");
+    cucorei_add_number(flags, "--std=c++", (unsigned)options->standard);
+    cucorei_add_number(flags, "--maxrregcount=", options->max_registers);
+    cucorei_add_switch(flags, options->fast_math, "--use_fast_math");
+    cucorei_add_switch(flags, options->debug, "--device-debug");
+    cucorei_add_switch(flags, options->line_info && !options->debug, "--generate-line-info");
+    cucorei_add_switch(flags, options->relocatable, "--relocatable-device-code=true");
+    if (options->pch_dir && cucorei_nvrtc_is_at_least(12, 8)) {
+        cucorei_make_folders(options->pch_dir);
+        cucorei_add_string(flags, "", "--pch");
+        cucorei_add_string(flags, "--pch-dir=", options->pch_dir);
+    }
+    cucorei_add_strings(flags, "--define-macro=", options->defines);
+    cucorei_add_strings(flags, "--include-path=", options->include_dirs);
+    cucorei_add_strings(flags, "", options->flags);
+}
+
+/* Gives how many flags it added. */
+static size_t cucorei_add_toolkit_folders(cucorei_blob *flags) {
+    char folder[CUCOREI_PATH_SIZE];
+    size_t added = 0;
+    for (int libcudacxx = 0; libcudacxx < 2; libcudacxx++)
+        if (cucorei_find_toolkit_headers(libcudacxx, folder))
+            cucorei_add_string(flags, "--include-path=", folder), added++;
+    return added;
+}
+
+static cucore_status cucorei_create_program(const cucorei_build *build,
+                                            cucorei_nvrtcProgram *program) {
+    const cucore_header *headers = build->options.headers;
+    size_t count = 0;
+    while (headers && headers[count].name) count++;
+    const char **texts = (const char **)cucorei_allocate((2 * count + 1) * sizeof(char *));
+    CUCOREI_GOT(texts);
+    for (size_t i = 0; i < count; i++) {
+        texts[i] = cucorei_without_mark(headers[i].source);
+        texts[count + i] = headers[i].name;
+    }
+    cucore_status status =
+        CUCOREI_NVRTC(CreateProgram, (program, (const char *)build->source.data, build->name,
+                                      (int)count, texts, texts + count));
+    cucorei_free(texts);
+    return status;
+}
+
+static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgram program,
+                                       const char **flags, int count) {
+    char hint[512] = "";
+    size_t size = 0;
+    for (const char *const *name = build->options.name_expressions; name && *name; name++)
+        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (program, *name)));
+    cucorei_nvrtcResult result = cucorei_nvrtc.CompileProgram(program, count, flags);
+    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (program, &size)));
+    char *log = cucorei_open_log(build, size);
+    CUCOREI_GOT(log);
+    cucore_status status = CUCOREI_NVRTC(GetProgramLog, (program, log));
+    cucorei_close_log(build);
+    CUCOREI_TRY(status);
+    if (!*log) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    if (result && build->options.arch && strstr(log, "--gpu-architecture"))
+        cucorei_explain_arch(build->options.arch, hint, sizeof hint);
+    return cucorei_tool_result(build, result, "nvrtcCompileProgram", hint);
+}
+
+static cucore_status cucorei_take_nvrtc_output(const cucorei_build *build,
+                                               cucorei_nvrtcProgram program, cucore_code **code) {
+    const struct {
+        cucorei_nvrtcResult (*size)(cucorei_nvrtcProgram, size_t *);
+        cucorei_nvrtcResult (*bytes)(cucorei_nvrtcProgram, char *);
+    } getters[] = {{cucorei_nvrtc.GetCUBINSize, cucorei_nvrtc.GetCUBIN},
+                   {cucorei_nvrtc.GetPTXSize, cucorei_nvrtc.GetPTX},
+                   {cucorei_nvrtc.GetLTOIRSize, cucorei_nvrtc.GetLTOIR}};
+    cucore_code_kind kind = build->target.kind;
+    size_t size = 0;
+    CUCOREI_TRY(
+        cucorei_nvrtc_checked(getters[kind].size(program, &size), "measuring NVRTC's output"));
+    CUCOREI_TRY(cucorei_new_output(build, kind, size, code));
+    CUCOREI_TRY(cucorei_nvrtc_checked(getters[kind].bytes(program, (*code)->bytes),
+                                      "reading NVRTC's output"));
+    for (const char *const *name = build->options.name_expressions; name && *name; name++) {
+        const char *lowered = NULL;
+        CUCOREI_TRY(CUCOREI_NVRTC(GetLoweredName, (program, *name, &lowered)));
+        cucorei_add_string(&(*code)->names, "", *name);
+        cucorei_add_string(&(*code)->names, "", lowered);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_compile_program(cucorei_build *build, const char **flags, int count,
+                                             cucore_code **code) {
+    cucorei_nvrtcProgram program = NULL;
+    CUCOREI_TRY(cucorei_create_program(build, &program));
+    cucore_status status = cucorei_run_nvrtc(build, program, flags, count);
+    if (status == CUCORE_OK) status = cucorei_take_nvrtc_output(build, program, code);
+    cucorei_nvrtc.DestroyProgram(&program);
+    return status;
+}
+
+/* As every step of a build, it leaves the code that it made in *code even on failure. */
+static cucore_status cucorei_compile_cuda(cucorei_build *build, cucore_code **code) {
+    cucorei_blob flags = {NULL, 0, 0, false};
+    int count = 0;
+    CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVRTC_TOOL, false));
+    if (!build->target.named) CUCOREI_TRY(cucorei_fit_target(&build->target));
+    cucorei_add_nvrtc_flags(build, &flags);
+    size_t toolkit = cucorei_add_toolkit_folders(&flags);
+    const char **list = cucorei_list_strings(&flags, &count);
+    cucore_status status = list ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
+    if (list && build->cacheable)
+        status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
+    if (status == CUCORE_OK) status = cucorei_compile_program(build, list, count, code);
+    cucorei_free(list);
+    cucorei_free(flags.data);
+    return status;
+}

@@ -1,0 +1,75 @@
+#pragma once
+#include "link.c"
+
+/* ---- NVVM IR, through libNVVM ---- */
+
+static void cucorei_add_nvvm_flags(const cucorei_build *build, cucorei_blob *flags) {
+    cucorei_add_string(flags, "-arch=compute_", build->target.arch);
+    cucorei_add_switch(flags, build->target.kind == CUCORE_CODE_LTOIR, "-gen-lto");
+    cucorei_add_switch(flags, build->options.debug, "-g");
+    cucorei_add_switch(flags, build->options.debug, "-opt=0");
+    cucorei_add_fast_math(flags, build->options.fast_math);
+    cucorei_add_strings(flags, "", build->options.flags);
+}
+
+/* The toolkit's mathematical functions; only those that the IR calls are taken. */
+static cucorei_nvvmResult cucorei_add_libdevice(cucorei_build *build, cucorei_nvvmProgram program,
+                                                cucorei_blob *bitcode) {
+    char path[CUCOREI_PATH_SIZE];
+    if (!cucorei_find_libdevice(path)) return 0;
+    cucorei_probe probe = cucorei_take_probe(path, CUCOREI_PROBE_CONTENTS, bitcode);
+    cucorei_note_probe(build, probe, path);
+    return probe.kind == CUCOREI_PROBE_CONTENTS
+               ? cucorei_nvvm.LazyAddModuleToProgram(program, bitcode->data, bitcode->size,
+                                                     "libdevice")
+               : 0;
+}
+
+static cucore_status cucorei_run_nvvm(cucorei_build *build, cucorei_nvvmProgram program,
+                                      const char **flags, int count) {
+    cucorei_blob libdevice = {NULL, 0, 0, false};
+    size_t size = 0;
+    cucorei_nvvmResult result = cucorei_nvvm.AddModuleToProgram(
+        program, (const char *)build->source.data, build->source.size, build->name);
+    if (!result)
+        result = cucorei_nvvm.VerifyProgram(program, count, flags); /* compiling trusts its input */
+    if (!result) result = cucorei_add_libdevice(build, program, &libdevice);
+    if (!result && !libdevice.failed) result = cucorei_nvvm.CompileProgram(program, count, flags);
+    cucorei_free(libdevice.data);
+    if (libdevice.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    char *log =
+        cucorei_nvvm.GetProgramLogSize(program, &size) ? NULL : cucorei_open_log(build, size + 1);
+    if (log) cucorei_nvvm.GetProgramLog(program, log);
+    cucorei_close_log(build);
+    return cucorei_tool_result(build, result, "libNVVM", "");
+}
+
+static cucore_status cucorei_take_nvvm_output(const cucorei_build *build,
+                                              cucorei_nvvmProgram program, cucore_code **code) {
+    size_t size = 0;
+    CUCOREI_TRY(cucorei_tool_result(build, cucorei_nvvm.GetCompiledResultSize(program, &size),
+                                    "measuring libNVVM's output", ""));
+    CUCOREI_TRY(cucorei_new_output(
+        build, build->target.kind == CUCORE_CODE_LTOIR ? CUCORE_CODE_LTOIR : CUCORE_CODE_PTX, size,
+        code));
+    return cucorei_tool_result(build, cucorei_nvvm.GetCompiledResult(program, (*code)->bytes),
+                               "reading libNVVM's output", "");
+}
+
+static cucore_status cucorei_compile_nvvm(cucorei_build *build, cucore_code **code) {
+    cucorei_blob flags = {NULL, 0, 0, false};
+    cucorei_nvvmProgram program = NULL;
+    int count = 0;
+    CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVVM_TOOL, false));
+    CUCOREI_TRY(
+        cucorei_tool_result(build, cucorei_nvvm.CreateProgram(&program), "nvvmCreateProgram", ""));
+    cucorei_add_nvvm_flags(build, &flags);
+    const char **list = cucorei_list_strings(&flags, &count);
+    cucore_status status =
+        list ? cucorei_run_nvvm(build, program, list, count) : CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK) status = cucorei_take_nvvm_output(build, program, code);
+    cucorei_nvvm.DestroyProgram(&program);
+    cucorei_free(list);
+    cucorei_free(flags.data);
+    return status == CUCORE_OK ? cucorei_assemble(build, code) : status;
+}

@@ -1,0 +1,180 @@
+#pragma once
+#include "search.c"
+
+/* ---- NVRTC, nvJitLink and libNVVM, each loaded on first use ---- */
+
+#if defined(_WIN32)
+#define CUCOREI_NVRTC_FILES \
+    { "nvrtc64_130_0.dll", "nvrtc64_120_0.dll" }
+#define CUCOREI_NVJITLINK_FILES \
+    { "nvJitLink_130_0.dll", "nvJitLink_120_0.dll" }
+#define CUCOREI_NVVM_FILES \
+    { "nvvm64_40_0.dll", "nvvm64.dll" }
+#define CUCOREI_BUILTINS_FILE "nvrtc-builtins64_%d%d.dll"
+#else
+#define CUCOREI_NVRTC_FILES \
+    { "libnvrtc.so.13", "libnvrtc.so.12" }
+#define CUCOREI_NVJITLINK_FILES \
+    { "libnvJitLink.so.13", "libnvJitLink.so.12" }
+#define CUCOREI_NVVM_FILES \
+    { "libnvvm.so.4", "libnvvm.so" }
+#define CUCOREI_BUILTINS_FILE "libnvrtc-builtins.so.%d.%d"
+#endif
+
+/* Every result of theirs is an int to us. */
+#define CUCOREI_TOOL_MEMBER(name, parameters) int(*name) parameters;
+
+typedef struct cucorei_nvrtc_calls {
+    CUCOREI_NVRTC_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvrtc_calls;
+
+typedef struct cucorei_nvjitlink_calls {
+    CUCOREI_NVJITLINK_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvjitlink_calls;
+
+typedef struct cucorei_nvvm_calls {
+    CUCOREI_NVVM_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvvm_calls;
+
+static cucorei_nvrtc_calls cucorei_nvrtc;
+static cucorei_nvjitlink_calls cucorei_nvjitlink;
+static cucorei_nvvm_calls cucorei_nvvm;
+
+typedef enum cucorei_tool_name {
+    CUCOREI_NVRTC_TOOL,
+    CUCOREI_NVJITLINK_TOOL,
+    CUCOREI_NVVM_TOOL,
+    CUCOREI_TOOLS
+} cucorei_tool_name;
+
+static cucorei_tool cucorei_tools[CUCOREI_TOOLS];
+
+static struct { int major, minor; } cucorei_compiler; /* NVRTC's version */
+
+static bool cucorei_nvrtc_is_at_least(int major, int minor) {
+    return cucorei_compiler.major > major ||
+           (cucorei_compiler.major == major && cucorei_compiler.minor >= minor);
+}
+
+/* NVRTC opens its builtins by bare name, which finds a library that is loaded already. */
+static void cucorei_preload_builtins(void *library) {
+    char path[CUCOREI_PATH_SIZE];
+    cucorei_library_path(cucorei_library_symbol(library, "nvrtcVersion"), path, sizeof path);
+    path[cucorei_folder_length(path)] = '\0';
+    cucorei_append(path, sizeof path, CUCOREI_BUILTINS_FILE, cucorei_compiler.major,
+                   cucorei_compiler.minor);
+    cucorei_library_open(path);
+}
+
+#define CUCOREI_NVRTC_SYMBOL(name, parameters) \
+    {"nvrtc" #name, offsetof(cucorei_nvrtc_calls, name), true},
+#define CUCOREI_NVJITLINK_SYMBOL(name, parameters) \
+    {"nvJitLink" #name, offsetof(cucorei_nvjitlink_calls, name), true},
+#define CUCOREI_NVVM_SYMBOL(name, parameters) \
+    {"nvvm" #name, offsetof(cucorei_nvvm_calls, name), true},
+
+static bool cucorei_accept_nvrtc(void *library, const char **symbol) {
+    static const cucorei_symbol symbols[] = {
+        CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_SYMBOL, CUCOREI_ABI_TYPE)};
+    *symbol = symbols[0].name;
+    if (cucorei_resolve(&cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols), cucorei_library_symbol,
+                        library) ||
+        cucorei_nvrtc.Version(&cucorei_compiler.major, &cucorei_compiler.minor) != 0 ||
+        cucorei_compiler.major < 12)
+        return false;
+    cucorei_preload_builtins(library);
+    return true;
+}
+
+/* Before 12.3 it has only suffixed names. */
+static void *cucorei_nvjitlink_symbol(void *library, const char *name) {
+    char suffixed[64];
+    void *address = cucorei_library_symbol(library, name);
+    snprintf(suffixed, sizeof suffixed, "__%s_12_0", name);
+    return address ? address : cucorei_library_symbol(library, suffixed);
+}
+
+static bool cucorei_accept_nvjitlink(void *library, const char **symbol) {
+    static const cucorei_symbol symbols[] = {
+        CUCOREI_NVJITLINK_CALLS(CUCOREI_NVJITLINK_SYMBOL, CUCOREI_ABI_TYPE)};
+    *symbol = cucorei_library_symbol(library, symbols[0].name) ? symbols[0].name
+                                                               : "__nvJitLinkCreate_12_0";
+    return !cucorei_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
+                            cucorei_nvjitlink_symbol, library);
+}
+
+static bool cucorei_accept_nvvm(void *library, const char **symbol) {
+    static const cucorei_symbol symbols[] = {
+        CUCOREI_NVVM_CALLS(CUCOREI_NVVM_SYMBOL, CUCOREI_ABI_TYPE)};
+    *symbol = symbols[0].name;
+    return !cucorei_resolve(&cucorei_nvvm, symbols, CUCOREI_COUNT(symbols), cucorei_library_symbol,
+                            library);
+}
+
+/* The others are looked for beside NVRTC first, since a linker must be as new as the compiler. */
+static cucore_status cucorei_need_compiler(cucorei_tool_name name, bool quietly) {
+    static const cucorei_tool_kind kinds[CUCOREI_TOOLS] = {
+        {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
+         cucorei_accept_nvrtc},
+        {"nvJitLink", "CUDA_CORE_NVJITLINK", CUCOREI_NVJITLINK_FILES, "/nvidia/nvjitlink",
+         "nvidia-nvjitlink", cucorei_accept_nvjitlink},
+        {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
+         cucorei_accept_nvvm}};
+    const cucorei_tool *nvrtc = &cucorei_tools[CUCOREI_NVRTC_TOOL];
+    const char *place = cucorei_config.nvrtc_path ? cucorei_config.nvrtc_path
+                                                  : cucorei_environment(kinds[0].variable);
+    if (name == CUCOREI_NVRTC_TOOL)
+        return cucorei_need_tool(&kinds[name], &cucorei_tools[name], place, NULL, quietly);
+    return cucorei_need_tool(&kinds[name], &cucorei_tools[name],
+                             cucorei_environment(kinds[name].variable),
+                             cucorei_load(&nvrtc->loaded) ? nvrtc->path : place, quietly);
+}
+
+/* Finds one of the toolkit's files: from the folder of a loaded tool, then in a toolkit's prefix.
+ */
+static bool cucorei_find_toolkit_file(cucorei_tool_name name, const char *const *beside,
+                                      const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
+    const char *tool = cucorei_tools[name].path;
+    const char *prefixes[] = {cucorei_environment("CUDA_HOME"), cucorei_environment("CUDA_PATH"),
+                              "/usr/local/cuda"};
+    for (; *beside; beside++)
+        if (cucorei_join_path(path, tool, cucorei_folder_length(tool), *beside) &&
+            cucorei_file_exists(path))
+            return true;
+    for (size_t i = 0; i < CUCOREI_COUNT(prefixes); i++)
+        if (prefixes[i] && cucorei_join_path(path, prefixes[i], strlen(prefixes[i]), in_prefix) &&
+            cucorei_file_exists(path))
+            return true;
+    return false;
+}
+
+/* The folder of cuda_fp16.h or, for libcu++, of cuda/. Needs NVRTC loaded. */
+static bool cucorei_find_toolkit_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
+    static const char *const runtime[] = {"../include/cuda_fp16.h",
+                                          "../../include/cuda_fp16.h",
+                                          "../../cuda_runtime/include/cuda_fp16.h",
+                                          "../targets/x86_64-linux/include/cuda_fp16.h",
+                                          "../targets/sbsa-linux/include/cuda_fp16.h",
+                                          NULL};
+    static const char *const wheel[] = {"../../cuda_cccl/include/cuda/atomic", NULL};
+    if (libcudacxx && cucorei_find_toolkit_file(CUCOREI_NVRTC_TOOL, wheel, "", folder)) {
+        folder[strlen(folder) - strlen("/cuda/atomic")] = '\0';
+        return true;
+    }
+    if (!cucorei_find_toolkit_file(CUCOREI_NVRTC_TOOL, runtime, "include/cuda_fp16.h", folder))
+        return false;
+    folder[cucorei_folder_length(folder) - 1] = '\0';
+    if (libcudacxx)
+        cucorei_append(folder, CUCOREI_PATH_SIZE,
+                       "/cccl"); /* before CUDA 13, it is beside the rest */
+    return true;
+}
+
+/* Needs libNVVM loaded. */
+static bool cucorei_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
+    static const char *const places[] = {"../libdevice/libdevice.10.bc",
+                                         "../../libdevice/libdevice.10.bc",
+                                         "../nvvm/libdevice/libdevice.10.bc", NULL};
+    return cucorei_find_toolkit_file(CUCOREI_NVVM_TOOL, places, "nvvm/libdevice/libdevice.10.bc",
+                                     path);
+}

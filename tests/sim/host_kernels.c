@@ -69,6 +69,15 @@ static void call_sum40(const union argument *a) {
           a[30].i, a[31].i, a[32].i, a[33].i, a[34].i, a[35].i, a[36].i, a[37].i, a[38].i, a[39].i);
 }
 
+/* The kernel of examples/mpi_stencil.c. */
+static void call_jacobi(const union argument *a) {
+    float *next = a[0].pointer;
+    const float *now = a[1].pointer;
+    int i = (int)(blockIdx.x * blockDim.x + threadIdx.x), width = a[2].i;
+    if (i % width == 0 || i % width == width - 1) return;
+    next[i] = (now[i - 1] + now[i + 1] + now[i - width] + now[i + width]) / 4;
+}
+
 /* clang-format off */
 #define VALUE(type) {sizeof(type), 0}
 #define POINTER_TO(type) {sizeof(void *), sizeof(type)}
@@ -82,6 +91,7 @@ static const struct host_kernel kernels[] = {
     {"fill_u32", call_fill_u32, .parameters = {ARRAY, INT, INT}, .per_element = true},
     {"copy_u32", call_copy_u32, .parameters = {ARRAY, ARRAY, INT}, .per_element = true},
     {"add_u32", call_add_u32, .parameters = {ARRAY, INT, INT}, .per_element = true},
+    {"jacobi", call_jacobi, .parameters = {ARRAY, ARRAY, INT, INT}, .per_element = true},
     {"empty", call_empty, .parameters = {{0}}},
     {"gate", call_empty, .parameters = {POINTER_TO(int)}, .is_gate = true},
     {"fault", call_fault, .parameters = {{0}}},

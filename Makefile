@@ -12,15 +12,12 @@ objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(1)))
 SIM            := $(BUILD)/sim/libcuda.so.1
 IMPLEMENTATION := $(call objects,tests/implementation.c)
 SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
-EXAMPLES       := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 
-.PHONY: all run examples test suite bench header lint format clean
+.PHONY: all run test suite bench header lint format clean
 all: examples
 
 run: $(BUILD)/examples/tour
 	@$<
-
-examples: $(EXAMPLES)
 
 suite: $(BUILD)/tests $(SIM) $(BUILD)/has_gpu
 
@@ -42,10 +39,6 @@ format:
 clean:
 	rm -rf '$(BUILD)'
 
-$(BUILD)/examples/%: examples/%.c cuda_core.h $(wildcard examples/*.h dlpack/*.h)
-	@mkdir -p $(@D)
-	$(COMPILE) $< -o $@ $(LIBS)
-
 $(BUILD)/objects/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(PIC) -Itests/harness -MMD -c $< -o $@
@@ -64,5 +57,6 @@ $(SIM): $(call objects,tests/sim/*.c)
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 
+include examples/examples.mk
 include tests/interop/interop.mk
 -include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)

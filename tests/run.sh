@@ -47,10 +47,41 @@ example() {
     esac
 }
 
+# with_mpi LAUNCHER COMMAND...: lets Open MPI run as root, on few cores and for two minutes at most.
+# The sanitizers would report its own leaks and locks; the example counts the library's objects.
+with_mpi() {
+    launcher=$1
+    shift
+    "$launcher" OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+        OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_orte_execute_quiet=1 OMPI_MCA_btl=self,vader \
+        ASAN_OPTIONS="${ASAN_OPTIONS:-}:detect_leaks=0" \
+        TSAN_OPTIONS="${TSAN_OPTIONS:-}:ignore_noninstrumented_modules=1:detect_deadlocks=0" \
+        timeout 120 "$@" </dev/null
+}
+
+# mpi_example LAUNCHER PROGRAM
+mpi_example() {
+    example "${2##*/}" with_mpi "$1" "$2"
+    for path in ipc mpi; do
+        if command -v mpirun >/dev/null; then
+            example "${2##*/} on 4 ranks, $path" with_mpi "$1" mpirun -n 4 "$2" $path
+        else
+            skip "${2##*/} on 4 ranks, $path" 'there is no mpirun'
+        fi
+    done
+}
+
 # each_example LAUNCHER
 each_example() (
-    for program in "$build"/examples/*; do
-        [ -f "$program" ] && [ -x "$program" ] && example "${program##*/}" "$1" "$program"
+    for source in examples/*.c; do
+        program=$build/${source%.c}
+        if [ ! -x "$program" ]; then
+            skip "${program##*/}" 'it was not built'
+        elif [ "${program##*/}" = mpi_stencil ]; then
+            mpi_example "$1" "$program"
+        else
+            example "${program##*/}" "$1" "$program"
+        fi
     done
     example 'tour without NVRTC' "$1" CUDA_CORE_NVRTC=/nonexistent "$build/examples/tour"
     finish

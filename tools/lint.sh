@@ -19,10 +19,22 @@ sources() {
 c_files=$(sources 'c|h|cu' src dlpack examples tests)
 python_files=$(sources py dlpack examples tests tools)
 includes="-I. -Isrc -Itests/harness -isystem $cuda_include"
+includes="$includes $(MAKEFLAGS='' make --silent --no-print-directory example-flags)"
 if grep -q '<Python.h>' $c_files; then
     python_includes=$(python3-config --includes) || exit 2
     includes="$includes $(echo "$python_includes" | sed 's/-I/-isystem /g')"
 fi
+
+# The examples, less those that include a library which is not installed.
+examples_here() {
+    for example in $(sources c examples); do
+        if grep '^#include <' "$example" | gcc -E $includes -x c - >/dev/null 2>&1; then
+            echo "$example"
+        else
+            echo "$example is left out: a header that it needs is not installed" >&2
+        fi
+    done
+}
 
 # Runs the commands on standard input, two at a time, and prints those that fail. The analyzer's
 # long trails are left out; run the printed command to see them.
@@ -49,14 +61,14 @@ lint_warnings() {
         for file in $(sources 'c|h' src dlpack); do
             echo "echo 'typedef int not_empty;' | $alone -include $file -x c -"
         done
-        for file in $(sources c examples); do
+        for file in $(examples_here); do
             echo "$compiler $strict -std=c11 -fsyntax-only $includes $file"
         done
     done | in_parallel
 }
 
 lint_tidy() {
-    for file in $(sources 'c|h' src dlpack) $(sources c examples tests); do
+    for file in $(sources 'c|h' src dlpack) $(examples_here) $(sources c tests); do
         if [ ! -f "$cuda_include/cuda.h" ] && grep -q '<cuda.h>' "$file"; then
             echo "$file is left out: it needs cuda.h" >&2
         else

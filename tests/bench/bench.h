@@ -36,6 +36,7 @@ void bench_launch(void);
 void bench_streams(void);
 void bench_allocation(void);
 void bench_copies(void);
+void bench_memory(void);
 void bench_pending_releases(void);
 
 #endif

@@ -102,11 +102,9 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } benchmarks[] = {{"launch", bench_launch},
-                      {"streams", bench_streams},
-                      {"allocation", bench_allocation},
-                      {"pending", bench_pending_releases},
-                      {"copies", bench_copies}};
+    } benchmarks[] = {{"launch", bench_launch},         {"streams", bench_streams},
+                      {"allocation", bench_allocation}, {"pending", bench_pending_releases},
+                      {"memory", bench_memory},         {"copies", bench_copies}};
     cucore_device_info device;
     int version = 0;
     bool found = cucore_device_get_info(0, &device) == CUCORE_OK;

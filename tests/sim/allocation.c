@@ -58,11 +58,13 @@ bool allocation_covers(const struct allocation *allocation, drv_address start, s
 }
 
 void allocation_release(struct allocation *allocation) {
-    if (--allocation->references == 0) free(allocation);
+    if (--allocation->references > 0) return;
+    free(allocation->advice);
+    free(allocation);
 }
 
 /* Only the ends of a large block, which must stay cheap. */
-static void paint(const struct allocation *allocation, int byte) {
+void allocation_paint(const struct allocation *allocation, int byte) {
     char *bytes = drv_pointer_to(allocation->start);
     if (allocation->size <= PAINTED_WHOLE) {
         memset(bytes, byte, allocation->size);
@@ -77,38 +79,47 @@ static size_t *live_bytes(enum memory_kind kind) {
     return &process.live[kind == MEMORY_MANAGED ? SIM_MANAGED_BYTES : SIM_PINNED_BYTES];
 }
 
-static struct allocation *add_to_map(enum memory_kind kind, int device, void *pointer,
-                                     size_t size) {
+void memory_count(enum memory_kind kind, int device, size_t change) {
+    *live_bytes(kind) += change;
+    if (kind == MEMORY_DEVICE) devices[device].memory_used += change;
+}
+
+/* The exporter and the physical handles count for the others. */
+static bool is_counted(const struct allocation *allocation) {
+    return allocation->backing != BACKING_IMPORTED && allocation->backing != BACKING_VIRTUAL;
+}
+
+struct allocation *allocation_add(enum memory_kind kind, int device, void *pointer, size_t size,
+                                  enum backing backing) {
     struct allocation *allocation = new_zeroed(sizeof *allocation);
     *allocation = (struct allocation){.references = 1,
                                       .start = drv_address_of(pointer),
                                       .size = size,
                                       .kind = kind,
                                       .state = MEMORY_LIVE,
+                                      .backing = backing,
                                       .device = device};
     root = tree_with(root, allocation);
-    *live_bytes(kind) += size;
-    if (kind == MEMORY_DEVICE) devices[device].memory_used += size;
+    if (is_counted(allocation)) memory_count(kind, device, size);
     return allocation;
 }
 
-static bool fits(enum memory_kind kind, const struct device *device, size_t size) {
+bool memory_fits(enum memory_kind kind, int ordinal, size_t size) {
+    const struct device *device = &devices[ordinal];
     if (kind != MEMORY_DEVICE) return size <= (size_t)128 << 30; /* the simulated host's memory */
     return size <= device->memory_size && device->memory_used <= device->memory_size - size;
 }
 
-struct allocation *allocation_create(enum memory_kind kind, int device, size_t size) {
-    void *pointer = fits(kind, &devices[device], size) ? os_allocate(size) : NULL;
+struct allocation *allocation_create(enum memory_kind kind, int device, size_t size,
+                                     enum backing backing) {
+    if (!memory_fits(kind, device, size)) return NULL;
+    void *pointer = backing == BACKING_ANY ? os_allocate(size) : os_allocate_pages(size);
     if (!pointer) return NULL;
     if (allocation_overlapping(drv_address_of(pointer), size))
         fatal("host memory was freed while it was registered");
-    struct allocation *allocation = add_to_map(kind, device, pointer, size);
-    paint(allocation, SIM_UNINITIALISED);
+    struct allocation *allocation = allocation_add(kind, device, pointer, size, backing);
+    allocation_paint(allocation, SIM_UNINITIALISED);
     return allocation;
-}
-
-struct allocation *allocation_register(void *pointer, size_t size, int device) {
-    return add_to_map(MEMORY_REGISTERED, device, pointer, size);
 }
 
 int allocation_find_for_free(drv_address address, struct allocation **allocation) {
@@ -126,13 +137,14 @@ static void evict_oldest(void) {
     quarantine.oldest = oldest->next_quarantined;
     quarantine.count--;
     quarantine.bytes -= oldest->size;
-    os_free(drv_pointer_to(oldest->start), oldest->size);
+    (oldest->backing == BACKING_ANY ? os_free : os_free_pages)(drv_pointer_to(oldest->start),
+                                                               oldest->size);
     remove_from_map(oldest);
 }
 
 static void put_in_quarantine(struct allocation *allocation) {
     os_discard(drv_pointer_to(allocation->start), allocation->size);
-    paint(allocation, SIM_POISON);
+    allocation_paint(allocation, SIM_POISON);
     while (quarantine.count >= QUARANTINE_COUNT || quarantine.bytes > QUARANTINE_BYTES)
         evict_oldest();
     *(quarantine.count ? &quarantine.newest->next_quarantined : &quarantine.oldest) = allocation;
@@ -145,11 +157,12 @@ void allocation_free(struct allocation *allocation) {
     if (allocation->state == MEMORY_FREED) return; /* its context went first */
     allocation->state = MEMORY_FREED;
     allocation->free_requested = true;
-    *live_bytes(allocation->kind) -= allocation->size;
-    if (allocation->kind == MEMORY_DEVICE)
-        devices[allocation->device].memory_used -= allocation->size;
-    if (allocation->pool) pool_take_back(allocation->pool, allocation->size);
-    if (allocation->kind == MEMORY_REGISTERED) {
+    if (is_counted(allocation))
+        memory_count(allocation->kind, allocation->device, 0 - allocation->size);
+    if (allocation->backing == BACKING_SHARED || allocation->backing == BACKING_IMPORTED)
+        ipc_let_go(allocation);
+    if (allocation->pool) pool_take_back(allocation);
+    if (allocation->backing == BACKING_CALLERS || allocation->backing == BACKING_VIRTUAL) {
         remove_from_map(allocation);
     } else {
         put_in_quarantine(allocation);

@@ -37,6 +37,7 @@ static void activate(struct context *context) {
 /* Returns how many handles and allocations went with it. */
 static size_t deactivate(struct context *context) {
     context->active = false;
+    memset(context->reaches, 0, sizeof context->reaches);
     return streams_destroy_all(context) + events_destroy_all(context) +
            modules_unload_all(context) + allocations_free_all(context);
 }

@@ -24,6 +24,10 @@ static const struct {
     [SIM_DEVICE_BYTES] = {"bytes of device memory", HANDLE_DEAD},
     [SIM_PINNED_BYTES] = {"bytes of pinned memory", HANDLE_DEAD},
     [SIM_MANAGED_BYTES] = {"bytes of managed memory", HANDLE_DEAD},
+    [SIM_RESERVATIONS] = {"reserved ranges", HANDLE_DEAD},
+    [SIM_MAPPINGS] = {"mappings", HANDLE_DEAD},
+    [SIM_PHYSICAL_HANDLES] = {"physical handles", HANDLE_PHYSICAL},
+    [SIM_IMPORTS] = {"imports", HANDLE_DEAD},
     [SIM_ABANDONED] = {"handles or allocations in a released primary context", HANDLE_DEAD},
 };
 
@@ -108,6 +112,10 @@ static void set_attribute(int device, int attribute, int value) {
     LOCKED(device_required(device)->attributes[attribute] = value);
 }
 
+static void set_peers(bool possible) {
+    LOCKED(process.no_peers = !possible);
+}
+
 static void delay_destructors(bool delayed) {
     LOCKED(process.delay_destructors = delayed);
 }
@@ -125,7 +133,8 @@ static void restore_defaults(void) {
     os_lock();
     dispatch_fail_call(NULL, 0, 0);
     devices_restore_defaults();
-    process.delay_destructors = false;
+    pools_forget_access();
+    process.delay_destructors = process.no_peers = false;
     this_thread = (struct thread){.id = this_thread.id};
     os_unlock();
 }
@@ -144,6 +153,7 @@ OS_EXPORT const sim_controls simulated_driver_controls = {
     .has_faulted = has_faulted,
     .set_device_memory = set_device_memory,
     .set_attribute = set_attribute,
+    .set_peers = set_peers,
     .delay_destructors = delay_destructors,
     .run_pending = run_pending,
     .restore_defaults = restore_defaults,

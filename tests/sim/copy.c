@@ -55,13 +55,25 @@ static struct work *copy_create(struct rows target, struct rows source, struct s
     return &copy->work;
 }
 
-static int submit_copy(struct rows target, struct rows source, struct shape shape, drv_stream on) {
+/* Plain memory on another device is reached through the host if need be; no other kind is. */
+static bool can_copy(const struct stream *stream, const struct allocation *to,
+                     const struct allocation *from) {
+    if (!to || !from || to->kind != MEMORY_DEVICE || from->kind != MEMORY_DEVICE ||
+        to->device == from->device)
+        return true;
+    return (!to->pool || context_reaches(stream->context, to, to->start, 1)) &&
+           (!from->pool || context_reaches(stream->context, from, from->start, 1));
+}
+
+static int submit_copy(struct rows target, struct rows source, struct shape shape, drv_stream on,
+                       bool between_peers) {
     struct stream *stream;
     struct allocation *to, *from;
     TRY(stream_find_for_work(on, &stream));
     if (shape.width == 0 || shape.height == 0) return DRV_SUCCESS;
     TRY(locate(target, shape, &to));
     TRY(locate(source, shape, &from));
+    if (!between_peers && !can_copy(stream, to, from)) return DRV_ERROR_INVALID_VALUE;
     bool pageable = !stream->capture && (!to || !from); /* a graph just keeps the addresses */
     if (pageable) note_wait("a copy of pageable memory");
     bool is_upload = pageable && to && (to->kind == MEMORY_DEVICE || to->kind == MEMORY_MANAGED);
@@ -74,7 +86,35 @@ static int submit_copy(struct rows target, struct rows source, struct shape shap
 
 int sim_cuMemcpyAsync(drv_address target, drv_address source, size_t size, drv_stream on) {
     return submit_copy((struct rows){target, size}, (struct rows){source, size},
-                       (struct shape){size, 1}, on);
+                       (struct shape){size, 1}, on, false);
+}
+
+int sim_cuMemcpyPeerAsync(drv_address target, drv_context to, drv_address source, drv_context from,
+                          size_t size, drv_stream on) {
+    struct stream *stream;
+    if (!handle_find(to, HANDLE_CONTEXT) || !handle_find(from, HANDLE_CONTEXT))
+        return DRV_ERROR_INVALID_CONTEXT;
+    TRY(stream_find_for_work(on, &stream));
+    TRY(capture_refuse(stream));
+    return submit_copy((struct rows){target, size}, (struct rows){source, size},
+                       (struct shape){size, 1}, on, true);
+}
+
+int sim_cuMemcpyBatchAsync_v2(drv_address *targets, drv_address *sources, size_t *sizes,
+                              size_t count, drv_copy_attributes *attributes, size_t *firsts,
+                              size_t attribute_count, drv_stream on) {
+    struct stream *stream;
+    TRY(stream_find(on, &stream));
+    if (stream->legacy || count == 0 || attribute_count == 0 || firsts[0] != 0)
+        return DRV_ERROR_INVALID_VALUE;
+    if (stream->capture) return DRV_ERROR_STREAM_CAPTURE_UNSUPPORTED; /* the capture survives */
+    if (attribute_count > 1 || attributes->source_order != DRV_MEMCPY_SRC_ACCESS_ORDER_STREAM)
+        return not_simulated("a batch that is not all in stream order");
+    for (size_t i = count; i-- > 0;) { /* backwards, since no order is promised */
+        if (sizes[i] == 0) return DRV_ERROR_INVALID_VALUE;
+        TRY(sim_cuMemcpyAsync(targets[i], sources[i], sizes[i], on));
+    }
+    return DRV_SUCCESS;
 }
 
 int sim_cuMemcpy(drv_address target, drv_address source, size_t size) {
@@ -103,7 +143,8 @@ int sim_cuMemcpy3DAsync_v2(const drv_copy_3d *copy, drv_stream on) {
         struct rows target, source;
         TRY(rows_of_side(&copy->target, copy, z, &target));
         TRY(rows_of_side(&copy->source, copy, z, &source));
-        TRY(submit_copy(target, source, (struct shape){copy->width_bytes, copy->height}, on));
+        TRY(submit_copy(target, source, (struct shape){copy->width_bytes, copy->height}, on,
+                        false));
     }
     return DRV_SUCCESS;
 }

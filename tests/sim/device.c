@@ -22,6 +22,9 @@ static const int default_attributes[DRV_DEVICE_ATTRIBUTE_MAX] = {
     [DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = 32,
     [DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
     [DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH] = 1,
+    [DRV_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
+    [DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED] = 1,
+    [DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED] = 1,
     /* These are only reported. */
     [9] = 64 << 10,   /* constant memory */
     [10] = 32,        /* warp size */
@@ -42,8 +45,6 @@ static const int default_attributes[DRV_DEVICE_ATTRIBUTE_MAX] = {
     [91] = 1,         /* registered memory keeps its address */
     [99] = 1,         /* host memory can be registered */
     [111] = 1024,     /* reserved shared memory a block */
-    [142] = 1,        /* pools on a host NUMA node */
-    [144] = 1,        /* pools on the host */
 };
 
 void devices_restore_defaults(void) {

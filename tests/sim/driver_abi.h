@@ -20,6 +20,7 @@ typedef struct CUgraphNode_st *drv_graph_node;
 typedef struct CUgraphExec_st *drv_graph_exec;
 typedef struct CUuserObject_st *drv_user_object;
 typedef unsigned long long drv_address;
+typedef unsigned long long drv_physical;
 typedef void (*drv_host_function)(void *);
 typedef size_t (*drv_shared_size_function)(int);
 
@@ -46,6 +47,7 @@ static inline void *drv_pointer_to(drv_address address) {
     X(INVALID_IMAGE, 200, "the image is not valid") \
     X(INVALID_CONTEXT, 201, "the context is missing or not valid") \
     X(NO_BINARY_FOR_GPU, 209, "the image has no code for this device") \
+    X(PEER_ACCESS_UNSUPPORTED, 217, "the devices are not peers") \
     X(INVALID_PTX, 218, "the PTX does not compile") \
     X(UNSUPPORTED_PTX_VERSION, 222, "the PTX is newer than the driver") \
     X(INVALID_HANDLE, 400, "the handle is not valid") \
@@ -54,6 +56,8 @@ static inline void *drv_pointer_to(drv_address address) {
     X(NOT_READY, 600, "work is still pending") \
     X(ILLEGAL_ADDRESS, 700, "a kernel used an illegal address") \
     X(LAUNCH_OUT_OF_RESOURCES, 701, "the launch needs too many resources") \
+    X(PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is already enabled") \
+    X(PEER_ACCESS_NOT_ENABLED, 705, "peer access is not enabled") \
     X(CONTEXT_IS_DESTROYED, 709, "the context was destroyed") \
     X(HOST_MEMORY_ALREADY_REGISTERED, 712, "the memory is already registered") \
     X(HOST_MEMORY_NOT_REGISTERED, 713, "the memory is not registered") \
@@ -94,7 +98,28 @@ enum {
 enum { DRV_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1, DRV_GRAPH_USER_OBJECT_MOVE = 1 };
 enum { DRV_MEM_ATTACH_GLOBAL = 1, DRV_MEM_ATTACH_HOST = 2 };
 enum { DRV_MEMORYTYPE_HOST = 1, DRV_MEMORYTYPE_DEVICE = 2, DRV_MEMORYTYPE_UNIFIED = 4 };
-enum { DRV_MEM_ALLOCATION_TYPE_PINNED = 1 };
+enum { DRV_MEM_ALLOCATION_TYPE_PINNED = 1, DRV_MEM_ALLOCATION_TYPE_MANAGED };
+enum { DRV_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1 };
+enum { DRV_MEM_ACCESS_NONE = 0, DRV_MEM_ACCESS_READ = 1, DRV_MEM_ACCESS_READ_WRITE = 3 };
+enum { DRV_MEMHOSTREGISTER_READ_ONLY = 8 };
+enum { DRV_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1 };
+enum { DRV_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1 };
+enum { DRV_DEVICE_CPU = -1, DRV_DEVICE_INVALID = -2 };
+enum { DRV_WAIT_VALUE_GEQ, DRV_WAIT_VALUE_EQ, DRV_WAIT_VALUE_AND, DRV_WAIT_VALUE_NOR };
+enum {
+    DRV_MEM_ADVISE_SET_READ_MOSTLY = 1,
+    DRV_MEM_ADVISE_UNSET_READ_MOSTLY,
+    DRV_MEM_ADVISE_SET_PREFERRED_LOCATION,
+    DRV_MEM_ADVISE_UNSET_PREFERRED_LOCATION,
+    DRV_MEM_ADVISE_SET_ACCESSED_BY,
+    DRV_MEM_ADVISE_UNSET_ACCESSED_BY
+};
+enum {
+    DRV_MEM_RANGE_ATTRIBUTE_READ_MOSTLY = 1,
+    DRV_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION,
+    DRV_MEM_RANGE_ATTRIBUTE_ACCESSED_BY,
+    DRV_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION
+};
 enum {
     DRV_MEM_LOCATION_TYPE_DEVICE = 1,
     DRV_MEM_LOCATION_TYPE_HOST,
@@ -120,9 +145,13 @@ enum {
     DRV_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83,
     DRV_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH = 95,
     DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    DRV_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
     DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
     DRV_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
     DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH = 120,
+    DRV_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134,
+    DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED = 142,
+    DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED = 144,
     DRV_DEVICE_ATTRIBUTE_MAX = 148
 };
 
@@ -133,6 +162,7 @@ enum {
     DRV_POINTER_ATTRIBUTE_HOST_POINTER = 4,
     DRV_POINTER_ATTRIBUTE_IS_MANAGED = 8,
     DRV_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    DRV_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
     DRV_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     DRV_POINTER_ATTRIBUTE_RANGE_SIZE = 12
 };
@@ -165,6 +195,33 @@ typedef struct drv_pool_properties {
     size_t max_size;
     unsigned char reserved[56];
 } drv_pool_properties;
+
+typedef struct drv_location {
+    int type, id;
+} drv_location;
+
+typedef struct drv_access {
+    drv_location location;
+    int flags;
+} drv_access;
+
+typedef struct drv_physical_properties {
+    int allocation_type, handle_types;
+    drv_location location;
+    void *win32_metadata;
+    unsigned char flags[8];
+} drv_physical_properties;
+
+typedef struct drv_copy_attributes {
+    int source_order;
+    drv_location source_hint, target_hint;
+    unsigned flags;
+} drv_copy_attributes;
+
+/* For plain memory, a pool's memory or an event. */
+typedef struct drv_ipc_handle {
+    char bytes[64];
+} drv_ipc_handle;
 
 typedef struct drv_copy_side {
     size_t x_bytes, y, z, level;

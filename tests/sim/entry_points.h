@@ -77,7 +77,7 @@
     X(cuMemGetInfo_v2, 12000, CONTEXT, (size_t *available, size_t *total), (available, total)) \
     X(cuMemAlloc_v2, 12000, CONTEXT | UNSAFE, \
       (drv_address *address, size_t size), (address, size)) \
-    X(cuMemFree_v2, 12000, WAITS | UNSAFE, (drv_address address), (address)) \
+    X(cuMemFree_v2, 12000, UNSAFE, (drv_address address), (address)) \
     X(cuMemAllocManaged, 12000, CONTEXT | UNSAFE, \
       (drv_address *address, size_t size, unsigned flags), (address, size, flags)) \
     X(cuMemHostAlloc, 12000, CONTEXT | UNSAFE, \
@@ -107,7 +107,87 @@
       (drv_address *address, size_t size, drv_pool handle, drv_stream on), \
       (address, size, handle, on)) \
     X(cuMemFreeAsync, 12000, 0, (drv_address address, drv_stream on), (address, on)) \
+    /* Access between devices */ \
+    X(cuDeviceCanAccessPeer, 12000, 0, (int *can, int device, int peer), (can, device, peer)) \
+    X(cuCtxEnablePeerAccess, 12000, CONTEXT | UNSAFE, \
+      (drv_context peer, unsigned flags), (peer, flags)) \
+    X(cuCtxDisablePeerAccess, 12000, CONTEXT | UNSAFE, (drv_context peer), (peer)) \
+    X(cuMemPoolSetAccess, 12000, UNSAFE, \
+      (drv_pool handle, const drv_access *list, size_t count), (handle, list, count)) \
+    X(cuMemPoolGetAccess, 12000, UNSAFE, \
+      (int *flags, drv_pool handle, drv_location *location), (flags, handle, location)) \
+    /* Managed memory */ \
+    X(cuMemAdvise, 12000, CONTEXT | UNSAFE, \
+      (drv_address start, size_t size, int advice, int device), (start, size, advice, device)) \
+    X(cuMemPrefetchAsync, 12000, 0, \
+      (drv_address start, size_t size, int device, drv_stream on), (start, size, device, on)) \
+    X(cuMemDiscardBatchAsync, 13000, 0, \
+      (drv_address *starts, size_t *sizes, size_t count, unsigned long long flags, drv_stream on), \
+      (starts, sizes, count, flags, on)) \
+    X(cuMemRangeGetAttribute, 12000, CONTEXT | UNSAFE, \
+      (void *value, size_t value_size, int attribute, drv_address start, size_t size), \
+      (value, value_size, attribute, start, size)) \
+    /* Virtual memory */ \
+    X(cuMemGetAllocationGranularity, 12000, 0, \
+      (size_t *size, const drv_physical_properties *properties, int option), \
+      (size, properties, option)) \
+    X(cuMemAddressReserve, 12000, 0, \
+      (drv_address *start, size_t size, size_t alignment, drv_address hint, \
+       unsigned long long flags), \
+      (start, size, alignment, hint, flags)) \
+    X(cuMemAddressFree, 12000, 0, (drv_address start, size_t size), (start, size)) \
+    X(cuMemCreate, 12000, 0, \
+      (drv_physical *handle, size_t size, const drv_physical_properties *properties, \
+       unsigned long long flags), \
+      (handle, size, properties, flags)) \
+    X(cuMemRelease, 12000, 0, (drv_physical handle), (handle)) \
+    X(cuMemMap, 12000, 0, \
+      (drv_address start, size_t size, size_t offset, drv_physical handle, \
+       unsigned long long flags), \
+      (start, size, offset, handle, flags)) \
+    X(cuMemUnmap, 12000, 0, (drv_address start, size_t size), (start, size)) \
+    X(cuMemSetAccess, 12000, 0, \
+      (drv_address start, size_t size, const drv_access *list, size_t count), \
+      (start, size, list, count)) \
+    X(cuMemGetAccess, 12000, 0, \
+      (unsigned long long *flags, const drv_location *location, drv_address address), \
+      (flags, location, address)) \
+    /* Values */ \
+    X(cuStreamWriteValue32_v2, 12000, 0, \
+      (drv_stream on, drv_address word, uint32_t value, unsigned flags), (on, word, value, flags)) \
+    X(cuStreamWriteValue64_v2, 12000, 0, \
+      (drv_stream on, drv_address word, uint64_t value, unsigned flags), (on, word, value, flags)) \
+    X(cuStreamWaitValue32_v2, 12000, 0, \
+      (drv_stream on, drv_address word, uint32_t value, unsigned flags), (on, word, value, flags)) \
+    X(cuStreamWaitValue64_v2, 12000, 0, \
+      (drv_stream on, drv_address word, uint64_t value, unsigned flags), (on, word, value, flags)) \
+    /* Between processes */ \
+    X(cuMemPoolExportToShareableHandle, 12000, UNSAFE, \
+      (void *fd, drv_pool handle, int type, unsigned long long flags), (fd, handle, type, flags)) \
+    X(cuMemPoolImportFromShareableHandle, 12000, UNSAFE, \
+      (drv_pool *handle, void *fd, int type, unsigned long long flags), (handle, fd, type, flags)) \
+    X(cuMemPoolExportPointer, 12000, UNSAFE, \
+      (drv_ipc_handle *data, drv_address address), (data, address)) \
+    X(cuMemPoolImportPointer, 12000, UNSAFE, \
+      (drv_address *address, drv_pool handle, drv_ipc_handle *data), (address, handle, data)) \
+    X(cuIpcGetMemHandle, 12000, CONTEXT | UNSAFE, \
+      (drv_ipc_handle *data, drv_address address), (data, address)) \
+    X(cuIpcOpenMemHandle_v2, 12000, CONTEXT | UNSAFE, \
+      (drv_address *address, drv_ipc_handle data, unsigned flags), (address, data, flags)) \
+    X(cuIpcCloseMemHandle, 12000, CONTEXT | WAITS | UNSAFE, (drv_address address), (address)) \
+    X(cuIpcGetEventHandle, 12000, UNSAFE, \
+      (drv_ipc_handle *data, drv_event handle), (data, handle)) \
+    X(cuIpcOpenEventHandle, 12000, CONTEXT | UNSAFE, \
+      (drv_event *handle, drv_ipc_handle data), (handle, data)) \
     /* Copies and fills */ \
+    X(cuMemcpyPeerAsync, 12000, 0, \
+      (drv_address target, drv_context to, drv_address source, drv_context from, size_t size, \
+       drv_stream on), \
+      (target, to, source, from, size, on)) \
+    X(cuMemcpyBatchAsync_v2, 13000, 0, \
+      (drv_address *targets, drv_address *sources, size_t *sizes, size_t count, \
+       drv_copy_attributes *attributes, size_t *firsts, size_t attribute_count, drv_stream on), \
+      (targets, sources, sizes, count, attributes, firsts, attribute_count, on)) \
     X(cuMemcpy, 12000, CONTEXT | WAITS, \
       (drv_address target, drv_address source, size_t size), (target, source, size)) \
     X(cuMemcpyAsync, 12000, 0, \

@@ -6,6 +6,7 @@ struct event {
     drv_event handle; /* NULL once destroyed; graphs may still name it */
     struct context *context;
     unsigned flags;
+    bool shared, imported;
     struct op *marker;
     struct capture_point *captured;
 };
@@ -87,7 +88,23 @@ int sim_cuEventRecordWithFlags(drv_event handle, drv_stream on, unsigned flags) 
     } else {
         record(event, stream);
     }
-    return DRV_SUCCESS;
+    return event->shared ? op_wait(event->marker) : DRV_SUCCESS;
+}
+
+/* Another process cannot make this one's work run. So a shared event is complete as soon as it is
+ * recorded, and the two have nothing left to tell each other. */
+int event_share(drv_event handle) {
+    struct event *event = handle_find(handle, HANDLE_EVENT);
+    if (!event || event->imported || !(event->flags & DRV_EVENT_INTERPROCESS))
+        return DRV_ERROR_INVALID_HANDLE;
+    event->shared = true;
+    return op_wait(event->marker);
+}
+
+void event_open_imported(drv_event *handle) {
+    sim_cuEventCreate(handle, DRV_EVENT_INTERPROCESS | DRV_EVENT_DISABLE_TIMING);
+    struct event *event = handle_find(*handle, HANDLE_EVENT);
+    event->shared = event->imported = true;
 }
 
 int sim_cuEventRecord(drv_event handle, drv_stream on) {

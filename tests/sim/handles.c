@@ -18,6 +18,7 @@ static const char *const kind_names[HANDLE_KIND_COUNT] = {
     [HANDLE_STREAM] = "stream",
     [HANDLE_EVENT] = "event",
     [HANDLE_POOL] = "pool",
+    [HANDLE_PHYSICAL] = "physical memory",
     [HANDLE_LIBRARY] = "library",
     [HANDLE_MODULE] = "module",
     [HANDLE_KERNEL] = "kernel",

@@ -41,7 +41,7 @@ struct stream;
 
 struct process {
     int device_count, driver_version, init_result;
-    bool initialised, forked, faulted, delay_destructors;
+    bool initialised, forked, faulted, delay_destructors, no_peers;
     size_t live[SIM_RESOURCE_COUNT];
     size_t violation_count;
     char last_violation[400];
@@ -83,6 +83,7 @@ enum handle_kind {
     HANDLE_STREAM,
     HANDLE_EVENT,
     HANDLE_POOL,
+    HANDLE_PHYSICAL,
     HANDLE_LIBRARY,
     HANDLE_MODULE,
     HANDLE_KERNEL,
@@ -121,6 +122,7 @@ struct context {
     int device;
     unsigned flags;
     bool primary, active;
+    bool reaches[MAX_DEVICES]; /* the plain memory of its peers */
     size_t retain_count, owned_handles;
     struct stream *default_streams; /* the legacy one and each thread's own */
     struct stream *ahead_of_legacy; /* blocking streams used since the legacy stream last was */
@@ -141,7 +143,8 @@ struct work {
     void (*dispose)(struct work *); /* may be NULL */
     struct allocation *uses[MAX_WORK_USES];
     size_t use_count;
-    void *gate; /* an int; the work cannot run while it is zero */
+    void *gate;                           /* an int; the work cannot run while it is zero */
+    bool (*is_held)(const struct work *); /* may be NULL; it cannot run while this is true */
     bool frees_memory;
 };
 
@@ -210,6 +213,8 @@ size_t streams_destroy_all(struct context *context);
 void event_retain(struct event *event);
 void event_release(struct event *event);
 void event_replay(struct event *event, struct stream *stream, bool is_record);
+int event_share(drv_event handle);
+void event_open_imported(drv_event *handle);
 size_t events_destroy_all(struct context *context);
 
 /* ---- allocation.c: the map of the address space ---- */
@@ -217,21 +222,42 @@ size_t events_destroy_all(struct context *context);
 enum memory_kind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_REGISTERED, MEMORY_MANAGED };
 enum memory_state { MEMORY_PROMISED, MEMORY_LIVE, MEMORY_FREED }; /* in stream order */
 
+/* Where the bytes are. Only whole pages can be shared with another process. */
+enum backing {
+    BACKING_ANY,
+    BACKING_PAGES,
+    BACKING_SHARED,
+    BACKING_IMPORTED,
+    BACKING_CALLERS,
+    BACKING_VIRTUAL
+};
+
 struct allocation {
     size_t references;
     drv_address start;
     size_t size;
     enum memory_kind kind;
     enum memory_state state;
+    enum backing backing;
     bool free_requested;
+    int file;                    /* of plain memory that was exported, else 0 */
+    uint64_t place;              /* in its pool's file; for imported plain memory, the file's id */
+    size_t opens;                /* of imported plain memory */
+    struct managed_page *advice; /* NULL until there is some */
     int device;
     struct context *context; /* NULL for pool memory */
     struct pool *pool;
-    struct allocation *children[2], *next_quarantined;
+    struct allocation *children[2], *next_quarantined, *next_import;
 };
 
-struct allocation *allocation_create(enum memory_kind kind, int device, size_t size); /* or NULL */
-struct allocation *allocation_register(void *pointer, size_t size, int device);
+bool memory_fits(enum memory_kind kind, int device, size_t size);
+void memory_count(enum memory_kind kind, int device, size_t change); /* wraps around for less */
+/* Or NULL. */
+struct allocation *allocation_create(enum memory_kind kind, int device, size_t size,
+                                     enum backing backing);
+struct allocation *allocation_add(enum memory_kind kind, int device, void *pointer, size_t size,
+                                  enum backing backing);
+void allocation_paint(const struct allocation *allocation, int byte);
 struct allocation *allocation_overlapping(drv_address start, size_t size); /* freed ones too */
 bool allocation_covers(const struct allocation *allocation, drv_address start, size_t size);
 int allocation_find_for_free(drv_address address, struct allocation **allocation);
@@ -241,8 +267,38 @@ size_t allocations_free_all(struct context *context);
 
 /* ---- pool.c ---- */
 
-void pool_take_back(struct pool *pool, size_t size);
+struct pool {
+    enum memory_kind kind;
+    int device;
+    bool destroyed, imported;
+    uint64_t threshold, reserved, used, max_size;
+    int access[MAX_DEVICES];
+    int file; /* 0 unless it can be shared */
+    uint64_t file_used;
+    struct pool *next;
+};
+
+struct pool *pool_create(enum memory_kind kind, int device, drv_pool *handle);
+void pool_take_back(const struct allocation *allocation);
 void pools_trim_to_threshold(void);
+void pools_forget_access(void);
+
+/* ---- access.c ---- */
+
+int location_check(drv_location location, enum memory_kind *kind, int *device);
+int access_check(const drv_access *access, enum memory_kind kind, int owner);
+bool context_reaches(const struct context *context, const struct allocation *allocation,
+                     drv_address start, size_t size);
+
+/* ---- virtual.c ---- */
+
+bool virtual_is_open_to(int device, drv_address start, size_t size);
+
+/* ---- ipc.c ---- */
+
+void ipc_open_pool_file(struct pool *pool);
+void ipc_place_in_pool(struct allocation *allocation);
+void ipc_let_go(struct allocation *allocation); /* of one that is shared or imported */
 
 /* ---- capture.c ---- */
 

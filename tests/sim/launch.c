@@ -114,7 +114,7 @@ static struct launch *launch_create(const drv_launch_config *config, const struc
 }
 
 /* Notes the memory behind each pointer, to be checked when the kernel runs. */
-static bool resolve_pointers(struct launch *launch) {
+static bool resolve_pointers(struct launch *launch, const struct context *context) {
     const struct parameter *parameters = launch->kernel->parameters;
     for (size_t i = 0; parameters[i].size > 0; i++) {
         int reach = parameters[i].reach;
@@ -125,6 +125,11 @@ static bool resolve_pointers(struct launch *launch) {
         if (!allocation || !allocation_covers(allocation, address, size)) {
             violation(0, "%s would touch %zu bytes at %#llx, outside any one allocation",
                       launch->work.name, size, address);
+            return false;
+        }
+        if (!context_reaches(context, allocation, address, size)) {
+            violation(0, "%s would touch %#llx, to which its device has no access",
+                      launch->work.name, address);
             return false;
         }
         work_use(&launch->work, allocation);
@@ -147,7 +152,7 @@ int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, v
         return DRV_ERROR_INVALID_VALUE;
 
     struct launch *launch = launch_create(config, function->kernel, arguments);
-    if (!resolve_pointers(launch)) {
+    if (!resolve_pointers(launch, stream->context)) {
         launch->threads = 0;
     } else if (launch->kernel->is_gate) {
         launch->work.gate = launch->arguments[0].pointer;

@@ -11,7 +11,9 @@ int sim_cuMemGetInfo_v2(size_t *available, size_t *total) {
 
 static int allocate(enum memory_kind kind, size_t size, drv_address *address) {
     if (size == 0) return DRV_ERROR_INVALID_VALUE;
-    struct allocation *allocation = allocation_create(kind, context_current()->device, size);
+    enum backing backing = kind == MEMORY_DEVICE ? BACKING_PAGES : BACKING_ANY;
+    struct allocation *allocation =
+        allocation_create(kind, context_current()->device, size, backing);
     if (!allocation) return DRV_ERROR_OUT_OF_MEMORY;
     allocation->context = context_current();
     *address = allocation->start;
@@ -43,9 +45,15 @@ int sim_cuMemFree_v2(drv_address address) {
     struct allocation *allocation;
     if (!address) return DRV_SUCCESS;
     TRY(allocation_find_for_free(address, &allocation));
-    if (!allocation->pool && allocation->kind != MEMORY_DEVICE &&
-        allocation->kind != MEMORY_MANAGED)
+    if (allocation->pool) {
+        allocation_free(allocation); /* whatever may still be using it */
+        return DRV_SUCCESS;
+    }
+    note_wait("the call");
+    if (allocation->kind != MEMORY_DEVICE && allocation->kind != MEMORY_MANAGED)
         return violation(DRV_ERROR_INVALID_VALUE, "%#llx is host memory", address);
+    if (!allocation->context || allocation->opens)
+        return violation(DRV_ERROR_INVALID_VALUE, "%#llx is mapped, not allocated", address);
     return wait_and_free(allocation, allocation->context);
 }
 
@@ -65,7 +73,7 @@ int sim_cuMemFreeHost(void *pointer) {
     struct allocation *allocation;
     if (!pointer) return DRV_SUCCESS;
     TRY(allocation_find_for_free(drv_address_of(pointer), &allocation));
-    if (allocation->kind != MEMORY_PINNED || allocation->pool)
+    if (allocation->kind != MEMORY_PINNED || !allocation->context)
         return violation(DRV_ERROR_INVALID_VALUE, "%p is not from cuMemHostAlloc", pointer);
     return wait_and_free(allocation, NULL);
 }
@@ -75,7 +83,11 @@ int sim_cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
     const struct allocation *known = allocation_overlapping(drv_address_of(pointer), size);
     if (known && known->kind == MEMORY_REGISTERED) return DRV_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     if (known) return DRV_ERROR_INVALID_VALUE;
-    allocation_register(pointer, size, context_current()->device)->context = context_current();
+    if (!os_permits(pointer, size, !(flags & DRV_MEMHOSTREGISTER_READ_ONLY)))
+        return DRV_ERROR_INVALID_VALUE;
+    struct context *context = context_current();
+    allocation_add(MEMORY_REGISTERED, context->device, pointer, size, BACKING_CALLERS)->context =
+        context;
     return DRV_SUCCESS;
 }
 
@@ -89,7 +101,7 @@ int sim_cuMemHostUnregister(void *pointer) {
 
 struct pointer_facts {
     drv_context context;
-    unsigned memory_type, is_managed;
+    unsigned memory_type, is_managed, is_exportable;
     int device;
     drv_address device_pointer, host_pointer, start;
     size_t size;
@@ -103,10 +115,12 @@ static struct pointer_facts facts_about(drv_address address) {
         .context = found->context ? found->context->handle : NULL,
         .memory_type = on_host ? DRV_MEMORYTYPE_HOST : DRV_MEMORYTYPE_DEVICE,
         .is_managed = found->kind == MEMORY_MANAGED,
+        .is_exportable = found->kind == MEMORY_DEVICE && found->context && !found->opens,
         .device = found->device,
         .device_pointer = address,
         .host_pointer = found->kind == MEMORY_DEVICE ? 0 : address,
-        .start = found->start,
+        /* For a pinned pool the driver gives an unrelated address. */
+        .start = on_host && found->pool ? found->start ^ (drv_address)1 << 45 : found->start,
         .size = found->size,
     };
 }
@@ -120,6 +134,7 @@ static int write_fact(const struct pointer_facts *facts, int attribute, void *va
     case DRV_POINTER_ATTRIBUTE_HOST_POINTER: return WRITE(host_pointer);
     case DRV_POINTER_ATTRIBUTE_IS_MANAGED: return WRITE(is_managed);
     case DRV_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return WRITE(device);
+    case DRV_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: return WRITE(is_exportable);
     case DRV_POINTER_ATTRIBUTE_RANGE_START_ADDR: return WRITE(start);
     case DRV_POINTER_ATTRIBUTE_RANGE_SIZE: return WRITE(size);
     default: return not_simulated("this pointer attribute");

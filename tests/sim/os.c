@@ -49,9 +49,7 @@ double os_seconds(void) {
 void *os_allocate(size_t size) {
     void *block = NULL;
     if (size <= LARGEST_HEAP_BLOCK) return posix_memalign(&block, 512, size) == 0 ? block : NULL;
-    block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-                 -1, 0);
-    return block == MAP_FAILED ? NULL : block;
+    return os_allocate_pages(size);
 }
 
 void os_discard(void *block, size_t size) {
@@ -60,7 +58,7 @@ void os_discard(void *block, size_t size) {
 
 void os_free(void *block, size_t size) {
     if (size > LARGEST_HEAP_BLOCK) {
-        munmap(block, size);
+        os_free_pages(block, size);
     } else {
         free(block);
     }

@@ -2,7 +2,9 @@
 #ifndef SIM_OS_H
 #define SIM_OS_H
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define OS_EXPORT __attribute__((visibility("default")))
 #define OS_PRINTF(text, first) __attribute__((format(printf, text, first)))
@@ -22,6 +24,24 @@ double os_seconds(void);
 void *os_allocate(size_t size);
 void os_discard(void *block, size_t size); /* keeps the addresses, may drop the contents */
 void os_free(void *block, size_t size);
+
+/* os_pages.c. A file is in memory, close-on-exec, and never 0. */
+void *os_allocate_pages(size_t size);                       /* or NULL */
+void *os_reserve_pages(size_t size);                        /* the same, but not to be touched */
+void os_renew_pages(void *pages, size_t size, bool usable); /* private and zero again */
+void os_free_pages(void *pages, size_t size);
+size_t os_whole_pages(size_t size);
+bool os_permits(const void *start, size_t size, bool writing);
+
+int os_create_file(uint64_t size);
+int os_open_file_of(long owner, int file); /* another process's; or -1 */
+int os_duplicate(int file, bool inheritable);
+uint64_t os_file_id(int file);                    /* 0 if it is not open */
+bool os_read(int file, void *bytes, size_t size); /* these two at its start */
+void os_write(int file, const void *bytes, size_t size);
+void *os_map_file(int file, uint64_t offset, size_t size, void *over); /* over may be NULL */
+void os_close(int file);
+long os_process_id(void);
 
 /* Defined by the simulator, called from here. */
 void process_on_load(void);

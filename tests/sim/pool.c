@@ -2,18 +2,17 @@
  * out twice, and what it holds idle is free for any other use. */
 #include "internal.h"
 
-enum { RESERVE_STEP = 2 << 20 };
-
-struct pool {
-    enum memory_kind kind;
-    int device;
-    bool destroyed;
-    uint64_t threshold, reserved, used, max_size;
-    struct pool *next;
-};
+enum { RESERVE_STEP = 2 << 20, LIMIT_STEP = 32 << 20 };
 
 static struct pool default_pools[MAX_DEVICES];
 static struct pool *created_pools;
+
+/* The next pool on a device starts with the access that the last one ended with. */
+static int left_behind[MAX_DEVICES][MAX_DEVICES];
+
+void pools_forget_access(void) {
+    memset(left_behind, 0, sizeof left_behind);
+}
 
 static void trim(struct pool *pool, uint64_t keep) {
     if (keep < pool->used) keep = pool->used;
@@ -31,11 +30,13 @@ static void free_if_finished(struct pool *pool) {
     struct pool **link = &created_pools;
     while (*link != pool) link = &(*link)->next;
     *link = pool->next;
+    if (pool->file) os_close(pool->file);
     free(pool);
 }
 
-void pool_take_back(struct pool *pool, size_t size) {
-    pool->used -= size;
+void pool_take_back(const struct allocation *allocation) {
+    struct pool *pool = allocation->pool;
+    pool->used -= allocation->size;
     free_if_finished(pool);
 }
 
@@ -44,26 +45,53 @@ static int check_support(int device) {
     return supported ? DRV_SUCCESS : DRV_ERROR_NOT_SUPPORTED;
 }
 
-int sim_cuMemPoolCreate(drv_pool *handle, const drv_pool_properties *properties) {
-    int location = properties->location_type;
-    int device = location == DRV_MEM_LOCATION_TYPE_DEVICE ? properties->location_id : 0;
-    if (properties->allocation_type != DRV_MEM_ALLOCATION_TYPE_PINNED || device_check(device) ||
-        location < DRV_MEM_LOCATION_TYPE_DEVICE || location > DRV_MEM_LOCATION_TYPE_HOST_NUMA)
-        return DRV_ERROR_INVALID_VALUE;
-    TRY(check_support(device));
+struct pool *pool_create(enum memory_kind kind, int device, drv_pool *handle) {
     struct pool *pool = new_zeroed(sizeof *pool);
-    pool->kind = location == DRV_MEM_LOCATION_TYPE_DEVICE ? MEMORY_DEVICE : MEMORY_PINNED;
-    pool->device = device;
-    pool->max_size = properties->max_size;
-    pool->next = created_pools;
+    *pool = (struct pool){.kind = kind, .device = device, .next = created_pools};
+    if (kind == MEMORY_DEVICE) {
+        memcpy(pool->access, left_behind[device], sizeof pool->access);
+        memset(left_behind[device], 0, sizeof pool->access);
+        pool->access[device] = DRV_MEM_ACCESS_READ_WRITE;
+    }
     created_pools = pool;
     *handle = handle_open(HANDLE_POOL, pool, NULL);
+    return pool;
+}
+
+static int check_host_support(int location_type) {
+    int attribute = location_type == DRV_MEM_LOCATION_TYPE_HOST
+                        ? DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED
+                        : DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED;
+    return devices[0].attributes[attribute] ? DRV_SUCCESS : DRV_ERROR_NOT_SUPPORTED;
+}
+
+int sim_cuMemPoolCreate(drv_pool *handle, const drv_pool_properties *properties) {
+    drv_location location = {properties->location_type, properties->location_id};
+    enum memory_kind kind;
+    int device;
+    TRY(location_check(location, &kind, &device));
+    TRY(check_support(device));
+    if (kind == MEMORY_PINNED) TRY(check_host_support(location.type));
+    if (properties->allocation_type == DRV_MEM_ALLOCATION_TYPE_MANAGED) {
+        if (process.driver_version < 13000 || properties->handle_types || properties->max_size)
+            return DRV_ERROR_INVALID_VALUE;
+        kind = MEMORY_MANAGED;
+    } else if (properties->allocation_type != DRV_MEM_ALLOCATION_TYPE_PINNED) {
+        return DRV_ERROR_INVALID_VALUE;
+    }
+    if (properties->handle_types && location.type == DRV_MEM_LOCATION_TYPE_HOST)
+        return DRV_ERROR_INVALID_VALUE;
+    struct pool *pool = pool_create(kind, device, handle);
+    pool->max_size = (properties->max_size + LIMIT_STEP - 1) / LIMIT_STEP * LIMIT_STEP;
+    if (properties->handle_types) ipc_open_pool_file(pool);
     return DRV_SUCCESS;
 }
 
 int sim_cuMemPoolDestroy(drv_pool handle) {
     struct pool *pool = handle_find(handle, HANDLE_POOL);
-    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    if (!pool || (pool->imported && pool->used)) return DRV_ERROR_INVALID_VALUE;
+    if (pool->kind == MEMORY_DEVICE)
+        memcpy(left_behind[pool->device], pool->access, sizeof pool->access);
     handle_close(handle);
     pool->destroyed = true;
     free_if_finished(pool);
@@ -72,7 +100,7 @@ int sim_cuMemPoolDestroy(drv_pool handle) {
 
 int sim_cuMemPoolSetAttribute(drv_pool handle, int attribute, void *value) {
     struct pool *pool = handle_find(handle, HANDLE_POOL);
-    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     if (attribute != DRV_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         return not_simulated("this pool attribute");
     memcpy(&pool->threshold, value, sizeof pool->threshold);
@@ -81,7 +109,7 @@ int sim_cuMemPoolSetAttribute(drv_pool handle, int attribute, void *value) {
 
 int sim_cuMemPoolGetAttribute(drv_pool handle, int attribute, void *value) {
     struct pool *pool = handle_find(handle, HANDLE_POOL);
-    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     uint64_t bytes;
     switch (attribute) {
     case DRV_MEMPOOL_ATTR_RELEASE_THRESHOLD: bytes = pool->threshold; break;
@@ -95,7 +123,7 @@ int sim_cuMemPoolGetAttribute(drv_pool handle, int attribute, void *value) {
 
 int sim_cuMemPoolTrimTo(drv_pool handle, size_t keep) {
     struct pool *pool = handle_find(handle, HANDLE_POOL);
-    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     trim(pool, keep);
     return DRV_SUCCESS;
 }
@@ -138,10 +166,12 @@ static int allocate(struct pool *pool, size_t size, struct stream *stream, drv_a
     *address = 0;
     if (size == 0) return DRV_SUCCESS;
     if (pool->max_size && size > pool->max_size - pool->used) return DRV_ERROR_OUT_OF_MEMORY;
-    struct allocation *allocation = allocation_create(pool->kind, pool->device, size);
+    struct allocation *allocation =
+        allocation_create(pool->kind, pool->device, size, pool->file ? BACKING_PAGES : BACKING_ANY);
     if (!allocation) return DRV_ERROR_OUT_OF_MEMORY;
     allocation->state = MEMORY_PROMISED;
     allocation->pool = pool;
+    if (pool->file) ipc_place_in_pool(allocation);
     pool->used += size;
     while (pool->reserved < pool->used) pool->reserved += RESERVE_STEP;
     append_change(stream, allocation, run_allocation);
@@ -155,13 +185,14 @@ int sim_cuMemAllocAsync(drv_address *address, size_t size, drv_stream on) {
     int device = stream->context->device;
     TRY(check_support(device));
     default_pools[device].device = device;
+    default_pools[device].access[device] = DRV_MEM_ACCESS_READ_WRITE;
     return allocate(&default_pools[device], size, stream, address);
 }
 
 int sim_cuMemAllocFromPoolAsync(drv_address *address, size_t size, drv_pool handle, drv_stream on) {
     struct stream *stream;
     struct pool *pool = handle_find(handle, HANDLE_POOL);
-    if (!pool) return DRV_ERROR_INVALID_VALUE;
+    if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     TRY(stream_find_for_work(on, &stream));
     return allocate(pool, size, stream, address);
 }
@@ -175,7 +206,7 @@ int sim_cuMemFreeAsync(drv_address address, drv_stream on) {
     if (stream->capture) return DRV_ERROR_INVALID_VALUE; /* older memory; the capture survives */
     TRY(capture_check_unsafe_call());
     TRY(allocation_find_for_free(address, &allocation));
-    if (allocation->kind == MEMORY_MANAGED) return DRV_ERROR_NOT_SUPPORTED;
+    if (allocation->kind == MEMORY_MANAGED && !allocation->pool) return DRV_ERROR_NOT_SUPPORTED;
     if (allocation->kind != MEMORY_DEVICE && !allocation->pool) return DRV_ERROR_INVALID_VALUE;
     allocation->free_requested = true;
     append_change(stream, allocation, run_free);

@@ -4,7 +4,7 @@
 
 #include "internal.h"
 
-enum { GATE_PATIENCE_SECONDS = 2 };
+enum { GATE_PATIENCE_SECONDS = 2, HOLD_PATIENCE_SECONDS = 20 };
 
 static struct op *newest_pending; /* the list holds a reference to each */
 static size_t pending_count;
@@ -146,6 +146,23 @@ static void wait_at_gate(struct op *op) {
     atomic_store((atomic_int *)op->work->gate, -1); /* as the kernel reports a time-out */
 }
 
+static bool is_held(const struct op *op) {
+    const struct work *work = op->work;
+    return work && work->is_held && !first_unusable(work) && work->is_held(work);
+}
+
+/* What releases it may be work on another stream, the host or another process. */
+static void wait_while_held(struct op *op) {
+    double deadline = os_seconds() + HOLD_PATIENCE_SECONDS;
+    while (is_held(op) && os_seconds() < deadline) {
+        queue_run_unblocked();
+        if (is_held(op)) os_sleep_briefly();
+    }
+    if (!is_held(op)) return;
+    violation(0, "%s lasted %d s", op->work->name, HOLD_PATIENCE_SECONDS);
+    op->work->is_held = NULL;
+}
+
 struct op_stack {
     struct op **ops;
     size_t count, capacity;
@@ -179,6 +196,8 @@ static int stack_run(struct op_stack *stack) {
             os_await(SIGNAL_PROGRESS);
         } else if (is_closed_gate(op)) {
             wait_at_gate(op);
+        } else if (is_held(op)) {
+            wait_while_held(op);
         } else {
             run(op);
         }
@@ -235,7 +254,8 @@ static bool follows_blocked(const struct op *op) {
 void queue_run_unblocked(void) {
     struct op_stack pending = pending_newest_first(NULL), unblocked = {0};
     for (size_t i = pending.count; i-- > 0;)
-        pending.ops[i]->blocked = is_closed_gate(pending.ops[i]) || follows_blocked(pending.ops[i]);
+        pending.ops[i]->blocked = is_closed_gate(pending.ops[i]) || is_held(pending.ops[i]) ||
+                                  follows_blocked(pending.ops[i]);
     for (size_t i = 0; i < pending.count; i++) {
         if (!pending.ops[i]->blocked) stack_push(&unblocked, pending.ops[i]);
     }

@@ -34,6 +34,10 @@ typedef enum sim_resource {
     SIM_DEVICE_BYTES, /* until the free has run */
     SIM_PINNED_BYTES, /* registered memory too */
     SIM_MANAGED_BYTES,
+    SIM_RESERVATIONS,
+    SIM_MAPPINGS,
+    SIM_PHYSICAL_HANDLES,
+    SIM_IMPORTS,   /* of other processes' allocations */
     SIM_ABANDONED, /* handles and allocations that went with a primary context's last release */
     SIM_RESOURCE_COUNT
 } sim_resource;
@@ -60,6 +64,7 @@ typedef struct sim_controls {
 
     void (*set_device_memory)(int device, size_t bytes);
     void (*set_attribute)(int device, int attribute, int value);
+    void (*set_peers)(bool possible); /* whether the devices can reach each other; by default yes */
 
     /* The real driver can run a user object's destructor long after the synchronisation that ended
      * its last launch. By default that synchronisation waits for it; while this is set, it is put
@@ -67,7 +72,7 @@ typedef struct sim_controls {
     void (*delay_destructors)(bool delayed);
     void (*run_pending)(void); /* all that is not behind a closed gate */
 
-    /* Undoes fail_call, must_not_wait, delay_destructors and the two setters, and leaves this
+    /* Undoes fail_call, must_not_wait, delay_destructors and the three setters, and leaves this
      * thread with no current context and in the global capture mode. */
     void (*restore_defaults)(void);
 

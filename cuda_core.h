@@ -343,7 +343,8 @@ CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event);
 CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_event *event);
 
 /* Does not block. Can be captured, and the graph holds the event: if that was last recorded outside
- * the capture, each launch waits for its latest record. */
+ * the capture, each launch waits for its latest record. The driver does not say where others have
+ * recorded an event, so one whose handle they have must have been recorded inside the capture. */
 CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cucore_event *event);
 
 /* Whether the work before its latest record has finished; true if it has none. Does not block. */
@@ -393,7 +394,8 @@ typedef struct cucore_numa {
 } cucore_numa;
 
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
- * During a capture, allocate gets a stream of the library's own. While a stream-ordered deallocate
+ * During a capture, a stream-ordered allocate gets a stream of the library's own, and any other
+ * must leave its stream alone. While a stream-ordered deallocate
  * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
 typedef struct cucore_mr_custom_options {
     const char *label;
@@ -899,7 +901,8 @@ CUDA_CORE_API cucore_status cucore_kernel_from_code(cucore_code *code, const cha
                                                     cucore_kernel **kernel);
 
 /* Borrowed or owner_ref: a kernel is never destroyed by itself. To keep its code loaded, pass
- * cucore_owner_ref(code, cucore_retain, cucore_release). Does not block. */
+ * cucore_owner_ref(code, cucore_retain, cucore_release). Any other owner is released once the
+ * launches have finished, which costs each of them an event. Does not block. */
 CUDA_CORE_API cucore_status cucore_kernel_from_handle(struct CUkern_st *handle,
                                                       cucore_ownership ownership,
                                                       cucore_kernel **kernel);
@@ -2011,6 +2014,7 @@ typedef struct cucorei_dl_info {
 } cucorei_dl_info;
 extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
 extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
+extern int cucorei_clock_gettime(int, int64_t *) __asm__("clock_gettime");
 extern int cucorei_usleep(unsigned) __asm__("usleep");
 
 static void *cucorei_library_open(const char *path) {
@@ -2042,6 +2046,14 @@ static FILE *cucorei_file_open(const char *path) {
 
 static void cucorei_yield(void) {
     sched_yield();
+}
+
+/* Changes every few milliseconds, and is very quick to read. */
+static uint64_t cucorei_tick(void) {
+    enum { MONOTONIC_COARSE = 6 };
+    int64_t now[2] = {0, 0};
+    cucorei_clock_gettime(MONOTONIC_COARSE, now);
+    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
 }
 
 static void cucorei_nap(void) {
@@ -2115,6 +2127,7 @@ __declspec(dllimport) int MultiByteToWideChar(unsigned, unsigned long, const cha
 __declspec(dllimport) int WideCharToMultiByte(unsigned, unsigned long, const wchar_t *, int, char *,
                                               int, const char *, int *);
 __declspec(dllimport) unsigned long GetLastError(void);
+__declspec(dllimport) unsigned long long GetTickCount64(void);
 __declspec(dllimport) int SwitchToThread(void);
 __declspec(dllimport) void Sleep(unsigned long);
 __declspec(dllimport) void *GetCurrentProcess(void);
@@ -2169,6 +2182,10 @@ static FILE *cucorei_file_open(const char *path) {
 
 static void cucorei_yield(void) {
     SwitchToThread();
+}
+
+static uint64_t cucorei_tick(void) {
+    return GetTickCount64();
 }
 
 static void cucorei_nap(void) {
@@ -2246,14 +2263,16 @@ typedef enum cucorei_patience {
 
 /* Needs no destructor, so nothing of ours runs when a thread or the process ends. */
 typedef struct cucorei_thread {
-    const char *function;      /* the public function in progress */
-    unsigned number;           /* from 1, in order of arrival; 0 until it needs one */
-    unsigned failures;         /* counts them, to tell whether a callback set the error */
-    unsigned callback_depth;   /* users' callbacks in progress */
-    unsigned next_bucket;      /* where its next look at the deferred queue starts */
-    unsigned pinned_streams;   /* see cucorei_stream_pin */
-    bool only_queues;          /* releases are queued, not run */
-    bool in_stream_call;       /* on a driver thread, where CUDA is forbidden */
+    const char *function;    /* the public function in progress */
+    unsigned number;         /* from 1, in order of arrival; 0 until it needs one */
+    unsigned failures;       /* counts them, to tell whether a callback set the error */
+    unsigned callback_depth; /* users' callbacks in progress */
+    unsigned next_bucket;    /* where its next look at the deferred queue starts */
+    unsigned fruitless;      /* its looks there in a row, made or spared, that found nothing due */
+    uint64_t last_look;      /* as a tick */
+    unsigned pinned_streams; /* see cucorei_stream_pin */
+    bool only_queues;        /* releases are queued, not run */
+    bool in_stream_call;     /* on a driver thread, where CUDA is forbidden */
     cucorei_patience patience; /* of the release in progress */
     cucorei_failure *diverted; /* during a release, stands in for `last` */
     cucorei_failure last;
@@ -3282,6 +3301,11 @@ static struct {
     cucorei_object *blocking, *last_blocking;
 } cucorei_queue;
 
+/* The ready lane has its bucket to itself, so that running it asks the driver nothing. */
+static unsigned cucorei_lane_bucket(uint64_t lane) {
+    return lane == CUCOREI_READY_LANE ? 0 : CUCOREI_MAX(cucorei_bucket_of(lane), 1u);
+}
+
 /* A destroy step's answer while it waits. */
 static cucorei_verdict cucorei_later(cucorei_object *object, uint64_t lane, uint64_t order) {
     object->lane = lane;
@@ -3319,7 +3343,7 @@ static cucorei_object *cucorei_without_root(cucorei_object *root) {
 
 /* Queues one object, or a whole heap of one lane. */
 static void cucorei_enqueue(cucorei_object *heap) {
-    unsigned bucket = cucorei_bucket_of(heap->lane);
+    unsigned bucket = cucorei_lane_bucket(heap->lane);
     cucorei_acquire(&cucorei_queue.lock);
     cucorei_object **link = &cucorei_queue.lanes[bucket];
     while (*link && (*link)->lane != heap->lane) link = &(*link)->next;
@@ -3486,12 +3510,26 @@ static bool cucorei_is_outermost(void) {
     return !cucorei_me.callback_depth && !cucorei_me.only_queues && !cucorei_me.diverted;
 }
 
+/* A look costs several allocations. While the same work stays pending, a busy thread looks only now
+ * and then; one that has paused looks at once. */
+static bool cucorei_is_time_to_look(void) {
+    enum { EAGER_LOOKS = 16, CALLS_PER_LOOK = 128 };
+    if (++cucorei_me.fruitless < EAGER_LOOKS) return true;
+    uint64_t now = cucorei_tick();
+    bool due = now != cucorei_me.last_look || cucorei_me.fruitless % CALLS_PER_LOOK == 0;
+    cucorei_me.last_look = now;
+    return due;
+}
+
+static CUCOREI_APART void cucorei_look_at_queue(void) {
+    if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
+    if (cucorei_is_time_to_look() && cucorei_collect_buckets(8)) cucorei_me.fruitless = 0;
+    while (cucorei_collect_bucket(cucorei_lane_bucket(CUCOREI_READY_LANE))) continue;
+}
+
 /* What allocation, import and release do in passing: a bounded look at the cheap queue. */
 static inline void cucorei_collect_some(void) {
-    if (!cucorei_load(&cucorei_queue.occupied)) return;
-    if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
-    cucorei_collect_buckets(8);
-    while (cucorei_collect_bucket(cucorei_bucket_of(CUCOREI_READY_LANE))) continue;
+    if (cucorei_load(&cucorei_queue.occupied)) cucorei_look_at_queue();
 }
 
 static bool cucorei_collect_blocking(bool callbacks) {
@@ -3506,6 +3544,7 @@ static bool cucorei_collect_blocking(bool callbacks) {
 /* Empties the queues as far as patience allows. Without callbacks, only the blocking one. */
 static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     if (!cucorei_is_outermost()) return;
+    cucorei_me.fruitless = 0;
     cucorei_me.patience = patience;
     for (bool moved = true; moved;) {
         moved = callbacks && cucorei_collect_buckets(CUCOREI_LANE_BUCKETS);
@@ -5606,13 +5645,13 @@ struct cucore_stream {
     cucorei_atomic handle; /* changes only when it is detached */
     bool is_default;       /* the handle means something only with the context current */
     bool per_thread;       /* ... and something else on each thread */
-    bool fleeting;         /* wraps the side stream for one call, and caches nothing */
+    bool fleeting;         /* wraps the side stream, so caches nothing and must never wait */
     cucorei_atomic detached;
     /* A stream whose handle no one else has seen captures only through this library, so until
      * this is set the driver need not be asked. */
     cucorei_atomic may_capture;
-    cucorei_atomic lane; /* 0 until needed, since asking for a stream's id breaks its capture */
-    cucorei_atomic pins;
+    cucorei_atomic lane;  /* 0 until needed, since asking for a stream's id breaks its capture */
+    cucorei_atomic *pins; /* shared by all wrappers of its handle */
     /* Memory allocated here is stamped with the epoch, which each sync and fence advances. */
     cucorei_atomic epoch;
     cucorei_atomic settled; /* allocations up to this epoch are known to have happened */
@@ -5729,7 +5768,7 @@ static cucore_status cucorei_mark_stream(cucore_stream *stream, cucorei_marker *
 /* Using the legacy stream breaks the capture of any blocking one, so its pins keep all from
  * beginning. */
 static cucorei_atomic *cucorei_pins_of(cucore_stream *stream) {
-    return cucorei_is_legacy(stream) ? &stream->state->legacy_pins : &stream->pins;
+    return cucorei_is_legacy(stream) ? &stream->state->legacy_pins : stream->pins;
 }
 
 /* The library reaches a home stream unasked, from any thread. A pin keeps its handle from being
@@ -5769,9 +5808,9 @@ static bool cucorei_visit_stream(cucore_stream *stream,
 
 /* Both or neither, since whoever has one of these pins may be about to take the other. */
 static bool cucorei_close_stream(cucore_stream *stream) {
-    if (!cucorei_replace(&stream->pins, 0, CUCOREI_STREAM_CLOSED)) return false;
+    if (!cucorei_replace(stream->pins, 0, CUCOREI_STREAM_CLOSED)) return false;
     if (cucorei_replace(&stream->state->legacy_pins, 0, CUCOREI_STREAM_CLOSED)) return true;
-    cucorei_store(&stream->pins, 0);
+    cucorei_store(stream->pins, 0);
     return false;
 }
 
@@ -5786,7 +5825,7 @@ static cucore_status cucorei_change_stream(cucore_stream *stream,
     for (unsigned attempt = 0; !cucorei_close_stream(stream);) cucorei_back_off(attempt++);
     cucore_status status = change(stream, argument);
     cucorei_store(&stream->state->legacy_pins, 0);
-    cucorei_store(&stream->pins, 0);
+    cucorei_store(stream->pins, 0);
     return cucorei_leave(&scope, status);
 }
 
@@ -5879,8 +5918,10 @@ static bool cucorei_is_default_stream(cucorei_CUstream handle) {
 /* A borrowed wrapper, or NULL with the error set. */
 static cucore_stream *cucorei_new_stream(cucore_context *context, cucorei_CUstream handle,
                                          const char *label) {
+    static struct CUCOREI_LINE_ALIGNED { cucorei_atomic count; } pins[64];
     cucore_stream *stream = CUCOREI_NEW(cucore_stream, cucorei_stream_class, context, label);
     if (!stream) return NULL;
+    stream->pins = &pins[cucorei_bucket_of((uintptr_t)handle)].count;
     stream->state = context->state;
     stream->handle = (uintptr_t)handle;
     stream->is_default = cucorei_is_default_stream(handle);
@@ -6520,6 +6561,8 @@ struct cucore_event {
     bool untimed;           /* known to have no timing */
     cucorei_atomic exposed; /* others have the handle, and may have recorded it since */
     cucorei_atomic recorded;
+    cucorei_atomic
+        shared; /* other processes may record it, which is never in one of our captures */
 };
 
 static cucorei_state *cucorei_event_state(const cucore_event *event) {
@@ -6624,10 +6667,12 @@ static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event 
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_change_stream(stream, cucorei_join_capture, event));
     if (cucorei_load(&event->exposed)) cucorei_expect_captures(stream);
-    /* Without the flag, a wait for work outside the capture would break it. */
-    unsigned flags = work.capture && recorded == CUCOREI_RECORDED_EAGERLY
-                         ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL
-                         : 0u;
+    /* Without the flag, a wait for work outside the capture breaks it. With it, one for work inside
+     * is silently lost, so it is not given where others may have recorded the event since. */
+    bool outside = cucorei_load(&event->shared)
+                       ? recorded != CUCOREI_RECORDED_IN_CAPTURE
+                       : recorded == CUCOREI_RECORDED_EAGERLY && !cucorei_load(&event->exposed);
+    unsigned flags = work.capture && outside ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
         status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));
@@ -7148,17 +7193,23 @@ static inline cucore_status cucorei_check_home(cucore_location location,
                            "(mr_deallocates) needs the stream to free it on");
 }
 
+/* Needs the context's scope. */
+static cucore_status cucorei_hold_side_stream(cucore_context *context, cucore_stream **side) {
+    cucorei_CUstream handle = NULL;
+    CUCOREI_TRY(cucorei_side_stream(context->state, &handle));
+    CUCOREI_GOT(*side = cucorei_new_stream(context, handle, NULL));
+    cucorei_hide(*side);
+    (*side)->fleeting = true;
+    return CUCORE_OK;
+}
+
 /* On a capturing stream an allocation would become a node of the graph. Made on the side stream,
  * it is ordinary memory, and ready wherever the graph is launched. */
 static CUCOREI_COLD cucore_status cucorei_allocate_aside(cucore_mr *mr, size_t size,
                                                          cucore_context *context,
                                                          cucorei_block *block) {
-    cucorei_CUstream handle = NULL;
-    CUCOREI_TRY(cucorei_side_stream(context->state, &handle));
-    cucore_stream *side = cucorei_new_stream(context, handle, NULL);
-    CUCOREI_GOT(side);
-    cucorei_keep_private(side);
-    side->fleeting = true;
+    cucore_stream *side = NULL;
+    CUCOREI_TRY(cucorei_hold_side_stream(context, &side));
     cucore_status status = mr->methods->allocate(mr, size, true, side, block);
     if (status == CUCORE_OK && (status = cucorei_drain_stream(side)) != CUCORE_OK)
         mr->methods->deallocate(mr, *block, side);
@@ -8272,8 +8323,8 @@ static inline cucorei_verdict cucorei_give_back(cucore_buffer *buffer, cucore_mr
         return CUCOREI_DONE;
     bool on_home = home && mr->stream_ordered;
     /* A custom resource cannot know that "the" per-thread stream is another thread's by now. */
-    if (!on_home || (home->per_thread && mr->custom.deallocate)) {
-        cucorei_verdict verdict = cucorei_outlive_work(tracked, true);
+    if (!on_home || home->fleeting || (home->per_thread && mr->custom.deallocate)) {
+        cucorei_verdict verdict = cucorei_outlive_work(tracked, !on_home || !home->fleeting);
         if (verdict != CUCOREI_DONE) return verdict;
     }
     if (!on_home) return cucorei_free_when_idle(buffer, mr);
@@ -8366,6 +8417,12 @@ static CUCOREI_HOT cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cuco
     return cucorei_work_end(&work, status);
 }
 
+/* For a resource that does not say where its memory is. */
+static CUCOREI_APART cucore_status cucorei_locate_fresh(cucore_buffer *buffer) {
+    CUCOREI_TRY(cucorei_settle_location(buffer->pointer, &buffer->location));
+    return cucorei_check_home(buffer->location, buffer->tracked.home);
+}
+
 static CUCOREI_HOT cucore_status cucorei_create_buffer(cucore_mr *mr, size_t size,
                                                        cucore_stream *stream,
                                                        cucore_buffer **buffer) {
@@ -8375,7 +8432,7 @@ static CUCOREI_HOT cucore_status cucorei_create_buffer(cucore_mr *mr, size_t siz
     CUCOREI_GOT(fresh);
     fresh->location = mr->location;
     cucore_status status = cucorei_fill_buffer(fresh, mr);
-    if (status == CUCORE_OK) status = cucorei_settle_location(fresh->pointer, &fresh->location);
+    if (status == CUCORE_OK && !fresh->location.kind) status = cucorei_locate_fresh(fresh);
     if (status == CUCORE_OK)
         *buffer = fresh;
     else
@@ -8406,7 +8463,9 @@ CUDA_CORE_API bool cucore_buffer_is_read_only(const cucore_buffer *buffer) {
 }
 
 CUDA_CORE_API cucore_stream *cucore_buffer_stream(const cucore_buffer *buffer) {
-    return cucorei_is(buffer, &cucorei_buffer_class) ? buffer->root->tracked.home : NULL;
+    cucore_stream *home =
+        cucorei_is(buffer, &cucorei_buffer_class) ? buffer->root->tracked.home : NULL;
+    return home && !home->fleeting ? home : NULL;
 }
 
 CUDA_CORE_API cucore_mr *cucore_buffer_mr(const cucore_buffer *buffer) {
@@ -8516,6 +8575,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size
     CUCOREI_ENTER_WITH(buffer);
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_check_range(pointer, size));
+    if (pointer && !size && ownership.kind == CUCORE_MR_DEALLOCATES)
+        return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
     return cucorei_wrap_memory(pointer, size, ownership, cucorei_buffer_options(options), buffer);
 }
 
@@ -9299,8 +9360,9 @@ static cucorei_os_thread_result cucorei_run_copier(void *argument) {
 }
 
 /* The caller is the first copier, and does the share of any thread that cannot be started. */
-static cucore_status cucorei_run_copiers(cucorei_copier *copiers, unsigned count) {
-    cucorei_staged_copy *copy = copiers[0].copy;
+static cucore_status cucorei_run_copiers(cucorei_staged_copy *copy, cucorei_copier *copiers,
+                                         unsigned count) {
+    copiers[0].copy = copy;
     unsigned started = 1;
     while (started < count &&
            cucorei_thread_start(&copiers[started].thread, cucorei_run_copier, &copiers[started]))
@@ -9365,7 +9427,7 @@ static cucore_status cucorei_copy_through(const cucorei_staging *staging, cucore
         for (int turn = 0; turn < 2 && status == CUCORE_OK; turn++)
             status = cucorei_take_marker(context, &copiers[i].crossed[turn]);
     }
-    if (status == CUCORE_OK) status = cucorei_run_copiers(copiers, threads);
+    if (status == CUCORE_OK) status = cucorei_run_copiers(copy, copiers, threads);
     for (unsigned i = 0; i < 2 * threads; i++) cucorei_drop_marker(copiers[i / 2].crossed[i % 2]);
     return status;
 }
@@ -10206,7 +10268,7 @@ CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
         return CUCOREI_UNSUPPORTED(
             "only an event that this process created with ipc can be exported");
     CUCOREI_TRY(cucorei_checked(result, "cuIpcGetEventHandle"));
-    cucorei_store(&event->exposed, 1);
+    cucorei_store(&event->shared, 1);
     memset(&ipc, 0, sizeof ipc);
     memcpy(ipc.handle, &handle, sizeof handle);
     cucorei_seal_ipc(&ipc, CUCOREI_IPC_EVENT, descriptor);
@@ -10231,8 +10293,7 @@ CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const
         status = cucorei_leave(&scope, CUCOREI_CU(IpcOpenEventHandle, (&fresh->handle, handle)));
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     fresh->untimed = true;
-    fresh->exposed = 1;
-    fresh->recorded = CUCOREI_RECORDED_EAGERLY; /* so never inside one of our captures */
+    fresh->shared = 1;
     cucorei_adopt(*event = fresh, cucore_owned());
     return CUCORE_OK;
 }
@@ -12385,15 +12446,21 @@ typedef struct cucorei_binding {
 } cucorei_binding;
 
 struct cucore_kernel {
-    cucorei_object object; /* the parent is the context of a CUfunction */
+    cucorei_tracked tracked; /* the parent is the context of a CUfunction */
+    bool guarded;            /* a foreign owner keeps it loaded, and so must outlive its launches */
     cucorei_CUkernel handle;
     cucorei_CUfunction function; /* in place of handle */
     char *name;
     cucorei_atomic bindings; /* only ever added to, so read without a lock */
 };
 
+CUCOREI_FITS_A_SLOT(cucore_kernel);
+
 static cucorei_verdict cucorei_destroy_kernel(cucorei_object *object) {
     cucore_kernel *kernel = (cucore_kernel *)object;
+    cucorei_verdict verdict = cucorei_outlive_work(&kernel->tracked, false);
+    if (verdict != CUCOREI_DONE) return verdict;
+    cucorei_stop_tracking(&kernel->tracked);
     cucorei_binding *binding = (cucorei_binding *)cucorei_load_pointer(&kernel->bindings);
     for (cucorei_binding *next; binding; binding = next) {
         next = binding->next;
@@ -12405,6 +12472,13 @@ static cucorei_verdict cucorei_destroy_kernel(cucorei_object *object) {
 
 static const cucorei_class cucorei_kernel_class = {"kernel", cucorei_destroy_kernel, NULL, 0};
 
+/* Our own code object, if that is the owner. */
+static const cucore_code *cucorei_owning_code(const cucore_ownership *record) {
+    const cucorei_object *owner =
+        record->kind == CUCORE_OWNER_REF ? cucorei_find_object(record->as.owner.object) : NULL;
+    return cucorei_is(owner, &cucorei_code_class) ? (const cucore_code *)owner : NULL;
+}
+
 static cucore_status cucorei_new_kernel(const char *name, cucore_context *context,
                                         cucore_ownership ownership, cucore_kernel **kernel) {
     cucore_kernel *fresh = CUCOREI_NEW(cucore_kernel, cucorei_kernel_class, context, NULL);
@@ -12412,6 +12486,8 @@ static cucore_status cucorei_new_kernel(const char *name, cucore_context *contex
     if (!name) name = "(unnamed)";
     if ((fresh->name = cucorei_duplicate(name, strlen(name))) == NULL)
         return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    const cucore_code *code = cucorei_owning_code(&ownership);
+    fresh->guarded = (code ? code->object.ownership.kind : ownership.kind) == CUCORE_OWNER_REF;
     cucorei_adopt(*kernel = fresh, ownership);
     return CUCORE_OK;
 }
@@ -12545,13 +12621,10 @@ static cucore_status cucorei_read_cluster_limits(cucorei_binding *binding, int d
 /* The driver may assemble the PTX only now. */
 static cucore_status cucorei_load_kernel(const cucore_kernel *kernel,
                                          cucorei_CUfunction *function) {
-    const cucore_ownership *record = &kernel->object.ownership;
-    const cucorei_object *owner =
-        record->kind == CUCORE_OWNER_REF ? cucorei_find_object(record->as.owner.object) : NULL;
+    const cucore_code *code = cucorei_owning_code(&kernel->tracked.object.ownership);
     cucorei_CUresult result = cucorei_cu.KernelGetFunction(function, kernel->handle);
-    return cucorei_is(owner, &cucorei_code_class)
-               ? cucorei_checked_load((const cucore_code *)owner, result)
-               : cucorei_checked(result, "loading the kernel");
+    return code ? cucorei_checked_load(code, result)
+                : cucorei_checked(result, "loading the kernel");
 }
 
 /* Counts the parameters, and stores their sizes if there is somewhere to. */
@@ -12602,7 +12675,7 @@ static cucore_status cucorei_add_binding(cucore_kernel *kernel, const cucorei_st
 static CUCOREI_COLD cucore_status cucorei_bind_anew(cucore_kernel *kernel,
                                                     const cucorei_state *state,
                                                     cucorei_binding **binding) {
-    if (kernel->function && ((cucore_context *)kernel->object.parent)->state != state)
+    if (kernel->function && ((cucore_context *)kernel->tracked.object.parent)->state != state)
         return CUCOREI_INVALID("kernel %s is a CUfunction of another context", kernel->name);
     CUCOREI_RETURN_IN(state->handle, cucorei_add_binding(kernel, state, binding));
 }
@@ -13010,7 +13083,8 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_work_needs(work, kernel));
+    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
+                                : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
     launch.config.hStream = work->handle;
@@ -13501,6 +13575,22 @@ static cucore_status cucorei_allocate_view(cucore_view *view, int64_t count, cuc
                                       stream, &buffer));
     cucorei_place_view(view, buffer, 0);
     return CUCORE_OK;
+}
+
+/* The same for device memory that the caller did not ask for by name. They may destroy a borrowed
+ * stream's handle without a thought for it, so such a stream does not become its home. */
+static cucore_status cucorei_allocate_unseen(cucore_view *view, int64_t count,
+                                             cucore_stream *stream) {
+    cucore_stream *side = NULL;
+    cucorei_scope scope;
+    if (stream->object.ownership.kind != CUCORE_BORROWED || stream->is_default)
+        return cucorei_allocate_view(view, count, NULL, stream);
+    CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
+    CUCOREI_TRY(
+        cucorei_leave(&scope, cucorei_hold_side_stream(cucorei_stream_context(stream), &side)));
+    cucore_status status = cucorei_allocate_view(view, count, NULL, side);
+    cucorei_drop(side);
+    return status;
 }
 
 CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
@@ -14612,8 +14702,9 @@ static cucore_status cucorei_copy_by_way_of(cucore_stream *stream, const cucore_
                                             bool on_host) {
     cucore_view scratch;
     cucorei_dense_like(model, &scratch);
-    CUCOREI_TRY(cucorei_allocate_view(&scratch, (int64_t)cucore_view_count(model),
-                                      on_host ? cucore_mr_host() : NULL, on_host ? NULL : stream));
+    int64_t count = (int64_t)cucore_view_count(model);
+    CUCOREI_TRY(on_host ? cucorei_allocate_view(&scratch, count, cucore_mr_host(), NULL)
+                        : cucorei_allocate_unseen(&scratch, count, stream));
     cucore_status status = cucorei_copy_views(stream, &scratch, source);
     if (status == CUCORE_OK) status = cucorei_copy_views(stream, target, &scratch);
     cucorei_unreference(&scratch.buffer->tracked.object);
@@ -15091,7 +15182,7 @@ static cucore_status cucorei_allocate_at(cucore_view *view, int64_t count, cucor
         return cucorei_allocate_view(view, count, cucore_mr_host(), NULL);
     if (location.kind == CUCORE_MEMORY_DEVICE) {
         if (location.device == stream->state->device)
-            return cucorei_allocate_view(view, count, NULL, stream);
+            return cucorei_allocate_unseen(view, count, stream);
         return CUCOREI_UNSUPPORTED(
             "a copy to device %d needs a stream there, and this one is on device %d",
             (int)location.device, stream->state->device);
@@ -16088,6 +16179,9 @@ CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_check_stream(stream));
+    if (cucorei_load(&stream->object.counts) % CUCOREI_HOLD == 0)
+        return CUCOREI_INVALID(
+            "the stream is only lent; retain it, since its last release ends its capture");
     cucorei_capture *capture = CUCOREI_NEW(cucorei_capture, cucorei_capture_class, stream, NULL);
     CUCOREI_GOT(capture);
     cucore_status status = cucorei_begin_capture(stream, capture, CUCOREI_OPTION(options, label));

@@ -130,12 +130,26 @@ static bool cucorei_is_outermost(void) {
     return !cucorei_me.callback_depth && !cucorei_me.only_queues && !cucorei_me.diverted;
 }
 
+/* A look costs several allocations. While the same work stays pending, a busy thread looks only now
+ * and then; one that has paused looks at once. */
+static bool cucorei_is_time_to_look(void) {
+    enum { EAGER_LOOKS = 16, CALLS_PER_LOOK = 128 };
+    if (++cucorei_me.fruitless < EAGER_LOOKS) return true;
+    uint64_t now = cucorei_tick();
+    bool due = now != cucorei_me.last_look || cucorei_me.fruitless % CALLS_PER_LOOK == 0;
+    cucorei_me.last_look = now;
+    return due;
+}
+
+static CUCOREI_APART void cucorei_look_at_queue(void) {
+    if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
+    if (cucorei_is_time_to_look() && cucorei_collect_buckets(8)) cucorei_me.fruitless = 0;
+    while (cucorei_collect_bucket(cucorei_lane_bucket(CUCOREI_READY_LANE))) continue;
+}
+
 /* What allocation, import and release do in passing: a bounded look at the cheap queue. */
 static inline void cucorei_collect_some(void) {
-    if (!cucorei_load(&cucorei_queue.occupied)) return;
-    if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
-    cucorei_collect_buckets(8);
-    while (cucorei_collect_bucket(cucorei_bucket_of(CUCOREI_READY_LANE))) continue;
+    if (cucorei_load(&cucorei_queue.occupied)) cucorei_look_at_queue();
 }
 
 static bool cucorei_collect_blocking(bool callbacks) {
@@ -150,6 +164,7 @@ static bool cucorei_collect_blocking(bool callbacks) {
 /* Empties the queues as far as patience allows. Without callbacks, only the blocking one. */
 static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     if (!cucorei_is_outermost()) return;
+    cucorei_me.fruitless = 0;
     cucorei_me.patience = patience;
     for (bool moved = true; moved;) {
         moved = callbacks && cucorei_collect_buckets(CUCOREI_LANE_BUCKETS);

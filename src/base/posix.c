@@ -18,6 +18,7 @@ typedef struct cucorei_dl_info {
 } cucorei_dl_info;
 extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
 extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
+extern int cucorei_clock_gettime(int, int64_t *) __asm__("clock_gettime");
 extern int cucorei_usleep(unsigned) __asm__("usleep");
 
 static void *cucorei_library_open(const char *path) {
@@ -49,6 +50,14 @@ static FILE *cucorei_file_open(const char *path) {
 
 static void cucorei_yield(void) {
     sched_yield();
+}
+
+/* Changes every few milliseconds, and is very quick to read. */
+static uint64_t cucorei_tick(void) {
+    enum { MONOTONIC_COARSE = 6 };
+    int64_t now[2] = {0, 0};
+    cucorei_clock_gettime(MONOTONIC_COARSE, now);
+    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
 }
 
 static void cucorei_nap(void) {

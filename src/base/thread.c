@@ -47,14 +47,16 @@ typedef enum cucorei_patience {
 
 /* Needs no destructor, so nothing of ours runs when a thread or the process ends. */
 typedef struct cucorei_thread {
-    const char *function;      /* the public function in progress */
-    unsigned number;           /* from 1, in order of arrival; 0 until it needs one */
-    unsigned failures;         /* counts them, to tell whether a callback set the error */
-    unsigned callback_depth;   /* users' callbacks in progress */
-    unsigned next_bucket;      /* where its next look at the deferred queue starts */
-    unsigned pinned_streams;   /* see cucorei_stream_pin */
-    bool only_queues;          /* releases are queued, not run */
-    bool in_stream_call;       /* on a driver thread, where CUDA is forbidden */
+    const char *function;    /* the public function in progress */
+    unsigned number;         /* from 1, in order of arrival; 0 until it needs one */
+    unsigned failures;       /* counts them, to tell whether a callback set the error */
+    unsigned callback_depth; /* users' callbacks in progress */
+    unsigned next_bucket;    /* where its next look at the deferred queue starts */
+    unsigned fruitless;      /* its looks there in a row, made or spared, that found nothing due */
+    uint64_t last_look;      /* as a tick */
+    unsigned pinned_streams; /* see cucorei_stream_pin */
+    bool only_queues;        /* releases are queued, not run */
+    bool in_stream_call;     /* on a driver thread, where CUDA is forbidden */
     cucorei_patience patience; /* of the release in progress */
     cucorei_failure *diverted; /* during a release, stands in for `last` */
     cucorei_failure last;

@@ -23,6 +23,7 @@ __declspec(dllimport) int MultiByteToWideChar(unsigned, unsigned long, const cha
 __declspec(dllimport) int WideCharToMultiByte(unsigned, unsigned long, const wchar_t *, int, char *,
                                               int, const char *, int *);
 __declspec(dllimport) unsigned long GetLastError(void);
+__declspec(dllimport) unsigned long long GetTickCount64(void);
 __declspec(dllimport) int SwitchToThread(void);
 __declspec(dllimport) void Sleep(unsigned long);
 __declspec(dllimport) void *GetCurrentProcess(void);
@@ -77,6 +78,10 @@ static FILE *cucorei_file_open(const char *path) {
 
 static void cucorei_yield(void) {
     SwitchToThread();
+}
+
+static uint64_t cucorei_tick(void) {
+    return GetTickCount64();
 }
 
 static void cucorei_nap(void) {

@@ -9,7 +9,8 @@ CUDA_CORE_API cucore_status cucore_kernel_from_code(cucore_code *code, const cha
                                                     cucore_kernel **kernel);
 
 /* Borrowed or owner_ref: a kernel is never destroyed by itself. To keep its code loaded, pass
- * cucore_owner_ref(code, cucore_retain, cucore_release). Does not block. */
+ * cucore_owner_ref(code, cucore_retain, cucore_release). Any other owner is released once the
+ * launches have finished, which costs each of them an event. Does not block. */
 CUDA_CORE_API cucore_status cucore_kernel_from_handle(struct CUkern_st *handle,
                                                       cucore_ownership ownership,
                                                       cucore_kernel **kernel);

@@ -154,7 +154,8 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_work_needs(work, kernel));
+    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
+                                : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
     launch.config.hStream = work->handle;

@@ -13,6 +13,8 @@ struct cucore_event {
     bool untimed;           /* known to have no timing */
     cucorei_atomic exposed; /* others have the handle, and may have recorded it since */
     cucorei_atomic recorded;
+    cucorei_atomic
+        shared; /* other processes may record it, which is never in one of our captures */
 };
 
 static cucorei_state *cucorei_event_state(const cucore_event *event) {
@@ -117,10 +119,12 @@ static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event 
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_change_stream(stream, cucorei_join_capture, event));
     if (cucorei_load(&event->exposed)) cucorei_expect_captures(stream);
-    /* Without the flag, a wait for work outside the capture would break it. */
-    unsigned flags = work.capture && recorded == CUCOREI_RECORDED_EAGERLY
-                         ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL
-                         : 0u;
+    /* Without the flag, a wait for work outside the capture breaks it. With it, one for work inside
+     * is silently lost, so it is not given where others may have recorded the event since. */
+    bool outside = cucorei_load(&event->shared)
+                       ? recorded != CUCOREI_RECORDED_IN_CAPTURE
+                       : recorded == CUCOREI_RECORDED_EAGERLY && !cucorei_load(&event->exposed);
+    unsigned flags = work.capture && outside ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
         status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));

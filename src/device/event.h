@@ -28,7 +28,8 @@ CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event);
 CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_event *event);
 
 /* Does not block. Can be captured, and the graph holds the event: if that was last recorded outside
- * the capture, each launch waits for its latest record. */
+ * the capture, each launch waits for its latest record. The driver does not say where others have
+ * recorded an event, so one whose handle they have must have been recorded inside the capture. */
 CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cucore_event *event);
 
 /* Whether the work before its latest record has finished; true if it has none. Does not block. */

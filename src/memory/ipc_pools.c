@@ -138,7 +138,7 @@ CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
         return CUCOREI_UNSUPPORTED(
             "only an event that this process created with ipc can be exported");
     CUCOREI_TRY(cucorei_checked(result, "cuIpcGetEventHandle"));
-    cucorei_store(&event->exposed, 1);
+    cucorei_store(&event->shared, 1);
     memset(&ipc, 0, sizeof ipc);
     memcpy(ipc.handle, &handle, sizeof handle);
     cucorei_seal_ipc(&ipc, CUCOREI_IPC_EVENT, descriptor);
@@ -163,8 +163,7 @@ CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const
         status = cucorei_leave(&scope, CUCOREI_CU(IpcOpenEventHandle, (&fresh->handle, handle)));
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     fresh->untimed = true;
-    fresh->exposed = 1;
-    fresh->recorded = CUCOREI_RECORDED_EAGERLY; /* so never inside one of our captures */
+    fresh->shared = 1;
     cucorei_adopt(*event = fresh, cucore_owned());
     return CUCORE_OK;
 }

@@ -40,7 +40,8 @@ typedef struct cucore_numa {
 } cucore_numa;
 
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
- * During a capture, allocate gets a stream of the library's own. While a stream-ordered deallocate
+ * During a capture, a stream-ordered allocate gets a stream of the library's own, and any other
+ * must leave its stream alone. While a stream-ordered deallocate
  * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
 typedef struct cucore_mr_custom_options {
     const char *label;

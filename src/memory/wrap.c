@@ -85,6 +85,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size
     CUCOREI_ENTER_WITH(buffer);
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_check_range(pointer, size));
+    if (pointer && !size && ownership.kind == CUCORE_MR_DEALLOCATES)
+        return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
     return cucorei_wrap_memory(pointer, size, ownership, cucorei_buffer_options(options), buffer);
 }
 

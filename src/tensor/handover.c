@@ -91,7 +91,7 @@ static cucore_status cucorei_allocate_at(cucore_view *view, int64_t count, cucor
         return cucorei_allocate_view(view, count, cucore_mr_host(), NULL);
     if (location.kind == CUCORE_MEMORY_DEVICE) {
         if (location.device == stream->state->device)
-            return cucorei_allocate_view(view, count, NULL, stream);
+            return cucorei_allocate_unseen(view, count, stream);
         return CUCOREI_UNSUPPORTED(
             "a copy to device %d needs a stream there, and this one is on device %d",
             (int)location.device, stream->state->device);

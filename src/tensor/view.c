@@ -181,6 +181,22 @@ static cucore_status cucorei_allocate_view(cucore_view *view, int64_t count, cuc
     return CUCORE_OK;
 }
 
+/* The same for device memory that the caller did not ask for by name. They may destroy a borrowed
+ * stream's handle without a thought for it, so such a stream does not become its home. */
+static cucore_status cucorei_allocate_unseen(cucore_view *view, int64_t count,
+                                             cucore_stream *stream) {
+    cucore_stream *side = NULL;
+    cucorei_scope scope;
+    if (stream->object.ownership.kind != CUCORE_BORROWED || stream->is_default)
+        return cucorei_allocate_view(view, count, NULL, stream);
+    CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
+    CUCOREI_TRY(
+        cucorei_leave(&scope, cucorei_hold_side_stream(cucorei_stream_context(stream), &side)));
+    cucore_status status = cucorei_allocate_view(view, count, NULL, side);
+    cucorei_drop(side);
+    return status;
+}
+
 CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
                                                const int64_t *shape, cucore_stream *stream,
                                                cucore_view *view, cucore_buffer **buffer) {

@@ -45,8 +45,9 @@ static cucore_status cucorei_copy_by_way_of(cucore_stream *stream, const cucore_
                                             bool on_host) {
     cucore_view scratch;
     cucorei_dense_like(model, &scratch);
-    CUCOREI_TRY(cucorei_allocate_view(&scratch, (int64_t)cucore_view_count(model),
-                                      on_host ? cucore_mr_host() : NULL, on_host ? NULL : stream));
+    int64_t count = (int64_t)cucore_view_count(model);
+    CUCOREI_TRY(on_host ? cucorei_allocate_view(&scratch, count, cucore_mr_host(), NULL)
+                        : cucorei_allocate_unseen(&scratch, count, stream));
     cucore_status status = cucorei_copy_views(stream, &scratch, source);
     if (status == CUCORE_OK) status = cucorei_copy_views(stream, target, &scratch);
     cucorei_unreference(&scratch.buffer->tracked.object);

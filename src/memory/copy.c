@@ -44,13 +44,31 @@ static CUCOREI_APART cucore_status cucorei_peer_copy(const cucorei_work *work,
     return status;
 }
 
+/* A bare pointer that was not looked up may be from another device's pool. */
+static CUCOREI_COLD cucore_status cucorei_copy_refused(const cucorei_work *work,
+                                                       const cucorei_side *target,
+                                                       const cucorei_side *source,
+                                                       cucorei_CUresult result) {
+    cucorei_side to, from;
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && source->device < 0 && !work->capture) {
+        CUCOREI_TRY(cucorei_side_of(&target->span, &to));
+        CUCOREI_TRY(cucorei_side_of(&source->span, &from));
+        if (cucorei_are_peers(&to, &from)) return cucorei_peer_copy(work, &to, &from);
+    }
+    return cucorei_checked(result, "cuMemcpyAsync");
+}
+
 /* A copy with no ordinary memory. The driver cannot capture its peer copy. */
 static inline cucore_status cucorei_direct_copy(const cucorei_work *work,
                                                 const cucorei_side *target,
                                                 const cucorei_side *source) {
     if (cucorei_are_peers(target, source) && !work->capture)
         return cucorei_peer_copy(work, target, source);
-    return cucorei_driver_copy(work, target->span.data, source->span.data, source->span.size);
+    cucorei_CUresult result =
+        cucorei_cu.MemcpyAsync(cucorei_address(target->span.data),
+                               cucorei_address(source->span.data), source->span.size, work->handle);
+    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK
+                                          : cucorei_copy_refused(work, target, source, result);
 }
 
 static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,

@@ -118,8 +118,11 @@ static void cucorei_unlist_mapping(const cucorei_mapping *mapping) {
 
 static cucore_status cucorei_unmap(const cucorei_ipc_import *import) {
     cucorei_CUdeviceptr base = import->mapping->base;
-    CUCOREI_RETURN_IN(import->context, import->plain ? CUCOREI_CU(IpcCloseMemHandle, (base))
-                                                     : CUCOREI_CU(MemFree, (base)));
+    cucorei_scope scope;
+    if (cucorei_worth_retrying(cucorei_enter(import->context, &scope)))
+        CUCOREI_TRY(cucorei_enter(import->context, &scope)); /* there is no later chance */
+    return cucorei_leave(&scope, import->plain ? CUCOREI_CU(IpcCloseMemHandle, (base))
+                                               : CUCOREI_CU(MemFree, (base)));
 }
 
 /* Closing plain memory waits for kernels, so it is done outside the lock: the driver counts those.

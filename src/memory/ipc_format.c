@@ -46,6 +46,17 @@ static const char *cucorei_ipc_noun(uint32_t kind) {
                                        : "a buffer";
 }
 
+static bool cucorei_kinds_agree(const cucorei_ipc *ipc) {
+    bool on_device = ipc->memory_kind == CUCORE_MEMORY_DEVICE;
+    switch (ipc->kind) {
+    case CUCOREI_IPC_POOL:
+    case CUCOREI_IPC_POOL_BUFFER: return on_device || ipc->memory_kind == CUCORE_MEMORY_PINNED;
+    case CUCOREI_IPC_PLAIN_BUFFER: return on_device;
+    case CUCOREI_IPC_EMPTY_BUFFER: return cucorei_kind_name((int32_t)ipc->memory_kind) != NULL;
+    default: return ipc->kind == CUCOREI_IPC_EVENT;
+    }
+}
+
 /* Any of the kinds of buffer serves for another. Does not touch the driver. */
 static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cucorei_ipc_kind wanted,
                                        cucorei_ipc *ipc) {
@@ -60,9 +71,8 @@ static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cuco
         return CUCOREI_UNSUPPORTED(
             "the descriptor has format version %u, and this library reads up to %d; update it",
             (unsigned)ipc->version, CUCOREI_IPC_VERSION);
-    bool sound = ipc->version && ipc->kind && ipc->kind <= CUCOREI_IPC_EMPTY_BUFFER &&
-                 (ipc->kind == CUCOREI_IPC_EVENT || cucorei_kind_name((int32_t)ipc->memory_kind));
-    if (!sound || ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum)))
+    if (!ipc->version || !cucorei_kinds_agree(ipc) ||
+        ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum)))
         return CUCOREI_INVALID("the descriptor is damaged");
     if (CUCOREI_MIN(ipc->kind, (uint32_t)CUCOREI_IPC_PLAIN_BUFFER) == (uint32_t)wanted)
         return CUCORE_OK;

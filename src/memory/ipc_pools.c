@@ -1,6 +1,7 @@
 #pragma once
 #include "ipc_format.c"
 #include "own_pools.c"
+#include "pool_controls.c"
 #include "../device/event.c"
 
 /* ---- Sharing pools and events ---- */
@@ -68,6 +69,12 @@ CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descripto
     CUCOREI_RETURN_IN(pool->state->handle, cucorei_export_pool(pool, descriptor, fd));
 }
 
+/* Access to an imported pool is not the exporter's: each device here must be given its own. */
+static cucore_status cucorei_admit_importer(cucorei_pool *pool, int device) {
+    return device == pool->device ? cucorei_let_device_in(pool, device)
+                                  : cucorei_set_pool_access(pool, device, CUCORE_ACCESS_READ_WRITE);
+}
+
 static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc, int fd) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucorei_CUmemoryPool handle = NULL;
@@ -76,6 +83,7 @@ static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc
     cucorei_format_uuid(ipc->handle, device, sizeof device);
     if (pool->kind == CUCORE_MEMORY_DEVICE)
         CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &ordinal));
+    if (pool->kind == CUCORE_MEMORY_DEVICE) pool->device = ordinal;
     mr->location.device = ordinal; /* the ordinals of the two processes may differ */
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -86,7 +94,7 @@ static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc
     CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
     pool->imported = pool->owns_handle = true;
-    CUCOREI_TRY(cucorei_let_device_in(pool));
+    CUCOREI_TRY(cucorei_admit_importer(pool, pool->state->device));
     return cucorei_name_pool(mr, ipc->pool);
 }
 
@@ -110,6 +118,7 @@ static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_
 
 CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
                                                size_t size, int fd, cucore_mr **mr) {
+    cucore_mr *held = NULL;
     cucorei_scope scope;
     cucorei_ipc ipc;
     CUCOREI_ENTER_WITH(mr);
@@ -118,8 +127,13 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
     if (fd < 0) return CUCOREI_INVALID("fd is %d; a pool needs its file descriptor too", fd);
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
-    CUCOREI_TRY(cucorei_leave(&scope, cucorei_import_pool(context, &ipc, fd, mr)));
-    cucorei_hand_out(*mr);
+    cucore_status status = cucorei_import_pool(context, &ipc, fd, &held);
+    cucorei_pool *pool = cucorei_pool_behind(held);
+    if (pool && pool->imported && pool->state->device != context->state->device)
+        status =
+            cucorei_admit_importer(pool, context->state->device); /* it was imported for another */
+    if (cucorei_leave(&scope, status) != CUCORE_OK) return cucorei_drop(held), status;
+    cucorei_hand_out(*mr = held);
     return CUCORE_OK;
 }
 

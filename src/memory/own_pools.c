@@ -79,8 +79,8 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
 }
 
 /* A pinned pool starts out of every device's reach. Needs relaxed mode. */
-static cucore_status cucorei_let_device_in(const cucorei_pool *pool) {
-    cucorei_CUmemAccessDesc all = cucorei_access_for(pool->state->device, CUCORE_ACCESS_READ_WRITE);
+static cucore_status cucorei_let_device_in(const cucorei_pool *pool, int device) {
+    cucorei_CUmemAccessDesc all = cucorei_access_for(device, CUCORE_ACCESS_READ_WRITE);
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
@@ -142,7 +142,8 @@ static cucore_status cucorei_create_pool_mr(cucore_context *context, int32_t kin
     pool->caching =
         pool->own_stream && !options->max_size && !options->ipc && cucorei_caches_are_wanted();
     cucore_status status = cucorei_open_pool(pool, &properties, options->idle_limit);
-    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_let_device_in(pool);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED)
+        status = cucorei_let_device_in(pool, pool->device);
     if (status == CUCORE_OK && options->ipc) status = cucorei_share_pool(mr);
     if (status != CUCORE_OK) return cucorei_discard(mr, status);
     cucorei_adopt(*created = mr, cucore_owned());

@@ -67,14 +67,14 @@ static cucore_status cucorei_need_peers(int device, int peer) {
 
 static cucore_status cucorei_set_pool_access(cucorei_pool *pool, int device, cucore_access access) {
     cucorei_CUmemAccessDesc grant = cucorei_access_for(device, access);
-    bool own = device == pool->state->device;
+    bool own = device == pool->device;
     if (pool->kind == CUCORE_MEMORY_DEVICE && own)
         return access == CUCORE_ACCESS_READ_WRITE
                    ? CUCORE_OK
                    : CUCOREI_INVALID("device %d is the pool's own, and always has full access",
                                      device);
     if (pool->kind == CUCORE_MEMORY_DEVICE && access)
-        CUCOREI_TRY(cucorei_need_peers(device, pool->state->device));
+        CUCOREI_TRY(cucorei_need_peers(device, pool->device));
     for (uint64_t peers;
          access && !own && device < 64 && !((peers = cucorei_load(&pool->peers)) >> device & 1);)
         cucorei_replace(&pool->peers, peers, peers | UINT64_C(1) << device);

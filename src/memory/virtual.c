@@ -224,9 +224,11 @@ CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int 
                                                      cucore_access *access) {
     cucorei_CUmemAccessDesc grant = cucorei_access_for(device, CUCORE_ACCESS_NONE);
     cucore_mr *mr = NULL;
+    cucorei_scope scope;
     CUCOREI_ENTER_WITH(access);
     CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
-    CUCOREI_TRY(cucorei_access_at(cucorei_address(buffer->pointer), &grant));
+    CUCOREI_TRY(cucorei_enter(cucorei_mr_state(mr)->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_access_at(cucorei_address(buffer->pointer), &grant)));
     *access = (cucore_access)grant.flags;
     return CUCORE_OK;
 }

@@ -1,19 +1,6 @@
 /* Each host allocation and each driver call is failed in turn, in scenarios over every part. */
 #include "safety_trial.h"
 
-#define FAIL_IN_TURN(name, ...)                                \
-    static const scenario name = {__VA_ARGS__};                \
-    TEST(name##_survives_each_failed_allocation) {             \
-        fail_each_allocation(&name);                           \
-    }                                                          \
-    TEST(name##_survives_each_object_that_finds_no_room) {     \
-        fail_each_new_object(&name);                           \
-    }                                                          \
-    TEST(name##_survives_each_failed_driver_call) {            \
-        fail_each_driver_call(&name, DRV_ERROR_UNKNOWN);       \
-        fail_each_driver_call(&name, DRV_ERROR_OUT_OF_MEMORY); \
-    }
-
 enum { WORDS = SMALL / sizeof(unsigned) };
 
 /* What the running scenario has made. */

@@ -79,6 +79,8 @@ void trial_begin_step(void) {
 static cucore_status expected_status(void) {
     if (fired_in("cuInit") || fired_in("cuDriverGetVersion")) return CUCORE_ERROR_NO_DRIVER;
     if (fired_in("cuMemAllocAsync")) return CUCORE_ERROR_DRIVER; /* the recorder's own answer */
+    if (fired_in("cuMemPoolImportFromShareableHandle") && trial.plan.code == DRV_ERROR_UNKNOWN)
+        return CUCORE_ERROR_INVALID_ARGUMENT; /* the driver's answer to a wrong fd */
     return trial.plan.code == DRV_ERROR_UNKNOWN ? CUCORE_ERROR_DRIVER : CUCORE_ERROR_OUT_OF_MEMORY;
 }
 
@@ -95,6 +97,19 @@ bool trial_failed(harness_place place, cucore_status status, const void *output)
     return true;
 }
 
+/* What goes with a piece of memory that the driver would not take back. */
+static bool is_stranded(sim_resource resource) {
+    bool bytes = resource == SIM_DEVICE_BYTES || resource == SIM_PINNED_BYTES ||
+                 resource == SIM_MANAGED_BYTES;
+    if (fired_in("cuMemUnmap"))
+        return bytes || resource == SIM_MAPPINGS || resource == SIM_RESERVATIONS;
+    if (fired_in("cuMemAddressFree")) return resource == SIM_RESERVATIONS;
+    if (fired_in("cuMemRelease")) return bytes || resource == SIM_PHYSICAL_HANDLES;
+    if (fired_in("cuMemFree_v2")) return bytes || resource == SIM_IMPORTS || resource == SIM_POOLS;
+    if (fired_in("cuIpcCloseMemHandle")) return resource == SIM_IMPORTS;
+    return bytes && fired_in("cuMemFreeAsync");
+}
+
 /* Only the very thing whose destruction was failed may be left, and the log must say so. */
 static bool may_leak(sim_resource resource, size_t amount) {
     static const char *const destroyers[SIM_RESOURCE_COUNT] = {
@@ -106,6 +121,7 @@ static bool may_leak(sim_resource resource, size_t amount) {
     if (resource == SIM_DEVICE_BYTES && harness_log_matches("cucore_mr_deallocate: out of host"))
         return amount == SMALL;
     if (resource == SIM_USER_OBJECTS) return false;
+    if (is_stranded(resource) && (harness_log_count() > 0 || trial.blamed)) return true;
     if (!destroyers[resource] || !fired_in(destroyers[resource])) return false;
     if (resource == SIM_DEVICE_BYTES) return true; /* the recorder's free tells no one */
     return (amount == 1 || resource == SIM_PINNED_BYTES) && harness_log_count() > 0;

@@ -26,6 +26,19 @@ void fail_each_allocation(const scenario *subject);
 void fail_each_new_object(const scenario *subject);
 void fail_each_driver_call(const scenario *subject, int code);
 
+#define FAIL_IN_TURN(name, ...)                                \
+    static const scenario name = {__VA_ARGS__};                \
+    TEST(name##_survives_each_failed_allocation) {             \
+        fail_each_allocation(&name);                           \
+    }                                                          \
+    TEST(name##_survives_each_object_that_finds_no_room) {     \
+        fail_each_new_object(&name);                           \
+    }                                                          \
+    TEST(name##_survives_each_failed_driver_call) {            \
+        fail_each_driver_call(&name, DRV_ERROR_UNKNOWN);       \
+        fail_each_driver_call(&name, DRV_ERROR_OUT_OF_MEMORY); \
+    }
+
 void trial_begin_step(void);
 bool trial_failed(harness_place place, cucore_status status, const void *output);
 void trial_pause(void);

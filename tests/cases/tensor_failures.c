@@ -3,7 +3,7 @@
 
 #include "safety_trial.h"
 
-#define FAIL_IN_TURN(name)                                                \
+#define FAIL_TENSORS_IN_TURN(name)                                        \
     static const scenario name##_scenario = {name, check_owners, 0};      \
     TEST(name##_survive_each_failed_allocation) {                         \
         fail_each_allocation(&name##_scenario);                           \
@@ -85,7 +85,7 @@ static void tensor_exports(void) {
         import_from(&made.matrix, cucore_view_protocols(), options[i]);
     finish();
 }
-FAIL_IN_TURN(tensor_exports)
+FAIL_TENSORS_IN_TURN(tensor_exports)
 
 static void tensor_imports(void) {
     framework *object = &made.object;
@@ -98,7 +98,7 @@ static void tensor_imports(void) {
     import_from(object, &object->protocols, (cucore_import_options){.copy = CUCORE_COPY_ALWAYS});
     finish();
 }
-FAIL_IN_TURN(tensor_imports)
+FAIL_TENSORS_IN_TURN(tensor_imports)
 
 static void framework_streams_and_resources(void) {
     framework *object = &made.object;
@@ -124,4 +124,4 @@ static void framework_streams_and_resources(void) {
     cucore_release(named);
     finish();
 }
-FAIL_IN_TURN(framework_streams_and_resources)
+FAIL_TENSORS_IN_TURN(framework_streams_and_resources)

@@ -20,6 +20,7 @@
 
 #include "../kernels/kernels.h"
 #include "gate.h"
+#include "os.h"
 #include "raw.h"
 
 /* ---- Cases ---- */
@@ -30,6 +31,12 @@
 #define TEST_ISOLATED(name, environment) HARNESS_CASE(name, environment, true)
 /* The same, but the harness neither starts nor stops the library, nor loads the driver. */
 #define TEST_ISOLATED_BARE(name, environment) HARNESS_CASE(name, environment, false)
+
+/* Not a case, but a second process for one to start. It is set up and judged as a case is, and its
+ * exit status is 0 if it passed. Its standard input is a Unix socket to the process that started
+ * it. */
+#define HELPER(name) HARNESS_CASE(name, HARNESS_HELPER, true)
+harness_child harness_start_helper(const char *name, const char *environment);
 
 /* Ends the case. Only on the case's own thread, and before it holds anything. */
 #define SKIP(why) harness_skip(why)
@@ -94,6 +101,7 @@ typedef struct harness_value {
     double real;
 } harness_value;
 
+#define HARNESS_HELPER "HARNESS_HELPER=1"
 #define HARNESS_HERE ((harness_place){__FILE__, __LINE__})
 
 #define HARNESS_CASE(name, environment, wrapped)                                           \

@@ -112,6 +112,11 @@ static int run_here(const char *name) {
     return (int)outcome;
 }
 
+harness_child harness_start_helper(const char *name, const char *environment) {
+    return harness_child_start((char *[]){options.program, "--run", (char *)name, NULL},
+                               environment);
+}
+
 /* ---- In the supervisor ---- */
 
 static enum outcome report_ending(const char *name, int status) {
@@ -138,8 +143,7 @@ static enum outcome ask_worker(int request, const char *name) {
 }
 
 static enum outcome run_isolated(const harness_case *test) {
-    char *arguments[] = {options.program, "--run", (char *)test->name, NULL};
-    harness_child child = harness_child_start(arguments, test->environment);
+    harness_child child = harness_start_helper(test->name, test->environment);
     int status = harness_child_finish(&child, options.timeout);
     if (status == PASSED || status == SKIPPED) return (enum outcome)status;
     return report_ending(test->name, status);
@@ -169,6 +173,7 @@ static bool matches(const harness_case *test, const struct filters *filters) {
 }
 
 static bool is_selected(const harness_case *test) {
+    if (test->environment && strcmp(test->environment, HARNESS_HELPER) == 0) return false;
     return (options.included.count == 0 || matches(test, &options.included)) &&
            !matches(test, &options.excluded);
 }

@@ -61,7 +61,7 @@ void *harness_os_symbol(void *library, const char *name) {
     return dlsym(library, name);
 }
 
-/* The supervisor has one thread and no driver, so the child may do anything before exec. */
+/* Before exec the child only allocates, which the C library allows after any fork. */
 harness_child harness_child_start(char *const arguments[], const char *assignments) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) give_up("socketpair");

@@ -123,7 +123,7 @@ TEST(only_an_event_with_ipc_is_exported_and_only_to_others) {
 
 TEST(a_socket_carries_a_descriptor_with_or_without_a_file) {
     cucore_ipc_descriptor arrived;
-    int ends[2], tube[2], fd;
+    int ends[2] = {-1, -1}, tube[2] = {-1, -1}, fd;
     char byte;
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && pipe(tube) == 0);
     for (int i = 0; i < 3; i++) CHECK_OK(cucore_ipc_send(ends[0], &version_1, i ? tube[1] : -1));

@@ -7366,6 +7366,7 @@ typedef struct cucorei_pool {
     cucorei_CUmemoryPool handle; /* NULL on a device without pools */
     cucorei_state *state;
     int32_t kind;
+    int device; /* where device memory is: the state's, unless the pool was imported */
     bool caching;
     bool foreign;  /* others allocate from it too */
     bool imported; /* only its exporter allocates from it */
@@ -7427,6 +7428,7 @@ static cucorei_pool *cucorei_new_pool(cucorei_state *state, int32_t kind) {
     if (!pool) return NULL;
     pool->state = state;
     pool->kind = kind;
+    pool->device = state->device;
     return pool;
 }
 
@@ -7976,8 +7978,8 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
 }
 
 /* A pinned pool starts out of every device's reach. Needs relaxed mode. */
-static cucore_status cucorei_let_device_in(const cucorei_pool *pool) {
-    cucorei_CUmemAccessDesc all = cucorei_access_for(pool->state->device, CUCORE_ACCESS_READ_WRITE);
+static cucore_status cucorei_let_device_in(const cucorei_pool *pool, int device) {
+    cucorei_CUmemAccessDesc all = cucorei_access_for(device, CUCORE_ACCESS_READ_WRITE);
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
@@ -8039,7 +8041,8 @@ static cucore_status cucorei_create_pool_mr(cucore_context *context, int32_t kin
     pool->caching =
         pool->own_stream && !options->max_size && !options->ipc && cucorei_caches_are_wanted();
     cucore_status status = cucorei_open_pool(pool, &properties, options->idle_limit);
-    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED) status = cucorei_let_device_in(pool);
+    if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED)
+        status = cucorei_let_device_in(pool, pool->device);
     if (status == CUCORE_OK && options->ipc) status = cucorei_share_pool(mr);
     if (status != CUCORE_OK) return cucorei_discard(mr, status);
     cucorei_adopt(*created = mr, cucore_owned());
@@ -8162,14 +8165,14 @@ static cucore_status cucorei_need_peers(int device, int peer) {
 
 static cucore_status cucorei_set_pool_access(cucorei_pool *pool, int device, cucore_access access) {
     cucorei_CUmemAccessDesc grant = cucorei_access_for(device, access);
-    bool own = device == pool->state->device;
+    bool own = device == pool->device;
     if (pool->kind == CUCORE_MEMORY_DEVICE && own)
         return access == CUCORE_ACCESS_READ_WRITE
                    ? CUCORE_OK
                    : CUCOREI_INVALID("device %d is the pool's own, and always has full access",
                                      device);
     if (pool->kind == CUCORE_MEMORY_DEVICE && access)
-        CUCOREI_TRY(cucorei_need_peers(device, pool->state->device));
+        CUCOREI_TRY(cucorei_need_peers(device, pool->device));
     for (uint64_t peers;
          access && !own && device < 64 && !((peers = cucorei_load(&pool->peers)) >> device & 1);)
         cucorei_replace(&pool->peers, peers, peers | UINT64_C(1) << device);
@@ -8966,9 +8969,11 @@ CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int 
                                                      cucore_access *access) {
     cucorei_CUmemAccessDesc grant = cucorei_access_for(device, CUCORE_ACCESS_NONE);
     cucore_mr *mr = NULL;
+    cucorei_scope scope;
     CUCOREI_ENTER_WITH(access);
     CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
-    CUCOREI_TRY(cucorei_access_at(cucorei_address(buffer->pointer), &grant));
+    CUCOREI_TRY(cucorei_enter(cucorei_mr_state(mr)->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_access_at(cucorei_address(buffer->pointer), &grant)));
     *access = (cucore_access)grant.flags;
     return CUCORE_OK;
 }
@@ -9487,13 +9492,31 @@ static CUCOREI_APART cucore_status cucorei_peer_copy(const cucorei_work *work,
     return status;
 }
 
+/* A bare pointer that was not looked up may be from another device's pool. */
+static CUCOREI_COLD cucore_status cucorei_copy_refused(const cucorei_work *work,
+                                                       const cucorei_side *target,
+                                                       const cucorei_side *source,
+                                                       cucorei_CUresult result) {
+    cucorei_side to, from;
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && source->device < 0 && !work->capture) {
+        CUCOREI_TRY(cucorei_side_of(&target->span, &to));
+        CUCOREI_TRY(cucorei_side_of(&source->span, &from));
+        if (cucorei_are_peers(&to, &from)) return cucorei_peer_copy(work, &to, &from);
+    }
+    return cucorei_checked(result, "cuMemcpyAsync");
+}
+
 /* A copy with no ordinary memory. The driver cannot capture its peer copy. */
 static inline cucore_status cucorei_direct_copy(const cucorei_work *work,
                                                 const cucorei_side *target,
                                                 const cucorei_side *source) {
     if (cucorei_are_peers(target, source) && !work->capture)
         return cucorei_peer_copy(work, target, source);
-    return cucorei_driver_copy(work, target->span.data, source->span.data, source->span.size);
+    cucorei_CUresult result =
+        cucorei_cu.MemcpyAsync(cucorei_address(target->span.data),
+                               cucorei_address(source->span.data), source->span.size, work->handle);
+    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK
+                                          : cucorei_copy_refused(work, target, source, result);
 }
 
 static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,
@@ -10048,6 +10071,17 @@ static const char *cucorei_ipc_noun(uint32_t kind) {
                                        : "a buffer";
 }
 
+static bool cucorei_kinds_agree(const cucorei_ipc *ipc) {
+    bool on_device = ipc->memory_kind == CUCORE_MEMORY_DEVICE;
+    switch (ipc->kind) {
+    case CUCOREI_IPC_POOL:
+    case CUCOREI_IPC_POOL_BUFFER: return on_device || ipc->memory_kind == CUCORE_MEMORY_PINNED;
+    case CUCOREI_IPC_PLAIN_BUFFER: return on_device;
+    case CUCOREI_IPC_EMPTY_BUFFER: return cucorei_kind_name((int32_t)ipc->memory_kind) != NULL;
+    default: return ipc->kind == CUCOREI_IPC_EVENT;
+    }
+}
+
 /* Any of the kinds of buffer serves for another. Does not touch the driver. */
 static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cucorei_ipc_kind wanted,
                                        cucorei_ipc *ipc) {
@@ -10062,9 +10096,8 @@ static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cuco
         return CUCOREI_UNSUPPORTED(
             "the descriptor has format version %u, and this library reads up to %d; update it",
             (unsigned)ipc->version, CUCOREI_IPC_VERSION);
-    bool sound = ipc->version && ipc->kind && ipc->kind <= CUCOREI_IPC_EMPTY_BUFFER &&
-                 (ipc->kind == CUCOREI_IPC_EVENT || cucorei_kind_name((int32_t)ipc->memory_kind));
-    if (!sound || ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum)))
+    if (!ipc->version || !cucorei_kinds_agree(ipc) ||
+        ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum)))
         return CUCOREI_INVALID("the descriptor is damaged");
     if (CUCOREI_MIN(ipc->kind, (uint32_t)CUCOREI_IPC_PLAIN_BUFFER) == (uint32_t)wanted)
         return CUCORE_OK;
@@ -10198,6 +10231,12 @@ CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descripto
     CUCOREI_RETURN_IN(pool->state->handle, cucorei_export_pool(pool, descriptor, fd));
 }
 
+/* Access to an imported pool is not the exporter's: each device here must be given its own. */
+static cucore_status cucorei_admit_importer(cucorei_pool *pool, int device) {
+    return device == pool->device ? cucorei_let_device_in(pool, device)
+                                  : cucorei_set_pool_access(pool, device, CUCORE_ACCESS_READ_WRITE);
+}
+
 static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc, int fd) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucorei_CUmemoryPool handle = NULL;
@@ -10206,6 +10245,7 @@ static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc
     cucorei_format_uuid(ipc->handle, device, sizeof device);
     if (pool->kind == CUCORE_MEMORY_DEVICE)
         CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &ordinal));
+    if (pool->kind == CUCORE_MEMORY_DEVICE) pool->device = ordinal;
     mr->location.device = ordinal; /* the ordinals of the two processes may differ */
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -10216,7 +10256,7 @@ static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc
     CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
     pool->imported = pool->owns_handle = true;
-    CUCOREI_TRY(cucorei_let_device_in(pool));
+    CUCOREI_TRY(cucorei_admit_importer(pool, pool->state->device));
     return cucorei_name_pool(mr, ipc->pool);
 }
 
@@ -10240,6 +10280,7 @@ static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_
 
 CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
                                                size_t size, int fd, cucore_mr **mr) {
+    cucore_mr *held = NULL;
     cucorei_scope scope;
     cucorei_ipc ipc;
     CUCOREI_ENTER_WITH(mr);
@@ -10248,8 +10289,13 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
     if (fd < 0) return CUCOREI_INVALID("fd is %d; a pool needs its file descriptor too", fd);
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
-    CUCOREI_TRY(cucorei_leave(&scope, cucorei_import_pool(context, &ipc, fd, mr)));
-    cucorei_hand_out(*mr);
+    cucore_status status = cucorei_import_pool(context, &ipc, fd, &held);
+    cucorei_pool *pool = cucorei_pool_behind(held);
+    if (pool && pool->imported && pool->state->device != context->state->device)
+        status =
+            cucorei_admit_importer(pool, context->state->device); /* it was imported for another */
+    if (cucorei_leave(&scope, status) != CUCORE_OK) return cucorei_drop(held), status;
+    cucorei_hand_out(*mr = held);
     return CUCORE_OK;
 }
 
@@ -10413,8 +10459,11 @@ static void cucorei_unlist_mapping(const cucorei_mapping *mapping) {
 
 static cucore_status cucorei_unmap(const cucorei_ipc_import *import) {
     cucorei_CUdeviceptr base = import->mapping->base;
-    CUCOREI_RETURN_IN(import->context, import->plain ? CUCOREI_CU(IpcCloseMemHandle, (base))
-                                                     : CUCOREI_CU(MemFree, (base)));
+    cucorei_scope scope;
+    if (cucorei_worth_retrying(cucorei_enter(import->context, &scope)))
+        CUCOREI_TRY(cucorei_enter(import->context, &scope)); /* there is no later chance */
+    return cucorei_leave(&scope, import->plain ? CUCOREI_CU(IpcCloseMemHandle, (base))
+                                               : CUCOREI_CU(MemFree, (base)));
 }
 
 /* Closing plain memory waits for kernels, so it is done outside the lock: the driver counts those.

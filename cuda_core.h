@@ -67,6 +67,11 @@ struct CUkern_st;
 struct CUfunc_st;
 struct CUgraph_st;
 struct CUmemPoolHandle_st;
+struct CUarray_st;
+struct CUmipmappedArray_st;
+struct CUgraphicsResource_st;
+struct CUextMemory_st;
+struct CUextSemaphore_st;
 
 typedef struct cucore_context cucore_context;
 typedef struct cucore_stream cucore_stream;
@@ -76,6 +81,9 @@ typedef struct cucore_buffer cucore_buffer;
 typedef struct cucore_code cucore_code; /* object code */
 typedef struct cucore_kernel cucore_kernel;
 typedef struct cucore_graph cucore_graph;
+typedef struct cucore_array cucore_array;
+typedef struct cucore_texture cucore_texture;
+typedef struct cucore_surface cucore_surface;
 
 /* ---- Errors ---- */
 
@@ -929,9 +937,9 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
  *
  * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
  * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
- * view arrives as a pointer, and its memory outlives the launch. A struct goes in
- * CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the constructors below and
- * passes cucore_args_of(count, array). */
+ * view arrives as a pointer, a texture or surface as its handle, and each outlives the launch. A
+ * struct goes in CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the
+ * constructors below and passes cucore_args_of(count, array). */
 
 typedef enum cucore_arg_kind {
     CUCORE_ARG_UNSET = 0,
@@ -939,7 +947,8 @@ typedef enum cucore_arg_kind {
     CUCORE_ARG_BYTES,
     CUCORE_ARG_BUFFER,
     CUCORE_ARG_SPAN,
-    CUCORE_ARG_HOST_SPAN /* of a view that says host, buffer or not */
+    CUCORE_ARG_HOST_SPAN, /* of a view that says host, buffer or not */
+    CUCORE_ARG_DEAD       /* of an object that is NULL or was released */
 } cucore_arg_kind;
 
 /* Made by the constructors; the fields are not for use. */
@@ -995,6 +1004,8 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
 }
 struct cucore_view;
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
+CUDA_CORE_API cucore_arg cucore_arg_texture(const cucore_texture *texture);
+CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
 /* clang-format off */
@@ -1018,7 +1029,8 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 #define CUCOREI_NOT_ARGUMENTS(X)                                                             \
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
-    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
+    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
+    X(cucore_array *) X(cucore_texture **) X(cucore_surface **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -1038,6 +1050,8 @@ CUCOREI_OVERLOAD(pointer, const volatile void *)
 CUCOREI_OVERLOAD(pointer, decltype(nullptr))
 CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
 CUCOREI_OVERLOAD(span, cucore_span)
+CUCOREI_OVERLOAD(texture, const cucore_texture *)
+CUCOREI_OVERLOAD(surface, const cucore_surface *)
 CUCOREI_OVERLOAD(view, const cucore_view *)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
 
@@ -1082,6 +1096,8 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
     CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
     cucore_buffer *: cucore_arg_buffer, const cucore_buffer *: cucore_arg_buffer,      \
     struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
+    cucore_texture *: cucore_arg_texture, const cucore_texture *: cucore_arg_texture,  \
+    cucore_surface *: cucore_arg_surface, const cucore_surface *: cucore_arg_surface,  \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 
@@ -1646,6 +1662,295 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 
 /* What the caller makes from the handle, a clone or an executable, holds nothing. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+
+/* ---- Arrays: images in the GPU's own layout ----
+ *
+ * An array outlives the work that names it, directly or through a texture or surface, as a buffer
+ * does. Destroying one waits for unrelated kernels, so it is left to a call that may block. */
+
+typedef struct cucore_array_shape {
+    /* Integers of 8, 16 or 32 bits, float16 or float32, with 1, 2 or 4 lanes as its channels. Zero
+     * for a foreign array of any other format, which can be sampled but not copied. */
+    cucore_dtype dtype;
+    size_t width, height, depth; /* 0: the array does not have that axis */
+    size_t layers;               /* of 1-D or 2-D images; 0: not layered */
+    unsigned levels;             /* 0: not mipmapped */
+    bool cubemap;                /* layers is then the number of faces: 6, or a multiple */
+    bool surface;                /* kernels can write to it */
+    bool gather;                 /* for tex2Dgather */
+    bool color_attachment;       /* of external memory that the other API renders to */
+} cucore_array_shape;
+
+typedef struct cucore_array_options {
+    const char *label;
+} cucore_array_options;
+
+/* An owned array that holds its context. Can block. */
+CUDA_CORE_API cucore_status cucore_array_create(cucore_context *context,
+                                                const cucore_array_shape *shape,
+                                                const cucore_array_options *options,
+                                                cucore_array **array);
+
+/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. The driver does not
+ * tell a mipmapped array's levels. These do not block. */
+CUDA_CORE_API cucore_status cucore_array_from_handle(cucore_context *context,
+                                                     struct CUarray_st *handle,
+                                                     cucore_ownership ownership,
+                                                     cucore_array **array);
+CUDA_CORE_API cucore_status cucore_array_from_mipmapped_handle(cucore_context *context,
+                                                               struct CUmipmappedArray_st *handle,
+                                                               unsigned levels,
+                                                               cucore_ownership ownership,
+                                                               cucore_array **array);
+
+/* One level, as an array that is not mipmapped and keeps the parent's memory. */
+CUDA_CORE_API cucore_status cucore_array_from_level(cucore_array *parent, unsigned level,
+                                                    cucore_array **array);
+
+/* Of a mipmapped array, the first gives level 0. The second gives NULL for any other. */
+CUDA_CORE_API struct CUarray_st *cucore_array_handle(const cucore_array *array);
+CUDA_CORE_API struct CUmipmappedArray_st *cucore_array_mipmapped_handle(const cucore_array *array);
+CUDA_CORE_API cucore_array_shape cucore_array_shape_of(const cucore_array *array);
+CUDA_CORE_API cucore_context *cucore_array_context(const cucore_array *array);
+
+/* As cucore_buffer_mark_used. */
+CUDA_CORE_API cucore_status cucore_array_mark_used(cucore_array *array, cucore_stream *stream);
+
+/* A box of elements in one level. NULL is all of level 0. */
+typedef struct cucore_region {
+    size_t x, y, z;              /* z counts layers too */
+    size_t width, height, depth; /* 0: to the end */
+    unsigned level;
+} cucore_region;
+
+/* A span holds the region's elements densely, x first. These block, and can be captured, as
+ * cucore_copy. */
+CUDA_CORE_API cucore_status cucore_copy_to_array(cucore_stream *stream, cucore_array *target,
+                                                 const cucore_region *region, cucore_span source);
+CUDA_CORE_API cucore_status cucore_copy_from_array(cucore_stream *stream, cucore_span target,
+                                                   cucore_array *source,
+                                                   const cucore_region *region);
+
+/* A view has any strides, and the region's shape: depth, height, width, where axes of 1 may be left
+ * out. Its dtype is the array's, or that of one channel with the channels as a last axis. */
+CUDA_CORE_API cucore_status cucore_view_copy_to_array(cucore_stream *stream, cucore_array *target,
+                                                      const cucore_region *region,
+                                                      const cucore_view *source);
+CUDA_CORE_API cucore_status cucore_view_copy_from_array(cucore_stream *stream,
+                                                        const cucore_view *target,
+                                                        cucore_array *source,
+                                                        const cucore_region *region);
+
+/* Between regions of one size and dtype that do not overlap. Does not block. Can be captured. */
+CUDA_CORE_API cucore_status cucore_array_copy(cucore_stream *stream, cucore_array *target,
+                                              const cucore_region *target_region,
+                                              cucore_array *source,
+                                              const cucore_region *source_region);
+
+/* ---- Textures and surfaces ----
+ *
+ * Each goes into CUCORE_ARGS as it is, arrives as a cudaTextureObject_t or cudaSurfaceObject_t, and
+ * outlives that launch. It holds its context and the memory behind it, so a mapped image stays
+ * mapped until its textures and surfaces are released too. None of these blocks. */
+
+typedef enum cucore_address_mode {
+    CUCORE_ADDRESS_CLAMP = 0,
+    CUCORE_ADDRESS_BORDER,
+    CUCORE_ADDRESS_WRAP, /* these two need normalized_coordinates */
+    CUCORE_ADDRESS_MIRROR
+} cucore_address_mode;
+
+typedef struct cucore_texture_options {
+    const char *label;
+    cucore_address_mode address[3];
+    bool normalized_coordinates; /* from 0 to 1, rather than in elements */
+    bool normalized_values;      /* integers of 8 or 16 bits are read as floats up to 1 */
+    bool linear,
+        linear_levels; /* filter between elements, and between levels; only floats can be */
+    bool srgb, seamless_cubemap;
+    bool exact_trilinear;                   /* without the hardware's shortcuts */
+    unsigned max_anisotropy;                /* up to 16 */
+    float level_bias, min_level, max_level; /* max_level 0: the last */
+    float border[4];
+} cucore_texture_options;
+
+CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
+                                                      const cucore_texture_options *options,
+                                                      cucore_texture **texture);
+
+/* Over device memory: a dense view of rank 1 for tex1Dfetch, or one of rank 2 with dense rows for
+ * tex2D. Its dtype's lanes are the channels. The device wants the data aligned, to 512 bytes as a
+ * rule, and the rows to 32. */
+CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
+                                                     const cucore_view *view,
+                                                     const cucore_texture_options *options,
+                                                     cucore_texture **texture);
+
+typedef struct cucore_surface_options {
+    const char *label;
+} cucore_surface_options;
+
+/* Over level 0 of an array that was made for surfaces. */
+CUDA_CORE_API cucore_status cucore_surface_from_array(cucore_array *array,
+                                                      const cucore_surface_options *options,
+                                                      cucore_surface **surface);
+
+/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. */
+CUDA_CORE_API cucore_status cucore_texture_from_handle(cucore_context *context,
+                                                       unsigned long long handle,
+                                                       cucore_ownership ownership,
+                                                       cucore_texture **texture);
+CUDA_CORE_API cucore_status cucore_surface_from_handle(cucore_context *context,
+                                                       unsigned long long handle,
+                                                       cucore_ownership ownership,
+                                                       cucore_surface **surface);
+
+CUDA_CORE_API unsigned long long cucore_texture_handle(const cucore_texture *texture);
+CUDA_CORE_API unsigned long long cucore_surface_handle(const cucore_surface *surface);
+
+/* ---- OpenGL ----
+ *
+ * The driver does all of this only on a thread whose current GL context has the object. A release
+ * on any other thread is queued, and is finished by a later call on such a thread. */
+
+typedef struct cucore_graphics cucore_graphics; /* a registered buffer or image */
+
+typedef struct cucore_graphics_options {
+    const char *label;
+    bool read_only;       /* CUDA will not write to it */
+    bool discard;         /* CUDA will write all of it, and needs nothing that it held */
+    bool surface, gather; /* for an image, as in cucore_array_shape */
+    unsigned
+        levels; /* how many of an image's to map, which the driver does not tell; 0: the first */
+} cucore_graphics_options;
+
+/* The CUDA device that runs the current GL context. */
+CUDA_CORE_API cucore_status cucore_device_find_by_gl_context(int *device);
+
+/* These own the registration, hold the context, and wait for the kernels running there. So does
+ * unregistering: after the release, call cucore_context_sync on the GL thread before you delete the
+ * GL object or its context. target is GL_TEXTURE_2D, GL_RENDERBUFFER or the like. */
+CUDA_CORE_API cucore_status cucore_graphics_from_gl_buffer(cucore_context *context, unsigned name,
+                                                           const cucore_graphics_options *options,
+                                                           cucore_graphics **graphics);
+CUDA_CORE_API cucore_status cucore_graphics_from_gl_image(cucore_context *context, unsigned name,
+                                                          unsigned target,
+                                                          const cucore_graphics_options *options,
+                                                          cucore_graphics **graphics);
+
+/* One that is registered already, with any API, and not mapped. Borrowed, owner_ref or owned.
+ * context is the handle's; NULL: the current one. Does not block. */
+CUDA_CORE_API cucore_status cucore_graphics_from_handle(cucore_context *context,
+                                                        struct CUgraphicsResource_st *handle,
+                                                        cucore_ownership ownership,
+                                                        const cucore_graphics_options *options,
+                                                        cucore_graphics **graphics);
+CUDA_CORE_API struct CUgraphicsResource_st *cucore_graphics_handle(const cucore_graphics *graphics);
+
+/* Maps it after the GL work so far. The result holds it, and its release unmaps in order on stream,
+ * after the work that named it; later GL work follows that. Neither blocks. Cannot be captured. */
+CUDA_CORE_API cucore_status cucore_buffer_from_graphics(cucore_graphics *graphics,
+                                                        cucore_stream *stream,
+                                                        cucore_buffer **buffer);
+CUDA_CORE_API cucore_status cucore_array_from_graphics(cucore_graphics *graphics,
+                                                       cucore_stream *stream, cucore_array **array);
+
+#define CUCORE_MAX_MAPPED 256
+
+typedef struct cucore_mapped { /* one of the two is set */
+    cucore_buffer *buffer;
+    cucore_array *array;
+} cucore_mapped;
+
+/* The same for up to CUCORE_MAX_MAPPED at once, which costs little more than one. */
+CUDA_CORE_API cucore_status cucore_graphics_map(cucore_stream *stream,
+                                                cucore_graphics *const *graphics, size_t count,
+                                                cucore_mapped *mapped);
+
+/* Releases and clears them all, with one driver call for those that this unmaps. */
+CUDA_CORE_API void cucore_graphics_unmap(cucore_mapped *mapped, size_t count);
+
+/* ---- Memory and semaphores of Vulkan and Direct3D 12 ----
+ *
+ * The caller always keeps the handle that it passes, whether the call succeeds or not, and may
+ * close it at once. Each object holds its context. Destroying one waits for unrelated kernels, so
+ * it is left to a call that may block, such as cucore_context_sync: make one before the other API
+ * destroys its own object. */
+
+typedef struct cucore_external_memory cucore_external_memory;
+typedef struct cucore_semaphore cucore_semaphore;
+
+typedef enum cucore_external_kind {
+    CUCORE_EXTERNAL_FD = 0, /* Vulkan's opaque kinds */
+    CUCORE_EXTERNAL_WIN32,
+    CUCORE_EXTERNAL_WIN32_KMT,
+    CUCORE_EXTERNAL_D3D12_HEAP, /* these two are memory */
+    CUCORE_EXTERNAL_D3D12_RESOURCE,
+    CUCORE_EXTERNAL_D3D12_FENCE
+} cucore_external_kind;
+
+typedef struct cucore_external_handle {
+    cucore_external_kind kind;
+    int fd;
+    void *win32;      /* for every other kind; or NULL, and then */
+    const void *name; /* a UTF-16 string */
+} cucore_external_handle;
+
+typedef struct cucore_external_memory_options {
+    const char *label;
+    bool dedicated; /* it was allocated for one image or buffer alone */
+} cucore_external_memory_options;
+
+/* size is that of the whole allocation. The context must be on the device that has it: see
+ * cucore_device_find_by_uuid. Can block. */
+CUDA_CORE_API cucore_status cucore_external_memory_create(
+    cucore_context *context, cucore_external_handle handle, size_t size,
+    const cucore_external_memory_options *options, cucore_external_memory **memory);
+
+/* These hold the memory, and can block. shape must be what the other API made; an image has at
+ * least one level. */
+CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *memory,
+                                                        size_t offset, size_t size,
+                                                        cucore_buffer **buffer);
+CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *memory,
+                                                       size_t offset,
+                                                       const cucore_array_shape *shape,
+                                                       cucore_array **array);
+
+typedef struct cucore_semaphore_options {
+    const char *label;
+    bool timeline; /* a Direct3D fence is one anyway */
+} cucore_semaphore_options;
+
+/* It outlives its signals and waits. Can block. */
+CUDA_CORE_API cucore_status cucore_semaphore_create(cucore_context *context,
+                                                    cucore_external_handle handle,
+                                                    const cucore_semaphore_options *options,
+                                                    cucore_semaphore **semaphore);
+
+/* A binary semaphore ignores value, and its signal must have been submitted before its wait.
+ * Neither blocks. Both can be captured. */
+CUDA_CORE_API cucore_status cucore_stream_signal_semaphore(cucore_stream *stream,
+                                                           cucore_semaphore *semaphore,
+                                                           uint64_t value);
+CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
+                                                         cucore_semaphore *semaphore,
+                                                         uint64_t value);
+
+/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. These do not block.
+ */
+CUDA_CORE_API cucore_status cucore_external_memory_from_handle(cucore_context *context,
+                                                               struct CUextMemory_st *handle,
+                                                               cucore_ownership ownership,
+                                                               cucore_external_memory **memory);
+CUDA_CORE_API cucore_status cucore_semaphore_from_handle(cucore_context *context,
+                                                         struct CUextSemaphore_st *handle,
+                                                         cucore_ownership ownership,
+                                                         cucore_semaphore **semaphore);
+
+CUDA_CORE_API struct CUextMemory_st *
+cucore_external_memory_handle(const cucore_external_memory *memory);
+CUDA_CORE_API struct CUextSemaphore_st *cucore_semaphore_handle(const cucore_semaphore *semaphore);
 
 /* ---- Private: the arithmetic of layouts, inline for the sake of the DLTensor converters ---- */
 
@@ -2272,6 +2577,7 @@ typedef struct cucorei_thread {
     uint64_t last_look;      /* as a tick */
     unsigned pinned_streams; /* see cucorei_stream_pin */
     bool only_queues;        /* releases are queued, not run */
+    bool shutting_down;      /* so a release that cannot finish gets no later chance */
     bool in_stream_call;     /* on a driver thread, where CUDA is forbidden */
     cucorei_patience patience; /* of the release in progress */
     cucorei_failure *diverted; /* during a release, stands in for `last` */
@@ -2377,6 +2683,12 @@ static void cucorei_close_descriptor(int fd) {
     (void)fd;
 }
 
+static int cucorei_copy_descriptor(int fd) {
+    (void)fd;
+    errno = ENOSYS;
+    return -1;
+}
+
 static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
     (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
     errno = ENOSYS;
@@ -2457,6 +2769,12 @@ static void cucorei_close_on_exec(int fd) {
 
 static void cucorei_close_descriptor(int fd) {
     cucorei_close(fd);
+}
+
+/* Close-on-exec, or -1. */
+static int cucorei_copy_descriptor(int fd) {
+    enum { DUPLICATE_CLOSE_ON_EXEC = 1030 };
+    return cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
 }
 
 /* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
@@ -3847,46 +4165,55 @@ static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
  * These are lists so that a test can hold each line against NVIDIA's headers. */
 
 /* X(their name, what it is to us) */
-#define CUCOREI_ABI_TYPES(X)                            \
-    X(CUresult, int)                                    \
-    X(CUdevice, int)                                    \
-    X(CUdeviceptr, unsigned long long)                  \
-    X(cuuint64_t, uint64_t)                             \
-    X(CUcontext, struct CUctx_st *)                     \
-    X(CUstream, struct CUstream_st *)                   \
-    X(CUevent, struct CUevent_st *)                     \
-    X(CUmemoryPool, struct CUmemPoolHandle_st *)        \
-    X(CUlibrary, struct CUlib_st *)                     \
-    X(CUkernel, struct CUkern_st *)                     \
-    X(CUfunction, struct CUfunc_st *)                   \
-    X(CUgraph, struct CUgraph_st *)                     \
-    X(CUgraphNode, struct CUgraphNode_st *)             \
-    X(CUgraphExec, struct CUgraphExec_st *)             \
-    X(CUuserObject, struct CUuserObject_st *)           \
-    X(CUdevice_attribute, int)                          \
-    X(CUfunction_attribute, int)                        \
-    X(CUpointer_attribute, int)                         \
-    X(CUmemPool_attribute, int)                         \
-    X(CUjit_option, int)                                \
-    X(CUlibraryOption, int)                             \
-    X(CUstreamCaptureMode, int)                         \
-    X(CUstreamCaptureStatus, int)                       \
-    X(cuuint32_t, uint32_t)                             \
-    X(CUmemGenericAllocationHandle, unsigned long long) \
-    X(CUmemAccess_flags, int)                           \
-    X(CUmem_advise, int)                                \
-    X(CUmem_range_attribute, int)                       \
-    X(CUmemAllocationGranularity_flags, int)            \
-    X(CUmemAllocationHandleType, int)                   \
-    X(CUmodule, struct CUmod_st *)                      \
-    X(CUlinkState, struct CUlinkState_st *)             \
-    X(CUjitInputType, int)                              \
-    X(nvJitLinkResult, int)                             \
-    X(nvJitLinkInputType, int)                          \
-    X(nvJitLinkHandle, struct nvJitLink *)              \
-    X(nvvmResult, int)                                  \
-    X(nvvmProgram, struct _nvvmProgram *)               \
-    X(nvrtcResult, int)                                 \
+#define CUCOREI_ABI_TYPES(X)                                      \
+    X(CUresult, int)                                              \
+    X(CUdevice, int)                                              \
+    X(CUdeviceptr, unsigned long long)                            \
+    X(cuuint64_t, uint64_t)                                       \
+    X(CUcontext, struct CUctx_st *)                               \
+    X(CUstream, struct CUstream_st *)                             \
+    X(CUevent, struct CUevent_st *)                               \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *)                  \
+    X(CUlibrary, struct CUlib_st *)                               \
+    X(CUkernel, struct CUkern_st *)                               \
+    X(CUfunction, struct CUfunc_st *)                             \
+    X(CUgraph, struct CUgraph_st *)                               \
+    X(CUgraphNode, struct CUgraphNode_st *)                       \
+    X(CUgraphExec, struct CUgraphExec_st *)                       \
+    X(CUuserObject, struct CUuserObject_st *)                     \
+    X(CUdevice_attribute, int)                                    \
+    X(CUfunction_attribute, int)                                  \
+    X(CUpointer_attribute, int)                                   \
+    X(CUmemPool_attribute, int)                                   \
+    X(CUjit_option, int)                                          \
+    X(CUlibraryOption, int)                                       \
+    X(CUstreamCaptureMode, int)                                   \
+    X(CUstreamCaptureStatus, int)                                 \
+    X(cuuint32_t, uint32_t)                                       \
+    X(CUmemGenericAllocationHandle, unsigned long long)           \
+    X(CUmemAccess_flags, int)                                     \
+    X(CUmem_advise, int)                                          \
+    X(CUmem_range_attribute, int)                                 \
+    X(CUmemAllocationGranularity_flags, int)                      \
+    X(CUmemAllocationHandleType, int)                             \
+    X(CUmodule, struct CUmod_st *)                                \
+    X(CUlinkState, struct CUlinkState_st *)                       \
+    X(CUjitInputType, int)                                        \
+    X(nvJitLinkResult, int)                                       \
+    X(nvJitLinkInputType, int)                                    \
+    X(nvJitLinkHandle, struct nvJitLink *)                        \
+    X(nvvmResult, int)                                            \
+    X(nvvmProgram, struct _nvvmProgram *)                         \
+    X(CUarray, struct CUarray_st *)                               \
+    X(CUmipmappedArray, struct CUmipmappedArray_st *)             \
+    X(CUtexObject, unsigned long long)                            \
+    X(CUsurfObject, unsigned long long)                           \
+    X(CUgraphicsResource, struct CUgraphicsResource_st *)         \
+    X(CUexternalMemory, struct CUextMemory_st *)                  \
+    X(CUexternalSemaphore, struct CUextSemaphore_st *)            \
+    X(CUGLDeviceList, int)                                        \
+    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st) \
+    X(nvrtcResult, int)                                           \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
@@ -4013,6 +4340,49 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(NVJITLINK_INPUT_FATBIN, 4)                                    \
     X(NVJITLINK_INPUT_OBJECT, 5)                                    \
     X(NVJITLINK_INPUT_LIBRARY, 6)                                   \
+    X(CUDA_ERROR_ALREADY_MAPPED, 208)                               \
+    X(CUDA_ERROR_NOT_MAPPED_AS_POINTER, 213)                        \
+    X(CUDA_ERROR_INVALID_GRAPHICS_CONTEXT, 219)                     \
+    X(CU_MEMORYTYPE_ARRAY, 3)                                       \
+    X(CU_GL_DEVICE_LIST_ALL, 1)                                     \
+    X(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 14)                    \
+    X(CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT, 51)              \
+    X(CU_AD_FORMAT_UNSIGNED_INT8, 1)                                \
+    X(CU_AD_FORMAT_UNSIGNED_INT16, 2)                               \
+    X(CU_AD_FORMAT_UNSIGNED_INT32, 3)                               \
+    X(CU_AD_FORMAT_SIGNED_INT8, 8)                                  \
+    X(CU_AD_FORMAT_SIGNED_INT16, 9)                                 \
+    X(CU_AD_FORMAT_SIGNED_INT32, 10)                                \
+    X(CU_AD_FORMAT_HALF, 16)                                        \
+    X(CU_AD_FORMAT_FLOAT, 32)                                       \
+    X(CUDA_ARRAY3D_LAYERED, 1)                                      \
+    X(CUDA_ARRAY3D_SURFACE_LDST, 2)                                 \
+    X(CUDA_ARRAY3D_CUBEMAP, 4)                                      \
+    X(CUDA_ARRAY3D_TEXTURE_GATHER, 8)                               \
+    X(CUDA_ARRAY3D_COLOR_ATTACHMENT, 32)                            \
+    X(CU_RESOURCE_TYPE_ARRAY, 0)                                    \
+    X(CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, 1)                          \
+    X(CU_RESOURCE_TYPE_LINEAR, 2)                                   \
+    X(CU_RESOURCE_TYPE_PITCH2D, 3)                                  \
+    X(CU_TR_ADDRESS_MODE_WRAP, 0)                                   \
+    X(CU_TR_ADDRESS_MODE_CLAMP, 1)                                  \
+    X(CU_TR_ADDRESS_MODE_MIRROR, 2)                                 \
+    X(CU_TR_ADDRESS_MODE_BORDER, 3)                                 \
+    X(CU_TRSF_READ_AS_INTEGER, 1)                                   \
+    X(CU_TRSF_NORMALIZED_COORDINATES, 2)                            \
+    X(CU_TRSF_SRGB, 16)                                             \
+    X(CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION, 32)                   \
+    X(CU_TRSF_SEAMLESS_CUBEMAP, 64)                                 \
+    X(CU_GRAPHICS_REGISTER_FLAGS_READ_ONLY, 1)                      \
+    X(CU_GRAPHICS_REGISTER_FLAGS_WRITE_DISCARD, 2)                  \
+    X(CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST, 4)                   \
+    X(CU_GRAPHICS_REGISTER_FLAGS_TEXTURE_GATHER, 8)                 \
+    X(CUDA_EXTERNAL_MEMORY_DEDICATED, 1)                            \
+    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, 1)                  \
+    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE, 5)             \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD, 1)               \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)             \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)   \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -4106,6 +4476,78 @@ typedef struct cucorei_CUlaunchConfig {
 static inline cucorei_CUdeviceptr cucorei_address(const void *pointer) {
     return (uintptr_t)pointer;
 }
+
+/* ---- The driver's structs for arrays, textures and other APIs' objects ---- */
+
+typedef struct cucorei_CUDA_ARRAY3D_DESCRIPTOR {
+    size_t Width, Height, Depth;
+    int Format;
+    unsigned NumChannels, Flags;
+} cucorei_CUDA_ARRAY3D_DESCRIPTOR;
+
+typedef struct cucorei_CUDA_RESOURCE_DESC {
+    int resType;
+    union {
+        void *array; /* mipmapped or not */
+        struct {
+            cucorei_CUdeviceptr devPtr;
+            int format;
+            unsigned numChannels;
+            size_t width; /* of linear memory, in bytes */
+            size_t height, pitchInBytes;
+        } memory;
+        int reserved[32];
+    } res;
+    unsigned flags;
+} cucorei_CUDA_RESOURCE_DESC;
+
+typedef struct cucorei_CUDA_TEXTURE_DESC {
+    int addressMode[3], filterMode;
+    unsigned flags, maxAnisotropy;
+    int mipmapFilterMode;
+    float mipmapLevelBias, minMipmapLevelClamp, maxMipmapLevelClamp, borderColor[4];
+    int reserved[12];
+} cucorei_CUDA_TEXTURE_DESC;
+
+typedef union cucorei_os_handle {
+    int fd;
+    struct {
+        void *handle;
+        const void *name;
+    } win32;
+} cucorei_os_handle;
+
+typedef struct cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC {
+    int type;
+    cucorei_os_handle handle;
+    unsigned long long size;
+    unsigned flags, reserved[16];
+} cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC;
+
+typedef struct cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC {
+    unsigned long long offset, size;
+    unsigned flags, reserved[16];
+} cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC;
+
+typedef struct cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC {
+    unsigned long long offset;
+    cucorei_CUDA_ARRAY3D_DESCRIPTOR arrayDesc;
+    unsigned numLevels, reserved[16];
+} cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC;
+
+typedef struct cucorei_CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC {
+    int type;
+    cucorei_os_handle handle;
+    unsigned flags, reserved[16];
+} cucorei_CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC;
+
+typedef struct cucorei_CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS {
+    unsigned long long value, reserved[17];
+} cucorei_CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS;
+
+typedef struct cucorei_CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS {
+    unsigned long long value, reserved[17];
+} cucorei_CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS;
 
 /* ---- The entry points ----
  *
@@ -4247,6 +4689,42 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
         *)) \
     X(OccupancyMaxActiveClusters, , 11070, (int *, T(CUfunction), const T(CUlaunchConfig) *)) \
     X(LaunchKernelEx, , 11060, (const T(CUlaunchConfig) *, T(CUfunction), void **, void **)) \
+    X(Array3DCreate, _v2, 3020, (T(CUarray) *, const T(CUDA_ARRAY3D_DESCRIPTOR) *)) \
+    X(Array3DGetDescriptor, _v2, 3020, (T(CUDA_ARRAY3D_DESCRIPTOR) *, T(CUarray))) \
+    X(ArrayDestroy, , 2000, (T(CUarray))) \
+    X(MipmappedArrayCreate, , 5000, (T(CUmipmappedArray) *, const T(CUDA_ARRAY3D_DESCRIPTOR) *, \
+        unsigned)) \
+    X(MipmappedArrayGetLevel, , 5000, (T(CUarray) *, T(CUmipmappedArray), unsigned)) \
+    X(MipmappedArrayDestroy, , 5000, (T(CUmipmappedArray))) \
+    X(TexObjectCreate, , 5000, (T(CUtexObject) *, const T(CUDA_RESOURCE_DESC) *, const \
+        T(CUDA_TEXTURE_DESC) *, const T(CUDA_RESOURCE_VIEW_DESC) *)) \
+    X(TexObjectDestroy, , 5000, (T(CUtexObject))) \
+    X(SurfObjectCreate, , 5000, (T(CUsurfObject) *, const T(CUDA_RESOURCE_DESC) *)) \
+    X(SurfObjectDestroy, , 5000, (T(CUsurfObject))) \
+    X(GraphicsUnregisterResource, , 3000, (T(CUgraphicsResource))) \
+    X(GraphicsMapResources, , 3000, (unsigned, T(CUgraphicsResource) *, T(CUstream))) \
+    X(GraphicsUnmapResources, , 3000, (unsigned, T(CUgraphicsResource) *, T(CUstream))) \
+    X(GraphicsResourceGetMappedPointer, _v2, 3020, (T(CUdeviceptr) *, size_t *, \
+        T(CUgraphicsResource))) \
+    X(GraphicsResourceGetMappedMipmappedArray, , 5000, (T(CUmipmappedArray) *, \
+        T(CUgraphicsResource))) \
+    X(GraphicsGLRegisterBuffer, , 3000, (T(CUgraphicsResource) *, unsigned, unsigned)) \
+    X(GraphicsGLRegisterImage, , 3000, (T(CUgraphicsResource) *, unsigned, unsigned, unsigned)) \
+    X(GLGetDevices, _v2, 6050, (unsigned *, T(CUdevice) *, unsigned, T(CUGLDeviceList))) \
+    X(ImportExternalMemory, , 10000, (T(CUexternalMemory) *, const \
+        T(CUDA_EXTERNAL_MEMORY_HANDLE_DESC) *)) \
+    X(DestroyExternalMemory, , 10000, (T(CUexternalMemory))) \
+    X(ExternalMemoryGetMappedBuffer, , 10000, (T(CUdeviceptr) *, T(CUexternalMemory), const \
+        T(CUDA_EXTERNAL_MEMORY_BUFFER_DESC) *)) \
+    X(ExternalMemoryGetMappedMipmappedArray, , 10000, (T(CUmipmappedArray) *, \
+        T(CUexternalMemory), const T(CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC) *)) \
+    X(ImportExternalSemaphore, , 10000, (T(CUexternalSemaphore) *, const \
+        T(CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC) *)) \
+    X(DestroyExternalSemaphore, , 10000, (T(CUexternalSemaphore))) \
+    X(SignalExternalSemaphoresAsync, , 10000, (const T(CUexternalSemaphore) *, const \
+        T(CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS) *, unsigned, T(CUstream))) \
+    X(WaitExternalSemaphoresAsync, , 10000, (const T(CUexternalSemaphore) *, const \
+        T(CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS) *, unsigned, T(CUstream))) \
     X(StreamBeginCapture, _v2, 10010, (T(CUstream), T(CUstreamCaptureMode))) \
     X(StreamEndCapture, , 10000, (T(CUstream), T(CUgraph) *)) \
     X(StreamIsCapturing, , 10000, (T(CUstream), T(CUstreamCaptureStatus) *)) \
@@ -6220,7 +6698,9 @@ typedef struct cucorei_tracked {
     cucore_stream *home;   /* held; may be NULL */
     uint64_t birth;        /* home's epoch when it was allocated there; 0 if usable at once */
     cucorei_marker *point; /* on home: its birth, if that is a per-thread stream; later its end */
-    cucorei_lock lock;     /* for the uses */
+    struct cucorei_tracked
+        *also;         /* work that names this one, which then has no home, names that too */
+    cucorei_lock lock; /* for the uses */
     uint32_t count, spill_capacity;
     cucorei_use *spill; /* replaces inline_uses once they are too few */
     cucorei_use inline_uses[CUCOREI_INLINE_USES];
@@ -6454,8 +6934,7 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
     return CUCORE_OK;
 }
 
-static CUCOREI_APART cucore_status cucorei_work_uses_away(cucorei_work *work,
-                                                          cucorei_tracked *tracked) {
+static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
     bool known = false;
     CUCOREI_TRY(cucorei_work_make_room(work));
     CUCOREI_TRY(cucorei_open_use(tracked, work->lane, &known));
@@ -6506,12 +6985,22 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
     return status;
 }
 
+static inline bool cucorei_is_at_home(const cucorei_work *work, const cucorei_tracked *tracked) {
+    return !work->capture && tracked->home == work->stream && !work->stream->per_thread;
+}
+
+static CUCOREI_APART cucore_status cucorei_work_tracks(cucorei_work *work,
+                                                       cucorei_tracked *tracked) {
+    for (; tracked && !cucorei_is_at_home(work, tracked); tracked = tracked->also)
+        CUCOREI_TRY(work->capture ? cucorei_work_captures(work, tracked)
+                                  : cucorei_work_uses_away(work, tracked));
+    return CUCORE_OK;
+}
+
 /* For memory and the like. NULL is fine. */
 static CUCOREI_HOT cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
-    if (work->capture) return cucorei_work_captures(work, tracked);
-    if (tracked->home == work->stream && !work->stream->per_thread) return CUCORE_OK;
-    return cucorei_work_uses_away(work, tracked);
+    return cucorei_is_at_home(work, tracked) ? CUCORE_OK : cucorei_work_tracks(work, tracked);
 }
 
 /* The work is queued but has no marker. Waiting for it is safe, and failing that so is a leak. */
@@ -6875,7 +7364,9 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_complain(CUCORE_LOG_ERROR, "cannot shut down from inside a callback; ignored");
         return 0;
     }
+    cucorei_me.shutting_down = true;
     cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+    cucorei_me.shutting_down = false;
     size_t leaks = cucorei_count_objects(cucorei_report_leak);
     /* What has leaked may still be used, and needs its contexts, its slots and the driver. */
     if (cucorei_driver_in_reach() && !cucorei_count_objects(cucorei_needs_contexts))
@@ -7066,11 +7557,13 @@ struct cucore_mr {
     cucorei_object object;
     const cucorei_mr_methods *methods;
     cucore_location location;
-    bool stream_ordered;          /* frees in order on the stream */
-    bool allocates_in_order;      /* its memory is usable only from that point of the stream on */
-    bool frees_block;             /* deallocate waits for unrelated kernels */
-    void *self;                   /* the methods' own */
-    void (*close)(cucore_mr *mr); /* optional: lets go of self */
+    bool stream_ordered;     /* frees in order on the stream */
+    bool allocates_in_order; /* its memory is usable only from that point of the stream on */
+    bool frees_block;        /* deallocate waits for unrelated kernels */
+    void *self;              /* the methods' own */
+    bool (*can_free_here)(
+        const cucore_mr *mr);        /* optional: false leaves a free to another thread */
+    void (*close)(cucore_mr *mr);    /* optional: lets go of self */
     cucore_mr_custom_options custom; /* zero for the library's resources */
 };
 CUCOREI_FITS_A_SLOT(cucore_mr);
@@ -8324,6 +8817,8 @@ static inline cucorei_verdict cucorei_give_back(cucore_buffer *buffer, cucore_mr
     if (mr->methods->recycle && !cucorei_has_markers(tracked) &&
         mr->methods->recycle(mr, cucorei_buffer_block(buffer), home))
         return CUCOREI_DONE;
+    if (mr->can_free_here && !mr->can_free_here(mr))
+        return cucorei_later(&tracked->object, (uintptr_t)mr | 1, 0);
     bool on_home = home && mr->stream_ordered;
     /* A custom resource cannot know that "the" per-thread stream is another thread's by now. */
     if (!on_home || home->fleeting || (home->per_thread && mr->custom.deallocate)) {
@@ -8730,11 +9225,9 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream) {
+static cucore_status cucorei_mark_used(cucore_buffer *buffer, cucore_stream *stream) {
     cucorei_work work;
     bool idle = false;
-    CUCOREI_ENTER();
-    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucore_status status = CUCORE_OK;
     if (!work.capture && buffer->root->tracked.home != stream) {
@@ -8746,6 +9239,12 @@ CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucor
     }
     if (status == CUCORE_OK && !idle) status = cucorei_work_uses(&work, cucorei_tracking(buffer));
     return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    return cucorei_mark_used(buffer, stream);
 }
 
 /* ---- Virtual memory ----
@@ -13026,6 +13525,8 @@ static cucore_status cucorei_read_argument(const cucore_kernel *kernel, const cu
         *value = (void *)(uintptr_t)arg->as.pointer;
         return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
     }
+    if (arg->kind == CUCORE_ARG_DEAD)
+        return cucorei_bad_argument(kernel, position, "is a NULL or released object");
     if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
         return cucorei_bad_argument(kernel, position, "was not made by a cucore_arg constructor");
     if (!cucorei_names_good_memory(arg))
@@ -14802,13 +15303,25 @@ static bool cucorei_suits_pitched_copy(const cucorei_plan *plan) {
             cucorei_holds_rows(slices->source, rows->source, rows->extent));
 }
 
+static cucore_status cucorei_queue_box(cucore_stream *stream, const cucorei_side *target,
+                                       const cucorei_side *source,
+                                       const cucorei_CUDA_MEMCPY3D *copy) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
+    cucore_status status = cucorei_work_enter(&work);
+    if (status == CUCORE_OK) status = CUCOREI_CU(Memcpy3DAsync, (copy, work.handle));
+    bool pending = status == CUCORE_OK;
+    if (pending && (target->ordinary || source->ordinary))
+        pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;
+    return cucorei_work_finish(&work, status, pending);
+}
+
 static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_operand *target,
                                           const cucorei_operand *source,
                                           const cucorei_route *route) {
     const cucorei_axis *axes = route->plan.axes;
     bool deep = route->plan.axis_count == 3;
     cucorei_CUDA_MEMCPY3D copy;
-    cucorei_work work;
     copy.src = cucorei_pitched_side(route->source, source->side.kind, axes[1].source,
                                     deep ? axes[2].source / axes[1].source : axes[1].extent);
     copy.dst = cucorei_pitched_side(route->target, target->side.kind, axes[1].target,
@@ -14816,12 +15329,7 @@ static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_o
     copy.WidthInBytes = (size_t)axes[0].extent;
     copy.Height = (size_t)axes[1].extent;
     copy.Depth = deep ? (size_t)axes[2].extent : 1;
-    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side, &source->side));
-    cucore_status status = CUCOREI_CU(Memcpy3DAsync, (&copy, work.handle));
-    bool pending = status == CUCORE_OK;
-    if (pending && (target->side.ordinary || source->side.ordinary))
-        pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;
-    return cucorei_work_finish(&work, status, pending);
+    return cucorei_queue_box(stream, &target->side, &source->side, &copy);
 }
 
 /* The GPU rearranges far faster than the host, so dense host memory crosses the bus as it is. */
@@ -14902,6 +15410,15 @@ static cucore_status cucorei_copy_views(cucore_stream *stream, const cucore_view
     return cucorei_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 
+static cucore_status cucorei_check_view_target(const cucore_view *target) {
+    if (cucorei_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
+    for (int axis = 0; axis < target->ndim; axis++)
+        if (target->shape[axis] > 1 && !target->strides[axis])
+            return CUCOREI_INVALID("target has a stride of 0 on axis %d, so its elements overlap",
+                                   axis);
+    return CUCORE_OK;
+}
+
 static cucore_status cucorei_check_pair(const cucore_view *target, const cucore_view *source) {
     char names[2][CUCORE_DTYPE_NAME_SIZE];
     cucorei_list_text shapes[2];
@@ -14928,10 +15445,7 @@ CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore
     CUCOREI_TRY(cucorei_check_pair(target, source));
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!extent.count) return CUCORE_OK;
-    for (int axis = 0; axis < target->ndim; axis++)
-        if (target->shape[axis] > 1 && !target->strides[axis])
-            return CUCOREI_INVALID("target has a stride of 0 on axis %d, so its elements overlap",
-                                   axis);
+    CUCOREI_TRY(cucorei_check_view_target(target));
     return cucorei_copy_views(stream, target, source);
 }
 
@@ -16268,6 +16782,1595 @@ CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bo
     CUCOREI_TRY(cucorei_leave(&scope, cucorei_get_stream_mode(stream, &mode)));
     *capturing = mode == CUCOREI_CAPTURING;
     return CUCORE_OK;
+}
+
+/* ---- Arrays ---- */
+
+/* A handle whose destruction waits for unrelated kernels. It owns a buffer, which so tracks it. */
+typedef enum cucorei_storage_kind {
+    CUCOREI_PLAIN_ARRAY,
+    CUCOREI_MIPMAPPED_ARRAY,
+    CUCOREI_MAPPED_RANGE
+} cucorei_storage_kind;
+
+typedef struct cucorei_storage {
+    cucorei_object object; /* the parent is its context, or holds that */
+    cucorei_CUcontext context;
+    cucorei_storage_kind kind;
+    void *handle; /* NULL until it is ours */
+} cucorei_storage;
+
+static cucore_status cucorei_free_storage(const cucorei_storage *storage) {
+    if (storage->kind == CUCOREI_PLAIN_ARRAY)
+        return CUCOREI_CU(ArrayDestroy, ((cucorei_CUarray)storage->handle));
+    if (storage->kind == CUCOREI_MIPMAPPED_ARRAY)
+        return CUCOREI_CU(MipmappedArrayDestroy, ((cucorei_CUmipmappedArray)storage->handle));
+    return CUCOREI_CU(MemFree, (cucorei_address(storage->handle)));
+}
+
+static cucorei_verdict cucorei_destroy_storage(cucorei_object *object) {
+    const cucorei_storage *storage = (const cucorei_storage *)object;
+    cucorei_scope scope;
+    if (!storage->handle) return CUCOREI_DONE;
+    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+    (void)cucorei_enter(storage->context, &scope);
+    cucorei_leave(&scope, cucorei_free_storage(storage));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_storage_class = {"storage", cucorei_destroy_storage, NULL,
+                                                    CUCOREI_INTERNAL};
+
+/* A borrowed buffer of no memory yet, on the context's device. */
+static cucore_status cucorei_new_backing(cucore_context *context, cucore_buffer **buffer) {
+    cucore_buffer_options options = {
+        NULL, context, NULL, {CUCORE_MEMORY_DEVICE, context->state->device}, false};
+    return cucorei_wrap_memory(NULL, 0, cucore_borrowed(), options, buffer);
+}
+
+/* Gives such a buffer storage with no handle yet, and lends that; or NULL with the error set. */
+static cucorei_storage *cucorei_add_storage(cucore_buffer *buffer, void *parent,
+                                            cucorei_storage_kind kind) {
+    cucorei_storage *storage = CUCOREI_NEW(cucorei_storage, cucorei_storage_class, parent, NULL);
+    if (!storage) return NULL;
+    storage->context = ((cucore_context *)cucorei_load_pointer(&buffer->context))->state->handle;
+    storage->kind = kind;
+    cucorei_adopt(buffer, cucorei_held_by(storage));
+    return storage;
+}
+
+struct cucore_array {
+    cucorei_object object;  /* the parent is its context */
+    cucore_buffer *backing; /* held: it keeps the handles alive, and is what work names */
+    cucorei_CUarray handle;
+    cucorei_CUmipmappedArray mipmapped;
+    cucore_array_shape shape;
+};
+CUCOREI_FITS_A_SLOT(cucore_array);
+
+/* Its record is only for show: the backing has the one that counts. */
+static cucorei_verdict cucorei_destroy_array(cucorei_object *object) {
+    object->ownership.kind = CUCORE_BORROWED;
+    cucorei_drop(((cucore_array *)object)->backing);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_array_class = {"array", cucorei_destroy_array, NULL, 0};
+
+static cucorei_state *cucorei_array_state(const cucore_array *array) {
+    return ((cucore_context *)array->object.parent)->state;
+}
+
+typedef struct cucorei_format {
+    uint8_t code, bits, format;
+} cucorei_format;
+
+static const cucorei_format cucorei_formats[] = {
+    {CUCORE_DTYPE_UINT, 8, CUCOREI_CU_AD_FORMAT_UNSIGNED_INT8},
+    {CUCORE_DTYPE_UINT, 16, CUCOREI_CU_AD_FORMAT_UNSIGNED_INT16},
+    {CUCORE_DTYPE_UINT, 32, CUCOREI_CU_AD_FORMAT_UNSIGNED_INT32},
+    {CUCORE_DTYPE_INT, 8, CUCOREI_CU_AD_FORMAT_SIGNED_INT8},
+    {CUCORE_DTYPE_INT, 16, CUCOREI_CU_AD_FORMAT_SIGNED_INT16},
+    {CUCORE_DTYPE_INT, 32, CUCOREI_CU_AD_FORMAT_SIGNED_INT32},
+    {CUCORE_DTYPE_FLOAT, 16, CUCOREI_CU_AD_FORMAT_HALF},
+    {CUCORE_DTYPE_FLOAT, 32, CUCOREI_CU_AD_FORMAT_FLOAT}};
+
+static cucore_status cucorei_format_of(cucore_dtype dtype, int *format) {
+    char name[CUCORE_DTYPE_NAME_SIZE];
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_formats); i++) {
+        *format = cucorei_formats[i].format;
+        if (cucorei_formats[i].code == dtype.code && cucorei_formats[i].bits == dtype.bits &&
+            (dtype.lanes == 1 || dtype.lanes == 2 || dtype.lanes == 4))
+            return CUCORE_OK;
+    }
+    return CUCOREI_UNSUPPORTED("dtype %s is no image format: those are integers of 8, 16 or 32 "
+                               "bits, float16 and float32, in 1, 2 or 4 lanes",
+                               cucore_dtype_name(dtype, name));
+}
+
+static unsigned cucorei_most_levels(const cucore_array_shape *shape) {
+    return 1 + cucorei_highest_bit(shape->width | shape->height | shape->depth | 1);
+}
+
+static cucore_status cucorei_check_array_shape(const cucore_array_shape *shape) {
+    CUCOREI_NEED(shape);
+    if (!shape->width || (shape->depth && !shape->height))
+        return CUCOREI_INVALID("an array of %zu x %zu x %zu has a 0 that is not trailing",
+                               shape->width, shape->height, shape->depth);
+    if (shape->depth && shape->layers)
+        return CUCOREI_INVALID("an array has depth or layers, not both");
+    if (shape->cubemap && (shape->width != shape->height || !shape->layers || shape->layers % 6))
+        return CUCOREI_INVALID("a cubemap has square faces, and a multiple of 6 layers");
+    if (shape->gather && (!shape->height || shape->depth || shape->layers))
+        return CUCOREI_INVALID("gather is for a 2-D array with no layers");
+    if (shape->levels <= cucorei_most_levels(shape)) return CUCORE_OK;
+    return CUCOREI_INVALID("%u levels are past the limit of %u for this size", shape->levels,
+                           cucorei_most_levels(shape));
+}
+
+static cucore_status cucorei_describe_array(const cucore_array_shape *shape,
+                                            cucorei_CUDA_ARRAY3D_DESCRIPTOR *described) {
+    CUCOREI_TRY(cucorei_check_array_shape(shape));
+    bool layered = shape->layers > (shape->cubemap ? 6u : 0u);
+    described->Width = shape->width;
+    described->Height = shape->height;
+    described->Depth = shape->depth | shape->layers;
+    described->NumChannels = shape->dtype.lanes;
+    described->Flags = (unsigned)(layered * CUCOREI_CUDA_ARRAY3D_LAYERED |
+                                  shape->cubemap * CUCOREI_CUDA_ARRAY3D_CUBEMAP |
+                                  shape->surface * CUCOREI_CUDA_ARRAY3D_SURFACE_LDST |
+                                  shape->gather * CUCOREI_CUDA_ARRAY3D_TEXTURE_GATHER |
+                                  shape->color_attachment * CUCOREI_CUDA_ARRAY3D_COLOR_ATTACHMENT);
+    return cucorei_format_of(shape->dtype, &described->Format);
+}
+
+/* Completes an array that has one of its handles. Needs the context's scope. */
+static cucore_status cucorei_complete_array(cucore_array *array, unsigned levels) {
+    cucorei_CUDA_ARRAY3D_DESCRIPTOR described;
+    cucore_array_shape *shape = &array->shape;
+    if (array->mipmapped)
+        CUCOREI_TRY(CUCOREI_CU(MipmappedArrayGetLevel, (&array->handle, array->mipmapped, 0)));
+    CUCOREI_TRY(CUCOREI_CU(Array3DGetDescriptor, (&described, array->handle)));
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_formats); i++)
+        if (cucorei_formats[i].format == described.Format)
+            shape->dtype = cucore_dtype_of(cucorei_formats[i].code, cucorei_formats[i].bits,
+                                           (uint16_t)described.NumChannels);
+    shape->width = described.Width;
+    shape->height = described.Height;
+    *(described.Flags & (CUCOREI_CUDA_ARRAY3D_LAYERED | CUCOREI_CUDA_ARRAY3D_CUBEMAP)
+          ? &shape->layers
+          : &shape->depth) = described.Depth;
+    shape->cubemap = described.Flags & CUCOREI_CUDA_ARRAY3D_CUBEMAP;
+    shape->surface = described.Flags & CUCOREI_CUDA_ARRAY3D_SURFACE_LDST;
+    shape->gather = described.Flags & CUCOREI_CUDA_ARRAY3D_TEXTURE_GATHER;
+    shape->color_attachment = described.Flags & CUCOREI_CUDA_ARRAY3D_COLOR_ATTACHMENT;
+    shape->levels = levels;
+    return levels <= cucorei_most_levels(shape) ? CUCORE_OK : cucorei_check_array_shape(shape);
+}
+
+/* An array with a borrowed backing and no handle. */
+static cucore_status cucorei_new_array(cucore_context *context, const char *label,
+                                       cucore_array **created) {
+    cucore_array *array = CUCOREI_NEW(cucore_array, cucorei_array_class, context, label);
+    CUCOREI_GOT(array);
+    cucore_status status = cucorei_new_backing(context, &array->backing);
+    if (status != CUCORE_OK) return cucorei_discard(array, status);
+    cucorei_hide(array->backing);
+    *created = array;
+    return CUCORE_OK;
+}
+
+/* The last step of each constructor. */
+static cucore_status cucorei_finish_array(cucore_array *fresh, cucore_status status,
+                                          cucore_ownership record, cucore_array **array) {
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    fresh->object.ownership = record;
+    *array = fresh;
+    return CUCORE_OK;
+}
+
+static cucorei_CUresult cucorei_allocate_array(cucore_array *array,
+                                               const cucorei_CUDA_ARRAY3D_DESCRIPTOR *described,
+                                               unsigned levels) {
+    return levels ? cucorei_cu.MipmappedArrayCreate(&array->mipmapped, described, levels)
+                  : cucorei_cu.Array3DCreate(&array->handle, described);
+}
+
+/* Needs the context's scope. */
+static cucore_status cucorei_create_array(cucore_array *array, const cucore_array_shape *shape,
+                                          const cucorei_CUDA_ARRAY3D_DESCRIPTOR *described) {
+    cucorei_storage *storage =
+        cucorei_add_storage(array->backing, array->object.parent,
+                            shape->levels ? CUCOREI_MIPMAPPED_ARRAY : CUCOREI_PLAIN_ARRAY);
+    CUCOREI_GOT(storage);
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    cucorei_CUresult result = cucorei_allocate_array(array, described, shape->levels);
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
+        CUCOREI_TRY(cucorei_reclaim(cucorei_array_state(array)));
+        result = cucorei_allocate_array(array, described, shape->levels);
+    }
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
+        return CUCOREI_INVALID("an array of %zu x %zu x %zu is past the device's limits, which are "
+                               "its attributes CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE* and _SURFACE*",
+                               described->Width, described->Height, described->Depth);
+    CUCOREI_TRY(cucorei_checked(result, "creating an array"));
+    storage->handle = shape->levels ? (void *)array->mipmapped : (void *)array->handle;
+    return cucorei_complete_array(array, shape->levels);
+}
+
+CUDA_CORE_API cucore_status cucore_array_create(cucore_context *context,
+                                                const cucore_array_shape *shape,
+                                                const cucore_array_options *options,
+                                                cucore_array **array) {
+    cucorei_CUDA_ARRAY3D_DESCRIPTOR described;
+    cucore_array *fresh = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(array);
+    CUCOREI_TRY(cucorei_describe_array(shape, &described));
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_new_array(context, CUCOREI_OPTION(options, label), &fresh));
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_create_array(fresh, shape, &described));
+    return cucorei_finish_array(fresh, status, cucore_owned(), array);
+}
+
+static cucore_status cucorei_take_array(cucore_array *array, unsigned levels,
+                                        cucore_ownership ownership) {
+    CUCOREI_TRY(cucorei_complete_array(array, levels));
+    if (ownership.kind != CUCORE_OWNED) {
+        cucorei_adopt(array->backing, ownership);
+        return CUCORE_OK;
+    }
+    cucorei_storage *storage =
+        cucorei_add_storage(array->backing, array->object.parent,
+                            levels ? CUCOREI_MIPMAPPED_ARRAY : CUCOREI_PLAIN_ARRAY);
+    CUCOREI_GOT(storage);
+    storage->handle = levels ? (void *)array->mipmapped : (void *)array->handle;
+    return CUCORE_OK;
+}
+
+/* handle is a mipmapped one if there are levels. */
+static cucore_status cucorei_wrap_array(cucore_context *context, void *handle, unsigned levels,
+                                        cucore_ownership ownership, cucore_array **array) {
+    cucore_array *fresh = NULL;
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "array", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "an array"));
+    cucore_status status = cucorei_new_array(context, NULL, &fresh);
+    cucorei_drop(context);
+    CUCOREI_TRY(status);
+    if (levels)
+        fresh->mipmapped = (cucorei_CUmipmappedArray)handle;
+    else
+        fresh->handle = (cucorei_CUarray)handle;
+    status = cucorei_enter(cucorei_array_state(fresh)->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_take_array(fresh, levels, ownership));
+    return cucorei_finish_array(fresh, status, ownership, array);
+}
+
+CUDA_CORE_API cucore_status cucore_array_from_handle(cucore_context *context,
+                                                     struct CUarray_st *handle,
+                                                     cucore_ownership ownership,
+                                                     cucore_array **array) {
+    CUCOREI_ENTER_WITH(array);
+    return cucorei_wrap_array(context, handle, 0, ownership, array);
+}
+
+CUDA_CORE_API cucore_status cucore_array_from_mipmapped_handle(cucore_context *context,
+                                                               struct CUmipmappedArray_st *handle,
+                                                               unsigned levels,
+                                                               cucore_ownership ownership,
+                                                               cucore_array **array) {
+    CUCOREI_ENTER_WITH(array);
+    if (!levels) return CUCOREI_INVALID("a mipmapped array has at least 1 level");
+    return cucorei_wrap_array(context, handle, levels, ownership, array);
+}
+
+static size_t cucorei_at_level(size_t extent, unsigned level) {
+    return extent ? CUCOREI_MAX(extent >> level, 1) : 0;
+}
+
+static cucore_status cucorei_find_level(const cucore_array *array, unsigned level,
+                                        cucorei_CUarray *handle, cucore_array_shape *shape) {
+    CUCOREI_EXPECT(array, cucorei_array_class);
+    if (level && level >= array->shape.levels)
+        return CUCOREI_INVALID("there is no level %u in an array of %u", level,
+                               CUCOREI_MAX(array->shape.levels, 1u));
+    *handle = array->handle;
+    *shape = array->shape;
+    shape->width = cucorei_at_level(shape->width, level);
+    shape->height = cucorei_at_level(shape->height, level);
+    shape->depth = cucorei_at_level(shape->depth, level);
+    shape->levels = 0;
+    CUCOREI_TRY(cucorei_need_driver());
+    if (!level) return CUCORE_OK;
+    CUCOREI_RETURN_IN(cucorei_array_state(array)->handle,
+                      CUCOREI_CU(MipmappedArrayGetLevel, (handle, array->mipmapped, level)));
+}
+
+CUDA_CORE_API cucore_status cucore_array_from_level(cucore_array *parent, unsigned level,
+                                                    cucore_array **array) {
+    cucorei_CUarray handle = NULL;
+    cucore_array_shape shape;
+    CUCOREI_ENTER_WITH(array);
+    CUCOREI_TRY(cucorei_find_level(parent, level, &handle, &shape));
+    CUCOREI_GOT(*array =
+                    CUCOREI_NEW(cucore_array, cucorei_array_class, parent->object.parent, NULL));
+    (*array)->handle = handle;
+    (*array)->shape = shape;
+    cucorei_hold((*array)->backing = parent->backing);
+    (*array)->object.ownership = cucore_owner_ref(parent->backing, NULL, NULL);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUarray_st *cucore_array_handle(const cucore_array *array) {
+    return cucorei_is(array, &cucorei_array_class) ? array->handle : NULL;
+}
+
+CUDA_CORE_API struct CUmipmappedArray_st *cucore_array_mipmapped_handle(const cucore_array *array) {
+    return cucorei_is(array, &cucorei_array_class) && array->shape.levels ? array->mipmapped : NULL;
+}
+
+CUDA_CORE_API cucore_array_shape cucore_array_shape_of(const cucore_array *array) {
+    static const cucore_array_shape none = {{0, 0, 0}, 0, 0, 0, 0, 0, false, false, false, false};
+    return cucorei_is(array, &cucorei_array_class) ? array->shape : none;
+}
+
+CUDA_CORE_API cucore_context *cucore_array_context(const cucore_array *array) {
+    return cucorei_is(array, &cucorei_array_class) ? (cucore_context *)array->object.parent : NULL;
+}
+
+CUDA_CORE_API cucore_status cucore_array_mark_used(cucore_array *array, cucore_stream *stream) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(array, cucorei_array_class);
+    return cucorei_mark_used(array->backing, stream);
+}
+
+/* ---- Copies to, from and between arrays ---- */
+
+/* A region that lies inside its array. */
+typedef struct cucorei_box {
+    cucorei_box_side side;
+    size_t extents[3]; /* x, y, z, in elements */
+    cucore_dtype dtype;
+    cucore_buffer *backing;
+} cucorei_box;
+
+static cucore_status cucorei_find_box(const cucore_array *array, const cucore_region *region,
+                                      cucorei_box *box) {
+    static const cucore_region whole = {0, 0, 0, 0, 0, 0, 0};
+    cucore_array_shape shape;
+    if (!region) region = &whole;
+    memset(box, 0, sizeof *box);
+    CUCOREI_TRY(cucorei_find_level(array, region->level, &box->side.array, &shape));
+    if (!shape.dtype.bits)
+        return CUCOREI_UNSUPPORTED("the array's format has no dtype, so it cannot be copied");
+    const size_t starts[3] = {region->x, region->y, region->z},
+                 asked[3] = {region->width, region->height, region->depth};
+    const size_t limits[3] = {shape.width, CUCOREI_MAX(shape.height, 1),
+                              CUCOREI_MAX(shape.depth | shape.layers, 1)};
+    for (int axis = 0; axis < 3; axis++) {
+        if (starts[axis] >= limits[axis] || asked[axis] > limits[axis] - starts[axis])
+            return CUCOREI_INVALID(
+                "the region takes %zu from %zu along %c, where level %u of the array has %zu",
+                asked[axis], starts[axis], "xyz"[axis], region -> level, limits[axis]);
+        box->extents[axis] = asked[axis] ? asked[axis] : limits[axis] - starts[axis];
+    }
+    box->dtype = shape.dtype;
+    box->backing = array->backing;
+    box->side.type = CUCOREI_CU_MEMORYTYPE_ARRAY;
+    box->side.x = region->x * cucore_dtype_size(shape.dtype);
+    box->side.y = region->y;
+    box->side.z = region->z;
+    return CUCORE_OK;
+}
+
+static size_t cucorei_row_bytes(const cucorei_box *box) {
+    return box->extents[0] * cucore_dtype_size(box->dtype);
+}
+
+static cucore_status cucorei_check_writable(const cucorei_box *box) {
+    return box->backing->read_only ? CUCOREI_INVALID("target is read-only") : CUCORE_OK;
+}
+
+/* other is what the work is to know of the other side, which the driver knows as `there`. */
+static cucore_status cucorei_copy_box(cucore_stream *stream, const cucorei_box *box,
+                                      const cucorei_side *other, cucorei_box_side there,
+                                      bool inwards) {
+    cucorei_CUDA_MEMCPY3D copy = {inwards ? there : box->side, inwards ? box->side : there,
+                                  cucorei_row_bytes(box), box->extents[1], box->extents[2]};
+    cucorei_side array = {{NULL, 0, box->backing}, CUCORE_MEMORY_DEVICE, -1, false};
+    if (inwards) CUCOREI_TRY(cucorei_check_writable(box));
+    return cucorei_queue_box(stream, &array, other, &copy);
+}
+
+static cucore_status cucorei_copy_span_box(cucore_stream *stream, const cucorei_box *box,
+                                           cucore_span span, bool inwards) {
+    size_t size = cucorei_row_bytes(box) * box->extents[1] * box->extents[2];
+    cucorei_side side;
+    CUCOREI_TRY(inwards ? cucorei_check_span(&span, "source") : cucorei_check_target(&span));
+    if (span.size != size)
+        return CUCOREI_INVALID("the region of %zu x %zu x %zu has %zu bytes, but the span has %zu",
+                               box->extents[0], box->extents[1], box->extents[2], size, span.size);
+    CUCOREI_TRY(cucorei_side_of(&span, &side));
+    return cucorei_copy_box(stream, box, &side,
+                            cucorei_pitched_side(span.data, side.kind,
+                                                 (long long)cucorei_row_bytes(box),
+                                                 (long long)box->extents[1]),
+                            inwards);
+}
+
+CUDA_CORE_API cucore_status cucore_copy_to_array(cucore_stream *stream, cucore_array *target,
+                                                 const cucore_region *region, cucore_span source) {
+    cucorei_box box;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_find_box(target, region, &box));
+    return cucorei_copy_span_box(stream, &box, source, true);
+}
+
+CUDA_CORE_API cucore_status cucore_copy_from_array(cucore_stream *stream, cucore_span target,
+                                                   cucore_array *source,
+                                                   const cucore_region *region) {
+    cucorei_box box;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_find_box(source, region, &box));
+    return cucorei_copy_span_box(stream, &box, target, false);
+}
+
+/* Matches a view's axes with channels, x, y and z, and gives its stride in bytes along each. */
+static cucore_status cucorei_match_view(const cucore_view *view, const cucorei_box *box,
+                                        long long strides[4]) {
+    char names[2][CUCORE_DTYPE_NAME_SIZE];
+    cucorei_list_text shape;
+    bool whole = cucore_dtype_equal(view->dtype, box->dtype), fits = true;
+    if (!whole &&
+        !cucore_dtype_equal(view->dtype, cucore_dtype_of(box->dtype.code, box->dtype.bits, 1)))
+        return CUCOREI_INVALID(
+            "the view has dtype %s but the array has %s; a copy does not convert",
+            cucore_dtype_name(view->dtype, names[0]), cucore_dtype_name(box->dtype, names[1]));
+    const size_t extents[4] = {whole ? 1u : box->dtype.lanes, box->extents[0], box->extents[1],
+                               box->extents[2]};
+    long long item = (long long)cucore_dtype_size(view->dtype);
+    int axis = view->ndim - 1;
+    for (int i = 0; i < 4; i++) {
+        while (axis >= 0 && view->shape[axis] == 1) axis--;
+        strides[i] = i ? strides[i - 1] * (long long)extents[i - 1] : item;
+        if (extents[i] == 1) continue;
+        if (!(fits = axis >= 0 && (size_t)view->shape[axis] == extents[i])) break;
+        strides[i] = view->strides[axis--] * item;
+    }
+    while (axis >= 0 && view->shape[axis] == 1) axis--;
+    if (fits && axis < 0) return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "the view has shape [%s], but the region is [%zu, %zu, %zu] with %zu channels",
+        cucorei_list(&shape, view->shape, view->ndim), extents[3], extents[2], extents[1],
+        extents[0]);
+}
+
+/* For layouts that the driver cannot copy. */
+static cucore_status cucorei_copy_box_by_way_of(cucore_stream *stream, const cucorei_box *box,
+                                                const cucore_view *view, bool inwards) {
+    cucorei_extent extent;
+    cucore_view dense;
+    CUCOREI_TRY(cucorei_shape_view(view->dtype, view->ndim, view->shape, NULL, &dense, &extent));
+    CUCOREI_TRY(cucorei_allocate_unseen(&dense, extent.count, stream));
+    cucore_status status = inwards ? cucorei_copy_views(stream, &dense, view) : CUCORE_OK;
+    if (status == CUCORE_OK)
+        status = cucorei_copy_span_box(stream, box, cucore_view_span(&dense), inwards);
+    if (status == CUCORE_OK && !inwards) status = cucorei_copy_views(stream, view, &dense);
+    cucorei_unreference(&dense.buffer->tracked.object);
+    return status;
+}
+
+static cucore_status cucorei_copy_view_box(cucore_stream *stream, const cucore_array *array,
+                                           const cucore_region *region, const cucore_view *view,
+                                           bool inwards) {
+    cucorei_operand operand;
+    cucorei_extent extent;
+    cucorei_box box;
+    long long strides[4];
+    CUCOREI_TRY(cucorei_find_box(array, region, &box));
+    CUCOREI_TRY(cucorei_check_view(view, inwards ? "source" : "target", &extent));
+    CUCOREI_TRY(inwards ? cucorei_check_writable(&box) : cucorei_check_view_target(view));
+    CUCOREI_TRY(cucorei_match_view(view, &box, strides));
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    bool pitched = strides[0] == (long long)cucore_dtype_size(view->dtype) &&
+                   strides[1] == (long long)cucore_dtype_size(box.dtype) &&
+                   strides[2] >= (long long)cucorei_row_bytes(&box) && strides[2] <= INT32_MAX &&
+                   cucorei_holds_rows(strides[3], strides[2], (long long)box.extents[1]);
+    if (!pitched) return cucorei_copy_box_by_way_of(stream, &box, view, inwards);
+    CUCOREI_TRY(cucorei_operand_of(view, &operand));
+    return cucorei_copy_box(
+        stream, &box, &operand.side,
+        cucorei_pitched_side(view->data, operand.side.kind, strides[2], strides[3] / strides[2]),
+        inwards);
+}
+
+CUDA_CORE_API cucore_status cucore_view_copy_to_array(cucore_stream *stream, cucore_array *target,
+                                                      const cucore_region *region,
+                                                      const cucore_view *source) {
+    CUCOREI_ENTER();
+    return cucorei_copy_view_box(stream, target, region, source, true);
+}
+
+CUDA_CORE_API cucore_status cucore_view_copy_from_array(cucore_stream *stream,
+                                                        const cucore_view *target,
+                                                        cucore_array *source,
+                                                        const cucore_region *region) {
+    CUCOREI_ENTER();
+    return cucorei_copy_view_box(stream, source, region, target, false);
+}
+
+static bool cucorei_ranges_meet(size_t a, size_t b, size_t length) {
+    return a < b + length && b < a + length;
+}
+
+CUDA_CORE_API cucore_status cucore_array_copy(cucore_stream *stream, cucore_array *target,
+                                              const cucore_region *target_region,
+                                              cucore_array *source,
+                                              const cucore_region *source_region) {
+    cucorei_box to, from;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_find_box(target, target_region, &to));
+    CUCOREI_TRY(cucorei_find_box(source, source_region, &from));
+    if (!cucore_dtype_equal(to.dtype, from.dtype))
+        return CUCOREI_INVALID("the arrays' dtypes differ; a copy does not convert");
+    if (memcmp(to.extents, from.extents, sizeof to.extents) != 0)
+        return CUCOREI_INVALID(
+            "the target's region is %zu x %zu x %zu but the source's is %zu x %zu x %zu",
+            to.extents[0], to.extents[1], to.extents[2], from.extents[0], from.extents[1],
+            from.extents[2]);
+    if (to.side.array == from.side.array &&
+        cucorei_ranges_meet(to.side.x, from.side.x, cucorei_row_bytes(&to)) &&
+        cucorei_ranges_meet(to.side.y, from.side.y, to.extents[1]) &&
+        cucorei_ranges_meet(to.side.z, from.side.z, to.extents[2]))
+        return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
+    cucorei_side other = {{NULL, 0, from.backing}, CUCORE_MEMORY_DEVICE, -1, false};
+    return cucorei_copy_box(stream, &to, &other, from.side, true);
+}
+
+/* ---- Textures and surfaces ---- */
+
+/* Either of them. It starts as a buffer does, so that an argument can name it. */
+typedef struct cucorei_image {
+    cucore_buffer buffer;   /* the parent is its context */
+    cucore_buffer *backing; /* held; may be NULL */
+    unsigned long long handle;
+    bool is_surface;
+} cucorei_image;
+CUCOREI_FITS_A_SLOT(cucorei_image);
+
+/* The backing knows of the work itself, and a mapped one must be unmapped in order now. */
+static cucorei_verdict cucorei_destroy_image(cucorei_object *object) {
+    cucorei_image *image = (cucorei_image *)object;
+    cucore_buffer *backing = image->backing;
+    cucorei_scope scope;
+    image->backing = NULL;
+    cucorei_verdict verdict = cucorei_outlive_work(&image->buffer.tracked, false);
+    if (verdict == CUCOREI_DONE && object->ownership.kind == CUCORE_OWNED) {
+        (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
+        cucorei_leave(&scope, image->is_surface ? CUCOREI_CU(SurfObjectDestroy, (image->handle))
+                                                : CUCOREI_CU(TexObjectDestroy, (image->handle)));
+    }
+    if (verdict == CUCOREI_DONE) cucorei_stop_tracking(&image->buffer.tracked);
+    cucorei_drop(backing);
+    return verdict;
+}
+
+static const cucorei_class cucorei_texture_class = {"texture", cucorei_destroy_image, NULL,
+                                                    CUCOREI_TRACKED};
+static const cucorei_class cucorei_surface_class = {"surface", cucorei_destroy_image, NULL,
+                                                    CUCOREI_TRACKED};
+
+static cucorei_image *cucorei_new_image(const cucorei_class *type, cucore_context *context,
+                                        cucore_buffer *backing, const char *label) {
+    cucorei_image *image = CUCOREI_NEW(cucorei_image, *type, context, label);
+    if (!image) return NULL;
+    image->buffer.root = &image->buffer;
+    image->buffer.tracked.also = cucorei_tracking(backing);
+    image->is_surface = type == &cucorei_surface_class;
+    cucorei_hold(image->backing = backing);
+    return image;
+}
+
+/* sampler is NULL for a surface. */
+static cucore_status cucorei_create_image(cucorei_image *image,
+                                          const cucorei_CUDA_RESOURCE_DESC *resource,
+                                          const cucorei_CUDA_TEXTURE_DESC *sampler) {
+    cucorei_scope scope;
+    CUCOREI_GOT(image);
+    cucore_status status = cucorei_enter(
+        ((cucore_context *)image->buffer.tracked.object.parent)->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, sampler
+                        ? CUCOREI_CU_OR(TexObjectCreate, (&image->handle, resource, sampler, NULL),
+                                        INVALID_VALUE, INVALID_ARGUMENT,
+                                        "the driver refuses the texture: its size is past the "
+                                        "device's limits, or its options do not suit its format")
+                        : CUCOREI_CU(SurfObjectCreate, (&image->handle, resource)));
+    if (status != CUCORE_OK) return cucorei_discard(image, status);
+    cucorei_adopt(image, cucore_owned());
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_sampler(const cucore_texture_options *options,
+                                           cucore_dtype dtype) {
+    bool integers = dtype.bits && dtype.code != CUCORE_DTYPE_FLOAT;
+    for (int axis = 0; axis < 3; axis++) {
+        if ((unsigned)options->address[axis] > CUCORE_ADDRESS_MIRROR)
+            return CUCOREI_INVALID("%d is no cucore_address_mode", (int)options->address[axis]);
+        if (options->address[axis] >= CUCORE_ADDRESS_WRAP && !options->normalized_coordinates)
+            return CUCOREI_INVALID("wrapping and mirroring need normalized_coordinates");
+    }
+    if (options->normalized_values && integers && dtype.bits > 16)
+        return CUCOREI_INVALID("normalized_values is for integers of 8 or 16 bits");
+    if ((options->linear || options->linear_levels) && integers && !options->normalized_values)
+        return CUCOREI_INVALID("integers can be filtered only with normalized_values");
+    return options->max_anisotropy <= 16
+               ? CUCORE_OK
+               : CUCOREI_INVALID("a max_anisotropy of %u is past the limit of 16",
+                                 options->max_anisotropy);
+}
+
+static cucore_status cucorei_describe_sampler(const cucore_texture_options *options,
+                                              cucore_dtype dtype, unsigned levels,
+                                              cucorei_CUDA_TEXTURE_DESC *sampler) {
+    static const int modes[] = {CUCOREI_CU_TR_ADDRESS_MODE_CLAMP, CUCOREI_CU_TR_ADDRESS_MODE_BORDER,
+                                CUCOREI_CU_TR_ADDRESS_MODE_WRAP, CUCOREI_CU_TR_ADDRESS_MODE_MIRROR};
+    cucore_texture_options defaults;
+    if (!options) options = (cucore_texture_options *)memset(&defaults, 0, sizeof defaults);
+    CUCOREI_TRY(cucorei_check_sampler(options, dtype));
+    bool as_integers =
+        dtype.bits && dtype.code != CUCORE_DTYPE_FLOAT && !options->normalized_values;
+    memset(sampler, 0, sizeof *sampler);
+    for (int axis = 0; axis < 3; axis++) sampler->addressMode[axis] = modes[options->address[axis]];
+    sampler->filterMode = options->linear;
+    sampler->mipmapFilterMode = options->linear_levels;
+    sampler->flags =
+        (unsigned)(as_integers * CUCOREI_CU_TRSF_READ_AS_INTEGER |
+                   options->normalized_coordinates * CUCOREI_CU_TRSF_NORMALIZED_COORDINATES |
+                   options->srgb * CUCOREI_CU_TRSF_SRGB |
+                   options->exact_trilinear * CUCOREI_CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION |
+                   options->seamless_cubemap * CUCOREI_CU_TRSF_SEAMLESS_CUBEMAP);
+    sampler->maxAnisotropy = options->max_anisotropy;
+    sampler->mipmapLevelBias = options->level_bias;
+    sampler->minMipmapLevelClamp = options->min_level;
+    sampler->maxMipmapLevelClamp =
+        options->max_level > 0 || !levels ? options->max_level : (float)(levels - 1);
+    memcpy(sampler->borderColor, options->border, sizeof options->border);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
+                                                      const cucore_texture_options *options,
+                                                      cucore_texture **texture) {
+    cucorei_CUDA_RESOURCE_DESC resource;
+    cucorei_CUDA_TEXTURE_DESC sampler;
+    CUCOREI_ENTER_WITH(texture);
+    CUCOREI_EXPECT(array, cucorei_array_class);
+    bool mipmapped = array->shape.levels > 1;
+    CUCOREI_TRY(
+        cucorei_describe_sampler(options, array->shape.dtype, array->shape.levels, &sampler));
+    if (mipmapped && !CUCOREI_OPTION(options, normalized_coordinates))
+        return CUCOREI_INVALID("a texture of several levels needs normalized_coordinates");
+    CUCOREI_TRY(cucorei_need_driver());
+    memset(&resource, 0, sizeof resource);
+    resource.resType =
+        mipmapped ? CUCOREI_CU_RESOURCE_TYPE_MIPMAPPED_ARRAY : CUCOREI_CU_RESOURCE_TYPE_ARRAY;
+    resource.res.array = mipmapped ? (void *)array->mipmapped : (void *)array->handle;
+    cucorei_image *image = cucorei_new_image(&cucorei_texture_class, cucore_array_context(array),
+                                             array->backing, CUCOREI_OPTION(options, label));
+    CUCOREI_TRY(cucorei_create_image(image, &resource, &sampler));
+    *texture = (cucore_texture *)(void *)image;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_alignment(int device, int attribute, size_t bytes,
+                                             const char *what) {
+    int alignment = 1;
+    CUCOREI_TRY(cucorei_device_attribute(device, attribute, &alignment));
+    if (alignment <= 0 || bytes % (size_t)alignment == 0) return CUCORE_OK;
+    return CUCOREI_INVALID("a texture's %s must be a multiple of %d bytes, and is %zu past one",
+                           what, alignment, bytes % (size_t)alignment);
+}
+
+static cucore_status cucorei_describe_texels(const cucore_view *view, int device,
+                                             cucorei_CUDA_RESOURCE_DESC *resource) {
+    size_t item = cucore_dtype_size(view->dtype), width = (size_t)view->shape[view->ndim - 1];
+    bool pitched = view->ndim == 2;
+    memset(resource, 0, sizeof *resource);
+    CUCOREI_TRY(cucorei_format_of(view->dtype, &resource->res.memory.format));
+    if ((width > 1 && view->strides[view->ndim - 1] != 1) ||
+        (pitched && view->strides[0] < (int64_t)width))
+        return CUCOREI_INVALID("a texture needs dense rows that follow one another");
+    resource->resType =
+        pitched ? CUCOREI_CU_RESOURCE_TYPE_PITCH2D : CUCOREI_CU_RESOURCE_TYPE_LINEAR;
+    resource->res.memory.devPtr = cucorei_address(view->data);
+    resource->res.memory.numChannels = view->dtype.lanes;
+    resource->res.memory.width = pitched ? width : width * item;
+    resource->res.memory.height = pitched ? (size_t)view->shape[0] : 0;
+    resource->res.memory.pitchInBytes = pitched ? (size_t)view->strides[0] * item : 0;
+    CUCOREI_TRY(cucorei_check_alignment(device, CUCOREI_CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT,
+                                        (uintptr_t)view->data, "address"));
+    return cucorei_check_alignment(device, CUCOREI_CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT,
+                                   resource->res.memory.pitchInBytes, "row stride");
+}
+
+CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
+                                                     const cucore_view *view,
+                                                     const cucore_texture_options *options,
+                                                     cucore_texture **texture) {
+    cucorei_CUDA_RESOURCE_DESC resource;
+    cucorei_CUDA_TEXTURE_DESC sampler;
+    cucorei_extent extent;
+    CUCOREI_ENTER_WITH(texture);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
+    if (!extent.count || view->ndim < 1 || view->ndim > 2)
+        return CUCOREI_INVALID("a texture needs a view of rank 1 or 2 that is not empty");
+    if (view->location.kind == CUCORE_MEMORY_HOST)
+        return CUCOREI_INVALID("a texture cannot be over ordinary host memory");
+    CUCOREI_TRY(cucorei_describe_sampler(options, view->dtype, 0, &sampler));
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_describe_texels(view, context->state->device, &resource));
+    cucorei_image *image = cucorei_new_image(&cucorei_texture_class, context, view->buffer,
+                                             CUCOREI_OPTION(options, label));
+    CUCOREI_TRY(cucorei_create_image(image, &resource, &sampler));
+    *texture = (cucore_texture *)(void *)image;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_surface_from_array(cucore_array *array,
+                                                      const cucore_surface_options *options,
+                                                      cucore_surface **surface) {
+    cucorei_CUDA_RESOURCE_DESC resource;
+    CUCOREI_ENTER_WITH(surface);
+    CUCOREI_EXPECT(array, cucorei_array_class);
+    if (!array->shape.surface)
+        return CUCOREI_INVALID("the array was not made for surfaces; set surface in its shape, or "
+                               "in its graphics options");
+    CUCOREI_TRY(cucorei_need_driver());
+    memset(&resource, 0, sizeof resource);
+    resource.res.array = array->handle;
+    cucorei_image *image = cucorei_new_image(&cucorei_surface_class, cucore_array_context(array),
+                                             array->backing, CUCOREI_OPTION(options, label));
+    CUCOREI_TRY(cucorei_create_image(image, &resource, NULL));
+    *surface = (cucore_surface *)(void *)image;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_wrap_image(const cucorei_class *type, cucore_context *context,
+                                        unsigned long long handle, cucore_ownership ownership,
+                                        void **wrapped) {
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, type->name, CUCORE_OWNED));
+    if (!handle) return CUCOREI_INVALID("handle is 0");
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a texture or surface"));
+    cucorei_image *image = cucorei_new_image(type, context, NULL, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(image);
+    image->handle = handle;
+    cucorei_adopt(*wrapped = image, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_texture_from_handle(cucore_context *context,
+                                                       unsigned long long handle,
+                                                       cucore_ownership ownership,
+                                                       cucore_texture **texture) {
+    void *image = NULL;
+    CUCOREI_ENTER_WITH(texture);
+    CUCOREI_TRY(cucorei_wrap_image(&cucorei_texture_class, context, handle, ownership, &image));
+    *texture = (cucore_texture *)image;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_surface_from_handle(cucore_context *context,
+                                                       unsigned long long handle,
+                                                       cucore_ownership ownership,
+                                                       cucore_surface **surface) {
+    void *image = NULL;
+    CUCOREI_ENTER_WITH(surface);
+    CUCOREI_TRY(cucorei_wrap_image(&cucorei_surface_class, context, handle, ownership, &image));
+    *surface = (cucore_surface *)image;
+    return CUCORE_OK;
+}
+
+static unsigned long long cucorei_image_handle(const void *image, const cucorei_class *type) {
+    return cucorei_is(image, type) ? ((const cucorei_image *)image)->handle : 0;
+}
+
+CUDA_CORE_API unsigned long long cucore_texture_handle(const cucore_texture *texture) {
+    return cucorei_image_handle(texture, &cucorei_texture_class);
+}
+
+CUDA_CORE_API unsigned long long cucore_surface_handle(const cucore_surface *surface) {
+    return cucorei_image_handle(surface, &cucorei_surface_class);
+}
+
+static cucore_arg cucorei_image_argument(const void *image, const cucorei_class *type) {
+    if (!cucorei_is(image, type)) return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);
+    cucore_arg arg = cucore_arg_ullong(((const cucorei_image *)image)->handle);
+    arg.buffer = &((const cucorei_image *)image)->buffer;
+    return arg;
+}
+
+CUDA_CORE_API cucore_arg cucore_arg_texture(const cucore_texture *texture) {
+    return cucorei_image_argument(texture, &cucorei_texture_class);
+}
+
+CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface) {
+    return cucorei_image_argument(surface, &cucorei_surface_class);
+}
+
+/* ---- Graphics resources: registering ---- */
+
+struct cucore_graphics {
+    cucorei_object object; /* the parent is its context */
+    cucorei_CUgraphicsResource handle;
+    cucore_mr *mr; /* shares its counts; "frees" what was mapped by unmapping it */
+    cucorei_atomic mapped;
+    cucorei_atomic is_gl; /* a foreign one is taken for that once a GL context is current with it */
+    unsigned levels;
+    bool read_only;
+};
+
+static cucorei_state *cucorei_graphics_state(const cucore_graphics *graphics) {
+    return ((cucore_context *)graphics->object.parent)->state;
+}
+
+static cucorei_CUresult cucorei_ask_gl(int *device) {
+    unsigned count = 0;
+    cucorei_CUresult result =
+        cucorei_cu.GLGetDevices(&count, device, 1, CUCOREI_CU_GL_DEVICE_LIST_ALL);
+    return result || count ? result : (int)CUCOREI_CUDA_ERROR_NO_DEVICE;
+}
+
+/* An unmap that fails for want of a GL context cannot be made again, so this comes first. */
+static bool cucorei_can_reach(const cucore_graphics *graphics) {
+    int device = 0;
+    return !cucorei_load(&graphics->is_gl) || cucorei_me.shutting_down ||
+           cucorei_ask_gl(&device) != CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT;
+}
+
+static cucore_status cucorei_checked_gl(cucorei_CUresult result, const char *what) {
+    if (result == CUCOREI_CUDA_ERROR_NO_DEVICE)
+        return CUCOREI_FAIL(
+            CUCORE_ERROR_NO_DEVICE,
+            "the current GL context runs on no CUDA device; make it on the NVIDIA GPU");
+    if (result != CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT) return cucorei_checked(result, what);
+    cucorei_set_error(
+        CUCORE_ERROR_INVALID_ARGUMENT, result,
+        "%s needs a GL context of the NVIDIA driver current on this thread, and there is none",
+        what);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
+}
+
+CUDA_CORE_API cucore_status cucore_device_find_by_gl_context(int *device) {
+    int found = 0;
+    CUCOREI_ENTER_WITH(device);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_checked_gl(cucorei_ask_gl(&found), "finding its device"));
+    *device = found;
+    return CUCORE_OK;
+}
+
+static cucorei_verdict cucorei_destroy_graphics(cucorei_object *object) {
+    cucore_graphics *graphics = (cucore_graphics *)object;
+    cucorei_scope scope;
+    if (object->ownership.kind == CUCORE_OWNED) {
+        if (!cucorei_can_reach(graphics)) return cucorei_later(object, (uintptr_t)graphics | 1, 0);
+        if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+        (void)cucorei_enter(cucorei_graphics_state(graphics)->handle, &scope);
+        cucorei_leave(&scope,
+                      cucorei_checked_gl(cucorei_cu.GraphicsUnregisterResource(graphics->handle),
+                                         "unregistering"));
+    }
+    if (graphics->mr) cucorei_free_slot(&graphics->mr->object);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_graphics_class = {"graphics resource", cucorei_destroy_graphics,
+                                                     NULL, 0};
+
+/* A borrowed one with no handle, or NULL with the error set. */
+static cucore_graphics *cucorei_new_graphics(cucore_context *context,
+                                             const cucore_graphics_options *options) {
+    cucore_graphics *graphics = CUCOREI_NEW(cucore_graphics, cucorei_graphics_class, context,
+                                            CUCOREI_OPTION(options, label));
+    if (!graphics) return NULL;
+    if ((graphics->mr = CUCOREI_NEW(cucore_mr, cucorei_mr_class, NULL, NULL)) == NULL) {
+        (void)cucorei_discard(graphics, CUCORE_OK);
+        return NULL;
+    }
+    graphics->mr->object.counter = &graphics->object;
+    graphics->mr->location = cucorei_location(CUCORE_MEMORY_DEVICE, context->state->device);
+    graphics->mr->self = graphics;
+    graphics->levels = CUCOREI_OPTION(options, levels);
+    graphics->read_only = options && options->read_only;
+    return graphics;
+}
+
+/* target is 0 for a buffer. Needs the context's scope. */
+static cucore_status cucorei_register_gl(cucore_graphics *graphics, unsigned name, unsigned target,
+                                         unsigned flags) {
+    const char *noun = target ? "image" : "buffer";
+    cucorei_catch_up(CUCOREI_MAY_BLOCK); /* an earlier registration of it may be waiting to go */
+    cucorei_CUresult result =
+        target ? cucorei_cu.GraphicsGLRegisterImage(&graphics->handle, name, target, flags)
+               : cucorei_cu.GraphicsGLRegisterBuffer(&graphics->handle, name, flags);
+    graphics->is_gl = 1;
+    if (result == CUCOREI_CUDA_ERROR_INVALID_HANDLE)
+        return CUCOREI_INVALID("the current GL context has no %s named %u; has it been bound yet?",
+                               noun, name);
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY)
+        return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
+                            "GL %s %u has no storage yet, or the device is out of memory", noun,
+                            name);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && target)
+        return CUCOREI_UNSUPPORTED(
+            "CUDA cannot use GL image %u with target 0x%X: it must be a texture or renderbuffer "
+            "with storage, in an uncompressed colour format of 8, 16 or 32 bits a channel, such as "
+            "GL_RGBA8 or GL_R32F",
+            name, target);
+    return cucorei_checked_gl(result, "registering");
+}
+
+static cucore_status cucorei_graphics_from_gl(cucore_context *context, unsigned name,
+                                              unsigned target,
+                                              const cucore_graphics_options *options,
+                                              cucore_graphics **graphics) {
+    cucore_graphics_options asked = {NULL, false, false, false, false, 0};
+    cucorei_scope scope;
+    if (options) asked = *options;
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if (asked.read_only && asked.discard)
+        return CUCOREI_INVALID("read_only and discard exclude each other");
+    if (!target && (asked.surface || asked.gather || asked.levels))
+        return CUCOREI_INVALID("surface, gather and levels are for images");
+    if (!name) return CUCOREI_INVALID("0 is no GL object's name");
+    CUCOREI_TRY(cucorei_need_driver());
+    unsigned flags = (unsigned)(asked.read_only * CUCOREI_CU_GRAPHICS_REGISTER_FLAGS_READ_ONLY |
+                                asked.discard * CUCOREI_CU_GRAPHICS_REGISTER_FLAGS_WRITE_DISCARD |
+                                asked.surface * CUCOREI_CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST |
+                                asked.gather * CUCOREI_CU_GRAPHICS_REGISTER_FLAGS_TEXTURE_GATHER);
+    cucore_graphics *fresh = cucorei_new_graphics(context, options);
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_register_gl(fresh, name, target, flags));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*graphics = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graphics_from_gl_buffer(cucore_context *context, unsigned name,
+                                                           const cucore_graphics_options *options,
+                                                           cucore_graphics **graphics) {
+    CUCOREI_ENTER_WITH(graphics);
+    return cucorei_graphics_from_gl(context, name, 0, options, graphics);
+}
+
+CUDA_CORE_API cucore_status cucore_graphics_from_gl_image(cucore_context *context, unsigned name,
+                                                          unsigned target,
+                                                          const cucore_graphics_options *options,
+                                                          cucore_graphics **graphics) {
+    CUCOREI_ENTER_WITH(graphics);
+    if (!target)
+        return CUCOREI_INVALID("target is 0; it is GL_TEXTURE_2D, GL_RENDERBUFFER or the like");
+    return cucorei_graphics_from_gl(context, name, target, options, graphics);
+}
+
+static void cucorei_guess_api(cucore_graphics *graphics) {
+    int device = 0;
+    if (!cucorei_load(&graphics->is_gl) && cucorei_ask_gl(&device) == CUCOREI_CUDA_SUCCESS)
+        cucorei_store(&graphics->is_gl, 1);
+}
+
+CUDA_CORE_API cucore_status cucore_graphics_from_handle(cucore_context *context,
+                                                        struct CUgraphicsResource_st *handle,
+                                                        cucore_ownership ownership,
+                                                        const cucore_graphics_options *options,
+                                                        cucore_graphics **graphics) {
+    CUCOREI_ENTER_WITH(graphics);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "graphics resource", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a graphics resource"));
+    *graphics = cucorei_new_graphics(context, options);
+    cucorei_drop(context);
+    CUCOREI_GOT(*graphics);
+    (*graphics)->handle = handle;
+    cucorei_guess_api(*graphics);
+    cucorei_adopt(*graphics, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUgraphicsResource_st *
+cucore_graphics_handle(const cucore_graphics *graphics) {
+    return cucorei_is(graphics, &cucorei_graphics_class) ? graphics->handle : NULL;
+}
+
+/* ---- Graphics resources: mapping ----
+ *
+ * What is mapped is a buffer of a stream-ordered resource whose free is the unmap. So it comes
+ * after the work on other streams, and stays out of captures, as every such free does. */
+
+/* The unmaps that one cucore_graphics_unmap has gathered. */
+typedef struct cucorei_unmapping {
+    cucore_stream *stream; /* held, as are the resources */
+    unsigned count;
+    cucore_graphics *resources[CUCORE_MAX_MAPPED];
+} cucorei_unmapping;
+
+static CUCOREI_THREAD_LOCAL cucorei_unmapping *cucorei_my_unmapping;
+
+static cucore_status cucorei_unmap_now(cucore_stream *stream, cucore_graphics *const *resources,
+                                       unsigned count) {
+    cucorei_CUgraphicsResource handles[CUCORE_MAX_MAPPED];
+    for (unsigned i = 0; i < count; i++) handles[i] = resources[i]->handle;
+    cucorei_CUresult result =
+        cucorei_cu.GraphicsUnmapResources(count, handles, cucorei_stream_handle(stream));
+    for (unsigned i = 0; i < count; i++) cucorei_store(&resources[i]->mapped, 0);
+    return cucorei_checked_gl(result, "unmapping");
+}
+
+static void cucorei_unmap_block(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucore_graphics *graphics = (cucore_graphics *)mr->self;
+    cucorei_unmapping *batch = cucorei_my_unmapping;
+    (void)block;
+    if (batch && batch->stream == stream && batch->count < CUCORE_MAX_MAPPED)
+        cucorei_hold(batch->resources[batch->count++] = graphics);
+    else
+        (void)cucorei_unmap_now(stream, &graphics, 1);
+}
+
+static cucore_status cucorei_refuse_allocation(cucore_mr *mr, size_t size, bool exact,
+                                               cucore_stream *stream, cucorei_block *block) {
+    (void)mr, (void)size, (void)exact, (void)stream, (void)block;
+    return CUCOREI_UNSUPPORTED("the resource of a mapped buffer only unmaps");
+}
+
+static bool cucorei_can_unmap_here(const cucore_mr *mr) {
+    return cucorei_can_reach((const cucore_graphics *)mr->self);
+}
+
+/* For a resource that this thread has claimed. */
+static void cucorei_ready_for_mapping(cucore_graphics *graphics) {
+    static const cucorei_mr_methods methods = {cucorei_refuse_allocation, cucorei_unmap_block, NULL,
+                                               NULL};
+    cucore_mr *mr = graphics->mr;
+    cucorei_guess_api(graphics);
+    if (mr->methods) return;
+    mr->methods = &methods;
+    mr->can_free_here = cucorei_can_unmap_here;
+    mr->allocates_in_order = mr->stream_ordered = true;
+}
+
+static void cucorei_unclaim(cucore_graphics *const *resources, size_t count) {
+    while (count--) cucorei_store(&resources[count]->mapped, 0);
+}
+
+static cucore_status cucorei_claim_one(cucore_graphics *graphics, const cucore_stream *stream) {
+    CUCOREI_EXPECT(graphics, cucorei_graphics_class);
+    if (cucorei_graphics_state(graphics) != stream->state)
+        return CUCOREI_INVALID("the stream is of another context than the graphics resource");
+    if (cucorei_load(&graphics->mapped))
+        cucorei_catch_up(CUCOREI_NEVER_WAITS); /* its unmap may be queued */
+    if (cucorei_swap(&graphics->mapped, 1))
+        return CUCOREI_INVALID(
+            "the graphics resource is mapped already; release the buffer or array that it gave, "
+            "and every texture, surface or graph that holds that");
+    cucorei_ready_for_mapping(graphics);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_claim(cucore_graphics *const *resources, size_t count,
+                                   const cucore_stream *stream) {
+    for (size_t i = 0; i < count; i++) {
+        cucore_status status = cucorei_claim_one(resources[i], stream);
+        if (status == CUCORE_OK) continue;
+        cucorei_unclaim(resources, i);
+        return count > 1 ? cucorei_blame("resource", i, status) : status;
+    }
+    return CUCORE_OK;
+}
+
+/* Gives objects that are borrowed so far. The address differs from one map to the next. */
+static cucore_status cucorei_describe_mapped(cucore_graphics *graphics, cucore_stream *stream,
+                                             cucore_mapped *mapped) {
+    cucorei_CUdeviceptr address = 0;
+    size_t size = 0;
+    cucorei_CUresult result =
+        cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
+    bool image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
+    if (!image) CUCOREI_TRY(cucorei_checked(result, "cuGraphicsResourceGetMappedPointer"));
+    cucore_buffer *buffer = mapped->buffer = cucorei_new_buffer(image ? 0 : size, stream, NULL);
+    CUCOREI_GOT(buffer);
+    /* A buffer with no pointer has nothing to free, so an image's gets one that no one sees. */
+    cucorei_set_memory(buffer, image ? (void *)graphics : (void *)(uintptr_t)address,
+                       graphics->mr->location, graphics->read_only);
+    CUCOREI_TRY(cucorei_note_birth(&buffer->tracked));
+    if (!image) return CUCORE_OK;
+    CUCOREI_GOT(mapped->array =
+                    CUCOREI_NEW(cucore_array, cucorei_array_class, graphics->object.parent, NULL));
+    cucorei_hide(mapped->array->backing = buffer);
+    mapped->buffer = NULL;
+    CUCOREI_TRY(CUCOREI_CU(GraphicsResourceGetMappedMipmappedArray,
+                           (&mapped->array->mipmapped, graphics->handle)));
+    return cucorei_complete_array(mapped->array, graphics->levels);
+}
+
+static void cucorei_own_mapped(cucore_graphics *graphics, const cucore_mapped *mapped) {
+    cucore_buffer *buffer = mapped->array ? mapped->array->backing : mapped->buffer;
+    cucorei_block block = {buffer->pointer, buffer->size};
+    cucorei_own_block(buffer, graphics->mr, block);
+    if (mapped->array) mapped->array->object.ownership = buffer->tracked.object.ownership;
+}
+
+static void cucorei_discard_mapped(cucore_mapped *mapped, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (mapped[i].array) (void)cucorei_discard(mapped[i].array, CUCORE_OK);
+        if (mapped[i].buffer) (void)cucorei_discard(mapped[i].buffer, CUCORE_OK);
+    }
+    memset(mapped, 0, count * sizeof *mapped);
+}
+
+static cucore_status cucorei_map_claimed(cucorei_work *work, cucore_graphics *const *resources,
+                                         unsigned count, cucore_mapped *mapped,
+                                         const cucorei_class *wanted) {
+    cucorei_CUgraphicsResource handles[CUCORE_MAX_MAPPED];
+    if (work->capture)
+        return cucorei_refuse_in_capture(CUCOREI_CAPTURING, "mapping a graphics resource");
+    CUCOREI_TRY(cucorei_work_enter(work));
+    for (unsigned i = 0; i < count; i++) handles[i] = resources[i]->handle;
+    cucorei_CUresult result = cucorei_cu.GraphicsMapResources(count, handles, work->handle);
+    if (result == CUCOREI_CUDA_ERROR_ALREADY_MAPPED)
+        return CUCOREI_INVALID("the graphics resource is mapped already, through its handle");
+    CUCOREI_TRY(cucorei_checked_gl(result, "mapping"));
+    cucore_status status = CUCORE_OK;
+    for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
+        status = cucorei_describe_mapped(resources[i], work->stream, &mapped[i]);
+    if (status == CUCORE_OK && wanted &&
+        (wanted == &cucorei_array_class) != (mapped->array != NULL))
+        status = CUCOREI_INVALID("the graphics resource is %s",
+                                 mapped->array ? "an image, which maps as an array"
+                                               : "a buffer, not an image");
+    if (status != CUCORE_OK) {
+        cucorei_discard_mapped(mapped, count);
+        cucorei_cu.GraphicsUnmapResources(count, handles, work->handle);
+        return status;
+    }
+    for (unsigned i = 0; i < count; i++) cucorei_own_mapped(resources[i], &mapped[i]);
+    return CUCORE_OK;
+}
+
+/* mapped is zeroed already. wanted is NULL, or the class that a single result must have. */
+static cucore_status cucorei_map(cucore_stream *stream, cucore_graphics *const *resources,
+                                 size_t count, cucore_mapped *mapped, const cucorei_class *wanted) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_check_stream(stream));
+    cucorei_collect_some();
+    CUCOREI_TRY(cucorei_claim(resources, count, stream));
+    cucore_status status = cucorei_work_begin(&work, stream);
+    if (status == CUCORE_OK)
+        status = cucorei_work_end(
+            &work, cucorei_map_claimed(&work, resources, (unsigned)count, mapped, wanted));
+    if (status != CUCORE_OK) cucorei_unclaim(resources, count);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_graphics_map(cucore_stream *stream,
+                                                cucore_graphics *const *graphics, size_t count,
+                                                cucore_mapped *mapped) {
+    CUCOREI_ENTER();
+    if (count > CUCORE_MAX_MAPPED)
+        return CUCOREI_INVALID("%zu resources are past the limit of %d for one call", count,
+                               CUCORE_MAX_MAPPED);
+    if (!count) return CUCORE_OK;
+    CUCOREI_NEED(mapped);
+    memset(mapped, 0, count * sizeof *mapped);
+    CUCOREI_NEED(graphics);
+    return cucorei_map(stream, graphics, count, mapped, NULL);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_graphics(cucore_graphics *graphics,
+                                                        cucore_stream *stream,
+                                                        cucore_buffer **buffer) {
+    cucore_mapped mapped = {NULL, NULL};
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_map(stream, &graphics, 1, &mapped, &cucorei_buffer_class));
+    *buffer = mapped.buffer;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_array_from_graphics(cucore_graphics *graphics,
+                                                       cucore_stream *stream,
+                                                       cucore_array **array) {
+    cucore_mapped mapped = {NULL, NULL};
+    CUCOREI_ENTER_WITH(array);
+    CUCOREI_TRY(cucorei_map(stream, &graphics, 1, &mapped, &cucorei_array_class));
+    *array = mapped.array;
+    return CUCORE_OK;
+}
+
+typedef struct cucorei_mapped_list {
+    cucore_mapped *items;
+    size_t count;
+    cucorei_unmapping *batch;
+} cucorei_mapped_list;
+
+static void cucorei_release_mapped(const cucorei_mapped_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        cucore_mapped item = list->items[i];
+        memset(&list->items[i], 0, sizeof item);
+        cucore_release(item.buffer);
+        cucore_release(item.array);
+    }
+}
+
+/* For cucorei_visit_stream: the pin lasts from the first release to the one unmap. */
+static cucore_status cucorei_unmap_together(cucore_stream *stream, void *argument) {
+    const cucorei_mapped_list *list = (const cucorei_mapped_list *)argument;
+    cucorei_my_unmapping = list->batch;
+    cucorei_release_mapped(list);
+    cucorei_my_unmapping = NULL;
+    if (list->batch->count)
+        (void)cucorei_unmap_now(stream, list->batch->resources, list->batch->count);
+    return CUCORE_OK;
+}
+
+static cucore_stream *cucorei_mapped_on(const cucore_mapped *mapped) {
+    return cucore_buffer_stream(
+        cucorei_is(mapped->array, &cucorei_array_class) ? mapped->array->backing : mapped->buffer);
+}
+
+CUDA_CORE_API void cucore_graphics_unmap(cucore_mapped *mapped, size_t count) {
+    cucorei_unmapping batch;
+    cucorei_mapped_list list = {mapped, mapped ? count : 0, &batch};
+    cucorei_diversion diversion;
+    batch.count = 0;
+    batch.stream = list.count > 1 && !cucorei_my_unmapping && !cucorei_me.only_queues &&
+                           cucorei_driver_in_reach()
+                       ? cucorei_mapped_on(mapped)
+                       : NULL;
+    cucorei_hold(batch.stream);
+    cucorei_divert_errors(&diversion, __func__);
+    if (!batch.stream || !cucorei_visit_stream(batch.stream, cucorei_unmap_together, &list))
+        cucorei_release_mapped(&list);
+    cucorei_end_diversion(&diversion);
+    while (batch.count) cucorei_drop(batch.resources[--batch.count]);
+    cucorei_drop(batch.stream);
+    cucorei_collect_some();
+}
+
+/* ---- External memory ---- */
+
+/* The driver closes a descriptor that it imports, so it gets a copy. */
+static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
+                                            cucorei_os_handle *lent) {
+    if (given->kind != CUCORE_EXTERNAL_FD) {
+        if (CUCOREI_HAS_DESCRIPTORS)
+            return CUCOREI_UNSUPPORTED("Win32 and Direct3D handles are for Windows");
+        lent->win32.handle = given->win32;
+        lent->win32.name = given->name;
+        return !given->win32 != !given->name
+                   ? CUCORE_OK
+                   : CUCOREI_INVALID("give the handle's win32 or its name, and not both");
+    }
+    if ((lent->fd = cucorei_copy_descriptor(given->fd)) >= 0) return CUCORE_OK;
+    return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
+}
+
+static cucore_status cucorei_checked_import(cucorei_CUresult result,
+                                            const cucore_external_handle *given,
+                                            const cucorei_os_handle *lent, const char *likely) {
+    if (result && given->kind == CUCORE_EXTERNAL_FD) cucorei_close_descriptor(lent->fd);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE && result != CUCOREI_CUDA_ERROR_UNKNOWN)
+        return cucorei_checked(result, "importing the handle");
+    cucorei_set_error(
+        CUCORE_ERROR_INVALID_ARGUMENT, result,
+        "the driver refuses the handle: it must have been exported on this context's device, %s",
+        likely);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
+}
+
+struct cucore_external_memory {
+    cucorei_object object; /* the parent is its context */
+    cucorei_CUexternalMemory handle;
+    size_t size; /* SIZE_MAX if unknown */
+};
+
+static cucore_context *cucorei_external_context(const cucore_external_memory *memory) {
+    return (cucore_context *)memory->object.parent;
+}
+
+static cucorei_verdict cucorei_destroy_external_memory(cucorei_object *object) {
+    const cucore_external_memory *memory = (const cucore_external_memory *)object;
+    cucorei_scope scope;
+    if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
+    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+    (void)cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
+    cucorei_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_external_memory_class = {
+    "external memory", cucorei_destroy_external_memory, NULL, 0};
+
+/* Needs the context's scope. */
+static cucore_status cucorei_import_memory(cucore_external_memory *memory,
+                                           const cucore_external_handle *handle, bool dedicated) {
+    cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC described;
+    memset(&described, 0, sizeof described);
+    described.type = CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD + (int)handle->kind;
+    described.size = memory->size;
+    if (dedicated || described.type == CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE)
+        described.flags = CUCOREI_CUDA_EXTERNAL_MEMORY_DEDICATED;
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    CUCOREI_TRY(cucorei_lend_os_handle(handle, &described.handle));
+    return cucorei_checked_import(cucorei_cu.ImportExternalMemory(&memory->handle, &described),
+                                  handle, &described.handle,
+                                  "from memory of this size, and dedicated if that is");
+}
+
+CUDA_CORE_API cucore_status cucore_external_memory_create(
+    cucore_context *context, cucore_external_handle handle, size_t size,
+    const cucore_external_memory_options *options, cucore_external_memory **memory) {
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(memory);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if ((unsigned)handle.kind > CUCORE_EXTERNAL_D3D12_RESOURCE)
+        return CUCOREI_INVALID("%d is no cucore_external_kind of memory", (int)handle.kind);
+    if (!size) return CUCOREI_INVALID("size is 0");
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_external_memory *fresh =
+        CUCOREI_NEW(cucore_external_memory, cucorei_external_memory_class, context,
+                    CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    fresh->size = size;
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_import_memory(fresh, &handle, options && options->dedicated));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*memory = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_external_memory_from_handle(cucore_context *context,
+                                                               struct CUextMemory_st *handle,
+                                                               cucore_ownership ownership,
+                                                               cucore_external_memory **memory) {
+    CUCOREI_ENTER_WITH(memory);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "external memory", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "external memory"));
+    *memory = CUCOREI_NEW(cucore_external_memory, cucorei_external_memory_class, context, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(*memory);
+    (*memory)->handle = handle;
+    (*memory)->size = SIZE_MAX;
+    cucorei_adopt(*memory, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUextMemory_st *
+cucore_external_memory_handle(const cucore_external_memory *memory) {
+    return cucorei_is(memory, &cucorei_external_memory_class) ? memory->handle : NULL;
+}
+
+static cucore_status cucorei_check_external_range(const cucore_external_memory *memory,
+                                                  size_t offset, size_t size) {
+    CUCOREI_EXPECT(memory, cucorei_external_memory_class);
+    if (offset <= memory->size && size <= memory->size - offset) return cucorei_need_driver();
+    return CUCOREI_INVALID("%zu bytes at offset %zu reach outside external memory of %zu bytes",
+                           size, offset, memory->size);
+}
+
+static cucore_status cucorei_map_external_range(cucore_external_memory *memory, size_t offset,
+                                                size_t size, cucore_buffer *buffer) {
+    cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC described = {offset, size, 0, {0}};
+    cucorei_CUdeviceptr address = 0;
+    cucorei_storage *storage = cucorei_add_storage(buffer, memory, CUCOREI_MAPPED_RANGE);
+    CUCOREI_GOT(storage);
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    if (size)
+        CUCOREI_TRY(
+            CUCOREI_CU(ExternalMemoryGetMappedBuffer, (&address, memory->handle, &described)));
+    buffer->pointer = storage->handle = (void *)(uintptr_t)address;
+    buffer->size = size;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *memory,
+                                                        size_t offset, size_t size,
+                                                        cucore_buffer **buffer) {
+    cucore_buffer *fresh = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_check_external_range(memory, offset, size));
+    CUCOREI_TRY(cucorei_new_backing(cucorei_external_context(memory), &fresh));
+    cucore_status status = cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_map_external_range(memory, offset, size, fresh));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    *buffer = fresh;
+    return CUCORE_OK;
+}
+
+static cucore_status
+cucorei_map_external_image(cucore_external_memory *memory,
+                           const cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC *described,
+                           cucore_array *array) {
+    cucorei_storage *storage = cucorei_add_storage(array->backing, memory, CUCOREI_MIPMAPPED_ARRAY);
+    CUCOREI_GOT(storage);
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    CUCOREI_TRY(CUCOREI_CU_OR(
+        ExternalMemoryGetMappedMipmappedArray, (&array->mipmapped, memory->handle, described),
+        INVALID_VALUE, INVALID_ARGUMENT,
+        "an image of this shape does not fit the external memory at this offset"));
+    storage->handle = array->mipmapped;
+    return cucorei_complete_array(array, described->numLevels);
+}
+
+CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *memory,
+                                                       size_t offset,
+                                                       const cucore_array_shape *shape,
+                                                       cucore_array **array) {
+    cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC described;
+    cucore_array *fresh = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(array);
+    memset(&described, 0, sizeof described);
+    CUCOREI_TRY(cucorei_describe_array(shape, &described.arrayDesc));
+    CUCOREI_TRY(cucorei_check_external_range(memory, offset, 1));
+    described.offset = offset;
+    described.numLevels = CUCOREI_MAX(shape->levels, 1u);
+    CUCOREI_TRY(cucorei_new_array(cucorei_external_context(memory), NULL, &fresh));
+    cucore_status status = cucorei_enter(cucorei_array_state(fresh)->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_map_external_image(memory, &described, fresh));
+    return cucorei_finish_array(fresh, status, cucore_owned(), array);
+}
+
+/* ---- External semaphores ---- */
+
+struct cucore_semaphore {
+    cucorei_tracked tracked; /* the parent is its context */
+    cucorei_CUexternalSemaphore handle;
+    cucorei_atomic home_chosen;
+};
+CUCOREI_FITS_A_SLOT(cucore_semaphore);
+
+static cucorei_verdict cucorei_destroy_semaphore(cucorei_object *object) {
+    cucore_semaphore *semaphore = (cucore_semaphore *)object;
+    cucorei_scope scope;
+    cucorei_verdict verdict = cucorei_outlive_work(&semaphore->tracked, true);
+    if (verdict != CUCOREI_DONE) return verdict;
+    if (object->ownership.kind == CUCORE_OWNED) {
+        if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+        (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
+        cucorei_leave(&scope, CUCOREI_CU(DestroyExternalSemaphore, (semaphore->handle)));
+    }
+    cucorei_stop_tracking(&semaphore->tracked);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_semaphore_class = {"semaphore", cucorei_destroy_semaphore, NULL,
+                                                      CUCOREI_TRACKED};
+
+static cucore_status cucorei_semaphore_type(cucore_external_kind kind, bool timeline, int *type) {
+    *type = (timeline ? CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD
+                      : CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD) +
+            (int)((unsigned)kind % 8);
+    if (kind == CUCORE_EXTERNAL_D3D12_FENCE)
+        *type = CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE;
+    else if ((unsigned)kind >
+             (unsigned)(timeline ? CUCORE_EXTERNAL_WIN32 : CUCORE_EXTERNAL_WIN32_KMT))
+        return CUCOREI_INVALID("%d is no cucore_external_kind of a %s semaphore", (int)kind,
+                               timeline ? "timeline" : "binary");
+    return CUCORE_OK;
+}
+
+/* Needs the context's scope. */
+static cucore_status cucorei_import_semaphore(cucore_semaphore *semaphore,
+                                              const cucore_external_handle *handle, int type) {
+    cucorei_CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC described;
+    memset(&described, 0, sizeof described);
+    described.type = type;
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    CUCOREI_TRY(cucorei_lend_os_handle(handle, &described.handle));
+    return cucorei_checked_import(
+        cucorei_cu.ImportExternalSemaphore(&semaphore->handle, &described), handle,
+        &described.handle, "from a semaphore, and timeline must say which kind");
+}
+
+CUDA_CORE_API cucore_status cucore_semaphore_create(cucore_context *context,
+                                                    cucore_external_handle handle,
+                                                    const cucore_semaphore_options *options,
+                                                    cucore_semaphore **semaphore) {
+    cucorei_scope scope;
+    int type = 0;
+    CUCOREI_ENTER_WITH(semaphore);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_semaphore_type(handle.kind, options && options->timeline, &type));
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_semaphore *fresh = CUCOREI_NEW(cucore_semaphore, cucorei_semaphore_class, context,
+                                          CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_import_semaphore(fresh, &handle, type));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*semaphore = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_semaphore_from_handle(cucore_context *context,
+                                                         struct CUextSemaphore_st *handle,
+                                                         cucore_ownership ownership,
+                                                         cucore_semaphore **semaphore) {
+    CUCOREI_ENTER_WITH(semaphore);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "semaphore", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a semaphore"));
+    *semaphore = CUCOREI_NEW(cucore_semaphore, cucorei_semaphore_class, context, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(*semaphore);
+    (*semaphore)->handle = handle;
+    cucorei_adopt(*semaphore, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUextSemaphore_st *cucore_semaphore_handle(const cucore_semaphore *semaphore) {
+    return cucorei_is(semaphore, &cucorei_semaphore_class) ? semaphore->handle : NULL;
+}
+
+/* Its first stream becomes its home, if that is ours, so that a frame there records no event. */
+static void cucorei_choose_home(cucore_semaphore *semaphore, cucore_stream *stream) {
+    if (cucorei_load(&semaphore->home_chosen)) return;
+    cucorei_acquire(&semaphore->tracked.lock);
+    if (!cucorei_load(&semaphore->home_chosen) && stream->object.ownership.kind == CUCORE_OWNED)
+        cucorei_hold(semaphore->tracked.home = stream);
+    cucorei_store(&semaphore->home_chosen, 1);
+    cucorei_unlock(&semaphore->tracked.lock);
+}
+
+static cucore_status cucorei_queue_semaphore(cucore_stream *stream, cucore_semaphore *semaphore,
+                                             uint64_t value, bool signals) {
+    cucorei_CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS signalled = {value, {0}};
+    cucorei_CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS awaited = {value, {0}};
+    cucorei_work work;
+    CUCOREI_EXPECT(semaphore, cucorei_semaphore_class);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucorei_choose_home(semaphore, stream);
+    cucore_status status = semaphore->tracked.object.ownership.kind == CUCORE_BORROWED
+                               ? CUCORE_OK
+                               : cucorei_work_uses(&work, &semaphore->tracked);
+    if (status == CUCORE_OK)
+        status = signals ? CUCOREI_CU(SignalExternalSemaphoresAsync,
+                                      (&semaphore->handle, &signalled, 1, work.handle))
+                         : CUCOREI_CU(WaitExternalSemaphoresAsync,
+                                      (&semaphore->handle, &awaited, 1, work.handle));
+    return cucorei_work_end(&work, status);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_signal_semaphore(cucore_stream *stream,
+                                                           cucore_semaphore *semaphore,
+                                                           uint64_t value) {
+    CUCOREI_ENTER();
+    return cucorei_queue_semaphore(stream, semaphore, value, true);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
+                                                         cucore_semaphore *semaphore,
+                                                         uint64_t value) {
+    CUCOREI_ENTER();
+    return cucorei_queue_semaphore(stream, semaphore, value, false);
 }
 
 #endif /* CUDA_CORE_IMPLEMENTATION */

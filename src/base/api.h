@@ -35,6 +35,11 @@ struct CUkern_st;
 struct CUfunc_st;
 struct CUgraph_st;
 struct CUmemPoolHandle_st;
+struct CUarray_st;
+struct CUmipmappedArray_st;
+struct CUgraphicsResource_st;
+struct CUextMemory_st;
+struct CUextSemaphore_st;
 
 typedef struct cucore_context cucore_context;
 typedef struct cucore_stream cucore_stream;
@@ -44,3 +49,6 @@ typedef struct cucore_buffer cucore_buffer;
 typedef struct cucore_code cucore_code; /* object code */
 typedef struct cucore_kernel cucore_kernel;
 typedef struct cucore_graph cucore_graph;
+typedef struct cucore_array cucore_array;
+typedef struct cucore_texture cucore_texture;
+typedef struct cucore_surface cucore_surface;

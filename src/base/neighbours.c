@@ -44,6 +44,12 @@ static void cucorei_close_descriptor(int fd) {
     (void)fd;
 }
 
+static int cucorei_copy_descriptor(int fd) {
+    (void)fd;
+    errno = ENOSYS;
+    return -1;
+}
+
 static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
     (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
     errno = ENOSYS;
@@ -124,6 +130,12 @@ static void cucorei_close_on_exec(int fd) {
 
 static void cucorei_close_descriptor(int fd) {
     cucorei_close(fd);
+}
+
+/* Close-on-exec, or -1. */
+static int cucorei_copy_descriptor(int fd) {
+    enum { DUPLICATE_CLOSE_ON_EXEC = 1030 };
+    return cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
 }
 
 /* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */

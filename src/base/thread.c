@@ -56,6 +56,7 @@ typedef struct cucorei_thread {
     uint64_t last_look;      /* as a tick */
     unsigned pinned_streams; /* see cucorei_stream_pin */
     bool only_queues;        /* releases are queued, not run */
+    bool shutting_down;      /* so a release that cannot finish gets no later chance */
     bool in_stream_call;     /* on a driver thread, where CUDA is forbidden */
     cucorei_patience patience; /* of the release in progress */
     cucorei_failure *diverted; /* during a release, stands in for `last` */

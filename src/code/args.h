@@ -5,9 +5,9 @@
  *
  * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
  * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
- * view arrives as a pointer, and its memory outlives the launch. A struct goes in
- * CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the constructors below and
- * passes cucore_args_of(count, array). */
+ * view arrives as a pointer, a texture or surface as its handle, and each outlives the launch. A
+ * struct goes in CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the
+ * constructors below and passes cucore_args_of(count, array). */
 
 typedef enum cucore_arg_kind {
     CUCORE_ARG_UNSET = 0,
@@ -15,7 +15,8 @@ typedef enum cucore_arg_kind {
     CUCORE_ARG_BYTES,
     CUCORE_ARG_BUFFER,
     CUCORE_ARG_SPAN,
-    CUCORE_ARG_HOST_SPAN /* of a view that says host, buffer or not */
+    CUCORE_ARG_HOST_SPAN, /* of a view that says host, buffer or not */
+    CUCORE_ARG_DEAD       /* of an object that is NULL or was released */
 } cucore_arg_kind;
 
 /* Made by the constructors; the fields are not for use. */
@@ -71,6 +72,8 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
 }
 struct cucore_view;
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
+CUDA_CORE_API cucore_arg cucore_arg_texture(const cucore_texture *texture);
+CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
 /* clang-format off */
@@ -94,7 +97,8 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 #define CUCOREI_NOT_ARGUMENTS(X)                                                             \
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
-    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)
+    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
+    X(cucore_array *) X(cucore_texture **) X(cucore_surface **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -114,6 +118,8 @@ CUCOREI_OVERLOAD(pointer, const volatile void *)
 CUCOREI_OVERLOAD(pointer, decltype(nullptr))
 CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
 CUCOREI_OVERLOAD(span, cucore_span)
+CUCOREI_OVERLOAD(texture, const cucore_texture *)
+CUCOREI_OVERLOAD(surface, const cucore_surface *)
 CUCOREI_OVERLOAD(view, const cucore_view *)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
 
@@ -158,6 +164,8 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
     CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
     cucore_buffer *: cucore_arg_buffer, const cucore_buffer *: cucore_arg_buffer,      \
     struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
+    cucore_texture *: cucore_arg_texture, const cucore_texture *: cucore_arg_texture,  \
+    cucore_surface *: cucore_arg_surface, const cucore_surface *: cucore_arg_surface,  \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 

@@ -48,6 +48,8 @@ static cucore_status cucorei_read_argument(const cucore_kernel *kernel, const cu
         *value = (void *)(uintptr_t)arg->as.pointer;
         return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
     }
+    if (arg->kind == CUCORE_ARG_DEAD)
+        return cucorei_bad_argument(kernel, position, "is a NULL or released object");
     if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
         return cucorei_bad_argument(kernel, position, "was not made by a cucore_arg constructor");
     if (!cucorei_names_good_memory(arg))

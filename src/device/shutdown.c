@@ -43,7 +43,9 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_complain(CUCORE_LOG_ERROR, "cannot shut down from inside a callback; ignored");
         return 0;
     }
+    cucorei_me.shutting_down = true;
     cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+    cucorei_me.shutting_down = false;
     size_t leaks = cucorei_count_objects(cucorei_report_leak);
     /* What has leaked may still be used, and needs its contexts, its slots and the driver. */
     if (cucorei_driver_in_reach() && !cucorei_count_objects(cucorei_needs_contexts))

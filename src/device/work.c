@@ -73,8 +73,7 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
     return CUCORE_OK;
 }
 
-static CUCOREI_APART cucore_status cucorei_work_uses_away(cucorei_work *work,
-                                                          cucorei_tracked *tracked) {
+static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
     bool known = false;
     CUCOREI_TRY(cucorei_work_make_room(work));
     CUCOREI_TRY(cucorei_open_use(tracked, work->lane, &known));
@@ -125,12 +124,22 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
     return status;
 }
 
+static inline bool cucorei_is_at_home(const cucorei_work *work, const cucorei_tracked *tracked) {
+    return !work->capture && tracked->home == work->stream && !work->stream->per_thread;
+}
+
+static CUCOREI_APART cucore_status cucorei_work_tracks(cucorei_work *work,
+                                                       cucorei_tracked *tracked) {
+    for (; tracked && !cucorei_is_at_home(work, tracked); tracked = tracked->also)
+        CUCOREI_TRY(work->capture ? cucorei_work_captures(work, tracked)
+                                  : cucorei_work_uses_away(work, tracked));
+    return CUCORE_OK;
+}
+
 /* For memory and the like. NULL is fine. */
 static CUCOREI_HOT cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
-    if (work->capture) return cucorei_work_captures(work, tracked);
-    if (tracked->home == work->stream && !work->stream->per_thread) return CUCORE_OK;
-    return cucorei_work_uses_away(work, tracked);
+    return cucorei_is_at_home(work, tracked) ? CUCORE_OK : cucorei_work_tracks(work, tracked);
 }
 
 /* The work is queued but has no marker. Waiting for it is safe, and failing that so is a leak. */

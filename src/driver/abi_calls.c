@@ -1,5 +1,5 @@
 #pragma once
-#include "abi_types.c"
+#include "abi_graphics.c"
 
 /* ---- The entry points ----
  *
@@ -141,6 +141,42 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
         *)) \
     X(OccupancyMaxActiveClusters, , 11070, (int *, T(CUfunction), const T(CUlaunchConfig) *)) \
     X(LaunchKernelEx, , 11060, (const T(CUlaunchConfig) *, T(CUfunction), void **, void **)) \
+    X(Array3DCreate, _v2, 3020, (T(CUarray) *, const T(CUDA_ARRAY3D_DESCRIPTOR) *)) \
+    X(Array3DGetDescriptor, _v2, 3020, (T(CUDA_ARRAY3D_DESCRIPTOR) *, T(CUarray))) \
+    X(ArrayDestroy, , 2000, (T(CUarray))) \
+    X(MipmappedArrayCreate, , 5000, (T(CUmipmappedArray) *, const T(CUDA_ARRAY3D_DESCRIPTOR) *, \
+        unsigned)) \
+    X(MipmappedArrayGetLevel, , 5000, (T(CUarray) *, T(CUmipmappedArray), unsigned)) \
+    X(MipmappedArrayDestroy, , 5000, (T(CUmipmappedArray))) \
+    X(TexObjectCreate, , 5000, (T(CUtexObject) *, const T(CUDA_RESOURCE_DESC) *, const \
+        T(CUDA_TEXTURE_DESC) *, const T(CUDA_RESOURCE_VIEW_DESC) *)) \
+    X(TexObjectDestroy, , 5000, (T(CUtexObject))) \
+    X(SurfObjectCreate, , 5000, (T(CUsurfObject) *, const T(CUDA_RESOURCE_DESC) *)) \
+    X(SurfObjectDestroy, , 5000, (T(CUsurfObject))) \
+    X(GraphicsUnregisterResource, , 3000, (T(CUgraphicsResource))) \
+    X(GraphicsMapResources, , 3000, (unsigned, T(CUgraphicsResource) *, T(CUstream))) \
+    X(GraphicsUnmapResources, , 3000, (unsigned, T(CUgraphicsResource) *, T(CUstream))) \
+    X(GraphicsResourceGetMappedPointer, _v2, 3020, (T(CUdeviceptr) *, size_t *, \
+        T(CUgraphicsResource))) \
+    X(GraphicsResourceGetMappedMipmappedArray, , 5000, (T(CUmipmappedArray) *, \
+        T(CUgraphicsResource))) \
+    X(GraphicsGLRegisterBuffer, , 3000, (T(CUgraphicsResource) *, unsigned, unsigned)) \
+    X(GraphicsGLRegisterImage, , 3000, (T(CUgraphicsResource) *, unsigned, unsigned, unsigned)) \
+    X(GLGetDevices, _v2, 6050, (unsigned *, T(CUdevice) *, unsigned, T(CUGLDeviceList))) \
+    X(ImportExternalMemory, , 10000, (T(CUexternalMemory) *, const \
+        T(CUDA_EXTERNAL_MEMORY_HANDLE_DESC) *)) \
+    X(DestroyExternalMemory, , 10000, (T(CUexternalMemory))) \
+    X(ExternalMemoryGetMappedBuffer, , 10000, (T(CUdeviceptr) *, T(CUexternalMemory), const \
+        T(CUDA_EXTERNAL_MEMORY_BUFFER_DESC) *)) \
+    X(ExternalMemoryGetMappedMipmappedArray, , 10000, (T(CUmipmappedArray) *, \
+        T(CUexternalMemory), const T(CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC) *)) \
+    X(ImportExternalSemaphore, , 10000, (T(CUexternalSemaphore) *, const \
+        T(CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC) *)) \
+    X(DestroyExternalSemaphore, , 10000, (T(CUexternalSemaphore))) \
+    X(SignalExternalSemaphoresAsync, , 10000, (const T(CUexternalSemaphore) *, const \
+        T(CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS) *, unsigned, T(CUstream))) \
+    X(WaitExternalSemaphoresAsync, , 10000, (const T(CUexternalSemaphore) *, const \
+        T(CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS) *, unsigned, T(CUstream))) \
     X(StreamBeginCapture, _v2, 10010, (T(CUstream), T(CUstreamCaptureMode))) \
     X(StreamEndCapture, , 10000, (T(CUstream), T(CUgraph) *)) \
     X(StreamIsCapturing, , 10000, (T(CUstream), T(CUstreamCaptureStatus) *)) \

@@ -6,46 +6,55 @@
  * These are lists so that a test can hold each line against NVIDIA's headers. */
 
 /* X(their name, what it is to us) */
-#define CUCOREI_ABI_TYPES(X)                            \
-    X(CUresult, int)                                    \
-    X(CUdevice, int)                                    \
-    X(CUdeviceptr, unsigned long long)                  \
-    X(cuuint64_t, uint64_t)                             \
-    X(CUcontext, struct CUctx_st *)                     \
-    X(CUstream, struct CUstream_st *)                   \
-    X(CUevent, struct CUevent_st *)                     \
-    X(CUmemoryPool, struct CUmemPoolHandle_st *)        \
-    X(CUlibrary, struct CUlib_st *)                     \
-    X(CUkernel, struct CUkern_st *)                     \
-    X(CUfunction, struct CUfunc_st *)                   \
-    X(CUgraph, struct CUgraph_st *)                     \
-    X(CUgraphNode, struct CUgraphNode_st *)             \
-    X(CUgraphExec, struct CUgraphExec_st *)             \
-    X(CUuserObject, struct CUuserObject_st *)           \
-    X(CUdevice_attribute, int)                          \
-    X(CUfunction_attribute, int)                        \
-    X(CUpointer_attribute, int)                         \
-    X(CUmemPool_attribute, int)                         \
-    X(CUjit_option, int)                                \
-    X(CUlibraryOption, int)                             \
-    X(CUstreamCaptureMode, int)                         \
-    X(CUstreamCaptureStatus, int)                       \
-    X(cuuint32_t, uint32_t)                             \
-    X(CUmemGenericAllocationHandle, unsigned long long) \
-    X(CUmemAccess_flags, int)                           \
-    X(CUmem_advise, int)                                \
-    X(CUmem_range_attribute, int)                       \
-    X(CUmemAllocationGranularity_flags, int)            \
-    X(CUmemAllocationHandleType, int)                   \
-    X(CUmodule, struct CUmod_st *)                      \
-    X(CUlinkState, struct CUlinkState_st *)             \
-    X(CUjitInputType, int)                              \
-    X(nvJitLinkResult, int)                             \
-    X(nvJitLinkInputType, int)                          \
-    X(nvJitLinkHandle, struct nvJitLink *)              \
-    X(nvvmResult, int)                                  \
-    X(nvvmProgram, struct _nvvmProgram *)               \
-    X(nvrtcResult, int)                                 \
+#define CUCOREI_ABI_TYPES(X)                                      \
+    X(CUresult, int)                                              \
+    X(CUdevice, int)                                              \
+    X(CUdeviceptr, unsigned long long)                            \
+    X(cuuint64_t, uint64_t)                                       \
+    X(CUcontext, struct CUctx_st *)                               \
+    X(CUstream, struct CUstream_st *)                             \
+    X(CUevent, struct CUevent_st *)                               \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *)                  \
+    X(CUlibrary, struct CUlib_st *)                               \
+    X(CUkernel, struct CUkern_st *)                               \
+    X(CUfunction, struct CUfunc_st *)                             \
+    X(CUgraph, struct CUgraph_st *)                               \
+    X(CUgraphNode, struct CUgraphNode_st *)                       \
+    X(CUgraphExec, struct CUgraphExec_st *)                       \
+    X(CUuserObject, struct CUuserObject_st *)                     \
+    X(CUdevice_attribute, int)                                    \
+    X(CUfunction_attribute, int)                                  \
+    X(CUpointer_attribute, int)                                   \
+    X(CUmemPool_attribute, int)                                   \
+    X(CUjit_option, int)                                          \
+    X(CUlibraryOption, int)                                       \
+    X(CUstreamCaptureMode, int)                                   \
+    X(CUstreamCaptureStatus, int)                                 \
+    X(cuuint32_t, uint32_t)                                       \
+    X(CUmemGenericAllocationHandle, unsigned long long)           \
+    X(CUmemAccess_flags, int)                                     \
+    X(CUmem_advise, int)                                          \
+    X(CUmem_range_attribute, int)                                 \
+    X(CUmemAllocationGranularity_flags, int)                      \
+    X(CUmemAllocationHandleType, int)                             \
+    X(CUmodule, struct CUmod_st *)                                \
+    X(CUlinkState, struct CUlinkState_st *)                       \
+    X(CUjitInputType, int)                                        \
+    X(nvJitLinkResult, int)                                       \
+    X(nvJitLinkInputType, int)                                    \
+    X(nvJitLinkHandle, struct nvJitLink *)                        \
+    X(nvvmResult, int)                                            \
+    X(nvvmProgram, struct _nvvmProgram *)                         \
+    X(CUarray, struct CUarray_st *)                               \
+    X(CUmipmappedArray, struct CUmipmappedArray_st *)             \
+    X(CUtexObject, unsigned long long)                            \
+    X(CUsurfObject, unsigned long long)                           \
+    X(CUgraphicsResource, struct CUgraphicsResource_st *)         \
+    X(CUexternalMemory, struct CUextMemory_st *)                  \
+    X(CUexternalSemaphore, struct CUextSemaphore_st *)            \
+    X(CUGLDeviceList, int)                                        \
+    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st) \
+    X(nvrtcResult, int)                                           \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
@@ -172,6 +181,49 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(NVJITLINK_INPUT_FATBIN, 4)                                    \
     X(NVJITLINK_INPUT_OBJECT, 5)                                    \
     X(NVJITLINK_INPUT_LIBRARY, 6)                                   \
+    X(CUDA_ERROR_ALREADY_MAPPED, 208)                               \
+    X(CUDA_ERROR_NOT_MAPPED_AS_POINTER, 213)                        \
+    X(CUDA_ERROR_INVALID_GRAPHICS_CONTEXT, 219)                     \
+    X(CU_MEMORYTYPE_ARRAY, 3)                                       \
+    X(CU_GL_DEVICE_LIST_ALL, 1)                                     \
+    X(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 14)                    \
+    X(CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT, 51)              \
+    X(CU_AD_FORMAT_UNSIGNED_INT8, 1)                                \
+    X(CU_AD_FORMAT_UNSIGNED_INT16, 2)                               \
+    X(CU_AD_FORMAT_UNSIGNED_INT32, 3)                               \
+    X(CU_AD_FORMAT_SIGNED_INT8, 8)                                  \
+    X(CU_AD_FORMAT_SIGNED_INT16, 9)                                 \
+    X(CU_AD_FORMAT_SIGNED_INT32, 10)                                \
+    X(CU_AD_FORMAT_HALF, 16)                                        \
+    X(CU_AD_FORMAT_FLOAT, 32)                                       \
+    X(CUDA_ARRAY3D_LAYERED, 1)                                      \
+    X(CUDA_ARRAY3D_SURFACE_LDST, 2)                                 \
+    X(CUDA_ARRAY3D_CUBEMAP, 4)                                      \
+    X(CUDA_ARRAY3D_TEXTURE_GATHER, 8)                               \
+    X(CUDA_ARRAY3D_COLOR_ATTACHMENT, 32)                            \
+    X(CU_RESOURCE_TYPE_ARRAY, 0)                                    \
+    X(CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, 1)                          \
+    X(CU_RESOURCE_TYPE_LINEAR, 2)                                   \
+    X(CU_RESOURCE_TYPE_PITCH2D, 3)                                  \
+    X(CU_TR_ADDRESS_MODE_WRAP, 0)                                   \
+    X(CU_TR_ADDRESS_MODE_CLAMP, 1)                                  \
+    X(CU_TR_ADDRESS_MODE_MIRROR, 2)                                 \
+    X(CU_TR_ADDRESS_MODE_BORDER, 3)                                 \
+    X(CU_TRSF_READ_AS_INTEGER, 1)                                   \
+    X(CU_TRSF_NORMALIZED_COORDINATES, 2)                            \
+    X(CU_TRSF_SRGB, 16)                                             \
+    X(CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION, 32)                   \
+    X(CU_TRSF_SEAMLESS_CUBEMAP, 64)                                 \
+    X(CU_GRAPHICS_REGISTER_FLAGS_READ_ONLY, 1)                      \
+    X(CU_GRAPHICS_REGISTER_FLAGS_WRITE_DISCARD, 2)                  \
+    X(CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST, 4)                   \
+    X(CU_GRAPHICS_REGISTER_FLAGS_TEXTURE_GATHER, 8)                 \
+    X(CUDA_EXTERNAL_MEMORY_DEDICATED, 1)                            \
+    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD, 1)                  \
+    X(CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE, 5)             \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD, 1)               \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)             \
+    X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)   \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 

@@ -96,13 +96,25 @@ static bool cucorei_suits_pitched_copy(const cucorei_plan *plan) {
             cucorei_holds_rows(slices->source, rows->source, rows->extent));
 }
 
+static cucore_status cucorei_queue_box(cucore_stream *stream, const cucorei_side *target,
+                                       const cucorei_side *source,
+                                       const cucorei_CUDA_MEMCPY3D *copy) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
+    cucore_status status = cucorei_work_enter(&work);
+    if (status == CUCORE_OK) status = CUCOREI_CU(Memcpy3DAsync, (copy, work.handle));
+    bool pending = status == CUCORE_OK;
+    if (pending && (target->ordinary || source->ordinary))
+        pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;
+    return cucorei_work_finish(&work, status, pending);
+}
+
 static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_operand *target,
                                           const cucorei_operand *source,
                                           const cucorei_route *route) {
     const cucorei_axis *axes = route->plan.axes;
     bool deep = route->plan.axis_count == 3;
     cucorei_CUDA_MEMCPY3D copy;
-    cucorei_work work;
     copy.src = cucorei_pitched_side(route->source, source->side.kind, axes[1].source,
                                     deep ? axes[2].source / axes[1].source : axes[1].extent);
     copy.dst = cucorei_pitched_side(route->target, target->side.kind, axes[1].target,
@@ -110,12 +122,7 @@ static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_o
     copy.WidthInBytes = (size_t)axes[0].extent;
     copy.Height = (size_t)axes[1].extent;
     copy.Depth = deep ? (size_t)axes[2].extent : 1;
-    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side, &source->side));
-    cucore_status status = CUCOREI_CU(Memcpy3DAsync, (&copy, work.handle));
-    bool pending = status == CUCORE_OK;
-    if (pending && (target->side.ordinary || source->side.ordinary))
-        pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;
-    return cucorei_work_finish(&work, status, pending);
+    return cucorei_queue_box(stream, &target->side, &source->side, &copy);
 }
 
 /* The GPU rearranges far faster than the host, so dense host memory crosses the bus as it is. */
@@ -196,6 +203,15 @@ static cucore_status cucorei_copy_views(cucore_stream *stream, const cucore_view
     return cucorei_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 
+static cucore_status cucorei_check_view_target(const cucore_view *target) {
+    if (cucorei_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
+    for (int axis = 0; axis < target->ndim; axis++)
+        if (target->shape[axis] > 1 && !target->strides[axis])
+            return CUCOREI_INVALID("target has a stride of 0 on axis %d, so its elements overlap",
+                                   axis);
+    return CUCORE_OK;
+}
+
 static cucore_status cucorei_check_pair(const cucore_view *target, const cucore_view *source) {
     char names[2][CUCORE_DTYPE_NAME_SIZE];
     cucorei_list_text shapes[2];
@@ -222,9 +238,6 @@ CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore
     CUCOREI_TRY(cucorei_check_pair(target, source));
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!extent.count) return CUCORE_OK;
-    for (int axis = 0; axis < target->ndim; axis++)
-        if (target->shape[axis] > 1 && !target->strides[axis])
-            return CUCOREI_INVALID("target has a stride of 0 on axis %d, so its elements overlap",
-                                   axis);
+    CUCOREI_TRY(cucorei_check_view_target(target));
     return cucorei_copy_views(stream, target, source);
 }

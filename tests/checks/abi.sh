@@ -6,7 +6,8 @@ include=$CUDA_HOME/include
 
 # Each of these takes a copy of src/.
 declarations_agree() {
-    c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" tests/checks/abi/driver.c
+    c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" \
+        -idirafter tests/checks/abi tests/checks/abi/driver.c
 }
 
 dlpack_mirrors_agree() {
@@ -14,10 +15,11 @@ dlpack_mirrors_agree() {
 }
 
 suffixes_agree() {
+    cat "$include/cudaTypedefs.h" "$include/cudaGLTypedefs.h" >"$scratch/typedefs.h"
     printf '#include "driver/abi_calls.c"\n%s\n%s\n' \
         '#define ROW(name, suffix, version, parameters) @ cu##name version suffix' \
         'CUCOREI_DRIVER_CALLS(ROW, T)' | $CC -E -P -I"$1" -x c - | tail -n 1 | tr @ '\n' |
-        awk -f tests/checks/abi/suffixes.awk "$include/cudaTypedefs.h" -
+        awk -f tests/checks/abi/suffixes.awk "$scratch/typedefs.h" -
 }
 
 mirrors_are_listed() {

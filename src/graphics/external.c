@@ -1,0 +1,194 @@
+#pragma once
+#include "array.c"
+#include "external.h"
+#include "../base/neighbours.c"
+
+/* ---- External memory ---- */
+
+/* The driver closes a descriptor that it imports, so it gets a copy. */
+static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
+                                            cucorei_os_handle *lent) {
+    if (given->kind != CUCORE_EXTERNAL_FD) {
+        if (CUCOREI_HAS_DESCRIPTORS)
+            return CUCOREI_UNSUPPORTED("Win32 and Direct3D handles are for Windows");
+        lent->win32.handle = given->win32;
+        lent->win32.name = given->name;
+        return !given->win32 != !given->name
+                   ? CUCORE_OK
+                   : CUCOREI_INVALID("give the handle's win32 or its name, and not both");
+    }
+    if ((lent->fd = cucorei_copy_descriptor(given->fd)) >= 0) return CUCORE_OK;
+    return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
+}
+
+static cucore_status cucorei_checked_import(cucorei_CUresult result,
+                                            const cucore_external_handle *given,
+                                            const cucorei_os_handle *lent, const char *likely) {
+    if (result && given->kind == CUCORE_EXTERNAL_FD) cucorei_close_descriptor(lent->fd);
+    if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE && result != CUCOREI_CUDA_ERROR_UNKNOWN)
+        return cucorei_checked(result, "importing the handle");
+    cucorei_set_error(
+        CUCORE_ERROR_INVALID_ARGUMENT, result,
+        "the driver refuses the handle: it must have been exported on this context's device, %s",
+        likely);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
+}
+
+struct cucore_external_memory {
+    cucorei_object object; /* the parent is its context */
+    cucorei_CUexternalMemory handle;
+    size_t size; /* SIZE_MAX if unknown */
+};
+
+static cucore_context *cucorei_external_context(const cucore_external_memory *memory) {
+    return (cucore_context *)memory->object.parent;
+}
+
+static cucorei_verdict cucorei_destroy_external_memory(cucorei_object *object) {
+    const cucore_external_memory *memory = (const cucore_external_memory *)object;
+    cucorei_scope scope;
+    if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
+    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+    (void)cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
+    cucorei_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_external_memory_class = {
+    "external memory", cucorei_destroy_external_memory, NULL, 0};
+
+/* Needs the context's scope. */
+static cucore_status cucorei_import_memory(cucore_external_memory *memory,
+                                           const cucore_external_handle *handle, bool dedicated) {
+    cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC described;
+    memset(&described, 0, sizeof described);
+    described.type = CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD + (int)handle->kind;
+    described.size = memory->size;
+    if (dedicated || described.type == CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE)
+        described.flags = CUCOREI_CUDA_EXTERNAL_MEMORY_DEDICATED;
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    CUCOREI_TRY(cucorei_lend_os_handle(handle, &described.handle));
+    return cucorei_checked_import(cucorei_cu.ImportExternalMemory(&memory->handle, &described),
+                                  handle, &described.handle,
+                                  "from memory of this size, and dedicated if that is");
+}
+
+CUDA_CORE_API cucore_status cucore_external_memory_create(
+    cucore_context *context, cucore_external_handle handle, size_t size,
+    const cucore_external_memory_options *options, cucore_external_memory **memory) {
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(memory);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    if ((unsigned)handle.kind > CUCORE_EXTERNAL_D3D12_RESOURCE)
+        return CUCOREI_INVALID("%d is no cucore_external_kind of memory", (int)handle.kind);
+    if (!size) return CUCOREI_INVALID("size is 0");
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_external_memory *fresh =
+        CUCOREI_NEW(cucore_external_memory, cucorei_external_memory_class, context,
+                    CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    fresh->size = size;
+    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(
+            &scope, cucorei_import_memory(fresh, &handle, options && options->dedicated));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*memory = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_external_memory_from_handle(cucore_context *context,
+                                                               struct CUextMemory_st *handle,
+                                                               cucore_ownership ownership,
+                                                               cucore_external_memory **memory) {
+    CUCOREI_ENTER_WITH(memory);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "external memory", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "external memory"));
+    *memory = CUCOREI_NEW(cucore_external_memory, cucorei_external_memory_class, context, NULL);
+    cucorei_drop(context);
+    CUCOREI_GOT(*memory);
+    (*memory)->handle = handle;
+    (*memory)->size = SIZE_MAX;
+    cucorei_adopt(*memory, ownership);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API struct CUextMemory_st *
+cucore_external_memory_handle(const cucore_external_memory *memory) {
+    return cucorei_is(memory, &cucorei_external_memory_class) ? memory->handle : NULL;
+}
+
+static cucore_status cucorei_check_external_range(const cucore_external_memory *memory,
+                                                  size_t offset, size_t size) {
+    CUCOREI_EXPECT(memory, cucorei_external_memory_class);
+    if (offset <= memory->size && size <= memory->size - offset) return cucorei_need_driver();
+    return CUCOREI_INVALID("%zu bytes at offset %zu reach outside external memory of %zu bytes",
+                           size, offset, memory->size);
+}
+
+static cucore_status cucorei_map_external_range(cucore_external_memory *memory, size_t offset,
+                                                size_t size, cucore_buffer *buffer) {
+    cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC described = {offset, size, 0, {0}};
+    cucorei_CUdeviceptr address = 0;
+    cucorei_storage *storage = cucorei_add_storage(buffer, memory, CUCOREI_MAPPED_RANGE);
+    CUCOREI_GOT(storage);
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    if (size)
+        CUCOREI_TRY(
+            CUCOREI_CU(ExternalMemoryGetMappedBuffer, (&address, memory->handle, &described)));
+    buffer->pointer = storage->handle = (void *)(uintptr_t)address;
+    buffer->size = size;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *memory,
+                                                        size_t offset, size_t size,
+                                                        cucore_buffer **buffer) {
+    cucore_buffer *fresh = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_check_external_range(memory, offset, size));
+    CUCOREI_TRY(cucorei_new_backing(cucorei_external_context(memory), &fresh));
+    cucore_status status = cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_map_external_range(memory, offset, size, fresh));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    *buffer = fresh;
+    return CUCORE_OK;
+}
+
+static cucore_status
+cucorei_map_external_image(cucore_external_memory *memory,
+                           const cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC *described,
+                           cucore_array *array) {
+    cucorei_storage *storage = cucorei_add_storage(array->backing, memory, CUCOREI_MIPMAPPED_ARRAY);
+    CUCOREI_GOT(storage);
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    CUCOREI_TRY(CUCOREI_CU_OR(
+        ExternalMemoryGetMappedMipmappedArray, (&array->mipmapped, memory->handle, described),
+        INVALID_VALUE, INVALID_ARGUMENT,
+        "an image of this shape does not fit the external memory at this offset"));
+    storage->handle = array->mipmapped;
+    return cucorei_complete_array(array, described->numLevels);
+}
+
+CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *memory,
+                                                       size_t offset,
+                                                       const cucore_array_shape *shape,
+                                                       cucore_array **array) {
+    cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC described;
+    cucore_array *fresh = NULL;
+    cucorei_scope scope;
+    CUCOREI_ENTER_WITH(array);
+    memset(&described, 0, sizeof described);
+    CUCOREI_TRY(cucorei_describe_array(shape, &described.arrayDesc));
+    CUCOREI_TRY(cucorei_check_external_range(memory, offset, 1));
+    described.offset = offset;
+    described.numLevels = CUCOREI_MAX(shape->levels, 1u);
+    CUCOREI_TRY(cucorei_new_array(cucorei_external_context(memory), NULL, &fresh));
+    cucore_status status = cucorei_enter(cucorei_array_state(fresh)->handle, &scope);
+    if (status == CUCORE_OK)
+        status = cucorei_leave(&scope, cucorei_map_external_image(memory, &described, fresh));
+    return cucorei_finish_array(fresh, status, cucore_owned(), array);
+}

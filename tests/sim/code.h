@@ -54,9 +54,21 @@ struct image {
     bool is_text;
 };
 
+/* The caller's buffer, which the driver writes to whenever it assembles. */
+struct jit_log {
+    char *text;
+    size_t size;
+};
+
+int jit_log_find(struct jit_log *log, const int *options, void *const *values, unsigned count);
 struct image image_copy(const void *bytes);
-int image_check(const struct image *image);
+int image_check(const struct image *image, struct jit_log log);
 bool image_has_kernel(const struct image *image, const char *name);
+/* The next kernel's name from *position on, or NULL. It can give one name twice. Free it. */
+char *image_next_kernel(const struct image *image, size_t *position);
+/* Reads the numbers after a directive of a kernel in PTX. Those that it leaves out are 1. */
+bool image_kernel_directive(const struct image *image, const char *name, const char *directive,
+                            int values[3]);
 
 /* ---- library.c ---- */
 
@@ -66,13 +78,18 @@ struct library {
     void *handle;            /* NULL once unloaded */
     struct context *context; /* a module's */
     struct image image;
+    struct jit_log log;
     struct kernel *kernels;
+    struct variable *variables;
+    unsigned long long loaded_in; /* the id of the latest context to load it whole */
+    drv_module module;            /* a library's, once asked for; it is good for nothing */
 };
 
 struct kernel {
     drv_kernel handle;
     struct library *library;
     const struct host_kernel *host;
+    struct host_kernel stand_in; /* the host of one that can only be listed; owns its name */
     struct function *functions;
     struct kernel *next;
 };
@@ -90,6 +107,17 @@ void library_release(struct library *library);
 struct function *function_find(drv_function handle); /* NULL is a violation */
 /* The handle may be a kernel's. Can wait, on a library's first use in the context. */
 struct function *function_find_in(struct context *context, void *handle);
+/* Can wait, on a library's first use in the current context. */
+int library_find_loaded(drv_library handle, struct library **library);
+
+/* ---- variables.c ---- */
+
+void variables_free(struct library *library);
+
+/* ---- occupancy.c ---- */
+
+int blocks_per_multiprocessor(const struct function *function, int threads, size_t shared);
+unsigned largest_cluster(const struct function *function);
 
 #pragma GCC visibility pop
 

@@ -18,6 +18,7 @@ static const struct {
     [SIM_POOLS] = {"pools", HANDLE_POOL},
     [SIM_LIBRARIES] = {"libraries", HANDLE_LIBRARY},
     [SIM_MODULES] = {"modules", HANDLE_MODULE},
+    [SIM_LINKERS] = {"linkers", HANDLE_LINKER},
     [SIM_GRAPHS] = {"graphs", HANDLE_GRAPH},
     [SIM_GRAPH_EXECS] = {"executable graphs", HANDLE_GRAPH_EXEC},
     [SIM_USER_OBJECTS] = {"user objects", HANDLE_USER_OBJECT},
@@ -92,6 +93,13 @@ static size_t pending_count(void) {
     return count;
 }
 
+static bool launch_attribute(int id, int *value) {
+    os_lock();
+    bool found = latest_launch_attribute(id, value);
+    os_unlock();
+    return found;
+}
+
 static bool has_faulted(void) {
     bool faulted;
     LOCKED(faulted = process.faulted);
@@ -150,6 +158,7 @@ OS_EXPORT const sim_controls simulated_driver_controls = {
     .live = live,
     .resource_name = resource_name,
     .pending_count = pending_count,
+    .launch_attribute = launch_attribute,
     .has_faulted = has_faulted,
     .set_device_memory = set_device_memory,
     .set_attribute = set_attribute,

@@ -25,26 +25,26 @@ static const int default_attributes[DRV_DEVICE_ATTRIBUTE_MAX] = {
     [DRV_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
     [DRV_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED] = 1,
     [DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED] = 1,
+    [DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 228 << 10,
+    [DRV_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK] = 1024,
     /* These are only reported. */
-    [9] = 64 << 10,   /* constant memory */
-    [10] = 32,        /* warp size */
-    [12] = 65536,     /* registers a block */
-    [13] = 1980000,   /* clock rate */
-    [14] = 512,       /* texture alignment */
-    [19] = 1,         /* can map host memory */
-    [31] = 1,         /* concurrent kernels */
-    [36] = 2619000,   /* memory clock rate */
-    [37] = 5120,      /* memory bus width */
-    [38] = 50 << 20,  /* L2 cache */
-    [40] = 3,         /* copy engines */
-    [41] = 1,         /* unified addressing */
-    [78] = 1,         /* stream priorities */
-    [81] = 228 << 10, /* shared memory a multiprocessor */
-    [82] = 65536,     /* registers a multiprocessor */
-    [89] = 1,         /* concurrent managed access */
-    [91] = 1,         /* registered memory keeps its address */
-    [99] = 1,         /* host memory can be registered */
-    [111] = 1024,     /* reserved shared memory a block */
+    [9] = 64 << 10,  /* constant memory */
+    [10] = 32,       /* warp size */
+    [12] = 65536,    /* registers a block */
+    [13] = 1980000,  /* clock rate */
+    [14] = 512,      /* texture alignment */
+    [19] = 1,        /* can map host memory */
+    [31] = 1,        /* concurrent kernels */
+    [36] = 2619000,  /* memory clock rate */
+    [37] = 5120,     /* memory bus width */
+    [38] = 50 << 20, /* L2 cache */
+    [40] = 3,        /* copy engines */
+    [41] = 1,        /* unified addressing */
+    [78] = 1,        /* stream priorities */
+    [82] = 65536,    /* registers a multiprocessor */
+    [89] = 1,        /* concurrent managed access */
+    [91] = 1,        /* registered memory keeps its address */
+    [99] = 1,        /* host memory can be registered */
 };
 
 void devices_restore_defaults(void) {

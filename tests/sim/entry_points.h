@@ -223,6 +223,27 @@
     X(cuLibraryUnload, 12000, WAITS | UNSAFE, (drv_library handle), (handle)) \
     X(cuLibraryGetKernel, 12000, 0, \
       (drv_kernel *kernel, drv_library handle, const char *name), (kernel, handle, name)) \
+    X(cuLibraryGetModule, 12000, CONTEXT, \
+      (drv_module *module, drv_library handle), (module, handle)) \
+    X(cuLibraryGetGlobal, 12000, CONTEXT, \
+      (drv_address *address, size_t *size, drv_library handle, const char *name), \
+      (address, size, handle, name)) \
+    X(cuLibraryGetManaged, 12000, CONTEXT, \
+      (drv_address *address, size_t *size, drv_library handle, const char *name), \
+      (address, size, handle, name)) \
+    X(cuLibraryGetKernelCount, 12040, 0, (unsigned *count, drv_library handle), (count, handle)) \
+    X(cuLibraryEnumerateKernels, 12040, 0, \
+      (drv_kernel *kernels, unsigned room, drv_library handle), (kernels, room, handle)) \
+    X(cuLinkCreate_v2, 12000, CONTEXT, \
+      (unsigned count, int *options, void **values, drv_linker *handle), \
+      (count, options, values, handle)) \
+    X(cuLinkAddData_v2, 12000, CONTEXT, \
+      (drv_linker handle, int type, void *data, size_t size, const char *name, unsigned count, \
+       int *options, void **values), \
+      (handle, type, data, size, name, count, options, values)) \
+    X(cuLinkComplete, 12000, CONTEXT, \
+      (drv_linker handle, void **image, size_t *size), (handle, image, size)) \
+    X(cuLinkDestroy, 12000, 0, (drv_linker handle), (handle)) \
     X(cuKernelGetFunction, 12000, CONTEXT, \
       (drv_function *function, drv_kernel handle), (function, handle)) \
     X(cuKernelGetName, 12030, 0, (const char **name, drv_kernel handle), (name, handle)) \
@@ -242,6 +263,18 @@
       (int *grid, int *block, drv_function handle, drv_shared_size_function shared_for_block, \
        size_t shared, int block_limit), \
       (grid, block, handle, shared_for_block, shared, block_limit)) \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, 12000, CONTEXT, \
+      (int *blocks, drv_function handle, int threads, size_t shared), \
+      (blocks, handle, threads, shared)) \
+    X(cuOccupancyAvailableDynamicSMemPerBlock, 12000, CONTEXT, \
+      (size_t *shared, drv_function handle, int blocks, int threads), \
+      (shared, handle, blocks, threads)) \
+    X(cuOccupancyMaxPotentialClusterSize, 12000, CONTEXT, \
+      (int *blocks, drv_function handle, const drv_launch_config *config), \
+      (blocks, handle, config)) \
+    X(cuOccupancyMaxActiveClusters, 12000, CONTEXT, \
+      (int *clusters, drv_function handle, const drv_launch_config *config), \
+      (clusters, handle, config)) \
     X(cuLaunchKernel, 12000, 0, \
       (drv_function handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
        unsigned block_y, unsigned block_z, unsigned shared, drv_stream on, void **arguments, \

@@ -54,21 +54,3 @@ int sim_cuFuncGetName(const char **name, drv_function handle) {
     *name = function->kernel->host->name;
     return DRV_SUCCESS;
 }
-
-int sim_cuOccupancyMaxPotentialBlockSize(int *grid, int *block, drv_function handle,
-                                         drv_shared_size_function shared_for_block, size_t shared,
-                                         int block_limit) {
-    struct function *function = function_find_in(context_current(), handle);
-    if (!function) return DRV_ERROR_INVALID_HANDLE;
-    if (block_limit < 0) return DRV_ERROR_INVALID_VALUE;
-    if (shared_for_block) return not_simulated("shared memory that depends on the block size");
-    const int *device = devices[function->context->device].attributes;
-    int threads = function->attributes[DRV_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK];
-    if (block_limit > 0 && block_limit < threads) threads = block_limit;
-    int blocks_each = device[DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] / threads;
-    bool fits =
-        shared <= (size_t)function->attributes[DRV_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES];
-    *block = fits ? threads : 0;
-    *grid = fits ? blocks_each * device[DRV_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] : 0;
-    return DRV_SUCCESS;
-}

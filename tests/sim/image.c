@@ -38,27 +38,82 @@ struct image image_copy(const void *bytes) {
     return image;
 }
 
-int image_check(const struct image *image) {
+int jit_log_find(struct jit_log *log, const int *options, void *const *values, unsigned count) {
+    *log = (struct jit_log){0};
+    if (count && !(options && values)) return DRV_ERROR_INVALID_VALUE;
+    for (unsigned i = 0; i < count; i++) {
+        if (options[i] == DRV_JIT_ERROR_LOG_BUFFER) log->text = values[i];
+        if (options[i] == DRV_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) log->size = (uintptr_t)values[i];
+    }
+    if (!log->text == !log->size) return DRV_SUCCESS;
+    return violation(DRV_ERROR_INVALID_VALUE, "a log needs both a buffer and a size");
+}
+
+/* The only syntax error that the simulator sees. */
+static int check_braces(const char *text, struct jit_log log) {
+    int depth = 0, line = 1;
+    for (; *text && depth >= 0; text++) {
+        depth += (*text == '{') - (*text == '}');
+        line += *text == '\n';
+    }
+    if (depth == 0) return DRV_SUCCESS;
+    if (log.text) snprintf(log.text, log.size, "ptxas: line %d: syntax error at a brace", line);
+    return DRV_ERROR_INVALID_PTX;
+}
+
+int image_check(const struct image *image, struct jit_log log) {
     if (!image->is_text) return DRV_SUCCESS;
     const char *line = strstr(image->bytes, ".version");
     int major, minor;
     if (!line || sscanf(line, ".version %4d.%4d", &major, &minor) != 2)
         return DRV_ERROR_INVALID_IMAGE;
     int needed_driver = (major + 4) * 1000 + minor * 10; /* PTX 8.0 came with CUDA 12.0 */
-    return needed_driver > process.driver_version ? DRV_ERROR_UNSUPPORTED_PTX_VERSION : DRV_SUCCESS;
+    if (needed_driver > process.driver_version) return DRV_ERROR_UNSUPPORTED_PTX_VERSION;
+    return check_braces(image->bytes, log);
 }
 
-static bool has_word_after(const struct image *image, const char *prefix, const char *word) {
-    size_t prefix_length = strlen(prefix), length = prefix_length + strlen(word);
-    for (size_t i = 0; i + length <= image->size; i++) {
-        const char *at = image->bytes + i;
-        if (*at != *prefix || memcmp(at, prefix, prefix_length) != 0) continue;
-        bool word_ends = !isalnum((unsigned char)at[length]) && at[length] != '_';
-        if (word_ends && memcmp(at + prefix_length, word, length - prefix_length) == 0) return true;
+static size_t word_length(const char *text) {
+    size_t length = 0;
+    while (isalnum((unsigned char)text[length]) || text[length] == '_') length++;
+    return length;
+}
+
+/* In a cubin, only a kernel has a section for its parameters. A fatbin may hold either form. */
+char *image_next_kernel(const struct image *image, size_t *position) {
+    static const char *const prefixes[] = {".entry ", ".nv.constant0."};
+    for (; *position < image->size; ++*position) {
+        const char *at = image->bytes + *position;
+        for (size_t i = 0; *at == '.' && i < COUNT_OF(prefixes); i++) {
+            size_t skipped = strlen(prefixes[i]);
+            if (strncmp(at, prefixes[i], skipped) != 0) continue;
+            size_t length = word_length(at + skipped);
+            *position += skipped + length;
+            return memcpy(new_zeroed(length + 1), at + skipped, length);
+        }
     }
-    return false;
+    return NULL;
+}
+
+/* Just after the name, or NULL. */
+static const char *find_kernel(const struct image *image, const char *name) {
+    size_t position = 0;
+    for (char *next; (next = image_next_kernel(image, &position)) != NULL;) {
+        bool found = strcmp(next, name) == 0;
+        free(next);
+        if (found) return image->bytes + position;
+    }
+    return NULL;
 }
 
 bool image_has_kernel(const struct image *image, const char *name) {
-    return has_word_after(image, ".entry ", name) || has_word_after(image, ".text.", name);
+    return find_kernel(image, name) != NULL;
+}
+
+bool image_kernel_directive(const struct image *image, const char *name, const char *directive,
+                            int values[3]) {
+    const char *head = image->is_text ? find_kernel(image, name) : NULL;
+    const char *at = head ? strstr(head, directive) : NULL;
+    if (!at || at > head + strcspn(head, "{")) return false;
+    values[0] = values[1] = values[2] = 1;
+    return sscanf(at + strlen(directive), "%9d ,%9d ,%9d", values, values + 1, values + 2) > 0;
 }

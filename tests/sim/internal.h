@@ -86,6 +86,8 @@ enum handle_kind {
     HANDLE_PHYSICAL,
     HANDLE_LIBRARY,
     HANDLE_MODULE,
+    HANDLE_LIBRARY_MODULE,
+    HANDLE_LINKER,
     HANDLE_KERNEL,
     HANDLE_FUNCTION,
     HANDLE_GRAPH,
@@ -335,6 +337,10 @@ struct holds holds_copy(const struct holds *holds);
 void holds_drop(struct holds *holds, bool by_launch);
 void user_objects_destroy_released(void); /* those this call released; on this thread */
 void user_objects_destroy_finished(void); /* those that launches held last; on the driver's */
+
+/* ---- launch.c ---- */
+
+bool latest_launch_attribute(int id, int *value);
 
 /* ---- library.c ---- */
 

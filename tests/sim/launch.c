@@ -37,23 +37,28 @@ static int check_cluster(const drv_launch_config *config, const struct function 
                          const unsigned cluster[3]) {
     if (!device_limits(function)[DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH])
         return DRV_ERROR_NOT_SUPPORTED;
+    const int *own = &function->attributes[DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
     for (int axis = 0; axis < 3; axis++) {
-        if (cluster[axis] == 0 || config->grid[axis] % cluster[axis] != 0)
+        if (cluster[axis] == 0 || config->grid[axis] % cluster[axis] != 0 ||
+            (own[0] && cluster[axis] != (unsigned)own[axis]))
             return DRV_ERROR_INVALID_CLUSTER_SIZE;
     }
-    bool large_allowed = function->attributes[DRV_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED];
-    return volume(cluster) > (large_allowed ? 16u : 8u) ? DRV_ERROR_INVALID_CLUSTER_SIZE
-                                                        : DRV_SUCCESS;
+    return volume(cluster) > largest_cluster(function) ? DRV_ERROR_INVALID_CLUSTER_SIZE
+                                                       : DRV_SUCCESS;
+}
+
+static int check_own_cluster(const drv_launch_config *config, const struct function *function) {
+    unsigned own[3];
+    memcpy(own, &function->attributes[DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH], sizeof own);
+    return own[0] ? check_cluster(config, function, own) : DRV_SUCCESS;
 }
 
 static int check_cooperative(const drv_launch_config *config, const struct function *function) {
     const int *limits = device_limits(function);
     if (!limits[DRV_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH]) return DRV_ERROR_NOT_SUPPORTED;
-    int whole_warps = ((int)volume(config->block) + 31) / 32 * 32;
-    int blocks_each = limits[DRV_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] / whole_warps;
-    int most_each = limits[DRV_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR];
-    int resident = (blocks_each < most_each ? blocks_each : most_each) *
-                   limits[DRV_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT];
+    int resident =
+        blocks_per_multiprocessor(function, (int)volume(config->block), config->shared_bytes) *
+        limits[DRV_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT];
     return volume(config->grid) > (unsigned)resident ? DRV_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
                                                      : DRV_SUCCESS;
 }
@@ -61,13 +66,43 @@ static int check_cooperative(const drv_launch_config *config, const struct funct
 static int check_attribute(const drv_launch_config *config, const struct function *function,
                            const drv_launch_attribute *attribute) {
     switch (attribute->id) {
-    case DRV_LAUNCH_ATTRIBUTE_IGNORE: return DRV_SUCCESS;
+    case DRV_LAUNCH_ATTRIBUTE_IGNORE:
+    case DRV_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: /* it need not start early */
+    case DRV_LAUNCH_ATTRIBUTE_PRIORITY: return DRV_SUCCESS;
+    case DRV_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+        return (unsigned)attribute->value.integer <= 2 ? DRV_SUCCESS : DRV_ERROR_INVALID_VALUE;
+    case DRV_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN:
+        return (unsigned)attribute->value.integer <= 1 ? DRV_SUCCESS : DRV_ERROR_INVALID_VALUE;
     case DRV_LAUNCH_ATTRIBUTE_COOPERATIVE:
         return attribute->value.cooperative ? check_cooperative(config, function) : DRV_SUCCESS;
     case DRV_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
         return check_cluster(config, function, attribute->value.cluster);
     default: return not_simulated("this launch attribute");
     }
+}
+
+static struct latest_attribute {
+    bool given;
+    int value;
+} latest[DRV_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN + 1]; /* by id */
+
+static int check_attributes(const drv_launch_config *config, const struct function *function) {
+    struct latest_attribute seen[COUNT_OF(latest)] = {{0}};
+    for (unsigned i = 0; i < config->attribute_count; i++) {
+        const drv_launch_attribute *attribute = &config->attributes[i];
+        TRY(check_attribute(config, function, attribute));
+        if (attribute->id != DRV_LAUNCH_ATTRIBUTE_IGNORE && seen[attribute->id].given)
+            return violation(DRV_ERROR_INVALID_VALUE, "attribute %d is given twice", attribute->id);
+        seen[attribute->id] = (struct latest_attribute){true, attribute->value.integer};
+    }
+    memcpy(latest, seen, sizeof latest);
+    return DRV_SUCCESS;
+}
+
+bool latest_launch_attribute(int id, int *value) {
+    if (id < 0 || (size_t)id >= COUNT_OF(latest)) return false;
+    *value = latest[id].value;
+    return latest[id].given;
 }
 
 static void run_launch(struct work *work) {
@@ -146,8 +181,9 @@ int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, v
     if (!function) return DRV_ERROR_INVALID_HANDLE;
     TRY(stream_find_for_work(config->stream, &stream)); /* loading may have dropped the lock */
     TRY(check_shape(config, function));
-    for (unsigned i = 0; i < config->attribute_count; i++)
-        TRY(check_attribute(config, function, &config->attributes[i]));
+    if (function->kernel->stand_in.name) return DRV_ERROR_NOT_SUPPORTED;
+    TRY(check_own_cluster(config, function));
+    TRY(check_attributes(config, function));
     if (!arguments && host_kernel_parameter_count(function->kernel->host) > 0)
         return DRV_ERROR_INVALID_VALUE;
 

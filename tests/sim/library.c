@@ -21,6 +21,7 @@ static void kernel_destroy(struct kernel *kernel) {
         free(function);
     }
     handle_close(kernel->handle);
+    free((void *)kernel->stand_in.name);
     free(kernel);
 }
 
@@ -31,6 +32,8 @@ static void unload(void *object) {
         library->kernels = kernel->next;
         kernel_destroy(kernel);
     }
+    variables_free(library);
+    if (library->module) handle_close(library->module);
     free(library->image.bytes);
     handle_close(library->handle);
     library->handle = NULL;
@@ -51,23 +54,30 @@ static int wait_and_unload(void *handle, enum handle_kind kind) {
     return DRV_SUCCESS;
 }
 
-static int kernel_named(struct library *library, const char *name, struct kernel **found) {
-    for (*found = library->kernels; *found; *found = (*found)->next) {
-        if (strcmp((*found)->host->name, name) == 0) return DRV_SUCCESS;
-    }
-    TRY(image_check(&library->image));
-    if (!image_has_kernel(&library->image, name)) return DRV_ERROR_NOT_FOUND;
-    const struct host_kernel *host = host_kernel_named(name);
-    if (!host) { /* no violation: a program with kernels of its own may take this as a reason to
-                    skip */
-        fprintf(stderr, "simulated driver: %s is not one of the kernels it can run\n", name);
-        return DRV_ERROR_NOT_SUPPORTED;
+static struct kernel *kernel_open(struct library *library, const char *name) {
+    for (struct kernel *kernel = library->kernels; kernel; kernel = kernel->next) {
+        if (strcmp(kernel->host->name, name) == 0) return kernel;
     }
     struct kernel *kernel = new_zeroed(sizeof *kernel);
-    *kernel = (struct kernel){.library = library, .host = host, .next = library->kernels};
+    *kernel = (struct kernel){
+        .library = library, .host = host_kernel_named(name), .next = library->kernels};
+    if (!kernel->host) {
+        size_t size = strlen(name) + 1;
+        kernel->stand_in.name = memcpy(new_zeroed(size), name, size);
+        kernel->host = &kernel->stand_in;
+    }
     kernel->handle = handle_open(HANDLE_KERNEL, kernel, NULL);
-    *found = library->kernels = kernel;
-    return DRV_SUCCESS;
+    return library->kernels = kernel;
+}
+
+static int kernel_named(struct library *library, const char *name, struct kernel **found) {
+    TRY(image_check(&library->image, library->log));
+    if (!image_has_kernel(&library->image, name)) return DRV_ERROR_NOT_FOUND;
+    *found = kernel_open(library, name);
+    if (!(*found)->stand_in.name) return DRV_SUCCESS;
+    /* No violation: a program with kernels of its own may take this as a reason to skip. */
+    fprintf(stderr, "simulated driver: %s is not one of the kernels it can run\n", name);
+    return DRV_ERROR_NOT_SUPPORTED;
 }
 
 static struct function *existing_function(const struct kernel *kernel,
@@ -90,6 +100,14 @@ static void set_default_attributes(struct function *function) {
     own[DRV_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] =
         device[DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] - static_shared;
     own[DRV_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT] = -1;
+
+    const struct image *image = &function->kernel->library->image;
+    const char *name = function->kernel->host->name;
+    int bounds[3];
+    if (image_kernel_directive(image, name, ".maxntid", bounds))
+        own[DRV_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = bounds[0] * bounds[1] * bounds[2];
+    image_kernel_directive(image, name, ".reqnctapercluster",
+                           &own[DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH]);
 }
 
 static struct function *function_of(struct kernel *kernel, struct context *context) {
@@ -107,7 +125,7 @@ static bool is_loaded_in(const struct library *library, const struct context *co
     for (const struct kernel *kernel = library->kernels; kernel; kernel = kernel->next) {
         if (existing_function(kernel, context)) return true;
     }
-    return false;
+    return library->loaded_in == context->id;
 }
 
 static void wait_to_load(struct context *context) {
@@ -136,13 +154,26 @@ struct function *function_find_in(struct context *context, void *handle) {
     return NULL;
 }
 
+int library_find_loaded(drv_library handle, struct library **library) {
+    struct context *context = context_current();
+    if ((*library = handle_find(handle, HANDLE_LIBRARY)) == NULL) return DRV_ERROR_INVALID_HANDLE;
+    TRY(image_check(&(*library)->image, (*library)->log));
+    if (!is_loaded_in(*library, context)) wait_to_load(context);
+    *library = handle_find(handle, HANDLE_LIBRARY); /* the wait dropped the lock */
+    if (!*library) return DRV_ERROR_INVALID_HANDLE;
+    (*library)->loaded_in = context->id;
+    return DRV_SUCCESS;
+}
+
 /* Like the real one, it does not look at the image until a kernel is asked for. */
 int sim_cuLibraryLoadData(drv_library *handle, const void *image, int *jit_options,
                           void **jit_values, unsigned jit_count, int *options, void **values,
                           unsigned count) {
-    if (!image || (jit_count && !(jit_options && jit_values)) || (count && !(options && values)))
-        return DRV_ERROR_INVALID_VALUE;
+    struct jit_log log;
+    if (!image || (count && !(options && values))) return DRV_ERROR_INVALID_VALUE;
+    TRY(jit_log_find(&log, jit_options, jit_values, jit_count));
     *handle = load(HANDLE_LIBRARY, image_copy(image), NULL);
+    ((struct library *)handle_find(*handle, HANDLE_LIBRARY))->log = log;
     return DRV_SUCCESS;
 }
 
@@ -156,6 +187,39 @@ int sim_cuLibraryGetKernel(drv_kernel *kernel, drv_library handle, const char *n
     if (!library) return DRV_ERROR_INVALID_HANDLE;
     TRY(kernel_named(library, name, &found));
     *kernel = found->handle;
+    return DRV_SUCCESS;
+}
+
+int sim_cuLibraryGetModule(drv_module *module, drv_library handle) {
+    struct library *library;
+    TRY(library_find_loaded(handle, &library));
+    if (!library->module) library->module = handle_open(HANDLE_LIBRARY_MODULE, library, NULL);
+    *module = library->module;
+    return DRV_SUCCESS;
+}
+
+static int open_all_kernels(drv_library handle, const struct kernel **first) {
+    struct library *library = handle_find(handle, HANDLE_LIBRARY);
+    size_t position = 0;
+    if (!library) return DRV_ERROR_INVALID_HANDLE;
+    TRY(image_check(&library->image, library->log));
+    for (char *name; (name = image_next_kernel(&library->image, &position)) != NULL; free(name))
+        kernel_open(library, name);
+    *first = library->kernels;
+    return DRV_SUCCESS;
+}
+
+int sim_cuLibraryGetKernelCount(unsigned *count, drv_library handle) {
+    const struct kernel *kernel;
+    TRY(open_all_kernels(handle, &kernel));
+    for (*count = 0; kernel; kernel = kernel->next) ++*count;
+    return DRV_SUCCESS;
+}
+
+int sim_cuLibraryEnumerateKernels(drv_kernel *kernels, unsigned room, drv_library handle) {
+    const struct kernel *kernel;
+    TRY(open_all_kernels(handle, &kernel));
+    for (unsigned i = 0; kernel && i < room; kernel = kernel->next) kernels[i++] = kernel->handle;
     return DRV_SUCCESS;
 }
 
@@ -178,7 +242,7 @@ int sim_cuModuleLoadData(drv_module *handle, const void *image) {
     if (!image) return DRV_ERROR_INVALID_VALUE;
     wait_to_load(context_current());
     struct image copy = image_copy(image);
-    int result = image_check(&copy);
+    int result = image_check(&copy, (struct jit_log){0});
     if (result == DRV_SUCCESS) {
         *handle = load(HANDLE_MODULE, copy, context_current());
     } else {

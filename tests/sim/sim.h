@@ -28,6 +28,7 @@ typedef enum sim_resource {
     SIM_POOLS,
     SIM_LIBRARIES,
     SIM_MODULES,
+    SIM_LINKERS,
     SIM_GRAPHS,
     SIM_GRAPH_EXECS,
     SIM_USER_OBJECTS,
@@ -61,6 +62,9 @@ typedef struct sim_controls {
     const char *(*resource_name)(sim_resource resource);
     size_t (*pending_count)(void); /* of operations queued and not yet run */
     bool (*has_faulted)(void);
+
+    /* Whether the latest launch that was accepted had the attribute, and its first int. */
+    bool (*launch_attribute)(int id, int *value);
 
     void (*set_device_memory)(int device, size_t bytes);
     void (*set_attribute)(int device, int attribute, int value);

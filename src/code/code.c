@@ -130,7 +130,8 @@ static CUCOREI_COLD cucore_status cucorei_load_failed(const cucore_code *code,
                                                       cucorei_CUresult result) {
     cucore_status status = cucorei_status_of(result);
     if (code->jit_log && code->jit_log->text[0] && status == CUCORE_ERROR_COMPILE) {
-        cucorei_set_error(status, result, "the driver cannot assemble the PTX: %s",
+        cucorei_set_error(status, result,
+                          "the driver cannot assemble the PTX (CUDA_ERROR_INVALID_PTX): %s",
                           code->jit_log->text);
         return status;
     }

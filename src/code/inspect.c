@@ -91,7 +91,6 @@ static cucore_status cucorei_pose(cucore_kernel *kernel, cucore_context *context
     CUCOREI_TRY(cucorei_describe_launch(kernel, question->binding, context->state, &config,
                                         &question->launch));
     question->block_threads = (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ);
-
     return CUCORE_OK;
 }
 
@@ -106,26 +105,47 @@ CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucor
                                   config.shared_bytes)));
 }
 
+static cucore_status cucorei_count_blocks(const cucorei_question *question, size_t shared_bytes,
+                                          int *blocks) {
+    return CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                      (blocks, question->binding->function, question->block_threads, shared_bytes));
+}
+
+/* The driver's own answer can overlook what it reserves for each block, and then one block fewer
+ * fits, so it is only where the search starts. Needs the context's scope. */
+static cucore_status cucorei_share_out(const cucorei_question *question, int blocks,
+                                       size_t *bytes) {
+    const size_t step = 128; /* the finest unit in which shared memory is allotted */
+    size_t share = 0;
+    int fit = 0;
+    CUCOREI_TRY(cucorei_count_blocks(question, 0, &fit));
+    if (fit < blocks)
+        return CUCOREI_INVALID("%d blocks of %d threads are past a multiprocessor's limit of %d",
+                               blocks, question->block_threads, fit);
+    CUCOREI_TRY(CUCOREI_CU(OccupancyAvailableDynamicSMemPerBlock,
+                           (&share, question->binding->function, blocks, question->block_threads)));
+    for (share = CUCOREI_MIN(share, question->binding->shared_ceiling); share;
+         share -= CUCOREI_MIN(share, step)) {
+        CUCOREI_TRY(cucorei_count_blocks(question, share, &fit));
+        if (fit >= blocks) break;
+    }
+    *bytes = share;
+    return CUCORE_OK;
+}
+
 CUDA_CORE_API cucore_status cucore_occupancy_shared_bytes(cucore_kernel *kernel,
                                                           cucore_context *context,
                                                           cucore_launch_config config,
                                                           unsigned blocks, size_t *bytes) {
     cucorei_question question;
-    char problem[96];
     CUCOREI_ENTER_WITH(bytes);
     if (!blocks || blocks > INT_MAX)
-        return CUCOREI_INVALID("blocks is %u, and must be 1 or more", blocks);
+        return CUCOREI_INVALID("blocks is %u, and must be from 1 to %d", blocks, INT_MAX);
     CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
     /* The driver answers within what has been opted into. */
     CUCOREI_TRY(cucorei_allow_shared(kernel, question.binding, context->state,
                                      question.binding->shared_ceiling));
-    snprintf(problem, sizeof problem, "a multiprocessor cannot run %u blocks of %d threads at once",
-             blocks, question.block_threads);
-    CUCOREI_RETURN_IN(
-        context->state->handle,
-        CUCOREI_CU_OR(OccupancyAvailableDynamicSMemPerBlock,
-                      (bytes, question.binding->function, (int)blocks, question.block_threads),
-                      INVALID_VALUE, INVALID_ARGUMENT, problem));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_share_out(&question, (int)blocks, bytes));
 }
 
 static cucore_status cucorei_pose_for_clusters(cucore_kernel *kernel, cucore_context *context,

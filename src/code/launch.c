@@ -133,15 +133,12 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     if (result == CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
         CUCOREI_RETURN_IN(state->handle,
                           cucorei_too_large_to_cooperate(kernel, binding, state, launch));
-    if (result != CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE) {
-        snprintf(text, sizeof text, "launching kernel %s", kernel->name);
-        return cucorei_checked(result, text);
-    }
-    cucorei_set_error(CUCORE_ERROR_INVALID_ARGUMENT, result,
-                      "kernel %s: the device refuses the cluster's size; the limit is 8 blocks, "
-                      "unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
-                      kernel->name);
-    return CUCORE_ERROR_INVALID_ARGUMENT;
+    const cucorei_CUlaunchAttribute *cluster =
+        cucorei_find_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE && cluster)
+        return cucorei_cluster_refused(kernel, cluster->value.clusterDim);
+    snprintf(text, sizeof text, "launching kernel %s", kernel->name);
+    return cucorei_checked(result, text);
 }
 
 static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,

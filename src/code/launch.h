@@ -4,7 +4,8 @@
 
 /* ---- Launching ---- */
 
-/* Any CUlaunchAttribute. What its value names, such as an event, is borrowed. */
+/* Any CUlaunchAttribute. What its value names, such as an event, is borrowed. One that a field of
+ * the config sets too is refused. */
 typedef struct cucore_launch_attribute {
     int id; /* a CUlaunchAttributeID */
     union {

@@ -88,6 +88,9 @@ static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel 
                                                             const cucorei_binding *binding,
                                                             const cucore_launch_config *config,
                                                             cucorei_shape *shape) {
+    if (config->grid[0] && (config->rows || config->layers))
+        return CUCOREI_INVALID("kernel %s: rows and layers go with threads, not with a grid",
+                               kernel->name);
     CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
     if (config->threads && !config->block[0]) cucorei_choose_block(binding, config, shape->block);
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
@@ -169,6 +172,32 @@ static cucorei_CUlaunchAttribute *cucorei_add_attribute(cucorei_CUlaunchConfig *
     return attribute;
 }
 
+static const cucorei_CUlaunchAttribute *cucorei_find_attribute(const cucorei_CUlaunchConfig *launch,
+                                                               int id) {
+    for (unsigned i = 0; i < launch->numAttrs; i++)
+        if ((int)launch->attrs[i].id == id) return &launch->attrs[i];
+    return NULL;
+}
+
+/* The driver does not say which of two wins. An id of 0 is ignored. */
+static cucore_status cucorei_check_attributes_differ(const cucorei_CUlaunchConfig *launch) {
+    for (unsigned i = 1; i < launch->numAttrs; i++) {
+        int id = (int)launch->attrs[i].id;
+        if (id && cucorei_find_attribute(launch, id) != &launch->attrs[i])
+            return CUCOREI_INVALID("launch attribute %d is given twice, or by a field too", id);
+    }
+    return CUCORE_OK;
+}
+
+static CUCOREI_COLD cucore_status cucorei_cluster_refused(const cucore_kernel *kernel,
+                                                          const unsigned cluster[3]) {
+    cucorei_set_error(CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE,
+                      "kernel %s: the device refuses clusters of %u x %u x %u; the limit is 8 "
+                      "blocks, unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
+                      kernel->name, cluster[0], cluster[1], cluster[2]);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
+}
+
 static CUCOREI_APART cucore_status cucorei_add_attributes(const cucorei_shape *shape,
                                                           const cucore_launch_config *config,
                                                           cucorei_CUlaunchConfig *launch) {
@@ -191,7 +220,7 @@ static CUCOREI_APART cucore_status cucorei_add_attributes(const cucorei_shape *s
                               1);
     if (config->priority)
         cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY, config->priority);
-    return CUCORE_OK;
+    return config->attribute_count ? cucorei_check_attributes_differ(launch) : CUCORE_OK;
 }
 
 static inline cucore_status cucorei_allow_shared(const cucore_kernel *kernel,

@@ -1,15 +1,9 @@
 /* Launches: arguments, shapes, shared memory, clusters and cooperation. */
 #include <limits.h>
 
-#include "support.h"
+#include "launch_support.h"
 
 static const cucore_launch_config one_thread = {.grid = {1}};
-
-static int device_attribute(int attribute) {
-    int value;
-    CHECK_OK(cucore_device_get_attribute(0, attribute, &value));
-    return value;
-}
 
 /* ---- Arguments ---- */
 
@@ -258,35 +252,6 @@ TEST(a_launch_is_one_driver_call_and_no_allocation) {
 
 /* ---- Shapes ---- */
 
-typedef struct dimensions {
-    unsigned grid[3], block[3];
-} dimensions;
-
-/* What the kernel sees; zeros if it did not run. */
-static dimensions launched_with(rig *r, cucore_launch_config config) {
-    dimensions seen;
-    cucore_buffer *out = rig_buffer(r, sizeof seen);
-    fill_words(r->stream, out, 0);
-    CHECK_OK(cucore_launch(r->stream, rig_kernel(r, "report_dims"), config, CUCORE_ARGS(out)));
-    read_back(r->stream, out, &seen, sizeof seen);
-    return seen;
-}
-
-#define CHECK_SHAPE(r, config, ...)                                           \
-    do {                                                                      \
-        dimensions seen = launched_with(r, config), expected = {__VA_ARGS__}; \
-        for (int axis = 0; axis < 3; axis++) {                                \
-            CHECK_EQ(seen.grid[axis], expected.grid[axis]);                   \
-            CHECK_EQ(seen.block[axis], expected.block[axis]);                 \
-        }                                                                     \
-    } while (0)
-
-#define CONFIG(...) ((cucore_launch_config){__VA_ARGS__})
-
-static cucore_status try_shape(rig *r, cucore_launch_config config) {
-    return cucore_launch(r->stream, rig_kernel(r, "empty"), config, CUCORE_NO_ARGS);
-}
-
 TEST(a_shape_arrives_as_given_with_trailing_zeros_as_ones) {
     rig r = rig_open();
     CHECK_SHAPE(&r, CONFIG(.grid = {2, 3, 4}, .block = {5, 6, 7}), {2, 3, 4}, {5, 6, 7});
@@ -318,7 +283,7 @@ TEST(cover_launches_just_enough_blocks_of_whole_warps) {
 TEST(cover_keeps_a_block_that_is_given) {
     rig r = rig_open();
     CHECK_SHAPE(&r, CONFIG(.threads = 100, .block = {10}), {10, 1, 1}, {10, 1, 1});
-    CHECK_SHAPE(&r, CONFIG(.threads = 101, .block = {5, 2}), {11, 1, 1}, {5, 2, 1});
+    CHECK_SHAPE(&r, CONFIG(.threads = 101, .block = {5, 2}), {21, 1, 1}, {5, 2, 1});
     rig_close(&r);
 }
 
@@ -343,6 +308,9 @@ TEST(a_shape_past_a_limit_is_refused_with_that_limit) {
         {{.grid = {0, 2}}, "a grid of 0 x 2 x 0 has a 0 that is not trailing"},
         {{.grid = {1}, .block = {2, 0, 2}}, "a block of 2 x 0 x 2 has a 0 that is not trailing"},
         {{.grid = {1}, .threads = 1}, "both a grid and threads"},
+        {{.grid = {1}, .rows = 2}, "rows and layers go with threads, not with a grid"},
+        {{.threads = 1, .rows = 65536, .block = {1}}, "the limit is 65535 along y"},
+        {{.threads = 1, .layers = SIZE_MAX}, "the limit is 65535 along z"},
         {{.threads = SIZE_MAX}, "the limit is 2147483647"},
         {{.threads = INT_MAX, .block = {1}, .cluster = {2}}, "the limit is 2147483647"},
         {{.grid = {4}, .cluster = {3}}, "clusters of 3 blocks do not divide a grid of 4 along x"},
@@ -355,19 +323,14 @@ TEST(a_shape_past_a_limit_is_refused_with_that_limit) {
     rig_close(&r);
 }
 
-static void needs_attribute(int attribute, const char *why) {
-    NEEDS_DEVICE();
-    if (!device_attribute(attribute)) SKIP(why);
-}
-
 TEST(the_grid_counts_blocks_with_clusters_too) {
     needs_attribute(DRV_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, "needs clusters");
     rig r = rig_open();
     CHECK_SHAPE(&r, CONFIG(.grid = {4}, .block = {32}, .cluster = {2}), {4, 1, 1}, {32, 1, 1});
     CHECK_SHAPE(&r, CONFIG(.grid = {4, 2, 6}, .cluster = {2, 2, 2}), {4, 2, 6}, {1, 1, 1});
     CHECK_SHAPE(&r, CONFIG(.threads = 129, .block = {32}, .cluster = {4}), {8, 1, 1}, {32, 1, 1});
-    CHECK_FAILS(try_shape(&r, CONFIG(.grid = {64}, .cluster = {64})), CUCORE_ERROR_DRIVER,
-                "launching kernel empty failed with CUDA_ERROR_INVALID_CLUSTER_SIZE");
+    CHECK_INVALID(try_shape(&r, CONFIG(.grid = {64}, .cluster = {64})),
+                  "refuses clusters of 64 x 1 x 1; the limit is 8 blocks");
     rig_close(&r);
 }
 
@@ -375,8 +338,8 @@ TEST(a_cooperative_launch_must_fit_the_device) {
     needs_attribute(DRV_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, "needs cooperative launches");
     rig r = rig_open();
     CHECK_SHAPE(&r, CONFIG(.grid = {4}, .block = {64}, .cooperative = true), {4, 1, 1}, {64, 1, 1});
-    CHECK_FAILS(try_shape(&r, CONFIG(.grid = {100000}, .block = {256}, .cooperative = true)),
-                CUCORE_ERROR_DRIVER, "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE");
+    CHECK_INVALID(try_shape(&r, CONFIG(.grid = {100000}, .block = {256}, .cooperative = true)),
+                  "a cooperative grid of 100000 blocks is past the limit");
     CHECK_OK(try_shape(&r, CONFIG(.grid = {100000}, .block = {256})));
     rig_close(&r);
 }

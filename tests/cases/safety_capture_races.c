@@ -64,6 +64,13 @@ TEST(a_capture_waits_for_a_free_in_progress) {
     race_a_free_on(&self, self.origin);
 }
 
+TEST(a_capture_waits_for_a_free_through_another_wrapper_of_its_stream) {
+    race self = {.scene = scene_open()};
+    scene *s = &self.scene;
+    self.origin = s->home;
+    race_a_free_on(&self, rig_keep(&s->rig, borrow_stream(s, cucore_stream_handle(s->home))));
+}
+
 TEST(a_fork_waits_for_a_free_in_progress) {
     race self = {.scene = scene_open()};
     self.origin = self.scene.home;

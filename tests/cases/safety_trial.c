@@ -102,9 +102,10 @@ static bool may_leak(sim_resource resource, size_t amount) {
         [SIM_EVENTS] = "cuEventDestroy_v2",    [SIM_POOLS] = "cuMemPoolDestroy",
         [SIM_LIBRARIES] = "cuLibraryUnload",   [SIM_GRAPHS] = "cuGraphDestroy",
         [SIM_DEVICE_BYTES] = "cuMemFreeAsync", [SIM_GRAPH_EXECS] = "cuGraphExecDestroy",
-        [SIM_PINNED_BYTES] = "cuMemFreeHost"};
+        [SIM_PINNED_BYTES] = "cuMemFreeHost",  [SIM_LINKERS] = "cuLinkDestroy"};
     if (resource == SIM_DEVICE_BYTES && harness_log_matches("cucore_mr_deallocate: out of host"))
         return amount == SMALL;
+    if (resource == SIM_DEVICE_BYTES && fired_in("cuLibraryUnload")) return true; /* variables */
     if (resource == SIM_USER_OBJECTS) return false;
     if (!destroyers[resource] || !fired_in(destroyers[resource])) return false;
     if (resource == SIM_DEVICE_BYTES) return true; /* the recorder's free tells no one */

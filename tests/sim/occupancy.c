@@ -68,7 +68,8 @@ int sim_cuOccupancyAvailableDynamicSMemPerBlock(size_t *shared, drv_function han
     if (threads <= 0 || blocks <= 0 || blocks > blocks_per_multiprocessor(function, threads, 0))
         return DRV_ERROR_INVALID_VALUE;
     int share = limit(function, DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / blocks;
-    *shared = (size_t)least(share - shared_overhead(function),
+    /* Like the toolkit's calculator, it overlooks what is reserved for each block. */
+    *shared = (size_t)least(share - function->attributes[DRV_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES],
                             function->attributes[DRV_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES]);
     return DRV_SUCCESS;
 }

@@ -38,5 +38,10 @@ void bench_allocation(void);
 void bench_copies(void);
 void bench_memory(void);
 void bench_pending_releases(void);
+void bench_compile(void); /* needs no GPU */
+
+/* `bench --compile-child WAY PATH` is one of bench_compile's fresh processes. */
+#define COMPILE_CHILD "--compile-child"
+int bench_compile_child(const char *way, const char *path);
 
 #endif

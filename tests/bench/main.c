@@ -98,28 +98,37 @@ static bool is_wanted(const char *name, int argc, char **argv) {
     return argc == 1;
 }
 
-int main(int argc, char **argv) {
-    static const struct {
-        const char *name;
-        void (*run)(void);
-    } benchmarks[] = {{"launch", bench_launch},         {"streams", bench_streams},
-                      {"allocation", bench_allocation}, {"pending", bench_pending_releases},
-                      {"memory", bench_memory},         {"copies", bench_copies}};
+/* Says which GPU it is, or why there is none. */
+static bool start_gpu(void) {
     cucore_device_info device;
     int version = 0;
     bool found = cucore_device_get_info(0, &device) == CUCORE_OK;
     if (!found || !load_real_driver()) {
-        printf("The benchmarks need a real GPU: %s\n",
+        printf("All benchmarks but compile need a real GPU: %s\n",
                found ? "this is the simulated driver" : cucore_last_error()->message);
-        return 0;
+        return false;
     }
     CUCORE_CHECK(cucore_driver_version(&version));
     CUCORE_CHECK(cucore_context_create(NULL, &context));
     DRIVER(cuCtxSetCurrent(cucore_context_handle(context)));
-    printf("%s, CUDA %d.%d\n%-52s %11s %11s\n", device.name, version / 1000, version % 1000 / 10,
-           "", "ours, ns", "driver, ns");
-    for (size_t i = 0; i < sizeof benchmarks / sizeof *benchmarks; i++)
-        if (is_wanted(benchmarks[i].name, argc, argv)) benchmarks[i].run();
+    printf("%s, CUDA %d.%d\n", device.name, version / 1000, version % 1000 / 10);
+    return true;
+}
+
+int main(int argc, char **argv) {
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } on_gpu[] = {{"launch", bench_launch},         {"streams", bench_streams},
+                  {"allocation", bench_allocation}, {"pending", bench_pending_releases},
+                  {"memory", bench_memory},         {"copies", bench_copies}};
+    if (argc == 4 && strcmp(argv[1], COMPILE_CHILD) == 0)
+        return bench_compile_child(argv[2], argv[3]);
+    bool has_gpu = start_gpu();
+    printf("%-52s %11s %11s\n", "", "ours, ns", "driver, ns");
+    for (size_t i = 0; has_gpu && i < sizeof on_gpu / sizeof *on_gpu; i++)
+        if (is_wanted(on_gpu[i].name, argc, argv)) on_gpu[i].run();
+    if (is_wanted("compile", argc, argv)) bench_compile();
     printf("%d targets met, %d missed\n", targets_met, targets_missed);
     cucore_release(context);
     return cucore_shutdown() != 0;

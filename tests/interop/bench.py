@@ -1,23 +1,27 @@
-"""Times DLPack exchange against cuda.core, and strided copies against PyTorch.
+"""Times DLPack exchange and cache hits against cuda.core, and copies against PyTorch.
 
 Both sides take turns within each round, and each figure is the median of the rounds.
 """
 
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import probe
 
 ROUNDS = 41
 EXCHANGES = 20_000
 COPIES = 10
+FRESH_ROUNDS = 5
 
 
-def compare(name, ours, theirs, unit, target):
+def compare(name, ours, theirs, unit, target, rounds=ROUNDS):
     """Each side runs one round and gives its time."""
     times = {ours: [], theirs: []}
-    for turn in range(1 + ROUNDS):
+    for turn in range(1 + rounds):
         for side in (ours, theirs) if turn % 2 else (theirs, ours):
             times[side].append(side())
     our_time, their_time = (statistics.median(each[1:]) for each in times.values())
@@ -96,6 +100,24 @@ def bench_copies(torch):
     bench_copy(torch, "dense, 8192 x 8192", square, 0.95)
 
 
+def bench_first_hit():
+    script = Path(__file__).with_name("first_hit.py")
+
+    def fresh(side, folder):
+        return float(subprocess.check_output([sys.executable, script, side, folder]))
+
+    # The round that compare leaves out fills the caches.
+    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+        compare(
+            f"first cache hit, {FRESH_ROUNDS} fresh processes",
+            lambda: fresh("ours", ours),
+            lambda: fresh("theirs", theirs),
+            "us",
+            8,
+            FRESH_ROUNDS,
+        )
+
+
 def main():
     try:
         probe.settle()
@@ -111,6 +133,7 @@ def main():
     with torch.cuda.stream(torch.cuda.Stream()):
         bench_exchange(torch, cuda.core.utils.StridedMemoryView)
         bench_copies(torch)
+    bench_first_hit()
 
 
 if __name__ == "__main__":

@@ -289,7 +289,7 @@ static PyObject *release_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return PyBool_FromLong(atexit(release_kept_at_exit) == 0);
 }
 
-/* ---- The benchmark's loop ---- */
+/* ---- For the benchmark ---- */
 
 /* Exports, imports and releases a tensor many times, and gives the last address seen. */
 FUNCTION(exchange_repeatedly) {
@@ -311,6 +311,19 @@ FUNCTION(exchange_repeatedly) {
     return PyLong_FromVoidPtr(view.data);
 }
 
+/* Compiles source for an architecture through a disk cache, and gives whether that was a hit. */
+FUNCTION(compile_cached) {
+    cucore_compile_options options = {0};
+    cucore_code *code;
+    const char *source;
+    if (!PyArg_ParseTuple(args, "sss", &source, &options.arch, &options.cache_dir)) return NULL;
+    cucore_status status = cucore_code_compile(NULL, source, &options, &code);
+    if (status) return cucore_python_raise(status);
+    bool hit = cucore_code_was_cached(code);
+    cucore_release(code);
+    return PyBool_FromLong(hit);
+}
+
 static PyMethodDef functions[] = {
     {"stream", make_stream, METH_VARARGS, "A new stream, or a wrapper of a foreign one."},
     {"current_stream", current_stream, METH_O, NULL},
@@ -326,6 +339,7 @@ static PyMethodDef functions[] = {
     {"release_on_thread", release_on_thread, METH_NOARGS, NULL},
     {"release_at_exit", release_at_exit, METH_NOARGS, NULL},
     {"exchange_repeatedly", exchange_repeatedly, METH_VARARGS, NULL},
+    {"compile_cached", compile_cached, METH_VARARGS, NULL},
     {0},
 };
 

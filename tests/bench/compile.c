@@ -105,7 +105,7 @@ static outcome compile_with_nvrtc(const char *path) {
 }
 
 int bench_compile_child(const char *way, const char *path) {
-    outcome result;
+    outcome result = {0, 0};
     if (strcmp(way, "nvrtc") == 0)
         result = compile_with_nvrtc(path);
     else
@@ -177,7 +177,7 @@ static const char *loaded_nvrtc(void) {
 void bench_compile(void) {
     const char *temporary = getenv("TMPDIR");
     trial self;
-    outcome first;
+    outcome first = {0, 0};
     cucore_status status = compile_with_library(NULL, false, &first);
     if (status == CUCORE_ERROR_NO_COMPILER) {
         printf("Compiling is left out: %s\n", cucore_last_error()->message);

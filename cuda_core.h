@@ -1136,7 +1136,8 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
 
 /* ---- Launching ---- */
 
-/* Any CUlaunchAttribute. What its value names, such as an event, is borrowed. */
+/* Any CUlaunchAttribute. What its value names, such as an event, is borrowed. One that a field of
+ * the config sets too is refused. */
 typedef struct cucore_launch_attribute {
     int id; /* a CUlaunchAttributeID */
     union {
@@ -10882,7 +10883,8 @@ static CUCOREI_COLD cucore_status cucorei_load_failed(const cucore_code *code,
                                                       cucorei_CUresult result) {
     cucore_status status = cucorei_status_of(result);
     if (code->jit_log && code->jit_log->text[0] && status == CUCORE_ERROR_COMPILE) {
-        cucorei_set_error(status, result, "the driver cannot assemble the PTX: %s",
+        cucorei_set_error(status, result,
+                          "the driver cannot assemble the PTX (CUDA_ERROR_INVALID_PTX): %s",
                           code->jit_log->text);
         return status;
     }
@@ -12662,7 +12664,8 @@ static cucore_status cucorei_read_cluster_limits(cucorei_binding *binding, int d
     for (int axis = 0; supported && axis < 3; axis++) {
         CUCOREI_TRY(cucorei_function_attribute(
             binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis, &blocks));
-        binding->own_cluster[axis] = (unsigned)blocks;
+        if (!blocks && !axis) break;
+        binding->own_cluster[axis] = (unsigned)CUCOREI_MAX(blocks, 1); /* each is set by itself */
     }
     return CUCORE_OK;
 }
@@ -12841,6 +12844,9 @@ static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel 
                                                             const cucorei_binding *binding,
                                                             const cucore_launch_config *config,
                                                             cucorei_shape *shape) {
+    if (config->grid[0] && (config->rows || config->layers))
+        return CUCOREI_INVALID("kernel %s: rows and layers go with threads, not with a grid",
+                               kernel->name);
     CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
     if (config->threads && !config->block[0]) cucorei_choose_block(binding, config, shape->block);
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
@@ -12922,6 +12928,32 @@ static cucorei_CUlaunchAttribute *cucorei_add_attribute(cucorei_CUlaunchConfig *
     return attribute;
 }
 
+static const cucorei_CUlaunchAttribute *cucorei_find_attribute(const cucorei_CUlaunchConfig *launch,
+                                                               int id) {
+    for (unsigned i = 0; i < launch->numAttrs; i++)
+        if ((int)launch->attrs[i].id == id) return &launch->attrs[i];
+    return NULL;
+}
+
+/* The driver does not say which of two wins. An id of 0 is ignored. */
+static cucore_status cucorei_check_attributes_differ(const cucorei_CUlaunchConfig *launch) {
+    for (unsigned i = 1; i < launch->numAttrs; i++) {
+        int id = (int)launch->attrs[i].id;
+        if (id && cucorei_find_attribute(launch, id) != &launch->attrs[i])
+            return CUCOREI_INVALID("launch attribute %d is given twice, or by a field too", id);
+    }
+    return CUCORE_OK;
+}
+
+static CUCOREI_COLD cucore_status cucorei_cluster_refused(const cucore_kernel *kernel,
+                                                          const unsigned cluster[3]) {
+    cucorei_set_error(CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE,
+                      "kernel %s: the device refuses clusters of %u x %u x %u; the limit is 8 "
+                      "blocks, unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
+                      kernel->name, cluster[0], cluster[1], cluster[2]);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
+}
+
 static CUCOREI_APART cucore_status cucorei_add_attributes(const cucorei_shape *shape,
                                                           const cucore_launch_config *config,
                                                           cucorei_CUlaunchConfig *launch) {
@@ -12944,7 +12976,7 @@ static CUCOREI_APART cucore_status cucorei_add_attributes(const cucorei_shape *s
                               1);
     if (config->priority)
         cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY, config->priority);
-    return CUCORE_OK;
+    return config->attribute_count ? cucorei_check_attributes_differ(launch) : CUCORE_OK;
 }
 
 static inline cucore_status cucorei_allow_shared(const cucore_kernel *kernel,
@@ -13111,15 +13143,12 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     if (result == CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
         CUCOREI_RETURN_IN(state->handle,
                           cucorei_too_large_to_cooperate(kernel, binding, state, launch));
-    if (result != CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE) {
-        snprintf(text, sizeof text, "launching kernel %s", kernel->name);
-        return cucorei_checked(result, text);
-    }
-    cucorei_set_error(CUCORE_ERROR_INVALID_ARGUMENT, result,
-                      "kernel %s: the device refuses the cluster's size; the limit is 8 blocks, "
-                      "unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
-                      kernel->name);
-    return CUCORE_ERROR_INVALID_ARGUMENT;
+    const cucorei_CUlaunchAttribute *cluster =
+        cucorei_find_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE && cluster)
+        return cucorei_cluster_refused(kernel, cluster->value.clusterDim);
+    snprintf(text, sizeof text, "launching kernel %s", kernel->name);
+    return cucorei_checked(result, text);
 }
 
 static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
@@ -13258,7 +13287,6 @@ static cucore_status cucorei_pose(cucore_kernel *kernel, cucore_context *context
     CUCOREI_TRY(cucorei_describe_launch(kernel, question->binding, context->state, &config,
                                         &question->launch));
     question->block_threads = (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ);
-
     return CUCORE_OK;
 }
 
@@ -13273,26 +13301,47 @@ CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucor
                                   config.shared_bytes)));
 }
 
+static cucore_status cucorei_count_blocks(const cucorei_question *question, size_t shared_bytes,
+                                          int *blocks) {
+    return CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                      (blocks, question->binding->function, question->block_threads, shared_bytes));
+}
+
+/* The driver's own answer can overlook what it reserves for each block, and then one block fewer
+ * fits, so it is only where the search starts. Needs the context's scope. */
+static cucore_status cucorei_share_out(const cucorei_question *question, int blocks,
+                                       size_t *bytes) {
+    const size_t step = 128; /* the finest unit in which shared memory is allotted */
+    size_t share = 0;
+    int fit = 0;
+    CUCOREI_TRY(cucorei_count_blocks(question, 0, &fit));
+    if (fit < blocks)
+        return CUCOREI_INVALID("%d blocks of %d threads are past a multiprocessor's limit of %d",
+                               blocks, question->block_threads, fit);
+    CUCOREI_TRY(CUCOREI_CU(OccupancyAvailableDynamicSMemPerBlock,
+                           (&share, question->binding->function, blocks, question->block_threads)));
+    for (share = CUCOREI_MIN(share, question->binding->shared_ceiling); share;
+         share -= CUCOREI_MIN(share, step)) {
+        CUCOREI_TRY(cucorei_count_blocks(question, share, &fit));
+        if (fit >= blocks) break;
+    }
+    *bytes = share;
+    return CUCORE_OK;
+}
+
 CUDA_CORE_API cucore_status cucore_occupancy_shared_bytes(cucore_kernel *kernel,
                                                           cucore_context *context,
                                                           cucore_launch_config config,
                                                           unsigned blocks, size_t *bytes) {
     cucorei_question question;
-    char problem[96];
     CUCOREI_ENTER_WITH(bytes);
     if (!blocks || blocks > INT_MAX)
-        return CUCOREI_INVALID("blocks is %u, and must be 1 or more", blocks);
+        return CUCOREI_INVALID("blocks is %u, and must be from 1 to %d", blocks, INT_MAX);
     CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
     /* The driver answers within what has been opted into. */
     CUCOREI_TRY(cucorei_allow_shared(kernel, question.binding, context->state,
                                      question.binding->shared_ceiling));
-    snprintf(problem, sizeof problem, "a multiprocessor cannot run %u blocks of %d threads at once",
-             blocks, question.block_threads);
-    CUCOREI_RETURN_IN(
-        context->state->handle,
-        CUCOREI_CU_OR(OccupancyAvailableDynamicSMemPerBlock,
-                      (bytes, question.binding->function, (int)blocks, question.block_threads),
-                      INVALID_VALUE, INVALID_ARGUMENT, problem));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_share_out(&question, (int)blocks, bytes));
 }
 
 static cucore_status cucorei_pose_for_clusters(cucore_kernel *kernel, cucore_context *context,

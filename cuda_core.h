@@ -703,7 +703,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
 
 /* ---- Sharing with other processes on this machine ----
  *
- * The exporter keeps what it exported until every importer has released its import. Nothing here
+ * The exporter keeps what it exported until every importer has released its import and, for plain
+ * memory, called cucore_context_sync. Nothing here
  * waits for the GPU or orders work: use a shared event, or synchronise first. */
 
 #define CUCORE_IPC_SIZE 192
@@ -947,7 +948,7 @@ typedef struct cucore_arg {
     cucore_arg_kind kind;
     size_t size;
     union {
-        unsigned char scalar[8];
+        uint64_t scalar; /* its first bytes */
         const volatile void *pointer;
     } as;
     const cucore_buffer *buffer;
@@ -1004,11 +1005,12 @@ CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
     X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 /* clang-format on */
 
-#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
-    static inline cucore_arg cucore_arg_##name(type value) {                       \
-        cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof value, NULL); \
-        memcpy(arg.as.scalar, &value, sizeof value);                               \
-        return arg;                                                                \
+#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                            \
+    static inline cucore_arg cucore_arg_##name(type value) {              \
+        uint64_t bits = 0;                                                \
+        memcpy(&bits, &value, sizeof value);                              \
+        cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL}; \
+        return arg;                                                       \
     }
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
@@ -7386,9 +7388,8 @@ typedef struct cucorei_pool {
 } cucorei_pool;
 CUCOREI_FITS_A_SLOT(cucorei_pool);
 
-static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
-    cucorei_pool *pool = (cucorei_pool *)object;
-    if (!pool->handle || !pool->owns_handle) return CUCOREI_DONE;
+static void cucorei_close_pool(cucorei_pool *pool) {
+    if (!pool->handle || !pool->owns_handle) return;
     /* The driver gives a later pool this handle, with the access that it has now. */
     for (uint64_t peers = cucorei_load(&pool->peers); peers; peers &= peers - 1) {
         cucorei_CUmemAccessDesc none =
@@ -7396,6 +7397,11 @@ static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
         CUCOREI_CLEAN_UP(MemPoolSetAccess, (pool->handle, &none, 1));
     }
     CUCOREI_CLEAN_UP(MemPoolDestroy, (pool->handle));
+    pool->handle = NULL;
+}
+
+static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
+    cucorei_close_pool((cucorei_pool *)object);
     return CUCOREI_DONE;
 }
 
@@ -7917,28 +7923,35 @@ static struct {
     cucorei_shared_pool *first;
 } cucorei_registry;
 
-static void cucorei_unregister_pool(cucorei_shared_pool *entry) {
+static void cucorei_unregister_pool(cucorei_pool *pool) {
     cucorei_acquire(&cucorei_registry.lock);
     cucorei_shared_pool **link = &cucorei_registry.first;
-    while (*link && *link != entry) link = &(*link)->next;
-    if (*link) *link = entry->next;
+    while (*link && *link != pool->shared) link = &(*link)->next;
+    if (*link) *link = pool->shared->next;
+    if (pool->imported) cucorei_close_pool(pool); /* before it can be imported anew */
     cucorei_unlock(&cucorei_registry.lock);
-    cucorei_free(entry);
+    cucorei_free(pool->shared);
 }
 
-/* Holds the listed resource with this UUID. If there is none, lists `fresh`, which may be NULL. */
-static cucore_mr *cucorei_listed_pool(const void *uuid, cucorei_shared_pool *fresh) {
-    cucorei_acquire(&cucorei_registry.lock);
+/* These two need the lock. The newest entry of a name comes first. */
+static cucorei_shared_pool *cucorei_find_shared_pool(const void *uuid) {
     cucorei_shared_pool *entry = cucorei_registry.first;
-    while (entry && !(memcmp(entry->uuid, uuid, sizeof entry->uuid) == 0 &&
-                      cucorei_try_hold(&entry->mr->object)))
-        entry = entry->next;
-    if (!entry && fresh) {
-        fresh->next = cucorei_registry.first;
-        cucorei_registry.first = fresh;
-    }
+    while (entry && memcmp(entry->uuid, uuid, sizeof entry->uuid) != 0) entry = entry->next;
+    return entry;
+}
+
+static void cucorei_list_shared_pool(cucorei_shared_pool *entry) {
+    entry->next = cucorei_registry.first;
+    cucorei_registry.first = entry;
+}
+
+/* Holds the resource with this UUID, if there is one. */
+static cucore_mr *cucorei_listed_pool(const void *uuid) {
+    cucorei_acquire(&cucorei_registry.lock);
+    const cucorei_shared_pool *entry = cucorei_find_shared_pool(uuid);
+    cucore_mr *mr = entry && cucorei_try_hold(&entry->mr->object) ? entry->mr : NULL;
     cucorei_unlock(&cucorei_registry.lock);
-    return entry ? entry->mr : NULL;
+    return mr;
 }
 
 /* Gives the resource an entry, which is not listed yet. */
@@ -7952,7 +7965,7 @@ static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
 
 static void cucorei_close_pool_mr(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    if (pool->shared) cucorei_unregister_pool(pool->shared);
+    if (pool->shared) cucorei_unregister_pool(pool);
     cucorei_drop(pool->own_stream);
     cucorei_drop(pool);
 }
@@ -8018,15 +8031,30 @@ static cucore_status cucorei_describe_pool(int device, int32_t kind,
                : CUCORE_OK;
 }
 
-/* No other pool on any machine has it: it comes from who, when and how many. */
+static cucore_status cucorei_export_descriptor(const cucorei_pool *pool, int *fd) {
+    CUCOREI_TRY(
+        CUCOREI_CU(MemPoolExportToShareableHandle,
+                   (fd, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
+    cucorei_close_on_exec(*fd);
+    return CUCORE_OK;
+}
+
+/* No other pool on any machine has its UUID: that comes from who, when and how many. */
 static cucore_status cucorei_share_pool(cucore_mr *mr) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    int fd = -1;
+    /* The driver exports no buffer until its pool has been. */
+    CUCOREI_TRY(cucorei_export_descriptor(pool, &fd));
+    cucorei_close_descriptor(fd);
     static cucorei_atomic count;
     cucorei_identity me = cucorei_my_identity();
     cucorei_hash uuid = {(uintptr_t)&count, cucorei_fetch_add(&count, 1)};
     cucorei_hash_word(&uuid, (uint64_t)time(NULL));
     cucorei_hash_bytes(&uuid, &me, sizeof me);
     CUCOREI_TRY(cucorei_name_pool(mr, &uuid));
-    cucorei_drop(cucorei_listed_pool(&uuid, ((cucorei_pool *)mr->self)->shared));
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_list_shared_pool(pool->shared);
+    cucorei_unlock(&cucorei_registry.lock);
     return CUCORE_OK;
 }
 
@@ -10051,7 +10079,8 @@ typedef struct cucorei_ipc {
     cucorei_identity exporter;
     unsigned char pool[16];
     unsigned char handle[64]; /* the driver's; for a pool of device memory, its device's UUID */
-    unsigned char reserved[32];
+    uint64_t address;         /* of a pool's allocation, in the exporter */
+    unsigned char reserved[24];
     uint64_t checksum; /* of all before it */
 } cucorei_ipc;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc) == CUCORE_IPC_SIZE);
@@ -10183,7 +10212,7 @@ CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
 
 static cucore_status cucorei_hold_shared_pool(const void *uuid, cucore_mr **mr) {
     char text[48];
-    if ((*mr = cucorei_listed_pool(uuid, NULL)) != NULL) return CUCORE_OK;
+    if ((*mr = cucorei_listed_pool(uuid)) != NULL) return CUCORE_OK;
     cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
                         "this process holds no pool with the UUID %s; import it with "
@@ -10206,10 +10235,8 @@ static cucore_status cucorei_export_pool(const cucorei_pool *pool,
     cucorei_ipc ipc;
     int exported = -1;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&device, pool->state->device)));
-    CUCOREI_TRY(
-        CUCOREI_CU(MemPoolExportToShareableHandle,
-                   (&exported, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
-    cucorei_close_on_exec(*fd = exported);
+    CUCOREI_TRY(cucorei_export_descriptor(pool, &exported));
+    *fd = exported;
     memset(&ipc, 0, sizeof ipc);
     ipc.memory_kind = (uint32_t)pool->kind;
     memcpy(ipc.pool, pool->shared->uuid, sizeof ipc.pool);
@@ -10238,16 +10265,31 @@ static cucore_status cucorei_admit_importer(cucorei_pool *pool, int device) {
                                   : cucorei_set_pool_access(pool, device, CUCORE_ACCESS_READ_WRITE);
 }
 
-static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc, int fd) {
+/* All of an import but its handle. */
+static cucore_status cucorei_describe_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    cucorei_CUmemoryPool handle = NULL;
     char device[48];
-    int ordinal = 0;
     cucorei_format_uuid(ipc->handle, device, sizeof device);
-    if (pool->kind == CUCORE_MEMORY_DEVICE)
-        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &ordinal));
-    if (pool->kind == CUCORE_MEMORY_DEVICE) pool->device = ordinal;
-    mr->location.device = ordinal; /* the ordinals of the two processes may differ */
+    if (pool->kind == CUCORE_MEMORY_DEVICE) { /* the ordinals of the two processes may differ */
+        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &pool->device));
+        mr->location.device = pool->device;
+    }
+    pool->imported = pool->owns_handle = true;
+    return cucorei_name_pool(mr, ipc->pool);
+}
+
+/* A process must not have two imports of one pool, or the driver destroys neither. So this takes
+ * the handle of one that is on its way out. Needs the registry's lock. */
+static cucore_status cucorei_open_imported_pool(cucorei_pool *pool, cucorei_shared_pool *dying,
+                                                int fd) {
+    cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
+    cucorei_CUmemoryPool handle = NULL;
+    if (old && old->imported && old->handle) {
+        pool->handle = old->handle;
+        pool->peers = cucorei_load(&old->peers);
+        old->handle = NULL;
+        return cucorei_admit_importer(pool, pool->state->device);
+    }
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN)
@@ -10256,27 +10298,40 @@ static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc
                                fd);
     CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
-    pool->imported = pool->owns_handle = true;
-    CUCOREI_TRY(cucorei_admit_importer(pool, pool->state->device));
-    return cucorei_name_pool(mr, ipc->pool);
+    return cucorei_admit_importer(pool, pool->state->device);
+}
+
+/* Holds the resource that has the pool: mr, unless another thread was quicker. */
+static cucore_status cucorei_list_import(cucore_mr *mr, int fd, cucore_mr **held) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    cucore_status status = CUCORE_OK;
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_shared_pool *entry = cucorei_find_shared_pool(pool->shared->uuid);
+    if (entry && cucorei_try_hold(&entry->mr->object)) {
+        *held = entry->mr;
+    } else if ((status = cucorei_open_imported_pool(pool, entry, fd)) == CUCORE_OK) {
+        cucorei_list_shared_pool(pool->shared);
+        cucorei_hold(*held = mr);
+    } else {
+        cucorei_close_pool(pool);
+    }
+    cucorei_unlock(&cucorei_registry.lock);
+    return status;
 }
 
 /* Holds the result. Needs the context's scope. */
 static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_ipc *ipc, int fd,
                                          cucore_mr **held) {
     cucore_mr *mr = NULL;
-    if ((*held = cucorei_listed_pool(ipc->pool, NULL)) != NULL) return CUCORE_OK;
+    if ((*held = cucorei_listed_pool(ipc->pool)) != NULL) return CUCORE_OK;
     CUCOREI_TRY(cucorei_check_exporter(ipc));
     CUCOREI_TRY(cucorei_new_pool_mr(context, (int32_t)ipc->memory_kind, NULL, &mr));
-    cucore_status status = cucorei_open_imported_pool(mr, ipc, fd);
-    if (status != CUCORE_OK) return cucorei_discard(mr, status);
     cucorei_adopt(mr, cucore_owned());
     cucorei_keep_private(mr);
-    if ((*held = cucorei_listed_pool(ipc->pool, ((cucorei_pool *)mr->self)->shared)) == NULL)
-        *held = mr;
-    else
-        cucorei_drop(mr); /* another thread was quicker */
-    return CUCORE_OK;
+    cucore_status status = cucorei_describe_imported_pool(mr, ipc);
+    if (status == CUCORE_OK) status = cucorei_list_import(mr, fd, held);
+    cucorei_drop(mr);
+    return status;
 }
 
 CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
@@ -10302,7 +10357,7 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
 
 CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
                                                 cucore_ipc_descriptor *descriptor) {
-    cucorei_CUipcEventHandle handle;
+    cucorei_CUipcEventHandle handle = {{0}};
     cucorei_scope scope;
     cucorei_ipc ipc;
     CUCOREI_ENTER_WITH(descriptor);
@@ -10349,18 +10404,19 @@ CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const
 
 static cucore_status cucorei_export_pool_buffer(const cucore_buffer *buffer,
                                                 const cucorei_pool *pool, cucorei_ipc *ipc) {
-    cucorei_CUmemPoolPtrExportData handle;
+    cucorei_CUmemPoolPtrExportData handle = {{0}}; /* the driver does not fill all of it */
     CUCOREI_TRY(
         CUCOREI_CU(MemPoolExportPointer, (&handle, cucorei_address(buffer->root->pointer))));
     memcpy(ipc->handle, &handle, sizeof handle);
     memcpy(ipc->pool, pool->shared->uuid, sizeof ipc->pool);
-    ipc->offset = (uintptr_t)buffer->pointer - (uintptr_t)buffer->root->pointer;
+    ipc->address = (uintptr_t)buffer->root->pointer;
+    ipc->offset = (uintptr_t)buffer->pointer - ipc->address;
     return CUCORE_OK;
 }
 
 /* The driver's handle names the whole allocation. */
 static cucore_status cucorei_export_plain_buffer(const cucore_buffer *buffer, cucorei_ipc *ipc) {
-    cucorei_CUipcMemHandle handle;
+    cucorei_CUipcMemHandle handle = {{0}};
     cucore_pointer_info allocation;
     CUCOREI_TRY(cucorei_find_allocation(buffer->pointer, &allocation));
     CUCOREI_TRY(CUCOREI_CU(IpcGetMemHandle, (&handle, cucorei_address(allocation.base))));
@@ -10414,9 +10470,10 @@ CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
  * address, which the first free would unmap, so one lock covers counting, mapping and unmapping. */
 typedef struct cucorei_mapping {
     struct {
-        const void *within; /* the pool's resource, or for plain memory the context's state */
-        unsigned char handle[64];
+        const void *within;     /* the pool's resource, or for plain memory the context's state */
+        unsigned char name[64]; /* its address in the exporter, or for plain memory the handle */
     } key;
+    unsigned char handle[64];
     struct cucorei_mapping *next; /* with the same hash */
     size_t imports;
     cucorei_CUdeviceptr base;
@@ -10492,8 +10549,8 @@ static cucore_status cucorei_open_mapping(const cucorei_ipc_import *import,
                                           cucorei_mapping *mapping) {
     cucorei_CUmemPoolPtrExportData pooled;
     cucorei_CUipcMemHandle plain;
-    memcpy(&pooled, mapping->key.handle, sizeof pooled);
-    memcpy(&plain, mapping->key.handle, sizeof plain);
+    memcpy(&pooled, mapping->handle, sizeof pooled);
+    memcpy(&plain, mapping->handle, sizeof plain);
     cucorei_CUresult result =
         import->plain ? cucorei_cu.IpcOpenMemHandle(&mapping->base, plain,
                                                     CUCOREI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
@@ -10535,7 +10592,11 @@ static cucore_status cucorei_map_import(cucorei_ipc_import *import, const void *
     cucorei_mapping wanted;
     memset(&wanted, 0, sizeof wanted);
     wanted.key.within = within;
-    memcpy(wanted.key.handle, ipc->handle, sizeof ipc->handle);
+    memcpy(wanted.handle, ipc->handle, sizeof ipc->handle);
+    if (import->plain)
+        memcpy(wanted.key.name, ipc->handle, sizeof ipc->handle);
+    else
+        memcpy(wanted.key.name, &ipc->address, sizeof ipc->address);
     cucorei_acquire(&cucorei_mappings.lock);
     cucore_status status = cucorei_join_mapping(import, &wanted);
     cucorei_tidy_mappings(cucorei_mapping_hash(&wanted));
@@ -13088,28 +13149,46 @@ static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *k
             : "");
 }
 
-/* Where the value is, for a number or a device buffer of the right size; else NULL. */
-static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size) {
-    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size ? &arg->as : NULL;
-    bool usual = arg->kind == CUCORE_ARG_BUFFER && size == sizeof(void *) &&
-                 cucorei_is(arg->buffer, &cucorei_buffer_class) &&
-                 arg->buffer->location.kind != CUCORE_MEMORY_HOST;
-    return usual ? &arg->buffer->pointer : NULL;
+/* Where the value is, for a number or a device buffer of the right size; else NULL. Sets *away for
+ * a buffer that work on `home` would have to be noted on. */
+static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size,
+                                                 const cucore_stream *home, bool *away) {
+    const cucore_buffer *buffer = arg->buffer;
+    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size && !buffer ? &arg->as : NULL;
+    if (arg->kind != CUCORE_ARG_BUFFER || size != sizeof(void *) ||
+        !cucorei_is(buffer, &cucorei_buffer_class) || buffer->location.kind == CUCORE_MEMORY_HOST)
+        return NULL;
+    if (buffer->root->tracked.home != home) *away = true;
+    return &buffer->pointer;
 }
 
-static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
-                                                   const cucorei_binding *binding,
-                                                   const cucorei_state *state, cucore_args args,
-                                                   void **values) {
+/* Leaves *away alone only if all memory that they name is at home on `home`. */
+static CUCOREI_HOT cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+                                                        const cucorei_binding *binding,
+                                                        const cucorei_state *state,
+                                                        cucore_args args, void **values,
+                                                        const cucore_stream *home, bool *away) {
     const size_t *sizes = binding->parameter_sizes;
     bool known = binding->parameters_known;
     if (known && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
+    for (size_t i = 0; i < args.count; i++) {
+        if (known && (values[i] = (void *)(uintptr_t)cucorei_usual_argument(
+                          &args.items[i], sizes[i], home, away)) != NULL)
+            continue;
+        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        *away = true;
+    }
+    return CUCORE_OK;
+}
+
+static CUCOREI_APART cucore_status cucorei_work_launches(cucorei_work *work, cucore_kernel *kernel,
+                                                         cucore_args args) {
+    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
+                                : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
-        if (!known || (values[i] = (void *)(uintptr_t)cucorei_usual_argument(&args.items[i],
-                                                                             sizes[i])) == NULL)
-            CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
     return CUCORE_OK;
 }
 
@@ -13157,14 +13236,12 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     const cucorei_state *state = work->stream->state;
     cucorei_binding *binding = NULL;
     cucorei_described_launch launch;
+    bool away = work->capture || work->stream->per_thread || kernel->guarded;
     CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
-    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
+    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values, work->stream, &away));
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
-                                : cucorei_work_needs(work, kernel));
-    for (size_t i = 0; i < args.count; i++)
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
+    if (away) CUCOREI_TRY(cucorei_work_launches(work, kernel, args));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =
@@ -13360,6 +13437,8 @@ CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
     cucorei_question question;
     CUCOREI_ENTER_WITH(blocks);
     CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
+    const unsigned *own = question.binding->own_cluster; /* which the driver overlooks here */
+    if ((*blocks = own[0] * own[1] * own[2]) != 0) return CUCORE_OK;
     CUCOREI_RETURN_IN(context->state->handle, CUCOREI_CU(OccupancyMaxPotentialClusterSize,
                                                          ((int *)blocks, question.binding->function,
                                                           &question.launch.config)));

@@ -23,7 +23,7 @@ typedef struct cucore_arg {
     cucore_arg_kind kind;
     size_t size;
     union {
-        unsigned char scalar[8];
+        uint64_t scalar; /* its first bytes */
         const volatile void *pointer;
     } as;
     const cucore_buffer *buffer;
@@ -80,11 +80,12 @@ CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
     X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 /* clang-format on */
 
-#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
-    static inline cucore_arg cucore_arg_##name(type value) {                       \
-        cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof value, NULL); \
-        memcpy(arg.as.scalar, &value, sizeof value);                               \
-        return arg;                                                                \
+#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                            \
+    static inline cucore_arg cucore_arg_##name(type value) {              \
+        uint64_t bits = 0;                                                \
+        memcpy(&bits, &value, sizeof value);                              \
+        cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL}; \
+        return arg;                                                       \
     }
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)

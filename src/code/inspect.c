@@ -164,6 +164,8 @@ CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
     cucorei_question question;
     CUCOREI_ENTER_WITH(blocks);
     CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
+    const unsigned *own = question.binding->own_cluster; /* which the driver overlooks here */
+    if ((*blocks = own[0] * own[1] * own[2]) != 0) return CUCORE_OK;
     CUCOREI_RETURN_IN(context->state->handle, CUCOREI_CU(OccupancyMaxPotentialClusterSize,
                                                          ((int *)blocks, question.binding->function,
                                                           &question.launch.config)));

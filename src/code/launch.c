@@ -78,28 +78,46 @@ static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *k
             : "");
 }
 
-/* Where the value is, for a number or a device buffer of the right size; else NULL. */
-static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size) {
-    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size ? &arg->as : NULL;
-    bool usual = arg->kind == CUCORE_ARG_BUFFER && size == sizeof(void *) &&
-                 cucorei_is(arg->buffer, &cucorei_buffer_class) &&
-                 arg->buffer->location.kind != CUCORE_MEMORY_HOST;
-    return usual ? &arg->buffer->pointer : NULL;
+/* Where the value is, for a number or a device buffer of the right size; else NULL. Sets *away for
+ * a buffer that work on `home` would have to be noted on. */
+static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size,
+                                                 const cucore_stream *home, bool *away) {
+    const cucore_buffer *buffer = arg->buffer;
+    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size && !buffer ? &arg->as : NULL;
+    if (arg->kind != CUCORE_ARG_BUFFER || size != sizeof(void *) ||
+        !cucorei_is(buffer, &cucorei_buffer_class) || buffer->location.kind == CUCORE_MEMORY_HOST)
+        return NULL;
+    if (buffer->root->tracked.home != home) *away = true;
+    return &buffer->pointer;
 }
 
-static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
-                                                   const cucorei_binding *binding,
-                                                   const cucorei_state *state, cucore_args args,
-                                                   void **values) {
+/* Leaves *away alone only if all memory that they name is at home on `home`. */
+static CUCOREI_HOT cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+                                                        const cucorei_binding *binding,
+                                                        const cucorei_state *state,
+                                                        cucore_args args, void **values,
+                                                        const cucore_stream *home, bool *away) {
     const size_t *sizes = binding->parameter_sizes;
     bool known = binding->parameters_known;
     if (known && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
+    for (size_t i = 0; i < args.count; i++) {
+        if (known && (values[i] = (void *)(uintptr_t)cucorei_usual_argument(
+                          &args.items[i], sizes[i], home, away)) != NULL)
+            continue;
+        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        *away = true;
+    }
+    return CUCORE_OK;
+}
+
+static CUCOREI_APART cucore_status cucorei_work_launches(cucorei_work *work, cucore_kernel *kernel,
+                                                         cucore_args args) {
+    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
+                                : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
-        if (!known || (values[i] = (void *)(uintptr_t)cucorei_usual_argument(&args.items[i],
-                                                                             sizes[i])) == NULL)
-            CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
     return CUCORE_OK;
 }
 
@@ -147,14 +165,12 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     const cucorei_state *state = work->stream->state;
     cucorei_binding *binding = NULL;
     cucorei_described_launch launch;
+    bool away = work->capture || work->stream->per_thread || kernel->guarded;
     CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
-    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
+    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values, work->stream, &away));
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
-                                : cucorei_work_needs(work, kernel));
-    for (size_t i = 0; i < args.count; i++)
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
+    if (away) CUCOREI_TRY(cucorei_work_launches(work, kernel, args));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =

@@ -7,18 +7,19 @@
 
 static cucore_status cucorei_export_pool_buffer(const cucore_buffer *buffer,
                                                 const cucorei_pool *pool, cucorei_ipc *ipc) {
-    cucorei_CUmemPoolPtrExportData handle;
+    cucorei_CUmemPoolPtrExportData handle = {{0}}; /* the driver does not fill all of it */
     CUCOREI_TRY(
         CUCOREI_CU(MemPoolExportPointer, (&handle, cucorei_address(buffer->root->pointer))));
     memcpy(ipc->handle, &handle, sizeof handle);
     memcpy(ipc->pool, pool->shared->uuid, sizeof ipc->pool);
-    ipc->offset = (uintptr_t)buffer->pointer - (uintptr_t)buffer->root->pointer;
+    ipc->address = (uintptr_t)buffer->root->pointer;
+    ipc->offset = (uintptr_t)buffer->pointer - ipc->address;
     return CUCORE_OK;
 }
 
 /* The driver's handle names the whole allocation. */
 static cucore_status cucorei_export_plain_buffer(const cucore_buffer *buffer, cucorei_ipc *ipc) {
-    cucorei_CUipcMemHandle handle;
+    cucorei_CUipcMemHandle handle = {{0}};
     cucore_pointer_info allocation;
     CUCOREI_TRY(cucorei_find_allocation(buffer->pointer, &allocation));
     CUCOREI_TRY(CUCOREI_CU(IpcGetMemHandle, (&handle, cucorei_address(allocation.base))));
@@ -72,9 +73,10 @@ CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
  * address, which the first free would unmap, so one lock covers counting, mapping and unmapping. */
 typedef struct cucorei_mapping {
     struct {
-        const void *within; /* the pool's resource, or for plain memory the context's state */
-        unsigned char handle[64];
+        const void *within;     /* the pool's resource, or for plain memory the context's state */
+        unsigned char name[64]; /* its address in the exporter, or for plain memory the handle */
     } key;
+    unsigned char handle[64];
     struct cucorei_mapping *next; /* with the same hash */
     size_t imports;
     cucorei_CUdeviceptr base;
@@ -150,8 +152,8 @@ static cucore_status cucorei_open_mapping(const cucorei_ipc_import *import,
                                           cucorei_mapping *mapping) {
     cucorei_CUmemPoolPtrExportData pooled;
     cucorei_CUipcMemHandle plain;
-    memcpy(&pooled, mapping->key.handle, sizeof pooled);
-    memcpy(&plain, mapping->key.handle, sizeof plain);
+    memcpy(&pooled, mapping->handle, sizeof pooled);
+    memcpy(&plain, mapping->handle, sizeof plain);
     cucorei_CUresult result =
         import->plain ? cucorei_cu.IpcOpenMemHandle(&mapping->base, plain,
                                                     CUCOREI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
@@ -193,7 +195,11 @@ static cucore_status cucorei_map_import(cucorei_ipc_import *import, const void *
     cucorei_mapping wanted;
     memset(&wanted, 0, sizeof wanted);
     wanted.key.within = within;
-    memcpy(wanted.key.handle, ipc->handle, sizeof ipc->handle);
+    memcpy(wanted.handle, ipc->handle, sizeof ipc->handle);
+    if (import->plain)
+        memcpy(wanted.key.name, ipc->handle, sizeof ipc->handle);
+    else
+        memcpy(wanted.key.name, &ipc->address, sizeof ipc->address);
     cucorei_acquire(&cucorei_mappings.lock);
     cucore_status status = cucorei_join_mapping(import, &wanted);
     cucorei_tidy_mappings(cucorei_mapping_hash(&wanted));

@@ -25,7 +25,8 @@ typedef struct cucorei_ipc {
     cucorei_identity exporter;
     unsigned char pool[16];
     unsigned char handle[64]; /* the driver's; for a pool of device memory, its device's UUID */
-    unsigned char reserved[32];
+    uint64_t address;         /* of a pool's allocation, in the exporter */
+    unsigned char reserved[24];
     uint64_t checksum; /* of all before it */
 } cucorei_ipc;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc) == CUCORE_IPC_SIZE);

@@ -20,7 +20,7 @@ CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
 
 static cucore_status cucorei_hold_shared_pool(const void *uuid, cucore_mr **mr) {
     char text[48];
-    if ((*mr = cucorei_listed_pool(uuid, NULL)) != NULL) return CUCORE_OK;
+    if ((*mr = cucorei_listed_pool(uuid)) != NULL) return CUCORE_OK;
     cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
                         "this process holds no pool with the UUID %s; import it with "
@@ -43,10 +43,8 @@ static cucore_status cucorei_export_pool(const cucorei_pool *pool,
     cucorei_ipc ipc;
     int exported = -1;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&device, pool->state->device)));
-    CUCOREI_TRY(
-        CUCOREI_CU(MemPoolExportToShareableHandle,
-                   (&exported, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
-    cucorei_close_on_exec(*fd = exported);
+    CUCOREI_TRY(cucorei_export_descriptor(pool, &exported));
+    *fd = exported;
     memset(&ipc, 0, sizeof ipc);
     ipc.memory_kind = (uint32_t)pool->kind;
     memcpy(ipc.pool, pool->shared->uuid, sizeof ipc.pool);
@@ -75,16 +73,31 @@ static cucore_status cucorei_admit_importer(cucorei_pool *pool, int device) {
                                   : cucorei_set_pool_access(pool, device, CUCORE_ACCESS_READ_WRITE);
 }
 
-static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc, int fd) {
+/* All of an import but its handle. */
+static cucore_status cucorei_describe_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    cucorei_CUmemoryPool handle = NULL;
     char device[48];
-    int ordinal = 0;
     cucorei_format_uuid(ipc->handle, device, sizeof device);
-    if (pool->kind == CUCORE_MEMORY_DEVICE)
-        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &ordinal));
-    if (pool->kind == CUCORE_MEMORY_DEVICE) pool->device = ordinal;
-    mr->location.device = ordinal; /* the ordinals of the two processes may differ */
+    if (pool->kind == CUCORE_MEMORY_DEVICE) { /* the ordinals of the two processes may differ */
+        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &pool->device));
+        mr->location.device = pool->device;
+    }
+    pool->imported = pool->owns_handle = true;
+    return cucorei_name_pool(mr, ipc->pool);
+}
+
+/* A process must not have two imports of one pool, or the driver destroys neither. So this takes
+ * the handle of one that is on its way out. Needs the registry's lock. */
+static cucore_status cucorei_open_imported_pool(cucorei_pool *pool, cucorei_shared_pool *dying,
+                                                int fd) {
+    cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
+    cucorei_CUmemoryPool handle = NULL;
+    if (old && old->imported && old->handle) {
+        pool->handle = old->handle;
+        pool->peers = cucorei_load(&old->peers);
+        old->handle = NULL;
+        return cucorei_admit_importer(pool, pool->state->device);
+    }
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN)
@@ -93,27 +106,40 @@ static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc
                                fd);
     CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
-    pool->imported = pool->owns_handle = true;
-    CUCOREI_TRY(cucorei_admit_importer(pool, pool->state->device));
-    return cucorei_name_pool(mr, ipc->pool);
+    return cucorei_admit_importer(pool, pool->state->device);
+}
+
+/* Holds the resource that has the pool: mr, unless another thread was quicker. */
+static cucore_status cucorei_list_import(cucore_mr *mr, int fd, cucore_mr **held) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    cucore_status status = CUCORE_OK;
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_shared_pool *entry = cucorei_find_shared_pool(pool->shared->uuid);
+    if (entry && cucorei_try_hold(&entry->mr->object)) {
+        *held = entry->mr;
+    } else if ((status = cucorei_open_imported_pool(pool, entry, fd)) == CUCORE_OK) {
+        cucorei_list_shared_pool(pool->shared);
+        cucorei_hold(*held = mr);
+    } else {
+        cucorei_close_pool(pool);
+    }
+    cucorei_unlock(&cucorei_registry.lock);
+    return status;
 }
 
 /* Holds the result. Needs the context's scope. */
 static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_ipc *ipc, int fd,
                                          cucore_mr **held) {
     cucore_mr *mr = NULL;
-    if ((*held = cucorei_listed_pool(ipc->pool, NULL)) != NULL) return CUCORE_OK;
+    if ((*held = cucorei_listed_pool(ipc->pool)) != NULL) return CUCORE_OK;
     CUCOREI_TRY(cucorei_check_exporter(ipc));
     CUCOREI_TRY(cucorei_new_pool_mr(context, (int32_t)ipc->memory_kind, NULL, &mr));
-    cucore_status status = cucorei_open_imported_pool(mr, ipc, fd);
-    if (status != CUCORE_OK) return cucorei_discard(mr, status);
     cucorei_adopt(mr, cucore_owned());
     cucorei_keep_private(mr);
-    if ((*held = cucorei_listed_pool(ipc->pool, ((cucorei_pool *)mr->self)->shared)) == NULL)
-        *held = mr;
-    else
-        cucorei_drop(mr); /* another thread was quicker */
-    return CUCORE_OK;
+    cucore_status status = cucorei_describe_imported_pool(mr, ipc);
+    if (status == CUCORE_OK) status = cucorei_list_import(mr, fd, held);
+    cucorei_drop(mr);
+    return status;
 }
 
 CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
@@ -139,7 +165,7 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
 
 CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
                                                 cucore_ipc_descriptor *descriptor) {
-    cucorei_CUipcEventHandle handle;
+    cucorei_CUipcEventHandle handle = {{0}};
     cucorei_scope scope;
     cucorei_ipc ipc;
     CUCOREI_ENTER_WITH(descriptor);

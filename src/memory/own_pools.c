@@ -17,28 +17,35 @@ static struct {
     cucorei_shared_pool *first;
 } cucorei_registry;
 
-static void cucorei_unregister_pool(cucorei_shared_pool *entry) {
+static void cucorei_unregister_pool(cucorei_pool *pool) {
     cucorei_acquire(&cucorei_registry.lock);
     cucorei_shared_pool **link = &cucorei_registry.first;
-    while (*link && *link != entry) link = &(*link)->next;
-    if (*link) *link = entry->next;
+    while (*link && *link != pool->shared) link = &(*link)->next;
+    if (*link) *link = pool->shared->next;
+    if (pool->imported) cucorei_close_pool(pool); /* before it can be imported anew */
     cucorei_unlock(&cucorei_registry.lock);
-    cucorei_free(entry);
+    cucorei_free(pool->shared);
 }
 
-/* Holds the listed resource with this UUID. If there is none, lists `fresh`, which may be NULL. */
-static cucore_mr *cucorei_listed_pool(const void *uuid, cucorei_shared_pool *fresh) {
-    cucorei_acquire(&cucorei_registry.lock);
+/* These two need the lock. The newest entry of a name comes first. */
+static cucorei_shared_pool *cucorei_find_shared_pool(const void *uuid) {
     cucorei_shared_pool *entry = cucorei_registry.first;
-    while (entry && !(memcmp(entry->uuid, uuid, sizeof entry->uuid) == 0 &&
-                      cucorei_try_hold(&entry->mr->object)))
-        entry = entry->next;
-    if (!entry && fresh) {
-        fresh->next = cucorei_registry.first;
-        cucorei_registry.first = fresh;
-    }
+    while (entry && memcmp(entry->uuid, uuid, sizeof entry->uuid) != 0) entry = entry->next;
+    return entry;
+}
+
+static void cucorei_list_shared_pool(cucorei_shared_pool *entry) {
+    entry->next = cucorei_registry.first;
+    cucorei_registry.first = entry;
+}
+
+/* Holds the resource with this UUID, if there is one. */
+static cucore_mr *cucorei_listed_pool(const void *uuid) {
+    cucorei_acquire(&cucorei_registry.lock);
+    const cucorei_shared_pool *entry = cucorei_find_shared_pool(uuid);
+    cucore_mr *mr = entry && cucorei_try_hold(&entry->mr->object) ? entry->mr : NULL;
     cucorei_unlock(&cucorei_registry.lock);
-    return entry ? entry->mr : NULL;
+    return mr;
 }
 
 /* Gives the resource an entry, which is not listed yet. */
@@ -52,7 +59,7 @@ static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
 
 static void cucorei_close_pool_mr(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    if (pool->shared) cucorei_unregister_pool(pool->shared);
+    if (pool->shared) cucorei_unregister_pool(pool);
     cucorei_drop(pool->own_stream);
     cucorei_drop(pool);
 }
@@ -118,15 +125,30 @@ static cucore_status cucorei_describe_pool(int device, int32_t kind,
                : CUCORE_OK;
 }
 
-/* No other pool on any machine has it: it comes from who, when and how many. */
+static cucore_status cucorei_export_descriptor(const cucorei_pool *pool, int *fd) {
+    CUCOREI_TRY(
+        CUCOREI_CU(MemPoolExportToShareableHandle,
+                   (fd, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
+    cucorei_close_on_exec(*fd);
+    return CUCORE_OK;
+}
+
+/* No other pool on any machine has its UUID: that comes from who, when and how many. */
 static cucore_status cucorei_share_pool(cucore_mr *mr) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    int fd = -1;
+    /* The driver exports no buffer until its pool has been. */
+    CUCOREI_TRY(cucorei_export_descriptor(pool, &fd));
+    cucorei_close_descriptor(fd);
     static cucorei_atomic count;
     cucorei_identity me = cucorei_my_identity();
     cucorei_hash uuid = {(uintptr_t)&count, cucorei_fetch_add(&count, 1)};
     cucorei_hash_word(&uuid, (uint64_t)time(NULL));
     cucorei_hash_bytes(&uuid, &me, sizeof me);
     CUCOREI_TRY(cucorei_name_pool(mr, &uuid));
-    cucorei_drop(cucorei_listed_pool(&uuid, ((cucorei_pool *)mr->self)->shared));
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_list_shared_pool(pool->shared);
+    cucorei_unlock(&cucorei_registry.lock);
     return CUCORE_OK;
 }
 

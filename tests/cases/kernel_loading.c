@@ -141,7 +141,7 @@ static void check_all_fail(cucore_code *code, const rig *r, cucore_status status
     CHECK_FAILS(cucore_code_get_variable(code, r->context, "counter", &span), status, message);
     CHECK_FAILS(cucore_buffer_from_code(code, r->context, "counter", &buffer), status, message);
     CHECK(!span.data && !buffer);
-    if (!sim() && status == CUCORE_ERROR_COMPILE) return; /* it may list without assembling */
+    if (!sim()) return; /* the real driver lists without assembling */
     CHECK_FAILS(cucore_code_list_kernels(code, &names, &count), status, message);
     CHECK(!names && !count);
 }

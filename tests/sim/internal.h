@@ -272,7 +272,7 @@ size_t allocations_free_all(struct context *context);
 struct pool {
     enum memory_kind kind;
     int device;
-    bool destroyed, imported;
+    bool destroyed, exported, imported;
     uint64_t threshold, reserved, used, max_size;
     int access[MAX_DEVICES];
     int file; /* 0 unless it can be shared */

@@ -90,11 +90,12 @@ void ipc_place_in_pool(struct allocation *allocation) {
 
 int sim_cuMemPoolExportToShareableHandle(void *fd, drv_pool handle, int type,
                                          unsigned long long flags) {
-    const struct pool *pool = handle_find(handle, HANDLE_POOL);
+    struct pool *pool = handle_find(handle, HANDLE_POOL);
     if (!pool || !pool->file || pool->imported ||
         type != DRV_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags)
         return DRV_ERROR_INVALID_VALUE;
     *(int *)fd = os_duplicate(pool->file, true);
+    pool->exported = true;
     return DRV_SUCCESS;
 }
 
@@ -113,8 +114,8 @@ int sim_cuMemPoolImportFromShareableHandle(drv_pool *handle, void *fd, int type,
 
 int sim_cuMemPoolExportPointer(drv_ipc_handle *data, drv_address address) {
     const struct allocation *found = allocation_overlapping(address, 1);
-    if (!found || found->start != address || !found->pool || found->backing != BACKING_SHARED ||
-        found->state == MEMORY_FREED)
+    if (!found || found->start != address || !found->pool || !found->pool->exported ||
+        found->backing != BACKING_SHARED || found->state == MEMORY_FREED)
         return DRV_ERROR_INVALID_VALUE;
     return issue((struct ticket){.type = TICKET_POOL_MEMORY,
                                  .kind = (int)found->kind,

@@ -86,12 +86,20 @@ static void cucorei_close_log(cucorei_build *build) {
     if (build->log.data) build->log.size = strlen(build->log.data);
 }
 
+/* As in "error:", "fatal   :" and "warning #177-D:", and not as in a file's name. */
+static bool cucorei_is_severity(const char *at, const char *word) {
+    if (strncmp(at, word, strlen(word)) != 0) return false;
+    at += strlen(word);
+    at += strspn(at, " ");
+    return *at == ':' || *at == '#';
+}
+
 /* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
 static bool cucorei_is_error_line(const char *line) {
     for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
         if (at > line && at[-1] != ' ') continue;
-        if (strncmp(at, "warning", 7) == 0) return false;
-        if (strncmp(at, "error", 5) == 0 || strncmp(at, "fatal", 5) == 0) return true;
+        if (cucorei_is_severity(at, "warning")) return false;
+        if (cucorei_is_severity(at, "error") || cucorei_is_severity(at, "fatal")) return true;
     }
     return false;
 }
@@ -135,6 +143,13 @@ static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_
     CUCOREI_TRY(cucorei_new_code(kind, size, build->options.label, code));
     if (kind == CUCORE_CODE_PTX) (*code)->size--;
     return CUCORE_OK;
+}
+
+static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header) {
+    for (; header && header->name; header++) {
+        cucorei_hash_text(hash, header->name);
+        cucorei_hash_text(hash, cucorei_without_mark(header->source));
+    }
 }
 
 typedef enum cucorei_probe_kind {

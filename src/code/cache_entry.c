@@ -56,20 +56,25 @@ static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
         cucorei_hash_bytes(&key, build->inputs[i]->names.data, build->inputs[i]->names.size);
     }
     cucorei_hash_search(&key);
-    for (const cucore_header *header = options->headers; header && header->name; header++) {
-        cucorei_hash_text(&key, header->name);
-        cucorei_hash_text(&key, cucorei_without_mark(header->source));
-    }
+    cucorei_hash_headers(&key, options->headers);
     return key;
 }
 
-/* Flags that make a tool read or write files of which we know nothing. */
-static bool cucorei_flags_name_files(const char *const *flags) {
+/* Whether a flag makes a tool read or write files of which we know nothing. */
+static bool cucorei_flag_names_files(const char *flag) {
+    static const char *const harmless[] = {"-I", "-D", "--include-path", "--define-macro",
+                                           "--dlink-time-opt"};
     static const char *const parts[] = {"-pch", "-time", "-optf", "-options-file"};
-    for (; flags && *flags; flags++)
-        for (size_t i = 0; i < CUCOREI_COUNT(parts); i++)
-            if (**flags == '@' || strstr(*flags, parts[i])) return true;
-    return false;
+    for (size_t i = 0; i < CUCOREI_COUNT(harmless); i++)
+        if (strncmp(flag, harmless[i], strlen(harmless[i])) == 0) return false;
+    for (size_t i = 0; i < CUCOREI_COUNT(parts); i++)
+        if (strstr(flag, parts[i])) return true;
+    return *flag == '@';
+}
+
+static bool cucorei_flags_name_files(const char *const *flags) {
+    while (flags && *flags && !cucorei_flag_names_files(*flags)) flags++;
+    return flags && *flags;
 }
 
 static void cucorei_pack_entry(const cucorei_build *build, const cucore_code *code,

@@ -10,6 +10,8 @@
 #define CUCOREI_ENTRY_SUFFIX ".cucore"
 #define CUCOREI_LEDGER "ledger" CUCOREI_ENTRY_SUFFIX
 #define CUCOREI_DEFAULT_CACHE_LIMIT (1024 * CUCOREI_MIB)
+/* Marks the record of a whole count. A ledger that has none was cut, and is not believed. */
+#define CUCOREI_LEDGER_COUNTED (UINT64_C(1) << 63)
 enum { CUCOREI_KEY_DIGITS = 32 };
 
 typedef struct cucorei_cached_file {
@@ -58,8 +60,8 @@ static int cucorei_compare_ages(const void *a, const void *b) {
 static cucore_status cucorei_evict_entries(const char *folder, const char *ledger, uint64_t limit) {
     cucorei_listing listing = {folder, {NULL, 0, 0, false}, 0};
     char path[CUCOREI_PATH_SIZE];
-    cucorei_write_file(ledger, "", 0,
-                       false); /* first, so that a racing entry counts twice at worst */
+    /* First, so that a racing entry counts twice at worst. */
+    cucorei_write_file(ledger, "", 0, false);
     cucorei_list_folder(folder, cucorei_list_entry, &listing);
     cucorei_cached_file *files = (cucorei_cached_file *)(void *)listing.files.data;
     size_t count = listing.total > limit ? listing.files.size / sizeof *files : 0;
@@ -70,7 +72,8 @@ static cucore_status cucorei_evict_entries(const char *folder, const char *ledge
             cucorei_remove_file(path);
         listing.total -= files[i].facts.size;
     }
-    cucorei_write_file(ledger, &listing.total, sizeof listing.total, true);
+    uint64_t record = listing.total | CUCOREI_LEDGER_COUNTED;
+    if (!listing.files.failed) cucorei_write_file(ledger, &record, sizeof record, true);
     cucorei_free(files);
     return listing.files.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
@@ -78,19 +81,21 @@ static cucore_status cucorei_evict_entries(const char *folder, const char *ledge
 static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint64_t limit) {
     cucorei_blob sizes = {NULL, 0, 0, false};
     char ledger[CUCOREI_PATH_SIZE];
-    uint64_t total = 0;
+    uint64_t total = 0, counted = 0;
     if (!cucorei_join_path(ledger, folder, strlen(folder), CUCOREI_LEDGER)) return CUCORE_OK;
     bool trusted = cucorei_file_exists(ledger) &&
                    cucorei_write_file(ledger, &size, sizeof size, true) &&
                    cucorei_read_file(ledger, 64 * 1024, &sizes) && sizes.size % sizeof size == 0;
     for (size_t at = 0; trusted && at < sizes.size; at += sizeof size) {
         memcpy(&size, sizes.data + at, sizeof size);
+        counted |= size & CUCOREI_LEDGER_COUNTED;
+        size &= ~CUCOREI_LEDGER_COUNTED;
         trusted = size <= limit - total;
         total += size;
     }
     cucorei_free(sizes.data);
     if (sizes.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return trusted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
+    return trusted && counted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
 }
 
 /* Readers see the old entry or the new one, and never a part. */

@@ -9,7 +9,7 @@
 typedef enum cucore_language {
     CUCORE_LANGUAGE_CUDA = 0, /* CUDA C++ */
     CUCORE_LANGUAGE_PTX,
-    CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode */
+    CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode; for LTO, list kernels in @llvm.used */
 } cucore_language;
 
 /* A header in memory, which #include finds by this name. */
@@ -34,7 +34,7 @@ typedef struct cucore_compile_options {  /* lists end with NULL */
     unsigned max_registers; /* for each thread; 0: no limit */
     bool fast_math, debug, line_info;
     bool relocatable;    /* for cucore_code_link */
-    const char *pch_dir; /* where NVRTC 12.8 and later keep precompiled headers; NULL: none */
+    const char *pch_dir; /* for precompiled headers, from NVRTC 12.8 on; never trimmed */
     size_t cache_limit;  /* bytes in cache_dir; 0: 1 GiB */
 } cucore_compile_options;
 

@@ -145,14 +145,31 @@ static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *i
     return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
 }
 
+/* A row of members, each with a header that gives its size in decimal, and padded to be even. */
+static cucore_status cucorei_check_archive(cucorei_bytes image) {
+    enum { MAGIC = 8, HEADER = 60, SIZE_FIELD = 48 };
+    if (!cucorei_starts_with(image, "!<arch>\n"))
+        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    for (uint64_t at = MAGIC; at < image.size;) {
+        char digits[11] = "";
+        CUCOREI_TRY(cucorei_need_range(image, at, HEADER, "member"));
+        memcpy(digits, image.data + at + SIZE_FIELD, sizeof digits - 1);
+        uint64_t size = strtoull(digits, NULL, 10);
+        CUCOREI_TRY(cucorei_need_range(image, at += HEADER, size, "member"));
+        cucorei_bytes member = cucorei_bytes_at(image.data + at, size);
+        if (cucorei_starts_with(member, "\177ELF")) CUCOREI_TRY(cucorei_check_elf(member));
+        at += size + size % 2;
+    }
+    return CUCORE_OK;
+}
+
 /* A linker trusts the lengths inside its inputs too. */
 static cucore_status cucorei_check_link_input(cucore_code_kind kind, cucorei_bytes image) {
     if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, "\177ELF"))
         return cucorei_check_elf(image);
     if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, "\x64\x86"))
         return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
-    if (kind == CUCORE_CODE_LIBRARY && !cucorei_starts_with(image, "!<arch>\n"))
-        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    if (kind == CUCORE_CODE_LIBRARY) return cucorei_check_archive(image);
     if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, "\xED\x43\x4E\x7F"))
         return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
                                image.size);

@@ -17,6 +17,7 @@ typedef struct cucorei_scan {
     cucorei_table seen;   /* paths probed, and files scanned */
     cucorei_blob waiting; /* strings: '0' for a user's file or '1' for the toolkit's, and a path */
     cucorei_blob text, contents;
+    const char *macro; /* in text: the name of the one that this line defines, or NULL */
     bool failed;
 } cucorei_scan;
 
@@ -88,6 +89,7 @@ static bool cucorei_scan_name(cucorei_scan *scan, const char *at, const char *in
 static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool starts_line,
                                    const char *includer, bool toolkit) {
     size_t length = cucorei_word_length(at = cucorei_skip_blanks(at));
+    if (cucorei_word_is(at, length, "define")) scan->macro = cucorei_skip_blanks(at + length);
     bool reads = cucorei_word_is(at, length, "include") ||
                  cucorei_word_is(at, length, "include_next") ||
                  cucorei_word_is(at, length, "import") || cucorei_word_is(at, length, "embed");
@@ -95,16 +97,28 @@ static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool star
            !starts_line;
 }
 
-/* The toolkit wraps __has_include in a macro whose name ends the same, and passes it plain names.
- */
+/* libcu++ wraps __has_include in a macro whose name ends the same. */
+static bool cucorei_is_wrapper(const char *word, size_t length) {
+    return *word == '_' && length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0;
+}
+
+/* Whether this is the parameter of a wrapper that is being defined; its uses are scanned. */
+static bool cucorei_is_wrapped_name(const char *macro, const char *name) {
+    size_t length = macro ? cucorei_word_length(macro) : 0, size = cucorei_word_length(name);
+    return length && cucorei_is_wrapper(macro, length) && macro[length] == '(' &&
+           name[size] == ')' && strncmp(macro + length + 1, name, size + 1) == 0;
+}
+
 static bool cucorei_scan_word(cucorei_scan *scan, const char *word, size_t length,
                               const char *includer, bool toolkit) {
-    bool asks = strncmp(word, "__has_include", 13) == 0 ||
-                (length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0);
+    bool asks = strncmp(word, "__has_include", 13) == 0 || cucorei_is_wrapper(word, length);
     const char *after = asks ? cucorei_skip_blanks(word + length) : "";
-    if (*after == '(')
-        return cucorei_scan_name(scan, cucorei_skip_blanks(after + 1), includer, toolkit) ||
-               toolkit;
+    if (*after == '(') {
+        const char *name = cucorei_skip_blanks(after + 1);
+        return cucorei_scan_name(scan, name, includer, toolkit) || toolkit ||
+               cucorei_is_wrapped_name(scan->macro, name);
+    }
+    if (asks && scan->macro) return toolkit; /* it gets another name */
     return toolkit || !(cucorei_word_is(word, length, "__DATE__") ||
                         cucorei_word_is(word, length, "__TIME__") ||
                         cucorei_word_is(word, length, "__TIMESTAMP__"));
@@ -130,16 +144,18 @@ static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
 /* A NUL follows the text. */
 static void cucorei_scan_text(cucorei_scan *scan, const char *text, size_t size, const char *path,
                               bool toolkit) {
-    bool known = size < 2 ||
-                 (unsigned char)text[0] < 0xFE; /* NVRTC reads UTF-16 headers, and this does not */
     bool starts_line = true;
     const char *at = cucorei_splice(&scan->text, text, size);
+    /* Trigraphs can spell a directive, or continue a line. */
+    bool known = toolkit || !at || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
+    scan->macro = NULL;
     for (size_t length; at && *at && known; at += length ? length : 1) {
         bool digraph = at[0] == '%' && at[1] == ':';
         if ((length = cucorei_word_length(at)) != 0)
             known = *at != '_' || cucorei_scan_word(scan, at, length, path, toolkit);
         else if (*at == '#' || digraph)
             known = cucorei_scan_directive(scan, at + 1 + digraph, starts_line, path, toolkit);
+        if (*at == '\n') scan->macro = NULL;
         if (*at == '\n' || *at == '\r' || (*at == '/' && at > scan->text.data && at[-1] == '*'))
             starts_line = true;
         else if ((unsigned char)*at > ' ' && (unsigned char)*at < 0x80)
@@ -171,24 +187,46 @@ static const char *cucorei_flag_value(const char *const *flag, const char *name)
     return *rest ? rest + strspn(rest, "= ") : flag[1];
 }
 
+/* NVRTC drops the spaces at the end of a flag. False if it does not fit. */
+static bool cucorei_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
+    size_t length = strlen(value);
+    while (length && value[length - 1] == ' ') length--;
+    snprintf(trimmed, CUCOREI_PATH_SIZE, "%.*s", (int)length, value);
+    return length < CUCOREI_PATH_SIZE;
+}
+
+/* Whether it is that flag, in its short or its long spelling. */
+static bool cucorei_path_flag(cucorei_scan *scan, const char *const *flag, const char *brief,
+                              const char *full, char path[CUCOREI_PATH_SIZE]) {
+    const char *value = cucorei_flag_value(flag, brief);
+    if (!value) value = cucorei_flag_value(flag, full);
+    if (value && !cucorei_trim_value(path, value)) scan->build->cacheable = false;
+    return value != NULL;
+}
+
+/* A define may ask for the time, or give __has_include another name. */
+static void cucorei_scan_flag_text(cucorei_scan *scan, const char *flag) {
+    if (strstr(flag, "__has_include") || strstr(flag, "__DATE__") || strstr(flag, "__TIME"))
+        scan->build->cacheable = false;
+    cucorei_scan_text(scan, flag, strlen(flag), "", false);
+}
+
 /* Finds the folders among all the flags, of which those from toolkit_from on are the toolkit's. */
 static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, size_t toolkit_from) {
-    const char *name = scan->build->name, *value;
+    const char *name = scan->build->name;
+    char path[CUCOREI_PATH_SIZE];
     cucorei_add_bytes(&scan->folders, name, cucorei_folder_length(name));
     cucorei_add_bytes(&scan->folders, "", 1);
     scan->toolkit_from = SIZE_MAX;
     for (size_t i = 0; flags[i]; i++) {
         if (i == toolkit_from) scan->toolkit_from = scan->folders.size;
-        if ((value = cucorei_flag_value(flags + i, "-I")) != NULL ||
-            (value = cucorei_flag_value(flags + i, "--include-path")) != NULL)
-            cucorei_add_string(&scan->folders, "", value);
+        if (cucorei_path_flag(scan, flags + i, "-I", "--include-path", path))
+            cucorei_add_string(&scan->folders, "", path);
     }
     for (size_t i = 0; flags[i]; i++) {
-        if ((value = cucorei_flag_value(flags + i, "-include")) != NULL ||
-            (value = cucorei_flag_value(flags + i, "--pre-include")) != NULL)
-            cucorei_add_candidates(scan, value, "", false);
-        cucorei_scan_text(scan, flags[i], strlen(flags[i]), "",
-                          false); /* a define may ask for the time */
+        if (cucorei_path_flag(scan, flags + i, "-include", "--pre-include", path))
+            cucorei_add_candidates(scan, path, "", false);
+        cucorei_scan_flag_text(scan, flags[i]);
     }
 }
 

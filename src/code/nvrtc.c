@@ -66,11 +66,6 @@ static void cucorei_add_nvrtc_flags(const cucorei_build *build, cucorei_blob *fl
     cucorei_add_switch(flags, options->debug, "--device-debug");
     cucorei_add_switch(flags, options->line_info && !options->debug, "--generate-line-info");
     cucorei_add_switch(flags, options->relocatable, "--relocatable-device-code=true");
-    if (options->pch_dir && cucorei_nvrtc_is_at_least(12, 8)) {
-        cucorei_make_folders(options->pch_dir);
-        cucorei_add_string(flags, "", "--pch");
-        cucorei_add_string(flags, "--pch-dir=", options->pch_dir);
-    }
     cucorei_add_strings(flags, "--define-macro=", options->defines);
     cucorei_add_strings(flags, "--include-path=", options->include_dirs);
     cucorei_add_strings(flags, "", options->flags);
@@ -84,6 +79,44 @@ static size_t cucorei_add_toolkit_folders(cucorei_blob *flags) {
         if (cucorei_find_toolkit_headers(libcudacxx, folder))
             cucorei_add_string(flags, "--include-path=", folder), added++;
     return added;
+}
+
+/* NVRTC would go on using a precompiled header whose source has changed, so each state of the
+ * headers has a folder of its own. */
+static void cucorei_add_pch_flags(const cucorei_build *build, cucorei_hash headers,
+                                  cucorei_blob *flags) {
+    const char *parent = build->options.pch_dir;
+    char name[24], folder[CUCOREI_PATH_SIZE];
+    cucorei_hash_headers(&headers, build->options.headers);
+    snprintf(name, sizeof name, "%016llx", (unsigned long long)headers.low);
+    if (!cucorei_join_path(folder, parent, strlen(parent), name)) return;
+    cucorei_make_folders(folder);
+    cucorei_add_string(flags, "", "--pch");
+    cucorei_add_string(flags, "--pch-dir=", folder);
+}
+
+/* Finds what the source can include, for the cache and for precompiled headers. Where that cannot
+ * be known, neither is used. The last `toolkit` flags are the toolkit's. */
+static cucore_status cucorei_survey_headers(cucorei_build *build, cucorei_blob *flags,
+                                            size_t toolkit) {
+    bool caching = build->cacheable;
+    bool precompiling = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
+    size_t start = build->probes.size;
+    cucorei_hash headers = {0, 0};
+    int count = 0;
+    if (!caching && !precompiling) return CUCORE_OK;
+    const char **list = cucorei_list_strings(flags, &count);
+    CUCOREI_GOT(list);
+    build->cacheable = true;
+    cucore_status status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
+    cucorei_free(list);
+    if (build->probes.size > start)
+        cucorei_hash_bytes(&headers, build->probes.data + start, build->probes.size - start);
+    if (build->probes.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK && precompiling && build->cacheable)
+        cucorei_add_pch_flags(build, headers, flags);
+    build->cacheable = build->cacheable && caching;
+    return status;
 }
 
 static cucore_status cucorei_create_program(const cucorei_build *build,
@@ -104,6 +137,21 @@ static cucore_status cucorei_create_program(const cucorei_build *build,
     return status;
 }
 
+/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. */
+static cucore_status cucorei_check_header_marks(const char *log, cucorei_nvrtcResult result) {
+    static const char complaint[] = "(1): error: unrecognized token\n  ";
+    int length = 0;
+    const char *error = cucorei_first_error(log, &length), *end = strstr(error, complaint);
+    if (!end || end >= error + length) return CUCORE_OK;
+    const char *text = end + strlen(complaint);
+    bool wide = strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0;
+    if (!wide && cucorei_without_mark(text) == text) return CUCORE_OK;
+    cucorei_set_error(CUCORE_ERROR_COMPILE, result,
+                      "header \"%.*s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
+                      (int)(end - error), error, wide ? "is UTF-16" : "has a byte order mark");
+    return CUCORE_ERROR_COMPILE;
+}
+
 static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgram program,
                                        const char **flags, int count) {
     char hint[512] = "";
@@ -118,6 +166,7 @@ static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgra
     cucorei_close_log(build);
     CUCOREI_TRY(status);
     if (!*log) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    if (result) CUCOREI_TRY(cucorei_check_header_marks(log, result));
     if (result && build->options.arch && strstr(log, "--gpu-architecture"))
         cucorei_explain_arch(build->options.arch, hint, sizeof hint);
     return cucorei_tool_result(build, result, "nvrtcCompileProgram", hint);
@@ -164,12 +213,10 @@ static cucore_status cucorei_compile_cuda(cucorei_build *build, cucore_code **co
     CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVRTC_TOOL, false));
     if (!build->target.named) CUCOREI_TRY(cucorei_fit_target(&build->target));
     cucorei_add_nvrtc_flags(build, &flags);
-    size_t toolkit = cucorei_add_toolkit_folders(&flags);
-    const char **list = cucorei_list_strings(&flags, &count);
-    cucore_status status = list ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
-    if (list && build->cacheable)
-        status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
-    if (status == CUCORE_OK) status = cucorei_compile_program(build, list, count, code);
+    cucore_status status =
+        cucorei_survey_headers(build, &flags, cucorei_add_toolkit_folders(&flags));
+    const char **list = status == CUCORE_OK ? cucorei_list_strings(&flags, &count) : NULL;
+    status = list ? cucorei_compile_program(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
     cucorei_free(list);
     cucorei_free(flags.data);
     return status;

@@ -58,5 +58,6 @@ $(SIM): $(call objects,tests/sim/*.c)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 
 include examples/examples.mk
+include tests/fuzz/fuzz.mk
 include tests/interop/interop.mk
 -include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)

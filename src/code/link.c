@@ -1,5 +1,6 @@
 #pragma once
 #include "build.c"
+#include "definitions.c"
 
 /* ---- Linking, through nvJitLink or the driver ---- */
 
@@ -192,6 +193,7 @@ static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code 
 static cucore_status cucorei_link(cucorei_build *build, cucore_code **code) {
     const char *lack = cucorei_beyond_driver_linker(build);
     if (build->use_driver && lack) return CUCOREI_UNSUPPORTED("the driver's linker %s", lack);
+    CUCOREI_TRY(cucorei_check_definitions(build->inputs, build->input_count));
     cucore_status found = build->use_driver
                               ? CUCORE_ERROR_NO_COMPILER
                               : cucorei_use_tool(build, CUCOREI_NVJITLINK_TOOL, !lack);

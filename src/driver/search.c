@@ -160,13 +160,13 @@ static bool cucorei_prefers_older_tools(void) {
 
 /* named is the only place tried; near_by, if there is none, is the first. Either may be NULL. */
 static bool cucorei_find_tool(cucorei_search *search, const char *named, const char *near_by) {
-    for (int i = 0; i < 2; i++) {
-        search->file = search->kind->files[cucorei_prefers_older_tools() ? 1 - i : i];
+    for (int i = named || near_by ? 0 : 2; i < (named ? 2 : 4); i++) {
+        search->file = search->kind->files[(i + cucorei_prefers_older_tools()) % 2];
         search->path[0] = '\0';
-        if (named ? cucorei_look_in(search, named, cucorei_tool_as_named)
-                  : near_by && cucorei_look_in(search, near_by, cucorei_tool_near))
+        if (named   ? cucorei_look_in(search, named, cucorei_tool_as_named)
+            : i < 2 ? cucorei_look_in(search, near_by, cucorei_tool_near)
+                    : cucorei_search_everywhere(search))
             return true;
-        if (!named && cucorei_search_everywhere(search)) return true;
     }
     return false;
 }

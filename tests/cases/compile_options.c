@@ -1,5 +1,6 @@
 /* Each typed option of the compiler, unset and set, and the headers that it finds. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "compile_support.h"
 
@@ -31,8 +32,8 @@ TEST(compile_standard_sets_the_dialect) {
     const struct {
         int standard;
         const char *define;
-    } rows[] = {{0, "WANTED=201703"}, {3, "WANTED=199711"}, {14, "WANTED=201402"},
-                {20, "WANTED=202002"}};
+    } rows[] = {
+        {0, "WANTED=201703"}, {3, "WANTED=199711"}, {14, "WANTED=201402"}, {20, "WANTED=202002"}};
     NEEDS_NVRTC();
     for (size_t i = 0; i < LENGTH(rows); i++)
         CHECK_OK(compile_status(
@@ -96,11 +97,24 @@ TEST(compile_finds_the_toolkits_headers_with_no_flags_and_caches_the_result) {
     scratch_leave();
 }
 
+TEST(compile_is_cached_with_the_toolkits_folders_named_as_a_users_own) {
+    const char *source = "#if 0\n#include <cooperative_groups.h>\n#include <cuda/atomic>\n#endif\n";
+    const char *home = getenv("CUDA_HOME") ? getenv("CUDA_HOME") : "/usr/local/cuda";
+    char folders[2][512];
+    NEEDS_NVRTC();
+    scratch_enter();
+    snprintf(folders[0], sizeof *folders, "%s/include", home);
+    snprintf(folders[1], sizeof *folders, "%s/include/cccl", home);
+    cucore_compile_options options = {.cache_dir = "c",
+                                      .include_dirs = LIST(folders[0], folders[1])};
+    for (int i = 0; i < 2; i++) CHECK_EQ(cucore_code_was_cached(compiled(source, options)), i);
+    scratch_leave();
+}
+
 TEST(compile_takes_headers_from_memory_ahead_of_the_disk) {
     const char *source = "#include \"lib/a.h\"\n__global__ void k(int *p) { *p = B; }";
-    cucore_header headers[] = {{"lib/a.h", "\xEF\xBB\xBF#include <b.h>\r\n"},
-                               {"b.h", "#define B 1234"},
-                               {NULL, NULL}};
+    cucore_header headers[] = {
+        {"lib/a.h", "\xEF\xBB\xBF#include <b.h>\r\n"}, {"b.h", "#define B 1234"}, {NULL, NULL}};
     cucore_compile_options options = {.headers = headers, .include_dirs = LIST("inc")};
     NEEDS_NVRTC();
     scratch_enter();
@@ -125,7 +139,8 @@ TEST(compile_gives_lowered_names_for_its_expressions_alone) {
 
 TEST(compile_finds_the_first_error_whatever_the_source_is_called) {
     const char *labels[] = {"warning.cu", "error.cu", "an error in fatal.cu"};
-    const char *source = "#warning harmless\n\n__device__ int a = first;\n__device__ int b = second;\n";
+    const char *source =
+        "#warning harmless\n\n__device__ int a = first;\n__device__ int b = second;\n";
     char log[LOG_SIZE];
     NEEDS_NVRTC();
     for (size_t i = 0; i < LENGTH(labels); i++) {
@@ -146,7 +161,8 @@ static void fail_inside(void *calls, const char *text) {
 TEST(compile_keeps_its_error_when_the_log_callback_has_one_of_its_own) {
     int calls = 0;
     NEEDS_NVRTC();
-    CHECK_FAILS(compile_status("__device__ int a = missing;", OPTIONS(.log = fail_inside, .user = &calls)),
-                CUCORE_ERROR_COMPILE, "missing");
+    CHECK_FAILS(
+        compile_status("__device__ int a = missing;", OPTIONS(.log = fail_inside, .user = &calls)),
+        CUCORE_ERROR_COMPILE, "missing");
     CHECK_EQ(calls, 1);
 }

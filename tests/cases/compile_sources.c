@@ -27,7 +27,8 @@ static void check_every_form(const char *text, cucore_language language) {
     scratch_enter();
     for (size_t i = 0; i < LENGTH(forms); i++) {
         put_in_form(PATH, text, forms[i]);
-        put_in_form("mes noyaux/\xC3\xA0 c\xC3\xB4t\xC3\xA9.h", "#define V \\\n 42\n", forms[i] & 6);
+        put_in_form("mes noyaux/\xC3\xA0 c\xC3\xB4t\xC3\xA9.h", "#define V \\\n 42\n",
+                    forms[i] & 6);
         CHECK_OK(from_file(PATH, language, &codes[i]));
         CHECK(code_has(codes[i], ".text.put") && same_code(codes[0], codes[i]));
     }
@@ -142,10 +143,11 @@ TEST(compile_takes_nvvm_ir_as_source) {
 }
 
 TEST(compile_results_of_every_language_run_fresh_and_cached) {
-    const char *sources[] = {"#include <cuda_fp16.h>\nextern \"C\" __global__ void put(int *p) {\n"
-                             "    *p = __half2int_rn(__hadd(__int2half_rn(40), __int2half_rn(2)));\n"
-                             "}\n",
-                             small_ptx, small_nvvm};
+    const char *sources[] = {
+        "#include <cuda_fp16.h>\nextern \"C\" __global__ void put(int *p) {\n"
+        "    *p = __half2int_rn(__hadd(__int2half_rn(40), __int2half_rn(2)));\n"
+        "}\n",
+        small_ptx, small_nvvm};
     NEEDS_REAL_GPU();
     needs_nvvm();
     rig r = rig_open();

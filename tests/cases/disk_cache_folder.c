@@ -90,7 +90,7 @@ TEST_ISOLATED_BARE(disk_cache_is_shared_by_eight_racing_processes, "") {
     CHECK(!fetch("new/cache", 99, 2000));
     CHECK(files_in("new/cache", "").bytes <= 2000);
     scratch_leave();
-    CHECK_OK(cucore_shutdown());
+    CHECK_EQ(cucore_shutdown(), 0);
 }
 
 TEST(disk_cache_is_shared_by_racing_threads) {
@@ -128,7 +128,7 @@ TEST_ISOLATED_BARE(disk_cache_that_is_full_costs_only_the_caching, "") {
     CHECK(!fetch("cache", 0, 0));
     CHECK(fetch("cache", 0, 0));
     scratch_leave();
-    CHECK_OK(cucore_shutdown());
+    CHECK_EQ(cucore_shutdown(), 0);
 }
 
 /* Files that are written within a clock tick would have one age. */

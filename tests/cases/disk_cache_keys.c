@@ -167,7 +167,8 @@ TEST(disk_cache_is_not_used_where_a_macro_names_the_header) {
         {"#define H \"new.h\"\n#if __has_include(H)" OR_OLD, .change = "src/new.h",
          .uncached = true},
         {"?\?=include <v.h>", {{"first/v.h", OLD}}, "first/v.h", "-std=c++14", .uncached = true},
-        {"#if HAS(<new.h>)" OR_OLD, .change = "first/new.h", .flag = "-DHAS=__has_include", .uncached = true},
+        {"#if HAS(<new.h>)" OR_OLD, .change = "first/new.h", .flag = "-DHAS=__has_include",
+         .uncached = true},
         {"#define HAS __has_include\n#if HAS(\"new.h\")" OR_OLD, .change = "src/new.h",
          .uncached = true},
         {"#define _MY_HAS_INCLUDE(x) __has_include(H)\n#define H \"new.h\"\n"

@@ -51,8 +51,6 @@ TEST(link_failures_name_the_symbol_or_the_option) {
     CHECK_FAILS(link_status(INPUTS(caller), LINK_OPTIONS(.log = copy_log, .user = log)),
                 CUCORE_ERROR_COMPILE, "twice");
     CHECK_CONTAINS(log, "Undefined reference");
-    CHECK_FAILS(link_status(INPUTS(caller, callee, callee), LINK_OPTIONS(0)), CUCORE_ERROR_COMPILE,
-                "twice");
     CHECK_FAILS(link_status(INPUTS(callee), LINK_OPTIONS(.flags = LIST("-no-such-flag"))),
                 CUCORE_ERROR_COMPILE, "no-such-flag");
     CHECK_FAILS(link_status(INPUTS(callee), LINK_OPTIONS(.arch = "sm_11")), CUCORE_ERROR_COMPILE,
@@ -66,6 +64,34 @@ static cucore_code *of_kind(cucore_code_kind kind, const char *text) {
     cucore_code *code;
     CHECK_OK(cucore_code_from_bytes(kind, text, strlen(text), NULL, &code));
     return lend(code);
+}
+
+TEST(link_refuses_what_two_inputs_define_unless_it_is_theirs_alone_or_weak) {
+    const char *clashes[] = {callee_cuda, "__device__ int twice[3];", "__managed__ int twice;",
+                             "__constant__ int twice = 2;", "__global__ void twice(int) {}"};
+    const char *shareable = "inline __device__ __noinline__ int f(int x) { return x + 1; }\n"
+                            "static __device__ int own;\n"
+                            "template <int> __global__ void k() { own = f(own); printf(\"a\"); }\n"
+                            "template __global__ void k<1>();\n";
+    needs_nvjitlink();
+    scratch_enter();
+    for (size_t i = 0; i < LENGTH(clashes); i++) {
+        cucore_code *cubin = part(clashes[i], CUCORE_CODE_CUBIN);
+        cucore_code *ptx = part(clashes[i], CUCORE_CODE_PTX);
+        CHECK_FAILS(link_status(INPUTS(cubin, ptx), LINK_OPTIONS(0)), CUCORE_ERROR_COMPILE,
+                    "inputs 0 and 1 both define");
+        CHECK_CONTAINS(cucore_last_error()->message, "twice");
+    }
+    cucore_code *ir = part(callee_cuda, CUCORE_CODE_LTOIR);
+    CHECK_FAILS(link_status(INPUTS(ir, ir), LINK_OPTIONS(0)), CUCORE_ERROR_COMPILE, "twice");
+    cucore_code *cubin = part(shareable, CUCORE_CODE_CUBIN);
+    CHECK_OK(link_status(INPUTS(cubin, cubin, part(shareable, CUCORE_CODE_PTX)), LINK_OPTIONS(0)));
+    cucore_code *remarks =
+        of_kind(CUCORE_CODE_PTX, ".version 8.0\n.target sm_75\n.address_size 64\n"
+                                 ".file 1 \"a .visible put\"\n"
+                                 "// .visible put\n/* .visible put */\n");
+    CHECK_OK(link_status(INPUTS(remarks, of_kind(CUCORE_CODE_PTX, small_ptx)), LINK_OPTIONS(0)));
+    scratch_leave();
 }
 
 TEST(link_checks_its_inputs_before_a_linker_sees_them) {
@@ -109,6 +135,23 @@ TEST(link_keeps_name_expressions_and_is_cached_by_its_inputs) {
     CHECK(!cucore_code_was_cached(linked(INPUTS(a, of_kind(CUCORE_CODE_PTX, small_ptx)), options)));
     options.max_registers = 64;
     CHECK(!cucore_code_was_cached(linked(INPUTS(a, b), options)));
+    scratch_leave();
+}
+
+TEST(link_survives_each_failed_allocation) {
+    needs_nvjitlink();
+    scratch_enter();
+    cucore_code *caller =
+        compiled(caller_cuda, OPTIONS(.relocatable = true, .name_expressions = LIST("put")));
+    cucore_code *callee = part(callee_cuda, CUCORE_CODE_PTX);
+    bool failed = true;
+    for (size_t nth = 1; failed; nth++) {
+        harness_fail_allocation(nth);
+        cucore_status status = link_status(INPUTS(caller, callee), LINK_OPTIONS(.label = "both"));
+        failed = harness_allocation_failed();
+        harness_fail_allocation(0);
+        CHECK_EQ(status, failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK);
+    }
     scratch_leave();
 }
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static int is_visible(const char *path) {
     const char *folder = getenv("ONLY_UNDER");
@@ -26,6 +27,11 @@ static FILE *confined_fopen(const char *path, const char *mode) {
     return is_visible(path) ? fopen(path, mode) : NULL;
 }
 
+static int confined_stat(const char *path, struct stat *facts) {
+    return is_visible(path) ? stat(path, facts) : -1;
+}
+
+#define stat(path, facts) confined_stat(path, facts)
 #define dlopen confined_dlopen
 #define fopen confined_fopen
 #define CUDA_CORE_IMPLEMENTATION

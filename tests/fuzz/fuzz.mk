@@ -1,0 +1,16 @@
+# `make fuzz` runs each of the library's parsers under libFuzzer, for FUZZ_SECONDS. It needs clang.
+# The inputs that it has learned, and any that crashed, stay in $(BUILD)/fuzz.
+
+FUZZ_SECONDS ?= 3
+FUZZ_CC      ?= clang
+FUZZ_TARGETS ?= images entries includes types descriptors
+FUZZER       := $(BUILD)/fuzz/fuzzer
+
+.PHONY: fuzz
+fuzz: $(FUZZER)
+	@sh tests/fuzz/run.sh '$<' $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+$(FUZZER): tests/fuzz/fuzzer.c cuda_core.h
+	@mkdir -p $(@D)
+	$(FUZZ_CC) -std=c11 $(WARNINGS) -Werror -O1 -g -I. -fsanitize=fuzzer,address,undefined \
+	    -fno-sanitize-recover=all $< -o $@ $(LIBS)

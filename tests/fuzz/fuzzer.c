@@ -1,0 +1,175 @@
+/* The library's parsers under libFuzzer. FUZZ_TARGET names one; they share a program, since the
+ * library takes longer to compile than they do to run. Each also checks what it is promised. */
+#define _XOPEN_SOURCE 700
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Every file that is opened reads as the input, so that the fuzzer reads none of the machine's. */
+static const void *file_bytes;
+static size_t file_size;
+
+static FILE *open_input(const char *path, const char *mode) {
+    (void)path, (void)mode;
+    return file_size ? fmemopen((void *)file_bytes, file_size, "r") : NULL;
+}
+
+#include <sys/stat.h>
+
+/* A name that ends in ".h" is that file, and all of them are in one folder. */
+static int examine_input(const char *path, struct stat *facts) {
+    const char *ending = strrchr(path, '.');
+    memset(facts, 0, sizeof *facts);
+    facts->st_ino = 1;
+    facts->st_size = (off_t)file_size;
+    facts->st_mode = ending && ending[1] ? S_IFREG : S_IFDIR;
+    return ending && (!ending[1] || strcmp(ending, ".h") == 0) ? 0 : -1;
+}
+
+#define fopen open_input
+#define stat(path, facts) examine_input(path, facts)
+#define CUDA_CORE_IMPLEMENTATION
+#include "cuda_core.h"
+
+#define HOLDS(...) ((__VA_ARGS__) ? (void)0 : broken(#__VA_ARGS__))
+
+static _Noreturn void broken(const char *promise) {
+    fprintf(stderr, "does not hold: %s\n", promise);
+    abort();
+}
+
+/* In a block of exactly that size, with zeros around the input. */
+static unsigned char *padded(cucorei_bytes input, size_t before, size_t after) {
+    unsigned char *copy = calloc(CUCOREI_MAX(before + input.size + after, 1), 1);
+    HOLDS(copy != NULL);
+    memcpy(copy + before, input.data, input.size);
+    return copy;
+}
+
+static void fuzz_images(cucorei_bytes input) {
+    for (unsigned kind = 0; kind <= CUCORE_CODE_LIBRARY; kind++) {
+        cucore_code *code;
+        cucore_status status = cucore_code_from_bytes(kind, input.data, input.size, NULL, &code);
+        HOLDS(status == (code ? CUCORE_OK : CUCORE_ERROR_INVALID_ARGUMENT));
+        if (!code) continue;
+        HOLDS(code->size <= input.size && !code->bytes[code->size]);
+        cucore_code *twice[] = {code, code};
+        status = cucorei_check_input(code);
+        if (status == CUCORE_OK) status = cucorei_check_definitions(twice, 2);
+        HOLDS(status != CUCORE_ERROR_OUT_OF_MEMORY);
+        cucore_release(code);
+    }
+}
+
+/* What is accepted must pack to the same bytes again. */
+static void open_entry(cucorei_bytes entry, cucorei_hash key, bool sound_head) {
+    cucorei_build build = {0};
+    cucorei_blob again = {0};
+    cucorei_bytes sections[CUCOREI_SECTIONS];
+    cucore_code_kind kind;
+    cucore_code *code = NULL;
+    HOLDS(cucorei_open_entry(&build, entry, key, &code) == CUCORE_OK);
+    if (!code) return;
+    HOLDS(sound_head && cucorei_unpack_entry(entry, key, &kind, sections));
+    const char *lowered = cucore_code_lowered_name(code, "k");
+    HOLDS(!lowered || strlen(lowered) < code->names.size);
+    cucorei_add_bytes(&build.probes, sections[CUCOREI_PROBES_SECTION].data,
+                      sections[CUCOREI_PROBES_SECTION].size);
+    cucorei_pack_entry(&build, code, key, &again);
+    HOLDS(again.size == entry.size && memcmp(again.data, entry.data, entry.size) == 0);
+    cucorei_free(again.data);
+    cucorei_free(build.probes.data);
+    cucorei_free(build.log.data);
+    cucore_release(code);
+}
+
+/* As it is, then with a valid seal, then as the sections of an entry that is valid all round. */
+static void fuzz_entries(cucorei_bytes input) {
+    cucorei_entry_head head = {CUCOREI_ENTRY_MAGIC, CUCOREI_ENTRY_VERSION, 0, {0, 0}, {0}};
+    open_entry(input, head.key, false);
+    for (int whole = 0; whole < 2 && input.size > CUCOREI_SECTIONS; whole++) {
+        size_t before = whole ? sizeof head : offsetof(cucorei_entry_head, sizes);
+        size_t left = input.size, size = before + input.size;
+        cucorei_hash seal = {0, 0};
+        for (int i = 0; i < CUCOREI_SECTIONS; left -= head.sizes[i++])
+            head.sizes[i] = i + 1 < CUCOREI_SECTIONS ? input.data[i] % (left + 1) : left;
+        unsigned char *entry = padded(input, before, sizeof seal);
+        memcpy(entry, &head, before);
+        cucorei_hash_bytes(&seal, entry, size);
+        memcpy(entry + size, &seal, sizeof seal);
+        open_entry(cucorei_bytes_at(entry, size + sizeof seal), head.key, true);
+        free(entry);
+    }
+}
+
+/* The input is the source, every header, a flag, and a compiler's log. */
+static void fuzz_includes(cucorei_bytes input) {
+    char *text = (char *)padded(input, 0, 1);
+    const char *flags[] = {"-Ia", text, "-Itoolkit", NULL};
+    cucorei_build build = {.name = "b/c.cu", .cacheable = true};
+    bool hold = false;
+    int length = 0;
+    build.source = cucorei_bytes_at(text, input.size);
+    HOLDS(cucorei_probe_includes(&build, flags, 2) == CUCORE_OK);
+    cucorei_check_probes(cucorei_bytes_at(build.probes.data, build.probes.size), &hold);
+    HOLDS(hold);
+    const char *error = cucorei_first_error(text, &length);
+    HOLDS(error >= text && error + length <= text + input.size);
+    cucorei_check_header_marks(text, 1);
+    cucorei_free(build.probes.data);
+    free(text);
+}
+
+static void fuzz_types(cucorei_bytes input) {
+    char *text = (char *)padded(input, 0, 1), name[CUCORE_DTYPE_NAME_SIZE];
+    cucore_dtype dtype = {0}, again = {0};
+    if (cucore_dtype_from_name(text, &dtype) == CUCORE_OK)
+        HOLDS(strcmp(cucore_dtype_name(dtype, name), text) == 0);
+    if (cucorei_parse_typestr(text, &dtype) == CUCORE_OK) {
+        HOLDS(cucore_dtype_size(dtype) == strtoul(text + 2, NULL, 10));
+        if (cucorei_format_typestr(dtype, name, sizeof name) == CUCORE_OK)
+            HOLDS(!cucorei_parse_typestr(name, &again) && cucore_dtype_equal(dtype, again));
+    }
+    memcpy(&dtype, input.data, CUCOREI_MIN(input.size, sizeof dtype));
+    cucore_status status = cucore_dtype_from_name(cucore_dtype_name(dtype, name), &again);
+    HOLDS(cucore_dtype_is_known(dtype) ? cucore_dtype_equal(dtype, again) : status != CUCORE_OK);
+    free(text);
+}
+
+/* As it is, and with a valid checksum. */
+static void fuzz_descriptors(cucorei_bytes input) {
+    cucorei_ipc sealed = {0}, parsed;
+    memcpy(&sealed, input.data, CUCOREI_MIN(input.size, sizeof sealed));
+    sealed.checksum = cucorei_checksum(&sealed, offsetof(cucorei_ipc, checksum));
+    for (unsigned kind = CUCOREI_IPC_POOL; kind <= CUCOREI_IPC_PLAIN_BUFFER; kind++) {
+        if (cucorei_parse_ipc(input.data, input.size, kind, &parsed) == CUCORE_OK)
+            HOLDS(memcmp(&parsed, &sealed, sizeof sealed) == 0);
+        if (cucorei_parse_ipc(&sealed, sizeof sealed, kind, &parsed) != CUCORE_OK) continue;
+        HOLDS(parsed.version == CUCOREI_IPC_VERSION && parsed.kind <= CUCOREI_IPC_EMPTY_BUFFER);
+        HOLDS(strcmp(cucorei_ipc_noun(parsed.kind), cucorei_ipc_noun(kind)) == 0);
+    }
+}
+
+static void (*chosen_target(void))(cucorei_bytes) {
+    static const struct {
+        const char *name;
+        void (*run)(cucorei_bytes);
+    } targets[] = {{"images", fuzz_images},
+                   {"entries", fuzz_entries},
+                   {"includes", fuzz_includes},
+                   {"types", fuzz_types},
+                   {"descriptors", fuzz_descriptors}};
+    const char *name = getenv("FUZZ_TARGET");
+    for (size_t i = 0; name && i < CUCOREI_COUNT(targets); i++)
+        if (strcmp(name, targets[i].name) == 0) return targets[i].run;
+    broken("FUZZ_TARGET names a target");
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static void (*target)(cucorei_bytes);
+    if (!target) target = chosen_target();
+    file_bytes = data;
+    file_size = size;
+    target(cucorei_bytes_at(data, size));
+    return 0;
+}

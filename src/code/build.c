@@ -188,7 +188,8 @@ static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name na
     const char *path = cucorei_tools[name].path;
     CUCOREI_TRY(cucorei_need_compiler(name, quietly));
     if (!build->cacheable) return CUCORE_OK;
-    cucorei_probe probe = cucorei_take_probe(path, name, NULL);
+    cucorei_blob unread = {NULL, 0, 0, false};
+    cucorei_probe probe = cucorei_take_probe(path, name, &unread);
     build->cacheable = probe.kind == name &&
                        memcmp(&probe.value, &cucorei_tools[name].stamp, sizeof probe.value) ==
                            0; /* or it was replaced under us */

@@ -83,9 +83,9 @@ static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint
     char ledger[CUCOREI_PATH_SIZE];
     uint64_t total = 0, counted = 0;
     if (!cucorei_join_path(ledger, folder, strlen(folder), CUCOREI_LEDGER)) return CUCORE_OK;
-    bool trusted = cucorei_file_exists(ledger) &&
-                   cucorei_write_file(ledger, &size, sizeof size, true) &&
-                   cucorei_read_file(ledger, 64 * 1024, &sizes) && sizes.size % sizeof size == 0;
+    bool trusted =
+        cucorei_file_exists(ledger) && cucorei_write_file(ledger, &size, sizeof size, true) &&
+        cucorei_read_file(ledger, (size_t)64 << 10, &sizes) && sizes.size % sizeof size == 0;
     for (size_t at = 0; trusted && at < sizes.size; at += sizeof size) {
         memcpy(&size, sizes.data + at, sizeof size);
         counted |= size & CUCOREI_LEDGER_COUNTED;

@@ -89,6 +89,9 @@ static cucore_status cucorei_check_source(cucore_language language, cucorei_byte
     CUCOREI_TRY(cucorei_clean_text(source, "source"));
     while (source->size && !source->data[source->size - 1]) source->size--;
     size_t length = strlen((const char *)source->data);
+    const char *text = (const char *)source->data, *cr = strchr(text, '\r');
+    if (cr && cr[1] && !strchr(text, '\n')) /* a comment would swallow the rest */
+        return CUCOREI_INVALID("the source's lines end in CR alone; save it with LF or CR LF");
     return length < source->size
                ? CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu",
                                  length)
@@ -179,7 +182,11 @@ static cucore_status cucorei_check_input(const cucore_code *input) {
     CUCOREI_EXPECT(input, cucorei_code_class);
     if (!input->bytes)
         return CUCOREI_INVALID("code that was made from a handle has no bytes to link");
-    return cucorei_check_link_input(input->kind, cucorei_bytes_at(input->bytes, input->size));
+    cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
+    if (input->kind == CUCORE_CODE_CUBIN && !cucorei_is_relocatable(image))
+        return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
+                               "compile it with relocatable set, or nvcc -rdc=true");
+    return cucorei_check_link_input(input->kind, image);
 }
 
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,

@@ -61,6 +61,8 @@ TEST(compile_names_what_is_wrong_with_a_file) {
             put_bytes(PATH, (i & 1 ? big : little) + (i & 2), 6 - (i & 2));
             CHECK_INVALID(from_file(PATH, (cucore_language)language, &code), "is UTF-16");
         }
+    put_text(PATH, "// a remark\r__global__ void k() {}\r");
+    CHECK_INVALID(from_file(PATH, 0, &code), "CR alone");
     CHECK_FAILS(from_file("absent.cu", 0, &code), CUCORE_ERROR_NOT_FOUND, "\"absent.cu\" cannot");
     CHECK_INVALID(from_file("mes noyaux", 0, &code), "not a regular file");
     CHECK_INVALID(from_file(NULL, 0, &code), "path is NULL");
@@ -88,6 +90,19 @@ TEST(compile_names_the_file_in_a_diagnostic) {
     scratch_enter();
     put_text(PATH, "\nint a = missing;\n");
     CHECK_FAILS(from_file(PATH, 0, &code), CUCORE_ERROR_COMPILE, PATH "(2): error");
+    scratch_leave();
+}
+
+TEST(compile_with_line_info_from_a_path_with_accents_gives_ptx_that_assembles) {
+    cucore_compile_options options = {.arch = "sm_90", .line_info = true, .relocatable = true};
+    cucore_code *code;
+    needs_nvjitlink();
+    scratch_enter();
+    put_text(PATH, "extern \"C\" __global__ void put(int *p) { *p = 42; }");
+    for (options.target = 0; options.target <= CUCORE_CODE_LTOIR; options.target++) {
+        CHECK_OK(cucore_code_compile_file(NULL, PATH, &options, &code));
+        CHECK(code_has(linked(INPUTS(lend(code)), LINK_OPTIONS(.line_info = true)), ".text.put"));
+    }
     scratch_leave();
 }
 

@@ -51,6 +51,8 @@ TEST(link_failures_name_the_symbol_or_the_option) {
     CHECK_FAILS(link_status(INPUTS(caller), LINK_OPTIONS(.log = copy_log, .user = log)),
                 CUCORE_ERROR_COMPILE, "twice");
     CHECK_CONTAINS(log, "Undefined reference");
+    CHECK_INVALID(link_status(INPUTS(callee, compiled("", OPTIONS(0))), LINK_OPTIONS(0)),
+                  "input 1: this cubin is linked already");
     CHECK_FAILS(link_status(INPUTS(callee), LINK_OPTIONS(.flags = LIST("-no-such-flag"))),
                 CUCORE_ERROR_COMPILE, "no-such-flag");
     CHECK_FAILS(link_status(INPUTS(callee), LINK_OPTIONS(.arch = "sm_11")), CUCORE_ERROR_COMPILE,

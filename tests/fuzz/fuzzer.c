@@ -1,6 +1,6 @@
 /* The library's parsers under libFuzzer. FUZZ_TARGET names one; they share a program, since the
  * library takes longer to compile than they do to run. Each also checks what it is promised. */
-#define _XOPEN_SOURCE 700
+#define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

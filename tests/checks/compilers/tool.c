@@ -13,6 +13,11 @@ static void print_log(void *user, const char *text) {
     printf("%s", text);
 }
 
+static bool has_ending(const char *path, const char *ending) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcmp(dot, ending) == 0;
+}
+
 static cucore_status link_files(char **paths, size_t count, cucore_code **code) {
     static const char *const endings[] = {".cubin", ".ptx", ".ltoir", ".fatbin", ".o", ".a"};
     cucore_link_options options = {.arch = "sm_90", .log = print_log, .cache_dir = getenv("CACHE")};
@@ -20,7 +25,7 @@ static cucore_status link_files(char **paths, size_t count, cucore_code **code) 
     cucore_status status = CUCORE_OK;
     for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
         unsigned kind = 0;
-        while (kind < CUCORE_CODE_LIBRARY && !strstr(paths[i], endings[kind])) kind++;
+        while (kind < CUCORE_CODE_LIBRARY && !has_ending(paths[i], endings[kind])) kind++;
         status = cucore_code_from_file(kind, paths[i], NULL, &inputs[i]);
     }
     options.lto = getenv("LTO") != NULL;
@@ -56,7 +61,7 @@ int main(int count, char **words) {
     if (count < 2 || count > 9) return 2;
     if (count == 3 && strcmp(words[1], "--entry") == 0) return read_entry(words[2]);
     options.cache_dir = getenv("CACHE");
-    cucore_status status = strcmp(words[1] + strcspn(words[1], "."), ".cu") == 0
+    cucore_status status = has_ending(words[1], ".cu")
                                ? cucore_code_compile_file(NULL, words[1], &options, &code)
                                : link_files(words + 1, (size_t)count - 1, &code);
     if (status != CUCORE_OK) {

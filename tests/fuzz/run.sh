@@ -9,7 +9,7 @@ for target; do
     log=$folder/$target.log
     mkdir -p "$folder/$target"
     if ! FUZZ_TARGET=$target $launcher "$fuzzer" "$folder/$target" -max_total_time="$seconds" \
-        -timeout=20 -max_len=2048 -len_control=0 -dict=tests/fuzz/words.dict \
+        -timeout=20 -max_len=4096 -len_control=0 -dict=tests/fuzz/words.dict \
         -artifact_prefix="$folder/$target-" >"$log" 2>&1; then
         tail -n 60 "$log"
         echo "FAIL fuzz $target; to repeat it: FUZZ_TARGET=$target $fuzzer $folder/$target-*"

@@ -86,12 +86,20 @@ static void cucorei_close_log(cucorei_build *build) {
     if (build->log.data) build->log.size = strlen(build->log.data);
 }
 
+/* As in "error:", "fatal   :" and "warning #177-D:", and not as in a file's name. */
+static bool cucorei_is_severity(const char *at, const char *word) {
+    if (strncmp(at, word, strlen(word)) != 0) return false;
+    at += strlen(word);
+    at += strspn(at, " ");
+    return *at == ':' || *at == '#';
+}
+
 /* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
 static bool cucorei_is_error_line(const char *line) {
     for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
         if (at > line && at[-1] != ' ') continue;
-        if (strncmp(at, "warning", 7) == 0) return false;
-        if (strncmp(at, "error", 5) == 0 || strncmp(at, "fatal", 5) == 0) return true;
+        if (cucorei_is_severity(at, "warning")) return false;
+        if (cucorei_is_severity(at, "error") || cucorei_is_severity(at, "fatal")) return true;
     }
     return false;
 }
@@ -137,6 +145,13 @@ static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_
     return CUCORE_OK;
 }
 
+static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header) {
+    for (; header && header->name; header++) {
+        cucorei_hash_text(hash, header->name);
+        cucorei_hash_text(hash, cucorei_without_mark(header->source));
+    }
+}
+
 typedef enum cucorei_probe_kind {
     CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* below it: the file of that tool, by size and time */
     CUCOREI_PROBE_CONTENTS
@@ -173,7 +188,8 @@ static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name na
     const char *path = cucorei_tools[name].path;
     CUCOREI_TRY(cucorei_need_compiler(name, quietly));
     if (!build->cacheable) return CUCORE_OK;
-    cucorei_probe probe = cucorei_take_probe(path, name, NULL);
+    cucorei_blob unread = {NULL, 0, 0, false};
+    cucorei_probe probe = cucorei_take_probe(path, name, &unread);
     build->cacheable = probe.kind == name &&
                        memcmp(&probe.value, &cucorei_tools[name].stamp, sizeof probe.value) ==
                            0; /* or it was replaced under us */

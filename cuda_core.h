@@ -825,7 +825,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
 typedef enum cucore_language {
     CUCORE_LANGUAGE_CUDA = 0, /* CUDA C++ */
     CUCORE_LANGUAGE_PTX,
-    CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode */
+    CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode; for LTO, list kernels in @llvm.used */
 } cucore_language;
 
 /* A header in memory, which #include finds by this name. */
@@ -850,7 +850,7 @@ typedef struct cucore_compile_options {  /* lists end with NULL */
     unsigned max_registers; /* for each thread; 0: no limit */
     bool fast_math, debug, line_info;
     bool relocatable;    /* for cucore_code_link */
-    const char *pch_dir; /* where NVRTC 12.8 and later keep precompiled headers; NULL: none */
+    const char *pch_dir; /* for precompiled headers, from NVRTC 12.8 on; never trimmed */
     size_t cache_limit;  /* bytes in cache_dir; 0: 1 GiB */
 } cucore_compile_options;
 
@@ -4799,13 +4799,13 @@ static bool cucorei_prefers_older_tools(void) {
 
 /* named is the only place tried; near_by, if there is none, is the first. Either may be NULL. */
 static bool cucorei_find_tool(cucorei_search *search, const char *named, const char *near_by) {
-    for (int i = 0; i < 2; i++) {
-        search->file = search->kind->files[cucorei_prefers_older_tools() ? 1 - i : i];
+    for (int i = named || near_by ? 0 : 2; i < (named ? 2 : 4); i++) {
+        search->file = search->kind->files[(i + cucorei_prefers_older_tools()) % 2];
         search->path[0] = '\0';
-        if (named ? cucorei_look_in(search, named, cucorei_tool_as_named)
-                  : near_by && cucorei_look_in(search, near_by, cucorei_tool_near))
+        if (named   ? cucorei_look_in(search, named, cucorei_tool_as_named)
+            : i < 2 ? cucorei_look_in(search, near_by, cucorei_tool_near)
+                    : cucorei_search_everywhere(search))
             return true;
-        if (!named && cucorei_search_everywhere(search)) return true;
     }
     return false;
 }
@@ -10803,14 +10803,31 @@ static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *i
     return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
 }
 
+/* A row of members, each with a header that gives its size in decimal, and padded to be even. */
+static cucore_status cucorei_check_archive(cucorei_bytes image) {
+    enum { MAGIC = 8, HEADER = 60, SIZE_FIELD = 48 };
+    if (!cucorei_starts_with(image, "!<arch>\n"))
+        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    for (uint64_t at = MAGIC; at < image.size;) {
+        char digits[11] = "";
+        CUCOREI_TRY(cucorei_need_range(image, at, HEADER, "member"));
+        memcpy(digits, image.data + at + SIZE_FIELD, sizeof digits - 1);
+        uint64_t size = strtoull(digits, NULL, 10);
+        CUCOREI_TRY(cucorei_need_range(image, at += HEADER, size, "member"));
+        cucorei_bytes member = cucorei_bytes_at(image.data + at, size);
+        if (cucorei_starts_with(member, "\177ELF")) CUCOREI_TRY(cucorei_check_elf(member));
+        at += size + size % 2;
+    }
+    return CUCORE_OK;
+}
+
 /* A linker trusts the lengths inside its inputs too. */
 static cucore_status cucorei_check_link_input(cucore_code_kind kind, cucorei_bytes image) {
     if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, "\177ELF"))
         return cucorei_check_elf(image);
     if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, "\x64\x86"))
         return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
-    if (kind == CUCORE_CODE_LIBRARY && !cucorei_starts_with(image, "!<arch>\n"))
-        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    if (kind == CUCORE_CODE_LIBRARY) return cucorei_check_archive(image);
     if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, "\xED\x43\x4E\x7F"))
         return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
                                image.size);
@@ -11256,12 +11273,20 @@ static void cucorei_close_log(cucorei_build *build) {
     if (build->log.data) build->log.size = strlen(build->log.data);
 }
 
+/* As in "error:", "fatal   :" and "warning #177-D:", and not as in a file's name. */
+static bool cucorei_is_severity(const char *at, const char *word) {
+    if (strncmp(at, word, strlen(word)) != 0) return false;
+    at += strlen(word);
+    at += strspn(at, " ");
+    return *at == ':' || *at == '#';
+}
+
 /* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
 static bool cucorei_is_error_line(const char *line) {
     for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
         if (at > line && at[-1] != ' ') continue;
-        if (strncmp(at, "warning", 7) == 0) return false;
-        if (strncmp(at, "error", 5) == 0 || strncmp(at, "fatal", 5) == 0) return true;
+        if (cucorei_is_severity(at, "warning")) return false;
+        if (cucorei_is_severity(at, "error") || cucorei_is_severity(at, "fatal")) return true;
     }
     return false;
 }
@@ -11307,6 +11332,13 @@ static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_
     return CUCORE_OK;
 }
 
+static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header) {
+    for (; header && header->name; header++) {
+        cucorei_hash_text(hash, header->name);
+        cucorei_hash_text(hash, cucorei_without_mark(header->source));
+    }
+}
+
 typedef enum cucorei_probe_kind {
     CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* below it: the file of that tool, by size and time */
     CUCOREI_PROBE_CONTENTS
@@ -11343,7 +11375,8 @@ static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name na
     const char *path = cucorei_tools[name].path;
     CUCOREI_TRY(cucorei_need_compiler(name, quietly));
     if (!build->cacheable) return CUCORE_OK;
-    cucorei_probe probe = cucorei_take_probe(path, name, NULL);
+    cucorei_blob unread = {NULL, 0, 0, false};
+    cucorei_probe probe = cucorei_take_probe(path, name, &unread);
     build->cacheable = probe.kind == name &&
                        memcmp(&probe.value, &cucorei_tools[name].stamp, sizeof probe.value) ==
                            0; /* or it was replaced under us */
@@ -11366,6 +11399,7 @@ typedef struct cucorei_scan {
     cucorei_table seen;   /* paths probed, and files scanned */
     cucorei_blob waiting; /* strings: '0' for a user's file or '1' for the toolkit's, and a path */
     cucorei_blob text, contents;
+    const char *macro; /* in text: the name of the one that this line defines, or NULL */
     bool failed;
 } cucorei_scan;
 
@@ -11437,6 +11471,7 @@ static bool cucorei_scan_name(cucorei_scan *scan, const char *at, const char *in
 static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool starts_line,
                                    const char *includer, bool toolkit) {
     size_t length = cucorei_word_length(at = cucorei_skip_blanks(at));
+    if (cucorei_word_is(at, length, "define")) scan->macro = cucorei_skip_blanks(at + length);
     bool reads = cucorei_word_is(at, length, "include") ||
                  cucorei_word_is(at, length, "include_next") ||
                  cucorei_word_is(at, length, "import") || cucorei_word_is(at, length, "embed");
@@ -11444,16 +11479,28 @@ static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool star
            !starts_line;
 }
 
-/* The toolkit wraps __has_include in a macro whose name ends the same, and passes it plain names.
- */
+/* libcu++ wraps __has_include in a macro whose name ends the same. */
+static bool cucorei_is_wrapper(const char *word, size_t length) {
+    return *word == '_' && length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0;
+}
+
+/* Whether this is the parameter of a wrapper that is being defined; its uses are scanned. */
+static bool cucorei_is_wrapped_name(const char *macro, const char *name) {
+    size_t length = macro ? cucorei_word_length(macro) : 0, size = cucorei_word_length(name);
+    return length && cucorei_is_wrapper(macro, length) && macro[length] == '(' &&
+           name[size] == ')' && strncmp(macro + length + 1, name, size + 1) == 0;
+}
+
 static bool cucorei_scan_word(cucorei_scan *scan, const char *word, size_t length,
                               const char *includer, bool toolkit) {
-    bool asks = strncmp(word, "__has_include", 13) == 0 ||
-                (length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0);
+    bool asks = strncmp(word, "__has_include", 13) == 0 || cucorei_is_wrapper(word, length);
     const char *after = asks ? cucorei_skip_blanks(word + length) : "";
-    if (*after == '(')
-        return cucorei_scan_name(scan, cucorei_skip_blanks(after + 1), includer, toolkit) ||
-               toolkit;
+    if (*after == '(') {
+        const char *name = cucorei_skip_blanks(after + 1);
+        return cucorei_scan_name(scan, name, includer, toolkit) || toolkit ||
+               cucorei_is_wrapped_name(scan->macro, name);
+    }
+    if (asks && scan->macro) return toolkit; /* it gets another name */
     return toolkit || !(cucorei_word_is(word, length, "__DATE__") ||
                         cucorei_word_is(word, length, "__TIME__") ||
                         cucorei_word_is(word, length, "__TIMESTAMP__"));
@@ -11479,16 +11526,18 @@ static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
 /* A NUL follows the text. */
 static void cucorei_scan_text(cucorei_scan *scan, const char *text, size_t size, const char *path,
                               bool toolkit) {
-    bool known = size < 2 ||
-                 (unsigned char)text[0] < 0xFE; /* NVRTC reads UTF-16 headers, and this does not */
     bool starts_line = true;
     const char *at = cucorei_splice(&scan->text, text, size);
+    /* Trigraphs can spell a directive, or continue a line. */
+    bool known = toolkit || !at || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
+    scan->macro = NULL;
     for (size_t length; at && *at && known; at += length ? length : 1) {
         bool digraph = at[0] == '%' && at[1] == ':';
         if ((length = cucorei_word_length(at)) != 0)
             known = *at != '_' || cucorei_scan_word(scan, at, length, path, toolkit);
         else if (*at == '#' || digraph)
             known = cucorei_scan_directive(scan, at + 1 + digraph, starts_line, path, toolkit);
+        if (*at == '\n') scan->macro = NULL;
         if (*at == '\n' || *at == '\r' || (*at == '/' && at > scan->text.data && at[-1] == '*'))
             starts_line = true;
         else if ((unsigned char)*at > ' ' && (unsigned char)*at < 0x80)
@@ -11520,24 +11569,46 @@ static const char *cucorei_flag_value(const char *const *flag, const char *name)
     return *rest ? rest + strspn(rest, "= ") : flag[1];
 }
 
+/* NVRTC drops the spaces at the end of a flag. False if it does not fit. */
+static bool cucorei_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
+    size_t length = strlen(value);
+    while (length && value[length - 1] == ' ') length--;
+    snprintf(trimmed, CUCOREI_PATH_SIZE, "%.*s", (int)length, value);
+    return length < CUCOREI_PATH_SIZE;
+}
+
+/* Whether it is that flag, in its short or its long spelling. */
+static bool cucorei_path_flag(cucorei_scan *scan, const char *const *flag, const char *brief,
+                              const char *full, char path[CUCOREI_PATH_SIZE]) {
+    const char *value = cucorei_flag_value(flag, brief);
+    if (!value) value = cucorei_flag_value(flag, full);
+    if (value && !cucorei_trim_value(path, value)) scan->build->cacheable = false;
+    return value != NULL;
+}
+
+/* A define may ask for the time, or give __has_include another name. */
+static void cucorei_scan_flag_text(cucorei_scan *scan, const char *flag) {
+    if (strstr(flag, "__has_include") || strstr(flag, "__DATE__") || strstr(flag, "__TIME"))
+        scan->build->cacheable = false;
+    cucorei_scan_text(scan, flag, strlen(flag), "", false);
+}
+
 /* Finds the folders among all the flags, of which those from toolkit_from on are the toolkit's. */
 static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, size_t toolkit_from) {
-    const char *name = scan->build->name, *value;
+    const char *name = scan->build->name;
+    char path[CUCOREI_PATH_SIZE];
     cucorei_add_bytes(&scan->folders, name, cucorei_folder_length(name));
     cucorei_add_bytes(&scan->folders, "", 1);
     scan->toolkit_from = SIZE_MAX;
     for (size_t i = 0; flags[i]; i++) {
         if (i == toolkit_from) scan->toolkit_from = scan->folders.size;
-        if ((value = cucorei_flag_value(flags + i, "-I")) != NULL ||
-            (value = cucorei_flag_value(flags + i, "--include-path")) != NULL)
-            cucorei_add_string(&scan->folders, "", value);
+        if (cucorei_path_flag(scan, flags + i, "-I", "--include-path", path))
+            cucorei_add_string(&scan->folders, "", path);
     }
     for (size_t i = 0; flags[i]; i++) {
-        if ((value = cucorei_flag_value(flags + i, "-include")) != NULL ||
-            (value = cucorei_flag_value(flags + i, "--pre-include")) != NULL)
-            cucorei_add_candidates(scan, value, "", false);
-        cucorei_scan_text(scan, flags[i], strlen(flags[i]), "",
-                          false); /* a define may ask for the time */
+        if (cucorei_path_flag(scan, flags + i, "-include", "--pre-include", path))
+            cucorei_add_candidates(scan, path, "", false);
+        cucorei_scan_flag_text(scan, flags[i]);
     }
 }
 
@@ -11632,11 +11703,6 @@ static void cucorei_add_nvrtc_flags(const cucorei_build *build, cucorei_blob *fl
     cucorei_add_switch(flags, options->debug, "--device-debug");
     cucorei_add_switch(flags, options->line_info && !options->debug, "--generate-line-info");
     cucorei_add_switch(flags, options->relocatable, "--relocatable-device-code=true");
-    if (options->pch_dir && cucorei_nvrtc_is_at_least(12, 8)) {
-        cucorei_make_folders(options->pch_dir);
-        cucorei_add_string(flags, "", "--pch");
-        cucorei_add_string(flags, "--pch-dir=", options->pch_dir);
-    }
     cucorei_add_strings(flags, "--define-macro=", options->defines);
     cucorei_add_strings(flags, "--include-path=", options->include_dirs);
     cucorei_add_strings(flags, "", options->flags);
@@ -11650,6 +11716,44 @@ static size_t cucorei_add_toolkit_folders(cucorei_blob *flags) {
         if (cucorei_find_toolkit_headers(libcudacxx, folder))
             cucorei_add_string(flags, "--include-path=", folder), added++;
     return added;
+}
+
+/* NVRTC would go on using a precompiled header whose source has changed, so each state of the
+ * headers has a folder of its own. */
+static void cucorei_add_pch_flags(const cucorei_build *build, cucorei_hash headers,
+                                  cucorei_blob *flags) {
+    const char *parent = build->options.pch_dir;
+    char name[24], folder[CUCOREI_PATH_SIZE];
+    cucorei_hash_headers(&headers, build->options.headers);
+    snprintf(name, sizeof name, "%016llx", (unsigned long long)headers.low);
+    if (!cucorei_join_path(folder, parent, strlen(parent), name)) return;
+    cucorei_make_folders(folder);
+    cucorei_add_string(flags, "", "--pch");
+    cucorei_add_string(flags, "--pch-dir=", folder);
+}
+
+/* Finds what the source can include, for the cache and for precompiled headers. Where that cannot
+ * be known, neither is used. The last `toolkit` flags are the toolkit's. */
+static cucore_status cucorei_survey_headers(cucorei_build *build, cucorei_blob *flags,
+                                            size_t toolkit) {
+    bool caching = build->cacheable;
+    bool precompiling = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
+    size_t start = build->probes.size;
+    cucorei_hash headers = {0, 0};
+    int count = 0;
+    if (!caching && !precompiling) return CUCORE_OK;
+    const char **list = cucorei_list_strings(flags, &count);
+    CUCOREI_GOT(list);
+    build->cacheable = true;
+    cucore_status status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
+    cucorei_free(list);
+    if (build->probes.size > start)
+        cucorei_hash_bytes(&headers, build->probes.data + start, build->probes.size - start);
+    if (build->probes.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK && precompiling && build->cacheable)
+        cucorei_add_pch_flags(build, headers, flags);
+    build->cacheable = build->cacheable && caching;
+    return status;
 }
 
 static cucore_status cucorei_create_program(const cucorei_build *build,
@@ -11670,6 +11774,21 @@ static cucore_status cucorei_create_program(const cucorei_build *build,
     return status;
 }
 
+/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. */
+static cucore_status cucorei_check_header_marks(const char *log, cucorei_nvrtcResult result) {
+    static const char complaint[] = "(1): error: unrecognized token\n  ";
+    int length = 0;
+    const char *error = cucorei_first_error(log, &length), *end = strstr(error, complaint);
+    if (!end || end >= error + length) return CUCORE_OK;
+    const char *text = end + strlen(complaint);
+    bool wide = strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0;
+    if (!wide && cucorei_without_mark(text) == text) return CUCORE_OK;
+    cucorei_set_error(CUCORE_ERROR_COMPILE, result,
+                      "header \"%.*s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
+                      (int)(end - error), error, wide ? "is UTF-16" : "has a byte order mark");
+    return CUCORE_ERROR_COMPILE;
+}
+
 static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgram program,
                                        const char **flags, int count) {
     char hint[512] = "";
@@ -11684,6 +11803,7 @@ static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgra
     cucorei_close_log(build);
     CUCOREI_TRY(status);
     if (!*log) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    if (result) CUCOREI_TRY(cucorei_check_header_marks(log, result));
     if (result && build->options.arch && strstr(log, "--gpu-architecture"))
         cucorei_explain_arch(build->options.arch, hint, sizeof hint);
     return cucorei_tool_result(build, result, "nvrtcCompileProgram", hint);
@@ -11730,14 +11850,118 @@ static cucore_status cucorei_compile_cuda(cucorei_build *build, cucore_code **co
     CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVRTC_TOOL, false));
     if (!build->target.named) CUCOREI_TRY(cucorei_fit_target(&build->target));
     cucorei_add_nvrtc_flags(build, &flags);
-    size_t toolkit = cucorei_add_toolkit_folders(&flags);
-    const char **list = cucorei_list_strings(&flags, &count);
-    cucore_status status = list ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
-    if (list && build->cacheable)
-        status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
-    if (status == CUCORE_OK) status = cucorei_compile_program(build, list, count, code);
+    cucore_status status =
+        cucorei_survey_headers(build, &flags, cucorei_add_toolkit_folders(&flags));
+    const char **list = status == CUCORE_OK ? cucorei_list_strings(&flags, &count) : NULL;
+    status = list ? cucorei_compile_program(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
     cucorei_free(list);
     cucorei_free(flags.data);
+    return status;
+}
+
+/* ---- Symbols that two inputs of a link both define ----
+ *
+ * nvJitLink 13.0 reports them to stderr alone, and then succeeds or crashes. This sees those of
+ * cubins and PTX. nvJitLink does refuse those of LTO-IR. */
+
+typedef struct cucorei_definitions {
+    cucorei_table owners; /* by a name's hash, its input's index plus one */
+    size_t input;
+} cucorei_definitions;
+
+static cucore_status cucorei_define(cucorei_definitions *seen, const char *name, size_t length) {
+    cucorei_entry *entry = cucorei_table_insert(&seen->owners, cucorei_checksum(name, length) | 1);
+    CUCOREI_GOT(entry);
+    size_t owner = (uintptr_t)entry->value;
+    entry->value = (void *)(uintptr_t)(seen->input + 1);
+    if (!owner || owner == seen->input + 1) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_COMPILE,
+                        "inputs %zu and %zu both define '%.*s'; define it once, or make it static "
+                        "or inline",
+                        owner - 1, seen->input, (int)CUCOREI_MIN(length, (size_t)512), name);
+}
+
+/* The bytes of a checked cubin's section; none if it has no such section of that type. */
+static cucorei_bytes cucorei_elf_section(cucorei_bytes image, uint64_t index, uint64_t type) {
+    uint64_t entry = cucorei_field(image, 40, 8) + 64 * index;
+    if (index >= cucorei_field(image, 60, 2) || cucorei_field(image, entry + 4, 4) != type)
+        return cucorei_bytes_at(image.data, 0);
+    return cucorei_bytes_at(image.data + cucorei_field(image, entry + 24, 8),
+                            cucorei_field(image, entry + 32, 8));
+}
+
+static cucore_status cucorei_define_symbols(cucorei_definitions *seen, cucorei_bytes symbols,
+                                            cucorei_bytes strings) {
+    enum { ENTRY = 24, GLOBAL = 1, FIRST_RESERVED = 0xFF00 };
+    for (size_t at = 0; cucorei_has_range(symbols, at, ENTRY); at += ENTRY) {
+        uint64_t name = cucorei_field(symbols, at, 4), section = cucorei_field(symbols, at + 6, 2);
+        if (symbols.data[at + 4] >> 4 != GLOBAL || !section || section >= FIRST_RESERVED ||
+            name >= strings.size)
+            continue;
+        const char *text = (const char *)strings.data + name; /* a NUL follows the image */
+        CUCOREI_TRY(cucorei_define(seen, text, strlen(text)));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_define_cubin(cucorei_definitions *seen, cucorei_bytes image) {
+    enum { SYMBOLS = 2, STRINGS = 3 };
+    for (uint64_t i = 0; i < cucorei_field(image, 60, 2); i++) {
+        uint64_t link = cucorei_field(image, cucorei_field(image, 40, 8) + 64 * i + 40, 4);
+        CUCOREI_TRY(cucorei_define_symbols(seen, cucorei_elf_section(image, i, SYMBOLS),
+                                           cucorei_elf_section(image, link, STRINGS)));
+    }
+    return CUCORE_OK;
+}
+
+/* Moves to the next word, string or mark that is in no comment, and gives its length. */
+static size_t cucorei_ptx_token(const char **text) {
+    for (const char *at = *text;;) {
+        *text = at += strspn(at, " \t\r\n");
+        if (at[0] == '/' && at[1] == '/') {
+            at += strcspn(at, "\n");
+        } else if (at[0] == '/' && at[1] == '*') {
+            const char *end = strstr(at + 2, "*/");
+            at = end ? end + 2 : at + strlen(at);
+        } else if (*at == '"') {
+            size_t length = 1 + strcspn(at + 1, "\"\n");
+            return length + (at[length] != '\0');
+        } else {
+            size_t length = strcspn(at, " \t\r\n\"/()[]{},;=");
+            return length ? length : *at != '\0';
+        }
+    }
+}
+
+/* After .visible, the name is the first word that is no directive, number or return parameter. */
+static cucore_status cucorei_define_ptx(cucorei_definitions *seen, const char *at) {
+    bool visible = false, enclosed = false;
+    for (size_t length; (length = cucorei_ptx_token(&at)) != 0; at += length) {
+        if (*at == '(' || *at == ')') {
+            enclosed = *at == '(';
+        } else if (*at == '.') {
+            visible =
+                (visible && strncmp(at, ".shared", 7) != 0) || strncmp(at, ".visible", 8) == 0;
+        } else if (visible && !enclosed && (*at < '0' || *at > '9')) {
+            visible = false;
+            CUCOREI_TRY(cucorei_define(seen, at, length));
+        }
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_definitions(cucore_code *const *inputs, size_t count) {
+    cucorei_definitions seen = {{NULL, 0, 0}, 0};
+    cucore_status status = CUCORE_OK;
+    for (; count > 1 && seen.input < count && status == CUCORE_OK; seen.input++) {
+        const cucore_code *input = inputs[seen.input];
+        cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
+        if (input->kind == CUCORE_CODE_PTX) status = cucorei_define_ptx(&seen, input->bytes);
+        if (input->kind != CUCORE_CODE_CUBIN) continue;
+        status = cucorei_check_elf(image); /* one from a cache has had no check */
+        if (status == CUCORE_OK) status = cucorei_define_cubin(&seen, image);
+    }
+    cucorei_free(seen.owners.entries);
     return status;
 }
 
@@ -11932,6 +12156,7 @@ static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code 
 static cucore_status cucorei_link(cucorei_build *build, cucore_code **code) {
     const char *lack = cucorei_beyond_driver_linker(build);
     if (build->use_driver && lack) return CUCOREI_UNSUPPORTED("the driver's linker %s", lack);
+    CUCOREI_TRY(cucorei_check_definitions(build->inputs, build->input_count));
     cucore_status found = build->use_driver
                               ? CUCORE_ERROR_NO_COMPILER
                               : cucorei_use_tool(build, CUCOREI_NVJITLINK_TOOL, !lack);
@@ -12086,20 +12311,25 @@ static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
         cucorei_hash_bytes(&key, build->inputs[i]->names.data, build->inputs[i]->names.size);
     }
     cucorei_hash_search(&key);
-    for (const cucore_header *header = options->headers; header && header->name; header++) {
-        cucorei_hash_text(&key, header->name);
-        cucorei_hash_text(&key, cucorei_without_mark(header->source));
-    }
+    cucorei_hash_headers(&key, options->headers);
     return key;
 }
 
-/* Flags that make a tool read or write files of which we know nothing. */
-static bool cucorei_flags_name_files(const char *const *flags) {
+/* Whether a flag makes a tool read or write files of which we know nothing. */
+static bool cucorei_flag_names_files(const char *flag) {
+    static const char *const harmless[] = {"-I", "-D", "--include-path", "--define-macro",
+                                           "--dlink-time-opt"};
     static const char *const parts[] = {"-pch", "-time", "-optf", "-options-file"};
-    for (; flags && *flags; flags++)
-        for (size_t i = 0; i < CUCOREI_COUNT(parts); i++)
-            if (**flags == '@' || strstr(*flags, parts[i])) return true;
-    return false;
+    for (size_t i = 0; i < CUCOREI_COUNT(harmless); i++)
+        if (strncmp(flag, harmless[i], strlen(harmless[i])) == 0) return false;
+    for (size_t i = 0; i < CUCOREI_COUNT(parts); i++)
+        if (strstr(flag, parts[i])) return true;
+    return *flag == '@';
+}
+
+static bool cucorei_flags_name_files(const char *const *flags) {
+    while (flags && *flags && !cucorei_flag_names_files(*flags)) flags++;
+    return flags && *flags;
 }
 
 static void cucorei_pack_entry(const cucorei_build *build, const cucore_code *code,
@@ -12180,6 +12410,8 @@ static cucore_status cucorei_check_probes(cucorei_bytes probes, bool *hold) {
 #define CUCOREI_ENTRY_SUFFIX ".cucore"
 #define CUCOREI_LEDGER "ledger" CUCOREI_ENTRY_SUFFIX
 #define CUCOREI_DEFAULT_CACHE_LIMIT (1024 * CUCOREI_MIB)
+/* Marks the record of a whole count. A ledger that has none was cut, and is not believed. */
+#define CUCOREI_LEDGER_COUNTED (UINT64_C(1) << 63)
 enum { CUCOREI_KEY_DIGITS = 32 };
 
 typedef struct cucorei_cached_file {
@@ -12228,8 +12460,8 @@ static int cucorei_compare_ages(const void *a, const void *b) {
 static cucore_status cucorei_evict_entries(const char *folder, const char *ledger, uint64_t limit) {
     cucorei_listing listing = {folder, {NULL, 0, 0, false}, 0};
     char path[CUCOREI_PATH_SIZE];
-    cucorei_write_file(ledger, "", 0,
-                       false); /* first, so that a racing entry counts twice at worst */
+    /* First, so that a racing entry counts twice at worst. */
+    cucorei_write_file(ledger, "", 0, false);
     cucorei_list_folder(folder, cucorei_list_entry, &listing);
     cucorei_cached_file *files = (cucorei_cached_file *)(void *)listing.files.data;
     size_t count = listing.total > limit ? listing.files.size / sizeof *files : 0;
@@ -12240,7 +12472,8 @@ static cucore_status cucorei_evict_entries(const char *folder, const char *ledge
             cucorei_remove_file(path);
         listing.total -= files[i].facts.size;
     }
-    cucorei_write_file(ledger, &listing.total, sizeof listing.total, true);
+    uint64_t record = listing.total | CUCOREI_LEDGER_COUNTED;
+    if (!listing.files.failed) cucorei_write_file(ledger, &record, sizeof record, true);
     cucorei_free(files);
     return listing.files.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
@@ -12248,19 +12481,21 @@ static cucore_status cucorei_evict_entries(const char *folder, const char *ledge
 static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint64_t limit) {
     cucorei_blob sizes = {NULL, 0, 0, false};
     char ledger[CUCOREI_PATH_SIZE];
-    uint64_t total = 0;
+    uint64_t total = 0, counted = 0;
     if (!cucorei_join_path(ledger, folder, strlen(folder), CUCOREI_LEDGER)) return CUCORE_OK;
-    bool trusted = cucorei_file_exists(ledger) &&
-                   cucorei_write_file(ledger, &size, sizeof size, true) &&
-                   cucorei_read_file(ledger, 64 * 1024, &sizes) && sizes.size % sizeof size == 0;
+    bool trusted =
+        cucorei_file_exists(ledger) && cucorei_write_file(ledger, &size, sizeof size, true) &&
+        cucorei_read_file(ledger, (size_t)64 << 10, &sizes) && sizes.size % sizeof size == 0;
     for (size_t at = 0; trusted && at < sizes.size; at += sizeof size) {
         memcpy(&size, sizes.data + at, sizeof size);
+        counted |= size & CUCOREI_LEDGER_COUNTED;
+        size &= ~CUCOREI_LEDGER_COUNTED;
         trusted = size <= limit - total;
         total += size;
     }
     cucorei_free(sizes.data);
     if (sizes.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return trusted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
+    return trusted && counted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
 }
 
 /* Readers see the old entry or the new one, and never a part. */
@@ -12419,6 +12654,9 @@ static cucore_status cucorei_check_source(cucore_language language, cucorei_byte
     CUCOREI_TRY(cucorei_clean_text(source, "source"));
     while (source->size && !source->data[source->size - 1]) source->size--;
     size_t length = strlen((const char *)source->data);
+    const char *text = (const char *)source->data, *cr = strchr(text, '\r');
+    if (cr && cr[1] && !strchr(text, '\n')) /* a comment would swallow the rest */
+        return CUCOREI_INVALID("the source's lines end in CR alone; save it with LF or CR LF");
     return length < source->size
                ? CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu",
                                  length)
@@ -12509,7 +12747,11 @@ static cucore_status cucorei_check_input(const cucore_code *input) {
     CUCOREI_EXPECT(input, cucorei_code_class);
     if (!input->bytes)
         return CUCOREI_INVALID("code that was made from a handle has no bytes to link");
-    return cucorei_check_link_input(input->kind, cucorei_bytes_at(input->bytes, input->size));
+    cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
+    if (input->kind == CUCORE_CODE_CUBIN && !cucorei_is_relocatable(image))
+        return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
+                               "compile it with relocatable set, or nvcc -rdc=true");
+    return cucorei_check_link_input(input->kind, image);
 }
 
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,

@@ -711,7 +711,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
 
 /* ---- Sharing with other processes on this machine ----
  *
- * The exporter keeps what it exported until every importer has released its import. Nothing here
+ * The exporter keeps what it exported until every importer has released its import and, for plain
+ * memory, called cucore_context_sync. Nothing here
  * waits for the GPU or orders work: use a shared event, or synchronise first. */
 
 #define CUCORE_IPC_SIZE 192
@@ -832,7 +833,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
 typedef enum cucore_language {
     CUCORE_LANGUAGE_CUDA = 0, /* CUDA C++ */
     CUCORE_LANGUAGE_PTX,
-    CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode */
+    CUCORE_LANGUAGE_NVVM /* NVVM IR, as text or bitcode; for LTO, list kernels in @llvm.used */
 } cucore_language;
 
 /* A header in memory, which #include finds by this name. */
@@ -857,7 +858,7 @@ typedef struct cucore_compile_options {  /* lists end with NULL */
     unsigned max_registers; /* for each thread; 0: no limit */
     bool fast_math, debug, line_info;
     bool relocatable;    /* for cucore_code_link */
-    const char *pch_dir; /* where NVRTC 12.8 and later keep precompiled headers; NULL: none */
+    const char *pch_dir; /* for precompiled headers, from NVRTC 12.8 on; never trimmed */
     size_t cache_limit;  /* bytes in cache_dir; 0: 1 GiB */
 } cucore_compile_options;
 
@@ -956,7 +957,7 @@ typedef struct cucore_arg {
     cucore_arg_kind kind;
     size_t size;
     union {
-        unsigned char scalar[8];
+        uint64_t scalar; /* its first bytes */
         const volatile void *pointer;
     } as;
     const cucore_buffer *buffer;
@@ -1015,11 +1016,12 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
     X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 /* clang-format on */
 
-#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                     \
-    static inline cucore_arg cucore_arg_##name(type value) {                       \
-        cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof value, NULL); \
-        memcpy(arg.as.scalar, &value, sizeof value);                               \
-        return arg;                                                                \
+#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                            \
+    static inline cucore_arg cucore_arg_##name(type value) {              \
+        uint64_t bits = 0;                                                \
+        memcpy(&bits, &value, sizeof value);                              \
+        cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL}; \
+        return arg;                                                       \
     }
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
@@ -5275,13 +5277,13 @@ static bool cucorei_prefers_older_tools(void) {
 
 /* named is the only place tried; near_by, if there is none, is the first. Either may be NULL. */
 static bool cucorei_find_tool(cucorei_search *search, const char *named, const char *near_by) {
-    for (int i = 0; i < 2; i++) {
-        search->file = search->kind->files[cucorei_prefers_older_tools() ? 1 - i : i];
+    for (int i = named || near_by ? 0 : 2; i < (named ? 2 : 4); i++) {
+        search->file = search->kind->files[(i + cucorei_prefers_older_tools()) % 2];
         search->path[0] = '\0';
-        if (named ? cucorei_look_in(search, named, cucorei_tool_as_named)
-                  : near_by && cucorei_look_in(search, near_by, cucorei_tool_near))
+        if (named   ? cucorei_look_in(search, named, cucorei_tool_as_named)
+            : i < 2 ? cucorei_look_in(search, near_by, cucorei_tool_near)
+                    : cucorei_search_everywhere(search))
             return true;
-        if (!named && cucorei_search_everywhere(search)) return true;
     }
     return false;
 }
@@ -7879,9 +7881,8 @@ typedef struct cucorei_pool {
 } cucorei_pool;
 CUCOREI_FITS_A_SLOT(cucorei_pool);
 
-static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
-    cucorei_pool *pool = (cucorei_pool *)object;
-    if (!pool->handle || !pool->owns_handle) return CUCOREI_DONE;
+static void cucorei_close_pool(cucorei_pool *pool) {
+    if (!pool->handle || !pool->owns_handle) return;
     /* The driver gives a later pool this handle, with the access that it has now. */
     for (uint64_t peers = cucorei_load(&pool->peers); peers; peers &= peers - 1) {
         cucorei_CUmemAccessDesc none =
@@ -7889,6 +7890,11 @@ static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
         CUCOREI_CLEAN_UP(MemPoolSetAccess, (pool->handle, &none, 1));
     }
     CUCOREI_CLEAN_UP(MemPoolDestroy, (pool->handle));
+    pool->handle = NULL;
+}
+
+static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
+    cucorei_close_pool((cucorei_pool *)object);
     return CUCOREI_DONE;
 }
 
@@ -8410,28 +8416,35 @@ static struct {
     cucorei_shared_pool *first;
 } cucorei_registry;
 
-static void cucorei_unregister_pool(cucorei_shared_pool *entry) {
+static void cucorei_unregister_pool(cucorei_pool *pool) {
     cucorei_acquire(&cucorei_registry.lock);
     cucorei_shared_pool **link = &cucorei_registry.first;
-    while (*link && *link != entry) link = &(*link)->next;
-    if (*link) *link = entry->next;
+    while (*link && *link != pool->shared) link = &(*link)->next;
+    if (*link) *link = pool->shared->next;
+    if (pool->imported) cucorei_close_pool(pool); /* before it can be imported anew */
     cucorei_unlock(&cucorei_registry.lock);
-    cucorei_free(entry);
+    cucorei_free(pool->shared);
 }
 
-/* Holds the listed resource with this UUID. If there is none, lists `fresh`, which may be NULL. */
-static cucore_mr *cucorei_listed_pool(const void *uuid, cucorei_shared_pool *fresh) {
-    cucorei_acquire(&cucorei_registry.lock);
+/* These two need the lock. The newest entry of a name comes first. */
+static cucorei_shared_pool *cucorei_find_shared_pool(const void *uuid) {
     cucorei_shared_pool *entry = cucorei_registry.first;
-    while (entry && !(memcmp(entry->uuid, uuid, sizeof entry->uuid) == 0 &&
-                      cucorei_try_hold(&entry->mr->object)))
-        entry = entry->next;
-    if (!entry && fresh) {
-        fresh->next = cucorei_registry.first;
-        cucorei_registry.first = fresh;
-    }
+    while (entry && memcmp(entry->uuid, uuid, sizeof entry->uuid) != 0) entry = entry->next;
+    return entry;
+}
+
+static void cucorei_list_shared_pool(cucorei_shared_pool *entry) {
+    entry->next = cucorei_registry.first;
+    cucorei_registry.first = entry;
+}
+
+/* Holds the resource with this UUID, if there is one. */
+static cucore_mr *cucorei_listed_pool(const void *uuid) {
+    cucorei_acquire(&cucorei_registry.lock);
+    const cucorei_shared_pool *entry = cucorei_find_shared_pool(uuid);
+    cucore_mr *mr = entry && cucorei_try_hold(&entry->mr->object) ? entry->mr : NULL;
     cucorei_unlock(&cucorei_registry.lock);
-    return entry ? entry->mr : NULL;
+    return mr;
 }
 
 /* Gives the resource an entry, which is not listed yet. */
@@ -8445,7 +8458,7 @@ static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
 
 static void cucorei_close_pool_mr(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    if (pool->shared) cucorei_unregister_pool(pool->shared);
+    if (pool->shared) cucorei_unregister_pool(pool);
     cucorei_drop(pool->own_stream);
     cucorei_drop(pool);
 }
@@ -8511,15 +8524,30 @@ static cucore_status cucorei_describe_pool(int device, int32_t kind,
                : CUCORE_OK;
 }
 
-/* No other pool on any machine has it: it comes from who, when and how many. */
+static cucore_status cucorei_export_descriptor(const cucorei_pool *pool, int *fd) {
+    CUCOREI_TRY(
+        CUCOREI_CU(MemPoolExportToShareableHandle,
+                   (fd, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
+    cucorei_close_on_exec(*fd);
+    return CUCORE_OK;
+}
+
+/* No other pool on any machine has its UUID: that comes from who, when and how many. */
 static cucore_status cucorei_share_pool(cucore_mr *mr) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    int fd = -1;
+    /* The driver exports no buffer until its pool has been. */
+    CUCOREI_TRY(cucorei_export_descriptor(pool, &fd));
+    cucorei_close_descriptor(fd);
     static cucorei_atomic count;
     cucorei_identity me = cucorei_my_identity();
     cucorei_hash uuid = {(uintptr_t)&count, cucorei_fetch_add(&count, 1)};
     cucorei_hash_word(&uuid, (uint64_t)time(NULL));
     cucorei_hash_bytes(&uuid, &me, sizeof me);
     CUCOREI_TRY(cucorei_name_pool(mr, &uuid));
-    cucorei_drop(cucorei_listed_pool(&uuid, ((cucorei_pool *)mr->self)->shared));
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_list_shared_pool(pool->shared);
+    cucorei_unlock(&cucorei_registry.lock);
     return CUCORE_OK;
 }
 
@@ -10550,7 +10578,8 @@ typedef struct cucorei_ipc {
     cucorei_identity exporter;
     unsigned char pool[16];
     unsigned char handle[64]; /* the driver's; for a pool of device memory, its device's UUID */
-    unsigned char reserved[32];
+    uint64_t address;         /* of a pool's allocation, in the exporter */
+    unsigned char reserved[24];
     uint64_t checksum; /* of all before it */
 } cucorei_ipc;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc) == CUCORE_IPC_SIZE);
@@ -10682,7 +10711,7 @@ CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
 
 static cucore_status cucorei_hold_shared_pool(const void *uuid, cucore_mr **mr) {
     char text[48];
-    if ((*mr = cucorei_listed_pool(uuid, NULL)) != NULL) return CUCORE_OK;
+    if ((*mr = cucorei_listed_pool(uuid)) != NULL) return CUCORE_OK;
     cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
                         "this process holds no pool with the UUID %s; import it with "
@@ -10705,10 +10734,8 @@ static cucore_status cucorei_export_pool(const cucorei_pool *pool,
     cucorei_ipc ipc;
     int exported = -1;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&device, pool->state->device)));
-    CUCOREI_TRY(
-        CUCOREI_CU(MemPoolExportToShareableHandle,
-                   (&exported, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
-    cucorei_close_on_exec(*fd = exported);
+    CUCOREI_TRY(cucorei_export_descriptor(pool, &exported));
+    *fd = exported;
     memset(&ipc, 0, sizeof ipc);
     ipc.memory_kind = (uint32_t)pool->kind;
     memcpy(ipc.pool, pool->shared->uuid, sizeof ipc.pool);
@@ -10737,16 +10764,31 @@ static cucore_status cucorei_admit_importer(cucorei_pool *pool, int device) {
                                   : cucorei_set_pool_access(pool, device, CUCORE_ACCESS_READ_WRITE);
 }
 
-static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc, int fd) {
+/* All of an import but its handle. */
+static cucore_status cucorei_describe_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    cucorei_CUmemoryPool handle = NULL;
     char device[48];
-    int ordinal = 0;
     cucorei_format_uuid(ipc->handle, device, sizeof device);
-    if (pool->kind == CUCORE_MEMORY_DEVICE)
-        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &ordinal));
-    if (pool->kind == CUCORE_MEMORY_DEVICE) pool->device = ordinal;
-    mr->location.device = ordinal; /* the ordinals of the two processes may differ */
+    if (pool->kind == CUCORE_MEMORY_DEVICE) { /* the ordinals of the two processes may differ */
+        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &pool->device));
+        mr->location.device = pool->device;
+    }
+    pool->imported = pool->owns_handle = true;
+    return cucorei_name_pool(mr, ipc->pool);
+}
+
+/* A process must not have two imports of one pool, or the driver destroys neither. So this takes
+ * the handle of one that is on its way out. Needs the registry's lock. */
+static cucore_status cucorei_open_imported_pool(cucorei_pool *pool, cucorei_shared_pool *dying,
+                                                int fd) {
+    cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
+    cucorei_CUmemoryPool handle = NULL;
+    if (old && old->imported && old->handle) {
+        pool->handle = old->handle;
+        pool->peers = cucorei_load(&old->peers);
+        old->handle = NULL;
+        return cucorei_admit_importer(pool, pool->state->device);
+    }
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN)
@@ -10755,27 +10797,40 @@ static cucore_status cucorei_open_imported_pool(cucore_mr *mr, const cucorei_ipc
                                fd);
     CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
-    pool->imported = pool->owns_handle = true;
-    CUCOREI_TRY(cucorei_admit_importer(pool, pool->state->device));
-    return cucorei_name_pool(mr, ipc->pool);
+    return cucorei_admit_importer(pool, pool->state->device);
+}
+
+/* Holds the resource that has the pool: mr, unless another thread was quicker. */
+static cucore_status cucorei_list_import(cucore_mr *mr, int fd, cucore_mr **held) {
+    cucorei_pool *pool = (cucorei_pool *)mr->self;
+    cucore_status status = CUCORE_OK;
+    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_shared_pool *entry = cucorei_find_shared_pool(pool->shared->uuid);
+    if (entry && cucorei_try_hold(&entry->mr->object)) {
+        *held = entry->mr;
+    } else if ((status = cucorei_open_imported_pool(pool, entry, fd)) == CUCORE_OK) {
+        cucorei_list_shared_pool(pool->shared);
+        cucorei_hold(*held = mr);
+    } else {
+        cucorei_close_pool(pool);
+    }
+    cucorei_unlock(&cucorei_registry.lock);
+    return status;
 }
 
 /* Holds the result. Needs the context's scope. */
 static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_ipc *ipc, int fd,
                                          cucore_mr **held) {
     cucore_mr *mr = NULL;
-    if ((*held = cucorei_listed_pool(ipc->pool, NULL)) != NULL) return CUCORE_OK;
+    if ((*held = cucorei_listed_pool(ipc->pool)) != NULL) return CUCORE_OK;
     CUCOREI_TRY(cucorei_check_exporter(ipc));
     CUCOREI_TRY(cucorei_new_pool_mr(context, (int32_t)ipc->memory_kind, NULL, &mr));
-    cucore_status status = cucorei_open_imported_pool(mr, ipc, fd);
-    if (status != CUCORE_OK) return cucorei_discard(mr, status);
     cucorei_adopt(mr, cucore_owned());
     cucorei_keep_private(mr);
-    if ((*held = cucorei_listed_pool(ipc->pool, ((cucorei_pool *)mr->self)->shared)) == NULL)
-        *held = mr;
-    else
-        cucorei_drop(mr); /* another thread was quicker */
-    return CUCORE_OK;
+    cucore_status status = cucorei_describe_imported_pool(mr, ipc);
+    if (status == CUCORE_OK) status = cucorei_list_import(mr, fd, held);
+    cucorei_drop(mr);
+    return status;
 }
 
 CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const void *descriptor,
@@ -10801,7 +10856,7 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
 
 CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
                                                 cucore_ipc_descriptor *descriptor) {
-    cucorei_CUipcEventHandle handle;
+    cucorei_CUipcEventHandle handle = {{0}};
     cucorei_scope scope;
     cucorei_ipc ipc;
     CUCOREI_ENTER_WITH(descriptor);
@@ -10848,18 +10903,19 @@ CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const
 
 static cucore_status cucorei_export_pool_buffer(const cucore_buffer *buffer,
                                                 const cucorei_pool *pool, cucorei_ipc *ipc) {
-    cucorei_CUmemPoolPtrExportData handle;
+    cucorei_CUmemPoolPtrExportData handle = {{0}}; /* the driver does not fill all of it */
     CUCOREI_TRY(
         CUCOREI_CU(MemPoolExportPointer, (&handle, cucorei_address(buffer->root->pointer))));
     memcpy(ipc->handle, &handle, sizeof handle);
     memcpy(ipc->pool, pool->shared->uuid, sizeof ipc->pool);
-    ipc->offset = (uintptr_t)buffer->pointer - (uintptr_t)buffer->root->pointer;
+    ipc->address = (uintptr_t)buffer->root->pointer;
+    ipc->offset = (uintptr_t)buffer->pointer - ipc->address;
     return CUCORE_OK;
 }
 
 /* The driver's handle names the whole allocation. */
 static cucore_status cucorei_export_plain_buffer(const cucore_buffer *buffer, cucorei_ipc *ipc) {
-    cucorei_CUipcMemHandle handle;
+    cucorei_CUipcMemHandle handle = {{0}};
     cucore_pointer_info allocation;
     CUCOREI_TRY(cucorei_find_allocation(buffer->pointer, &allocation));
     CUCOREI_TRY(CUCOREI_CU(IpcGetMemHandle, (&handle, cucorei_address(allocation.base))));
@@ -10913,9 +10969,10 @@ CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
  * address, which the first free would unmap, so one lock covers counting, mapping and unmapping. */
 typedef struct cucorei_mapping {
     struct {
-        const void *within; /* the pool's resource, or for plain memory the context's state */
-        unsigned char handle[64];
+        const void *within;     /* the pool's resource, or for plain memory the context's state */
+        unsigned char name[64]; /* its address in the exporter, or for plain memory the handle */
     } key;
+    unsigned char handle[64];
     struct cucorei_mapping *next; /* with the same hash */
     size_t imports;
     cucorei_CUdeviceptr base;
@@ -10991,8 +11048,8 @@ static cucore_status cucorei_open_mapping(const cucorei_ipc_import *import,
                                           cucorei_mapping *mapping) {
     cucorei_CUmemPoolPtrExportData pooled;
     cucorei_CUipcMemHandle plain;
-    memcpy(&pooled, mapping->key.handle, sizeof pooled);
-    memcpy(&plain, mapping->key.handle, sizeof plain);
+    memcpy(&pooled, mapping->handle, sizeof pooled);
+    memcpy(&plain, mapping->handle, sizeof plain);
     cucorei_CUresult result =
         import->plain ? cucorei_cu.IpcOpenMemHandle(&mapping->base, plain,
                                                     CUCOREI_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
@@ -11034,7 +11091,11 @@ static cucore_status cucorei_map_import(cucorei_ipc_import *import, const void *
     cucorei_mapping wanted;
     memset(&wanted, 0, sizeof wanted);
     wanted.key.within = within;
-    memcpy(wanted.key.handle, ipc->handle, sizeof ipc->handle);
+    memcpy(wanted.handle, ipc->handle, sizeof ipc->handle);
+    if (import->plain)
+        memcpy(wanted.key.name, ipc->handle, sizeof ipc->handle);
+    else
+        memcpy(wanted.key.name, &ipc->address, sizeof ipc->address);
     cucorei_acquire(&cucorei_mappings.lock);
     cucore_status status = cucorei_join_mapping(import, &wanted);
     cucorei_tidy_mappings(cucorei_mapping_hash(&wanted));
@@ -11241,14 +11302,31 @@ static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *i
     return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
 }
 
+/* A row of members, each with a header that gives its size in decimal, and padded to be even. */
+static cucore_status cucorei_check_archive(cucorei_bytes image) {
+    enum { MAGIC = 8, HEADER = 60, SIZE_FIELD = 48 };
+    if (!cucorei_starts_with(image, "!<arch>\n"))
+        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    for (uint64_t at = MAGIC; at < image.size;) {
+        char digits[11] = "";
+        CUCOREI_TRY(cucorei_need_range(image, at, HEADER, "member"));
+        memcpy(digits, image.data + at + SIZE_FIELD, sizeof digits - 1);
+        uint64_t size = strtoull(digits, NULL, 10);
+        CUCOREI_TRY(cucorei_need_range(image, at += HEADER, size, "member"));
+        cucorei_bytes member = cucorei_bytes_at(image.data + at, size);
+        if (cucorei_starts_with(member, "\177ELF")) CUCOREI_TRY(cucorei_check_elf(member));
+        at += size + size % 2;
+    }
+    return CUCORE_OK;
+}
+
 /* A linker trusts the lengths inside its inputs too. */
 static cucore_status cucorei_check_link_input(cucore_code_kind kind, cucorei_bytes image) {
     if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, "\177ELF"))
         return cucorei_check_elf(image);
     if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, "\x64\x86"))
         return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
-    if (kind == CUCORE_CODE_LIBRARY && !cucorei_starts_with(image, "!<arch>\n"))
-        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
+    if (kind == CUCORE_CODE_LIBRARY) return cucorei_check_archive(image);
     if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, "\xED\x43\x4E\x7F"))
         return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
                                image.size);
@@ -11694,12 +11772,20 @@ static void cucorei_close_log(cucorei_build *build) {
     if (build->log.data) build->log.size = strlen(build->log.data);
 }
 
+/* As in "error:", "fatal   :" and "warning #177-D:", and not as in a file's name. */
+static bool cucorei_is_severity(const char *at, const char *word) {
+    if (strncmp(at, word, strlen(word)) != 0) return false;
+    at += strlen(word);
+    at += strspn(at, " ");
+    return *at == ':' || *at == '#';
+}
+
 /* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
 static bool cucorei_is_error_line(const char *line) {
     for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
         if (at > line && at[-1] != ' ') continue;
-        if (strncmp(at, "warning", 7) == 0) return false;
-        if (strncmp(at, "error", 5) == 0 || strncmp(at, "fatal", 5) == 0) return true;
+        if (cucorei_is_severity(at, "warning")) return false;
+        if (cucorei_is_severity(at, "error") || cucorei_is_severity(at, "fatal")) return true;
     }
     return false;
 }
@@ -11745,6 +11831,13 @@ static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_
     return CUCORE_OK;
 }
 
+static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header) {
+    for (; header && header->name; header++) {
+        cucorei_hash_text(hash, header->name);
+        cucorei_hash_text(hash, cucorei_without_mark(header->source));
+    }
+}
+
 typedef enum cucorei_probe_kind {
     CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* below it: the file of that tool, by size and time */
     CUCOREI_PROBE_CONTENTS
@@ -11781,7 +11874,8 @@ static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name na
     const char *path = cucorei_tools[name].path;
     CUCOREI_TRY(cucorei_need_compiler(name, quietly));
     if (!build->cacheable) return CUCORE_OK;
-    cucorei_probe probe = cucorei_take_probe(path, name, NULL);
+    cucorei_blob unread = {NULL, 0, 0, false};
+    cucorei_probe probe = cucorei_take_probe(path, name, &unread);
     build->cacheable = probe.kind == name &&
                        memcmp(&probe.value, &cucorei_tools[name].stamp, sizeof probe.value) ==
                            0; /* or it was replaced under us */
@@ -11804,6 +11898,7 @@ typedef struct cucorei_scan {
     cucorei_table seen;   /* paths probed, and files scanned */
     cucorei_blob waiting; /* strings: '0' for a user's file or '1' for the toolkit's, and a path */
     cucorei_blob text, contents;
+    const char *macro; /* in text: the name of the one that this line defines, or NULL */
     bool failed;
 } cucorei_scan;
 
@@ -11875,6 +11970,7 @@ static bool cucorei_scan_name(cucorei_scan *scan, const char *at, const char *in
 static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool starts_line,
                                    const char *includer, bool toolkit) {
     size_t length = cucorei_word_length(at = cucorei_skip_blanks(at));
+    if (cucorei_word_is(at, length, "define")) scan->macro = cucorei_skip_blanks(at + length);
     bool reads = cucorei_word_is(at, length, "include") ||
                  cucorei_word_is(at, length, "include_next") ||
                  cucorei_word_is(at, length, "import") || cucorei_word_is(at, length, "embed");
@@ -11882,16 +11978,28 @@ static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool star
            !starts_line;
 }
 
-/* The toolkit wraps __has_include in a macro whose name ends the same, and passes it plain names.
- */
+/* libcu++ wraps __has_include in a macro whose name ends the same. */
+static bool cucorei_is_wrapper(const char *word, size_t length) {
+    return *word == '_' && length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0;
+}
+
+/* Whether this is the parameter of a wrapper that is being defined; its uses are scanned. */
+static bool cucorei_is_wrapped_name(const char *macro, const char *name) {
+    size_t length = macro ? cucorei_word_length(macro) : 0, size = cucorei_word_length(name);
+    return length && cucorei_is_wrapper(macro, length) && macro[length] == '(' &&
+           name[size] == ')' && strncmp(macro + length + 1, name, size + 1) == 0;
+}
+
 static bool cucorei_scan_word(cucorei_scan *scan, const char *word, size_t length,
                               const char *includer, bool toolkit) {
-    bool asks = strncmp(word, "__has_include", 13) == 0 ||
-                (length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0);
+    bool asks = strncmp(word, "__has_include", 13) == 0 || cucorei_is_wrapper(word, length);
     const char *after = asks ? cucorei_skip_blanks(word + length) : "";
-    if (*after == '(')
-        return cucorei_scan_name(scan, cucorei_skip_blanks(after + 1), includer, toolkit) ||
-               toolkit;
+    if (*after == '(') {
+        const char *name = cucorei_skip_blanks(after + 1);
+        return cucorei_scan_name(scan, name, includer, toolkit) || toolkit ||
+               cucorei_is_wrapped_name(scan->macro, name);
+    }
+    if (asks && scan->macro) return toolkit; /* it gets another name */
     return toolkit || !(cucorei_word_is(word, length, "__DATE__") ||
                         cucorei_word_is(word, length, "__TIME__") ||
                         cucorei_word_is(word, length, "__TIMESTAMP__"));
@@ -11917,16 +12025,18 @@ static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
 /* A NUL follows the text. */
 static void cucorei_scan_text(cucorei_scan *scan, const char *text, size_t size, const char *path,
                               bool toolkit) {
-    bool known = size < 2 ||
-                 (unsigned char)text[0] < 0xFE; /* NVRTC reads UTF-16 headers, and this does not */
     bool starts_line = true;
     const char *at = cucorei_splice(&scan->text, text, size);
+    /* Trigraphs can spell a directive, or continue a line. */
+    bool known = toolkit || !at || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
+    scan->macro = NULL;
     for (size_t length; at && *at && known; at += length ? length : 1) {
         bool digraph = at[0] == '%' && at[1] == ':';
         if ((length = cucorei_word_length(at)) != 0)
             known = *at != '_' || cucorei_scan_word(scan, at, length, path, toolkit);
         else if (*at == '#' || digraph)
             known = cucorei_scan_directive(scan, at + 1 + digraph, starts_line, path, toolkit);
+        if (*at == '\n') scan->macro = NULL;
         if (*at == '\n' || *at == '\r' || (*at == '/' && at > scan->text.data && at[-1] == '*'))
             starts_line = true;
         else if ((unsigned char)*at > ' ' && (unsigned char)*at < 0x80)
@@ -11958,24 +12068,46 @@ static const char *cucorei_flag_value(const char *const *flag, const char *name)
     return *rest ? rest + strspn(rest, "= ") : flag[1];
 }
 
+/* NVRTC drops the spaces at the end of a flag. False if it does not fit. */
+static bool cucorei_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
+    size_t length = strlen(value);
+    while (length && value[length - 1] == ' ') length--;
+    snprintf(trimmed, CUCOREI_PATH_SIZE, "%.*s", (int)length, value);
+    return length < CUCOREI_PATH_SIZE;
+}
+
+/* Whether it is that flag, in its short or its long spelling. */
+static bool cucorei_path_flag(cucorei_scan *scan, const char *const *flag, const char *brief,
+                              const char *full, char path[CUCOREI_PATH_SIZE]) {
+    const char *value = cucorei_flag_value(flag, brief);
+    if (!value) value = cucorei_flag_value(flag, full);
+    if (value && !cucorei_trim_value(path, value)) scan->build->cacheable = false;
+    return value != NULL;
+}
+
+/* A define may ask for the time, or give __has_include another name. */
+static void cucorei_scan_flag_text(cucorei_scan *scan, const char *flag) {
+    if (strstr(flag, "__has_include") || strstr(flag, "__DATE__") || strstr(flag, "__TIME"))
+        scan->build->cacheable = false;
+    cucorei_scan_text(scan, flag, strlen(flag), "", false);
+}
+
 /* Finds the folders among all the flags, of which those from toolkit_from on are the toolkit's. */
 static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, size_t toolkit_from) {
-    const char *name = scan->build->name, *value;
+    const char *name = scan->build->name;
+    char path[CUCOREI_PATH_SIZE];
     cucorei_add_bytes(&scan->folders, name, cucorei_folder_length(name));
     cucorei_add_bytes(&scan->folders, "", 1);
     scan->toolkit_from = SIZE_MAX;
     for (size_t i = 0; flags[i]; i++) {
         if (i == toolkit_from) scan->toolkit_from = scan->folders.size;
-        if ((value = cucorei_flag_value(flags + i, "-I")) != NULL ||
-            (value = cucorei_flag_value(flags + i, "--include-path")) != NULL)
-            cucorei_add_string(&scan->folders, "", value);
+        if (cucorei_path_flag(scan, flags + i, "-I", "--include-path", path))
+            cucorei_add_string(&scan->folders, "", path);
     }
     for (size_t i = 0; flags[i]; i++) {
-        if ((value = cucorei_flag_value(flags + i, "-include")) != NULL ||
-            (value = cucorei_flag_value(flags + i, "--pre-include")) != NULL)
-            cucorei_add_candidates(scan, value, "", false);
-        cucorei_scan_text(scan, flags[i], strlen(flags[i]), "",
-                          false); /* a define may ask for the time */
+        if (cucorei_path_flag(scan, flags + i, "-include", "--pre-include", path))
+            cucorei_add_candidates(scan, path, "", false);
+        cucorei_scan_flag_text(scan, flags[i]);
     }
 }
 
@@ -12070,11 +12202,6 @@ static void cucorei_add_nvrtc_flags(const cucorei_build *build, cucorei_blob *fl
     cucorei_add_switch(flags, options->debug, "--device-debug");
     cucorei_add_switch(flags, options->line_info && !options->debug, "--generate-line-info");
     cucorei_add_switch(flags, options->relocatable, "--relocatable-device-code=true");
-    if (options->pch_dir && cucorei_nvrtc_is_at_least(12, 8)) {
-        cucorei_make_folders(options->pch_dir);
-        cucorei_add_string(flags, "", "--pch");
-        cucorei_add_string(flags, "--pch-dir=", options->pch_dir);
-    }
     cucorei_add_strings(flags, "--define-macro=", options->defines);
     cucorei_add_strings(flags, "--include-path=", options->include_dirs);
     cucorei_add_strings(flags, "", options->flags);
@@ -12088,6 +12215,44 @@ static size_t cucorei_add_toolkit_folders(cucorei_blob *flags) {
         if (cucorei_find_toolkit_headers(libcudacxx, folder))
             cucorei_add_string(flags, "--include-path=", folder), added++;
     return added;
+}
+
+/* NVRTC would go on using a precompiled header whose source has changed, so each state of the
+ * headers has a folder of its own. */
+static void cucorei_add_pch_flags(const cucorei_build *build, cucorei_hash headers,
+                                  cucorei_blob *flags) {
+    const char *parent = build->options.pch_dir;
+    char name[24], folder[CUCOREI_PATH_SIZE];
+    cucorei_hash_headers(&headers, build->options.headers);
+    snprintf(name, sizeof name, "%016llx", (unsigned long long)headers.low);
+    if (!cucorei_join_path(folder, parent, strlen(parent), name)) return;
+    cucorei_make_folders(folder);
+    cucorei_add_string(flags, "", "--pch");
+    cucorei_add_string(flags, "--pch-dir=", folder);
+}
+
+/* Finds what the source can include, for the cache and for precompiled headers. Where that cannot
+ * be known, neither is used. The last `toolkit` flags are the toolkit's. */
+static cucore_status cucorei_survey_headers(cucorei_build *build, cucorei_blob *flags,
+                                            size_t toolkit) {
+    bool caching = build->cacheable;
+    bool precompiling = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
+    size_t start = build->probes.size;
+    cucorei_hash headers = {0, 0};
+    int count = 0;
+    if (!caching && !precompiling) return CUCORE_OK;
+    const char **list = cucorei_list_strings(flags, &count);
+    CUCOREI_GOT(list);
+    build->cacheable = true;
+    cucore_status status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
+    cucorei_free(list);
+    if (build->probes.size > start)
+        cucorei_hash_bytes(&headers, build->probes.data + start, build->probes.size - start);
+    if (build->probes.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK && precompiling && build->cacheable)
+        cucorei_add_pch_flags(build, headers, flags);
+    build->cacheable = build->cacheable && caching;
+    return status;
 }
 
 static cucore_status cucorei_create_program(const cucorei_build *build,
@@ -12108,6 +12273,21 @@ static cucore_status cucorei_create_program(const cucorei_build *build,
     return status;
 }
 
+/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. */
+static cucore_status cucorei_check_header_marks(const char *log, cucorei_nvrtcResult result) {
+    static const char complaint[] = "(1): error: unrecognized token\n  ";
+    int length = 0;
+    const char *error = cucorei_first_error(log, &length), *end = strstr(error, complaint);
+    if (!end || end >= error + length) return CUCORE_OK;
+    const char *text = end + strlen(complaint);
+    bool wide = strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0;
+    if (!wide && cucorei_without_mark(text) == text) return CUCORE_OK;
+    cucorei_set_error(CUCORE_ERROR_COMPILE, result,
+                      "header \"%.*s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
+                      (int)(end - error), error, wide ? "is UTF-16" : "has a byte order mark");
+    return CUCORE_ERROR_COMPILE;
+}
+
 static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgram program,
                                        const char **flags, int count) {
     char hint[512] = "";
@@ -12122,6 +12302,7 @@ static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgra
     cucorei_close_log(build);
     CUCOREI_TRY(status);
     if (!*log) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    if (result) CUCOREI_TRY(cucorei_check_header_marks(log, result));
     if (result && build->options.arch && strstr(log, "--gpu-architecture"))
         cucorei_explain_arch(build->options.arch, hint, sizeof hint);
     return cucorei_tool_result(build, result, "nvrtcCompileProgram", hint);
@@ -12168,14 +12349,118 @@ static cucore_status cucorei_compile_cuda(cucorei_build *build, cucore_code **co
     CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVRTC_TOOL, false));
     if (!build->target.named) CUCOREI_TRY(cucorei_fit_target(&build->target));
     cucorei_add_nvrtc_flags(build, &flags);
-    size_t toolkit = cucorei_add_toolkit_folders(&flags);
-    const char **list = cucorei_list_strings(&flags, &count);
-    cucore_status status = list ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
-    if (list && build->cacheable)
-        status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
-    if (status == CUCORE_OK) status = cucorei_compile_program(build, list, count, code);
+    cucore_status status =
+        cucorei_survey_headers(build, &flags, cucorei_add_toolkit_folders(&flags));
+    const char **list = status == CUCORE_OK ? cucorei_list_strings(&flags, &count) : NULL;
+    status = list ? cucorei_compile_program(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
     cucorei_free(list);
     cucorei_free(flags.data);
+    return status;
+}
+
+/* ---- Symbols that two inputs of a link both define ----
+ *
+ * nvJitLink 13.0 reports them to stderr alone, and then succeeds or crashes. This sees those of
+ * cubins and PTX. nvJitLink does refuse those of LTO-IR. */
+
+typedef struct cucorei_definitions {
+    cucorei_table owners; /* by a name's hash, its input's index plus one */
+    size_t input;
+} cucorei_definitions;
+
+static cucore_status cucorei_define(cucorei_definitions *seen, const char *name, size_t length) {
+    cucorei_entry *entry = cucorei_table_insert(&seen->owners, cucorei_checksum(name, length) | 1);
+    CUCOREI_GOT(entry);
+    size_t owner = (uintptr_t)entry->value;
+    entry->value = (void *)(uintptr_t)(seen->input + 1);
+    if (!owner || owner == seen->input + 1) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_COMPILE,
+                        "inputs %zu and %zu both define '%.*s'; define it once, or make it static "
+                        "or inline",
+                        owner - 1, seen->input, (int)CUCOREI_MIN(length, (size_t)512), name);
+}
+
+/* The bytes of a checked cubin's section; none if it has no such section of that type. */
+static cucorei_bytes cucorei_elf_section(cucorei_bytes image, uint64_t index, uint64_t type) {
+    uint64_t entry = cucorei_field(image, 40, 8) + 64 * index;
+    if (index >= cucorei_field(image, 60, 2) || cucorei_field(image, entry + 4, 4) != type)
+        return cucorei_bytes_at(image.data, 0);
+    return cucorei_bytes_at(image.data + cucorei_field(image, entry + 24, 8),
+                            cucorei_field(image, entry + 32, 8));
+}
+
+static cucore_status cucorei_define_symbols(cucorei_definitions *seen, cucorei_bytes symbols,
+                                            cucorei_bytes strings) {
+    enum { ENTRY = 24, GLOBAL = 1, FIRST_RESERVED = 0xFF00 };
+    for (size_t at = 0; cucorei_has_range(symbols, at, ENTRY); at += ENTRY) {
+        uint64_t name = cucorei_field(symbols, at, 4), section = cucorei_field(symbols, at + 6, 2);
+        if (symbols.data[at + 4] >> 4 != GLOBAL || !section || section >= FIRST_RESERVED ||
+            name >= strings.size)
+            continue;
+        const char *text = (const char *)strings.data + name; /* a NUL follows the image */
+        CUCOREI_TRY(cucorei_define(seen, text, strlen(text)));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_define_cubin(cucorei_definitions *seen, cucorei_bytes image) {
+    enum { SYMBOLS = 2, STRINGS = 3 };
+    for (uint64_t i = 0; i < cucorei_field(image, 60, 2); i++) {
+        uint64_t link = cucorei_field(image, cucorei_field(image, 40, 8) + 64 * i + 40, 4);
+        CUCOREI_TRY(cucorei_define_symbols(seen, cucorei_elf_section(image, i, SYMBOLS),
+                                           cucorei_elf_section(image, link, STRINGS)));
+    }
+    return CUCORE_OK;
+}
+
+/* Moves to the next word, string or mark that is in no comment, and gives its length. */
+static size_t cucorei_ptx_token(const char **text) {
+    for (const char *at = *text;;) {
+        *text = at += strspn(at, " \t\r\n");
+        if (at[0] == '/' && at[1] == '/') {
+            at += strcspn(at, "\n");
+        } else if (at[0] == '/' && at[1] == '*') {
+            const char *end = strstr(at + 2, "*/");
+            at = end ? end + 2 : at + strlen(at);
+        } else if (*at == '"') {
+            size_t length = 1 + strcspn(at + 1, "\"\n");
+            return length + (at[length] != '\0');
+        } else {
+            size_t length = strcspn(at, " \t\r\n\"/()[]{},;=");
+            return length ? length : *at != '\0';
+        }
+    }
+}
+
+/* After .visible, the name is the first word that is no directive, number or return parameter. */
+static cucore_status cucorei_define_ptx(cucorei_definitions *seen, const char *at) {
+    bool visible = false, enclosed = false;
+    for (size_t length; (length = cucorei_ptx_token(&at)) != 0; at += length) {
+        if (*at == '(' || *at == ')') {
+            enclosed = *at == '(';
+        } else if (*at == '.') {
+            visible =
+                (visible && strncmp(at, ".shared", 7) != 0) || strncmp(at, ".visible", 8) == 0;
+        } else if (visible && !enclosed && (*at < '0' || *at > '9')) {
+            visible = false;
+            CUCOREI_TRY(cucorei_define(seen, at, length));
+        }
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_check_definitions(cucore_code *const *inputs, size_t count) {
+    cucorei_definitions seen = {{NULL, 0, 0}, 0};
+    cucore_status status = CUCORE_OK;
+    for (; count > 1 && seen.input < count && status == CUCORE_OK; seen.input++) {
+        const cucore_code *input = inputs[seen.input];
+        cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
+        if (input->kind == CUCORE_CODE_PTX) status = cucorei_define_ptx(&seen, input->bytes);
+        if (input->kind != CUCORE_CODE_CUBIN) continue;
+        status = cucorei_check_elf(image); /* one from a cache has had no check */
+        if (status == CUCORE_OK) status = cucorei_define_cubin(&seen, image);
+    }
+    cucorei_free(seen.owners.entries);
     return status;
 }
 
@@ -12370,6 +12655,7 @@ static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code 
 static cucore_status cucorei_link(cucorei_build *build, cucore_code **code) {
     const char *lack = cucorei_beyond_driver_linker(build);
     if (build->use_driver && lack) return CUCOREI_UNSUPPORTED("the driver's linker %s", lack);
+    CUCOREI_TRY(cucorei_check_definitions(build->inputs, build->input_count));
     cucore_status found = build->use_driver
                               ? CUCORE_ERROR_NO_COMPILER
                               : cucorei_use_tool(build, CUCOREI_NVJITLINK_TOOL, !lack);
@@ -12524,20 +12810,25 @@ static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
         cucorei_hash_bytes(&key, build->inputs[i]->names.data, build->inputs[i]->names.size);
     }
     cucorei_hash_search(&key);
-    for (const cucore_header *header = options->headers; header && header->name; header++) {
-        cucorei_hash_text(&key, header->name);
-        cucorei_hash_text(&key, cucorei_without_mark(header->source));
-    }
+    cucorei_hash_headers(&key, options->headers);
     return key;
 }
 
-/* Flags that make a tool read or write files of which we know nothing. */
-static bool cucorei_flags_name_files(const char *const *flags) {
+/* Whether a flag makes a tool read or write files of which we know nothing. */
+static bool cucorei_flag_names_files(const char *flag) {
+    static const char *const harmless[] = {"-I", "-D", "--include-path", "--define-macro",
+                                           "--dlink-time-opt"};
     static const char *const parts[] = {"-pch", "-time", "-optf", "-options-file"};
-    for (; flags && *flags; flags++)
-        for (size_t i = 0; i < CUCOREI_COUNT(parts); i++)
-            if (**flags == '@' || strstr(*flags, parts[i])) return true;
-    return false;
+    for (size_t i = 0; i < CUCOREI_COUNT(harmless); i++)
+        if (strncmp(flag, harmless[i], strlen(harmless[i])) == 0) return false;
+    for (size_t i = 0; i < CUCOREI_COUNT(parts); i++)
+        if (strstr(flag, parts[i])) return true;
+    return *flag == '@';
+}
+
+static bool cucorei_flags_name_files(const char *const *flags) {
+    while (flags && *flags && !cucorei_flag_names_files(*flags)) flags++;
+    return flags && *flags;
 }
 
 static void cucorei_pack_entry(const cucorei_build *build, const cucore_code *code,
@@ -12618,6 +12909,8 @@ static cucore_status cucorei_check_probes(cucorei_bytes probes, bool *hold) {
 #define CUCOREI_ENTRY_SUFFIX ".cucore"
 #define CUCOREI_LEDGER "ledger" CUCOREI_ENTRY_SUFFIX
 #define CUCOREI_DEFAULT_CACHE_LIMIT (1024 * CUCOREI_MIB)
+/* Marks the record of a whole count. A ledger that has none was cut, and is not believed. */
+#define CUCOREI_LEDGER_COUNTED (UINT64_C(1) << 63)
 enum { CUCOREI_KEY_DIGITS = 32 };
 
 typedef struct cucorei_cached_file {
@@ -12666,8 +12959,8 @@ static int cucorei_compare_ages(const void *a, const void *b) {
 static cucore_status cucorei_evict_entries(const char *folder, const char *ledger, uint64_t limit) {
     cucorei_listing listing = {folder, {NULL, 0, 0, false}, 0};
     char path[CUCOREI_PATH_SIZE];
-    cucorei_write_file(ledger, "", 0,
-                       false); /* first, so that a racing entry counts twice at worst */
+    /* First, so that a racing entry counts twice at worst. */
+    cucorei_write_file(ledger, "", 0, false);
     cucorei_list_folder(folder, cucorei_list_entry, &listing);
     cucorei_cached_file *files = (cucorei_cached_file *)(void *)listing.files.data;
     size_t count = listing.total > limit ? listing.files.size / sizeof *files : 0;
@@ -12678,7 +12971,8 @@ static cucore_status cucorei_evict_entries(const char *folder, const char *ledge
             cucorei_remove_file(path);
         listing.total -= files[i].facts.size;
     }
-    cucorei_write_file(ledger, &listing.total, sizeof listing.total, true);
+    uint64_t record = listing.total | CUCOREI_LEDGER_COUNTED;
+    if (!listing.files.failed) cucorei_write_file(ledger, &record, sizeof record, true);
     cucorei_free(files);
     return listing.files.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
@@ -12686,19 +12980,21 @@ static cucore_status cucorei_evict_entries(const char *folder, const char *ledge
 static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint64_t limit) {
     cucorei_blob sizes = {NULL, 0, 0, false};
     char ledger[CUCOREI_PATH_SIZE];
-    uint64_t total = 0;
+    uint64_t total = 0, counted = 0;
     if (!cucorei_join_path(ledger, folder, strlen(folder), CUCOREI_LEDGER)) return CUCORE_OK;
-    bool trusted = cucorei_file_exists(ledger) &&
-                   cucorei_write_file(ledger, &size, sizeof size, true) &&
-                   cucorei_read_file(ledger, 64 * 1024, &sizes) && sizes.size % sizeof size == 0;
+    bool trusted =
+        cucorei_file_exists(ledger) && cucorei_write_file(ledger, &size, sizeof size, true) &&
+        cucorei_read_file(ledger, (size_t)64 << 10, &sizes) && sizes.size % sizeof size == 0;
     for (size_t at = 0; trusted && at < sizes.size; at += sizeof size) {
         memcpy(&size, sizes.data + at, sizeof size);
+        counted |= size & CUCOREI_LEDGER_COUNTED;
+        size &= ~CUCOREI_LEDGER_COUNTED;
         trusted = size <= limit - total;
         total += size;
     }
     cucorei_free(sizes.data);
     if (sizes.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return trusted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
+    return trusted && counted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
 }
 
 /* Readers see the old entry or the new one, and never a part. */
@@ -12857,6 +13153,9 @@ static cucore_status cucorei_check_source(cucore_language language, cucorei_byte
     CUCOREI_TRY(cucorei_clean_text(source, "source"));
     while (source->size && !source->data[source->size - 1]) source->size--;
     size_t length = strlen((const char *)source->data);
+    const char *text = (const char *)source->data, *cr = strchr(text, '\r');
+    if (cr && cr[1] && !strchr(text, '\n')) /* a comment would swallow the rest */
+        return CUCOREI_INVALID("the source's lines end in CR alone; save it with LF or CR LF");
     return length < source->size
                ? CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu",
                                  length)
@@ -12947,7 +13246,11 @@ static cucore_status cucorei_check_input(const cucore_code *input) {
     CUCOREI_EXPECT(input, cucorei_code_class);
     if (!input->bytes)
         return CUCOREI_INVALID("code that was made from a handle has no bytes to link");
-    return cucorei_check_link_input(input->kind, cucorei_bytes_at(input->bytes, input->size));
+    cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
+    if (input->kind == CUCORE_CODE_CUBIN && !cucorei_is_relocatable(image))
+        return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
+                               "compile it with relocatable set, or nvcc -rdc=true");
+    return cucorei_check_link_input(input->kind, image);
 }
 
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,
@@ -13589,28 +13892,46 @@ static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *k
             : "");
 }
 
-/* Where the value is, for a number or a device buffer of the right size; else NULL. */
-static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size) {
-    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size ? &arg->as : NULL;
-    bool usual = arg->kind == CUCORE_ARG_BUFFER && size == sizeof(void *) &&
-                 cucorei_is(arg->buffer, &cucorei_buffer_class) &&
-                 arg->buffer->location.kind != CUCORE_MEMORY_HOST;
-    return usual ? &arg->buffer->pointer : NULL;
+/* Where the value is, for a number or a device buffer of the right size; else NULL. Sets *away for
+ * a buffer that work on `home` would have to be noted on. */
+static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size,
+                                                 const cucore_stream *home, bool *away) {
+    const cucore_buffer *buffer = arg->buffer;
+    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size && !buffer ? &arg->as : NULL;
+    if (arg->kind != CUCORE_ARG_BUFFER || size != sizeof(void *) ||
+        !cucorei_is(buffer, &cucorei_buffer_class) || buffer->location.kind == CUCORE_MEMORY_HOST)
+        return NULL;
+    if (buffer->root->tracked.home != home) *away = true;
+    return &buffer->pointer;
 }
 
-static inline cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
-                                                   const cucorei_binding *binding,
-                                                   const cucorei_state *state, cucore_args args,
-                                                   void **values) {
+/* Leaves *away alone only if all memory that they name is at home on `home`. */
+static CUCOREI_HOT cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+                                                        const cucorei_binding *binding,
+                                                        const cucorei_state *state,
+                                                        cucore_args args, void **values,
+                                                        const cucore_stream *home, bool *away) {
     const size_t *sizes = binding->parameter_sizes;
     bool known = binding->parameters_known;
     if (known && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
+    for (size_t i = 0; i < args.count; i++) {
+        if (known && (values[i] = (void *)(uintptr_t)cucorei_usual_argument(
+                          &args.items[i], sizes[i], home, away)) != NULL)
+            continue;
+        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        *away = true;
+    }
+    return CUCORE_OK;
+}
+
+static CUCOREI_APART cucore_status cucorei_work_launches(cucorei_work *work, cucore_kernel *kernel,
+                                                         cucore_args args) {
+    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
+                                : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
-        if (!known || (values[i] = (void *)(uintptr_t)cucorei_usual_argument(&args.items[i],
-                                                                             sizes[i])) == NULL)
-            CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
     return CUCORE_OK;
 }
 
@@ -13658,14 +13979,12 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
     const cucorei_state *state = work->stream->state;
     cucorei_binding *binding = NULL;
     cucorei_described_launch launch;
+    bool away = work->capture || work->stream->per_thread || kernel->guarded;
     CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
-    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values));
+    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values, work->stream, &away));
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
-                                : cucorei_work_needs(work, kernel));
-    for (size_t i = 0; i < args.count; i++)
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
+    if (away) CUCOREI_TRY(cucorei_work_launches(work, kernel, args));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =
@@ -13861,6 +14180,8 @@ CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
     cucorei_question question;
     CUCOREI_ENTER_WITH(blocks);
     CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
+    const unsigned *own = question.binding->own_cluster; /* which the driver overlooks here */
+    if ((*blocks = own[0] * own[1] * own[2]) != 0) return CUCORE_OK;
     CUCOREI_RETURN_IN(context->state->handle, CUCOREI_CU(OccupancyMaxPotentialClusterSize,
                                                          ((int *)blocks, question.binding->function,
                                                           &question.launch.config)));

@@ -66,6 +66,8 @@ struct CUlib_st;
 struct CUkern_st;
 struct CUfunc_st;
 struct CUgraph_st;
+struct CUgraphExec_st;
+struct CUgraphNode_st;
 struct CUmemPoolHandle_st;
 struct CUarray_st;
 struct CUmipmappedArray_st;
@@ -1632,10 +1634,22 @@ CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExcha
 CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeAPI *exchange,
                                                     cucore_location location, cucore_mr **mr);
 
-/* ---- Capture and graphs ---- */
+/* ---- Capture and graphs ----
+ *
+ * A graph holds the buffers, kernels, events and host calls that its nodes name, until its last
+ * launch has finished. What a change or an update replaces goes once the launches before it have.
+ */
+
+/* The driver's own handle, lent until the node is removed, or its graph is updated or released. */
+typedef struct CUgraphNode_st cucore_node;
 
 typedef struct cucore_capture_options {
-    const char *label; /* for the graph */
+    const char *label; /* for a new graph */
+    /* From driver 12.3 on: adds to this graph or body, after these nodes. If the capture breaks,
+     * the driver takes the whole graph with it, and every later call refuses that. */
+    cucore_graph *graph;
+    cucore_node *const *after;
+    size_t after_count;
 } cucore_capture_options;
 
 /* From here on, work on the stream is recorded and not run; so is work on a stream that waits for
@@ -1644,17 +1658,30 @@ typedef struct cucore_capture_options {
 CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options);
 
-/* Ends the capture, on failure too, from any thread (for the per-thread stream, its own). The graph
- * is owned, and holds the buffers, kernels, events and host calls that the work named until its
- * last launch has finished. */
+/* Ends the capture, on failure too, from any thread (for the per-thread stream, its own). Gives the
+ * new graph, or another reference to the one that was added to. */
 CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
 
 /* Whether the stream is part of a capture, whoever began it. */
 CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bool *capturing);
 
-/* Instantiates on first use, which can block. Launches of one graph run one after another. Cannot
- * be captured. */
-CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph);
+/* Lends the graph of the capture that was begun on this stream, for adding nodes; else NULL. */
+CUDA_CORE_API cucore_graph *cucore_stream_graph(cucore_stream *stream);
+
+typedef struct cucore_graph_options {
+    const char *label;
+} cucore_graph_options;
+
+/* An owned, empty graph that holds its context. Does not block. */
+CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
+                                                const cucore_graph_options *options,
+                                                cucore_graph **graph);
+
+/* An owned copy that holds the same things. The driver cannot copy conditional or allocation nodes.
+ */
+CUDA_CORE_API cucore_status cucore_graph_from_graph(cucore_graph *source,
+                                                    const cucore_graph_options *options,
+                                                    cucore_graph **graph);
 
 /* Borrowed, owner_ref or owned. context is where it will be instantiated; NULL: the current one.
  * Does not block. */
@@ -1663,8 +1690,159 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
                                                      cucore_ownership ownership,
                                                      cucore_graph **graph);
 
-/* What the caller makes from the handle, a clone or an executable, holds nothing. */
+/* What the caller makes from the handle holds nothing. An update changes it. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+
+/* Instantiates on first use and after a change of shape, which can block. Launches of one graph run
+ * one after another. Cannot be captured: add the graph as a child. */
+CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph);
+
+/* Does all of that but the launch, so that the first is as quick as the rest. */
+CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_graph *graph);
+
+typedef struct cucore_instantiate_options {
+    bool node_priorities; /* kernels run at their own priority, not the stream's */
+    bool device_launch;   /* kernels may launch it, once uploaded; the library does not see those
+                             launches */
+} cucore_instantiate_options;
+
+/* Instantiates now, and with these options from here on. Can block. */
+CUDA_CORE_API cucore_status cucore_graph_instantiate(cucore_graph *graph,
+                                                     const cucore_instantiate_options *options);
+
+/* Lends the executable, made if need be, until the graph next changes. */
+CUDA_CORE_API cucore_status cucore_graph_get_executable(cucore_graph *graph,
+                                                        struct CUgraphExec_st **executable);
+
+/* These make the graph a copy of source, or the result of the stream's capture, which the second
+ * ends. Its executable is updated in place if the shape allows, as *in_place (may be NULL) then
+ * says, and is made anew if not. Pending launches are not affected. A failure leaves the graph as
+ * it was. */
+CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_graph *source,
+                                                bool *in_place);
+CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph,
+                                                             cucore_stream *stream, bool *in_place);
+
+/* For Graphviz. */
+CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
+                                                   bool verbose);
+
+typedef struct cucore_mr_graph_options {
+    const char *label;
+} cucore_mr_graph_options;
+
+/* Device memory that a graph allocates each time it runs, so only during one of this library's
+ * captures. Released on the way, and used on no other stream, it is freed there too. Otherwise it
+ * is valid from a launch until the next, and is freed once both graph and buffer have gone. */
+CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
+                                                   const cucore_mr_graph_options *options,
+                                                   cucore_mr **mr);
+
+/* What the device has set aside for all graphs, and giving the idle part of it back. */
+CUDA_CORE_API cucore_status cucore_device_get_graph_memory(int device, cucore_mr_stats *stats);
+CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device);
+
+/* ---- Nodes ----
+ *
+ * Adding and changing nodes needs driver 12.2. A change takes effect at the next launch. These
+ * block only as a launch does, on a kernel's first use. */
+
+typedef enum cucore_node_kind { /* each with the fields that it reads */
+                                CUCORE_NODE_EMPTY = 0,
+                                CUCORE_NODE_KERNEL,   /* kernel, config, args */
+                                CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
+                                CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
+                                CUCORE_NODE_CALL,     /* function, argument, release: as
+                                                         cucore_stream_call */
+                                CUCORE_NODE_RECORD,   /* event */
+                                CUCORE_NODE_WAIT,     /* event */
+                                CUCORE_NODE_CHILD,    /* child, as it is now */
+                                CUCORE_NODE_ALLOCATE, /* size */
+                                CUCORE_NODE_FREE,     /* allocation */
+                                CUCORE_NODE_IF, /* condition; driver 12.3. With 2 bodies (12.8) the
+                                                   second is the else */
+                                CUCORE_NODE_WHILE,  /* condition; driver 12.3 */
+                                CUCORE_NODE_SWITCH, /* condition, bodies; driver 12.8 */
+                                CUCORE_NODE_OTHER   /* only ever an answer */
+} cucore_node_kind;
+
+typedef struct cucore_node_options {
+    cucore_node_kind kind;
+    cucore_node *const *after;
+    size_t after_count;
+    /* In place of after: a stream that is capturing into this graph. The node becomes its next
+     * work. */
+    cucore_stream *stream;
+
+    cucore_kernel *kernel;
+    cucore_launch_config config;
+    cucore_args args; /* in C++, CUCORE_ARGS lasts only to the end of its statement */
+    cucore_span target, source;
+    const void *pattern;
+    size_t pattern_size;
+    void (*function)(void *);
+    void *argument;
+    void (*release)(void *);
+    cucore_event *event;
+    cucore_graph *child;
+    size_t size;
+    cucore_node *allocation;
+    uint64_t condition;
+    unsigned bodies; /* 0: one */
+} cucore_node_options;
+
+/* node may be NULL. */
+CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
+                                                  const cucore_node_options *options,
+                                                  cucore_node **node);
+
+/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays. */
+CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                  const cucore_node_options *options);
+
+/* For a kernel, copy or fill node that is in no body. A copy of the graph has it enabled. */
+CUDA_CORE_API cucore_status cucore_graph_enable_node(cucore_graph *graph, cucore_node *node,
+                                                     bool enabled);
+
+/* Not a conditional node. In a graph that allocates, the driver removes neither nodes nor edges. */
+CUDA_CORE_API cucore_status cucore_graph_remove_node(cucore_graph *graph, cucore_node *node);
+
+CUDA_CORE_API cucore_status cucore_graph_add_dependency(cucore_graph *graph, cucore_node *before,
+                                                        cucore_node *after);
+CUDA_CORE_API cucore_status cucore_graph_remove_dependency(cucore_graph *graph, cucore_node *before,
+                                                           cucore_node *after);
+
+/* These write up to capacity nodes, and give how many there are. */
+CUDA_CORE_API cucore_status cucore_graph_list_nodes(cucore_graph *graph, cucore_node **nodes,
+                                                    size_t capacity, size_t *count);
+CUDA_CORE_API cucore_status cucore_graph_list_dependencies(cucore_graph *graph, cucore_node *node,
+                                                           cucore_node **nodes, size_t capacity,
+                                                           size_t *count);
+CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cucore_node *node,
+                                                         cucore_node **nodes, size_t capacity,
+                                                         size_t *count);
+
+CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
+                                                       cucore_node_kind *kind);
+
+/* The node of a copy that stands for one of its source. */
+CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
+                                                          cucore_node **node);
+
+/* What an allocation node gives the nodes after it. If none frees it, it is valid from a launch
+ * until the next, and goes with the graph. */
+CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cucore_node *node,
+                                                        cucore_span *span);
+
+/* For one conditional node of this graph. Each launch starts it at `initial`; a kernel takes it as
+ * a cudaGraphConditionalHandle, and sets it with cudaGraphSetConditional. */
+CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsigned initial,
+                                                       uint64_t *condition);
+
+/* A body of a conditional node, to fill with nodes or by capture. It holds the whole graph, and is
+ * launched only as part of that. */
+CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
+                                                   unsigned index, cucore_graph **body);
 
 /* ---- Arrays: images in the GPU's own layout ----
  *
@@ -3348,9 +3526,18 @@ static bool cucorei_table_grow(cucorei_table *table) {
     return true;
 }
 
+/* Makes sure that the next insertion cannot fail. False with the error set. */
+static bool cucorei_table_reserve(cucorei_table *table) {
+    return 2 * table->count < table->capacity || cucorei_table_grow(table);
+}
+
+static void *cucorei_table_find(const cucorei_table *table, uintptr_t key) {
+    return table->count && key ? cucorei_table_place(table, key)->value : NULL;
+}
+
 /* The key's entry, whose value is NULL if it is new; or NULL with the error set. */
 static cucorei_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key) {
-    if (2 * table->count >= table->capacity && !cucorei_table_grow(table)) return NULL;
+    if (!cucorei_table_reserve(table)) return NULL;
     cucorei_entry *entry = cucorei_table_place(table, key);
     table->count += !entry->key;
     entry->key = key;
@@ -4216,6 +4403,11 @@ static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
     X(CUexternalSemaphore, struct CUextSemaphore_st *)            \
     X(CUGLDeviceList, int)                                        \
     X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st) \
+    X(CUkernelNodeAttrID, int)                                    \
+    X(CUgraphNodeType, int)                                       \
+    X(CUgraphMem_attribute, int)                                  \
+    X(CUgraphConditionalHandle, uint64_t)                         \
+    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                 \
     X(nvrtcResult, int)                                           \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
@@ -4386,6 +4578,30 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD, 1)               \
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)             \
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)   \
+    X(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, 910)                    \
+    X(CUDA_ERROR_OPERATING_SYSTEM, 304)                             \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH, 1)           \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH, 4)                 \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, 8)             \
+    X(CU_GRAPH_NODE_TYPE_KERNEL, 0)                                 \
+    X(CU_GRAPH_NODE_TYPE_MEMCPY, 1)                                 \
+    X(CU_GRAPH_NODE_TYPE_MEMSET, 2)                                 \
+    X(CU_GRAPH_NODE_TYPE_HOST, 3)                                   \
+    X(CU_GRAPH_NODE_TYPE_GRAPH, 4)                                  \
+    X(CU_GRAPH_NODE_TYPE_EMPTY, 5)                                  \
+    X(CU_GRAPH_NODE_TYPE_WAIT_EVENT, 6)                             \
+    X(CU_GRAPH_NODE_TYPE_EVENT_RECORD, 7)                           \
+    X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                             \
+    X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                              \
+    X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                           \
+    X(CU_GRAPH_COND_TYPE_IF, 0)                                     \
+    X(CU_GRAPH_COND_TYPE_WHILE, 1)                                  \
+    X(CU_GRAPH_COND_TYPE_SWITCH, 2)                                 \
+    X(CU_GRAPH_COND_ASSIGN_DEFAULT, 1)                              \
+    X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                        \
+    X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
+    X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -4459,14 +4675,16 @@ typedef struct cucorei_CUDA_MEMCPY3D {
     size_t WidthInBytes, Height, Depth;
 } cucorei_CUDA_MEMCPY3D;
 
+typedef union cucorei_CUkernelNodeAttrValue {
+    char pad[64];
+    void *alignment;
+    int integer;
+    unsigned clusterDim[3];
+} cucorei_CUkernelNodeAttrValue;
+
 typedef struct cucorei_CUlaunchAttribute {
     int id;
-    union {
-        char pad[64];
-        void *alignment;
-        int integer;
-        unsigned clusterDim[3];
-    } value;
+    cucorei_CUkernelNodeAttrValue value;
 } cucorei_CUlaunchAttribute;
 
 typedef struct cucorei_CUlaunchConfig {
@@ -4551,6 +4769,60 @@ typedef struct cucorei_CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS {
 typedef struct cucorei_CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS {
     unsigned long long value, reserved[17];
 } cucorei_CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS;
+
+/* ---- The driver's structs for graphs ---- */
+
+typedef struct cucorei_CUgraphExecUpdateResultInfo {
+    int result;
+    cucorei_CUgraphNode errorNode, errorFromNode;
+} cucorei_CUgraphExecUpdateResultInfo;
+
+typedef struct cucorei_CUgraphNodeParams {
+    int type, reserved0[3];
+    union {
+        long long reserved1[29];
+        struct {
+            cucorei_CUfunction func;
+            unsigned grid[3], block[3], sharedMemBytes;
+            void **kernelParams, **extra;
+            cucorei_CUkernel kern;
+            cucorei_CUcontext ctx;
+        } kernel;
+        struct {
+            int flags, reserved;
+            cucorei_CUcontext copyCtx;
+            cucorei_CUDA_MEMCPY3D copyParams;
+        } copy;
+        struct {
+            cucorei_CUdeviceptr dst;
+            size_t pitch;
+            unsigned value, elementSize;
+            size_t width, height;
+            cucorei_CUcontext ctx;
+        } fill;
+        struct {
+            cucorei_CUhostFn fn;
+            void *userData;
+        } host;
+        cucorei_CUgraph graph;
+        cucorei_CUevent event;
+        struct {
+            cucorei_CUmemPoolProps poolProps;
+            const cucorei_CUmemAccessDesc *accessDescs;
+            size_t accessDescCount, bytesize;
+            cucorei_CUdeviceptr dptr;
+        } alloc;
+        cucorei_CUdeviceptr freed;
+        struct {
+            cucorei_CUgraphConditionalHandle handle;
+            int type;
+            unsigned size;
+            cucorei_CUgraph *phGraph_out;
+            cucorei_CUcontext ctx;
+        } conditional;
+    } as;
+    long long reserved2;
+} cucorei_CUgraphNodeParams;
 
 /* ---- The entry points ----
  *
@@ -4738,6 +5010,38 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GraphLaunch, , 10000, (T(CUgraphExec), T(CUstream))) \
     X(GraphDestroy, , 10000, (T(CUgraph))) \
     X(GraphExecDestroy, , 10000, (T(CUgraphExec))) \
+    X(GraphCreate, , 10000, (T(CUgraph) *, unsigned)) \
+    X(GraphClone, , 10000, (T(CUgraph) *, T(CUgraph))) \
+    X(GraphNodeFindInClone, , 10000, (T(CUgraphNode) *, T(CUgraphNode), T(CUgraph))) \
+    X(GraphUpload, , 11010, (T(CUgraphExec), T(CUstream))) \
+    X(GraphExecUpdate, _v2, 12000, (T(CUgraphExec), T(CUgraph), T(CUgraphExecUpdateResultInfo) \
+        *)) \
+    X(GraphDebugDotPrint, , 11030, (T(CUgraph), const char *, unsigned)) \
+    X(GraphAddNode, , 12020, (T(CUgraphNode) *, T(CUgraph), const T(CUgraphNode) *, size_t, \
+        T(CUgraphNodeParams) *)) \
+    X(GraphNodeSetParams, , 12020, (T(CUgraphNode), T(CUgraphNodeParams) *)) \
+    X(GraphExecNodeSetParams, , 12020, (T(CUgraphExec), T(CUgraphNode), T(CUgraphNodeParams) *)) \
+    X(GraphKernelNodeSetAttribute, , 11000, (T(CUgraphNode), T(CUkernelNodeAttrID), const \
+        T(CUkernelNodeAttrValue) *)) \
+    X(GraphNodeSetEnabled, , 11060, (T(CUgraphExec), T(CUgraphNode), unsigned)) \
+    X(GraphDestroyNode, , 10000, (T(CUgraphNode))) \
+    X(GraphNodeGetType, , 10000, (T(CUgraphNode), T(CUgraphNodeType) *)) \
+    X(GraphGetNodes, , 10000, (T(CUgraph), T(CUgraphNode) *, size_t *)) \
+    X(GraphNodeGetDependencies, , 10000, (T(CUgraphNode), T(CUgraphNode) *, size_t *)) \
+    X(GraphNodeGetDependentNodes, , 10000, (T(CUgraphNode), T(CUgraphNode) *, size_t *)) \
+    X(GraphAddDependencies, , 10000, (T(CUgraph), const T(CUgraphNode) *, const T(CUgraphNode) \
+        *, size_t)) \
+    X(GraphRemoveDependencies, , 10000, (T(CUgraph), const T(CUgraphNode) *, const \
+        T(CUgraphNode) *, size_t)) \
+    X(GraphConditionalHandleCreate, , 12030, (T(CUgraphConditionalHandle) *, T(CUgraph), \
+        T(CUcontext), unsigned, unsigned)) \
+    X(StreamBeginCaptureToGraph, , 12030, (T(CUstream), T(CUgraph), const T(CUgraphNode) *, \
+        const T(CUgraphEdgeData) *, size_t, T(CUstreamCaptureMode))) \
+    X(StreamUpdateCaptureDependencies, , 11030, (T(CUstream), T(CUgraphNode) *, size_t, \
+        unsigned)) \
+    X(MemAllocAsync, , 11020, (T(CUdeviceptr) *, size_t, T(CUstream))) \
+    X(DeviceGetGraphMemAttribute, , 11040, (T(CUdevice), T(CUgraphMem_attribute), void *)) \
+    X(DeviceGraphMemTrim, , 11040, (T(CUdevice))) \
     X(UserObjectCreate, , 11030, (T(CUuserObject) *, void *, T(CUhostFn), unsigned, unsigned)) \
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
@@ -6634,6 +6938,14 @@ static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *m
     return entry ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
 }
 
+/* The caller gets the hold. */
+static void *cucorei_take_from_holdings(cucorei_holdings *holdings, void *member) {
+    cucorei_acquire(&holdings->lock);
+    member = member ? cucorei_table_remove(&holdings->members, (uintptr_t)member) : NULL;
+    cucorei_unlock(&holdings->lock);
+    return member;
+}
+
 /* A user object follows the graph into its clones, its executables and their launches. Its
  * destructor runs inside a driver call or on a driver thread, where CUDA is forbidden. */
 static cucore_status cucorei_give_to_foreign_graph(cucorei_holdings *holdings,
@@ -6651,8 +6963,14 @@ static cucore_status cucorei_give_to_foreign_graph(cucorei_holdings *holdings,
 typedef struct cucorei_capture_info {
     cucorei_CUstreamCaptureStatus status;
     cucorei_cuuint64_t id;
-    cucorei_CUgraph graph; /* borrowed from the driver */
+    cucorei_CUgraph graph;           /* borrowed from the driver, as are */
+    const cucorei_CUgraphNode *last; /* the nodes that the next work comes after */
+    size_t last_count;
 } cucorei_capture_info;
+
+static cucorei_holdings *cucorei_new_holdings(void) {
+    return CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
+}
 
 static cucore_status cucorei_get_capture_info(const cucore_stream *stream,
                                               cucorei_capture_info *info) {
@@ -6670,7 +6988,7 @@ static cucore_status cucorei_holdings_of(const cucore_stream *stream, cucorei_ho
         return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
                                                  "call; end it, and the stream is usable again");
     if ((*holdings = cucorei_hold_listed_holdings(info.id)) != NULL) return CUCORE_OK;
-    cucorei_holdings *fresh = CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
+    cucorei_holdings *fresh = cucorei_new_holdings();
     CUCOREI_GOT(fresh);
     fresh->foreign = true;
     cucore_status status = cucorei_enter(stream->state->handle, &scope);
@@ -6703,6 +7021,7 @@ typedef struct cucorei_tracked {
     cucorei_marker *point; /* on home: its birth, if that is a per-thread stream; later its end */
     struct cucorei_tracked
         *also;         /* work that names this one, which then has no home, names that too */
+    uint64_t born_in;  /* 1 + the capture whose graph allocates it, and frees it in order on home */
     cucorei_lock lock; /* for the uses */
     uint32_t count, spill_capacity;
     cucorei_use *spill; /* replaces inline_uses once they are too few */
@@ -6979,6 +7298,8 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
                                                         cucorei_tracked *tracked) {
     cucorei_marker *birth = NULL;
     bool unknown = false;
+    if (tracked->born_in == work->capture->capture_id + 1 && tracked->home == work->stream)
+        return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, tracked));
     if (!work->capture->foreign) return CUCORE_OK;
     CUCOREI_TRY(cucorei_find_birth(tracked, NULL, &birth, &unknown));
@@ -7562,6 +7883,7 @@ struct cucore_mr {
     cucore_location location;
     bool stream_ordered;     /* frees in order on the stream */
     bool allocates_in_order; /* its memory is usable only from that point of the stream on */
+    bool in_graphs;          /* allocates and frees as nodes of a capture */
     bool frees_block;        /* deallocate waits for unrelated kernels */
     void *self;              /* the methods' own */
     bool (*can_free_here)(
@@ -8936,7 +9258,9 @@ static CUCOREI_HOT cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cuco
     cucore_status status = cucorei_allocate_for(&work, mr, buffer->size, false, &block);
     if (status == CUCORE_OK) {
         cucorei_own_block(buffer, mr, block);
-        if (work.capture)
+        if (work.capture && mr->in_graphs)
+            buffer->tracked.born_in = work.capture->capture_id + 1;
+        else if (work.capture)
             status = cucorei_work_needs(&work, buffer);
         else if (mr->allocates_in_order)
             status = cucorei_note_birth(&buffer->tracked);
@@ -9174,7 +9498,8 @@ static cucore_status cucorei_deallocate(cucore_mr *mr, void *pointer, size_t siz
     cucore_buffer *buffer = cucorei_new_buffer(size, stream, NULL);
     CUCOREI_GOT(buffer);
     cucorei_own_block(buffer, mr, cucorei_block_of(mr, pointer, size));
-    CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
+    if (!mr->in_graphs)
+        CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
     cucorei_unreference(&buffer->tracked.object);
     return CUCORE_OK;
 }
@@ -9895,7 +10220,7 @@ static cucorei_os_thread_result cucorei_run_copier(void *argument) {
 /* The caller is the first copier, and does the share of any thread that cannot be started. */
 static cucore_status cucorei_run_copiers(cucorei_staged_copy *copy, cucorei_copier *copiers,
                                          unsigned count) {
-    copiers[0].copy = copy;
+
     unsigned started = 1;
     while (started < count &&
            cucorei_thread_start(&copiers[started].thread, cucorei_run_copier, &copiers[started]))
@@ -9960,7 +10285,7 @@ static cucore_status cucorei_copy_through(const cucorei_staging *staging, cucore
         for (int turn = 0; turn < 2 && status == CUCORE_OK; turn++)
             status = cucorei_take_marker(context, &copiers[i].crossed[turn]);
     }
-    if (status == CUCORE_OK) status = cucorei_run_copiers(copy, copiers, threads);
+    if (status == CUCORE_OK && threads) status = cucorei_run_copiers(copy, copiers, threads);
     for (unsigned i = 0; i < 2 * threads; i++) cucorei_drop_marker(copiers[i / 2].crossed[i % 2]);
     return status;
 }
@@ -13994,15 +14319,19 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
                : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
 }
 
+static inline cucore_status cucorei_check_argument_count(cucore_args args) {
+    if (args.count) CUCOREI_NEED(args.items);
+    if (args.count <= CUCOREI_MAX_PARAMETERS) return CUCORE_OK;
+    return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
+                           CUCOREI_MAX_PARAMETERS);
+}
+
 static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
                                            const cucore_launch_config *config, cucore_args args) {
     void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
     cucorei_work work;
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
-    if (args.count) CUCOREI_NEED(args.items);
-    if (args.count > CUCOREI_MAX_PARAMETERS)
-        return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
-                               CUCOREI_MAX_PARAMETERS);
+    CUCOREI_TRY(cucorei_check_argument_count(args));
     if (args.count > CUCOREI_INLINE_PARAMETERS)
         CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
     cucore_status status = cucorei_work_begin(&work, stream);
@@ -16917,34 +17246,648 @@ CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
     return &protocols;
 }
 
-/* ---- Graphs ----
+/* ---- A graph's state, and how it is reached ----
  *
- * The driver runs an executable's launches one after another, so only the first needs to follow
- * the allocations of what the graph holds, and only the latest needs to be outlived. */
+ * The driver runs an executable's launches one after another, so only the first after a change
+ * needs to follow the allocations of what the graph holds, and only the latest needs to be
+ * outlived. */
 
-struct cucore_graph {
-    cucorei_tracked tracked; /* the parent is its context; the home is where it was last launched */
+/* What we know of one node. Captured nodes get theirs when they are first named. */
+typedef struct cucorei_node {
+    cucorei_CUgraph graph; /* which body it is in */
+    cucore_node_kind kind;
+    cucorei_holdings *holdings; /* its own, among the graph's; NULL for a captured one */
+    uint32_t attributes;        /* a bit for each launch attribute that we set */
+    bool disabled;
+    struct cucorei_allocation_node *allocation; /* among those holdings */
+    cucorei_CUgraph *bodies;                    /* the driver's array */
+    unsigned body_count;
+} cucorei_node;
+
+/* What an update exchanges. */
+typedef struct cucorei_definition {
     cucorei_CUgraph handle;
+    cucorei_holdings *holdings; /* held; its members may be holdings in turn */
+    cucorei_table nodes;
+} cucorei_definition;
+
+/* A body has only a handle and a generation: all else is its root's. */
+struct cucore_graph {
+    cucorei_tracked tracked; /* the parent is its context, or a body's root; the home is where it
+                                was last launched */
+    cucorei_definition definition;
     cucorei_CUgraphExec executable;
-    cucorei_holdings *holdings; /* held; NULL for a foreign graph */
-    cucorei_lock lock;          /* the driver's graphs are not thread-safe */
-    bool launched;
+    cucorei_lock lock;   /* the driver's graphs are not thread-safe */
+    uint64_t last_lane;  /* of its latest launch, if that made no home */
+    uint32_t generation; /* counts updates */
+    uint32_t captures;   /* open ones that add to it */
+    uint32_t disabled;   /* nodes */
+    uint8_t flags;       /* for instantiating */
+    bool is_body, broken;
+    bool stale;   /* the executable is behind the definition */
+    bool keyed;   /* the executable knows the definition's nodes */
+    bool renewed; /* the latest launch was of an earlier executable */
+    bool ready;   /* the next launch has nothing to prepare */
 };
 CUCOREI_FITS_A_SLOT(cucore_graph);
 
 static cucorei_verdict cucorei_destroy_graph(cucorei_object *object) {
     cucore_graph *graph = (cucore_graph *)object;
+    const cucorei_definition *definition = &graph->definition;
     cucorei_verdict verdict = cucorei_outlive_work(&graph->tracked, true);
     if (verdict != CUCOREI_DONE) return verdict;
     if (graph->executable) CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
-    if (object->ownership.kind == CUCORE_OWNED) CUCOREI_CLEAN_UP(GraphDestroy, (graph->handle));
-    cucorei_drop(graph->holdings);
+    if (object->ownership.kind == CUCORE_OWNED && !graph->broken)
+        CUCOREI_CLEAN_UP(GraphDestroy, (definition->handle));
+    for (size_t i = 0; i < definition->nodes.capacity; i++)
+        cucorei_free(definition->nodes.entries[i].value);
+    cucorei_free(definition->nodes.entries);
+    cucorei_drop(definition->holdings);
     cucorei_stop_tracking(&graph->tracked);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_graph_class = {"graph", cucorei_destroy_graph, NULL,
                                                   CUCOREI_TRACKED};
+
+static cucore_graph *cucorei_root_of(cucore_graph *graph) {
+    return graph->is_body ? (cucore_graph *)graph->tracked.object.parent : graph;
+}
+
+static cucore_context *cucorei_graph_context(cucore_graph *graph) {
+    return (cucore_context *)cucorei_root_of(graph)->tracked.object.parent;
+}
+
+/* A borrowed graph with no handle. */
+static cucore_status cucorei_new_graph(cucore_context *context, const char *label,
+                                       cucore_graph **created) {
+    cucore_graph *graph = CUCOREI_NEW(cucore_graph, cucorei_graph_class, context, label);
+    CUCOREI_GOT(graph);
+    graph->flags = CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    if ((graph->definition.holdings = cucorei_new_holdings()) == NULL)
+        return cucorei_discard(graph, CUCORE_ERROR_OUT_OF_MEMORY);
+    *created = graph;
+    return CUCORE_OK;
+}
+
+/* One call's work on a graph, under its root's lock and in its context's scope. */
+typedef struct cucorei_edit {
+    cucore_graph *graph, *root;
+    cucorei_scope scope;
+    void *garbage; /* dropped at the end, since that may run callbacks */
+} cucorei_edit;
+
+/* Needs the root's lock. */
+static cucore_status cucorei_check_intact(const cucore_graph *graph, const cucore_graph *root) {
+    if (root->broken)
+        return CUCOREI_INVALID(
+            "the graph was lost to a broken capture or a failed change; release it");
+    return graph->generation == root->generation
+               ? CUCORE_OK
+               : CUCOREI_INVALID("the body is from before its graph was updated");
+}
+
+static cucore_status cucorei_edit_end(cucorei_edit *edit, cucore_status status) {
+    cucorei_unlock(&edit->root->lock);
+    cucorei_leave(&edit->scope, status);
+    cucorei_drop(edit->garbage);
+    return status;
+}
+
+/* If this fails there is nothing to end. */
+static cucore_status cucorei_edit_begin(cucorei_edit *edit, cucore_graph *graph) {
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    cucorei_collect_some();
+    edit->graph = graph;
+    edit->root = cucorei_root_of(graph);
+    edit->garbage = NULL;
+    CUCOREI_TRY(cucorei_enter(cucorei_graph_context(graph)->state->handle, &edit->scope));
+    cucorei_acquire(&edit->root->lock);
+    cucore_status status = cucorei_check_intact(graph, edit->root);
+    return status == CUCORE_OK ? status : cucorei_edit_end(edit, status);
+}
+
+/* Returns the status of `call`, which may name `edit`. */
+#define CUCOREI_RETURN_EDITING(graph, call)            \
+    do {                                               \
+        cucorei_edit edit;                             \
+        CUCOREI_TRY(cucorei_edit_begin(&edit, graph)); \
+        return cucorei_edit_end(&edit, call);          \
+    } while (0)
+
+static cucore_status cucorei_need_closed(const cucore_graph *root) {
+    return root->captures ? CUCOREI_INVALID("a capture into the graph is still open") : CUCORE_OK;
+}
+
+static cucore_status cucorei_need_whole(const cucore_graph *graph) {
+    if (graph->is_body) return CUCOREI_INVALID("this is for a whole graph, not a body");
+    return cucorei_need_closed(graph);
+}
+
+static void cucorei_note_reshaped(cucore_graph *root) {
+    root->stale = true;
+    root->ready = root->keyed = false;
+}
+
+/* Makes a graph that was never launched last as long as the launches of another so far. */
+static void cucorei_outlast(cucore_graph *keeper, cucore_graph *launched) {
+    cucorei_tracked *from = &launched->tracked, *to = &keeper->tracked;
+    const cucorei_use *latest = from->home ? NULL : cucorei_find_use(from, launched->last_lane);
+    cucorei_hold(to->home = from->home);
+    if (!latest) return;
+    to->inline_uses[0].marker = cucorei_share_marker(latest->marker);
+    to->count = 1;
+}
+
+/* Made before a change, so that nothing can fail after it. The edit's end drops it. */
+static cucore_status cucorei_prepare_retirement(cucorei_edit *edit) {
+    CUCOREI_GOT(edit->garbage = CUCOREI_NEW(cucore_graph, cucorei_graph_class,
+                                            edit->root->tracked.object.parent, NULL));
+    cucorei_hide(edit->garbage);
+    return CUCORE_OK;
+}
+
+/* Lets go of a node's holdings once the launches so far have finished. */
+static void cucorei_retire(const cucorei_edit *edit, cucorei_node *node) {
+    cucore_graph *keeper = (cucore_graph *)edit->garbage;
+    keeper->definition.holdings = (cucorei_holdings *)cucorei_take_from_holdings(
+        edit->root->definition.holdings, node->holdings);
+    node->holdings = NULL;
+    if (keeper->definition.holdings) cucorei_outlast(keeper, edit->root);
+}
+
+/* The driver's types, by cucore_node_kind. */
+static const unsigned char cucorei_node_types[] = {
+    CUCOREI_CU_GRAPH_NODE_TYPE_EMPTY,       CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL,
+    CUCOREI_CU_GRAPH_NODE_TYPE_MEMCPY,      CUCOREI_CU_GRAPH_NODE_TYPE_MEMSET,
+    CUCOREI_CU_GRAPH_NODE_TYPE_HOST,        CUCOREI_CU_GRAPH_NODE_TYPE_EVENT_RECORD,
+    CUCOREI_CU_GRAPH_NODE_TYPE_WAIT_EVENT,  CUCOREI_CU_GRAPH_NODE_TYPE_GRAPH,
+    CUCOREI_CU_GRAPH_NODE_TYPE_MEM_ALLOC,   CUCOREI_CU_GRAPH_NODE_TYPE_MEM_FREE,
+    CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL, CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL,
+    CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL};
+
+/* A record that cucorei_file_node cannot fail to take; or NULL with the error set. */
+static cucorei_node *cucorei_new_node(cucorei_definition *definition, cucorei_CUgraph graph,
+                                      cucore_node_kind kind) {
+    cucorei_node *node = cucorei_table_reserve(&definition->nodes)
+                             ? (cucorei_node *)cucorei_allocate(sizeof *node)
+                             : NULL;
+    if (!node) return NULL;
+    node->graph = graph;
+    node->kind = kind;
+    return node;
+}
+
+static void cucorei_file_node(cucorei_definition *definition, cucorei_CUgraphNode handle,
+                              cucorei_node *node) {
+    cucorei_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
+    if (!entry) return;
+    cucorei_free(entry->value); /* of a node that was destroyed behind our back */
+    entry->value = node;
+}
+
+static cucore_status cucorei_meet_node(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
+    cucorei_definition *definition = &edit->root->definition;
+    cucore_node_kind kind = CUCORE_NODE_OTHER;
+    cucorei_CUgraphNodeType type = 0;
+    if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(GraphNodeGetType, (handle, &type)));
+    for (int i = 0; i < CUCORE_NODE_IF; i++)
+        if (cucorei_node_types[i] == type) kind = (cucore_node_kind)i;
+    cucorei_node *node = cucorei_new_node(definition, edit->graph->definition.handle, kind);
+    CUCOREI_GOT(node);
+    cucorei_file_node(definition, handle, node);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_meet_all_nodes(const cucorei_edit *edit) {
+    size_t count = 0;
+    CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
+    if (!count) return CUCORE_OK;
+    cucorei_CUgraphNode *handles =
+        (cucorei_CUgraphNode *)cucorei_allocate(count * sizeof(cucorei_CUgraphNode));
+    CUCOREI_GOT(handles);
+    cucore_status status =
+        CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, handles, &count));
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++)
+        status = cucorei_meet_node(edit, handles[i]);
+    cucorei_free(handles);
+    return status;
+}
+
+/* The driver would follow any pointer, so each is looked up first. */
+static cucore_status cucorei_find_node(const cucorei_edit *edit, cucore_node *handle,
+                                       cucorei_node **node) {
+    const cucorei_table *nodes = &edit->root->definition.nodes;
+    if (!handle) return CUCOREI_INVALID("a node is NULL");
+    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_meet_all_nodes(edit));
+    *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
+    if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
+    return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);
+}
+
+static cucore_status cucorei_check_nodes(const cucorei_edit *edit, cucore_node *const *after,
+                                         size_t count) {
+    cucorei_node *node = NULL;
+    if (count) CUCOREI_NEED(after);
+    for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_find_node(edit, after[i], &node));
+    return CUCORE_OK;
+}
+
+/* ---- Memory that graphs allocate ---- */
+
+/* Held by its graph, and by its buffer if it has one. */
+typedef struct cucorei_allocation_node {
+    cucorei_object object; /* the parent is its context */
+    cucorei_block block;
+    cucorei_cuuint64_t capture_id;
+    cucorei_atomic freed_in_graph;
+    cucorei_atomic outstanding; /* a launch has left it allocated */
+} cucorei_allocation_node;
+
+static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
+    const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
+    cucorei_scope scope;
+    if (!cucorei_load(&allocation->outstanding)) return CUCOREI_DONE;
+    (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
+    cucorei_leave(
+        &scope,
+        CUCOREI_CU(MemFree, (cucorei_address(
+                                allocation->block.pointer)))); /* does not wait, for such memory */
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_allocation_node_class = {
+    "graph's allocation", cucorei_destroy_allocation_node, NULL, CUCOREI_INTERNAL};
+
+/* Lends one that the holdings hold, with no memory yet. */
+static cucore_status cucorei_add_allocation(cucorei_holdings *holdings, cucore_context *context,
+                                            cucorei_allocation_node **allocation) {
+    CUCOREI_TRY(cucorei_need_feature(context->state->device,
+                                     CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                     "allocating in graphs"));
+    CUCOREI_GOT(*allocation = CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class,
+                                          context, NULL));
+    (*allocation)->capture_id = holdings->capture_id;
+    cucore_status status = cucorei_add_to_holdings(holdings, *allocation);
+    cucorei_drop(*allocation);
+    return status;
+}
+
+/* A graph resource's allocations that the program still has, by address. */
+typedef struct cucorei_graph_memory {
+    cucorei_lock lock;
+    cucorei_table allocations; /* held */
+} cucorei_graph_memory;
+
+/* Needs the lock. */
+static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
+                                                cucorei_allocation_node *allocation,
+                                                const cucore_stream *stream, size_t size) {
+    cucorei_CUdeviceptr address = 0;
+    CUCOREI_GOT(cucorei_table_reserve(&memory->allocations));
+    CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
+    allocation->block.pointer = (void *)(uintptr_t)address;
+    allocation->block.size = size;
+    cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
+    if (entry) cucorei_hold(entry->value = allocation);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                                 cucorei_block *block) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    cucorei_allocation_node *allocation = NULL;
+    cucorei_capture_info info;
+    CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
+    cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
+    cucore_status status = CUCORE_OK;
+    if (holdings && !holdings->foreign)
+        status = cucorei_add_allocation(holdings, cucorei_stream_context(stream), &allocation);
+    else
+        status = CUCOREI_UNSUPPORTED("a graph resource allocates only during a capture that "
+                                     "cucore_stream_begin_capture began");
+    if (status == CUCORE_OK && allocation) {
+        cucorei_acquire(&memory->lock);
+        status = cucorei_capture_allocation(memory, allocation, stream, size);
+        cucorei_unlock(&memory->lock);
+        *block = allocation->block;
+    }
+    cucorei_drop(holdings);
+    return status;
+}
+
+static cucore_status cucorei_graph_allocate(cucore_mr *mr, size_t size, bool exact,
+                                            cucore_stream *stream, cucorei_block *block) {
+    (void)exact;
+    if (stream->state->device != mr->location.device)
+        return CUCOREI_INVALID("the stream is on another device than the graph resource");
+    /* The driver would break the capture over it. */
+    if (size > stream->state->memory)
+        return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "%zu bytes are more than the device's %zu",
+                            size, stream->state->memory);
+    CUCOREI_RETURN_IN(stream->state->handle, cucorei_allocate_in_capture(mr, size, stream, block));
+}
+
+static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    (void)stream;
+    cucorei_acquire(&memory->lock);
+    void *allocation = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
+    cucorei_unlock(&memory->lock);
+    cucorei_drop(allocation);
+}
+
+/* The next allocation may get the same address, so this one leaves the table under the same lock.
+ */
+static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memory, void *pointer,
+                                                     const cucore_stream *stream) {
+    cucorei_allocation_node *allocation =
+        (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
+    cucorei_capture_info info;
+    if (!allocation || cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
+        info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
+        info.id != allocation->capture_id ||
+        CUCOREI_CU(MemFreeAsync, (cucorei_address(pointer), cucorei_stream_handle(stream))) !=
+            CUCORE_OK)
+        return NULL;
+    cucorei_store(&allocation->freed_in_graph, 1);
+    return (cucorei_allocation_node *)cucorei_table_remove(&memory->allocations,
+                                                           (uintptr_t)pointer);
+}
+
+/* Makes the free a node, if the capture that allocated the block is still open. */
+static bool cucorei_graph_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    cucorei_scope scope;
+    if (cucorei_enter(stream->state->handle, &scope) != CUCORE_OK) return false;
+    cucorei_acquire(&memory->lock);
+    cucorei_allocation_node *freed = cucorei_capture_free(memory, block.pointer, stream);
+    cucorei_unlock(&memory->lock);
+    cucorei_leave(&scope, CUCORE_OK);
+    cucorei_drop(freed);
+    return freed != NULL;
+}
+
+static void cucorei_close_graph_mr(cucore_mr *mr) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    for (size_t i = 0; i < memory->allocations.capacity; i++)
+        cucorei_drop(memory->allocations.entries[i].value);
+    cucorei_free(memory->allocations.entries);
+    cucorei_free(memory);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
+                                                   const cucore_mr_graph_options *options,
+                                                   cucore_mr **mr) {
+    static const cucorei_mr_methods methods = {cucorei_graph_allocate, cucorei_graph_deallocate,
+                                               cucorei_graph_recycle, NULL};
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_need_feature(context->state->device,
+                                     CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                     "allocating in graphs"));
+    cucore_mr *fresh =
+        cucorei_new_mr(context, CUCORE_MEMORY_DEVICE, &methods, CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    if ((fresh->self = cucorei_allocate(sizeof(cucorei_graph_memory))) == NULL)
+        return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->close = cucorei_close_graph_mr;
+    fresh->in_graphs = true;
+    cucorei_adopt(*mr = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stats) {
+    cucorei_cuuint64_t used = 0, reserved = 0;
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)));
+    stats->in_use = used;
+    stats->reserved = reserved;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_graph_memory(int device, cucore_mr_stats *stats) {
+    CUCOREI_ENTER_WITH(stats);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_RETURN_IN(NULL, cucorei_read_graph_memory(device, stats));
+}
+
+CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_device(device));
+    cucorei_catch_up(CUCOREI_NEVER_WAITS);
+    CUCOREI_RETURN_IN(NULL, CUCOREI_CU(DeviceGraphMemTrim, (device)));
+}
+
+/* ---- Instantiating and launching ---- */
+
+static cucore_status cucorei_disable_nodes(const cucorei_definition *definition,
+                                           cucorei_CUgraphExec executable) {
+    for (size_t i = 0; i < definition->nodes.capacity; i++) {
+        const cucorei_entry *entry = &definition->nodes.entries[i];
+        if (entry->value && ((const cucorei_node *)entry->value)->disabled)
+            CUCOREI_TRY(
+                CUCOREI_CU(GraphNodeSetEnabled, (executable, (cucorei_CUgraphNode)entry->key, 0)));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_instantiate(const cucorei_definition *definition, unsigned flags,
+                                         cucorei_CUgraphExec *made) {
+    cucorei_CUgraphExec executable = NULL;
+    CUCOREI_TRY(
+        CUCOREI_CU_OR(GraphInstantiateWithFlags, (&executable, definition->handle, flags),
+                      INVALID_VALUE, INVALID_ARGUMENT,
+                      "the driver cannot instantiate the graph: it has a cycle, a condition with "
+                      "no node, or a node that its place or the options do not allow"));
+    cucore_status status = cucorei_disable_nodes(definition, executable);
+    if (status == CUCORE_OK)
+        *made = executable;
+    else
+        cucorei_cu.GraphExecDestroy(executable);
+    return status;
+}
+
+/* The driver lets its pending launches finish. */
+static void cucorei_drop_executable(cucore_graph *graph) {
+    if (!graph->executable) return;
+    if (cucorei_cu.GraphExecDestroy(graph->executable) != CUCOREI_CUDA_SUCCESS)
+        CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
+    graph->executable = NULL;
+    graph->renewed = true;
+    graph->ready = false;
+}
+
+/* Which nodes are disabled is the executable's own business, which an update does not reach. */
+static cucore_status cucorei_update_in_place(const cucore_graph *graph, cucorei_CUgraph definition,
+                                             bool *done) {
+    cucorei_CUgraphExecUpdateResultInfo why;
+    *done = false;
+    if (!graph->executable || graph->disabled) return CUCORE_OK;
+    cucorei_CUresult result = cucorei_cu.GraphExecUpdate(graph->executable, definition, &why);
+    *done = result == CUCOREI_CUDA_SUCCESS;
+    return result == CUCOREI_CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE
+               ? CUCORE_OK
+               : cucorei_checked(result, "cuGraphExecUpdate");
+}
+
+/* Brings the executable up to date. Needs the lock, and the context's scope. */
+static cucore_status cucorei_refresh(cucore_graph *graph) {
+    bool current = graph->executable && !graph->stale;
+    CUCOREI_TRY(cucorei_check_intact(graph, graph));
+    CUCOREI_TRY(cucorei_need_whole(graph));
+    if (!current) CUCOREI_TRY(cucorei_update_in_place(graph, graph->definition.handle, &current));
+    if (!current) {
+        cucorei_drop_executable(graph); /* first: a graph that allocates can have only one */
+        CUCOREI_TRY(cucorei_instantiate(&graph->definition, graph->flags, &graph->executable));
+        graph->keyed = true;
+    }
+    graph->stale = false;
+    return CUCORE_OK;
+}
+
+/* Before a launch, has the stream follow each allocation. With none, after it, notes the graph's
+ * own. */
+static cucore_status cucorei_walk_holdings(const cucorei_holdings *holdings,
+                                           cucore_stream *stream) {
+    for (size_t i = 0; i < holdings->members.capacity; i++) {
+        cucorei_object *member = (cucorei_object *)holdings->members.entries[i].value;
+        cucorei_allocation_node *allocation = (cucorei_allocation_node *)member;
+        if (cucorei_is(member, &cucorei_holdings_class))
+            CUCOREI_TRY(cucorei_walk_holdings((const cucorei_holdings *)member, stream));
+        if (member && stream && member->type->traits & CUCOREI_TRACKED)
+            CUCOREI_TRY(cucorei_await_birth((const cucorei_tracked *)member, stream));
+        if (!stream && cucorei_is(member, &cucorei_allocation_node_class) &&
+            allocation->block.pointer)
+            cucorei_store(&allocation->outstanding, !cucorei_load(&allocation->freed_in_graph));
+    }
+    return CUCORE_OK;
+}
+
+/* The driver does not order a new executable after the old one. */
+static cucore_status cucorei_follow_last_launch(cucore_graph *graph, const cucorei_work *work) {
+    cucorei_tracked *tracked = &graph->tracked;
+    const cucorei_use *latest = cucorei_find_use(tracked, graph->last_lane);
+    cucorei_marker *end = NULL;
+    if (!tracked->home)
+        return cucorei_wait_for_marker(work->handle, latest ? latest->marker : NULL);
+    if (tracked->home != work->stream) CUCOREI_TRY(cucorei_mark_old_home(tracked->home, &end));
+    cucore_status status = cucorei_wait_for_marker(work->handle, end);
+    cucorei_drop_marker(end);
+    return status;
+}
+
+static CUCOREI_COLD cucore_status cucorei_prepare_launch(cucore_graph *graph,
+                                                         const cucorei_work *work) {
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_enter(cucorei_graph_context(graph)->state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, cucorei_refresh(graph)));
+    if (graph->renewed) CUCOREI_TRY(cucorei_follow_last_launch(graph, work));
+    return cucorei_walk_holdings(graph->definition.holdings, work->stream);
+}
+
+/* Needs the graph's lock. A marker for each launch would add a tenth to its cost, so a stream of
+ * our own becomes the home instead, and is marked at the release. *old_home is for the caller to
+ * drop. */
+static inline cucore_status cucorei_queue_graph(cucorei_work *work, cucore_graph *graph,
+                                                bool launches, cucore_stream **old_home) {
+    cucore_stream *home = work->stream->object.ownership.kind == CUCORE_OWNED ? work->stream : NULL;
+    if (work->capture)
+        return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
+                                         "launching a graph, rather than adding it as a child,");
+    if (!graph->ready) CUCOREI_TRY(cucorei_prepare_launch(graph, work));
+    if (!launches) return CUCOREI_CU(GraphUpload, (graph->executable, work->handle));
+    if (!home) CUCOREI_TRY(cucorei_work_uses(work, &graph->tracked));
+    CUCOREI_TRY(CUCOREI_CU(GraphLaunch, (graph->executable, work->handle)));
+    if (!graph->ready) (void)cucorei_walk_holdings(graph->definition.holdings, NULL);
+    graph->ready = true;
+    graph->renewed = false;
+    if (!home) graph->last_lane = work->lane;
+    if (graph->tracked.home != home) {
+        *old_home = graph->tracked.home;
+        cucorei_hold(graph->tracked.home = home);
+    }
+    return CUCORE_OK;
+}
+
+static inline cucore_status cucorei_launch_graph(cucore_stream *stream, cucore_graph *graph,
+                                                 bool launches) {
+    cucore_stream *old_home = NULL;
+    cucorei_work work;
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucorei_acquire(&graph->lock);
+    cucore_status status =
+        cucorei_work_end(&work, cucorei_queue_graph(&work, graph, launches, &old_home));
+    cucorei_unlock(&graph->lock);
+    cucorei_drop(old_home);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph) {
+    CUCOREI_ENTER();
+    return cucorei_launch_graph(stream, graph, true);
+}
+
+CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_graph *graph) {
+    CUCOREI_ENTER();
+    return cucorei_launch_graph(stream, graph, false);
+}
+
+/* A graph that is launched again frees what its last launch left, unless kernels launch it. */
+static cucore_status cucorei_instantiate_with(cucore_graph *graph,
+                                              const cucore_instantiate_options *options) {
+    uint8_t old = graph->flags;
+    CUCOREI_TRY(cucorei_need_whole(graph));
+    graph->flags = options && options->device_launch
+                       ? CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH
+                       : CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    if (options && options->node_priorities)
+        graph->flags |= CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+    if (graph->flags != old) cucorei_drop_executable(graph);
+    cucore_status status = cucorei_refresh(graph);
+    if (status != CUCORE_OK) graph->flags = old;
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_instantiate(cucore_graph *graph,
+                                                     const cucore_instantiate_options *options) {
+    CUCOREI_ENTER();
+    CUCOREI_RETURN_EDITING(graph, cucorei_instantiate_with(graph, options));
+}
+
+static cucore_status cucorei_get_executable(cucore_graph *graph, cucorei_CUgraphExec *executable) {
+    CUCOREI_TRY(cucorei_refresh(graph));
+    *executable = graph->executable;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_get_executable(cucore_graph *graph,
+                                                        struct CUgraphExec_st **executable) {
+    CUCOREI_ENTER_WITH(executable);
+    CUCOREI_RETURN_EDITING(graph, cucorei_get_executable(graph, executable));
+}
+
+/* ---- Whole graphs: making, copying and updating ---- */
+
+CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
+                                                const cucore_graph_options *options,
+                                                cucore_graph **graph) {
+    cucore_graph *fresh = NULL;
+    CUCOREI_ENTER_WITH(graph);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_new_graph(context, CUCOREI_OPTION(options, label), &fresh));
+    cucore_status status = CUCOREI_CU(GraphCreate, (&fresh->definition.handle, 0));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*graph = fresh, cucore_owned());
+    return CUCORE_OK;
+}
 
 CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
                                                      struct CUgraph_st *handle,
@@ -16954,111 +17897,753 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "graph", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a graph"));
-    *graph = CUCOREI_NEW(cucore_graph, cucorei_graph_class, context, NULL);
+    cucore_status status = cucorei_new_graph(context, NULL, graph);
     cucorei_drop(context);
-    CUCOREI_GOT(*graph);
-    (*graph)->handle = handle;
+    CUCOREI_TRY(status);
+    (*graph)->definition.handle = handle;
     cucorei_adopt(*graph, ownership);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
-    return cucorei_is(graph, &cucorei_graph_class) ? graph->handle : NULL;
+    return cucorei_is(graph, &cucorei_graph_class) && !graph->broken ? graph->definition.handle
+                                                                     : NULL;
 }
 
-static cucore_status cucorei_instantiate(cucore_graph *graph) {
+/* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
+static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
+                                        cucorei_definition *copy) {
+    for (size_t i = 0; i < source->nodes.capacity; i++) {
+        const cucorei_node *node = (const cucorei_node *)source->nodes.entries[i].value;
+        cucorei_CUgraphNode handle = NULL;
+        if (!node || !node->holdings) continue;
+        CUCOREI_TRY(
+            CUCOREI_CU(GraphNodeFindInClone,
+                       (&handle, (cucorei_CUgraphNode)source->nodes.entries[i].key, copy->handle)));
+        cucorei_node *twin = cucorei_new_node(copy, copy->handle, node->kind);
+        CUCOREI_GOT(twin);
+        twin->holdings = node->holdings;
+        twin->attributes = node->attributes;
+        cucorei_file_node(copy, handle, twin);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_copy_definition(cucore_graph *source, cucore_graph *copy) {
+    const cucorei_table *members = &source->definition.holdings->members;
+    CUCOREI_TRY(cucorei_need_whole(source));
+    CUCOREI_TRY(CUCOREI_CU_OR(
+        GraphClone, (&copy->definition.handle, source->definition.handle), NOT_SUPPORTED,
+        UNSUPPORTED, "the driver cannot copy a graph that has conditional or allocation nodes"));
+    cucorei_adopt(copy, cucore_owned());
+    for (size_t i = 0; i < members->capacity; i++)
+        if (members->entries[i].value)
+            CUCOREI_TRY(
+                cucorei_add_to_holdings(copy->definition.holdings, members->entries[i].value));
+    return cucorei_copy_nodes(&source->definition, &copy->definition);
+}
+
+static cucore_status cucorei_copy_graph(cucore_graph *source, const char *label,
+                                        cucore_graph **graph) {
+    cucore_graph *copy = NULL;
+    cucorei_edit edit;
+    CUCOREI_TRY(cucorei_edit_begin(&edit, source));
+    cucore_status status = cucorei_new_graph(cucorei_graph_context(source), label, &copy);
+    if (status == CUCORE_OK) status = cucorei_copy_definition(source, copy);
+    if (cucorei_edit_end(&edit, status) != CUCORE_OK)
+        return copy ? cucorei_discard(copy, status) : status;
+    *graph = copy;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_from_graph(cucore_graph *source,
+                                                    const cucore_graph_options *options,
+                                                    cucore_graph **graph) {
+    CUCOREI_ENTER_WITH(graph);
+    return cucorei_copy_graph(source, CUCOREI_OPTION(options, label), graph);
+}
+
+/* The donor leaves with the old definition, and keeps that for the launches so far. */
+static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_graph *donor,
+                                                  bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
-    CUCOREI_TRY(CUCOREI_CU(GraphInstantiateWithFlags, (&executable, graph->handle, 0)));
-    graph->executable = executable;
+    CUCOREI_TRY(cucorei_need_whole(graph));
+    if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
+        return CUCOREI_INVALID("the update is of another context than the graph");
+    if (!donor->disabled)
+        CUCOREI_TRY(cucorei_update_in_place(graph, donor->definition.handle, in_place));
+    if (graph->executable && !*in_place) {
+        CUCOREI_TRY(cucorei_instantiate(&donor->definition, graph->flags, &executable));
+        cucorei_drop_executable(graph);
+        graph->executable = executable;
+    }
+    cucorei_definition definition = graph->definition;
+    cucore_ownership ownership = graph->tracked.object.ownership;
+    graph->definition = donor->definition;
+    graph->tracked.object.ownership = donor->tracked.object.ownership;
+    donor->definition = definition;
+    donor->tracked.object.ownership = ownership;
+    cucorei_outlast(donor, graph);
+    graph->disabled = donor->disabled;
+    graph->keyed = !*in_place;
+    graph->stale = graph->ready = false;
+    graph->generation++;
+    donor->generation++;
     return CUCORE_OK;
 }
 
-static CUCOREI_COLD cucore_status cucorei_prepare_first_launch(cucore_graph *graph,
-                                                               cucore_stream *stream) {
-    const cucorei_holdings *holdings = graph->holdings;
-    for (size_t i = 0; holdings && i < holdings->members.capacity; i++) {
-        const cucorei_object *member = (const cucorei_object *)holdings->members.entries[i].value;
-        if (member && member->type->traits & CUCOREI_TRACKED)
-            CUCOREI_TRY(cucorei_await_birth((const cucorei_tracked *)member, stream));
-    }
-    if (graph->executable) return CUCORE_OK;
-    CUCOREI_RETURN_IN(((cucore_context *)graph->tracked.object.parent)->state->handle,
-                      cucorei_instantiate(graph));
-}
-
-/* Needs the graph's lock. A marker for each launch would add a tenth to its cost, so a stream of
- * our own becomes the home instead, and is marked at the release. *old_home is for the caller to
- * drop. */
-static cucore_status cucorei_queue_graph(cucorei_work *work, cucore_graph *graph,
-                                         cucore_stream **old_home) {
-    cucore_stream *stream = work->stream;
-    cucore_stream *home = stream->object.ownership.kind == CUCORE_OWNED ? stream : NULL;
-    if (!graph->launched) CUCOREI_TRY(cucorei_prepare_first_launch(graph, stream));
-    if (!home) CUCOREI_TRY(cucorei_work_uses(work, &graph->tracked));
-    CUCOREI_TRY(CUCOREI_CU(GraphLaunch, (graph->executable, work->handle)));
-    graph->launched = true;
-    if (graph->tracked.home != home) {
-        *old_home = graph->tracked.home;
-        cucorei_hold(graph->tracked.home = home);
-    }
-    return CUCORE_OK;
-}
-
-CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph) {
-    cucore_stream *old_home = NULL;
-    cucorei_work work;
-    CUCOREI_ENTER();
-    CUCOREI_EXPECT(graph, cucorei_graph_class);
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    if (work.capture)
-        return cucorei_work_end(&work,
-                                cucorei_refuse_in_capture(CUCOREI_CAPTURING, "launching a graph"));
-    cucorei_acquire(&graph->lock);
-    cucore_status status = cucorei_queue_graph(&work, graph, &old_home);
-    cucorei_unlock(&graph->lock);
-    status = cucorei_work_end(&work, status);
-    cucorei_drop(old_home);
+/* Takes over the donor, which is new, on failure too. in_place may be NULL. */
+static cucore_status cucorei_update_graph(cucore_graph *graph, cucore_graph *donor,
+                                          bool *in_place) {
+    cucorei_edit edit;
+    bool done = false;
+    cucore_status status = cucorei_edit_begin(&edit, graph);
+    if (status == CUCORE_OK)
+        status = cucorei_edit_end(&edit, cucorei_exchange_definitions(graph, donor, &done));
+    cucorei_unreference(&donor->tracked.object);
+    if (in_place) *in_place = done;
     return status;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_graph *source,
+                                                bool *in_place) {
+    cucore_graph *copy = NULL;
+    CUCOREI_ENTER();
+    if (in_place) *in_place = false;
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_TRY(cucorei_copy_graph(source, NULL, &copy));
+    return cucorei_update_graph(graph, copy, in_place);
+}
+
+static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path, bool verbose) {
+    cucorei_CUresult result = cucorei_cu.GraphDebugDotPrint(
+        graph->definition.handle, path, verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
+    if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
+        return CUCOREI_INVALID("\"%s\" cannot be written", path);
+    return cucorei_checked(result, "cuGraphDebugDotPrint");
+}
+
+CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
+                                                   bool verbose) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED(path);
+    CUCOREI_RETURN_EDITING(graph, cucorei_write_dot(graph, path, verbose));
+}
+
+/* ---- From a node's options to the driver's parameters, and what they name ---- */
+
+/* Made before the graph is locked, since that may load a kernel or copy another graph. */
+typedef struct cucorei_draft {
+    cucorei_CUgraphNodeParams params;
+    cucorei_work work; /* on no stream: it only gathers, into its capture, the node's holdings */
+    cucore_context *context;
+    cucorei_described_launch launch;
+    void **values;
+    cucorei_call *call;  /* held */
+    cucore_graph *child; /* a copy, of which we have the reference */
+    cucorei_allocation_node *allocation;
+} cucorei_draft;
+
+static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
+                                          const cucore_node_options *options) {
+    const cucorei_state *state = draft->context->state;
+    const cucorei_CUlaunchConfig *config = &draft->launch.config;
+    cucorei_binding *binding = NULL;
+    bool away = true;
+    CUCOREI_TRY(cucorei_check_argument_count(options->args));
+    CUCOREI_TRY(cucorei_bind_checked(options->kernel, draft->context, &binding));
+    CUCOREI_GOT(draft->values =
+                    (void **)cucorei_allocate((options->args.count + 1) * sizeof(void *)));
+    CUCOREI_TRY(cucorei_read_arguments(options->kernel, binding, state, options->args,
+                                       draft->values, NULL, &away));
+    CUCOREI_TRY(
+        cucorei_describe_launch(options->kernel, binding, state, &options->config, &draft->launch));
+    if (cucorei_launches_nothing(&options->config))
+        return CUCOREI_INVALID("the config launches nothing; disable the node instead");
+    if (options->config.programmatic)
+        return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
+    const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
+                              config->blockDimX, config->blockDimY, config->blockDimZ};
+    memcpy(draft->params.as.kernel.grid, sizes, sizeof draft->params.as.kernel.grid);
+    memcpy(draft->params.as.kernel.block, sizes + 3, sizeof draft->params.as.kernel.block);
+    draft->params.as.kernel.func = binding->function;
+    draft->params.as.kernel.sharedMemBytes = config->sharedMemBytes;
+    draft->params.as.kernel.kernelParams = draft->values;
+    return cucorei_work_launches(&draft->work, options->kernel, options->args);
+}
+
+static cucore_status cucorei_draft_side(cucorei_draft *draft, const cucore_span *span,
+                                        cucorei_side *side) {
+    if (!span->size) return CUCOREI_INVALID("a node cannot copy or fill 0 bytes");
+    CUCOREI_TRY(cucorei_side_of(span, side));
+    if (side->ordinary)
+        return CUCOREI_UNSUPPORTED("a node cannot use ordinary host memory; use pinned");
+    return cucorei_work_uses(&draft->work, cucorei_tracking(span->buffer));
+}
+
+static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_options *options) {
+    cucorei_CUDA_MEMCPY3D *copy = &draft->params.as.copy.copyParams;
+    cucorei_side to, from;
+    CUCOREI_TRY(cucorei_check_copy(&options->target, &options->source));
+    CUCOREI_TRY(cucorei_draft_side(draft, &options->target, &to));
+    CUCOREI_TRY(cucorei_draft_side(draft, &options->source, &from));
+    CUCOREI_TRY(cucorei_check_apart(&to, &from));
+    draft->params.as.copy.copyCtx = draft->context->state->handle;
+    copy->src.type = copy->dst.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy->src.device = cucorei_address(from.span.data);
+    copy->dst.device = cucorei_address(to.span.data);
+    copy->WidthInBytes = from.span.size;
+    copy->Height = copy->Depth = 1;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_options *options) {
+    size_t width = options->pattern_size;
+    cucorei_side side;
+    CUCOREI_TRY(cucorei_check_target(&options->target));
+    CUCOREI_NEED(options->pattern);
+    if (width != 1 && width != 2 && width != 4)
+        return CUCOREI_INVALID(
+            "a node's pattern has 1, 2 or 4 bytes, not %zu; capture cucore_fill for others", width);
+    if (((uintptr_t)options->target.data | options->target.size) % width)
+        return CUCOREI_INVALID(
+            "a pattern of %zu bytes does not divide the target's address and size", width);
+    CUCOREI_TRY(cucorei_draft_side(draft, &options->target, &side));
+    memcpy(&draft->params.as.fill.value, options->pattern, width);
+    draft->params.as.fill.dst = cucorei_address(options->target.data);
+    draft->params.as.fill.elementSize = (unsigned)width;
+    draft->params.as.fill.width = options->target.size / width;
+    draft->params.as.fill.height = 1;
+    draft->params.as.fill.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_draft_call(cucorei_draft *draft, const cucore_node_options *options) {
+    CUCOREI_NEED(options->function);
+    CUCOREI_GOT(draft->call = CUCOREI_NEW(cucorei_call, cucorei_call_class, NULL, NULL));
+    draft->call->function = options->function;
+    draft->call->argument = options->argument;
+    draft->params.as.host.fn = cucorei_run_call;
+    draft->params.as.host.userData = draft->call;
+    return cucorei_work_needs(&draft->work, draft->call);
+}
+
+static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node_options *options) {
+    CUCOREI_EXPECT(options->event, cucorei_event_class);
+    if (options->kind == CUCORE_NODE_RECORD &&
+        cucorei_event_state(options->event) != draft->context->state)
+        return CUCOREI_INVALID("an event can only be recorded in a graph of its own context");
+    draft->params.as.event = options->event->handle;
+    return cucorei_work_needs(&draft->work, options->event);
+}
+
+static cucore_status cucorei_draft_child(cucorei_draft *draft, const cucore_node_options *options) {
+    CUCOREI_TRY(cucorei_copy_graph(options->child, NULL, &draft->child));
+    draft->params.as.graph = draft->child->definition.handle;
+    return cucorei_work_needs(&draft->work, draft->child->definition.holdings);
+}
+
+static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
+                                              const cucore_node_options *options) {
+    cucorei_CUmemPoolProps *properties = &draft->params.as.alloc.poolProps;
+    if (!options->size) return CUCOREI_INVALID("a node cannot allocate 0 bytes");
+    properties->allocType = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties->location =
+        cucorei_access_for(draft->context->state->device, CUCORE_ACCESS_NONE).location;
+    draft->params.as.alloc.bytesize = options->size;
+    return cucorei_add_allocation(draft->work.capture, draft->context, &draft->allocation);
+}
+
+static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
+                                               const cucore_node_options *options) {
+    const unsigned most[] = {2, 1, 1u << 20};
+    unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
+             type = (unsigned)options->kind - CUCORE_NODE_IF;
+    CUCOREI_NEED_VERSION(12030, "a conditional node");
+    if (options->kind == CUCORE_NODE_SWITCH || bodies > 1)
+        CUCOREI_NEED_VERSION(12080, "an else or a switch");
+    if (bodies > most[type])
+        return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
+    draft->params.as.conditional.handle = options->condition;
+    draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
+    draft->params.as.conditional.size = bodies;
+    draft->params.as.conditional.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+/* Ends a draft, whatever became of it. */
+static cucore_status cucorei_end_draft(cucorei_draft *draft, const cucore_node_options *options,
+                                       cucore_status status) {
+    if (status == CUCORE_OK && draft->call)
+        cucorei_adopt(draft->call, cucore_owner_ref(options->argument, NULL, options->release));
+    if (draft->child) cucorei_unreference(&draft->child->tracked.object);
+    cucorei_drop(draft->work.capture);
+    cucorei_drop(draft->call);
+    cucorei_free(draft->values);
+    return status;
+}
+
+/* The draft must be ended even if this fails. A free node is completed from the graph. */
+static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *graph,
+                                         const cucore_node_options *options) {
+    memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
+    memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_NEED(options);
+    if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
+        return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
+    draft->context = cucorei_graph_context(graph);
+    draft->params.type = cucorei_node_types[options->kind];
+    CUCOREI_GOT(draft->work.capture = cucorei_new_holdings());
+    switch (options->kind) {
+    case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
+    case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
+    case CUCORE_NODE_FILL: return cucorei_draft_fill(draft, options);
+    case CUCORE_NODE_CALL: return cucorei_draft_call(draft, options);
+    case CUCORE_NODE_RECORD:
+    case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
+    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, options);
+    case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
+    default:
+        return options->kind >= CUCORE_NODE_IF ? cucorei_draft_conditional(draft, options)
+                                               : CUCORE_OK;
+    }
+}
+
+/* ---- Adding, changing and removing nodes ---- */
+
+static uint32_t cucorei_attribute_bit(int id) {
+    return (unsigned)id < 32 ? UINT32_C(1) << id : 0;
+}
+
+static cucore_status cucorei_set_attributes(cucorei_CUgraphNode handle, cucorei_node *node,
+                                            const cucorei_CUlaunchConfig *launch) {
+    for (unsigned i = 0; i < launch->numAttrs; i++) {
+        node->attributes |= cucorei_attribute_bit(launch->attrs[i].id);
+        CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute,
+                               (handle, launch->attrs[i].id, &launch->attrs[i].value)));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_clear_attributes(cucorei_CUgraphNode handle, cucorei_node *node) {
+    static const cucorei_CUkernelNodeAttrValue zero = {{0}};
+    for (; node->attributes; node->attributes &= node->attributes - 1)
+        CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute,
+                               (handle, (int)cucorei_lowest_bit(node->attributes), &zero)));
+    return CUCORE_OK;
+}
+
+/* Where a new node goes. */
+static cucore_status cucorei_find_place(const cucorei_edit *edit,
+                                        const cucore_node_options *options,
+                                        cucorei_capture_info *place) {
+    place->last = options->after;
+    place->last_count = options->after_count;
+    if (!options->stream) return cucorei_check_nodes(edit, options->after, options->after_count);
+    if (options->after_count)
+        return CUCOREI_INVALID("the options have both a stream and nodes to come after; give one");
+    CUCOREI_TRY(cucorei_check_stream(options->stream));
+    CUCOREI_TRY(CUCOREI_CU(StreamGetCaptureInfo,
+                           (cucorei_stream_handle(options->stream), &place->status, &place->id,
+                            &place->graph, &place->last, &place->last_count)));
+    if (place->status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE &&
+        place->graph == edit->graph->definition.handle)
+        return CUCORE_OK;
+    return CUCOREI_INVALID("the stream is not capturing into this graph, or its capture is broken");
+}
+
+static cucore_status cucorei_find_allocation_node(const cucorei_edit *edit, cucore_node *handle,
+                                                  cucorei_allocation_node **allocation) {
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    return (*allocation = node->allocation) != NULL
+               ? CUCORE_OK
+               : CUCOREI_INVALID("the node was not added as an allocation");
+}
+
+/* Leaves no node behind if it fails, as far as the driver lets it. */
+static cucore_status cucorei_insert_node(const cucorei_edit *edit,
+                                         const cucore_node_options *options, cucorei_draft *draft,
+                                         const cucorei_capture_info *place, cucorei_node *node,
+                                         cucorei_CUgraphNode *added) {
+    cucorei_CUgraphNode handle = NULL;
+    CUCOREI_TRY(CUCOREI_CU_OR(
+        GraphAddNode, (&handle, node->graph, place->last, place->last_count, &draft->params),
+        INVALID_VALUE, INVALID_ARGUMENT,
+        "the driver refuses the node: a dependency is repeated, its condition is another graph's "
+        "or is taken, its allocation is freed already, or a body cannot have its kind"));
+    cucore_status status = cucorei_set_attributes(handle, node, &draft->launch.config);
+    if (status == CUCORE_OK && options->stream)
+        status = CUCOREI_CU(StreamUpdateCaptureDependencies,
+                            (cucorei_stream_handle(options->stream), &handle, 1,
+                             CUCOREI_CU_STREAM_SET_CAPTURE_DEPENDENCIES));
+    if (status == CUCORE_OK)
+        *added = handle;
+    else if (cucorei_cu.GraphDestroyNode(handle) != CUCOREI_CUDA_SUCCESS)
+        edit->root->broken = true; /* it names what we will not hold */
+    return status;
+}
+
+static void cucorei_complete_node(cucorei_node *node, const cucorei_draft *draft) {
+    node->holdings = draft->work.capture;
+    if (node->kind >= CUCORE_NODE_IF) {
+        node->bodies = draft->params.as.conditional.phGraph_out;
+        node->body_count = draft->params.as.conditional.size;
+    }
+    if ((node->allocation = draft->allocation) == NULL) return;
+    node->allocation->block.pointer = (void *)(uintptr_t)draft->params.as.alloc.dptr;
+    node->allocation->block.size = draft->params.as.alloc.bytesize;
+}
+
+static cucore_status cucorei_add_node(cucorei_edit *edit, const cucore_node_options *options,
+                                      cucorei_draft *draft, cucorei_CUgraphNode *added) {
+    cucorei_definition *definition = &edit->root->definition;
+    cucorei_allocation_node *freed = NULL;
+    cucorei_capture_info place;
+    CUCOREI_TRY(cucorei_find_place(edit, options, &place));
+    if (options->kind == CUCORE_NODE_FREE)
+        CUCOREI_TRY(cucorei_find_allocation_node(edit, options->allocation, &freed));
+    if (freed) draft->params.as.freed = cucorei_address(freed->block.pointer);
+    cucorei_node *node =
+        cucorei_new_node(definition, edit->graph->definition.handle, options->kind);
+    CUCOREI_GOT(node);
+    cucore_status status = cucorei_add_to_holdings(definition->holdings, draft->work.capture);
+    if (status == CUCORE_OK)
+        status = cucorei_insert_node(edit, options, draft, &place, node, added);
+    cucorei_note_reshaped(edit->root);
+    if (status != CUCORE_OK) {
+        edit->garbage = cucorei_take_from_holdings(definition->holdings, draft->work.capture);
+        cucorei_free(node);
+        return status;
+    }
+    if (freed) cucorei_store(&freed->freed_in_graph, 1);
+    cucorei_complete_node(node, draft);
+    cucorei_file_node(definition, *added, node);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
+                                                  const cucore_node_options *options,
+                                                  cucore_node **node) {
+    cucorei_CUgraphNode added = NULL;
+    cucorei_draft draft;
+    cucorei_edit edit;
+    CUCOREI_ENTER();
+    cucore_status status = cucorei_begin_draft(&draft, graph, options);
+    if (status == CUCORE_OK && (status = cucorei_edit_begin(&edit, graph)) == CUCORE_OK)
+        status = cucorei_edit_end(&edit, cucorei_add_node(&edit, options, &draft, &added));
+    if (node) *node = added;
+    return cucorei_end_draft(&draft, options, status);
+}
+
+/* Changes the executable too if that is quick, and else leaves it to the next launch. */
+static cucore_status cucorei_apply_draft(const cucorei_edit *edit, cucorei_CUgraphNode handle,
+                                         cucorei_node *node, cucorei_draft *draft) {
+    cucore_graph *root = edit->root;
+    bool simple = !node->attributes && !draft->launch.config.numAttrs;
+    bool quick = simple && root->executable && root->keyed && !root->stale && !edit->graph->is_body;
+    root->stale = true;
+    root->ready = false;
+    cucore_status status = cucorei_clear_attributes(handle, node);
+    if (status == CUCORE_OK) status = CUCOREI_CU(GraphNodeSetParams, (handle, &draft->params));
+    if (status == CUCORE_OK) status = cucorei_set_attributes(handle, node, &draft->launch.config);
+    if (status != CUCORE_OK && !simple)
+        root->broken = true; /* the node is neither the old nor the new */
+    if (status == CUCORE_OK && quick)
+        root->stale = cucorei_cu.GraphExecNodeSetParams(root->executable, handle, &draft->params) !=
+                      CUCOREI_CUDA_SUCCESS;
+    return status;
+}
+
+static cucore_status cucorei_set_node(cucorei_edit *edit, cucore_node *handle,
+                                      cucore_node_kind kind, cucorei_draft *draft) {
+    cucorei_holdings *all = edit->root->definition.holdings;
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    if (kind == CUCORE_NODE_EMPTY || kind > CUCORE_NODE_CHILD)
+        return CUCOREI_UNSUPPORTED(
+            "only kernel, copy, fill, call, event and child nodes can be changed");
+    if (kind != node->kind)
+        return CUCOREI_INVALID("the node is of kind %d, and cannot become one of kind %d",
+                               (int)node->kind, (int)kind);
+    CUCOREI_TRY(cucorei_prepare_retirement(edit));
+    CUCOREI_TRY(cucorei_add_to_holdings(all, draft->work.capture));
+    cucore_status status = cucorei_apply_draft(edit, handle, node, draft);
+    if (status != CUCORE_OK) {
+        cucorei_drop(
+            cucorei_take_from_holdings(all, draft->work.capture)); /* the draft holds them still */
+        return status;
+    }
+    cucorei_retire(edit, node);
+    node->holdings = draft->work.capture;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                  const cucore_node_options *options) {
+    cucorei_draft draft;
+    cucorei_edit edit;
+    CUCOREI_ENTER();
+    cucore_status status = cucorei_begin_draft(&draft, graph, options);
+    if (status == CUCORE_OK && (status = cucorei_edit_begin(&edit, graph)) == CUCORE_OK)
+        status = cucorei_edit_end(&edit, cucorei_set_node(&edit, node, options->kind, &draft));
+    return cucorei_end_draft(&draft, options, status);
+}
+
+static void cucorei_note_enabled(cucore_graph *root, cucorei_node *node, bool enabled) {
+    root->disabled += (uint32_t)!enabled - (uint32_t)node->disabled;
+    node->disabled = !enabled;
+}
+
+static cucore_status cucorei_enable_node(const cucorei_edit *edit, cucore_node *handle,
+                                         bool enabled) {
+    cucore_graph *root = edit->root;
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    if (edit->graph->is_body || node->kind < CUCORE_NODE_KERNEL || node->kind > CUCORE_NODE_FILL)
+        return CUCOREI_UNSUPPORTED(
+            "only kernel, copy and fill nodes outside bodies can be disabled");
+    if (node->disabled == !enabled) return CUCORE_OK;
+    if (root->executable && root->keyed)
+        CUCOREI_TRY(CUCOREI_CU(GraphNodeSetEnabled, (root->executable, handle, enabled)));
+    else
+        cucorei_drop_executable(root);
+    cucorei_note_enabled(root, node, enabled);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_enable_node(cucore_graph *graph, cucore_node *node,
+                                                     bool enabled) {
+    CUCOREI_ENTER();
+    CUCOREI_RETURN_EDITING(graph, cucorei_enable_node(&edit, node, enabled));
+}
+
+static cucore_status cucorei_remove_node(cucorei_edit *edit, cucore_node *handle) {
+    cucore_graph *root = edit->root;
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    CUCOREI_TRY(cucorei_need_closed(root));
+    if (node->bodies) return CUCOREI_UNSUPPORTED("a conditional node cannot be removed");
+    CUCOREI_TRY(cucorei_prepare_retirement(edit));
+    CUCOREI_TRY(CUCOREI_CU_OR(GraphDestroyNode, (handle), NOT_SUPPORTED, UNSUPPORTED,
+                              "the driver removes no node from a graph that allocates"));
+    if (node->disabled) cucorei_drop_executable(root);
+    cucorei_note_enabled(root, node, true);
+    cucorei_retire(edit, node);
+    cucorei_free(cucorei_table_remove(&root->definition.nodes, (uintptr_t)handle));
+    cucorei_note_reshaped(root);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_remove_node(cucore_graph *graph, cucore_node *node) {
+    CUCOREI_ENTER();
+    CUCOREI_RETURN_EDITING(graph, cucorei_remove_node(&edit, node));
+}
+
+static cucore_status cucorei_get_allocation(const cucorei_edit *edit, cucore_node *handle,
+                                            cucore_span *span) {
+    cucorei_allocation_node *allocation = NULL;
+    CUCOREI_TRY(cucorei_find_allocation_node(edit, handle, &allocation));
+    *span = cucorei_span(allocation->block.pointer, allocation->block.size, NULL);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cucore_node *node,
+                                                        cucore_span *span) {
+    CUCOREI_ENTER_WITH(span);
+    CUCOREI_RETURN_EDITING(graph, cucorei_get_allocation(&edit, node, span));
+}
+
+/* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
+
+static cucore_status cucorei_change_edge(const cucorei_edit *edit, cucore_node *before,
+                                         cucore_node *after, bool adds) {
+    cucore_node *const ends[] = {before, after};
+    cucorei_CUgraph graph = edit->graph->definition.handle;
+    CUCOREI_TRY(cucorei_check_nodes(edit, ends, 2));
+    if (before == after) return CUCOREI_INVALID("a node cannot come after itself");
+    CUCOREI_TRY(
+        adds
+            ? CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
+                            INVALID_ARGUMENT, "the graph has this dependency already")
+            : CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1), INVALID_VALUE,
+                            INVALID_ARGUMENT, "the graph has no such dependency, or it allocates"));
+    cucorei_note_reshaped(edit->root);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_add_dependency(cucore_graph *graph, cucore_node *before,
+                                                        cucore_node *after) {
+    CUCOREI_ENTER();
+    CUCOREI_RETURN_EDITING(graph, cucorei_change_edge(&edit, before, after, true));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_remove_dependency(cucore_graph *graph, cucore_node *before,
+                                                           cucore_node *after) {
+    CUCOREI_ENTER();
+    CUCOREI_RETURN_EDITING(graph, cucorei_change_edge(&edit, before, after, false));
+}
+
+typedef enum cucorei_relation {
+    CUCOREI_ALL_NODES,
+    CUCOREI_DEPENDENCIES,
+    CUCOREI_DEPENDENTS
+} cucorei_relation;
+
+static cucore_status cucorei_ask_for_nodes(const cucorei_edit *edit, cucorei_relation relation,
+                                           cucore_node *of, cucore_node **nodes, size_t *count) {
+    if (relation == CUCOREI_ALL_NODES)
+        return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
+    return relation == CUCOREI_DEPENDENCIES
+               ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
+               : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+}
+
+static cucore_status cucorei_list_nodes(const cucorei_edit *edit, cucorei_relation relation,
+                                        cucore_node *of, cucore_node **nodes, size_t capacity,
+                                        size_t *count) {
+    size_t total = 0;
+    if (capacity) CUCOREI_NEED(nodes);
+    if (relation != CUCOREI_ALL_NODES) CUCOREI_TRY(cucorei_check_nodes(edit, &of, 1));
+    CUCOREI_TRY(cucorei_ask_for_nodes(edit, relation, of, NULL, &total));
+    if ((capacity = CUCOREI_MIN(capacity, total)) != 0)
+        CUCOREI_TRY(cucorei_ask_for_nodes(edit, relation, of, nodes, &capacity));
+    *count = total;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_list_nodes(cucore_graph *graph, cucore_node **nodes,
+                                                    size_t capacity, size_t *count) {
+    CUCOREI_ENTER_WITH(count);
+    CUCOREI_RETURN_EDITING(
+        graph, cucorei_list_nodes(&edit, CUCOREI_ALL_NODES, NULL, nodes, capacity, count));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_list_dependencies(cucore_graph *graph, cucore_node *node,
+                                                           cucore_node **nodes, size_t capacity,
+                                                           size_t *count) {
+    CUCOREI_ENTER_WITH(count);
+    CUCOREI_RETURN_EDITING(
+        graph, cucorei_list_nodes(&edit, CUCOREI_DEPENDENCIES, node, nodes, capacity, count));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cucore_node *node,
+                                                         cucore_node **nodes, size_t capacity,
+                                                         size_t *count) {
+    CUCOREI_ENTER_WITH(count);
+    CUCOREI_RETURN_EDITING(
+        graph, cucorei_list_nodes(&edit, CUCOREI_DEPENDENTS, node, nodes, capacity, count));
+}
+
+static cucore_status cucorei_get_node_kind(const cucorei_edit *edit, cucore_node *handle,
+                                           cucore_node_kind *kind) {
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    *kind = node->kind;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
+                                                       cucore_node_kind *kind) {
+    CUCOREI_ENTER_WITH(kind);
+    CUCOREI_RETURN_EDITING(graph, cucorei_get_node_kind(&edit, node, kind));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
+                                                          cucore_node **node) {
+    CUCOREI_ENTER_WITH(node);
+    CUCOREI_NEED(original);
+    CUCOREI_RETURN_EDITING(
+        copy, CUCOREI_CU_OR(GraphNodeFindInClone, (node, original, copy->definition.handle),
+                            INVALID_VALUE, NOT_FOUND, "the graph has no copy of this node"));
+}
+
+static cucore_status cucorei_add_condition(const cucorei_edit *edit, unsigned initial,
+                                           uint64_t *condition) {
+    CUCOREI_NEED_CALL(GraphConditionalHandleCreate, "a condition");
+    cucorei_note_reshaped(edit->root);
+    return CUCOREI_CU(GraphConditionalHandleCreate,
+                      (condition, edit->graph->definition.handle,
+                       cucorei_graph_context(edit->graph)->state->handle, initial,
+                       CUCOREI_CU_GRAPH_COND_ASSIGN_DEFAULT));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsigned initial,
+                                                       uint64_t *condition) {
+    CUCOREI_ENTER_WITH(condition);
+    CUCOREI_RETURN_EDITING(graph, cucorei_add_condition(&edit, initial, condition));
+}
+
+static cucore_status cucorei_get_body(const cucorei_edit *edit, cucore_node *handle, unsigned index,
+                                      cucore_graph **body) {
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    if (index >= node->body_count)
+        return CUCOREI_INVALID("the node has %u bodies, so none of index %u", node->body_count,
+                               index);
+    CUCOREI_GOT(*body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL));
+    (*body)->definition.handle = node->bodies[index];
+    (*body)->generation = edit->root->generation;
+    (*body)->is_body = true;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
+                                                   unsigned index, cucore_graph **body) {
+    CUCOREI_ENTER_WITH(body);
+    CUCOREI_RETURN_EDITING(graph, cucorei_get_body(&edit, node, index, body));
 }
 
 /* ---- Captures begun through this library ---- */
 
 typedef struct cucorei_capture {
-    cucorei_object object;        /* the parent is its stream */
-    cucore_graph *graph;          /* made beforehand, so that ending cannot run out of memory */
+    cucorei_object object; /* the parent is its stream */
+    cucore_graph *graph; /* a reference; made beforehand, so that ending cannot run out of memory */
+    cucorei_holdings *holdings;            /* held, and the graph's or among those */
+    const cucore_capture_options *options; /* while it begins */
+    bool adds;                             /* to a graph that was there before */
     const cucorei_thread *thread; /* for a per-thread stream, the only one that can end it */
     bool open;
 } cucorei_capture;
 
-/* Needs the stream's scope. On success the graph has its handle. */
+/* Needs the stream's scope. */
 static cucore_status cucorei_close_capture(cucore_stream *stream, cucorei_capture *capture) {
-    cucorei_holdings *holdings = capture->graph->holdings;
     cucorei_capture_info info;
     cucorei_CUgraph handle = NULL;
     capture->open = false;
     cucorei_fetch_sub(&stream->state->open_captures, 1);
     if (cucorei_get_capture_info(stream, &info) == CUCORE_OK &&
         (!info.status || (info.status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE &&
-                          info.id != holdings->capture_id))) {
-        cucorei_hold(
-            holdings); /* the graph is someone else's now, and we cannot know how long it lives */
+                          info.id != capture->holdings->capture_id))) {
+        cucorei_hold(capture->holdings); /* the graph is someone else's now, and we cannot know how
+                                            long it lives */
         return CUCOREI_INVALID(
             "the capture was ended through the driver, so what it named is never freed");
     }
     cucorei_CUresult result = cucorei_cu.StreamEndCapture(cucorei_stream_handle(stream), &handle);
-    cucorei_unlist_holdings(holdings);
-    CUCOREI_TRY(cucorei_checked(
-        result, "the capture was broken, and the stream is usable again: ending it"));
-    capture->graph->handle = handle;
-    cucorei_adopt(capture->graph, cucore_owned());
-    return CUCORE_OK;
+    cucorei_unlist_holdings(capture->holdings);
+    return cucorei_checked(result,
+                           "the capture was broken, and the stream is usable again: ending it");
 }
 
+/* A broken capture's graph is gone. If that is a body, the driver crashes on any use of the rest.
+ */
 static cucore_status cucorei_end_capture(cucorei_capture *capture) {
     cucore_stream *stream = (cucore_stream *)capture->object.parent;
+    cucore_graph *root = cucorei_root_of(capture->graph);
     cucorei_scope scope;
     (void)cucorei_enter(stream->state->handle, &scope); /* it must end whatever fails */
-    return cucorei_leave(&scope, cucorei_close_capture(stream, capture));
+    cucorei_acquire(&root->lock);
+    cucore_status status = cucorei_close_capture(stream, capture);
+    if (!capture->adds && status == CUCORE_OK) cucorei_adopt(root, cucore_owned());
+    if (status != CUCORE_OK) root->broken = true;
+    root->captures--;
+    cucorei_note_reshaped(root);
+    cucorei_unlock(&root->lock);
+    return cucorei_leave(&scope, status);
 }
 
 static bool cucorei_is_out_of_reach(const cucorei_capture *capture) {
@@ -17069,12 +18654,22 @@ static cucorei_verdict cucorei_destroy_capture(cucorei_object *object) {
     cucorei_capture *capture = (cucorei_capture *)object;
     if (cucorei_is_out_of_reach(capture)) return cucorei_later(object, (uintptr_t)capture | 1, 0);
     if (capture->open) (void)cucorei_end_capture(capture);
+    cucorei_drop(capture->holdings);
     if (capture->graph) cucorei_unreference(&capture->graph->tracked.object);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_capture_class = {"capture", cucorei_destroy_capture, NULL,
                                                     CUCOREI_INTERNAL};
+
+static cucore_status cucorei_start_recording(cucorei_CUstream stream,
+                                             const cucorei_capture *capture) {
+    const int mode = CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (!capture->adds) return CUCOREI_CU(StreamBeginCapture, (stream, mode));
+    return CUCOREI_CU(StreamBeginCaptureToGraph,
+                      (stream, capture->graph->definition.handle, capture->options->after, NULL,
+                       capture->options->after_count, mode));
+}
 
 static cucore_status cucorei_open_capture(cucore_stream *stream, void *argument) {
     cucorei_capture *capture = (cucorei_capture *)argument;
@@ -17085,13 +18680,17 @@ static cucore_status cucorei_open_capture(cucore_stream *stream, void *argument)
     if (cucorei_load(&stream->capture))
         return CUCOREI_INVALID("a capture begun through this stream has not been ended through it");
     CUCOREI_TRY(cucorei_prepare_for_capture(stream));
-    CUCOREI_TRY(CUCOREI_CU(StreamBeginCapture, (handle, CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED)));
+    CUCOREI_TRY(cucorei_start_recording(handle, capture));
     cucore_status status = cucorei_get_capture_info(stream, &info);
     if (status != CUCORE_OK) {
-        if (!cucorei_cu.StreamEndCapture(handle, &unwanted)) cucorei_cu.GraphDestroy(unwanted);
+        if (!cucorei_cu.StreamEndCapture(handle, &unwanted) && !capture->adds)
+            cucorei_cu.GraphDestroy(unwanted);
         return status;
     }
-    cucorei_list_holdings(capture->graph->holdings, info.id);
+    cucorei_list_holdings(capture->holdings, info.id);
+    capture->graph->definition.handle = info.graph;
+    cucorei_root_of(capture->graph)->captures++;
+    cucorei_note_reshaped(cucorei_root_of(capture->graph));
     capture->open = true;
     capture->thread = stream->per_thread ? &cucorei_me : NULL;
     cucorei_fetch_add(&stream->state->open_captures, 1);
@@ -17099,12 +18698,32 @@ static cucore_status cucorei_open_capture(cucore_stream *stream, void *argument)
     return CUCORE_OK;
 }
 
+static cucore_status cucorei_begin_adding(cucorei_edit *edit, cucore_stream *stream,
+                                          cucorei_capture *capture) {
+    cucorei_holdings *all = edit->root->definition.holdings;
+    CUCOREI_NEED_CALL(StreamBeginCaptureToGraph, "capturing into a graph");
+    if (cucorei_graph_context(edit->graph)->state != stream->state)
+        return CUCOREI_INVALID("the graph is of another context than the stream");
+    CUCOREI_TRY(cucorei_check_nodes(edit, capture->options->after, capture->options->after_count));
+    capture->adds = true;
+    cucore_retain(capture->graph = edit->graph);
+    CUCOREI_GOT(capture->holdings = cucorei_new_holdings());
+    CUCOREI_TRY(cucorei_add_to_holdings(all, capture->holdings));
+    cucore_status status = cucorei_change_stream(stream, cucorei_open_capture, capture);
+    if (status != CUCORE_OK) edit->garbage = cucorei_take_from_holdings(all, capture->holdings);
+    return status;
+}
+
 static cucore_status cucorei_begin_capture(cucore_stream *stream, cucorei_capture *capture,
-                                           const char *label) {
-    CUCOREI_GOT(capture->graph =
-                    CUCOREI_NEW(cucore_graph, cucorei_graph_class, stream->object.parent, label));
-    CUCOREI_GOT(capture->graph->holdings =
-                    CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL));
+                                           const cucore_capture_options *options) {
+    capture->options = options;
+    if (options && options->graph)
+        CUCOREI_RETURN_EDITING(options->graph, cucorei_begin_adding(&edit, stream, capture));
+    if (options && options->after_count)
+        return CUCOREI_INVALID("nodes to come after need their graph");
+    CUCOREI_TRY(cucorei_new_graph(cucorei_stream_context(stream), CUCOREI_OPTION(options, label),
+                                  &capture->graph));
+    cucorei_hold(capture->holdings = capture->graph->definition.holdings);
     return cucorei_change_stream(stream, cucorei_open_capture, capture);
 }
 
@@ -17117,13 +18736,12 @@ CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
             "the stream is only lent; retain it, since its last release ends its capture");
     cucorei_capture *capture = CUCOREI_NEW(cucorei_capture, cucorei_capture_class, stream, NULL);
     CUCOREI_GOT(capture);
-    cucore_status status = cucorei_begin_capture(stream, capture, CUCOREI_OPTION(options, label));
+    cucore_status status = cucorei_begin_capture(stream, capture, options);
     if (status != CUCORE_OK) cucorei_drop(capture);
     return status;
 }
 
-CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph) {
-    CUCOREI_ENTER_WITH(graph);
+static cucore_status cucorei_finish_capture(cucore_stream *stream, cucore_graph **graph) {
     CUCOREI_TRY(cucorei_check_stream(stream));
     cucorei_capture *capture = (cucorei_capture *)(uintptr_t)cucorei_swap(&stream->capture, 0);
     if (!capture)
@@ -17141,6 +18759,36 @@ CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cuc
     }
     cucorei_drop(capture);
     return status;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph) {
+    CUCOREI_ENTER_WITH(graph);
+    return cucorei_finish_capture(stream, graph);
+}
+
+static const cucorei_capture *cucorei_capture_on(const cucore_stream *stream) {
+    return cucorei_is(stream, &cucorei_stream_class)
+               ? (const cucorei_capture *)cucorei_load_pointer(&stream->capture)
+               : NULL;
+}
+
+CUDA_CORE_API cucore_graph *cucore_stream_graph(cucore_stream *stream) {
+    const cucorei_capture *capture = cucorei_capture_on(stream);
+    return capture ? capture->graph : NULL;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph,
+                                                             cucore_stream *stream,
+                                                             bool *in_place) {
+    const cucorei_capture *capture = cucorei_capture_on(stream);
+    cucore_graph *captured = NULL;
+    CUCOREI_ENTER();
+    if (in_place) *in_place = false;
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    if (capture && (capture->adds || capture->graph == graph))
+        return CUCOREI_INVALID("an update needs a capture of a new graph; this one is still open");
+    CUCOREI_TRY(cucorei_finish_capture(stream, &captured));
+    return cucorei_update_graph(graph, captured, in_place);
 }
 
 CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bool *capturing) {

@@ -34,6 +34,8 @@ struct CUlib_st;
 struct CUkern_st;
 struct CUfunc_st;
 struct CUgraph_st;
+struct CUgraphExec_st;
+struct CUgraphNode_st;
 struct CUmemPoolHandle_st;
 struct CUarray_st;
 struct CUmipmappedArray_st;

@@ -37,9 +37,18 @@ static bool cucorei_table_grow(cucorei_table *table) {
     return true;
 }
 
+/* Makes sure that the next insertion cannot fail. False with the error set. */
+static bool cucorei_table_reserve(cucorei_table *table) {
+    return 2 * table->count < table->capacity || cucorei_table_grow(table);
+}
+
+static void *cucorei_table_find(const cucorei_table *table, uintptr_t key) {
+    return table->count && key ? cucorei_table_place(table, key)->value : NULL;
+}
+
 /* The key's entry, whose value is NULL if it is new; or NULL with the error set. */
 static cucorei_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key) {
-    if (2 * table->count >= table->capacity && !cucorei_table_grow(table)) return NULL;
+    if (!cucorei_table_reserve(table)) return NULL;
     cucorei_entry *entry = cucorei_table_place(table, key);
     table->count += !entry->key;
     entry->key = key;

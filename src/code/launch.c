@@ -182,15 +182,19 @@ static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kern
                : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
 }
 
+static inline cucore_status cucorei_check_argument_count(cucore_args args) {
+    if (args.count) CUCOREI_NEED(args.items);
+    if (args.count <= CUCOREI_MAX_PARAMETERS) return CUCORE_OK;
+    return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
+                           CUCOREI_MAX_PARAMETERS);
+}
+
 static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
                                            const cucore_launch_config *config, cucore_args args) {
     void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
     cucorei_work work;
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
-    if (args.count) CUCOREI_NEED(args.items);
-    if (args.count > CUCOREI_MAX_PARAMETERS)
-        return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
-                               CUCOREI_MAX_PARAMETERS);
+    CUCOREI_TRY(cucorei_check_argument_count(args));
     if (args.count > CUCOREI_INLINE_PARAMETERS)
         CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
     cucore_status status = cucorei_work_begin(&work, stream);

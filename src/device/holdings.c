@@ -68,6 +68,14 @@ static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *m
     return entry ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
 }
 
+/* The caller gets the hold. */
+static void *cucorei_take_from_holdings(cucorei_holdings *holdings, void *member) {
+    cucorei_acquire(&holdings->lock);
+    member = member ? cucorei_table_remove(&holdings->members, (uintptr_t)member) : NULL;
+    cucorei_unlock(&holdings->lock);
+    return member;
+}
+
 /* A user object follows the graph into its clones, its executables and their launches. Its
  * destructor runs inside a driver call or on a driver thread, where CUDA is forbidden. */
 static cucore_status cucorei_give_to_foreign_graph(cucorei_holdings *holdings,
@@ -85,8 +93,14 @@ static cucore_status cucorei_give_to_foreign_graph(cucorei_holdings *holdings,
 typedef struct cucorei_capture_info {
     cucorei_CUstreamCaptureStatus status;
     cucorei_cuuint64_t id;
-    cucorei_CUgraph graph; /* borrowed from the driver */
+    cucorei_CUgraph graph;           /* borrowed from the driver, as are */
+    const cucorei_CUgraphNode *last; /* the nodes that the next work comes after */
+    size_t last_count;
 } cucorei_capture_info;
+
+static cucorei_holdings *cucorei_new_holdings(void) {
+    return CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
+}
 
 static cucore_status cucorei_get_capture_info(const cucore_stream *stream,
                                               cucorei_capture_info *info) {
@@ -104,7 +118,7 @@ static cucore_status cucorei_holdings_of(const cucore_stream *stream, cucorei_ho
         return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
                                                  "call; end it, and the stream is usable again");
     if ((*holdings = cucorei_hold_listed_holdings(info.id)) != NULL) return CUCORE_OK;
-    cucorei_holdings *fresh = CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
+    cucorei_holdings *fresh = cucorei_new_holdings();
     CUCOREI_GOT(fresh);
     fresh->foreign = true;
     cucore_status status = cucorei_enter(stream->state->handle, &scope);

@@ -115,6 +115,8 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
                                                         cucorei_tracked *tracked) {
     cucorei_marker *birth = NULL;
     bool unknown = false;
+    if (tracked->born_in == work->capture->capture_id + 1 && tracked->home == work->stream)
+        return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, tracked));
     if (!work->capture->foreign) return CUCORE_OK;
     CUCOREI_TRY(cucorei_find_birth(tracked, NULL, &birth, &unknown));

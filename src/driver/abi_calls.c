@@ -1,5 +1,6 @@
 #pragma once
 #include "abi_graphics.c"
+#include "abi_graphs.c"
 
 /* ---- The entry points ----
  *
@@ -187,6 +188,38 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GraphLaunch, , 10000, (T(CUgraphExec), T(CUstream))) \
     X(GraphDestroy, , 10000, (T(CUgraph))) \
     X(GraphExecDestroy, , 10000, (T(CUgraphExec))) \
+    X(GraphCreate, , 10000, (T(CUgraph) *, unsigned)) \
+    X(GraphClone, , 10000, (T(CUgraph) *, T(CUgraph))) \
+    X(GraphNodeFindInClone, , 10000, (T(CUgraphNode) *, T(CUgraphNode), T(CUgraph))) \
+    X(GraphUpload, , 11010, (T(CUgraphExec), T(CUstream))) \
+    X(GraphExecUpdate, _v2, 12000, (T(CUgraphExec), T(CUgraph), T(CUgraphExecUpdateResultInfo) \
+        *)) \
+    X(GraphDebugDotPrint, , 11030, (T(CUgraph), const char *, unsigned)) \
+    X(GraphAddNode, , 12020, (T(CUgraphNode) *, T(CUgraph), const T(CUgraphNode) *, size_t, \
+        T(CUgraphNodeParams) *)) \
+    X(GraphNodeSetParams, , 12020, (T(CUgraphNode), T(CUgraphNodeParams) *)) \
+    X(GraphExecNodeSetParams, , 12020, (T(CUgraphExec), T(CUgraphNode), T(CUgraphNodeParams) *)) \
+    X(GraphKernelNodeSetAttribute, , 11000, (T(CUgraphNode), T(CUkernelNodeAttrID), const \
+        T(CUkernelNodeAttrValue) *)) \
+    X(GraphNodeSetEnabled, , 11060, (T(CUgraphExec), T(CUgraphNode), unsigned)) \
+    X(GraphDestroyNode, , 10000, (T(CUgraphNode))) \
+    X(GraphNodeGetType, , 10000, (T(CUgraphNode), T(CUgraphNodeType) *)) \
+    X(GraphGetNodes, , 10000, (T(CUgraph), T(CUgraphNode) *, size_t *)) \
+    X(GraphNodeGetDependencies, , 10000, (T(CUgraphNode), T(CUgraphNode) *, size_t *)) \
+    X(GraphNodeGetDependentNodes, , 10000, (T(CUgraphNode), T(CUgraphNode) *, size_t *)) \
+    X(GraphAddDependencies, , 10000, (T(CUgraph), const T(CUgraphNode) *, const T(CUgraphNode) \
+        *, size_t)) \
+    X(GraphRemoveDependencies, , 10000, (T(CUgraph), const T(CUgraphNode) *, const \
+        T(CUgraphNode) *, size_t)) \
+    X(GraphConditionalHandleCreate, , 12030, (T(CUgraphConditionalHandle) *, T(CUgraph), \
+        T(CUcontext), unsigned, unsigned)) \
+    X(StreamBeginCaptureToGraph, , 12030, (T(CUstream), T(CUgraph), const T(CUgraphNode) *, \
+        const T(CUgraphEdgeData) *, size_t, T(CUstreamCaptureMode))) \
+    X(StreamUpdateCaptureDependencies, , 11030, (T(CUstream), T(CUgraphNode) *, size_t, \
+        unsigned)) \
+    X(MemAllocAsync, , 11020, (T(CUdeviceptr) *, size_t, T(CUstream))) \
+    X(DeviceGetGraphMemAttribute, , 11040, (T(CUdevice), T(CUgraphMem_attribute), void *)) \
+    X(DeviceGraphMemTrim, , 11040, (T(CUdevice))) \
     X(UserObjectCreate, , 11030, (T(CUuserObject) *, void *, T(CUhostFn), unsigned, unsigned)) \
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))

@@ -54,6 +54,11 @@
     X(CUexternalSemaphore, struct CUextSemaphore_st *)            \
     X(CUGLDeviceList, int)                                        \
     X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st) \
+    X(CUkernelNodeAttrID, int)                                    \
+    X(CUgraphNodeType, int)                                       \
+    X(CUgraphMem_attribute, int)                                  \
+    X(CUgraphConditionalHandle, uint64_t)                         \
+    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                 \
     X(nvrtcResult, int)                                           \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
@@ -224,6 +229,30 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD, 1)               \
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)             \
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)   \
+    X(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, 910)                    \
+    X(CUDA_ERROR_OPERATING_SYSTEM, 304)                             \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH, 1)           \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH, 4)                 \
+    X(CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, 8)             \
+    X(CU_GRAPH_NODE_TYPE_KERNEL, 0)                                 \
+    X(CU_GRAPH_NODE_TYPE_MEMCPY, 1)                                 \
+    X(CU_GRAPH_NODE_TYPE_MEMSET, 2)                                 \
+    X(CU_GRAPH_NODE_TYPE_HOST, 3)                                   \
+    X(CU_GRAPH_NODE_TYPE_GRAPH, 4)                                  \
+    X(CU_GRAPH_NODE_TYPE_EMPTY, 5)                                  \
+    X(CU_GRAPH_NODE_TYPE_WAIT_EVENT, 6)                             \
+    X(CU_GRAPH_NODE_TYPE_EVENT_RECORD, 7)                           \
+    X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                             \
+    X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                              \
+    X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                           \
+    X(CU_GRAPH_COND_TYPE_IF, 0)                                     \
+    X(CU_GRAPH_COND_TYPE_WHILE, 1)                                  \
+    X(CU_GRAPH_COND_TYPE_SWITCH, 2)                                 \
+    X(CU_GRAPH_COND_ASSIGN_DEFAULT, 1)                              \
+    X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                        \
+    X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
+    X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -297,14 +326,16 @@ typedef struct cucorei_CUDA_MEMCPY3D {
     size_t WidthInBytes, Height, Depth;
 } cucorei_CUDA_MEMCPY3D;
 
+typedef union cucorei_CUkernelNodeAttrValue {
+    char pad[64];
+    void *alignment;
+    int integer;
+    unsigned clusterDim[3];
+} cucorei_CUkernelNodeAttrValue;
+
 typedef struct cucorei_CUlaunchAttribute {
     int id;
-    union {
-        char pad[64];
-        void *alignment;
-        int integer;
-        unsigned clusterDim[3];
-    } value;
+    cucorei_CUkernelNodeAttrValue value;
 } cucorei_CUlaunchAttribute;
 
 typedef struct cucorei_CUlaunchConfig {

@@ -1,35 +1,21 @@
 #pragma once
-#include "graph.h"
-#include "../device/work.c"
+#include "executable.c"
 
-/* ---- Graphs ----
- *
- * The driver runs an executable's launches one after another, so only the first needs to follow
- * the allocations of what the graph holds, and only the latest needs to be outlived. */
+/* ---- Whole graphs: making, copying and updating ---- */
 
-struct cucore_graph {
-    cucorei_tracked tracked; /* the parent is its context; the home is where it was last launched */
-    cucorei_CUgraph handle;
-    cucorei_CUgraphExec executable;
-    cucorei_holdings *holdings; /* held; NULL for a foreign graph */
-    cucorei_lock lock;          /* the driver's graphs are not thread-safe */
-    bool launched;
-};
-CUCOREI_FITS_A_SLOT(cucore_graph);
-
-static cucorei_verdict cucorei_destroy_graph(cucorei_object *object) {
-    cucore_graph *graph = (cucore_graph *)object;
-    cucorei_verdict verdict = cucorei_outlive_work(&graph->tracked, true);
-    if (verdict != CUCOREI_DONE) return verdict;
-    if (graph->executable) CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
-    if (object->ownership.kind == CUCORE_OWNED) CUCOREI_CLEAN_UP(GraphDestroy, (graph->handle));
-    cucorei_drop(graph->holdings);
-    cucorei_stop_tracking(&graph->tracked);
-    return CUCOREI_DONE;
+CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
+                                                const cucore_graph_options *options,
+                                                cucore_graph **graph) {
+    cucore_graph *fresh = NULL;
+    CUCOREI_ENTER_WITH(graph);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_new_graph(context, CUCOREI_OPTION(options, label), &fresh));
+    cucore_status status = CUCOREI_CU(GraphCreate, (&fresh->definition.handle, 0));
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_adopt(*graph = fresh, cucore_owned());
+    return CUCORE_OK;
 }
-
-static const cucorei_class cucorei_graph_class = {"graph", cucorei_destroy_graph, NULL,
-                                                  CUCOREI_TRACKED};
 
 CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
                                                      struct CUgraph_st *handle,
@@ -39,69 +25,135 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "graph", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a graph"));
-    *graph = CUCOREI_NEW(cucore_graph, cucorei_graph_class, context, NULL);
+    cucore_status status = cucorei_new_graph(context, NULL, graph);
     cucorei_drop(context);
-    CUCOREI_GOT(*graph);
-    (*graph)->handle = handle;
+    CUCOREI_TRY(status);
+    (*graph)->definition.handle = handle;
     cucorei_adopt(*graph, ownership);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
-    return cucorei_is(graph, &cucorei_graph_class) ? graph->handle : NULL;
+    return cucorei_is(graph, &cucorei_graph_class) && !graph->broken ? graph->definition.handle
+                                                                     : NULL;
 }
 
-static cucore_status cucorei_instantiate(cucore_graph *graph) {
+/* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
+static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
+                                        cucorei_definition *copy) {
+    for (size_t i = 0; i < source->nodes.capacity; i++) {
+        const cucorei_node *node = (const cucorei_node *)source->nodes.entries[i].value;
+        cucorei_CUgraphNode handle = NULL;
+        if (!node || !node->holdings) continue;
+        CUCOREI_TRY(
+            CUCOREI_CU(GraphNodeFindInClone,
+                       (&handle, (cucorei_CUgraphNode)source->nodes.entries[i].key, copy->handle)));
+        cucorei_node *twin = cucorei_new_node(copy, copy->handle, node->kind);
+        CUCOREI_GOT(twin);
+        twin->holdings = node->holdings;
+        twin->attributes = node->attributes;
+        cucorei_file_node(copy, handle, twin);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_copy_definition(cucore_graph *source, cucore_graph *copy) {
+    const cucorei_table *members = &source->definition.holdings->members;
+    CUCOREI_TRY(cucorei_need_whole(source));
+    CUCOREI_TRY(CUCOREI_CU_OR(
+        GraphClone, (&copy->definition.handle, source->definition.handle), NOT_SUPPORTED,
+        UNSUPPORTED, "the driver cannot copy a graph that has conditional or allocation nodes"));
+    cucorei_adopt(copy, cucore_owned());
+    for (size_t i = 0; i < members->capacity; i++)
+        if (members->entries[i].value)
+            CUCOREI_TRY(
+                cucorei_add_to_holdings(copy->definition.holdings, members->entries[i].value));
+    return cucorei_copy_nodes(&source->definition, &copy->definition);
+}
+
+static cucore_status cucorei_copy_graph(cucore_graph *source, const char *label,
+                                        cucore_graph **graph) {
+    cucore_graph *copy = NULL;
+    cucorei_edit edit;
+    CUCOREI_TRY(cucorei_edit_begin(&edit, source));
+    cucore_status status = cucorei_new_graph(cucorei_graph_context(source), label, &copy);
+    if (status == CUCORE_OK) status = cucorei_copy_definition(source, copy);
+    if (cucorei_edit_end(&edit, status) != CUCORE_OK)
+        return copy ? cucorei_discard(copy, status) : status;
+    *graph = copy;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_from_graph(cucore_graph *source,
+                                                    const cucore_graph_options *options,
+                                                    cucore_graph **graph) {
+    CUCOREI_ENTER_WITH(graph);
+    return cucorei_copy_graph(source, CUCOREI_OPTION(options, label), graph);
+}
+
+/* The donor leaves with the old definition, and keeps that for the launches so far. */
+static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_graph *donor,
+                                                  bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
-    CUCOREI_TRY(CUCOREI_CU(GraphInstantiateWithFlags, (&executable, graph->handle, 0)));
-    graph->executable = executable;
+    CUCOREI_TRY(cucorei_need_whole(graph));
+    if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
+        return CUCOREI_INVALID("the update is of another context than the graph");
+    if (!donor->disabled)
+        CUCOREI_TRY(cucorei_update_in_place(graph, donor->definition.handle, in_place));
+    if (graph->executable && !*in_place) {
+        CUCOREI_TRY(cucorei_instantiate(&donor->definition, graph->flags, &executable));
+        cucorei_drop_executable(graph);
+        graph->executable = executable;
+    }
+    cucorei_definition definition = graph->definition;
+    cucore_ownership ownership = graph->tracked.object.ownership;
+    graph->definition = donor->definition;
+    graph->tracked.object.ownership = donor->tracked.object.ownership;
+    donor->definition = definition;
+    donor->tracked.object.ownership = ownership;
+    cucorei_outlast(donor, graph);
+    graph->disabled = donor->disabled;
+    graph->keyed = !*in_place;
+    graph->stale = graph->ready = false;
+    graph->generation++;
+    donor->generation++;
     return CUCORE_OK;
 }
 
-static CUCOREI_COLD cucore_status cucorei_prepare_first_launch(cucore_graph *graph,
-                                                               cucore_stream *stream) {
-    const cucorei_holdings *holdings = graph->holdings;
-    for (size_t i = 0; holdings && i < holdings->members.capacity; i++) {
-        const cucorei_object *member = (const cucorei_object *)holdings->members.entries[i].value;
-        if (member && member->type->traits & CUCOREI_TRACKED)
-            CUCOREI_TRY(cucorei_await_birth((const cucorei_tracked *)member, stream));
-    }
-    if (graph->executable) return CUCORE_OK;
-    CUCOREI_RETURN_IN(((cucore_context *)graph->tracked.object.parent)->state->handle,
-                      cucorei_instantiate(graph));
-}
-
-/* Needs the graph's lock. A marker for each launch would add a tenth to its cost, so a stream of
- * our own becomes the home instead, and is marked at the release. *old_home is for the caller to
- * drop. */
-static cucore_status cucorei_queue_graph(cucorei_work *work, cucore_graph *graph,
-                                         cucore_stream **old_home) {
-    cucore_stream *stream = work->stream;
-    cucore_stream *home = stream->object.ownership.kind == CUCORE_OWNED ? stream : NULL;
-    if (!graph->launched) CUCOREI_TRY(cucorei_prepare_first_launch(graph, stream));
-    if (!home) CUCOREI_TRY(cucorei_work_uses(work, &graph->tracked));
-    CUCOREI_TRY(CUCOREI_CU(GraphLaunch, (graph->executable, work->handle)));
-    graph->launched = true;
-    if (graph->tracked.home != home) {
-        *old_home = graph->tracked.home;
-        cucorei_hold(graph->tracked.home = home);
-    }
-    return CUCORE_OK;
-}
-
-CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph) {
-    cucore_stream *old_home = NULL;
-    cucorei_work work;
-    CUCOREI_ENTER();
-    CUCOREI_EXPECT(graph, cucorei_graph_class);
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    if (work.capture)
-        return cucorei_work_end(&work,
-                                cucorei_refuse_in_capture(CUCOREI_CAPTURING, "launching a graph"));
-    cucorei_acquire(&graph->lock);
-    cucore_status status = cucorei_queue_graph(&work, graph, &old_home);
-    cucorei_unlock(&graph->lock);
-    status = cucorei_work_end(&work, status);
-    cucorei_drop(old_home);
+/* Takes over the donor, which is new, on failure too. in_place may be NULL. */
+static cucore_status cucorei_update_graph(cucore_graph *graph, cucore_graph *donor,
+                                          bool *in_place) {
+    cucorei_edit edit;
+    bool done = false;
+    cucore_status status = cucorei_edit_begin(&edit, graph);
+    if (status == CUCORE_OK)
+        status = cucorei_edit_end(&edit, cucorei_exchange_definitions(graph, donor, &done));
+    cucorei_unreference(&donor->tracked.object);
+    if (in_place) *in_place = done;
     return status;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_graph *source,
+                                                bool *in_place) {
+    cucore_graph *copy = NULL;
+    CUCOREI_ENTER();
+    if (in_place) *in_place = false;
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_TRY(cucorei_copy_graph(source, NULL, &copy));
+    return cucorei_update_graph(graph, copy, in_place);
+}
+
+static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path, bool verbose) {
+    cucorei_CUresult result = cucorei_cu.GraphDebugDotPrint(
+        graph->definition.handle, path, verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
+    if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
+        return CUCOREI_INVALID("\"%s\" cannot be written", path);
+    return cucorei_checked(result, "cuGraphDebugDotPrint");
+}
+
+CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
+                                                   bool verbose) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED(path);
+    CUCOREI_RETURN_EDITING(graph, cucorei_write_dot(graph, path, verbose));
 }

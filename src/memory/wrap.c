@@ -157,7 +157,8 @@ static cucore_status cucorei_deallocate(cucore_mr *mr, void *pointer, size_t siz
     cucore_buffer *buffer = cucorei_new_buffer(size, stream, NULL);
     CUCOREI_GOT(buffer);
     cucorei_own_block(buffer, mr, cucorei_block_of(mr, pointer, size));
-    CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
+    if (!mr->in_graphs)
+        CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
     cucorei_unreference(&buffer->tracked.object);
     return CUCORE_OK;
 }

@@ -194,3 +194,40 @@ RENAMED_MEMBER(CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS, params.fence.value, value)
 
 MIRROR(CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS);
 RENAMED_MEMBER(CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS, params.fence.value, value);
+
+MIRROR(CUkernelNodeAttrValue);
+
+MIRROR(CUgraphExecUpdateResultInfo);
+MEMBER(CUgraphExecUpdateResultInfo, result);
+
+MIRROR(CUgraphNodeParams);
+MEMBER(CUgraphNodeParams, type);
+RENAMED_MEMBER(CUgraphNodeParams, kernel.func, as.kernel.func);
+RENAMED_MEMBER(CUgraphNodeParams, kernel.sharedMemBytes, as.kernel.sharedMemBytes);
+RENAMED_MEMBER(CUgraphNodeParams, kernel.kernelParams, as.kernel.kernelParams);
+RENAMED_MEMBER(CUgraphNodeParams, kernel.ctx, as.kernel.ctx);
+RENAMED_MEMBER(CUgraphNodeParams, kernel.gridDimX, as.kernel.grid[0]);
+RENAMED_MEMBER(CUgraphNodeParams, kernel.blockDimX, as.kernel.block[0]);
+RENAMED_MEMBER(CUgraphNodeParams, memcpy.copyCtx, as.copy.copyCtx);
+RENAMED_MEMBER(CUgraphNodeParams, memcpy.copyParams, as.copy.copyParams);
+RENAMED_MEMBER(CUgraphNodeParams, memset.dst, as.fill.dst);
+RENAMED_MEMBER(CUgraphNodeParams, memset.pitch, as.fill.pitch);
+RENAMED_MEMBER(CUgraphNodeParams, memset.value, as.fill.value);
+RENAMED_MEMBER(CUgraphNodeParams, memset.elementSize, as.fill.elementSize);
+RENAMED_MEMBER(CUgraphNodeParams, memset.width, as.fill.width);
+RENAMED_MEMBER(CUgraphNodeParams, memset.height, as.fill.height);
+RENAMED_MEMBER(CUgraphNodeParams, memset.ctx, as.fill.ctx);
+RENAMED_MEMBER(CUgraphNodeParams, host.fn, as.host.fn);
+RENAMED_MEMBER(CUgraphNodeParams, host.userData, as.host.userData);
+RENAMED_MEMBER(CUgraphNodeParams, graph.graph, as.graph);
+RENAMED_MEMBER(CUgraphNodeParams, eventWait.event, as.event);
+RENAMED_MEMBER(CUgraphNodeParams, eventRecord.event, as.event);
+RENAMED_MEMBER(CUgraphNodeParams, free.dptr, as.freed);
+RENAMED_MEMBER(CUgraphNodeParams, alloc.poolProps, as.alloc.poolProps);
+RENAMED_MEMBER(CUgraphNodeParams, alloc.bytesize, as.alloc.bytesize);
+RENAMED_MEMBER(CUgraphNodeParams, alloc.dptr, as.alloc.dptr);
+RENAMED_MEMBER(CUgraphNodeParams, conditional.handle, as.conditional.handle);
+RENAMED_MEMBER(CUgraphNodeParams, conditional.type, as.conditional.type);
+RENAMED_MEMBER(CUgraphNodeParams, conditional.size, as.conditional.size);
+RENAMED_MEMBER(CUgraphNodeParams, conditional.phGraph_out, as.conditional.phGraph_out);
+RENAMED_MEMBER(CUgraphNodeParams, conditional.ctx, as.conditional.ctx);

@@ -1,0 +1,193 @@
+#pragma once
+#include "graph.h"
+#include "../base/table.c"
+#include "../memory/resource.c"
+
+/* ---- Memory that graphs allocate ---- */
+
+/* Held by its graph, and by its buffer if it has one. */
+typedef struct cucorei_allocation_node {
+    cucorei_object object; /* the parent is its context */
+    cucorei_block block;
+    cucorei_cuuint64_t capture_id;
+    cucorei_atomic freed_in_graph;
+    cucorei_atomic outstanding; /* a launch has left it allocated */
+} cucorei_allocation_node;
+
+static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
+    const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
+    cucorei_scope scope;
+    if (!cucorei_load(&allocation->outstanding)) return CUCOREI_DONE;
+    (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
+    cucorei_leave(
+        &scope,
+        CUCOREI_CU(MemFree, (cucorei_address(
+                                allocation->block.pointer)))); /* does not wait, for such memory */
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_allocation_node_class = {
+    "graph's allocation", cucorei_destroy_allocation_node, NULL, CUCOREI_INTERNAL};
+
+/* Lends one that the holdings hold, with no memory yet. */
+static cucore_status cucorei_add_allocation(cucorei_holdings *holdings, cucore_context *context,
+                                            cucorei_allocation_node **allocation) {
+    CUCOREI_TRY(cucorei_need_feature(context->state->device,
+                                     CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                     "allocating in graphs"));
+    CUCOREI_GOT(*allocation = CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class,
+                                          context, NULL));
+    (*allocation)->capture_id = holdings->capture_id;
+    cucore_status status = cucorei_add_to_holdings(holdings, *allocation);
+    cucorei_drop(*allocation);
+    return status;
+}
+
+/* A graph resource's allocations that the program still has, by address. */
+typedef struct cucorei_graph_memory {
+    cucorei_lock lock;
+    cucorei_table allocations; /* held */
+} cucorei_graph_memory;
+
+/* Needs the lock. */
+static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
+                                                cucorei_allocation_node *allocation,
+                                                const cucore_stream *stream, size_t size) {
+    cucorei_CUdeviceptr address = 0;
+    CUCOREI_GOT(cucorei_table_reserve(&memory->allocations));
+    CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
+    allocation->block.pointer = (void *)(uintptr_t)address;
+    allocation->block.size = size;
+    cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
+    if (entry) cucorei_hold(entry->value = allocation);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                                 cucorei_block *block) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    cucorei_allocation_node *allocation = NULL;
+    cucorei_capture_info info;
+    CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
+    cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
+    cucore_status status = CUCORE_OK;
+    if (holdings && !holdings->foreign)
+        status = cucorei_add_allocation(holdings, cucorei_stream_context(stream), &allocation);
+    else
+        status = CUCOREI_UNSUPPORTED("a graph resource allocates only during a capture that "
+                                     "cucore_stream_begin_capture began");
+    if (status == CUCORE_OK && allocation) {
+        cucorei_acquire(&memory->lock);
+        status = cucorei_capture_allocation(memory, allocation, stream, size);
+        cucorei_unlock(&memory->lock);
+        *block = allocation->block;
+    }
+    cucorei_drop(holdings);
+    return status;
+}
+
+static cucore_status cucorei_graph_allocate(cucore_mr *mr, size_t size, bool exact,
+                                            cucore_stream *stream, cucorei_block *block) {
+    (void)exact;
+    if (stream->state->device != mr->location.device)
+        return CUCOREI_INVALID("the stream is on another device than the graph resource");
+    /* The driver would break the capture over it. */
+    if (size > stream->state->memory)
+        return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "%zu bytes are more than the device's %zu",
+                            size, stream->state->memory);
+    CUCOREI_RETURN_IN(stream->state->handle, cucorei_allocate_in_capture(mr, size, stream, block));
+}
+
+static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    (void)stream;
+    cucorei_acquire(&memory->lock);
+    void *allocation = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
+    cucorei_unlock(&memory->lock);
+    cucorei_drop(allocation);
+}
+
+/* The next allocation may get the same address, so this one leaves the table under the same lock.
+ */
+static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memory, void *pointer,
+                                                     const cucore_stream *stream) {
+    cucorei_allocation_node *allocation =
+        (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
+    cucorei_capture_info info;
+    if (!allocation || cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
+        info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
+        info.id != allocation->capture_id ||
+        CUCOREI_CU(MemFreeAsync, (cucorei_address(pointer), cucorei_stream_handle(stream))) !=
+            CUCORE_OK)
+        return NULL;
+    cucorei_store(&allocation->freed_in_graph, 1);
+    return (cucorei_allocation_node *)cucorei_table_remove(&memory->allocations,
+                                                           (uintptr_t)pointer);
+}
+
+/* Makes the free a node, if the capture that allocated the block is still open. */
+static bool cucorei_graph_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    cucorei_scope scope;
+    if (cucorei_enter(stream->state->handle, &scope) != CUCORE_OK) return false;
+    cucorei_acquire(&memory->lock);
+    cucorei_allocation_node *freed = cucorei_capture_free(memory, block.pointer, stream);
+    cucorei_unlock(&memory->lock);
+    cucorei_leave(&scope, CUCORE_OK);
+    cucorei_drop(freed);
+    return freed != NULL;
+}
+
+static void cucorei_close_graph_mr(cucore_mr *mr) {
+    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
+    for (size_t i = 0; i < memory->allocations.capacity; i++)
+        cucorei_drop(memory->allocations.entries[i].value);
+    cucorei_free(memory->allocations.entries);
+    cucorei_free(memory);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
+                                                   const cucore_mr_graph_options *options,
+                                                   cucore_mr **mr) {
+    static const cucorei_mr_methods methods = {cucorei_graph_allocate, cucorei_graph_deallocate,
+                                               cucorei_graph_recycle, NULL};
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_need_feature(context->state->device,
+                                     CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                     "allocating in graphs"));
+    cucore_mr *fresh =
+        cucorei_new_mr(context, CUCORE_MEMORY_DEVICE, &methods, CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    if ((fresh->self = cucorei_allocate(sizeof(cucorei_graph_memory))) == NULL)
+        return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->close = cucorei_close_graph_mr;
+    fresh->in_graphs = true;
+    cucorei_adopt(*mr = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stats) {
+    cucorei_cuuint64_t used = 0, reserved = 0;
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)));
+    stats->in_use = used;
+    stats->reserved = reserved;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_graph_memory(int device, cucore_mr_stats *stats) {
+    CUCOREI_ENTER_WITH(stats);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_RETURN_IN(NULL, cucorei_read_graph_memory(device, stats));
+}
+
+CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_check_device(device));
+    cucorei_catch_up(CUCOREI_NEVER_WAITS);
+    CUCOREI_RETURN_IN(NULL, CUCOREI_CU(DeviceGraphMemTrim, (device)));
+}

@@ -1,0 +1,188 @@
+#pragma once
+#include "graph.c"
+#include "../code/launch.c"
+#include "../device/call.c"
+#include "../device/event.c"
+#include "../memory/copy.c"
+
+/* ---- From a node's options to the driver's parameters, and what they name ---- */
+
+/* Made before the graph is locked, since that may load a kernel or copy another graph. */
+typedef struct cucorei_draft {
+    cucorei_CUgraphNodeParams params;
+    cucorei_work work; /* on no stream: it only gathers, into its capture, the node's holdings */
+    cucore_context *context;
+    cucorei_described_launch launch;
+    void **values;
+    cucorei_call *call;  /* held */
+    cucore_graph *child; /* a copy, of which we have the reference */
+    cucorei_allocation_node *allocation;
+} cucorei_draft;
+
+static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
+                                          const cucore_node_options *options) {
+    const cucorei_state *state = draft->context->state;
+    const cucorei_CUlaunchConfig *config = &draft->launch.config;
+    cucorei_binding *binding = NULL;
+    bool away = true;
+    CUCOREI_TRY(cucorei_check_argument_count(options->args));
+    CUCOREI_TRY(cucorei_bind_checked(options->kernel, draft->context, &binding));
+    CUCOREI_GOT(draft->values =
+                    (void **)cucorei_allocate((options->args.count + 1) * sizeof(void *)));
+    CUCOREI_TRY(cucorei_read_arguments(options->kernel, binding, state, options->args,
+                                       draft->values, NULL, &away));
+    CUCOREI_TRY(
+        cucorei_describe_launch(options->kernel, binding, state, &options->config, &draft->launch));
+    if (cucorei_launches_nothing(&options->config))
+        return CUCOREI_INVALID("the config launches nothing; disable the node instead");
+    if (options->config.programmatic)
+        return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
+    const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
+                              config->blockDimX, config->blockDimY, config->blockDimZ};
+    memcpy(draft->params.as.kernel.grid, sizes, sizeof draft->params.as.kernel.grid);
+    memcpy(draft->params.as.kernel.block, sizes + 3, sizeof draft->params.as.kernel.block);
+    draft->params.as.kernel.func = binding->function;
+    draft->params.as.kernel.sharedMemBytes = config->sharedMemBytes;
+    draft->params.as.kernel.kernelParams = draft->values;
+    return cucorei_work_launches(&draft->work, options->kernel, options->args);
+}
+
+static cucore_status cucorei_draft_side(cucorei_draft *draft, const cucore_span *span,
+                                        cucorei_side *side) {
+    if (!span->size) return CUCOREI_INVALID("a node cannot copy or fill 0 bytes");
+    CUCOREI_TRY(cucorei_side_of(span, side));
+    if (side->ordinary)
+        return CUCOREI_UNSUPPORTED("a node cannot use ordinary host memory; use pinned");
+    return cucorei_work_uses(&draft->work, cucorei_tracking(span->buffer));
+}
+
+static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_options *options) {
+    cucorei_CUDA_MEMCPY3D *copy = &draft->params.as.copy.copyParams;
+    cucorei_side to, from;
+    CUCOREI_TRY(cucorei_check_copy(&options->target, &options->source));
+    CUCOREI_TRY(cucorei_draft_side(draft, &options->target, &to));
+    CUCOREI_TRY(cucorei_draft_side(draft, &options->source, &from));
+    CUCOREI_TRY(cucorei_check_apart(&to, &from));
+    draft->params.as.copy.copyCtx = draft->context->state->handle;
+    copy->src.type = copy->dst.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy->src.device = cucorei_address(from.span.data);
+    copy->dst.device = cucorei_address(to.span.data);
+    copy->WidthInBytes = from.span.size;
+    copy->Height = copy->Depth = 1;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_options *options) {
+    size_t width = options->pattern_size;
+    cucorei_side side;
+    CUCOREI_TRY(cucorei_check_target(&options->target));
+    CUCOREI_NEED(options->pattern);
+    if (width != 1 && width != 2 && width != 4)
+        return CUCOREI_INVALID(
+            "a node's pattern has 1, 2 or 4 bytes, not %zu; capture cucore_fill for others", width);
+    if (((uintptr_t)options->target.data | options->target.size) % width)
+        return CUCOREI_INVALID(
+            "a pattern of %zu bytes does not divide the target's address and size", width);
+    CUCOREI_TRY(cucorei_draft_side(draft, &options->target, &side));
+    memcpy(&draft->params.as.fill.value, options->pattern, width);
+    draft->params.as.fill.dst = cucorei_address(options->target.data);
+    draft->params.as.fill.elementSize = (unsigned)width;
+    draft->params.as.fill.width = options->target.size / width;
+    draft->params.as.fill.height = 1;
+    draft->params.as.fill.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_draft_call(cucorei_draft *draft, const cucore_node_options *options) {
+    CUCOREI_NEED(options->function);
+    CUCOREI_GOT(draft->call = CUCOREI_NEW(cucorei_call, cucorei_call_class, NULL, NULL));
+    draft->call->function = options->function;
+    draft->call->argument = options->argument;
+    draft->params.as.host.fn = cucorei_run_call;
+    draft->params.as.host.userData = draft->call;
+    return cucorei_work_needs(&draft->work, draft->call);
+}
+
+static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node_options *options) {
+    CUCOREI_EXPECT(options->event, cucorei_event_class);
+    if (options->kind == CUCORE_NODE_RECORD &&
+        cucorei_event_state(options->event) != draft->context->state)
+        return CUCOREI_INVALID("an event can only be recorded in a graph of its own context");
+    draft->params.as.event = options->event->handle;
+    return cucorei_work_needs(&draft->work, options->event);
+}
+
+static cucore_status cucorei_draft_child(cucorei_draft *draft, const cucore_node_options *options) {
+    CUCOREI_TRY(cucorei_copy_graph(options->child, NULL, &draft->child));
+    draft->params.as.graph = draft->child->definition.handle;
+    return cucorei_work_needs(&draft->work, draft->child->definition.holdings);
+}
+
+static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
+                                              const cucore_node_options *options) {
+    cucorei_CUmemPoolProps *properties = &draft->params.as.alloc.poolProps;
+    if (!options->size) return CUCOREI_INVALID("a node cannot allocate 0 bytes");
+    properties->allocType = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties->location =
+        cucorei_access_for(draft->context->state->device, CUCORE_ACCESS_NONE).location;
+    draft->params.as.alloc.bytesize = options->size;
+    return cucorei_add_allocation(draft->work.capture, draft->context, &draft->allocation);
+}
+
+static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
+                                               const cucore_node_options *options) {
+    const unsigned most[] = {2, 1, 1u << 20};
+    unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
+             type = (unsigned)options->kind - CUCORE_NODE_IF;
+    CUCOREI_NEED_VERSION(12030, "a conditional node");
+    if (options->kind == CUCORE_NODE_SWITCH || bodies > 1)
+        CUCOREI_NEED_VERSION(12080, "an else or a switch");
+    if (bodies > most[type])
+        return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
+    draft->params.as.conditional.handle = options->condition;
+    draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
+    draft->params.as.conditional.size = bodies;
+    draft->params.as.conditional.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+/* Ends a draft, whatever became of it. */
+static cucore_status cucorei_end_draft(cucorei_draft *draft, const cucore_node_options *options,
+                                       cucore_status status) {
+    if (status == CUCORE_OK && draft->call)
+        cucorei_adopt(draft->call, cucore_owner_ref(options->argument, NULL, options->release));
+    if (draft->child) cucorei_unreference(&draft->child->tracked.object);
+    cucorei_drop(draft->work.capture);
+    cucorei_drop(draft->call);
+    cucorei_free(draft->values);
+    return status;
+}
+
+/* The draft must be ended even if this fails. A free node is completed from the graph. */
+static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *graph,
+                                         const cucore_node_options *options) {
+    memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
+    memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_NEED(options);
+    if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
+        return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
+    draft->context = cucorei_graph_context(graph);
+    draft->params.type = cucorei_node_types[options->kind];
+    CUCOREI_GOT(draft->work.capture = cucorei_new_holdings());
+    switch (options->kind) {
+    case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
+    case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
+    case CUCORE_NODE_FILL: return cucorei_draft_fill(draft, options);
+    case CUCORE_NODE_CALL: return cucorei_draft_call(draft, options);
+    case CUCORE_NODE_RECORD:
+    case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
+    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, options);
+    case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
+    default:
+        return options->kind >= CUCORE_NODE_IF ? cucorei_draft_conditional(draft, options)
+                                               : CUCORE_OK;
+    }
+}

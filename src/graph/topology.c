@@ -1,0 +1,142 @@
+#pragma once
+#include "state.c"
+
+/* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
+
+static cucore_status cucorei_change_edge(const cucorei_edit *edit, cucore_node *before,
+                                         cucore_node *after, bool adds) {
+    cucore_node *const ends[] = {before, after};
+    cucorei_CUgraph graph = edit->graph->definition.handle;
+    CUCOREI_TRY(cucorei_check_nodes(edit, ends, 2));
+    if (before == after) return CUCOREI_INVALID("a node cannot come after itself");
+    CUCOREI_TRY(
+        adds
+            ? CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
+                            INVALID_ARGUMENT, "the graph has this dependency already")
+            : CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1), INVALID_VALUE,
+                            INVALID_ARGUMENT, "the graph has no such dependency, or it allocates"));
+    cucorei_note_reshaped(edit->root);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_add_dependency(cucore_graph *graph, cucore_node *before,
+                                                        cucore_node *after) {
+    CUCOREI_ENTER();
+    CUCOREI_RETURN_EDITING(graph, cucorei_change_edge(&edit, before, after, true));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_remove_dependency(cucore_graph *graph, cucore_node *before,
+                                                           cucore_node *after) {
+    CUCOREI_ENTER();
+    CUCOREI_RETURN_EDITING(graph, cucorei_change_edge(&edit, before, after, false));
+}
+
+typedef enum cucorei_relation {
+    CUCOREI_ALL_NODES,
+    CUCOREI_DEPENDENCIES,
+    CUCOREI_DEPENDENTS
+} cucorei_relation;
+
+static cucore_status cucorei_ask_for_nodes(const cucorei_edit *edit, cucorei_relation relation,
+                                           cucore_node *of, cucore_node **nodes, size_t *count) {
+    if (relation == CUCOREI_ALL_NODES)
+        return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
+    return relation == CUCOREI_DEPENDENCIES
+               ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
+               : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+}
+
+static cucore_status cucorei_list_nodes(const cucorei_edit *edit, cucorei_relation relation,
+                                        cucore_node *of, cucore_node **nodes, size_t capacity,
+                                        size_t *count) {
+    size_t total = 0;
+    if (capacity) CUCOREI_NEED(nodes);
+    if (relation != CUCOREI_ALL_NODES) CUCOREI_TRY(cucorei_check_nodes(edit, &of, 1));
+    CUCOREI_TRY(cucorei_ask_for_nodes(edit, relation, of, NULL, &total));
+    if ((capacity = CUCOREI_MIN(capacity, total)) != 0)
+        CUCOREI_TRY(cucorei_ask_for_nodes(edit, relation, of, nodes, &capacity));
+    *count = total;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_list_nodes(cucore_graph *graph, cucore_node **nodes,
+                                                    size_t capacity, size_t *count) {
+    CUCOREI_ENTER_WITH(count);
+    CUCOREI_RETURN_EDITING(
+        graph, cucorei_list_nodes(&edit, CUCOREI_ALL_NODES, NULL, nodes, capacity, count));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_list_dependencies(cucore_graph *graph, cucore_node *node,
+                                                           cucore_node **nodes, size_t capacity,
+                                                           size_t *count) {
+    CUCOREI_ENTER_WITH(count);
+    CUCOREI_RETURN_EDITING(
+        graph, cucorei_list_nodes(&edit, CUCOREI_DEPENDENCIES, node, nodes, capacity, count));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cucore_node *node,
+                                                         cucore_node **nodes, size_t capacity,
+                                                         size_t *count) {
+    CUCOREI_ENTER_WITH(count);
+    CUCOREI_RETURN_EDITING(
+        graph, cucorei_list_nodes(&edit, CUCOREI_DEPENDENTS, node, nodes, capacity, count));
+}
+
+static cucore_status cucorei_get_node_kind(const cucorei_edit *edit, cucore_node *handle,
+                                           cucore_node_kind *kind) {
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    *kind = node->kind;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
+                                                       cucore_node_kind *kind) {
+    CUCOREI_ENTER_WITH(kind);
+    CUCOREI_RETURN_EDITING(graph, cucorei_get_node_kind(&edit, node, kind));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
+                                                          cucore_node **node) {
+    CUCOREI_ENTER_WITH(node);
+    CUCOREI_NEED(original);
+    CUCOREI_RETURN_EDITING(
+        copy, CUCOREI_CU_OR(GraphNodeFindInClone, (node, original, copy->definition.handle),
+                            INVALID_VALUE, NOT_FOUND, "the graph has no copy of this node"));
+}
+
+static cucore_status cucorei_add_condition(const cucorei_edit *edit, unsigned initial,
+                                           uint64_t *condition) {
+    CUCOREI_NEED_CALL(GraphConditionalHandleCreate, "a condition");
+    cucorei_note_reshaped(edit->root);
+    return CUCOREI_CU(GraphConditionalHandleCreate,
+                      (condition, edit->graph->definition.handle,
+                       cucorei_graph_context(edit->graph)->state->handle, initial,
+                       CUCOREI_CU_GRAPH_COND_ASSIGN_DEFAULT));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsigned initial,
+                                                       uint64_t *condition) {
+    CUCOREI_ENTER_WITH(condition);
+    CUCOREI_RETURN_EDITING(graph, cucorei_add_condition(&edit, initial, condition));
+}
+
+static cucore_status cucorei_get_body(const cucorei_edit *edit, cucore_node *handle, unsigned index,
+                                      cucore_graph **body) {
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    if (index >= node->body_count)
+        return CUCOREI_INVALID("the node has %u bodies, so none of index %u", node->body_count,
+                               index);
+    CUCOREI_GOT(*body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL));
+    (*body)->definition.handle = node->bodies[index];
+    (*body)->generation = edit->root->generation;
+    (*body)->is_body = true;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
+                                                   unsigned index, cucore_graph **body) {
+    CUCOREI_ENTER_WITH(body);
+    CUCOREI_RETURN_EDITING(graph, cucorei_get_body(&edit, node, index, body));
+}

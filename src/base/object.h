@@ -19,8 +19,8 @@ CUDA_CORE_API void cucore_collect(void);
 
 /* Lends the label given at creation, or "". */
 CUDA_CORE_API const char *cucore_label(const void *object);
-/* Copies a new label, for messages and the leak report. Not while another thread uses the object.
- */
+/* Copies a new label, for messages, the leak report and profilers. Not while another thread uses
+ * the object. */
 CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label);
 
 typedef enum cucore_ownership_kind {

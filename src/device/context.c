@@ -1,4 +1,5 @@
 #pragma once
+#include "../driver/nvtx.c"
 #include "context.h"
 #include "state.c"
 
@@ -24,6 +25,26 @@ static cucorei_verdict cucorei_destroy_context(cucorei_object *object) {
 }
 
 static const cucorei_class cucorei_context_class = {"context", cucorei_destroy_context, NULL, 0};
+
+/* Passes a label to a profiler's function, if there is one. The tool may ask the driver about the
+ * handle, so its context is made current; a failure to do that is only logged. */
+static void cucorei_name_handle(void (*name)(void *, const char *), const cucorei_state *state,
+                                void *handle, const char *label) {
+    cucorei_diversion diversion;
+    cucorei_scope scope;
+    if (!name || !cucorei_driver_in_reach()) return;
+    cucorei_divert_errors(&diversion, cucorei_me.function);
+    if (cucorei_enter(state->handle, &scope) == CUCORE_OK) {
+        name(handle, label ? label : "");
+        (void)cucorei_leave(&scope, CUCORE_OK);
+    }
+    cucorei_end_diversion(&diversion);
+}
+
+static void cucorei_name_context(const cucore_context *context) {
+    cucorei_name_handle(cucorei_nvtx_NameCuContextA(), context->state, context->state->handle,
+                        context->object.label);
+}
 
 static cucore_status cucorei_wrap_context(cucorei_CUcontext handle, const char *label,
                                           cucore_context **context) {
@@ -90,6 +111,7 @@ CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *
                                             CUCOREI_OPTION(options, label), context));
     }
     cucorei_adopt(*context, cucore_owned());
+    if ((*context)->object.label) cucorei_name_context(*context);
     return CUCORE_OK;
 }
 

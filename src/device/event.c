@@ -29,6 +29,11 @@ static cucorei_verdict cucorei_destroy_event(cucorei_object *object) {
 
 static const cucorei_class cucorei_event_class = {"event", cucorei_destroy_event, NULL, 0};
 
+static void cucorei_name_event(const cucore_event *event) {
+    cucorei_name_handle(cucorei_nvtx_NameCuEventA(), cucorei_event_state(event), event->handle,
+                        event->object.label);
+}
+
 static cucore_status cucorei_create_event(cucore_context *context,
                                           const cucore_event_options *options,
                                           cucore_event **event) {
@@ -45,6 +50,7 @@ static cucore_status cucorei_create_event(cucore_context *context,
         status = cucorei_leave(&scope, CUCOREI_CU(EventCreate, (&fresh->handle, flags)));
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     cucorei_adopt(*event = fresh, cucore_owned());
+    if (fresh->object.label) cucorei_name_event(fresh);
     return CUCORE_OK;
 }
 

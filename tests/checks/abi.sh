@@ -1,5 +1,5 @@
 #!/bin/sh
-# Holds the private declarations of the driver's and NVRTC's ABI against NVIDIA's headers,
+# Holds the private declarations of the driver's, NVRTC's and NVTX's ABI against NVIDIA's headers,
 # and those of DLPack's against dlpack/dlpack.h.
 . tests/checks/lib/check.sh
 include=$CUDA_HOME/include
@@ -14,6 +14,10 @@ dlpack_mirrors_agree() {
     c11 -fsyntax-only -I"$1" tests/checks/abi/dlpack.c
 }
 
+nvtx_agrees() {
+    c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" tests/checks/abi/nvtx.c
+}
+
 suffixes_agree() {
     cat "$include/cudaTypedefs.h" "$include/cudaGLTypedefs.h" >"$scratch/typedefs.h"
     printf '#include "driver/abi_calls.c"\n%s\n%s\n' \
@@ -23,7 +27,7 @@ suffixes_agree() {
 }
 
 mirrors_are_listed() {
-    mirrors=$(grep -rhoE '(struct|union) cucorei_(CU|DL|nvrtc[A-Z])\w* \{' "$1") || return
+    mirrors=$(grep -rhoE '(struct|union) cucorei_(CU|DL|Nvtx|nvrtc[A-Z])\w* \{' "$1") || return
     for mirror in $(echo "$mirrors" | sed 's/.* cucorei_//; s/ {//'); do
         grep -q "^MIRROR($mirror)" tests/checks/abi/*.c && continue
         echo "cucorei_$mirror has no MIRROR line in tests/checks/abi/"
@@ -56,4 +60,11 @@ notices declarations_agree driver/abi_types.c 's/NOT_READY, 600/NOT_READY, 601/'
 notices declarations_agree driver/abi_types.c 's/gridDimX, gridDimY/gridDimY, gridDimX/' gridDimX
 notices declarations_agree driver/abi_types.c 's/CUstream)2/CUstream)3/' PER_THREAD
 notices suffixes_agree driver/abi_calls.c 's/X(CtxDestroy, _v2/X(CtxDestroy, /' cuCtxDestroy
+
+if [ -f "$include/nvtx3/nvToolsExt.h" ]; then
+    check "NVTX's tables" nvtx_agrees src
+    notices nvtx_agrees driver/nvtx.c 's/RangePop, 11/RangePop, 10/' nvtxRangePop
+else
+    lacking "NVTX's tables" "no nvtx3/nvToolsExt.h in $include; set CUDA_HOME"
+fi
 finish

@@ -1,0 +1,126 @@
+#pragma once
+#include "../base/process.c"
+
+/* ---- NVTX: a profiler names a library, which fills in tables of functions that we lend it ---- */
+
+#define CUCOREI_NVTX_CONSTANTS(X) \
+    X(NVTX_VERSION, 3)            \
+    X(NVTX_ETID_CALLBACKS, 1) X(NVTX_ETID_VERSIONINFO, 3) X(NVTX_CB_MODULE_SIZE, 7)
+
+/* Each module's number, and the length of its table. Tools fill in those we never call, too. */
+#define CUCOREI_NVTX_MODULES(X) \
+    X(CORE, 1, 16) X(CUDA, 2, 9) X(OPENCL, 3, 15) X(CUDART, 4, 7) X(CORE2, 5, 16) X(SYNC, 6, 7)
+enum { CUCOREI_NVTX_LONGEST = 16 };
+
+/* clang-format off */
+#define CUCOREI_NVTX_CALLS(X)                                \
+    X(CORE, MarkA, 2, void, (const char *))                  \
+    X(CORE, RangeStartA, 5, uint64_t, (const char *))        \
+    X(CORE, RangeEnd, 7, void, (uint64_t))                   \
+    X(CORE, RangePushA, 9, int, (const char *))              \
+    X(CORE, RangePop, 11, int, (void))                       \
+    X(CUDA, NameCuContextA, 3, void, (void *, const char *)) \
+    X(CUDA, NameCuStreamA, 5, void, (void *, const char *))  \
+    X(CUDA, NameCuEventA, 7, void, (void *, const char *))
+/* clang-format on */
+
+#define CUCOREI_NVTX_CONSTANT(name, value) CUCOREI_##name = (value),
+#define CUCOREI_NVTX_MODULE(name, number, length) CUCOREI_NVTX_##name = (number),
+#define CUCOREI_NVTX_LENGTH(name, number, length) length,
+enum { CUCOREI_NVTX_CONSTANTS(CUCOREI_NVTX_CONSTANT) CUCOREI_NVTX_MODULES(CUCOREI_NVTX_MODULE) };
+
+typedef void (*cucorei_nvtx_function)(void);
+
+typedef struct cucorei_NvtxExportTableCallbacks {
+    size_t struct_size;
+    int (*GetModuleFunctionTable)(unsigned, cucorei_nvtx_function ***, unsigned *);
+} cucorei_NvtxExportTableCallbacks;
+
+typedef struct cucorei_NvtxExportTableVersionInfo {
+    size_t struct_size;
+    uint32_t version, reserved0;
+    void (*SetInjectionNvtxVersion)(uint32_t);
+} cucorei_NvtxExportTableVersionInfo;
+
+typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
+
+enum { CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_STARTING, CUCOREI_NVTX_ABSENT, CUCOREI_NVTX_ATTACHED };
+
+/* Each copy of this header has its own, as each module that uses NVIDIA's headers does. */
+static struct {
+    cucorei_atomic state;
+    cucorei_nvtx_function functions[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_LONGEST];
+    cucorei_nvtx_function *tables[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_LONGEST + 1];
+} cucorei_nvtx;
+
+static int cucorei_nvtx_lend_table(unsigned module, cucorei_nvtx_function ***table,
+                                   unsigned *length) {
+    static const unsigned lengths[] = {0, CUCOREI_NVTX_MODULES(CUCOREI_NVTX_LENGTH)};
+    if (!module || module >= CUCOREI_COUNT(lengths)) return 0;
+    for (unsigned i = 1; i < lengths[module]; i++)
+        cucorei_nvtx.tables[module][i] = &cucorei_nvtx.functions[module][i];
+    if (table) *table = cucorei_nvtx.tables[module];
+    if (length) *length = lengths[module];
+    return 1;
+}
+
+static void cucorei_nvtx_ignore_version(uint32_t version) {
+    (void)version;
+}
+
+static const void *cucorei_nvtx_export_table(uint32_t id) {
+    static const cucorei_NvtxExportTableCallbacks callbacks = {sizeof callbacks,
+                                                               cucorei_nvtx_lend_table};
+    static const cucorei_NvtxExportTableVersionInfo version = {sizeof version, CUCOREI_NVTX_VERSION,
+                                                               0, cucorei_nvtx_ignore_version};
+    if (id == CUCOREI_NVTX_ETID_CALLBACKS) return &callbacks;
+    return id == CUCOREI_NVTX_ETID_VERSIONINFO ? &version : NULL;
+}
+
+/* A tool that has run stays loaded even if it declines: it may have left threads or handlers. */
+static bool cucorei_nvtx_attach(const char *path) {
+    void *library = cucorei_library_open(path);
+    void *entry = library ? cucorei_library_symbol(library, "InitializeInjectionNvtx2") : NULL;
+    if (library && !entry) cucorei_library_close(library);
+    return entry && ((cucorei_nvtx_initializer)(uintptr_t)entry)(cucorei_nvtx_export_table);
+}
+
+/* A child has none of the tool's threads, and may have inherited its locks taken. */
+static void cucorei_nvtx_leave_behind(void) {
+    cucorei_store(&cucorei_nvtx.state, CUCOREI_NVTX_ABSENT);
+}
+
+static CUCOREI_COLD void cucorei_nvtx_start(void) {
+    static CUCOREI_THREAD_LOCAL bool attaching; /* the tool may itself be built on this header */
+    const char *path = cucorei_environment("NVTX_INJECTION64_PATH");
+    if (attaching) return;
+    if (!path || cucorei_load(&cucorei_driver_gone)) {
+        cucorei_replace(&cucorei_nvtx.state, CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_ABSENT);
+    } else {
+        /* First, or a child could wait for ever for a thread that it does not have. */
+        cucorei_on_fork(NULL, NULL, cucorei_nvtx_leave_behind);
+        attaching =
+            cucorei_replace(&cucorei_nvtx.state, CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_STARTING);
+        if (attaching)
+            cucorei_store(&cucorei_nvtx.state,
+                          cucorei_nvtx_attach(path) ? CUCOREI_NVTX_ATTACHED : CUCOREI_NVTX_ABSENT);
+        attaching = false;
+    }
+    while (cucorei_load(&cucorei_nvtx.state) == CUCOREI_NVTX_STARTING) cucorei_nap();
+}
+
+static CUCOREI_HOT bool cucorei_is_profiled(void) {
+    uint64_t state = cucorei_load(&cucorei_nvtx.state);
+    if (state == CUCOREI_NVTX_ABSENT) return false;
+    if (state != CUCOREI_NVTX_ATTACHED) cucorei_nvtx_start();
+    return cucorei_load(&cucorei_nvtx.state) == CUCOREI_NVTX_ATTACHED;
+}
+
+/* cucorei_nvtx_NAME() gives the tool's function, or NULL if no tool wants that call. */
+#define CUCOREI_NVTX_GETTER(module, name, index, result, parameters)                             \
+    typedef result(*cucorei_nvtx_##name##_type) parameters;                                      \
+    static CUCOREI_HOT cucorei_nvtx_##name##_type cucorei_nvtx_##name(void) {                    \
+        if (!cucorei_is_profiled()) return NULL;                                                 \
+        return (cucorei_nvtx_##name##_type)cucorei_nvtx.functions[CUCOREI_NVTX_##module][index]; \
+    }
+CUCOREI_NVTX_CALLS(CUCOREI_NVTX_GETTER)

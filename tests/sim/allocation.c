@@ -162,7 +162,11 @@ void allocation_free(struct allocation *allocation) {
     if (allocation->backing == BACKING_SHARED || allocation->backing == BACKING_IMPORTED)
         ipc_let_go(allocation);
     if (allocation->pool) pool_take_back(allocation);
-    if (allocation->backing == BACKING_CALLERS || allocation->backing == BACKING_VIRTUAL) {
+    if (allocation->backing == BACKING_EXTERNAL) {
+        size_t slack = allocation->start % os_whole_pages(1);
+        os_free_pages(drv_pointer_to(allocation->start - slack), slack + allocation->size);
+        remove_from_map(allocation);
+    } else if (allocation->backing == BACKING_CALLERS || allocation->backing == BACKING_VIRTUAL) {
         remove_from_map(allocation);
     } else {
         put_in_quarantine(allocation);

@@ -8,11 +8,13 @@
 
 /* ---- host_kernels.c: the test kernels, compiled for the host ---- */
 
-enum { MAX_PARAMETERS = 40, PER_ELEMENT = -1 };
+enum { MAX_PARAMETERS = 40, PER_ELEMENT = -1, TEXTURE_ROW = -2, SURFACE_ROW = -3 };
 
 struct parameter {
     size_t size; /* 0 ends the list */
-    int reach;   /* for a pointer, the bytes touched, or PER_ELEMENT for 4 each; else 0 */
+    /* For a pointer, the bytes touched, or PER_ELEMENT for 4 each; else 0. With one of the ROWs it
+     * is a handle, and the host kernel gets a pointer to the first row. */
+    int reach;
 };
 
 /* A value too large for this is kept elsewhere, and pointed to. */

@@ -1,5 +1,5 @@
 /* Contexts, and each thread's stack of them. */
-#include "internal.h"
+#include "graphics.h"
 
 static struct context *newest;
 static struct context *primaries[MAX_DEVICES];
@@ -38,7 +38,10 @@ static void activate(struct context *context) {
 static size_t deactivate(struct context *context) {
     context->active = false;
     memset(context->reaches, 0, sizeof context->reaches);
-    return streams_destroy_all(context) + events_destroy_all(context) +
+    size_t count = registrations_destroy_all(context); /* first, since it has arrays */
+    count += textures_destroy_all(context) + arrays_destroy_all(context) +
+             externals_destroy_all(context);
+    return count + streams_destroy_all(context) + events_destroy_all(context) +
            modules_unload_all(context) + allocations_free_all(context);
 }
 

@@ -1,5 +1,5 @@
 /* The functions behind sim.h. They are called without the lock. */
-#include "internal.h"
+#include "graphics.h"
 
 #define LOCKED(statement) \
     do {                  \
@@ -25,6 +25,14 @@ static const struct {
     [SIM_DEVICE_BYTES] = {"bytes of device memory", HANDLE_DEAD},
     [SIM_PINNED_BYTES] = {"bytes of pinned memory", HANDLE_DEAD},
     [SIM_MANAGED_BYTES] = {"bytes of managed memory", HANDLE_DEAD},
+    [SIM_ARRAYS] = {"arrays", HANDLE_ARRAY},
+    [SIM_MIPMAPS] = {"mipmapped arrays", HANDLE_MIPMAP},
+    [SIM_TEXTURES] = {"textures", HANDLE_TEXTURE},
+    [SIM_SURFACES] = {"surfaces", HANDLE_SURFACE},
+    [SIM_REGISTRATIONS] = {"graphics resources", HANDLE_GRAPHICS},
+    [SIM_EXTERNAL_MEMORIES] = {"external memories", HANDLE_EXTERNAL},
+    [SIM_SEMAPHORES] = {"semaphores", HANDLE_SEMAPHORE},
+    [SIM_GL_OBJECTS] = {"GL objects", HANDLE_DEAD},
     [SIM_RESERVATIONS] = {"reserved ranges", HANDLE_DEAD},
     [SIM_MAPPINGS] = {"mappings", HANDLE_DEAD},
     [SIM_PHYSICAL_HANDLES] = {"physical handles", HANDLE_PHYSICAL},
@@ -124,6 +132,34 @@ static void set_peers(bool possible) {
     LOCKED(process.no_peers = !possible);
 }
 
+static void make_gl_current(sim_gl_context context) {
+    this_thread.gl_context = context;
+}
+
+static unsigned create_gl_object(const sim_gl_object *object) {
+    unsigned name;
+    LOCKED(name = gl_create(object));
+    return name;
+}
+
+static void delete_gl_object(unsigned name) {
+    LOCKED(gl_delete(name));
+}
+
+static void read_gl_object(unsigned name, void *bytes, size_t size) {
+    LOCKED(gl_transfer(name, bytes, size, false));
+}
+
+static void write_gl_object(unsigned name, const void *bytes, size_t size) {
+    LOCKED(gl_transfer(name, (void *)bytes, size, true));
+}
+
+static unsigned register_flags(unsigned name) {
+    unsigned flags;
+    LOCKED(flags = gl_register_flags(name));
+    return flags;
+}
+
 static void delay_destructors(bool delayed) {
     LOCKED(process.delay_destructors = delayed);
 }
@@ -163,6 +199,14 @@ OS_EXPORT const sim_controls simulated_driver_controls = {
     .set_device_memory = set_device_memory,
     .set_attribute = set_attribute,
     .set_peers = set_peers,
+    .gl_make_current = make_gl_current,
+    .gl_create = create_gl_object,
+    .gl_delete = delete_gl_object,
+    .gl_read = read_gl_object,
+    .gl_write = write_gl_object,
+    .gl_register_flags = register_flags,
+    .export_memory = external_export_memory,
+    .export_semaphore = external_export_semaphore,
     .delay_destructors = delay_destructors,
     .run_pending = run_pending,
     .restore_defaults = restore_defaults,

@@ -1,5 +1,5 @@
 /* Copies and fills. Each is a rectangle; a plain one has a single row. */
-#include "internal.h"
+#include "graphics.h"
 
 struct rows {
     drv_address start;
@@ -139,10 +139,13 @@ static int rows_of_side(const drv_copy_side *side, const drv_copy_3d *copy, size
 }
 
 int sim_cuMemcpy3DAsync_v2(const drv_copy_3d *copy, drv_stream on) {
+    drv_copy_side to, from;
+    TRY(array_locate(&copy->target, copy, &to));
+    TRY(array_locate(&copy->source, copy, &from));
     for (size_t z = 0; z < copy->depth; z++) {
         struct rows target, source;
-        TRY(rows_of_side(&copy->target, copy, z, &target));
-        TRY(rows_of_side(&copy->source, copy, z, &source));
+        TRY(rows_of_side(&to, copy, z, &target));
+        TRY(rows_of_side(&from, copy, z, &source));
         TRY(submit_copy(target, source, (struct shape){copy->width_bytes, copy->height}, on,
                         false));
     }

@@ -27,12 +27,13 @@ static const int default_attributes[DRV_DEVICE_ATTRIBUTE_MAX] = {
     [DRV_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED] = 1,
     [DRV_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 228 << 10,
     [DRV_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK] = 1024,
+    [DRV_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT] = 512,
+    [DRV_DEVICE_ATTRIBUTE_PITCH_ALIGNMENT] = 32,
     /* These are only reported. */
     [9] = 64 << 10,  /* constant memory */
     [10] = 32,       /* warp size */
     [12] = 65536,    /* registers a block */
     [13] = 1980000,  /* clock rate */
-    [14] = 512,      /* texture alignment */
     [19] = 1,        /* can map host memory */
     [31] = 1,        /* concurrent kernels */
     [36] = 2619000,  /* memory clock rate */

@@ -47,9 +47,14 @@ static inline void *drv_pointer_to(drv_address address) {
     X(INVALID_DEVICE, 101, "no device has this ordinal") \
     X(INVALID_IMAGE, 200, "the image is not valid") \
     X(INVALID_CONTEXT, 201, "the context is missing or not valid") \
+    X(ALREADY_MAPPED, 208, "the resource is mapped already") \
     X(NO_BINARY_FOR_GPU, 209, "the image has no code for this device") \
+    X(NOT_MAPPED, 211, "the resource is not mapped") \
+    X(NOT_MAPPED_AS_ARRAY, 212, "the resource is no image") \
+    X(NOT_MAPPED_AS_POINTER, 213, "the resource is no buffer") \
     X(PEER_ACCESS_UNSUPPORTED, 217, "the devices are not peers") \
     X(INVALID_PTX, 218, "the PTX does not compile") \
+    X(INVALID_GRAPHICS_CONTEXT, 219, "no graphics context is current") \
     X(UNSUPPORTED_PTX_VERSION, 222, "the PTX is newer than the driver") \
     X(INVALID_HANDLE, 400, "the handle is not valid") \
     X(ILLEGAL_STATE, 401, "the object is in the wrong state") \

@@ -11,7 +11,7 @@
 #ifndef SIM_ENTRY_POINTS_H
 #define SIM_ENTRY_POINTS_H
 
-#include "driver_abi.h"
+#include "graphics_abi.h"
 
 /* clang-format off */
 #define DRV_ENTRY_POINTS(X) \
@@ -283,6 +283,68 @@
     X(cuLaunchKernelEx, 12000, 0, \
       (const drv_launch_config *config, drv_function handle, void **arguments, void **extra), \
       (config, handle, arguments, extra)) \
+    /* Arrays, textures and other APIs' objects */ \
+    X(cuArray3DCreate_v2, 12000, CONTEXT | UNSAFE, \
+      (drv_array *handle, const drv_array_shape *shape), (handle, shape)) \
+    X(cuArray3DGetDescriptor_v2, 12000, CONTEXT, \
+      (drv_array_shape *shape, drv_array handle), (shape, handle)) \
+    X(cuArrayDestroy, 12000, CONTEXT | WAITS | UNSAFE, (drv_array handle), (handle)) \
+    X(cuMipmappedArrayCreate, 12000, CONTEXT | UNSAFE, \
+      (drv_mipmap *handle, const drv_array_shape *shape, unsigned levels), \
+      (handle, shape, levels)) \
+    X(cuMipmappedArrayGetLevel, 12000, CONTEXT, \
+      (drv_array *level, drv_mipmap handle, unsigned index), (level, handle, index)) \
+    X(cuMipmappedArrayDestroy, 12000, CONTEXT | WAITS | UNSAFE, (drv_mipmap handle), (handle)) \
+    X(cuTexObjectCreate, 12000, CONTEXT | UNSAFE, \
+      (drv_texture *handle, const drv_texels *texels, const drv_sampler *sampler, \
+       const void *view), \
+      (handle, texels, sampler, view)) \
+    X(cuTexObjectDestroy, 12000, CONTEXT | UNSAFE, (drv_texture handle), (handle)) \
+    X(cuTexObjectGetTextureDesc, 12000, CONTEXT, \
+      (drv_sampler *sampler, drv_texture handle), (sampler, handle)) \
+    X(cuTexObjectGetResourceDesc, 12000, CONTEXT, \
+      (drv_texels *texels, drv_texture handle), (texels, handle)) \
+    X(cuSurfObjectCreate, 12000, CONTEXT | UNSAFE, \
+      (drv_texture *handle, const drv_texels *texels), (handle, texels)) \
+    X(cuSurfObjectDestroy, 12000, CONTEXT | UNSAFE, (drv_texture handle), (handle)) \
+    X(cuGLGetDevices_v2, 12000, 0, \
+      (unsigned *count, int *found, unsigned capacity, int list), (count, found, capacity, list)) \
+    X(cuGraphicsGLRegisterBuffer, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_graphics *handle, unsigned name, unsigned flags), (handle, name, flags)) \
+    X(cuGraphicsGLRegisterImage, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_graphics *handle, unsigned name, unsigned target, unsigned flags), \
+      (handle, name, target, flags)) \
+    X(cuGraphicsUnregisterResource, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_graphics handle), (handle)) \
+    X(cuGraphicsMapResources, 12000, CONTEXT, \
+      (unsigned count, drv_graphics *handles, drv_stream on), (count, handles, on)) \
+    X(cuGraphicsUnmapResources, 12000, CONTEXT, \
+      (unsigned count, drv_graphics *handles, drv_stream on), (count, handles, on)) \
+    X(cuGraphicsResourceGetMappedPointer_v2, 12000, CONTEXT, \
+      (drv_address *address, size_t *size, drv_graphics handle), (address, size, handle)) \
+    X(cuGraphicsResourceGetMappedMipmappedArray, 12000, CONTEXT, \
+      (drv_mipmap *mipmap, drv_graphics handle), (mipmap, handle)) \
+    X(cuImportExternalMemory, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_external *handle, const drv_memory_import *import), (handle, import)) \
+    X(cuDestroyExternalMemory, 12000, CONTEXT | WAITS | UNSAFE, (drv_external handle), (handle)) \
+    X(cuExternalMemoryGetMappedBuffer, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_address *address, drv_external handle, const drv_external_range *asked), \
+      (address, handle, asked)) \
+    X(cuExternalMemoryGetMappedMipmappedArray, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_mipmap *mipmap, drv_external handle, const drv_external_image *asked), \
+      (mipmap, handle, asked)) \
+    X(cuImportExternalSemaphore, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_semaphore *handle, const drv_semaphore_import *import), (handle, import)) \
+    X(cuDestroyExternalSemaphore, 12000, CONTEXT | WAITS | UNSAFE, \
+      (drv_semaphore handle), (handle)) \
+    X(cuSignalExternalSemaphoresAsync, 12000, 0, \
+      (const drv_semaphore *handles, const drv_semaphore_value *values, unsigned count, \
+       drv_stream on), \
+      (handles, values, count, on)) \
+    X(cuWaitExternalSemaphoresAsync, 12000, 0, \
+      (const drv_semaphore *handles, const drv_semaphore_value *values, unsigned count, \
+       drv_stream on), \
+      (handles, values, count, on)) \
     /* Capture and graphs */ \
     X(cuStreamBeginCapture_v2, 12000, 0, (drv_stream handle, int mode), (handle, mode)) \
     X(cuStreamEndCapture, 12000, 0, (drv_stream handle, drv_graph *graph), (handle, graph)) \

@@ -82,6 +82,8 @@ static void call_jacobi(const union argument *a) {
 #define VALUE(type) {sizeof(type), 0}
 #define POINTER_TO(type) {sizeof(void *), sizeof(type)}
 #define ARRAY {sizeof(void *), PER_ELEMENT}
+#define TEXTURE {sizeof(drv_texture), TEXTURE_ROW}
+#define SURFACE {sizeof(drv_texture), SURFACE_ROW}
 #define INT VALUE(int)
 #define SEVEN_INTS INT, INT, INT, INT, INT, INT, INT
 #define EIGHT_INTS INT, SEVEN_INTS
@@ -91,6 +93,8 @@ static const struct host_kernel kernels[] = {
     {"fill_u32", call_fill_u32, .parameters = {ARRAY, INT, INT}, .per_element = true},
     {"copy_u32", call_copy_u32, .parameters = {ARRAY, ARRAY, INT}, .per_element = true},
     {"add_u32", call_add_u32, .parameters = {ARRAY, INT, INT}, .per_element = true},
+    {"read_texels", call_copy_u32, .parameters = {ARRAY, TEXTURE, INT}, .per_element = true},
+    {"write_texels", call_fill_u32, .parameters = {SURFACE, INT, INT}, .per_element = true},
     {"jacobi", call_jacobi, .parameters = {ARRAY, ARRAY, INT, INT}, .per_element = true},
     {"empty", call_empty, .parameters = {{0}}},
     {"gate", call_empty, .parameters = {POINTER_TO(int)}, .is_gate = true},

@@ -54,6 +54,7 @@ struct thread {
     struct context *contexts[MAX_CONTEXT_DEPTH];
     size_t context_depth;
     int capture_mode;
+    sim_gl_context gl_context;
     bool must_not_wait, in_callback;
 };
 
@@ -88,6 +89,14 @@ enum handle_kind {
     HANDLE_MODULE,
     HANDLE_LIBRARY_MODULE,
     HANDLE_LINKER,
+    HANDLE_ARRAY,
+    HANDLE_MIPMAP,
+    HANDLE_LEVEL,
+    HANDLE_TEXTURE,
+    HANDLE_SURFACE,
+    HANDLE_GRAPHICS,
+    HANDLE_EXTERNAL,
+    HANDLE_SEMAPHORE,
     HANDLE_KERNEL,
     HANDLE_FUNCTION,
     HANDLE_GRAPH,
@@ -231,6 +240,7 @@ enum backing {
     BACKING_SHARED,
     BACKING_IMPORTED,
     BACKING_CALLERS,
+    BACKING_EXTERNAL, /* a mapping of its own of another API's file */
     BACKING_VIRTUAL
 };
 

@@ -1,5 +1,6 @@
 /* Kernel launches: the checks at the call, and the work that is queued. */
 #include "code.h"
+#include "graphics.h"
 
 struct launch {
     struct work work;
@@ -153,9 +154,15 @@ static bool resolve_pointers(struct launch *launch, const struct context *contex
     const struct parameter *parameters = launch->kernel->parameters;
     for (size_t i = 0; parameters[i].size > 0; i++) {
         int reach = parameters[i].reach;
-        size_t size = reach == PER_ELEMENT ? 4 * launch->threads : (size_t)reach;
+        size_t size = reach < 0 ? 4 * launch->threads : (size_t)reach;
         if (size == 0) continue;
         drv_address address = drv_address_of(launch->arguments[i].pointer);
+        if (reach == TEXTURE_ROW || reach == SURFACE_ROW) {
+            void *row = texture_resolve(&launch->work, address, reach == SURFACE_ROW, size);
+            if (!row) return false;
+            launch->arguments[i].pointer = row;
+            continue;
+        }
         struct allocation *allocation = allocation_overlapping(address, 1);
         if (!allocation || !allocation_covers(allocation, address, size)) {
             violation(0, "%s would touch %zu bytes at %#llx, outside any one allocation",

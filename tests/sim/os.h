@@ -39,6 +39,8 @@ int os_duplicate(int file, bool inheritable);
 uint64_t os_file_id(int file);                    /* 0 if it is not open */
 bool os_read(int file, void *bytes, size_t size); /* these two at its start */
 void os_write(int file, const void *bytes, size_t size);
+void os_write_end(int file, uint64_t word); /* these two at its last 8 bytes */
+bool os_read_end(int file, uint64_t *word, uint64_t *place);
 void *os_map_file(int file, uint64_t offset, size_t size, void *over); /* over may be NULL */
 void os_close(int file);
 long os_process_id(void);

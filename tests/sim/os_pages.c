@@ -105,3 +105,15 @@ void os_close(int file) {
 long os_process_id(void) {
     return getpid();
 }
+
+void os_write_end(int file, uint64_t word) {
+    off_t place = lseek(file, 0, SEEK_END) - (off_t)sizeof word;
+    if (pwrite(file, &word, sizeof word, place) != sizeof word) fatal("cannot write to a file");
+}
+
+bool os_read_end(int file, uint64_t *word, uint64_t *place) {
+    struct stat facts;
+    if (fstat(file, &facts) != 0 || facts.st_size < (off_t)sizeof *word) return false;
+    *place = (uint64_t)facts.st_size - sizeof *word;
+    return pread(file, word, sizeof *word, (off_t)*place) == sizeof *word;
+}

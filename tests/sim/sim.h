@@ -14,6 +14,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "graphics_abi.h"
+
 /* The name of the one exported sim_controls. A driver without it is a real one. */
 #define SIM_CONTROLS_SYMBOL "simulated_driver_controls"
 
@@ -35,6 +37,14 @@ typedef enum sim_resource {
     SIM_DEVICE_BYTES, /* until the free has run */
     SIM_PINNED_BYTES, /* registered memory too */
     SIM_MANAGED_BYTES,
+    SIM_ARRAYS,
+    SIM_MIPMAPS,
+    SIM_TEXTURES,
+    SIM_SURFACES,
+    SIM_REGISTRATIONS,
+    SIM_EXTERNAL_MEMORIES,
+    SIM_SEMAPHORES,
+    SIM_GL_OBJECTS,
     SIM_RESERVATIONS,
     SIM_MAPPINGS,
     SIM_PHYSICAL_HANDLES,
@@ -42,6 +52,20 @@ typedef enum sim_resource {
     SIM_ABANDONED, /* handles and allocations that went with a primary context's last release */
     SIM_RESOURCE_COUNT
 } sim_resource;
+
+typedef enum sim_gl_context {
+    SIM_GL_NONE,
+    SIM_GL_ON_NO_DEVICE,
+    SIM_GL_ON_DEVICE_0,
+    SIM_GL_ON_DEVICE_1
+} sim_gl_context;
+
+typedef struct sim_gl_object {
+    unsigned target;       /* 0: a buffer */
+    size_t size;           /* of a buffer; 0: it has no storage */
+    drv_array_shape shape; /* of an image; format 0 stands for a depth or packed one */
+    unsigned levels;
+} sim_gl_object;
 
 /* Entry points go by their exact exported names. An unknown name aborts. */
 typedef struct sim_controls {
@@ -70,6 +94,21 @@ typedef struct sim_controls {
     void (*set_attribute)(int device, int attribute, int value);
     void (*set_peers)(bool possible); /* whether the devices can reach each other; by default yes */
 
+    /* OpenGL. The context is this thread's. An object starts as zeros; an image's levels lie
+     * densely one after another. Reading and writing come after the latest unmap, as GL work does.
+     */
+    void (*gl_make_current)(sim_gl_context context);
+    unsigned (*gl_create)(const sim_gl_object *object); /* gives its name */
+    void (*gl_delete)(unsigned name);
+    void (*gl_read)(unsigned name, void *bytes, size_t size);
+    void (*gl_write)(unsigned name, const void *bytes, size_t size);
+    unsigned (*gl_register_flags)(unsigned name); /* all ones if it is not registered */
+
+    /* Vulkan. Each gives a descriptor for the caller to close. Its file starts with the memory, or
+     * with the semaphore's value as a uint64_t, to be read and written as the other API would. */
+    int (*export_memory)(size_t size, bool dedicated);
+    int (*export_semaphore)(bool timeline);
+
     /* The real driver can run a user object's destructor long after the synchronisation that ended
      * its last launch. By default that synchronisation waits for it; while this is set, it is put
      * off until run_pending. */
@@ -77,7 +116,7 @@ typedef struct sim_controls {
     void (*run_pending)(void); /* all that is not behind a closed gate */
 
     /* Undoes fail_call, must_not_wait, delay_destructors and the three setters, and leaves this
-     * thread with no current context and in the global capture mode. */
+     * thread with no current context, of CUDA or GL, and in the global capture mode. */
     void (*restore_defaults)(void);
 
     /* For cucore_config.find_driver_symbol. Hides what is newer than SIM_DRIVER_VERSION or is

@@ -180,8 +180,8 @@ CUDA_CORE_API void cucore_collect(void);
 
 /* Lends the label given at creation, or "". */
 CUDA_CORE_API const char *cucore_label(const void *object);
-/* Copies a new label, for messages and the leak report. Not while another thread uses the object.
- */
+/* Copies a new label, for messages, the leak report and profilers. Not while another thread uses
+ * the object. */
 CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label);
 
 typedef enum cucore_ownership_kind {
@@ -364,6 +364,24 @@ CUDA_CORE_API cucore_status cucore_event_sync(cucore_event *event);
 /* Waits for both events, which need timing, and gives the time from start to end. */
 CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_event *end,
                                                  float *milliseconds);
+
+/* ---- Ranges and marks for NVIDIA's profilers (NVTX) ----
+ * With no profiler attached these do nothing. They never fail, load the driver or wait for the GPU.
+ * They mark time on the host, so a capture does not record them. A name is plain text, needed only
+ * during the call; NULL stands for "". */
+
+/* Whether a profiler is attached, for skipping the work of making a name. Decided on first use. */
+CUDA_CORE_API bool cucore_is_profiled(void);
+
+/* These nest, and each thread has its own stack. */
+CUDA_CORE_API void cucore_range_push(const char *name);
+CUDA_CORE_API void cucore_range_pop(void);
+
+/* These may overlap, and end on any thread. The id is the profiler's, or 0 with none. */
+CUDA_CORE_API uint64_t cucore_range_start(const char *name);
+CUDA_CORE_API void cucore_range_end(uint64_t id);
+
+CUDA_CORE_API void cucore_mark(const char *name);
 
 /* ---- Memory resources ---- */
 
@@ -4275,9 +4293,9 @@ CUDA_CORE_API const char *cucore_label(const void *object) {
     return found && found->label ? found->label : "";
 }
 
-CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label) {
+/* cucore_set_label is in the device layer, since it also tells a profiler. */
+static cucore_status cucorei_set_label(void *object, const char *label) {
     cucorei_object *found = cucorei_find_object(object);
-    CUCOREI_ENTER();
     if (!found) return CUCOREI_INVALID("%p is not a live object of this library", object);
     if (!found->counter) return CUCOREI_INVALID("the host resource cannot be labelled");
     char *copy = label ? cucorei_duplicate(label, strlen(label)) : NULL;
@@ -5815,6 +5833,130 @@ static bool cucorei_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
                                      path);
 }
 
+/* ---- NVTX: a profiler names a library, which fills in tables of functions that we lend it ---- */
+
+#define CUCOREI_NVTX_CONSTANTS(X) \
+    X(NVTX_VERSION, 3)            \
+    X(NVTX_ETID_CALLBACKS, 1) X(NVTX_ETID_VERSIONINFO, 3) X(NVTX_CB_MODULE_SIZE, 7)
+
+/* Each module's number, and the length of its table. Tools fill in those we never call, too. */
+#define CUCOREI_NVTX_MODULES(X) \
+    X(CORE, 1, 16) X(CUDA, 2, 9) X(OPENCL, 3, 15) X(CUDART, 4, 7) X(CORE2, 5, 16) X(SYNC, 6, 7)
+enum { CUCOREI_NVTX_LONGEST = 16 };
+
+/* clang-format off */
+#define CUCOREI_NVTX_CALLS(X)                                \
+    X(CORE, MarkA, 2, void, (const char *))                  \
+    X(CORE, RangeStartA, 5, uint64_t, (const char *))        \
+    X(CORE, RangeEnd, 7, void, (uint64_t))                   \
+    X(CORE, RangePushA, 9, int, (const char *))              \
+    X(CORE, RangePop, 11, int, (void))                       \
+    X(CUDA, NameCuContextA, 3, void, (void *, const char *)) \
+    X(CUDA, NameCuStreamA, 5, void, (void *, const char *))  \
+    X(CUDA, NameCuEventA, 7, void, (void *, const char *))
+/* clang-format on */
+
+#define CUCOREI_NVTX_CONSTANT(name, value) CUCOREI_##name = (value),
+#define CUCOREI_NVTX_MODULE(name, number, length) CUCOREI_NVTX_##name = (number),
+#define CUCOREI_NVTX_LENGTH(name, number, length) length,
+enum { CUCOREI_NVTX_CONSTANTS(CUCOREI_NVTX_CONSTANT) CUCOREI_NVTX_MODULES(CUCOREI_NVTX_MODULE) };
+
+typedef void (*cucorei_nvtx_function)(void);
+
+typedef struct cucorei_NvtxExportTableCallbacks {
+    size_t struct_size;
+    int (*GetModuleFunctionTable)(unsigned, cucorei_nvtx_function ***, unsigned *);
+} cucorei_NvtxExportTableCallbacks;
+
+typedef struct cucorei_NvtxExportTableVersionInfo {
+    size_t struct_size;
+    uint32_t version, reserved0;
+    void (*SetInjectionNvtxVersion)(uint32_t);
+} cucorei_NvtxExportTableVersionInfo;
+
+typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
+
+enum { CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_STARTING, CUCOREI_NVTX_ABSENT, CUCOREI_NVTX_ATTACHED };
+
+/* Each copy of this header has its own, as each module that uses NVIDIA's headers does. */
+static struct {
+    cucorei_atomic state;
+    cucorei_nvtx_function functions[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_LONGEST];
+    cucorei_nvtx_function *tables[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_LONGEST + 1];
+} cucorei_nvtx;
+
+static int cucorei_nvtx_lend_table(unsigned module, cucorei_nvtx_function ***table,
+                                   unsigned *length) {
+    static const unsigned lengths[] = {0, CUCOREI_NVTX_MODULES(CUCOREI_NVTX_LENGTH)};
+    if (!module || module >= CUCOREI_COUNT(lengths)) return 0;
+    for (unsigned i = 1; i < lengths[module]; i++)
+        cucorei_nvtx.tables[module][i] = &cucorei_nvtx.functions[module][i];
+    if (table) *table = cucorei_nvtx.tables[module];
+    if (length) *length = lengths[module];
+    return 1;
+}
+
+static void cucorei_nvtx_ignore_version(uint32_t version) {
+    (void)version;
+}
+
+static const void *cucorei_nvtx_export_table(uint32_t id) {
+    static const cucorei_NvtxExportTableCallbacks callbacks = {sizeof callbacks,
+                                                               cucorei_nvtx_lend_table};
+    static const cucorei_NvtxExportTableVersionInfo version = {sizeof version, CUCOREI_NVTX_VERSION,
+                                                               0, cucorei_nvtx_ignore_version};
+    if (id == CUCOREI_NVTX_ETID_CALLBACKS) return &callbacks;
+    return id == CUCOREI_NVTX_ETID_VERSIONINFO ? &version : NULL;
+}
+
+/* A tool that has run stays loaded even if it declines: it may have left threads or handlers. */
+static bool cucorei_nvtx_attach(const char *path) {
+    void *library = cucorei_library_open(path);
+    void *entry = library ? cucorei_library_symbol(library, "InitializeInjectionNvtx2") : NULL;
+    if (library && !entry) cucorei_library_close(library);
+    return entry && ((cucorei_nvtx_initializer)(uintptr_t)entry)(cucorei_nvtx_export_table);
+}
+
+/* A child has none of the tool's threads, and may have inherited its locks taken. */
+static void cucorei_nvtx_leave_behind(void) {
+    cucorei_store(&cucorei_nvtx.state, CUCOREI_NVTX_ABSENT);
+}
+
+static CUCOREI_COLD void cucorei_nvtx_start(void) {
+    static CUCOREI_THREAD_LOCAL bool attaching; /* the tool may itself be built on this header */
+    const char *path = cucorei_environment("NVTX_INJECTION64_PATH");
+    if (attaching) return;
+    if (!path || cucorei_load(&cucorei_driver_gone)) {
+        cucorei_replace(&cucorei_nvtx.state, CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_ABSENT);
+    } else {
+        /* First, or a child could wait for ever for a thread that it does not have. */
+        cucorei_on_fork(NULL, NULL, cucorei_nvtx_leave_behind);
+        attaching =
+            cucorei_replace(&cucorei_nvtx.state, CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_STARTING);
+        if (attaching)
+            cucorei_store(&cucorei_nvtx.state,
+                          cucorei_nvtx_attach(path) ? CUCOREI_NVTX_ATTACHED : CUCOREI_NVTX_ABSENT);
+        attaching = false;
+    }
+    while (cucorei_load(&cucorei_nvtx.state) == CUCOREI_NVTX_STARTING) cucorei_nap();
+}
+
+static CUCOREI_HOT bool cucorei_is_profiled(void) {
+    uint64_t state = cucorei_load(&cucorei_nvtx.state);
+    if (state == CUCOREI_NVTX_ABSENT) return false;
+    if (state != CUCOREI_NVTX_ATTACHED) cucorei_nvtx_start();
+    return cucorei_load(&cucorei_nvtx.state) == CUCOREI_NVTX_ATTACHED;
+}
+
+/* cucorei_nvtx_NAME() gives the tool's function, or NULL if no tool wants that call. */
+#define CUCOREI_NVTX_GETTER(module, name, index, result, parameters)                             \
+    typedef result(*cucorei_nvtx_##name##_type) parameters;                                      \
+    static CUCOREI_HOT cucorei_nvtx_##name##_type cucorei_nvtx_##name(void) {                    \
+        if (!cucorei_is_profiled()) return NULL;                                                 \
+        return (cucorei_nvtx_##name##_type)cucorei_nvtx.functions[CUCOREI_NVTX_##module][index]; \
+    }
+CUCOREI_NVTX_CALLS(CUCOREI_NVTX_GETTER)
+
 /* ---- Devices ---- */
 
 static cucore_status cucorei_device_count(int *count) {
@@ -6168,6 +6310,26 @@ static cucorei_verdict cucorei_destroy_context(cucorei_object *object) {
 
 static const cucorei_class cucorei_context_class = {"context", cucorei_destroy_context, NULL, 0};
 
+/* Passes a label to a profiler's function, if there is one. The tool may ask the driver about the
+ * handle, so its context is made current; a failure to do that is only logged. */
+static void cucorei_name_handle(void (*name)(void *, const char *), const cucorei_state *state,
+                                void *handle, const char *label) {
+    cucorei_diversion diversion;
+    cucorei_scope scope;
+    if (!name || !cucorei_driver_in_reach()) return;
+    cucorei_divert_errors(&diversion, cucorei_me.function);
+    if (cucorei_enter(state->handle, &scope) == CUCORE_OK) {
+        name(handle, label ? label : "");
+        (void)cucorei_leave(&scope, CUCORE_OK);
+    }
+    cucorei_end_diversion(&diversion);
+}
+
+static void cucorei_name_context(const cucore_context *context) {
+    cucorei_name_handle(cucorei_nvtx_NameCuContextA(), context->state, context->state->handle,
+                        context->object.label);
+}
+
 static cucore_status cucorei_wrap_context(cucorei_CUcontext handle, const char *label,
                                           cucore_context **context) {
     cucore_context *fresh = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, label);
@@ -6233,6 +6395,7 @@ CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *
                                             CUCOREI_OPTION(options, label), context));
     }
     cucorei_adopt(*context, cucore_owned());
+    if ((*context)->object.label) cucorei_name_context(*context);
     return CUCORE_OK;
 }
 
@@ -6715,6 +6878,13 @@ static cucore_stream *cucorei_new_stream(cucore_context *context, cucorei_CUstre
     return stream;
 }
 
+/* A default stream is everyone's, and a detached one no longer has the program's handle. */
+static void cucorei_name_stream(const cucore_stream *stream) {
+    if (stream->is_default || cucorei_load(&stream->detached)) return;
+    cucorei_name_handle(cucorei_nvtx_NameCuStreamA(), stream->state, cucorei_stream_handle(stream),
+                        stream->object.label);
+}
+
 static cucore_status cucorei_create_stream(cucore_context *context,
                                            const cucore_stream_options *options,
                                            cucore_stream **stream) {
@@ -6726,6 +6896,7 @@ static cucore_status cucorei_create_stream(cucore_context *context,
         return CUCORE_ERROR_OUT_OF_MEMORY;
     }
     cucorei_adopt(*stream, cucore_owned());
+    if ((*stream)->object.label) cucorei_name_stream(*stream);
     return CUCORE_OK;
 }
 
@@ -7390,6 +7561,11 @@ static cucorei_verdict cucorei_destroy_event(cucorei_object *object) {
 
 static const cucorei_class cucorei_event_class = {"event", cucorei_destroy_event, NULL, 0};
 
+static void cucorei_name_event(const cucore_event *event) {
+    cucorei_name_handle(cucorei_nvtx_NameCuEventA(), cucorei_event_state(event), event->handle,
+                        event->object.label);
+}
+
 static cucore_status cucorei_create_event(cucore_context *context,
                                           const cucore_event_options *options,
                                           cucore_event **event) {
@@ -7406,6 +7582,7 @@ static cucore_status cucorei_create_event(cucore_context *context,
         status = cucorei_leave(&scope, CUCOREI_CU(EventCreate, (&fresh->handle, flags)));
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     cucorei_adopt(*event = fresh, cucore_owned());
+    if (fresh->object.label) cucorei_name_event(fresh);
     return CUCORE_OK;
 }
 
@@ -7645,6 +7822,46 @@ CUDA_CORE_API cucore_status cucore_stream_call(cucore_stream *stream, void (*fun
     cucorei_drop_later(call);
     cucorei_collect_some();
     return status;
+}
+
+/* ---- Ranges, marks and labels ---- */
+
+CUDA_CORE_API bool cucore_is_profiled(void) {
+    return cucorei_is_profiled();
+}
+
+CUDA_CORE_API void cucore_range_push(const char *name) {
+    cucorei_nvtx_RangePushA_type push = cucorei_nvtx_RangePushA();
+    if (push) push(name ? name : "");
+}
+
+CUDA_CORE_API void cucore_range_pop(void) {
+    cucorei_nvtx_RangePop_type pop = cucorei_nvtx_RangePop();
+    if (pop) pop();
+}
+
+CUDA_CORE_API uint64_t cucore_range_start(const char *name) {
+    cucorei_nvtx_RangeStartA_type start = cucorei_nvtx_RangeStartA();
+    return start ? start(name ? name : "") : 0;
+}
+
+CUDA_CORE_API void cucore_range_end(uint64_t id) {
+    cucorei_nvtx_RangeEnd_type end = cucorei_nvtx_RangeEnd();
+    if (end) end(id);
+}
+
+CUDA_CORE_API void cucore_mark(const char *name) {
+    cucorei_nvtx_MarkA_type mark = cucorei_nvtx_MarkA();
+    if (mark) mark(name ? name : "");
+}
+
+CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_set_label(object, label));
+    if (cucorei_is(object, &cucorei_context_class)) cucorei_name_context((cucore_context *)object);
+    if (cucorei_is(object, &cucorei_stream_class)) cucorei_name_stream((cucore_stream *)object);
+    if (cucorei_is(object, &cucorei_event_class)) cucorei_name_event((cucore_event *)object);
+    return CUCORE_OK;
 }
 
 /* ---- Shutdown ---- */

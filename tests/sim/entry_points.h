@@ -15,6 +15,8 @@
 
 /* clang-format off */
 #define DRV_ENTRY_POINTS(X) \
+    DRV_GRAPH_ENTRY_POINTS(X) \
+    DRV_SYSTEM_ENTRY_POINTS(X) \
     /* Start-up and devices */ \
     X(cuInit, 12000, ANY_TIME, (unsigned flags), (flags)) \
     X(cuDriverGetVersion, 12000, ANY_TIME, (int *version), (version)) \

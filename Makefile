@@ -50,7 +50,7 @@ $(BUILD)/has_gpu: $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
 $(BUILD)/bench: $(call objects,tests/bench/*.c) $(IMPLEMENTATION)
-	$(COMPILE) $^ -o $@ $(LIBS)
+	$(COMPILE) $^ -o $@ $(GRAPHICS_LIBS) $(LIBS)
 
 $(SIM): PIC := -fPIC
 $(SIM): $(call objects,tests/sim/*.c)
@@ -58,5 +58,6 @@ $(SIM): $(call objects,tests/sim/*.c)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 
 include examples/examples.mk
+include tests/graphics/graphics.mk
 include tests/interop/interop.mk
 -include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)

@@ -4,6 +4,12 @@
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 MPICC    ?= mpicc
 
+gl_interop_NEEDS := EGL/egl.h GL/glcorearb.h
+gl_interop_LIBS  := -lEGL -lOpenGL
+
+vulkan_interop_NEEDS := vulkan/vulkan.h
+vulkan_interop_LIBS  := -lvulkan
+
 mpi_stencil_NEEDS := mpi.h
 mpi_stencil_FLAGS  = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs 2>/dev/null))
 mpi_stencil_LIBS   = $(or $(shell $(MPICC) --showme:link 2>/dev/null),-lmpi)

@@ -1,9 +1,9 @@
 #!/bin/sh
-# usage: tests/run.sh BUILD [suite] [examples] [checks]
+# usage: tests/run.sh BUILD [suite] [examples] [graphics] [checks]
 # Runs those parts, by default all, prints what failed or was skipped, and sums them up.
 # With REQUIRE_TOOLKIT=1, a check that lacks a header, NVRTC or a C++ compiler fails.
 set -u
-build=$(cd "${1:?usage: tests/run.sh BUILD [suite] [examples] [checks]}" && pwd) || exit 2
+build=$(cd "${1:?usage: tests/run.sh BUILD [suite] [examples] [graphics] [checks]}" && pwd) || exit 2
 shift
 cd "$(dirname "$0")/.." || exit 2
 . tests/checks/lib/check.sh
@@ -92,14 +92,30 @@ run_examples() {
     group 'examples, this machine' each_example env
 }
 
+each_graphics_check() (
+    for source in tests/graphics/*.c; do
+        program=$build/graphics/$(basename "$source" .c)
+        if [ -x "$program" ]; then
+            example "${program##*/}" "$program"
+        else
+            skip "${program##*/}" 'it was not built'
+        fi
+    done
+    finish
+)
+
+run_graphics() {
+    group 'graphics, this machine' each_graphics_check
+}
+
 run_checks() {
     for script in tests/checks/*.sh; do group "$script" sh "$script" "$build"; done
 }
 
-[ $# -gt 0 ] || set -- suite examples checks
+[ $# -gt 0 ] || set -- suite examples graphics checks
 for part; do
     case $part in
-    suite | examples | checks) "run_$part" ;;
+    suite | examples | graphics | checks) "run_$part" ;;
     *) echo "no part is named $part" >&2 && exit 2 ;;
     esac
 done

@@ -38,6 +38,8 @@ void bench_allocation(void);
 void bench_copies(void);
 void bench_memory(void);
 void bench_pending_releases(void);
+void bench_gl(void);
+void bench_vulkan(void);
 void bench_compile(void); /* needs no GPU */
 
 /* `bench --compile-child WAY PATH` is one of bench_compile's fresh processes. */

@@ -27,8 +27,18 @@ static inline void refused_at(cucore_status got, cucore_status wanted, const cha
     failures++;
 }
 
+/* A release has no status, so its failure shows only in the log. */
+static inline void watch_log(void *user, cucore_log_level level, const cucore_error *error) {
+    (void)user, (void)level;
+    if (strstr(error->message, "unmapping") || strstr(error->message, "unregistering") ||
+        strstr(error->message, "Destroy") || strstr(error->message, "leak"))
+        holds_at(false, error->message, __LINE__);
+}
+
 static inline void start(bool (*open_api)(const void *uuid)) {
+    cucore_config config = {.log = watch_log};
     cucore_device_info device;
+    CUCORE_CHECK(cucore_init(&config));
     REQUIRE(cucore_device_get_info(0, &device));
     if (!open_api(device.uuid)) exit(EXIT_SKIPPED);
     CUCORE_CHECK(cucore_context_create(NULL, &gpu));

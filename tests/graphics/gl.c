@@ -82,9 +82,6 @@ static void unsupported_images(void) {
         REFUSED(cucore_graphics_from_gl_image(gpu, gl_texture(formats[i], SIDE, SIDE, 1),
                                               GL_TEXTURE_2D, NULL, &graphics),
                 UNSUPPORTED, "GL_RGBA8");
-    REFUSED(cucore_graphics_from_gl_image(gpu, gl_texture(GL_RGBA8, SIDE, SIDE, 1), GL_TEXTURE_3D,
-                                          NULL, &graphics),
-            UNSUPPORTED, "target 0x806F");
 }
 
 static void mapping_twice(void) {

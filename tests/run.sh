@@ -79,6 +79,9 @@ each_example() (
             skip "${program##*/}" 'it was not built'
         elif [ "${program##*/}" = mpi_stencil ]; then
             mpi_example "$1" "$program"
+        elif [ "${program##*/}" = vulkan_interop ]; then
+            # Mesa's Vulkan drivers leak when they are listed.
+            example vulkan_interop "$1" ASAN_OPTIONS="${ASAN_OPTIONS:-}:detect_leaks=0" "$program"
         else
             example "${program##*/}" "$1" "$program"
         fi

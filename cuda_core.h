@@ -2368,6 +2368,13 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 #if defined(CUDA_CORE_IMPLEMENTATION) && !defined(CUCOREI_IMPLEMENTED)
 #define CUCOREI_IMPLEMENTED
 
+/* All but the hot paths is built for size. Before version 12, GCC forgets other flags over this. */
+#if defined(__OPTIMIZE__) && __GNUC__ >= 12 && !defined(__clang__) && !defined(__CUDACC__)
+#define CUCOREI_FOR_SIZE
+#pragma GCC push_options
+#pragma GCC optimize("Os")
+#endif
+
 /* ---- What differs between compilers: attributes and atomics ---- */
 
 #include <errno.h>
@@ -2386,11 +2393,14 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 /* Touched only through the functions below. Loads acquire, stores release, the rest do both. */
 typedef uint64_t cucorei_atomic;
 
+/* QUICK marks a function whose speed matters, and HOT what must become part of one. APART and COLD
+ * keep what is rare out of them. */
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
 #define CUCOREI_HOT __forceinline
+#define CUCOREI_QUICK
 #define CUCOREI_APART __declspec(noinline)
 #define CUCOREI_FORGET(variable) (void)0
 #define CUCOREI_PRINTF(position)
@@ -2431,10 +2441,14 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #else
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
+#if defined(CUCOREI_FOR_SIZE)
+#define CUCOREI_HOT inline
+#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten))
+#else
 #define CUCOREI_HOT inline __attribute__((always_inline))
-#define CUCOREI_APART                                                          \
-    __attribute__((noinline)) /* or its registers would be saved on a hot path \
-                               */
+#define CUCOREI_QUICK
+#endif
+#define CUCOREI_APART __attribute__((noinline))
 #define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
@@ -3199,7 +3213,7 @@ static void *cucorei_try_allocate(size_t size, size_t alignment) {
     return block;
 }
 
-static void cucorei_free(void *block) {
+static CUCOREI_APART void cucorei_free(void *block) {
     if (!block) return;
     cucorei_allocation record;
     memcpy(&record, (char *)block - sizeof record, sizeof record);
@@ -3210,7 +3224,7 @@ static void cucorei_free(void *block) {
 }
 
 /* Uninitialised memory, or NULL with the error set. */
-static void *cucorei_allocate_aligned(size_t size, size_t alignment) {
+static CUCOREI_APART void *cucorei_allocate_aligned(size_t size, size_t alignment) {
     void *block = cucorei_try_allocate(size, alignment);
     if (!block)
         cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);
@@ -3230,7 +3244,7 @@ static void *cucorei_allocate(size_t size) {
     } while (0)
 
 /* A copy with a NUL after it, or NULL with the error set. */
-static char *cucorei_duplicate(const void *bytes, size_t size) {
+static CUCOREI_APART char *cucorei_duplicate(const void *bytes, size_t size) {
     char *copy = (char *)cucorei_allocate_aligned(size + 1, 16);
     if (!copy) return NULL;
     memcpy(copy, bytes, size);
@@ -3604,7 +3618,7 @@ static int cucorei_relax(void) {
     return cucorei_swap_capture_mode(&mode) ? mode : CUCOREI_MODE_UNCHANGED;
 }
 
-static void cucorei_restore_mode(int mode) {
+static CUCOREI_APART void cucorei_restore_mode(int mode) {
     if (mode != CUCOREI_MODE_UNCHANGED) cucorei_swap_capture_mode(&mode);
 }
 
@@ -3642,7 +3656,7 @@ static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_stat
 }
 
 /* Calls an owner's retain or release, or a deleter: they often free, so in relaxed mode. */
-static void cucorei_call_back(void (*function)(void *), void *argument) {
+static CUCOREI_APART void cucorei_call_back(void (*function)(void *), void *argument) {
     if (!function) return;
     int mode = cucorei_relax();
     cucorei_callback saved = cucorei_callback_begin();
@@ -3868,7 +3882,7 @@ static cucorei_object *cucorei_without_root(cucorei_object *root) {
 }
 
 /* Queues one object, or a whole heap of one lane. */
-static void cucorei_enqueue(cucorei_object *heap) {
+static CUCOREI_APART void cucorei_enqueue(cucorei_object *heap) {
     unsigned bucket = cucorei_lane_bucket(heap->lane);
     cucorei_acquire(&cucorei_queue.lock);
     cucorei_object **link = &cucorei_queue.lanes[bucket];
@@ -3881,7 +3895,7 @@ static void cucorei_enqueue(cucorei_object *heap) {
     cucorei_unlock(&cucorei_queue.lock);
 }
 
-static void cucorei_enqueue_blocking(cucorei_object *object) {
+static CUCOREI_APART void cucorei_enqueue_blocking(cucorei_object *object) {
     cucorei_acquire(&cucorei_queue.lock);
     object->next = NULL;
     *(cucorei_queue.blocking ? &cucorei_queue.last_blocking->next : &cucorei_queue.blocking) =
@@ -3982,7 +3996,7 @@ static inline void cucorei_requeue(cucorei_object *object, cucorei_verdict verdi
         cucorei_enqueue_blocking(object);
 }
 
-static void cucorei_destroy(cucorei_object *object) {
+static CUCOREI_APART void cucorei_destroy(cucorei_object *object) {
     cucorei_requeue(object, cucorei_me.only_queues ? cucorei_later(object, CUCOREI_READY_LANE, 0)
                                                    : cucorei_step(object));
 }
@@ -4259,7 +4273,7 @@ static CUCOREI_HOT void cucorei_unreference(cucorei_object *object) {
     cucorei_drop(object);
 }
 
-static void cucorei_unreference_later(cucorei_object *object) {
+static CUCOREI_APART void cucorei_unreference_later(cucorei_object *object) {
     bool outer = cucorei_me.only_queues;
     cucorei_me.only_queues = true;
     cucorei_unreference(object);
@@ -4278,7 +4292,7 @@ static CUCOREI_HOT void cucorei_release_object(cucorei_object *object) {
     cucorei_collect_some();
 }
 
-CUDA_CORE_API void cucore_release(void *object) {
+CUDA_CORE_API CUCOREI_QUICK void cucore_release(void *object) {
     cucorei_object *found = cucorei_recognise(object, __func__);
     if (found && found->counter) cucorei_release_object(found->counter);
 }
@@ -5211,11 +5225,14 @@ static CUCOREI_COLD void cucorei_report_result(cucore_status status, cucorei_CUr
                                                : "");
 }
 
-static inline cucore_status cucorei_checked(cucorei_CUresult result, const char *what) {
-    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+static CUCOREI_COLD cucore_status cucorei_failed(cucorei_CUresult result, const char *what) {
     cucore_status status = cucorei_status_of(result);
     cucorei_report_result(status, result, what);
     return status;
+}
+
+static inline cucore_status cucorei_checked(cucorei_CUresult result, const char *what) {
+    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_failed(result, what);
 }
 
 /* Calls the driver, and turns its result into a status with the error set. */
@@ -5393,7 +5410,8 @@ static inline cucorei_scope cucorei_no_scope(void) {
 }
 
 /* Makes the context current until cucorei_leave, which is harmless after a failure. */
-static cucore_status cucorei_make_current(cucorei_CUcontext context, cucorei_scope *scope) {
+static CUCOREI_APART cucore_status cucorei_make_current(cucorei_CUcontext context,
+                                                        cucorei_scope *scope) {
     cucorei_CUcontext current = NULL;
     *scope = cucorei_no_scope();
     CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (&current)));
@@ -5404,14 +5422,14 @@ static cucore_status cucorei_make_current(cucorei_CUcontext context, cucorei_sco
 }
 
 /* The same, in relaxed mode. With no context, only that. */
-static cucore_status cucorei_enter(cucorei_CUcontext context, cucorei_scope *scope) {
+static CUCOREI_APART cucore_status cucorei_enter(cucorei_CUcontext context, cucorei_scope *scope) {
     *scope = cucorei_no_scope();
     if (context) CUCOREI_TRY(cucorei_make_current(context, scope));
     scope->mode = cucorei_relax();
     return CUCORE_OK;
 }
 
-static void cucorei_pop_context(void) {
+static CUCOREI_APART void cucorei_pop_context(void) {
     cucorei_CUcontext popped;
     if (cucorei_cu.CtxPopCurrent(&popped) != CUCOREI_CUDA_SUCCESS)
         cucorei_complain(CUCORE_LOG_WARNING, "the caller's context could not be restored");
@@ -6492,7 +6510,8 @@ CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context) {
 
 enum { CUCOREI_MAX_SPARE_MARKERS = 256 }; /* for each shard */
 
-static cucore_status cucorei_create_marker(cucorei_state *state, cucorei_marker **marker) {
+static CUCOREI_APART cucore_status cucorei_create_marker(cucorei_state *state,
+                                                         cucorei_marker **marker) {
     cucorei_scope scope;
     cucorei_marker *fresh = (cucorei_marker *)cucorei_allocate(sizeof *fresh);
     CUCOREI_GOT(fresh);
@@ -6533,7 +6552,7 @@ static inline cucorei_marker *cucorei_share_marker(cucorei_marker *marker) {
 }
 
 /* May run users' callbacks through the context, so not under a lock. */
-static inline void cucorei_drop_marker(cucorei_marker *marker) {
+static CUCOREI_APART void cucorei_drop_marker(cucorei_marker *marker) {
     if (!marker || (cucorei_load(&marker->users) != 1 && cucorei_fetch_sub(&marker->users, 1) != 1))
         return;
     cucore_context *context = marker->context;
@@ -6566,7 +6585,7 @@ static bool cucorei_worth_retrying(cucore_status status) {
 }
 
 /* Whether the work before the marker can no longer touch memory. Waits only if this thread may. */
-static bool cucorei_marker_reached(cucorei_marker *marker) {
+static CUCOREI_APART bool cucorei_marker_reached(cucorei_marker *marker) {
     if (!marker || cucorei_load(&marker->reached)) return true;
     bool reached = false;
     int mode = cucorei_relax();
@@ -6698,7 +6717,8 @@ static cucorei_verdict cucorei_after_capture(cucorei_object *object, const cucor
 }
 
 /* A marker after all work queued so far. Needs the stream's scope, and no capture. */
-static cucore_status cucorei_mark_stream(cucore_stream *stream, cucorei_marker **marker) {
+static CUCOREI_APART cucore_status cucorei_mark_stream(cucore_stream *stream,
+                                                       cucorei_marker **marker) {
     cucorei_marker *taken = NULL;
     uint64_t lane = 0;
     CUCOREI_TRY(cucorei_stream_lane(stream, &lane));
@@ -6743,8 +6763,9 @@ static cucore_status cucorei_stream_unpin(cucore_stream *stream, const cucorei_s
 }
 
 /* Runs `action` on a pinned stream for a release. False if that must be tried again later. */
-static bool cucorei_visit_stream(cucore_stream *stream,
-                                 cucore_status (*action)(cucore_stream *, void *), void *argument) {
+static CUCOREI_APART bool cucorei_visit_stream(cucore_stream *stream,
+                                               cucore_status (*action)(cucore_stream *, void *),
+                                               void *argument) {
     cucorei_scope scope;
     cucorei_stream_mode mode;
     cucore_status status = cucorei_stream_pin(stream, &scope, &mode);
@@ -7021,7 +7042,7 @@ static cucore_status cucorei_stream_is_idle(const cucore_stream *stream, bool *i
 }
 
 /* Waits for the stream or, given somewhere to put the answer, only asks. */
-static cucore_status cucorei_sync_stream(cucore_stream *stream, bool *done) {
+static CUCOREI_APART cucore_status cucorei_sync_stream(cucore_stream *stream, bool *done) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_check_stream(stream));
     cucore_status status = cucorei_enter(stream->is_default ? stream->state->handle : NULL, &scope);
@@ -7101,7 +7122,8 @@ static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
 static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
                                                      NULL, CUCOREI_INTERNAL};
 
-static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member) {
+static CUCOREI_APART cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings,
+                                                           void *member) {
     cucorei_acquire(&holdings->lock);
     cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
     if (entry && !entry->value) cucorei_hold(entry->value = member);
@@ -7508,8 +7530,8 @@ static CUCOREI_COLD cucore_status cucorei_work_unmarked(const cucorei_work *work
     return status;
 }
 
-static cucore_status cucorei_work_note_uses(cucorei_work *work, cucore_status status,
-                                            bool pending) {
+static CUCOREI_APART cucore_status cucorei_work_note_uses(cucorei_work *work, cucore_status status,
+                                                          bool pending) {
     if (pending && cucorei_record_marker(work->marker, work->handle, work->lane) != CUCORE_OK) {
         status = cucorei_work_unmarked(work);
         pending = false;
@@ -7716,7 +7738,8 @@ static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_strea
     return cucorei_work_end(&work, status);
 }
 
-CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream, cucore_stream *other) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_stream_wait_stream(cucore_stream *stream,
+                                                                    cucore_stream *other) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(other, cucorei_stream_class);
     return cucorei_wait_for_stream(stream, other);
@@ -8824,14 +8847,16 @@ static CUCOREI_HOT bool cucorei_take_cached(const cucore_mr *mr, size_t size, bo
     return hit;
 }
 
-static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
-                                             cucore_stream *stream, cucorei_block *block) {
+static CUCOREI_QUICK cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                           cucore_stream *stream,
+                                                           cucorei_block *block) {
     return cucorei_take_cached(mr, size, exact, stream, block)
                ? CUCORE_OK
                : cucorei_allocate_afresh(mr, size, stream, block);
 }
 
-static bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static CUCOREI_QUICK bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
+                                                 cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
     if (!cache) return false;
     cucorei_acquire(&cache->lock);
@@ -9367,7 +9392,7 @@ static cucore_status cucorei_free_on_home(cucore_stream *home, void *object) {
     return CUCORE_OK;
 }
 
-static cucorei_verdict cucorei_free_when_idle(cucore_buffer *buffer, cucore_mr *mr) {
+static CUCOREI_APART cucorei_verdict cucorei_free_when_idle(cucore_buffer *buffer, cucore_mr *mr) {
     cucore_stream *home = buffer->tracked.home;
     const cucore_context *context = home ? cucorei_stream_context(home)
                                          : (cucore_context *)cucorei_load_pointer(&buffer->context);
@@ -9398,7 +9423,7 @@ static inline cucorei_verdict cucorei_give_back(cucore_buffer *buffer, cucore_mr
     return cucorei_after_capture(&tracked->object, home);
 }
 
-static cucorei_verdict cucorei_destroy_buffer(cucorei_object *object) {
+static CUCOREI_QUICK cucorei_verdict cucorei_destroy_buffer(cucorei_object *object) {
     cucore_buffer *buffer = (cucore_buffer *)object;
     cucore_mr *mr = cucorei_buffer_mr(buffer);
     cucorei_verdict verdict = mr && buffer->pointer
@@ -9508,8 +9533,9 @@ static CUCOREI_HOT cucore_status cucorei_create_buffer(cucore_mr *mr, size_t siz
     return status;
 }
 
-CUDA_CORE_API cucore_status cucore_buffer_create(cucore_mr *mr, size_t size, cucore_stream *stream,
-                                                 cucore_buffer **buffer) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_buffer_create(cucore_mr *mr, size_t size,
+                                                               cucore_stream *stream,
+                                                               cucore_buffer **buffer) {
     CUCOREI_ENTER_WITH(buffer);
     return cucorei_create_buffer(mr, size, stream, buffer);
 }
@@ -14558,8 +14584,10 @@ static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel 
     return status;
 }
 
-CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
-                                          cucore_launch_config config, cucore_args args) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_launch(cucore_stream *stream,
+                                                        cucore_kernel *kernel,
+                                                        cucore_launch_config config,
+                                                        cucore_args args) {
     CUCOREI_ENTER();
     return cucorei_launch(stream, kernel, &config, args);
 }
@@ -15481,316 +15509,139 @@ typedef struct cucorei_quick_plan {
 
 /* Generated by tools/embed_kernels.sh from src/tensor/copy_kernels.cu, checksum 1112313097-10442. */
 /* clang-format off */
-static const char cucorei_copy_ptx[][96] = {
-    ".version 8.0\n.target sm_75\n.address_size 64\n.extern .shared .align 16 .b8 shared[];",
-    ".visible .entry cucorei_copy_words(\n.param .u64 cucorei_copy_words_param_0,\n",
-    ".param .u64 cucorei_copy_words_param_1,\n",
-    ".param .align 8 .b8 cucorei_copy_words_param_2[256]\n)\n.maxntid 256,1,1\n{\n",
-    ".reg .pred %p<11>;.reg .b16 %rs<9>;.reg .b32 %r<55>;.reg .b64 %rd<155>;",
-    "ld.param.u64 %rd30,[cucorei_copy_words_param_0];",
-    "ld.param.u64 %rd31,[cucorei_copy_words_param_1];mov.b64 %rd32,cucorei_copy_words_param_2;",
-    "mov.u32 %r20,%ctaid.x;shl.b32 %r21,%r20,10;mov.u32 %r22,%tid.x;add.s32 %r53,%r21,%r22;",
-    "ld.param.u32 %r23,[cucorei_copy_words_param_2];setp.ge.u32 %p1,%r53,%r23;@%p1 bra L0_13;",
-    "ld.param.v2.u32 {%r24,%r25},[%rd32];mov.u64 %rd21,0;setp.lt.s32 %p2,%r25,1;",
-    "mov.u64 %rd22,%rd21;mov.u64 %rd23,%rd21;mov.u64 %rd24,%rd21;mov.u64 %rd25,%rd21;",
-    "mov.u64 %rd26,%rd21;mov.u64 %rd153,%rd21;mov.u64 %rd28,%rd21;@%p2 bra L0_4;mov.u32 %r54,0;",
-    "mov.u64 %rd21,0;add.s32 %r27,%r53,256;add.s32 %r28,%r53,512;add.s32 %r29,%r53,768;",
-    "ld.param.u32 %r4,[%rd32+4];setp.lt.u32 %p3,%r29,%r24;selp.b32 %r50,%r29,%r53,%p3;",
-    "setp.lt.u32 %p4,%r28,%r24;selp.b32 %r51,%r28,%r53,%p4;setp.lt.u32 %p5,%r27,%r24;",
-    "selp.b32 %r52,%r27,%r53,%p5;mov.u64 %rd138,%rd32;L0_3:\n",
-    "ld.param.v2.u32 {%r33,%r34},[%rd138+32];ld.param.u32 %r37,[%rd138+40];",
-    "mul.wide.u32 %rd49,%r34,%r53;shr.u64 %rd50,%rd49,%r37;cvt.u32.u64 %r14,%rd50;",
-    "mul.lo.s32 %r38,%r33,%r14;sub.s32 %r39,%r53,%r38;cvt.u64.u32 %rd51,%r39;",
-    "ld.param.u64 %rd52,[%rd138+16];mul.lo.s64 %rd53,%rd52,%rd51;add.s64 %rd28,%rd53,%rd28;",
-    "ld.param.u64 %rd54,[%rd138+24];mul.lo.s64 %rd55,%rd54,%rd51;add.s64 %rd153,%rd153,%rd55;",
-    "mul.wide.u32 %rd56,%r34,%r52;shr.u64 %rd57,%rd56,%r37;cvt.u32.u64 %r15,%rd57;",
-    "mul.lo.s32 %r40,%r33,%r15;sub.s32 %r41,%r52,%r40;cvt.u64.u32 %rd58,%r41;",
-    "mul.lo.s64 %rd59,%rd52,%rd58;add.s64 %rd26,%rd59,%rd26;mul.lo.s64 %rd60,%rd54,%rd58;",
-    "add.s64 %rd25,%rd25,%rd60;mul.wide.u32 %rd61,%r34,%r51;shr.u64 %rd62,%rd61,%r37;",
-    "cvt.u32.u64 %r16,%rd62;mul.lo.s32 %r42,%r33,%r16;sub.s32 %r43,%r51,%r42;",
-    "cvt.u64.u32 %rd63,%r43;mul.lo.s64 %rd64,%rd52,%rd63;add.s64 %rd24,%rd64,%rd24;",
-    "mul.lo.s64 %rd65,%rd54,%rd63;add.s64 %rd23,%rd23,%rd65;mul.wide.u32 %rd66,%r34,%r50;",
-    "shr.u64 %rd67,%rd66,%r37;cvt.u32.u64 %r17,%rd67;mul.lo.s32 %r44,%r33,%r17;",
-    "sub.s32 %r45,%r50,%r44;cvt.u64.u32 %rd68,%r45;mul.lo.s64 %rd69,%rd52,%rd68;",
-    "add.s64 %rd21,%rd69,%rd21;mul.lo.s64 %rd70,%rd54,%rd68;add.s64 %rd22,%rd22,%rd70;",
-    "add.s64 %rd138,%rd138,32;add.s32 %r54,%r54,1;setp.lt.s32 %p6,%r54,%r4;mov.u32 %r50,%r17;",
-    "mov.u32 %r51,%r16;mov.u32 %r52,%r15;mov.u32 %r53,%r14;@%p6 bra L0_3;L0_4:\n",
-    "ld.param.u32 %r19,[%rd32+8];setp.eq.s32 %p7,%r19,4;cvta.to.global.u64 %rd72,%rd31;",
-    "add.s64 %rd29,%rd72,%rd153;@%p7 bra L0_12;bra.uni L0_5;L0_12:\nld.global.u32 %r46,[%rd29];",
-    "add.s64 %rd130,%rd72,%rd25;ld.global.u32 %r47,[%rd130];add.s64 %rd131,%rd72,%rd23;",
-    "ld.global.u32 %r48,[%rd131];add.s64 %rd132,%rd72,%rd22;ld.global.u32 %r49,[%rd132];",
-    "cvta.to.global.u64 %rd133,%rd30;add.s64 %rd134,%rd133,%rd28;st.global.u32 [%rd134],%r46;",
-    "add.s64 %rd135,%rd133,%rd26;st.global.u32 [%rd135],%r47;add.s64 %rd136,%rd133,%rd24;",
-    "st.global.u32 [%rd136],%r48;add.s64 %rd137,%rd133,%rd21;st.global.u32 [%rd137],%r49;",
-    "bra.uni L0_13;L0_5:\nsetp.eq.s32 %p8,%r19,16;@%p8 bra L0_11;bra.uni L0_6;L0_11:\n",
-    "ld.global.v2.u64 {%rd104,%rd105},[%rd29];add.s64 %rd109,%rd72,%rd25;",
-    "ld.global.v2.u64 {%rd110,%rd111},[%rd109];add.s64 %rd114,%rd72,%rd23;",
-    "ld.global.v2.u64 {%rd115,%rd116},[%rd114];add.s64 %rd119,%rd72,%rd22;",
-    "ld.global.v2.u64 {%rd120,%rd121},[%rd119];cvta.to.global.u64 %rd124,%rd30;",
-    "add.s64 %rd125,%rd124,%rd28;st.global.v2.u64 [%rd125],{%rd104,%rd105};",
-    "add.s64 %rd126,%rd124,%rd26;st.global.v2.u64 [%rd126],{%rd110,%rd111};",
-    "add.s64 %rd127,%rd124,%rd24;st.global.v2.u64 [%rd127],{%rd115,%rd116};",
-    "add.s64 %rd128,%rd124,%rd21;st.global.v2.u64 [%rd128],{%rd120,%rd121};bra.uni L0_13;L0_6:\n",
-    "setp.eq.s32 %p9,%r19,2;@%p9 bra L0_10;bra.uni L0_7;L0_10:\nld.global.u16 %rs5,[%rd29];",
-    "add.s64 %rd96,%rd72,%rd25;ld.global.u16 %rs6,[%rd96];add.s64 %rd97,%rd72,%rd23;",
-    "ld.global.u16 %rs7,[%rd97];add.s64 %rd98,%rd72,%rd22;ld.global.u16 %rs8,[%rd98];",
-    "cvta.to.global.u64 %rd99,%rd30;add.s64 %rd100,%rd99,%rd28;st.global.u16 [%rd100],%rs5;",
-    "add.s64 %rd101,%rd99,%rd26;st.global.u16 [%rd101],%rs6;add.s64 %rd102,%rd99,%rd24;",
-    "st.global.u16 [%rd102],%rs7;add.s64 %rd103,%rd99,%rd21;st.global.u16 [%rd103],%rs8;",
-    "bra.uni L0_13;L0_7:\nsetp.eq.s32 %p10,%r19,8;@%p10 bra L0_9;bra.uni L0_8;L0_9:\n",
-    "ld.global.u64 %rd82,[%rd29];add.s64 %rd84,%rd72,%rd25;ld.global.u64 %rd85,[%rd84];",
-    "add.s64 %rd86,%rd72,%rd23;ld.global.u64 %rd87,[%rd86];add.s64 %rd88,%rd72,%rd22;",
-    "ld.global.u64 %rd89,[%rd88];cvta.to.global.u64 %rd90,%rd30;add.s64 %rd91,%rd90,%rd28;",
-    "st.global.u64 [%rd91],%rd82;add.s64 %rd92,%rd90,%rd26;st.global.u64 [%rd92],%rd85;",
-    "add.s64 %rd93,%rd90,%rd24;st.global.u64 [%rd93],%rd87;add.s64 %rd94,%rd90,%rd21;",
-    "st.global.u64 [%rd94],%rd89;bra.uni L0_13;L0_8:\nld.global.u8 %rs1,[%rd29];",
-    "add.s64 %rd74,%rd72,%rd25;ld.global.u8 %rs2,[%rd74];add.s64 %rd75,%rd72,%rd23;",
-    "ld.global.u8 %rs3,[%rd75];add.s64 %rd76,%rd72,%rd22;ld.global.u8 %rs4,[%rd76];",
-    "cvta.to.global.u64 %rd77,%rd30;add.s64 %rd78,%rd77,%rd28;st.global.u8 [%rd78],%rs1;",
-    "add.s64 %rd79,%rd77,%rd26;st.global.u8 [%rd79],%rs2;add.s64 %rd80,%rd77,%rd24;",
-    "st.global.u8 [%rd80],%rs3;add.s64 %rd81,%rd77,%rd21;st.global.u8 [%rd81],%rs4;L0_13:\nret;",
-    "}\n.visible .entry cucorei_copy_tiles(\n.param .u64 cucorei_copy_tiles_param_0,\n",
-    ".param .u64 cucorei_copy_tiles_param_1,\n",
-    ".param .align 8 .b8 cucorei_copy_tiles_param_2[256]\n)\n.maxntid 256,1,1\n{\n",
-    ".reg .pred %p<58>;.reg .b16 %rs<19>;.reg .b32 %r<231>;.reg .b64 %rd<271>;",
-    "ld.param.u64 %rd55,[cucorei_copy_tiles_param_0];",
-    "ld.param.u64 %rd56,[cucorei_copy_tiles_param_1];mov.b64 %rd258,cucorei_copy_tiles_param_2;",
-    "cvta.to.global.u64 %rd2,%rd56;cvta.to.global.u64 %rd3,%rd55;mov.u32 %r58,%ctaid.x;",
-    "add.s64 %rd4,%rd258,32;ld.param.v2.u32 {%r59,%r60},[cucorei_copy_tiles_param_2+32];",
-    "mul.wide.u32 %rd58,%r60,%r58;ld.param.u32 %r63,[cucorei_copy_tiles_param_2+40];",
-    "shr.u64 %rd59,%rd58,%r63;cvt.u32.u64 %r64,%rd59;mul.lo.s32 %r65,%r59,%r64;",
-    "sub.s32 %r66,%r58,%r65;cvt.u64.u32 %rd60,%r66;",
-    "ld.param.u64 %rd61,[cucorei_copy_tiles_param_2+16];mul.lo.s64 %rd62,%rd61,%rd60;",
-    "ld.param.u64 %rd63,[cucorei_copy_tiles_param_2+24];mul.lo.s64 %rd64,%rd63,%rd60;",
-    "mul.wide.u32 %rd65,%r66,64;ld.param.u64 %rd66,[cucorei_copy_tiles_param_2+208];",
-    "sub.s64 %rd67,%rd66,%rd65;min.s64 %rd68,%rd67,64;cvt.u32.u64 %r1,%rd68;",
-    "and.b64 %rd69,%rd59,4294967295;ld.param.v2.u32 {%r67,%r68},[cucorei_copy_tiles_param_2+64];",
-    "cvt.u64.u32 %rd70,%r68;mul.lo.s64 %rd71,%rd69,%rd70;",
-    "ld.param.u32 %r71,[cucorei_copy_tiles_param_2+72];shr.u64 %rd72,%rd71,%r71;",
-    "cvt.u32.u64 %r219,%rd72;mul.lo.s32 %r72,%r67,%r219;sub.s32 %r73,%r64,%r72;",
-    "cvt.u64.u32 %rd73,%r73;ld.param.u64 %rd74,[cucorei_copy_tiles_param_2+48];",
-    "mul.lo.s64 %rd75,%rd74,%rd73;add.s64 %rd262,%rd75,%rd62;",
-    "ld.param.u64 %rd76,[cucorei_copy_tiles_param_2+56];mul.lo.s64 %rd77,%rd76,%rd73;",
-    "add.s64 %rd261,%rd77,%rd64;mul.wide.u32 %rd78,%r73,64;",
-    "ld.param.u64 %rd79,[cucorei_copy_tiles_param_2+232];sub.s64 %rd80,%rd79,%rd78;",
-    "min.s64 %rd81,%rd80,64;cvt.u32.u64 %r3,%rd81;",
-    "ld.param.u32 %r4,[cucorei_copy_tiles_param_2+4];setp.lt.s32 %p1,%r4,3;@%p1 bra L1_3;",
-    "mov.u32 %r218,2;L1_2:\nld.param.v2.u32 {%r75,%r76},[%rd258+96];",
-    "mul.wide.u32 %rd82,%r76,%r219;ld.param.u32 %r79,[%rd258+104];shr.u64 %rd83,%rd82,%r79;",
-    "cvt.u32.u64 %r7,%rd83;mul.lo.s32 %r80,%r75,%r7;sub.s32 %r81,%r219,%r80;",
-    "cvt.u64.u32 %rd84,%r81;ld.param.u64 %rd85,[%rd258+80];mul.lo.s64 %rd86,%rd85,%rd84;",
-    "add.s64 %rd262,%rd86,%rd262;ld.param.u64 %rd87,[%rd258+88];mul.lo.s64 %rd88,%rd87,%rd84;",
-    "add.s64 %rd261,%rd88,%rd261;add.s64 %rd258,%rd258,32;add.s32 %r218,%r218,1;",
-    "setp.lt.s32 %p2,%r218,%r4;mov.u32 %r219,%r7;@%p2 bra L1_2;L1_3:\n",
-    "ld.param.u32 %r9,[%rd4+-24];setp.eq.s32 %p3,%r9,4;@%p3 bra L1_30;bra.uni L1_4;L1_30:\n",
-    "mov.u32 %r45,%tid.x;shr.s32 %r176,%r45,31;shr.u32 %r177,%r176,26;add.s32 %r178,%r45,%r177;",
-    "and.b32 %r179,%r178,-64;sub.s32 %r46,%r45,%r179;setp.ge.s32 %p45,%r46,%r3;@%p45 bra L1_34;",
-    "shr.s32 %r47,%r178,6;setp.ge.s32 %p46,%r47,%r1;@%p46 bra L1_34;",
-    "ld.param.u64 %rd218,[%rd4+216];cvt.s64.s32 %rd219,%r46;mul.lo.s64 %rd220,%rd218,%rd219;",
-    "add.s64 %rd45,%rd220,%rd261;ld.param.u64 %rd46,[%rd4+192];add.s32 %r229,%r47,28;",
-    "cvt.s64.s32 %rd269,%r47;shl.b32 %r183,%r46,2;mad.lo.s32 %r184,%r47,260,%r183;",
-    "mov.u32 %r185,shared;add.s32 %r186,%r185,%r184;add.s32 %r228,%r186,4160;L1_33:\n",
-    "mul.lo.s64 %rd221,%rd46,%rd269;add.s64 %rd222,%rd45,%rd221;add.s64 %rd223,%rd2,%rd222;",
-    "ld.global.u32 %r187,[%rd223];add.s32 %r188,%r229,-24;setp.lt.s32 %p47,%r188,%r1;",
-    "add.s32 %r189,%r229,-28;selp.b32 %r190,%r188,%r189,%p47;cvt.s64.s32 %rd224,%r190;",
-    "mul.lo.s64 %rd225,%rd46,%rd224;add.s64 %rd226,%rd45,%rd225;add.s64 %rd227,%rd2,%rd226;",
-    "ld.global.u32 %r191,[%rd227];add.s32 %r192,%r229,-20;setp.lt.s32 %p48,%r192,%r1;",
-    "selp.b32 %r193,%r192,%r189,%p48;cvt.s64.s32 %rd228,%r193;mul.lo.s64 %rd229,%rd46,%rd228;",
-    "add.s64 %rd230,%rd45,%rd229;add.s64 %rd231,%rd2,%rd230;ld.global.u32 %r194,[%rd231];",
-    "add.s32 %r195,%r229,-16;setp.lt.s32 %p49,%r195,%r1;selp.b32 %r196,%r195,%r189,%p49;",
-    "cvt.s64.s32 %rd232,%r196;mul.lo.s64 %rd233,%rd46,%rd232;add.s64 %rd234,%rd45,%rd233;",
-    "add.s64 %rd235,%rd2,%rd234;ld.global.u32 %r197,[%rd235];add.s32 %r198,%r229,-12;",
-    "setp.lt.s32 %p50,%r198,%r1;selp.b32 %r199,%r198,%r189,%p50;cvt.s64.s32 %rd236,%r199;",
-    "mul.lo.s64 %rd237,%rd46,%rd236;add.s64 %rd238,%rd45,%rd237;add.s64 %rd239,%rd2,%rd238;",
-    "ld.global.u32 %r200,[%rd239];add.s32 %r201,%r229,-8;setp.lt.s32 %p51,%r201,%r1;",
-    "selp.b32 %r202,%r201,%r189,%p51;cvt.s64.s32 %rd240,%r202;mul.lo.s64 %rd241,%rd46,%rd240;",
-    "add.s64 %rd242,%rd45,%rd241;add.s64 %rd243,%rd2,%rd242;ld.global.u32 %r203,[%rd243];",
-    "add.s32 %r204,%r229,-4;setp.lt.s32 %p52,%r204,%r1;selp.b32 %r205,%r204,%r189,%p52;",
-    "cvt.s64.s32 %rd244,%r205;mul.lo.s64 %rd245,%rd46,%rd244;add.s64 %rd246,%rd45,%rd245;",
-    "add.s64 %rd247,%rd2,%rd246;ld.global.u32 %r206,[%rd247];setp.lt.s32 %p53,%r229,%r1;",
-    "selp.b32 %r207,%r229,%r189,%p53;cvt.s64.s32 %rd248,%r207;mul.lo.s64 %rd249,%rd46,%rd248;",
-    "add.s64 %rd250,%rd45,%rd249;add.s64 %rd251,%rd2,%rd250;ld.global.u32 %r208,[%rd251];",
-    "st.shared.u32 [%r228+-4160],%r187;st.shared.u32 [%r228+-3120],%r191;",
-    "st.shared.u32 [%r228+-2080],%r194;st.shared.u32 [%r228+-1040],%r197;",
-    "st.shared.u32 [%r228],%r200;st.shared.u32 [%r228+1040],%r203;",
-    "st.shared.u32 [%r228+2080],%r206;st.shared.u32 [%r228+3120],%r208;add.s32 %r52,%r229,32;",
-    "add.s32 %r209,%r229,4;add.s64 %rd269,%rd269,32;add.s32 %r228,%r228,8320;",
-    "setp.lt.s32 %p54,%r209,%r1;mov.u32 %r229,%r52;@%p54 bra L1_33;L1_34:\nbar.sync 0;",
-    "setp.ge.s32 %p55,%r46,%r1;@%p55 bra L1_38;shr.s32 %r54,%r178,6;setp.ge.s32 %p56,%r54,%r3;",
-    "@%p56 bra L1_38;ld.param.u64 %rd252,[%rd4+184];ld.param.u64 %rd50,[%rd4+208];",
-    "cvt.s64.s32 %rd270,%r54;shl.b32 %r213,%r54,2;mad.lo.s32 %r214,%r46,260,%r213;",
-    "mov.u32 %r215,shared;add.s32 %r230,%r215,%r214;cvt.s64.s32 %rd253,%r46;",
-    "mul.lo.s64 %rd254,%rd252,%rd253;add.s64 %rd52,%rd254,%rd262;L1_37:\n",
-    "mul.lo.s64 %rd255,%rd50,%rd270;add.s64 %rd256,%rd52,%rd255;add.s64 %rd257,%rd3,%rd256;",
-    "ld.shared.u32 %r216,[%r230];st.global.u32 [%rd257],%r216;add.s64 %rd270,%rd270,4;",
-    "cvt.u32.u64 %r217,%rd270;add.s32 %r230,%r230,16;setp.lt.s32 %p57,%r217,%r3;@%p57 bra L1_37;",
-    "bra.uni L1_38;L1_4:\nsetp.eq.s32 %p4,%r9,2;@%p4 bra L1_22;bra.uni L1_5;L1_22:\n",
-    "mov.u32 %r32,%tid.x;shr.s32 %r143,%r32,31;shr.u32 %r144,%r143,26;add.s32 %r145,%r32,%r144;",
-    "and.b32 %r146,%r145,-64;sub.s32 %r33,%r32,%r146;setp.ge.s32 %p32,%r33,%r3;@%p32 bra L1_26;",
-    "shr.s32 %r34,%r145,6;setp.ge.s32 %p33,%r34,%r1;@%p33 bra L1_26;",
-    "ld.param.u64 %rd178,[%rd4+216];cvt.s64.s32 %rd179,%r33;mul.lo.s64 %rd180,%rd178,%rd179;",
-    "add.s64 %rd35,%rd180,%rd261;ld.param.u64 %rd36,[%rd4+192];add.s32 %r226,%r34,28;",
-    "cvt.s64.s32 %rd267,%r34;shl.b32 %r150,%r33,1;mad.lo.s32 %r151,%r34,130,%r150;",
-    "mov.u32 %r152,shared;add.s32 %r153,%r152,%r151;add.s32 %r225,%r153,2080;L1_25:\n",
-    "mul.lo.s64 %rd181,%rd36,%rd267;add.s64 %rd182,%rd35,%rd181;add.s64 %rd183,%rd2,%rd182;",
-    "ld.global.u16 %rs10,[%rd183];add.s32 %r154,%r226,-24;setp.lt.s32 %p34,%r154,%r1;",
-    "add.s32 %r155,%r226,-28;selp.b32 %r156,%r154,%r155,%p34;cvt.s64.s32 %rd184,%r156;",
-    "mul.lo.s64 %rd185,%rd36,%rd184;add.s64 %rd186,%rd35,%rd185;add.s64 %rd187,%rd2,%rd186;",
-    "ld.global.u16 %rs11,[%rd187];add.s32 %r157,%r226,-20;setp.lt.s32 %p35,%r157,%r1;",
-    "selp.b32 %r158,%r157,%r155,%p35;cvt.s64.s32 %rd188,%r158;mul.lo.s64 %rd189,%rd36,%rd188;",
-    "add.s64 %rd190,%rd35,%rd189;add.s64 %rd191,%rd2,%rd190;ld.global.u16 %rs12,[%rd191];",
-    "add.s32 %r159,%r226,-16;setp.lt.s32 %p36,%r159,%r1;selp.b32 %r160,%r159,%r155,%p36;",
-    "cvt.s64.s32 %rd192,%r160;mul.lo.s64 %rd193,%rd36,%rd192;add.s64 %rd194,%rd35,%rd193;",
-    "add.s64 %rd195,%rd2,%rd194;ld.global.u16 %rs13,[%rd195];add.s32 %r161,%r226,-12;",
-    "setp.lt.s32 %p37,%r161,%r1;selp.b32 %r162,%r161,%r155,%p37;cvt.s64.s32 %rd196,%r162;",
-    "mul.lo.s64 %rd197,%rd36,%rd196;add.s64 %rd198,%rd35,%rd197;add.s64 %rd199,%rd2,%rd198;",
-    "ld.global.u16 %rs14,[%rd199];add.s32 %r163,%r226,-8;setp.lt.s32 %p38,%r163,%r1;",
-    "selp.b32 %r164,%r163,%r155,%p38;cvt.s64.s32 %rd200,%r164;mul.lo.s64 %rd201,%rd36,%rd200;",
-    "add.s64 %rd202,%rd35,%rd201;add.s64 %rd203,%rd2,%rd202;ld.global.u16 %rs15,[%rd203];",
-    "add.s32 %r165,%r226,-4;setp.lt.s32 %p39,%r165,%r1;selp.b32 %r166,%r165,%r155,%p39;",
-    "cvt.s64.s32 %rd204,%r166;mul.lo.s64 %rd205,%rd36,%rd204;add.s64 %rd206,%rd35,%rd205;",
-    "add.s64 %rd207,%rd2,%rd206;ld.global.u16 %rs16,[%rd207];setp.lt.s32 %p40,%r226,%r1;",
-    "selp.b32 %r167,%r226,%r155,%p40;cvt.s64.s32 %rd208,%r167;mul.lo.s64 %rd209,%rd36,%rd208;",
-    "add.s64 %rd210,%rd35,%rd209;add.s64 %rd211,%rd2,%rd210;ld.global.u16 %rs17,[%rd211];",
-    "st.shared.u16 [%r225+-2080],%rs10;st.shared.u16 [%r225+-1560],%rs11;",
-    "st.shared.u16 [%r225+-1040],%rs12;st.shared.u16 [%r225+-520],%rs13;",
-    "st.shared.u16 [%r225],%rs14;st.shared.u16 [%r225+520],%rs15;",
-    "st.shared.u16 [%r225+1040],%rs16;st.shared.u16 [%r225+1560],%rs17;add.s32 %r39,%r226,32;",
-    "add.s32 %r168,%r226,4;add.s64 %rd267,%rd267,32;add.s32 %r225,%r225,4160;",
-    "setp.lt.s32 %p41,%r168,%r1;mov.u32 %r226,%r39;@%p41 bra L1_25;L1_26:\nbar.sync 0;",
-    "setp.ge.s32 %p42,%r33,%r1;@%p42 bra L1_38;shr.s32 %r41,%r145,6;setp.ge.s32 %p43,%r41,%r3;",
-    "@%p43 bra L1_38;ld.param.u64 %rd212,[%rd4+184];ld.param.u64 %rd40,[%rd4+208];",
-    "cvt.s64.s32 %rd268,%r41;shl.b32 %r172,%r41,1;mad.lo.s32 %r173,%r33,130,%r172;",
-    "mov.u32 %r174,shared;add.s32 %r227,%r174,%r173;cvt.s64.s32 %rd213,%r33;",
-    "mul.lo.s64 %rd214,%rd212,%rd213;add.s64 %rd42,%rd214,%rd262;L1_29:\n",
-    "mul.lo.s64 %rd215,%rd40,%rd268;add.s64 %rd216,%rd42,%rd215;add.s64 %rd217,%rd3,%rd216;",
-    "ld.shared.u16 %rs18,[%r227];st.global.u16 [%rd217],%rs18;add.s64 %rd268,%rd268,4;",
-    "cvt.u32.u64 %r175,%rd268;add.s32 %r227,%r227,8;setp.lt.s32 %p44,%r175,%r3;@%p44 bra L1_29;",
-    "bra.uni L1_38;L1_5:\nsetp.eq.s32 %p5,%r9,8;mov.u32 %r10,%tid.x;shr.s32 %r82,%r10,31;",
-    "shr.u32 %r83,%r82,26;add.s32 %r84,%r10,%r83;and.b32 %r85,%r84,-64;sub.s32 %r11,%r10,%r85;",
-    "@%p5 bra L1_14;bra.uni L1_6;L1_14:\nsetp.ge.s32 %p19,%r11,%r3;@%p19 bra L1_18;",
-    "shr.s32 %r21,%r84,6;setp.ge.s32 %p20,%r21,%r1;@%p20 bra L1_18;",
-    "ld.param.u64 %rd129,[%rd4+216];cvt.s64.s32 %rd130,%r11;mul.lo.s64 %rd131,%rd129,%rd130;",
-    "add.s64 %rd25,%rd131,%rd261;ld.param.u64 %rd26,[%rd4+192];add.s32 %r223,%r21,28;",
-    "cvt.s64.s32 %rd265,%r21;shl.b32 %r117,%r11,3;mad.lo.s32 %r118,%r21,520,%r117;",
-    "mov.u32 %r119,shared;add.s32 %r120,%r119,%r118;add.s32 %r222,%r120,8320;L1_17:\n",
-    "mul.lo.s64 %rd132,%rd26,%rd265;add.s64 %rd133,%rd25,%rd132;add.s64 %rd134,%rd2,%rd133;",
-    "ld.global.u64 %rd135,[%rd134];add.s32 %r121,%r223,-24;setp.lt.s32 %p21,%r121,%r1;",
-    "add.s32 %r122,%r223,-28;selp.b32 %r123,%r121,%r122,%p21;cvt.s64.s32 %rd136,%r123;",
-    "mul.lo.s64 %rd137,%rd26,%rd136;add.s64 %rd138,%rd25,%rd137;add.s64 %rd139,%rd2,%rd138;",
-    "ld.global.u64 %rd140,[%rd139];add.s32 %r124,%r223,-20;setp.lt.s32 %p22,%r124,%r1;",
-    "selp.b32 %r125,%r124,%r122,%p22;cvt.s64.s32 %rd141,%r125;mul.lo.s64 %rd142,%rd26,%rd141;",
-    "add.s64 %rd143,%rd25,%rd142;add.s64 %rd144,%rd2,%rd143;ld.global.u64 %rd145,[%rd144];",
-    "add.s32 %r126,%r223,-16;setp.lt.s32 %p23,%r126,%r1;selp.b32 %r127,%r126,%r122,%p23;",
-    "cvt.s64.s32 %rd146,%r127;mul.lo.s64 %rd147,%rd26,%rd146;add.s64 %rd148,%rd25,%rd147;",
-    "add.s64 %rd149,%rd2,%rd148;ld.global.u64 %rd150,[%rd149];add.s32 %r128,%r223,-12;",
-    "setp.lt.s32 %p24,%r128,%r1;selp.b32 %r129,%r128,%r122,%p24;cvt.s64.s32 %rd151,%r129;",
-    "mul.lo.s64 %rd152,%rd26,%rd151;add.s64 %rd153,%rd25,%rd152;add.s64 %rd154,%rd2,%rd153;",
-    "ld.global.u64 %rd155,[%rd154];add.s32 %r130,%r223,-8;setp.lt.s32 %p25,%r130,%r1;",
-    "selp.b32 %r131,%r130,%r122,%p25;cvt.s64.s32 %rd156,%r131;mul.lo.s64 %rd157,%rd26,%rd156;",
-    "add.s64 %rd158,%rd25,%rd157;add.s64 %rd159,%rd2,%rd158;ld.global.u64 %rd160,[%rd159];",
-    "add.s32 %r132,%r223,-4;setp.lt.s32 %p26,%r132,%r1;selp.b32 %r133,%r132,%r122,%p26;",
-    "cvt.s64.s32 %rd161,%r133;mul.lo.s64 %rd162,%rd26,%rd161;add.s64 %rd163,%rd25,%rd162;",
-    "add.s64 %rd164,%rd2,%rd163;ld.global.u64 %rd165,[%rd164];setp.lt.s32 %p27,%r223,%r1;",
-    "selp.b32 %r134,%r223,%r122,%p27;cvt.s64.s32 %rd166,%r134;mul.lo.s64 %rd167,%rd26,%rd166;",
-    "add.s64 %rd168,%rd25,%rd167;add.s64 %rd169,%rd2,%rd168;ld.global.u64 %rd170,[%rd169];",
-    "st.shared.u64 [%r222+-8320],%rd135;st.shared.u64 [%r222+-6240],%rd140;",
-    "st.shared.u64 [%r222+-4160],%rd145;st.shared.u64 [%r222+-2080],%rd150;",
-    "st.shared.u64 [%r222],%rd155;st.shared.u64 [%r222+2080],%rd160;",
-    "st.shared.u64 [%r222+4160],%rd165;st.shared.u64 [%r222+6240],%rd170;add.s32 %r26,%r223,32;",
-    "add.s32 %r135,%r223,4;add.s64 %rd265,%rd265,32;add.s32 %r222,%r222,16640;",
-    "setp.lt.s32 %p28,%r135,%r1;mov.u32 %r223,%r26;@%p28 bra L1_17;L1_18:\nbar.sync 0;",
-    "setp.ge.s32 %p29,%r11,%r1;@%p29 bra L1_38;shr.s32 %r28,%r84,6;setp.ge.s32 %p30,%r28,%r3;",
-    "@%p30 bra L1_38;ld.param.u64 %rd171,[%rd4+184];ld.param.u64 %rd30,[%rd4+208];",
-    "cvt.s64.s32 %rd266,%r28;shl.b32 %r139,%r28,3;mad.lo.s32 %r140,%r11,520,%r139;",
-    "mov.u32 %r141,shared;add.s32 %r224,%r141,%r140;cvt.s64.s32 %rd172,%r11;",
-    "mul.lo.s64 %rd173,%rd171,%rd172;add.s64 %rd32,%rd173,%rd262;L1_21:\n",
-    "mul.lo.s64 %rd174,%rd30,%rd266;add.s64 %rd175,%rd32,%rd174;add.s64 %rd176,%rd3,%rd175;",
-    "ld.shared.u64 %rd177,[%r224];st.global.u64 [%rd176],%rd177;add.s64 %rd266,%rd266,4;",
-    "cvt.u32.u64 %r142,%rd266;add.s32 %r224,%r224,32;setp.lt.s32 %p31,%r142,%r3;@%p31 bra L1_21;",
-    "bra.uni L1_38;L1_6:\nsetp.ge.s32 %p6,%r11,%r3;@%p6 bra L1_10;shr.s32 %r12,%r84,6;",
-    "setp.ge.s32 %p7,%r12,%r1;@%p7 bra L1_10;ld.param.u64 %rd89,[%rd4+216];",
-    "cvt.s64.s32 %rd90,%r11;mul.lo.s64 %rd91,%rd89,%rd90;add.s64 %rd15,%rd91,%rd261;",
-    "ld.param.u64 %rd16,[%rd4+192];add.s32 %r221,%r12,28;cvt.s64.s32 %rd263,%r12;",
-    "mad.lo.s32 %r89,%r12,65,%r11;mov.u32 %r90,shared;add.s32 %r91,%r90,%r89;",
-    "add.s32 %r220,%r91,1040;L1_9:\nmul.lo.s64 %rd92,%rd16,%rd263;add.s64 %rd93,%rd15,%rd92;",
-    "add.s64 %rd94,%rd2,%rd93;ld.global.u8 %rs1,[%rd94];add.s32 %r92,%r221,-24;",
-    "setp.lt.s32 %p8,%r92,%r1;add.s32 %r93,%r221,-28;selp.b32 %r94,%r92,%r93,%p8;",
-    "cvt.s64.s32 %rd95,%r94;mul.lo.s64 %rd96,%rd16,%rd95;add.s64 %rd97,%rd15,%rd96;",
-    "add.s64 %rd98,%rd2,%rd97;ld.global.u8 %rs2,[%rd98];add.s32 %r95,%r221,-20;",
-    "setp.lt.s32 %p9,%r95,%r1;selp.b32 %r96,%r95,%r93,%p9;cvt.s64.s32 %rd99,%r96;",
-    "mul.lo.s64 %rd100,%rd16,%rd99;add.s64 %rd101,%rd15,%rd100;add.s64 %rd102,%rd2,%rd101;",
-    "ld.global.u8 %rs3,[%rd102];add.s32 %r97,%r221,-16;setp.lt.s32 %p10,%r97,%r1;",
-    "selp.b32 %r98,%r97,%r93,%p10;cvt.s64.s32 %rd103,%r98;mul.lo.s64 %rd104,%rd16,%rd103;",
-    "add.s64 %rd105,%rd15,%rd104;add.s64 %rd106,%rd2,%rd105;ld.global.u8 %rs4,[%rd106];",
-    "add.s32 %r99,%r221,-12;setp.lt.s32 %p11,%r99,%r1;selp.b32 %r100,%r99,%r93,%p11;",
-    "cvt.s64.s32 %rd107,%r100;mul.lo.s64 %rd108,%rd16,%rd107;add.s64 %rd109,%rd15,%rd108;",
-    "add.s64 %rd110,%rd2,%rd109;ld.global.u8 %rs5,[%rd110];add.s32 %r101,%r221,-8;",
-    "setp.lt.s32 %p12,%r101,%r1;selp.b32 %r102,%r101,%r93,%p12;cvt.s64.s32 %rd111,%r102;",
-    "mul.lo.s64 %rd112,%rd16,%rd111;add.s64 %rd113,%rd15,%rd112;add.s64 %rd114,%rd2,%rd113;",
-    "ld.global.u8 %rs6,[%rd114];add.s32 %r103,%r221,-4;setp.lt.s32 %p13,%r103,%r1;",
-    "selp.b32 %r104,%r103,%r93,%p13;cvt.s64.s32 %rd115,%r104;mul.lo.s64 %rd116,%rd16,%rd115;",
-    "add.s64 %rd117,%rd15,%rd116;add.s64 %rd118,%rd2,%rd117;ld.global.u8 %rs7,[%rd118];",
-    "setp.lt.s32 %p14,%r221,%r1;selp.b32 %r105,%r221,%r93,%p14;cvt.s64.s32 %rd119,%r105;",
-    "mul.lo.s64 %rd120,%rd16,%rd119;add.s64 %rd121,%rd15,%rd120;add.s64 %rd122,%rd2,%rd121;",
-    "ld.global.u8 %rs8,[%rd122];st.shared.u8 [%r220+-1040],%rs1;st.shared.u8 [%r220+-780],%rs2;",
-    "st.shared.u8 [%r220+-520],%rs3;st.shared.u8 [%r220+-260],%rs4;st.shared.u8 [%r220],%rs5;",
-    "st.shared.u8 [%r220+260],%rs6;st.shared.u8 [%r220+520],%rs7;st.shared.u8 [%r220+780],%rs8;",
-    "add.s32 %r17,%r221,32;add.s32 %r106,%r221,4;add.s64 %rd263,%rd263,32;",
-    "add.s32 %r220,%r220,2080;setp.lt.s32 %p15,%r106,%r1;mov.u32 %r221,%r17;@%p15 bra L1_9;",
-    "L1_10:\nbar.sync 0;setp.ge.s32 %p16,%r11,%r1;@%p16 bra L1_38;shr.s32 %r19,%r84,6;",
-    "setp.ge.s32 %p17,%r19,%r3;@%p17 bra L1_38;ld.param.u64 %rd123,[%rd4+184];",
-    "ld.param.u64 %rd20,[%rd4+208];cvt.s64.s32 %rd264,%r19;mov.u32 %r110,shared;",
-    "mad.lo.s32 %r20,%r11,65,%r110;cvt.s64.s32 %rd124,%r11;mul.lo.s64 %rd125,%rd123,%rd124;",
-    "add.s64 %rd22,%rd125,%rd262;L1_13:\nmul.lo.s64 %rd126,%rd20,%rd264;",
-    "add.s64 %rd127,%rd22,%rd126;add.s64 %rd128,%rd3,%rd127;cvt.u32.u64 %r111,%rd264;",
-    "add.s32 %r112,%r20,%r111;ld.shared.u8 %rs9,[%r112];st.global.u8 [%rd128],%rs9;",
-    "add.s64 %rd264,%rd264,4;cvt.u32.u64 %r113,%rd264;setp.lt.s32 %p18,%r113,%r3;@%p18 bra L1_13;",
-    "L1_38:\nret;}\n.visible .entry cucorei_copy_anything(\n",
-    ".param .u64 cucorei_copy_anything_param_0,\n.param .u64 cucorei_copy_anything_param_1,\n",
-    ".param .align 8 .b8 cucorei_copy_anything_param_2[1584]\n)\n.maxntid 256,1,1\n{\n",
-    ".reg .pred %p<22>;.reg .b32 %r<36>;.reg .b64 %rd<91>;",
-    "ld.param.u64 %rd43,[cucorei_copy_anything_param_0];",
-    "ld.param.u64 %rd44,[cucorei_copy_anything_param_1];",
-    "mov.b64 %rd45,cucorei_copy_anything_param_2;mov.u32 %r8,%ctaid.x;mul.wide.u32 %rd46,%r8,256;",
-    "mov.u32 %r9,%tid.x;cvt.u64.u32 %rd47,%r9;add.s64 %rd77,%rd46,%rd47;",
-    "ld.param.u64 %rd48,[cucorei_copy_anything_param_2];setp.ge.s64 %p1,%rd77,%rd48;",
-    "@%p1 bra L2_36;L2_1:\nld.param.u32 %r1,[%rd45+8];mov.u64 %rd79,0;setp.lt.s32 %p2,%r1,1;",
-    "mov.u32 %r34,0;mov.u64 %rd78,%rd45;mov.u64 %rd80,%rd79;mov.u64 %rd81,%rd77;@%p2 bra L2_6;",
-    "L2_2:\nld.param.u64 %rd9,[%rd78+24];or.b64 %rd53,%rd81,%rd9;and.b64 %rd54,%rd53,-4294967296;",
-    "setp.eq.s64 %p3,%rd54,0;@%p3 bra L2_4;div.s64 %rd82,%rd81,%rd9;bra.uni L2_5;L2_4:\n",
-    "cvt.u32.u64 %r11,%rd9;cvt.u32.u64 %r12,%rd81;div.u32 %r13,%r12,%r11;cvt.u64.u32 %rd82,%r13;",
-    "L2_5:\nmul.lo.s64 %rd55,%rd82,%rd9;sub.s64 %rd56,%rd81,%rd55;ld.param.u64 %rd57,[%rd78+32];",
-    "mul.lo.s64 %rd58,%rd56,%rd57;add.s64 %rd80,%rd58,%rd80;ld.param.u64 %rd59,[%rd78+40];",
-    "mul.lo.s64 %rd60,%rd56,%rd59;add.s64 %rd79,%rd60,%rd79;add.s64 %rd78,%rd78,24;",
-    "add.s32 %r34,%r34,1;setp.lt.s32 %p4,%r34,%r1;mov.u64 %rd81,%rd82;@%p4 bra L2_2;L2_6:\n",
-    "ld.param.u32 %r4,[%rd45+12];setp.eq.s32 %p5,%r4,0;@%p5 bra L2_28;",
-    "cvta.to.global.u64 %rd63,%rd43;add.s64 %rd18,%rd63,%rd80;cvta.to.global.u64 %rd64,%rd44;",
-    "add.s64 %rd19,%rd64,%rd79;mov.u64 %rd84,0;setp.eq.s32 %p6,%r4,16;@%p6 bra L2_37;",
-    "setp.ne.s32 %p7,%r4,8;@%p7 bra L2_10;ld.global.u64 %rd84,[%rd19];L2_10:\n",
-    "setp.ne.s32 %p8,%r4,4;@%p8 bra L2_12;ld.global.u32 %rd84,[%rd19];L2_12:\n",
-    "setp.ne.s32 %p9,%r4,2;@%p9 bra L2_14;ld.global.u16 %rd84,[%rd19];L2_14:\n",
-    "setp.ne.s32 %p10,%r4,1;@%p10 bra L2_16;ld.global.u8 %rd84,[%rd19];L2_16:\nmov.u64 %rd33,0;",
-    "bra.uni L2_17;L2_28:\nadd.s64 %rd36,%rd45,16;ld.param.u32 %r14,[%rd45+20];",
-    "setp.lt.s32 %p17,%r14,1;@%p17 bra L2_35;mov.u32 %r35,0;L2_30:\nshr.s64 %rd68,%rd80,3;",
-    "add.s64 %rd69,%rd43,%rd68;and.b64 %rd39,%rd69,-4;cvt.u32.u64 %r16,%rd69;and.b32 %r17,%r16,3;",
-    "cvt.u32.u64 %r18,%rd80;and.b32 %r19,%r18,7;bfi.b32 %r20,%r17,%r19,3,29;mov.u32 %r21,1;",
-    "shl.b32 %r6,%r21,%r20;ld.param.u32 %r22,[%rd45+16];setp.ge.s32 %p18,%r35,%r22;",
-    "@%p18 bra L2_33;shr.s64 %rd71,%rd79,3;cvta.to.global.u64 %rd72,%rd44;",
-    "add.s64 %rd73,%rd72,%rd71;ld.global.s8 %r23,[%rd73];cvt.u32.u64 %r24,%rd79;",
-    "and.b32 %r25,%r24,7;shl.b32 %r27,%r21,%r25;and.b32 %r28,%r27,%r23;setp.eq.s32 %p19,%r28,0;",
-    "@%p19 bra L2_33;atom.or.b32 %r29,[%rd39],%r6;bra.uni L2_34;L2_33:\nnot.b32 %r30,%r6;",
-    "atom.and.b32 %r31,[%rd39],%r30;L2_34:\nadd.s32 %r35,%r35,1;add.s64 %rd80,%rd80,1;",
-    "add.s64 %rd79,%rd79,1;ld.param.u32 %r32,[%rd36+4];setp.lt.s32 %p20,%r35,%r32;",
-    "@%p20 bra L2_30;bra.uni L2_35;L2_37:\nld.global.v2.u64 {%rd84,%rd33},[%rd19];L2_17:\n",
-    "setp.gt.s32 %p11,%r4,3;@%p11 bra L2_21;bra.uni L2_18;L2_21:\nsetp.eq.s32 %p12,%r4,4;",
-    "@%p12 bra L2_26;setp.eq.s32 %p13,%r4,8;@%p13 bra L2_27;@%p6 bra L2_24;bra.uni L2_35;L2_24:\n",
-    "st.global.v2.u64 [%rd18],{%rd84,%rd33};bra.uni L2_35;L2_18:\nsetp.eq.s32 %p15,%r4,1;",
-    "@%p15 bra L2_25;setp.eq.s32 %p16,%r4,2;@%p16 bra L2_20;bra.uni L2_35;L2_20:\n",
-    "st.global.u16 [%rd18],%rd84;bra.uni L2_35;L2_26:\nst.global.u32 [%rd18],%rd84;bra.uni L2_35;",
-    "L2_27:\nst.global.u64 [%rd18],%rd84;bra.uni L2_35;L2_25:\nst.global.u8 [%rd18],%rd84;",
-    "L2_35:\nmov.u32 %r33,%nctaid.x;mul.wide.u32 %rd74,%r33,256;add.s64 %rd77,%rd77,%rd74;",
-    "ld.param.u64 %rd76,[%rd45];setp.lt.s64 %p21,%rd77,%rd76;@%p21 bra L2_1;L2_36:\nret;}\n",
+#define CUCOREI_COPY_PTX_SIZE 24416
+
+/* The first character of each stands for the rest, here and in the text. */
+static const char cucorei_copy_ptx_words[][22] = {
+    "A%rd", "B;add.s64 A", "C,%r", "D.s32 %", "E.global.u",
+    "Fmul.lo.s64 A", "G;cvt.s64.s32 A", "H,A", "I;ld.param.u64 A", "J32 %r",
+    "Kcucorei_copy_", "M;setp.ltDp", "N;st.shared.u", "O;addDr", "P bra L",
+    "Q;cvt.u32.u64 %r", "Rparam", "S;bra.uni L", "T;mov.u", "U;selp.bJ",
+    "V64 A", "WC1", "X,[A", "YH2", "Zsetp.",
+    "j;@%p", "! [%r22", "#;ldE", "$.global.v2.u64 ", "&;mul.wide.u32 A",
+    "'Ktiles_R_", "*;cvt.u64.u32 A", "=H1", "^22", "`;cvta.toEV",
+    "|16", "~ %rs",
+};
+
+/* In rows, since C guarantees only short string literals. */
+static const char cucorei_copy_ptx[][89] = {
+    ".version 8.0\n.target sm_75\n.address_size 64\n.extern .shared .align | .b8 shared[];.visib",
+    "le .entry Kwords(\n.R .u64 Kwords_R_0,\n.R .u64 Kwords_R_1,\n.R .align 8 .b8 Kwords_R_2[256",
+    "]\n)\n.maxntid 256,1,1\n{\n.reg .pred %p<11>;.reg .b|~<9>;.reg .bJ<55>;.reg .bV<155>I30,[Kwo",
+    "rds_R_0]I31,[Kwords_R_1];mov.bV32,Kwords_R_2TJ20,%ctaid.x;shl.bJ21C20,10TJ^,%tid.xO53C21",
+    "C^;ld.R.uJ23,[Kwords_R_2];Zge.u32 %p1C53C23j1P0_13;ld.R.v2.u32 {%r24C25}X32]TV21,0M2C25,",
+    "1TV^Y1TV23Y1TV24Y1TV25Y1TV26Y1TV153Y1TV28Y1j2P0_4TJ54,0TV21,0O27C53,256O28C53,512O29C53,",
+    "768;ld.R.uJ4X32+4];Zlt.u32 %p3C29C24U50C29C53,%p3;Zlt.u32 %p4C28C24U51C28C53,%p4;Zlt.u32",
+    " %p5C27C24U52C27C53,%p5TV138H32;L0_3:\nld.R.v2.u32 {%r33C34}X138+32];ld.R.uJ37X138+40]&49",
+    "C34C53;shr.uV50H49C37Q14H50;mul.loDr38C33W4;subDr39C53C38*51C39I52X138+|];F53H52H51B28H5",
+    "3Y8I54X138+24];F55H54H51B153=53H55&56C34C52;shr.uV57H56C37Q15H57;mul.loDr40C33W5;subDr41",
+    "C52C40*58C41;F59H52H58B26H59Y6;F60H54H58B25Y5H60&61C34C51;shr.uV62H61C37Q|H62;mul.loDr42",
+    "C33W6;subDr43C51C42*63C43;F64H52H63B24H64Y4;F65H54H63B23Y3H65&66C34C50;shr.uV67H66C37Q17",
+    "H67;mul.loDr44C33W7;subDr45C50C44*68C45;F69H52H68B21H69Y1;F70H54H68B^Y2H70B138=38,32O54C",
+    "54,1M6C54C4TJ50W7TJ51W6TJ52W5TJ53W4j6P0_3;L0_4:\nld.R.uJ19X32+8];ZeqDp7W9,4`72H31B29H72=5",
+    "3j7P0_12S0_5;L0_12:\nldEJ46X29]B130H72Y5#J47X130]B131H72Y3#J48X131]B132H72Y2#J49X132]`133",
+    "H30B134=33Y8;stE32 [A134]C46B135=33Y6;stE32 [A135]C47B136=33Y4;stE32 [A136]C48B137=33Y1;",
+    "stE32 [A137]C49S0_13;L0_5:\nZeqDp8W9,|j8P0_11S0_6;L0_11:\nld${A104=05}X29]B109H72Y5;ld${A1",
+    "10=11}X109]B114H72Y3;ld${A115=|}X114]B119H72Y2;ld${A120=21}X119]`124H30B125=24Y8;st$[A12",
+    "5],{A104=05}B126=24Y6;st$[A126],{A110=11}B127=24Y4;st$[A127],{A115=|}B128=24Y1;st$[A128]",
+    ",{A120=21}S0_13;L0_6:\nZeqDp9W9,2j9P0_10S0_7;L0_10:\nldE|~5X29]B96H72Y5#|~6X96]B97H72Y3#|~",
+    "7X97]B98H72Y2#|~8X98]`99H30B100H99Y8;stE| [A100]Cs5B101H99Y6;stE| [A101]Cs6B102H99Y4;stE",
+    "| [A102]Cs7B103H99Y1;stE| [A103]Cs8S0_13;L0_7:\nZeqDp10W9,8j10P0_9S0_8;L0_9:\nldEV82X29]B8",
+    "4H72Y5#V85X84]B86H72Y3#V87X86]B88H72Y2#V89X88]`90H30B91H90Y8;stE64 [A91]H82B92H90Y6;stE6",
+    "4 [A92]H85B93H90Y4;stE64 [A93]H87B94H90Y1;stE64 [A94]H89S0_13;L0_8:\nldE8~1X29]B74H72Y5#8",
+    "~2X74]B75H72Y3#8~3X75]B76H72Y2#8~4X76]`77H30B78H77Y8;stE8 [A78]Cs1B79H77Y6;stE8 [A79]Cs2",
+    "B80H77Y4;stE8 [A80]Cs3B81H77Y1;stE8 [A81]Cs4;L0_13:\nret;}\n.visible .entry Ktiles(\n.R .u6",
+    "4 '0,\n.R .u64 '1,\n.R .align 8 .b8 '2[256]\n)\n.maxntid 256,1,1\n{\n.reg .pred %p<58>;.reg .b",
+    "|~<19>;.reg .bJ<231>;.reg .bV<271>I55,['0]I56,['1];mov.bV258,'2`2H56`3H55TJ58,%ctaid.xB4",
+    "Y58,32;ld.R.v2.u32 {%r59C60},['2+32]&58C60C58;ld.R.uJ63,['2+40];shr.uV59H58C63Q64H59;mul",
+    ".loDr65C59C64;subDr66C58C65*60C66I61,['2+|];F62H61H60I63,['2+24];F64H63H60&65C66,64I66,[",
+    "'2+208];sub.sV67H66H65;min.sV68H67,64Q1H68;and.bV69H59,4294967295;ld.R.v2.u32 {%r67C68},",
+    "['2+64]*70C68;F71H69H70;ld.R.uJ71,['2+72];shr.uV72H71C71Q219H72;mul.loDr72C67C219;subDr7",
+    "3C64C72*73C73I74,['2+48];F75H74H73B262H75H62I76,['2+56];F77H76H73B261H77H64&78C73,64I79,",
+    "['2+232];sub.sV80H79H78;min.sV81H80,64Q3H81;ld.R.uJ4,['2+4]M1C4,3j1P1_3TJ218,2;L1_2:\nld.",
+    "R.v2.u32 {%r75C76}X258+96]&82C76C219;ld.R.uJ79X258+104];shr.uV83H82C79Q7H83;mul.loDr80C7",
+    "5C7;subDr81C219C80*84C81I85X258+80];F86H85H84B262H86Y62I87X258+88];F88H87H84B261H88Y61B2",
+    "58Y58,32O218C218,1M2C218C4TJ219C7j2P1_2;L1_3:\nld.R.uJ9X4+-24];ZeqDp3C9,4j3P1_30S1_4;L1_3",
+    "0:\nmov.uJ45,%tid.x;shrDr176C45,31;shr.uJ177W76,26O178C45W77;and.bJ179W78,-64;subDr46C45W",
+    "79;ZgeDp45C46C3j45P1_34;shrDr47W78,6;ZgeDp46C47Wj46P1_34I218X4+2|]G219C46;F^0Y18Y19B45Y2",
+    "0Y61I46X4+192]O^9C47,28G269C47;shl.bJ183C46,2;mad.loDr184C47,260W83TJ185,sharedO186W85W8",
+    "4O^8W86,4|0;L1_33:\nF^1H46Y69B^2H45Y21B^3YY^#J187X^3]O188C^9,-24M47W88WO189C^9,-28U190W88",
+    "W89,%p47G^4W90;F^5H46Y24B^6H45Y25B^7YY26#J191X^7]O192C^9,-20M48W92WU193W92W89,%p48G^8W93",
+    ";F^9H46Y28B230H45Y29B231YY30#J194X231]O195C^9,-|M49W95WU196W95W89,%p49G232W96;F233H46Y32",
+    "B234H45Y33B235YY34#J197X235]O198C^9,-12M50W98WU199W98W89,%p50G236W99;F237H46Y36B238H45Y3",
+    "7B239YY38#J200X239]O201C^9,-8M51C201WU202C201W89,%p51G240C202;F241H46Y40B242H45Y41B243YY",
+    "42#J203X243]O204C^9,-4M52C204WU205C204W89,%p52G244C205;F245H46Y44B246H45Y45B247YY46#J206",
+    "X247]M53C^9WU207C^9W89,%p53G248C207;F249H46Y48B250H45Y49B251YY50#J208X251]N32!8+-4|0]W87",
+    "N32!8+-3120]W91N32!8+-2080]W94N32!8+-1040]W97N32!8]C200N32!8+1040]C203N32!8+2080]C206N32",
+    "!8+3120]C208O52C^9,32O209C^9,4B269Y69,32O^8C^8,8320M54C209WTJ^9C52j54P1_33;L1_34:\nbar.sy",
+    "nc 0;ZgeDp55C46Wj55P1_38;shrDr54W78,6;ZgeDp56C54C3j56P1_38I252X4+184]I50X4+208]G270C54;s",
+    "hl.bJ213C54,2;mad.loDr214C46,260C213TJ215,sharedO230C215C214G253C46;F254Y52Y53B52Y54Y62;",
+    "L1_37:\nF255H50Y70B256H52Y55B257H3Y56;ld.shared.uJ2|,[%r230];stE32 [A257]C2|B270Y70,4Q217",
+    "Y70O230C230,|M57C217C3j57P1_37S1_38;L1_4:\nZeqDp4C9,2j4P1_^S1_5;L1_^:\nmov.uJ32,%tid.x;shr",
+    "Dr143C32,31;shr.uJ144W43,26O145C32W44;and.bJ146W45,-64;subDr33C32W46;ZgeDp32C33C3j32P1_2",
+    "6;shrDr34W45,6;ZgeDp33C34Wj33P1_26I178X4+2|]G179C33;F180=78=79B35=80Y61I36X4+192]O^6C34,",
+    "28G267C34;shl.bJ150C33,1;mad.loDr151C34,130W50TJ152,sharedO153W52W51O^5W53,2080;L1_25:\nF",
+    "181H36Y67B182H35=81B183Y=82#|~10X183]O154C^6,-24M34W54WO155C^6,-28U156W54W55,%p34G184W56",
+    ";F185H36=84B186H35=85B187Y=86#|~11X187]O157C^6,-20M35W57WU158W57W55,%p35G188W58;F189H36=",
+    "88B190H35=89B191Y=90#|~12X191]O159C^6,-|M36W59WU|0W59W55,%p36G192W60;F193H36=92B194H35=9",
+    "3B195Y=94#|~13X195]O|1C^6,-12M37W61WU|2W61W55,%p37G196W62;F197H36=96B198H35=97B199Y=98#|",
+    "~14X199]O|3C^6,-8M38W63WU|4W63W55,%p38G200W64;F201H36Y00B202H35Y01B203YY02#|~15X203]O|5C",
+    "^6,-4M39W65WU|6W65W55,%p39G204W66;F205H36Y04B206H35Y05B207YY06#|~|X207]M40C^6WU|7C^6W55,",
+    "%p40G208W67;F209H36Y08B210H35Y09B211YY10#|~17X211]N|!5+-2080]Cs10N|!5+-1560]Cs11N|!5+-10",
+    "40]Cs12N|!5+-520]Cs13N|!5]Cs14N|!5+520]Cs15N|!5+1040]Cs|N|!5+1560]Cs17O39C^6,32O|8C^6,4B",
+    "267Y67,32O^5C^5,4|0M41W68WTJ^6C39j41P1_25;L1_26:\nbar.sync 0;ZgeDp42C33Wj42P1_38;shrDr41W",
+    "45,6;ZgeDp43C41C3j43P1_38I212X4+184]I40X4+208]G268C41;shl.bJ172C41,1;mad.loDr173C33,130W",
+    "72TJ174,sharedO^7W74W73G213C33;F214Y12Y13B42Y14Y62;L1_29:\nF215H40Y68B2|H42Y15B217H3Y|;ld",
+    ".shared.u|~18,[%r^7];stE| [A217]Cs18B268Y68,4Q175Y68O^7C^7,8M44W75C3j44P1_29S1_38;L1_5:\n",
+    "ZeqDp5C9,8TJ10,%tid.x;shrDr82W0,31;shr.uJ83C82,26O84W0C83;and.bJ85C84,-64;subDr11W0C85j5",
+    "P1_14S1_6;L1_14:\nZgeDp19W1C3j19P1_18;shrDr21C84,6;ZgeDp20C21Wj20P1_18I129X4+2|]G130W1;F1",
+    "31=29=30B25=31Y61I26X4+192]O^3C21,28G265C21;shl.bJ117W1,3;mad.loDr118C21,520W17TJ119,sha",
+    "redO120W19W18O^2W20,8320;L1_17:\nF132Y6Y65B133Y5=32B134Y=33#V135X134]O121C^3,-24M21W21WO1",
+    "^C^3,-28U123W21W^,%p21G136W23;F137Y6=36B138Y5=37B139Y=38#V140X139]O124C^3,-20M^W24WU125W",
+    "24W^,%p^G141W25;F142Y6=41B143Y5=42B144Y=43#V145X144]O126C^3,-|M23W26WU127W26W^,%p23G146W",
+    "27;F147Y6=46B148Y5=47B149Y=48#V150X149]O128C^3,-12M24W28WU129W28W^,%p24G151W29;F152Y6=51",
+    "B153Y5=52B154Y=53#V155X154]O130C^3,-8M25W30WU131W30W^,%p25G156W31;F157Y6=56B158Y5=57B159",
+    "Y=58#V|0X159]O132C^3,-4M26W32WU133W32W^,%p26G|1W33;F|2Y6=61B|3Y5=62B|4Y=63#V|5X|4]M27C^3",
+    "WU134C^3W^,%p27G|6W34;F|7Y6=66B|8Y5=67B|9Y=68#V170X|9]N64!2+-8320]=35N64!2+-6240]=40N64!",
+    "2+-4|0]=45N64!2+-2080]=50N64!2]=55N64!2+2080]=60N64!2+4|0]=65N64!2+6240]=70O26C^3,32O135",
+    "C^3,4B265Y65,32O^2C^2,|640M28W35WTJ^3C26j28P1_17;L1_18:\nbar.sync 0;ZgeDp29W1Wj29P1_38;sh",
+    "rDr28C84,6;ZgeDp30C28C3j30P1_38I171X4+184]I30X4+208]G266C28;shl.bJ139C28,3;mad.loDr140W1",
+    ",520W39TJ141,sharedO^4W41W40G172W1;F173=71=72B32=73Y62;L1_21:\nF174H30Y66B175H32=74B176H3",
+    "=75;ld.shared.uV177,[%r^4];stE64 [A176]=77B266Y66,4Q142Y66O^4C^4,32M31W42C3j31P1_21S1_38",
+    ";L1_6:\nZgeDp6W1C3j6P1_10;shrDr12C84,6;ZgeDp7W2Wj7P1_10I89X4+2|]G90W1;F91H89H90B15H91Y61I",
+    "|X4+192]O^1W2,28G263W2;mad.loDr89W2,65W1TJ90,sharedO91C90C89O^0C91,1040;L1_9:\nF92=6Y63B9",
+    "3=5H92B94YH93#8~1X94]O92C^1,-24M8C92WO93C^1,-28U94C92C93,%p8G95C94;F96=6H95B97=5H96B98YH",
+    "97#8~2X98]O95C^1,-20M9C95WU96C95C93,%p9G99C96;F100=6H99B101=5=00B102Y=01#8~3X102]O97C^1,",
+    "-|M10C97WU98C97C93,%p10G103C98;F104=6=03B105=5=04B106Y=05#8~4X106]O99C^1,-12M11C99WU100C",
+    "99C93,%p11G107W00;F108=6=07B109=5=08B110Y=09#8~5X110]O101C^1,-8M12W01WU102W01C93,%p12G11",
+    "1W02;F112=6=11B113=5=12B114Y=13#8~6X114]O103C^1,-4M13W03WU104W03C93,%p13G115W04;F1|=6=15",
+    "B117=5=|B118Y=17#8~7X118]M14C^1WU105C^1C93,%p14G119W05;F120=6=19B121=5=20B1^Y=21#8~8X1^]",
+    "N8!0+-1040]Cs1N8!0+-780]Cs2N8!0+-520]Cs3N8!0+-260]Cs4N8!0]Cs5N8!0+260]Cs6N8!0+520]Cs7N8!",
+    "0+780]Cs8O17C^1,32O106C^1,4B263Y63,32O^0C^0,2080M15W06WTJ^1W7j15P1_9;L1_10:\nbar.sync 0;Z",
+    "geDp|W1Wj|P1_38;shrDr19C84,6;ZgeDp17W9C3j17P1_38I123X4+184]I20X4+208]G264W9TJ110,shared;",
+    "mad.loDr20W1,65W10G124W1;F125=23=24B^=25Y62;L1_13:\nF126Y0Y64B127Y2=26B128H3=27Q111Y64O11",
+    "2C20W11;ld.shared.u8~9,[%r112];stE8 [A128]Cs9B264Y64,4Q113Y64M18W13C3j18P1_13;L1_38:\nret",
+    ";}\n.visible .entry Kanything(\n.R .u64 Kanything_R_0,\n.R .u64 Kanything_R_1,\n.R .align 8 ",
+    ".b8 Kanything_R_2[1584]\n)\n.maxntid 256,1,1\n{\n.reg .pred %p<^>;.reg .bJ<36>;.reg .bV<91>I",
+    "43,[Kanything_R_0]I44,[Kanything_R_1];mov.bV45,Kanything_R_2TJ8,%ctaid.x&46C8,256TJ9,%ti",
+    "d.x*47C9B77H46H47I48,[Kanything_R_2];Zge.s64 %p1H77H48j1P2_36;L2_1:\nld.R.uJ1X45+8]TV79,0",
+    "M2W,1TJ34,0TV78H45TV80H79TV81H77j2P2_6;L2_2:\nld.R.uV9X78+24];or.bV53H81H9;and.bV54H53,-4",
+    "294967296;Zeq.s64 %p3H54,0j3P2_4;div.sV82H81H9S2_5;L2_4:\ncvt.u32.u64 %r11H9Q12H81;div.uJ",
+    "13W2W1*82W3;L2_5:\nF55H82H9;sub.sV56H81H55I57X78+32];F58H56H57B80H58H80I59X78+40];F60H56H",
+    "59B79H60H79B78H78,24O34C34,1M4C34WTV81H82j4P2_2;L2_6:\nld.R.uJ4X45+12];ZeqDp5C4,0j5P2_28`",
+    "63H43B18H63H80`64H44B19H64H79TV84,0;ZeqDp6C4,|j6P2_37;ZneDp7C4,8j7P2_10#V84X19];L2_10:\nZ",
+    "neDp8C4,4j8P2_12#32 A84X19];L2_12:\nZneDp9C4,2j9P2_14#| A84X19];L2_14:\nZneDp10C4,1j10P2_|",
+    "#8 A84X19];L2_|:\nmov.uV33,0S2_17;L2_28:\nadd.sV36H45,|;ld.R.uJ14X45+20]M17W4,1j17P2_35TJ3",
+    "5,0;L2_30:\nshr.sV68H80,3B69H43H68;and.bV39H69,-4Q|H69;and.bJ17W6,3Q18H80;and.bJ19W8,7;bf",
+    "i.bJ20W7W9,3,29TJ21,1;shl.bJ6C21C20;ld.R.uJ^X45+|];ZgeDp18C35C^j18P2_33;shr.sV71H79,3`72",
+    "H44B73H72H71;ld.global.s8 %r23X73]Q24H79;and.bJ25C24,7;shl.bJ27C21C25;and.bJ28C27C23;Zeq",
+    "Dp19C28,0j19P2_33;atom.or.bJ29X39]C6S2_34;L2_33:\nnot.bJ30C6;atom.and.bJ31X39]C30;L2_34:\n",
+    "addDr35C35,1B80H80,1B79H79,1;ld.R.uJ32X36+4]M20C35C32j20P2_30S2_35;L2_37:\nld${A84H33}X19",
+    "];L2_17:\nZgtDp11C4,3j11P2_21S2_18;L2_21:\nZeqDp12C4,4j12P2_26;ZeqDp13C4,8j13P2_27j6P2_24S",
+    "2_35;L2_24:\nst$[A18],{A84H33}S2_35;L2_18:\nZeqDp15C4,1j15P2_25;ZeqDp|C4,2j|P2_20S2_35;L2_",
+    "20:\nstE| [A18]H84S2_35;L2_26:\nstE32 [A18]H84S2_35;L2_27:\nstE64 [A18]H84S2_35;L2_25:\nstE8",
+    " [A18]H84;L2_35:\nmov.uJ33,%nctaid.x&74C33,256B77H77H74I76X45];Zlt.s64 %p21H77H76j21P2_1;",
+    "L2_36:\nret;}\n",
 };
 /* clang-format on */
 
@@ -15944,7 +15795,8 @@ static inline void cucorei_copy_runs(char *target, const char *source, cucorei_a
 }
 
 /* With a constant size, memcpy is one instruction. */
-static void cucorei_copy_row(char *target, const char *source, cucorei_axis across, size_t run) {
+static CUCOREI_QUICK void cucorei_copy_row(char *target, const char *source, cucorei_axis across,
+                                           size_t run) {
     switch (run) {
     case 1: cucorei_copy_runs(target, source, across, 1); break;
     case 2: cucorei_copy_runs(target, source, across, 2); break;
@@ -16030,15 +15882,32 @@ static cucorei_verdict cucorei_destroy_copy_kernels(cucorei_object *object) {
 static const cucorei_class cucorei_copy_kernels_class = {
     "copy kernels", cucorei_destroy_copy_kernels, NULL, CUCOREI_INTERNAL};
 
+/* Writes text with its abbreviations spelled out, and returns the end of what it wrote. */
+static char *cucorei_spell_out(char *out, const char *text, const char *const *meanings) {
+    for (; *text; text++)
+        if (meanings[*text & 127])
+            out = cucorei_spell_out(out, meanings[*text & 127], meanings);
+        else
+            *out++ = *text;
+    return out;
+}
+
+static void cucorei_write_copy_ptx(char *out) {
+    const char *meanings[128] = {NULL};
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx_words); i++)
+        meanings[cucorei_copy_ptx_words[i][0] & 127] = cucorei_copy_ptx_words[i] + 1;
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++)
+        out = cucorei_spell_out(out, cucorei_copy_ptx[i], meanings);
+    *out = 0;
+}
+
 static cucore_status cucorei_load_copy_kernels(cucorei_copy_kernels *set) {
     static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
                                         "cucorei_copy_anything"};
     cucore_code *code = NULL;
-    CUCOREI_TRY(cucorei_new_code(CUCORE_CODE_PTX, sizeof cucorei_copy_ptx, NULL, &code));
+    CUCOREI_TRY(cucorei_new_code(CUCORE_CODE_PTX, CUCOREI_COPY_PTX_SIZE + 1, NULL, &code));
     cucorei_hide(code);
-    for (size_t i = 0, size = 0; i < CUCOREI_COUNT(cucorei_copy_ptx);
-         size += strlen(cucorei_copy_ptx[i++]))
-        memcpy(code->bytes + size, cucorei_copy_ptx[i], strlen(cucorei_copy_ptx[i]) + 1);
+    cucorei_write_copy_ptx((char *)code->bytes);
     cucore_status status = CUCORE_OK;
     for (int i = 0; i < CUCOREI_COPY_KERNELS && status == CUCORE_OK; i++)
         if ((status = cucorei_kernel_from_code(code, names[i], &set->kernels[i])) == CUCORE_OK)
@@ -16446,7 +16315,7 @@ static inline cucore_dlpack cucorei_take_tensor(cucore_dlpack *tensor) {
 }
 
 /* Whatever the deleter does, the caller's error stays the last one. */
-static void cucorei_discard_tensor(cucore_dlpack taken) {
+static CUCOREI_APART void cucorei_discard_tensor(cucore_dlpack taken) {
     cucorei_diversion diversion;
     cucorei_divert_errors(&diversion, "cucore_dlpack_discard");
     if (taken.versioned) cucorei_call_back(cucorei_delete_versioned, taken.versioned);
@@ -16519,8 +16388,9 @@ static inline cucore_ownership cucorei_tensor_owner(cucore_dlpack taken) {
 }
 
 /* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
-static inline cucore_status
-cucorei_import_tensor(cucore_dlpack taken, cucore_buffer_options options, cucore_view *view) {
+static CUCOREI_APART cucore_status cucorei_import_tensor(cucore_dlpack taken,
+                                                         cucore_buffer_options options,
+                                                         cucore_view *view) {
     cucorei_extent extent;
     cucore_status status = cucorei_read_tensor(taken, view, &extent);
     if (status == CUCORE_OK)
@@ -16555,9 +16425,9 @@ static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buff
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
-                                                    const cucore_buffer_options *options,
-                                                    cucore_view *view, cucore_buffer **buffer) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status
+cucore_view_from_dlpack(cucore_dlpack *tensor, const cucore_buffer_options *options,
+                        cucore_view *view, cucore_buffer **buffer) {
     cucore_dlpack taken = cucorei_take_tensor(tensor);
     CUCOREI_ENTER();
     cucore_status status = cucorei_clear_outputs(view, buffer);
@@ -16623,7 +16493,8 @@ static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_l
 }
 
 /* Orders one of our streams and a numbered one, either way round, without blocking. */
-static cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number, bool ours_first) {
+static CUCOREI_APART cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number,
+                                                      bool ours_first) {
     cucore_stream *theirs = NULL;
     if (cucorei_has_number(ours, number)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_hold_numbered_stream(cucorei_stream_context(ours), number, &theirs));
@@ -16702,7 +16573,7 @@ static void cucorei_end_export(void *block, void *buffer) {
     if (buffer) cucorei_release_object((cucorei_object *)buffer);
 }
 
-static void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
+static CUCOREI_QUICK void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     if (!tensor) return;
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, deleter));
@@ -16832,8 +16703,10 @@ static inline cucore_status cucorei_order_consumer(cucore_stream *producer,
     return cucorei_order_with(producer, cucorei_number_of((cucorei_CUstream)terms->stream), true);
 }
 
-static cucore_status cucorei_export_copy(const cucore_view *view, bool empty, cucore_stream *given,
-                                         const cucorei_terms *terms, cucore_dlpack *tensor) {
+static CUCOREI_APART cucore_status cucorei_export_copy(const cucore_view *view, bool empty,
+                                                       cucore_stream *given,
+                                                       const cucorei_terms *terms,
+                                                       cucore_dlpack *tensor) {
     cucore_stream *stream = NULL;
     cucore_view copy;
     CUCOREI_TRY(cucorei_hold_copying_stream(given, view->location, terms->location, &stream));
@@ -16863,9 +16736,9 @@ static inline cucore_status cucorei_export(const cucore_view *view, cucore_strea
     return cucorei_make_tensor(view, !extent.count, &terms, tensor);
 }
 
-CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
-                                                  const cucore_dlpack_request *request,
-                                                  cucore_dlpack *tensor) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status
+cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
+                      const cucore_dlpack_request *request, cucore_dlpack *tensor) {
     CUCOREI_ENTER_WITH(tensor);
     return cucorei_export(view, stream, request, tensor);
 }
@@ -17970,8 +17843,8 @@ static cucore_status cucorei_refresh(cucore_graph *graph) {
 
 /* Before a launch, has the stream follow each allocation. With none, after it, notes the graph's
  * own. */
-static cucore_status cucorei_walk_holdings(const cucorei_holdings *holdings,
-                                           cucore_stream *stream) {
+static CUCOREI_APART cucore_status cucorei_walk_holdings(const cucorei_holdings *holdings,
+                                                         cucore_stream *stream) {
     for (size_t i = 0; i < holdings->members.capacity; i++) {
         cucorei_object *member = (cucorei_object *)holdings->members.entries[i].value;
         cucorei_allocation_node *allocation = (cucorei_allocation_node *)member;
@@ -18046,7 +17919,8 @@ static inline cucore_status cucorei_launch_graph(cucore_stream *stream, cucore_g
     return status;
 }
 
-CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_graph_launch(cucore_stream *stream,
+                                                              cucore_graph *graph) {
     CUCOREI_ENTER();
     return cucorei_launch_graph(stream, graph, true);
 }
@@ -20608,6 +20482,9 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
     return cucorei_queue_semaphore(stream, semaphore, value, false);
 }
 
+#if defined(CUCOREI_FOR_SIZE)
+#pragma GCC pop_options
+#endif
 #endif /* CUDA_CORE_IMPLEMENTATION */
 
 /*

@@ -25,13 +25,14 @@ examples: $(EXAMPLES)
 example-flags:
 	@echo $(foreach name,$(notdir $(EXAMPLES)),$($(name)_FLAGS))
 
-# These are for the recipe below, where $* is the example's name.
+# These are for the recipe below, where $* is the example's name. Each example builds alone with
+# `cc NAME.c`; here they share one copy of the implementation, to save time.
 example_can_build = $(shell echo 'int main(void) { return 0; }' | \
     $(CC) $($*_FLAGS) $(addprefix -include ,$($*_NEEDS)) -x c - -o /dev/null $($*_LIBS) \
     2>/dev/null && echo yes)
-example_build     = $(COMPILE) $($*_FLAGS) $< -o $@ $($*_LIBS) $(LIBS)
+example_build     = $(COMPILE) $($*_FLAGS) -DCUCOREI_IMPLEMENTED $< $(IMPLEMENTATION) -o $@ $($*_LIBS) $(LIBS)
 example_leave_out = @rm -f $@; echo '$* is left out: it needs $($*_NEEDS) and the library behind it'
 
-$(BUILD)/examples/%: examples/%.c cuda_core.h $(wildcard examples/*.h dlpack/*.h)
+$(BUILD)/examples/%: examples/%.c $(IMPLEMENTATION) $(wildcard examples/*.h dlpack/*.h)
 	@mkdir -p $(@D)
 	$(if $(if $($*_NEEDS),$(example_can_build),yes),$(example_build),$(example_leave_out))

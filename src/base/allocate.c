@@ -42,7 +42,7 @@ static void *cucorei_try_allocate(size_t size, size_t alignment) {
     return block;
 }
 
-static void cucorei_free(void *block) {
+static CUCOREI_APART void cucorei_free(void *block) {
     if (!block) return;
     cucorei_allocation record;
     memcpy(&record, (char *)block - sizeof record, sizeof record);
@@ -53,7 +53,7 @@ static void cucorei_free(void *block) {
 }
 
 /* Uninitialised memory, or NULL with the error set. */
-static void *cucorei_allocate_aligned(size_t size, size_t alignment) {
+static CUCOREI_APART void *cucorei_allocate_aligned(size_t size, size_t alignment) {
     void *block = cucorei_try_allocate(size, alignment);
     if (!block)
         cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);
@@ -73,7 +73,7 @@ static void *cucorei_allocate(size_t size) {
     } while (0)
 
 /* A copy with a NUL after it, or NULL with the error set. */
-static char *cucorei_duplicate(const void *bytes, size_t size) {
+static CUCOREI_APART char *cucorei_duplicate(const void *bytes, size_t size) {
     char *copy = (char *)cucorei_allocate_aligned(size + 1, 16);
     if (!copy) return NULL;
     memcpy(copy, bytes, size);

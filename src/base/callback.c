@@ -26,7 +26,7 @@ static int cucorei_relax(void) {
     return cucorei_swap_capture_mode(&mode) ? mode : CUCOREI_MODE_UNCHANGED;
 }
 
-static void cucorei_restore_mode(int mode) {
+static CUCOREI_APART void cucorei_restore_mode(int mode) {
     if (mode != CUCOREI_MODE_UNCHANGED) cucorei_swap_capture_mode(&mode);
 }
 
@@ -64,7 +64,7 @@ static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_stat
 }
 
 /* Calls an owner's retain or release, or a deleter: they often free, so in relaxed mode. */
-static void cucorei_call_back(void (*function)(void *), void *argument) {
+static CUCOREI_APART void cucorei_call_back(void (*function)(void *), void *argument) {
     if (!function) return;
     int mode = cucorei_relax();
     cucorei_callback saved = cucorei_callback_begin();

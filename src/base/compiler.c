@@ -19,11 +19,14 @@
 /* Touched only through the functions below. Loads acquire, stores release, the rest do both. */
 typedef uint64_t cucorei_atomic;
 
+/* QUICK marks a function whose speed matters, and HOT what must become part of one. APART and COLD
+ * keep what is rare out of them. */
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
 #define CUCOREI_HOT __forceinline
+#define CUCOREI_QUICK
 #define CUCOREI_APART __declspec(noinline)
 #define CUCOREI_FORGET(variable) (void)0
 #define CUCOREI_PRINTF(position)
@@ -64,10 +67,14 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #else
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
+#if defined(CUCOREI_FOR_SIZE)
+#define CUCOREI_HOT inline
+#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten))
+#else
 #define CUCOREI_HOT inline __attribute__((always_inline))
-#define CUCOREI_APART                                                          \
-    __attribute__((noinline)) /* or its registers would be saved on a hot path \
-                               */
+#define CUCOREI_QUICK
+#endif
+#define CUCOREI_APART __attribute__((noinline))
 #define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))

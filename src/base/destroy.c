@@ -76,7 +76,7 @@ static inline void cucorei_requeue(cucorei_object *object, cucorei_verdict verdi
         cucorei_enqueue_blocking(object);
 }
 
-static void cucorei_destroy(cucorei_object *object) {
+static CUCOREI_APART void cucorei_destroy(cucorei_object *object) {
     cucorei_requeue(object, cucorei_me.only_queues ? cucorei_later(object, CUCOREI_READY_LANE, 0)
                                                    : cucorei_step(object));
 }

@@ -204,8 +204,10 @@ static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel 
     return status;
 }
 
-CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
-                                          cucore_launch_config config, cucore_args args) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_launch(cucore_stream *stream,
+                                                        cucore_kernel *kernel,
+                                                        cucore_launch_config config,
+                                                        cucore_args args) {
     CUCOREI_ENTER();
     return cucorei_launch(stream, kernel, &config, args);
 }

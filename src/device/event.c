@@ -184,7 +184,8 @@ static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_strea
     return cucorei_work_end(&work, status);
 }
 
-CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream, cucore_stream *other) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_stream_wait_stream(cucore_stream *stream,
+                                                                    cucore_stream *other) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(other, cucorei_stream_class);
     return cucorei_wait_for_stream(stream, other);

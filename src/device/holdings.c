@@ -60,7 +60,8 @@ static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
 static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
                                                      NULL, CUCOREI_INTERNAL};
 
-static cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings, void *member) {
+static CUCOREI_APART cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings,
+                                                           void *member) {
     cucorei_acquire(&holdings->lock);
     cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
     if (entry && !entry->value) cucorei_hold(entry->value = member);

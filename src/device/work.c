@@ -154,8 +154,8 @@ static CUCOREI_COLD cucore_status cucorei_work_unmarked(const cucorei_work *work
     return status;
 }
 
-static cucore_status cucorei_work_note_uses(cucorei_work *work, cucore_status status,
-                                            bool pending) {
+static CUCOREI_APART cucore_status cucorei_work_note_uses(cucorei_work *work, cucore_status status,
+                                                          bool pending) {
     if (pending && cucorei_record_marker(work->marker, work->handle, work->lane) != CUCORE_OK) {
         status = cucorei_work_unmarked(work);
         pending = false;

@@ -81,14 +81,16 @@ static CUCOREI_HOT bool cucorei_take_cached(const cucore_mr *mr, size_t size, bo
     return hit;
 }
 
-static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
-                                             cucore_stream *stream, cucorei_block *block) {
+static CUCOREI_QUICK cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                           cucore_stream *stream,
+                                                           cucorei_block *block) {
     return cucorei_take_cached(mr, size, exact, stream, block)
                ? CUCORE_OK
                : cucorei_allocate_afresh(mr, size, stream, block);
 }
 
-static bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static CUCOREI_QUICK bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
+                                                 cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
     if (!cache) return false;
     cucorei_acquire(&cache->lock);

@@ -9,7 +9,7 @@ static void cucorei_end_export(void *block, void *buffer) {
     if (buffer) cucorei_release_object((cucorei_object *)buffer);
 }
 
-static void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
+static CUCOREI_QUICK void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     if (!tensor) return;
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, deleter));
@@ -139,8 +139,10 @@ static inline cucore_status cucorei_order_consumer(cucore_stream *producer,
     return cucorei_order_with(producer, cucorei_number_of((cucorei_CUstream)terms->stream), true);
 }
 
-static cucore_status cucorei_export_copy(const cucore_view *view, bool empty, cucore_stream *given,
-                                         const cucorei_terms *terms, cucore_dlpack *tensor) {
+static CUCOREI_APART cucore_status cucorei_export_copy(const cucore_view *view, bool empty,
+                                                       cucore_stream *given,
+                                                       const cucorei_terms *terms,
+                                                       cucore_dlpack *tensor) {
     cucore_stream *stream = NULL;
     cucore_view copy;
     CUCOREI_TRY(cucorei_hold_copying_stream(given, view->location, terms->location, &stream));
@@ -170,9 +172,9 @@ static inline cucore_status cucorei_export(const cucore_view *view, cucore_strea
     return cucorei_make_tensor(view, !extent.count, &terms, tensor);
 }
 
-CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
-                                                  const cucore_dlpack_request *request,
-                                                  cucore_dlpack *tensor) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status
+cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
+                      const cucore_dlpack_request *request, cucore_dlpack *tensor) {
     CUCOREI_ENTER_WITH(tensor);
     return cucorei_export(view, stream, request, tensor);
 }

@@ -53,7 +53,8 @@ static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_l
 }
 
 /* Orders one of our streams and a numbered one, either way round, without blocking. */
-static cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number, bool ours_first) {
+static CUCOREI_APART cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number,
+                                                      bool ours_first) {
     cucore_stream *theirs = NULL;
     if (cucorei_has_number(ours, number)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_hold_numbered_stream(cucorei_stream_context(ours), number, &theirs));

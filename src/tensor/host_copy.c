@@ -16,7 +16,8 @@ static inline void cucorei_copy_runs(char *target, const char *source, cucorei_a
 }
 
 /* With a constant size, memcpy is one instruction. */
-static void cucorei_copy_row(char *target, const char *source, cucorei_axis across, size_t run) {
+static CUCOREI_QUICK void cucorei_copy_row(char *target, const char *source, cucorei_axis across,
+                                           size_t run) {
     switch (run) {
     case 1: cucorei_copy_runs(target, source, across, 1); break;
     case 2: cucorei_copy_runs(target, source, across, 2); break;

@@ -27,7 +27,7 @@ static inline cucore_dlpack cucorei_take_tensor(cucore_dlpack *tensor) {
 }
 
 /* Whatever the deleter does, the caller's error stays the last one. */
-static void cucorei_discard_tensor(cucore_dlpack taken) {
+static CUCOREI_APART void cucorei_discard_tensor(cucore_dlpack taken) {
     cucorei_diversion diversion;
     cucorei_divert_errors(&diversion, "cucore_dlpack_discard");
     if (taken.versioned) cucorei_call_back(cucorei_delete_versioned, taken.versioned);
@@ -100,8 +100,9 @@ static inline cucore_ownership cucorei_tensor_owner(cucore_dlpack taken) {
 }
 
 /* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
-static inline cucore_status
-cucorei_import_tensor(cucore_dlpack taken, cucore_buffer_options options, cucore_view *view) {
+static CUCOREI_APART cucore_status cucorei_import_tensor(cucore_dlpack taken,
+                                                         cucore_buffer_options options,
+                                                         cucore_view *view) {
     cucorei_extent extent;
     cucore_status status = cucorei_read_tensor(taken, view, &extent);
     if (status == CUCORE_OK)
@@ -136,9 +137,9 @@ static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buff
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
-                                                    const cucore_buffer_options *options,
-                                                    cucore_view *view, cucore_buffer **buffer) {
+CUDA_CORE_API CUCOREI_QUICK cucore_status
+cucore_view_from_dlpack(cucore_dlpack *tensor, const cucore_buffer_options *options,
+                        cucore_view *view, cucore_buffer **buffer) {
     cucore_dlpack taken = cucorei_take_tensor(tensor);
     CUCOREI_ENTER();
     cucore_status status = cucorei_clear_outputs(view, buffer);

@@ -98,7 +98,7 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
     X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(cucore_texture **) X(cucore_surface **)
+    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {

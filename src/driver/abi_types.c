@@ -184,6 +184,7 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CUDA_ERROR_ALREADY_MAPPED, 208)                               \
     X(CUDA_ERROR_NOT_MAPPED_AS_POINTER, 213)                        \
     X(CUDA_ERROR_INVALID_GRAPHICS_CONTEXT, 219)                     \
+    X(CUDA_ERROR_OPERATING_SYSTEM, 304)                             \
     X(CU_MEMORYTYPE_ARRAY, 3)                                       \
     X(CU_GL_DEVICE_LIST_ALL, 1)                                     \
     X(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 14)                    \

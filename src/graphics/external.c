@@ -135,8 +135,11 @@ static cucore_status cucorei_map_external_range(cucore_external_memory *memory, 
     CUCOREI_GOT(storage);
     cucorei_catch_up(CUCOREI_MAY_BLOCK);
     if (size)
-        CUCOREI_TRY(
-            CUCOREI_CU(ExternalMemoryGetMappedBuffer, (&address, memory->handle, &described)));
+        CUCOREI_TRY(CUCOREI_CU_OR(ExternalMemoryGetMappedBuffer,
+                                  (&address, memory->handle, &described), INVALID_VALUE,
+                                  INVALID_ARGUMENT,
+                                  "the driver refuses the range: it must not reach outside the "
+                                  "external memory, and may need aligning"));
     buffer->pointer = storage->handle = (void *)(uintptr_t)address;
     buffer->size = size;
     return CUCORE_OK;

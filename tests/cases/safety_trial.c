@@ -79,7 +79,9 @@ void trial_begin_step(void) {
 static cucore_status expected_status(void) {
     if (fired_in("cuInit") || fired_in("cuDriverGetVersion")) return CUCORE_ERROR_NO_DRIVER;
     if (fired_in("cuMemAllocAsync")) return CUCORE_ERROR_DRIVER; /* the recorder's own answer */
-    if (fired_in("cuMemPoolImportFromShareableHandle") && trial.plan.code == DRV_ERROR_UNKNOWN)
+    if ((fired_in("cuMemPoolImportFromShareableHandle") || fired_in("cuImportExternalMemory") ||
+         fired_in("cuImportExternalSemaphore")) &&
+        trial.plan.code == DRV_ERROR_UNKNOWN)
         return CUCORE_ERROR_INVALID_ARGUMENT; /* the driver's answer to a wrong fd */
     return trial.plan.code == DRV_ERROR_UNKNOWN ? CUCORE_ERROR_DRIVER : CUCORE_ERROR_OUT_OF_MEMORY;
 }
@@ -103,6 +105,13 @@ static bool is_stranded(sim_resource resource) {
                  resource == SIM_MANAGED_BYTES;
     if (fired_in("cuMemUnmap"))
         return bytes || resource == SIM_MAPPINGS || resource == SIM_RESERVATIONS;
+    if (fired_in("cuArrayDestroy")) return bytes || resource == SIM_ARRAYS;
+    if (fired_in("cuMipmappedArrayDestroy")) return bytes || resource == SIM_MIPMAPS;
+    if (fired_in("cuTexObjectDestroy")) return resource == SIM_TEXTURES;
+    if (fired_in("cuSurfObjectDestroy")) return resource == SIM_SURFACES;
+    if (fired_in("cuGraphicsUnregisterResource")) return resource == SIM_REGISTRATIONS;
+    if (fired_in("cuDestroyExternalMemory")) return resource == SIM_EXTERNAL_MEMORIES;
+    if (fired_in("cuDestroyExternalSemaphore")) return resource == SIM_SEMAPHORES;
     if (fired_in("cuMemAddressFree")) return resource == SIM_RESERVATIONS;
     if (fired_in("cuMemRelease")) return bytes || resource == SIM_PHYSICAL_HANDLES;
     if (fired_in("cuMemFree_v2")) return bytes || resource == SIM_IMPORTS || resource == SIM_POOLS;

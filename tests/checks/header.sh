@@ -79,12 +79,12 @@ for compile in $compilers; do
         "$scratch/implementation.o"
     check "$compile: CUCORE_ARGS" build_and_run "$compile" $sources/args.c -x none \
         "$scratch/implementation.o"
-    for argument in buffer span '&view' 'CUCORE_BY_VALUE(pair)'; do
+    for argument in buffer span '&view' texture surface 'CUCORE_BY_VALUE(pair)'; do
         check "$compile: $argument is an argument" \
             "$compile" -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
     done
     # With warnings off, so that only a hard error counts.
-    for argument in '&buffer' '&span' pair view stream; do
+    for argument in '&buffer' '&span' pair view stream array const_array '&texture' '&surface'; do
         check "$compile: $argument is no argument" \
             prints 1 error "$compile" -w -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
     done

@@ -178,7 +178,7 @@ static void restore_defaults(void) {
     dispatch_fail_call(NULL, 0, 0);
     devices_restore_defaults();
     pools_forget_access();
-    process.delay_destructors = process.no_peers = false;
+    process.delay_destructors = process.no_peers = process.call_was_failed = false;
     this_thread = (struct thread){.id = this_thread.id};
     os_unlock();
 }

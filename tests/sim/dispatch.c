@@ -32,6 +32,7 @@ static int injected_result(const struct entry *entry) {
     if (injection.countdown == 0 || (injection.only && injection.only != entry)) return DRV_SUCCESS;
     if (--injection.countdown > 0) return DRV_SUCCESS;
     injection.fired = entry;
+    process.call_was_failed = true;
     return injection.code;
 }
 

@@ -56,6 +56,7 @@ static inline void *drv_pointer_to(drv_address address) {
     X(INVALID_PTX, 218, "the PTX does not compile") \
     X(INVALID_GRAPHICS_CONTEXT, 219, "no graphics context is current") \
     X(UNSUPPORTED_PTX_VERSION, 222, "the PTX is newer than the driver") \
+    X(OPERATING_SYSTEM, 304, "a call to the operating system failed") \
     X(INVALID_HANDLE, 400, "the handle is not valid") \
     X(ILLEGAL_STATE, 401, "the object is in the wrong state") \
     X(NOT_FOUND, 500, "nothing has this name") \

@@ -64,7 +64,7 @@ int sim_cuDestroyExternalMemory(drv_external handle) {
     if (!external) return DRV_ERROR_INVALID_HANDLE;
     TRY(queue_wait_for_context(external->context));
     for (size_t i = 0; i < external->range_count; i++) {
-        if (external->ranges[i]->state != MEMORY_FREED && !dispatch_failed_call())
+        if (external->ranges[i]->state != MEMORY_FREED && !process.call_was_failed)
             violation(0, "the memory is destroyed before a buffer or array of it");
     }
     destroy_external(external);

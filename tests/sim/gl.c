@@ -7,6 +7,7 @@ enum { MAX_GL_NAMES = 1024 };
 struct gl_object {
     sim_gl_object facts;
     char *bytes;
+    bool deleted; /* but still registered */
     struct registration *registration;
     struct op *last_unmap; /* which later GL work follows */
 };
@@ -41,18 +42,22 @@ unsigned gl_create(const sim_gl_object *facts) {
     return name;
 }
 
-void gl_delete(unsigned name) {
-    struct gl_object *object = object_required(name);
-    if (object->registration) {
-        violation(0, "GL object %u is deleted while it is registered", name);
-        return;
-    }
+static void free_if_unused(struct gl_object *object) {
+    if (!object->deleted || object->registration) return;
     op_wait(object->last_unmap);
     op_assign(&object->last_unmap, NULL);
     free(object->bytes);
     free(object);
+}
+
+void gl_delete(unsigned name) {
+    struct gl_object *object = object_required(name);
+    if (object->registration && !process.call_was_failed)
+        violation(0, "GL object %u is deleted while it is registered", name);
     objects[name] = NULL;
     process.live[SIM_GL_OBJECTS]--;
+    object->deleted = true;
+    free_if_unused(object);
 }
 
 void gl_transfer(unsigned name, void *bytes, size_t size, bool writes) {
@@ -126,6 +131,7 @@ static void destroy_registration(void *object) {
     unmap_without_order(registration);
     registration->object->registration = NULL;
     handle_close(registration->handle);
+    free_if_unused(registration->object);
     free(registration);
 }
 
@@ -134,7 +140,7 @@ int sim_cuGraphicsUnregisterResource(drv_graphics handle) {
     if (!registration) return DRV_ERROR_INVALID_HANDLE;
     TRY(need_gl_context());
     TRY(queue_wait_for_context(registration->context));
-    if (registration->mapped && !dispatch_failed_call())
+    if (registration->mapped && !process.call_was_failed)
         violation(0, "the resource is unregistered while it is mapped");
     destroy_registration(registration);
     return DRV_SUCCESS;

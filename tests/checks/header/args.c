@@ -112,6 +112,18 @@ static void memory(void) {
     cucore_release(buffer);
 }
 
+/* As plain pointers they would be scalars. */
+static void images(void) {
+    cucore_texture *texture = NULL;
+    cucore_surface *surface = NULL;
+    const cucore_texture *constant_texture = NULL;
+    const cucore_surface *constant_surface = NULL;
+    EXPECT(refers_to(CUCORE_ARGS(texture), CUCORE_ARG_DEAD, NULL, 0, NULL));
+    EXPECT(refers_to(CUCORE_ARGS(surface), CUCORE_ARG_DEAD, NULL, 0, NULL));
+    EXPECT(equals(CUCORE_ARGS(constant_texture), cucore_arg_texture(texture)));
+    EXPECT(equals(CUCORE_ARGS(constant_surface), cucore_arg_surface(surface)));
+}
+
 static int evaluations[32];
 
 static int counted(int position) {
@@ -133,6 +145,7 @@ int main(void) {
     scalars();
     pointers();
     memory();
+    images();
 #ifdef __cplusplus
     only_in_cxx();
 #endif

@@ -11,6 +11,10 @@ struct two_ints {
 cucore_buffer *buffer;
 cucore_span span;
 cucore_view view;
+cucore_array *array;
+const cucore_array *const_array;
+cucore_texture *texture;
+cucore_surface *surface;
 
 cucore_status launch(cucore_stream *stream, cucore_kernel *kernel) {
     return cucore_launch(stream, kernel, cucore_cover(1), CUCORE_ARGS(1.0f, ARGUMENT));

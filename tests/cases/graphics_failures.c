@@ -9,7 +9,7 @@ typedef struct stage {
 
 static stage open_stage(void) {
     stage s;
-    MAKE(s.context, cucore_context_create(0, NULL, &s.context));
+    MAKE(s.context, cucore_context_create(NULL, &s.context));
     MAKE(s.stream, cucore_stream_create(s.context, NULL, &s.stream));
     return s;
 }

@@ -38,7 +38,7 @@ TEST_ISOLATED(the_device_of_the_gl_context_is_found, "SIM_DEVICES=2") {
 TEST(each_failed_registration_says_what_to_do) {
     studio s = studio_open_gl();
     unsigned names[] = {new_gl_buffer(), new_gl_row(), sim()->gl_create(&(sim_gl_object){0}),
-                        sim()->gl_create(&(sim_gl_object){GL_RENDERBUFFER, .shape = {4, 4}})};
+                        sim()->gl_create(&(sim_gl_object){GL_RENDERBUFFER, .shape.width = 4})};
     cucore_graphics *graphics = STALE;
 #define BUFFER(name, options) cucore_graphics_from_gl_buffer(s.context, name, options, &graphics)
 #define PICTURE(name, target) \

@@ -192,6 +192,6 @@ int array_locate(const drv_copy_side *side, const drv_copy_3d *copy, drv_copy_si
     bool fits = side->x_bytes + copy->width_bytes <= plain->pitch &&
                 side->y + copy->height <= plain->height &&
                 side->z + copy->depth <= at_least_1(array->shape.depth);
-    bool whole = side->x_bytes % element == 0 && copy->width_bytes % element == 0;
+    bool whole = element && side->x_bytes % element == 0 && copy->width_bytes % element == 0;
     return fits && whole && !side->level ? DRV_SUCCESS : DRV_ERROR_INVALID_VALUE;
 }

@@ -1052,7 +1052,7 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
     X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(cucore_texture **) X(cucore_surface **)
+    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -4570,6 +4570,7 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CUDA_ERROR_ALREADY_MAPPED, 208)                               \
     X(CUDA_ERROR_NOT_MAPPED_AS_POINTER, 213)                        \
     X(CUDA_ERROR_INVALID_GRAPHICS_CONTEXT, 219)                     \
+    X(CUDA_ERROR_OPERATING_SYSTEM, 304)                             \
     X(CU_MEMORYTYPE_ARRAY, 3)                                       \
     X(CU_GL_DEVICE_LIST_ALL, 1)                                     \
     X(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 14)                    \
@@ -18895,6 +18896,14 @@ CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bo
 
 /* ---- Arrays ---- */
 
+/* For a destroy step whose driver call needs the context. Unless it gives DONE, there is no scope,
+ * and the step is to be tried again. */
+static cucorei_verdict cucorei_enter_to_destroy(cucorei_object *object, cucorei_CUcontext context,
+                                                cucorei_scope *scope) {
+    if (!cucorei_worth_retrying(cucorei_enter(context, scope))) return CUCOREI_DONE;
+    return cucorei_later(object, (uintptr_t)object | 1, 0);
+}
+
 /* A handle whose destruction waits for unrelated kernels. It owns a buffer, which so tracks it. */
 typedef enum cucorei_storage_kind {
     CUCOREI_PLAIN_ARRAY,
@@ -18922,7 +18931,8 @@ static cucorei_verdict cucorei_destroy_storage(cucorei_object *object) {
     cucorei_scope scope;
     if (!storage->handle) return CUCOREI_DONE;
     if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-    (void)cucorei_enter(storage->context, &scope);
+    if (cucorei_enter_to_destroy(object, storage->context, &scope) != CUCOREI_DONE)
+        return CUCOREI_LATER;
     cucorei_leave(&scope, cucorei_free_storage(storage));
     return CUCOREI_DONE;
 }
@@ -19453,18 +19463,25 @@ typedef struct cucorei_image {
 } cucorei_image;
 CUCOREI_FITS_A_SLOT(cucorei_image);
 
+static cucorei_verdict cucorei_free_image(cucorei_image *image) {
+    cucorei_object *object = &image->buffer.tracked.object;
+    cucorei_scope scope;
+    if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
+    if (cucorei_enter_to_destroy(object, ((cucore_context *)object->parent)->state->handle,
+                                 &scope) != CUCOREI_DONE)
+        return CUCOREI_LATER;
+    cucorei_leave(&scope, image->is_surface ? CUCOREI_CU(SurfObjectDestroy, (image->handle))
+                                            : CUCOREI_CU(TexObjectDestroy, (image->handle)));
+    return CUCOREI_DONE;
+}
+
 /* The backing knows of the work itself, and a mapped one must be unmapped in order now. */
 static cucorei_verdict cucorei_destroy_image(cucorei_object *object) {
     cucorei_image *image = (cucorei_image *)object;
     cucore_buffer *backing = image->backing;
-    cucorei_scope scope;
     image->backing = NULL;
     cucorei_verdict verdict = cucorei_outlive_work(&image->buffer.tracked, false);
-    if (verdict == CUCOREI_DONE && object->ownership.kind == CUCORE_OWNED) {
-        (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
-        cucorei_leave(&scope, image->is_surface ? CUCOREI_CU(SurfObjectDestroy, (image->handle))
-                                                : CUCOREI_CU(TexObjectDestroy, (image->handle)));
-    }
+    if (verdict == CUCOREI_DONE) verdict = cucorei_free_image(image);
     if (verdict == CUCOREI_DONE) cucorei_stop_tracking(&image->buffer.tracked);
     cucorei_drop(backing);
     return verdict;
@@ -19592,10 +19609,12 @@ static cucore_status cucorei_describe_texels(const cucore_view *view, int device
                                              cucorei_CUDA_RESOURCE_DESC *resource) {
     size_t item = cucore_dtype_size(view->dtype), width = (size_t)view->shape[view->ndim - 1];
     bool pitched = view->ndim == 2;
+    /* The stride of a single row means nothing, so it gets one that suits any device. */
+    int64_t stride =
+        pitched && view->shape[0] > 1 ? view->strides[0] : (int64_t)((width + 511) / 512 * 512);
     memset(resource, 0, sizeof *resource);
     CUCOREI_TRY(cucorei_format_of(view->dtype, &resource->res.memory.format));
-    if ((width > 1 && view->strides[view->ndim - 1] != 1) ||
-        (pitched && view->strides[0] < (int64_t)width))
+    if ((width > 1 && view->strides[view->ndim - 1] != 1) || stride < (int64_t)width)
         return CUCOREI_INVALID("a texture needs dense rows that follow one another");
     resource->resType =
         pitched ? CUCOREI_CU_RESOURCE_TYPE_PITCH2D : CUCOREI_CU_RESOURCE_TYPE_LINEAR;
@@ -19603,7 +19622,7 @@ static cucore_status cucorei_describe_texels(const cucore_view *view, int device
     resource->res.memory.numChannels = view->dtype.lanes;
     resource->res.memory.width = pitched ? width : width * item;
     resource->res.memory.height = pitched ? (size_t)view->shape[0] : 0;
-    resource->res.memory.pitchInBytes = pitched ? (size_t)view->strides[0] * item : 0;
+    resource->res.memory.pitchInBytes = pitched ? (size_t)stride * item : 0;
     CUCOREI_TRY(cucorei_check_alignment(device, CUCOREI_CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT,
                                         (uintptr_t)view->data, "address"));
     return cucorei_check_alignment(device, CUCOREI_CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT,
@@ -19739,11 +19758,18 @@ static cucorei_CUresult cucorei_ask_gl(int *device) {
     return result || count ? result : (int)CUCOREI_CUDA_ERROR_NO_DEVICE;
 }
 
+/* The second is what comes of a machine whose GL libraries the driver cannot use. */
+static bool cucorei_lacks_gl(cucorei_CUresult result) {
+    return result == CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT ||
+           result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
+}
+
 /* An unmap that fails for want of a GL context cannot be made again, so this comes first. */
 static bool cucorei_can_reach(const cucore_graphics *graphics) {
     int device = 0;
-    return !cucorei_load(&graphics->is_gl) || cucorei_me.shutting_down ||
-           cucorei_ask_gl(&device) != CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT;
+    if (!cucorei_load(&graphics->is_gl) || cucorei_me.shutting_down) return true;
+    cucorei_CUresult result = cucorei_ask_gl(&device);
+    return !cucorei_lacks_gl(result) && result != CUCOREI_CUDA_ERROR_NO_DEVICE;
 }
 
 static cucore_status cucorei_checked_gl(cucorei_CUresult result, const char *what) {
@@ -19751,7 +19777,7 @@ static cucore_status cucorei_checked_gl(cucorei_CUresult result, const char *wha
         return CUCOREI_FAIL(
             CUCORE_ERROR_NO_DEVICE,
             "the current GL context runs on no CUDA device; make it on the NVIDIA GPU");
-    if (result != CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT) return cucorei_checked(result, what);
+    if (!cucorei_lacks_gl(result)) return cucorei_checked(result, what);
     cucorei_set_error(
         CUCORE_ERROR_INVALID_ARGUMENT, result,
         "%s needs a GL context of the NVIDIA driver current on this thread, and there is none",
@@ -19774,7 +19800,9 @@ static cucorei_verdict cucorei_destroy_graphics(cucorei_object *object) {
     if (object->ownership.kind == CUCORE_OWNED) {
         if (!cucorei_can_reach(graphics)) return cucorei_later(object, (uintptr_t)graphics | 1, 0);
         if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-        (void)cucorei_enter(cucorei_graphics_state(graphics)->handle, &scope);
+        if (cucorei_enter_to_destroy(object, cucorei_graphics_state(graphics)->handle, &scope) !=
+            CUCOREI_DONE)
+            return CUCOREI_LATER;
         cucorei_leave(&scope,
                       cucorei_checked_gl(cucorei_cu.GraphicsUnregisterResource(graphics->handle),
                                          "unregistering"));
@@ -20202,7 +20230,9 @@ static cucorei_verdict cucorei_destroy_external_memory(cucorei_object *object) {
     cucorei_scope scope;
     if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
     if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-    (void)cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
+    if (cucorei_enter_to_destroy(object, cucorei_external_context(memory)->state->handle, &scope) !=
+        CUCOREI_DONE)
+        return CUCOREI_LATER;
     cucorei_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
     return CUCOREI_DONE;
 }
@@ -20288,8 +20318,11 @@ static cucore_status cucorei_map_external_range(cucore_external_memory *memory, 
     CUCOREI_GOT(storage);
     cucorei_catch_up(CUCOREI_MAY_BLOCK);
     if (size)
-        CUCOREI_TRY(
-            CUCOREI_CU(ExternalMemoryGetMappedBuffer, (&address, memory->handle, &described)));
+        CUCOREI_TRY(CUCOREI_CU_OR(ExternalMemoryGetMappedBuffer,
+                                  (&address, memory->handle, &described), INVALID_VALUE,
+                                  INVALID_ARGUMENT,
+                                  "the driver refuses the range: it must not reach outside the "
+                                  "external memory, and may need aligning"));
     buffer->pointer = storage->handle = (void *)(uintptr_t)address;
     buffer->size = size;
     return CUCORE_OK;
@@ -20362,7 +20395,9 @@ static cucorei_verdict cucorei_destroy_semaphore(cucorei_object *object) {
     if (verdict != CUCOREI_DONE) return verdict;
     if (object->ownership.kind == CUCORE_OWNED) {
         if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-        (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
+        if (cucorei_enter_to_destroy(object, ((cucore_context *)object->parent)->state->handle,
+                                     &scope) != CUCOREI_DONE)
+            return CUCOREI_LATER;
         cucorei_leave(&scope, CUCOREI_CU(DestroyExternalSemaphore, (semaphore->handle)));
     }
     cucorei_stop_tracking(&semaphore->tracked);

@@ -49,7 +49,9 @@ static cucorei_verdict cucorei_destroy_external_memory(cucorei_object *object) {
     cucorei_scope scope;
     if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
     if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-    (void)cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
+    if (cucorei_enter_to_destroy(object, cucorei_external_context(memory)->state->handle, &scope) !=
+        CUCOREI_DONE)
+        return CUCOREI_LATER;
     cucorei_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
     return CUCOREI_DONE;
 }
@@ -135,8 +137,11 @@ static cucore_status cucorei_map_external_range(cucore_external_memory *memory, 
     CUCOREI_GOT(storage);
     cucorei_catch_up(CUCOREI_MAY_BLOCK);
     if (size)
-        CUCOREI_TRY(
-            CUCOREI_CU(ExternalMemoryGetMappedBuffer, (&address, memory->handle, &described)));
+        CUCOREI_TRY(CUCOREI_CU_OR(ExternalMemoryGetMappedBuffer,
+                                  (&address, memory->handle, &described), INVALID_VALUE,
+                                  INVALID_ARGUMENT,
+                                  "the driver refuses the range: it must not reach outside the "
+                                  "external memory, and may need aligning"));
     buffer->pointer = storage->handle = (void *)(uintptr_t)address;
     buffer->size = size;
     return CUCORE_OK;

@@ -50,6 +50,11 @@ static int cucorei_copy_descriptor(int fd) {
     return -1;
 }
 
+static bool cucorei_descriptor_is_open(int fd) {
+    (void)fd;
+    return false;
+}
+
 static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
     (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
     errno = ENOSYS;
@@ -132,10 +137,23 @@ static void cucorei_close_descriptor(int fd) {
     cucorei_close(fd);
 }
 
-/* Close-on-exec, or -1. */
+/* Close-on-exec, or -1. Where the limit allows, its number is well past the lowest free one and
+ * differs from call to call, so that no other thread gets it soon after it is closed. */
 static int cucorei_copy_descriptor(int fd) {
-    enum { DUPLICATE_CLOSE_ON_EXEC = 1030 };
-    return cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
+    enum { DUPLICATE_CLOSE_ON_EXEC = 1030, GAP = 64 };
+    static cucorei_atomic copies;
+    int lowest = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
+    if (lowest < 0) return -1;
+    int gap = GAP + (int)(cucorei_fetch_add(&copies, 1) % GAP);
+    int apart = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, lowest + gap);
+    if (apart < 0) return lowest;
+    cucorei_close(lowest);
+    return apart;
+}
+
+static bool cucorei_descriptor_is_open(int fd) {
+    enum { GET_FLAGS = 1 };
+    return cucorei_fcntl(fd, GET_FLAGS) >= 0;
 }
 
 /* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */

@@ -18,11 +18,10 @@ static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
     cucorei_scope scope;
     if (!cucorei_load(&allocation->outstanding)) return CUCOREI_DONE;
-    (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
-    cucorei_leave(
-        &scope,
-        CUCOREI_CU(MemFree, (cucorei_address(
-                                allocation->block.pointer)))); /* does not wait, for such memory */
+    cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
+    if (cucorei_enter_to_destroy(object, context, &scope) != CUCOREI_DONE) return CUCOREI_LATER;
+    /* For such memory this does not wait. */
+    cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
     return CUCOREI_DONE;
 }
 

@@ -24,7 +24,9 @@ static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
 static cucore_status cucorei_checked_import(cucorei_CUresult result,
                                             const cucore_external_handle *given,
                                             const cucorei_os_handle *lent, const char *likely) {
-    if (result && given->kind == CUCORE_EXTERNAL_FD) cucorei_close_descriptor(lent->fd);
+    /* Some of the driver's failures close the copy, and some do not. */
+    if (result && given->kind == CUCORE_EXTERNAL_FD && cucorei_descriptor_is_open(lent->fd))
+        cucorei_close_descriptor(lent->fd);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE && result != CUCOREI_CUDA_ERROR_UNKNOWN)
         return cucorei_checked(result, "importing the handle");
     cucorei_set_error(

@@ -42,6 +42,9 @@ static cucore_status cucorei_refuse_allocation(cucore_mr *mr, size_t size, bool 
 }
 
 static bool cucorei_can_unmap_here(const cucore_mr *mr) {
+    const cucorei_unmapping *batch = cucorei_my_unmapping;
+    /* The driver has answered for the first of a batch. */
+    if (batch && batch->count && cucorei_load(&batch->resources[0]->is_gl)) return true;
     return cucorei_can_reach((const cucore_graphics *)mr->self);
 }
 
@@ -92,8 +95,10 @@ static cucore_status cucorei_describe_mapped(cucore_graphics *graphics, cucore_s
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
     cucorei_CUresult result =
-        cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
-    bool image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
+        graphics->is_image
+            ? (int)CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER
+            : cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
+    bool image = graphics->is_image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
     if (!image) CUCOREI_TRY(cucorei_checked(result, "cuGraphicsResourceGetMappedPointer"));
     cucore_buffer *buffer = mapped->buffer = cucorei_new_buffer(image ? 0 : size, stream, NULL);
     CUCOREI_GOT(buffer);

@@ -2902,6 +2902,11 @@ static int cucorei_copy_descriptor(int fd) {
     return -1;
 }
 
+static bool cucorei_descriptor_is_open(int fd) {
+    (void)fd;
+    return false;
+}
+
 static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
     (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
     errno = ENOSYS;
@@ -2984,10 +2989,23 @@ static void cucorei_close_descriptor(int fd) {
     cucorei_close(fd);
 }
 
-/* Close-on-exec, or -1. */
+/* Close-on-exec, or -1. Where the limit allows, its number is well past the lowest free one and
+ * differs from call to call, so that no other thread gets it soon after it is closed. */
 static int cucorei_copy_descriptor(int fd) {
-    enum { DUPLICATE_CLOSE_ON_EXEC = 1030 };
-    return cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
+    enum { DUPLICATE_CLOSE_ON_EXEC = 1030, GAP = 64 };
+    static cucorei_atomic copies;
+    int lowest = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
+    if (lowest < 0) return -1;
+    int gap = GAP + (int)(cucorei_fetch_add(&copies, 1) % GAP);
+    int apart = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, lowest + gap);
+    if (apart < 0) return lowest;
+    cucorei_close(lowest);
+    return apart;
+}
+
+static bool cucorei_descriptor_is_open(int fd) {
+    enum { GET_FLAGS = 1 };
+    return cucorei_fcntl(fd, GET_FLAGS) >= 0;
 }
 
 /* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
@@ -4612,7 +4630,6 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)             \
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)   \
     X(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, 910)                    \
-    X(CUDA_ERROR_OPERATING_SYSTEM, 304)                             \
     X(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH, 1)           \
     X(CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH, 4)                 \
     X(CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, 8)             \
@@ -6583,6 +6600,14 @@ static inline cucore_status cucorei_record_marker(cucorei_marker *marker, cucore
 static bool cucorei_worth_retrying(cucore_status status) {
     return status != CUCORE_OK && status != CUCORE_ERROR_DEVICE_LOST &&
            status != CUCORE_ERROR_NO_DRIVER;
+}
+
+/* For a destroy step whose driver call needs the context. Unless it gives DONE, there is no scope,
+ * and the step is to be tried again. */
+static cucorei_verdict cucorei_enter_to_destroy(cucorei_object *object, cucorei_CUcontext context,
+                                                cucorei_scope *scope) {
+    if (!cucorei_worth_retrying(cucorei_enter(context, scope))) return CUCOREI_DONE;
+    return cucorei_later(object, (uintptr_t)object | 1, 0);
 }
 
 /* Whether the work before the marker can no longer touch memory. Waits only if this thread may. */
@@ -9399,7 +9424,10 @@ static CUCOREI_APART cucorei_verdict cucorei_free_when_idle(cucore_buffer *buffe
                                          : (cucore_context *)cucorei_load_pointer(&buffer->context);
     cucorei_scope scope = cucorei_no_scope();
     if (mr->frees_block && cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-    if (mr->object.counter) (void)cucorei_enter(context ? context->state->handle : NULL, &scope);
+    cucorei_CUcontext handle = context ? context->state->handle : NULL;
+    if (mr->object.counter &&
+        cucorei_enter_to_destroy(&buffer->tracked.object, handle, &scope) != CUCOREI_DONE)
+        return CUCOREI_LATER;
     mr->methods->deallocate(mr, cucorei_buffer_block(buffer), home);
     cucorei_leave(&scope, CUCORE_OK);
     return CUCOREI_DONE;
@@ -17601,11 +17629,10 @@ static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
     cucorei_scope scope;
     if (!cucorei_load(&allocation->outstanding)) return CUCOREI_DONE;
-    (void)cucorei_enter(((cucore_context *)object->parent)->state->handle, &scope);
-    cucorei_leave(
-        &scope,
-        CUCOREI_CU(MemFree, (cucorei_address(
-                                allocation->block.pointer)))); /* does not wait, for such memory */
+    cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
+    if (cucorei_enter_to_destroy(object, context, &scope) != CUCOREI_DONE) return CUCOREI_LATER;
+    /* For such memory this does not wait. */
+    cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
     return CUCOREI_DONE;
 }
 
@@ -18896,14 +18923,6 @@ CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bo
 
 /* ---- Arrays ---- */
 
-/* For a destroy step whose driver call needs the context. Unless it gives DONE, there is no scope,
- * and the step is to be tried again. */
-static cucorei_verdict cucorei_enter_to_destroy(cucorei_object *object, cucorei_CUcontext context,
-                                                cucorei_scope *scope) {
-    if (!cucorei_worth_retrying(cucorei_enter(context, scope))) return CUCOREI_DONE;
-    return cucorei_later(object, (uintptr_t)object | 1, 0);
-}
-
 /* A handle whose destruction waits for unrelated kernels. It owns a buffer, which so tracks it. */
 typedef enum cucorei_storage_kind {
     CUCOREI_PLAIN_ARRAY,
@@ -19745,6 +19764,7 @@ struct cucore_graphics {
     cucorei_atomic is_gl; /* a foreign one is taken for that once a GL context is current with it */
     unsigned levels;
     bool read_only;
+    bool is_image; /* known from its first mapping on */
 };
 
 static cucorei_state *cucorei_graphics_state(const cucore_graphics *graphics) {
@@ -19840,7 +19860,13 @@ static cucore_status cucorei_register_gl(cucore_graphics *graphics, unsigned nam
     cucorei_CUresult result =
         target ? cucorei_cu.GraphicsGLRegisterImage(&graphics->handle, name, target, flags)
                : cucorei_cu.GraphicsGLRegisterBuffer(&graphics->handle, name, flags);
+    int device = 0;
     graphics->is_gl = 1;
+    /* With no GL context, registering says only that a value is invalid. */
+    cucorei_CUresult reach = result ? cucorei_ask_gl(&device) : result;
+    if (reach == CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT ||
+        reach == CUCOREI_CUDA_ERROR_NO_DEVICE)
+        return cucorei_checked_gl(reach, "registering");
     if (result == CUCOREI_CUDA_ERROR_INVALID_HANDLE)
         return CUCOREI_INVALID("the current GL context has no %s named %u; has it been bound yet?",
                                noun, name);
@@ -19972,6 +19998,9 @@ static cucore_status cucorei_refuse_allocation(cucore_mr *mr, size_t size, bool 
 }
 
 static bool cucorei_can_unmap_here(const cucore_mr *mr) {
+    const cucorei_unmapping *batch = cucorei_my_unmapping;
+    /* The driver has answered for the first of a batch. */
+    if (batch && batch->count && cucorei_load(&batch->resources[0]->is_gl)) return true;
     return cucorei_can_reach((const cucore_graphics *)mr->self);
 }
 
@@ -20022,8 +20051,10 @@ static cucore_status cucorei_describe_mapped(cucore_graphics *graphics, cucore_s
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
     cucorei_CUresult result =
-        cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
-    bool image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
+        graphics->is_image
+            ? (int)CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER
+            : cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
+    bool image = graphics->is_image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
     if (!image) CUCOREI_TRY(cucorei_checked(result, "cuGraphicsResourceGetMappedPointer"));
     cucore_buffer *buffer = mapped->buffer = cucorei_new_buffer(image ? 0 : size, stream, NULL);
     CUCOREI_GOT(buffer);
@@ -20205,7 +20236,9 @@ static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
 static cucore_status cucorei_checked_import(cucorei_CUresult result,
                                             const cucore_external_handle *given,
                                             const cucorei_os_handle *lent, const char *likely) {
-    if (result && given->kind == CUCORE_EXTERNAL_FD) cucorei_close_descriptor(lent->fd);
+    /* Some of the driver's failures close the copy, and some do not. */
+    if (result && given->kind == CUCORE_EXTERNAL_FD && cucorei_descriptor_is_open(lent->fd))
+        cucorei_close_descriptor(lent->fd);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE && result != CUCOREI_CUDA_ERROR_UNKNOWN)
         return cucorei_checked(result, "importing the handle");
     cucorei_set_error(

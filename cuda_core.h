@@ -400,9 +400,9 @@ typedef struct cucore_location {
 
 typedef struct cucore_pointer_info {
     cucore_location location;
-    void
-        *base; /* of the driver's allocation around it; NULL for ordinary memory and pinned pools */
-    size_t size; /* of that allocation; 0 for ordinary memory */
+    /* The driver's allocation around it. Ordinary memory has neither, and a pinned pool no base. */
+    void *base;
+    size_t size;
 } cucore_pointer_info;
 
 /* Says what any pointer is. Loads the driver if there is one; with none, all memory is ordinary. */
@@ -423,8 +423,8 @@ typedef struct cucore_numa {
 
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
  * During a capture, a stream-ordered allocate gets a stream of the library's own, and any other
- * must leave its stream alone. While a stream-ordered deallocate
- * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
+ * must leave its stream alone. While a stream-ordered deallocate runs,
+ * cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* zero: ask the driver about each allocation */
@@ -645,8 +645,8 @@ CUDA_CORE_API cucore_status cucore_context_set_peer_access(cucore_context *conte
 typedef struct cucore_mr_virtual_options {
     const char *label;
     cucore_memory_kind kind; /* device, or pinned (driver 12.2); zero: device */
-    size_t reserve; /* addresses set aside for each buffer, so how far it can grow; 0: the device's
-                       memory */
+    /* Addresses set aside for each buffer, so how far it can grow; 0: the device's memory. */
+    size_t reserve;
     cucore_numa numa;
 } cucore_mr_virtual_options;
 
@@ -681,13 +681,14 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
  *
  * A place is a location of kind host or device. The driver rounds spans out to whole pages. */
 
-typedef enum cucore_advice { /* the values are the driver's */
-                             CUCORE_ADVICE_READ_MOSTLY = 1,
-                             CUCORE_ADVICE_NOT_READ_MOSTLY,
-                             CUCORE_ADVICE_PREFER, /* keep it at the place */
-                             CUCORE_ADVICE_PREFER_NONE,
-                             CUCORE_ADVICE_ACCESSED_BY, /* keep it mapped for the place */
-                             CUCORE_ADVICE_NOT_ACCESSED_BY
+/* The values are the driver's. */
+typedef enum cucore_advice {
+    CUCORE_ADVICE_READ_MOSTLY = 1,
+    CUCORE_ADVICE_NOT_READ_MOSTLY,
+    CUCORE_ADVICE_PREFER, /* keep it at the place */
+    CUCORE_ADVICE_PREFER_NONE,
+    CUCORE_ADVICE_ACCESSED_BY, /* keep it mapped for the place */
+    CUCORE_ADVICE_NOT_ACCESSED_BY
 } cucore_advice;
 
 /* place may be zero for advice that names none. Does not block. */
@@ -716,12 +717,12 @@ CUDA_CORE_API cucore_status cucore_managed_get_info(cucore_span span, cucore_man
  * driver refuses pools, so the default resource too, and managed memory. Neither call blocks, and
  * both can be captured. The driver's scheduler does not see the order that they make. */
 
-typedef enum cucore_comparison { /* the values are the driver's */
-                                 CUCORE_WAIT_AT_LEAST =
-                                     0, /* word - value, as a signed number, is not negative */
-                                 CUCORE_WAIT_EQUAL,
-                                 CUCORE_WAIT_ANY_BIT, /* word & value is not 0 */
-                                 CUCORE_WAIT_NOR      /* ~(word | value) is not 0 */
+/* The values are the driver's. */
+typedef enum cucore_comparison {
+    CUCORE_WAIT_AT_LEAST = 0, /* word - value, as a signed number, is not negative */
+    CUCORE_WAIT_EQUAL,
+    CUCORE_WAIT_ANY_BIT, /* word & value is not 0 */
+    CUCORE_WAIT_NOR      /* ~(word | value) is not 0 */
 } cucore_comparison;
 
 CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cucore_span word,
@@ -732,8 +733,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
 /* ---- Sharing with other processes on this machine ----
  *
  * The exporter keeps what it exported until every importer has released its import and, for plain
- * memory, called cucore_context_sync. Nothing here
- * waits for the GPU or orders work: use a shared event, or synchronise first. */
+ * memory, called cucore_context_sync. Nothing here waits for the GPU or orders work: use a shared
+ * event, or synchronise first. */
 
 #define CUCORE_IPC_SIZE 192
 
@@ -1123,9 +1124,8 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 
-#define CUCOREI_EXPAND(...)                                              \
-    __VA_ARGS__ /* MSVC passes __VA_ARGS__ on as one argument without it \
-                 */
+/* Without this, MSVC passes __VA_ARGS__ on as one argument. */
+#define CUCOREI_EXPAND(...) __VA_ARGS__
 #define CUCOREI_MAP1(x) CUCOREI_ARG(x)
 #define CUCOREI_MAP2(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP1(__VA_ARGS__))
 #define CUCOREI_MAP3(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP2(__VA_ARGS__))
@@ -1207,18 +1207,10 @@ typedef struct cucore_launch_config {
 
 /* Configs with .threads, .rows and .layers. If any argument is 0, nothing is launched. */
 static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
-    cucore_launch_config config = {{0, 0, 0},
-                                   {0, 0, 0},
-                                   {0, 0, 0},
-                                   0,
-                                   false,
-                                   height && depth ? width : 0,
-                                   height > 1 ? height : 0,
-                                   depth > 1 ? depth : 0,
-                                   NULL,
-                                   0,
-                                   0,
-                                   false};
+    size_t threads = height && depth ? width : 0;
+    size_t rows = height > 1 ? height : 0, layers = depth > 1 ? depth : 0;
+    cucore_launch_config config = {{0},  {0},    {0},  0, false, threads,
+                                   rows, layers, NULL, 0, 0,     false};
     return config;
 }
 
@@ -1291,13 +1283,13 @@ CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
 
 typedef struct cucore_occupancy_options {
     size_t shared_bytes; /* dynamic, for each block */
-    size_t (*shared_for_block)(
-        int threads);     /* in its place; it must not call CUDA or this library */
+    /* In place of that. It must not call CUDA or this library. */
+    size_t (*shared_for_block)(int threads);
     unsigned max_threads; /* in a block; 0: the kernel's limit */
 } cucore_occupancy_options;
 
-/* A config with the block size of the best occupancy, and the smallest grid that fills the device.
- */
+/* A config with the block size of the best occupancy, and the smallest grid that
+ * fills the device. */
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config);
@@ -1434,26 +1426,26 @@ CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location
                                                      const int64_t *shape, const int64_t *strides,
                                                      cucore_view *view);
 
-/* A row-major view of a new buffer, which is made as by cucore_buffer_create and is the caller's.
- */
+/* A row-major view of a new buffer, which is made as by cucore_buffer_create and
+ * is the caller's. */
 CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
                                                const int64_t *shape, cucore_stream *stream,
                                                cucore_view *view, cucore_buffer **buffer);
 
-/* Row-major, and column-major. The stride of an extent of 1 does not count; an empty view is both.
- */
+/* Row-major, and column-major. The stride of an extent of 1 does not count; an empty
+ * view is both. */
 CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view);
 CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view);
 
-/* Its elements, and the bytes from the lowest to the highest that it reaches; 0 if it is not valid.
- */
+/* Its elements, and the bytes from the lowest to the highest that it reaches; 0 if it
+ * is not valid. */
 CUDA_CORE_API size_t cucore_view_count(const cucore_view *view);
 CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view);
 /* Those bytes, gaps included. A span does not carry read_only, unless the buffer does. */
 CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view);
 
-/* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit, and returns it.
- */
+/* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit,
+ * and returns it. */
 CUDA_CORE_API const char *cucore_view_describe(const cucore_view *view, char *text,
                                                size_t capacity);
 
@@ -1497,8 +1489,8 @@ CUDA_CORE_API cucore_status cucore_view_squeeze(const cucore_view *view, int axi
                                                 cucore_view *result);
 CUDA_CORE_API cucore_status cucore_view_unsqueeze(const cucore_view *view, int axis,
                                                   cucore_view *result);
-/* The same bits as another dtype. If its size differs, the last axis must be dense, and is scaled.
- */
+/* The same bits as another dtype. If its size differs, the last axis must be dense,
+ * and is scaled. */
 CUDA_CORE_API cucore_status cucore_view_reinterpret(const cucore_view *view, cucore_dtype dtype,
                                                     cucore_view *result);
 
@@ -1572,8 +1564,8 @@ CUDA_CORE_API cucore_status cucore_view_from_cuda_array_interface(
 CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_interface *array,
                                                              cucore_view *view);
 
-/* An array interface with room for what it points to, so it must not be copied. It holds nothing.
- */
+/* An array interface with room for what it points to, so it must not be copied.
+ * It holds nothing. */
 typedef struct cucore_array_export {
     cucore_array_interface array;
     char typestr[8];
@@ -1638,8 +1630,8 @@ CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void);
  *
  * Each calls into the framework, so in Python the GIL must be held. None blocks. */
 
-/* A view that allocates nothing, orders nothing, and lasts until control returns to the framework.
- */
+/* A view that allocates nothing, orders nothing, and lasts until control returns
+ * to the framework. */
 CUDA_CORE_API cucore_status cucore_view_from_exchange(void *self,
                                                       const struct DLPackExchangeAPI *exchange,
                                                       cucore_view *view);
@@ -1655,8 +1647,8 @@ CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeA
 /* ---- Capture and graphs ----
  *
  * A graph holds the buffers, kernels, events and host calls that its nodes name, until its last
- * launch has finished. What a change or an update replaces goes once the launches before it have.
- */
+ * launch has finished. What a change or an update replaces goes once the launches
+ * before it have. */
 
 /* The driver's own handle, lent until the node is removed, or its graph is updated or released. */
 typedef struct CUgraphNode_st cucore_node;
@@ -1720,8 +1712,7 @@ CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_gr
 
 typedef struct cucore_instantiate_options {
     bool node_priorities; /* kernels run at their own priority, not the stream's */
-    bool device_launch;   /* kernels may launch it, once uploaded; the library does not see those
-                             launches */
+    bool device_launch;   /* kernels may launch it once it is uploaded, unseen by the library */
 } cucore_instantiate_options;
 
 /* Instantiates now, and with these options from here on. Can block. */
@@ -1765,23 +1756,22 @@ CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device);
  * Adding and changing nodes needs driver 12.2. A change takes effect at the next launch. These
  * block only as a launch does, on a kernel's first use. */
 
-typedef enum cucore_node_kind { /* each with the fields that it reads */
-                                CUCORE_NODE_EMPTY = 0,
-                                CUCORE_NODE_KERNEL,   /* kernel, config, args */
-                                CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
-                                CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
-                                CUCORE_NODE_CALL,     /* function, argument, release: as
-                                                         cucore_stream_call */
-                                CUCORE_NODE_RECORD,   /* event */
-                                CUCORE_NODE_WAIT,     /* event */
-                                CUCORE_NODE_CHILD,    /* child, as it is now */
-                                CUCORE_NODE_ALLOCATE, /* size */
-                                CUCORE_NODE_FREE,     /* allocation */
-                                CUCORE_NODE_IF, /* condition; driver 12.3. With 2 bodies (12.8) the
-                                                   second is the else */
-                                CUCORE_NODE_WHILE,  /* condition; driver 12.3 */
-                                CUCORE_NODE_SWITCH, /* condition, bodies; driver 12.8 */
-                                CUCORE_NODE_OTHER   /* only ever an answer */
+/* Each with the fields of the options that it reads. */
+typedef enum cucore_node_kind {
+    CUCORE_NODE_EMPTY = 0,
+    CUCORE_NODE_KERNEL,   /* kernel, config, args */
+    CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
+    CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
+    CUCORE_NODE_CALL,     /* function, argument, release: as cucore_stream_call */
+    CUCORE_NODE_RECORD,   /* event */
+    CUCORE_NODE_WAIT,     /* event */
+    CUCORE_NODE_CHILD,    /* child, as it is now */
+    CUCORE_NODE_ALLOCATE, /* size */
+    CUCORE_NODE_FREE,     /* allocation */
+    CUCORE_NODE_IF,       /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
+    CUCORE_NODE_WHILE,    /* condition; driver 12.3 */
+    CUCORE_NODE_SWITCH,   /* condition, bodies; driver 12.8 */
+    CUCORE_NODE_OTHER     /* only ever an answer */
 } cucore_node_kind;
 
 typedef struct cucore_node_options {
@@ -1964,8 +1954,7 @@ typedef struct cucore_texture_options {
     cucore_address_mode address[3];
     bool normalized_coordinates; /* from 0 to 1, rather than in elements */
     bool normalized_values;      /* integers of 8 or 16 bits are read as floats up to 1 */
-    bool linear,
-        linear_levels; /* filter between elements, and between levels; only floats can be */
+    bool linear, linear_levels;  /* filter between elements, and levels; for floats */
     bool srgb, seamless_cubemap;
     bool exact_trilinear;                   /* without the hardware's shortcuts */
     unsigned max_anisotropy;                /* up to 16 */
@@ -2019,8 +2008,8 @@ typedef struct cucore_graphics_options {
     bool read_only;       /* CUDA will not write to it */
     bool discard;         /* CUDA will write all of it, and needs nothing that it held */
     bool surface, gather; /* for an image, as in cucore_array_shape */
-    unsigned
-        levels; /* how many of an image's to map, which the driver does not tell; 0: the first */
+    /* How many of an image's levels to map, which the driver does not tell; 0: the first. */
+    unsigned levels;
 } cucore_graphics_options;
 
 /* The CUDA device that runs the current GL context. */
@@ -2136,8 +2125,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
                                                          cucore_semaphore *semaphore,
                                                          uint64_t value);
 
-/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. These do not block.
- */
+/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. These
+ * do not block. */
 CUDA_CORE_API cucore_status cucore_external_memory_from_handle(cucore_context *context,
                                                                struct CUextMemory_st *handle,
                                                                cucore_ownership ownership,
@@ -4298,8 +4287,8 @@ static CUCOREI_APART void cucorei_unreference_later(cucorei_object *object) {
     cucorei_me.only_queues = outer;
 }
 
-/* Owners can form a chain of any length. Past this depth the queue goes on in place of the stack.
- */
+/* Owners can form a chain of any length. Past this depth the queue goes on in place
+ * of the stack. */
 enum { CUCOREI_MAX_CALLBACK_DEPTH = 32 };
 
 static CUCOREI_HOT void cucorei_release_object(cucorei_object *object) {
@@ -7444,8 +7433,8 @@ static CUCOREI_HOT cucore_status cucorei_work_begin(cucorei_work *work, cucore_s
     return status == CUCORE_OK ? status : cucorei_leave(&work->scope, status);
 }
 
-/* For the few driver calls that need the stream's context current and relaxed mode, until the end.
- */
+/* For the few driver calls that need the stream's context current and relaxed mode,
+ * until the end. */
 static cucore_status cucorei_work_enter(cucorei_work *work) {
     cucorei_leave(&work->scope, CUCORE_OK);
     return cucorei_enter(work->stream->state->handle, &work->scope);
@@ -7511,8 +7500,8 @@ static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_mark
 }
 
 /* Our own graphs follow an allocation at their first launch. We never see a foreign one launched,
- * so it gets a node that waits, unless the allocation has happened or its stream is out of reach.
- */
+ * so it gets a node that waits, unless the allocation has happened or its stream is
+ * out of reach. */
 static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work,
                                                         cucorei_tracked *tracked) {
     cucorei_marker *birth = NULL;
@@ -8134,11 +8123,11 @@ typedef struct cucorei_mr_methods {
      * must be of block_size(size), since the caller will not remember any other. */
     cucore_status (*allocate)(cucore_mr *mr, size_t size, bool exact, cucore_stream *stream,
                               cucorei_block *block);
-    /* In a scope of the stream's context. If the resource is stream-ordered, the stream is pinned.
-     */
+    /* In a scope of the stream's context. If the resource is stream-ordered, the
+     * stream is pinned. */
     void (*deallocate)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
-    /* Optional: deallocates if that takes no driver call, and then nothing of the above is needed.
-     */
+    /* Optional: deallocates if that takes no driver call, and then nothing of the
+     * above is needed. */
     bool (*recycle)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
     size_t (*block_size)(const cucore_mr *mr, size_t size); /* optional */
 } cucorei_mr_methods;
@@ -8582,8 +8571,8 @@ static void cucorei_free_to_pool(cucorei_pool *pool, cucorei_block block,
  * another pool, for that. Half of the idle limit is shared out among the caches; the driver's pool
  * may keep the rest. */
 
-/* Moves a cache's share of the idle limit to `wanted`, or as near as there is room. Needs its lock.
- */
+/* Moves a cache's share of the idle limit to `wanted`, or as near as there is room.
+ * Needs its lock. */
 static void cucorei_regrant(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
     for (;;) {
         uint64_t total = cucorei_load(&pool->granted), others = total - cache->granted;
@@ -10168,8 +10157,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
 
 /* ---- Pinning the caller's memory ---- */
 
-/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which so goes last.
- */
+/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which
+ * so goes last. */
 typedef struct cucorei_registration {
     cucorei_object object;
     cucore_context *context; /* held */
@@ -10374,8 +10363,8 @@ static cucore_status cucorei_work_drain(const cucorei_work *work) {
 enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 12 };
 #define CUCOREI_CHUNK (2 * CUCOREI_MIB)
 #define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB) /* below it, starting the threads costs more */
-/* Pinning the chunks takes as long as the driver needs for this much, so it is not done for less.
- */
+/* Pinning the chunks takes as long as the driver needs for this much, so it is not
+ * done for less. */
 #define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
 
 typedef struct cucorei_staging {
@@ -10720,8 +10709,8 @@ static inline bool cucorei_is_device_buffer(const cucore_span *span) {
 }
 
 /* Looking a pointer up adds a twentieth to a small copy. Between a device buffer and a bare pointer
- * the driver does the right thing whatever that is, unless the copy is captured or worth staging.
- */
+ * the driver does the right thing whatever that is, unless the copy is captured
+ * or worth staging. */
 static inline cucore_status cucorei_location_matters(cucore_stream *stream,
                                                      const cucore_span *target,
                                                      const cucore_span *source, bool *matters) {
@@ -11231,8 +11220,8 @@ static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cuco
                            cucorei_ipc_noun(wanted));
 }
 
-/* The driver would import some things from a process that has ended, and names no cause for others.
- */
+/* The driver would import some things from a process that has ended, and names no
+ * cause for others. */
 static cucore_status cucorei_check_exporter(const cucorei_ipc *ipc) {
     const cucorei_identity *exporter = &ipc->exporter;
     cucorei_identity me = cucorei_my_identity();
@@ -11831,8 +11820,8 @@ static bool cucorei_is_relocatable(cucorei_bytes image) {
     return image.size >= 64 && cucorei_field(image, 16, 2) == 1;
 }
 
-/* A fatbin is a header and a row of entries; both give the size of themselves and of what follows.
- */
+/* A fatbin is a header and a row of entries; both give the size of themselves and
+ * of what follows. */
 static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
     enum { HEADER = 16 };
     if (!cucorei_starts_with(image, "\x50\xED\x55\xBA"))
@@ -12358,8 +12347,8 @@ static void cucorei_add_fast_math(cucorei_blob *flags, bool set) {
     if (set) cucorei_add_strings(flags, "", parts);
 }
 
-/* Room for `size` bytes of a tool's log, which cucorei_close_log then cuts at their NUL; or NULL.
- */
+/* Room for `size` bytes of a tool's log, which cucorei_close_log then cuts at their
+ * NUL; or NULL. */
 static char *cucorei_open_log(cucorei_build *build, size_t size) {
     char *text = cucorei_extend(&build->log, size);
     return text ? (char *)memset(text, 0, size) : NULL;
@@ -15447,8 +15436,8 @@ static cucore_status cucorei_unsqueeze(cucore_view *view, int axis) {
         view->strides[i] = view->strides[i - 1];
     }
     view->shape[axis] = 1;
-    /* Any stride would do; this one keeps a contiguous view so for consumers that compare them all.
-     */
+    /* Any stride would do; this one keeps a contiguous view so for consumers that
+     * compare them all. */
     if (axis + 1 == view->ndim ||
         !cucorei_multiply(view->shape[axis + 1], view->strides[axis + 1], &view->strides[axis]))
         view->strides[axis] = 1;
@@ -15835,8 +15824,8 @@ static CUCOREI_QUICK void cucorei_copy_row(char *target, const char *source, cuc
     }
 }
 
-/* A transpose goes in narrow strips, so that the source's lines are still cached for the next row.
- */
+/* A transpose goes in narrow strips, so that the source's lines are still cached for
+ * the next row. */
 static void cucorei_copy_sheet(char *target, const char *source, const cucorei_sheet *sheet) {
     bool transposed =
         cucorei_magnitude(sheet->down.source) < cucorei_magnitude(sheet->across.source);
@@ -16507,8 +16496,8 @@ static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intpt
     return CUCORE_OK;
 }
 
-/* Holds the given stream or, with none, the legacy stream that goes with memory at this location.
- */
+/* Holds the given stream or, with none, the legacy stream that goes with memory
+ * at this location. */
 static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_location location,
                                                   cucore_stream **stream) {
     cucore_context *context = NULL;
@@ -17279,8 +17268,8 @@ CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_pro
 
 /* ---- Our own objects as foreign ones ----
  *
- * The caller may be another copy of the library, so each method is a public function of this one.
- */
+ * The caller may be another copy of the library, so each method is a public function
+ * of this one. */
 
 static cucore_status cucorei_offer_stream(void *self, int *version, struct CUstream_st **handle) {
     cucorei_me.function = "cucore_stream_protocols";
@@ -17717,8 +17706,8 @@ static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_drop(allocation);
 }
 
-/* The next allocation may get the same address, so this one leaves the table under the same lock.
- */
+/* The next allocation may get the same address, so this one leaves the table under
+ * the same lock. */
 static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memory, void *pointer,
                                                      const cucore_stream *stream) {
     cucorei_allocation_node *allocation =
@@ -18748,8 +18737,8 @@ static cucore_status cucorei_close_capture(cucore_stream *stream, cucorei_captur
                            "the capture was broken, and the stream is usable again: ending it");
 }
 
-/* A broken capture's graph is gone. If that is a body, the driver crashes on any use of the rest.
- */
+/* A broken capture's graph is gone. If that is a body, the driver crashes on any use
+ * of the rest. */
 static cucore_status cucorei_end_capture(cucorei_capture *capture) {
     cucore_stream *stream = (cucore_stream *)capture->object.parent;
     cucore_graph *root = cucorei_root_of(capture->graph);

@@ -170,9 +170,8 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 
-#define CUCOREI_EXPAND(...)                                              \
-    __VA_ARGS__ /* MSVC passes __VA_ARGS__ on as one argument without it \
-                 */
+/* Without this, MSVC passes __VA_ARGS__ on as one argument. */
+#define CUCOREI_EXPAND(...) __VA_ARGS__
 #define CUCOREI_MAP1(x) CUCOREI_ARG(x)
 #define CUCOREI_MAP2(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP1(__VA_ARGS__))
 #define CUCOREI_MAP3(x, ...) CUCOREI_ARG(x), CUCOREI_EXPAND(CUCOREI_MAP2(__VA_ARGS__))

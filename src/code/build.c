@@ -75,8 +75,8 @@ static void cucorei_add_fast_math(cucorei_blob *flags, bool set) {
     if (set) cucorei_add_strings(flags, "", parts);
 }
 
-/* Room for `size` bytes of a tool's log, which cucorei_close_log then cuts at their NUL; or NULL.
- */
+/* Room for `size` bytes of a tool's log, which cucorei_close_log then cuts at their
+ * NUL; or NULL. */
 static char *cucorei_open_log(cucorei_build *build, size_t size) {
     char *text = cucorei_extend(&build->log, size);
     return text ? (char *)memset(text, 0, size) : NULL;

@@ -77,8 +77,8 @@ static bool cucorei_is_relocatable(cucorei_bytes image) {
     return image.size >= 64 && cucorei_field(image, 16, 2) == 1;
 }
 
-/* A fatbin is a header and a row of entries; both give the size of themselves and of what follows.
- */
+/* A fatbin is a header and a row of entries; both give the size of themselves and
+ * of what follows. */
 static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
     enum { HEADER = 16 };
     if (!cucorei_starts_with(image, "\x50\xED\x55\xBA"))

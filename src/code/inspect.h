@@ -57,13 +57,13 @@ CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
 
 typedef struct cucore_occupancy_options {
     size_t shared_bytes; /* dynamic, for each block */
-    size_t (*shared_for_block)(
-        int threads);     /* in its place; it must not call CUDA or this library */
+    /* In place of that. It must not call CUDA or this library. */
+    size_t (*shared_for_block)(int threads);
     unsigned max_threads; /* in a block; 0: the kernel's limit */
 } cucore_occupancy_options;
 
-/* A config with the block size of the best occupancy, and the smallest grid that fills the device.
- */
+/* A config with the block size of the best occupancy, and the smallest grid that
+ * fills the device. */
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config);

@@ -37,18 +37,10 @@ typedef struct cucore_launch_config {
 
 /* Configs with .threads, .rows and .layers. If any argument is 0, nothing is launched. */
 static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
-    cucore_launch_config config = {{0, 0, 0},
-                                   {0, 0, 0},
-                                   {0, 0, 0},
-                                   0,
-                                   false,
-                                   height && depth ? width : 0,
-                                   height > 1 ? height : 0,
-                                   depth > 1 ? depth : 0,
-                                   NULL,
-                                   0,
-                                   0,
-                                   false};
+    size_t threads = height && depth ? width : 0;
+    size_t rows = height > 1 ? height : 0, layers = depth > 1 ? depth : 0;
+    cucore_launch_config config = {{0},  {0},    {0},  0, false, threads,
+                                   rows, layers, NULL, 0, 0,     false};
     return config;
 }
 

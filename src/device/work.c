@@ -42,8 +42,8 @@ static CUCOREI_HOT cucore_status cucorei_work_begin(cucorei_work *work, cucore_s
     return status == CUCORE_OK ? status : cucorei_leave(&work->scope, status);
 }
 
-/* For the few driver calls that need the stream's context current and relaxed mode, until the end.
- */
+/* For the few driver calls that need the stream's context current and relaxed mode,
+ * until the end. */
 static cucore_status cucorei_work_enter(cucorei_work *work) {
     cucorei_leave(&work->scope, CUCORE_OK);
     return cucorei_enter(work->stream->state->handle, &work->scope);
@@ -109,8 +109,8 @@ static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_mark
 }
 
 /* Our own graphs follow an allocation at their first launch. We never see a foreign one launched,
- * so it gets a node that waits, unless the allocation has happened or its stream is out of reach.
- */
+ * so it gets a node that waits, unless the allocation has happened or its stream is
+ * out of reach. */
 static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work,
                                                         cucorei_tracked *tracked) {
     cucorei_marker *birth = NULL;

@@ -4,8 +4,8 @@
 /* ---- Capture and graphs ----
  *
  * A graph holds the buffers, kernels, events and host calls that its nodes name, until its last
- * launch has finished. What a change or an update replaces goes once the launches before it have.
- */
+ * launch has finished. What a change or an update replaces goes once the launches
+ * before it have. */
 
 /* The driver's own handle, lent until the node is removed, or its graph is updated or released. */
 typedef struct CUgraphNode_st cucore_node;
@@ -69,8 +69,7 @@ CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_gr
 
 typedef struct cucore_instantiate_options {
     bool node_priorities; /* kernels run at their own priority, not the stream's */
-    bool device_launch;   /* kernels may launch it, once uploaded; the library does not see those
-                             launches */
+    bool device_launch;   /* kernels may launch it once it is uploaded, unseen by the library */
 } cucore_instantiate_options;
 
 /* Instantiates now, and with these options from here on. Can block. */

@@ -106,8 +106,8 @@ static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_drop(allocation);
 }
 
-/* The next allocation may get the same address, so this one leaves the table under the same lock.
- */
+/* The next allocation may get the same address, so this one leaves the table under
+ * the same lock. */
 static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memory, void *pointer,
                                                      const cucore_stream *stream) {
     cucorei_allocation_node *allocation =

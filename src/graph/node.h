@@ -8,23 +8,22 @@
  * Adding and changing nodes needs driver 12.2. A change takes effect at the next launch. These
  * block only as a launch does, on a kernel's first use. */
 
-typedef enum cucore_node_kind { /* each with the fields that it reads */
-                                CUCORE_NODE_EMPTY = 0,
-                                CUCORE_NODE_KERNEL,   /* kernel, config, args */
-                                CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
-                                CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
-                                CUCORE_NODE_CALL,     /* function, argument, release: as
-                                                         cucore_stream_call */
-                                CUCORE_NODE_RECORD,   /* event */
-                                CUCORE_NODE_WAIT,     /* event */
-                                CUCORE_NODE_CHILD,    /* child, as it is now */
-                                CUCORE_NODE_ALLOCATE, /* size */
-                                CUCORE_NODE_FREE,     /* allocation */
-                                CUCORE_NODE_IF, /* condition; driver 12.3. With 2 bodies (12.8) the
-                                                   second is the else */
-                                CUCORE_NODE_WHILE,  /* condition; driver 12.3 */
-                                CUCORE_NODE_SWITCH, /* condition, bodies; driver 12.8 */
-                                CUCORE_NODE_OTHER   /* only ever an answer */
+/* Each with the fields of the options that it reads. */
+typedef enum cucore_node_kind {
+    CUCORE_NODE_EMPTY = 0,
+    CUCORE_NODE_KERNEL,   /* kernel, config, args */
+    CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
+    CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
+    CUCORE_NODE_CALL,     /* function, argument, release: as cucore_stream_call */
+    CUCORE_NODE_RECORD,   /* event */
+    CUCORE_NODE_WAIT,     /* event */
+    CUCORE_NODE_CHILD,    /* child, as it is now */
+    CUCORE_NODE_ALLOCATE, /* size */
+    CUCORE_NODE_FREE,     /* allocation */
+    CUCORE_NODE_IF,       /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
+    CUCORE_NODE_WHILE,    /* condition; driver 12.3 */
+    CUCORE_NODE_SWITCH,   /* condition, bodies; driver 12.8 */
+    CUCORE_NODE_OTHER     /* only ever an answer */
 } cucore_node_kind;
 
 typedef struct cucore_node_options {

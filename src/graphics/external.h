@@ -68,8 +68,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
                                                          cucore_semaphore *semaphore,
                                                          uint64_t value);
 
-/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. These do not block.
- */
+/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. These
+ * do not block. */
 CUDA_CORE_API cucore_status cucore_external_memory_from_handle(cucore_context *context,
                                                                struct CUextMemory_st *handle,
                                                                cucore_ownership ownership,

@@ -13,8 +13,8 @@ typedef struct cucore_graphics_options {
     bool read_only;       /* CUDA will not write to it */
     bool discard;         /* CUDA will write all of it, and needs nothing that it held */
     bool surface, gather; /* for an image, as in cucore_array_shape */
-    unsigned
-        levels; /* how many of an image's to map, which the driver does not tell; 0: the first */
+    /* How many of an image's levels to map, which the driver does not tell; 0: the first. */
+    unsigned levels;
 } cucore_graphics_options;
 
 /* The CUDA device that runs the current GL context. */

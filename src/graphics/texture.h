@@ -19,8 +19,7 @@ typedef struct cucore_texture_options {
     cucore_address_mode address[3];
     bool normalized_coordinates; /* from 0 to 1, rather than in elements */
     bool normalized_values;      /* integers of 8 or 16 bits are read as floats up to 1 */
-    bool linear,
-        linear_levels; /* filter between elements, and between levels; only floats can be */
+    bool linear, linear_levels;  /* filter between elements, and levels; for floats */
     bool srgb, seamless_cubemap;
     bool exact_trilinear;                   /* without the hardware's shortcuts */
     unsigned max_anisotropy;                /* up to 16 */

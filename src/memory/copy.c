@@ -147,8 +147,8 @@ static inline bool cucorei_is_device_buffer(const cucore_span *span) {
 }
 
 /* Looking a pointer up adds a twentieth to a small copy. Between a device buffer and a bare pointer
- * the driver does the right thing whatever that is, unless the copy is captured or worth staging.
- */
+ * the driver does the right thing whatever that is, unless the copy is captured
+ * or worth staging. */
 static inline cucore_status cucorei_location_matters(cucore_stream *stream,
                                                      const cucore_span *target,
                                                      const cucore_span *source, bool *matters) {

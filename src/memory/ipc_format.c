@@ -81,8 +81,8 @@ static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cuco
                            cucorei_ipc_noun(wanted));
 }
 
-/* The driver would import some things from a process that has ended, and names no cause for others.
- */
+/* The driver would import some things from a process that has ended, and names no
+ * cause for others. */
 static cucore_status cucorei_check_exporter(const cucorei_ipc *ipc) {
     const cucorei_identity *exporter = &ipc->exporter;
     cucorei_identity me = cucorei_my_identity();

@@ -7,8 +7,8 @@
  * another pool, for that. Half of the idle limit is shared out among the caches; the driver's pool
  * may keep the rest. */
 
-/* Moves a cache's share of the idle limit to `wanted`, or as near as there is room. Needs its lock.
- */
+/* Moves a cache's share of the idle limit to `wanted`, or as near as there is room.
+ * Needs its lock. */
 static void cucorei_regrant(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
     for (;;) {
         uint64_t total = cucorei_load(&pool->granted), others = total - cache->granted;

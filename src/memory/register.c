@@ -4,8 +4,8 @@
 
 /* ---- Pinning the caller's memory ---- */
 
-/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which so goes last.
- */
+/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which
+ * so goes last. */
 typedef struct cucorei_registration {
     cucorei_object object;
     cucore_context *context; /* held */

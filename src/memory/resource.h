@@ -18,9 +18,9 @@ typedef struct cucore_location {
 
 typedef struct cucore_pointer_info {
     cucore_location location;
-    void
-        *base; /* of the driver's allocation around it; NULL for ordinary memory and pinned pools */
-    size_t size; /* of that allocation; 0 for ordinary memory */
+    /* The driver's allocation around it. Ordinary memory has neither, and a pinned pool no base. */
+    void *base;
+    size_t size;
 } cucore_pointer_info;
 
 /* Says what any pointer is. Loads the driver if there is one; with none, all memory is ordinary. */
@@ -41,8 +41,8 @@ typedef struct cucore_numa {
 
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
  * During a capture, a stream-ordered allocate gets a stream of the library's own, and any other
- * must leave its stream alone. While a stream-ordered deallocate
- * runs, cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
+ * must leave its stream alone. While a stream-ordered deallocate runs,
+ * cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
 typedef struct cucore_mr_custom_options {
     const char *label;
     cucore_location location; /* zero: ask the driver about each allocation */

@@ -6,8 +6,8 @@
 typedef struct cucore_mr_virtual_options {
     const char *label;
     cucore_memory_kind kind; /* device, or pinned (driver 12.2); zero: device */
-    size_t reserve; /* addresses set aside for each buffer, so how far it can grow; 0: the device's
-                       memory */
+    /* Addresses set aside for each buffer, so how far it can grow; 0: the device's memory. */
+    size_t reserve;
     cucore_numa numa;
 } cucore_mr_virtual_options;
 
@@ -42,13 +42,14 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
  *
  * A place is a location of kind host or device. The driver rounds spans out to whole pages. */
 
-typedef enum cucore_advice { /* the values are the driver's */
-                             CUCORE_ADVICE_READ_MOSTLY = 1,
-                             CUCORE_ADVICE_NOT_READ_MOSTLY,
-                             CUCORE_ADVICE_PREFER, /* keep it at the place */
-                             CUCORE_ADVICE_PREFER_NONE,
-                             CUCORE_ADVICE_ACCESSED_BY, /* keep it mapped for the place */
-                             CUCORE_ADVICE_NOT_ACCESSED_BY
+/* The values are the driver's. */
+typedef enum cucore_advice {
+    CUCORE_ADVICE_READ_MOSTLY = 1,
+    CUCORE_ADVICE_NOT_READ_MOSTLY,
+    CUCORE_ADVICE_PREFER, /* keep it at the place */
+    CUCORE_ADVICE_PREFER_NONE,
+    CUCORE_ADVICE_ACCESSED_BY, /* keep it mapped for the place */
+    CUCORE_ADVICE_NOT_ACCESSED_BY
 } cucore_advice;
 
 /* place may be zero for advice that names none. Does not block. */
@@ -77,12 +78,12 @@ CUDA_CORE_API cucore_status cucore_managed_get_info(cucore_span span, cucore_man
  * driver refuses pools, so the default resource too, and managed memory. Neither call blocks, and
  * both can be captured. The driver's scheduler does not see the order that they make. */
 
-typedef enum cucore_comparison { /* the values are the driver's */
-                                 CUCORE_WAIT_AT_LEAST =
-                                     0, /* word - value, as a signed number, is not negative */
-                                 CUCORE_WAIT_EQUAL,
-                                 CUCORE_WAIT_ANY_BIT, /* word & value is not 0 */
-                                 CUCORE_WAIT_NOR      /* ~(word | value) is not 0 */
+/* The values are the driver's. */
+typedef enum cucore_comparison {
+    CUCORE_WAIT_AT_LEAST = 0, /* word - value, as a signed number, is not negative */
+    CUCORE_WAIT_EQUAL,
+    CUCORE_WAIT_ANY_BIT, /* word & value is not 0 */
+    CUCORE_WAIT_NOR      /* ~(word | value) is not 0 */
 } cucore_comparison;
 
 CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cucore_span word,

@@ -23,8 +23,8 @@ CUDA_CORE_API cucore_status cucore_view_from_cuda_array_interface(
 CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_interface *array,
                                                              cucore_view *view);
 
-/* An array interface with room for what it points to, so it must not be copied. It holds nothing.
- */
+/* An array interface with room for what it points to, so it must not be copied.
+ * It holds nothing. */
 typedef struct cucore_array_export {
     cucore_array_interface array;
     char typestr[8];
@@ -89,8 +89,8 @@ CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void);
  *
  * Each calls into the framework, so in Python the GIL must be held. None blocks. */
 
-/* A view that allocates nothing, orders nothing, and lasts until control returns to the framework.
- */
+/* A view that allocates nothing, orders nothing, and lasts until control returns
+ * to the framework. */
 CUDA_CORE_API cucore_status cucore_view_from_exchange(void *self,
                                                       const struct DLPackExchangeAPI *exchange,
                                                       cucore_view *view);

@@ -38,8 +38,8 @@ static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intpt
     return CUCORE_OK;
 }
 
-/* Holds the given stream or, with none, the legacy stream that goes with memory at this location.
- */
+/* Holds the given stream or, with none, the legacy stream that goes with memory
+ * at this location. */
 static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_location location,
                                                   cucore_stream **stream) {
     cucore_context *context = NULL;

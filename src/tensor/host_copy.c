@@ -27,8 +27,8 @@ static CUCOREI_QUICK void cucorei_copy_row(char *target, const char *source, cuc
     }
 }
 
-/* A transpose goes in narrow strips, so that the source's lines are still cached for the next row.
- */
+/* A transpose goes in narrow strips, so that the source's lines are still cached for
+ * the next row. */
 static void cucorei_copy_sheet(char *target, const char *source, const cucorei_sheet *sheet) {
     bool transposed =
         cucorei_magnitude(sheet->down.source) < cucorei_magnitude(sheet->across.source);

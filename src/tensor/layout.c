@@ -177,8 +177,8 @@ static cucore_status cucorei_unsqueeze(cucore_view *view, int axis) {
         view->strides[i] = view->strides[i - 1];
     }
     view->shape[axis] = 1;
-    /* Any stride would do; this one keeps a contiguous view so for consumers that compare them all.
-     */
+    /* Any stride would do; this one keeps a contiguous view so for consumers that
+     * compare them all. */
     if (axis + 1 == view->ndim ||
         !cucorei_multiply(view->shape[axis + 1], view->strides[axis + 1], &view->strides[axis]))
         view->strides[axis] = 1;

@@ -4,8 +4,8 @@
 
 /* ---- Our own objects as foreign ones ----
  *
- * The caller may be another copy of the library, so each method is a public function of this one.
- */
+ * The caller may be another copy of the library, so each method is a public function
+ * of this one. */
 
 static cucore_status cucorei_offer_stream(void *self, int *version, struct CUstream_st **handle) {
     cucorei_me.function = "cucore_stream_protocols";

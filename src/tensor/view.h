@@ -34,26 +34,26 @@ CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location
                                                      const int64_t *shape, const int64_t *strides,
                                                      cucore_view *view);
 
-/* A row-major view of a new buffer, which is made as by cucore_buffer_create and is the caller's.
- */
+/* A row-major view of a new buffer, which is made as by cucore_buffer_create and
+ * is the caller's. */
 CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
                                                const int64_t *shape, cucore_stream *stream,
                                                cucore_view *view, cucore_buffer **buffer);
 
-/* Row-major, and column-major. The stride of an extent of 1 does not count; an empty view is both.
- */
+/* Row-major, and column-major. The stride of an extent of 1 does not count; an empty
+ * view is both. */
 CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view);
 CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view);
 
-/* Its elements, and the bytes from the lowest to the highest that it reaches; 0 if it is not valid.
- */
+/* Its elements, and the bytes from the lowest to the highest that it reaches; 0 if it
+ * is not valid. */
 CUDA_CORE_API size_t cucore_view_count(const cucore_view *view);
 CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view);
 /* Those bytes, gaps included. A span does not carry read_only, unless the buffer does. */
 CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view);
 
-/* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit, and returns it.
- */
+/* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit,
+ * and returns it. */
 CUDA_CORE_API const char *cucore_view_describe(const cucore_view *view, char *text,
                                                size_t capacity);
 
@@ -97,7 +97,7 @@ CUDA_CORE_API cucore_status cucore_view_squeeze(const cucore_view *view, int axi
                                                 cucore_view *result);
 CUDA_CORE_API cucore_status cucore_view_unsqueeze(const cucore_view *view, int axis,
                                                   cucore_view *result);
-/* The same bits as another dtype. If its size differs, the last axis must be dense, and is scaled.
- */
+/* The same bits as another dtype. If its size differs, the last axis must be dense,
+ * and is scaled. */
 CUDA_CORE_API cucore_status cucore_view_reinterpret(const cucore_view *view, cucore_dtype dtype,
                                                     cucore_view *result);

@@ -14,8 +14,8 @@ typedef struct step {
     unsigned place, size;
 } step;
 
-/* What one thread works on. Both sides take the same steps, drawn afresh for each pair of rounds.
- */
+/* What one thread works on. Both sides take the same steps, drawn afresh for each
+ * pair of rounds. */
 typedef struct worker {
     cucore_stream *stream;
     drv_stream handle;

@@ -17,8 +17,8 @@ typedef struct vulkan_frames {
     void *handle;
 } vulkan_frames;
 
-/* The driver's parameters of a wait and of a signal both start with the value, and are this long.
- */
+/* The driver's parameters of a wait and of a signal both start with the value, and
+ * are this long. */
 typedef struct parameters {
     uint64_t value, rest[17];
 } parameters;

@@ -95,8 +95,8 @@ typedef struct sim_controls {
     void (*set_peers)(bool possible); /* whether the devices can reach each other; by default yes */
 
     /* OpenGL. The context is this thread's. An object starts as zeros; an image's levels lie
-     * densely one after another. Reading and writing come after the latest unmap, as GL work does.
-     */
+     * densely one after another. Reading and writing come after the latest unmap, as
+     * GL work does. */
     void (*gl_make_current)(sim_gl_context context);
     unsigned (*gl_create)(const sim_gl_object *object); /* gives its name */
     void (*gl_delete)(unsigned name);

@@ -1,7 +1,7 @@
 /* usage: tool FILE... | tool --entry FILE
  * Compiles one .cu file, or links files of the kinds that their endings name, with CACHE as the
- * cache. Prints the log, the outcome, and whether NVRTC is in the process. Or reads a cache entry.
- */
+ * cache. Prints the log, the outcome, and whether NVRTC is in the process. Or reads
+ * a cache entry. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 

@@ -61,4 +61,5 @@ include examples/examples.mk
 include tests/fuzz/fuzz.mk
 include tests/graphics/graphics.mk
 include tests/interop/interop.mk
+include tests/portability/portability.mk
 -include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)

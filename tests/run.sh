@@ -1,9 +1,9 @@
 #!/bin/sh
-# usage: tests/run.sh BUILD [suite] [examples] [graphics] [checks]
-# Runs those parts, by default all, prints what failed or was skipped, and sums them up.
+# usage: tests/run.sh BUILD [suite] [examples] [graphics] [checks] [portability]
+# Runs those parts, by default the first four, prints what failed or was skipped, and sums up.
 # With REQUIRE_TOOLKIT=1, a check that lacks a header, NVRTC or a C++ compiler fails.
 set -u
-build=$(cd "${1:?usage: tests/run.sh BUILD [suite] [examples] [graphics] [checks]}" && pwd) || exit 2
+build=$(cd "${1:?usage: tests/run.sh BUILD [PART...]}" && pwd) || exit 2
 shift
 cd "$(dirname "$0")/.." || exit 2
 . tests/checks/lib/check.sh
@@ -115,10 +115,14 @@ run_checks() {
     for script in tests/checks/*.sh; do group "$script" sh "$script" "$build"; done
 }
 
+run_portability() {
+    for script in tests/portability/*.sh; do group "$script" sh "$script" "$build"; done
+}
+
 [ $# -gt 0 ] || set -- suite examples graphics checks
 for part; do
     case $part in
-    suite | examples | graphics | checks) "run_$part" ;;
+    suite | examples | graphics | checks | portability) "run_$part" ;;
     *) echo "no part is named $part" >&2 && exit 2 ;;
     esac
 done

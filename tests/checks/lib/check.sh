@@ -26,6 +26,11 @@ skip() {
     skips=$((skips + 1))
 }
 
+# note TEXT: shown even if all is well.
+note() {
+    echo "note $1"
+}
+
 # lacking NAME REASON: a skip for want of something that CI installs.
 lacking() {
     if [ "${REQUIRE_TOOLKIT:-}" = 1 ]; then fail "$1" "$2 (REQUIRE_TOOLKIT=1)"; else skip "$@"; fi

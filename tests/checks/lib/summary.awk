@@ -16,6 +16,7 @@
     passed = $1; failed = $3; skipped = $5; finished = 1
     next
 }
+/^note / { notes = notes "    " substr($0, 6) "\n"; next }
 /^driver: / { driver = " (" $0 ")"; next }
 { held = held "    " $0 "\n" }
 
@@ -26,6 +27,7 @@ END {
         failed++
     }
     printf "%s: %d of %d ok%s\n", ENVIRON["LABEL"], passed, passed + failed, driver
+    printf "%s", notes
     for (i = 1; i <= reason_count; i++) {
         others = count[reasons[i]] - 1
         printf "    skipped %s%s: %s\n", first[reasons[i]], others ? " and " others " more" : "",

@@ -1,0 +1,35 @@
+#!/bin/sh
+# No warning from any compiler, under any standard. size.sh has -O2.
+. tests/portability/lib/portability.sh
+implement=-DCUDA_CORE_IMPLEMENTATION
+
+for compiler in gcc clang; do
+    has $compiler || continue
+    for standard in c99 c11 c17 c++11 c++14 c++17 c++20; do
+        for switches in '' $implement "$implement -DCUDA_CORE_STATIC"; do
+            # shellcheck disable=SC2086
+            check "$compiler $standard $switches" \
+                strict $compiler $standard -fsyntax-only $switches $units/user.c
+        done
+    done
+done
+
+# GCC finds some faults only as it optimises, and unused functions only as it makes code.
+if has gcc; then
+    for flags in -O3 -Os '-O0 -DCUDA_CORE_STATIC'; do
+        # shellcheck disable=SC2086
+        check "gcc $flags" strict gcc c11 $flags $implement -S -o /dev/null $units/user.c
+    done
+fi
+
+PATH=$CUDA_HOME/bin:$PATH
+if command -v nvcc >/dev/null; then
+    for switches in '' $implement "$implement -DCUDA_CORE_STATIC"; do
+        # shellcheck disable=SC2086
+        check "nvcc $switches" nvcc -Werror all-warnings -Xcompiler -Wall,-Wextra,-Werror -I. \
+            $switches -c $units/kernel.cu -o "$scratch/kernel.o"
+    done
+else
+    lacking nvcc "it is not in $CUDA_HOME/bin; set CUDA_HOME"
+fi
+finish

@@ -1,0 +1,33 @@
+#!/bin/sh
+# usage: tools/fetch_neighbours.sh BUILD
+# Installs what `make portability` holds the header against in BUILD/neighbours, unless it is there:
+# the first and the last CUDA 12 with pip, and two versions of DLPack with micromamba.
+set -eu
+folder=${1:?usage: tools/fetch_neighbours.sh BUILD}/neighbours
+mkdir -p "$folder"
+cd "$folder"
+
+# Leaves the wheels as pip lays them out, and gathers their headers in include/ as a toolkit does.
+fetch_cuda() {
+    wheels=
+    for part in cuda-runtime cuda-nvrtc cuda-nvcc cuda-cccl nvjitlink nvtx; do
+        wheels="$wheels nvidia-$part-cu12~=$1.0"
+    done
+    # shellcheck disable=SC2086
+    python3 -m pip install --quiet --no-deps --no-compile --target partial $wheels
+    mkdir partial/include
+    for headers in partial/nvidia/*/include partial/nvidia/cuda_nvcc/nvvm/include; do
+        cp -Rlf "$headers/." partial/include
+    done
+}
+
+fetch_dlpack() {
+    micromamba create --quiet --yes --no-deps --prefix "$PWD/partial" --channel conda-forge "dlpack=$1"
+}
+
+for package in cuda-12.0 cuda-12.9 dlpack-0.8 dlpack-1.3; do
+    [ -d $package ] && continue
+    rm -rf partial
+    "fetch_${package%-*}" "${package#*-}"
+    mv partial $package
+done

@@ -24,7 +24,8 @@
  *     Objects may be shared between threads unless a comment says otherwise.
  *
  * Build switches: CUDA_CORE_STATIC makes every function static; CUDA_CORE_API replaces their
- * linkage, say for a DLL. Names that start with cucorei_ or CUCOREI_ are private.
+ * linkage, say for a DLL. CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR, _NO_GRAPH, _NO_GRAPHICS and
+ * _NO_SYSTEM each leave a layer out. Names that start with cucorei_ or CUCOREI_ are private.
  *
  * This file is generated from src/ by `make header`. */
 
@@ -2362,6 +2363,19 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 #define CUCOREI_FOR_SIZE
 #pragma GCC push_options
 #pragma GCC optimize("Os")
+#endif
+
+/* A layer that is left out takes those on top of it along, and leaves helpers below it unused. */
+#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
+#define CUDA_CORE_NO_GRAPHICS
+#endif
+#if defined(__GNUC__) && \
+    (defined(CUDA_CORE_NO_IPC) || defined(CUDA_CORE_NO_COMPILE) || defined(CUDA_CORE_NO_GRAPH) || \
+     defined(CUDA_CORE_NO_GRAPHICS) || defined(CUDA_CORE_NO_SYSTEM))
+#define CUCOREI_PARTIAL
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-variable"
 #endif
 
 /* ---- What differs between compilers: attributes and atomics ---- */
@@ -11142,6 +11156,8 @@ CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     CUCOREI_RETURN_IN(context->state->handle, cucorei_trim_pool(pool));
 }
 
+#if !defined(CUDA_CORE_NO_IPC)
+
 /* ---- IPC descriptors, and passing them on ---- */
 
 #define CUCOREI_IPC_MAGIC "cucoreIP"
@@ -11745,6 +11761,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, cons
     return status;
 }
 
+#endif /* CUDA_CORE_NO_IPC */
+
 /* ---- Checking images and text ----
  *
  * The driver takes an image without its length, and crashes on one that is cut short. */
@@ -12275,6 +12293,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
                                cucore_owner_ref(code, cucore_retain, cucore_release), options,
                                buffer);
 }
+
+#if !defined(CUDA_CORE_NO_COMPILE)
 
 /* ---- One compilation or link: what it makes, what it says, and what it read ---- */
 
@@ -13866,6 +13886,8 @@ CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code) {
     return cucorei_is(code, &cucorei_code_class) && code->was_cached;
 }
 
+#endif /* CUDA_CORE_NO_COMPILE */
+
 /* ---- Kernels ---- */
 
 /* A kernel in one context, with all that a launch checks, so that a launch need not ask. */
@@ -14822,6 +14844,8 @@ CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cuco
         asked.shared_for_block ? asked.shared_for_block(block) : asked.shared_bytes;
     return CUCORE_OK;
 }
+
+#if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Element types: names, and NumPy's type strings ---- */
 
@@ -17354,6 +17378,10 @@ CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
     return &protocols;
 }
 
+#endif /* CUDA_CORE_NO_TENSOR */
+
+#if !defined(CUDA_CORE_NO_GRAPH)
+
 /* ---- A graph's state, and how it is reached ----
  *
  * The driver runs an executable's launches one after another, so only the first after a change
@@ -18909,6 +18937,10 @@ CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bo
     *capturing = mode == CUCOREI_CAPTURING;
     return CUCORE_OK;
 }
+
+#endif /* CUDA_CORE_NO_GRAPH */
+
+#if !defined(CUDA_CORE_NO_GRAPHICS)
 
 /* ---- Arrays ---- */
 
@@ -20539,6 +20571,15 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
     return cucorei_queue_semaphore(stream, semaphore, value, false);
 }
 
+#endif /* CUDA_CORE_NO_GRAPHICS */
+
+#if !defined(CUDA_CORE_NO_SYSTEM)
+
+#endif /* CUDA_CORE_NO_SYSTEM */
+
+#if defined(CUCOREI_PARTIAL)
+#pragma GCC diagnostic pop
+#endif
 #if defined(CUCOREI_FOR_SIZE)
 #pragma GCC pop_options
 #endif

@@ -1,6 +1,6 @@
 /* Stream capture: who takes part, and what breaks it. Breaking one is reported by result codes, as
  * on the real driver, and is not a violation. */
-#include "internal.h"
+#include "graph.h"
 
 enum { MAX_BRANCHES = 64 };
 
@@ -21,19 +21,36 @@ struct capture_point {
     struct capture *capture;
     size_t branch;
     unsigned seen[MAX_BRANCHES];
+    drv_graph_node *last; /* what the next node comes after */
+    size_t last_count;
 };
 
 static struct capture *open_captures;
 
+static void follow(struct capture_point *point, const drv_graph_node *nodes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        size_t known = 0;
+        while (known < point->last_count && point->last[known] != nodes[i]) known++;
+        if (known < point->last_count) continue;
+        point->last = grow_array(point->last, point->last_count, sizeof(drv_graph_node));
+        point->last[point->last_count++] = nodes[i];
+    }
+}
+
 struct capture_point *capture_point_copy(const struct capture_point *point) {
     struct capture_point *copy = new_zeroed(sizeof *copy);
     *copy = *point;
+    copy->last = NULL;
+    copy->last_count = 0;
+    follow(copy, point->last, point->last_count);
     copy->capture->references++;
     return copy;
 }
 
 void capture_point_free(struct capture_point *point) {
-    if (point && --point->capture->references == 0) free(point->capture);
+    if (!point) return;
+    if (--point->capture->references == 0) free(point->capture);
+    free(point->last);
     free(point);
 }
 
@@ -102,10 +119,31 @@ int capture_wait_outside(struct stream *stream) {
     return break_capture(stream->capture->capture, DRV_ERROR_STREAM_CAPTURE_ISOLATION);
 }
 
-void capture_add(struct stream *stream, struct work *work, struct event *event, bool is_record) {
+struct node *capture_add_action(struct stream *stream, struct action action) {
     struct capture_point *point = stream->capture;
     point->seen[point->branch] = ++point->capture->added[point->branch];
-    graph_add(point->capture->graph, work, event, is_record);
+    struct node *node = graph_add(point->capture->graph, action, point->last, point->last_count);
+    point->last_count = 0;
+    follow(point, &node->handle, 1);
+    return node;
+}
+
+static int type_of_this_call(void) {
+    if (strstr(this_thread.entry_point, "LaunchKernel")) return DRV_NODE_KERNEL;
+    if (strstr(this_thread.entry_point, "Memcpy")) return DRV_NODE_COPY;
+    if (strstr(this_thread.entry_point, "Memset")) return DRV_NODE_FILL;
+    return strstr(this_thread.entry_point, "HostFunc") ? DRV_NODE_HOST : DRV_NODE_MEMORY_OPERATION;
+}
+
+/* Of a launch attribute, the node gets only the first int. */
+void capture_add(struct stream *stream, struct work *work, struct event *event, bool is_record) {
+    int type = work ? type_of_this_call() : is_record ? DRV_NODE_RECORD : DRV_NODE_WAIT, value;
+    if (event) event_retain(event);
+    struct node *node =
+        capture_add_action(stream, (struct action){.type = type, .work = work, .event = event});
+    for (size_t id = 0; type == DRV_NODE_KERNEL && id < COUNT_OF(node->attributes); id++) {
+        if (latest_launch_attribute((int)id, &value)) node->attributes[id][0] = (unsigned)value;
+    }
 }
 
 static void add_branch(struct capture *capture, struct stream *stream) {
@@ -129,6 +167,7 @@ int capture_wait(struct stream *stream, const struct capture_point *point) {
     for (size_t i = 0; i < capture->branch_count; i++) {
         if (own->seen[i] < point->seen[i]) own->seen[i] = point->seen[i];
     }
+    follow(own, point->last, point->last_count);
     return DRV_SUCCESS;
 }
 
@@ -138,8 +177,10 @@ static void remove_branch(struct stream *stream) {
     stream->capture = NULL;
 }
 
-static struct graph *close_capture(struct capture *capture) {
-    struct graph *graph = capture->graph;
+/* A failure destroys the graph, even one that was there before. The parent of a body cannot be used
+ * or destroyed after that, so it goes too, and any use of it is a violation. */
+static void close_capture(struct capture *capture, bool failed) {
+    struct graph *root = graph_root(capture->graph);
     struct capture **link = &open_captures;
     while (*link != capture) link = &(*link)->next_open;
     *link = capture->next_open;
@@ -148,13 +189,14 @@ static struct graph *close_capture(struct capture *capture) {
         if (capture->streams[i]) remove_branch(capture->streams[i]);
     }
     remove_branch(capture->streams[0]); /* last, since this may free the capture */
-    return graph;
+    root->lost |= failed;
+    if (--root->open_captures == 0 && root->lost) graph_release(root, false);
 }
 
 void capture_leave(struct stream *stream) {
     if (!stream->capture) return;
     if (stream->capture->branch == 0) {
-        graph_destroy(close_capture(stream->capture->capture));
+        close_capture(stream->capture->capture, true);
     } else {
         remove_branch(stream);
     }
@@ -164,7 +206,8 @@ static bool is_mode(int mode) {
     return mode >= DRV_STREAM_CAPTURE_MODE_GLOBAL && mode <= DRV_STREAM_CAPTURE_MODE_RELAXED;
 }
 
-int sim_cuStreamBeginCapture_v2(drv_stream handle, int mode) {
+static int begin(drv_stream handle, int mode, struct graph *graph, const drv_graph_node *after,
+                 size_t count) {
     struct stream *stream;
     TRY(stream_find(handle, &stream));
     if (!is_mode(mode)) return DRV_ERROR_INVALID_VALUE;
@@ -174,10 +217,37 @@ int sim_cuStreamBeginCapture_v2(drv_stream handle, int mode) {
     capture->id = new_id();
     capture->thread = this_thread.id;
     capture->mode = mode;
-    capture->graph = graph_create_for_capture();
+    capture->graph = graph ? graph : graph_create(true);
+    graph_root(capture->graph)->open_captures++;
     capture->next_open = open_captures;
     open_captures = capture;
     add_branch(capture, stream);
+    follow(stream->capture, after, count);
+    return DRV_SUCCESS;
+}
+
+int sim_cuStreamBeginCapture_v2(drv_stream handle, int mode) {
+    return begin(handle, mode, NULL, NULL, 0);
+}
+
+int sim_cuStreamBeginCaptureToGraph(drv_stream handle, drv_graph into, const drv_graph_node *after,
+                                    const void *edges, size_t count, int mode) {
+    struct graph *graph = handle_find(into, HANDLE_GRAPH);
+    if (!graph) return DRV_ERROR_INVALID_VALUE;
+    if (edges) return not_simulated("data on edges");
+    TRY(graph_check_nodes(graph, after, count));
+    return begin(handle, mode, graph, after, count);
+}
+
+int sim_cuStreamUpdateCaptureDependencies(drv_stream handle, drv_graph_node *nodes, size_t count,
+                                          unsigned flags) {
+    struct stream *stream;
+    TRY(stream_find_for_work(handle, &stream));
+    if (!stream->capture) return DRV_ERROR_ILLEGAL_STATE;
+    if (flags > 1) return DRV_ERROR_INVALID_VALUE;
+    TRY(graph_check_nodes(stream->capture->capture->graph, nodes, count));
+    if (flags) stream->capture->last_count = 0;
+    follow(stream->capture, nodes, count);
     return DRV_SUCCESS;
 }
 
@@ -199,12 +269,8 @@ int sim_cuStreamEndCapture(drv_stream handle, drv_graph *graph) {
     if (stream->capture->branch != 0)
         return break_capture(capture, DRV_ERROR_STREAM_CAPTURE_UNMATCHED);
     int result = verdict(stream->capture);
-    struct graph *captured = close_capture(capture);
-    if (result == DRV_SUCCESS && graph) {
-        *graph = graph_finish_capture(captured);
-    } else {
-        graph_destroy(captured);
-    }
+    if (result == DRV_SUCCESS && graph) *graph = capture->graph->handle;
+    close_capture(capture, result != DRV_SUCCESS || !graph);
     return result;
 }
 
@@ -215,7 +281,6 @@ static bool legacy_would_break_capture(const struct context *context) {
     return false;
 }
 
-/* Nodes have no handles, so the list of dependencies is always empty. */
 int sim_cuStreamGetCaptureInfo_v2(drv_stream handle, int *status, uint64_t *id, drv_graph *graph,
                                   const drv_graph_node **dependencies, size_t *count) {
     struct stream *stream;
@@ -229,9 +294,9 @@ int sim_cuStreamGetCaptureInfo_v2(drv_stream handle, int *status, uint64_t *id, 
         capture->broken ? DRV_STREAM_CAPTURE_STATUS_INVALIDATED : DRV_STREAM_CAPTURE_STATUS_ACTIVE;
     if (capture->broken) return DRV_SUCCESS;
     if (id) *id = capture->id;
-    if (graph) *graph = graph_handle(capture->graph);
-    if (dependencies) *dependencies = NULL;
-    if (count) *count = 0;
+    if (graph) *graph = capture->graph->handle;
+    if (dependencies) *dependencies = stream->capture->last;
+    if (count) *count = stream->capture->last_count;
     return DRV_SUCCESS;
 }
 

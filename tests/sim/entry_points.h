@@ -11,6 +11,8 @@
 #ifndef SIM_ENTRY_POINTS_H
 #define SIM_ENTRY_POINTS_H
 
+#include "entry_points_graphs.h"
+#include "entry_points_system.h"
 #include "graphics_abi.h"
 
 /* clang-format off */

@@ -1,105 +1,182 @@
-/* Graphs, executable or not. A launch replays the nodes in the order they were captured, which is
- * one of the orders that their dependencies allow. */
-#include "internal.h"
+/* Graphs: their nodes and edges, and copies of them. */
+#include "graph.h"
 
-struct node { /* work, or an external record of or wait for an event */
-    struct work *work;
-    struct event *event;
-    bool is_record;
-};
+void node_list_add(struct node_list *list, struct node *node) {
+    list->items = grow_array(list->items, list->count, sizeof(struct node *));
+    list->items[list->count++] = node;
+}
 
-struct graph {
-    void *handle;
-    struct node *nodes;
-    size_t node_count;
-    struct holds holds;
-    bool being_captured;
-    struct op *latest_launch;
-};
+static size_t position_in(const struct node_list *list, const struct node *node) {
+    size_t i = 0;
+    while (i < list->count && list->items[i] != node) i++;
+    return i;
+}
 
-static struct graph *graph_create(enum handle_kind kind) {
+static void remove_from(struct node_list *list, const struct node *node) {
+    for (size_t i = position_in(list, node) + 1; i < list->count; i++)
+        list->items[i - 1] = list->items[i];
+    list->count--;
+}
+
+static bool has_edge(const struct node *from, const struct node *to) {
+    return position_in(&to->before, from) < to->before.count;
+}
+
+static void add_edge(struct node *from, struct node *to) {
+    node_list_add(&from->after, to);
+    node_list_add(&to->before, from);
+}
+
+static void remove_edge(struct node *from, struct node *to) {
+    remove_from(&from->after, to);
+    remove_from(&to->before, from);
+}
+
+struct graph *graph_create(bool with_handles) {
     struct graph *graph = new_zeroed(sizeof *graph);
-    graph->handle = handle_open(kind, graph, NULL);
+    graph->references = 1;
+    if (with_handles) graph->handle = handle_open(HANDLE_GRAPH, graph, NULL);
     return graph;
 }
 
-struct graph *graph_create_for_capture(void) {
-    struct graph *graph = graph_create(HANDLE_GRAPH);
-    graph->being_captured = true;
+struct graph *graph_root(struct graph *graph) {
+    while (graph->parent) graph = graph->parent;
     return graph;
 }
 
-drv_graph graph_handle(const struct graph *graph) {
-    return graph->handle;
-}
-
-drv_graph graph_finish_capture(struct graph *graph) {
-    graph->being_captured = false;
-    return graph->handle;
-}
-
-/* Takes the work. */
-void graph_add(struct graph *graph, struct work *work, struct event *event, bool is_record) {
-    if (event) event_retain(event);
-    graph->nodes = grow_array(graph->nodes, graph->node_count, sizeof *graph->nodes);
-    graph->nodes[graph->node_count++] = (struct node){work, event, is_record};
-}
-
-void graph_destroy(struct graph *graph) {
-    for (size_t i = 0; i < graph->node_count; i++) {
-        work_release(graph->nodes[i].work);
-        if (graph->nodes[i].event) event_release(graph->nodes[i].event);
+bool graph_has(const struct graph *graph, int type) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const struct action *action = &graph->nodes.items[i]->action;
+        if (action->type == type) return true;
+        for (size_t j = 0; j < action->graph_count; j++) {
+            if (graph_has(action->graphs[j], type)) return true;
+        }
     }
-    holds_drop(&graph->holds, false);
-    op_assign(&graph->latest_launch, NULL);
-    handle_close(graph->handle);
-    free(graph->nodes);
+    return false;
+}
+
+int graph_check_nodes(const struct graph *graph, const drv_graph_node *nodes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const struct node *node = handle_find(nodes[i], HANDLE_GRAPH_NODE);
+        if (!node || node->graph != graph) return DRV_ERROR_INVALID_VALUE;
+        for (size_t j = 0; j < i; j++) {
+            if (nodes[j] == nodes[i]) return DRV_ERROR_INVALID_VALUE;
+        }
+    }
+    return DRV_SUCCESS;
+}
+
+struct node *graph_add(struct graph *graph, struct action action, const drv_graph_node *after,
+                       size_t count) {
+    struct node *node = new_zeroed(sizeof *node);
+    *node = (struct node){
+        .id = new_id(), .graph = graph, .index = graph->nodes.count, .action = action};
+    if (graph->handle) node->handle = handle_open(HANDLE_GRAPH_NODE, node, NULL);
+    node_list_add(&graph->nodes, node);
+    for (size_t i = 0; i < action.graph_count; i++) action.graphs[i]->parent = graph;
+    for (size_t i = 0; i < count; i++) {
+        struct node *before = handle_find(after[i], HANDLE_GRAPH_NODE);
+        if (before) add_edge(before, node);
+    }
+    return node;
+}
+
+void action_release(struct action *action, bool by_launch) {
+    work_release(action->work);
+    if (action->event) event_release(action->event);
+    for (size_t i = 0; i < action->graph_count; i++) graph_release(action->graphs[i], by_launch);
+    free(action->graphs);
+    free(action->body_handles);
+}
+
+static struct action action_copy(const struct action *action) {
+    struct action copy = *action;
+    if (copy.work) copy.work->references++;
+    if (copy.event) event_retain(copy.event);
+    copy.body_handles = NULL;
+    if (copy.graph_count) copy.graphs = new_zeroed(copy.graph_count * sizeof(struct graph *));
+    for (size_t i = 0; i < copy.graph_count; i++)
+        copy.graphs[i] = graph_copy(action->graphs[i], false);
+    return copy;
+}
+
+static void node_free(struct node *node, bool by_launch) {
+    action_release(&node->action, by_launch);
+    if (node->handle) handle_close(node->handle);
+    free(node->before.items);
+    free(node->after.items);
+    free(node);
+}
+
+void graph_release(struct graph *graph, bool by_launch) {
+    if (--graph->references > 0) return;
+    for (size_t i = 0; i < graph->nodes.count; i++) node_free(graph->nodes.items[i], by_launch);
+    holds_drop(&graph->holds, by_launch);
+    if (graph->handle) handle_close(graph->handle);
+    free(graph->nodes.items);
     free(graph);
 }
 
-static struct work *shared(struct work *work) {
-    if (work) work->references++;
-    return work;
-}
-
-static void *copy_as(enum handle_kind kind, const struct graph *graph) {
-    struct graph *copy = graph_create(kind);
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const struct node *node = &graph->nodes[i];
-        graph_add(copy, shared(node->work), node->event, node->is_record);
+struct graph *graph_copy(const struct graph *graph, bool with_handles) {
+    struct graph *copy = graph_create(with_handles);
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const struct node *node = graph->nodes.items[i];
+        struct node *twin = graph_add(copy, action_copy(&node->action), NULL, 0);
+        twin->origin = node->handle ? node->id : node->origin;
+        twin->disabled = node->disabled;
+        memcpy(twin->attributes, node->attributes, sizeof twin->attributes);
+    }
+    for (size_t i = 0; i < copy->nodes.count; i++) {
+        const struct node_list *before = &graph->nodes.items[i]->before;
+        for (size_t j = 0; j < before->count; j++)
+            add_edge(copy->nodes.items[before->items[j]->index], copy->nodes.items[i]);
     }
     copy->holds = holds_copy(&graph->holds);
-    return copy->handle;
+    return copy;
+}
+
+struct node *graph_find_copy(const struct graph *graph, unsigned long long origin) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        if (graph->nodes.items[i]->origin == origin) return graph->nodes.items[i];
+    }
+    return NULL;
+}
+
+int sim_cuGraphCreate(drv_graph *graph, unsigned flags) {
+    if (flags) return DRV_ERROR_INVALID_VALUE;
+    *graph = graph_create(true)->handle;
+    return DRV_SUCCESS;
+}
+
+static bool has_memory_nodes(const struct graph *graph) {
+    return graph_has(graph, DRV_NODE_ALLOCATE) || graph_has(graph, DRV_NODE_FREE);
 }
 
 int sim_cuGraphClone(drv_graph *clone, drv_graph handle) {
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph) return DRV_ERROR_INVALID_VALUE;
-    *clone = copy_as(HANDLE_GRAPH, graph);
+    if (has_memory_nodes(graph) || graph_has(graph, DRV_NODE_CONDITIONAL))
+        return DRV_ERROR_NOT_SUPPORTED;
+    *clone = graph_copy(graph, true)->handle;
     return DRV_SUCCESS;
 }
 
-int sim_cuGraphInstantiateWithFlags(drv_graph_exec *exec, drv_graph handle,
-                                    unsigned long long flags) {
-    struct graph *graph = handle_find(handle, HANDLE_GRAPH);
-    if (!graph || flags > 15) return DRV_ERROR_INVALID_VALUE;
-    *exec = copy_as(HANDLE_GRAPH_EXEC, graph);
+int sim_cuGraphNodeFindInClone(drv_graph_node *found, drv_graph_node original, drv_graph clone) {
+    struct graph *graph = handle_find(clone, HANDLE_GRAPH);
+    struct node *node = handle_find(original, HANDLE_GRAPH_NODE);
+    if (!graph || !node || !(node = graph_find_copy(graph, node->id)))
+        return DRV_ERROR_INVALID_VALUE;
+    *found = node->handle;
     return DRV_SUCCESS;
 }
 
 int sim_cuGraphDestroy(drv_graph handle) {
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph) return DRV_ERROR_INVALID_VALUE;
-    if (graph->being_captured)
+    if (graph->parent) return violation(DRV_ERROR_INVALID_VALUE, "a body belongs to its node");
+    if (graph->open_captures)
         return violation(DRV_ERROR_ILLEGAL_STATE, "the graph belongs to an open capture");
-    graph_destroy(graph);
-    return DRV_SUCCESS;
-}
-
-int sim_cuGraphExecDestroy(drv_graph_exec handle) {
-    struct graph *exec = handle_find(handle, HANDLE_GRAPH_EXEC);
-    if (!exec) return DRV_ERROR_INVALID_VALUE;
-    graph_destroy(exec);
+    graph_release(graph, false);
     return DRV_SUCCESS;
 }
 
@@ -110,30 +187,86 @@ int sim_cuGraphRetainUserObject(drv_graph graph, drv_user_object handle, unsigne
     return holds_add(&holder->holds, handle, count, flags == DRV_GRAPH_USER_OBJECT_MOVE);
 }
 
-/* Keeps the user objects while the launch is pending. */
-struct launch_end {
-    struct work work;
-    struct holds holds;
-};
-
-static void run_launch_end(struct work *work) {
-    holds_drop(&((struct launch_end *)work)->holds, true);
+int sim_cuGraphDestroyNode(drv_graph_node handle) {
+    struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
+    if (!node) return DRV_ERROR_INVALID_VALUE;
+    struct node_list *all = &node->graph->nodes;
+    if (has_memory_nodes(node->graph)) return DRV_ERROR_NOT_SUPPORTED;
+    while (node->before.count) remove_edge(node->before.items[0], node);
+    while (node->after.count) remove_edge(node, node->after.items[0]);
+    remove_from(all, node);
+    for (size_t i = node->index; i < all->count; i++) all->items[i]->index = i;
+    node_free(node, false);
+    return DRV_SUCCESS;
 }
 
-int sim_cuGraphLaunch(drv_graph_exec handle, drv_stream on) {
-    struct stream *stream;
-    struct graph *exec = handle_find(handle, HANDLE_GRAPH_EXEC);
-    if (!exec) return DRV_ERROR_INVALID_VALUE;
-    TRY(stream_find_for_work(on, &stream));
-    TRY(capture_refuse(stream));
-    stream_append(stream, NULL, exec->latest_launch);
-    for (size_t i = 0; i < exec->node_count; i++) {
-        const struct node *node = &exec->nodes[i];
-        if (node->work) stream_append(stream, shared(node->work), NULL);
-        if (node->event) event_replay(node->event, stream, node->is_record);
+static int change_edges(drv_graph handle, const drv_graph_node *from, const drv_graph_node *to,
+                        size_t count, bool adds) {
+    struct graph *graph = handle_find(handle, HANDLE_GRAPH);
+    if (!graph || (!adds && has_memory_nodes(graph))) return DRV_ERROR_INVALID_VALUE;
+    for (size_t i = 0; i < count; i++) {
+        TRY(graph_check_nodes(graph, (drv_graph_node[]){from[i], to[i]}, 2));
+        struct node *first = handle_find(from[i], HANDLE_GRAPH_NODE);
+        struct node *second = handle_find(to[i], HANDLE_GRAPH_NODE);
+        if (has_edge(first, second) == adds) return DRV_ERROR_INVALID_VALUE;
+        (adds ? add_edge : remove_edge)(first, second);
     }
-    struct launch_end *end = work_create(sizeof *end, "a graph launch", run_launch_end);
-    end->holds = holds_copy(&exec->holds);
-    op_assign(&exec->latest_launch, stream_append(stream, &end->work, NULL));
     return DRV_SUCCESS;
+}
+
+int sim_cuGraphAddDependencies(drv_graph handle, const drv_graph_node *from,
+                               const drv_graph_node *to, size_t count) {
+    return change_edges(handle, from, to, count, true);
+}
+
+int sim_cuGraphRemoveDependencies(drv_graph handle, const drv_graph_node *from,
+                                  const drv_graph_node *to, size_t count) {
+    return change_edges(handle, from, to, count, false);
+}
+
+static int write_list(const struct node_list *list, drv_graph_node *nodes, size_t *count) {
+    if (nodes && *count == 0) return DRV_ERROR_INVALID_VALUE;
+    for (size_t i = 0; nodes && i < *count; i++)
+        nodes[i] = i < list->count ? list->items[i]->handle : NULL;
+    if (!nodes || *count > list->count) *count = list->count;
+    return DRV_SUCCESS;
+}
+
+int sim_cuGraphGetNodes(drv_graph handle, drv_graph_node *nodes, size_t *count) {
+    struct graph *graph = handle_find(handle, HANDLE_GRAPH);
+    return graph ? write_list(&graph->nodes, nodes, count) : DRV_ERROR_INVALID_VALUE;
+}
+
+int sim_cuGraphNodeGetDependencies(drv_graph_node handle, drv_graph_node *nodes, size_t *count) {
+    struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
+    return node ? write_list(&node->before, nodes, count) : DRV_ERROR_INVALID_VALUE;
+}
+
+int sim_cuGraphNodeGetDependentNodes(drv_graph_node handle, drv_graph_node *nodes, size_t *count) {
+    struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
+    return node ? write_list(&node->after, nodes, count) : DRV_ERROR_INVALID_VALUE;
+}
+
+int sim_cuGraphNodeGetType(drv_graph_node handle, int *type) {
+    struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
+    if (!node) return DRV_ERROR_INVALID_VALUE;
+    *type = node->action.type;
+    return DRV_SUCCESS;
+}
+
+int sim_cuGraphDebugDotPrint(drv_graph handle, const char *path, unsigned flags) {
+    struct graph *graph = handle_find(handle, HANDLE_GRAPH);
+    if (!graph) return DRV_ERROR_INVALID_VALUE;
+    FILE *file = fopen(path, "w");
+    if (!file) return DRV_ERROR_OPERATING_SYSTEM;
+    fputs("digraph dot {\n", file);
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const struct node *node = graph->nodes.items[i];
+        fprintf(file, "%zu [label=\"%s\"];\n", i, node->action.work ? node->action.work->name : "");
+        if (flags) fprintf(file, "%zu [tooltip=\"type %d\"];\n", i, node->action.type);
+        for (size_t j = 0; j < node->before.count; j++)
+            fprintf(file, "%zu -> %zu;\n", node->before.items[j]->index, i);
+    }
+    fputs("}\n", file);
+    return fclose(file) ? DRV_ERROR_OPERATING_SYSTEM : DRV_SUCCESS;
 }

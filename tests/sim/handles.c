@@ -34,6 +34,7 @@ static const char *const kind_names[HANDLE_KIND_COUNT] = {
     [HANDLE_KERNEL] = "kernel",
     [HANDLE_FUNCTION] = "function",
     [HANDLE_GRAPH] = "graph",
+    [HANDLE_GRAPH_NODE] = "node",
     [HANDLE_GRAPH_EXEC] = "executable graph",
     [HANDLE_USER_OBJECT] = "user object",
 };

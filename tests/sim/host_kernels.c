@@ -69,6 +69,12 @@ static void call_sum40(const union argument *a) {
           a[30].i, a[31].i, a[32].i, a[33].i, a[34].i, a[35].i, a[36].i, a[37].i, a[38].i, a[39].i);
 }
 
+/* The kernel of tests/cases/graph_conditionals.c. */
+static void call_count_down(const union argument *a) {
+    unsigned *count = a[1].pointer;
+    condition_set((uint64_t)a[0].ll, --*count);
+}
+
 /* The kernel of examples/mpi_stencil.c. */
 static void call_jacobi(const union argument *a) {
     float *next = a[0].pointer;
@@ -96,6 +102,7 @@ static const struct host_kernel kernels[] = {
     {"read_texels", call_copy_u32, .parameters = {ARRAY, TEXTURE, INT}, .per_element = true},
     {"write_texels", call_fill_u32, .parameters = {SURFACE, INT, INT}, .per_element = true},
     {"jacobi", call_jacobi, .parameters = {ARRAY, ARRAY, INT, INT}, .per_element = true},
+    {"count_down", call_count_down, .parameters = {VALUE(uint64_t), POINTER_TO(unsigned)}},
     {"empty", call_empty, .parameters = {{0}}},
     {"gate", call_empty, .parameters = {POINTER_TO(int)}, .is_gate = true},
     {"fault", call_fault, .parameters = {{0}}},

@@ -100,6 +100,7 @@ enum handle_kind {
     HANDLE_KERNEL,
     HANDLE_FUNCTION,
     HANDLE_GRAPH,
+    HANDLE_GRAPH_NODE,
     HANDLE_GRAPH_EXEC,
     HANDLE_USER_OBJECT,
     HANDLE_KIND_COUNT
@@ -179,6 +180,7 @@ struct op {
 
 void *work_create(size_t size, const char *name, void (*run)(struct work *));
 void work_use(struct work *work, struct allocation *allocation); /* NULL is ignored */
+void work_run(struct work *work);
 void work_release(struct work *work);
 
 struct op *op_create(struct context *context, struct work *work); /* takes the work */
@@ -327,13 +329,13 @@ int capture_wait(struct stream *stream, const struct capture_point *point);
 int capture_wait_outside(struct stream *stream);
 void capture_leave(struct stream *stream);
 
-/* ---- graph.c ---- */
+/* ---- graph_memory.c and graph_node.c ---- */
 
-struct graph *graph_create_for_capture(void);
-drv_graph graph_handle(const struct graph *graph);
-drv_graph graph_finish_capture(struct graph *graph);
-void graph_add(struct graph *graph, struct work *work, struct event *event, bool is_record);
-void graph_destroy(struct graph *graph);
+int capture_allocate(struct stream *stream, int device, size_t size, drv_address *address);
+int capture_free(struct stream *stream, drv_address address);
+bool graph_memory_is_at(drv_address address);
+int graph_memory_free(drv_address address);
+void condition_set(uint64_t condition, unsigned value); /* for host kernels */
 
 /* ---- user_object.c ---- */
 

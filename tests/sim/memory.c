@@ -44,6 +44,7 @@ int sim_cuMemAllocManaged(drv_address *address, size_t size, unsigned flags) {
 int sim_cuMemFree_v2(drv_address address) {
     struct allocation *allocation;
     if (!address) return DRV_SUCCESS;
+    if (graph_memory_is_at(address)) return graph_memory_free(address);
     TRY(allocation_find_for_free(address, &allocation));
     if (allocation->pool) {
         allocation_free(allocation); /* whatever may still be using it */

@@ -161,7 +161,7 @@ static void append_change(struct stream *stream, struct allocation *allocation,
 }
 
 static int allocate(struct pool *pool, size_t size, struct stream *stream, drv_address *address) {
-    if (stream->capture) return not_simulated("an allocation node in a graph");
+    if (stream->capture) return capture_allocate(stream, pool->device, size, address);
     TRY(capture_check_unsafe_call());
     *address = 0;
     if (size == 0) return DRV_SUCCESS;
@@ -203,7 +203,7 @@ int sim_cuMemFreeAsync(drv_address address, drv_stream on) {
     TRY(stream_find_for_work(on, &stream));
     TRY(check_support(stream->context->device));
     if (!address) return DRV_SUCCESS;
-    if (stream->capture) return DRV_ERROR_INVALID_VALUE; /* older memory; the capture survives */
+    if (stream->capture) return capture_free(stream, address);
     TRY(capture_check_unsafe_call());
     TRY(allocation_find_for_free(address, &allocation));
     if (allocation->kind == MEMORY_MANAGED && !allocation->pool) return DRV_ERROR_NOT_SUPPORTED;

@@ -42,7 +42,7 @@ static const struct allocation *first_unusable(const struct work *work) {
     return NULL;
 }
 
-static void work_run(struct work *work) {
+void work_run(struct work *work) {
     const struct allocation *bad = first_unusable(work);
     if (!bad) {
         work->run(work);

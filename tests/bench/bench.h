@@ -33,6 +33,7 @@ void report_cost(const char *work, pairing result, double most); /* as our time 
 void report_amount(const char *what, double amount, const char *unit, double most);
 
 void bench_launch(void);
+void bench_graphs(void);
 void bench_streams(void);
 void bench_allocation(void);
 void bench_copies(void);

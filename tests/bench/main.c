@@ -119,9 +119,13 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } on_gpu[] = {{"launch", bench_launch},         {"streams", bench_streams},
-                  {"allocation", bench_allocation}, {"pending", bench_pending_releases},
-                  {"memory", bench_memory},         {"copies", bench_copies}};
+    } on_gpu[] = {{"launch", bench_launch},
+                  {"graphs", bench_graphs},
+                  {"streams", bench_streams},
+                  {"allocation", bench_allocation},
+                  {"pending", bench_pending_releases},
+                  {"memory", bench_memory},
+                  {"copies", bench_copies}};
     if (argc == 4 && strcmp(argv[1], COMPILE_CHILD) == 0)
         return bench_compile_child(argv[2], argv[3]);
     bool has_gpu = start_gpu();

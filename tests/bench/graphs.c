@@ -1,0 +1,133 @@
+/* Launching a graph against cuGraphLaunch, and building one against cuGraphAddNode. */
+#include "../kernels/kernels.h"
+#include "bench.h"
+
+enum { ELEMENTS = 256, KERNELS = 100, LAUNCHES = 8, SMALL = 1000, LARGE = 10000 };
+
+typedef struct graphs {
+    cucore_stream *stream;
+    drv_stream handle;
+    cucore_kernel *kernel;
+    drv_function function;
+    cucore_buffer *x, *y;
+    cucore_graph *graph;
+    drv_graph_exec executable;
+    int nodes; /* to build */
+} graphs;
+
+/* The wait is not timed: it is there to keep the driver's queue from filling. */
+static double finish(const graphs *self, double start) {
+    double each = (now() - start) / LAUNCHES;
+    DRIVER(cuStreamSynchronize(self->handle));
+    return each;
+}
+
+static double our_launches(void *argument) {
+    const graphs *self = argument;
+    double start = now();
+    for (int i = 0; i < LAUNCHES; i++) CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
+    return finish(self, start);
+}
+
+static double driver_launches(void *argument) {
+    const graphs *self = argument;
+    double start = now();
+    for (int i = 0; i < LAUNCHES; i++) DRIVER(cuGraphLaunch(self->executable, self->handle));
+    return finish(self, start);
+}
+
+static void bench_launching(graphs *self) {
+    CUCORE_CHECK(cucore_stream_begin_capture(self->stream, NULL));
+    for (int i = 0; i < KERNELS; i++)
+        CUCORE_CHECK(cucore_launch(self->stream, self->kernel, cucore_cover(ELEMENTS),
+                                   CUCORE_ARGS(2.0f, self->x, self->y, (int)ELEMENTS)));
+    CUCORE_CHECK(cucore_stream_end_capture(self->stream, &self->graph));
+    DRIVER(cuGraphInstantiateWithFlags(&self->executable, cucore_graph_handle(self->graph), 0));
+    report_cost("Launch a graph of 100 kernels",
+                run_pairs(our_launches, driver_launches, self, 301), 1.05);
+    DRIVER(cuGraphExecDestroy(self->executable));
+    cucore_release(self->graph);
+}
+
+/* Both sides build a chain of kernels, and neither times its destruction. */
+static double our_build(void *argument) {
+    const graphs *self = argument;
+    cucore_graph *graph;
+    cucore_node *last = NULL, *added;
+    double start = now();
+    CUCORE_CHECK(cucore_graph_create(context, NULL, &graph));
+    for (int i = 0; i < self->nodes; i++, last = added) {
+        cucore_node_options options = {.kind = CUCORE_NODE_KERNEL,
+                                       .after = &last,
+                                       .after_count = last != NULL,
+                                       .kernel = self->kernel,
+                                       .config = {.grid = {1}, .block = {ELEMENTS}},
+                                       .args = CUCORE_ARGS(2.0f, self->x, self->y, (int)ELEMENTS)};
+        CUCORE_CHECK(cucore_graph_add_node(graph, &options, &added));
+    }
+    double each = (now() - start) / self->nodes;
+    cucore_release(graph);
+    cucore_collect();
+    return each;
+}
+
+static double driver_build(void *argument) {
+    const graphs *self = argument;
+    void *x = cucore_buffer_handle(self->x), *y = cucore_buffer_handle(self->y);
+    float a = 2.0f;
+    int n = ELEMENTS;
+    drv_graph graph;
+    drv_graph_node last = NULL, added;
+    double start = now();
+    DRIVER(cuGraphCreate(&graph, 0));
+    for (int i = 0; i < self->nodes; i++, last = added) {
+        void *values[] = {&a, &x, &y, &n};
+        drv_node_params params = {.type = DRV_NODE_KERNEL}; /* zeroes the whole union */
+        params.kernel.function = self->function;
+        params.kernel.arguments = values;
+        for (int axis = 0; axis < 3; axis++)
+            params.kernel.grid[axis] = params.kernel.block[axis] = 1;
+        params.kernel.block[0] = ELEMENTS;
+        DRIVER(cuGraphAddNode(&added, graph, last ? &last : NULL, last != NULL, &params));
+    }
+    double each = (now() - start) / self->nodes;
+    DRIVER(cuGraphDestroy(graph));
+    return each;
+}
+
+/* As many rounds as fit in about half a second, however the driver grows. */
+static pairing time_building(graphs *self, const char *work, int nodes) {
+    self->nodes = nodes;
+    double start = now();
+    our_build(self);
+    int rounds = (int)(0.25e9 / (now() - start)) | 1;
+    pairing result = run_pairs(our_build, driver_build, self, rounds);
+    report_cost(work, result, 0);
+    return result;
+}
+
+/* No growth at all is a ratio of 1; the target allows for the noise of four separate medians. */
+static void bench_building(graphs *self) {
+    pairing small = time_building(self, "Add a kernel node, in a graph of 1,000", SMALL);
+    pairing large = time_building(self, "Add a kernel node, in a graph of 10,000", LARGE);
+    double driver_growth = large.driver > small.driver ? large.driver - small.driver : 0;
+    report_amount("A node of 10,000, less the driver's growth, against a node of 1,000",
+                  (large.ours - driver_growth) / small.ours, "times", 1.05);
+}
+
+void bench_graphs(void) {
+    graphs self;
+    cucore_code *code;
+    CUCORE_CHECK(cucore_stream_create(context, NULL, &self.stream));
+    self.handle = cucore_stream_handle(self.stream);
+    CUCORE_CHECK(cucore_code_from_bytes(CUCORE_CODE_PTX, test_kernels_ptx, sizeof test_kernels_ptx,
+                                        NULL, &code));
+    CUCORE_CHECK(cucore_kernel_from_code(code, "saxpy", &self.kernel));
+    CUCORE_CHECK(cucore_kernel_get_function(self.kernel, context, &self.function));
+    CUCORE_CHECK(cucore_buffer_create(NULL, ELEMENTS * sizeof(float), self.stream, &self.x));
+    CUCORE_CHECK(cucore_buffer_create(NULL, ELEMENTS * sizeof(float), self.stream, &self.y));
+    bench_launching(&self);
+    bench_building(&self);
+    void *objects[] = {self.stream, code, self.kernel, self.x, self.y};
+    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+}

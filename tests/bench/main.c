@@ -120,6 +120,7 @@ int main(int argc, char **argv) {
         const char *name;
         void (*run)(void);
     } on_gpu[] = {{"launch", bench_launch},
+                  {"graphs", bench_graphs},
                   {"streams", bench_streams},
                   {"allocation", bench_allocation},
                   {"pending", bench_pending_releases},

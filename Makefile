@@ -25,7 +25,10 @@ test: suite examples
 	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)'
 
 bench: $(BUILD)/bench
-	@$< $(BENCH)
+	@LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}'$(CUDA_HOME)/lib64' $< $(BENCH)
+	@if [ -z '$(BENCH)' ] && $(PYTHON) -c 'import cuda.core, cupy, torch' 2>/dev/null; then \
+	    $(MAKE) --silent bench-interop; \
+	else echo 'The Python peers are left out: they need cuda.core, CuPy and PyTorch, and no BENCH'; fi
 
 header:
 	sh tools/join.sh >cuda_core.h.new && mv cuda_core.h.new cuda_core.h

@@ -272,6 +272,10 @@ CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *conte
 /* Its device's ordinal, or -1 for NULL. */
 CUDA_CORE_API int cucore_context_device(const cucore_context *context);
 
+/* For libraries that act on the current context, such as cuBLAS and the CUDA runtime: the one call
+ * that changes this thread's. NULL removes that. It holds nothing, and does not block. */
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context);
+
 /* Waits for all work in the context, then runs the deferred releases. The driver breaks any
  * capture in the context for this, so it is refused while one of this library's is open. */
 CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
@@ -280,15 +284,16 @@ CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
 
 typedef struct cucore_stream_options {
     const char *label;
-    int priority; /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    int priority;  /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    bool blocking; /* it synchronises with the legacy default stream */
 } cucore_stream_options;
 
 /* The handles of the default streams, for cucore_stream_from_handle. */
 #define CUCORE_STREAM_LEGACY ((struct CUstream_st *)1)
 #define CUCORE_STREAM_PER_THREAD ((struct CUstream_st *)2)
 
-/* An owned stream that does not synchronise with the legacy one, and holds its context. The driver
- * now and then blocks here. Releasing a stream lets its work finish, and ends its open capture. */
+/* An owned stream that holds its context. The driver now and then blocks here.
+ * Releasing a stream lets its work finish, and ends its open capture. */
 CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
                                                  const cucore_stream_options *options,
                                                  cucore_stream **stream);
@@ -331,8 +336,9 @@ CUDA_CORE_API cucore_status cucore_stream_call(cucore_stream *stream, void (*fun
 
 typedef struct cucore_event_options {
     const char *label;
-    bool timing; /* for cucore_event_elapsed; makes recording slower */
-    bool ipc;    /* can be shared with other processes; excludes timing */
+    bool timing;        /* for cucore_event_elapsed; makes recording slower */
+    bool ipc;           /* can be shared with other processes; excludes timing */
+    bool blocking_sync; /* a thread that waits for it sleeps rather than spins */
 } cucore_event_options;
 
 /* An owned event that holds its context. Does not block. */
@@ -607,6 +613,9 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
                                                   const cucore_mr_handle_options *options,
                                                   cucore_mr **mr);
 
+/* Borrows the pool that cudaMallocAsync uses on the context's device now. */
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr);
+
 /* NULL for a resource that is no pool. */
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr);
 
@@ -615,6 +624,7 @@ typedef struct cucore_mr_stats { /* in bytes */
     size_t cached;               /* idle in the library's caches */
     size_t reserved;             /* taken from the device: both, and what is idle in the pool */
     size_t idle_limit;           /* 0 for a foreign pool, until one is set */
+    size_t peak_reserved;        /* 0 on a device without pools */
 } cucore_mr_stats;
 
 /* The rest is for pools, a context's built-in resource among them. Only trimming blocks. */
@@ -1703,6 +1713,7 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 
 /* What the caller makes from the handle holds nothing. An update changes it. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
 
 /* Instantiates on first use and after a change of shape, which can block. Launches of one graph run
  * one after another. Cannot be captured: add the graph as a child. */
@@ -4655,6 +4666,9 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
     X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
+    X(CU_EVENT_BLOCKING_SYNC, 1)                                    \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                         \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, 3)                       \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -4903,6 +4917,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(CtxCreate, _v2, 3020, (T(CUcontext) *, unsigned, T(CUdevice))) \
     X(CtxDestroy, _v2, 4000, (T(CUcontext))) \
     X(CtxGetCurrent, , 4000, (T(CUcontext) *)) \
+    X(CtxSetCurrent, , 4000, (T(CUcontext))) \
     X(CtxPushCurrent, _v2, 4000, (T(CUcontext))) \
     X(CtxPopCurrent, _v2, 4000, (T(CUcontext) *)) \
     X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
@@ -4930,6 +4945,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
     X(MemFreeHost, , 2000, (void *)) \
     X(MemPoolCreate, , 11020, (T(CUmemoryPool) *, const T(CUmemPoolProps) *)) \
+    X(DeviceGetMemPool, , 11020, (T(CUmemoryPool) *, T(CUdevice))) \
     X(MemPoolDestroy, , 11020, (T(CUmemoryPool))) \
     X(MemPoolSetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
     X(MemPoolGetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
@@ -6509,6 +6525,13 @@ CUDA_CORE_API int cucore_context_device(const cucore_context *context) {
     return cucorei_is(context, &cucorei_context_class) ? context->state->device : -1;
 }
 
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context) {
+    CUCOREI_ENTER();
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    return CUCOREI_CU(CtxSetCurrent, (cucore_context_handle(context)));
+}
+
 static cucore_status cucorei_sync_context(cucore_context *context) {
     cucorei_scope scope;
     CUCOREI_EXPECT(context, cucorei_context_class);
@@ -6939,8 +6962,10 @@ static cucore_status cucorei_create_stream(cucore_context *context,
                                            const cucore_stream_options *options,
                                            cucore_stream **stream) {
     cucorei_CUstream handle = NULL;
-    CUCOREI_TRY(CUCOREI_CU(StreamCreateWithPriority, (&handle, CUCOREI_CU_STREAM_NON_BLOCKING,
-                                                      CUCOREI_OPTION(options, priority))));
+    unsigned flags =
+        CUCOREI_OPTION(options, blocking) ? 0u : (unsigned)CUCOREI_CU_STREAM_NON_BLOCKING;
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamCreateWithPriority, (&handle, flags, CUCOREI_OPTION(options, priority))));
     if ((*stream = cucorei_new_stream(context, handle, CUCOREI_OPTION(options, label))) == NULL) {
         cucorei_cu.StreamDestroy(handle);
         return CUCORE_ERROR_OUT_OF_MEMORY;
@@ -7624,6 +7649,7 @@ static cucore_status cucorei_create_event(cucore_context *context,
     unsigned flags =
         CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
     if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
+    if (CUCOREI_OPTION(options, blocking_sync)) flags |= CUCOREI_CU_EVENT_BLOCKING_SYNC;
     cucore_event *fresh =
         CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
@@ -9183,14 +9209,11 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     CUCOREI_RETURN_IN(context->state->handle, cucorei_create_pool_mr(context, kind, options, mr));
 }
 
-CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
-                                                  struct CUmemPoolHandle_st *handle,
-                                                  cucore_ownership ownership,
-                                                  const cucore_mr_handle_options *options,
-                                                  cucore_mr **mr) {
+static cucore_status cucorei_wrap_pool(cucore_context *context, struct CUmemPoolHandle_st *handle,
+                                       cucore_ownership ownership,
+                                       const cucore_mr_handle_options *options, cucore_mr **mr) {
     cucorei_scope scope;
     int32_t kind;
-    CUCOREI_ENTER_WITH(mr);
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "pool", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
@@ -9207,6 +9230,24 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
     pool->owns_handle = ownership.kind == CUCORE_OWNED;
     cucorei_adopt(*mr, ownership);
     return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
+                                                  struct CUmemPoolHandle_st *handle,
+                                                  cucore_ownership ownership,
+                                                  const cucore_mr_handle_options *options,
+                                                  cucore_mr **mr) {
+    CUCOREI_ENTER_WITH(mr);
+    return cucorei_wrap_pool(context, handle, ownership, options, mr);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr) {
+    cucorei_CUmemoryPool handle = NULL;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetMemPool, (&handle, context->state->device)));
+    return cucorei_wrap_pool(context, handle, cucore_borrowed(), NULL, mr);
 }
 
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
@@ -9239,15 +9280,18 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
     cucorei_pool *pool = NULL;
     CUCOREI_ENTER_WITH(stats);
     CUCOREI_TRY(cucorei_expect_local_pool(mr, &pool));
-    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken;
-    if (pool->handle)
+    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken, peak = 0;
+    if (pool->handle) {
         CUCOREI_TRY(
             cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+        CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &peak));
+    }
     if (pool->foreign)
         CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &taken));
     stats->cached = cucorei_cached_bytes(pool);
     stats->in_use = taken - CUCOREI_MIN(stats->cached, taken);
     stats->reserved = reserved;
+    stats->peak_reserved = peak;
     stats->idle_limit = cucorei_load(&pool->idle_limit);
     return CUCORE_OK;
 }
@@ -17796,11 +17840,14 @@ CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
 }
 
 static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stats) {
-    cucorei_cuuint64_t used = 0, reserved = 0;
+    cucorei_cuuint64_t used = 0, reserved = 0, peak = 0;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, &peak)));
+    stats->peak_reserved = peak;
     stats->in_use = used;
     stats->reserved = reserved;
     return CUCORE_OK;
@@ -18044,6 +18091,13 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
     return cucorei_is(graph, &cucorei_graph_class) && !graph->broken ? graph->definition.handle
                                                                      : NULL;
+}
+
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
+    const cucorei_object *above =
+        cucorei_is(graph, &cucorei_graph_class) ? &graph->tracked.object : NULL;
+    while (cucorei_is(above, &cucorei_graph_class)) above = above->parent;
+    return (cucore_context *)(uintptr_t)above;
 }
 
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */

@@ -186,6 +186,13 @@ CUDA_CORE_API int cucore_context_device(const cucore_context *context) {
     return cucorei_is(context, &cucorei_context_class) ? context->state->device : -1;
 }
 
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context) {
+    CUCOREI_ENTER();
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    return CUCOREI_CU(CtxSetCurrent, (cucore_context_handle(context)));
+}
+
 static cucore_status cucorei_sync_context(cucore_context *context) {
     cucorei_scope scope;
     CUCOREI_EXPECT(context, cucorei_context_class);

@@ -28,6 +28,10 @@ CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *conte
 /* Its device's ordinal, or -1 for NULL. */
 CUDA_CORE_API int cucore_context_device(const cucore_context *context);
 
+/* For libraries that act on the current context, such as cuBLAS and the CUDA runtime: the one call
+ * that changes this thread's. NULL removes that. It holds nothing, and does not block. */
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context);
+
 /* Waits for all work in the context, then runs the deferred releases. The driver breaks any
  * capture in the context for this, so it is refused while one of this library's is open. */
 CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);

@@ -41,6 +41,7 @@ static cucore_status cucorei_create_event(cucore_context *context,
     unsigned flags =
         CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
     if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
+    if (CUCOREI_OPTION(options, blocking_sync)) flags |= CUCOREI_CU_EVENT_BLOCKING_SYNC;
     cucore_event *fresh =
         CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);

@@ -5,8 +5,9 @@
 
 typedef struct cucore_event_options {
     const char *label;
-    bool timing; /* for cucore_event_elapsed; makes recording slower */
-    bool ipc;    /* can be shared with other processes; excludes timing */
+    bool timing;        /* for cucore_event_elapsed; makes recording slower */
+    bool ipc;           /* can be shared with other processes; excludes timing */
+    bool blocking_sync; /* a thread that waits for it sleeps rather than spins */
 } cucore_event_options;
 
 /* An owned event that holds its context. Does not block. */

@@ -5,15 +5,16 @@
 
 typedef struct cucore_stream_options {
     const char *label;
-    int priority; /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    int priority;  /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    bool blocking; /* it synchronises with the legacy default stream */
 } cucore_stream_options;
 
 /* The handles of the default streams, for cucore_stream_from_handle. */
 #define CUCORE_STREAM_LEGACY ((struct CUstream_st *)1)
 #define CUCORE_STREAM_PER_THREAD ((struct CUstream_st *)2)
 
-/* An owned stream that does not synchronise with the legacy one, and holds its context. The driver
- * now and then blocks here. Releasing a stream lets its work finish, and ends its open capture. */
+/* An owned stream that holds its context. The driver now and then blocks here.
+ * Releasing a stream lets its work finish, and ends its open capture. */
 CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
                                                  const cucore_stream_options *options,
                                                  cucore_stream **stream);

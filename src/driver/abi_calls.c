@@ -28,6 +28,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(CtxCreate, _v2, 3020, (T(CUcontext) *, unsigned, T(CUdevice))) \
     X(CtxDestroy, _v2, 4000, (T(CUcontext))) \
     X(CtxGetCurrent, , 4000, (T(CUcontext) *)) \
+    X(CtxSetCurrent, , 4000, (T(CUcontext))) \
     X(CtxPushCurrent, _v2, 4000, (T(CUcontext))) \
     X(CtxPopCurrent, _v2, 4000, (T(CUcontext) *)) \
     X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
@@ -55,6 +56,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
     X(MemFreeHost, , 2000, (void *)) \
     X(MemPoolCreate, , 11020, (T(CUmemoryPool) *, const T(CUmemPoolProps) *)) \
+    X(DeviceGetMemPool, , 11020, (T(CUmemoryPool) *, T(CUdevice))) \
     X(MemPoolDestroy, , 11020, (T(CUmemoryPool))) \
     X(MemPoolSetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
     X(MemPoolGetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \

@@ -253,6 +253,9 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
     X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
+    X(CU_EVENT_BLOCKING_SYNC, 1)                                    \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                         \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, 3)                       \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 

@@ -38,6 +38,13 @@ CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) 
                                                                      : NULL;
 }
 
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
+    const cucorei_object *above =
+        cucorei_is(graph, &cucorei_graph_class) ? &graph->tracked.object : NULL;
+    while (cucorei_is(above, &cucorei_graph_class)) above = above->parent;
+    return (cucore_context *)(uintptr_t)above;
+}
+
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
 static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
                                         cucorei_definition *copy) {

@@ -59,6 +59,7 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 
 /* What the caller makes from the handle holds nothing. An update changes it. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
 
 /* Instantiates on first use and after a change of shape, which can block. Launches of one graph run
  * one after another. Cannot be captured: add the graph as a child. */

@@ -168,11 +168,14 @@ CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
 }
 
 static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stats) {
-    cucorei_cuuint64_t used = 0, reserved = 0;
+    cucorei_cuuint64_t used = 0, reserved = 0, peak = 0;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, &peak)));
+    stats->peak_reserved = peak;
     stats->in_use = used;
     stats->reserved = reserved;
     return CUCORE_OK;

@@ -191,14 +191,11 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     CUCOREI_RETURN_IN(context->state->handle, cucorei_create_pool_mr(context, kind, options, mr));
 }
 
-CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
-                                                  struct CUmemPoolHandle_st *handle,
-                                                  cucore_ownership ownership,
-                                                  const cucore_mr_handle_options *options,
-                                                  cucore_mr **mr) {
+static cucore_status cucorei_wrap_pool(cucore_context *context, struct CUmemPoolHandle_st *handle,
+                                       cucore_ownership ownership,
+                                       const cucore_mr_handle_options *options, cucore_mr **mr) {
     cucorei_scope scope;
     int32_t kind;
-    CUCOREI_ENTER_WITH(mr);
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "pool", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
@@ -215,6 +212,24 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
     pool->owns_handle = ownership.kind == CUCORE_OWNED;
     cucorei_adopt(*mr, ownership);
     return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
+                                                  struct CUmemPoolHandle_st *handle,
+                                                  cucore_ownership ownership,
+                                                  const cucore_mr_handle_options *options,
+                                                  cucore_mr **mr) {
+    CUCOREI_ENTER_WITH(mr);
+    return cucorei_wrap_pool(context, handle, ownership, options, mr);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr) {
+    cucorei_CUmemoryPool handle = NULL;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetMemPool, (&handle, context->state->device)));
+    return cucorei_wrap_pool(context, handle, cucore_borrowed(), NULL, mr);
 }
 
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {

@@ -26,15 +26,18 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
     cucorei_pool *pool = NULL;
     CUCOREI_ENTER_WITH(stats);
     CUCOREI_TRY(cucorei_expect_local_pool(mr, &pool));
-    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken;
-    if (pool->handle)
+    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken, peak = 0;
+    if (pool->handle) {
         CUCOREI_TRY(
             cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+        CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &peak));
+    }
     if (pool->foreign)
         CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &taken));
     stats->cached = cucorei_cached_bytes(pool);
     stats->in_use = taken - CUCOREI_MIN(stats->cached, taken);
     stats->reserved = reserved;
+    stats->peak_reserved = peak;
     stats->idle_limit = cucorei_load(&pool->idle_limit);
     return CUCORE_OK;
 }

@@ -32,6 +32,9 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
                                                   const cucore_mr_handle_options *options,
                                                   cucore_mr **mr);
 
+/* Borrows the pool that cudaMallocAsync uses on the context's device now. */
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr);
+
 /* NULL for a resource that is no pool. */
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr);
 
@@ -40,6 +43,7 @@ typedef struct cucore_mr_stats { /* in bytes */
     size_t cached;               /* idle in the library's caches */
     size_t reserved;             /* taken from the device: both, and what is idle in the pool */
     size_t idle_limit;           /* 0 for a foreign pool, until one is set */
+    size_t peak_reserved;        /* 0 on a device without pools */
 } cucore_mr_stats;
 
 /* The rest is for pools, a context's built-in resource among them. Only trimming blocks. */

@@ -39,6 +39,7 @@ void bench_allocation(void);
 void bench_copies(void);
 void bench_memory(void);
 void bench_pending_releases(void);
+void bench_runtime(void);
 void bench_gl(void);
 void bench_vulkan(void);
 void bench_compile(void); /* needs no GPU */

@@ -12,6 +12,7 @@ typedef struct copy {
     cucore_stream *stream;
     drv_stream handle;
     cucore_span target, source;
+    void *pinned;
 } copy;
 
 static double our_copy(void *argument) {
@@ -29,6 +30,12 @@ static double driver_copy(void *argument) {
                          self->source.size, self->handle));
     DRIVER(cuStreamSynchronize(self->handle));
     return now() - start;
+}
+
+static double pinned_copy(void *argument) {
+    copy self = *(const copy *)argument;
+    (self.source.buffer ? &self.target : &self.source)->data = self.pinned;
+    return driver_copy(&self);
 }
 
 static pairing time_copy(copy whole, size_t size) {
@@ -72,6 +79,16 @@ static void report_largest(const char *direction, copy whole, double target) {
     report(work, result, target);
 }
 
+static void report_against_pinned(copy up, copy down) {
+    DRIVER(cuMemHostAlloc(&up.pinned, LARGEST, 0));
+    down.pinned = up.pinned;
+    report("Upload, against the driver's of pinned memory",
+           run_pairs(our_copy, pinned_copy, &up, 15), 0.85);
+    report("Download, against the driver's to pinned memory",
+           run_pairs(our_copy, pinned_copy, &down, 15), 0.85);
+    DRIVER(cuMemFreeHost(up.pinned));
+}
+
 /* Pinned memory that the library adds counts towards the resident set. */
 static double resident_mib(void) {
     char line[128] = "", *resident = line;
@@ -93,8 +110,8 @@ void bench_copies(void) {
     CUCORE_CHECK(cucore_stream_create(context, NULL, &stream));
     CUCORE_CHECK(cucore_buffer_create(NULL, LARGEST, stream, &device));
     copy up = {stream, cucore_stream_handle(stream), cucore_span_of(device),
-               cucore_span_raw(host, LARGEST)};
-    copy down = {stream, up.handle, up.source, up.target};
+               cucore_span_raw(host, LARGEST), NULL};
+    copy down = {stream, up.handle, up.source, up.target, NULL};
 
     driver_copy(&up);
     driver_copy(&down);
@@ -102,6 +119,7 @@ void bench_copies(void) {
     report_largest("Upload", up, 4);
     report_largest("Download", down, 2.5);
     report_amount("  growth of resident memory, for staging", resident_mib() - before, "MiB", 64);
+    report_against_pinned(up, down);
     for (size_t i = 0; i <= sizeof core_counts / sizeof *core_counts; i++) {
         bool last = i == sizeof core_counts / sizeof *core_counts;
         int cores = last ? CPU_COUNT(&all) : core_counts[i];

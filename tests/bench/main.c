@@ -126,12 +126,13 @@ int main(int argc, char **argv) {
                   {"pending", bench_pending_releases},
                   {"memory", bench_memory},
                   {"copies", bench_copies},
+                  {"runtime", bench_runtime},
                   {"gl", bench_gl},
                   {"vulkan", bench_vulkan}};
     if (argc == 4 && strcmp(argv[1], COMPILE_CHILD) == 0)
         return bench_compile_child(argv[2], argv[3]);
     bool has_gpu = start_gpu();
-    printf("%-52s %11s %11s\n", "", "ours, ns", "driver, ns");
+    printf("%-52s %11s %11s\n", "", "ours, ns", "theirs, ns");
     for (size_t i = 0; has_gpu && i < sizeof on_gpu / sizeof *on_gpu; i++)
         if (is_wanted(on_gpu[i].name, argc, argv)) on_gpu[i].run();
     if (is_wanted("compile", argc, argv)) bench_compile();

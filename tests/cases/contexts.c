@@ -150,3 +150,14 @@ TEST(context_sync_waits_for_every_stream) {
     CHECK(words[0] == 1 && words[1] == 2);
     rig_close(&r);
 }
+
+TEST(a_context_is_made_current_only_on_request) {
+    rig r = rig_open();
+    CHECK_OK(cucore_context_make_current(r.context));
+    CHECK_EQ(current_context(), cucore_context_handle(r.context));
+    CHECK_FAILS(cucore_context_make_current((cucore_context *)r.stream),
+                CUCORE_ERROR_INVALID_ARGUMENT, "is a stream, not a context");
+    CHECK_OK(cucore_context_make_current(NULL));
+    CHECK_EQ(current_context(), NULL);
+    rig_close(&r);
+}

@@ -162,3 +162,14 @@ TEST(event_calls_refuse_null) {
     CHECK_INVALID(cucore_event_elapsed(event, event, NULL), "milliseconds is NULL");
     rig_close(&r);
 }
+
+TEST(an_event_can_put_its_waiter_to_sleep) {
+    rig r = rig_open();
+    cucore_event *event;
+    CHECK_OK(
+        cucore_event_create(r.context, &(cucore_event_options){.blocking_sync = true}, &event));
+    if (sim()) CHECK(sim()->event_flags(cucore_event_handle(event)) & DRV_EVENT_BLOCKING_SYNC);
+    CHECK_OK(cucore_stream_record(r.stream, rig_keep(&r, event)));
+    CHECK_OK(cucore_event_sync(event));
+    rig_close(&r);
+}

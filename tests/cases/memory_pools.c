@@ -190,3 +190,22 @@ TEST(pinned_pools_are_refused_only_where_the_driver_says_no) {
     CHECK_UNSUPPORTED(create_mr(r.context, PINNED_POOL, &mr), "does not support pinned pools");
     rig_close(&r);
 }
+
+TEST(the_current_pool_is_the_one_that_the_driver_allocates_from) {
+    rig r = rig_open();
+    cucore_mr *mr;
+    drv_address address;
+    CHECK_FAILS(cucore_mr_from_current_pool(NULL, &mr), CUCORE_ERROR_INVALID_ARGUMENT,
+                "context is NULL");
+    CHECK_OK(cucore_mr_from_current_pool(r.context, &mr));
+    CHECK_EQ(cucore_ownership_of(rig_keep(&r, mr)).kind, CUCORE_BORROWED);
+    size_t before = stats_of(mr).in_use;
+    CHECK_RAW(raw()->cuMemAllocAsync(&address, 4 * MIB, cucore_stream_handle(r.stream)));
+    CHECK_EQ(stats_of(mr).in_use, before + 4 * MIB);
+    CHECK_RAW(raw()->cuMemFreeAsync(address, cucore_stream_handle(r.stream)));
+    CHECK_OK(cucore_stream_sync(r.stream));
+    CHECK_OK(cucore_mr_trim(mr));
+    CHECK_EQ(stats_of(mr).reserved, 0);
+    CHECK(stats_of(mr).peak_reserved >= 4 * MIB);
+    rig_close(&r);
+}

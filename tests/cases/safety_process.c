@@ -64,7 +64,8 @@ static void be_a_forked_child(void) {
     check_gpu_is_out_of_reach("forked");
 }
 
-TEST(a_forked_child_releases_without_the_driver_and_the_parent_goes_on) {
+/* Isolated, since under a sanitizer the shared process grows too large to fork. */
+TEST_ISOLATED(a_forked_child_releases_without_the_driver_and_the_parent_goes_on, "") {
     NEEDS_DEVICE();
     kit_create(&inherited, NULL);
     cucore_release_later(new_buffer(inherited.home, UNCACHED)); /* the child inherits it queued */

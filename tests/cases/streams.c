@@ -213,3 +213,16 @@ TEST(stream_calls_refuse_null) {
     CHECK_INVALID(cucore_stream_wait_stream(r.stream, NULL), "other is NULL");
     rig_close(&r);
 }
+
+TEST(a_stream_synchronises_with_the_legacy_one_only_on_request) {
+    rig r = rig_open();
+    cucore_stream *blocking;
+    unsigned flags;
+    CHECK_OK(
+        cucore_stream_create(r.context, &(cucore_stream_options){.blocking = true}, &blocking));
+    CHECK_RAW(raw()->cuStreamGetFlags(cucore_stream_handle(rig_keep(&r, blocking)), &flags));
+    CHECK_EQ(flags, 0);
+    CHECK_RAW(raw()->cuStreamGetFlags(cucore_stream_handle(r.stream), &flags));
+    CHECK_EQ(flags, DRV_STREAM_NON_BLOCKING);
+    rig_close(&r);
+}

@@ -18,17 +18,19 @@ COPIES = 10
 FRESH_ROUNDS = 5
 
 
-def compare(name, ours, theirs, unit, target, rounds=ROUNDS):
-    """Each side runs one round and gives its time."""
+def compare(name, ours, theirs, target=0, rounds=ROUNDS):
+    """Each side runs one round and gives its nanoseconds. Prints as `make bench` does."""
     times = {ours: [], theirs: []}
     for turn in range(1 + rounds):
         for side in (ours, theirs) if turn % 2 else (theirs, ours):
             times[side].append(side())
     our_time, their_time = (statistics.median(each[1:]) for each in times.values())
     ratio = their_time / our_time
+    verdict = f"  at least {target}: {'met' if ratio >= target else 'MISSED'}"
     print(
-        f"{name:<36} {our_time:8.1f} {unit} {their_time:8.1f} {unit} {ratio:6.2f}x"
-        f" {target:6.2f}x  {'met' if ratio >= target else 'MISSED'}"
+        f"{name:<52} {our_time:11.0f} {their_time:11.0f} {ratio:8.2f}x faster"
+        f"{verdict if target else ''}",
+        flush=True,
     )
 
 
@@ -53,15 +55,14 @@ def bench_exchange(torch, view_type):
             take(view, -1)
 
     compare(
-        "export + import + release, 4-D",
+        "DLPack exchange, 4-D, against cuda.core",
         lambda: nanoseconds_each(ours),
         lambda: nanoseconds_each(theirs),
-        "ns",
         5,
     )
 
 
-def microseconds_on_gpu(torch, work):
+def nanoseconds_on_gpu(torch, work):
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     work()  # keeps the GPU busy while the timed calls are queued
     start.record()
@@ -69,7 +70,7 @@ def microseconds_on_gpu(torch, work):
         work()
     end.record()
     end.synchronize()
-    return 1000 * start.elapsed_time(end) / COPIES
+    return 1e6 * start.elapsed_time(end) / COPIES
 
 
 def bench_copy(torch, name, array, target):
@@ -79,11 +80,10 @@ def bench_copy(torch, name, array, target):
     theirs = array.clone if array.is_contiguous() else array.contiguous
     compare(
         name,
-        lambda: microseconds_on_gpu(
+        lambda: nanoseconds_on_gpu(
             torch, lambda: probe.copy(destination, source, stream)
         ),
-        lambda: microseconds_on_gpu(torch, theirs),
-        "us",
+        lambda: nanoseconds_on_gpu(torch, theirs),
         target,
     )
     assert torch.equal(result, array), f"{name}: the copy is wrong"
@@ -92,12 +92,20 @@ def bench_copy(torch, name, array, target):
 def bench_copies(torch):
     square = torch.rand(8192, 8192, device="cuda")
     images = torch.rand(64, 64, 128, 128, device="cuda")
-    bench_copy(torch, "transpose, 8192 x 8192", square.T, 2.5)
+    bench_copy(torch, "Transpose 8192 x 8192, against PyTorch", square.T, 2.5)
     bench_copy(
-        torch, "NCHW to NHWC, 64 x 64 x 128 x 128", images.permute(0, 2, 3, 1), 1.4
+        torch,
+        "NCHW to NHWC 64 x 64 x 128 x 128, against PyTorch",
+        images.permute(0, 2, 3, 1),
+        1.4,
     )
-    bench_copy(torch, "every second column, 8192 x 8192", square[:, ::2], 0.95)
-    bench_copy(torch, "dense, 8192 x 8192", square, 0.95)
+    bench_copy(
+        torch,
+        "Every second column of 8192 x 8192, against PyTorch",
+        square[:, ::2],
+        0.95,
+    )
+    bench_copy(torch, "Dense copy 8192 x 8192, against PyTorch", square, 0.95)
 
 
 def bench_first_hit():
@@ -109,10 +117,9 @@ def bench_first_hit():
     # The round that compare leaves out fills the caches.
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
         compare(
-            f"first cache hit, {FRESH_ROUNDS} fresh processes",
+            "Cache hit in a fresh process, against cuda.core",
             lambda: fresh("ours", ours),
             lambda: fresh("theirs", theirs),
-            "us",
             8,
             FRESH_ROUNDS,
         )
@@ -129,7 +136,6 @@ def main():
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__},"
         f" cuda.core {cuda.core.__version__}; float32; medians of {ROUNDS} rounds"
     )
-    print(f"{'':<36} {'ours':>11} {'theirs':>11} {'ratio':>7} {'target':>7}")
     with torch.cuda.stream(torch.cuda.Stream()):
         bench_exchange(torch, cuda.core.utils.StridedMemoryView)
         bench_copies(torch)

@@ -1,6 +1,6 @@
 """usage: first_hit.py ours|theirs FOLDER
 
-Prints the microseconds from source text to a cubin through the disk cache in FOLDER, as
+Prints the nanoseconds from source text to a cubin through the disk cache in FOLDER, as
 this process's first call. Imports are not timed. It needs no GPU.
 """
 
@@ -49,7 +49,7 @@ def main(side, folder):
     after = files_in(folder)
     assert after, f"{side}: nothing was cached"
     assert not before or after == before, f"{side}: a filled cache missed"
-    print(elapsed / 1000)
+    print(elapsed)
 
 
 if __name__ == "__main__":

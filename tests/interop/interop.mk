@@ -18,8 +18,9 @@ interop: python-modules $(SIM)
 	    $(PYTHON) -m pytest -q tests/interop/test_device.py
 	$(with_modules) $(PYTHON) -m pytest -q tests/interop $(INTEROP)
 
-bench-interop: python-modules
+bench-interop: python-modules $(MODULES)/loops.so
 	@$(with_modules) $(PYTHON) tests/interop/bench.py
+	@$(with_modules) $(PYTHON) tests/interop/peers.py '$(abspath $(MODULES))/loops.so'
 
 # Touched only when PYTHON names another interpreter, for which the modules are then built again.
 $(MODULES)/abi: python-changed
@@ -31,3 +32,6 @@ $(MODULES)/saxpy.so: examples/python/saxpy.c $(module_inputs)
 
 $(MODULES)/probe.so: tests/interop/probe.c $(module_inputs)
 	$(COMPILE) -fPIC -shared $(python_includes) $< -o $@ $(LIBS)
+
+$(MODULES)/loops.so: tests/interop/loops.c $(module_inputs)
+	$(COMPILE) -fPIC -shared $< -o $@ $(LIBS)

@@ -108,6 +108,12 @@ static bool launch_attribute(int id, int *value) {
     return found;
 }
 
+static unsigned event_flags(drv_event event) {
+    unsigned flags;
+    LOCKED(flags = event_flags_of(event));
+    return flags;
+}
+
 static bool has_faulted(void) {
     bool faulted;
     LOCKED(faulted = process.faulted);
@@ -195,6 +201,7 @@ OS_EXPORT const sim_controls simulated_driver_controls = {
     .resource_name = resource_name,
     .pending_count = pending_count,
     .launch_attribute = launch_attribute,
+    .event_flags = event_flags,
     .has_faulted = has_faulted,
     .set_device_memory = set_device_memory,
     .set_attribute = set_attribute,

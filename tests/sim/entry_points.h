@@ -99,6 +99,7 @@
     /* Pools */ \
     X(cuMemPoolCreate, 12000, UNSAFE, \
       (drv_pool *handle, const drv_pool_properties *properties), (handle, properties)) \
+    X(cuDeviceGetMemPool, 12000, 0, (drv_pool *handle, int device), (handle, device)) \
     X(cuMemPoolDestroy, 12000, UNSAFE, (drv_pool handle), (handle)) \
     X(cuMemPoolSetAttribute, 12000, UNSAFE, \
       (drv_pool handle, int attribute, void *value), (handle, attribute, value)) \

@@ -67,6 +67,11 @@ int sim_cuEventCreate(drv_event *handle, unsigned flags) {
     return DRV_SUCCESS;
 }
 
+unsigned event_flags_of(drv_event handle) {
+    const struct event *event = handle_find(handle, HANDLE_EVENT);
+    return event ? event->flags : 0;
+}
+
 int sim_cuEventDestroy_v2(drv_event handle) {
     struct event *event = handle_find(handle, HANDLE_EVENT);
     if (!event) return DRV_ERROR_INVALID_HANDLE;

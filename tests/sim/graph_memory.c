@@ -11,7 +11,7 @@ static struct graph_memory {
     struct graph_memory *next;
 } * memories;
 
-static uint64_t reserved[MAX_DEVICES];
+static uint64_t reserved[MAX_DEVICES], peak[MAX_DEVICES];
 
 struct change {
     struct work work;
@@ -60,6 +60,7 @@ static void run_allocation(struct work *work) {
     memory->allocation->state = MEMORY_LIVE;
     allocation_paint(memory->allocation, SIM_UNINITIALISED);
     if (reserved[device] < used_on(device)) reserved[device] = used_on(device);
+    if (peak[device] < reserved[device]) peak[device] = reserved[device];
 }
 
 static void unmap(struct allocation *allocation) {
@@ -148,9 +149,12 @@ int capture_free(struct stream *stream, drv_address address) {
 
 int sim_cuDeviceGetGraphMemAttribute(int device, int attribute, void *value) {
     TRY(device_check(device));
-    if (attribute != DRV_GRAPH_MEMORY_USED && attribute != DRV_GRAPH_MEMORY_RESERVED)
-        return not_simulated("this attribute of graph memory");
-    *(uint64_t *)value = attribute == DRV_GRAPH_MEMORY_USED ? used_on(device) : reserved[device];
+    switch (attribute) {
+    case DRV_GRAPH_MEMORY_USED: *(uint64_t *)value = used_on(device); break;
+    case DRV_GRAPH_MEMORY_RESERVED: *(uint64_t *)value = reserved[device]; break;
+    case DRV_GRAPH_MEMORY_PEAK: *(uint64_t *)value = peak[device]; break;
+    default: return not_simulated("this attribute of graph memory");
+    }
     return DRV_SUCCESS;
 }
 

@@ -224,6 +224,7 @@ size_t streams_destroy_all(struct context *context);
 
 /* ---- event.c ---- */
 
+unsigned event_flags_of(drv_event handle);
 void event_retain(struct event *event);
 void event_release(struct event *event);
 void event_replay(struct event *event, struct stream *stream, bool is_record);
@@ -286,7 +287,7 @@ struct pool {
     enum memory_kind kind;
     int device;
     bool destroyed, exported, imported;
-    uint64_t threshold, reserved, used, max_size;
+    uint64_t threshold, reserved, peak_reserved, used, max_size;
     int access[MAX_DEVICES];
     int file; /* 0 unless it can be shared */
     uint64_t file_used;

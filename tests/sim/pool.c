@@ -45,6 +45,26 @@ static int check_support(int device) {
     return supported ? DRV_SUCCESS : DRV_ERROR_NOT_SUPPORTED;
 }
 
+static struct pool *default_pool(int device) {
+    default_pools[device].device = device;
+    default_pools[device].access[device] = DRV_MEM_ACCESS_READ_WRITE;
+    return &default_pools[device];
+}
+
+/* A default pool is never closed, so its address serves as its handle. */
+int sim_cuDeviceGetMemPool(drv_pool *handle, int device) {
+    TRY(device_check(device));
+    TRY(check_support(device));
+    *handle = (drv_pool)default_pool(device);
+    return DRV_SUCCESS;
+}
+
+static struct pool *find_pool(drv_pool handle) {
+    for (int device = 0; device < MAX_DEVICES; device++)
+        if (handle == (drv_pool)&default_pools[device]) return &default_pools[device];
+    return handle_find(handle, HANDLE_POOL);
+}
+
 struct pool *pool_create(enum memory_kind kind, int device, drv_pool *handle) {
     struct pool *pool = new_zeroed(sizeof *pool);
     *pool = (struct pool){.kind = kind, .device = device, .next = created_pools};
@@ -99,7 +119,7 @@ int sim_cuMemPoolDestroy(drv_pool handle) {
 }
 
 int sim_cuMemPoolSetAttribute(drv_pool handle, int attribute, void *value) {
-    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    struct pool *pool = find_pool(handle);
     if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     if (attribute != DRV_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         return not_simulated("this pool attribute");
@@ -108,12 +128,13 @@ int sim_cuMemPoolSetAttribute(drv_pool handle, int attribute, void *value) {
 }
 
 int sim_cuMemPoolGetAttribute(drv_pool handle, int attribute, void *value) {
-    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    struct pool *pool = find_pool(handle);
     if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     uint64_t bytes;
     switch (attribute) {
     case DRV_MEMPOOL_ATTR_RELEASE_THRESHOLD: bytes = pool->threshold; break;
     case DRV_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: bytes = pool->reserved; break;
+    case DRV_MEMPOOL_ATTR_RESERVED_MEM_HIGH: bytes = pool->peak_reserved; break;
     case DRV_MEMPOOL_ATTR_USED_MEM_CURRENT: bytes = pool->used; break;
     default: return not_simulated("this pool attribute");
     }
@@ -122,7 +143,7 @@ int sim_cuMemPoolGetAttribute(drv_pool handle, int attribute, void *value) {
 }
 
 int sim_cuMemPoolTrimTo(drv_pool handle, size_t keep) {
-    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    struct pool *pool = find_pool(handle);
     if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     trim(pool, keep);
     return DRV_SUCCESS;
@@ -174,6 +195,7 @@ static int allocate(struct pool *pool, size_t size, struct stream *stream, drv_a
     if (pool->file) ipc_place_in_pool(allocation);
     pool->used += size;
     while (pool->reserved < pool->used) pool->reserved += RESERVE_STEP;
+    if (pool->peak_reserved < pool->reserved) pool->peak_reserved = pool->reserved;
     append_change(stream, allocation, run_allocation);
     *address = allocation->start;
     return DRV_SUCCESS;
@@ -184,14 +206,12 @@ int sim_cuMemAllocAsync(drv_address *address, size_t size, drv_stream on) {
     TRY(stream_find_for_work(on, &stream));
     int device = stream->context->device;
     TRY(check_support(device));
-    default_pools[device].device = device;
-    default_pools[device].access[device] = DRV_MEM_ACCESS_READ_WRITE;
-    return allocate(&default_pools[device], size, stream, address);
+    return allocate(default_pool(device), size, stream, address);
 }
 
 int sim_cuMemAllocFromPoolAsync(drv_address *address, size_t size, drv_pool handle, drv_stream on) {
     struct stream *stream;
-    struct pool *pool = handle_find(handle, HANDLE_POOL);
+    struct pool *pool = find_pool(handle);
     if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     TRY(stream_find_for_work(on, &stream));
     return allocate(pool, size, stream, address);

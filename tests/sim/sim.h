@@ -90,6 +90,8 @@ typedef struct sim_controls {
     /* Whether the latest launch that was accepted had the attribute, and its first int. */
     bool (*launch_attribute)(int id, int *value);
 
+    unsigned (*event_flags)(drv_event event);
+
     void (*set_device_memory)(int device, size_t bytes);
     void (*set_attribute)(int device, int attribute, int value);
     void (*set_peers)(bool possible); /* whether the devices can reach each other; by default yes */

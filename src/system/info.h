@@ -1,1 +1,84 @@
 #pragma once
+#include "../base/error.h"
+
+/* ---- System information ----
+ *
+ * From NVML, which comes with the driver and is loaded on first use; without it these give
+ * CUCORE_ERROR_NO_DRIVER. A device is its CUDA ordinal, whatever number nvidia-smi gives it. For a
+ * MIG instance, memory and processes are its own, and the rest is the whole GPU's. */
+
+typedef struct cucore_system_versions {
+    char driver[80]; /* "580.65.06" */
+    char nvml[80];   /* "13.580.65.06" */
+    int cuda;        /* as cucore_driver_version gives it, or -1 if NVML cannot tell */
+} cucore_system_versions;
+
+/* Needs no device, and does not start CUDA. */
+CUDA_CORE_API cucore_status cucore_system_get_versions(cucore_system_versions *versions);
+
+/* Each is -1 if the device does not report it. */
+typedef struct cucore_system_readings {
+    /* In bytes, over all processes. The total is the sum of the other three. */
+    int64_t memory_total, memory_reserved, memory_used, memory_free;
+    /* How much of the latest sample period, a second at most, each was busy. */
+    int compute_percent, memory_percent;
+    int celsius;
+    int milliwatts, max_milliwatts;
+    int sm_mhz, max_sm_mhz;
+    int memory_mhz, max_memory_mhz;
+} cucore_system_readings;
+
+CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
+                                                       cucore_system_readings *readings);
+
+typedef struct cucore_system_process {
+    int64_t pid;    /* in a container, it may be the host's number for the process */
+    int64_t memory; /* of the device, in bytes; -1 if that is not reported */
+} cucore_system_process;
+
+/* The processes that have a CUDA context on the device. Gives the count of all, and fills in as
+ * many as there is room for; with a capacity of 0 the array may be NULL. */
+CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
+                                                         cucore_system_process *processes,
+                                                         size_t capacity, size_t *count);
+
+/* The part of the host that is nearest to a device. */
+typedef struct cucore_system_affinity {
+    uint64_t cpus[64]; /* CPU n is bit n % 64 of word n / 64, as sched_setaffinity takes them */
+    int cpu_count;     /* of the bits set; 0 if they are not reported */
+    int numa_node;     /* the lowest if there are several; -1 if it is not reported */
+} cucore_system_affinity;
+
+CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
+                                                       cucore_system_affinity *affinity);
+
+/* What PCIe traffic between two devices has to cross, from near to far. */
+typedef enum cucore_system_path {
+    CUCORE_PATH_UNKNOWN = 0,
+    CUCORE_PATH_SAME_GPU,
+    CUCORE_PATH_SAME_BOARD,
+    CUCORE_PATH_ONE_SWITCH,
+    CUCORE_PATH_SWITCHES,
+    CUCORE_PATH_HOST_BRIDGE,
+    CUCORE_PATH_NUMA_NODE, /* several host bridges of one node */
+    CUCORE_PATH_SYSTEM     /* the link between nodes */
+} cucore_system_path;
+
+typedef struct cucore_system_topology {
+    cucore_system_path path;
+    bool nvlink; /* reported to join the two GPUs, directly or through switches */
+} cucore_system_topology;
+
+CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
+                                                       cucore_system_topology *topology);
+
+typedef struct cucore_system_nvlink {
+    int index;              /* among the device's links */
+    int version;            /* an nvmlNvlinkVersion_t, or -1 if it is not reported */
+    bool to_switch;         /* the far end is reported to be an NVSwitch */
+    char remote_pci_id[32]; /* for cucore_device_find_by_pci_id; "" if it is not reported */
+} cucore_system_nvlink;
+
+/* The links that are up, listed as processes are. A device without NVLink has none. */
+CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
+                                                       size_t capacity, size_t *count);

@@ -10,6 +10,7 @@ LIBS      := -pthread -ldl -lm
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(1)))
 
 SIM            := $(BUILD)/sim/libcuda.so.1
+SIM_NVML       := $(BUILD)/sim/libnvidia-ml.so.1
 IMPLEMENTATION := $(call objects,tests/implementation.c)
 SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
 
@@ -19,7 +20,7 @@ all: examples
 run: $(BUILD)/examples/tour
 	@$<
 
-suite: $(BUILD)/tests $(SIM) $(BUILD)/has_gpu
+suite: $(BUILD)/tests $(SIM) $(SIM_NVML) $(BUILD)/has_gpu
 
 test: suite examples
 	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)'
@@ -52,8 +53,10 @@ $(BUILD)/has_gpu: $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 $(BUILD)/bench: $(call objects,tests/bench/*.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
-$(SIM): PIC := -fPIC
 $(SIM): $(call objects,tests/sim/*.c)
+$(SIM_NVML): $(call objects,tests/sim_nvml/*.c)
+$(SIM) $(SIM_NVML): PIC := -fPIC
+$(SIM) $(SIM_NVML):
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 

@@ -7,6 +7,7 @@ set -u
 cd "$(dirname "$0")/.." || exit 2
 strict='-Wall -Wextra -Wconversion -Wshadow -Werror'
 cuda_include=${CUDA_HOME:-/usr/local/cuda}/include
+nvml_include=${NVML_INCLUDE:-$cuda_include}
 
 # sources SUFFIX_PATTERN FOLDER...: less those that are generated.
 sources() {
@@ -18,7 +19,7 @@ sources() {
 
 c_files=$(sources 'c|h|cu' src dlpack examples tests)
 python_files=$(sources py dlpack examples tests tools)
-includes="-I. -Isrc -Itests/harness -isystem $cuda_include"
+includes="-I. -Isrc -Itests/harness -isystem $cuda_include -isystem $nvml_include"
 includes="$includes $(MAKEFLAGS='' make --silent --no-print-directory example-flags)"
 if grep -q '<Python.h>' $c_files; then
     python_includes=$(python3-config --includes) || exit 2
@@ -71,6 +72,8 @@ lint_tidy() {
     for file in $(sources 'c|h' src dlpack) $(examples_here) $(sources c tests); do
         if [ ! -f "$cuda_include/cuda.h" ] && grep -q '<cuda.h>' "$file"; then
             echo "$file is left out: it needs cuda.h" >&2
+        elif [ ! -f "$nvml_include/nvml.h" ] && grep -q '<nvml.h>' "$file"; then
+            echo "$file is left out: it needs nvml.h" >&2
         else
             echo "clang-tidy --quiet $file -- -x c -std=c11 $includes"
         fi

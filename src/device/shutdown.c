@@ -1,6 +1,7 @@
 #pragma once
 #include "state.c"
 #include "../driver/compilers.c"
+#include "../driver/nvml.c"
 
 /* ---- Shutdown ---- */
 
@@ -56,6 +57,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_store(&cucorei_exchange_capture_mode, 0);
     }
     for (int tool = 0; tool < CUCOREI_TOOLS; tool++) cucorei_store(&cucorei_tools[tool].loaded, 0);
+    cucorei_stop_nvml();
     cucorei_store(&cucorei_in_use, 0);
     return leaks;
 }

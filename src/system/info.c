@@ -1,1 +1,231 @@
 #pragma once
+#include "info.h"
+#include "../device/device.c"
+#include "../driver/nvml.c"
+
+/* ---- System information ---- */
+
+/* A CUDA device as NVML knows it, for the length of one call. */
+typedef struct cucorei_survey {
+    cucorei_nvmlDevice_t own, whole; /* the same, unless it is a MIG instance */
+    cucore_status status;
+} cucorei_survey;
+
+/* NVML has its own order and ignores CUDA_VISIBLE_DEVICES, and MIG instances share a PCI address,
+ * so only the UUID will do. CUDA does not say which of the two prefixes it goes with. */
+static cucore_status cucorei_begin_survey(int device, cucorei_survey *survey) {
+    cucorei_CUuuid uuid;
+    char text[48];
+    memset(survey, 0, sizeof *survey);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(cucorei_need_nvml());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&uuid, device)));
+    cucorei_format_uuid((const unsigned char *)uuid.bytes, text, sizeof text);
+    cucorei_nvmlReturn_t result = cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own);
+    survey->whole = survey->own;
+    if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
+    text[0] = 'M', text[1] = 'I', text[2] = 'G';
+    if (cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own) == CUCOREI_NVML_SUCCESS)
+        return CUCOREI_NVML(DeviceGetDeviceHandleFromMigDeviceHandle,
+                            (survey->own, &survey->whole));
+    if (result != CUCOREI_NVML_ERROR_NOT_FOUND)
+        return cucorei_nvml_checked(result, "nvmlDeviceGetHandleByUUID");
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "NVML knows no GPU or MIG instance with the UUID of device %d, %s; compare "
+                        "nvidia-smi -L",
+                        device, text + strlen("MIG-"));
+}
+
+/* Virtual machines and sandboxes withhold figures with all manner of results, so only the loss of
+ * the GPU fails a survey. */
+static bool cucorei_is_reported(cucorei_survey *survey, cucorei_nvmlReturn_t result,
+                                const char *what) {
+    if (result == CUCOREI_NVML_ERROR_GPU_IS_LOST && survey->status == CUCORE_OK)
+        survey->status = cucorei_nvml_checked(result, what);
+    return result == CUCOREI_NVML_SUCCESS;
+}
+
+#define CUCOREI_REPORTS(survey, name, arguments) \
+    cucorei_is_reported(survey, cucorei_nvml.name arguments, "nvml" #name)
+
+/* The `value` that a call fills in, or -1. */
+#define CUCOREI_FIGURE(survey, value, name, arguments) \
+    (CUCOREI_REPORTS(survey, name, arguments) ? (int)(value) : -1)
+
+static cucore_status cucorei_end_survey(const cucorei_survey *survey, void *output, size_t size) {
+    if (survey->status != CUCORE_OK) memset(output, 0, size);
+    return survey->status;
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_versions(cucore_system_versions *versions) {
+    cucore_system_versions found = {"", "", 0};
+    CUCOREI_ENTER_WITH(versions);
+    CUCOREI_TRY(cucorei_need_nvml());
+    CUCOREI_TRY(CUCOREI_NVML(SystemGetDriverVersion, (found.driver, sizeof found.driver)));
+    CUCOREI_TRY(CUCOREI_NVML(SystemGetNVMLVersion, (found.nvml, sizeof found.nvml)));
+    if (cucorei_nvml.SystemGetCudaDriverVersion(&found.cuda)) found.cuda = -1;
+    *versions = found;
+    return CUCORE_OK;
+}
+
+static void cucorei_read_usage(cucorei_survey *survey, cucore_system_readings *readings) {
+    cucorei_nvmlMemory_v2_t memory = {CUCOREI_nvmlMemory_v2, 0, 0, 0, 0};
+    cucorei_nvmlUtilization_t busy = {0, 0};
+    bool known = CUCOREI_REPORTS(survey, DeviceGetMemoryInfo, (survey->own, &memory));
+    readings->memory_total = known ? (int64_t)memory.total : -1;
+    readings->memory_reserved = known ? (int64_t)memory.reserved : -1;
+    readings->memory_used = known ? (int64_t)memory.used : -1;
+    readings->memory_free = known ? (int64_t)memory.free : -1;
+    known = CUCOREI_REPORTS(survey, DeviceGetUtilizationRates, (survey->whole, &busy));
+    readings->compute_percent = known ? (int)busy.gpu : -1;
+    readings->memory_percent = known ? (int)busy.memory : -1;
+}
+
+static void cucorei_read_sensors(cucorei_survey *survey, cucore_system_readings *readings) {
+    cucorei_nvmlDevice_t gpu = survey->whole;
+    unsigned n = 0;
+    readings->celsius =
+        CUCOREI_FIGURE(survey, n, DeviceGetTemperature, (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &n));
+    readings->milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetPowerUsage, (gpu, &n));
+    readings->max_milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetEnforcedPowerLimit, (gpu, &n));
+    readings->sm_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+    readings->max_sm_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+    readings->memory_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+    readings->max_memory_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
+                                                       cucore_system_readings *readings) {
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(readings);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    cucorei_read_usage(&survey, readings);
+    cucorei_read_sensors(&survey, readings);
+    return cucorei_end_survey(&survey, readings, sizeof *readings);
+}
+
+/* NVML gives all or none, and more may start between two calls. The caller frees, come what may. */
+static cucore_status cucorei_fetch_processes(cucorei_nvmlDevice_t device,
+                                             cucorei_nvmlProcessInfo_t **all, unsigned *count) {
+    cucorei_nvmlReturn_t result = CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE;
+    for (int tries = 0; tries < 8 && result == CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE; tries++) {
+        *count = 2 * *count + 16;
+        cucorei_free(*all);
+        *all = (cucorei_nvmlProcessInfo_t *)cucorei_allocate(*count * sizeof **all);
+        CUCOREI_GOT(*all);
+        result = cucorei_nvml.DeviceGetComputeRunningProcesses(device, count, *all);
+    }
+    return cucorei_nvml_checked(result, "nvmlDeviceGetComputeRunningProcesses");
+}
+
+CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
+                                                         cucore_system_process *processes,
+                                                         size_t capacity, size_t *count) {
+    cucorei_survey survey;
+    cucorei_nvmlProcessInfo_t *all = NULL;
+    unsigned found = 0;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(processes);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    cucore_status status = cucorei_fetch_processes(survey.own, &all, &found);
+    if (status == CUCORE_OK) *count = found;
+    for (size_t i = 0; i < CUCOREI_MIN(*count, capacity); i++) {
+        processes[i].pid = all[i].pid;
+        processes[i].memory = all[i].usedGpuMemory > INT64_MAX ? -1 : (int64_t)all[i].usedGpuMemory;
+    }
+    cucorei_free(all);
+    return status;
+}
+
+/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in the same place.
+ */
+CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
+                                                       cucore_system_affinity *affinity) {
+    enum { WORDS = sizeof affinity->cpus / sizeof(unsigned long), NODE_WORDS = 16 };
+    unsigned long cpus[WORDS] = {0}, nodes[NODE_WORDS] = {0};
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(affinity);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    if (CUCOREI_REPORTS(&survey, DeviceGetCpuAffinity, (survey.whole, WORDS, cpus)))
+        memcpy(affinity->cpus, cpus, sizeof cpus);
+    for (size_t i = 0; i < CUCOREI_COUNT(affinity->cpus); i++)
+        for (uint64_t bits = affinity->cpus[i]; bits; bits &= bits - 1) affinity->cpu_count++;
+    affinity->numa_node = -1;
+    if (CUCOREI_REPORTS(&survey, DeviceGetMemoryAffinity,
+                        (survey.whole, NODE_WORDS, nodes, CUCOREI_NVML_AFFINITY_SCOPE_NODE)))
+        for (size_t i = 0; i < NODE_WORDS && affinity->numa_node < 0; i++)
+            if (nodes[i])
+                affinity->numa_node =
+                    (int)(i * sizeof *nodes * CHAR_BIT + cucorei_lowest_bit(nodes[i]));
+    return cucorei_end_survey(&survey, affinity, sizeof *affinity);
+}
+
+static cucore_system_path cucorei_path_at(cucorei_nvmlGpuTopologyLevel_t level) {
+    switch (level) {
+    case CUCOREI_NVML_TOPOLOGY_INTERNAL: return CUCORE_PATH_SAME_BOARD;
+    case CUCOREI_NVML_TOPOLOGY_SINGLE: return CUCORE_PATH_ONE_SWITCH;
+    case CUCOREI_NVML_TOPOLOGY_MULTIPLE: return CUCORE_PATH_SWITCHES;
+    case CUCOREI_NVML_TOPOLOGY_HOSTBRIDGE: return CUCORE_PATH_HOST_BRIDGE;
+    case CUCOREI_NVML_TOPOLOGY_NODE: return CUCORE_PATH_NUMA_NODE;
+    case CUCOREI_NVML_TOPOLOGY_SYSTEM: return CUCORE_PATH_SYSTEM;
+    default: return CUCORE_PATH_UNKNOWN;
+    }
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
+                                                       cucore_system_topology *topology) {
+    cucorei_survey survey, peer;
+    unsigned level = 0, state = 0;
+    CUCOREI_ENTER_WITH(topology);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    CUCOREI_TRY(cucorei_begin_survey(other, &peer));
+    if (survey.whole == peer.whole) {
+        topology->path = CUCORE_PATH_SAME_GPU;
+        return CUCORE_OK;
+    }
+    if (CUCOREI_REPORTS(&survey, DeviceGetTopologyCommonAncestor,
+                        (survey.whole, peer.whole, &level)))
+        topology->path = cucorei_path_at(level);
+    if (CUCOREI_REPORTS(&survey, DeviceGetP2PStatus,
+                        (survey.whole, peer.whole, CUCOREI_NVML_P2P_CAPS_INDEX_NVLINK, &state)))
+        topology->nvlink = state == CUCOREI_NVML_P2P_STATUS_OK;
+    return cucorei_end_survey(&survey, topology, sizeof *topology);
+}
+
+static void cucorei_describe_nvlink(cucorei_survey *survey, unsigned index,
+                                    cucore_system_nvlink *link) {
+    cucorei_nvmlDevice_t gpu = survey->whole;
+    cucorei_nvmlPciInfo_t pci;
+    unsigned n = 0;
+    memset(link, 0, sizeof *link);
+    memset(&pci, 0, sizeof pci);
+    link->index = (int)index;
+    link->version = CUCOREI_FIGURE(survey, n, DeviceGetNvLinkVersion, (gpu, index, &n));
+    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemoteDeviceType, (gpu, index, &n)))
+        link->to_switch = n == CUCOREI_NVML_NVLINK_DEVICE_TYPE_SWITCH;
+    /* A switch that a virtual machine cannot see has an address of all ones. */
+    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemotePciInfo, (gpu, index, &pci)) &&
+        pci.device < 32)
+        snprintf(link->remote_pci_id, sizeof link->remote_pci_id, "%04X:%02X:%02X.0", pci.domain,
+                 pci.bus, pci.device);
+}
+
+CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
+                                                       size_t capacity, size_t *count) {
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(links);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    for (unsigned index = 0; index < CUCOREI_MOST_NVLINKS; index++) {
+        cucorei_nvmlEnableState_t up = 0;
+        if (!CUCOREI_REPORTS(&survey, DeviceGetNvLinkState, (survey.whole, index, &up)) || !up)
+            continue;
+        if (*count < capacity) cucorei_describe_nvlink(&survey, index, &links[*count]);
+        ++*count;
+    }
+    return cucorei_end_survey(&survey, count, sizeof *count);
+}

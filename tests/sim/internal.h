@@ -101,6 +101,7 @@ enum handle_kind {
     HANDLE_KERNEL,
     HANDLE_FUNCTION,
     HANDLE_GRAPH,
+    HANDLE_GRAPH_NODE,
     HANDLE_GRAPH_EXEC,
     HANDLE_USER_OBJECT,
     HANDLE_KIND_COUNT
@@ -180,6 +181,7 @@ struct op {
 
 void *work_create(size_t size, const char *name, void (*run)(struct work *));
 void work_use(struct work *work, struct allocation *allocation); /* NULL is ignored */
+void work_run(struct work *work);
 void work_release(struct work *work);
 
 struct op *op_create(struct context *context, struct work *work); /* takes the work */
@@ -222,6 +224,7 @@ size_t streams_destroy_all(struct context *context);
 
 /* ---- event.c ---- */
 
+unsigned event_flags_of(drv_event handle);
 void event_retain(struct event *event);
 void event_release(struct event *event);
 void event_replay(struct event *event, struct stream *stream, bool is_record);
@@ -284,7 +287,7 @@ struct pool {
     enum memory_kind kind;
     int device;
     bool destroyed, exported, imported;
-    uint64_t threshold, reserved, used, max_size;
+    uint64_t threshold, reserved, peak_reserved, used, max_size;
     int access[MAX_DEVICES];
     int file; /* 0 unless it can be shared */
     uint64_t file_used;
@@ -328,13 +331,13 @@ int capture_wait(struct stream *stream, const struct capture_point *point);
 int capture_wait_outside(struct stream *stream);
 void capture_leave(struct stream *stream);
 
-/* ---- graph.c ---- */
+/* ---- graph_memory.c and graph_node.c ---- */
 
-struct graph *graph_create_for_capture(void);
-drv_graph graph_handle(const struct graph *graph);
-drv_graph graph_finish_capture(struct graph *graph);
-void graph_add(struct graph *graph, struct work *work, struct event *event, bool is_record);
-void graph_destroy(struct graph *graph);
+int capture_allocate(struct stream *stream, int device, size_t size, drv_address *address);
+int capture_free(struct stream *stream, drv_address address);
+bool graph_memory_is_at(drv_address address);
+int graph_memory_free(drv_address address);
+void condition_set(uint64_t condition, unsigned value); /* for host kernels */
 
 /* ---- user_object.c ---- */
 

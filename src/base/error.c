@@ -39,7 +39,7 @@ static cucorei_failure *cucorei_my_failure(void) {
 
 static void cucorei_log(cucore_log_level level, const cucore_error *error, bool has_no_status) {
     if (cucorei_config.log)
-        cucorei_config.log(cucorei_config.user, level, error);
+        (cucorei_config.log)(cucorei_config.user, level, error); /* not tgmath.h's macro */
     else if (has_no_status)
         fprintf(stderr, "%s: %s\n", error->function, error->message);
 }

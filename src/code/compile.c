@@ -29,7 +29,7 @@ static void cucorei_deliver_log(const cucorei_build *build) {
     if (!build->log.size || !build->options.log) return;
     cucorei_divert_errors(&diversion, cucorei_me.function);
     cucorei_callback saved = cucorei_callback_begin();
-    build->options.log(build->options.user, build->log.data);
+    (build->options.log)(build->options.user, build->log.data); /* not tgmath.h's macro */
     cucorei_callback_end(saved);
     cucorei_end_diversion(&diversion);
 }

@@ -46,11 +46,11 @@ static void cucorei_copy_sheet(char *target, const char *source, const cucorei_s
 /* DLPack packs elements from a byte's lowest bit up. Padding is written as zeros. */
 static void cucorei_copy_bits(const cucorei_route *route, long long to, long long from) {
     for (int i = 0; i < route->plan.target_bits; i++, to++, from++) {
-        unsigned char *byte = (unsigned char *)route->target + (to >> 3);
+        unsigned char *cell = (unsigned char *)route->target + (to >> 3);
         unsigned bit = i < route->plan.source_bits
                            ? (unsigned char)route->source[from >> 3] >> (from & 7) & 1
                            : 0;
-        *byte = (unsigned char)((*byte & ~(1u << (to & 7))) | bit << (to & 7));
+        *cell = (unsigned char)((*cell & ~(1u << (to & 7))) | bit << (to & 7));
     }
 }
 

@@ -108,6 +108,7 @@ static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
 
 #if defined(__cplusplus)
 extern "C++" {
+namespace { /* or the linker would let one static copy of the library use another's */
 #define CUCOREI_OVERLOAD(name, type)                      \
     static inline cucore_arg cucorei_to_arg(type value) { \
         return cucore_arg_##name(value);                  \
@@ -149,6 +150,7 @@ template <size_t N> struct cucorei_arg_list {
 template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pack(T... values) {
     return {{cucorei_converter<T>::convert(values)...}};
 }
+} // namespace
 }
 #define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
 

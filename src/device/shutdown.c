@@ -1,5 +1,5 @@
 #pragma once
-#include "state.c"
+#include "holdings.c"
 #include "../driver/compilers.c"
 #include "../driver/nvml.c"
 
@@ -30,6 +30,16 @@ static bool cucorei_report_leak(cucorei_object *object) {
     return true;
 }
 
+/* Such a graph calls into this copy of the library when it runs or goes, even if it holds none of
+ * the program's objects. */
+static bool cucorei_report_foreign_graph(cucorei_object *object) {
+    if (object->type != &cucorei_holdings_class || !((cucorei_holdings *)object)->foreign)
+        return false;
+    cucorei_complain(CUCORE_LOG_WARNING,
+                     "leak: a graph that captured this library's work lives on");
+    return true;
+}
+
 static void cucorei_release_primary_contexts(void) {
     for (cucorei_state *state = cucorei_states.first, *next; state; state = next) {
         next = state->next;
@@ -48,6 +58,8 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
     cucorei_me.shutting_down = false;
     size_t leaks = cucorei_count_objects(cucorei_report_leak);
+    if (!leaks && cucorei_driver_in_reach())
+        leaks = cucorei_count_objects(cucorei_report_foreign_graph);
     /* What has leaked may still be used, and needs its contexts, its slots and the driver. */
     if (cucorei_driver_in_reach() && !cucorei_count_objects(cucorei_needs_contexts))
         cucorei_release_primary_contexts();

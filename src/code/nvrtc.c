@@ -137,18 +137,24 @@ static cucore_status cucorei_create_program(const cucorei_build *build,
     return status;
 }
 
-/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. */
+/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. Not
+ * every version quotes the line, so this looks at the file. */
 static cucore_status cucorei_check_header_marks(const char *log, cucorei_nvrtcResult result) {
-    static const char complaint[] = "(1): error: unrecognized token\n  ";
+    static const char complaint[] = "(1): error: unrecognized token";
+    char path[CUCOREI_PATH_SIZE], text[4] = "";
     int length = 0;
     const char *error = cucorei_first_error(log, &length), *end = strstr(error, complaint);
     if (!end || end >= error + length) return CUCORE_OK;
-    const char *text = end + strlen(complaint);
+    snprintf(path, sizeof path, "%.*s", (int)(end - error), error);
+    FILE *file = cucorei_file_open(path);
+    if (!file) return CUCORE_OK;
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    fclose(file);
     bool wide = strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0;
     if (!wide && cucorei_without_mark(text) == text) return CUCORE_OK;
     cucorei_set_error(CUCORE_ERROR_COMPILE, result,
-                      "header \"%.*s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
-                      (int)(end - error), error, wide ? "is UTF-16" : "has a byte order mark");
+                      "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
+                      path, wide ? "is UTF-16" : "has a byte order mark");
     return CUCORE_ERROR_COMPILE;
 }
 

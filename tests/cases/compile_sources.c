@@ -81,6 +81,11 @@ TEST(compile_names_a_header_that_nvrtc_cannot_read) {
     CHECK_FAILS(compile_status(source, OPTIONS(0)), CUCORE_ERROR_COMPILE, "v.h\" is UTF-16");
     put_bytes("v.h", "\xFE\xFF\0/\0/\0\n", 8);
     CHECK_FAILS(compile_status(source, OPTIONS(0)), CUCORE_ERROR_COMPILE, "v.h\" is UTF-16");
+    put_text("far away/w.h", "\xEF\xBB\xBF#pragma once\n");
+    CHECK_FAILS(compile_status("#include <w.h>", OPTIONS(.include_dirs = LIST("far away"))),
+                CUCORE_ERROR_COMPILE, "w.h\" has a byte order");
+    put_text("v.h", "`\n");
+    CHECK_FAILS(compile_status(source, OPTIONS(0)), CUCORE_ERROR_COMPILE, "unrecognized token");
     scratch_leave();
 }
 

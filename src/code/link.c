@@ -79,9 +79,9 @@ static cucore_status cucorei_run_nvjitlink(cucorei_build *build, const char **fl
     cucorei_nvJitLinkHandle linker = NULL;
     char hint[512] = "";
     cucorei_nvJitLinkResult result = cucorei_nvjitlink.Create(&linker, (uint32_t)count, flags);
+    if (!result) result = cucorei_feed_nvjitlink(build, linker);
     for (int i = 0; result && i < count; i++)
         cucorei_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
-    if (!result) result = cucorei_feed_nvjitlink(build, linker);
     cucorei_read_link_log(build, linker, true);
     cucorei_read_link_log(build, linker, false);
     cucore_status status = cucorei_tool_result(build, result, "nvJitLink", hint);

@@ -9,8 +9,8 @@ cd "$folder"
 
 # Leaves the wheels as pip lays them out, and gathers their headers in include/ as a toolkit does.
 fetch_cuda() {
-    wheels=
-    for part in cuda-runtime cuda-nvrtc cuda-nvcc cuda-cccl nvjitlink nvtx; do
+    wheels='nvidia-cuda-cccl-cu12~=12.9.0' # the early ones lack every header that has no suffix
+    for part in cuda-runtime cuda-nvrtc cuda-nvcc nvjitlink nvtx; do
         wheels="$wheels nvidia-$part-cu12~=$1.0"
     done
     # shellcheck disable=SC2086

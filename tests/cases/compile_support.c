@@ -60,6 +60,14 @@ void needs_nvvm(void) {
     needs_tool("?", OPTIONS(.language = CUCORE_LANGUAGE_NVVM));
 }
 
+bool tools_are_recent(void) {
+    const char *probe = "static_assert(__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1209, "
+                        "\"too early\");";
+    if (compile_status(probe, OPTIONS(0)) == CUCORE_OK) return true;
+    CHECK_CONTAINS(cucore_last_error()->message, "failed with \"too early\"");
+    return false;
+}
+
 void scratch_enter(void) {
     scratch.count = 0;
     strcpy(scratch.folder, "/tmp/cucore d\xC3\xA9j\xC3\xA0 XXXXXX");

@@ -13,6 +13,9 @@
 void needs_nvjitlink(void);
 void needs_nvvm(void);
 
+/* From 12.9 on. The cases do not hold earlier tools to what those of 12.0 cannot do. */
+bool tools_are_recent(void);
+
 /* A new working folder, with a space and an accent in its name. Leaving removes it, and releases
  * all the code that has been lent. */
 void scratch_enter(void);

@@ -13,31 +13,31 @@ static bool hits(const char *source, cucore_compile_options options) {
 }
 
 TEST(disk_cache_misses_when_any_one_input_changes) {
-    const char *source = "__global__ void k() {}";
-    const cucore_compile_options rows[] = {
-        {0},
-        {.label = "other"},
-        {.arch = "sm_80"},
-        {.arch = "sm_90a"},
-        {.target = CUCORE_CODE_PTX},
-        {.target = CUCORE_CODE_LTOIR},
-        {.defines = LIST("AB")},
-        {.defines = LIST("A", "B")},
-        {.include_dirs = LIST("AB")},
-        {.name_expressions = LIST("k")},
-        {.flags = LIST("-DAB")},
-        {.flags = LIST("-I/compile-time/pre-pch")},
-        {.flags = LIST("--dlink-time-opt"), .target = CUCORE_CODE_LTOIR},
-        {.headers = (cucore_header[]){{"a", "//"}, {0}}},
-        {.headers = (cucore_header[]){{"b", "//"}, {0}}},
-        {.headers = (cucore_header[]){{"b", "///"}, {0}}},
-        {.standard = 20},
-        {.max_registers = 64},
-        {.fast_math = true},
-        {.debug = true},
-        {.line_info = true},
-        {.relocatable = true}};
     NEEDS_NVRTC();
+    const char *source = "__global__ void k() {}";
+    const char *repeated = tools_are_recent() ? "--dlink-time-opt" : "-DNOT_TWICE";
+    const cucore_compile_options rows[] = {{0},
+                                           {.label = "other"},
+                                           {.arch = "sm_80"},
+                                           {.arch = "sm_90a"},
+                                           {.target = CUCORE_CODE_PTX},
+                                           {.target = CUCORE_CODE_LTOIR},
+                                           {.defines = LIST("AB")},
+                                           {.defines = LIST("A", "B")},
+                                           {.include_dirs = LIST("AB")},
+                                           {.name_expressions = LIST("k")},
+                                           {.flags = LIST("-DAB")},
+                                           {.flags = LIST("-I/compile-time/pre-pch")},
+                                           {.flags = LIST(repeated), .target = CUCORE_CODE_LTOIR},
+                                           {.headers = (cucore_header[]){{"a", "//"}, {0}}},
+                                           {.headers = (cucore_header[]){{"b", "//"}, {0}}},
+                                           {.headers = (cucore_header[]){{"b", "///"}, {0}}},
+                                           {.standard = 20},
+                                           {.max_registers = 64},
+                                           {.fast_math = true},
+                                           {.debug = true},
+                                           {.line_info = true},
+                                           {.relocatable = true}};
     scratch_enter();
     for (int round = 0; round < 2; round++)
         for (size_t i = 0; i < LENGTH(rows); i++)
@@ -182,7 +182,7 @@ TEST(disk_cache_is_not_used_for_the_time_or_for_flags_that_name_files) {
     scratch_enter();
     CHECK(!hits("__device__ char t[] = __TIME__;", OPTIONS(0)));
     CHECK(!hits("__device__ char t[] = DAY;", OPTIONS(.defines = LIST("DAY=__DATE__"))));
-    CHECK(!hits("", OPTIONS(.flags = LIST("--time=times.csv"))));
+    if (tools_are_recent()) CHECK(!hits("", OPTIONS(.flags = LIST("--time=times.csv"))));
     CHECK_EQ(files_in("cache", "").count, 0);
     scratch_leave();
 }

@@ -48,9 +48,10 @@ TEST(link_failures_name_the_symbol_or_the_option) {
     scratch_enter();
     cucore_code *caller = part(caller_cuda, CUCORE_CODE_CUBIN);
     cucore_code *callee = part(callee_cuda, CUCORE_CODE_CUBIN);
+    bool logged = tools_are_recent(); /* nvJitLink 12.0 prints the symbol itself */
     CHECK_FAILS(link_status(INPUTS(caller), LINK_OPTIONS(.log = copy_log, .user = log)),
-                CUCORE_ERROR_COMPILE, "twice");
-    CHECK_CONTAINS(log, "Undefined reference");
+                CUCORE_ERROR_COMPILE, logged ? "twice" : "finish");
+    CHECK_CONTAINS(log, logged ? "Undefined reference" : "finish");
     CHECK_INVALID(link_status(INPUTS(callee, compiled("", OPTIONS(0))), LINK_OPTIONS(0)),
                   "input 1: this cubin is linked already");
     CHECK_FAILS(link_status(INPUTS(callee), LINK_OPTIONS(.flags = LIST("-no-such-flag"))),

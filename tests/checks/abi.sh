@@ -1,13 +1,33 @@
 #!/bin/sh
 # Holds the private declarations of the driver's, NVRTC's and NVTX's ABI against NVIDIA's headers,
-# and those of DLPack's against dlpack/dlpack.h.
+# and those of DLPack's against dlpack/dlpack.h. With OLDER_CUDA_HOME, NVIDIA's headers are that
+# toolkit's, and what was only added later, up to CUDA_HOME's, is left out.
 . tests/checks/lib/check.sh
-include=$CUDA_HOME/include
+include=${OLDER_CUDA_HOME:-$CUDA_HOME}/include
+
+# names_in FOLDER: all that its headers declare.
+names_in() {
+    grep -E '^#(include <|define __CUDA)' tests/checks/abi/driver.c |
+        $CC -E -dD -P -isystem "$1" -idirafter tests/checks/abi -x c - |
+        grep -oE '[A-Za-z_][A-Za-z0-9_]*' | sort -u
+}
+
+without_newer_assertions() {
+    names_in "$include" >"$scratch/known"
+    names_in "$CUDA_HOME/include" | comm -13 "$scratch/known" - >"$scratch/newer"
+    awk -v newer="$scratch/newer" -f tests/checks/abi/older.awk
+}
 
 # Each of these takes a copy of src/.
 declarations_agree() {
-    c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" \
-        -idirafter tests/checks/abi tests/checks/abi/driver.c
+    set -- -I"$1" -isystem "$include" -idirafter tests/checks/abi tests/checks/abi/driver.c
+    if [ -n "${OLDER_CUDA_HOME:-}" ]; then
+        c11 -E -P "$@" >"$scratch/all.i" &&
+            without_newer_assertions <"$scratch/all.i" >"$scratch/older.i" &&
+            c11 -fsyntax-only -w "$scratch/older.i"
+    else
+        c11 -fsyntax-only -Wno-unused-function "$@"
+    fi
 }
 
 dlpack_mirrors_agree() {
@@ -15,7 +35,8 @@ dlpack_mirrors_agree() {
 }
 
 nvtx_agrees() {
-    c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" tests/checks/abi/nvtx.c
+    c11 -fsyntax-only -Wno-unused-function -D_DEFAULT_SOURCE -I"$1" -isystem "$include" \
+        tests/checks/abi/nvtx.c
 }
 
 suffixes_agree() {
@@ -23,7 +44,8 @@ suffixes_agree() {
     printf '#include "driver/abi_calls.c"\n%s\n%s\n' \
         '#define ROW(name, suffix, version, parameters) @ cu##name version suffix' \
         'CUCOREI_DRIVER_CALLS(ROW, T)' | $CC -E -P -I"$1" -x c - | tail -n 1 | tr @ '\n' |
-        awk -f tests/checks/abi/suffixes.awk "$scratch/typedefs.h" -
+        awk -v newest="$(sed -n 's/^#define CUDA_VERSION //p' "$include/cuda.h")" \
+            -f tests/checks/abi/suffixes.awk "$scratch/typedefs.h" -
 }
 
 mirrors_are_listed() {

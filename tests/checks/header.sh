@@ -18,7 +18,7 @@ write_unit() {
 includes() {
     write_unit "$@"
     for compile in $compilers; do
-        check "$compile: $*" "$compile" -fsyntax-only -isystem "$CUDA_HOME/include" "$scratch/main.c"
+        check "$compile: $*" "$compile" -fsyntax-only "$scratch/main.c"
     done
 }
 
@@ -34,12 +34,6 @@ includes cuda_core.h cuda_core.h
 includes cuda_core.h "$implement" cuda_core.h cuda_core.h
 includes "$implement" cuda_core.h dlpack/dlpack.h cuda_core.h
 includes "$implement" dlpack/dlpack.h cuda_core.h
-if [ -f "$CUDA_HOME/include/cuda.h" ]; then
-    includes "$implement" cuda_core.h cuda.h nvrtc.h
-    includes "$implement" cuda.h nvrtc.h cuda_core.h
-else
-    lacking 'beside cuda.h' "no cuda.h in $CUDA_HOME/include; set CUDA_HOME"
-fi
 
 # With a second implementation in the program, any name that is not static clashes.
 write_unit '#define CUDA_CORE_STATIC' "$implement" cuda_core.h

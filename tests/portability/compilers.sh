@@ -22,6 +22,19 @@ if has gcc; then
     done
 fi
 
+# No MSVC is at hand, so clang takes its branches, in a copy where GNU's extensions do not compile.
+if has clang && has x86_64-w64-mingw32-gcc; then
+    sed -E 's/__(clang|GNUC|MINGW32|attribute|asm|typeof)__|__(builtin_|atomic_|thread)/NOT&/g
+        s/_MSC_VER/AS_MSVC/g; s/__forceinline/inline/' cuda_core.h >"$scratch/cuda_core.h"
+    for standard in c11 c++17; do
+        check "clang for Windows, $standard" strict 'clang --target=x86_64-w64-mingw32' $standard \
+            -fsyntax-only $implement $units/user.c
+        check "MSVC's branches, $standard" strict 'clang --target=x86_64-w64-mingw32' $standard \
+            -fms-extensions -Wno-language-extension-token -DAS_MSVC=1930 -iquote "$scratch" \
+            -fsyntax-only $implement $units/user.c
+    done
+fi
+
 PATH=$CUDA_HOME/bin:$PATH
 if command -v nvcc >/dev/null; then
     for switches in '' $implement "$implement -DCUDA_CORE_STATIC"; do

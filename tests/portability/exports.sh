@@ -1,0 +1,37 @@
+#!/bin/sh
+# The names that the header takes: from the linker, and from the preprocessor.
+. tests/portability/lib/portability.sh
+
+# exported COMPILER STANDARD ARGUMENT...: unoptimised, so that no inline function is out of sight.
+exported() {
+    strict "$@" -DCUDA_CORE_IMPLEMENTATION -fPIC -shared $units/user.c -o "$scratch/user.so" &&
+        nm -DC --defined-only "$scratch/user.so" | cut -d ' ' -f 3- | grep -v '^launch' | sort
+}
+
+# exports WANTED COMPILER STANDARD ARGUMENT...
+exports() {
+    wanted=$1
+    shift
+    rm -f "$scratch/user.so"
+    exported "$@" | diff "$wanted" - && [ -f "$scratch/user.so" ]
+}
+
+# Those that the header defines itself, which leaves out the C library's.
+foreign_macros() {
+    ! sed -n 's/^ *# *define *//p' cuda_core.h | grep -vE '^(CUCOREI?|CUDA_CORE)_'
+}
+
+$CC -E -P -DCUDA_CORE_API=@ -x c cuda_core.h | tr -d '\n' | grep -oE '@[^;]*' |
+    sed -E 's/^[^;]*\b(cucore_[a-z0-9_]+) *\(.*/\1/' | sort >"$scratch/public"
+
+for compiler in gcc clang; do
+    has $compiler || continue
+    for standard in c11 c++11; do
+        check "$compiler $standard exports the public functions and no more" \
+            exports "$scratch/public" $compiler $standard
+        check "$compiler $standard exports nothing with CUDA_CORE_STATIC" \
+            exports /dev/null $compiler $standard -DCUDA_CORE_STATIC
+    done
+done
+check 'every macro has a prefix' foreign_macros
+finish

@@ -96,6 +96,7 @@ static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_gr
                                                   bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
     CUCOREI_TRY(cucorei_need_whole(graph));
+    CUCOREI_TRY(cucorei_need_closed(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
     if (!donor->disabled)

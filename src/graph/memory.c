@@ -12,6 +12,10 @@ typedef struct cucorei_allocation_node {
     cucorei_cuuint64_t capture_id;
     cucorei_atomic freed_in_graph;
     cucorei_atomic outstanding; /* a launch has left it allocated */
+    /* The driver reuses the address of a graph that went without running, though its buffer may
+     * live on. Those buffers cannot be told from this one's, so the last of them all lets go. */
+    size_t stale_buffers; /* these two need the resource's lock */
+    bool address_reused;
 } cucorei_allocation_node;
 
 static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
@@ -49,24 +53,30 @@ typedef struct cucorei_graph_memory {
     cucorei_table allocations; /* held */
 } cucorei_graph_memory;
 
-/* Needs the lock. */
+/* Needs the lock. *stale is for the caller to drop. */
 static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
                                                 cucorei_allocation_node *allocation,
-                                                const cucore_stream *stream, size_t size) {
+                                                const cucore_stream *stream, size_t size,
+                                                cucorei_allocation_node **stale) {
     cucorei_CUdeviceptr address = 0;
     CUCOREI_GOT(cucorei_table_reserve(&memory->allocations));
     CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
     allocation->block.pointer = (void *)(uintptr_t)address;
     allocation->block.size = size;
     cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
-    if (entry) cucorei_hold(entry->value = allocation);
+    if (!entry) return CUCORE_OK;
+    if ((*stale = (cucorei_allocation_node *)entry->value) != NULL) {
+        allocation->stale_buffers = (*stale)->stale_buffers + 1;
+        allocation->address_reused = true;
+    }
+    cucorei_hold(entry->value = allocation);
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                  cucorei_block *block) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    cucorei_allocation_node *allocation = NULL;
+    cucorei_allocation_node *allocation = NULL, *stale = NULL;
     cucorei_capture_info info;
     CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
     cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
@@ -78,10 +88,11 @@ static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cuc
                                      "cucore_stream_begin_capture began");
     if (status == CUCORE_OK && allocation) {
         cucorei_acquire(&memory->lock);
-        status = cucorei_capture_allocation(memory, allocation, stream, size);
+        status = cucorei_capture_allocation(memory, allocation, stream, size, &stale);
         cucorei_unlock(&memory->lock);
         *block = allocation->block;
     }
+    cucorei_drop(stale);
     cucorei_drop(holdings);
     return status;
 }
@@ -102,9 +113,15 @@ static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     (void)stream;
     cucorei_acquire(&memory->lock);
-    void *allocation = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
+    cucorei_allocation_node *allocation = (cucorei_allocation_node *)cucorei_table_find(
+        &memory->allocations, (uintptr_t)block.pointer);
+    void *unused = NULL;
+    if (allocation && allocation->stale_buffers)
+        allocation->stale_buffers--;
+    else
+        unused = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
     cucorei_unlock(&memory->lock);
-    cucorei_drop(allocation);
+    cucorei_drop(unused);
 }
 
 /* The next allocation may get the same address, so this one leaves the table under the same lock.
@@ -114,7 +131,8 @@ static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memor
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
-    if (!allocation || cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
+    if (!allocation || allocation->address_reused ||
+        cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
         info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
         info.id != allocation->capture_id ||
         CUCOREI_CU(MemFreeAsync, (cucorei_address(pointer), cucorei_stream_handle(stream))) !=

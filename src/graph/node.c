@@ -17,8 +17,20 @@ static cucore_status cucorei_set_attributes(cucorei_CUgraphNode handle, cucorei_
     return CUCORE_OK;
 }
 
+/* A captured kernel node, or another library's, has attributes that we did not set. */
+static bool cucorei_has_unknown_attributes(const cucorei_node *node) {
+    return node->kind == CUCORE_NODE_KERNEL && !node->holdings;
+}
+
 static cucore_status cucorei_clear_attributes(cucorei_CUgraphNode handle, cucorei_node *node) {
     static const cucorei_CUkernelNodeAttrValue zero = {{0}};
+    if (cucorei_has_unknown_attributes(node)) {
+        node->attributes |= cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE) |
+                            cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY);
+        /* A device with no clusters may refuse this, and then there is nothing to clear. */
+        (void)cucorei_cu.GraphKernelNodeSetAttribute(
+            handle, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &zero);
+    }
     for (; node->attributes; node->attributes &= node->attributes - 1)
         CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute,
                                (handle, (int)cucorei_lowest_bit(node->attributes), &zero)));
@@ -132,7 +144,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
 static cucore_status cucorei_apply_draft(const cucorei_edit *edit, cucorei_CUgraphNode handle,
                                          cucorei_node *node, cucorei_draft *draft) {
     cucore_graph *root = edit->root;
-    bool simple = !node->attributes && !draft->launch.config.numAttrs;
+    bool simple = !node->attributes && !draft->launch.config.numAttrs &&
+                  !cucorei_has_unknown_attributes(node);
     bool quick = simple && root->executable && root->keyed && !root->stale && !edit->graph->is_body;
     root->stale = true;
     root->ready = false;

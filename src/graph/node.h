@@ -57,7 +57,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   const cucore_node_options *options,
                                                   cucore_node **node);
 
-/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays. */
+/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays.
+ * What a captured node named is held until the graph is updated or released. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 

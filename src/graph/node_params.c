@@ -134,15 +134,22 @@ static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
     const unsigned most[] = {2, 1, 1u << 20};
     unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
              type = (unsigned)options->kind - CUCORE_NODE_IF;
-    CUCOREI_NEED_VERSION(12030, "a conditional node");
-    if (options->kind == CUCORE_NODE_SWITCH || bodies > 1)
-        CUCOREI_NEED_VERSION(12080, "an else or a switch");
     if (bodies > most[type])
         return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
     draft->params.as.conditional.handle = options->condition;
     draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
     draft->params.as.conditional.size = bodies;
     draft->params.as.conditional.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+/* Names the newest version that the node needs, so that one upgrade is enough. */
+static cucore_status cucorei_need_node_version(const cucore_node_options *options) {
+    if (options->kind == CUCORE_NODE_SWITCH ||
+        (options->kind == CUCORE_NODE_IF && options->bodies > 1))
+        CUCOREI_NEED_VERSION(12080, "an else or a switch");
+    if (options->kind >= CUCORE_NODE_IF) CUCOREI_NEED_VERSION(12030, "a conditional node");
+    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
     return CUCORE_OK;
 }
 
@@ -168,7 +175,7 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
     CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
+    CUCOREI_TRY(cucorei_need_node_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
     CUCOREI_GOT(draft->work.capture = cucorei_new_holdings());

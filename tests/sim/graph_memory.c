@@ -13,6 +13,28 @@ static struct graph_memory {
 
 static uint64_t reserved[MAX_DEVICES];
 
+/* The latest address to go, which the next allocation of its size gets. */
+static struct allocation *spare;
+
+static void set_aside(struct allocation *allocation) {
+    if (spare) {
+        memory_count(MEMORY_DEVICE, spare->device, spare->size);
+        allocation_free(spare);
+    }
+    spare = allocation;
+}
+
+static struct allocation *take_address(int device, size_t size) {
+    struct allocation *allocation = spare;
+    if (spare && spare->device == device && spare->size == size) {
+        spare = NULL;
+        return allocation;
+    }
+    allocation = allocation_create(MEMORY_DEVICE, device, size, BACKING_ANY);
+    if (allocation) memory_count(MEMORY_DEVICE, device, 0 - size); /* until it is outstanding */
+    return allocation;
+}
+
 struct change {
     struct work work;
     struct graph_memory *memory;
@@ -29,13 +51,15 @@ static void memory_release(struct graph_memory *memory) {
     struct graph_memory **link = &memories;
     while (*link != memory) link = &(*link)->next;
     *link = memory->next;
-    allocation_free(memory->allocation);
+    set_aside(memory->allocation);
     free(memory);
 }
 
 static void set_outstanding(struct graph_memory *memory, bool outstanding) {
     if (memory->outstanding == outstanding) return;
+    size_t size = memory->allocation->size;
     memory->outstanding = outstanding;
+    memory_count(MEMORY_DEVICE, memory->allocation->device, outstanding ? size : 0 - size);
     if (outstanding) {
         memory->references++;
     } else {
@@ -88,7 +112,7 @@ static struct action change_create(struct graph_memory *memory, int type) {
 
 int graph_memory_create(int device, size_t size, struct action *action, drv_address *address) {
     if (size == 0 || device_check(device)) return DRV_ERROR_INVALID_VALUE;
-    struct allocation *allocation = allocation_create(MEMORY_DEVICE, device, size, BACKING_ANY);
+    struct allocation *allocation = take_address(device, size);
     if (!allocation) return DRV_ERROR_OUT_OF_MEMORY;
     allocation->state = MEMORY_PROMISED;
     struct graph_memory *memory = new_zeroed(sizeof *memory);

@@ -1814,7 +1814,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   const cucore_node_options *options,
                                                   cucore_node **node);
 
-/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays. */
+/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays.
+ * What a captured node named is held until the graph is updated or released. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 
@@ -17501,6 +17502,7 @@ struct cucore_graph {
     uint32_t disabled;   /* nodes */
     uint8_t flags;       /* for instantiating */
     bool is_body, broken;
+    bool gone;    /* broken, and the handle is no longer ours to destroy */
     bool stale;   /* the executable is behind the definition */
     bool keyed;   /* the executable knows the definition's nodes */
     bool renewed; /* the latest launch was of an earlier executable */
@@ -17514,7 +17516,7 @@ static cucorei_verdict cucorei_destroy_graph(cucorei_object *object) {
     cucorei_verdict verdict = cucorei_outlive_work(&graph->tracked, true);
     if (verdict != CUCOREI_DONE) return verdict;
     if (graph->executable) CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
-    if (object->ownership.kind == CUCORE_OWNED && !graph->broken)
+    if (object->ownership.kind == CUCORE_OWNED && !graph->gone)
         CUCOREI_CLEAN_UP(GraphDestroy, (definition->handle));
     for (size_t i = 0; i < definition->nodes.capacity; i++)
         cucorei_free(definition->nodes.entries[i].value);
@@ -17721,6 +17723,10 @@ typedef struct cucorei_allocation_node {
     cucorei_cuuint64_t capture_id;
     cucorei_atomic freed_in_graph;
     cucorei_atomic outstanding; /* a launch has left it allocated */
+    /* The driver reuses the address of a graph that went without running, though its buffer may
+     * live on. Those buffers cannot be told from this one's, so the last of them all lets go. */
+    size_t stale_buffers; /* these two need the resource's lock */
+    bool address_reused;
 } cucorei_allocation_node;
 
 static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
@@ -17758,24 +17764,30 @@ typedef struct cucorei_graph_memory {
     cucorei_table allocations; /* held */
 } cucorei_graph_memory;
 
-/* Needs the lock. */
+/* Needs the lock. *stale is for the caller to drop. */
 static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
                                                 cucorei_allocation_node *allocation,
-                                                const cucore_stream *stream, size_t size) {
+                                                const cucore_stream *stream, size_t size,
+                                                cucorei_allocation_node **stale) {
     cucorei_CUdeviceptr address = 0;
     CUCOREI_GOT(cucorei_table_reserve(&memory->allocations));
     CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
     allocation->block.pointer = (void *)(uintptr_t)address;
     allocation->block.size = size;
     cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
-    if (entry) cucorei_hold(entry->value = allocation);
+    if (!entry) return CUCORE_OK;
+    if ((*stale = (cucorei_allocation_node *)entry->value) != NULL) {
+        allocation->stale_buffers = (*stale)->stale_buffers + 1;
+        allocation->address_reused = true;
+    }
+    cucorei_hold(entry->value = allocation);
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                  cucorei_block *block) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    cucorei_allocation_node *allocation = NULL;
+    cucorei_allocation_node *allocation = NULL, *stale = NULL;
     cucorei_capture_info info;
     CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
     cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
@@ -17787,10 +17799,11 @@ static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cuc
                                      "cucore_stream_begin_capture began");
     if (status == CUCORE_OK && allocation) {
         cucorei_acquire(&memory->lock);
-        status = cucorei_capture_allocation(memory, allocation, stream, size);
+        status = cucorei_capture_allocation(memory, allocation, stream, size, &stale);
         cucorei_unlock(&memory->lock);
         *block = allocation->block;
     }
+    cucorei_drop(stale);
     cucorei_drop(holdings);
     return status;
 }
@@ -17811,9 +17824,15 @@ static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     (void)stream;
     cucorei_acquire(&memory->lock);
-    void *allocation = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
+    cucorei_allocation_node *allocation = (cucorei_allocation_node *)cucorei_table_find(
+        &memory->allocations, (uintptr_t)block.pointer);
+    void *unused = NULL;
+    if (allocation && allocation->stale_buffers)
+        allocation->stale_buffers--;
+    else
+        unused = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
     cucorei_unlock(&memory->lock);
-    cucorei_drop(allocation);
+    cucorei_drop(unused);
 }
 
 /* The next allocation may get the same address, so this one leaves the table under the same lock.
@@ -17823,7 +17842,8 @@ static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memor
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
-    if (!allocation || cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
+    if (!allocation || allocation->address_reused ||
+        cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
         info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
         info.id != allocation->capture_id ||
         CUCOREI_CU(MemFreeAsync, (cucorei_address(pointer), cucorei_stream_handle(stream))) !=
@@ -18185,6 +18205,7 @@ static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_gr
                                                   bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
     CUCOREI_TRY(cucorei_need_whole(graph));
+    CUCOREI_TRY(cucorei_need_closed(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
     if (!donor->disabled)
@@ -18376,15 +18397,22 @@ static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
     const unsigned most[] = {2, 1, 1u << 20};
     unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
              type = (unsigned)options->kind - CUCORE_NODE_IF;
-    CUCOREI_NEED_VERSION(12030, "a conditional node");
-    if (options->kind == CUCORE_NODE_SWITCH || bodies > 1)
-        CUCOREI_NEED_VERSION(12080, "an else or a switch");
     if (bodies > most[type])
         return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
     draft->params.as.conditional.handle = options->condition;
     draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
     draft->params.as.conditional.size = bodies;
     draft->params.as.conditional.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+/* Names the newest version that the node needs, so that one upgrade is enough. */
+static cucore_status cucorei_need_node_version(const cucore_node_options *options) {
+    if (options->kind == CUCORE_NODE_SWITCH ||
+        (options->kind == CUCORE_NODE_IF && options->bodies > 1))
+        CUCOREI_NEED_VERSION(12080, "an else or a switch");
+    if (options->kind >= CUCORE_NODE_IF) CUCOREI_NEED_VERSION(12030, "a conditional node");
+    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
     return CUCORE_OK;
 }
 
@@ -18410,7 +18438,7 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
     CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
+    CUCOREI_TRY(cucorei_need_node_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
     CUCOREI_GOT(draft->work.capture = cucorei_new_holdings());
@@ -18445,8 +18473,20 @@ static cucore_status cucorei_set_attributes(cucorei_CUgraphNode handle, cucorei_
     return CUCORE_OK;
 }
 
+/* A captured kernel node, or another library's, has attributes that we did not set. */
+static bool cucorei_has_unknown_attributes(const cucorei_node *node) {
+    return node->kind == CUCORE_NODE_KERNEL && !node->holdings;
+}
+
 static cucore_status cucorei_clear_attributes(cucorei_CUgraphNode handle, cucorei_node *node) {
     static const cucorei_CUkernelNodeAttrValue zero = {{0}};
+    if (cucorei_has_unknown_attributes(node)) {
+        node->attributes |= cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE) |
+                            cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY);
+        /* A device with no clusters may refuse this, and then there is nothing to clear. */
+        (void)cucorei_cu.GraphKernelNodeSetAttribute(
+            handle, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &zero);
+    }
     for (; node->attributes; node->attributes &= node->attributes - 1)
         CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute,
                                (handle, (int)cucorei_lowest_bit(node->attributes), &zero)));
@@ -18560,7 +18600,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
 static cucore_status cucorei_apply_draft(const cucorei_edit *edit, cucorei_CUgraphNode handle,
                                          cucorei_node *node, cucorei_draft *draft) {
     cucore_graph *root = edit->root;
-    bool simple = !node->attributes && !draft->launch.config.numAttrs;
+    bool simple = !node->attributes && !draft->launch.config.numAttrs &&
+                  !cucorei_has_unknown_attributes(node);
     bool quick = simple && root->executable && root->keyed && !root->stale && !edit->graph->is_body;
     root->stale = true;
     root->ready = false;
@@ -18856,7 +18897,8 @@ static cucore_status cucorei_end_capture(cucorei_capture *capture) {
     cucorei_acquire(&root->lock);
     cucore_status status = cucorei_close_capture(stream, capture);
     if (!capture->adds && status == CUCORE_OK) cucorei_adopt(root, cucore_owned());
-    if (status != CUCORE_OK) root->broken = true;
+    if (status != CUCORE_OK) root->broken = root->gone = true;
+    if (status == CUCORE_OK) status = cucorei_check_intact(root, root); /* a body may have broken */
     root->captures--;
     cucorei_note_reshaped(root);
     cucorei_unlock(&root->lock);

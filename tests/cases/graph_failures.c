@@ -86,7 +86,8 @@ static void allocate_and_branch(void) {
     STEP(cucore_stream_sync(stream)) continue;
     CHECK_EQ(seen, value);
     cucore_release(g);
-    cucore_release(body);
+    /* A failed destruction would leave two graphs, and the trial allows one. */
+    UNFAILING(cucore_release(body), CHECK_OK(cucore_context_sync(context)));
     cucore_release(stream);
     cucore_release(context);
 }

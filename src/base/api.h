@@ -28,6 +28,7 @@
 
 /* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
 struct CUctx_st;
+struct CUgreenCtx_st;
 struct CUstream_st;
 struct CUevent_st;
 struct CUlib_st;
@@ -54,3 +55,4 @@ typedef struct cucore_graph cucore_graph;
 typedef struct cucore_array cucore_array;
 typedef struct cucore_texture cucore_texture;
 typedef struct cucore_surface cucore_surface;
+typedef struct cucore_tensor_map cucore_tensor_map;

@@ -5,9 +5,10 @@
  *
  * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
  * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
- * view arrives as a pointer, a texture or surface as its handle, and each outlives the launch. A
- * struct goes in CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the
- * constructors below and passes cucore_args_of(count, array). */
+ * view arrives as a pointer, a texture or surface as its handle, a tensor map by value, and
+ * the memory behind each outlives the launch. A struct goes in CUCORE_BY_VALUE(lvalue). C99, and
+ * any longer list, fills an array with the constructors below and passes cucore_args_of(count,
+ * array). */
 
 typedef enum cucore_arg_kind {
     CUCORE_ARG_UNSET = 0,
@@ -74,6 +75,7 @@ struct cucore_view;
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
 CUDA_CORE_API cucore_arg cucore_arg_texture(const cucore_texture *texture);
 CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
+CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map);
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
 /* clang-format off */
@@ -99,7 +101,7 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
     X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(cucore_texture **) X(cucore_surface **)
+    X(cucore_array *) X(cucore_texture **) X(cucore_surface **) X(cucore_tensor_map **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -121,6 +123,7 @@ CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
 CUCOREI_OVERLOAD(span, cucore_span)
 CUCOREI_OVERLOAD(texture, const cucore_texture *)
 CUCOREI_OVERLOAD(surface, const cucore_surface *)
+CUCOREI_OVERLOAD(tensor_map, const cucore_tensor_map *)
 CUCOREI_OVERLOAD(view, const cucore_view *)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
 
@@ -167,6 +170,8 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
     struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
     cucore_texture *: cucore_arg_texture, const cucore_texture *: cucore_arg_texture,  \
     cucore_surface *: cucore_arg_surface, const cucore_surface *: cucore_arg_surface,  \
+    cucore_tensor_map *: cucore_arg_tensor_map,                                        \
+    const cucore_tensor_map *: cucore_arg_tensor_map,                                  \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 

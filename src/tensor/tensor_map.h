@@ -1,0 +1,72 @@
+#pragma once
+#include "view.h"
+
+/* ---- Tensor maps ----
+ *
+ * What the tensor memory accelerator (TMA) of sm_90 and later needs to know of a view. A map goes
+ * into CUCORE_ARGS as it is and arrives as a `const __grid_constant__ CUtensorMap`. It holds its
+ * context and the view's buffer, which outlives that launch. None of these blocks.
+ *
+ * Every array here is in the view's order of axes, and the last axis must be dense. In a kernel,
+ * coordinates go the other way round. */
+
+#define CUCORE_TENSOR_MAP_MAX_DIMS 5
+#define CUCORE_TENSOR_MAP_SIZE 128
+
+/* How a box is shuffled across the banks of shared memory. The numbers are bytes. */
+typedef enum cucore_swizzle {
+    CUCORE_SWIZZLE_NONE = 0,
+    CUCORE_SWIZZLE_32,
+    CUCORE_SWIZZLE_64,
+    CUCORE_SWIZZLE_128,
+    CUCORE_SWIZZLE_128_ATOM_32, /* these three need sm_100 */
+    CUCORE_SWIZZLE_128_ATOM_32_FLIP_8,
+    CUCORE_SWIZZLE_128_ATOM_64
+} cucore_swizzle;
+
+typedef struct cucore_tensor_map_options {
+    const char *label;
+    unsigned steps[CUCORE_TENSOR_MAP_MAX_DIMS]; /* takes every nth element, up to 8; 0 is 1 */
+    cucore_swizzle swizzle;
+    unsigned interleave_bytes;   /* 0, 16 or 32: for layouts such as NC/8HWC8 */
+    unsigned l2_promotion_bytes; /* 0, 64, 128 or 256: how much L2 fetches at a time */
+    bool nan_fill;               /* floats outside the view are read as NaN rather than zero */
+    bool tf32, flush_denormals;  /* for float32 */
+    bool pad_4_bit; /* 16 elements take 16 bytes of shared memory, as those of 6 bits always do */
+} cucore_tensor_map_options;
+
+/* For moving boxes of box[0] by box[1] ... elements, each extent up to 256. The view has rank 1 to
+ * 5, and elements of 1, 2, 4 or 8 bytes; from sm_100 also packed ones of 4 or 6 bits. Its address,
+ * its other strides and a row of the box are multiples of 16 bytes. */
+CUDA_CORE_API cucore_status cucore_tensor_map_create_tiled(cucore_context *context,
+                                                           const cucore_view *view,
+                                                           const unsigned *box,
+                                                           const cucore_tensor_map_options *options,
+                                                           cucore_tensor_map **map);
+
+typedef enum cucore_im2col_mode {
+    CUCORE_IM2COL_PLAIN = 0,
+    CUCORE_IM2COL_WIDE, /* these two need sm_100, and take corners only for the width */
+    CUCORE_IM2COL_WIDE_128
+} cucore_im2col_mode;
+
+typedef struct cucore_im2col {
+    /* For each axis between the first and the last: how far the corners of the region that is
+     * walked lie from those of the image. A filter of 3 with a padding of 1 has -1 for both. */
+    int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
+    unsigned channels, pixels; /* that one load moves: up to 256, and up to 1024 */
+    cucore_im2col_mode mode;
+} cucore_im2col;
+
+/* For gathering the columns of a convolution, from a view that is NWC, NHWC or NDHWC. */
+CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
+    cucore_context *context, const cucore_view *view, const cucore_im2col *im2col,
+    const cucore_tensor_map_options *options, cucore_tensor_map **map);
+
+/* Points it at another view of the same dtype, shape and strides. Work that is queued or captured
+ * keeps the old one. Not while another thread uses the map. */
+CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map *map,
+                                                              const cucore_view *view);
+
+/* Lends the CUtensorMap, to copy into a struct or to the device. A copy keeps nothing alive. */
+CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map);

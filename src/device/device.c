@@ -150,3 +150,31 @@ CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
     *version = cucorei_driver.version;
     return CUCORE_OK;
 }
+
+/* Some drivers report a missing name as a failure, and others as success with no address. */
+static cucore_status cucorei_versioned_symbol(const char *name, int version, void **address) {
+    void *found = NULL;
+    int reason = 0;
+    CUCOREI_NEED_VERSION(version, name);
+    cucorei_CUresult result = cucorei_cu.GetProcAddress(name, &found, version, 0, &reason);
+    if (result != CUCOREI_CUDA_ERROR_NOT_FOUND)
+        CUCOREI_TRY(cucorei_checked(result, "cuGetProcAddress"));
+    if ((*address = found) != NULL) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "the driver has no %s for CUDA %d.%d; with a version, the name takes no "
+                        "suffix such as _v2",
+                        name, version / 1000, version % 1000 / 10);
+}
+
+CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int version,
+                                                     void **address) {
+    CUCOREI_ENTER_WITH(address);
+    CUCOREI_NEED(name);
+    if (version && version < 1000)
+        return CUCOREI_INVALID("%d is no CUDA version: 12.4 is 12040", version);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (version) return cucorei_versioned_symbol(name, version, address);
+    if ((*address = cucorei_driver.find(cucorei_driver.source, name)) != NULL) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the driver exports no %s; it supports CUDA %d.%d",
+                        name, cucorei_driver.version / 1000, cucorei_driver.version % 1000 / 10);
+}

@@ -1,6 +1,7 @@
 #pragma once
 #include "abi_graphics.c"
 #include "abi_graphs.c"
+#include "abi_system.c"
 
 /* ---- The entry points ----
  *
@@ -220,6 +221,36 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemAllocAsync, , 11020, (T(CUdeviceptr) *, size_t, T(CUstream))) \
     X(DeviceGetGraphMemAttribute, , 11040, (T(CUdevice), T(CUgraphMem_attribute), void *)) \
     X(DeviceGraphMemTrim, , 11040, (T(CUdevice))) \
+    X(GetProcAddress, _v2, 12000, (const char *, void **, int, T(cuuint64_t), \
+        T(CUdriverProcAddressQueryResult) *)) \
+    X(DeviceGetDevResource, , 12040, (T(CUdevice), T(CUdevResource) *, T(CUdevResourceType))) \
+    X(CtxGetDevResource, , 12040, (T(CUcontext), T(CUdevResource) *, T(CUdevResourceType))) \
+    X(DevSmResourceSplitByCount, , 12040, (T(CUdevResource) *, unsigned *, \
+        const T(CUdevResource) *, T(CUdevResource) *, unsigned, unsigned)) \
+    X(DevResourceGenerateDesc, , 12040, (T(CUdevResourceDesc) *, T(CUdevResource) *, unsigned)) \
+    X(GreenCtxCreate, , 12040, (T(CUgreenCtx) *, T(CUdevResourceDesc), T(CUdevice), unsigned)) \
+    X(GreenCtxDestroy, , 12040, (T(CUgreenCtx))) \
+    X(CtxFromGreenCtx, , 12040, (T(CUcontext) *, T(CUgreenCtx))) \
+    X(TensorMapEncodeTiled, , 12000, (T(CUtensorMap) *, T(CUtensorMapDataType), T(cuuint32_t), \
+        void *, const T(cuuint64_t) *, const T(cuuint64_t) *, const T(cuuint32_t) *, \
+        const T(cuuint32_t) *, T(CUtensorMapInterleave), T(CUtensorMapSwizzle), \
+        T(CUtensorMapL2promotion), T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapEncodeIm2col, , 12000, (T(CUtensorMap) *, T(CUtensorMapDataType), T(cuuint32_t), \
+        void *, const T(cuuint64_t) *, const T(cuuint64_t) *, const int *, const int *, \
+        T(cuuint32_t), T(cuuint32_t), const T(cuuint32_t) *, T(CUtensorMapInterleave), \
+        T(CUtensorMapSwizzle), T(CUtensorMapL2promotion), T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapEncodeIm2colWide, , 12080, (T(CUtensorMap) *, T(CUtensorMapDataType), \
+        T(cuuint32_t), void *, const T(cuuint64_t) *, const T(cuuint64_t) *, int, int, \
+        T(cuuint32_t), T(cuuint32_t), const T(cuuint32_t) *, T(CUtensorMapInterleave), \
+        T(CUtensorMapIm2ColWideMode), T(CUtensorMapSwizzle), T(CUtensorMapL2promotion), \
+        T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapReplaceAddress, , 12000, (T(CUtensorMap) *, void *)) \
+    X(CheckpointProcessGetState, , 12080, (int, T(CUprocessState) *)) \
+    X(CheckpointProcessGetRestoreThreadId, , 12080, (int, int *)) \
+    X(CheckpointProcessLock, , 12080, (int, T(CUcheckpointLockArgs) *)) \
+    X(CheckpointProcessCheckpoint, , 12080, (int, T(CUcheckpointCheckpointArgs) *)) \
+    X(CheckpointProcessRestore, , 12080, (int, T(CUcheckpointRestoreArgs) *)) \
+    X(CheckpointProcessUnlock, , 12080, (int, T(CUcheckpointUnlockArgs) *)) \
     X(UserObjectCreate, , 11030, (T(CUuserObject) *, void *, T(CUhostFn), unsigned, unsigned)) \
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))

@@ -6,60 +6,74 @@
  * These are lists so that a test can hold each line against NVIDIA's headers. */
 
 /* X(their name, what it is to us) */
-#define CUCOREI_ABI_TYPES(X)                                      \
-    X(CUresult, int)                                              \
-    X(CUdevice, int)                                              \
-    X(CUdeviceptr, unsigned long long)                            \
-    X(cuuint64_t, uint64_t)                                       \
-    X(CUcontext, struct CUctx_st *)                               \
-    X(CUstream, struct CUstream_st *)                             \
-    X(CUevent, struct CUevent_st *)                               \
-    X(CUmemoryPool, struct CUmemPoolHandle_st *)                  \
-    X(CUlibrary, struct CUlib_st *)                               \
-    X(CUkernel, struct CUkern_st *)                               \
-    X(CUfunction, struct CUfunc_st *)                             \
-    X(CUgraph, struct CUgraph_st *)                               \
-    X(CUgraphNode, struct CUgraphNode_st *)                       \
-    X(CUgraphExec, struct CUgraphExec_st *)                       \
-    X(CUuserObject, struct CUuserObject_st *)                     \
-    X(CUdevice_attribute, int)                                    \
-    X(CUfunction_attribute, int)                                  \
-    X(CUpointer_attribute, int)                                   \
-    X(CUmemPool_attribute, int)                                   \
-    X(CUjit_option, int)                                          \
-    X(CUlibraryOption, int)                                       \
-    X(CUstreamCaptureMode, int)                                   \
-    X(CUstreamCaptureStatus, int)                                 \
-    X(cuuint32_t, uint32_t)                                       \
-    X(CUmemGenericAllocationHandle, unsigned long long)           \
-    X(CUmemAccess_flags, int)                                     \
-    X(CUmem_advise, int)                                          \
-    X(CUmem_range_attribute, int)                                 \
-    X(CUmemAllocationGranularity_flags, int)                      \
-    X(CUmemAllocationHandleType, int)                             \
-    X(CUmodule, struct CUmod_st *)                                \
-    X(CUlinkState, struct CUlinkState_st *)                       \
-    X(CUjitInputType, int)                                        \
-    X(nvJitLinkResult, int)                                       \
-    X(nvJitLinkInputType, int)                                    \
-    X(nvJitLinkHandle, struct nvJitLink *)                        \
-    X(nvvmResult, int)                                            \
-    X(nvvmProgram, struct _nvvmProgram *)                         \
-    X(CUarray, struct CUarray_st *)                               \
-    X(CUmipmappedArray, struct CUmipmappedArray_st *)             \
-    X(CUtexObject, unsigned long long)                            \
-    X(CUsurfObject, unsigned long long)                           \
-    X(CUgraphicsResource, struct CUgraphicsResource_st *)         \
-    X(CUexternalMemory, struct CUextMemory_st *)                  \
-    X(CUexternalSemaphore, struct CUextSemaphore_st *)            \
-    X(CUGLDeviceList, int)                                        \
-    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st) \
-    X(CUkernelNodeAttrID, int)                                    \
-    X(CUgraphNodeType, int)                                       \
-    X(CUgraphMem_attribute, int)                                  \
-    X(CUgraphConditionalHandle, uint64_t)                         \
-    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                 \
-    X(nvrtcResult, int)                                           \
+#define CUCOREI_ABI_TYPES(X)                                            \
+    X(CUresult, int)                                                    \
+    X(CUdevice, int)                                                    \
+    X(CUdeviceptr, unsigned long long)                                  \
+    X(cuuint64_t, uint64_t)                                             \
+    X(CUcontext, struct CUctx_st *)                                     \
+    X(CUstream, struct CUstream_st *)                                   \
+    X(CUevent, struct CUevent_st *)                                     \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *)                        \
+    X(CUlibrary, struct CUlib_st *)                                     \
+    X(CUkernel, struct CUkern_st *)                                     \
+    X(CUfunction, struct CUfunc_st *)                                   \
+    X(CUgraph, struct CUgraph_st *)                                     \
+    X(CUgraphNode, struct CUgraphNode_st *)                             \
+    X(CUgraphExec, struct CUgraphExec_st *)                             \
+    X(CUuserObject, struct CUuserObject_st *)                           \
+    X(CUdevice_attribute, int)                                          \
+    X(CUfunction_attribute, int)                                        \
+    X(CUpointer_attribute, int)                                         \
+    X(CUmemPool_attribute, int)                                         \
+    X(CUjit_option, int)                                                \
+    X(CUlibraryOption, int)                                             \
+    X(CUstreamCaptureMode, int)                                         \
+    X(CUstreamCaptureStatus, int)                                       \
+    X(cuuint32_t, uint32_t)                                             \
+    X(CUmemGenericAllocationHandle, unsigned long long)                 \
+    X(CUmemAccess_flags, int)                                           \
+    X(CUmem_advise, int)                                                \
+    X(CUmem_range_attribute, int)                                       \
+    X(CUmemAllocationGranularity_flags, int)                            \
+    X(CUmemAllocationHandleType, int)                                   \
+    X(CUmodule, struct CUmod_st *)                                      \
+    X(CUlinkState, struct CUlinkState_st *)                             \
+    X(CUjitInputType, int)                                              \
+    X(nvJitLinkResult, int)                                             \
+    X(nvJitLinkInputType, int)                                          \
+    X(nvJitLinkHandle, struct nvJitLink *)                              \
+    X(nvvmResult, int)                                                  \
+    X(nvvmProgram, struct _nvvmProgram *)                               \
+    X(CUarray, struct CUarray_st *)                                     \
+    X(CUmipmappedArray, struct CUmipmappedArray_st *)                   \
+    X(CUtexObject, unsigned long long)                                  \
+    X(CUsurfObject, unsigned long long)                                 \
+    X(CUgraphicsResource, struct CUgraphicsResource_st *)               \
+    X(CUexternalMemory, struct CUextMemory_st *)                        \
+    X(CUexternalSemaphore, struct CUextSemaphore_st *)                  \
+    X(CUGLDeviceList, int)                                              \
+    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st)       \
+    X(CUkernelNodeAttrID, int)                                          \
+    X(CUgraphNodeType, int)                                             \
+    X(CUgraphMem_attribute, int)                                        \
+    X(CUgraphConditionalHandle, uint64_t)                               \
+    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                       \
+    X(CUgreenCtx, struct CUgreenCtx_st *)                               \
+    X(CUdevResourceDesc, struct CUdevResourceDesc_st *)                 \
+    X(CUdevResourceType, int)                                           \
+    X(CUtensorMap, struct CUtensorMap_st)                               \
+    X(CUtensorMapDataType, int)                                         \
+    X(CUtensorMapInterleave, int)                                       \
+    X(CUtensorMapSwizzle, int)                                          \
+    X(CUtensorMapL2promotion, int)                                      \
+    X(CUtensorMapFloatOOBfill, int)                                     \
+    X(CUtensorMapIm2ColWideMode, int)                                   \
+    X(CUprocessState, int)                                              \
+    X(CUcheckpointCheckpointArgs, struct CUcheckpointCheckpointArgs_st) \
+    X(CUcheckpointUnlockArgs, struct CUcheckpointUnlockArgs_st)         \
+    X(CUdriverProcAddressQueryResult, int)                              \
+    X(nvrtcResult, int)                                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
@@ -253,6 +267,27 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
     X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
+    X(CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION, 915)               \
+    X(CU_DEV_RESOURCE_TYPE_SM, 1)                                   \
+    X(CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 1)           \
+    X(CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE, 2)       \
+    X(CU_GREEN_CTX_DEFAULT_STREAM, 1)                               \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT32, 3)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT64, 5)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT64, 8)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                          \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ, 10)                      \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                         \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ, 12)                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, 13)                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 14)                    \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 15)                    \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 

@@ -1,12 +1,13 @@
 #!/bin/sh
 # Holds the private declarations of the driver's, NVRTC's and NVTX's ABI against NVIDIA's headers,
-# and those of DLPack's against dlpack/dlpack.h.
+# and those of DLPack's against dlpack/dlpack.h. Work queues need the headers of CUDA 13.1: either
+# in CUDA_HOME, or in CUDA_13_1_INCLUDE, say from pip's nvidia-cuda-runtime.
 . tests/checks/lib/check.sh
 include=$CUDA_HOME/include
 
 # Each of these takes a copy of src/.
 declarations_agree() {
-    c11 -fsyntax-only -Wno-unused-function -I"$1" -isystem "$include" \
+    c11 -fsyntax-only -Wno-unused-function -I "$@" -isystem "$include" \
         -idirafter tests/checks/abi tests/checks/abi/driver.c
 }
 
@@ -53,6 +54,9 @@ for header in cuda.h cudaTypedefs.h nvrtc.h nvJitLink.h nvvm.h; do
 done
 
 check 'prototypes, types, constants and mirrors' declarations_agree src
+if [ -f "${CUDA_13_1_INCLUDE:-}/cuda.h" ]; then
+    check 'the same in the headers of CUDA 13.1' declarations_agree src -isystem "$CUDA_13_1_INCLUDE"
+fi
 check 'symbol suffixes' suffixes_agree src
 notices declarations_agree driver/abi_calls.c '/X(Init,/s/unsigned/int/' cuInit
 notices declarations_agree driver/abi_types.c '/X(CUdevice,/s/int/long/' CUdevice

@@ -1,5 +1,7 @@
 /* Compiles only if src/driver/ declares what NVIDIA's headers do. */
 #include "driver/abi_calls.c"
+#include "system/checkpoint.h"
+#include "tensor/tensor_map.h"
 
 /* With this, cuda.h declares each symbol under its exported name, superseded ones too. */
 #define __CUDA_API_VERSION_INTERNAL
@@ -231,3 +233,52 @@ RENAMED_MEMBER(CUgraphNodeParams, conditional.type, as.conditional.type);
 RENAMED_MEMBER(CUgraphNodeParams, conditional.size, as.conditional.size);
 RENAMED_MEMBER(CUgraphNodeParams, conditional.phGraph_out, as.conditional.phGraph_out);
 RENAMED_MEMBER(CUgraphNodeParams, conditional.ctx, as.conditional.ctx);
+
+/* Before CUDA 13.1 theirs has no pointer in it, and is aligned less strictly than ours. */
+#if CUDA_VERSION >= 13010
+MIRROR(CUdevResource);
+RENAMED_MEMBER(CUdevResource, wqConfig.device, as.wqConfig.device);
+RENAMED_MEMBER(CUdevResource, wqConfig.wqConcurrencyLimit, as.wqConfig.wqConcurrencyLimit);
+RENAMED_MEMBER(CUdevResource, wqConfig.sharingScope, as.wqConfig.sharingScope);
+CUCOREI_ABI_CONSTANTS_13_1(CONSTANT)
+#endif
+CONSTANT(sizeof(CUdevResource), sizeof(cucorei_CUdevResource))
+MEMBER(CUdevResource, type);
+RENAMED_MEMBER(CUdevResource, sm.smCount, as.sm.smCount);
+RENAMED_MEMBER(CUdevResource, sm.minSmPartitionSize, as.sm.minSmPartitionSize);
+RENAMED_MEMBER(CUdevResource, sm.smCoscheduledAlignment, as.sm.smCoscheduledAlignment);
+
+MIRROR(CUcheckpointLockArgs);
+MEMBER(CUcheckpointLockArgs, timeoutMs);
+
+MIRROR(CUcheckpointRestoreArgs);
+MEMBER(CUcheckpointRestoreArgs, gpuPairs);
+MEMBER(CUcheckpointRestoreArgs, gpuPairsCount);
+
+typedef cucore_device_remap cucorei_CUcheckpointGpuPair;
+MIRROR(CUcheckpointGpuPair);
+RENAMED_MEMBER(CUcheckpointGpuPair, oldUuid, from);
+RENAMED_MEMBER(CUcheckpointGpuPair, newUuid, to);
+
+/* What passes to or from the driver as it is, or by arithmetic. */
+#define PASSES(theirs, ours) CONSTANT((int)(theirs), (int)(ours))
+PASSES(sizeof(CUtensorMap), CUCORE_TENSOR_MAP_SIZE)
+PASSES(CU_PROCESS_STATE_RUNNING, CUCORE_PROCESS_RUNNING)
+PASSES(CU_PROCESS_STATE_LOCKED, CUCORE_PROCESS_LOCKED)
+PASSES(CU_PROCESS_STATE_CHECKPOINTED, CUCORE_PROCESS_CHECKPOINTED)
+PASSES(CU_PROCESS_STATE_FAILED, CUCORE_PROCESS_FAILED)
+PASSES(CU_TENSOR_MAP_SWIZZLE_NONE, CUCORE_SWIZZLE_NONE)
+PASSES(CU_TENSOR_MAP_SWIZZLE_32B, CUCORE_SWIZZLE_32)
+PASSES(CU_TENSOR_MAP_SWIZZLE_64B, CUCORE_SWIZZLE_64)
+PASSES(CU_TENSOR_MAP_SWIZZLE_128B, CUCORE_SWIZZLE_128)
+PASSES(CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B, CUCORE_SWIZZLE_128_ATOM_32)
+PASSES(CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B_FLIP_8B, CUCORE_SWIZZLE_128_ATOM_32_FLIP_8)
+PASSES(CU_TENSOR_MAP_SWIZZLE_128B_ATOM_64B, CUCORE_SWIZZLE_128_ATOM_64)
+PASSES(CU_TENSOR_MAP_INTERLEAVE_16B, 1)
+PASSES(CU_TENSOR_MAP_INTERLEAVE_32B, 2)
+PASSES(CU_TENSOR_MAP_L2_PROMOTION_L2_64B, 1)
+PASSES(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)
+PASSES(CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)
+PASSES(CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA, true)
+PASSES(CU_TENSOR_MAP_IM2COL_WIDE_MODE_W, 0)
+PASSES(CU_TENSOR_MAP_IM2COL_WIDE_MODE_W128, CUCORE_IM2COL_WIDE_128 - CUCORE_IM2COL_WIDE)

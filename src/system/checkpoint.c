@@ -1,0 +1,103 @@
+#pragma once
+#include "checkpoint.h"
+#include "../driver/driver.c"
+
+/* ---- Process checkpoints ----
+ *
+ * The process may be this one, whose other driver calls wait while it is locked. So nothing here
+ * enters a scope or runs deferred releases. */
+
+#define CUCOREI_NEED_CHECKPOINTS(name, pid)                                 \
+    do {                                                                    \
+        if ((pid) <= 0) return CUCOREI_INVALID("%d is no process id", pid); \
+        CUCOREI_TRY(cucorei_need_driver());                                 \
+        CUCOREI_NEED_CALL(name, "checkpointing");                           \
+    } while (0)
+
+static cucore_status cucorei_checked_process(cucorei_CUresult result, const char *what, int pid) {
+    char text[128];
+    snprintf(text, sizeof text, "%s process %d, which must exist and have started CUDA,", what,
+             pid);
+    return cucorei_checked(result, text);
+}
+
+static cucore_status cucorei_process_state(int pid, cucore_process_state *state) {
+    int found = 0;
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetState, pid);
+    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetState(pid, &found),
+                                        "asking about", pid));
+    *state = (unsigned)found < CUCORE_PROCESS_FAILED ? (cucore_process_state)found
+                                                     : CUCORE_PROCESS_FAILED;
+    return CUCORE_OK;
+}
+
+/* The driver's own refusal does not say what the state is. */
+static cucore_status cucorei_expect_process(int pid, cucore_process_state wanted) {
+    static const char *const names[] = {"running", "locked", "checkpointed", "beyond repair"};
+    cucore_process_state state = CUCORE_PROCESS_FAILED;
+    CUCOREI_TRY(cucorei_process_state(pid, &state));
+    if (state == wanted) return CUCORE_OK;
+    return CUCOREI_INVALID("process %d is %s, and must be %s for this", pid, names[state],
+                           names[wanted]);
+}
+
+CUDA_CORE_API cucore_status cucore_process_get_state(int pid, cucore_process_state *state) {
+    CUCOREI_ENTER_WITH(state);
+    return cucorei_process_state(pid, state);
+}
+
+CUDA_CORE_API cucore_status cucore_process_lock(int pid, unsigned timeout_ms) {
+    cucorei_CUcheckpointLockArgs args;
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessLock, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_RUNNING));
+    memset(&args, 0, sizeof args);
+    args.timeoutMs = timeout_ms;
+    return CUCOREI_CU_OR(CheckpointProcessLock, (pid, &args), NOT_READY, DRIVER,
+                         "the process was still busy when the timeout passed, and runs on");
+}
+
+CUDA_CORE_API cucore_status cucore_process_checkpoint(int pid) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessCheckpoint, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    return CUCOREI_CU(CheckpointProcessCheckpoint, (pid, NULL));
+}
+
+CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore_options *options) {
+    cucorei_CUcheckpointRestoreArgs args;
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessRestore, pid);
+    memset(&args, 0, sizeof args);
+    if (options && options->remap_count) {
+        CUCOREI_NEED(options->remaps);
+        CUCOREI_NEED_VERSION(13000, "restoring onto other devices");
+        if (options->remap_count > UINT16_MAX)
+            return CUCOREI_INVALID("%zu remaps are past the limit of %d", options->remap_count,
+                                   UINT16_MAX);
+        args.gpuPairs = options->remaps;
+        args.gpuPairsCount = (unsigned)options->remap_count;
+    }
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_CHECKPOINTED));
+    if (!args.gpuPairs) return CUCOREI_CU(CheckpointProcessRestore, (pid, &args));
+    return CUCOREI_CU_OR(CheckpointProcessRestore, (pid, &args), INVALID_VALUE, INVALID_ARGUMENT,
+                         "the driver refuses the remaps: each device that the process saw needs "
+                         "one, onto a device of the same kind");
+}
+
+CUDA_CORE_API cucore_status cucore_process_unlock(int pid) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessUnlock, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    return CUCOREI_CU(CheckpointProcessUnlock, (pid, NULL));
+}
+
+CUDA_CORE_API cucore_status cucore_process_get_restore_thread(int pid, int *thread) {
+    int found = 0;
+    CUCOREI_ENTER_WITH(thread);
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetRestoreThreadId, pid);
+    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetRestoreThreadId(pid, &found),
+                                        "asking about", pid));
+    *thread = found;
+    return CUCORE_OK;
+}

@@ -1,0 +1,255 @@
+#pragma once
+#include "green.h"
+#include "../device/context.c"
+
+/* ---- Green contexts ---- */
+
+enum { CUCOREI_WORK_QUEUES_SINCE = 13010 };
+
+CUCOREI_STATIC_ASSERT(sm_set, sizeof(cucorei_CUdevResource) == sizeof((cucore_sm_set *)0)->opaque);
+
+/* A remainder with no SMs is no resource at all. */
+static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int device, bool is_part,
+                                 cucore_sm_set *sms) {
+    memset(sms, 0, sizeof *sms);
+    sms->device = device;
+    if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM) return;
+    sms->count = resource->as.sm.smCount;
+    if (cucorei_driver.version >= 13000) {
+        sms->min_part = resource->as.sm.minSmPartitionSize;
+        sms->alignment = resource->as.sm.smCoscheduledAlignment;
+    }
+    sms->is_part = is_part;
+    memcpy(sms->opaque, resource, sizeof *resource);
+}
+
+static cucore_status cucorei_read_sms(const cucore_sm_set *sms, cucorei_CUdevResource *resource) {
+    memcpy(resource, sms->opaque, sizeof *resource);
+    if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM || !resource->as.sm.smCount)
+        return CUCOREI_INVALID("the set has no SMs");
+    if (sms->count == resource->as.sm.smCount) return CUCORE_OK;
+    return CUCOREI_INVALID("the set's count was changed from %u to %u; split it instead",
+                           resource->as.sm.smCount, sms->count);
+}
+
+/* Of the context or, with none, of the device. */
+static cucore_status cucorei_get_resource(const cucore_context *context, int device, int type,
+                                          cucorei_CUdevResource *resource) {
+    CUCOREI_TRY(cucorei_check_device(device));
+    if (type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM)
+        CUCOREI_NEED_VERSION(CUCOREI_WORK_QUEUES_SINCE, "configuring work queues");
+    CUCOREI_NEED_CALL(DeviceGetDevResource, "a set of SMs");
+    CUCOREI_NEED_CALL(CtxGetDevResource, "a set of SMs");
+    memset(resource, 0, sizeof *resource);
+    CUCOREI_RETURN_IN(
+        NULL, context ? CUCOREI_CU(CtxGetDevResource, (context->state->handle, resource, type))
+                      : CUCOREI_CU(DeviceGetDevResource, (device, resource, type)));
+}
+
+static cucore_status cucorei_get_sms(const cucore_context *context, int device,
+                                     cucore_sm_set *sms) {
+    cucorei_CUdevResource resource;
+    CUCOREI_TRY(cucorei_get_resource(context, device, CUCOREI_CU_DEV_RESOURCE_TYPE_SM, &resource));
+    cucorei_describe_sms(&resource, device, false, sms);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_sms(int device, cucore_sm_set *sms) {
+    CUCOREI_ENTER_WITH(sms);
+    return cucorei_get_sms(NULL, device, sms);
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_sms(cucore_context *context, cucore_sm_set *sms) {
+    CUCOREI_ENTER_WITH(sms);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    return cucorei_get_sms(context, context->state->device, sms);
+}
+
+static cucore_status cucorei_get_work_queues(const cucore_context *context, int device,
+                                             cucore_work_queues *queues) {
+    cucorei_CUdevResource resource;
+    CUCOREI_TRY(cucorei_get_resource(context, device, CUCOREI_CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG,
+                                     &resource));
+    queues->concurrency = resource.as.wqConfig.wqConcurrencyLimit;
+    queues->balanced =
+        resource.as.wqConfig.sharingScope == CUCOREI_CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_work_queues(int device, cucore_work_queues *queues) {
+    CUCOREI_ENTER_WITH(queues);
+    return cucorei_get_work_queues(NULL, device, queues);
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_work_queues(cucore_context *context,
+                                                           cucore_work_queues *queues) {
+    CUCOREI_ENTER_WITH(queues);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    return cucorei_get_work_queues(context, context->state->device, queues);
+}
+
+/* parts is NULL to count them. */
+static cucore_status cucorei_split_resource(const cucorei_CUdevResource *whole, unsigned min_sms,
+                                            const cucore_sm_split_options *options,
+                                            cucorei_CUdevResource *parts, unsigned *count,
+                                            cucorei_CUdevResource *rest) {
+    unsigned flags = 0;
+    if (CUCOREI_OPTION(options, ignore_coscheduling))
+        flags |= CUCOREI_CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
+    if (CUCOREI_OPTION(options, max_cluster_size))
+        flags |= CUCOREI_CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE;
+    CUCOREI_RETURN_IN(NULL, CUCOREI_CU_OR(DevSmResourceSplitByCount,
+                                          (parts, count, whole, rest, flags, min_sms),
+                                          INVALID_RESOURCE_CONFIGURATION, INVALID_ARGUMENT,
+                                          "the device cannot make such a part of these SMs; ask "
+                                          "for fewer, or change the options"));
+}
+
+static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sms,
+                                       const cucore_sm_split_options *options, size_t capacity,
+                                       cucore_sm_set *parts, size_t *count, cucore_sm_set *rest) {
+    cucorei_CUdevResource whole, left, *made = NULL;
+    CUCOREI_NEED(sms);
+    CUCOREI_NEED(count);
+    if (capacity) CUCOREI_NEED(parts);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(DevSmResourceSplitByCount, "splitting SMs");
+    CUCOREI_TRY(cucorei_read_sms(sms, &whole));
+    if (sms->is_part)
+        return CUCOREI_INVALID("a part of a split cannot be split; make a green context of it, and "
+                               "split what cucore_context_get_sms gives");
+    if (min_sms > sms->count)
+        return CUCOREI_INVALID("a part of %u SMs does not fit a set of %u", min_sms, sms->count);
+    int device = sms->device; /* an output may be the input */
+    unsigned found = capacity < sms->count ? (unsigned)capacity : sms->count;
+    if (found) CUCOREI_GOT(made = (cucorei_CUdevResource *)cucorei_allocate(found * sizeof *made));
+    memset(&left, 0, sizeof left);
+    cucore_status status =
+        cucorei_split_resource(&whole, min_sms, options, made, &found, made ? &left : NULL);
+    for (unsigned i = 0; status == CUCORE_OK && made && i < found; i++)
+        cucorei_describe_sms(&made[i], device, true, &parts[i]);
+    if (rest) cucorei_describe_sms(&left, device, true, rest);
+    *count = found;
+    cucorei_free(made);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsigned min_sms,
+                                                const cucore_sm_split_options *options,
+                                                size_t capacity, cucore_sm_set *parts,
+                                                size_t *count, cucore_sm_set *rest) {
+    CUCOREI_ENTER();
+    cucore_status status = cucorei_split_sms(sms, min_sms, options, capacity, parts, count, rest);
+    if (status == CUCORE_OK) return status;
+    if (parts) memset(parts, 0, capacity * sizeof *parts);
+    if (count) *count = 0;
+    if (rest) memset(rest, 0, sizeof *rest);
+    return status;
+}
+
+static cucore_status cucorei_need_green_contexts(void) {
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(GreenCtxCreate, "a green context");
+    CUCOREI_NEED_CALL(GreenCtxDestroy, "a green context");
+    CUCOREI_NEED_CALL(CtxFromGreenCtx, "a green context");
+    CUCOREI_NEED_CALL(DevResourceGenerateDesc, "a green context");
+    return CUCORE_OK;
+}
+
+/* Else destroying a green context could end the primary one, which waits and takes memory along. */
+static cucore_status cucorei_keep_primary(int device) {
+    cucore_context *primary = NULL;
+    CUCOREI_TRY(cucorei_primary_context(device, NULL, &primary));
+    return cucorei_discard(primary, CUCORE_OK);
+}
+
+static cucore_status cucorei_wrap_green(cucorei_CUgreenCtx green, const char *label,
+                                        cucore_ownership ownership, cucore_context **context) {
+    cucorei_CUcontext handle = NULL;
+    cucore_context *fresh = NULL;
+    CUCOREI_TRY(CUCOREI_CU(CtxFromGreenCtx, (&handle, green)));
+    CUCOREI_TRY(cucorei_wrap_context(handle, label, &fresh));
+    cucore_status status = cucorei_keep_primary(fresh->state->device);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_store_pointer(&fresh->state->green, green);
+    if (ownership.kind == CUCORE_OWNED) cucorei_store(&fresh->state->owns_handle, 1);
+    cucorei_adopt(*context = fresh, ownership);
+    return CUCORE_OK;
+}
+
+/* resources has room for one more than *count, which grows if the work queues take it. */
+static cucore_status cucorei_gather_resources(const cucore_sm_set *sets, cucore_work_queues queues,
+                                              cucorei_CUdevResource *resources, unsigned *count) {
+    for (size_t i = 0; i < *count; i++) {
+        cucore_status status = cucorei_read_sms(&sets[i], &resources[i]);
+        if (status != CUCORE_OK) return cucorei_blame("set", i, status);
+        if (sets[i].device != sets->device)
+            return CUCOREI_INVALID("set %zu is of device %d, and set 0 of device %d", i,
+                                   sets[i].device, sets->device);
+    }
+    if (!queues.concurrency && !queues.balanced) return CUCORE_OK;
+    cucorei_CUdevResource *last = &resources[(*count)++];
+    CUCOREI_TRY(cucorei_get_resource(NULL, sets->device,
+                                     CUCOREI_CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG, last));
+    if (queues.concurrency) last->as.wqConfig.wqConcurrencyLimit = queues.concurrency;
+    last->as.wqConfig.sharingScope = queues.balanced ? CUCOREI_CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED
+                                                     : CUCOREI_CU_WORKQUEUE_SCOPE_DEVICE_CTX;
+    return CUCORE_OK;
+}
+
+/* The driver has no call that frees a descriptor. */
+static cucore_status cucorei_create_green(int device, cucorei_CUdevResource *resources,
+                                          unsigned count, const char *label,
+                                          cucore_context **context) {
+    cucorei_CUdevResourceDesc descriptor = NULL;
+    cucorei_CUgreenCtx green = NULL;
+    CUCOREI_TRY(cucorei_keep_primary(device));
+    CUCOREI_TRY(CUCOREI_CU_OR(DevResourceGenerateDesc, (&descriptor, resources, count),
+                              INVALID_RESOURCE_CONFIGURATION, INVALID_ARGUMENT,
+                              "the sets do not go together: they must come from one split"));
+    CUCOREI_TRY(CUCOREI_CU(GreenCtxCreate,
+                           (&green, descriptor, device, CUCOREI_CU_GREEN_CTX_DEFAULT_STREAM)));
+    cucore_status status = cucorei_wrap_green(green, label, cucore_owned(), context);
+    if (status != CUCORE_OK) cucorei_cu.GreenCtxDestroy(green);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_create_green(size_t count, const cucore_sm_set *sets,
+                                                        const cucore_green_options *options,
+                                                        cucore_context **context) {
+    const cucore_work_queues usual = {0, false};
+    unsigned used = (unsigned)count;
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_NEED(sets);
+    if (!count || count > UINT16_MAX)
+        return CUCOREI_INVALID("a green context takes 1 to %d sets, not %zu", UINT16_MAX, count);
+    CUCOREI_TRY(cucorei_need_green_contexts());
+    cucorei_CUdevResource *resources =
+        (cucorei_CUdevResource *)cucorei_allocate((count + 1) * sizeof *resources);
+    CUCOREI_GOT(resources);
+    int mode = cucorei_relax();
+    cucore_status status =
+        cucorei_gather_resources(sets, options ? options->work_queues : usual, resources, &used);
+    if (status == CUCORE_OK)
+        status = cucorei_create_green(sets->device, resources, used, CUCOREI_OPTION(options, label),
+                                      context);
+    cucorei_restore_mode(mode);
+    cucorei_free(resources);
+    if (*context && (*context)->object.label) cucorei_name_context(*context);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_from_green_handle(struct CUgreenCtx_st *handle,
+                                                             cucore_ownership ownership,
+                                                             cucore_context **context) {
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "context", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_need_green_contexts());
+    return cucorei_wrap_green(handle, NULL, ownership, context);
+}
+
+CUDA_CORE_API struct CUgreenCtx_st *cucore_context_green_handle(const cucore_context *context) {
+    if (!cucorei_is(context, &cucorei_context_class)) return NULL;
+    return (cucorei_CUgreenCtx)cucorei_load_pointer(&context->state->green);
+}

@@ -1,0 +1,156 @@
+#pragma once
+#include "tensor_map_rules.c"
+
+/* ---- Tensor maps ----
+ *
+ * A launch copies the descriptor, so work and graphs need only the buffer, and not the map. */
+
+/* Too large for a slot. */
+typedef struct cucorei_map_body {
+    unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE]; /* first: it is aligned to its size */
+    cucore_buffer stand_in; /* what an argument names: its root is that of the latest view */
+    cucore_dtype dtype;
+    cucore_tensor_map_options options;
+    cucorei_map_layout layout;
+} cucorei_map_body;
+
+struct cucore_tensor_map {
+    cucorei_object object;  /* the parent is its context */
+    cucore_buffer *backing; /* held; may be NULL */
+    cucorei_map_body *body;
+};
+
+static cucorei_verdict cucorei_destroy_tensor_map(cucorei_object *object) {
+    cucore_tensor_map *map = (cucore_tensor_map *)object;
+    cucorei_free(map->body);
+    cucorei_drop(map->backing);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_tensor_map_class = {"tensor map", cucorei_destroy_tensor_map,
+                                                       NULL, 0};
+
+static cucorei_CUtensorMap *cucorei_descriptor_of(const cucore_tensor_map *map) {
+    return (cucorei_CUtensorMap *)(void *)map->body->descriptor;
+}
+
+static cucorei_CUcontext cucorei_map_context(const cucore_tensor_map *map) {
+    return ((const cucore_context *)map->object.parent)->state->handle;
+}
+
+static void cucorei_back_map(cucore_tensor_map *map, cucore_buffer *backing) {
+    cucore_buffer *old = map->backing, *stand_in = &map->body->stand_in;
+    cucorei_hold(map->backing = backing);
+    stand_in->root = backing ? backing->root : stand_in; /* by itself it counts as borrowed */
+    cucorei_drop(old);
+}
+
+/* Needs the context's scope. im2col is NULL for a tiled map. */
+static cucore_status cucorei_encode_map(const cucore_tensor_map *map, void *data,
+                                        const cucore_im2col *im2col) {
+    const cucorei_map_layout *l = &map->body->layout;
+    cucorei_CUtensorMap *descriptor = cucorei_descriptor_of(map);
+    if (!im2col)
+        return CUCOREI_CU(TensorMapEncodeTiled,
+                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->box,
+                           l->steps, l->interleave, l->swizzle, l->promotion, l->fill));
+    if (!im2col->mode)
+        return CUCOREI_CU(TensorMapEncodeIm2col,
+                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower,
+                           l->upper, l->box[0], l->box[1], l->steps, l->interleave, l->swizzle,
+                           l->promotion, l->fill));
+    return CUCOREI_CU(TensorMapEncodeIm2colWide,
+                      (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower[0],
+                       l->upper[0], l->box[0], l->box[1], l->steps, l->interleave,
+                       (int)im2col->mode - CUCORE_IM2COL_WIDE, l->swizzle, l->promotion, l->fill));
+}
+
+static cucore_status cucorei_fill_map(cucore_tensor_map *map, const cucore_view *view,
+                                      const unsigned *box, const cucore_im2col *im2col,
+                                      const cucore_tensor_map_options *options) {
+    cucorei_map_body *body =
+        (cucorei_map_body *)cucorei_allocate_aligned(sizeof *body, CUCORE_TENSOR_MAP_SIZE);
+    CUCOREI_GOT(map->body = body);
+    memset(body, 0, sizeof *body);
+    if (options) body->options = *options;
+    body->options.label = NULL;
+    CUCOREI_TRY(cucorei_map_view(view, &body->options, &body->layout));
+    CUCOREI_TRY(im2col ? cucorei_map_columns(im2col, &body->layout)
+                       : cucorei_map_box(box, &body->layout));
+    body->dtype = view->dtype;
+    CUCOREI_TRY(cucorei_map_suits_device(((cucore_context *)map->object.parent)->state->device,
+                                         &body->layout, im2col));
+    CUCOREI_RETURN_IN(cucorei_map_context(map), cucorei_encode_map(map, view->data, im2col));
+}
+
+static cucore_status cucorei_create_map(cucore_context *context, const cucore_view *view,
+                                        const unsigned *box, const cucore_im2col *im2col,
+                                        const cucore_tensor_map_options *options,
+                                        cucore_tensor_map **map) {
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_tensor_map *fresh = CUCOREI_NEW(cucore_tensor_map, cucorei_tensor_map_class, context,
+                                           CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_fill_map(fresh, view, box, im2col, options);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_back_map(fresh, view->buffer);
+    cucorei_adopt(*map = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_create_tiled(cucore_context *context,
+                                                           const cucore_view *view,
+                                                           const unsigned *box,
+                                                           const cucore_tensor_map_options *options,
+                                                           cucore_tensor_map **map) {
+    CUCOREI_ENTER_WITH(map);
+    return cucorei_create_map(context, view, box, NULL, options, map);
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
+    cucore_context *context, const cucore_view *view, const cucore_im2col *im2col,
+    const cucore_tensor_map_options *options, cucore_tensor_map **map) {
+    CUCOREI_ENTER_WITH(map);
+    CUCOREI_NEED(im2col);
+    return cucorei_create_map(context, view, NULL, im2col, options, map);
+}
+
+static cucore_status cucorei_check_replacement(const cucorei_map_body *body,
+                                               const cucore_view *view) {
+    cucorei_map_layout layout;
+    CUCOREI_TRY(cucorei_map_view(view, &body->options, &layout));
+    const char *differs =
+        !cucore_dtype_equal(view->dtype, body->dtype) || layout.bits != body->layout.bits ? "dtype"
+        : memcmp(layout.extents, body->layout.extents, sizeof layout.extents) != 0        ? "shape"
+        : memcmp(layout.strides, body->layout.strides, sizeof layout.strides) != 0 ? "strides"
+                                                                                   : NULL;
+    if (!differs) return CUCORE_OK;
+    return CUCOREI_INVALID("the view and the map differ in %s; make a new map", differs);
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map *map,
+                                                              const cucore_view *view) {
+    cucorei_scope scope;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(map, cucorei_tensor_map_class);
+    CUCOREI_TRY(cucorei_check_replacement(map->body, view));
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(cucorei_map_context(map), &scope));
+    CUCOREI_TRY(cucorei_leave(
+        &scope, CUCOREI_CU(TensorMapReplaceAddress, (cucorei_descriptor_of(map), view->data))));
+    cucorei_back_map(map, view->buffer);
+    cucorei_collect_some();
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map) {
+    return cucorei_is(map, &cucorei_tensor_map_class) ? map->body->descriptor : NULL;
+}
+
+CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
+    if (!cucorei_is(map, &cucorei_tensor_map_class))
+        return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);
+    return cucorei_arg(CUCORE_ARG_BYTES, map->body->descriptor, CUCORE_TENSOR_MAP_SIZE,
+                       &map->body->stand_in);
+}

@@ -21,7 +21,8 @@ static const char source[] =
     "        \"    [%2], [%3, {%4, %5}], [%0];\"\n"
     "        \"again: mbarrier.try_wait.parity.shared.b64 done, [%0], 0;\"\n"
     "        \"@!done bra again; }\"\n"
-    "        :: \"r\"(bar), \"r\"(bytes), \"r\"(to), \"l\"(&map), \"r\"(x), \"r\"(y) : \"memory\");\n"
+    "        :: \"r\"(bar), \"r\"(bytes), \"r\"(to), \"l\"(&map), \"r\"(x), \"r\"(y) : "
+    "\"memory\");\n"
     "    for (unsigned i = 0; i < bytes / 4; i++) out[i] = box[i];\n"
     "}\n";
 

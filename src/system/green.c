@@ -9,7 +9,7 @@ enum { CUCOREI_WORK_QUEUES_SINCE = 13010 };
 CUCOREI_STATIC_ASSERT(sm_set, sizeof(cucorei_CUdevResource) == sizeof((cucore_sm_set *)0)->opaque);
 
 /* A remainder with no SMs is no resource at all. */
-static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int device, bool is_part,
+static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int device, uint64_t split,
                                  cucore_sm_set *sms) {
     memset(sms, 0, sizeof *sms);
     sms->device = device;
@@ -19,7 +19,7 @@ static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int devi
         sms->min_part = resource->as.sm.minSmPartitionSize;
         sms->alignment = resource->as.sm.smCoscheduledAlignment;
     }
-    sms->is_part = is_part;
+    sms->split = split;
     memcpy(sms->opaque, resource, sizeof *resource);
 }
 
@@ -50,7 +50,7 @@ static cucore_status cucorei_get_sms(const cucore_context *context, int device,
                                      cucore_sm_set *sms) {
     cucorei_CUdevResource resource;
     CUCOREI_TRY(cucorei_get_resource(context, device, CUCOREI_CU_DEV_RESOURCE_TYPE_SM, &resource));
-    cucorei_describe_sms(&resource, device, false, sms);
+    cucorei_describe_sms(&resource, device, 0, sms);
     return CUCORE_OK;
 }
 
@@ -108,6 +108,7 @@ static cucore_status cucorei_split_resource(const cucorei_CUdevResource *whole, 
 static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sms,
                                        const cucore_sm_split_options *options, size_t capacity,
                                        cucore_sm_set *parts, size_t *count, cucore_sm_set *rest) {
+    static cucorei_atomic splits;
     cucorei_CUdevResource whole, left, *made = NULL;
     CUCOREI_NEED(sms);
     CUCOREI_NEED(count);
@@ -115,20 +116,21 @@ static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sm
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_NEED_CALL(DevSmResourceSplitByCount, "splitting SMs");
     CUCOREI_TRY(cucorei_read_sms(sms, &whole));
-    if (sms->is_part)
+    if (sms->split)
         return CUCOREI_INVALID("a part of a split cannot be split; make a green context of it, and "
                                "split what cucore_context_get_sms gives");
     if (min_sms > sms->count)
         return CUCOREI_INVALID("a part of %u SMs does not fit a set of %u", min_sms, sms->count);
     int device = sms->device; /* an output may be the input */
+    uint64_t split = cucorei_fetch_add(&splits, 1) + 1;
     unsigned found = capacity < sms->count ? (unsigned)capacity : sms->count;
     if (found) CUCOREI_GOT(made = (cucorei_CUdevResource *)cucorei_allocate(found * sizeof *made));
     memset(&left, 0, sizeof left);
     cucore_status status =
         cucorei_split_resource(&whole, min_sms, options, made, &found, made ? &left : NULL);
     for (unsigned i = 0; status == CUCORE_OK && made && i < found; i++)
-        cucorei_describe_sms(&made[i], device, true, &parts[i]);
-    if (rest) cucorei_describe_sms(&left, device, true, rest);
+        cucorei_describe_sms(&made[i], device, split, &parts[i]);
+    if (rest) cucorei_describe_sms(&left, device, split, rest);
     *count = found;
     cucorei_free(made);
     return status;
@@ -183,9 +185,10 @@ static cucore_status cucorei_gather_resources(const cucore_sm_set *sets, cucore_
     for (size_t i = 0; i < *count; i++) {
         cucore_status status = cucorei_read_sms(&sets[i], &resources[i]);
         if (status != CUCORE_OK) return cucorei_blame("set", i, status);
-        if (sets[i].device != sets->device)
-            return CUCOREI_INVALID("set %zu is of device %d, and set 0 of device %d", i,
-                                   sets[i].device, sets->device);
+        /* The driver asks for this too, but lets it pass. */
+        if (i && (!sets->split || sets[i].split != sets->split))
+            return CUCOREI_INVALID("sets 0 and %zu could overlap: they must come from one split",
+                                   i);
     }
     if (!queues.concurrency && !queues.balanced) return CUCORE_OK;
     cucorei_CUdevResource *last = &resources[(*count)++];
@@ -204,9 +207,7 @@ static cucore_status cucorei_create_green(int device, cucorei_CUdevResource *res
     cucorei_CUdevResourceDesc descriptor = NULL;
     cucorei_CUgreenCtx green = NULL;
     CUCOREI_TRY(cucorei_keep_primary(device));
-    CUCOREI_TRY(CUCOREI_CU_OR(DevResourceGenerateDesc, (&descriptor, resources, count),
-                              INVALID_RESOURCE_CONFIGURATION, INVALID_ARGUMENT,
-                              "the sets do not go together: they must come from one split"));
+    CUCOREI_TRY(CUCOREI_CU(DevResourceGenerateDesc, (&descriptor, resources, count)));
     CUCOREI_TRY(CUCOREI_CU(GreenCtxCreate,
                            (&green, descriptor, device, CUCOREI_CU_GREEN_CTX_DEFAULT_STREAM)));
     cucore_status status = cucorei_wrap_green(green, label, cucore_owned(), context);

@@ -12,8 +12,8 @@ typedef struct cucore_sm_set {
     int device;
     unsigned count;
     unsigned min_part, alignment; /* of the parts of a split; 0 before CUDA 13.0 */
-    bool is_part;                 /* of a split, so it cannot be split itself */
-    uint64_t opaque[18];          /* the CUdevResource */
+    uint64_t split;      /* tells apart the splits that parts come from; 0 if it is no part */
+    uint64_t opaque[18]; /* the CUdevResource */
 } cucore_sm_set;
 
 CUDA_CORE_API cucore_status cucore_device_get_sms(int device, cucore_sm_set *sms);

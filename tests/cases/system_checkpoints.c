@@ -6,6 +6,11 @@ HELPER(keeps_words_across_a_checkpoint) {
     rig r = rig_open();
     cucore_buffer *words = rig_buffer(&r, MIB);
     fill_words(r.stream, words, 77);
+    gate *busy = rig_gate(&r);
+    gate_close(busy, cucore_stream_handle(r.stream));
+    harness_parent_send(1);
+    CHECK(harness_parent_receive(&go));
+    gate_open(busy);
     harness_parent_send(1);
     CHECK(harness_parent_receive(&go));
     CHECK(holds_words(r.stream, words, 77));
@@ -32,7 +37,12 @@ TEST(a_checkpoint_goes_through_its_states_in_turn) {
     harness_child child = harness_start_helper("keeps_words_across_a_checkpoint", "");
     int pid = (int)child.id;
     CHECK_EQ(harness_child_receive(&child, 20), 1);
+    if (sim()) sim()->fail_call("cuCheckpointProcessLock", 1, DRV_ERROR_NOT_READY);
+    CHECK_FAILS(cucore_process_lock(pid, 50), CUCORE_ERROR_DRIVER, "timeout");
+    CHECK_EQ(cucore_last_error()->native, 600);
     CHECK_EQ(state_of(pid), CUCORE_PROCESS_RUNNING);
+    harness_child_send(&child, 1);
+    CHECK_EQ(harness_child_receive(&child, 20), 1);
     CHECK_OK(cucore_process_get_restore_thread(pid, &thread));
     CHECK(thread > 0 && thread != pid);
     CHECK_INVALID(cucore_process_checkpoint(pid), "is running, and must be locked");
@@ -55,9 +65,6 @@ TEST(failed_checkpoint_steps_say_why_and_change_nothing) {
     NEEDS_SIM();
     CHECK_INVALID(cucore_process_lock(0, 0), "0 is no process id");
     CHECK_FAILS(cucore_process_get_state(INT32_MAX, &state), CUCORE_ERROR_DRIVER, "must exist");
-    sim()->fail_call("cuCheckpointProcessLock", 1, DRV_ERROR_NOT_READY);
-    CHECK_FAILS(cucore_process_lock(pid, 1), CUCORE_ERROR_DRIVER, "timeout");
-    CHECK_EQ(cucore_last_error()->native, 600);
     CHECK_OK(cucore_process_lock(pid, 0));
     CHECK_OK(cucore_process_checkpoint(pid));
     CHECK_INVALID(cucore_process_restore(pid, &(cucore_restore_options){1, NULL}), "is NULL");

@@ -25,7 +25,7 @@ TEST(sms_split_into_equal_parts_and_a_rest) {
     split_device();
     CHECK_OK(cucore_device_get_info(0, &info));
     CHECK_EQ(all.count, info.multiprocessors);
-    CHECK(parts[0].count >= 20 && parts[1].count == parts[0].count && parts[1].is_part);
+    CHECK(parts[0].count >= 20 && parts[1].count == parts[0].count && parts[1].split);
     CHECK_EQ(2 * parts[0].count + rest.count, all.count);
     CHECK(!all.alignment || parts[0].count % all.alignment == 0);
     CHECK_OK(cucore_sm_set_split(&all, 20, NULL, 0, NULL, &fit, NULL));
@@ -97,6 +97,54 @@ TEST(a_green_context_shares_memory_and_goes_without_waiting) {
     cucore_release(stream);
     gate_open(hold);
     CHECK(holds_words(r.stream, to, 5));
+    rig_close(&r);
+}
+
+TEST(a_green_context_captures_and_makes_large_copies) {
+    static unsigned sent[4 * MIB], received[4 * MIB];
+    cucore_stream *stream;
+    cucore_buffer *words;
+    cucore_graph *graph;
+    split_device();
+    rig r = rig_open();
+    cucore_context *green = green_on(1, &rest);
+    cucore_kernel *add = rig_kernel(&r, "add_u32");
+    fill_random(sent, sizeof sent, 1);
+    CHECK_OK(cucore_stream_create(green, NULL, &stream));
+    CHECK_OK(cucore_buffer_create(NULL, sizeof sent, stream, &words));
+    CHECK_OK(cucore_copy(stream, cucore_span_of(words), cucore_span_raw(sent, sizeof sent)));
+    CHECK_OK(cucore_stream_begin_capture(stream, NULL));
+    CHECK_OK(cucore_launch(stream, add, cucore_cover(1), CUCORE_ARGS(words, 9u, 1)));
+    CHECK_OK(cucore_stream_end_capture(stream, &graph));
+    CHECK_OK(cucore_graph_launch(stream, graph));
+    read_back(stream, words, received, sizeof received);
+    sent[0] += 9;
+    CHECK(memcmp(sent, received, sizeof sent) == 0);
+    void *objects[] = {green, graph, words, stream};
+    for (size_t i = 0; i < LENGTH(objects); i++) cucore_release(objects[i]);
+    rig_close(&r);
+}
+
+/* The driver counts a green context's streams among those of the primary one. */
+TEST(waiting_for_the_primary_context_spares_a_green_capture) {
+    cucore_stream *stream;
+    cucore_graph *graph;
+    split_device();
+    rig r = rig_open();
+    cucore_context *green = rig_keep(&r, green_on(1, parts));
+    CHECK_OK(cucore_stream_create(green, NULL, &stream));
+    CHECK_OK(cucore_stream_begin_capture(rig_keep(&r, stream), NULL));
+    printf("PROBE primary sync, green capture: %d\n", cucore_context_sync(r.context));
+    printf("PROBE end: %d\n", cucore_stream_end_capture(stream, &graph));
+    cucore_release(graph);
+    CHECK_OK(cucore_stream_begin_capture(r.stream, NULL));
+    printf("PROBE green sync, primary capture: %d\n", cucore_context_sync(green));
+    printf("PROBE end: %d\n", cucore_stream_end_capture(r.stream, &graph));
+    cucore_release(graph);
+    CHECK_OK(cucore_stream_begin_capture(r.stream, NULL));
+    cucore_release(green_on(1, &rest));
+    printf("PROBE end after create and destroy: %d\n", cucore_stream_end_capture(r.stream, &graph));
+    cucore_release(graph);
     rig_close(&r);
 }
 

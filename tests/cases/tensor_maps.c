@@ -2,7 +2,10 @@
 #include "launch_support.h"
 #include "safety_trial.h"
 
-#define SHAPE(...) LENGTH(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__}
+#define SHAPE(...)                                    \
+    LENGTH(((int64_t[]){__VA_ARGS__})), (int64_t[]) { \
+        __VA_ARGS__                                   \
+    }
 #define BOX(...) ((unsigned[5]){__VA_ARGS__})
 #define WITH(...) (&(cucore_tensor_map_options){__VA_ARGS__})
 #define COLUMNS(...) (&(cucore_im2col){__VA_ARGS__})
@@ -126,8 +129,9 @@ TEST(a_tensor_map_names_each_rule_that_a_box_or_option_breaks) {
 
 TEST(a_tensor_map_at_the_limits_is_accepted) {
     start(false);
-    const cucore_dtype dtypes[] = {CUCORE_BOOL,    CUCORE_INT16,    CUCORE_UINT32,  CUCORE_INT64,
-                                   CUCORE_FLOAT16, CUCORE_BFLOAT16, CUCORE_FLOAT64, CUCORE_COMPLEX64};
+    const cucore_dtype dtypes[] = {CUCORE_BOOL,    CUCORE_INT16,    CUCORE_UINT32,
+                                   CUCORE_INT64,   CUCORE_FLOAT16,  CUCORE_BFLOAT16,
+                                   CUCORE_FLOAT64, CUCORE_COMPLEX64};
     const int types[] = {0, 1, 2, 5, 6, 9, 8, 4};
     for (size_t i = 0; i < LENGTH(dtypes); i++) {
         CHECK_OK(tiled(over(dtypes[i], SHAPE(3)), BOX(256), NULL));
@@ -230,9 +234,9 @@ TEST(a_graph_keeps_the_buffer_of_a_tensor_map) {
     cucore_buffer *out = rig_buffer(&r, KIB);
     cucore_view view = owned_matrix(&owner, 3);
     CHECK_OK(cucore_tensor_map_create_tiled(r.context, &view, BOX(16, 16), NULL, &map));
-    CHECK_OK(cucore_capture_begin(r.stream, NULL));
+    CHECK_OK(cucore_stream_begin_capture(r.stream, NULL));
     CHECK_OK(cucore_launch(r.stream, load, one_thread, CUCORE_ARGS(map, out, 0, 0, 1024)));
-    CHECK_OK(cucore_capture_end(r.stream, &graph));
+    CHECK_OK(cucore_stream_end_capture(r.stream, &graph));
     cucore_release(view.buffer);
     cucore_release(map);
     CHECK_OK(cucore_graph_launch(r.stream, graph));

@@ -107,12 +107,34 @@ int sim_cuCtxDestroy_v2(drv_context handle) {
     struct context *context = handle_find(handle, HANDLE_CONTEXT);
     if (!context) return DRV_ERROR_INVALID_CONTEXT;
     if (context->primary) return violation(DRV_ERROR_INVALID_CONTEXT, "it is a primary context");
+    if (context->green) return violation(DRV_ERROR_INVALID_CONTEXT, "it is a green context");
     handle_close(handle);
     created_count--;
     if (context_current() == context) this_thread.context_depth--;
     TRY(queue_wait_for_context(context));
     deactivate(context);
     return DRV_SUCCESS;
+}
+
+struct context *context_create_green(struct green *green, int device) {
+    struct context *context = context_create(device);
+    context->green = green;
+    activate(context);
+    created_count++;
+    return context;
+}
+
+/* Does not wait. The real driver leaves its streams behind, which can only be destroyed then. */
+void context_destroy_green(struct context *context) {
+    handle_close(context->handle);
+    created_count--;
+    if (streams_destroy_all(context)) violation(0, "a green context goes before its streams");
+    deactivate(context);
+    context->green = NULL;
+}
+
+const struct context *context_family(const struct context *context) {
+    return context->green ? primaries[context->device] : context;
 }
 
 int sim_cuCtxGetCurrent(drv_context *handle) {

@@ -115,3 +115,19 @@ void *dispatch_find_symbol(void *user, const char *name) {
     if (entry && !is_hidden(entry)) memcpy(&address, &entry->address, sizeof address);
     return address;
 }
+
+/* Gives the newest form that the version has. Forms that are older than 12.0 are not simulated. */
+int sim_cuGetProcAddress_v2(const char *name, void **address, int version, uint64_t flags,
+                            int *reason) {
+    static const char *const suffixes[] = {"_v3", "_v2", ""};
+    if (version > process.driver_version || flags) return DRV_ERROR_INVALID_VALUE;
+    *address = NULL;
+    for (size_t i = 0; i < COUNT_OF(suffixes) && !*address && !strchr(name, '_'); i++) {
+        char exported[128];
+        snprintf(exported, sizeof exported, "%s%s", name, suffixes[i]);
+        const struct entry *entry = entry_named(exported);
+        if (entry && entry->since <= version) *address = dispatch_find_symbol(NULL, exported);
+    }
+    if (reason) *reason = !*address;
+    return DRV_SUCCESS;
+}

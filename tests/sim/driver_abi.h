@@ -82,6 +82,7 @@ static inline void *drv_pointer_to(drv_address address) {
     X(CAPTURED_EVENT, 907, "the event was last recorded in a capture") \
     X(STREAM_CAPTURE_WRONG_THREAD, 908, "the capture began on another thread") \
     X(INVALID_CLUSTER_SIZE, 912, "the cluster size is not valid") \
+    X(INVALID_RESOURCE_CONFIGURATION, 915, "the resources do not allow it") \
     X(UNKNOWN, 999, "unknown error")
 
 #define DRV_ERROR_ENUMERATOR(name, value, text) DRV_ERROR_##name = value,

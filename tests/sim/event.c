@@ -79,7 +79,7 @@ int sim_cuEventRecordWithFlags(drv_event handle, drv_stream on, unsigned flags) 
     struct event *event = handle_find(handle, HANDLE_EVENT);
     if (!event) return DRV_ERROR_INVALID_HANDLE;
     TRY(stream_find_for_work(on, &stream));
-    if (event->context != stream->context)
+    if (context_family(event->context) != context_family(stream->context))
         return violation(DRV_ERROR_INVALID_HANDLE, "the event belongs to another context");
     if (flags > DRV_EVENT_RECORD_EXTERNAL) return DRV_ERROR_INVALID_VALUE;
     if (flags && !stream->capture) return DRV_ERROR_ILLEGAL_STATE;

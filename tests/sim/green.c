@@ -73,7 +73,7 @@ int sim_cuDevResourceGenerateDesc(drv_descriptor *handle, drv_device_resource *r
             sum.sms = *next;
         } else {
             if (!next->split || next->split != sum.sms.split)
-                return DRV_ERROR_INVALID_RESOURCE_CONFIGURATION;
+                return violation(DRV_ERROR_INVALID_RESOURCE_CONFIGURATION, "two splits are mixed");
             sum.sms.sm.count += next->sm.count;
         }
     }

@@ -15,6 +15,7 @@ struct slot {
 
 static const char *const kind_names[HANDLE_KIND_COUNT] = {
     [HANDLE_CONTEXT] = "context",
+    [HANDLE_GREEN] = "green context",
     [HANDLE_STREAM] = "stream",
     [HANDLE_EVENT] = "event",
     [HANDLE_POOL] = "pool",

@@ -122,7 +122,7 @@ const struct host_kernel *host_kernel_named(const char *name) {
     for (size_t i = 0; i < COUNT_OF(kernels); i++) {
         if (strcmp(kernels[i].name, name) == 0) return &kernels[i];
     }
-    return copy_kernel_named(name);
+    return strcmp(name, load_box_kernel.name) == 0 ? &load_box_kernel : copy_kernel_named(name);
 }
 
 size_t host_kernel_parameter_count(const struct host_kernel *kernel) {

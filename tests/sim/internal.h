@@ -33,6 +33,7 @@ struct capture_point;
 struct context;
 struct event;
 struct graph;
+struct green;
 struct op;
 struct pool;
 struct stream;
@@ -81,6 +82,7 @@ void *dispatch_find_symbol(void *user, const char *name); /* needs no lock */
 enum handle_kind {
     HANDLE_DEAD,
     HANDLE_CONTEXT,
+    HANDLE_GREEN,
     HANDLE_STREAM,
     HANDLE_EVENT,
     HANDLE_POOL,
@@ -138,12 +140,16 @@ struct context {
     size_t retain_count, owned_handles;
     struct stream *default_streams; /* the legacy one and each thread's own */
     struct stream *ahead_of_legacy; /* blocking streams used since the legacy stream last was */
+    struct green *green;            /* NULL unless it is one */
     struct context *older;
 };
 
 struct context *context_current(void); /* or NULL */
 int context_require(void);
 size_t context_count(void);
+struct context *context_create_green(struct green *green, int device);
+void context_destroy_green(struct context *context);
+const struct context *context_family(const struct context *context); /* a green one's primary */
 
 /* ---- queue.c: work, and the order it runs in ---- */
 

@@ -132,8 +132,10 @@ static struct launch *launch_create(const drv_launch_config *config, const struc
     const struct host_kernel *host = kernel->host;
     size_t count = host_kernel_parameter_count(host);
     size_t size = sizeof(struct launch) + count * sizeof(union argument);
-    size_t last = count ? host->parameters[count - 1].size : 0; /* only it may be large */
-    struct launch *launch = work_create(size + last, host->name, run_launch);
+    size_t largest = 0; /* only one may be large */
+    for (size_t i = 0; i < count; i++)
+        if (host->parameters[i].size > largest) largest = host->parameters[i].size;
+    struct launch *launch = work_create(size + largest, host->name, run_launch);
     launch->work.dispose = dispose_launch;
     launch->library = kernel->library;
     launch->library->references++;

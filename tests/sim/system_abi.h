@@ -13,7 +13,7 @@ enum { DRV_PROCESS_RUNNING, DRV_PROCESS_LOCKED, DRV_PROCESS_CHECKPOINTED };
 
 typedef struct drv_device_resource {
     int type;
-    int device;          /* these three are the driver's own, and only the simulator's are known */
+    int device;           /* these three are the driver's own, and only the simulator's are known */
     unsigned split, part; /* 0 unless it is a part */
     unsigned char padding[80];
     union {

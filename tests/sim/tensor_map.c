@@ -33,9 +33,11 @@ static int encode(void *target, sim_tensor_map map, const uint64_t *extents,
 }
 
 #define MAP_OF_KIND(which)                                                                     \
-    {.data = data, .type = (uint8_t)type, .rank = (uint8_t)rank, .kind = (uint8_t)(which),     \
-     .interleave = (uint8_t)interleave, .swizzle = (uint8_t)swizzle, .fill = (uint8_t)fill,    \
-     .promotion = (uint8_t)promotion}
+    {                                                                                          \
+        .data = data, .type = (uint8_t)type, .rank = (uint8_t)rank, .kind = (uint8_t)(which),  \
+        .interleave = (uint8_t)interleave, .swizzle = (uint8_t)swizzle, .fill = (uint8_t)fill, \
+        .promotion = (uint8_t)promotion                                                        \
+    }
 
 int sim_cuTensorMapEncodeTiled(void *target, int type, uint32_t rank, void *data,
                                const uint64_t *extents, const uint64_t *strides,

@@ -125,8 +125,7 @@ TEST(a_green_context_captures_and_makes_large_copies) {
     rig_close(&r);
 }
 
-/* The driver counts a green context's streams among those of the primary one. */
-TEST(waiting_for_the_primary_context_spares_a_green_capture) {
+TEST(green_and_primary_contexts_spare_each_others_captures) {
     cucore_stream *stream;
     cucore_graph *graph;
     split_device();
@@ -134,16 +133,16 @@ TEST(waiting_for_the_primary_context_spares_a_green_capture) {
     cucore_context *green = rig_keep(&r, green_on(1, parts));
     CHECK_OK(cucore_stream_create(green, NULL, &stream));
     CHECK_OK(cucore_stream_begin_capture(rig_keep(&r, stream), NULL));
-    printf("PROBE primary sync, green capture: %d\n", cucore_context_sync(r.context));
-    printf("PROBE end: %d\n", cucore_stream_end_capture(stream, &graph));
+    CHECK_OK(cucore_context_sync(r.context));
+    CHECK_OK(cucore_stream_end_capture(stream, &graph));
     cucore_release(graph);
     CHECK_OK(cucore_stream_begin_capture(r.stream, NULL));
-    printf("PROBE green sync, primary capture: %d\n", cucore_context_sync(green));
-    printf("PROBE end: %d\n", cucore_stream_end_capture(r.stream, &graph));
+    CHECK_OK(cucore_context_sync(green));
+    CHECK_OK(cucore_stream_end_capture(r.stream, &graph));
     cucore_release(graph);
     CHECK_OK(cucore_stream_begin_capture(r.stream, NULL));
     cucore_release(green_on(1, &rest));
-    printf("PROBE end after create and destroy: %d\n", cucore_stream_end_capture(r.stream, &graph));
+    CHECK_OK(cucore_stream_end_capture(r.stream, &graph));
     cucore_release(graph);
     rig_close(&r);
 }

@@ -36,7 +36,7 @@ static void run_on(const cucore_sm_set *sms, unsigned char used[MAX_SMS]) {
 
 int main(void) {
     static unsigned char by_urgent[MAX_SMS], by_bulk[MAX_SMS];
-    cucore_sm_set all, urgent, bulk;
+    cucore_sm_set all = {0}, urgent = {0}, bulk = {0};
     size_t parts;
     REQUIRE(cucore_device_get_sms(0, &all));
     REQUIRE(cucore_sm_set_split(&all, all.count / 8, NULL, 1, &urgent, &parts, &bulk));

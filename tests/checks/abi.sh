@@ -55,7 +55,7 @@ done
 
 check 'prototypes, types, constants and mirrors' declarations_agree src
 if [ -f "${CUDA_13_1_INCLUDE:-}/cuda.h" ]; then
-    check 'the same in the headers of CUDA 13.1' declarations_agree src -isystem "$CUDA_13_1_INCLUDE"
+    check 'the same for CUDA 13.1' declarations_agree src -isystem "$CUDA_13_1_INCLUDE"
 fi
 check 'symbol suffixes' suffixes_agree src
 notices declarations_agree driver/abi_calls.c '/X(Init,/s/unsigned/int/' cuInit

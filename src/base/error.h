@@ -14,13 +14,13 @@ typedef enum cucore_status {
     CUCORE_ERROR_NOT_FOUND,
     CUCORE_ERROR_COMPILE,
     CUCORE_ERROR_CONSUMED,    /* a DLPack tensor that was already taken */
-    CUCORE_ERROR_DEVICE_LOST, /* a kernel fault has ended CUDA for this process */
+    CUCORE_ERROR_DEVICE_LOST, /* a kernel fault, or a lost GPU, has ended CUDA for this process */
     CUCORE_ERROR_DRIVER
 } cucore_status;
 
 typedef struct cucore_error {
     cucore_status status;
-    int native;           /* the CUresult or nvrtcResult behind it, or 0 */
+    int native;           /* the driver's, a compiler's or NVML's own code, or 0 */
     const char *function; /* the public function that failed */
     const char *message;  /* names the bad value, the limit and, where known, the cure */
 } cucore_error;

@@ -2719,11 +2719,12 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 typedef uint64_t cucorei_atomic;
 
 /* QUICK marks a function whose speed matters, and HOT what must become part of one. APART and COLD
- * keep what is rare out of them. */
+ * keep what is rare out of them. TINY is shorter than a call. */
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
+#define CUCOREI_TINY __forceinline
 #define CUCOREI_HOT __forceinline
 #define CUCOREI_QUICK
 #define CUCOREI_APART __declspec(noinline)
@@ -2766,11 +2767,12 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #else
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
+#define CUCOREI_TINY inline __attribute__((always_inline))
 #if defined(CUCOREI_FOR_SIZE)
 #define CUCOREI_HOT inline
 #define CUCOREI_QUICK __attribute__((optimize("O2"), flatten))
 #else
-#define CUCOREI_HOT inline __attribute__((always_inline))
+#define CUCOREI_HOT CUCOREI_TINY
 #define CUCOREI_QUICK
 #endif
 #define CUCOREI_APART __attribute__((noinline))
@@ -2782,25 +2784,25 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #endif
 #define CUCOREI_LINE_ALIGNED __attribute__((aligned(CUCOREI_CACHE_LINE)))
 
-static inline uint64_t cucorei_load(const cucorei_atomic *word) {
+static CUCOREI_TINY uint64_t cucorei_load(const cucorei_atomic *word) {
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
-static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
     return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
 }
-static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY void cucorei_store(cucorei_atomic *word, uint64_t value) {
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
-static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
     return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
 }
 static inline bool cucorei_replace(cucorei_atomic *word, uint64_t from, uint64_t to) {
     return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
-static inline unsigned cucorei_lowest_bit(uint64_t bits) {
+static CUCOREI_TINY unsigned cucorei_lowest_bit(uint64_t bits) {
     return (unsigned)__builtin_ctzll(bits);
 }
-static inline unsigned cucorei_highest_bit(uint64_t bits) {
+static CUCOREI_TINY unsigned cucorei_highest_bit(uint64_t bits) {
     return 63u - (unsigned)__builtin_clzll(bits);
 }
 #endif
@@ -2808,13 +2810,13 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 /* CUDA has no 32-bit hosts, so a pointer fits an atomic word exactly. */
 CUCOREI_STATIC_ASSERT(pointers_have_64_bits, sizeof(void *) == sizeof(cucorei_atomic));
 
-static inline uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
     return cucorei_fetch_add(word, 0 - value);
 }
-static inline void *cucorei_load_pointer(const cucorei_atomic *word) {
+static CUCOREI_TINY void *cucorei_load_pointer(const cucorei_atomic *word) {
     return (void *)(uintptr_t)cucorei_load(word);
 }
-static inline void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
+static CUCOREI_TINY void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
     cucorei_store(word, (uintptr_t)pointer);
 }
 
@@ -3383,14 +3385,14 @@ static cucore_config cucorei_config;
         memset(output, 0, sizeof *(output)); \
     } while (0)
 
-#define CUCOREI_NEED(pointer)                                           \
-    do {                                                                \
-        if (!(pointer)) return CUCOREI_INVALID("%s is NULL", #pointer); \
+#define CUCOREI_NEED(pointer)                                                             \
+    do {                                                                                  \
+        if (!(pointer)) return cucorei_say_null(#pointer), CUCORE_ERROR_INVALID_ARGUMENT; \
     } while (0)
 
 /* An expression whose value is visibly status, for compilers and analysers alike. */
 #define CUCOREI_FAIL(status, ...) (cucorei_set_error(status, 0, __VA_ARGS__), (status))
-#define CUCOREI_INVALID(...) CUCOREI_FAIL(CUCORE_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define CUCOREI_INVALID(...) (cucorei_say_invalid(__VA_ARGS__), CUCORE_ERROR_INVALID_ARGUMENT)
 #define CUCOREI_UNSUPPORTED(...) CUCOREI_FAIL(CUCORE_ERROR_UNSUPPORTED, __VA_ARGS__)
 
 static cucorei_failure *cucorei_my_failure(void) {
@@ -3416,15 +3418,31 @@ static void cucorei_describe(cucorei_failure *failure, cucore_status status, int
     failure->error.message = failure->text;
 }
 
-static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
-                                                             const char *format, ...) {
+static void cucorei_raise(cucore_status status, int native, const char *format, va_list arguments) {
     cucorei_failure *failure = cucorei_my_failure();
-    va_list arguments;
-    va_start(arguments, format);
     cucorei_describe(failure, status, native, format, arguments);
-    va_end(arguments);
     cucorei_me.failures++;
     cucorei_log(CUCORE_LOG_ERROR, &failure->error, cucorei_me.diverted != NULL);
+}
+
+static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
+                                                             const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_raise(status, native, format, arguments);
+    va_end(arguments);
+}
+
+/* The two commonest errors have functions of their own, which keeps hundreds of checks short. */
+static CUCOREI_COLD CUCOREI_PRINTF(1) void cucorei_say_invalid(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_raise(CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
+    va_end(arguments);
+}
+
+static CUCOREI_COLD void cucorei_say_null(const char *name) {
+    cucorei_say_invalid("%s is NULL", name);
 }
 
 /* Says which of many things the error that was just set is about, and passes status on. */
@@ -4547,7 +4565,7 @@ static void cucorei_hide(void *created) {
     cucorei_keep_private(created);
 }
 
-static inline bool cucorei_is(const void *pointer, const cucorei_class *type) {
+static CUCOREI_TINY bool cucorei_is(const void *pointer, const cucorei_class *type) {
     return pointer && ((const cucorei_object *)pointer)->type == type;
 }
 
@@ -5581,7 +5599,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
 /* Where a table of function pointers keeps one symbol. */
 typedef struct cucorei_symbol {
     const char *name;
-    size_t offset;
+    unsigned offset;
     bool required;
 } cucorei_symbol;
 
@@ -9648,7 +9666,7 @@ static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *cont
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
+static CUCOREI_TINY cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
     if ((*mr = (cucore_mr *)cucorei_load_pointer(&context->chosen_mr)) != NULL) return CUCORE_OK;
     if (!cucorei_load(&context->mr)) CUCOREI_TRY(cucorei_create_default_mr(context));
     *mr = (cucore_mr *)cucorei_load_pointer(&context->mr);

@@ -20,11 +20,12 @@
 typedef uint64_t cucorei_atomic;
 
 /* QUICK marks a function whose speed matters, and HOT what must become part of one. APART and COLD
- * keep what is rare out of them. */
+ * keep what is rare out of them. TINY is shorter than a call. */
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
+#define CUCOREI_TINY __forceinline
 #define CUCOREI_HOT __forceinline
 #define CUCOREI_QUICK
 #define CUCOREI_APART __declspec(noinline)
@@ -67,11 +68,12 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #else
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
+#define CUCOREI_TINY inline __attribute__((always_inline))
 #if defined(CUCOREI_FOR_SIZE)
 #define CUCOREI_HOT inline
 #define CUCOREI_QUICK __attribute__((optimize("O2"), flatten))
 #else
-#define CUCOREI_HOT inline __attribute__((always_inline))
+#define CUCOREI_HOT CUCOREI_TINY
 #define CUCOREI_QUICK
 #endif
 #define CUCOREI_APART __attribute__((noinline))
@@ -83,25 +85,25 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #endif
 #define CUCOREI_LINE_ALIGNED __attribute__((aligned(CUCOREI_CACHE_LINE)))
 
-static inline uint64_t cucorei_load(const cucorei_atomic *word) {
+static CUCOREI_TINY uint64_t cucorei_load(const cucorei_atomic *word) {
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
-static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
     return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
 }
-static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY void cucorei_store(cucorei_atomic *word, uint64_t value) {
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
-static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
     return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
 }
 static inline bool cucorei_replace(cucorei_atomic *word, uint64_t from, uint64_t to) {
     return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
-static inline unsigned cucorei_lowest_bit(uint64_t bits) {
+static CUCOREI_TINY unsigned cucorei_lowest_bit(uint64_t bits) {
     return (unsigned)__builtin_ctzll(bits);
 }
-static inline unsigned cucorei_highest_bit(uint64_t bits) {
+static CUCOREI_TINY unsigned cucorei_highest_bit(uint64_t bits) {
     return 63u - (unsigned)__builtin_clzll(bits);
 }
 #endif
@@ -109,13 +111,13 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 /* CUDA has no 32-bit hosts, so a pointer fits an atomic word exactly. */
 CUCOREI_STATIC_ASSERT(pointers_have_64_bits, sizeof(void *) == sizeof(cucorei_atomic));
 
-static inline uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
     return cucorei_fetch_add(word, 0 - value);
 }
-static inline void *cucorei_load_pointer(const cucorei_atomic *word) {
+static CUCOREI_TINY void *cucorei_load_pointer(const cucorei_atomic *word) {
     return (void *)(uintptr_t)cucorei_load(word);
 }
-static inline void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
+static CUCOREI_TINY void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
     cucorei_store(word, (uintptr_t)pointer);
 }
 

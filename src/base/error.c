@@ -23,14 +23,14 @@ static cucore_config cucorei_config;
         memset(output, 0, sizeof *(output)); \
     } while (0)
 
-#define CUCOREI_NEED(pointer)                                           \
-    do {                                                                \
-        if (!(pointer)) return CUCOREI_INVALID("%s is NULL", #pointer); \
+#define CUCOREI_NEED(pointer)                                                             \
+    do {                                                                                  \
+        if (!(pointer)) return cucorei_say_null(#pointer), CUCORE_ERROR_INVALID_ARGUMENT; \
     } while (0)
 
 /* An expression whose value is visibly status, for compilers and analysers alike. */
 #define CUCOREI_FAIL(status, ...) (cucorei_set_error(status, 0, __VA_ARGS__), (status))
-#define CUCOREI_INVALID(...) CUCOREI_FAIL(CUCORE_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define CUCOREI_INVALID(...) (cucorei_say_invalid(__VA_ARGS__), CUCORE_ERROR_INVALID_ARGUMENT)
 #define CUCOREI_UNSUPPORTED(...) CUCOREI_FAIL(CUCORE_ERROR_UNSUPPORTED, __VA_ARGS__)
 
 static cucorei_failure *cucorei_my_failure(void) {
@@ -56,15 +56,31 @@ static void cucorei_describe(cucorei_failure *failure, cucore_status status, int
     failure->error.message = failure->text;
 }
 
-static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
-                                                             const char *format, ...) {
+static void cucorei_raise(cucore_status status, int native, const char *format, va_list arguments) {
     cucorei_failure *failure = cucorei_my_failure();
-    va_list arguments;
-    va_start(arguments, format);
     cucorei_describe(failure, status, native, format, arguments);
-    va_end(arguments);
     cucorei_me.failures++;
     cucorei_log(CUCORE_LOG_ERROR, &failure->error, cucorei_me.diverted != NULL);
+}
+
+static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
+                                                             const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_raise(status, native, format, arguments);
+    va_end(arguments);
+}
+
+/* The two commonest errors have functions of their own, which keeps hundreds of checks short. */
+static CUCOREI_COLD CUCOREI_PRINTF(1) void cucorei_say_invalid(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_raise(CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
+    va_end(arguments);
+}
+
+static CUCOREI_COLD void cucorei_say_null(const char *name) {
+    cucorei_say_invalid("%s is NULL", name);
 }
 
 /* Says which of many things the error that was just set is about, and passes status on. */

@@ -311,7 +311,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
 /* Where a table of function pointers keeps one symbol. */
 typedef struct cucorei_symbol {
     const char *name;
-    size_t offset;
+    unsigned offset;
     bool required;
 } cucorei_symbol;
 

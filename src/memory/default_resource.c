@@ -22,7 +22,7 @@ static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *cont
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
+static CUCOREI_TINY cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
     if ((*mr = (cucore_mr *)cucorei_load_pointer(&context->chosen_mr)) != NULL) return CUCORE_OK;
     if (!cucorei_load(&context->mr)) CUCOREI_TRY(cucorei_create_default_mr(context));
     *mr = (cucore_mr *)cucorei_load_pointer(&context->mr);

@@ -67,7 +67,7 @@ TEST(failed_checkpoint_steps_say_why_and_change_nothing) {
     CHECK_FAILS(cucore_process_get_state(INT32_MAX, &state), CUCORE_ERROR_DRIVER, "must exist");
     CHECK_OK(cucore_process_lock(pid, 0));
     CHECK_OK(cucore_process_checkpoint(pid));
-    CHECK_INVALID(cucore_process_restore(pid, &(cucore_restore_options){1, NULL}), "is NULL");
+    CHECK_INVALID(cucore_process_restore(pid, &(cucore_restore_options){NULL, 1}), "is NULL");
     CHECK_INVALID(cucore_process_restore(pid, &(cucore_restore_options){&unknown, 1}), "remaps");
     CHECK_OK(cucore_process_restore(pid, NULL));
     CHECK_OK(cucore_process_unlock(pid));

@@ -52,6 +52,11 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Graphics is built on views. */
+#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
+#define CUDA_CORE_NO_GRAPHICS
+#endif
+
 /* Says that only the address is taken, or GCC warns of a target that is not initialised yet. */
 #if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
 #define CUCOREI_ADDRESS_ONLY __attribute__((access(none, 1)))
@@ -61,6 +66,7 @@
 
 /* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
 struct CUctx_st;
+struct CUgreenCtx_st;
 struct CUstream_st;
 struct CUevent_st;
 struct CUlib_st;
@@ -87,6 +93,7 @@ typedef struct cucore_graph cucore_graph;
 typedef struct cucore_array cucore_array;
 typedef struct cucore_texture cucore_texture;
 typedef struct cucore_surface cucore_surface;
+typedef struct cucore_tensor_map cucore_tensor_map;
 
 /* ---- Errors ---- */
 
@@ -101,13 +108,13 @@ typedef enum cucore_status {
     CUCORE_ERROR_NOT_FOUND,
     CUCORE_ERROR_COMPILE,
     CUCORE_ERROR_CONSUMED,    /* a DLPack tensor that was already taken */
-    CUCORE_ERROR_DEVICE_LOST, /* a kernel fault has ended CUDA for this process */
+    CUCORE_ERROR_DEVICE_LOST, /* a kernel fault, or a lost GPU, has ended CUDA for this process */
     CUCORE_ERROR_DRIVER
 } cucore_status;
 
 typedef struct cucore_error {
     cucore_status status;
-    int native;           /* the CUresult or nvrtcResult behind it, or 0 */
+    int native;           /* the driver's, a compiler's or NVML's own code, or 0 */
     const char *function; /* the public function that failed */
     const char *message;  /* names the bad value, the limit and, where known, the cure */
 } cucore_error;
@@ -245,6 +252,12 @@ CUDA_CORE_API cucore_status cucore_device_find_by_uuid(const void *uuid, int *de
 CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int *device);
 /* The newest CUDA version that the driver supports, as 1000 * major + 10 * minor. */
 CUDA_CORE_API cucore_status cucore_driver_version(int *version);
+
+/* Any entry point of the driver, for what this library does not wrap. With a version of 0, name is
+ * the exact exported one, such as "cuMemAlloc_v2". Otherwise it has no suffix, and the function is
+ * the one that this CUDA version declared, such as 12040. CUCORE_ERROR_NOT_FOUND if there is none.
+ */
+CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int version, void **address);
 
 /* ---- Contexts ---- */
 
@@ -741,6 +754,8 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
                                                      cucore_comparison comparison, uint64_t value);
 
+#if !defined(CUDA_CORE_NO_IPC)
+
 /* ---- Sharing with other processes on this machine ----
  *
  * The exporter keeps what it exported until every importer has released its import and, for plain
@@ -795,6 +810,8 @@ CUDA_CORE_API cucore_status cucore_ipc_send(int socket, const cucore_ipc_descrip
                                             int fd);
 CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor *descriptor,
                                                int *fd);
+
+#endif /* CUDA_CORE_NO_IPC */
 
 /* ---- Object code ---- */
 
@@ -856,6 +873,8 @@ CUDA_CORE_API cucore_status cucore_code_get_variable(cucore_code *code, cucore_c
 /* The same as a buffer, which holds the code and the context until its work has finished. */
 CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_context *context,
                                                     const char *name, cucore_buffer **buffer);
+
+#if !defined(CUDA_CORE_NO_COMPILE)
 
 /* ---- Compiling and linking ----
  *
@@ -934,6 +953,8 @@ CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_cod
 /* Whether it came out of the disk cache. */
 CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code);
 
+#endif /* CUDA_CORE_NO_COMPILE */
+
 /* ---- Kernels ---- */
 
 /* name is an extern "C" name, a mangled one, or one of the code's name expressions. The kernel
@@ -970,9 +991,10 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
  *
  * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
  * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
- * view arrives as a pointer, a texture or surface as its handle, and each outlives the launch. A
- * struct goes in CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the
- * constructors below and passes cucore_args_of(count, array). */
+ * view arrives as a pointer, a texture or surface as its handle, a tensor map by value, and
+ * the memory behind each outlives the launch. A struct goes in CUCORE_BY_VALUE(lvalue). C99, and
+ * any longer list, fills an array with the constructors below and passes cucore_args_of(count,
+ * array). */
 
 typedef enum cucore_arg_kind {
     CUCORE_ARG_UNSET = 0,
@@ -1036,9 +1058,24 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
     return cucorei_arg(CUCORE_ARG_SPAN, span.data, span.size, span.buffer);
 }
 struct cucore_view;
+
+/* The arguments of the optional layers: X(name, type) */
+#if defined(CUDA_CORE_NO_TENSOR)
+#define CUCOREI_TENSOR_ARGUMENTS(X)
+#else
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
+CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map);
+#define CUCOREI_TENSOR_ARGUMENTS(X) X(view, struct cucore_view) X(tensor_map, cucore_tensor_map)
+#endif
+#if defined(CUDA_CORE_NO_GRAPHICS)
+#define CUCOREI_GRAPHICS_ARGUMENTS(X)
+#else
 CUDA_CORE_API cucore_arg cucore_arg_texture(const cucore_texture *texture);
 CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
+#define CUCOREI_GRAPHICS_ARGUMENTS(X) X(texture, cucore_texture) X(surface, cucore_surface)
+#endif
+#define CUCOREI_OBJECT_ARGUMENTS(X) \
+    X(buffer, cucore_buffer) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
 /* clang-format off */
@@ -1064,7 +1101,8 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
     X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)
+    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)     \
+    X(cucore_tensor_map **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -1077,16 +1115,14 @@ extern "C++" {
     static inline cucore_arg cucorei_to_arg(type value) { \
         return cucore_arg_##name(value);                  \
     }
+#define CUCOREI_OBJECT_OVERLOAD(name, type) CUCOREI_OVERLOAD(name, const type *)
 #define CUCOREI_FORBID(type) cucore_arg cucorei_to_arg(type) = delete;
 CUCOREI_SCALARS(CUCOREI_OVERLOAD)
 CUCOREI_OVERLOAD(ushort, char16_t)
 CUCOREI_OVERLOAD(pointer, const volatile void *)
 CUCOREI_OVERLOAD(pointer, decltype(nullptr))
-CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
 CUCOREI_OVERLOAD(span, cucore_span)
-CUCOREI_OVERLOAD(texture, const cucore_texture *)
-CUCOREI_OVERLOAD(surface, const cucore_surface *)
-CUCOREI_OVERLOAD(view, const cucore_view *)
+CUCOREI_OBJECT_ARGUMENTS(CUCOREI_OBJECT_OVERLOAD)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
 
 template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
@@ -1126,12 +1162,10 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
 /* clang-format off */
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
 #define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
+#define CUCOREI_CHOOSE_OBJECT(name, type) type *: cucore_arg_##name, const type *: cucore_arg_##name,
 #define CUCOREI_ARG(x) _Generic((x),                                                   \
     CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
-    cucore_buffer *: cucore_arg_buffer, const cucore_buffer *: cucore_arg_buffer,      \
-    struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
-    cucore_texture *: cucore_arg_texture, const cucore_texture *: cucore_arg_texture,  \
-    cucore_surface *: cucore_arg_surface, const cucore_surface *: cucore_arg_surface,  \
+    CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT)                                    \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 
@@ -1304,6 +1338,8 @@ typedef struct cucore_occupancy_options {
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config);
+
+#if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Element types ---- */
 
@@ -1655,6 +1691,80 @@ CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExcha
 CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeAPI *exchange,
                                                     cucore_location location, cucore_mr **mr);
 
+/* ---- Tensor maps ----
+ *
+ * What the tensor memory accelerator (TMA) of sm_90 and later needs to know of a view. A map goes
+ * into CUCORE_ARGS as it is and arrives as a `const __grid_constant__ CUtensorMap`. It holds its
+ * context and the view's buffer, which outlives that launch. None of these blocks.
+ *
+ * Every array here is in the view's order of axes, and the last axis must be dense. In a kernel,
+ * coordinates go the other way round. */
+
+#define CUCORE_TENSOR_MAP_MAX_DIMS 5
+#define CUCORE_TENSOR_MAP_SIZE 128
+
+/* How a box is shuffled across the banks of shared memory. The numbers are bytes. */
+typedef enum cucore_swizzle {
+    CUCORE_SWIZZLE_NONE = 0,
+    CUCORE_SWIZZLE_32,
+    CUCORE_SWIZZLE_64,
+    CUCORE_SWIZZLE_128,
+    CUCORE_SWIZZLE_128_ATOM_32, /* these three need sm_100 */
+    CUCORE_SWIZZLE_128_ATOM_32_FLIP_8,
+    CUCORE_SWIZZLE_128_ATOM_64
+} cucore_swizzle;
+
+typedef struct cucore_tensor_map_options {
+    const char *label;
+    unsigned steps[CUCORE_TENSOR_MAP_MAX_DIMS]; /* takes every nth element, up to 8; 0 is 1 */
+    cucore_swizzle swizzle;
+    unsigned interleave_bytes;   /* 0, 16 or 32: for layouts such as NC/8HWC8 */
+    unsigned l2_promotion_bytes; /* 0, 64, 128 or 256: how much L2 fetches at a time */
+    bool nan_fill;               /* floats outside the view are read as NaN rather than zero */
+    bool tf32, flush_denormals;  /* for float32 */
+    bool pad_4_bit; /* 16 elements take 16 bytes of shared memory, as those of 6 bits always do */
+} cucore_tensor_map_options;
+
+/* For moving boxes of box[0] by box[1] ... elements, each extent up to 256. The view has rank 1 to
+ * 5, and elements of 1, 2, 4 or 8 bytes; from sm_100 also packed ones of 4 or 6 bits. Its address,
+ * its other strides and a row of the box are multiples of 16 bytes. */
+CUDA_CORE_API cucore_status cucore_tensor_map_create_tiled(cucore_context *context,
+                                                           const cucore_view *view,
+                                                           const unsigned *box,
+                                                           const cucore_tensor_map_options *options,
+                                                           cucore_tensor_map **map);
+
+typedef enum cucore_im2col_mode {
+    CUCORE_IM2COL_PLAIN = 0,
+    CUCORE_IM2COL_WIDE, /* these two need sm_100, and take corners only for the width */
+    CUCORE_IM2COL_WIDE_128
+} cucore_im2col_mode;
+
+typedef struct cucore_im2col {
+    /* For each axis between the first and the last: how far the corners of the region that is
+     * walked lie from those of the image. A filter of 3 with a padding of 1 has -1 for both. */
+    int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
+    unsigned channels, pixels; /* that one load moves: up to 256, and up to 1024 */
+    cucore_im2col_mode mode;
+} cucore_im2col;
+
+/* For gathering the columns of a convolution, from a view that is NWC, NHWC or NDHWC. */
+CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
+    cucore_context *context, const cucore_view *view, const cucore_im2col *im2col,
+    const cucore_tensor_map_options *options, cucore_tensor_map **map);
+
+/* Points it at another view of the same dtype, shape and strides. Work that is queued or captured
+ * keeps the old one. Not while another thread uses the map. */
+CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map *map,
+                                                              const cucore_view *view);
+
+/* Lends the CUtensorMap, to copy into a struct or to the device. A copy keeps nothing alive. */
+CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map);
+
+#endif /* CUDA_CORE_NO_TENSOR */
+
+#if !defined(CUDA_CORE_NO_GRAPH)
+
 /* ---- Capture and graphs ----
  *
  * A graph holds the buffers, kernels, events and host calls that its nodes name, until its last
@@ -1816,7 +1926,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   const cucore_node_options *options,
                                                   cucore_node **node);
 
-/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays. */
+/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays.
+ * What a captured node named is held until the graph is updated or released. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 
@@ -1863,6 +1974,10 @@ CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsi
  * launched only as part of that. */
 CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
                                                    unsigned index, cucore_graph **body);
+
+#endif /* CUDA_CORE_NO_GRAPH */
+
+#if !defined(CUDA_CORE_NO_GRAPHICS)
 
 /* ---- Arrays: images in the GPU's own layout ----
  *
@@ -2152,6 +2267,113 @@ CUDA_CORE_API struct CUextMemory_st *
 cucore_external_memory_handle(const cucore_external_memory *memory);
 CUDA_CORE_API struct CUextSemaphore_st *cucore_semaphore_handle(const cucore_semaphore *semaphore);
 
+#endif /* CUDA_CORE_NO_GRAPHICS */
+
+#if !defined(CUDA_CORE_NO_SYSTEM)
+
+/* ---- Green contexts ----
+ *
+ * A green context runs its kernels on some of a device's multiprocessors (SMs). In all else it is
+ * an ordinary cucore_context, which shares its memory with the device's primary one. All of this
+ * needs a driver for CUDA 12.4, and none of it blocks unless its comment says so. */
+
+/* Some of a device's SMs, by value. It owns nothing, and its fields are only for reading. */
+typedef struct cucore_sm_set {
+    int device;
+    unsigned count;
+    unsigned min_part, alignment; /* of the parts of a split; 0 before CUDA 13.0 */
+    uint64_t split;      /* tells apart the splits that parts come from; 0 if it is no part */
+    uint64_t opaque[18]; /* the CUdevResource */
+} cucore_sm_set;
+
+CUDA_CORE_API cucore_status cucore_device_get_sms(int device, cucore_sm_set *sms);
+/* Of any context. A green one's can be split further. */
+CUDA_CORE_API cucore_status cucore_context_get_sms(cucore_context *context, cucore_sm_set *sms);
+
+typedef struct cucore_sm_split_options {
+    bool ignore_coscheduling; /* finer parts, at the cost of large clusters */
+    bool max_cluster_size;    /* parts that take the largest clusters possible; from sm_90 */
+} cucore_sm_split_options;
+
+/* Makes up to `capacity` equal parts that do not overlap, each of min_sms or more: the device
+ * rounds up, so fewer may fit. With a capacity of 0, only counts how many would. rest gets the SMs
+ * that are left over, and may be NULL. */
+CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsigned min_sms,
+                                                const cucore_sm_split_options *options,
+                                                cucore_sm_set *parts, size_t capacity,
+                                                size_t *count, cucore_sm_set *rest);
+
+/* Streams reach the device through work queues, and those that share one may wait for each other.
+ * Anything but zero needs a driver for CUDA 13.1. */
+typedef struct cucore_work_queues {
+    unsigned concurrency; /* how many streams are expected to be busy at once; 0: the device's */
+    bool balanced;        /* shares none with other balanced contexts, where that is possible */
+} cucore_work_queues;
+
+CUDA_CORE_API cucore_status cucore_device_get_work_queues(int device, cucore_work_queues *queues);
+CUDA_CORE_API cucore_status cucore_context_get_work_queues(cucore_context *context,
+                                                           cucore_work_queues *queues);
+
+typedef struct cucore_green_options {
+    const char *label;
+    cucore_work_queues work_queues;
+} cucore_green_options;
+
+/* On one set, or on several from the same split. Waits for running kernels. It starts the primary
+ * context, which is kept until cucore_shutdown. */
+CUDA_CORE_API cucore_status cucore_context_create_green(const cucore_sm_set *sets, size_t count,
+                                                        const cucore_green_options *options,
+                                                        cucore_context **context);
+
+/* As cucore_context_from_handle, for a CUgreenCtx. */
+CUDA_CORE_API cucore_status cucore_context_from_green_handle(struct CUgreenCtx_st *handle,
+                                                             cucore_ownership ownership,
+                                                             cucore_context **context);
+
+/* NULL unless one of the two above has made a wrapper of this context. */
+CUDA_CORE_API struct CUgreenCtx_st *cucore_context_green_handle(const cucore_context *context);
+
+/* ---- Process checkpoints ----
+ *
+ * These move a process's GPU state into its host memory and back: lock, checkpoint, restore,
+ * unlock. They need Linux, a driver for CUDA 12.8 and the right to control that process. All block.
+ * A step out of turn is CUCORE_ERROR_INVALID_ARGUMENT, and changes nothing. */
+
+typedef enum cucore_process_state {
+    CUCORE_PROCESS_RUNNING = 0,
+    CUCORE_PROCESS_LOCKED,       /* its CUDA calls wait */
+    CUCORE_PROCESS_CHECKPOINTED, /* and it has nothing left on any GPU */
+    CUCORE_PROCESS_FAILED        /* a checkpoint or restore went wrong, for good */
+} cucore_process_state;
+
+CUDA_CORE_API cucore_status cucore_process_get_state(int pid, cucore_process_state *state);
+
+/* From running to locked, once its queued work has finished. A timeout_ms of 0 has no limit. Past
+ * the limit the process runs on, and the status is CUCORE_ERROR_DRIVER with a native of 600. */
+CUDA_CORE_API cucore_status cucore_process_lock(int pid, unsigned timeout_ms);
+
+/* From locked to checkpointed. */
+CUDA_CORE_API cucore_status cucore_process_checkpoint(int pid);
+
+/* UUIDs as in cucore_device_info, of two devices of the same kind. */
+typedef struct cucore_device_remap {
+    unsigned char from[16], to[16];
+} cucore_device_remap;
+
+typedef struct cucore_restore_options {
+    const cucore_device_remap *remaps;
+    size_t remap_count; /* 0, or with a driver for CUDA 13.0 one for each device that it saw */
+} cucore_restore_options;
+
+/* From checkpointed to locked. */
+CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore_options *options);
+
+/* From locked to running. */
+CUDA_CORE_API cucore_status cucore_process_unlock(int pid);
+
+/* The id of its thread that serves these calls, which a tool that freezes it must leave running. */
+CUDA_CORE_API cucore_status cucore_process_get_restore_thread(int pid, int *thread);
+
 /* ---- System information ----
  *
  * From NVML, which comes with the driver and is loaded on first use; without it these give
@@ -2233,6 +2455,10 @@ typedef struct cucore_system_nvlink {
 /* The links that are up, listed as processes are. A device without NVLink has none. */
 CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
                                                        size_t capacity, size_t *count);
+
+#endif /* CUDA_CORE_NO_SYSTEM */
+
+#if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Private: the arithmetic of layouts, inline for the sake of the DLTensor converters ---- */
 
@@ -2402,7 +2628,11 @@ static inline bool cucorei_is_padded(const cucore_view *view) {
     return view->padded && cucore_dtype_bits(view->dtype) % 8;
 }
 
+#endif /* CUDA_CORE_NO_TENSOR */
+
 #endif /* CUDA_CORE_H */
+
+#if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Views and DLTensors ----
  *
@@ -2446,6 +2676,8 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 }
 #endif
 
+#endif /* CUDA_CORE_NO_TENSOR */
+
 /* ================================ The implementation ================================ */
 
 #if defined(CUDA_CORE_IMPLEMENTATION) && !defined(CUCOREI_IMPLEMENTED)
@@ -2458,10 +2690,7 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 #pragma GCC optimize("Os")
 #endif
 
-/* A layer that is left out takes those on top of it along, and leaves helpers below it unused. */
-#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
-#define CUDA_CORE_NO_GRAPHICS
-#endif
+/* A layer that is left out leaves helpers below it unused. */
 #if defined(__GNUC__) && \
     (defined(CUDA_CORE_NO_IPC) || defined(CUDA_CORE_NO_COMPILE) || defined(CUDA_CORE_NO_GRAPH) || \
      defined(CUDA_CORE_NO_GRAPHICS) || defined(CUDA_CORE_NO_SYSTEM))
@@ -2490,11 +2719,12 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 typedef uint64_t cucorei_atomic;
 
 /* QUICK marks a function whose speed matters, and HOT what must become part of one. APART and COLD
- * keep what is rare out of them. */
+ * keep what is rare out of them. TINY is shorter than a call. */
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define CUCOREI_THREAD_LOCAL __declspec(thread)
 #define CUCOREI_COLD __declspec(noinline)
+#define CUCOREI_TINY __forceinline
 #define CUCOREI_HOT __forceinline
 #define CUCOREI_QUICK
 #define CUCOREI_APART __declspec(noinline)
@@ -2537,11 +2767,12 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #else
 #define CUCOREI_THREAD_LOCAL __thread
 #define CUCOREI_COLD __attribute__((cold, noinline))
+#define CUCOREI_TINY inline __attribute__((always_inline))
 #if defined(CUCOREI_FOR_SIZE)
 #define CUCOREI_HOT inline
 #define CUCOREI_QUICK __attribute__((optimize("O2"), flatten))
 #else
-#define CUCOREI_HOT inline __attribute__((always_inline))
+#define CUCOREI_HOT CUCOREI_TINY
 #define CUCOREI_QUICK
 #endif
 #define CUCOREI_APART __attribute__((noinline))
@@ -2553,25 +2784,25 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #endif
 #define CUCOREI_LINE_ALIGNED __attribute__((aligned(CUCOREI_CACHE_LINE)))
 
-static inline uint64_t cucorei_load(const cucorei_atomic *word) {
+static CUCOREI_TINY uint64_t cucorei_load(const cucorei_atomic *word) {
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
-static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
     return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
 }
-static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY void cucorei_store(cucorei_atomic *word, uint64_t value) {
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
-static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
     return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
 }
 static inline bool cucorei_replace(cucorei_atomic *word, uint64_t from, uint64_t to) {
     return __atomic_compare_exchange_n(word, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
 }
-static inline unsigned cucorei_lowest_bit(uint64_t bits) {
+static CUCOREI_TINY unsigned cucorei_lowest_bit(uint64_t bits) {
     return (unsigned)__builtin_ctzll(bits);
 }
-static inline unsigned cucorei_highest_bit(uint64_t bits) {
+static CUCOREI_TINY unsigned cucorei_highest_bit(uint64_t bits) {
     return 63u - (unsigned)__builtin_clzll(bits);
 }
 #endif
@@ -2579,13 +2810,13 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 /* CUDA has no 32-bit hosts, so a pointer fits an atomic word exactly. */
 CUCOREI_STATIC_ASSERT(pointers_have_64_bits, sizeof(void *) == sizeof(cucorei_atomic));
 
-static inline uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
+static CUCOREI_TINY uint64_t cucorei_fetch_sub(cucorei_atomic *word, uint64_t value) {
     return cucorei_fetch_add(word, 0 - value);
 }
-static inline void *cucorei_load_pointer(const cucorei_atomic *word) {
+static CUCOREI_TINY void *cucorei_load_pointer(const cucorei_atomic *word) {
     return (void *)(uintptr_t)cucorei_load(word);
 }
-static inline void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
+static CUCOREI_TINY void cucorei_store_pointer(cucorei_atomic *word, const void *pointer) {
     cucorei_store(word, (uintptr_t)pointer);
 }
 
@@ -3154,14 +3385,14 @@ static cucore_config cucorei_config;
         memset(output, 0, sizeof *(output)); \
     } while (0)
 
-#define CUCOREI_NEED(pointer)                                           \
-    do {                                                                \
-        if (!(pointer)) return CUCOREI_INVALID("%s is NULL", #pointer); \
+#define CUCOREI_NEED(pointer)                                                             \
+    do {                                                                                  \
+        if (!(pointer)) return cucorei_say_null(#pointer), CUCORE_ERROR_INVALID_ARGUMENT; \
     } while (0)
 
 /* An expression whose value is visibly status, for compilers and analysers alike. */
 #define CUCOREI_FAIL(status, ...) (cucorei_set_error(status, 0, __VA_ARGS__), (status))
-#define CUCOREI_INVALID(...) CUCOREI_FAIL(CUCORE_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define CUCOREI_INVALID(...) (cucorei_say_invalid(__VA_ARGS__), CUCORE_ERROR_INVALID_ARGUMENT)
 #define CUCOREI_UNSUPPORTED(...) CUCOREI_FAIL(CUCORE_ERROR_UNSUPPORTED, __VA_ARGS__)
 
 static cucorei_failure *cucorei_my_failure(void) {
@@ -3187,15 +3418,31 @@ static void cucorei_describe(cucorei_failure *failure, cucore_status status, int
     failure->error.message = failure->text;
 }
 
-static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
-                                                             const char *format, ...) {
+static void cucorei_raise(cucore_status status, int native, const char *format, va_list arguments) {
     cucorei_failure *failure = cucorei_my_failure();
-    va_list arguments;
-    va_start(arguments, format);
     cucorei_describe(failure, status, native, format, arguments);
-    va_end(arguments);
     cucorei_me.failures++;
     cucorei_log(CUCORE_LOG_ERROR, &failure->error, cucorei_me.diverted != NULL);
+}
+
+static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
+                                                             const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_raise(status, native, format, arguments);
+    va_end(arguments);
+}
+
+/* The two commonest errors have functions of their own, which keeps hundreds of checks short. */
+static CUCOREI_COLD CUCOREI_PRINTF(1) void cucorei_say_invalid(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    cucorei_raise(CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
+    va_end(arguments);
+}
+
+static CUCOREI_COLD void cucorei_say_null(const char *name) {
+    cucorei_say_invalid("%s is NULL", name);
 }
 
 /* Says which of many things the error that was just set is about, and passes status on. */
@@ -4110,7 +4357,7 @@ static inline void cucorei_requeue(cucorei_object *object, cucorei_verdict verdi
         cucorei_enqueue_blocking(object);
 }
 
-static CUCOREI_APART void cucorei_destroy(cucorei_object *object) {
+static CUCOREI_APART CUCOREI_QUICK void cucorei_destroy(cucorei_object *object) {
     cucorei_requeue(object, cucorei_me.only_queues ? cucorei_later(object, CUCOREI_READY_LANE, 0)
                                                    : cucorei_step(object));
 }
@@ -4318,7 +4565,7 @@ static void cucorei_hide(void *created) {
     cucorei_keep_private(created);
 }
 
-static inline bool cucorei_is(const void *pointer, const cucorei_class *type) {
+static CUCOREI_TINY bool cucorei_is(const void *pointer, const cucorei_class *type) {
     return pointer && ((const cucorei_object *)pointer)->type == type;
 }
 
@@ -4501,60 +4748,74 @@ static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
  * These are lists so that a test can hold each line against NVIDIA's headers. */
 
 /* X(their name, what it is to us) */
-#define CUCOREI_ABI_TYPES(X)                                      \
-    X(CUresult, int)                                              \
-    X(CUdevice, int)                                              \
-    X(CUdeviceptr, unsigned long long)                            \
-    X(cuuint64_t, uint64_t)                                       \
-    X(CUcontext, struct CUctx_st *)                               \
-    X(CUstream, struct CUstream_st *)                             \
-    X(CUevent, struct CUevent_st *)                               \
-    X(CUmemoryPool, struct CUmemPoolHandle_st *)                  \
-    X(CUlibrary, struct CUlib_st *)                               \
-    X(CUkernel, struct CUkern_st *)                               \
-    X(CUfunction, struct CUfunc_st *)                             \
-    X(CUgraph, struct CUgraph_st *)                               \
-    X(CUgraphNode, struct CUgraphNode_st *)                       \
-    X(CUgraphExec, struct CUgraphExec_st *)                       \
-    X(CUuserObject, struct CUuserObject_st *)                     \
-    X(CUdevice_attribute, int)                                    \
-    X(CUfunction_attribute, int)                                  \
-    X(CUpointer_attribute, int)                                   \
-    X(CUmemPool_attribute, int)                                   \
-    X(CUjit_option, int)                                          \
-    X(CUlibraryOption, int)                                       \
-    X(CUstreamCaptureMode, int)                                   \
-    X(CUstreamCaptureStatus, int)                                 \
-    X(cuuint32_t, uint32_t)                                       \
-    X(CUmemGenericAllocationHandle, unsigned long long)           \
-    X(CUmemAccess_flags, int)                                     \
-    X(CUmem_advise, int)                                          \
-    X(CUmem_range_attribute, int)                                 \
-    X(CUmemAllocationGranularity_flags, int)                      \
-    X(CUmemAllocationHandleType, int)                             \
-    X(CUmodule, struct CUmod_st *)                                \
-    X(CUlinkState, struct CUlinkState_st *)                       \
-    X(CUjitInputType, int)                                        \
-    X(nvJitLinkResult, int)                                       \
-    X(nvJitLinkInputType, int)                                    \
-    X(nvJitLinkHandle, struct nvJitLink *)                        \
-    X(nvvmResult, int)                                            \
-    X(nvvmProgram, struct _nvvmProgram *)                         \
-    X(CUarray, struct CUarray_st *)                               \
-    X(CUmipmappedArray, struct CUmipmappedArray_st *)             \
-    X(CUtexObject, unsigned long long)                            \
-    X(CUsurfObject, unsigned long long)                           \
-    X(CUgraphicsResource, struct CUgraphicsResource_st *)         \
-    X(CUexternalMemory, struct CUextMemory_st *)                  \
-    X(CUexternalSemaphore, struct CUextSemaphore_st *)            \
-    X(CUGLDeviceList, int)                                        \
-    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st) \
-    X(CUkernelNodeAttrID, int)                                    \
-    X(CUgraphNodeType, int)                                       \
-    X(CUgraphMem_attribute, int)                                  \
-    X(CUgraphConditionalHandle, uint64_t)                         \
-    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                 \
-    X(nvrtcResult, int)                                           \
+#define CUCOREI_ABI_TYPES(X)                                            \
+    X(CUresult, int)                                                    \
+    X(CUdevice, int)                                                    \
+    X(CUdeviceptr, unsigned long long)                                  \
+    X(cuuint64_t, uint64_t)                                             \
+    X(CUcontext, struct CUctx_st *)                                     \
+    X(CUstream, struct CUstream_st *)                                   \
+    X(CUevent, struct CUevent_st *)                                     \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *)                        \
+    X(CUlibrary, struct CUlib_st *)                                     \
+    X(CUkernel, struct CUkern_st *)                                     \
+    X(CUfunction, struct CUfunc_st *)                                   \
+    X(CUgraph, struct CUgraph_st *)                                     \
+    X(CUgraphNode, struct CUgraphNode_st *)                             \
+    X(CUgraphExec, struct CUgraphExec_st *)                             \
+    X(CUuserObject, struct CUuserObject_st *)                           \
+    X(CUdevice_attribute, int)                                          \
+    X(CUfunction_attribute, int)                                        \
+    X(CUpointer_attribute, int)                                         \
+    X(CUmemPool_attribute, int)                                         \
+    X(CUjit_option, int)                                                \
+    X(CUlibraryOption, int)                                             \
+    X(CUstreamCaptureMode, int)                                         \
+    X(CUstreamCaptureStatus, int)                                       \
+    X(cuuint32_t, uint32_t)                                             \
+    X(CUmemGenericAllocationHandle, unsigned long long)                 \
+    X(CUmemAccess_flags, int)                                           \
+    X(CUmem_advise, int)                                                \
+    X(CUmem_range_attribute, int)                                       \
+    X(CUmemAllocationGranularity_flags, int)                            \
+    X(CUmemAllocationHandleType, int)                                   \
+    X(CUmodule, struct CUmod_st *)                                      \
+    X(CUlinkState, struct CUlinkState_st *)                             \
+    X(CUjitInputType, int)                                              \
+    X(nvJitLinkResult, int)                                             \
+    X(nvJitLinkInputType, int)                                          \
+    X(nvJitLinkHandle, struct nvJitLink *)                              \
+    X(nvvmResult, int)                                                  \
+    X(nvvmProgram, struct _nvvmProgram *)                               \
+    X(CUarray, struct CUarray_st *)                                     \
+    X(CUmipmappedArray, struct CUmipmappedArray_st *)                   \
+    X(CUtexObject, unsigned long long)                                  \
+    X(CUsurfObject, unsigned long long)                                 \
+    X(CUgraphicsResource, struct CUgraphicsResource_st *)               \
+    X(CUexternalMemory, struct CUextMemory_st *)                        \
+    X(CUexternalSemaphore, struct CUextSemaphore_st *)                  \
+    X(CUGLDeviceList, int)                                              \
+    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st)       \
+    X(CUkernelNodeAttrID, int)                                          \
+    X(CUgraphNodeType, int)                                             \
+    X(CUgraphMem_attribute, int)                                        \
+    X(CUgraphConditionalHandle, uint64_t)                               \
+    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                       \
+    X(CUgreenCtx, struct CUgreenCtx_st *)                               \
+    X(CUdevResourceDesc, struct CUdevResourceDesc_st *)                 \
+    X(CUdevResourceType, int)                                           \
+    X(CUtensorMap, struct CUtensorMap_st)                               \
+    X(CUtensorMapDataType, int)                                         \
+    X(CUtensorMapInterleave, int)                                       \
+    X(CUtensorMapSwizzle, int)                                          \
+    X(CUtensorMapL2promotion, int)                                      \
+    X(CUtensorMapFloatOOBfill, int)                                     \
+    X(CUtensorMapIm2ColWideMode, int)                                   \
+    X(CUprocessState, int)                                              \
+    X(CUcheckpointCheckpointArgs, struct CUcheckpointCheckpointArgs_st) \
+    X(CUcheckpointUnlockArgs, struct CUcheckpointUnlockArgs_st)         \
+    X(CUdriverProcAddressQueryResult, int)                              \
+    X(nvrtcResult, int)                                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
@@ -4751,6 +5012,27 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_EVENT_BLOCKING_SYNC, 1)                                    \
     X(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                         \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, 3)                       \
+    X(CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION, 915)               \
+    X(CU_DEV_RESOURCE_TYPE_SM, 1)                                   \
+    X(CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 1)           \
+    X(CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE, 2)       \
+    X(CU_GREEN_CTX_DEFAULT_STREAM, 1)                               \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT32, 3)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT64, 5)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT64, 8)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                          \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ, 10)                      \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                         \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ, 12)                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, 13)                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 14)                    \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 15)                    \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -4973,6 +5255,42 @@ typedef struct cucorei_CUgraphNodeParams {
     long long reserved2;
 } cucorei_CUgraphNodeParams;
 
+/* ---- The driver's structs for green contexts and checkpoints ---- */
+
+/* X(their name, value). A list of its own, since headers before CUDA 13.1 lack these. */
+#define CUCOREI_ABI_CONSTANTS_13_1(X)              \
+    X(CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG, 1000) \
+    X(CU_WORKQUEUE_SCOPE_DEVICE_CTX, 0)            \
+    X(CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED, 1)
+enum { CUCOREI_ABI_CONSTANTS_13_1(CUCOREI_DEFINE_CONSTANT) CUCOREI_ABI_CONSTANTS_13_1_END };
+
+typedef struct cucorei_CUdevResource {
+    int type;
+    unsigned char internal[92];
+    union {
+        struct {
+            unsigned smCount, minSmPartitionSize, smCoscheduledAlignment;
+        } sm;
+        struct {
+            cucorei_CUdevice device;
+            unsigned wqConcurrencyLimit;
+            int sharingScope;
+        } wqConfig;
+        uint64_t reserved[6];
+    } as;
+} cucorei_CUdevResource;
+
+typedef struct cucorei_CUcheckpointLockArgs {
+    unsigned timeoutMs, reserved0;
+    uint64_t reserved1[7];
+} cucorei_CUcheckpointLockArgs;
+
+typedef struct cucorei_CUcheckpointRestoreArgs {
+    const void *gpuPairs;
+    unsigned gpuPairsCount;
+    char reserved[52];
+} cucorei_CUcheckpointRestoreArgs;
+
 /* ---- The entry points ----
  *
  * X(name without "cu", suffix of the exported symbol, version of this prototype, parameters).
@@ -5193,6 +5511,36 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemAllocAsync, , 11020, (T(CUdeviceptr) *, size_t, T(CUstream))) \
     X(DeviceGetGraphMemAttribute, , 11040, (T(CUdevice), T(CUgraphMem_attribute), void *)) \
     X(DeviceGraphMemTrim, , 11040, (T(CUdevice))) \
+    X(GetProcAddress, _v2, 12000, (const char *, void **, int, T(cuuint64_t), \
+        T(CUdriverProcAddressQueryResult) *)) \
+    X(DeviceGetDevResource, , 12040, (T(CUdevice), T(CUdevResource) *, T(CUdevResourceType))) \
+    X(CtxGetDevResource, , 12040, (T(CUcontext), T(CUdevResource) *, T(CUdevResourceType))) \
+    X(DevSmResourceSplitByCount, , 12040, (T(CUdevResource) *, unsigned *, \
+        const T(CUdevResource) *, T(CUdevResource) *, unsigned, unsigned)) \
+    X(DevResourceGenerateDesc, , 12040, (T(CUdevResourceDesc) *, T(CUdevResource) *, unsigned)) \
+    X(GreenCtxCreate, , 12040, (T(CUgreenCtx) *, T(CUdevResourceDesc), T(CUdevice), unsigned)) \
+    X(GreenCtxDestroy, , 12040, (T(CUgreenCtx))) \
+    X(CtxFromGreenCtx, , 12040, (T(CUcontext) *, T(CUgreenCtx))) \
+    X(TensorMapEncodeTiled, , 12000, (T(CUtensorMap) *, T(CUtensorMapDataType), T(cuuint32_t), \
+        void *, const T(cuuint64_t) *, const T(cuuint64_t) *, const T(cuuint32_t) *, \
+        const T(cuuint32_t) *, T(CUtensorMapInterleave), T(CUtensorMapSwizzle), \
+        T(CUtensorMapL2promotion), T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapEncodeIm2col, , 12000, (T(CUtensorMap) *, T(CUtensorMapDataType), T(cuuint32_t), \
+        void *, const T(cuuint64_t) *, const T(cuuint64_t) *, const int *, const int *, \
+        T(cuuint32_t), T(cuuint32_t), const T(cuuint32_t) *, T(CUtensorMapInterleave), \
+        T(CUtensorMapSwizzle), T(CUtensorMapL2promotion), T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapEncodeIm2colWide, , 12080, (T(CUtensorMap) *, T(CUtensorMapDataType), \
+        T(cuuint32_t), void *, const T(cuuint64_t) *, const T(cuuint64_t) *, int, int, \
+        T(cuuint32_t), T(cuuint32_t), const T(cuuint32_t) *, T(CUtensorMapInterleave), \
+        T(CUtensorMapIm2ColWideMode), T(CUtensorMapSwizzle), T(CUtensorMapL2promotion), \
+        T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapReplaceAddress, , 12000, (T(CUtensorMap) *, void *)) \
+    X(CheckpointProcessGetState, , 12080, (int, T(CUprocessState) *)) \
+    X(CheckpointProcessGetRestoreThreadId, , 12080, (int, int *)) \
+    X(CheckpointProcessLock, , 12080, (int, T(CUcheckpointLockArgs) *)) \
+    X(CheckpointProcessCheckpoint, , 12080, (int, T(CUcheckpointCheckpointArgs) *)) \
+    X(CheckpointProcessRestore, , 12080, (int, T(CUcheckpointRestoreArgs) *)) \
+    X(CheckpointProcessUnlock, , 12080, (int, T(CUcheckpointUnlockArgs) *)) \
     X(UserObjectCreate, , 11030, (T(CUuserObject) *, void *, T(CUhostFn), unsigned, unsigned)) \
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
@@ -5251,7 +5599,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
 /* Where a table of function pointers keeps one symbol. */
 typedef struct cucorei_symbol {
     const char *name;
-    size_t offset;
+    unsigned offset;
     bool required;
 } cucorei_symbol;
 
@@ -5297,6 +5645,8 @@ static struct {
     cucorei_atomic loaded;
     cucorei_lock lock;
     int version; /* 1000 * major + 10 * minor */
+    void *(*find)(void *source, const char *name);
+    void *source;
 } cucorei_driver;
 
 /* After one of these the driver fails every call until the process ends. */
@@ -5444,6 +5794,8 @@ static cucore_status cucorei_open_driver(cucorei_driver_attempt *attempt) {
         if (!attempt->origin[0])
             snprintf(attempt->origin, sizeof attempt->origin, CUCOREI_DRIVER_FILE);
     }
+    cucorei_driver.find = find;
+    cucorei_driver.source = source;
     return cucorei_start_driver(attempt, cucorei_resolve(&cucorei_cu, cucorei_driver_symbols,
                                                          CUCOREI_COUNT(cucorei_driver_symbols),
                                                          find, source));
@@ -6446,6 +6798,34 @@ CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
     return CUCORE_OK;
 }
 
+/* Some drivers report a missing name as a failure, and others as success with no address. */
+static cucore_status cucorei_versioned_symbol(const char *name, int version, void **address) {
+    void *found = NULL;
+    int reason = 0;
+    CUCOREI_NEED_VERSION(version, name);
+    cucorei_CUresult result = cucorei_cu.GetProcAddress(name, &found, version, 0, &reason);
+    if (result != CUCOREI_CUDA_ERROR_NOT_FOUND)
+        CUCOREI_TRY(cucorei_checked(result, "cuGetProcAddress"));
+    if ((*address = found) != NULL) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "the driver has no %s for CUDA %d.%d; with a version, the name takes no "
+                        "suffix such as _v2",
+                        name, version / 1000, version % 1000 / 10);
+}
+
+CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int version,
+                                                     void **address) {
+    CUCOREI_ENTER_WITH(address);
+    CUCOREI_NEED(name);
+    if (version && version < 1000)
+        return CUCOREI_INVALID("%d is no CUDA version: 12.4 is 12040", version);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (version) return cucorei_versioned_symbol(name, version, address);
+    if ((*address = cucorei_driver.find(cucorei_driver.source, name)) != NULL) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the driver exports no %s; it supports CUDA %d.%d",
+                        name, cucorei_driver.version / 1000, cucorei_driver.version % 1000 / 10);
+}
+
 /* ---- What all wrappers of one CUcontext share ---- */
 
 typedef struct cucorei_state cucorei_state;
@@ -6487,6 +6867,7 @@ struct cucorei_state {
     bool reads_host_memory; /* its kernels and copies reach ordinary host memory directly */
     bool emptied;           /* only the handle is left to destroy */
     cucorei_atomic owns_handle;
+    cucorei_atomic green;         /* the CUgreenCtx behind it, if there is one that we know of */
     cucorei_atomic open_captures; /* those begun through this library */
     cucorei_atomic legacy_pins;   /* see cucorei_stream_pin */
     cucorei_atomic side_stream;
@@ -6539,6 +6920,11 @@ static cucorei_verdict cucorei_destroy_state(cucorei_object *object) {
     cucorei_state *state = (cucorei_state *)object;
     if (!state->emptied) cucorei_empty_state(state);
     if (!state->primary && !cucorei_load(&state->owns_handle)) return CUCOREI_DONE;
+    if (cucorei_load(&state->green)) { /* unlike the others, this does not wait */
+        CUCOREI_CLEAN_UP(GreenCtxDestroy,
+                         ((cucorei_CUgreenCtx)cucorei_load_pointer(&state->green)));
+        return CUCOREI_DONE;
+    }
     if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
     if (state->primary)
         CUCOREI_CLEAN_UP(DevicePrimaryCtxRelease, (state->device));
@@ -9280,7 +9666,7 @@ static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *cont
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
+static CUCOREI_TINY cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
     if ((*mr = (cucore_mr *)cucorei_load_pointer(&context->chosen_mr)) != NULL) return CUCORE_OK;
     if (!cucorei_load(&context->mr)) CUCOREI_TRY(cucorei_create_default_mr(context));
     *mr = (cucore_mr *)cucorei_load_pointer(&context->mr);
@@ -17708,6 +18094,403 @@ CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
     return &protocols;
 }
 
+/* ---- What the hardware asks of a tensor map ----
+ *
+ * The driver answers every breach with "invalid value", so each rule is checked here by name. */
+
+/* The arguments of the driver's encoders, whose first axis is the view's last. */
+typedef struct cucorei_map_layout {
+    int type, interleave, swizzle, promotion, fill;
+    unsigned rank, bits, alignment; /* of an element; of the address and the strides, in bytes */
+    cucorei_cuuint64_t extents[CUCORE_TENSOR_MAP_MAX_DIMS];
+    cucorei_cuuint64_t strides[CUCORE_TENSOR_MAP_MAX_DIMS]; /* in bytes, from the second axis on */
+    cucorei_cuuint32_t steps[CUCORE_TENSOR_MAP_MAX_DIMS], box[CUCORE_TENSOR_MAP_MAX_DIMS];
+    int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
+} cucorei_map_layout;
+
+/* Whether shared memory gives each of its elements a whole byte. */
+static bool cucorei_map_is_padded(const cucorei_map_layout *layout) {
+    return layout->type >= CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
+}
+
+static bool cucorei_map_is_of_floats(cucore_dtype dtype) {
+    return dtype.lanes == 1 && dtype.bits <= 64 &&
+           (dtype.code == CUCORE_DTYPE_FLOAT || dtype.code == CUCORE_DTYPE_BFLOAT);
+}
+
+/* What the hardware does not know, it moves as unsigned integers. -1 if there is no such size. */
+static int cucorei_map_type(cucore_dtype dtype, int64_t bits,
+                            const cucore_tensor_map_options *options) {
+    bool floats = cucorei_map_is_of_floats(dtype);
+    bool is_signed = dtype.code == CUCORE_DTYPE_INT && dtype.lanes == 1;
+    switch (bits) {
+    case 4:
+        return options->pad_4_bit ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B
+                                  : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B;
+    case 6: return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B;
+    case 8: return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 16:
+        if (!floats) return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT16;
+        return dtype.code == CUCORE_DTYPE_FLOAT ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                                : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case 32:
+        if (!floats)
+            return is_signed ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_INT32
+                             : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT32;
+        if (options->tf32)
+            return options->flush_denormals ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ
+                                            : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+        return options->flush_denormals ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ
+                                        : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    case 64:
+        if (floats) return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
+        return is_signed ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_INT64
+                         : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT64;
+    default: return -1;
+    }
+}
+
+static cucore_status cucorei_map_elements(const cucore_view *view,
+                                          const cucore_tensor_map_options *options,
+                                          cucorei_map_layout *layout) {
+    char name[CUCORE_DTYPE_NAME_SIZE];
+    cucore_dtype_name(view->dtype, name);
+    layout->bits = (unsigned)cucorei_item_bits(view);
+    layout->type = cucorei_map_type(view->dtype, layout->bits, options);
+    layout->fill = options->nan_fill;
+    if (layout->type < 0)
+        return CUCOREI_UNSUPPORTED("a tensor map cannot have elements of %s, which take %u bits",
+                                   name, layout->bits);
+    if ((options->tf32 || options->flush_denormals) &&
+        !cucore_dtype_equal(view->dtype, CUCORE_FLOAT32))
+        return CUCOREI_INVALID("tf32 and flush_denormals are for float32, not %s", name);
+    if (options->pad_4_bit && layout->bits != 4)
+        return CUCOREI_INVALID("pad_4_bit is for packed elements of 4 bits, not %s", name);
+    if (options->nan_fill && !cucorei_map_is_of_floats(view->dtype))
+        return CUCOREI_INVALID("nan_fill is for floats of 16 bits or more, not %s", name);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_map_modes(const cucore_tensor_map_options *options,
+                                       cucorei_map_layout *layout) {
+    unsigned interleave = options->interleave_bytes, promotion = options->l2_promotion_bytes;
+    cucore_swizzle swizzle = options->swizzle;
+    if ((unsigned)swizzle > CUCORE_SWIZZLE_128_ATOM_64)
+        return CUCOREI_INVALID("%d is no cucore_swizzle", (int)swizzle);
+    if (interleave && interleave != 16 && interleave != 32)
+        return CUCOREI_INVALID("interleave_bytes is %u, and must be 0, 16 or 32", interleave);
+    if (promotion && promotion != 64 && promotion != 128 && promotion != 256)
+        return CUCOREI_INVALID("l2_promotion_bytes is %u, and must be 0, 64, 128 or 256",
+                               promotion);
+    if (interleave && (layout->rank < 3 || layout->bits == 6))
+        return CUCOREI_INVALID("interleaving needs a rank of 3 or more, and no 6-bit elements");
+    if (interleave == 32 && swizzle != CUCORE_SWIZZLE_32)
+        return CUCOREI_INVALID("an interleave of 32 bytes needs CUCORE_SWIZZLE_32");
+    if (cucorei_map_is_padded(layout) && swizzle && swizzle != CUCORE_SWIZZLE_128 &&
+        swizzle != CUCORE_SWIZZLE_128_ATOM_32 &&
+        !(swizzle == CUCORE_SWIZZLE_128_ATOM_64 && layout->bits == 6))
+        return CUCOREI_INVALID("padded elements take no swizzle but CUCORE_SWIZZLE_128, its "
+                               "ATOM_32 and, with 6 bits, its ATOM_64");
+    layout->swizzle = (int)swizzle;
+    layout->interleave = (int)interleave / 16;
+    layout->promotion = promotion == 256 ? 3 : (int)promotion / 64;
+    layout->alignment = interleave == 32 || cucorei_map_is_padded(layout) ? 32 : 16;
+    return CUCORE_OK;
+}
+
+/* An axis of extent 1 is never stepped along, so whatever stride it has becomes 0. */
+static cucore_status cucorei_map_axis(const cucore_view *view, int axis, unsigned step,
+                                      cucorei_map_layout *layout) {
+    int theirs = view->ndim - 1 - axis;
+    long long extent = view->shape[axis], stride = extent > 1 ? view->strides[axis] : 0;
+    if (extent < 1 || extent > 1LL << 32)
+        return CUCOREI_INVALID("axis %d has an extent of %lld, and must have 1 to 2^32", axis,
+                               extent);
+    if (step > 8)
+        return CUCOREI_INVALID("axis %d has a step of %u, past the limit of 8", axis, step);
+    layout->extents[theirs] = (cucorei_cuuint64_t)extent;
+    layout->steps[theirs] = step ? step : 1;
+    if (!theirs) {
+        unsigned unit = cucorei_map_is_padded(layout) ? 128 : layout->bits == 4 ? 2 : 1;
+        if (extent > 1 && stride != 1)
+            return CUCOREI_INVALID("the last axis must be dense, and has a stride of %lld", stride);
+        if (step > 1 && !layout->interleave)
+            return CUCOREI_INVALID("the last axis can have a step only if it is interleaved");
+        if (extent % unit == 0) return CUCORE_OK;
+        return CUCOREI_INVALID("the last axis has %lld packed elements, and must have a multiple "
+                               "of %u",
+                               extent, unit);
+    }
+    if (stride < 0 || stride > ((8LL << 40) - 1) / layout->bits)
+        return CUCOREI_INVALID("the stride of axis %d must not be negative or reach 2^40 bytes",
+                               axis);
+    long long bits = stride * layout->bits;
+    layout->strides[theirs - 1] = (cucorei_cuuint64_t)bits / 8;
+    if (bits % (8LL * layout->alignment) == 0) return CUCORE_OK;
+    return CUCOREI_INVALID("the stride of axis %d is %lld bytes, and must be a multiple of %u",
+                           axis, bits / 8, layout->alignment);
+}
+
+static cucore_status cucorei_map_view(const cucore_view *view,
+                                      const cucore_tensor_map_options *options,
+                                      cucorei_map_layout *layout) {
+    cucorei_extent extent;
+    memset(layout, 0, sizeof *layout);
+    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
+    if (view->ndim < 1 || view->ndim > CUCORE_TENSOR_MAP_MAX_DIMS)
+        return CUCOREI_INVALID("a tensor map needs a rank of 1 to 5, not %d", view->ndim);
+    if (view->location.kind == CUCORE_MEMORY_HOST)
+        return CUCOREI_INVALID("a tensor map cannot be over ordinary host memory");
+    layout->rank = (unsigned)view->ndim;
+    CUCOREI_TRY(cucorei_map_elements(view, options, layout));
+    CUCOREI_TRY(cucorei_map_modes(options, layout));
+    for (int axis = view->ndim - 1; axis >= 0; axis--)
+        CUCOREI_TRY(cucorei_map_axis(view, axis, options->steps[axis], layout));
+    unsigned past = (unsigned)((uintptr_t)view->data % layout->alignment);
+    if (!past) return CUCORE_OK;
+    return CUCOREI_INVALID("the view's address must be a multiple of %u bytes, and is %u past one",
+                           layout->alignment, past);
+}
+
+/* The innermost stretch that one load moves. */
+static cucore_status cucorei_map_row(const cucorei_map_layout *layout, unsigned elements,
+                                     const char *what) {
+    unsigned bits = elements * layout->bits;
+    unsigned widest = layout->swizzle < CUCORE_SWIZZLE_128 ? 16u << layout->swizzle : 128;
+    if (cucorei_map_is_padded(layout) && elements != 128)
+        return CUCOREI_INVALID("%s must have 128 padded elements, not %u", what, elements);
+    if (layout->interleave) return CUCORE_OK;
+    if (bits % 128)
+        return CUCOREI_INVALID("%s has %u bytes, and must have a multiple of 16", what, bits / 8);
+    if (!layout->swizzle || bits / 8 <= widest) return CUCORE_OK;
+    return CUCOREI_INVALID("%s has %u bytes, past the swizzle's %u", what, bits / 8, widest);
+}
+
+static cucore_status cucorei_map_box(const unsigned *box, cucorei_map_layout *layout) {
+    CUCOREI_NEED(box);
+    for (unsigned axis = 0; axis < layout->rank; axis++) {
+        if (box[axis] < 1 || box[axis] > 256)
+            return CUCOREI_INVALID("box[%u] is %u, and must be 1 to 256", axis, box[axis]);
+        layout->box[layout->rank - 1 - axis] = box[axis];
+    }
+    return cucorei_map_row(layout, layout->box[0], "a row of the box");
+}
+
+/* The corners of all axes share 16 bits. */
+static cucore_status cucorei_map_corners(const cucore_im2col *im2col, cucorei_map_layout *layout) {
+    unsigned axes = layout->rank - 2;
+    int limit = 1 << (16 / (im2col->mode ? 1 : axes) - 1);
+    for (unsigned i = 0; i < axes; i++) {
+        unsigned theirs = axes - 1 - i;
+        int lower = layout->lower[theirs] = im2col->lower[i];
+        int upper = layout->upper[theirs] = im2col->upper[i];
+        if (im2col->mode && theirs && (lower || upper))
+            return CUCOREI_INVALID("a wide mode takes corners only for the width");
+        if (lower < -limit || lower >= limit || upper < -limit || upper >= limit)
+            return CUCOREI_INVALID("lower[%u] and upper[%u] are %d and %d, and must be %d to %d", i,
+                                   i, lower, upper, -limit, limit - 1);
+        if ((long long)layout->extents[theirs + 1] + upper - lower < 1)
+            return CUCOREI_INVALID("lower[%u] and upper[%u] leave nothing between them", i, i);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_map_columns(const cucore_im2col *im2col, cucorei_map_layout *layout) {
+    if ((unsigned)im2col->mode > CUCORE_IM2COL_WIDE_128)
+        return CUCOREI_INVALID("%d is no cucore_im2col_mode", (int)im2col->mode);
+    if (layout->rank < 3)
+        return CUCOREI_INVALID("im2col needs a rank of 3 to 5, not %u", layout->rank);
+    if (im2col->channels < 1 || im2col->channels > 256)
+        return CUCOREI_INVALID("channels is %u, and must be 1 to 256", im2col->channels);
+    if (im2col->mode != CUCORE_IM2COL_WIDE_128 && (im2col->pixels < 1 || im2col->pixels > 1024))
+        return CUCOREI_INVALID("pixels is %u, and must be 1 to 1024", im2col->pixels);
+    if (im2col->mode &&
+        (layout->swizzle < CUCORE_SWIZZLE_64 || layout->swizzle > CUCORE_SWIZZLE_128_ATOM_32))
+        return CUCOREI_INVALID("a wide mode needs CUCORE_SWIZZLE_64, _128 or _128_ATOM_32");
+    layout->box[0] = im2col->channels;
+    layout->box[1] = im2col->mode == CUCORE_IM2COL_WIDE_128 ? 128 : im2col->pixels;
+    CUCOREI_TRY(cucorei_map_corners(im2col, layout));
+    return cucorei_map_row(layout, im2col->channels, "a pixel");
+}
+
+/* im2col is NULL for a tiled map. */
+static cucore_status cucorei_map_suits_device(int device, const cucorei_map_layout *layout,
+                                              const cucore_im2col *im2col) {
+    const char *newer = layout->bits < 8                       ? "a tensor map of packed elements"
+                        : layout->swizzle > CUCORE_SWIZZLE_128 ? "a swizzle with an atom"
+                        : im2col && im2col->mode               ? "a wide im2col mode"
+                                                               : NULL;
+    int major = 0, minor = 0, shared = 0, needed = newer ? 10 : 9;
+    unsigned long long bits = layout->bits;
+    if (newer) CUCOREI_NEED_CALL(TensorMapEncodeIm2colWide, newer); /* they all came with it */
+    CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
+    if (major < needed)
+        return CUCOREI_UNSUPPORTED("%s needs sm_%d0 or later, and device %d is sm_%d",
+                                   newer ? newer : "a tensor map", needed, device,
+                                   10 * major + minor);
+    CUCOREI_TRY(cucorei_device_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &shared));
+    for (unsigned i = 0; i < layout->rank && layout->box[i]; i++)
+        bits *= im2col ? layout->box[i] : (layout->box[i] - 1) / layout->steps[i] + 1;
+    if (bits / 8 <= (unsigned)shared) return CUCORE_OK;
+    return CUCOREI_INVALID("one load would move %llu bytes, past a block's %d of shared memory",
+                           bits / 8, shared);
+}
+
+/* ---- Tensor maps ----
+ *
+ * A launch copies the descriptor, so work and graphs need only the buffer, and not the map. */
+
+/* Too large for a slot. */
+typedef struct cucorei_map_body {
+    unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE]; /* first: it is aligned to its size */
+    cucore_buffer stand_in; /* what an argument names: its root is that of the latest view */
+    cucore_dtype dtype;
+    cucore_tensor_map_options options;
+    cucorei_map_layout layout;
+} cucorei_map_body;
+
+struct cucore_tensor_map {
+    cucorei_object object;  /* the parent is its context */
+    cucore_buffer *backing; /* held; may be NULL */
+    cucorei_map_body *body;
+};
+
+static cucorei_verdict cucorei_destroy_tensor_map(cucorei_object *object) {
+    cucore_tensor_map *map = (cucore_tensor_map *)object;
+    cucorei_free(map->body);
+    cucorei_drop(map->backing);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_tensor_map_class = {"tensor map", cucorei_destroy_tensor_map,
+                                                       NULL, 0};
+
+static cucorei_CUtensorMap *cucorei_descriptor_of(const cucore_tensor_map *map) {
+    return (cucorei_CUtensorMap *)(void *)map->body->descriptor;
+}
+
+static cucorei_CUcontext cucorei_map_context(const cucore_tensor_map *map) {
+    return ((const cucore_context *)map->object.parent)->state->handle;
+}
+
+static void cucorei_back_map(cucore_tensor_map *map, cucore_buffer *backing) {
+    cucore_buffer *old = map->backing, *stand_in = &map->body->stand_in;
+    cucorei_hold(map->backing = backing);
+    stand_in->root = backing ? backing->root : stand_in; /* by itself it counts as borrowed */
+    cucorei_drop(old);
+}
+
+/* Needs the context's scope. im2col is NULL for a tiled map. */
+static cucore_status cucorei_encode_map(const cucore_tensor_map *map, void *data,
+                                        const cucore_im2col *im2col) {
+    const cucorei_map_layout *l = &map->body->layout;
+    cucorei_CUtensorMap *descriptor = cucorei_descriptor_of(map);
+    if (!im2col)
+        return CUCOREI_CU(TensorMapEncodeTiled,
+                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->box,
+                           l->steps, l->interleave, l->swizzle, l->promotion, l->fill));
+    if (!im2col->mode)
+        return CUCOREI_CU(TensorMapEncodeIm2col,
+                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower,
+                           l->upper, l->box[0], l->box[1], l->steps, l->interleave, l->swizzle,
+                           l->promotion, l->fill));
+    return CUCOREI_CU(TensorMapEncodeIm2colWide,
+                      (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower[0],
+                       l->upper[0], l->box[0], l->box[1], l->steps, l->interleave,
+                       (int)im2col->mode - CUCORE_IM2COL_WIDE, l->swizzle, l->promotion, l->fill));
+}
+
+static cucore_status cucorei_fill_map(cucore_tensor_map *map, const cucore_view *view,
+                                      const unsigned *box, const cucore_im2col *im2col,
+                                      const cucore_tensor_map_options *options) {
+    cucorei_map_body *body =
+        (cucorei_map_body *)cucorei_allocate_aligned(sizeof *body, CUCORE_TENSOR_MAP_SIZE);
+    CUCOREI_GOT(map->body = body);
+    memset(body, 0, sizeof *body);
+    if (options) body->options = *options;
+    body->options.label = NULL;
+    CUCOREI_TRY(cucorei_map_view(view, &body->options, &body->layout));
+    CUCOREI_TRY(im2col ? cucorei_map_columns(im2col, &body->layout)
+                       : cucorei_map_box(box, &body->layout));
+    body->dtype = view->dtype;
+    CUCOREI_TRY(cucorei_map_suits_device(((cucore_context *)map->object.parent)->state->device,
+                                         &body->layout, im2col));
+    CUCOREI_RETURN_IN(cucorei_map_context(map), cucorei_encode_map(map, view->data, im2col));
+}
+
+static cucore_status cucorei_create_map(cucore_context *context, const cucore_view *view,
+                                        const unsigned *box, const cucore_im2col *im2col,
+                                        const cucore_tensor_map_options *options,
+                                        cucore_tensor_map **map) {
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_tensor_map *fresh = CUCOREI_NEW(cucore_tensor_map, cucorei_tensor_map_class, context,
+                                           CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_fill_map(fresh, view, box, im2col, options);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_back_map(fresh, view->buffer);
+    cucorei_adopt(*map = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_create_tiled(cucore_context *context,
+                                                           const cucore_view *view,
+                                                           const unsigned *box,
+                                                           const cucore_tensor_map_options *options,
+                                                           cucore_tensor_map **map) {
+    CUCOREI_ENTER_WITH(map);
+    return cucorei_create_map(context, view, box, NULL, options, map);
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
+    cucore_context *context, const cucore_view *view, const cucore_im2col *im2col,
+    const cucore_tensor_map_options *options, cucore_tensor_map **map) {
+    CUCOREI_ENTER_WITH(map);
+    CUCOREI_NEED(im2col);
+    return cucorei_create_map(context, view, NULL, im2col, options, map);
+}
+
+static cucore_status cucorei_check_replacement(const cucorei_map_body *body,
+                                               const cucore_view *view) {
+    cucorei_map_layout layout;
+    CUCOREI_TRY(cucorei_map_view(view, &body->options, &layout));
+    const char *differs =
+        !cucore_dtype_equal(view->dtype, body->dtype) || layout.bits != body->layout.bits ? "dtype"
+        : memcmp(layout.extents, body->layout.extents, sizeof layout.extents) != 0        ? "shape"
+        : memcmp(layout.strides, body->layout.strides, sizeof layout.strides) != 0 ? "strides"
+                                                                                   : NULL;
+    if (!differs) return CUCORE_OK;
+    return CUCOREI_INVALID("the view and the map differ in %s; make a new map", differs);
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map *map,
+                                                              const cucore_view *view) {
+    cucorei_scope scope;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(map, cucorei_tensor_map_class);
+    CUCOREI_TRY(cucorei_check_replacement(map->body, view));
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(cucorei_map_context(map), &scope));
+    CUCOREI_TRY(cucorei_leave(
+        &scope, CUCOREI_CU(TensorMapReplaceAddress, (cucorei_descriptor_of(map), view->data))));
+    cucorei_back_map(map, view->buffer);
+    cucorei_collect_some();
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map) {
+    return cucorei_is(map, &cucorei_tensor_map_class) ? map->body->descriptor : NULL;
+}
+
+CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
+    if (!cucorei_is(map, &cucorei_tensor_map_class))
+        return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);
+    return cucorei_arg(CUCORE_ARG_BYTES, map->body->descriptor, CUCORE_TENSOR_MAP_SIZE,
+                       &map->body->stand_in);
+}
+
 #endif /* CUDA_CORE_NO_TENSOR */
 
 #if !defined(CUDA_CORE_NO_GRAPH)
@@ -17750,6 +18533,7 @@ struct cucore_graph {
     uint32_t disabled;   /* nodes */
     uint8_t flags;       /* for instantiating */
     bool is_body, broken;
+    bool gone;    /* broken, and the handle is no longer ours to destroy */
     bool stale;   /* the executable is behind the definition */
     bool keyed;   /* the executable knows the definition's nodes */
     bool renewed; /* the latest launch was of an earlier executable */
@@ -17763,7 +18547,7 @@ static cucorei_verdict cucorei_destroy_graph(cucorei_object *object) {
     cucorei_verdict verdict = cucorei_outlive_work(&graph->tracked, true);
     if (verdict != CUCOREI_DONE) return verdict;
     if (graph->executable) CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
-    if (object->ownership.kind == CUCORE_OWNED && !graph->broken)
+    if (object->ownership.kind == CUCORE_OWNED && !graph->gone)
         CUCOREI_CLEAN_UP(GraphDestroy, (definition->handle));
     for (size_t i = 0; i < definition->nodes.capacity; i++)
         cucorei_free(definition->nodes.entries[i].value);
@@ -17970,6 +18754,10 @@ typedef struct cucorei_allocation_node {
     cucorei_cuuint64_t capture_id;
     cucorei_atomic freed_in_graph;
     cucorei_atomic outstanding; /* a launch has left it allocated */
+    /* The driver reuses the address of a graph that went without running, though its buffer may
+     * live on. Those buffers cannot be told from this one's, so the last of them all lets go. */
+    size_t stale_buffers; /* these two need the resource's lock */
+    bool address_reused;
 } cucorei_allocation_node;
 
 static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
@@ -18006,24 +18794,30 @@ typedef struct cucorei_graph_memory {
     cucorei_table allocations; /* held */
 } cucorei_graph_memory;
 
-/* Needs the lock. */
+/* Needs the lock. *stale is for the caller to drop. */
 static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
                                                 cucorei_allocation_node *allocation,
-                                                const cucore_stream *stream, size_t size) {
+                                                const cucore_stream *stream, size_t size,
+                                                cucorei_allocation_node **stale) {
     cucorei_CUdeviceptr address = 0;
     CUCOREI_GOT(cucorei_table_reserve(&memory->allocations));
     CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
     allocation->block.pointer = (void *)(uintptr_t)address;
     allocation->block.size = size;
     cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
-    if (entry) cucorei_hold(entry->value = allocation);
+    if (!entry) return CUCORE_OK;
+    if ((*stale = (cucorei_allocation_node *)entry->value) != NULL) {
+        allocation->stale_buffers = (*stale)->stale_buffers + 1;
+        allocation->address_reused = true;
+    }
+    cucorei_hold(entry->value = allocation);
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                  cucorei_block *block) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    cucorei_allocation_node *allocation = NULL;
+    cucorei_allocation_node *allocation = NULL, *stale = NULL;
     cucorei_capture_info info;
     CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
     cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
@@ -18035,10 +18829,11 @@ static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cuc
                                      "cucore_stream_begin_capture began");
     if (status == CUCORE_OK && allocation) {
         cucorei_acquire(&memory->lock);
-        status = cucorei_capture_allocation(memory, allocation, stream, size);
+        status = cucorei_capture_allocation(memory, allocation, stream, size, &stale);
         cucorei_unlock(&memory->lock);
         *block = allocation->block;
     }
+    cucorei_drop(stale);
     cucorei_drop(holdings);
     return status;
 }
@@ -18059,9 +18854,15 @@ static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     (void)stream;
     cucorei_acquire(&memory->lock);
-    void *allocation = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
+    cucorei_allocation_node *allocation = (cucorei_allocation_node *)cucorei_table_find(
+        &memory->allocations, (uintptr_t)block.pointer);
+    void *unused = NULL;
+    if (allocation && allocation->stale_buffers)
+        allocation->stale_buffers--;
+    else
+        unused = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
     cucorei_unlock(&memory->lock);
-    cucorei_drop(allocation);
+    cucorei_drop(unused);
 }
 
 /* The next allocation may get the same address, so this one leaves the table under
@@ -18071,7 +18872,8 @@ static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memor
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
-    if (!allocation || cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
+    if (!allocation || allocation->address_reused ||
+        cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
         info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
         info.id != allocation->capture_id ||
         CUCOREI_CU(MemFreeAsync, (cucorei_address(pointer), cucorei_stream_handle(stream))) !=
@@ -18444,6 +19246,7 @@ static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_gr
                                                   bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
     CUCOREI_TRY(cucorei_need_whole(graph));
+    CUCOREI_TRY(cucorei_need_closed(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
     if (!donor->disabled)
@@ -18635,15 +19438,22 @@ static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
     const unsigned most[] = {2, 1, 1u << 20};
     unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
              type = (unsigned)options->kind - CUCORE_NODE_IF;
-    CUCOREI_NEED_VERSION(12030, "a conditional node");
-    if (options->kind == CUCORE_NODE_SWITCH || bodies > 1)
-        CUCOREI_NEED_VERSION(12080, "an else or a switch");
     if (bodies > most[type])
         return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
     draft->params.as.conditional.handle = options->condition;
     draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
     draft->params.as.conditional.size = bodies;
     draft->params.as.conditional.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+/* Names the newest version that the node needs, so that one upgrade is enough. */
+static cucore_status cucorei_need_node_version(const cucore_node_options *options) {
+    if (options->kind == CUCORE_NODE_SWITCH ||
+        (options->kind == CUCORE_NODE_IF && options->bodies > 1))
+        CUCOREI_NEED_VERSION(12080, "an else or a switch");
+    if (options->kind >= CUCORE_NODE_IF) CUCOREI_NEED_VERSION(12030, "a conditional node");
+    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
     return CUCORE_OK;
 }
 
@@ -18669,7 +19479,7 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
     CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
+    CUCOREI_TRY(cucorei_need_node_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
     CUCOREI_GOT(draft->work.capture = cucorei_new_holdings());
@@ -18704,8 +19514,20 @@ static cucore_status cucorei_set_attributes(cucorei_CUgraphNode handle, cucorei_
     return CUCORE_OK;
 }
 
+/* A captured kernel node, or another library's, has attributes that we did not set. */
+static bool cucorei_has_unknown_attributes(const cucorei_node *node) {
+    return node->kind == CUCORE_NODE_KERNEL && !node->holdings;
+}
+
 static cucore_status cucorei_clear_attributes(cucorei_CUgraphNode handle, cucorei_node *node) {
     static const cucorei_CUkernelNodeAttrValue zero = {{0}};
+    if (cucorei_has_unknown_attributes(node)) {
+        node->attributes |= cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE) |
+                            cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY);
+        /* A device with no clusters may refuse this, and then there is nothing to clear. */
+        (void)cucorei_cu.GraphKernelNodeSetAttribute(
+            handle, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &zero);
+    }
     for (; node->attributes; node->attributes &= node->attributes - 1)
         CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute,
                                (handle, (int)cucorei_lowest_bit(node->attributes), &zero)));
@@ -18819,7 +19641,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
 static cucore_status cucorei_apply_draft(const cucorei_edit *edit, cucorei_CUgraphNode handle,
                                          cucorei_node *node, cucorei_draft *draft) {
     cucore_graph *root = edit->root;
-    bool simple = !node->attributes && !draft->launch.config.numAttrs;
+    bool simple = !node->attributes && !draft->launch.config.numAttrs &&
+                  !cucorei_has_unknown_attributes(node);
     bool quick = simple && root->executable && root->keyed && !root->stale && !edit->graph->is_body;
     root->stale = true;
     root->ready = false;
@@ -19115,7 +19938,8 @@ static cucore_status cucorei_end_capture(cucorei_capture *capture) {
     cucorei_acquire(&root->lock);
     cucore_status status = cucorei_close_capture(stream, capture);
     if (!capture->adds && status == CUCORE_OK) cucorei_adopt(root, cucore_owned());
-    if (status != CUCORE_OK) root->broken = true;
+    if (status != CUCORE_OK) root->broken = root->gone = true;
+    if (status == CUCORE_OK) status = cucorei_check_intact(root, root); /* a body may have broken */
     root->captures--;
     cucorei_note_reshaped(root);
     cucorei_unlock(&root->lock);
@@ -20914,6 +21738,363 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
 #endif /* CUDA_CORE_NO_GRAPHICS */
 
 #if !defined(CUDA_CORE_NO_SYSTEM)
+
+/* ---- Green contexts ---- */
+
+enum { CUCOREI_WORK_QUEUES_SINCE = 13010 };
+
+CUCOREI_STATIC_ASSERT(sm_set, sizeof(cucorei_CUdevResource) == sizeof((cucore_sm_set *)0)->opaque);
+
+/* A remainder with no SMs is no resource at all. */
+static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int device, uint64_t split,
+                                 cucore_sm_set *sms) {
+    memset(sms, 0, sizeof *sms);
+    sms->device = device;
+    if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM) return;
+    sms->count = resource->as.sm.smCount;
+    if (cucorei_driver.version >= 13000) {
+        sms->min_part = resource->as.sm.minSmPartitionSize;
+        sms->alignment = resource->as.sm.smCoscheduledAlignment;
+    }
+    sms->split = split;
+    memcpy(sms->opaque, resource, sizeof *resource);
+}
+
+static cucore_status cucorei_read_sms(const cucore_sm_set *sms, cucorei_CUdevResource *resource) {
+    memcpy(resource, sms->opaque, sizeof *resource);
+    if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM || !resource->as.sm.smCount)
+        return CUCOREI_INVALID("the set has no SMs");
+    if (sms->count == resource->as.sm.smCount) return CUCORE_OK;
+    return CUCOREI_INVALID("the set's count was changed from %u to %u; split it instead",
+                           resource->as.sm.smCount, sms->count);
+}
+
+/* Of the context or, with none, of the device. */
+static cucore_status cucorei_get_resource(const cucore_context *context, int device, int type,
+                                          cucorei_CUdevResource *resource) {
+    CUCOREI_TRY(cucorei_check_device(device));
+    if (type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM)
+        CUCOREI_NEED_VERSION(CUCOREI_WORK_QUEUES_SINCE, "configuring work queues");
+    CUCOREI_NEED_CALL(DeviceGetDevResource, "a set of SMs");
+    CUCOREI_NEED_CALL(CtxGetDevResource, "a set of SMs");
+    memset(resource, 0, sizeof *resource);
+    CUCOREI_RETURN_IN(
+        NULL, context ? CUCOREI_CU(CtxGetDevResource, (context->state->handle, resource, type))
+                      : CUCOREI_CU(DeviceGetDevResource, (device, resource, type)));
+}
+
+static cucore_status cucorei_get_sms(const cucore_context *context, int device,
+                                     cucore_sm_set *sms) {
+    cucorei_CUdevResource resource;
+    CUCOREI_TRY(cucorei_get_resource(context, device, CUCOREI_CU_DEV_RESOURCE_TYPE_SM, &resource));
+    cucorei_describe_sms(&resource, device, 0, sms);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_sms(int device, cucore_sm_set *sms) {
+    CUCOREI_ENTER_WITH(sms);
+    return cucorei_get_sms(NULL, device, sms);
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_sms(cucore_context *context, cucore_sm_set *sms) {
+    CUCOREI_ENTER_WITH(sms);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    return cucorei_get_sms(context, context->state->device, sms);
+}
+
+static cucore_status cucorei_get_work_queues(const cucore_context *context, int device,
+                                             cucore_work_queues *queues) {
+    cucorei_CUdevResource resource;
+    CUCOREI_TRY(cucorei_get_resource(context, device, CUCOREI_CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG,
+                                     &resource));
+    queues->concurrency = resource.as.wqConfig.wqConcurrencyLimit;
+    queues->balanced =
+        resource.as.wqConfig.sharingScope == CUCOREI_CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_work_queues(int device, cucore_work_queues *queues) {
+    CUCOREI_ENTER_WITH(queues);
+    return cucorei_get_work_queues(NULL, device, queues);
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_work_queues(cucore_context *context,
+                                                           cucore_work_queues *queues) {
+    CUCOREI_ENTER_WITH(queues);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    return cucorei_get_work_queues(context, context->state->device, queues);
+}
+
+/* parts is NULL to count them. */
+static cucore_status cucorei_split_resource(const cucorei_CUdevResource *whole, unsigned min_sms,
+                                            const cucore_sm_split_options *options,
+                                            cucorei_CUdevResource *parts, unsigned *count,
+                                            cucorei_CUdevResource *rest) {
+    unsigned flags = 0;
+    if (CUCOREI_OPTION(options, ignore_coscheduling))
+        flags |= CUCOREI_CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
+    if (CUCOREI_OPTION(options, max_cluster_size))
+        flags |= CUCOREI_CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE;
+    CUCOREI_RETURN_IN(NULL, CUCOREI_CU_OR(DevSmResourceSplitByCount,
+                                          (parts, count, whole, rest, flags, min_sms),
+                                          INVALID_RESOURCE_CONFIGURATION, INVALID_ARGUMENT,
+                                          "the device cannot make such a part of these SMs; ask "
+                                          "for fewer, or change the options"));
+}
+
+static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sms,
+                                       const cucore_sm_split_options *options, size_t capacity,
+                                       cucore_sm_set *parts, size_t *count, cucore_sm_set *rest) {
+    static cucorei_atomic splits;
+    cucorei_CUdevResource whole, left, *made = NULL;
+    CUCOREI_NEED(sms);
+    CUCOREI_NEED(count);
+    if (capacity) CUCOREI_NEED(parts);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(DevSmResourceSplitByCount, "splitting SMs");
+    CUCOREI_TRY(cucorei_read_sms(sms, &whole));
+    if (sms->split)
+        return CUCOREI_INVALID("a part of a split cannot be split; make a green context of it, and "
+                               "split what cucore_context_get_sms gives");
+    if (min_sms > sms->count)
+        return CUCOREI_INVALID("a part of %u SMs does not fit a set of %u", min_sms, sms->count);
+    int device = sms->device; /* an output may be the input */
+    uint64_t split = cucorei_fetch_add(&splits, 1) + 1;
+    unsigned found = capacity < sms->count ? (unsigned)capacity : sms->count;
+    if (found) CUCOREI_GOT(made = (cucorei_CUdevResource *)cucorei_allocate(found * sizeof *made));
+    memset(&left, 0, sizeof left);
+    cucore_status status =
+        cucorei_split_resource(&whole, min_sms, options, made, &found, made ? &left : NULL);
+    for (unsigned i = 0; status == CUCORE_OK && made && i < found; i++)
+        cucorei_describe_sms(&made[i], device, split, &parts[i]);
+    if (rest) cucorei_describe_sms(&left, device, split, rest);
+    *count = found;
+    cucorei_free(made);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsigned min_sms,
+                                                const cucore_sm_split_options *options,
+                                                cucore_sm_set *parts, size_t capacity,
+                                                size_t *count, cucore_sm_set *rest) {
+    CUCOREI_ENTER();
+    cucore_status status = cucorei_split_sms(sms, min_sms, options, capacity, parts, count, rest);
+    if (status == CUCORE_OK) return status;
+    if (parts) memset(parts, 0, capacity * sizeof *parts);
+    if (count) *count = 0;
+    if (rest) memset(rest, 0, sizeof *rest);
+    return status;
+}
+
+static cucore_status cucorei_need_green_contexts(void) {
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(GreenCtxCreate, "a green context");
+    CUCOREI_NEED_CALL(GreenCtxDestroy, "a green context");
+    CUCOREI_NEED_CALL(CtxFromGreenCtx, "a green context");
+    CUCOREI_NEED_CALL(DevResourceGenerateDesc, "a green context");
+    return CUCORE_OK;
+}
+
+/* Else destroying a green context could end the primary one, which waits and takes memory along. */
+static cucore_status cucorei_keep_primary(int device) {
+    cucore_context *primary = NULL;
+    CUCOREI_TRY(cucorei_primary_context(device, NULL, &primary));
+    return cucorei_discard(primary, CUCORE_OK);
+}
+
+static cucore_status cucorei_wrap_green(cucorei_CUgreenCtx green, const char *label,
+                                        cucore_ownership ownership, cucore_context **context) {
+    cucorei_CUcontext handle = NULL;
+    cucore_context *fresh = NULL;
+    CUCOREI_TRY(CUCOREI_CU(CtxFromGreenCtx, (&handle, green)));
+    CUCOREI_TRY(cucorei_wrap_context(handle, label, &fresh));
+    cucore_status status = cucorei_keep_primary(fresh->state->device);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_store_pointer(&fresh->state->green, green);
+    if (ownership.kind == CUCORE_OWNED) cucorei_store(&fresh->state->owns_handle, 1);
+    cucorei_adopt(*context = fresh, ownership);
+    return CUCORE_OK;
+}
+
+/* resources has room for one more than *count, which grows if the work queues take it. */
+static cucore_status cucorei_gather_resources(const cucore_sm_set *sets, cucore_work_queues queues,
+                                              cucorei_CUdevResource *resources, unsigned *count) {
+    for (size_t i = 0; i < *count; i++) {
+        cucore_status status = cucorei_read_sms(&sets[i], &resources[i]);
+        if (status != CUCORE_OK) return cucorei_blame("set", i, status);
+        /* The driver asks for this too, but lets it pass. */
+        if (i && (!sets->split || sets[i].split != sets->split))
+            return CUCOREI_INVALID("sets 0 and %zu could overlap: they must come from one split",
+                                   i);
+        for (size_t j = 0; j < i; j++)
+            if (!memcmp(sets[j].opaque, sets[i].opaque, sizeof sets->opaque))
+                return CUCOREI_INVALID("sets %zu and %zu are the same part", j, i);
+    }
+    if (!queues.concurrency && !queues.balanced) return CUCORE_OK;
+    cucorei_CUdevResource *last = &resources[(*count)++];
+    CUCOREI_TRY(cucorei_get_resource(NULL, sets->device,
+                                     CUCOREI_CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG, last));
+    if (queues.concurrency) last->as.wqConfig.wqConcurrencyLimit = queues.concurrency;
+    last->as.wqConfig.sharingScope = queues.balanced ? CUCOREI_CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED
+                                                     : CUCOREI_CU_WORKQUEUE_SCOPE_DEVICE_CTX;
+    return CUCORE_OK;
+}
+
+/* The driver has no call that frees a descriptor. */
+static cucore_status cucorei_create_green(int device, cucorei_CUdevResource *resources,
+                                          unsigned count, const char *label,
+                                          cucore_context **context) {
+    cucorei_CUdevResourceDesc descriptor = NULL;
+    cucorei_CUgreenCtx green = NULL;
+    CUCOREI_TRY(cucorei_keep_primary(device));
+    CUCOREI_TRY(CUCOREI_CU(DevResourceGenerateDesc, (&descriptor, resources, count)));
+    CUCOREI_TRY(CUCOREI_CU(GreenCtxCreate,
+                           (&green, descriptor, device, CUCOREI_CU_GREEN_CTX_DEFAULT_STREAM)));
+    cucore_status status = cucorei_wrap_green(green, label, cucore_owned(), context);
+    if (status != CUCORE_OK) cucorei_cu.GreenCtxDestroy(green);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_create_green(const cucore_sm_set *sets, size_t count,
+                                                        const cucore_green_options *options,
+                                                        cucore_context **context) {
+    enum { MOST_SETS = 1024 }; /* more than any device has SMs */
+    const cucore_work_queues usual = {0, false};
+    unsigned used = (unsigned)count;
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_NEED(sets);
+    if (!count || count > MOST_SETS)
+        return CUCOREI_INVALID("a green context takes 1 to %d sets, not %zu", MOST_SETS, count);
+    CUCOREI_TRY(cucorei_need_green_contexts());
+    cucorei_CUdevResource *resources =
+        (cucorei_CUdevResource *)cucorei_allocate((count + 1) * sizeof *resources);
+    CUCOREI_GOT(resources);
+    int mode = cucorei_relax();
+    cucore_status status =
+        cucorei_gather_resources(sets, options ? options->work_queues : usual, resources, &used);
+    if (status == CUCORE_OK)
+        status = cucorei_create_green(sets->device, resources, used, CUCOREI_OPTION(options, label),
+                                      context);
+    cucorei_restore_mode(mode);
+    cucorei_free(resources);
+    if (*context && (*context)->object.label) cucorei_name_context(*context);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_from_green_handle(struct CUgreenCtx_st *handle,
+                                                             cucore_ownership ownership,
+                                                             cucore_context **context) {
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "context", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_need_green_contexts());
+    return cucorei_wrap_green(handle, NULL, ownership, context);
+}
+
+CUDA_CORE_API struct CUgreenCtx_st *cucore_context_green_handle(const cucore_context *context) {
+    if (!cucorei_is(context, &cucorei_context_class)) return NULL;
+    return (cucorei_CUgreenCtx)cucorei_load_pointer(&context->state->green);
+}
+
+/* ---- Process checkpoints ----
+ *
+ * The process may be this one, whose other driver calls wait while it is locked. So nothing here
+ * enters a scope or runs deferred releases. */
+
+#define CUCOREI_NEED_CHECKPOINTS(name, pid)                                 \
+    do {                                                                    \
+        if ((pid) <= 0) return CUCOREI_INVALID("%d is no process id", pid); \
+        CUCOREI_TRY(cucorei_need_driver());                                 \
+        CUCOREI_NEED_CALL(name, "checkpointing");                           \
+    } while (0)
+
+static cucore_status cucorei_checked_process(cucorei_CUresult result, const char *what, int pid) {
+    char text[128];
+    snprintf(text, sizeof text, "%s process %d, which must exist and have started CUDA,", what,
+             pid);
+    return cucorei_checked(result, text);
+}
+
+static cucore_status cucorei_process_state(int pid, cucore_process_state *state) {
+    int found = 0;
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetState, pid);
+    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetState(pid, &found),
+                                        "asking about", pid));
+    *state = (unsigned)found < CUCORE_PROCESS_FAILED ? (cucore_process_state)found
+                                                     : CUCORE_PROCESS_FAILED;
+    return CUCORE_OK;
+}
+
+/* The driver's own refusal does not say what the state is. */
+static cucore_status cucorei_expect_process(int pid, cucore_process_state wanted) {
+    static const char *const names[] = {"running", "locked", "checkpointed", "beyond repair"};
+    cucore_process_state state = CUCORE_PROCESS_FAILED;
+    CUCOREI_TRY(cucorei_process_state(pid, &state));
+    if (state == wanted) return CUCORE_OK;
+    return CUCOREI_INVALID("process %d is %s, and must be %s for this", pid, names[state],
+                           names[wanted]);
+}
+
+CUDA_CORE_API cucore_status cucore_process_get_state(int pid, cucore_process_state *state) {
+    CUCOREI_ENTER_WITH(state);
+    return cucorei_process_state(pid, state);
+}
+
+CUDA_CORE_API cucore_status cucore_process_lock(int pid, unsigned timeout_ms) {
+    cucorei_CUcheckpointLockArgs args;
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessLock, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_RUNNING));
+    memset(&args, 0, sizeof args);
+    args.timeoutMs = timeout_ms;
+    return CUCOREI_CU_OR(CheckpointProcessLock, (pid, &args), NOT_READY, DRIVER,
+                         "the process was still busy when the timeout passed, and runs on");
+}
+
+CUDA_CORE_API cucore_status cucore_process_checkpoint(int pid) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessCheckpoint, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    return CUCOREI_CU(CheckpointProcessCheckpoint, (pid, NULL));
+}
+
+CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore_options *options) {
+    cucorei_CUcheckpointRestoreArgs args;
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessRestore, pid);
+    memset(&args, 0, sizeof args);
+    if (options && options->remap_count) {
+        CUCOREI_NEED(options->remaps);
+        CUCOREI_NEED_VERSION(13000, "restoring onto other devices");
+        if (options->remap_count > UINT16_MAX)
+            return CUCOREI_INVALID("%zu remaps are past the limit of %d", options->remap_count,
+                                   UINT16_MAX);
+        args.gpuPairs = options->remaps;
+        args.gpuPairsCount = (unsigned)options->remap_count;
+    }
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_CHECKPOINTED));
+    if (!args.gpuPairs) return CUCOREI_CU(CheckpointProcessRestore, (pid, &args));
+    return CUCOREI_CU_OR(CheckpointProcessRestore, (pid, &args), INVALID_VALUE, INVALID_ARGUMENT,
+                         "the driver refuses the remaps: each device that the process saw needs "
+                         "one, onto a device of the same kind");
+}
+
+CUDA_CORE_API cucore_status cucore_process_unlock(int pid) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessUnlock, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    return CUCOREI_CU(CheckpointProcessUnlock, (pid, NULL));
+}
+
+CUDA_CORE_API cucore_status cucore_process_get_restore_thread(int pid, int *thread) {
+    int found = 0;
+    CUCOREI_ENTER_WITH(thread);
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetRestoreThreadId, pid);
+    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetRestoreThreadId(pid, &found),
+                                        "asking about", pid));
+    *thread = found;
+    return CUCORE_OK;
+}
 
 /* ---- System information ---- */
 

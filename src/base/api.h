@@ -19,6 +19,11 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Graphics is built on views. */
+#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
+#define CUDA_CORE_NO_GRAPHICS
+#endif
+
 /* Says that only the address is taken, or GCC warns of a target that is not initialised yet. */
 #if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
 #define CUCOREI_ADDRESS_ONLY __attribute__((access(none, 1)))
@@ -28,6 +33,7 @@
 
 /* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
 struct CUctx_st;
+struct CUgreenCtx_st;
 struct CUstream_st;
 struct CUevent_st;
 struct CUlib_st;
@@ -54,3 +60,4 @@ typedef struct cucore_graph cucore_graph;
 typedef struct cucore_array cucore_array;
 typedef struct cucore_texture cucore_texture;
 typedef struct cucore_surface cucore_surface;
+typedef struct cucore_tensor_map cucore_tensor_map;

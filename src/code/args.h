@@ -5,9 +5,10 @@
  *
  * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
  * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
- * view arrives as a pointer, a texture or surface as its handle, and each outlives the launch. A
- * struct goes in CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the
- * constructors below and passes cucore_args_of(count, array). */
+ * view arrives as a pointer, a texture or surface as its handle, a tensor map by value, and
+ * the memory behind each outlives the launch. A struct goes in CUCORE_BY_VALUE(lvalue). C99, and
+ * any longer list, fills an array with the constructors below and passes cucore_args_of(count,
+ * array). */
 
 typedef enum cucore_arg_kind {
     CUCORE_ARG_UNSET = 0,
@@ -71,9 +72,24 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
     return cucorei_arg(CUCORE_ARG_SPAN, span.data, span.size, span.buffer);
 }
 struct cucore_view;
+
+/* The arguments of the optional layers: X(name, type) */
+#if defined(CUDA_CORE_NO_TENSOR)
+#define CUCOREI_TENSOR_ARGUMENTS(X)
+#else
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
+CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map);
+#define CUCOREI_TENSOR_ARGUMENTS(X) X(view, struct cucore_view) X(tensor_map, cucore_tensor_map)
+#endif
+#if defined(CUDA_CORE_NO_GRAPHICS)
+#define CUCOREI_GRAPHICS_ARGUMENTS(X)
+#else
 CUDA_CORE_API cucore_arg cucore_arg_texture(const cucore_texture *texture);
 CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
+#define CUCOREI_GRAPHICS_ARGUMENTS(X) X(texture, cucore_texture) X(surface, cucore_surface)
+#endif
+#define CUCOREI_OBJECT_ARGUMENTS(X) \
+    X(buffer, cucore_buffer) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
 /* clang-format off */
@@ -99,7 +115,8 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
     X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)
+    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)     \
+    X(cucore_tensor_map **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -113,16 +130,14 @@ namespace { /* or the linker would let one static copy of the library use anothe
     static inline cucore_arg cucorei_to_arg(type value) { \
         return cucore_arg_##name(value);                  \
     }
+#define CUCOREI_OBJECT_OVERLOAD(name, type) CUCOREI_OVERLOAD(name, const type *)
 #define CUCOREI_FORBID(type) cucore_arg cucorei_to_arg(type) = delete;
 CUCOREI_SCALARS(CUCOREI_OVERLOAD)
 CUCOREI_OVERLOAD(ushort, char16_t)
 CUCOREI_OVERLOAD(pointer, const volatile void *)
 CUCOREI_OVERLOAD(pointer, decltype(nullptr))
-CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
 CUCOREI_OVERLOAD(span, cucore_span)
-CUCOREI_OVERLOAD(texture, const cucore_texture *)
-CUCOREI_OVERLOAD(surface, const cucore_surface *)
-CUCOREI_OVERLOAD(view, const cucore_view *)
+CUCOREI_OBJECT_ARGUMENTS(CUCOREI_OBJECT_OVERLOAD)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
 
 template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
@@ -163,12 +178,10 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
 /* clang-format off */
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
 #define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
+#define CUCOREI_CHOOSE_OBJECT(name, type) type *: cucore_arg_##name, const type *: cucore_arg_##name,
 #define CUCOREI_ARG(x) _Generic((x),                                                   \
     CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
-    cucore_buffer *: cucore_arg_buffer, const cucore_buffer *: cucore_arg_buffer,      \
-    struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
-    cucore_texture *: cucore_arg_texture, const cucore_texture *: cucore_arg_texture,  \
-    cucore_surface *: cucore_arg_surface, const cucore_surface *: cucore_arg_surface,  \
+    CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT)                                    \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 

@@ -1,7 +1,9 @@
 #!/bin/sh
 # Holds the private declarations of the driver's, NVRTC's and NVTX's ABI against NVIDIA's headers,
-# and those of DLPack's against dlpack/dlpack.h. With OLDER_CUDA_HOME, NVIDIA's headers are that
-# toolkit's, and what was only added later, up to CUDA_HOME's, is left out.
+# and those of DLPack's against dlpack/dlpack.h. Work queues need the headers of CUDA 13.1: either
+# in CUDA_HOME, or in CUDA_13_1_INCLUDE, say from pip's nvidia-cuda-runtime.
+# With OLDER_CUDA_HOME, NVIDIA's headers are that toolkit's, and what was only added later, up to
+# CUDA_HOME's, is left out.
 . tests/checks/lib/check.sh
 include=${OLDER_CUDA_HOME:-$CUDA_HOME}/include
 
@@ -20,7 +22,7 @@ without_newer_assertions() {
 
 # Each of these takes a copy of src/.
 declarations_agree() {
-    set -- -I"$1" -isystem "$include" -idirafter tests/checks/abi tests/checks/abi/driver.c
+    set -- -I "$@" -isystem "$include" -idirafter tests/checks/abi tests/checks/abi/driver.c
     if [ -n "${OLDER_CUDA_HOME:-}" ]; then
         c11 -E -P "$@" >"$scratch/all.i" &&
             without_newer_assertions <"$scratch/all.i" >"$scratch/older.i" &&
@@ -75,6 +77,9 @@ for header in cuda.h cudaTypedefs.h nvrtc.h nvJitLink.h nvvm.h; do
 done
 
 check 'prototypes, types, constants and mirrors' declarations_agree src
+if [ -f "${CUDA_13_1_INCLUDE:-}/cuda.h" ]; then
+    check 'the same for CUDA 13.1' declarations_agree src -isystem "$CUDA_13_1_INCLUDE"
+fi
 check 'symbol suffixes' suffixes_agree src
 notices declarations_agree driver/abi_calls.c '/X(Init,/s/unsigned/int/' cuInit
 notices declarations_agree driver/abi_types.c '/X(CUdevice,/s/int/long/' CUdevice

@@ -12,7 +12,8 @@ with_wheels() {
 for package in cuda-12.0 cuda-12.9; do
     has_neighbour $package || continue
     if [ -f "$CUDA_HOME/include/cuda.h" ]; then
-        relay $package env OLDER_CUDA_HOME="$neighbour" sh tests/checks/abi.sh "$build"
+        relay $package env OLDER_CUDA_HOME="$neighbour" CUDA_13_1_INCLUDE= \
+            sh tests/checks/abi.sh "$build"
     else
         lacking "$package, ABI" "no cuda.h in $CUDA_HOME/include; set CUDA_HOME"
     fi

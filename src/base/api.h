@@ -8,6 +8,14 @@
 #define CUCORE_VERSION_MINOR 1
 #define CUCORE_VERSION_PATCH 0
 
+/* Version 1.2.3 is 10203, which #if can compare, and "1.2.3". */
+#define CUCORE_VERSION \
+    (CUCORE_VERSION_MAJOR * 10000 + CUCORE_VERSION_MINOR * 100 + CUCORE_VERSION_PATCH)
+#define CUCORE_VERSION_STRING \
+    CUCOREI_DOTTED_VALUES(CUCORE_VERSION_MAJOR, CUCORE_VERSION_MINOR, CUCORE_VERSION_PATCH)
+#define CUCOREI_DOTTED_VALUES(major, minor, patch) CUCOREI_DOTTED(major, minor, patch)
+#define CUCOREI_DOTTED(major, minor, patch) #major "." #minor "." #patch
+
 #if defined(CUDA_CORE_API)
 #elif defined(CUDA_CORE_STATIC) && defined(__GNUC__)
 #define CUDA_CORE_API static __attribute__((unused))

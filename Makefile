@@ -13,7 +13,7 @@ SIM            := $(BUILD)/sim/libcuda.so.1
 IMPLEMENTATION := $(call objects,tests/implementation.c)
 SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
 
-.PHONY: all run test suite bench header lint format clean
+.PHONY: all run test suite bench header api lint format clean
 all: examples
 
 run: $(BUILD)/examples/tour
@@ -29,6 +29,9 @@ bench: $(BUILD)/bench
 
 header:
 	sh tools/join.sh >cuda_core.h.new && mv cuda_core.h.new cuda_core.h
+
+api:
+	CC='$(CC)' sh tools/list_api.sh >public_names.new && mv public_names.new tests/api/public_names.txt
 
 lint:
 	sh tools/lint.sh
@@ -58,6 +61,7 @@ $(SIM): $(call objects,tests/sim/*.c)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 
 include examples/examples.mk
+include packaging/packaging.mk
 include tests/fuzz/fuzz.mk
 include tests/graphics/graphics.mk
 include tests/interop/interop.mk

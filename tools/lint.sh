@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: tools/lint.sh [--format | STEP...]
-# Runs the steps (format, warnings, tidy, python; by default all), or reformats the sources.
+# Runs the steps (format, layers, warnings, tidy, python; by default all), or reformats the sources.
 # File names here have no spaces, so lists of them are split on purpose.
 # shellcheck disable=SC2046,SC2086
 set -u
@@ -51,6 +51,10 @@ lint_format() {
     clang-format --dry-run -Werror $c_files
 }
 
+lint_layers() {
+    sh tools/check_layers.sh
+}
+
 lint_warnings() {
     for compiler in gcc clang; do
         for language in 'c -std=c11' 'c++ -std=c++11'; do
@@ -92,7 +96,7 @@ if [ "${1:-}" = --format ]; then
     exec make --no-print-directory header
 fi
 
-[ $# -gt 0 ] || set -- format warnings tidy python
+[ $# -gt 0 ] || set -- format layers warnings tidy python
 status=0
 for step; do
     if "lint_$step"; then echo "lint: $step is clean"; else echo "lint: $step FAILED" && status=1; fi

@@ -13,7 +13,7 @@ SIM            := $(BUILD)/sim/libcuda.so.1
 IMPLEMENTATION := $(call objects,tests/implementation.c)
 SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
 
-.PHONY: all run test suite bench header api lint format clean
+.PHONY: all run test suite coverage bench header api lint format clean
 all: examples
 
 run: $(BUILD)/examples/tour
@@ -23,6 +23,9 @@ suite: $(BUILD)/tests $(SIM) $(BUILD)/has_gpu
 
 test: suite examples
 	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)'
+
+coverage:
+	@sh tools/coverage.sh '$(BUILD)'
 
 bench: $(BUILD)/bench
 	@$< $(BENCH)

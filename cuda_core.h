@@ -52,6 +52,11 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Graphics is built on views. */
+#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
+#define CUDA_CORE_NO_GRAPHICS
+#endif
+
 /* Says that only the address is taken, or GCC warns of a target that is not initialised yet. */
 #if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
 #define CUCOREI_ADDRESS_ONLY __attribute__((access(none, 1)))
@@ -61,6 +66,7 @@
 
 /* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
 struct CUctx_st;
+struct CUgreenCtx_st;
 struct CUstream_st;
 struct CUevent_st;
 struct CUlib_st;
@@ -87,6 +93,7 @@ typedef struct cucore_graph cucore_graph;
 typedef struct cucore_array cucore_array;
 typedef struct cucore_texture cucore_texture;
 typedef struct cucore_surface cucore_surface;
+typedef struct cucore_tensor_map cucore_tensor_map;
 
 /* ---- Errors ---- */
 
@@ -101,13 +108,13 @@ typedef enum cucore_status {
     CUCORE_ERROR_NOT_FOUND,
     CUCORE_ERROR_COMPILE,
     CUCORE_ERROR_CONSUMED,    /* a DLPack tensor that was already taken */
-    CUCORE_ERROR_DEVICE_LOST, /* a kernel fault has ended CUDA for this process */
+    CUCORE_ERROR_DEVICE_LOST, /* a kernel fault, or a lost GPU, has ended CUDA for this process */
     CUCORE_ERROR_DRIVER
 } cucore_status;
 
 typedef struct cucore_error {
     cucore_status status;
-    int native;           /* the CUresult or nvrtcResult behind it, or 0 */
+    int native;           /* the driver's, a compiler's or NVML's own code, or 0 */
     const char *function; /* the public function that failed */
     const char *message;  /* names the bad value, the limit and, where known, the cure */
 } cucore_error;
@@ -246,6 +253,12 @@ CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int
 /* The newest CUDA version that the driver supports, as 1000 * major + 10 * minor. */
 CUDA_CORE_API cucore_status cucore_driver_version(int *version);
 
+/* Any entry point of the driver, for what this library does not wrap. With a version of 0, name is
+ * the exact exported one, such as "cuMemAlloc_v2". Otherwise it has no suffix, and the function is
+ * the one that this CUDA version declared, such as 12040. CUCORE_ERROR_NOT_FOUND if there is none.
+ */
+CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int version, void **address);
+
 /* ---- Contexts ---- */
 
 typedef struct cucore_context_options {
@@ -272,6 +285,10 @@ CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *conte
 /* Its device's ordinal, or -1 for NULL. */
 CUDA_CORE_API int cucore_context_device(const cucore_context *context);
 
+/* For libraries that act on the current context, such as cuBLAS and the CUDA runtime: the one call
+ * that changes this thread's. NULL removes that. It holds nothing, and does not block. */
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context);
+
 /* Waits for all work in the context, then runs the deferred releases. The driver breaks any
  * capture in the context for this, so it is refused while one of this library's is open. */
 CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
@@ -280,15 +297,16 @@ CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
 
 typedef struct cucore_stream_options {
     const char *label;
-    int priority; /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    int priority;  /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    bool blocking; /* it synchronises with the legacy default stream */
 } cucore_stream_options;
 
 /* The handles of the default streams, for cucore_stream_from_handle. */
 #define CUCORE_STREAM_LEGACY ((struct CUstream_st *)1)
 #define CUCORE_STREAM_PER_THREAD ((struct CUstream_st *)2)
 
-/* An owned stream that does not synchronise with the legacy one, and holds its context. The driver
- * now and then blocks here. Releasing a stream lets its work finish, and ends its open capture. */
+/* An owned stream that holds its context. The driver now and then blocks here.
+ * Releasing a stream lets its work finish, and ends its open capture. */
 CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
                                                  const cucore_stream_options *options,
                                                  cucore_stream **stream);
@@ -331,8 +349,9 @@ CUDA_CORE_API cucore_status cucore_stream_call(cucore_stream *stream, void (*fun
 
 typedef struct cucore_event_options {
     const char *label;
-    bool timing; /* for cucore_event_elapsed; makes recording slower */
-    bool ipc;    /* can be shared with other processes; excludes timing */
+    bool timing;        /* for cucore_event_elapsed; makes recording slower */
+    bool ipc;           /* can be shared with other processes; excludes timing */
+    bool blocking_sync; /* a thread that waits for it sleeps rather than spins */
 } cucore_event_options;
 
 /* An owned event that holds its context. Does not block. */
@@ -607,6 +626,9 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
                                                   const cucore_mr_handle_options *options,
                                                   cucore_mr **mr);
 
+/* Borrows the pool that cudaMallocAsync uses on the context's device now. */
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr);
+
 /* NULL for a resource that is no pool. */
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr);
 
@@ -615,6 +637,7 @@ typedef struct cucore_mr_stats { /* in bytes */
     size_t cached;               /* idle in the library's caches */
     size_t reserved;             /* taken from the device: both, and what is idle in the pool */
     size_t idle_limit;           /* 0 for a foreign pool, until one is set */
+    size_t peak_reserved;        /* 0 on a device without pools */
 } cucore_mr_stats;
 
 /* The rest is for pools, a context's built-in resource among them. Only trimming blocks. */
@@ -731,6 +754,8 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
                                                      cucore_comparison comparison, uint64_t value);
 
+#if !defined(CUDA_CORE_NO_IPC)
+
 /* ---- Sharing with other processes on this machine ----
  *
  * The exporter keeps what it exported until every importer has released its import and, for plain
@@ -785,6 +810,8 @@ CUDA_CORE_API cucore_status cucore_ipc_send(int socket, const cucore_ipc_descrip
                                             int fd);
 CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor *descriptor,
                                                int *fd);
+
+#endif /* CUDA_CORE_NO_IPC */
 
 /* ---- Object code ---- */
 
@@ -846,6 +873,8 @@ CUDA_CORE_API cucore_status cucore_code_get_variable(cucore_code *code, cucore_c
 /* The same as a buffer, which holds the code and the context until its work has finished. */
 CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_context *context,
                                                     const char *name, cucore_buffer **buffer);
+
+#if !defined(CUDA_CORE_NO_COMPILE)
 
 /* ---- Compiling and linking ----
  *
@@ -924,6 +953,8 @@ CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_cod
 /* Whether it came out of the disk cache. */
 CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code);
 
+#endif /* CUDA_CORE_NO_COMPILE */
+
 /* ---- Kernels ---- */
 
 /* name is an extern "C" name, a mangled one, or one of the code's name expressions. The kernel
@@ -960,9 +991,10 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
  *
  * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
  * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
- * view arrives as a pointer, a texture or surface as its handle, and each outlives the launch. A
- * struct goes in CUCORE_BY_VALUE(lvalue). C99, and any longer list, fills an array with the
- * constructors below and passes cucore_args_of(count, array). */
+ * view arrives as a pointer, a texture or surface as its handle, a tensor map by value, and
+ * the memory behind each outlives the launch. A struct goes in CUCORE_BY_VALUE(lvalue). C99, and
+ * any longer list, fills an array with the constructors below and passes cucore_args_of(count,
+ * array). */
 
 typedef enum cucore_arg_kind {
     CUCORE_ARG_UNSET = 0,
@@ -1026,9 +1058,24 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
     return cucorei_arg(CUCORE_ARG_SPAN, span.data, span.size, span.buffer);
 }
 struct cucore_view;
+
+/* The arguments of the optional layers: X(name, type) */
+#if defined(CUDA_CORE_NO_TENSOR)
+#define CUCOREI_TENSOR_ARGUMENTS(X)
+#else
 CUDA_CORE_API cucore_arg cucore_arg_view(const struct cucore_view *view);
+CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map);
+#define CUCOREI_TENSOR_ARGUMENTS(X) X(view, struct cucore_view) X(tensor_map, cucore_tensor_map)
+#endif
+#if defined(CUDA_CORE_NO_GRAPHICS)
+#define CUCOREI_GRAPHICS_ARGUMENTS(X)
+#else
 CUDA_CORE_API cucore_arg cucore_arg_texture(const cucore_texture *texture);
 CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
+#define CUCOREI_GRAPHICS_ARGUMENTS(X) X(texture, cucore_texture) X(surface, cucore_surface)
+#endif
+#define CUCOREI_OBJECT_ARGUMENTS(X) \
+    X(buffer, cucore_buffer) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
 
 /* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
 /* clang-format off */
@@ -1054,7 +1101,8 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
     X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)
+    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)     \
+    X(cucore_tensor_map **)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -1067,16 +1115,14 @@ extern "C++" {
     static inline cucore_arg cucorei_to_arg(type value) { \
         return cucore_arg_##name(value);                  \
     }
+#define CUCOREI_OBJECT_OVERLOAD(name, type) CUCOREI_OVERLOAD(name, const type *)
 #define CUCOREI_FORBID(type) cucore_arg cucorei_to_arg(type) = delete;
 CUCOREI_SCALARS(CUCOREI_OVERLOAD)
 CUCOREI_OVERLOAD(ushort, char16_t)
 CUCOREI_OVERLOAD(pointer, const volatile void *)
 CUCOREI_OVERLOAD(pointer, decltype(nullptr))
-CUCOREI_OVERLOAD(buffer, const cucore_buffer *)
 CUCOREI_OVERLOAD(span, cucore_span)
-CUCOREI_OVERLOAD(texture, const cucore_texture *)
-CUCOREI_OVERLOAD(surface, const cucore_surface *)
-CUCOREI_OVERLOAD(view, const cucore_view *)
+CUCOREI_OBJECT_ARGUMENTS(CUCOREI_OBJECT_OVERLOAD)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
 
 template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
@@ -1116,12 +1162,10 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_n
 /* clang-format off */
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
 #define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
+#define CUCOREI_CHOOSE_OBJECT(name, type) type *: cucore_arg_##name, const type *: cucore_arg_##name,
 #define CUCOREI_ARG(x) _Generic((x),                                                   \
     CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
-    cucore_buffer *: cucore_arg_buffer, const cucore_buffer *: cucore_arg_buffer,      \
-    struct cucore_view *: cucore_arg_view, const struct cucore_view *: cucore_arg_view, \
-    cucore_texture *: cucore_arg_texture, const cucore_texture *: cucore_arg_texture,  \
-    cucore_surface *: cucore_arg_surface, const cucore_surface *: cucore_arg_surface,  \
+    CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT)                                    \
     cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
 /* clang-format on */
 
@@ -1294,6 +1338,8 @@ typedef struct cucore_occupancy_options {
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config);
+
+#if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Element types ---- */
 
@@ -1645,6 +1691,80 @@ CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExcha
 CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeAPI *exchange,
                                                     cucore_location location, cucore_mr **mr);
 
+/* ---- Tensor maps ----
+ *
+ * What the tensor memory accelerator (TMA) of sm_90 and later needs to know of a view. A map goes
+ * into CUCORE_ARGS as it is and arrives as a `const __grid_constant__ CUtensorMap`. It holds its
+ * context and the view's buffer, which outlives that launch. None of these blocks.
+ *
+ * Every array here is in the view's order of axes, and the last axis must be dense. In a kernel,
+ * coordinates go the other way round. */
+
+#define CUCORE_TENSOR_MAP_MAX_DIMS 5
+#define CUCORE_TENSOR_MAP_SIZE 128
+
+/* How a box is shuffled across the banks of shared memory. The numbers are bytes. */
+typedef enum cucore_swizzle {
+    CUCORE_SWIZZLE_NONE = 0,
+    CUCORE_SWIZZLE_32,
+    CUCORE_SWIZZLE_64,
+    CUCORE_SWIZZLE_128,
+    CUCORE_SWIZZLE_128_ATOM_32, /* these three need sm_100 */
+    CUCORE_SWIZZLE_128_ATOM_32_FLIP_8,
+    CUCORE_SWIZZLE_128_ATOM_64
+} cucore_swizzle;
+
+typedef struct cucore_tensor_map_options {
+    const char *label;
+    unsigned steps[CUCORE_TENSOR_MAP_MAX_DIMS]; /* takes every nth element, up to 8; 0 is 1 */
+    cucore_swizzle swizzle;
+    unsigned interleave_bytes;   /* 0, 16 or 32: for layouts such as NC/8HWC8 */
+    unsigned l2_promotion_bytes; /* 0, 64, 128 or 256: how much L2 fetches at a time */
+    bool nan_fill;               /* floats outside the view are read as NaN rather than zero */
+    bool tf32, flush_denormals;  /* for float32 */
+    bool pad_4_bit; /* 16 elements take 16 bytes of shared memory, as those of 6 bits always do */
+} cucore_tensor_map_options;
+
+/* For moving boxes of box[0] by box[1] ... elements, each extent up to 256. The view has rank 1 to
+ * 5, and elements of 1, 2, 4 or 8 bytes; from sm_100 also packed ones of 4 or 6 bits. Its address,
+ * its other strides and a row of the box are multiples of 16 bytes. */
+CUDA_CORE_API cucore_status cucore_tensor_map_create_tiled(cucore_context *context,
+                                                           const cucore_view *view,
+                                                           const unsigned *box,
+                                                           const cucore_tensor_map_options *options,
+                                                           cucore_tensor_map **map);
+
+typedef enum cucore_im2col_mode {
+    CUCORE_IM2COL_PLAIN = 0,
+    CUCORE_IM2COL_WIDE, /* these two need sm_100, and take corners only for the width */
+    CUCORE_IM2COL_WIDE_128
+} cucore_im2col_mode;
+
+typedef struct cucore_im2col {
+    /* For each axis between the first and the last: how far the corners of the region that is
+     * walked lie from those of the image. A filter of 3 with a padding of 1 has -1 for both. */
+    int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
+    unsigned channels, pixels; /* that one load moves: up to 256, and up to 1024 */
+    cucore_im2col_mode mode;
+} cucore_im2col;
+
+/* For gathering the columns of a convolution, from a view that is NWC, NHWC or NDHWC. */
+CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
+    cucore_context *context, const cucore_view *view, const cucore_im2col *im2col,
+    const cucore_tensor_map_options *options, cucore_tensor_map **map);
+
+/* Points it at another view of the same dtype, shape and strides. Work that is queued or captured
+ * keeps the old one. Not while another thread uses the map. */
+CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map *map,
+                                                              const cucore_view *view);
+
+/* Lends the CUtensorMap, to copy into a struct or to the device. A copy keeps nothing alive. */
+CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map);
+
+#endif /* CUDA_CORE_NO_TENSOR */
+
+#if !defined(CUDA_CORE_NO_GRAPH)
+
 /* ---- Capture and graphs ----
  *
  * A graph holds the buffers, kernels, events and host calls that its nodes name, until its last
@@ -1703,6 +1823,7 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 
 /* What the caller makes from the handle holds nothing. An update changes it. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
 
 /* Instantiates on first use and after a change of shape, which can block. Launches of one graph run
  * one after another. Cannot be captured: add the graph as a child. */
@@ -1805,7 +1926,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   const cucore_node_options *options,
                                                   cucore_node **node);
 
-/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays. */
+/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays.
+ * What a captured node named is held until the graph is updated or released. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 
@@ -1852,6 +1974,10 @@ CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsi
  * launched only as part of that. */
 CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
                                                    unsigned index, cucore_graph **body);
+
+#endif /* CUDA_CORE_NO_GRAPH */
+
+#if !defined(CUDA_CORE_NO_GRAPHICS)
 
 /* ---- Arrays: images in the GPU's own layout ----
  *
@@ -2141,6 +2267,199 @@ CUDA_CORE_API struct CUextMemory_st *
 cucore_external_memory_handle(const cucore_external_memory *memory);
 CUDA_CORE_API struct CUextSemaphore_st *cucore_semaphore_handle(const cucore_semaphore *semaphore);
 
+#endif /* CUDA_CORE_NO_GRAPHICS */
+
+#if !defined(CUDA_CORE_NO_SYSTEM)
+
+/* ---- Green contexts ----
+ *
+ * A green context runs its kernels on some of a device's multiprocessors (SMs). In all else it is
+ * an ordinary cucore_context, which shares its memory with the device's primary one. All of this
+ * needs a driver for CUDA 12.4, and none of it blocks unless its comment says so. */
+
+/* Some of a device's SMs, by value. It owns nothing, and its fields are only for reading. */
+typedef struct cucore_sm_set {
+    int device;
+    unsigned count;
+    unsigned min_part, alignment; /* of the parts of a split; 0 before CUDA 13.0 */
+    uint64_t split;      /* tells apart the splits that parts come from; 0 if it is no part */
+    uint64_t opaque[18]; /* the CUdevResource */
+} cucore_sm_set;
+
+CUDA_CORE_API cucore_status cucore_device_get_sms(int device, cucore_sm_set *sms);
+/* Of any context. A green one's can be split further. */
+CUDA_CORE_API cucore_status cucore_context_get_sms(cucore_context *context, cucore_sm_set *sms);
+
+typedef struct cucore_sm_split_options {
+    bool ignore_coscheduling; /* finer parts, at the cost of large clusters */
+    bool max_cluster_size;    /* parts that take the largest clusters possible; from sm_90 */
+} cucore_sm_split_options;
+
+/* Makes up to `capacity` equal parts that do not overlap, each of min_sms or more: the device
+ * rounds up, so fewer may fit. With a capacity of 0, only counts how many would. rest gets the SMs
+ * that are left over, and may be NULL. */
+CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsigned min_sms,
+                                                const cucore_sm_split_options *options,
+                                                cucore_sm_set *parts, size_t capacity,
+                                                size_t *count, cucore_sm_set *rest);
+
+/* Streams reach the device through work queues, and those that share one may wait for each other.
+ * Anything but zero needs a driver for CUDA 13.1. */
+typedef struct cucore_work_queues {
+    unsigned concurrency; /* how many streams are expected to be busy at once; 0: the device's */
+    bool balanced;        /* shares none with other balanced contexts, where that is possible */
+} cucore_work_queues;
+
+CUDA_CORE_API cucore_status cucore_device_get_work_queues(int device, cucore_work_queues *queues);
+CUDA_CORE_API cucore_status cucore_context_get_work_queues(cucore_context *context,
+                                                           cucore_work_queues *queues);
+
+typedef struct cucore_green_options {
+    const char *label;
+    cucore_work_queues work_queues;
+} cucore_green_options;
+
+/* On one set, or on several from the same split. Waits for running kernels. It starts the primary
+ * context, which is kept until cucore_shutdown. */
+CUDA_CORE_API cucore_status cucore_context_create_green(const cucore_sm_set *sets, size_t count,
+                                                        const cucore_green_options *options,
+                                                        cucore_context **context);
+
+/* As cucore_context_from_handle, for a CUgreenCtx. */
+CUDA_CORE_API cucore_status cucore_context_from_green_handle(struct CUgreenCtx_st *handle,
+                                                             cucore_ownership ownership,
+                                                             cucore_context **context);
+
+/* NULL unless one of the two above has made a wrapper of this context. */
+CUDA_CORE_API struct CUgreenCtx_st *cucore_context_green_handle(const cucore_context *context);
+
+/* ---- Process checkpoints ----
+ *
+ * These move a process's GPU state into its host memory and back: lock, checkpoint, restore,
+ * unlock. They need Linux, a driver for CUDA 12.8 and the right to control that process. All block.
+ * A step out of turn is CUCORE_ERROR_INVALID_ARGUMENT, and changes nothing. */
+
+typedef enum cucore_process_state {
+    CUCORE_PROCESS_RUNNING = 0,
+    CUCORE_PROCESS_LOCKED,       /* its CUDA calls wait */
+    CUCORE_PROCESS_CHECKPOINTED, /* and it has nothing left on any GPU */
+    CUCORE_PROCESS_FAILED        /* a checkpoint or restore went wrong, for good */
+} cucore_process_state;
+
+CUDA_CORE_API cucore_status cucore_process_get_state(int pid, cucore_process_state *state);
+
+/* From running to locked, once its queued work has finished. A timeout_ms of 0 has no limit. Past
+ * the limit the process runs on, and the status is CUCORE_ERROR_DRIVER with a native of 600. */
+CUDA_CORE_API cucore_status cucore_process_lock(int pid, unsigned timeout_ms);
+
+/* From locked to checkpointed. */
+CUDA_CORE_API cucore_status cucore_process_checkpoint(int pid);
+
+/* UUIDs as in cucore_device_info, of two devices of the same kind. */
+typedef struct cucore_device_remap {
+    unsigned char from[16], to[16];
+} cucore_device_remap;
+
+typedef struct cucore_restore_options {
+    const cucore_device_remap *remaps;
+    size_t remap_count; /* 0, or with a driver for CUDA 13.0 one for each device that it saw */
+} cucore_restore_options;
+
+/* From checkpointed to locked. */
+CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore_options *options);
+
+/* From locked to running. */
+CUDA_CORE_API cucore_status cucore_process_unlock(int pid);
+
+/* The id of its thread that serves these calls, which a tool that freezes it must leave running. */
+CUDA_CORE_API cucore_status cucore_process_get_restore_thread(int pid, int *thread);
+
+/* ---- System information ----
+ *
+ * From NVML, which comes with the driver and is loaded on first use; without it these give
+ * CUCORE_ERROR_NO_DRIVER. A device is its CUDA ordinal, whatever number nvidia-smi gives it. For a
+ * MIG instance, memory and processes are its own, and the rest is the whole GPU's. */
+
+typedef struct cucore_system_versions {
+    char driver[80]; /* "580.65.06" */
+    char nvml[80];   /* "13.580.65.06" */
+    int cuda;        /* as cucore_driver_version gives it, or -1 if NVML cannot tell */
+} cucore_system_versions;
+
+/* Needs no device, and does not start CUDA. */
+CUDA_CORE_API cucore_status cucore_system_get_versions(cucore_system_versions *versions);
+
+/* Each is -1 if the device does not report it. */
+typedef struct cucore_system_readings {
+    /* In bytes, over all processes. The total is the sum of the other three. */
+    int64_t memory_total, memory_reserved, memory_used, memory_free;
+    /* How much of the latest sample period, a second at most, each was busy. */
+    int compute_percent, memory_percent;
+    int celsius;
+    int milliwatts, max_milliwatts;
+    int sm_mhz, max_sm_mhz;
+    int memory_mhz, max_memory_mhz;
+} cucore_system_readings;
+
+CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
+                                                       cucore_system_readings *readings);
+
+typedef struct cucore_system_process {
+    int64_t pid;    /* in a container, it may be the host's number for the process */
+    int64_t memory; /* of the device, in bytes; -1 if that is not reported */
+} cucore_system_process;
+
+/* The processes that have a CUDA context on the device. Gives the count of all, and fills in as
+ * many as there is room for; with a capacity of 0 the array may be NULL. */
+CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
+                                                         cucore_system_process *processes,
+                                                         size_t capacity, size_t *count);
+
+/* The part of the host that is nearest to a device. */
+typedef struct cucore_system_affinity {
+    uint64_t cpus[64]; /* CPU n is bit n % 64 of word n / 64, as sched_setaffinity takes them */
+    int cpu_count;     /* of the bits set; 0 if they are not reported */
+    int numa_node;     /* the lowest if there are several; -1 if it is not reported */
+} cucore_system_affinity;
+
+CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
+                                                       cucore_system_affinity *affinity);
+
+/* What PCIe traffic between two devices has to cross, from near to far. */
+typedef enum cucore_system_path {
+    CUCORE_PATH_UNKNOWN = 0,
+    CUCORE_PATH_SAME_GPU,
+    CUCORE_PATH_SAME_BOARD,
+    CUCORE_PATH_ONE_SWITCH,
+    CUCORE_PATH_SWITCHES,
+    CUCORE_PATH_HOST_BRIDGE,
+    CUCORE_PATH_NUMA_NODE, /* several host bridges of one node */
+    CUCORE_PATH_SYSTEM     /* the link between nodes */
+} cucore_system_path;
+
+typedef struct cucore_system_topology {
+    cucore_system_path path;
+    bool nvlink; /* reported to join the two GPUs, directly or through switches */
+} cucore_system_topology;
+
+CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
+                                                       cucore_system_topology *topology);
+
+typedef struct cucore_system_nvlink {
+    int index;              /* among the device's links */
+    int version;            /* an nvmlNvlinkVersion_t, or -1 if it is not reported */
+    bool to_switch;         /* the far end is reported to be an NVSwitch */
+    char remote_pci_id[32]; /* for cucore_device_find_by_pci_id; "" if it is not reported */
+} cucore_system_nvlink;
+
+/* The links that are up, listed as processes are. A device without NVLink has none. */
+CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
+                                                       size_t capacity, size_t *count);
+
+#endif /* CUDA_CORE_NO_SYSTEM */
+
+#if !defined(CUDA_CORE_NO_TENSOR)
+
 /* ---- Private: the arithmetic of layouts, inline for the sake of the DLTensor converters ---- */
 
 typedef enum cucorei_flaw {
@@ -2309,7 +2628,11 @@ static inline bool cucorei_is_padded(const cucore_view *view) {
     return view->padded && cucore_dtype_bits(view->dtype) % 8;
 }
 
+#endif /* CUDA_CORE_NO_TENSOR */
+
 #endif /* CUDA_CORE_H */
+
+#if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Views and DLTensors ----
  *
@@ -2353,6 +2676,8 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 }
 #endif
 
+#endif /* CUDA_CORE_NO_TENSOR */
+
 /* ================================ The implementation ================================ */
 
 #if defined(CUDA_CORE_IMPLEMENTATION) && !defined(CUCOREI_IMPLEMENTED)
@@ -2365,10 +2690,7 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 #pragma GCC optimize("Os")
 #endif
 
-/* A layer that is left out takes those on top of it along, and leaves helpers below it unused. */
-#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
-#define CUDA_CORE_NO_GRAPHICS
-#endif
+/* A layer that is left out leaves helpers below it unused. */
 #if defined(__GNUC__) && \
     (defined(CUDA_CORE_NO_IPC) || defined(CUDA_CORE_NO_COMPILE) || defined(CUDA_CORE_NO_GRAPH) || \
      defined(CUDA_CORE_NO_GRAPHICS) || defined(CUDA_CORE_NO_SYSTEM))
@@ -4017,7 +4339,7 @@ static inline void cucorei_requeue(cucorei_object *object, cucorei_verdict verdi
         cucorei_enqueue_blocking(object);
 }
 
-static CUCOREI_APART void cucorei_destroy(cucorei_object *object) {
+static CUCOREI_APART CUCOREI_QUICK void cucorei_destroy(cucorei_object *object) {
     cucorei_requeue(object, cucorei_me.only_queues ? cucorei_later(object, CUCOREI_READY_LANE, 0)
                                                    : cucorei_step(object));
 }
@@ -4408,60 +4730,74 @@ static inline void cucorei_adopt(void *created, cucore_ownership ownership) {
  * These are lists so that a test can hold each line against NVIDIA's headers. */
 
 /* X(their name, what it is to us) */
-#define CUCOREI_ABI_TYPES(X)                                      \
-    X(CUresult, int)                                              \
-    X(CUdevice, int)                                              \
-    X(CUdeviceptr, unsigned long long)                            \
-    X(cuuint64_t, uint64_t)                                       \
-    X(CUcontext, struct CUctx_st *)                               \
-    X(CUstream, struct CUstream_st *)                             \
-    X(CUevent, struct CUevent_st *)                               \
-    X(CUmemoryPool, struct CUmemPoolHandle_st *)                  \
-    X(CUlibrary, struct CUlib_st *)                               \
-    X(CUkernel, struct CUkern_st *)                               \
-    X(CUfunction, struct CUfunc_st *)                             \
-    X(CUgraph, struct CUgraph_st *)                               \
-    X(CUgraphNode, struct CUgraphNode_st *)                       \
-    X(CUgraphExec, struct CUgraphExec_st *)                       \
-    X(CUuserObject, struct CUuserObject_st *)                     \
-    X(CUdevice_attribute, int)                                    \
-    X(CUfunction_attribute, int)                                  \
-    X(CUpointer_attribute, int)                                   \
-    X(CUmemPool_attribute, int)                                   \
-    X(CUjit_option, int)                                          \
-    X(CUlibraryOption, int)                                       \
-    X(CUstreamCaptureMode, int)                                   \
-    X(CUstreamCaptureStatus, int)                                 \
-    X(cuuint32_t, uint32_t)                                       \
-    X(CUmemGenericAllocationHandle, unsigned long long)           \
-    X(CUmemAccess_flags, int)                                     \
-    X(CUmem_advise, int)                                          \
-    X(CUmem_range_attribute, int)                                 \
-    X(CUmemAllocationGranularity_flags, int)                      \
-    X(CUmemAllocationHandleType, int)                             \
-    X(CUmodule, struct CUmod_st *)                                \
-    X(CUlinkState, struct CUlinkState_st *)                       \
-    X(CUjitInputType, int)                                        \
-    X(nvJitLinkResult, int)                                       \
-    X(nvJitLinkInputType, int)                                    \
-    X(nvJitLinkHandle, struct nvJitLink *)                        \
-    X(nvvmResult, int)                                            \
-    X(nvvmProgram, struct _nvvmProgram *)                         \
-    X(CUarray, struct CUarray_st *)                               \
-    X(CUmipmappedArray, struct CUmipmappedArray_st *)             \
-    X(CUtexObject, unsigned long long)                            \
-    X(CUsurfObject, unsigned long long)                           \
-    X(CUgraphicsResource, struct CUgraphicsResource_st *)         \
-    X(CUexternalMemory, struct CUextMemory_st *)                  \
-    X(CUexternalSemaphore, struct CUextSemaphore_st *)            \
-    X(CUGLDeviceList, int)                                        \
-    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st) \
-    X(CUkernelNodeAttrID, int)                                    \
-    X(CUgraphNodeType, int)                                       \
-    X(CUgraphMem_attribute, int)                                  \
-    X(CUgraphConditionalHandle, uint64_t)                         \
-    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                 \
-    X(nvrtcResult, int)                                           \
+#define CUCOREI_ABI_TYPES(X)                                            \
+    X(CUresult, int)                                                    \
+    X(CUdevice, int)                                                    \
+    X(CUdeviceptr, unsigned long long)                                  \
+    X(cuuint64_t, uint64_t)                                             \
+    X(CUcontext, struct CUctx_st *)                                     \
+    X(CUstream, struct CUstream_st *)                                   \
+    X(CUevent, struct CUevent_st *)                                     \
+    X(CUmemoryPool, struct CUmemPoolHandle_st *)                        \
+    X(CUlibrary, struct CUlib_st *)                                     \
+    X(CUkernel, struct CUkern_st *)                                     \
+    X(CUfunction, struct CUfunc_st *)                                   \
+    X(CUgraph, struct CUgraph_st *)                                     \
+    X(CUgraphNode, struct CUgraphNode_st *)                             \
+    X(CUgraphExec, struct CUgraphExec_st *)                             \
+    X(CUuserObject, struct CUuserObject_st *)                           \
+    X(CUdevice_attribute, int)                                          \
+    X(CUfunction_attribute, int)                                        \
+    X(CUpointer_attribute, int)                                         \
+    X(CUmemPool_attribute, int)                                         \
+    X(CUjit_option, int)                                                \
+    X(CUlibraryOption, int)                                             \
+    X(CUstreamCaptureMode, int)                                         \
+    X(CUstreamCaptureStatus, int)                                       \
+    X(cuuint32_t, uint32_t)                                             \
+    X(CUmemGenericAllocationHandle, unsigned long long)                 \
+    X(CUmemAccess_flags, int)                                           \
+    X(CUmem_advise, int)                                                \
+    X(CUmem_range_attribute, int)                                       \
+    X(CUmemAllocationGranularity_flags, int)                            \
+    X(CUmemAllocationHandleType, int)                                   \
+    X(CUmodule, struct CUmod_st *)                                      \
+    X(CUlinkState, struct CUlinkState_st *)                             \
+    X(CUjitInputType, int)                                              \
+    X(nvJitLinkResult, int)                                             \
+    X(nvJitLinkInputType, int)                                          \
+    X(nvJitLinkHandle, struct nvJitLink *)                              \
+    X(nvvmResult, int)                                                  \
+    X(nvvmProgram, struct _nvvmProgram *)                               \
+    X(CUarray, struct CUarray_st *)                                     \
+    X(CUmipmappedArray, struct CUmipmappedArray_st *)                   \
+    X(CUtexObject, unsigned long long)                                  \
+    X(CUsurfObject, unsigned long long)                                 \
+    X(CUgraphicsResource, struct CUgraphicsResource_st *)               \
+    X(CUexternalMemory, struct CUextMemory_st *)                        \
+    X(CUexternalSemaphore, struct CUextSemaphore_st *)                  \
+    X(CUGLDeviceList, int)                                              \
+    X(CUDA_RESOURCE_VIEW_DESC, struct CUDA_RESOURCE_VIEW_DESC_st)       \
+    X(CUkernelNodeAttrID, int)                                          \
+    X(CUgraphNodeType, int)                                             \
+    X(CUgraphMem_attribute, int)                                        \
+    X(CUgraphConditionalHandle, uint64_t)                               \
+    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                       \
+    X(CUgreenCtx, struct CUgreenCtx_st *)                               \
+    X(CUdevResourceDesc, struct CUdevResourceDesc_st *)                 \
+    X(CUdevResourceType, int)                                           \
+    X(CUtensorMap, struct CUtensorMap_st)                               \
+    X(CUtensorMapDataType, int)                                         \
+    X(CUtensorMapInterleave, int)                                       \
+    X(CUtensorMapSwizzle, int)                                          \
+    X(CUtensorMapL2promotion, int)                                      \
+    X(CUtensorMapFloatOOBfill, int)                                     \
+    X(CUtensorMapIm2ColWideMode, int)                                   \
+    X(CUprocessState, int)                                              \
+    X(CUcheckpointCheckpointArgs, struct CUcheckpointCheckpointArgs_st) \
+    X(CUcheckpointUnlockArgs, struct CUcheckpointUnlockArgs_st)         \
+    X(CUdriverProcAddressQueryResult, int)                              \
+    X(nvrtcResult, int)                                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
@@ -4655,6 +4991,30 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
     X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
+    X(CU_EVENT_BLOCKING_SYNC, 1)                                    \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                         \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, 3)                       \
+    X(CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION, 915)               \
+    X(CU_DEV_RESOURCE_TYPE_SM, 1)                                   \
+    X(CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 1)           \
+    X(CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE, 2)       \
+    X(CU_GREEN_CTX_DEFAULT_STREAM, 1)                               \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT32, 3)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_INT64, 5)                             \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT64, 8)                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                          \
+    X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ, 10)                      \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                         \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ, 12)                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B, 13)                     \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B, 14)                    \
+    X(CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B, 15)                    \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -4877,6 +5237,42 @@ typedef struct cucorei_CUgraphNodeParams {
     long long reserved2;
 } cucorei_CUgraphNodeParams;
 
+/* ---- The driver's structs for green contexts and checkpoints ---- */
+
+/* X(their name, value). A list of its own, since headers before CUDA 13.1 lack these. */
+#define CUCOREI_ABI_CONSTANTS_13_1(X)              \
+    X(CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG, 1000) \
+    X(CU_WORKQUEUE_SCOPE_DEVICE_CTX, 0)            \
+    X(CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED, 1)
+enum { CUCOREI_ABI_CONSTANTS_13_1(CUCOREI_DEFINE_CONSTANT) CUCOREI_ABI_CONSTANTS_13_1_END };
+
+typedef struct cucorei_CUdevResource {
+    int type;
+    unsigned char internal[92];
+    union {
+        struct {
+            unsigned smCount, minSmPartitionSize, smCoscheduledAlignment;
+        } sm;
+        struct {
+            cucorei_CUdevice device;
+            unsigned wqConcurrencyLimit;
+            int sharingScope;
+        } wqConfig;
+        uint64_t reserved[6];
+    } as;
+} cucorei_CUdevResource;
+
+typedef struct cucorei_CUcheckpointLockArgs {
+    unsigned timeoutMs, reserved0;
+    uint64_t reserved1[7];
+} cucorei_CUcheckpointLockArgs;
+
+typedef struct cucorei_CUcheckpointRestoreArgs {
+    const void *gpuPairs;
+    unsigned gpuPairsCount;
+    char reserved[52];
+} cucorei_CUcheckpointRestoreArgs;
+
 /* ---- The entry points ----
  *
  * X(name without "cu", suffix of the exported symbol, version of this prototype, parameters).
@@ -4903,6 +5299,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(CtxCreate, _v2, 3020, (T(CUcontext) *, unsigned, T(CUdevice))) \
     X(CtxDestroy, _v2, 4000, (T(CUcontext))) \
     X(CtxGetCurrent, , 4000, (T(CUcontext) *)) \
+    X(CtxSetCurrent, , 4000, (T(CUcontext))) \
     X(CtxPushCurrent, _v2, 4000, (T(CUcontext))) \
     X(CtxPopCurrent, _v2, 4000, (T(CUcontext) *)) \
     X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
@@ -4930,6 +5327,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
     X(MemFreeHost, , 2000, (void *)) \
     X(MemPoolCreate, , 11020, (T(CUmemoryPool) *, const T(CUmemPoolProps) *)) \
+    X(DeviceGetMemPool, , 11020, (T(CUmemoryPool) *, T(CUdevice))) \
     X(MemPoolDestroy, , 11020, (T(CUmemoryPool))) \
     X(MemPoolSetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
     X(MemPoolGetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
@@ -5095,6 +5493,36 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemAllocAsync, , 11020, (T(CUdeviceptr) *, size_t, T(CUstream))) \
     X(DeviceGetGraphMemAttribute, , 11040, (T(CUdevice), T(CUgraphMem_attribute), void *)) \
     X(DeviceGraphMemTrim, , 11040, (T(CUdevice))) \
+    X(GetProcAddress, _v2, 12000, (const char *, void **, int, T(cuuint64_t), \
+        T(CUdriverProcAddressQueryResult) *)) \
+    X(DeviceGetDevResource, , 12040, (T(CUdevice), T(CUdevResource) *, T(CUdevResourceType))) \
+    X(CtxGetDevResource, , 12040, (T(CUcontext), T(CUdevResource) *, T(CUdevResourceType))) \
+    X(DevSmResourceSplitByCount, , 12040, (T(CUdevResource) *, unsigned *, \
+        const T(CUdevResource) *, T(CUdevResource) *, unsigned, unsigned)) \
+    X(DevResourceGenerateDesc, , 12040, (T(CUdevResourceDesc) *, T(CUdevResource) *, unsigned)) \
+    X(GreenCtxCreate, , 12040, (T(CUgreenCtx) *, T(CUdevResourceDesc), T(CUdevice), unsigned)) \
+    X(GreenCtxDestroy, , 12040, (T(CUgreenCtx))) \
+    X(CtxFromGreenCtx, , 12040, (T(CUcontext) *, T(CUgreenCtx))) \
+    X(TensorMapEncodeTiled, , 12000, (T(CUtensorMap) *, T(CUtensorMapDataType), T(cuuint32_t), \
+        void *, const T(cuuint64_t) *, const T(cuuint64_t) *, const T(cuuint32_t) *, \
+        const T(cuuint32_t) *, T(CUtensorMapInterleave), T(CUtensorMapSwizzle), \
+        T(CUtensorMapL2promotion), T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapEncodeIm2col, , 12000, (T(CUtensorMap) *, T(CUtensorMapDataType), T(cuuint32_t), \
+        void *, const T(cuuint64_t) *, const T(cuuint64_t) *, const int *, const int *, \
+        T(cuuint32_t), T(cuuint32_t), const T(cuuint32_t) *, T(CUtensorMapInterleave), \
+        T(CUtensorMapSwizzle), T(CUtensorMapL2promotion), T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapEncodeIm2colWide, , 12080, (T(CUtensorMap) *, T(CUtensorMapDataType), \
+        T(cuuint32_t), void *, const T(cuuint64_t) *, const T(cuuint64_t) *, int, int, \
+        T(cuuint32_t), T(cuuint32_t), const T(cuuint32_t) *, T(CUtensorMapInterleave), \
+        T(CUtensorMapIm2ColWideMode), T(CUtensorMapSwizzle), T(CUtensorMapL2promotion), \
+        T(CUtensorMapFloatOOBfill))) \
+    X(TensorMapReplaceAddress, , 12000, (T(CUtensorMap) *, void *)) \
+    X(CheckpointProcessGetState, , 12080, (int, T(CUprocessState) *)) \
+    X(CheckpointProcessGetRestoreThreadId, , 12080, (int, int *)) \
+    X(CheckpointProcessLock, , 12080, (int, T(CUcheckpointLockArgs) *)) \
+    X(CheckpointProcessCheckpoint, , 12080, (int, T(CUcheckpointCheckpointArgs) *)) \
+    X(CheckpointProcessRestore, , 12080, (int, T(CUcheckpointRestoreArgs) *)) \
+    X(CheckpointProcessUnlock, , 12080, (int, T(CUcheckpointUnlockArgs) *)) \
     X(UserObjectCreate, , 11030, (T(CUuserObject) *, void *, T(CUhostFn), unsigned, unsigned)) \
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
@@ -5199,6 +5627,8 @@ static struct {
     cucorei_atomic loaded;
     cucorei_lock lock;
     int version; /* 1000 * major + 10 * minor */
+    void *(*find)(void *source, const char *name);
+    void *source;
 } cucorei_driver;
 
 /* After one of these the driver fails every call until the process ends. */
@@ -5346,6 +5776,8 @@ static cucore_status cucorei_open_driver(cucorei_driver_attempt *attempt) {
         if (!attempt->origin[0])
             snprintf(attempt->origin, sizeof attempt->origin, CUCOREI_DRIVER_FILE);
     }
+    cucorei_driver.find = find;
+    cucorei_driver.source = source;
     return cucorei_start_driver(attempt, cucorei_resolve(&cucorei_cu, cucorei_driver_symbols,
                                                          CUCOREI_COUNT(cucorei_driver_symbols),
                                                          find, source));
@@ -5872,6 +6304,209 @@ static bool cucorei_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
                                      path);
 }
 
+/* ---- NVML, loaded on first use ---- */
+
+#if defined(_WIN32)
+#define CUCOREI_NVML_FILE "nvml.dll"
+#else
+#define CUCOREI_NVML_FILE "libnvidia-ml.so.1"
+#endif
+
+typedef struct nvmlDevice_st *cucorei_nvmlDevice_t;
+
+/* Every enumeration of theirs is an unsigned to us. */
+typedef unsigned cucorei_nvmlReturn_t, cucorei_nvmlTemperatureSensors_t, cucorei_nvmlClockType_t,
+    cucorei_nvmlGpuTopologyLevel_t, cucorei_nvmlGpuP2PCapsIndex_t, cucorei_nvmlGpuP2PStatus_t,
+    cucorei_nvmlEnableState_t, cucorei_nvmlIntNvLinkDeviceType_t;
+
+typedef struct cucorei_nvmlMemory_v2_t {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} cucorei_nvmlMemory_v2_t;
+
+typedef struct cucorei_nvmlUtilization_t {
+    unsigned gpu, memory;
+} cucorei_nvmlUtilization_t;
+
+typedef struct cucorei_nvmlProcessInfo_t {
+    unsigned pid;
+    unsigned long long usedGpuMemory;
+    unsigned gpuInstanceId, computeInstanceId;
+} cucorei_nvmlProcessInfo_t;
+
+typedef struct cucorei_nvmlPciInfo_t {
+    char busIdLegacy[16];
+    unsigned domain, bus, device, pciDeviceId, pciSubSystemId;
+    char busId[32];
+} cucorei_nvmlPciInfo_t;
+
+/* clang-format off */
+#define CUCOREI_NVML_CONSTANTS(X) \
+    X(NVML_SUCCESS, 0) \
+    X(NVML_ERROR_NOT_SUPPORTED, 3) \
+    X(NVML_ERROR_NO_PERMISSION, 4) \
+    X(NVML_ERROR_NOT_FOUND, 6) \
+    X(NVML_ERROR_INSUFFICIENT_SIZE, 7) \
+    X(NVML_ERROR_GPU_IS_LOST, 15) \
+    X(NVML_ERROR_MEMORY, 20) \
+    X(NVML_TEMPERATURE_GPU, 0) \
+    X(NVML_CLOCK_SM, 1) \
+    X(NVML_CLOCK_MEM, 2) \
+    X(NVML_AFFINITY_SCOPE_NODE, 0) \
+    X(NVML_TOPOLOGY_INTERNAL, 0) \
+    X(NVML_TOPOLOGY_SINGLE, 10) \
+    X(NVML_TOPOLOGY_MULTIPLE, 20) \
+    X(NVML_TOPOLOGY_HOSTBRIDGE, 30) \
+    X(NVML_TOPOLOGY_NODE, 40) \
+    X(NVML_TOPOLOGY_SYSTEM, 50) \
+    X(NVML_P2P_CAPS_INDEX_NVLINK, 2) \
+    X(NVML_P2P_STATUS_OK, 0) \
+    X(NVML_NVLINK_DEVICE_TYPE_SWITCH, 2) \
+    X(nvmlMemory_v2, 0x2000028)
+
+/* X(name without "nvml", suffix of the exported symbol, parameters). The NVML of every CUDA 12
+ * driver has them all. */
+#define CUCOREI_NVML_CALLS(X, T) \
+    X(Init, _v2, (void)) \
+    X(Shutdown, , (void)) \
+    X(SystemGetDriverVersion, , (char *, unsigned)) \
+    X(SystemGetNVMLVersion, , (char *, unsigned)) \
+    X(SystemGetCudaDriverVersion, _v2, (int *)) \
+    X(DeviceGetHandleByUUID, , (const char *, T(nvmlDevice_t) *)) \
+    X(DeviceGetDeviceHandleFromMigDeviceHandle, , (T(nvmlDevice_t), T(nvmlDevice_t) *)) \
+    X(DeviceGetMemoryInfo, _v2, (T(nvmlDevice_t), T(nvmlMemory_v2_t) *)) \
+    X(DeviceGetUtilizationRates, , (T(nvmlDevice_t), T(nvmlUtilization_t) *)) \
+    X(DeviceGetTemperature, , (T(nvmlDevice_t), T(nvmlTemperatureSensors_t), unsigned *)) \
+    X(DeviceGetPowerUsage, , (T(nvmlDevice_t), unsigned *)) \
+    X(DeviceGetEnforcedPowerLimit, , (T(nvmlDevice_t), unsigned *)) \
+    X(DeviceGetClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
+    X(DeviceGetMaxClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
+    X(DeviceGetComputeRunningProcesses, _v3, \
+      (T(nvmlDevice_t), unsigned *, T(nvmlProcessInfo_t) *)) \
+    X(DeviceGetCpuAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *)) \
+    X(DeviceGetMemoryAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *, unsigned)) \
+    X(DeviceGetTopologyCommonAncestor, , \
+      (T(nvmlDevice_t), T(nvmlDevice_t), T(nvmlGpuTopologyLevel_t) *)) \
+    X(DeviceGetP2PStatus, , \
+      (T(nvmlDevice_t), T(nvmlDevice_t), T(nvmlGpuP2PCapsIndex_t), T(nvmlGpuP2PStatus_t) *)) \
+    X(DeviceGetNvLinkState, , (T(nvmlDevice_t), unsigned, T(nvmlEnableState_t) *)) \
+    X(DeviceGetNvLinkVersion, , (T(nvmlDevice_t), unsigned, unsigned *)) \
+    X(DeviceGetNvLinkRemoteDeviceType, , \
+      (T(nvmlDevice_t), unsigned, T(nvmlIntNvLinkDeviceType_t) *)) \
+    X(DeviceGetNvLinkRemotePciInfo, _v2, (T(nvmlDevice_t), unsigned, T(nvmlPciInfo_t) *))
+/* clang-format on */
+
+#define CUCOREI_NVML_CONSTANT(name, value) CUCOREI_##name = (value),
+/* NVML refuses a link beyond its own limit, which grows, so ours leaves room. */
+enum { CUCOREI_NVML_CONSTANTS(CUCOREI_NVML_CONSTANT) CUCOREI_MOST_NVLINKS = 64 };
+
+#define CUCOREI_NVML_MEMBER(name, suffix, parameters) cucorei_nvmlReturn_t(*name) parameters;
+typedef struct cucorei_nvml_calls {
+    const char *(*ErrorString)(cucorei_nvmlReturn_t);
+    CUCOREI_NVML_CALLS(CUCOREI_NVML_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvml_calls;
+
+#define CUCOREI_NVML_SYMBOL(name, suffix, parameters) \
+    {"nvml" #name #suffix, offsetof(cucorei_nvml_calls, name), true},
+static const cucorei_symbol cucorei_nvml_symbols[] = {
+    {"nvmlErrorString", offsetof(cucorei_nvml_calls, ErrorString), true},
+    CUCOREI_NVML_CALLS(CUCOREI_NVML_SYMBOL, CUCOREI_ABI_TYPE)};
+
+static cucorei_nvml_calls cucorei_nvml;
+
+static struct {
+    cucorei_atomic loaded, inherited, watching;
+    cucorei_lock lock;
+} cucorei_nvml_state;
+
+static cucore_status cucorei_nvml_status_of(cucorei_nvmlReturn_t result) {
+    switch (result) {
+    case CUCOREI_NVML_ERROR_NOT_SUPPORTED:
+    case CUCOREI_NVML_ERROR_NO_PERMISSION: return CUCORE_ERROR_UNSUPPORTED;
+    case CUCOREI_NVML_ERROR_GPU_IS_LOST: return CUCORE_ERROR_DEVICE_LOST;
+    case CUCOREI_NVML_ERROR_MEMORY: return CUCORE_ERROR_OUT_OF_MEMORY;
+    default: return CUCORE_ERROR_DRIVER;
+    }
+}
+
+static cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, const char *what) {
+    if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
+    cucore_status status = cucorei_nvml_status_of(result);
+    cucorei_set_error(status, (int)result, "%s failed (%u): %s", what, result,
+                      cucorei_nvml.ErrorString(result));
+    return status;
+}
+
+/* Calls NVML, and turns its result into a status with the error set. */
+#define CUCOREI_NVML(name, arguments) \
+    cucorei_nvml_checked(cucorei_nvml.name arguments, "nvml" #name)
+
+/* A child shares its parent's session with the kernel driver, so it may neither use nor end it. */
+static void cucorei_disown_nvml(void) {
+    if (cucorei_swap(&cucorei_nvml_state.loaded, 0) || cucorei_load(&cucorei_nvml_state.lock))
+        cucorei_store(&cucorei_nvml_state.inherited, 1);
+}
+
+/* The library is never closed, like the driver. */
+static cucore_status cucorei_open_nvml(cucorei_driver_attempt *attempt) {
+    const char *named = cucorei_environment("CUDA_CORE_NVML");
+    const char *file = named ? named : CUCOREI_NVML_FILE;
+    void *library = cucorei_library_open(file);
+    if (!library)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                               "no NVML: %s cannot be loaded (%s); install the NVIDIA driver, give "
+                               "the container the \"utility\" driver capability, or name the right "
+                               "file in CUDA_CORE_NVML",
+                               file, cucorei_library_failure());
+    const char *missing =
+        cucorei_resolve(&cucorei_nvml, cucorei_nvml_symbols, CUCOREI_COUNT(cucorei_nvml_symbols),
+                        cucorei_library_symbol, library);
+    if (missing)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                               "%s is not the NVML of NVIDIA driver 525 or later: it has no %s",
+                               file, missing);
+    cucorei_nvmlReturn_t result = cucorei_nvml.Init();
+    attempt->result = (int)result;
+    if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
+    return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                           "NVML did not start (%u): %s; check nvidia-smi, and reboot if the "
+                           "driver was just updated",
+                           result, cucorei_nvml.ErrorString(result));
+}
+
+static CUCOREI_COLD cucore_status cucorei_load_nvml(void) {
+    cucorei_driver_attempt attempt;
+    cucore_status status = CUCORE_OK;
+    attempt.result = 0;
+    attempt.reason[0] = '\0';
+    if (cucorei_load(&cucorei_nvml_state.inherited))
+        return CUCOREI_FAIL(CUCORE_ERROR_NO_DRIVER,
+                            "NVML cannot be used in a child that was forked while it was running; "
+                            "exec, or call cucore_shutdown before the fork");
+    cucorei_note_use();
+    if (!cucorei_swap(&cucorei_nvml_state.watching, 1))
+        cucorei_on_fork(NULL, NULL, cucorei_disown_nvml);
+    cucorei_acquire(&cucorei_nvml_state.lock);
+    if (!cucorei_load(&cucorei_nvml_state.loaded)) status = cucorei_open_nvml(&attempt);
+    cucorei_store(&cucorei_nvml_state.loaded, status == CUCORE_OK);
+    cucorei_unlock(&cucorei_nvml_state.lock);
+    if (status != CUCORE_OK) cucorei_set_error(status, attempt.result, "%s", attempt.reason);
+    return status;
+}
+
+/* Comes before the first NVML call of every public function. */
+static cucore_status cucorei_need_nvml(void) {
+    if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
+    return cucorei_load(&cucorei_nvml_state.loaded) ? CUCORE_OK : cucorei_load_nvml();
+}
+
+/* NVML counts its starts, so the rest of the process can go on using it. */
+static void cucorei_stop_nvml(void) {
+    if (!cucorei_driver_in_reach() || !cucorei_swap(&cucorei_nvml_state.loaded, 0)) return;
+    if (cucorei_nvml.Shutdown() != CUCOREI_NVML_SUCCESS)
+        cucorei_complain(CUCORE_LOG_WARNING, "NVML could not be shut down");
+}
+
 /* ---- NVTX: a profiler names a library, which fills in tables of functions that we lend it ---- */
 
 #define CUCOREI_NVTX_CONSTANTS(X) \
@@ -6145,6 +6780,34 @@ CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
     return CUCORE_OK;
 }
 
+/* Some drivers report a missing name as a failure, and others as success with no address. */
+static cucore_status cucorei_versioned_symbol(const char *name, int version, void **address) {
+    void *found = NULL;
+    int reason = 0;
+    CUCOREI_NEED_VERSION(version, name);
+    cucorei_CUresult result = cucorei_cu.GetProcAddress(name, &found, version, 0, &reason);
+    if (result != CUCOREI_CUDA_ERROR_NOT_FOUND)
+        CUCOREI_TRY(cucorei_checked(result, "cuGetProcAddress"));
+    if ((*address = found) != NULL) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "the driver has no %s for CUDA %d.%d; with a version, the name takes no "
+                        "suffix such as _v2",
+                        name, version / 1000, version % 1000 / 10);
+}
+
+CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int version,
+                                                     void **address) {
+    CUCOREI_ENTER_WITH(address);
+    CUCOREI_NEED(name);
+    if (version && version < 1000)
+        return CUCOREI_INVALID("%d is no CUDA version: 12.4 is 12040", version);
+    CUCOREI_TRY(cucorei_need_driver());
+    if (version) return cucorei_versioned_symbol(name, version, address);
+    if ((*address = cucorei_driver.find(cucorei_driver.source, name)) != NULL) return CUCORE_OK;
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the driver exports no %s; it supports CUDA %d.%d",
+                        name, cucorei_driver.version / 1000, cucorei_driver.version % 1000 / 10);
+}
+
 /* ---- What all wrappers of one CUcontext share ---- */
 
 typedef struct cucorei_state cucorei_state;
@@ -6186,6 +6849,7 @@ struct cucorei_state {
     bool reads_host_memory; /* its kernels and copies reach ordinary host memory directly */
     bool emptied;           /* only the handle is left to destroy */
     cucorei_atomic owns_handle;
+    cucorei_atomic green;         /* the CUgreenCtx behind it, if there is one that we know of */
     cucorei_atomic open_captures; /* those begun through this library */
     cucorei_atomic legacy_pins;   /* see cucorei_stream_pin */
     cucorei_atomic side_stream;
@@ -6238,6 +6902,11 @@ static cucorei_verdict cucorei_destroy_state(cucorei_object *object) {
     cucorei_state *state = (cucorei_state *)object;
     if (!state->emptied) cucorei_empty_state(state);
     if (!state->primary && !cucorei_load(&state->owns_handle)) return CUCOREI_DONE;
+    if (cucorei_load(&state->green)) { /* unlike the others, this does not wait */
+        CUCOREI_CLEAN_UP(GreenCtxDestroy,
+                         ((cucorei_CUgreenCtx)cucorei_load_pointer(&state->green)));
+        return CUCOREI_DONE;
+    }
     if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
     if (state->primary)
         CUCOREI_CLEAN_UP(DevicePrimaryCtxRelease, (state->device));
@@ -6507,6 +7176,13 @@ CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *conte
 
 CUDA_CORE_API int cucore_context_device(const cucore_context *context) {
     return cucorei_is(context, &cucorei_context_class) ? context->state->device : -1;
+}
+
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context) {
+    CUCOREI_ENTER();
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    return CUCOREI_CU(CtxSetCurrent, (cucore_context_handle(context)));
 }
 
 static cucore_status cucorei_sync_context(cucore_context *context) {
@@ -6939,8 +7615,10 @@ static cucore_status cucorei_create_stream(cucore_context *context,
                                            const cucore_stream_options *options,
                                            cucore_stream **stream) {
     cucorei_CUstream handle = NULL;
-    CUCOREI_TRY(CUCOREI_CU(StreamCreateWithPriority, (&handle, CUCOREI_CU_STREAM_NON_BLOCKING,
-                                                      CUCOREI_OPTION(options, priority))));
+    unsigned flags =
+        CUCOREI_OPTION(options, blocking) ? 0u : (unsigned)CUCOREI_CU_STREAM_NON_BLOCKING;
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamCreateWithPriority, (&handle, flags, CUCOREI_OPTION(options, priority))));
     if ((*stream = cucorei_new_stream(context, handle, CUCOREI_OPTION(options, label))) == NULL) {
         cucorei_cu.StreamDestroy(handle);
         return CUCORE_ERROR_OUT_OF_MEMORY;
@@ -7624,6 +8302,7 @@ static cucore_status cucorei_create_event(cucore_context *context,
     unsigned flags =
         CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
     if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
+    if (CUCOREI_OPTION(options, blocking_sync)) flags |= CUCOREI_CU_EVENT_BLOCKING_SYNC;
     cucore_event *fresh =
         CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
@@ -7970,6 +8649,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_store(&cucorei_exchange_capture_mode, 0);
     }
     for (int tool = 0; tool < CUCOREI_TOOLS; tool++) cucorei_store(&cucorei_tools[tool].loaded, 0);
+    cucorei_stop_nvml();
     cucorei_store(&cucorei_in_use, 0);
     return leaks;
 }
@@ -9183,14 +9863,11 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     CUCOREI_RETURN_IN(context->state->handle, cucorei_create_pool_mr(context, kind, options, mr));
 }
 
-CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
-                                                  struct CUmemPoolHandle_st *handle,
-                                                  cucore_ownership ownership,
-                                                  const cucore_mr_handle_options *options,
-                                                  cucore_mr **mr) {
+static cucore_status cucorei_wrap_pool(cucore_context *context, struct CUmemPoolHandle_st *handle,
+                                       cucore_ownership ownership,
+                                       const cucore_mr_handle_options *options, cucore_mr **mr) {
     cucorei_scope scope;
     int32_t kind;
-    CUCOREI_ENTER_WITH(mr);
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "pool", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
@@ -9207,6 +9884,24 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
     pool->owns_handle = ownership.kind == CUCORE_OWNED;
     cucorei_adopt(*mr, ownership);
     return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
+                                                  struct CUmemPoolHandle_st *handle,
+                                                  cucore_ownership ownership,
+                                                  const cucore_mr_handle_options *options,
+                                                  cucore_mr **mr) {
+    CUCOREI_ENTER_WITH(mr);
+    return cucorei_wrap_pool(context, handle, ownership, options, mr);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr) {
+    cucorei_CUmemoryPool handle = NULL;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetMemPool, (&handle, context->state->device)));
+    return cucorei_wrap_pool(context, handle, cucore_borrowed(), NULL, mr);
 }
 
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
@@ -9239,15 +9934,18 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
     cucorei_pool *pool = NULL;
     CUCOREI_ENTER_WITH(stats);
     CUCOREI_TRY(cucorei_expect_local_pool(mr, &pool));
-    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken;
-    if (pool->handle)
+    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken, peak = 0;
+    if (pool->handle) {
         CUCOREI_TRY(
             cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+        CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &peak));
+    }
     if (pool->foreign)
         CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &taken));
     stats->cached = cucorei_cached_bytes(pool);
     stats->in_use = taken - CUCOREI_MIN(stats->cached, taken);
     stats->reserved = reserved;
+    stats->peak_reserved = peak;
     stats->idle_limit = cucorei_load(&pool->idle_limit);
     return CUCORE_OK;
 }
@@ -17378,6 +18076,403 @@ CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
     return &protocols;
 }
 
+/* ---- What the hardware asks of a tensor map ----
+ *
+ * The driver answers every breach with "invalid value", so each rule is checked here by name. */
+
+/* The arguments of the driver's encoders, whose first axis is the view's last. */
+typedef struct cucorei_map_layout {
+    int type, interleave, swizzle, promotion, fill;
+    unsigned rank, bits, alignment; /* of an element; of the address and the strides, in bytes */
+    cucorei_cuuint64_t extents[CUCORE_TENSOR_MAP_MAX_DIMS];
+    cucorei_cuuint64_t strides[CUCORE_TENSOR_MAP_MAX_DIMS]; /* in bytes, from the second axis on */
+    cucorei_cuuint32_t steps[CUCORE_TENSOR_MAP_MAX_DIMS], box[CUCORE_TENSOR_MAP_MAX_DIMS];
+    int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
+} cucorei_map_layout;
+
+/* Whether shared memory gives each of its elements a whole byte. */
+static bool cucorei_map_is_padded(const cucorei_map_layout *layout) {
+    return layout->type >= CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
+}
+
+static bool cucorei_map_is_of_floats(cucore_dtype dtype) {
+    return dtype.lanes == 1 && dtype.bits <= 64 &&
+           (dtype.code == CUCORE_DTYPE_FLOAT || dtype.code == CUCORE_DTYPE_BFLOAT);
+}
+
+/* What the hardware does not know, it moves as unsigned integers. -1 if there is no such size. */
+static int cucorei_map_type(cucore_dtype dtype, int64_t bits,
+                            const cucore_tensor_map_options *options) {
+    bool floats = cucorei_map_is_of_floats(dtype);
+    bool is_signed = dtype.code == CUCORE_DTYPE_INT && dtype.lanes == 1;
+    switch (bits) {
+    case 4:
+        return options->pad_4_bit ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B
+                                  : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B;
+    case 6: return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B;
+    case 8: return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 16:
+        if (!floats) return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT16;
+        return dtype.code == CUCORE_DTYPE_FLOAT ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                                : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case 32:
+        if (!floats)
+            return is_signed ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_INT32
+                             : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT32;
+        if (options->tf32)
+            return options->flush_denormals ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ
+                                            : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+        return options->flush_denormals ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ
+                                        : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    case 64:
+        if (floats) return CUCOREI_CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
+        return is_signed ? CUCOREI_CU_TENSOR_MAP_DATA_TYPE_INT64
+                         : CUCOREI_CU_TENSOR_MAP_DATA_TYPE_UINT64;
+    default: return -1;
+    }
+}
+
+static cucore_status cucorei_map_elements(const cucore_view *view,
+                                          const cucore_tensor_map_options *options,
+                                          cucorei_map_layout *layout) {
+    char name[CUCORE_DTYPE_NAME_SIZE];
+    cucore_dtype_name(view->dtype, name);
+    layout->bits = (unsigned)cucorei_item_bits(view);
+    layout->type = cucorei_map_type(view->dtype, layout->bits, options);
+    layout->fill = options->nan_fill;
+    if (layout->type < 0)
+        return CUCOREI_UNSUPPORTED("a tensor map cannot have elements of %s, which take %u bits",
+                                   name, layout->bits);
+    if ((options->tf32 || options->flush_denormals) &&
+        !cucore_dtype_equal(view->dtype, CUCORE_FLOAT32))
+        return CUCOREI_INVALID("tf32 and flush_denormals are for float32, not %s", name);
+    if (options->pad_4_bit && layout->bits != 4)
+        return CUCOREI_INVALID("pad_4_bit is for packed elements of 4 bits, not %s", name);
+    if (options->nan_fill && !cucorei_map_is_of_floats(view->dtype))
+        return CUCOREI_INVALID("nan_fill is for floats of 16 bits or more, not %s", name);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_map_modes(const cucore_tensor_map_options *options,
+                                       cucorei_map_layout *layout) {
+    unsigned interleave = options->interleave_bytes, promotion = options->l2_promotion_bytes;
+    cucore_swizzle swizzle = options->swizzle;
+    if ((unsigned)swizzle > CUCORE_SWIZZLE_128_ATOM_64)
+        return CUCOREI_INVALID("%d is no cucore_swizzle", (int)swizzle);
+    if (interleave && interleave != 16 && interleave != 32)
+        return CUCOREI_INVALID("interleave_bytes is %u, and must be 0, 16 or 32", interleave);
+    if (promotion && promotion != 64 && promotion != 128 && promotion != 256)
+        return CUCOREI_INVALID("l2_promotion_bytes is %u, and must be 0, 64, 128 or 256",
+                               promotion);
+    if (interleave && (layout->rank < 3 || layout->bits == 6))
+        return CUCOREI_INVALID("interleaving needs a rank of 3 or more, and no 6-bit elements");
+    if (interleave == 32 && swizzle != CUCORE_SWIZZLE_32)
+        return CUCOREI_INVALID("an interleave of 32 bytes needs CUCORE_SWIZZLE_32");
+    if (cucorei_map_is_padded(layout) && swizzle && swizzle != CUCORE_SWIZZLE_128 &&
+        swizzle != CUCORE_SWIZZLE_128_ATOM_32 &&
+        !(swizzle == CUCORE_SWIZZLE_128_ATOM_64 && layout->bits == 6))
+        return CUCOREI_INVALID("padded elements take no swizzle but CUCORE_SWIZZLE_128, its "
+                               "ATOM_32 and, with 6 bits, its ATOM_64");
+    layout->swizzle = (int)swizzle;
+    layout->interleave = (int)interleave / 16;
+    layout->promotion = promotion == 256 ? 3 : (int)promotion / 64;
+    layout->alignment = interleave == 32 || cucorei_map_is_padded(layout) ? 32 : 16;
+    return CUCORE_OK;
+}
+
+/* An axis of extent 1 is never stepped along, so whatever stride it has becomes 0. */
+static cucore_status cucorei_map_axis(const cucore_view *view, int axis, unsigned step,
+                                      cucorei_map_layout *layout) {
+    int theirs = view->ndim - 1 - axis;
+    long long extent = view->shape[axis], stride = extent > 1 ? view->strides[axis] : 0;
+    if (extent < 1 || extent > 1LL << 32)
+        return CUCOREI_INVALID("axis %d has an extent of %lld, and must have 1 to 2^32", axis,
+                               extent);
+    if (step > 8)
+        return CUCOREI_INVALID("axis %d has a step of %u, past the limit of 8", axis, step);
+    layout->extents[theirs] = (cucorei_cuuint64_t)extent;
+    layout->steps[theirs] = step ? step : 1;
+    if (!theirs) {
+        unsigned unit = cucorei_map_is_padded(layout) ? 128 : layout->bits == 4 ? 2 : 1;
+        if (extent > 1 && stride != 1)
+            return CUCOREI_INVALID("the last axis must be dense, and has a stride of %lld", stride);
+        if (step > 1 && !layout->interleave)
+            return CUCOREI_INVALID("the last axis can have a step only if it is interleaved");
+        if (extent % unit == 0) return CUCORE_OK;
+        return CUCOREI_INVALID("the last axis has %lld packed elements, and must have a multiple "
+                               "of %u",
+                               extent, unit);
+    }
+    if (stride < 0 || stride > ((8LL << 40) - 1) / layout->bits)
+        return CUCOREI_INVALID("the stride of axis %d must not be negative or reach 2^40 bytes",
+                               axis);
+    long long bits = stride * layout->bits;
+    layout->strides[theirs - 1] = (cucorei_cuuint64_t)bits / 8;
+    if (bits % (8LL * layout->alignment) == 0) return CUCORE_OK;
+    return CUCOREI_INVALID("the stride of axis %d is %lld bytes, and must be a multiple of %u",
+                           axis, bits / 8, layout->alignment);
+}
+
+static cucore_status cucorei_map_view(const cucore_view *view,
+                                      const cucore_tensor_map_options *options,
+                                      cucorei_map_layout *layout) {
+    cucorei_extent extent;
+    memset(layout, 0, sizeof *layout);
+    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
+    if (view->ndim < 1 || view->ndim > CUCORE_TENSOR_MAP_MAX_DIMS)
+        return CUCOREI_INVALID("a tensor map needs a rank of 1 to 5, not %d", view->ndim);
+    if (view->location.kind == CUCORE_MEMORY_HOST)
+        return CUCOREI_INVALID("a tensor map cannot be over ordinary host memory");
+    layout->rank = (unsigned)view->ndim;
+    CUCOREI_TRY(cucorei_map_elements(view, options, layout));
+    CUCOREI_TRY(cucorei_map_modes(options, layout));
+    for (int axis = view->ndim - 1; axis >= 0; axis--)
+        CUCOREI_TRY(cucorei_map_axis(view, axis, options->steps[axis], layout));
+    unsigned past = (unsigned)((uintptr_t)view->data % layout->alignment);
+    if (!past) return CUCORE_OK;
+    return CUCOREI_INVALID("the view's address must be a multiple of %u bytes, and is %u past one",
+                           layout->alignment, past);
+}
+
+/* The innermost stretch that one load moves. */
+static cucore_status cucorei_map_row(const cucorei_map_layout *layout, unsigned elements,
+                                     const char *what) {
+    unsigned bits = elements * layout->bits;
+    unsigned widest = layout->swizzle < CUCORE_SWIZZLE_128 ? 16u << layout->swizzle : 128;
+    if (cucorei_map_is_padded(layout) && elements != 128)
+        return CUCOREI_INVALID("%s must have 128 padded elements, not %u", what, elements);
+    if (layout->interleave) return CUCORE_OK;
+    if (bits % 128)
+        return CUCOREI_INVALID("%s has %u bytes, and must have a multiple of 16", what, bits / 8);
+    if (!layout->swizzle || bits / 8 <= widest) return CUCORE_OK;
+    return CUCOREI_INVALID("%s has %u bytes, past the swizzle's %u", what, bits / 8, widest);
+}
+
+static cucore_status cucorei_map_box(const unsigned *box, cucorei_map_layout *layout) {
+    CUCOREI_NEED(box);
+    for (unsigned axis = 0; axis < layout->rank; axis++) {
+        if (box[axis] < 1 || box[axis] > 256)
+            return CUCOREI_INVALID("box[%u] is %u, and must be 1 to 256", axis, box[axis]);
+        layout->box[layout->rank - 1 - axis] = box[axis];
+    }
+    return cucorei_map_row(layout, layout->box[0], "a row of the box");
+}
+
+/* The corners of all axes share 16 bits. */
+static cucore_status cucorei_map_corners(const cucore_im2col *im2col, cucorei_map_layout *layout) {
+    unsigned axes = layout->rank - 2;
+    int limit = 1 << (16 / (im2col->mode ? 1 : axes) - 1);
+    for (unsigned i = 0; i < axes; i++) {
+        unsigned theirs = axes - 1 - i;
+        int lower = layout->lower[theirs] = im2col->lower[i];
+        int upper = layout->upper[theirs] = im2col->upper[i];
+        if (im2col->mode && theirs && (lower || upper))
+            return CUCOREI_INVALID("a wide mode takes corners only for the width");
+        if (lower < -limit || lower >= limit || upper < -limit || upper >= limit)
+            return CUCOREI_INVALID("lower[%u] and upper[%u] are %d and %d, and must be %d to %d", i,
+                                   i, lower, upper, -limit, limit - 1);
+        if ((long long)layout->extents[theirs + 1] + upper - lower < 1)
+            return CUCOREI_INVALID("lower[%u] and upper[%u] leave nothing between them", i, i);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_map_columns(const cucore_im2col *im2col, cucorei_map_layout *layout) {
+    if ((unsigned)im2col->mode > CUCORE_IM2COL_WIDE_128)
+        return CUCOREI_INVALID("%d is no cucore_im2col_mode", (int)im2col->mode);
+    if (layout->rank < 3)
+        return CUCOREI_INVALID("im2col needs a rank of 3 to 5, not %u", layout->rank);
+    if (im2col->channels < 1 || im2col->channels > 256)
+        return CUCOREI_INVALID("channels is %u, and must be 1 to 256", im2col->channels);
+    if (im2col->mode != CUCORE_IM2COL_WIDE_128 && (im2col->pixels < 1 || im2col->pixels > 1024))
+        return CUCOREI_INVALID("pixels is %u, and must be 1 to 1024", im2col->pixels);
+    if (im2col->mode &&
+        (layout->swizzle < CUCORE_SWIZZLE_64 || layout->swizzle > CUCORE_SWIZZLE_128_ATOM_32))
+        return CUCOREI_INVALID("a wide mode needs CUCORE_SWIZZLE_64, _128 or _128_ATOM_32");
+    layout->box[0] = im2col->channels;
+    layout->box[1] = im2col->mode == CUCORE_IM2COL_WIDE_128 ? 128 : im2col->pixels;
+    CUCOREI_TRY(cucorei_map_corners(im2col, layout));
+    return cucorei_map_row(layout, im2col->channels, "a pixel");
+}
+
+/* im2col is NULL for a tiled map. */
+static cucore_status cucorei_map_suits_device(int device, const cucorei_map_layout *layout,
+                                              const cucore_im2col *im2col) {
+    const char *newer = layout->bits < 8                       ? "a tensor map of packed elements"
+                        : layout->swizzle > CUCORE_SWIZZLE_128 ? "a swizzle with an atom"
+                        : im2col && im2col->mode               ? "a wide im2col mode"
+                                                               : NULL;
+    int major = 0, minor = 0, shared = 0, needed = newer ? 10 : 9;
+    unsigned long long bits = layout->bits;
+    if (newer) CUCOREI_NEED_CALL(TensorMapEncodeIm2colWide, newer); /* they all came with it */
+    CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
+    if (major < needed)
+        return CUCOREI_UNSUPPORTED("%s needs sm_%d0 or later, and device %d is sm_%d",
+                                   newer ? newer : "a tensor map", needed, device,
+                                   10 * major + minor);
+    CUCOREI_TRY(cucorei_device_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &shared));
+    for (unsigned i = 0; i < layout->rank && layout->box[i]; i++)
+        bits *= im2col ? layout->box[i] : (layout->box[i] - 1) / layout->steps[i] + 1;
+    if (bits / 8 <= (unsigned)shared) return CUCORE_OK;
+    return CUCOREI_INVALID("one load would move %llu bytes, past a block's %d of shared memory",
+                           bits / 8, shared);
+}
+
+/* ---- Tensor maps ----
+ *
+ * A launch copies the descriptor, so work and graphs need only the buffer, and not the map. */
+
+/* Too large for a slot. */
+typedef struct cucorei_map_body {
+    unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE]; /* first: it is aligned to its size */
+    cucore_buffer stand_in; /* what an argument names: its root is that of the latest view */
+    cucore_dtype dtype;
+    cucore_tensor_map_options options;
+    cucorei_map_layout layout;
+} cucorei_map_body;
+
+struct cucore_tensor_map {
+    cucorei_object object;  /* the parent is its context */
+    cucore_buffer *backing; /* held; may be NULL */
+    cucorei_map_body *body;
+};
+
+static cucorei_verdict cucorei_destroy_tensor_map(cucorei_object *object) {
+    cucore_tensor_map *map = (cucore_tensor_map *)object;
+    cucorei_free(map->body);
+    cucorei_drop(map->backing);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_tensor_map_class = {"tensor map", cucorei_destroy_tensor_map,
+                                                       NULL, 0};
+
+static cucorei_CUtensorMap *cucorei_descriptor_of(const cucore_tensor_map *map) {
+    return (cucorei_CUtensorMap *)(void *)map->body->descriptor;
+}
+
+static cucorei_CUcontext cucorei_map_context(const cucore_tensor_map *map) {
+    return ((const cucore_context *)map->object.parent)->state->handle;
+}
+
+static void cucorei_back_map(cucore_tensor_map *map, cucore_buffer *backing) {
+    cucore_buffer *old = map->backing, *stand_in = &map->body->stand_in;
+    cucorei_hold(map->backing = backing);
+    stand_in->root = backing ? backing->root : stand_in; /* by itself it counts as borrowed */
+    cucorei_drop(old);
+}
+
+/* Needs the context's scope. im2col is NULL for a tiled map. */
+static cucore_status cucorei_encode_map(const cucore_tensor_map *map, void *data,
+                                        const cucore_im2col *im2col) {
+    const cucorei_map_layout *l = &map->body->layout;
+    cucorei_CUtensorMap *descriptor = cucorei_descriptor_of(map);
+    if (!im2col)
+        return CUCOREI_CU(TensorMapEncodeTiled,
+                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->box,
+                           l->steps, l->interleave, l->swizzle, l->promotion, l->fill));
+    if (!im2col->mode)
+        return CUCOREI_CU(TensorMapEncodeIm2col,
+                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower,
+                           l->upper, l->box[0], l->box[1], l->steps, l->interleave, l->swizzle,
+                           l->promotion, l->fill));
+    return CUCOREI_CU(TensorMapEncodeIm2colWide,
+                      (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower[0],
+                       l->upper[0], l->box[0], l->box[1], l->steps, l->interleave,
+                       (int)im2col->mode - CUCORE_IM2COL_WIDE, l->swizzle, l->promotion, l->fill));
+}
+
+static cucore_status cucorei_fill_map(cucore_tensor_map *map, const cucore_view *view,
+                                      const unsigned *box, const cucore_im2col *im2col,
+                                      const cucore_tensor_map_options *options) {
+    cucorei_map_body *body =
+        (cucorei_map_body *)cucorei_allocate_aligned(sizeof *body, CUCORE_TENSOR_MAP_SIZE);
+    CUCOREI_GOT(map->body = body);
+    memset(body, 0, sizeof *body);
+    if (options) body->options = *options;
+    body->options.label = NULL;
+    CUCOREI_TRY(cucorei_map_view(view, &body->options, &body->layout));
+    CUCOREI_TRY(im2col ? cucorei_map_columns(im2col, &body->layout)
+                       : cucorei_map_box(box, &body->layout));
+    body->dtype = view->dtype;
+    CUCOREI_TRY(cucorei_map_suits_device(((cucore_context *)map->object.parent)->state->device,
+                                         &body->layout, im2col));
+    CUCOREI_RETURN_IN(cucorei_map_context(map), cucorei_encode_map(map, view->data, im2col));
+}
+
+static cucore_status cucorei_create_map(cucore_context *context, const cucore_view *view,
+                                        const unsigned *box, const cucore_im2col *im2col,
+                                        const cucore_tensor_map_options *options,
+                                        cucore_tensor_map **map) {
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    cucore_tensor_map *fresh = CUCOREI_NEW(cucore_tensor_map, cucorei_tensor_map_class, context,
+                                           CUCOREI_OPTION(options, label));
+    CUCOREI_GOT(fresh);
+    cucore_status status = cucorei_fill_map(fresh, view, box, im2col, options);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_back_map(fresh, view->buffer);
+    cucorei_adopt(*map = fresh, cucore_owned());
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_create_tiled(cucore_context *context,
+                                                           const cucore_view *view,
+                                                           const unsigned *box,
+                                                           const cucore_tensor_map_options *options,
+                                                           cucore_tensor_map **map) {
+    CUCOREI_ENTER_WITH(map);
+    return cucorei_create_map(context, view, box, NULL, options, map);
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
+    cucore_context *context, const cucore_view *view, const cucore_im2col *im2col,
+    const cucore_tensor_map_options *options, cucore_tensor_map **map) {
+    CUCOREI_ENTER_WITH(map);
+    CUCOREI_NEED(im2col);
+    return cucorei_create_map(context, view, NULL, im2col, options, map);
+}
+
+static cucore_status cucorei_check_replacement(const cucorei_map_body *body,
+                                               const cucore_view *view) {
+    cucorei_map_layout layout;
+    CUCOREI_TRY(cucorei_map_view(view, &body->options, &layout));
+    const char *differs =
+        !cucore_dtype_equal(view->dtype, body->dtype) || layout.bits != body->layout.bits ? "dtype"
+        : memcmp(layout.extents, body->layout.extents, sizeof layout.extents) != 0        ? "shape"
+        : memcmp(layout.strides, body->layout.strides, sizeof layout.strides) != 0 ? "strides"
+                                                                                   : NULL;
+    if (!differs) return CUCORE_OK;
+    return CUCOREI_INVALID("the view and the map differ in %s; make a new map", differs);
+}
+
+CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map *map,
+                                                              const cucore_view *view) {
+    cucorei_scope scope;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(map, cucorei_tensor_map_class);
+    CUCOREI_TRY(cucorei_check_replacement(map->body, view));
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_enter(cucorei_map_context(map), &scope));
+    CUCOREI_TRY(cucorei_leave(
+        &scope, CUCOREI_CU(TensorMapReplaceAddress, (cucorei_descriptor_of(map), view->data))));
+    cucorei_back_map(map, view->buffer);
+    cucorei_collect_some();
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map) {
+    return cucorei_is(map, &cucorei_tensor_map_class) ? map->body->descriptor : NULL;
+}
+
+CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
+    if (!cucorei_is(map, &cucorei_tensor_map_class))
+        return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);
+    return cucorei_arg(CUCORE_ARG_BYTES, map->body->descriptor, CUCORE_TENSOR_MAP_SIZE,
+                       &map->body->stand_in);
+}
+
 #endif /* CUDA_CORE_NO_TENSOR */
 
 #if !defined(CUDA_CORE_NO_GRAPH)
@@ -17420,6 +18515,7 @@ struct cucore_graph {
     uint32_t disabled;   /* nodes */
     uint8_t flags;       /* for instantiating */
     bool is_body, broken;
+    bool gone;    /* broken, and the handle is no longer ours to destroy */
     bool stale;   /* the executable is behind the definition */
     bool keyed;   /* the executable knows the definition's nodes */
     bool renewed; /* the latest launch was of an earlier executable */
@@ -17433,7 +18529,7 @@ static cucorei_verdict cucorei_destroy_graph(cucorei_object *object) {
     cucorei_verdict verdict = cucorei_outlive_work(&graph->tracked, true);
     if (verdict != CUCOREI_DONE) return verdict;
     if (graph->executable) CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
-    if (object->ownership.kind == CUCORE_OWNED && !graph->broken)
+    if (object->ownership.kind == CUCORE_OWNED && !graph->gone)
         CUCOREI_CLEAN_UP(GraphDestroy, (definition->handle));
     for (size_t i = 0; i < definition->nodes.capacity; i++)
         cucorei_free(definition->nodes.entries[i].value);
@@ -17640,6 +18736,10 @@ typedef struct cucorei_allocation_node {
     cucorei_cuuint64_t capture_id;
     cucorei_atomic freed_in_graph;
     cucorei_atomic outstanding; /* a launch has left it allocated */
+    /* The driver reuses the address of a graph that went without running, though its buffer may
+     * live on. Those buffers cannot be told from this one's, so the last of them all lets go. */
+    size_t stale_buffers; /* these two need the resource's lock */
+    bool address_reused;
 } cucorei_allocation_node;
 
 static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
@@ -17676,24 +18776,30 @@ typedef struct cucorei_graph_memory {
     cucorei_table allocations; /* held */
 } cucorei_graph_memory;
 
-/* Needs the lock. */
+/* Needs the lock. *stale is for the caller to drop. */
 static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
                                                 cucorei_allocation_node *allocation,
-                                                const cucore_stream *stream, size_t size) {
+                                                const cucore_stream *stream, size_t size,
+                                                cucorei_allocation_node **stale) {
     cucorei_CUdeviceptr address = 0;
     CUCOREI_GOT(cucorei_table_reserve(&memory->allocations));
     CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
     allocation->block.pointer = (void *)(uintptr_t)address;
     allocation->block.size = size;
     cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
-    if (entry) cucorei_hold(entry->value = allocation);
+    if (!entry) return CUCORE_OK;
+    if ((*stale = (cucorei_allocation_node *)entry->value) != NULL) {
+        allocation->stale_buffers = (*stale)->stale_buffers + 1;
+        allocation->address_reused = true;
+    }
+    cucorei_hold(entry->value = allocation);
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                  cucorei_block *block) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    cucorei_allocation_node *allocation = NULL;
+    cucorei_allocation_node *allocation = NULL, *stale = NULL;
     cucorei_capture_info info;
     CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
     cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
@@ -17705,10 +18811,11 @@ static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cuc
                                      "cucore_stream_begin_capture began");
     if (status == CUCORE_OK && allocation) {
         cucorei_acquire(&memory->lock);
-        status = cucorei_capture_allocation(memory, allocation, stream, size);
+        status = cucorei_capture_allocation(memory, allocation, stream, size, &stale);
         cucorei_unlock(&memory->lock);
         *block = allocation->block;
     }
+    cucorei_drop(stale);
     cucorei_drop(holdings);
     return status;
 }
@@ -17729,9 +18836,15 @@ static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     (void)stream;
     cucorei_acquire(&memory->lock);
-    void *allocation = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
+    cucorei_allocation_node *allocation = (cucorei_allocation_node *)cucorei_table_find(
+        &memory->allocations, (uintptr_t)block.pointer);
+    void *unused = NULL;
+    if (allocation && allocation->stale_buffers)
+        allocation->stale_buffers--;
+    else
+        unused = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
     cucorei_unlock(&memory->lock);
-    cucorei_drop(allocation);
+    cucorei_drop(unused);
 }
 
 /* The next allocation may get the same address, so this one leaves the table under
@@ -17741,7 +18854,8 @@ static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memor
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
-    if (!allocation || cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
+    if (!allocation || allocation->address_reused ||
+        cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
         info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
         info.id != allocation->capture_id ||
         CUCOREI_CU(MemFreeAsync, (cucorei_address(pointer), cucorei_stream_handle(stream))) !=
@@ -17796,11 +18910,14 @@ CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
 }
 
 static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stats) {
-    cucorei_cuuint64_t used = 0, reserved = 0;
+    cucorei_cuuint64_t used = 0, reserved = 0, peak = 0;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, &peak)));
+    stats->peak_reserved = peak;
     stats->in_use = used;
     stats->reserved = reserved;
     return CUCORE_OK;
@@ -18046,6 +19163,13 @@ CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) 
                                                                      : NULL;
 }
 
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
+    const cucorei_object *above =
+        cucorei_is(graph, &cucorei_graph_class) ? &graph->tracked.object : NULL;
+    while (cucorei_is(above, &cucorei_graph_class)) above = above->parent;
+    return (cucore_context *)(uintptr_t)above;
+}
+
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
 static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
                                         cucorei_definition *copy) {
@@ -18104,6 +19228,7 @@ static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_gr
                                                   bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
     CUCOREI_TRY(cucorei_need_whole(graph));
+    CUCOREI_TRY(cucorei_need_closed(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
     if (!donor->disabled)
@@ -18295,15 +19420,22 @@ static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
     const unsigned most[] = {2, 1, 1u << 20};
     unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
              type = (unsigned)options->kind - CUCORE_NODE_IF;
-    CUCOREI_NEED_VERSION(12030, "a conditional node");
-    if (options->kind == CUCORE_NODE_SWITCH || bodies > 1)
-        CUCOREI_NEED_VERSION(12080, "an else or a switch");
     if (bodies > most[type])
         return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
     draft->params.as.conditional.handle = options->condition;
     draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
     draft->params.as.conditional.size = bodies;
     draft->params.as.conditional.ctx = draft->context->state->handle;
+    return CUCORE_OK;
+}
+
+/* Names the newest version that the node needs, so that one upgrade is enough. */
+static cucore_status cucorei_need_node_version(const cucore_node_options *options) {
+    if (options->kind == CUCORE_NODE_SWITCH ||
+        (options->kind == CUCORE_NODE_IF && options->bodies > 1))
+        CUCOREI_NEED_VERSION(12080, "an else or a switch");
+    if (options->kind >= CUCORE_NODE_IF) CUCOREI_NEED_VERSION(12030, "a conditional node");
+    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
     return CUCORE_OK;
 }
 
@@ -18329,7 +19461,7 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
     CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_NEED_CALL(GraphAddNode, "adding or changing a node");
+    CUCOREI_TRY(cucorei_need_node_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
     CUCOREI_GOT(draft->work.capture = cucorei_new_holdings());
@@ -18364,8 +19496,20 @@ static cucore_status cucorei_set_attributes(cucorei_CUgraphNode handle, cucorei_
     return CUCORE_OK;
 }
 
+/* A captured kernel node, or another library's, has attributes that we did not set. */
+static bool cucorei_has_unknown_attributes(const cucorei_node *node) {
+    return node->kind == CUCORE_NODE_KERNEL && !node->holdings;
+}
+
 static cucore_status cucorei_clear_attributes(cucorei_CUgraphNode handle, cucorei_node *node) {
     static const cucorei_CUkernelNodeAttrValue zero = {{0}};
+    if (cucorei_has_unknown_attributes(node)) {
+        node->attributes |= cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE) |
+                            cucorei_attribute_bit(CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY);
+        /* A device with no clusters may refuse this, and then there is nothing to clear. */
+        (void)cucorei_cu.GraphKernelNodeSetAttribute(
+            handle, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &zero);
+    }
     for (; node->attributes; node->attributes &= node->attributes - 1)
         CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute,
                                (handle, (int)cucorei_lowest_bit(node->attributes), &zero)));
@@ -18479,7 +19623,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
 static cucore_status cucorei_apply_draft(const cucorei_edit *edit, cucorei_CUgraphNode handle,
                                          cucorei_node *node, cucorei_draft *draft) {
     cucore_graph *root = edit->root;
-    bool simple = !node->attributes && !draft->launch.config.numAttrs;
+    bool simple = !node->attributes && !draft->launch.config.numAttrs &&
+                  !cucorei_has_unknown_attributes(node);
     bool quick = simple && root->executable && root->keyed && !root->stale && !edit->graph->is_body;
     root->stale = true;
     root->ready = false;
@@ -18775,7 +19920,8 @@ static cucore_status cucorei_end_capture(cucorei_capture *capture) {
     cucorei_acquire(&root->lock);
     cucore_status status = cucorei_close_capture(stream, capture);
     if (!capture->adds && status == CUCORE_OK) cucorei_adopt(root, cucore_owned());
-    if (status != CUCORE_OK) root->broken = true;
+    if (status != CUCORE_OK) root->broken = root->gone = true;
+    if (status == CUCORE_OK) status = cucorei_check_intact(root, root); /* a body may have broken */
     root->captures--;
     cucorei_note_reshaped(root);
     cucorei_unlock(&root->lock);
@@ -20574,6 +21720,590 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
 #endif /* CUDA_CORE_NO_GRAPHICS */
 
 #if !defined(CUDA_CORE_NO_SYSTEM)
+
+/* ---- Green contexts ---- */
+
+enum { CUCOREI_WORK_QUEUES_SINCE = 13010 };
+
+CUCOREI_STATIC_ASSERT(sm_set, sizeof(cucorei_CUdevResource) == sizeof((cucore_sm_set *)0)->opaque);
+
+/* A remainder with no SMs is no resource at all. */
+static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int device, uint64_t split,
+                                 cucore_sm_set *sms) {
+    memset(sms, 0, sizeof *sms);
+    sms->device = device;
+    if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM) return;
+    sms->count = resource->as.sm.smCount;
+    if (cucorei_driver.version >= 13000) {
+        sms->min_part = resource->as.sm.minSmPartitionSize;
+        sms->alignment = resource->as.sm.smCoscheduledAlignment;
+    }
+    sms->split = split;
+    memcpy(sms->opaque, resource, sizeof *resource);
+}
+
+static cucore_status cucorei_read_sms(const cucore_sm_set *sms, cucorei_CUdevResource *resource) {
+    memcpy(resource, sms->opaque, sizeof *resource);
+    if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM || !resource->as.sm.smCount)
+        return CUCOREI_INVALID("the set has no SMs");
+    if (sms->count == resource->as.sm.smCount) return CUCORE_OK;
+    return CUCOREI_INVALID("the set's count was changed from %u to %u; split it instead",
+                           resource->as.sm.smCount, sms->count);
+}
+
+/* Of the context or, with none, of the device. */
+static cucore_status cucorei_get_resource(const cucore_context *context, int device, int type,
+                                          cucorei_CUdevResource *resource) {
+    CUCOREI_TRY(cucorei_check_device(device));
+    if (type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM)
+        CUCOREI_NEED_VERSION(CUCOREI_WORK_QUEUES_SINCE, "configuring work queues");
+    CUCOREI_NEED_CALL(DeviceGetDevResource, "a set of SMs");
+    CUCOREI_NEED_CALL(CtxGetDevResource, "a set of SMs");
+    memset(resource, 0, sizeof *resource);
+    CUCOREI_RETURN_IN(
+        NULL, context ? CUCOREI_CU(CtxGetDevResource, (context->state->handle, resource, type))
+                      : CUCOREI_CU(DeviceGetDevResource, (device, resource, type)));
+}
+
+static cucore_status cucorei_get_sms(const cucore_context *context, int device,
+                                     cucore_sm_set *sms) {
+    cucorei_CUdevResource resource;
+    CUCOREI_TRY(cucorei_get_resource(context, device, CUCOREI_CU_DEV_RESOURCE_TYPE_SM, &resource));
+    cucorei_describe_sms(&resource, device, 0, sms);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_sms(int device, cucore_sm_set *sms) {
+    CUCOREI_ENTER_WITH(sms);
+    return cucorei_get_sms(NULL, device, sms);
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_sms(cucore_context *context, cucore_sm_set *sms) {
+    CUCOREI_ENTER_WITH(sms);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    return cucorei_get_sms(context, context->state->device, sms);
+}
+
+static cucore_status cucorei_get_work_queues(const cucore_context *context, int device,
+                                             cucore_work_queues *queues) {
+    cucorei_CUdevResource resource;
+    CUCOREI_TRY(cucorei_get_resource(context, device, CUCOREI_CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG,
+                                     &resource));
+    queues->concurrency = resource.as.wqConfig.wqConcurrencyLimit;
+    queues->balanced =
+        resource.as.wqConfig.sharingScope == CUCOREI_CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_device_get_work_queues(int device, cucore_work_queues *queues) {
+    CUCOREI_ENTER_WITH(queues);
+    return cucorei_get_work_queues(NULL, device, queues);
+}
+
+CUDA_CORE_API cucore_status cucore_context_get_work_queues(cucore_context *context,
+                                                           cucore_work_queues *queues) {
+    CUCOREI_ENTER_WITH(queues);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    return cucorei_get_work_queues(context, context->state->device, queues);
+}
+
+/* parts is NULL to count them. */
+static cucore_status cucorei_split_resource(const cucorei_CUdevResource *whole, unsigned min_sms,
+                                            const cucore_sm_split_options *options,
+                                            cucorei_CUdevResource *parts, unsigned *count,
+                                            cucorei_CUdevResource *rest) {
+    unsigned flags = 0;
+    if (CUCOREI_OPTION(options, ignore_coscheduling))
+        flags |= CUCOREI_CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING;
+    if (CUCOREI_OPTION(options, max_cluster_size))
+        flags |= CUCOREI_CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE;
+    CUCOREI_RETURN_IN(NULL, CUCOREI_CU_OR(DevSmResourceSplitByCount,
+                                          (parts, count, whole, rest, flags, min_sms),
+                                          INVALID_RESOURCE_CONFIGURATION, INVALID_ARGUMENT,
+                                          "the device cannot make such a part of these SMs; ask "
+                                          "for fewer, or change the options"));
+}
+
+static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sms,
+                                       const cucore_sm_split_options *options, size_t capacity,
+                                       cucore_sm_set *parts, size_t *count, cucore_sm_set *rest) {
+    static cucorei_atomic splits;
+    cucorei_CUdevResource whole, left, *made = NULL;
+    CUCOREI_NEED(sms);
+    CUCOREI_NEED(count);
+    if (capacity) CUCOREI_NEED(parts);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(DevSmResourceSplitByCount, "splitting SMs");
+    CUCOREI_TRY(cucorei_read_sms(sms, &whole));
+    if (sms->split)
+        return CUCOREI_INVALID("a part of a split cannot be split; make a green context of it, and "
+                               "split what cucore_context_get_sms gives");
+    if (min_sms > sms->count)
+        return CUCOREI_INVALID("a part of %u SMs does not fit a set of %u", min_sms, sms->count);
+    int device = sms->device; /* an output may be the input */
+    uint64_t split = cucorei_fetch_add(&splits, 1) + 1;
+    unsigned found = capacity < sms->count ? (unsigned)capacity : sms->count;
+    if (found) CUCOREI_GOT(made = (cucorei_CUdevResource *)cucorei_allocate(found * sizeof *made));
+    memset(&left, 0, sizeof left);
+    cucore_status status =
+        cucorei_split_resource(&whole, min_sms, options, made, &found, made ? &left : NULL);
+    for (unsigned i = 0; status == CUCORE_OK && made && i < found; i++)
+        cucorei_describe_sms(&made[i], device, split, &parts[i]);
+    if (rest) cucorei_describe_sms(&left, device, split, rest);
+    *count = found;
+    cucorei_free(made);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsigned min_sms,
+                                                const cucore_sm_split_options *options,
+                                                cucore_sm_set *parts, size_t capacity,
+                                                size_t *count, cucore_sm_set *rest) {
+    CUCOREI_ENTER();
+    cucore_status status = cucorei_split_sms(sms, min_sms, options, capacity, parts, count, rest);
+    if (status == CUCORE_OK) return status;
+    if (parts) memset(parts, 0, capacity * sizeof *parts);
+    if (count) *count = 0;
+    if (rest) memset(rest, 0, sizeof *rest);
+    return status;
+}
+
+static cucore_status cucorei_need_green_contexts(void) {
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_NEED_CALL(GreenCtxCreate, "a green context");
+    CUCOREI_NEED_CALL(GreenCtxDestroy, "a green context");
+    CUCOREI_NEED_CALL(CtxFromGreenCtx, "a green context");
+    CUCOREI_NEED_CALL(DevResourceGenerateDesc, "a green context");
+    return CUCORE_OK;
+}
+
+/* Else destroying a green context could end the primary one, which waits and takes memory along. */
+static cucore_status cucorei_keep_primary(int device) {
+    cucore_context *primary = NULL;
+    CUCOREI_TRY(cucorei_primary_context(device, NULL, &primary));
+    return cucorei_discard(primary, CUCORE_OK);
+}
+
+static cucore_status cucorei_wrap_green(cucorei_CUgreenCtx green, const char *label,
+                                        cucore_ownership ownership, cucore_context **context) {
+    cucorei_CUcontext handle = NULL;
+    cucore_context *fresh = NULL;
+    CUCOREI_TRY(CUCOREI_CU(CtxFromGreenCtx, (&handle, green)));
+    CUCOREI_TRY(cucorei_wrap_context(handle, label, &fresh));
+    cucore_status status = cucorei_keep_primary(fresh->state->device);
+    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_store_pointer(&fresh->state->green, green);
+    if (ownership.kind == CUCORE_OWNED) cucorei_store(&fresh->state->owns_handle, 1);
+    cucorei_adopt(*context = fresh, ownership);
+    return CUCORE_OK;
+}
+
+/* resources has room for one more than *count, which grows if the work queues take it. */
+static cucore_status cucorei_gather_resources(const cucore_sm_set *sets, cucore_work_queues queues,
+                                              cucorei_CUdevResource *resources, unsigned *count) {
+    for (size_t i = 0; i < *count; i++) {
+        cucore_status status = cucorei_read_sms(&sets[i], &resources[i]);
+        if (status != CUCORE_OK) return cucorei_blame("set", i, status);
+        /* The driver asks for this too, but lets it pass. */
+        if (i && (!sets->split || sets[i].split != sets->split))
+            return CUCOREI_INVALID("sets 0 and %zu could overlap: they must come from one split",
+                                   i);
+        for (size_t j = 0; j < i; j++)
+            if (!memcmp(sets[j].opaque, sets[i].opaque, sizeof sets->opaque))
+                return CUCOREI_INVALID("sets %zu and %zu are the same part", j, i);
+    }
+    if (!queues.concurrency && !queues.balanced) return CUCORE_OK;
+    cucorei_CUdevResource *last = &resources[(*count)++];
+    CUCOREI_TRY(cucorei_get_resource(NULL, sets->device,
+                                     CUCOREI_CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG, last));
+    if (queues.concurrency) last->as.wqConfig.wqConcurrencyLimit = queues.concurrency;
+    last->as.wqConfig.sharingScope = queues.balanced ? CUCOREI_CU_WORKQUEUE_SCOPE_GREEN_CTX_BALANCED
+                                                     : CUCOREI_CU_WORKQUEUE_SCOPE_DEVICE_CTX;
+    return CUCORE_OK;
+}
+
+/* The driver has no call that frees a descriptor. */
+static cucore_status cucorei_create_green(int device, cucorei_CUdevResource *resources,
+                                          unsigned count, const char *label,
+                                          cucore_context **context) {
+    cucorei_CUdevResourceDesc descriptor = NULL;
+    cucorei_CUgreenCtx green = NULL;
+    CUCOREI_TRY(cucorei_keep_primary(device));
+    CUCOREI_TRY(CUCOREI_CU(DevResourceGenerateDesc, (&descriptor, resources, count)));
+    CUCOREI_TRY(CUCOREI_CU(GreenCtxCreate,
+                           (&green, descriptor, device, CUCOREI_CU_GREEN_CTX_DEFAULT_STREAM)));
+    cucore_status status = cucorei_wrap_green(green, label, cucore_owned(), context);
+    if (status != CUCORE_OK) cucorei_cu.GreenCtxDestroy(green);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_create_green(const cucore_sm_set *sets, size_t count,
+                                                        const cucore_green_options *options,
+                                                        cucore_context **context) {
+    enum { MOST_SETS = 1024 }; /* more than any device has SMs */
+    const cucore_work_queues usual = {0, false};
+    unsigned used = (unsigned)count;
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_NEED(sets);
+    if (!count || count > MOST_SETS)
+        return CUCOREI_INVALID("a green context takes 1 to %d sets, not %zu", MOST_SETS, count);
+    CUCOREI_TRY(cucorei_need_green_contexts());
+    cucorei_CUdevResource *resources =
+        (cucorei_CUdevResource *)cucorei_allocate((count + 1) * sizeof *resources);
+    CUCOREI_GOT(resources);
+    int mode = cucorei_relax();
+    cucore_status status =
+        cucorei_gather_resources(sets, options ? options->work_queues : usual, resources, &used);
+    if (status == CUCORE_OK)
+        status = cucorei_create_green(sets->device, resources, used, CUCOREI_OPTION(options, label),
+                                      context);
+    cucorei_restore_mode(mode);
+    cucorei_free(resources);
+    if (*context && (*context)->object.label) cucorei_name_context(*context);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_context_from_green_handle(struct CUgreenCtx_st *handle,
+                                                             cucore_ownership ownership,
+                                                             cucore_context **context) {
+    CUCOREI_ENTER_WITH(context);
+    CUCOREI_TRY(cucorei_check_ownership(&ownership, "context", CUCORE_OWNED));
+    CUCOREI_NEED(handle);
+    CUCOREI_TRY(cucorei_need_green_contexts());
+    return cucorei_wrap_green(handle, NULL, ownership, context);
+}
+
+CUDA_CORE_API struct CUgreenCtx_st *cucore_context_green_handle(const cucore_context *context) {
+    if (!cucorei_is(context, &cucorei_context_class)) return NULL;
+    return (cucorei_CUgreenCtx)cucorei_load_pointer(&context->state->green);
+}
+
+/* ---- Process checkpoints ----
+ *
+ * The process may be this one, whose other driver calls wait while it is locked. So nothing here
+ * enters a scope or runs deferred releases. */
+
+#define CUCOREI_NEED_CHECKPOINTS(name, pid)                                 \
+    do {                                                                    \
+        if ((pid) <= 0) return CUCOREI_INVALID("%d is no process id", pid); \
+        CUCOREI_TRY(cucorei_need_driver());                                 \
+        CUCOREI_NEED_CALL(name, "checkpointing");                           \
+    } while (0)
+
+static cucore_status cucorei_checked_process(cucorei_CUresult result, const char *what, int pid) {
+    char text[128];
+    snprintf(text, sizeof text, "%s process %d, which must exist and have started CUDA,", what,
+             pid);
+    return cucorei_checked(result, text);
+}
+
+static cucore_status cucorei_process_state(int pid, cucore_process_state *state) {
+    int found = 0;
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetState, pid);
+    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetState(pid, &found),
+                                        "asking about", pid));
+    *state = (unsigned)found < CUCORE_PROCESS_FAILED ? (cucore_process_state)found
+                                                     : CUCORE_PROCESS_FAILED;
+    return CUCORE_OK;
+}
+
+/* The driver's own refusal does not say what the state is. */
+static cucore_status cucorei_expect_process(int pid, cucore_process_state wanted) {
+    static const char *const names[] = {"running", "locked", "checkpointed", "beyond repair"};
+    cucore_process_state state = CUCORE_PROCESS_FAILED;
+    CUCOREI_TRY(cucorei_process_state(pid, &state));
+    if (state == wanted) return CUCORE_OK;
+    return CUCOREI_INVALID("process %d is %s, and must be %s for this", pid, names[state],
+                           names[wanted]);
+}
+
+CUDA_CORE_API cucore_status cucore_process_get_state(int pid, cucore_process_state *state) {
+    CUCOREI_ENTER_WITH(state);
+    return cucorei_process_state(pid, state);
+}
+
+CUDA_CORE_API cucore_status cucore_process_lock(int pid, unsigned timeout_ms) {
+    cucorei_CUcheckpointLockArgs args;
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessLock, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_RUNNING));
+    memset(&args, 0, sizeof args);
+    args.timeoutMs = timeout_ms;
+    return CUCOREI_CU_OR(CheckpointProcessLock, (pid, &args), NOT_READY, DRIVER,
+                         "the process was still busy when the timeout passed, and runs on");
+}
+
+CUDA_CORE_API cucore_status cucore_process_checkpoint(int pid) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessCheckpoint, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    return CUCOREI_CU(CheckpointProcessCheckpoint, (pid, NULL));
+}
+
+CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore_options *options) {
+    cucorei_CUcheckpointRestoreArgs args;
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessRestore, pid);
+    memset(&args, 0, sizeof args);
+    if (options && options->remap_count) {
+        CUCOREI_NEED(options->remaps);
+        CUCOREI_NEED_VERSION(13000, "restoring onto other devices");
+        if (options->remap_count > UINT16_MAX)
+            return CUCOREI_INVALID("%zu remaps are past the limit of %d", options->remap_count,
+                                   UINT16_MAX);
+        args.gpuPairs = options->remaps;
+        args.gpuPairsCount = (unsigned)options->remap_count;
+    }
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_CHECKPOINTED));
+    if (!args.gpuPairs) return CUCOREI_CU(CheckpointProcessRestore, (pid, &args));
+    return CUCOREI_CU_OR(CheckpointProcessRestore, (pid, &args), INVALID_VALUE, INVALID_ARGUMENT,
+                         "the driver refuses the remaps: each device that the process saw needs "
+                         "one, onto a device of the same kind");
+}
+
+CUDA_CORE_API cucore_status cucore_process_unlock(int pid) {
+    CUCOREI_ENTER();
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessUnlock, pid);
+    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    return CUCOREI_CU(CheckpointProcessUnlock, (pid, NULL));
+}
+
+CUDA_CORE_API cucore_status cucore_process_get_restore_thread(int pid, int *thread) {
+    int found = 0;
+    CUCOREI_ENTER_WITH(thread);
+    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetRestoreThreadId, pid);
+    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetRestoreThreadId(pid, &found),
+                                        "asking about", pid));
+    *thread = found;
+    return CUCORE_OK;
+}
+
+/* ---- System information ---- */
+
+/* A CUDA device as NVML knows it, for the length of one call. */
+typedef struct cucorei_survey {
+    cucorei_nvmlDevice_t own, whole; /* the same, unless it is a MIG instance */
+    cucore_status status;
+} cucorei_survey;
+
+/* NVML has its own order and ignores CUDA_VISIBLE_DEVICES, and MIG instances share a PCI address,
+ * so only the UUID will do. CUDA does not say which of the two prefixes it goes with. */
+static cucore_status cucorei_begin_survey(int device, cucorei_survey *survey) {
+    cucorei_CUuuid uuid;
+    char text[48];
+    memset(survey, 0, sizeof *survey);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(cucorei_need_nvml());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&uuid, device)));
+    cucorei_format_uuid((const unsigned char *)uuid.bytes, text, sizeof text);
+    cucorei_nvmlReturn_t result = cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own);
+    survey->whole = survey->own;
+    if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
+    text[0] = 'M', text[1] = 'I', text[2] = 'G';
+    if (cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own) == CUCOREI_NVML_SUCCESS)
+        return CUCOREI_NVML(DeviceGetDeviceHandleFromMigDeviceHandle,
+                            (survey->own, &survey->whole));
+    if (result != CUCOREI_NVML_ERROR_NOT_FOUND)
+        return cucorei_nvml_checked(result, "nvmlDeviceGetHandleByUUID");
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "NVML knows no GPU or MIG instance with the UUID of device %d, %s; compare "
+                        "nvidia-smi -L",
+                        device, text + strlen("MIG-"));
+}
+
+/* Virtual machines and sandboxes withhold figures with all manner of results, so only the loss of
+ * the GPU fails a survey. */
+static bool cucorei_is_reported(cucorei_survey *survey, cucorei_nvmlReturn_t result,
+                                const char *what) {
+    if (result == CUCOREI_NVML_ERROR_GPU_IS_LOST && survey->status == CUCORE_OK)
+        survey->status = cucorei_nvml_checked(result, what);
+    return result == CUCOREI_NVML_SUCCESS;
+}
+
+#define CUCOREI_REPORTS(survey, name, arguments) \
+    cucorei_is_reported(survey, cucorei_nvml.name arguments, "nvml" #name)
+
+/* The `value` that a call fills in, or -1. */
+#define CUCOREI_FIGURE(survey, value, name, arguments) \
+    (CUCOREI_REPORTS(survey, name, arguments) ? (int)(value) : -1)
+
+static cucore_status cucorei_end_survey(const cucorei_survey *survey, void *output, size_t size) {
+    if (survey->status != CUCORE_OK) memset(output, 0, size);
+    return survey->status;
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_versions(cucore_system_versions *versions) {
+    cucore_system_versions found = {"", "", 0};
+    CUCOREI_ENTER_WITH(versions);
+    CUCOREI_TRY(cucorei_need_nvml());
+    CUCOREI_TRY(CUCOREI_NVML(SystemGetDriverVersion, (found.driver, sizeof found.driver)));
+    CUCOREI_TRY(CUCOREI_NVML(SystemGetNVMLVersion, (found.nvml, sizeof found.nvml)));
+    if (cucorei_nvml.SystemGetCudaDriverVersion(&found.cuda)) found.cuda = -1;
+    *versions = found;
+    return CUCORE_OK;
+}
+
+static void cucorei_read_usage(cucorei_survey *survey, cucore_system_readings *readings) {
+    cucorei_nvmlMemory_v2_t memory = {CUCOREI_nvmlMemory_v2, 0, 0, 0, 0};
+    cucorei_nvmlUtilization_t busy = {0, 0};
+    bool known = CUCOREI_REPORTS(survey, DeviceGetMemoryInfo, (survey->own, &memory));
+    readings->memory_total = known ? (int64_t)memory.total : -1;
+    readings->memory_reserved = known ? (int64_t)memory.reserved : -1;
+    readings->memory_used = known ? (int64_t)memory.used : -1;
+    readings->memory_free = known ? (int64_t)memory.free : -1;
+    known = CUCOREI_REPORTS(survey, DeviceGetUtilizationRates, (survey->whole, &busy));
+    readings->compute_percent = known ? (int)busy.gpu : -1;
+    readings->memory_percent = known ? (int)busy.memory : -1;
+}
+
+static void cucorei_read_sensors(cucorei_survey *survey, cucore_system_readings *readings) {
+    cucorei_nvmlDevice_t gpu = survey->whole;
+    unsigned n = 0;
+    readings->celsius =
+        CUCOREI_FIGURE(survey, n, DeviceGetTemperature, (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &n));
+    readings->milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetPowerUsage, (gpu, &n));
+    readings->max_milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetEnforcedPowerLimit, (gpu, &n));
+    readings->sm_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+    readings->max_sm_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+    readings->memory_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+    readings->max_memory_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
+                                                       cucore_system_readings *readings) {
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(readings);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    cucorei_read_usage(&survey, readings);
+    cucorei_read_sensors(&survey, readings);
+    return cucorei_end_survey(&survey, readings, sizeof *readings);
+}
+
+/* NVML gives all or none, and more may start between two calls. The caller frees, come what may. */
+static cucore_status cucorei_fetch_processes(cucorei_nvmlDevice_t device,
+                                             cucorei_nvmlProcessInfo_t **all, unsigned *count) {
+    cucorei_nvmlReturn_t result = CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE;
+    for (int tries = 0; tries < 8 && result == CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE; tries++) {
+        *count = 2 * *count + 16;
+        cucorei_free(*all);
+        *all = (cucorei_nvmlProcessInfo_t *)cucorei_allocate(*count * sizeof **all);
+        CUCOREI_GOT(*all);
+        result = cucorei_nvml.DeviceGetComputeRunningProcesses(device, count, *all);
+    }
+    return cucorei_nvml_checked(result, "nvmlDeviceGetComputeRunningProcesses");
+}
+
+CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
+                                                         cucore_system_process *processes,
+                                                         size_t capacity, size_t *count) {
+    cucorei_survey survey;
+    cucorei_nvmlProcessInfo_t *all = NULL;
+    unsigned found = 0;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(processes);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    cucore_status status = cucorei_fetch_processes(survey.own, &all, &found);
+    if (status == CUCORE_OK) *count = found;
+    for (size_t i = 0; i < CUCOREI_MIN(*count, capacity); i++) {
+        processes[i].pid = all[i].pid;
+        processes[i].memory = all[i].usedGpuMemory > INT64_MAX ? -1 : (int64_t)all[i].usedGpuMemory;
+    }
+    cucorei_free(all);
+    return status;
+}
+
+/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in the same place.
+ */
+CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
+                                                       cucore_system_affinity *affinity) {
+    enum { WORDS = sizeof affinity->cpus / sizeof(unsigned long), NODE_WORDS = 16 };
+    unsigned long cpus[WORDS] = {0}, nodes[NODE_WORDS] = {0};
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(affinity);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    if (CUCOREI_REPORTS(&survey, DeviceGetCpuAffinity, (survey.whole, WORDS, cpus)))
+        memcpy(affinity->cpus, cpus, sizeof cpus);
+    for (size_t i = 0; i < CUCOREI_COUNT(affinity->cpus); i++)
+        for (uint64_t bits = affinity->cpus[i]; bits; bits &= bits - 1) affinity->cpu_count++;
+    affinity->numa_node = -1;
+    if (CUCOREI_REPORTS(&survey, DeviceGetMemoryAffinity,
+                        (survey.whole, NODE_WORDS, nodes, CUCOREI_NVML_AFFINITY_SCOPE_NODE)))
+        for (size_t i = 0; i < NODE_WORDS && affinity->numa_node < 0; i++)
+            if (nodes[i])
+                affinity->numa_node =
+                    (int)(i * sizeof *nodes * CHAR_BIT + cucorei_lowest_bit(nodes[i]));
+    return cucorei_end_survey(&survey, affinity, sizeof *affinity);
+}
+
+static cucore_system_path cucorei_path_at(cucorei_nvmlGpuTopologyLevel_t level) {
+    switch (level) {
+    case CUCOREI_NVML_TOPOLOGY_INTERNAL: return CUCORE_PATH_SAME_BOARD;
+    case CUCOREI_NVML_TOPOLOGY_SINGLE: return CUCORE_PATH_ONE_SWITCH;
+    case CUCOREI_NVML_TOPOLOGY_MULTIPLE: return CUCORE_PATH_SWITCHES;
+    case CUCOREI_NVML_TOPOLOGY_HOSTBRIDGE: return CUCORE_PATH_HOST_BRIDGE;
+    case CUCOREI_NVML_TOPOLOGY_NODE: return CUCORE_PATH_NUMA_NODE;
+    case CUCOREI_NVML_TOPOLOGY_SYSTEM: return CUCORE_PATH_SYSTEM;
+    default: return CUCORE_PATH_UNKNOWN;
+    }
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
+                                                       cucore_system_topology *topology) {
+    cucorei_survey survey, peer;
+    unsigned level = 0, state = 0;
+    CUCOREI_ENTER_WITH(topology);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    CUCOREI_TRY(cucorei_begin_survey(other, &peer));
+    if (survey.whole == peer.whole) {
+        topology->path = CUCORE_PATH_SAME_GPU;
+        return CUCORE_OK;
+    }
+    if (CUCOREI_REPORTS(&survey, DeviceGetTopologyCommonAncestor,
+                        (survey.whole, peer.whole, &level)))
+        topology->path = cucorei_path_at(level);
+    if (CUCOREI_REPORTS(&survey, DeviceGetP2PStatus,
+                        (survey.whole, peer.whole, CUCOREI_NVML_P2P_CAPS_INDEX_NVLINK, &state)))
+        topology->nvlink = state == CUCOREI_NVML_P2P_STATUS_OK;
+    return cucorei_end_survey(&survey, topology, sizeof *topology);
+}
+
+static void cucorei_describe_nvlink(cucorei_survey *survey, unsigned index,
+                                    cucore_system_nvlink *link) {
+    cucorei_nvmlDevice_t gpu = survey->whole;
+    cucorei_nvmlPciInfo_t pci;
+    unsigned n = 0;
+    memset(link, 0, sizeof *link);
+    memset(&pci, 0, sizeof pci);
+    link->index = (int)index;
+    link->version = CUCOREI_FIGURE(survey, n, DeviceGetNvLinkVersion, (gpu, index, &n));
+    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemoteDeviceType, (gpu, index, &n)))
+        link->to_switch = n == CUCOREI_NVML_NVLINK_DEVICE_TYPE_SWITCH;
+    /* A switch that a virtual machine cannot see has an address of all ones. */
+    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemotePciInfo, (gpu, index, &pci)) &&
+        pci.device < 32)
+        snprintf(link->remote_pci_id, sizeof link->remote_pci_id, "%04X:%02X:%02X.0", pci.domain,
+                 pci.bus, pci.device);
+}
+
+CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
+                                                       size_t capacity, size_t *count) {
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(links);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    for (unsigned index = 0; index < CUCOREI_MOST_NVLINKS; index++) {
+        cucorei_nvmlEnableState_t up = 0;
+        if (!CUCOREI_REPORTS(&survey, DeviceGetNvLinkState, (survey.whole, index, &up)) || !up)
+            continue;
+        if (*count < capacity) cucorei_describe_nvlink(&survey, index, &links[*count]);
+        ++*count;
+    }
+    return cucorei_end_survey(&survey, count, sizeof *count);
+}
 
 #endif /* CUDA_CORE_NO_SYSTEM */
 

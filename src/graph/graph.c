@@ -38,6 +38,13 @@ CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) 
                                                                      : NULL;
 }
 
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
+    const cucorei_object *above =
+        cucorei_is(graph, &cucorei_graph_class) ? &graph->tracked.object : NULL;
+    while (cucorei_is(above, &cucorei_graph_class)) above = above->parent;
+    return (cucore_context *)(uintptr_t)above;
+}
+
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
 static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
                                         cucorei_definition *copy) {
@@ -96,6 +103,7 @@ static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_gr
                                                   bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
     CUCOREI_TRY(cucorei_need_whole(graph));
+    CUCOREI_TRY(cucorei_need_closed(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
     if (!donor->disabled)

@@ -67,6 +67,11 @@ int sim_cuEventCreate(drv_event *handle, unsigned flags) {
     return DRV_SUCCESS;
 }
 
+unsigned event_flags_of(drv_event handle) {
+    const struct event *event = handle_find(handle, HANDLE_EVENT);
+    return event ? event->flags : 0;
+}
+
 int sim_cuEventDestroy_v2(drv_event handle) {
     struct event *event = handle_find(handle, HANDLE_EVENT);
     if (!event) return DRV_ERROR_INVALID_HANDLE;
@@ -79,7 +84,7 @@ int sim_cuEventRecordWithFlags(drv_event handle, drv_stream on, unsigned flags) 
     struct event *event = handle_find(handle, HANDLE_EVENT);
     if (!event) return DRV_ERROR_INVALID_HANDLE;
     TRY(stream_find_for_work(on, &stream));
-    if (event->context != stream->context)
+    if (context_family(event->context) != context_family(stream->context))
         return violation(DRV_ERROR_INVALID_HANDLE, "the event belongs to another context");
     if (flags > DRV_EVENT_RECORD_EXTERNAL) return DRV_ERROR_INVALID_VALUE;
     if (flags && !stream->capture) return DRV_ERROR_ILLEGAL_STATE;

@@ -33,6 +33,7 @@ struct capture_point;
 struct context;
 struct event;
 struct graph;
+struct green;
 struct op;
 struct pool;
 struct stream;
@@ -82,6 +83,7 @@ void *dispatch_find_symbol(void *user, const char *name); /* needs no lock */
 enum handle_kind {
     HANDLE_DEAD,
     HANDLE_CONTEXT,
+    HANDLE_GREEN,
     HANDLE_STREAM,
     HANDLE_EVENT,
     HANDLE_POOL,
@@ -139,12 +141,16 @@ struct context {
     size_t retain_count, owned_handles;
     struct stream *default_streams; /* the legacy one and each thread's own */
     struct stream *ahead_of_legacy; /* blocking streams used since the legacy stream last was */
+    struct green *green;            /* NULL unless it is one */
     struct context *older;
 };
 
 struct context *context_current(void); /* or NULL */
 int context_require(void);
 size_t context_count(void);
+struct context *context_create_green(struct green *green, int device);
+void context_destroy_green(struct context *context);
+const struct context *context_family(const struct context *context); /* a green one's primary */
 
 /* ---- queue.c: work, and the order it runs in ---- */
 
@@ -224,6 +230,7 @@ size_t streams_destroy_all(struct context *context);
 
 /* ---- event.c ---- */
 
+unsigned event_flags_of(drv_event handle);
 void event_retain(struct event *event);
 void event_release(struct event *event);
 void event_replay(struct event *event, struct stream *stream, bool is_record);
@@ -286,7 +293,7 @@ struct pool {
     enum memory_kind kind;
     int device;
     bool destroyed, exported, imported;
-    uint64_t threshold, reserved, used, max_size;
+    uint64_t threshold, reserved, peak_reserved, used, max_size;
     int access[MAX_DEVICES];
     int file; /* 0 unless it can be shared */
     uint64_t file_used;

@@ -13,9 +13,8 @@ mkdir -p "$build"
 $COVERAGE_CC -std=c11 -O0 --coverage -fprofile-update=atomic -DCUDA_CORE_IMPLEMENTATION \
     -c -x c src/cuda_core.in -o "$build/library.o"
 $COVERAGE_CC -c tools/coverage_exit.c -o "$build/exit.o"
-make -s BUILD="$build" CC="$COVERAGE_CC" CFLAGS=-O0 "$build/sim/libcuda.so.1"
 make -s BUILD="$build" CC="$COVERAGE_CC" CFLAGS=-O0 IMPLEMENTATION="$build/library.o $build/exit.o" \
-    LIBS='-pthread -ldl -lm -lgcov -Wl,--wrap=_exit,--wrap=_Exit' "$build/tests"
+    LIBS='-pthread -ldl -lm -lgcov' suite
 
 rm -f "$build/library.gcda"
 status=0

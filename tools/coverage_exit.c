@@ -1,14 +1,15 @@
-/* For coverage.sh, which links with --wrap. Workers and forked children end with _exit or _Exit,
- * which would skip the handler that writes their counts. */
+/* For coverage.sh. Workers and forked children end with _exit or _Exit, which would skip the
+ * handler that writes their counts, so these two take the place of the C library's. */
+#include <sys/syscall.h>
 
+long system_call(long number, ...) __asm__("syscall");
 void dump_counts(void) __asm__("__gcov_dump");
-_Noreturn void really_exit(int status) __asm__("__real__exit");
-_Noreturn void posix_exit(int status) __asm__("__wrap__exit");
-_Noreturn void standard_exit(int status) __asm__("__wrap__Exit");
+void posix_exit(int status) __asm__("_exit");
+void standard_exit(int status) __asm__("_Exit");
 
 void posix_exit(int status) {
     dump_counts();
-    really_exit(status);
+    system_call(SYS_exit_group, status);
 }
 
 void standard_exit(int status) {

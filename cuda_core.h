@@ -1969,7 +1969,7 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
                                                           cucore_node **node);
 
 /* What an allocation node gives the nodes after it. If none frees it, it is valid from a launch
- * until the next, and goes with the graph. */
+ * until the next, and goes with the graph. The span's buffer is lent, and keeps nothing alive. */
 CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cucore_node *node,
                                                         cucore_span *span);
 
@@ -2848,6 +2848,30 @@ static inline uint64_t cucorei_scramble(uint64_t key) {
 /* One of 64. */
 static inline unsigned cucorei_bucket_of(uint64_t key) {
     return (unsigned)(cucorei_scramble(key) >> 58);
+}
+
+/* A memcpy for megabytes that this core will not read again: it writes past the cache, so the
+ * target is not read first. */
+static CUCOREI_QUICK void cucorei_copy_past_cache(char *target, const char *source, size_t size) {
+    size_t done = 0;
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(__CUDACC__)
+    typedef long long part __attribute__((vector_size(16)));
+    enum { LOOK_AHEAD = 2048 };
+    done = CUCOREI_MIN((0 - (uintptr_t)target) % CUCOREI_CACHE_LINE, size);
+    memcpy(target, source, done);
+    for (; size - done >= CUCOREI_CACHE_LINE; done += CUCOREI_CACHE_LINE) {
+        __builtin_prefetch((const void *)((uintptr_t)source + done + LOOK_AHEAD), 0, 2);
+        for (size_t at = done; at < done + CUCOREI_CACHE_LINE; at += sizeof(part)) {
+            part value;
+            memcpy(&value, source + at, sizeof value);
+            __asm__ volatile("movntdq {%1, %0|%0, %1}"
+                             : "=m"(*(part *)(void *)(target + at))
+                             : "x"(value));
+        }
+    }
+    __asm__ volatile("sfence" ::: "memory");
+#endif
+    memcpy(target + done, source + done, size - done);
 }
 
 /* ---- The operating system: Linux ---- */
@@ -3916,7 +3940,7 @@ static cucorei_entry *cucorei_table_place(const cucorei_table *table, uintptr_t 
 }
 
 static bool cucorei_table_grow(cucorei_table *table) {
-    cucorei_table larger = {NULL, table->count, table->capacity ? 2 * table->capacity : 16};
+    cucorei_table larger = {NULL, table->count, table->capacity ? 2 * table->capacity : 8};
     larger.entries = (cucorei_entry *)cucorei_allocate(larger.capacity * sizeof(cucorei_entry));
     if (!larger.entries) return false;
     for (size_t i = 0; i < table->capacity; i++)
@@ -11098,7 +11122,7 @@ static cucore_status cucorei_work_drain(const cucorei_work *work) {
  * pace. Here several threads do, each with two chunks: one crosses the bus while the other is
  * filled or emptied. They live for one copy, so fork, exit and unloading need not know of them. */
 
-enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 12 };
+enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 14 };
 #define CUCOREI_CHUNK (2 * CUCOREI_MIB)
 #define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB) /* below it, starting the threads costs more */
 /* Pinning the chunks takes as long as the driver needs for this much, so it is not
@@ -11186,7 +11210,7 @@ static cucorei_CUresult cucorei_start_piece(const cucorei_copier *copier, unsign
         piece->offset < copy->size ? CUCOREI_MIN(copy->chunk, copy->size - piece->offset) : 0;
     if (!piece->size) return CUCOREI_CUDA_SUCCESS;
     cucorei_CUdeviceptr device = copy->device + piece->offset, pinned = cucorei_address(chunk);
-    if (copy->upload) memcpy(chunk, copy->host + piece->offset, piece->size);
+    if (copy->upload) cucorei_copy_past_cache(chunk, copy->host + piece->offset, piece->size);
     cucorei_CUresult result = cucorei_cu.MemcpyAsync(
         copy->upload ? device : pinned, copy->upload ? pinned : device, piece->size, copy->side);
     return result ? result : cucorei_cu.EventRecord(copier->crossed[turn]->event, copy->side);
@@ -11197,8 +11221,8 @@ static cucorei_CUresult cucorei_finish_piece(const cucorei_copier *copier, unsig
     if (!piece.size) return CUCOREI_CUDA_SUCCESS;
     cucorei_CUresult result = cucorei_cu.EventSynchronize(copier->crossed[turn]->event);
     if (!result && !copier->copy->upload)
-        memcpy(copier->copy->host + piece.offset, copier->chunks + turn * CUCOREI_CHUNK,
-               piece.size);
+        cucorei_copy_past_cache(copier->copy->host + piece.offset,
+                                copier->chunks + turn * CUCOREI_CHUNK, piece.size);
     return result;
 }
 
@@ -11219,7 +11243,6 @@ static cucorei_os_thread_result cucorei_run_copier(void *argument) {
 /* The caller is the first copier, and does the share of any thread that cannot be started. */
 static cucore_status cucorei_run_copiers(cucorei_staged_copy *copy, cucorei_copier *copiers,
                                          unsigned count) {
-
     unsigned started = 1;
     while (started < count &&
            cucorei_thread_start(&copiers[started].thread, cucorei_run_copier, &copiers[started]))
@@ -18759,6 +18782,8 @@ static cucore_status cucorei_check_nodes(const cucorei_edit *edit, cucore_node *
 typedef struct cucorei_allocation_node {
     cucorei_object object; /* the parent is its context */
     cucorei_block block;
+    cucore_buffer
+        *buffer; /* held, for an explicit node: the driver cannot place it until it runs */
     cucorei_cuuint64_t capture_id;
     cucorei_atomic freed_in_graph;
     cucorei_atomic outstanding; /* a launch has left it allocated */
@@ -18770,12 +18795,14 @@ typedef struct cucorei_allocation_node {
 
 static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
-    cucorei_scope scope;
-    if (!cucorei_load(&allocation->outstanding)) return CUCOREI_DONE;
-    cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
-    if (cucorei_enter_to_destroy(object, context, &scope) != CUCOREI_DONE) return CUCOREI_LATER;
-    /* For such memory this does not wait. */
-    cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
+    if (cucorei_load(&allocation->outstanding)) {
+        cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
+        cucorei_scope scope;
+        if (cucorei_enter_to_destroy(object, context, &scope) != CUCOREI_DONE) return CUCOREI_LATER;
+        /* For such memory this does not wait. */
+        cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
+    }
+    cucorei_drop(allocation->buffer);
     return CUCOREI_DONE;
 }
 
@@ -19438,7 +19465,13 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
     properties->location =
         cucorei_access_for(draft->context->state->device, CUCORE_ACCESS_NONE).location;
     draft->params.as.alloc.bytesize = options->size;
-    return cucorei_add_allocation(draft->work.capture, draft->context, &draft->allocation);
+    CUCOREI_TRY(cucorei_add_allocation(draft->work.capture, draft->context, &draft->allocation));
+    cucore_buffer *buffer = draft->allocation->buffer =
+        cucorei_new_buffer(options->size, NULL, NULL);
+    CUCOREI_GOT(buffer);
+    cucorei_hide(buffer);
+    buffer->location = cucorei_location(CUCORE_MEMORY_DEVICE, draft->context->state->device);
+    return CUCORE_OK;
 }
 
 static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
@@ -19601,6 +19634,7 @@ static void cucorei_complete_node(cucorei_node *node, const cucorei_draft *draft
     }
     if ((node->allocation = draft->allocation) == NULL) return;
     node->allocation->block.pointer = (void *)(uintptr_t)draft->params.as.alloc.dptr;
+    node->allocation->buffer->pointer = node->allocation->block.pointer;
     node->allocation->block.size = draft->params.as.alloc.bytesize;
 }
 
@@ -19754,7 +19788,7 @@ static cucore_status cucorei_get_allocation(const cucorei_edit *edit, cucore_nod
                                             cucore_span *span) {
     cucorei_allocation_node *allocation = NULL;
     CUCOREI_TRY(cucorei_find_allocation_node(edit, handle, &allocation));
-    *span = cucorei_span(allocation->block.pointer, allocation->block.size, NULL);
+    *span = cucorei_span(allocation->block.pointer, allocation->block.size, allocation->buffer);
     return CUCORE_OK;
 }
 

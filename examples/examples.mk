@@ -26,11 +26,12 @@ example-flags:
 	@echo $(foreach name,$(notdir $(EXAMPLES)),$($(name)_FLAGS))
 
 # These are for the recipe below, where $* is the example's name. Each example builds alone with
-# `cc NAME.c`; here they share one copy of the implementation, to save time.
+# `cc NAME.c`; here all but saxpy share one copy of the implementation, to save time.
 example_can_build = $(shell echo 'int main(void) { return 0; }' | \
     $(CC) $($*_FLAGS) $(addprefix -include ,$($*_NEEDS)) -x c - -o /dev/null $($*_LIBS) \
     2>/dev/null && echo yes)
-example_build     = $(COMPILE) $($*_FLAGS) -DCUCOREI_IMPLEMENTED $< $(IMPLEMENTATION) -o $@ $($*_LIBS) $(LIBS)
+example_shares    = $(if $(filter saxpy,$*),,-DCUCOREI_IMPLEMENTED $(IMPLEMENTATION))
+example_build     = $(COMPILE) $($*_FLAGS) $< $(example_shares) -o $@ $($*_LIBS) $(LIBS)
 example_leave_out = @rm -f $@; echo '$* is left out: it needs $($*_NEEDS) and the library behind it'
 
 $(BUILD)/examples/%: examples/%.c $(IMPLEMENTATION) $(wildcard examples/*.h dlpack/*.h)

@@ -1,5 +1,8 @@
 /* The tour: a kernel, a launch, a tensor out through DLPack and back in, and a checked result.
  * With no GPU it shows ownership and DLPack on host memory. */
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "dlpack/dlpack.h"
 
 #define CUDA_CORE_IMPLEMENTATION

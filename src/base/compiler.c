@@ -142,3 +142,27 @@ static inline uint64_t cucorei_scramble(uint64_t key) {
 static inline unsigned cucorei_bucket_of(uint64_t key) {
     return (unsigned)(cucorei_scramble(key) >> 58);
 }
+
+/* A memcpy for megabytes that this core will not read again: it writes past the cache, so the
+ * target is not read first. */
+static CUCOREI_QUICK void cucorei_copy_past_cache(char *target, const char *source, size_t size) {
+    size_t done = 0;
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(__CUDACC__)
+    typedef long long part __attribute__((vector_size(16)));
+    enum { LOOK_AHEAD = 2048 };
+    done = CUCOREI_MIN((0 - (uintptr_t)target) % CUCOREI_CACHE_LINE, size);
+    memcpy(target, source, done);
+    for (; size - done >= CUCOREI_CACHE_LINE; done += CUCOREI_CACHE_LINE) {
+        __builtin_prefetch((const void *)((uintptr_t)source + done + LOOK_AHEAD), 0, 2);
+        for (size_t at = done; at < done + CUCOREI_CACHE_LINE; at += sizeof(part)) {
+            part value;
+            memcpy(&value, source + at, sizeof value);
+            __asm__ volatile("movntdq {%1, %0|%0, %1}"
+                             : "=m"(*(part *)(void *)(target + at))
+                             : "x"(value));
+        }
+    }
+    __asm__ volatile("sfence" ::: "memory");
+#endif
+    memcpy(target + done, source + done, size - done);
+}

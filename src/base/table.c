@@ -26,7 +26,7 @@ static cucorei_entry *cucorei_table_place(const cucorei_table *table, uintptr_t 
 }
 
 static bool cucorei_table_grow(cucorei_table *table) {
-    cucorei_table larger = {NULL, table->count, table->capacity ? 2 * table->capacity : 16};
+    cucorei_table larger = {NULL, table->count, table->capacity ? 2 * table->capacity : 8};
     larger.entries = (cucorei_entry *)cucorei_allocate(larger.capacity * sizeof(cucorei_entry));
     if (!larger.entries) return false;
     for (size_t i = 0; i < table->capacity; i++)

@@ -1,7 +1,7 @@
 #pragma once
 #include "graph.h"
 #include "../base/table.c"
-#include "../memory/resource.c"
+#include "../memory/buffer.c"
 
 /* ---- Memory that graphs allocate ---- */
 
@@ -9,6 +9,8 @@
 typedef struct cucorei_allocation_node {
     cucorei_object object; /* the parent is its context */
     cucorei_block block;
+    cucore_buffer
+        *buffer; /* held, for an explicit node: the driver cannot place it until it runs */
     cucorei_cuuint64_t capture_id;
     cucorei_atomic freed_in_graph;
     cucorei_atomic outstanding; /* a launch has left it allocated */
@@ -20,12 +22,14 @@ typedef struct cucorei_allocation_node {
 
 static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
-    cucorei_scope scope;
-    if (!cucorei_load(&allocation->outstanding)) return CUCOREI_DONE;
-    cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
-    if (cucorei_enter_to_destroy(object, context, &scope) != CUCOREI_DONE) return CUCOREI_LATER;
-    /* For such memory this does not wait. */
-    cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
+    if (cucorei_load(&allocation->outstanding)) {
+        cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
+        cucorei_scope scope;
+        if (cucorei_enter_to_destroy(object, context, &scope) != CUCOREI_DONE) return CUCOREI_LATER;
+        /* For such memory this does not wait. */
+        cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
+    }
+    cucorei_drop(allocation->buffer);
     return CUCOREI_DONE;
 }
 

@@ -96,6 +96,7 @@ static void cucorei_complete_node(cucorei_node *node, const cucorei_draft *draft
     }
     if ((node->allocation = draft->allocation) == NULL) return;
     node->allocation->block.pointer = (void *)(uintptr_t)draft->params.as.alloc.dptr;
+    node->allocation->buffer->pointer = node->allocation->block.pointer;
     node->allocation->block.size = draft->params.as.alloc.bytesize;
 }
 
@@ -249,7 +250,7 @@ static cucore_status cucorei_get_allocation(const cucorei_edit *edit, cucore_nod
                                             cucore_span *span) {
     cucorei_allocation_node *allocation = NULL;
     CUCOREI_TRY(cucorei_find_allocation_node(edit, handle, &allocation));
-    *span = cucorei_span(allocation->block.pointer, allocation->block.size, NULL);
+    *span = cucorei_span(allocation->block.pointer, allocation->block.size, allocation->buffer);
     return CUCORE_OK;
 }
 

@@ -91,7 +91,7 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
                                                           cucore_node **node);
 
 /* What an allocation node gives the nodes after it. If none frees it, it is valid from a launch
- * until the next, and goes with the graph. */
+ * until the next, and goes with the graph. The span's buffer is lent, and keeps nothing alive. */
 CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cucore_node *node,
                                                         cucore_span *span);
 

@@ -126,7 +126,13 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
     properties->location =
         cucorei_access_for(draft->context->state->device, CUCORE_ACCESS_NONE).location;
     draft->params.as.alloc.bytesize = options->size;
-    return cucorei_add_allocation(draft->work.capture, draft->context, &draft->allocation);
+    CUCOREI_TRY(cucorei_add_allocation(draft->work.capture, draft->context, &draft->allocation));
+    cucore_buffer *buffer = draft->allocation->buffer =
+        cucorei_new_buffer(options->size, NULL, NULL);
+    CUCOREI_GOT(buffer);
+    cucorei_hide(buffer);
+    buffer->location = cucorei_location(CUCORE_MEMORY_DEVICE, draft->context->state->device);
+    return CUCORE_OK;
 }
 
 static cucore_status cucorei_draft_conditional(cucorei_draft *draft,

@@ -111,6 +111,8 @@ static void bench_building(graphs *self) {
     pairing small = time_building(self, "Add a kernel node, in a graph of 1,000", SMALL);
     pairing large = time_building(self, "Add a kernel node, in a graph of 10,000", LARGE);
     double driver_growth = large.driver > small.driver ? large.driver - small.driver : 0;
+    report_amount("Our growth from 1,000 to 10,000 nodes over the driver's, as factors",
+                  large.ours / small.ours / (large.driver / small.driver), "times", 0);
     report_amount("A node of 10,000, less the driver's growth, against a node of 1,000",
                   (large.ours - driver_growth) / small.ours, "times", 1.05);
 }

@@ -270,7 +270,12 @@ static void copy_at_random(uint64_t *seed, rig *r, modelled *m, cucore_buffer *a
         *(inwards ? inner : outer) = *(inwards ? outer : inner);
     }
     read_back(r->stream, arena, seen, used);
-    CHECK(memcmp(seen, expected, used) == 0);
+    if (memcmp(seen, expected, used) == 0) return;
+    char text[200];
+    harness_fail(HARNESS_HERE,
+                 "wrong bytes from %zu x %zu x %zu at %zu, %zu, %zu of level %u into %s",
+                 b.extent[0], b.extent[1], b.extent[2], b.start[0], b.start[1], b.start[2], b.level,
+                 cucore_view_describe(&view, text, sizeof text));
 }
 
 static void copy_between(uint64_t *seed, rig *r, modelled *target, modelled *source) {

@@ -110,7 +110,9 @@ struct pointer_facts {
 
 static struct pointer_facts facts_about(drv_address address) {
     const struct allocation *found = allocation_overlapping(address, 1);
-    if (!found || found->state == MEMORY_FREED) return (struct pointer_facts){.device = -2};
+    bool not_yet = found && found->state == MEMORY_PROMISED && graph_memory_is_at(found->start);
+    if (!found || found->state == MEMORY_FREED || not_yet)
+        return (struct pointer_facts){.device = -2};
     bool on_host = found->kind == MEMORY_PINNED || found->kind == MEMORY_REGISTERED;
     return (struct pointer_facts){
         .context = found->context ? found->context->handle : NULL,

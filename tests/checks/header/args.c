@@ -13,7 +13,7 @@ static void expect(bool holds, const char *what) {
 static bool is_scalar(cucore_args args, const void *value, size_t size) {
     const cucore_arg *arg = args.items;
     return args.count == 1 && arg->kind == CUCORE_ARG_SCALAR && arg->size == size &&
-           memcmp(arg->as.scalar, value, size) == 0;
+           memcmp(&arg->as.scalar, value, size) == 0;
 }
 
 static bool refers_to(cucore_args args, cucore_arg_kind kind, const void *pointer, size_t size,

@@ -14,7 +14,7 @@ SIM_NVML       := $(BUILD)/sim/libnvidia-ml.so.1
 IMPLEMENTATION := $(call objects,tests/implementation.c)
 SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
 
-.PHONY: all run test suite bench header lint format clean
+.PHONY: all run test suite coverage bench header api lint format clean
 all: examples
 
 run: $(BUILD)/examples/tour
@@ -25,6 +25,9 @@ suite: $(BUILD)/tests $(SIM) $(SIM_NVML) $(BUILD)/has_gpu
 test: suite examples
 	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)'
 
+coverage:
+	@sh tools/coverage.sh '$(BUILD)'
+
 bench: $(BUILD)/bench
 	@LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}'$(CUDA_HOME)/lib64' $< $(BENCH)
 	@if [ -z '$(BENCH)' ] && $(PYTHON) -c 'import cuda.core, cupy, torch' 2>/dev/null; then \
@@ -33,6 +36,9 @@ bench: $(BUILD)/bench
 
 header:
 	sh tools/join.sh >cuda_core.h.new && mv cuda_core.h.new cuda_core.h
+
+api:
+	CC='$(CC)' sh tools/list_api.sh >public_names.new && mv public_names.new tests/api/public_names.txt
 
 lint:
 	sh tools/lint.sh
@@ -64,6 +70,7 @@ $(SIM) $(SIM_NVML):
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 
 include examples/examples.mk
+include packaging/packaging.mk
 include tests/fuzz/fuzz.mk
 include tests/graphics/graphics.mk
 include tests/interop/interop.mk

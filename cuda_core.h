@@ -1119,6 +1119,7 @@ static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
 
 #if defined(__cplusplus)
 extern "C++" {
+namespace { /* or the linker would let one static copy of the library use another's */
 #define CUCOREI_OVERLOAD(name, type)                      \
     static inline cucore_arg cucorei_to_arg(type value) { \
         return cucore_arg_##name(value);                  \
@@ -1158,6 +1159,7 @@ template <size_t N> struct cucorei_arg_list {
 template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pack(T... values) {
     return {{cucorei_converter<T>::convert(values)...}};
 }
+} // namespace
 }
 #define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
 
@@ -3433,7 +3435,7 @@ static cucorei_failure *cucorei_my_failure(void) {
 
 static void cucorei_log(cucore_log_level level, const cucore_error *error, bool has_no_status) {
     if (cucorei_config.log)
-        cucorei_config.log(cucorei_config.user, level, error);
+        (cucorei_config.log)(cucorei_config.user, level, error); /* not tgmath.h's macro */
     else if (has_no_status)
         fprintf(stderr, "%s: %s\n", error->function, error->message);
 }
@@ -8672,6 +8674,16 @@ static bool cucorei_report_leak(cucorei_object *object) {
     return true;
 }
 
+/* Such a graph calls into this copy of the library when it runs or goes, even if it holds none of
+ * the program's objects. */
+static bool cucorei_report_foreign_graph(cucorei_object *object) {
+    if (object->type != &cucorei_holdings_class || !((cucorei_holdings *)object)->foreign)
+        return false;
+    cucorei_complain(CUCORE_LOG_WARNING,
+                     "leak: a graph that captured this library's work lives on");
+    return true;
+}
+
 static void cucorei_release_primary_contexts(void) {
     for (cucorei_state *state = cucorei_states.first, *next; state; state = next) {
         next = state->next;
@@ -8690,6 +8702,8 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
     cucorei_me.shutting_down = false;
     size_t leaks = cucorei_count_objects(cucorei_report_leak);
+    if (!leaks && cucorei_driver_in_reach())
+        leaks = cucorei_count_objects(cucorei_report_foreign_graph);
     /* What has leaked may still be used, and needs its contexts, its slots and the driver. */
     if (cucorei_driver_in_reach() && !cucorei_count_objects(cucorei_needs_contexts))
         cucorei_release_primary_contexts();
@@ -13626,18 +13640,24 @@ static cucore_status cucorei_create_program(const cucorei_build *build,
     return status;
 }
 
-/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. */
+/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. Not
+ * every version quotes the line, so this looks at the file. */
 static cucore_status cucorei_check_header_marks(const char *log, cucorei_nvrtcResult result) {
-    static const char complaint[] = "(1): error: unrecognized token\n  ";
+    static const char complaint[] = "(1): error: unrecognized token";
+    char path[CUCOREI_PATH_SIZE], text[4] = "";
     int length = 0;
     const char *error = cucorei_first_error(log, &length), *end = strstr(error, complaint);
     if (!end || end >= error + length) return CUCORE_OK;
-    const char *text = end + strlen(complaint);
+    snprintf(path, sizeof path, "%.*s", (int)(end - error), error);
+    FILE *file = cucorei_file_open(path);
+    if (!file) return CUCORE_OK;
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    fclose(file);
     bool wide = strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0;
     if (!wide && cucorei_without_mark(text) == text) return CUCORE_OK;
     cucorei_set_error(CUCORE_ERROR_COMPILE, result,
-                      "header \"%.*s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
-                      (int)(end - error), error, wide ? "is UTF-16" : "has a byte order mark");
+                      "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
+                      path, wide ? "is UTF-16" : "has a byte order mark");
     return CUCORE_ERROR_COMPILE;
 }
 
@@ -13894,9 +13914,9 @@ static cucore_status cucorei_run_nvjitlink(cucorei_build *build, const char **fl
     cucorei_nvJitLinkHandle linker = NULL;
     char hint[512] = "";
     cucorei_nvJitLinkResult result = cucorei_nvjitlink.Create(&linker, (uint32_t)count, flags);
+    if (!result) result = cucorei_feed_nvjitlink(build, linker);
     for (int i = 0; result && i < count; i++)
         cucorei_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
-    if (!result) result = cucorei_feed_nvjitlink(build, linker);
     cucorei_read_link_log(build, linker, true);
     cucorei_read_link_log(build, linker, false);
     cucore_status status = cucorei_tool_result(build, result, "nvJitLink", hint);
@@ -14446,7 +14466,7 @@ static void cucorei_deliver_log(const cucorei_build *build) {
     if (!build->log.size || !build->options.log) return;
     cucorei_divert_errors(&diversion, cucorei_me.function);
     cucorei_callback saved = cucorei_callback_begin();
-    build->options.log(build->options.user, build->log.data);
+    (build->options.log)(build->options.user, build->log.data); /* not tgmath.h's macro */
     cucorei_callback_end(saved);
     cucorei_end_diversion(&diversion);
 }
@@ -16614,11 +16634,11 @@ static void cucorei_copy_sheet(char *target, const char *source, const cucorei_s
 /* DLPack packs elements from a byte's lowest bit up. Padding is written as zeros. */
 static void cucorei_copy_bits(const cucorei_route *route, long long to, long long from) {
     for (int i = 0; i < route->plan.target_bits; i++, to++, from++) {
-        unsigned char *byte = (unsigned char *)route->target + (to >> 3);
+        unsigned char *cell = (unsigned char *)route->target + (to >> 3);
         unsigned bit = i < route->plan.source_bits
                            ? (unsigned char)route->source[from >> 3] >> (from & 7) & 1
                            : 0;
-        *byte = (unsigned char)((*byte & ~(1u << (to & 7))) | bit << (to & 7));
+        *cell = (unsigned char)((*cell & ~(1u << (to & 7))) | bit << (to & 7));
     }
 }
 
@@ -22280,7 +22300,7 @@ CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
  */
 CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
                                                        cucore_system_affinity *affinity) {
-    enum { WORDS = sizeof affinity->cpus / sizeof(unsigned long), NODE_WORDS = 16 };
+    enum { WORDS = sizeof affinity->cpus / (sizeof(unsigned long)), NODE_WORDS = 16 };
     unsigned long cpus[WORDS] = {0}, nodes[NODE_WORDS] = {0};
     cucorei_survey survey;
     CUCOREI_ENTER_WITH(affinity);

@@ -24,7 +24,7 @@
  *     Objects may be shared between threads unless a comment says otherwise.
  *
  * Build switches: CUDA_CORE_STATIC makes every function static; CUDA_CORE_API replaces their
- * linkage, say for a DLL. CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR, _NO_GRAPH, _NO_GRAPHICS and
+ * linkage, say for a DLL; CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR, _NO_GRAPH, _NO_GRAPHICS and
  * _NO_SYSTEM each leave a layer out. Names that start with cucorei_ or CUCOREI_ are private.
  *
  * This file is generated from src/ by `make header`. */
@@ -263,8 +263,8 @@ CUDA_CORE_API cucore_status cucore_driver_version(int *version);
 
 /* Any entry point of the driver, for what this library does not wrap. With a version of 0, name is
  * the exact exported one, such as "cuMemAlloc_v2". Otherwise it has no suffix, and the function is
- * the one that this CUDA version declared, such as 12040. CUCORE_ERROR_NOT_FOUND if there is none.
- */
+ * the one that this CUDA version declared, such as 12040. CUCORE_ERROR_NOT_FOUND if
+ * there is none. */
 CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int version, void **address);
 
 /* ---- Contexts ---- */
@@ -6904,6 +6904,7 @@ struct cucorei_state {
     cucorei_atomic green;         /* the CUgreenCtx behind it, if there is one that we know of */
     cucorei_atomic open_captures; /* those begun through this library */
     cucorei_atomic legacy_pins;   /* see cucorei_stream_pin */
+    cucorei_atomic syncs_begun, sync_ended; /* it numbers the waits for the whole context */
     cucorei_atomic side_stream;
     cucorei_atomic parts[CUCOREI_PARTS];
     cucorei_spare_markers *spares; /* one list for each shard */
@@ -7237,15 +7238,22 @@ CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context)
     return CUCOREI_CU(CtxSetCurrent, (cucore_context_handle(context)));
 }
 
-static cucore_status cucorei_sync_context(cucore_context *context) {
+static cucore_status cucorei_wait_for_context(cucorei_state *state) {
     cucorei_scope scope;
+    uint64_t number = cucorei_fetch_add(&state->syncs_begun, 1) + 1;
+    CUCOREI_TRY(cucorei_enter(state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, CUCOREI_CU(CtxSynchronize, ())));
+    cucorei_raise_to(&state->sync_ended, number);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_sync_context(cucore_context *context) {
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_need_driver());
     if (cucorei_load(&context->state->open_captures))
         return CUCOREI_UNSUPPORTED("waiting for the context would break a capture that is open in "
                                    "it; end the capture first");
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
-    if (status == CUCORE_OK) status = cucorei_leave(&scope, CUCOREI_CU(CtxSynchronize, ()));
+    cucore_status status = cucorei_wait_for_context(context->state);
     cucorei_catch_up(CUCOREI_MAY_BLOCK);
     return status;
 }
@@ -9193,7 +9201,7 @@ static cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
 /* ---- A pool of the driver's, and how much it keeps ---- */
 
 typedef struct cucorei_pool {
-    cucorei_object object;
+    cucorei_object object;       /* the parent is its context, unless it is the built-in one */
     cucorei_CUmemoryPool handle; /* NULL on a device without pools */
     cucorei_state *state;
     int32_t kind;
@@ -9211,6 +9219,7 @@ typedef struct cucorei_pool {
     cucorei_atomic granted;          /* to all caches */
     cucorei_atomic taken;            /* from the driver's pool: in use, or cached */
     cucorei_atomic taken_when_tuned; /* when the release threshold was last set */
+    uint64_t awaited_sync;           /* of its context, once it is on its way out */
     cucorei_lock lock;               /* for the list */
     cucorei_cache *caches;
 } cucorei_pool;
@@ -9228,8 +9237,27 @@ static void cucorei_close_pool(cucorei_pool *pool) {
     pool->handle = NULL;
 }
 
+/* Destroying a shared pool whose frees are pending corrupts the driver's heap, so no pool goes
+ * until it is empty or its context has been waited for. */
+static bool cucorei_has_pending_frees(cucorei_pool *pool) {
+    cucorei_cuuint64_t reserved = 1; /* unless the driver says otherwise */
+    if (!pool->awaited_sync) pool->awaited_sync = cucorei_load(&pool->state->syncs_begun) + 1;
+    int mode = cucorei_relax();
+    if (cucorei_cu.MemPoolTrimTo(pool->handle, 0) == CUCOREI_CUDA_SUCCESS)
+        cucorei_cu.MemPoolGetAttribute(pool->handle, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                       &reserved);
+    cucorei_restore_mode(mode);
+    return reserved && cucorei_load(&pool->state->sync_ended) < pool->awaited_sync;
+}
+
 static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
-    cucorei_close_pool((cucorei_pool *)object);
+    cucorei_pool *pool = (cucorei_pool *)object;
+    if (object->parent && pool->handle && pool->owns_handle && cucorei_has_pending_frees(pool)) {
+        if (!cucorei_me.shutting_down) return cucorei_later(object, (uintptr_t)object | 1, 0);
+        if (cucorei_worth_retrying(cucorei_wait_for_context(pool->state)))
+            (void)cucorei_wait_for_context(pool->state); /* there is no later chance */
+    }
+    cucorei_close_pool(pool);
     return CUCOREI_DONE;
 }
 
@@ -9809,6 +9837,7 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_new_pool(context->state, kind);
     if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucorei_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;
     mr->close = cucorei_close_pool_mr;
     mr->allocates_in_order = mr->stream_ordered = ordered;
@@ -13991,6 +14020,7 @@ static cucore_status cucorei_run_driver_linker(cucorei_build *build, cucorei_dri
     cucorei_set_jit_options(build, link);
     CUCOREI_TRY(CUCOREI_CU(LinkCreate, (link->count, link->options, link->values, &linker)));
     cucorei_CUresult result = cucorei_feed_driver_linker(build, linker, &cubin, &size);
+    if (!result && strstr(link->errors, "error")) result = CUCOREI_CUDA_ERROR_INVALID_IMAGE;
     cucorei_add_bytes(&build->log, link->errors, strlen(link->errors));
     cucorei_add_bytes(&build->log, link->notes, strlen(link->notes));
     cucore_status status = result && !link->errors[0]
@@ -20663,15 +20693,17 @@ static cucore_status cucorei_copy_view_box(cucore_stream *stream, const cucore_a
     CUCOREI_TRY(inwards ? cucorei_check_writable(&box) : cucorei_check_view_target(view));
     CUCOREI_TRY(cucorei_match_view(view, &box, strides));
     CUCOREI_TRY(cucorei_check_stream(stream));
+    /* Between an array and device memory, the driver ignores a gap between slices. */
+    if (box.extents[1] == 1) strides[2] = strides[3];
     bool pitched = strides[0] == (long long)cucore_dtype_size(view->dtype) &&
                    strides[1] == (long long)cucore_dtype_size(box.dtype) &&
                    strides[2] >= (long long)cucorei_row_bytes(&box) && strides[2] <= INT32_MAX &&
-                   cucorei_holds_rows(strides[3], strides[2], (long long)box.extents[1]);
+                   strides[3] == strides[2] * (long long)box.extents[1];
     if (!pitched) return cucorei_copy_box_by_way_of(stream, &box, view, inwards);
     CUCOREI_TRY(cucorei_operand_of(view, &operand));
     return cucorei_copy_box(
         stream, &box, &operand.side,
-        cucorei_pitched_side(view->data, operand.side.kind, strides[2], strides[3] / strides[2]),
+        cucorei_pitched_side(view->data, operand.side.kind, strides[2], (long long)box.extents[1]),
         inwards);
 }
 
@@ -22296,8 +22328,8 @@ CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
     return status;
 }
 
-/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in the same place.
- */
+/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in
+ * the same place. */
 CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
                                                        cucore_system_affinity *affinity) {
     enum { WORDS = sizeof affinity->cpus / (sizeof(unsigned long)), NODE_WORDS = 16 };

@@ -193,15 +193,22 @@ CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context)
     return CUCOREI_CU(CtxSetCurrent, (cucore_context_handle(context)));
 }
 
-static cucore_status cucorei_sync_context(cucore_context *context) {
+static cucore_status cucorei_wait_for_context(cucorei_state *state) {
     cucorei_scope scope;
+    uint64_t number = cucorei_fetch_add(&state->syncs_begun, 1) + 1;
+    CUCOREI_TRY(cucorei_enter(state->handle, &scope));
+    CUCOREI_TRY(cucorei_leave(&scope, CUCOREI_CU(CtxSynchronize, ())));
+    cucorei_raise_to(&state->sync_ended, number);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_sync_context(cucore_context *context) {
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_need_driver());
     if (cucorei_load(&context->state->open_captures))
         return CUCOREI_UNSUPPORTED("waiting for the context would break a capture that is open in "
                                    "it; end the capture first");
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
-    if (status == CUCORE_OK) status = cucorei_leave(&scope, CUCOREI_CU(CtxSynchronize, ()));
+    cucore_status status = cucorei_wait_for_context(context->state);
     cucorei_catch_up(CUCOREI_MAY_BLOCK);
     return status;
 }

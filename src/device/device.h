@@ -30,6 +30,6 @@ CUDA_CORE_API cucore_status cucore_driver_version(int *version);
 
 /* Any entry point of the driver, for what this library does not wrap. With a version of 0, name is
  * the exact exported one, such as "cuMemAlloc_v2". Otherwise it has no suffix, and the function is
- * the one that this CUDA version declared, such as 12040. CUCORE_ERROR_NOT_FOUND if there is none.
- */
+ * the one that this CUDA version declared, such as 12040. CUCORE_ERROR_NOT_FOUND if
+ * there is none. */
 CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int version, void **address);

@@ -150,15 +150,17 @@ static cucore_status cucorei_copy_view_box(cucore_stream *stream, const cucore_a
     CUCOREI_TRY(inwards ? cucorei_check_writable(&box) : cucorei_check_view_target(view));
     CUCOREI_TRY(cucorei_match_view(view, &box, strides));
     CUCOREI_TRY(cucorei_check_stream(stream));
+    /* Between an array and device memory, the driver ignores a gap between slices. */
+    if (box.extents[1] == 1) strides[2] = strides[3];
     bool pitched = strides[0] == (long long)cucore_dtype_size(view->dtype) &&
                    strides[1] == (long long)cucore_dtype_size(box.dtype) &&
                    strides[2] >= (long long)cucorei_row_bytes(&box) && strides[2] <= INT32_MAX &&
-                   cucorei_holds_rows(strides[3], strides[2], (long long)box.extents[1]);
+                   strides[3] == strides[2] * (long long)box.extents[1];
     if (!pitched) return cucorei_copy_box_by_way_of(stream, &box, view, inwards);
     CUCOREI_TRY(cucorei_operand_of(view, &operand));
     return cucorei_copy_box(
         stream, &box, &operand.side,
-        cucorei_pitched_side(view->data, operand.side.kind, strides[2], strides[3] / strides[2]),
+        cucorei_pitched_side(view->data, operand.side.kind, strides[2], (long long)box.extents[1]),
         inwards);
 }
 

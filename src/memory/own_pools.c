@@ -73,6 +73,7 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_new_pool(context->state, kind);
     if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucorei_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;
     mr->close = cucorei_close_pool_mr;
     mr->allocates_in_order = mr->stream_ordered = ordered;

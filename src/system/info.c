@@ -141,8 +141,8 @@ CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
     return status;
 }
 
-/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in the same place.
- */
+/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in
+ * the same place. */
 CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
                                                        cucore_system_affinity *affinity) {
     enum { WORDS = sizeof affinity->cpus / (sizeof(unsigned long)), NODE_WORDS = 16 };

@@ -1,5 +1,5 @@
-/* A launch, an allocation and an upload, against the CUDA runtime, which is loaded if it is there.
- */
+/* A launch, an allocation and an upload, against the CUDA runtime, which is loaded if
+ * it is there. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

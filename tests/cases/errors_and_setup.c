@@ -136,6 +136,7 @@ TEST_ISOLATED_BARE(check_prints_place_and_message_and_exits, "") {
 TEST(check_evaluates_its_call_once) {
     int calls = 0;
     CUCORE_CHECK(calls++, CUCORE_OK);
+    cucore_exit_on_error(CUCORE_OK, NULL, 0);
     CHECK_EQ(calls, 1);
 }
 

@@ -44,6 +44,8 @@ static uint64_t new_condition(cucore_graph *graph, unsigned initial) {
 static cucore_graph *body_of(scene *s, cucore_graph *graph, cucore_node *node, unsigned index) {
     cucore_graph *body;
     CHECK_OK(cucore_graph_from_body(graph, node, index, &body));
+    CHECK_EQ(cucore_graph_context(body), s->context);
+    CHECK_EQ(cucore_graph_context(NULL), NULL);
     return rig_keep(&s->rig, body);
 }
 

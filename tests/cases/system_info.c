@@ -1,5 +1,5 @@
-/* System information: on either NVML against the CUDA driver, then on the simulated one in detail.
- */
+/* System information: on either NVML against the CUDA driver, then on the simulated
+ * one in detail. */
 #define _POSIX_C_SOURCE 200809L
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -37,9 +37,9 @@ breaks_nothing() {
     ! doctored "$1" | grep 'breaks programs'
 }
 
-# all_tested LIST
+# all_tested LIST. The Python tests have the example's tensor type compiled in.
 all_tested() {
-    find tests -type f \( -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' \) \
+    find tests examples/python/tensor_type.h -type f \( -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' \) \
         -exec grep -ohw 'cucore_[a-z0-9_]*' {} + | sort -u >"$scratch/tested"
     ! sed -nE 's/^function [^(]*[ *](cucore_[a-z0-9_]+)\(.*/\1/p' "$1" |
         grep -vxFf "$scratch/tested" | sed 's/^/no test names /' | grep .

@@ -110,6 +110,14 @@ static PyObject *current_stream(PyObject *Py_UNUSED(module), PyObject *array) {
 
 /* ---- Tensors ---- */
 
+/* Takes a capsule's tensor, and gives it in a new one. */
+static PyObject *repack(PyObject *module, PyObject *capsule) {
+    cucore_dlpack tensor;
+    (void)module;
+    cucore_status status = cucore_python_capsule_to_dlpack(capsule, &tensor);
+    return status ? cucore_python_raise(status) : cucore_python_capsule_from_dlpack(&tensor);
+}
+
 /* Takes the view's buffer. */
 static PyObject *give_tensor(cucore_status status, const cucore_view *view, cucore_stream *stream) {
     if (status != CUCORE_OK) return cucore_python_raise(status);
@@ -328,6 +336,7 @@ static PyMethodDef functions[] = {
     {"stream", make_stream, METH_VARARGS, "A new stream, or a wrapper of a foreign one."},
     {"current_stream", current_stream, METH_O, NULL},
     {"take", WITH_KEYWORDS(take), NULL},
+    {"repack", repack, METH_O, NULL},
     {"borrow", borrow, METH_O, NULL},
     {"wrap", wrap, METH_VARARGS, NULL},
     {"empty_like", empty_like, METH_VARARGS, NULL},

@@ -117,3 +117,16 @@ def test_legacy_export_of_read_only_is_copied_or_refused():
 def test_bad_request_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         probe.take(np.arange(4)).__dlpack__(**arguments)
+
+
+def test_a_tensor_moves_from_one_capsule_to_another():
+    array = np.arange(4)
+    first = array.__dlpack__(max_version=(1, 0))
+    second = probe.repack(first)
+    assert (name_of(first), name_of(second)) == (
+        "used_dltensor_versioned",
+        "dltensor_versioned",
+    )
+    assert address(probe.take(second)) == array.ctypes.data
+    with pytest.raises(Exception, match="taken|consumed"):
+        probe.repack(first)

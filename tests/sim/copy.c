@@ -142,6 +142,10 @@ int sim_cuMemcpy3DAsync_v2(const drv_copy_3d *copy, drv_stream on) {
     drv_copy_side to, from;
     TRY(array_locate(&copy->target, copy, &to));
     TRY(array_locate(&copy->source, copy, &from));
+    const drv_copy_side *linear = copy->source.array ? &copy->target : &copy->source;
+    if ((copy->source.array || copy->target.array) && !linear->array && copy->depth > 1 &&
+        linear->height != copy->height)
+        return violation(DRV_ERROR_INVALID_VALUE, "the driver may ignore the gap between slices");
     for (size_t z = 0; z < copy->depth; z++) {
         struct rows target, source;
         TRY(rows_of_side(&to, copy, z, &target));

@@ -293,7 +293,7 @@ struct pool {
     enum memory_kind kind;
     int device;
     bool destroyed, exported, imported;
-    uint64_t threshold, reserved, peak_reserved, used, max_size;
+    uint64_t threshold, reserved, peak_reserved, pending_frees, used, max_size;
     int access[MAX_DEVICES];
     int file; /* 0 unless it can be shared */
     uint64_t file_used;

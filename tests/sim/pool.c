@@ -110,6 +110,8 @@ int sim_cuMemPoolCreate(drv_pool *handle, const drv_pool_properties *properties)
 int sim_cuMemPoolDestroy(drv_pool handle) {
     struct pool *pool = handle_find(handle, HANDLE_POOL);
     if (!pool || (pool->imported && pool->used)) return DRV_ERROR_INVALID_VALUE;
+    if (pool->file && !pool->imported && pool->pending_frees)
+        violation(0, "a shared pool is destroyed while its frees are pending");
     if (pool->kind == MEMORY_DEVICE)
         memcpy(left_behind[pool->device], pool->access, sizeof pool->access);
     handle_close(handle);
@@ -164,6 +166,7 @@ static void run_free(struct work *work) {
     struct allocation *allocation = ((struct change *)work)->allocation;
     if (allocation->state == MEMORY_PROMISED)
         violation(0, "the free of %#llx is not ordered after its allocation", allocation->start);
+    if (allocation->pool) allocation->pool->pending_frees--;
     allocation_free(allocation);
 }
 
@@ -229,6 +232,7 @@ int sim_cuMemFreeAsync(drv_address address, drv_stream on) {
     if (allocation->kind == MEMORY_MANAGED && !allocation->pool) return DRV_ERROR_NOT_SUPPORTED;
     if (allocation->kind != MEMORY_DEVICE && !allocation->pool) return DRV_ERROR_INVALID_VALUE;
     allocation->free_requested = true;
+    if (allocation->pool) allocation->pool->pending_frees++;
     append_change(stream, allocation, run_free);
     return DRV_SUCCESS;
 }

@@ -59,6 +59,8 @@ static void scalars(void) {
     ARRIVES_AS(colour, GREEN);
     ARRIVES_AS(short, constant);
     ARRIVES_AS(float, changing);
+    EXPECT(cucore_arg_schar(1).size == 1 && cucore_arg_uchar(1).size == 1 &&
+           cucore_arg_ushort(1).size == 2);
 }
 
 static void pointers(void) {

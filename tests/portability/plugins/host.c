@@ -52,8 +52,8 @@ static void fork_and_exit(void) {
     EXPECT(child > 0 && waitpid(child, &status, 0) == child && status == 0);
 }
 
-/* A graph of the host's may call into the plug-in, so its shutdown must not say that all is clear.
- */
+/* A graph of the host's may call into the plug-in, so its shutdown must not say that
+ * all is clear. */
 static void capture_a_call(struct CUstream_st *stream, int *calls) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW), *graph = NULL;
     int (*begin)(void *, int), (*end)(void *, void **), (*destroy)(void *);

@@ -1,0 +1,39 @@
+/* What the fragments in the docs take as given. */
+#if defined(WITH_PYTHON)
+#include "dlpack/cuda_core_python.h"
+#else
+#define _GNU_SOURCE
+#include "cuda_core.h"
+#endif
+
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+extern cucore_context *gpu, *context;
+extern cucore_stream *stream;
+extern cucore_mr *pool;
+extern cucore_buffer *buffer, *out, *x, *y, *bodies, *vertices;
+extern cucore_code *code, *linked, *kernel_ltoir, *function_ltoir;
+extern cucore_kernel *kernel, *saxpy, *step, *wave, *animate;
+extern cucore_graph *graph;
+extern cucore_node *upload, *node;
+extern cucore_array *array;
+extern cucore_view view, matrix;
+extern cucore_launch_config config;
+extern cucore_graphics *shared;
+extern cucore_semaphore *turn;
+extern cucore_ipc_descriptor message;
+extern const char *source;
+extern void *pixels;
+extern size_t size, n;
+extern unsigned vbo, count;
+extern uint64_t frame;
+extern int device, fd, socket, pid;
+
+enum { GL_TRIANGLES = 4 };
+void glDrawArrays(unsigned mode, int first, unsigned vertex_count);
+void queue_step(cucore_stream *on);
+#if defined(WITH_PYTHON)
+extern PyObject *object;
+#endif

@@ -16,10 +16,12 @@
  *
  * The same everywhere:
  *   - What can fail returns a cucore_status, and cucore_last_error() says why. Outputs come last,
- *     and are zeroed on failure. A failed call leaves nothing behind and takes nothing over.
+ *     and are zeroed on failure. A failed call leaves nothing behind and takes nothing over
+ *     (but cucore_view_from_dlpack always takes its tensor).
  *   - Options are structs in which zero is the default. NULL stands for all defaults.
  *   - _create and _from_* give you one reference, which cucore_release drops. Getters lend, do not
- *     block, and give zero for a NULL object. Every object holds what it depends on.
+ *     block, and give zero for a NULL object, unless a comment says otherwise. Every object holds
+ *     what it depends on.
  *   - A call acts on its object's context, from any thread, and leaves your current context alone.
  *     Objects may be shared between threads unless a comment says otherwise.
  *
@@ -320,7 +322,8 @@ CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
                                                  cucore_stream **stream);
 
 /* Borrowed, owner_ref, or owned (not a default stream). context may be NULL: then it is the
- * handle's own, or for a default stream the current one. A NULL handle is the legacy default
+ * handle's own, or for a default stream the current one, in a new wrapper
+ * with the built-in resource. A NULL handle is the legacy default
  * stream. A borrowed handle that is the home of any memory must last until this wrapper and that
  * memory have gone, or until cucore_stream_detach. Does not block; allowed during a capture. */
 CUDA_CORE_API cucore_status cucore_stream_from_handle(cucore_context *context,
@@ -333,8 +336,9 @@ CUDA_CORE_API cucore_context *cucore_stream_context(const cucore_stream *stream)
 CUDA_CORE_API cucore_status cucore_stream_get_priority(cucore_stream *stream, int *priority);
 
 /* Afterwards the library never touches the borrowed handle, and the wrapper takes no new work.
- * Frees still to come go to a stream of the library's own, which follows the work queued so far.
- * Blocks no more than cucore_stream_create. Refused during a capture. */
+ * Frees still to come go to a stream of the library's own, which follows the work queued so far,
+ * and is the wrapper's handle from then on. Blocks no more than cucore_stream_create. Refused
+ * during a capture. */
 CUDA_CORE_API cucore_status cucore_stream_detach(cucore_stream *stream);
 
 /* Waits for the stream's work, then runs the deferred releases that are due. During a capture
@@ -1385,6 +1389,7 @@ static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t 
     return dtype;
 }
 
+/* These are calls, so a static initialiser in C spells one out: {CUCORE_DTYPE_FLOAT, 32, 1}. */
 #define CUCORE_BOOL cucore_dtype_of(CUCORE_DTYPE_BOOL, 8, 1)
 #define CUCORE_INT8 cucore_dtype_of(CUCORE_DTYPE_INT, 8, 1)
 #define CUCORE_INT16 cucore_dtype_of(CUCORE_DTYPE_INT, 16, 1)
@@ -1513,7 +1518,7 @@ typedef struct cucore_view_requirements {
     int ndim;             /* 0 accepts any rank, unless shape is given */
     const int64_t *shape; /* ndim extents; -1 accepts any */
     bool contiguous, fortran_contiguous, writable;
-    cucore_location location; /* for device memory, a device of -1 accepts any */
+    cucore_location location; /* the very kind; for device memory, a device of -1 accepts any */
 } cucore_view_requirements;
 
 /* CUCORE_ERROR_INVALID_ARGUMENT, with a message that lists all that differs. */
@@ -4616,7 +4621,8 @@ static CUCOREI_COLD void cucorei_wrong_object(const void *pointer, const cucorei
         (void)CUCOREI_INVALID("%s is %s %s, not %s %s", name, cucorei_article(object->type->name),
                               object->type->name, cucorei_article(type->name), type->name);
     else
-        (void)CUCOREI_INVALID("%s is not a live %s; was it released?", name, type->name);
+        (void)CUCOREI_INVALID("%s is not a live %s; was it released, or is it a raw handle?", name,
+                              type->name);
 }
 
 #define CUCOREI_EXPECT(pointer, class_)                         \
@@ -15297,17 +15303,27 @@ static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *k
             : "");
 }
 
-/* Where the value is, for a number or a device buffer of the right size; else NULL. Sets *away for
- * a buffer that work on `home` would have to be noted on. */
-static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size,
-                                                 const cucore_stream *home, bool *away) {
-    const cucore_buffer *buffer = arg->buffer;
-    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size && !buffer ? &arg->as : NULL;
-    if (arg->kind != CUCORE_ARG_BUFFER || size != sizeof(void *) ||
-        !cucorei_is(buffer, &cucorei_buffer_class) || buffer->location.kind == CUCORE_MEMORY_HOST)
-        return NULL;
-    if (buffer->root->tracked.home != home) *away = true;
-    return &buffer->pointer;
+/* Takes numbers and device buffers of the right size from i on, and gives where it met anything
+ * else. Sets *away for a buffer that work on `home` would have to be noted on. It calls nothing, so
+ * that all stays in registers. */
+static CUCOREI_APART CUCOREI_QUICK size_t cucorei_take_usual_arguments(cucore_args args, size_t i,
+                                                                       const size_t *sizes,
+                                                                       void **values,
+                                                                       const cucore_stream *home,
+                                                                       bool *away) {
+    for (; i < args.count; i++) {
+        const cucore_arg *arg = &args.items[i];
+        const cucore_buffer *buffer = arg->buffer;
+        values[i] = (void *)(uintptr_t)&arg->as;
+        if (!buffer && arg->kind == CUCORE_ARG_SCALAR && arg->size == sizes[i]) continue;
+        if (arg->kind != CUCORE_ARG_BUFFER || sizes[i] != sizeof(void *) ||
+            !cucorei_is(buffer, &cucorei_buffer_class) ||
+            buffer->location.kind == CUCORE_MEMORY_HOST)
+            break;
+        *away |= buffer->root->tracked.home != home;
+        values[i] = (void *)(uintptr_t)&buffer->pointer;
+    }
+    return i;
 }
 
 /* Leaves *away alone only if all memory that they name is at home on `home`. */
@@ -15322,9 +15338,9 @@ static CUCOREI_HOT cucore_status cucorei_read_arguments(const cucore_kernel *ker
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
     for (size_t i = 0; i < args.count; i++) {
-        if (known && (values[i] = (void *)(uintptr_t)cucorei_usual_argument(
-                          &args.items[i], sizes[i], home, away)) != NULL)
-            continue;
+        if (known &&
+            (i = cucorei_take_usual_arguments(args, i, sizes, values, home, away)) == args.count)
+            break;
         CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
         *away = true;
     }
@@ -17054,7 +17070,7 @@ static cucore_status cucorei_check_pair(const cucore_view *target, const cucore_
     if (target->ndim != source->ndim ||
         memcmp(target->shape, source->shape, (size_t)target->ndim * sizeof(int64_t)) != 0)
         return CUCOREI_INVALID(
-            "target has shape [%s] but source has [%s]; cucore_view_broadcast repeats a source",
+            "target has shape [%s] but source has [%s]; permute, reshape or broadcast one first",
             cucorei_list(&shapes[0], target->shape, target->ndim),
             cucorei_list(&shapes[1], source->shape, source->ndim));
     return CUCORE_OK;
@@ -17184,8 +17200,9 @@ static CUCOREI_HOT cucore_status cucorei_read_dltensor(const cucorei_DLTensor *t
 static inline cucore_status cucorei_read_versioned(const struct DLManagedTensorVersioned *tensor,
                                                    cucorei_DLManagedTensorVersioned *managed) {
     if (!tensor)
-        return CUCOREI_FAIL(CUCORE_ERROR_CONSUMED,
-                            "the tensor was consumed already: each can be taken once");
+        return CUCOREI_FAIL(
+            CUCORE_ERROR_CONSUMED,
+            "the tensor was consumed already, or never set: each can be taken once");
     memcpy(&managed->version, tensor, sizeof managed->version);
     if (managed->version.major != CUCOREI_DLPACK_MAJOR_VERSION)
         return CUCOREI_UNSUPPORTED(

@@ -80,17 +80,27 @@ static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *k
             : "");
 }
 
-/* Where the value is, for a number or a device buffer of the right size; else NULL. Sets *away for
- * a buffer that work on `home` would have to be noted on. */
-static inline const void *cucorei_usual_argument(const cucore_arg *arg, size_t size,
-                                                 const cucore_stream *home, bool *away) {
-    const cucore_buffer *buffer = arg->buffer;
-    if (arg->kind == CUCORE_ARG_SCALAR) return arg->size == size && !buffer ? &arg->as : NULL;
-    if (arg->kind != CUCORE_ARG_BUFFER || size != sizeof(void *) ||
-        !cucorei_is(buffer, &cucorei_buffer_class) || buffer->location.kind == CUCORE_MEMORY_HOST)
-        return NULL;
-    if (buffer->root->tracked.home != home) *away = true;
-    return &buffer->pointer;
+/* Takes numbers and device buffers of the right size from i on, and gives where it met anything
+ * else. Sets *away for a buffer that work on `home` would have to be noted on. It calls nothing, so
+ * that all stays in registers. */
+static CUCOREI_APART CUCOREI_QUICK size_t cucorei_take_usual_arguments(cucore_args args, size_t i,
+                                                                       const size_t *sizes,
+                                                                       void **values,
+                                                                       const cucore_stream *home,
+                                                                       bool *away) {
+    for (; i < args.count; i++) {
+        const cucore_arg *arg = &args.items[i];
+        const cucore_buffer *buffer = arg->buffer;
+        values[i] = (void *)(uintptr_t)&arg->as;
+        if (!buffer && arg->kind == CUCORE_ARG_SCALAR && arg->size == sizes[i]) continue;
+        if (arg->kind != CUCORE_ARG_BUFFER || sizes[i] != sizeof(void *) ||
+            !cucorei_is(buffer, &cucorei_buffer_class) ||
+            buffer->location.kind == CUCORE_MEMORY_HOST)
+            break;
+        *away |= buffer->root->tracked.home != home;
+        values[i] = (void *)(uintptr_t)&buffer->pointer;
+    }
+    return i;
 }
 
 /* Leaves *away alone only if all memory that they name is at home on `home`. */
@@ -105,9 +115,9 @@ static CUCOREI_HOT cucore_status cucorei_read_arguments(const cucore_kernel *ker
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
     for (size_t i = 0; i < args.count; i++) {
-        if (known && (values[i] = (void *)(uintptr_t)cucorei_usual_argument(
-                          &args.items[i], sizes[i], home, away)) != NULL)
-            continue;
+        if (known &&
+            (i = cucorei_take_usual_arguments(args, i, sizes, values, home, away)) == args.count)
+            break;
         CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
         *away = true;
     }

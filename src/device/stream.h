@@ -20,7 +20,8 @@ CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
                                                  cucore_stream **stream);
 
 /* Borrowed, owner_ref, or owned (not a default stream). context may be NULL: then it is the
- * handle's own, or for a default stream the current one. A NULL handle is the legacy default
+ * handle's own, or for a default stream the current one, in a new wrapper
+ * with the built-in resource. A NULL handle is the legacy default
  * stream. A borrowed handle that is the home of any memory must last until this wrapper and that
  * memory have gone, or until cucore_stream_detach. Does not block; allowed during a capture. */
 CUDA_CORE_API cucore_status cucore_stream_from_handle(cucore_context *context,
@@ -33,8 +34,9 @@ CUDA_CORE_API cucore_context *cucore_stream_context(const cucore_stream *stream)
 CUDA_CORE_API cucore_status cucore_stream_get_priority(cucore_stream *stream, int *priority);
 
 /* Afterwards the library never touches the borrowed handle, and the wrapper takes no new work.
- * Frees still to come go to a stream of the library's own, which follows the work queued so far.
- * Blocks no more than cucore_stream_create. Refused during a capture. */
+ * Frees still to come go to a stream of the library's own, which follows the work queued so far,
+ * and is the wrapper's handle from then on. Blocks no more than cucore_stream_create. Refused
+ * during a capture. */
 CUDA_CORE_API cucore_status cucore_stream_detach(cucore_stream *stream);
 
 /* Waits for the stream's work, then runs the deferred releases that are due. During a capture

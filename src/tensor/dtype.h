@@ -35,6 +35,7 @@ static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t 
     return dtype;
 }
 
+/* These are calls, so a static initialiser in C spells one out: {CUCORE_DTYPE_FLOAT, 32, 1}. */
 #define CUCORE_BOOL cucore_dtype_of(CUCORE_DTYPE_BOOL, 8, 1)
 #define CUCORE_INT8 cucore_dtype_of(CUCORE_DTYPE_INT, 8, 1)
 #define CUCORE_INT16 cucore_dtype_of(CUCORE_DTYPE_INT, 16, 1)

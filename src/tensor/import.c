@@ -57,8 +57,9 @@ static CUCOREI_HOT cucore_status cucorei_read_dltensor(const cucorei_DLTensor *t
 static inline cucore_status cucorei_read_versioned(const struct DLManagedTensorVersioned *tensor,
                                                    cucorei_DLManagedTensorVersioned *managed) {
     if (!tensor)
-        return CUCOREI_FAIL(CUCORE_ERROR_CONSUMED,
-                            "the tensor was consumed already: each can be taken once");
+        return CUCOREI_FAIL(
+            CUCORE_ERROR_CONSUMED,
+            "the tensor was consumed already, or never set: each can be taken once");
     memcpy(&managed->version, tensor, sizeof managed->version);
     if (managed->version.major != CUCOREI_DLPACK_MAJOR_VERSION)
         return CUCOREI_UNSUPPORTED(

@@ -64,7 +64,7 @@ typedef struct cucore_view_requirements {
     int ndim;             /* 0 accepts any rank, unless shape is given */
     const int64_t *shape; /* ndim extents; -1 accepts any */
     bool contiguous, fortran_contiguous, writable;
-    cucore_location location; /* for device memory, a device of -1 accepts any */
+    cucore_location location; /* the very kind; for device memory, a device of -1 accepts any */
 } cucore_view_requirements;
 
 /* CUCORE_ERROR_INVALID_ARGUMENT, with a message that lists all that differs. */

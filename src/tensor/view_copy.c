@@ -223,7 +223,7 @@ static cucore_status cucorei_check_pair(const cucore_view *target, const cucore_
     if (target->ndim != source->ndim ||
         memcmp(target->shape, source->shape, (size_t)target->ndim * sizeof(int64_t)) != 0)
         return CUCOREI_INVALID(
-            "target has shape [%s] but source has [%s]; cucore_view_broadcast repeats a source",
+            "target has shape [%s] but source has [%s]; permute, reshape or broadcast one first",
             cucorei_list(&shapes[0], target->shape, target->ndim),
             cucorei_list(&shapes[1], source->shape, source->ndim));
     return CUCORE_OK;

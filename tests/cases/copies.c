@@ -56,7 +56,7 @@ TEST(a_span_is_checked_against_its_buffer) {
     shifted.data = (char *)span.data + 1;
     CHECK_INVALID(cucore_copy(NULL, shifted, cucore_span_raw(data, 8)), "outside its buffer of 8");
     cucore_release(buffer);
-    CHECK_INVALID(cucore_copy(NULL, span, cucore_span_raw(data, 8)), "was it released?");
+    CHECK_INVALID(cucore_copy(NULL, span, cucore_span_raw(data, 8)), "was it released");
 }
 
 /* ---- Copies ---- */

@@ -77,7 +77,7 @@ TEST(an_object_of_the_wrong_type_or_a_released_one_is_refused) {
     CHECK_INVALID(cucore_stream_sync((cucore_stream *)object), "stream is a buffer, not a stream");
     CHECK_EQ(cucore_stream_handle((cucore_stream *)object), NULL);
     cucore_release(object);
-    CHECK_INVALID(cucore_buffer_from_buffer(object, 0, 0, &part), "was it released?");
+    CHECK_INVALID(cucore_buffer_from_buffer(object, 0, 0, &part), "was it released");
 }
 
 TEST(release_later_runs_nothing_until_collect) {

@@ -48,6 +48,11 @@ names_exist() {
         grep -vxFf "$scratch/names"
 }
 
+chart_is_current() {
+    awk -f tools/chart.awk docs/bench.txt | cmp - docs/bench.svg
+}
+
+check 'the chart is that of docs/bench.txt' chart_is_current
 check 'links lead somewhere' links_exist
 check 'the names in the docs exist' names_exist
 finish

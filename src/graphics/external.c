@@ -50,10 +50,9 @@ static cucorei_verdict cucorei_destroy_external_memory(cucorei_object *object) {
     const cucore_external_memory *memory = (const cucore_external_memory *)object;
     cucorei_scope scope;
     if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
-    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-    if (cucorei_enter_to_destroy(object, cucorei_external_context(memory)->state->handle, &scope) !=
-        CUCOREI_DONE)
-        return CUCOREI_LATER;
+    cucorei_verdict verdict =
+        cucorei_enter_to_block(object, cucorei_external_context(memory)->state->handle, &scope);
+    if (verdict != CUCOREI_DONE) return verdict;
     cucorei_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
     return CUCOREI_DONE;
 }

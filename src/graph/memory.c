@@ -146,11 +146,14 @@ static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memor
                                                            (uintptr_t)pointer);
 }
 
-/* Makes the free a node, if the capture that allocated the block is still open. */
+/* Makes the free a node, if the capture that allocated the block is still open. Only on the stream
+ * that began it: a forked one may have been joined already, and more work there would break it. */
 static bool cucorei_graph_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     cucorei_scope scope;
-    if (cucorei_enter(stream->state->handle, &scope) != CUCORE_OK) return false;
+    if (!cucorei_load(&stream->capture) ||
+        cucorei_enter(stream->state->handle, &scope) != CUCORE_OK)
+        return false;
     cucorei_acquire(&memory->lock);
     cucorei_allocation_node *freed = cucorei_capture_free(memory, block.pointer, stream);
     cucorei_unlock(&memory->lock);

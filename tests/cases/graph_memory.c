@@ -67,6 +67,21 @@ TEST(graph_memory_released_during_the_capture_is_freed_by_a_node) {
     scene_close(&s);
 }
 
+TEST(graph_memory_released_after_its_stream_was_joined_leaves_the_capture_valid) {
+    scene s = scene_open();
+    cucore_mr *mr = rig_keep(&s.rig, graph_mr(&s));
+    begin_capture(s.other);
+    CHECK_OK(cucore_stream_wait_stream(s.home, s.other));
+    cucore_buffer *buffer = pass_through(&s, mr, 6);
+    CHECK_OK(cucore_stream_wait_stream(s.other, s.home));
+    cucore_release(buffer);
+    cucore_graph *g = end_capture(s.other);
+    for (int i = 0; i < 2; i++) CHECK_EQ(result_of(&s, g), 6);
+    cucore_release(g);
+    check_all_given_back(&s);
+    scene_close(&s);
+}
+
 static void check_release_order(const scene *s, const char *order, int launches) {
     cucore_mr *mr = graph_mr(s);
     begin_capture(s->home);

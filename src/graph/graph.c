@@ -34,15 +34,14 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 }
 
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
-    return cucorei_is(graph, &cucorei_graph_class) && !graph->broken ? graph->definition.handle
-                                                                     : NULL;
+    if (!cucorei_is(graph, &cucorei_graph_class)) return NULL;
+    const cucore_graph *root = cucorei_root_of((cucore_graph *)(uintptr_t)graph);
+    return !root->broken && graph->generation == root->generation ? graph->definition.handle : NULL;
 }
 
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
-    const cucorei_object *above =
-        cucorei_is(graph, &cucorei_graph_class) ? &graph->tracked.object : NULL;
-    while (cucorei_is(above, &cucorei_graph_class)) above = above->parent;
-    return (cucore_context *)(uintptr_t)above;
+    if (!cucorei_is(graph, &cucorei_graph_class)) return NULL;
+    return cucorei_graph_context((cucore_graph *)(uintptr_t)graph);
 }
 
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
@@ -71,6 +70,7 @@ static cucore_status cucorei_copy_definition(cucore_graph *source, cucore_graph 
         GraphClone, (&copy->definition.handle, source->definition.handle), NOT_SUPPORTED,
         UNSUPPORTED, "the driver cannot copy a graph that has conditional or allocation nodes"));
     cucorei_adopt(copy, cucore_owned());
+    copy->definition.source = source;
     for (size_t i = 0; i < members->capacity; i++)
         if (members->entries[i].value)
             CUCOREI_TRY(

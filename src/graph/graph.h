@@ -57,7 +57,8 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
                                                      cucore_ownership ownership,
                                                      cucore_graph **graph);
 
-/* What the caller makes from the handle holds nothing. An update changes it. */
+/* What the caller makes from the handle holds nothing. An update changes it. NULL for a lost graph,
+ * and for a body from before an update. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
 
@@ -99,8 +100,9 @@ typedef struct cucore_mr_graph_options {
 } cucore_mr_graph_options;
 
 /* Device memory that a graph allocates each time it runs, so only during one of this library's
- * captures. Released on the way, and used on no other stream, it is freed there too. Otherwise it
- * is valid from a launch until the next, and is freed once both graph and buffer have gone. */
+ * captures. Released on the way, and used only on the stream that began the capture, it is freed
+ * there too. Otherwise it is valid from a launch until the next, and is freed once both graph and
+ * buffer have gone. */
 CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
                                                    const cucore_mr_graph_options *options,
                                                    cucore_mr **mr);

@@ -86,7 +86,7 @@ CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cu
 CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
                                                        cucore_node_kind *kind);
 
-/* The node of a copy that stands for one of its source. */
+/* The node of a copy, or of an updated graph, that stands for one that its source still has. */
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
                                                           cucore_node **node);
 

@@ -115,6 +115,7 @@ static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node
 static cucore_status cucorei_draft_child(cucorei_draft *draft, const cucore_node_options *options) {
     CUCOREI_TRY(cucorei_copy_graph(options->child, NULL, &draft->child));
     draft->params.as.graph = draft->child->definition.handle;
+    CUCOREI_TRY(cucorei_work_needs(&draft->work, cucorei_graph_context(draft->child)));
     return cucorei_work_needs(&draft->work, draft->child->definition.holdings);
 }
 
@@ -164,6 +165,10 @@ static cucore_status cucorei_end_draft(cucorei_draft *draft, const cucore_node_o
                                        cucore_status status) {
     if (status == CUCORE_OK && draft->call)
         cucorei_adopt(draft->call, cucore_owner_ref(options->argument, NULL, options->release));
+    /* Each launch records it, so it can be timed, and lies outside any later capture. */
+    if (status == CUCORE_OK && options->kind == CUCORE_NODE_RECORD)
+        (void)cucorei_replace(&options->event->recorded, CUCOREI_NOT_RECORDED,
+                              CUCOREI_RECORDED_EAGERLY);
     if (draft->child) cucorei_unreference(&draft->child->tracked.object);
     cucorei_drop(draft->work.capture);
     cucorei_drop(draft->call);

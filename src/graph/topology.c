@@ -96,10 +96,26 @@ CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cuco
     CUCOREI_RETURN_EDITING(graph, cucorei_get_node_kind(&edit, node, kind));
 }
 
+/* The driver would follow any pointer, and only the source knows which of its nodes still live. */
+static cucore_status cucorei_check_original(cucore_graph *copy, cucore_node *original) {
+    cucorei_acquire(&copy->lock);
+    cucore_graph *source = copy->definition.source;
+    cucorei_unlock(&copy->lock);
+    /* One that is released but waits for a launch could go at any moment. */
+    if (!cucorei_is(source, &cucorei_graph_class) || !cucorei_load(&source->tracked.object.counts))
+        return CUCORE_ERROR_INVALID_ARGUMENT;
+    CUCOREI_RETURN_EDITING(source, cucorei_check_nodes(&edit, &original, 1));
+}
+
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
                                                           cucore_node **node) {
     CUCOREI_ENTER_WITH(node);
     CUCOREI_NEED(original);
+    CUCOREI_EXPECT(copy, cucorei_graph_class);
+    cucore_status status = cucorei_check_original(copy, original);
+    if (status == CUCORE_ERROR_INVALID_ARGUMENT)
+        return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the graph has no copy of this node");
+    CUCOREI_TRY(status);
     CUCOREI_RETURN_EDITING(
         copy, CUCOREI_CU_OR(GraphNodeFindInClone, (node, original, copy->definition.handle),
                             INVALID_VALUE, NOT_FOUND, "the graph has no copy of this node"));

@@ -133,6 +133,7 @@ TEST(graph_bodies_nest_change_and_belong_to_their_whole_graph) {
     CHECK_OK(cucore_graph_update_from_capture(g, s.home, NULL));
     CHECK_INVALID(cucore_graph_add_node(body, NODE(EMPTY, .size = 0), NULL),
                   "before its graph was updated");
+    CHECK(!cucore_graph_handle(body));
     CHECK_EQ(result_of(&s, g), 3);
     scene_close(&s);
 }
@@ -159,8 +160,11 @@ TEST_ISOLATED(graph_is_lost_with_a_broken_capture_into_it_or_its_body, "") {
     cucore_graph *plain = kept_graph(&s), *g = kept_graph(&s);
     break_body(&s, plain);
     check_lost(&s, plain);
-    break_body(&s, body_of(&s, g, add_node(g, NODE(IF, .condition = new_condition(g, 1))), 0));
+    cucore_graph *body = body_of(&s, g, add_node(g, NODE(IF, .condition = new_condition(g, 1))), 0);
+    CHECK(cucore_graph_handle(body));
+    break_body(&s, body);
     check_lost(&s, g);
+    CHECK(!cucore_graph_handle(body));
     scene_close(&s);
 }
 

@@ -60,6 +60,81 @@ TEST(graph_event_nodes_order_one_graph_after_another) {
     scene_close(&s);
 }
 
+TEST(graph_record_nodes_count_as_records_of_their_events) {
+    scene s = scene_open();
+    cucore_graph *g = kept_graph(&s);
+    cucore_event *events[2];
+    float milliseconds = -1;
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(
+            cucore_event_create(s.context, &(cucore_event_options){.timing = true}, &events[i]));
+        rig_keep(&s.rig, events[i]);
+    }
+    cucore_node *start = add_node(g, NODE(RECORD, .event = events[0]));
+    cucore_node *fill = add_node(g, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 4u), AFTER(start)));
+    add_node(g, NODE(RECORD, .event = events[1], AFTER(fill)));
+    CHECK_EQ(result_of(&s, g), 4);
+    CHECK_OK(cucore_event_elapsed(events[0], events[1], &milliseconds));
+    CHECK(milliseconds >= 0);
+    begin_capture(s.other);
+    CHECK_OK(cucore_stream_wait_event(s.other, events[1]));
+    CHECK_EQ(node_count(rig_keep(&s.rig, end_capture(s.other))), 1);
+    scene_close(&s);
+}
+
+TEST(graph_holds_the_context_of_a_child) {
+    NEEDS_SIM(); /* to count contexts */
+    scene s = scene_open();
+    cucore_graph *parent = new_graph(&s), *child;
+    cucore_context *separate;
+    const unsigned value = 3;
+    size_t before = sim()->live(SIM_CONTEXTS);
+    CHECK_OK(cucore_context_create(&(cucore_context_options){.separate = true}, &separate));
+    CHECK_OK(cucore_graph_create(separate, NULL, &child));
+    add_node(child,
+             NODE(FILL, .target = cucore_span_of(s.result), .pattern = &value, .pattern_size = 4));
+    add_node(parent, NODE(CHILD, .child = child));
+    cucore_release(child);
+    cucore_release(separate);
+    CHECK_OK(cucore_context_sync(s.context));
+    CHECK_EQ(sim()->live(SIM_CONTEXTS), before + 1);
+    cucore_release(parent);
+    CHECK_OK(cucore_context_sync(s.context));
+    CHECK_EQ(sim()->live(SIM_CONTEXTS), before);
+    scene_close(&s);
+}
+
+TEST(graph_finds_the_copy_of_a_node_only_while_that_lives) {
+    scene s = scene_open();
+    cucore_graph *updated = kept_graph(&s), *copy;
+    cucore_node *nodes[2], *twin;
+    size_t count;
+    begin_capture(s.home);
+    for (unsigned i = 0; i < 2; i++) queue_fill(&s, s.home, s.result, i);
+    cucore_graph *source = end_capture(s.home);
+    CHECK_OK(cucore_graph_list_nodes(source, nodes, 2, &count));
+    CHECK_OK(cucore_graph_from_graph(source, NULL, &copy));
+    CHECK_OK(cucore_graph_update(updated, source, NULL));
+    CHECK_OK(cucore_graph_find_copied_node(updated, nodes[0], &twin));
+    CHECK_OK(cucore_graph_remove_node(updated, twin));
+#define CHECK_NO_COPY(graph, original)                                                         \
+    CHECK_FAILS(cucore_graph_find_copied_node(graph, original, &twin), CUCORE_ERROR_NOT_FOUND, \
+                "no copy")
+    CHECK_NO_COPY(copy, STALE);
+    CHECK(!twin);
+    CHECK_NO_COPY(source, nodes[0]);
+    CHECK_OK(cucore_graph_remove_node(source, nodes[1]));
+    CHECK_NO_COPY(copy, nodes[1]);
+    hold_up(&s, cucore_stream_handle(s.home));
+    CHECK_OK(cucore_graph_launch(s.home, source));
+    cucore_release(source);
+    CHECK_NO_COPY(copy, nodes[0]);
+    CHECK_OK(cucore_stream_sync(s.home));
+    CHECK_NO_COPY(copy, nodes[0]);
+    cucore_release(copy);
+    scene_close(&s);
+}
+
 TEST(graph_children_and_copies_are_taken_as_they_are_now) {
     scene s = scene_open();
     cucore_kernel *add = rig_kernel(&s.rig, "add_u32");

@@ -94,6 +94,89 @@ static void allocate_and_branch(void) {
 
 FAIL_IN_TURN(graph_branching, .run = allocate_and_branch)
 
+/* A failed end cannot be repeated. The driver's would have ended the capture, the injected not. */
+static cucore_graph *end_or_give_up(cucore_stream *stream) {
+    cucore_graph *graph = STALE;
+    trial_begin_step();
+    if (trial_failed(HARNESS_HERE, cucore_stream_end_capture(stream, &graph), &graph))
+        raw()->cuStreamEndCapture(cucore_stream_handle(stream), NULL);
+    return graph;
+}
+
+static void check_word(cucore_stream *stream, cucore_buffer *buffer, unsigned expected) {
+    unsigned seen = 0;
+    STEP(cucore_copy(stream, cucore_span_raw(&seen, sizeof seen), cucore_span_of(buffer))) continue;
+    STEP(cucore_stream_sync(stream)) continue;
+    CHECK_EQ(seen, expected);
+}
+
+static void allocate_in_a_capture(void) {
+    cucore_context *context;
+    cucore_stream *stream;
+    cucore_mr *mr;
+    cucore_buffer *scratch, *kept;
+    const unsigned value = 9;
+    MAKE(context, cucore_context_create(NULL, &context));
+    MAKE(stream, cucore_stream_create(context, NULL, &stream));
+    MAKE(mr, cucore_mr_create_graph(context, NULL, &mr));
+    STEP(cucore_stream_begin_capture(stream, NULL)) continue;
+    MAKE(scratch, cucore_buffer_create(mr, sizeof value, stream, &scratch));
+    MAKE(kept, cucore_buffer_create(mr, sizeof value, stream, &kept));
+    STEP(cucore_fill(stream, cucore_span_of(scratch), &value, sizeof value)) continue;
+    STEP(cucore_copy(stream, cucore_span_of(kept), cucore_span_of(scratch))) continue;
+    cucore_release(scratch);
+    cucore_release(mr);
+    cucore_graph *g = end_or_give_up(stream);
+    for (int i = 0; g && i < 2; i++) STEP(cucore_graph_launch(stream, g)) continue;
+    cucore_release(g);
+    if (g) check_word(stream, kept, value);
+    cucore_release(kept);
+    cucore_release(stream);
+    cucore_release(context);
+}
+
+/* Not FAIL_IN_TURN: a trial takes cuMemAllocAsync for the recorder's, which never says that it is
+ * out of memory. */
+TEST(graph_resource_survives_each_failure) {
+    const scenario subject = {.run = allocate_in_a_capture};
+    fail_each_new_object(&subject);
+    fail_each_allocation(&subject);
+    fail_each_driver_call(&subject, DRV_ERROR_UNKNOWN);
+}
+
+static void capture_into_a_graph(void) {
+    cucore_context *context;
+    cucore_stream *stream;
+    cucore_buffer *first, *second;
+    cucore_graph *g;
+    cucore_node *fill;
+    const unsigned value = 5;
+    MAKE(context, cucore_context_create(NULL, &context));
+    MAKE(stream, cucore_stream_create(context, NULL, &stream));
+    MAKE(first, cucore_buffer_create(NULL, sizeof value, stream, &first));
+    MAKE(second, cucore_buffer_create(NULL, sizeof value, stream, &second));
+    cucore_span from = cucore_span_of(first), to = cucore_span_of(second);
+    MAKE(g, cucore_graph_create(context, NULL, &g));
+    MAKE(fill, cucore_graph_add_node(
+                   g, NODE(FILL, .target = from, .pattern = &value, .pattern_size = 4), &fill));
+    STEP(cucore_stream_begin_capture(stream, &(cucore_capture_options){.graph = g, AFTER(fill)}))
+    continue;
+    STEP(cucore_graph_add_node(g, NODE(EMPTY, .stream = stream), NULL)) continue;
+    STEP(cucore_copy(stream, to, from)) continue;
+    cucore_release(first);
+    cucore_release(g);
+    if ((g = end_or_give_up(stream)) != NULL) {
+        STEP(cucore_graph_launch(stream, g)) continue;
+        check_word(stream, second, value);
+    }
+    cucore_release(g);
+    cucore_release(second);
+    cucore_release(stream);
+    cucore_release(context);
+}
+
+FAIL_IN_TURN(graph_extending, .run = capture_into_a_graph)
+
 TEST(graph_that_a_failed_change_spoiled_is_still_destroyed) {
     NEEDS_SIM();
     scene s = scene_open();

@@ -1836,7 +1836,8 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
                                                      cucore_ownership ownership,
                                                      cucore_graph **graph);
 
-/* What the caller makes from the handle holds nothing. An update changes it. */
+/* What the caller makes from the handle holds nothing. An update changes it. NULL for a lost graph,
+ * and for a body from before an update. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
 
@@ -1878,8 +1879,9 @@ typedef struct cucore_mr_graph_options {
 } cucore_mr_graph_options;
 
 /* Device memory that a graph allocates each time it runs, so only during one of this library's
- * captures. Released on the way, and used on no other stream, it is freed there too. Otherwise it
- * is valid from a launch until the next, and is freed once both graph and buffer have gone. */
+ * captures. Released on the way, and used only on the stream that began the capture, it is freed
+ * there too. Otherwise it is valid from a launch until the next, and is freed once both graph and
+ * buffer have gone. */
 CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
                                                    const cucore_mr_graph_options *options,
                                                    cucore_mr **mr);
@@ -1971,7 +1973,7 @@ CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cu
 CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
                                                        cucore_node_kind *kind);
 
-/* The node of a copy that stands for one of its source. */
+/* The node of a copy, or of an updated graph, that stands for one that its source still has. */
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
                                                           cucore_node **node);
 
@@ -18616,6 +18618,7 @@ typedef struct cucorei_definition {
     cucorei_CUgraph handle;
     cucorei_holdings *holdings; /* held; its members may be holdings in turn */
     cucorei_table nodes;
+    cucore_graph *source; /* of a copy; not held, so it is checked as an argument would be */
 } cucorei_definition;
 
 /* A body has only a handle and a generation: all else is its root's. */
@@ -18631,11 +18634,12 @@ struct cucore_graph {
     uint32_t disabled;   /* nodes */
     uint8_t flags;       /* for instantiating */
     bool is_body, broken;
-    bool gone;    /* broken, and the handle is no longer ours to destroy */
-    bool stale;   /* the executable is behind the definition */
-    bool keyed;   /* the executable knows the definition's nodes */
-    bool renewed; /* the latest launch was of an earlier executable */
-    bool ready;   /* the next launch has nothing to prepare */
+    /* Bits, to fit a slot; so they all need the lock. */
+    bool gone : 1;    /* broken, and the handle is no longer ours to destroy */
+    bool stale : 1;   /* the executable is behind the definition */
+    bool keyed : 1;   /* the executable knows the definition's nodes */
+    bool renewed : 1; /* the latest launch was of an earlier executable */
+    bool ready : 1;   /* the next launch has nothing to prepare */
 };
 CUCOREI_FITS_A_SLOT(cucore_graph);
 
@@ -18986,11 +18990,14 @@ static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memor
                                                            (uintptr_t)pointer);
 }
 
-/* Makes the free a node, if the capture that allocated the block is still open. */
+/* Makes the free a node, if the capture that allocated the block is still open. Only on the stream
+ * that began it: a forked one may have been joined already, and more work there would break it. */
 static bool cucorei_graph_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     cucorei_scope scope;
-    if (cucorei_enter(stream->state->handle, &scope) != CUCORE_OK) return false;
+    if (!cucorei_load(&stream->capture) ||
+        cucorei_enter(stream->state->handle, &scope) != CUCORE_OK)
+        return false;
     cucorei_acquire(&memory->lock);
     cucorei_allocation_node *freed = cucorei_capture_free(memory, block.pointer, stream);
     cucorei_unlock(&memory->lock);
@@ -19279,15 +19286,14 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 }
 
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
-    return cucorei_is(graph, &cucorei_graph_class) && !graph->broken ? graph->definition.handle
-                                                                     : NULL;
+    if (!cucorei_is(graph, &cucorei_graph_class)) return NULL;
+    const cucore_graph *root = cucorei_root_of((cucore_graph *)(uintptr_t)graph);
+    return !root->broken && graph->generation == root->generation ? graph->definition.handle : NULL;
 }
 
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
-    const cucorei_object *above =
-        cucorei_is(graph, &cucorei_graph_class) ? &graph->tracked.object : NULL;
-    while (cucorei_is(above, &cucorei_graph_class)) above = above->parent;
-    return (cucore_context *)(uintptr_t)above;
+    if (!cucorei_is(graph, &cucorei_graph_class)) return NULL;
+    return cucorei_graph_context((cucore_graph *)(uintptr_t)graph);
 }
 
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
@@ -19316,6 +19322,7 @@ static cucore_status cucorei_copy_definition(cucore_graph *source, cucore_graph 
         GraphClone, (&copy->definition.handle, source->definition.handle), NOT_SUPPORTED,
         UNSUPPORTED, "the driver cannot copy a graph that has conditional or allocation nodes"));
     cucorei_adopt(copy, cucore_owned());
+    copy->definition.source = source;
     for (size_t i = 0; i < members->capacity; i++)
         if (members->entries[i].value)
             CUCOREI_TRY(
@@ -19521,6 +19528,7 @@ static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node
 static cucore_status cucorei_draft_child(cucorei_draft *draft, const cucore_node_options *options) {
     CUCOREI_TRY(cucorei_copy_graph(options->child, NULL, &draft->child));
     draft->params.as.graph = draft->child->definition.handle;
+    CUCOREI_TRY(cucorei_work_needs(&draft->work, cucorei_graph_context(draft->child)));
     return cucorei_work_needs(&draft->work, draft->child->definition.holdings);
 }
 
@@ -19570,6 +19578,10 @@ static cucore_status cucorei_end_draft(cucorei_draft *draft, const cucore_node_o
                                        cucore_status status) {
     if (status == CUCORE_OK && draft->call)
         cucorei_adopt(draft->call, cucore_owner_ref(options->argument, NULL, options->release));
+    /* Each launch records it, so it can be timed, and lies outside any later capture. */
+    if (status == CUCORE_OK && options->kind == CUCORE_NODE_RECORD)
+        (void)cucorei_replace(&options->event->recorded, CUCOREI_NOT_RECORDED,
+                              CUCOREI_RECORDED_EAGERLY);
     if (draft->child) cucorei_unreference(&draft->child->tracked.object);
     cucorei_drop(draft->work.capture);
     cucorei_drop(draft->call);
@@ -19960,10 +19972,26 @@ CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cuco
     CUCOREI_RETURN_EDITING(graph, cucorei_get_node_kind(&edit, node, kind));
 }
 
+/* The driver would follow any pointer, and only the source knows which of its nodes still live. */
+static cucore_status cucorei_check_original(cucore_graph *copy, cucore_node *original) {
+    cucorei_acquire(&copy->lock);
+    cucore_graph *source = copy->definition.source;
+    cucorei_unlock(&copy->lock);
+    /* One that is released but waits for a launch could go at any moment. */
+    if (!cucorei_is(source, &cucorei_graph_class) || !cucorei_load(&source->tracked.object.counts))
+        return CUCORE_ERROR_INVALID_ARGUMENT;
+    CUCOREI_RETURN_EDITING(source, cucorei_check_nodes(&edit, &original, 1));
+}
+
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
                                                           cucore_node **node) {
     CUCOREI_ENTER_WITH(node);
     CUCOREI_NEED(original);
+    CUCOREI_EXPECT(copy, cucorei_graph_class);
+    cucore_status status = cucorei_check_original(copy, original);
+    if (status == CUCORE_ERROR_INVALID_ARGUMENT)
+        return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the graph has no copy of this node");
+    CUCOREI_TRY(status);
     CUCOREI_RETURN_EDITING(
         copy, CUCOREI_CU_OR(GraphNodeFindInClone, (node, original, copy->definition.handle),
                             INVALID_VALUE, NOT_FOUND, "the graph has no copy of this node"));
@@ -20239,13 +20267,19 @@ static cucore_status cucorei_free_storage(const cucorei_storage *storage) {
     return CUCOREI_CU(MemFree, (cucorei_address(storage->handle)));
 }
 
+/* As cucorei_enter_to_destroy, for a driver call that waits for unrelated kernels. */
+static cucorei_verdict cucorei_enter_to_block(cucorei_object *object, cucorei_CUcontext context,
+                                              cucorei_scope *scope) {
+    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+    return cucorei_enter_to_destroy(object, context, scope);
+}
+
 static cucorei_verdict cucorei_destroy_storage(cucorei_object *object) {
     const cucorei_storage *storage = (const cucorei_storage *)object;
     cucorei_scope scope;
     if (!storage->handle) return CUCOREI_DONE;
-    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-    if (cucorei_enter_to_destroy(object, storage->context, &scope) != CUCOREI_DONE)
-        return CUCOREI_LATER;
+    cucorei_verdict verdict = cucorei_enter_to_block(object, storage->context, &scope);
+    if (verdict != CUCOREI_DONE) return verdict;
     cucorei_leave(&scope, cucorei_free_storage(storage));
     return CUCOREI_DONE;
 }
@@ -21115,10 +21149,9 @@ static cucorei_verdict cucorei_destroy_graphics(cucorei_object *object) {
     cucorei_scope scope;
     if (object->ownership.kind == CUCORE_OWNED) {
         if (!cucorei_can_reach(graphics)) return cucorei_later(object, (uintptr_t)graphics | 1, 0);
-        if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-        if (cucorei_enter_to_destroy(object, cucorei_graphics_state(graphics)->handle, &scope) !=
-            CUCOREI_DONE)
-            return CUCOREI_LATER;
+        cucorei_verdict verdict =
+            cucorei_enter_to_block(object, cucorei_graphics_state(graphics)->handle, &scope);
+        if (verdict != CUCOREI_DONE) return verdict;
         cucorei_leave(&scope,
                       cucorei_checked_gl(cucorei_cu.GraphicsUnregisterResource(graphics->handle),
                                          "unregistering"));
@@ -21558,10 +21591,9 @@ static cucorei_verdict cucorei_destroy_external_memory(cucorei_object *object) {
     const cucore_external_memory *memory = (const cucore_external_memory *)object;
     cucorei_scope scope;
     if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
-    if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-    if (cucorei_enter_to_destroy(object, cucorei_external_context(memory)->state->handle, &scope) !=
-        CUCOREI_DONE)
-        return CUCOREI_LATER;
+    cucorei_verdict verdict =
+        cucorei_enter_to_block(object, cucorei_external_context(memory)->state->handle, &scope);
+    if (verdict != CUCOREI_DONE) return verdict;
     cucorei_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
     return CUCOREI_DONE;
 }
@@ -21723,10 +21755,9 @@ static cucorei_verdict cucorei_destroy_semaphore(cucorei_object *object) {
     cucorei_verdict verdict = cucorei_outlive_work(&semaphore->tracked, true);
     if (verdict != CUCOREI_DONE) return verdict;
     if (object->ownership.kind == CUCORE_OWNED) {
-        if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
-        if (cucorei_enter_to_destroy(object, ((cucore_context *)object->parent)->state->handle,
-                                     &scope) != CUCOREI_DONE)
-            return CUCOREI_LATER;
+        verdict = cucorei_enter_to_block(object, ((cucore_context *)object->parent)->state->handle,
+                                         &scope);
+        if (verdict != CUCOREI_DONE) return verdict;
         cucorei_leave(&scope, CUCOREI_CU(DestroyExternalSemaphore, (semaphore->handle)));
     }
     cucorei_stop_tracking(&semaphore->tracked);

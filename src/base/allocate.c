@@ -83,6 +83,6 @@ static CUCOREI_APART char *cucorei_duplicate(const void *bytes, size_t size) {
 
 /* The variable's value, or NULL if it is unset or empty. */
 static const char *cucorei_environment(const char *name) {
-    const char *value = getenv(name);
+    const char *value = cucorei_variable(name);
     return value && *value ? value : NULL;
 }

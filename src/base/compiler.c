@@ -32,20 +32,28 @@ typedef uint64_t cucorei_atomic;
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
 
+/* x64 orders plain loads and stores well enough, if the compiler keeps them in place. Arm64EC
+ * defines _M_X64 too. */
+#if defined(_M_ARM64) || defined(_M_ARM64EC)
 static inline uint64_t cucorei_load(const cucorei_atomic *word) {
-#if defined(_M_ARM64)
     return __ldar64((volatile unsigned __int64 *)word);
+}
+static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+    __stlr64((volatile unsigned __int64 *)word, value);
+}
 #else
+static inline uint64_t cucorei_load(const cucorei_atomic *word) {
     uint64_t value = *(const volatile uint64_t *)word;
     _ReadWriteBarrier();
     return value;
-#endif
-}
-static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
-    return (uint64_t)_InterlockedExchange64((volatile __int64 *)word, (__int64)value);
 }
 static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
-    cucorei_swap(word, value);
+    _ReadWriteBarrier();
+    *(volatile uint64_t *)word = value;
+}
+#endif
+static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+    return (uint64_t)_InterlockedExchange64((volatile __int64 *)word, (__int64)value);
 }
 static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
     return (uint64_t)_InterlockedExchangeAdd64((volatile __int64 *)word, (__int64)value);

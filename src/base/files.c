@@ -7,9 +7,11 @@
 
 #include <sys/stat.h>
 
+enum { CUCOREI_PATH_SIZE = 4096 };
+
 typedef struct cucorei_file_facts {
     uint64_t size, changed; /* in bytes, in nanoseconds */
-    uint64_t identity;      /* the same under every name; 0 if the system does not tell */
+    uint64_t identity;      /* the same under the endless names that ".." gives it */
     bool regular;
 } cucorei_file_facts;
 
@@ -24,6 +26,7 @@ typedef void (*cucorei_visit_file)(void *argument, const char *name);
 extern "C" {
 #endif
 __declspec(dllimport) int MoveFileExW(const wchar_t *, const wchar_t *, unsigned long);
+__declspec(dllimport) unsigned long GetShortPathNameW(const wchar_t *, wchar_t *, unsigned long);
 #ifdef __cplusplus
 }
 #endif
@@ -38,14 +41,14 @@ static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
     if (!cucorei_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
     facts->size = (uint64_t)found.st_size;
     facts->changed = (uint64_t)found.st_mtime * 1000000000;
-    facts->identity = 0;
+    facts->identity = cucorei_checksum(wide, wcslen(wide) * sizeof *wide);
     facts->regular = (found.st_mode & _S_IFMT) == _S_IFREG;
     return true;
 }
 
 static FILE *cucorei_file_open_to_write(const char *path, bool append) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? _wfopen(wide, append ? L"ab" : L"wb") : NULL;
+    return cucorei_widen_path(path, wide) ? _wfopen(wide, append ? L"abN" : L"wbN") : NULL;
 }
 
 static void cucorei_make_folder(const char *path) {
@@ -83,6 +86,28 @@ static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, vo
             visit(argument, name);
     while (_wfindnext64(search, &found) == 0);
     _findclose(search);
+}
+
+/* False unless the ANSI code page has every character. */
+static bool cucorei_spell_in_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZE]) {
+    const unsigned ansi_page = 0;
+    wchar_t back[CUCOREI_WIDE_PATH];
+    return WideCharToMultiByte(ansi_page, 0, wide, -1, ansi, CUCOREI_PATH_SIZE, NULL, NULL) &&
+           MultiByteToWideChar(ansi_page, 0, ansi, -1, back, CUCOREI_WIDE_PATH) &&
+           wcscmp(wide, back) == 0;
+}
+
+/* The name under which another library's fopen can write the file, or NULL. Where the code page
+ * cannot spell it, that is the short name, which only a file that exists has. */
+static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PATH_SIZE]) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    if (!cucorei_widen(path, wide, CUCOREI_WIDE_PATH)) return NULL;
+    if (cucorei_spell_in_ansi(wide, name)) return name;
+    FILE *file = cucorei_file_open_to_write(path, true);
+    if (!file) return NULL;
+    fclose(file);
+    unsigned long length = GetShortPathNameW(wide, wide, CUCOREI_WIDE_PATH);
+    return length && length < CUCOREI_WIDE_PATH && cucorei_spell_in_ansi(wide, name) ? name : NULL;
 }
 
 #else
@@ -132,9 +157,12 @@ static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, vo
         visit(argument, entry->d_name);
     closedir(listing);
 }
-#endif
 
-enum { CUCOREI_PATH_SIZE = 4096 };
+static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PATH_SIZE]) {
+    (void)name;
+    return path;
+}
+#endif
 
 /* False if it does not fit. An empty folder is the working one. */
 static bool cucorei_join_path(char path[CUCOREI_PATH_SIZE], const char *folder,

@@ -48,6 +48,10 @@ static FILE *cucorei_file_open(const char *path) {
     return fopen(path, "rbe");
 }
 
+static const char *cucorei_variable(const char *name) {
+    return getenv(name);
+}
+
 static void cucorei_yield(void) {
     sched_yield();
 }

@@ -22,7 +22,15 @@ __declspec(dllimport) int MultiByteToWideChar(unsigned, unsigned long, const cha
                                               int);
 __declspec(dllimport) int WideCharToMultiByte(unsigned, unsigned long, const wchar_t *, int, char *,
                                               int, const char *, int *);
+__declspec(dllimport) unsigned long GetFullPathNameW(const wchar_t *, unsigned long, wchar_t *,
+                                                     wchar_t **);
+__declspec(dllimport) unsigned long GetEnvironmentVariableW(const wchar_t *, wchar_t *,
+                                                            unsigned long);
+__declspec(dllimport) void *LocalAlloc(unsigned, unsigned long long);
+__declspec(dllimport) void *LocalFree(void *);
 __declspec(dllimport) unsigned long GetLastError(void);
+__declspec(dllimport) void SetLastError(unsigned long);
+__declspec(dllimport) int SetThreadErrorMode(unsigned long, unsigned long *);
 __declspec(dllimport) unsigned long long GetTickCount64(void);
 __declspec(dllimport) int SwitchToThread(void);
 __declspec(dllimport) void Sleep(unsigned long);
@@ -37,16 +45,39 @@ __declspec(dllimport) int CloseHandle(void *);
 
 enum { CUCOREI_UTF8 = 65001, CUCOREI_WIDE_PATH = 4096 };
 
-static bool cucorei_widen_path(const char *path, wchar_t *wide) {
-    if (!MultiByteToWideChar(CUCOREI_UTF8, 0, path, -1, wide, CUCOREI_WIDE_PATH)) return false;
-    for (; *wide; wide++)
-        if (*wide == L'/') *wide = L'\\';
-    return true;
+/* Bytes that are not UTF-8 are refused: replacing them would name another file. */
+static bool cucorei_widen(const char *text, wchar_t *wide, int capacity) {
+    const unsigned long strictly = 8, too_long = 122;
+    if (MultiByteToWideChar(CUCOREI_UTF8, strictly, text, -1, wide, capacity)) return true;
+    errno = GetLastError() == too_long ? ENAMETOOLONG : EILSEQ;
+    return false;
 }
 
+/* Gives a full path, with backslashes and with no "." or "..". */
+static bool cucorei_widen_path(const char *path, wchar_t *wide) {
+    wchar_t given[CUCOREI_WIDE_PATH];
+    if (!cucorei_widen(path, given, CUCOREI_WIDE_PATH)) return false;
+    unsigned long length = GetFullPathNameW(given, CUCOREI_WIDE_PATH, wide, NULL);
+    if (length && length < CUCOREI_WIDE_PATH) return true;
+    errno = length ? ENAMETOOLONG : ENOENT;
+    return false;
+}
+
+/* A bare name is looked for beside the program, in the system's folder and in those given to
+ * AddDllDirectory, but not in the working folder, where anyone may have left a file. */
 static void *cucorei_library_open(const char *path) {
+    const unsigned long in_safe_folders = 0x1000, with_its_neighbours = 8, no_dialog = 1;
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? LoadLibraryExW(wide, NULL, 0) : NULL;
+    unsigned long mode = 0;
+    bool bare = !strpbrk(path, "/\\");
+    if (!(bare ? cucorei_widen(path, wide, CUCOREI_WIDE_PATH) : cucorei_widen_path(path, wide)))
+        return NULL;
+    SetThreadErrorMode(no_dialog, &mode);
+    void *library = LoadLibraryExW(wide, NULL, bare ? in_safe_folders : with_its_neighbours);
+    unsigned long failure = GetLastError();
+    SetThreadErrorMode(mode, NULL);
+    SetLastError(failure);
+    return library;
 }
 
 static void cucorei_library_close(void *library) {
@@ -54,7 +85,11 @@ static void cucorei_library_close(void *library) {
 }
 
 static const char *cucorei_library_failure(void) {
-    return GetLastError() == 126 ? "no such module" : "the module could not be loaded";
+    switch (GetLastError()) {
+    case 126: return "it, or a DLL that it needs, was not found";
+    case 193: return "it is not a DLL for this processor";
+    default: return "it could not be loaded";
+    }
 }
 
 static void *cucorei_library_symbol(void *library, const char *name) {
@@ -73,7 +108,43 @@ static void cucorei_library_path(const void *symbol, char *path, size_t capacity
 
 static FILE *cucorei_file_open(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? _wfopen(wide, L"rb") : NULL;
+    return cucorei_widen_path(path, wide) ? _wfopen(wide, L"rbN") : NULL;
+}
+
+/* A value of a variable in UTF-8, which follows this. Each distinct one is kept for good, as the C
+ * library keeps its own copies. */
+typedef struct cucorei_kept_value {
+    struct cucorei_kept_value *next;
+} cucorei_kept_value;
+
+static const char *cucorei_keep_value(const wchar_t *wide) {
+    static cucorei_atomic latest;
+    int size = WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+    cucorei_kept_value *value = (cucorei_kept_value *)LocalAlloc(0, sizeof *value + (size_t)size);
+    if (!value) return NULL;
+    char *text = (char *)(value + 1);
+    WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, text, size, NULL, NULL);
+    do {
+        value->next = (cucorei_kept_value *)cucorei_load_pointer(&latest);
+        for (const cucorei_kept_value *kept = value->next; kept; kept = kept->next) {
+            if (strcmp((const char *)(kept + 1), text) != 0) continue;
+            LocalFree(value);
+            return (const char *)(kept + 1);
+        }
+    } while (!cucorei_replace(&latest, (uintptr_t)value->next, (uintptr_t)value));
+    return text;
+}
+
+/* getenv would answer in the ANSI code page, which cannot spell most paths. */
+static const char *cucorei_variable(const char *name) {
+    wchar_t wide_name[64];
+    if (!cucorei_widen(name, wide_name, (int)CUCOREI_COUNT(wide_name))) return NULL;
+    unsigned long capacity = GetEnvironmentVariableW(wide_name, NULL, 0);
+    wchar_t *wide = capacity > 1 ? (wchar_t *)LocalAlloc(0, capacity * sizeof *wide) : NULL;
+    unsigned long length = wide ? GetEnvironmentVariableW(wide_name, wide, capacity) : 0;
+    const char *value = length && length < capacity ? cucorei_keep_value(wide) : NULL;
+    LocalFree(wide);
+    return value;
 }
 
 static void cucorei_yield(void) {

@@ -136,7 +136,7 @@ static bool cucorei_find_toolkit_file(cucorei_tool_name name, const char *const 
                                       const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
     const char *tool = cucorei_tools[name].path;
     const char *prefixes[] = {cucorei_environment("CUDA_HOME"), cucorei_environment("CUDA_PATH"),
-                              "/usr/local/cuda"};
+                              CUCOREI_USUAL_TOOLKIT};
     for (; *beside; beside++)
         if (cucorei_join_path(path, tool, cucorei_folder_length(tool), *beside) &&
             cucorei_file_exists(path))

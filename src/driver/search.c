@@ -6,9 +6,17 @@
 #if defined(_WIN32)
 #define CUCOREI_LIST_SEPARATOR ";"
 #define CUCOREI_LOADER_PATH "PATH"
+#define CUCOREI_USUAL_TOOLKIT NULL /* any user may create \usr\local\cuda */
+#define CUCOREI_PLACES_SEARCHED                                                               \
+    "beside the program, on PATH, under CUDA_HOME, CUDA_PATH or CONDA_PREFIX, or in a wheel " \
+    "under VIRTUAL_ENV, PYTHONPATH, APPDATA or a Python on PATH"
 #else
 #define CUCOREI_LIST_SEPARATOR ":"
 #define CUCOREI_LOADER_PATH "LD_LIBRARY_PATH"
+#define CUCOREI_USUAL_TOOLKIT "/usr/local/cuda"
+#define CUCOREI_PLACES_SEARCHED                                                                    \
+    "on the library search path, under CUDA_HOME, CUDA_PATH, CONDA_PREFIX or /usr/local/cuda, or " \
+    "in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or a Python on PATH"
 #endif
 
 typedef struct cucorei_tool_kind {
@@ -87,8 +95,15 @@ static bool cucorei_tool_in_folder(cucorei_search *search) {
 /* A toolkit, a conda prefix, or the folder of one wheel. */
 static bool cucorei_tool_in_prefix(cucorei_search *search) {
 #if defined(_WIN32)
-    static const char *const folders[] = {"/bin",         "/bin/x64",  "/bin/x86_64",
-                                          "/Library/bin", "/nvvm/bin", "/nvvm/bin/x64"};
+    static const char *const folders[] = {"/bin",
+                                          "/bin/x64",
+                                          "/bin/x86_64",
+                                          "/nvvm/bin",
+                                          "/nvvm/bin/x64",
+                                          "/Library/bin",
+                                          "/Library/bin/x64",
+                                          "/Library/nvvm/bin",
+                                          "/Library/nvvm/bin/x64"};
 #else
     static const char *const folders[] = {"/lib64", "/lib", "/nvvm/lib64"};
 #endif
@@ -100,18 +115,6 @@ static bool cucorei_tool_in_prefix(cucorei_search *search) {
 static bool cucorei_tool_in_packages(cucorei_search *search) {
     return cucorei_look_in(search, "/nvidia/cu13", cucorei_tool_in_prefix) ||
            cucorei_look_in(search, search->kind->wheel, cucorei_tool_in_prefix);
-}
-
-/* The wheels of a Python installation or environment. */
-static bool cucorei_tool_in_python(cucorei_search *search) {
-    for (int minor = 24; minor >= 8; minor--)
-        for (int debian = 0; debian < 2; debian++) {
-            char packages[48];
-            snprintf(packages, sizeof packages, "/lib/python3.%d/%s-packages", minor,
-                     debian ? "dist" : "site");
-            if (cucorei_look_in(search, packages, cucorei_tool_in_packages)) return true;
-        }
-    return cucorei_look_in(search, "/Lib/site-packages", cucorei_tool_in_packages);
 }
 
 /* Looks below each folder that a variable lists. */
@@ -126,19 +129,66 @@ static bool cucorei_look_under(cucorei_search *search, const char *variable, con
     return false;
 }
 
+enum { CUCOREI_OLDEST_PYTHON = 8, CUCOREI_NEWEST_PYTHON = 24 }; /* minor versions */
+
+#if defined(_WIN32)
+/* The loader itself does not use PATH: see cucorei_library_open. */
+static bool cucorei_tool_on_loader_path(cucorei_search *search) {
+    return cucorei_open_tool(search, search->file) ||
+           cucorei_look_under(search, "PATH", "", cucorei_tool_in_folder);
+}
+
+/* The wheels of a Python installation or environment. */
+static bool cucorei_tool_in_python(cucorei_search *search) {
+    return cucorei_look_in(search, "/Lib/site-packages", cucorei_tool_in_packages);
+}
+
+/* The user's own wheels, then those of a python.exe on PATH, which may be in Scripts or not. */
+static bool cucorei_tool_in_other_pythons(cucorei_search *search) {
+    for (int minor = CUCOREI_NEWEST_PYTHON; minor >= CUCOREI_OLDEST_PYTHON; minor--) {
+        char packages[48];
+        snprintf(packages, sizeof packages, "/Python/Python3%d/site-packages", minor);
+        if (cucorei_look_under(search, "APPDATA", packages, cucorei_tool_in_packages)) return true;
+    }
+    return cucorei_look_under(search, "PATH", "", cucorei_tool_in_python) ||
+           cucorei_look_under(search, "PATH", "/..", cucorei_tool_in_python);
+}
+
+#else
+static bool cucorei_tool_on_loader_path(cucorei_search *search) {
+    return cucorei_open_tool(search, search->file);
+}
+
+static bool cucorei_tool_in_python(cucorei_search *search) {
+    for (int minor = CUCOREI_NEWEST_PYTHON; minor >= CUCOREI_OLDEST_PYTHON; minor--)
+        for (int debian = 0; debian < 2; debian++) {
+            char packages[48];
+            snprintf(packages, sizeof packages, "/lib/python3.%d/%s-packages", minor,
+                     debian ? "dist" : "site");
+            if (cucorei_look_in(search, packages, cucorei_tool_in_packages)) return true;
+        }
+    return false;
+}
+
+static bool cucorei_tool_in_other_pythons(cucorei_search *search) {
+    return cucorei_look_under(search, "HOME", "/.local", cucorei_tool_in_python) ||
+           cucorei_look_under(search, "PATH", "/..", cucorei_tool_in_python);
+}
+#endif
+
 static bool cucorei_search_everywhere(cucorei_search *search) {
-    if (cucorei_open_tool(search, search->file) ||
+    const char *usual = CUCOREI_USUAL_TOOLKIT;
+    if (cucorei_tool_on_loader_path(search) ||
         cucorei_look_under(search, "CUDA_HOME", "", cucorei_tool_in_prefix) ||
         cucorei_look_under(search, "CUDA_PATH", "", cucorei_tool_in_prefix) ||
         cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_tool_in_prefix) ||
         cucorei_look_under(search, "VIRTUAL_ENV", "", cucorei_tool_in_python) ||
         cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_tool_in_python) ||
         cucorei_look_under(search, "PYTHONPATH", "", cucorei_tool_in_packages) ||
-        cucorei_look_under(search, "HOME", "/.local", cucorei_tool_in_python) ||
-        cucorei_look_under(search, "PATH", "/..", cucorei_tool_in_python))
+        cucorei_tool_in_other_pythons(search))
         return true;
     search->path[0] = '\0';
-    return cucorei_look_in(search, "/usr/local/cuda", cucorei_tool_in_prefix);
+    return usual && cucorei_look_in(search, usual, cucorei_tool_in_prefix);
 }
 
 static bool cucorei_tool_as_named(cucorei_search *search) {
@@ -179,13 +229,11 @@ static CUCOREI_COLD cucore_status cucorei_no_tool(const cucorei_search *search, 
                             kind->name, named, search->rejected,
                             named == cucorei_config.nvrtc_path ? "nvrtc_path" : kind->variable,
                             kind->name);
-    return CUCOREI_FAIL(
-        CUCORE_ERROR_NO_COMPILER,
-        "no %s: neither %s nor %s is on the library search path, under CUDA_HOME, CUDA_PATH, "
-        "CONDA_PREFIX or /usr/local/cuda, or in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or "
-        "a Python on PATH%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
-        kind->name, kind->files[0], kind->files[1], search->rejected, kind->package,
-        kind->variable);
+    return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
+                        "no %s: neither %s nor %s is " CUCOREI_PLACES_SEARCHED
+                        "%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
+                        kind->name, kind->files[0], kind->files[1], search->rejected, kind->package,
+                        kind->variable);
 }
 
 /* Quietly, a tool that is missing sets no error. */

@@ -144,8 +144,11 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
 }
 
 static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path, bool verbose) {
-    cucorei_CUresult result = cucorei_cu.GraphDebugDotPrint(
-        graph->definition.handle, path, verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
+    char spelled[CUCOREI_PATH_SIZE];
+    const char *name = cucorei_name_to_write(path, spelled);
+    unsigned flags = verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0;
+    cucorei_CUresult result = CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
+    if (name) result = cucorei_cu.GraphDebugDotPrint(graph->definition.handle, name, flags);
     if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
         return CUCOREI_INVALID("\"%s\" cannot be written", path);
     return cucorei_checked(result, "cuGraphDebugDotPrint");

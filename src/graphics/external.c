@@ -17,6 +17,8 @@ static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
                    ? CUCORE_OK
                    : CUCOREI_INVALID("give the handle's win32 or its name, and not both");
     }
+    if (!CUCOREI_HAS_DESCRIPTORS)
+        return CUCOREI_UNSUPPORTED("file descriptors are for Linux; set the handle's kind");
     if ((lent->fd = cucorei_copy_descriptor(given->fd)) >= 0) return CUCORE_OK;
     return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
 }

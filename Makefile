@@ -5,11 +5,20 @@ CFLAGS    ?= -O2 -g
 CUDA_HOME ?= /usr/local/cuda
 WARNINGS  := -Wall -Wextra -Wconversion -Wshadow
 COMPILE    = $(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I.
-LIBS      := -pthread -ldl -lm
+
+ifeq ($(findstring mingw,$(shell $(CC) -dumpmachine)),)
+LIBS        := -pthread -ldl -lm
+DRIVER_FILE := sim/libcuda.so.1
+else
+# A DLL is found beside the program.
+EXE         := .exe
+LIBS        := -static -pthread
+DRIVER_FILE := nvcuda.dll
+endif
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(1)))
 
-SIM            := $(BUILD)/sim/libcuda.so.1
+SIM            := $(BUILD)/$(DRIVER_FILE)
 IMPLEMENTATION := $(call objects,tests/implementation.c)
 SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
 
@@ -19,7 +28,7 @@ all: examples
 run: $(BUILD)/examples/tour
 	@$<
 
-suite: $(BUILD)/tests $(SIM) $(BUILD)/has_gpu
+suite: $(BUILD)/tests$(EXE) $(SIM) $(BUILD)/has_gpu$(EXE)
 
 test: suite examples
 	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)'
@@ -43,10 +52,10 @@ $(BUILD)/objects/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(PIC) -Itests/harness -MMD -c $< -o $@
 
-$(BUILD)/tests: $(SUITE_OBJECTS) $(IMPLEMENTATION)
+$(BUILD)/tests$(EXE): $(SUITE_OBJECTS) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
-$(BUILD)/has_gpu: $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
+$(BUILD)/has_gpu$(EXE): $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
 $(BUILD)/bench: $(call objects,tests/bench/*.c) $(IMPLEMENTATION)

@@ -1,8 +1,6 @@
 /* Compiling, code from bytes, and loading. */
-#define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "support.h"
 
@@ -123,16 +121,14 @@ TEST(defines_and_flags_reach_the_compiler) {
 
 TEST(headers_are_found_in_include_dirs_even_with_spaces) {
     const char *source = "#include <seven.h>\nstatic_assert(SEVEN == 7, \"\");";
-    char folder[] = "/tmp/cucore headers XXXXXX", path[64];
+    const char *folder = "my headers";
     NEEDS_NVRTC();
-    CHECK(mkdtemp(folder) != NULL);
-    snprintf(path, sizeof path, "%s/seven.h", folder);
-    FILE *header = fopen(path, "w");
+    CHECK(harness_os_enter_new_folder("cucore") && harness_os_make_folder(folder));
+    FILE *header = fopen("my headers/seven.h", "w");
     CHECK(header && fputs("#define SEVEN 7\n", header) >= 0 && fclose(header) == 0);
     cucore_status status = try_compile(
         source, (cucore_compile_options){.arch = "sm_90", .include_dirs = LIST(folder)});
-    remove(path);
-    rmdir(folder);
+    CHECK(harness_os_leave_folder());
     CHECK_OK(status);
     CHECK_FAILS(try_compile(source, (cucore_compile_options){.arch = "sm_90"}),
                 CUCORE_ERROR_COMPILE, "seven.h");

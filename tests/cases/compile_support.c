@@ -1,12 +1,9 @@
-#define _GNU_SOURCE
 #include "compile_support.h"
 
 #include <dirent.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 const char small_ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
                          ".visible .entry put(.param .u64 p) {\n"
@@ -38,7 +35,6 @@ const char caller_cuda[] = "extern \"C\" __device__ unsigned twice(unsigned);\n"
 const char callee_cuda[] = "extern \"C\" __device__ unsigned twice(unsigned x) { return 2 * x; }\n";
 
 static struct {
-    char folder[64], origin[4096];
     cucore_code *lent[256];
     size_t count;
 } scratch;
@@ -62,29 +58,21 @@ void needs_nvvm(void) {
 
 void scratch_enter(void) {
     scratch.count = 0;
-    strcpy(scratch.folder, "/tmp/cucore d\xC3\xA9j\xC3\xA0 XXXXXX");
-    CHECK(getcwd(scratch.origin, sizeof scratch.origin) && mkdtemp(scratch.folder));
-    CHECK_EQ(chdir(scratch.folder), 0);
-}
-
-static int remove_one(const char *path, const struct stat *facts, int type, struct FTW *place) {
-    (void)facts, (void)type, (void)place;
-    return remove(path);
+    CHECK(harness_os_enter_new_folder("cucore déjà 東京 "));
 }
 
 void scratch_leave(void) {
     while (scratch.count) cucore_release(scratch.lent[--scratch.count]);
-    CHECK_EQ(chdir(scratch.origin), 0);
-    CHECK_EQ(nftw(scratch.folder, remove_one, 8, FTW_DEPTH | FTW_PHYS), 0);
+    CHECK(harness_os_leave_folder());
 }
 
 void put_bytes(const char *path, const void *bytes, size_t size) {
     char folder[512];
     for (const char *end = path; (end = strchr(end + 1, '/')) != NULL;) {
         snprintf(folder, sizeof folder, "%.*s", (int)(end - path), path);
-        mkdir(folder, 0777);
+        harness_os_make_folder(folder);
     }
-    FILE *file = fopen(path, "wb");
+    FILE *file = harness_os_open_file(path, "wb");
     CHECK(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
 }
 
@@ -93,11 +81,11 @@ void put_text(const char *path, const char *text) {
 }
 
 char *get_bytes(const char *path, size_t *size) {
-    struct stat facts = {0};
-    CHECK_EQ(stat(path, &facts), 0);
-    char *bytes = calloc((*size = (size_t)facts.st_size) + 1, 1);
-    FILE *file = fopen(path, "rb");
-    CHECK(bytes && file && fread(bytes, 1, *size, file) == *size && fclose(file) == 0);
+    FILE *file = harness_os_open_file(path, "rb");
+    CHECK(file && fseek(file, 0, SEEK_END) == 0);
+    char *bytes = calloc((*size = (size_t)ftell(file)) + 1, 1);
+    CHECK(bytes && fseek(file, 0, SEEK_SET) == 0);
+    CHECK(fread(bytes, 1, *size, file) == *size && fclose(file) == 0);
     return bytes;
 }
 
@@ -175,9 +163,11 @@ const char *ptx_of(const char *source, cucore_compile_options options) {
 }
 
 bool code_has(const cucore_code *code, const char *text) {
-    size_t size;
-    const void *bytes = cucore_code_bytes(code, &size);
-    return memmem(bytes, size, text, strlen(text)) != NULL;
+    size_t size, length = strlen(text);
+    const char *bytes = cucore_code_bytes(code, &size);
+    for (size_t at = 0; at + length <= size; at++)
+        if (memcmp(bytes + at, text, length) == 0) return true;
+    return false;
 }
 
 bool same_code(const cucore_code *a, const cucore_code *b) {

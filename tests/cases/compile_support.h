@@ -13,8 +13,8 @@
 void needs_nvjitlink(void);
 void needs_nvvm(void);
 
-/* A new working folder, with a space and an accent in its name. Leaving removes it, and releases
- * all the code that has been lent. */
+/* A new working folder, with spaces, accents and kanji in its name. Leaving removes it, and
+ * releases all the code that has been lent. */
 void scratch_enter(void);
 void scratch_leave(void);
 void put_bytes(const char *path, const void *bytes, size_t size); /* makes its folders */

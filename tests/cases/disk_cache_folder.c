@@ -1,11 +1,6 @@
 /* Damage, races, lack of room and of memory. PTX to PTX makes entries with no compiler. */
-#define _GNU_SOURCE
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 #include <utime.h>
 
@@ -61,21 +56,24 @@ static void race(void *limit) {
     for (unsigned i = 0; i < 200; i++) fetch("new/cache", i / 2 % 20, *(size_t *)limit);
 }
 
-static void race_in_processes(size_t limit) {
-    pid_t children[8];
-    int start[2], status;
-    CHECK_EQ(pipe(start), 0);
-    for (size_t i = 0; i < LENGTH(children); i++) {
-        CHECK((children[i] = fork()) >= 0);
-        if (children[i]) continue;
-        close(start[1]);
-        CHECK_EQ(read(start[0], &status, 1), 0);
-        race(&limit);
-        _exit(0);
-    }
-    close(start[0]), close(start[1]);
-    for (size_t i = 0; i < LENGTH(children); i++)
-        CHECK(waitpid(children[i], &status, 0) == children[i] && status == 0);
+HELPER_BARE(a_racer_for_the_disk_cache) {
+    int limit = 0;
+    harness_parent_send(0);
+    CHECK(harness_parent_receive(&limit));
+    race(&(size_t){(size_t)limit});
+    CHECK_EQ(cucore_shutdown(), 0);
+}
+
+static void race_in_processes(int limit) {
+    enum { RACERS = 8, PATIENCE_SECONDS = 60 };
+    harness_child racers[RACERS];
+    for (int i = 0; i < RACERS; i++)
+        racers[i] = harness_start_helper("a_racer_for_the_disk_cache", "");
+    for (int i = 0; i < RACERS; i++)
+        CHECK_EQ(harness_child_receive(&racers[i], PATIENCE_SECONDS), 0);
+    for (int i = 0; i < RACERS; i++) harness_child_send(&racers[i], limit);
+    for (int i = 0; i < RACERS; i++)
+        CHECK_EQ(harness_child_finish(&racers[i], PATIENCE_SECONDS), 0);
     CHECK_EQ(files_in("new/cache", "").count, files_in("new/cache", ".cucore").count);
 }
 
@@ -110,7 +108,7 @@ TEST(disk_cache_that_cannot_be_written_costs_only_the_caching) {
     CHECK_EQ(files_in(".", "").bytes, 4);
     CHECK(!fetch("cache", 0, 0));
     folder_facts entry = files_in("cache", "");
-    CHECK(remove(entry.path) == 0 && mkdir(entry.path, 0777) == 0); /* so the rename fails */
+    CHECK(remove(entry.path) == 0 && harness_os_make_folder(entry.path)); /* so the rename fails */
     CHECK(!fetch("cache", 0, 0));
     CHECK_EQ(files_in("cache", "").count, 1);
     CHECK_EQ(harness_log_count(), 0);
@@ -118,12 +116,11 @@ TEST(disk_cache_that_cannot_be_written_costs_only_the_caching) {
 }
 
 TEST_ISOLATED_BARE(disk_cache_that_is_full_costs_only_the_caching, "") {
-    struct rlimit before;
+    NEEDS_POSIX("limit on the size of files");
     scratch_enter();
-    CHECK(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && getrlimit(RLIMIT_FSIZE, &before) == 0);
-    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, before.rlim_max}), 0);
+    CHECK(harness_os_limit_file_size(100));
     bool hit = fetch("cache", 0, 0);
-    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
+    CHECK(harness_os_limit_file_size(SIZE_MAX));
     CHECK(!hit && files_in("cache", "").count == 0);
     CHECK(!fetch("cache", 0, 0));
     CHECK(fetch("cache", 0, 0));

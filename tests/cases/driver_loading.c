@@ -1,6 +1,4 @@
 /* When the driver is loaded, and what is said of one that is absent or will not do. */
-#include <dlfcn.h>
-
 #include "support.h"
 
 static void *find_nothing(void *lookups, const char *name) {
@@ -45,7 +43,8 @@ TEST_ISOLATED(with_no_driver_every_way_in_says_so, "") {
 
 TEST_ISOLATED(the_toolkits_stub_is_named_with_its_path, "SIM_INIT_RESULT=34") {
     NEEDS_SIM();
-    check_every_way_in_fails(CUCORE_ERROR_NO_DRIVER, "/libcuda.so.1 is the toolkit's stub");
+    check_every_way_in_fails(CUCORE_ERROR_NO_DRIVER, HARNESS_DRIVER_FILE " is the toolkit's stub");
+    CHECK(strpbrk(cucore_last_error()->message, "/\\") != NULL);
     CHECK_EQ(cucore_last_error()->native, DRV_ERROR_STUB_LIBRARY);
 }
 
@@ -146,7 +145,7 @@ static void work_on_host_memory(void) {
 TEST_ISOLATED_BARE(host_memory_never_loads_the_driver, "") {
     work_on_host_memory();
     CHECK_EQ(cucore_shutdown(), 0);
-    CHECK_EQ(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), NULL);
+    CHECK(!harness_os_library_is_loaded(HARNESS_DRIVER_FILE));
 }
 
 TEST_ISOLATED(compiling_for_a_named_arch_needs_no_driver, "") {

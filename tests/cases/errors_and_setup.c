@@ -2,7 +2,6 @@
 #define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support.h"
@@ -104,31 +103,27 @@ TEST(a_driver_failure_keeps_its_result_and_gets_the_matching_status) {
     }
 }
 
-/* Runs function in a child. Gives its exit status, and what it wrote to stderr. */
-static int run_child(void (*function)(void), char *text, size_t capacity) {
+/* Gives a helper's exit status, and what it wrote to stderr. */
+static int run_child(const char *helper, char *text, size_t capacity) {
     FILE *output = tmpfile();
-    int status = 0;
-    CHECK(output != NULL);
-    pid_t child = fork();
-    if (child == 0) {
-        dup2(fileno(output), STDERR_FILENO);
-        function();
-        _Exit(0);
-    }
-    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    int own = dup(STDERR_FILENO);
+    CHECK(output && own >= 0 && dup2(fileno(output), STDERR_FILENO) >= 0);
+    harness_child child = harness_start_helper(helper, "");
+    CHECK(dup2(own, STDERR_FILENO) >= 0 && close(own) == 0);
+    int status = harness_child_finish(&child, 60);
     rewind(output);
     text[fread(text, 1, capacity - 1, output)] = '\0';
     fclose(output);
-    return WEXITSTATUS(status);
+    return status;
 }
 
-static void check_a_failing_call(void) {
+HELPER_BARE(check_a_failing_call) {
     CUCORE_CHECK(cucore_device_count(NULL));
 }
 
 TEST_ISOLATED_BARE(check_prints_place_and_message_and_exits, "") {
     char text[1024];
-    CHECK_EQ(run_child(check_a_failing_call, text, sizeof text), EXIT_FAILURE);
+    CHECK_EQ(run_child("check_a_failing_call", text, sizeof text), EXIT_FAILURE);
     CHECK_CONTAINS(text, __FILE__ ":");
     CHECK_CONTAINS(text, "CUCORE_ERROR_INVALID_ARGUMENT in cucore_device_count: count is NULL\n");
 }
@@ -139,7 +134,7 @@ TEST(check_evaluates_its_call_once) {
     CHECK_EQ(calls, 1);
 }
 
-static void fail_with_and_without_a_status(void) {
+HELPER_BARE(fail_with_and_without_a_status) {
     int stranger = 0;
     cucore_device_count(NULL);
     cucore_release(&stranger);
@@ -147,7 +142,7 @@ static void fail_with_and_without_a_status(void) {
 
 TEST_ISOLATED_BARE(without_a_log_only_trouble_with_no_status_is_printed, "") {
     char text[1024];
-    CHECK_EQ(run_child(fail_with_and_without_a_status, text, sizeof text), 0);
+    CHECK_EQ(run_child("fail_with_and_without_a_status", text, sizeof text), 0);
     CHECK_CONTAINS(text, "cucore_release: ");
     CHECK(!strstr(text, "count is NULL"));
 }

@@ -1,7 +1,7 @@
 /* Another API's memory and semaphores, with the simulator's stand-ins for what it exports. */
 #include "graphics_support.h"
 
-#define FD(descriptor) ((cucore_external_handle){.fd = (descriptor)})
+#define FD(descriptor) exported_handle(descriptor)
 #define TIMELINE (&(cucore_semaphore_options){.timeline = true})
 
 static studio open_simulated(void) {
@@ -56,13 +56,20 @@ TEST(a_failed_import_says_why_and_leaves_the_descriptors_as_they_were) {
 #define SEMAPHORE(handle, options) cucore_semaphore_create(s.context, handle, options, &semaphore)
     CHECK_INVALID(MEMORY(FD(fd), 2 * SMALL), "memory of this size");
     CHECK_INVALID(MEMORY(FD(fd), 0), "size is 0");
-    CHECK_INVALID(MEMORY(FD(-1), SMALL), "fd -1 cannot be used");
     CHECK_INVALID(MEMORY(fence, SMALL), "no cucore_external_kind of memory");
-    CHECK_UNSUPPORTED(MEMORY(win32, SMALL), "for Windows");
     CHECK_INVALID(SEMAPHORE(FD(binary), TIMELINE), "timeline must say which kind");
-    CHECK_INVALID(SEMAPHORE(FD(-1), NULL), "fd -1 cannot be used");
     CHECK_INVALID(SEMAPHORE(heap, NULL), "of a binary semaphore");
-    CHECK_UNSUPPORTED(SEMAPHORE(fence, NULL), "for Windows");
+    if (HARNESS_ON_WINDOWS) {
+        win32.name = u"both";
+        CHECK_INVALID(MEMORY(win32, SMALL), "and not both");
+        CHECK_INVALID(SEMAPHORE(FD(0), NULL), "win32 or its name");
+        CHECK_UNSUPPORTED(MEMORY((cucore_external_handle){.fd = fd}, SMALL), "for Linux");
+    } else {
+        CHECK_INVALID(MEMORY(FD(-1), SMALL), "fd -1 cannot be used");
+        CHECK_INVALID(SEMAPHORE(FD(-1), NULL), "fd -1 cannot be used");
+        CHECK_UNSUPPORTED(MEMORY(win32, SMALL), "for Windows");
+        CHECK_UNSUPPORTED(SEMAPHORE(fence, NULL), "for Windows");
+    }
     CHECK(!memory && !semaphore);
     CHECK(!cucore_external_memory_handle(memory) && !cucore_semaphore_handle(semaphore));
     CHECK_INVALID(cucore_stream_wait_semaphore(s.home, NULL, 1), "semaphore is NULL");
@@ -131,16 +138,18 @@ TEST(a_graph_holds_its_semaphore) {
 
 TEST(foreign_external_objects_are_held_or_owned) {
     studio s = open_simulated();
-    drv_memory_import range = {
-        DRV_EXTERNAL_FD, {sim()->export_memory(SMALL, false)}, .size = SMALL};
-    drv_semaphore_import flag = {DRV_EXTERNAL_TIMELINE_FD,
-                                 .handle.fd = sim()->export_semaphore(true)};
+    int files[] = {sim()->export_memory(SMALL, false), sim()->export_semaphore(true)};
+    /* The type of a handle follows that of a descriptor, and its low half is where that is. */
+    drv_memory_import range = {DRV_EXTERNAL_FD + HARNESS_ON_WINDOWS, {files[0]}, .size = SMALL};
+    drv_semaphore_import flag = {DRV_EXTERNAL_TIMELINE_FD + HARNESS_ON_WINDOWS,
+                                 .handle.fd = files[1]};
     counting_owner owner = {0};
     drv_external raw_memory;
     drv_semaphore raw_semaphore;
     push_context(&s.scene);
     CHECK_RAW(raw()->cuImportExternalMemory(&raw_memory, &range));
     CHECK_RAW(raw()->cuImportExternalSemaphore(&raw_semaphore, &flag));
+    for (int i = 0; i < 2 && HARNESS_ON_WINDOWS; i++) close_descriptor(files[i]);
     pop_context();
     for (unsigned owned = 0; owned < 2; owned++) {
         cucore_ownership ownership = owned ? cucore_owned() : counted_by(&owner);

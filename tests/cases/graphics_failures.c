@@ -76,7 +76,7 @@ static void run_gl(void) {
 
 static void run_external(void) {
     int fds[] = {sim()->export_memory(SMALL, false), sim()->export_semaphore(true)};
-    cucore_external_handle handles[] = {{.fd = fds[0]}, {.fd = fds[1]}};
+    cucore_external_handle handles[] = {exported_handle(fds[0]), exported_handle(fds[1])};
     cucore_external_memory *memory;
     cucore_semaphore *semaphore;
     cucore_buffer *buffer;

@@ -1,8 +1,4 @@
-#define _POSIX_C_SOURCE 200809L
 #include "graphics_support.h"
-
-#include <fcntl.h>
-#include <unistd.h>
 
 #define KERNEL_START                                                              \
     "{\n.reg .pred %p;\n.reg .b32 %i, %n, %t, %zero, %v<4>;\n.reg .b64 %a, %h;\n" \
@@ -135,24 +131,27 @@ cucore_graphics *register_row(const studio *self, unsigned name) {
     return graphics;
 }
 
+cucore_external_handle exported_handle(int fd) {
+    if (!HARNESS_ON_WINDOWS) return (cucore_external_handle){.fd = fd};
+    return (cucore_external_handle){CUCORE_EXTERNAL_WIN32, .win32 = (void *)(intptr_t)fd};
+}
+
 uint64_t exported_word(int fd) {
     uint64_t word = 0;
-    CHECK_EQ(pread(fd, &word, sizeof word, 0), sizeof word);
+    CHECK(harness_os_read_word(fd, &word));
     return word;
 }
 
 void set_exported_word(int fd, uint64_t word) {
-    CHECK_EQ(pwrite(fd, &word, sizeof word, 0), sizeof word);
+    CHECK(harness_os_write_word(fd, word));
 }
 
 size_t open_descriptor_count(void) {
-    size_t count = 0;
-    for (int fd = 0; fd < 1024; fd++) count += fcntl(fd, F_GETFD) >= 0;
-    return count;
+    return harness_os_open_file_count();
 }
 
 void close_descriptor(int fd) {
-    CHECK_EQ(close(fd), 0);
+    CHECK(harness_os_close(fd));
 }
 
 void release_in_order(void **objects, size_t count, size_t nth) {

@@ -51,6 +51,7 @@ cucore_graphics *register_buffer(const studio *self, unsigned name);
 cucore_graphics *register_row(const studio *self, unsigned name);
 
 /* The first word of what the other API exported. */
+cucore_external_handle exported_handle(int fd); /* of the kind that this system has */
 uint64_t exported_word(int fd);
 void set_exported_word(int fd, uint64_t word);
 size_t open_descriptor_count(void);

@@ -1,6 +1,5 @@
 /* Descriptors as bytes, what can be exported, and the socket that carries it. */
 #define _POSIX_C_SOURCE 200809L
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "ipc_support.h"
@@ -89,6 +88,7 @@ TEST(only_shared_pools_and_plain_device_memory_are_exported) {
 }
 
 TEST(a_shared_pool_has_a_name_of_its_own_and_a_descriptor_that_closes_on_exec) {
+    NEEDS_DESCRIPTORS();
     rig r = rig_open();
     cucore_mr *mr = rig_mr(&r, SHARED_DEVICE_POOL), *unshared = rig_mr(&r, DEVICE_POOL), *found;
     cucore_ipc_descriptor descriptor;
@@ -97,7 +97,7 @@ TEST(a_shared_pool_has_a_name_of_its_own_and_a_descriptor_that_closes_on_exec) {
     CHECK_OK(cucore_mr_from_uuid(cucore_mr_uuid(mr), &found));
     CHECK_EQ(rig_keep(&r, found), mr);
     CHECK_OK(cucore_mr_to_ipc(mr, &descriptor, &fd));
-    CHECK(closes_on_exec(fd));
+    CHECK(!harness_os_is_inherited(fd));
     CHECK_OK(cucore_mr_from_ipc(r.context, &descriptor, sizeof descriptor, fd, &found));
     CHECK_EQ(rig_keep(&r, found), mr);
     CHECK_EQ(close(fd), 0);
@@ -125,13 +125,14 @@ TEST(a_socket_carries_a_descriptor_with_or_without_a_file) {
     cucore_ipc_descriptor arrived;
     int ends[2] = {-1, -1}, tube[2] = {-1, -1}, fd;
     char byte;
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && pipe(tube) == 0);
+    NEEDS_DESCRIPTORS();
+    CHECK(harness_os_socket_pair(ends) && harness_os_pipe(tube));
     for (int i = 0; i < 3; i++) CHECK_OK(cucore_ipc_send(ends[0], &version_1, i ? tube[1] : -1));
     close(tube[1]);
     CHECK_OK(cucore_ipc_receive(ends[1], &arrived, &fd));
     CHECK(fd == -1 && memcmp(&arrived, &version_1, sizeof arrived) == 0);
     CHECK_OK(cucore_ipc_receive(ends[1], &arrived, &fd));
-    CHECK(closes_on_exec(fd) && write(fd, "x", 1) == 1 && close(fd) == 0);
+    CHECK(!harness_os_is_inherited(fd) && write(fd, "x", 1) == 1 && close(fd) == 0);
     CHECK_OK(cucore_ipc_receive(ends[1], &arrived, NULL));
     CHECK_EQ(read(tube[0], &byte, 1), 1);
     CHECK_EQ(read(tube[0], &byte, 1), 0); /* so the file that nobody wanted was closed */
@@ -144,7 +145,8 @@ TEST(a_socket_carries_a_descriptor_with_or_without_a_file) {
 TEST(a_socket_that_closes_early_is_an_error_and_no_signal) {
     cucore_ipc_descriptor arrived;
     int ends[2], fd = 0;
-    CHECK_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    NEEDS_DESCRIPTORS();
+    CHECK(harness_os_socket_pair(ends));
     CHECK_EQ(write(ends[0], &version_1, 100), 100);
     close(ends[0]);
     CHECK_NOT_FOUND(cucore_ipc_receive(ends[1], &arrived, &fd), "after 100 of 192 bytes");

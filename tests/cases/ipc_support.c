@@ -1,9 +1,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "ipc_support.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { PATIENCE_SECONDS = 60 };
@@ -78,6 +76,7 @@ HELPER(the_exporter) {
 
 exporter exporter_start(void) {
     NEEDS_DEVICE();
+    NEEDS_DESCRIPTORS();
     exporter self = {.process = harness_start_helper("the_exporter", "")};
     for (exported which = 0; which < EXPORTED_COUNT; which++)
         CHECK_OK(cucore_ipc_receive(self.process.channel, &self.descriptors[which],
@@ -91,9 +90,8 @@ int exporter_ask(exporter *self, int request) {
 }
 
 void exporter_kill(exporter *self) {
-    siginfo_t ending;
     harness_child_send(&self->process, END_ABRUPTLY);
-    CHECK_EQ(waitid(P_PID, (id_t)self->process.id, &ending, WEXITED | WNOWAIT), 0);
+    CHECK(harness_child_await_end(&self->process));
 }
 
 void exporter_finish(exporter *self) {
@@ -148,8 +146,4 @@ cucore_ipc_descriptor altered(cucore_ipc_descriptor descriptor, size_t at, uint6
     uint64_t checksum = checksum_of(&descriptor);
     memcpy(descriptor.bytes + AT_CHECKSUM, &checksum, sizeof checksum);
     return descriptor;
-}
-
-bool closes_on_exec(int fd) {
-    return fcntl(fd, F_GETFD) == FD_CLOEXEC;
 }

@@ -31,7 +31,7 @@ typedef struct exporter {
     int fds[OF_PINNED_POOL + 1];
 } exporter;
 
-exporter exporter_start(void); /* skips the case with no device */
+exporter exporter_start(void); /* skips the case with no device or no descriptors */
 int exporter_ask(exporter *self, int request);
 void exporter_kill(exporter *self);   /* it ends without cleaning up, and stays a zombie */
 void exporter_finish(exporter *self); /* it must have passed its own checks */
@@ -60,6 +60,5 @@ enum {
 
 /* A copy with one field changed, and the checksum to match. */
 cucore_ipc_descriptor altered(cucore_ipc_descriptor descriptor, size_t at, uint64_t value);
-bool closes_on_exec(int fd);
 
 #endif

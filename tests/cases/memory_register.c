@@ -1,7 +1,4 @@
 /* Pinning the caller's memory. */
-#define _DEFAULT_SOURCE
-#include <sys/mman.h>
-
 #include "memory_support.h"
 
 static int kind_at(const void *pointer) {
@@ -70,7 +67,7 @@ TEST(memory_is_registered_once_at_a_time) {
 
 TEST(read_only_pages_are_registered_only_as_such) {
     rig r = rig_open();
-    void *pages = mmap(NULL, SMALL, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *pages = harness_os_read_only_pages(SMALL);
     cucore_buffer_options options = {.read_only = true};
     cucore_buffer *buffer;
     CHECK_INVALID(cucore_buffer_register(r.context, pages, SMALL, cucore_borrowed(), NULL, &buffer),
@@ -79,7 +76,7 @@ TEST(read_only_pages_are_registered_only_as_such) {
     CHECK(cucore_buffer_is_read_only(buffer));
     cucore_release(buffer);
     rig_close(&r);
-    munmap(pages, SMALL);
+    harness_os_free_pages(pages, SMALL);
 }
 
 static void write_eight(void *word) {

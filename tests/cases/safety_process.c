@@ -2,8 +2,6 @@
 #define _POSIX_C_SOURCE 200809L
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "safety_support.h"
 
@@ -48,16 +46,7 @@ static void check_gpu_is_out_of_reach(const char *why) {
 }
 
 static void run_in_child(void (*function)(void)) {
-    int status = -1;
-    pid_t child = fork();
-    CHECK(child >= 0);
-    if (child == 0) {
-        alarm(20); /* ends it if it inherited a lock that was taken */
-        function();
-        _exit(0);
-    }
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
+    CHECK_EQ(harness_os_run_forked(function), 0);
 }
 
 static void be_a_forked_child(void) {
@@ -65,6 +54,7 @@ static void be_a_forked_child(void) {
 }
 
 TEST(a_forked_child_releases_without_the_driver_and_the_parent_goes_on) {
+    NEEDS_FORK();
     NEEDS_DEVICE();
     kit_create(&inherited, NULL);
     cucore_release_later(new_buffer(inherited.home, UNCACHED)); /* the child inherits it queued */
@@ -84,6 +74,7 @@ static void use_the_gpu(void) {
 }
 
 TEST_ISOLATED_BARE(a_child_forked_before_the_driver_started_can_use_it, "") {
+    NEEDS_FORK();
     use_host_memory();
     run_in_child(use_the_gpu);
 }
@@ -111,6 +102,7 @@ static void use_the_table_and_the_queue(void) {
 TEST_ISOLATED(a_child_inherits_no_lock_from_a_busy_thread, "") {
     pthread_t thread;
     atomic_bool stop = false;
+    NEEDS_FORK();
     use_the_table_and_the_queue();
     CHECK_EQ(pthread_create(&thread, NULL, churn, &stop), 0);
     for (int i = 0; i < 20; i++) run_in_child(use_the_table_and_the_queue);

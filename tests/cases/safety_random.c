@@ -9,7 +9,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "safety_support.h"
 
@@ -252,15 +251,6 @@ typedef struct footprint {
     size_t blocks, resident, reserved, device;
 } footprint;
 
-static size_t resident_bytes(void) {
-    size_t total = 0, resident = 0;
-    FILE *file = fopen("/proc/self/statm", "r");
-    if (!file) return 0;
-    if (fscanf(file, "%zu %zu", &total, &resident) != 2) resident = 0;
-    fclose(file);
-    return resident * (size_t)sysconf(_SC_PAGESIZE);
-}
-
 /* Releases every item, after which no memory may be in use but the scene's own. */
 static footprint end_round(world *w) {
     cucore_mr_stats stats;
@@ -278,7 +268,8 @@ static footprint end_round(world *w) {
     push_context(&w->scene);
     CHECK_RAW(raw()->cuMemGetInfo_v2(&available, &total));
     pop_context();
-    return (footprint){harness_live_blocks(), resident_bytes(), stats.reserved, total - available};
+    return (footprint){harness_live_blocks(), harness_os_resident_bytes(), stats.reserved,
+                       total - available};
 }
 
 static void check_flat(footprint halfway, footprint end) {

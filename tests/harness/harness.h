@@ -33,9 +33,10 @@
 #define TEST_ISOLATED_BARE(name, environment) HARNESS_CASE(name, environment, false)
 
 /* Not a case, but a second process for one to start. It is set up and judged as a case is, and its
- * exit status is 0 if it passed. Its standard input is a Unix socket to the process that started
- * it. */
+ * exit status is 0 if it passed. Its standard input is a Unix socket, or on Windows a pipe, to the
+ * process that started it. */
 #define HELPER(name) HARNESS_CASE(name, HARNESS_HELPER, true)
+#define HELPER_BARE(name) HARNESS_CASE(name, HARNESS_HELPER, false)
 harness_child harness_start_helper(const char *name, const char *environment);
 
 /* Ends the case. Only on the case's own thread, and before it holds anything. */
@@ -43,6 +44,9 @@ harness_child harness_start_helper(const char *name, const char *environment);
 #define NEEDS_SIM() (sim() ? (void)0 : SKIP("needs the simulated driver"))
 #define NEEDS_REAL_GPU() (!sim() && raw_has_device() ? (void)0 : SKIP("needs a real GPU"))
 #define NEEDS_DEVICE() (raw_has_device() ? (void)0 : SKIP("needs a device, real or simulated"))
+#define NEEDS_POSIX(what) (HARNESS_ON_WINDOWS ? SKIP("Windows has no " what) : (void)0)
+#define NEEDS_FORK() NEEDS_POSIX("fork")
+#define NEEDS_DESCRIPTORS() NEEDS_POSIX("file descriptors to pass")
 
 /* ---- Checks ----
  * Each argument is evaluated once. A failure on the case's own thread ends the case. On another
@@ -129,8 +133,7 @@ harness_value harness_pointer(const volatile void *value);
 
 void harness_register(harness_case test);
 _Noreturn void harness_skip(const char *why);
-void harness_fail(harness_place place, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+void harness_fail(harness_place place, const char *format, ...) HARNESS_PRINTF(2, 3);
 void harness_check_equal(harness_place place, const char *a_text, const char *b_text,
                          harness_value a, harness_value b);
 void harness_check_contains(harness_place place, const char *expression, const char *text,

@@ -27,7 +27,6 @@ struct filters {
 };
 
 static struct {
-    char *program;
     struct filters included, excluded;
     int timeout;
     bool list;
@@ -113,8 +112,7 @@ static int run_here(const char *name) {
 }
 
 harness_child harness_start_helper(const char *name, const char *environment) {
-    return harness_child_start((char *[]){options.program, "--run", (char *)name, NULL},
-                               environment);
+    return harness_child_start("--run", name, environment);
 }
 
 /* ---- In the supervisor ---- */
@@ -131,7 +129,7 @@ static enum outcome report_ending(const char *name, int status) {
 }
 
 static enum outcome ask_worker(int request, const char *name) {
-    if (!worker.id) worker = harness_child_start((char *[]){options.program, "--serve", NULL}, "");
+    if (!worker.id) worker = harness_child_start("--serve", NULL, "");
     harness_child_send(&worker, request);
     int reply = harness_child_receive(&worker, options.timeout);
     if (reply < 0) {
@@ -216,9 +214,8 @@ static bool parse_options(int count, char **words) {
 }
 
 int main(int count, char **words) {
-    setvbuf(stdout, NULL, _IOLBF, BUFSIZ); /* several processes share it */
+    harness_os_start(words[0]);
     qsort(cases, (size_t)case_count, sizeof *cases, compare_places);
-    options.program = words[0];
     if (count == 2 && strcmp(words[1], "--serve") == 0) return serve();
     if (count == 3 && strcmp(words[1], "--run") == 0) return run_here(words[2]);
     if (!parse_options(count, words)) {

@@ -1,16 +1,21 @@
 /* os.h on POSIX. */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include "os.h"
 
+#if !defined(_WIN32)
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -19,6 +24,14 @@
 enum { CHANNEL_TO_PARENT = STDIN_FILENO };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static char own_path[4096];
+
+/* In full, since a case may change the working folder. */
+void harness_os_start(const char *program) {
+    setvbuf(stdout, NULL, _IOLBF, BUFSIZ); /* several processes share it */
+    if (!strchr(program, '/') || !realpath(program, own_path))
+        snprintf(own_path, sizeof own_path, "%s", program);
+}
 
 void harness_os_lock(void) {
     pthread_mutex_lock(&lock);
@@ -53,16 +66,113 @@ void harness_os_set_environment(const char *assignments) {
     free(copy);
 }
 
-void *harness_os_open_driver(void) {
-    return dlopen("libcuda.so.1", RTLD_NOW);
+void *harness_os_open_library(const char *name) {
+    return dlopen(name, RTLD_NOW);
+}
+
+bool harness_os_library_is_loaded(const char *name) {
+    return dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != NULL;
 }
 
 void *harness_os_symbol(void *library, const char *name) {
     return dlsym(library, name);
 }
 
+size_t harness_os_resident_bytes(void) {
+    size_t total = 0, resident = 0;
+    FILE *file = fopen("/proc/self/statm", "r");
+    if (!file) return 0;
+    if (fscanf(file, "%zu %zu", &total, &resident) != 2) resident = 0;
+    fclose(file);
+    return resident * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void *harness_os_read_only_pages(size_t size) {
+    return mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+void harness_os_free_pages(void *pages, size_t size) {
+    munmap(pages, size);
+}
+
+/* ---- Files ---- */
+
+FILE *harness_os_open_file(const char *path, const char *mode) {
+    return fopen(path, mode);
+}
+
+bool harness_os_make_folder(const char *path) {
+    return mkdir(path, 0777) == 0;
+}
+
+static char origin[4096], new_folder[256];
+
+bool harness_os_enter_new_folder(const char *prefix) {
+    snprintf(new_folder, sizeof new_folder, "/tmp/%sXXXXXX", prefix);
+    return getcwd(origin, sizeof origin) && mkdtemp(new_folder) && chdir(new_folder) == 0;
+}
+
+static int remove_one(const char *path, const struct stat *facts, int type, struct FTW *place) {
+    (void)facts, (void)type, (void)place;
+    return remove(path);
+}
+
+bool harness_os_leave_folder(void) {
+    return chdir(origin) == 0 && nftw(new_folder, remove_one, 8, FTW_DEPTH | FTW_PHYS) == 0;
+}
+
+bool harness_os_read_word(int file, uint64_t *word) {
+    return pread(file, word, sizeof *word, 0) == sizeof *word;
+}
+
+bool harness_os_write_word(int file, uint64_t word) {
+    return pwrite(file, &word, sizeof word, 0) == sizeof word;
+}
+
+bool harness_os_close(int file) {
+    return close(file) == 0;
+}
+
+bool harness_os_is_inherited(int file) {
+    return fcntl(file, F_GETFD) != FD_CLOEXEC;
+}
+
+size_t harness_os_open_file_count(void) {
+    size_t count = 0;
+    for (int fd = 0; fd < 1024; fd++) count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
+
+bool harness_os_socket_pair(int ends[2]) {
+    return socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0;
+}
+
+bool harness_os_pipe(int ends[2]) {
+    return pipe(ends) == 0;
+}
+
+bool harness_os_limit_file_size(size_t bytes) {
+    static struct rlimit before;
+    if (bytes == SIZE_MAX) return setrlimit(RLIMIT_FSIZE, &before) == 0;
+    return signal(SIGXFSZ, SIG_IGN) != SIG_ERR && getrlimit(RLIMIT_FSIZE, &before) == 0 &&
+           setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, before.rlim_max}) == 0;
+}
+
+/* ---- Other processes ---- */
+
+int harness_os_run_forked(void (*function)(void)) {
+    enum { PATIENCE_SECONDS = 20 }; /* it may have inherited a lock that was taken */
+    harness_child child = {fork(), -1};
+    if (child.id < 0) give_up("fork");
+    if (child.id) return harness_child_finish(&child, PATIENCE_SECONDS);
+    function();
+    _exit(0);
+}
+
 /* Before exec the child only allocates, which the C library allows after any fork. */
-harness_child harness_child_start(char *const arguments[], const char *assignments) {
+harness_child harness_child_start(const char *option, const char *name, const char *assignments) {
+    char *words[] = {getenv("HARNESS_EMULATOR"), own_path, (char *)option, (char *)name, NULL};
+    char **arguments = words[0] ? words : words + 1;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) give_up("socketpair");
     fcntl(ends[0], F_SETFD, FD_CLOEXEC);
@@ -100,11 +210,16 @@ int harness_child_receive(harness_child *child, int seconds) {
     return receive_value(child->channel, &value) ? value : CHILD_SILENT;
 }
 
+bool harness_child_await_end(harness_child *child) {
+    siginfo_t ending;
+    return waitid(P_PID, (id_t)child->id, &ending, WEXITED | WNOWAIT) == 0;
+}
+
 int harness_child_finish(harness_child *child, int seconds) {
     pid_t id = (pid_t)child->id;
     time_t deadline = time(NULL) + seconds;
     int status = 0;
-    close(child->channel);
+    if (child->channel >= 0) close(child->channel);
     child->id = 0;
     while (waitpid(id, &status, WNOHANG) == 0) {
         if (time(NULL) >= deadline) {
@@ -124,3 +239,4 @@ bool harness_parent_receive(int *value) {
 void harness_parent_send(int value) {
     send_value(CHANNEL_TO_PARENT, value);
 }
+#endif

@@ -15,7 +15,7 @@ static const struct {
 } fields[] = {DRV_ENTRY_POINTS(RAW_ROW)};
 
 static void load(void) {
-    library = harness_os_open_driver();
+    library = harness_os_open_library(HARNESS_DRIVER_FILE);
     if (!library) return;
     controls = harness_os_symbol(library, SIM_CONTROLS_SYMBOL);
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {

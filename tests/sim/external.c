@@ -19,13 +19,19 @@ int external_export_semaphore(bool timeline) {
     return export_file(sizeof(uint64_t), timeline ? TIMELINE : BINARY);
 }
 
-/* Closes the caller's descriptor, but only if it succeeds. */
-static int import_file(int given, uint64_t size, uint64_t kind, int *file) {
+/* Each type of descriptor is followed by that of the same object's handle on Windows. */
+static bool is_native(int type, int descriptor_type) {
+    return type == descriptor_type + OS_FILES_ARE_HANDLES;
+}
+
+/* Closes the caller's descriptor, but only if it succeeds. A handle stays the caller's. */
+static int import_file(drv_os_handle handle, uint64_t size, uint64_t kind, int *file) {
+    int given = OS_FILES_ARE_HANDLES ? (int)(intptr_t)handle.win32[0] : handle.fd;
     uint64_t found_kind, found_size;
     if (!os_read_end(given, &found_kind, &found_size)) return DRV_ERROR_UNKNOWN;
     if (found_kind != kind || found_size != size) return DRV_ERROR_INVALID_VALUE;
     *file = os_duplicate(given, false);
-    os_close(given);
+    if (!OS_FILES_ARE_HANDLES) os_close(given);
     return DRV_SUCCESS;
 }
 
@@ -40,10 +46,10 @@ struct external {
 
 int sim_cuImportExternalMemory(drv_external *handle, const drv_memory_import *import) {
     int file;
-    if (import->type != DRV_EXTERNAL_FD) return DRV_ERROR_NOT_SUPPORTED;
+    if (!is_native(import->type, DRV_EXTERNAL_FD)) return DRV_ERROR_NOT_SUPPORTED;
     if (import->flags > DRV_EXTERNAL_DEDICATED) return DRV_ERROR_INVALID_VALUE;
-    TRY(import_file(import->handle.fd, import->size,
-                    import->flags ? DEDICATED_MEMORY : PLAIN_MEMORY, &file));
+    TRY(import_file(import->handle, import->size, import->flags ? DEDICATED_MEMORY : PLAIN_MEMORY,
+                    &file));
     struct external *made = new_zeroed(sizeof *made);
     *made = (struct external){.context = context_current(), .file = file, .size = import->size};
     *handle = made->handle = handle_open(HANDLE_EXTERNAL, made, made->context);
@@ -116,11 +122,11 @@ struct semaphore {
 };
 
 int sim_cuImportExternalSemaphore(drv_semaphore *handle, const drv_semaphore_import *import) {
-    bool timeline = import->type == DRV_EXTERNAL_TIMELINE_FD;
+    bool timeline = is_native(import->type, DRV_EXTERNAL_TIMELINE_FD);
     int file;
-    if (!timeline && import->type != DRV_EXTERNAL_FD) return DRV_ERROR_NOT_SUPPORTED;
+    if (!timeline && !is_native(import->type, DRV_EXTERNAL_FD)) return DRV_ERROR_NOT_SUPPORTED;
     if (import->flags) return DRV_ERROR_INVALID_VALUE;
-    TRY(import_file(import->handle.fd, sizeof(uint64_t), timeline ? TIMELINE : BINARY, &file));
+    TRY(import_file(import->handle, sizeof(uint64_t), timeline ? TIMELINE : BINARY, &file));
     struct semaphore *made = new_zeroed(sizeof *made);
     made->lifetime = lifetime_create();
     made->value = os_map_file(file, 0, sizeof *made->value, NULL);

@@ -8,7 +8,7 @@ enum ticket_type { TICKET_POOL = 0x51B0001, TICKET_POOL_MEMORY, TICKET_PLAIN, TI
 /* What the 64 bytes of a handle hold, and the start of a pool's file. It has no padding. */
 struct ticket {
     int type, kind, device, file;
-    long exporter;
+    int64_t exporter;
     uint64_t file_id, place, size;
 };
 
@@ -174,7 +174,7 @@ static int check_foreign(const struct ticket *ticket, int type) {
 }
 
 static struct allocation *open_plain(const struct ticket *ticket) {
-    int file = os_open_file_of(ticket->exporter, ticket->file);
+    int file = os_open_file_of((long)ticket->exporter, ticket->file);
     if (file < 0) return NULL;
     struct allocation *import =
         os_file_id(file) == ticket->file_id ? add_import(file, ticket) : NULL;

@@ -1,11 +1,12 @@
 /* os.h on POSIX. */
 #define _GNU_SOURCE
+#include "internal.h"
+
+#if !defined(_WIN32)
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <time.h>
-
-#include "internal.h"
 
 enum { LARGEST_HEAP_BLOCK = 64 << 10 };
 
@@ -85,3 +86,4 @@ __attribute__((constructor)) static void at_load(void) {
 __attribute__((destructor)) static void at_unload(void) {
     process_on_exit();
 }
+#endif

@@ -6,8 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if defined(_WIN32)
+#define OS_EXPORT __declspec(dllexport)
+#define OS_PRINTF(text, first) __attribute__((format(gnu_printf, text, first)))
+enum { OS_FILES_ARE_HANDLES = 1 };
+#else
 #define OS_EXPORT __attribute__((visibility("default")))
 #define OS_PRINTF(text, first) __attribute__((format(printf, text, first)))
+enum { OS_FILES_ARE_HANDLES = 0 };
+#endif
 
 enum signal_kind { SIGNAL_PROGRESS, SIGNAL_JOB };
 
@@ -25,7 +32,7 @@ void *os_allocate(size_t size);
 void os_discard(void *block, size_t size); /* keeps the addresses, may drop the contents */
 void os_free(void *block, size_t size);
 
-/* os_pages.c. A file is in memory, close-on-exec, and never 0. */
+/* os_pages.c. A file is a descriptor or a handle. It is temporary, not inherited, and never 0. */
 void *os_allocate_pages(size_t size);                       /* or NULL */
 void *os_reserve_pages(size_t size);                        /* the same, but not to be touched */
 void os_renew_pages(void *pages, size_t size, bool usable); /* private and zero again */

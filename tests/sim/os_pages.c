@@ -1,11 +1,12 @@
 /* The part of os.h about pages and the files that share them, on Linux. */
 #define _GNU_SOURCE
+#include "internal.h"
+
+#if !defined(_WIN32)
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "internal.h"
 
 enum { FIRST_FILE = 3 };
 
@@ -117,3 +118,4 @@ bool os_read_end(int file, uint64_t *word, uint64_t *place) {
     *place = (uint64_t)facts.st_size - sizeof *word;
     return pread(file, word, sizeof *word, (off_t)*place) == sizeof *word;
 }
+#endif

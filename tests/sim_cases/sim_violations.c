@@ -1,8 +1,5 @@
 /* The simulator catches each misuse that it claims to. */
-#define _POSIX_C_SOURCE 200809L
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "engine.h"
 
@@ -110,15 +107,17 @@ TEST(sim_catches_a_graph_that_outlives_its_memory) {
     engine_stop(e);
 }
 
+static drv_stream inherited;
+
+static void query_and_exit(void) {
+    CHECK_EQ(raw()->cuStreamQuery(inherited), DRV_ERROR_NOT_INITIALIZED);
+    exit(0);
+}
+
 TEST_ISOLATED(sim_catches_a_call_in_a_forked_child_and_fails_its_exit, "") {
+    NEEDS_FORK();
     engine e = engine_start_simulated();
-    int status = 0;
-    pid_t child = fork();
-    if (child == 0) {
-        CHECK_EQ(raw()->cuStreamQuery(e.a), DRV_ERROR_NOT_INITIALIZED);
-        exit(0);
-    }
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(WEXITSTATUS(status), SIM_EXIT_VIOLATIONS);
+    inherited = e.a;
+    CHECK_EQ(harness_os_run_forked(query_and_exit), SIM_EXIT_VIOLATIONS);
     engine_stop(e);
 }

@@ -1,7 +1,6 @@
 /* A stand-in for NVRTC MAJOR.4. Its log says which file it is and what architecture it was asked
  * for. Like the real one, it opens its builtins by bare name when it compiles. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +12,30 @@
 
 enum { MINOR = 4, BUILTIN_OPERATION_FAILURE = 7 };
 static char log_text[8192];
+
+#if defined(_WIN32)
+#include <windows.h>
+#define BUILTINS "nvrtc-builtins64_%d%d.dll"
+
+/* This file's path, or NULL if the builtins cannot be opened. */
+static const char *open_builtins(const char *name) {
+    static char path[4096];
+    wchar_t wide[1024];
+    HMODULE self;
+    if (!LoadLibraryA(name)) return NULL;
+    GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, log_text, &self);
+    GetModuleFileNameW(self, wide, ARRAYSIZE(wide));
+    return WideCharToMultiByte(CP_UTF8, 0, wide, -1, path, sizeof path, NULL, NULL) ? path : NULL;
+}
+#else
+#include <dlfcn.h>
+#define BUILTINS "libnvrtc-builtins.so.%d.%d"
+
+static const char *open_builtins(const char *name) {
+    Dl_info self;
+    return dlopen(name, RTLD_NOW) && dladdr(log_text, &self) ? self.dli_fname : NULL;
+}
+#endif
 
 int nvrtcVersion(int *major, int *minor) {
     *major = MAJOR;
@@ -35,13 +58,13 @@ int nvrtcGetSupportedArchs(int *archs) {
 
 int nvrtcCompileProgram(void *program, int count, const char *const *flags) {
     char builtins[64];
-    Dl_info self;
-    snprintf(builtins, sizeof builtins, "libnvrtc-builtins.so.%d.%d", MAJOR, MINOR);
-    if (!dlopen(builtins, RTLD_NOW) || !dladdr(log_text, &self)) {
+    snprintf(builtins, sizeof builtins, BUILTINS, MAJOR, MINOR);
+    const char *self = open_builtins(builtins);
+    if (!self) {
         snprintf(log_text, sizeof log_text, "error: cannot open %s\n", builtins);
         return BUILTIN_OPERATION_FAILURE;
     }
-    snprintf(log_text, sizeof log_text, "compiled by %s with %s\n", self.dli_fname, flags[0]);
+    snprintf(log_text, sizeof log_text, "compiled by %s with %s\n", self, flags[0]);
     return 0;
 }
 

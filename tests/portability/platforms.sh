@@ -1,0 +1,174 @@
+#!/bin/sh
+# usage: tests/portability/platforms.sh BUILD [musl] [arm] [windows]
+# The suite on the simulated driver with musl, on 64-bit Arm under qemu, and on Windows under Wine.
+# For Windows also where the driver and NVRTC are found, with mock DLLs.
+. tests/checks/lib/check.sh
+mkdir -p "${1:?usage: tests/portability/platforms.sh BUILD [musl] [arm] [windows]}" || exit 2
+build=$(cd "$1" && pwd)/platforms
+shift
+mingw=x86_64-w64-mingw32-gcc
+
+# has_tools PLATFORM TOOL...
+has_tools() {
+    platform=$1
+    shift
+    for tool; do
+        command -v "$tool" >/dev/null || { lacking "$platform" "there is no $tool" && return 1; }
+    done
+}
+
+# builds PLATFORM COMPILER: only the library is optimised, which is what tells targets apart.
+builds() {
+    folder=$build/$1
+    set -- "$1" make -s -j"$(nproc)" BUILD="$folder" CC="$2"
+    name="$1: the suite builds"
+    shift
+    if output=$("$@" CFLAGS='-O2 -Werror' "$folder/objects/tests/implementation.o" 2>&1 &&
+        "$@" CFLAGS='-O0 -Werror' suite 2>&1); then
+        pass "$name"
+    else
+        fail "$name" "$output"
+        return 1
+    fi
+}
+
+# suite PLATFORM COMMAND...: passes its report on, and adds its totals. The toolkit's compilers do
+# not run on these platforms, so the cases that need them are skipped.
+suite() {
+    platform=$1
+    shift
+    env -u REQUIRE_TOOLKIT "$@" >"$scratch/report" 2>&1 </dev/null
+    status=$?
+    totals='^([0-9]+) passed, ([0-9]+) failed, ([0-9]+) skipped$'
+    sed -E "/$totals/d; /^driver: /d; s/^(ok   |FAIL |skip )/\1$platform, /" "$scratch/report"
+    sed -En "s/$totals/\1 \2 \3/p" "$scratch/report" >"$scratch/totals"
+    read -r good bad left_out <"$scratch/totals" || good=0 bad=0 left_out=0
+    passes=$((passes + good)) failures=$((failures + bad)) skips=$((skips + left_out))
+    if [ "$bad" -eq 0 ] && [ $status -ne 0 ] || [ "$good" -eq 0 ]; then
+        fail "$platform: the suite" "it ended with status $status"
+    fi
+    check "$platform: the driver was the simulated one" grep '^driver: simulated' "$scratch/report"
+}
+
+run_musl() {
+    has_tools musl musl-gcc && builds musl musl-gcc || return
+    suite musl LD_LIBRARY_PATH="$folder/sim" "$folder/tests"
+}
+
+run_arm() {
+    has_tools arm aarch64-linux-gnu-gcc qemu-aarch64 && builds arm aarch64-linux-gnu-gcc || return
+    c_library=$(aarch64-linux-gnu-gcc -print-file-name=libc.so.6)
+    suite arm QEMU_LD_PREFIX="${c_library%/*}/.." QEMU_SET_ENV=LD_LIBRARY_PATH="$folder/sim" \
+        HARNESS_EMULATOR=qemu-aarch64 qemu-aarch64 "$folder/tests"
+}
+
+# ---- Windows ----
+
+mocks="$scratch/bibliothèques Łódź 図書館"
+root=Z:$(printf '%s' "$mocks" | tr / '\\')
+
+# put FILE PATH
+put() {
+    mkdir -p "$(dirname "$mocks/$2")" && cp "$1" "$mocks/$2"
+}
+
+# put_nvrtc MAJOR FOLDER
+put_nvrtc() {
+    put "$scratch/nvrtc$1.dll" "$2/nvrtc64_${1}0_0.dll" &&
+        put "$scratch/builtins.dll" "$2/nvrtc-builtins64_${1}4.dll"
+}
+
+# probe FOLDER ARGUMENT...: runs it in that folder, with nothing set that steers the search.
+probe() (
+    cd "$mocks/$1" && shift || exit
+    unset CUDA_CORE_NVRTC CUDA_HOME CUDA_PATH CONDA_PREFIX VIRTUAL_ENV PYTHONPATH
+    wine "$mocks/program/probe.exe" "$@" </dev/null
+)
+
+# finds MAJOR FOLDER NAME=VALUE...
+finds() {
+    major=$1 place=$2
+    shift 2
+    put_nvrtc "$major" "$place"
+    file=$(printf '%s' "$place/nvrtc64_${major}0_0.dll" | tr / '\\')
+    check "windows: finds $place through ${1%%=*}" \
+        prints 0 "compiled by $root\\$file" probe . compile "$@"
+}
+
+build_mocks() {
+    CC=$mingw
+    c11 -municode -static tests/portability/platforms/probe.c -o "$scratch/probe.exe" &&
+        put "$scratch/probe.exe" program/probe.exe &&
+        echo 'int builtins;' | c11 -shared -x c - -o "$scratch/builtins.dll" || return
+    for major in 12 13; do
+        c11 -shared -DMAJOR=$major tests/checks/loaders/nvrtc.c -o "$scratch/nvrtc$major.dll" || return
+    done
+}
+
+check_searches() {
+    wheel12=site-packages/nvidia/cuda_nvrtc/bin wheel13=site-packages/nvidia/cu13/bin/x86_64
+    finds 13 toolkit13/bin/x64 CUDA_PATH="$root\\toolkit13"
+    finds 12 toolkit12/bin CUDA_HOME="$root/toolkit12/"
+    finds 12 toolkit12/bin PATH="$root\\absent;;$root\\toolkit12\\bin"
+    finds 12 conda/Library/bin CONDA_PREFIX="$root\\conda"
+    finds 12 env/Lib/$wheel12 VIRTUAL_ENV="$root\\env"
+    finds 12 env/Lib/$wheel12 PYTHONPATH="$root\\env\\Lib\\site-packages"
+    finds 12 env/Lib/$wheel12 PATH="$root\\env\\Scripts"
+    finds 13 python/Lib/$wheel13 PATH="$root\\python"
+    finds 13 roaming/Python/Python312/$wheel13 APPDATA="$root\\roaming"
+    finds 12 named CUDA_CORE_NVRTC="$root\\named\\nvrtc64_120_0.dll" CUDA_PATH="$root\\toolkit13"
+    finds 12 named CUDA_CORE_NVRTC=named
+    put LICENSE text/bin/nvrtc64_130_0.dll
+    check 'windows: a file that is no DLL is named' \
+        prints 1 "$root\\text/bin/nvrtc64_130_0.dll would not do: it is not a DLL" \
+        probe . compile CUDA_PATH="$root\\text"
+    check 'windows: NVRTC is not taken from the working folder' \
+        prints 1 'NO_COMPILER: no NVRTC: neither nvrtc64_130_0.dll' probe named compile
+    put "$folder/nvcuda.dll" planted/nvcuda.dll
+    check 'windows: nor is the driver' \
+        prints 1 'NO_DRIVER: no CUDA driver: nvcuda.dll is not' probe planted driver
+    put "$folder/nvcuda.dll" program/nvcuda.dll
+    check 'windows: the driver is named with its path' \
+        prints 1 "$root\\program\\nvcuda.dll is the toolkit's stub" probe . driver SIM_INIT_RESULT=34
+}
+
+# caches NAME OUTCOME
+caches() {
+    check "windows: $1" prints 0 "it was a $2" probe work cache CUDA_CORE_NVRTC="$root\\named"
+}
+
+# The header includes itself by way of "..", which gives it endless names.
+check_cache() {
+    headers="$mocks/work/en-têtes 見出し"
+    mkdir -p "$headers"
+    echo '#include "../en-têtes 見出し/ядро.h"' >"$headers/ядро.h"
+    caches 'a first compile misses the cache' miss
+    check 'windows: the cache is where it was put' test -f "$mocks/work/cache/тайник/ledger.cucore"
+    caches 'a second one hits it' hit
+    echo '// changed' >>"$headers/ядро.h"
+    caches 'a changed header is noticed' miss
+}
+
+# Wine takes file names to be in the locale's encoding. Its ANSI code page is then 1252.
+run_windows() {
+    has_tools windows $mingw wine wineserver && builds windows $mingw || return
+    export WINEPREFIX="$build/wine" WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=' LC_ALL=C.UTF-8
+    # One server for all, apart from our output: a program would wait for it to let go of a pipe.
+    mkdir -p "$WINEPREFIX"
+    trap 'wineserver -k; rm -rf "$scratch"' EXIT
+    { wineserver -p; wine wineboot --init; } >"$scratch/boot" 2>&1 </dev/null ||
+        { fail 'windows: Wine starts' "$(cat "$scratch/boot")" && return; }
+    suite windows wine "$folder/tests.exe"
+    check 'windows: the mocks build' build_mocks
+    check_searches
+    check_cache
+}
+
+[ $# -gt 0 ] || set -- musl arm windows
+for part; do
+    case $part in
+    musl | arm | windows) "run_$part" ;;
+    *) echo "no platform is named $part" >&2 && exit 2 ;;
+    esac
+done
+finish

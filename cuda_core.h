@@ -24,7 +24,8 @@
  *     Objects may be shared between threads unless a comment says otherwise.
  *
  * Build switches: CUDA_CORE_STATIC makes every function static; CUDA_CORE_API replaces their
- * linkage, say for a DLL. Names that start with cucorei_ or CUCOREI_ are private.
+ * linkage, say for a DLL. CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR, _NO_GRAPH, _NO_GRAPHICS and
+ * _NO_SYSTEM each leave a layer out. Names that start with cucorei_ or CUCOREI_ are private.
  *
  * This file is generated from src/ by `make header`. */
 
@@ -271,6 +272,10 @@ CUDA_CORE_API struct CUctx_st *cucore_context_handle(const cucore_context *conte
 /* Its device's ordinal, or -1 for NULL. */
 CUDA_CORE_API int cucore_context_device(const cucore_context *context);
 
+/* For libraries that act on the current context, such as cuBLAS and the CUDA runtime: the one call
+ * that changes this thread's. NULL removes that. It holds nothing, and does not block. */
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context);
+
 /* Waits for all work in the context, then runs the deferred releases. The driver breaks any
  * capture in the context for this, so it is refused while one of this library's is open. */
 CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
@@ -279,15 +284,16 @@ CUDA_CORE_API cucore_status cucore_context_sync(cucore_context *context);
 
 typedef struct cucore_stream_options {
     const char *label;
-    int priority; /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    int priority;  /* lower runs first; 0 is the lowest, and the driver clamps the highest */
+    bool blocking; /* it synchronises with the legacy default stream */
 } cucore_stream_options;
 
 /* The handles of the default streams, for cucore_stream_from_handle. */
 #define CUCORE_STREAM_LEGACY ((struct CUstream_st *)1)
 #define CUCORE_STREAM_PER_THREAD ((struct CUstream_st *)2)
 
-/* An owned stream that does not synchronise with the legacy one, and holds its context. The driver
- * now and then blocks here. Releasing a stream lets its work finish, and ends its open capture. */
+/* An owned stream that holds its context. The driver now and then blocks here.
+ * Releasing a stream lets its work finish, and ends its open capture. */
 CUDA_CORE_API cucore_status cucore_stream_create(cucore_context *context,
                                                  const cucore_stream_options *options,
                                                  cucore_stream **stream);
@@ -330,8 +336,9 @@ CUDA_CORE_API cucore_status cucore_stream_call(cucore_stream *stream, void (*fun
 
 typedef struct cucore_event_options {
     const char *label;
-    bool timing; /* for cucore_event_elapsed; makes recording slower */
-    bool ipc;    /* can be shared with other processes; excludes timing */
+    bool timing;        /* for cucore_event_elapsed; makes recording slower */
+    bool ipc;           /* can be shared with other processes; excludes timing */
+    bool blocking_sync; /* a thread that waits for it sleeps rather than spins */
 } cucore_event_options;
 
 /* An owned event that holds its context. Does not block. */
@@ -606,6 +613,9 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
                                                   const cucore_mr_handle_options *options,
                                                   cucore_mr **mr);
 
+/* Borrows the pool that cudaMallocAsync uses on the context's device now. */
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr);
+
 /* NULL for a resource that is no pool. */
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr);
 
@@ -614,6 +624,7 @@ typedef struct cucore_mr_stats { /* in bytes */
     size_t cached;               /* idle in the library's caches */
     size_t reserved;             /* taken from the device: both, and what is idle in the pool */
     size_t idle_limit;           /* 0 for a foreign pool, until one is set */
+    size_t peak_reserved;        /* 0 on a device without pools */
 } cucore_mr_stats;
 
 /* The rest is for pools, a context's built-in resource among them. Only trimming blocks. */
@@ -1702,6 +1713,7 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 
 /* What the caller makes from the handle holds nothing. An update changes it. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
 
 /* Instantiates on first use and after a change of shape, which can block. Launches of one graph run
  * one after another. Cannot be captured: add the graph as a child. */
@@ -2140,6 +2152,88 @@ CUDA_CORE_API struct CUextMemory_st *
 cucore_external_memory_handle(const cucore_external_memory *memory);
 CUDA_CORE_API struct CUextSemaphore_st *cucore_semaphore_handle(const cucore_semaphore *semaphore);
 
+/* ---- System information ----
+ *
+ * From NVML, which comes with the driver and is loaded on first use; without it these give
+ * CUCORE_ERROR_NO_DRIVER. A device is its CUDA ordinal, whatever number nvidia-smi gives it. For a
+ * MIG instance, memory and processes are its own, and the rest is the whole GPU's. */
+
+typedef struct cucore_system_versions {
+    char driver[80]; /* "580.65.06" */
+    char nvml[80];   /* "13.580.65.06" */
+    int cuda;        /* as cucore_driver_version gives it, or -1 if NVML cannot tell */
+} cucore_system_versions;
+
+/* Needs no device, and does not start CUDA. */
+CUDA_CORE_API cucore_status cucore_system_get_versions(cucore_system_versions *versions);
+
+/* Each is -1 if the device does not report it. */
+typedef struct cucore_system_readings {
+    /* In bytes, over all processes. The total is the sum of the other three. */
+    int64_t memory_total, memory_reserved, memory_used, memory_free;
+    /* How much of the latest sample period, a second at most, each was busy. */
+    int compute_percent, memory_percent;
+    int celsius;
+    int milliwatts, max_milliwatts;
+    int sm_mhz, max_sm_mhz;
+    int memory_mhz, max_memory_mhz;
+} cucore_system_readings;
+
+CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
+                                                       cucore_system_readings *readings);
+
+typedef struct cucore_system_process {
+    int64_t pid;    /* in a container, it may be the host's number for the process */
+    int64_t memory; /* of the device, in bytes; -1 if that is not reported */
+} cucore_system_process;
+
+/* The processes that have a CUDA context on the device. Gives the count of all, and fills in as
+ * many as there is room for; with a capacity of 0 the array may be NULL. */
+CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
+                                                         cucore_system_process *processes,
+                                                         size_t capacity, size_t *count);
+
+/* The part of the host that is nearest to a device. */
+typedef struct cucore_system_affinity {
+    uint64_t cpus[64]; /* CPU n is bit n % 64 of word n / 64, as sched_setaffinity takes them */
+    int cpu_count;     /* of the bits set; 0 if they are not reported */
+    int numa_node;     /* the lowest if there are several; -1 if it is not reported */
+} cucore_system_affinity;
+
+CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
+                                                       cucore_system_affinity *affinity);
+
+/* What PCIe traffic between two devices has to cross, from near to far. */
+typedef enum cucore_system_path {
+    CUCORE_PATH_UNKNOWN = 0,
+    CUCORE_PATH_SAME_GPU,
+    CUCORE_PATH_SAME_BOARD,
+    CUCORE_PATH_ONE_SWITCH,
+    CUCORE_PATH_SWITCHES,
+    CUCORE_PATH_HOST_BRIDGE,
+    CUCORE_PATH_NUMA_NODE, /* several host bridges of one node */
+    CUCORE_PATH_SYSTEM     /* the link between nodes */
+} cucore_system_path;
+
+typedef struct cucore_system_topology {
+    cucore_system_path path;
+    bool nvlink; /* reported to join the two GPUs, directly or through switches */
+} cucore_system_topology;
+
+CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
+                                                       cucore_system_topology *topology);
+
+typedef struct cucore_system_nvlink {
+    int index;              /* among the device's links */
+    int version;            /* an nvmlNvlinkVersion_t, or -1 if it is not reported */
+    bool to_switch;         /* the far end is reported to be an NVSwitch */
+    char remote_pci_id[32]; /* for cucore_device_find_by_pci_id; "" if it is not reported */
+} cucore_system_nvlink;
+
+/* The links that are up, listed as processes are. A device without NVLink has none. */
+CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
+                                                       size_t capacity, size_t *count);
+
 /* ---- Private: the arithmetic of layouts, inline for the sake of the DLTensor converters ---- */
 
 typedef enum cucorei_flaw {
@@ -2362,6 +2456,19 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 #define CUCOREI_FOR_SIZE
 #pragma GCC push_options
 #pragma GCC optimize("Os")
+#endif
+
+/* A layer that is left out takes those on top of it along, and leaves helpers below it unused. */
+#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
+#define CUDA_CORE_NO_GRAPHICS
+#endif
+#if defined(__GNUC__) && \
+    (defined(CUDA_CORE_NO_IPC) || defined(CUDA_CORE_NO_COMPILE) || defined(CUDA_CORE_NO_GRAPH) || \
+     defined(CUDA_CORE_NO_GRAPHICS) || defined(CUDA_CORE_NO_SYSTEM))
+#define CUCOREI_PARTIAL
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-variable"
 #endif
 
 /* ---- What differs between compilers: attributes and atomics ---- */
@@ -4641,6 +4748,9 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
     X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
+    X(CU_EVENT_BLOCKING_SYNC, 1)                                    \
+    X(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 6)                         \
+    X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, 3)                       \
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
@@ -4889,6 +4999,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(CtxCreate, _v2, 3020, (T(CUcontext) *, unsigned, T(CUdevice))) \
     X(CtxDestroy, _v2, 4000, (T(CUcontext))) \
     X(CtxGetCurrent, , 4000, (T(CUcontext) *)) \
+    X(CtxSetCurrent, , 4000, (T(CUcontext))) \
     X(CtxPushCurrent, _v2, 4000, (T(CUcontext))) \
     X(CtxPopCurrent, _v2, 4000, (T(CUcontext) *)) \
     X(CtxGetDevice, , 2000, (T(CUdevice) *)) \
@@ -4916,6 +5027,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemHostAlloc, , 2020, (void **, size_t, unsigned)) \
     X(MemFreeHost, , 2000, (void *)) \
     X(MemPoolCreate, , 11020, (T(CUmemoryPool) *, const T(CUmemPoolProps) *)) \
+    X(DeviceGetMemPool, , 11020, (T(CUmemoryPool) *, T(CUdevice))) \
     X(MemPoolDestroy, , 11020, (T(CUmemoryPool))) \
     X(MemPoolSetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
     X(MemPoolGetAttribute, , 11020, (T(CUmemoryPool), T(CUmemPool_attribute), void *)) \
@@ -5858,6 +5970,209 @@ static bool cucorei_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
                                      path);
 }
 
+/* ---- NVML, loaded on first use ---- */
+
+#if defined(_WIN32)
+#define CUCOREI_NVML_FILE "nvml.dll"
+#else
+#define CUCOREI_NVML_FILE "libnvidia-ml.so.1"
+#endif
+
+typedef struct nvmlDevice_st *cucorei_nvmlDevice_t;
+
+/* Every enumeration of theirs is an unsigned to us. */
+typedef unsigned cucorei_nvmlReturn_t, cucorei_nvmlTemperatureSensors_t, cucorei_nvmlClockType_t,
+    cucorei_nvmlGpuTopologyLevel_t, cucorei_nvmlGpuP2PCapsIndex_t, cucorei_nvmlGpuP2PStatus_t,
+    cucorei_nvmlEnableState_t, cucorei_nvmlIntNvLinkDeviceType_t;
+
+typedef struct cucorei_nvmlMemory_v2_t {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} cucorei_nvmlMemory_v2_t;
+
+typedef struct cucorei_nvmlUtilization_t {
+    unsigned gpu, memory;
+} cucorei_nvmlUtilization_t;
+
+typedef struct cucorei_nvmlProcessInfo_t {
+    unsigned pid;
+    unsigned long long usedGpuMemory;
+    unsigned gpuInstanceId, computeInstanceId;
+} cucorei_nvmlProcessInfo_t;
+
+typedef struct cucorei_nvmlPciInfo_t {
+    char busIdLegacy[16];
+    unsigned domain, bus, device, pciDeviceId, pciSubSystemId;
+    char busId[32];
+} cucorei_nvmlPciInfo_t;
+
+/* clang-format off */
+#define CUCOREI_NVML_CONSTANTS(X) \
+    X(NVML_SUCCESS, 0) \
+    X(NVML_ERROR_NOT_SUPPORTED, 3) \
+    X(NVML_ERROR_NO_PERMISSION, 4) \
+    X(NVML_ERROR_NOT_FOUND, 6) \
+    X(NVML_ERROR_INSUFFICIENT_SIZE, 7) \
+    X(NVML_ERROR_GPU_IS_LOST, 15) \
+    X(NVML_ERROR_MEMORY, 20) \
+    X(NVML_TEMPERATURE_GPU, 0) \
+    X(NVML_CLOCK_SM, 1) \
+    X(NVML_CLOCK_MEM, 2) \
+    X(NVML_AFFINITY_SCOPE_NODE, 0) \
+    X(NVML_TOPOLOGY_INTERNAL, 0) \
+    X(NVML_TOPOLOGY_SINGLE, 10) \
+    X(NVML_TOPOLOGY_MULTIPLE, 20) \
+    X(NVML_TOPOLOGY_HOSTBRIDGE, 30) \
+    X(NVML_TOPOLOGY_NODE, 40) \
+    X(NVML_TOPOLOGY_SYSTEM, 50) \
+    X(NVML_P2P_CAPS_INDEX_NVLINK, 2) \
+    X(NVML_P2P_STATUS_OK, 0) \
+    X(NVML_NVLINK_DEVICE_TYPE_SWITCH, 2) \
+    X(nvmlMemory_v2, 0x2000028)
+
+/* X(name without "nvml", suffix of the exported symbol, parameters). The NVML of every CUDA 12
+ * driver has them all. */
+#define CUCOREI_NVML_CALLS(X, T) \
+    X(Init, _v2, (void)) \
+    X(Shutdown, , (void)) \
+    X(SystemGetDriverVersion, , (char *, unsigned)) \
+    X(SystemGetNVMLVersion, , (char *, unsigned)) \
+    X(SystemGetCudaDriverVersion, _v2, (int *)) \
+    X(DeviceGetHandleByUUID, , (const char *, T(nvmlDevice_t) *)) \
+    X(DeviceGetDeviceHandleFromMigDeviceHandle, , (T(nvmlDevice_t), T(nvmlDevice_t) *)) \
+    X(DeviceGetMemoryInfo, _v2, (T(nvmlDevice_t), T(nvmlMemory_v2_t) *)) \
+    X(DeviceGetUtilizationRates, , (T(nvmlDevice_t), T(nvmlUtilization_t) *)) \
+    X(DeviceGetTemperature, , (T(nvmlDevice_t), T(nvmlTemperatureSensors_t), unsigned *)) \
+    X(DeviceGetPowerUsage, , (T(nvmlDevice_t), unsigned *)) \
+    X(DeviceGetEnforcedPowerLimit, , (T(nvmlDevice_t), unsigned *)) \
+    X(DeviceGetClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
+    X(DeviceGetMaxClockInfo, , (T(nvmlDevice_t), T(nvmlClockType_t), unsigned *)) \
+    X(DeviceGetComputeRunningProcesses, _v3, \
+      (T(nvmlDevice_t), unsigned *, T(nvmlProcessInfo_t) *)) \
+    X(DeviceGetCpuAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *)) \
+    X(DeviceGetMemoryAffinity, , (T(nvmlDevice_t), unsigned, unsigned long *, unsigned)) \
+    X(DeviceGetTopologyCommonAncestor, , \
+      (T(nvmlDevice_t), T(nvmlDevice_t), T(nvmlGpuTopologyLevel_t) *)) \
+    X(DeviceGetP2PStatus, , \
+      (T(nvmlDevice_t), T(nvmlDevice_t), T(nvmlGpuP2PCapsIndex_t), T(nvmlGpuP2PStatus_t) *)) \
+    X(DeviceGetNvLinkState, , (T(nvmlDevice_t), unsigned, T(nvmlEnableState_t) *)) \
+    X(DeviceGetNvLinkVersion, , (T(nvmlDevice_t), unsigned, unsigned *)) \
+    X(DeviceGetNvLinkRemoteDeviceType, , \
+      (T(nvmlDevice_t), unsigned, T(nvmlIntNvLinkDeviceType_t) *)) \
+    X(DeviceGetNvLinkRemotePciInfo, _v2, (T(nvmlDevice_t), unsigned, T(nvmlPciInfo_t) *))
+/* clang-format on */
+
+#define CUCOREI_NVML_CONSTANT(name, value) CUCOREI_##name = (value),
+/* NVML refuses a link beyond its own limit, which grows, so ours leaves room. */
+enum { CUCOREI_NVML_CONSTANTS(CUCOREI_NVML_CONSTANT) CUCOREI_MOST_NVLINKS = 64 };
+
+#define CUCOREI_NVML_MEMBER(name, suffix, parameters) cucorei_nvmlReturn_t(*name) parameters;
+typedef struct cucorei_nvml_calls {
+    const char *(*ErrorString)(cucorei_nvmlReturn_t);
+    CUCOREI_NVML_CALLS(CUCOREI_NVML_MEMBER, CUCOREI_ABI_TYPE)
+} cucorei_nvml_calls;
+
+#define CUCOREI_NVML_SYMBOL(name, suffix, parameters) \
+    {"nvml" #name #suffix, offsetof(cucorei_nvml_calls, name), true},
+static const cucorei_symbol cucorei_nvml_symbols[] = {
+    {"nvmlErrorString", offsetof(cucorei_nvml_calls, ErrorString), true},
+    CUCOREI_NVML_CALLS(CUCOREI_NVML_SYMBOL, CUCOREI_ABI_TYPE)};
+
+static cucorei_nvml_calls cucorei_nvml;
+
+static struct {
+    cucorei_atomic loaded, inherited, watching;
+    cucorei_lock lock;
+} cucorei_nvml_state;
+
+static cucore_status cucorei_nvml_status_of(cucorei_nvmlReturn_t result) {
+    switch (result) {
+    case CUCOREI_NVML_ERROR_NOT_SUPPORTED:
+    case CUCOREI_NVML_ERROR_NO_PERMISSION: return CUCORE_ERROR_UNSUPPORTED;
+    case CUCOREI_NVML_ERROR_GPU_IS_LOST: return CUCORE_ERROR_DEVICE_LOST;
+    case CUCOREI_NVML_ERROR_MEMORY: return CUCORE_ERROR_OUT_OF_MEMORY;
+    default: return CUCORE_ERROR_DRIVER;
+    }
+}
+
+static cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, const char *what) {
+    if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
+    cucore_status status = cucorei_nvml_status_of(result);
+    cucorei_set_error(status, (int)result, "%s failed (%u): %s", what, result,
+                      cucorei_nvml.ErrorString(result));
+    return status;
+}
+
+/* Calls NVML, and turns its result into a status with the error set. */
+#define CUCOREI_NVML(name, arguments) \
+    cucorei_nvml_checked(cucorei_nvml.name arguments, "nvml" #name)
+
+/* A child shares its parent's session with the kernel driver, so it may neither use nor end it. */
+static void cucorei_disown_nvml(void) {
+    if (cucorei_swap(&cucorei_nvml_state.loaded, 0) || cucorei_load(&cucorei_nvml_state.lock))
+        cucorei_store(&cucorei_nvml_state.inherited, 1);
+}
+
+/* The library is never closed, like the driver. */
+static cucore_status cucorei_open_nvml(cucorei_driver_attempt *attempt) {
+    const char *named = cucorei_environment("CUDA_CORE_NVML");
+    const char *file = named ? named : CUCOREI_NVML_FILE;
+    void *library = cucorei_library_open(file);
+    if (!library)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                               "no NVML: %s cannot be loaded (%s); install the NVIDIA driver, give "
+                               "the container the \"utility\" driver capability, or name the right "
+                               "file in CUDA_CORE_NVML",
+                               file, cucorei_library_failure());
+    const char *missing =
+        cucorei_resolve(&cucorei_nvml, cucorei_nvml_symbols, CUCOREI_COUNT(cucorei_nvml_symbols),
+                        cucorei_library_symbol, library);
+    if (missing)
+        return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                               "%s is not the NVML of NVIDIA driver 525 or later: it has no %s",
+                               file, missing);
+    cucorei_nvmlReturn_t result = cucorei_nvml.Init();
+    attempt->result = (int)result;
+    if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
+    return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
+                           "NVML did not start (%u): %s; check nvidia-smi, and reboot if the "
+                           "driver was just updated",
+                           result, cucorei_nvml.ErrorString(result));
+}
+
+static CUCOREI_COLD cucore_status cucorei_load_nvml(void) {
+    cucorei_driver_attempt attempt;
+    cucore_status status = CUCORE_OK;
+    attempt.result = 0;
+    attempt.reason[0] = '\0';
+    if (cucorei_load(&cucorei_nvml_state.inherited))
+        return CUCOREI_FAIL(CUCORE_ERROR_NO_DRIVER,
+                            "NVML cannot be used in a child that was forked while it was running; "
+                            "exec, or call cucore_shutdown before the fork");
+    cucorei_note_use();
+    if (!cucorei_swap(&cucorei_nvml_state.watching, 1))
+        cucorei_on_fork(NULL, NULL, cucorei_disown_nvml);
+    cucorei_acquire(&cucorei_nvml_state.lock);
+    if (!cucorei_load(&cucorei_nvml_state.loaded)) status = cucorei_open_nvml(&attempt);
+    cucorei_store(&cucorei_nvml_state.loaded, status == CUCORE_OK);
+    cucorei_unlock(&cucorei_nvml_state.lock);
+    if (status != CUCORE_OK) cucorei_set_error(status, attempt.result, "%s", attempt.reason);
+    return status;
+}
+
+/* Comes before the first NVML call of every public function. */
+static cucore_status cucorei_need_nvml(void) {
+    if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
+    return cucorei_load(&cucorei_nvml_state.loaded) ? CUCORE_OK : cucorei_load_nvml();
+}
+
+/* NVML counts its starts, so the rest of the process can go on using it. */
+static void cucorei_stop_nvml(void) {
+    if (!cucorei_driver_in_reach() || !cucorei_swap(&cucorei_nvml_state.loaded, 0)) return;
+    if (cucorei_nvml.Shutdown() != CUCOREI_NVML_SUCCESS)
+        cucorei_complain(CUCORE_LOG_WARNING, "NVML could not be shut down");
+}
+
 /* ---- NVTX: a profiler names a library, which fills in tables of functions that we lend it ---- */
 
 #define CUCOREI_NVTX_CONSTANTS(X) \
@@ -6495,6 +6810,13 @@ CUDA_CORE_API int cucore_context_device(const cucore_context *context) {
     return cucorei_is(context, &cucorei_context_class) ? context->state->device : -1;
 }
 
+CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context) {
+    CUCOREI_ENTER();
+    if (context) CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    return CUCOREI_CU(CtxSetCurrent, (cucore_context_handle(context)));
+}
+
 static cucore_status cucorei_sync_context(cucore_context *context) {
     cucorei_scope scope;
     CUCOREI_EXPECT(context, cucorei_context_class);
@@ -6925,8 +7247,10 @@ static cucore_status cucorei_create_stream(cucore_context *context,
                                            const cucore_stream_options *options,
                                            cucore_stream **stream) {
     cucorei_CUstream handle = NULL;
-    CUCOREI_TRY(CUCOREI_CU(StreamCreateWithPriority, (&handle, CUCOREI_CU_STREAM_NON_BLOCKING,
-                                                      CUCOREI_OPTION(options, priority))));
+    unsigned flags =
+        CUCOREI_OPTION(options, blocking) ? 0u : (unsigned)CUCOREI_CU_STREAM_NON_BLOCKING;
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamCreateWithPriority, (&handle, flags, CUCOREI_OPTION(options, priority))));
     if ((*stream = cucorei_new_stream(context, handle, CUCOREI_OPTION(options, label))) == NULL) {
         cucorei_cu.StreamDestroy(handle);
         return CUCORE_ERROR_OUT_OF_MEMORY;
@@ -7610,6 +7934,7 @@ static cucore_status cucorei_create_event(cucore_context *context,
     unsigned flags =
         CUCOREI_OPTION(options, timing) ? 0u : (unsigned)CUCOREI_CU_EVENT_DISABLE_TIMING;
     if (CUCOREI_OPTION(options, ipc)) flags |= CUCOREI_CU_EVENT_INTERPROCESS;
+    if (CUCOREI_OPTION(options, blocking_sync)) flags |= CUCOREI_CU_EVENT_BLOCKING_SYNC;
     cucore_event *fresh =
         CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
@@ -7956,6 +8281,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_store(&cucorei_exchange_capture_mode, 0);
     }
     for (int tool = 0; tool < CUCOREI_TOOLS; tool++) cucorei_store(&cucorei_tools[tool].loaded, 0);
+    cucorei_stop_nvml();
     cucorei_store(&cucorei_in_use, 0);
     return leaks;
 }
@@ -9169,14 +9495,11 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     CUCOREI_RETURN_IN(context->state->handle, cucorei_create_pool_mr(context, kind, options, mr));
 }
 
-CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
-                                                  struct CUmemPoolHandle_st *handle,
-                                                  cucore_ownership ownership,
-                                                  const cucore_mr_handle_options *options,
-                                                  cucore_mr **mr) {
+static cucore_status cucorei_wrap_pool(cucore_context *context, struct CUmemPoolHandle_st *handle,
+                                       cucore_ownership ownership,
+                                       const cucore_mr_handle_options *options, cucore_mr **mr) {
     cucorei_scope scope;
     int32_t kind;
-    CUCOREI_ENTER_WITH(mr);
     CUCOREI_TRY(cucorei_check_ownership(&ownership, "pool", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
@@ -9193,6 +9516,24 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
     pool->owns_handle = ownership.kind == CUCORE_OWNED;
     cucorei_adopt(*mr, ownership);
     return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
+                                                  struct CUmemPoolHandle_st *handle,
+                                                  cucore_ownership ownership,
+                                                  const cucore_mr_handle_options *options,
+                                                  cucore_mr **mr) {
+    CUCOREI_ENTER_WITH(mr);
+    return cucorei_wrap_pool(context, handle, ownership, options, mr);
+}
+
+CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr) {
+    cucorei_CUmemoryPool handle = NULL;
+    CUCOREI_ENTER_WITH(mr);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetMemPool, (&handle, context->state->device)));
+    return cucorei_wrap_pool(context, handle, cucore_borrowed(), NULL, mr);
 }
 
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
@@ -9225,15 +9566,18 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
     cucorei_pool *pool = NULL;
     CUCOREI_ENTER_WITH(stats);
     CUCOREI_TRY(cucorei_expect_local_pool(mr, &pool));
-    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken;
-    if (pool->handle)
+    cucorei_cuuint64_t taken = cucorei_load(&pool->taken), reserved = taken, peak = 0;
+    if (pool->handle) {
         CUCOREI_TRY(
             cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+        CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &peak));
+    }
     if (pool->foreign)
         CUCOREI_TRY(cucorei_pool_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &taken));
     stats->cached = cucorei_cached_bytes(pool);
     stats->in_use = taken - CUCOREI_MIN(stats->cached, taken);
     stats->reserved = reserved;
+    stats->peak_reserved = peak;
     stats->idle_limit = cucorei_load(&pool->idle_limit);
     return CUCORE_OK;
 }
@@ -11142,6 +11486,8 @@ CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     CUCOREI_RETURN_IN(context->state->handle, cucorei_trim_pool(pool));
 }
 
+#if !defined(CUDA_CORE_NO_IPC)
+
 /* ---- IPC descriptors, and passing them on ---- */
 
 #define CUCOREI_IPC_MAGIC "cucoreIP"
@@ -11745,6 +12091,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_ipc(cucore_context *context, cons
     return status;
 }
 
+#endif /* CUDA_CORE_NO_IPC */
+
 /* ---- Checking images and text ----
  *
  * The driver takes an image without its length, and crashes on one that is cut short. */
@@ -12275,6 +12623,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
                                cucore_owner_ref(code, cucore_retain, cucore_release), options,
                                buffer);
 }
+
+#if !defined(CUDA_CORE_NO_COMPILE)
 
 /* ---- One compilation or link: what it makes, what it says, and what it read ---- */
 
@@ -13866,6 +14216,8 @@ CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code) {
     return cucorei_is(code, &cucorei_code_class) && code->was_cached;
 }
 
+#endif /* CUDA_CORE_NO_COMPILE */
+
 /* ---- Kernels ---- */
 
 /* A kernel in one context, with all that a launch checks, so that a launch need not ask. */
@@ -14822,6 +15174,8 @@ CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cuco
         asked.shared_for_block ? asked.shared_for_block(block) : asked.shared_bytes;
     return CUCORE_OK;
 }
+
+#if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Element types: names, and NumPy's type strings ---- */
 
@@ -17354,6 +17708,10 @@ CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
     return &protocols;
 }
 
+#endif /* CUDA_CORE_NO_TENSOR */
+
+#if !defined(CUDA_CORE_NO_GRAPH)
+
 /* ---- A graph's state, and how it is reached ----
  *
  * The driver runs an executable's launches one after another, so only the first after a change
@@ -17768,11 +18126,14 @@ CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
 }
 
 static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stats) {
-    cucorei_cuuint64_t used = 0, reserved = 0;
+    cucorei_cuuint64_t used = 0, reserved = 0, peak = 0;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved)));
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
+                           (device, CUCOREI_CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH, &peak)));
+    stats->peak_reserved = peak;
     stats->in_use = used;
     stats->reserved = reserved;
     return CUCORE_OK;
@@ -18016,6 +18377,13 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
     return cucorei_is(graph, &cucorei_graph_class) && !graph->broken ? graph->definition.handle
                                                                      : NULL;
+}
+
+CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
+    const cucorei_object *above =
+        cucorei_is(graph, &cucorei_graph_class) ? &graph->tracked.object : NULL;
+    while (cucorei_is(above, &cucorei_graph_class)) above = above->parent;
+    return (cucore_context *)(uintptr_t)above;
 }
 
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
@@ -18909,6 +19277,10 @@ CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bo
     *capturing = mode == CUCOREI_CAPTURING;
     return CUCORE_OK;
 }
+
+#endif /* CUDA_CORE_NO_GRAPH */
+
+#if !defined(CUDA_CORE_NO_GRAPHICS)
 
 /* ---- Arrays ---- */
 
@@ -20539,6 +20911,242 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
     return cucorei_queue_semaphore(stream, semaphore, value, false);
 }
 
+#endif /* CUDA_CORE_NO_GRAPHICS */
+
+#if !defined(CUDA_CORE_NO_SYSTEM)
+
+/* ---- System information ---- */
+
+/* A CUDA device as NVML knows it, for the length of one call. */
+typedef struct cucorei_survey {
+    cucorei_nvmlDevice_t own, whole; /* the same, unless it is a MIG instance */
+    cucore_status status;
+} cucorei_survey;
+
+/* NVML has its own order and ignores CUDA_VISIBLE_DEVICES, and MIG instances share a PCI address,
+ * so only the UUID will do. CUDA does not say which of the two prefixes it goes with. */
+static cucore_status cucorei_begin_survey(int device, cucorei_survey *survey) {
+    cucorei_CUuuid uuid;
+    char text[48];
+    memset(survey, 0, sizeof *survey);
+    CUCOREI_TRY(cucorei_check_device(device));
+    CUCOREI_TRY(cucorei_need_nvml());
+    CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&uuid, device)));
+    cucorei_format_uuid((const unsigned char *)uuid.bytes, text, sizeof text);
+    cucorei_nvmlReturn_t result = cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own);
+    survey->whole = survey->own;
+    if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
+    text[0] = 'M', text[1] = 'I', text[2] = 'G';
+    if (cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own) == CUCOREI_NVML_SUCCESS)
+        return CUCOREI_NVML(DeviceGetDeviceHandleFromMigDeviceHandle,
+                            (survey->own, &survey->whole));
+    if (result != CUCOREI_NVML_ERROR_NOT_FOUND)
+        return cucorei_nvml_checked(result, "nvmlDeviceGetHandleByUUID");
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "NVML knows no GPU or MIG instance with the UUID of device %d, %s; compare "
+                        "nvidia-smi -L",
+                        device, text + strlen("MIG-"));
+}
+
+/* Virtual machines and sandboxes withhold figures with all manner of results, so only the loss of
+ * the GPU fails a survey. */
+static bool cucorei_is_reported(cucorei_survey *survey, cucorei_nvmlReturn_t result,
+                                const char *what) {
+    if (result == CUCOREI_NVML_ERROR_GPU_IS_LOST && survey->status == CUCORE_OK)
+        survey->status = cucorei_nvml_checked(result, what);
+    return result == CUCOREI_NVML_SUCCESS;
+}
+
+#define CUCOREI_REPORTS(survey, name, arguments) \
+    cucorei_is_reported(survey, cucorei_nvml.name arguments, "nvml" #name)
+
+/* The `value` that a call fills in, or -1. */
+#define CUCOREI_FIGURE(survey, value, name, arguments) \
+    (CUCOREI_REPORTS(survey, name, arguments) ? (int)(value) : -1)
+
+static cucore_status cucorei_end_survey(const cucorei_survey *survey, void *output, size_t size) {
+    if (survey->status != CUCORE_OK) memset(output, 0, size);
+    return survey->status;
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_versions(cucore_system_versions *versions) {
+    cucore_system_versions found = {"", "", 0};
+    CUCOREI_ENTER_WITH(versions);
+    CUCOREI_TRY(cucorei_need_nvml());
+    CUCOREI_TRY(CUCOREI_NVML(SystemGetDriverVersion, (found.driver, sizeof found.driver)));
+    CUCOREI_TRY(CUCOREI_NVML(SystemGetNVMLVersion, (found.nvml, sizeof found.nvml)));
+    if (cucorei_nvml.SystemGetCudaDriverVersion(&found.cuda)) found.cuda = -1;
+    *versions = found;
+    return CUCORE_OK;
+}
+
+static void cucorei_read_usage(cucorei_survey *survey, cucore_system_readings *readings) {
+    cucorei_nvmlMemory_v2_t memory = {CUCOREI_nvmlMemory_v2, 0, 0, 0, 0};
+    cucorei_nvmlUtilization_t busy = {0, 0};
+    bool known = CUCOREI_REPORTS(survey, DeviceGetMemoryInfo, (survey->own, &memory));
+    readings->memory_total = known ? (int64_t)memory.total : -1;
+    readings->memory_reserved = known ? (int64_t)memory.reserved : -1;
+    readings->memory_used = known ? (int64_t)memory.used : -1;
+    readings->memory_free = known ? (int64_t)memory.free : -1;
+    known = CUCOREI_REPORTS(survey, DeviceGetUtilizationRates, (survey->whole, &busy));
+    readings->compute_percent = known ? (int)busy.gpu : -1;
+    readings->memory_percent = known ? (int)busy.memory : -1;
+}
+
+static void cucorei_read_sensors(cucorei_survey *survey, cucore_system_readings *readings) {
+    cucorei_nvmlDevice_t gpu = survey->whole;
+    unsigned n = 0;
+    readings->celsius =
+        CUCOREI_FIGURE(survey, n, DeviceGetTemperature, (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &n));
+    readings->milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetPowerUsage, (gpu, &n));
+    readings->max_milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetEnforcedPowerLimit, (gpu, &n));
+    readings->sm_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+    readings->max_sm_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+    readings->memory_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+    readings->max_memory_mhz =
+        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
+                                                       cucore_system_readings *readings) {
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(readings);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    cucorei_read_usage(&survey, readings);
+    cucorei_read_sensors(&survey, readings);
+    return cucorei_end_survey(&survey, readings, sizeof *readings);
+}
+
+/* NVML gives all or none, and more may start between two calls. The caller frees, come what may. */
+static cucore_status cucorei_fetch_processes(cucorei_nvmlDevice_t device,
+                                             cucorei_nvmlProcessInfo_t **all, unsigned *count) {
+    cucorei_nvmlReturn_t result = CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE;
+    for (int tries = 0; tries < 8 && result == CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE; tries++) {
+        *count = 2 * *count + 16;
+        cucorei_free(*all);
+        *all = (cucorei_nvmlProcessInfo_t *)cucorei_allocate(*count * sizeof **all);
+        CUCOREI_GOT(*all);
+        result = cucorei_nvml.DeviceGetComputeRunningProcesses(device, count, *all);
+    }
+    return cucorei_nvml_checked(result, "nvmlDeviceGetComputeRunningProcesses");
+}
+
+CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
+                                                         cucore_system_process *processes,
+                                                         size_t capacity, size_t *count) {
+    cucorei_survey survey;
+    cucorei_nvmlProcessInfo_t *all = NULL;
+    unsigned found = 0;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(processes);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    cucore_status status = cucorei_fetch_processes(survey.own, &all, &found);
+    if (status == CUCORE_OK) *count = found;
+    for (size_t i = 0; i < CUCOREI_MIN(*count, capacity); i++) {
+        processes[i].pid = all[i].pid;
+        processes[i].memory = all[i].usedGpuMemory > INT64_MAX ? -1 : (int64_t)all[i].usedGpuMemory;
+    }
+    cucorei_free(all);
+    return status;
+}
+
+/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in the same place.
+ */
+CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
+                                                       cucore_system_affinity *affinity) {
+    enum { WORDS = sizeof affinity->cpus / sizeof(unsigned long), NODE_WORDS = 16 };
+    unsigned long cpus[WORDS] = {0}, nodes[NODE_WORDS] = {0};
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(affinity);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    if (CUCOREI_REPORTS(&survey, DeviceGetCpuAffinity, (survey.whole, WORDS, cpus)))
+        memcpy(affinity->cpus, cpus, sizeof cpus);
+    for (size_t i = 0; i < CUCOREI_COUNT(affinity->cpus); i++)
+        for (uint64_t bits = affinity->cpus[i]; bits; bits &= bits - 1) affinity->cpu_count++;
+    affinity->numa_node = -1;
+    if (CUCOREI_REPORTS(&survey, DeviceGetMemoryAffinity,
+                        (survey.whole, NODE_WORDS, nodes, CUCOREI_NVML_AFFINITY_SCOPE_NODE)))
+        for (size_t i = 0; i < NODE_WORDS && affinity->numa_node < 0; i++)
+            if (nodes[i])
+                affinity->numa_node =
+                    (int)(i * sizeof *nodes * CHAR_BIT + cucorei_lowest_bit(nodes[i]));
+    return cucorei_end_survey(&survey, affinity, sizeof *affinity);
+}
+
+static cucore_system_path cucorei_path_at(cucorei_nvmlGpuTopologyLevel_t level) {
+    switch (level) {
+    case CUCOREI_NVML_TOPOLOGY_INTERNAL: return CUCORE_PATH_SAME_BOARD;
+    case CUCOREI_NVML_TOPOLOGY_SINGLE: return CUCORE_PATH_ONE_SWITCH;
+    case CUCOREI_NVML_TOPOLOGY_MULTIPLE: return CUCORE_PATH_SWITCHES;
+    case CUCOREI_NVML_TOPOLOGY_HOSTBRIDGE: return CUCORE_PATH_HOST_BRIDGE;
+    case CUCOREI_NVML_TOPOLOGY_NODE: return CUCORE_PATH_NUMA_NODE;
+    case CUCOREI_NVML_TOPOLOGY_SYSTEM: return CUCORE_PATH_SYSTEM;
+    default: return CUCORE_PATH_UNKNOWN;
+    }
+}
+
+CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
+                                                       cucore_system_topology *topology) {
+    cucorei_survey survey, peer;
+    unsigned level = 0, state = 0;
+    CUCOREI_ENTER_WITH(topology);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    CUCOREI_TRY(cucorei_begin_survey(other, &peer));
+    if (survey.whole == peer.whole) {
+        topology->path = CUCORE_PATH_SAME_GPU;
+        return CUCORE_OK;
+    }
+    if (CUCOREI_REPORTS(&survey, DeviceGetTopologyCommonAncestor,
+                        (survey.whole, peer.whole, &level)))
+        topology->path = cucorei_path_at(level);
+    if (CUCOREI_REPORTS(&survey, DeviceGetP2PStatus,
+                        (survey.whole, peer.whole, CUCOREI_NVML_P2P_CAPS_INDEX_NVLINK, &state)))
+        topology->nvlink = state == CUCOREI_NVML_P2P_STATUS_OK;
+    return cucorei_end_survey(&survey, topology, sizeof *topology);
+}
+
+static void cucorei_describe_nvlink(cucorei_survey *survey, unsigned index,
+                                    cucore_system_nvlink *link) {
+    cucorei_nvmlDevice_t gpu = survey->whole;
+    cucorei_nvmlPciInfo_t pci;
+    unsigned n = 0;
+    memset(link, 0, sizeof *link);
+    memset(&pci, 0, sizeof pci);
+    link->index = (int)index;
+    link->version = CUCOREI_FIGURE(survey, n, DeviceGetNvLinkVersion, (gpu, index, &n));
+    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemoteDeviceType, (gpu, index, &n)))
+        link->to_switch = n == CUCOREI_NVML_NVLINK_DEVICE_TYPE_SWITCH;
+    /* A switch that a virtual machine cannot see has an address of all ones. */
+    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemotePciInfo, (gpu, index, &pci)) &&
+        pci.device < 32)
+        snprintf(link->remote_pci_id, sizeof link->remote_pci_id, "%04X:%02X:%02X.0", pci.domain,
+                 pci.bus, pci.device);
+}
+
+CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
+                                                       size_t capacity, size_t *count) {
+    cucorei_survey survey;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(links);
+    CUCOREI_TRY(cucorei_begin_survey(device, &survey));
+    for (unsigned index = 0; index < CUCOREI_MOST_NVLINKS; index++) {
+        cucorei_nvmlEnableState_t up = 0;
+        if (!CUCOREI_REPORTS(&survey, DeviceGetNvLinkState, (survey.whole, index, &up)) || !up)
+            continue;
+        if (*count < capacity) cucorei_describe_nvlink(&survey, index, &links[*count]);
+        ++*count;
+    }
+    return cucorei_end_survey(&survey, count, sizeof *count);
+}
+
+#endif /* CUDA_CORE_NO_SYSTEM */
+
+#if defined(CUCOREI_PARTIAL)
+#pragma GCC diagnostic pop
+#endif
 #if defined(CUCOREI_FOR_SIZE)
 #pragma GCC pop_options
 #endif

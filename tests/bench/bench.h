@@ -33,11 +33,13 @@ void report_cost(const char *work, pairing result, double most); /* as our time 
 void report_amount(const char *what, double amount, const char *unit, double most);
 
 void bench_launch(void);
+void bench_graphs(void);
 void bench_streams(void);
 void bench_allocation(void);
 void bench_copies(void);
 void bench_memory(void);
 void bench_pending_releases(void);
+void bench_runtime(void);
 void bench_gl(void);
 void bench_vulkan(void);
 void bench_compile(void); /* needs no GPU */

@@ -145,7 +145,7 @@ CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
  */
 CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
                                                        cucore_system_affinity *affinity) {
-    enum { WORDS = sizeof affinity->cpus / sizeof(unsigned long), NODE_WORDS = 16 };
+    enum { WORDS = sizeof affinity->cpus / (sizeof(unsigned long)), NODE_WORDS = 16 };
     unsigned long cpus[WORDS] = {0}, nodes[NODE_WORDS] = {0};
     cucorei_survey survey;
     CUCOREI_ENTER_WITH(affinity);

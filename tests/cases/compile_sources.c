@@ -1,7 +1,4 @@
 /* Source from files and bytes, as editors save it, and in the other languages. */
-#define _POSIX_C_SOURCE 200809L
-#include <unistd.h>
-
 #include "compile_support.h"
 
 #define PATH "mes noyaux/d\xC3\xA9j\xC3\xA0 vu.cu"
@@ -66,7 +63,7 @@ TEST(compile_names_what_is_wrong_with_a_file) {
     CHECK_FAILS(from_file("absent.cu", 0, &code), CUCORE_ERROR_NOT_FOUND, "\"absent.cu\" cannot");
     CHECK_INVALID(from_file("mes noyaux", 0, &code), "not a regular file");
     CHECK_INVALID(from_file(NULL, 0, &code), "path is NULL");
-    CHECK_EQ(truncate(PATH, (off_t)CUCORE_MAX_CODE_SIZE + 1), 0);
+    CHECK(harness_os_resize_file(PATH, (size_t)CUCORE_MAX_CODE_SIZE + 1));
     CHECK_INVALID(from_file(PATH, 0, &code), "the limit is 2147483648");
     scratch_leave();
 }

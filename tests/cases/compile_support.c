@@ -1,9 +1,7 @@
 #include "compile_support.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 const char small_ptx[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
                          ".visible .entry put(.param .u64 p) {\n"
@@ -89,23 +87,26 @@ char *get_bytes(const char *path, size_t *size) {
     return bytes;
 }
 
+typedef struct census {
+    const char *folder, *ending;
+    folder_facts found;
+} census;
+
+static void count_file(void *user, const char *name, size_t size) {
+    census *self = user;
+    size_t length = strlen(name), tail = strlen(self->ending);
+    if (name[0] == '.' || strcmp(name, "ledger.cucore") == 0 || length < tail ||
+        strcmp(name + length - tail, self->ending) != 0)
+        return;
+    snprintf(self->found.path, sizeof self->found.path, "%s/%s", self->folder, name);
+    self->found.count++;
+    self->found.bytes += size;
+}
+
 folder_facts files_in(const char *folder, const char *ending) {
-    folder_facts found = {0};
-    DIR *listing = opendir(folder);
-    if (!listing) return found;
-    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;) {
-        const char *name = entry->d_name;
-        struct stat facts = {0};
-        if (name[0] == '.' || strcmp(name, "ledger.cucore") == 0 || strlen(name) < strlen(ending) ||
-            strcmp(name + strlen(name) - strlen(ending), ending) != 0)
-            continue;
-        snprintf(found.path, sizeof found.path, "%s/%s", folder, name);
-        CHECK_EQ(stat(found.path, &facts), 0);
-        found.count++;
-        found.bytes += (size_t)facts.st_size;
-    }
-    closedir(listing);
-    return found;
+    census taken = {folder, ending, {0}};
+    harness_os_list_folder(folder, count_file, &taken);
+    return taken.found;
 }
 
 cucore_code *lend(cucore_code *code) {

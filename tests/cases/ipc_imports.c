@@ -150,7 +150,7 @@ static void check_imported_pool_is_limited(rig *r, const exporter *other, export
     cucore_buffer *buffer;
     cucore_mr *mr;
     int fd;
-    CHECK(closes_on_exec(other->fds[which]));
+    CHECK(!harness_os_is_inherited(other->fds[which]));
     CHECK_INVALID(
         cucore_mr_from_ipc(r->context, &other->descriptors[which], CUCORE_IPC_SIZE, -1, &mr),
         "fd is -1");

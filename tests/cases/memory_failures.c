@@ -50,7 +50,7 @@ static void use_pool(flavour which) {
 }
 
 static void use_shared_pool(void) {
-    use_pool(SHARED_DEVICE_POOL);
+    use_pool(system_has(SHARED_DEVICE_POOL) ? SHARED_DEVICE_POOL : DEVICE_POOL);
 }
 
 static void use_pinned_pool(void) {

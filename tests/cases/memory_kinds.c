@@ -50,7 +50,7 @@ TEST_ISOLATED(the_oldest_driver_is_named_as_the_cause_for_the_rest, "SIM_DRIVER_
     rig r = rig_open();
     cucore_mr *mr;
     for (flavour which = 0; which < FLAVOUR_COUNT; which++)
-        if (!driver_has(which))
+        if (system_has(which) && !driver_has(which))
             CHECK_UNSUPPORTED(create_mr(r.context, which, &mr),
                               which == MANAGED_POOL ? "13.0" : "12.2");
     CHECK_UNSUPPORTED(

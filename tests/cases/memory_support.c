@@ -12,9 +12,12 @@ cucore_memory_kind kind_of(flavour which) {
     }
 }
 
+bool system_has(flavour which) {
+    return !HARNESS_ON_WINDOWS || (which != SHARED_DEVICE_POOL && which != SHARED_PINNED_POOL);
+}
+
 bool driver_has(flavour which) {
-    if (HARNESS_ON_WINDOWS && (which == SHARED_DEVICE_POOL || which == SHARED_PINNED_POOL))
-        return false;
+    if (!system_has(which)) return false;
     if (which == MANAGED_POOL) return driver_version() >= 13000;
     return kind_of(which) != CUCORE_MEMORY_PINNED || which == PLAIN_PINNED ||
            driver_version() >= 12020;

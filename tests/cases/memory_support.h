@@ -25,6 +25,7 @@ typedef enum flavour {
 } flavour;
 
 cucore_memory_kind kind_of(flavour which);
+bool system_has(flavour which); /* the operating system, with a driver that is new enough */
 bool driver_has(flavour which);
 cucore_status create_mr(cucore_context *context, flavour which, cucore_mr **mr);
 

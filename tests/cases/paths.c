@@ -19,8 +19,8 @@ TEST(code_is_read_from_a_path_in_any_script) {
     cucore_code *code;
     scratch_enter();
     for (size_t i = 0; i < LENGTH(names); i++) {
-        CHECK_NOT_FOUND(
-            cucore_code_from_file(CUCORE_CODE_PTX, path_of(path, i, ".ptx"), NULL, &code), path);
+        CHECK_FAILS(cucore_code_from_file(CUCORE_CODE_PTX, path_of(path, i, ".ptx"), NULL, &code),
+                    CUCORE_ERROR_NOT_FOUND, path);
         put_text(path, small_ptx);
         CHECK_OK(cucore_code_from_file(CUCORE_CODE_PTX, path, NULL, &code));
         CHECK(code_has(lend(code), small_ptx));
@@ -32,8 +32,8 @@ TEST(bytes_that_are_not_utf_8_name_no_other_file) {
     cucore_code *code;
     scratch_enter();
     put_text("\xEF\xBF\xBD.ptx", small_ptx); /* the replacement character */
-    CHECK_NOT_FOUND(cucore_code_from_file(CUCORE_CODE_PTX, "\xE9.ptx", NULL, &code),
-                    "cannot be read");
+    CHECK_FAILS(cucore_code_from_file(CUCORE_CODE_PTX, "\xE9.ptx", NULL, &code),
+                CUCORE_ERROR_NOT_FOUND, "cannot be read");
     scratch_leave();
 }
 
@@ -76,7 +76,7 @@ TEST(the_disk_cache_stores_and_evicts_under_a_path_in_any_script) {
         free(get_bytes(path_of(ledger, i, "/ledger.cucore"), &size));
         CHECK(size > 0 && is_cached(folder, first, LIMIT));
         CHECK(!is_cached(folder, second, LIMIT));
-        CHECK_EQ(is_cached(folder, first, 0) + is_cached(folder, second, 0), 1);
+        CHECK_EQ(files_in(folder, "").count, 1);
     }
     scratch_leave();
 }

@@ -1,10 +1,6 @@
 /* System information: on either NVML against the CUDA driver, then on the simulated one in detail.
  */
-#define _POSIX_C_SOURCE 200809L
-#include <dlfcn.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "../sim_nvml/controls.h"
 #include "support.h"
@@ -14,9 +10,9 @@ enum { NOT_SUPPORTED = 3, NO_PERMISSION = 4, GPU_IS_LOST = 15, NO_MEMORY = 20, U
 /* The controls at their defaults. A case that sets them calls this again at its end. */
 static sim_nvml_controls *fresh_nvml(void) {
     NEEDS_SIM();
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    void *library = harness_os_open_library(HARNESS_NVML_FILE);
     CHECK(library);
-    sim_nvml_controls *nvml = dlsym(library, SIM_NVML_SYMBOL);
+    sim_nvml_controls *nvml = harness_os_symbol(library, SIM_NVML_SYMBOL);
     CHECK(nvml);
     *nvml = (sim_nvml_controls){.starts = nvml->starts};
     return nvml;
@@ -30,7 +26,7 @@ static void fail_nvml(const char *function, unsigned result) {
 
 static void needs_nvml(void) {
     NEEDS_DEVICE();
-    if (!sim() && !dlopen("libnvidia-ml.so.1", RTLD_NOW)) SKIP("needs NVML");
+    if (!sim() && !harness_os_open_library(HARNESS_NVML_FILE)) SKIP("needs NVML");
 }
 
 static cucore_system_readings readings_of(int device) {
@@ -237,7 +233,7 @@ TEST(system_lists_processes_while_more_arrive) {
     nvml->arrivals = 2;
     CHECK_OK(cucore_system_list_processes(0, processes, 2, &count));
     CHECK_EQ(count, 161);
-    CHECK(processes[0].pid == getpid() && processes[0].memory == 2 << 20);
+    CHECK(processes[0].pid == harness_os_process_id() && processes[0].memory == 2 << 20);
     CHECK(processes[1].pid == 1 && processes[1].memory == -1 && processes[2].pid == -7);
     for (size_t nth = 1; nth <= 2; nth++) {
         harness_fail_allocation(nth);
@@ -323,7 +319,7 @@ TEST_ISOLATED(system_says_that_there_is_no_nvml, "CUDA_CORE_NVML=/nonexistent") 
     cucore_system_versions versions;
     CHECK_FAILS(cucore_system_get_versions(&versions), CUCORE_ERROR_NO_DRIVER,
                 "no NVML: /nonexistent cannot be loaded");
-    harness_os_set_environment("CUDA_CORE_NVML=libm.so.6");
+    harness_os_set_environment("CUDA_CORE_NVML=" HARNESS_OTHER_LIBRARY);
     CHECK_FAILS(cucore_system_get_versions(&versions), CUCORE_ERROR_NO_DRIVER, "has no nvmlError");
 }
 
@@ -350,21 +346,25 @@ TEST_ISOLATED(system_starts_nvml_once_and_stops_it, "") {
     CHECK_EQ(harness_log_matches("NVML could not be shut down"), 1);
 }
 
-static void ask_in_child(cucore_status expected, const char *part) {
+static struct {
+    cucore_status status;
+    const char *part;
+} expected;
+
+static void ask_and_shut_down(void) {
     cucore_system_versions versions;
-    int status = -1;
-    pid_t child = fork();
-    CHECK(child >= 0);
-    if (child == 0) {
-        CHECK_FAILS(cucore_system_get_versions(&versions), expected, part);
-        cucore_shutdown();
-        _exit(0);
-    }
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
+    CHECK_FAILS(cucore_system_get_versions(&versions), expected.status, expected.part);
+    cucore_shutdown();
+}
+
+static void ask_in_child(cucore_status status, const char *part) {
+    expected.status = status;
+    expected.part = part;
+    CHECK_EQ(harness_os_run_forked(ask_and_shut_down), 0);
 }
 
 TEST_ISOLATED(system_keeps_a_child_from_its_parents_nvml, "") {
+    NEEDS_FORK();
     fresh_nvml();
     ask_versions(NULL);
     ask_in_child(CUCORE_ERROR_NO_DRIVER, "NVML cannot be used in a child");

@@ -3,6 +3,7 @@
 #include "os.h"
 
 #if !defined(_WIN32)
+#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -103,6 +104,21 @@ FILE *harness_os_open_file(const char *path, const char *mode) {
 
 bool harness_os_make_folder(const char *path) {
     return mkdir(path, 0777) == 0;
+}
+
+bool harness_os_resize_file(const char *path, size_t size) {
+    return truncate(path, (off_t)size) == 0;
+}
+
+void harness_os_list_folder(const char *folder, harness_visit visit, void *user) {
+    DIR *listing = opendir(folder);
+    struct stat facts;
+    if (!listing) return;
+    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;) {
+        if (fstatat(dirfd(listing), entry->d_name, &facts, 0) != 0) give_up(entry->d_name);
+        visit(user, entry->d_name, (size_t)facts.st_size);
+    }
+    closedir(listing);
 }
 
 static char origin[4096], new_folder[256];

@@ -9,10 +9,14 @@
 
 #if defined(_WIN32)
 #define HARNESS_DRIVER_FILE "nvcuda.dll"
+#define HARNESS_NVML_FILE "nvml.dll"
+#define HARNESS_OTHER_LIBRARY "kernel32.dll"
 #define HARNESS_PRINTF(text, first) __attribute__((format(gnu_printf, text, first)))
 enum { HARNESS_ON_WINDOWS = 1 };
 #else
 #define HARNESS_DRIVER_FILE "libcuda.so.1"
+#define HARNESS_NVML_FILE "libnvidia-ml.so.1"
+#define HARNESS_OTHER_LIBRARY "libm.so.6"
 #define HARNESS_PRINTF(text, first) __attribute__((format(printf, text, first)))
 enum { HARNESS_ON_WINDOWS = 0 };
 #endif
@@ -33,6 +37,9 @@ void harness_os_free_pages(void *pages, size_t size);
 
 FILE *harness_os_open_file(const char *path, const char *mode);
 bool harness_os_make_folder(const char *path);
+bool harness_os_resize_file(const char *path, size_t size);
+typedef void (*harness_visit)(void *user, const char *name, size_t size);
+void harness_os_list_folder(const char *folder, harness_visit visit, void *user); /* if it exists */
 /* Works in a new temporary folder, whose name starts with prefix. Leaving removes it. */
 bool harness_os_enter_new_folder(const char *prefix);
 bool harness_os_leave_folder(void);

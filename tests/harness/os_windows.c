@@ -115,6 +115,26 @@ bool harness_os_make_folder(const char *path) {
     return CreateDirectoryW(WIDE(path), NULL);
 }
 
+bool harness_os_resize_file(const char *path, size_t size) {
+    HANDLE file = CreateFileW(WIDE(path), GENERIC_WRITE, 0, NULL, OPEN_EXISTING, 0, NULL);
+    LARGE_INTEGER end = {.QuadPart = (LONGLONG)size};
+    bool resized = SetFilePointerEx(file, end, NULL, FILE_BEGIN) && SetEndOfFile(file);
+    return CloseHandle(file) && resized;
+}
+
+void harness_os_list_folder(const char *folder, harness_visit visit, void *user) {
+    WIN32_FIND_DATAW found;
+    char text[PATH_SIZE];
+    snprintf(text, sizeof text, "%s/*", folder);
+    HANDLE listing = FindFirstFileW(WIDE(text), &found);
+    if (listing == INVALID_HANDLE_VALUE) return;
+    do {
+        WideCharToMultiByte(CP_UTF8, 0, found.cFileName, -1, text, sizeof text, NULL, NULL);
+        visit(user, text, (size_t)found.nFileSizeHigh << 32 | found.nFileSizeLow);
+    } while (FindNextFileW(listing, &found));
+    FindClose(listing);
+}
+
 static wchar_t origin[PATH_SIZE], new_folder[PATH_SIZE];
 
 bool harness_os_enter_new_folder(const char *prefix) {

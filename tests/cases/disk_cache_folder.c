@@ -1,6 +1,7 @@
 /* Damage, races, lack of room and of memory. PTX to PTX makes entries with no compiler. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 #include <utime.h>
 

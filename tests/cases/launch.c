@@ -62,11 +62,12 @@ TEST(args_keep_the_size_and_value_of_every_type) {
 TEST(the_constructors_build_the_same_list_without_the_macro) {
     rig r = rig_open();
     cucore_buffer *out = rig_buffer(&r, sizeof(struct every_type_result));
-    const cucore_arg wide[] = {cucore_arg_llong(-4), cucore_arg_ullong(-4ULL), cucore_arg_long(-4),
-                               cucore_arg_ulong(-4UL), cucore_arg_size((size_t)-4)};
+    const cucore_arg wide[] = {cucore_arg_llong(-4), cucore_arg_ullong(-4ULL),
+                               cucore_arg_size((size_t)-4), cucore_arg_long(-4),
+                               cucore_arg_ulong(-4UL)};
     const cucore_arg outputs[] = {cucore_arg_buffer(out), cucore_arg_span(cucore_span_of(out)),
                                   cucore_arg_pointer(cucore_buffer_handle(out))};
-    for (size_t i = 0; i < LENGTH(wide); i++) {
+    for (size_t i = 0; i < LENGTH(wide) - (sizeof(long) < 8 ? 2 : 0); i++) {
         cucore_arg list[] = {
             cucore_arg_char('c'),        cucore_arg_short(-2),
             cucore_arg_int(-3),          wide[i],

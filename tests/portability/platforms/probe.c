@@ -26,12 +26,8 @@ static cucore_status compile(bool cached) {
 int wmain(int count, wchar_t **words) {
     int devices;
     if (count < 2) return 2;
-    for (int i = 2; i < count; i++) {
-        wchar_t *equals = wcschr(words[i], L'=');
-        if (!equals) return 2;
-        *equals = L'\0';
-        SetEnvironmentVariableW(words[i], equals + 1);
-    }
+    for (int i = 2; i < count; i++)
+        if (_wputenv(words[i]) != 0) return 2;
     cucore_status status = wcscmp(words[1], L"driver") == 0
                                ? cucore_device_count(&devices)
                                : compile(wcscmp(words[1], L"cache") == 0);

@@ -149,6 +149,28 @@ check_cache() {
     caches 'a changed header is noticed' miss
 }
 
+# MSVC is not to be had, but clang knows its intrinsics and has native thread-locals, as MinGW's
+# gcc has not. The headers of MinGW define a __forceinline of their own.
+build_as_for_msvc() {
+    {
+        printf '#include <%s.h>\n' intrin stdint stdio
+        printf '#undef __forceinline\n#define CUDA_CORE_IMPLEMENTATION\n'
+        sed 's/defined(_MSC_VER) && !defined(__clang__)/1/; s/^#if defined(__GNUC__)$/#if 0/' cuda_core.h
+    } >"$scratch/msvc.c"
+    grep -q '^#if 1$' "$scratch/msvc.c" &&
+        CC='clang --target=x86_64-w64-mingw32 -fms-extensions' &&
+        c11 -O1 -c "$scratch/msvc.c" -o "$scratch/msvc.o" || return
+    objects=$folder/objects/tests
+    $mingw "$scratch/msvc.o" "$objects"/harness/*.o "$objects"/cases/*.o -static -pthread \
+        -o "$folder/msvc.exe"
+}
+
+check_msvc_code() {
+    has_tools 'windows: the code for MSVC' clang || return
+    check 'windows: the code for MSVC builds with clang' build_as_for_msvc
+    suite 'code for MSVC' wine "$folder/msvc.exe" thread race safety_random tensor_layouts
+}
+
 # Wine takes file names to be in the locale's encoding. Its ANSI code page is then 1252.
 run_windows() {
     has_tools windows $mingw wine wineserver && builds windows $mingw || return
@@ -162,6 +184,7 @@ run_windows() {
     check 'windows: the mocks build' build_mocks
     check_searches
     check_cache
+    check_msvc_code
 }
 
 [ $# -gt 0 ] || set -- musl arm windows

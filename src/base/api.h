@@ -8,6 +8,14 @@
 #define CUCORE_VERSION_MINOR 1
 #define CUCORE_VERSION_PATCH 0
 
+/* Version 1.2.3 is 10203, which #if can compare, and "1.2.3". */
+#define CUCORE_VERSION \
+    (CUCORE_VERSION_MAJOR * 10000 + CUCORE_VERSION_MINOR * 100 + CUCORE_VERSION_PATCH)
+#define CUCORE_VERSION_STRING \
+    CUCOREI_DOTTED_VALUES(CUCORE_VERSION_MAJOR, CUCORE_VERSION_MINOR, CUCORE_VERSION_PATCH)
+#define CUCOREI_DOTTED_VALUES(major, minor, patch) CUCOREI_DOTTED(major, minor, patch)
+#define CUCOREI_DOTTED(major, minor, patch) #major "." #minor "." #patch
+
 #if defined(CUDA_CORE_API)
 #elif defined(CUDA_CORE_STATIC) && defined(__GNUC__)
 #define CUDA_CORE_API static __attribute__((unused))
@@ -19,6 +27,11 @@
 #define CUDA_CORE_API extern
 #endif
 
+/* Graphics is built on views. */
+#if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
+#define CUDA_CORE_NO_GRAPHICS
+#endif
+
 /* Says that only the address is taken, or GCC warns of a target that is not initialised yet. */
 #if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
 #define CUCOREI_ADDRESS_ONLY __attribute__((access(none, 1)))
@@ -28,6 +41,7 @@
 
 /* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
 struct CUctx_st;
+struct CUgreenCtx_st;
 struct CUstream_st;
 struct CUevent_st;
 struct CUlib_st;
@@ -54,3 +68,4 @@ typedef struct cucore_graph cucore_graph;
 typedef struct cucore_array cucore_array;
 typedef struct cucore_texture cucore_texture;
 typedef struct cucore_surface cucore_surface;
+typedef struct cucore_tensor_map cucore_tensor_map;

@@ -97,8 +97,10 @@ extern long cucorei_recvmsg(int, cucorei_socket_message *, int) __asm__("recvmsg
 /* When a process started, or 0. *gone is set for one that has ended but not been waited for. */
 static uint64_t cucorei_start_time(uint64_t pid, bool *gone) {
     enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_FIELD = 22 };
-    char path[48], text[1024];
-    snprintf(path, sizeof path, "/proc/%llu/stat", (unsigned long long)pid);
+    char path[64], text[1024];
+    unsigned long long id =
+        pid; /* by way of its first thread, since qemu makes up /proc/PID/stat */
+    snprintf(path, sizeof path, "/proc/%llu/task/%llu/stat", id, id);
     const char *at = strrchr(cucorei_read_small_file(path, text, sizeof text), ')');
     bool zombie = at && at[1] && (at[2] == 'Z' || at[2] == 'X');
     for (int field = STATE_FIELD; at && (at = strchr(at + 1, ' ')) != NULL; field++) {

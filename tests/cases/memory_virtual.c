@@ -37,11 +37,11 @@ TEST(an_empty_buffer_gets_its_address_when_it_grows) {
 }
 
 TEST(growing_to_odd_sizes_and_releasing_leaves_nothing_behind) {
+    /* Each buffer reserves as much, and an emulator keeps a record of every page. */
+    if (sim()) sim()->set_device_memory(0, 512 * MIB);
     rig r = rig_open();
     cucore_mr *mr;
     size_t before, after;
-    /* Each buffer reserves as much, and an emulator keeps a record of every page. */
-    if (sim()) sim()->set_device_memory(0, 512 * MIB);
     CHECK_OK(cucore_mr_create_virtual(r.context, NULL, &mr));
     CHECK_OK(cucore_context_get_memory(r.context, &before, NULL));
     for (size_t i = 1; i <= 100; i++) {

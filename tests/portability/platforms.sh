@@ -17,17 +17,19 @@ has_tools() {
     done
 }
 
-# builds PLATFORM COMPILER: only the library is optimised, which is what tells targets apart.
+# make_with COMPILER OPTIMISATION TARGET
+make_with() {
+    make -s -j"$(nproc)" BUILD="$folder" CC="$1" CFLAGS="$2 -Werror" "$3"
+}
+
+# builds PLATFORM COMPILER: the library as it ships, and the tests as quickly as may be.
 builds() {
     folder=$build/$1
-    set -- "$1" make -s -j"$(nproc)" BUILD="$folder" CC="$2"
-    name="$1: the suite builds"
-    shift
-    if output=$("$@" CFLAGS='-O2 -Werror' "$folder/objects/tests/implementation.o" 2>&1 &&
-        "$@" CFLAGS='-O0 -Werror' suite 2>&1); then
-        pass "$name"
+    if output=$(make_with "$2" -O2 "$folder/objects/tests/implementation.o" 2>&1 &&
+        make_with "$2" -O0 suite 2>&1); then
+        pass "$1: the suite builds"
     else
-        fail "$name" "$output"
+        fail "$1: the suite builds" "$output"
         return 1
     fi
 }

@@ -154,12 +154,13 @@ check_cache() {
 # MSVC is not to be had, but clang knows its intrinsics and has native thread-locals, as MinGW's
 # gcc has not. The headers of MinGW define a __forceinline of their own.
 build_as_for_msvc() {
+    sed 's/defined(_MSC_VER) && !defined(__clang__)/1/; s/^#if defined(__GNUC__)$/#if 0/' \
+        cuda_core.h >"$scratch/msvc.h"
     {
         printf '#include <%s.h>\n' intrin stdint stdio
-        printf '#undef __forceinline\n#define CUDA_CORE_IMPLEMENTATION\n'
-        sed 's/defined(_MSC_VER) && !defined(__clang__)/1/; s/^#if defined(__GNUC__)$/#if 0/' cuda_core.h
+        printf '#undef __forceinline\n#define CUDA_CORE_IMPLEMENTATION\n#include "msvc.h"\n'
     } >"$scratch/msvc.c"
-    grep -q '^#if 1$' "$scratch/msvc.c" &&
+    grep -q '^#if 1$' "$scratch/msvc.h" &&
         CC='clang --target=x86_64-w64-mingw32 -fms-extensions' &&
         c11 -O1 -c "$scratch/msvc.c" -o "$scratch/msvc.o" || return
     objects=$folder/objects/tests

@@ -85,4 +85,5 @@ include packaging/packaging.mk
 include tests/fuzz/fuzz.mk
 include tests/graphics/graphics.mk
 include tests/interop/interop.mk
+include tests/portability/portability.mk
 -include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)

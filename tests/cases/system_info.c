@@ -1,5 +1,5 @@
-/* System information: on either NVML against the CUDA driver, then on the simulated one in detail.
- */
+/* System information: on either NVML against the CUDA driver, then on the simulated
+ * one in detail. */
 #include <stdlib.h>
 
 #include "../sim_nvml/controls.h"

@@ -2717,6 +2717,12 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 #pragma GCC diagnostic ignored "-Wunused-variable"
 #endif
 
+/* MSVC: constant conditions, C99's initializers, padding, and standard functions "unsafe". */
+#if defined(_MSC_VER)
+#pragma warning(push)
+#pragma warning(disable : 4127 4204 4221 4324 4996)
+#endif
+
 /* ---- What differs between compilers: attributes and atomics ---- */
 
 #include <errno.h>
@@ -2749,20 +2755,28 @@ typedef uint64_t cucorei_atomic;
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
 
+/* x64 orders plain loads and stores well enough, if the compiler keeps them in place. Arm64EC
+ * defines _M_X64 too. */
+#if defined(_M_ARM64) || defined(_M_ARM64EC)
 static inline uint64_t cucorei_load(const cucorei_atomic *word) {
-#if defined(_M_ARM64)
     return __ldar64((volatile unsigned __int64 *)word);
+}
+static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
+    __stlr64((volatile unsigned __int64 *)word, value);
+}
 #else
+static inline uint64_t cucorei_load(const cucorei_atomic *word) {
     uint64_t value = *(const volatile uint64_t *)word;
     _ReadWriteBarrier();
     return value;
-#endif
-}
-static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
-    return (uint64_t)_InterlockedExchange64((volatile __int64 *)word, (__int64)value);
 }
 static inline void cucorei_store(cucorei_atomic *word, uint64_t value) {
-    cucorei_swap(word, value);
+    _ReadWriteBarrier();
+    *(volatile uint64_t *)word = value;
+}
+#endif
+static inline uint64_t cucorei_swap(cucorei_atomic *word, uint64_t value) {
+    return (uint64_t)_InterlockedExchange64((volatile __int64 *)word, (__int64)value);
 }
 static inline uint64_t cucorei_fetch_add(cucorei_atomic *word, uint64_t value) {
     return (uint64_t)_InterlockedExchangeAdd64((volatile __int64 *)word, (__int64)value);
@@ -2930,6 +2944,10 @@ static FILE *cucorei_file_open(const char *path) {
     return fopen(path, "rbe");
 }
 
+static const char *cucorei_variable(const char *name) {
+    return getenv(name);
+}
+
 static void cucorei_yield(void) {
     sched_yield();
 }
@@ -3012,7 +3030,15 @@ __declspec(dllimport) int MultiByteToWideChar(unsigned, unsigned long, const cha
                                               int);
 __declspec(dllimport) int WideCharToMultiByte(unsigned, unsigned long, const wchar_t *, int, char *,
                                               int, const char *, int *);
+__declspec(dllimport) unsigned long GetFullPathNameW(const wchar_t *, unsigned long, wchar_t *,
+                                                     wchar_t **);
+__declspec(dllimport) unsigned long GetEnvironmentVariableW(const wchar_t *, wchar_t *,
+                                                            unsigned long);
+__declspec(dllimport) void *LocalAlloc(unsigned, unsigned long long);
+__declspec(dllimport) void *LocalFree(void *);
 __declspec(dllimport) unsigned long GetLastError(void);
+__declspec(dllimport) void SetLastError(unsigned long);
+__declspec(dllimport) int SetThreadErrorMode(unsigned long, unsigned long *);
 __declspec(dllimport) unsigned long long GetTickCount64(void);
 __declspec(dllimport) int SwitchToThread(void);
 __declspec(dllimport) void Sleep(unsigned long);
@@ -3027,16 +3053,39 @@ __declspec(dllimport) int CloseHandle(void *);
 
 enum { CUCOREI_UTF8 = 65001, CUCOREI_WIDE_PATH = 4096 };
 
-static bool cucorei_widen_path(const char *path, wchar_t *wide) {
-    if (!MultiByteToWideChar(CUCOREI_UTF8, 0, path, -1, wide, CUCOREI_WIDE_PATH)) return false;
-    for (; *wide; wide++)
-        if (*wide == L'/') *wide = L'\\';
-    return true;
+/* Bytes that are not UTF-8 are refused: replacing them would name another file. */
+static bool cucorei_widen(const char *text, wchar_t *wide, int capacity) {
+    const unsigned long strictly = 8, too_long = 122;
+    if (MultiByteToWideChar(CUCOREI_UTF8, strictly, text, -1, wide, capacity)) return true;
+    errno = GetLastError() == too_long ? ENAMETOOLONG : EILSEQ;
+    return false;
 }
 
+/* Gives a full path, with backslashes and with no "." or "..". */
+static bool cucorei_widen_path(const char *path, wchar_t *wide) {
+    wchar_t given[CUCOREI_WIDE_PATH];
+    if (!cucorei_widen(path, given, CUCOREI_WIDE_PATH)) return false;
+    unsigned long length = GetFullPathNameW(given, CUCOREI_WIDE_PATH, wide, NULL);
+    if (length && length < CUCOREI_WIDE_PATH) return true;
+    errno = length ? ENAMETOOLONG : ENOENT;
+    return false;
+}
+
+/* A bare name is looked for beside the program, in the system's folder and in those given to
+ * AddDllDirectory, but not in the working folder, where anyone may have left a file. */
 static void *cucorei_library_open(const char *path) {
+    const unsigned long in_safe_folders = 0x1000, with_its_neighbours = 8, no_dialog = 1;
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? LoadLibraryExW(wide, NULL, 0) : NULL;
+    unsigned long mode = 0;
+    bool bare = !strpbrk(path, "/\\");
+    if (!(bare ? cucorei_widen(path, wide, CUCOREI_WIDE_PATH) : cucorei_widen_path(path, wide)))
+        return NULL;
+    SetThreadErrorMode(no_dialog, &mode);
+    void *library = LoadLibraryExW(wide, NULL, bare ? in_safe_folders : with_its_neighbours);
+    unsigned long failure = GetLastError();
+    SetThreadErrorMode(mode, NULL);
+    SetLastError(failure);
+    return library;
 }
 
 static void cucorei_library_close(void *library) {
@@ -3044,7 +3093,11 @@ static void cucorei_library_close(void *library) {
 }
 
 static const char *cucorei_library_failure(void) {
-    return GetLastError() == 126 ? "no such module" : "the module could not be loaded";
+    switch (GetLastError()) {
+    case 126: return "it, or a DLL that it needs, was not found";
+    case 193: return "it is not a DLL for this processor";
+    default: return "it could not be loaded";
+    }
 }
 
 static void *cucorei_library_symbol(void *library, const char *name) {
@@ -3063,7 +3116,43 @@ static void cucorei_library_path(const void *symbol, char *path, size_t capacity
 
 static FILE *cucorei_file_open(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? _wfopen(wide, L"rb") : NULL;
+    return cucorei_widen_path(path, wide) ? _wfopen(wide, L"rbN") : NULL;
+}
+
+/* A value of a variable in UTF-8, which follows this. Each distinct one is kept for good, as the C
+ * library keeps its own copies. */
+typedef struct cucorei_kept_value {
+    struct cucorei_kept_value *next;
+} cucorei_kept_value;
+
+static const char *cucorei_keep_value(const wchar_t *wide) {
+    static cucorei_atomic latest;
+    int size = WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+    cucorei_kept_value *value = (cucorei_kept_value *)LocalAlloc(0, sizeof *value + (size_t)size);
+    if (!value) return NULL;
+    char *text = (char *)(value + 1);
+    WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, text, size, NULL, NULL);
+    do {
+        value->next = (cucorei_kept_value *)cucorei_load_pointer(&latest);
+        for (const cucorei_kept_value *kept = value->next; kept; kept = kept->next) {
+            if (strcmp((const char *)(kept + 1), text) != 0) continue;
+            LocalFree(value);
+            return (const char *)(kept + 1);
+        }
+    } while (!cucorei_replace(&latest, (uintptr_t)value->next, (uintptr_t)value));
+    return text;
+}
+
+/* getenv would answer in the ANSI code page, which cannot spell most paths. */
+static const char *cucorei_variable(const char *name) {
+    wchar_t wide_name[64];
+    if (!cucorei_widen(name, wide_name, (int)CUCOREI_COUNT(wide_name))) return NULL;
+    unsigned long capacity = GetEnvironmentVariableW(wide_name, NULL, 0);
+    wchar_t *wide = capacity > 1 ? (wchar_t *)LocalAlloc(0, capacity * sizeof *wide) : NULL;
+    unsigned long length = wide ? GetEnvironmentVariableW(wide_name, wide, capacity) : 0;
+    const char *value = length && length < capacity ? cucorei_keep_value(wide) : NULL;
+    LocalFree(wide);
+    return value;
 }
 
 static void cucorei_yield(void) {
@@ -3317,8 +3406,10 @@ extern long cucorei_recvmsg(int, cucorei_socket_message *, int) __asm__("recvmsg
 /* When a process started, or 0. *gone is set for one that has ended but not been waited for. */
 static uint64_t cucorei_start_time(uint64_t pid, bool *gone) {
     enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_FIELD = 22 };
-    char path[48], text[1024];
-    snprintf(path, sizeof path, "/proc/%llu/stat", (unsigned long long)pid);
+    char path[64], text[1024];
+    unsigned long long id =
+        pid; /* by way of its first thread, since qemu makes up /proc/PID/stat */
+    snprintf(path, sizeof path, "/proc/%llu/task/%llu/stat", id, id);
     const char *at = strrchr(cucorei_read_small_file(path, text, sizeof text), ')');
     bool zombie = at && at[1] && (at[2] == 'Z' || at[2] == 'X');
     for (int field = STATE_FIELD; at && (at = strchr(at + 1, ' ')) != NULL; field++) {
@@ -3656,7 +3747,7 @@ static CUCOREI_APART char *cucorei_duplicate(const void *bytes, size_t size) {
 
 /* The variable's value, or NULL if it is unset or empty. */
 static const char *cucorei_environment(const char *name) {
-    const char *value = getenv(name);
+    const char *value = cucorei_variable(name);
     return value && *value ? value : NULL;
 }
 
@@ -3665,9 +3756,11 @@ static const char *cucorei_environment(const char *name) {
 
 #include <sys/stat.h>
 
+enum { CUCOREI_PATH_SIZE = 4096 };
+
 typedef struct cucorei_file_facts {
     uint64_t size, changed; /* in bytes, in nanoseconds */
-    uint64_t identity;      /* the same under every name; 0 if the system does not tell */
+    uint64_t identity;      /* the same under the endless names that ".." gives it */
     bool regular;
 } cucorei_file_facts;
 
@@ -3682,6 +3775,7 @@ typedef void (*cucorei_visit_file)(void *argument, const char *name);
 extern "C" {
 #endif
 __declspec(dllimport) int MoveFileExW(const wchar_t *, const wchar_t *, unsigned long);
+__declspec(dllimport) unsigned long GetShortPathNameW(const wchar_t *, wchar_t *, unsigned long);
 #ifdef __cplusplus
 }
 #endif
@@ -3696,14 +3790,14 @@ static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
     if (!cucorei_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
     facts->size = (uint64_t)found.st_size;
     facts->changed = (uint64_t)found.st_mtime * 1000000000;
-    facts->identity = 0;
+    facts->identity = cucorei_checksum(wide, wcslen(wide) * sizeof *wide);
     facts->regular = (found.st_mode & _S_IFMT) == _S_IFREG;
     return true;
 }
 
 static FILE *cucorei_file_open_to_write(const char *path, bool append) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? _wfopen(wide, append ? L"ab" : L"wb") : NULL;
+    return cucorei_widen_path(path, wide) ? _wfopen(wide, append ? L"abN" : L"wbN") : NULL;
 }
 
 static void cucorei_make_folder(const char *path) {
@@ -3741,6 +3835,28 @@ static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, vo
             visit(argument, name);
     while (_wfindnext64(search, &found) == 0);
     _findclose(search);
+}
+
+/* False unless the ANSI code page has every character. */
+static bool cucorei_spell_in_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZE]) {
+    const unsigned ansi_page = 0;
+    wchar_t back[CUCOREI_WIDE_PATH];
+    return WideCharToMultiByte(ansi_page, 0, wide, -1, ansi, CUCOREI_PATH_SIZE, NULL, NULL) &&
+           MultiByteToWideChar(ansi_page, 0, ansi, -1, back, CUCOREI_WIDE_PATH) &&
+           wcscmp(wide, back) == 0;
+}
+
+/* The name under which another library's fopen can write the file, or NULL. Where the code page
+ * cannot spell it, that is the short name, which only a file that exists has. */
+static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PATH_SIZE]) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    if (!cucorei_widen(path, wide, CUCOREI_WIDE_PATH)) return NULL;
+    if (cucorei_spell_in_ansi(wide, name)) return name;
+    FILE *file = cucorei_file_open_to_write(path, true);
+    if (!file) return NULL;
+    fclose(file);
+    unsigned long length = GetShortPathNameW(wide, wide, CUCOREI_WIDE_PATH);
+    return length && length < CUCOREI_WIDE_PATH && cucorei_spell_in_ansi(wide, name) ? name : NULL;
 }
 
 #else
@@ -3790,9 +3906,12 @@ static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, vo
         visit(argument, entry->d_name);
     closedir(listing);
 }
-#endif
 
-enum { CUCOREI_PATH_SIZE = 4096 };
+static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PATH_SIZE]) {
+    (void)name;
+    return path;
+}
+#endif
 
 /* False if it does not fit. An empty folder is the working one. */
 static bool cucorei_join_path(char path[CUCOREI_PATH_SIZE], const char *folder,
@@ -5976,9 +6095,17 @@ static inline cucore_status cucorei_leave(const cucorei_scope *scope, cucore_sta
 #if defined(_WIN32)
 #define CUCOREI_LIST_SEPARATOR ";"
 #define CUCOREI_LOADER_PATH "PATH"
+#define CUCOREI_USUAL_TOOLKIT NULL /* any user may create \usr\local\cuda */
+#define CUCOREI_PLACES_SEARCHED                                                               \
+    "beside the program, on PATH, under CUDA_HOME, CUDA_PATH or CONDA_PREFIX, or in a wheel " \
+    "under VIRTUAL_ENV, PYTHONPATH, APPDATA or a Python on PATH"
 #else
 #define CUCOREI_LIST_SEPARATOR ":"
 #define CUCOREI_LOADER_PATH "LD_LIBRARY_PATH"
+#define CUCOREI_USUAL_TOOLKIT "/usr/local/cuda"
+#define CUCOREI_PLACES_SEARCHED                                                                    \
+    "on the library search path, under CUDA_HOME, CUDA_PATH, CONDA_PREFIX or /usr/local/cuda, or " \
+    "in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or a Python on PATH"
 #endif
 
 typedef struct cucorei_tool_kind {
@@ -6057,8 +6184,15 @@ static bool cucorei_tool_in_folder(cucorei_search *search) {
 /* A toolkit, a conda prefix, or the folder of one wheel. */
 static bool cucorei_tool_in_prefix(cucorei_search *search) {
 #if defined(_WIN32)
-    static const char *const folders[] = {"/bin",         "/bin/x64",  "/bin/x86_64",
-                                          "/Library/bin", "/nvvm/bin", "/nvvm/bin/x64"};
+    static const char *const folders[] = {"/bin",
+                                          "/bin/x64",
+                                          "/bin/x86_64",
+                                          "/nvvm/bin",
+                                          "/nvvm/bin/x64",
+                                          "/Library/bin",
+                                          "/Library/bin/x64",
+                                          "/Library/nvvm/bin",
+                                          "/Library/nvvm/bin/x64"};
 #else
     static const char *const folders[] = {"/lib64", "/lib", "/nvvm/lib64"};
 #endif
@@ -6070,18 +6204,6 @@ static bool cucorei_tool_in_prefix(cucorei_search *search) {
 static bool cucorei_tool_in_packages(cucorei_search *search) {
     return cucorei_look_in(search, "/nvidia/cu13", cucorei_tool_in_prefix) ||
            cucorei_look_in(search, search->kind->wheel, cucorei_tool_in_prefix);
-}
-
-/* The wheels of a Python installation or environment. */
-static bool cucorei_tool_in_python(cucorei_search *search) {
-    for (int minor = 24; minor >= 8; minor--)
-        for (int debian = 0; debian < 2; debian++) {
-            char packages[48];
-            snprintf(packages, sizeof packages, "/lib/python3.%d/%s-packages", minor,
-                     debian ? "dist" : "site");
-            if (cucorei_look_in(search, packages, cucorei_tool_in_packages)) return true;
-        }
-    return cucorei_look_in(search, "/Lib/site-packages", cucorei_tool_in_packages);
 }
 
 /* Looks below each folder that a variable lists. */
@@ -6096,19 +6218,66 @@ static bool cucorei_look_under(cucorei_search *search, const char *variable, con
     return false;
 }
 
+enum { CUCOREI_OLDEST_PYTHON = 8, CUCOREI_NEWEST_PYTHON = 24 }; /* minor versions */
+
+#if defined(_WIN32)
+/* The loader itself does not use PATH: see cucorei_library_open. */
+static bool cucorei_tool_on_loader_path(cucorei_search *search) {
+    return cucorei_open_tool(search, search->file) ||
+           cucorei_look_under(search, "PATH", "", cucorei_tool_in_folder);
+}
+
+/* The wheels of a Python installation or environment. */
+static bool cucorei_tool_in_python(cucorei_search *search) {
+    return cucorei_look_in(search, "/Lib/site-packages", cucorei_tool_in_packages);
+}
+
+/* The user's own wheels, then those of a python.exe on PATH, which may be in Scripts or not. */
+static bool cucorei_tool_in_other_pythons(cucorei_search *search) {
+    for (int minor = CUCOREI_NEWEST_PYTHON; minor >= CUCOREI_OLDEST_PYTHON; minor--) {
+        char packages[48];
+        snprintf(packages, sizeof packages, "/Python/Python3%d/site-packages", minor);
+        if (cucorei_look_under(search, "APPDATA", packages, cucorei_tool_in_packages)) return true;
+    }
+    return cucorei_look_under(search, "PATH", "", cucorei_tool_in_python) ||
+           cucorei_look_under(search, "PATH", "/..", cucorei_tool_in_python);
+}
+
+#else
+static bool cucorei_tool_on_loader_path(cucorei_search *search) {
+    return cucorei_open_tool(search, search->file);
+}
+
+static bool cucorei_tool_in_python(cucorei_search *search) {
+    for (int minor = CUCOREI_NEWEST_PYTHON; minor >= CUCOREI_OLDEST_PYTHON; minor--)
+        for (int debian = 0; debian < 2; debian++) {
+            char packages[48];
+            snprintf(packages, sizeof packages, "/lib/python3.%d/%s-packages", minor,
+                     debian ? "dist" : "site");
+            if (cucorei_look_in(search, packages, cucorei_tool_in_packages)) return true;
+        }
+    return false;
+}
+
+static bool cucorei_tool_in_other_pythons(cucorei_search *search) {
+    return cucorei_look_under(search, "HOME", "/.local", cucorei_tool_in_python) ||
+           cucorei_look_under(search, "PATH", "/..", cucorei_tool_in_python);
+}
+#endif
+
 static bool cucorei_search_everywhere(cucorei_search *search) {
-    if (cucorei_open_tool(search, search->file) ||
+    const char *usual = CUCOREI_USUAL_TOOLKIT;
+    if (cucorei_tool_on_loader_path(search) ||
         cucorei_look_under(search, "CUDA_HOME", "", cucorei_tool_in_prefix) ||
         cucorei_look_under(search, "CUDA_PATH", "", cucorei_tool_in_prefix) ||
         cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_tool_in_prefix) ||
         cucorei_look_under(search, "VIRTUAL_ENV", "", cucorei_tool_in_python) ||
         cucorei_look_under(search, "CONDA_PREFIX", "", cucorei_tool_in_python) ||
         cucorei_look_under(search, "PYTHONPATH", "", cucorei_tool_in_packages) ||
-        cucorei_look_under(search, "HOME", "/.local", cucorei_tool_in_python) ||
-        cucorei_look_under(search, "PATH", "/..", cucorei_tool_in_python))
+        cucorei_tool_in_other_pythons(search))
         return true;
     search->path[0] = '\0';
-    return cucorei_look_in(search, "/usr/local/cuda", cucorei_tool_in_prefix);
+    return usual && cucorei_look_in(search, usual, cucorei_tool_in_prefix);
 }
 
 static bool cucorei_tool_as_named(cucorei_search *search) {
@@ -6149,13 +6318,11 @@ static CUCOREI_COLD cucore_status cucorei_no_tool(const cucorei_search *search, 
                             kind->name, named, search->rejected,
                             named == cucorei_config.nvrtc_path ? "nvrtc_path" : kind->variable,
                             kind->name);
-    return CUCOREI_FAIL(
-        CUCORE_ERROR_NO_COMPILER,
-        "no %s: neither %s nor %s is on the library search path, under CUDA_HOME, CUDA_PATH, "
-        "CONDA_PREFIX or /usr/local/cuda, or in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or "
-        "a Python on PATH%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
-        kind->name, kind->files[0], kind->files[1], search->rejected, kind->package,
-        kind->variable);
+    return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
+                        "no %s: neither %s nor %s is " CUCOREI_PLACES_SEARCHED
+                        "%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
+                        kind->name, kind->files[0], kind->files[1], search->rejected, kind->package,
+                        kind->variable);
 }
 
 /* Quietly, a tool that is missing sets no error. */
@@ -6321,7 +6488,7 @@ static bool cucorei_find_toolkit_file(cucorei_tool_name name, const char *const 
                                       const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
     const char *tool = cucorei_tools[name].path;
     const char *prefixes[] = {cucorei_environment("CUDA_HOME"), cucorei_environment("CUDA_PATH"),
-                              "/usr/local/cuda"};
+                              CUCOREI_USUAL_TOOLKIT};
     for (; *beside; beside++)
         if (cucorei_join_path(path, tool, cucorei_folder_length(tool), *beside) &&
             cucorei_file_exists(path))
@@ -19404,8 +19571,11 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
 }
 
 static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path, bool verbose) {
-    cucorei_CUresult result = cucorei_cu.GraphDebugDotPrint(
-        graph->definition.handle, path, verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0);
+    char spelled[CUCOREI_PATH_SIZE];
+    const char *name = cucorei_name_to_write(path, spelled);
+    unsigned flags = verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0;
+    cucorei_CUresult result = CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
+    if (name) result = cucorei_cu.GraphDebugDotPrint(graph->definition.handle, name, flags);
     if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
         return CUCOREI_INVALID("\"%s\" cannot be written", path);
     return cucorei_checked(result, "cuGraphDebugDotPrint");
@@ -21558,6 +21728,8 @@ static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
                    ? CUCORE_OK
                    : CUCOREI_INVALID("give the handle's win32 or its name, and not both");
     }
+    if (!CUCOREI_HAS_DESCRIPTORS)
+        return CUCOREI_UNSUPPORTED("file descriptors are for Linux; set the handle's kind");
     if ((lent->fd = cucorei_copy_descriptor(given->fd)) >= 0) return CUCORE_OK;
     return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
 }
@@ -22469,6 +22641,9 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
 
 #if defined(CUCOREI_PARTIAL)
 #pragma GCC diagnostic pop
+#endif
+#if defined(_MSC_VER)
+#pragma warning(pop)
 #endif
 #if defined(CUCOREI_FOR_SIZE)
 #pragma GCC pop_options

@@ -16,8 +16,8 @@ void needs_nvvm(void);
 /* From 12.9 on. The cases do not hold earlier tools to what those of 12.0 cannot do. */
 bool tools_are_recent(void);
 
-/* A new working folder, with a space and an accent in its name. Leaving removes it, and releases
- * all the code that has been lent. */
+/* A new working folder, with spaces, accents and kanji in its name. Leaving removes it, and
+ * releases all the code that has been lent. */
 void scratch_enter(void);
 void scratch_leave(void);
 void put_bytes(const char *path, const void *bytes, size_t size); /* makes its folders */

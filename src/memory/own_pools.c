@@ -60,6 +60,7 @@ static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
 static void cucorei_close_pool_mr(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     if (pool->shared) cucorei_unregister_pool(pool);
+    if (pool->foreign) cucorei_note_free(pool, pool->state); /* others' frees are not seen */
     cucorei_drop(pool->own_stream);
     cucorei_drop(pool);
 }
@@ -73,7 +74,10 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_new_pool(context->state, kind);
     if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
-    cucorei_hold(pool->object.parent = mr->object.parent);
+    /* The pool can outlast its release, and a borrowed context may be destroyed right after that.
+     */
+    if (context->object.ownership.kind != CUCORE_BORROWED)
+        cucorei_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;
     mr->close = cucorei_close_pool_mr;
     mr->allocates_in_order = mr->stream_ordered = ordered;

@@ -45,6 +45,7 @@ static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cu
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
         CUCOREI_TRY(cucorei_reclaim(pool->state));
         CUCOREI_TRY(cucorei_drain_stream(stream));
+        cucorei_catch_up(CUCOREI_MAY_BLOCK); /* a released pool may have waited for it */
         if (!pool->foreign) CUCOREI_TRY(cucorei_trim_pool(pool));
         result = cucorei_ask_driver_for(pool, stream, block);
     }

@@ -7,7 +7,9 @@
 static cucore_status cucorei_reclaim(const cucorei_state *state) {
     cucorei_pool *pool = cucorei_pool_of(state);
     cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
-    return pool ? cucorei_trim_pool(pool) : CUCORE_OK;
+    if (pool) CUCOREI_TRY(cucorei_trim_pool(pool));
+    cucorei_catch_up(CUCOREI_MAY_BLOCK); /* a released pool may have waited for those streams */
+    return CUCORE_OK;
 }
 
 /* pool is the one that was asked, if any. */

@@ -1,4 +1,6 @@
 /* Pools of one's own and of other people. */
+#include <stdlib.h>
+
 #include "memory_support.h"
 
 static cucore_mr_stats stats_of(cucore_mr *mr) {
@@ -208,4 +210,111 @@ TEST(the_current_pool_is_the_one_that_the_driver_allocates_from) {
     CHECK_EQ(stats_of(mr).reserved, 0);
     CHECK(stats_of(mr).peak_reserved >= 4 * MIB);
     rig_close(&r);
+}
+
+/* ---- A released pool outlives its frees ---- */
+
+/* Releases a pool whose one buffer was freed on the stream. */
+static void use_and_release(cucore_context *context, flavour which, cucore_stream *stream) {
+    cucore_mr *mr = new_mr(context, which);
+    cucore_release(buffer_from(mr, MIB, stream));
+    cucore_release(mr);
+}
+
+TEST(a_pool_waits_for_a_free_on_another_contexts_stream) {
+    NEEDS_SIM();
+    rig r = rig_open(), other = rig_open_with(&(cucore_context_options){.separate = true});
+    use_and_release(r.context, SHARED_DEVICE_POOL, other.stream);
+    CHECK_OK(cucore_context_sync(r.context));
+    CHECK_EQ(sim()->live(SIM_POOLS), 1);
+    CHECK_OK(cucore_stream_sync(other.stream));
+    CHECK_EQ(sim()->live(SIM_POOLS), 0);
+    rig_close(&other);
+    rig_close(&r);
+}
+
+TEST(shutdown_waits_for_a_pools_free_in_another_context) {
+    NEEDS_SIM();
+    cucore_context *separate;
+    rig r = rig_open();
+    CHECK_OK(cucore_context_create(&(cucore_context_options){.separate = true}, &separate));
+    use_and_release(separate, SHARED_DEVICE_POOL, r.stream);
+    cucore_release(separate);
+    cucore_release(r.code);
+    cucore_release(r.stream);
+    cucore_release(r.context);
+    CHECK_EQ(cucore_shutdown(), 0);
+    CHECK_EQ(sim()->live(SIM_POOLS), 0);
+}
+
+/* The real driver never trims a shared pool, so its size tells nothing. */
+TEST(a_pool_whose_frees_were_waited_for_goes_at_once_even_if_it_cannot_be_trimmed) {
+    NEEDS_SIM();
+    rig r = rig_open();
+    cucore_mr *mr = new_mr(r.context, SHARED_DEVICE_POOL);
+    cucore_release(buffer_from(mr, MIB, r.stream));
+    CHECK_OK(cucore_context_sync(r.context));
+    size_t trims = calls_to("cuMemPoolTrimTo");
+    cucore_release(mr);
+    CHECK_EQ(calls_to("cuMemPoolTrimTo"), trims);
+    CHECK_EQ(sim()->live(SIM_POOLS), 0);
+    rig_close(&r);
+}
+
+TEST(a_borrowed_context_may_be_destroyed_while_a_released_pool_waits) {
+    NEEDS_SIM();
+    drv_context handle;
+    cucore_context *context;
+    cucore_stream *stream;
+    CHECK(raw_has_device());
+    CHECK_RAW(raw()->cuCtxCreate_v2(&handle, 0, 0));
+    CHECK_OK(cucore_context_from_handle(handle, cucore_borrowed(), &context));
+    CHECK_OK(
+        cucore_stream_from_handle(context, CUCORE_STREAM_PER_THREAD, cucore_borrowed(), &stream));
+    use_and_release(context, DEVICE_POOL, stream);
+    cucore_release(stream);
+    cucore_release(context);
+    CHECK_EQ(sim()->live(SIM_POOLS), 1);
+    CHECK_EQ(sim()->live(SIM_EVENTS), 0);
+    CHECK_RAW(raw()->cuCtxSynchronize());
+    CHECK_RAW(raw()->cuCtxDestroy_v2(handle));
+    cucore_collect();
+    CHECK_EQ(sim()->live(SIM_POOLS), 0);
+    CHECK_EQ(harness_log_count(), 0);
+}
+
+TEST(the_retry_after_out_of_memory_destroys_a_released_pool_first) {
+    NEEDS_SIM();
+    rig r = rig_open();
+    rig_buffer(&r, SMALL); /* so that the built-in pool knows the stream */
+    cucore_stream *fresh = rig_stream(&r);
+    cucore_mr *plain = rig_mr(&r, PLAIN_DEVICE);
+    for (int pooled = 0; pooled < 2; pooled++) {
+        cucore_stream *stream = pooled ? fresh : r.stream;
+        use_and_release(r.context, DEVICE_POOL, stream);
+        CHECK_EQ(sim()->live(SIM_POOLS), 2);
+        sim()->fail_call(pooled ? "cuMemAllocFromPoolAsync" : "cuMemAlloc_v2", 1,
+                         DRV_ERROR_OUT_OF_MEMORY);
+        rig_keep(&r, buffer_from(pooled ? NULL : plain, MIB, stream));
+        CHECK_EQ(sim()->live(SIM_POOLS), 1);
+    }
+    rig_close(&r);
+}
+
+TEST_ISOLATED(a_pool_lets_go_of_its_contexts_owner_after_a_kernel_fault, "") {
+    NEEDS_SIM();
+    counting_owner owner = {0};
+    cucore_context *context;
+    rig r = rig_open();
+    cucore_kernel *fault = rig_kernel(&r, "fault");
+    CHECK_OK(
+        cucore_context_from_handle(cucore_context_handle(r.context), counted_by(&owner), &context));
+    CHECK_OK(cucore_launch(r.stream, fault, cucore_cover(1), CUCORE_NO_ARGS));
+    use_and_release(context, DEVICE_POOL, r.stream);
+    cucore_release(context);
+    CHECK_EQ(owner.releases, 0);
+    CHECK_FAILS(cucore_stream_sync(r.stream), CUCORE_ERROR_DEVICE_LOST, "has faulted");
+    cucore_collect();
+    CHECK_EQ(owner.releases, 1);
+    exit(0); /* the rig cannot be closed now */
 }

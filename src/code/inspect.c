@@ -64,6 +64,7 @@ CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
                                                         cucore_context *context, int attribute,
                                                         int value) {
     cucorei_binding *binding = NULL;
+    cucorei_scope scope;
     char problem[128];
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
@@ -71,9 +72,14 @@ CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
         return cucorei_allow_shared(kernel, binding, context->state, (size_t)value);
     snprintf(problem, sizeof problem,
              "kernel attribute %d is unknown or read-only, or cannot be %d", attribute, value);
-    CUCOREI_RETURN_IN(context->state->handle,
-                      CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
-                                    INVALID_VALUE, INVALID_ARGUMENT, problem));
+    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    cucore_status status = CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
+                                         INVALID_VALUE, INVALID_ARGUMENT, problem);
+    unsigned axis = (unsigned)attribute - CUCOREI_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
+    /* Launches read the cluster size with no lock, so a newer binding hides the old one. */
+    if (status == CUCORE_OK && axis < 3)
+        status = cucorei_add_binding(kernel, context->state, &binding);
+    return cucorei_leave(&scope, status);
 }
 
 typedef struct cucorei_question {

@@ -87,6 +87,21 @@ TEST(a_kernel_with_cluster_dims_gets_its_own_clusters_and_takes_no_others) {
     rig_close(&r);
 }
 
+TEST(a_cluster_size_that_is_set_as_an_attribute_shapes_later_launches) {
+    NEEDS_SIM();
+    rig r = rig_open();
+    cucore_kernel *kernel = rig_kernel(&r, "empty");
+    unsigned blocks;
+    for (int axis = 0; axis < 3; axis++)
+        CHECK_OK(cucore_kernel_set_attribute(
+            kernel, r.context, DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis, axis ? 1 : 4));
+    CHECK_OK(
+        cucore_launch(r.stream, kernel, CONFIG(.threads = 129, .block = {32}), CUCORE_NO_ARGS));
+    CHECK_OK(cucore_occupancy_cluster_size(kernel, r.context, cucore_cover(1), &blocks));
+    CHECK_EQ(blocks, 4);
+    rig_close(&r);
+}
+
 TEST(a_cluster_past_the_portable_size_needs_the_kernels_consent) {
     NEEDS_CLUSTERS();
     rig r = rig_open();

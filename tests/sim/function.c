@@ -17,6 +17,10 @@ static bool can_set(const struct function *function, int attribute, int value) {
     case DRV_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: return value >= 0 && value <= ceiling;
     case DRV_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: return value >= -1 && value <= 100;
     case DRV_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: return true;
+    case DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH:
+    case DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + 1:
+    case DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + 2:
+        return value > 0 && !function->attributes[attribute];
     default: return false;
     }
 }

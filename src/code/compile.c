@@ -89,9 +89,6 @@ static cucore_status cucorei_check_source(cucore_language language, cucorei_byte
     CUCOREI_TRY(cucorei_clean_text(source, "source"));
     while (source->size && !source->data[source->size - 1]) source->size--;
     size_t length = strlen((const char *)source->data);
-    const char *text = (const char *)source->data, *cr = strchr(text, '\r');
-    if (cr && cr[1] && !strchr(text, '\n')) /* a comment would swallow the rest */
-        return CUCOREI_INVALID("the source's lines end in CR alone; save it with LF or CR LF");
     return length < source->size
                ? CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu",
                                  length)

@@ -105,6 +105,10 @@ static cucore_status cucorei_clean_text(cucorei_bytes *text, const char *what) {
     if (unmarked_wide || cucorei_starts_with(*text, "\xFF\xFE") ||
         cucorei_starts_with(*text, "\xFE\xFF"))
         return CUCOREI_INVALID("the %s is UTF-16; save it as UTF-8", what);
+    const char *cr = text->size ? (const char *)memchr(text->data, '\r', text->size - 1) : NULL;
+    if (cr && cr[1] && !memchr(text->data, '\n', text->size)) /* a comment would swallow the rest */
+        return CUCOREI_INVALID("the %s has lines that end in CR alone; save it with LF or CR LF",
+                               what);
     if (cucorei_starts_with(*text, "\xEF\xBB\xBF"))
         *text = cucorei_bytes_at(text->data + 3, text->size - 3);
     return CUCORE_OK;

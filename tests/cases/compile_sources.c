@@ -63,6 +63,11 @@ TEST(compile_names_what_is_wrong_with_a_file) {
         }
     put_text(PATH, "// a remark\r__global__ void k() {}\r");
     CHECK_INVALID(from_file(PATH, 0, &code), "CR alone");
+    put_text(PATH, "// a remark\r.version 8.0\r");
+    CHECK_INVALID(cucore_code_from_file(CUCORE_CODE_PTX, PATH, NULL, &code), "CR alone");
+    const cucore_header headers[] = {{"n.h", "// a remark\r#define N 4\r"}, {NULL, NULL}};
+    cucore_compile_options options = {.arch = "sm_90", .headers = headers};
+    CHECK_INVALID(cucore_code_compile(NULL, "#include <n.h>", &options, &code), "CR alone");
     CHECK_FAILS(from_file("absent.cu", 0, &code), CUCORE_ERROR_NOT_FOUND, "\"absent.cu\" cannot");
     CHECK_INVALID(from_file("mes noyaux", 0, &code), "not a regular file");
     CHECK_INVALID(from_file(NULL, 0, &code), "path is NULL");

@@ -9376,9 +9376,10 @@ static cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
 /* ---- A pool of the driver's, and how much it keeps ---- */
 
 typedef struct cucorei_pool {
-    cucorei_object object;       /* the parent is its context, unless it is the built-in one */
+    cucorei_object object; /* the parent is its context, unless built-in or in a borrowed one */
     cucorei_CUmemoryPool handle; /* NULL on a device without pools */
-    cucorei_state *state;
+    cucorei_state *state;        /* may be gone once the resource is */
+    unsigned long long context_id;
     int32_t kind;
     int device; /* where device memory is: the state's, unless the pool was imported */
     bool caching;
@@ -9394,7 +9395,7 @@ typedef struct cucorei_pool {
     cucorei_atomic granted;          /* to all caches */
     cucorei_atomic taken;            /* from the driver's pool: in use, or cached */
     cucorei_atomic taken_when_tuned; /* when the release threshold was last set */
-    uint64_t awaited_sync;           /* of its context, once it is on its way out */
+    cucorei_atomic awaited_sync;     /* the first of its context that covers its frees */
     cucorei_lock lock;               /* for the list */
     cucorei_cache *caches;
 } cucorei_pool;
@@ -9412,25 +9413,50 @@ static void cucorei_close_pool(cucorei_pool *pool) {
     pool->handle = NULL;
 }
 
+/* No wait for the pool's own context covers a free on a stream of another. */
+#define CUCOREI_FREED_ELSEWHERE UINT64_MAX
+
+/* Call it once the free is queued, with the state of its stream. */
+static void cucorei_note_free(cucorei_pool *pool, const cucorei_state *where) {
+    cucorei_raise_to(&pool->awaited_sync, where == pool->state
+                                              ? cucorei_load(&where->syncs_begun) + 1
+                                              : CUCOREI_FREED_ELSEWHERE);
+}
+
 /* Destroying a shared pool whose frees are pending corrupts the driver's heap, so no pool goes
- * until it is empty or its context has been waited for. */
-static bool cucorei_has_pending_frees(cucorei_pool *pool) {
+ * until its context has been waited for, it is empty, or the GPU will run nothing again. */
+static bool cucorei_has_pending_frees(const cucorei_pool *pool) {
     cucorei_cuuint64_t reserved = 1; /* unless the driver says otherwise */
-    if (!pool->awaited_sync) pool->awaited_sync = cucorei_load(&pool->state->syncs_begun) + 1;
+    cucorei_acquire(&cucorei_states.lock);
+    const cucorei_state *state = cucorei_states.first;
+    while (state && state->id != pool->context_id) state = state->next;
+    uint64_t ended = state ? cucorei_load(&state->sync_ended) : 0;
+    cucorei_unlock(&cucorei_states.lock);
+    if (ended >= cucorei_load(&pool->awaited_sync)) return false;
     int mode = cucorei_relax();
-    if (cucorei_cu.MemPoolTrimTo(pool->handle, 0) == CUCOREI_CUDA_SUCCESS)
+    cucorei_CUresult result = cucorei_cu.MemPoolTrimTo(pool->handle, 0);
+    if (result == CUCOREI_CUDA_SUCCESS)
         cucorei_cu.MemPoolGetAttribute(pool->handle, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
                                        &reserved);
     cucorei_restore_mode(mode);
-    return reserved && cucorei_load(&pool->state->sync_ended) < pool->awaited_sync;
+    return result ? cucorei_worth_retrying(cucorei_status_of(result)) : reserved != 0;
+}
+
+/* Only for shutdown, when no other thread changes the list. There is no later chance. */
+static void cucorei_wait_for_frees(const cucorei_pool *pool) {
+    bool all = cucorei_load(&pool->awaited_sync) == CUCOREI_FREED_ELSEWHERE;
+    for (cucorei_state *state = cucorei_states.first; state; state = state->next)
+        if ((all || state->id == pool->context_id) &&
+            cucorei_worth_retrying(cucorei_wait_for_context(state)))
+            (void)cucorei_wait_for_context(state);
 }
 
 static cucorei_verdict cucorei_destroy_pool(cucorei_object *object) {
     cucorei_pool *pool = (cucorei_pool *)object;
-    if (object->parent && pool->handle && pool->owns_handle && cucorei_has_pending_frees(pool)) {
+    if (pool->handle && pool->owns_handle && cucorei_has_pending_frees(pool)) {
         if (!cucorei_me.shutting_down) return cucorei_later(object, (uintptr_t)object | 1, 0);
-        if (cucorei_worth_retrying(cucorei_wait_for_context(pool->state)))
-            (void)cucorei_wait_for_context(pool->state); /* there is no later chance */
+        cucorei_wait_for_frees(pool);
+        if (cucorei_has_pending_frees(pool)) return CUCOREI_DONE; /* a leak, not a crash */
     }
     cucorei_close_pool(pool);
     return CUCOREI_DONE;
@@ -9465,6 +9491,7 @@ static cucorei_pool *cucorei_new_pool(cucorei_state *state, int32_t kind) {
     cucorei_pool *pool = CUCOREI_NEW(cucorei_pool, cucorei_pool_class, NULL, NULL);
     if (!pool) return NULL;
     pool->state = state;
+    pool->context_id = state->id;
     pool->kind = kind;
     pool->device = state->device;
     return pool;
@@ -9523,6 +9550,7 @@ static cucore_status cucorei_need_pool(cucorei_state *state) {
 static void cucorei_free_to_pool(cucorei_pool *pool, cucorei_block block,
                                  const cucore_stream *stream) {
     (void)CUCOREI_CU(MemFreeAsync, (cucorei_address(block.pointer), cucorei_stream_handle(stream)));
+    if (pool != cucorei_pool_of(pool->state)) cucorei_note_free(pool, stream->state);
     cucorei_note_taken(pool, 0 - (uint64_t)block.size);
 }
 
@@ -9677,7 +9705,9 @@ static cucore_status cucorei_trim_pool(cucorei_pool *pool) {
 static cucore_status cucorei_reclaim(const cucorei_state *state) {
     cucorei_pool *pool = cucorei_pool_of(state);
     cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
-    return pool ? cucorei_trim_pool(pool) : CUCORE_OK;
+    if (pool) CUCOREI_TRY(cucorei_trim_pool(pool));
+    cucorei_catch_up(CUCOREI_MAY_BLOCK); /* a released pool may have waited for those streams */
+    return CUCORE_OK;
 }
 
 /* pool is the one that was asked, if any. */
@@ -9787,6 +9817,7 @@ static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cu
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
         CUCOREI_TRY(cucorei_reclaim(pool->state));
         CUCOREI_TRY(cucorei_drain_stream(stream));
+        cucorei_catch_up(CUCOREI_MAY_BLOCK); /* a released pool may have waited for it */
         if (!pool->foreign) CUCOREI_TRY(cucorei_trim_pool(pool));
         result = cucorei_ask_driver_for(pool, stream, block);
     }
@@ -9999,6 +10030,7 @@ static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
 static void cucorei_close_pool_mr(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     if (pool->shared) cucorei_unregister_pool(pool);
+    if (pool->foreign) cucorei_note_free(pool, pool->state); /* others' frees are not seen */
     cucorei_drop(pool->own_stream);
     cucorei_drop(pool);
 }
@@ -10012,7 +10044,10 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_new_pool(context->state, kind);
     if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
-    cucorei_hold(pool->object.parent = mr->object.parent);
+    /* The pool can outlast its release, and a borrowed context may be destroyed right after that.
+     */
+    if (context->object.ownership.kind != CUCORE_BORROWED)
+        cucorei_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;
     mr->close = cucorei_close_pool_mr;
     mr->allocates_in_order = mr->stream_ordered = ordered;
@@ -12831,6 +12866,10 @@ static cucore_status cucorei_clean_text(cucorei_bytes *text, const char *what) {
     if (unmarked_wide || cucorei_starts_with(*text, "\xFF\xFE") ||
         cucorei_starts_with(*text, "\xFE\xFF"))
         return CUCOREI_INVALID("the %s is UTF-16; save it as UTF-8", what);
+    const char *cr = text->size ? (const char *)memchr(text->data, '\r', text->size - 1) : NULL;
+    if (cr && cr[1] && !memchr(text->data, '\n', text->size)) /* a comment would swallow the rest */
+        return CUCOREI_INVALID("the %s has lines that end in CR alone; save it with LF or CR LF",
+                               what);
     if (cucorei_starts_with(*text, "\xEF\xBB\xBF"))
         *text = cucorei_bytes_at(text->data + 3, text->size - 3);
     return CUCORE_OK;
@@ -14731,9 +14770,6 @@ static cucore_status cucorei_check_source(cucore_language language, cucorei_byte
     CUCOREI_TRY(cucorei_clean_text(source, "source"));
     while (source->size && !source->data[source->size - 1]) source->size--;
     size_t length = strlen((const char *)source->data);
-    const char *text = (const char *)source->data, *cr = strchr(text, '\r');
-    if (cr && cr[1] && !strchr(text, '\n')) /* a comment would swallow the rest */
-        return CUCOREI_INVALID("the source's lines end in CR alone; save it with LF or CR LF");
     return length < source->size
                ? CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu",
                                  length)
@@ -15676,6 +15712,7 @@ CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
                                                         cucore_context *context, int attribute,
                                                         int value) {
     cucorei_binding *binding = NULL;
+    cucorei_scope scope;
     char problem[128];
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
@@ -15683,9 +15720,14 @@ CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
         return cucorei_allow_shared(kernel, binding, context->state, (size_t)value);
     snprintf(problem, sizeof problem,
              "kernel attribute %d is unknown or read-only, or cannot be %d", attribute, value);
-    CUCOREI_RETURN_IN(context->state->handle,
-                      CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
-                                    INVALID_VALUE, INVALID_ARGUMENT, problem));
+    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    cucore_status status = CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
+                                         INVALID_VALUE, INVALID_ARGUMENT, problem);
+    unsigned axis = (unsigned)attribute - CUCOREI_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
+    /* Launches read the cluster size with no lock, so a newer binding hides the old one. */
+    if (status == CUCORE_OK && axis < 3)
+        status = cucorei_add_binding(kernel, context->state, &binding);
+    return cucorei_leave(&scope, status);
 }
 
 typedef struct cucorei_question {

@@ -103,6 +103,9 @@ typedef struct cucore_graph cucore_graph;
 typedef struct cucore_array cucore_array;
 typedef struct cucore_texture cucore_texture;
 typedef struct cucore_surface cucore_surface;
+typedef struct cucore_graphics cucore_graphics; /* a registered buffer or image */
+typedef struct cucore_external_memory cucore_external_memory;
+typedef struct cucore_semaphore cucore_semaphore;
 typedef struct cucore_tensor_map cucore_tensor_map;
 
 /* ---- Errors ---- */
@@ -559,6 +562,10 @@ CUDA_CORE_API bool cucore_buffer_is_read_only(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_stream *cucore_buffer_stream(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_mr *cucore_buffer_mr(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_context *cucore_buffer_context(cucore_buffer *buffer);
+
+/* Lends the context of any object, for a resource as a wrapper of its own. NULL for what has none:
+ * code, a kernel that works in every context, and a host or custom resource. */
+CUDA_CORE_API cucore_context *cucore_context_of(void *object);
 
 /* Makes stream the home, and has it wait for the work queued on the old one. Not for a sub-buffer,
  * nor while another thread uses the buffer. Does not block. Refused during a capture. */
@@ -1112,9 +1119,12 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 #define CUCOREI_NOT_ARGUMENTS(X)                                                             \
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
-    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)     \
-    X(cucore_tensor_map **)
+    X(cucore_texture **) X(cucore_surface **) X(cucore_tensor_map **)                        \
+    CUCOREI_BOTH(X, cucore_context) CUCOREI_BOTH(X, cucore_stream) CUCOREI_BOTH(X, cucore_event) \
+    CUCOREI_BOTH(X, cucore_mr) CUCOREI_BOTH(X, cucore_code) CUCOREI_BOTH(X, cucore_kernel)   \
+    CUCOREI_BOTH(X, cucore_graph) CUCOREI_BOTH(X, cucore_array) CUCOREI_BOTH(X, cucore_graphics) \
+    CUCOREI_BOTH(X, cucore_semaphore) CUCOREI_BOTH(X, cucore_external_memory)
+#define CUCOREI_BOTH(X, type) X(type *) X(const type *)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -1168,10 +1178,10 @@ template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pa
 #define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
 
 #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
-struct cucorei_pass_a_buffer_or_span_itself_not_its_address {
+struct cucorei_pass_a_buffer_span_texture_or_surface_itself {
     int unused;
 };
-cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_not_its_address);
+cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_surface_itself);
 
 /* clang-format off */
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
@@ -1628,20 +1638,19 @@ CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_
 
 /* An array interface with room for what it points to, so it must not be copied.
  * It holds nothing. */
-typedef struct cucore_array_export {
+typedef struct cucore_array_interface_export {
     cucore_array_interface array;
     char typestr[8];
     int64_t shape[CUCORE_MAX_DIMS], strides[CUCORE_MAX_DIMS];
-} cucore_array_export;
+} cucore_array_interface_export;
 
 /* stream is where the data is being produced, or NULL. The first names it to the consumer; the
  * second is for memory that the host can read, and waits for it. */
-CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
-                                                                cucore_stream *stream,
-                                                                cucore_array_export *exported);
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
+    const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported);
 CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
                                                            cucore_stream *stream,
-                                                           cucore_array_export *exported);
+                                                           cucore_array_interface_export *exported);
 
 /* ---- Foreign objects ---- */
 
@@ -1809,7 +1818,7 @@ CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
 CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
 
 /* Whether the stream is part of a capture, whoever began it. */
-CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bool *capturing);
+CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, bool *capturing);
 
 /* Lends the graph of the capture that was begun on this stream, for adding nodes; else NULL. */
 CUDA_CORE_API cucore_graph *cucore_stream_graph(cucore_stream *stream);
@@ -1870,9 +1879,9 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
 CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph,
                                                              cucore_stream *stream, bool *in_place);
 
-/* For Graphviz. */
+/* For Graphviz. flags are CUgraphDebugDot_flags: 0 for the shape alone, 1 for every detail. */
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
-                                                   bool verbose);
+                                                   unsigned flags);
 
 typedef struct cucore_mr_graph_options {
     const char *label;
@@ -1898,25 +1907,25 @@ CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device);
 /* Each with the fields of the options that it reads. */
 typedef enum cucore_node_kind {
     CUCORE_NODE_EMPTY = 0,
-    CUCORE_NODE_KERNEL,   /* kernel, config, args */
-    CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
-    CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
-    CUCORE_NODE_CALL,     /* function, argument, release: as cucore_stream_call */
-    CUCORE_NODE_RECORD,   /* event */
-    CUCORE_NODE_WAIT,     /* event */
-    CUCORE_NODE_CHILD,    /* child, as it is now */
-    CUCORE_NODE_ALLOCATE, /* size */
-    CUCORE_NODE_FREE,     /* allocation */
-    CUCORE_NODE_IF,       /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
-    CUCORE_NODE_WHILE,    /* condition; driver 12.3 */
-    CUCORE_NODE_SWITCH,   /* condition, bodies; driver 12.8 */
-    CUCORE_NODE_OTHER     /* only ever an answer */
+    CUCORE_NODE_KERNEL,     /* kernel, config, args */
+    CUCORE_NODE_COPY,       /* target, source; not ordinary host memory */
+    CUCORE_NODE_FILL,       /* target, pattern of 1, 2 or 4 bytes */
+    CUCORE_NODE_CALL,       /* function, argument, release: as cucore_stream_call */
+    CUCORE_NODE_RECORD,     /* event */
+    CUCORE_NODE_WAIT,       /* event */
+    CUCORE_NODE_CHILD,      /* child, as it is now */
+    CUCORE_NODE_ALLOCATE,   /* size */
+    CUCORE_NODE_FREE,       /* allocation */
+    CUCORE_NODE_IF,         /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
+    CUCORE_NODE_WHILE,      /* condition; driver 12.3 */
+    CUCORE_NODE_SWITCH,     /* condition, bodies; driver 12.8 */
+    CUCORE_NODE_OTHER = 255 /* only ever an answer, for what a later version may name */
 } cucore_node_kind;
 
 typedef struct cucore_node_options {
     cucore_node_kind kind;
     cucore_node *const *after;
-    size_t after_count;
+    size_t after_count; /* with 0, after is not read */
     /* In place of after: a stream that is capturing into this graph. The node becomes its next
      * work. */
     cucore_stream *stream;
@@ -2145,8 +2154,6 @@ CUDA_CORE_API unsigned long long cucore_surface_handle(const cucore_surface *sur
  * The driver does all of this only on a thread whose current GL context has the object. A release
  * on any other thread is queued, and is finished by a later call on such a thread. */
 
-typedef struct cucore_graphics cucore_graphics; /* a registered buffer or image */
-
 typedef struct cucore_graphics_options {
     const char *label;
     bool read_only;       /* CUDA will not write to it */
@@ -2209,9 +2216,6 @@ CUDA_CORE_API void cucore_graphics_unmap(cucore_mapped *mapped, size_t count);
  * it is left to a call that may block, such as cucore_context_sync: make one before the other API
  * destroys its own object. */
 
-typedef struct cucore_external_memory cucore_external_memory;
-typedef struct cucore_semaphore cucore_semaphore;
-
 typedef enum cucore_external_kind {
     CUCORE_EXTERNAL_FD = 0, /* Vulkan's opaque kinds */
     CUCORE_EXTERNAL_WIN32,
@@ -2235,7 +2239,7 @@ typedef struct cucore_external_memory_options {
 
 /* size is that of the whole allocation. The context must be on the device that has it: see
  * cucore_device_find_by_uuid. Can block. */
-CUDA_CORE_API cucore_status cucore_external_memory_create(
+CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
     cucore_context *context, cucore_external_handle handle, size_t size,
     const cucore_external_memory_options *options, cucore_external_memory **memory);
 
@@ -2255,10 +2259,10 @@ typedef struct cucore_semaphore_options {
 } cucore_semaphore_options;
 
 /* It outlives its signals and waits. Can block. */
-CUDA_CORE_API cucore_status cucore_semaphore_create(cucore_context *context,
-                                                    cucore_external_handle handle,
-                                                    const cucore_semaphore_options *options,
-                                                    cucore_semaphore **semaphore);
+CUDA_CORE_API cucore_status cucore_semaphore_from_os_handle(cucore_context *context,
+                                                            cucore_external_handle handle,
+                                                            const cucore_semaphore_options *options,
+                                                            cucore_semaphore **semaphore);
 
 /* A binary semaphore ignores value, and its signal must have been submitted before its wait.
  * Neither blocks. Both can be captured. */
@@ -5167,7 +5171,6 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_GRAPH_COND_TYPE_SWITCH, 2)                                 \
     X(CU_GRAPH_COND_ASSIGN_DEFAULT, 1)                              \
     X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                        \
-    X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
     X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
     X(CU_EVENT_BLOCKING_SYNC, 1)                                    \
@@ -10044,8 +10047,8 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_new_pool(context->state, kind);
     if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
-    /* The pool can outlast its release, and a borrowed context may be destroyed right after that.
-     */
+    /* The pool can outlast its release, and a borrowed context may be destroyed
+     * right after that. */
     if (context->object.ownership.kind != CUCORE_BORROWED)
         cucorei_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;
@@ -10217,7 +10220,7 @@ CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
 static cucore_status cucorei_expect_pool(const cucore_mr *mr, cucorei_pool **pool) {
     CUCOREI_EXPECT(mr, cucorei_mr_class);
     if ((*pool = cucorei_pool_behind(mr)) != NULL) return cucorei_need_driver();
-    return CUCOREI_UNSUPPORTED("this is for a pool or a context's default resource, not a host, "
+    return CUCOREI_UNSUPPORTED("this is for a pool or a context's built-in resource, not a host, "
                                "plain, virtual or custom one");
 }
 
@@ -10616,6 +10619,15 @@ CUDA_CORE_API cucore_context *cucore_buffer_context(cucore_buffer *buffer) {
     CUCOREI_ENTER();
     if (cucorei_is(buffer, &cucorei_buffer_class)) (void)cucorei_buffer_context(buffer, &context);
     return context;
+}
+
+CUDA_CORE_API cucore_context *cucore_context_of(void *object) {
+    cucorei_object *found = cucorei_recognise(object, __func__);
+    if (cucorei_is(found, &cucorei_buffer_class))
+        return cucore_buffer_context((cucore_buffer *)found);
+    if (found) found = found->counter; /* the built-in resource counts as its context */
+    while (found && !cucorei_is(found, &cucorei_context_class)) found = found->parent;
+    return (cucore_context *)found;
 }
 
 /* ---- Buffers over memory that exists already, and memory without a buffer ---- */
@@ -17891,7 +17903,7 @@ static cucore_status cucorei_check_array_export(const cucore_view *view,
     return stream ? cucorei_check_stream(stream) : CUCORE_OK;
 }
 
-static void cucorei_write_array(const cucore_view *view, cucore_array_export *exported) {
+static void cucorei_write_array(const cucore_view *view, cucore_array_interface_export *exported) {
     cucore_array_interface *array = &exported->array;
     (void)cucorei_format_typestr(view->dtype, exported->typestr, sizeof exported->typestr);
     for (int axis = 0; axis < view->ndim; axis++) {
@@ -17910,9 +17922,8 @@ static void cucorei_write_array(const cucore_view *view, cucore_array_export *ex
     array->strides = cucore_view_is_contiguous(view) ? NULL : exported->strides;
 }
 
-CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
-                                                                cucore_stream *stream,
-                                                                cucore_array_export *exported) {
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
+    const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_HOST));
     cucorei_write_array(view, exported);
@@ -17920,9 +17931,8 @@ CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_vie
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
-                                                           cucore_stream *stream,
-                                                           cucore_array_export *exported) {
+CUDA_CORE_API cucore_status cucore_view_to_array_interface(
+    const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_DEVICE));
     if (stream) CUCOREI_TRY(cucorei_sync_stream(stream, NULL));
@@ -19612,10 +19622,11 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
     return cucorei_update_graph(graph, copy, in_place);
 }
 
-static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path, bool verbose) {
+static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path,
+                                       unsigned flags) {
     char spelled[CUCOREI_PATH_SIZE];
     const char *name = cucorei_name_to_write(path, spelled);
-    unsigned flags = verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0;
+
     cucorei_CUresult result = CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
     if (name) result = cucorei_cu.GraphDebugDotPrint(graph->definition.handle, name, flags);
     if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
@@ -19624,10 +19635,10 @@ static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *pa
 }
 
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
-                                                   bool verbose) {
+                                                   unsigned flags) {
     CUCOREI_ENTER();
     CUCOREI_NEED(path);
-    CUCOREI_RETURN_EDITING(graph, cucorei_write_dot(graph, path, verbose));
+    CUCOREI_RETURN_EDITING(graph, cucorei_write_dot(graph, path, flags));
 }
 
 /* ---- From a node's options to the driver's parameters, and what they name ---- */
@@ -19659,7 +19670,8 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     CUCOREI_TRY(
         cucorei_describe_launch(options->kernel, binding, state, &options->config, &draft->launch));
     if (cucorei_launches_nothing(&options->config))
-        return CUCOREI_INVALID("the config launches nothing; disable the node instead");
+        return CUCOREI_INVALID("the config launches nothing: it has no grid or threads. A node can "
+                               "be disabled instead");
     if (options->config.programmatic)
         return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
     const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
@@ -19808,8 +19820,12 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
     CUCOREI_EXPECT(graph, cucorei_graph_class);
     CUCOREI_NEED(options);
-    if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
+    if ((unsigned)options->kind > CUCORE_NODE_SWITCH)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
+    if (!options->kind &&
+        (options->kernel || options->target.data || options->function || options->event ||
+         options->child || options->size || options->allocation || options->condition))
+        return CUCOREI_INVALID("the options describe a node, but their kind is CUCORE_NODE_EMPTY");
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(cucorei_need_node_version(options));
     draft->context = cucorei_graph_context(graph);
@@ -19872,6 +19888,7 @@ static cucore_status cucorei_find_place(const cucorei_edit *edit,
                                         cucorei_capture_info *place) {
     place->last = options->after;
     place->last_count = options->after_count;
+
     if (!options->stream) return cucorei_check_nodes(edit, options->after, options->after_count);
     if (options->after_count)
         return CUCOREI_INVALID("the options have both a stream and nodes to come after; give one");
@@ -20266,8 +20283,8 @@ static cucore_status cucorei_close_capture(cucore_stream *stream, cucorei_captur
     if (cucorei_get_capture_info(stream, &info) == CUCORE_OK &&
         (!info.status || (info.status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE &&
                           info.id != capture->holdings->capture_id))) {
-        cucorei_hold(capture->holdings); /* the graph is someone else's now, and we cannot know how
-                                            long it lives */
+        /* The graph is someone else's now, and we cannot know how long it lives. */
+        cucorei_hold(capture->holdings);
         return CUCOREI_INVALID(
             "the capture was ended through the driver, so what it named is never freed");
     }
@@ -20314,7 +20331,7 @@ static const cucorei_class cucorei_capture_class = {"capture", cucorei_destroy_c
 static cucore_status cucorei_start_recording(cucorei_CUstream stream,
                                              const cucorei_capture *capture) {
     const int mode = CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED;
-    if (!capture->adds) return CUCOREI_CU(StreamBeginCapture, (stream, mode));
+    if (!capture->adds || !capture->options) return CUCOREI_CU(StreamBeginCapture, (stream, mode));
     return CUCOREI_CU(StreamBeginCaptureToGraph,
                       (stream, capture->graph->definition.handle, capture->options->after, NULL,
                        capture->options->after_count, mode));
@@ -20440,7 +20457,7 @@ CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph
     return cucorei_update_graph(graph, captured, in_place);
 }
 
-CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bool *capturing) {
+CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, bool *capturing) {
     cucorei_stream_mode mode = CUCOREI_EAGER;
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(capturing);
@@ -21831,7 +21848,7 @@ static cucore_status cucorei_import_memory(cucore_external_memory *memory,
                                   "from memory of this size, and dedicated if that is");
 }
 
-CUDA_CORE_API cucore_status cucore_external_memory_create(
+CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
     cucore_context *context, cucore_external_handle handle, size_t size,
     const cucore_external_memory_options *options, cucore_external_memory **memory) {
     cucorei_scope scope;
@@ -22007,10 +22024,10 @@ static cucore_status cucorei_import_semaphore(cucore_semaphore *semaphore,
         &described.handle, "from a semaphore, and timeline must say which kind");
 }
 
-CUDA_CORE_API cucore_status cucore_semaphore_create(cucore_context *context,
-                                                    cucore_external_handle handle,
-                                                    const cucore_semaphore_options *options,
-                                                    cucore_semaphore **semaphore) {
+CUDA_CORE_API cucore_status cucore_semaphore_from_os_handle(cucore_context *context,
+                                                            cucore_external_handle handle,
+                                                            const cucore_semaphore_options *options,
+                                                            cucore_semaphore **semaphore) {
     cucorei_scope scope;
     int type = 0;
     CUCOREI_ENTER_WITH(semaphore);

@@ -315,7 +315,7 @@ static inline cucore_status cucorei_py_ask_dlpack(void *self, const cucore_dlpac
 
 /* ---- Reading the array interfaces ---- */
 
-static inline bool cucorei_py_read_layout(PyObject *dict, cucore_array_export *into) {
+static inline bool cucorei_py_read_layout(PyObject *dict, cucore_array_interface_export *into) {
     int ndim = cucorei_py_read_tuple(PyDict_GetItemString(dict, "shape"), "shape", 0,
                                      CUCORE_MAX_DIMS, into->shape);
     if (ndim < 0) return false;
@@ -326,7 +326,7 @@ static inline bool cucorei_py_read_layout(PyObject *dict, cucore_array_export *i
     return cucorei_py_read_tuple(strides, "strides", ndim, ndim, into->strides) >= 0;
 }
 
-static inline bool cucorei_py_read_typestr(PyObject *dict, cucore_array_export *into) {
+static inline bool cucorei_py_read_typestr(PyObject *dict, cucore_array_interface_export *into) {
     PyObject *typestr = PyDict_GetItemString(dict, "typestr");
     Py_ssize_t length = 0;
     if (!typestr || !PyUnicode_Check(typestr)) return cucorei_py_malformed("typestr", "a string");
@@ -365,7 +365,7 @@ static inline bool cucorei_py_read_stream(PyObject *value, intptr_t *stream) {
 }
 
 static inline bool cucorei_py_read_array(PyObject *dict, const char *name,
-                                         cucore_array_export *into) {
+                                         cucore_array_interface_export *into) {
     int64_t version = 0;
     if (!PyDict_Check(dict)) return cucorei_py_malformed(name, "a dictionary");
     if (!cucorei_py_read_integer(PyDict_GetItemString(dict, "version"), "version", &version))
@@ -380,8 +380,8 @@ static inline bool cucorei_py_read_array(PyObject *dict, const char *name,
 static inline cucore_status cucorei_py_ask_interface(void *self, const char *name,
                                                      cucore_array_interface *array) {
     /* Written last, since the Python code that runs before may import an array too. */
-    static CUCOREI_PY_THREAD_LOCAL cucore_array_export kept;
-    cucore_array_export parsed;
+    static CUCOREI_PY_THREAD_LOCAL cucore_array_interface_export kept;
+    cucore_array_interface_export parsed;
     memset(&parsed, 0, sizeof parsed);
     PyObject *dict = PyObject_GetAttrString((PyObject *)self, name);
     bool ok = dict && cucorei_py_read_array(dict, name, &parsed);
@@ -590,14 +590,14 @@ static inline PyObject *cucorei_py_write_array(cucore_status status,
 
 static inline PyObject *cucore_python_cuda_array_interface(const cucore_view *view,
                                                            cucore_stream *stream) {
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     cucore_status status = cucore_view_to_cuda_array_interface(view, stream, &exported);
     return cucorei_py_write_array(status, &exported.array);
 }
 
 static inline PyObject *cucore_python_array_interface(const cucore_view *view,
                                                       cucore_stream *stream) {
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     PyThreadState *thread = PyEval_SaveThread();
     cucore_status status = cucore_view_to_array_interface(view, stream, &exported);
     PyEval_RestoreThread(thread);

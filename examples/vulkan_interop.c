@@ -21,7 +21,8 @@ static cucore_buffer *import_buffer(cucore_context *gpu, vk_resource shared) {
     cucore_external_memory_options options = {.dedicated = true};
     cucore_external_memory *memory;
     cucore_buffer *buffer;
-    CUCORE_CHECK(cucore_external_memory_create(gpu, handle, shared.allocated, &options, &memory));
+    CUCORE_CHECK(
+        cucore_external_memory_from_os_handle(gpu, handle, shared.allocated, &options, &memory));
     close(handle.fd); /* a handle stays the caller's */
     CUCORE_CHECK(cucore_buffer_from_external(memory, 0, SIZE, &buffer));
     cucore_release(memory); /* the buffer holds it */
@@ -32,7 +33,7 @@ static cucore_semaphore *import_timeline(cucore_context *gpu, VkSemaphore timeli
     cucore_external_handle handle = {.fd = vk_semaphore_fd(timeline)};
     cucore_semaphore_options options = {.timeline = true};
     cucore_semaphore *semaphore;
-    CUCORE_CHECK(cucore_semaphore_create(gpu, handle, &options, &semaphore));
+    CUCORE_CHECK(cucore_semaphore_from_os_handle(gpu, handle, &options, &semaphore));
     close(handle.fd);
     return semaphore;
 }

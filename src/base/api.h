@@ -68,4 +68,7 @@ typedef struct cucore_graph cucore_graph;
 typedef struct cucore_array cucore_array;
 typedef struct cucore_texture cucore_texture;
 typedef struct cucore_surface cucore_surface;
+typedef struct cucore_graphics cucore_graphics; /* a registered buffer or image */
+typedef struct cucore_external_memory cucore_external_memory;
+typedef struct cucore_semaphore cucore_semaphore;
 typedef struct cucore_tensor_map cucore_tensor_map;

@@ -114,9 +114,12 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 #define CUCOREI_NOT_ARGUMENTS(X)                                                             \
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
-    X(cucore_stream *) X(cucore_event *) X(cucore_context *) X(cucore_kernel *)          \
-    X(cucore_array *) X(const cucore_array *) X(cucore_texture **) X(cucore_surface **)     \
-    X(cucore_tensor_map **)
+    X(cucore_texture **) X(cucore_surface **) X(cucore_tensor_map **)                        \
+    CUCOREI_BOTH(X, cucore_context) CUCOREI_BOTH(X, cucore_stream) CUCOREI_BOTH(X, cucore_event) \
+    CUCOREI_BOTH(X, cucore_mr) CUCOREI_BOTH(X, cucore_code) CUCOREI_BOTH(X, cucore_kernel)   \
+    CUCOREI_BOTH(X, cucore_graph) CUCOREI_BOTH(X, cucore_array) CUCOREI_BOTH(X, cucore_graphics) \
+    CUCOREI_BOTH(X, cucore_semaphore) CUCOREI_BOTH(X, cucore_external_memory)
+#define CUCOREI_BOTH(X, type) X(type *) X(const type *)
 /* clang-format on */
 
 static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
@@ -170,10 +173,10 @@ template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pa
 #define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
 
 #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
-struct cucorei_pass_a_buffer_or_span_itself_not_its_address {
+struct cucorei_pass_a_buffer_span_texture_or_surface_itself {
     int unused;
 };
-cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_or_span_itself_not_its_address);
+cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_surface_itself);
 
 /* clang-format off */
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,

@@ -264,7 +264,6 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(CU_GRAPH_COND_TYPE_SWITCH, 2)                                 \
     X(CU_GRAPH_COND_ASSIGN_DEFAULT, 1)                              \
     X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                        \
-    X(CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE, 1)                          \
     X(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, 0)                        \
     X(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 2)                    \
     X(CU_EVENT_BLOCKING_SYNC, 1)                                    \

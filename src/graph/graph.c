@@ -151,10 +151,11 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
     return cucorei_update_graph(graph, copy, in_place);
 }
 
-static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path, bool verbose) {
+static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path,
+                                       unsigned flags) {
     char spelled[CUCOREI_PATH_SIZE];
     const char *name = cucorei_name_to_write(path, spelled);
-    unsigned flags = verbose ? CUCOREI_CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE : 0;
+
     cucorei_CUresult result = CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
     if (name) result = cucorei_cu.GraphDebugDotPrint(graph->definition.handle, name, flags);
     if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
@@ -163,8 +164,8 @@ static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *pa
 }
 
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
-                                                   bool verbose) {
+                                                   unsigned flags) {
     CUCOREI_ENTER();
     CUCOREI_NEED(path);
-    CUCOREI_RETURN_EDITING(graph, cucorei_write_dot(graph, path, verbose));
+    CUCOREI_RETURN_EDITING(graph, cucorei_write_dot(graph, path, flags));
 }

@@ -30,7 +30,7 @@ CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
 CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
 
 /* Whether the stream is part of a capture, whoever began it. */
-CUDA_CORE_API cucore_status cucore_stream_is_capturing(cucore_stream *stream, bool *capturing);
+CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, bool *capturing);
 
 /* Lends the graph of the capture that was begun on this stream, for adding nodes; else NULL. */
 CUDA_CORE_API cucore_graph *cucore_stream_graph(cucore_stream *stream);
@@ -91,9 +91,9 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
 CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph,
                                                              cucore_stream *stream, bool *in_place);
 
-/* For Graphviz. */
+/* For Graphviz. flags are CUgraphDebugDot_flags: 0 for the shape alone, 1 for every detail. */
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
-                                                   bool verbose);
+                                                   unsigned flags);
 
 typedef struct cucore_mr_graph_options {
     const char *label;

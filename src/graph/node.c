@@ -43,6 +43,7 @@ static cucore_status cucorei_find_place(const cucorei_edit *edit,
                                         cucorei_capture_info *place) {
     place->last = options->after;
     place->last_count = options->after_count;
+
     if (!options->stream) return cucorei_check_nodes(edit, options->after, options->after_count);
     if (options->after_count)
         return CUCOREI_INVALID("the options have both a stream and nodes to come after; give one");

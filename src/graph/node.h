@@ -11,25 +11,25 @@
 /* Each with the fields of the options that it reads. */
 typedef enum cucore_node_kind {
     CUCORE_NODE_EMPTY = 0,
-    CUCORE_NODE_KERNEL,   /* kernel, config, args */
-    CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
-    CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
-    CUCORE_NODE_CALL,     /* function, argument, release: as cucore_stream_call */
-    CUCORE_NODE_RECORD,   /* event */
-    CUCORE_NODE_WAIT,     /* event */
-    CUCORE_NODE_CHILD,    /* child, as it is now */
-    CUCORE_NODE_ALLOCATE, /* size */
-    CUCORE_NODE_FREE,     /* allocation */
-    CUCORE_NODE_IF,       /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
-    CUCORE_NODE_WHILE,    /* condition; driver 12.3 */
-    CUCORE_NODE_SWITCH,   /* condition, bodies; driver 12.8 */
-    CUCORE_NODE_OTHER     /* only ever an answer */
+    CUCORE_NODE_KERNEL,     /* kernel, config, args */
+    CUCORE_NODE_COPY,       /* target, source; not ordinary host memory */
+    CUCORE_NODE_FILL,       /* target, pattern of 1, 2 or 4 bytes */
+    CUCORE_NODE_CALL,       /* function, argument, release: as cucore_stream_call */
+    CUCORE_NODE_RECORD,     /* event */
+    CUCORE_NODE_WAIT,       /* event */
+    CUCORE_NODE_CHILD,      /* child, as it is now */
+    CUCORE_NODE_ALLOCATE,   /* size */
+    CUCORE_NODE_FREE,       /* allocation */
+    CUCORE_NODE_IF,         /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
+    CUCORE_NODE_WHILE,      /* condition; driver 12.3 */
+    CUCORE_NODE_SWITCH,     /* condition, bodies; driver 12.8 */
+    CUCORE_NODE_OTHER = 255 /* only ever an answer, for what a later version may name */
 } cucore_node_kind;
 
 typedef struct cucore_node_options {
     cucore_node_kind kind;
     cucore_node *const *after;
-    size_t after_count;
+    size_t after_count; /* with 0, after is not read */
     /* In place of after: a stream that is capturing into this graph. The node becomes its next
      * work. */
     cucore_stream *stream;

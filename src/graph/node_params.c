@@ -34,7 +34,8 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     CUCOREI_TRY(
         cucorei_describe_launch(options->kernel, binding, state, &options->config, &draft->launch));
     if (cucorei_launches_nothing(&options->config))
-        return CUCOREI_INVALID("the config launches nothing; disable the node instead");
+        return CUCOREI_INVALID("the config launches nothing: it has no grid or threads. A node can "
+                               "be disabled instead");
     if (options->config.programmatic)
         return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
     const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
@@ -183,8 +184,12 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
     CUCOREI_EXPECT(graph, cucorei_graph_class);
     CUCOREI_NEED(options);
-    if ((unsigned)options->kind >= CUCORE_NODE_OTHER)
+    if ((unsigned)options->kind > CUCORE_NODE_SWITCH)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
+    if (!options->kind &&
+        (options->kernel || options->target.data || options->function || options->event ||
+         options->child || options->size || options->allocation || options->condition))
+        return CUCOREI_INVALID("the options describe a node, but their kind is CUCORE_NODE_EMPTY");
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(cucorei_need_node_version(options));
     draft->context = cucorei_graph_context(graph);

@@ -78,7 +78,7 @@ static cucore_status cucorei_import_memory(cucore_external_memory *memory,
                                   "from memory of this size, and dedicated if that is");
 }
 
-CUDA_CORE_API cucore_status cucore_external_memory_create(
+CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
     cucore_context *context, cucore_external_handle handle, size_t size,
     const cucore_external_memory_options *options, cucore_external_memory **memory) {
     cucorei_scope scope;

@@ -8,9 +8,6 @@
  * it is left to a call that may block, such as cucore_context_sync: make one before the other API
  * destroys its own object. */
 
-typedef struct cucore_external_memory cucore_external_memory;
-typedef struct cucore_semaphore cucore_semaphore;
-
 typedef enum cucore_external_kind {
     CUCORE_EXTERNAL_FD = 0, /* Vulkan's opaque kinds */
     CUCORE_EXTERNAL_WIN32,
@@ -34,7 +31,7 @@ typedef struct cucore_external_memory_options {
 
 /* size is that of the whole allocation. The context must be on the device that has it: see
  * cucore_device_find_by_uuid. Can block. */
-CUDA_CORE_API cucore_status cucore_external_memory_create(
+CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
     cucore_context *context, cucore_external_handle handle, size_t size,
     const cucore_external_memory_options *options, cucore_external_memory **memory);
 
@@ -54,10 +51,10 @@ typedef struct cucore_semaphore_options {
 } cucore_semaphore_options;
 
 /* It outlives its signals and waits. Can block. */
-CUDA_CORE_API cucore_status cucore_semaphore_create(cucore_context *context,
-                                                    cucore_external_handle handle,
-                                                    const cucore_semaphore_options *options,
-                                                    cucore_semaphore **semaphore);
+CUDA_CORE_API cucore_status cucore_semaphore_from_os_handle(cucore_context *context,
+                                                            cucore_external_handle handle,
+                                                            const cucore_semaphore_options *options,
+                                                            cucore_semaphore **semaphore);
 
 /* A binary semaphore ignores value, and its signal must have been submitted before its wait.
  * Neither blocks. Both can be captured. */

@@ -6,8 +6,6 @@
  * The driver does all of this only on a thread whose current GL context has the object. A release
  * on any other thread is queued, and is finished by a later call on such a thread. */
 
-typedef struct cucore_graphics cucore_graphics; /* a registered buffer or image */
-
 typedef struct cucore_graphics_options {
     const char *label;
     bool read_only;       /* CUDA will not write to it */

@@ -46,6 +46,10 @@ CUDA_CORE_API cucore_stream *cucore_buffer_stream(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_mr *cucore_buffer_mr(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_context *cucore_buffer_context(cucore_buffer *buffer);
 
+/* Lends the context of any object, for a resource as a wrapper of its own. NULL for what has none:
+ * code, a kernel that works in every context, and a host or custom resource. */
+CUDA_CORE_API cucore_context *cucore_context_of(void *object);
+
 /* Makes stream the home, and has it wait for the work queued on the old one. Not for a sub-buffer,
  * nor while another thread uses the buffer. Does not block. Refused during a capture. */
 CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cucore_stream *stream);

@@ -74,8 +74,8 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_new_pool(context->state, kind);
     if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
-    /* The pool can outlast its release, and a borrowed context may be destroyed right after that.
-     */
+    /* The pool can outlast its release, and a borrowed context may be destroyed
+     * right after that. */
     if (context->object.ownership.kind != CUCORE_BORROWED)
         cucorei_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;

@@ -6,7 +6,7 @@
 static cucore_status cucorei_expect_pool(const cucore_mr *mr, cucorei_pool **pool) {
     CUCOREI_EXPECT(mr, cucorei_mr_class);
     if ((*pool = cucorei_pool_behind(mr)) != NULL) return cucorei_need_driver();
-    return CUCOREI_UNSUPPORTED("this is for a pool or a context's default resource, not a host, "
+    return CUCOREI_UNSUPPORTED("this is for a pool or a context's built-in resource, not a host, "
                                "plain, virtual or custom one");
 }
 

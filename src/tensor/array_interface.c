@@ -83,7 +83,7 @@ static cucore_status cucorei_check_array_export(const cucore_view *view,
     return stream ? cucorei_check_stream(stream) : CUCORE_OK;
 }
 
-static void cucorei_write_array(const cucore_view *view, cucore_array_export *exported) {
+static void cucorei_write_array(const cucore_view *view, cucore_array_interface_export *exported) {
     cucore_array_interface *array = &exported->array;
     (void)cucorei_format_typestr(view->dtype, exported->typestr, sizeof exported->typestr);
     for (int axis = 0; axis < view->ndim; axis++) {
@@ -102,9 +102,8 @@ static void cucorei_write_array(const cucore_view *view, cucore_array_export *ex
     array->strides = cucore_view_is_contiguous(view) ? NULL : exported->strides;
 }
 
-CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
-                                                                cucore_stream *stream,
-                                                                cucore_array_export *exported) {
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
+    const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_HOST));
     cucorei_write_array(view, exported);
@@ -112,9 +111,8 @@ CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_vie
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
-                                                           cucore_stream *stream,
-                                                           cucore_array_export *exported) {
+CUDA_CORE_API cucore_status cucore_view_to_array_interface(
+    const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_DEVICE));
     if (stream) CUCOREI_TRY(cucorei_sync_stream(stream, NULL));

@@ -25,20 +25,19 @@ CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_
 
 /* An array interface with room for what it points to, so it must not be copied.
  * It holds nothing. */
-typedef struct cucore_array_export {
+typedef struct cucore_array_interface_export {
     cucore_array_interface array;
     char typestr[8];
     int64_t shape[CUCORE_MAX_DIMS], strides[CUCORE_MAX_DIMS];
-} cucore_array_export;
+} cucore_array_interface_export;
 
 /* stream is where the data is being produced, or NULL. The first names it to the consumer; the
  * second is for memory that the host can read, and waits for it. */
-CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(const cucore_view *view,
-                                                                cucore_stream *stream,
-                                                                cucore_array_export *exported);
+CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
+    const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported);
 CUDA_CORE_API cucore_status cucore_view_to_array_interface(const cucore_view *view,
                                                            cucore_stream *stream,
-                                                           cucore_array_export *exported);
+                                                           cucore_array_interface_export *exported);
 
 /* ---- Foreign objects ---- */
 

@@ -68,10 +68,11 @@ static void import_both(vulkan_frames *self, vk_resource buffer) {
     cucore_external_memory_options dedicated = {.dedicated = true};
     cucore_semaphore_options timeline = {.timeline = true};
     cucore_external_memory *memory;
-    CUCORE_CHECK(
-        cucore_external_memory_create(context, of_memory, buffer.allocated, &dedicated, &memory));
+    CUCORE_CHECK(cucore_external_memory_from_os_handle(context, of_memory, buffer.allocated,
+                                                       &dedicated, &memory));
     CUCORE_CHECK(cucore_buffer_from_external(memory, 0, SHARED_SIZE, &self->shared));
-    CUCORE_CHECK(cucore_semaphore_create(context, of_timeline, &timeline, &self->semaphore));
+    CUCORE_CHECK(
+        cucore_semaphore_from_os_handle(context, of_timeline, &timeline, &self->semaphore));
     cucore_release(memory);
     close(of_memory.fd);
     close(of_timeline.fd);

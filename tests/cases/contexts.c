@@ -161,3 +161,26 @@ TEST(a_context_is_made_current_only_on_request) {
     CHECK_EQ(current_context(), NULL);
     rig_close(&r);
 }
+
+TEST(any_object_gives_its_context_if_it_has_one) {
+    rig r = rig_open();
+    cucore_array *array;
+    cucore_texture *texture;
+    cucore_mr *pool;
+    CHECK_OK(cucore_array_create(r.context, &(cucore_array_shape){CUCORE_FLOAT32, .width = 8}, NULL,
+                                 &array));
+    CHECK_OK(cucore_texture_from_array(rig_keep(&r, array), NULL, &texture));
+    CHECK_OK(cucore_mr_create_plain(r.context, NULL, &pool));
+    void *inside[] = {r.context,
+                      r.stream,
+                      rig_buffer(&r, 4),
+                      cucore_context_mr(r.context),
+                      array,
+                      rig_keep(&r, texture)};
+    void *outside[] = {NULL, r.code, rig_kernel(&r, "saxpy"), cucore_mr_host()};
+    for (size_t i = 0; i < LENGTH(inside); i++) CHECK_EQ(cucore_context_of(inside[i]), r.context);
+    for (size_t i = 0; i < LENGTH(outside); i++) CHECK_EQ(cucore_context_of(outside[i]), NULL);
+    CHECK_EQ(cucore_context_handle(cucore_context_of(rig_keep(&r, pool))),
+             cucore_context_handle(r.context));
+    rig_close(&r);
+}

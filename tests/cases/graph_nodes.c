@@ -405,3 +405,13 @@ TEST(graph_refuses_bad_nodes_and_stays_as_it_was) {
     CHECK_INVALID(cucore_graph_create(NULL, NULL, &made), "context");
     scene_close(&s);
 }
+
+TEST(graph_nodes_that_forget_their_kind_are_refused) {
+    rig r = rig_open();
+    cucore_graph *graph;
+    cucore_node_options options = {.kernel = rig_kernel(&r, "saxpy"), .config = cucore_cover(1)};
+    CHECK_OK(cucore_graph_create(r.context, NULL, &graph));
+    CHECK_INVALID(cucore_graph_add_node(rig_keep(&r, graph), &options, NULL),
+                  "kind is CUCORE_NODE_EMPTY");
+    rig_close(&r);
+}

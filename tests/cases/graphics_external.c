@@ -17,9 +17,9 @@ TEST(external_memory_and_what_it_gave_go_in_any_order) {
         cucore_external_memory *memory;
         cucore_buffer *first, *second;
         cucore_array *row;
-        CHECK_OK(cucore_external_memory_create(s.context, FD(fd), 2 * SMALL,
-                                               &(cucore_external_memory_options){"heap", true},
-                                               &memory));
+        CHECK_OK(cucore_external_memory_from_os_handle(
+            s.context, FD(fd), 2 * SMALL, &(cucore_external_memory_options){"heap", true},
+            &memory));
         CHECK_CONTAINS(cucore_label(memory), "heap");
         CHECK_OK(cucore_buffer_from_external(memory, 0, SMALL, &first));
         CHECK_OK(cucore_buffer_from_external(memory, SMALL, SMALL, &second));
@@ -52,8 +52,10 @@ TEST(a_failed_import_says_why_and_leaves_the_descriptors_as_they_were) {
     cucore_semaphore *semaphore = STALE;
     cucore_buffer *buffer;
     cucore_array *array;
-#define MEMORY(handle, size) cucore_external_memory_create(s.context, handle, size, NULL, &memory)
-#define SEMAPHORE(handle, options) cucore_semaphore_create(s.context, handle, options, &semaphore)
+#define MEMORY(handle, size) \
+    cucore_external_memory_from_os_handle(s.context, handle, size, NULL, &memory)
+#define SEMAPHORE(handle, options) \
+    cucore_semaphore_from_os_handle(s.context, handle, options, &semaphore)
     CHECK_INVALID(MEMORY(FD(fd), 2 * SMALL), "memory of this size");
     CHECK_INVALID(MEMORY(FD(fd), 0), "size is 0");
     CHECK_INVALID(MEMORY(fence, SMALL), "no cucore_external_kind of memory");
@@ -92,9 +94,10 @@ TEST(a_semaphore_orders_its_streams_and_outlives_their_work) {
     for (int timeline = 0; timeline < 2; timeline++) {
         int in = sim()->export_semaphore(timeline), out = sim()->export_semaphore(timeline);
         cucore_semaphore *awaited, *signalled;
-        CHECK_OK(cucore_semaphore_create(s.context, FD(in), timeline ? TIMELINE : NULL, &awaited));
-        CHECK_OK(
-            cucore_semaphore_create(s.context, FD(out), timeline ? TIMELINE : NULL, &signalled));
+        CHECK_OK(cucore_semaphore_from_os_handle(s.context, FD(in), timeline ? TIMELINE : NULL,
+                                                 &awaited));
+        CHECK_OK(cucore_semaphore_from_os_handle(s.context, FD(out), timeline ? TIMELINE : NULL,
+                                                 &signalled));
         forbid_waiting(true);
         CHECK_OK(cucore_stream_wait_semaphore(s.other, signalled, 9));
         CHECK_OK(cucore_stream_signal_semaphore(s.other, signalled, 11));
@@ -121,7 +124,7 @@ TEST(a_graph_holds_its_semaphore) {
     int fd = sim()->export_semaphore(true);
     cucore_semaphore *semaphore;
     cucore_graph *graph;
-    CHECK_OK(cucore_semaphore_create(s.context, FD(fd), TIMELINE, &semaphore));
+    CHECK_OK(cucore_semaphore_from_os_handle(s.context, FD(fd), TIMELINE, &semaphore));
     CHECK_OK(cucore_stream_begin_capture(s.home, NULL));
     CHECK_OK(cucore_stream_signal_semaphore(s.home, semaphore, 3));
     cucore_release(semaphore);
@@ -183,9 +186,9 @@ TEST(a_steady_vulkan_frame_neither_allocates_nor_waits) {
     cucore_semaphore *semaphore;
     cucore_array *row;
     size_t allocations = 0;
-    CHECK_OK(cucore_external_memory_create(s.context, FD(image), SMALL, NULL, &memory));
+    CHECK_OK(cucore_external_memory_from_os_handle(s.context, FD(image), SMALL, NULL, &memory));
     CHECK_OK(cucore_array_from_external(memory, 0, ROW_SHAPE, &row));
-    CHECK_OK(cucore_semaphore_create(s.context, FD(clock), TIMELINE, &semaphore));
+    CHECK_OK(cucore_semaphore_from_os_handle(s.context, FD(clock), TIMELINE, &semaphore));
     forbid_waiting(true);
     for (unsigned frame = 1; frame < 300; frame++) {
         if (frame == 12) allocations = harness_allocation_count();

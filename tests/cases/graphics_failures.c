@@ -84,9 +84,10 @@ static void run_external(void) {
     stage s = open_stage();
     size_t descriptors = open_descriptor_count();
     MAKE(semaphore,
-         cucore_semaphore_create(s.context, handles[1], &(cucore_semaphore_options){"clock", true},
-                                 &semaphore));
-    MAKE(memory, cucore_external_memory_create(s.context, handles[0], SMALL, NULL, &memory));
+         cucore_semaphore_from_os_handle(s.context, handles[1],
+                                         &(cucore_semaphore_options){"clock", true}, &semaphore));
+    MAKE(memory,
+         cucore_external_memory_from_os_handle(s.context, handles[0], SMALL, NULL, &memory));
     CHECK_EQ(open_descriptor_count(), descriptors + 1); /* the simulator's own, of the memory */
     MAKE(buffer, cucore_buffer_from_external(memory, 0, SMALL, &buffer));
     MAKE(array, cucore_array_from_external(memory, 0, ROW_SHAPE, &array));

@@ -184,7 +184,7 @@ static void use_graphs(void) {
     cucore_mr *custom = custom_resource(CUCORE_MEMORY_DEVICE);
     while (!graph) {
         STEP(cucore_stream_begin_capture(made.home, &(cucore_capture_options){.label = "graph"}));
-        STEP(cucore_stream_is_capturing(made.home, &capturing));
+        STEP(cucore_stream_query_capture(made.home, &capturing));
         queue_forked_work(NULL);
         queue_forked_work(custom);
         graph = end_capture_or_give_up();

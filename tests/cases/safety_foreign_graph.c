@@ -11,7 +11,7 @@ TEST(a_foreign_graph_holds_what_it_captured_in_every_mode) {
         bool capturing;
         cucore_buffer *buffer = finished_buffer(&s, s.home, 7 + (unsigned)mode);
         engine_begin_capture(&s, handle, mode);
-        CHECK_OK(cucore_stream_is_capturing(s.other, &capturing));
+        CHECK_OK(cucore_stream_query_capture(s.other, &capturing));
         CHECK(capturing);
         queue_read(&s, s.other, buffer);
         CHECK_OK(cucore_stream_call(s.other, count_retain, &call, count_release));

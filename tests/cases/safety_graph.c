@@ -13,7 +13,7 @@ static cucore_graph *end(cucore_stream *stream) {
 
 static bool is_capturing(cucore_stream *stream) {
     bool capturing;
-    CHECK_OK(cucore_stream_is_capturing(stream, &capturing));
+    CHECK_OK(cucore_stream_query_capture(stream, &capturing));
     return capturing;
 }
 
@@ -483,9 +483,9 @@ TEST(capture_calls_refuse_bad_arguments_and_zero_their_outputs) {
     CHECK_INVALID(cucore_stream_end_capture(s.home, &graph), "no capture");
     CHECK_EQ(graph, NULL);
     CHECK_INVALID(cucore_stream_end_capture(NULL, &graph), "stream is NULL");
-    CHECK_INVALID(cucore_stream_is_capturing(NULL, &capturing), "stream is NULL");
+    CHECK_INVALID(cucore_stream_query_capture(NULL, &capturing), "stream is NULL");
     CHECK(!capturing);
-    CHECK_INVALID(cucore_stream_is_capturing(s.home, NULL), "capturing is NULL");
+    CHECK_INVALID(cucore_stream_query_capture(s.home, NULL), "capturing is NULL");
     CHECK_INVALID(cucore_graph_launch(s.home, NULL), "graph is NULL");
     CHECK_INVALID(cucore_graph_launch(s.home, (cucore_graph *)s.result), "not a graph");
     CHECK_EQ(cucore_graph_handle(NULL), NULL);

@@ -26,7 +26,7 @@ TEST(type_strings_go_in_and_out) {
                               {"<f2", "float16"},   {"<f4", "float32"},    {"<f8", "float64"},
                               {"<c8", "complex64"}, {"<c16", "complex128"}};
     char name[CUCORE_DTYPE_NAME_SIZE];
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     cucore_view view;
     for (size_t i = 0; i < LENGTH(pairs); i++) {
         cucore_array_interface array = matrix(pairs[i][0]);
@@ -60,7 +60,7 @@ TEST(byte_order_matters_only_above_one_byte) {
 
 TEST(byte_strides_become_element_strides_and_back) {
     cucore_array_interface array = matrix("<f8");
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     cucore_view view;
     array.data = memory + 10;
     array.strides = LIST(-80, 16);
@@ -111,7 +111,7 @@ TEST(what_an_array_interface_cannot_say_is_not_exported) {
     const cucore_dtype dtypes[] = {CUCORE_BFLOAT16,      CUCORE_COMPLEX32, CUCORE_HANDLE64,
                                    CUCORE_FLOAT8_E4M3FN, {kDLInt, 4, 1},   {kDLFloat, 32, 2}};
     cucore_view view = host_view(memory, CUCORE_INT8, SHAPE(1), NULL);
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     CHECK_UNSUPPORTED(cucore_view_to_cuda_array_interface(&view, NULL, &exported), "not for host");
     view.location = ON_DEVICE;
     CHECK_UNSUPPORTED(cucore_view_to_array_interface(&view, NULL, &exported), "not for device");
@@ -147,7 +147,7 @@ TEST(a_cuda_array_names_its_stream_and_the_consumer_follows_it) {
     scene s = scene_open();
     cucore_stream *legacy = rig_keep(&s.rig, borrow_stream(&s, NULL));
     cucore_view given = words_of(rig_keep(&s.rig, finished_buffer(&s, s.home, 0))), view;
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     queue_fill(&s, legacy, given.buffer, 0);
     CHECK_OK(cucore_stream_sync(legacy));
     push_context(&s); /* as in a framework, whose legacy stream is the one meant */
@@ -171,7 +171,7 @@ TEST(a_cuda_array_names_its_stream_and_the_consumer_follows_it) {
 TEST(an_array_for_the_host_is_ready_on_return) {
     scene s = scene_open();
     cucore_view view = words_of(buffer_of_kind(&s.rig, CUCORE_MEMORY_PINNED, SMALL));
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     hold_up(&s, cucore_stream_handle(s.home));
     queue_fill(&s, s.home, view.buffer, 8);
     CHECK_OK(cucore_view_to_array_interface(&view, s.home, &exported));

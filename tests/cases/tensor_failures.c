@@ -102,7 +102,7 @@ FAIL_TENSORS_IN_TURN(tensor_imports)
 
 static void framework_streams_and_resources(void) {
     framework *object = &made.object;
-    cucore_array_export exported;
+    cucore_array_interface_export exported;
     cucore_stream *named, *legacy;
     cucore_buffer *buffer;
     cucore_view view;

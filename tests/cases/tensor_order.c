@@ -108,7 +108,7 @@ TEST(an_export_in_a_capture_draws_the_consumer_into_it) {
     queue_fill(&s, s.home, buffer, 9);
     cucore_dlpack same = give(buffer, s.home, on_stream(s.home));
     cucore_dlpack tensor = give(buffer, s.home, on_stream(s.other));
-    CHECK_OK(cucore_stream_is_capturing(s.other, &capturing));
+    CHECK_OK(cucore_stream_query_capture(s.other, &capturing));
     CHECK(capturing);
     queue_read(&s, s.other, buffer);
     CHECK_OK(cucore_stream_wait_stream(s.home, s.other));

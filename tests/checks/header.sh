@@ -78,7 +78,7 @@ for compile in $compilers; do
             "$compile" -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
     done
     # With warnings off, so that only a hard error counts.
-    for argument in '&buffer' '&span' pair view stream array const_array '&texture' '&surface'; do
+    for argument in '&buffer' '&span' pair view stream '(const cucore_stream *)0' '(cucore_mr *)0' array const_array '&texture' '&surface'; do
         check "$compile: $argument is no argument" \
             prints 1 error "$compile" -w -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
     done

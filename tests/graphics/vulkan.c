@@ -27,13 +27,14 @@ static int count_descriptors(void) {
 
 static cucore_status import_memory(int fd, size_t size, cucore_external_memory **memory) {
     cucore_external_memory_options options = {.dedicated = true};
-    return cucore_external_memory_create(gpu, (cucore_external_handle){.fd = fd}, size, &options,
-                                         memory);
+    return cucore_external_memory_from_os_handle(gpu, (cucore_external_handle){.fd = fd}, size,
+                                                 &options, memory);
 }
 
 static cucore_status import_semaphore(int fd, bool timeline, cucore_semaphore **semaphore) {
     cucore_semaphore_options options = {.timeline = timeline};
-    return cucore_semaphore_create(gpu, (cucore_external_handle){.fd = fd}, &options, semaphore);
+    return cucore_semaphore_from_os_handle(gpu, (cucore_external_handle){.fd = fd}, &options,
+                                           semaphore);
 }
 
 static vk_resource shared_image(void) {

@@ -156,6 +156,7 @@ static cucore_status cucorei_run_driver_linker(cucorei_build *build, cucorei_dri
     cucorei_set_jit_options(build, link);
     CUCOREI_TRY(CUCOREI_CU(LinkCreate, (link->count, link->options, link->values, &linker)));
     cucorei_CUresult result = cucorei_feed_driver_linker(build, linker, &cubin, &size);
+    /* The driver can log an undefined symbol and still report success. */
     if (!result && strstr(link->errors, "error")) result = CUCOREI_CUDA_ERROR_INVALID_IMAGE;
     cucorei_add_bytes(&build->log, link->errors, strlen(link->errors));
     cucorei_add_bytes(&build->log, link->notes, strlen(link->notes));

@@ -317,7 +317,7 @@ TEST(stats_and_the_idle_limit_are_only_for_a_default_resource) {
     cucore_mr_stats stats = {.cached = 1};
     CHECK_UNSUPPORTED(cucore_mr_get_stats(cucore_mr_host(), &stats), "built-in resource");
     CHECK_EQ(stats.cached, 0);
-    CHECK_UNSUPPORTED(cucore_mr_set_idle_limit(cucore_mr_host(), 0), "default resource");
+    CHECK_UNSUPPORTED(cucore_mr_set_idle_limit(cucore_mr_host(), 0), "built-in resource");
     CHECK_INVALID(cucore_mr_get_stats(NULL, &stats), "mr is NULL");
     CHECK_INVALID(cucore_mr_get_stats(cucore_mr_host(), NULL), "stats is NULL");
     CHECK_INVALID(cucore_mr_set_idle_limit(NULL, 0), "mr is NULL");

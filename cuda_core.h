@@ -3258,7 +3258,17 @@ typedef struct cucorei_thread {
     cucorei_failure last;
 } cucorei_thread;
 
+#if defined(__GNUC__) && defined(__PIC__) && !defined(__PIE__) && defined(__ELF__)
+/* In a shared library each look at a thread-local is a call. As with errno, a const function lets
+ * the compiler make it once. */
+static __attribute__((const, noinline)) cucorei_thread *cucorei_find_me(void) {
+    static CUCOREI_THREAD_LOCAL cucorei_thread me;
+    return &me;
+}
+#define cucorei_me (*cucorei_find_me())
+#else
 static CUCOREI_THREAD_LOCAL cucorei_thread cucorei_me;
+#endif
 
 static inline unsigned cucorei_my_number(void) {
     static cucorei_atomic arrivals;
@@ -3705,7 +3715,7 @@ static void *cucorei_try_allocate(size_t size, size_t alignment) {
                                            : malloc(size + extra);
     if (!record.start) return NULL;
     char *block = (char *)record.start + extra;
-    block -= (uintptr_t)block % alignment;
+    block -= (uintptr_t)block & (alignment - 1);
     memcpy(block - sizeof record, &record, sizeof record);
     return block;
 }
@@ -3721,7 +3731,7 @@ static CUCOREI_APART void cucorei_free(void *block) {
 }
 
 /* Uninitialised memory, or NULL with the error set. */
-static CUCOREI_APART void *cucorei_allocate_aligned(size_t size, size_t alignment) {
+static CUCOREI_APART CUCOREI_QUICK void *cucorei_allocate_aligned(size_t size, size_t alignment) {
     void *block = cucorei_try_allocate(size, alignment);
     if (!block)
         cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);
@@ -4181,13 +4191,14 @@ static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_stat
 }
 
 /* Calls an owner's retain or release, or a deleter: they often free, so in relaxed mode. */
-static CUCOREI_APART void cucorei_call_back(void (*function)(void *), void *argument) {
+static CUCOREI_APART CUCOREI_QUICK void cucorei_call_back(void (*function)(void *),
+                                                          void *argument) {
     if (!function) return;
     int mode = cucorei_relax();
     cucorei_callback saved = cucorei_callback_begin();
     function(argument);
     cucorei_callback_end(saved);
-    cucorei_restore_mode(mode);
+    if (mode != CUCOREI_MODE_UNCHANGED) cucorei_swap_capture_mode(&mode);
 }
 
 /* ---- The object table ----
@@ -9900,17 +9911,25 @@ static const cucorei_mr_methods cucorei_unpooled_methods = {
 
 /* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
  * comes back only once it is idle. */
-static cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
-                                            cucore_stream *stream, cucorei_block *block) {
+static CUCOREI_APART cucore_status cucorei_allocate_and_wait(cucore_mr *mr, size_t size,
+                                                             cucore_stream *stream,
+                                                             cucorei_block *block) {
     cucorei_scope scope;
-    stream = ((cucorei_pool *)mr->self)->own_stream;
-    CUCOREI_TRY(cucorei_need_driver());
-    if (cucorei_take_cached(mr, size, exact, stream, block)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
     cucore_status status = cucorei_allocate_from_driver(mr, size, stream, block);
     if (status == CUCORE_OK && (status = cucorei_drain_stream(stream)) != CUCORE_OK)
         cucorei_free_to_pool((cucorei_pool *)mr->self, *block, stream);
     return cucorei_leave(&scope, status);
+}
+
+static CUCOREI_QUICK cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                          cucore_stream *stream,
+                                                          cucorei_block *block) {
+    stream = ((cucorei_pool *)mr->self)->own_stream;
+    CUCOREI_TRY(cucorei_need_driver());
+    return cucorei_take_cached(mr, size, exact, stream, block)
+               ? CUCORE_OK
+               : cucorei_allocate_and_wait(mr, size, stream, block);
 }
 
 static void cucorei_ready_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
@@ -17510,14 +17529,16 @@ cucore_view_from_dlpack(cucore_dlpack *tensor, const cucore_buffer_options *opti
                         cucore_view *view, cucore_buffer **buffer) {
     cucore_dlpack taken = cucorei_take_tensor(tensor);
     CUCOREI_ENTER();
-    cucore_status status = cucorei_clear_outputs(view, buffer);
-    if (status != CUCORE_OK) {
+    if (!view || !buffer || !tensor) {
+        cucore_status status = cucorei_clear_outputs(view, buffer);
         cucorei_discard_tensor(taken);
-        return status;
+        CUCOREI_TRY(status);
+        return CUCOREI_INVALID("tensor is NULL");
     }
-    CUCOREI_NEED(tensor);
-    status = options ? cucorei_import_tensor(taken, *options, view)
-                     : cucorei_import_plainly(taken, view);
+    *buffer = NULL;
+    memset(view, 0, offsetof(cucore_view, shape)); /* the axes past its rank need not be touched */
+    cucore_status status = options ? cucorei_import_tensor(taken, *options, view)
+                                   : cucorei_import_plainly(taken, view);
     if (status != CUCORE_OK && !options) cucorei_discard_tensor(taken);
     CUCOREI_TRY(cucorei_zero_on_failure(view, status));
     *buffer = view->buffer;

@@ -37,7 +37,7 @@ static void *cucorei_try_allocate(size_t size, size_t alignment) {
                                            : malloc(size + extra);
     if (!record.start) return NULL;
     char *block = (char *)record.start + extra;
-    block -= (uintptr_t)block % alignment;
+    block -= (uintptr_t)block & (alignment - 1);
     memcpy(block - sizeof record, &record, sizeof record);
     return block;
 }
@@ -53,7 +53,7 @@ static CUCOREI_APART void cucorei_free(void *block) {
 }
 
 /* Uninitialised memory, or NULL with the error set. */
-static CUCOREI_APART void *cucorei_allocate_aligned(size_t size, size_t alignment) {
+static CUCOREI_APART CUCOREI_QUICK void *cucorei_allocate_aligned(size_t size, size_t alignment) {
     void *block = cucorei_try_allocate(size, alignment);
     if (!block)
         cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);

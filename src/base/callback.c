@@ -64,11 +64,12 @@ static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_stat
 }
 
 /* Calls an owner's retain or release, or a deleter: they often free, so in relaxed mode. */
-static CUCOREI_APART void cucorei_call_back(void (*function)(void *), void *argument) {
+static CUCOREI_APART CUCOREI_QUICK void cucorei_call_back(void (*function)(void *),
+                                                          void *argument) {
     if (!function) return;
     int mode = cucorei_relax();
     cucorei_callback saved = cucorei_callback_begin();
     function(argument);
     cucorei_callback_end(saved);
-    cucorei_restore_mode(mode);
+    if (mode != CUCOREI_MODE_UNCHANGED) cucorei_swap_capture_mode(&mode);
 }

@@ -63,7 +63,17 @@ typedef struct cucorei_thread {
     cucorei_failure last;
 } cucorei_thread;
 
+#if defined(__GNUC__) && defined(__PIC__) && !defined(__PIE__) && defined(__ELF__)
+/* In a shared library each look at a thread-local is a call. As with errno, a const function lets
+ * the compiler make it once. */
+static __attribute__((const, noinline)) cucorei_thread *cucorei_find_me(void) {
+    static CUCOREI_THREAD_LOCAL cucorei_thread me;
+    return &me;
+}
+#define cucorei_me (*cucorei_find_me())
+#else
 static CUCOREI_THREAD_LOCAL cucorei_thread cucorei_me;
+#endif
 
 static inline unsigned cucorei_my_number(void) {
     static cucorei_atomic arrivals;

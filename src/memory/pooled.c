@@ -125,17 +125,25 @@ static const cucorei_mr_methods cucorei_unpooled_methods = {
 
 /* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
  * comes back only once it is idle. */
-static cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
-                                            cucore_stream *stream, cucorei_block *block) {
+static CUCOREI_APART cucore_status cucorei_allocate_and_wait(cucore_mr *mr, size_t size,
+                                                             cucore_stream *stream,
+                                                             cucorei_block *block) {
     cucorei_scope scope;
-    stream = ((cucorei_pool *)mr->self)->own_stream;
-    CUCOREI_TRY(cucorei_need_driver());
-    if (cucorei_take_cached(mr, size, exact, stream, block)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
     cucore_status status = cucorei_allocate_from_driver(mr, size, stream, block);
     if (status == CUCORE_OK && (status = cucorei_drain_stream(stream)) != CUCORE_OK)
         cucorei_free_to_pool((cucorei_pool *)mr->self, *block, stream);
     return cucorei_leave(&scope, status);
+}
+
+static CUCOREI_QUICK cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                          cucore_stream *stream,
+                                                          cucorei_block *block) {
+    stream = ((cucorei_pool *)mr->self)->own_stream;
+    CUCOREI_TRY(cucorei_need_driver());
+    return cucorei_take_cached(mr, size, exact, stream, block)
+               ? CUCORE_OK
+               : cucorei_allocate_and_wait(mr, size, stream, block);
 }
 
 static void cucorei_ready_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {

@@ -143,14 +143,16 @@ cucore_view_from_dlpack(cucore_dlpack *tensor, const cucore_buffer_options *opti
                         cucore_view *view, cucore_buffer **buffer) {
     cucore_dlpack taken = cucorei_take_tensor(tensor);
     CUCOREI_ENTER();
-    cucore_status status = cucorei_clear_outputs(view, buffer);
-    if (status != CUCORE_OK) {
+    if (!view || !buffer || !tensor) {
+        cucore_status status = cucorei_clear_outputs(view, buffer);
         cucorei_discard_tensor(taken);
-        return status;
+        CUCOREI_TRY(status);
+        return CUCOREI_INVALID("tensor is NULL");
     }
-    CUCOREI_NEED(tensor);
-    status = options ? cucorei_import_tensor(taken, *options, view)
-                     : cucorei_import_plainly(taken, view);
+    *buffer = NULL;
+    memset(view, 0, offsetof(cucore_view, shape)); /* the axes past its rank need not be touched */
+    cucore_status status = options ? cucorei_import_tensor(taken, *options, view)
+                                   : cucorei_import_plainly(taken, view);
     if (status != CUCORE_OK && !options) cucorei_discard_tensor(taken);
     CUCOREI_TRY(cucorei_zero_on_failure(view, status));
     *buffer = view->buffer;

@@ -44,7 +44,7 @@ static pairing time_copy(copy whole, size_t size) {
     whole.source = cucore_span_slice(whole.source, 0, size);
     return run_pairs(our_copy, driver_copy, &whole,
                      rounds > 2001 ? 2001
-                     : rounds < 7  ? 7
+                     : rounds < 15 ? 15
                                    : (int)rounds | 1);
 }
 

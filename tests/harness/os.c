@@ -5,11 +5,13 @@
 #if !defined(_WIN32)
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -185,23 +187,42 @@ int harness_os_run_forked(void (*function)(void)) {
     _exit(0);
 }
 
-/* Before exec the child only allocates, which the C library allows after any fork. */
+/* This process's environment , changed by the assignments, which it points into. */
+static char **environment_with(char *assignments) {
+    size_t count = 0, used = 0;
+    char *rest = NULL;
+    while (environ[count]) count++;
+    char **all = calloc(strlen(assignments) + count + 1, sizeof *all);
+    if (!all) give_up("calloc");
+    for (char *each = strtok_r(assignments, " ", &rest); each; each = strtok_r(NULL, " ", &rest))
+        all[used++] = each;
+    for (size_t i = 0, given = used; i < count; i++) {
+        bool replaced = false;
+        for (size_t k = 0; k < given; k++)
+            replaced |= !strncmp(all[k], environ[i], strcspn(all[k], "=") + 1);
+        if (!replaced) all[used++] = environ[i];
+    }
+    return all;
+}
+
+/* Spawned, since under a sanitizer the shared process grows too large to fork. */
 harness_child harness_child_start(const char *option, const char *name, const char *assignments) {
     char *words[] = {getenv("HARNESS_EMULATOR"), own_path, (char *)option, (char *)name, NULL};
-    char **arguments = words[0] ? words : words + 1;
+    char **arguments = words[0] ? words : words + 1, *copy = strdup(assignments);
+    posix_spawn_file_actions_t actions;
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) give_up("socketpair");
-    fcntl(ends[0], F_SETFD, FD_CLOEXEC);
+    pid_t id;
+    if (!copy || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        give_up("socketpair");
+    char **environment = environment_with(copy);
     fflush(NULL);
-    pid_t id = fork();
-    if (id < 0) give_up("fork");
-    if (id == 0) {
-        dup2(ends[1], CHANNEL_TO_PARENT);
-        if (ends[1] != CHANNEL_TO_PARENT) close(ends[1]);
-        harness_os_set_environment(assignments);
-        execvp(arguments[0], arguments);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], CHANNEL_TO_PARENT);
+    if ((errno = posix_spawnp(&id, arguments[0], &actions, NULL, arguments, environment)) != 0)
         give_up(arguments[0]);
-    }
+    posix_spawn_file_actions_destroy(&actions);
+    free(environment);
+    free(copy);
     close(ends[1]);
     return (harness_child){id, ends[0]};
 }

@@ -112,10 +112,10 @@ static PyObject *current_stream(PyObject *Py_UNUSED(module), PyObject *array) {
 
 /* Takes a capsule's tensor, and gives it in a new one. */
 static PyObject *repack(PyObject *module, PyObject *capsule) {
-    cucore_dlpack tensor;
+    cucore_dlpack taken;
     (void)module;
-    cucore_status status = cucore_python_capsule_to_dlpack(capsule, &tensor);
-    return status ? cucore_python_raise(status) : cucore_python_capsule_from_dlpack(&tensor);
+    cucore_status status = cucore_python_capsule_to_dlpack(capsule, &taken);
+    return status ? cucore_python_raise(status) : cucore_python_capsule_from_dlpack(&taken);
 }
 
 /* Takes the view's buffer. */

@@ -2805,7 +2805,8 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #define CUCOREI_TINY inline __attribute__((always_inline))
 #if defined(CUCOREI_FOR_SIZE)
 #define CUCOREI_HOT inline
-#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten))
+/* One that was inlined or cloned, as a static one may be, would not be flattened. */
+#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten, noinline, noclone))
 #else
 #define CUCOREI_HOT CUCOREI_TINY
 #define CUCOREI_QUICK
@@ -3710,24 +3711,25 @@ static void *cucorei_try_allocate(size_t size, size_t alignment) {
     size_t extra = sizeof(cucorei_allocation) + alignment - 1;
     if (size > (size_t)PTRDIFF_MAX - extra) return NULL;
     cucorei_note_use();
-    cucorei_allocation record = {NULL, cucorei_config.deallocate, cucorei_config.user};
-    record.start = cucorei_config.allocate ? cucorei_config.allocate(record.user, size + extra)
-                                           : malloc(size + extra);
-    if (!record.start) return NULL;
-    char *block = (char *)record.start + extra;
-    block -= (uintptr_t)block & (alignment - 1);
-    memcpy(block - sizeof record, &record, sizeof record);
+    char *start = (char *)(cucorei_config.allocate
+                               ? cucorei_config.allocate(cucorei_config.user, size + extra)
+                               : malloc(size + extra));
+    if (!start) return NULL;
+    void *block = start + extra - ((uintptr_t)(start + extra) & (alignment - 1));
+    cucorei_allocation *record = (cucorei_allocation *)block - 1;
+    record->start = start;
+    record->deallocate = cucorei_config.deallocate;
+    record->user = cucorei_config.user;
     return block;
 }
 
 static CUCOREI_APART void cucorei_free(void *block) {
     if (!block) return;
-    cucorei_allocation record;
-    memcpy(&record, (char *)block - sizeof record, sizeof record);
-    if (record.deallocate)
-        record.deallocate(record.user, record.start);
+    const cucorei_allocation *record = (const cucorei_allocation *)block - 1;
+    if (record->deallocate)
+        record->deallocate(record->user, record->start);
     else
-        free(record.start);
+        free(record->start);
 }
 
 /* Uninitialised memory, or NULL with the error set. */
@@ -4171,7 +4173,7 @@ static cucorei_callback cucorei_callback_begin(void) {
     return saved;
 }
 
-static void cucorei_callback_end(cucorei_callback saved) {
+static CUCOREI_TINY void cucorei_callback_end(cucorei_callback saved) {
     cucorei_me.callback_depth--;
     cucorei_me.function = saved.function;
     cucorei_me.patience = saved.patience;
@@ -4797,16 +4799,20 @@ static CUCOREI_HOT void cucorei_unreference(cucorei_object *object) {
         cucorei_destroy(object);
         return;
     }
-    /* The reference becomes a hold first, so that the object outlives its abandon hook. */
+    /* With an abandon hook, the reference becomes a hold first, so that the object outlives it. */
+    uint64_t hold = object->type->abandon ? CUCOREI_HOLD : 0;
     for (;; counts = cucorei_load(&object->counts)) {
         if (counts % CUCOREI_HOLD == 0) {
             cucorei_released_too_often(object);
             return;
         }
-        if (cucorei_replace(&object->counts, counts, counts - CUCOREI_REFERENCE + CUCOREI_HOLD))
-            break;
+        if (cucorei_replace(&object->counts, counts, counts - CUCOREI_REFERENCE + hold)) break;
     }
-    if (counts % CUCOREI_HOLD == 1 && object->type->abandon) object->type->abandon(object);
+    if (!hold) {
+        if (counts == CUCOREI_REFERENCE) cucorei_destroy(object);
+        return;
+    }
+    if (counts % CUCOREI_HOLD == 1) object->type->abandon(object);
     cucorei_drop(object);
 }
 
@@ -17390,13 +17396,13 @@ typedef struct cucorei_DLPackExchangeAPI {
 
 /* ---- Taking DLPack tensors ---- */
 
-static void cucorei_delete_versioned(void *tensor) {
+static CUCOREI_QUICK void cucorei_delete_versioned(void *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, flags));
     if (managed.deleter) managed.deleter((struct DLManagedTensorVersioned *)tensor);
 }
 
-static void cucorei_delete_legacy(void *tensor) {
+static CUCOREI_QUICK void cucorei_delete_legacy(void *tensor) {
     cucorei_DLManagedTensor managed;
     memcpy(&managed, tensor, sizeof managed);
     if (managed.deleter) managed.deleter((struct DLManagedTensor *)tensor);
@@ -17681,7 +17687,7 @@ static CUCOREI_QUICK void cucorei_versioned_deleter(struct DLManagedTensorVersio
     cucorei_end_export(tensor, managed.manager_ctx);
 }
 
-static void cucorei_legacy_deleter(struct DLManagedTensor *tensor) {
+static CUCOREI_QUICK void cucorei_legacy_deleter(struct DLManagedTensor *tensor) {
     cucorei_DLManagedTensor managed;
     if (!tensor) return;
     memcpy(&managed, tensor, sizeof managed);

@@ -32,24 +32,25 @@ static void *cucorei_try_allocate(size_t size, size_t alignment) {
     size_t extra = sizeof(cucorei_allocation) + alignment - 1;
     if (size > (size_t)PTRDIFF_MAX - extra) return NULL;
     cucorei_note_use();
-    cucorei_allocation record = {NULL, cucorei_config.deallocate, cucorei_config.user};
-    record.start = cucorei_config.allocate ? cucorei_config.allocate(record.user, size + extra)
-                                           : malloc(size + extra);
-    if (!record.start) return NULL;
-    char *block = (char *)record.start + extra;
-    block -= (uintptr_t)block & (alignment - 1);
-    memcpy(block - sizeof record, &record, sizeof record);
+    char *start = (char *)(cucorei_config.allocate
+                               ? cucorei_config.allocate(cucorei_config.user, size + extra)
+                               : malloc(size + extra));
+    if (!start) return NULL;
+    void *block = start + extra - ((uintptr_t)(start + extra) & (alignment - 1));
+    cucorei_allocation *record = (cucorei_allocation *)block - 1;
+    record->start = start;
+    record->deallocate = cucorei_config.deallocate;
+    record->user = cucorei_config.user;
     return block;
 }
 
 static CUCOREI_APART void cucorei_free(void *block) {
     if (!block) return;
-    cucorei_allocation record;
-    memcpy(&record, (char *)block - sizeof record, sizeof record);
-    if (record.deallocate)
-        record.deallocate(record.user, record.start);
+    const cucorei_allocation *record = (const cucorei_allocation *)block - 1;
+    if (record->deallocate)
+        record->deallocate(record->user, record->start);
     else
-        free(record.start);
+        free(record->start);
 }
 
 /* Uninitialised memory, or NULL with the error set. */

@@ -44,7 +44,7 @@ static cucorei_callback cucorei_callback_begin(void) {
     return saved;
 }
 
-static void cucorei_callback_end(cucorei_callback saved) {
+static CUCOREI_TINY void cucorei_callback_end(cucorei_callback saved) {
     cucorei_me.callback_depth--;
     cucorei_me.function = saved.function;
     cucorei_me.patience = saved.patience;

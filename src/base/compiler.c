@@ -79,7 +79,8 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #define CUCOREI_TINY inline __attribute__((always_inline))
 #if defined(CUCOREI_FOR_SIZE)
 #define CUCOREI_HOT inline
-#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten))
+/* One that was inlined or cloned, as a static one may be, would not be flattened. */
+#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten, noinline, noclone))
 #else
 #define CUCOREI_HOT CUCOREI_TINY
 #define CUCOREI_QUICK

@@ -16,7 +16,7 @@ static CUCOREI_QUICK void cucorei_versioned_deleter(struct DLManagedTensorVersio
     cucorei_end_export(tensor, managed.manager_ctx);
 }
 
-static void cucorei_legacy_deleter(struct DLManagedTensor *tensor) {
+static CUCOREI_QUICK void cucorei_legacy_deleter(struct DLManagedTensor *tensor) {
     cucorei_DLManagedTensor managed;
     if (!tensor) return;
     memcpy(&managed, tensor, sizeof managed);

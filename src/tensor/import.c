@@ -4,13 +4,13 @@
 
 /* ---- Taking DLPack tensors ---- */
 
-static void cucorei_delete_versioned(void *tensor) {
+static CUCOREI_QUICK void cucorei_delete_versioned(void *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, flags));
     if (managed.deleter) managed.deleter((struct DLManagedTensorVersioned *)tensor);
 }
 
-static void cucorei_delete_legacy(void *tensor) {
+static CUCOREI_QUICK void cucorei_delete_legacy(void *tensor) {
     cucorei_DLManagedTensor managed;
     memcpy(&managed, tensor, sizeof managed);
     if (managed.deleter) managed.deleter((struct DLManagedTensor *)tensor);

@@ -82,12 +82,18 @@ void bench_memory(void) {
     cucore_mr_pool_options options = {.kind = CUCORE_MEMORY_PINNED};
     cucore_buffer *pinned, *device;
     job self = {0};
+    void *small;
     if (cucore_mr_create_pool(context, &options, &self.pool) != CUCORE_OK) {
         printf("Pinned memory is left out: %s\n", cucore_last_error()->message);
         return;
     }
+    CUCORE_CHECK(cucore_context_sync(context)); /* frees pinned memory from earlier benchmarks */
     report("Pinned 1 MiB, allocate + release, no stream",
            run_pairs(our_allocation, driver_allocation, &self, 21), 100);
+    DRIVER(cuMemAllocHost_v2(&small, 4));
+    report("  while the driver has a pinned block with room",
+           run_pairs(our_allocation, driver_allocation, &self, 21), 0);
+    DRIVER(cuMemFreeHost(small));
     CUCORE_CHECK(cucore_stream_create(context, NULL, &self.stream));
     report("Pinned 1 MiB, allocate + release, with a home stream",
            run_pairs(our_allocation, driver_allocation, &self, 21), 100);

@@ -18,7 +18,7 @@ exports() {
 
 # Those that the header defines itself, which leaves out the C library's.
 foreign_macros() {
-    ! sed -n 's/^ *# *define *//p' cuda_core.h | grep -vE '^(CUCOREI?|CUDA_CORE)_'
+    ! sed -n 's/^ *# *define *//p' cuda_core.h | grep -viE '^(CUCOREI?|CUDA_CORE)_'
 }
 
 $CC -E -P -DCUDA_CORE_API=@ -x c cuda_core.h | tr -d '\n' | grep -oE '@[^;]*' |

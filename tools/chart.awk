@@ -1,4 +1,4 @@
-# usage: awk -f tools/chart.awk docs/bench.txt >docs/bench.svg
+# usage: awk -f tools/chart.awk BENCH_OUTPUT >CHART.svg
 # Draws how many times as fast the library is in each timed row of `make bench`, on a log scale.
 # Indented rows and the sweeps over core counts are left out.
 

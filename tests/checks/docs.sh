@@ -48,11 +48,14 @@ names_exist() {
         grep -vxFf "$scratch/names"
 }
 
-chart_is_current() {
-    awk -f tools/chart.awk docs/bench.txt | cmp - docs/bench.svg
+# A decade is 100 wide, and a ratio of 1 is at 420.
+chart_has_its_bars() {
+    printf '%s\n' 'A machine' 'Quick 1 100 100.00x faster' '  indented 1 5 5.00x faster' \
+        'Slow 10 1 10.000x as long' 'Upload on 2 cores, the worst 1 1 1.00x faster' |
+        awk -f tools/chart.awk | grep -o 'H[0-9.]*"' | tr -d '\n' | grep -x 'H620.0"H320.0"'
 }
 
-check 'the chart is that of docs/bench.txt' chart_is_current
+check "the chart draws the benchmarks' output to scale" chart_has_its_bars
 check 'links lead somewhere' links_exist
 check 'the names in the docs exist' names_exist
 finish

@@ -224,6 +224,7 @@ static void use_and_release(cucore_context *context, flavour which, cucore_strea
 
 TEST(a_pool_waits_for_a_free_on_another_contexts_stream) {
     NEEDS_SIM();
+    NEEDS_DESCRIPTORS();
     rig r = rig_open(), other = rig_open_with(&(cucore_context_options){.separate = true});
     use_and_release(r.context, SHARED_DEVICE_POOL, other.stream);
     CHECK_OK(cucore_context_sync(r.context));
@@ -236,6 +237,7 @@ TEST(a_pool_waits_for_a_free_on_another_contexts_stream) {
 
 TEST(shutdown_waits_for_a_pools_free_in_another_context) {
     NEEDS_SIM();
+    NEEDS_DESCRIPTORS();
     cucore_context *separate;
     rig r = rig_open();
     CHECK_OK(cucore_context_create(&(cucore_context_options){.separate = true}, &separate));
@@ -251,6 +253,7 @@ TEST(shutdown_waits_for_a_pools_free_in_another_context) {
 /* The real driver never trims a shared pool, so its size tells nothing. */
 TEST(a_pool_whose_frees_were_waited_for_goes_at_once_even_if_it_cannot_be_trimmed) {
     NEEDS_SIM();
+    NEEDS_DESCRIPTORS();
     rig r = rig_open();
     cucore_mr *mr = new_mr(r.context, SHARED_DEVICE_POOL);
     cucore_release(buffer_from(mr, MIB, r.stream));

@@ -8860,6 +8860,20 @@ static bool cucorei_needs_contexts(cucorei_object *object) {
     return !object->host_only && !object->hidden;
 }
 
+/* What is left behind once the driver has gone never lets go of an owner that is one of our own
+ * objects. As a hold, that reference is not taken for the program's. */
+static bool cucorei_hold_owner(cucorei_object *object) {
+    const cucore_ownership *record = &object->ownership;
+    if (record->kind != CUCORE_OWNER_REF || record->as.owner.release != cucore_release)
+        return false;
+    cucorei_object *owner = cucorei_find_object(record->as.owner.object);
+    if (!owner || !owner->counter || cucorei_load(&owner->counter->counts) % CUCOREI_HOLD == 0)
+        return false;
+    cucorei_keep_private(owner->counter);
+    object->ownership = cucorei_held_by(owner);
+    return true;
+}
+
 static bool cucorei_report_leak(cucorei_object *object) {
     uint64_t references = cucorei_load(&object->counts) % CUCOREI_HOLD;
     if (object->hidden || object->counter != object) return false;
@@ -8904,6 +8918,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     cucorei_me.shutting_down = true;
     cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
     cucorei_me.shutting_down = false;
+    if (cucorei_load(&cucorei_driver_gone)) cucorei_count_objects(cucorei_hold_owner);
     size_t leaks = cucorei_count_objects(cucorei_report_leak);
     if (!leaks && cucorei_driver_in_reach())
         leaks = cucorei_count_objects(cucorei_report_foreign_graph);

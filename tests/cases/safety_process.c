@@ -40,7 +40,7 @@ static void check_gpu_is_out_of_reach(const char *why) {
     kit_release(&inherited);
     cucore_collect();
     use_host_memory();
-    cucore_shutdown();
+    CHECK_EQ(cucore_shutdown(), 0); /* though a graph holds a kernel, and that its code */
     CHECK_EQ(k->device_calls.deallocations, 0);
     CHECK_EQ(driver_calls(), before);
 }

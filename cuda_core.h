@@ -5222,6 +5222,8 @@ enum { CUCOREI_ABI_CONSTANTS(CUCOREI_DEFINE_CONSTANT) CUCOREI_ABI_CONSTANTS_END 
 
 #define CUCOREI_CU_STREAM_LEGACY ((cucorei_CUstream)1)
 #define CUCOREI_CU_STREAM_PER_THREAD ((cucorei_CUstream)2)
+#define CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
+#define CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE ((void *)2)
 
 typedef void (*cucorei_CUhostFn)(void *);
 typedef size_t (*cucorei_CUoccupancyB2DSize)(int);
@@ -7590,6 +7592,8 @@ struct cucore_stream {
         awaited_in;           /* the marker that it last waited for in a capture, and which */
     cucorei_atomic abandoned; /* borrowed, and released by the program: it caches no more */
     cucorei_atomic cache;     /* the memory layer's */
+    cucorei_lock cache_lock;
+    uint32_t spare_holds; /* under that lock: see cucorei_leave_hold */
     bool (*empty_cache)(cucore_stream *stream, bool and_free); /* false if it cannot yet */
 };
 CUCOREI_FITS_A_SLOT(cucore_stream);
@@ -7608,6 +7612,32 @@ static inline bool cucorei_is_legacy(const cucore_stream *stream) {
 
 static inline void cucorei_expect_captures(cucore_stream *stream) {
     if (!cucorei_load(&stream->may_capture)) cucorei_store(&stream->may_capture, 1);
+}
+
+/* A buffer that goes into the stream's cache leaves its hold for one that comes out, which spares
+ * each an atomic instruction. That is only while the program has the stream, whose last release
+ * drops these holds. Both need the cache's lock, and give false where they change nothing. */
+static inline bool cucorei_leave_hold(cucore_stream *stream) {
+    enum { MOST = 1 << 16 }; /* blocks that are evicted never come out */
+    if (cucorei_load(&stream->object.counts) % CUCOREI_HOLD == 0 || stream->spare_holds == MOST)
+        return false;
+    stream->spare_holds++;
+    return true;
+}
+
+static inline bool cucorei_take_hold(cucore_stream *stream) {
+    if (!stream->spare_holds) return false;
+    stream->spare_holds--;
+    return true;
+}
+
+/* The caller has a hold of its own. */
+static void cucorei_drop_spare_holds(cucore_stream *stream) {
+    if (cucorei_load(&cucorei_driver_gone)) return; /* a forked child may find the lock taken */
+    cucorei_acquire(&stream->cache_lock);
+    cucorei_fetch_sub(&stream->object.counts, stream->spare_holds * CUCOREI_HOLD);
+    stream->spare_holds = 0;
+    cucorei_unlock(&stream->cache_lock);
 }
 
 /* The driver queues work on an explicit stream whichever context is current. */
@@ -7642,6 +7672,14 @@ static CUCOREI_HOT cucore_status cucorei_get_stream_mode(const cucore_stream *st
     if (!cucorei_load(&stream->may_capture)) return CUCORE_OK;
     cucorei_CUresult result = cucorei_cu.StreamIsCapturing(cucorei_stream_handle(stream), &capture);
     return result || capture ? cucorei_mode_of_capture(result, mode) : CUCORE_OK;
+}
+
+/* For a short cut that needs no scope and sets no error. False leaves the question open. */
+static CUCOREI_HOT bool cucorei_is_surely_eager(const cucore_stream *stream) {
+    cucorei_CUstreamCaptureStatus capture = CUCOREI_CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!cucorei_load(&stream->may_capture)) return true;
+    return !stream->is_default &&
+           !cucorei_cu.StreamIsCapturing(cucorei_stream_handle(stream), &capture) && !capture;
 }
 
 static CUCOREI_COLD cucore_status cucorei_refuse_in_capture(cucorei_stream_mode mode,
@@ -7816,6 +7854,7 @@ static cucorei_verdict cucorei_destroy_stream(cucorei_object *object) {
 static void cucorei_abandon_stream(cucorei_object *object) {
     cucore_stream *stream = (cucore_stream *)object;
     cucorei_diversion diversion;
+    cucorei_drop_spare_holds(stream);
     /* An open capture holds buffers, which hold their home stream: the last hold would never go. */
     if (cucorei_load(&stream->capture))
         cucorei_drop((void *)(uintptr_t)cucorei_swap(&stream->capture, 0));
@@ -9302,7 +9341,7 @@ typedef struct cucorei_bin {
 } cucorei_bin;
 
 typedef struct cucorei_cache {
-    cucorei_lock lock;
+    cucorei_lock *lock; /* in its stream */
     size_t idle, live;
     size_t granted; /* its share of the pool's idle limit */
     uint64_t clock;
@@ -9617,15 +9656,15 @@ static inline cucorei_cache *cucorei_cache_of(const cucore_stream *stream) {
 static void cucorei_shrink_cache(cucorei_pool *pool, cucorei_cache *cache, size_t room) {
     while (cache->idle && cache->idle + room > cucorei_cache_limit(cache)) {
         cucorei_block block = cucorei_cache_evict(cache);
-        cucorei_unlock(&cache->lock);
+        cucorei_unlock(cache->lock);
         cucorei_free_to_pool(pool, block, cache->stream);
-        cucorei_acquire(&cache->lock);
+        cucorei_acquire(cache->lock);
     }
 }
 
 /* Keeps a block that did not fit at first sight, if room can be made. Needs the stream pinned. */
 static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cucorei_block block) {
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     cucorei_cache_note_free(cache, block.size);
     size_t wanted = CUCOREI_MIN(2 * (cache->idle + block.size), cucorei_cache_wants(cache));
     if (cucorei_load(&cache->stream->abandoned)) wanted = 0;
@@ -9634,7 +9673,7 @@ static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cuco
     cucorei_shrink_cache(pool, cache, block.size <= cucorei_cache_limit(cache) ? block.size : 0);
     if (!cache->spare_node) cucorei_cache_add_nodes(cache);
     bool kept = cucorei_cache_put(cache, block);
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     return kept;
 }
 
@@ -9642,10 +9681,10 @@ static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cuco
 static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
     cucorei_cache *cache = cucorei_cache_of(stream);
     cucorei_pool *pool = cache->pool;
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     cucorei_regrant(pool, cache, 0);
     cucorei_shrink_cache(pool, cache, 0);
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     return drain ? cucorei_drain_stream(stream) : CUCORE_OK;
 }
 
@@ -9653,10 +9692,10 @@ static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
 static bool cucorei_empty_cache(cucore_stream *stream, bool and_free) {
     cucorei_cache *cache = cucorei_cache_of(stream);
     cucorei_pool *pool = cache->pool;
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     cucorei_regrant(pool, cache, 0);
     bool empty = !cache->idle;
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     if (!empty && !cucorei_visit_stream(stream, cucorei_flush_cache, NULL)) return false;
     if (!and_free) return true;
     cucorei_acquire(&pool->lock);
@@ -9680,6 +9719,7 @@ static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stre
     if (!cache) return NULL;
     memset(cache, 0, sizeof *cache);
     cache->stream = stream;
+    cache->lock = &stream->cache_lock;
     cucorei_acquire(&pool->lock);
     bool first = !cucorei_cache_of(stream);
     if (first) {
@@ -9720,9 +9760,9 @@ static size_t cucorei_cached_bytes(cucorei_pool *pool) {
     size_t cached = 0;
     cucorei_acquire(&pool->lock);
     for (cucorei_cache *cache = pool->caches; cache; cache = cache->next) {
-        cucorei_acquire(&cache->lock);
+        cucorei_acquire(cache->lock);
         cached += cache->idle;
-        cucorei_unlock(&cache->lock);
+        cucorei_unlock(cache->lock);
     }
     cucorei_unlock(&pool->lock);
     return cached;
@@ -9862,9 +9902,9 @@ static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cu
     cucorei_note_taken(pool, block->size);
     cucorei_cache *cache = pool->handle ? cucorei_need_cache(pool, stream) : NULL;
     if (cache && cucorei_is_cacheable(pool, size)) {
-        cucorei_acquire(&cache->lock);
+        cucorei_acquire(cache->lock);
         cache->live += block->size;
-        cucorei_unlock(&cache->lock);
+        cucorei_unlock(cache->lock);
     }
     return CUCORE_OK;
 }
@@ -9883,28 +9923,32 @@ static CUCOREI_HOT bool cucorei_take_cached(const cucore_mr *mr, size_t size, bo
                                             const cucore_stream *stream, cucorei_block *block) {
     cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
     if (!cache) return false;
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     bool hit = cucorei_cache_take(cache, size, exact, block);
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     return hit;
 }
 
-static CUCOREI_QUICK cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
-                                                           cucore_stream *stream,
-                                                           cucorei_block *block) {
+static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
+                                             cucore_stream *stream, cucorei_block *block) {
     return cucorei_take_cached(mr, size, exact, stream, block)
                ? CUCORE_OK
                : cucorei_allocate_afresh(mr, size, stream, block);
 }
 
-static CUCOREI_QUICK bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
+static CUCOREI_HOT bool cucorei_keep_cached(cucorei_cache *cache, cucorei_block block) {
+    bool kept = cucorei_cache_put(cache, block);
+    if (kept) cucorei_cache_note_free(cache, block.size);
+    return kept;
+}
+
+static CUCOREI_APART bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
                                                  cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
     if (!cache) return false;
-    cucorei_acquire(&cache->lock);
-    bool kept = cucorei_cache_put(cache, block);
-    if (kept) cucorei_cache_note_free(cache, block.size);
-    cucorei_unlock(&cache->lock);
+    cucorei_acquire(cache->lock);
+    bool kept = cucorei_keep_cached(cache, block);
+    cucorei_unlock(cache->lock);
     return kept;
 }
 
@@ -10499,8 +10543,9 @@ static inline cucorei_verdict cucorei_give_back(cucore_buffer *buffer, cucore_mr
     return cucorei_after_capture(&tracked->object, home);
 }
 
-static CUCOREI_QUICK cucorei_verdict cucorei_destroy_buffer(cucorei_object *object) {
-    cucore_buffer *buffer = (cucore_buffer *)object;
+static CUCOREI_APART CUCOREI_QUICK cucorei_verdict
+cucorei_destroy_any_buffer(cucore_buffer *buffer) {
+    cucorei_object *object = &buffer->tracked.object;
     cucore_mr *mr = cucorei_buffer_mr(buffer);
     cucorei_verdict verdict = mr && buffer->pointer
                                   ? cucorei_give_back(buffer, mr)
@@ -10511,6 +10556,28 @@ static CUCOREI_QUICK cucorei_verdict cucorei_destroy_buffer(cucorei_object *obje
     cucorei_stop_tracking(&buffer->tracked);
     cucorei_drop(cucorei_load_pointer(&buffer->context));
     return CUCOREI_DONE;
+}
+
+/* The usual release: the buffer holds nothing but its home, and was used nowhere else. */
+static CUCOREI_HOT bool cucorei_return_to_cache(cucore_buffer *buffer) {
+    const cucore_mr *mr = cucorei_buffer_mr(buffer);
+    cucore_stream *home = buffer->tracked.home;
+    if (!mr || !home || !buffer->pointer || buffer->holds_mr || cucorei_load(&buffer->context) ||
+        cucorei_has_markers(&buffer->tracked) || buffer->tracked.spill)
+        return false;
+    cucorei_cache *cache = cucorei_cache_for(mr, buffer->block_size, home);
+    if (!cache) return false;
+    cucorei_acquire(&home->cache_lock);
+    bool kept = cucorei_keep_cached(cache, cucorei_buffer_block(buffer));
+    bool drops = kept && !cucorei_leave_hold(home);
+    cucorei_unlock(&home->cache_lock);
+    if (drops) cucorei_drop(home);
+    return kept;
+}
+
+static CUCOREI_QUICK cucorei_verdict cucorei_destroy_buffer(cucorei_object *object) {
+    cucore_buffer *buffer = (cucore_buffer *)object;
+    return cucorei_return_to_cache(buffer) ? CUCOREI_DONE : cucorei_destroy_any_buffer(buffer);
 }
 
 static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_destroy_buffer, NULL,
@@ -10563,7 +10630,7 @@ static CUCOREI_HOT cucore_status cucorei_choose_mr(cucore_mr **chosen, cucore_st
     return cucorei_check_home(mr->location, stream);
 }
 
-static CUCOREI_HOT cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cucore_mr *mr) {
+static cucore_status cucorei_fill_buffer(cucore_buffer *buffer, cucore_mr *mr) {
     cucore_stream *home = buffer->tracked.home;
     cucorei_block block = {NULL, 0};
     cucorei_work work;
@@ -10592,21 +10659,47 @@ static CUCOREI_APART cucore_status cucorei_locate_fresh(cucore_buffer *buffer) {
     return cucorei_check_home(buffer->location, buffer->tracked.home);
 }
 
+/* Discards the buffer if it fails. */
+static CUCOREI_APART cucore_status cucorei_allocate_buffer(cucore_buffer *buffer, cucore_mr *mr,
+                                                           cucore_stream *home) {
+    cucorei_hold(buffer->tracked.home = home);
+    cucore_status status = cucorei_fill_buffer(buffer, mr);
+    if (status == CUCORE_OK && !buffer->location.kind) status = cucorei_locate_fresh(buffer);
+    if (status != CUCORE_OK) cucorei_unreference(&buffer->tracked.object); /* a graph may hold it */
+    return status;
+}
+
+/* The usual allocation: a block in the cache of a stream that is not being captured. */
+static CUCOREI_HOT bool cucorei_take_from_cache(cucore_buffer *buffer, cucore_mr *mr,
+                                                cucore_stream *home) {
+    cucorei_cache *cache = home && buffer->size ? cucorei_cache_for(mr, buffer->size, home) : NULL;
+    cucorei_block block;
+    if (!cache || !cucorei_is_surely_eager(home)) return false;
+    cucorei_acquire(&home->cache_lock);
+    bool hit = cucorei_cache_take(cache, buffer->size, false, &block);
+    bool holds = hit && cucorei_take_hold(home);
+    cucorei_unlock(&home->cache_lock);
+    if (!hit) return false;
+    if (!holds) cucorei_hold(home);
+    buffer->tracked.home = home;
+    buffer->tracked.birth = cucorei_load(&home->epoch);
+    cucorei_own_block(buffer, mr, block);
+    return true;
+}
+
 static CUCOREI_HOT cucore_status cucorei_create_buffer(cucore_mr *mr, size_t size,
                                                        cucore_stream *stream,
                                                        cucore_buffer **buffer) {
     CUCOREI_TRY(cucorei_choose_mr(&mr, stream));
     cucorei_collect_some();
-    cucore_buffer *fresh = cucorei_new_buffer(size, stream, NULL);
+    cucore_buffer *fresh = cucorei_new_buffer(size, NULL, NULL);
     CUCOREI_GOT(fresh);
     fresh->location = mr->location;
-    cucore_status status = cucorei_fill_buffer(fresh, mr);
-    if (status == CUCORE_OK && !fresh->location.kind) status = cucorei_locate_fresh(fresh);
-    if (status == CUCORE_OK)
-        *buffer = fresh;
-    else
-        cucorei_unreference(&fresh->tracked.object); /* a graph may hold it already */
-    return status;
+    fresh->tracked.object.host_only = !stream;
+    if (!cucorei_take_from_cache(fresh, mr, stream))
+        CUCOREI_TRY(cucorei_allocate_buffer(fresh, mr, stream));
+    *buffer = fresh;
+    return CUCORE_OK;
 }
 
 CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_buffer_create(cucore_mr *mr, size_t size,
@@ -14951,6 +15044,10 @@ CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code) {
 
 /* ---- Kernels ---- */
 
+typedef struct cucorei_parameter {
+    uint32_t offset, size;
+} cucorei_parameter;
+
 /* A kernel in one context, with all that a launch checks, so that a launch need not ask. */
 typedef struct cucorei_binding {
     unsigned long long context_id;
@@ -14964,7 +15061,8 @@ typedef struct cucorei_binding {
     bool has_clusters;       /* its device does */
     bool parameters_known;   /* from driver 12.4 on */
     size_t parameter_count;
-    size_t *parameter_sizes; /* follows this in memory */
+    size_t packed_size;            /* of all of them, or SIZE_MAX where their layout is not known */
+    cucorei_parameter *parameters; /* follows this in memory */
 } cucorei_binding;
 
 struct cucore_kernel {
@@ -15150,18 +15248,22 @@ static cucore_status cucorei_load_kernel(const cucore_kernel *kernel,
                 : cucorei_checked(result, "loading the kernel");
 }
 
-/* Counts the parameters, and stores their sizes if there is somewhere to. */
-static cucore_status cucorei_read_parameters(cucorei_CUfunction function, size_t *sizes,
-                                             size_t *count) {
-    for (size_t offset = 0, size = 0, i = 0; cucorei_cu.FuncGetParamInfo; i++) {
-        if (sizes && i == *count) break;
-        cucorei_CUresult result = cucorei_cu.FuncGetParamInfo(function, i, &offset, &size);
-        if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && !sizes) break;
+static cucore_status cucorei_count_parameters(cucorei_CUfunction function, size_t *count) {
+    for (size_t offset = 0, size = 0; cucorei_cu.FuncGetParamInfo; ++*count) {
+        cucorei_CUresult result = cucorei_cu.FuncGetParamInfo(function, *count, &offset, &size);
+        if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE) break;
         CUCOREI_TRY(cucorei_checked(result, "cuFuncGetParamInfo"));
-        if (sizes)
-            sizes[i] = size;
-        else
-            *count = i + 1;
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_read_parameters(cucorei_binding *binding) {
+    binding->packed_size = binding->parameters_known ? 0 : SIZE_MAX;
+    for (size_t offset = 0, size = 0, i = 0; i < binding->parameter_count; i++) {
+        CUCOREI_TRY(CUCOREI_CU(FuncGetParamInfo, (binding->function, i, &offset, &size)));
+        binding->parameters[i].offset = (uint32_t)offset;
+        binding->parameters[i].size = (uint32_t)size;
+        binding->packed_size = offset < binding->packed_size ? SIZE_MAX : offset + size;
     }
     return CUCORE_OK;
 }
@@ -15172,16 +15274,16 @@ static cucore_status cucorei_add_binding(cucore_kernel *kernel, const cucorei_st
     cucorei_CUfunction function = kernel->function;
     size_t count = 0;
     if (!function) CUCOREI_TRY(cucorei_load_kernel(kernel, &function));
-    CUCOREI_TRY(cucorei_read_parameters(function, NULL, &count));
+    CUCOREI_TRY(cucorei_count_parameters(function, &count));
     cucorei_binding *binding =
-        (cucorei_binding *)cucorei_allocate(sizeof *binding + count * sizeof(size_t));
+        (cucorei_binding *)cucorei_allocate(sizeof *binding + count * sizeof(cucorei_parameter));
     CUCOREI_GOT(binding);
     binding->context_id = state->id;
     binding->function = function;
     binding->parameters_known = cucorei_cu.FuncGetParamInfo != NULL;
     binding->parameter_count = count;
-    binding->parameter_sizes = (size_t *)(binding + 1);
-    cucore_status status = cucorei_read_parameters(function, binding->parameter_sizes, &count);
+    binding->parameters = (cucorei_parameter *)(binding + 1);
+    cucore_status status = cucorei_read_parameters(binding);
     if (status == CUCORE_OK) status = cucorei_read_block_limits(binding, state->device);
     if (status == CUCORE_OK) status = cucorei_read_shared_limits(binding, state->device);
     if (status == CUCORE_OK) status = cucorei_read_cluster_limits(binding, state->device);
@@ -15487,6 +15589,7 @@ static CUCOREI_HOT cucore_status cucorei_describe_launch(const cucore_kernel *ke
 
 enum {
     CUCOREI_INLINE_PARAMETERS = 64,
+    CUCOREI_LARGEST_PACKED = 1024,
     CUCOREI_MAX_PARAMETERS = 32764 /* the driver's limit in bytes, so no kernel has more */
 };
 
@@ -15550,56 +15653,67 @@ static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *k
                                                           const cucorei_state *state,
                                                           cucore_args args, size_t i,
                                                           void **value) {
-    size_t size;
+    size_t size, expected = binding->parameters_known ? binding->parameters[i].size : 0;
     CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, value, &size));
-    if (!binding->parameters_known || size == binding->parameter_sizes[i]) return CUCORE_OK;
+    if (!binding->parameters_known || size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
-        kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
-        size == 8 && binding->parameter_sizes[i] == 4
-            ? "; is it a double for a float, or a size_t for an int?"
-            : "");
+        kernel->name, i + 1, args.count, size, expected,
+        size == 8 && expected == 4 ? "; is it a double for a float, or a size_t for an int?" : "");
 }
 
-/* Takes numbers and device buffers of the right size from i on, and gives where it met anything
- * else. Sets *away for a buffer that work on `home` would have to be noted on. It calls nothing, so
- * that all stays in registers. */
-static CUCOREI_APART CUCOREI_QUICK size_t cucorei_take_usual_arguments(cucore_args args, size_t i,
-                                                                       const size_t *sizes,
-                                                                       void **values,
-                                                                       const cucore_stream *home,
-                                                                       bool *away) {
+/* Gives the address of each argument. */
+static cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+                                            const cucorei_binding *binding,
+                                            const cucorei_state *state, cucore_args args,
+                                            void **values) {
+    if (binding->parameters_known && args.count != binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
+                               binding->parameter_count, args.count);
+    for (size_t i = 0; i < args.count; i++)
+        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+    return CUCORE_OK;
+}
+
+/* Packs numbers and device buffers of the right size from i on, and gives where it met anything
+ * else. Sets *away for a buffer that work on `home` would have to be noted on. Each is stored as a
+ * whole word, whose excess the next overwrites. It calls nothing, so that all stays in registers.
+ */
+static CUCOREI_APART CUCOREI_QUICK size_t
+cucorei_pack_usual_arguments(cucore_args args, size_t i, const cucorei_parameter *parameters,
+                             char *packed, const cucore_stream *home, bool *away) {
     for (; i < args.count; i++) {
         const cucore_arg *arg = &args.items[i];
         const cucore_buffer *buffer = arg->buffer;
-        values[i] = (void *)(uintptr_t)&arg->as;
-        if (!buffer && arg->kind == CUCORE_ARG_SCALAR && arg->size == sizes[i]) continue;
-        if (arg->kind != CUCORE_ARG_BUFFER || sizes[i] != sizeof(void *) ||
-            !cucorei_is(buffer, &cucorei_buffer_class) ||
-            buffer->location.kind == CUCORE_MEMORY_HOST)
-            break;
-        *away |= buffer->root->tracked.home != home;
-        values[i] = (void *)(uintptr_t)&buffer->pointer;
+        cucorei_parameter parameter = parameters[i];
+        uint64_t word = arg->as.scalar;
+        if (buffer || arg->kind != CUCORE_ARG_SCALAR || arg->size != parameter.size) {
+            if (arg->kind != CUCORE_ARG_BUFFER || parameter.size != sizeof(void *) ||
+                !cucorei_is(buffer, &cucorei_buffer_class) ||
+                buffer->location.kind == CUCORE_MEMORY_HOST)
+                break;
+            if (buffer->root->tracked.home != home) *away = true;
+            word = (uintptr_t)buffer->pointer;
+        }
+        memcpy(packed + parameter.offset, &word, sizeof word);
     }
     return i;
 }
 
-/* Leaves *away alone only if all memory that they name is at home on `home`. */
-static CUCOREI_HOT cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+/* Lays them out as the kernel takes them. Leaves *away alone only if all memory that they name is
+ * at home on the stream. */
+static CUCOREI_HOT cucore_status cucorei_pack_arguments(const cucore_kernel *kernel,
                                                         const cucorei_binding *binding,
-                                                        const cucorei_state *state,
-                                                        cucore_args args, void **values,
-                                                        const cucore_stream *home, bool *away) {
-    const size_t *sizes = binding->parameter_sizes;
-    bool known = binding->parameters_known;
-    if (known && args.count != binding->parameter_count)
-        return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
-                               binding->parameter_count, args.count);
+                                                        const cucore_stream *stream,
+                                                        cucore_args args, char *packed,
+                                                        bool *away) {
+    const cucorei_parameter *parameters = binding->parameters;
     for (size_t i = 0; i < args.count; i++) {
-        if (known &&
-            (i = cucorei_take_usual_arguments(args, i, sizes, values, home, away)) == args.count)
-            break;
-        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        void *value;
+        i = cucorei_pack_usual_arguments(args, i, parameters, packed, stream, away);
+        if (i == args.count) break;
+        CUCOREI_TRY(cucorei_check_argument(kernel, binding, stream->state, args, i, &value));
+        memcpy(packed + parameters[i].offset, value, parameters[i].size);
         *away = true;
     }
     return CUCORE_OK;
@@ -15652,25 +15766,59 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     return cucorei_checked(result, text);
 }
 
-static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
-                                                 const cucore_launch_config *config,
-                                                 cucore_args args, void **values) {
+/* The arguments are in `values` or in `extra`, as the driver takes them. */
+static CUCOREI_HOT cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
+                                                      cucorei_binding *binding,
+                                                      const cucore_launch_config *config,
+                                                      const cucore_args *to_track, void **values,
+                                                      void **extra) {
     const cucorei_state *state = work->stream->state;
-    cucorei_binding *binding = NULL;
     cucorei_described_launch launch;
-    bool away = work->capture || work->stream->per_thread || kernel->guarded;
-    CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
-    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values, work->stream, &away));
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    if (away) CUCOREI_TRY(cucorei_work_launches(work, kernel, args));
+    if (to_track) CUCOREI_TRY(cucorei_work_launches(work, kernel, *to_track));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =
-        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, NULL);
+        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, extra);
     return result == CUCOREI_CUDA_SUCCESS
                ? CUCORE_OK
                : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
+}
+
+static CUCOREI_APART cucore_status cucorei_launch_by_address(cucorei_work *work,
+                                                             cucore_kernel *kernel,
+                                                             cucorei_binding *binding,
+                                                             const cucore_launch_config *config,
+                                                             cucore_args args) {
+    void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
+    if (args.count > CUCOREI_INLINE_PARAMETERS)
+        CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
+    cucore_status status =
+        cucorei_read_arguments(kernel, binding, work->stream->state, args, values);
+    if (status == CUCORE_OK)
+        status = cucorei_queue_launch(work, kernel, binding, config, &args, values, NULL);
+    if (values != inline_values) cucorei_free(values);
+    return status;
+}
+
+/* The driver is quicker with packed arguments. A captured node gets addresses, which is what those
+ * who read its parameters expect. */
+static inline cucore_status cucorei_launch_in(cucorei_work *work, cucore_kernel *kernel,
+                                              const cucore_launch_config *config,
+                                              cucore_args args) {
+    cucorei_binding *binding = NULL;
+    CUCOREI_TRY(cucorei_bind(kernel, work->stream->state, &binding));
+    size_t size = binding->packed_size;
+    if (size > CUCOREI_LARGEST_PACKED || args.count != binding->parameter_count || work->capture)
+        return cucorei_launch_by_address(work, kernel, binding, config, args);
+    uint64_t packed[CUCOREI_LARGEST_PACKED / sizeof(uint64_t) + 1];
+    void *extra[] = {CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
+                     CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE, &size, NULL};
+    bool away = work->stream->per_thread || kernel->guarded;
+    CUCOREI_TRY(cucorei_pack_arguments(kernel, binding, work->stream, args, (char *)packed, &away));
+    return cucorei_queue_launch(work, kernel, binding, config, away ? &args : NULL, NULL,
+                                size ? extra : NULL);
 }
 
 static inline cucore_status cucorei_check_argument_count(cucore_args args) {
@@ -15682,17 +15830,11 @@ static inline cucore_status cucorei_check_argument_count(cucore_args args) {
 
 static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
                                            const cucore_launch_config *config, cucore_args args) {
-    void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
     cucorei_work work;
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
     CUCOREI_TRY(cucorei_check_argument_count(args));
-    if (args.count > CUCOREI_INLINE_PARAMETERS)
-        CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
-    cucore_status status = cucorei_work_begin(&work, stream);
-    if (status == CUCORE_OK)
-        status = cucorei_work_end(&work, cucorei_queue_launch(&work, kernel, config, args, values));
-    if (values != inline_values) cucorei_free(values);
-    return status;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    return cucorei_work_end(&work, cucorei_launch_in(&work, kernel, config, args));
 }
 
 CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_launch(cucore_stream *stream,
@@ -19703,13 +19845,12 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     const cucorei_state *state = draft->context->state;
     const cucorei_CUlaunchConfig *config = &draft->launch.config;
     cucorei_binding *binding = NULL;
-    bool away = true;
     CUCOREI_TRY(cucorei_check_argument_count(options->args));
     CUCOREI_TRY(cucorei_bind_checked(options->kernel, draft->context, &binding));
     CUCOREI_GOT(draft->values =
                     (void **)cucorei_allocate((options->args.count + 1) * sizeof(void *)));
-    CUCOREI_TRY(cucorei_read_arguments(options->kernel, binding, state, options->args,
-                                       draft->values, NULL, &away));
+    CUCOREI_TRY(
+        cucorei_read_arguments(options->kernel, binding, state, options->args, draft->values));
     CUCOREI_TRY(
         cucorei_describe_launch(options->kernel, binding, state, &options->config, &draft->launch));
     if (cucorei_launches_nothing(&options->config))

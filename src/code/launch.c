@@ -6,6 +6,7 @@
 
 enum {
     CUCOREI_INLINE_PARAMETERS = 64,
+    CUCOREI_LARGEST_PACKED = 1024,
     CUCOREI_MAX_PARAMETERS = 32764 /* the driver's limit in bytes, so no kernel has more */
 };
 
@@ -69,56 +70,67 @@ static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *k
                                                           const cucorei_state *state,
                                                           cucore_args args, size_t i,
                                                           void **value) {
-    size_t size;
+    size_t size, expected = binding->parameters_known ? binding->parameters[i].size : 0;
     CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, value, &size));
-    if (!binding->parameters_known || size == binding->parameter_sizes[i]) return CUCORE_OK;
+    if (!binding->parameters_known || size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
-        kernel->name, i + 1, args.count, size, binding->parameter_sizes[i],
-        size == 8 && binding->parameter_sizes[i] == 4
-            ? "; is it a double for a float, or a size_t for an int?"
-            : "");
+        kernel->name, i + 1, args.count, size, expected,
+        size == 8 && expected == 4 ? "; is it a double for a float, or a size_t for an int?" : "");
 }
 
-/* Takes numbers and device buffers of the right size from i on, and gives where it met anything
- * else. Sets *away for a buffer that work on `home` would have to be noted on. It calls nothing, so
- * that all stays in registers. */
-static CUCOREI_APART CUCOREI_QUICK size_t cucorei_take_usual_arguments(cucore_args args, size_t i,
-                                                                       const size_t *sizes,
-                                                                       void **values,
-                                                                       const cucore_stream *home,
-                                                                       bool *away) {
+/* Gives the address of each argument. */
+static cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+                                            const cucorei_binding *binding,
+                                            const cucorei_state *state, cucore_args args,
+                                            void **values) {
+    if (binding->parameters_known && args.count != binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
+                               binding->parameter_count, args.count);
+    for (size_t i = 0; i < args.count; i++)
+        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+    return CUCORE_OK;
+}
+
+/* Packs numbers and device buffers of the right size from i on, and gives where it met anything
+ * else. Sets *away for a buffer that work on `home` would have to be noted on. Each is stored as a
+ * whole word, whose excess the next overwrites. It calls nothing, so that all stays in registers.
+ */
+static CUCOREI_APART CUCOREI_QUICK size_t
+cucorei_pack_usual_arguments(cucore_args args, size_t i, const cucorei_parameter *parameters,
+                             char *packed, const cucore_stream *home, bool *away) {
     for (; i < args.count; i++) {
         const cucore_arg *arg = &args.items[i];
         const cucore_buffer *buffer = arg->buffer;
-        values[i] = (void *)(uintptr_t)&arg->as;
-        if (!buffer && arg->kind == CUCORE_ARG_SCALAR && arg->size == sizes[i]) continue;
-        if (arg->kind != CUCORE_ARG_BUFFER || sizes[i] != sizeof(void *) ||
-            !cucorei_is(buffer, &cucorei_buffer_class) ||
-            buffer->location.kind == CUCORE_MEMORY_HOST)
-            break;
-        *away |= buffer->root->tracked.home != home;
-        values[i] = (void *)(uintptr_t)&buffer->pointer;
+        cucorei_parameter parameter = parameters[i];
+        uint64_t word = arg->as.scalar;
+        if (buffer || arg->kind != CUCORE_ARG_SCALAR || arg->size != parameter.size) {
+            if (arg->kind != CUCORE_ARG_BUFFER || parameter.size != sizeof(void *) ||
+                !cucorei_is(buffer, &cucorei_buffer_class) ||
+                buffer->location.kind == CUCORE_MEMORY_HOST)
+                break;
+            if (buffer->root->tracked.home != home) *away = true;
+            word = (uintptr_t)buffer->pointer;
+        }
+        memcpy(packed + parameter.offset, &word, sizeof word);
     }
     return i;
 }
 
-/* Leaves *away alone only if all memory that they name is at home on `home`. */
-static CUCOREI_HOT cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
+/* Lays them out as the kernel takes them. Leaves *away alone only if all memory that they name is
+ * at home on the stream. */
+static CUCOREI_HOT cucore_status cucorei_pack_arguments(const cucore_kernel *kernel,
                                                         const cucorei_binding *binding,
-                                                        const cucorei_state *state,
-                                                        cucore_args args, void **values,
-                                                        const cucore_stream *home, bool *away) {
-    const size_t *sizes = binding->parameter_sizes;
-    bool known = binding->parameters_known;
-    if (known && args.count != binding->parameter_count)
-        return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
-                               binding->parameter_count, args.count);
+                                                        const cucore_stream *stream,
+                                                        cucore_args args, char *packed,
+                                                        bool *away) {
+    const cucorei_parameter *parameters = binding->parameters;
     for (size_t i = 0; i < args.count; i++) {
-        if (known &&
-            (i = cucorei_take_usual_arguments(args, i, sizes, values, home, away)) == args.count)
-            break;
-        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        void *value;
+        i = cucorei_pack_usual_arguments(args, i, parameters, packed, stream, away);
+        if (i == args.count) break;
+        CUCOREI_TRY(cucorei_check_argument(kernel, binding, stream->state, args, i, &value));
+        memcpy(packed + parameters[i].offset, value, parameters[i].size);
         *away = true;
     }
     return CUCORE_OK;
@@ -171,25 +183,59 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     return cucorei_checked(result, text);
 }
 
-static inline cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
-                                                 const cucore_launch_config *config,
-                                                 cucore_args args, void **values) {
+/* The arguments are in `values` or in `extra`, as the driver takes them. */
+static CUCOREI_HOT cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
+                                                      cucorei_binding *binding,
+                                                      const cucore_launch_config *config,
+                                                      const cucore_args *to_track, void **values,
+                                                      void **extra) {
     const cucorei_state *state = work->stream->state;
-    cucorei_binding *binding = NULL;
     cucorei_described_launch launch;
-    bool away = work->capture || work->stream->per_thread || kernel->guarded;
-    CUCOREI_TRY(cucorei_bind(kernel, state, &binding));
-    CUCOREI_TRY(cucorei_read_arguments(kernel, binding, state, args, values, work->stream, &away));
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
     if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    if (away) CUCOREI_TRY(cucorei_work_launches(work, kernel, args));
+    if (to_track) CUCOREI_TRY(cucorei_work_launches(work, kernel, *to_track));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =
-        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, NULL);
+        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, extra);
     return result == CUCOREI_CUDA_SUCCESS
                ? CUCORE_OK
                : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
+}
+
+static CUCOREI_APART cucore_status cucorei_launch_by_address(cucorei_work *work,
+                                                             cucore_kernel *kernel,
+                                                             cucorei_binding *binding,
+                                                             const cucore_launch_config *config,
+                                                             cucore_args args) {
+    void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
+    if (args.count > CUCOREI_INLINE_PARAMETERS)
+        CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
+    cucore_status status =
+        cucorei_read_arguments(kernel, binding, work->stream->state, args, values);
+    if (status == CUCORE_OK)
+        status = cucorei_queue_launch(work, kernel, binding, config, &args, values, NULL);
+    if (values != inline_values) cucorei_free(values);
+    return status;
+}
+
+/* The driver is quicker with packed arguments. A captured node gets addresses, which is what those
+ * who read its parameters expect. */
+static inline cucore_status cucorei_launch_in(cucorei_work *work, cucore_kernel *kernel,
+                                              const cucore_launch_config *config,
+                                              cucore_args args) {
+    cucorei_binding *binding = NULL;
+    CUCOREI_TRY(cucorei_bind(kernel, work->stream->state, &binding));
+    size_t size = binding->packed_size;
+    if (size > CUCOREI_LARGEST_PACKED || args.count != binding->parameter_count || work->capture)
+        return cucorei_launch_by_address(work, kernel, binding, config, args);
+    uint64_t packed[CUCOREI_LARGEST_PACKED / sizeof(uint64_t) + 1];
+    void *extra[] = {CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
+                     CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE, &size, NULL};
+    bool away = work->stream->per_thread || kernel->guarded;
+    CUCOREI_TRY(cucorei_pack_arguments(kernel, binding, work->stream, args, (char *)packed, &away));
+    return cucorei_queue_launch(work, kernel, binding, config, away ? &args : NULL, NULL,
+                                size ? extra : NULL);
 }
 
 static inline cucore_status cucorei_check_argument_count(cucore_args args) {
@@ -201,17 +247,11 @@ static inline cucore_status cucorei_check_argument_count(cucore_args args) {
 
 static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
                                            const cucore_launch_config *config, cucore_args args) {
-    void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
     cucorei_work work;
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
     CUCOREI_TRY(cucorei_check_argument_count(args));
-    if (args.count > CUCOREI_INLINE_PARAMETERS)
-        CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
-    cucore_status status = cucorei_work_begin(&work, stream);
-    if (status == CUCORE_OK)
-        status = cucorei_work_end(&work, cucorei_queue_launch(&work, kernel, config, args, values));
-    if (values != inline_values) cucorei_free(values);
-    return status;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    return cucorei_work_end(&work, cucorei_launch_in(&work, kernel, config, args));
 }
 
 CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_launch(cucore_stream *stream,

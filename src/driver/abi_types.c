@@ -298,6 +298,8 @@ enum { CUCOREI_ABI_CONSTANTS(CUCOREI_DEFINE_CONSTANT) CUCOREI_ABI_CONSTANTS_END 
 
 #define CUCOREI_CU_STREAM_LEGACY ((cucorei_CUstream)1)
 #define CUCOREI_CU_STREAM_PER_THREAD ((cucorei_CUstream)2)
+#define CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
+#define CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE ((void *)2)
 
 typedef void (*cucorei_CUhostFn)(void *);
 typedef size_t (*cucorei_CUoccupancyB2DSize)(int);

@@ -24,13 +24,12 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     const cucorei_state *state = draft->context->state;
     const cucorei_CUlaunchConfig *config = &draft->launch.config;
     cucorei_binding *binding = NULL;
-    bool away = true;
     CUCOREI_TRY(cucorei_check_argument_count(options->args));
     CUCOREI_TRY(cucorei_bind_checked(options->kernel, draft->context, &binding));
     CUCOREI_GOT(draft->values =
                     (void **)cucorei_allocate((options->args.count + 1) * sizeof(void *)));
-    CUCOREI_TRY(cucorei_read_arguments(options->kernel, binding, state, options->args,
-                                       draft->values, NULL, &away));
+    CUCOREI_TRY(
+        cucorei_read_arguments(options->kernel, binding, state, options->args, draft->values));
     CUCOREI_TRY(
         cucorei_describe_launch(options->kernel, binding, state, &options->config, &draft->launch));
     if (cucorei_launches_nothing(&options->config))

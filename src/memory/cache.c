@@ -28,7 +28,7 @@ typedef struct cucorei_bin {
 } cucorei_bin;
 
 typedef struct cucorei_cache {
-    cucorei_lock lock;
+    cucorei_lock *lock; /* in its stream */
     size_t idle, live;
     size_t granted; /* its share of the pool's idle limit */
     uint64_t clock;

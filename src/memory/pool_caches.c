@@ -29,15 +29,15 @@ static inline cucorei_cache *cucorei_cache_of(const cucore_stream *stream) {
 static void cucorei_shrink_cache(cucorei_pool *pool, cucorei_cache *cache, size_t room) {
     while (cache->idle && cache->idle + room > cucorei_cache_limit(cache)) {
         cucorei_block block = cucorei_cache_evict(cache);
-        cucorei_unlock(&cache->lock);
+        cucorei_unlock(cache->lock);
         cucorei_free_to_pool(pool, block, cache->stream);
-        cucorei_acquire(&cache->lock);
+        cucorei_acquire(cache->lock);
     }
 }
 
 /* Keeps a block that did not fit at first sight, if room can be made. Needs the stream pinned. */
 static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cucorei_block block) {
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     cucorei_cache_note_free(cache, block.size);
     size_t wanted = CUCOREI_MIN(2 * (cache->idle + block.size), cucorei_cache_wants(cache));
     if (cucorei_load(&cache->stream->abandoned)) wanted = 0;
@@ -46,7 +46,7 @@ static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cuco
     cucorei_shrink_cache(pool, cache, block.size <= cucorei_cache_limit(cache) ? block.size : 0);
     if (!cache->spare_node) cucorei_cache_add_nodes(cache);
     bool kept = cucorei_cache_put(cache, block);
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     return kept;
 }
 
@@ -54,10 +54,10 @@ static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cuco
 static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
     cucorei_cache *cache = cucorei_cache_of(stream);
     cucorei_pool *pool = cache->pool;
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     cucorei_regrant(pool, cache, 0);
     cucorei_shrink_cache(pool, cache, 0);
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     return drain ? cucorei_drain_stream(stream) : CUCORE_OK;
 }
 
@@ -65,10 +65,10 @@ static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
 static bool cucorei_empty_cache(cucore_stream *stream, bool and_free) {
     cucorei_cache *cache = cucorei_cache_of(stream);
     cucorei_pool *pool = cache->pool;
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     cucorei_regrant(pool, cache, 0);
     bool empty = !cache->idle;
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     if (!empty && !cucorei_visit_stream(stream, cucorei_flush_cache, NULL)) return false;
     if (!and_free) return true;
     cucorei_acquire(&pool->lock);
@@ -92,6 +92,7 @@ static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stre
     if (!cache) return NULL;
     memset(cache, 0, sizeof *cache);
     cache->stream = stream;
+    cache->lock = &stream->cache_lock;
     cucorei_acquire(&pool->lock);
     bool first = !cucorei_cache_of(stream);
     if (first) {
@@ -132,9 +133,9 @@ static size_t cucorei_cached_bytes(cucorei_pool *pool) {
     size_t cached = 0;
     cucorei_acquire(&pool->lock);
     for (cucorei_cache *cache = pool->caches; cache; cache = cache->next) {
-        cucorei_acquire(&cache->lock);
+        cucorei_acquire(cache->lock);
         cached += cache->idle;
-        cucorei_unlock(&cache->lock);
+        cucorei_unlock(cache->lock);
     }
     cucorei_unlock(&pool->lock);
     return cached;

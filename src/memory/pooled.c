@@ -55,9 +55,9 @@ static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cu
     cucorei_note_taken(pool, block->size);
     cucorei_cache *cache = pool->handle ? cucorei_need_cache(pool, stream) : NULL;
     if (cache && cucorei_is_cacheable(pool, size)) {
-        cucorei_acquire(&cache->lock);
+        cucorei_acquire(cache->lock);
         cache->live += block->size;
-        cucorei_unlock(&cache->lock);
+        cucorei_unlock(cache->lock);
     }
     return CUCORE_OK;
 }
@@ -76,28 +76,32 @@ static CUCOREI_HOT bool cucorei_take_cached(const cucore_mr *mr, size_t size, bo
                                             const cucore_stream *stream, cucorei_block *block) {
     cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
     if (!cache) return false;
-    cucorei_acquire(&cache->lock);
+    cucorei_acquire(cache->lock);
     bool hit = cucorei_cache_take(cache, size, exact, block);
-    cucorei_unlock(&cache->lock);
+    cucorei_unlock(cache->lock);
     return hit;
 }
 
-static CUCOREI_QUICK cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
-                                                           cucore_stream *stream,
-                                                           cucorei_block *block) {
+static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
+                                             cucore_stream *stream, cucorei_block *block) {
     return cucorei_take_cached(mr, size, exact, stream, block)
                ? CUCORE_OK
                : cucorei_allocate_afresh(mr, size, stream, block);
 }
 
-static CUCOREI_QUICK bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
+static CUCOREI_HOT bool cucorei_keep_cached(cucorei_cache *cache, cucorei_block block) {
+    bool kept = cucorei_cache_put(cache, block);
+    if (kept) cucorei_cache_note_free(cache, block.size);
+    return kept;
+}
+
+static CUCOREI_APART bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
                                                  cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
     if (!cache) return false;
-    cucorei_acquire(&cache->lock);
-    bool kept = cucorei_cache_put(cache, block);
-    if (kept) cucorei_cache_note_free(cache, block.size);
-    cucorei_unlock(&cache->lock);
+    cucorei_acquire(cache->lock);
+    bool kept = cucorei_keep_cached(cache, block);
+    cucorei_unlock(cache->lock);
     return kept;
 }
 

@@ -125,6 +125,81 @@ TEST(a_released_stream_gives_its_cache_back) {
     rig_close(&r);
 }
 
+/* Its owner hears of the wrapper's end. */
+static cucore_stream *watched_stream(const rig *r, counting_owner *owner) {
+    cucore_stream *stream;
+    CHECK_OK(cucore_stream_from_handle(r->context, cucore_stream_handle(r->stream),
+                                       counted_by(owner), &stream));
+    return stream;
+}
+
+TEST(a_stream_ends_with_its_last_buffer_however_its_cache_was_used) {
+    rig r = rig_open();
+    counting_owner owner = {0};
+    cucore_stream *stream = watched_stream(&r, &owner);
+    leave_idle(stream, 3);
+    cucore_buffer *first = allocate(stream, MIB), *last = allocate(stream, MIB);
+    cucore_release(stream);
+    cucore_release(first);
+    cucore_retain(stream = cucore_buffer_stream(last));
+    leave_idle(stream, 4);
+    cucore_release(stream);
+    CHECK_EQ(owner.releases, 0);
+    cucore_release(last);
+    CHECK_OK(cucore_context_sync(r.context));
+    CHECK_EQ(owner.releases, 1);
+    rig_close(&r);
+}
+
+/* A bare pointer takes a block out of the cache, but no hold on the stream. */
+TEST(a_stream_ends_though_more_buffers_went_into_its_cache_than_came_out) {
+    rig r = rig_open();
+    counting_owner owner = {0};
+    cucore_stream *stream = watched_stream(&r, &owner);
+    cucore_mr *mr = cucore_context_mr(r.context);
+    for (int i = 0; i < 70000; i++) {
+        cucore_buffer *buffer;
+        void *pointer;
+        CHECK_OK(cucore_mr_allocate(mr, KIB, stream, &pointer));
+        CHECK_OK(cucore_buffer_from_handle(pointer, KIB, cucore_mr_deallocates(mr, stream), NULL,
+                                           &buffer));
+        cucore_release(buffer);
+    }
+    cucore_release(stream);
+    CHECK_OK(cucore_context_sync(r.context));
+    CHECK_EQ(owner.releases, 1);
+    rig_close(&r);
+}
+
+enum { RACERS = 4, OBJECTS_EACH = 16 };
+
+typedef struct race {
+    atomic_int arrived;
+    void *objects[RACERS][OBJECTS_EACH];
+} race;
+
+static void release_a_share(void *user) {
+    race *self = user;
+    void **share = self->objects[self->arrived++];
+    for (int i = 0; i < OBJECTS_EACH; i++) cucore_release(share[i]);
+}
+
+TEST(a_stream_ends_once_when_it_and_its_buffers_are_released_on_several_threads) {
+    rig r = rig_open();
+    for (int place = 0; place < RACERS * OBJECTS_EACH; place++) {
+        counting_owner owner = {0};
+        race all = {0};
+        cucore_stream *stream = watched_stream(&r, &owner);
+        for (int i = 0; i < RACERS * OBJECTS_EACH; i++)
+            all.objects[i / OBJECTS_EACH][i % OBJECTS_EACH] =
+                i == place ? (void *)stream : allocate(stream, KIB);
+        run_on_threads(RACERS, release_a_share, &all);
+        CHECK_OK(cucore_context_sync(r.context));
+        CHECK_EQ(owner.releases, 1);
+    }
+    rig_close(&r);
+}
+
 TEST(a_stream_with_nothing_in_use_caches_little) {
     rig r = rig_open();
     leave_idle(r.stream, 100);

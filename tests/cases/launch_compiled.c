@@ -122,3 +122,43 @@ TEST(a_programmatic_launch_sees_the_results_that_it_waits_for) {
     CHECK(holds_words(r.stream, value, 21));
     rig_close(&r);
 }
+
+static const char structs_source[] =
+    "struct alignas(ALIGN) block { unsigned char bytes[SIZE]; };\n"
+    "extern \"C\" __global__ void weigh(char a, block b, short c, unsigned *out, block d, char e) "
+    "{\n"
+    "    unsigned sum = a + 2 * c + 3 * e;\n"
+    "    for (int i = 0; i < SIZE; i++) sum += (i + 1) * (b.bytes[i] + 5 * d.bytes[i]);\n"
+    "    *out = sum;\n"
+    "}\n";
+
+static void check_structs_arrive(rig *r, size_t size, size_t alignment) {
+    unsigned char b[2000], d[2000];
+    unsigned sum = 7 + 2 * 300 + 3 * 9;
+    char text[512];
+    for (unsigned i = 0; i < size; i++) {
+        b[i] = (unsigned char)(3 * i + 1), d[i] = (unsigned char)(7 * i + 2);
+        sum += (i + 1) * (b[i] + 5u * d[i]);
+    }
+    snprintf(text, sizeof text, "#define SIZE %zu\n#define ALIGN %zu\n%s", size, alignment,
+             structs_source);
+    cucore_release(r->code);
+    CHECK_OK(cucore_code_compile(r->context, text, NULL, &r->code));
+    cucore_buffer *out = zeroed_words(r, 1);
+    CHECK_OK(cucore_launch(r->stream, rig_kernel(r, "weigh"), CONFIG(.grid = {1}),
+                           CUCORE_ARGS((char)7, cucore_arg_bytes(b, size), (short)300, out,
+                                       cucore_arg_bytes(d, size), (char)9)));
+    CHECK(holds_words(r->stream, out, sum));
+}
+
+/* The lists end on either side of the largest that is packed. */
+TEST(structs_of_any_size_and_alignment_arrive_whole) {
+    static const size_t shapes[][2] = {{1, 1},    {3, 1},     {12, 4},  {48, 16}, {64, 32},
+                                       {128, 64}, {128, 128}, {511, 1}, {503, 1}, {2000, 8}};
+    NEEDS_REAL_GPU();
+    NEEDS_NVRTC();
+    rig r = rig_open();
+    for (size_t i = 0; i < LENGTH(shapes); i++)
+        check_structs_arrive(&r, shapes[i][0], shapes[i][1]);
+    rig_close(&r);
+}

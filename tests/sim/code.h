@@ -45,6 +45,7 @@ struct host_kernel {
 const struct host_kernel *host_kernel_named(const char *name); /* or NULL */
 const struct host_kernel *copy_kernel_named(const char *name); /* in copy_kernels.c */
 extern const struct host_kernel load_box_kernel;               /* in tensor_map.c */
+size_t host_kernel_parameter_offset(const struct host_kernel *kernel, size_t index);
 size_t host_kernel_parameter_count(const struct host_kernel *kernel);
 void host_kernel_run(const struct host_kernel *kernel, const drv_launch_config *config,
                      const union argument *arguments, size_t threads);

@@ -38,16 +38,20 @@ static size_t aligned_for(size_t size, size_t offset) {
     return (offset + alignment - 1) / alignment * alignment;
 }
 
+size_t host_kernel_parameter_offset(const struct host_kernel *kernel, size_t index) {
+    size_t start = 0;
+    for (size_t i = 0; i < index; i++)
+        start = aligned_for(kernel->parameters[i + 1].size, start + kernel->parameters[i].size);
+    return start;
+}
+
 int sim_cuFuncGetParamInfo(drv_function handle, size_t index, size_t *offset, size_t *size) {
     struct function *function = function_find(handle);
     if (!function) return DRV_ERROR_INVALID_HANDLE;
     if (index >= host_kernel_parameter_count(function->kernel->host))
         return DRV_ERROR_INVALID_VALUE;
     const struct parameter *parameters = function->kernel->host->parameters;
-    size_t start = 0;
-    for (size_t i = 0; i < index; i++)
-        start = aligned_for(parameters[i + 1].size, start + parameters[i].size);
-    if (offset) *offset = start;
+    if (offset) *offset = host_kernel_parameter_offset(function->kernel->host, index);
     if (size) *size = parameters[index].size;
     return DRV_SUCCESS;
 }

@@ -181,10 +181,25 @@ static bool resolve_pointers(struct launch *launch, const struct context *contex
     return true;
 }
 
+static int unpack(const struct host_kernel *kernel, void **extra, void **arguments) {
+    enum { BUFFER_POINTER = 1, BUFFER_SIZE = 2 };
+    if ((uintptr_t)extra[0] != BUFFER_POINTER || (uintptr_t)extra[2] != BUFFER_SIZE || extra[4])
+        return not_simulated("extra launch options but a buffer and then its size");
+    size_t end = 0;
+    for (size_t i = 0; kernel->parameters[i].size > 0; i++) {
+        size_t offset = host_kernel_parameter_offset(kernel, i);
+        arguments[i] = (char *)extra[1] + offset;
+        end = offset + kernel->parameters[i].size;
+    }
+    if (*(size_t *)extra[3] == end) return DRV_SUCCESS;
+    return violation(DRV_ERROR_INVALID_VALUE, "%s takes %zu bytes of arguments", kernel->name, end);
+}
+
 int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, void **arguments,
                          void **extra) {
     struct stream *stream;
-    if (extra) return not_simulated("a packed block of arguments");
+    void *unpacked[MAX_PARAMETERS];
+    if (arguments && extra) return DRV_ERROR_INVALID_VALUE;
     TRY(stream_find(config->stream, &stream));
     struct function *function = function_find_in(stream->context, handle);
     if (!function) return DRV_ERROR_INVALID_HANDLE;
@@ -193,6 +208,7 @@ int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, v
     if (function->kernel->stand_in.name) return DRV_ERROR_NOT_SUPPORTED;
     TRY(check_own_cluster(config, function));
     TRY(check_attributes(config, function));
+    if (extra) TRY(unpack(function->kernel->host, extra, arguments = unpacked));
     if (!arguments && host_kernel_parameter_count(function->kernel->host) > 0)
         return DRV_ERROR_INVALID_VALUE;
 

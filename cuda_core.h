@@ -2805,8 +2805,10 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #define CUCOREI_TINY inline __attribute__((always_inline))
 #if defined(CUCOREI_FOR_SIZE)
 #define CUCOREI_HOT inline
-/* One that was inlined or cloned, as a static one may be, would not be flattened. */
-#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten, noinline, noclone))
+/* One that was inlined or cloned, as a static one may be, would not be flattened. Fields
+ * that are read as one vector just after they were written one by one stall the processor. */
+#define CUCOREI_QUICK \
+    __attribute__((optimize("O2", "no-tree-slp-vectorize"), flatten, noinline, noclone))
 #else
 #define CUCOREI_HOT CUCOREI_TINY
 #define CUCOREI_QUICK
@@ -9390,7 +9392,7 @@ static CUCOREI_HOT bool cucorei_cache_take(cucorei_cache *cache, size_t size, bo
     return true;
 }
 
-static inline size_t cucorei_cache_wants(const cucorei_cache *cache) {
+static CUCOREI_TINY size_t cucorei_cache_wants(const cucorei_cache *cache) {
     return CUCOREI_MAX(cache->live / 8 * CUCOREI_IDLE_EIGHTHS, CUCOREI_CACHE_FLOOR);
 }
 
@@ -9850,7 +9852,7 @@ CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, s
 
 /* ---- Allocating from a pool ---- */
 
-static inline bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
+static CUCOREI_TINY bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
     return pool->caching && size <= CUCOREI_LARGEST_CACHED;
 }
 
@@ -10619,7 +10621,7 @@ static inline cucorei_block cucorei_block_of(const cucore_mr *mr, void *pointer,
 }
 
 /* Checks the arguments of an allocation, and fills in the default resource. */
-static CUCOREI_HOT cucore_status cucorei_choose_mr(cucore_mr **chosen, cucore_stream *stream) {
+static CUCOREI_TINY cucore_status cucorei_choose_mr(cucore_mr **chosen, cucore_stream *stream) {
     cucore_mr *mr = *chosen;
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!mr && !stream)

@@ -79,8 +79,10 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #define CUCOREI_TINY inline __attribute__((always_inline))
 #if defined(CUCOREI_FOR_SIZE)
 #define CUCOREI_HOT inline
-/* One that was inlined or cloned, as a static one may be, would not be flattened. */
-#define CUCOREI_QUICK __attribute__((optimize("O2"), flatten, noinline, noclone))
+/* One that was inlined or cloned, as a static one may be, would not be flattened. Fields
+ * that are read as one vector just after they were written one by one stall the processor. */
+#define CUCOREI_QUICK \
+    __attribute__((optimize("O2", "no-tree-slp-vectorize"), flatten, noinline, noclone))
 #else
 #define CUCOREI_HOT CUCOREI_TINY
 #define CUCOREI_QUICK

@@ -77,7 +77,7 @@ static CUCOREI_HOT bool cucorei_cache_take(cucorei_cache *cache, size_t size, bo
     return true;
 }
 
-static inline size_t cucorei_cache_wants(const cucorei_cache *cache) {
+static CUCOREI_TINY size_t cucorei_cache_wants(const cucorei_cache *cache) {
     return CUCOREI_MAX(cache->live / 8 * CUCOREI_IDLE_EIGHTHS, CUCOREI_CACHE_FLOOR);
 }
 

@@ -3,7 +3,7 @@
 
 /* ---- Allocating from a pool ---- */
 
-static inline bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
+static CUCOREI_TINY bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
     return pool->caching && size <= CUCOREI_LARGEST_CACHED;
 }
 

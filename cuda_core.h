@@ -2880,27 +2880,40 @@ static inline unsigned cucorei_bucket_of(uint64_t key) {
     return (unsigned)(cucorei_scramble(key) >> 58);
 }
 
-/* A memcpy for megabytes that this core will not read again: it writes past the cache, so the
- * target is not read first. */
-static CUCOREI_QUICK void cucorei_copy_past_cache(char *target, const char *source, size_t size) {
-    size_t done = 0;
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__CUDACC__)
+#define CUCOREI_HAS_COPY_LINE
+/* target is aligned to a line. Left to itself, GCC makes `rep movs` of this. */
+static CUCOREI_TINY void cucorei_copy_line(char *target, const char *source, bool past_cache) {
     typedef long long part __attribute__((vector_size(16)));
-    enum { LOOK_AHEAD = 2048 };
+    for (size_t at = 0; at < CUCOREI_CACHE_LINE; at += sizeof(part)) {
+        part value, *place = (part *)(void *)(target + at);
+        memcpy(&value, source + at, sizeof value);
+        if (past_cache)
+            __asm__ volatile("movntdq {%1, %0|%0, %1}" : "=m"(*place) : "x"(value));
+        else
+            __asm__ volatile("movdqa {%1, %0|%0, %1}" : "=m"(*place) : "x"(value));
+    }
+}
+#endif
+
+/* A memcpy for megabytes. It goes through several pages at once, since the processor reads ahead
+ * only within each. Writing past the cache spares reading the target first. */
+static CUCOREI_QUICK void cucorei_copy_bulk(char *target, const char *source, size_t size,
+                                            bool past_cache) {
+    size_t done = 0;
+#if defined(CUCOREI_HAS_COPY_LINE)
+    const size_t page = 4096, stretch = 4 * page;
     done = CUCOREI_MIN((0 - (uintptr_t)target) % CUCOREI_CACHE_LINE, size);
     memcpy(target, source, done);
-    for (; size - done >= CUCOREI_CACHE_LINE; done += CUCOREI_CACHE_LINE) {
-        __builtin_prefetch((const void *)((uintptr_t)source + done + LOOK_AHEAD), 0, 2);
-        for (size_t at = done; at < done + CUCOREI_CACHE_LINE; at += sizeof(part)) {
-            part value;
-            memcpy(&value, source + at, sizeof value);
-            __asm__ volatile("movntdq {%1, %0|%0, %1}"
-                             : "=m"(*(part *)(void *)(target + at))
-                             : "x"(value));
-        }
-    }
+    for (; size - done >= stretch; done += stretch)
+        for (size_t line = done; line < done + page; line += CUCOREI_CACHE_LINE)
+            for (size_t at = line; at < line + stretch; at += page) {
+                __builtin_prefetch((const void *)((uintptr_t)source + at + stretch), 0, 2);
+                cucorei_copy_line(target + at, source + at, past_cache);
+            }
     __asm__ volatile("sfence" ::: "memory");
 #endif
+    (void)past_cache;
     memcpy(target + done, source + done, size - done);
 }
 
@@ -11610,7 +11623,8 @@ static cucorei_CUresult cucorei_start_piece(const cucorei_copier *copier, unsign
         piece->offset < copy->size ? CUCOREI_MIN(copy->chunk, copy->size - piece->offset) : 0;
     if (!piece->size) return CUCOREI_CUDA_SUCCESS;
     cucorei_CUdeviceptr device = copy->device + piece->offset, pinned = cucorei_address(chunk);
-    if (copy->upload) cucorei_copy_past_cache(chunk, copy->host + piece->offset, piece->size);
+    /* The device reads a chunk from the processor's cache faster than from busy memory. */
+    if (copy->upload) cucorei_copy_bulk(chunk, copy->host + piece->offset, piece->size, false);
     cucorei_CUresult result = cucorei_cu.MemcpyAsync(
         copy->upload ? device : pinned, copy->upload ? pinned : device, piece->size, copy->side);
     return result ? result : cucorei_cu.EventRecord(copier->crossed[turn]->event, copy->side);
@@ -11621,8 +11635,8 @@ static cucorei_CUresult cucorei_finish_piece(const cucorei_copier *copier, unsig
     if (!piece.size) return CUCOREI_CUDA_SUCCESS;
     cucorei_CUresult result = cucorei_cu.EventSynchronize(copier->crossed[turn]->event);
     if (!result && !copier->copy->upload)
-        cucorei_copy_past_cache(copier->copy->host + piece.offset,
-                                copier->chunks + turn * CUCOREI_CHUNK, piece.size);
+        cucorei_copy_bulk(copier->copy->host + piece.offset, copier->chunks + turn * CUCOREI_CHUNK,
+                          piece.size, true);
     return result;
 }
 

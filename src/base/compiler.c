@@ -154,26 +154,39 @@ static inline unsigned cucorei_bucket_of(uint64_t key) {
     return (unsigned)(cucorei_scramble(key) >> 58);
 }
 
-/* A memcpy for megabytes that this core will not read again: it writes past the cache, so the
- * target is not read first. */
-static CUCOREI_QUICK void cucorei_copy_past_cache(char *target, const char *source, size_t size) {
-    size_t done = 0;
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__CUDACC__)
+#define CUCOREI_HAS_COPY_LINE
+/* target is aligned to a line. Left to itself, GCC makes `rep movs` of this. */
+static CUCOREI_TINY void cucorei_copy_line(char *target, const char *source, bool past_cache) {
     typedef long long part __attribute__((vector_size(16)));
-    enum { LOOK_AHEAD = 2048 };
+    for (size_t at = 0; at < CUCOREI_CACHE_LINE; at += sizeof(part)) {
+        part value, *place = (part *)(void *)(target + at);
+        memcpy(&value, source + at, sizeof value);
+        if (past_cache)
+            __asm__ volatile("movntdq {%1, %0|%0, %1}" : "=m"(*place) : "x"(value));
+        else
+            __asm__ volatile("movdqa {%1, %0|%0, %1}" : "=m"(*place) : "x"(value));
+    }
+}
+#endif
+
+/* A memcpy for megabytes. It goes through several pages at once, since the processor reads ahead
+ * only within each. Writing past the cache spares reading the target first. */
+static CUCOREI_QUICK void cucorei_copy_bulk(char *target, const char *source, size_t size,
+                                            bool past_cache) {
+    size_t done = 0;
+#if defined(CUCOREI_HAS_COPY_LINE)
+    const size_t page = 4096, stretch = 4 * page;
     done = CUCOREI_MIN((0 - (uintptr_t)target) % CUCOREI_CACHE_LINE, size);
     memcpy(target, source, done);
-    for (; size - done >= CUCOREI_CACHE_LINE; done += CUCOREI_CACHE_LINE) {
-        __builtin_prefetch((const void *)((uintptr_t)source + done + LOOK_AHEAD), 0, 2);
-        for (size_t at = done; at < done + CUCOREI_CACHE_LINE; at += sizeof(part)) {
-            part value;
-            memcpy(&value, source + at, sizeof value);
-            __asm__ volatile("movntdq {%1, %0|%0, %1}"
-                             : "=m"(*(part *)(void *)(target + at))
-                             : "x"(value));
-        }
-    }
+    for (; size - done >= stretch; done += stretch)
+        for (size_t line = done; line < done + page; line += CUCOREI_CACHE_LINE)
+            for (size_t at = line; at < line + stretch; at += page) {
+                __builtin_prefetch((const void *)((uintptr_t)source + at + stretch), 0, 2);
+                cucorei_copy_line(target + at, source + at, past_cache);
+            }
     __asm__ volatile("sfence" ::: "memory");
 #endif
+    (void)past_cache;
     memcpy(target + done, source + done, size - done);
 }

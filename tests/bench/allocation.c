@@ -128,7 +128,7 @@ static void report_idle_memory(worker *self) {
 
 static void bench_one_thread(const char *work, bool churns, bool uniform) {
     worker *self = hire(0, 2000, churns, uniform);
-    report(work, run_pairs(our_steps, driver_steps, self, 201), 8);
+    report(work, run_pairs(our_steps, driver_steps, self, 201), churns ? 8 : 15);
     if (churns) report_idle_memory(self);
     (void)cucore_stream_handle(self->stream);
     if (!churns)

@@ -121,7 +121,7 @@ void bench_launch(void) {
     CUCORE_CHECK(cucore_buffer_create(NULL, ELEMENTS * sizeof(float), home, &self.y));
     self.handle = cucore_stream_handle(self.stream = home);
     report_cost("Launch, 4 arguments, 2 of them buffers",
-                run_pairs(our_launches, driver_launches, &self, ROUNDS), 1.02);
+                run_pairs(our_launches, driver_launches, &self, ROUNDS), 1.01);
     bench_argument_counts(self);
 
     CUCORE_CHECK(cucore_stream_create(context, NULL, &self.stream));

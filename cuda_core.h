@@ -2756,6 +2756,7 @@ typedef uint64_t cucorei_atomic;
 #define CUCOREI_QUICK
 #define CUCOREI_APART __declspec(noinline)
 #define CUCOREI_FORGET(variable) (void)0
+#define CUCOREI_RARELY(holds) (holds)
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
 
@@ -2815,6 +2816,7 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #endif
 #define CUCOREI_APART __attribute__((noinline))
 #define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
+#define CUCOREI_RARELY(holds) __builtin_expect(!!(holds), 0)
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
 #else
@@ -2895,6 +2897,15 @@ static CUCOREI_TINY void cucorei_copy_line(char *target, const char *source, boo
     }
 }
 #endif
+
+/* For comparing the two ways of cucorei_copy_bulk; constant where it has only one. */
+static inline uint64_t cucorei_cycles(void) {
+#if defined(CUCOREI_HAS_COPY_LINE)
+    return __builtin_ia32_rdtsc();
+#else
+    return 0;
+#endif
+}
 
 /* A memcpy for megabytes. It goes through several pages at once, since the processor reads ahead
  * only within each. Writing past the cache spares reading the target first. */
@@ -3530,10 +3541,10 @@ static cucorei_identity cucorei_my_identity(void) {
 
 static cucore_config cucorei_config;
 
-#define CUCOREI_TRY(call)                                     \
-    do {                                                      \
-        cucore_status cucorei_tried = (call);                 \
-        if (cucorei_tried != CUCORE_OK) return cucorei_tried; \
+#define CUCOREI_TRY(call)                                                     \
+    do {                                                                      \
+        cucore_status cucorei_tried = (call);                                 \
+        if (CUCOREI_RARELY(cucorei_tried != CUCORE_OK)) return cucorei_tried; \
     } while (0)
 
 /* Opens a public function that can fail, so that its failures carry its name. */
@@ -4780,7 +4791,7 @@ static CUCOREI_COLD void cucorei_wrong_object(const void *pointer, const cucorei
 
 #define CUCOREI_EXPECT(pointer, class_)                         \
     do {                                                        \
-        if (!cucorei_is(pointer, &(class_))) {                  \
+        if (CUCOREI_RARELY(!cucorei_is(pointer, &(class_)))) {  \
             cucorei_wrong_object(pointer, &(class_), #pointer); \
             return CUCORE_ERROR_INVALID_ARGUMENT;               \
         }                                                       \
@@ -6106,8 +6117,8 @@ static CUCOREI_APART void cucorei_pop_context(void) {
 
 /* Puts the thread back as it was, and passes status on. */
 static inline cucore_status cucorei_leave(const cucorei_scope *scope, cucore_status status) {
-    if (scope->mode != CUCOREI_MODE_UNCHANGED) cucorei_restore_mode(scope->mode);
-    if (scope->pushed) cucorei_pop_context();
+    if (CUCOREI_RARELY(scope->mode != CUCOREI_MODE_UNCHANGED)) cucorei_restore_mode(scope->mode);
+    if (CUCOREI_RARELY(scope->pushed)) cucorei_pop_context();
     return status;
 }
 
@@ -7521,7 +7532,7 @@ static inline cucorei_marker *cucorei_share_marker(cucorei_marker *marker) {
 }
 
 /* May run users' callbacks through the context, so not under a lock. */
-static CUCOREI_APART void cucorei_drop_marker(cucorei_marker *marker) {
+static CUCOREI_APART CUCOREI_QUICK void cucorei_drop_marker(cucorei_marker *marker) {
     if (!marker || (cucorei_load(&marker->users) != 1 && cucorei_fetch_sub(&marker->users, 1) != 1))
         return;
     cucore_context *context = marker->context;
@@ -8562,8 +8573,8 @@ static CUCOREI_APART cucore_status cucorei_work_note_uses(cucorei_work *work, cu
 /* pending: whether any of the work may still be running. Passes status on. */
 static CUCOREI_HOT cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
                                                      bool pending) {
-    if (work->marker) status = cucorei_work_note_uses(work, status, pending);
-    cucorei_drop(work->capture);
+    if (CUCOREI_RARELY(work->marker)) status = cucorei_work_note_uses(work, status, pending);
+    if (CUCOREI_RARELY(work->capture)) cucorei_drop(work->capture);
     return cucorei_leave(&work->scope, status);
 }
 
@@ -8727,8 +8738,9 @@ static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
 }
 
 /* Records nothing if the stream turns out not to be eager. */
-static inline cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event,
-                                                      cucorei_stream_mode *mode) {
+static CUCOREI_TINY cucore_status cucorei_record_kept_event(cucore_stream *stream,
+                                                            cucorei_CUevent event,
+                                                            cucorei_stream_mode *mode) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
     cucore_status status = cucorei_get_stream_mode(stream, mode);
@@ -11541,12 +11553,16 @@ enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 14 };
 /* Pinning the chunks takes as long as the driver needs for this much, so it is not
  * done for less. */
 #define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
+/* A third of this fills every chunk. */
+#define CUCOREI_SMALLEST_TRIAL (256 * CUCOREI_MIB)
 
 typedef struct cucorei_staging {
     cucorei_object object;
     unsigned long long context_id;
     cucorei_atomic busy; /* one copy at a time fills the bus; another goes to the driver */
     cucorei_atomic bytes_offered;
+    unsigned large_uploads;
+    bool cache_is_faster; /* for uploads, at the latest trial */
     void *chunk_pairs[CUCOREI_MAX_COPY_THREADS];
 } cucorei_staging;
 CUCOREI_FITS_A_SLOT(cucorei_staging);
@@ -11596,7 +11612,7 @@ typedef struct cucorei_staged_copy {
     char *host;
     cucorei_CUdeviceptr device;
     size_t size, chunk;
-    bool upload;
+    bool upload, through_cache;
     cucorei_CUstream side;
     cucorei_atomic next; /* the offset of the first chunk that no thread has taken */
     cucorei_atomic failure;
@@ -11623,8 +11639,8 @@ static cucorei_CUresult cucorei_start_piece(const cucorei_copier *copier, unsign
         piece->offset < copy->size ? CUCOREI_MIN(copy->chunk, copy->size - piece->offset) : 0;
     if (!piece->size) return CUCOREI_CUDA_SUCCESS;
     cucorei_CUdeviceptr device = copy->device + piece->offset, pinned = cucorei_address(chunk);
-    /* The device reads a chunk from the processor's cache faster than from busy memory. */
-    if (copy->upload) cucorei_copy_bulk(chunk, copy->host + piece->offset, piece->size, false);
+    if (copy->upload)
+        cucorei_copy_bulk(chunk, copy->host + piece->offset, piece->size, !copy->through_cache);
     cucorei_CUresult result = cucorei_cu.MemcpyAsync(
         copy->upload ? device : pinned, copy->upload ? pinned : device, piece->size, copy->side);
     return result ? result : cucorei_cu.EventRecord(copier->crossed[turn]->event, copy->side);
@@ -11726,14 +11742,43 @@ static cucore_status cucorei_copy_through(const cucorei_staging *staging, cucore
     return status;
 }
 
+/* Chunks that stay in the processor's cache reach the device sooner than those written past it, and
+ * those that do not stay, much later. That depends on the machine and on its other users, so this
+ * times a third of the upload each way, after a third that brings the chunks into the cache. */
+static cucore_status cucorei_upload_both_ways(cucorei_staging *staging, cucore_context *context,
+                                              const cucorei_staged_copy *whole, unsigned threads) {
+    size_t third = whole->size / 3;
+    uint64_t took[3];
+    for (size_t part = 0, done = 0; part < 3; part++) {
+        cucorei_staged_copy copy = *whole;
+        copy.next = done;
+        copy.size = done = whole->size - (2 - part) * third;
+        copy.through_cache = part < 2;
+        uint64_t start = cucorei_cycles();
+        CUCOREI_TRY(cucorei_copy_through(staging, context, &copy, threads));
+        took[part] = cucorei_cycles() - start;
+    }
+    staging->cache_is_faster = took[1] < took[2];
+    return CUCORE_OK;
+}
+
+/* The first two, since the first may meet cold memory, and from then on one in 16. */
+static bool cucorei_is_trial_due(cucorei_staging *staging, const cucorei_staged_copy *copy) {
+    if (!copy->upload || copy->size < CUCOREI_SMALLEST_TRIAL) return false;
+    return ++staging->large_uploads <= 2 || staging->large_uploads % 16 == 0;
+}
+
 /* Leaves *copied false where the driver should do it after all. Needs the context's scope. */
 static cucore_status cucorei_try_staged_copy(cucore_stream *stream, cucorei_staged_copy *copy,
                                              unsigned threads, bool *copied) {
     CUCOREI_TRY(cucorei_drain_stream(stream));
     cucorei_staging *staging = cucorei_claim_staging(stream->state, copy->size, &threads);
     if (!staging) return CUCORE_OK;
-    cucore_status status =
-        cucorei_copy_through(staging, cucorei_stream_context(stream), copy, threads);
+    cucore_context *context = cucorei_stream_context(stream);
+    copy->through_cache = staging->cache_is_faster;
+    cucore_status status = cucorei_is_trial_due(staging, copy)
+                               ? cucorei_upload_both_ways(staging, context, copy, threads)
+                               : cucorei_copy_through(staging, context, copy, threads);
     cucorei_store(&staging->busy, 0);
     *copied = true;
     return status;
@@ -15466,7 +15511,7 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
                   !threads != !grid;
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
-    if (!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0])
+    if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0]))
         return cucorei_shape_any_launch(kernel, binding, config, shape);
     cucorei_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
     *shape = row;
@@ -15598,7 +15643,8 @@ static CUCOREI_HOT cucore_status cucorei_describe_launch(const cucore_kernel *ke
     launch->config = described;
     bool plain = !(shape.cluster[0] | config->cooperative | config->programmatic |
                    config->attribute_count | (unsigned)config->priority);
-    return plain ? CUCORE_OK : cucorei_add_attributes(&shape, config, &launch->config);
+    return CUCOREI_RARELY(!plain) ? cucorei_add_attributes(&shape, config, &launch->config)
+                                  : CUCORE_OK;
 }
 
 /* ---- Launching ---- */
@@ -15727,7 +15773,7 @@ static CUCOREI_HOT cucore_status cucorei_pack_arguments(const cucore_kernel *ker
     for (size_t i = 0; i < args.count; i++) {
         void *value;
         i = cucorei_pack_usual_arguments(args, i, parameters, packed, stream, away);
-        if (i == args.count) break;
+        if (!CUCOREI_RARELY(i < args.count)) break;
         CUCOREI_TRY(cucorei_check_argument(kernel, binding, stream->state, args, i, &value));
         memcpy(packed + parameters[i].offset, value, parameters[i].size);
         *away = true;
@@ -15791,8 +15837,8 @@ static CUCOREI_HOT cucore_status cucorei_queue_launch(cucorei_work *work, cucore
     const cucorei_state *state = work->stream->state;
     cucorei_described_launch launch;
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
-    if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    if (to_track) CUCOREI_TRY(cucorei_work_launches(work, kernel, *to_track));
+    if (CUCOREI_RARELY(cucorei_launches_nothing(config))) return CUCORE_OK;
+    if (CUCOREI_RARELY(to_track)) CUCOREI_TRY(cucorei_work_launches(work, kernel, *to_track));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =
@@ -15826,7 +15872,8 @@ static inline cucore_status cucorei_launch_in(cucorei_work *work, cucore_kernel 
     cucorei_binding *binding = NULL;
     CUCOREI_TRY(cucorei_bind(kernel, work->stream->state, &binding));
     size_t size = binding->packed_size;
-    if (size > CUCOREI_LARGEST_PACKED || args.count != binding->parameter_count || work->capture)
+    if (CUCOREI_RARELY(size > CUCOREI_LARGEST_PACKED || args.count != binding->parameter_count ||
+                       work->capture))
         return cucorei_launch_by_address(work, kernel, binding, config, args);
     uint64_t packed[CUCOREI_LARGEST_PACKED / sizeof(uint64_t) + 1];
     void *extra[] = {CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
@@ -20465,9 +20512,9 @@ CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_n
 /* ---- Captures begun through this library ---- */
 
 typedef struct cucorei_capture {
-    cucorei_object object; /* the parent is its stream */
-    cucore_graph *graph; /* a reference; made beforehand, so that ending cannot run out of memory */
-    cucorei_holdings *holdings;            /* held, and the graph's or among those */
+    cucorei_object object;      /* the parent is its stream */
+    cucore_graph *graph;        /* held; made beforehand, so that ending cannot run out of memory */
+    cucorei_holdings *holdings; /* held, and the graph's or among those */
     const cucore_capture_options *options; /* while it begins */
     bool adds;                             /* to a graph that was there before */
     const cucorei_thread *thread; /* for a per-thread stream, the only one that can end it */
@@ -20521,7 +20568,7 @@ static cucorei_verdict cucorei_destroy_capture(cucorei_object *object) {
     if (cucorei_is_out_of_reach(capture)) return cucorei_later(object, (uintptr_t)capture | 1, 0);
     if (capture->open) (void)cucorei_end_capture(capture);
     cucorei_drop(capture->holdings);
-    if (capture->graph) cucorei_unreference(&capture->graph->tracked.object);
+    cucorei_drop(capture->graph);
     return CUCOREI_DONE;
 }
 
@@ -20572,7 +20619,7 @@ static cucore_status cucorei_begin_adding(cucorei_edit *edit, cucore_stream *str
         return CUCOREI_INVALID("the graph is of another context than the stream");
     CUCOREI_TRY(cucorei_check_nodes(edit, capture->options->after, capture->options->after_count));
     capture->adds = true;
-    cucore_retain(capture->graph = edit->graph);
+    cucorei_hold(capture->graph = edit->graph);
     CUCOREI_GOT(capture->holdings = cucorei_new_holdings());
     CUCOREI_TRY(cucorei_add_to_holdings(all, capture->holdings));
     cucore_status status = cucorei_change_stream(stream, cucorei_open_capture, capture);
@@ -20589,6 +20636,7 @@ static cucore_status cucorei_begin_capture(cucore_stream *stream, cucorei_captur
         return CUCOREI_INVALID("nodes to come after need their graph");
     CUCOREI_TRY(cucorei_new_graph(cucorei_stream_context(stream), CUCOREI_OPTION(options, label),
                                   &capture->graph));
+    cucorei_keep_private(capture->graph);
     cucorei_hold(capture->holdings = capture->graph->definition.holdings);
     return cucorei_change_stream(stream, cucorei_open_capture, capture);
 }
@@ -20620,7 +20668,7 @@ static cucore_status cucorei_finish_capture(cucore_stream *stream, cucore_graph 
     }
     cucore_status status = cucorei_end_capture(capture);
     if (status == CUCORE_OK) {
-        *graph = capture->graph;
+        cucorei_hand_out(*graph = capture->graph);
         capture->graph = NULL;
     }
     cucorei_drop(capture);

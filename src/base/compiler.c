@@ -30,6 +30,7 @@ typedef uint64_t cucorei_atomic;
 #define CUCOREI_QUICK
 #define CUCOREI_APART __declspec(noinline)
 #define CUCOREI_FORGET(variable) (void)0
+#define CUCOREI_RARELY(holds) (holds)
 #define CUCOREI_PRINTF(position)
 #define CUCOREI_LINE_ALIGNED __declspec(align(64))
 
@@ -89,6 +90,7 @@ static inline unsigned cucorei_highest_bit(uint64_t bits) {
 #endif
 #define CUCOREI_APART __attribute__((noinline))
 #define CUCOREI_FORGET(variable) __asm__("" : "+r"(variable))
+#define CUCOREI_RARELY(holds) __builtin_expect(!!(holds), 0)
 #if defined(__MINGW32__) && !defined(__clang__)
 #define CUCOREI_PRINTF(position) __attribute__((format(gnu_printf, position, (position) + 1)))
 #else
@@ -169,6 +171,15 @@ static CUCOREI_TINY void cucorei_copy_line(char *target, const char *source, boo
     }
 }
 #endif
+
+/* For comparing the two ways of cucorei_copy_bulk; constant where it has only one. */
+static inline uint64_t cucorei_cycles(void) {
+#if defined(CUCOREI_HAS_COPY_LINE)
+    return __builtin_ia32_rdtsc();
+#else
+    return 0;
+#endif
+}
 
 /* A memcpy for megabytes. It goes through several pages at once, since the processor reads ahead
  * only within each. Writing past the cache spares reading the target first. */

@@ -6,10 +6,10 @@
 
 static cucore_config cucorei_config;
 
-#define CUCOREI_TRY(call)                                     \
-    do {                                                      \
-        cucore_status cucorei_tried = (call);                 \
-        if (cucorei_tried != CUCORE_OK) return cucorei_tried; \
+#define CUCOREI_TRY(call)                                                     \
+    do {                                                                      \
+        cucore_status cucorei_tried = (call);                                 \
+        if (CUCOREI_RARELY(cucorei_tried != CUCORE_OK)) return cucorei_tried; \
     } while (0)
 
 /* Opens a public function that can fail, so that its failures carry its name. */

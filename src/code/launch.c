@@ -128,7 +128,7 @@ static CUCOREI_HOT cucore_status cucorei_pack_arguments(const cucore_kernel *ker
     for (size_t i = 0; i < args.count; i++) {
         void *value;
         i = cucorei_pack_usual_arguments(args, i, parameters, packed, stream, away);
-        if (i == args.count) break;
+        if (!CUCOREI_RARELY(i < args.count)) break;
         CUCOREI_TRY(cucorei_check_argument(kernel, binding, stream->state, args, i, &value));
         memcpy(packed + parameters[i].offset, value, parameters[i].size);
         *away = true;
@@ -192,8 +192,8 @@ static CUCOREI_HOT cucore_status cucorei_queue_launch(cucorei_work *work, cucore
     const cucorei_state *state = work->stream->state;
     cucorei_described_launch launch;
     CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
-    if (cucorei_launches_nothing(config)) return CUCORE_OK;
-    if (to_track) CUCOREI_TRY(cucorei_work_launches(work, kernel, *to_track));
+    if (CUCOREI_RARELY(cucorei_launches_nothing(config))) return CUCORE_OK;
+    if (CUCOREI_RARELY(to_track)) CUCOREI_TRY(cucorei_work_launches(work, kernel, *to_track));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =
@@ -227,7 +227,8 @@ static inline cucore_status cucorei_launch_in(cucorei_work *work, cucore_kernel 
     cucorei_binding *binding = NULL;
     CUCOREI_TRY(cucorei_bind(kernel, work->stream->state, &binding));
     size_t size = binding->packed_size;
-    if (size > CUCOREI_LARGEST_PACKED || args.count != binding->parameter_count || work->capture)
+    if (CUCOREI_RARELY(size > CUCOREI_LARGEST_PACKED || args.count != binding->parameter_count ||
+                       work->capture))
         return cucorei_launch_by_address(work, kernel, binding, config, args);
     uint64_t packed[CUCOREI_LARGEST_PACKED / sizeof(uint64_t) + 1];
     void *extra[] = {CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER, packed,

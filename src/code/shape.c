@@ -121,7 +121,7 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
                   !threads != !grid;
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
-    if (!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0])
+    if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0]))
         return cucorei_shape_any_launch(kernel, binding, config, shape);
     cucorei_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
     *shape = row;
@@ -253,5 +253,6 @@ static CUCOREI_HOT cucore_status cucorei_describe_launch(const cucore_kernel *ke
     launch->config = described;
     bool plain = !(shape.cluster[0] | config->cooperative | config->programmatic |
                    config->attribute_count | (unsigned)config->priority);
-    return plain ? CUCORE_OK : cucorei_add_attributes(&shape, config, &launch->config);
+    return CUCOREI_RARELY(!plain) ? cucorei_add_attributes(&shape, config, &launch->config)
+                                  : CUCORE_OK;
 }

@@ -157,8 +157,9 @@ static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
 }
 
 /* Records nothing if the stream turns out not to be eager. */
-static inline cucore_status cucorei_record_kept_event(cucore_stream *stream, cucorei_CUevent event,
-                                                      cucorei_stream_mode *mode) {
+static CUCOREI_TINY cucore_status cucorei_record_kept_event(cucore_stream *stream,
+                                                            cucorei_CUevent event,
+                                                            cucorei_stream_mode *mode) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
     cucore_status status = cucorei_get_stream_mode(stream, mode);

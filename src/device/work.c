@@ -170,8 +170,8 @@ static CUCOREI_APART cucore_status cucorei_work_note_uses(cucorei_work *work, cu
 /* pending: whether any of the work may still be running. Passes status on. */
 static CUCOREI_HOT cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
                                                      bool pending) {
-    if (work->marker) status = cucorei_work_note_uses(work, status, pending);
-    cucorei_drop(work->capture);
+    if (CUCOREI_RARELY(work->marker)) status = cucorei_work_note_uses(work, status, pending);
+    if (CUCOREI_RARELY(work->capture)) cucorei_drop(work->capture);
     return cucorei_leave(&work->scope, status);
 }
 

@@ -66,10 +66,10 @@ void bench_gl(void) {
     CUCORE_CHECK(cucore_graphics_from_gl_image(context, gl_texture(GL_RGBA8, 512, 512, 1),
                                                GL_TEXTURE_2D, NULL, &self.resources[1]));
     for (int i = 0; i < 2; i++) self.handles[i] = cucore_graphics_handle(self.resources[i]);
-    report_cost("OpenGL frame, a buffer", run_pairs(our_frames, driver_frames, &self, 101), 1.05);
+    report_cost("OpenGL frame, a buffer", run_pairs(our_frames, driver_frames, &self, 301), 1.05);
     self.count = 2;
     report_cost("OpenGL frame, a buffer and a texture",
-                run_pairs(our_frames, driver_frames, &self, 101), 1.05);
+                run_pairs(our_frames, driver_frames, &self, 301), 1.05);
     for (int i = 0; i < 2; i++) cucore_release(self.resources[i]);
     end_frames(&self.work);
     gl_close();

@@ -171,6 +171,39 @@ TEST(a_stream_ends_though_more_buffers_went_into_its_cache_than_came_out) {
     rig_close(&r);
 }
 
+TEST(a_buffer_that_was_given_a_context_lets_go_of_it_on_its_way_into_the_cache) {
+    rig r = rig_open();
+    counting_owner owner = {0};
+    cucore_buffer_options options = {0};
+    cucore_mr *mr = cucore_context_mr(r.context);
+    cucore_buffer *buffer;
+    void *pointer;
+    CHECK_OK(cucore_context_from_handle(cucore_context_handle(r.context), counted_by(&owner),
+                                        &options.context));
+    leave_idle(r.stream, 1);
+    CHECK_OK(cucore_mr_allocate(mr, MIB, r.stream, &pointer));
+    CHECK_OK(cucore_buffer_from_handle(pointer, MIB, cucore_mr_deallocates(mr, r.stream), &options,
+                                       &buffer));
+    cucore_release(options.context);
+    CHECK_EQ(owner.releases, 0);
+    cucore_release(buffer);
+    CHECK_OK(cucore_context_sync(r.context));
+    CHECK_EQ(owner.releases, 1);
+    rig_close(&r);
+}
+
+TEST(a_capture_takes_no_block_from_the_cache) {
+    rig r = rig_open();
+    cucore_graph *graph;
+    void *cached = allocate_and_free(r.stream, MIB);
+    CHECK_OK(cucore_stream_begin_capture(r.stream, NULL));
+    CHECK(allocate_and_free(r.stream, MIB) != cached);
+    CHECK_OK(cucore_stream_end_capture(r.stream, &graph));
+    CHECK_EQ(stats_of(&r).in_use, MIB);
+    cucore_release(graph);
+    rig_close(&r);
+}
+
 enum { RACERS = 4, OBJECTS_EACH = 16 };
 
 typedef struct race {

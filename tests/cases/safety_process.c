@@ -66,6 +66,21 @@ TEST_ISOLATED(a_forked_child_releases_without_the_driver_and_the_parent_goes_on,
     kit_await_callbacks(&inherited);
 }
 
+static void release_the_kit(void) {
+    kit_release(&inherited);
+    CHECK_EQ(cucore_shutdown(), 0);
+}
+
+TEST_ISOLATED(a_capture_that_is_open_at_a_fork_is_no_leak_of_the_childs, "") {
+    NEEDS_FORK();
+    NEEDS_DEVICE();
+    kit_create(&inherited, NULL);
+    CHECK_OK(cucore_stream_begin_capture(inherited.other, NULL));
+    run_in_child(release_the_kit);
+    kit_release(&inherited);
+    kit_await_callbacks(&inherited);
+}
+
 static void use_the_gpu(void) {
     cucore_context *context;
     cucore_status status = cucore_context_create(NULL, &context);
@@ -109,6 +124,30 @@ TEST_ISOLATED(a_child_inherits_no_lock_from_a_busy_thread, "") {
     for (int i = 0; i < 20; i++) run_in_child(use_the_table_and_the_queue);
     stop = true;
     pthread_join(thread, NULL);
+}
+
+static void *churn_the_cache(void *stop) {
+    while (!atomic_load((atomic_bool *)stop)) cucore_release(new_buffer(inherited.home, SMALL));
+    return NULL;
+}
+
+static void release_the_churned_stream(void) {
+    cucore_release(inherited.home);
+}
+
+TEST_ISOLATED(a_child_releases_a_stream_whose_cache_was_in_use, "") {
+    pthread_t thread;
+    atomic_bool stop = false;
+    NEEDS_FORK();
+    NEEDS_DEVICE();
+    kit_create(&inherited, NULL);
+    cucore_release(new_buffer(inherited.home, SMALL));
+    CHECK_EQ(pthread_create(&thread, NULL, churn_the_cache, &stop), 0);
+    for (int i = 0; i < 20; i++) run_in_child(release_the_churned_stream);
+    stop = true;
+    pthread_join(thread, NULL);
+    kit_release(&inherited);
+    kit_await_callbacks(&inherited);
 }
 
 static void release_after_the_driver_has_gone(void) {

@@ -128,9 +128,8 @@ static size_t acting_threads(const struct launch *launch, size_t argument_count)
 }
 
 static struct launch *launch_create(const drv_launch_config *config, const struct kernel *kernel,
-                                    void **arguments) {
+                                    void **arguments, size_t count) {
     const struct host_kernel *host = kernel->host;
-    size_t count = host_kernel_parameter_count(host);
     size_t size = sizeof(struct launch) + count * sizeof(union argument);
     size_t largest = 0; /* only one may be large */
     for (size_t i = 0; i < count; i++)
@@ -181,12 +180,12 @@ static bool resolve_pointers(struct launch *launch, const struct context *contex
     return true;
 }
 
-static int unpack(const struct host_kernel *kernel, void **extra, void **arguments) {
+static int unpack(const struct host_kernel *kernel, size_t count, void **extra, void **arguments) {
     enum { BUFFER_POINTER = 1, BUFFER_SIZE = 2 };
     if ((uintptr_t)extra[0] != BUFFER_POINTER || (uintptr_t)extra[2] != BUFFER_SIZE || extra[4])
         return not_simulated("extra launch options but a buffer and then its size");
     size_t end = 0;
-    for (size_t i = 0; kernel->parameters[i].size > 0; i++) {
+    for (size_t i = 0; i < count; i++) {
         size_t offset = host_kernel_parameter_offset(kernel, i);
         arguments[i] = (char *)extra[1] + offset;
         end = offset + kernel->parameters[i].size;
@@ -208,11 +207,11 @@ int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, v
     if (function->kernel->stand_in.name) return DRV_ERROR_NOT_SUPPORTED;
     TRY(check_own_cluster(config, function));
     TRY(check_attributes(config, function));
-    if (extra) TRY(unpack(function->kernel->host, extra, arguments = unpacked));
-    if (!arguments && host_kernel_parameter_count(function->kernel->host) > 0)
-        return DRV_ERROR_INVALID_VALUE;
+    size_t count = host_kernel_parameter_count(function->kernel->host);
+    if (extra) TRY(unpack(function->kernel->host, count, extra, arguments = unpacked));
+    if (!arguments && count > 0) return DRV_ERROR_INVALID_VALUE;
 
-    struct launch *launch = launch_create(config, function->kernel, arguments);
+    struct launch *launch = launch_create(config, function->kernel, arguments, count);
     if (!resolve_pointers(launch, stream->context)) {
         launch->threads = 0;
     } else if (launch->kernel->is_gate) {

@@ -182,8 +182,10 @@ static bool resolve_pointers(struct launch *launch, const struct context *contex
 
 static int unpack(const struct host_kernel *kernel, size_t count, void **extra, void **arguments) {
     enum { BUFFER_POINTER = 1, BUFFER_SIZE = 2 };
-    if ((uintptr_t)extra[0] != BUFFER_POINTER || (uintptr_t)extra[2] != BUFFER_SIZE || extra[4])
-        return not_simulated("extra launch options but a buffer and then its size");
+    if ((uintptr_t)extra[0] != BUFFER_POINTER || (uintptr_t)extra[2] != BUFFER_SIZE || extra[4]) {
+        (void)not_simulated("extra launch options but a buffer and then its size");
+        return DRV_ERROR_NOT_SUPPORTED;
+    }
     size_t end = 0;
     for (size_t i = 0; i < count; i++) {
         size_t offset = host_kernel_parameter_offset(kernel, i);

@@ -79,6 +79,9 @@ each_example() (
             skip "${program##*/}" 'it was not built'
         elif [ "${program##*/}" = mpi_stencil ]; then
             mpi_example "$1" "$program"
+        elif [ "${program##*/}" = gl_interop ]; then
+            # It can hang in the driver after any process's kernel fault; see docs/graphics.md.
+            example gl_interop "$1" timeout 120 "$program"
         elif [ "${program##*/}" = vulkan_interop ]; then
             # Mesa's Vulkan drivers leak when they are listed.
             example vulkan_interop "$1" ASAN_OPTIONS="${ASAN_OPTIONS:-}:detect_leaks=0" "$program"

@@ -163,7 +163,7 @@ static void queue_bad_kernel(const kit *k, gate *to_close) {
 }
 
 TEST_ISOLATED(every_callback_runs_once_after_a_kernel_fault, "") {
-    NEEDS_DEVICE();
+    NEEDS_LEAVE_TO_FAULT();
     kit k;
     kit_create(&k, NULL);
     kit_use(&k);
@@ -176,7 +176,7 @@ TEST_ISOLATED(every_callback_runs_once_after_a_kernel_fault, "") {
 }
 
 TEST_ISOLATED(releases_that_wait_behind_a_kernel_fault_still_happen, "") {
-    NEEDS_DEVICE();
+    NEEDS_LEAVE_TO_FAULT();
     kit k;
     counting_owner call = {0};
     kit_create(&k, NULL);
@@ -192,7 +192,7 @@ TEST_ISOLATED(releases_that_wait_behind_a_kernel_fault_still_happen, "") {
 }
 
 TEST_ISOLATED(an_open_capture_and_a_separate_context_go_after_a_kernel_fault, "") {
-    NEEDS_DEVICE();
+    NEEDS_LEAVE_TO_FAULT();
     kit k;
     cucore_graph *graph;
     kit_create(&k, &(cucore_context_options){.separate = true});

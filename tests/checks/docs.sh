@@ -55,6 +55,11 @@ chart_has_its_bars() {
         awk -f tools/chart.awk | grep -o 'H[0-9.]*"' | tr -d '\n' | grep -x 'H620.0"H320.0"'
 }
 
+chart_is_current() {
+    awk -f tools/chart.awk docs/bench.txt | cmp - docs/bench.svg
+}
+
+check 'the chart is that of docs/bench.txt' chart_is_current
 check "the chart draws the benchmarks' output to scale" chart_has_its_bars
 check 'links lead somewhere' links_exist
 check 'the names in the docs exist' names_exist

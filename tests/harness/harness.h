@@ -15,6 +15,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdlib.h>
 
 #include "cuda_core.h"
 
@@ -44,6 +45,9 @@ harness_child harness_start_helper(const char *name, const char *environment);
 #define NEEDS_SIM() (sim() ? (void)0 : SKIP("needs the simulated driver"))
 #define NEEDS_REAL_GPU() (!sim() && raw_has_device() ? (void)0 : SKIP("needs a real GPU"))
 #define NEEDS_DEVICE() (raw_has_device() ? (void)0 : SKIP("needs a device, real or simulated"))
+/* A fault on a GPU can leave other programs' OpenGL stuck; see docs/graphics.md. */
+#define NEEDS_LEAVE_TO_FAULT() \
+    (sim() || getenv("GPU_FAULTS") ? NEEDS_DEVICE() : SKIP("faults a GPU only with GPU_FAULTS=1"))
 #define NEEDS_POSIX(what) (HARNESS_ON_WINDOWS ? SKIP("Windows has no " what) : (void)0)
 #define NEEDS_FORK() NEEDS_POSIX("fork")
 #define NEEDS_DESCRIPTORS() NEEDS_POSIX("file descriptors to pass")

@@ -126,28 +126,35 @@ TEST_ISOLATED(a_child_inherits_no_lock_from_a_busy_thread, "") {
     pthread_join(thread, NULL);
 }
 
-static void *churn_the_cache(void *stop) {
-    while (!atomic_load((atomic_bool *)stop)) cucore_release(new_buffer(inherited.home, SMALL));
-    return NULL;
+static bool forks_in_next_allocation;
+static cucore_stream *busy_stream;
+
+static void release_the_busy_stream(void) {
+    cucore_release(busy_stream);
 }
 
-static void release_the_churned_stream(void) {
-    cucore_release(inherited.home);
+static void *allocate_and_maybe_fork(void *user, size_t size) {
+    if (forks_in_next_allocation) {
+        forks_in_next_allocation = false;
+        run_in_child(release_the_busy_stream);
+    }
+    return harness_config().allocate(user, size);
 }
 
+/* A cache makes room for its first block with its lock taken, so that is what the child inherits.
+ */
 TEST_ISOLATED(a_child_releases_a_stream_whose_cache_was_in_use, "") {
-    pthread_t thread;
-    atomic_bool stop = false;
     NEEDS_FORK();
-    NEEDS_DEVICE();
-    kit_create(&inherited, NULL);
-    cucore_release(new_buffer(inherited.home, SMALL));
-    CHECK_EQ(pthread_create(&thread, NULL, churn_the_cache, &stop), 0);
-    for (int i = 0; i < 20; i++) run_in_child(release_the_churned_stream);
-    stop = true;
-    pthread_join(thread, NULL);
-    kit_release(&inherited);
-    kit_await_callbacks(&inherited);
+    NEEDS_SIM();
+    cucore_config config = harness_config();
+    config.allocate = allocate_and_maybe_fork;
+    harness_restart(&config);
+    rig r = rig_open();
+    cucore_buffer *buffer = new_buffer(busy_stream = r.stream, SMALL);
+    forks_in_next_allocation = true;
+    cucore_release(buffer);
+    CHECK(!forks_in_next_allocation);
+    rig_close(&r);
 }
 
 static void release_after_the_driver_has_gone(void) {

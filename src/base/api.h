@@ -4,11 +4,14 @@
 #include <stdint.h>
 #include <string.h>
 
+/* ---- The version, the linkage and the object types ---- */
+
 #define CUCORE_VERSION_MAJOR 0
 #define CUCORE_VERSION_MINOR 1
 #define CUCORE_VERSION_PATCH 0
 
-/* Version 1.2.3 is 10203, which #if can compare, and "1.2.3". */
+/* For version 1.2.3, CUCORE_VERSION is 10203, which #if can compare, and CUCORE_VERSION_STRING is
+ * "1.2.3". */
 #define CUCORE_VERSION \
     (CUCORE_VERSION_MAJOR * 10000 + CUCORE_VERSION_MINOR * 100 + CUCORE_VERSION_PATCH)
 #define CUCORE_VERSION_STRING \
@@ -27,19 +30,21 @@
 #define CUDA_CORE_API extern
 #endif
 
-/* Graphics is built on views. */
+/* The graphics layer is built on the tensor layer's views, so it is left out with that layer. */
 #if defined(CUDA_CORE_NO_TENSOR) && !defined(CUDA_CORE_NO_GRAPHICS)
 #define CUDA_CORE_NO_GRAPHICS
 #endif
 
-/* Says that only the address is taken, or GCC warns of a target that is not initialised yet. */
+/* Tells GCC that a function uses its first argument only as an address. Without this, GCC warns
+ * when the argument points to memory that is not initialised yet. */
 #if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(__CUDACC__)
 #define CUCOREI_ADDRESS_ONLY __attribute__((access(none, 1)))
 #else
 #define CUCOREI_ADDRESS_ONLY
 #endif
 
-/* The driver's handles, by struct tag: a CUstream or a cudaStream_t passes without a cast. */
+/* The driver's handles are declared by their struct tags, so you can pass a CUstream or a
+ * cudaStream_t without a cast. */
 struct CUctx_st;
 struct CUgreenCtx_st;
 struct CUstream_st;

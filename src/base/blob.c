@@ -1,65 +1,83 @@
 #pragma once
 #include "files.c"
 
-/* ---- Bytes that grow ---- */
+/* ---- Growable byte buffers ---- */
 
-/* A NUL follows the bytes, once there are any. After a failed allocation it stays failed, with the
- * error set, so that a run of additions needs one check. */
+/* A growable array of bytes. A zeroed blob is empty, and its user frees `data` with cucorei_free. A
+ * blob can also serve as a list of strings, stored one after another with their NULs.
+ *
+ * When an allocation fails, the thread's error is set, `failed` becomes true, and all later
+ * additions do nothing. A caller can therefore make many additions and check once at the end. */
 typedef struct cucorei_blob {
-    char *data;
+    char *data; /* NULL until the first addition; each addition puts a NUL after the bytes */
     size_t size, capacity;
     bool failed;
 } cucorei_blob;
 
-/* Makes room for more bytes, and gives where they go; or NULL. */
+/* Lengthens the blob by `size` uninitialised bytes and returns their address, or NULL if the blob
+ * has failed. The earlier contents may move. */
 static char *cucorei_extend(cucorei_blob *blob, size_t size) {
-    if (!blob->failed && size >= blob->capacity - blob->size) {
-        size_t capacity = CUCOREI_MAX(2 * blob->capacity, blob->size + size + 256);
-        char *data = (char *)cucorei_allocate_aligned(capacity, 16);
-        blob->failed = !data;
-        if (!data) return NULL;
+    enum { SLACK = 256, ALIGNMENT = 16 };
+    if (blob->failed) return NULL;
+    if (size >= blob->capacity - blob->size) {
+        size_t capacity = CUCOREI_MAX(2 * blob->capacity, blob->size + size + SLACK);
+        char *data = (char *)cucorei_allocate_aligned(capacity, ALIGNMENT);
+        if (!data) {
+            blob->failed = true;
+            return NULL;
+        }
         if (blob->size) memcpy(data, blob->data, blob->size);
         cucorei_free(blob->data);
         blob->data = data;
         blob->capacity = capacity;
     }
-    if (blob->failed) return NULL;
-    blob->data[blob->size += size] = '\0';
-    return blob->data + blob->size - size;
+    char *added = blob->data + blob->size;
+    blob->size += size;
+    blob->data[blob->size] = '\0';
+    return added;
 }
 
+/* Appends a copy of the bytes to the blob. A failure is recorded in blob->failed. */
 static void cucorei_add_bytes(cucorei_blob *blob, const void *bytes, size_t size) {
     char *place = cucorei_extend(blob, size);
     if (place && size) memcpy(place, bytes, size);
 }
 
-/* Adds prefix and text as one string, with its NUL. */
+/* Appends prefix followed by text to the blob as one string, including its NUL. */
 static void cucorei_add_string(cucorei_blob *blob, const char *prefix, const char *text) {
     cucorei_add_bytes(blob, prefix, strlen(prefix));
     cucorei_add_bytes(blob, text, strlen(text) + 1);
 }
 
+/* Appends each of the texts to the blob as a string of its own, with prefix before it. `texts` is
+ * an array that ends with NULL, or is NULL itself. */
 static void cucorei_add_strings(cucorei_blob *blob, const char *prefix, const char *const *texts) {
     for (; texts && *texts; texts++) cucorei_add_string(blob, prefix, *texts);
 }
 
+/* Loops over the strings of a blob, declaring `string` as the loop's variable. The body must not
+ * add to the blob. */
 #define CUCOREI_EACH_STRING(string, blob)                                                   \
     for (const char *string = (blob)->data; string && string < (blob)->data + (blob)->size; \
          string += strlen(string) + 1)
 
-/* An array of a blob's strings, for the caller to free; or NULL with the error set. */
+/* Returns a NULL-terminated array of pointers to the blob's strings, and stores their number in
+ * *count. The caller frees the array, whose pointers are valid until the blob changes. Returns
+ * NULL, with the error set, if the blob has failed or memory runs out. */
 static const char **cucorei_list_strings(const cucorei_blob *blob, int *count) {
     size_t total = 0;
     *count = 0;
     if (blob->failed) return NULL;
     CUCOREI_EACH_STRING(string, blob) total++;
     const char **list = (const char **)cucorei_allocate((total + 1) * sizeof(char *));
-    if (list) CUCOREI_EACH_STRING(string, blob) list[(*count)++] = string;
+    if (!list) return NULL;
+    CUCOREI_EACH_STRING(string, blob) list[(*count)++] = string;
     return list;
 }
 
-/* Makes the blob a file's contents. False if that is no regular file, is longer than the limit or
- * cannot be read; the error is set only if the blob has failed. */
+/* Replaces the blob's contents with those of a file. Returns false if the file is not a regular
+ * file, has more than `limit` bytes or cannot be read, or if memory runs out. Only the last of
+ * these sets the error and blob->failed. */
 static bool cucorei_read_file(const char *path, size_t limit, cucorei_blob *blob) {
     cucorei_file_facts facts;
     blob->size = 0;
@@ -67,7 +85,9 @@ static bool cucorei_read_file(const char *path, size_t limit, cucorei_blob *blob
     return cucorei_extend(blob, facts.size) && cucorei_read_exactly(path, blob->data, facts.size);
 }
 
-/* The same, for a file that the caller named. */
+/* Replaces the blob's contents with those of a file that the user asked for, which may have at most
+ * `limit` bytes. Unlike cucorei_read_file, this sets an error that explains any failure. The caller
+ * frees the blob's data even after a failure. */
 static cucore_status cucorei_need_file(const char *path, size_t limit, cucorei_blob *blob) {
     cucorei_file_facts facts;
     CUCOREI_NEED(path);

@@ -2,19 +2,29 @@
 #include "allocate.c"
 #include "hash.c"
 
-/* ---- The operating system: files and folders. Paths are UTF-8. Nothing here sets the error. ----
- */
+/* ---- Files and folders ----
+ *
+ * Paths are UTF-8 on every platform. No function here sets the thread's error: the caller decides
+ * whether a failure matters. Most functions are defined twice, for Windows and for POSIX, and their
+ * contract is written above the first definition. */
 
 #include <sys/stat.h>
 
+/* The size in bytes of every buffer that holds a path, including the terminating NUL. */
 enum { CUCOREI_PATH_SIZE = 4096 };
 
+enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
+
+/* What the operating system reports about a file or a folder. */
 typedef struct cucorei_file_facts {
-    uint64_t size, changed; /* in bytes, in nanoseconds */
-    uint64_t identity;      /* the same under the endless names that ".." gives it */
-    bool regular;
+    uint64_t size;     /* in bytes */
+    uint64_t changed;  /* the time of the last modification, in nanoseconds */
+    uint64_t identity; /* the same for paths that differ only by detours through ".." */
+    bool regular;      /* false for a folder, a device or a pipe */
 } cucorei_file_facts;
 
+/* Receives the name of one entry of a folder, without the folder's path. The name is valid only
+ * during the call. */
 typedef void (*cucorei_visit_file)(void *argument, const char *name);
 
 #if defined(_WIN32)
@@ -31,31 +41,39 @@ __declspec(dllimport) unsigned long GetShortPathNameW(const wchar_t *, wchar_t *
 }
 #endif
 
+/* Returns whether the character separates the parts of a path on this platform. */
 static bool cucorei_is_separator(char c) {
     return c == '/' || c == '\\';
 }
 
+/* Fills *facts for the file or folder at path. Returns false, and leaves *facts unchanged, if it
+ * does not exist or cannot be examined. */
 static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     struct _stat64 found;
     if (!cucorei_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
     facts->size = (uint64_t)found.st_size;
-    facts->changed = (uint64_t)found.st_mtime * 1000000000;
+    facts->changed = (uint64_t)found.st_mtime * CUCOREI_NANOSECONDS_PER_SECOND;
     facts->identity = cucorei_checksum(wide, wcslen(wide) * sizeof *wide);
     facts->regular = (found.st_mode & _S_IFMT) == _S_IFREG;
     return true;
 }
 
+/* Opens a file for binary output, creating it if necessary, or returns NULL. The file is emptied
+ * unless `append` is set. Programs that this process starts do not inherit it. */
 static FILE *cucorei_file_open_to_write(const char *path, bool append) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     return cucorei_widen_path(path, wide) ? _wfopen(wide, append ? L"abN" : L"wbN") : NULL;
 }
 
+/* Creates one folder, whose parent must exist. A failure is ignored. */
 static void cucorei_make_folder(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     if (cucorei_widen_path(path, wide)) (void)_wmkdir(wide);
 }
 
+/* Renames the file `from` to `to`, replacing any file of that name. Returns whether it
+ * succeeded. */
 static bool cucorei_replace_file(const char *from, const char *to) {
     const unsigned long replace_existing = 1;
     wchar_t old_name[CUCOREI_WIDE_PATH], new_name[CUCOREI_WIDE_PATH];
@@ -63,16 +81,20 @@ static bool cucorei_replace_file(const char *from, const char *to) {
            MoveFileExW(old_name, new_name, replace_existing);
 }
 
+/* Deletes a file. A failure is ignored. */
 static void cucorei_remove_file(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     if (cucorei_widen_path(path, wide)) _wremove(wide);
 }
 
+/* Sets a file's modification time to the present. A failure is ignored. */
 static void cucorei_touch_file(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     if (cucorei_widen_path(path, wide)) _wutime64(wide, NULL);
 }
 
+/* Calls visit(argument, name) for each entry of a folder, including "." and "..", in no particular
+ * order. A folder that cannot be read counts as empty. */
 static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, void *argument) {
     wchar_t wide[CUCOREI_WIDE_PATH + 2];
     struct _wfinddata64_t found;
@@ -81,14 +103,14 @@ static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, vo
     memcpy(wide + wcslen(wide), L"\\*", sizeof L"\\*");
     intptr_t search = _wfindfirst64(wide, &found);
     if (search == -1) return;
-    do
+    do {
         if (WideCharToMultiByte(CUCOREI_UTF8, 0, found.name, -1, name, sizeof name, NULL, NULL))
             visit(argument, name);
-    while (_wfindnext64(search, &found) == 0);
+    } while (_wfindnext64(search, &found) == 0);
     _findclose(search);
 }
 
-/* False unless the ANSI code page has every character. */
+/* Converts a path to the ANSI code page. Returns false if that page lacks one of its characters. */
 static bool cucorei_spell_in_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZE]) {
     const unsigned ansi_page = 0;
     wchar_t back[CUCOREI_WIDE_PATH];
@@ -97,8 +119,12 @@ static bool cucorei_spell_in_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SI
            wcscmp(wide, back) == 0;
 }
 
-/* The name under which another library's fopen can write the file, or NULL. Where the code page
- * cannot spell it, that is the short name, which only a file that exists has. */
+/* Returns a spelling of path that another library can pass to fopen to write the file, or NULL if
+ * there is none. The result is either path itself or the buffer `name`.
+ *
+ * On Windows, fopen takes the ANSI code page. If that page cannot spell the path, the result is the
+ * file's short name. Only an existing file has a short name, so the file is created in that
+ * case. */
 static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PATH_SIZE]) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     if (!cucorei_widen(path, wide, CUCOREI_WIDE_PATH)) return NULL;
@@ -120,11 +146,12 @@ static bool cucorei_is_separator(char c) {
 
 static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
     struct stat found;
-    int64_t changed[2]; /* a strict -std= gives the nanoseconds no portable name */
+    int64_t changed[2]; /* seconds and nanoseconds */
     if (stat(path, &found) != 0) return false;
+    /* Under a strict -std=, the nanoseconds field has no portable name. It follows the seconds. */
     memcpy(changed, (const char *)&found + offsetof(struct stat, st_mtime), sizeof changed);
     facts->size = (uint64_t)found.st_size;
-    facts->changed = (uint64_t)changed[0] * 1000000000 + (uint64_t)changed[1];
+    facts->changed = (uint64_t)changed[0] * CUCOREI_NANOSECONDS_PER_SECOND + (uint64_t)changed[1];
     facts->identity = cucorei_scramble(found.st_dev) + found.st_ino;
     facts->regular = S_ISREG(found.st_mode);
     return true;
@@ -153,7 +180,7 @@ static void cucorei_touch_file(const char *path) {
 static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, void *argument) {
     DIR *listing = opendir(folder);
     if (!listing) return;
-    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;)
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
         visit(argument, entry->d_name);
     closedir(listing);
 }
@@ -164,27 +191,32 @@ static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PAT
 }
 #endif
 
-/* False if it does not fit. An empty folder is the working one. */
+/* Writes the first folder_length bytes of folder, a separator if one is needed, and name into path.
+ * An empty folder stands for the working directory. Returns false if the result does not fit. */
 static bool cucorei_join_path(char path[CUCOREI_PATH_SIZE], const char *folder,
                               size_t folder_length, const char *name) {
-    bool bare = !folder_length || cucorei_is_separator(folder[folder_length - 1]);
-    return folder_length < CUCOREI_PATH_SIZE &&
-           (unsigned)snprintf(path, CUCOREI_PATH_SIZE, "%.*s%s%s", (int)folder_length, folder,
-                              bare ? "" : "/", name) < CUCOREI_PATH_SIZE;
+    bool needs_separator = folder_length && !cucorei_is_separator(folder[folder_length - 1]);
+    if (folder_length >= CUCOREI_PATH_SIZE) return false;
+    int length = snprintf(path, CUCOREI_PATH_SIZE, "%.*s%s%s", (int)folder_length, folder,
+                          needs_separator ? "/" : "", name);
+    return length >= 0 && length < CUCOREI_PATH_SIZE;
 }
 
-/* The length of a path's folder, with its last separator. */
+/* Returns the length of the folder part of a path, including its last separator. The result is 0
+ * for a path with no separator. */
 static size_t cucorei_folder_length(const char *path) {
     size_t length = strlen(path);
     while (length && !cucorei_is_separator(path[length - 1])) length--;
     return length;
 }
 
+/* Returns whether there is a regular file at path. A folder does not count. */
 static bool cucorei_file_exists(const char *path) {
     cucorei_file_facts facts;
     return cucorei_examine_file(path, &facts) && facts.regular;
 }
 
+/* Creates a folder and any of its parents that are missing. Failures are ignored. */
 static void cucorei_make_folders(const char *folder) {
     char path[CUCOREI_PATH_SIZE];
     if (!cucorei_join_path(path, folder, strlen(folder), "")) return;
@@ -196,7 +228,8 @@ static void cucorei_make_folders(const char *folder) {
     }
 }
 
-/* Fills size bytes. False if the file has fewer, or more. */
+/* Reads a whole file into `bytes`. Returns false if the file cannot be read or does not have
+ * exactly `size` bytes. */
 static bool cucorei_read_exactly(const char *path, void *bytes, size_t size) {
     FILE *file = cucorei_file_open(path);
     if (!file) return false;
@@ -205,6 +238,8 @@ static bool cucorei_read_exactly(const char *path, void *bytes, size_t size) {
     return whole;
 }
 
+/* Writes the bytes to a file, creating it if necessary. They go after its old contents if `append`
+ * is set, and replace them otherwise. Returns whether all of them were written. */
 static bool cucorei_write_file(const char *path, const void *bytes, size_t size, bool append) {
     FILE *file = cucorei_file_open_to_write(path, append);
     if (!file) return false;

@@ -3,12 +3,18 @@
 #include "abi_graphs.c"
 #include "abi_system.c"
 
-/* ---- The entry points ----
+/* ---- The entry points of the driver and the compilers ----
  *
- * X(name without "cu", suffix of the exported symbol, version of this prototype, parameters).
- * A symbol is looked up by its exact name, so a newer driver cannot change its signature. Those
- * newer than CUCOREI_OLDEST_DRIVER may be missing, and are NULL then. T names an ABI type. */
+ * Each library's functions are written as a list, from which the loaders make a struct of function
+ * pointers and a table of symbols. In a row, T(name) stands for our mirror of NVIDIA's type of that
+ * name.
+ *
+ * A row of the driver's list is X(name without "cu", suffix of the exported symbol, CUDA version
+ * that introduced this prototype, parameters). A symbol is looked up by its exact name, so a newer
+ * driver cannot change its signature. A function that is newer than CUCOREI_OLDEST_DRIVER may be
+ * missing, in which case its pointer is NULL. */
 
+/* The oldest CUDA version that a driver may support, as 1000 * major + 10 * minor. */
 enum { CUCOREI_OLDEST_DRIVER = 12000 };
 
 /* clang-format off */
@@ -257,7 +263,8 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
 
-/* X(name without "nvrtc", parameters). These are the same in NVRTC 12 and 13. */
+/* Each row is X(name without "nvrtc", parameters). These functions are the same in NVRTC 12 and
+ * 13. */
 #define CUCOREI_NVRTC_CALLS(X, T) \
     X(Version, (int *, int *)) \
     X(GetNumSupportedArchs, (int *)) \
@@ -277,7 +284,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GetLTOIRSize, (T(nvrtcProgram), size_t *)) \
     X(GetLTOIR, (T(nvrtcProgram), char *))
 
-/* X(name without "nvJitLink", parameters) */
+/* Each row is X(name without "nvJitLink", parameters). */
 #define CUCOREI_NVJITLINK_CALLS(X, T) \
     X(Create, (T(nvJitLinkHandle) *, uint32_t, const char **)) \
     X(Destroy, (T(nvJitLinkHandle) *)) \
@@ -292,7 +299,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(GetInfoLogSize, (T(nvJitLinkHandle), size_t *)) \
     X(GetInfoLog, (T(nvJitLinkHandle), char *))
 
-/* X(name without "nvvm", parameters) */
+/* Each row is X(name without "nvvm", parameters). */
 #define CUCOREI_NVVM_CALLS(X, T) \
     X(CreateProgram, (T(nvvmProgram) *)) \
     X(DestroyProgram, (T(nvvmProgram) *)) \
@@ -308,14 +315,16 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
 
 #define CUCOREI_ABI_TYPE(name) cucorei_##name
 
-/* Where a table of function pointers keeps one symbol. */
+/* Describes one function of a library that is loaded at run time. */
 typedef struct cucorei_symbol {
-    const char *name;
-    unsigned offset;
-    bool required;
+    const char *name; /* as the library exports it */
+    unsigned offset;  /* of its pointer, within the library's struct of function pointers */
+    bool required;    /* the library cannot be used without it */
 } cucorei_symbol;
 
-/* Fills a table, and returns the first required symbol that is missing, or NULL. */
+/* Fills `table`, a struct of function pointers, by calling find(source, name) for each symbol. A
+ * symbol that is not found gets NULL. Returns the name of the first required symbol that is
+ * missing, or NULL if none is. */
 static const char *cucorei_resolve(void *table, const cucorei_symbol *symbols, size_t count,
                                    void *(*find)(void *, const char *), void *source) {
     const char *missing = NULL;

@@ -12,12 +12,12 @@ typedef struct cucorei_CUDA_ARRAY3D_DESCRIPTOR {
 typedef struct cucorei_CUDA_RESOURCE_DESC {
     int resType;
     union {
-        void *array; /* mipmapped or not */
+        void *array; /* a CUarray or a CUmipmappedArray */
         struct {
             cucorei_CUdeviceptr devPtr;
             int format;
             unsigned numChannels;
-            size_t width; /* of linear memory, in bytes */
+            size_t width; /* for linear memory, this is its size in bytes */
             size_t height, pitchInBytes;
         } memory;
         int reserved[32];
@@ -33,6 +33,7 @@ typedef struct cucorei_CUDA_TEXTURE_DESC {
     int reserved[12];
 } cucorei_CUDA_TEXTURE_DESC;
 
+/* The operating system's handle to memory or a semaphore that another API has exported. */
 typedef union cucorei_os_handle {
     int fd;
     struct {

@@ -3,7 +3,8 @@
 
 /* ---- The driver's structs for green contexts and checkpoints ---- */
 
-/* X(their name, value). A list of its own, since headers before CUDA 13.1 lack these. */
+/* Each row is X(NVIDIA's name for a constant, its value). These have a list of their own because
+ * NVIDIA's headers lack them before CUDA 13.1. */
 #define CUCOREI_ABI_CONSTANTS_13_1(X)              \
     X(CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG, 1000) \
     X(CU_WORKQUEUE_SCOPE_DEVICE_CTX, 0)            \

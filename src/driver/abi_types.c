@@ -3,9 +3,12 @@
 
 /* ---- The driver's and NVRTC's types and constants, under private names ----
  *
- * These are lists so that a test can hold each line against NVIDIA's headers. */
+ * The library builds without NVIDIA's headers, so it declares what it needs of them itself. Each
+ * mirror has NVIDIA's name with cucorei_ or CUCOREI_ before it, and the same size, layout or value.
+ * The types and constants are written as lists, so that a test can check each line against NVIDIA's
+ * headers. */
 
-/* X(their name, what it is to us) */
+/* Each row is X(NVIDIA's name for a type, an equivalent C type). */
 #define CUCOREI_ABI_TYPES(X)                                            \
     X(CUresult, int)                                                    \
     X(CUdevice, int)                                                    \
@@ -79,7 +82,7 @@
 #define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
 CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
 
-/* X(their name, value) */
+/* Each row is X(NVIDIA's name for a constant, its value). */
 #define CUCOREI_ABI_CONSTANTS(X)                                    \
     X(CUDA_SUCCESS, 0)                                              \
     X(CUDA_ERROR_INVALID_VALUE, 1)                                  \
@@ -350,9 +353,11 @@ typedef struct cucorei_CUipcEventHandle {
     char reserved[64];
 } cucorei_CUipcEventHandle;
 
+/* The source or the destination of a three-dimensional copy. NVIDIA's CUDA_MEMCPY3D has these
+ * fields twice, with the prefixes src and dst. */
 typedef struct cucorei_box_side {
-    size_t x, y, z, level; /* x in bytes */
-    int type;
+    size_t x, y, z, level; /* x is in bytes */
+    int type;              /* a CUmemorytype, which selects one of the next three fields */
     const void *host;
     cucorei_CUdeviceptr device;
     struct CUarray_st *array;
@@ -384,6 +389,7 @@ typedef struct cucorei_CUlaunchConfig {
     unsigned numAttrs;
 } cucorei_CUlaunchConfig;
 
+/* Converts a pointer to the integer type in which the driver takes addresses. */
 static inline cucorei_CUdeviceptr cucorei_address(const void *pointer) {
     return (uintptr_t)pointer;
 }

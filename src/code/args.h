@@ -3,12 +3,16 @@
 
 /* ---- Kernel arguments ----
  *
- * CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) in C11 and C++11 takes up to 32 arguments,
- * each evaluated once and keeping its size, and is valid only inside the call. A buffer, span or
- * view arrives as a pointer, a texture or surface as its handle, a tensor map by value, and
- * the memory behind each outlives the launch. A struct goes in CUCORE_BY_VALUE(lvalue). C99, and
- * any longer list, fills an array with the constructors below and passes cucore_args_of(count,
- * array). */
+ * In C11 and C++11, CUCORE_ARGS(2.0f, buffer, span, &view, pointer, n) makes the arguments of a
+ * launch. It takes up to 32 arguments, evaluates each once, and keeps the size of each. Its result
+ * is valid only within the call that it is passed to.
+ *
+ * The kernel receives a buffer, span or view as a pointer, a texture or surface as its handle, and
+ * a tensor map by value. The memory behind each of these is kept alive until the launch has
+ * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue).
+ *
+ * In C99, or for a longer list, fill an array using the constructors below and pass
+ * cucore_args_of(count, array). */
 
 typedef enum cucore_arg_kind {
     CUCORE_ARG_UNSET = 0,
@@ -16,16 +20,16 @@ typedef enum cucore_arg_kind {
     CUCORE_ARG_BYTES,
     CUCORE_ARG_BUFFER,
     CUCORE_ARG_SPAN,
-    CUCORE_ARG_HOST_SPAN, /* of a view that says host, buffer or not */
-    CUCORE_ARG_DEAD       /* of an object that is NULL or was released */
+    CUCORE_ARG_HOST_SPAN, /* made from a view of host memory, with or without a buffer */
+    CUCORE_ARG_DEAD       /* made from an object that is NULL or was released */
 } cucore_arg_kind;
 
-/* Made by the constructors; the fields are not for use. */
+/* One argument of a kernel. Make it with a constructor below, and do not use its fields. */
 typedef struct cucore_arg {
     cucore_arg_kind kind;
     size_t size;
     union {
-        uint64_t scalar; /* its first bytes */
+        uint64_t scalar; /* the value is in the first `size` bytes */
         const volatile void *pointer;
     } as;
     const cucore_buffer *buffer;
@@ -53,13 +57,13 @@ static inline cucore_arg cucorei_arg(cucore_arg_kind kind, const volatile void *
     return arg;
 }
 
-/* Any value, read during the launch call. */
+/* Passes a value of any type. The bytes are read during the call that launches the kernel. */
 static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
     return cucorei_arg(CUCORE_ARG_BYTES, value, size, NULL);
 }
 #define CUCORE_BY_VALUE(...) cucore_arg_bytes(&(__VA_ARGS__), sizeof(__VA_ARGS__))
 
-/* A bare address: keeping its memory alive is the caller's business. */
+/* Passes a bare address. You must keep its memory alive until the kernel has finished. */
 static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
     cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
     arg.as.pointer = pointer;
@@ -73,7 +77,7 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
 }
 struct cucore_view;
 
-/* The arguments of the optional layers: X(name, type) */
+/* These are the arguments that optional layers add. Each is listed as X(name, type). */
 #if defined(CUDA_CORE_NO_TENSOR)
 #define CUCOREI_TENSOR_ARGUMENTS(X)
 #else
@@ -91,7 +95,8 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 #define CUCOREI_OBJECT_ARGUMENTS(X) \
     X(buffer, cucore_buffer) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
 
-/* cucore_arg_int, cucore_arg_float and so on: X(name, type) */
+/* Each X(name, type) in this list defines a constructor, such as cucore_arg_int or
+ * cucore_arg_float. */
 /* clang-format off */
 #define CUCOREI_SCALARS(X)                                                                      \
     X(bool, bool) X(char, char) X(schar, signed char) X(uchar, unsigned char) X(short, short)   \
@@ -109,7 +114,8 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
-/* These would reach the kernel as the address of a host object, so they do not compile. */
+/* An argument of one of these types would reach the kernel as the address of a host object, so
+ * passing one does not compile. */
 /* clang-format off */
 #define CUCOREI_NOT_ARGUMENTS(X)                                                             \
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
@@ -128,7 +134,9 @@ static inline cucore_arg cucorei_arg_itself(cucore_arg arg) {
 
 #if defined(__cplusplus)
 extern "C++" {
-namespace { /* or the linker would let one static copy of the library use another's */
+/* Without an unnamed namespace, the linker would let one static copy of the library use the
+ * templates of another. */
+namespace {
 #define CUCOREI_OVERLOAD(name, type)                      \
     static inline cucore_arg cucorei_to_arg(type value) { \
         return cucore_arg_##name(value);                  \
@@ -148,7 +156,8 @@ template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
         return cucorei_to_arg(value);
     }
 };
-template <typename T> struct cucorei_converter<T, true> { /* keeps its size, not promoted */
+/* An enum is passed as its underlying type, so that it keeps its size and is not promoted. */
+template <typename T> struct cucorei_converter<T, true> {
     static cucore_arg convert(T value) {
         return cucorei_to_arg(static_cast<__underlying_type(T)>(value));
     }

@@ -12,52 +12,61 @@ typedef enum cucore_code_kind {
     CUCORE_CODE_LIBRARY
 } cucore_code_kind;
 
-#define CUCORE_MAX_CODE_SIZE ((size_t)1 << 31) /* of source text, and of an image */
+/* The largest size in bytes of a source text or an image. */
+#define CUCORE_MAX_CODE_SIZE ((size_t)1 << 31)
 
 typedef struct cucore_code_options {
     const char *label;
 } cucore_code_options;
 
-/* Copies the bytes and checks the image's own lengths against size. PTX needs no terminator. Does
- * not touch the driver. Once loaded, code is unloaded by a later call that may block. */
+/* Creates code from a copy of the bytes, after checking the lengths inside the image against size.
+ * PTX needs no terminator. This does not call the driver. If the code has been loaded by the time
+ * it is released, a later call that may block unloads it. */
 CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const void *bytes,
                                                    size_t size, const cucore_code_options *options,
                                                    cucore_code **code);
 
-/* The same, from a file. path is UTF-8. */
+/* Creates code from a file, as cucore_code_from_bytes does. The path is UTF-8. */
 CUDA_CORE_API cucore_status cucore_code_from_file(cucore_code_kind kind, const char *path,
                                                   const cucore_code_options *options,
                                                   cucore_code **code);
 
-/* Code that is loaded already, and has no bytes. Borrowed, owner_ref or owned. Does not block. */
+/* Wraps a CUlibrary that is already loaded. The resulting code has no bytes. The ownership may be
+ * borrowed, owner_ref or owned. This does not block. */
 CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
                                                     cucore_ownership ownership, cucore_code **code);
 
-/* Lends the image, which a NUL follows. size may be NULL. */
+/* Returns the code's image, which belongs to the code and is followed by a NUL. size may be
+ * NULL. */
 CUDA_CORE_API const void *cucore_code_bytes(const cucore_code *code, size_t *size);
 CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code);
 
-/* Loads it on first use, which can block; the handle is the same each time, for every context. */
+/* Gives the code's CUlibrary. The first use loads the code, which can block. The handle is the same
+ * each time, and is valid in every context. */
 CUDA_CORE_API cucore_status cucore_code_handle(cucore_code *code, struct CUlib_st **handle);
 
-/* Lends the symbol that one of its name expressions stands for; NULL for any other text. */
+/* Returns the symbol that one of the code's name expressions stands for, or NULL for any other
+ * text. The string belongs to the code. */
 CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code, const char *expression);
 
-/* The rest loads the code, so it can block. */
+/* The functions below load the code, so they can block. */
 
-/* Does now what the first launches in a context would do, which waits for the kernels there. */
+/* Loads the code and its kernels into a context now, which their first launches would otherwise do.
+ * This waits for the kernels that are running in that context. */
 CUDA_CORE_API cucore_status cucore_code_load(cucore_code *code, cucore_context *context);
 
-/* Lends its kernels' symbols, sorted, with NULL after the last. count may be NULL. From driver 12.4
- * on. */
+/* Gives the symbols of the code's kernels as a sorted array that ends with NULL and belongs to the
+ * code. count may be NULL. This needs a driver for CUDA 12.4 or later. */
 CUDA_CORE_API cucore_status cucore_code_list_kernels(cucore_code *code, const char *const **names,
                                                      size_t *count);
 
-/* A __device__, __constant__ or __managed__ variable in one context, by its symbol or by a name
- * expression such as "&table". The span is borrowed: keep the code while work uses it. */
+/* Finds a __device__, __constant__ or __managed__ variable in one context, by its symbol or by a
+ * name expression such as "&table". The span does not keep the variable alive: keep the code while
+ * work uses it. */
 CUDA_CORE_API cucore_status cucore_code_get_variable(cucore_code *code, cucore_context *context,
                                                      const char *name, cucore_span *span);
 
-/* The same as a buffer, which holds the code and the context until its work has finished. */
+/* Finds a variable as cucore_code_get_variable does, but gives it as a buffer. The buffer keeps the
+ * code and the context alive until the work that uses it has finished. */
 CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_context *context,
                                                     const char *name, cucore_buffer **buffer);

@@ -3,8 +3,9 @@
 
 /* ---- Compiling and linking ----
  *
- * These block. context may be NULL where options name an arch, since they need no GPU; the code
- * does not hold it. NVRTC, nvJitLink and libNVVM are each loaded on first use. */
+ * These functions block. They need no GPU, so context may be NULL if the options give an arch. The
+ * resulting code does not keep the context alive. NVRTC, nvJitLink and libNVVM are each loaded on
+ * first use. */
 
 typedef enum cucore_language {
     CUCORE_LANGUAGE_CUDA = 0, /* CUDA C++ */
@@ -17,43 +18,48 @@ typedef struct cucore_header {
     const char *name, *source;
 } cucore_header;
 
-typedef struct cucore_compile_options {  /* lists end with NULL */
+/* Each list in these options is an array that ends with NULL. */
+typedef struct cucore_compile_options {
     const char *label;                   /* also the source's name in diagnostics */
-    const char *arch;                    /* "sm_90"; NULL: the context's device */
+    const char *arch;                    /* such as "sm_90"; NULL means the context's device */
     cucore_code_kind target;             /* cubin, PTX, or LTO-IR for link-time optimisation */
-    const char *const *defines;          /* "N=4" */
-    const char *const *include_dirs;     /* the toolkit's own come after these */
-    const char *const *name_expressions; /* "saxpy<float>", which is then a kernel's name */
+    const char *const *defines;          /* such as "N=4" */
+    const char *const *include_dirs;     /* searched before the toolkit's own folders */
+    const char *const *name_expressions; /* such as "saxpy<float>", to use as a kernel's name */
     const char *const *flags;            /* passed to the compiler as they are */
-    const char *cache_dir;               /* created if need be; NULL: no file is written */
-    void (*log)(void *user, const char *text); /* the compiler's whole log, if it wrote one */
-    void *user;
-    const cucore_header *headers; /* ends with a NULL name */
+    const char *cache_dir;               /* created if necessary; if NULL, no file is written */
+    void (*log)(void *user, const char *text); /* receives the compiler's whole log, if any */
+    void *user;                                /* passed to log */
+    const cucore_header *headers;              /* ends with a NULL name */
     cucore_language language;
-    int standard;           /* of C++: 11, 14, 17, 20 ...; 0: NVRTC's default */
-    unsigned max_registers; /* for each thread; 0: no limit */
+    int standard;           /* the C++ standard: 11, 14, 17, 20 ...; 0 means NVRTC's default */
+    unsigned max_registers; /* for each thread; 0 means no limit */
     bool fast_math, debug, line_info;
-    bool relocatable;    /* for cucore_code_link */
-    const char *pch_dir; /* for precompiled headers, from NVRTC 12.8 on; never trimmed */
-    size_t cache_limit;  /* bytes in cache_dir; 0: 1 GiB */
+    bool relocatable;    /* makes code that can be an input of cucore_code_link */
+    const char *pch_dir; /* a folder for precompiled headers (NVRTC 12.8 on); never trimmed */
+    size_t cache_limit;  /* the most bytes that cache_dir may hold; 0 means 1 GiB */
 } cucore_compile_options;
 
+/* Compiles a NUL-terminated source. By default it is CUDA C++, and the result is a cubin for the
+ * context's device. */
 CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const char *source,
                                                 const cucore_compile_options *options,
                                                 cucore_code **code);
 
-/* For source that has no terminator, and for bitcode. */
+/* Compiles a source of the given size. Use this for text that has no terminator, and for
+ * bitcode. */
 CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, const void *source,
                                                       size_t size,
                                                       const cucore_compile_options *options,
                                                       cucore_code **code);
 
-/* path is UTF-8, and is the source's name. Headers are looked for beside it too. */
+/* Compiles a file. The path is UTF-8, and is the source's name in diagnostics. Headers are also
+ * looked for in the file's folder. */
 CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, const char *path,
                                                      const cucore_compile_options *options,
                                                      cucore_code **code);
 
-/* What cucore_compile_options has too means the same here. */
+/* A field that cucore_compile_options also has means the same here. */
 typedef struct cucore_link_options {
     const char *label;
     const char *arch;
@@ -64,16 +70,17 @@ typedef struct cucore_link_options {
     void *user;
     unsigned max_registers;
     bool fast_math, debug, line_info;
-    bool lto; /* for LTO-IR inside fatbins, objects and libraries; an LTO-IR input implies it */
-    bool use_driver; /* the driver's linker, even where there is nvJitLink */
+    bool lto; /* links the LTO-IR in fatbins, objects and libraries; an LTO-IR input implies it */
+    bool use_driver; /* uses the driver's linker even if nvJitLink is installed */
     size_t cache_limit;
 } cucore_link_options;
 
-/* Links code of any kinds with nvJitLink or, if there is none, with the driver, which needs a
- * context and takes no LTO-IR. The result has the inputs' name expressions, and holds nothing. */
+/* Links code of any kinds with nvJitLink. If nvJitLink is not installed, the driver's linker is
+ * used, which needs a context and takes no LTO-IR. The result has the name expressions of all the
+ * inputs, and keeps neither the inputs nor the context alive. */
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,
                                              size_t count, const cucore_link_options *options,
                                              cucore_code **code);
 
-/* Whether it came out of the disk cache. */
+/* Returns whether the code came from the disk cache. */
 CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code);

@@ -4,8 +4,8 @@
 
 /* ---- Launching ---- */
 
-/* Any CUlaunchAttribute. What its value names, such as an event, is borrowed. One that a field of
- * the config sets too is refused. */
+/* Holds any CUlaunchAttribute. An object that its value refers to, such as an event, is borrowed. A
+ * launch is refused if a field of its config sets the same attribute. */
 typedef struct cucore_launch_attribute {
     int id; /* a CUlaunchAttributeID */
     union {
@@ -18,24 +18,26 @@ typedef struct cucore_launch_attribute {
 #define CUCORE_MAX_LAUNCH_ATTRIBUTES 16
 
 typedef struct cucore_launch_config {
-    unsigned grid[3]; /* in blocks, with clusters too; a trailing 0 means 1 */
+    unsigned grid[3]; /* counted in blocks, even with clusters; a trailing 0 means 1 */
     unsigned block[3];
     unsigned cluster[3];
-    size_t shared_bytes; /* dynamic; a large amount is opted into for you */
+    size_t shared_bytes; /* dynamic shared memory; the kernel's limit is raised if necessary */
     bool cooperative;
-    /* In place of grid: enough blocks for this many, of a size that suits the kernel if block is 0.
-     * With neither, nothing is launched. */
+    /* Set this instead of grid to launch enough blocks for this many threads. If block is 0, a
+     * block size that suits the kernel is chosen. If neither grid nor threads is set, nothing is
+     * launched. */
     size_t threads;
-    size_t rows, layers; /* with threads, how many along y and z; 0 means 1 */
+    size_t rows, layers; /* with threads, the number of threads along y and z; 0 means 1 */
     const cucore_launch_attribute *attributes;
     unsigned attribute_count;
-    int priority; /* as a stream's; 0: the stream's own */
-    /* Programmatic dependent launch: it may start before the kernel ahead of it has finished, and
-     * waits for that one's results with cudaGridDependencySynchronize. */
+    int priority; /* on the scale of a stream's priority; 0 means the stream's own */
+    /* Asks for a programmatic dependent launch: the kernel may start before the one ahead of it has
+     * finished, and must call cudaGridDependencySynchronize to wait for that one's results. */
     bool programmatic;
 } cucore_launch_config;
 
-/* Configs with .threads, .rows and .layers. If any argument is 0, nothing is launched. */
+/* These three return a config that covers the given extent with threads, by setting .threads, .rows
+ * and .layers. If any argument is 0, the config launches nothing. */
 static inline cucore_launch_config cucore_cover_3d(size_t width, size_t height, size_t depth) {
     size_t threads = height && depth ? width : 0;
     size_t rows = height > 1 ? height : 0, layers = depth > 1 ? depth : 0;
@@ -52,7 +54,8 @@ static inline cucore_launch_config cucore_cover(size_t threads) {
     return cucore_cover_3d(threads, 1, 1);
 }
 
-/* From driver 12.4 on, the count and sizes of the arguments are checked against the kernel. Blocks
- * only on the code's first use in a context. Can be captured: the graph holds kernel and memory. */
+/* Queues a kernel on a stream. With a driver for CUDA 12.4 or later, the number and sizes of the
+ * arguments are checked against the kernel. This blocks only on the code's first use in a context.
+ * It can be captured, and the graph then keeps the kernel and the arguments' memory alive. */
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args);

@@ -3,9 +3,10 @@
 
 /* ---- System information ----
  *
- * From NVML, which comes with the driver and is loaded on first use; without it these give
- * CUCORE_ERROR_NO_DRIVER. A device is its CUDA ordinal, whatever number nvidia-smi gives it. For a
- * MIG instance, memory and processes are its own, and the rest is the whole GPU's. */
+ * These functions use NVML, which comes with the driver and is loaded on first use. Without it they
+ * fail with CUCORE_ERROR_NO_DRIVER. A device is identified by its CUDA ordinal, whatever number
+ * nvidia-smi gives it. For a MIG instance, the memory and the processes are the instance's own, and
+ * all other figures are those of the whole GPU. */
 
 typedef struct cucore_system_versions {
     char driver[80]; /* "580.65.06" */
@@ -13,14 +14,16 @@ typedef struct cucore_system_versions {
     int cuda;        /* as cucore_driver_version gives it, or -1 if NVML cannot tell */
 } cucore_system_versions;
 
-/* Needs no device, and does not start CUDA. */
+/* Gives the versions of the driver, NVML and CUDA. This needs no device, and does not start
+ * CUDA. */
 CUDA_CORE_API cucore_status cucore_system_get_versions(cucore_system_versions *versions);
 
-/* Each is -1 if the device does not report it. */
+/* A device's present readings. A field is -1 if the device does not report it. */
 typedef struct cucore_system_readings {
-    /* In bytes, over all processes. The total is the sum of the other three. */
+    /* These count bytes over all processes. The total is the sum of the other three. */
     int64_t memory_total, memory_reserved, memory_used, memory_free;
-    /* How much of the latest sample period, a second at most, each was busy. */
+    /* These say for how much of the latest sample period, which is a second at most, the
+     * multiprocessors and the memory were busy. */
     int compute_percent, memory_percent;
     int celsius;
     int milliwatts, max_milliwatts;
@@ -33,11 +36,11 @@ CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
 
 typedef struct cucore_system_process {
     int64_t pid;    /* in a container, it may be the host's number for the process */
-    int64_t memory; /* of the device, in bytes; -1 if that is not reported */
+    int64_t memory; /* the device memory that it uses, in bytes; -1 if not reported */
 } cucore_system_process;
 
-/* The processes that have a CUDA context on the device. Gives the count of all, and fills in as
- * many as there is room for; with a capacity of 0 the array may be NULL. */
+/* Lists the processes that have a CUDA context on the device. *count receives the number of all of
+ * them, and the first `capacity` are filled in. With a capacity of 0, the array may be NULL. */
 CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
                                                          cucore_system_process *processes,
                                                          size_t capacity, size_t *count);
@@ -45,7 +48,7 @@ CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
 /* The part of the host that is nearest to a device. */
 typedef struct cucore_system_affinity {
     uint64_t cpus[64]; /* CPU n is bit n % 64 of word n / 64, as sched_setaffinity takes them */
-    int cpu_count;     /* of the bits set; 0 if they are not reported */
+    int cpu_count;     /* the number of bits set in cpus; 0 if they are not reported */
     int numa_node;     /* the lowest if there are several; -1 if it is not reported */
 } cucore_system_affinity;
 
@@ -66,7 +69,7 @@ typedef enum cucore_system_path {
 
 typedef struct cucore_system_topology {
     cucore_system_path path;
-    bool nvlink; /* reported to join the two GPUs, directly or through switches */
+    bool nvlink; /* NVLink is reported to join the two GPUs, directly or through switches */
 } cucore_system_topology;
 
 CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
@@ -79,6 +82,7 @@ typedef struct cucore_system_nvlink {
     char remote_pci_id[32]; /* for cucore_device_find_by_pci_id; "" if it is not reported */
 } cucore_system_nvlink;
 
-/* The links that are up, listed as processes are. A device without NVLink has none. */
+/* Lists the device's NVLink links that are up. The array and the count work as in
+ * cucore_system_list_processes. A device without NVLink has no links. */
 CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system_nvlink *links,
                                                        size_t capacity, size_t *count);

@@ -4,31 +4,48 @@
 #include "../device/context.c"
 #include "../driver/compilers.c"
 
-/* ---- One compilation or link: what it makes, what it says, and what it read ---- */
+/* ---- The state of one compilation or link ----
+ *
+ * A build is one call of cucore_code_compile, one of its variants, or cucore_code_link. This file
+ * has what the tools (NVRTC, libNVVM and the linkers) have in common: choosing the target,
+ * collecting flags, keeping the log and turning it into an error message.
+ *
+ * A build also records probes for the disk cache. A probe is a path together with what was found
+ * there: a tool's size and time, the hash of a file's contents, or no file at all. A cached result
+ * is used again only while all its probes still match. Absent files matter because a header that
+ * appears later in an earlier include folder would change the result. */
 
+/* The kind of code that a build makes, and the architecture that it is for. */
 typedef struct cucorei_target {
     cucore_code_kind kind;
-    char arch[16]; /* what follows "sm_" or "compute_" */
-    bool named;    /* by the caller, rather than taken from the device */
+    char arch[16];    /* the text after "sm_" or "compute_", such as "90a" */
+    bool is_explicit; /* the options gave the architecture; otherwise it is the device's */
 } cucorei_target;
 
+/* The inputs and the working state of one compilation or link. It lives on the stack of the public
+ * call, and owns only its two blobs. */
 typedef struct cucorei_build {
-    cucore_compile_options options; /* a link's too */
-    cucore_context *context;
+    cucore_compile_options options; /* a link's options are copied into these too */
+    cucore_context *context;        /* may be NULL if the options give an architecture */
     cucorei_target target;
-    const char *name;           /* the source's */
-    cucorei_bytes source;       /* a NUL follows it */
-    cucore_code *const *inputs; /* a link's */
+    const char *name;           /* the source's name in diagnostics; NULL for a link */
+    cucorei_bytes source;       /* is followed by a NUL; empty for a link */
+    cucore_code *const *inputs; /* the code to link */
     size_t input_count;
-    bool lto, use_driver;
-    cucorei_blob log;
-    cucorei_blob probes; /* every file that the result depends on, and every one that it would */
-    bool cacheable;      /* false once that list cannot be known */
+    bool lto, use_driver; /* as in cucore_link_options */
+    cucorei_blob log;     /* everything that the tools have logged */
+    cucorei_blob probes; /* a cucorei_probe and a path for each file that could affect the result */
+    bool cacheable;      /* the disk cache is on, and the probes are known to be complete */
 } cucorei_build;
 
+/* Sets the target's architecture from text such as "sm_90a" or "compute_90". */
 static cucore_status cucorei_named_target(const char *arch, cucorei_target *target) {
-    bool is_virtual = strncmp(arch, "compute_", 8) == 0;
-    const char *number = is_virtual ? arch + 8 : strncmp(arch, "sm_", 3) == 0 ? arch + 3 : "";
+    bool is_virtual = strncmp(arch, "compute_", strlen("compute_")) == 0;
+    const char *number = "";
+    if (is_virtual)
+        number = arch + strlen("compute_");
+    else if (strncmp(arch, "sm_", strlen("sm_")) == 0)
+        number = arch + strlen("sm_");
     size_t digits = strspn(number, "0123456789");
     if (digits < 2 || digits > 4 || strlen(number) > digits + 1)
         return CUCOREI_INVALID("arch \"%.64s\" is not of the form sm_90 or compute_90", arch);
@@ -36,11 +53,12 @@ static cucore_status cucorei_named_target(const char *arch, cucorei_target *targ
         return CUCOREI_INVALID("arch %s gives no cubin; say sm_%s, or make the target PTX", arch,
                                number);
     snprintf(target->arch, sizeof target->arch, "%s", number);
-    target->named = true;
+    target->is_explicit = true;
     return CUCORE_OK;
 }
 
-/* What was asked for. Loads no compiler. */
+/* Sets build->target from the options or, if they give no architecture, from the context's device.
+ * This loads no compiler, so that a hit in the disk cache needs none. */
 static cucore_status cucorei_choose_target(cucorei_build *build) {
     const cucore_context *context = build->context;
     cucorei_target *target = &build->target;
@@ -59,34 +77,39 @@ static cucore_status cucorei_choose_target(cucorei_build *build) {
     return CUCORE_OK;
 }
 
+/* Appends a flag made of prefix and number, unless the number is 0. */
 static void cucorei_add_number(cucorei_blob *flags, const char *prefix, unsigned number) {
     char digits[16];
-    snprintf(digits, sizeof digits, "%02u", number); /* as in c++03 */
+    snprintf(digits, sizeof digits, "%02u", number); /* two digits at least, for c++03 */
     if (number) cucorei_add_string(flags, prefix, digits);
 }
 
+/* Appends the flag if `set` is true. */
 static void cucorei_add_switch(cucorei_blob *flags, bool set, const char *flag) {
     if (set) cucorei_add_string(flags, "", flag);
 }
 
-/* nvJitLink and libNVVM spell it out. */
+/* Appends the flags that make up fast math if `set` is true. Unlike NVRTC, nvJitLink and libNVVM
+ * have no single flag for it. */
 static void cucorei_add_fast_math(cucorei_blob *flags, bool set) {
     static const char *const parts[] = {"-ftz=1", "-prec-div=0", "-prec-sqrt=0", "-fma=1", NULL};
     if (set) cucorei_add_strings(flags, "", parts);
 }
 
-/* Room for `size` bytes of a tool's log, which cucorei_close_log then cuts at their
- * NUL; or NULL. */
+/* Appends `size` zeroed bytes to the build's log and returns their address, for a tool to write its
+ * own log there. Call cucorei_close_log afterwards. Returns NULL if memory runs out. */
 static char *cucorei_open_log(cucorei_build *build, size_t size) {
     char *text = cucorei_extend(&build->log, size);
     return text ? (char *)memset(text, 0, size) : NULL;
 }
 
+/* Shortens the build's log to the text that a tool wrote after cucorei_open_log. */
 static void cucorei_close_log(cucorei_build *build) {
     if (build->log.data) build->log.size = strlen(build->log.data);
 }
 
-/* As in "error:", "fatal   :" and "warning #177-D:", and not as in a file's name. */
+/* Returns whether the text at `at` is `word` used as a diagnostic's severity, as in "error:",
+ * "fatal :" or "warning #177-D:". The same word in a file's name does not count. */
 static bool cucorei_is_severity(const char *at, const char *word) {
     if (strncmp(at, word, strlen(word)) != 0) return false;
     at += strlen(word);
@@ -94,22 +117,27 @@ static bool cucorei_is_severity(const char *at, const char *word) {
     return *at == ':' || *at == '#';
 }
 
-/* Whether a line starts a diagnostic that is an error. Quoted source is indented. */
+/* Returns whether a line of a log starts an error. An indented line is quoted source, and never
+ * does. */
 static bool cucorei_is_error_line(const char *line) {
-    for (const char *at = line; *line != ' ' && *at && *at != '\n'; at++) {
-        if (at > line && at[-1] != ' ') continue;
+    if (*line == ' ') return false;
+    for (const char *at = line; *at && *at != '\n'; at++) {
+        bool starts_word = at == line || at[-1] == ' ';
+        if (!starts_word) continue;
         if (cucorei_is_severity(at, "warning")) return false;
         if (cucorei_is_severity(at, "error") || cucorei_is_severity(at, "fatal")) return true;
     }
     return false;
 }
 
-/* The first error and its quoted source, so that warnings do not crowd it out of a message. */
+/* Returns where the first error of a log starts, so that earlier warnings cannot crowd it out of a
+ * message. If there is no error, returns the log's start. *length receives the length up to the
+ * next blank line, which includes the quoted source, but at most CUCOREI_MESSAGE_SIZE. */
 static const char *cucorei_first_error(const char *log, int *length) {
     const char *line = log;
     while (*line && !cucorei_is_error_line(line)) {
         line += strcspn(line, "\n");
-        line += *line == '\n';
+        if (*line == '\n') line++;
     }
     if (!*line) line = log;
     const char *end = strstr(line, "\n\n");
@@ -119,7 +147,9 @@ static const char *cucorei_first_error(const char *log, int *length) {
     return line;
 }
 
-/* A tool's result, with its first diagnostic as the message. */
+/* Turns a tool's result code, in which 0 is success, into a status. On failure the message is the
+ * first error in the build's log or, if the log is empty, says that `what` failed. `hint` is
+ * appended to either, and may be "". If the log ran out of memory, that is reported instead. */
 static cucore_status cucorei_tool_result(const cucorei_build *build, int result, const char *what,
                                          const char *hint) {
     int length = 0;
@@ -134,7 +164,8 @@ static cucore_status cucorei_tool_result(const cucorei_build *build, int result,
     return CUCORE_ERROR_COMPILE;
 }
 
-/* Code with room for a tool's output, whose size counts the NUL after PTX. */
+/* Creates code with room for a tool's output, for the caller to fill in. `size` is the size that
+ * the tool reports, which for PTX includes the terminating NUL. */
 static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_kind kind,
                                         size_t size, cucore_code **code) {
     if (size <= 1)
@@ -145,6 +176,8 @@ static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_
     return CUCORE_OK;
 }
 
+/* Mixes the name and text of each in-memory header into a hash. `header` is an array that ends with
+ * a NULL name, or is NULL itself. */
 static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header) {
     for (; header && header->name; header++) {
         cucorei_hash_text(hash, header->name);
@@ -152,18 +185,24 @@ static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header
     }
 }
 
+/* What a probe found. A kind below CUCOREI_TOOLS is a cucorei_tool_name, and means that the file is
+ * that tool's library. These values are stored in the disk cache. */
 typedef enum cucorei_probe_kind {
-    CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* below it: the file of that tool, by size and time */
-    CUCOREI_PROBE_CONTENTS
+    CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* there was no file that could be read */
+    CUCOREI_PROBE_CONTENTS                /* the file was read and hashed */
 } cucorei_probe_kind;
 
-/* Stored as it is. A path and its NUL follow. */
+/* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
+ * the file's path and a NUL. */
 typedef struct cucorei_probe {
-    uint64_t kind;
-    cucorei_hash value;
+    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_tool_name */
+    cucorei_hash value; /* a tool's size and modification time, a file's hash, or zero if absent */
 } cucorei_probe;
 
-/* What a file is now. Its contents stay in `scratch`. */
+/* Returns the present state of the file at path. If `kind` is a tool, only the file's size and time
+ * are taken. For any other kind the file is read and hashed, and its contents are left in
+ * `scratch`. A file that cannot be read counts as absent, so the caller must check
+ * scratch->failed. */
 static cucorei_probe cucorei_take_probe(const char *path, uint64_t kind, cucorei_blob *scratch) {
     cucorei_probe probe = {CUCOREI_PROBE_ABSENT, {0, 0}};
     cucorei_file_facts facts;
@@ -178,21 +217,25 @@ static cucorei_probe cucorei_take_probe(const char *path, uint64_t kind, cucorei
     return probe;
 }
 
+/* Records that the build's result depends on the file at path being as the probe found it. */
 static void cucorei_note_probe(cucorei_build *build, cucorei_probe probe, const char *path) {
     cucorei_add_bytes(&build->probes, &probe, sizeof probe);
     cucorei_add_string(&build->probes, "", path);
 }
 
-/* Loads a tool, and notes that the result is its work. */
+/* Loads a tool if it is not loaded yet, and records that the build's result depends on the tool's
+ * file. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
+ * error. */
 static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name name, bool quietly) {
     const char *path = cucorei_tools[name].path;
     CUCOREI_TRY(cucorei_need_compiler(name, quietly));
     if (!build->cacheable) return CUCORE_OK;
     cucorei_blob unread = {NULL, 0, 0, false};
     cucorei_probe probe = cucorei_take_probe(path, name, &unread);
-    build->cacheable = probe.kind == name &&
-                       memcmp(&probe.value, &cucorei_tools[name].stamp, sizeof probe.value) ==
-                           0; /* or it was replaced under us */
+    /* If the file has changed since it was loaded, the probe does not describe the tool that runs.
+     */
+    const cucorei_hash *loaded = &cucorei_tools[name].stamp;
+    build->cacheable = probe.kind == name && memcmp(&probe.value, loaded, sizeof *loaded) == 0;
     cucorei_note_probe(build, probe, path);
     return CUCORE_OK;
 }

@@ -1,37 +1,52 @@
 #pragma once
 #include "build.c"
 
-/* ---- The disk cache: keys and entries ---- */
+/* ---- The disk cache: keys and entries ----
+ *
+ * An entry is the stored result of one build. It is found by its key, a hash of everything that the
+ * caller passed in. The files that the build read cannot be part of the key, since finding them
+ * takes the compiler and a scan. The entry lists them as probes instead, and is used only if every
+ * probe still matches.
+ *
+ * An entry consists of a header, four sections without padding, and a hash of all that comes before
+ * the hash. docs/code.md describes the same format. */
 
 #define CUCOREI_ENTRY_MAGIC "cucoreCC"
 enum { CUCOREI_ENTRY_VERSION = 1 };
+
+/* The sections of an entry, in the order in which they are stored. */
 enum {
     CUCOREI_IMAGE_SECTION,
-    CUCOREI_NAMES_SECTION,
+    CUCOREI_NAMES_SECTION, /* each name expression and then its lowered name, as strings */
     CUCOREI_LOG_SECTION,
     CUCOREI_PROBES_SECTION,
     CUCOREI_SECTIONS
 };
 
-/* The format, which docs/code.md gives too: this, the sections, and a hash of all before it. */
+/* The start of a disk cache entry, which is stored byte for byte. */
 typedef struct cucorei_entry_head {
     char magic[8];
-    uint32_t version, kind;
+    uint32_t version;
+    uint32_t kind; /* the image's cucore_code_kind */
     cucorei_hash key;
     uint64_t sizes[CUCOREI_SECTIONS];
 } cucorei_entry_head;
 
+/* Mixes a list of strings, which may be NULL, into the key. Its end is mixed in too, so that moving
+ * a string to the next list changes the key. */
 static void cucorei_hash_list(cucorei_hash *key, const char *const *list) {
     for (; list && *list; list++) cucorei_hash_text(key, *list);
     cucorei_hash_text(key, NULL);
 }
 
-/* All that went in, but for files: those are the entry's probes. */
+/* Returns the key of a build's entry in the disk cache. The key covers the source or inputs, the
+ * target, the options and the settings that steer the search for tools. It does not cover files,
+ * which the entry's probes do. */
 static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
     const cucore_compile_options *options = &build->options;
     const uint64_t words[] = {CUCOREI_ENTRY_VERSION,
                               (uint64_t)build->target.kind,
-                              build->target.named,
+                              build->target.is_explicit,
                               (uint64_t)options->language,
                               (uint64_t)options->standard,
                               options->max_registers,
@@ -60,7 +75,7 @@ static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
     return key;
 }
 
-/* Whether a flag makes a tool read or write files of which we know nothing. */
+/* Returns whether a flag may make a tool read or write files that the probes do not cover. */
 static bool cucorei_flag_names_files(const char *flag) {
     static const char *const harmless[] = {"-I", "-D", "--include-path", "--define-macro",
                                            "--dlink-time-opt"};
@@ -72,11 +87,17 @@ static bool cucorei_flag_names_files(const char *flag) {
     return *flag == '@';
 }
 
+/* Returns whether any of the flags may make a tool read or write files that the probes do not
+ * cover, which rules out the disk cache. `flags` is an array that ends with NULL, or is NULL
+ * itself. */
 static bool cucorei_flags_name_files(const char *const *flags) {
-    while (flags && *flags && !cucorei_flag_names_files(*flags)) flags++;
-    return flags && *flags;
+    for (; flags && *flags; flags++)
+        if (cucorei_flag_names_files(*flags)) return true;
+    return false;
 }
 
+/* Writes the disk cache entry of a finished build into `entry`, which must be empty. The caller
+ * checks entry->failed. */
 static void cucorei_pack_entry(const cucorei_build *build, const cucore_code *code,
                                cucorei_hash key, cucorei_blob *entry) {
     const void *sections[CUCOREI_SECTIONS] = {code->bytes, code->names.data, build->log.data,
@@ -86,61 +107,73 @@ static void cucorei_pack_entry(const cucorei_build *build, const cucore_code *co
                                (uint32_t)code->kind,
                                key,
                                {code->size, code->names.size, build->log.size, build->probes.size}};
-    cucorei_hash seal = {0, 0};
+    cucorei_hash checksum = {0, 0};
     memcpy(head.magic, CUCOREI_ENTRY_MAGIC, sizeof head.magic);
     cucorei_add_bytes(entry, &head, sizeof head);
     for (int i = 0; i < CUCOREI_SECTIONS; i++)
         if (sections[i]) cucorei_add_bytes(entry, sections[i], head.sizes[i]);
-    cucorei_hash_bytes(&seal, entry->data, entry->size);
-    cucorei_add_bytes(entry, &seal, sizeof seal);
+    cucorei_hash_bytes(&checksum, entry->data, entry->size);
+    cucorei_add_bytes(entry, &checksum, sizeof checksum);
 }
 
+/* Returns whether the bytes are an even number of NUL-terminated strings. */
 static bool cucorei_holds_pairs(cucorei_bytes names) {
     size_t strings = 0;
     for (size_t i = 0; i < names.size; i++) strings += !names.data[i];
     return strings % 2 == 0 && (!names.size || !names.data[names.size - 1]);
 }
 
-/* False for anything but a whole entry with this key. */
+/* Splits a disk cache entry into its sections, which point into `entry`, and gives the kind of its
+ * image. Returns false unless the entry is whole, undamaged, of this version and for this key. */
 static bool cucorei_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_code_kind *kind,
                                  cucorei_bytes sections[CUCOREI_SECTIONS]) {
     cucorei_entry_head head;
-    cucorei_hash seal = {0, 0};
+    cucorei_hash checksum = {0, 0};
     size_t offset = sizeof head;
-    if (entry.size < sizeof head + sizeof seal) return false;
+    if (entry.size < sizeof head + sizeof checksum) return false;
     memcpy(&head, entry.data, sizeof head);
-    cucorei_hash_bytes(&seal, entry.data, entry.size -= sizeof seal);
-    if (memcmp(&seal, entry.data + entry.size, sizeof seal) != 0 ||
+    entry.size -= sizeof checksum;
+    cucorei_hash_bytes(&checksum, entry.data, entry.size);
+    if (memcmp(&checksum, entry.data + entry.size, sizeof checksum) != 0 ||
         !cucorei_starts_with(entry, CUCOREI_ENTRY_MAGIC) || head.version != CUCOREI_ENTRY_VERSION ||
         head.kind > CUCORE_CODE_LTOIR || memcmp(&head.key, &key, sizeof key) != 0)
         return false;
-    for (int i = 0; i < CUCOREI_SECTIONS; offset += head.sizes[i++]) {
+    for (int i = 0; i < CUCOREI_SECTIONS; i++) {
         if (!cucorei_has_range(entry, offset, head.sizes[i])) return false;
         sections[i] = cucorei_bytes_at(entry.data + offset, head.sizes[i]);
+        offset += head.sizes[i];
     }
     *kind = (cucore_code_kind)head.kind;
     return offset == entry.size && sections[CUCOREI_IMAGE_SECTION].size &&
            cucorei_holds_pairs(sections[CUCOREI_NAMES_SECTION]);
 }
 
-/* A tool that is loaded already would be the one to compile, whichever file it is. */
-static bool cucorei_probe_holds(cucorei_probe then, const char *path, cucorei_blob *scratch) {
-    if (then.kind < CUCOREI_TOOLS && cucorei_load(&cucorei_tools[then.kind].loaded))
-        return memcmp(&then.value, &cucorei_tools[then.kind].stamp, sizeof then.value) == 0;
-    cucorei_probe now = cucorei_take_probe(path, then.kind, scratch);
-    return !scratch->failed && memcmp(&now, &then, sizeof now) == 0;
+/* Returns whether a recorded probe still matches its file. If the probe is of a tool that is
+ * already loaded, it is compared with the loaded tool instead, since that is the one that would
+ * compile. */
+static bool cucorei_probe_holds(cucorei_probe recorded, const char *path, cucorei_blob *scratch) {
+    if (recorded.kind < CUCOREI_TOOLS && cucorei_load(&cucorei_tools[recorded.kind].loaded))
+        return memcmp(&recorded.value, &cucorei_tools[recorded.kind].stamp,
+                      sizeof recorded.value) == 0;
+    cucorei_probe now = cucorei_take_probe(path, recorded.kind, scratch);
+    return !scratch->failed && memcmp(&now, &recorded, sizeof now) == 0;
 }
 
-/* Whether every file is still what it was, or still absent. */
-static cucore_status cucorei_check_probes(cucorei_bytes probes, bool *hold) {
+/* Sets *all_match to whether every file in a list of probes is unchanged, or still absent. A
+ * malformed list does not match. This fails only if memory runs out. */
+static cucore_status cucorei_check_probes(cucorei_bytes probes, bool *all_match) {
     cucorei_blob scratch = {NULL, 0, 0, false};
     cucorei_probe probe;
-    *hold = !probes.size || !probes.data[probes.size - 1];
-    for (size_t at = 0; *hold && at < probes.size;) {
-        if (!(*hold = probes.size - at > sizeof probe)) break;
+    /* A NUL at the end of the list ensures that every path in it is terminated. */
+    *all_match = !probes.size || !probes.data[probes.size - 1];
+    for (size_t at = 0; *all_match && at < probes.size;) {
+        if (probes.size - at <= sizeof probe) {
+            *all_match = false;
+            break;
+        }
         const char *path = (const char *)probes.data + at + sizeof probe;
         memcpy(&probe, probes.data + at, sizeof probe);
-        *hold = cucorei_probe_holds(probe, path, &scratch);
+        *all_match = cucorei_probe_holds(probe, path, &scratch);
         at += sizeof probe + strlen(path) + 1;
     }
     cucorei_free(scratch.data);

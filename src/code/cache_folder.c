@@ -4,21 +4,31 @@
 
 /* ---- The disk cache: its folder ----
  *
- * Processes share it with no lock. Trouble with a file costs only the caching. A ledger, to which
- * each writer appends its entry's size, spares them from listing the folder until it is full. */
+ * Each entry is one file, named after its key. Processes share the folder without a lock: a writer
+ * fills a temporary file and then renames it. Trouble with a file never fails a build, and costs
+ * only the caching.
+ *
+ * The folder has a size limit, and the entries that were used longest ago are evicted first. So
+ * that writers need not list the folder to learn its size, each appends the size of its entry to a
+ * ledger file, as an 8-byte record. Only when the records add up to more than the limit, or the
+ * ledger cannot be trusted, does a writer list the folder. It then starts the ledger again with the
+ * true total. */
 
 #define CUCOREI_ENTRY_SUFFIX ".cucore"
 #define CUCOREI_LEDGER "ledger" CUCOREI_ENTRY_SUFFIX
 #define CUCOREI_DEFAULT_CACHE_LIMIT (1024 * CUCOREI_MIB)
-/* Marks the record of a whole count. A ledger that has none was cut, and is not believed. */
+/* This bit marks the ledger's record that came from listing the whole folder. A ledger without such
+ * a record has been truncated, and is not trusted. */
 #define CUCOREI_LEDGER_COUNTED (UINT64_C(1) << 63)
-enum { CUCOREI_KEY_DIGITS = 32 };
+enum { CUCOREI_KEY_DIGITS = 32 }; /* the hexadecimal digits that start an entry's file name */
 
 typedef struct cucorei_cached_file {
     cucorei_file_facts facts;
     char name[64];
 } cucorei_cached_file;
 
+/* Writes the path of a key's entry, followed by `ending`, into path. Returns false if it does not
+ * fit. */
 static bool cucorei_entry_path(const char *folder, cucorei_hash key, const char *ending,
                                char path[CUCOREI_PATH_SIZE]) {
     cucorei_cached_file file;
@@ -27,13 +37,15 @@ static bool cucorei_entry_path(const char *folder, cucorei_hash key, const char 
     return cucorei_join_path(path, folder, strlen(folder), file.name);
 }
 
+/* The files that a walk over the folder has found. */
 typedef struct cucorei_listing {
     const char *folder;
-    cucorei_blob files;
-    uint64_t total;
+    cucorei_blob files; /* an array of cucorei_cached_file */
+    uint64_t total;     /* the sum of their sizes */
 } cucorei_listing;
 
-/* Only entries, and what a writer left when it was killed: the folder may hold other things. */
+/* Adds a file to the listing if it is an entry, or a temporary file such as a killed writer leaves
+ * behind. The folder may hold other files, which must never be counted or evicted. */
 static void cucorei_list_entry(void *argument, const char *name) {
     cucorei_listing *listing = (cucorei_listing *)argument;
     cucorei_cached_file file;
@@ -50,24 +62,30 @@ static void cucorei_list_entry(void *argument, const char *name) {
     listing->total += file.facts.size;
 }
 
+/* Orders files for qsort, oldest first. */
 static int cucorei_compare_ages(const void *a, const void *b) {
-    uint64_t first = ((const cucorei_cached_file *)a)->facts.changed,
-             second = ((const cucorei_cached_file *)b)->facts.changed;
+    uint64_t first = ((const cucorei_cached_file *)a)->facts.changed;
+    uint64_t second = ((const cucorei_cached_file *)b)->facts.changed;
     return (first > second) - (first < second);
 }
 
-/* Counts afresh. If the folder is too full, it goes a tenth under the limit, to stay so a while. */
+/* Measures the folder, and starts the ledger again with its size. If the folder is over the limit,
+ * the oldest entries are removed until it is a tenth below, so that the next writers need not evict
+ * again. The newest entry is removed only if it is over the limit by itself. */
 static cucore_status cucorei_evict_entries(const char *folder, const char *ledger, uint64_t limit) {
     cucorei_listing listing = {folder, {NULL, 0, 0, false}, 0};
     char path[CUCOREI_PATH_SIZE];
-    /* First, so that a racing entry counts twice at worst. */
+    /* The ledger is emptied before the listing, so that an entry which another process adds
+     * meanwhile may be counted twice but is never missed. */
     cucorei_write_file(ledger, "", 0, false);
     cucorei_list_folder(folder, cucorei_list_entry, &listing);
     cucorei_cached_file *files = (cucorei_cached_file *)(void *)listing.files.data;
     size_t count = listing.total > limit ? listing.files.size / sizeof *files : 0;
     if (count) qsort(files, count, sizeof *files, cucorei_compare_ages);
-    for (size_t i = 0; i < count && listing.total > (i + 1 < count ? limit - limit / 10 : limit);
-         i++) {
+    for (size_t i = 0; i < count; i++) {
+        bool is_newest = i + 1 == count;
+        uint64_t goal = is_newest ? limit : limit - limit / 10;
+        if (listing.total <= goal) break;
         if (cucorei_join_path(path, folder, strlen(folder), files[i].name))
             cucorei_remove_file(path);
         listing.total -= files[i].facts.size;
@@ -78,30 +96,37 @@ static cucore_status cucorei_evict_entries(const char *folder, const char *ledge
     return listing.files.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
 
+/* Adds the size of a new entry to the ledger. If the ledger then exceeds the limit, or is missing,
+ * damaged or too long, the folder is measured again and old entries are evicted. */
 static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint64_t limit) {
-    cucorei_blob sizes = {NULL, 0, 0, false};
+    const size_t longest_ledger = (size_t)64 << 10;
+    cucorei_blob records = {NULL, 0, 0, false};
     char ledger[CUCOREI_PATH_SIZE];
-    uint64_t total = 0, counted = 0;
+    uint64_t record = size, total = 0;
+    bool has_full_count = false;
     if (!cucorei_join_path(ledger, folder, strlen(folder), CUCOREI_LEDGER)) return CUCORE_OK;
-    bool trusted =
-        cucorei_file_exists(ledger) && cucorei_write_file(ledger, &size, sizeof size, true) &&
-        cucorei_read_file(ledger, (size_t)64 << 10, &sizes) && sizes.size % sizeof size == 0;
-    for (size_t at = 0; trusted && at < sizes.size; at += sizeof size) {
-        memcpy(&size, sizes.data + at, sizeof size);
-        counted |= size & CUCOREI_LEDGER_COUNTED;
-        size &= ~CUCOREI_LEDGER_COUNTED;
-        trusted = size <= limit - total;
-        total += size;
+    bool fits =
+        cucorei_file_exists(ledger) && cucorei_write_file(ledger, &record, sizeof record, true) &&
+        cucorei_read_file(ledger, longest_ledger, &records) && records.size % sizeof record == 0;
+    for (size_t at = 0; fits && at < records.size; at += sizeof record) {
+        memcpy(&record, records.data + at, sizeof record);
+        if (record & CUCOREI_LEDGER_COUNTED) has_full_count = true;
+        record &= ~CUCOREI_LEDGER_COUNTED;
+        fits = record <= limit - total;
+        total += record;
     }
-    cucorei_free(sizes.data);
-    if (sizes.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return trusted && counted ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
+    cucorei_free(records.data);
+    if (records.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    return fits && has_full_count ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
 }
 
-/* Readers see the old entry or the new one, and never a part. */
+/* Writes an entry to a temporary file and renames it, so that readers see the old entry or the new
+ * one but never a part. Returns whether it succeeded. */
 static bool cucorei_write_entry(const char *folder, cucorei_hash key, const cucorei_blob *entry) {
     static cucorei_atomic count;
     char path[CUCOREI_PATH_SIZE], temporary[CUCOREI_PATH_SIZE], ending[24];
+    /* The temporary name must differ between processes, between calls, and between copies of the
+     * library in one process. The counter and its address provide the last two. */
     cucorei_identity me = cucorei_find_my_identity();
     me.started += cucorei_scramble(cucorei_fetch_add(&count, 1) + (uintptr_t)&count);
     snprintf(ending, sizeof ending, ".%016llx",
@@ -117,13 +142,16 @@ static bool cucorei_write_entry(const char *folder, cucorei_hash key, const cuco
     return false;
 }
 
+/* Stores the result of a build in the disk cache, evicting old entries if necessary. Nothing is
+ * stored if a probed file changed while the compiler ran, or if the entry alone exceeds the limit.
+ * This fails only if memory runs out. */
 static cucore_status cucorei_cache_store(const cucorei_build *build, cucorei_hash key,
                                          const cucore_code *code) {
     const char *folder = build->options.cache_dir;
     size_t limit =
         build->options.cache_limit ? build->options.cache_limit : CUCOREI_DEFAULT_CACHE_LIMIT;
     cucorei_blob entry = {NULL, 0, 0, false};
-    bool unchanged = false; /* while the compiler ran */
+    bool unchanged = false;
     CUCOREI_TRY(
         cucorei_check_probes(cucorei_bytes_at(build->probes.data, build->probes.size), &unchanged));
     if (!unchanged) return CUCORE_OK;
@@ -134,7 +162,8 @@ static cucore_status cucorei_cache_store(const cucorei_build *build, cucorei_has
     return written ? cucorei_account_for(folder, entry.size, limit) : CUCORE_OK;
 }
 
-/* Leaves *code NULL if the entry will not do. */
+/* Creates code from the bytes of an entry, and appends the stored log to the build's. If the entry
+ * is damaged or out of date, this succeeds and leaves *code NULL. */
 static cucore_status cucorei_open_entry(cucorei_build *build, cucorei_bytes entry, cucorei_hash key,
                                         cucore_code **code) {
     cucorei_bytes sections[CUCOREI_SECTIONS];
@@ -154,15 +183,17 @@ static cucore_status cucorei_open_entry(cucorei_build *build, cucorei_bytes entr
     return CUCORE_OK;
 }
 
+/* Looks for a build's result in the disk cache. *code must be NULL, and stays NULL on a miss. A hit
+ * also appends the stored log to the build's, and marks the entry as recently used. This fails only
+ * if memory runs out, and the caller must then discard any code in *code. */
 static cucore_status cucorei_cache_fetch(cucorei_build *build, cucorei_hash key,
                                          cucore_code **code) {
     cucorei_blob entry = {NULL, 0, 0, false};
     char path[CUCOREI_PATH_SIZE];
     if (!cucorei_entry_path(build->options.cache_dir, key, "", path)) return CUCORE_OK;
-    cucore_status status =
-        cucorei_read_file(path, CUCORE_MAX_CODE_SIZE, &entry)
-            ? cucorei_open_entry(build, cucorei_bytes_at(entry.data, entry.size), key, code)
-            : CUCORE_OK;
+    cucore_status status = CUCORE_OK;
+    if (cucorei_read_file(path, CUCORE_MAX_CODE_SIZE, &entry))
+        status = cucorei_open_entry(build, cucorei_bytes_at(entry.data, entry.size), key, code);
     cucorei_free(entry.data);
     if (*code) cucorei_touch_file(path);
     return entry.failed ? CUCORE_ERROR_OUT_OF_MEMORY : status;

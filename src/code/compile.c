@@ -3,10 +3,18 @@
 #include "nvrtc.c"
 #include "nvvm.c"
 
-/* ---- Compiling and linking: the checks, the cache and the log around each tool ---- */
+/* ---- Compiling and linking: the public functions ----
+ *
+ * Each function checks its arguments, fills a cucorei_build, and passes it to cucorei_run_build
+ * together with the step that runs the right tool. What surrounds the step is the same for all:
+ * choosing the target, using the disk cache, and delivering the log. */
 
+/* Runs the tools of one kind of build, and puts the result in *code. A step may leave code there
+ * even when it fails, and its caller then discards that code. */
 typedef cucore_status (*cucorei_build_step)(cucorei_build *build, cucore_code **code);
 
+/* Takes the result from the disk cache if it is there. Otherwise runs the step and stores its
+ * result. */
 static cucore_status cucorei_fetch_or_build(cucorei_build *build, cucorei_build_step step,
                                             cucore_code **code) {
     const char *folder = build->options.cache_dir;
@@ -14,26 +22,31 @@ static cucore_status cucorei_fetch_or_build(cucorei_build *build, cucorei_build_
     if (folder && !*folder) return CUCOREI_INVALID("cache_dir is empty; NULL turns the cache off");
     CUCOREI_TRY(cucorei_choose_target(build));
     build->cacheable = folder && !cucorei_flags_name_files(build->options.flags);
-    if (build->cacheable)
-        CUCOREI_TRY(cucorei_cache_fetch(build, key = cucorei_cache_key(build), code));
+    if (build->cacheable) {
+        key = cucorei_cache_key(build);
+        CUCOREI_TRY(cucorei_cache_fetch(build, key, code));
+    }
     if (!*code) CUCOREI_TRY(step(build, code));
     if (!*code || (*code)->names.failed || build->log.failed || build->probes.failed)
         return CUCORE_ERROR_OUT_OF_MEMORY;
-    return build->cacheable && !(*code)->was_cached ? cucorei_cache_store(build, key, *code)
-                                                    : CUCORE_OK;
+    if (!build->cacheable || (*code)->was_cached) return CUCORE_OK;
+    return cucorei_cache_store(build, key, *code);
 }
 
-/* The callback may call the library, and must not cost the caller the error. */
+/* Passes the build's log to the user's callback. The callback may call the library, so errors are
+ * diverted meanwhile: a failure there must not overwrite the build's own error. */
 static void cucorei_deliver_log(const cucorei_build *build) {
     cucorei_diversion diversion;
     if (!build->log.size || !build->options.log) return;
     cucorei_divert_errors(&diversion, cucorei_me.function);
     cucorei_callback saved = cucorei_callback_begin();
-    (build->options.log)(build->options.user, build->log.data); /* not tgmath.h's macro */
+    /* The parentheses keep tgmath.h's macro `log` from expanding. */
+    (build->options.log)(build->options.user, build->log.data);
     cucorei_callback_end(saved);
     cucorei_end_diversion(&diversion);
 }
 
+/* Runs a build, delivers its log and frees its working state. *code is set only on success. */
 static cucore_status cucorei_run_build(cucorei_build *build, cucorei_build_step step,
                                        cucore_code **code) {
     cucore_code *made = NULL;
@@ -46,6 +59,7 @@ static cucore_status cucorei_run_build(cucorei_build *build, cucorei_build_step 
     return CUCORE_OK;
 }
 
+/* The build step for a source that is PTX already, which at most needs assembling. */
 static cucore_status cucorei_compile_ptx(cucorei_build *build, cucore_code **code) {
     CUCOREI_TRY(
         cucorei_code_from_bytes(CUCORE_CODE_PTX, build->source, build->options.label, code));
@@ -65,6 +79,7 @@ static cucore_status cucorei_check_cuda_options(const cucore_compile_options *op
     return CUCORE_OK;
 }
 
+/* Checks that the options make sense for the language of the source. */
 static cucore_status cucorei_check_language(const cucore_compile_options *options) {
     if ((unsigned)options->language > CUCORE_LANGUAGE_NVVM)
         return CUCOREI_INVALID("%d is no cucore_language", (int)options->language);
@@ -81,36 +96,44 @@ static cucore_status cucorei_check_language(const cucore_compile_options *option
     return CUCORE_OK;
 }
 
+/* Checks a source, which a NUL must follow. Text is trimmed of a byte order mark and of trailing
+ * NULs, and bitcode is left as it is. */
 static cucore_status cucorei_check_source(cucore_language language, cucorei_bytes *source) {
+    const char *bitcode_magic = "BC\xC0\xDE";
+    const char *wrapped_bitcode_magic = "\xDE\xC0\x17\x0B";
     CUCOREI_TRY(cucorei_check_code_size(source->size, "source"));
-    if (language == CUCORE_LANGUAGE_NVVM && (cucorei_starts_with(*source, "BC\xC0\xDE") ||
-                                             cucorei_starts_with(*source, "\xDE\xC0\x17\x0B")))
+    if (language == CUCORE_LANGUAGE_NVVM && (cucorei_starts_with(*source, bitcode_magic) ||
+                                             cucorei_starts_with(*source, wrapped_bitcode_magic)))
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_clean_text(source, "source"));
     while (source->size && !source->data[source->size - 1]) source->size--;
     size_t length = strlen((const char *)source->data);
-    return length < source->size
-               ? CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu",
-                                 length)
-               : CUCORE_OK;
+    if (length < source->size)
+        return CUCOREI_INVALID("the source is no text: it goes on after a NUL at byte %zu", length);
+    return CUCORE_OK;
 }
 
-/* NVRTC takes the name for a path, and looks for headers beside it. A label is no path. */
-static const char *cucorei_name_from_label(const char *label, char name[128]) {
-    snprintf(name, 128, "%s", label && *label ? label : "source");
+enum { CUCOREI_SOURCE_NAME_SIZE = 128 };
+
+/* Makes a source's name from a label, which may be NULL. NVRTC treats the name as a path and looks
+ * for headers beside it, so separators, quotes and control characters become underscores. */
+static const char *cucorei_name_from_label(const char *label, char name[CUCOREI_SOURCE_NAME_SIZE]) {
+    snprintf(name, CUCOREI_SOURCE_NAME_SIZE, "%s", label && *label ? label : "source");
     for (char *at = name; *at; at++)
         if ((unsigned char)*at < ' ' || strchr("/\\\"", *at)) *at = '_';
     return name;
 }
 
-/* A NUL follows the source. path is NULL if it is from no file. */
+/* Compiles a source in any language. A NUL must follow the source. `path` is the file that it came
+ * from, or NULL if there is none. */
 static cucore_status cucorei_compile(cucore_context *context, cucorei_bytes source,
                                      const char *path, const cucore_compile_options *options,
                                      cucore_code **code) {
+    /* This table is indexed by cucore_language. */
     static const cucorei_build_step steps[] = {cucorei_compile_cuda, cucorei_compile_ptx,
                                                cucorei_compile_nvvm};
     cucorei_build build;
-    char name[128];
+    char name[CUCOREI_SOURCE_NAME_SIZE];
     memset(&build, 0, sizeof build);
     if (options) build.options = *options;
     CUCOREI_TRY(cucorei_check_language(&build.options));
@@ -175,6 +198,7 @@ static void cucorei_take_link_options(cucorei_build *build, const cucore_link_op
     build->use_driver = options->use_driver;
 }
 
+/* Checks that a piece of code can be an input of a link. */
 static cucore_status cucorei_check_input(const cucore_code *input) {
     CUCOREI_EXPECT(input, cucorei_code_class);
     if (!input->bytes)

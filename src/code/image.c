@@ -4,33 +4,43 @@
 
 /* ---- Checking images and text ----
  *
- * The driver takes an image without its length, and crashes on one that is cut short. */
+ * An image is the bytes of a piece of object code, such as a cubin, a fatbin or PTX text. The
+ * driver takes an image without its length, trusts the offsets inside it, and crashes on one that
+ * is cut short. The functions here therefore check that everything an image's headers describe lies
+ * within its bytes, before the driver or a linker sees it. */
 
+/* A borrowed, read-only run of bytes. */
 typedef struct cucorei_bytes {
     const unsigned char *data;
     size_t size;
 } cucorei_bytes;
 
+/* Wraps an address and a size, without copying the bytes. */
 static cucorei_bytes cucorei_bytes_at(const void *data, size_t size) {
     cucorei_bytes bytes = {(const unsigned char *)data, size};
     return bytes;
 }
 
+/* Returns whether the bytes begin with the characters of prefix. */
 static bool cucorei_starts_with(cucorei_bytes bytes, const char *prefix) {
     return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
 }
 
+/* Returns whether the `size` bytes from `offset` all lie within `bytes`. No values can make the
+ * check overflow. */
 static bool cucorei_has_range(cucorei_bytes bytes, uint64_t offset, uint64_t size) {
     return offset <= bytes.size && size <= bytes.size - offset;
 }
 
-/* A little-endian field, whose range the caller has checked. */
+/* Reads a little-endian integer of `width` bytes, at most 8. The caller must have checked that it
+ * lies within `bytes`. */
 static uint64_t cucorei_field(cucorei_bytes bytes, uint64_t offset, unsigned width) {
     uint64_t value = 0;
     while (width--) value = value << 8 | bytes.data[offset + width];
     return value;
 }
 
+/* Fails unless the range lies within the image. `part` says what the range is, for the message. */
 static cucore_status cucorei_need_range(cucorei_bytes image, uint64_t offset, uint64_t size,
                                         const char *part) {
     if (cucorei_has_range(image, offset, size)) return CUCORE_OK;
@@ -39,85 +49,138 @@ static cucore_status cucorei_need_range(cucorei_bytes image, uint64_t offset, ui
                            image.size, part, (unsigned long long)size, (unsigned long long)offset);
 }
 
+/* The sizes and field offsets of the 64-bit ELF format, which cubins use. */
+enum {
+    CUCOREI_ELF_HEADER_SIZE = 64,
+    CUCOREI_ELF_TYPE_AT = 16,               /* e_type */
+    CUCOREI_ELF_PROGRAM_TABLE_AT = 32,      /* e_phoff */
+    CUCOREI_ELF_SECTION_TABLE_AT = 40,      /* e_shoff */
+    CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT = 54, /* e_phentsize */
+    CUCOREI_ELF_PROGRAM_COUNT_AT = 56,      /* e_phnum */
+    CUCOREI_ELF_SECTION_ENTRY_SIZE_AT = 58, /* e_shentsize */
+    CUCOREI_ELF_SECTION_COUNT_AT = 60,      /* e_shnum */
+
+    /* These describe one entry of the section table. */
+    CUCOREI_ELF_SECTION_ENTRY_SIZE = 64,
+    CUCOREI_ELF_SECTION_TYPE_AT = 4,    /* sh_type */
+    CUCOREI_ELF_SECTION_OFFSET_AT = 24, /* sh_offset */
+    CUCOREI_ELF_SECTION_SIZE_AT = 32,   /* sh_size */
+    CUCOREI_ELF_SECTION_LINK_AT = 40    /* sh_link */
+};
+
+#define CUCOREI_ELF_MAGIC "\177ELF"
+
+/* These byte order marks can start a text file. */
+#define CUCOREI_BOM_UTF8 "\xEF\xBB\xBF"
+#define CUCOREI_BOM_UTF16_LE "\xFF\xFE"
+#define CUCOREI_BOM_UTF16_BE "\xFE\xFF"
+
 static cucore_status cucorei_check_elf_sections(cucorei_bytes image) {
-    enum { ENTRY = 64, NO_BITS = 8, FIRST_OF_VENDOR = 0x70000000 };
-    uint64_t table = cucorei_field(image, 40, 8), count = cucorei_field(image, 60, 2);
-    if (!table || cucorei_field(image, 58, 2) != ENTRY)
+    enum { TYPE_NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000 };
+    const uint64_t entry_size = CUCOREI_ELF_SECTION_ENTRY_SIZE;
+    uint64_t table = cucorei_field(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
+    uint64_t count = cucorei_field(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
+    if (!table || cucorei_field(image, CUCOREI_ELF_SECTION_ENTRY_SIZE_AT, 2) != entry_size)
         return CUCOREI_INVALID("the image is damaged: it has no ELF section table");
-    CUCOREI_TRY(cucorei_need_range(image, table, ENTRY, "section table"));
-    if (!count) count = cucorei_field(image, table + 32, 4); /* too many for the header */
-    CUCOREI_TRY(cucorei_need_range(image, table, count * ENTRY, "section table"));
-    for (uint64_t entry = table; entry < table + count * ENTRY; entry += ENTRY) {
-        uint64_t type = cucorei_field(image, entry + 4, 4);
+    CUCOREI_TRY(cucorei_need_range(image, table, entry_size, "section table"));
+    /* A count that is too large for the header is stored as the size of the first section. */
+    if (!count) count = cucorei_field(image, table + CUCOREI_ELF_SECTION_SIZE_AT, 4);
+    CUCOREI_TRY(cucorei_need_range(image, table, count * entry_size, "section table"));
+    for (uint64_t entry = table; entry < table + count * entry_size; entry += entry_size) {
+        uint64_t type = cucorei_field(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4);
+        if (type == TYPE_NO_BITS) continue;
         /* Some of NVIDIA's own types, such as shared memory, have a size but no bytes. */
-        bool stored = type && type != NO_BITS && type < FIRST_OF_VENDOR;
-        if (type != NO_BITS)
-            CUCOREI_TRY(cucorei_need_range(image, cucorei_field(image, entry + 24, 8),
-                                           stored ? cucorei_field(image, entry + 32, 8) : 0,
-                                           "section"));
+        bool has_bytes = type && type < FIRST_VENDOR_TYPE;
+        uint64_t offset = cucorei_field(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
+        uint64_t size =
+            has_bytes ? cucorei_field(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8) : 0;
+        CUCOREI_TRY(cucorei_need_range(image, offset, size, "section"));
     }
     return CUCORE_OK;
 }
 
+/* Checks that the image is a 64-bit little-endian ELF file whose tables and sections lie within
+ * it. */
 static cucore_status cucorei_check_elf(cucorei_bytes image) {
-    if (!cucorei_starts_with(image, "\177ELF\2\1"))
+    if (!cucorei_starts_with(image, CUCOREI_ELF_MAGIC "\2\1"))
         return CUCOREI_INVALID(
             "these %zu bytes are no cubin: they do not start as a 64-bit ELF file "
             "does; for PTX text, the kind is CUCORE_CODE_PTX",
             image.size);
-    CUCOREI_TRY(cucorei_need_range(image, 0, 64, "header"));
-    CUCOREI_TRY(cucorei_need_range(image, cucorei_field(image, 32, 8),
-                                   cucorei_field(image, 54, 2) * cucorei_field(image, 56, 2),
-                                   "program table"));
+    CUCOREI_TRY(cucorei_need_range(image, 0, CUCOREI_ELF_HEADER_SIZE, "header"));
+    uint64_t table = cucorei_field(image, CUCOREI_ELF_PROGRAM_TABLE_AT, 8);
+    uint64_t entry_size = cucorei_field(image, CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT, 2);
+    uint64_t count = cucorei_field(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
+    CUCOREI_TRY(cucorei_need_range(image, table, count * entry_size, "program table"));
     return cucorei_check_elf_sections(image);
 }
 
-/* For a checked cubin, or no bytes. */
+/* Returns whether a cubin must be linked before it can be loaded. The image is either a cubin that
+ * has been checked, or empty, which gives false. */
 static bool cucorei_is_relocatable(cucorei_bytes image) {
-    return image.size >= 64 && cucorei_field(image, 16, 2) == 1;
+    enum { TYPE_RELOCATABLE = 1 };
+    return image.size >= CUCOREI_ELF_HEADER_SIZE &&
+           cucorei_field(image, CUCOREI_ELF_TYPE_AT, 2) == TYPE_RELOCATABLE;
 }
 
-/* A fatbin is a header and a row of entries; both give the size of themselves and
- * of what follows. */
+/* Checks a fatbin, which is a header followed by a series of entries. The fatbin's header and each
+ * entry's header give their own size and the size of the payload that follows them. */
 static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
-    enum { HEADER = 16 };
+    enum {
+        MIN_HEADER_SIZE = 16,
+        HEADER_SIZE_AT = 6,
+        ENTRY_HEADER_SIZE_AT = 4,
+        PAYLOAD_SIZE_AT = 8
+    };
     if (!cucorei_starts_with(image, "\x50\xED\x55\xBA"))
         return CUCOREI_INVALID("these %zu bytes are no fatbin: its magic number is missing",
                                image.size);
-    CUCOREI_TRY(cucorei_need_range(image, 0, HEADER, "header"));
-    uint64_t entry = cucorei_field(image, 6, 2), length = cucorei_field(image, 8, 8);
-    CUCOREI_TRY(cucorei_need_range(image, entry, length, "body"));
-    for (image.size = entry + length; entry < image.size;) {
-        CUCOREI_TRY(cucorei_need_range(image, entry, HEADER, "entry"));
-        uint64_t header = cucorei_field(image, entry + 4, 4),
-                 payload = cucorei_field(image, entry + 8, 8);
-        if (header < HEADER) return CUCOREI_INVALID("the image is damaged: an entry has no header");
-        CUCOREI_TRY(cucorei_need_range(image, entry + header, payload, "entry"));
-        entry += header + payload;
+    CUCOREI_TRY(cucorei_need_range(image, 0, MIN_HEADER_SIZE, "header"));
+    uint64_t entry = cucorei_field(image, HEADER_SIZE_AT, 2);
+    uint64_t body_size = cucorei_field(image, PAYLOAD_SIZE_AT, 8);
+    CUCOREI_TRY(cucorei_need_range(image, entry, body_size, "body"));
+    image.size = entry + body_size; /* any bytes after the body are ignored */
+    while (entry < image.size) {
+        CUCOREI_TRY(cucorei_need_range(image, entry, MIN_HEADER_SIZE, "entry"));
+        uint64_t header_size = cucorei_field(image, entry + ENTRY_HEADER_SIZE_AT, 4);
+        uint64_t payload_size = cucorei_field(image, entry + PAYLOAD_SIZE_AT, 8);
+        if (header_size < MIN_HEADER_SIZE)
+            return CUCOREI_INVALID("the image is damaged: an entry has no header");
+        CUCOREI_TRY(cucorei_need_range(image, entry + header_size, payload_size, "entry"));
+        entry += header_size + payload_size;
     }
     return CUCORE_OK;
 }
 
-/* Drops a UTF-8 byte order mark, which editors add and the driver refuses. */
+/* Refuses text that is UTF-16 or whose lines end in CR alone. Also advances *text past a UTF-8 byte
+ * order mark, which editors add and the driver refuses. `what` says what the text is, for the
+ * message. */
 static cucore_status cucorei_clean_text(cucorei_bytes *text, const char *what) {
-    bool unmarked_wide = text->size >= 4 && !text->data[0] != !text->data[1] &&
-                         !text->data[0] == !text->data[2] && !text->data[1] == !text->data[3];
-    if (unmarked_wide || cucorei_starts_with(*text, "\xFF\xFE") ||
-        cucorei_starts_with(*text, "\xFE\xFF"))
+    const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
+    /* UTF-16 without a byte order mark shows itself by a zero in every other byte. */
+    bool zeros_alternate = text->size >= 4 && !text->data[0] != !text->data[1] &&
+                           !text->data[0] == !text->data[2] && !text->data[1] == !text->data[3];
+    if (zeros_alternate || cucorei_starts_with(*text, CUCOREI_BOM_UTF16_LE) ||
+        cucorei_starts_with(*text, CUCOREI_BOM_UTF16_BE))
         return CUCOREI_INVALID("the %s is UTF-16; save it as UTF-8", what);
+    /* A compiler sees such text as one line, so its first line comment would hide all the rest. */
     const char *cr = text->size ? (const char *)memchr(text->data, '\r', text->size - 1) : NULL;
-    if (cr && cr[1] && !memchr(text->data, '\n', text->size)) /* a comment would swallow the rest */
+    if (cr && cr[1] && !memchr(text->data, '\n', text->size))
         return CUCOREI_INVALID("the %s has lines that end in CR alone; save it with LF or CR LF",
                                what);
-    if (cucorei_starts_with(*text, "\xEF\xBB\xBF"))
-        *text = cucorei_bytes_at(text->data + 3, text->size - 3);
+    if (cucorei_starts_with(*text, CUCOREI_BOM_UTF8))
+        *text = cucorei_bytes_at(text->data + mark_size, text->size - mark_size);
     return CUCORE_OK;
 }
 
+/* Returns the part of a string after its UTF-8 byte order mark, or the whole string if it has
+ * none. */
 static const char *cucorei_without_mark(const char *text) {
-    return strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? text + 3 : text;
+    const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
+    return strncmp(text, CUCOREI_BOM_UTF8, mark_size) == 0 ? text + mark_size : text;
 }
 
+/* Checks that the text looks like PTX: it has a .version directive, and NULs only at its end. */
 static cucore_status cucorei_check_ptx(cucorei_bytes *text) {
     CUCOREI_TRY(cucorei_clean_text(text, "PTX"));
     const unsigned char *end = (const unsigned char *)memchr(text->data, 0, text->size);
@@ -132,13 +195,17 @@ static cucore_status cucorei_check_ptx(cucorei_bytes *text) {
                            "cucore_code_compile");
 }
 
+/* Fails if size is more than CUCORE_MAX_CODE_SIZE. `what` says what has that size, for the
+ * message. */
 static cucore_status cucorei_check_code_size(size_t size, const char *what) {
     if (size <= CUCORE_MAX_CODE_SIZE) return CUCORE_OK;
     return CUCOREI_INVALID("the %s has %zu bytes, and the limit is %zu", what, size,
                            CUCORE_MAX_CODE_SIZE);
 }
 
-/* The other kinds go only to a linker, which is told their length. */
+/* Checks that an image of the given kind is safe to hand to the driver. For PTX, this also advances
+ * *image past a byte order mark. The contents of LTO-IR, object files and libraries are not checked
+ * here, since they go only to a linker: see cucorei_check_link_input. */
 static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *image) {
     if ((unsigned)kind > CUCORE_CODE_LIBRARY)
         return CUCOREI_INVALID("%d is no cucore_code_kind", (int)kind);
@@ -149,32 +216,37 @@ static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *i
     return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
 }
 
-/* A row of members, each with a header that gives its size in decimal, and padded to be even. */
+/* Checks a static library, which is a series of members. Each member has a header that gives its
+ * size in decimal, and is padded to an even length. */
 static cucore_status cucorei_check_archive(cucorei_bytes image) {
-    enum { MAGIC = 8, HEADER = 60, SIZE_FIELD = 48 };
+    enum { MAGIC_SIZE = 8, HEADER_SIZE = 60, SIZE_AT = 48, SIZE_DIGITS = 10 };
     if (!cucorei_starts_with(image, "!<arch>\n"))
         return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
-    for (uint64_t at = MAGIC; at < image.size;) {
-        char digits[11] = "";
-        CUCOREI_TRY(cucorei_need_range(image, at, HEADER, "member"));
-        memcpy(digits, image.data + at + SIZE_FIELD, sizeof digits - 1);
+    for (uint64_t at = MAGIC_SIZE; at < image.size;) {
+        char digits[SIZE_DIGITS + 1] = "";
+        CUCOREI_TRY(cucorei_need_range(image, at, HEADER_SIZE, "member"));
+        memcpy(digits, image.data + at + SIZE_AT, SIZE_DIGITS);
         uint64_t size = strtoull(digits, NULL, 10);
-        CUCOREI_TRY(cucorei_need_range(image, at += HEADER, size, "member"));
+        at += HEADER_SIZE;
+        CUCOREI_TRY(cucorei_need_range(image, at, size, "member"));
         cucorei_bytes member = cucorei_bytes_at(image.data + at, size);
-        if (cucorei_starts_with(member, "\177ELF")) CUCOREI_TRY(cucorei_check_elf(member));
+        if (cucorei_starts_with(member, CUCOREI_ELF_MAGIC)) CUCOREI_TRY(cucorei_check_elf(member));
         at += size + size % 2;
     }
     return CUCORE_OK;
 }
 
-/* A linker trusts the lengths inside its inputs too. */
+/* Checks an object file, a static library or LTO-IR before it is linked, and accepts every other
+ * kind. A linker is told the length of each input, but it still trusts the lengths inside it. */
 static cucore_status cucorei_check_link_input(cucore_code_kind kind, cucorei_bytes image) {
-    if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, "\177ELF"))
+    const char *coff_x64_magic = "\x64\x86";
+    const char *ltoir_magic = "\xED\x43\x4E\x7F";
+    if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, CUCOREI_ELF_MAGIC))
         return cucorei_check_elf(image);
-    if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, "\x64\x86"))
+    if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, coff_x64_magic))
         return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
     if (kind == CUCORE_CODE_LIBRARY) return cucorei_check_archive(image);
-    if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, "\xED\x43\x4E\x7F"))
+    if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, ltoir_magic))
         return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
                                image.size);
     return CUCORE_OK;

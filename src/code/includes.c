@@ -2,55 +2,79 @@
 #include "build.c"
 #include "../base/table.c"
 
-/* ---- Which files a source can include ----
+/* ---- Finding the files that a source can include ----
  *
- * NVRTC does not say what it read. So this follows every #include, whatever condition it stands
- * under, into every folder where it could be found: too many files at worst, and never too few.
- * Where a macro names the file, the result is not cached. */
+ * The disk cache must know which headers a compilation depends on, and NVRTC does not say which it
+ * read. This file finds them with a scanner that is much simpler than a preprocessor. It follows
+ * every #include and __has_include, whatever condition it stands under, into every folder where the
+ * file could be. It may therefore probe too many files, but never too few.
+ *
+ * The scanner keeps a queue of candidate paths. It first scans the flags, the source and the
+ * in-memory headers. It then probes each path in the queue and, if the file exists, scans it for
+ * more candidates.
+ *
+ * Some sources defeat the scanner: a macro gives the name of an included file, __has_include gets
+ * another name, trigraphs appear, or the code uses the date or time. The scanner then clears
+ * build->cacheable, and the result is not cached. The toolkit's own headers are trusted in all
+ * these cases but an #include of a macro. */
 
+/* A scan that has seen more paths and files than this gives up, and the result is not cached. */
 enum { CUCOREI_MAX_PROBES = 50000 };
+
+/* One of these characters stands before each path in a scan's queue, and says whose file it is. */
+#define CUCOREI_SCAN_USER_TAG "0"
+#define CUCOREI_SCAN_TOOLKIT_TAG "1"
 
 typedef struct cucorei_scan {
     cucorei_build *build;
-    cucorei_blob folders; /* strings */
-    size_t toolkit_from;  /* where the toolkit's start among them */
-    cucorei_table seen;   /* paths probed, and files scanned */
-    cucorei_blob waiting; /* strings: '0' for a user's file or '1' for the toolkit's, and a path */
-    cucorei_blob text, contents;
-    const char *macro; /* in text: the name of the one that this line defines, or NULL */
-    bool failed;
+    cucorei_blob folders;  /* the include folders, as strings */
+    size_t toolkit_offset; /* the offset in `folders` of the first one that is the toolkit's */
+    cucorei_table seen; /* has a key for each path that was queued and each file that was scanned */
+    cucorei_blob queue; /* the paths to probe, as strings that each start with a tag */
+    cucorei_blob text;  /* the text being scanned, with its continued lines joined */
+    cucorei_blob contents; /* the file that was read last */
+    const char *macro;     /* in `text`, the name of the macro that this line defines, or NULL */
+    bool failed;           /* `seen` could not grow */
 } cucorei_scan;
 
+/* Adds a key to those that the scan has seen. Returns true if it was not among them before. */
 static bool cucorei_is_new(cucorei_scan *scan, cucorei_hash key) {
     if (scan->seen.count > CUCOREI_MAX_PROBES) scan->build->cacheable = false;
-    cucorei_entry *entry = scan->failed ? NULL : cucorei_table_insert(&scan->seen, key.low | 1);
+    if (scan->failed) return false;
+    cucorei_entry *entry = cucorei_table_insert(&scan->seen, key.low | 1); /* no key may be 0 */
     scan->failed = !entry;
     if (!entry || entry->value) return false;
-    entry->value = scan;
+    entry->value = scan; /* any value but NULL would do */
     return true;
 }
 
+/* Queues the path of `name` within a folder, unless that path has been queued before. */
 static void cucorei_add_candidate(cucorei_scan *scan, const char *folder, size_t length,
                                   const char *name, bool toolkit) {
     char path[CUCOREI_PATH_SIZE];
     cucorei_hash key = {0, 0};
     if (!cucorei_join_path(path, folder, length, name)) scan->build->cacheable = false;
     cucorei_hash_text(&key, path);
-    if (cucorei_is_new(scan, key)) cucorei_add_string(&scan->waiting, toolkit ? "1" : "0", path);
+    if (cucorei_is_new(scan, key))
+        cucorei_add_string(&scan->queue, toolkit ? CUCOREI_SCAN_TOOLKIT_TAG : CUCOREI_SCAN_USER_TAG,
+                           path);
 }
 
-/* includer is NULL for a name in angle brackets. */
+/* Queues every path at which an included name could be found. `includer` is the path of the
+ * including file, whose folder is searched too. It is NULL for a name in angle brackets. */
 static void cucorei_add_candidates(cucorei_scan *scan, const char *name, const char *includer,
                                    bool toolkit) {
-    if (cucorei_is_separator(name[0]) || (name[0] && name[1] == ':'))
-        cucorei_add_candidate(scan, "", 0, name, false);
+    bool is_absolute = cucorei_is_separator(name[0]) || (name[0] && name[1] == ':');
+    if (is_absolute) cucorei_add_candidate(scan, "", 0, name, false);
     if (includer)
         cucorei_add_candidate(scan, includer, cucorei_folder_length(includer), name, toolkit);
-    CUCOREI_EACH_STRING(folder, &scan->folders)
-    cucorei_add_candidate(scan, folder, strlen(folder), name,
-                          (size_t)(folder - scan->folders.data) >= scan->toolkit_from);
+    CUCOREI_EACH_STRING(folder, &scan->folders) {
+        bool in_toolkit = (size_t)(folder - scan->folders.data) >= scan->toolkit_offset;
+        cucorei_add_candidate(scan, folder, strlen(folder), name, in_toolkit);
+    }
 }
 
+/* Skips C comments and any white space but line ends. */
 static const char *cucorei_skip_blanks(const char *at) {
     for (;;) {
         at += strspn(at, " \t\f\v");
@@ -60,10 +84,12 @@ static const char *cucorei_skip_blanks(const char *at) {
     }
 }
 
+/* Returns the length of the run of ASCII letters, digits and underscores at `at`. */
 static size_t cucorei_word_length(const char *at) {
+    const int lower_case_bit = 'a' - 'A';
     size_t length = 0;
-    while (at[length] == '_' || (unsigned)(at[length] | 32) - 'a' < 26 ||
-           (unsigned)at[length] - '0' < 10)
+    while (at[length] == '_' || (unsigned)(at[length] | lower_case_bit) - 'a' <= 'z' - 'a' ||
+           (unsigned)at[length] - '0' <= 9)
         length++;
     return length;
 }
@@ -72,7 +98,8 @@ static bool cucorei_word_is(const char *word, size_t length, const char *wanted)
     return length == strlen(wanted) && memcmp(word, wanted, length) == 0;
 }
 
-/* False if what stands there is no "name" or <name>. */
+/* Queues the candidates for the "name" or <name> at `at`. Returns false if something else is there,
+ * such as a macro, or if the name is too long. */
 static bool cucorei_scan_name(cucorei_scan *scan, const char *at, const char *includer,
                               bool toolkit) {
     char name[CUCOREI_PATH_SIZE];
@@ -85,51 +112,71 @@ static bool cucorei_scan_name(cucorei_scan *scan, const char *at, const char *in
     return true;
 }
 
-/* at is just after a '#'. One in the middle of a line is only followed, in case it is not. */
+/* Scans the directive whose '#' is just before `at`. Returns false if it reads a file whose name
+ * cannot be known. A '#' in the middle of a line is probably no directive: its file is followed to
+ * be safe, but an unknown name there is not a failure. */
 static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool starts_line,
                                    const char *includer, bool toolkit) {
-    size_t length = cucorei_word_length(at = cucorei_skip_blanks(at));
-    if (cucorei_word_is(at, length, "define")) scan->macro = cucorei_skip_blanks(at + length);
-    bool reads = cucorei_word_is(at, length, "include") ||
-                 cucorei_word_is(at, length, "include_next") ||
-                 cucorei_word_is(at, length, "import") || cucorei_word_is(at, length, "embed");
-    return !reads || cucorei_scan_name(scan, cucorei_skip_blanks(at + length), includer, toolkit) ||
-           !starts_line;
+    const char *word = cucorei_skip_blanks(at);
+    size_t length = cucorei_word_length(word);
+    if (cucorei_word_is(word, length, "define")) scan->macro = cucorei_skip_blanks(word + length);
+    bool reads_file =
+        cucorei_word_is(word, length, "include") || cucorei_word_is(word, length, "include_next") ||
+        cucorei_word_is(word, length, "import") || cucorei_word_is(word, length, "embed");
+    if (!reads_file) return true;
+    bool followed = cucorei_scan_name(scan, cucorei_skip_blanks(word + length), includer, toolkit);
+    return followed || !starts_line;
 }
 
-/* libcu++ wraps __has_include in a macro whose name ends the same. */
+/* Returns whether a word is one of the macros in which libcu++ wraps __has_include. Their names
+ * start with an underscore and end in HAS_INCLUDE. */
 static bool cucorei_is_wrapper(const char *word, size_t length) {
-    return *word == '_' && length > 11 && strncmp(word + length - 11, "HAS_INCLUDE", 11) == 0;
+    static const char suffix[] = "HAS_INCLUDE";
+    const size_t suffix_length = sizeof suffix - 1;
+    return *word == '_' && length > suffix_length &&
+           strncmp(word + length - suffix_length, suffix, suffix_length) == 0;
 }
 
-/* Whether this is the parameter of a wrapper that is being defined; its uses are scanned. */
+/* Returns whether `macro` is a wrapper that is being defined and `name` is its parameter, as in
+ * "#define _X_HAS_INCLUDE(file) __has_include(file)". That hides no file, because the uses of the
+ * wrapper are scanned. */
 static bool cucorei_is_wrapped_name(const char *macro, const char *name) {
-    size_t length = macro ? cucorei_word_length(macro) : 0, size = cucorei_word_length(name);
-    return length && cucorei_is_wrapper(macro, length) && macro[length] == '(' &&
-           name[size] == ')' && strncmp(macro + length + 1, name, size + 1) == 0;
+    if (!macro) return false;
+    size_t macro_length = cucorei_word_length(macro);
+    size_t name_length = cucorei_word_length(name);
+    return cucorei_is_wrapper(macro, macro_length) && macro[macro_length] == '(' &&
+           name[name_length] == ')' &&
+           strncmp(macro + macro_length + 1, name, name_length + 1) == 0;
 }
 
+/* Scans an identifier that starts with an underscore, and follows it if it tests for a file.
+ * Returns false if it makes the result depend on an unknown file, or on the date or time. */
 static bool cucorei_scan_word(cucorei_scan *scan, const char *word, size_t length,
                               const char *includer, bool toolkit) {
-    bool asks = strncmp(word, "__has_include", 13) == 0 || cucorei_is_wrapper(word, length);
-    const char *after = asks ? cucorei_skip_blanks(word + length) : "";
+    bool tests_file = strncmp(word, "__has_include", strlen("__has_include")) == 0 ||
+                      cucorei_is_wrapper(word, length);
+    const char *after = tests_file ? cucorei_skip_blanks(word + length) : "";
     if (*after == '(') {
         const char *name = cucorei_skip_blanks(after + 1);
         return cucorei_scan_name(scan, name, includer, toolkit) || toolkit ||
                cucorei_is_wrapped_name(scan->macro, name);
     }
-    if (asks && scan->macro) return toolkit; /* it gets another name */
-    return toolkit || !(cucorei_word_is(word, length, "__DATE__") ||
-                        cucorei_word_is(word, length, "__TIME__") ||
-                        cucorei_word_is(word, length, "__TIMESTAMP__"));
+    if (toolkit) return true;
+    /* The macro being defined is another name for the test, and its uses would go unnoticed. */
+    if (tests_file && scan->macro) return false;
+    return !cucorei_word_is(word, length, "__DATE__") &&
+           !cucorei_word_is(word, length, "__TIME__") &&
+           !cucorei_word_is(word, length, "__TIMESTAMP__");
 }
 
-/* Copies text with its continued lines joined. A NUL would hide what follows, so it becomes a
- * space. */
+/* Copies text into `copy`, joining each line that ends in a backslash to the next. A NUL inside the
+ * text would hide what follows it, so it becomes a space. Returns the copy, or NULL if memory runs
+ * out. */
 static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
     copy->size = 0;
-    char *start = cucorei_extend(copy, size), *out = start;
+    char *start = cucorei_extend(copy, size);
     if (!start) return NULL;
+    char *out = start;
     for (size_t i = 0; i < size; i++) {
         size_t gap = text[i] == '\\' ? strspn(text + i + 1, " \t\r") : 0;
         if (text[i] == '\\' && text[i + 1 + gap] == '\n')
@@ -141,30 +188,38 @@ static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
     return start;
 }
 
-/* A NUL follows the text. */
+/* Queues every file that a text can include. A NUL must follow the text. `path` is where the text
+ * comes from, and `toolkit` says whether that is one of the toolkit's headers. */
 static void cucorei_scan_text(cucorei_scan *scan, const char *text, size_t size, const char *path,
                               bool toolkit) {
-    bool starts_line = true;
     const char *at = cucorei_splice(&scan->text, text, size);
-    /* Trigraphs can spell a directive, or continue a line. */
-    bool known = toolkit || !at || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
     scan->macro = NULL;
-    for (size_t length; at && *at && known; at += length ? length : 1) {
-        bool digraph = at[0] == '%' && at[1] == ':';
-        if ((length = cucorei_word_length(at)) != 0)
-            known = *at != '_' || cucorei_scan_word(scan, at, length, path, toolkit);
-        else if (*at == '#' || digraph)
-            known = cucorei_scan_directive(scan, at + 1 + digraph, starts_line, path, toolkit);
+    if (!at) return;
+    /* Trigraphs can spell a directive or continue a line, and the scanner does not decode them. */
+    bool understood = toolkit || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
+    bool starts_line = true;
+    while (*at && understood) {
+        size_t length = cucorei_word_length(at);
+        if (*at == '_')
+            understood = cucorei_scan_word(scan, at, length, path, toolkit);
+        else if (*at == '#')
+            understood = cucorei_scan_directive(scan, at + 1, starts_line, path, toolkit);
+        else if (at[0] == '%' && at[1] == ':') /* the digraph for '#' */
+            understood = cucorei_scan_directive(scan, at + 2, starts_line, path, toolkit);
         if (*at == '\n') scan->macro = NULL;
+        /* A directive can follow a comment, so the end of one counts as the start of a line. */
         if (*at == '\n' || *at == '\r' || (*at == '/' && at > scan->text.data && at[-1] == '*'))
             starts_line = true;
-        else if ((unsigned char)*at > ' ' && (unsigned char)*at < 0x80)
+        else if ((unsigned char)*at > ' ' && (unsigned char)*at < 0x80) /* visible ASCII */
             starts_line = false;
+        at += length ? length : 1;
     }
-    if (!known) scan->build->cacheable = false;
+    if (!understood) scan->build->cacheable = false;
 }
 
-/* A file has endless names through "..", so it is scanned once for each folder that it is in. */
+/* Probes one candidate path, and scans the file if it exists. Through "..", one file can have
+ * endlessly many paths. To make the scan end, the same contents in the same folder are scanned only
+ * once. */
 static void cucorei_scan_file(cucorei_scan *scan, const char *path, bool toolkit) {
     cucorei_probe probe = cucorei_take_probe(path, CUCOREI_PROBE_CONTENTS, &scan->contents);
     cucorei_file_facts facts = {0, 0, 0, false};
@@ -179,7 +234,8 @@ static void cucorei_scan_file(cucorei_scan *scan, const char *path, bool toolkit
         cucorei_scan_text(scan, scan->contents.data, scan->contents.size, path, toolkit);
 }
 
-/* The value of a flag in any of NVRTC's spellings, or NULL. */
+/* Returns the value of *flag if it is the option `name`, and otherwise NULL. NVRTC accepts the
+ * value directly after the name, after '=' or spaces, or as the next flag. */
 static const char *cucorei_flag_value(const char *const *flag, const char *name) {
     const char *rest = *flag + strspn(*flag, " ");
     if (strncmp(rest, name, strlen(name)) != 0) return NULL;
@@ -187,7 +243,8 @@ static const char *cucorei_flag_value(const char *const *flag, const char *name)
     return *rest ? rest + strspn(rest, "= ") : flag[1];
 }
 
-/* NVRTC drops the spaces at the end of a flag. False if it does not fit. */
+/* Copies a flag's value without its trailing spaces, which NVRTC drops too. Returns false if the
+ * value does not fit. */
 static bool cucorei_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
     size_t length = strlen(value);
     while (length && value[length - 1] == ' ') length--;
@@ -195,31 +252,34 @@ static bool cucorei_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *valu
     return length < CUCOREI_PATH_SIZE;
 }
 
-/* Whether it is that flag, in its short or its long spelling. */
-static bool cucorei_path_flag(cucorei_scan *scan, const char *const *flag, const char *brief,
-                              const char *full, char path[CUCOREI_PATH_SIZE]) {
-    const char *value = cucorei_flag_value(flag, brief);
-    if (!value) value = cucorei_flag_value(flag, full);
+/* Returns whether *flag is the option with this short or long name, and if so copies its value into
+ * path. */
+static bool cucorei_path_flag(cucorei_scan *scan, const char *const *flag, const char *short_name,
+                              const char *long_name, char path[CUCOREI_PATH_SIZE]) {
+    const char *value = cucorei_flag_value(flag, short_name);
+    if (!value) value = cucorei_flag_value(flag, long_name);
     if (value && !cucorei_trim_value(path, value)) scan->build->cacheable = false;
     return value != NULL;
 }
 
-/* A define may ask for the time, or give __has_include another name. */
+/* Scans a flag as if it were source, since a macro that it defines may use the date or time, or
+ * give __has_include another name. */
 static void cucorei_scan_flag_text(cucorei_scan *scan, const char *flag) {
     if (strstr(flag, "__has_include") || strstr(flag, "__DATE__") || strstr(flag, "__TIME"))
         scan->build->cacheable = false;
     cucorei_scan_text(scan, flag, strlen(flag), "", false);
 }
 
-/* Finds the folders among all the flags, of which those from toolkit_from on are the toolkit's. */
+/* Collects the include folders, which are the source's own and those in the flags, and then queues
+ * the files that the flags include. The flags from index toolkit_from on are the toolkit's. */
 static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, size_t toolkit_from) {
     const char *name = scan->build->name;
     char path[CUCOREI_PATH_SIZE];
     cucorei_add_bytes(&scan->folders, name, cucorei_folder_length(name));
     cucorei_add_bytes(&scan->folders, "", 1);
-    scan->toolkit_from = SIZE_MAX;
+    scan->toolkit_offset = SIZE_MAX;
     for (size_t i = 0; flags[i]; i++) {
-        if (i == toolkit_from) scan->toolkit_from = scan->folders.size;
+        if (i == toolkit_from) scan->toolkit_offset = scan->folders.size;
         if (cucorei_path_flag(scan, flags + i, "-I", "--include-path", path))
             cucorei_add_string(&scan->folders, "", path);
     }
@@ -230,10 +290,13 @@ static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, siz
     }
 }
 
-/* Adds what the source can include to the build's probes. */
+/* Adds a probe to the build for every file that its source can include, or clears build->cacheable
+ * if those files cannot be known. `flags` is NVRTC's list of flags, ending with NULL, in which
+ * those from index toolkit_from on give the toolkit's folders. This fails only if memory runs
+ * out. */
 static cucore_status cucorei_probe_includes(cucorei_build *build, const char *const *flags,
                                             size_t toolkit_from) {
-    char path[CUCOREI_PATH_SIZE + 1];
+    char tagged_path[1 + CUCOREI_PATH_SIZE];
     cucorei_scan scan;
     memset(&scan, 0, sizeof scan);
     scan.build = build;
@@ -242,16 +305,19 @@ static cucore_status cucorei_probe_includes(cucorei_build *build, const char *co
                       false);
     for (const cucore_header *header = build->options.headers; header && header->name; header++)
         cucorei_scan_text(&scan, header->source, strlen(header->source), header->name, false);
-    for (size_t done = 0; done < scan.waiting.size && build->cacheable && !scan.waiting.failed;
-         done += strlen(path) + 1) {
-        snprintf(path, sizeof path, "%s",
-                 scan.waiting.data + done); /* the list moves as it grows */
-        cucorei_scan_file(&scan, path + 1, path[0] == '1');
+    size_t done = 0;
+    while (done < scan.queue.size && build->cacheable && !scan.queue.failed) {
+        /* The path is copied, because scanning its file can grow the queue and so move it. */
+        snprintf(tagged_path, sizeof tagged_path, "%s", scan.queue.data + done);
+        cucorei_scan_file(&scan, tagged_path + 1, tagged_path[0] == CUCOREI_SCAN_TOOLKIT_TAG[0]);
+        done += strlen(tagged_path) + 1;
     }
-    bool failed = scan.failed || scan.folders.failed || scan.waiting.failed || scan.text.failed ||
+    bool failed = scan.failed || scan.folders.failed || scan.queue.failed || scan.text.failed ||
                   scan.contents.failed;
-    void *blocks[] = {scan.folders.data, scan.seen.entries, scan.waiting.data, scan.text.data,
-                      scan.contents.data};
-    for (size_t i = 0; i < CUCOREI_COUNT(blocks); i++) cucorei_free(blocks[i]);
+    cucorei_free(scan.folders.data);
+    cucorei_free(scan.seen.entries);
+    cucorei_free(scan.queue.data);
+    cucorei_free(scan.text.data);
+    cucorei_free(scan.contents.data);
     return failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }

@@ -76,64 +76,73 @@ CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
     cucore_status status = CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
                                          INVALID_VALUE, INVALID_ARGUMENT, problem);
     unsigned axis = (unsigned)attribute - CUCOREI_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
-    /* Launches read the cluster size with no lock, so a newer binding hides the old one. */
-    if (status == CUCORE_OK && axis < 3)
+    bool sets_cluster_size = axis < 3; /* the width, height and depth have consecutive numbers */
+    /* Launches read a binding's cluster size without a lock, so it cannot be changed in place. A
+     * new binding is added instead, which launches find before the old one. */
+    if (status == CUCORE_OK && sets_cluster_size)
         status = cucorei_add_binding(kernel, context->state, &binding);
     return cucorei_leave(&scope, status);
 }
 
+/* A kernel and a launch config, in the form that the driver's occupancy functions take. */
 typedef struct cucorei_question {
     cucorei_binding *binding;
     cucorei_described_launch launch;
-    int block_threads;
+    int block_threads; /* the number of threads in one block of the launch */
 } cucorei_question;
 
-/* The grid does not matter to occupancy, so a config may leave it out. */
+/* Checks the arguments of an occupancy function, and fills in its query. The grid does not affect
+ * occupancy, so the config may leave it out. */
 static cucore_status cucorei_pose(cucore_kernel *kernel, cucore_context *context,
-                                  cucore_launch_config config, cucorei_question *question) {
-    const cucorei_CUlaunchConfig *launch = &question->launch.config;
-    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &question->binding));
+                                  cucore_launch_config config, cucorei_question *query) {
+    const cucorei_CUlaunchConfig *launch = &query->launch.config;
+    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &query->binding));
     if (cucorei_launches_nothing(&config)) config.threads = 1;
-    CUCOREI_TRY(cucorei_describe_launch(kernel, question->binding, context->state, &config,
-                                        &question->launch));
-    question->block_threads = (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ);
+    CUCOREI_TRY(
+        cucorei_describe_launch(kernel, query->binding, context->state, &config, &query->launch));
+    query->block_threads = (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucore_context *context,
                                                     cucore_launch_config config, unsigned *blocks) {
-    cucorei_question question;
+    cucorei_question query;
     CUCOREI_ENTER_WITH(blocks);
-    CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, &query));
     CUCOREI_RETURN_IN(context->state->handle,
                       CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
-                                 ((int *)blocks, question.binding->function, question.block_threads,
+                                 ((int *)blocks, query.binding->function, query.block_threads,
                                   config.shared_bytes)));
 }
 
-static cucore_status cucorei_count_blocks(const cucorei_question *question, size_t shared_bytes,
+/* Asks how many blocks fit on one multiprocessor if each has this much dynamic shared memory. */
+static cucore_status cucorei_count_blocks(const cucorei_question *query, size_t shared_bytes,
                                           int *blocks) {
     return CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
-                      (blocks, question->binding->function, question->block_threads, shared_bytes));
+                      (blocks, query->binding->function, query->block_threads, shared_bytes));
 }
 
-/* The driver's own answer can overlook what it reserves for each block, and then one block fewer
- * fits, so it is only where the search starts. Needs the context's scope. */
-static cucore_status cucorei_share_out(const cucorei_question *question, int blocks,
-                                       size_t *bytes) {
+/* Finds the most dynamic shared memory that each block can have while `blocks` of them fit on one
+ * multiprocessor. The driver's own answer can overlook the memory that it reserves for each block,
+ * in which case one block fewer fits. The search therefore starts from that answer and goes
+ * down. */
+static cucore_status cucorei_share_out(const cucorei_question *query, int blocks, size_t *bytes) {
+    CUCOREI_ASSERT_CURRENT(NULL);
+    CUCOREI_ASSERT_RELAXED();
     const size_t step = 128; /* the finest unit in which shared memory is allotted */
     size_t share = 0;
     int fit = 0;
-    CUCOREI_TRY(cucorei_count_blocks(question, 0, &fit));
+    CUCOREI_TRY(cucorei_count_blocks(query, 0, &fit));
     if (fit < blocks)
         return CUCOREI_INVALID("%d blocks of %d threads are past a multiprocessor's limit of %d",
-                               blocks, question->block_threads, fit);
+                               blocks, query->block_threads, fit);
     CUCOREI_TRY(CUCOREI_CU(OccupancyAvailableDynamicSMemPerBlock,
-                           (&share, question->binding->function, blocks, question->block_threads)));
-    for (share = CUCOREI_MIN(share, question->binding->shared_ceiling); share;
-         share -= CUCOREI_MIN(share, step)) {
-        CUCOREI_TRY(cucorei_count_blocks(question, share, &fit));
+                           (&share, query->binding->function, blocks, query->block_threads)));
+    share = CUCOREI_MIN(share, query->binding->shared_ceiling);
+    while (share) {
+        CUCOREI_TRY(cucorei_count_blocks(query, share, &fit));
         if (fit >= blocks) break;
+        share -= CUCOREI_MIN(share, step);
     }
     *bytes = share;
     return CUCORE_OK;
@@ -143,53 +152,55 @@ CUDA_CORE_API cucore_status cucore_occupancy_shared_bytes(cucore_kernel *kernel,
                                                           cucore_context *context,
                                                           cucore_launch_config config,
                                                           unsigned blocks, size_t *bytes) {
-    cucorei_question question;
+    cucorei_question query;
     CUCOREI_ENTER_WITH(bytes);
     if (!blocks || blocks > INT_MAX)
         return CUCOREI_INVALID("blocks is %u, and must be from 1 to %d", blocks, INT_MAX);
-    CUCOREI_TRY(cucorei_pose(kernel, context, config, &question));
-    /* The driver answers within what has been opted into. */
-    CUCOREI_TRY(cucorei_allow_shared(kernel, question.binding, context->state,
-                                     question.binding->shared_ceiling));
-    CUCOREI_RETURN_IN(context->state->handle, cucorei_share_out(&question, (int)blocks, bytes));
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, &query));
+    /* The driver never answers with more than the kernel's present limit, so that limit is raised
+     * as far as it goes first. */
+    CUCOREI_TRY(
+        cucorei_allow_shared(kernel, query.binding, context->state, query.binding->shared_ceiling));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_share_out(&query, (int)blocks, bytes));
 }
 
+/* Fills in an occupancy query as cucorei_pose does, and fails if the device has no clusters. */
 static cucore_status cucorei_pose_for_clusters(cucore_kernel *kernel, cucore_context *context,
                                                cucore_launch_config config,
-                                               cucorei_question *question) {
-    CUCOREI_TRY(cucorei_pose(kernel, context, config, question));
-    return question->binding->has_clusters
-               ? CUCORE_OK
-               : CUCOREI_UNSUPPORTED("clusters need a device of sm_90 or later");
+                                               cucorei_question *query) {
+    CUCOREI_TRY(cucorei_pose(kernel, context, config, query));
+    if (query->binding->has_clusters) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("clusters need a device of sm_90 or later");
 }
 
 CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
                                                           cucore_context *context,
                                                           cucore_launch_config config,
                                                           unsigned *blocks) {
-    cucorei_question question;
+    cucorei_question query;
     CUCOREI_ENTER_WITH(blocks);
-    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
-    const unsigned *own = question.binding->own_cluster; /* which the driver overlooks here */
-    if ((*blocks = own[0] * own[1] * own[2]) != 0) return CUCORE_OK;
-    CUCOREI_RETURN_IN(context->state->handle, CUCOREI_CU(OccupancyMaxPotentialClusterSize,
-                                                         ((int *)blocks, question.binding->function,
-                                                          &question.launch.config)));
+    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &query));
+    /* A kernel with a fixed cluster size takes no other, which the driver's answer overlooks. */
+    const unsigned *fixed = query.binding->own_cluster;
+    *blocks = fixed[0] * fixed[1] * fixed[2];
+    if (*blocks) return CUCORE_OK;
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU(OccupancyMaxPotentialClusterSize,
+                                 ((int *)blocks, query.binding->function, &query.launch.config)));
 }
 
 CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
                                                       cucore_context *context,
                                                       cucore_launch_config config,
                                                       unsigned *clusters) {
-    cucorei_question question;
+    cucorei_question query;
     CUCOREI_ENTER_WITH(clusters);
-    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &question));
-    if (!cucorei_is_set(config.cluster) && !question.binding->own_cluster[0])
+    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &query));
+    if (!cucorei_is_set(config.cluster) && !query.binding->own_cluster[0])
         return CUCOREI_INVALID("neither the config nor kernel %s has a cluster size", kernel->name);
-    CUCOREI_RETURN_IN(
-        context->state->handle,
-        CUCOREI_CU(OccupancyMaxActiveClusters,
-                   ((int *)clusters, question.binding->function, &question.launch.config)));
+    CUCOREI_RETURN_IN(context->state->handle,
+                      CUCOREI_CU(OccupancyMaxActiveClusters,
+                                 ((int *)clusters, query.binding->function, &query.launch.config)));
 }
 
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
@@ -202,15 +213,14 @@ CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cuco
     CUCOREI_ENTER_WITH(config);
     if (options) asked = *options;
     CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
-    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, context->state,
-                                     asked.shared_for_block ? binding->shared_ceiling
-                                                            : asked.shared_bytes));
+    size_t most_shared = asked.shared_for_block ? binding->shared_ceiling : asked.shared_bytes;
+    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, context->state, most_shared));
+    int max_threads = (int)CUCOREI_MIN(asked.max_threads, binding->max_threads);
     CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
-    CUCOREI_TRY(cucorei_leave(
-        &scope,
-        CUCOREI_CU(OccupancyMaxPotentialBlockSize,
-                   (&grid, &block, binding->function, asked.shared_for_block, asked.shared_bytes,
-                    (int)CUCOREI_MIN(asked.max_threads, binding->max_threads)))));
+    cucore_status status = CUCOREI_CU(OccupancyMaxPotentialBlockSize,
+                                      (&grid, &block, binding->function, asked.shared_for_block,
+                                       asked.shared_bytes, max_threads));
+    CUCOREI_TRY(cucorei_leave(&scope, status));
     if (!block)
         return CUCOREI_INVALID("kernel %s: no block size leaves room for that much shared memory",
                                kernel->name);

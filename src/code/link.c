@@ -2,15 +2,23 @@
 #include "build.c"
 #include "definitions.c"
 
-/* ---- Linking, through nvJitLink or the driver ---- */
+/* ---- Linking with nvJitLink or the driver ----
+ *
+ * nvJitLink is preferred. The driver's own linker is used if the options ask for it, or if
+ * nvJitLink is not installed and the build needs nothing that only nvJitLink can do. */
 
-/* Linkers read PTX up to a NUL, which they want counted. */
+/* Returns the size of an input as linkers want it, which for PTX includes the terminating NUL. */
 static size_t cucorei_input_size(const cucore_code *input) {
-    return input->size + (input->kind == CUCORE_CODE_PTX);
+    return input->kind == CUCORE_CODE_PTX ? input->size + 1 : input->size;
 }
 
-static const char *cucorei_input_name(const cucore_code *input, size_t index, char name[32]) {
-    snprintf(name, 32, "input %zu", index);
+enum { CUCOREI_LINK_INPUT_NAME_SIZE = 32 };
+
+/* Returns what a linker's diagnostics should call an input: its label or, if it has none, a text
+ * with its index, which is written into `name`. */
+static const char *cucorei_input_name(const cucore_code *input, size_t index,
+                                      char name[CUCOREI_LINK_INPUT_NAME_SIZE]) {
+    snprintf(name, CUCOREI_LINK_INPUT_NAME_SIZE, "input %zu", index);
     return input->object.label ? input->object.label : name;
 }
 
@@ -23,29 +31,30 @@ static void cucorei_add_link_flags(const cucorei_build *build, cucorei_blob *fla
     cucorei_add_switch(flags, options->debug, "-g");
     cucorei_add_switch(flags, options->line_info && !options->debug, "-lineinfo");
     cucorei_add_fast_math(flags, options->fast_math && build->lto);
-    /* Those of NVVM IR were libNVVM's. */
+    /* When the source is NVVM IR, the user's flags were meant for libNVVM and not for the
+     * linker. */
     if (options->language != CUCORE_LANGUAGE_NVVM) cucorei_add_strings(flags, "", options->flags);
 }
 
+/* Appends one of nvJitLink's two logs to the build's log, given the functions that read it. */
 static void cucorei_read_link_log(cucorei_build *build, cucorei_nvJitLinkHandle linker,
-                                  bool errors) {
+                                  int (*get_size)(cucorei_nvJitLinkHandle, size_t *),
+                                  int (*get_text)(cucorei_nvJitLinkHandle, char *)) {
     size_t size = 0;
-    if (!linker ||
-        (errors ? cucorei_nvjitlink.GetErrorLogSize : cucorei_nvjitlink.GetInfoLogSize)(linker,
-                                                                                        &size) ||
-        !size)
-        return;
+    if (!linker || get_size(linker, &size) != 0 || !size) return;
     char *log = cucorei_open_log(build, size + 1);
-    if (log) (errors ? cucorei_nvjitlink.GetErrorLog : cucorei_nvjitlink.GetInfoLog)(linker, log);
+    if (log) get_text(linker, log);
     cucorei_close_log(build);
 }
 
+/* Adds every input to nvJitLink, and completes the link. */
 static cucorei_nvJitLinkResult cucorei_feed_nvjitlink(const cucorei_build *build,
                                                       cucorei_nvJitLinkHandle linker) {
+    /* This table is indexed by cucore_code_kind. */
     static const int types[] = {CUCOREI_NVJITLINK_INPUT_CUBIN,  CUCOREI_NVJITLINK_INPUT_PTX,
                                 CUCOREI_NVJITLINK_INPUT_LTOIR,  CUCOREI_NVJITLINK_INPUT_FATBIN,
                                 CUCOREI_NVJITLINK_INPUT_OBJECT, CUCOREI_NVJITLINK_INPUT_LIBRARY};
-    char name[32];
+    char name[CUCOREI_LINK_INPUT_NAME_SIZE];
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
         cucorei_nvJitLinkResult result = cucorei_nvjitlink.AddData(
@@ -56,21 +65,20 @@ static cucorei_nvJitLinkResult cucorei_feed_nvjitlink(const cucorei_build *build
     return cucorei_nvjitlink.Complete(linker);
 }
 
+/* Creates code from the output of a completed link. */
 static cucore_status cucorei_take_linked(const cucorei_build *build, cucorei_nvJitLinkHandle linker,
                                          cucore_code **code) {
-    bool ptx = build->target.kind == CUCORE_CODE_PTX;
+    bool is_ptx = build->target.kind == CUCORE_CODE_PTX;
     size_t size = 0;
-    CUCOREI_TRY(cucorei_tool_result(build,
-                                    (ptx ? cucorei_nvjitlink.GetLinkedPtxSize
-                                         : cucorei_nvjitlink.GetLinkedCubinSize)(linker, &size),
-                                    "measuring nvJitLink's output", ""));
+    cucorei_nvJitLinkResult result = is_ptx ? cucorei_nvjitlink.GetLinkedPtxSize(linker, &size)
+                                            : cucorei_nvjitlink.GetLinkedCubinSize(linker, &size);
+    CUCOREI_TRY(cucorei_tool_result(build, result, "measuring nvJitLink's output", ""));
     CUCOREI_TRY(cucorei_new_output(build, build->target.kind, size, code));
     char *bytes = (*code)->bytes;
-    CUCOREI_TRY(cucorei_tool_result(build,
-                                    ptx ? cucorei_nvjitlink.GetLinkedPtx(linker, bytes)
-                                        : cucorei_nvjitlink.GetLinkedCubin(linker, bytes),
-                                    "reading nvJitLink's output", ""));
-    if (ptx) (*code)->size = strlen(bytes);
+    result = is_ptx ? cucorei_nvjitlink.GetLinkedPtx(linker, bytes)
+                    : cucorei_nvjitlink.GetLinkedCubin(linker, bytes);
+    CUCOREI_TRY(cucorei_tool_result(build, result, "reading nvJitLink's output", ""));
+    if (is_ptx) (*code)->size = strlen(bytes);
     return CUCORE_OK;
 }
 
@@ -82,8 +90,10 @@ static cucore_status cucorei_run_nvjitlink(cucorei_build *build, const char **fl
     if (!result) result = cucorei_feed_nvjitlink(build, linker);
     for (int i = 0; result && i < count; i++)
         cucorei_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
-    cucorei_read_link_log(build, linker, true);
-    cucorei_read_link_log(build, linker, false);
+    cucorei_read_link_log(build, linker, cucorei_nvjitlink.GetErrorLogSize,
+                          cucorei_nvjitlink.GetErrorLog);
+    cucorei_read_link_log(build, linker, cucorei_nvjitlink.GetInfoLogSize,
+                          cucorei_nvjitlink.GetInfoLog);
     cucore_status status = cucorei_tool_result(build, result, "nvJitLink", hint);
     if (status == CUCORE_OK) status = cucorei_take_linked(build, linker, code);
     if (linker) cucorei_nvjitlink.Destroy(&linker);
@@ -102,17 +112,21 @@ static cucore_status cucorei_link_with_nvjitlink(cucorei_build *build, cucore_co
     return status;
 }
 
+/* The options of one link by the driver, and the buffers into which the driver writes its logs.
+ * They must last until the link state is destroyed. */
 typedef struct cucorei_driver_link {
-    unsigned count;
+    unsigned count; /* how many options and values are in use */
     cucorei_CUjit_option options[8];
     void *values[8];
     char errors[16384], notes[16384];
 } cucorei_driver_link;
 
+/* Adds an option, unless its value is 0, which leaves the driver's default in place. */
 static void cucorei_set_jit_option(cucorei_driver_link *link, int option, uintptr_t value) {
     if (!value) return;
     link->options[link->count] = option;
-    link->values[link->count++] = (void *)value;
+    link->values[link->count] = (void *)value;
+    link->count++;
 }
 
 static void cucorei_set_jit_options(const cucorei_build *build, cucorei_driver_link *link) {
@@ -124,19 +138,21 @@ static void cucorei_set_jit_options(const cucorei_build *build, cucorei_driver_l
                            sizeof link->errors - 1);
     cucorei_set_jit_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER, (uintptr_t)link->notes);
     cucorei_set_jit_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, sizeof link->notes - 1);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_TARGET, build->target.named ? arch : 0);
+    cucorei_set_jit_option(link, CUCOREI_CU_JIT_TARGET, build->target.is_explicit ? arch : 0);
     cucorei_set_jit_option(link, CUCOREI_CU_JIT_MAX_REGISTERS, build->options.max_registers);
     cucorei_set_jit_option(link, CUCOREI_CU_JIT_GENERATE_DEBUG_INFO, build->options.debug);
     cucorei_set_jit_option(link, CUCOREI_CU_JIT_GENERATE_LINE_INFO, build->options.line_info);
 }
 
+/* Adds every input to the driver's linker, and completes the link. *cubin belongs to the linker. */
 static cucorei_CUresult cucorei_feed_driver_linker(const cucorei_build *build,
                                                    cucorei_CUlinkState linker, void **cubin,
                                                    size_t *size) {
+    /* This table is indexed by cucore_code_kind. LTO-IR never gets here. */
     static const int types[] = {
         CUCOREI_CU_JIT_INPUT_CUBIN,     CUCOREI_CU_JIT_INPUT_PTX,    -1,
         CUCOREI_CU_JIT_INPUT_FATBINARY, CUCOREI_CU_JIT_INPUT_OBJECT, CUCOREI_CU_JIT_INPUT_LIBRARY};
-    char name[32];
+    char name[CUCOREI_LINK_INPUT_NAME_SIZE];
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
         cucorei_CUresult result = cucorei_cu.LinkAddData(
@@ -147,9 +163,11 @@ static cucorei_CUresult cucorei_feed_driver_linker(const cucorei_build *build,
     return cucorei_cu.LinkComplete(linker, cubin, size);
 }
 
-/* Needs the context's scope. */
+/* Links the inputs with the driver, and appends the driver's logs to the build's. */
 static cucore_status cucorei_run_driver_linker(cucorei_build *build, cucorei_driver_link *link,
                                                cucore_code **code) {
+    CUCOREI_ASSERT_CURRENT(build->context->state->handle);
+    CUCOREI_ASSERT_RELAXED();
     cucorei_CUlinkState linker = NULL;
     void *cubin = NULL;
     size_t size = 0;
@@ -169,14 +187,14 @@ static cucore_status cucorei_run_driver_linker(cucorei_build *build, cucorei_dri
     return status;
 }
 
-/* What the driver's linker lacks for this build, or NULL. */
+/* Returns why the driver's linker cannot do this build, as the end of a sentence, or NULL if it
+ * can. */
 static const char *cucorei_beyond_driver_linker(const cucorei_build *build) {
     if (build->lto) return "takes no LTO-IR";
     if (!build->context) return "needs a context";
-    return build->options.flags && *build->options.flags &&
-                   build->options.language != CUCORE_LANGUAGE_NVVM
-               ? "takes no flags"
-               : NULL;
+    bool has_flags = build->options.flags && *build->options.flags;
+    if (has_flags && build->options.language != CUCORE_LANGUAGE_NVVM) return "takes no flags";
+    return NULL;
 }
 
 static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code **code) {
@@ -192,24 +210,33 @@ static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code 
     return status;
 }
 
+/* Links the build's inputs, and gives the result the name expressions of them all. This is a
+ * cucorei_build_step, so the caller must discard any code that it leaves in *code after a
+ * failure. */
 static cucore_status cucorei_link(cucorei_build *build, cucore_code **code) {
-    const char *lack = cucorei_beyond_driver_linker(build);
-    if (build->use_driver && lack) return CUCOREI_UNSUPPORTED("the driver's linker %s", lack);
+    const char *obstacle = cucorei_beyond_driver_linker(build);
+    if (build->use_driver && obstacle)
+        return CUCOREI_UNSUPPORTED("the driver's linker %s", obstacle);
     CUCOREI_TRY(cucorei_check_definitions(build->inputs, build->input_count));
-    cucore_status found = build->use_driver
-                              ? CUCORE_ERROR_NO_COMPILER
-                              : cucorei_use_tool(build, CUCOREI_NVJITLINK_TOOL, !lack);
-    if (found != CUCORE_OK && lack) return found;
-    CUCOREI_TRY(found == CUCORE_OK ? cucorei_link_with_nvjitlink(build, code)
-                                   : cucorei_link_with_driver(build, code));
-    for (size_t i = 0; i < build->input_count; i++)
-        if (build->inputs[i]->names.size)
-            cucorei_add_bytes(&(*code)->names, build->inputs[i]->names.data,
-                              build->inputs[i]->names.size);
+    bool use_nvjitlink = false;
+    if (!build->use_driver) {
+        /* A missing nvJitLink is an error only if the driver cannot take its place. */
+        bool optional = !obstacle;
+        cucore_status status = cucorei_use_tool(build, CUCOREI_NVJITLINK_TOOL, optional);
+        if (status != CUCORE_OK && !optional) return status;
+        use_nvjitlink = status == CUCORE_OK;
+    }
+    CUCOREI_TRY(use_nvjitlink ? cucorei_link_with_nvjitlink(build, code)
+                              : cucorei_link_with_driver(build, code));
+    for (size_t i = 0; i < build->input_count; i++) {
+        const cucorei_blob *names = &build->inputs[i]->names;
+        if (names->size) cucorei_add_bytes(&(*code)->names, names->data, names->size);
+    }
     return CUCORE_OK;
 }
 
-/* Takes over PTX, and leaves it as it is or assembles it, as the target says. */
+/* If the build's target is a cubin, replaces the PTX in *code with the cubin that linking it gives.
+ * The PTX is destroyed even if that fails. For any other target, *code is left as it is. */
 static cucore_status cucorei_assemble(cucorei_build *build, cucore_code **code) {
     cucore_code *ptx = *code;
     if (build->target.kind != CUCORE_CODE_CUBIN) return CUCORE_OK;

@@ -1,7 +1,7 @@
 #pragma once
 #include "includes.c"
 
-/* ---- CUDA C++, through NVRTC ---- */
+/* ---- Compiling CUDA C++ with NVRTC ---- */
 
 static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const char *what) {
     cucore_status status = result == CUCOREI_NVRTC_ERROR_OUT_OF_MEMORY ? CUCORE_ERROR_OUT_OF_MEMORY
@@ -11,14 +11,16 @@ static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const cha
     return status;
 }
 
+/* Calls NVRTC, and turns its result into a status with the error set. */
 #define CUCOREI_NVRTC(name, arguments) \
     cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
 
+/* The architectures that the loaded NVRTC supports, each as a number such as 90 for sm_90. */
 typedef struct cucorei_archs {
     int count, numbers[128];
 } cucorei_archs;
 
-/* None, if NVRTC does not say. */
+/* Asks NVRTC which architectures it supports. The count is 0 if NVRTC does not say. */
 static void cucorei_get_known_archs(cucorei_archs *known) {
     if (cucorei_nvrtc.GetNumSupportedArchs(&known->count) ||
         known->count > (int)CUCOREI_COUNT(known->numbers) ||
@@ -26,6 +28,7 @@ static void cucorei_get_known_archs(cucorei_archs *known) {
         known->count = 0;
 }
 
+/* Appends the requested architecture, and those that NVRTC supports, to a message. */
 static void cucorei_explain_arch(const char *arch, char *text, size_t capacity) {
     cucorei_archs known;
     cucorei_get_known_archs(&known);
@@ -35,18 +38,21 @@ static void cucorei_explain_arch(const char *arch, char *text, size_t capacity) 
         cucorei_append(text, capacity, " sm_%d", known.numbers[i]);
 }
 
-/* A device that is newer than NVRTC gets PTX for the best architecture that NVRTC knows. */
+/* Lowers the target to the newest architecture that NVRTC supports and the device can run. If that
+ * is not the device's own, a cubin target becomes PTX, which the driver then compiles for the
+ * device. */
 static cucore_status cucorei_fit_target(cucorei_target *target) {
     cucorei_archs known;
     cucorei_get_known_archs(&known);
-    int own = (int)strtol(target->arch, NULL, 10), best = known.count ? 0 : own;
+    int device_arch = (int)strtol(target->arch, NULL, 10);
+    int best = known.count ? 0 : device_arch;
     for (int i = 0; i < known.count; i++)
-        if (known.numbers[i] <= own && known.numbers[i] > best) best = known.numbers[i];
+        if (known.numbers[i] <= device_arch && known.numbers[i] > best) best = known.numbers[i];
     if (!best)
         return CUCOREI_UNSUPPORTED("NVRTC %d.%d cannot compile for a device as old as sm_%d; name "
                                    "an older NVRTC in CUDA_CORE_NVRTC",
-                                   cucorei_compiler.major, cucorei_compiler.minor, own);
-    if (best != own && target->kind == CUCORE_CODE_CUBIN) target->kind = CUCORE_CODE_PTX;
+                                   cucorei_compiler.major, cucorei_compiler.minor, device_arch);
+    if (best != device_arch && target->kind == CUCORE_CODE_CUBIN) target->kind = CUCORE_CODE_PTX;
     snprintf(target->arch, sizeof target->arch, "%d", best);
     return CUCORE_OK;
 }
@@ -71,18 +77,22 @@ static void cucorei_add_nvrtc_flags(const cucorei_build *build, cucorei_blob *fl
     cucorei_add_strings(flags, "", options->flags);
 }
 
-/* Gives how many flags it added. */
+/* Appends an include flag for the toolkit's runtime headers and one for libcu++, where each is
+ * found. Returns how many flags it appended. */
 static size_t cucorei_add_toolkit_folders(cucorei_blob *flags) {
     char folder[CUCOREI_PATH_SIZE];
     size_t added = 0;
-    for (int libcudacxx = 0; libcudacxx < 2; libcudacxx++)
-        if (cucorei_find_toolkit_headers(libcudacxx, folder))
-            cucorei_add_string(flags, "--include-path=", folder), added++;
+    for (int libcudacxx = 0; libcudacxx < 2; libcudacxx++) {
+        if (!cucorei_find_toolkit_headers(libcudacxx, folder)) continue;
+        cucorei_add_string(flags, "--include-path=", folder);
+        added++;
+    }
     return added;
 }
 
-/* NVRTC would go on using a precompiled header whose source has changed, so each state of the
- * headers has a folder of its own. */
+/* Turns precompiled headers on. NVRTC would go on using one whose source has changed, so each
+ * version of the headers gets a folder of its own. The folder is named after `headers`, the hash of
+ * those on disk, with the in-memory ones mixed in. */
 static void cucorei_add_pch_flags(const cucorei_build *build, cucorei_hash headers,
                                   cucorei_blob *flags) {
     const char *parent = build->options.pch_dir;
@@ -95,10 +105,11 @@ static void cucorei_add_pch_flags(const cucorei_build *build, cucorei_hash heade
     cucorei_add_string(flags, "--pch-dir=", folder);
 }
 
-/* Finds what the source can include, for the cache and for precompiled headers. Where that cannot
- * be known, neither is used. The last `toolkit` flags are the toolkit's. */
+/* Probes the files that the source can include, which both the disk cache and precompiled headers
+ * depend on, and appends the flags for the latter. If the files cannot be known, neither feature is
+ * used. The last toolkit_count flags give the toolkit's folders. */
 static cucore_status cucorei_survey_headers(cucorei_build *build, cucorei_blob *flags,
-                                            size_t toolkit) {
+                                            size_t toolkit_count) {
     bool caching = build->cacheable;
     bool precompiling = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
     size_t start = build->probes.size;
@@ -107,8 +118,9 @@ static cucore_status cucorei_survey_headers(cucorei_build *build, cucorei_blob *
     if (!caching && !precompiling) return CUCORE_OK;
     const char **list = cucorei_list_strings(flags, &count);
     CUCOREI_GOT(list);
+    /* The scan answers by clearing this field, so it is set even when the disk cache is off. */
     build->cacheable = true;
-    cucore_status status = cucorei_probe_includes(build, list, (size_t)count - toolkit);
+    cucore_status status = cucorei_probe_includes(build, list, (size_t)count - toolkit_count);
     cucorei_free(list);
     if (build->probes.size > start)
         cucorei_hash_bytes(&headers, build->probes.data + start, build->probes.size - start);
@@ -124,6 +136,7 @@ static cucore_status cucorei_create_program(const cucorei_build *build,
     const cucore_header *headers = build->options.headers;
     size_t count = 0;
     while (headers && headers[count].name) count++;
+    /* One array has the headers' texts, followed by their names. */
     const char **texts = (const char **)cucorei_allocate((2 * count + 1) * sizeof(char *));
     CUCOREI_GOT(texts);
     for (size_t i = 0; i < count; i++) {
@@ -137,27 +150,33 @@ static cucore_status cucorei_create_program(const cucorei_build *build,
     return status;
 }
 
-/* NVRTC reads headers on disk itself, and calls a byte order mark an unrecognized token. Not
- * every version quotes the line, so this looks at the file. */
+/* Fails with a clearer message if the log's first error was caused by a header that starts with a
+ * byte order mark. NVRTC reads headers on disk itself, and reports such a mark only as an
+ * unrecognized token. Not every version quotes the line, so this function reads the start of the
+ * file. */
 static cucore_status cucorei_check_header_marks(const char *log, cucorei_nvrtcResult result) {
     static const char complaint[] = "(1): error: unrecognized token";
     char path[CUCOREI_PATH_SIZE], text[4] = "";
     int length = 0;
-    const char *error = cucorei_first_error(log, &length), *end = strstr(error, complaint);
+    const char *error = cucorei_first_error(log, &length);
+    const char *end = strstr(error, complaint); /* the header's path comes before it */
     if (!end || end >= error + length) return CUCORE_OK;
     snprintf(path, sizeof path, "%.*s", (int)(end - error), error);
     FILE *file = cucorei_file_open(path);
     if (!file) return CUCORE_OK;
-    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    size_t text_size = fread(text, 1, sizeof text - 1, file);
+    text[text_size] = '\0';
     fclose(file);
-    bool wide = strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0;
-    if (!wide && cucorei_without_mark(text) == text) return CUCORE_OK;
+    bool is_utf16 =
+        strncmp(text, CUCOREI_BOM_UTF16_LE, 2) == 0 || strncmp(text, CUCOREI_BOM_UTF16_BE, 2) == 0;
+    if (!is_utf16 && cucorei_without_mark(text) == text) return CUCORE_OK;
     cucorei_set_error(CUCORE_ERROR_COMPILE, result,
                       "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
-                      path, wide ? "is UTF-16" : "has a byte order mark");
+                      path, is_utf16 ? "is UTF-16" : "has a byte order mark");
     return CUCORE_ERROR_COMPILE;
 }
 
+/* Compiles the program, and appends NVRTC's log to the build's. */
 static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgram program,
                                        const char **flags, int count) {
     char hint[512] = "";
@@ -178,8 +197,10 @@ static cucore_status cucorei_run_nvrtc(cucorei_build *build, cucorei_nvrtcProgra
     return cucorei_tool_result(build, result, "nvrtcCompileProgram", hint);
 }
 
+/* Creates code from the compiled program, with the lowered name of each name expression. */
 static cucore_status cucorei_take_nvrtc_output(const cucorei_build *build,
                                                cucorei_nvrtcProgram program, cucore_code **code) {
+    /* This table is indexed by cucore_code_kind. */
     const struct {
         cucorei_nvrtcResult (*size)(cucorei_nvrtcProgram, size_t *);
         cucorei_nvrtcResult (*bytes)(cucorei_nvrtcProgram, char *);
@@ -212,15 +233,16 @@ static cucore_status cucorei_compile_program(cucorei_build *build, const char **
     return status;
 }
 
-/* As every step of a build, it leaves the code that it made in *code even on failure. */
+/* Compiles the build's source as CUDA C++. This is a cucorei_build_step, so the caller must discard
+ * any code that it leaves in *code after a failure. */
 static cucore_status cucorei_compile_cuda(cucorei_build *build, cucore_code **code) {
     cucorei_blob flags = {NULL, 0, 0, false};
     int count = 0;
     CUCOREI_TRY(cucorei_use_tool(build, CUCOREI_NVRTC_TOOL, false));
-    if (!build->target.named) CUCOREI_TRY(cucorei_fit_target(&build->target));
+    if (!build->target.is_explicit) CUCOREI_TRY(cucorei_fit_target(&build->target));
     cucorei_add_nvrtc_flags(build, &flags);
-    cucore_status status =
-        cucorei_survey_headers(build, &flags, cucorei_add_toolkit_folders(&flags));
+    size_t toolkit_count = cucorei_add_toolkit_folders(&flags);
+    cucore_status status = cucorei_survey_headers(build, &flags, toolkit_count);
     const char **list = status == CUCORE_OK ? cucorei_list_strings(&flags, &count) : NULL;
     status = list ? cucorei_compile_program(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
     cucorei_free(list);

@@ -1,7 +1,7 @@
 #pragma once
 #include "link.c"
 
-/* ---- NVVM IR, through libNVVM ---- */
+/* ---- Compiling NVVM IR with libNVVM ---- */
 
 static void cucorei_add_nvvm_flags(const cucorei_build *build, cucorei_blob *flags) {
     cucorei_add_string(flags, "-arch=compute_", build->target.arch);
@@ -12,50 +12,56 @@ static void cucorei_add_nvvm_flags(const cucorei_build *build, cucorei_blob *fla
     cucorei_add_strings(flags, "", build->options.flags);
 }
 
-/* The toolkit's mathematical functions; only those that the IR calls are taken. */
+/* Adds libdevice, the toolkit's library of mathematical functions, to the program if it can be
+ * found. libNVVM takes only the functions that the IR calls. The file is read into `bitcode`, which
+ * the caller frees after compiling. */
 static cucorei_nvvmResult cucorei_add_libdevice(cucorei_build *build, cucorei_nvvmProgram program,
                                                 cucorei_blob *bitcode) {
     char path[CUCOREI_PATH_SIZE];
     if (!cucorei_find_libdevice(path)) return 0;
     cucorei_probe probe = cucorei_take_probe(path, CUCOREI_PROBE_CONTENTS, bitcode);
     cucorei_note_probe(build, probe, path);
-    return probe.kind == CUCOREI_PROBE_CONTENTS
-               ? cucorei_nvvm.LazyAddModuleToProgram(program, bitcode->data, bitcode->size,
-                                                     "libdevice")
-               : 0;
+    if (probe.kind != CUCOREI_PROBE_CONTENTS) return 0;
+    return cucorei_nvvm.LazyAddModuleToProgram(program, bitcode->data, bitcode->size, "libdevice");
 }
 
+/* Verifies and compiles the build's source, and appends libNVVM's log to the build's. */
 static cucore_status cucorei_run_nvvm(cucorei_build *build, cucorei_nvvmProgram program,
                                       const char **flags, int count) {
     cucorei_blob libdevice = {NULL, 0, 0, false};
     size_t size = 0;
     cucorei_nvvmResult result = cucorei_nvvm.AddModuleToProgram(
         program, (const char *)build->source.data, build->source.size, build->name);
-    if (!result)
-        result = cucorei_nvvm.VerifyProgram(program, count, flags); /* compiling trusts its input */
+    /* The compiler trusts its input, so the IR is verified first. */
+    if (!result) result = cucorei_nvvm.VerifyProgram(program, count, flags);
     if (!result) result = cucorei_add_libdevice(build, program, &libdevice);
     if (!result && !libdevice.failed) result = cucorei_nvvm.CompileProgram(program, count, flags);
     cucorei_free(libdevice.data);
     if (libdevice.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    char *log =
-        cucorei_nvvm.GetProgramLogSize(program, &size) ? NULL : cucorei_open_log(build, size + 1);
-    if (log) cucorei_nvvm.GetProgramLog(program, log);
+    if (cucorei_nvvm.GetProgramLogSize(program, &size) == 0) {
+        char *log = cucorei_open_log(build, size + 1);
+        if (log) cucorei_nvvm.GetProgramLog(program, log);
+    }
     cucorei_close_log(build);
     return cucorei_tool_result(build, result, "libNVVM", "");
 }
 
+/* Creates code from the compiled program. libNVVM makes LTO-IR or PTX, and never a cubin. */
 static cucore_status cucorei_take_nvvm_output(const cucorei_build *build,
                                               cucorei_nvvmProgram program, cucore_code **code) {
     size_t size = 0;
     CUCOREI_TRY(cucorei_tool_result(build, cucorei_nvvm.GetCompiledResultSize(program, &size),
                                     "measuring libNVVM's output", ""));
-    CUCOREI_TRY(cucorei_new_output(
-        build, build->target.kind == CUCORE_CODE_LTOIR ? CUCORE_CODE_LTOIR : CUCORE_CODE_PTX, size,
-        code));
+    cucore_code_kind kind =
+        build->target.kind == CUCORE_CODE_LTOIR ? CUCORE_CODE_LTOIR : CUCORE_CODE_PTX;
+    CUCOREI_TRY(cucorei_new_output(build, kind, size, code));
     return cucorei_tool_result(build, cucorei_nvvm.GetCompiledResult(program, (*code)->bytes),
                                "reading libNVVM's output", "");
 }
 
+/* Compiles the build's source as NVVM IR, and assembles the result if the target is a cubin. This
+ * is a cucorei_build_step, so the caller must discard any code that it leaves in *code after a
+ * failure. */
 static cucore_status cucorei_compile_nvvm(cucorei_build *build, cucore_code **code) {
     cucorei_blob flags = {NULL, 0, 0, false};
     cucorei_nvvmProgram program = NULL;

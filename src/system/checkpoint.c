@@ -4,9 +4,12 @@
 
 /* ---- Process checkpoints ----
  *
- * The process may be this one, whose other driver calls wait while it is locked. So nothing here
- * enters a scope or runs deferred releases. */
+ * The process being checkpointed may be this one, and while it is locked all its other driver calls
+ * wait. No function here may therefore enter a scope or run deferred releases, since both call the
+ * driver. */
 
+/* Returns from the calling function unless pid is positive and the driver has the entry point
+ * `name`. */
 #define CUCOREI_NEED_CHECKPOINTS(name, pid)                                 \
     do {                                                                    \
         if ((pid) <= 0) return CUCOREI_INVALID("%d is no process id", pid); \
@@ -14,6 +17,8 @@
         CUCOREI_NEED_CALL(name, "checkpointing");                           \
     } while (0)
 
+/* Turns the driver's result into a status, with a message that gives the likely causes of a
+ * failure. */
 static cucore_status cucorei_checked_process(cucorei_CUresult result, const char *what, int pid) {
     char text[128];
     snprintf(text, sizeof text, "%s process %d, which must exist and have started CUDA,", what,
@@ -31,7 +36,8 @@ static cucore_status cucorei_process_state(int pid, cucore_process_state *state)
     return CUCORE_OK;
 }
 
-/* The driver's own refusal does not say what the state is. */
+/* Fails unless the process is in the wanted state. The driver would refuse too, but without saying
+ * what the state is. */
 static cucore_status cucorei_expect_process(int pid, cucore_process_state wanted) {
     static const char *const names[] = {"running", "locked", "checkpointed", "beyond repair"};
     cucore_process_state state = CUCORE_PROCESS_FAILED;

@@ -2,20 +2,27 @@
 #include "green.h"
 #include "../device/context.c"
 
-/* ---- Green contexts ---- */
+/* ---- Green contexts ----
+ *
+ * The driver describes a share of a device with a CUdevResource, which is either a set of
+ * multiprocessors (SMs) or a configuration of work queues. A cucore_sm_set carries such a resource
+ * by value, beside public fields that describe it. To create a green context, the resources are
+ * copied out again and combined into a descriptor, from which the driver makes the context. */
 
-enum { CUCOREI_WORK_QUEUES_SINCE = 13010 };
+/* The driver versions that introduced work queues, and a set's minimum part size and alignment. */
+enum { CUCOREI_WORK_QUEUES_SINCE = 13010, CUCOREI_SM_ALIGNMENT_SINCE = 13000 };
 
 CUCOREI_STATIC_ASSERT(sm_set, sizeof(cucorei_CUdevResource) == sizeof((cucore_sm_set *)0)->opaque);
 
-/* A remainder with no SMs is no resource at all. */
+/* Fills a public set from the driver's resource. When a split leaves no SMs over, its remainder is
+ * not an SM resource at all, and gives an empty set. */
 static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int device, uint64_t split,
                                  cucore_sm_set *sms) {
     memset(sms, 0, sizeof *sms);
     sms->device = device;
     if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM) return;
     sms->count = resource->as.sm.smCount;
-    if (cucorei_driver.version >= 13000) {
+    if (cucorei_driver.version >= CUCOREI_SM_ALIGNMENT_SINCE) {
         sms->min_part = resource->as.sm.minSmPartitionSize;
         sms->alignment = resource->as.sm.smCoscheduledAlignment;
     }
@@ -23,6 +30,8 @@ static void cucorei_describe_sms(const cucorei_CUdevResource *resource, int devi
     memcpy(sms->opaque, resource, sizeof *resource);
 }
 
+/* Copies the driver's resource out of a public set. Fails if the set is empty or its count was
+ * changed. */
 static cucore_status cucorei_read_sms(const cucore_sm_set *sms, cucorei_CUdevResource *resource) {
     memcpy(resource, sms->opaque, sizeof *resource);
     if (resource->type != CUCOREI_CU_DEV_RESOURCE_TYPE_SM || !resource->as.sm.smCount)
@@ -32,7 +41,7 @@ static cucore_status cucorei_read_sms(const cucore_sm_set *sms, cucorei_CUdevRes
                            resource->as.sm.smCount, sms->count);
 }
 
-/* Of the context or, with none, of the device. */
+/* Gets the resource of the given type from the context or, if context is NULL, from the device. */
 static cucore_status cucorei_get_resource(const cucore_context *context, int device, int type,
                                           cucorei_CUdevResource *resource) {
     CUCOREI_TRY(cucorei_check_device(device));
@@ -88,7 +97,8 @@ CUDA_CORE_API cucore_status cucore_context_get_work_queues(cucore_context *conte
     return cucorei_get_work_queues(context, context->state->device, queues);
 }
 
-/* parts is NULL to count them. */
+/* Asks the driver to split a resource into at most *count parts, and sets *count to the number
+ * made. If `parts` is NULL, the driver only counts how many it could make. */
 static cucore_status cucorei_split_resource(const cucorei_CUdevResource *whole, unsigned min_sms,
                                             const cucore_sm_split_options *options,
                                             cucorei_CUdevResource *parts, unsigned *count,
@@ -105,10 +115,11 @@ static cucore_status cucorei_split_resource(const cucorei_CUdevResource *whole, 
                                           "for fewer, or change the options"));
 }
 
+/* Does the work of cucore_sm_set_split, which zeroes the outputs if this fails. */
 static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sms,
                                        const cucore_sm_split_options *options, size_t capacity,
                                        cucore_sm_set *parts, size_t *count, cucore_sm_set *rest) {
-    static cucorei_atomic splits;
+    static cucorei_atomic splits; /* counts the splits, to give each a number of its own */
     cucorei_CUdevResource whole, left, *made = NULL;
     CUCOREI_NEED(sms);
     CUCOREI_NEED(count);
@@ -121,10 +132,13 @@ static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sm
                                "split what cucore_context_get_sms gives");
     if (min_sms > sms->count)
         return CUCOREI_INVALID("a part of %u SMs does not fit a set of %u", min_sms, sms->count);
-    int device = sms->device; /* an output may be the input */
+    int device = sms->device; /* saved now, since an output may be the same set as the input */
     uint64_t split = cucorei_fetch_add(&splits, 1) + 1;
     unsigned found = capacity < sms->count ? (unsigned)capacity : sms->count;
-    if (found) CUCOREI_GOT(made = (cucorei_CUdevResource *)cucorei_allocate(found * sizeof *made));
+    if (found) {
+        made = (cucorei_CUdevResource *)cucorei_allocate(found * sizeof *made);
+        CUCOREI_GOT(made);
+    }
     memset(&left, 0, sizeof left);
     cucore_status status =
         cucorei_split_resource(&whole, min_sms, options, made, &found, made ? &left : NULL);
@@ -158,13 +172,17 @@ static cucore_status cucorei_need_green_contexts(void) {
     return CUCORE_OK;
 }
 
-/* Else destroying a green context could end the primary one, which waits and takes memory along. */
+/* Starts the device's primary context, which the library then keeps until shutdown. Otherwise
+ * destroying a green context could also destroy the primary one, which waits for the device and
+ * frees the memory allocated there. */
 static cucore_status cucorei_keep_primary(int device) {
     cucore_context *primary = NULL;
     CUCOREI_TRY(cucorei_primary_context(device, NULL, &primary));
     return cucorei_discard(primary, CUCORE_OK);
 }
 
+/* Creates a cucore_context for a green context. On failure, the green context stays the
+ * caller's. */
 static cucore_status cucorei_wrap_green(cucorei_CUgreenCtx green, const char *label,
                                         cucore_ownership ownership, cucore_context **context) {
     cucorei_CUcontext handle = NULL;
@@ -175,17 +193,20 @@ static cucore_status cucorei_wrap_green(cucorei_CUgreenCtx green, const char *la
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     cucorei_store_pointer(&fresh->state->green, green);
     if (ownership.kind == CUCORE_OWNED) cucorei_store(&fresh->state->owns_handle, 1);
-    cucorei_adopt(*context = fresh, ownership);
+    *context = fresh;
+    cucorei_adopt(fresh, ownership);
     return CUCORE_OK;
 }
 
-/* resources has room for one more than *count, which grows if the work queues take it. */
+/* Copies the resources of *count sets into `resources`, checking that they cannot overlap. If
+ * `queues` is not the default, one more resource is appended and counted, so the array must have
+ * room for it. */
 static cucore_status cucorei_gather_resources(const cucore_sm_set *sets, cucore_work_queues queues,
                                               cucorei_CUdevResource *resources, unsigned *count) {
     for (size_t i = 0; i < *count; i++) {
         cucore_status status = cucorei_read_sms(&sets[i], &resources[i]);
         if (status != CUCORE_OK) return cucorei_blame("set", i, status);
-        /* The driver asks for this too, but lets it pass. */
+        /* The driver also requires that the sets come from one split, but does not check it. */
         if (i && (!sets->split || sets[i].split != sets->split))
             return CUCOREI_INVALID("sets 0 and %zu could overlap: they must come from one split",
                                    i);
@@ -194,7 +215,8 @@ static cucore_status cucorei_gather_resources(const cucore_sm_set *sets, cucore_
                 return CUCOREI_INVALID("sets %zu and %zu are the same part", j, i);
     }
     if (!queues.concurrency && !queues.balanced) return CUCORE_OK;
-    cucorei_CUdevResource *last = &resources[(*count)++];
+    cucorei_CUdevResource *last = &resources[*count];
+    ++*count;
     CUCOREI_TRY(cucorei_get_resource(NULL, sets->device,
                                      CUCOREI_CU_DEV_RESOURCE_TYPE_WORKQUEUE_CONFIG, last));
     if (queues.concurrency) last->as.wqConfig.wqConcurrencyLimit = queues.concurrency;
@@ -203,7 +225,8 @@ static cucore_status cucorei_gather_resources(const cucore_sm_set *sets, cucore_
     return CUCORE_OK;
 }
 
-/* The driver has no call that frees a descriptor. */
+/* Creates a green context that has the given resources. The descriptor is never freed, because the
+ * driver has no call for that. */
 static cucore_status cucorei_create_green(int device, cucorei_CUdevResource *resources,
                                           unsigned count, const char *label,
                                           cucore_context **context) {
@@ -222,7 +245,7 @@ CUDA_CORE_API cucore_status cucore_context_create_green(const cucore_sm_set *set
                                                         const cucore_green_options *options,
                                                         cucore_context **context) {
     enum { MOST_SETS = 1024 }; /* more than any device has SMs */
-    const cucore_work_queues usual = {0, false};
+    const cucore_work_queues default_queues = {0, false};
     unsigned used = (unsigned)count;
     CUCOREI_ENTER_WITH(context);
     CUCOREI_NEED(sets);
@@ -233,8 +256,8 @@ CUDA_CORE_API cucore_status cucore_context_create_green(const cucore_sm_set *set
         (cucorei_CUdevResource *)cucorei_allocate((count + 1) * sizeof *resources);
     CUCOREI_GOT(resources);
     int mode = cucorei_relax();
-    cucore_status status =
-        cucorei_gather_resources(sets, options ? options->work_queues : usual, resources, &used);
+    cucore_status status = cucorei_gather_resources(
+        sets, options ? options->work_queues : default_queues, resources, &used);
     if (status == CUCORE_OK)
         status = cucorei_create_green(sets->device, resources, used, CUCOREI_OPTION(options, label),
                                       context);

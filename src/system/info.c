@@ -3,16 +3,23 @@
 #include "../device/device.c"
 #include "../driver/nvml.c"
 
-/* ---- System information ---- */
+/* ---- System information, from NVML ----
+ *
+ * A function that asks about a device begins a survey, which finds NVML's handles for it. It then
+ * asks for each figure separately. A figure that NVML does not report is marked as unknown, and is
+ * not an error. */
 
-/* A CUDA device as NVML knows it, for the length of one call. */
+/* NVML's handles for one CUDA device, and the outcome of the queries made with them in one public
+ * call. */
 typedef struct cucorei_survey {
-    cucorei_nvmlDevice_t own, whole; /* the same, unless it is a MIG instance */
-    cucore_status status;
+    cucorei_nvmlDevice_t own;   /* the device itself, which may be a MIG instance */
+    cucorei_nvmlDevice_t whole; /* the physical GPU; the same as `own` except under MIG */
+    cucore_status status;       /* CUCORE_OK until a query finds that the GPU is lost */
 } cucorei_survey;
 
-/* NVML has its own order and ignores CUDA_VISIBLE_DEVICES, and MIG instances share a PCI address,
- * so only the UUID will do. CUDA does not say which of the two prefixes it goes with. */
+/* Finds NVML's handles for a CUDA device by its UUID. Nothing else identifies it: NVML has its own
+ * order and ignores CUDA_VISIBLE_DEVICES, and MIG instances share a PCI address. CUDA does not say
+ * whether the UUID takes the prefix "GPU-" or "MIG-", so both are tried. */
 static cucore_status cucorei_begin_survey(int device, cucorei_survey *survey) {
     cucorei_CUuuid uuid;
     char text[48];
@@ -24,7 +31,8 @@ static cucore_status cucorei_begin_survey(int device, cucorei_survey *survey) {
     cucorei_nvmlReturn_t result = cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own);
     survey->whole = survey->own;
     if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
-    text[0] = 'M', text[1] = 'I', text[2] = 'G';
+    static const char mig_prefix[] = {'M', 'I', 'G'};
+    memcpy(text, mig_prefix, sizeof mig_prefix);
     if (cucorei_nvml.DeviceGetHandleByUUID(text, &survey->own) == CUCOREI_NVML_SUCCESS)
         return CUCOREI_NVML(DeviceGetDeviceHandleFromMigDeviceHandle,
                             (survey->own, &survey->whole));
@@ -36,8 +44,8 @@ static cucore_status cucorei_begin_survey(int device, cucorei_survey *survey) {
                         device, text + strlen("MIG-"));
 }
 
-/* Virtual machines and sandboxes withhold figures with all manner of results, so only the loss of
- * the GPU fails a survey. */
+/* Returns whether an NVML query succeeded. Virtual machines and sandboxes withhold figures with
+ * many different error codes, so only a lost GPU is recorded as a failure of the survey. */
 static bool cucorei_is_reported(cucorei_survey *survey, cucorei_nvmlReturn_t result,
                                 const char *what) {
     if (result == CUCOREI_NVML_ERROR_GPU_IS_LOST && survey->status == CUCORE_OK)
@@ -45,13 +53,16 @@ static bool cucorei_is_reported(cucorei_survey *survey, cucorei_nvmlReturn_t res
     return result == CUCOREI_NVML_SUCCESS;
 }
 
+/* Calls the NVML function `name`, and evaluates to whether it reported its figure. */
 #define CUCOREI_REPORTS(survey, name, arguments) \
     cucorei_is_reported(survey, cucorei_nvml.name arguments, "nvml" #name)
 
-/* The `value` that a call fills in, or -1. */
+/* Calls an NVML function that writes to `value`. Evaluates to that value, or to -1 if it is not
+ * reported. */
 #define CUCOREI_FIGURE(survey, value, name, arguments) \
     (CUCOREI_REPORTS(survey, name, arguments) ? (int)(value) : -1)
 
+/* Returns the survey's status, and zeroes the public call's output if that is a failure. */
 static cucore_status cucorei_end_survey(const cucorei_survey *survey, void *output, size_t size) {
     if (survey->status != CUCORE_OK) memset(output, 0, size);
     return survey->status;
@@ -83,19 +94,20 @@ static void cucorei_read_usage(cucorei_survey *survey, cucore_system_readings *r
 
 static void cucorei_read_sensors(cucorei_survey *survey, cucore_system_readings *readings) {
     cucorei_nvmlDevice_t gpu = survey->whole;
-    unsigned n = 0;
-    readings->celsius =
-        CUCOREI_FIGURE(survey, n, DeviceGetTemperature, (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &n));
-    readings->milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetPowerUsage, (gpu, &n));
-    readings->max_milliwatts = CUCOREI_FIGURE(survey, n, DeviceGetEnforcedPowerLimit, (gpu, &n));
+    unsigned value = 0;
+    readings->celsius = CUCOREI_FIGURE(survey, value, DeviceGetTemperature,
+                                       (gpu, CUCOREI_NVML_TEMPERATURE_GPU, &value));
+    readings->milliwatts = CUCOREI_FIGURE(survey, value, DeviceGetPowerUsage, (gpu, &value));
+    readings->max_milliwatts =
+        CUCOREI_FIGURE(survey, value, DeviceGetEnforcedPowerLimit, (gpu, &value));
     readings->sm_mhz =
-        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+        CUCOREI_FIGURE(survey, value, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &value));
     readings->max_sm_mhz =
-        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &n));
+        CUCOREI_FIGURE(survey, value, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_SM, &value));
     readings->memory_mhz =
-        CUCOREI_FIGURE(survey, n, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+        CUCOREI_FIGURE(survey, value, DeviceGetClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &value));
     readings->max_memory_mhz =
-        CUCOREI_FIGURE(survey, n, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &n));
+        CUCOREI_FIGURE(survey, value, DeviceGetMaxClockInfo, (gpu, CUCOREI_NVML_CLOCK_MEM, &value));
 }
 
 CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
@@ -108,12 +120,16 @@ CUDA_CORE_API cucore_status cucore_system_get_readings(int device,
     return cucorei_end_survey(&survey, readings, sizeof *readings);
 }
 
-/* NVML gives all or none, and more may start between two calls. The caller frees, come what may. */
+/* Gets the list of all processes on a device. NVML returns the whole list or nothing, and more
+ * processes may start between two calls, so this retries with a larger array. The caller frees
+ * *all, even after a failure. */
 static cucore_status cucorei_fetch_processes(cucorei_nvmlDevice_t device,
                                              cucorei_nvmlProcessInfo_t **all, unsigned *count) {
+    enum { MAX_TRIES = 8, SPARE_ENTRIES = 16 };
     cucorei_nvmlReturn_t result = CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE;
-    for (int tries = 0; tries < 8 && result == CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE; tries++) {
-        *count = 2 * *count + 16;
+    for (int tries = 0; tries < MAX_TRIES && result == CUCOREI_NVML_ERROR_INSUFFICIENT_SIZE;
+         tries++) {
+        *count = 2 * *count + SPARE_ENTRIES;
         cucorei_free(*all);
         *all = (cucorei_nvmlProcessInfo_t *)cucorei_allocate(*count * sizeof **all);
         CUCOREI_GOT(*all);
@@ -141,8 +157,8 @@ CUDA_CORE_API cucore_status cucore_system_list_processes(int device,
     return status;
 }
 
-/* NVML's words are shorter on Windows, which is little-endian, so the bits fall in
- * the same place. */
+/* NVML gives its masks as arrays of unsigned long, which has only 32 bits on Windows. Windows is
+ * little-endian, so copying the bytes still puts each bit in the right place. */
 CUDA_CORE_API cucore_status cucore_system_get_affinity(int device,
                                                        cucore_system_affinity *affinity) {
     enum { WORDS = sizeof affinity->cpus / (sizeof(unsigned long)), NODE_WORDS = 16 };
@@ -198,18 +214,19 @@ CUDA_CORE_API cucore_status cucore_system_get_topology(int device, int other,
 
 static void cucorei_describe_nvlink(cucorei_survey *survey, unsigned index,
                                     cucore_system_nvlink *link) {
+    enum { PCI_DEVICES_PER_BUS = 32 };
     cucorei_nvmlDevice_t gpu = survey->whole;
     cucorei_nvmlPciInfo_t pci;
-    unsigned n = 0;
+    unsigned value = 0;
     memset(link, 0, sizeof *link);
     memset(&pci, 0, sizeof pci);
     link->index = (int)index;
-    link->version = CUCOREI_FIGURE(survey, n, DeviceGetNvLinkVersion, (gpu, index, &n));
-    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemoteDeviceType, (gpu, index, &n)))
-        link->to_switch = n == CUCOREI_NVML_NVLINK_DEVICE_TYPE_SWITCH;
+    link->version = CUCOREI_FIGURE(survey, value, DeviceGetNvLinkVersion, (gpu, index, &value));
+    if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemoteDeviceType, (gpu, index, &value)))
+        link->to_switch = value == CUCOREI_NVML_NVLINK_DEVICE_TYPE_SWITCH;
     /* A switch that a virtual machine cannot see has an address of all ones. */
     if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemotePciInfo, (gpu, index, &pci)) &&
-        pci.device < 32)
+        pci.device < PCI_DEVICES_PER_BUS)
         snprintf(link->remote_pci_id, sizeof link->remote_pci_id, "%04X:%02X:%02X.0", pci.domain,
                  pci.bus, pci.device);
 }

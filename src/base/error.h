@@ -7,8 +7,7 @@ typedef enum cucore_status {
     CUCORE_OK = 0,
     CUCORE_ERROR_INVALID_ARGUMENT,
     CUCORE_ERROR_OUT_OF_MEMORY,
-    /* The driver is absent, is a stub or is too old, or cannot be used after fork() or during exit.
-     */
+    /* The driver is absent, a stub or too old, or cannot be used after fork() or during exit. */
     CUCORE_ERROR_NO_DRIVER,
     CUCORE_ERROR_NO_DEVICE,
     CUCORE_ERROR_NO_COMPILER,

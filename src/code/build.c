@@ -109,7 +109,7 @@ static void cucorei_close_log(cucorei_build *build) {
 }
 
 /* Returns whether the text at `at` is `word` used as a diagnostic's severity, as in "error:",
- * "fatal :" or "warning #177-D:". The same word in a file's name does not count. */
+ * "fatal   :" or "warning #177-D:". The same word in a file's name does not count. */
 static bool cucorei_is_severity(const char *at, const char *word) {
     if (strncmp(at, word, strlen(word)) != 0) return false;
     at += strlen(word);
@@ -232,8 +232,7 @@ static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name na
     if (!build->cacheable) return CUCORE_OK;
     cucorei_blob unread = {NULL, 0, 0, false};
     cucorei_probe probe = cucorei_take_probe(path, name, &unread);
-    /* If the file has changed since it was loaded, the probe does not describe the tool that runs.
-     */
+    /* If the file has changed since loading, the probe does not describe the tool that runs. */
     const cucorei_hash *loaded = &cucorei_tools[name].stamp;
     build->cacheable = probe.kind == name && memcmp(&probe.value, loaded, sizeof *loaded) == 0;
     cucorei_note_probe(build, probe, path);

@@ -13,8 +13,9 @@
 typedef struct cucore_sm_set {
     int device;
     unsigned count;
-    unsigned min_part,
-        alignment;       /* the least size of a part, and its multiple; 0 before CUDA 13.0 */
+    /* A part of a split has at least min_part SMs, and a multiple of alignment. Both are 0 with a
+     * driver older than CUDA 13.0. */
+    unsigned min_part, alignment;
     uint64_t split;      /* identifies the split that made this set; 0 if no split did */
     uint64_t opaque[18]; /* the CUdevResource */
 } cucore_sm_set;
@@ -40,7 +41,7 @@ CUDA_CORE_API cucore_status cucore_sm_set_split(const cucore_sm_set *sms, unsign
 /* Streams reach the device through work queues, and streams that share a queue may wait for each
  * other. Setting either field needs a driver for CUDA 13.1 or later. */
 typedef struct cucore_work_queues {
-    unsigned concurrency; /* how many streams may be busy at once; 0 means the device's number */
+    unsigned concurrency; /* how many streams you expect busy at once; 0 means the device's */
     bool balanced;        /* shares no queue with other balanced contexts, where possible */
 } cucore_work_queues;
 

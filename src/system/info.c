@@ -224,7 +224,7 @@ static void cucorei_describe_nvlink(cucorei_survey *survey, unsigned index,
     link->version = CUCOREI_FIGURE(survey, value, DeviceGetNvLinkVersion, (gpu, index, &value));
     if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemoteDeviceType, (gpu, index, &value)))
         link->to_switch = value == CUCOREI_NVML_NVLINK_DEVICE_TYPE_SWITCH;
-    /* A switch that a virtual machine cannot see has an address of all ones. */
+    /* A switch that a virtual machine cannot see has an address of all ones, which is not valid. */
     if (CUCOREI_REPORTS(survey, DeviceGetNvLinkRemotePciInfo, (gpu, index, &pci)) &&
         pci.device < PCI_DEVICES_PER_BUS)
         snprintf(link->remote_pci_id, sizeof link->remote_pci_id, "%04X:%02X:%02X.0", pci.domain,

@@ -4,6 +4,12 @@
 
 /* ---- Devices ---- */
 
+enum {
+    CUCOREI_UUID_SIZE = 16,
+    CUCOREI_UUID_TEXT_SIZE = 48 /* room for what cucorei_format_uuid writes */
+};
+
+/* Loads the driver if need be, and counts the devices. Fails if there are none. */
 static cucore_status cucorei_device_count(int *count) {
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(CUCOREI_CU(DeviceGetCount, (count)));
@@ -12,7 +18,8 @@ static cucore_status cucorei_device_count(int *count) {
                                                 "and CUDA_VISIBLE_DEVICES");
 }
 
-/* A CUdevice is its ordinal, so a checked ordinal goes to the driver as it is. */
+/* Checks that a device ordinal exists, loading the driver if need be. A CUdevice is the same number
+ * as its ordinal, so a checked ordinal can be passed to the driver as it is. */
 static cucore_status cucorei_check_device(int device) {
     int count = 0;
     if (device < 0) return CUCOREI_INVALID("device %d is negative", device);
@@ -22,11 +29,13 @@ static cucore_status cucorei_check_device(int device) {
                         device, count - 1);
 }
 
+/* Reads one attribute of a device. The driver must be loaded already. */
 static cucore_status cucorei_device_attribute(int device, int attribute, int *value) {
     return CUCOREI_CU(DeviceGetAttribute, (value, attribute, device));
 }
 
-/* For attributes that are newer than what they speak of: an older driver gives `otherwise`. */
+/* Reads an attribute that an older driver may not know, although that driver may have the feature
+ * that the attribute describes. With such a driver, *value is set to `otherwise`. */
 static cucore_status cucorei_newer_attribute(int device, int attribute, int otherwise, int *value) {
     cucorei_CUresult result = cucorei_cu.DeviceGetAttribute(value, attribute, device);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
@@ -35,12 +44,16 @@ static cucore_status cucorei_newer_attribute(int device, int attribute, int othe
     return CUCORE_OK;
 }
 
+/* Fails with CUCORE_ERROR_UNSUPPORTED if a boolean attribute says that the device lacks a feature.
+ * `what` describes the feature in the message. If the driver is too old to know the attribute, the
+ * feature is assumed to be there. */
 static cucore_status cucorei_need_feature(int device, int attribute, const char *what) {
     int has = 0;
     CUCOREI_TRY(cucorei_newer_attribute(device, attribute, 1, &has));
     return has ? CUCORE_OK : CUCOREI_UNSUPPORTED("device %d does not support %s", device, what);
 }
 
+/* Reads a device's compute capability, such as 9 and 0 for sm_90. */
 static cucore_status cucorei_compute_capability(int device, int *major, int *minor) {
     CUCOREI_TRY(cucorei_device_attribute(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major));
@@ -48,11 +61,14 @@ static cucore_status cucorei_compute_capability(int device, int *major, int *min
                                     minor);
 }
 
+/* Writes a device's UUID as nvidia-smi does: "GPU", then groups of 4, 2, 2, 2 and 6 bytes in
+ * hexadecimal, each after a hyphen. The text is cut to fit. */
 static void cucorei_format_uuid(const unsigned char *uuid, char *text, size_t capacity) {
     snprintf(text, capacity, "GPU");
-    for (int i = 0; i < 16; i++)
-        cucorei_append(text, capacity, "%s%02x", i <= 10 && i != 2 && i % 2 == 0 ? "-" : "",
-                       uuid[i]);
+    for (int i = 0; i < CUCOREI_UUID_SIZE; i++) {
+        bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        cucorei_append(text, capacity, "%s%02x", starts_group ? "-" : "", uuid[i]);
+    }
 }
 
 static cucore_status cucorei_describe_device(int device, cucore_device_info *info) {
@@ -93,24 +109,34 @@ CUDA_CORE_API cucore_status cucore_device_get_attribute(int device, int attribut
     return cucorei_checked(result, "cuDeviceGetAttribute");
 }
 
-/* A PCI address as one number, whatever its case and leading zeros; UINT64_MAX if it is none. */
+#define CUCOREI_BAD_PCI_ID UINT64_MAX
+
+/* Turns a PCI id of the form [domain:]bus:device[.function] into one number, so that ids can be
+ * compared whatever their case and leading zeros. A missing domain or function counts as 0. Returns
+ * CUCOREI_BAD_PCI_ID if the text has another form. */
 static uint64_t cucorei_parse_pci_id(const char *text) {
     uint64_t address = 0;
-    int fields = 0;
-    for (bool function = false;; text++) {
+    int fields = 0;           /* how many have been read, not counting the function */
+    bool is_function = false; /* the field being read came after the dot */
+    for (;; text++) {
         size_t digits = strspn(text, "0123456789abcdefABCDEF");
         unsigned long field = strtoul(text, NULL, 16);
-        if (!digits || digits > 8 || (fields && field > 0xFF)) return UINT64_MAX;
+        if (!digits || digits > 8 || (fields && field > 0xFF)) return CUCOREI_BAD_PCI_ID;
         address = address << 8 | field;
         text += digits;
-        fields += !function;
-        if (!*text) return fields < 2 ? UINT64_MAX : function ? address : address << 8;
-        if (function || (*text != '.' && (*text != ':' || fields == 3))) return UINT64_MAX;
-        function = *text == '.';
+        if (!is_function) fields++;
+        if (!*text) break;
+        bool is_separator = *text == '.' || (*text == ':' && fields < 3);
+        if (is_function || !is_separator) return CUCOREI_BAD_PCI_ID;
+        is_function = *text == '.';
     }
+    if (fields < 2) return CUCOREI_BAD_PCI_ID;
+    return is_function ? address : address << 8;
 }
 
-/* Finds a device by its UUID or, with none, by its PCI address. */
+/* Finds the device that has this UUID, in which case `wanted` only stands for it in the error
+ * message. If uuid is NULL, finds the device whose PCI id is `wanted`. If no device matches, the
+ * message lists the ones that exist. */
 static cucore_status cucorei_find_device(const void *uuid, const char *wanted, int *device) {
     char seen[CUCOREI_MESSAGE_SIZE / 2] = "";
     int count = 0;
@@ -129,7 +155,7 @@ static cucore_status cucorei_find_device(const void *uuid, const char *wanted, i
 }
 
 CUDA_CORE_API cucore_status cucore_device_find_by_uuid(const void *uuid, int *device) {
-    char text[48];
+    char text[CUCOREI_UUID_TEXT_SIZE];
     CUCOREI_ENTER_WITH(device);
     CUCOREI_NEED(uuid);
     cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
@@ -139,7 +165,7 @@ CUDA_CORE_API cucore_status cucore_device_find_by_uuid(const void *uuid, int *de
 CUDA_CORE_API cucore_status cucore_device_find_by_pci_id(const char *pci_id, int *device) {
     CUCOREI_ENTER_WITH(device);
     CUCOREI_NEED(pci_id);
-    if (cucorei_parse_pci_id(pci_id) == UINT64_MAX)
+    if (cucorei_parse_pci_id(pci_id) == CUCOREI_BAD_PCI_ID)
         return CUCOREI_INVALID("\"%.64s\" is not a PCI id such as 0000:3B:00.0", pci_id);
     return cucorei_find_device(NULL, pci_id, device);
 }
@@ -151,7 +177,8 @@ CUDA_CORE_API cucore_status cucore_driver_version(int *version) {
     return CUCORE_OK;
 }
 
-/* Some drivers report a missing name as a failure, and others as success with no address. */
+/* Looks up the form that an entry point had in a given CUDA version. Some drivers report an unknown
+ * name as a failure, and others as a success with no address, so both are handled. */
 static cucore_status cucorei_versioned_symbol(const char *name, int version, void **address) {
     void *found = NULL;
     int reason = 0;
@@ -159,7 +186,8 @@ static cucore_status cucorei_versioned_symbol(const char *name, int version, voi
     cucorei_CUresult result = cucorei_cu.GetProcAddress(name, &found, version, 0, &reason);
     if (result != CUCOREI_CUDA_ERROR_NOT_FOUND)
         CUCOREI_TRY(cucorei_checked(result, "cuGetProcAddress"));
-    if ((*address = found) != NULL) return CUCORE_OK;
+    *address = found;
+    if (found) return CUCORE_OK;
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
                         "the driver has no %s for CUDA %d.%d; with a version, the name takes no "
                         "suffix such as _v2",
@@ -174,7 +202,8 @@ CUDA_CORE_API cucore_status cucore_driver_get_symbol(const char *name, int versi
         return CUCOREI_INVALID("%d is no CUDA version: 12.4 is 12040", version);
     CUCOREI_TRY(cucorei_need_driver());
     if (version) return cucorei_versioned_symbol(name, version, address);
-    if ((*address = cucorei_driver.find(cucorei_driver.source, name)) != NULL) return CUCORE_OK;
+    *address = cucorei_driver.find(cucorei_driver.source, name);
+    if (*address) return CUCORE_OK;
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the driver exports no %s; it supports CUDA %d.%d",
                         name, cucorei_driver.version / 1000, cucorei_driver.version % 1000 / 10);
 }

@@ -1,10 +1,14 @@
 #pragma once
 #include "copy.c"
 
-/* ---- Batches of copies ---- */
+/* ---- Batches of copies ----
+ *
+ * Every item is checked before any is queued. The items that the driver can batch are then
+ * collected, and passed to it many at a time. The others are queued one by one. */
 
-enum { CUCOREI_BATCH = 256 }; /* copies for each driver call */
+enum { CUCOREI_BATCH = 256 }; /* the most copies that go into one driver call */
 
+/* The copies that have been collected for the next driver call. */
 typedef struct cucorei_batch {
     cucorei_CUdeviceptr targets[CUCOREI_BATCH], sources[CUCOREI_BATCH];
     size_t sizes[CUCOREI_BATCH], count;
@@ -16,14 +20,17 @@ static cucore_status cucorei_sides_of_item(const cucore_copy_item *item, cucorei
     return cucorei_side_of(&item->source, from);
 }
 
-/* Refuses all that cucorei_copy would, so that no part of a bad batch is queued. */
+/* Refuses every item that cucorei_copy would refuse, so that no part of a bad batch is queued. work
+ * is NULL if the batch has no stream. */
 static cucore_status cucorei_check_item(const cucore_copy_item *item, const cucorei_work *work) {
     cucorei_side to, from;
     CUCOREI_TRY(cucorei_check_copy(&item->target, &item->source));
     if (!item->source.size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_sides_of_item(item, &to, &from));
-    if (!work) CUCOREI_TRY(cucorei_check_streamless(&to));
-    if (!work) return cucorei_check_streamless(&from);
+    if (!work) {
+        CUCOREI_TRY(cucorei_check_streamless(&to));
+        return cucorei_check_streamless(&from);
+    }
     if (to.ordinary || from.ordinary)
         return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
     return cucorei_check_apart(&to, &from);
@@ -38,6 +45,7 @@ static cucore_status cucorei_check_items(const cucore_copy_item *items, size_t c
     return CUCORE_OK;
 }
 
+/* Queues the copies that have been collected, and empties the batch. */
 static cucore_status cucorei_flush_batch(const cucorei_work *work, cucorei_batch *batch) {
     cucorei_CUmemcpyAttributes in_order = {
         CUCOREI_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, {0, 0}, {0, 0}, 0};
@@ -48,6 +56,7 @@ static cucore_status cucorei_flush_batch(const cucorei_work *work, cucorei_batch
                                          &in_order, &first, 1, work->handle));
 }
 
+/* Adds an item to the batch, or copies it by itself if the driver cannot batch it. */
 static cucore_status cucorei_queue_item(cucorei_work *work, const cucore_copy_item *item,
                                         cucorei_batch *batch) {
     cucorei_side to, from;
@@ -63,7 +72,8 @@ static cucore_status cucorei_queue_item(cucorei_work *work, const cucore_copy_it
     batch->targets[batch->count] = cucorei_address(to.span.data);
     batch->sources[batch->count] = cucorei_address(from.span.data);
     batch->sizes[batch->count] = from.span.size;
-    return ++batch->count == CUCOREI_BATCH ? cucorei_flush_batch(work, batch) : CUCORE_OK;
+    batch->count++;
+    return batch->count == CUCOREI_BATCH ? cucorei_flush_batch(work, batch) : CUCORE_OK;
 }
 
 static cucore_status cucorei_queue_items(cucorei_work *work, const cucore_copy_item *items,
@@ -83,8 +93,9 @@ CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucor
     if (count) CUCOREI_NEED(items);
     if (stream) {
         CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        return cucorei_work_finish(&work, cucorei_queue_items(&work, items, count),
-                                   true); /* after a failure part of it may be queued */
+        cucore_status status = cucorei_queue_items(&work, items, count);
+        /* The work counts as pending even after a failure, since some items may be queued. */
+        return cucorei_work_finish(&work, status, true);
     }
     CUCOREI_TRY(cucorei_check_items(items, count, NULL));
     for (size_t i = 0; i < count; i++)

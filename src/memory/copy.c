@@ -2,31 +2,44 @@
 #include "span.c"
 #include "staging.c"
 
-/* ---- Copies ---- */
+/* ---- Copies ----
+ *
+ * A copy between two spans goes one of these ways:
+ * - With no stream, both operands are host memory, and memmove copies them at once.
+ * - If neither operand is ordinary host memory, one driver call queues the copy.
+ * - Between ordinary and other host memory, the call waits for the stream, then uses memmove.
+ * - Between ordinary memory and the GPU, a large copy is staged: several threads move it through
+ * pinned buffers. The driver does any other. Either way, the call is finished with the ordinary
+ * memory on return. */
 
+/* Queues a copy between two addresses on the work's stream, with no checks. */
 static inline cucore_status cucorei_driver_copy(const cucorei_work *work, void *target,
                                                 const void *source, size_t size) {
     return CUCOREI_CU(MemcpyAsync,
                       (cucorei_address(target), cucorei_address(source), size, work->handle));
 }
 
+/* Returns whether the operands are known to be in the memory of two different devices. */
 static inline bool cucorei_are_peers(const cucorei_side *a, const cucorei_side *b) {
     return a->kind == CUCORE_MEMORY_DEVICE && b->kind == CUCORE_MEMORY_DEVICE &&
            a->device != b->device && a->device >= 0 && b->device >= 0;
 }
 
-static cucore_status cucorei_hold_side_context(const cucorei_side *side, cucore_context **context) {
-    if (side->span.buffer) CUCOREI_TRY(cucorei_buffer_context(side->span.buffer, context));
-    if (!*context || (*context)->state->device != side->device) {
+/* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
+ * must be NULL on entry. */
+static cucore_status cucorei_hold_side_context(const cucorei_side *operand,
+                                               cucore_context **context) {
+    if (operand->span.buffer) CUCOREI_TRY(cucorei_buffer_context(operand->span.buffer, context));
+    if (!*context || (*context)->state->device != operand->device) {
         *context = NULL;
-        return cucorei_hold_context_on(side->device, context);
+        return cucorei_hold_context_on(operand->device, context);
     }
     cucorei_hold(*context);
     return CUCORE_OK;
 }
 
-/* Without peer access, the driver copies between two devices' pools only if it is told the
- * contexts. */
+/* Queues a copy between two devices. Without peer access, the driver can copy between their pools
+ * only if it is told both contexts. */
 static CUCOREI_APART cucore_status cucorei_peer_copy(const cucorei_work *work,
                                                      const cucorei_side *target,
                                                      const cucorei_side *source) {
@@ -44,13 +57,16 @@ static CUCOREI_APART cucore_status cucorei_peer_copy(const cucorei_work *work,
     return status;
 }
 
-/* A bare pointer that was not looked up may be from another device's pool. */
+/* Handles a copy that the driver refused. If the operands were not looked up, the raw pointer may
+ * be from another device's pool, so this looks them up and tries a peer copy. Otherwise it reports
+ * the driver's error. */
 static CUCOREI_COLD cucore_status cucorei_copy_refused(const cucorei_work *work,
                                                        const cucorei_side *target,
                                                        const cucorei_side *source,
                                                        cucorei_CUresult result) {
     cucorei_side to, from;
-    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && source->device < 0 && !work->capture) {
+    bool looked_up = source->device >= 0;
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && !looked_up && !work->capture) {
         CUCOREI_TRY(cucorei_side_of(&target->span, &to));
         CUCOREI_TRY(cucorei_side_of(&source->span, &from));
         if (cucorei_are_peers(&to, &from)) return cucorei_peer_copy(work, &to, &from);
@@ -58,7 +74,8 @@ static CUCOREI_COLD cucore_status cucorei_copy_refused(const cucorei_work *work,
     return cucorei_checked(result, "cuMemcpyAsync");
 }
 
-/* A copy with no ordinary memory. The driver cannot capture its peer copy. */
+/* Queues a copy in which neither operand is ordinary host memory. A captured copy between two
+ * devices uses the plain driver call, because the driver cannot capture its peer copy. */
 static inline cucore_status cucorei_direct_copy(const cucorei_work *work,
                                                 const cucorei_side *target,
                                                 const cucorei_side *source) {
@@ -71,6 +88,7 @@ static inline cucore_status cucorei_direct_copy(const cucorei_work *work,
                                           : cucorei_copy_refused(work, target, source, result);
 }
 
+/* Tries to stage a copy between ordinary and device memory, and sets *copied if it did so. */
 static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,
                                    const cucorei_side *source, unsigned threads, bool *copied) {
     cucorei_staged_copy copy;
@@ -83,7 +101,9 @@ static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side 
                       cucorei_try_staged_copy(work->stream, &copy, threads, copied));
 }
 
-/* A copy with ordinary memory on at least one side. Sets *pending if it is still under way. */
+/* Does a copy in which at least one operand is ordinary host memory, and is finished with that
+ * memory on return. The caller clears *pending first. It is set if the GPU may still be working on
+ * the other operand, after a failure too. */
 static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucorei_side *target,
                                            const cucorei_side *source, bool *pending) {
     const cucorei_side *host = source->ordinary ? source : target;
@@ -101,20 +121,23 @@ static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucor
     if (copied) return CUCORE_OK;
     CUCOREI_TRY(cucorei_driver_copy(work, target->span.data, source->span.data, size));
     *pending = true;
-    /* Memory that the device cannot reach is read, or written, before the driver returns. */
-    if (!pageable || work->stream->state->reads_host_memory)
-        CUCOREI_TRY(cucorei_work_drain(work));
-    else if (host == source)
-        return CUCORE_OK;
-    *pending = false;
+    /* If the device cannot reach the host memory, the driver has read or written it before it
+     * returns, though an upload may still be on its way to the device. In all other cases the copy
+     * was only queued, and must be waited for. */
+    bool host_is_done = pageable && !work->stream->state->reads_host_memory;
+    if (!host_is_done) CUCOREI_TRY(cucorei_work_drain(work));
+    *pending = host_is_done && host == source;
     return CUCORE_OK;
 }
 
+/* Returns whether two spans that are not empty have a byte in common. */
 static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span *b) {
     return (uintptr_t)a->data < (uintptr_t)b->data + b->size &&
            (uintptr_t)b->data < (uintptr_t)a->data + a->size;
 }
 
+/* Refuses operands that overlap in part. Operands that start at the same address are accepted,
+ * since there is nothing to copy. */
 static inline cucore_status cucorei_check_apart(const cucorei_side *target,
                                                 const cucorei_side *source) {
     if (target->span.data == source->span.data ||
@@ -123,6 +146,8 @@ static inline cucore_status cucorei_check_apart(const cucorei_side *target,
     return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
 }
 
+/* Copies between two checked operands of the same size, which is not zero. stream may be NULL if
+ * both are host memory. */
 static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_side *target,
                                         const cucorei_side *source) {
     cucorei_work work;
@@ -146,22 +171,25 @@ static inline bool cucorei_is_device_buffer(const cucore_span *span) {
     return span->buffer && span->buffer->location.kind == CUCORE_MEMORY_DEVICE;
 }
 
-/* Looking a pointer up adds a twentieth to a small copy. Between a device buffer and a bare pointer
- * the driver does the right thing whatever that is, unless the copy is captured
- * or worth staging. */
+/* Decides whether a copy must ask the driver where its memory is, which makes a small copy 5%
+ * slower. Between a device buffer and a raw pointer, the driver does the right thing wherever the
+ * pointer is. So the question can be skipped for such a copy, unless it is captured or is large
+ * enough to be staged. */
 static inline cucore_status cucorei_location_matters(cucore_stream *stream,
                                                      const cucore_span *target,
                                                      const cucore_span *source, bool *matters) {
     cucorei_stream_mode mode = CUCOREI_CAPTURING;
-    if (stream && !stream->is_default && !stream->state->reads_host_memory &&
-        source->size < CUCOREI_SMALLEST_STAGED &&
-        (target->buffer ? cucorei_is_device_buffer(target) && !source->buffer
-                        : cucorei_is_device_buffer(source)))
+    bool device_and_raw = target->buffer ? cucorei_is_device_buffer(target) && !source->buffer
+                                         : cucorei_is_device_buffer(source);
+    if (device_and_raw && stream && !stream->is_default && !stream->state->reads_host_memory &&
+        source->size < CUCOREI_SMALLEST_STAGED)
         CUCOREI_TRY(cucorei_get_stream_mode(stream, &mode));
     *matters = mode != CUCOREI_EAGER;
     return CUCORE_OK;
 }
 
+/* Checks that both spans of a copy are valid and of one size, and that the target can be
+ * written. */
 static inline cucore_status cucorei_check_copy(const cucore_span *target,
                                                const cucore_span *source) {
     CUCOREI_TRY(cucorei_check_target(target));
@@ -172,16 +200,20 @@ static inline cucore_status cucorei_check_copy(const cucore_span *target,
         source->size);
 }
 
+/* Does all that cucore_copy does, but reports errors under the name of the public function that is
+ * in progress. */
 static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
-    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, -1, false},
-                 from = {source, CUCORE_MEMORY_DEVICE, -1, false};
+    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, CUCOREI_DEVICE_NOT_LOOKED_UP, false};
+    cucorei_side from = {source, CUCORE_MEMORY_DEVICE, CUCOREI_DEVICE_NOT_LOOKED_UP, false};
     bool look_up = true;
     CUCOREI_TRY(cucorei_check_copy(&target, &source));
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!source.size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_location_matters(stream, &target, &source, &look_up));
-    if (look_up) CUCOREI_TRY(cucorei_side_of(&target, &to));
-    if (look_up) CUCOREI_TRY(cucorei_side_of(&source, &from));
+    if (look_up) {
+        CUCOREI_TRY(cucorei_side_of(&target, &to));
+        CUCOREI_TRY(cucorei_side_of(&source, &from));
+    }
     return cucorei_copy_sides(stream, &to, &from);
 }
 

@@ -3,19 +3,24 @@
 
 /* ---- Fills ---- */
 
+enum { CUCOREI_WIDEST_MEMSET = 4 }; /* the driver repeats values of 1, 2 or 4 bytes */
+
+/* A private copy of a fill's pattern, since the caller's may lie inside the target. */
 typedef struct cucorei_pattern {
-    unsigned char bytes[CUCORE_MAX_PATTERN]; /* a copy: the caller's may lie inside the target */
+    unsigned char bytes[CUCORE_MAX_PATTERN];
     size_t size;
 } cucorei_pattern;
 
-/* Eight zero bytes are one zero byte, which the driver sets at full speed. */
+/* Shortens a pattern that only repeats its first 1, 2 or 4 bytes, because the driver sets those at
+ * full speed. For example, eight zero bytes become one. */
 static void cucorei_shorten_pattern(cucorei_pattern *pattern) {
-    for (size_t period = 1; period <= 4 && period < pattern->size; period *= 2)
+    for (size_t period = 1; period <= CUCOREI_WIDEST_MEMSET && period < pattern->size; period *= 2)
         if (pattern->size % period == 0 &&
             memcmp(pattern->bytes, pattern->bytes + period, pattern->size - period) == 0)
             pattern->size = period;
 }
 
+/* Fills host memory at once, by writing the pattern and then doubling what has been written. */
 static void cucorei_fill_host(cucore_span target, const cucorei_pattern *pattern) {
     char *data = (char *)target.data;
     if (pattern->size == 1) {
@@ -27,11 +32,12 @@ static void cucorei_fill_host(cucore_span target, const cucorei_pattern *pattern
         memcpy(data + done, data, CUCOREI_MIN(done, target.size - done));
 }
 
-/* width is 1, 2 or 4, and the address a multiple of it. */
+/* Queues a fill with `count` copies of a value of `width` bytes, at an address aligned to that. */
 static cucore_status cucorei_driver_fill(const cucorei_work *work, cucorei_CUdeviceptr address,
                                          const unsigned char *value, size_t width, size_t count) {
     uint16_t half;
     uint32_t word;
+    CUCOREI_ASSERT((width == 1 || width == 2 || width == 4) && address % width == 0);
     if (width == 1) return CUCOREI_CU(MemsetD8Async, (address, *value, count, work->handle));
     memcpy(&half, value, sizeof half);
     if (width == 2) return CUCOREI_CU(MemsetD16Async, (address, half, count, work->handle));
@@ -39,12 +45,14 @@ static cucore_status cucorei_driver_fill(const cucorei_work *work, cucorei_CUdev
     return CUCOREI_CU(MemsetD32Async, (address, word, count, work->handle));
 }
 
-/* A pattern that the driver cannot repeat is set once, piece by piece, and then doubled by copies.
- * No host memory is involved, so this can be captured. */
+/* Queues a fill of memory that the GPU can reach. A pattern that the driver cannot repeat is
+ * written once, piece by piece, and then doubled by copies. No host memory is involved, so this can
+ * be captured. */
 static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span target,
                                          const cucorei_pattern *pattern) {
     cucorei_CUdeviceptr address = cucorei_address(target.data);
-    size_t width = (size_t)1 << cucorei_lowest_bit(address | pattern->size | 4);
+    /* This is the widest value that both the address and the pattern's size are multiples of. */
+    size_t width = (size_t)1 << cucorei_lowest_bit(address | pattern->size | CUCOREI_WIDEST_MEMSET);
     if (width == pattern->size)
         return cucorei_driver_fill(work, address, pattern->bytes, width, target.size / width);
     for (size_t done = 0; done < pattern->size; done += width)
@@ -55,26 +63,28 @@ static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span t
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side *side,
+static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side *target,
                                        const cucorei_pattern *pattern) {
     cucorei_work work;
     if (!stream) {
-        CUCOREI_TRY(cucorei_check_streamless(side));
-        cucorei_fill_host(side->span, pattern);
+        CUCOREI_TRY(cucorei_check_streamless(target));
+        cucorei_fill_host(target->span, pattern);
         return CUCORE_OK;
     }
-    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, side, side));
-    if (!side->ordinary) /* after a failure part of it may be queued */
-        return cucorei_work_finish(&work, cucorei_fill_device(&work, side->span, pattern), true);
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, target));
+    if (!target->ordinary) {
+        /* The work counts as pending even after a failure, since part of it may be queued. */
+        return cucorei_work_finish(&work, cucorei_fill_device(&work, target->span, pattern), true);
+    }
     cucore_status status = cucorei_work_drain(&work);
-    if (status == CUCORE_OK) cucorei_fill_host(side->span, pattern);
+    if (status == CUCORE_OK) cucorei_fill_host(target->span, pattern);
     return cucorei_work_end(&work, status);
 }
 
 CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
                                         const void *pattern, size_t pattern_size) {
     cucorei_pattern copy;
-    cucorei_side side;
+    cucorei_side operand;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_check_target(&target));
     CUCOREI_NEED(pattern);
@@ -86,8 +96,9 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
                                pattern_size, target.size);
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
     if (!target.size) return CUCORE_OK;
-    memcpy(copy.bytes, pattern, copy.size = pattern_size);
+    copy.size = pattern_size;
+    memcpy(copy.bytes, pattern, pattern_size);
     cucorei_shorten_pattern(&copy);
-    CUCOREI_TRY(cucorei_side_of(&target, &side));
-    return cucorei_fill_side(stream, &side, &copy);
+    CUCOREI_TRY(cucorei_side_of(&target, &operand));
+    return cucorei_fill_side(stream, &operand, &copy);
 }

@@ -3,11 +3,17 @@
 #include "location.c"
 #include "../base/neighbours.c"
 
-/* ---- IPC descriptors, and passing them on ---- */
+/* ---- IPC descriptors, and passing them on ----
+ *
+ * A descriptor wraps the driver's handle in a fixed format with a magic number, a version, the
+ * exporter's identity and a checksum. With those, an importer can say what is wrong with bytes that
+ * are damaged or out of date, before the driver sees them. */
 
 #define CUCOREI_IPC_MAGIC "cucoreIP"
 enum { CUCOREI_IPC_VERSION = 1 };
 
+/* What a descriptor describes. The numbers are part of the format, and the kinds of buffer come
+ * last. */
 typedef enum cucorei_ipc_kind {
     CUCOREI_IPC_POOL = 1,
     CUCOREI_IPC_EVENT,
@@ -16,21 +22,27 @@ typedef enum cucorei_ipc_kind {
     CUCOREI_IPC_EMPTY_BUFFER
 } cucorei_ipc_kind;
 
-/* The format, which docs/sharing.md gives too. It has no padding. */
+/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
+ * gives too. It has no padding. */
 typedef struct cucorei_ipc {
     char magic[8];
-    uint32_t version, kind;
-    uint32_t memory_kind, read_only;
-    uint64_t offset, size;
+    uint32_t version;
+    uint32_t kind;        /* a cucorei_ipc_kind */
+    uint32_t memory_kind; /* a cucore_memory_kind */
+    uint32_t read_only;
+    uint64_t offset, size; /* the buffer's place in its allocation */
     cucorei_identity exporter;
-    unsigned char pool[16];
-    unsigned char handle[64]; /* the driver's; for a pool of device memory, its device's UUID */
-    uint64_t address;         /* of a pool's allocation, in the exporter */
+    unsigned char pool[16]; /* the UUID of the shared pool, if there is one */
+    unsigned char
+        handle[64];   /* the driver's handle; for a pool of device memory, the device's UUID */
+    uint64_t address; /* where the exporter has an allocation from a pool */
     unsigned char reserved[24];
-    uint64_t checksum; /* of all before it */
+    uint64_t checksum; /* covers every byte before it */
 } cucorei_ipc;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc) == CUCORE_IPC_SIZE);
 
+/* Completes *ipc with its magic number, version, kind, exporter and checksum, and copies it to
+ * *descriptor. The caller has zeroed it and filled in the other fields. */
 static void cucorei_seal_ipc(cucorei_ipc *ipc, cucorei_ipc_kind kind,
                              cucore_ipc_descriptor *descriptor) {
     memcpy(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic);
@@ -42,11 +54,14 @@ static void cucorei_seal_ipc(cucorei_ipc *ipc, cucorei_ipc_kind kind,
 }
 
 static const char *cucorei_ipc_noun(uint32_t kind) {
-    return kind == CUCOREI_IPC_POOL    ? "a pool"
-           : kind == CUCOREI_IPC_EVENT ? "an event"
-                                       : "a buffer";
+    switch (kind) {
+    case CUCOREI_IPC_POOL: return "a pool";
+    case CUCOREI_IPC_EVENT: return "an event";
+    default: return "a buffer";
+    }
 }
 
+/* Returns whether the descriptor's kind is known, and can have the kind of memory that it gives. */
 static bool cucorei_kinds_agree(const cucorei_ipc *ipc) {
     bool on_device = ipc->memory_kind == CUCORE_MEMORY_DEVICE;
     switch (ipc->kind) {
@@ -58,7 +73,9 @@ static bool cucorei_kinds_agree(const cucorei_ipc *ipc) {
     }
 }
 
-/* Any of the kinds of buffer serves for another. Does not touch the driver. */
+/* Checks `size` bytes that arrived from another process, and copies them to *ipc. They must be an
+ * intact descriptor of the wanted kind, where CUCOREI_IPC_PLAIN_BUFFER accepts every kind of
+ * buffer. This does not use the driver. */
 static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cucorei_ipc_kind wanted,
                                        cucorei_ipc *ipc) {
     CUCOREI_NEED(descriptor);
@@ -81,8 +98,9 @@ static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cuco
                            cucorei_ipc_noun(wanted));
 }
 
-/* The driver would import some things from a process that has ended, and names no
- * cause for others. */
+/* Checks that a descriptor comes from another process on this machine, and that the process has not
+ * ended, as far as that can be told. The driver would import some things from a process that has
+ * ended, and refuses others without giving a cause. */
 static cucore_status cucorei_check_exporter(const cucorei_ipc *ipc) {
     const cucorei_identity *exporter = &ipc->exporter;
     cucorei_identity me = cucorei_my_identity();
@@ -97,7 +115,8 @@ static cucore_status cucorei_check_exporter(const cucorei_ipc *ipc) {
                         (unsigned long long)exporter->pid);
 }
 
-/* Moves a whole descriptor. *fd goes with its first bytes. */
+/* Sends or receives all the bytes of a descriptor, however many calls that takes. The file
+ * descriptor *fd travels with the first bytes. */
 static cucore_status cucorei_transfer_all(int socket, bool sending, unsigned char *bytes, int *fd) {
     if (!CUCOREI_HAS_DESCRIPTORS)
         return CUCOREI_UNSUPPORTED(

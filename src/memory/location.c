@@ -2,14 +2,20 @@
 #include "resource.h"
 #include "../device/device.c"
 
-/* ---- Where memory is ---- */
+/* ---- Where memory is ----
+ *
+ * A cucore_location is a kind of memory and, for device memory, a device. A kind of zero means that
+ * the location is not known yet, and the driver is then asked about the pointer. "Ordinary" memory
+ * is host memory that CUDA knows nothing of, such as malloc's: CUCORE_MEMORY_HOST. */
 
+/* Makes a location. cucorei_location(0, 0) is the location that is not known yet. */
 static inline cucore_location cucorei_location(int32_t kind, int32_t device) {
     cucore_location location = {kind, device};
     return location;
 }
 
-/* NULL for anything that is not one of the four kinds. */
+/* Returns the word that messages use for a kind of memory, or NULL if the number is not one of the
+ * four kinds. */
 static const char *cucorei_kind_name(int32_t kind) {
     switch (kind) {
     case CUCORE_MEMORY_HOST: return "host";
@@ -20,11 +26,12 @@ static const char *cucorei_kind_name(int32_t kind) {
     }
 }
 
+/* Returns whether memory of this kind always stays on the host, being ordinary or pinned. */
 static inline bool cucorei_is_host_memory(int32_t kind) {
     return kind == CUCORE_MEMORY_HOST || kind == CUCORE_MEMORY_PINNED;
 }
 
-/* Accepts zero too, which leaves it open. */
+/* Checks a location that the program passed in, without the driver. A kind of zero is accepted. */
 static cucore_status cucorei_check_location(cucore_location location) {
     if (location.kind && !cucorei_kind_name(location.kind))
         return CUCOREI_INVALID("%d is no cucore_memory_kind", (int)location.kind);
@@ -32,7 +39,8 @@ static cucore_status cucorei_check_location(cucore_location location) {
     return CUCORE_OK;
 }
 
-/* Asks the driver, if it is running. If it is not, all memory is ordinary. */
+/* Asks the driver where a pointer's memory is. This does not load the driver: if it is not running,
+ * or the pointer is NULL, the answer is ordinary host memory. */
 static inline cucore_status cucorei_locate(const void *pointer, cucore_location *location) {
     cucorei_CUpointer_attribute questions[] = {CUCOREI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                                CUCOREI_CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -40,8 +48,8 @@ static inline cucore_status cucorei_locate(const void *pointer, cucore_location 
     int type = 0, managed = 0, device = 0;
     void *answers[] = {&type, &managed, &device};
     if (pointer && cucorei_driver_is_running())
-        CUCOREI_TRY(
-            CUCOREI_CU(PointerGetAttributes, (3, questions, answers, cucorei_address(pointer))));
+        CUCOREI_TRY(CUCOREI_CU(PointerGetAttributes, (CUCOREI_COUNT(questions), questions, answers,
+                                                      cucorei_address(pointer))));
     if (managed)
         *location = cucorei_location(CUCORE_MEMORY_MANAGED, 0);
     else if (type == CUCOREI_CU_MEMORYTYPE_DEVICE)
@@ -51,7 +59,9 @@ static inline cucore_status cucorei_locate(const void *pointer, cucore_location 
     return CUCORE_OK;
 }
 
-/* Fills in a location that was left open, loading the driver if there is one. */
+/* Fills in *location from the pointer if its kind is zero, and otherwise leaves it alone. This
+ * loads the driver if need be. On a machine that has no driver, the answer is ordinary host
+ * memory. */
 static inline cucore_status cucorei_settle_location(const void *pointer,
                                                     cucore_location *location) {
     if (location->kind) return CUCORE_OK;
@@ -62,24 +72,28 @@ static inline cucore_status cucorei_settle_location(const void *pointer,
     return cucorei_locate(pointer, location);
 }
 
-/* The kind that a resource's options ask for. */
+/* Checks the kind of memory that a resource's options ask for, and stores it in *kind. Zero means
+ * device memory, and ordinary host memory is refused. */
 static cucore_status cucorei_choose_kind(int asked, int32_t *kind) {
     *kind = asked ? asked : (int)CUCORE_MEMORY_DEVICE;
     CUCOREI_TRY(cucorei_check_location(cucorei_location(*kind, 0)));
-    return *kind == CUCORE_MEMORY_HOST
-               ? CUCOREI_INVALID("ordinary host memory comes from cucore_mr_host")
-               : CUCORE_OK;
+    if (*kind == CUCORE_MEMORY_HOST)
+        return CUCOREI_INVALID("ordinary host memory comes from cucore_mr_host");
+    return CUCORE_OK;
 }
 
+/* Checks the NUMA option of a resource that allocates memory of the given kind. */
 static cucore_status cucorei_check_numa(int32_t kind, cucore_numa numa) {
     if (!numa.chosen && numa.node) return CUCOREI_INVALID("numa has a node, but chosen is false");
     if (numa.node < 0) return CUCOREI_INVALID("NUMA node %d is negative", numa.node);
-    return numa.chosen && kind != CUCORE_MEMORY_PINNED
-               ? CUCOREI_INVALID("only pinned memory has a NUMA node")
-               : CUCORE_OK;
+    if (numa.chosen && kind != CUCORE_MEMORY_PINNED)
+        return CUCOREI_INVALID("only pinned memory has a NUMA node");
+    return CUCORE_OK;
 }
 
-/* Where the driver is to put memory: on the device, or on the chosen or else its nearest node. */
+/* Works out where the driver is to put a resource's memory. Pinned memory goes to the NUMA node
+ * that was chosen, or else to the node nearest to the device. All other memory goes to the
+ * device. */
 static cucore_status cucorei_choose_place(int32_t kind, int device, cucore_numa numa,
                                           cucorei_CUmemLocation *place) {
     place->type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
@@ -94,7 +108,8 @@ static cucore_status cucorei_choose_place(int32_t kind, int device, cucore_numa 
     return CUCORE_OK;
 }
 
-/* For the first call that names a place. */
+/* Turns a driver call's result into a status, as cucorei_checked does, but explains the error that
+ * a missing NUMA node causes. Use it for the first call that passes `place` to the driver. */
 static cucore_status cucorei_checked_place(cucorei_CUresult result, cucorei_CUmemLocation place,
                                            const char *what) {
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE ||
@@ -103,11 +118,13 @@ static cucore_status cucorei_checked_place(cucorei_CUresult result, cucorei_CUme
     return CUCOREI_INVALID("the driver refuses NUMA node %d; does this machine have it?", place.id);
 }
 
+/* Makes the driver's description of a device's access to some memory. */
 static cucorei_CUmemAccessDesc cucorei_access_for(int device, cucore_access access) {
     cucorei_CUmemAccessDesc grant = {{CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE, device}, (int)access};
     return grant;
 }
 
+/* Checks that a number from the program is one of the values of cucore_access. */
 static cucore_status cucorei_check_access(cucore_access access) {
     if (access == CUCORE_ACCESS_NONE || access == CUCORE_ACCESS_READ ||
         access == CUCORE_ACCESS_READ_WRITE)
@@ -120,19 +137,22 @@ CUCOREI_STATIC_ASSERT(access_is_the_drivers,
                           (int)CUCORE_ACCESS_READ_WRITE ==
                               (int)CUCOREI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 
+/* Reads one attribute of a pointer. `answer` must have the type that the driver uses for it. */
 static cucore_status cucorei_pointer_attribute(const void *pointer,
                                                cucorei_CUpointer_attribute question, void *answer) {
     return CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_address(pointer)));
 }
 
-/* The allocation around a pointer, as far as the driver tells. */
+/* Sets info->base and info->size to the allocation that contains a pointer. The base is NULL if the
+ * driver does not give a usable one. */
 static cucore_status cucorei_find_allocation(const void *pointer, cucore_pointer_info *info) {
     cucorei_CUdeviceptr base = 0;
     size_t size = 0;
     CUCOREI_TRY(
         cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &base));
     CUCOREI_TRY(cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size));
-    /* For a pinned pool it answers with an address from elsewhere. */
+    /* For memory from a pinned pool, the driver gives a base that has nothing to do with the
+     * pointer. */
     info->base = cucorei_address(pointer) - base < size ? (void *)(uintptr_t)base : NULL;
     info->size = size;
     return CUCORE_OK;

@@ -4,6 +4,7 @@
 
 /* ---- Managed memory ---- */
 
+/* Checks that a span is empty or is managed memory. In the second case this loads the driver. */
 static cucore_status cucorei_check_managed(const cucore_span *span) {
     cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
     if (!span->size) return CUCORE_OK;
@@ -12,56 +13,67 @@ static cucore_status cucorei_check_managed(const cucore_span *span) {
     return CUCOREI_INVALID("span is %s memory, not managed", cucorei_kind_name(location.kind));
 }
 
+/* Turns a place into the number that the driver uses: a device's ordinal, or CU_DEVICE_CPU. */
 static cucore_status cucorei_place_to_ordinal(cucore_location place, int *ordinal) {
     *ordinal = place.kind == CUCORE_MEMORY_DEVICE ? place.device : CUCOREI_CU_DEVICE_CPU;
     if (place.kind == CUCORE_MEMORY_DEVICE) return cucorei_check_device(place.device);
-    return place.kind == CUCORE_MEMORY_HOST
-               ? CUCORE_OK
-               : CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
+    if (place.kind == CUCORE_MEMORY_HOST) return CUCORE_OK;
+    return CUCOREI_INVALID("place must be of kind host or device, not %d", (int)place.kind);
 }
 
+/* Turns the driver's number back into a place, which is zero if the driver gave none. */
 static cucore_location cucorei_ordinal_to_place(int ordinal) {
     if (ordinal >= 0) return cucorei_location(CUCORE_MEMORY_DEVICE, ordinal);
     return cucorei_location(ordinal == CUCOREI_CU_DEVICE_CPU ? CUCORE_MEMORY_HOST : 0, 0);
 }
 
-/* Runs `action` in the scope of some context: managed memory is the same in all. */
+/* Runs `action` with a context current and in relaxed capture mode. Managed memory is the same in
+ * all contexts, so any will do. The context of the span's resource is used if there is one. */
 static cucore_status cucorei_with_managed(cucore_span span,
                                           cucore_status (*action)(cucore_span, void *),
                                           void *argument) {
     cucore_context *context = NULL;
     cucorei_scope scope;
     const cucore_mr *mr = cucore_buffer_mr(span.buffer);
-    if (mr && mr->object.parent)
-        cucorei_hold(context = (cucore_context *)mr->object.parent);
-    else
+    if (mr && mr->object.parent) {
+        context = (cucore_context *)mr->object.parent;
+        cucorei_hold(context);
+    } else {
         CUCOREI_TRY(cucorei_hold_context_on(-1, &context));
+    }
     cucore_status status = cucorei_enter(context->state->handle, &scope);
     if (status == CUCORE_OK) status = cucorei_leave(&scope, action(span, argument));
     cucorei_drop(context);
     return status;
 }
 
+/* The arguments of cuMemAdvise that follow the span. */
+typedef struct cucorei_managed_advice {
+    int advice, ordinal;
+} cucorei_managed_advice;
+
 static cucore_status cucorei_advise(cucore_span span, void *argument) {
-    const int *advice_and_ordinal = (const int *)argument;
-    return CUCOREI_CU(MemAdvise, (cucorei_address(span.data), span.size, advice_and_ordinal[0],
-                                  advice_and_ordinal[1]));
+    const cucorei_managed_advice *request = (const cucorei_managed_advice *)argument;
+    CUCOREI_ASSERT_CURRENT(NULL);
+    return CUCOREI_CU(MemAdvise,
+                      (cucorei_address(span.data), span.size, request->advice, request->ordinal));
 }
 
 CUDA_CORE_API cucore_status cucore_managed_advise(cucore_span span, cucore_advice advice,
                                                   cucore_location place) {
-    int advice_and_ordinal[2] = {(int)advice, CUCOREI_CU_DEVICE_CPU};
+    cucorei_managed_advice request = {(int)advice, CUCOREI_CU_DEVICE_CPU};
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_check_span(&span, "span"));
     if (advice < CUCORE_ADVICE_READ_MOSTLY || advice > CUCORE_ADVICE_NOT_ACCESSED_BY)
         return CUCOREI_INVALID("%d is no cucore_advice", (int)advice);
     if (advice == CUCORE_ADVICE_PREFER || advice >= CUCORE_ADVICE_ACCESSED_BY)
-        CUCOREI_TRY(cucorei_place_to_ordinal(place, &advice_and_ordinal[1]));
+        CUCOREI_TRY(cucorei_place_to_ordinal(place, &request.ordinal));
     CUCOREI_TRY(cucorei_check_managed(&span));
-    return span.size ? cucorei_with_managed(span, cucorei_advise, advice_and_ordinal) : CUCORE_OK;
+    return span.size ? cucorei_with_managed(span, cucorei_advise, &request) : CUCORE_OK;
 }
 
-/* Begins work on a span that is not empty. If this fails there is nothing to end. */
+/* Begins work on a managed span that is not empty, with the stream's context current. A capture is
+ * refused, with `what` in the message. After a failure there is nothing to end. */
 static cucore_status cucorei_work_begin_managed(cucorei_work *work, cucore_stream *stream,
                                                 const cucore_span *span, const char *what) {
     CUCOREI_TRY(cucorei_check_managed(span));
@@ -82,9 +94,9 @@ CUDA_CORE_API cucore_status cucore_managed_prefetch(cucore_stream *stream, cucor
     CUCOREI_TRY(cucorei_place_to_ordinal(place, &ordinal));
     if (!span.size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin_managed(&work, stream, &span, "prefetching"));
-
-    return cucorei_work_end(&work, CUCOREI_CU(MemPrefetchAsync, (cucorei_address(span.data),
-                                                                 span.size, ordinal, work.handle)));
+    cucore_status status =
+        CUCOREI_CU(MemPrefetchAsync, (cucorei_address(span.data), span.size, ordinal, work.handle));
+    return cucorei_work_end(&work, status);
 }
 
 CUDA_CORE_API cucore_status cucore_managed_discard(cucore_stream *stream, cucore_span span) {
@@ -98,9 +110,9 @@ CUDA_CORE_API cucore_status cucore_managed_discard(cucore_stream *stream, cucore
         return CUCOREI_UNSUPPORTED("the driver discards nothing on the legacy default stream");
     if (!span.size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin_managed(&work, stream, &span, "discarding"));
-
-    return cucorei_work_end(
-        &work, CUCOREI_CU(MemDiscardBatchAsync, (&address, &span.size, 1, 0, work.handle)));
+    cucore_status status =
+        CUCOREI_CU(MemDiscardBatchAsync, (&address, &span.size, 1, 0, work.handle));
+    return cucorei_work_end(&work, status);
 }
 
 static cucore_status cucorei_ask_range(cucore_span span, int attribute, int *answers,
@@ -111,7 +123,10 @@ static cucore_status cucorei_ask_range(cucore_span span, int attribute, int *ans
 
 static cucore_status cucorei_read_managed_info(cucore_span span, void *argument) {
     cucore_managed_info *info = (cucore_managed_info *)argument;
-    int read_mostly = 0, preferred = 0, prefetched = 0, accessors[65];
+    enum { most_devices = 64 }; /* the bits of accessed_by_devices */
+    int read_mostly = 0, preferred = 0, prefetched = 0;
+    int accessors[most_devices + 1]; /* the host may be among them too */
+    CUCOREI_ASSERT_CURRENT(NULL);
     CUCOREI_TRY(
         cucorei_ask_range(span, CUCOREI_CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, &read_mostly, 1));
     CUCOREI_TRY(
@@ -125,7 +140,7 @@ static cucore_status cucorei_read_managed_info(cucore_span span, void *argument)
     info->last_prefetched = cucorei_ordinal_to_place(prefetched);
     for (size_t i = 0; i < CUCOREI_COUNT(accessors); i++) {
         if (accessors[i] == CUCOREI_CU_DEVICE_CPU) info->accessed_by_host = true;
-        if (accessors[i] >= 0 && accessors[i] < 64)
+        if (accessors[i] >= 0 && accessors[i] < most_devices)
             info->accessed_by_devices |= UINT64_C(1) << accessors[i];
     }
     return CUCORE_OK;

@@ -2,13 +2,24 @@
 #include "copy.h"
 #include "wrap.c"
 
-/* ---- Spans ---- */
+/* ---- Spans, and the operands of copies and fills ----
+ *
+ * A span is a range of bytes as the program gives it. An operand is a span together with what is
+ * known about its memory, which decides how a copy or fill is done.
+ *
+ * The main distinction is whether the GPU can use the memory in stream order. If it can, the work
+ * is queued, and the span's buffer is kept alive until the work has run. The program expects to
+ * reuse ordinary host memory as soon as a call returns, so the call must be finished with such
+ * memory by then, and therefore cannot be captured. */
 
+/* Makes a span without checking it. buffer is NULL for borrowed memory. */
 static inline cucore_span cucorei_span(const void *data, size_t size, cucore_buffer *buffer) {
     cucore_span span = {(void *)(uintptr_t)data, size, buffer};
     return span;
 }
 
+/* The functions that make spans return no status. They report a bad argument by giving the span
+ * this size, which cucorei_check_span then refuses. */
 #define CUCOREI_REFUSED_SIZE SIZE_MAX
 
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
@@ -29,12 +40,15 @@ CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, siz
     return cucorei_span(cucorei_offset(span.data, (int64_t)offset), size, span.buffer);
 }
 
+/* Returns whether a range of bytes lies inside a buffer. An empty range always does. */
 static inline bool cucorei_buffer_contains(const cucore_buffer *buffer, const void *data,
                                            size_t size) {
     size_t offset = (uintptr_t)data - (uintptr_t)buffer->pointer;
     return !size || (offset <= buffer->size && size <= buffer->size - offset);
 }
 
+/* Checks a span from the program: it must be a valid range of addresses and, if it has a buffer,
+ * that must be alive and contain it. Messages call the span `name`. */
 static inline cucore_status cucorei_check_span(const cucore_span *span, const char *name) {
     if (span->size == CUCOREI_REFUSED_SIZE)
         return CUCOREI_INVALID("%s is a span of no buffer, or a slice that is out of range", name);
@@ -45,51 +59,64 @@ static inline cucore_status cucorei_check_span(const cucore_span *span, const ch
     return CUCOREI_INVALID("%s reaches outside its buffer of %zu bytes", name, span->buffer->size);
 }
 
+/* Checks a span that is about to be written, which must be valid and not in a read-only buffer. */
 static inline cucore_status cucorei_check_target(const cucore_span *target) {
     CUCOREI_TRY(cucorei_check_span(target, "target"));
     if (!target->buffer || !target->buffer->read_only) return CUCORE_OK;
     return CUCOREI_INVALID("target is read-only");
 }
 
-/* One side of a copy or fill. */
+enum { CUCOREI_DEVICE_NOT_LOOKED_UP = -1 };
+
+/* The target or the source of a copy, or the target of a fill. */
 typedef struct cucorei_side {
     cucore_span span;
-    int32_t kind;   /* what the memory is */
-    int32_t device; /* -1: not looked up */
-    bool ordinary;  /* what the caller takes it for: a "CPU" tensor may in fact be pinned */
+    int32_t kind;   /* the cucore_memory_kind that the memory really has */
+    int32_t device; /* CUCOREI_DEVICE_NOT_LOOKED_UP if the driver was not asked */
+    /* The caller takes this for ordinary host memory, so the call must be finished with it on
+     * return. This can disagree with `kind`, since a "CPU" tensor may in fact be pinned. */
+    bool ordinary;
 } cucorei_side;
 
-/* location is what the caller says, or zero. */
+/* Makes an operand of a checked span. `location` is where the caller says that the memory is. The
+ * driver is asked if that is zero, and also if it is ordinary host memory, which may turn out to be
+ * pinned. Managed memory that the caller calls host memory is treated as pinned. */
 static inline cucore_status cucorei_side_at(const cucore_span *span, cucore_location location,
-                                            cucorei_side *side) {
+                                            cucorei_side *operand) {
     bool said_host = location.kind == CUCORE_MEMORY_HOST;
     if (!location.kind || said_host) CUCOREI_TRY(cucorei_locate(span->data, &location));
-    side->span = *span;
-    side->device = location.device;
-    side->kind = said_host && location.kind == CUCORE_MEMORY_MANAGED ? (int32_t)CUCORE_MEMORY_PINNED
-                                                                     : location.kind;
-    side->ordinary =
-        said_host ? side->kind != CUCORE_MEMORY_DEVICE : side->kind == CUCORE_MEMORY_HOST;
+    if (said_host && location.kind == CUCORE_MEMORY_MANAGED) location.kind = CUCORE_MEMORY_PINNED;
+    operand->span = *span;
+    operand->device = location.device;
+    operand->kind = location.kind;
+    operand->ordinary =
+        said_host ? location.kind != CUCORE_MEMORY_DEVICE : location.kind == CUCORE_MEMORY_HOST;
     return CUCORE_OK;
 }
 
-static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_side *side) {
-    return cucorei_side_at(span, span->buffer ? span->buffer->location : cucorei_location(0, 0),
-                           side);
+/* Makes an operand of a checked span, taking the location from its buffer if it has one. */
+static inline cucore_status cucorei_side_of(const cucore_span *span, cucorei_side *operand) {
+    cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
+    return cucorei_side_at(span, location, operand);
 }
 
+/* Sets and returns the error for using ordinary host memory on a stream that is being captured. */
 static cucore_status cucorei_refuse_ordinary_in_capture(void) {
     return cucorei_refuse_in_capture(CUCOREI_CAPTURING,
                                      "using ordinary host memory, rather than pinned,");
 }
 
-/* Ordinary memory is not tracked, since the call is finished with it on return. */
-static inline cucore_status cucorei_work_uses_side(cucorei_work *work, const cucorei_side *side) {
-    if (!side->ordinary) return cucorei_work_uses(work, cucorei_tracking(side->span.buffer));
+/* Records that the work uses an operand's buffer, so that the buffer outlives the work. Ordinary
+ * host memory needs no record, since the call is finished with it on return, but it is refused if
+ * the work is being captured. */
+static inline cucore_status cucorei_work_uses_side(cucorei_work *work,
+                                                   const cucorei_side *operand) {
+    if (!operand->ordinary) return cucorei_work_uses(work, cucorei_tracking(operand->span.buffer));
     return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
 }
 
-/* Begins work that names both sides. If this fails there is nothing to end. */
+/* Begins work on a stream, and records that it uses both operands. After a success the caller must
+ * end the work. After a failure there is nothing to end. */
 static inline cucore_status cucorei_work_begin_copy(cucorei_work *work, cucore_stream *stream,
                                                     const cucorei_side *target,
                                                     const cucorei_side *source) {
@@ -100,13 +127,16 @@ static inline cucore_status cucorei_work_begin_copy(cucorei_work *work, cucore_s
     return status;
 }
 
-static cucore_status cucorei_check_streamless(const cucorei_side *side) {
-    if (cucorei_is_host_memory(side->kind)) return CUCORE_OK;
+/* Checks an operand of a call whose stream is NULL, which is allowed only for host memory. */
+static cucore_status cucorei_check_streamless(const cucorei_side *operand) {
+    if (cucorei_is_host_memory(operand->kind)) return CUCORE_OK;
     return CUCOREI_INVALID("stream is NULL, but %s memory needs one",
-                           cucorei_kind_name(side->kind));
+                           cucorei_kind_name(operand->kind));
 }
 
-/* Waits for the stream of some work that is not being captured. */
+/* Blocks until everything queued on the work's stream has run. The work must not be in a
+ * capture. */
 static cucore_status cucorei_work_drain(const cucorei_work *work) {
+    CUCOREI_ASSERT(!work->capture);
     CUCOREI_RETURN_IN(NULL, cucorei_drain_stream(work->stream));
 }

@@ -9,7 +9,7 @@
  * destroys its own object. */
 
 typedef enum cucore_external_kind {
-    CUCORE_EXTERNAL_FD = 0, /* Vulkan's opaque kinds */
+    CUCORE_EXTERNAL_FD = 0, /* the first three are Vulkan's opaque kinds */
     CUCORE_EXTERNAL_WIN32,
     CUCORE_EXTERNAL_WIN32_KMT,
     CUCORE_EXTERNAL_D3D12_HEAP, /* these two are memory */
@@ -19,9 +19,9 @@ typedef enum cucore_external_kind {
 
 typedef struct cucore_external_handle {
     cucore_external_kind kind;
-    int fd;
-    void *win32;      /* for every other kind; or NULL, and then */
-    const void *name; /* a UTF-16 string */
+    int fd;           /* for CUCORE_EXTERNAL_FD */
+    void *win32;      /* the handle, for every other kind */
+    const void *name; /* if win32 is NULL, the object's name as a UTF-16 string */
 } cucore_external_handle;
 
 typedef struct cucore_external_memory_options {
@@ -29,14 +29,14 @@ typedef struct cucore_external_memory_options {
     bool dedicated; /* it was allocated for one image or buffer alone */
 } cucore_external_memory_options;
 
-/* size is that of the whole allocation. The context must be on the device that has it: see
- * cucore_device_find_by_uuid. Can block. */
+/* Imports memory of another API. size is that of the whole allocation. The context must be on the
+ * device that has the memory: see cucore_device_find_by_uuid. Can block. */
 CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
     cucore_context *context, cucore_external_handle handle, size_t size,
     const cucore_external_memory_options *options, cucore_external_memory **memory);
 
-/* These hold the memory, and can block. shape must be what the other API made; an image has at
- * least one level. */
+/* These map a part of the memory as a buffer or an array, which holds the memory. Both can block.
+ * shape must match the image that the other API made, which has at least one level. */
 CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *memory,
                                                         size_t offset, size_t size,
                                                         cucore_buffer **buffer);
@@ -47,17 +47,18 @@ CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *m
 
 typedef struct cucore_semaphore_options {
     const char *label;
-    bool timeline; /* a Direct3D fence is one anyway */
+    bool timeline; /* it is a timeline semaphore, as a Direct3D fence always is */
 } cucore_semaphore_options;
 
-/* It outlives its signals and waits. Can block. */
+/* Imports a semaphore of another API. It outlives the signals and waits that are queued on it. Can
+ * block. */
 CUDA_CORE_API cucore_status cucore_semaphore_from_os_handle(cucore_context *context,
                                                             cucore_external_handle handle,
                                                             const cucore_semaphore_options *options,
                                                             cucore_semaphore **semaphore);
 
-/* A binary semaphore ignores value, and its signal must have been submitted before its wait.
- * Neither blocks. Both can be captured. */
+/* These queue a signal or a wait. A binary semaphore ignores value, and its signal must have been
+ * submitted before its wait. Neither blocks. Both can be captured. */
 CUDA_CORE_API cucore_status cucore_stream_signal_semaphore(cucore_stream *stream,
                                                            cucore_semaphore *semaphore,
                                                            uint64_t value);
@@ -65,8 +66,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_semaphore(cucore_stream *stream,
                                                          cucore_semaphore *semaphore,
                                                          uint64_t value);
 
-/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. These
- * do not block. */
+/* These wrap a driver's handle, with borrowed, owner_ref or owned ownership. context is the
+ * handle's, and NULL means the current one. Neither blocks. */
 CUDA_CORE_API cucore_status cucore_external_memory_from_handle(cucore_context *context,
                                                                struct CUextMemory_st *handle,
                                                                cucore_ownership ownership,

@@ -19,7 +19,7 @@ typedef struct cucore_texture_options {
     cucore_address_mode address[3];
     bool normalized_coordinates; /* from 0 to 1, rather than in elements */
     bool normalized_values;      /* integers of 8 or 16 bits are read as floats up to 1 */
-    bool linear, linear_levels;  /* filter between elements, and levels; for floats */
+    bool linear, linear_levels;  /* interpolate floats between elements, and between levels */
     bool srgb, seamless_cubemap;
     bool exact_trilinear;                   /* without the hardware's shortcuts */
     unsigned max_anisotropy;                /* up to 16 */
@@ -31,9 +31,9 @@ CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
                                                       const cucore_texture_options *options,
                                                       cucore_texture **texture);
 
-/* Over device memory: a dense view of rank 1 for tex1Dfetch, or one of rank 2 with dense rows for
- * tex2D. Its dtype's lanes are the channels. The device wants the data aligned, to 512 bytes as a
- * rule, and the rows to 32. */
+/* Creates a texture over device memory. The view is dense and of rank 1 for tex1Dfetch, or of rank
+ * 2 with dense rows for tex2D. Its dtype's lanes are the channels. The device usually needs the
+ * data aligned to 512 bytes, and the rows to 32. */
 CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
                                                      const cucore_view *view,
                                                      const cucore_texture_options *options,
@@ -43,12 +43,13 @@ typedef struct cucore_surface_options {
     const char *label;
 } cucore_surface_options;
 
-/* Over level 0 of an array that was made for surfaces. */
+/* Creates a surface over level 0 of an array whose shape has `surface` set. */
 CUDA_CORE_API cucore_status cucore_surface_from_array(cucore_array *array,
                                                       const cucore_surface_options *options,
                                                       cucore_surface **surface);
 
-/* Borrowed, owner_ref or owned. context is the handle's; NULL: the current one. */
+/* These wrap a driver's handle, with borrowed, owner_ref or owned ownership. context is the
+ * handle's, and NULL means the current one. */
 CUDA_CORE_API cucore_status cucore_texture_from_handle(cucore_context *context,
                                                        unsigned long long handle,
                                                        cucore_ownership ownership,

@@ -2,11 +2,16 @@
 #include "foreign.h"
 #include "handover.c"
 
-/* ---- The CUDA array interface and the array interface ---- */
+/* ---- The CUDA array interface and the array interface ----
+ *
+ * These are Python's __cuda_array_interface__ and __array_interface__, which have the same fields
+ * but for the stream. Unlike DLPack they count strides in bytes, do not say which device the memory
+ * is on, and pass no ownership. */
 
 enum { CUCOREI_ARRAY_INTERFACE_VERSION = 3 };
 
-/* Fills a view, which is taken to be of host memory so far. */
+/* Checks an array interface, and makes *view a view of its memory. The memory is borrowed, and is
+ * taken to be ordinary host memory. */
 static cucore_status cucorei_read_array(const cucore_array_interface *array, cucore_view *view) {
     cucorei_extent extent;
     cucore_dtype dtype;
@@ -31,18 +36,25 @@ static cucore_status cucorei_read_array(const cucore_array_interface *array, cuc
     return cucorei_point_view(view, array->data, cucorei_location(CUCORE_MEMORY_HOST, 0));
 }
 
-/* An empty array has no pointer to ask about, so it is taken to be on the consumer's device. */
+/* Checks a CUDA array interface, makes *view a view of its borrowed memory, and asks the driver
+ * where that is. An empty array has no pointer to ask about, so it is taken to be on the consumer's
+ * device, or on device 0 if consumer is NULL. This orders no streams. */
 static cucore_status cucorei_read_cuda_array(const cucore_array_interface *array,
                                              const cucore_stream *consumer, cucore_view *view) {
     CUCOREI_TRY(cucorei_read_array(array, view));
     CUCOREI_TRY(cucorei_check_stream_number(array->stream));
-    view->location =
-        view->data ? cucorei_location(0, 0)
-                   : cucorei_location(CUCORE_MEMORY_DEVICE, consumer ? consumer->state->device : 0);
+    if (!view->data) {
+        view->location =
+            cucorei_location(CUCORE_MEMORY_DEVICE, consumer ? consumer->state->device : 0);
+        return CUCORE_OK;
+    }
+    view->location = cucorei_location(0, 0);
     return cucorei_settle_location(view->data, &view->location);
 }
 
-/* Orders the consumer's stream (NULL: the legacy one) after the producer's, if it named one. */
+/* Makes the consumer's stream wait for the producer's numbered stream, without blocking. Does
+ * nothing if the producer gave no stream. If `given` is NULL, the consumer's stream is the legacy
+ * default stream that suits memory at `location`. */
 static cucore_status cucorei_follow_producer(cucore_stream *given, cucore_location location,
                                              intptr_t producer) {
     cucore_stream *consumer = NULL;
@@ -70,7 +82,8 @@ CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_
     return cucorei_zero_on_failure(view, cucorei_read_array(array, view));
 }
 
-/* `unreachable` is the kind of memory that this interface's consumers cannot read. */
+/* Checks that a view can be exported as an array interface. `unreachable` is the kind of memory
+ * that the consumers of this interface cannot read. */
 static cucore_status cucorei_check_array_export(const cucore_view *view,
                                                 const cucore_stream *stream, int32_t unreachable) {
     cucorei_extent extent;
@@ -83,12 +96,14 @@ static cucore_status cucorei_check_array_export(const cucore_view *view,
     return stream ? cucorei_check_stream(stream) : CUCORE_OK;
 }
 
+/* Fills in an export, all but its stream, from a view that cucorei_check_array_export has
+ * accepted. */
 static void cucorei_write_array(const cucore_view *view, cucore_array_interface_export *exported) {
     cucore_array_interface *array = &exported->array;
     (void)cucorei_format_typestr(view->dtype, exported->typestr, sizeof exported->typestr);
     for (int axis = 0; axis < view->ndim; axis++) {
         exported->shape[axis] = view->shape[axis];
-        /* Only a stride that is never stepped along can overflow. */
+        /* A stride can overflow only if it is never stepped along, so 0 serves as well. */
         if (!cucorei_multiply(view->strides[axis], (int64_t)cucore_dtype_size(view->dtype),
                               &exported->strides[axis]))
             exported->strides[axis] = 0;

@@ -35,6 +35,7 @@ CUDA_CORE_API const char *cucore_view_describe(const cucore_view *view, char *te
     return text;
 }
 
+/* Returns whether a view has this rank and shape. A NULL shape, or an extent of -1, matches any. */
 static bool cucorei_has_shape(const cucore_view *view, int ndim, const int64_t *shape) {
     if (view->ndim != ndim) return false;
     for (int axis = 0; shape && axis < ndim; axis++)
@@ -42,6 +43,7 @@ static bool cucorei_has_shape(const cucore_view *view, int ndim, const int64_t *
     return true;
 }
 
+/* Returns whether a location is the wanted one. A negative wanted device matches any device. */
 static bool cucorei_is_at(cucore_location actual, cucore_location wanted) {
     return actual.kind == wanted.kind && (wanted.kind != CUCORE_MEMORY_DEVICE ||
                                           wanted.device < 0 || wanted.device == actual.device);

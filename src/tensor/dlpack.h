@@ -7,7 +7,8 @@ struct DLManagedTensor;
 struct DLManagedTensorVersioned;
 struct DLPackExchangeAPI;
 
-/* What Python carries in a capsule: one of the two is set, and taking it clears it. */
+/* What Python carries in a capsule. One of the two pointers is set, and a function that takes the
+ * tensor clears it. */
 typedef struct cucore_dlpack {
     struct DLManagedTensorVersioned *versioned;
     struct DLManagedTensor *legacy;
@@ -22,29 +23,36 @@ typedef enum cucore_copy_mode {
 /* The arguments of __dlpack__. */
 typedef struct cucore_dlpack_request {
     bool legacy; /* no max_version was given: the consumer knows no versioned tensors */
-    uint32_t max_major, max_minor; /* 0, 0: ours; below 1.0: legacy too */
-    /* The consumer's: 0 not given (legacy, on a GPU), -1 no ordering, 1 legacy, 2 per-thread, else
-     * a handle. */
+    /* The newest version that the consumer knows. 0.0 means this library's, and any other version
+     * below 1.0 has the effect of `legacy`. */
+    uint32_t max_major, max_minor;
+    /* The consumer's stream: a handle, or 1 for the legacy default stream, 2 for the per-thread
+     * one, or -1 for no ordering. 0 means that none was given, which on a GPU is the legacy one. */
     intptr_t stream;
     cucore_copy_mode copy;
-    cucore_location location; /* zero: where it is */
+    cucore_location location; /* where the data is wanted; zero leaves it where it is */
 } cucore_dlpack_request;
 
-/* stream is where the data is being produced; NULL says that it is ready. The consumer's stream is
- * ordered after it without blocking; a consumer that reads on the host has none, so for it this
- * waits. The tensor holds the view's buffer until its deleter runs, which is as safe as
- * cucore_release. A copy is made, on stream, to reach another location, and where a legacy tensor
- * could not say read-only or padded. Can be captured if the consumer's stream is in the capture. */
+/* Exports a view as a tensor, which holds the view's buffer until its deleter runs. The deleter is
+ * as safe to call as cucore_release.
+ *
+ * stream is where the data is being produced, and NULL says that it is ready. The consumer's stream
+ * is ordered after it without blocking. A consumer that reads on the host has no stream, so for it
+ * this call waits. Can be captured if the consumer's stream is in the capture.
+ *
+ * The data is copied, on stream, if it is wanted at another location, or if a legacy tensor is
+ * wanted of a read-only or padded view, which such a tensor cannot express. */
 CUDA_CORE_API cucore_status cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
                                                   const cucore_dlpack_request *request,
                                                   cucore_dlpack *tensor);
 
-/* Always takes the tensor, on failure too. *buffer holds it and spans the lowest to the highest
- * byte that the view reaches; view->buffer is *buffer. The deleter runs once that is released and
- * the work that named it has finished. Orders no stream, does not block, and loads no driver. */
+/* Imports a tensor, and always takes it over, on failure too. *buffer holds the tensor, and covers
+ * the bytes from the lowest to the highest that the view reaches. view->buffer is the same buffer.
+ * The deleter runs once the buffer is released and the work that uses it has finished. This orders
+ * no stream, does not block, and loads no driver. */
 CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
                                                     const cucore_buffer_options *options,
                                                     cucore_view *view, cucore_buffer **buffer);
 
-/* Runs the deleter of a tensor that no one has taken. NULL, or a taken one, is fine. */
+/* Runs the deleter of a tensor that no one has taken. Does nothing for NULL or a taken tensor. */
 CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor);

@@ -3,13 +3,14 @@
 
 /* ---- Views and DLTensors ----
  *
- * These need DLPack's own header, and no implementation: they allocate nothing, call nothing and
- * set no last error. If dlpack.h came second, include this header again after it. */
+ * These need DLPack's own header, but not this library's implementation: they allocate nothing,
+ * call nothing and set no last error. If you include dlpack.h after this header, include this
+ * header again after it. */
 
 #if defined(DLPACK_DLPACK_H_) && !defined(CUCOREI_DLTENSOR_CONVERTERS)
 #define CUCOREI_DLTENSOR_CONVERTERS
 
-/* The view borrows the tensor's memory. */
+/* Makes a view that borrows the tensor's memory. */
 static inline cucore_status cucore_view_from_dltensor(const DLTensor *tensor, cucore_view *view) {
     cucorei_extent extent;
     if (view) memset(view, 0, sizeof *view);
@@ -23,8 +24,9 @@ static inline cucore_status cucore_view_from_dltensor(const DLTensor *tensor, cu
     return cucorei_status_of_flaw(flaw);
 }
 
-/* The tensor borrows the view's shape and strides. A DLTensor cannot say read-only or padded, so
- * such a view is CUCORE_ERROR_UNSUPPORTED: clear read_only first if the reader only reads. */
+/* Fills in a tensor that points to the view's shape and strides. A DLTensor cannot say that it is
+ * read-only or padded, so such a view gives CUCORE_ERROR_UNSUPPORTED. If the consumer only reads,
+ * clear read_only first. */
 static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor *tensor) {
     cucorei_extent extent;
     if (tensor) memset(tensor, 0, sizeof *tensor);

@@ -4,11 +4,11 @@
 
 /* ---- Element types: names, and NumPy's type strings ---- */
 
-/* By code. Where the width is not part of the family, it follows the name. */
+/* The families of types, indexed by cucore_dtype_code. */
 static const struct {
     const char *name;
-    uint8_t bits;
-    char letter; /* in a type string */
+    uint8_t bits; /* 0 if the family has several widths, which then follow the name: "int32" */
+    char letter;  /* its letter in NumPy's type strings, or 0 if it has none */
 } cucorei_dtype_families[] = {{"int", 0, 'i'},          {"uint", 0, 'u'},
                               {"float", 0, 'f'},        {"handle", 0, 0},
                               {"bfloat", 0, 0},         {"complex", 0, 'c'},
@@ -33,7 +33,8 @@ CUDA_CORE_API const char *cucore_dtype_name(cucore_dtype dtype, char name[CUCORE
     return name;
 }
 
-/* Guesses the numbers for each family, and sees whether that spells the name. */
+/* Reads the bits and lanes out of the name, and then looks for the family that cucore_dtype_name
+ * spells that way with those numbers. */
 CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtype *dtype) {
     char spelled[CUCORE_DTYPE_NAME_SIZE];
     CUCOREI_ENTER_WITH(dtype);
@@ -55,12 +56,14 @@ CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtyp
                         name);
 }
 
-/* A byte order, a letter and a size in bytes, such as "<f4". CUDA's hosts are little-endian. */
+/* Reads a NumPy type string such as "<f4", which is a byte order, a letter and a size in bytes.
+ * Big-endian types are refused, since CUDA's hosts are little-endian. */
 static cucore_status cucorei_parse_typestr(const char *typestr, cucore_dtype *dtype) {
     CUCOREI_NEED(typestr);
-    bool headed = typestr[0] && strchr("<>|=", typestr[0]) && typestr[1];
-    size_t digits = headed ? strspn(typestr + 2, "0123456789") : 0;
-    if (headed && strchr("OSUVMmt", typestr[1]))
+    bool has_prefix = typestr[0] && strchr("<>|=", typestr[0]) && typestr[1];
+    size_t digits = has_prefix ? strspn(typestr + 2, "0123456789") : 0;
+    /* These letters stand for objects, strings, raw bytes, dates, durations and bit fields. */
+    if (has_prefix && strchr("OSUVMmt", typestr[1]))
         return CUCOREI_UNSUPPORTED("type string \"%.32s\" is not a number type that DLPack has",
                                    typestr);
     if (!digits || digits > 4 || typestr[2 + digits] || !strchr("iufcb", typestr[1]))
@@ -70,7 +73,8 @@ static cucore_status cucorei_parse_typestr(const char *typestr, cucore_dtype *dt
     uint8_t code = 0;
     while (cucorei_dtype_families[code].letter != typestr[1]) code++;
     *dtype = cucore_dtype_of(code, (uint8_t)(8 * size), 1);
-    /* "<f16" is the x87's long double, not IEEE's 128 bits. */
+    /* Larger sizes are refused because "<f16" is the x87's long double, not IEEE's 128-bit
+     * float. */
     if (size > (typestr[1] == 'c' ? 16u : 8u) || !cucore_dtype_is_known(*dtype))
         return CUCOREI_UNSUPPORTED("type string \"%s\" has a size that DLPack has no such type of",
                                    typestr);
@@ -80,11 +84,13 @@ static cucore_status cucorei_parse_typestr(const char *typestr, cucore_dtype *dt
     return CUCORE_OK;
 }
 
-/* The dtype must be known. */
+/* Writes the NumPy type string of a known dtype, or fails if NumPy has no such type. */
 static cucore_status cucorei_format_typestr(cucore_dtype dtype, char *typestr, size_t capacity) {
-    char letter = cucorei_dtype_families[dtype.code].letter, name[CUCORE_DTYPE_NAME_SIZE];
-    bool spelled = letter == 'c' ? dtype.bits >= 64 : letter && dtype.bits >= 8 && dtype.bits <= 64;
-    if (!spelled || dtype.lanes != 1)
+    char name[CUCORE_DTYPE_NAME_SIZE];
+    CUCOREI_ASSERT(cucore_dtype_is_known(dtype));
+    char letter = cucorei_dtype_families[dtype.code].letter;
+    bool numpy_has_width = letter == 'c' ? dtype.bits >= 64 : dtype.bits >= 8 && dtype.bits <= 64;
+    if (!letter || !numpy_has_width || dtype.lanes != 1)
         return CUCOREI_UNSUPPORTED("an array interface has no type string for %s; use DLPack",
                                    cucore_dtype_name(dtype, name));
     snprintf(typestr, capacity, "%c%c%d", dtype.bits == 8 ? '|' : '<', letter, dtype.bits / 8);

@@ -3,7 +3,7 @@
 
 /* ---- Element types ---- */
 
-/* As in DLPack. An element has bits * lanes bits. */
+/* An element type, laid out as in DLPack. An element has `lanes` values of `bits` bits each. */
 typedef struct cucore_dtype {
     uint8_t code, bits;
     uint16_t lanes;
@@ -35,7 +35,8 @@ static inline cucore_dtype cucore_dtype_of(uint8_t code, uint8_t bits, uint16_t 
     return dtype;
 }
 
-/* These are calls, so a static initialiser in C spells one out: {CUCORE_DTYPE_FLOAT, 32, 1}. */
+/* These macros are function calls, so a static initialiser in C must spell the type out instead:
+ * {CUCORE_DTYPE_FLOAT, 32, 1}. */
 #define CUCORE_BOOL cucore_dtype_of(CUCORE_DTYPE_BOOL, 8, 1)
 #define CUCORE_INT8 cucore_dtype_of(CUCORE_DTYPE_INT, 8, 1)
 #define CUCORE_INT16 cucore_dtype_of(CUCORE_DTYPE_INT, 16, 1)
@@ -73,7 +74,7 @@ static inline size_t cucore_dtype_bits(cucore_dtype dtype) {
     return (size_t)dtype.bits * dtype.lanes;
 }
 
-/* Of one element by itself, in bytes, rounded up. */
+/* Returns the size in bytes of one element by itself, rounded up. */
 static inline size_t cucore_dtype_size(cucore_dtype dtype) {
     return (cucore_dtype_bits(dtype) + 7) / 8;
 }
@@ -100,4 +101,5 @@ static inline bool cucore_dtype_is_known(cucore_dtype dtype) {
 
 /* Writes a name such as "float32", "bool" or "float4_e2m1fn_x2", and returns it. */
 CUDA_CORE_API const char *cucore_dtype_name(cucore_dtype dtype, char name[CUCORE_DTYPE_NAME_SIZE]);
+/* Finds the dtype that cucore_dtype_name gives this name. */
 CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtype *dtype);

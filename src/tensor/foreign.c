@@ -1,7 +1,11 @@
 #pragma once
 #include "exchange.c"
 
-/* ---- Streams and views from foreign objects ---- */
+/* ---- Streams and views from foreign objects ----
+ *
+ * An import has two steps. The first takes the data by the best protocol that the object offers.
+ * The second makes a copy if the options ask for one, or for another location, and the producer has
+ * not seen to that. */
 
 /* Calls one of an object's methods, and returns from the caller if that fails. */
 #define CUCOREI_ASK_OBJECT(protocols, method, arguments)                                      \
@@ -19,6 +23,8 @@ static cucore_status cucorei_check_protocols(const cucore_protocols *protocols) 
                : CUCORE_OK;
 }
 
+/* Returns the ownership record that keeps a foreign object alive, or borrows it if it has no
+ * retain. */
 static cucore_ownership cucorei_object_owner(void *self, const cucore_protocols *protocols) {
     return protocols->retain ? cucore_owner_ref(self, protocols->retain, protocols->release)
                              : cucore_borrowed();
@@ -46,7 +52,8 @@ CUDA_CORE_API cucore_status cucore_stream_from_object(cucore_context *context, v
     return CUCORE_OK;
 }
 
-/* One import. Each way of doing it leaves a buffer in the view as soon as it holds anything. */
+/* The arguments of one import. Whichever protocol is used sets view->buffer as soon as anything is
+ * held, so that after a failure, releasing that buffer undoes the import. */
 typedef struct cucorei_import {
     void *self;
     const cucore_protocols *protocols;
@@ -54,6 +61,7 @@ typedef struct cucorei_import {
     cucore_view *view;
 } cucorei_import;
 
+/* Takes over the tensor that the producer has just returned. */
 static cucore_status cucorei_import_given(const cucorei_import *import, cucore_dlpack tensor) {
     if (!tensor.versioned && !tensor.legacy)
         return CUCOREI_INVALID("the producer reported success, but gave no tensor");
@@ -69,7 +77,8 @@ static cucore_status cucorei_import_by_exchange(const cucorei_import *import,
     return cucorei_follow_framework(table, import->view->location, import->options.stream);
 }
 
-/* A producer that does not say where its memory is is taken to be on a GPU. */
+/* Chooses the stream number to pass to the producer's dlpack method. If the destination is zero,
+ * because the producer did not say where its memory is, it is taken to be a GPU. */
 static intptr_t cucorei_stream_to_request(const cucore_import_options *options,
                                           cucore_location destination) {
     if (cucorei_is_host_memory(destination.kind)) return CUCOREI_NO_STREAM;
@@ -78,11 +87,14 @@ static intptr_t cucorei_stream_to_request(const cucore_import_options *options,
     return CUCOREI_LEGACY_STREAM;
 }
 
-/* Some producers call pinned memory "CPU" in the tensor itself. A copy of it need not be pinned. */
+/* Marks a view as pinned after the producer's dlpack_device said so, since some producers call
+ * pinned memory "CPU" in the tensor itself. A view that may be a copy is left alone, as a copy need
+ * not be pinned. */
 static void cucorei_restore_pinned(const cucore_import_options *options, cucore_view *view) {
     bool moved = options->location.kind && options->location.kind != CUCORE_MEMORY_PINNED;
     if (view->location.kind != CUCORE_MEMORY_HOST || view->copied || moved) return;
-    view->location = view->buffer->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    view->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    view->buffer->location = view->location;
     view->buffer->tracked.object.host_only = false; /* its deleter needs the driver */
 }
 
@@ -97,49 +109,63 @@ static cucore_status cucorei_import_by_dlpack(const cucorei_import *import) {
     cucore_dlpack_request request = {options->legacy, 0, 0, 0, options->copy, options->location};
     request.stream =
         cucorei_stream_to_request(options, options->location.kind ? options->location : source);
-    if (!options->legacy)
-        request.max_major = CUCOREI_DLPACK_MAJOR_VERSION,
+    if (!options->legacy) {
+        request.max_major = CUCOREI_DLPACK_MAJOR_VERSION;
         request.max_minor = CUCOREI_DLPACK_MINOR_VERSION;
+    }
     CUCOREI_ASK_OBJECT(import->protocols, dlpack, (import->self, &request, &tensor));
     CUCOREI_TRY(cucorei_import_given(import, tensor));
-    /* A legacy tensor has no flag for it, and some producers set none. */
+    /* A legacy tensor has no flag to say that it is a copy, and some producers do not set the
+     * flag. */
     if (options->copy == CUCORE_COPY_ALWAYS) view->copied = true;
     if (source.kind == CUCORE_MEMORY_PINNED) cucorei_restore_pinned(options, view);
     if (request.stream != CUCOREI_NO_STREAM || options->unordered ||
         cucorei_is_host_memory(view->location.kind))
         return CUCORE_OK;
-    /* It stayed on the GPU after all, where being given no stream means the legacy one. */
+    /* The data was expected on the host, so the request had no stream, but it is on the GPU. There,
+     * a producer that is given no stream makes the data ready on the legacy default stream. */
     return cucorei_follow_producer(options->stream, view->location, CUCOREI_LEGACY_STREAM);
 }
 
-static cucore_status cucorei_import_by_array(const cucorei_import *import, bool cuda) {
-    const cucore_import_options *options = &import->options;
-    cucore_view *view = import->view;
-    cucore_array_interface array;
+/* Gives a view that came from an array interface a buffer, which keeps the foreign object alive. */
+static cucore_status cucorei_import_wrap_array(const cucorei_import *import) {
     cucorei_extent extent;
-    memset(&array, 0, sizeof array);
-    if (cuda)
-        CUCOREI_ASK_OBJECT(import->protocols, cuda_array_interface, (import->self, &array));
-    else
-        CUCOREI_ASK_OBJECT(import->protocols, array_interface, (import->self, &array));
-    CUCOREI_TRY(cuda ? cucorei_read_cuda_array(&array, options->stream, view)
-                     : cucorei_read_array(&array, view));
-    if (cuda && !options->unordered)
-        CUCOREI_TRY(cucorei_follow_producer(options->stream, view->location, array.stream));
-    CUCOREI_TRY(cucorei_check_view(view, "the array", &extent));
-    return cucorei_wrap_view(view, &extent, cucorei_object_owner(import->self, import->protocols),
+    CUCOREI_TRY(cucorei_check_view(import->view, "the array", &extent));
+    return cucorei_wrap_view(import->view, &extent,
+                             cucorei_object_owner(import->self, import->protocols),
                              cucorei_buffer_options(NULL));
 }
 
+static cucore_status cucorei_import_by_cuda_array(const cucorei_import *import) {
+    const cucore_import_options *options = &import->options;
+    cucore_array_interface array;
+    memset(&array, 0, sizeof array);
+    CUCOREI_ASK_OBJECT(import->protocols, cuda_array_interface, (import->self, &array));
+    CUCOREI_TRY(cucorei_read_cuda_array(&array, options->stream, import->view));
+    if (!options->unordered)
+        CUCOREI_TRY(cucorei_follow_producer(options->stream, import->view->location, array.stream));
+    return cucorei_import_wrap_array(import);
+}
+
+static cucore_status cucorei_import_by_array(const cucorei_import *import) {
+    cucore_array_interface array;
+    memset(&array, 0, sizeof array);
+    CUCOREI_ASK_OBJECT(import->protocols, array_interface, (import->self, &array));
+    CUCOREI_TRY(cucorei_read_array(&array, import->view));
+    return cucorei_import_wrap_array(import);
+}
+
+/* Imports by the first protocol that the object offers. The exchange table takes no request, so it
+ * is passed over if the options need one. */
 static cucore_status cucorei_import_as_offered(const cucorei_import *import) {
     const cucore_protocols *protocols = import->protocols;
-    bool negotiates = import->options.legacy || import->options.copy == CUCORE_COPY_ALWAYS;
+    bool needs_request = import->options.legacy || import->options.copy == CUCORE_COPY_ALWAYS;
     cucorei_DLPackExchangeAPI table;
-    if (!negotiates && cucorei_find_exchange(protocols->dlpack_exchange, &table))
+    if (!needs_request && cucorei_find_exchange(protocols->dlpack_exchange, &table))
         return cucorei_import_by_exchange(import, &table);
     if (protocols->dlpack) return cucorei_import_by_dlpack(import);
-    if (protocols->cuda_array_interface) return cucorei_import_by_array(import, true);
-    if (protocols->array_interface) return cucorei_import_by_array(import, false);
+    if (protocols->cuda_array_interface) return cucorei_import_by_cuda_array(import);
+    if (protocols->array_interface) return cucorei_import_by_array(import);
     return CUCOREI_UNSUPPORTED("the object offers neither DLPack nor an array interface%s",
                                protocols->dlpack_exchange
                                    ? ", and its exchange table is of another major version "
@@ -147,6 +173,8 @@ static cucore_status cucorei_import_as_offered(const cucorei_import *import) {
                                    : "");
 }
 
+/* Replaces an imported view by a copy at `location`, and releases the original's buffer. A failure
+ * leaves the view as it was. */
 static cucore_status cucorei_replace_with_copy(cucore_view *view, cucore_location location,
                                                cucore_stream *given) {
     cucore_stream *stream = NULL;
@@ -160,7 +188,8 @@ static cucore_status cucorei_replace_with_copy(cucore_view *view, cucore_locatio
     return CUCORE_OK;
 }
 
-/* What the producer could not be asked for, or did not do, is done here. */
+/* Makes the copy that the options call for, if the producer could not be asked for it or did not
+ * make it. Fails if the options forbid a copy that was made or is needed. */
 static cucore_status cucorei_meet_options(const cucore_import_options *options, cucore_view *view) {
     cucore_location location = options->location.kind ? options->location : view->location;
     bool misplaced = !cucorei_serves_as(view->location, location);

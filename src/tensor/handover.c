@@ -4,15 +4,29 @@
 #include "../device/event.c"
 #include "../memory/plain.c"
 
-/* ---- What exports and imports share: stream numbers, and moving a view elsewhere ---- */
+/* ---- What exports and imports share: stream numbers, and moving a view elsewhere ----
+ *
+ * DLPack and the CUDA array interface pass a stream as an integer. That is the stream's handle, or
+ * 1 for the legacy default stream, or 2 for the per-thread default stream. 0 means that no stream
+ * was given, and -1 asks for no ordering at all. */
 
-enum { CUCOREI_NO_ORDERING = -1, CUCOREI_NO_STREAM = 0, CUCOREI_LEGACY_STREAM = 1 };
+/* The stream numbers that are not the handle of a created stream. */
+enum {
+    CUCOREI_NO_ORDERING = -1,
+    CUCOREI_NO_STREAM = 0,
+    CUCOREI_LEGACY_STREAM = 1,
+    CUCOREI_STREAM_NUMBER_PER_THREAD = 2
+};
 
-/* The driver follows a handle without a check, and nothing lives in the first page. */
+/* Returns whether a number can be passed to the driver as a stream. The driver follows a handle
+ * without checking it, so small numbers are ruled out here: nothing lives in the first page of
+ * memory. */
 static inline bool cucorei_could_be_stream(intptr_t number) {
-    return number >= 0 && (number <= 2 || number >= 4096);
+    const intptr_t page_size = 4096;
+    return number >= 0 && (number <= CUCOREI_STREAM_NUMBER_PER_THREAD || number >= page_size);
 }
 
+/* Checks a stream number from another library, which may also be CUCOREI_NO_ORDERING. */
 static inline cucore_status cucorei_check_stream_number(intptr_t number) {
     if (number == CUCOREI_NO_ORDERING || cucorei_could_be_stream(number)) return CUCORE_OK;
     return CUCOREI_INVALID(
@@ -20,6 +34,7 @@ static inline cucore_status cucorei_check_stream_number(intptr_t number) {
         (long long)number);
 }
 
+/* Returns the stream number of a handle. The NULL handle is the legacy default stream. */
 static inline intptr_t cucorei_number_of(cucorei_CUstream handle) {
     return handle ? (intptr_t)handle : (intptr_t)CUCOREI_LEGACY_STREAM;
 }
@@ -28,7 +43,8 @@ static inline bool cucorei_has_number(const cucore_stream *stream, intptr_t numb
     return cucorei_number_of(cucorei_stream_handle(stream)) == number;
 }
 
-/* Holds a borrowed wrapper of a numbered stream. A default one is taken in the given context. */
+/* Wraps a numbered stream as a borrowed one, and gives the caller a hold on it. `context` is used
+ * only for a default stream, whose number does not say which context is meant. */
 static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intptr_t number,
                                                   cucore_stream **stream) {
     cucorei_CUstream handle = (cucorei_CUstream)number;
@@ -38,12 +54,13 @@ static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intpt
     return CUCORE_OK;
 }
 
-/* Holds the given stream or, with none, the legacy stream that goes with memory
- * at this location. */
+/* Gives the caller a hold on the given stream. If that is NULL, the hold is on the legacy default
+ * stream of a context that suits memory at `location`. */
 static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_location location,
                                                   cucore_stream **stream) {
     cucore_context *context = NULL;
-    cucorei_hold(*stream = given);
+    *stream = given;
+    cucorei_hold(given);
     if (given) return CUCORE_OK;
     CUCOREI_TRY(cucorei_hold_context_on(
         location.kind == CUCORE_MEMORY_DEVICE ? location.device : -1, &context));
@@ -52,7 +69,8 @@ static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_l
     return status;
 }
 
-/* Orders one of our streams and a numbered one, either way round, without blocking. */
+/* Orders one of the library's streams and a numbered one, without blocking. If ours_first is set,
+ * the numbered stream waits for the work queued on ours so far. Otherwise ours waits for it. */
 static CUCOREI_APART cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number,
                                                       bool ours_first) {
     cucore_stream *theirs = NULL;
@@ -64,20 +82,23 @@ static CUCOREI_APART cucore_status cucorei_order_with(cucore_stream *ours, intpt
     return status;
 }
 
+/* Checks that a number from the program is one of the values of cucore_copy_mode. */
 static inline cucore_status cucorei_check_copy_mode(cucore_copy_mode mode) {
-    return (unsigned)mode <= CUCORE_COPY_ALWAYS
-               ? CUCORE_OK
-               : CUCOREI_INVALID("%d is no cucore_copy_mode", (int)mode);
+    if ((unsigned)mode <= CUCORE_COPY_ALWAYS) return CUCORE_OK;
+    return CUCOREI_INVALID("%d is no cucore_copy_mode", (int)mode);
 }
 
-/* A location that was asked for, in DLPack's numbering; zero is fine. */
+/* Checks the location at which a tensor is wanted, which may be zero. Its kind is a DLPack device
+ * type, so an unknown kind is reported as unsupported rather than invalid. */
 static inline cucore_status cucorei_check_destination(cucore_location location) {
     if (location.kind && !cucorei_kind_name(location.kind))
         return cucorei_refuse_device(location.kind);
     return cucorei_check_location(location);
 }
 
-/* Pinned memory is host memory as it is, and managed memory is both host and device memory. */
+/* Returns whether memory at `actual` can be handed, without a copy, to someone who wants it at
+ * `wanted`. Pinned memory serves as host memory, and managed memory as both host and device
+ * memory. */
 static inline bool cucorei_serves_as(cucore_location actual, cucore_location wanted) {
     if (actual.kind == wanted.kind)
         return actual.kind != CUCORE_MEMORY_DEVICE || actual.device == wanted.device;
@@ -85,6 +106,8 @@ static inline bool cucorei_serves_as(cucore_location actual, cucore_location wan
     return actual.kind == CUCORE_MEMORY_PINNED && wanted.kind == CUCORE_MEMORY_HOST;
 }
 
+/* Allocates memory at a location for a dense view of `count` elements. Device memory must be on the
+ * stream's device. */
 static cucore_status cucorei_allocate_at(cucore_view *view, int64_t count, cucore_location location,
                                          cucore_stream *stream) {
     cucore_mr *plain = NULL;
@@ -104,8 +127,9 @@ static cucore_status cucorei_allocate_at(cucore_view *view, int64_t count, cucor
     return status;
 }
 
-/* A packed row-major copy of a flawless view, whose buffer is the caller's. stream may be NULL only
- * from host memory to ordinary memory. */
+/* Copies a valid view into a new buffer at `location`, and makes *copy a row-major view of it with
+ * no padding. The caller must release copy->buffer. stream may be NULL only for a copy from host
+ * memory to ordinary host memory. */
 static cucore_status cucorei_copy_to(const cucore_view *view, cucore_location location,
                                      cucore_stream *stream, cucore_view *copy) {
     cucorei_extent extent;
@@ -117,7 +141,8 @@ static cucore_status cucorei_copy_to(const cucore_view *view, cucore_location lo
     return status;
 }
 
-/* Holds the stream for such a copy, which stays NULL if it needs none. */
+/* Gives the caller a hold on the stream to pass to cucorei_copy_to: the given one, or else a legacy
+ * default stream. If none is given and the copy needs none, *stream is NULL. */
 static cucore_status cucorei_hold_copying_stream(cucore_stream *given, cucore_location from,
                                                  cucore_location to, cucore_stream **stream) {
     *stream = NULL;

@@ -3,10 +3,11 @@
 
 /* ---- Strided copies on the host ---- */
 
-/* The innermost part of a copy: runs of bytes along two axes. */
+/* The two innermost loops of a copy on the host, which move runs of adjacent bytes. */
 typedef struct cucorei_sheet {
-    size_t run;
-    cucorei_axis across, down;
+    size_t run;          /* the bytes in each run */
+    cucorei_axis across; /* the axis with the smallest stride in the target */
+    cucorei_axis down;   /* of the other axes, the one with the smallest stride in the source */
 } cucorei_sheet;
 
 static inline void cucorei_copy_runs(char *target, const char *source, cucorei_axis across,
@@ -15,7 +16,8 @@ static inline void cucorei_copy_runs(char *target, const char *source, cucorei_a
         memcpy(target + i * across.target, source + i * across.source, run);
 }
 
-/* With a constant size, memcpy is one instruction. */
+/* Copies one row of runs. The common sizes have cases of their own, because a memcpy of a constant
+ * size becomes one instruction. */
 static CUCOREI_QUICK void cucorei_copy_row(char *target, const char *source, cucorei_axis across,
                                            size_t run) {
     switch (run) {
@@ -27,12 +29,13 @@ static CUCOREI_QUICK void cucorei_copy_row(char *target, const char *source, cuc
     }
 }
 
-/* A transpose goes in narrow strips, so that the source's lines are still cached for
- * the next row. */
+/* Copies a sheet row by row. A transpose is done in narrow strips, so that the source's cache lines
+ * are still there for the next row. */
 static void cucorei_copy_sheet(char *target, const char *source, const cucorei_sheet *sheet) {
+    const long long strip_width = 16;
     bool transposed =
         cucorei_magnitude(sheet->down.source) < cucorei_magnitude(sheet->across.source);
-    long long width = transposed && sheet->down.extent > 1 ? 16 : sheet->across.extent;
+    long long width = transposed && sheet->down.extent > 1 ? strip_width : sheet->across.extent;
     cucorei_axis strip = sheet->across;
     for (long long start = 0; start < sheet->across.extent; start += width) {
         strip.extent = CUCOREI_MIN(width, sheet->across.extent - start);
@@ -43,18 +46,22 @@ static void cucorei_copy_sheet(char *target, const char *source, const cucorei_s
     }
 }
 
-/* DLPack packs elements from a byte's lowest bit up. Padding is written as zeros. */
-static void cucorei_copy_bits(const cucorei_route *route, long long to, long long from) {
-    for (int i = 0; i < route->plan.target_bits; i++, to++, from++) {
-        unsigned char *cell = (unsigned char *)route->target + (to >> 3);
-        unsigned bit = i < route->plan.source_bits
-                           ? (unsigned char)route->source[from >> 3] >> (from & 7) & 1
-                           : 0;
-        *cell = (unsigned char)((*cell & ~(1u << (to & 7))) | bit << (to & 7));
+/* Copies one packed element bit by bit, between the given bit offsets. DLPack packs elements from a
+ * byte's lowest bit up. Padding is written as zeros. */
+static void cucorei_copy_bits(const cucorei_route *route, long long target_offset,
+                              long long source_offset) {
+    for (int i = 0; i < route->plan.target_bits; i++) {
+        long long to = target_offset + i, from = source_offset + i;
+        unsigned char *byte = (unsigned char *)route->target + (to >> 3);
+        unsigned bit = 0;
+        if (i < route->plan.source_bits)
+            bit = (unsigned char)route->source[from >> 3] >> (from & 7) & 1;
+        *byte = (unsigned char)((*byte & ~(1u << (to & 7))) | bit << (to & 7));
     }
 }
 
-/* Target and source do not overlap. Uses the plan up. */
+/* Carries out a copy at once, on this thread. Target and source must not overlap. This changes the
+ * plan, which cannot be used again. */
 static void cucorei_copy_on_host(cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
     long long positions[CUCOREI_PLAN_AXES] = {0}, to = 0, from = 0;
@@ -64,12 +71,17 @@ static void cucorei_copy_on_host(cucorei_route *route) {
         sheet.across = cucorei_take_axis(plan, 0);
         sheet.down = cucorei_take_axis(plan, cucorei_fastest_source_axis(plan, 0));
     }
-    for (int i;;) {
+    for (;;) {
         if (plan->word)
             cucorei_copy_sheet(route->target + to, route->source + from, &sheet);
         else
             cucorei_copy_bits(route, to, from);
-        for (i = 0; i < plan->axis_count && ++positions[i] == plan->axes[i].extent; i++) {
+        /* Step like an odometer: each axis that has reached its end goes back to its start, and the
+         * next one advances. */
+        int i = 0;
+        for (; i < plan->axis_count; i++) {
+            positions[i]++;
+            if (positions[i] < plan->axes[i].extent) break;
             to -= plan->axes[i].target * (positions[i] - 1);
             from -= plan->axes[i].source * (positions[i] - 1);
             positions[i] = 0;

@@ -3,9 +3,12 @@
 
 /* ---- Views: other layouts of the same memory ----
  *
- * Each of these changes a copy of a view that is known to be flawless. */
+ * Each public function here checks its view, changes a copy of it, and checks the result. So the
+ * helpers start from a valid view, and the program may pass the same view as input and output. */
 
-/* The body of a public function: `change` works on `changed`, which has `extent`. */
+/* This is the whole body of a public function with the parameters `view` and `result`. `change` is
+ * an expression that gives a status. It edits `changed`, a copy of the view, and may read `extent`,
+ * the view's measurements. */
 #define CUCOREI_RETURN_CHANGED_VIEW(change)                                      \
     do {                                                                         \
         CUCOREI_ENTER();                                                         \
@@ -17,6 +20,7 @@
         return cucorei_deliver_view(&changed, change, result);                   \
     } while (0)
 
+/* Checks the changed view and stores it in *result, which is zeroed if anything has failed. */
 static cucore_status cucorei_deliver_view(const cucore_view *changed, cucore_status status,
                                           cucore_view *result) {
     cucorei_extent extent;
@@ -25,7 +29,8 @@ static cucore_status cucorei_deliver_view(const cucore_view *changed, cucore_sta
     return cucorei_zero_on_failure(result, status);
 }
 
-/* Makes a negative axis count from the end. */
+/* Checks an axis against a rank. A negative axis counts from the end, and is replaced by its
+ * index. */
 static cucore_status cucorei_check_axis(int *axis, int ndim) {
     if (*axis < -ndim || *axis >= ndim)
         return CUCOREI_INVALID("axis %d is out of range for rank %d", *axis, ndim);
@@ -33,21 +38,26 @@ static cucore_status cucorei_check_axis(int *axis, int ndim) {
     return CUCORE_OK;
 }
 
+/* Clamps the start or stop of a slice as Python does. A backward slice can stop at -1, which is
+ * just before the first element. */
 static int64_t cucorei_clamp_index(int64_t index, int64_t extent, int64_t step) {
     if (index < 0) index += extent;
     return step > 0 ? CUCOREI_MAX(0, CUCOREI_MIN(index, extent))
                     : CUCOREI_MAX(-1, CUCOREI_MIN(index, extent - 1));
 }
 
+/* Narrows one axis to start:stop:step. `empty` says that the view has no elements, in which case
+ * its data and strides are left alone, since they were never checked. */
 static cucore_status cucorei_slice(cucore_view *view, bool empty, int axis, int64_t start,
                                    int64_t stop, int64_t step) {
     CUCOREI_TRY(cucorei_check_axis(&axis, view->ndim));
     if (!step) return CUCOREI_INVALID("step is 0");
     start = cucorei_clamp_index(start, view->shape[axis], step);
     stop = cucorei_clamp_index(stop, view->shape[axis], step);
-    bool some = step > 0 ? start < stop : start > stop;
-    view->shape[axis] = some ? (stop - start + (step > 0 ? -1 : 1)) / step + 1 : 0;
-    if (empty || !some) return CUCORE_OK;
+    bool selects_any = step > 0 ? start < stop : start > stop;
+    int64_t last = step > 0 ? stop - 1 : stop + 1; /* the farthest index that may be selected */
+    view->shape[axis] = selects_any ? (last - start) / step + 1 : 0;
+    if (empty || !selects_any) return CUCORE_OK;
     int64_t bits = start * view->strides[axis] * cucorei_item_bits(view);
     if (bits % 8)
         return CUCOREI_UNSUPPORTED("the slice would start inside a byte, at packed element %lld",
@@ -64,7 +74,7 @@ CUDA_CORE_API cucore_status cucore_view_slice(const cucore_view *view, int axis,
 
 static cucore_status cucorei_permute(cucore_view *permuted, const cucore_view *view,
                                      const int *axes) {
-    uint64_t seen = 0;
+    uint64_t seen = 0; /* a bit for each axis */
     for (int i = 0; i < view->ndim; i++) {
         int axis = axes ? axes[i] : view->ndim - 1 - i;
         CUCOREI_TRY(cucorei_check_axis(&axis, view->ndim));
@@ -81,44 +91,56 @@ CUDA_CORE_API cucore_status cucore_view_permute(const cucore_view *view, const i
     CUCOREI_RETURN_CHANGED_VIEW(cucorei_permute(&changed, view, axes));
 }
 
-/* Gives the view a row-major shape of `count` elements, working out an extent of -1. */
+/* Gives the view a row-major layout with a new shape, which must have `count` elements. One extent
+ * may be -1, and is then worked out from the others. */
 static cucore_status cucorei_take_shape(cucore_view *view, int64_t count, int ndim,
                                         const int64_t *shape) {
     cucorei_list_text list;
-    int64_t known = 0;
-    int open = 0;
+    int64_t known = 0; /* the product of the extents that were given */
+    int inferred = 0;  /* the axis whose extent is -1 */
     CUCOREI_TRY(cucorei_refuse_flaw(cucorei_lay_out(view, ndim, shape, NULL), view, "the result"));
-    while (open < ndim && shape[open] != -1) open++;
-    if (open < ndim) view->shape[open] = 1;
+    while (inferred < ndim && shape[inferred] != -1) inferred++;
+    bool infers = inferred < ndim;
+    if (infers) view->shape[inferred] = 1;
     CUCOREI_TRY(cucorei_refuse_flaw(cucorei_count_elements(view, &known), view, "the result"));
-    if (open < ndim ? !known || count % known : known != count)
+    bool fits = infers ? known && count % known == 0 : known == count;
+    if (!fits)
         return CUCOREI_INVALID("%lld elements cannot have the shape [%s]", (long long)count,
                                cucorei_list(&list, shape, ndim));
-    if (open < ndim) view->shape[open] = count / known;
+    if (infers) view->shape[inferred] = count / known;
     (void)cucorei_lay_out(view, ndim, view->shape, NULL);
     return CUCORE_OK;
 }
 
-/* From the last axis on, the new axes are carved out of runs of old ones that have no gaps. */
+/* Finds the strides with which a new shape visits the view's elements in the same order.
+ *
+ * It works from the last axis to the first, and keeps a run of evenly spaced elements. Old axes are
+ * joined to the run until the next new extent divides its length, and the new axis is then split
+ * off. An old axis that does not continue the run's spacing cannot be joined, so the reshape would
+ * need a copy. */
 static cucore_status cucorei_reshape(cucore_view *reshaped, const cucore_view *view, int64_t count,
                                      int ndim, const int64_t *shape) {
     cucorei_list_text list;
-    int64_t left = 1, stride = 1; /* of the run being carved */
+    int64_t run_length = 1, run_stride = 1;
+    int old = view->ndim - 1; /* the next old axis to join to the run */
     CUCOREI_TRY(cucorei_take_shape(reshaped, count, ndim, shape));
-    for (int axis = ndim - 1, old = view->ndim - 1; axis >= 0 && count; axis--) {
+    if (!count) return CUCORE_OK;
+    for (int axis = ndim - 1; axis >= 0; axis--) {
         int64_t extent = reshaped->shape[axis], end = 0;
-        for (; left % extent && old >= 0; left *= view->shape[old--]) {
-            if (left == 1)
-                stride = view->strides[old];
+        for (; run_length % extent && old >= 0; old--) {
+            if (run_length == 1)
+                run_stride = view->strides[old];
             else if (view->shape[old] != 1 &&
-                     (!cucorei_multiply(left, stride, &end) || view->strides[old] != end))
+                     (!cucorei_multiply(run_length, run_stride, &end) || view->strides[old] != end))
                 return CUCOREI_UNSUPPORTED(
                     "strides (%s) cannot be reshaped so without a copy; cucore_view_copy makes one",
                     cucorei_list(&list, view->strides, view->ndim));
+            run_length *= view->shape[old];
         }
-        reshaped->strides[axis] = stride;
-        left /= extent;
-        if (!cucorei_multiply(stride, extent, &stride)) stride = 1; /* the run is used up */
+        reshaped->strides[axis] = run_stride;
+        run_length /= extent;
+        /* This can overflow only when the run is used up, and then any stride will do. */
+        if (!cucorei_multiply(run_stride, extent, &run_stride)) run_stride = 1;
     }
     return CUCORE_OK;
 }
@@ -128,6 +150,8 @@ CUDA_CORE_API cucore_status cucore_view_reshape(const cucore_view *view, int ndi
     CUCOREI_RETURN_CHANGED_VIEW(cucorei_reshape(&changed, view, extent.count, ndim, shape));
 }
 
+/* Lines the old axes up with the last of the new ones. An axis that is added or stretched gets a
+ * stride of 0. */
 static cucore_status cucorei_broadcast(cucore_view *wide, const cucore_view *view, int ndim,
                                        const int64_t *shape) {
     cucorei_list_text from, to;
@@ -156,7 +180,8 @@ static cucore_status cucorei_squeeze(cucore_view *view, int axis) {
     if (view->shape[axis] != 1)
         return CUCOREI_INVALID("axis %d has extent %lld, not 1", axis,
                                (long long)view->shape[axis]);
-    for (view->ndim--; axis < view->ndim; axis++) {
+    view->ndim--;
+    for (; axis < view->ndim; axis++) {
         view->shape[axis] = view->shape[axis + 1];
         view->strides[axis] = view->strides[axis + 1];
     }
@@ -172,13 +197,14 @@ static cucore_status cucorei_unsqueeze(cucore_view *view, int axis) {
     if (view->ndim == CUCORE_MAX_DIMS)
         return CUCOREI_INVALID("the view has rank %d already, the limit", CUCORE_MAX_DIMS);
     CUCOREI_TRY(cucorei_check_axis(&axis, view->ndim + 1));
-    for (int i = view->ndim++; i > axis; i--) {
+    for (int i = view->ndim; i > axis; i--) {
         view->shape[i] = view->shape[i - 1];
         view->strides[i] = view->strides[i - 1];
     }
+    view->ndim++;
     view->shape[axis] = 1;
-    /* Any stride would do; this one keeps a contiguous view so for consumers that
-     * compare them all. */
+    /* Any stride would do for an extent of 1. This one keeps a contiguous view contiguous for
+     * consumers that compare every stride. */
     if (axis + 1 == view->ndim ||
         !cucorei_multiply(view->shape[axis + 1], view->strides[axis + 1], &view->strides[axis]))
         view->strides[axis] = 1;
@@ -190,7 +216,8 @@ CUDA_CORE_API cucore_status cucore_view_unsqueeze(const cucore_view *view, int a
     CUCOREI_RETURN_CHANGED_VIEW(cucorei_unsqueeze(&changed, axis));
 }
 
-/* Counts the same bits in items of another width, if that comes out even. */
+/* Converts a number of items of one width into the number of items of another width that take as
+ * many bits. Returns false if that is not a whole number, or overflows. */
 static bool cucorei_rescale(int64_t *items, int64_t from_bits, int64_t to_bits) {
     int64_t bits = 0;
     if (!cucorei_multiply(*items, from_bits, &bits) || bits % to_bits) return false;
@@ -201,7 +228,9 @@ static bool cucorei_rescale(int64_t *items, int64_t from_bits, int64_t to_bits) 
 static cucore_status cucorei_reinterpret(cucore_view *view, cucore_dtype dtype) {
     int64_t from = cucorei_item_bits(view), to = (int64_t)cucore_dtype_bits(dtype);
     int last = view->ndim - 1;
-    view->padded = cucorei_is_padded(view); /* on whole bytes the flag meant nothing */
+    /* The padded flag means nothing for a dtype of whole bytes, so it must not carry over from one.
+     * It stays set only if the new dtype, once padded, is as wide as the old one. */
+    view->padded = cucorei_is_padded(view);
     view->dtype = dtype;
     if (!cucore_dtype_is_known(dtype))
         return cucorei_refuse_flaw(CUCOREI_UNKNOWN_DTYPE, view, "the result");

@@ -1,11 +1,17 @@
 #pragma once
 #include "view.h"
 
-/* ---- Private: the arithmetic of layouts, inline for the sake of the DLTensor converters ---- */
+/* ---- Private: the arithmetic of layouts ----
+ *
+ * These are inline, and set no error, so that the DLTensor converters work without the
+ * implementation. */
 
+/* What is wrong with a view. The order matters: the flaws up to CUCOREI_UNKNOWN_DTYPE are of views
+ * that are well-formed but unsupported, and from CUCOREI_NEGATIVE_EXTENT on the shape is safe to
+ * read. */
 typedef enum cucorei_flaw {
     CUCOREI_FLAWLESS = 0,
-    CUCOREI_UNKNOWN_DEVICE, /* these two are well-formed, but unsupported */
+    CUCOREI_UNKNOWN_DEVICE,
     CUCOREI_UNKNOWN_DTYPE,
     CUCOREI_BAD_RANK,
     CUCOREI_NO_SHAPE,
@@ -16,12 +22,14 @@ typedef enum cucorei_flaw {
     CUCOREI_NO_DATA
 } cucorei_flaw;
 
+/* The measurements of a valid view. All are zero if it is empty. */
 typedef struct cucorei_extent {
-    int64_t count;
-    int64_t low, high; /* the first byte reached, and the one after the last, counted from data */
+    int64_t count;     /* the number of elements */
+    int64_t low, high; /* the offsets from data of its lowest byte, and just past its highest */
 } cucorei_extent;
 
-/* False on overflow. INT64_MIN counts as one, so that every product can be negated. */
+/* Multiplies two numbers, and returns false on overflow. A product of INT64_MIN counts as an
+ * overflow, so that every product can be negated. */
 static inline bool cucorei_multiply(int64_t a, int64_t b, int64_t *product) {
 #if defined(__GNUC__)
     return !__builtin_mul_overflow(a, b, product) && *product != INT64_MIN;
@@ -35,12 +43,15 @@ static inline bool cucorei_multiply(int64_t a, int64_t b, int64_t *product) {
 #endif
 }
 
-/* How far apart neighbouring elements are. */
+/* Returns how many bits one element takes in memory, including its padding if the view is
+ * padded. */
 static inline int64_t cucorei_item_bits(const cucore_view *view) {
     return (int64_t)(view->padded ? 8 * cucore_dtype_size(view->dtype)
                                   : cucore_dtype_bits(view->dtype));
 }
 
+/* Counts the elements of a view whose rank is valid. The product of the extents other than 0 must
+ * fit an int64_t even when it is counted in bits. */
 static inline cucorei_flaw cucorei_count_elements(const cucore_view *view, int64_t *count) {
     int64_t product = 1, bits;
     bool empty = false;
@@ -56,14 +67,16 @@ static inline cucorei_flaw cucorei_count_elements(const cucore_view *view, int64
     return CUCOREI_FLAWLESS;
 }
 
+/* Sets extent->low and extent->high for a view whose shape is valid and not empty. */
 static inline cucorei_flaw cucorei_find_reach(const cucore_view *view, cucorei_extent *extent) {
-    int64_t item = cucorei_item_bits(view), below = 0, step, bits;
-    uint64_t width = 0; /* in elements, as are below and step */
+    int64_t item = cucorei_item_bits(view), step, bits;
+    int64_t below = 0;  /* how many elements the lowest one lies before data */
+    uint64_t width = 0; /* how many elements the highest one lies after the lowest */
     for (int axis = 0; axis < view->ndim; axis++) {
         if (!cucorei_multiply(view->strides[axis], view->shape[axis] - 1, &step))
             return CUCOREI_STRIDES_OVERFLOW;
-        if ((width += (uint64_t)(step < 0 ? -step : step)) > INT64_MAX)
-            return CUCOREI_STRIDES_OVERFLOW;
+        width += (uint64_t)(step < 0 ? -step : step);
+        if (width > INT64_MAX) return CUCOREI_STRIDES_OVERFLOW;
         if (step < 0) below -= step;
     }
     if (!cucorei_multiply((int64_t)width, item, &bits) || bits > INT64_MAX - item - 7)
@@ -75,10 +88,9 @@ static inline cucorei_flaw cucorei_find_reach(const cucore_view *view, cucorei_e
     return wraps ? CUCOREI_STRIDES_OVERFLOW : CUCOREI_FLAWLESS;
 }
 
-/* Its location, dtype and rank. */
+/* Checks a view's location, dtype and rank. */
 static inline cucorei_flaw cucorei_check_nature(const cucore_view *view) {
     int32_t kind = view->location.kind;
-
     if (kind != CUCORE_MEMORY_HOST && kind != CUCORE_MEMORY_DEVICE &&
         kind != CUCORE_MEMORY_PINNED && kind != CUCORE_MEMORY_MANAGED)
         return CUCOREI_UNKNOWN_DEVICE;
@@ -87,14 +99,17 @@ static inline cucorei_flaw cucorei_check_nature(const cucore_view *view) {
     return view->ndim < 0 || view->ndim > CUCORE_MAX_DIMS ? CUCOREI_BAD_RANK : CUCOREI_FLAWLESS;
 }
 
-/* All but its data and strides. */
+/* Checks all of a view but its data and strides. Sets extent->count, and zeroes the rest of
+ * *extent. */
 static inline cucorei_flaw cucorei_measure_shape(const cucore_view *view, cucorei_extent *extent) {
     cucorei_flaw flaw = cucorei_check_nature(view);
     extent->count = extent->low = extent->high = 0;
     return flaw ? flaw : cucorei_count_elements(view, &extent->count);
 }
 
-/* Most views are so far from every limit that one pass with no checks measures them. */
+/* Measures the usual view in one pass, without checking each step for overflow. This serves a view
+ * of whole bytes whose numbers all fit 32 bits. For any other view, valid or not, it returns
+ * false. */
 static inline bool cucorei_measure_modest(const cucore_view *view, cucorei_extent *extent) {
     uint64_t count = 1, above = 0, all = 0, item = cucore_dtype_bits(view->dtype);
     if (cucorei_check_nature(view)) return false;
@@ -102,8 +117,8 @@ static inline bool cucorei_measure_modest(const cucore_view *view, cucorei_exten
         uint64_t last = (uint64_t)view->shape[axis] - 1, stride = (uint64_t)view->strides[axis];
         count *= last + 1;
         above += last * stride;
-        all |=
-            last | stride | count | above; /* a negative stride, or an extent of 0, is huge here */
+        /* A negative stride, or an extent of 0, is a huge number here, and fails the test below. */
+        all |= last | stride | count | above;
     }
     if (all >> 32 || item % 8 || (uintptr_t)view->data - 1 >= INT64_MAX) return false;
     extent->count = (int64_t)count;
@@ -112,7 +127,8 @@ static inline bool cucorei_measure_modest(const cucore_view *view, cucorei_exten
     return true;
 }
 
-/* In a flawless view, every offset and size fits an int64_t even when counted in bits. */
+/* Checks and measures a view, without looking at its buffer. If there is no flaw, every offset and
+ * size in the view fits an int64_t even when it is counted in bits. */
 static inline cucorei_flaw cucorei_measure(const cucore_view *view, cucorei_extent *extent) {
     if (cucorei_measure_modest(view, extent)) return CUCOREI_FLAWLESS;
     cucorei_flaw flaw = cucorei_measure_shape(view, extent);
@@ -120,10 +136,11 @@ static inline cucorei_flaw cucorei_measure(const cucore_view *view, cucorei_exte
     return view->data ? cucorei_find_reach(view, extent) : CUCOREI_NO_DATA;
 }
 
-/* Sets the layout, for cucorei_measure to judge. strides NULL: row-major. */
+/* Sets a view's rank, shape and strides, which are row-major if strides is NULL. This checks only
+ * what it needs to copy them, and leaves the rest to cucorei_measure. */
 static inline cucorei_flaw cucorei_lay_out(cucore_view *view, int ndim, const int64_t *shape,
                                            const int64_t *strides) {
-    uint64_t dense = 1; /* wraps around for a shape that will be refused */
+    uint64_t dense = 1; /* this wraps around only for a shape that will be refused */
     view->ndim = ndim;
     if (ndim < 0 || ndim > CUCORE_MAX_DIMS) return CUCOREI_BAD_RANK;
     if (ndim && !shape) return CUCOREI_NO_SHAPE;
@@ -135,7 +152,8 @@ static inline cucorei_flaw cucorei_lay_out(cucore_view *view, int ndim, const in
     return CUCOREI_FLAWLESS;
 }
 
-/* Some producers divide a negative byte stride by the item size as if it were unsigned. */
+/* Restores negative strides that a producer has mangled. Some producers divide a negative stride in
+ * bytes by the item size as if it were unsigned, which gives a huge positive number. */
 static inline void cucorei_repair_strides(cucore_view *view) {
     int64_t size = cucorei_item_bits(view) % 8 ? 0 : cucorei_item_bits(view) / 8;
     for (int axis = 0; axis < view->ndim && size > 1; axis++) {
@@ -146,7 +164,8 @@ static inline void cucorei_repair_strides(cucore_view *view) {
     }
 }
 
-/* Completes a view whose data, location, dtype and flags come from a DLTensor. */
+/* Completes, checks and measures a view whose data, location, dtype and flags have been copied from
+ * a DLTensor. The other arguments are the tensor's remaining fields. */
 static inline cucorei_flaw cucorei_lay_out_tensor(cucore_view *view, uint64_t byte_offset, int ndim,
                                                   const int64_t *shape, const int64_t *strides,
                                                   cucorei_extent *extent) {
@@ -160,11 +179,14 @@ static inline cucorei_flaw cucorei_lay_out_tensor(cucore_view *view, uint64_t by
     return cucorei_measure(view, extent);
 }
 
+/* Returns the status that reports a flaw, or CUCORE_OK if there is none. */
 static inline cucore_status cucorei_status_of_flaw(cucorei_flaw flaw) {
     if (!flaw) return CUCORE_OK;
     return flaw <= CUCOREI_UNKNOWN_DTYPE ? CUCORE_ERROR_UNSUPPORTED : CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
+/* Returns whether the elements really have padding. The flag means nothing for a dtype of whole
+ * bytes. */
 static inline bool cucorei_is_padded(const cucore_view *view) {
     return view->padded && cucore_dtype_bits(view->dtype) % 8;
 }

@@ -3,9 +3,10 @@
 
 /* ---- DLPack's structs, under private names ----
  *
- * To the compiler these are other types than DLPack's own, so they are moved with memcpy and never
- * cast to: through a cast, an optimiser may read stale data. */
+ * To the compiler these are different types from DLPack's own. So they are always moved with
+ * memcpy, and never reached by a cast, through which an optimiser may read stale data. */
 
+/* The version of DLPack that these structs mirror, and that exported tensors carry. */
 enum { CUCOREI_DLPACK_MAJOR_VERSION = 1, CUCOREI_DLPACK_MINOR_VERSION = 3 };
 
 enum {

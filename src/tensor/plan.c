@@ -2,20 +2,31 @@
 #include "kernel_abi.c"
 #include "view.c"
 
-/* ---- Reducing a copy between two layouts to as few axes as possible ---- */
+/* ---- Reducing a copy between two layouts to as few axes as possible ----
+ *
+ * A strided copy is a nest of loops, and a plan lists them from the innermost outwards. Each has an
+ * extent, and a stride in both the target and the source. The loops may run in any order, so they
+ * are sorted by the target's stride. Two neighbours are then merged if the outer one carries on
+ * where the inner one ends, in both layouts. A copy between two contiguous views thus becomes one
+ * loop.
+ *
+ * A plan is first made in bits, since elements may be packed into less than a byte. It is converted
+ * to bytes if it can be, and for a kernel to wider words. plan->word says how many bytes are moved
+ * at once, and is 0 while the plan is in bits. */
 
-/* A plan, and where its offsets count from. */
+/* A plan for a copy, with the two addresses that its offsets are counted from. */
 typedef struct cucorei_route {
     char *target;
     const char *source;
     cucorei_plan plan;
 } cucorei_route;
 
+/* Returns the absolute value of a stride. */
 static inline long long cucorei_magnitude(long long value) {
     return value < 0 ? -value : value;
 }
 
-/* Keeps the axes in the target's order, the fastest first. */
+/* Adds an axis to a plan, keeping the axes sorted with the target's smallest stride first. */
 static void cucorei_insert_axis(cucorei_plan *plan, long long extent, long long target,
                                 long long source) {
     cucorei_axis axis = {extent, target, source};
@@ -25,15 +36,18 @@ static void cucorei_insert_axis(cucorei_plan *plan, long long extent, long long 
     plan->axes[i] = axis;
 }
 
+/* Returns whether an axis with next_stride carries on exactly where another axis ends. */
 static bool cucorei_continues(long long stride, long long extent, long long next_stride) {
     int64_t end = 0;
     return cucorei_multiply(stride, extent, &end) && end == next_stride;
 }
 
+/* Removes the axes of extent 1, and merges neighbours that are one longer axis in both layouts. */
 static void cucorei_merge_axes(cucorei_plan *plan) {
     int kept = 0;
     for (int i = 0; i < plan->axis_count; i++) {
-        cucorei_axis axis = plan->axes[i], *last = &plan->axes[kept ? kept - 1 : 0];
+        cucorei_axis axis = plan->axes[i];
+        cucorei_axis *last = &plan->axes[kept ? kept - 1 : 0];
         if (axis.extent == 1) continue;
         if (kept && cucorei_continues(last->target, last->extent, axis.target) &&
             cucorei_continues(last->source, last->extent, axis.source))
@@ -44,30 +58,34 @@ static void cucorei_merge_axes(cucorei_plan *plan) {
     plan->axis_count = kept;
 }
 
+/* Returns whether the plan has an innermost axis with these strides in the target and the
+ * source. */
 static bool cucorei_starts_with_run(const cucorei_plan *plan, long long target, long long source) {
     return plan->axis_count && plan->axes[0].target == target && plan->axes[0].source == source;
 }
 
-/* In bits. An axis along which the target runs backwards is walked from its other end, if that is
- * a whole number of bytes away. */
+/* Plans a copy element by element, with strides in bits. An axis along which the target runs
+ * backwards is walked from its other end, provided that both its strides are whole bytes. */
 static void cucorei_route_elements(const cucore_view *target, const cucore_view *source,
                                    cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
     route->target = (char *)target->data;
     route->source = (const char *)source->data;
-    plan->axis_count = plan->word = 0;
+    plan->axis_count = 0;
+    plan->word = 0;
     plan->count = 1;
     plan->target_bits = (int)cucorei_item_bits(target);
     plan->source_bits = (int)cucorei_item_bits(source);
     for (int axis = 0; axis < target->ndim; axis++) {
         long long extent = target->shape[axis];
         if (extent == 1) continue;
-        long long to = target->strides[axis] * plan->target_bits,
-                  from = source->strides[axis] * plan->source_bits;
+        long long to = target->strides[axis] * plan->target_bits;
+        long long from = source->strides[axis] * plan->source_bits;
         if (to < 0 && (to | from) % 8 == 0) {
             route->target += to / 8 * (extent - 1);
             route->source += from / 8 * (extent - 1);
-            to = -to, from = -from;
+            to = -to;
+            from = -from;
         }
         cucorei_insert_axis(plan, extent, to, from);
         plan->count *= extent;
@@ -75,49 +93,65 @@ static void cucorei_route_elements(const cucore_view *target, const cucore_view 
     cucorei_merge_axes(plan);
 }
 
-/* Turns bits into bytes if the copy is made of whole ones. axes[0] then is their run, however
- * short. */
-static bool cucorei_route_bytes(cucorei_plan *plan) {
-    int first = cucorei_starts_with_run(plan, plan->target_bits, plan->source_bits);
-    long long run = plan->target_bits * (first ? plan->axes[0].extent : 1), all = run;
-    for (int i = first; i < plan->axis_count; i++)
+/* Converts a plan from bits to bytes if the copy moves only whole bytes, and otherwise leaves it
+ * alone. After a conversion, axes[0] is a run of adjacent bytes, even if that is only one
+ * element. */
+static void cucorei_route_bytes(cucorei_plan *plan) {
+    bool has_run = cucorei_starts_with_run(plan, plan->target_bits, plan->source_bits);
+    long long run_bits = plan->target_bits * (has_run ? plan->axes[0].extent : 1);
+    long long all = run_bits; /* a multiple of 8 only if everything that goes into it is */
+    for (int i = has_run ? 1 : 0; i < plan->axis_count; i++)
         all |= plan->axes[i].target | plan->axes[i].source;
-    if (all % 8 || plan->target_bits != plan->source_bits) return false;
-    if (!first)
-        memmove(plan->axes + 1, plan->axes, (size_t)plan->axis_count++ * sizeof *plan->axes);
-    for (int i = 1; i < plan->axis_count; i++) plan->axes[i].target /= 8, plan->axes[i].source /= 8;
-    plan->axes[0].extent = run / 8;
-    plan->axes[0].target = plan->axes[0].source = plan->word = 1;
+    if (all % 8 || plan->target_bits != plan->source_bits) return;
+    if (!has_run) {
+        memmove(plan->axes + 1, plan->axes, (size_t)plan->axis_count * sizeof *plan->axes);
+        plan->axis_count++;
+    }
+    for (int i = 1; i < plan->axis_count; i++) {
+        plan->axes[i].target /= 8;
+        plan->axes[i].source /= 8;
+    }
+    plan->axes[0].extent = run_bits / 8;
+    plan->axes[0].target = 1;
+    plan->axes[0].source = 1;
+    plan->word = 1;
     plan->count = plan->count * plan->target_bits / 8;
-    return true;
 }
 
-/* The views are flawless, not empty, and of one dtype and shape. */
+/* Plans a copy between two views, which must be valid, not empty, and of one dtype and shape. The
+ * plan is in bytes if it can be, and axes[0] is then a run of adjacent bytes. Otherwise it is in
+ * bits, and its word is 0. */
 static void cucorei_find_route(const cucore_view *target, const cucore_view *source,
                                cucorei_route *route) {
     cucorei_route_elements(target, source, route);
-    (void)cucorei_route_bytes(&route->plan);
+    cucorei_route_bytes(&route->plan);
 }
 
+/* Returns whether a plan from cucorei_find_route is a single run of bytes, as memcpy would copy. */
 static bool cucorei_is_one_run(const cucorei_plan *plan) {
     return plan->word && plan->axis_count == 1;
 }
 
-/* For a kernel: counts a route of bytes in the widest words that all its addresses allow. */
+/* Converts a plan in bytes to the widest words that all its addresses are aligned to, for a kernel
+ * to copy. The strides stay in bytes. */
 static void cucorei_widen_words(cucorei_route *route) {
+    const uint64_t widest_word = 16;
     cucorei_plan *plan = &route->plan;
-    uint64_t all =
-        (uintptr_t)route->target | (uintptr_t)route->source | (uint64_t)plan->axes[0].extent | 16;
+    CUCOREI_ASSERT(plan->word == 1);
+    uint64_t all = (uintptr_t)route->target | (uintptr_t)route->source |
+                   (uint64_t)plan->axes[0].extent | widest_word;
     for (int i = 1; i < plan->axis_count; i++)
         all |= (uint64_t)(plan->axes[i].target | plan->axes[i].source);
     plan->word = 1 << cucorei_lowest_bit(all);
-    plan->axes[0].target = plan->axes[0].source = plan->word;
+    plan->axes[0].target = plan->word;
+    plan->axes[0].source = plan->word;
     plan->axes[0].extent /= plan->word;
     plan->count /= plan->word;
     cucorei_merge_axes(plan);
 }
 
-/* The axis along which the source is densest. */
+/* Returns the axis, from `first` on, along which the source has its smallest stride. A later axis
+ * with a stride of 0 is never chosen. */
 static int cucorei_fastest_source_axis(const cucorei_plan *plan, int first) {
     int fastest = first;
     for (int i = first + 1; i < plan->axis_count; i++)
@@ -127,12 +161,14 @@ static int cucorei_fastest_source_axis(const cucorei_plan *plan, int first) {
     return fastest;
 }
 
-/* Takes an axis out of the plan. */
+/* Removes an axis from the plan and returns it. If there is no such axis, returns one of extent
+ * 1. */
 static cucorei_axis cucorei_take_axis(cucorei_plan *plan, int index) {
     cucorei_axis none = {1, 0, 0};
     if (index >= plan->axis_count) return none;
     cucorei_axis axis = plan->axes[index];
+    plan->axis_count--;
     memmove(plan->axes + index, plan->axes + index + 1,
-            (size_t)(--plan->axis_count - index) * sizeof axis);
+            (size_t)(plan->axis_count - index) * sizeof axis);
     return axis;
 }

@@ -3,9 +3,9 @@
 
 /* ---- Tensor maps ----
  *
- * What the tensor memory accelerator (TMA) of sm_90 and later needs to know of a view. A map goes
- * into CUCORE_ARGS as it is and arrives as a `const __grid_constant__ CUtensorMap`. It holds its
- * context and the view's buffer, which outlives that launch. None of these blocks.
+ * A tensor map describes a view to the tensor memory accelerator (TMA) of sm_90 and later. A map
+ * goes into CUCORE_ARGS as it is, and arrives as a `const __grid_constant__ CUtensorMap`. It holds
+ * its context and the view's buffer, which outlives that launch. None of these functions blocks.
  *
  * Every array here is in the view's order of axes, and the last axis must be dense. In a kernel,
  * coordinates go the other way round. */
@@ -35,9 +35,10 @@ typedef struct cucore_tensor_map_options {
     bool pad_4_bit; /* 16 elements take 16 bytes of shared memory, as those of 6 bits always do */
 } cucore_tensor_map_options;
 
-/* For moving boxes of box[0] by box[1] ... elements, each extent up to 256. The view has rank 1 to
- * 5, and elements of 1, 2, 4 or 8 bytes; from sm_100 also packed ones of 4 or 6 bits. Its address,
- * its other strides and a row of the box are multiples of 16 bytes. */
+/* Creates a map for moving boxes of box[0] by box[1] ... elements, with each extent up to 256. The
+ * view has rank 1 to 5, and elements of 1, 2, 4 or 8 bytes, or from sm_100 on, packed ones of 4 or
+ * 6 bits. Its address, its strides other than the last, and a row of the box must be multiples of
+ * 16 bytes. */
 CUDA_CORE_API cucore_status cucore_tensor_map_create_tiled(cucore_context *context,
                                                            const cucore_view *view,
                                                            const unsigned *box,
@@ -54,17 +55,18 @@ typedef struct cucore_im2col {
     /* For each axis between the first and the last: how far the corners of the region that is
      * walked lie from those of the image. A filter of 3 with a padding of 1 has -1 for both. */
     int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
-    unsigned channels, pixels; /* that one load moves: up to 256, and up to 1024 */
+    unsigned channels, pixels; /* how many one load moves: up to 256, and up to 1024 */
     cucore_im2col_mode mode;
 } cucore_im2col;
 
-/* For gathering the columns of a convolution, from a view that is NWC, NHWC or NDHWC. */
+/* Creates a map for gathering the columns of a convolution, from a view that is NWC, NHWC or
+ * NDHWC. */
 CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
     cucore_context *context, const cucore_view *view, const cucore_im2col *im2col,
     const cucore_tensor_map_options *options, cucore_tensor_map **map);
 
-/* Points it at another view of the same dtype, shape and strides. Work that is queued or captured
- * keeps the old one. Not while another thread uses the map. */
+/* Points a map at another view of the same dtype, shape and strides. Work that is already queued or
+ * captured keeps the old view. Do not call this while another thread uses the map. */
 CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map *map,
                                                               const cucore_view *view);
 

@@ -4,19 +4,35 @@
 
 /* ---- What the hardware asks of a tensor map ----
  *
- * The driver answers every breach with "invalid value", so each rule is checked here by name. */
+ * The driver answers every broken rule with "invalid value", so each rule is checked here and has a
+ * message of its own. The same functions translate a view and its options into the driver's
+ * arguments. The driver numbers axes the other way round: its first axis is the view's last. */
 
-/* The arguments of the driver's encoders, whose first axis is the view's last. */
+enum {
+    CUCOREI_TMA_MAX_STEP = 8,
+    CUCOREI_TMA_MAX_BOX = 256, /* elements along an axis of a box, or channels of a pixel */
+    CUCOREI_TMA_MAX_PIXELS = 1024,
+    CUCOREI_TMA_PADDED_ROW = 128, /* the elements in a row, if shared memory pads them */
+    CUCOREI_TMA_CORNER_BITS = 16  /* the lower corners of all axes share these, as do the upper */
+};
+
+/* The arguments of the driver's functions that encode a tensor map. The arrays are in the driver's
+ * order of axes, which is the reverse of the view's. */
 typedef struct cucorei_map_layout {
-    int type, interleave, swizzle, promotion, fill;
-    unsigned rank, bits, alignment; /* of an element; of the address and the strides, in bytes */
+    int type, interleave, swizzle, promotion, fill; /* values of the driver's enums */
+    unsigned rank;
+    unsigned bits;      /* the size of an element */
+    unsigned alignment; /* the address and the strides must be multiples of this many bytes */
     cucorei_cuuint64_t extents[CUCORE_TENSOR_MAP_MAX_DIMS];
     cucorei_cuuint64_t strides[CUCORE_TENSOR_MAP_MAX_DIMS]; /* in bytes, from the second axis on */
-    cucorei_cuuint32_t steps[CUCORE_TENSOR_MAP_MAX_DIMS], box[CUCORE_TENSOR_MAP_MAX_DIMS];
+    cucorei_cuuint32_t steps[CUCORE_TENSOR_MAP_MAX_DIMS];
+    cucorei_cuuint32_t box[CUCORE_TENSOR_MAP_MAX_DIMS]; /* for im2col: channels, then pixels */
+    /* The corners of an im2col map, for the axes between the first and the last. */
     int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
 } cucorei_map_layout;
 
-/* Whether shared memory gives each of its elements a whole byte. */
+/* Returns whether the elements are packed in the view, but take a whole byte each in shared
+ * memory. */
 static bool cucorei_map_is_padded(const cucorei_map_layout *layout) {
     return layout->type >= CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
 }
@@ -26,7 +42,9 @@ static bool cucorei_map_is_of_floats(cucore_dtype dtype) {
            (dtype.code == CUCORE_DTYPE_FLOAT || dtype.code == CUCORE_DTYPE_BFLOAT);
 }
 
-/* What the hardware does not know, it moves as unsigned integers. -1 if there is no such size. */
+/* Returns the driver's data type for a dtype whose elements take `bits` bits, or -1 if the hardware
+ * has no type of that size. A dtype that the hardware does not know is moved as unsigned
+ * integers. */
 static int cucorei_map_type(cucore_dtype dtype, int64_t bits,
                             const cucore_tensor_map_options *options) {
     bool floats = cucorei_map_is_of_floats(dtype);
@@ -58,6 +76,7 @@ static int cucorei_map_type(cucore_dtype dtype, int64_t bits,
     }
 }
 
+/* Checks the dtype and the options that depend on it, and sets the layout's bits, type and fill. */
 static cucore_status cucorei_map_elements(const cucore_view *view,
                                           const cucore_tensor_map_options *options,
                                           cucorei_map_layout *layout) {
@@ -79,6 +98,8 @@ static cucore_status cucorei_map_elements(const cucore_view *view,
     return CUCORE_OK;
 }
 
+/* Checks the swizzle, interleave and L2 promotion, and sets them and the alignment in the
+ * layout. */
 static cucore_status cucorei_map_modes(const cucore_tensor_map_options *options,
                                        cucorei_map_layout *layout) {
     unsigned interleave = options->interleave_bytes, promotion = options->l2_promotion_bytes;
@@ -100,45 +121,55 @@ static cucore_status cucorei_map_modes(const cucore_tensor_map_options *options,
         return CUCOREI_INVALID("padded elements take no swizzle but CUCORE_SWIZZLE_128, its "
                                "ATOM_32 and, with 6 bits, its ATOM_64");
     layout->swizzle = (int)swizzle;
+    /* The driver numbers the interleaves 0, 16 and 32 from 0, and likewise the promotions 0, 64,
+     * 128 and 256. */
     layout->interleave = (int)interleave / 16;
     layout->promotion = promotion == 256 ? 3 : (int)promotion / 64;
     layout->alignment = interleave == 32 || cucorei_map_is_padded(layout) ? 32 : 16;
     return CUCORE_OK;
 }
 
-/* An axis of extent 1 is never stepped along, so whatever stride it has becomes 0. */
+/* Checks the view's last axis, along which the elements must be adjacent. */
+static cucore_status cucorei_tma_check_last_axis(const cucorei_map_layout *layout, long long extent,
+                                                 long long stride, unsigned step) {
+    unsigned unit = layout->bits == 4 ? 2 : 1;
+    if (cucorei_map_is_padded(layout)) unit = CUCOREI_TMA_PADDED_ROW;
+    if (extent > 1 && stride != 1)
+        return CUCOREI_INVALID("the last axis must be dense, and has a stride of %lld", stride);
+    if (step > 1 && !layout->interleave)
+        return CUCOREI_INVALID("the last axis can have a step only if it is interleaved");
+    if (extent % unit == 0) return CUCORE_OK;
+    return CUCOREI_INVALID("the last axis has %lld packed elements, and must have a multiple of %u",
+                           extent, unit);
+}
+
+/* Checks one axis of the view, and sets its extent, step and stride in the layout. An axis of
+ * extent 1 is never stepped along, so whatever stride it has becomes 0. */
 static cucore_status cucorei_map_axis(const cucore_view *view, int axis, unsigned step,
                                       cucorei_map_layout *layout) {
-    int theirs = view->ndim - 1 - axis;
+    const long long stride_limit_in_bits = 8LL << 40;
+    int driver_axis = view->ndim - 1 - axis;
     long long extent = view->shape[axis], stride = extent > 1 ? view->strides[axis] : 0;
     if (extent < 1 || extent > 1LL << 32)
         return CUCOREI_INVALID("axis %d has an extent of %lld, and must have 1 to 2^32", axis,
                                extent);
-    if (step > 8)
+    if (step > CUCOREI_TMA_MAX_STEP)
         return CUCOREI_INVALID("axis %d has a step of %u, past the limit of 8", axis, step);
-    layout->extents[theirs] = (cucorei_cuuint64_t)extent;
-    layout->steps[theirs] = step ? step : 1;
-    if (!theirs) {
-        unsigned unit = cucorei_map_is_padded(layout) ? 128 : layout->bits == 4 ? 2 : 1;
-        if (extent > 1 && stride != 1)
-            return CUCOREI_INVALID("the last axis must be dense, and has a stride of %lld", stride);
-        if (step > 1 && !layout->interleave)
-            return CUCOREI_INVALID("the last axis can have a step only if it is interleaved");
-        if (extent % unit == 0) return CUCORE_OK;
-        return CUCOREI_INVALID("the last axis has %lld packed elements, and must have a multiple "
-                               "of %u",
-                               extent, unit);
-    }
-    if (stride < 0 || stride > ((8LL << 40) - 1) / layout->bits)
+    layout->extents[driver_axis] = (cucorei_cuuint64_t)extent;
+    layout->steps[driver_axis] = step ? step : 1;
+    if (driver_axis == 0) return cucorei_tma_check_last_axis(layout, extent, stride, step);
+    if (stride < 0 || stride > (stride_limit_in_bits - 1) / layout->bits)
         return CUCOREI_INVALID("the stride of axis %d must not be negative or reach 2^40 bytes",
                                axis);
     long long bits = stride * layout->bits;
-    layout->strides[theirs - 1] = (cucorei_cuuint64_t)bits / 8;
+    layout->strides[driver_axis - 1] = (cucorei_cuuint64_t)bits / 8;
     if (bits % (8LL * layout->alignment) == 0) return CUCORE_OK;
     return CUCOREI_INVALID("the stride of axis %d is %lld bytes, and must be a multiple of %u",
                            axis, bits / 8, layout->alignment);
 }
 
+/* Checks a view and options, which must not be NULL, against the rules for every tensor map. Fills
+ * in all of *layout but the box and the corners, which it zeroes. */
 static cucore_status cucorei_map_view(const cucore_view *view,
                                       const cucore_tensor_map_options *options,
                                       cucorei_map_layout *layout) {
@@ -160,12 +191,13 @@ static cucore_status cucorei_map_view(const cucore_view *view,
                            layout->alignment, past);
 }
 
-/* The innermost stretch that one load moves. */
+/* Checks the innermost row of elements that one load moves. Messages call the row `what`. */
 static cucore_status cucorei_map_row(const cucorei_map_layout *layout, unsigned elements,
                                      const char *what) {
     unsigned bits = elements * layout->bits;
+    /* The swizzles 1, 2 and 3 span 32, 64 and 128 bytes, and all later ones span 128. */
     unsigned widest = layout->swizzle < CUCORE_SWIZZLE_128 ? 16u << layout->swizzle : 128;
-    if (cucorei_map_is_padded(layout) && elements != 128)
+    if (cucorei_map_is_padded(layout) && elements != CUCOREI_TMA_PADDED_ROW)
         return CUCOREI_INVALID("%s must have 128 padded elements, not %u", what, elements);
     if (layout->interleave) return CUCORE_OK;
     if (bits % 128)
@@ -174,43 +206,51 @@ static cucore_status cucorei_map_row(const cucorei_map_layout *layout, unsigned 
     return CUCOREI_INVALID("%s has %u bytes, past the swizzle's %u", what, bits / 8, widest);
 }
 
+/* Checks the box of a tiled map, which is in the view's order of axes, and adds it to a layout from
+ * cucorei_map_view. */
 static cucore_status cucorei_map_box(const unsigned *box, cucorei_map_layout *layout) {
     CUCOREI_NEED(box);
     for (unsigned axis = 0; axis < layout->rank; axis++) {
-        if (box[axis] < 1 || box[axis] > 256)
+        if (box[axis] < 1 || box[axis] > CUCOREI_TMA_MAX_BOX)
             return CUCOREI_INVALID("box[%u] is %u, and must be 1 to 256", axis, box[axis]);
         layout->box[layout->rank - 1 - axis] = box[axis];
     }
     return cucorei_map_row(layout, layout->box[0], "a row of the box");
 }
 
-/* The corners of all axes share 16 bits. */
+/* Checks the corners of an im2col map, and adds them to the layout. The hardware keeps them as
+ * signed numbers, and divides its bits among the axes. In a wide mode only the width has corners,
+ * and gets all the bits. */
 static cucore_status cucorei_map_corners(const cucore_im2col *im2col, cucorei_map_layout *layout) {
     unsigned axes = layout->rank - 2;
-    int limit = 1 << (16 / (im2col->mode ? 1 : axes) - 1);
+    unsigned bits_per_axis = CUCOREI_TMA_CORNER_BITS / (im2col->mode ? 1 : axes);
+    int limit = 1 << (bits_per_axis - 1);
     for (unsigned i = 0; i < axes; i++) {
-        unsigned theirs = axes - 1 - i;
-        int lower = layout->lower[theirs] = im2col->lower[i];
-        int upper = layout->upper[theirs] = im2col->upper[i];
-        if (im2col->mode && theirs && (lower || upper))
+        unsigned driver_axis = axes - 1 - i;
+        int lower = im2col->lower[i], upper = im2col->upper[i];
+        layout->lower[driver_axis] = lower;
+        layout->upper[driver_axis] = upper;
+        if (im2col->mode && driver_axis && (lower || upper))
             return CUCOREI_INVALID("a wide mode takes corners only for the width");
         if (lower < -limit || lower >= limit || upper < -limit || upper >= limit)
             return CUCOREI_INVALID("lower[%u] and upper[%u] are %d and %d, and must be %d to %d", i,
                                    i, lower, upper, -limit, limit - 1);
-        if ((long long)layout->extents[theirs + 1] + upper - lower < 1)
+        if ((long long)layout->extents[driver_axis + 1] + upper - lower < 1)
             return CUCOREI_INVALID("lower[%u] and upper[%u] leave nothing between them", i, i);
     }
     return CUCORE_OK;
 }
 
+/* Checks the parameters of an im2col map, and adds them to a layout from cucorei_map_view. */
 static cucore_status cucorei_map_columns(const cucore_im2col *im2col, cucorei_map_layout *layout) {
     if ((unsigned)im2col->mode > CUCORE_IM2COL_WIDE_128)
         return CUCOREI_INVALID("%d is no cucore_im2col_mode", (int)im2col->mode);
     if (layout->rank < 3)
         return CUCOREI_INVALID("im2col needs a rank of 3 to 5, not %u", layout->rank);
-    if (im2col->channels < 1 || im2col->channels > 256)
+    if (im2col->channels < 1 || im2col->channels > CUCOREI_TMA_MAX_BOX)
         return CUCOREI_INVALID("channels is %u, and must be 1 to 256", im2col->channels);
-    if (im2col->mode != CUCORE_IM2COL_WIDE_128 && (im2col->pixels < 1 || im2col->pixels > 1024))
+    if (im2col->mode != CUCORE_IM2COL_WIDE_128 &&
+        (im2col->pixels < 1 || im2col->pixels > CUCOREI_TMA_MAX_PIXELS))
         return CUCOREI_INVALID("pixels is %u, and must be 1 to 1024", im2col->pixels);
     if (im2col->mode &&
         (layout->swizzle < CUCORE_SWIZZLE_64 || layout->swizzle > CUCORE_SWIZZLE_128_ATOM_32))
@@ -221,16 +261,24 @@ static cucore_status cucorei_map_columns(const cucore_im2col *im2col, cucorei_ma
     return cucorei_map_row(layout, im2col->channels, "a pixel");
 }
 
-/* im2col is NULL for a tiled map. */
+/* Returns the words for a feature of the map that needs sm_100, or NULL if it uses none. */
+static const char *cucorei_tma_sm100_feature(const cucorei_map_layout *layout,
+                                             const cucore_im2col *im2col) {
+    if (layout->bits < 8) return "a tensor map of packed elements";
+    if (layout->swizzle > CUCORE_SWIZZLE_128) return "a swizzle with an atom";
+    if (im2col && im2col->mode) return "a wide im2col mode";
+    return NULL;
+}
+
+/* Checks that the driver and the device support a complete layout, and that one load fits into a
+ * block's shared memory. im2col is NULL for a tiled map. */
 static cucore_status cucorei_map_suits_device(int device, const cucorei_map_layout *layout,
                                               const cucore_im2col *im2col) {
-    const char *newer = layout->bits < 8                       ? "a tensor map of packed elements"
-                        : layout->swizzle > CUCORE_SWIZZLE_128 ? "a swizzle with an atom"
-                        : im2col && im2col->mode               ? "a wide im2col mode"
-                                                               : NULL;
+    const char *newer = cucorei_tma_sm100_feature(layout, im2col);
     int major = 0, minor = 0, shared = 0, needed = newer ? 10 : 9;
     unsigned long long bits = layout->bits;
-    if (newer) CUCOREI_NEED_CALL(TensorMapEncodeIm2colWide, newer); /* they all came with it */
+    /* All of those features arrived in the driver together with this entry point. */
+    if (newer) CUCOREI_NEED_CALL(TensorMapEncodeIm2colWide, newer);
     CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
     if (major < needed)
         return CUCOREI_UNSUPPORTED("%s needs sm_%d0 or later, and device %d is sm_%d",

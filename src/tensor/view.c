@@ -4,24 +4,32 @@
 #include "../code/args.h"
 #include "../memory/span.c"
 
-/* ---- Views: making and measuring ---- */
+/* ---- Views: making and measuring ----
+ *
+ * A view is a plain struct whose fields the program may change, so every public function checks it
+ * afresh with cucorei_check_view. A view that has passed is called valid, and arithmetic on its
+ * shape and strides cannot overflow. */
 
+/* Appends numbers to a message, separated by commas, as far as there is room. */
 static void cucorei_append_list(char *text, size_t capacity, const int64_t *values, int count) {
     for (int i = 0; i < count; i++)
         cucorei_append(text, capacity, "%s%lld", i ? ", " : "", (long long)values[i]);
 }
 
-/* Room for a list of CUCORE_MAX_DIMS ordinary extents. */
+/* Room to print a shape or its strides. It fits CUCORE_MAX_DIMS numbers of a usual size. */
 typedef struct cucorei_list_text {
     char text[448];
 } cucorei_list_text;
 
+/* Prints numbers into *list, separated by commas, and returns the text for use in a message. */
 static const char *cucorei_list(cucorei_list_text *list, const int64_t *values, int count) {
     list->text[0] = '\0';
     cucorei_append_list(list->text, sizeof list->text, values, count);
     return list->text;
 }
 
+/* Sets and returns the error for a DLPack device type that is not one of the four kinds of
+ * memory. */
 static cucore_status cucorei_refuse_device(int32_t type) {
     static const char *const names[] = {NULL,     NULL,        NULL,        NULL,      "OpenCL",
                                         NULL,     NULL,        "Vulkan",    "Metal",   "VPI",
@@ -32,10 +40,12 @@ static cucore_status cucorei_refuse_device(int32_t type) {
                                (int)type, name ? name : "unknown");
 }
 
+/* Sets the error message for what is wrong with a view. */
 static CUCOREI_COLD void cucorei_explain_flaw(cucorei_flaw flaw, const cucore_view *view,
                                               const char *name) {
     cucorei_list_text shape, strides;
     char dtype[CUCORE_DTYPE_NAME_SIZE];
+    /* After an earlier flaw, the rank cannot be trusted, so the shape is not printed. */
     int ndim = flaw >= CUCOREI_NEGATIVE_EXTENT ? view->ndim : 0;
     cucorei_list(&shape, view->shape, ndim);
     switch (flaw) {
@@ -73,19 +83,23 @@ static CUCOREI_COLD void cucorei_explain_flaw(cucorei_flaw flaw, const cucore_vi
     }
 }
 
+/* Returns the status for the result of checking a view. If that is a flaw, this also sets an error
+ * message that calls the view `name`. */
 static inline cucore_status cucorei_refuse_flaw(cucorei_flaw flaw, const cucore_view *view,
                                                 const char *name) {
     if (flaw) cucorei_explain_flaw(flaw, view, name);
     return cucorei_status_of_flaw(flaw);
 }
 
+/* Returns the bytes from the lowest to the highest that a valid view reaches, gaps included. */
 static inline cucore_span cucorei_span_reached(const cucore_view *view,
                                                const cucorei_extent *extent) {
     return cucorei_span(cucorei_offset(view->data, extent->low),
                         (size_t)(extent->high - extent->low), view->buffer);
 }
 
-/* A view's fields are public, so every call checks it afresh. */
+/* Checks a view that may be NULL, and measures it into *extent. If the view has a buffer, that must
+ * be alive and contain all of it. Messages call the view `name`. */
 static inline cucore_status cucorei_check_view(const cucore_view *view, const char *name,
                                                cucorei_extent *extent) {
     if (!view) return CUCOREI_INVALID("%s is NULL", name);
@@ -96,17 +110,20 @@ static inline cucore_status cucorei_check_view(const cucore_view *view, const ch
     return cucorei_check_span(&span, name);
 }
 
+/* Returns whether the view, or the buffer behind it, forbids writing. */
 static inline bool cucorei_is_read_only(const cucore_view *view) {
     return view->read_only || (view->buffer && view->buffer->read_only);
 }
 
-/* The last step of a function whose output is a view that it has written to. */
+/* Zeroes an output view if status is a failure, and returns status. A function that has already
+ * written to its output ends with this. */
 static inline cucore_status cucorei_zero_on_failure(cucore_view *view, cucore_status status) {
     if (status != CUCORE_OK) memset(view, 0, sizeof *view);
     return status;
 }
 
-/* Starts a view with a layout and no memory. shape and strides may lie in *view. */
+/* Starts a view that has a checked dtype and shape but no memory yet, and sets extent->count. If
+ * strides is NULL, the layout is row-major. shape and strides may point into *view. */
 static cucore_status cucorei_shape_view(cucore_dtype dtype, int ndim, const int64_t *shape,
                                         const int64_t *strides, cucore_view *view,
                                         cucorei_extent *extent) {
@@ -116,9 +133,11 @@ static cucore_status cucorei_shape_view(cucore_dtype dtype, int ndim, const int6
     fresh.dtype = dtype;
     cucorei_flaw flaw = cucorei_lay_out(&fresh, ndim, shape, strides);
     *view = fresh;
-    return cucorei_refuse_flaw(flaw ? flaw : cucorei_measure_shape(view, extent), view, "the view");
+    if (!flaw) flaw = cucorei_measure_shape(view, extent);
+    return cucorei_refuse_flaw(flaw, view, "the view");
 }
 
+/* Points a view at a buffer's memory, `offset` bytes in, without checking that it fits. */
 static void cucorei_place_view(cucore_view *view, cucore_buffer *buffer, size_t offset) {
     view->data = cucorei_offset(buffer->pointer, (int64_t)offset);
     view->buffer = buffer;
@@ -148,7 +167,8 @@ CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_
         view, cucorei_view_from_buffer(buffer, offset, dtype, ndim, shape, strides, view));
 }
 
-/* Gives a shaped view borrowed memory. */
+/* Points a view from cucorei_shape_view at borrowed memory, and checks the result. If location is
+ * zero, the driver is asked where the memory is. */
 static cucore_status cucorei_point_view(cucore_view *view, void *data, cucore_location location) {
     cucorei_extent extent;
     view->data = data;
@@ -167,33 +187,37 @@ CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location
     CUCOREI_ENTER();
     CUCOREI_NEED(view);
     cucore_status status = cucorei_shape_view(dtype, ndim, shape, strides, view, &extent);
-    return cucorei_zero_on_failure(
-        view, status == CUCORE_OK ? cucorei_point_view(view, data, location) : status);
+    if (status == CUCORE_OK) status = cucorei_point_view(view, data, location);
+    return cucorei_zero_on_failure(view, status);
 }
 
-/* Gives a dense view of `count` elements a new buffer, which is the caller's to release. */
+/* Allocates the memory for a dense view of `count` elements, with mr and stream as for
+ * cucore_buffer_create. The caller must release view->buffer. */
 static cucore_status cucorei_allocate_view(cucore_view *view, int64_t count, cucore_mr *mr,
                                            cucore_stream *stream) {
     cucore_buffer *buffer = NULL;
-    CUCOREI_TRY(cucorei_create_buffer(mr, ((size_t)(count * cucorei_item_bits(view)) + 7) / 8,
-                                      stream, &buffer));
+    size_t size = ((size_t)(count * cucorei_item_bits(view)) + 7) / 8;
+    CUCOREI_TRY(cucorei_create_buffer(mr, size, stream, &buffer));
     cucorei_place_view(view, buffer, 0);
     return CUCORE_OK;
 }
 
-/* The same for device memory that the caller did not ask for by name. They may destroy a borrowed
- * stream's handle without a thought for it, so such a stream does not become its home. */
+/* Allocates device memory for a dense view of `count` elements that the library needs for itself,
+ * such as scratch space or an implicit copy. The caller must release view->buffer.
+ *
+ * The program knows nothing of this buffer, and may destroy a borrowed stream's handle while the
+ * buffer is alive. So the library's own stream is the buffer's home in place of a borrowed one. */
 static cucore_status cucorei_allocate_unseen(cucore_view *view, int64_t count,
                                              cucore_stream *stream) {
-    cucore_stream *side = NULL;
+    cucore_stream *internal = NULL;
     cucorei_scope scope;
     if (stream->object.ownership.kind != CUCORE_BORROWED || stream->is_default)
         return cucorei_allocate_view(view, count, NULL, stream);
     CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
-    CUCOREI_TRY(
-        cucorei_leave(&scope, cucorei_hold_side_stream(cucorei_stream_context(stream), &side)));
-    cucore_status status = cucorei_allocate_view(view, count, NULL, side);
-    cucorei_drop(side);
+    cucore_status status = cucorei_hold_side_stream(cucorei_stream_context(stream), &internal);
+    CUCOREI_TRY(cucorei_leave(&scope, status));
+    status = cucorei_allocate_view(view, count, NULL, internal);
+    cucorei_drop(internal);
     return status;
 }
 
@@ -211,6 +235,8 @@ CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype
     return cucorei_zero_on_failure(view, status);
 }
 
+/* Measures a view and returns whether it is valid, without setting an error or checking its
+ * buffer. */
 static bool cucorei_measure_quietly(const cucore_view *view, cucorei_extent *extent) {
     return view && !cucorei_measure(view, extent);
 }
@@ -251,7 +277,8 @@ CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
                                                   : cucore_span_of(NULL);
 }
 
-/* A span that starts at the first element. It is given its size only to have it refused. */
+/* The argument is an empty span at the view's first element, since a kernel gets only that address.
+ * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
 CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
     cucore_span span = cucore_view_span(view);
     bool inside = span.size != CUCOREI_REFUSED_SIZE &&

@@ -8,7 +8,7 @@
 
 #define CUCORE_MAX_DIMS 64
 
-/* A strided array, by value. It never owns anything. */
+/* A strided array, passed by value. A view does not keep its memory alive: keep the buffer. */
 typedef struct cucore_view {
     void *data;            /* the element at index 0, 0, ... */
     cucore_buffer *buffer; /* kept alive while work uses the view; NULL: borrowed memory */
@@ -22,34 +22,37 @@ typedef struct cucore_view {
     int64_t strides[CUCORE_MAX_DIMS]; /* in elements */
 } cucore_view;
 
-/* offset is in bytes. strides NULL: row-major. Refused if it reaches outside the buffer. */
+/* Makes a view of a buffer, starting `offset` bytes in. If strides is NULL, the layout is
+ * row-major. A view that would reach outside the buffer is refused. */
 CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_t offset,
                                                     cucore_dtype dtype, int ndim,
                                                     const int64_t *shape, const int64_t *strides,
                                                     cucore_view *view);
 
-/* Of borrowed memory. A zero location asks the driver; with no driver, it is host memory. */
+/* Makes a view of borrowed memory. If location is zero, the driver is asked where the memory is.
+ * With no driver, it is taken to be host memory. */
 CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location location,
                                                      cucore_dtype dtype, int ndim,
                                                      const int64_t *shape, const int64_t *strides,
                                                      cucore_view *view);
 
-/* A row-major view of a new buffer, which is made as by cucore_buffer_create and
- * is the caller's. */
+/* Creates a buffer as cucore_buffer_create does, and a row-major view of it. The caller must
+ * release the buffer. */
 CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
                                                const int64_t *shape, cucore_stream *stream,
                                                cucore_view *view, cucore_buffer **buffer);
 
-/* Row-major, and column-major. The stride of an extent of 1 does not count; an empty
- * view is both. */
+/* These return whether a view is dense in row-major order, and in column-major order. The stride of
+ * an axis of extent 1 does not matter, and an empty view is both. */
 CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view);
 CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view);
 
-/* Its elements, and the bytes from the lowest to the highest that it reaches; 0 if it
- * is not valid. */
+/* These return the number of a view's elements, and of the bytes from the lowest to the highest
+ * that it reaches. Both return 0 for a view that is not valid. */
 CUDA_CORE_API size_t cucore_view_count(const cucore_view *view);
 CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view);
-/* Those bytes, gaps included. A span does not carry read_only, unless the buffer does. */
+/* Returns those bytes as a span, gaps included. The span is read-only only if the buffer is: the
+ * view's own read_only is lost. */
 CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view);
 
 /* Writes one line such as "float32[2, 3] strides (1, 2) on device 0", cut to fit,
@@ -57,47 +60,51 @@ CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view);
 CUDA_CORE_API const char *cucore_view_describe(const cucore_view *view, char *text,
                                                size_t capacity);
 
-/* What a function expects of a view. Zero accepts anything. */
+/* What a function expects of a view. A field that is zero accepts anything. */
 typedef struct cucore_view_requirements {
-    const char *name; /* of the argument, for the message */
+    const char *name; /* what the message calls the view */
     cucore_dtype dtype;
     int ndim;             /* 0 accepts any rank, unless shape is given */
     const int64_t *shape; /* ndim extents; -1 accepts any */
     bool contiguous, fortran_contiguous, writable;
-    cucore_location location; /* the very kind; for device memory, a device of -1 accepts any */
+    cucore_location location; /* the kind must be the same; a device of -1 accepts any device */
 } cucore_view_requirements;
 
-/* CUCORE_ERROR_INVALID_ARGUMENT, with a message that lists all that differs. */
+/* Checks a view against requirements. If it does not meet them, this returns
+ * CUCORE_ERROR_INVALID_ARGUMENT, with a message that lists every difference. */
 CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
                                               const cucore_view_requirements *requirements);
 
-/* Copies between any two layouts of one dtype and shape, which may overlap. stream, blocking and
- * capture are as for cucore_copy. The first strided copy in a context loads the kernels that this
- * header carries, which can block; NVRTC is not needed. */
+/* Copies between any two layouts of one dtype and shape, which may overlap. The rules for the
+ * stream, blocking and capture are those of cucore_copy. The first strided copy in a context loads
+ * the kernels that this header carries, which can block. NVRTC is not needed. */
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source);
 
-/* Other layouts of the same memory. result may be view, and is zeroed on failure even so. A
- * negative axis counts from the last. */
+/* The functions below give other layouts of the same memory. result may be the same as view, and is
+ * zeroed on failure even then. A negative axis counts from the last. */
 
-/* As Python's start:stop:step, clamped alike; INT64_MAX and INT64_MIN stand for the two ends. */
+/* Slices an axis as Python's start:stop:step does, with the same clamping. INT64_MAX and INT64_MIN
+ * stand for the two ends. */
 CUDA_CORE_API cucore_status cucore_view_slice(const cucore_view *view, int axis, int64_t start,
                                               int64_t stop, int64_t step, cucore_view *result);
-/* Axis i of the result is axes[i] of the view. NULL reverses them. */
+/* Reorders the axes: axis i of the result is axes[i] of the view. If axes is NULL, they are
+ * reversed. */
 CUDA_CORE_API cucore_status cucore_view_permute(const cucore_view *view, const int *axes,
                                                 cucore_view *result);
-/* In row-major order; one extent may be -1. CUCORE_ERROR_UNSUPPORTED if it would take a copy. */
+/* Gives the elements another shape, in row-major order. One extent may be -1, and is then worked
+ * out. Returns CUCORE_ERROR_UNSUPPORTED if this would need a copy. */
 CUDA_CORE_API cucore_status cucore_view_reshape(const cucore_view *view, int ndim,
                                                 const int64_t *shape, cucore_view *result);
-/* By NumPy's rules. The result is read-only if it repeats elements. */
+/* Broadcasts by NumPy's rules. The result is read-only if it repeats elements. */
 CUDA_CORE_API cucore_status cucore_view_broadcast(const cucore_view *view, int ndim,
                                                   const int64_t *shape, cucore_view *result);
-/* Removes, and inserts, an axis of extent 1. */
+/* These remove and insert an axis of extent 1. */
 CUDA_CORE_API cucore_status cucore_view_squeeze(const cucore_view *view, int axis,
                                                 cucore_view *result);
 CUDA_CORE_API cucore_status cucore_view_unsqueeze(const cucore_view *view, int axis,
                                                   cucore_view *result);
-/* The same bits as another dtype. If its size differs, the last axis must be dense,
- * and is scaled. */
+/* Views the same bits as another dtype. If that has another size, the last axis must be dense, and
+ * its extent is scaled. */
 CUDA_CORE_API cucore_status cucore_view_reinterpret(const cucore_view *view, cucore_dtype dtype,
                                                     cucore_view *result);

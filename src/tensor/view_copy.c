@@ -5,25 +5,29 @@
 
 /* ---- Copies between views: choosing the way ----
  *
- * What no one step can do goes through a dense scratch array, in two steps that can. */
+ * cucorei_copy_views plans a copy, and then picks the first of these that can do it: a plain copy
+ * of one run of bytes, a loop on the host, the driver's pitched copy, or a kernel. A copy that none
+ * of them can do is split into two that they can, by way of a dense scratch array. That is so if
+ * the views overlap, or if a kernel is needed but one view is in ordinary host memory. */
 
-/* A flawless view that is not empty, and its memory. */
+/* The target or source of a copy between views. The view is valid and not empty. */
 typedef struct cucorei_operand {
     const cucore_view *view;
-    cucorei_side side;
+    cucorei_side memory; /* all the bytes that the view reaches, and where they are */
 } cucorei_operand;
 
+/* Makes an operand of a valid view that is not empty. The operand points to the view. */
 static cucore_status cucorei_operand_of(const cucore_view *view, cucorei_operand *operand) {
     cucore_span span = cucore_view_span(view);
     operand->view = view;
-    return cucorei_side_at(&span, view->location, &operand->side);
+    return cucorei_side_at(&span, view->location, &operand->memory);
 }
 
 static cucore_status cucorei_copy_views(cucore_stream *stream, const cucore_view *target,
                                         const cucore_view *source);
 
-/* A dense layout with the view's order of axes. Packed elements are padded, so that it is all
- * bytes. */
+/* Makes a dense layout whose axes lie in memory in the same order as the view's. Packed elements
+ * are padded, so that the layout has only whole bytes. The caller must give it memory. */
 static void cucorei_dense_like(const cucore_view *view, cucore_view *dense) {
     *dense = *view;
     dense->padded = true;
@@ -32,14 +36,16 @@ static void cucorei_dense_like(const cucore_view *view, cucore_view *dense) {
         if (view->shape[axis] == 1) continue;
         for (int other = 0; other < view->ndim; other++) {
             if (view->shape[other] == 1) continue;
-            long long mine = cucorei_magnitude(view->strides[axis]),
-                      theirs = cucorei_magnitude(view->strides[other]);
-            if (theirs < mine || (theirs == mine && other > axis))
+            long long stride = cucorei_magnitude(view->strides[axis]);
+            long long other_stride = cucorei_magnitude(view->strides[other]);
+            if (other_stride < stride || (other_stride == stride && other > axis))
                 dense->strides[axis] *= view->shape[other];
         }
     }
 }
 
+/* Copies the source to a scratch array, and that to the target. The scratch array is dense, has the
+ * order of axes of `model`, and is in ordinary host memory or else on the device. */
 static cucore_status cucorei_copy_by_way_of(cucore_stream *stream, const cucore_view *target,
                                             const cucore_view *source, const cucore_view *model,
                                             bool on_host) {
@@ -54,35 +60,41 @@ static cucore_status cucorei_copy_by_way_of(cucore_stream *stream, const cucore_
     return status;
 }
 
+/* Copies between two views in host memory, after waiting for the stream if there is one. */
 static cucore_status cucorei_copy_host_route(cucore_stream *stream, const cucorei_operand *target,
                                              const cucorei_operand *source, cucorei_route *route) {
     cucorei_work work;
     if (stream) {
-        CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side, &source->side));
+        CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->memory, &source->memory));
         CUCOREI_TRY(cucorei_work_finish(&work, cucorei_work_drain(&work), false));
     }
     cucorei_copy_on_host(route);
     return CUCORE_OK;
 }
 
+/* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
+ * bytes apart, and its slices are `height` rows apart. */
 static cucorei_box_side cucorei_pitched_side(const void *data, int32_t kind, long long pitch,
                                              long long height) {
-    cucorei_box_side side;
-    memset(&side, 0, sizeof side);
-    side.type =
+    cucorei_box_side pitched;
+    memset(&pitched, 0, sizeof pitched);
+    pitched.type =
         kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST : CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    side.device = cucorei_address(side.host = data);
-    side.pitch = (size_t)pitch;
-    side.height = (size_t)height;
-    return side;
+    pitched.host = data;
+    pitched.device = cucorei_address(data);
+    pitched.pitch = (size_t)pitch;
+    pitched.height = (size_t)height;
+    return pitched;
 }
 
-/* The driver takes a slice's pitch as a whole number of rows. */
+/* Returns whether the driver can take this distance between slices. It must be a whole number of
+ * rows, and no fewer than are copied. */
 static bool cucorei_holds_rows(long long slice, long long pitch, long long rows) {
     return slice % pitch == 0 && slice / pitch >= rows && slice / pitch <= INT32_MAX;
 }
 
-/* Long rows cross the bus at full speed by DMA, and need no scratch array. */
+/* Returns whether the driver's pitched copy can do the plan, and is worth using. Long rows cross
+ * the bus at full speed by DMA, and need no scratch array. */
 static bool cucorei_suits_pitched_copy(const cucorei_plan *plan) {
     const long long shortest_row = 1024;
     const cucorei_axis *rows = &plan->axes[1], *slices = &plan->axes[2];
@@ -96,6 +108,8 @@ static bool cucorei_suits_pitched_copy(const cucorei_plan *plan) {
             cucorei_holds_rows(slices->source, rows->source, rows->extent));
 }
 
+/* Queues the driver's 3-D copy, and records that it uses both operands, which may be given in
+ * either order. If one of them is ordinary host memory, this waits for the copy. */
 static cucore_status cucorei_queue_box(cucore_stream *stream, const cucorei_side *target,
                                        const cucorei_side *source,
                                        const cucorei_CUDA_MEMCPY3D *copy) {
@@ -104,8 +118,10 @@ static cucore_status cucorei_queue_box(cucore_stream *stream, const cucorei_side
     cucore_status status = cucorei_work_enter(&work);
     if (status == CUCORE_OK) status = CUCOREI_CU(Memcpy3DAsync, (copy, work.handle));
     bool pending = status == CUCORE_OK;
-    if (pending && (target->ordinary || source->ordinary))
-        pending = (status = cucorei_work_drain(&work)) != CUCORE_OK;
+    if (pending && (target->ordinary || source->ordinary)) {
+        status = cucorei_work_drain(&work);
+        pending = status != CUCORE_OK;
+    }
     return cucorei_work_finish(&work, status, pending);
 }
 
@@ -113,82 +129,92 @@ static cucore_status cucorei_copy_pitched(cucore_stream *stream, const cucorei_o
                                           const cucorei_operand *source,
                                           const cucorei_route *route) {
     const cucorei_axis *axes = route->plan.axes;
-    bool deep = route->plan.axis_count == 3;
+    bool has_slices = route->plan.axis_count == 3;
     cucorei_CUDA_MEMCPY3D copy;
-    copy.src = cucorei_pitched_side(route->source, source->side.kind, axes[1].source,
-                                    deep ? axes[2].source / axes[1].source : axes[1].extent);
-    copy.dst = cucorei_pitched_side(route->target, target->side.kind, axes[1].target,
-                                    deep ? axes[2].target / axes[1].target : axes[1].extent);
+    copy.src = cucorei_pitched_side(route->source, source->memory.kind, axes[1].source,
+                                    has_slices ? axes[2].source / axes[1].source : axes[1].extent);
+    copy.dst = cucorei_pitched_side(route->target, target->memory.kind, axes[1].target,
+                                    has_slices ? axes[2].target / axes[1].target : axes[1].extent);
     copy.WidthInBytes = (size_t)axes[0].extent;
     copy.Height = (size_t)axes[1].extent;
-    copy.Depth = deep ? (size_t)axes[2].extent : 1;
-    return cucorei_queue_box(stream, &target->side, &source->side, &copy);
+    copy.Depth = has_slices ? (size_t)axes[2].extent : 1;
+    return cucorei_queue_box(stream, &target->memory, &source->memory, &copy);
 }
 
-/* The GPU rearranges far faster than the host, so dense host memory crosses the bus as it is. */
+/* Does a strided copy between ordinary host memory and the GPU, by way of a scratch array. The GPU
+ * rearranges data far faster than the host. So if the host's view is dense, it crosses the bus as
+ * it is, and a kernel does the rearranging. Otherwise the host has to do it. *spare is overwritten:
+ * it only saves putting a second route on the stack. */
 static cucore_status cucorei_copy_across(cucore_stream *stream, const cucorei_operand *target,
                                          const cucorei_operand *source, cucorei_route *spare) {
-    const cucore_view *host = (source->side.ordinary ? source : target)->view;
-    const cucore_view *other = (source->side.ordinary ? target : source)->view;
+    const cucore_view *host = (source->memory.ordinary ? source : target)->view;
+    const cucore_view *other = (source->memory.ordinary ? target : source)->view;
     cucore_view dense;
     cucorei_work work;
-    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->side,
-                                        &source->side)); /* refuses a capture up front */
+    /* This empty work refuses a capture before anything is allocated or queued. */
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->memory, &source->memory));
     CUCOREI_TRY(cucorei_work_finish(&work, CUCORE_OK, false));
     cucorei_dense_like(host, &dense);
     cucorei_find_route(&dense, host, spare);
-    bool as_it_is = cucorei_is_one_run(&spare->plan);
-    return cucorei_copy_by_way_of(stream, target->view, source->view, as_it_is ? host : other,
-                                  !as_it_is);
+    bool host_is_dense = cucorei_is_one_run(&spare->plan);
+    return cucorei_copy_by_way_of(stream, target->view, source->view, host_is_dense ? host : other,
+                                  !host_is_dense);
 }
 
-/* Dense packed elements are whole bytes and a few bits more, and only those need the slow way. */
+/* Copies a dense run of packed elements in two parts. Any eight elements make whole bytes, so all
+ * the groups of eight are one plain copy, and only the remainder is copied bit by bit. */
 static cucore_status cucorei_copy_packed_run(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source,
                                              const cucorei_route *route) {
-    cucore_view parts[2] = {*target, *source};
-    int64_t count = route->plan.count;
-    int64_t lengths[2] = {count / 8 * 8, count % 8};
-    parts[0].data = route->target;
-    parts[1].data = (void *)(uintptr_t)route->source;
-    for (int piece = 0; piece < 2; piece++) {
-        for (int i = 0; i < 2; i++) {
-            (void)cucorei_lay_out(&parts[i], 1, &lengths[piece], NULL);
-            if (piece)
-                parts[i].data =
-                    cucorei_offset(parts[i].data, lengths[0] / 8 * cucorei_item_bits(target));
-        }
-        CUCOREI_TRY(cucorei_copy_views(stream, &parts[0], &parts[1]));
-    }
-    return CUCORE_OK;
+    cucore_view to = *target, from = *source;
+    int64_t grouped = route->plan.count / 8 * 8, left_over = route->plan.count % 8;
+    int64_t grouped_bytes = grouped / 8 * cucorei_item_bits(target);
+    to.data = route->target;
+    from.data = (void *)(uintptr_t)route->source;
+    (void)cucorei_lay_out(&to, 1, &grouped, NULL);
+    (void)cucorei_lay_out(&from, 1, &grouped, NULL);
+    CUCOREI_TRY(cucorei_copy_views(stream, &to, &from));
+    to.data = cucorei_offset(to.data, grouped_bytes);
+    from.data = cucorei_offset(from.data, grouped_bytes);
+    to.shape[0] = left_over;
+    from.shape[0] = left_over;
+    return cucorei_copy_views(stream, &to, &from);
 }
 
+/* Returns whether the view is in the memory of another device than the stream's. */
 static bool cucorei_is_elsewhere(const cucore_view *view, const cucore_stream *stream) {
     return view->location.kind == CUCORE_MEMORY_DEVICE &&
            view->location.device != stream->state->device;
 }
 
+/* Returns whether the plan is one dense run of more than eight packed elements, which does not end
+ * at the end of a byte. */
 static bool cucorei_is_long_packed_run(const cucorei_plan *plan) {
     return !plan->word && plan->axis_count == 1 && plan->count > 8 &&
            plan->target_bits == plan->source_bits &&
            cucorei_starts_with_run(plan, plan->target_bits, plan->source_bits);
 }
 
+/* Copies between two views, which must be valid, not empty, and of one dtype and shape. They may
+ * overlap. stream has been checked, and may be NULL if both views are in host memory. */
 static cucore_status cucorei_copy_views(cucore_stream *stream, const cucore_view *target,
                                         const cucore_view *source) {
     cucorei_operand to, from;
     cucorei_route route;
     CUCOREI_TRY(cucorei_operand_of(target, &to));
     CUCOREI_TRY(cucorei_operand_of(source, &from));
-    if (!stream) CUCOREI_TRY(cucorei_check_streamless(&to.side));
-    if (!stream) CUCOREI_TRY(cucorei_check_streamless(&from.side));
-    bool ordinary = to.side.ordinary || from.side.ordinary;
-    int hosts = cucorei_is_host_memory(to.side.kind) + cucorei_is_host_memory(from.side.kind);
+    if (!stream) {
+        CUCOREI_TRY(cucorei_check_streamless(&to.memory));
+        CUCOREI_TRY(cucorei_check_streamless(&from.memory));
+    }
+    bool ordinary = to.memory.ordinary || from.memory.ordinary;
+    int hosts = cucorei_is_host_memory(to.memory.kind) + cucorei_is_host_memory(from.memory.kind);
     bool on_host = hosts == 2 && (ordinary || !stream);
-    if (cucorei_spans_overlap(&to.side.span, &from.side.span))
+    if (cucorei_spans_overlap(&to.memory.span, &from.memory.span))
         return cucorei_copy_by_way_of(stream, target, source, target, on_host);
     cucorei_find_route(target, source, &route);
-    if (cucorei_is_one_run(&route.plan)) return cucorei_copy_sides(stream, &to.side, &from.side);
+    if (cucorei_is_one_run(&route.plan))
+        return cucorei_copy_sides(stream, &to.memory, &from.memory);
     if (cucorei_is_long_packed_run(&route.plan))
         return cucorei_copy_packed_run(stream, target, source, &route);
     if (on_host) return cucorei_copy_host_route(stream, &to, &from, &route);
@@ -203,6 +229,8 @@ static cucore_status cucorei_copy_views(cucore_stream *stream, const cucore_view
     return cucorei_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 
+/* Checks that a valid view can be written: it is not read-only, and repeats no element by a stride
+ * of 0. */
 static cucore_status cucorei_check_view_target(const cucore_view *target) {
     if (cucorei_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
     for (int axis = 0; axis < target->ndim; axis++)
@@ -212,6 +240,7 @@ static cucore_status cucorei_check_view_target(const cucore_view *target) {
     return CUCORE_OK;
 }
 
+/* Checks that the target is not read-only, and has the source's dtype and shape. */
 static cucore_status cucorei_check_pair(const cucore_view *target, const cucore_view *source) {
     char names[2][CUCORE_DTYPE_NAME_SIZE];
     cucorei_list_text shapes[2];

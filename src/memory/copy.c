@@ -9,8 +9,8 @@
  * - If neither operand is ordinary host memory, one driver call queues the copy.
  * - Between ordinary and other host memory, the call waits for the stream, then uses memmove.
  * - Between ordinary memory and the GPU, a large copy is staged: several threads move it through
- * pinned buffers. The driver does any other. Either way, the call is finished with the ordinary
- * memory on return. */
+ *   pinned buffers. The driver does any other. Either way, the call is finished with the ordinary
+ *   memory on return. */
 
 /* Queues a copy between two addresses on the work's stream, with no checks. */
 static inline cucore_status cucorei_driver_copy(const cucorei_work *work, void *target,

@@ -1,10 +1,23 @@
-# Everything but lint and interop needs only a C compiler and make.
+# Everything but lint and interop needs only a C compiler, its binutils and make.
+#
+# The library is built in two ways. Tests and examples get a debug build of src/, with its
+# assertions on. The benchmarks and `make check-release` get an optimised build of the joined header.
 
 BUILD     ?= build
-CFLAGS    ?= -O2 -g
+CFLAGS    ?= -g
 CUDA_HOME ?= /usr/local/cuda
 WARNINGS  := -Wall -Wextra -Wconversion -Wshadow
-COMPILE    = $(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I.
+JOINED    := $(BUILD)/release/cuda_core.h
+SOURCES   := $(wildcard src/*.in src/*/*.[ch])
+
+# A debug build is not optimised, since compiling would then take longer than the tests do. An -O in
+# CFLAGS comes later on the command line, and so overrides either choice.
+DEBUG_FLAGS   := -O0 -DCUCOREI_DEBUG -Itests/include
+RELEASE_FLAGS := -O2 -I$(dir $(JOINED))
+FLAVOUR        = $(DEBUG_FLAGS)
+COMPILE        = $(CC) -std=c11 $(WARNINGS) $(FLAVOUR) $(CFLAGS) -I.
+NM            ?= $(shell $(CC) -print-prog-name=nm)
+OBJCOPY       ?= $(shell $(CC) -print-prog-name=objcopy)
 
 ifeq ($(findstring mingw,$(shell $(CC) -dumpmachine)),)
 LIBS        := -pthread -ldl -lm
@@ -23,18 +36,33 @@ objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(1)))
 SIM            := $(BUILD)/$(DRIVER_FILE)
 SIM_NVML       := $(BUILD)/$(NVML_FILE)
 IMPLEMENTATION := $(call objects,tests/implementation.c)
-SUITE_OBJECTS  := $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c)
+SHIPPED_CODE   := $(BUILD)/release/implementation.o
+TWIN_TABLE     := $(call objects,tests/cases/tensor_twin.c)
+SUITE_OBJECTS  := $(filter-out $(TWIN_TABLE), \
+    $(call objects,tests/harness/*.c tests/sim_cases/*.c tests/cases/*.c))
+BENCH_OBJECTS  := $(call objects,tests/bench/*.c)
+RUN_TESTS       = CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' ONLY='$(ONLY)' sh tests/run.sh '$(BUILD)'
 
-.PHONY: all run test suite coverage bench header api lint format clean
+.PHONY: all run check check-release test suite release-suite coverage bench header api lint format clean
+.DELETE_ON_ERROR:
 all: examples
 
 run: $(BUILD)/examples/tour
 	@$<
 
-suite: $(BUILD)/tests$(EXE) $(SIM) $(SIM_NVML) $(BUILD)/has_gpu$(EXE)
+# The implementation comes first because it takes longest.
+suite: $(IMPLEMENTATION) $(BUILD)/tests$(EXE) $(SIM) $(SIM_NVML) $(BUILD)/has_gpu$(EXE)
+release-suite: $(SHIPPED_CODE) $(BUILD)/tests-release$(EXE) $(SIM) $(SIM_NVML)
+
+# The suite on the simulated driver. ONLY='PART...' selects cases by their name or their file's.
+check: suite
+	@$(RUN_TESTS) simulated
+
+check-release: release-suite suite
+	@$(RUN_TESTS) release
 
 test: suite examples
-	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)'
+	@$(RUN_TESTS)
 
 coverage:
 	@sh tools/coverage.sh '$(BUILD)'
@@ -48,11 +76,12 @@ bench: $(BUILD)/bench
 header:
 	sh tools/join.sh >cuda_core.h.new && mv cuda_core.h.new cuda_core.h
 
-api:
-	CC='$(CC)' sh tools/list_api.sh >public_names.new && mv public_names.new tests/api/public_names.txt
+api: $(JOINED)
+	CC='$(CC)' sh tools/list_api.sh '$(JOINED)' >public_names.new
+	mv public_names.new tests/api/public_names.txt
 
 lint:
-	sh tools/lint.sh
+	sh tools/lint.sh $(LINT)
 
 format:
 	sh tools/lint.sh --format
@@ -60,22 +89,48 @@ format:
 clean:
 	rm -rf '$(BUILD)'
 
-$(BUILD)/objects/%.o: %.c
-	@mkdir -p $(@D)
-	$(COMPILE) $(PIC) -Itests/harness -MMD -c $< -o $@
+compile_object = $(COMPILE) $(OBJECT_FLAGS) -Itests/harness -MMD -MP -c $< -o $@
 
-$(BUILD)/tests$(EXE): $(SUITE_OBJECTS) $(IMPLEMENTATION)
-	$(COMPILE) $^ -o $@ $(LIBS)
+$(BUILD)/objects/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(compile_object)
+
+$(JOINED): $(SOURCES) LICENSE tools/join.sh
+	@mkdir -p $(@D)
+	sh tools/join.sh >$@
+
+$(SHIPPED_CODE) $(BENCH_OBJECTS): FLAVOUR = $(RELEASE_FLAGS)
+$(BENCH_OBJECTS): $(JOINED)
+$(SHIPPED_CODE): tests/implementation.c $(JOINED) Makefile
+	$(compile_object)
+
+# Some cases need a second library in the process, the twin. To save compiling it, it is a copy of
+# the implementation's object with its functions renamed. The table through which the cases call it
+# is compiled without an implementation, and renamed likewise.
+rename_as_twin = $(NM) -g $< | awk '$$NF ~ /^cucorei?_/ { print $$NF, "twin_" $$NF }' >$@.names && \
+    $(OBJCOPY) --redefine-syms=$@.names $< $@
+with_twin = $(1) $(patsubst %.o,%.twin.o,$(1) $(TWIN_TABLE))
+
+$(TWIN_TABLE): OBJECT_FLAGS := -DCUCOREI_IMPLEMENTED -DCUDA_CORE_API=extern
+%.twin.o: %.o
+	$(rename_as_twin)
+
+$(BUILD)/tests$(EXE): $(call with_twin,$(IMPLEMENTATION))
+$(BUILD)/tests-release$(EXE): $(call with_twin,$(SHIPPED_CODE))
+$(BUILD)/tests$(EXE) $(BUILD)/tests-release$(EXE): $(SUITE_OBJECTS)
+	@echo 'linking $@'
+	@$(COMPILE) $^ -o $@ $(LIBS)
 
 $(BUILD)/has_gpu$(EXE): $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
 
-$(BUILD)/bench: $(call objects,tests/bench/*.c) $(IMPLEMENTATION)
+$(BUILD)/bench: $(BENCH_OBJECTS) $(SHIPPED_CODE)
 	$(COMPILE) $^ -o $@ $(GRAPHICS_LIBS) $(LIBS)
 
+# The simulated driver is optimised, since it runs the kernels and seldom changes.
 $(SIM): $(call objects,tests/sim/*.c)
 $(SIM_NVML): $(call objects,tests/sim_nvml/*.c)
-$(SIM) $(SIM_NVML): PIC := -fPIC
+$(SIM) $(SIM_NVML): FLAVOUR = -O1 -fPIC -Itests/include
 $(SIM) $(SIM_NVML):
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
@@ -86,4 +141,4 @@ include tests/fuzz/fuzz.mk
 include tests/graphics/graphics.mk
 include tests/interop/interop.mk
 include tests/portability/portability.mk
--include $(wildcard $(BUILD)/objects/tests/*.d $(BUILD)/objects/tests/*/*.d)
+-include $(wildcard $(BUILD)/objects/*/*.d $(BUILD)/objects/*/*/*.d)

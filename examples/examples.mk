@@ -25,15 +25,23 @@ examples: $(EXAMPLES)
 example-flags:
 	@echo $(foreach name,$(notdir $(EXAMPLES)),$($(name)_FLAGS))
 
-# These are for the recipe below, where $* is the example's name. Each example builds alone with
-# `cc NAME.c`; here all but saxpy share one copy of the implementation, to save time.
+# These are for the recipes below, where $* is the example's name. Each example builds alone with
+# `cc NAME.c`; here they share one copy of the implementation, to save time.
 example_can_build = $(shell echo 'int main(void) { return 0; }' | \
     $(CC) $($*_FLAGS) $(addprefix -include ,$($*_NEEDS)) -x c - -o /dev/null $($*_LIBS) \
     2>/dev/null && echo yes)
-example_shares    = $(if $(filter saxpy,$*),,-DCUCOREI_IMPLEMENTED $(IMPLEMENTATION))
-example_build     = $(COMPILE) $($*_FLAGS) $< $(example_shares) -o $@ $($*_LIBS) $(LIBS)
 example_leave_out = @rm -f $@; echo '$* is left out: it needs $($*_NEEDS) and the library behind it'
+example_compile   = $(if $(if $($*_NEEDS),$(example_can_build),yes), \
+    $(compile_object) $($*_FLAGS) -DCUCOREI_IMPLEMENTED,$(example_leave_out))
+example_link      = if [ -f $< ]; then $(COMPILE) $^ -o $@ $($*_LIBS) $(LIBS); else rm -f $@; fi
 
-$(BUILD)/examples/%: examples/%.c $(IMPLEMENTATION) $(wildcard examples/*.h dlpack/*.h)
+# saxpy.c, the README's program, counts on the implementation to include stdio.h.
+$(call objects,examples/saxpy.c): OBJECT_FLAGS := -include stdio.h
+
+$(call objects,examples/*.c): $(BUILD)/objects/examples/%.o: examples/%.c Makefile
 	@mkdir -p $(@D)
-	$(if $(if $($*_NEEDS),$(example_can_build),yes),$(example_build),$(example_leave_out))
+	$(example_compile)
+
+$(EXAMPLES): $(BUILD)/examples/%: $(BUILD)/objects/examples/%.o $(IMPLEMENTATION)
+	@mkdir -p $(@D)
+	@$(example_link)

@@ -1,38 +1,49 @@
 #!/bin/sh
-# usage: tests/run.sh BUILD [suite] [examples] [graphics] [checks] [portability]
-# Runs those parts, by default the first four, prints what failed or was skipped, and sums up.
+# usage: tests/run.sh BUILD [PART...]
+# Runs those parts, prints what failed or was skipped, and sums up. The parts are:
+#   simulated, real   the suite on that driver; "suite" is both
+#   release           the suite on both drivers, linked with a release build of the joined header
+#   examples, graphics, checks, portability
+#   tests/checks/NAME.sh or tests/portability/NAME.sh, for one script
+# The default is: suite examples graphics checks.
+#
+# JOBS says how many things run at once, by default one for each processor, and GPU_JOBS how many
+# processes of the suite share a GPU. ONLY selects the suite's cases, as its arguments do.
 # With REQUIRE_TOOLKIT=1, a check that lacks a header, NVRTC or a C++ compiler fails.
 set -u
 build=$(cd "${1:?usage: tests/run.sh BUILD [PART...]}" && pwd) || exit 2
 shift
 cd "$(dirname "$0")/.." || exit 2
 . tests/checks/lib/check.sh
-passed=0 failed=0 skipped=0
+: "${GPU_JOBS:=$((JOBS < 8 ? JOBS : 8))}" "${ONLY:=}"
 
-# group LABEL COMMAND...: runs a command that reports as the suite does, and adds its totals.
+# group LABEL COMMAND...: runs a command that reports as the suite does, and appends its totals to
+# the file $TOTALS. The summary is printed in one piece, since other groups run at the same time.
 group() {
     label=$1
     shift
+    started=$(date +%s)
     "$@" >"$scratch/group" 2>&1 </dev/null
-    LABEL=$label STATUS=$? TOTALS=$scratch/totals \
-        awk -f tests/checks/lib/summary.awk "$scratch/group" || exit 2
-    read -r good bad left_out <"$scratch/totals"
-    passed=$((passed + good)) failed=$((failed + bad)) skipped=$((skipped + left_out))
+    status=$?
+    LABEL=$label STATUS=$status SECONDS_TAKEN=$(($(date +%s) - started)) \
+        awk -f tests/checks/lib/summary.awk "$scratch/group" >"$scratch/summary" || exit 2
+    cat "$scratch/summary"
 }
 
 simulated() {
     env LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
 }
 
-run_suite() {
-    group 'suite, simulated driver' simulated "$build/tests"
-    "$build/has_gpu" >"$scratch/why" 2>&1
+# on_gpu COMMAND...: runs it if there is a GPU.
+on_gpu() (
+    why=$("$build/has_gpu" 2>&1)
     case $? in
-    0) group 'suite, real driver' "$build/tests" ;;
-    1) echo "suite, real driver: skipped: $(cat "$scratch/why")" && skipped=$((skipped + 1)) ;;
-    *) echo "FAIL has_gpu crashed: $(cat "$scratch/why")" && failed=$((failed + 1)) ;;
+    0) exec "$@" ;;
+    1) skip 'every case' "$why" ;;
+    *) fail 'has_gpu crashed' "$why" ;;
     esac
-}
+    finish
+)
 
 # example NAME COMMAND...
 example() {
@@ -93,11 +104,6 @@ each_example() (
     finish
 )
 
-run_examples() {
-    group 'examples, simulated driver' each_example simulated
-    group 'examples, this machine' each_example env
-}
-
 each_graphics_check() (
     for source in tests/graphics/*.c; do
         program=$build/graphics/$(basename "$source" .c)
@@ -110,24 +116,67 @@ each_graphics_check() (
     finish
 )
 
-run_graphics() {
-    group 'graphics, this machine' each_graphics_check
+# run_job KIND ARGUMENT: a job is what one process does. ONLY is split into words on purpose.
+# shellcheck disable=SC2086
+run_job() {
+    case $1 in
+    simulated) group "$2, simulated driver" simulated sh tests/shards.sh "$JOBS" "$build/$2" $ONLY ;;
+    real) group "$2, real driver" on_gpu sh tests/shards.sh --no-alone "$GPU_JOBS" "$build/$2" $ONLY ;;
+    alone) group "$2, real driver, alone" "$build/$2" --alone $ONLY ;;
+    simulated-examples) group 'examples, simulated driver' each_example simulated ;;
+    examples) group 'examples, this machine' each_example env ;;
+    graphics) group 'graphics, this machine' each_graphics_check ;;
+    script) group "$2" sh "$2" "$build" ;;
+    esac
 }
 
-run_checks() {
-    for script in tests/checks/*.sh; do group "$script" sh "$script" "$build"; done
+if [ "${1:-}" = --job ]; then
+    run_job "$2" "${3:-}"
+    exit
+fi
+
+# plan PHASE JOB...: the first jobs have the machine to themselves, and so have the last. Those
+# between run side by side.
+plan() {
+    phase=$1
+    shift
+    printf '%s\n' "$@" >>"$scratch/$phase"
 }
 
-run_portability() {
-    for script in tests/portability/*.sh; do group "$script" sh "$script" "$build"; done
+plan_real() {
+    plan between "real $1"
+    if "$build/has_gpu" >/dev/null 2>&1; then plan last "alone $1"; fi
+}
+
+plan_part() {
+    case $1 in
+    simulated) plan first 'simulated tests' ;;
+    real) plan_real tests ;;
+    suite) plan first 'simulated tests' && plan_real tests ;;
+    release) plan first 'simulated tests-release' && plan_real tests-release ;;
+    examples) plan between simulated-examples examples ;;
+    graphics) plan between graphics ;;
+    checks | portability) for script in "tests/$1"/*.sh; do plan between "script $script"; done ;;
+    tests/checks/*.sh | tests/portability/*.sh) plan between "script $1" ;;
+    *) echo "no part is named $1" >&2 && exit 2 ;;
+    esac
+}
+
+# run_phase PHASE AT_ONCE
+run_phase() {
+    [ -f "$scratch/$1" ] || return 0
+    xargs -L 1 -P "$2" sh tests/run.sh "$build" --job <"$scratch/$1" || exit 2
 }
 
 [ $# -gt 0 ] || set -- suite examples graphics checks
-for part; do
-    case $part in
-    suite | examples | graphics | checks | portability) "run_$part" ;;
-    *) echo "no part is named $part" >&2 && exit 2 ;;
-    esac
-done
-echo "$passed passed, $failed failed, $skipped skipped"
-[ "$failed" -eq 0 ] && [ "$passed" -gt 0 ]
+for part; do plan_part "$part"; done
+export TOTALS="$scratch/totals" JOBS GPU_JOBS ONLY
+run_phase first 1
+run_phase between "$JOBS"
+run_phase last 1
+awk '
+{ passed += $1; failed += $2; skipped += $3 }
+END {
+    printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped
+    exit failed > 0 || passed == 0
+}' "$TOTALS"

@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: tools/lint.sh [--format | STEP...]
-# Runs the steps (format, layers, warnings, tidy, python; by default all), or reformats the sources.
+# Runs the steps (header, format, layers, warnings, tidy, python; by default all), or reformats the sources.
 # File names here have no spaces, so lists of them are split on purpose.
 # shellcheck disable=SC2046,SC2086
 set -u
@@ -19,7 +19,7 @@ sources() {
 
 c_files=$(sources 'c|h|cu' src dlpack examples tests)
 python_files=$(sources py dlpack examples tests tools)
-includes="-I. -Isrc -Itests/harness -isystem $cuda_include -isystem $nvml_include"
+includes="-Itests/include -I. -Isrc -Itests/harness -isystem $cuda_include -isystem $nvml_include"
 includes="$includes $(MAKEFLAGS='' make --silent --no-print-directory example-flags)"
 if grep -q '<Python.h>' $c_files; then
     python_includes=$(python3-config --includes) || exit 2
@@ -46,6 +46,11 @@ in_parallel() {
         case $0 in clang-tidy*) said=$(printf "%s\n" "$said" | grep -i "error:") ;; esac
         printf "failed: %s\n%s\n" "$0" "$said"
         exit 1'
+}
+
+lint_header() {
+    sh tools/join.sh | cmp -s - cuda_core.h || { echo 'cuda_core.h is stale: run make header' && return 1; }
+    sh tools/embed_kernels.sh --check
 }
 
 lint_format() {
@@ -99,7 +104,7 @@ if [ "${1:-}" = --format ]; then
     exec make --no-print-directory header
 fi
 
-[ $# -gt 0 ] || set -- format layers warnings tidy python
+[ $# -gt 0 ] || set -- header format layers warnings tidy python
 status=0
 for step; do
     if "lint_$step"; then echo "lint: $step is clean"; else echo "lint: $step FAILED" && status=1; fi

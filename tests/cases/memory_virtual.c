@@ -36,7 +36,7 @@ TEST(an_empty_buffer_gets_its_address_when_it_grows) {
     rig_close(&r);
 }
 
-TEST(growing_to_odd_sizes_and_releasing_leaves_nothing_behind) {
+TEST_ALONE(growing_to_odd_sizes_and_releasing_leaves_nothing_behind) {
     /* Each buffer reserves as much, and an emulator keeps a record of every page. */
     if (sim()) sim()->set_device_memory(0, 512 * MIB);
     rig r = rig_open();

@@ -74,7 +74,7 @@ TEST(system_readings_agree_with_the_driver) {
     CHECK(now.compute_percent <= 100 && now.memory_percent <= 100 && now.celsius < 120);
 }
 
-TEST(system_sees_memory_that_the_driver_hands_out) {
+TEST_ALONE(system_sees_memory_that_the_driver_hands_out) {
     const size_t size = 1024 * MIB;
     cucore_system_process processes[256];
     size_t count, available, total;

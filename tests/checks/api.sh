@@ -4,9 +4,9 @@
 export CC LC_ALL=C
 list=tests/api/public_names.txt
 
-# agrees LIST FOLDER
+# agrees LIST HEADER [ADAPTER]
 agrees() {
-    sh tools/list_api.sh "$2" >"$scratch/found" || return 2
+    sh tools/list_api.sh "$2" "${3:-}" >"$scratch/found" || return 2
     ! {
         grep -vxFf "$scratch/found" "$1" | sed 's/^/changed or gone, which breaks programs: /'
         grep -vxFf "$1" "$scratch/found" | sed 's/^/not listed, so run make api: /'
@@ -15,11 +15,9 @@ agrees() {
 
 # doctored EDIT: compares the headers with a copy that had this sed edit.
 doctored() {
-    mkdir -p "$scratch/copy/dlpack"
-    for header in cuda_core.h dlpack/cuda_core_python.h; do
-        sed "$1" $header >"$scratch/copy/$header"
-    done
-    agrees "$scratch/original" "$scratch/copy"
+    sed "$1" "$joined" >"$scratch/header.h"
+    sed "$1" dlpack/cuda_core_python.h >"$scratch/adapter.h"
+    agrees "$scratch/original" "$scratch/header.h" "$scratch/adapter.h"
 }
 
 # breaks NAME EDIT LINE
@@ -45,8 +43,8 @@ all_tested() {
         grep -vxFf "$scratch/tested" | sed 's/^/no test names /' | grep .
 }
 
-sh tools/list_api.sh >"$scratch/original" || exit 1
-check "the API is what $list says" agrees $list .
+sh tools/list_api.sh "$joined" >"$scratch/original" || exit 1
+check "the API is what $list says" agrees $list "$joined"
 check 'a test names each public function' all_tested "$scratch/original"
 
 echo 'function int *cucore_untried(void)' >"$scratch/untried"

@@ -42,7 +42,7 @@ links_exist() {
 
 # A name that ends with an underscore is a prefix, and cucore_noun_verb is a pattern.
 names_exist() {
-    cat cuda_core.h dlpack/*.h tests/api/public_names.txt | grep -Eiow 'cucore_\w+' | sort -u >"$scratch/names"
+    cat "$joined" dlpack/*.h tests/api/public_names.txt | grep -Eiow 'cucore_\w+' | sort -u >"$scratch/names"
     # shellcheck disable=SC2086
     ! grep -Eiohw 'cucore_\w*[^_[:space:][:punct:]]' $pages | sort -u | grep -vx cucore_noun_verb |
         grep -vxFf "$scratch/names"

@@ -46,7 +46,7 @@ case $(getconf GNU_LIBC_VERSION 2>/dev/null) in
 *) libraries= ;;
 esac
 write_unit "$implement" cuda_core.h
-mkdir "$scratch/plain" "$scratch/empty" && cp cuda_core.h "$scratch/main.c" "$scratch/plain"
+mkdir "$scratch/plain" "$scratch/empty" && cp "$joined" "$scratch/main.c" "$scratch/plain"
 plain_cc() (
     unset CPATH C_INCLUDE_PATH LIBRARY_PATH
     # shellcheck disable=SC2086

@@ -10,7 +10,7 @@ FUZZER       := $(BUILD)/fuzz/fuzzer
 fuzz: $(FUZZER)
 	@sh tests/fuzz/run.sh '$<' $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-$(FUZZER): tests/fuzz/fuzzer.c cuda_core.h
+$(FUZZER): tests/fuzz/fuzzer.c $(SOURCES)
 	@mkdir -p $(@D)
-	$(FUZZ_CC) -std=c11 $(WARNINGS) -Werror -O1 -g -I. -fsanitize=fuzzer,address,undefined \
+	$(FUZZ_CC) -std=c11 $(WARNINGS) -Werror $(DEBUG_FLAGS) -g -fsanitize=fuzzer,address,undefined \
 	    -fno-sanitize-recover=all $< -o $@ $(LIBS)

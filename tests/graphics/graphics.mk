@@ -10,11 +10,13 @@ vulkan_LIBS  = $(vulkan_interop_LIBS)
 graphics: $(BUILD)/graphics/gl $(BUILD)/graphics/vulkan
 test: graphics
 
-graphics_build = $(COMPILE) $< $(IMPLEMENTATION) -o $@ $($*_LIBS) $(LIBS)
-
-$(BUILD)/graphics/%: tests/graphics/%.c tests/graphics/check.h $(wildcard examples/*.h) $(IMPLEMENTATION)
+$(call objects,tests/graphics/*.c): $(BUILD)/objects/tests/graphics/%.o: tests/graphics/%.c Makefile
 	@mkdir -p $(@D)
-	$(if $(example_can_build),$(graphics_build),$(example_leave_out))
+	$(example_compile)
+
+$(BUILD)/graphics/%: $(BUILD)/objects/tests/graphics/%.o $(IMPLEMENTATION)
+	@mkdir -p $(@D)
+	@$(example_link)
 
 libs_if_found = $(shell $(CC) $(addprefix -include ,$($(1)_NEEDS)) -E -x c /dev/null >/dev/null 2>&1 && \
     echo $($(1)_LIBS))

@@ -26,18 +26,22 @@
 
 /* ---- Cases ---- */
 
-#define TEST(name) HARNESS_CASE(name, NULL, true)
+#define TEST(name) HARNESS_CASE(name, NULL, true, false)
 /* Runs in a process of its own, with "NAME=value NAME=value" (or "") added to the environment. It
  * may call exit; the exit status decides. */
-#define TEST_ISOLATED(name, environment) HARNESS_CASE(name, environment, true)
+#define TEST_ISOLATED(name, environment) HARNESS_CASE(name, environment, true, false)
 /* The same, but the harness neither starts nor stops the library, nor loads the driver. */
-#define TEST_ISOLATED_BARE(name, environment) HARNESS_CASE(name, environment, false)
+#define TEST_ISOLATED_BARE(name, environment) HARNESS_CASE(name, environment, false, false)
+/* Other cases run at the same time in other processes, but none runs beside one of these. They are
+ * for a case that measures time or the device's free memory, or that uses that memory up. */
+#define TEST_ALONE(name) HARNESS_CASE(name, NULL, true, true)
+#define TEST_ISOLATED_ALONE(name, environment) HARNESS_CASE(name, environment, true, true)
 
 /* Not a case, but a second process for one to start. It is set up and judged as a case is, and its
  * exit status is 0 if it passed. Its standard input is a Unix socket, or on Windows a pipe, to the
  * process that started it. */
-#define HELPER(name) HARNESS_CASE(name, HARNESS_HELPER, true)
-#define HELPER_BARE(name) HARNESS_CASE(name, HARNESS_HELPER, false)
+#define HELPER(name) HARNESS_CASE(name, HARNESS_HELPER, true, false)
+#define HELPER_BARE(name) HARNESS_CASE(name, HARNESS_HELPER, false, false)
 harness_child harness_start_helper(const char *name, const char *environment);
 
 /* Ends the case. Only on the case's own thread, and before it holds anything. */
@@ -95,7 +99,7 @@ typedef struct harness_case {
     int line;
     void (*run)(void);
     const char *environment; /* NULL unless it is isolated */
-    bool wrapped;
+    bool wrapped, alone;
 } harness_case;
 
 typedef struct harness_place {
@@ -112,12 +116,12 @@ typedef struct harness_value {
 #define HARNESS_HELPER "HARNESS_HELPER=1"
 #define HARNESS_HERE ((harness_place){__FILE__, __LINE__})
 
-#define HARNESS_CASE(name, environment, wrapped)                                           \
-    static void case_##name(void);                                                         \
-    __attribute__((constructor)) static void register_##name(void) {                       \
-        harness_register(                                                                  \
-            (harness_case){#name, __FILE__, __LINE__, case_##name, environment, wrapped}); \
-    }                                                                                      \
+#define HARNESS_CASE(name, environment, wrapped, alone)                                           \
+    static void case_##name(void);                                                                \
+    __attribute__((constructor)) static void register_##name(void) {                              \
+        harness_register(                                                                         \
+            (harness_case){#name, __FILE__, __LINE__, case_##name, environment, wrapped, alone}); \
+    }                                                                                             \
     static void case_##name(void)
 
 /* clang-format off */

@@ -9,10 +9,14 @@
 #include "os.h"
 #include "runner.h"
 
-static const char usage[] = "usage: %s [PART...] [--exclude PART]... [--timeout SECONDS] [--list]\n"
-                            "       %s --run NAME\n"
-                            "PART selects the cases with it in their name or file name.\n"
-                            "--run runs one case in this very process, for a debugger.\n";
+static const char usage[] =
+    "usage: %s [PART...] [--exclude PART]... [--timeout SECONDS] [--list]\n"
+    "           [--share FOLDER | --alone]\n"
+    "       %s --run NAME\n"
+    "PART selects the cases with it in their name or file name.\n"
+    "--share divides the cases among all processes that are given the same empty FOLDER.\n"
+    "--alone runs the cases that --share leaves out, since nothing may run beside them.\n"
+    "--run runs one case in this very process, for a debugger.\n";
 
 enum { MAX_CASES = 8192, MAX_FILTERS = 256 };
 enum { DESCRIBE_DRIVER = -1 }; /* a request to the worker; the others are indices of cases */
@@ -29,7 +33,8 @@ struct filters {
 static struct {
     struct filters included, excluded;
     int timeout;
-    bool list;
+    const char *shared_folder;
+    bool list, alone;
 } options = {.timeout = 120};
 
 static harness_child worker;
@@ -176,21 +181,41 @@ static bool is_selected(const harness_case *test) {
            !matches(test, &options.excluded);
 }
 
+/* Making a folder succeeds for only one process, on every platform. */
+static bool claim(const char *kind, long number) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s-%ld", options.shared_folder, kind, number);
+    return harness_os_make_folder(path);
+}
+
+/* A process claims a case just before it runs it, so a long case holds up no other. */
+static bool falls_to_this_process(int index) {
+    if (options.alone) return cases[index].alone;
+    if (!options.shared_folder) return true;
+    return !cases[index].alone && claim("case", index);
+}
+
+/* A share may be empty, but a selection that is empty in every share is a mistake. */
 static int supervise(void) {
-    if (ask_worker(DESCRIBE_DRIVER, "starting the driver") != PASSED) failed++;
+    bool any_selected = false, driver_described = false;
     for (int i = 0; i < case_count; i++) {
-        if (is_selected(&cases[i])) run_and_count(i);
+        if (!is_selected(&cases[i])) continue;
+        any_selected = true;
+        if (!falls_to_this_process(i)) continue;
+        if (!driver_described && ask_worker(DESCRIBE_DRIVER, "starting the driver") != PASSED)
+            failed++;
+        driver_described = true;
+        run_and_count(i);
     }
     dismiss_worker();
-    bool none_ran = passed + failed + skipped == 0;
-    if (none_ran) puts("no case was selected");
+    if (!any_selected) puts("no case was selected");
     printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
-    return failed > 0 || none_ran;
+    return failed > 0 || !any_selected;
 }
 
 static int list(void) {
     for (int i = 0; i < case_count; i++) {
-        if (is_selected(&cases[i])) puts(cases[i].name);
+        if (is_selected(&cases[i]) && (cases[i].alone || !options.alone)) puts(cases[i].name);
     }
     return 0;
 }
@@ -200,6 +225,10 @@ static bool parse_options(int count, char **words) {
     for (int i = 1; i < count; i++) {
         if (strcmp(words[i], "--list") == 0) {
             options.list = true;
+        } else if (strcmp(words[i], "--alone") == 0) {
+            options.alone = true;
+        } else if (strcmp(words[i], "--share") == 0 && i + 1 < count) {
+            options.shared_folder = words[++i];
         } else if (strcmp(words[i], "--exclude") == 0 && i + 1 < count) {
             options.excluded.parts[options.excluded.count++] = words[++i];
         } else if (strcmp(words[i], "--timeout") == 0 && i + 1 < count) {
@@ -210,6 +239,7 @@ static bool parse_options(int count, char **words) {
             return false;
         }
     }
+    if (options.alone && options.shared_folder) return false;
     return options.timeout > 0 && options.timeout <= 86400;
 }
 
@@ -223,5 +253,10 @@ int main(int count, char **words) {
         return 2;
     }
     if (!names_are_unique()) return 2;
+    /* Otherwise every case would seem to have been claimed by another process. */
+    if (options.shared_folder && !claim("process", harness_os_process_id())) {
+        printf("cannot write in %s\n", options.shared_folder);
+        return 2;
+    }
     return options.list ? list() : supervise();
 }

@@ -6,9 +6,9 @@ python_includes = $(shell $(PYTHON) -c 'import sysconfig as s; \
     print(*{"-isystem " + s.get_path(name) for name in ("include", "platinclude")})')
 python_abi = $(shell $(PYTHON) -c 'import sys, sysconfig as s; print(s.get_config_var("SOABI"), sys.prefix)')
 with_modules = PYTHONPATH='$(abspath $(MODULES))'$${PYTHONPATH:+:$$PYTHONPATH}
-module_inputs := cuda_core.h $(wildcard dlpack/*.h examples/*.h examples/python/*.h) $(MODULES)/abi
+module_inputs := $(SOURCES) $(wildcard dlpack/*.h examples/*.h examples/python/*.h) $(MODULES)/abi
 
-.PHONY: interop bench-interop python-modules python-changed
+.PHONY: interop bench-interop time-modules python-modules python-changed
 
 python-modules: $(MODULES)/saxpy.so $(MODULES)/probe.so
 
@@ -18,7 +18,11 @@ interop: python-modules $(SIM)
 	    $(PYTHON) -m pytest -q tests/interop/test_device.py
 	$(with_modules) $(PYTHON) -m pytest -q tests/interop $(INTEROP)
 
-bench-interop: python-modules $(MODULES)/loops.so
+# The modules that are timed are release builds, in a folder of their own.
+bench-interop: $(JOINED)
+	@$(MAKE) --no-print-directory MODULES='$(BUILD)/release/python' FLAVOUR='$(RELEASE_FLAGS)' time-modules
+
+time-modules: python-modules $(MODULES)/loops.so
 	@$(with_modules) $(PYTHON) tests/interop/bench.py
 	@$(with_modules) $(PYTHON) tests/interop/peers.py '$(abspath $(MODULES))/loops.so'
 

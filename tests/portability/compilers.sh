@@ -25,7 +25,7 @@ fi
 # No MSVC is at hand, so clang takes its branches, in a copy where GNU's extensions do not compile.
 if has clang && has x86_64-w64-mingw32-gcc; then
     sed -E 's/__(clang|GNUC|MINGW32|attribute|asm|typeof)__|__(builtin_|atomic_|thread)/NOT&/g
-        s/_MSC_VER/AS_MSVC/g; s/__forceinline/inline/' cuda_core.h >"$scratch/cuda_core.h"
+        s/_MSC_VER/AS_MSVC/g; s/__forceinline/inline/' "$joined" >"$scratch/cuda_core.h"
     for standard in c11 c++17; do
         check "clang for Windows, $standard" strict 'clang --target=x86_64-w64-mingw32' $standard \
             -fsyntax-only $implement $units/user.c
@@ -39,7 +39,7 @@ PATH=$CUDA_HOME/bin:$PATH
 if command -v nvcc >/dev/null; then
     for switches in '' $implement "$implement -DCUDA_CORE_STATIC"; do
         # shellcheck disable=SC2086
-        check "nvcc $switches" nvcc -Werror all-warnings -Xcompiler -Wall,-Wextra,-Werror -I. \
+        check "nvcc $switches" nvcc -Werror all-warnings -Xcompiler -Wall,-Wextra,-Werror -I"$joined_folder" \
             $switches -c $units/kernel.cu -o "$scratch/kernel.o"
     done
 else

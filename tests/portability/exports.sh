@@ -18,10 +18,10 @@ exports() {
 
 # Those that the header defines itself, which leaves out the C library's.
 foreign_macros() {
-    ! sed -n 's/^ *# *define *//p' cuda_core.h | grep -viE '^(CUCOREI?|CUDA_CORE)_'
+    ! sed -n 's/^ *# *define *//p' "$joined" | grep -viE '^(CUCOREI?|CUDA_CORE)_'
 }
 
-$CC -E -P -DCUDA_CORE_API=@ -x c cuda_core.h | tr -d '\n' | grep -oE '@[^;]*' |
+$CC -E -P -DCUDA_CORE_API=@ -x c "$joined" | tr -d '\n' | grep -oE '@[^;]*' |
     sed -E 's/^[^;]*\b(cucore_[a-z0-9_]+) *\(.*/\1/' | sort >"$scratch/public"
 
 for compiler in gcc clang; do

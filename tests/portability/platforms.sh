@@ -155,7 +155,7 @@ check_cache() {
 # gcc has not. The headers of MinGW define a __forceinline of their own.
 build_as_for_msvc() {
     sed 's/defined(_MSC_VER) && !defined(__clang__)/1/; s/^#if defined(__GNUC__)$/#if 0/' \
-        cuda_core.h >"$scratch/msvc.h"
+        "$joined" >"$scratch/msvc.h"
     {
         printf '#include <%s.h>\n' intrin stdint stdio
         printf '#undef __forceinline\n#define CUDA_CORE_IMPLEMENTATION\n#include "msvc.h"\n'

@@ -2,4 +2,4 @@
 
 .PHONY: portability
 portability: suite
-	@CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' sh tests/run.sh '$(BUILD)' portability
+	@$(RUN_TESTS) portability

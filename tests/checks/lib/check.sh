@@ -2,11 +2,16 @@
 # What each check sources. It is run from the repository's root as `sh tests/checks/NAME.sh BUILD`,
 # works in $scratch, reports in the suite's format, and ends with `finish`.
 
-: "${CC:=cc}" "${CXX:=c++}" "${CUDA_HOME:=/usr/local/cuda}"
+: "${CC:=cc}" "${CXX:=c++}" "${CUDA_HOME:=/usr/local/cuda}" "${JOBS:=$(nproc)}"
 scratch=$(mktemp -d) || exit 2
 trap 'rm -rf "$scratch"' EXIT
 trap 'exit 2' HUP INT TERM
 passes=0 failures=0 skips=0
+
+# The checks are about the header that src/ gives now, whether or not `make header` has been run.
+joined_folder=$scratch/joined
+joined=$joined_folder/cuda_core.h
+mkdir "$joined_folder" && sh tools/join.sh >"$joined" || exit 2
 
 pass() {
     echo "ok   $1"
@@ -61,11 +66,11 @@ prints() (
 
 # CC and CXX may be several words.
 c11() {
-    $CC -std=c11 -Wall -Wextra -Wconversion -Wshadow -Werror -I. "$@"
+    $CC -std=c11 -Wall -Wextra -Wconversion -Wshadow -Werror -I"$joined_folder" -I. "$@"
 }
 
 cxx11() {
-    $CXX -std=c++11 -Wall -Wextra -Wconversion -Wshadow -Werror -I. -x c++ "$@"
+    $CXX -std=c++11 -Wall -Wextra -Wconversion -Wshadow -Werror -I"$joined_folder" -I. -x c++ "$@"
 }
 
 has_cxx() {

@@ -1,5 +1,6 @@
 # Condenses one run's report. Output is shown only if it led up to a failure, and skips are grouped
-# by reason. LABEL names the run, STATUS is its exit status, and its three counts go to TOTALS.
+# by reason. LABEL names the run, STATUS is its exit status, SECONDS_TAKEN is how long it took, and
+# its three counts are appended to the file TOTALS.
 /^ok / { held = ""; next }
 /^FAIL / { printf "%s%s [%s]\n", held, $0, ENVIRON["LABEL"]; held = ""; next }
 /^skip [^:]*: / {
@@ -26,12 +27,13 @@ END {
             ENVIRON["STATUS"], ENVIRON["LABEL"]
         failed++
     }
-    printf "%s: %d of %d ok%s\n", ENVIRON["LABEL"], passed, passed + failed, driver
+    printf "%s: %d of %d ok in %d s%s\n", ENVIRON["LABEL"], passed, passed + failed,
+        ENVIRON["SECONDS_TAKEN"], driver
     printf "%s", notes
     for (i = 1; i <= reason_count; i++) {
         others = count[reasons[i]] - 1
         printf "    skipped %s%s: %s\n", first[reasons[i]], others ? " and " others " more" : "",
             reasons[i]
     }
-    print passed + 0, failed + 0, skipped + 0 > ENVIRON["TOTALS"]
+    print passed + 0, failed + 0, skipped + 0 >> ENVIRON["TOTALS"]
 }

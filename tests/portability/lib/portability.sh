@@ -25,7 +25,7 @@ strict() (
     compiler=$1 standard=$2
     shift 2
     $compiler -x "${standard%??}" -std="$standard" -pedantic -Wall -Wextra -Wconversion -Wshadow \
-        -Werror -I. "$@"
+        -Werror -I"$joined_folder" -I. "$@"
 )
 
 # relay LABEL COMMAND...: counts the results of a command that reports as the suite does.

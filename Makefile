@@ -43,7 +43,8 @@ SUITE_OBJECTS  := $(filter-out $(TWIN_TABLE), \
 BENCH_OBJECTS  := $(call objects,tests/bench/*.c)
 RUN_TESTS       = CC='$(CC)' CUDA_HOME='$(CUDA_HOME)' ONLY='$(ONLY)' sh tests/run.sh '$(BUILD)'
 
-.PHONY: all run check check-release test suite release-suite coverage bench header api lint format clean
+.PHONY: all run check check-release test suite release-suite coverage bench build-cost
+.PHONY: header api lint format clean
 .DELETE_ON_ERROR:
 all: examples
 
@@ -72,6 +73,10 @@ bench: $(BUILD)/bench
 	@if [ -z '$(BENCH)' ] && $(PYTHON) -c 'import cuda.core, cupy, torch' 2>/dev/null; then \
 	    $(MAKE) --silent bench-interop; \
 	else echo 'The Python peers are left out: they need cuda.core, CuPy and PyTorch, and no BENCH'; fi
+	@if [ -z '$(BENCH)' ]; then $(MAKE) --silent build-cost; fi
+
+build-cost:
+	@CC='$(CC)' bash tests/bench/build_cost.sh
 
 header:
 	sh tools/join.sh >cuda_core.h.new && mv cuda_core.h.new cuda_core.h

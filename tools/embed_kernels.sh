@@ -5,14 +5,31 @@ set -eu
 cd "$(dirname "$0")/.."
 
 # The oldest target that CUDA 13 still makes, marked with the PTX version of CUDA 12.0, for which
-# ptxas confirms that it needs nothing newer. Comments and spacing go, to keep the header small.
+# ptxas confirms that it needs nothing newer. The compiler's comments and pragmas go, and its tabs
+# become spaces.
 make_ptx() {
     nvcc -ptx -arch=compute_75 "$1" -o "$scratch/nvcc.ptx"
     sed -e 's/^\.version .*/.version 8.0/' -e 's,//.*,,' -e 's/[[:space:]][[:space:]]*/ /g' \
-        -e 's/^ //' -e 's/ $//' -e 's/, /,/g' -e 's/\$L__BB/L/g' -e '/^$/d' -e '/^\.pragma/d' \
-        "$scratch/nvcc.ptx" >"$scratch/small.ptx"
-    ptxas -arch=sm_75 "$scratch/small.ptx" -o "$scratch/check.cubin"
-    cat "$scratch/small.ptx"
+        -e 's/ $//' -e 's/^ /    /' -e '/^$/d' -e '/^ *\.pragma/d' "$scratch/nvcc.ptx" >"$scratch/plain.ptx"
+    ptxas -arch=sm_75 "$scratch/plain.ptx" -o "$scratch/check.cubin"
+    cat "$scratch/plain.ptx"
+}
+
+# Prints PTX as a C array of strings, with one line of C for each of its lines.
+quote_ptx() {
+    echo '/* The text is in pieces, since C guarantees only 4,095 characters in a string. */'
+    echo 'static const char *const cucorei_copy_ptx[] = {'
+    awk '
+    {
+        full = used + length($0) + 1 > 4000
+        if (NR > 1) print (full ? ",\n" : "")
+        if (full) used = 0
+        used += length($0) + 1
+        gsub(/["\\]/, "\\\\&")
+        printf "    \"%s\\n\"", $0
+    }
+    END { print "" }' "$1"
+    echo '};'
 }
 
 # embed OUTPUT SOURCE [INCLUDED...]
@@ -27,7 +44,7 @@ embed() {
     make_ptx "$1" >"$scratch/final.ptx"
     {
         printf '#pragma once\n\n%s\n/* clang-format off */\n' "$stamp"
-        awk -f tools/abbreviate.awk "$scratch/final.ptx"
+        quote_ptx "$scratch/final.ptx"
         echo '/* clang-format on */'
     } >"$output"
 }
@@ -35,4 +52,4 @@ embed() {
 checking=${1:-}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-embed src/tensor/copy_ptx.c  src/tensor/copy_kernels.cu src/tensor/kernel_abi.c
+embed src/tensor/copy_ptx.c src/tensor/copy_kernels.cu src/tensor/kernel_abi.c

@@ -26,36 +26,35 @@ static cucorei_verdict cucorei_destroy_copy_kernels(cucorei_object *object) {
 static const cucorei_class cucorei_copy_kernels_class = {
     "copy kernels", cucorei_destroy_copy_kernels, NULL, CUCOREI_INTERNAL};
 
-/* Writes text with its abbreviations spelled out, and returns the end of what it wrote. */
-static char *cucorei_spell_out(char *out, const char *text, const char *const *meanings) {
-    for (; *text; text++)
-        if (meanings[*text & 127])
-            out = cucorei_spell_out(out, meanings[*text & 127], meanings);
-        else
-            *out++ = *text;
-    return out;
+/* Counts the terminating zero, which the driver needs. */
+static size_t cucorei_copy_ptx_size(void) {
+    size_t size = 1;
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++)
+        size += strlen(cucorei_copy_ptx[i]);
+    return size;
 }
 
-static void cucorei_write_copy_ptx(char *out) {
-    const char *meanings[128] = {NULL};
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx_words); i++)
-        meanings[cucorei_copy_ptx_words[i][0] & 127] = cucorei_copy_ptx_words[i] + 1;
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++)
-        out = cucorei_spell_out(out, cucorei_copy_ptx[i], meanings);
-    *out = 0;
+static void cucorei_join_copy_ptx(char *out) {
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++) {
+        size_t length = strlen(cucorei_copy_ptx[i]);
+        memcpy(out, cucorei_copy_ptx[i], length);
+        out += length;
+    }
+    *out = '\0';
 }
 
 static cucore_status cucorei_load_copy_kernels(cucorei_copy_kernels *set) {
     static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
                                         "cucorei_copy_anything"};
     cucore_code *code = NULL;
-    CUCOREI_TRY(cucorei_new_code(CUCORE_CODE_PTX, CUCOREI_COPY_PTX_SIZE + 1, NULL, &code));
+    CUCOREI_TRY(cucorei_new_code(CUCORE_CODE_PTX, cucorei_copy_ptx_size(), NULL, &code));
     cucorei_hide(code);
-    cucorei_write_copy_ptx((char *)code->bytes);
+    cucorei_join_copy_ptx((char *)code->bytes);
     cucore_status status = CUCORE_OK;
-    for (int i = 0; i < CUCOREI_COPY_KERNELS && status == CUCORE_OK; i++)
-        if ((status = cucorei_kernel_from_code(code, names[i], &set->kernels[i])) == CUCORE_OK)
-            cucorei_hide(set->kernels[i]);
+    for (int i = 0; i < CUCOREI_COPY_KERNELS && status == CUCORE_OK; i++) {
+        status = cucorei_kernel_from_code(code, names[i], &set->kernels[i]);
+        if (status == CUCORE_OK) cucorei_hide(set->kernels[i]);
+    }
     cucorei_drop(code);
     return status;
 }

@@ -1,7 +1,8 @@
 #!/bin/sh
-# The implementation's code and constants at -O2. The limit is for gcc.
+# The implementation's code and constants in a release build at -O2. The ceiling is wide: it is
+# there to catch an accident, and is no target to write code for.
 . tests/portability/lib/portability.sh
-limit=262144
+limit=$((768 * 1024))
 
 # sections COMPILER PATTERN
 sections() {
@@ -17,6 +18,8 @@ measure() {
     note "$1: $bytes bytes of code and constants, and $(sections "$1" eh_frame) for unwinding"
 }
 
-if has gcc && measure gcc; then check "at most $limit bytes" [ "$bytes" -le $limit ]; fi
-has clang && measure clang
+for compiler in gcc clang; do
+    has $compiler && measure $compiler || continue
+    check "$compiler: at most $limit bytes" [ "$bytes" -le $limit ]
+done
 finish

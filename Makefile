@@ -12,8 +12,10 @@ SOURCES   := $(wildcard src/*.in src/*/*.[ch])
 
 # A debug build is not optimised, since compiling would then take longer than the tests do. An -O in
 # CFLAGS comes later on the command line, and so overrides either choice.
+RELEASE_LEVEL := -O2
+SIM_LEVEL     := -O1
 DEBUG_FLAGS   := -O0 -DCUCOREI_DEBUG -Itests/include
-RELEASE_FLAGS := -O2 -I$(dir $(JOINED))
+RELEASE_FLAGS := $(RELEASE_LEVEL) -I$(dir $(JOINED))
 FLAVOUR        = $(DEBUG_FLAGS)
 COMPILE        = $(CC) -std=c11 $(WARNINGS) $(FLAVOUR) $(CFLAGS) -I.
 NM            ?= $(shell $(CC) -print-prog-name=nm)
@@ -65,8 +67,8 @@ check-release: release-suite suite
 test: suite examples
 	@$(RUN_TESTS)
 
-coverage:
-	@sh tools/coverage.sh '$(BUILD)'
+coverage: $(BUILD)/coverage/tests $(SIM) $(SIM_NVML)
+	@ONLY='$(ONLY)' sh tools/coverage.sh '$(BUILD)'
 
 bench: $(BUILD)/bench
 	@LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}'$(CUDA_HOME)/lib64' $< $(BENCH)
@@ -114,17 +116,27 @@ $(SHIPPED_CODE): tests/implementation.c $(JOINED) Makefile
 # is compiled without an implementation, and renamed likewise.
 rename_as_twin = $(NM) -g $< | awk '$$NF ~ /^cucorei?_/ { print $$NF, "twin_" $$NF }' >$@.names && \
     $(OBJCOPY) --redefine-syms=$@.names $< $@
-with_twin = $(1) $(patsubst %.o,%.twin.o,$(1) $(TWIN_TABLE))
+twin_of = $(patsubst %.o,%.twin.o,$(1) $(TWIN_TABLE))
 
 $(TWIN_TABLE): OBJECT_FLAGS := -DCUCOREI_IMPLEMENTED -DCUDA_CORE_API=extern
 %.twin.o: %.o
 	$(rename_as_twin)
 
-$(BUILD)/tests$(EXE): $(call with_twin,$(IMPLEMENTATION))
-$(BUILD)/tests-release$(EXE): $(call with_twin,$(SHIPPED_CODE))
+$(BUILD)/tests$(EXE): $(IMPLEMENTATION) $(call twin_of,$(IMPLEMENTATION))
+$(BUILD)/tests-release$(EXE): $(SHIPPED_CODE) $(call twin_of,$(SHIPPED_CODE))
 $(BUILD)/tests$(EXE) $(BUILD)/tests-release$(EXE): $(SUITE_OBJECTS)
 	@echo 'linking $@'
 	@$(COMPILE) $^ -o $@ $(LIBS)
+
+# The twin is not counted, so it is the ordinary one.
+$(BUILD)/coverage/tests: $(BUILD)/coverage/implementation.o $(call objects,tools/coverage_exit.c) \
+    $(call twin_of,$(IMPLEMENTATION)) $(SUITE_OBJECTS)
+	@echo 'linking $@'
+	@$(COMPILE) --coverage $^ -o $@ $(LIBS)
+
+$(BUILD)/coverage/implementation.o: $(SOURCES) Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) --coverage -fprofile-update=atomic -DCUDA_CORE_IMPLEMENTATION -x c -c src/cuda_core.in -o $@
 
 $(BUILD)/has_gpu$(EXE): $(call objects,tests/has_gpu.c) $(IMPLEMENTATION)
 	$(COMPILE) $^ -o $@ $(LIBS)
@@ -135,7 +147,7 @@ $(BUILD)/bench: $(BENCH_OBJECTS) $(SHIPPED_CODE)
 # The simulated driver is optimised, since it runs the kernels and seldom changes.
 $(SIM): $(call objects,tests/sim/*.c)
 $(SIM_NVML): $(call objects,tests/sim_nvml/*.c)
-$(SIM) $(SIM_NVML): FLAVOUR = -O1 -fPIC -Itests/include
+$(SIM) $(SIM_NVML): FLAVOUR = $(SIM_LEVEL) -fPIC -Itests/include
 $(SIM) $(SIM_NVML):
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)

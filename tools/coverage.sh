@@ -1,27 +1,21 @@
 #!/bin/sh
 # usage: tools/coverage.sh BUILD
 # Runs the suite on the simulated driver under gcov, and fails if it reaches too few lines of src/.
-# It needs GCC; COVERAGE_CC and GCOV choose another version of it.
+# `make coverage` builds what it needs. CC must be GCC, and GCOV names the gcov that goes with it.
+# shellcheck disable=SC2086
 set -eu
 least=90
 build=${1:?usage: tools/coverage.sh BUILD}/coverage
 cd "$(dirname "$0")/.."
-mkdir -p "$build"
-: "${COVERAGE_CC:=gcc}" "${GCOV:=gcov}"
+: "${GCOV:=gcov}"
 
-# From src/ and not from the joined header, so that each line is counted in its own file.
-$COVERAGE_CC -std=c11 -O0 --coverage -fprofile-update=atomic -DCUDA_CORE_IMPLEMENTATION \
-    -c -x c src/cuda_core.in -o "$build/library.o"
-$COVERAGE_CC -c tools/coverage_exit.c -o "$build/exit.o"
-make -s BUILD="$build" CC="$COVERAGE_CC" CFLAGS=-O0 IMPLEMENTATION="$build/library.o $build/exit.o" \
-    LIBS='-pthread -ldl -lm -lgcov' suite
-
-rm -f "$build/library.gcda"
-status=0
-LD_LIBRARY_PATH=$(cd "$build/sim" && pwd)${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
-    "$build/tests" >"$build/suite.txt" 2>&1 </dev/null || status=$?
-LABEL=suite STATUS=$status TOTALS=/dev/null awk -f tests/checks/lib/summary.awk "$build/suite.txt"
-$GCOV --stdout "$build/library.o" >"$build/lines.txt"
+rm -f "$build"/*.gcda
+status=0 started=$(date +%s)
+LD_LIBRARY_PATH=$(cd "$1/sim" && pwd)${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+    sh tests/shards.sh "${JOBS:-$(nproc)}" "$build/tests" ${ONLY:-} >"$build/suite.txt" || status=$?
+LABEL=suite STATUS=$status SECONDS_TAKEN=$(($(date +%s) - started)) TOTALS=/dev/null \
+    awk -f tests/checks/lib/summary.awk "$build/suite.txt"
+$GCOV --stdout "$build/implementation.o" >"$build/lines.txt"
 
 layers=$(sed -n 's|^#include "\(.*\)/.*\.c"|\1|p' src/cuda_core.in | uniq | tr '\n' ' ')
 

@@ -1,6 +1,7 @@
 #!/bin/sh
 # usage: tools/lint.sh [--format | STEP...]
-# Runs the steps (header, format, layers, warnings, tidy, python; by default all), or reformats the sources.
+# Runs the steps (header, format, layers, statements, python, warnings, tidy; by default all),
+# or reformats the sources.
 # File names here have no spaces, so lists of them are split on purpose.
 # shellcheck disable=SC2046,SC2086
 set -u
@@ -37,11 +38,11 @@ examples_here() {
     done
 }
 
-# Runs the commands on standard input, two at a time, and prints those that fail. The analyzer's
+# Runs the commands on standard input, one for each processor at a time, and prints those that fail. The analyzer's
 # long trails are left out; run the printed command to see them.
 in_parallel() {
     # shellcheck disable=SC2016
-    tr '\n' '\0' | xargs -0 -n 1 -P 2 sh -c '
+    tr '\n' '\0' | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" sh -c '
         said=$(eval "$0" 2>&1) && exit
         case $0 in clang-tidy*) said=$(printf "%s\n" "$said" | grep -i "error:") ;; esac
         printf "failed: %s\n%s\n" "$0" "$said"
@@ -61,10 +62,23 @@ lint_layers() {
     sh tools/check_layers.sh
 }
 
+# The second run sees the code that is only for Windows.
+lint_statements() {
+    found=0
+    sh tools/check_statements.sh tests/implementation.c $includes -DCUCOREI_DEBUG \
+        -DCUDA_CORE_IMPLEMENTATION= -include dlpack/cuda_core_python.h || found=1
+    if [ $found = 0 ] && command -v x86_64-w64-mingw32-gcc >/dev/null; then
+        sh tools/check_statements.sh tests/implementation.c -Itests/include \
+            --target=x86_64-w64-mingw32 || found=1
+    fi
+    return $found
+}
+
+# The warnings that only an optimiser finds are left to `make portability`.
 lint_warnings() {
     for compiler in gcc clang; do
         for language in 'c -std=c11' 'c++ -std=c++11'; do
-            echo "$compiler $strict -I. -O2 -S -o /dev/null -x $language tests/implementation.c"
+            echo "$compiler $strict -Itests/include -DCUCOREI_DEBUG -fsyntax-only -x $language tests/implementation.c"
         done
         # A file that builds on others leaves some of their functions unused.
         alone="$compiler $strict -Wno-unused-function -std=c11 -fsyntax-only $includes"
@@ -77,6 +91,13 @@ lint_warnings() {
     done | in_parallel
 }
 
+# Prints the flag that keeps the implementation out of a program which uses only the public API. It
+# is analysed in its own files, and need not be again for each example.
+without_implementation() {
+    case $1 in src/* | tests/checks/abi/* | tests/checks/nvml/*) return ;; esac
+    grep -q cucorei_ "$1" || echo -DCUCOREI_IMPLEMENTED -DCUDA_CORE_API=extern
+}
+
 lint_tidy() {
     for file in $(sources 'c|h' src dlpack) $(examples_here) $(sources c tests); do
         if [ ! -f "$cuda_include/cuda.h" ] && grep -q '<cuda.h>' "$file"; then
@@ -84,7 +105,7 @@ lint_tidy() {
         elif [ ! -f "$nvml_include/nvml.h" ] && grep -q '<nvml.h>' "$file"; then
             echo "$file is left out: it needs nvml.h" >&2
         else
-            echo "clang-tidy --quiet $file -- -x c -std=c11 $includes"
+            echo "clang-tidy --quiet $file -- -x c -std=c11 $includes $(without_implementation "$file")"
         fi
     done | in_parallel
 }
@@ -104,7 +125,7 @@ if [ "${1:-}" = --format ]; then
     exec make --no-print-directory header
 fi
 
-[ $# -gt 0 ] || set -- header format layers warnings tidy python
+[ $# -gt 0 ] || set -- header format layers statements python warnings tidy
 status=0
 for step; do
     if "lint_$step"; then echo "lint: $step is clean"; else echo "lint: $step FAILED" && status=1; fi

@@ -31,7 +31,7 @@ verdict() {
 
 "${compiler[@]}" --version | sed -n 1p
 bare=$(milliseconds $((10 * runs)) '')
-declared=$(milliseconds $((10 * runs)) '#include "cuda_core.h"')
+declared=$(milliseconds $((10 * runs)) '#include <cuda_core.h>')
 echo "declarations: $((declared - bare)) ms more than the $bare ms of a bare file;" \
     "at most 25 ms: $(verdict $((declared - bare)) 25)"
 
@@ -40,7 +40,7 @@ if ! echo '#include <stb/stb_image.h>' | "${compiler[@]}" -E -x c - >/dev/null 2
     exit
 fi
 theirs=$(milliseconds "$runs" '#define STB_IMAGE_IMPLEMENTATION' '#include <stb/stb_image.h>')
-ours=$(milliseconds "$runs" '#define CUDA_CORE_IMPLEMENTATION' '#include "cuda_core.h"')
+ours=$(milliseconds "$runs" '#define CUDA_CORE_IMPLEMENTATION' '#include <cuda_core.h>')
 ratio=$((100 * ours / theirs))
 printf 'implementation: %d ms, %d.%02d times the %d ms of stb_image.h; at most 5 times: %s\n' \
     "$ours" $((ratio / 100)) $((ratio % 100)) "$theirs" "$(verdict "$ours" $((5 * theirs)))"

@@ -20,9 +20,9 @@ without_newer_assertions() {
     awk -v newer="$scratch/newer" -f tests/checks/abi/older.awk
 }
 
-# Each of these takes a copy of src/.
+# Each of these takes the folder of a joined header.
 declarations_agree() {
-    set -- -I "$@" -isystem "$include" -idirafter tests/checks/abi tests/checks/abi/driver.c
+    set -- -iquote "$@" -isystem "$include" -idirafter tests/checks/abi tests/checks/abi/driver.c
     if [ -n "${OLDER_CUDA_HOME:-}" ]; then
         c11 -E -P "$@" >"$scratch/all.i" &&
             without_newer_assertions <"$scratch/all.i" >"$scratch/older.i" &&
@@ -33,17 +33,17 @@ declarations_agree() {
 }
 
 dlpack_mirrors_agree() {
-    c11 -fsyntax-only -I"$1" tests/checks/abi/dlpack.c
+    c11 -fsyntax-only -iquote "$1" tests/checks/abi/dlpack.c
 }
 
 nvtx_agrees() {
-    c11 -fsyntax-only -Wno-unused-function -D_DEFAULT_SOURCE -I"$1" -isystem "$include" \
+    c11 -fsyntax-only -Wno-unused-function -D_DEFAULT_SOURCE -iquote "$1" -isystem "$include" \
         tests/checks/abi/nvtx.c
 }
 
 suffixes_agree() {
     cat "$include/cudaTypedefs.h" "$include/cudaGLTypedefs.h" >"$scratch/typedefs.h"
-    printf '#include "driver/abi_calls.c"\n%s\n%s\n' \
+    printf '%s\n' '#define CUDA_CORE_IMPLEMENTATION' '#include <cuda_core.h>' \
         '#define ROW(name, suffix, version, parameters) @ cu##name version suffix' \
         'CUCOREI_DRIVER_CALLS(ROW, T)' | $CC -E -P -I"$1" -x c - | tail -n 1 | tr @ '\n' |
         awk -v newest="$(sed -n 's/^#define CUDA_VERSION //p' "$include/cuda.h")" \
@@ -59,16 +59,16 @@ mirrors_are_listed() {
     done
 }
 
-# notices TEST FILE EDIT COMPLAINT: after a sed edit to a copy of src/FILE, the test must fail.
+# notices TEST EDIT COMPLAINT: after a sed edit to a copy of the header, the test must fail.
 notices() {
-    rm -rf "$scratch/src" && cp -R src "$scratch/src" && sed "$3" "src/$2" >"$scratch/src/$2"
-    check "$1 notices $3" prints 1 "$4" "$1" "$scratch/src"
+    mkdir -p "$scratch/edited" && sed "$2" "$joined" >"$scratch/edited/cuda_core.h"
+    check "$1 notices $2" prints 1 "$3" "$1" "$scratch/edited"
 }
 
-check 'every mirror struct has a check' mirrors_are_listed src
-notices mirrors_are_listed driver/abi_types.c 's/struct cucorei_CUuuid/&2/' CUuuid2
-check 'DLPack mirrors' dlpack_mirrors_agree src
-notices dlpack_mirrors_agree tensor/mirrors.c 's/int32_t ndim/int16_t ndim/' DLTensor.ndim
+check 'every mirror struct has a check' mirrors_are_listed "$joined_folder"
+notices mirrors_are_listed 's/struct cucorei_CUuuid/&2/' CUuuid2
+check 'DLPack mirrors' dlpack_mirrors_agree "$joined_folder"
+notices dlpack_mirrors_agree 's/int32_t ndim/int16_t ndim/' DLTensor.ndim
 
 for header in cuda.h cudaTypedefs.h nvrtc.h nvJitLink.h nvvm.h; do
     [ -f "$include/$header" ] && continue
@@ -76,21 +76,21 @@ for header in cuda.h cudaTypedefs.h nvrtc.h nvJitLink.h nvvm.h; do
     finish
 done
 
-check 'prototypes, types, constants and mirrors' declarations_agree src
+check 'prototypes, types, constants and mirrors' declarations_agree "$joined_folder"
 if [ -f "${CUDA_13_1_INCLUDE:-}/cuda.h" ]; then
-    check 'the same for CUDA 13.1' declarations_agree src -isystem "$CUDA_13_1_INCLUDE"
+    check 'the same for CUDA 13.1' declarations_agree "$joined_folder" -isystem "$CUDA_13_1_INCLUDE"
 fi
-check 'symbol suffixes' suffixes_agree src
-notices declarations_agree driver/abi_calls.c '/X(Init,/s/unsigned/int/' cuInit
-notices declarations_agree driver/abi_types.c '/X(CUdevice,/s/int/long/' CUdevice
-notices declarations_agree driver/abi_types.c 's/NOT_READY, 600/NOT_READY, 601/' NOT_READY
-notices declarations_agree driver/abi_types.c 's/gridDimX, gridDimY/gridDimY, gridDimX/' gridDimX
-notices declarations_agree driver/abi_types.c 's/CUstream)2/CUstream)3/' PER_THREAD
-notices suffixes_agree driver/abi_calls.c 's/X(CtxDestroy, _v2/X(CtxDestroy, /' cuCtxDestroy
+check 'symbol suffixes' suffixes_agree "$joined_folder"
+notices declarations_agree '/X(Init,/s/unsigned/int/' cuInit
+notices declarations_agree '/X(CUdevice,/s/int/long/' CUdevice
+notices declarations_agree 's/NOT_READY, 600/NOT_READY, 601/' NOT_READY
+notices declarations_agree 's/gridDimX, gridDimY/gridDimY, gridDimX/' gridDimX
+notices declarations_agree 's/CUstream)2/CUstream)3/' PER_THREAD
+notices suffixes_agree 's/X(CtxDestroy, _v2/X(CtxDestroy, /' cuCtxDestroy
 
 if [ -f "$include/nvtx3/nvToolsExt.h" ]; then
-    check "NVTX's tables" nvtx_agrees src
-    notices nvtx_agrees driver/nvtx.c 's/RangePop, 11/RangePop, 10/' nvtxRangePop
+    check "NVTX's tables" nvtx_agrees "$joined_folder"
+    notices nvtx_agrees 's/RangePop, 11/RangePop, 10/' nvtxRangePop
 else
     lacking "NVTX's tables" "no nvtx3/nvToolsExt.h in $include; set CUDA_HOME"
 fi

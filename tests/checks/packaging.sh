@@ -4,8 +4,8 @@
 . tests/checks/lib/check.sh
 unset MAKEFLAGS MFLAGS MAKELEVEL BUILD CFLAGS PREFIX DESTDIR PKG_CONFIG_PATH PKG_CONFIG_SYSROOT_DIR
 unset GIT_DIR GIT_INDEX_FILE GIT_WORK_TREE
-checkout=$PWD user="$scratch/a user" prefix="$scratch/R&D's prefix"
-version=$(sed -nE 's/^#define CUCORE_VERSION_(MAJOR|MINOR|PATCH) //p' src/base/api.h | paste -sd . -)
+repository_root=$PWD checkout="$scratch/a checkout" user="$scratch/a user" prefix="$scratch/R&D's prefix"
+version=$(sed -nE 's/^#define CUCORE_VERSION_(MAJOR|MINOR|PATCH) //p' "$joined" | paste -sd . -)
 tarball="$scratch/a release/cuda_core-$version.tar.gz"
 unpacked=${tarball%.tar.gz}
 
@@ -20,6 +20,13 @@ files_in() (
     cd "$1" && find . -type f | LC_ALL=C sort
 )
 
+# The ways to install are tried from a copy of the checkout, whose header is that of src/ as it is now.
+copy_checkout() {
+    make -s dist BUILD="$scratch/first" && mkdir "$checkout" &&
+        tar -xzf "$scratch/first/"*.tar.gz -C "$checkout" --strip-components=1 && cp "$joined" "$checkout"
+}
+
+copy_checkout || exit 2
 cp -R tests/checks/packaging "$user" && mkdir "$user/stubs" "$scratch/a release" && cd "$user" || exit 2
 cat >headers.c <<'END'
 #include <cuda_core/dlpack.h>
@@ -40,15 +47,15 @@ unpack() {
 
 has_every_tracked_file() {
     files_in "$unpacked" | cut -c 3- >"$scratch/shipped"
-    git -C "$checkout" ls-files >"$scratch/tracked" && ! grep -vxFf "$scratch/shipped" "$scratch/tracked"
+    git -C "$repository_root" ls-files >"$scratch/tracked" && ! grep -vxFf "$scratch/shipped" "$scratch/tracked"
 }
 
 check 'make dist' unpack
 [ -d "$unpacked" ] || finish
-if [ -e "$checkout/.git" ] && command -v git >/dev/null; then
+if [ -e "$repository_root/.git" ] && command -v git >/dev/null; then
     check 'the tarball has every tracked file' has_every_tracked_file
 fi
-check 'make run in the tarball' make -s -C "$unpacked" run CC="$CC" CFLAGS=-O0
+check 'make run in the tarball' make -s -C "$unpacked" run CC="$CC"
 # Only planned, since it would run this script again.
 check 'make test in the tarball lacks no file' make -n -C "$unpacked" test
 rm -rf "$unpacked/build"

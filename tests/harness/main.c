@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "os.h"
 #include "runner.h"
@@ -19,6 +20,7 @@ static const char usage[] =
     "--run runs one case in this very process, for a debugger.\n";
 
 enum { MAX_CASES = 8192, MAX_FILTERS = 256 };
+enum { SLOW_SECONDS = 15 };    /* A case that takes this long is named in the summary. */
 enum { DESCRIBE_DRIVER = -1 }; /* a request to the worker; the others are indices of cases */
 enum { WORKER_SPENT = 256 };   /* added to the outcome in its reply */
 
@@ -154,8 +156,11 @@ static enum outcome run_isolated(const harness_case *test) {
 
 static void run_and_count(int index) {
     const harness_case *test = &cases[index];
+    time_t started = time(NULL);
     enum outcome outcome = test->environment ? run_isolated(test) : ask_worker(index, test->name);
     if (outcome != SKIPPED) printf("%s %s\n", outcome == PASSED ? "ok  " : "FAIL", test->name);
+    long seconds = (long)(time(NULL) - started);
+    if (seconds >= SLOW_SECONDS) printf("note %s took %ld s\n", test->name, seconds);
     ++*(outcome == PASSED ? &passed : outcome == SKIPPED ? &skipped : &failed);
 }
 

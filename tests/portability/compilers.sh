@@ -16,9 +16,9 @@ done
 
 # GCC finds some faults only as it optimises, and unused functions only as it makes code.
 if has gcc; then
-    for flags in -O3 -Os '-O0 -DCUDA_CORE_STATIC'; do
+    for flags in 'c++11 -O3' 'c11 -Os' 'c11 -O0 -DCUDA_CORE_STATIC'; do
         # shellcheck disable=SC2086
-        check "gcc $flags" strict gcc c11 $flags $implement -S -o /dev/null $units/user.c
+        check "gcc $flags" strict gcc $flags $implement -S -o /dev/null $units/user.c
     done
 fi
 

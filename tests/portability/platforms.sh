@@ -2,11 +2,14 @@
 # usage: tests/portability/platforms.sh BUILD [musl] [arm] [windows]
 # The suite on the simulated driver with musl, on 64-bit Arm under qemu, and on Windows under Wine.
 # For Windows also where the driver and NVRTC are found, with mock DLLs.
+# shellcheck disable=SC2086
 . tests/checks/lib/check.sh
 mkdir -p "${1:?usage: tests/portability/platforms.sh BUILD [musl] [arm] [windows]}" || exit 2
 build=$(cd "$1" && pwd)/platforms
 shift
 mingw=x86_64-w64-mingw32-gcc
+sharded="sh tests/shards.sh $JOBS"
+: "${ONLY:=}"
 
 # has_tools PLATFORM TOOL...
 has_tools() {
@@ -17,16 +20,11 @@ has_tools() {
     done
 }
 
-# make_with COMPILER OPTIMISATION TARGET
-make_with() {
-    make -s -j"$(nproc)" BUILD="$folder" CC="$1" CFLAGS="$2 -Werror" "$3"
-}
-
-# builds PLATFORM COMPILER: the library as it ships, and the tests as quickly as may be.
+# builds PLATFORM COMPILER OPTIMISATION: a release build of the joined header, and the tests.
 builds() {
     folder=$build/$1
-    if output=$(make_with "$2" -O2 "$folder/objects/tests/implementation.o" 2>&1 &&
-        make_with "$2" -O0 suite 2>&1); then
+    if output=$(MAKEFLAGS='' make -s -j"$JOBS" BUILD="$folder" CC="$2" CFLAGS=-Werror \
+        RELEASE_LEVEL="$3" SIM_LEVEL=-O0 release-suite 2>&1); then
         pass "$1: the suite builds"
     else
         fail "$1: the suite builds" "$output"
@@ -53,15 +51,15 @@ suite() {
 }
 
 run_musl() {
-    has_tools musl musl-gcc && builds musl musl-gcc || return
-    suite musl LD_LIBRARY_PATH="$folder/sim" "$folder/tests"
+    has_tools musl musl-gcc && builds musl musl-gcc -O0 || return
+    suite musl LD_LIBRARY_PATH="$folder/sim" $sharded "$folder/tests-release" $ONLY
 }
 
 run_arm() {
-    has_tools arm aarch64-linux-gnu-gcc qemu-aarch64 && builds arm aarch64-linux-gnu-gcc || return
+    has_tools arm aarch64-linux-gnu-gcc qemu-aarch64 && builds arm aarch64-linux-gnu-gcc -O1 || return
     c_library=$(aarch64-linux-gnu-gcc -print-file-name=libc.so.6)
     suite arm QEMU_LD_PREFIX="${c_library%/*}/.." QEMU_SET_ENV=LD_LIBRARY_PATH="$folder/sim" \
-        HARNESS_EMULATOR=qemu-aarch64 qemu-aarch64 "$folder/tests"
+        HARNESS_EMULATOR=qemu-aarch64 $sharded qemu-aarch64 "$folder/tests-release" $ONLY
 }
 
 # ---- Windows ----
@@ -164,8 +162,11 @@ build_as_for_msvc() {
         CC='clang --target=x86_64-w64-mingw32 -fms-extensions' &&
         c11 -O1 -c "$scratch/msvc.c" -o "$scratch/msvc.o" || return
     objects=$folder/objects/tests
-    $mingw "$scratch/msvc.o" "$objects"/harness/*.o "$objects"/cases/*.o -static -pthread \
-        -o "$folder/msvc.exe"
+    set -- "$folder/release/implementation.twin.o" "$objects/cases/tensor_twin.twin.o"
+    for source in tests/harness/*.c tests/cases/*.c; do
+        [ "$source" = tests/cases/tensor_twin.c ] || set -- "$@" "$folder/objects/${source%.c}.o"
+    done
+    $mingw "$scratch/msvc.o" "$@" -static -pthread -o "$folder/msvc.exe"
 }
 
 check_msvc_code() {
@@ -176,14 +177,14 @@ check_msvc_code() {
 
 # Wine takes file names to be in the locale's encoding. Its ANSI code page is then 1252.
 run_windows() {
-    has_tools windows $mingw wine wineserver && builds windows $mingw || return
+    has_tools windows $mingw wine wineserver && builds windows $mingw -O1 || return
     export WINEPREFIX="$build/wine" WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=' LC_ALL=C.UTF-8
     # One server for all, apart from our output: a program would wait for it to let go of a pipe.
     mkdir -p "$WINEPREFIX"
     trap 'wineserver -k; rm -rf "$scratch"' EXIT
     { wineserver -p; wine wineboot --init; } >"$scratch/boot" 2>&1 </dev/null ||
         { fail 'windows: Wine starts' "$(cat "$scratch/boot")" && return; }
-    suite windows wine "$folder/tests.exe"
+    suite windows $sharded wine "$folder/tests-release.exe" $ONLY
     check 'windows: the mocks build' build_mocks
     check_searches
     check_cache

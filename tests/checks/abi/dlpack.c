@@ -1,6 +1,7 @@
 /* Compiles only if src/tensor/ declares what dlpack/dlpack.h does, which dlpack.sh holds against
  * upstream's. */
-#include "tensor/mirrors.c"
+#define CUDA_CORE_IMPLEMENTATION
+#include "cuda_core.h"
 
 #include "dlpack/dlpack.h"
 #include "mirror.h"

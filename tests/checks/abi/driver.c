@@ -1,7 +1,6 @@
 /* Compiles only if src/driver/ declares what NVIDIA's headers do. */
-#include "driver/abi_calls.c"
-#include "system/checkpoint.h"
-#include "tensor/tensor_map.h"
+#define CUDA_CORE_IMPLEMENTATION
+#include "cuda_core.h"
 
 /* With this, cuda.h declares each symbol under its exported name, superseded ones too. */
 #define __CUDA_API_VERSION_INTERNAL

@@ -1,5 +1,6 @@
 /* Compiles only if src/driver/nvtx.c declares what NVIDIA's headers do. */
-#include "driver/nvtx.c"
+#define CUDA_CORE_IMPLEMENTATION
+#include "cuda_core.h"
 
 #include <nvtx3/nvToolsExt.h>
 

@@ -1,5 +1,6 @@
 /* Compiles only if src/driver/nvml.c declares what nvml.h does. */
-#include "driver/nvml.c"
+#define CUDA_CORE_IMPLEMENTATION
+#include "cuda_core.h"
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS /* so that a missing suffix shows */
 #include <nvml.h>

@@ -1,75 +1,75 @@
 #pragma once
-#include "error.c"
+#include "hooks.h"
+#include "lock.c"
 
-/* ---- Calling users' code ---- */
+/* ---- Calling the user's code ----
+ *
+ * A callback may call the library, take locks of its own and wait for other threads. So each runs
+ * between cucorei_callback_begin and cucorei_callback_end, which set aside whatever this thread was
+ * in the middle of. */
 
-/* Sets this thread's capture mode and gives back the old one. Unset until the driver is loaded. */
-typedef int (*cucorei_mode_exchange)(int *mode);
-static cucorei_atomic cucorei_exchange_capture_mode;
+static void cucorei_flight_pause(void);
+static void cucorei_flight_resume(void);
 
-/* Set in a forked child and once exit has begun. Never cleared. */
-static cucorei_atomic cucorei_driver_gone;
+/* These are what cucorei_relax gives when it has no mode of the driver's to give, and the driver's
+ * own value for relaxed mode. */
+enum { CUCOREI_MODE_UNCHANGED = -1, CUCOREI_MODE_UNKNOWN = -2, CUCOREI_MODE_RELAXED = 2 };
 
-enum { CUCOREI_MODE_UNCHANGED = -1, CUCOREI_MODE_RELAXED = 2 };
-
-static bool cucorei_swap_capture_mode(int *mode) {
-    cucorei_mode_exchange exchange =
-        (cucorei_mode_exchange)(uintptr_t)cucorei_load(&cucorei_exchange_capture_mode);
-    if (!exchange || cucorei_load(&cucorei_driver_gone) || cucorei_me.in_stream_call) return false;
-    return exchange(mode) == 0;
-}
-
-/* Under anyone's global capture, on any thread, a free or a query breaks that capture unless the
- * calling thread is in relaxed mode. Returns the mode to restore. */
+/* Puts this thread in relaxed capture mode, and gives what cucorei_restore_mode needs. In any other
+ * mode, a free or a query breaks a global capture that anyone has open, on any thread. */
 static int cucorei_relax(void) {
     int mode = CUCOREI_MODE_RELAXED;
-    return cucorei_swap_capture_mode(&mode) ? mode : CUCOREI_MODE_UNCHANGED;
+    CUCOREI_IN_DEBUG(cucorei_me.relaxed++);
+    return cucorei_hook_exchange_capture_mode(&mode) ? mode : CUCOREI_MODE_UNKNOWN;
 }
 
-static CUCOREI_APART void cucorei_restore_mode(int mode) {
-    if (mode != CUCOREI_MODE_UNCHANGED) cucorei_swap_capture_mode(&mode);
+static void cucorei_restore_mode(int mode) {
+    CUCOREI_ASSERT(mode != CUCOREI_MODE_UNCHANGED && cucorei_me.relaxed);
+    CUCOREI_IN_DEBUG(cucorei_me.relaxed--);
+    if (mode != CUCOREI_MODE_UNKNOWN) cucorei_hook_exchange_capture_mode(&mode);
 }
 
-/* What a callback would disturb by calling the library. */
+#define CUCOREI_ASSERT_RELAXED() CUCOREI_ASSERT(cucorei_me.relaxed)
+
+/* Owners can form a chain of any length, each releasing the next. A release in a callback that is
+ * nested deeper than this is finished once that callback has returned, which bounds the stack. */
+enum { CUCOREI_MAX_CALLBACK_DEPTH = 4 };
+
+/* This is what a callback would disturb by calling the library. */
 typedef struct cucorei_callback {
     const char *function;
     unsigned failures;
     cucorei_patience patience;
+    cucorei_cascade cascade;
 } cucorei_callback;
 
-static cucorei_callback cucorei_callback_begin(void) {
-    cucorei_callback saved = {cucorei_me.function, cucorei_me.failures, cucorei_me.patience};
-    cucorei_me.callback_depth++;
+static inline cucorei_callback cucorei_callback_begin(void) {
+    CUCOREI_ASSERT_NO_LOCKS();
+    if (cucorei_me.flight && !cucorei_me.callback_depth) cucorei_flight_pause();
+    cucorei_callback saved = {cucorei_me.function, cucorei_me.failures, cucorei_me.patience,
+                              cucorei_me.cascade};
     cucorei_me.patience = CUCOREI_NEVER_WAITS;
+    cucorei_me.callback_depth++;
+    if (cucorei_me.callback_depth <= CUCOREI_MAX_CALLBACK_DEPTH)
+        memset(&cucorei_me.cascade, 0, sizeof cucorei_me.cascade);
     return saved;
 }
 
-static CUCOREI_TINY void cucorei_callback_end(cucorei_callback saved) {
+static inline void cucorei_callback_end(cucorei_callback saved) {
+    if (cucorei_me.callback_depth <= CUCOREI_MAX_CALLBACK_DEPTH) cucorei_me.cascade = saved.cascade;
     cucorei_me.callback_depth--;
     cucorei_me.function = saved.function;
     cucorei_me.patience = saved.patience;
+    if (cucorei_me.flight && !cucorei_me.callback_depth) cucorei_flight_resume();
 }
 
-/* Ends a callback that returned a status, which is passed on with its own message if it set one. */
-static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_status status,
-                                             const char *name) {
-    cucorei_callback_end(saved);
-    if (status == CUCORE_OK) return status;
-    cucore_error *error = &cucorei_my_failure()->error;
-    if (cucorei_me.failures != saved.failures && error->status == status)
-        error->function = saved.function;
-    else
-        cucorei_set_error(status, 0, "%s returned %s", name, cucore_status_name(status));
-    return status;
-}
-
-/* Calls an owner's retain or release, or a deleter: they often free, so in relaxed mode. */
-static CUCOREI_APART CUCOREI_QUICK void cucorei_call_back(void (*function)(void *),
-                                                          void *argument) {
+/* Calls an owner's retain or release, or a deleter, unless that is NULL. These often free memory,
+ * so they run in relaxed mode. */
+static CUCOREI_NOINLINE void cucorei_call_back(void (*function)(void *), void *argument) {
     if (!function) return;
     int mode = cucorei_relax();
     cucorei_callback saved = cucorei_callback_begin();
     function(argument);
     cucorei_callback_end(saved);
-    if (mode != CUCOREI_MODE_UNCHANGED) cucorei_swap_capture_mode(&mode);
+    cucorei_restore_mode(mode);
 }

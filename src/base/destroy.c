@@ -1,183 +1,136 @@
 #pragma once
-#include "callback.c"
-#include "queue.c"
+#include "counts.c"
 
-/* ---- Destroying objects, now or later ---- */
+/* ---- Destroying objects ----
+ *
+ * When the last count of an object goes, its class's destroy step runs. If that is done, the owner
+ * is released, the slot is freed and the parent is dropped. If not, the object goes to the deferred
+ * queue.
+ *
+ * A step drops what its object held, which may destroy further objects. Those are not destroyed by
+ * recursion. They join this thread's cascade, a list that the outermost call works through before it
+ * returns, so a chain of any length takes the same stack. An object whose last count goes under a
+ * lock joins the cascade too, and is destroyed after the last unlock. */
 
-#define CUCOREI_REFERENCE UINT64_C(1)    /* in counts: one of the program's */
-#define CUCOREI_HOLD (UINT64_C(1) << 32) /* in counts: one of the library's */
-
-static void cucorei_destroy(cucorei_object *object);
-
-static inline void cucorei_hold(void *held) {
-    cucorei_object *object = held ? ((cucorei_object *)held)->counter : NULL;
-    if (object) cucorei_fetch_add(&object->counts, CUCOREI_HOLD);
-}
-
-/* For weak lists: holds the object unless it is already on its way out. */
-static bool cucorei_try_hold(cucorei_object *object) {
-    for (uint64_t counts; (counts = cucorei_load(&object->counts)) != 0;)
-        if (cucorei_replace(&object->counts, counts, counts + CUCOREI_HOLD)) return true;
-    return false;
-}
-
-static inline void cucorei_drop(void *held) {
-    cucorei_object *object = held ? ((cucorei_object *)held)->counter : NULL;
-    if (object && cucorei_fetch_sub(&object->counts, CUCOREI_HOLD) == CUCOREI_HOLD)
-        cucorei_destroy(object);
-}
-
-static void cucorei_drop_later(void *held) {
-    bool outer = cucorei_me.only_queues;
-    cucorei_me.only_queues = true;
-    cucorei_drop(held);
-    cucorei_me.only_queues = outer;
-}
-
-/* Happens after the destroy step, unless that has more to drop afterwards and calls it itself. */
+/* Lets go of the object's owner, if it has one. This happens by itself after the destroy step. A
+ * step calls it earlier if the owner may need something that the step goes on to drop. */
 static inline void cucorei_release_owner(cucorei_object *object) {
-    if (object->ownership.kind != CUCORE_OWNER_REF) return;
-    object->ownership.kind = CUCORE_BORROWED;
-    cucorei_call_back(object->ownership.as.owner.release, object->ownership.as.owner.object);
+    cucore_ownership *record = &object->ownership;
+    if (record->kind != CUCORE_OWNER_REF) return;
+    record->kind = CUCORE_BORROWED;
+    if (object->holds_owner)
+        cucorei_drop(record->as.owner.object);
+    else
+        cucorei_call_back(record->as.owner.release, record->as.owner.object);
 }
 
-static CUCOREI_HOT void cucorei_finish(cucorei_object *object) {
+/* Once the driver has gone, an object that needs it stays where it is. An owner that is one of our
+ * own objects is still let go, or the leak report would blame the program for it. */
+static CUCOREI_COLD void cucorei_leave_behind(cucorei_object *object) {
+    if (object->ownership.kind == CUCORE_OWNER_REF &&
+        object->ownership.as.owner.release == cucore_release)
+        cucorei_release_owner(object);
+}
+
+/* Runs an object's destroy step once. Unless that is done, the caller must queue the object. */
+static CUCOREI_INLINE cucorei_verdict cucorei_step(cucorei_object *object) {
+    CUCOREI_ASSERT_NO_LOCKS();
+    CUCOREI_ASSERT(cucorei_me.cascade.running && cucorei_object_is_dying(object));
+    cucorei_me.steps++;
+    if (CUCOREI_RARELY(!object->host_only && cucorei_driver_is_gone())) {
+        cucorei_leave_behind(object);
+        return CUCOREI_DONE;
+    }
+    cucorei_verdict verdict = object->type->destroy(object);
+    if (CUCOREI_RARELY(verdict != CUCOREI_DONE)) return verdict;
     cucorei_object *parent = object->parent;
     cucorei_release_owner(object);
     cucorei_free_slot(object);
     cucorei_drop(parent);
-}
-
-/* With the driver gone, what needs it stays where it is. An owner that is one of our own objects is
- * still let go, or the leak report would blame the program for that reference. */
-static CUCOREI_COLD cucorei_verdict cucorei_leave_behind(cucorei_object *object) {
-    if (object->ownership.kind == CUCORE_OWNER_REF &&
-        object->ownership.as.owner.release == cucore_release)
-        cucorei_release_owner(object);
     return CUCOREI_DONE;
 }
 
-/* Runs the destroy step once. */
-static CUCOREI_HOT cucorei_verdict cucorei_step(cucorei_object *object) {
-    if (!object->host_only && cucorei_load(&cucorei_driver_gone))
-        return cucorei_leave_behind(object);
+/* From here to cucorei_cascade_end, dropped objects join the cascade, and failures go to the log. */
+static CUCOREI_INLINE void cucorei_cascade_begin(cucorei_diversion *diversion) {
+    CUCOREI_ASSERT(!cucorei_me.cascade.running);
+    cucorei_me.cascade.running = true;
+    cucorei_divert_errors(diversion, "cucore_release");
+}
+
+static CUCOREI_NOINLINE void cucorei_cascade_drain(void) {
+    while (cucorei_me.cascade.first) {
+        cucorei_object *object = cucorei_me.cascade.first;
+        cucorei_me.cascade.first = object->next;
+        cucorei_verdict verdict = cucorei_step(object);
+        if (verdict != CUCOREI_DONE) cucorei_enqueue(object, verdict);
+    }
+}
+
+/* Destroys all that has joined the cascade. */
+static CUCOREI_INLINE void cucorei_cascade_end(const cucorei_diversion *diversion) {
+    if (cucorei_me.cascade.first) cucorei_cascade_drain();
+    cucorei_me.cascade.running = false;
+    cucorei_end_diversion(diversion);
+}
+
+/* Destroys what was dropped under a lock, unless a loop further up the stack is going to. */
+static void cucorei_cascade_resume(void) {
     cucorei_diversion diversion;
-    cucorei_divert_errors(&diversion, "cucore_release");
-    cucorei_verdict verdict = object->type->destroy(object);
-    if (verdict == CUCOREI_DONE) cucorei_finish(object);
-    cucorei_end_diversion(&diversion);
-    return verdict;
+    if (cucorei_me.cascade.running) return;
+    cucorei_cascade_begin(&diversion);
+    cucorei_cascade_end(&diversion);
 }
 
-static inline void cucorei_requeue(cucorei_object *object, cucorei_verdict verdict) {
-    if (verdict == CUCOREI_LATER)
-        cucorei_enqueue(object);
-    else if (verdict == CUCOREI_BLOCKING)
-        cucorei_enqueue_blocking(object);
-}
-
-static CUCOREI_APART CUCOREI_QUICK void cucorei_destroy(cucorei_object *object) {
-    cucorei_requeue(object, cucorei_me.only_queues ? cucorei_later(object, CUCOREI_READY_LANE, 0)
-                                                   : cucorei_step(object));
-}
-
-/* Destroys a lane's objects in order, up to the first that still waits there. True if any moved. */
-static bool cucorei_collect_lane(cucorei_object *heap) {
-    uint64_t lane = heap->lane;
-    bool moved = false;
-    while (heap) {
-        cucorei_object *first = heap;
-        heap = cucorei_without_root(first);
-        cucorei_verdict verdict = cucorei_step(first);
-        if (verdict == CUCOREI_LATER && first->lane == lane) {
-            heap = cucorei_meld(first, heap);
-            if (heap != first) continue; /* it now waits for something later than the others */
-            cucorei_enqueue(heap);
-            break;
-        }
-        cucorei_requeue(first, verdict);
-        moved = true;
+static CUCOREI_NOINLINE void cucorei_destroy_put_off(cucorei_object *object) {
+    cucorei_cascade *cascade = &cucorei_me.cascade;
+    if (cucorei_me.only_queues) {
+        cucorei_enqueue(object, CUCOREI_UNFINISHED);
+        return;
     }
-    return moved;
+    object->next = NULL;
+    if (cascade->first)
+        cascade->last->next = object;
+    else
+        cascade->first = object;
+    cascade->last = object;
+    if (!cascade->running) cucorei_me.put_off_by_lock = true;
 }
 
-static bool cucorei_collect_bucket(unsigned bucket) {
-    bool moved = false;
-    if (!(cucorei_load(&cucorei_queue.occupied) >> bucket & 1)) return false;
-    for (cucorei_object *lane = cucorei_take_lanes(bucket), *next; lane; lane = next) {
-        next = lane->next;
-        moved |= cucorei_collect_lane(lane);
+/* Destroys an object whose last count has gone, as soon as this thread may. */
+static CUCOREI_NOINLINE void cucorei_destroy(cucorei_object *object) {
+    cucorei_diversion diversion;
+    if (CUCOREI_RARELY(cucorei_me.locks || cucorei_me.cascade.running || cucorei_me.only_queues)) {
+        cucorei_destroy_put_off(object);
+        return;
     }
-    return moved;
+    cucorei_cascade_begin(&diversion);
+    cucorei_verdict verdict = cucorei_step(object);
+    if (CUCOREI_RARELY(verdict != CUCOREI_DONE)) cucorei_enqueue(object, verdict);
+    cucorei_cascade_end(&diversion);
 }
 
-/* Looks at up to `limit` occupied buckets, going on from where this thread last stopped. */
-static bool cucorei_collect_buckets(unsigned limit) {
-    uint64_t left = cucorei_load(&cucorei_queue.occupied);
-    bool moved = false;
-    for (; left && limit; limit--) {
-        uint64_t ahead = left & (UINT64_MAX << cucorei_me.next_bucket);
-        unsigned bucket = cucorei_lowest_bit(ahead ? ahead : left);
-        left &= ~(UINT64_C(1) << bucket);
-        cucorei_me.next_bucket = (bucket + 1) % CUCOREI_LANE_BUCKETS;
-        moved |= cucorei_collect_bucket(bucket);
-    }
-    return moved;
+/* Destroys an object from inside another's step, in a cascade of its own. */
+static void cucorei_destroy_now(cucorei_object *object) {
+    cucorei_cascade outer = cucorei_me.cascade;
+    memset(&cucorei_me.cascade, 0, sizeof cucorei_me.cascade);
+    cucorei_destroy(object);
+    cucorei_me.cascade = outer;
 }
 
-/* Deferred work runs in the outermost call only: a callback may hold its owner's locks. */
-static bool cucorei_is_outermost(void) {
-    return !cucorei_me.callback_depth && !cucorei_me.only_queues && !cucorei_me.diverted;
+/* Whether a call that failed with this status might succeed another time. It will not if the GPU
+ * will never run anything again. */
+static bool cucorei_worth_retrying(cucore_status status) {
+    return status != CUCORE_OK && status != CUCORE_ERROR_DEVICE_LOST &&
+           status != CUCORE_ERROR_NO_DRIVER;
 }
 
-/* A look costs several allocations. While the same work stays pending, a busy thread looks only now
- * and then; one that has paused looks at once. */
-static bool cucorei_is_time_to_look(void) {
-    enum { EAGER_LOOKS = 16, CALLS_PER_LOOK = 128 };
-    if (++cucorei_me.fruitless < EAGER_LOOKS) return true;
-    uint64_t now = cucorei_tick();
-    bool due = now != cucorei_me.last_look || cucorei_me.fruitless % CALLS_PER_LOOK == 0;
-    cucorei_me.last_look = now;
-    return due;
-}
-
-static CUCOREI_APART void cucorei_look_at_queue(void) {
-    if (cucorei_config.manual_collect || !cucorei_is_outermost()) return;
-    if (cucorei_is_time_to_look() && cucorei_collect_buckets(8)) cucorei_me.fruitless = 0;
-    while (cucorei_collect_bucket(cucorei_lane_bucket(CUCOREI_READY_LANE))) continue;
-}
-
-/* What allocation, import and release do in passing: a bounded look at the cheap queue. */
-static inline void cucorei_collect_some(void) {
-    if (cucorei_load(&cucorei_queue.occupied)) cucorei_look_at_queue();
-}
-
-static bool cucorei_collect_blocking(bool callbacks) {
-    bool moved = false;
-    cucorei_me.only_queues = !callbacks; /* what these objects held then waits its turn */
-    for (cucorei_object *object; (object = cucorei_take_blocking()) != NULL; moved = true)
-        cucorei_requeue(object, cucorei_step(object));
-    cucorei_me.only_queues = false;
-    return moved;
-}
-
-/* Empties the queues as far as patience allows. Without callbacks, only the blocking one. */
-static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
-    if (!cucorei_is_outermost()) return;
-    cucorei_me.fruitless = 0;
-    cucorei_me.patience = patience;
-    for (bool moved = true; moved;) {
-        moved = callbacks && cucorei_collect_buckets(CUCOREI_LANE_BUCKETS);
-        if (patience != CUCOREI_NEVER_WAITS) moved |= cucorei_collect_blocking(callbacks);
-    }
-    cucorei_me.patience = CUCOREI_NEVER_WAITS;
-}
-
-/* What calls that wait anyway do in passing. */
-static void cucorei_catch_up(cucorei_patience patience) {
-    cucorei_collect_all(patience, !cucorei_config.manual_collect);
-}
-
-CUDA_CORE_API void cucore_collect(void) {
-    cucorei_collect_all(CUCOREI_NEVER_WAITS, true);
+/* Decides what a destroy step does about the status of a call that it cannot well do without. The
+ * failure is in the log already. The step gets a few more tries, and after those it goes on and
+ * leaks the handle, so that a lasting failure does not keep all that the object holds. */
+static cucorei_verdict cucorei_step_judge(cucorei_object *object, cucore_status status) {
+    enum { MOST_RETRIES = 3 };
+    if (!cucorei_worth_retrying(status) || object->failed_attempts == MOST_RETRIES)
+        return CUCOREI_DONE;
+    object->failed_attempts++;
+    return CUCOREI_UNFINISHED;
 }

@@ -1,11 +1,12 @@
 #pragma once
-#include "config.h"
-#include "thread.c"
+#include "log.c"
 
-/* ---- Errors and the log ---- */
+/* ---- Errors ----
+ *
+ * A function that can fail returns a status, and whoever first sees the failure sets this thread's
+ * error with a message that names the cause. Everyone above only passes the status on. */
 
-static cucore_config cucorei_config;
-
+/* Returns from the calling function if the call fails. */
 #define CUCOREI_TRY(call)                                                     \
     do {                                                                      \
         cucore_status cucorei_tried = (call);                                 \
@@ -15,7 +16,7 @@ static cucore_config cucorei_config;
 /* Opens a public function that can fail, so that its failures carry its name. */
 #define CUCOREI_ENTER() (cucorei_me.function = __func__)
 
-/* The same, for a function with an output: checks that, and zeroes it. */
+/* Opens a public function that has an output, which it checks and zeroes. */
 #define CUCOREI_ENTER_WITH(output)           \
     do {                                     \
         CUCOREI_ENTER();                     \
@@ -23,46 +24,47 @@ static cucore_config cucorei_config;
         memset(output, 0, sizeof *(output)); \
     } while (0)
 
-#define CUCOREI_NEED(pointer)                                                             \
-    do {                                                                                  \
-        if (!(pointer)) return cucorei_say_null(#pointer), CUCORE_ERROR_INVALID_ARGUMENT; \
+/* Fails the calling function if an argument is NULL. */
+#define CUCOREI_NEED(pointer)                     \
+    do {                                          \
+        if (!(pointer)) {                         \
+            cucorei_say_null(#pointer);           \
+            return CUCORE_ERROR_INVALID_ARGUMENT; \
+        }                                         \
     } while (0)
 
-/* An expression whose value is visibly status, for compilers and analysers alike. */
+/* These set the error, and have the status as their value. They are macros so that compilers and
+ * analysers can see that the value is not CUCORE_OK. */
 #define CUCOREI_FAIL(status, ...) (cucorei_set_error(status, 0, __VA_ARGS__), (status))
 #define CUCOREI_INVALID(...) (cucorei_say_invalid(__VA_ARGS__), CUCORE_ERROR_INVALID_ARGUMENT)
 #define CUCOREI_UNSUPPORTED(...) CUCOREI_FAIL(CUCORE_ERROR_UNSUPPORTED, __VA_ARGS__)
 
 static cucorei_failure *cucorei_my_failure(void) {
-    return cucorei_me.diverted ? cucorei_me.diverted : &cucorei_me.last;
+    return cucorei_me.diversions ? &cucorei_me.diverted : &cucorei_me.last;
 }
 
-static void cucorei_log(cucore_log_level level, const cucore_error *error, bool has_no_status) {
-    if (cucorei_config.log)
-        (cucorei_config.log)(cucorei_config.user, level, error); /* not tgmath.h's macro */
-    else if (has_no_status)
-        fprintf(stderr, "%s: %s\n", error->function, error->message);
-}
-
-static void cucorei_describe(cucorei_failure *failure, cucore_status status, int native,
-                             const char *format, va_list arguments) {
-    char text[CUCOREI_MESSAGE_SIZE]; /* an argument may be the previous message */
-    if (vsnprintf(text, sizeof text, format, arguments) >= (int)sizeof text)
-        memcpy(text + sizeof text - 4, "...", 4);
+/* An argument may be the previous message, so the new one is made elsewhere first. */
+static CUCOREI_NOINLINE void cucorei_error_write_text(cucorei_failure *failure, const char *format,
+                                                      va_list arguments) {
+    char text[CUCOREI_MESSAGE_SIZE];
+    cucorei_format_message(text, sizeof text, format, arguments);
     memcpy(failure->text, text, strlen(text) + 1);
-    failure->error.status = status;
-    failure->error.native = native;
-    failure->error.function = cucorei_me.function ? cucorei_me.function : "cucore_fail";
-    failure->error.message = failure->text;
 }
 
 static void cucorei_raise(cucore_status status, int native, const char *format, va_list arguments) {
     cucorei_failure *failure = cucorei_my_failure();
-    cucorei_describe(failure, status, native, format, arguments);
+    cucorei_error_write_text(failure, format, arguments);
+    failure->error.status = status;
+    failure->error.native = native;
+    failure->error.function = cucorei_me.function ? cucorei_me.function : "cucore_fail";
+    failure->error.message = failure->text;
     cucorei_me.failures++;
-    cucorei_log(CUCORE_LOG_ERROR, &failure->error, cucorei_me.diverted != NULL);
+    /* The hook gets every failure. Without one, stderr gets those that no status will report. */
+    if (cucorei_globals.config.log || cucorei_me.diversions)
+        cucorei_log_failure(status, native, "%s", failure->text);
 }
 
+/* Sets this thread's error, and logs it. native is the driver's or a compiler's own code, or 0. */
 static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
                                                              const char *format, ...) {
     va_list arguments;
@@ -83,7 +85,7 @@ static CUCOREI_COLD void cucorei_say_null(const char *name) {
     cucorei_say_invalid("%s is NULL", name);
 }
 
-/* Says which of many things the error that was just set is about, and passes status on. */
+/* Says which of many things the error that was just set is about, and passes the status on. */
 static CUCOREI_COLD cucore_status cucorei_blame(const char *thing, size_t index,
                                                 cucore_status status) {
     const cucore_error *error = &cucorei_my_failure()->error;
@@ -91,35 +93,35 @@ static CUCOREI_COLD cucore_status cucorei_blame(const char *thing, size_t index,
     return status;
 }
 
-/* For trouble in a function that returns no status. Leaves the last error alone. */
-static CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_complain(cucore_log_level level,
-                                                            const char *format, ...) {
-    cucorei_failure failure;
-    va_list arguments;
-    va_start(arguments, format);
-    cucorei_describe(&failure, CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
-    va_end(arguments);
-    cucorei_log(level, &failure.error, true);
+/* Ends a callback that returned a status, and passes that on. If the callback set an error of that
+ * status, its message stays. Otherwise the message says that `name` returned the status. */
+static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_status status,
+                                             const char *name) {
+    cucorei_callback_end(saved);
+    if (status == CUCORE_OK) return status;
+    cucore_error *error = &cucorei_my_failure()->error;
+    if (cucorei_me.failures != saved.failures && error->status == status)
+        error->function = saved.function;
+    else
+        cucorei_set_error(status, 0, "%s returned %s", name, cucore_status_name(status));
+    return status;
 }
 
-/* While one lasts, failures go to the log and leave the caller's last error alone. */
+/* While a diversion lasts, failures go to the log and leave the caller's last error alone. It is
+ * for work that has no status to return, such as a release. */
 typedef struct cucorei_diversion {
-    cucorei_failure *outer;
-    const char *function;
-    cucorei_failure scratch;
+    const char *function; /* The public function that was in progress before it. */
 } cucorei_diversion;
 
 static inline void cucorei_divert_errors(cucorei_diversion *diversion, const char *function) {
-    diversion->outer = cucorei_me.diverted;
     diversion->function = cucorei_me.function;
-    diversion->scratch.error.status = CUCORE_OK;
-    diversion->scratch.error.message = NULL;
-    cucorei_me.diverted = &diversion->scratch;
     cucorei_me.function = function;
+    if (!cucorei_me.diversions) cucorei_me.diverted.error.message = NULL;
+    cucorei_me.diversions++;
 }
 
 static inline void cucorei_end_diversion(const cucorei_diversion *diversion) {
-    cucorei_me.diverted = diversion->outer;
+    cucorei_me.diversions--;
     cucorei_me.function = diversion->function;
 }
 

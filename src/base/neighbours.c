@@ -1,15 +1,8 @@
 #pragma once
 #include "hash.c"
-#include "thread.c"
+#include "lock.c"
 
 /* ---- The operating system: other processes, and the descriptors that pass between them ---- */
-
-/* Names a process for good. What cannot be found out is 0. */
-typedef struct cucorei_identity {
-    uint64_t boot;  /* this machine, since it was started */
-    uint64_t realm; /* where the pid is valid */
-    uint64_t pid, started;
-} cucorei_identity;
 
 #if defined(_WIN32)
 #include <time.h>
@@ -143,10 +136,9 @@ static void cucorei_close_descriptor(int fd) {
  * differs from call to call, so that no other thread gets it soon after it is closed. */
 static int cucorei_copy_descriptor(int fd) {
     enum { DUPLICATE_CLOSE_ON_EXEC = 1030, GAP = 64 };
-    static cucorei_atomic copies;
     int lowest = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
     if (lowest < 0) return -1;
-    int gap = GAP + (int)(cucorei_fetch_add(&copies, 1) % GAP);
+    int gap = GAP + (int)(cucorei_serial_next() % GAP);
     int apart = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, lowest + gap);
     if (apart < 0) return lowest;
     cucorei_close(lowest);
@@ -176,13 +168,15 @@ static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t 
 }
 #endif
 
-/* Only asked with the driver in reach, so never in a child that inherited the answer. */
+/* Gives this process's identity, which is worked out only once. */
 static cucorei_identity cucorei_my_identity(void) {
-    static cucorei_lock lock;
-    static cucorei_identity known;
-    cucorei_acquire(&lock);
-    if (!known.pid) known = cucorei_find_my_identity();
-    cucorei_identity me = known;
-    cucorei_unlock(&lock);
+    cucorei_global_acquire(CUCOREI_RANK_PUBLISH);
+    cucorei_identity me = cucorei_globals.identity;
+    cucorei_global_release(CUCOREI_RANK_PUBLISH);
+    if (me.pid) return me;
+    me = cucorei_find_my_identity();
+    cucorei_global_acquire(CUCOREI_RANK_PUBLISH);
+    cucorei_globals.identity = me;
+    cucorei_global_release(CUCOREI_RANK_PUBLISH);
     return me;
 }

@@ -1,5 +1,5 @@
 #pragma once
-#include "compiler.c"
+#include "globals.c"
 
 /* ---- The operating system: Linux ---- */
 
@@ -56,7 +56,7 @@ static void cucorei_yield(void) {
     sched_yield();
 }
 
-/* Changes every few milliseconds, and is very quick to read. */
+/* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
 static uint64_t cucorei_tick(void) {
     enum { MONOTONIC_COARSE = 6 };
     int64_t now[2] = {0, 0};
@@ -86,14 +86,14 @@ static unsigned cucorei_quota_cores(void) {
 }
 
 static unsigned cucorei_usable_cores(void) {
-    static cucorei_atomic quota;
+    cucorei_atomic *quota = &cucorei_globals.quota_cores;
     uint64_t mask[64] = {0};
     unsigned cores = 0;
     if (cucorei_sched_getaffinity(0, sizeof mask, mask) != 0) return 1;
     for (size_t i = 0; i < CUCOREI_COUNT(mask); i++)
         for (uint64_t bits = mask[i]; bits; bits &= bits - 1) cores++;
-    if (!cucorei_load(&quota)) cucorei_store(&quota, cucorei_quota_cores());
-    return (unsigned)CUCOREI_MIN(cores, cucorei_load(&quota));
+    if (!cucorei_load(quota)) cucorei_store(quota, cucorei_quota_cores());
+    return (unsigned)CUCOREI_MIN(cores, cucorei_load(quota));
 }
 
 typedef pthread_t cucorei_os_thread;

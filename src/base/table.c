@@ -5,21 +5,10 @@
  *
  * The table uses open addressing with linear probing: a key is stored in its home entry or in the
  * first vacant entry after it. At most half of the entries are in use, so every search ends at a
- * vacant one. */
-
-/* One key of a table and its value. */
-typedef struct cucorei_entry {
-    uintptr_t key; /* 0 if the entry is vacant */
-    void *value;
-} cucorei_entry;
-
-/* A map from non-zero keys to pointers. A zeroed table is empty. The table has no lock of its own
- * and does not own its values. Its user frees `entries` with cucorei_free. */
-typedef struct cucorei_table {
-    cucorei_entry *entries;
-    size_t count;    /* the number of entries in use, at most half of the capacity */
-    size_t capacity; /* 0 or a power of two */
-} cucorei_table;
+ * vacant one.
+ *
+ * A table has no lock of its own and does not own its values. Its user frees its entries with
+ * cucorei_free. */
 
 /* Returns the index at which the search for a key starts. */
 static size_t cucorei_home_entry(const cucorei_table *table, uintptr_t key) {
@@ -34,24 +23,56 @@ static cucorei_entry *cucorei_table_place(const cucorei_table *table, uintptr_t 
     return &table->entries[i];
 }
 
-static bool cucorei_table_grow(cucorei_table *table) {
+static bool cucorei_table_has_room(const cucorei_table *table) {
+    return 2 * table->count < table->capacity;
+}
+
+/* Gives an empty table for one of this capacity to move to. It has no entries if memory ran out. */
+static cucorei_table cucorei_table_successor(size_t capacity) {
     const size_t first_capacity = 8;
-    cucorei_table larger = {NULL, table->count,
-                            table->capacity ? 2 * table->capacity : first_capacity};
+    cucorei_table larger = {NULL, 0, capacity ? 2 * capacity : first_capacity};
     larger.entries = (cucorei_entry *)cucorei_allocate(larger.capacity * sizeof(cucorei_entry));
-    if (!larger.entries) return false;
+    return larger;
+}
+
+/* Moves a table into its successor, and gives the old entries for the caller to free. */
+static cucorei_entry *cucorei_table_move(cucorei_table *table, cucorei_table larger) {
+    cucorei_entry *old = table->entries;
     for (size_t i = 0; i < table->capacity; i++)
-        if (table->entries[i].key)
-            *cucorei_table_place(&larger, table->entries[i].key) = table->entries[i];
-    cucorei_free(table->entries);
+        if (old[i].key) *cucorei_table_place(&larger, old[i].key) = old[i];
+    larger.count = table->count;
     *table = larger;
+    return old;
+}
+
+/* Makes room for one more key. Returns false, with the error set, if memory runs out. */
+static bool cucorei_table_reserve(cucorei_table *table) {
+    if (cucorei_table_has_room(table)) return true;
+    cucorei_table larger = cucorei_table_successor(table->capacity);
+    if (!larger.entries) return false;
+    cucorei_free(cucorei_table_move(table, larger));
     return true;
 }
 
-/* Makes room for one more key, so that the next insertion cannot fail. Returns false, with the
- * error set, if memory runs out. */
-static bool cucorei_table_reserve(cucorei_table *table) {
-    return 2 * table->count < table->capacity || cucorei_table_grow(table);
+/* Takes the lock that guards a table, with room in the table for one more key. The allocator runs
+ * while the lock is free. Returns false, with the error set and without the lock, if memory runs
+ * out. */
+static bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_lock *lock,
+                                         cucorei_rank rank) {
+    for (;;) {
+        cucorei_lock_acquire(lock, rank);
+        if (cucorei_table_has_room(table)) return true;
+        size_t capacity = table->capacity;
+        cucorei_unlock(lock);
+
+        cucorei_table larger = cucorei_table_successor(capacity);
+        if (!larger.entries) return false;
+        cucorei_entry *unused = larger.entries;
+        cucorei_lock_acquire(lock, rank);
+        if (table->capacity < larger.capacity) unused = cucorei_table_move(table, larger);
+        cucorei_unlock(lock);
+        cucorei_free(unused);
+    }
 }
 
 /* Returns the value of a key, or NULL if the table does not have the key. */
@@ -59,10 +80,10 @@ static void *cucorei_table_find(const cucorei_table *table, uintptr_t key) {
     return table->count && key ? cucorei_table_place(table, key)->value : NULL;
 }
 
-/* Returns the entry of a non-zero key, adding one with a NULL value if the key is new. The entry is
- * valid until the table next changes. Returns NULL, with the error set, if memory runs out. */
+/* Returns the entry of a non-zero key, adding one with a NULL value if the key is new. The table
+ * must have room for it. The entry is valid until the table next changes. */
 static cucorei_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key) {
-    if (!cucorei_table_reserve(table)) return NULL;
+    CUCOREI_ASSERT(key && cucorei_table_has_room(table));
     cucorei_entry *entry = cucorei_table_place(table, key);
     if (!entry->key) table->count++;
     entry->key = key;

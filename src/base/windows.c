@@ -1,5 +1,5 @@
 #pragma once
-#include "compiler.c"
+#include "globals.c"
 
 /* ---- The operating system: Windows ---- */
 
@@ -118,20 +118,20 @@ typedef struct cucorei_kept_value {
 } cucorei_kept_value;
 
 static const char *cucorei_keep_value(const wchar_t *wide) {
-    static cucorei_atomic latest;
+    cucorei_atomic *latest = &cucorei_globals.environment_values;
     int size = WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
     cucorei_kept_value *value = (cucorei_kept_value *)LocalAlloc(0, sizeof *value + (size_t)size);
     if (!value) return NULL;
     char *text = (char *)(value + 1);
     WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, text, size, NULL, NULL);
     do {
-        value->next = (cucorei_kept_value *)cucorei_load_pointer(&latest);
+        value->next = (cucorei_kept_value *)cucorei_load_pointer(latest);
         for (const cucorei_kept_value *kept = value->next; kept; kept = kept->next) {
             if (strcmp((const char *)(kept + 1), text) != 0) continue;
             LocalFree(value);
             return (const char *)(kept + 1);
         }
-    } while (!cucorei_replace(&latest, (uintptr_t)value->next, (uintptr_t)value));
+    } while (!cucorei_replace(latest, (uintptr_t)value->next, (uintptr_t)value));
     return text;
 }
 
@@ -152,7 +152,7 @@ static void cucorei_yield(void) {
 }
 
 static uint64_t cucorei_tick(void) {
-    return GetTickCount64();
+    return GetTickCount64() * 1000000;
 }
 
 static void cucorei_nap(void) {

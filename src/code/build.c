@@ -185,7 +185,7 @@ static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header
     }
 }
 
-/* What a probe found. A kind below CUCOREI_TOOLS is a cucorei_tool_name, and means that the file is
+/* What a probe found. A kind below CUCOREI_TOOLS is a cucorei_library, and means that the file is
  * that tool's library. These values are stored in the disk cache. */
 typedef enum cucorei_probe_kind {
     CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* there was no file that could be read */
@@ -195,7 +195,7 @@ typedef enum cucorei_probe_kind {
 /* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
  * the file's path and a NUL. */
 typedef struct cucorei_probe {
-    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_tool_name */
+    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_library */
     cucorei_hash value; /* a tool's size and modification time, a file's hash, or zero if absent */
 } cucorei_probe;
 
@@ -226,7 +226,7 @@ static void cucorei_note_probe(cucorei_build *build, cucorei_probe probe, const 
 /* Loads a tool if it is not loaded yet, and records that the build's result depends on the tool's
  * file. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
  * error. */
-static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_tool_name name, bool quietly) {
+static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_library name, bool quietly) {
     const char *path = cucorei_tools[name].path;
     CUCOREI_TRY(cucorei_need_compiler(name, quietly));
     if (!build->cacheable) return CUCORE_OK;

@@ -152,7 +152,7 @@ static bool cucorei_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_c
  * already loaded, it is compared with the loaded tool instead, since that is the one that would
  * compile. */
 static bool cucorei_probe_holds(cucorei_probe recorded, const char *path, cucorei_blob *scratch) {
-    if (recorded.kind < CUCOREI_TOOLS && cucorei_load(&cucorei_tools[recorded.kind].loaded))
+    if (recorded.kind < CUCOREI_TOOLS && cucorei_library_is_loaded((cucorei_library)recorded.kind))
         return memcmp(&recorded.value, &cucorei_tools[recorded.kind].stamp,
                       sizeof recorded.value) == 0;
     cucorei_probe now = cucorei_take_probe(path, recorded.kind, scratch);

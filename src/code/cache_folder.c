@@ -123,12 +123,11 @@ static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint
 /* Writes an entry to a temporary file and renames it, so that readers see the old entry or the new
  * one but never a part. Returns whether it succeeded. */
 static bool cucorei_write_entry(const char *folder, cucorei_hash key, const cucorei_blob *entry) {
-    static cucorei_atomic count;
     char path[CUCOREI_PATH_SIZE], temporary[CUCOREI_PATH_SIZE], ending[24];
     /* The temporary name must differ between processes, between calls, and between copies of the
-     * library in one process. The counter and its address provide the last two. */
+     * library in one process. A serial number and the address of the globals provide the last two. */
     cucorei_identity me = cucorei_find_my_identity();
-    me.started += cucorei_scramble(cucorei_fetch_add(&count, 1) + (uintptr_t)&count);
+    me.started += cucorei_scramble(cucorei_serial_next() + (uintptr_t)&cucorei_globals);
     snprintf(ending, sizeof ending, ".%016llx",
              (unsigned long long)cucorei_checksum(&me, sizeof me));
     if (!cucorei_entry_path(folder, key, "", path) ||

@@ -1,7 +1,7 @@
 #pragma once
 #include "image.c"
 #include "../base/blob.c"
-#include "../driver/driver.c"
+#include "../driver/scope.c"
 
 /* ---- Object code ---- */
 
@@ -30,7 +30,7 @@ static cucorei_verdict cucorei_destroy_code(cucorei_object *object) {
     cucorei_CUlibrary handle = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
     if (handle && object->ownership.kind == CUCORE_OWNED) {
         /* Unloading waits for running kernels, so launches need not be tracked. */
-        if (cucorei_me.patience == CUCOREI_NEVER_WAITS) return CUCOREI_BLOCKING;
+        if (!cucorei_step_may_block()) return CUCOREI_BLOCKING;
         CUCOREI_CLEAN_UP(LibraryUnload, (handle));
     }
     cucorei_free(code->bytes);
@@ -168,11 +168,15 @@ static cucorei_jit_log *cucorei_new_jit_log(void) {
     return log;
 }
 
-static cucore_status cucorei_load_once(cucore_code *code) {
+/* Loads the code unless another thread has. *fresh_log is a log for PTX, which this may take over. */
+static cucore_status cucorei_load_once(cucore_code *code, cucorei_jit_log **fresh_log) {
     cucorei_CUlibrary handle = NULL;
+    CUCOREI_ASSERT_HELD(&code->loading);
     if (cucorei_load(&code->handle)) return CUCORE_OK;
-    if (code->kind == CUCORE_CODE_PTX && !code->jit_log)
-        CUCOREI_GOT(code->jit_log = cucorei_new_jit_log());
+    if (!code->jit_log) {
+        code->jit_log = *fresh_log;
+        *fresh_log = NULL;
+    }
     cucorei_jit_log *log = code->jit_log;
     CUCOREI_TRY(cucorei_checked_load(
         code, cucorei_cu.LibraryLoadData(&handle, code->bytes, log ? log->options : NULL,
@@ -180,6 +184,20 @@ static cucore_status cucorei_load_once(cucore_code *code) {
     code->object.host_only = false;
     cucorei_store_pointer(&code->handle, handle);
     return CUCORE_OK;
+}
+
+static cucore_status cucorei_code_load_first(cucore_code *code) {
+    /* This unloads the code that was released, which would otherwise pile up. */
+    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    cucorei_jit_log *log = code->kind == CUCORE_CODE_PTX ? cucorei_new_jit_log() : NULL;
+    if (code->kind == CUCORE_CODE_PTX) CUCOREI_GOT(log);
+    int mode = cucorei_relax();
+    cucorei_lock_acquire(&code->loading, CUCOREI_RANK_CODE);
+    cucore_status status = cucorei_load_once(code, &log);
+    cucorei_unlock(&code->loading);
+    cucorei_restore_mode(mode);
+    cucorei_free(log);
+    return status;
 }
 
 static cucore_status cucorei_load_code(cucore_code *code, cucorei_CUlibrary *handle) {
@@ -190,15 +208,7 @@ static cucore_status cucorei_load_code(cucore_code *code, cucorei_CUlibrary *han
         return CUCOREI_UNSUPPORTED("this code is %s, which must be linked before it can be loaded",
                                    unlinked[code->kind]);
     CUCOREI_TRY(cucorei_need_driver());
-    if (!cucorei_load(&code->handle)) {
-        cucorei_catch_up(CUCOREI_MAY_BLOCK); /* unloads what was released, or it would pile up */
-        int mode = cucorei_relax();
-        cucorei_acquire(&code->loading);
-        cucore_status status = cucorei_load_once(code);
-        cucorei_unlock(&code->loading);
-        cucorei_restore_mode(mode);
-        CUCOREI_TRY(status);
-    }
+    if (!cucorei_load(&code->handle)) CUCOREI_TRY(cucorei_code_load_first(code));
     *handle = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
     return CUCORE_OK;
 }

@@ -30,6 +30,30 @@ static CUCOREI_COLD cucore_status cucorei_bad_argument(const cucore_kernel *kern
     return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
 }
 
+/* An object that is an argument by itself, such as a texture or a tensor map, has one of these. The
+ * argument points to it, so a launch takes the value that the object has at that time. */
+typedef struct cucorei_object_argument {
+    const void *value;
+    cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing need. */
+} cucorei_object_argument;
+
+/* Such an argument has a kind of its own, which programs have no name for. */
+#define CUCOREI_ARG_OBJECT ((cucore_arg_kind)(CUCORE_ARG_DEAD + 1))
+
+static cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument, size_t size) {
+    return cucorei_arg(CUCOREI_ARG_OBJECT, argument, size, NULL);
+}
+
+static const cucorei_object_argument *cucorei_arg_object(const cucore_arg *arg) {
+    return (const cucorei_object_argument *)(uintptr_t)arg->as.pointer;
+}
+
+/* Gives what must outlive a launch with this checked argument, or NULL if nothing need. */
+static inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg) {
+    if (arg->kind == CUCOREI_ARG_OBJECT) return cucorei_arg_object(arg)->tracked;
+    return cucorei_tracking(arg->buffer);
+}
+
 static inline bool cucorei_names_good_memory(const cucore_arg *arg) {
     if (arg->kind == CUCORE_ARG_BUFFER) return cucorei_is(arg->buffer, &cucorei_buffer_class);
     if (arg->size == CUCOREI_REFUSED_SIZE || (arg->size && !arg->as.pointer)) return false;
@@ -49,6 +73,10 @@ static cucore_status cucorei_read_argument(const cucore_kernel *kernel, const cu
         *value = (void *)(uintptr_t)arg->as.pointer;
         return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
     }
+    if (arg->kind == CUCOREI_ARG_OBJECT && arg->as.pointer) {
+        *value = (void *)(uintptr_t)cucorei_arg_object(arg)->value;
+        return CUCORE_OK;
+    }
     if (arg->kind == CUCORE_ARG_DEAD)
         return cucorei_bad_argument(kernel, position, "is a NULL or released object");
     if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
@@ -65,7 +93,7 @@ static cucore_status cucorei_read_argument(const cucore_kernel *kernel, const cu
                    : CUCORE_OK;
 }
 
-static CUCOREI_APART cucore_status cucorei_check_argument(const cucore_kernel *kernel,
+static CUCOREI_NOINLINE cucore_status cucorei_check_argument(const cucore_kernel *kernel,
                                                           const cucorei_binding *binding,
                                                           const cucorei_state *state,
                                                           cucore_args args, size_t i,
@@ -96,7 +124,7 @@ static cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
  * else. Sets *away for a buffer that work on `home` would have to be noted on. Each is stored as a
  * whole word, whose excess the next overwrites. It calls nothing, so that all stays in registers.
  */
-static CUCOREI_APART CUCOREI_QUICK size_t
+static CUCOREI_NOINLINE size_t
 cucorei_pack_usual_arguments(cucore_args args, size_t i, const cucorei_parameter *parameters,
                              char *packed, const cucore_stream *home, bool *away) {
     for (; i < args.count; i++) {
@@ -119,7 +147,7 @@ cucorei_pack_usual_arguments(cucore_args args, size_t i, const cucorei_parameter
 
 /* Lays them out as the kernel takes them. Leaves *away alone only if all memory that they name is
  * at home on the stream. */
-static CUCOREI_HOT cucore_status cucorei_pack_arguments(const cucore_kernel *kernel,
+static CUCOREI_INLINE cucore_status cucorei_pack_arguments(const cucore_kernel *kernel,
                                                         const cucorei_binding *binding,
                                                         const cucore_stream *stream,
                                                         cucore_args args, char *packed,
@@ -136,12 +164,12 @@ static CUCOREI_HOT cucore_status cucorei_pack_arguments(const cucore_kernel *ker
     return CUCORE_OK;
 }
 
-static CUCOREI_APART cucore_status cucorei_work_launches(cucorei_work *work, cucore_kernel *kernel,
+static CUCOREI_NOINLINE cucore_status cucorei_work_launches(cucorei_work *work, cucore_kernel *kernel,
                                                          cucore_args args) {
     CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
                                 : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_tracking(args.items[i].buffer)));
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_arg_tracked(&args.items[i])));
     return CUCORE_OK;
 }
 
@@ -184,7 +212,7 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
 }
 
 /* The arguments are in `values` or in `extra`, as the driver takes them. */
-static CUCOREI_HOT cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
+static CUCOREI_INLINE cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
                                                       cucorei_binding *binding,
                                                       const cucore_launch_config *config,
                                                       const cucore_args *to_track, void **values,
@@ -203,7 +231,7 @@ static CUCOREI_HOT cucore_status cucorei_queue_launch(cucorei_work *work, cucore
                : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
 }
 
-static CUCOREI_APART cucore_status cucorei_launch_by_address(cucorei_work *work,
+static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *work,
                                                              cucore_kernel *kernel,
                                                              cucorei_binding *binding,
                                                              const cucore_launch_config *config,
@@ -255,7 +283,7 @@ static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel 
     return cucorei_work_end(&work, cucorei_launch_in(&work, kernel, config, args));
 }
 
-CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_launch(cucore_stream *stream,
+CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream,
                                                         cucore_kernel *kernel,
                                                         cucore_launch_config config,
                                                         cucore_args args) {

@@ -84,7 +84,7 @@ static cucore_status cucorei_choose_cluster(const cucore_kernel *kernel,
         own[0], own[1], own[2]);
 }
 
-static CUCOREI_APART cucore_status cucorei_shape_any_launch(const cucore_kernel *kernel,
+static CUCOREI_NOINLINE cucore_status cucorei_shape_any_launch(const cucore_kernel *kernel,
                                                             const cucorei_binding *binding,
                                                             const cucore_launch_config *config,
                                                             cucorei_shape *shape) {
@@ -131,15 +131,15 @@ static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
 /* Only ever raises the limit, and asks the driver first: several kernel objects may stand for one
  * function, and none may lower it under another's launch. Needs the context's scope. */
 static cucore_status cucorei_raise_shared_limit(cucorei_binding *binding, size_t bytes) {
-    static cucorei_lock lock;
+    
     const int attribute = CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     size_t allowed = 0;
-    cucorei_acquire(&lock);
+    cucorei_global_acquire(CUCOREI_RANK_SHARED_LIMIT);
     cucore_status status = cucorei_function_attribute(binding->function, attribute, &allowed);
     if (status == CUCORE_OK && allowed < bytes)
         status = CUCOREI_CU(FuncSetAttribute, (binding->function, attribute, (int)bytes));
     if (status == CUCORE_OK) cucorei_raise_to(&binding->shared_allowed, bytes);
-    cucorei_unlock(&lock);
+    cucorei_global_release(CUCOREI_RANK_SHARED_LIMIT);
     return status;
 }
 
@@ -198,7 +198,7 @@ static CUCOREI_COLD cucore_status cucorei_cluster_refused(const cucore_kernel *k
     return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
-static CUCOREI_APART cucore_status cucorei_add_attributes(const cucorei_shape *shape,
+static CUCOREI_NOINLINE cucore_status cucorei_add_attributes(const cucorei_shape *shape,
                                                           const cucore_launch_config *config,
                                                           cucorei_CUlaunchConfig *launch) {
     if (config->attribute_count > CUCORE_MAX_LAUNCH_ATTRIBUTES)
@@ -232,7 +232,7 @@ static inline cucore_status cucorei_allow_shared(const cucore_kernel *kernel,
 }
 
 /* Checks a config, and readies the kernel for it. The stream is left NULL. */
-static CUCOREI_HOT cucore_status cucorei_describe_launch(const cucore_kernel *kernel,
+static CUCOREI_INLINE cucore_status cucorei_describe_launch(const cucore_kernel *kernel,
                                                          cucorei_binding *binding,
                                                          const cucorei_state *state,
                                                          const cucore_launch_config *config,

@@ -149,7 +149,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
     cucore_span span = {NULL, 0, NULL};
     CUCOREI_ENTER_WITH(buffer);
     CUCOREI_TRY(cucorei_get_variable(code, context, name, &span));
-    return cucorei_wrap_memory(span.data, span.size,
-                               cucore_owner_ref(code, cucore_retain, cucore_release), options,
-                               buffer);
+    CUCOREI_TRY(cucorei_wrap_memory(span.data, span.size, cucore_borrowed(), options, buffer));
+    cucorei_object_set_owner(*buffer, code);
+    return CUCORE_OK;
 }

@@ -7,20 +7,22 @@
 
 struct cucore_context {
     cucorei_object object;
-    cucorei_state *state;     /* held; not as the parent, since it must go before the owner does */
-    cucorei_atomic mr;        /* its default resource, made on first use, which shares its counts */
-    cucorei_atomic chosen_mr; /* held: stands in for that, if set */
-    cucorei_atomic anchor;    /* held, once made: see cucorei_anchor_of */
+    cucorei_state *state; /* It is held, but not as the parent, since it must go before the owner. */
+    cucorei_atomic anchor; /* It is held, once it has been made. See cucorei_anchor_of. */
+    cucorei_atomic attachments[CUCOREI_CONTEXT_ATTACHMENTS];
 };
 
 static cucorei_verdict cucorei_destroy_context(cucorei_object *object) {
     cucore_context *context = (cucore_context *)object;
-    cucorei_object *mr = (cucorei_object *)cucorei_load_pointer(&context->mr);
-    if (mr) cucorei_free_slot(mr);
-    cucorei_drop(cucorei_load_pointer(&context->chosen_mr));
-    cucorei_drop(context->state);
-    if (cucorei_load(&context->anchor)) object->ownership.kind = CUCORE_BORROWED;
-    cucorei_drop(cucorei_load_pointer(&context->anchor));
+    cucorei_object *built_in =
+        (cucorei_object *)cucorei_load_pointer(&context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR]);
+    cucore_context *anchor = (cucore_context *)cucorei_load_pointer(&context->anchor);
+    if (built_in) cucorei_free_slot(built_in);
+    cucorei_drop(cucorei_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]));
+    /* The owner's release may destroy the context, so the state must be done with it by then. */
+    cucorei_object_drop_now(context->state);
+    if (anchor) object->ownership.kind = CUCORE_BORROWED;
+    cucorei_drop(anchor);
     return CUCOREI_DONE;
 }
 
@@ -56,17 +58,22 @@ static cucore_status cucorei_wrap_context(cucorei_CUcontext handle, const char *
     return CUCORE_OK;
 }
 
-/* Lends what a resource holds in place of its context, which may come to hold the resource: a
- * second wrapper, that takes over the owner. NULL with the error set. */
+/* Lends the context's anchor, or gives NULL with the error set. A memory resource needs its context,
+ * but the context may come to hold the resource as its default, and the two would never go. So a
+ * resource holds the anchor instead. That is a second wrapper, which takes over the owner. */
 static cucore_context *cucorei_anchor_of(cucore_context *context) {
     if (cucorei_load(&context->anchor))
         return (cucore_context *)cucorei_load_pointer(&context->anchor);
     cucore_context *anchor = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, NULL);
     if (!anchor) return NULL;
     cucorei_hide(anchor);
-    cucorei_hold(anchor->state = context->state);
-    if (cucorei_publish(&context->anchor, anchor) == anchor)
-        anchor->object.ownership = context->object.ownership;
+    anchor->state = context->state;
+    cucorei_hold(anchor->state);
+    anchor->object.ownership = context->object.ownership;
+    if (!cucorei_replace(&context->anchor, 0, (uintptr_t)anchor)) {
+        anchor->object.ownership = cucore_borrowed();
+        cucorei_drop(anchor);
+    }
     return (cucore_context *)cucorei_load_pointer(&context->anchor);
 }
 
@@ -195,6 +202,7 @@ CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context)
 
 static cucore_status cucorei_wait_for_context(cucorei_state *state) {
     cucorei_scope scope;
+    CUCOREI_ASSERT_NO_LOCKS();
     uint64_t number = cucorei_fetch_add(&state->syncs_begun, 1) + 1;
     CUCOREI_TRY(cucorei_enter(state->handle, &scope));
     CUCOREI_TRY(cucorei_leave(&scope, CUCOREI_CU(CtxSynchronize, ())));

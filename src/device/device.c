@@ -1,6 +1,6 @@
 #pragma once
 #include "device.h"
-#include "../driver/driver.c"
+#include "../driver/scope.c"
 
 /* ---- Devices ---- */
 

@@ -5,14 +5,14 @@
 /* ---- Events, and streams that wait ---- */
 
 /* Where this library last recorded an event. */
-enum { CUCOREI_NOT_RECORDED = 0, CUCOREI_RECORDED_EAGERLY, CUCOREI_RECORDED_IN_CAPTURE };
+typedef enum cucorei_event_record { CUCOREI_NOT_RECORDED = 0, CUCOREI_RECORDED_EAGERLY, CUCOREI_RECORDED_IN_CAPTURE } cucorei_event_record;
 
 struct cucore_event {
     cucorei_object object; /* the parent is its context */
     cucorei_CUevent handle;
     bool untimed;           /* known to have no timing */
     cucorei_atomic exposed; /* others have the handle, and may have recorded it since */
-    cucorei_atomic recorded;
+    cucorei_atomic recorded; /* A cucorei_event_record. */
     cucorei_atomic
         shared; /* other processes may record it, which is never in one of our captures */
 };
@@ -113,10 +113,16 @@ CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_e
     return cucorei_record_event(stream, event);
 }
 
-static cucore_status cucorei_join_capture(cucore_stream *stream, void *event) {
-    CUCOREI_TRY(cucorei_prepare_for_capture(stream));
-    return CUCOREI_CU(StreamWaitEvent,
-                      (cucorei_stream_handle(stream), ((cucore_event *)event)->handle, 0));
+/* An eager stream that waits for an event of a capture becomes part of that capture. */
+static cucore_status cucorei_join_capture(cucorei_work *work, const cucore_event *event) {
+    cucorei_change change;
+    CUCOREI_TRY(cucorei_work_enter(work));
+    CUCOREI_TRY(cucorei_change_announce_capture(&change, work->stream));
+    cucorei_change_close(&change);
+    cucore_status status = cucorei_check_stream(work->stream);
+    if (status == CUCORE_OK) status = cucorei_prepare_for_capture(&change, work->stream);
+    if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work->handle, event->handle, 0));
+    return cucorei_change_end(&change, status);
 }
 
 static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event *event) {
@@ -124,7 +130,7 @@ static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event 
     uint64_t recorded = cucorei_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
-        return cucorei_work_end(&work, cucorei_change_stream(stream, cucorei_join_capture, event));
+        return cucorei_work_end(&work, cucorei_join_capture(&work, event));
     if (cucorei_load(&event->exposed)) cucorei_expect_captures(stream);
     /* Without the flag, a wait for work outside the capture breaks it. With it, one for work inside
      * is silently lost, so it is not given where others may have recorded the event since. */
@@ -157,7 +163,7 @@ static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
 }
 
 /* Records nothing if the stream turns out not to be eager. */
-static CUCOREI_TINY cucore_status cucorei_record_kept_event(cucore_stream *stream,
+static CUCOREI_INLINE cucore_status cucorei_record_kept_event(cucore_stream *stream,
                                                             cucorei_CUevent event,
                                                             cucorei_stream_mode *mode) {
     cucorei_scope scope;
@@ -168,42 +174,51 @@ static CUCOREI_TINY cucore_status cucorei_record_kept_event(cucore_stream *strea
     return cucorei_leave(&scope, status);
 }
 
+/* Makes eager work wait for another stream. It does nothing if that turns out not to be eager. */
+static CUCOREI_INLINE cucore_status cucorei_stream_wait_eagerly(const cucorei_work *work, cucore_stream *other, cucorei_stream_mode *mode) {
+    unsigned shard = cucorei_my_shard();
+    cucorei_CUevent event = NULL;
+    CUCOREI_TRY(cucorei_spare_event_take(other->state, shard, &event));
+    cucore_status status = cucorei_record_kept_event(other, event, mode);
+    if (status == CUCORE_OK && *mode == CUCOREI_EAGER)
+        status = CUCOREI_CU(StreamWaitEvent, (work->handle, event, 0));
+    cucorei_spare_event_give_back(other->state, shard, event);
+    return status;
+}
+
+/* Does all that cucore_stream_wait_stream does. */
 static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_stream *other) {
     cucorei_stream_mode mode = CUCOREI_CAPTURING;
-    cucorei_marker *kept = NULL;
     cucorei_work work;
     CUCOREI_TRY(cucorei_check_stream(other));
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    cucore_status status =
-        work.capture ? CUCORE_OK : cucorei_take_marker(cucorei_stream_context(other), &kept);
-    if (kept) status = cucorei_record_kept_event(other, kept->event, &mode);
-    if (status == CUCORE_OK)
-        status = kept && mode == CUCOREI_EAGER
-                     ? CUCOREI_CU(StreamWaitEvent, (work.handle, kept->event, 0))
-                     : cucorei_wait_in_capture(stream, other);
-    cucorei_drop_marker(kept);
+    cucore_status status = work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
+    if (status == CUCORE_OK && mode != CUCOREI_EAGER) status = cucorei_wait_in_capture(stream, other);
     return cucorei_work_end(&work, status);
 }
 
-CUDA_CORE_API CUCOREI_QUICK cucore_status cucore_stream_wait_stream(cucore_stream *stream,
+CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream,
                                                                     cucore_stream *other) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(other, cucorei_stream_class);
     return cucorei_wait_for_stream(stream, other);
 }
 
-/* Waits for the event or, given somewhere to put the answer, only asks. */
-static cucore_status cucorei_sync_event(const cucore_event *event, bool *done) {
+/* Checks that an argument is an event which can be waited for or queried. */
+static cucore_status cucorei_event_check_eager(const cucore_event *event) {
     CUCOREI_EXPECT(event, cucorei_event_class);
     CUCOREI_TRY(cucorei_need_driver());
-    if (cucorei_load(&event->recorded) == CUCOREI_RECORDED_IN_CAPTURE)
-        return CUCOREI_UNSUPPORTED("the event was last recorded in a capture, where it marks no "
-                                   "point in time; record it on a stream that is not capturing");
+    if (cucorei_load(&event->recorded) != CUCOREI_RECORDED_IN_CAPTURE) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("the event was last recorded in a capture, where it marks no "
+                               "point in time; record it on a stream that is not capturing");
+}
+
+static cucore_status cucorei_sync_event(const cucore_event *event) {
+    CUCOREI_TRY(cucorei_event_check_eager(event));
+    CUCOREI_ASSERT_NO_LOCKS();
     int mode = cucorei_relax();
-    cucore_status status =
-        done ? cucorei_checked_query(cucorei_cu.EventQuery(event->handle), "cuEventQuery", done)
-             : CUCOREI_CU(EventSynchronize, (event->handle));
+    cucore_status status = CUCOREI_CU(EventSynchronize, (event->handle));
     cucorei_restore_mode(mode);
     cucorei_catch_up(CUCOREI_NEVER_WAITS);
     return status;
@@ -211,19 +226,25 @@ static cucore_status cucorei_sync_event(const cucore_event *event, bool *done) {
 
 CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) {
     CUCOREI_ENTER_WITH(done);
-    return cucorei_sync_event(event, done);
+    CUCOREI_TRY(cucorei_event_check_eager(event));
+    int mode = cucorei_relax();
+    cucorei_CUresult result = cucorei_cu.EventQuery(event->handle);
+    cucorei_restore_mode(mode);
+    cucore_status status = cucorei_checked_query(result, "cuEventQuery", done);
+    cucorei_collect_after_query(0);
+    return status;
 }
 
 CUDA_CORE_API cucore_status cucore_event_sync(cucore_event *event) {
     CUCOREI_ENTER();
-    return cucorei_sync_event(event, NULL);
+    return cucorei_sync_event(event);
 }
 
 static cucore_status cucorei_await_timed_event(const cucore_event *event, const char *name) {
     if (event->untimed) return CUCOREI_INVALID("%s was created without timing", name);
     if (!cucorei_load(&event->recorded) && !cucorei_load(&event->exposed))
         return CUCOREI_INVALID("%s was never recorded", name);
-    return cucorei_sync_event(event, NULL);
+    return cucorei_sync_event(event);
 }
 
 CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_event *end,

@@ -2,79 +2,93 @@
 #include "stream.c"
 #include "../base/table.c"
 
-/* ---- What a capture, and then its graph, keeps alive ---- */
+/* ---- Holdings: what a capture, and then its graph, keeps alive ----
+ *
+ * Captured work may run any number of times, so it cannot be marked as eager work is. Instead the
+ * graph holds every object that the work uses. While a capture is open, its holdings are in a weak
+ * global list under the driver's id of the capture, which every stream that joins it reports. */
 
 typedef struct cucorei_holdings {
     cucorei_object object;
     cucorei_cuuint64_t capture_id;
-    struct cucorei_holdings *next; /* in its bucket of cucorei_captures */
+    struct cucorei_holdings *next; /* The link in its bucket of that list. */
     cucorei_lock lock;
-    cucorei_table members; /* each held, and its own key */
-    bool foreign;          /* its graph is launched behind our back */
+    cucorei_table members; /* Each is held, and is its own key. */
+    size_t dropped;        /* How many entries of that table its destroy step has been through. */
+    bool foreign;          /* Its graph is someone else's, so we do not see it being launched. */
 } cucorei_holdings;
 
-/* Weak, by the driver's capture id, which every stream that joins a capture reports. */
-static struct {
-    cucorei_lock lock;
-    cucorei_holdings *buckets[64];
-} cucorei_captures;
-
 static cucorei_holdings **cucorei_capture_bucket(cucorei_cuuint64_t id) {
-    return &cucorei_captures.buckets[cucorei_bucket_of(id)];
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_CAPTURES);
+    return &cucorei_globals.captures[cucorei_bucket_of(id)];
 }
 
+/* Lists the holdings of a capture that has just begun, or that we have just found. */
 static void cucorei_list_holdings(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
-    cucorei_acquire(&cucorei_captures.lock);
+    cucorei_global_acquire(CUCOREI_RANK_CAPTURES);
     holdings->capture_id = id;
     holdings->next = *cucorei_capture_bucket(id);
     *cucorei_capture_bucket(id) = holdings;
-    cucorei_unlock(&cucorei_captures.lock);
+    cucorei_global_release(CUCOREI_RANK_CAPTURES);
 }
 
+/* Takes holdings out of the list, if they are there. */
 static void cucorei_unlist_holdings(const cucorei_holdings *holdings) {
-    cucorei_acquire(&cucorei_captures.lock);
+    cucorei_global_acquire(CUCOREI_RANK_CAPTURES);
     cucorei_holdings **link = cucorei_capture_bucket(holdings->capture_id);
     while (*link && *link != holdings) link = &(*link)->next;
     if (*link) *link = holdings->next;
-    cucorei_unlock(&cucorei_captures.lock);
+    cucorei_global_release(CUCOREI_RANK_CAPTURES);
 }
 
+/* Holds the holdings of the capture with this id, or gives NULL if none are listed. */
 static cucorei_holdings *cucorei_hold_listed_holdings(cucorei_cuuint64_t id) {
-    cucorei_acquire(&cucorei_captures.lock);
+    cucorei_global_acquire(CUCOREI_RANK_CAPTURES);
     cucorei_holdings *found = *cucorei_capture_bucket(id);
     while (found && !(found->capture_id == id && cucorei_try_hold(&found->object)))
         found = found->next;
-    cucorei_unlock(&cucorei_captures.lock);
+    cucorei_global_release(CUCOREI_RANK_CAPTURES);
     return found;
 }
 
+/* A graph may hold a million objects, so one step drops only some of them. */
 static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
+    enum { ENTRIES_PER_STEP = 512 };
     cucorei_holdings *holdings = (cucorei_holdings *)object;
-    cucorei_unlist_holdings(holdings);
-    for (size_t i = 0; i < holdings->members.capacity; i++)
-        cucorei_drop(holdings->members.entries[i].value);
-    cucorei_free(holdings->members.entries);
+    const cucorei_table *members = &holdings->members;
+    if (!holdings->dropped) cucorei_unlist_holdings(holdings);
+    size_t end = CUCOREI_MIN(holdings->dropped + ENTRIES_PER_STEP, members->capacity);
+    for (; holdings->dropped < end; holdings->dropped++)
+        cucorei_drop(members->entries[holdings->dropped].value);
+    if (end < members->capacity) return CUCOREI_UNFINISHED;
+    cucorei_free(members->entries);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
                                                      NULL, CUCOREI_INTERNAL};
 
-static CUCOREI_APART cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings,
-                                                           void *member) {
-    cucorei_acquire(&holdings->lock);
+/* Makes the holdings hold an object, unless they do already. */
+static CUCOREI_NOINLINE cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings,
+                                                              void *member) {
+    CUCOREI_GOT(
+        cucorei_table_lock_with_room(&holdings->members, &holdings->lock, CUCOREI_RANK_HOLDINGS));
     cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
-    if (entry && !entry->value) cucorei_hold(entry->value = member);
+    if (!entry->value) {
+        entry->value = member;
+        cucorei_hold(member);
+    }
     cucorei_unlock(&holdings->lock);
-    return entry ? CUCORE_OK : CUCORE_ERROR_OUT_OF_MEMORY;
+    return CUCORE_OK;
 }
 
-/* The caller gets the hold. */
+/* Takes a member out, and gives it to the caller with its hold. The result is NULL if it was none. */
 static void *cucorei_take_from_holdings(cucorei_holdings *holdings, void *member) {
-    cucorei_acquire(&holdings->lock);
-    member = member ? cucorei_table_remove(&holdings->members, (uintptr_t)member) : NULL;
+    if (!member) return NULL;
+    cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
+    void *taken = cucorei_table_remove(&holdings->members, (uintptr_t)member);
     cucorei_unlock(&holdings->lock);
-    return member;
+    return taken;
 }
 
 /* A user object follows the graph into its clones, its executables and their launches. Its
@@ -125,9 +139,11 @@ static cucore_status cucorei_holdings_of(const cucore_stream *stream, cucorei_ho
     cucore_status status = cucorei_enter(stream->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_leave(&scope, cucorei_give_to_foreign_graph(fresh, info.graph));
-    if (status == CUCORE_OK)
-        cucorei_list_holdings(*holdings = fresh, info.id);
-    else
+    if (status != CUCORE_OK) {
         cucorei_drop(fresh);
-    return status;
+        return status;
+    }
+    cucorei_list_holdings(fresh, info.id);
+    *holdings = fresh;
+    return CUCORE_OK;
 }

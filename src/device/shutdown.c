@@ -5,37 +5,19 @@
 
 /* ---- Shutdown ---- */
 
-static bool cucorei_is_live(cucorei_object *object) {
-    return object->type != NULL;
-}
-
 static bool cucorei_needs_contexts(cucorei_object *object) {
     return !object->host_only && !object->hidden;
 }
 
-/* What is left behind once the driver has gone never lets go of an owner that is one of our own
- * objects. As a hold, that reference is not taken for the program's. */
-static bool cucorei_hold_owner(cucorei_object *object) {
-    const cucore_ownership *record = &object->ownership;
-    if (record->kind != CUCORE_OWNER_REF || record->as.owner.release != cucore_release)
-        return false;
-    cucorei_object *owner = cucorei_find_object(record->as.owner.object);
-    if (!owner || !owner->counter || cucorei_load(&owner->counter->counts) % CUCOREI_HOLD == 0)
-        return false;
-    cucorei_keep_private(owner->counter);
-    object->ownership = cucorei_held_by(owner);
-    return true;
-}
-
 static bool cucorei_report_leak(cucorei_object *object) {
-    uint64_t references = cucorei_load(&object->counts) % CUCOREI_HOLD;
-    if (object->hidden || object->counter != object) return false;
+    unsigned references = cucorei_object_references(object);
+    if (object->hidden || cucorei_counter_of(object) != object) return false;
     /* Once the driver has gone, releases leave their objects where they are. */
-    if (!references && cucorei_load(&cucorei_driver_gone)) return false;
+    if (!references && cucorei_driver_is_gone()) return false;
     const char *label = object->label ? object->label : "";
     if (references)
         cucorei_complain(CUCORE_LOG_WARNING, "leak: %s \"%s\" still has %u reference%s",
-                         object->type->name, label, (unsigned)references,
+                         object->type->name, label, references,
                          references > 1 ? "s" : "");
     else
         cucorei_complain(CUCORE_LOG_WARNING,
@@ -54,11 +36,14 @@ static bool cucorei_report_foreign_graph(cucorei_object *object) {
     return true;
 }
 
+/* Drops the holds that the list of states has. The states are destroyed after the unlock. */
 static void cucorei_release_primary_contexts(void) {
-    for (cucorei_state *state = cucorei_states.first, *next; state; state = next) {
-        next = state->next;
-        if (state->primary) cucorei_drop(state);
+    cucorei_global_acquire(CUCOREI_RANK_CONTEXTS);
+    for (cucorei_state *state = cucorei_globals.context_states; state; state = state->next) {
+        if (state->held_by_list) cucorei_drop(state);
+        state->held_by_list = false;
     }
+    cucorei_global_release(CUCOREI_RANK_CONTEXTS);
     cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
 }
 
@@ -68,23 +53,14 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         cucorei_complain(CUCORE_LOG_ERROR, "cannot shut down from inside a callback; ignored");
         return 0;
     }
-    cucorei_me.shutting_down = true;
-    cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
-    cucorei_me.shutting_down = false;
-    if (cucorei_load(&cucorei_driver_gone)) cucorei_count_objects(cucorei_hold_owner);
+    cucorei_collect_all(CUCOREI_LAST_CHANCE, true);
     size_t leaks = cucorei_count_objects(cucorei_report_leak);
     if (!leaks && cucorei_driver_in_reach())
         leaks = cucorei_count_objects(cucorei_report_foreign_graph);
     /* What has leaked may still be used, and needs its contexts, its slots and the driver. */
     if (cucorei_driver_in_reach() && !cucorei_count_objects(cucorei_needs_contexts))
         cucorei_release_primary_contexts();
-    if (!cucorei_count_objects(cucorei_is_live)) {
-        cucorei_free_chunks();
-        cucorei_store(&cucorei_driver.loaded, 0);
-        cucorei_store(&cucorei_exchange_capture_mode, 0);
-    }
-    for (int tool = 0; tool < CUCOREI_TOOLS; tool++) cucorei_store(&cucorei_tools[tool].loaded, 0);
     cucorei_stop_nvml();
-    cucorei_store(&cucorei_in_use, 0);
+    cucorei_globals_reset();
     return leaks;
 }

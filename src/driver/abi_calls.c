@@ -44,6 +44,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(StreamCreateWithPriority, , 5050, (T(CUstream) *, unsigned, int)) \
     X(StreamDestroy, _v2, 4000, (T(CUstream))) \
     X(StreamGetCtx, , 9020, (T(CUstream), T(CUcontext) *)) \
+    X(StreamGetFlags, , 5050, (T(CUstream), unsigned *)) \
     X(StreamGetId, , 12000, (T(CUstream), unsigned long long *)) \
     X(StreamGetPriority, , 5050, (T(CUstream), int *)) \
     X(StreamQuery, , 2000, (T(CUstream))) \

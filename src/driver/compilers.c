@@ -40,13 +40,6 @@ static cucorei_nvrtc_calls cucorei_nvrtc;
 static cucorei_nvjitlink_calls cucorei_nvjitlink;
 static cucorei_nvvm_calls cucorei_nvvm;
 
-typedef enum cucorei_tool_name {
-    CUCOREI_NVRTC_TOOL,
-    CUCOREI_NVJITLINK_TOOL,
-    CUCOREI_NVVM_TOOL,
-    CUCOREI_TOOLS
-} cucorei_tool_name;
-
 static cucorei_tool cucorei_tools[CUCOREI_TOOLS];
 
 static struct { int major, minor; } cucorei_compiler; /* NVRTC's version */
@@ -112,7 +105,7 @@ static bool cucorei_accept_nvvm(void *library, const char **symbol) {
 }
 
 /* The others are looked for beside NVRTC first, since a linker must be as new as the compiler. */
-static cucore_status cucorei_need_compiler(cucorei_tool_name name, bool quietly) {
+static cucore_status cucorei_need_compiler(cucorei_library name, bool quietly) {
     static const cucorei_tool_kind kinds[CUCOREI_TOOLS] = {
         {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
          cucorei_accept_nvrtc},
@@ -121,19 +114,20 @@ static cucore_status cucorei_need_compiler(cucorei_tool_name name, bool quietly)
         {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
          cucorei_accept_nvvm}};
     const cucorei_tool *nvrtc = &cucorei_tools[CUCOREI_NVRTC_TOOL];
-    const char *place = cucorei_config.nvrtc_path ? cucorei_config.nvrtc_path
+    const char *place = cucorei_globals.config.nvrtc_path ? cucorei_globals.config.nvrtc_path
                                                   : cucorei_environment(kinds[0].variable);
     if (name == CUCOREI_NVRTC_TOOL)
-        return cucorei_need_tool(&kinds[name], &cucorei_tools[name], place, NULL, quietly);
-    return cucorei_need_tool(&kinds[name], &cucorei_tools[name],
+        return cucorei_need_tool(name, &kinds[name], &cucorei_tools[name], place, NULL, quietly);
+    return cucorei_need_tool(name, &kinds[name], &cucorei_tools[name],
                              cucorei_environment(kinds[name].variable),
-                             cucorei_load(&nvrtc->loaded) ? nvrtc->path : place, quietly);
+                             cucorei_library_is_loaded(CUCOREI_NVRTC_TOOL) ? nvrtc->path : place, quietly);
 }
 
 /* Finds one of the toolkit's files: from the folder of a loaded tool, then in a toolkit's prefix.
  */
-static bool cucorei_find_toolkit_file(cucorei_tool_name name, const char *const *beside,
+static bool cucorei_find_toolkit_file(cucorei_library name, const char *const *beside,
                                       const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
+    CUCOREI_ASSERT(cucorei_library_is_loaded(name));
     const char *tool = cucorei_tools[name].path;
     const char *prefixes[] = {cucorei_environment("CUDA_HOME"), cucorei_environment("CUDA_PATH"),
                               CUCOREI_USUAL_TOOLKIT};
@@ -148,7 +142,7 @@ static bool cucorei_find_toolkit_file(cucorei_tool_name name, const char *const 
     return false;
 }
 
-/* The folder of cuda_fp16.h or, for libcu++, of cuda/. Needs NVRTC loaded. */
+/* Finds the folder of cuda_fp16.h or, for libcu++, of cuda/. */
 static bool cucorei_find_toolkit_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
     static const char *const runtime[] = {"../include/cuda_fp16.h",
                                           "../../include/cuda_fp16.h",
@@ -170,7 +164,6 @@ static bool cucorei_find_toolkit_headers(bool libcudacxx, char folder[CUCOREI_PA
     return true;
 }
 
-/* Needs libNVVM loaded. */
 static bool cucorei_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
     static const char *const places[] = {"../libdevice/libdevice.10.bc",
                                          "../../libdevice/libdevice.10.bc",

@@ -111,11 +111,6 @@ static const cucorei_symbol cucorei_nvml_symbols[] = {
 
 static cucorei_nvml_calls cucorei_nvml;
 
-static struct {
-    cucorei_atomic loaded, inherited, watching;
-    cucorei_lock lock;
-} cucorei_nvml_state;
-
 static cucore_status cucorei_nvml_status_of(cucorei_nvmlReturn_t result) {
     switch (result) {
     case CUCOREI_NVML_ERROR_NOT_SUPPORTED:
@@ -137,12 +132,6 @@ static cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, const cha
 /* Calls NVML, and turns its result into a status with the error set. */
 #define CUCOREI_NVML(name, arguments) \
     cucorei_nvml_checked(cucorei_nvml.name arguments, "nvml" #name)
-
-/* A child shares its parent's session with the kernel driver, so it may neither use nor end it. */
-static void cucorei_disown_nvml(void) {
-    if (cucorei_swap(&cucorei_nvml_state.loaded, 0) || cucorei_load(&cucorei_nvml_state.lock))
-        cucorei_store(&cucorei_nvml_state.inherited, 1);
-}
 
 /* The library is never closed, like the driver. */
 static cucore_status cucorei_open_nvml(cucorei_driver_attempt *attempt) {
@@ -176,17 +165,19 @@ static CUCOREI_COLD cucore_status cucorei_load_nvml(void) {
     cucore_status status = CUCORE_OK;
     attempt.result = 0;
     attempt.reason[0] = '\0';
-    if (cucorei_load(&cucorei_nvml_state.inherited))
+    if (cucorei_load(&cucorei_globals.libraries[CUCOREI_LIBRARY_NVML]) == CUCOREI_LIBRARY_UNUSABLE)
         return CUCOREI_FAIL(CUCORE_ERROR_NO_DRIVER,
                             "NVML cannot be used in a child that was forked while it was running; "
                             "exec, or call cucore_shutdown before the fork");
     cucorei_note_use();
-    if (!cucorei_swap(&cucorei_nvml_state.watching, 1))
-        cucorei_on_fork(NULL, NULL, cucorei_disown_nvml);
-    cucorei_acquire(&cucorei_nvml_state.lock);
-    if (!cucorei_load(&cucorei_nvml_state.loaded)) status = cucorei_open_nvml(&attempt);
-    cucorei_store(&cucorei_nvml_state.loaded, status == CUCORE_OK);
-    cucorei_unlock(&cucorei_nvml_state.lock);
+    cucorei_watch_for_fork();
+    cucorei_global_acquire(CUCOREI_RANK_NVML);
+    if (!cucorei_library_is_loaded(CUCOREI_LIBRARY_NVML)) {
+        cucorei_library_set_state(CUCOREI_LIBRARY_NVML, CUCOREI_LIBRARY_LOADING);
+        status = cucorei_open_nvml(&attempt);
+        cucorei_library_set_state(CUCOREI_LIBRARY_NVML, status == CUCORE_OK ? CUCOREI_LIBRARY_LOADED : CUCOREI_LIBRARY_UNLOADED);
+    }
+    cucorei_global_release(CUCOREI_RANK_NVML);
     if (status != CUCORE_OK) cucorei_set_error(status, attempt.result, "%s", attempt.reason);
     return status;
 }
@@ -194,12 +185,12 @@ static CUCOREI_COLD cucore_status cucorei_load_nvml(void) {
 /* Comes before the first NVML call of every public function. */
 static cucore_status cucorei_need_nvml(void) {
     if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
-    return cucorei_load(&cucorei_nvml_state.loaded) ? CUCORE_OK : cucorei_load_nvml();
+    return cucorei_library_is_loaded(CUCOREI_LIBRARY_NVML) ? CUCORE_OK : cucorei_load_nvml();
 }
 
 /* NVML counts its starts, so the rest of the process can go on using it. */
 static void cucorei_stop_nvml(void) {
-    if (!cucorei_driver_in_reach() || !cucorei_swap(&cucorei_nvml_state.loaded, 0)) return;
+    if (!cucorei_driver_in_reach() || !cucorei_library_is_loaded(CUCOREI_LIBRARY_NVML)) return;
     if (cucorei_nvml.Shutdown() != CUCOREI_NVML_SUCCESS)
         cucorei_complain(CUCORE_LOG_WARNING, "NVML could not be shut down");
 }

@@ -44,11 +44,8 @@ typedef struct cucorei_NvtxExportTableVersionInfo {
 
 typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
 
-enum { CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_STARTING, CUCOREI_NVTX_ABSENT, CUCOREI_NVTX_ATTACHED };
-
 /* Each copy of this header has its own, as each module that uses NVIDIA's headers does. */
 static struct {
-    cucorei_atomic state;
     cucorei_nvtx_function functions[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_LONGEST];
     cucorei_nvtx_function *tables[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_LONGEST + 1];
 } cucorei_nvtx;
@@ -85,41 +82,39 @@ static bool cucorei_nvtx_attach(const char *path) {
     return entry && ((cucorei_nvtx_initializer)(uintptr_t)entry)(cucorei_nvtx_export_table);
 }
 
-/* A child has none of the tool's threads, and may have inherited its locks taken. */
-static void cucorei_nvtx_leave_behind(void) {
-    cucorei_store(&cucorei_nvtx.state, CUCOREI_NVTX_ABSENT);
-}
-
+/* Attaches the profiler that the environment names, or waits for the thread that is doing so. This
+ * holds no lock, because the tool may itself be built on this header, and call back into it. */
 static CUCOREI_COLD void cucorei_nvtx_start(void) {
-    static CUCOREI_THREAD_LOCAL bool attaching; /* the tool may itself be built on this header */
+    cucorei_atomic *state = &cucorei_globals.libraries[CUCOREI_LIBRARY_PROFILER];
     const char *path = cucorei_environment("NVTX_INJECTION64_PATH");
-    if (attaching) return;
-    if (!path || cucorei_load(&cucorei_driver_gone)) {
-        cucorei_replace(&cucorei_nvtx.state, CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_ABSENT);
+    if (cucorei_me.attaching_profiler) return;
+    if (!path || cucorei_driver_is_gone()) {
+        cucorei_replace(state, CUCOREI_LIBRARY_UNLOADED, CUCOREI_LIBRARY_UNUSABLE);
     } else {
-        /* First, or a child could wait for ever for a thread that it does not have. */
-        cucorei_on_fork(NULL, NULL, cucorei_nvtx_leave_behind);
-        attaching =
-            cucorei_replace(&cucorei_nvtx.state, CUCOREI_NVTX_UNKNOWN, CUCOREI_NVTX_STARTING);
-        if (attaching)
-            cucorei_store(&cucorei_nvtx.state,
-                          cucorei_nvtx_attach(path) ? CUCOREI_NVTX_ATTACHED : CUCOREI_NVTX_ABSENT);
-        attaching = false;
+        /* This comes first, or a child could wait for ever for a thread that it does not have. */
+        cucorei_watch_for_fork();
+        if (cucorei_replace(state, CUCOREI_LIBRARY_UNLOADED, CUCOREI_LIBRARY_LOADING)) {
+            cucorei_me.attaching_profiler = true;
+            bool attached = cucorei_nvtx_attach(path);
+            cucorei_me.attaching_profiler = false;
+            cucorei_store(state, attached ? CUCOREI_LIBRARY_LOADED : CUCOREI_LIBRARY_UNUSABLE);
+        }
     }
-    while (cucorei_load(&cucorei_nvtx.state) == CUCOREI_NVTX_STARTING) cucorei_nap();
+    while (cucorei_load(state) == CUCOREI_LIBRARY_LOADING) cucorei_nap();
 }
 
-static CUCOREI_HOT bool cucorei_is_profiled(void) {
-    uint64_t state = cucorei_load(&cucorei_nvtx.state);
-    if (state == CUCOREI_NVTX_ABSENT) return false;
-    if (state != CUCOREI_NVTX_ATTACHED) cucorei_nvtx_start();
-    return cucorei_load(&cucorei_nvtx.state) == CUCOREI_NVTX_ATTACHED;
+/* Whether a profiler is attached. The first call decides that. */
+static CUCOREI_INLINE bool cucorei_is_profiled(void) {
+    uint64_t state = cucorei_load(&cucorei_globals.libraries[CUCOREI_LIBRARY_PROFILER]);
+    if (state == CUCOREI_LIBRARY_UNUSABLE) return false;
+    if (state != CUCOREI_LIBRARY_LOADED) cucorei_nvtx_start();
+    return cucorei_library_is_loaded(CUCOREI_LIBRARY_PROFILER);
 }
 
 /* cucorei_nvtx_NAME() gives the tool's function, or NULL if no tool wants that call. */
 #define CUCOREI_NVTX_GETTER(module, name, index, result, parameters)                             \
     typedef result(*cucorei_nvtx_##name##_type) parameters;                                      \
-    static CUCOREI_HOT cucorei_nvtx_##name##_type cucorei_nvtx_##name(void) {                    \
+    static CUCOREI_INLINE cucorei_nvtx_##name##_type cucorei_nvtx_##name(void) {                    \
         if (!cucorei_is_profiled()) return NULL;                                                 \
         return (cucorei_nvtx_##name##_type)cucorei_nvtx.functions[CUCOREI_NVTX_##module][index]; \
     }

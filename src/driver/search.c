@@ -28,8 +28,6 @@ typedef struct cucorei_tool_kind {
 } cucorei_tool_kind;
 
 typedef struct cucorei_tool {
-    cucorei_atomic loaded;
-    cucorei_lock lock;
     char path[CUCOREI_PATH_SIZE]; /* of the file, once loaded */
     cucorei_hash stamp;           /* its size and time then */
 } cucorei_tool;
@@ -227,7 +225,7 @@ static CUCOREI_COLD cucore_status cucorei_no_tool(const cucorei_search *search, 
         return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
                             "no %s at \"%s\"%s; correct %s, or unset it to have %s searched for",
                             kind->name, named, search->rejected,
-                            named == cucorei_config.nvrtc_path ? "nvrtc_path" : kind->variable,
+                            named == cucorei_globals.config.nvrtc_path ? "nvrtc_path" : kind->variable,
                             kind->name);
     return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
                         "no %s: neither %s nor %s is " CUCOREI_PLACES_SEARCHED
@@ -236,20 +234,23 @@ static CUCOREI_COLD cucore_status cucorei_no_tool(const cucorei_search *search, 
                         kind->variable);
 }
 
-/* Quietly, a tool that is missing sets no error. */
-static cucore_status cucorei_need_tool(const cucorei_tool_kind *kind, cucorei_tool *tool,
-                                       const char *named, const char *near_by, bool quietly) {
+/* Loads a compiler, unless it is loaded. With `quietly`, one that is missing sets no error. */
+static cucore_status cucorei_need_tool(cucorei_library library, const cucorei_tool_kind *kind,
+                                       cucorei_tool *tool, const char *named, const char *near_by,
+                                       bool quietly) {
     cucorei_search search;
-    if (cucorei_load(&tool->loaded)) return CUCORE_OK;
+    if (cucorei_library_is_loaded(library)) return CUCORE_OK;
     cucorei_note_use();
+    cucorei_watch_for_fork();
     search.kind = kind;
     search.tool = tool;
     search.rejected[0] = '\0';
-    cucorei_acquire(&tool->lock);
-    bool found = cucorei_load(&tool->loaded) || cucorei_find_tool(&search, named, near_by);
-    cucorei_store(&tool->loaded, found);
-    cucorei_unlock(&tool->lock);
-    return found ? CUCORE_OK : quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_no_tool(&search, named);
+    cucorei_global_acquire(CUCOREI_RANK_COMPILERS);
+    bool found = cucorei_library_is_loaded(library) || cucorei_find_tool(&search, named, near_by);
+    if (found) cucorei_library_set_state(library, CUCOREI_LIBRARY_LOADED);
+    cucorei_global_release(CUCOREI_RANK_COMPILERS);
+    if (found) return CUCORE_OK;
+    return quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_no_tool(&search, named);
 }
 
 /* All that a user sets to steer the search, so that a cache can tell without searching. */
@@ -260,6 +261,6 @@ static void cucorei_hash_search(cucorei_hash *hash) {
         "CONDA_PREFIX",      "VIRTUAL_ENV",         "PYTHONPATH"};
     for (size_t i = 0; i < CUCOREI_COUNT(variables); i++)
         cucorei_hash_text(hash, cucorei_environment(variables[i]));
-    cucorei_hash_text(hash, cucorei_config.nvrtc_path);
+    cucorei_hash_text(hash, cucorei_globals.config.nvrtc_path);
     cucorei_hash_word(hash, cucorei_prefers_older_tools());
 }

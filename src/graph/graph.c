@@ -7,12 +7,14 @@ CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
                                                 const cucore_graph_options *options,
                                                 cucore_graph **graph) {
     cucore_graph *fresh = NULL;
+    cucorei_CUgraph handle = NULL;
     CUCOREI_ENTER_WITH(graph);
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_need_driver());
     CUCOREI_TRY(cucorei_new_graph(context, CUCOREI_OPTION(options, label), &fresh));
-    cucore_status status = CUCOREI_CU(GraphCreate, (&fresh->definition.handle, 0));
+    cucore_status status = CUCOREI_CU(GraphCreate, (&handle, 0));
     if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    cucorei_graph_set_handle(fresh, handle);
     cucorei_adopt(*graph = fresh, cucore_owned());
     return CUCORE_OK;
 }
@@ -28,7 +30,7 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
     cucore_status status = cucorei_new_graph(context, NULL, graph);
     cucorei_drop(context);
     CUCOREI_TRY(status);
-    (*graph)->definition.handle = handle;
+    cucorei_graph_set_handle(*graph, handle);
     cucorei_adopt(*graph, ownership);
     return CUCORE_OK;
 }
@@ -36,7 +38,9 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
     if (!cucorei_is(graph, &cucorei_graph_class)) return NULL;
     const cucore_graph *root = cucorei_root_of((cucore_graph *)(uintptr_t)graph);
-    return !root->broken && graph->generation == root->generation ? graph->definition.handle : NULL;
+    if (!cucorei_load(&root->public_handle)) return NULL;
+    if (graph->is_body && cucorei_load(&graph->generation) != cucorei_load(&root->generation)) return NULL;
+    return (cucorei_CUgraph)cucorei_load_pointer(&graph->public_handle);
 }
 
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
@@ -63,14 +67,19 @@ static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_copy_definition(cucore_graph *source, cucore_graph *copy) {
+static cucore_status cucorei_copy_definition(const cucorei_edit *edit, cucore_graph *copy) {
+    cucore_graph *source = edit->graph;
+    cucorei_CUgraph handle = NULL;
     const cucorei_table *members = &source->definition.holdings->members;
     CUCOREI_TRY(cucorei_need_whole(source));
     CUCOREI_TRY(CUCOREI_CU_OR(
-        GraphClone, (&copy->definition.handle, source->definition.handle), NOT_SUPPORTED,
+        GraphClone, (&handle, source->definition.handle), NOT_SUPPORTED,
         UNSUPPORTED, "the driver cannot copy a graph that has conditional or allocation nodes"));
     cucorei_adopt(copy, cucore_owned());
-    copy->definition.source = source;
+    cucorei_graph_set_handle(copy, handle);
+    cucorei_family_join(copy->family, edit->head);
+    copy->definition.source = source->family;
+    cucorei_hold(source->family);
     for (size_t i = 0; i < members->capacity; i++)
         if (members->entries[i].value)
             CUCOREI_TRY(
@@ -84,7 +93,7 @@ static cucore_status cucorei_copy_graph(cucore_graph *source, const char *label,
     cucorei_edit edit;
     CUCOREI_TRY(cucorei_edit_begin(&edit, source));
     cucore_status status = cucorei_new_graph(cucorei_graph_context(source), label, &copy);
-    if (status == CUCORE_OK) status = cucorei_copy_definition(source, copy);
+    if (status == CUCORE_OK) status = cucorei_copy_definition(&edit, copy);
     if (cucorei_edit_end(&edit, status) != CUCORE_OK)
         return copy ? cucorei_discard(copy, status) : status;
     *graph = copy;
@@ -116,15 +125,17 @@ static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_gr
     cucorei_definition definition = graph->definition;
     cucore_ownership ownership = graph->tracked.object.ownership;
     graph->definition = donor->definition;
-    graph->tracked.object.ownership = donor->tracked.object.ownership;
     donor->definition = definition;
-    donor->tracked.object.ownership = ownership;
-    cucorei_outlast(donor, graph);
+    cucorei_graph_set_handle(graph, graph->definition.handle);
+    cucorei_graph_set_handle(donor, donor->definition.handle);
+    cucorei_ownership_replace(&graph->tracked.object, donor->tracked.object.ownership);
+    cucorei_ownership_replace(&donor->tracked.object, ownership);
+    cucorei_outlast(&donor->tracked, graph);
     graph->disabled = donor->disabled;
-    graph->keyed = !*in_place;
-    graph->stale = graph->ready = false;
-    graph->generation++;
-    donor->generation++;
+    graph->executable_knows_nodes = !*in_place;
+    graph->stage = graph->executable ? CUCOREI_GRAPH_INSTANTIATED : CUCOREI_GRAPH_EDITED;
+    cucorei_fetch_add(&graph->generation, 1);
+    cucorei_fetch_add(&donor->generation, 1);
     return CUCORE_OK;
 }
 
@@ -133,6 +144,7 @@ static cucore_status cucorei_update_graph(cucore_graph *graph, cucore_graph *don
                                           bool *in_place) {
     cucorei_edit edit;
     bool done = false;
+    cucorei_family_merge(graph, donor);
     cucore_status status = cucorei_edit_begin(&edit, graph);
     if (status == CUCORE_OK)
         status = cucorei_edit_end(&edit, cucorei_exchange_definitions(graph, donor, &done));

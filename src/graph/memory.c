@@ -25,7 +25,8 @@ static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
     if (cucorei_load(&allocation->outstanding)) {
         cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
         cucorei_scope scope;
-        if (cucorei_enter_to_destroy(object, context, &scope) != CUCOREI_DONE) return CUCOREI_LATER;
+        cucorei_verdict verdict = cucorei_enter_to_destroy(object, context, &scope);
+ if (verdict != CUCOREI_DONE) return verdict;
         /* For such memory this does not wait. */
         cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
     }
@@ -56,46 +57,47 @@ typedef struct cucorei_graph_memory {
     cucorei_table allocations; /* held */
 } cucorei_graph_memory;
 
-/* Needs the lock. *stale is for the caller to drop. */
+/* Adds an allocation node to the stream's capture, and files it. The table must have room for it. */
 static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
                                                 cucorei_allocation_node *allocation,
-                                                const cucore_stream *stream, size_t size,
-                                                cucorei_allocation_node **stale) {
+                                                const cucore_stream *stream, size_t size) {
     cucorei_CUdeviceptr address = 0;
-    CUCOREI_GOT(cucorei_table_reserve(&memory->allocations));
+    CUCOREI_ASSERT_HELD(&memory->lock);
     CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
     allocation->block.pointer = (void *)(uintptr_t)address;
     allocation->block.size = size;
     cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
-    if (!entry) return CUCORE_OK;
-    if ((*stale = (cucorei_allocation_node *)entry->value) != NULL) {
-        allocation->stale_buffers = (*stale)->stale_buffers + 1;
+    cucorei_allocation_node *stale = (cucorei_allocation_node *)entry->value;
+    if (stale) {
+        allocation->stale_buffers = stale->stale_buffers + 1;
         allocation->address_reused = true;
     }
-    cucorei_hold(entry->value = allocation);
+    entry->value = allocation;
+    cucorei_hold(allocation);
+    cucorei_drop(stale);
     return CUCORE_OK;
+}
+
+static cucore_status cucorei_graph_memory_add(cucorei_graph_memory *memory, cucorei_holdings *holdings,
+                                              const cucore_stream *stream, size_t size, cucorei_block *block) {
+    cucorei_allocation_node *allocation = NULL;
+    if (!holdings || holdings->foreign)
+        return CUCOREI_UNSUPPORTED("a graph resource allocates only during a capture that "
+                                   "cucore_stream_begin_capture began");
+    CUCOREI_TRY(cucorei_add_allocation(holdings, cucorei_stream_context(stream), &allocation));
+    CUCOREI_GOT(cucorei_table_lock_with_room(&memory->allocations, &memory->lock, CUCOREI_RANK_GRAPH_MEMORY));
+    cucore_status status = cucorei_capture_allocation(memory, allocation, stream, size);
+    cucorei_unlock(&memory->lock);
+    *block = allocation->block;
+    return status;
 }
 
 static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                  cucorei_block *block) {
-    cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    cucorei_allocation_node *allocation = NULL, *stale = NULL;
     cucorei_capture_info info;
     CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
     cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
-    cucore_status status = CUCORE_OK;
-    if (holdings && !holdings->foreign)
-        status = cucorei_add_allocation(holdings, cucorei_stream_context(stream), &allocation);
-    else
-        status = CUCOREI_UNSUPPORTED("a graph resource allocates only during a capture that "
-                                     "cucore_stream_begin_capture began");
-    if (status == CUCORE_OK && allocation) {
-        cucorei_acquire(&memory->lock);
-        status = cucorei_capture_allocation(memory, allocation, stream, size, &stale);
-        cucorei_unlock(&memory->lock);
-        *block = allocation->block;
-    }
-    cucorei_drop(stale);
+    cucore_status status = cucorei_graph_memory_add((cucorei_graph_memory *)mr->self, holdings, stream, size, block);
     cucorei_drop(holdings);
     return status;
 }
@@ -115,7 +117,7 @@ static cucore_status cucorei_graph_allocate(cucore_mr *mr, size_t size, bool exa
 static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     (void)stream;
-    cucorei_acquire(&memory->lock);
+    cucorei_lock_acquire(&memory->lock, CUCOREI_RANK_GRAPH_MEMORY);
     cucorei_allocation_node *allocation = (cucorei_allocation_node *)cucorei_table_find(
         &memory->allocations, (uintptr_t)block.pointer);
     void *unused = NULL;
@@ -146,18 +148,21 @@ static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memor
                                                            (uintptr_t)pointer);
 }
 
-/* Makes the free a node, if the capture that allocated the block is still open. Only on the stream
- * that began it: a forked one may have been joined already, and more work there would break it. */
+/* Makes the free a node, if the capture that allocated the block is still open. That is only on the
+ * stream that began it: a forked one may have been joined already, and more work there would break the
+ * capture. The visit keeps another thread from ending the capture meanwhile. */
 static bool cucorei_graph_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
-    cucorei_scope scope;
-    if (!cucorei_load(&stream->capture) ||
-        cucorei_enter(stream->state->handle, &scope) != CUCORE_OK)
-        return false;
-    cucorei_acquire(&memory->lock);
-    cucorei_allocation_node *freed = cucorei_capture_free(memory, block.pointer, stream);
-    cucorei_unlock(&memory->lock);
-    cucorei_leave(&scope, CUCORE_OK);
+    cucorei_allocation_node *freed = NULL;
+    cucorei_visit visit;
+    if (!cucorei_load(&stream->attachments[CUCOREI_STREAM_CAPTURE])) return false;
+    cucore_status status = cucorei_visit_begin(&visit, stream);
+    if (status == CUCORE_OK && visit.mode == CUCOREI_CAPTURING) {
+        cucorei_lock_acquire(&memory->lock, CUCOREI_RANK_GRAPH_MEMORY);
+        freed = cucorei_capture_free(memory, block.pointer, stream);
+        cucorei_unlock(&memory->lock);
+    }
+    cucorei_visit_end(&visit, status);
     cucorei_drop(freed);
     return freed != NULL;
 }
@@ -173,8 +178,7 @@ static void cucorei_close_graph_mr(cucore_mr *mr) {
 CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
                                                    const cucore_mr_graph_options *options,
                                                    cucore_mr **mr) {
-    static const cucorei_mr_methods methods = {cucorei_graph_allocate, cucorei_graph_deallocate,
-                                               cucorei_graph_recycle, NULL};
+    static const cucorei_mr_methods methods = {CUCOREI_READY_IN_GRAPH, CUCOREI_FREES_WHEN_IDLE, cucorei_graph_allocate, cucorei_graph_deallocate, cucorei_graph_recycle, NULL, NULL};
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_need_driver());
@@ -187,7 +191,7 @@ CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
     if ((fresh->self = cucorei_allocate(sizeof(cucorei_graph_memory))) == NULL)
         return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
     fresh->close = cucorei_close_graph_mr;
-    fresh->in_graphs = true;
+    
     cucorei_adopt(*mr = fresh, cucore_owned());
     return CUCORE_OK;
 }

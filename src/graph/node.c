@@ -85,12 +85,12 @@ static cucore_status cucorei_insert_node(const cucorei_edit *edit,
     if (status == CUCORE_OK)
         *added = handle;
     else if (cucorei_cu.GraphDestroyNode(handle) != CUCOREI_CUDA_SUCCESS)
-        edit->root->broken = true; /* it names what we will not hold */
+        cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN); /* it names what we will not hold */
     return status;
 }
 
 static void cucorei_complete_node(cucorei_node *node, const cucorei_draft *draft) {
-    node->holdings = draft->work.capture;
+    node->holdings = draft->holdings;
     if (node->kind >= CUCORE_NODE_IF) {
         node->bodies = draft->params.as.conditional.phGraph_out;
         node->body_count = draft->params.as.conditional.size;
@@ -113,12 +113,12 @@ static cucore_status cucorei_add_node(cucorei_edit *edit, const cucore_node_opti
     cucorei_node *node =
         cucorei_new_node(definition, edit->graph->definition.handle, options->kind);
     CUCOREI_GOT(node);
-    cucore_status status = cucorei_add_to_holdings(definition->holdings, draft->work.capture);
+    cucore_status status = cucorei_add_to_holdings(definition->holdings, draft->holdings);
     if (status == CUCORE_OK)
         status = cucorei_insert_node(edit, options, draft, &place, node, added);
     cucorei_note_reshaped(edit->root);
     if (status != CUCORE_OK) {
-        edit->garbage = cucorei_take_from_holdings(definition->holdings, draft->work.capture);
+        cucorei_drop(cucorei_take_from_holdings(definition->holdings, draft->holdings));
         cucorei_free(node);
         return status;
     }
@@ -148,17 +148,16 @@ static cucore_status cucorei_apply_draft(const cucorei_edit *edit, cucorei_CUgra
     cucore_graph *root = edit->root;
     bool simple = !node->attributes && !draft->launch.config.numAttrs &&
                   !cucorei_has_unknown_attributes(node);
-    bool quick = simple && root->executable && root->keyed && !root->stale && !edit->graph->is_body;
-    root->stale = true;
-    root->ready = false;
+    bool quick = simple && root->stage != CUCOREI_GRAPH_EDITED && root->executable_knows_nodes && !edit->graph->is_body;
+    root->stage = CUCOREI_GRAPH_EDITED;
     cucore_status status = cucorei_clear_attributes(handle, node);
     if (status == CUCORE_OK) status = CUCOREI_CU(GraphNodeSetParams, (handle, &draft->params));
     if (status == CUCORE_OK) status = cucorei_set_attributes(handle, node, &draft->launch.config);
     if (status != CUCORE_OK && !simple)
-        root->broken = true; /* the node is neither the old nor the new */
-    if (status == CUCORE_OK && quick)
-        root->stale = cucorei_cu.GraphExecNodeSetParams(root->executable, handle, &draft->params) !=
-                      CUCOREI_CUDA_SUCCESS;
+        cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN); /* the node is neither the old nor the new */
+    if (status == CUCORE_OK && quick &&
+        cucorei_cu.GraphExecNodeSetParams(root->executable, handle, &draft->params) == CUCOREI_CUDA_SUCCESS)
+        root->stage = CUCOREI_GRAPH_INSTANTIATED;
     return status;
 }
 
@@ -174,15 +173,15 @@ static cucore_status cucorei_set_node(cucorei_edit *edit, cucore_node *handle,
         return CUCOREI_INVALID("the node is of kind %d, and cannot become one of kind %d",
                                (int)node->kind, (int)kind);
     CUCOREI_TRY(cucorei_prepare_retirement(edit));
-    CUCOREI_TRY(cucorei_add_to_holdings(all, draft->work.capture));
+    CUCOREI_TRY(cucorei_add_to_holdings(all, draft->holdings));
     cucore_status status = cucorei_apply_draft(edit, handle, node, draft);
     if (status != CUCORE_OK) {
         cucorei_drop(
-            cucorei_take_from_holdings(all, draft->work.capture)); /* the draft holds them still */
+            cucorei_take_from_holdings(all, draft->holdings)); 
         return status;
     }
     cucorei_retire(edit, node);
-    node->holdings = draft->work.capture;
+    node->holdings = draft->holdings;
     return CUCORE_OK;
 }
 
@@ -211,7 +210,7 @@ static cucore_status cucorei_enable_node(const cucorei_edit *edit, cucore_node *
         return CUCOREI_UNSUPPORTED(
             "only kernel, copy and fill nodes outside bodies can be disabled");
     if (node->disabled == !enabled) return CUCORE_OK;
-    if (root->executable && root->keyed)
+    if (root->executable && root->executable_knows_nodes)
         CUCOREI_TRY(CUCOREI_CU(GraphNodeSetEnabled, (root->executable, handle, enabled)));
     else
         cucorei_drop_executable(root);

@@ -10,7 +10,7 @@
 /* Made before the graph is locked, since that may load a kernel or copy another graph. */
 typedef struct cucorei_draft {
     cucorei_CUgraphNodeParams params;
-    cucorei_work work; /* on no stream: it only gathers, into its capture, the node's holdings */
+    cucorei_holdings *holdings; /* It is held, and gathers all that the node uses. */
     cucore_context *context;
     cucorei_described_launch launch;
     void **values;
@@ -18,6 +18,12 @@ typedef struct cucorei_draft {
     cucore_graph *child; /* a copy, of which we have the reference */
     cucorei_allocation_node *allocation;
 } cucorei_draft;
+
+/* Makes the node hold a tracked object, and whatever using that also uses. NULL is fine. */
+static cucore_status cucorei_draft_uses(const cucorei_draft *draft, cucorei_tracked *tracked) {
+    for (; tracked; tracked = tracked->also) CUCOREI_TRY(cucorei_add_to_holdings(draft->holdings, tracked));
+    return CUCORE_OK;
+}
 
 static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
                                           const cucore_node_options *options) {
@@ -44,7 +50,9 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     draft->params.as.kernel.func = binding->function;
     draft->params.as.kernel.sharedMemBytes = config->sharedMemBytes;
     draft->params.as.kernel.kernelParams = draft->values;
-    return cucorei_work_launches(&draft->work, options->kernel, options->args);
+    for (size_t i = 0; i < options->args.count; i++)
+        CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(&options->args.items[i])));
+    return cucorei_add_to_holdings(draft->holdings, options->kernel);
 }
 
 static cucore_status cucorei_draft_side(cucorei_draft *draft, const cucore_span *span,
@@ -53,7 +61,7 @@ static cucore_status cucorei_draft_side(cucorei_draft *draft, const cucore_span 
     CUCOREI_TRY(cucorei_side_of(span, side));
     if (side->ordinary)
         return CUCOREI_UNSUPPORTED("a node cannot use ordinary host memory; use pinned");
-    return cucorei_work_uses(&draft->work, cucorei_tracking(span->buffer));
+    return cucorei_draft_uses(draft, side->tracked);
 }
 
 static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_options *options) {
@@ -100,7 +108,7 @@ static cucore_status cucorei_draft_call(cucorei_draft *draft, const cucore_node_
     draft->call->argument = options->argument;
     draft->params.as.host.fn = cucorei_run_call;
     draft->params.as.host.userData = draft->call;
-    return cucorei_work_needs(&draft->work, draft->call);
+    return cucorei_add_to_holdings(draft->holdings, draft->call);
 }
 
 static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node_options *options) {
@@ -109,14 +117,15 @@ static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node
         cucorei_event_state(options->event) != draft->context->state)
         return CUCOREI_INVALID("an event can only be recorded in a graph of its own context");
     draft->params.as.event = options->event->handle;
-    return cucorei_work_needs(&draft->work, options->event);
+    return cucorei_add_to_holdings(draft->holdings, options->event);
 }
 
-static cucore_status cucorei_draft_child(cucorei_draft *draft, const cucore_node_options *options) {
+static cucore_status cucorei_draft_child(cucorei_draft *draft, cucore_graph *parent, const cucore_node_options *options) {
     CUCOREI_TRY(cucorei_copy_graph(options->child, NULL, &draft->child));
+    cucorei_family_merge(parent, draft->child);
     draft->params.as.graph = draft->child->definition.handle;
-    CUCOREI_TRY(cucorei_work_needs(&draft->work, cucorei_graph_context(draft->child)));
-    return cucorei_work_needs(&draft->work, draft->child->definition.holdings);
+    CUCOREI_TRY(cucorei_add_to_holdings(draft->holdings, cucorei_graph_context(draft->child)));
+    return cucorei_add_to_holdings(draft->holdings, draft->child->definition.holdings);
 }
 
 static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
@@ -127,7 +136,7 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
     properties->location =
         cucorei_access_for(draft->context->state->device, CUCORE_ACCESS_NONE).location;
     draft->params.as.alloc.bytesize = options->size;
-    CUCOREI_TRY(cucorei_add_allocation(draft->work.capture, draft->context, &draft->allocation));
+    CUCOREI_TRY(cucorei_add_allocation(draft->holdings, draft->context, &draft->allocation));
     cucore_buffer *buffer = draft->allocation->buffer =
         cucorei_new_buffer(options->size, NULL, NULL);
     CUCOREI_GOT(buffer);
@@ -170,7 +179,7 @@ static cucore_status cucorei_end_draft(cucorei_draft *draft, const cucore_node_o
         (void)cucorei_replace(&options->event->recorded, CUCOREI_NOT_RECORDED,
                               CUCOREI_RECORDED_EAGERLY);
     if (draft->child) cucorei_unreference(&draft->child->tracked.object);
-    cucorei_drop(draft->work.capture);
+    cucorei_drop(draft->holdings);
     cucorei_drop(draft->call);
     cucorei_free(draft->values);
     return status;
@@ -193,7 +202,7 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     CUCOREI_TRY(cucorei_need_node_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
-    CUCOREI_GOT(draft->work.capture = cucorei_new_holdings());
+    CUCOREI_GOT(draft->holdings = cucorei_new_holdings());
     switch (options->kind) {
     case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
     case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
@@ -201,7 +210,7 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
     case CUCORE_NODE_CALL: return cucorei_draft_call(draft, options);
     case CUCORE_NODE_RECORD:
     case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
-    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, options);
+    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, graph, options);
     case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
     default:
         return options->kind >= CUCORE_NODE_IF ? cucorei_draft_conditional(draft, options)

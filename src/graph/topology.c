@@ -1,5 +1,5 @@
 #pragma once
-#include "state.c"
+#include "node_table.c"
 
 /* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
 
@@ -96,15 +96,23 @@ CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cuco
     CUCOREI_RETURN_EDITING(graph, cucorei_get_node_kind(&edit, node, kind));
 }
 
-/* The driver would follow any pointer, and only the source knows which of its nodes still live. */
-static cucore_status cucorei_check_original(cucore_graph *copy, cucore_node *original) {
-    cucorei_acquire(&copy->lock);
-    cucore_graph *source = copy->definition.source;
-    cucorei_unlock(&copy->lock);
-    /* One that is released but waits for a launch could go at any moment. */
-    if (!cucorei_is(source, &cucorei_graph_class) || !cucorei_load(&source->tracked.object.counts))
-        return CUCORE_ERROR_INVALID_ARGUMENT;
-    CUCOREI_RETURN_EDITING(source, cucorei_check_nodes(&edit, &original, 1));
+/* The driver would follow any pointer, and only the copy's source knows which of its nodes still live.
+ * The two are relatives, so the source's handles cannot go while this edit lasts. */
+static cucore_status cucorei_graph_find_in_copy(const cucorei_edit *edit, cucore_node *original, cucore_node **node) {
+    const cucorei_definition *definition = &edit->graph->definition;
+    cucore_graph *source = definition->source ? definition->source->graph : NULL;
+    cucore_status status = CUCORE_ERROR_INVALID_ARGUMENT;
+    if (source && !cucorei_object_is_dying(&source->tracked.object) && source->health == CUCOREI_GRAPH_INTACT) {
+        cucorei_edit of_source = *edit;
+        of_source.graph = source;
+        of_source.root = source;
+        status = cucorei_check_nodes(&of_source, &original, 1);
+    }
+    if (status == CUCORE_ERROR_INVALID_ARGUMENT)
+        return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the graph has no copy of this node");
+    CUCOREI_TRY(status);
+    return CUCOREI_CU_OR(GraphNodeFindInClone, (node, original, definition->handle), INVALID_VALUE,
+                         NOT_FOUND, "the graph has no copy of this node");
 }
 
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
@@ -112,13 +120,7 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
     CUCOREI_ENTER_WITH(node);
     CUCOREI_NEED(original);
     CUCOREI_EXPECT(copy, cucorei_graph_class);
-    cucore_status status = cucorei_check_original(copy, original);
-    if (status == CUCORE_ERROR_INVALID_ARGUMENT)
-        return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the graph has no copy of this node");
-    CUCOREI_TRY(status);
-    CUCOREI_RETURN_EDITING(
-        copy, CUCOREI_CU_OR(GraphNodeFindInClone, (node, original, copy->definition.handle),
-                            INVALID_VALUE, NOT_FOUND, "the graph has no copy of this node"));
+    CUCOREI_RETURN_EDITING(copy, cucorei_graph_find_in_copy(&edit, original, node));
 }
 
 static cucore_status cucorei_add_condition(const cucorei_edit *edit, unsigned initial,
@@ -145,8 +147,8 @@ static cucore_status cucorei_get_body(const cucorei_edit *edit, cucore_node *han
         return CUCOREI_INVALID("the node has %u bodies, so none of index %u", node->body_count,
                                index);
     CUCOREI_GOT(*body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL));
-    (*body)->definition.handle = node->bodies[index];
-    (*body)->generation = edit->root->generation;
+    cucorei_graph_set_handle(*body, node->bodies[index]);
+    (*body)->generation = cucorei_load(&edit->root->generation);
     (*body)->is_body = true;
     return CUCORE_OK;
 }

@@ -19,7 +19,7 @@ typedef struct cucorei_box {
         origin;        /* the array and the region's first element, as the driver takes them */
     size_t extents[3]; /* along x, y and z, in elements */
     cucore_dtype dtype;
-    cucore_buffer *backing; /* the buffer on which uses of the array are recorded */
+    cucorei_storage *storage; /* what work on the array uses */
 } cucorei_box;
 
 /* Checks a region against its array, and works out the extents that were left as 0. */
@@ -44,7 +44,7 @@ static cucore_status cucorei_find_box(const cucore_array *array, const cucore_re
         box->extents[axis] = asked[axis] ? asked[axis] : limits[axis] - starts[axis];
     }
     box->dtype = shape.dtype;
-    box->backing = array->backing;
+    box->storage = array->storage;
     box->origin.type = CUCOREI_CU_MEMORYTYPE_ARRAY;
     box->origin.x = region->x * cucore_dtype_size(shape.dtype);
     box->origin.y = region->y;
@@ -57,7 +57,12 @@ static size_t cucorei_row_bytes(const cucorei_box *box) {
 }
 
 static cucore_status cucorei_check_writable(const cucorei_box *box) {
-    return box->backing->read_only ? CUCOREI_INVALID("target is read-only") : CUCORE_OK;
+    return box->storage->read_only ? CUCOREI_INVALID("target is read-only") : CUCORE_OK;
+}
+
+/* An array has no address, so as an operand its span is empty. */
+static cucorei_side cucorei_box_operand(const cucorei_box *box) {
+    return cucorei_operand_on_device(cucorei_span(NULL, 0, NULL), cucorei_storage_tracked(box->storage));
 }
 
 /* Queues a copy between a box and another operand. That operand is given twice: `other` is for
@@ -69,8 +74,7 @@ static cucore_status cucorei_copy_box(cucore_stream *stream, const cucorei_box *
     cucorei_CUDA_MEMCPY3D copy = {to_array ? other_origin : box->origin,
                                   to_array ? box->origin : other_origin, cucorei_row_bytes(box),
                                   box->extents[1], box->extents[2]};
-    cucorei_side array = {
-        {NULL, 0, box->backing}, CUCORE_MEMORY_DEVICE, CUCOREI_DEVICE_NOT_LOOKED_UP, false};
+    cucorei_side array = cucorei_box_operand(box);
     if (to_array) CUCOREI_TRY(cucorei_check_writable(box));
     return cucorei_queue_box(stream, &array, other, &copy);
 }
@@ -228,7 +232,6 @@ CUDA_CORE_API cucore_status cucore_array_copy(cucore_stream *stream, cucore_arra
         cucorei_ranges_meet(to.origin.y, from.origin.y, to.extents[1]) &&
         cucorei_ranges_meet(to.origin.z, from.origin.z, to.extents[2]))
         return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
-    cucorei_side other = {
-        {NULL, 0, from.backing}, CUCORE_MEMORY_DEVICE, CUCOREI_DEVICE_NOT_LOOKED_UP, false};
+    cucorei_side other = cucorei_box_operand(&from);
     return cucorei_copy_box(stream, &to, &other, from.origin, CUCOREI_TO_ARRAY);
 }

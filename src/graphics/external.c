@@ -132,21 +132,25 @@ static cucore_status cucorei_check_external_range(const cucore_external_memory *
                            size, offset, memory->size);
 }
 
+/* Maps a range of the memory as the buffer, whose owner is the storage that will unmap it. */
 static cucore_status cucorei_map_external_range(cucore_external_memory *memory, size_t offset,
                                                 size_t size, cucore_buffer *buffer) {
     cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC described = {offset, size, 0, {0}};
     cucorei_CUdeviceptr address = 0;
-    cucorei_storage *storage = cucorei_add_storage(buffer, memory, CUCOREI_MAPPED_RANGE);
+    cucorei_storage *storage = cucorei_storage_create(cucorei_external_context(memory), memory);
     CUCOREI_GOT(storage);
+    cucorei_object_set_owner(buffer, storage);
+    cucorei_drop(storage);
     cucorei_catch_up(CUCOREI_MAY_BLOCK);
-    if (size)
-        CUCOREI_TRY(CUCOREI_CU_OR(ExternalMemoryGetMappedBuffer,
-                                  (&address, memory->handle, &described), INVALID_VALUE,
-                                  INVALID_ARGUMENT,
-                                  "the driver refuses the range: it must not reach outside the "
-                                  "external memory, and may need aligning"));
-    buffer->pointer = storage->handle = (void *)(uintptr_t)address;
+    if (!size) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU_OR(ExternalMemoryGetMappedBuffer,
+                              (&address, memory->handle, &described), INVALID_VALUE,
+                              INVALID_ARGUMENT,
+                              "the driver refuses the range: it must not reach outside the "
+                              "external memory, and may need aligning"));
+    buffer->pointer = (void *)(uintptr_t)address;
     buffer->size = size;
+    cucorei_storage_own(storage, CUCOREI_MAPPED_RANGE, buffer->pointer);
     return CUCORE_OK;
 }
 
@@ -157,7 +161,9 @@ CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(buffer);
     CUCOREI_TRY(cucorei_check_external_range(memory, offset, size));
-    CUCOREI_TRY(cucorei_new_backing(cucorei_external_context(memory), &fresh));
+    cucore_context *context = cucorei_external_context(memory);
+    cucore_buffer_options options = {NULL, context, NULL, {CUCORE_MEMORY_DEVICE, context->state->device}, false};
+    CUCOREI_TRY(cucorei_wrap_memory(NULL, 0, cucore_borrowed(), options, &fresh));
     cucore_status status = cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_leave(&scope, cucorei_map_external_range(memory, offset, size, fresh));
@@ -170,14 +176,13 @@ static cucore_status
 cucorei_map_external_image(cucore_external_memory *memory,
                            const cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC *described,
                            cucore_array *array) {
-    cucorei_storage *storage = cucorei_add_storage(array->backing, memory, CUCOREI_MIPMAPPED_ARRAY);
-    CUCOREI_GOT(storage);
+    
     cucorei_catch_up(CUCOREI_MAY_BLOCK);
     CUCOREI_TRY(CUCOREI_CU_OR(
         ExternalMemoryGetMappedMipmappedArray, (&array->mipmapped, memory->handle, described),
         INVALID_VALUE, INVALID_ARGUMENT,
         "an image of this shape does not fit the external memory at this offset"));
-    storage->handle = array->mipmapped;
+    cucorei_array_own_handle(array, described->numLevels);
     return cucorei_complete_array(array, described->numLevels);
 }
 
@@ -194,7 +199,7 @@ CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *m
     CUCOREI_TRY(cucorei_check_external_range(memory, offset, 1));
     described.offset = offset;
     described.numLevels = CUCOREI_MAX(shape->levels, 1u);
-    CUCOREI_TRY(cucorei_new_array(cucorei_external_context(memory), NULL, &fresh));
+    CUCOREI_TRY(cucorei_new_array(cucorei_external_context(memory), memory, NULL, &fresh));
     cucore_status status = cucorei_enter(cucorei_array_state(fresh)->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_leave(&scope, cucorei_map_external_image(memory, &described, fresh));

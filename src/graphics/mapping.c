@@ -1,126 +1,79 @@
 #pragma once
 #include "gl.c"
 
-/* ---- Graphics resources: mapping ----
- *
- * What is mapped is a buffer of a stream-ordered resource whose free is the unmap. So it comes
- * after the work on other streams, and stays out of captures, as every such free does. */
+/* ---- Graphics resources: mapping and unmapping ---- */
 
-/* The unmaps that one cucore_graphics_unmap has gathered. */
-typedef struct cucorei_unmapping {
-    cucore_stream *stream; /* held, as are the resources */
-    unsigned count;
-    cucore_graphics *resources[CUCORE_MAX_MAPPED];
-} cucorei_unmapping;
-
-static CUCOREI_THREAD_LOCAL cucorei_unmapping *cucorei_my_unmapping;
-
-static cucore_status cucorei_unmap_now(cucore_stream *stream, cucore_graphics *const *resources,
-                                       unsigned count) {
-    cucorei_CUgraphicsResource handles[CUCORE_MAX_MAPPED];
-    for (unsigned i = 0; i < count; i++) handles[i] = resources[i]->handle;
-    cucorei_CUresult result =
-        cucorei_cu.GraphicsUnmapResources(count, handles, cucorei_stream_handle(stream));
-    for (unsigned i = 0; i < count; i++) cucorei_store(&resources[i]->mapped, 0);
-    return cucorei_checked_gl(result, "unmapping");
-}
-
-static void cucorei_unmap_block(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
-    cucore_graphics *graphics = (cucore_graphics *)mr->self;
-    cucorei_unmapping *batch = cucorei_my_unmapping;
-    (void)block;
-    if (batch && batch->stream == stream && batch->count < CUCORE_MAX_MAPPED)
-        cucorei_hold(batch->resources[batch->count++] = graphics);
-    else
-        (void)cucorei_unmap_now(stream, &graphics, 1);
-}
-
-static cucore_status cucorei_refuse_allocation(cucore_mr *mr, size_t size, bool exact,
-                                               cucore_stream *stream, cucorei_block *block) {
-    (void)mr, (void)size, (void)exact, (void)stream, (void)block;
-    return CUCOREI_UNSUPPORTED("the resource of a mapped buffer only unmaps");
-}
-
-static bool cucorei_can_unmap_here(const cucore_mr *mr) {
-    const cucorei_unmapping *batch = cucorei_my_unmapping;
-    /* The driver has answered for the first of a batch. */
-    if (batch && batch->count && cucorei_load(&batch->resources[0]->is_gl)) return true;
-    return cucorei_can_reach((const cucore_graphics *)mr->self);
-}
-
-/* For a resource that this thread has claimed. */
-static void cucorei_ready_for_mapping(cucore_graphics *graphics) {
-    static const cucorei_mr_methods methods = {cucorei_refuse_allocation, cucorei_unmap_block, NULL,
-                                               NULL};
-    cucore_mr *mr = graphics->mr;
-    cucorei_guess_api(graphics);
-    if (mr->methods) return;
-    mr->methods = &methods;
-    mr->can_free_here = cucorei_can_unmap_here;
-    mr->allocates_in_order = mr->stream_ordered = true;
-}
-
-static void cucorei_unclaim(cucore_graphics *const *resources, size_t count) {
+static void cucorei_graphics_unreserve_all(cucore_graphics *const *resources, size_t count) {
     while (count--) cucorei_store(&resources[count]->mapped, 0);
 }
 
-static cucore_status cucorei_claim_one(cucore_graphics *graphics, const cucore_stream *stream) {
+static cucore_status cucorei_graphics_reserve(cucore_graphics *graphics, const cucore_stream *stream) {
     CUCOREI_EXPECT(graphics, cucorei_graphics_class);
     if (cucorei_graphics_state(graphics) != stream->state)
         return CUCOREI_INVALID("the stream is of another context than the graphics resource");
-    if (cucorei_load(&graphics->mapped))
-        cucorei_catch_up(CUCOREI_NEVER_WAITS); /* its unmap may be queued */
+    /* Its unmap may be in the deferred queue, or another thread may have taken it from there. */
+    if (cucorei_load(&graphics->mapped)) cucorei_catch_up(CUCOREI_AWAITS_THREADS);
     if (cucorei_swap(&graphics->mapped, 1))
         return CUCOREI_INVALID(
             "the graphics resource is mapped already; release the buffer or array that it gave, "
             "and every texture, surface or graph that holds that");
-    cucorei_ready_for_mapping(graphics);
+    cucorei_guess_api(graphics);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_claim(cucore_graphics *const *resources, size_t count,
+static cucore_status cucorei_graphics_reserve_all(cucore_graphics *const *resources, size_t count,
                                    const cucore_stream *stream) {
     for (size_t i = 0; i < count; i++) {
-        cucore_status status = cucorei_claim_one(resources[i], stream);
+        cucore_status status = cucorei_graphics_reserve(resources[i], stream);
         if (status == CUCORE_OK) continue;
-        cucorei_unclaim(resources, i);
+        cucorei_graphics_unreserve_all(resources, i);
         return count > 1 ? cucorei_blame("resource", i, status) : status;
     }
     return CUCORE_OK;
 }
 
-/* Gives objects that are borrowed so far. The address differs from one map to the next. */
+static cucore_status cucorei_mapped_describe_image(cucore_graphics *graphics, cucore_stream *stream,
+                                                   cucore_array **array) {
+    CUCOREI_TRY(cucorei_new_array((cucore_context *)graphics->object.parent, NULL, NULL, array));
+    cucorei_storage *storage = (*array)->storage;
+    storage->read_only = graphics->read_only;
+    storage->tracked.home = stream;
+    cucorei_hold(stream);
+    CUCOREI_TRY(cucorei_note_birth(&storage->tracked));
+    CUCOREI_TRY(CUCOREI_CU(GraphicsResourceGetMappedMipmappedArray, (&(*array)->mipmapped, graphics->handle)));
+    return cucorei_complete_array(*array, graphics->levels);
+}
+
+/* Gives the buffer or the array of a resource that has just been mapped, borrowed so far. The address
+ * differs from one map to the next. After a failure, the caller discards whatever this has made. */
 static cucore_status cucorei_describe_mapped(cucore_graphics *graphics, cucore_stream *stream,
                                              cucore_mapped *mapped) {
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
-    cucorei_CUresult result =
-        graphics->is_image
-            ? (int)CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER
-            : cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
-    bool image = graphics->is_image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
-    if (!image) CUCOREI_TRY(cucorei_checked(result, "cuGraphicsResourceGetMappedPointer"));
-    cucore_buffer *buffer = mapped->buffer = cucorei_new_buffer(image ? 0 : size, stream, NULL);
-    CUCOREI_GOT(buffer);
-    /* A buffer with no pointer has nothing to free, so an image's gets one that no one sees. */
-    cucorei_set_memory(buffer, image ? (void *)graphics : (void *)(uintptr_t)address,
-                       graphics->mr->location, graphics->read_only);
-    CUCOREI_TRY(cucorei_note_birth(&buffer->tracked));
-    if (!image) return CUCORE_OK;
-    CUCOREI_GOT(mapped->array =
-                    CUCOREI_NEW(cucore_array, cucorei_array_class, graphics->object.parent, NULL));
-    cucorei_hide(mapped->array->backing = buffer);
-    mapped->buffer = NULL;
-    CUCOREI_TRY(CUCOREI_CU(GraphicsResourceGetMappedMipmappedArray,
-                           (&mapped->array->mipmapped, graphics->handle)));
-    return cucorei_complete_array(mapped->array, graphics->levels);
+    cucorei_CUresult result = CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
+    if (!graphics->is_image)
+        result = cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
+    graphics->is_image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
+    if (graphics->is_image) return cucorei_mapped_describe_image(graphics, stream, &mapped->array);
+    CUCOREI_TRY(cucorei_checked(result, "cuGraphicsResourceGetMappedPointer"));
+    mapped->buffer = cucorei_new_buffer(size, stream, NULL);
+    CUCOREI_GOT(mapped->buffer);
+    cucorei_set_memory(mapped->buffer, (void *)(uintptr_t)address, graphics->mr->location, graphics->read_only);
+    return cucorei_note_birth(&mapped->buffer->tracked);
 }
 
+/* From here on, the release of what was mapped unmaps it. */
 static void cucorei_own_mapped(cucore_graphics *graphics, const cucore_mapped *mapped) {
-    cucore_buffer *buffer = mapped->array ? mapped->array->backing : mapped->buffer;
-    cucorei_block block = {buffer->pointer, buffer->size};
-    cucorei_own_block(buffer, graphics->mr, block);
-    if (mapped->array) mapped->array->object.ownership = buffer->tracked.object.ownership;
+    if (mapped->buffer) {
+        cucorei_block block = {mapped->buffer->pointer, mapped->buffer->size};
+        cucorei_own_block(mapped->buffer, graphics->mr, block);
+    } else if (mapped->array) {
+        cucorei_storage *storage = mapped->array->storage;
+        cucore_ownership record = cucore_mr_deallocates(graphics->mr, storage->tracked.home);
+        cucorei_hold(graphics->mr);
+        cucorei_adopt(storage, record);
+        cucorei_adopt(mapped->array, record);
+    }
 }
 
 static void cucorei_discard_mapped(cucore_mapped *mapped, size_t count) {
@@ -131,7 +84,7 @@ static void cucorei_discard_mapped(cucore_mapped *mapped, size_t count) {
     memset(mapped, 0, count * sizeof *mapped);
 }
 
-static cucore_status cucorei_map_claimed(cucorei_work *work, cucore_graphics *const *resources,
+static cucore_status cucorei_graphics_map_reserved(cucorei_work *work, cucore_graphics *const *resources,
                                          unsigned count, cucore_mapped *mapped,
                                          const cucorei_class *wanted) {
     cucorei_CUgraphicsResource handles[CUCORE_MAX_MAPPED];
@@ -166,12 +119,12 @@ static cucore_status cucorei_map(cucore_stream *stream, cucore_graphics *const *
     cucorei_work work;
     CUCOREI_TRY(cucorei_check_stream(stream));
     cucorei_collect_some();
-    CUCOREI_TRY(cucorei_claim(resources, count, stream));
+    CUCOREI_TRY(cucorei_graphics_reserve_all(resources, count, stream));
     cucore_status status = cucorei_work_begin(&work, stream);
     if (status == CUCORE_OK)
         status = cucorei_work_end(
-            &work, cucorei_map_claimed(&work, resources, (unsigned)count, mapped, wanted));
-    if (status != CUCORE_OK) cucorei_unclaim(resources, count);
+            &work, cucorei_graphics_map_reserved(&work, resources, (unsigned)count, mapped, wanted));
+    if (status != CUCORE_OK) cucorei_graphics_unreserve_all(resources, count);
     return status;
 }
 
@@ -209,52 +162,80 @@ CUDA_CORE_API cucore_status cucore_array_from_graphics(cucore_graphics *graphics
     return CUCORE_OK;
 }
 
-typedef struct cucorei_mapped_list {
-    cucore_mapped *items;
-    size_t count;
-    cucorei_unmapping *batch;
-} cucorei_mapped_list;
-
-static void cucorei_release_mapped(const cucorei_mapped_list *list) {
-    for (size_t i = 0; i < list->count; i++) {
-        cucore_mapped item = list->items[i];
-        memset(&list->items[i], 0, sizeof item);
-        cucore_release(item.buffer);
-        cucore_release(item.array);
-    }
+/* Gives the tracked object whose destruction would unmap this item, if releasing the item would lead
+ * straight to that. Otherwise something else still holds it, or it is no mapping, and this gives NULL. */
+static cucorei_tracked *cucorei_mapped_last_hold(const cucore_mapped *item) {
+    cucorei_object *object = cucorei_find_object(item->array ? (void *)item->array : (void *)item->buffer);
+    if (!object || !cucorei_counter_of(object) || !cucorei_object_references(object) || !cucorei_object_is_unshared(object)) return NULL;
+    if (object->type == &cucorei_array_class)
+        object = &((cucore_array *)object)->storage->tracked.object;
+    else if (object->type != &cucorei_buffer_class)
+        return NULL;
+    const cucore_ownership *record = &object->ownership;
+    bool is_mapping = record->kind == CUCORE_MR_DEALLOCATES && record->as.mr.mr->methods == &cucorei_graphics_methods;
+    return is_mapping && cucorei_object_is_unshared(object) ? (cucorei_tracked *)object : NULL;
 }
 
-/* For cucorei_visit_stream: the pin lasts from the first release to the one unmap. */
-static cucore_status cucorei_unmap_together(cucore_stream *stream, void *argument) {
-    const cucorei_mapped_list *list = (const cucorei_mapped_list *)argument;
-    cucorei_my_unmapping = list->batch;
-    cucorei_release_mapped(list);
-    cucorei_my_unmapping = NULL;
-    if (list->batch->count)
-        (void)cucorei_unmap_now(stream, list->batch->resources, list->batch->count);
-    return CUCORE_OK;
+/* These are the mappings that one driver call will unmap. They all have the same home. */
+typedef struct cucorei_unmapping {
+    unsigned count;
+    cucorei_tracked *mappings[CUCORE_MAX_MAPPED];
+    cucore_graphics *resources[CUCORE_MAX_MAPPED];
+} cucorei_unmapping;
+
+static void cucorei_unmapping_add(cucorei_unmapping *batch, cucorei_tracked *mapping) {
+    if (!mapping || batch->count == CUCORE_MAX_MAPPED) return;
+    if (batch->count && mapping->home != batch->mappings[0]->home) return;
+    for (unsigned i = 0; i < batch->count; i++)
+        if (batch->mappings[i] == mapping) return;
+    cucore_graphics *graphics = (cucore_graphics *)mapping->object.ownership.as.mr.mr->self;
+    /* If the first is OpenGL's, the driver has said already that this thread has a GL context. */
+    bool reachable = batch->count && cucorei_load(&batch->resources[0]->is_gl);
+    if (!reachable && !cucorei_can_reach(graphics)) return;
+    batch->mappings[batch->count] = mapping;
+    batch->resources[batch->count] = graphics;
+    batch->count++;
 }
 
-static cucore_stream *cucorei_mapped_on(const cucore_mapped *mapped) {
-    return cucore_buffer_stream(
-        cucorei_is(mapped->array, &cucorei_array_class) ? mapped->array->backing : mapped->buffer);
+/* Leaves a mapping that has been unmapped with nothing to free, and with no work to outlive, since the
+ * unmap comes after all of that. */
+static void cucorei_mapped_disown(cucorei_tracked *mapping) {
+    cucorei_object *object = &mapping->object;
+    /* A buffer drops its hold on the resource by itself. Storage does so only if it has this record. */
+    if (object->type == &cucorei_storage_class) cucorei_drop(object->ownership.as.mr.mr);
+    object->ownership = cucore_borrowed();
+    cucorei_tracked_forget_uses(mapping);
+}
+
+/* Unmaps the whole batch now. If the stream cannot be used, the releases see to each mapping later. */
+static void cucorei_unmap_together(const cucorei_unmapping *batch) {
+    const cucore_stream *home = batch->mappings[0]->home;
+    cucorei_visit visit;
+    cucore_status status = cucorei_visit_begin(&visit, home);
+    bool unmaps = cucorei_visit_can_release(&visit, status);
+    for (unsigned i = 0; i < batch->count && unmaps; i++)
+        unmaps = !cucorei_worth_retrying(cucorei_gather_uses(batch->mappings[i]));
+    if (unmaps) cucorei_unmap_now(home, batch->resources, batch->count);
+    cucorei_visit_end(&visit, status);
+    for (unsigned i = 0; i < batch->count && unmaps; i++) cucorei_mapped_disown(batch->mappings[i]);
 }
 
 CUDA_CORE_API void cucore_graphics_unmap(cucore_mapped *mapped, size_t count) {
     cucorei_unmapping batch;
-    cucorei_mapped_list list = {mapped, mapped ? count : 0, &batch};
     cucorei_diversion diversion;
+    if (!mapped) count = 0;
     batch.count = 0;
-    batch.stream = list.count > 1 && !cucorei_my_unmapping && !cucorei_me.only_queues &&
-                           cucorei_driver_in_reach()
-                       ? cucorei_mapped_on(mapped)
-                       : NULL;
-    cucorei_hold(batch.stream);
     cucorei_divert_errors(&diversion, __func__);
-    if (!batch.stream || !cucorei_visit_stream(batch.stream, cucorei_unmap_together, &list))
-        cucorei_release_mapped(&list);
+    if (count > 1 && !cucorei_me.only_queues && cucorei_driver_in_reach())
+        for (size_t i = 0; i < count; i++)
+            cucorei_unmapping_add(&batch, cucorei_mapped_last_hold(&mapped[i]));
+    if (batch.count) cucorei_unmap_together(&batch);
+    for (size_t i = 0; i < count; i++) {
+        cucore_mapped item = mapped[i];
+        memset(&mapped[i], 0, sizeof item);
+        cucore_release(item.buffer);
+        cucore_release(item.array);
+    }
     cucorei_end_diversion(&diversion);
-    while (batch.count) cucorei_drop(batch.resources[--batch.count]);
-    cucorei_drop(batch.stream);
     cucorei_collect_some();
 }

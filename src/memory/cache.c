@@ -4,7 +4,7 @@
 /* ---- One stream's idle blocks, by size class ----
  *
  * A block freed on a stream can be handed out again on that stream at once, with no driver call.
- * This is only the bookkeeping. The caller takes the lock. */
+ * This file is only the bookkeeping, which is done under the cache's lock. */
 
 enum {
     CUCOREI_SIZE_CLASSES = 120, /* 8 to a doubling, so rounding wastes an eighth at most */
@@ -28,7 +28,7 @@ typedef struct cucorei_bin {
 } cucorei_bin;
 
 typedef struct cucorei_cache {
-    cucorei_lock *lock; /* in its stream */
+    cucorei_lock lock;
     size_t idle, live;
     size_t granted; /* its share of the pool's idle limit */
     uint64_t clock;
@@ -39,6 +39,10 @@ typedef struct cucorei_cache {
     cucore_stream *stream;     /* weak, as is the list of a pool's caches */
     struct cucorei_cache *next, **link;
 } cucorei_cache;
+
+static CUCOREI_INLINE void cucorei_cache_lock(cucorei_cache *cache) {
+    cucorei_lock_acquire(&cache->lock, CUCOREI_RANK_CACHE);
+}
 
 /* For sizes from 1 to CUCOREI_LARGEST_CACHED. */
 static inline unsigned cucorei_size_class(size_t size) {
@@ -52,7 +56,8 @@ static inline size_t cucorei_class_size(unsigned size_class) {
     return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
 }
 
-static CUCOREI_HOT cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
+static CUCOREI_INLINE cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     cucorei_bin *bin = &cache->bins[size_class];
     uint32_t index = bin->first;
     cucorei_block block = {cache->nodes[index].pointer, cucorei_class_size(size_class)};
@@ -64,7 +69,7 @@ static CUCOREI_HOT cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigne
     return block;
 }
 
-static CUCOREI_HOT bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
+static CUCOREI_INLINE bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
                                            cucorei_block *block) {
     unsigned size_class = cucorei_size_class(size);
     unsigned last = CUCOREI_MIN(size_class + (exact ? 0u : (unsigned)CUCOREI_CLASS_REACH),
@@ -77,7 +82,7 @@ static CUCOREI_HOT bool cucorei_cache_take(cucorei_cache *cache, size_t size, bo
     return true;
 }
 
-static CUCOREI_TINY size_t cucorei_cache_wants(const cucorei_cache *cache) {
+static CUCOREI_INLINE size_t cucorei_cache_wants(const cucorei_cache *cache) {
     return CUCOREI_MAX(cache->live / 8 * CUCOREI_IDLE_EIGHTHS, CUCOREI_CACHE_FLOOR);
 }
 
@@ -90,7 +95,8 @@ static inline void cucorei_cache_note_free(cucorei_cache *cache, size_t size) {
     cache->live -= CUCOREI_MIN(size, cache->live);
 }
 
-static CUCOREI_HOT bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block) {
+static CUCOREI_INLINE bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     uint32_t index = cache->spare_node;
     if (!index || cache->idle + block.size > cucorei_cache_limit(cache)) return false;
     cucorei_bin *bin = &cache->bins[cucorei_size_class(block.size)];
@@ -103,21 +109,30 @@ static CUCOREI_HOT bool cucorei_cache_put(cucorei_cache *cache, cucorei_block bl
     return true;
 }
 
-/* Without the memory for it, the next block is simply not cached. */
+/* Gives the cache more nodes, and lets go of its lock while the allocator runs. If there is no memory
+ * for them, the next block is simply not cached. */
 static void cucorei_cache_add_nodes(cucorei_cache *cache) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     uint32_t old = cache->node_capacity, capacity = old ? 2 * old : 32;
     if (capacity < old) return;
+    cucorei_unlock(&cache->lock);
     cucorei_cache_node *nodes =
         (cucorei_cache_node *)cucorei_try_allocate(capacity * sizeof *nodes, 16);
-    if (!nodes) return;
-    if (old) memcpy(nodes, cache->nodes, old * sizeof *nodes);
-    cucorei_free(cache->nodes);
-    cache->nodes = nodes;
-    cache->node_capacity = capacity;
-    for (uint32_t i = CUCOREI_MAX(old, 1); i < capacity; i++) {
-        nodes[i].next = cache->spare_node;
-        cache->spare_node = i;
+    cucorei_cache_node *unused = nodes;
+    cucorei_cache_lock(cache);
+    if (nodes && cache->node_capacity == old) {
+        if (old) memcpy(nodes, cache->nodes, old * sizeof *nodes);
+        unused = cache->nodes;
+        cache->nodes = nodes;
+        cache->node_capacity = capacity;
+        for (uint32_t i = CUCOREI_MAX(old, 1); i < capacity; i++) {
+            nodes[i].next = cache->spare_node;
+            cache->spare_node = i;
+        }
     }
+    cucorei_unlock(&cache->lock);
+    cucorei_free(unused);
+    cucorei_cache_lock(cache);
 }
 
 /* Gives up a block of the class that has kept most bytes idle for longest. There must be one. */

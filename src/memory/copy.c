@@ -40,7 +40,7 @@ static cucore_status cucorei_hold_side_context(const cucorei_side *operand,
 
 /* Queues a copy between two devices. Without peer access, the driver can copy between their pools
  * only if it is told both contexts. */
-static CUCOREI_APART cucore_status cucorei_peer_copy(const cucorei_work *work,
+static CUCOREI_NOINLINE cucore_status cucorei_peer_copy(const cucorei_work *work,
                                                      const cucorei_side *target,
                                                      const cucorei_side *source) {
     cucore_context *to = NULL, *from = NULL;
@@ -181,7 +181,7 @@ static inline cucore_status cucorei_location_matters(cucore_stream *stream,
     cucorei_stream_mode mode = CUCOREI_CAPTURING;
     bool device_and_raw = target->buffer ? cucorei_is_device_buffer(target) && !source->buffer
                                          : cucorei_is_device_buffer(source);
-    if (device_and_raw && stream && !stream->is_default && !stream->state->reads_host_memory &&
+    if (device_and_raw && stream && !cucorei_stream_is_default(stream) && !stream->state->reads_host_memory &&
         source->size < CUCOREI_SMALLEST_STAGED)
         CUCOREI_TRY(cucorei_get_stream_mode(stream, &mode));
     *matters = mode != CUCOREI_EAGER;
@@ -203,8 +203,7 @@ static inline cucore_status cucorei_check_copy(const cucore_span *target,
 /* Does all that cucore_copy does, but reports errors under the name of the public function that is
  * in progress. */
 static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
-    cucorei_side to = {target, CUCORE_MEMORY_DEVICE, CUCOREI_DEVICE_NOT_LOOKED_UP, false};
-    cucorei_side from = {source, CUCORE_MEMORY_DEVICE, CUCOREI_DEVICE_NOT_LOOKED_UP, false};
+    cucorei_side to, from;
     bool look_up = true;
     CUCOREI_TRY(cucorei_check_copy(&target, &source));
     if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
@@ -213,6 +212,9 @@ static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cuc
     if (look_up) {
         CUCOREI_TRY(cucorei_side_of(&target, &to));
         CUCOREI_TRY(cucorei_side_of(&source, &from));
+    } else {
+        to = cucorei_operand_on_device(target, cucorei_tracking(target.buffer));
+        from = cucorei_operand_on_device(source, cucorei_tracking(source.buffer));
     }
     return cucorei_copy_sides(stream, &to, &from);
 }

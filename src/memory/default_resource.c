@@ -9,23 +9,24 @@ static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *cont
     CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
     CUCOREI_TRY(cucorei_leave(&scope, cucorei_need_pool(context->state)));
     cucorei_pool *pool = cucorei_pool_of(context->state);
-    cucore_mr *mr = CUCOREI_NEW(cucore_mr, cucorei_mr_class, NULL, NULL);
+    cucore_mr *mr = cucorei_mr_create(pool->handle ? &cucorei_pooled_methods : &cucorei_unpooled_methods,
+                                      cucorei_location(CUCORE_MEMORY_DEVICE, pool->device), NULL, NULL);
     CUCOREI_GOT(mr);
-    mr->object.counter = &context->object;
-    mr->object.ownership = cucore_owned();
-    mr->methods = pool->handle ? &cucorei_pooled_methods : &cucorei_unpooled_methods;
-    mr->location = cucorei_location(CUCORE_MEMORY_DEVICE, context->state->device);
-    mr->allocates_in_order = mr->stream_ordered = pool->handle != NULL;
-    mr->frees_block = !pool->handle;
+    cucorei_object_make_part(&mr->object, &context->object);
     mr->self = pool;
-    if (!cucorei_replace(&context->mr, 0, (uintptr_t)mr)) cucorei_free_slot(&mr->object);
+    cucorei_adopt(mr, cucore_owned());
+    if (!cucorei_replace(&context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR], 0, (uintptr_t)mr))
+        cucorei_free_slot(&mr->object);
     return CUCORE_OK;
 }
 
-static CUCOREI_TINY cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
-    if ((*mr = (cucore_mr *)cucorei_load_pointer(&context->chosen_mr)) != NULL) return CUCORE_OK;
-    if (!cucorei_load(&context->mr)) CUCOREI_TRY(cucorei_create_default_mr(context));
-    *mr = (cucore_mr *)cucorei_load_pointer(&context->mr);
+/* Lends the resource that the program chose for a context, or else the built-in one. */
+static CUCOREI_INLINE cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
+    const cucorei_atomic *built_in = &context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR];
+    *mr = (cucore_mr *)cucorei_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]);
+    if (*mr) return CUCORE_OK;
+    if (!cucorei_load(built_in)) CUCOREI_TRY(cucorei_create_default_mr(context));
+    *mr = (cucore_mr *)cucorei_load_pointer(built_in);
     return CUCORE_OK;
 }
 
@@ -43,8 +44,8 @@ CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucor
     CUCOREI_ENTER();
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (mr) CUCOREI_EXPECT(mr, cucorei_mr_class);
-    if (mr && mr->object.counter == &context->object) mr = NULL; /* it would hold itself */
+    if (cucorei_counter_of(mr) == &context->object) mr = NULL; /* it would hold itself */
     cucorei_hold(mr);
-    cucorei_drop((void *)(uintptr_t)cucorei_swap(&context->chosen_mr, (uintptr_t)mr));
+    cucorei_drop(cucorei_swap_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR], mr));
     return CUCORE_OK;
 }

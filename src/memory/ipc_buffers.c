@@ -82,11 +82,6 @@ typedef struct cucorei_mapping {
     cucorei_CUdeviceptr base;
 } cucorei_mapping;
 
-static struct {
-    cucorei_lock lock;
-    cucorei_table table;
-} cucorei_mappings;
-
 /* Owns an imported buffer. Its parent is the pool's resource, or else the context. */
 typedef struct cucorei_ipc_import {
     cucorei_object object;
@@ -99,50 +94,55 @@ static uintptr_t cucorei_mapping_hash(const cucorei_mapping *mapping) {
     return cucorei_checksum(&mapping->key, sizeof mapping->key) | 1;
 }
 
-/* Needs the lock. Leaves no memory behind once nothing is mapped. */
-static void cucorei_tidy_mappings(uintptr_t hash) {
-    cucorei_table *table = &cucorei_mappings.table;
-    if (table->count && !cucorei_table_place(table, hash)->value) cucorei_table_remove(table, hash);
-    if (table->count) return;
-    cucorei_free(table->entries);
-    memset(table, 0, sizeof *table);
+/* Gives up the lock of the mappings. If nothing is mapped, it leaves no memory behind. */
+static void cucorei_mappings_unlock(void) {
+    cucorei_table *table = &cucorei_globals.ipc_mappings;
+    cucorei_entry *unused = table->count ? NULL : table->entries;
+    if (unused) memset(table, 0, sizeof *table);
+    cucorei_global_release(CUCOREI_RANK_IPC_MAPPINGS);
+    cucorei_free(unused);
 }
 
 static void cucorei_unlist_mapping(const cucorei_mapping *mapping) {
-    cucorei_entry *entry =
-        cucorei_table_place(&cucorei_mappings.table, cucorei_mapping_hash(mapping));
-    cucorei_mapping *first = (cucorei_mapping *)entry->value, **link = &first;
-    while (*link != mapping) link = &(*link)->next;
+    cucorei_table *table = &cucorei_globals.ipc_mappings;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_IPC_MAPPINGS);
+    uintptr_t hash = cucorei_mapping_hash(mapping);
+    cucorei_mapping *first = (cucorei_mapping *)cucorei_table_remove(table, hash);
+    cucorei_mapping **link = &first;
+    while (*link && *link != mapping) link = &(*link)->next;
     *link = mapping->next;
-    entry->value = first;
-    cucorei_tidy_mappings(entry->key);
+    if (first) cucorei_table_insert(table, hash)->value = first;
 }
 
-static cucore_status cucorei_unmap(const cucorei_ipc_import *import) {
-    cucorei_CUdeviceptr base = import->mapping->base;
-    cucorei_scope scope;
-    if (cucorei_worth_retrying(cucorei_enter(import->context, &scope)))
-        CUCOREI_TRY(cucorei_enter(import->context, &scope)); /* there is no later chance */
-    return cucorei_leave(&scope, import->plain ? CUCOREI_CU(IpcCloseMemHandle, (base))
-                                               : CUCOREI_CU(MemFree, (base)));
-}
-
-/* Closing plain memory waits for kernels, so it is done outside the lock: the driver counts those.
- */
-static cucorei_verdict cucorei_destroy_import(cucorei_object *object) {
-    cucorei_ipc_import *import = (cucorei_ipc_import *)object;
-    if (!import->mapping) return CUCOREI_DONE;
-    cucorei_acquire(&cucorei_mappings.lock);
-    bool last = import->mapping->imports == 1;
-    bool must_wait = last && import->plain && cucorei_me.patience == CUCOREI_NEVER_WAITS;
-    if (!last) import->mapping->imports--;
-    if (last && !must_wait) cucorei_unlist_mapping(import->mapping);
-    if (last && !import->plain) (void)cucorei_unmap(import);
-    cucorei_unlock(&cucorei_mappings.lock);
-    if (must_wait) return CUCOREI_BLOCKING;
-    if (last && import->plain) (void)cucorei_unmap(import);
-    if (last) cucorei_free(import->mapping);
+/* Gives up an import's share of its mapping. The last one unmaps it. For plain memory that waits for
+ * kernels, so it is done after the unlock, which is safe because the driver counts those mappings. */
+static cucorei_verdict cucorei_import_leave_mapping(const cucorei_ipc_import *import) {
+    cucorei_mapping *mapping = import->mapping;
+    CUCOREI_ASSERT_CURRENT(import->context);
+    cucorei_global_acquire(CUCOREI_RANK_IPC_MAPPINGS);
+    bool last = mapping->imports == 1;
+    if (last && import->plain && !cucorei_step_may_block()) {
+        cucorei_mappings_unlock();
+        return CUCOREI_BLOCKING;
+    }
+    mapping->imports--;
+    if (last) cucorei_unlist_mapping(mapping);
+    if (last && !import->plain) (void)CUCOREI_CU(MemFree, (mapping->base));
+    cucorei_mappings_unlock();
+    if (last && import->plain) (void)CUCOREI_CU(IpcCloseMemHandle, (mapping->base));
+    if (last) cucorei_free(mapping);
     return CUCOREI_DONE;
+}
+
+static cucorei_verdict cucorei_destroy_import(cucorei_object *object) {
+    const cucorei_ipc_import *import = (const cucorei_ipc_import *)object;
+    cucorei_scope scope;
+    if (!import->mapping) return CUCOREI_DONE;
+    cucorei_verdict verdict = cucorei_enter_to_destroy(object, import->context, &scope);
+    if (verdict != CUCOREI_DONE) return verdict;
+    verdict = cucorei_import_leave_mapping(import);
+    cucorei_leave(&scope, CUCORE_OK);
+    return verdict;
 }
 
 static const cucorei_class cucorei_ipc_import_class = {"import", cucorei_destroy_import, NULL,
@@ -167,43 +167,45 @@ static cucore_status cucorei_open_mapping(const cucorei_ipc_import *import,
                         "the exporter may have ended");
 }
 
-/* Needs the lock, and the context's scope. */
-static cucore_status cucorei_join_mapping(cucorei_ipc_import *import,
-                                          const cucorei_mapping *wanted) {
-    cucorei_entry *entry =
-        cucorei_table_insert(&cucorei_mappings.table, cucorei_mapping_hash(wanted));
-    CUCOREI_GOT(entry);
-    cucorei_mapping *mapping = (cucorei_mapping *)entry->value;
+/* Gives the import a share of the mapping that has the same key as `wanted`. If there is none, it maps
+ * and lists `wanted` itself. The table must have room for that. */
+static cucore_status cucorei_join_mapping(cucorei_ipc_import *import, cucorei_mapping *wanted) {
+    cucorei_table *table = &cucorei_globals.ipc_mappings;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_IPC_MAPPINGS);
+    CUCOREI_ASSERT_CURRENT(import->context);
+    uintptr_t hash = cucorei_mapping_hash(wanted);
+    cucorei_mapping *first = (cucorei_mapping *)cucorei_table_find(table, hash);
+    cucorei_mapping *mapping = first;
     while (mapping && memcmp(&mapping->key, &wanted->key, sizeof wanted->key) != 0)
         mapping = mapping->next;
     if (!mapping) {
-        CUCOREI_GOT(mapping = (cucorei_mapping *)cucorei_duplicate(wanted, sizeof *wanted));
-        cucore_status status = cucorei_open_mapping(import, mapping);
-        if (status != CUCORE_OK) cucorei_free(mapping);
-        CUCOREI_TRY(status);
-        mapping->next = (cucorei_mapping *)entry->value;
-        entry->value = mapping;
+        mapping = wanted;
+        CUCOREI_TRY(cucorei_open_mapping(import, mapping));
+        mapping->next = first;
+        cucorei_table_insert(table, hash)->value = mapping;
     }
     mapping->imports++;
     import->mapping = mapping;
     return CUCORE_OK;
 }
 
-/* Gives the import its mapping. Needs the context's scope. */
+/* Gives the import its mapping of the memory that a descriptor names. */
 static cucore_status cucorei_map_import(cucorei_ipc_import *import, const void *within,
                                         const cucorei_ipc *ipc) {
-    cucorei_mapping wanted;
-    memset(&wanted, 0, sizeof wanted);
-    wanted.key.within = within;
-    memcpy(wanted.handle, ipc->handle, sizeof ipc->handle);
+    cucorei_mapping *wanted = (cucorei_mapping *)cucorei_allocate(sizeof *wanted);
+    CUCOREI_GOT(wanted);
+    wanted->key.within = within;
+    memcpy(wanted->handle, ipc->handle, sizeof ipc->handle);
     if (import->plain)
-        memcpy(wanted.key.name, ipc->handle, sizeof ipc->handle);
+        memcpy(wanted->key.name, ipc->handle, sizeof ipc->handle);
     else
-        memcpy(wanted.key.name, &ipc->address, sizeof ipc->address);
-    cucorei_acquire(&cucorei_mappings.lock);
-    cucore_status status = cucorei_join_mapping(import, &wanted);
-    cucorei_tidy_mappings(cucorei_mapping_hash(&wanted));
-    cucorei_unlock(&cucorei_mappings.lock);
+        memcpy(wanted->key.name, &ipc->address, sizeof ipc->address);
+    cucore_status status = CUCORE_ERROR_OUT_OF_MEMORY;
+    if (cucorei_table_lock_with_room(&cucorei_globals.ipc_mappings, cucorei_global_lock(CUCOREI_RANK_IPC_MAPPINGS), CUCOREI_RANK_IPC_MAPPINGS)) {
+        status = cucorei_join_mapping(import, wanted);
+        cucorei_mappings_unlock();
+    }
+    if (import->mapping != wanted) cucorei_free(wanted);
     return status;
 }
 
@@ -216,8 +218,9 @@ static cucore_status cucorei_wrap_import(cucorei_ipc_import *import, const cucor
         return CUCOREI_INVALID(
             "the descriptor's %llu bytes at offset %llu reach beyond an allocation of %zu",
             (unsigned long long)ipc->size, (unsigned long long)ipc->offset, allocation.size);
-    return cucorei_wrap_memory(base + ipc->offset, ipc->size, cucorei_held_by(import), options,
-                               buffer);
+    CUCOREI_TRY(cucorei_wrap_memory(base + ipc->offset, ipc->size, cucore_borrowed(), options, buffer));
+    cucorei_object_set_owner(*buffer, import);
+    return CUCORE_OK;
 }
 
 /* mr is NULL for plain memory. */
@@ -236,7 +239,7 @@ static cucore_status cucorei_import_buffer(cucore_mr *mr, const cucorei_ipc *ipc
         status = cucorei_leave(
             &scope, cucorei_map_import(import, mr ? (const void *)mr : (const void *)state, ipc));
     if (status == CUCORE_OK) status = cucorei_wrap_import(import, ipc, options, buffer);
-    if (status != CUCORE_OK) cucorei_drop(import);
+    cucorei_drop(import);
     return status;
 }
 

@@ -113,7 +113,7 @@ static cucore_status cucorei_open_imported_pool(cucorei_pool *pool, cucorei_shar
 static cucore_status cucorei_list_import(cucore_mr *mr, int fd, cucore_mr **held) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucore_status status = CUCORE_OK;
-    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
     cucorei_shared_pool *entry = cucorei_find_shared_pool(pool->shared->uuid);
     if (entry && cucorei_try_hold(&entry->mr->object)) {
         *held = entry->mr;
@@ -123,7 +123,7 @@ static cucore_status cucorei_list_import(cucore_mr *mr, int fd, cucore_mr **held
     } else {
         cucorei_close_pool(pool);
     }
-    cucorei_unlock(&cucorei_registry.lock);
+    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
     return status;
 }
 

@@ -12,39 +12,36 @@ typedef struct cucorei_shared_pool {
     struct cucorei_shared_pool *next;
 } cucorei_shared_pool;
 
-static struct {
-    cucorei_lock lock;
-    cucorei_shared_pool *first;
-} cucorei_registry;
-
 static void cucorei_unregister_pool(cucorei_pool *pool) {
-    cucorei_acquire(&cucorei_registry.lock);
-    cucorei_shared_pool **link = &cucorei_registry.first;
+    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
+    cucorei_shared_pool **link = &cucorei_globals.shared_pools;
     while (*link && *link != pool->shared) link = &(*link)->next;
     if (*link) *link = pool->shared->next;
     if (pool->imported) cucorei_close_pool(pool); /* before it can be imported anew */
-    cucorei_unlock(&cucorei_registry.lock);
+    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
     cucorei_free(pool->shared);
 }
 
-/* These two need the lock. The newest entry of a name comes first. */
+/* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. */
 static cucorei_shared_pool *cucorei_find_shared_pool(const void *uuid) {
-    cucorei_shared_pool *entry = cucorei_registry.first;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
+    cucorei_shared_pool *entry = cucorei_globals.shared_pools;
     while (entry && memcmp(entry->uuid, uuid, sizeof entry->uuid) != 0) entry = entry->next;
     return entry;
 }
 
 static void cucorei_list_shared_pool(cucorei_shared_pool *entry) {
-    entry->next = cucorei_registry.first;
-    cucorei_registry.first = entry;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
+    entry->next = cucorei_globals.shared_pools;
+    cucorei_globals.shared_pools = entry;
 }
 
 /* Holds the resource with this UUID, if there is one. */
 static cucore_mr *cucorei_listed_pool(const void *uuid) {
-    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
     const cucorei_shared_pool *entry = cucorei_find_shared_pool(uuid);
     cucore_mr *mr = entry && cucorei_try_hold(&entry->mr->object) ? entry->mr : NULL;
-    cucorei_unlock(&cucorei_registry.lock);
+    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
     return mr;
 }
 
@@ -80,7 +77,7 @@ static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, 
         cucorei_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;
     mr->close = cucorei_close_pool_mr;
-    mr->allocates_in_order = mr->stream_ordered = ordered;
+    
     cucore_status status = ordered ? CUCORE_OK
                                    : cucorei_create_stream((cucore_context *)mr->object.parent,
                                                            NULL, &pool->own_stream);
@@ -145,15 +142,15 @@ static cucore_status cucorei_share_pool(cucore_mr *mr) {
     /* The driver exports no buffer until its pool has been. */
     CUCOREI_TRY(cucorei_export_descriptor(pool, &fd));
     cucorei_close_descriptor(fd);
-    static cucorei_atomic count;
+    
     cucorei_identity me = cucorei_my_identity();
-    cucorei_hash uuid = {(uintptr_t)&count, cucorei_fetch_add(&count, 1)};
+    cucorei_hash uuid = {(uintptr_t)&cucorei_globals, cucorei_serial_next()};
     cucorei_hash_word(&uuid, (uint64_t)time(NULL));
     cucorei_hash_bytes(&uuid, &me, sizeof me);
     CUCOREI_TRY(cucorei_name_pool(mr, &uuid));
-    cucorei_acquire(&cucorei_registry.lock);
+    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
     cucorei_list_shared_pool(pool->shared);
-    cucorei_unlock(&cucorei_registry.lock);
+    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
     return CUCORE_OK;
 }
 

@@ -28,7 +28,7 @@ static cucore_status cucorei_plain_allocate(cucore_mr *mr, size_t size, bool exa
 static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_scope scope;
     (void)stream;
-    (void)cucorei_enter(cucorei_mr_state(mr)->handle, &scope);
+    (void)cucorei_scope_enter_anyway(cucorei_mr_state(mr)->handle, &scope);
     cucorei_leave(&scope, mr->location.kind == CUCORE_MEMORY_PINNED
                               ? CUCOREI_CU(MemFreeHost, (block.pointer))
                               : CUCOREI_CU(MemFree, (cucorei_address(block.pointer))));
@@ -36,10 +36,9 @@ static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_
 
 static cucore_status cucorei_create_plain_mr(cucore_context *context, int32_t kind,
                                              const char *label, cucore_mr **mr) {
-    static const cucorei_mr_methods methods = {cucorei_plain_allocate, cucorei_plain_deallocate,
-                                               NULL, NULL};
+    static const cucorei_mr_methods methods = {CUCOREI_READY_ON_RETURN, CUCOREI_FREES_BLOCKING, cucorei_plain_allocate, cucorei_plain_deallocate, NULL, NULL, NULL};
     CUCOREI_GOT(*mr = cucorei_new_mr(context, kind, &methods, label));
-    (*mr)->frees_block = true;
+    
     cucorei_adopt(*mr, cucore_owned());
     return CUCORE_OK;
 }

@@ -7,9 +7,9 @@
  * another pool, for that. Half of the idle limit is shared out among the caches; the driver's pool
  * may keep the rest. */
 
-/* Moves a cache's share of the idle limit to `wanted`, or as near as there is room.
- * Needs its lock. */
+/* Moves a cache's share of the idle limit to `wanted`, or as near to that as there is room. */
 static void cucorei_regrant(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     for (;;) {
         uint64_t total = cucorei_load(&pool->granted), others = total - cache->granted;
         uint64_t budget = cucorei_load(&pool->idle_limit) / 2;
@@ -20,129 +20,160 @@ static void cucorei_regrant(cucorei_pool *pool, cucorei_cache *cache, size_t wan
     }
 }
 
+/* Gives the stream's cache, or NULL if it has none yet. */
 static inline cucorei_cache *cucorei_cache_of(const cucore_stream *stream) {
-    return (cucorei_cache *)cucorei_load_pointer(&stream->cache);
+    return (cucorei_cache *)cucorei_load_pointer(&stream->attachments[CUCOREI_STREAM_CACHE]);
 }
 
-/* Frees blocks until `room` bytes more would fit. Needs the stream pinned, and the cache's lock,
- * which it lets go of around each driver call. */
-static void cucorei_shrink_cache(cucorei_pool *pool, cucorei_cache *cache, size_t room) {
-    while (cache->idle && cache->idle + room > cucorei_cache_limit(cache)) {
+/* Frees blocks until `room` bytes more would fit, but no more than `most` of them. It lets go of the
+ * cache's lock around each driver call. */
+static void cucorei_shrink_cache(cucorei_cache *cache, size_t room, size_t most) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
+    for (; most && cache->idle && cache->idle + room > cucorei_cache_limit(cache); most--) {
         cucorei_block block = cucorei_cache_evict(cache);
-        cucorei_unlock(cache->lock);
-        cucorei_free_to_pool(pool, block, cache->stream);
-        cucorei_acquire(cache->lock);
+        cucorei_unlock(&cache->lock);
+        cucorei_free_to_pool(cache->pool, block, cache->stream);
+        cucorei_cache_lock(cache);
     }
 }
 
-/* Keeps a block that did not fit at first sight, if room can be made. Needs the stream pinned. */
-static bool cucorei_make_room_for(cucorei_pool *pool, cucorei_cache *cache, cucorei_block block) {
-    cucorei_acquire(cache->lock);
+/* Keeps a block that did not fit at first sight, if freeing a few others makes room for it. */
+static bool cucorei_make_room_for(cucorei_cache *cache, cucorei_block block) {
+    enum { MOST_EVICTED = 64 };
+    CUCOREI_ASSERT_CLAIMED(cache->stream);
+    cucorei_cache_lock(cache);
     cucorei_cache_note_free(cache, block.size);
     size_t wanted = CUCOREI_MIN(2 * (cache->idle + block.size), cucorei_cache_wants(cache));
+    /* The share must go on covering the blocks that this call will not get round to freeing. */
+    wanted = CUCOREI_MAX(wanted, cache->idle);
     if (cucorei_load(&cache->stream->abandoned)) wanted = 0;
     if (wanted > cache->granted || wanted < cache->granted / 2)
-        cucorei_regrant(pool, cache, wanted);
-    cucorei_shrink_cache(pool, cache, block.size <= cucorei_cache_limit(cache) ? block.size : 0);
+        cucorei_regrant(cache->pool, cache, wanted);
+    size_t room = block.size <= cucorei_cache_limit(cache) ? block.size : 0;
+    cucorei_shrink_cache(cache, room, MOST_EVICTED);
     if (!cache->spare_node) cucorei_cache_add_nodes(cache);
     bool kept = cucorei_cache_put(cache, block);
-    cucorei_unlock(cache->lock);
+    cucorei_unlock(&cache->lock);
     return kept;
 }
 
-/* For cucorei_visit_stream. With `drain`, also waits until the frees have happened. */
-static cucore_status cucorei_flush_cache(cucore_stream *stream, void *drain) {
-    cucorei_cache *cache = cucorei_cache_of(stream);
-    cucorei_pool *pool = cache->pool;
-    cucorei_acquire(cache->lock);
-    cucorei_regrant(pool, cache, 0);
-    cucorei_shrink_cache(pool, cache, 0);
-    cucorei_unlock(cache->lock);
-    return drain ? cucorei_drain_stream(stream) : CUCORE_OK;
+/* Gives up the cache's share, frees up to `most` of its blocks, and says whether it is empty. */
+static bool cucorei_flush_cache(cucorei_cache *cache, size_t most) {
+    cucorei_cache_lock(cache);
+    cucorei_regrant(cache->pool, cache, 0);
+    cucorei_shrink_cache(cache, 0, most);
+    bool empty = !cache->idle;
+    cucorei_unlock(&cache->lock);
+    return empty;
 }
 
-/* An empty cache does not touch its stream: a borrowed handle may be dead by now. */
-static bool cucorei_empty_cache(cucore_stream *stream, bool and_free) {
+static cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most) {
+    cucorei_cache *cache = cucorei_cache_of(stream);
+    cucorei_flush_result result = CUCOREI_FLUSH_REFUSED;
+    cucorei_visit visit;
+    /* An empty cache does not touch its stream, since a borrowed handle may be dead by now. */
+    if (cucorei_flush_cache(cache, 0)) return CUCOREI_FLUSH_EMPTIED;
+    cucore_status status = cucorei_visit_begin(&visit, stream);
+    if (cucorei_visit_can_release(&visit, status))
+        result = cucorei_flush_cache(cache, most) ? CUCOREI_FLUSH_EMPTIED : CUCOREI_FLUSH_HAS_MORE;
+    cucorei_visit_end(&visit, status);
+    return result;
+}
+
+static void cucorei_hook_destroy_cache(cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_of(stream);
     cucorei_pool *pool = cache->pool;
-    cucorei_acquire(cache->lock);
-    cucorei_regrant(pool, cache, 0);
-    bool empty = !cache->idle;
-    cucorei_unlock(cache->lock);
-    if (!empty && !cucorei_visit_stream(stream, cucorei_flush_cache, NULL)) return false;
-    if (!and_free) return true;
-    cucorei_acquire(&pool->lock);
+    cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
     *cache->link = cache->next;
     if (cache->next) cache->next->link = cache->link;
     cucorei_unlock(&pool->lock);
-    cucorei_store(&stream->cache, 0);
+    cucorei_store(&stream->attachments[CUCOREI_STREAM_CACHE], 0);
     cucorei_free(cache->nodes);
     cucorei_free(cache);
     cucorei_drop(pool);
-    return true;
 }
 
-/* The stream's cache, made if need be; NULL if it cannot have one. */
+/* Gives the stream's cache for this pool, which is made if need be, or NULL if it cannot have one. */
 static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stream) {
     if (stream != pool->own_stream &&
-        (pool != cucorei_pool_of(stream->state) || stream->per_thread || stream->fleeting))
+        (pool != cucorei_pool_of(stream->state) || stream->per_thread || stream->is_private))
         return NULL;
     if (cucorei_cache_of(stream)) return cucorei_cache_of(stream);
     cucorei_cache *cache = (cucorei_cache *)cucorei_try_allocate(sizeof *cache, CUCOREI_CACHE_LINE);
     if (!cache) return NULL;
     memset(cache, 0, sizeof *cache);
     cache->stream = stream;
-    cache->lock = &stream->cache_lock;
-    cucorei_acquire(&pool->lock);
+    cache->pool = pool;
+    cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
     bool first = !cucorei_cache_of(stream);
     if (first) {
-        cucorei_hold(cache->pool = pool);
+        cucorei_hold(pool);
         cache->link = &pool->caches;
-        if ((cache->next = pool->caches) != NULL) cache->next->link = &cache->next;
+        cache->next = pool->caches;
+        if (cache->next) cache->next->link = &cache->next;
         pool->caches = cache;
-        stream->empty_cache = cucorei_empty_cache;
-        cucorei_store_pointer(&stream->cache, cache);
+        cucorei_store_pointer(&stream->attachments[CUCOREI_STREAM_CACHE], cache);
     }
     cucorei_unlock(&pool->lock);
     if (!first) cucorei_free(cache);
     return cucorei_cache_of(stream);
 }
 
-/* Holds the stream of the next cache in the list whose stream may still be touched. */
+/* Holds the stream of the next cache in the pool's list. `after` is held, or NULL to start. */
 static cucore_stream *cucorei_next_caching_stream(cucorei_pool *pool, const cucore_stream *after) {
-    cucorei_acquire(&pool->lock);
+    cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
     cucorei_cache *cache = after ? cucorei_cache_of(after)->next : pool->caches;
-    while (cache &&
-           (cucorei_load(&cache->stream->abandoned) || !cucorei_try_hold(&cache->stream->object)))
-        cache = cache->next;
+    while (cache && !cucorei_try_hold(&cache->stream->object)) cache = cache->next;
     cucorei_unlock(&pool->lock);
     return cache ? cache->stream : NULL;
 }
 
-/* Stream by stream, since waiting for the whole context would break others' captures. */
-static void cucorei_flush_caches(cucorei_pool *pool, bool drain) {
-    for (cucore_stream *stream = cucorei_next_caching_stream(pool, NULL), *next; stream;
-         stream = next) {
-        cucorei_visit_stream(stream, cucorei_flush_cache, drain ? pool : NULL);
-        next = cucorei_next_caching_stream(pool, stream);
+/* Empties a stream's cache, unless the stream cannot be used. With `waits`, it also waits until the
+ * frees have happened. That is on a marker and after the visit, so no capture has to share the wait. */
+static void cucorei_cache_trim(cucore_stream *stream, bool waits) {
+    cucorei_marker *freed = NULL;
+    cucorei_visit visit;
+    cucore_status status = CUCORE_OK;
+    cucorei_visit_claim(&visit, stream, CUCOREI_CLAIM_VISIT);
+    /* Only under the claim is it sure that a stream which is not abandoned still has its handle. */
+    if (!cucorei_load(&stream->abandoned)) status = cucorei_visit_enter(&visit, stream);
+    if (cucorei_visit_can_release(&visit, status)) {
+        cucorei_flush_cache(cucorei_cache_of(stream), SIZE_MAX);
+        if (waits) status = cucorei_mark_stream(stream, &freed);
+    }
+    cucorei_visit_end(&visit, status);
+    if (freed) cucorei_marker_sync(freed);
+    cucorei_drop(freed);
+}
+
+/* Empties all of a pool's caches. It goes stream by stream, since waiting for the whole context would
+ * break other threads' captures. */
+static void cucorei_flush_caches(cucorei_pool *pool, bool waits) {
+    cucore_stream *stream = cucorei_next_caching_stream(pool, NULL);
+    while (stream) {
+        cucorei_cache_trim(stream, waits);
+        cucore_stream *next = cucorei_next_caching_stream(pool, stream);
         cucorei_drop(stream);
+        stream = next;
     }
 }
 
+/* Gives the bytes that are idle in all of a pool's caches. */
 static size_t cucorei_cached_bytes(cucorei_pool *pool) {
     size_t cached = 0;
-    cucorei_acquire(&pool->lock);
+    cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
     for (cucorei_cache *cache = pool->caches; cache; cache = cache->next) {
-        cucorei_acquire(cache->lock);
+        cucorei_cache_lock(cache);
         cached += cache->idle;
-        cucorei_unlock(cache->lock);
+        cucorei_unlock(&cache->lock);
     }
     cucorei_unlock(&pool->lock);
     return cached;
 }
 
-/* Waits for the streams that have allocated here. Needs relaxed mode. */
+/* Gives all of a pool's idle memory back to the device. It waits for the streams that have caches. */
 static cucore_status cucorei_trim_pool(cucorei_pool *pool) {
+    CUCOREI_ASSERT_RELAXED();
     cucorei_flush_caches(pool, true);
     return pool->handle ? CUCOREI_CU(MemPoolTrimTo, (pool->handle, 0)) : CUCORE_OK;
 }

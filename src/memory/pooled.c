@@ -3,7 +3,7 @@
 
 /* ---- Allocating from a pool ---- */
 
-static CUCOREI_TINY bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
+static CUCOREI_INLINE bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
     return pool->caching && size <= CUCOREI_LARGEST_CACHED;
 }
 
@@ -55,30 +55,30 @@ static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cu
     cucorei_note_taken(pool, block->size);
     cucorei_cache *cache = pool->handle ? cucorei_need_cache(pool, stream) : NULL;
     if (cache && cucorei_is_cacheable(pool, size)) {
-        cucorei_acquire(cache->lock);
+        cucorei_cache_lock(cache);
         cache->live += block->size;
-        cucorei_unlock(cache->lock);
+        cucorei_unlock(&cache->lock);
     }
     return CUCORE_OK;
 }
 
-static CUCOREI_APART cucore_status cucorei_allocate_afresh(cucore_mr *mr, size_t size,
+static CUCOREI_NOINLINE cucore_status cucorei_allocate_afresh(cucore_mr *mr, size_t size,
                                                            cucore_stream *stream,
                                                            cucorei_block *block) {
     const cucorei_state *state = ((cucorei_pool *)mr->self)->state;
     /* A default stream's handle needs its own context current; plain memory needs the pool's. */
-    if (stream->state != state && (stream->is_default || !mr->stream_ordered))
+    if (stream->state != state && (cucorei_stream_is_default(stream) || !cucorei_mr_is_stream_ordered(mr)))
         return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
     CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
 }
 
-static CUCOREI_HOT bool cucorei_take_cached(const cucore_mr *mr, size_t size, bool exact,
+static CUCOREI_INLINE bool cucorei_take_cached(const cucore_mr *mr, size_t size, bool exact,
                                             const cucore_stream *stream, cucorei_block *block) {
     cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
     if (!cache) return false;
-    cucorei_acquire(cache->lock);
+    cucorei_cache_lock(cache);
     bool hit = cucorei_cache_take(cache, size, exact, block);
-    cucorei_unlock(cache->lock);
+    cucorei_unlock(&cache->lock);
     return hit;
 }
 
@@ -89,19 +89,19 @@ static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool ex
                : cucorei_allocate_afresh(mr, size, stream, block);
 }
 
-static CUCOREI_HOT bool cucorei_keep_cached(cucorei_cache *cache, cucorei_block block) {
+static CUCOREI_INLINE bool cucorei_keep_cached(cucorei_cache *cache, cucorei_block block) {
     bool kept = cucorei_cache_put(cache, block);
     if (kept) cucorei_cache_note_free(cache, block.size);
     return kept;
 }
 
-static CUCOREI_APART bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
+static CUCOREI_NOINLINE bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
                                                  cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
     if (!cache) return false;
-    cucorei_acquire(cache->lock);
+    cucorei_cache_lock(cache);
     bool kept = cucorei_keep_cached(cache, block);
-    cucorei_unlock(cache->lock);
+    cucorei_unlock(&cache->lock);
     return kept;
 }
 
@@ -109,7 +109,7 @@ static void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block, cucore
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucorei_cache *cache = cucorei_need_cache(pool, stream);
     if (!cache || !cucorei_is_cacheable(pool, block.size) ||
-        !cucorei_make_room_for(pool, cache, block))
+        !cucorei_make_room_for(cache, block))
         cucorei_free_to_pool(pool, block, stream);
 }
 
@@ -120,16 +120,15 @@ static void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block, cuco
 }
 
 static const cucorei_mr_methods cucorei_pooled_methods = {
-    cucorei_pooled_allocate, cucorei_pooled_deallocate, cucorei_pooled_recycle,
-    cucorei_pooled_block_size};
+    CUCOREI_READY_IN_STREAM_ORDER, CUCOREI_FREES_IN_STREAM_ORDER, cucorei_pooled_allocate, cucorei_pooled_deallocate, cucorei_pooled_recycle, cucorei_pooled_block_size, NULL};
 
 /* For a device without pools. */
 static const cucorei_mr_methods cucorei_unpooled_methods = {
-    cucorei_pooled_allocate, cucorei_unpooled_deallocate, NULL, NULL};
+    CUCOREI_READY_ON_RETURN, CUCOREI_FREES_BLOCKING, cucorei_pooled_allocate, cucorei_unpooled_deallocate, NULL, NULL, NULL};
 
 /* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
  * comes back only once it is idle. */
-static CUCOREI_APART cucore_status cucorei_allocate_and_wait(cucore_mr *mr, size_t size,
+static CUCOREI_NOINLINE cucore_status cucorei_allocate_and_wait(cucore_mr *mr, size_t size,
                                                              cucore_stream *stream,
                                                              cucorei_block *block) {
     cucorei_scope scope;
@@ -140,7 +139,7 @@ static CUCOREI_APART cucore_status cucorei_allocate_and_wait(cucore_mr *mr, size
     return cucorei_leave(&scope, status);
 }
 
-static CUCOREI_QUICK cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
+static cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
                                                           cucore_stream *stream,
                                                           cucorei_block *block) {
     stream = ((cucorei_pool *)mr->self)->own_stream;
@@ -156,7 +155,7 @@ static void cucorei_ready_deallocate(cucore_mr *mr, cucorei_block block, cucore_
 }
 
 static const cucorei_mr_methods cucorei_ready_methods = {
-    cucorei_ready_allocate, cucorei_ready_deallocate, NULL, cucorei_pooled_block_size};
+    CUCOREI_READY_ON_RETURN, CUCOREI_FREES_WHEN_IDLE, cucorei_ready_allocate, cucorei_ready_deallocate, NULL, cucorei_pooled_block_size, NULL};
 
 /* NULL for any other resource. */
 static cucorei_pool *cucorei_pool_behind(const cucore_mr *mr) {

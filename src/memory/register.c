@@ -19,10 +19,11 @@ static cucore_status cucorei_unpin(const cucorei_registration *registration) {
 
 static cucorei_verdict cucorei_destroy_registration(cucorei_object *object) {
     cucorei_registration *registration = (cucorei_registration *)object;
-    if (registration->pointer && cucorei_me.patience == CUCOREI_NEVER_WAITS)
-        return CUCOREI_BLOCKING;
-    if (registration->pointer && cucorei_worth_retrying(cucorei_unpin(registration)))
-        (void)cucorei_unpin(registration);
+    if (registration->pointer) {
+        if (!cucorei_step_may_block()) return CUCOREI_BLOCKING;
+        cucorei_verdict verdict = cucorei_step_judge(object, cucorei_unpin(registration));
+        if (verdict != CUCOREI_DONE) return verdict;
+    }
     cucorei_drop(registration->context);
     return CUCOREI_DONE;
 }
@@ -53,7 +54,8 @@ static cucore_status cucorei_register(cucore_buffer *pinned, cucore_context *con
     cucore_buffer *memory = NULL;
     CUCOREI_GOT(registration);
     cucorei_hold(registration->context = context);
-    cucorei_adopt(pinned, cucorei_held_by(registration));
+    cucorei_object_set_owner(pinned, registration);
+    cucorei_drop(registration);
     if (pinned->size) CUCOREI_TRY(cucorei_pin(pinned->pointer, pinned->size, options.read_only));
     options.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
     cucore_status status =

@@ -76,6 +76,7 @@ typedef struct cucorei_side {
     /* The caller takes this for ordinary host memory, so the call must be finished with it on
      * return. This can disagree with `kind`, since a "CPU" tensor may in fact be pinned. */
     bool ordinary;
+    cucorei_tracked *tracked; /* What must outlive work on this operand, or NULL if nothing need. */
 } cucorei_side;
 
 /* Makes an operand of a checked span. `location` is where the caller says that the memory is. The
@@ -87,11 +88,18 @@ static inline cucore_status cucorei_side_at(const cucore_span *span, cucore_loca
     if (!location.kind || said_host) CUCOREI_TRY(cucorei_locate(span->data, &location));
     if (said_host && location.kind == CUCORE_MEMORY_MANAGED) location.kind = CUCORE_MEMORY_PINNED;
     operand->span = *span;
+    operand->tracked = cucorei_tracking(span->buffer);
     operand->device = location.device;
     operand->kind = location.kind;
     operand->ordinary =
         said_host ? location.kind != CUCORE_MEMORY_DEVICE : location.kind == CUCORE_MEMORY_HOST;
     return CUCORE_OK;
+}
+
+/* Makes an operand that is treated as device memory, without asking the driver where it is. */
+static inline cucorei_side cucorei_operand_on_device(cucore_span span, cucorei_tracked *tracked) {
+    cucorei_side operand = {span, CUCORE_MEMORY_DEVICE, CUCOREI_DEVICE_NOT_LOOKED_UP, false, tracked};
+    return operand;
 }
 
 /* Makes an operand of a checked span, taking the location from its buffer if it has one. */
@@ -111,7 +119,7 @@ static cucore_status cucorei_refuse_ordinary_in_capture(void) {
  * the work is being captured. */
 static inline cucore_status cucorei_work_uses_side(cucorei_work *work,
                                                    const cucorei_side *operand) {
-    if (!operand->ordinary) return cucorei_work_uses(work, cucorei_tracking(operand->span.buffer));
+    if (!operand->ordinary) return cucorei_work_uses(work, operand->tracked);
     return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
 }
 

@@ -103,7 +103,7 @@ static void cucorei_virtual_deallocate(cucore_mr *mr, cucorei_block block, cucor
 }
 
 static const cucorei_mr_methods cucorei_virtual_methods = {
-    cucorei_virtual_allocate, cucorei_virtual_deallocate, NULL, cucorei_virtual_block_size};
+    CUCOREI_READY_ON_RETURN, CUCOREI_FREES_WHEN_IDLE, cucorei_virtual_allocate, cucorei_virtual_deallocate, NULL, cucorei_virtual_block_size, NULL};
 
 static void cucorei_close_virtual_mr(cucore_mr *mr) {
     cucorei_free(mr->self);

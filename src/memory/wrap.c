@@ -57,7 +57,7 @@ static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
     cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
     cucore_buffer *fresh = cucorei_new_buffer(size, options.stream, options.label);
     CUCOREI_GOT(fresh);
-    if (options.stream && (mr ? mr->allocates_in_order : ownership.kind == CUCORE_OWNER_REF)) {
+    if (options.stream && (mr ? mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER : ownership.kind == CUCORE_OWNER_REF)) {
         cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
         if (status != CUCORE_OK) return cucorei_discard(fresh, status);
     }
@@ -108,7 +108,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, siz
     fresh->root = parent->root;
     fresh->location = parent->location;
     fresh->read_only = parent->read_only;
-    cucorei_adopt(*buffer = fresh, cucore_owner_ref(parent, cucore_retain, cucore_release));
+    cucorei_object_set_owner(fresh, parent);
+    *buffer = fresh;
     return CUCORE_OK;
 }
 
@@ -157,7 +158,7 @@ static cucore_status cucorei_deallocate(cucore_mr *mr, void *pointer, size_t siz
     cucore_buffer *buffer = cucorei_new_buffer(size, stream, NULL);
     CUCOREI_GOT(buffer);
     cucorei_own_block(buffer, mr, cucorei_block_of(mr, pointer, size));
-    if (!mr->in_graphs)
+    if (mr->methods->readiness != CUCOREI_READY_IN_GRAPH)
         CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
     cucorei_unreference(&buffer->tracked.object);
     return CUCORE_OK;

@@ -119,7 +119,6 @@ static cucore_status cucorei_split_resource(const cucorei_CUdevResource *whole, 
 static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sms,
                                        const cucore_sm_split_options *options, size_t capacity,
                                        cucore_sm_set *parts, size_t *count, cucore_sm_set *rest) {
-    static cucorei_atomic splits; /* counts the splits, to give each a number of its own */
     cucorei_CUdevResource whole, left, *made = NULL;
     CUCOREI_NEED(sms);
     CUCOREI_NEED(count);
@@ -133,7 +132,7 @@ static cucore_status cucorei_split_sms(const cucore_sm_set *sms, unsigned min_sm
     if (min_sms > sms->count)
         return CUCOREI_INVALID("a part of %u SMs does not fit a set of %u", min_sms, sms->count);
     int device = sms->device; /* saved now, since an output may be the same set as the input */
-    uint64_t split = cucorei_fetch_add(&splits, 1) + 1;
+    uint64_t split = cucorei_serial_next() + 1;
     unsigned found = capacity < sms->count ? (unsigned)capacity : sms->count;
     if (found) {
         made = (cucorei_CUdevResource *)cucorei_allocate(found * sizeof *made);

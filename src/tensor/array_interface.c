@@ -130,7 +130,7 @@ CUDA_CORE_API cucore_status cucore_view_to_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
     CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_DEVICE));
-    if (stream) CUCOREI_TRY(cucorei_sync_stream(stream, NULL));
+    if (stream) CUCOREI_TRY(cucorei_sync_stream(stream));
     cucorei_write_array(view, exported);
     return CUCORE_OK;
 }

@@ -61,7 +61,7 @@ static cucore_status cucorei_load_copy_kernels(cucorei_copy_kernels *set) {
 
 static cucore_status cucorei_get_copy_kernel(cucorei_state *state, cucorei_copy_kernel which,
                                              cucore_kernel **kernel) {
-    cucorei_atomic *part = &state->parts[CUCOREI_COPY_KERNELS_PART];
+    cucorei_atomic *part = &state->attachments[CUCOREI_STATE_COPY_KERNELS];
     if (!cucorei_load(part)) {
         cucorei_copy_kernels *set =
             CUCOREI_NEW(cucorei_copy_kernels, cucorei_copy_kernels_class, NULL, NULL);

@@ -96,8 +96,7 @@ CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExcha
 typedef struct cucorei_exchange_allocator {
     cucorei_DLPackExchangeAPI table;
     cucore_location location;
-    cucorei_lock lock;
-    cucorei_table tensors; /* by their data */
+    cucorei_table tensors; /* They are filed by their data, under the global lock of the exchange. */
 } cucorei_exchange_allocator;
 
 static void cucorei_allocator_failed(void *reported, const char *kind, const char *message) {
@@ -119,11 +118,9 @@ static cucore_status cucorei_keep_allocation(cucorei_exchange_allocator *allocat
             (long long)extent.high, size);
     /* The memory may have been freed only in order on the framework's stream. */
     CUCOREI_TRY(cucorei_follow_framework(&allocator->table, allocator->location, stream));
-    cucorei_acquire(&allocator->lock);
-    cucorei_entry *entry = cucorei_table_insert(&allocator->tensors, (uintptr_t)view.data);
-    if (entry) entry->value = tensor.versioned;
-    cucorei_unlock(&allocator->lock);
-    CUCOREI_GOT(entry);
+    CUCOREI_GOT(cucorei_table_lock_with_room(&allocator->tensors, cucorei_global_lock(CUCOREI_RANK_EXCHANGE), CUCOREI_RANK_EXCHANGE));
+    cucorei_table_insert(&allocator->tensors, (uintptr_t)view.data)->value = tensor.versioned;
+    cucorei_global_release(CUCOREI_RANK_EXCHANGE);
     *pointer = view.data;
     return CUCORE_OK;
 }
@@ -150,9 +147,9 @@ static void cucorei_exchange_deallocate(void *self, void *pointer, size_t size,
                                         cucore_stream *stream) {
     cucorei_exchange_allocator *allocator = (cucorei_exchange_allocator *)self;
     (void)size, (void)stream;
-    cucorei_acquire(&allocator->lock);
+    cucorei_global_acquire(CUCOREI_RANK_EXCHANGE);
     void *tensor = cucorei_table_remove(&allocator->tensors, (uintptr_t)pointer);
-    cucorei_unlock(&allocator->lock);
+    cucorei_global_release(CUCOREI_RANK_EXCHANGE);
     if (tensor)
         cucorei_delete_versioned(tensor);
     else
@@ -186,10 +183,7 @@ CUDA_CORE_API cucore_status cucore_mr_from_exchange(const struct DLPackExchangeA
                                         cucorei_exchange_allocate,
                                         cucorei_exchange_deallocate,
                                         cucorei_exchange_destroy};
-    cucore_status status = cucorei_create_custom_mr(&options, mr);
-    if (status == CUCORE_OK)
-        (*mr)->allocates_in_order = !cucorei_is_host_memory(location.kind);
-    else
-        cucorei_free(allocator);
+    cucore_status status = cucorei_create_custom_mr(&options, !cucorei_is_host_memory(location.kind), mr);
+    if (status != CUCORE_OK) cucorei_free(allocator);
     return status;
 }

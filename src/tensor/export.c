@@ -6,17 +6,18 @@
 
 static void cucorei_end_export(void *block, void *buffer) {
     cucorei_free(block);
-    if (buffer) cucorei_release_object((cucorei_object *)buffer);
+    cucorei_drop(buffer);
+    cucorei_collect_some();
 }
 
-static CUCOREI_QUICK void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
+static void cucorei_versioned_deleter(struct DLManagedTensorVersioned *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     if (!tensor) return;
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, deleter));
     cucorei_end_export(tensor, managed.manager_ctx);
 }
 
-static CUCOREI_QUICK void cucorei_legacy_deleter(struct DLManagedTensor *tensor) {
+static void cucorei_legacy_deleter(struct DLManagedTensor *tensor) {
     cucorei_DLManagedTensor managed;
     if (!tensor) return;
     memcpy(&managed, tensor, sizeof managed);
@@ -79,7 +80,7 @@ static inline void cucorei_put_versioned(char *block, const cucore_view *view, b
 }
 
 /* One block: the managed tensor of either kind, then its shape, then its strides. */
-static CUCOREI_HOT cucore_status cucorei_make_tensor(const cucore_view *view, bool empty,
+static CUCOREI_INLINE cucore_status cucorei_make_tensor(const cucore_view *view, bool empty,
                                                      const cucorei_terms *terms,
                                                      cucore_dlpack *tensor) {
     const size_t head = sizeof(cucorei_DLManagedTensorVersioned);
@@ -89,7 +90,7 @@ static CUCOREI_HOT cucore_status cucorei_make_tensor(const cucore_view *view, bo
     cucorei_put_dltensor(
         block + (terms->legacy ? 0 : offsetof(cucorei_DLManagedTensorVersioned, dl_tensor)), view,
         empty, terms->location, (int64_t *)(void *)(block + head));
-    if (view->buffer) cucorei_fetch_add(&view->buffer->tracked.object.counts, CUCOREI_REFERENCE);
+    cucorei_hold(view->buffer);
     if (terms->legacy) {
         cucorei_put_legacy(block, view);
         tensor->legacy = (struct DLManagedTensor *)(void *)block;
@@ -135,11 +136,11 @@ static inline cucore_status cucorei_order_consumer(cucore_stream *producer,
     if (!producer || terms->stream == CUCOREI_NO_ORDERING) return CUCORE_OK;
     if (kind == CUCORE_MEMORY_HOST ||
         (kind == CUCORE_MEMORY_PINNED && terms->stream == CUCOREI_NO_STREAM))
-        return cucorei_sync_stream(producer, NULL);
+        return cucorei_sync_stream(producer);
     return cucorei_order_with(producer, cucorei_number_of((cucorei_CUstream)terms->stream), true);
 }
 
-static CUCOREI_APART cucore_status cucorei_export_copy(const cucore_view *view, bool empty,
+static CUCOREI_NOINLINE cucore_status cucorei_export_copy(const cucore_view *view, bool empty,
                                                        cucore_stream *given,
                                                        const cucorei_terms *terms,
                                                        cucore_dlpack *tensor) {
@@ -151,7 +152,7 @@ static CUCOREI_APART cucore_status cucorei_export_copy(const cucore_view *view, 
         /* A consumer that orders for itself cannot know of a stream that we chose. */
         bool unknown = stream && !given && terms->stream == CUCOREI_NO_ORDERING;
         status =
-            unknown ? cucorei_sync_stream(stream, NULL) : cucorei_order_consumer(stream, terms);
+            unknown ? cucorei_sync_stream(stream) : cucorei_order_consumer(stream, terms);
         if (status == CUCORE_OK) status = cucorei_make_tensor(&copy, empty, terms, tensor);
         cucorei_unreference(&copy.buffer->tracked.object);
     }
@@ -172,7 +173,7 @@ static inline cucore_status cucorei_export(const cucore_view *view, cucore_strea
     return cucorei_make_tensor(view, !extent.count, &terms, tensor);
 }
 
-CUDA_CORE_API CUCOREI_QUICK cucore_status
+CUDA_CORE_API cucore_status
 cucore_view_to_dlpack(const cucore_view *view, cucore_stream *stream,
                       const cucore_dlpack_request *request, cucore_dlpack *tensor) {
     CUCOREI_ENTER_WITH(tensor);

@@ -71,7 +71,7 @@ static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_l
 
 /* Orders one of the library's streams and a numbered one, without blocking. If ours_first is set,
  * the numbered stream waits for the work queued on ours so far. Otherwise ours waits for it. */
-static CUCOREI_APART cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number,
+static CUCOREI_NOINLINE cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number,
                                                       bool ours_first) {
     cucore_stream *theirs = NULL;
     if (cucorei_has_number(ours, number)) return CUCORE_OK;

@@ -18,7 +18,7 @@ static inline void cucorei_copy_runs(char *target, const char *source, cucorei_a
 
 /* Copies one row of runs. The common sizes have cases of their own, because a memcpy of a constant
  * size becomes one instruction. */
-static CUCOREI_QUICK void cucorei_copy_row(char *target, const char *source, cucorei_axis across,
+static void cucorei_copy_row(char *target, const char *source, cucorei_axis across,
                                            size_t run) {
     switch (run) {
     case 1: cucorei_copy_runs(target, source, across, 1); break;

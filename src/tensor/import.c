@@ -4,13 +4,13 @@
 
 /* ---- Taking DLPack tensors ---- */
 
-static CUCOREI_QUICK void cucorei_delete_versioned(void *tensor) {
+static void cucorei_delete_versioned(void *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, flags));
     if (managed.deleter) managed.deleter((struct DLManagedTensorVersioned *)tensor);
 }
 
-static CUCOREI_QUICK void cucorei_delete_legacy(void *tensor) {
+static void cucorei_delete_legacy(void *tensor) {
     cucorei_DLManagedTensor managed;
     memcpy(&managed, tensor, sizeof managed);
     if (managed.deleter) managed.deleter((struct DLManagedTensor *)tensor);
@@ -27,7 +27,7 @@ static inline cucore_dlpack cucorei_take_tensor(cucore_dlpack *tensor) {
 }
 
 /* Whatever the deleter does, the caller's error stays the last one. */
-static CUCOREI_APART void cucorei_discard_tensor(cucore_dlpack taken) {
+static CUCOREI_NOINLINE void cucorei_discard_tensor(cucore_dlpack taken) {
     cucorei_diversion diversion;
     cucorei_divert_errors(&diversion, "cucore_dlpack_discard");
     if (taken.versioned) cucorei_call_back(cucorei_delete_versioned, taken.versioned);
@@ -40,7 +40,7 @@ CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor) {
 }
 
 /* Fills a zeroed view. */
-static CUCOREI_HOT cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor,
+static CUCOREI_INLINE cucore_status cucorei_read_dltensor(const cucorei_DLTensor *tensor,
                                                        uint64_t flags, cucore_view *view,
                                                        cucorei_extent *extent) {
     view->data = tensor->data;
@@ -70,7 +70,7 @@ static inline cucore_status cucorei_read_versioned(const struct DLManagedTensorV
     return CUCORE_OK;
 }
 
-static CUCOREI_HOT cucore_status cucorei_read_tensor(cucore_dlpack taken, cucore_view *view,
+static CUCOREI_INLINE cucore_status cucorei_read_tensor(cucore_dlpack taken, cucore_view *view,
                                                      cucorei_extent *extent) {
     cucorei_DLManagedTensorVersioned managed;
     if (taken.versioned && taken.legacy)
@@ -101,7 +101,7 @@ static inline cucore_ownership cucorei_tensor_owner(cucore_dlpack taken) {
 }
 
 /* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
-static CUCOREI_APART cucore_status cucorei_import_tensor(cucore_dlpack taken,
+static CUCOREI_NOINLINE cucore_status cucorei_import_tensor(cucore_dlpack taken,
                                                          cucore_buffer_options options,
                                                          cucore_view *view) {
     cucorei_extent extent;
@@ -138,7 +138,7 @@ static inline cucore_status cucorei_clear_outputs(cucore_view *view, cucore_buff
     return CUCORE_OK;
 }
 
-CUDA_CORE_API CUCOREI_QUICK cucore_status
+CUDA_CORE_API cucore_status
 cucore_view_from_dlpack(cucore_dlpack *tensor, const cucore_buffer_options *options,
                         cucore_view *view, cucore_buffer **buffer) {
     cucore_dlpack taken = cucorei_take_tensor(tensor);

@@ -32,8 +32,8 @@ static cucore_status cucorei_offer_from_successor(const cucore_view *view, cucor
                                                   cucore_dlpack *tensor) {
     cucore_stream *successor = NULL;
     CUCOREI_TRY(cucore_stream_from_handle(cucorei_stream_context(home), cucorei_stream_handle(home),
-                                          cucore_owner_ref(home, cucore_retain, cucore_release),
-                                          &successor));
+                                          cucore_borrowed(), &successor));
+    cucorei_object_set_owner(successor, home);
     cucore_status status = cucore_view_to_dlpack(view, successor, request, tensor);
     cucore_release(successor);
     return status;

@@ -8,7 +8,7 @@
 /* Too large for a slot. */
 typedef struct cucorei_map_body {
     unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE]; /* first: it is aligned to its size */
-    cucore_buffer stand_in; /* what an argument names: its root is that of the latest view */
+    cucorei_object_argument argument;
     cucore_dtype dtype;
     cucore_tensor_map_options options;
     cucorei_map_layout layout;
@@ -38,10 +38,13 @@ static cucorei_CUcontext cucorei_map_context(const cucore_tensor_map *map) {
     return ((const cucore_context *)map->object.parent)->state->handle;
 }
 
+/* Makes the map hold the buffer of its latest view, which may be NULL, in place of the one before. */
 static void cucorei_back_map(cucore_tensor_map *map, cucore_buffer *backing) {
-    cucore_buffer *old = map->backing, *stand_in = &map->body->stand_in;
-    cucorei_hold(map->backing = backing);
-    stand_in->root = backing ? backing->root : stand_in; /* by itself it counts as borrowed */
+    cucore_buffer *old = map->backing;
+    cucorei_hold(backing);
+    map->backing = backing;
+    map->body->argument.value = map->body->descriptor;
+    map->body->argument.tracked = cucorei_tracking(backing);
     cucorei_drop(old);
 }
 
@@ -151,6 +154,5 @@ CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map) {
 CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
     if (!cucorei_is(map, &cucorei_tensor_map_class))
         return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);
-    return cucorei_arg(CUCORE_ARG_BYTES, map->body->descriptor, CUCORE_TENSOR_MAP_SIZE,
-                       &map->body->stand_in);
+    return cucorei_arg_of_object(&map->body->argument, CUCORE_TENSOR_MAP_SIZE);
 }

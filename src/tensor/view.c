@@ -211,7 +211,7 @@ static cucore_status cucorei_allocate_unseen(cucore_view *view, int64_t count,
                                              cucore_stream *stream) {
     cucore_stream *internal = NULL;
     cucorei_scope scope;
-    if (stream->object.ownership.kind != CUCORE_BORROWED || stream->is_default)
+    if (stream->object.ownership.kind != CUCORE_BORROWED || cucorei_stream_is_default(stream))
         return cucorei_allocate_view(view, count, NULL, stream);
     CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
     cucore_status status = cucorei_hold_side_stream(cucorei_stream_context(stream), &internal);

@@ -1,0 +1,157 @@
+#pragma once
+#include "config.h"
+#include "ranks.c"
+
+/* ---- All that threads share outside of objects ----
+ *
+ * Every global variable of the library is a field of cucorei_globals, so that fork and shutdown
+ * (see process.c) have one place to walk. The only others are the driver layer's tables of entry
+ * points, which are written once, before their library's state here says that it is loaded. */
+
+typedef struct cucorei_object cucorei_object;
+
+/* Threads are dealt out over this many copies of a busy list, so that they seldom contend. */
+enum { CUCOREI_SHARDS = 16 };
+
+/* Whether this process can still call the driver. Once it cannot, that never changes. */
+typedef enum cucorei_process_phase {
+    CUCOREI_PROCESS_RUNNING = 0,
+    CUCOREI_PROCESS_FORKED, /* It is a child that was forked after the driver began to start. */
+    CUCOREI_PROCESS_EXITING
+} cucorei_process_phase;
+
+/* These libraries are loaded on first use. The compilers come first, because the disk cache stores
+ * their numbers. */
+typedef enum cucorei_library {
+    CUCOREI_NVRTC_TOOL,
+    CUCOREI_NVJITLINK_TOOL,
+    CUCOREI_NVVM_TOOL,
+    CUCOREI_TOOLS,
+    CUCOREI_LIBRARY_DRIVER = CUCOREI_TOOLS,
+    CUCOREI_LIBRARY_NVML,
+    CUCOREI_LIBRARY_PROFILER,
+    CUCOREI_LIBRARY_COUNT
+} cucorei_library;
+
+typedef enum cucorei_library_state {
+    CUCOREI_LIBRARY_UNLOADED = 0,
+    CUCOREI_LIBRARY_LOADING,
+    CUCOREI_LIBRARY_LOADED,
+    CUCOREI_LIBRARY_UNUSABLE /* It will not be tried again, as in a child that inherited it. */
+} cucorei_library_state;
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_lone_lock {
+    cucorei_lock lock;
+} cucorei_lone_lock;
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_lone_counter {
+    cucorei_atomic value;
+} cucorei_lone_counter;
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_free_slots {
+    cucorei_lock lock;
+    cucorei_object *first, *last;
+    cucorei_atomic count; /* It is written under the lock, and may be read without. */
+} cucorei_free_slots;
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_pocket {
+    cucorei_object *slot;
+} cucorei_pocket;
+
+enum { CUCOREI_POCKETS = 256, CUCOREI_MAX_CHUNKS = 26 };
+
+/* slots.c explains this. */
+typedef struct cucorei_slot_table {
+    cucorei_free_slots shards[CUCOREI_SHARDS];
+    cucorei_pocket pockets[CUCOREI_POCKETS];
+    char *chunks[CUCOREI_MAX_CHUNKS];
+    cucorei_atomic used; /* This many slots, counted through the chunks, have been handed out. */
+} cucorei_slot_table;
+
+/* queue.c explains this. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_deferred_queue {
+    cucorei_object *root;
+    uint64_t clock; /* It numbers tickets and arrivals. */
+    struct cucorei_flight *flights;
+    struct cucorei_collector *collectors;
+    /* These count the objects outside the blocking lane, and those in the ready lane. They are
+     * written under the lock, and quick calls read them without. */
+    cucorei_atomic cheap_count, ready_count;
+} cucorei_deferred_queue;
+
+/* device/claim.c explains this. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_claim_list {
+    cucorei_lock lock;
+    struct cucorei_claim *first;
+} cucorei_claim_list;
+
+typedef struct cucorei_entry {
+    uintptr_t key; /* It is 0 in a vacant entry. */
+    void *value;
+} cucorei_entry;
+
+/* A hash table from addresses to pointers, which is empty when it is zeroed. See table.c. */
+typedef struct cucorei_table {
+    cucorei_entry *entries;
+    size_t count, capacity; /* The capacity is a power of two, and at most half of it is used. */
+} cucorei_table;
+
+/* This identifies a process for good. A field that cannot be found out is 0. */
+typedef struct cucorei_identity {
+    uint64_t boot;  /* This machine, since it was started. */
+    uint64_t realm; /* The namespace in which the pid is valid. */
+    uint64_t pid, started;
+} cucorei_identity;
+
+typedef struct cucorei_global_state {
+    /* Every call reads these, and they seldom change. */
+    cucore_config config;
+    cucorei_atomic in_use;  /* It is set from first use until shutdown, and bars cucore_init. */
+    cucorei_atomic process; /* A cucorei_process_phase. */
+    cucorei_atomic libraries[CUCOREI_LIBRARY_COUNT]; /* A cucorei_library_state for each. */
+    cucorei_atomic host_mr; /* The host resource, which is the one object without a slot. */
+
+    /* These are facts about the process, which outlast a shutdown. */
+    cucorei_atomic driver_started;      /* Some thread has started the driver. */
+    cucorei_atomic driver_starters;     /* This many threads are trying to at the moment. */
+    cucorei_atomic watches_for_fork;    /* The fork handlers are installed. */
+    cucorei_atomic threads_seen;        /* It numbers the threads. */
+    cucorei_atomic serial;              /* It makes names and numbers unique. */
+    cucorei_atomic quota_cores;         /* What the container pays for, once that is known. */
+    cucorei_atomic environment_values;  /* On Windows, the values that have been read. */
+    cucorei_identity identity;          /* It is zero until it is needed. */
+
+    /* The global lock of each rank that has one. */
+    cucorei_lone_lock locks[CUCOREI_RANK_COUNT];
+
+    cucorei_slot_table slots;
+    cucorei_deferred_queue queue;
+
+    /* The rest belongs to higher layers. The lists are weak, unless their owners say otherwise. */
+    cucorei_claim_list claims[CUCOREI_BUCKETS];
+    cucorei_lone_counter marker_orders[CUCOREI_BUCKETS];
+    struct cucorei_state *context_states;
+    struct cucorei_holdings *captures[CUCOREI_BUCKETS];
+    struct cucorei_shared_pool *shared_pools;
+    cucorei_table ipc_mappings;
+} cucorei_global_state;
+
+static cucorei_global_state cucorei_globals;
+
+/* Whether the process has forked or begun to exit, so that the driver must not be called again. */
+static CUCOREI_INLINE bool cucorei_driver_is_gone(void) {
+    return cucorei_load(&cucorei_globals.process) != CUCOREI_PROCESS_RUNNING;
+}
+
+static CUCOREI_INLINE bool cucorei_library_is_loaded(cucorei_library library) {
+    return cucorei_load(&cucorei_globals.libraries[library]) == CUCOREI_LIBRARY_LOADED;
+}
+
+static inline void cucorei_library_set_state(cucorei_library library, cucorei_library_state state) {
+    cucorei_store(&cucorei_globals.libraries[library], state);
+}
+
+/* Gives a number that no earlier call in this process gave. */
+static inline uint64_t cucorei_serial_next(void) {
+    return cucorei_fetch_add(&cucorei_globals.serial, 1);
+}

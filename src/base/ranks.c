@@ -1,0 +1,55 @@
+#pragma once
+#include "atomic.c"
+
+/* ---- The lock order ----
+ *
+ * Every lock has a rank, and a thread may take only a lock that comes later in this list than all
+ * that it holds. So no two threads can wait for each other's locks. The debug build checks this. */
+
+typedef enum cucorei_rank {
+    CUCOREI_RANK_NONE,
+
+    /* These two are held while other parts of the library run, which may allocate host memory. */
+    CUCOREI_RANK_GRAPH, /* A graph and its relatives: see graph/family.c. */
+    CUCOREI_RANK_CLAIM, /* A claim on a stream: see device/claim.c. */
+
+    /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
+    CUCOREI_RANK_COMPILERS,     /* Global: loading NVRTC, nvJitLink or NVVM. */
+    CUCOREI_RANK_NVML,          /* Global: loading NVML. */
+    CUCOREI_RANK_CODE,          /* One code object: loading it. */
+    CUCOREI_RANK_SHARED_LIMIT,  /* Global: raising a kernel's limit of shared memory. */
+    CUCOREI_RANK_SHARED_POOLS,  /* Global: the pools that have a UUID, and importing them. */
+    CUCOREI_RANK_IPC_MAPPINGS,  /* Global: other processes' memory, and mapping it. */
+    CUCOREI_RANK_GRAPH_MEMORY,  /* One graph resource: its allocations, and capturing them. */
+
+    /* The rest guard a few fields for a moment. */
+    CUCOREI_RANK_POOL,         /* One pool: its list of caches. */
+    CUCOREI_RANK_CACHE,        /* One cache: its idle blocks. */
+    CUCOREI_RANK_HOLDINGS,     /* One set of holdings: its members. */
+    CUCOREI_RANK_CAPTURES,     /* Global: the holdings of the open captures. */
+    CUCOREI_RANK_USES,         /* One tracked object: its uses. */
+    CUCOREI_RANK_STREAM,       /* One stream: its fence and its open capture. */
+    CUCOREI_RANK_CONTEXTS,     /* Global: the list of context states. */
+    CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
+    CUCOREI_RANK_FAMILIES,     /* Global: merging families of graphs. */
+    CUCOREI_RANK_CLAIM_LIST,   /* One bucket of the claims on streams. */
+
+    /* A forked child goes on using what these guard, so a fork waits for them. */
+    CUCOREI_RANK_EXCHANGE,   /* Global: the tensors that frameworks have allocated for us. */
+    CUCOREI_RANK_PUBLISH,    /* Global: writing a value of several words that others may read. */
+    CUCOREI_RANK_QUEUE,      /* Global: the deferred queue. */
+    CUCOREI_RANK_SLOT_TABLE, /* Global: the slots that have never been used. */
+    CUCOREI_RANK_FREE_SLOTS, /* One shard of the free slots. */
+
+    CUCOREI_RANK_COUNT,
+    CUCOREI_RANK_FIRST_AT_FORK = CUCOREI_RANK_EXCHANGE
+} cucorei_rank;
+
+/* A lock is free when it is zeroed. lock.c explains how it works. */
+typedef struct cucorei_lock {
+    cucorei_atomic taken;
+    cucorei_atomic heir; /* When the longest waiter began to starve, or 0 if none does. */
+#if defined(CUCOREI_DEBUG)
+    cucorei_rank rank; /* The rank that it was first taken with, which must never change. */
+#endif
+} cucorei_lock;

@@ -1,0 +1,253 @@
+#pragma once
+#include "stream_state.c"
+
+/* ---- Claims: using a stream that the caller did not name ----
+ *
+ * A release frees memory on its home stream, from whichever thread drops the last count. If another
+ * thread began a capture there at that moment, the free would break the capture, and if it detached
+ * the stream, the free would go to a dead handle. So the library claims a stream before it uses one
+ * unasked, and before it changes one.
+ *
+ *   - A visit is a few driver calls. Any number may be under way, and they wait for a change.
+ *   - A deallocation is a visit that calls the user's deallocate, and so may take any time. It does
+ *     not wait for a change. It is turned away, and its object is deferred as during a capture.
+ *   - A change begins, joins or ends a capture, or takes the handle away. First it gives notice, and
+ *     waits with no lock held for the deallocations that are under way. Then it closes the stream,
+ *     and waits only for the visits that came before it.
+ *
+ * So nothing starves, and whoever waits for the user's code holds up no one else.
+ *
+ * Using the legacy stream breaks the capture of any blocking stream. So a change that begins such a
+ * capture claims the legacy stream too. Apart from that, claims on different streams never meet.
+ *
+ * A claim lives on its thread's stack, and is listed in order of arrival under a key that all
+ * wrappers of the stream share. So claiming allocates nothing, and cannot fail. */
+
+typedef enum cucorei_claim_kind {
+    CUCOREI_CLAIM_VISIT = 1,
+    CUCOREI_CLAIM_DEALLOCATION = 2,
+    CUCOREI_CLAIM_NOTICE = 4,
+    CUCOREI_CLAIM_CLOSURE = 8
+} cucorei_claim_kind;
+
+typedef struct cucorei_claim {
+    const void *key; /* It is NULL while the claim is not listed. */
+    cucorei_claim_kind kind;
+    struct cucorei_claim *next;
+} cucorei_claim;
+
+/* The key is the handle, unless that is a default stream's. There is one legacy stream for each
+ * context, and one per-thread stream for each thread. */
+static const void *cucorei_claim_key(const cucore_stream *stream) {
+    cucorei_CUstream handle = cucorei_stream_handle(stream);
+    if (!cucorei_is_default_stream(handle)) return handle;
+    return stream->per_thread ? (const void *)&cucorei_me : (const void *)stream->state;
+}
+
+static cucorei_claim_list *cucorei_claim_list_lock(const void *key) {
+    cucorei_claim_list *list = &cucorei_globals.claims[cucorei_bucket_of((uintptr_t)key)];
+    cucorei_lock_acquire(&list->lock, CUCOREI_RANK_CLAIM_LIST);
+    return list;
+}
+
+/* Gives the link to a claim, or the one at the end of the list if the claim is not there. */
+static cucorei_claim **cucorei_claim_link(cucorei_claim_list *list, const cucorei_claim *claim) {
+    CUCOREI_ASSERT_HELD(&list->lock);
+    cucorei_claim **link = &list->first;
+    while (*link && *link != claim) link = &(*link)->next;
+    return link;
+}
+
+/* Gives the kinds of all the claims on the same stream that are ahead of this one, as a mask. */
+static unsigned cucorei_claim_kinds_ahead(const cucorei_claim_list *list,
+                                          const cucorei_claim *claim) {
+    unsigned kinds = 0;
+    CUCOREI_ASSERT_HELD(&list->lock);
+    for (const cucorei_claim *each = list->first; each && each != claim; each = each->next)
+        if (each->key == claim->key) kinds |= (unsigned)each->kind;
+    return kinds;
+}
+
+/* Puts a claim at the end of its list, even if it was listed before, and gives the kinds ahead. */
+static unsigned cucorei_claim_enlist(cucorei_claim *claim, const void *key, cucorei_claim_kind kind) {
+    cucorei_claim_list *list = cucorei_claim_list_lock(key);
+    cucorei_claim **old_place = cucorei_claim_link(list, claim);
+    if (*old_place) *old_place = claim->next;
+    claim->key = key;
+    claim->kind = kind;
+    claim->next = NULL;
+    *cucorei_claim_link(list, NULL) = claim;
+    unsigned ahead = cucorei_claim_kinds_ahead(list, claim);
+    cucorei_unlock(&list->lock);
+    return ahead;
+}
+
+static void cucorei_claim_unlist(cucorei_claim *claim) {
+    if (!claim->key) return;
+    cucorei_claim_list *list = cucorei_claim_list_lock(claim->key);
+    cucorei_claim **link = cucorei_claim_link(list, claim);
+    if (*link) *link = claim->next;
+    claim->key = NULL;
+    cucorei_unlock(&list->lock);
+}
+
+/* Lists a claim, and waits until no claim of the kinds in `obstacles` is ahead of it. */
+static void cucorei_claim_await_turn(cucorei_claim *claim, const void *key, cucorei_claim_kind kind,
+                                     unsigned obstacles) {
+    unsigned ahead = cucorei_claim_enlist(claim, key, kind);
+    for (uint64_t attempt = 0; ahead & obstacles; attempt++) {
+        cucorei_back_off(attempt);
+        cucorei_claim_list *list = cucorei_claim_list_lock(key);
+        ahead = cucorei_claim_kinds_ahead(list, claim);
+        cucorei_unlock(&list->lock);
+    }
+}
+
+/* A visit or a deallocation. Once it has begun it must be ended, whatever its status. */
+typedef struct cucorei_visit {
+    cucorei_claim claim;
+    cucorei_claim *outer;     /* The thread's claim before this one. */
+    cucorei_scope scope;      /* It is in the stream's context, and in relaxed mode. */
+    cucorei_stream_mode mode; /* The stream may be used only if this is CUCOREI_EAGER. */
+} cucorei_visit;
+
+/* Claims the stream, and does not touch its handle yet. It is false if a deallocation was turned
+ * away, and the mode then says that the stream is capturing. */
+static bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *stream,
+                                cucorei_claim_kind kind) {
+    const unsigned changes = CUCOREI_CLAIM_NOTICE | CUCOREI_CLAIM_CLOSURE;
+    cucorei_rank_enter(&visit->claim, CUCOREI_RANK_CLAIM);
+    visit->outer = cucorei_me.claim;
+    visit->scope = cucorei_no_scope();
+    visit->mode = CUCOREI_CAPTURING;
+    cucorei_me.claim = &visit->claim;
+    for (;;) {
+        const void *key = cucorei_claim_key(stream);
+        if (kind == CUCOREI_CLAIM_VISIT)
+            cucorei_claim_await_turn(&visit->claim, key, kind, CUCOREI_CLAIM_CLOSURE);
+        else if (cucorei_claim_enlist(&visit->claim, key, kind) & changes)
+            return false;
+        if (key == cucorei_claim_key(stream)) return true;
+        /* The stream was detached meanwhile, and has another handle now. */
+        cucorei_claim_unlist(&visit->claim);
+    }
+}
+
+/* Enters the scope of a claimed stream, and finds out its mode. */
+static cucore_status cucorei_visit_enter(cucorei_visit *visit, const cucore_stream *stream) {
+    visit->mode = CUCOREI_EAGER;
+    CUCOREI_TRY(cucorei_scope_enter_anyway(stream->state->handle, &visit->scope));
+    return cucorei_get_stream_mode(stream, &visit->mode);
+}
+
+/* Begins a visit. */
+static cucore_status cucorei_visit_begin(cucorei_visit *visit, const cucore_stream *stream) {
+    cucorei_visit_claim(visit, stream, CUCOREI_CLAIM_VISIT);
+    return cucorei_visit_enter(visit, stream);
+}
+
+/* Whether a release can use the stream, given the status that its visit began with. It can after a
+ * kernel fault, when the driver calls all fail but the user's deallocate must still run. */
+static bool cucorei_visit_can_release(const cucorei_visit *visit, cucore_status status) {
+    return visit->mode == CUCOREI_EAGER && !cucorei_worth_retrying(status);
+}
+
+/* Ends a visit, and passes the status on. */
+static cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status status) {
+    cucorei_claim_unlist(&visit->claim);
+    cucorei_me.claim = visit->outer;
+    cucorei_leave(&visit->scope, status);
+    cucorei_rank_leave(&visit->claim);
+    return status;
+}
+
+/* Asserts that this thread has claimed the stream. No one captures or detaches one that is hidden. */
+#define CUCOREI_ASSERT_CLAIMED(stream)        \
+    CUCOREI_ASSERT((stream)->object.hidden || \
+                   (cucorei_me.claim && cucorei_me.claim->key == cucorei_claim_key(stream)))
+
+/* The user's deallocate is the one callback that runs under a claim. What it does with the library is
+ * its own affair, so between these two calls the claim stays listed, but is not counted as a lock. */
+static void cucorei_claim_suspend(void) {
+    CUCOREI_ASSERT(cucorei_me.locks == 1 && cucorei_me.claim->kind == CUCOREI_CLAIM_DEALLOCATION);
+    cucorei_rank_leave(cucorei_me.claim);
+}
+
+static void cucorei_claim_resume(void) {
+    cucorei_rank_enter(cucorei_me.claim, CUCOREI_RANK_CLAIM);
+}
+
+/* A change goes: init, give notice if it needs to, close, do the work, end. */
+typedef struct cucorei_change {
+    const void *key, *legacy_key; /* The second is NULL unless the legacy stream is claimed too. */
+    cucorei_claim claim, legacy_claim;
+    bool closed;
+} cucorei_change;
+
+static void cucorei_change_init(cucorei_change *change, const cucore_stream *stream) {
+    memset(change, 0, sizeof *change);
+    change->key = cucorei_claim_key(stream);
+}
+
+/* Turns new deallocations away, and waits for those that are under way. */
+static cucore_status cucorei_change_give_notice(cucorei_change *change) {
+    CUCOREI_ASSERT_NO_LOCKS();
+    if (cucorei_me.claim)
+        return CUCOREI_UNSUPPORTED("not possible inside a memory resource's deallocate");
+    cucorei_claim_await_turn(&change->claim, change->key, CUCOREI_CLAIM_NOTICE,
+                             CUCOREI_CLAIM_DEALLOCATION);
+    if (change->legacy_key)
+        cucorei_claim_await_turn(&change->legacy_claim, change->legacy_key, CUCOREI_CLAIM_NOTICE,
+                                 CUCOREI_CLAIM_DEALLOCATION);
+    return CUCORE_OK;
+}
+
+/* The driver must be asked about a foreign stream, and that question would break its capture. */
+static cucore_status cucorei_stream_learn_blocking(cucore_stream *stream) {
+    cucorei_visit visit;
+    unsigned flags = 0;
+    cucore_status status = cucorei_visit_begin(&visit, stream);
+    bool asks = status == CUCORE_OK && visit.mode == CUCOREI_EAGER;
+    if (asks) status = CUCOREI_CU(StreamGetFlags, (cucorei_stream_handle(stream), &flags));
+    if (asks && status == CUCORE_OK)
+        cucorei_store(&stream->blocking, flags & CUCOREI_CU_STREAM_NON_BLOCKING
+                                             ? CUCOREI_BLOCKING_NO
+                                             : CUCOREI_BLOCKING_YES);
+    return cucorei_visit_end(&visit, status);
+}
+
+/* Starts a change that will begin or join a capture, and gives notice of it. If this fails, there is
+ * nothing to end. */
+static cucore_status cucorei_change_announce_capture(cucorei_change *change, cucore_stream *stream) {
+    cucorei_change_init(change, stream);
+    if (cucorei_is_legacy(stream))
+        return CUCOREI_UNSUPPORTED("the legacy default stream can neither be captured nor wait for "
+                                   "captured work; use a stream of your own");
+    if (cucorei_load(&stream->blocking) == CUCOREI_BLOCKING_UNKNOWN)
+        CUCOREI_TRY(cucorei_stream_learn_blocking(stream));
+    if (cucorei_load(&stream->blocking) != CUCOREI_BLOCKING_NO) change->legacy_key = stream->state;
+    return cucorei_change_give_notice(change);
+}
+
+/* Makes later visits wait, and waits for the earlier ones and for other changes of this stream. */
+static void cucorei_change_close(cucorei_change *change) {
+    cucorei_rank_enter(&change->claim, CUCOREI_RANK_CLAIM);
+    change->closed = true;
+    cucorei_claim_await_turn(&change->claim, change->key, CUCOREI_CLAIM_CLOSURE,
+                             CUCOREI_CLAIM_VISIT | CUCOREI_CLAIM_CLOSURE);
+    if (change->legacy_key)
+        cucorei_claim_await_turn(&change->legacy_claim, change->legacy_key, CUCOREI_CLAIM_CLOSURE,
+                                 CUCOREI_CLAIM_VISIT);
+}
+
+/* Ends a change, however far it got, and passes the status on. Ending it again does nothing. */
+static cucore_status cucorei_change_end(cucorei_change *change, cucore_status status) {
+    cucorei_claim_unlist(&change->legacy_claim);
+    cucorei_claim_unlist(&change->claim);
+    if (!change->closed) return status;
+    change->closed = false;
+    cucorei_rank_leave(&change->claim);
+    return status;
+}
+
+#define CUCOREI_ASSERT_CLOSED(change) CUCOREI_ASSERT_HELD(&(change)->claim)

@@ -81,7 +81,7 @@ lint_warnings() {
             echo "$compiler $strict -Itests/include -DCUCOREI_DEBUG -fsyntax-only -x $language tests/implementation.c"
         done
         # A file that builds on others leaves some of their functions unused.
-        alone="$compiler $strict -Wno-unused-function -std=c11 -fsyntax-only $includes"
+        alone="$compiler $strict -Wno-unused-function -DCUCOREI_DEBUG -std=c11 -fsyntax-only $includes"
         for file in $(sources 'c|h' src dlpack); do
             echo "echo 'typedef int not_empty;' | $alone -include $file -x c -"
         done
@@ -98,14 +98,15 @@ without_implementation() {
     grep -q cucorei_ "$1" || echo -DCUCOREI_IMPLEMENTED -DCUDA_CORE_API=extern
 }
 
+# TIDY_ONLY may give a pattern for the paths to analyse.
 lint_tidy() {
-    for file in $(sources 'c|h' src dlpack) $(examples_here) $(sources c tests); do
+    for file in $({ sources 'c|h' src dlpack && examples_here && sources c tests; } | grep -E "${TIDY_ONLY:-.}"); do
         if [ ! -f "$cuda_include/cuda.h" ] && grep -q '<cuda.h>' "$file"; then
             echo "$file is left out: it needs cuda.h" >&2
         elif [ ! -f "$nvml_include/nvml.h" ] && grep -q '<nvml.h>' "$file"; then
             echo "$file is left out: it needs nvml.h" >&2
         else
-            echo "clang-tidy --quiet $file -- -x c -std=c11 $includes $(without_implementation "$file")"
+            echo "clang-tidy --quiet $file -- -x c -std=c11 -DCUCOREI_DEBUG $includes $(without_implementation "$file")"
         fi
     done | in_parallel
 }

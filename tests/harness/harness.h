@@ -141,6 +141,10 @@ harness_value harness_pointer(const volatile void *value);
 
 void harness_register(harness_case test);
 _Noreturn void harness_skip(const char *why);
+/* The analyzer need not follow a case past a failed check. */
+#if defined(__clang_analyzer__)
+__attribute__((analyzer_noreturn))
+#endif
 void harness_fail(harness_place place, const char *format, ...) HARNESS_PRINTF(2, 3);
 void harness_check_equal(harness_place place, const char *a_text, const char *b_text,
                          harness_value a, harness_value b);

@@ -82,10 +82,13 @@ if [ -f "${CUDA_13_1_INCLUDE:-}/cuda.h" ]; then
 fi
 check 'symbol suffixes' suffixes_agree "$joined_folder"
 notices declarations_agree '/X(Init,/s/unsigned/int/' cuInit
-notices declarations_agree '/X(CUdevice,/s/int/long/' CUdevice
-notices declarations_agree 's/NOT_READY, 600/NOT_READY, 601/' NOT_READY
-notices declarations_agree 's/gridDimX, gridDimY/gridDimY, gridDimX/' gridDimX
-notices declarations_agree 's/CUstream)2/CUstream)3/' PER_THREAD
+# One edit shows that the check can still fail with an older toolkit. The rest need only run once.
+if [ -z "${OLDER_CUDA_HOME:-}" ]; then
+    notices declarations_agree '/X(CUdevice,/s/int/long/' CUdevice
+    notices declarations_agree 's/NOT_READY, 600/NOT_READY, 601/' NOT_READY
+    notices declarations_agree 's/gridDimX, gridDimY/gridDimY, gridDimX/' gridDimX
+    notices declarations_agree 's/CUstream)2/CUstream)3/' PER_THREAD
+fi
 notices suffixes_agree 's/X(CtxDestroy, _v2/X(CtxDestroy, /' cuCtxDestroy
 
 if [ -f "$include/nvtx3/nvToolsExt.h" ]; then

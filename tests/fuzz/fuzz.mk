@@ -5,10 +5,12 @@ FUZZ_SECONDS ?= 3
 FUZZ_CC      ?= clang
 FUZZ_TARGETS ?= images entries includes types descriptors
 FUZZER       := $(BUILD)/fuzz/fuzzer
+FUZZ_RUNS    := $(addprefix fuzz-,$(FUZZ_TARGETS))
 
-.PHONY: fuzz
-fuzz: $(FUZZER)
-	@sh tests/fuzz/run.sh '$<' $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+.PHONY: fuzz $(FUZZ_RUNS)
+fuzz: $(FUZZ_RUNS)
+$(FUZZ_RUNS): fuzz-%: $(FUZZER)
+	@sh tests/fuzz/run.sh '$<' $(FUZZ_SECONDS) $*
 
 $(FUZZER): tests/fuzz/fuzzer.c $(SOURCES)
 	@mkdir -p $(@D)

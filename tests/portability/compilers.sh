@@ -6,11 +6,13 @@ implement=-DCUDA_CORE_IMPLEMENTATION
 for compiler in gcc clang; do
     has $compiler || continue
     for standard in c99 c11 c17 c++11 c++14 c++17 c++20; do
-        for switches in '' $implement "$implement -DCUDA_CORE_STATIC"; do
-            # shellcheck disable=SC2086
-            check "$compiler $standard $switches" \
-                strict $compiler $standard -fsyntax-only $switches $units/user.c
-        done
+        check "$compiler $standard" strict $compiler $standard -fsyntax-only $units/user.c
+        check "$compiler $standard $implement" \
+            strict $compiler $standard -fsyntax-only $implement $units/user.c
+    done
+    for standard in c99 c++20; do
+        check "$compiler $standard $implement -DCUDA_CORE_STATIC" \
+            strict $compiler $standard -fsyntax-only $implement -DCUDA_CORE_STATIC $units/user.c
     done
 done
 

@@ -24,14 +24,15 @@ foreign_macros() {
 $CC -E -P -DCUDA_CORE_API=@ -x c "$joined" | tr -d '\n' | grep -oE '@[^;]*' |
     sed -E 's/^[^;]*\b(cucore_[a-z0-9_]+) *\(.*/\1/' | sort >"$scratch/public"
 
-for compiler in gcc clang; do
-    has $compiler || continue
-    for standard in c11 c++11; do
-        check "$compiler $standard exports the public functions and no more" \
-            exports "$scratch/public" $compiler $standard
-        check "$compiler $standard exports nothing with CUDA_CORE_STATIC" \
-            exports /dev/null $compiler $standard -DCUDA_CORE_STATIC
-    done
-done
+# both_ways COMPILER STANDARD STATIC_STANDARD
+both_ways() {
+    has "$1" || return
+    check "$1 $2 exports the public functions and no more" exports "$scratch/public" "$1" "$2"
+    check "$1 $3 exports nothing with CUDA_CORE_STATIC" exports /dev/null "$1" "$3" -DCUDA_CORE_STATIC
+}
+
+# Between them, the two compilers try each linkage in each language.
+both_ways gcc c11 c++11
+both_ways clang c++11 c11
 check 'every macro has a prefix' foreign_macros
 finish

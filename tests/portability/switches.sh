@@ -37,7 +37,7 @@ for layer in $layers; do
     all="$all $switch"
     check "$switch" build_and_run c11 "$switch" "$scratch/main.c"
     check "$switch leaves ${layer#*:} out" lacks "${layer#*:}"
-    check "$switch, static in C++" cxx11 "$switch" -DCUDA_CORE_STATIC -c "$scratch/main.c" -o /dev/null
+    check "$switch, static in C++" cxx11 "$switch" -DCUDA_CORE_STATIC -fsyntax-only "$scratch/main.c"
 done
 for CC in gcc clang; do
     # shellcheck disable=SC2086

@@ -232,6 +232,7 @@ int sim_cuStreamBeginCapture_v2(drv_stream handle, int mode) {
 
 int sim_cuStreamBeginCaptureToGraph(drv_stream handle, drv_graph into, const drv_graph_node *after,
                                     const void *edges, size_t count, int mode) {
+    family_visit(into, NULL);
     struct graph *graph = handle_find(into, HANDLE_GRAPH);
     if (!graph) return DRV_ERROR_INVALID_VALUE;
     if (edges) return not_simulated("data on edges");

@@ -75,6 +75,20 @@ static size_t call_count(const char *name) {
     return count;
 }
 
+static void pause_call(const char *name, size_t nth) {
+    LOCKED(dispatch_pause_call(name, nth));
+}
+
+static size_t paused_count(void) {
+    size_t count;
+    LOCKED(count = dispatch_paused_count());
+    return count;
+}
+
+static void resume_calls(void) {
+    LOCKED(dispatch_resume_calls());
+}
+
 static void must_not_wait(bool forbidden) {
     this_thread.must_not_wait = forbidden;
 }
@@ -182,6 +196,7 @@ static void run_pending(void) {
 static void restore_defaults(void) {
     os_lock();
     dispatch_fail_call(NULL, 0, 0);
+    dispatch_resume_calls();
     devices_restore_defaults();
     pools_forget_access();
     process.delay_destructors = process.no_peers = process.call_was_failed = false;
@@ -196,6 +211,9 @@ OS_EXPORT const sim_controls simulated_driver_controls = {
     .fail_call = fail_call,
     .failed_call = failed_call,
     .call_count = call_count,
+    .pause_call = pause_call,
+    .paused_count = paused_count,
+    .resume_calls = resume_calls,
     .must_not_wait = must_not_wait,
     .live = live,
     .resource_name = resource_name,

@@ -2,7 +2,8 @@
  * over to its sim_ function. */
 #include "internal.h"
 
-enum { ANY_TIME = 1, CONTEXT = 2, WAITS = 4, UNSAFE = 8 };
+enum { ANY_TIME = 1, CONTEXT = 2, WAITS = 4, UNSAFE = 8, GRAPH = 16 };
+enum { PAUSE_PATIENCE_SECONDS = 30 };
 
 #define ENTRY_INDEX(name, since, traits, parameters, arguments) INDEX_##name,
 enum { DRV_ENTRY_POINTS(ENTRY_INDEX) ENTRY_COUNT };
@@ -36,6 +37,32 @@ static int injected_result(const struct entry *entry) {
     return injection.code;
 }
 
+static struct {
+    const struct entry *entry;
+    size_t countdown;
+    size_t paused;  /* threads that have stopped since the latest resumption */
+    size_t resumed; /* how many resumptions there have been */
+} pausing;
+
+static bool is_chosen_to_pause(const struct entry *entry) {
+    if (pausing.countdown == 0 || pausing.entry != entry) return false;
+    pausing.countdown--;
+    return pausing.countdown == 0;
+}
+
+/* It polls, because a forked child could not use a condition variable that had a waiter. */
+void dispatch_pause_if_chosen(void) {
+    if (!this_thread.must_pause) return;
+    this_thread.must_pause = false;
+    size_t resumed = pausing.resumed;
+    double deadline = os_seconds() + PAUSE_PATIENCE_SECONDS;
+    pausing.paused++;
+    while (pausing.resumed == resumed && os_seconds() < deadline) os_sleep_briefly();
+    if (pausing.resumed != resumed) return;
+    pausing.paused--;
+    violation(0, "the call was paused for %d s and never resumed", PAUSE_PATIENCE_SECONDS);
+}
+
 static int check_call(const struct entry *entry) {
     if (process.forked) return violation(DRV_ERROR_NOT_INITIALIZED, "called in a forked child");
     if (this_thread.in_callback)
@@ -56,6 +83,9 @@ static int enter(struct entry *entry) {
     this_thread.entry_point = entry->name;
     entry->calls++;
     total_calls++;
+    this_thread.must_pause = is_chosen_to_pause(entry);
+    /* A call on a graph stops a little later, where other calls on its family can see it. */
+    if (!(entry->traits & GRAPH)) dispatch_pause_if_chosen();
     return check_call(entry);
 }
 
@@ -99,6 +129,21 @@ const char *dispatch_failed_call(void) {
 
 size_t dispatch_call_count(const char *name) {
     return name ? entry_required(name)->calls : total_calls;
+}
+
+void dispatch_pause_call(const char *name, size_t nth) {
+    pausing.entry = entry_required(name);
+    pausing.countdown = nth;
+}
+
+size_t dispatch_paused_count(void) {
+    return pausing.paused;
+}
+
+void dispatch_resume_calls(void) {
+    pausing.countdown = 0;
+    pausing.paused = 0;
+    pausing.resumed++;
 }
 
 static bool is_hidden(const struct entry *entry) {

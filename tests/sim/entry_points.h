@@ -7,7 +7,8 @@
  *   ANY_TIME  works before cuInit and after a kernel fault
  *   CONTEXT   needs a current context
  *   WAITS     is of the kind that can wait for the GPU
- *   UNSAFE    breaks captures unless the thread's capture mode allows it */
+ *   UNSAFE    breaks captures unless the thread's capture mode allows it
+ *   GRAPH     acts on a family of graphs, so its function starts with family_visit */
 #ifndef SIM_ENTRY_POINTS_H
 #define SIM_ENTRY_POINTS_H
 
@@ -359,12 +360,12 @@
        const drv_graph_node **dependencies, size_t *count), \
       (handle, status, id, graph, dependencies, count)) \
     X(cuThreadExchangeStreamCaptureMode, 12000, 0, (int *mode), (mode)) \
-    X(cuGraphInstantiateWithFlags, 12000, CONTEXT | UNSAFE, \
+    X(cuGraphInstantiateWithFlags, 12000, CONTEXT | UNSAFE | GRAPH, \
       (drv_graph_exec *exec, drv_graph handle, unsigned long long flags), (exec, handle, flags)) \
-    X(cuGraphClone, 12000, 0, (drv_graph *clone, drv_graph handle), (clone, handle)) \
-    X(cuGraphLaunch, 12000, 0, (drv_graph_exec handle, drv_stream on), (handle, on)) \
-    X(cuGraphDestroy, 12000, UNSAFE, (drv_graph handle), (handle)) \
-    X(cuGraphExecDestroy, 12000, UNSAFE, (drv_graph_exec handle), (handle)) \
+    X(cuGraphClone, 12000, GRAPH, (drv_graph *clone, drv_graph handle), (clone, handle)) \
+    X(cuGraphLaunch, 12000, GRAPH, (drv_graph_exec handle, drv_stream on), (handle, on)) \
+    X(cuGraphDestroy, 12000, UNSAFE | GRAPH, (drv_graph handle), (handle)) \
+    X(cuGraphExecDestroy, 12000, UNSAFE | GRAPH, (drv_graph_exec handle), (handle)) \
     X(cuUserObjectCreate, 12000, 0, \
       (drv_user_object *handle, void *argument, drv_host_function destructor, unsigned count, \
        unsigned flags), \

@@ -76,45 +76,45 @@ typedef struct drv_node_params {
 /* clang-format off */
 #define DRV_GRAPH_ENTRY_POINTS(X) \
     X(cuGraphCreate, 12000, 0, (drv_graph *graph, unsigned flags), (graph, flags)) \
-    X(cuGraphNodeFindInClone, 12000, 0, \
+    X(cuGraphNodeFindInClone, 12000, GRAPH, \
       (drv_graph_node *found, drv_graph_node original, drv_graph clone), (found, original, clone)) \
-    X(cuGraphUpload, 12000, 0, (drv_graph_exec handle, drv_stream on), (handle, on)) \
-    X(cuGraphExecUpdate_v2, 12000, 0, \
+    X(cuGraphUpload, 12000, GRAPH, (drv_graph_exec handle, drv_stream on), (handle, on)) \
+    X(cuGraphExecUpdate_v2, 12000, GRAPH, \
       (drv_graph_exec handle, drv_graph from, drv_update_result *why), (handle, from, why)) \
-    X(cuGraphDebugDotPrint, 12000, 0, \
+    X(cuGraphDebugDotPrint, 12000, GRAPH, \
       (drv_graph handle, const char *path, unsigned flags), (handle, path, flags)) \
-    X(cuGraphAddNode, 12020, CONTEXT, \
+    X(cuGraphAddNode, 12020, CONTEXT | GRAPH, \
       (drv_graph_node *added, drv_graph handle, const drv_graph_node *after, size_t count, \
        drv_node_params *params), (added, handle, after, count, params)) \
-    X(cuGraphNodeSetParams, 12020, CONTEXT, \
+    X(cuGraphNodeSetParams, 12020, CONTEXT | GRAPH, \
       (drv_graph_node handle, drv_node_params *params), (handle, params)) \
-    X(cuGraphExecNodeSetParams, 12020, CONTEXT, \
+    X(cuGraphExecNodeSetParams, 12020, CONTEXT | GRAPH, \
       (drv_graph_exec exec, drv_graph_node handle, drv_node_params *params), \
       (exec, handle, params)) \
-    X(cuGraphKernelNodeSetAttribute, 12000, 0, \
+    X(cuGraphKernelNodeSetAttribute, 12000, GRAPH, \
       (drv_graph_node handle, int id, const void *value), (handle, id, value)) \
-    X(cuGraphKernelNodeGetAttribute, 12000, 0, \
+    X(cuGraphKernelNodeGetAttribute, 12000, GRAPH, \
       (drv_graph_node handle, int id, void *value), (handle, id, value)) \
-    X(cuGraphNodeSetEnabled, 12000, 0, \
+    X(cuGraphNodeSetEnabled, 12000, GRAPH, \
       (drv_graph_exec exec, drv_graph_node handle, unsigned enabled), (exec, handle, enabled)) \
-    X(cuGraphDestroyNode, 12000, 0, (drv_graph_node handle), (handle)) \
-    X(cuGraphNodeGetType, 12000, 0, (drv_graph_node handle, int *type), (handle, type)) \
-    X(cuGraphGetNodes, 12000, 0, \
+    X(cuGraphDestroyNode, 12000, GRAPH, (drv_graph_node handle), (handle)) \
+    X(cuGraphNodeGetType, 12000, GRAPH, (drv_graph_node handle, int *type), (handle, type)) \
+    X(cuGraphGetNodes, 12000, GRAPH, \
       (drv_graph handle, drv_graph_node *nodes, size_t *count), (handle, nodes, count)) \
-    X(cuGraphNodeGetDependencies, 12000, 0, \
+    X(cuGraphNodeGetDependencies, 12000, GRAPH, \
       (drv_graph_node handle, drv_graph_node *nodes, size_t *count), (handle, nodes, count)) \
-    X(cuGraphNodeGetDependentNodes, 12000, 0, \
+    X(cuGraphNodeGetDependentNodes, 12000, GRAPH, \
       (drv_graph_node handle, drv_graph_node *nodes, size_t *count), (handle, nodes, count)) \
-    X(cuGraphAddDependencies, 12000, 0, \
+    X(cuGraphAddDependencies, 12000, GRAPH, \
       (drv_graph handle, const drv_graph_node *from, const drv_graph_node *to, size_t count), \
       (handle, from, to, count)) \
-    X(cuGraphRemoveDependencies, 12000, 0, \
+    X(cuGraphRemoveDependencies, 12000, GRAPH, \
       (drv_graph handle, const drv_graph_node *from, const drv_graph_node *to, size_t count), \
       (handle, from, to, count)) \
-    X(cuGraphConditionalHandleCreate, 12030, 0, \
+    X(cuGraphConditionalHandleCreate, 12030, GRAPH, \
       (uint64_t *condition, drv_graph handle, drv_context context, unsigned initial, \
        unsigned flags), (condition, handle, context, initial, flags)) \
-    X(cuStreamBeginCaptureToGraph, 12030, 0, \
+    X(cuStreamBeginCaptureToGraph, 12030, GRAPH, \
       (drv_stream handle, drv_graph into, const drv_graph_node *after, const void *edges, \
        size_t count, int mode), (handle, into, after, edges, count, mode)) \
     X(cuStreamUpdateCaptureDependencies, 12000, 0, \

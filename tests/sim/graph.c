@@ -35,6 +35,7 @@ static void remove_edge(struct node *from, struct node *to) {
 struct graph *graph_create(bool with_handles) {
     struct graph *graph = new_zeroed(sizeof *graph);
     graph->references = 1;
+    graph->family = new_id();
     if (with_handles) graph->handle = handle_open(HANDLE_GRAPH, graph, NULL);
     return graph;
 }
@@ -119,6 +120,7 @@ void graph_release(struct graph *graph, bool by_launch) {
 
 struct graph *graph_copy(const struct graph *graph, bool with_handles) {
     struct graph *copy = graph_create(with_handles);
+    copy->family = graph->family;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const struct node *node = graph->nodes.items[i];
         struct node *twin = graph_add(copy, action_copy(&node->action), NULL, 0);
@@ -153,6 +155,7 @@ static bool has_memory_nodes(const struct graph *graph) {
 }
 
 int sim_cuGraphClone(drv_graph *clone, drv_graph handle) {
+    family_visit(handle, NULL);
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph) return DRV_ERROR_INVALID_VALUE;
     if (has_memory_nodes(graph) || graph_has(graph, DRV_NODE_CONDITIONAL))
@@ -162,6 +165,7 @@ int sim_cuGraphClone(drv_graph *clone, drv_graph handle) {
 }
 
 int sim_cuGraphNodeFindInClone(drv_graph_node *found, drv_graph_node original, drv_graph clone) {
+    family_visit(original, clone);
     struct graph *graph = handle_find(clone, HANDLE_GRAPH);
     struct node *node = handle_find(original, HANDLE_GRAPH_NODE);
     if (!graph || !node || !(node = graph_find_copy(graph, node->id)))
@@ -171,6 +175,7 @@ int sim_cuGraphNodeFindInClone(drv_graph_node *found, drv_graph_node original, d
 }
 
 int sim_cuGraphDestroy(drv_graph handle) {
+    family_visit(handle, NULL);
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph) return DRV_ERROR_INVALID_VALUE;
     if (graph->parent) return violation(DRV_ERROR_INVALID_VALUE, "a body belongs to its node");
@@ -188,6 +193,7 @@ int sim_cuGraphRetainUserObject(drv_graph graph, drv_user_object handle, unsigne
 }
 
 int sim_cuGraphDestroyNode(drv_graph_node handle) {
+    family_visit(handle, NULL);
     struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
     if (!node) return DRV_ERROR_INVALID_VALUE;
     struct node_list *all = &node->graph->nodes;
@@ -216,11 +222,13 @@ static int change_edges(drv_graph handle, const drv_graph_node *from, const drv_
 
 int sim_cuGraphAddDependencies(drv_graph handle, const drv_graph_node *from,
                                const drv_graph_node *to, size_t count) {
+    family_visit(handle, NULL);
     return change_edges(handle, from, to, count, true);
 }
 
 int sim_cuGraphRemoveDependencies(drv_graph handle, const drv_graph_node *from,
                                   const drv_graph_node *to, size_t count) {
+    family_visit(handle, NULL);
     return change_edges(handle, from, to, count, false);
 }
 
@@ -233,21 +241,25 @@ static int write_list(const struct node_list *list, drv_graph_node *nodes, size_
 }
 
 int sim_cuGraphGetNodes(drv_graph handle, drv_graph_node *nodes, size_t *count) {
+    family_visit(handle, NULL);
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     return graph ? write_list(&graph->nodes, nodes, count) : DRV_ERROR_INVALID_VALUE;
 }
 
 int sim_cuGraphNodeGetDependencies(drv_graph_node handle, drv_graph_node *nodes, size_t *count) {
+    family_visit(handle, NULL);
     struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
     return node ? write_list(&node->before, nodes, count) : DRV_ERROR_INVALID_VALUE;
 }
 
 int sim_cuGraphNodeGetDependentNodes(drv_graph_node handle, drv_graph_node *nodes, size_t *count) {
+    family_visit(handle, NULL);
     struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
     return node ? write_list(&node->after, nodes, count) : DRV_ERROR_INVALID_VALUE;
 }
 
 int sim_cuGraphNodeGetType(drv_graph_node handle, int *type) {
+    family_visit(handle, NULL);
     struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
     if (!node) return DRV_ERROR_INVALID_VALUE;
     *type = node->action.type;
@@ -255,6 +267,7 @@ int sim_cuGraphNodeGetType(drv_graph_node handle, int *type) {
 }
 
 int sim_cuGraphDebugDotPrint(drv_graph handle, const char *path, unsigned flags) {
+    family_visit(handle, NULL);
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph) return DRV_ERROR_INVALID_VALUE;
     FILE *file = fopen(path, "w");

@@ -38,13 +38,21 @@ struct node {
 /* A private graph, which has no handles, is a child or what an executable runs. */
 struct graph {
     drv_graph handle;
-    size_t references;    /* launches share an executable's */
-    struct graph *parent; /* of a body */
+    unsigned long long family; /* an id that its copies inherit */
+    size_t references;         /* launches share an executable's */
+    struct graph *parent;      /* of a body */
     struct node_list nodes;
     struct holds holds;
     size_t open_captures, unused_conditions; /* a root counts its bodies' too */
     bool lost;                               /* to a broken capture; it goes with the last one */
     drv_graph_exec executable;               /* the latest */
+};
+
+struct executable {
+    struct graph *plan;        /* shared with pending launches, so copied before a change */
+    unsigned long long family; /* of the graph that it was made from, whatever updates it */
+    unsigned long long flags;
+    struct op *latest_launch;
 };
 
 /* ---- graph.c ---- */
@@ -62,8 +70,16 @@ struct node *graph_add(struct graph *graph, struct action action, const drv_grap
 struct node *graph_find_copy(const struct graph *graph, unsigned long long origin); /* or NULL */
 void action_release(struct action *action, bool by_launch);
 
+/* ---- graph_family.c ---- */
+
+/* These come first in a call, since they may drop the lock. Each handle is that of a graph, a node
+ * or an executable, or is NULL. */
+void family_visit(const void *handle, const void *other);
+void family_visit_to_launch(drv_graph_exec handle);
+
 /* ---- graph_node.c ---- */
 
+drv_graph child_in(const drv_node_params *params); /* NULL unless they are of a child node */
 int action_create(const struct graph *graph, drv_node_params *params, struct action *action);
 int node_change(struct node *node, drv_node_params *params);
 unsigned condition_value(uint64_t condition);

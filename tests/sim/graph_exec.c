@@ -4,12 +4,6 @@
 
 enum { MAX_ITERATIONS = 1000000 };
 
-struct executable {
-    struct graph *plan; /* shared with pending launches, so copied before a change */
-    unsigned long long flags;
-    struct op *latest_launch;
-};
-
 /* Leaves out the nodes that are on or behind a cycle. Free the items. */
 static struct node_list in_order(const struct graph *graph) {
     struct node_list ready = {0}, order = {0};
@@ -52,6 +46,7 @@ static int check_graph(const struct graph *graph, bool device_only) {
 
 int sim_cuGraphInstantiateWithFlags(drv_graph_exec *exec, drv_graph handle,
                                     unsigned long long flags) {
+    family_visit(handle, NULL);
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     bool on_device = flags & DRV_INSTANTIATE_DEVICE_LAUNCH;
     if (!graph || flags > 15 || (on_device && flags & DRV_INSTANTIATE_AUTO_FREE))
@@ -62,12 +57,14 @@ int sim_cuGraphInstantiateWithFlags(drv_graph_exec *exec, drv_graph handle,
         (graph_has(graph, DRV_NODE_ALLOCATE) || graph_has(graph, DRV_NODE_CONDITIONAL)))
         return DRV_ERROR_NOT_SUPPORTED;
     struct executable *made = new_zeroed(sizeof *made);
-    *made = (struct executable){.plan = graph_copy(graph, false), .flags = flags};
+    *made = (struct executable){
+        .plan = graph_copy(graph, false), .family = graph->family, .flags = flags};
     *exec = graph->executable = handle_open(HANDLE_GRAPH_EXEC, made, NULL);
     return DRV_SUCCESS;
 }
 
 int sim_cuGraphExecDestroy(drv_graph_exec handle) {
+    family_visit(handle, NULL);
     struct executable *exec = handle_find(handle, HANDLE_GRAPH_EXEC);
     if (!exec) return DRV_ERROR_INVALID_VALUE;
     graph_release(exec->plan, false);
@@ -115,6 +112,7 @@ static void replace_plan(struct executable *exec, const struct graph *graph) {
 
 /* The executable still goes by the nodes that it was instantiated from. */
 int sim_cuGraphExecUpdate_v2(drv_graph_exec handle, drv_graph from, drv_update_result *why) {
+    family_visit(handle, from);
     struct executable *exec = handle_find(handle, HANDLE_GRAPH_EXEC);
     struct graph *graph = handle_find(from, HANDLE_GRAPH);
     if (!exec || !graph || !why) return DRV_ERROR_INVALID_VALUE;
@@ -135,6 +133,7 @@ static int find_for_change(drv_graph_exec handle, drv_graph_node original, struc
 
 int sim_cuGraphExecNodeSetParams(drv_graph_exec exec, drv_graph_node handle,
                                  drv_node_params *params) {
+    family_visit(exec, child_in(params));
     struct node *node;
     TRY(find_for_change(exec, handle, &node));
     if (node->action.type == DRV_NODE_CHILD && params->type == DRV_NODE_CHILD) {
@@ -145,6 +144,7 @@ int sim_cuGraphExecNodeSetParams(drv_graph_exec exec, drv_graph_node handle,
 }
 
 int sim_cuGraphNodeSetEnabled(drv_graph_exec exec, drv_graph_node handle, unsigned enabled) {
+    family_visit(exec, handle);
     struct node *node;
     TRY(find_for_change(exec, handle, &node));
     if (node->action.type > DRV_NODE_FILL) return DRV_ERROR_INVALID_VALUE;
@@ -255,9 +255,11 @@ static int launch(drv_graph_exec handle, drv_stream on, bool runs) {
 }
 
 int sim_cuGraphLaunch(drv_graph_exec handle, drv_stream on) {
+    family_visit_to_launch(handle);
     return launch(handle, on, true);
 }
 
 int sim_cuGraphUpload(drv_graph_exec handle, drv_stream on) {
+    family_visit_to_launch(handle);
     return launch(handle, on, false);
 }

@@ -10,6 +10,7 @@ static size_t condition_count;
 
 int sim_cuGraphConditionalHandleCreate(uint64_t *condition, drv_graph handle, drv_context context,
                                        unsigned initial, unsigned flags) {
+    family_visit(handle, NULL);
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph || !handle_find(context, HANDLE_CONTEXT) || flags > 1)
         return DRV_ERROR_INVALID_VALUE;
@@ -64,6 +65,10 @@ static int create_conditional(const struct graph *graph, drv_node_params *params
         action->body_handles[i] = action->graphs[i]->handle;
     }
     return DRV_SUCCESS;
+}
+
+drv_graph child_in(const drv_node_params *params) {
+    return params->type == DRV_NODE_CHILD ? params->child : NULL;
 }
 
 static int create_child(drv_graph handle, struct action *action) {
@@ -151,6 +156,7 @@ int action_create(const struct graph *graph, drv_node_params *params, struct act
 
 int sim_cuGraphAddNode(drv_graph_node *added, drv_graph handle, const drv_graph_node *after,
                        size_t count, drv_node_params *params) {
+    family_visit(handle, child_in(params));
     struct action action;
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph) return DRV_ERROR_INVALID_VALUE;
@@ -183,6 +189,7 @@ int node_change(struct node *node, drv_node_params *params) {
 }
 
 int sim_cuGraphNodeSetParams(drv_graph_node handle, drv_node_params *params) {
+    family_visit(handle, child_in(params));
     struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
     return node ? node_change(node, params) : DRV_ERROR_INVALID_VALUE;
 }
@@ -194,6 +201,7 @@ static int find_attribute(drv_graph_node handle, int id, struct node **node) {
 }
 
 int sim_cuGraphKernelNodeSetAttribute(drv_graph_node handle, int id, const void *value) {
+    family_visit(handle, NULL);
     struct node *node;
     TRY(find_attribute(handle, id, &node));
     if (id == DRV_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) TRY(check_cluster(node->action.grid, value));
@@ -202,6 +210,7 @@ int sim_cuGraphKernelNodeSetAttribute(drv_graph_node handle, int id, const void 
 }
 
 int sim_cuGraphKernelNodeGetAttribute(drv_graph_node handle, int id, void *value) {
+    family_visit(handle, NULL);
     struct node *node;
     TRY(find_attribute(handle, id, &node));
     memcpy(value, node->attributes[id], sizeof node->attributes[id]);

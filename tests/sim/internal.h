@@ -58,6 +58,7 @@ struct thread {
     int capture_mode;
     sim_gl_context gl_context;
     bool must_not_wait, in_callback;
+    bool must_pause; /* the call in progress was chosen by pause_call, and has yet to stop */
 };
 
 extern struct process process;
@@ -76,6 +77,10 @@ void *grow_array(void *items, size_t count, size_t item_size); /* makes room for
 void dispatch_fail_call(const char *name, size_t nth, int code);
 const char *dispatch_failed_call(void);
 size_t dispatch_call_count(const char *name);
+void dispatch_pause_call(const char *name, size_t nth);
+void dispatch_pause_if_chosen(void); /* drops the lock meanwhile */
+size_t dispatch_paused_count(void);
+void dispatch_resume_calls(void);
 void *dispatch_find_symbol(void *user, const char *name); /* needs no lock */
 
 /* ---- handles.c ---- */

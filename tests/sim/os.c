@@ -5,6 +5,7 @@
 #if !defined(_WIN32)
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <time.h>
 
@@ -28,6 +29,12 @@ void os_await(enum signal_kind kind) {
 void os_sleep_briefly(void) {
     os_unlock();
     nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    os_lock();
+}
+
+void os_yield(void) {
+    os_unlock();
+    sched_yield();
     os_lock();
 }
 

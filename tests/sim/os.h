@@ -23,6 +23,7 @@ void os_lock(void);
 void os_unlock(void);
 void os_await(enum signal_kind kind); /* drops the lock meanwhile; may return early */
 void os_sleep_briefly(void);          /* drops the lock meanwhile */
+void os_yield(void);                  /* drops the lock meanwhile */
 void os_signal(enum signal_kind kind);
 void os_start_thread(void *(*function)(void *));
 double os_seconds(void);

@@ -30,6 +30,12 @@ void os_sleep_briefly(void) {
     os_lock();
 }
 
+void os_yield(void) {
+    os_unlock();
+    SwitchToThread();
+    os_lock();
+}
+
 void os_signal(enum signal_kind kind) {
     WakeAllConditionVariable(&signals[kind]);
 }

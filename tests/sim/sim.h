@@ -3,6 +3,11 @@
  * Queued work runs only when something waits for it. What would be undefined on a GPU is a
  * violation here: it is printed, counted, and makes the exit status non-zero unless it is cleared.
  *
+ * A graph, its clones, the graphs that have one of them as a child, and the executables that were
+ * made or updated from any of these are a family. Two threads inside calls on one family at once
+ * are a violation, unless they launch or upload different executables. Work that is captured
+ * through a stream is no such call. pause_call makes an overlap certain.
+ *
  * Read from the environment when the library is loaded:
  *   SIM_DEVICES         0, 1 or 2; default 1
  *   SIM_DRIVER_VERSION  default 13000
@@ -117,13 +122,20 @@ typedef struct sim_controls {
     void (*delay_destructors)(bool delayed);
     void (*run_pending)(void); /* all that is not behind a closed gate */
 
-    /* Undoes fail_call, must_not_wait, delay_destructors and the three setters, and leaves this
-     * thread with no current context, of CUDA or GL, and in the global capture mode. */
+    /* Undoes fail_call, pause_call, must_not_wait, delay_destructors and the three setters, and
+     * leaves this thread with no current context, of CUDA or GL, and in the global capture mode. */
     void (*restore_defaults)(void);
 
     /* For cucore_config.find_driver_symbol. Hides what is newer than SIM_DRIVER_VERSION or is
      * named in SIM_HIDE. */
     void *(*find_symbol)(void *user, const char *name);
+
+    /* Makes the nth call from now (1 is the next) of the named entry point stop, on whichever
+     * thread, before it has any effect. Other threads can use the driver meanwhile. Once it has
+     * stopped, a further call can be chosen. Resuming lets them all go on, and disarms. */
+    void (*pause_call)(const char *name, size_t nth);
+    size_t (*paused_count)(void); /* of threads that have stopped, and not been resumed */
+    void (*resume_calls)(void);
 } sim_controls;
 
 #endif

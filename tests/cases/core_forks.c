@@ -85,14 +85,16 @@ TEST_ISOLATED_BARE(a_child_forked_while_the_driver_starts_gets_an_answer, "") {
     watchdog_stop();
 }
 
-/* A named pipe stands in for the library's file, so the load lasts until the pipe is closed. */
-#define SLOW_LIBRARY "./slow_library.so"
+/* A named pipe stands in for the library's file, so the load lasts until the pipe is closed.
+ * NVRTC must be named by its folder, since a path that is no ordinary file is taken for one. */
+#define SLOW_LIBRARY "./libnvrtc.so.13"
 
 static int pipe_end;
 static void (*ask_for_the_library)(void *);
 
 static void close_pipe_after_the_fork(void *unused) {
     (void)unused;
+    await_flag(&loading);
     linger_for(&forked);
     close(pipe_end);
 }
@@ -108,11 +110,13 @@ static void fork_while_loading_from_a_pipe(void (*ask)(void *)) {
     CHECK(harness_os_enter_new_folder("cucore-fork"));
     CHECK_EQ(mkfifo(SLOW_LIBRARY, 0600), 0);
     watchdog_expect("opening the library");
+    /* No thread can be started while the dynamic linker is busy. */
+    task_start(&closer, close_pipe_after_the_fork, NULL);
     task_start(&loader, ask, NULL);
     pipe_end = open(SLOW_LIBRARY, O_WRONLY); /* This returns once the loader has opened it too. */
     CHECK(pipe_end >= 0);
     CHECK_EQ(unlink(SLOW_LIBRARY), 0);
-    task_start(&closer, close_pipe_after_the_fork, NULL);
+    loading = true;
     fork_meanwhile(ask_again_in_the_child);
     task_finish(&closer);
     task_finish(&loader);
@@ -127,8 +131,7 @@ static void ask_for_nvrtc(void *unused) {
     CHECK_FAILS(cucore_code_compile(NULL, "", &options, &code), CUCORE_ERROR_NO_COMPILER, "");
 }
 
-TEST_ISOLATED_BARE(a_child_forked_while_nvrtc_loads_gets_an_answer,
-                   "CUDA_CORE_NVRTC=" SLOW_LIBRARY) {
+TEST_ISOLATED_BARE(a_child_forked_while_nvrtc_loads_gets_an_answer, "CUDA_CORE_NVRTC=.") {
     fork_while_loading_from_a_pipe(ask_for_nvrtc);
 }
 

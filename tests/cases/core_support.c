@@ -22,13 +22,12 @@ void await_flag(const atomic_bool *flag) {
 static struct {
     pthread_t thread;
     bool running;
+    double patience;              /* in seconds */
     const char *_Atomic expected; /* NULL tells the thread to end */
     atomic_uint periods;
 } watchdog;
 
-/* A GPU may be busy with other programs, so it gets longer. */
 static void *watch(void *unused) {
-    const double patience = sim() ? 10 : 30;
     unsigned period = watchdog.periods;
     double start = seconds_now();
     for (const char *what = watchdog.expected; what; what = watchdog.expected) {
@@ -36,8 +35,8 @@ static void *watch(void *unused) {
             period = watchdog.periods;
             start = seconds_now();
         }
-        if (seconds_now() - start > patience) {
-            FAIL("stuck for %.0f s in %s", patience, what);
+        if (seconds_now() - start > watchdog.patience) {
+            FAIL("stuck for %.0f s in %s", watchdog.patience, what);
             _Exit(1);
         }
         nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
@@ -49,6 +48,7 @@ void watchdog_expect(const char *what) {
     watchdog.periods++;
     watchdog.expected = what;
     if (watchdog.running) return;
+    watchdog.patience = sim() ? 10 : 30; /* A GPU may be busy with other programs. */
     CHECK_EQ(pthread_create(&watchdog.thread, NULL, watch, NULL), 0);
     watchdog.running = true;
 }

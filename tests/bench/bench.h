@@ -39,6 +39,7 @@ void bench_allocation(void);
 void bench_copies(void);
 void bench_memory(void);
 void bench_pending_releases(void);
+void bench_latency_tails(void); /* restarts the library, so nothing but the context may be alive */
 void bench_runtime(void);
 void bench_gl(void);
 void bench_vulkan(void);

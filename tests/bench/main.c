@@ -128,7 +128,8 @@ int main(int argc, char **argv) {
                   {"copies", bench_copies},
                   {"runtime", bench_runtime},
                   {"gl", bench_gl},
-                  {"vulkan", bench_vulkan}};
+                  {"vulkan", bench_vulkan},
+                  {"tails", bench_latency_tails}};
     if (argc == 4 && strcmp(argv[1], COMPILE_CHILD) == 0)
         return bench_compile_child(argv[2], argv[3]);
     bool has_gpu = start_gpu();

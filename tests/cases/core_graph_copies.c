@@ -225,6 +225,7 @@ static void edit_copy_and_launch(void *user) {
     cucore_stream *stream;
     CHECK_OK(cucore_stream_create(s->context, NULL, &stream));
     cucore_buffer *own = new_buffer(stream, SMALL);
+    if (!own) return; /* The case has failed, and the kernel must not be given a null pointer. */
     double deadline = seconds_now() + (sim() ? 0.25 : 1);
     for (unsigned turn = self->arrivals++; seconds_now() < deadline; turn++) {
         cucore_node *extra = add_node(source, NODE(EMPTY, .after = NULL));

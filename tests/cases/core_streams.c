@@ -199,7 +199,9 @@ static void run_laps(void *user) {
     is_runner = true;
     for (int lap = 0; lap < LAPS && !self->over; lap++) {
         cucore_release(self->buffers[self->released++]);
-        for (int i = 0; i < 4; i++) nap();
+        /* The pace makes the buffers last for seconds, however late the capture is asked for. */
+        double next_lap = seconds_now() + 0.001;
+        while (seconds_now() < next_lap) nap();
     }
 }
 

@@ -56,10 +56,10 @@ while read -r function value case; do
         fi
     fi
 done <<MUTATIONS
-cucorei_gather_uses CUCORE_OK the_free_comes_after_work_on_another_stream
-cucorei_await_birth CUCORE_OK work_on_another_stream_comes_after_the_allocation
-cucorei_add_to_holdings CUCORE_OK a_graph_holds_any_number_of_buffers_once_each
-cucorei_relax CUCOREI_MODE_UNCHANGED releasing_everything_breaks_no_capture_on_another_thread
+cucorei_tracked_gather_uses CUCORE_OK the_free_comes_after_work_on_another_stream
+cucorei_tracked_await_birth CUCORE_OK work_on_another_stream_comes_after_the_allocation
+cucorei_holdings_add CUCORE_OK a_graph_holds_any_number_of_buffers_once_each
+cucorei_capture_mode_relax CUCOREI_MODE_UNCHANGED releasing_everything_breaks_no_capture_on_another_thread
 MUTATIONS
 
 [ "$failures" -eq 0 ]

@@ -4,15 +4,16 @@
 /* ---- Configuration and host allocation ---- */
 
 /* Notes that the configuration is in use, so that cucore_init can no longer change it. */
-static void cucorei_note_use(void) {
-    if (!cucorei_load(&cucorei_globals.in_use)) cucorei_store(&cucorei_globals.in_use, 1);
+static void cucorei_config_note_use(void) {
+    if (!cucorei_atomic_load(&cucorei_globals.in_use))
+        cucorei_atomic_store(&cucorei_globals.in_use, 1);
 }
 
 CUDA_CORE_API cucore_status cucore_init(const cucore_config *config) {
     CUCOREI_ENTER();
     if (config && !config->allocate != !config->deallocate)
         return CUCOREI_INVALID("give both allocate and deallocate, or neither");
-    if (cucorei_load(&cucorei_globals.in_use))
+    if (cucorei_atomic_load(&cucorei_globals.in_use))
         return CUCOREI_INVALID("the library is in use; call this first, or after cucore_shutdown");
     memset(&cucorei_globals.config, 0, sizeof cucorei_globals.config);
     if (config) cucorei_globals.config = *config;
@@ -20,28 +21,28 @@ CUDA_CORE_API cucore_status cucore_init(const cucore_config *config) {
 }
 
 /* This stands before each block, since a block may outlive the configuration that allocated it. */
-typedef struct cucorei_allocation {
+typedef struct cucorei_alloc_record {
     void *start;
     void (*deallocate)(void *user, void *pointer);
     void *user;
-} cucorei_allocation;
+} cucorei_alloc_record;
 
 /* The allocator may be the user's, and slow. It can run under a graph's lock or a stream's claim,
  * but never under a lock that unrelated objects might wait for. */
 #define CUCOREI_ASSERT_MAY_ALLOCATE() CUCOREI_ASSERT(cucorei_rank_innermost() <= CUCOREI_RANK_CLAIM)
 
 /* Gives uninitialised memory, or NULL with no error set. alignment is a power of two from 8 up. */
-static void *cucorei_try_allocate(size_t size, size_t alignment) {
+static void *cucorei_alloc_quietly(size_t size, size_t alignment) {
     const cucore_config *config = &cucorei_globals.config;
     CUCOREI_ASSERT_MAY_ALLOCATE();
-    size_t extra = sizeof(cucorei_allocation) + alignment - 1;
+    size_t extra = sizeof(cucorei_alloc_record) + alignment - 1;
     if (size > (size_t)PTRDIFF_MAX - extra) return NULL;
-    cucorei_note_use();
+    cucorei_config_note_use();
     char *start = (char *)(config->allocate ? config->allocate(config->user, size + extra)
                                             : malloc(size + extra));
     if (!start) return NULL;
     void *block = start + extra - ((uintptr_t)(start + extra) & (alignment - 1));
-    cucorei_allocation *record = (cucorei_allocation *)block - 1;
+    cucorei_alloc_record *record = (cucorei_alloc_record *)block - 1;
     record->start = start;
     record->deallocate = config->deallocate;
     record->user = config->user;
@@ -49,10 +50,10 @@ static void *cucorei_try_allocate(size_t size, size_t alignment) {
 }
 
 /* Frees what any function here allocated. NULL is fine. */
-static CUCOREI_NOINLINE void cucorei_free(void *block) {
+static CUCOREI_NOINLINE void cucorei_alloc_free(void *block) {
     if (!block) return;
     CUCOREI_ASSERT_MAY_ALLOCATE();
-    const cucorei_allocation *record = (const cucorei_allocation *)block - 1;
+    const cucorei_alloc_record *record = (const cucorei_alloc_record *)block - 1;
     if (record->deallocate)
         record->deallocate(record->user, record->start);
     else
@@ -60,16 +61,16 @@ static CUCOREI_NOINLINE void cucorei_free(void *block) {
 }
 
 /* Gives uninitialised memory, or NULL with the error set. */
-static CUCOREI_NOINLINE void *cucorei_allocate_aligned(size_t size, size_t alignment) {
-    void *block = cucorei_try_allocate(size, alignment);
+static CUCOREI_NOINLINE void *cucorei_alloc_aligned(size_t size, size_t alignment) {
+    void *block = cucorei_alloc_quietly(size, alignment);
     if (!block)
-        cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);
+        cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);
     return block;
 }
 
 /* Gives zeroed memory, or NULL with the error set. */
-static void *cucorei_allocate(size_t size) {
-    void *block = cucorei_allocate_aligned(size, 16);
+static void *cucorei_alloc_zeroed(size_t size) {
+    void *block = cucorei_alloc_aligned(size, 16);
     return block ? memset(block, 0, size) : NULL;
 }
 
@@ -80,8 +81,8 @@ static void *cucorei_allocate(size_t size) {
     } while (0)
 
 /* Gives a copy of some bytes with a NUL after them, or NULL with the error set. */
-static CUCOREI_NOINLINE char *cucorei_duplicate(const void *bytes, size_t size) {
-    char *copy = (char *)cucorei_allocate_aligned(size + 1, 16);
+static CUCOREI_NOINLINE char *cucorei_alloc_copy(const void *bytes, size_t size) {
+    char *copy = (char *)cucorei_alloc_aligned(size + 1, 16);
     if (!copy) return NULL;
     memcpy(copy, bytes, size);
     copy[size] = '\0';
@@ -89,7 +90,7 @@ static CUCOREI_NOINLINE char *cucorei_duplicate(const void *bytes, size_t size) 
 }
 
 /* Gives the value of an environment variable, or NULL if it is unset or empty. */
-static const char *cucorei_environment(const char *name) {
-    const char *value = cucorei_variable(name);
+static const char *cucorei_environment_get(const char *name) {
+    const char *value = cucorei_os_variable(name);
     return value && *value ? value : NULL;
 }

@@ -11,19 +11,19 @@
 static void cucorei_flight_pause(void);
 static void cucorei_flight_resume(void);
 
-/* These are what cucorei_relax gives when it has no mode of the driver's to give, and the driver's
- * own value for relaxed mode. */
+/* These are what cucorei_capture_mode_relax gives when it has no mode of the driver's to give, and
+ * the driver's own value for relaxed mode. */
 enum { CUCOREI_MODE_UNCHANGED = -1, CUCOREI_MODE_UNKNOWN = -2, CUCOREI_MODE_RELAXED = 2 };
 
-/* Puts this thread in relaxed capture mode, and gives what cucorei_restore_mode needs. In any other
- * mode, a free or a query breaks a global capture that anyone has open, on any thread. */
-static int cucorei_relax(void) {
+/* Puts this thread in relaxed capture mode, and gives what cucorei_capture_mode_restore needs. In
+ * any other mode, a free or a query breaks a global capture that anyone has open, on any thread. */
+static int cucorei_capture_mode_relax(void) {
     int mode = CUCOREI_MODE_RELAXED;
     CUCOREI_IN_DEBUG(cucorei_me.relaxed++);
     return cucorei_hook_exchange_capture_mode(&mode) ? mode : CUCOREI_MODE_UNKNOWN;
 }
 
-static void cucorei_restore_mode(int mode) {
+static void cucorei_capture_mode_restore(int mode) {
     CUCOREI_ASSERT(mode != CUCOREI_MODE_UNCHANGED && cucorei_me.relaxed);
     CUCOREI_IN_DEBUG(cucorei_me.relaxed--);
     if (mode != CUCOREI_MODE_UNKNOWN) cucorei_hook_exchange_capture_mode(&mode);
@@ -65,11 +65,11 @@ static inline void cucorei_callback_end(cucorei_callback saved) {
 
 /* Calls an owner's retain or release, or a deleter, unless that is NULL. These often free memory,
  * so they run in relaxed mode. */
-static CUCOREI_NOINLINE void cucorei_call_back(void (*function)(void *), void *argument) {
+static CUCOREI_NOINLINE void cucorei_callback_run(void (*function)(void *), void *argument) {
     if (!function) return;
-    int mode = cucorei_relax();
+    int mode = cucorei_capture_mode_relax();
     cucorei_callback saved = cucorei_callback_begin();
     function(argument);
     cucorei_callback_end(saved);
-    cucorei_restore_mode(mode);
+    cucorei_capture_mode_restore(mode);
 }

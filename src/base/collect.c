@@ -16,8 +16,9 @@
 /* A look goes no further than this. A step that ends as CUCOREI_UNFINISHED also ends the look. */
 enum { CUCOREI_LANES_PER_LOOK = 16, CUCOREI_STEPS_PER_LOOK = 64 };
 
-/* A call that has run out of memory does wait for a deleter on another thread, which may be about to
- * free some. But that may itself be waiting for the caller, so this is for so many nanoseconds. */
+/* A call that has run out of memory does wait for a deleter on another thread, which may be about
+ * to free some. But that may itself be waiting for the caller, so this is for so many nanoseconds.
+ */
 #define CUCOREI_CALLBACK_GRACE UINT64_C(100000000)
 
 /* One look, or one collector's work. */
@@ -31,28 +32,29 @@ typedef struct cucorei_sweep {
 static cucorei_object *cucorei_sweep_take(cucorei_flight *flight, uint64_t lane,
                                           uint64_t *last_order) {
     cucorei_object *object = NULL;
-    cucorei_global_acquire(CUCOREI_RANK_QUEUE);
+    cucorei_global_lock_acquire(CUCOREI_RANK_QUEUE);
     if (!cucorei_queue_lane_is_wanted(lane, NULL))
         object = cucorei_flight_begin(flight, lane, last_order);
-    cucorei_global_release(CUCOREI_RANK_QUEUE);
+    cucorei_global_lock_release(CUCOREI_RANK_QUEUE);
     return object;
 }
 
 /* Takes the first object of a lane, once no other thread has one of that lane in hand. */
-static cucorei_object *cucorei_sweep_take_in_turn(const cucorei_sweep *sweep, cucorei_flight *flight,
-                                                  uint64_t lane, uint64_t *last_order) {
+static cucorei_object *cucorei_sweep_take_in_turn(const cucorei_sweep *sweep,
+                                                  cucorei_flight *flight, uint64_t lane,
+                                                  uint64_t *last_order) {
     cucorei_collector *collector = sweep->collector;
     for (uint64_t attempt = 0;; attempt++) {
-        bool in_grace = sweep->grace_ends && cucorei_tick() < sweep->grace_ends;
-        cucorei_global_acquire(CUCOREI_RANK_QUEUE);
+        bool in_grace = sweep->grace_ends && cucorei_os_time() < sweep->grace_ends;
+        cucorei_global_lock_acquire(CUCOREI_RANK_QUEUE);
         bool waits = cucorei_queue_lane_has_flight(lane, in_grace) ||
                      cucorei_queue_lane_is_wanted(lane, collector);
         collector->wants_lane = waits;
         collector->wanted_lane = lane;
         cucorei_object *object = waits ? NULL : cucorei_flight_begin(flight, lane, last_order);
-        cucorei_global_release(CUCOREI_RANK_QUEUE);
+        cucorei_global_lock_release(CUCOREI_RANK_QUEUE);
         if (!waits) return object;
-        cucorei_back_off(attempt);
+        cucorei_thread_back_off(attempt);
     }
 }
 
@@ -61,11 +63,11 @@ static bool cucorei_sweep_step(cucorei_sweep *sweep, cucorei_object *object) {
     const cucorei_flight *flight = cucorei_me.flight;
     cucorei_diversion diversion;
     cucorei_cascade_begin(&diversion);
-    cucorei_verdict verdict = cucorei_step(object);
+    cucorei_verdict verdict = cucorei_step_run(object);
     bool unmoved =
         verdict == CUCOREI_LATER && object->place.lane == flight->lane &&
         (object->place.order == flight->order || object->place.order == CUCOREI_ORDER_OF_ARRIVAL);
-    if (verdict != CUCOREI_DONE && !unmoved) cucorei_enqueue(object, verdict);
+    if (verdict != CUCOREI_DONE && !unmoved) cucorei_queue_put(object, verdict);
     if (verdict == CUCOREI_UNFINISHED && !sweep->collector) sweep->last_step = 0;
     cucorei_cascade_end(&diversion);
     cucorei_flight_end(unmoved ? object : NULL);
@@ -77,10 +79,10 @@ static bool cucorei_sweep_step(cucorei_sweep *sweep, cucorei_object *object) {
 static bool cucorei_sweep_await(cucorei_object *marker) {
     cucorei_diversion diversion;
     if (!marker) return false;
-    cucorei_divert_errors(&diversion, "cucore_release");
+    cucorei_diversion_begin(&diversion, "cucore_release");
     bool reached = cucorei_hook_wait_for_marker(marker);
-    cucorei_end_diversion(&diversion);
-    cucorei_drop(marker);
+    cucorei_diversion_end(&diversion);
+    cucorei_object_drop(marker);
     return reached;
 }
 
@@ -105,7 +107,7 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
 
 /* Whether this thread may run the queue. Deferred work runs in the outermost call only, because a
  * callback may hold its owner's locks. */
-static bool cucorei_is_outermost(void) {
+static bool cucorei_collect_is_allowed(void) {
     CUCOREI_ASSERT_NO_LOCKS();
     return !cucorei_me.callback_depth && !cucorei_me.only_queues && !cucorei_me.diversions;
 }
@@ -135,26 +137,26 @@ static bool cucorei_look_at_lanes(cucorei_sweep *sweep) {
 /* The ready lane has steps of its own in each look, since running it asks the driver nothing. */
 static void cucorei_look_at_ready_lane(void) {
     cucorei_sweep sweep = cucorei_sweep_for_look();
-    while (cucorei_load(&cucorei_globals.queue.ready_count) &&
+    while (cucorei_atomic_load(&cucorei_globals.queue.ready_count) &&
            cucorei_sweep_lane(&sweep, CUCOREI_READY_LANE))
         continue;
 }
 
 /* A look costs as much as several allocations. So while the same work stays pending, a busy thread
  * looks only now and then. One that has paused looks at once. */
-static bool cucorei_is_time_to_look(void) {
+static bool cucorei_look_is_due(void) {
     enum { EAGER_LOOKS = 16, CALLS_PER_LOOK = 128 };
     cucorei_me.fruitless++;
     if (cucorei_me.fruitless < EAGER_LOOKS) return true;
-    uint64_t now = cucorei_tick();
+    uint64_t now = cucorei_os_time();
     bool due = now != cucorei_me.last_look || cucorei_me.fruitless % CALLS_PER_LOOK == 0;
     cucorei_me.last_look = now;
     return due;
 }
 
 static CUCOREI_NOINLINE void cucorei_look_at_queue(void) {
-    if (cucorei_globals.config.manual_collect || !cucorei_is_outermost()) return;
-    if (cucorei_is_time_to_look()) {
+    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
+    if (cucorei_look_is_due()) {
         cucorei_sweep sweep = cucorei_sweep_for_look();
         if (cucorei_look_at_lanes(&sweep)) cucorei_me.fruitless = 0;
     }
@@ -162,15 +164,16 @@ static CUCOREI_NOINLINE void cucorei_look_at_queue(void) {
 }
 
 /* Takes a look at the queue, as allocations, imports and releases do in passing. */
-static CUCOREI_INLINE void cucorei_collect_some(void) {
-    if (CUCOREI_RARELY(cucorei_load(&cucorei_globals.queue.cheap_count))) cucorei_look_at_queue();
+static CUCOREI_INLINE void cucorei_collect_in_passing(void) {
+    if (CUCOREI_RARELY(cucorei_atomic_load(&cucorei_globals.queue.cheap_count)))
+        cucorei_look_at_queue();
 }
 
-/* Takes a look for a query, which always looks. It begins with the lane of the stream that was asked
- * about, unless that is 0. */
+/* Takes a look for a query, which always looks. It begins with the lane of the stream that was
+ * asked about, unless that is 0. */
 static void cucorei_collect_after_query(uint64_t lane) {
-    if (!cucorei_load(&cucorei_globals.queue.cheap_count)) return;
-    if (cucorei_globals.config.manual_collect || !cucorei_is_outermost()) return;
+    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
+    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
     cucorei_sweep sweep = cucorei_sweep_for_look();
     if (lane) cucorei_sweep_lane(&sweep, lane);
     cucorei_look_at_lanes(&sweep);
@@ -181,7 +184,7 @@ static void cucorei_collect_after_query(uint64_t lane) {
 /* Runs the ready lane until nothing that the collector answers for is left there. */
 static void cucorei_collect_ready_lane(cucorei_sweep *sweep) {
     do cucorei_sweep_lane(sweep, CUCOREI_READY_LANE);
-    while (cucorei_swap(&sweep->collector->again, 0));
+    while (cucorei_atomic_swap(&sweep->collector->again, 0));
 }
 
 static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
@@ -191,15 +194,16 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
         cucorei_sweep_lane(sweep, lane);
 }
 
-/* Runs all that is due, as far as the patience allows. Without `callbacks` it runs only the blocking
- * lane, and what those objects held is queued in turn. */
+/* Runs all that is due, as far as the patience allows. Without `callbacks` it runs only the
+ * blocking lane, and what those objects held is queued in turn. */
 static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     cucorei_collector collector;
     cucorei_sweep sweep = {&collector, UINT64_MAX, 0};
-    if (!cucorei_is_outermost()) return;
-    if (patience == CUCOREI_NEVER_WAITS && !cucorei_load(&cucorei_globals.queue.cheap_count)) return;
+    if (!cucorei_collect_is_allowed()) return;
+    if (patience == CUCOREI_NEVER_WAITS && !cucorei_atomic_load(&cucorei_globals.queue.cheap_count))
+        return;
     if (patience >= CUCOREI_WAITS_FOR_WORK)
-        sweep.grace_ends = cucorei_tick() + CUCOREI_CALLBACK_GRACE;
+        sweep.grace_ends = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
     cucorei_me.fruitless = 0;
     cucorei_me.patience = patience;
     cucorei_me.only_queues = !callbacks;
@@ -207,14 +211,14 @@ static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     do {
         if (callbacks) cucorei_collect_cheap_lanes(&sweep);
         if (patience >= CUCOREI_MAY_BLOCK) cucorei_sweep_lane(&sweep, CUCOREI_BLOCKING_LANE);
-    } while (cucorei_swap(&collector.again, 0));
+    } while (cucorei_atomic_swap(&collector.again, 0));
     cucorei_collector_end(&collector);
     cucorei_me.only_queues = false;
     cucorei_me.patience = CUCOREI_NEVER_WAITS;
 }
 
 /* Runs all that is due, as calls that wait anyway do in passing. */
-static void cucorei_catch_up(cucorei_patience patience) {
+static void cucorei_collect_due(cucorei_patience patience) {
     cucorei_collect_all(patience, !cucorei_globals.config.manual_collect);
 }
 

@@ -8,61 +8,62 @@
  * queue.
  *
  * A step drops what its object held, which may destroy further objects. Those are not destroyed by
- * recursion. They join this thread's cascade, a list that the outermost call works through before it
- * returns, so a chain of any length takes the same stack. An object whose last count goes under a
- * lock joins the cascade too, and is destroyed after the last unlock. */
+ * recursion. They join this thread's cascade, a list that the outermost call works through before
+ * it returns, so a chain of any length takes the same stack. An object whose last count goes under
+ * a lock joins the cascade too, and is destroyed after the last unlock. */
 
 /* Lets go of the object's owner, if it has one. This happens by itself after the destroy step. A
  * step calls it earlier if the owner may need something that the step goes on to drop. */
-static inline void cucorei_release_owner(cucorei_object *object) {
+static inline void cucorei_object_release_owner(cucorei_object *object) {
     cucore_ownership *record = &object->ownership;
     if (record->kind != CUCORE_OWNER_REF) return;
     record->kind = CUCORE_BORROWED;
     if (object->holds_owner)
-        cucorei_drop(record->as.owner.object);
+        cucorei_object_drop(record->as.owner.object);
     else
-        cucorei_call_back(record->as.owner.release, record->as.owner.object);
+        cucorei_callback_run(record->as.owner.release, record->as.owner.object);
 }
 
 /* Once the driver has gone, an object that needs it stays where it is. An owner that is one of our
  * own objects is still let go, or the leak report would blame the program for it. */
-static CUCOREI_COLD void cucorei_leave_behind(cucorei_object *object) {
+static CUCOREI_COLD void cucorei_object_leave_behind(cucorei_object *object) {
     if (object->ownership.kind == CUCORE_OWNER_REF &&
         object->ownership.as.owner.release == cucore_release)
-        cucorei_release_owner(object);
+        cucorei_object_release_owner(object);
 }
 
 /* Runs an object's destroy step once. Unless that is done, the caller must queue the object. */
-static CUCOREI_INLINE cucorei_verdict cucorei_step(cucorei_object *object) {
+static CUCOREI_INLINE cucorei_verdict cucorei_step_run(cucorei_object *object) {
     CUCOREI_ASSERT_NO_LOCKS();
     CUCOREI_ASSERT(cucorei_me.cascade.running && cucorei_object_is_dying(object));
     cucorei_me.steps++;
     if (CUCOREI_RARELY(!object->host_only && cucorei_driver_is_gone())) {
-        cucorei_leave_behind(object);
+        cucorei_object_leave_behind(object);
         return CUCOREI_DONE;
     }
     cucorei_verdict verdict = object->type->destroy(object);
     if (CUCOREI_RARELY(verdict != CUCOREI_DONE)) return verdict;
     cucorei_object *parent = object->parent;
-    cucorei_release_owner(object);
-    cucorei_free_slot(object);
-    cucorei_drop(parent);
+    cucorei_object_release_owner(object);
+    cucorei_slot_free(object);
+    cucorei_object_drop(parent);
     return CUCOREI_DONE;
 }
 
-/* From here to cucorei_cascade_end, dropped objects join the cascade, and failures go to the log. */
+/* From here to cucorei_cascade_end, dropped objects join the cascade, and failures go to the log.
+ */
 static CUCOREI_INLINE void cucorei_cascade_begin(cucorei_diversion *diversion) {
     CUCOREI_ASSERT(!cucorei_me.cascade.running);
     cucorei_me.cascade.running = true;
-    cucorei_divert_errors(diversion, "cucore_release");
+    cucorei_diversion_begin(diversion, "cucore_release");
 }
 
 static CUCOREI_NOINLINE void cucorei_cascade_drain(void) {
     while (cucorei_me.cascade.first) {
         cucorei_object *object = cucorei_me.cascade.first;
         cucorei_me.cascade.first = object->next;
-        cucorei_verdict verdict = cucorei_step(object);
-        if (verdict != CUCOREI_DONE) cucorei_enqueue(object, verdict);
+        cucorei_verdict verdict = cucorei_step_run(object);
+        if (verdict != CUCOREI_DONE) cucorei_queue_put(object, verdict);
     }
 }
 
@@ -70,7 +71,7 @@ static CUCOREI_NOINLINE void cucorei_cascade_drain(void) {
 static CUCOREI_INLINE void cucorei_cascade_end(const cucorei_diversion *diversion) {
     if (cucorei_me.cascade.first) cucorei_cascade_drain();
     cucorei_me.cascade.running = false;
-    cucorei_end_diversion(diversion);
+    cucorei_diversion_end(diversion);
 }
 
 /* Destroys what was dropped under a lock, unless a loop further up the stack is going to. */
@@ -81,10 +82,10 @@ static void cucorei_cascade_resume(void) {
     cucorei_cascade_end(&diversion);
 }
 
-static CUCOREI_NOINLINE void cucorei_destroy_put_off(cucorei_object *object) {
+static CUCOREI_NOINLINE void cucorei_object_destroy_later(cucorei_object *object) {
     cucorei_cascade *cascade = &cucorei_me.cascade;
     if (cucorei_me.only_queues) {
-        cucorei_enqueue(object, CUCOREI_UNFINISHED);
+        cucorei_queue_put(object, CUCOREI_UNFINISHED);
         return;
     }
     object->next = NULL;
@@ -97,29 +98,29 @@ static CUCOREI_NOINLINE void cucorei_destroy_put_off(cucorei_object *object) {
 }
 
 /* Destroys an object whose last count has gone, as soon as this thread may. */
-static CUCOREI_NOINLINE void cucorei_destroy(cucorei_object *object) {
+static CUCOREI_NOINLINE void cucorei_object_destroy(cucorei_object *object) {
     cucorei_diversion diversion;
     if (CUCOREI_RARELY(cucorei_me.locks || cucorei_me.cascade.running || cucorei_me.only_queues)) {
-        cucorei_destroy_put_off(object);
+        cucorei_object_destroy_later(object);
         return;
     }
     cucorei_cascade_begin(&diversion);
-    cucorei_verdict verdict = cucorei_step(object);
-    if (CUCOREI_RARELY(verdict != CUCOREI_DONE)) cucorei_enqueue(object, verdict);
+    cucorei_verdict verdict = cucorei_step_run(object);
+    if (CUCOREI_RARELY(verdict != CUCOREI_DONE)) cucorei_queue_put(object, verdict);
     cucorei_cascade_end(&diversion);
 }
 
 /* Destroys an object from inside another's step, in a cascade of its own. */
-static void cucorei_destroy_now(cucorei_object *object) {
+static void cucorei_object_destroy_now(cucorei_object *object) {
     cucorei_cascade outer = cucorei_me.cascade;
     memset(&cucorei_me.cascade, 0, sizeof cucorei_me.cascade);
-    cucorei_destroy(object);
+    cucorei_object_destroy(object);
     cucorei_me.cascade = outer;
 }
 
 /* Whether a call that failed with this status might succeed another time. It will not if the GPU
  * will never run anything again. */
-static bool cucorei_worth_retrying(cucore_status status) {
+static bool cucorei_status_is_worth_retrying(cucore_status status) {
     return status != CUCORE_OK && status != CUCORE_ERROR_DEVICE_LOST &&
            status != CUCORE_ERROR_NO_DRIVER;
 }
@@ -129,7 +130,7 @@ static bool cucorei_worth_retrying(cucore_status status) {
  * leaks the handle, so that a lasting failure does not keep all that the object holds. */
 static cucorei_verdict cucorei_step_judge(cucorei_object *object, cucore_status status) {
     enum { MOST_RETRIES = 3 };
-    if (!cucorei_worth_retrying(status) || object->failed_attempts == MOST_RETRIES)
+    if (!cucorei_status_is_worth_retrying(status) || object->failed_attempts == MOST_RETRIES)
         return CUCOREI_DONE;
     object->failed_attempts++;
     return CUCOREI_UNFINISHED;

@@ -28,18 +28,18 @@
 #define CUCOREI_NEED(pointer)                     \
     do {                                          \
         if (!(pointer)) {                         \
-            cucorei_say_null(#pointer);           \
+            cucorei_error_set_null(#pointer);     \
             return CUCORE_ERROR_INVALID_ARGUMENT; \
         }                                         \
     } while (0)
 
 /* These set the error, and have the status as their value. They are macros so that compilers and
  * analysers can see that the value is not CUCORE_OK. */
-#define CUCOREI_FAIL(status, ...) (cucorei_set_error(status, 0, __VA_ARGS__), (status))
-#define CUCOREI_INVALID(...) (cucorei_say_invalid(__VA_ARGS__), CUCORE_ERROR_INVALID_ARGUMENT)
+#define CUCOREI_FAIL(status, ...) (cucorei_error_set(status, 0, __VA_ARGS__), (status))
+#define CUCOREI_INVALID(...) (cucorei_error_set_invalid(__VA_ARGS__), CUCORE_ERROR_INVALID_ARGUMENT)
 #define CUCOREI_UNSUPPORTED(...) CUCOREI_FAIL(CUCORE_ERROR_UNSUPPORTED, __VA_ARGS__)
 
-static cucorei_failure *cucorei_my_failure(void) {
+static cucorei_failure *cucorei_error_current(void) {
     return cucorei_me.diversions ? &cucorei_me.diverted : &cucorei_me.last;
 }
 
@@ -47,12 +47,13 @@ static cucorei_failure *cucorei_my_failure(void) {
 static CUCOREI_NOINLINE void cucorei_error_write_text(cucorei_failure *failure, const char *format,
                                                       va_list arguments) {
     char text[CUCOREI_MESSAGE_SIZE];
-    cucorei_format_message(text, sizeof text, format, arguments);
+    cucorei_message_format(text, sizeof text, format, arguments);
     memcpy(failure->text, text, strlen(text) + 1);
 }
 
-static void cucorei_raise(cucore_status status, int native, const char *format, va_list arguments) {
-    cucorei_failure *failure = cucorei_my_failure();
+static void cucorei_error_set_from_list(cucore_status status, int native, const char *format,
+                                        va_list arguments) {
+    cucorei_failure *failure = cucorei_error_current();
     cucorei_error_write_text(failure, format, arguments);
     failure->error.status = status;
     failure->error.native = native;
@@ -65,31 +66,31 @@ static void cucorei_raise(cucore_status status, int native, const char *format, 
 }
 
 /* Sets this thread's error, and logs it. native is the driver's or a compiler's own code, or 0. */
-static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_set_error(cucore_status status, int native,
+static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_error_set(cucore_status status, int native,
                                                              const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    cucorei_raise(status, native, format, arguments);
+    cucorei_error_set_from_list(status, native, format, arguments);
     va_end(arguments);
 }
 
 /* The two commonest errors have functions of their own, which keeps hundreds of checks short. */
-static CUCOREI_COLD CUCOREI_PRINTF(1) void cucorei_say_invalid(const char *format, ...) {
+static CUCOREI_COLD CUCOREI_PRINTF(1) void cucorei_error_set_invalid(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    cucorei_raise(CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
+    cucorei_error_set_from_list(CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
     va_end(arguments);
 }
 
-static CUCOREI_COLD void cucorei_say_null(const char *name) {
-    cucorei_say_invalid("%s is NULL", name);
+static CUCOREI_COLD void cucorei_error_set_null(const char *name) {
+    cucorei_error_set_invalid("%s is NULL", name);
 }
 
 /* Says which of many things the error that was just set is about, and passes the status on. */
-static CUCOREI_COLD cucore_status cucorei_blame(const char *thing, size_t index,
-                                                cucore_status status) {
-    const cucore_error *error = &cucorei_my_failure()->error;
-    cucorei_set_error(status, error->native, "%s %zu: %s", thing, index, error->message);
+static CUCOREI_COLD cucore_status cucorei_error_blame(const char *thing, size_t index,
+                                                      cucore_status status) {
+    const cucore_error *error = &cucorei_error_current()->error;
+    cucorei_error_set(status, error->native, "%s %zu: %s", thing, index, error->message);
     return status;
 }
 
@@ -99,11 +100,11 @@ static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_stat
                                              const char *name) {
     cucorei_callback_end(saved);
     if (status == CUCORE_OK) return status;
-    cucore_error *error = &cucorei_my_failure()->error;
+    cucore_error *error = &cucorei_error_current()->error;
     if (cucorei_me.failures != saved.failures && error->status == status)
         error->function = saved.function;
     else
-        cucorei_set_error(status, 0, "%s returned %s", name, cucore_status_name(status));
+        cucorei_error_set(status, 0, "%s returned %s", name, cucore_status_name(status));
     return status;
 }
 
@@ -113,20 +114,21 @@ typedef struct cucorei_diversion {
     const char *function; /* The public function that was in progress before it. */
 } cucorei_diversion;
 
-static inline void cucorei_divert_errors(cucorei_diversion *diversion, const char *function) {
+static inline void cucorei_diversion_begin(cucorei_diversion *diversion, const char *function) {
     diversion->function = cucorei_me.function;
     cucorei_me.function = function;
     if (!cucorei_me.diversions) cucorei_me.diverted.error.message = NULL;
     cucorei_me.diversions++;
 }
 
-static inline void cucorei_end_diversion(const cucorei_diversion *diversion) {
+static inline void cucorei_diversion_end(const cucorei_diversion *diversion) {
     cucorei_me.diversions--;
     cucorei_me.function = diversion->function;
 }
 
 /* Appends to a message under construction, as far as there is room. */
-static CUCOREI_PRINTF(3) void cucorei_append(char *text, size_t capacity, const char *format, ...) {
+static CUCOREI_PRINTF(3) void cucorei_message_append(char *text, size_t capacity,
+                                                     const char *format, ...) {
     size_t used = strlen(text);
     va_list arguments;
     va_start(arguments, format);
@@ -136,7 +138,7 @@ static CUCOREI_PRINTF(3) void cucorei_append(char *text, size_t capacity, const 
 
 CUDA_CORE_API const cucore_error *cucore_last_error(void) {
     static const cucore_error none = {CUCORE_OK, 0, "", ""};
-    const cucore_error *error = &cucorei_my_failure()->error;
+    const cucore_error *error = &cucorei_error_current()->error;
     return error->message ? error : &none;
 }
 
@@ -160,7 +162,7 @@ CUDA_CORE_API const char *cucore_status_name(cucore_status status) {
 
 CUDA_CORE_API cucore_status cucore_fail(cucore_status status, const char *message) {
     if (!cucorei_me.callback_depth) CUCOREI_ENTER();
-    if (status != CUCORE_OK) cucorei_set_error(status, 0, "%s", message ? message : "");
+    if (status != CUCORE_OK) cucorei_error_set(status, 0, "%s", message ? message : "");
     return status;
 }
 

@@ -16,16 +16,16 @@ enum { CUCOREI_PATH_SIZE = 4096 };
 enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
 
 /* What the operating system reports about a file or a folder. */
-typedef struct cucorei_file_facts {
+typedef struct cucorei_file_info {
     uint64_t size;     /* in bytes */
     uint64_t changed;  /* the time of the last modification, in nanoseconds */
     uint64_t identity; /* the same for paths that differ only by detours through ".." */
     bool regular;      /* false for a folder, a device or a pipe */
-} cucorei_file_facts;
+} cucorei_file_info;
 
 /* Receives the name of one entry of a folder, without the folder's path. The name is valid only
  * during the call. */
-typedef void (*cucorei_visit_file)(void *argument, const char *name);
+typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 
 #if defined(_WIN32)
 #include <direct.h>
@@ -42,16 +42,16 @@ __declspec(dllimport) unsigned long GetShortPathNameW(const wchar_t *, wchar_t *
 #endif
 
 /* Returns whether the character separates the parts of a path on this platform. */
-static bool cucorei_is_separator(char c) {
+static bool cucorei_path_is_separator(char c) {
     return c == '/' || c == '\\';
 }
 
 /* Fills *facts for the file or folder at path. Returns false, and leaves *facts unchanged, if it
  * does not exist or cannot be examined. */
-static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
+static bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     struct _stat64 found;
-    if (!cucorei_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
+    if (!cucorei_os_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
     facts->size = (uint64_t)found.st_size;
     facts->changed = (uint64_t)found.st_mtime * CUCOREI_NANOSECONDS_PER_SECOND;
     facts->identity = cucorei_checksum(wide, wcslen(wide) * sizeof *wide);
@@ -63,43 +63,43 @@ static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
  * unless `append` is set. Programs that this process starts do not inherit it. */
 static FILE *cucorei_file_open_to_write(const char *path, bool append) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? _wfopen(wide, append ? L"abN" : L"wbN") : NULL;
+    return cucorei_os_widen_path(path, wide) ? _wfopen(wide, append ? L"abN" : L"wbN") : NULL;
 }
 
 /* Creates one folder, whose parent must exist. A failure is ignored. */
-static void cucorei_make_folder(const char *path) {
+static void cucorei_folder_create(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    if (cucorei_widen_path(path, wide)) (void)_wmkdir(wide);
+    if (cucorei_os_widen_path(path, wide)) (void)_wmkdir(wide);
 }
 
 /* Renames the file `from` to `to`, replacing any file of that name. Returns whether it
  * succeeded. */
-static bool cucorei_replace_file(const char *from, const char *to) {
+static bool cucorei_file_rename(const char *from, const char *to) {
     const unsigned long replace_existing = 1;
     wchar_t old_name[CUCOREI_WIDE_PATH], new_name[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(from, old_name) && cucorei_widen_path(to, new_name) &&
+    return cucorei_os_widen_path(from, old_name) && cucorei_os_widen_path(to, new_name) &&
            MoveFileExW(old_name, new_name, replace_existing);
 }
 
 /* Deletes a file. A failure is ignored. */
-static void cucorei_remove_file(const char *path) {
+static void cucorei_file_remove(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    if (cucorei_widen_path(path, wide)) _wremove(wide);
+    if (cucorei_os_widen_path(path, wide)) _wremove(wide);
 }
 
 /* Sets a file's modification time to the present. A failure is ignored. */
-static void cucorei_touch_file(const char *path) {
+static void cucorei_file_touch(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    if (cucorei_widen_path(path, wide)) _wutime64(wide, NULL);
+    if (cucorei_os_widen_path(path, wide)) _wutime64(wide, NULL);
 }
 
 /* Calls visit(argument, name) for each entry of a folder, including "." and "..", in no particular
  * order. A folder that cannot be read counts as empty. */
-static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, void *argument) {
+static void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit, void *argument) {
     wchar_t wide[CUCOREI_WIDE_PATH + 2];
     struct _wfinddata64_t found;
     char name[1024];
-    if (!cucorei_widen_path(folder, wide)) return;
+    if (!cucorei_os_widen_path(folder, wide)) return;
     memcpy(wide + wcslen(wide), L"\\*", sizeof L"\\*");
     intptr_t search = _wfindfirst64(wide, &found);
     if (search == -1) return;
@@ -111,7 +111,7 @@ static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, vo
 }
 
 /* Converts a path to the ANSI code page. Returns false if that page lacks one of its characters. */
-static bool cucorei_spell_in_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZE]) {
+static bool cucorei_path_to_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZE]) {
     const unsigned ansi_page = 0;
     wchar_t back[CUCOREI_WIDE_PATH];
     return WideCharToMultiByte(ansi_page, 0, wide, -1, ansi, CUCOREI_PATH_SIZE, NULL, NULL) &&
@@ -125,26 +125,26 @@ static bool cucorei_spell_in_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SI
  * On Windows, fopen takes the ANSI code page. If that page cannot spell the path, the result is the
  * file's short name. Only an existing file has a short name, so the file is created in that
  * case. */
-static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PATH_SIZE]) {
+static const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    if (!cucorei_widen(path, wide, CUCOREI_WIDE_PATH)) return NULL;
-    if (cucorei_spell_in_ansi(wide, name)) return name;
+    if (!cucorei_os_widen(path, wide, CUCOREI_WIDE_PATH)) return NULL;
+    if (cucorei_path_to_ansi(wide, name)) return name;
     FILE *file = cucorei_file_open_to_write(path, true);
     if (!file) return NULL;
     fclose(file);
     unsigned long length = GetShortPathNameW(wide, wide, CUCOREI_WIDE_PATH);
-    return length && length < CUCOREI_WIDE_PATH && cucorei_spell_in_ansi(wide, name) ? name : NULL;
+    return length && length < CUCOREI_WIDE_PATH && cucorei_path_to_ansi(wide, name) ? name : NULL;
 }
 
 #else
 #include <dirent.h>
 #include <utime.h>
 
-static bool cucorei_is_separator(char c) {
+static bool cucorei_path_is_separator(char c) {
     return c == '/';
 }
 
-static bool cucorei_examine_file(const char *path, cucorei_file_facts *facts) {
+static bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
     struct stat found;
     int64_t changed[2]; /* seconds and nanoseconds */
     if (stat(path, &found) != 0) return false;
@@ -161,23 +161,23 @@ static FILE *cucorei_file_open_to_write(const char *path, bool append) {
     return fopen(path, append ? "abe" : "wbe");
 }
 
-static void cucorei_make_folder(const char *path) {
+static void cucorei_folder_create(const char *path) {
     mkdir(path, 0777);
 }
 
-static bool cucorei_replace_file(const char *from, const char *to) {
+static bool cucorei_file_rename(const char *from, const char *to) {
     return rename(from, to) == 0;
 }
 
-static void cucorei_remove_file(const char *path) {
+static void cucorei_file_remove(const char *path) {
     remove(path);
 }
 
-static void cucorei_touch_file(const char *path) {
+static void cucorei_file_touch(const char *path) {
     utime(path, NULL);
 }
 
-static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, void *argument) {
+static void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit, void *argument) {
     DIR *listing = opendir(folder);
     if (!listing) return;
     for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
@@ -185,7 +185,7 @@ static void cucorei_list_folder(const char *folder, cucorei_visit_file visit, vo
     closedir(listing);
 }
 
-static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PATH_SIZE]) {
+static const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
     (void)name;
     return path;
 }
@@ -193,9 +193,9 @@ static const char *cucorei_name_to_write(const char *path, char name[CUCOREI_PAT
 
 /* Writes the first folder_length bytes of folder, a separator if one is needed, and name into path.
  * An empty folder stands for the working directory. Returns false if the result does not fit. */
-static bool cucorei_join_path(char path[CUCOREI_PATH_SIZE], const char *folder,
+static bool cucorei_path_join(char path[CUCOREI_PATH_SIZE], const char *folder,
                               size_t folder_length, const char *name) {
-    bool needs_separator = folder_length && !cucorei_is_separator(folder[folder_length - 1]);
+    bool needs_separator = folder_length && !cucorei_path_is_separator(folder[folder_length - 1]);
     if (folder_length >= CUCOREI_PATH_SIZE) return false;
     int length = snprintf(path, CUCOREI_PATH_SIZE, "%.*s%s%s", (int)folder_length, folder,
                           needs_separator ? "/" : "", name);
@@ -204,33 +204,33 @@ static bool cucorei_join_path(char path[CUCOREI_PATH_SIZE], const char *folder,
 
 /* Returns the length of the folder part of a path, including its last separator. The result is 0
  * for a path with no separator. */
-static size_t cucorei_folder_length(const char *path) {
+static size_t cucorei_path_folder_length(const char *path) {
     size_t length = strlen(path);
-    while (length && !cucorei_is_separator(path[length - 1])) length--;
+    while (length && !cucorei_path_is_separator(path[length - 1])) length--;
     return length;
 }
 
 /* Returns whether there is a regular file at path. A folder does not count. */
 static bool cucorei_file_exists(const char *path) {
-    cucorei_file_facts facts;
-    return cucorei_examine_file(path, &facts) && facts.regular;
+    cucorei_file_info facts;
+    return cucorei_file_get_info(path, &facts) && facts.regular;
 }
 
 /* Creates a folder and any of its parents that are missing. Failures are ignored. */
-static void cucorei_make_folders(const char *folder) {
+static void cucorei_folder_create_with_parents(const char *folder) {
     char path[CUCOREI_PATH_SIZE];
-    if (!cucorei_join_path(path, folder, strlen(folder), "")) return;
+    if (!cucorei_path_join(path, folder, strlen(folder), "")) return;
     for (char *end = path; *end; end++) {
-        if (end == path || !cucorei_is_separator(*end)) continue;
+        if (end == path || !cucorei_path_is_separator(*end)) continue;
         *end = '\0';
-        cucorei_make_folder(path);
+        cucorei_folder_create(path);
         *end = '/';
     }
 }
 
 /* Reads a whole file into `bytes`. Returns false if the file cannot be read or does not have
  * exactly `size` bytes. */
-static bool cucorei_read_exactly(const char *path, void *bytes, size_t size) {
+static bool cucorei_file_read_exactly(const char *path, void *bytes, size_t size) {
     FILE *file = cucorei_file_open(path);
     if (!file) return false;
     bool whole = fread(bytes, 1, size, file) == size && fgetc(file) == EOF;
@@ -240,7 +240,7 @@ static bool cucorei_read_exactly(const char *path, void *bytes, size_t size) {
 
 /* Writes the bytes to a file, creating it if necessary. They go after its old contents if `append`
  * is set, and replace them otherwise. Returns whether all of them were written. */
-static bool cucorei_write_file(const char *path, const void *bytes, size_t size, bool append) {
+static bool cucorei_file_write(const char *path, const void *bytes, size_t size, bool append) {
     FILE *file = cucorei_file_open_to_write(path, append);
     if (!file) return false;
     bool whole = fwrite(bytes, 1, size, file) == size;

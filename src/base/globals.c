@@ -23,11 +23,11 @@ typedef enum cucorei_process_phase {
 /* These libraries are loaded on first use. The compilers come first, because the disk cache stores
  * their numbers. */
 typedef enum cucorei_library {
-    CUCOREI_NVRTC_TOOL,
-    CUCOREI_NVJITLINK_TOOL,
-    CUCOREI_NVVM_TOOL,
-    CUCOREI_TOOLS,
-    CUCOREI_LIBRARY_DRIVER = CUCOREI_TOOLS,
+    CUCOREI_LIBRARY_NVRTC,
+    CUCOREI_LIBRARY_NVJITLINK,
+    CUCOREI_LIBRARY_NVVM,
+    CUCOREI_TOOL_COUNT,
+    CUCOREI_LIBRARY_DRIVER = CUCOREI_TOOL_COUNT,
     CUCOREI_LIBRARY_NVML,
     CUCOREI_LIBRARY_PROFILER,
     CUCOREI_LIBRARY_COUNT
@@ -85,14 +85,14 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_claim_list {
     struct cucorei_claim *first;
 } cucorei_claim_list;
 
-typedef struct cucorei_entry {
+typedef struct cucorei_table_entry {
     uintptr_t key; /* It is 0 in a vacant entry. */
     void *value;
-} cucorei_entry;
+} cucorei_table_entry;
 
 /* A hash table from addresses to pointers, which is empty when it is zeroed. See table.c. */
 typedef struct cucorei_table {
-    cucorei_entry *entries;
+    cucorei_table_entry *entries;
     size_t count, capacity; /* The capacity is a power of two, and at most half of it is used. */
 } cucorei_table;
 
@@ -112,14 +112,14 @@ typedef struct cucorei_global_state {
     cucorei_atomic host_mr; /* The host resource, which is the one object without a slot. */
 
     /* These are facts about the process, which outlast a shutdown. */
-    cucorei_atomic driver_started;      /* Some thread has started the driver. */
-    cucorei_atomic driver_starters;     /* This many threads are trying to at the moment. */
-    cucorei_atomic watches_for_fork;    /* The fork handlers are installed. */
-    cucorei_atomic threads_seen;        /* It numbers the threads. */
-    cucorei_atomic serial;              /* It makes names and numbers unique. */
-    cucorei_atomic quota_cores;         /* What the container pays for, once that is known. */
-    cucorei_atomic environment_values;  /* On Windows, the values that have been read. */
-    cucorei_identity identity;          /* It is zero until it is needed. */
+    cucorei_atomic driver_started;     /* Some thread has started the driver. */
+    cucorei_atomic driver_starters;    /* This many threads are trying to at the moment. */
+    cucorei_atomic watches_for_fork;   /* The fork handlers are installed. */
+    cucorei_atomic threads_seen;       /* It numbers the threads. */
+    cucorei_atomic serial;             /* It makes names and numbers unique. */
+    cucorei_atomic quota_cores;        /* What the container pays for, once that is known. */
+    cucorei_atomic environment_values; /* On Windows, the values that have been read. */
+    cucorei_identity identity;         /* It is zero until it is needed. */
 
     /* The global lock of each rank that has one. */
     cucorei_lone_lock locks[CUCOREI_RANK_COUNT];
@@ -130,7 +130,7 @@ typedef struct cucorei_global_state {
     /* The rest belongs to higher layers. The lists are weak, unless their owners say otherwise. */
     cucorei_claim_list claims[CUCOREI_BUCKETS];
     cucorei_lone_counter marker_orders[CUCOREI_BUCKETS];
-    struct cucorei_state *context_states;
+    struct cucorei_context_state *context_states;
     struct cucorei_holdings *captures[CUCOREI_BUCKETS];
     struct cucorei_shared_pool *shared_pools;
     cucorei_table ipc_mappings;
@@ -140,18 +140,18 @@ static cucorei_global_state cucorei_globals;
 
 /* Whether the process has forked or begun to exit, so that the driver must not be called again. */
 static CUCOREI_INLINE bool cucorei_driver_is_gone(void) {
-    return cucorei_load(&cucorei_globals.process) != CUCOREI_PROCESS_RUNNING;
+    return cucorei_atomic_load(&cucorei_globals.process) != CUCOREI_PROCESS_RUNNING;
 }
 
 static CUCOREI_INLINE bool cucorei_library_is_loaded(cucorei_library library) {
-    return cucorei_load(&cucorei_globals.libraries[library]) == CUCOREI_LIBRARY_LOADED;
+    return cucorei_atomic_load(&cucorei_globals.libraries[library]) == CUCOREI_LIBRARY_LOADED;
 }
 
 static inline void cucorei_library_set_state(cucorei_library library, cucorei_library_state state) {
-    cucorei_store(&cucorei_globals.libraries[library], state);
+    cucorei_atomic_store(&cucorei_globals.libraries[library], state);
 }
 
 /* Gives a number that no earlier call in this process gave. */
 static inline uint64_t cucorei_serial_next(void) {
-    return cucorei_fetch_add(&cucorei_globals.serial, 1);
+    return cucorei_atomic_add(&cucorei_globals.serial, 1);
 }

@@ -3,15 +3,17 @@
 
 /* ---- Locks ----
  *
- * Taking a free lock is one atomic instruction and leaving it is a plain store, which a mutex cannot
- * match. A waiter spins, then yields, then sleeps, so a lock also serves for the rare long hold.
+ * Taking a free lock is one atomic instruction and leaving it is a plain store, which a mutex
+ * cannot match. A waiter spins, then yields, then sleeps, so a lock also serves for the rare long
+ * hold.
  *
  * A busy thread could take such a lock again and again while a waiter sleeps. So a waiter that has
- * slept for about a millisecond names itself the heir, and no one else takes the lock until the heir
- * has had it. Of several such waiters, the one that began first is the heir.
+ * slept for about a millisecond names itself the heir, and no one else takes the lock until the
+ * heir has had it. Of several such waiters, the one that began first is the heir.
  *
  * The user's code never runs under a lock. Callers need not arrange that: while a thread holds a
- * lock, its messages for the log and the objects that it drops are put off until its last unlock. */
+ * lock, its messages for the log and the objects that it drops are put off until its last unlock.
+ */
 
 static void cucorei_log_deliver(void);
 static void cucorei_cascade_resume(void);
@@ -20,41 +22,42 @@ static void cucorei_cascade_resume(void);
 enum { CUCOREI_FIRST_YIELD = 200, CUCOREI_FIRST_NAP = 400, CUCOREI_FIRST_STARVING = 410 };
 
 /* Pauses in a loop that waits for another thread, for longer as the attempts go up. */
-static CUCOREI_COLD void cucorei_back_off(uint64_t attempt) {
+static CUCOREI_COLD void cucorei_thread_back_off(uint64_t attempt) {
     if (attempt >= CUCOREI_FIRST_NAP)
-        cucorei_nap();
+        cucorei_os_nap();
     else if (attempt >= CUCOREI_FIRST_YIELD)
-        cucorei_yield();
+        cucorei_os_yield();
 }
 
 static CUCOREI_COLD void cucorei_lock_contend(cucorei_lock *lock) {
     uint64_t starving_since = 0;
     for (uint64_t attempt = 0;; attempt++) {
-        uint64_t heir = cucorei_load(&lock->heir);
-        if (attempt == CUCOREI_FIRST_STARVING) starving_since = cucorei_tick() + 1;
+        uint64_t heir = cucorei_atomic_load(&lock->heir);
+        if (attempt == CUCOREI_FIRST_STARVING) starving_since = cucorei_os_time() + 1;
         if (starving_since && (!heir || starving_since < heir)) {
-            cucorei_replace(&lock->heir, heir, starving_since);
+            cucorei_atomic_compare_swap(&lock->heir, heir, starving_since);
             continue;
         }
         bool my_turn = heir == starving_since;
-        if (my_turn && !cucorei_load(&lock->taken) && !cucorei_swap(&lock->taken, 1)) break;
-        cucorei_back_off(attempt);
+        if (my_turn && !cucorei_atomic_load(&lock->taken) && !cucorei_atomic_swap(&lock->taken, 1))
+            break;
+        cucorei_thread_back_off(attempt);
     }
-    if (starving_since) cucorei_replace(&lock->heir, starving_since, 0);
+    if (starving_since) cucorei_atomic_compare_swap(&lock->heir, starving_since, 0);
 }
 
 static CUCOREI_INLINE bool cucorei_lock_take_if_free(cucorei_lock *lock) {
-    return !cucorei_load(&lock->heir) && !cucorei_swap(&lock->taken, 1);
+    return !cucorei_atomic_load(&lock->heir) && !cucorei_atomic_swap(&lock->taken, 1);
 }
 
 /* These two only keep other threads out. They are for the fork handlers, which take many locks of
- * one rank. All other code uses cucorei_lock_acquire and cucorei_unlock. */
+ * one rank. All other code uses cucorei_lock_acquire and cucorei_lock_release. */
 static CUCOREI_INLINE void cucorei_lock_take(cucorei_lock *lock) {
     if (CUCOREI_RARELY(!cucorei_lock_take_if_free(lock))) cucorei_lock_contend(lock);
 }
 
 static CUCOREI_INLINE void cucorei_lock_give(cucorei_lock *lock) {
-    cucorei_store(&lock->taken, 0);
+    cucorei_atomic_store(&lock->taken, 0);
 }
 
 #if defined(CUCOREI_DEBUG)
@@ -117,7 +120,7 @@ static bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank) {
     return true;
 }
 
-static CUCOREI_INLINE void cucorei_unlock(cucorei_lock *lock) {
+static CUCOREI_INLINE void cucorei_lock_release(cucorei_lock *lock) {
     cucorei_lock_give(lock);
     cucorei_rank_leave(lock);
 }
@@ -127,10 +130,10 @@ static inline cucorei_lock *cucorei_global_lock(cucorei_rank rank) {
     return &cucorei_globals.locks[rank].lock;
 }
 
-static void cucorei_global_acquire(cucorei_rank rank) {
+static void cucorei_global_lock_acquire(cucorei_rank rank) {
     cucorei_lock_acquire(cucorei_global_lock(rank), rank);
 }
 
-static void cucorei_global_release(cucorei_rank rank) {
-    cucorei_unlock(cucorei_global_lock(rank));
+static void cucorei_global_lock_release(cucorei_rank rank) {
+    cucorei_lock_release(cucorei_global_lock(rank));
 }

@@ -3,11 +3,11 @@
 
 /* ---- The log ----
  *
- * Messages go to the user's hook or, without one, to stderr. They pass through the thread's backlog,
- * which lets them wait for the last unlock, and keeps their text off the stack. */
+ * Messages go to the user's hook or, without one, to stderr. They pass through the thread's
+ * backlog, which lets them wait for the last unlock, and keeps their text off the stack. */
 
 /* Formats a message into a buffer, and ends it with dots if it had to be cut short. */
-static void cucorei_format_message(char *text, size_t capacity, const char *format,
+static void cucorei_message_format(char *text, size_t capacity, const char *format,
                                    va_list arguments) {
     if ((size_t)vsnprintf(text, capacity, format, arguments) >= capacity)
         memcpy(text + capacity - sizeof "...", "...", sizeof "...");
@@ -55,7 +55,7 @@ static void cucorei_log_format(cucore_log_level level, cucore_status status, int
     entry->line = backlog->text + backlog->text_used;
     size_t prefix = (size_t)snprintf(entry->line, room, "%.64s: ", entry->error.function);
     entry->error.message = entry->line + prefix;
-    cucorei_format_message(entry->line + prefix, room - prefix, format, arguments);
+    cucorei_message_format(entry->line + prefix, room - prefix, format, arguments);
     backlog->text_used += strlen(entry->line) + 1;
 
     if (cucorei_me.locks)
@@ -73,8 +73,8 @@ static CUCOREI_PRINTF(3) void cucorei_log_failure(cucore_status status, int nati
 }
 
 /* Logs trouble in a function that returns no status. It leaves the last error alone. */
-static CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_complain(cucore_log_level level,
-                                                            const char *format, ...) {
+static CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_log_complain(cucore_log_level level,
+                                                                const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     cucorei_log_format(level, CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);

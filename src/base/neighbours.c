@@ -16,12 +16,12 @@ __declspec(dllimport) void *OpenProcess(unsigned long, int, unsigned long);
 }
 #endif
 
-static cucorei_identity cucorei_find_my_identity(void) {
+static cucorei_identity cucorei_identity_find(void) {
     cucorei_identity me = {0, 0, (uint64_t)_getpid(), 0};
     return me;
 }
 
-static bool cucorei_has_ended(const cucorei_identity *who) {
+static bool cucorei_process_has_ended(const cucorei_identity *who) {
     const unsigned long synchronize = 0x100000, no_such_process = 87;
     void *process = OpenProcess(synchronize, 0, (unsigned long)who->pid);
     if (!process) return GetLastError() == no_such_process;
@@ -30,25 +30,26 @@ static bool cucorei_has_ended(const cucorei_identity *who) {
     return ended;
 }
 
-static void cucorei_close_on_exec(int fd) {
+static void cucorei_fd_close_on_exec(int fd) {
     (void)fd;
 }
-static void cucorei_close_descriptor(int fd) {
+static void cucorei_fd_close(int fd) {
     (void)fd;
 }
 
-static int cucorei_copy_descriptor(int fd) {
+static int cucorei_fd_duplicate(int fd) {
     (void)fd;
     errno = ENOSYS;
     return -1;
 }
 
-static bool cucorei_descriptor_is_open(int fd) {
+static bool cucorei_fd_is_open(int fd) {
     (void)fd;
     return false;
 }
 
-static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
+static long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
+                                         int *fd) {
     (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
     errno = ENOSYS;
     return -1;
@@ -88,13 +89,13 @@ extern long cucorei_sendmsg(int, const cucorei_socket_message *, int) __asm__("s
 extern long cucorei_recvmsg(int, cucorei_socket_message *, int) __asm__("recvmsg");
 
 /* When a process started, or 0. *gone is set for one that has ended but not been waited for. */
-static uint64_t cucorei_start_time(uint64_t pid, bool *gone) {
+static uint64_t cucorei_process_start_time(uint64_t pid, bool *gone) {
     enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_FIELD = 22 };
     char path[64], text[1024];
     unsigned long long id =
         pid; /* by way of its first thread, since qemu makes up /proc/PID/stat */
     snprintf(path, sizeof path, "/proc/%llu/task/%llu/stat", id, id);
-    const char *at = strrchr(cucorei_read_small_file(path, text, sizeof text), ')');
+    const char *at = strrchr(cucorei_file_read_small(path, text, sizeof text), ')');
     bool zombie = at && at[1] && (at[2] == 'Z' || at[2] == 'X');
     for (int field = STATE_FIELD; at && (at = strchr(at + 1, ' ')) != NULL; field++) {
         if (field == THREADS_FIELD) *gone = zombie && strtoul(at, NULL, 10) <= 1;
@@ -103,38 +104,38 @@ static uint64_t cucorei_start_time(uint64_t pid, bool *gone) {
     return 0;
 }
 
-static cucorei_identity cucorei_find_my_identity(void) {
+static cucorei_identity cucorei_identity_find(void) {
     cucorei_identity me = {0, 0, (uint64_t)cucorei_getpid(), 0};
     char text[64];
     bool gone = false;
-    if (*cucorei_read_small_file("/proc/sys/kernel/random/boot_id", text, sizeof text))
+    if (*cucorei_file_read_small("/proc/sys/kernel/random/boot_id", text, sizeof text))
         me.boot = cucorei_checksum(text, strlen(text));
     long length = cucorei_readlink("/proc/self/ns/pid", text, sizeof text);
     if (length > 0) me.realm = cucorei_checksum(text, (size_t)length);
-    me.started = cucorei_start_time(me.pid, &gone);
+    me.started = cucorei_process_start_time(me.pid, &gone);
     return me;
 }
 
 /* For a process of our own realm. Its pid may be another's by now. */
-static bool cucorei_has_ended(const cucorei_identity *who) {
+static bool cucorei_process_has_ended(const cucorei_identity *who) {
     bool gone = false;
-    uint64_t started = cucorei_start_time(who->pid, &gone);
+    uint64_t started = cucorei_process_start_time(who->pid, &gone);
     if (started) return gone || (who->started && who->started != started);
     return who->pid <= INT_MAX && cucorei_kill((int)who->pid, 0) != 0 && errno == ESRCH;
 }
 
-static void cucorei_close_on_exec(int fd) {
+static void cucorei_fd_close_on_exec(int fd) {
     enum { SET_FLAGS = 2, CLOSE_ON_EXEC = 1 };
     cucorei_fcntl(fd, SET_FLAGS, CLOSE_ON_EXEC);
 }
 
-static void cucorei_close_descriptor(int fd) {
+static void cucorei_fd_close(int fd) {
     cucorei_close(fd);
 }
 
 /* Close-on-exec, or -1. Where the limit allows, its number is well past the lowest free one and
  * differs from call to call, so that no other thread gets it soon after it is closed. */
-static int cucorei_copy_descriptor(int fd) {
+static int cucorei_fd_duplicate(int fd) {
     enum { DUPLICATE_CLOSE_ON_EXEC = 1030, GAP = 64 };
     int lowest = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
     if (lowest < 0) return -1;
@@ -145,13 +146,14 @@ static int cucorei_copy_descriptor(int fd) {
     return apart;
 }
 
-static bool cucorei_descriptor_is_open(int fd) {
+static bool cucorei_fd_is_open(int fd) {
     enum { GET_FLAGS = 1 };
     return cucorei_fcntl(fd, GET_FLAGS) >= 0;
 }
 
 /* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
-static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t size, int *fd) {
+static long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
+                                         int *fd) {
     enum { SOCKET_LEVEL = 1, RIGHTS = 1, NO_SIGPIPE = 0x4000, CLOSE_ON_EXEC = 0x40000000 };
     const size_t with_one = offsetof(cucorei_socket_rights, fds) + sizeof(int);
     cucorei_socket_piece piece = {bytes, size};
@@ -169,14 +171,14 @@ static long long cucorei_transfer(int socket, bool sending, void *bytes, size_t 
 #endif
 
 /* Gives this process's identity, which is worked out only once. */
-static cucorei_identity cucorei_my_identity(void) {
-    cucorei_global_acquire(CUCOREI_RANK_PUBLISH);
+static cucorei_identity cucorei_identity_get(void) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     cucorei_identity me = cucorei_globals.identity;
-    cucorei_global_release(CUCOREI_RANK_PUBLISH);
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     if (me.pid) return me;
-    me = cucorei_find_my_identity();
-    cucorei_global_acquire(CUCOREI_RANK_PUBLISH);
+    me = cucorei_identity_find();
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     cucorei_globals.identity = me;
-    cucorei_global_release(CUCOREI_RANK_PUBLISH);
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     return me;
 }

@@ -14,13 +14,13 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_CLAIM, /* A claim on a stream: see device/claim.c. */
 
     /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
-    CUCOREI_RANK_COMPILERS,     /* Global: loading NVRTC, nvJitLink or NVVM. */
-    CUCOREI_RANK_NVML,          /* Global: loading NVML. */
-    CUCOREI_RANK_CODE,          /* One code object: loading it. */
-    CUCOREI_RANK_SHARED_LIMIT,  /* Global: raising a kernel's limit of shared memory. */
-    CUCOREI_RANK_SHARED_POOLS,  /* Global: the pools that have a UUID, and importing them. */
-    CUCOREI_RANK_IPC_MAPPINGS,  /* Global: other processes' memory, and mapping it. */
-    CUCOREI_RANK_GRAPH_MEMORY,  /* One graph resource: its allocations, and capturing them. */
+    CUCOREI_RANK_COMPILERS,    /* Global: loading NVRTC, nvJitLink or NVVM. */
+    CUCOREI_RANK_NVML,         /* Global: loading NVML. */
+    CUCOREI_RANK_CODE,         /* One code object: loading it. */
+    CUCOREI_RANK_SHARED_LIMIT, /* Global: raising a kernel's limit of shared memory. */
+    CUCOREI_RANK_SHARED_POOLS, /* Global: the pools that have a UUID, and importing them. */
+    CUCOREI_RANK_IPC_MAPPINGS, /* Global: other processes' memory, and mapping it. */
+    CUCOREI_RANK_GRAPH_MEMORY, /* One graph resource: its allocations, and capturing them. */
 
     /* The rest guard a few fields for a moment. */
     CUCOREI_RANK_POOL,         /* One pool: its list of caches. */

@@ -79,23 +79,23 @@ typedef struct cucorei_thread {
 /* cucorei_me is this thread's record. In a shared library each look at a thread-local is a call.
  * As with errno, a const function lets the compiler make that call only once. */
 #if defined(__GNUC__) && defined(__PIC__) && !defined(__PIE__) && defined(__ELF__)
-static __attribute__((const, noinline, unused)) cucorei_thread *cucorei_find_me(void) {
+static __attribute__((const, noinline, unused)) cucorei_thread *cucorei_thread_find_me(void) {
     static CUCOREI_THREAD_LOCAL cucorei_thread me;
     return &me;
 }
-#define cucorei_me (*cucorei_find_me())
+#define cucorei_me (*cucorei_thread_find_me())
 #else
 static CUCOREI_THREAD_LOCAL cucorei_thread cucorei_me;
 #endif
 
-static inline unsigned cucorei_my_number(void) {
+static inline unsigned cucorei_thread_number(void) {
     if (CUCOREI_RARELY(!cucorei_me.number)) {
-        uint64_t earlier = cucorei_fetch_add(&cucorei_globals.threads_seen, 1);
+        uint64_t earlier = cucorei_atomic_add(&cucorei_globals.threads_seen, 1);
         cucorei_me.number = 1 + (unsigned)CUCOREI_MIN(earlier, UINT_MAX - 1);
     }
     return cucorei_me.number;
 }
 
-static inline unsigned cucorei_my_shard(void) {
-    return cucorei_my_number() % CUCOREI_SHARDS;
+static inline unsigned cucorei_thread_shard(void) {
+    return cucorei_thread_number() % CUCOREI_SHARDS;
 }

@@ -46,7 +46,7 @@ __declspec(dllimport) int CloseHandle(void *);
 enum { CUCOREI_UTF8 = 65001, CUCOREI_WIDE_PATH = 4096 };
 
 /* Bytes that are not UTF-8 are refused: replacing them would name another file. */
-static bool cucorei_widen(const char *text, wchar_t *wide, int capacity) {
+static bool cucorei_os_widen(const char *text, wchar_t *wide, int capacity) {
     const unsigned long strictly = 8, too_long = 122;
     if (MultiByteToWideChar(CUCOREI_UTF8, strictly, text, -1, wide, capacity)) return true;
     errno = GetLastError() == too_long ? ENAMETOOLONG : EILSEQ;
@@ -54,9 +54,9 @@ static bool cucorei_widen(const char *text, wchar_t *wide, int capacity) {
 }
 
 /* Gives a full path, with backslashes and with no "." or "..". */
-static bool cucorei_widen_path(const char *path, wchar_t *wide) {
+static bool cucorei_os_widen_path(const char *path, wchar_t *wide) {
     wchar_t given[CUCOREI_WIDE_PATH];
-    if (!cucorei_widen(path, given, CUCOREI_WIDE_PATH)) return false;
+    if (!cucorei_os_widen(path, given, CUCOREI_WIDE_PATH)) return false;
     unsigned long length = GetFullPathNameW(given, CUCOREI_WIDE_PATH, wide, NULL);
     if (length && length < CUCOREI_WIDE_PATH) return true;
     errno = length ? ENAMETOOLONG : ENOENT;
@@ -65,12 +65,13 @@ static bool cucorei_widen_path(const char *path, wchar_t *wide) {
 
 /* A bare name is looked for beside the program, in the system's folder and in those given to
  * AddDllDirectory, but not in the working folder, where anyone may have left a file. */
-static void *cucorei_library_open(const char *path) {
+static void *cucorei_os_library_open(const char *path) {
     const unsigned long in_safe_folders = 0x1000, with_its_neighbours = 8, no_dialog = 1;
     wchar_t wide[CUCOREI_WIDE_PATH];
     unsigned long mode = 0;
     bool bare = !strpbrk(path, "/\\");
-    if (!(bare ? cucorei_widen(path, wide, CUCOREI_WIDE_PATH) : cucorei_widen_path(path, wide)))
+    if (!(bare ? cucorei_os_widen(path, wide, CUCOREI_WIDE_PATH)
+               : cucorei_os_widen_path(path, wide)))
         return NULL;
     SetThreadErrorMode(no_dialog, &mode);
     void *library = LoadLibraryExW(wide, NULL, bare ? in_safe_folders : with_its_neighbours);
@@ -80,11 +81,11 @@ static void *cucorei_library_open(const char *path) {
     return library;
 }
 
-static void cucorei_library_close(void *library) {
+static void cucorei_os_library_close(void *library) {
     FreeLibrary((struct HINSTANCE__ *)library);
 }
 
-static const char *cucorei_library_failure(void) {
+static const char *cucorei_os_library_failure(void) {
     switch (GetLastError()) {
     case 126: return "it, or a DLL that it needs, was not found";
     case 193: return "it is not a DLL for this processor";
@@ -92,11 +93,11 @@ static const char *cucorei_library_failure(void) {
     }
 }
 
-static void *cucorei_library_symbol(void *library, const char *name) {
+static void *cucorei_os_library_symbol(void *library, const char *name) {
     return (void *)(uintptr_t)GetProcAddress((struct HINSTANCE__ *)library, name);
 }
 
-static void cucorei_library_path(const void *symbol, char *path, size_t capacity) {
+static void cucorei_os_library_path(const void *symbol, char *path, size_t capacity) {
     const unsigned long from_address_uncounted = 6;
     struct HINSTANCE__ *module;
     wchar_t wide[CUCOREI_WIDE_PATH];
@@ -108,58 +109,59 @@ static void cucorei_library_path(const void *symbol, char *path, size_t capacity
 
 static FILE *cucorei_file_open(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
-    return cucorei_widen_path(path, wide) ? _wfopen(wide, L"rbN") : NULL;
+    return cucorei_os_widen_path(path, wide) ? _wfopen(wide, L"rbN") : NULL;
 }
 
 /* A value of a variable in UTF-8, which follows this. Each distinct one is kept for good, as the C
  * library keeps its own copies. */
-typedef struct cucorei_kept_value {
-    struct cucorei_kept_value *next;
-} cucorei_kept_value;
+typedef struct cucorei_os_kept_value {
+    struct cucorei_os_kept_value *next;
+} cucorei_os_kept_value;
 
-static const char *cucorei_keep_value(const wchar_t *wide) {
+static const char *cucorei_os_keep_value(const wchar_t *wide) {
     cucorei_atomic *latest = &cucorei_globals.environment_values;
     int size = WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
-    cucorei_kept_value *value = (cucorei_kept_value *)LocalAlloc(0, sizeof *value + (size_t)size);
+    cucorei_os_kept_value *value =
+        (cucorei_os_kept_value *)LocalAlloc(0, sizeof *value + (size_t)size);
     if (!value) return NULL;
     char *text = (char *)(value + 1);
     WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, text, size, NULL, NULL);
     do {
-        value->next = (cucorei_kept_value *)cucorei_load_pointer(latest);
-        for (const cucorei_kept_value *kept = value->next; kept; kept = kept->next) {
+        value->next = (cucorei_os_kept_value *)cucorei_atomic_load_pointer(latest);
+        for (const cucorei_os_kept_value *kept = value->next; kept; kept = kept->next) {
             if (strcmp((const char *)(kept + 1), text) != 0) continue;
             LocalFree(value);
             return (const char *)(kept + 1);
         }
-    } while (!cucorei_replace(latest, (uintptr_t)value->next, (uintptr_t)value));
+    } while (!cucorei_atomic_compare_swap(latest, (uintptr_t)value->next, (uintptr_t)value));
     return text;
 }
 
 /* getenv would answer in the ANSI code page, which cannot spell most paths. */
-static const char *cucorei_variable(const char *name) {
+static const char *cucorei_os_variable(const char *name) {
     wchar_t wide_name[64];
-    if (!cucorei_widen(name, wide_name, (int)CUCOREI_COUNT(wide_name))) return NULL;
+    if (!cucorei_os_widen(name, wide_name, (int)CUCOREI_COUNT(wide_name))) return NULL;
     unsigned long capacity = GetEnvironmentVariableW(wide_name, NULL, 0);
     wchar_t *wide = capacity > 1 ? (wchar_t *)LocalAlloc(0, capacity * sizeof *wide) : NULL;
     unsigned long length = wide ? GetEnvironmentVariableW(wide_name, wide, capacity) : 0;
-    const char *value = length && length < capacity ? cucorei_keep_value(wide) : NULL;
+    const char *value = length && length < capacity ? cucorei_os_keep_value(wide) : NULL;
     LocalFree(wide);
     return value;
 }
 
-static void cucorei_yield(void) {
+static void cucorei_os_yield(void) {
     SwitchToThread();
 }
 
-static uint64_t cucorei_tick(void) {
+static uint64_t cucorei_os_time(void) {
     return GetTickCount64() * 1000000;
 }
 
-static void cucorei_nap(void) {
+static void cucorei_os_nap(void) {
     Sleep(1);
 }
 
-static unsigned cucorei_usable_cores(void) {
+static unsigned cucorei_os_usable_cores(void) {
     unsigned long long mask, system;
     unsigned cores = 0;
     if (!GetProcessAffinityMask(GetCurrentProcess(), &mask, &system)) return 1;
@@ -170,18 +172,19 @@ static unsigned cucorei_usable_cores(void) {
 typedef void *cucorei_os_thread;
 typedef unsigned cucorei_os_thread_result;
 
-static bool cucorei_thread_start(cucorei_os_thread *thread, cucorei_os_thread_result (*run)(void *),
-                                 void *argument) {
+static bool cucorei_os_thread_start(cucorei_os_thread *thread,
+                                    cucorei_os_thread_result (*run)(void *), void *argument) {
     *thread = (void *)_beginthreadex(NULL, 0, run, argument, 0, NULL);
     return *thread != NULL;
 }
 
-static void cucorei_thread_join(cucorei_os_thread thread) {
+static void cucorei_os_thread_join(cucorei_os_thread thread) {
     WaitForSingleObject(thread, ULONG_MAX);
     CloseHandle(thread);
 }
 
-static void cucorei_on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+static void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
+                               void (*in_child)(void)) {
     (void)before, (void)in_parent, (void)in_child;
 }
 #endif

@@ -16,18 +16,18 @@
  * appears later in an earlier include folder would change the result. */
 
 /* The kind of code that a build makes, and the architecture that it is for. */
-typedef struct cucorei_target {
+typedef struct cucorei_build_target {
     cucore_code_kind kind;
     char arch[16];    /* the text after "sm_" or "compute_", such as "90a" */
     bool is_explicit; /* the options gave the architecture; otherwise it is the device's */
-} cucorei_target;
+} cucorei_build_target;
 
 /* The inputs and the working state of one compilation or link. It lives on the stack of the public
  * call, and owns only its two blobs. */
 typedef struct cucorei_build {
     cucore_compile_options options; /* a link's options are copied into these too */
     cucore_context *context;        /* may be NULL if the options give an architecture */
-    cucorei_target target;
+    cucorei_build_target target;
     const char *name;           /* the source's name in diagnostics; NULL for a link */
     cucorei_bytes source;       /* is followed by a NUL; empty for a link */
     cucore_code *const *inputs; /* the code to link */
@@ -39,7 +39,7 @@ typedef struct cucorei_build {
 } cucorei_build;
 
 /* Sets the target's architecture from text such as "sm_90a" or "compute_90". */
-static cucore_status cucorei_named_target(const char *arch, cucorei_target *target) {
+static cucore_status cucorei_target_parse_arch(const char *arch, cucorei_build_target *target) {
     bool is_virtual = strncmp(arch, "compute_", strlen("compute_")) == 0;
     const char *number = "";
     if (is_virtual)
@@ -59,58 +59,58 @@ static cucore_status cucorei_named_target(const char *arch, cucorei_target *targ
 
 /* Sets build->target from the options or, if they give no architecture, from the context's device.
  * This loads no compiler, so that a hit in the disk cache needs none. */
-static cucore_status cucorei_choose_target(cucorei_build *build) {
+static cucore_status cucorei_build_choose_target(cucorei_build *build) {
     const cucore_context *context = build->context;
-    cucorei_target *target = &build->target;
+    cucorei_build_target *target = &build->target;
     int major = 0, minor = 0;
     target->kind = build->options.target;
     if ((unsigned)target->kind > CUCORE_CODE_LTOIR)
         return CUCOREI_INVALID("the target must be cubin, PTX or LTO-IR, not kind %d",
                                (int)target->kind);
     if (context) CUCOREI_EXPECT(context, cucorei_context_class);
-    if (build->options.arch) return cucorei_named_target(build->options.arch, target);
+    if (build->options.arch) return cucorei_target_parse_arch(build->options.arch, target);
     if (!context)
         return CUCOREI_INVALID("context is NULL and options name no arch; give one of them");
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_compute_capability(context->state->device, &major, &minor));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_device_get_capability(context->state->device, &major, &minor));
     snprintf(target->arch, sizeof target->arch, "%d", 10 * major + minor);
     return CUCORE_OK;
 }
 
 /* Appends a flag made of prefix and number, unless the number is 0. */
-static void cucorei_add_number(cucorei_blob *flags, const char *prefix, unsigned number) {
+static void cucorei_flags_add_number(cucorei_blob *flags, const char *prefix, unsigned number) {
     char digits[16];
     snprintf(digits, sizeof digits, "%02u", number); /* two digits at least, for c++03 */
-    if (number) cucorei_add_string(flags, prefix, digits);
+    if (number) cucorei_blob_append_string(flags, prefix, digits);
 }
 
 /* Appends the flag if `set` is true. */
-static void cucorei_add_switch(cucorei_blob *flags, bool set, const char *flag) {
-    if (set) cucorei_add_string(flags, "", flag);
+static void cucorei_flags_add_switch(cucorei_blob *flags, bool set, const char *flag) {
+    if (set) cucorei_blob_append_string(flags, "", flag);
 }
 
 /* Appends the flags that make up fast math if `set` is true. Unlike NVRTC, nvJitLink and libNVVM
  * have no single flag for it. */
-static void cucorei_add_fast_math(cucorei_blob *flags, bool set) {
+static void cucorei_flags_add_fast_math(cucorei_blob *flags, bool set) {
     static const char *const parts[] = {"-ftz=1", "-prec-div=0", "-prec-sqrt=0", "-fma=1", NULL};
-    if (set) cucorei_add_strings(flags, "", parts);
+    if (set) cucorei_blob_append_strings(flags, "", parts);
 }
 
 /* Appends `size` zeroed bytes to the build's log and returns their address, for a tool to write its
- * own log there. Call cucorei_close_log afterwards. Returns NULL if memory runs out. */
-static char *cucorei_open_log(cucorei_build *build, size_t size) {
-    char *text = cucorei_extend(&build->log, size);
+ * own log there. Call cucorei_build_close_log afterwards. Returns NULL if memory runs out. */
+static char *cucorei_build_open_log(cucorei_build *build, size_t size) {
+    char *text = cucorei_blob_extend(&build->log, size);
     return text ? (char *)memset(text, 0, size) : NULL;
 }
 
-/* Shortens the build's log to the text that a tool wrote after cucorei_open_log. */
-static void cucorei_close_log(cucorei_build *build) {
+/* Shortens the build's log to the text that a tool wrote after cucorei_build_open_log. */
+static void cucorei_build_close_log(cucorei_build *build) {
     if (build->log.data) build->log.size = strlen(build->log.data);
 }
 
 /* Returns whether the text at `at` is `word` used as a diagnostic's severity, as in "error:",
  * "fatal   :" or "warning #177-D:". The same word in a file's name does not count. */
-static bool cucorei_is_severity(const char *at, const char *word) {
+static bool cucorei_diagnostic_has_severity(const char *at, const char *word) {
     if (strncmp(at, word, strlen(word)) != 0) return false;
     at += strlen(word);
     at += strspn(at, " ");
@@ -119,13 +119,15 @@ static bool cucorei_is_severity(const char *at, const char *word) {
 
 /* Returns whether a line of a log starts an error. An indented line is quoted source, and never
  * does. */
-static bool cucorei_is_error_line(const char *line) {
+static bool cucorei_diagnostic_is_error(const char *line) {
     if (*line == ' ') return false;
     for (const char *at = line; *at && *at != '\n'; at++) {
         bool starts_word = at == line || at[-1] == ' ';
         if (!starts_word) continue;
-        if (cucorei_is_severity(at, "warning")) return false;
-        if (cucorei_is_severity(at, "error") || cucorei_is_severity(at, "fatal")) return true;
+        if (cucorei_diagnostic_has_severity(at, "warning")) return false;
+        if (cucorei_diagnostic_has_severity(at, "error") ||
+            cucorei_diagnostic_has_severity(at, "fatal"))
+            return true;
     }
     return false;
 }
@@ -133,9 +135,9 @@ static bool cucorei_is_error_line(const char *line) {
 /* Returns where the first error of a log starts, so that earlier warnings cannot crowd it out of a
  * message. If there is no error, returns the log's start. *length receives the length up to the
  * next blank line, which includes the quoted source, but at most CUCOREI_MESSAGE_SIZE. */
-static const char *cucorei_first_error(const char *log, int *length) {
+static const char *cucorei_diagnostic_find_first_error(const char *log, int *length) {
     const char *line = log;
-    while (*line && !cucorei_is_error_line(line)) {
+    while (*line && !cucorei_diagnostic_is_error(line)) {
         line += strcspn(line, "\n");
         if (*line == '\n') line++;
     }
@@ -150,46 +152,47 @@ static const char *cucorei_first_error(const char *log, int *length) {
 /* Turns a tool's result code, in which 0 is success, into a status. On failure the message is the
  * first error in the build's log or, if the log is empty, says that `what` failed. `hint` is
  * appended to either, and may be "". If the log ran out of memory, that is reported instead. */
-static cucore_status cucorei_tool_result(const cucorei_build *build, int result, const char *what,
-                                         const char *hint) {
+static cucore_status cucorei_build_check_result(const cucorei_build *build, int result,
+                                                const char *what, const char *hint) {
     int length = 0;
     if (build->log.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
     if (!result) return CUCORE_OK;
-    const char *error = build->log.size ? cucorei_first_error(build->log.data, &length) : NULL;
+    const char *error =
+        build->log.size ? cucorei_diagnostic_find_first_error(build->log.data, &length) : NULL;
     if (error)
-        cucorei_set_error(CUCORE_ERROR_COMPILE, result, "%.*s%s", length, error, hint);
+        cucorei_error_set(CUCORE_ERROR_COMPILE, result, "%.*s%s", length, error, hint);
     else
-        cucorei_set_error(CUCORE_ERROR_COMPILE, result, "%s failed with result %d%s", what, result,
+        cucorei_error_set(CUCORE_ERROR_COMPILE, result, "%s failed with result %d%s", what, result,
                           hint);
     return CUCORE_ERROR_COMPILE;
 }
 
 /* Creates code with room for a tool's output, for the caller to fill in. `size` is the size that
  * the tool reports, which for PTX includes the terminating NUL. */
-static cucore_status cucorei_new_output(const cucorei_build *build, cucore_code_kind kind,
-                                        size_t size, cucore_code **code) {
+static cucore_status cucorei_build_new_output(const cucorei_build *build, cucore_code_kind kind,
+                                              size_t size, cucore_code **code) {
     if (size <= 1)
         return CUCOREI_INVALID(
             "the compiler made no code of the target's kind; the flags ask for another");
-    CUCOREI_TRY(cucorei_new_code(kind, size, build->options.label, code));
+    CUCOREI_TRY(cucorei_code_new(kind, size, build->options.label, code));
     if (kind == CUCORE_CODE_PTX) (*code)->size--;
     return CUCORE_OK;
 }
 
 /* Mixes the name and text of each in-memory header into a hash. `header` is an array that ends with
  * a NULL name, or is NULL itself. */
-static void cucorei_hash_headers(cucorei_hash *hash, const cucore_header *header) {
+static void cucorei_headers_hash(cucorei_hash *hash, const cucore_header *header) {
     for (; header && header->name; header++) {
         cucorei_hash_text(hash, header->name);
-        cucorei_hash_text(hash, cucorei_without_mark(header->source));
+        cucorei_hash_text(hash, cucorei_text_skip_bom(header->source));
     }
 }
 
-/* What a probe found. A kind below CUCOREI_TOOLS is a cucorei_library, and means that the file is
- * that tool's library. These values are stored in the disk cache. */
+/* What a probe found. A kind below CUCOREI_TOOL_COUNT is a cucorei_library, and means that the file
+ * is that tool's library. These values are stored in the disk cache. */
 typedef enum cucorei_probe_kind {
-    CUCOREI_PROBE_ABSENT = CUCOREI_TOOLS, /* there was no file that could be read */
-    CUCOREI_PROBE_CONTENTS                /* the file was read and hashed */
+    CUCOREI_PROBE_ABSENT = CUCOREI_TOOL_COUNT, /* there was no file that could be read */
+    CUCOREI_PROBE_CONTENTS                     /* the file was read and hashed */
 } cucorei_probe_kind;
 
 /* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
@@ -203,14 +206,15 @@ typedef struct cucorei_probe {
  * are taken. For any other kind the file is read and hashed, and its contents are left in
  * `scratch`. A file that cannot be read counts as absent, so the caller must check
  * scratch->failed. */
-static cucorei_probe cucorei_take_probe(const char *path, uint64_t kind, cucorei_blob *scratch) {
+static cucorei_probe cucorei_probe_take(const char *path, uint64_t kind, cucorei_blob *scratch) {
     cucorei_probe probe = {CUCOREI_PROBE_ABSENT, {0, 0}};
-    cucorei_file_facts facts;
-    if (kind < CUCOREI_TOOLS && cucorei_examine_file(path, &facts)) {
+    cucorei_file_info facts;
+    if (kind < CUCOREI_TOOL_COUNT && cucorei_file_get_info(path, &facts)) {
         probe.kind = kind;
         probe.value.low = facts.size;
         probe.value.high = facts.changed;
-    } else if (kind >= CUCOREI_TOOLS && cucorei_read_file(path, CUCORE_MAX_CODE_SIZE, scratch)) {
+    } else if (kind >= CUCOREI_TOOL_COUNT &&
+               cucorei_blob_try_read_file(path, CUCORE_MAX_CODE_SIZE, scratch)) {
         probe.kind = CUCOREI_PROBE_CONTENTS;
         cucorei_hash_bytes(&probe.value, scratch->data, scratch->size);
     }
@@ -218,23 +222,24 @@ static cucorei_probe cucorei_take_probe(const char *path, uint64_t kind, cucorei
 }
 
 /* Records that the build's result depends on the file at path being as the probe found it. */
-static void cucorei_note_probe(cucorei_build *build, cucorei_probe probe, const char *path) {
-    cucorei_add_bytes(&build->probes, &probe, sizeof probe);
-    cucorei_add_string(&build->probes, "", path);
+static void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe, const char *path) {
+    cucorei_blob_append(&build->probes, &probe, sizeof probe);
+    cucorei_blob_append_string(&build->probes, "", path);
 }
 
 /* Loads a tool if it is not loaded yet, and records that the build's result depends on the tool's
  * file. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
  * error. */
-static cucore_status cucorei_use_tool(cucorei_build *build, cucorei_library name, bool quietly) {
+static cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
+                                            bool quietly) {
     const char *path = cucorei_tools[name].path;
-    CUCOREI_TRY(cucorei_need_compiler(name, quietly));
+    CUCOREI_TRY(cucorei_tool_need(name, quietly));
     if (!build->cacheable) return CUCORE_OK;
     cucorei_blob unread = {NULL, 0, 0, false};
-    cucorei_probe probe = cucorei_take_probe(path, name, &unread);
+    cucorei_probe probe = cucorei_probe_take(path, name, &unread);
     /* If the file has changed since loading, the probe does not describe the tool that runs. */
     const cucorei_hash *loaded = &cucorei_tools[name].stamp;
     build->cacheable = probe.kind == name && memcmp(&probe.value, loaded, sizeof *loaded) == 0;
-    cucorei_note_probe(build, probe, path);
+    cucorei_build_add_probe(build, probe, path);
     return CUCORE_OK;
 }

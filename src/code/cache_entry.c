@@ -11,30 +11,31 @@
  * An entry consists of a header, four sections without padding, and a hash of all that comes before
  * the hash. docs/code.md describes the same format. */
 
-#define CUCOREI_ENTRY_MAGIC "cucoreCC"
-enum { CUCOREI_ENTRY_VERSION = 1 };
+#define CUCOREI_DISK_CACHE_MAGIC "cucoreCC"
+enum { CUCOREI_DISK_CACHE_VERSION = 1 };
 
 /* The sections of an entry, in the order in which they are stored. */
 enum {
-    CUCOREI_IMAGE_SECTION,
-    CUCOREI_NAMES_SECTION, /* each name expression and then its lowered name, as strings */
-    CUCOREI_LOG_SECTION,
-    CUCOREI_PROBES_SECTION,
-    CUCOREI_SECTIONS
+    CUCOREI_DISK_CACHE_IMAGE_SECTION,
+    CUCOREI_DISK_CACHE_NAMES_SECTION, /* each name expression and then its lowered name, as strings
+                                       */
+    CUCOREI_DISK_CACHE_LOG_SECTION,
+    CUCOREI_DISK_CACHE_PROBES_SECTION,
+    CUCOREI_DISK_CACHE_SECTIONS
 };
 
 /* The start of a disk cache entry, which is stored byte for byte. */
-typedef struct cucorei_entry_head {
+typedef struct cucorei_disk_cache_header {
     char magic[8];
     uint32_t version;
     uint32_t kind; /* the image's cucore_code_kind */
     cucorei_hash key;
-    uint64_t sizes[CUCOREI_SECTIONS];
-} cucorei_entry_head;
+    uint64_t sizes[CUCOREI_DISK_CACHE_SECTIONS];
+} cucorei_disk_cache_header;
 
 /* Mixes a list of strings, which may be NULL, into the key. Its end is mixed in too, so that moving
  * a string to the next list changes the key. */
-static void cucorei_hash_list(cucorei_hash *key, const char *const *list) {
+static void cucorei_disk_cache_hash_list(cucorei_hash *key, const char *const *list) {
     for (; list && *list; list++) cucorei_hash_text(key, *list);
     cucorei_hash_text(key, NULL);
 }
@@ -42,9 +43,9 @@ static void cucorei_hash_list(cucorei_hash *key, const char *const *list) {
 /* Returns the key of a build's entry in the disk cache. The key covers the source or inputs, the
  * target, the options and the settings that steer the search for tools. It does not cover files,
  * which the entry's probes do. */
-static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
+static cucorei_hash cucorei_disk_cache_key(const cucorei_build *build) {
     const cucore_compile_options *options = &build->options;
-    const uint64_t words[] = {CUCOREI_ENTRY_VERSION,
+    const uint64_t words[] = {CUCOREI_DISK_CACHE_VERSION,
                               (uint64_t)build->target.kind,
                               build->target.is_explicit,
                               (uint64_t)options->language,
@@ -64,19 +65,19 @@ static cucorei_hash cucorei_cache_key(const cucorei_build *build) {
     cucorei_hash_text(&key, build->target.arch);
     cucorei_hash_text(&key, build->name);
     cucorei_hash_bytes(&key, build->source.data, build->source.size);
-    for (size_t i = 0; i < CUCOREI_COUNT(lists); i++) cucorei_hash_list(&key, lists[i]);
+    for (size_t i = 0; i < CUCOREI_COUNT(lists); i++) cucorei_disk_cache_hash_list(&key, lists[i]);
     for (size_t i = 0; i < build->input_count; i++) {
         cucorei_hash_word(&key, (uint64_t)build->inputs[i]->kind);
         cucorei_hash_bytes(&key, build->inputs[i]->bytes, build->inputs[i]->size);
         cucorei_hash_bytes(&key, build->inputs[i]->names.data, build->inputs[i]->names.size);
     }
-    cucorei_hash_search(&key);
-    cucorei_hash_headers(&key, options->headers);
+    cucorei_search_hash_settings(&key);
+    cucorei_headers_hash(&key, options->headers);
     return key;
 }
 
 /* Returns whether a flag may make a tool read or write files that the probes do not cover. */
-static bool cucorei_flag_names_files(const char *flag) {
+static bool cucorei_flag_is_uncacheable(const char *flag) {
     static const char *const harmless[] = {"-I", "-D", "--include-path", "--define-macro",
                                            "--dlink-time-opt"};
     static const char *const parts[] = {"-pch", "-time", "-optf", "-options-file"};
@@ -90,34 +91,35 @@ static bool cucorei_flag_names_files(const char *flag) {
 /* Returns whether any of the flags may make a tool read or write files that the probes do not
  * cover, which rules out the disk cache. `flags` is an array that ends with NULL, or is NULL
  * itself. */
-static bool cucorei_flags_name_files(const char *const *flags) {
+static bool cucorei_flags_are_uncacheable(const char *const *flags) {
     for (; flags && *flags; flags++)
-        if (cucorei_flag_names_files(*flags)) return true;
+        if (cucorei_flag_is_uncacheable(*flags)) return true;
     return false;
 }
 
 /* Writes the disk cache entry of a finished build into `entry`, which must be empty. The caller
  * checks entry->failed. */
-static void cucorei_pack_entry(const cucorei_build *build, const cucore_code *code,
-                               cucorei_hash key, cucorei_blob *entry) {
-    const void *sections[CUCOREI_SECTIONS] = {code->bytes, code->names.data, build->log.data,
-                                              build->probes.data};
-    cucorei_entry_head head = {{0},
-                               CUCOREI_ENTRY_VERSION,
-                               (uint32_t)code->kind,
-                               key,
-                               {code->size, code->names.size, build->log.size, build->probes.size}};
+static void cucorei_disk_cache_pack_entry(const cucorei_build *build, const cucore_code *code,
+                                          cucorei_hash key, cucorei_blob *entry) {
+    const void *sections[CUCOREI_DISK_CACHE_SECTIONS] = {code->bytes, code->names.data,
+                                                         build->log.data, build->probes.data};
+    cucorei_disk_cache_header head = {
+        {0},
+        CUCOREI_DISK_CACHE_VERSION,
+        (uint32_t)code->kind,
+        key,
+        {code->size, code->names.size, build->log.size, build->probes.size}};
     cucorei_hash checksum = {0, 0};
-    memcpy(head.magic, CUCOREI_ENTRY_MAGIC, sizeof head.magic);
-    cucorei_add_bytes(entry, &head, sizeof head);
-    for (int i = 0; i < CUCOREI_SECTIONS; i++)
-        if (sections[i]) cucorei_add_bytes(entry, sections[i], head.sizes[i]);
+    memcpy(head.magic, CUCOREI_DISK_CACHE_MAGIC, sizeof head.magic);
+    cucorei_blob_append(entry, &head, sizeof head);
+    for (int i = 0; i < CUCOREI_DISK_CACHE_SECTIONS; i++)
+        if (sections[i]) cucorei_blob_append(entry, sections[i], head.sizes[i]);
     cucorei_hash_bytes(&checksum, entry->data, entry->size);
-    cucorei_add_bytes(entry, &checksum, sizeof checksum);
+    cucorei_blob_append(entry, &checksum, sizeof checksum);
 }
 
 /* Returns whether the bytes are an even number of NUL-terminated strings. */
-static bool cucorei_holds_pairs(cucorei_bytes names) {
+static bool cucorei_bytes_are_string_pairs(cucorei_bytes names) {
     size_t strings = 0;
     for (size_t i = 0; i < names.size; i++) strings += !names.data[i];
     return strings % 2 == 0 && (!names.size || !names.data[names.size - 1]);
@@ -125,9 +127,10 @@ static bool cucorei_holds_pairs(cucorei_bytes names) {
 
 /* Splits a disk cache entry into its sections, which point into `entry`, and gives the kind of its
  * image. Returns false unless the entry is whole, undamaged, of this version and for this key. */
-static bool cucorei_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_code_kind *kind,
-                                 cucorei_bytes sections[CUCOREI_SECTIONS]) {
-    cucorei_entry_head head;
+static bool cucorei_disk_cache_unpack_entry(cucorei_bytes entry, cucorei_hash key,
+                                            cucore_code_kind *kind,
+                                            cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS]) {
+    cucorei_disk_cache_header head;
     cucorei_hash checksum = {0, 0};
     size_t offset = sizeof head;
     if (entry.size < sizeof head + sizeof checksum) return false;
@@ -135,33 +138,35 @@ static bool cucorei_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_c
     entry.size -= sizeof checksum;
     cucorei_hash_bytes(&checksum, entry.data, entry.size);
     if (memcmp(&checksum, entry.data + entry.size, sizeof checksum) != 0 ||
-        !cucorei_starts_with(entry, CUCOREI_ENTRY_MAGIC) || head.version != CUCOREI_ENTRY_VERSION ||
-        head.kind > CUCORE_CODE_LTOIR || memcmp(&head.key, &key, sizeof key) != 0)
+        !cucorei_bytes_start_with(entry, CUCOREI_DISK_CACHE_MAGIC) ||
+        head.version != CUCOREI_DISK_CACHE_VERSION || head.kind > CUCORE_CODE_LTOIR ||
+        memcmp(&head.key, &key, sizeof key) != 0)
         return false;
-    for (int i = 0; i < CUCOREI_SECTIONS; i++) {
-        if (!cucorei_has_range(entry, offset, head.sizes[i])) return false;
+    for (int i = 0; i < CUCOREI_DISK_CACHE_SECTIONS; i++) {
+        if (!cucorei_bytes_have_range(entry, offset, head.sizes[i])) return false;
         sections[i] = cucorei_bytes_at(entry.data + offset, head.sizes[i]);
         offset += head.sizes[i];
     }
     *kind = (cucore_code_kind)head.kind;
-    return offset == entry.size && sections[CUCOREI_IMAGE_SECTION].size &&
-           cucorei_holds_pairs(sections[CUCOREI_NAMES_SECTION]);
+    return offset == entry.size && sections[CUCOREI_DISK_CACHE_IMAGE_SECTION].size &&
+           cucorei_bytes_are_string_pairs(sections[CUCOREI_DISK_CACHE_NAMES_SECTION]);
 }
 
 /* Returns whether a recorded probe still matches its file. If the probe is of a tool that is
  * already loaded, it is compared with the loaded tool instead, since that is the one that would
  * compile. */
-static bool cucorei_probe_holds(cucorei_probe recorded, const char *path, cucorei_blob *scratch) {
-    if (recorded.kind < CUCOREI_TOOLS && cucorei_library_is_loaded((cucorei_library)recorded.kind))
+static bool cucorei_probe_matches(cucorei_probe recorded, const char *path, cucorei_blob *scratch) {
+    if (recorded.kind < CUCOREI_TOOL_COUNT &&
+        cucorei_library_is_loaded((cucorei_library)recorded.kind))
         return memcmp(&recorded.value, &cucorei_tools[recorded.kind].stamp,
                       sizeof recorded.value) == 0;
-    cucorei_probe now = cucorei_take_probe(path, recorded.kind, scratch);
+    cucorei_probe now = cucorei_probe_take(path, recorded.kind, scratch);
     return !scratch->failed && memcmp(&now, &recorded, sizeof now) == 0;
 }
 
 /* Sets *all_match to whether every file in a list of probes is unchanged, or still absent. A
  * malformed list does not match. This fails only if memory runs out. */
-static cucore_status cucorei_check_probes(cucorei_bytes probes, bool *all_match) {
+static cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match) {
     cucorei_blob scratch = {NULL, 0, 0, false};
     cucorei_probe probe;
     /* A NUL at the end of the list ensures that every path in it is terminated. */
@@ -173,9 +178,9 @@ static cucore_status cucorei_check_probes(cucorei_bytes probes, bool *all_match)
         }
         const char *path = (const char *)probes.data + at + sizeof probe;
         memcpy(&probe, probes.data + at, sizeof probe);
-        *all_match = cucorei_probe_holds(probe, path, &scratch);
+        *all_match = cucorei_probe_matches(probe, path, &scratch);
         at += sizeof probe + strlen(path) + 1;
     }
-    cucorei_free(scratch.data);
+    cucorei_alloc_free(scratch.data);
     return scratch.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }

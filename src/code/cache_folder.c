@@ -14,170 +14,179 @@
  * ledger cannot be trusted, does a writer list the folder. It then starts the ledger again with the
  * true total. */
 
-#define CUCOREI_ENTRY_SUFFIX ".cucore"
-#define CUCOREI_LEDGER "ledger" CUCOREI_ENTRY_SUFFIX
-#define CUCOREI_DEFAULT_CACHE_LIMIT (1024 * CUCOREI_MIB)
+#define CUCOREI_DISK_CACHE_SUFFIX ".cucore"
+#define CUCOREI_LEDGER_FILE "ledger" CUCOREI_DISK_CACHE_SUFFIX
+#define CUCOREI_DISK_CACHE_DEFAULT_LIMIT (1024 * CUCOREI_MIB)
 /* This bit marks the ledger's record that came from listing the whole folder. A ledger without such
  * a record has been truncated, and is not trusted. */
-#define CUCOREI_LEDGER_COUNTED (UINT64_C(1) << 63)
-enum { CUCOREI_KEY_DIGITS = 32 }; /* the hexadecimal digits that start an entry's file name */
+#define CUCOREI_LEDGER_FULL_COUNT (UINT64_C(1) << 63)
+enum {
+    CUCOREI_DISK_CACHE_KEY_DIGITS = 32
+}; /* the hexadecimal digits that start an entry's file name */
 
-typedef struct cucorei_cached_file {
-    cucorei_file_facts facts;
+typedef struct cucorei_disk_cache_file {
+    cucorei_file_info facts;
     char name[64];
-} cucorei_cached_file;
+} cucorei_disk_cache_file;
 
 /* Writes the path of a key's entry, followed by `ending`, into path. Returns false if it does not
  * fit. */
-static bool cucorei_entry_path(const char *folder, cucorei_hash key, const char *ending,
-                               char path[CUCOREI_PATH_SIZE]) {
-    cucorei_cached_file file;
-    snprintf(file.name, sizeof file.name, "%016llx%016llx" CUCOREI_ENTRY_SUFFIX "%s",
+static bool cucorei_disk_cache_entry_path(const char *folder, cucorei_hash key, const char *ending,
+                                          char path[CUCOREI_PATH_SIZE]) {
+    cucorei_disk_cache_file file;
+    snprintf(file.name, sizeof file.name, "%016llx%016llx" CUCOREI_DISK_CACHE_SUFFIX "%s",
              (unsigned long long)key.high, (unsigned long long)key.low, ending);
-    return cucorei_join_path(path, folder, strlen(folder), file.name);
+    return cucorei_path_join(path, folder, strlen(folder), file.name);
 }
 
 /* The files that a walk over the folder has found. */
-typedef struct cucorei_listing {
+typedef struct cucorei_disk_cache_listing {
     const char *folder;
-    cucorei_blob files; /* an array of cucorei_cached_file */
+    cucorei_blob files; /* an array of cucorei_disk_cache_file */
     uint64_t total;     /* the sum of their sizes */
-} cucorei_listing;
+} cucorei_disk_cache_listing;
 
 /* Adds a file to the listing if it is an entry, or a temporary file such as a killed writer leaves
  * behind. The folder may hold other files, which must never be counted or evicted. */
-static void cucorei_list_entry(void *argument, const char *name) {
-    cucorei_listing *listing = (cucorei_listing *)argument;
-    cucorei_cached_file file;
+static void cucorei_disk_cache_list_file(void *argument, const char *name) {
+    cucorei_disk_cache_listing *listing = (cucorei_disk_cache_listing *)argument;
+    cucorei_disk_cache_file file;
     char path[CUCOREI_PATH_SIZE];
-    if (strspn(name, "0123456789abcdef") != CUCOREI_KEY_DIGITS ||
+    if (strspn(name, "0123456789abcdef") != CUCOREI_DISK_CACHE_KEY_DIGITS ||
         strlen(name) >= sizeof file.name ||
-        strncmp(name + CUCOREI_KEY_DIGITS, CUCOREI_ENTRY_SUFFIX, strlen(CUCOREI_ENTRY_SUFFIX)) != 0)
+        strncmp(name + CUCOREI_DISK_CACHE_KEY_DIGITS, CUCOREI_DISK_CACHE_SUFFIX,
+                strlen(CUCOREI_DISK_CACHE_SUFFIX)) != 0)
         return;
-    if (!cucorei_join_path(path, listing->folder, strlen(listing->folder), name) ||
-        !cucorei_examine_file(path, &file.facts))
+    if (!cucorei_path_join(path, listing->folder, strlen(listing->folder), name) ||
+        !cucorei_file_get_info(path, &file.facts))
         return;
     memcpy(file.name, name, strlen(name) + 1);
-    cucorei_add_bytes(&listing->files, &file, sizeof file);
+    cucorei_blob_append(&listing->files, &file, sizeof file);
     listing->total += file.facts.size;
 }
 
 /* Orders files for qsort, oldest first. */
-static int cucorei_compare_ages(const void *a, const void *b) {
-    uint64_t first = ((const cucorei_cached_file *)a)->facts.changed;
-    uint64_t second = ((const cucorei_cached_file *)b)->facts.changed;
+static int cucorei_disk_cache_compare_ages(const void *a, const void *b) {
+    uint64_t first = ((const cucorei_disk_cache_file *)a)->facts.changed;
+    uint64_t second = ((const cucorei_disk_cache_file *)b)->facts.changed;
     return (first > second) - (first < second);
 }
 
 /* Measures the folder, and starts the ledger again with its size. If the folder is over the limit,
  * the oldest entries are removed until it is a tenth below, so that the next writers need not evict
  * again. The newest entry is removed only if it is over the limit by itself. */
-static cucore_status cucorei_evict_entries(const char *folder, const char *ledger, uint64_t limit) {
-    cucorei_listing listing = {folder, {NULL, 0, 0, false}, 0};
+static cucore_status cucorei_disk_cache_evict(const char *folder, const char *ledger,
+                                              uint64_t limit) {
+    cucorei_disk_cache_listing listing = {folder, {NULL, 0, 0, false}, 0};
     char path[CUCOREI_PATH_SIZE];
     /* The ledger is emptied before the listing, so that an entry which another process adds
      * meanwhile may be counted twice but is never missed. */
-    cucorei_write_file(ledger, "", 0, false);
-    cucorei_list_folder(folder, cucorei_list_entry, &listing);
-    cucorei_cached_file *files = (cucorei_cached_file *)(void *)listing.files.data;
+    cucorei_file_write(ledger, "", 0, false);
+    cucorei_folder_list(folder, cucorei_disk_cache_list_file, &listing);
+    cucorei_disk_cache_file *files = (cucorei_disk_cache_file *)(void *)listing.files.data;
     size_t count = listing.total > limit ? listing.files.size / sizeof *files : 0;
-    if (count) qsort(files, count, sizeof *files, cucorei_compare_ages);
+    if (count) qsort(files, count, sizeof *files, cucorei_disk_cache_compare_ages);
     for (size_t i = 0; i < count; i++) {
         bool is_newest = i + 1 == count;
         uint64_t goal = is_newest ? limit : limit - limit / 10;
         if (listing.total <= goal) break;
-        if (cucorei_join_path(path, folder, strlen(folder), files[i].name))
-            cucorei_remove_file(path);
+        if (cucorei_path_join(path, folder, strlen(folder), files[i].name))
+            cucorei_file_remove(path);
         listing.total -= files[i].facts.size;
     }
-    uint64_t record = listing.total | CUCOREI_LEDGER_COUNTED;
-    if (!listing.files.failed) cucorei_write_file(ledger, &record, sizeof record, true);
-    cucorei_free(files);
+    uint64_t record = listing.total | CUCOREI_LEDGER_FULL_COUNT;
+    if (!listing.files.failed) cucorei_file_write(ledger, &record, sizeof record, true);
+    cucorei_alloc_free(files);
     return listing.files.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
 
 /* Adds the size of a new entry to the ledger. If the ledger then exceeds the limit, or is missing,
  * damaged or too long, the folder is measured again and old entries are evicted. */
-static cucore_status cucorei_account_for(const char *folder, uint64_t size, uint64_t limit) {
+static cucore_status cucorei_disk_cache_add_to_ledger(const char *folder, uint64_t size,
+                                                      uint64_t limit) {
     const size_t longest_ledger = (size_t)64 << 10;
     cucorei_blob records = {NULL, 0, 0, false};
     char ledger[CUCOREI_PATH_SIZE];
     uint64_t record = size, total = 0;
     bool has_full_count = false;
-    if (!cucorei_join_path(ledger, folder, strlen(folder), CUCOREI_LEDGER)) return CUCORE_OK;
-    bool fits =
-        cucorei_file_exists(ledger) && cucorei_write_file(ledger, &record, sizeof record, true) &&
-        cucorei_read_file(ledger, longest_ledger, &records) && records.size % sizeof record == 0;
+    if (!cucorei_path_join(ledger, folder, strlen(folder), CUCOREI_LEDGER_FILE)) return CUCORE_OK;
+    bool fits = cucorei_file_exists(ledger) &&
+                cucorei_file_write(ledger, &record, sizeof record, true) &&
+                cucorei_blob_try_read_file(ledger, longest_ledger, &records) &&
+                records.size % sizeof record == 0;
     for (size_t at = 0; fits && at < records.size; at += sizeof record) {
         memcpy(&record, records.data + at, sizeof record);
-        if (record & CUCOREI_LEDGER_COUNTED) has_full_count = true;
-        record &= ~CUCOREI_LEDGER_COUNTED;
+        if (record & CUCOREI_LEDGER_FULL_COUNT) has_full_count = true;
+        record &= ~CUCOREI_LEDGER_FULL_COUNT;
         fits = record <= limit - total;
         total += record;
     }
-    cucorei_free(records.data);
+    cucorei_alloc_free(records.data);
     if (records.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return fits && has_full_count ? CUCORE_OK : cucorei_evict_entries(folder, ledger, limit);
+    return fits && has_full_count ? CUCORE_OK : cucorei_disk_cache_evict(folder, ledger, limit);
 }
 
 /* Writes an entry to a temporary file and renames it, so that readers see the old entry or the new
  * one but never a part. Returns whether it succeeded. */
-static bool cucorei_write_entry(const char *folder, cucorei_hash key, const cucorei_blob *entry) {
+static bool cucorei_disk_cache_write_entry(const char *folder, cucorei_hash key,
+                                           const cucorei_blob *entry) {
     char path[CUCOREI_PATH_SIZE], temporary[CUCOREI_PATH_SIZE], ending[24];
     /* The temporary name must differ between processes, between calls, and between copies of the
-     * library in one process. A serial number and the address of the globals provide the last two. */
-    cucorei_identity me = cucorei_find_my_identity();
+     * library in one process. A serial number and the address of the globals provide the last two.
+     */
+    cucorei_identity me = cucorei_identity_find();
     me.started += cucorei_scramble(cucorei_serial_next() + (uintptr_t)&cucorei_globals);
     snprintf(ending, sizeof ending, ".%016llx",
              (unsigned long long)cucorei_checksum(&me, sizeof me));
-    if (!cucorei_entry_path(folder, key, "", path) ||
-        !cucorei_entry_path(folder, key, ending, temporary))
+    if (!cucorei_disk_cache_entry_path(folder, key, "", path) ||
+        !cucorei_disk_cache_entry_path(folder, key, ending, temporary))
         return false;
-    cucorei_make_folders(folder);
-    if (cucorei_write_file(temporary, entry->data, entry->size, false) &&
-        cucorei_replace_file(temporary, path))
+    cucorei_folder_create_with_parents(folder);
+    if (cucorei_file_write(temporary, entry->data, entry->size, false) &&
+        cucorei_file_rename(temporary, path))
         return true;
-    cucorei_remove_file(temporary);
+    cucorei_file_remove(temporary);
     return false;
 }
 
 /* Stores the result of a build in the disk cache, evicting old entries if necessary. Nothing is
  * stored if a probed file changed while the compiler ran, or if the entry alone exceeds the limit.
  * This fails only if memory runs out. */
-static cucore_status cucorei_cache_store(const cucorei_build *build, cucorei_hash key,
-                                         const cucore_code *code) {
+static cucore_status cucorei_disk_cache_store(const cucorei_build *build, cucorei_hash key,
+                                              const cucore_code *code) {
     const char *folder = build->options.cache_dir;
     size_t limit =
-        build->options.cache_limit ? build->options.cache_limit : CUCOREI_DEFAULT_CACHE_LIMIT;
+        build->options.cache_limit ? build->options.cache_limit : CUCOREI_DISK_CACHE_DEFAULT_LIMIT;
     cucorei_blob entry = {NULL, 0, 0, false};
     bool unchanged = false;
     CUCOREI_TRY(
-        cucorei_check_probes(cucorei_bytes_at(build->probes.data, build->probes.size), &unchanged));
+        cucorei_probes_check(cucorei_bytes_at(build->probes.data, build->probes.size), &unchanged));
     if (!unchanged) return CUCORE_OK;
-    cucorei_pack_entry(build, code, key, &entry);
-    bool written = !entry.failed && entry.size <= limit && cucorei_write_entry(folder, key, &entry);
-    cucorei_free(entry.data);
+    cucorei_disk_cache_pack_entry(build, code, key, &entry);
+    bool written =
+        !entry.failed && entry.size <= limit && cucorei_disk_cache_write_entry(folder, key, &entry);
+    cucorei_alloc_free(entry.data);
     if (entry.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return written ? cucorei_account_for(folder, entry.size, limit) : CUCORE_OK;
+    return written ? cucorei_disk_cache_add_to_ledger(folder, entry.size, limit) : CUCORE_OK;
 }
 
 /* Creates code from the bytes of an entry, and appends the stored log to the build's. If the entry
  * is damaged or out of date, this succeeds and leaves *code NULL. */
-static cucore_status cucorei_open_entry(cucorei_build *build, cucorei_bytes entry, cucorei_hash key,
-                                        cucore_code **code) {
-    cucorei_bytes sections[CUCOREI_SECTIONS];
+static cucore_status cucorei_disk_cache_open_entry(cucorei_build *build, cucorei_bytes entry,
+                                                   cucorei_hash key, cucore_code **code) {
+    cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS];
     cucore_code_kind kind;
     bool current = false;
-    if (!cucorei_unpack_entry(entry, key, &kind, sections)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_check_probes(sections[CUCOREI_PROBES_SECTION], &current));
+    if (!cucorei_disk_cache_unpack_entry(entry, key, &kind, sections)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_probes_check(sections[CUCOREI_DISK_CACHE_PROBES_SECTION], &current));
     if (!current) return CUCORE_OK;
-    CUCOREI_TRY(
-        cucorei_new_code(kind, sections[CUCOREI_IMAGE_SECTION].size, build->options.label, code));
-    memcpy((*code)->bytes, sections[CUCOREI_IMAGE_SECTION].data, (*code)->size);
-    cucorei_add_bytes(&(*code)->names, sections[CUCOREI_NAMES_SECTION].data,
-                      sections[CUCOREI_NAMES_SECTION].size);
-    cucorei_add_bytes(&build->log, sections[CUCOREI_LOG_SECTION].data,
-                      sections[CUCOREI_LOG_SECTION].size);
+    CUCOREI_TRY(cucorei_code_new(kind, sections[CUCOREI_DISK_CACHE_IMAGE_SECTION].size,
+                                 build->options.label, code));
+    memcpy((*code)->bytes, sections[CUCOREI_DISK_CACHE_IMAGE_SECTION].data, (*code)->size);
+    cucorei_blob_append(&(*code)->names, sections[CUCOREI_DISK_CACHE_NAMES_SECTION].data,
+                        sections[CUCOREI_DISK_CACHE_NAMES_SECTION].size);
+    cucorei_blob_append(&build->log, sections[CUCOREI_DISK_CACHE_LOG_SECTION].data,
+                        sections[CUCOREI_DISK_CACHE_LOG_SECTION].size);
     (*code)->was_cached = true;
     return CUCORE_OK;
 }
@@ -185,15 +194,16 @@ static cucore_status cucorei_open_entry(cucorei_build *build, cucorei_bytes entr
 /* Looks for a build's result in the disk cache. *code must be NULL, and stays NULL on a miss. A hit
  * also appends the stored log to the build's, and marks the entry as recently used. This fails only
  * if memory runs out, and the caller must then discard any code in *code. */
-static cucore_status cucorei_cache_fetch(cucorei_build *build, cucorei_hash key,
-                                         cucore_code **code) {
+static cucore_status cucorei_disk_cache_fetch(cucorei_build *build, cucorei_hash key,
+                                              cucore_code **code) {
     cucorei_blob entry = {NULL, 0, 0, false};
     char path[CUCOREI_PATH_SIZE];
-    if (!cucorei_entry_path(build->options.cache_dir, key, "", path)) return CUCORE_OK;
+    if (!cucorei_disk_cache_entry_path(build->options.cache_dir, key, "", path)) return CUCORE_OK;
     cucore_status status = CUCORE_OK;
-    if (cucorei_read_file(path, CUCORE_MAX_CODE_SIZE, &entry))
-        status = cucorei_open_entry(build, cucorei_bytes_at(entry.data, entry.size), key, code);
-    cucorei_free(entry.data);
-    if (*code) cucorei_touch_file(path);
+    if (cucorei_blob_try_read_file(path, CUCORE_MAX_CODE_SIZE, &entry))
+        status = cucorei_disk_cache_open_entry(build, cucorei_bytes_at(entry.data, entry.size), key,
+                                               code);
+    cucorei_alloc_free(entry.data);
+    if (*code) cucorei_file_touch(path);
     return entry.failed ? CUCORE_ERROR_OUT_OF_MEMORY : status;
 }

@@ -25,42 +25,42 @@ struct cucore_code {
     cucorei_atomic handle;
 };
 
-static cucorei_verdict cucorei_destroy_code(cucorei_object *object) {
+static cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
     cucore_code *code = (cucore_code *)object;
-    cucorei_CUlibrary handle = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
+    cucorei_CUlibrary handle = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
     if (handle && object->ownership.kind == CUCORE_OWNED) {
         /* Unloading waits for running kernels, so launches need not be tracked. */
         if (!cucorei_step_may_block()) return CUCOREI_BLOCKING;
         CUCOREI_CLEAN_UP(LibraryUnload, (handle));
     }
-    cucorei_free(code->bytes);
-    cucorei_free(code->names.data);
-    cucorei_free(code->jit_log);
-    cucorei_free(cucorei_load_pointer(&code->kernel_names));
+    cucorei_alloc_free(code->bytes);
+    cucorei_alloc_free(code->names.data);
+    cucorei_alloc_free(code->jit_log);
+    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->kernel_names));
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_code_class = {"code", cucorei_destroy_code, NULL, 0};
+static const cucorei_class cucorei_code_class = {"code", cucorei_code_destroy, NULL, 0};
 
 /* With room for an image and a NUL after it. */
-static cucore_status cucorei_new_code(cucore_code_kind kind, size_t size, const char *label,
+static cucore_status cucorei_code_new(cucore_code_kind kind, size_t size, const char *label,
                                       cucore_code **code) {
     cucore_code *fresh = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, label);
     CUCOREI_GOT(fresh);
     fresh->object.host_only = true;
     fresh->kind = kind;
     fresh->size = size;
-    if ((fresh->bytes = (char *)cucorei_allocate_aligned(size + 1, 16)) == NULL)
-        return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    if ((fresh->bytes = (char *)cucorei_alloc_aligned(size + 1, 16)) == NULL)
+        return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
     fresh->bytes[size] = '\0';
-    cucorei_adopt(*code = fresh, cucore_owned());
+    cucorei_object_adopt(*code = fresh, cucore_owned());
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cucorei_bytes image,
                                              const char *label, cucore_code **code) {
-    CUCOREI_TRY(cucorei_check_image(kind, &image));
-    CUCOREI_TRY(cucorei_new_code(kind, image.size, label, code));
+    CUCOREI_TRY(cucorei_image_check(kind, &image));
+    CUCOREI_TRY(cucorei_code_new(kind, image.size, label, code));
     memcpy((*code)->bytes, image.data, image.size);
     return CUCORE_OK;
 }
@@ -79,11 +79,11 @@ CUDA_CORE_API cucore_status cucore_code_from_file(cucore_code_kind kind, const c
                                                   cucore_code **code) {
     cucorei_blob file = {NULL, 0, 0, false};
     CUCOREI_ENTER_WITH(code);
-    cucore_status status = cucorei_need_file(path, CUCORE_MAX_CODE_SIZE, &file);
+    cucore_status status = cucorei_blob_read_file(path, CUCORE_MAX_CODE_SIZE, &file);
     if (status == CUCORE_OK)
         status = cucorei_code_from_bytes(kind, cucorei_bytes_at(file.data, file.size),
                                          CUCOREI_OPTION(options, label), code);
-    cucorei_free(file.data);
+    cucorei_alloc_free(file.data);
     return status;
 }
 
@@ -91,29 +91,29 @@ CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
                                                     cucore_ownership ownership,
                                                     cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
-    CUCOREI_TRY(cucorei_check_ownership(&ownership, "code object", CUCORE_OWNED));
+    CUCOREI_TRY(cucorei_ownership_check(&ownership, "code object", CUCORE_OWNED));
     CUCOREI_NEED(handle);
-    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_GOT(*code = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, NULL));
     (*code)->handle = (uintptr_t)handle;
-    cucorei_adopt(*code, ownership);
+    cucorei_object_adopt(*code, ownership);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API const void *cucore_code_bytes(const cucore_code *code, size_t *size) {
-    bool valid = cucorei_is(code, &cucorei_code_class);
+    bool valid = cucorei_object_is(code, &cucorei_code_class);
     if (size) *size = valid ? code->size : 0;
     return valid ? code->bytes : NULL;
 }
 
 CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code) {
-    return cucorei_is(code, &cucorei_code_class) ? code->kind : CUCORE_CODE_CUBIN;
+    return cucorei_object_is(code, &cucorei_code_class) ? code->kind : CUCORE_CODE_CUBIN;
 }
 
 CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code,
                                                    const char *expression) {
-    if (!expression || !cucorei_is(code, &cucorei_code_class)) return NULL;
-    CUCOREI_EACH_STRING(entry, &code->names) {
+    if (!expression || !cucorei_object_is(code, &cucorei_code_class)) return NULL;
+    CUCOREI_BLOB_EACH_STRING(entry, &code->names) {
         bool found = strcmp(entry, expression) == 0;
         entry += strlen(entry) + 1;
         if (found) return entry;
@@ -121,35 +121,35 @@ CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code,
     return NULL;
 }
 
-static const char *cucorei_symbol_for(const cucore_code *code, const char *name) {
+static const char *cucorei_code_find_symbol(const cucore_code *code, const char *name) {
     const char *lowered = cucore_code_lowered_name(code, name);
     return lowered ? lowered : name;
 }
 
-static CUCOREI_COLD cucore_status cucorei_load_failed(const cucore_code *code,
-                                                      cucorei_CUresult result) {
-    cucore_status status = cucorei_status_of(result);
+static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *code,
+                                                           cucorei_CUresult result) {
+    cucore_status status = cucorei_result_to_status(result);
     if (code->jit_log && code->jit_log->text[0] && status == CUCORE_ERROR_COMPILE) {
-        cucorei_set_error(status, result,
+        cucorei_error_set(status, result,
                           "the driver cannot assemble the PTX (CUDA_ERROR_INVALID_PTX): %s",
                           code->jit_log->text);
         return status;
     }
     bool relocatable = code->kind == CUCORE_CODE_CUBIN &&
-                       cucorei_is_relocatable(cucorei_bytes_at(code->bytes, code->size));
-    return cucorei_checked(result, relocatable
-                                       ? "loading a relocatable cubin, which must be linked first,"
-                                       : "loading the code");
+                       cucorei_elf_is_relocatable(cucorei_bytes_at(code->bytes, code->size));
+    return cucorei_result_check(
+        result, relocatable ? "loading a relocatable cubin, which must be linked first,"
+                            : "loading the code");
 }
 
 /* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
-static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUresult result) {
+static cucore_status cucorei_code_load_checked(const cucore_code *code, cucorei_CUresult result) {
     const char *version =
         code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
             ? strstr(code->bytes, ".version")
             : NULL;
-    if (!version) return result ? cucorei_load_failed(code, result) : CUCORE_OK;
-    cucorei_set_error(
+    if (!version) return result ? cucorei_code_load_failed(code, result) : CUCORE_OK;
+    cucorei_error_set(
         CUCORE_ERROR_UNSUPPORTED, result,
         "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
         "a cubin, use an older compiler, or update the driver",
@@ -158,8 +158,8 @@ static cucore_status cucorei_checked_load(const cucore_code *code, cucorei_CUres
     return CUCORE_ERROR_UNSUPPORTED;
 }
 
-static cucorei_jit_log *cucorei_new_jit_log(void) {
-    cucorei_jit_log *log = (cucorei_jit_log *)cucorei_allocate(sizeof *log);
+static cucorei_jit_log *cucorei_jit_log_new(void) {
+    cucorei_jit_log *log = (cucorei_jit_log *)cucorei_alloc_zeroed(sizeof *log);
     if (!log) return NULL;
     log->options[0] = CUCOREI_CU_JIT_ERROR_LOG_BUFFER;
     log->options[1] = CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES;
@@ -168,52 +168,53 @@ static cucorei_jit_log *cucorei_new_jit_log(void) {
     return log;
 }
 
-/* Loads the code unless another thread has. *fresh_log is a log for PTX, which this may take over. */
-static cucore_status cucorei_load_once(cucore_code *code, cucorei_jit_log **fresh_log) {
+/* Loads the code unless another thread has. *fresh_log is a log for PTX, which this may take over.
+ */
+static cucore_status cucorei_code_load_locked(cucore_code *code, cucorei_jit_log **fresh_log) {
     cucorei_CUlibrary handle = NULL;
     CUCOREI_ASSERT_HELD(&code->loading);
-    if (cucorei_load(&code->handle)) return CUCORE_OK;
+    if (cucorei_atomic_load(&code->handle)) return CUCORE_OK;
     if (!code->jit_log) {
         code->jit_log = *fresh_log;
         *fresh_log = NULL;
     }
     cucorei_jit_log *log = code->jit_log;
-    CUCOREI_TRY(cucorei_checked_load(
+    CUCOREI_TRY(cucorei_code_load_checked(
         code, cucorei_cu.LibraryLoadData(&handle, code->bytes, log ? log->options : NULL,
                                          log ? log->values : NULL, log ? 2 : 0, NULL, NULL, 0)));
     code->object.host_only = false;
-    cucorei_store_pointer(&code->handle, handle);
+    cucorei_atomic_store_pointer(&code->handle, handle);
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_code_load_first(cucore_code *code) {
     /* This unloads the code that was released, which would otherwise pile up. */
-    cucorei_catch_up(CUCOREI_MAY_BLOCK);
-    cucorei_jit_log *log = code->kind == CUCORE_CODE_PTX ? cucorei_new_jit_log() : NULL;
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
+    cucorei_jit_log *log = code->kind == CUCORE_CODE_PTX ? cucorei_jit_log_new() : NULL;
     if (code->kind == CUCORE_CODE_PTX) CUCOREI_GOT(log);
-    int mode = cucorei_relax();
+    int mode = cucorei_capture_mode_relax();
     cucorei_lock_acquire(&code->loading, CUCOREI_RANK_CODE);
-    cucore_status status = cucorei_load_once(code, &log);
-    cucorei_unlock(&code->loading);
-    cucorei_restore_mode(mode);
-    cucorei_free(log);
+    cucore_status status = cucorei_code_load_locked(code, &log);
+    cucorei_lock_release(&code->loading);
+    cucorei_capture_mode_restore(mode);
+    cucorei_alloc_free(log);
     return status;
 }
 
-static cucore_status cucorei_load_code(cucore_code *code, cucorei_CUlibrary *handle) {
+static cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle) {
     static const char *const unlinked[] = {
         NULL, NULL, "LTO-IR", NULL, "an object file", "a static library"};
     CUCOREI_EXPECT(code, cucorei_code_class);
     if (unlinked[code->kind])
         return CUCOREI_UNSUPPORTED("this code is %s, which must be linked before it can be loaded",
                                    unlinked[code->kind]);
-    CUCOREI_TRY(cucorei_need_driver());
-    if (!cucorei_load(&code->handle)) CUCOREI_TRY(cucorei_code_load_first(code));
-    *handle = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
+    CUCOREI_TRY(cucorei_driver_need());
+    if (!cucorei_atomic_load(&code->handle)) CUCOREI_TRY(cucorei_code_load_first(code));
+    *handle = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API cucore_status cucore_code_handle(cucore_code *code, struct CUlib_st **handle) {
     CUCOREI_ENTER_WITH(handle);
-    return cucorei_load_code(code, handle);
+    return cucorei_code_load(code, handle);
 }

@@ -5,7 +5,7 @@
 
 /* ---- Compiling and linking: the public functions ----
  *
- * Each function checks its arguments, fills a cucorei_build, and passes it to cucorei_run_build
+ * Each function checks its arguments, fills a cucorei_build, and passes it to cucorei_build_run
  * together with the step that runs the right tool. What surrounds the step is the same for all:
  * choosing the target, using the disk cache, and delivering the log. */
 
@@ -15,58 +15,58 @@ typedef cucore_status (*cucorei_build_step)(cucorei_build *build, cucore_code **
 
 /* Takes the result from the disk cache if it is there. Otherwise runs the step and stores its
  * result. */
-static cucore_status cucorei_fetch_or_build(cucorei_build *build, cucorei_build_step step,
-                                            cucore_code **code) {
+static cucore_status cucorei_build_fetch_or_run(cucorei_build *build, cucorei_build_step step,
+                                                cucore_code **code) {
     const char *folder = build->options.cache_dir;
     cucorei_hash key = {0, 0};
     if (folder && !*folder) return CUCOREI_INVALID("cache_dir is empty; NULL turns the cache off");
-    CUCOREI_TRY(cucorei_choose_target(build));
-    build->cacheable = folder && !cucorei_flags_name_files(build->options.flags);
+    CUCOREI_TRY(cucorei_build_choose_target(build));
+    build->cacheable = folder && !cucorei_flags_are_uncacheable(build->options.flags);
     if (build->cacheable) {
-        key = cucorei_cache_key(build);
-        CUCOREI_TRY(cucorei_cache_fetch(build, key, code));
+        key = cucorei_disk_cache_key(build);
+        CUCOREI_TRY(cucorei_disk_cache_fetch(build, key, code));
     }
     if (!*code) CUCOREI_TRY(step(build, code));
     if (!*code || (*code)->names.failed || build->log.failed || build->probes.failed)
         return CUCORE_ERROR_OUT_OF_MEMORY;
     if (!build->cacheable || (*code)->was_cached) return CUCORE_OK;
-    return cucorei_cache_store(build, key, *code);
+    return cucorei_disk_cache_store(build, key, *code);
 }
 
 /* Passes the build's log to the user's callback. The callback may call the library, so errors are
  * diverted meanwhile: a failure there must not overwrite the build's own error. */
-static void cucorei_deliver_log(const cucorei_build *build) {
+static void cucorei_build_deliver_log(const cucorei_build *build) {
     cucorei_diversion diversion;
     if (!build->log.size || !build->options.log) return;
-    cucorei_divert_errors(&diversion, cucorei_me.function);
+    cucorei_diversion_begin(&diversion, cucorei_me.function);
     cucorei_callback saved = cucorei_callback_begin();
     /* The parentheses keep tgmath.h's macro `log` from expanding. */
     (build->options.log)(build->options.user, build->log.data);
     cucorei_callback_end(saved);
-    cucorei_end_diversion(&diversion);
+    cucorei_diversion_end(&diversion);
 }
 
 /* Runs a build, delivers its log and frees its working state. *code is set only on success. */
-static cucore_status cucorei_run_build(cucorei_build *build, cucorei_build_step step,
+static cucore_status cucorei_build_run(cucorei_build *build, cucorei_build_step step,
                                        cucore_code **code) {
     cucore_code *made = NULL;
-    cucore_status status = cucorei_fetch_or_build(build, step, &made);
-    cucorei_deliver_log(build);
-    cucorei_free(build->log.data);
-    cucorei_free(build->probes.data);
-    if (status != CUCORE_OK) return made ? cucorei_discard(made, status) : status;
+    cucore_status status = cucorei_build_fetch_or_run(build, step, &made);
+    cucorei_build_deliver_log(build);
+    cucorei_alloc_free(build->log.data);
+    cucorei_alloc_free(build->probes.data);
+    if (status != CUCORE_OK) return made ? cucorei_object_discard(made, status) : status;
     *code = made;
     return CUCORE_OK;
 }
 
 /* The build step for a source that is PTX already, which at most needs assembling. */
-static cucore_status cucorei_compile_ptx(cucorei_build *build, cucore_code **code) {
+static cucore_status cucorei_build_compile_ptx(cucorei_build *build, cucore_code **code) {
     CUCOREI_TRY(
         cucorei_code_from_bytes(CUCORE_CODE_PTX, build->source, build->options.label, code));
-    return cucorei_assemble(build, code);
+    return cucorei_build_assemble_ptx(build, code);
 }
 
-static cucore_status cucorei_check_cuda_options(const cucore_compile_options *options) {
+static cucore_status cucorei_compile_check_cuda_options(const cucore_compile_options *options) {
     if (options->standard < 0) return CUCOREI_INVALID("standard %d is negative", options->standard);
     for (const char *const *name = options->name_expressions; name && *name; name++)
         if (!**name) return CUCOREI_INVALID("a name expression is empty");
@@ -74,16 +74,17 @@ static cucore_status cucorei_check_cuda_options(const cucore_compile_options *op
         if (!header->source)
             return CUCOREI_INVALID("the source of header \"%s\" is NULL", header->name);
         cucorei_bytes text = cucorei_bytes_at(header->source, strlen(header->source));
-        CUCOREI_TRY(cucorei_clean_text(&text, "text of a header"));
+        CUCOREI_TRY(cucorei_text_check_encoding(&text, "text of a header"));
     }
     return CUCORE_OK;
 }
 
 /* Checks that the options make sense for the language of the source. */
-static cucore_status cucorei_check_language(const cucore_compile_options *options) {
+static cucore_status cucorei_compile_check_options(const cucore_compile_options *options) {
     if ((unsigned)options->language > CUCORE_LANGUAGE_NVVM)
         return CUCOREI_INVALID("%d is no cucore_language", (int)options->language);
-    if (options->language == CUCORE_LANGUAGE_CUDA) return cucorei_check_cuda_options(options);
+    if (options->language == CUCORE_LANGUAGE_CUDA)
+        return cucorei_compile_check_cuda_options(options);
     if (options->defines || options->include_dirs || options->name_expressions ||
         options->headers || options->standard || options->pch_dir)
         return CUCOREI_INVALID(
@@ -98,14 +99,15 @@ static cucore_status cucorei_check_language(const cucore_compile_options *option
 
 /* Checks a source, which a NUL must follow. Text is trimmed of a byte order mark and of trailing
  * NULs, and bitcode is left as it is. */
-static cucore_status cucorei_check_source(cucore_language language, cucorei_bytes *source) {
+static cucore_status cucorei_compile_check_source(cucore_language language, cucorei_bytes *source) {
     const char *bitcode_magic = "BC\xC0\xDE";
     const char *wrapped_bitcode_magic = "\xDE\xC0\x17\x0B";
-    CUCOREI_TRY(cucorei_check_code_size(source->size, "source"));
-    if (language == CUCORE_LANGUAGE_NVVM && (cucorei_starts_with(*source, bitcode_magic) ||
-                                             cucorei_starts_with(*source, wrapped_bitcode_magic)))
+    CUCOREI_TRY(cucorei_code_check_size(source->size, "source"));
+    if (language == CUCORE_LANGUAGE_NVVM &&
+        (cucorei_bytes_start_with(*source, bitcode_magic) ||
+         cucorei_bytes_start_with(*source, wrapped_bitcode_magic)))
         return CUCORE_OK;
-    CUCOREI_TRY(cucorei_clean_text(source, "source"));
+    CUCOREI_TRY(cucorei_text_check_encoding(source, "source"));
     while (source->size && !source->data[source->size - 1]) source->size--;
     size_t length = strlen((const char *)source->data);
     if (length < source->size)
@@ -117,7 +119,8 @@ enum { CUCOREI_SOURCE_NAME_SIZE = 128 };
 
 /* Makes a source's name from a label, which may be NULL. NVRTC treats the name as a path and looks
  * for headers beside it, so separators, quotes and control characters become underscores. */
-static const char *cucorei_name_from_label(const char *label, char name[CUCOREI_SOURCE_NAME_SIZE]) {
+static const char *cucorei_compile_source_name(const char *label,
+                                               char name[CUCOREI_SOURCE_NAME_SIZE]) {
     snprintf(name, CUCOREI_SOURCE_NAME_SIZE, "%s", label && *label ? label : "source");
     for (char *at = name; *at; at++)
         if ((unsigned char)*at < ' ' || strchr("/\\\"", *at)) *at = '_';
@@ -126,22 +129,22 @@ static const char *cucorei_name_from_label(const char *label, char name[CUCOREI_
 
 /* Compiles a source in any language. A NUL must follow the source. `path` is the file that it came
  * from, or NULL if there is none. */
-static cucore_status cucorei_compile(cucore_context *context, cucorei_bytes source,
-                                     const char *path, const cucore_compile_options *options,
-                                     cucore_code **code) {
+static cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
+                                          const char *path, const cucore_compile_options *options,
+                                          cucore_code **code) {
     /* This table is indexed by cucore_language. */
-    static const cucorei_build_step steps[] = {cucorei_compile_cuda, cucorei_compile_ptx,
-                                               cucorei_compile_nvvm};
+    static const cucorei_build_step steps[] = {
+        cucorei_build_compile_cuda, cucorei_build_compile_ptx, cucorei_build_compile_nvvm};
     cucorei_build build;
     char name[CUCOREI_SOURCE_NAME_SIZE];
     memset(&build, 0, sizeof build);
     if (options) build.options = *options;
-    CUCOREI_TRY(cucorei_check_language(&build.options));
-    CUCOREI_TRY(cucorei_check_source(build.options.language, &source));
+    CUCOREI_TRY(cucorei_compile_check_options(&build.options));
+    CUCOREI_TRY(cucorei_compile_check_source(build.options.language, &source));
     build.context = context;
     build.source = source;
-    build.name = path ? path : cucorei_name_from_label(build.options.label, name);
-    return cucorei_run_build(&build, steps[build.options.language], code);
+    build.name = path ? path : cucorei_compile_source_name(build.options.label, name);
+    return cucorei_build_run(&build, steps[build.options.language], code);
 }
 
 CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const char *source,
@@ -149,7 +152,8 @@ CUDA_CORE_API cucore_status cucore_code_compile(cucore_context *context, const c
                                                 cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(source);
-    return cucorei_compile(context, cucorei_bytes_at(source, strlen(source)), NULL, options, code);
+    return cucorei_code_compile(context, cucorei_bytes_at(source, strlen(source)), NULL, options,
+                                code);
 }
 
 CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, const void *source,
@@ -158,12 +162,12 @@ CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, c
                                                       cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(source);
-    CUCOREI_TRY(cucorei_check_code_size(size, "source"));
-    char *copy = cucorei_duplicate(source, size);
+    CUCOREI_TRY(cucorei_code_check_size(size, "source"));
+    char *copy = cucorei_alloc_copy(source, size);
     CUCOREI_GOT(copy);
     cucore_status status =
-        cucorei_compile(context, cucorei_bytes_at(copy, size), NULL, options, code);
-    cucorei_free(copy);
+        cucorei_code_compile(context, cucorei_bytes_at(copy, size), NULL, options, code);
+    cucorei_alloc_free(copy);
     return status;
 }
 
@@ -172,15 +176,16 @@ CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, co
                                                      cucore_code **code) {
     cucorei_blob file = {NULL, 0, 0, false};
     CUCOREI_ENTER_WITH(code);
-    cucore_status status = cucorei_need_file(path, CUCORE_MAX_CODE_SIZE, &file);
+    cucore_status status = cucorei_blob_read_file(path, CUCORE_MAX_CODE_SIZE, &file);
     if (status == CUCORE_OK)
-        status =
-            cucorei_compile(context, cucorei_bytes_at(file.data, file.size), path, options, code);
-    cucorei_free(file.data);
+        status = cucorei_code_compile(context, cucorei_bytes_at(file.data, file.size), path,
+                                      options, code);
+    cucorei_alloc_free(file.data);
     return status;
 }
 
-static void cucorei_take_link_options(cucorei_build *build, const cucore_link_options *options) {
+static void cucorei_build_set_link_options(cucorei_build *build,
+                                           const cucore_link_options *options) {
     cucore_compile_options *common = &build->options;
     common->label = options->label;
     common->arch = options->arch;
@@ -199,15 +204,15 @@ static void cucorei_take_link_options(cucorei_build *build, const cucore_link_op
 }
 
 /* Checks that a piece of code can be an input of a link. */
-static cucore_status cucorei_check_input(const cucore_code *input) {
+static cucore_status cucorei_link_check_input(const cucore_code *input) {
     CUCOREI_EXPECT(input, cucorei_code_class);
     if (!input->bytes)
         return CUCOREI_INVALID("code that was made from a handle has no bytes to link");
     cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
-    if (input->kind == CUCORE_CODE_CUBIN && !cucorei_is_relocatable(image))
+    if (input->kind == CUCORE_CODE_CUBIN && !cucorei_elf_is_relocatable(image))
         return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
                                "compile it with relocatable set, or nvcc -rdc=true");
-    return cucorei_check_link_input(input->kind, image);
+    return cucorei_image_check_for_link(input->kind, image);
 }
 
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,
@@ -218,10 +223,10 @@ CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_cod
     if (!count) return CUCOREI_INVALID("there is nothing to link");
     CUCOREI_NEED(inputs);
     memset(&build, 0, sizeof build);
-    if (options) cucorei_take_link_options(&build, options);
+    if (options) cucorei_build_set_link_options(&build, options);
     for (size_t i = 0; i < count; i++) {
-        cucore_status status = cucorei_check_input(inputs[i]);
-        if (status != CUCORE_OK) return cucorei_blame("input", i, status);
+        cucore_status status = cucorei_link_check_input(inputs[i]);
+        if (status != CUCORE_OK) return cucorei_error_blame("input", i, status);
         if (inputs[i]->kind == CUCORE_CODE_LTOIR) build.lto = true;
     }
     if (build.options.target != CUCORE_CODE_CUBIN &&
@@ -230,9 +235,9 @@ CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_cod
     build.context = context;
     build.inputs = inputs;
     build.input_count = count;
-    return cucorei_run_build(&build, cucorei_link, code);
+    return cucorei_build_run(&build, cucorei_build_link, code);
 }
 
 CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code) {
-    return cucorei_is(code, &cucorei_code_class) && code->was_cached;
+    return cucorei_object_is(code, &cucorei_code_class) && code->was_cached;
 }

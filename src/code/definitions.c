@@ -15,11 +15,12 @@ typedef struct cucorei_definitions {
 } cucorei_definitions;
 
 /* Records that the current input defines a symbol, and fails if an earlier input does too. */
-static cucore_status cucorei_define(cucorei_definitions *seen, const char *name, size_t length) {
+static cucore_status cucorei_definitions_add(cucorei_definitions *seen, const char *name,
+                                             size_t length) {
     const size_t longest_quoted = 512;
     uint64_t key = cucorei_checksum(name, length) | 1; /* no key may be 0 */
-    cucorei_entry *entry = cucorei_table_insert(&seen->owners, key);
-    CUCOREI_GOT(entry);
+    CUCOREI_GOT(cucorei_table_reserve(&seen->owners));
+    cucorei_table_entry *entry = cucorei_table_insert(&seen->owners, key);
     size_t owner = (uintptr_t)entry->value;
     entry->value = (void *)(uintptr_t)(seen->input + 1);
     if (!owner || owner == seen->input + 1) return CUCORE_OK;
@@ -31,52 +32,54 @@ static cucore_status cucorei_define(cucorei_definitions *seen, const char *name,
 
 /* Returns the bytes of one section of a checked cubin. The result is empty if there is no section
  * with that index, or if it has another type. */
-static cucorei_bytes cucorei_elf_section(cucorei_bytes image, uint64_t index, uint64_t type) {
-    uint64_t table = cucorei_field(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_field(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
+static cucorei_bytes cucorei_elf_get_section(cucorei_bytes image, uint64_t index, uint64_t type) {
+    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
+    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
     uint64_t entry = table + index * CUCOREI_ELF_SECTION_ENTRY_SIZE;
-    if (index >= count || cucorei_field(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4) != type)
+    if (index >= count ||
+        cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4) != type)
         return cucorei_bytes_at(image.data, 0);
-    uint64_t offset = cucorei_field(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
-    uint64_t size = cucorei_field(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8);
+    uint64_t offset = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
+    uint64_t size = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8);
     return cucorei_bytes_at(image.data + offset, size);
 }
 
 /* Records the global symbols that an ELF symbol table defines. Their names are in `strings`. */
-static cucore_status cucorei_define_symbols(cucorei_definitions *seen, cucorei_bytes symbols,
-                                            cucorei_bytes strings) {
+static cucore_status cucorei_definitions_add_symbols(cucorei_definitions *seen,
+                                                     cucorei_bytes symbols, cucorei_bytes strings) {
     enum { ENTRY_SIZE = 24, NAME_AT = 0, INFO_AT = 4, SECTION_AT = 6 };
     enum { BINDING_GLOBAL = 1, FIRST_RESERVED_SECTION = 0xFF00 };
-    for (size_t at = 0; cucorei_has_range(symbols, at, ENTRY_SIZE); at += ENTRY_SIZE) {
-        uint64_t name = cucorei_field(symbols, at + NAME_AT, 4);
-        uint64_t section = cucorei_field(symbols, at + SECTION_AT, 2);
+    for (size_t at = 0; cucorei_bytes_have_range(symbols, at, ENTRY_SIZE); at += ENTRY_SIZE) {
+        uint64_t name = cucorei_bytes_read_uint(symbols, at + NAME_AT, 4);
+        uint64_t section = cucorei_bytes_read_uint(symbols, at + SECTION_AT, 2);
         bool is_global = symbols.data[at + INFO_AT] >> 4 == BINDING_GLOBAL;
         bool is_defined = section && section < FIRST_RESERVED_SECTION;
         if (!is_global || !is_defined || name >= strings.size) continue;
         /* Even a damaged name has an end, because a NUL follows every image. */
         const char *text = (const char *)strings.data + name;
-        CUCOREI_TRY(cucorei_define(seen, text, strlen(text)));
+        CUCOREI_TRY(cucorei_definitions_add(seen, text, strlen(text)));
     }
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_define_cubin(cucorei_definitions *seen, cucorei_bytes image) {
+static cucore_status cucorei_definitions_add_cubin(cucorei_definitions *seen, cucorei_bytes image) {
     enum { TYPE_SYMBOLS = 2, TYPE_STRINGS = 3 };
-    uint64_t table = cucorei_field(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_field(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
+    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
+    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
     for (uint64_t i = 0; i < count; i++) {
         uint64_t entry = table + i * CUCOREI_ELF_SECTION_ENTRY_SIZE;
         /* A symbol table's link is the index of the section that has its names. */
-        uint64_t link = cucorei_field(image, entry + CUCOREI_ELF_SECTION_LINK_AT, 4);
-        CUCOREI_TRY(cucorei_define_symbols(seen, cucorei_elf_section(image, i, TYPE_SYMBOLS),
-                                           cucorei_elf_section(image, link, TYPE_STRINGS)));
+        uint64_t link = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_LINK_AT, 4);
+        CUCOREI_TRY(
+            cucorei_definitions_add_symbols(seen, cucorei_elf_get_section(image, i, TYPE_SYMBOLS),
+                                            cucorei_elf_get_section(image, link, TYPE_STRINGS)));
     }
     return CUCORE_OK;
 }
 
 /* Advances *text past white space and comments to the next token of PTX, which is a word, a string
  * or a punctuation mark. Returns the token's length, or 0 at the end of the text. */
-static size_t cucorei_ptx_token(const char **text) {
+static size_t cucorei_ptx_next_token(const char **text) {
     for (const char *at = *text;;) {
         at += strspn(at, " \t\r\n");
         *text = at;
@@ -100,9 +103,10 @@ static size_t cucorei_ptx_token(const char **text) {
 /* Records the symbols that PTX text defines with .visible, except variables in shared memory. The
  * symbol is the first word after .visible that is not a directive, a number, or part of a return
  * parameter in parentheses. */
-static cucore_status cucorei_define_ptx(cucorei_definitions *seen, const char *at) {
+static cucore_status cucorei_definitions_add_ptx(cucorei_definitions *seen, const char *at) {
     bool expects_symbol = false, in_parentheses = false;
-    for (size_t length = cucorei_ptx_token(&at); length; length = cucorei_ptx_token(&at)) {
+    for (size_t length = cucorei_ptx_next_token(&at); length;
+         length = cucorei_ptx_next_token(&at)) {
         if (*at == '(' || *at == ')') {
             in_parentheses = *at == '(';
         } else if (*at == '.') {
@@ -110,7 +114,7 @@ static cucore_status cucorei_define_ptx(cucorei_definitions *seen, const char *a
             if (strncmp(at, ".shared", strlen(".shared")) == 0) expects_symbol = false;
         } else if (expects_symbol && !in_parentheses && (*at < '0' || *at > '9')) {
             expects_symbol = false;
-            CUCOREI_TRY(cucorei_define(seen, at, length));
+            CUCOREI_TRY(cucorei_definitions_add(seen, at, length));
         }
         at += length;
     }
@@ -119,18 +123,19 @@ static cucore_status cucorei_define_ptx(cucorei_definitions *seen, const char *a
 
 /* Fails with CUCORE_ERROR_COMPILE if two of a link's inputs define the same global symbol. Only
  * cubins and PTX are examined. */
-static cucore_status cucorei_check_definitions(cucore_code *const *inputs, size_t count) {
+static cucore_status cucorei_link_check_definitions(cucore_code *const *inputs, size_t count) {
     cucorei_definitions seen = {{NULL, 0, 0}, 0};
     cucore_status status = CUCORE_OK;
     if (count < 2) return CUCORE_OK;
     for (; seen.input < count && status == CUCORE_OK; seen.input++) {
         const cucore_code *input = inputs[seen.input];
         cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
-        if (input->kind == CUCORE_CODE_PTX) status = cucorei_define_ptx(&seen, input->bytes);
+        if (input->kind == CUCORE_CODE_PTX)
+            status = cucorei_definitions_add_ptx(&seen, input->bytes);
         if (input->kind != CUCORE_CODE_CUBIN) continue;
-        status = cucorei_check_elf(image); /* a cubin from the disk cache is still unchecked */
-        if (status == CUCORE_OK) status = cucorei_define_cubin(&seen, image);
+        status = cucorei_elf_check(image); /* a cubin from the disk cache is still unchecked */
+        if (status == CUCORE_OK) status = cucorei_definitions_add_cubin(&seen, image);
     }
-    cucorei_free(seen.owners.entries);
+    cucorei_alloc_free(seen.owners.entries);
     return status;
 }

@@ -22,28 +22,28 @@ static cucorei_bytes cucorei_bytes_at(const void *data, size_t size) {
 }
 
 /* Returns whether the bytes begin with the characters of prefix. */
-static bool cucorei_starts_with(cucorei_bytes bytes, const char *prefix) {
+static bool cucorei_bytes_start_with(cucorei_bytes bytes, const char *prefix) {
     return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
 }
 
 /* Returns whether the `size` bytes from `offset` all lie within `bytes`. No values can make the
  * check overflow. */
-static bool cucorei_has_range(cucorei_bytes bytes, uint64_t offset, uint64_t size) {
+static bool cucorei_bytes_have_range(cucorei_bytes bytes, uint64_t offset, uint64_t size) {
     return offset <= bytes.size && size <= bytes.size - offset;
 }
 
 /* Reads a little-endian integer of `width` bytes, at most 8. The caller must have checked that it
  * lies within `bytes`. */
-static uint64_t cucorei_field(cucorei_bytes bytes, uint64_t offset, unsigned width) {
+static uint64_t cucorei_bytes_read_uint(cucorei_bytes bytes, uint64_t offset, unsigned width) {
     uint64_t value = 0;
     while (width--) value = value << 8 | bytes.data[offset + width];
     return value;
 }
 
 /* Fails unless the range lies within the image. `part` says what the range is, for the message. */
-static cucore_status cucorei_need_range(cucorei_bytes image, uint64_t offset, uint64_t size,
-                                        const char *part) {
-    if (cucorei_has_range(image, offset, size)) return CUCORE_OK;
+static cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t offset, uint64_t size,
+                                               const char *part) {
+    if (cucorei_bytes_have_range(image, offset, size)) return CUCORE_OK;
     return CUCOREI_INVALID("the image is cut short or damaged: it has %zu bytes, but its %s takes "
                            "%llu from offset %llu",
                            image.size, part, (unsigned long long)size, (unsigned long long)offset);
@@ -75,78 +75,79 @@ enum {
 #define CUCOREI_BOM_UTF16_LE "\xFF\xFE"
 #define CUCOREI_BOM_UTF16_BE "\xFE\xFF"
 
-static cucore_status cucorei_check_elf_sections(cucorei_bytes image) {
+static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
     enum { TYPE_NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000 };
     const uint64_t entry_size = CUCOREI_ELF_SECTION_ENTRY_SIZE;
-    uint64_t table = cucorei_field(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_field(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
-    if (!table || cucorei_field(image, CUCOREI_ELF_SECTION_ENTRY_SIZE_AT, 2) != entry_size)
+    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
+    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
+    if (!table ||
+        cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_ENTRY_SIZE_AT, 2) != entry_size)
         return CUCOREI_INVALID("the image is damaged: it has no ELF section table");
-    CUCOREI_TRY(cucorei_need_range(image, table, entry_size, "section table"));
+    CUCOREI_TRY(cucorei_image_check_range(image, table, entry_size, "section table"));
     /* A count that is too large for the header is stored as the size of the first section. */
-    if (!count) count = cucorei_field(image, table + CUCOREI_ELF_SECTION_SIZE_AT, 4);
-    CUCOREI_TRY(cucorei_need_range(image, table, count * entry_size, "section table"));
+    if (!count) count = cucorei_bytes_read_uint(image, table + CUCOREI_ELF_SECTION_SIZE_AT, 4);
+    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "section table"));
     for (uint64_t entry = table; entry < table + count * entry_size; entry += entry_size) {
-        uint64_t type = cucorei_field(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4);
+        uint64_t type = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4);
         if (type == TYPE_NO_BITS) continue;
         /* Some of NVIDIA's own types, such as shared memory, have a size but no bytes. */
         bool has_bytes = type && type < FIRST_VENDOR_TYPE;
-        uint64_t offset = cucorei_field(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
+        uint64_t offset = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
         uint64_t size =
-            has_bytes ? cucorei_field(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8) : 0;
-        CUCOREI_TRY(cucorei_need_range(image, offset, size, "section"));
+            has_bytes ? cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8) : 0;
+        CUCOREI_TRY(cucorei_image_check_range(image, offset, size, "section"));
     }
     return CUCORE_OK;
 }
 
 /* Checks that the image is a 64-bit little-endian ELF file whose tables and sections lie within
  * it. */
-static cucore_status cucorei_check_elf(cucorei_bytes image) {
-    if (!cucorei_starts_with(image, CUCOREI_ELF_MAGIC "\2\1"))
+static cucore_status cucorei_elf_check(cucorei_bytes image) {
+    if (!cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC "\2\1"))
         return CUCOREI_INVALID(
             "these %zu bytes are no cubin: they do not start as a 64-bit ELF file "
             "does; for PTX text, the kind is CUCORE_CODE_PTX",
             image.size);
-    CUCOREI_TRY(cucorei_need_range(image, 0, CUCOREI_ELF_HEADER_SIZE, "header"));
-    uint64_t table = cucorei_field(image, CUCOREI_ELF_PROGRAM_TABLE_AT, 8);
-    uint64_t entry_size = cucorei_field(image, CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT, 2);
-    uint64_t count = cucorei_field(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
-    CUCOREI_TRY(cucorei_need_range(image, table, count * entry_size, "program table"));
-    return cucorei_check_elf_sections(image);
+    CUCOREI_TRY(cucorei_image_check_range(image, 0, CUCOREI_ELF_HEADER_SIZE, "header"));
+    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_TABLE_AT, 8);
+    uint64_t entry_size = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT, 2);
+    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
+    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "program table"));
+    return cucorei_elf_check_sections(image);
 }
 
 /* Returns whether a cubin must be linked before it can be loaded. The image is either a cubin that
  * has been checked, or empty, which gives false. */
-static bool cucorei_is_relocatable(cucorei_bytes image) {
+static bool cucorei_elf_is_relocatable(cucorei_bytes image) {
     enum { TYPE_RELOCATABLE = 1 };
     return image.size >= CUCOREI_ELF_HEADER_SIZE &&
-           cucorei_field(image, CUCOREI_ELF_TYPE_AT, 2) == TYPE_RELOCATABLE;
+           cucorei_bytes_read_uint(image, CUCOREI_ELF_TYPE_AT, 2) == TYPE_RELOCATABLE;
 }
 
 /* Checks a fatbin, which is a header followed by a series of entries. The fatbin's header and each
  * entry's header give their own size and the size of the payload that follows them. */
-static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
+static cucore_status cucorei_fatbin_check(cucorei_bytes image) {
     enum {
         MIN_HEADER_SIZE = 16,
         HEADER_SIZE_AT = 6,
         ENTRY_HEADER_SIZE_AT = 4,
         PAYLOAD_SIZE_AT = 8
     };
-    if (!cucorei_starts_with(image, "\x50\xED\x55\xBA"))
+    if (!cucorei_bytes_start_with(image, "\x50\xED\x55\xBA"))
         return CUCOREI_INVALID("these %zu bytes are no fatbin: its magic number is missing",
                                image.size);
-    CUCOREI_TRY(cucorei_need_range(image, 0, MIN_HEADER_SIZE, "header"));
-    uint64_t entry = cucorei_field(image, HEADER_SIZE_AT, 2);
-    uint64_t body_size = cucorei_field(image, PAYLOAD_SIZE_AT, 8);
-    CUCOREI_TRY(cucorei_need_range(image, entry, body_size, "body"));
+    CUCOREI_TRY(cucorei_image_check_range(image, 0, MIN_HEADER_SIZE, "header"));
+    uint64_t entry = cucorei_bytes_read_uint(image, HEADER_SIZE_AT, 2);
+    uint64_t body_size = cucorei_bytes_read_uint(image, PAYLOAD_SIZE_AT, 8);
+    CUCOREI_TRY(cucorei_image_check_range(image, entry, body_size, "body"));
     image.size = entry + body_size; /* any bytes after the body are ignored */
     while (entry < image.size) {
-        CUCOREI_TRY(cucorei_need_range(image, entry, MIN_HEADER_SIZE, "entry"));
-        uint64_t header_size = cucorei_field(image, entry + ENTRY_HEADER_SIZE_AT, 4);
-        uint64_t payload_size = cucorei_field(image, entry + PAYLOAD_SIZE_AT, 8);
+        CUCOREI_TRY(cucorei_image_check_range(image, entry, MIN_HEADER_SIZE, "entry"));
+        uint64_t header_size = cucorei_bytes_read_uint(image, entry + ENTRY_HEADER_SIZE_AT, 4);
+        uint64_t payload_size = cucorei_bytes_read_uint(image, entry + PAYLOAD_SIZE_AT, 8);
         if (header_size < MIN_HEADER_SIZE)
             return CUCOREI_INVALID("the image is damaged: an entry has no header");
-        CUCOREI_TRY(cucorei_need_range(image, entry + header_size, payload_size, "entry"));
+        CUCOREI_TRY(cucorei_image_check_range(image, entry + header_size, payload_size, "entry"));
         entry += header_size + payload_size;
     }
     return CUCORE_OK;
@@ -155,41 +156,41 @@ static cucore_status cucorei_check_fatbin(cucorei_bytes image) {
 /* Refuses text that is UTF-16 or whose lines end in CR alone. Also advances *text past a UTF-8 byte
  * order mark, which editors add and the driver refuses. `what` says what the text is, for the
  * message. */
-static cucore_status cucorei_clean_text(cucorei_bytes *text, const char *what) {
+static cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char *what) {
     const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
     /* UTF-16 without a byte order mark shows itself by a zero in every other byte. */
     bool zeros_alternate = text->size >= 4 && !text->data[0] != !text->data[1] &&
                            !text->data[0] == !text->data[2] && !text->data[1] == !text->data[3];
-    if (zeros_alternate || cucorei_starts_with(*text, CUCOREI_BOM_UTF16_LE) ||
-        cucorei_starts_with(*text, CUCOREI_BOM_UTF16_BE))
+    if (zeros_alternate || cucorei_bytes_start_with(*text, CUCOREI_BOM_UTF16_LE) ||
+        cucorei_bytes_start_with(*text, CUCOREI_BOM_UTF16_BE))
         return CUCOREI_INVALID("the %s is UTF-16; save it as UTF-8", what);
     /* A compiler sees such text as one line, so its first line comment would hide all the rest. */
     const char *cr = text->size ? (const char *)memchr(text->data, '\r', text->size - 1) : NULL;
     if (cr && cr[1] && !memchr(text->data, '\n', text->size))
         return CUCOREI_INVALID("the %s has lines that end in CR alone; save it with LF or CR LF",
                                what);
-    if (cucorei_starts_with(*text, CUCOREI_BOM_UTF8))
+    if (cucorei_bytes_start_with(*text, CUCOREI_BOM_UTF8))
         *text = cucorei_bytes_at(text->data + mark_size, text->size - mark_size);
     return CUCORE_OK;
 }
 
 /* Returns the part of a string after its UTF-8 byte order mark, or the whole string if it has
  * none. */
-static const char *cucorei_without_mark(const char *text) {
+static const char *cucorei_text_skip_bom(const char *text) {
     const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
     return strncmp(text, CUCOREI_BOM_UTF8, mark_size) == 0 ? text + mark_size : text;
 }
 
 /* Checks that the text looks like PTX: it has a .version directive, and NULs only at its end. */
-static cucore_status cucorei_check_ptx(cucorei_bytes *text) {
-    CUCOREI_TRY(cucorei_clean_text(text, "PTX"));
+static cucore_status cucorei_ptx_check(cucorei_bytes *text) {
+    CUCOREI_TRY(cucorei_text_check_encoding(text, "PTX"));
     const unsigned char *end = (const unsigned char *)memchr(text->data, 0, text->size);
     size_t length = end ? (size_t)(end - text->data) : text->size;
     for (size_t i = length; i < text->size; i++)
         if (text->data[i])
             return CUCOREI_INVALID("this is no PTX: it goes on after a NUL at byte %zu", length);
     for (size_t i = 0; i < length; i++)
-        if (cucorei_starts_with(cucorei_bytes_at(text->data + i, length - i), ".version"))
+        if (cucorei_bytes_start_with(cucorei_bytes_at(text->data + i, length - i), ".version"))
             return CUCORE_OK;
     return CUCOREI_INVALID("this is no PTX: it has no .version line; CUDA C++ source goes to "
                            "cucore_code_compile");
@@ -197,7 +198,7 @@ static cucore_status cucorei_check_ptx(cucorei_bytes *text) {
 
 /* Fails if size is more than CUCORE_MAX_CODE_SIZE. `what` says what has that size, for the
  * message. */
-static cucore_status cucorei_check_code_size(size_t size, const char *what) {
+static cucore_status cucorei_code_check_size(size_t size, const char *what) {
     if (size <= CUCORE_MAX_CODE_SIZE) return CUCORE_OK;
     return CUCOREI_INVALID("the %s has %zu bytes, and the limit is %zu", what, size,
                            CUCORE_MAX_CODE_SIZE);
@@ -205,32 +206,33 @@ static cucore_status cucorei_check_code_size(size_t size, const char *what) {
 
 /* Checks that an image of the given kind is safe to hand to the driver. For PTX, this also advances
  * *image past a byte order mark. The contents of LTO-IR, object files and libraries are not checked
- * here, since they go only to a linker: see cucorei_check_link_input. */
-static cucore_status cucorei_check_image(cucore_code_kind kind, cucorei_bytes *image) {
+ * here, since they go only to a linker: see cucorei_image_check_for_link. */
+static cucore_status cucorei_image_check(cucore_code_kind kind, cucorei_bytes *image) {
     if ((unsigned)kind > CUCORE_CODE_LIBRARY)
         return CUCOREI_INVALID("%d is no cucore_code_kind", (int)kind);
     if (!image->size) return CUCOREI_INVALID("the image is empty");
-    CUCOREI_TRY(cucorei_check_code_size(image->size, "image"));
-    if (kind == CUCORE_CODE_CUBIN) return cucorei_check_elf(*image);
-    if (kind == CUCORE_CODE_FATBIN) return cucorei_check_fatbin(*image);
-    return kind == CUCORE_CODE_PTX ? cucorei_check_ptx(image) : CUCORE_OK;
+    CUCOREI_TRY(cucorei_code_check_size(image->size, "image"));
+    if (kind == CUCORE_CODE_CUBIN) return cucorei_elf_check(*image);
+    if (kind == CUCORE_CODE_FATBIN) return cucorei_fatbin_check(*image);
+    return kind == CUCORE_CODE_PTX ? cucorei_ptx_check(image) : CUCORE_OK;
 }
 
 /* Checks a static library, which is a series of members. Each member has a header that gives its
  * size in decimal, and is padded to an even length. */
-static cucore_status cucorei_check_archive(cucorei_bytes image) {
+static cucore_status cucorei_archive_check(cucorei_bytes image) {
     enum { MAGIC_SIZE = 8, HEADER_SIZE = 60, SIZE_AT = 48, SIZE_DIGITS = 10 };
-    if (!cucorei_starts_with(image, "!<arch>\n"))
+    if (!cucorei_bytes_start_with(image, "!<arch>\n"))
         return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
     for (uint64_t at = MAGIC_SIZE; at < image.size;) {
         char digits[SIZE_DIGITS + 1] = "";
-        CUCOREI_TRY(cucorei_need_range(image, at, HEADER_SIZE, "member"));
+        CUCOREI_TRY(cucorei_image_check_range(image, at, HEADER_SIZE, "member"));
         memcpy(digits, image.data + at + SIZE_AT, SIZE_DIGITS);
         uint64_t size = strtoull(digits, NULL, 10);
         at += HEADER_SIZE;
-        CUCOREI_TRY(cucorei_need_range(image, at, size, "member"));
+        CUCOREI_TRY(cucorei_image_check_range(image, at, size, "member"));
         cucorei_bytes member = cucorei_bytes_at(image.data + at, size);
-        if (cucorei_starts_with(member, CUCOREI_ELF_MAGIC)) CUCOREI_TRY(cucorei_check_elf(member));
+        if (cucorei_bytes_start_with(member, CUCOREI_ELF_MAGIC))
+            CUCOREI_TRY(cucorei_elf_check(member));
         at += size + size % 2;
     }
     return CUCORE_OK;
@@ -238,15 +240,15 @@ static cucore_status cucorei_check_archive(cucorei_bytes image) {
 
 /* Checks an object file, a static library or LTO-IR before it is linked, and accepts every other
  * kind. A linker is told the length of each input, but it still trusts the lengths inside it. */
-static cucore_status cucorei_check_link_input(cucore_code_kind kind, cucorei_bytes image) {
+static cucore_status cucorei_image_check_for_link(cucore_code_kind kind, cucorei_bytes image) {
     const char *coff_x64_magic = "\x64\x86";
     const char *ltoir_magic = "\xED\x43\x4E\x7F";
-    if (kind == CUCORE_CODE_OBJECT && cucorei_starts_with(image, CUCOREI_ELF_MAGIC))
-        return cucorei_check_elf(image);
-    if (kind == CUCORE_CODE_OBJECT && !cucorei_starts_with(image, coff_x64_magic))
+    if (kind == CUCORE_CODE_OBJECT && cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC))
+        return cucorei_elf_check(image);
+    if (kind == CUCORE_CODE_OBJECT && !cucorei_bytes_start_with(image, coff_x64_magic))
         return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
-    if (kind == CUCORE_CODE_LIBRARY) return cucorei_check_archive(image);
-    if (kind == CUCORE_CODE_LTOIR && !cucorei_starts_with(image, ltoir_magic))
+    if (kind == CUCORE_CODE_LIBRARY) return cucorei_archive_check(image);
+    if (kind == CUCORE_CODE_LTOIR && !cucorei_bytes_start_with(image, ltoir_magic))
         return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
                                image.size);
     return CUCORE_OK;

@@ -19,13 +19,13 @@
  * these cases but an #include of a macro. */
 
 /* A scan that has seen more paths and files than this gives up, and the result is not cached. */
-enum { CUCOREI_MAX_PROBES = 50000 };
+enum { CUCOREI_SCAN_MAX_SEEN = 50000 };
 
 /* One of these characters stands before each path in a scan's queue, and says whose file it is. */
 #define CUCOREI_SCAN_USER_TAG "0"
 #define CUCOREI_SCAN_TOOLKIT_TAG "1"
 
-typedef struct cucorei_scan {
+typedef struct cucorei_include_scan {
     cucorei_build *build;
     cucorei_blob folders;  /* the include folders, as strings */
     size_t toolkit_offset; /* the offset in `folders` of the first one that is the toolkit's */
@@ -35,47 +35,49 @@ typedef struct cucorei_scan {
     cucorei_blob contents; /* the file that was read last */
     const char *macro;     /* in `text`, the name of the macro that this line defines, or NULL */
     bool failed;           /* `seen` could not grow */
-} cucorei_scan;
+} cucorei_include_scan;
 
 /* Adds a key to those that the scan has seen. Returns true if it was not among them before. */
-static bool cucorei_is_new(cucorei_scan *scan, cucorei_hash key) {
-    if (scan->seen.count > CUCOREI_MAX_PROBES) scan->build->cacheable = false;
+static bool cucorei_scan_mark_seen(cucorei_include_scan *scan, cucorei_hash key) {
+    if (scan->seen.count > CUCOREI_SCAN_MAX_SEEN) scan->build->cacheable = false;
+    if (!scan->failed) scan->failed = !cucorei_table_reserve(&scan->seen);
     if (scan->failed) return false;
-    cucorei_entry *entry = cucorei_table_insert(&scan->seen, key.low | 1); /* no key may be 0 */
-    scan->failed = !entry;
-    if (!entry || entry->value) return false;
+    cucorei_table_entry *entry =
+        cucorei_table_insert(&scan->seen, key.low | 1); /* no key may be 0 */
+    if (entry->value) return false;
     entry->value = scan; /* any value but NULL would do */
     return true;
 }
 
 /* Queues the path of `name` within a folder, unless that path has been queued before. */
-static void cucorei_add_candidate(cucorei_scan *scan, const char *folder, size_t length,
-                                  const char *name, bool toolkit) {
+static void cucorei_scan_add_candidate(cucorei_include_scan *scan, const char *folder,
+                                       size_t length, const char *name, bool toolkit) {
     char path[CUCOREI_PATH_SIZE];
     cucorei_hash key = {0, 0};
-    if (!cucorei_join_path(path, folder, length, name)) scan->build->cacheable = false;
+    if (!cucorei_path_join(path, folder, length, name)) scan->build->cacheable = false;
     cucorei_hash_text(&key, path);
-    if (cucorei_is_new(scan, key))
-        cucorei_add_string(&scan->queue, toolkit ? CUCOREI_SCAN_TOOLKIT_TAG : CUCOREI_SCAN_USER_TAG,
-                           path);
+    if (cucorei_scan_mark_seen(scan, key))
+        cucorei_blob_append_string(
+            &scan->queue, toolkit ? CUCOREI_SCAN_TOOLKIT_TAG : CUCOREI_SCAN_USER_TAG, path);
 }
 
 /* Queues every path at which an included name could be found. `includer` is the path of the
  * including file, whose folder is searched too. It is NULL for a name in angle brackets. */
-static void cucorei_add_candidates(cucorei_scan *scan, const char *name, const char *includer,
-                                   bool toolkit) {
-    bool is_absolute = cucorei_is_separator(name[0]) || (name[0] && name[1] == ':');
-    if (is_absolute) cucorei_add_candidate(scan, "", 0, name, false);
+static void cucorei_scan_add_candidates(cucorei_include_scan *scan, const char *name,
+                                        const char *includer, bool toolkit) {
+    bool is_absolute = cucorei_path_is_separator(name[0]) || (name[0] && name[1] == ':');
+    if (is_absolute) cucorei_scan_add_candidate(scan, "", 0, name, false);
     if (includer)
-        cucorei_add_candidate(scan, includer, cucorei_folder_length(includer), name, toolkit);
-    CUCOREI_EACH_STRING(folder, &scan->folders) {
+        cucorei_scan_add_candidate(scan, includer, cucorei_path_folder_length(includer), name,
+                                   toolkit);
+    CUCOREI_BLOB_EACH_STRING(folder, &scan->folders) {
         bool in_toolkit = (size_t)(folder - scan->folders.data) >= scan->toolkit_offset;
-        cucorei_add_candidate(scan, folder, strlen(folder), name, in_toolkit);
+        cucorei_scan_add_candidate(scan, folder, strlen(folder), name, in_toolkit);
     }
 }
 
 /* Skips C comments and any white space but line ends. */
-static const char *cucorei_skip_blanks(const char *at) {
+static const char *cucorei_scan_skip_blanks(const char *at) {
     for (;;) {
         at += strspn(at, " \t\f\v");
         const char *end = at[0] == '/' && at[1] == '*' ? strstr(at + 2, "*/") : NULL;
@@ -85,7 +87,7 @@ static const char *cucorei_skip_blanks(const char *at) {
 }
 
 /* Returns the length of the run of ASCII letters, digits and underscores at `at`. */
-static size_t cucorei_word_length(const char *at) {
+static size_t cucorei_scan_word_length(const char *at) {
     const int lower_case_bit = 'a' - 'A';
     size_t length = 0;
     while (at[length] == '_' || (unsigned)(at[length] | lower_case_bit) - 'a' <= 'z' - 'a' ||
@@ -94,43 +96,46 @@ static size_t cucorei_word_length(const char *at) {
     return length;
 }
 
-static bool cucorei_word_is(const char *word, size_t length, const char *wanted) {
+static bool cucorei_scan_word_is(const char *word, size_t length, const char *wanted) {
     return length == strlen(wanted) && memcmp(word, wanted, length) == 0;
 }
 
 /* Queues the candidates for the "name" or <name> at `at`. Returns false if something else is there,
  * such as a macro, or if the name is too long. */
-static bool cucorei_scan_name(cucorei_scan *scan, const char *at, const char *includer,
-                              bool toolkit) {
+static bool cucorei_scan_header_name(cucorei_include_scan *scan, const char *at,
+                                     const char *includer, bool toolkit) {
     char name[CUCOREI_PATH_SIZE];
     if (*at != '"' && *at != '<') return false;
     size_t length = strcspn(at + 1, *at == '"' ? "\"\n" : ">\n");
     if (length >= sizeof name) return false;
     memcpy(name, at + 1, length);
     name[length] = '\0';
-    cucorei_add_candidates(scan, name, *at == '"' ? includer : NULL, toolkit);
+    cucorei_scan_add_candidates(scan, name, *at == '"' ? includer : NULL, toolkit);
     return true;
 }
 
 /* Scans the directive whose '#' is just before `at`. Returns false if it reads a file whose name
  * cannot be known. A '#' in the middle of a line is probably no directive: its file is followed to
  * be safe, but an unknown name there is not a failure. */
-static bool cucorei_scan_directive(cucorei_scan *scan, const char *at, bool starts_line,
+static bool cucorei_scan_directive(cucorei_include_scan *scan, const char *at, bool starts_line,
                                    const char *includer, bool toolkit) {
-    const char *word = cucorei_skip_blanks(at);
-    size_t length = cucorei_word_length(word);
-    if (cucorei_word_is(word, length, "define")) scan->macro = cucorei_skip_blanks(word + length);
-    bool reads_file =
-        cucorei_word_is(word, length, "include") || cucorei_word_is(word, length, "include_next") ||
-        cucorei_word_is(word, length, "import") || cucorei_word_is(word, length, "embed");
+    const char *word = cucorei_scan_skip_blanks(at);
+    size_t length = cucorei_scan_word_length(word);
+    if (cucorei_scan_word_is(word, length, "define"))
+        scan->macro = cucorei_scan_skip_blanks(word + length);
+    bool reads_file = cucorei_scan_word_is(word, length, "include") ||
+                      cucorei_scan_word_is(word, length, "include_next") ||
+                      cucorei_scan_word_is(word, length, "import") ||
+                      cucorei_scan_word_is(word, length, "embed");
     if (!reads_file) return true;
-    bool followed = cucorei_scan_name(scan, cucorei_skip_blanks(word + length), includer, toolkit);
+    bool followed =
+        cucorei_scan_header_name(scan, cucorei_scan_skip_blanks(word + length), includer, toolkit);
     return followed || !starts_line;
 }
 
 /* Returns whether a word is one of the macros in which libcu++ wraps __has_include. Their names
  * start with an underscore and end in HAS_INCLUDE. */
-static bool cucorei_is_wrapper(const char *word, size_t length) {
+static bool cucorei_scan_is_wrapper(const char *word, size_t length) {
     static const char suffix[] = "HAS_INCLUDE";
     const size_t suffix_length = sizeof suffix - 1;
     return *word == '_' && length > suffix_length &&
@@ -140,41 +145,41 @@ static bool cucorei_is_wrapper(const char *word, size_t length) {
 /* Returns whether `macro` is a wrapper that is being defined and `name` is its parameter, as in
  * "#define _X_HAS_INCLUDE(file) __has_include(file)". That hides no file, because the uses of the
  * wrapper are scanned. */
-static bool cucorei_is_wrapped_name(const char *macro, const char *name) {
+static bool cucorei_scan_is_wrapper_parameter(const char *macro, const char *name) {
     if (!macro) return false;
-    size_t macro_length = cucorei_word_length(macro);
-    size_t name_length = cucorei_word_length(name);
-    return cucorei_is_wrapper(macro, macro_length) && macro[macro_length] == '(' &&
+    size_t macro_length = cucorei_scan_word_length(macro);
+    size_t name_length = cucorei_scan_word_length(name);
+    return cucorei_scan_is_wrapper(macro, macro_length) && macro[macro_length] == '(' &&
            name[name_length] == ')' &&
            strncmp(macro + macro_length + 1, name, name_length + 1) == 0;
 }
 
 /* Scans an identifier that starts with an underscore, and follows it if it tests for a file.
  * Returns false if it makes the result depend on an unknown file, or on the date or time. */
-static bool cucorei_scan_word(cucorei_scan *scan, const char *word, size_t length,
+static bool cucorei_scan_word(cucorei_include_scan *scan, const char *word, size_t length,
                               const char *includer, bool toolkit) {
     bool tests_file = strncmp(word, "__has_include", strlen("__has_include")) == 0 ||
-                      cucorei_is_wrapper(word, length);
-    const char *after = tests_file ? cucorei_skip_blanks(word + length) : "";
+                      cucorei_scan_is_wrapper(word, length);
+    const char *after = tests_file ? cucorei_scan_skip_blanks(word + length) : "";
     if (*after == '(') {
-        const char *name = cucorei_skip_blanks(after + 1);
-        return cucorei_scan_name(scan, name, includer, toolkit) || toolkit ||
-               cucorei_is_wrapped_name(scan->macro, name);
+        const char *name = cucorei_scan_skip_blanks(after + 1);
+        return cucorei_scan_header_name(scan, name, includer, toolkit) || toolkit ||
+               cucorei_scan_is_wrapper_parameter(scan->macro, name);
     }
     if (toolkit) return true;
     /* The macro being defined is another name for the test, and its uses would go unnoticed. */
     if (tests_file && scan->macro) return false;
-    return !cucorei_word_is(word, length, "__DATE__") &&
-           !cucorei_word_is(word, length, "__TIME__") &&
-           !cucorei_word_is(word, length, "__TIMESTAMP__");
+    return !cucorei_scan_word_is(word, length, "__DATE__") &&
+           !cucorei_scan_word_is(word, length, "__TIME__") &&
+           !cucorei_scan_word_is(word, length, "__TIMESTAMP__");
 }
 
 /* Copies text into `copy`, joining each line that ends in a backslash to the next. A NUL inside the
  * text would hide what follows it, so it becomes a space. Returns the copy, or NULL if memory runs
  * out. */
-static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
+static char *cucorei_scan_splice_lines(cucorei_blob *copy, const char *text, size_t size) {
     copy->size = 0;
-    char *start = cucorei_extend(copy, size);
+    char *start = cucorei_blob_extend(copy, size);
     if (!start) return NULL;
     char *out = start;
     for (size_t i = 0; i < size; i++) {
@@ -190,16 +195,16 @@ static char *cucorei_splice(cucorei_blob *copy, const char *text, size_t size) {
 
 /* Queues every file that a text can include. A NUL must follow the text. `path` is where the text
  * comes from, and `toolkit` says whether that is one of the toolkit's headers. */
-static void cucorei_scan_text(cucorei_scan *scan, const char *text, size_t size, const char *path,
-                              bool toolkit) {
-    const char *at = cucorei_splice(&scan->text, text, size);
+static void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
+                              const char *path, bool toolkit) {
+    const char *at = cucorei_scan_splice_lines(&scan->text, text, size);
     scan->macro = NULL;
     if (!at) return;
     /* Trigraphs can spell a directive or continue a line, and the scanner does not decode them. */
     bool understood = toolkit || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
     bool starts_line = true;
     while (*at && understood) {
-        size_t length = cucorei_word_length(at);
+        size_t length = cucorei_scan_word_length(at);
         if (*at == '_')
             understood = cucorei_scan_word(scan, at, length, path, toolkit);
         else if (*at == '#')
@@ -220,23 +225,23 @@ static void cucorei_scan_text(cucorei_scan *scan, const char *text, size_t size,
 /* Probes one candidate path, and scans the file if it exists. Through "..", one file can have
  * endlessly many paths. To make the scan end, the same contents in the same folder are scanned only
  * once. */
-static void cucorei_scan_file(cucorei_scan *scan, const char *path, bool toolkit) {
-    cucorei_probe probe = cucorei_take_probe(path, CUCOREI_PROBE_CONTENTS, &scan->contents);
-    cucorei_file_facts facts = {0, 0, 0, false};
+static void cucorei_scan_file(cucorei_include_scan *scan, const char *path, bool toolkit) {
+    cucorei_probe probe = cucorei_probe_take(path, CUCOREI_PROBE_CONTENTS, &scan->contents);
+    cucorei_file_info facts = {0, 0, 0, false};
     char folder[CUCOREI_PATH_SIZE];
-    cucorei_note_probe(scan->build, probe, path);
+    cucorei_build_add_probe(scan->build, probe, path);
     if (probe.kind == CUCOREI_PROBE_ABSENT) return;
-    if (cucorei_join_path(folder, path, cucorei_folder_length(path), "."))
-        cucorei_examine_file(folder, &facts);
+    if (cucorei_path_join(folder, path, cucorei_path_folder_length(path), "."))
+        cucorei_file_get_info(folder, &facts);
     cucorei_hash_word(&probe.value, facts.identity);
     if (!facts.identity) cucorei_hash_text(&probe.value, path);
-    if (cucorei_is_new(scan, probe.value))
+    if (cucorei_scan_mark_seen(scan, probe.value))
         cucorei_scan_text(scan, scan->contents.data, scan->contents.size, path, toolkit);
 }
 
 /* Returns the value of *flag if it is the option `name`, and otherwise NULL. NVRTC accepts the
  * value directly after the name, after '=' or spaces, or as the next flag. */
-static const char *cucorei_flag_value(const char *const *flag, const char *name) {
+static const char *cucorei_flag_get_value(const char *const *flag, const char *name) {
     const char *rest = *flag + strspn(*flag, " ");
     if (strncmp(rest, name, strlen(name)) != 0) return NULL;
     rest += strlen(name);
@@ -245,7 +250,7 @@ static const char *cucorei_flag_value(const char *const *flag, const char *name)
 
 /* Copies a flag's value without its trailing spaces, which NVRTC drops too. Returns false if the
  * value does not fit. */
-static bool cucorei_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
+static bool cucorei_flag_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
     size_t length = strlen(value);
     while (length && value[length - 1] == ' ') length--;
     snprintf(trimmed, CUCOREI_PATH_SIZE, "%.*s", (int)length, value);
@@ -254,17 +259,18 @@ static bool cucorei_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *valu
 
 /* Returns whether *flag is the option with this short or long name, and if so copies its value into
  * path. */
-static bool cucorei_path_flag(cucorei_scan *scan, const char *const *flag, const char *short_name,
-                              const char *long_name, char path[CUCOREI_PATH_SIZE]) {
-    const char *value = cucorei_flag_value(flag, short_name);
-    if (!value) value = cucorei_flag_value(flag, long_name);
-    if (value && !cucorei_trim_value(path, value)) scan->build->cacheable = false;
+static bool cucorei_scan_path_flag(cucorei_include_scan *scan, const char *const *flag,
+                                   const char *short_name, const char *long_name,
+                                   char path[CUCOREI_PATH_SIZE]) {
+    const char *value = cucorei_flag_get_value(flag, short_name);
+    if (!value) value = cucorei_flag_get_value(flag, long_name);
+    if (value && !cucorei_flag_trim_value(path, value)) scan->build->cacheable = false;
     return value != NULL;
 }
 
 /* Scans a flag as if it were source, since a macro that it defines may use the date or time, or
  * give __has_include another name. */
-static void cucorei_scan_flag_text(cucorei_scan *scan, const char *flag) {
+static void cucorei_scan_flag_text(cucorei_include_scan *scan, const char *flag) {
     if (strstr(flag, "__has_include") || strstr(flag, "__DATE__") || strstr(flag, "__TIME"))
         scan->build->cacheable = false;
     cucorei_scan_text(scan, flag, strlen(flag), "", false);
@@ -272,20 +278,21 @@ static void cucorei_scan_flag_text(cucorei_scan *scan, const char *flag) {
 
 /* Collects the include folders, which are the source's own and those in the flags, and then queues
  * the files that the flags include. The flags from index toolkit_from on are the toolkit's. */
-static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, size_t toolkit_from) {
+static void cucorei_scan_flags(cucorei_include_scan *scan, const char *const *flags,
+                               size_t toolkit_from) {
     const char *name = scan->build->name;
     char path[CUCOREI_PATH_SIZE];
-    cucorei_add_bytes(&scan->folders, name, cucorei_folder_length(name));
-    cucorei_add_bytes(&scan->folders, "", 1);
+    cucorei_blob_append(&scan->folders, name, cucorei_path_folder_length(name));
+    cucorei_blob_append(&scan->folders, "", 1);
     scan->toolkit_offset = SIZE_MAX;
     for (size_t i = 0; flags[i]; i++) {
         if (i == toolkit_from) scan->toolkit_offset = scan->folders.size;
-        if (cucorei_path_flag(scan, flags + i, "-I", "--include-path", path))
-            cucorei_add_string(&scan->folders, "", path);
+        if (cucorei_scan_path_flag(scan, flags + i, "-I", "--include-path", path))
+            cucorei_blob_append_string(&scan->folders, "", path);
     }
     for (size_t i = 0; flags[i]; i++) {
-        if (cucorei_path_flag(scan, flags + i, "-include", "--pre-include", path))
-            cucorei_add_candidates(scan, path, "", false);
+        if (cucorei_scan_path_flag(scan, flags + i, "-include", "--pre-include", path))
+            cucorei_scan_add_candidates(scan, path, "", false);
         cucorei_scan_flag_text(scan, flags[i]);
     }
 }
@@ -294,10 +301,10 @@ static void cucorei_scan_flags(cucorei_scan *scan, const char *const *flags, siz
  * if those files cannot be known. `flags` is NVRTC's list of flags, ending with NULL, in which
  * those from index toolkit_from on give the toolkit's folders. This fails only if memory runs
  * out. */
-static cucore_status cucorei_probe_includes(cucorei_build *build, const char *const *flags,
-                                            size_t toolkit_from) {
+static cucore_status cucorei_build_probe_includes(cucorei_build *build, const char *const *flags,
+                                                  size_t toolkit_from) {
     char tagged_path[1 + CUCOREI_PATH_SIZE];
-    cucorei_scan scan;
+    cucorei_include_scan scan;
     memset(&scan, 0, sizeof scan);
     scan.build = build;
     cucorei_scan_flags(&scan, flags, toolkit_from);
@@ -314,10 +321,10 @@ static cucore_status cucorei_probe_includes(cucorei_build *build, const char *co
     }
     bool failed = scan.failed || scan.folders.failed || scan.queue.failed || scan.text.failed ||
                   scan.contents.failed;
-    cucorei_free(scan.folders.data);
-    cucorei_free(scan.seen.entries);
-    cucorei_free(scan.queue.data);
-    cucorei_free(scan.text.data);
-    cucorei_free(scan.contents.data);
+    cucorei_alloc_free(scan.folders.data);
+    cucorei_alloc_free(scan.seen.entries);
+    cucorei_alloc_free(scan.queue.data);
+    cucorei_alloc_free(scan.text.data);
+    cucorei_alloc_free(scan.contents.data);
     return failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }

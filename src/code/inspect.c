@@ -4,15 +4,15 @@
 
 /* ---- A kernel's attributes, parameters and occupancy ---- */
 
-static cucore_status cucorei_read_kernel_info(const cucorei_binding *binding,
+static cucore_status cucorei_kernel_read_info(const cucorei_kernel_binding *binding,
                                               cucore_kernel_info *info) {
     size_t registers = 0, local = 0, constant = 0;
-    CUCOREI_TRY(cucorei_function_attribute(binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_NUM_REGS,
-                                           &registers));
-    CUCOREI_TRY(cucorei_function_attribute(binding->function,
-                                           CUCOREI_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, &local));
-    CUCOREI_TRY(cucorei_function_attribute(binding->function,
-                                           CUCOREI_CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, &constant));
+    CUCOREI_TRY(cucorei_function_get_attribute(binding->function,
+                                               CUCOREI_CU_FUNC_ATTRIBUTE_NUM_REGS, &registers));
+    CUCOREI_TRY(cucorei_function_get_attribute(binding->function,
+                                               CUCOREI_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, &local));
+    CUCOREI_TRY(cucorei_function_get_attribute(
+        binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, &constant));
     cucore_kernel_info found = {binding->max_threads,
                                 (unsigned)registers,
                                 local,
@@ -26,18 +26,18 @@ static cucore_status cucorei_read_kernel_info(const cucorei_binding *binding,
 
 CUDA_CORE_API cucore_status cucore_kernel_get_info(cucore_kernel *kernel, cucore_context *context,
                                                    cucore_kernel_info *info) {
-    cucorei_binding *binding = NULL;
+    cucorei_kernel_binding *binding = NULL;
     CUCOREI_ENTER_WITH(info);
-    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
-    CUCOREI_RETURN_IN(context->state->handle, cucorei_read_kernel_info(binding, info));
+    CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &binding));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_kernel_read_info(binding, info));
 }
 
 CUDA_CORE_API cucore_status cucore_kernel_get_parameter(cucore_kernel *kernel,
                                                         cucore_context *context, size_t index,
                                                         cucore_parameter *parameter) {
-    cucorei_binding *binding = NULL;
+    cucorei_kernel_binding *binding = NULL;
     CUCOREI_ENTER_WITH(parameter);
-    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &binding));
     CUCOREI_NEED_CALL(FuncGetParamInfo, "a kernel's parameter");
     if (index >= binding->parameter_count)
         return CUCOREI_INVALID("kernel %s has %zu parameters, so none of index %zu", kernel->name,
@@ -50,10 +50,10 @@ CUDA_CORE_API cucore_status cucore_kernel_get_parameter(cucore_kernel *kernel,
 CUDA_CORE_API cucore_status cucore_kernel_get_attribute(cucore_kernel *kernel,
                                                         cucore_context *context, int attribute,
                                                         int *value) {
-    cucorei_binding *binding = NULL;
+    cucorei_kernel_binding *binding = NULL;
     char problem[64];
     CUCOREI_ENTER_WITH(value);
-    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &binding));
     snprintf(problem, sizeof problem, "this driver knows no kernel attribute %d", attribute);
     CUCOREI_RETURN_IN(context->state->handle,
                       CUCOREI_CU_OR(FuncGetAttribute, (value, attribute, binding->function),
@@ -63,16 +63,16 @@ CUDA_CORE_API cucore_status cucore_kernel_get_attribute(cucore_kernel *kernel,
 CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
                                                         cucore_context *context, int attribute,
                                                         int value) {
-    cucorei_binding *binding = NULL;
+    cucorei_kernel_binding *binding = NULL;
     cucorei_scope scope;
     char problem[128];
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &binding));
     if (attribute == CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0)
-        return cucorei_allow_shared(kernel, binding, context->state, (size_t)value);
+        return cucorei_kernel_allow_shared(kernel, binding, context->state, (size_t)value);
     snprintf(problem, sizeof problem,
              "kernel attribute %d is unknown or read-only, or cannot be %d", attribute, value);
-    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
     cucore_status status = CUCOREI_CU_OR(FuncSetAttribute, (binding->function, attribute, value),
                                          INVALID_VALUE, INVALID_ARGUMENT, problem);
     unsigned axis = (unsigned)attribute - CUCOREI_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH;
@@ -80,35 +80,36 @@ CUDA_CORE_API cucore_status cucore_kernel_set_attribute(cucore_kernel *kernel,
     /* Launches read a binding's cluster size without a lock, so it cannot be changed in place. A
      * new binding is added instead, which launches find before the old one. */
     if (status == CUCORE_OK && sets_cluster_size)
-        status = cucorei_add_binding(kernel, context->state, &binding);
-    return cucorei_leave(&scope, status);
+        status = cucorei_kernel_add_binding(kernel, context->state, &binding);
+    return cucorei_scope_leave(&scope, status);
 }
 
 /* A kernel and a launch config, in the form that the driver's occupancy functions take. */
-typedef struct cucorei_question {
-    cucorei_binding *binding;
-    cucorei_described_launch launch;
+typedef struct cucorei_occupancy_query {
+    cucorei_kernel_binding *binding;
+    cucorei_launch_description launch;
     int block_threads; /* the number of threads in one block of the launch */
-} cucorei_question;
+} cucorei_occupancy_query;
 
 /* Checks the arguments of an occupancy function, and fills in its query. The grid does not affect
  * occupancy, so the config may leave it out. */
-static cucore_status cucorei_pose(cucore_kernel *kernel, cucore_context *context,
-                                  cucore_launch_config config, cucorei_question *query) {
+static cucore_status cucorei_occupancy_prepare(cucore_kernel *kernel, cucore_context *context,
+                                               cucore_launch_config config,
+                                               cucorei_occupancy_query *query) {
     const cucorei_CUlaunchConfig *launch = &query->launch.config;
-    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &query->binding));
-    if (cucorei_launches_nothing(&config)) config.threads = 1;
+    CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &query->binding));
+    if (cucorei_launch_is_empty(&config)) config.threads = 1;
     CUCOREI_TRY(
-        cucorei_describe_launch(kernel, query->binding, context->state, &config, &query->launch));
+        cucorei_launch_describe(kernel, query->binding, context->state, &config, &query->launch));
     query->block_threads = (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucore_context *context,
                                                     cucore_launch_config config, unsigned *blocks) {
-    cucorei_question query;
+    cucorei_occupancy_query query;
     CUCOREI_ENTER_WITH(blocks);
-    CUCOREI_TRY(cucorei_pose(kernel, context, config, &query));
+    CUCOREI_TRY(cucorei_occupancy_prepare(kernel, context, config, &query));
     CUCOREI_RETURN_IN(context->state->handle,
                       CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
                                  ((int *)blocks, query.binding->function, query.block_threads,
@@ -116,8 +117,8 @@ CUDA_CORE_API cucore_status cucore_occupancy_blocks(cucore_kernel *kernel, cucor
 }
 
 /* Asks how many blocks fit on one multiprocessor if each has this much dynamic shared memory. */
-static cucore_status cucorei_count_blocks(const cucorei_question *query, size_t shared_bytes,
-                                          int *blocks) {
+static cucore_status cucorei_occupancy_count_blocks(const cucorei_occupancy_query *query,
+                                                    size_t shared_bytes, int *blocks) {
     return CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
                       (blocks, query->binding->function, query->block_threads, shared_bytes));
 }
@@ -126,13 +127,14 @@ static cucore_status cucorei_count_blocks(const cucorei_question *query, size_t 
  * multiprocessor. The driver's own answer can overlook the memory that it reserves for each block,
  * in which case one block fewer fits. The search therefore starts from that answer and goes
  * down. */
-static cucore_status cucorei_share_out(const cucorei_question *query, int blocks, size_t *bytes) {
+static cucore_status cucorei_occupancy_find_shared_bytes(const cucorei_occupancy_query *query,
+                                                         int blocks, size_t *bytes) {
     CUCOREI_ASSERT_CURRENT(NULL);
     CUCOREI_ASSERT_RELAXED();
     const size_t step = 128; /* the finest unit in which shared memory is allotted */
     size_t share = 0;
     int fit = 0;
-    CUCOREI_TRY(cucorei_count_blocks(query, 0, &fit));
+    CUCOREI_TRY(cucorei_occupancy_count_blocks(query, 0, &fit));
     if (fit < blocks)
         return CUCOREI_INVALID("%d blocks of %d threads are past a multiprocessor's limit of %d",
                                blocks, query->block_threads, fit);
@@ -140,7 +142,7 @@ static cucore_status cucorei_share_out(const cucorei_question *query, int blocks
                            (&share, query->binding->function, blocks, query->block_threads)));
     share = CUCOREI_MIN(share, query->binding->shared_ceiling);
     while (share) {
-        CUCOREI_TRY(cucorei_count_blocks(query, share, &fit));
+        CUCOREI_TRY(cucorei_occupancy_count_blocks(query, share, &fit));
         if (fit >= blocks) break;
         share -= CUCOREI_MIN(share, step);
     }
@@ -152,23 +154,26 @@ CUDA_CORE_API cucore_status cucore_occupancy_shared_bytes(cucore_kernel *kernel,
                                                           cucore_context *context,
                                                           cucore_launch_config config,
                                                           unsigned blocks, size_t *bytes) {
-    cucorei_question query;
+    cucorei_occupancy_query query;
     CUCOREI_ENTER_WITH(bytes);
     if (!blocks || blocks > INT_MAX)
         return CUCOREI_INVALID("blocks is %u, and must be from 1 to %d", blocks, INT_MAX);
-    CUCOREI_TRY(cucorei_pose(kernel, context, config, &query));
+    CUCOREI_TRY(cucorei_occupancy_prepare(kernel, context, config, &query));
     /* The driver never answers with more than the kernel's present limit, so that limit is raised
      * as far as it goes first. */
-    CUCOREI_TRY(
-        cucorei_allow_shared(kernel, query.binding, context->state, query.binding->shared_ceiling));
-    CUCOREI_RETURN_IN(context->state->handle, cucorei_share_out(&query, (int)blocks, bytes));
+    CUCOREI_TRY(cucorei_kernel_allow_shared(kernel, query.binding, context->state,
+                                            query.binding->shared_ceiling));
+    CUCOREI_RETURN_IN(context->state->handle,
+                      cucorei_occupancy_find_shared_bytes(&query, (int)blocks, bytes));
 }
 
-/* Fills in an occupancy query as cucorei_pose does, and fails if the device has no clusters. */
-static cucore_status cucorei_pose_for_clusters(cucore_kernel *kernel, cucore_context *context,
-                                               cucore_launch_config config,
-                                               cucorei_question *query) {
-    CUCOREI_TRY(cucorei_pose(kernel, context, config, query));
+/* Fills in an occupancy query as cucorei_occupancy_prepare does, and fails if the device has no
+ * clusters. */
+static cucore_status cucorei_occupancy_prepare_clusters(cucore_kernel *kernel,
+                                                        cucore_context *context,
+                                                        cucore_launch_config config,
+                                                        cucorei_occupancy_query *query) {
+    CUCOREI_TRY(cucorei_occupancy_prepare(kernel, context, config, query));
     if (query->binding->has_clusters) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("clusters need a device of sm_90 or later");
 }
@@ -177,9 +182,9 @@ CUDA_CORE_API cucore_status cucore_occupancy_cluster_size(cucore_kernel *kernel,
                                                           cucore_context *context,
                                                           cucore_launch_config config,
                                                           unsigned *blocks) {
-    cucorei_question query;
+    cucorei_occupancy_query query;
     CUCOREI_ENTER_WITH(blocks);
-    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &query));
+    CUCOREI_TRY(cucorei_occupancy_prepare_clusters(kernel, context, config, &query));
     /* A kernel with a fixed cluster size takes no other, which the driver's answer overlooks. */
     const unsigned *fixed = query.binding->own_cluster;
     *blocks = fixed[0] * fixed[1] * fixed[2];
@@ -193,10 +198,10 @@ CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
                                                       cucore_context *context,
                                                       cucore_launch_config config,
                                                       unsigned *clusters) {
-    cucorei_question query;
+    cucorei_occupancy_query query;
     CUCOREI_ENTER_WITH(clusters);
-    CUCOREI_TRY(cucorei_pose_for_clusters(kernel, context, config, &query));
-    if (!cucorei_is_set(config.cluster) && !query.binding->own_cluster[0])
+    CUCOREI_TRY(cucorei_occupancy_prepare_clusters(kernel, context, config, &query));
+    if (!cucorei_dimensions_are_set(config.cluster) && !query.binding->own_cluster[0])
         return CUCOREI_INVALID("neither the config nor kernel %s has a cluster size", kernel->name);
     CUCOREI_RETURN_IN(context->state->handle,
                       CUCOREI_CU(OccupancyMaxActiveClusters,
@@ -207,20 +212,20 @@ CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cuco
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config) {
     cucore_occupancy_options asked = {0, NULL, 0};
-    cucorei_binding *binding = NULL;
+    cucorei_kernel_binding *binding = NULL;
     cucorei_scope scope;
     int grid = 0, block = 0;
     CUCOREI_ENTER_WITH(config);
     if (options) asked = *options;
-    CUCOREI_TRY(cucorei_bind_checked(kernel, context, &binding));
+    CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &binding));
     size_t most_shared = asked.shared_for_block ? binding->shared_ceiling : asked.shared_bytes;
-    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, context->state, most_shared));
+    CUCOREI_TRY(cucorei_kernel_allow_shared(kernel, binding, context->state, most_shared));
     int max_threads = (int)CUCOREI_MIN(asked.max_threads, binding->max_threads);
-    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
     cucore_status status = CUCOREI_CU(OccupancyMaxPotentialBlockSize,
                                       (&grid, &block, binding->function, asked.shared_for_block,
                                        asked.shared_bytes, max_threads));
-    CUCOREI_TRY(cucorei_leave(&scope, status));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, status));
     if (!block)
         return CUCOREI_INVALID("kernel %s: no block size leaves room for that much shared memory",
                                kernel->name);

@@ -5,19 +5,19 @@
 /* ---- Launching ---- */
 
 enum {
-    CUCOREI_INLINE_PARAMETERS = 64,
-    CUCOREI_LARGEST_PACKED = 1024,
-    CUCOREI_MAX_PARAMETERS = 32764 /* the driver's limit in bytes, so no kernel has more */
+    CUCOREI_LAUNCH_INLINE_ARGS = 64,
+    CUCOREI_LAUNCH_MAX_PACKED_SIZE = 1024,
+    CUCOREI_LAUNCH_MAX_ARGS = 32764 /* the driver's limit in bytes, so no kernel has more */
 };
 
 /* A kernel that reads ordinary memory faults, and a fault ends CUDA for the whole process. */
-static CUCOREI_COLD cucore_status cucorei_check_reachable(const cucore_kernel *kernel,
-                                                          size_t position,
-                                                          const cucorei_state *state,
-                                                          const void *data) {
+static CUCOREI_COLD cucore_status cucorei_arg_check_reachable(const cucore_kernel *kernel,
+                                                              size_t position,
+                                                              const cucorei_context_state *state,
+                                                              const void *data) {
     cucore_location location;
     if (state->reads_host_memory || !data) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_locate(data, &location));
+    CUCOREI_TRY(cucorei_location_query(data, &location));
     if (location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s: argument %zu is ordinary host memory, which this device cannot "
@@ -25,8 +25,8 @@ static CUCOREI_COLD cucore_status cucorei_check_reachable(const cucore_kernel *k
         kernel->name, position);
 }
 
-static CUCOREI_COLD cucore_status cucorei_bad_argument(const cucore_kernel *kernel, size_t position,
-                                                       const char *problem) {
+static CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel *kernel, size_t position,
+                                                     const char *problem) {
     return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
 }
 
@@ -51,55 +51,55 @@ static const cucorei_object_argument *cucorei_arg_object(const cucore_arg *arg) 
 /* Gives what must outlive a launch with this checked argument, or NULL if nothing need. */
 static inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg) {
     if (arg->kind == CUCOREI_ARG_OBJECT) return cucorei_arg_object(arg)->tracked;
-    return cucorei_tracking(arg->buffer);
+    return cucorei_buffer_tracked(arg->buffer);
 }
 
-static inline bool cucorei_names_good_memory(const cucore_arg *arg) {
-    if (arg->kind == CUCORE_ARG_BUFFER) return cucorei_is(arg->buffer, &cucorei_buffer_class);
-    if (arg->size == CUCOREI_REFUSED_SIZE || (arg->size && !arg->as.pointer)) return false;
-    return !arg->buffer || (cucorei_is(arg->buffer, &cucorei_buffer_class) &&
+static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
+    if (arg->kind == CUCORE_ARG_BUFFER)
+        return cucorei_object_is(arg->buffer, &cucorei_buffer_class);
+    if (arg->size == CUCOREI_SPAN_INVALID_SIZE || (arg->size && !arg->as.pointer)) return false;
+    return !arg->buffer || (cucorei_object_is(arg->buffer, &cucorei_buffer_class) &&
                             cucorei_buffer_contains(
                                 arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
 }
 
 /* Finds where the driver can read an argument, and how long it is. position counts from 1. */
-static cucore_status cucorei_read_argument(const cucore_kernel *kernel, const cucorei_state *state,
-                                           const cucore_arg *arg, size_t position, void **value,
-                                           size_t *size) {
+static cucore_status cucorei_arg_read(const cucore_kernel *kernel,
+                                      const cucorei_context_state *state, const cucore_arg *arg,
+                                      size_t position, void **value, size_t *size) {
     *size = arg->size;
     *value = (void *)(uintptr_t)&arg->as;
     if (arg->kind == CUCORE_ARG_SCALAR) return CUCORE_OK;
     if (arg->kind == CUCORE_ARG_BYTES) {
         *value = (void *)(uintptr_t)arg->as.pointer;
-        return *value ? CUCORE_OK : cucorei_bad_argument(kernel, position, "has its value at NULL");
+        return *value ? CUCORE_OK : cucorei_arg_refuse(kernel, position, "has its value at NULL");
     }
     if (arg->kind == CUCOREI_ARG_OBJECT && arg->as.pointer) {
         *value = (void *)(uintptr_t)cucorei_arg_object(arg)->value;
         return CUCORE_OK;
     }
     if (arg->kind == CUCORE_ARG_DEAD)
-        return cucorei_bad_argument(kernel, position, "is a NULL or released object");
+        return cucorei_arg_refuse(kernel, position, "is a NULL or released object");
     if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
-        return cucorei_bad_argument(kernel, position, "was not made by a cucore_arg constructor");
-    if (!cucorei_names_good_memory(arg))
-        return cucorei_bad_argument(
+        return cucorei_arg_refuse(kernel, position, "was not made by a cucore_arg constructor");
+    if (!cucorei_arg_has_valid_memory(arg))
+        return cucorei_arg_refuse(
             kernel, position,
             "is a NULL or released buffer, or a span or view that is out of range");
     *size = sizeof(void *);
     if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
     bool on_host = arg->kind == CUCORE_ARG_HOST_SPAN ||
                    (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
-    return on_host ? cucorei_check_reachable(kernel, position, state, *(void *const *)*value)
+    return on_host ? cucorei_arg_check_reachable(kernel, position, state, *(void *const *)*value)
                    : CUCORE_OK;
 }
 
-static CUCOREI_NOINLINE cucore_status cucorei_check_argument(const cucore_kernel *kernel,
-                                                          const cucorei_binding *binding,
-                                                          const cucorei_state *state,
-                                                          cucore_args args, size_t i,
-                                                          void **value) {
+static CUCOREI_NOINLINE cucore_status cucorei_arg_check(const cucore_kernel *kernel,
+                                                        const cucorei_kernel_binding *binding,
+                                                        const cucorei_context_state *state,
+                                                        cucore_args args, size_t i, void **value) {
     size_t size, expected = binding->parameters_known ? binding->parameters[i].size : 0;
-    CUCOREI_TRY(cucorei_read_argument(kernel, state, &args.items[i], i + 1, value, &size));
+    CUCOREI_TRY(cucorei_arg_read(kernel, state, &args.items[i], i + 1, value, &size));
     if (!binding->parameters_known || size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
@@ -108,15 +108,15 @@ static CUCOREI_NOINLINE cucore_status cucorei_check_argument(const cucore_kernel
 }
 
 /* Gives the address of each argument. */
-static cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
-                                            const cucorei_binding *binding,
-                                            const cucorei_state *state, cucore_args args,
-                                            void **values) {
+static cucore_status cucorei_args_read(const cucore_kernel *kernel,
+                                       const cucorei_kernel_binding *binding,
+                                       const cucorei_context_state *state, cucore_args args,
+                                       void **values) {
     if (binding->parameters_known && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
     for (size_t i = 0; i < args.count; i++)
-        CUCOREI_TRY(cucorei_check_argument(kernel, binding, state, args, i, &values[i]));
+        CUCOREI_TRY(cucorei_arg_check(kernel, binding, state, args, i, &values[i]));
     return CUCORE_OK;
 }
 
@@ -124,17 +124,18 @@ static cucore_status cucorei_read_arguments(const cucore_kernel *kernel,
  * else. Sets *away for a buffer that work on `home` would have to be noted on. Each is stored as a
  * whole word, whose excess the next overwrites. It calls nothing, so that all stays in registers.
  */
-static CUCOREI_NOINLINE size_t
-cucorei_pack_usual_arguments(cucore_args args, size_t i, const cucorei_parameter *parameters,
-                             char *packed, const cucore_stream *home, bool *away) {
+static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i,
+                                                      const cucorei_kernel_parameter *parameters,
+                                                      char *packed, const cucore_stream *home,
+                                                      bool *away) {
     for (; i < args.count; i++) {
         const cucore_arg *arg = &args.items[i];
         const cucore_buffer *buffer = arg->buffer;
-        cucorei_parameter parameter = parameters[i];
+        cucorei_kernel_parameter parameter = parameters[i];
         uint64_t word = arg->as.scalar;
         if (buffer || arg->kind != CUCORE_ARG_SCALAR || arg->size != parameter.size) {
             if (arg->kind != CUCORE_ARG_BUFFER || parameter.size != sizeof(void *) ||
-                !cucorei_is(buffer, &cucorei_buffer_class) ||
+                !cucorei_object_is(buffer, &cucorei_buffer_class) ||
                 buffer->location.kind == CUCORE_MEMORY_HOST)
                 break;
             if (buffer->root->tracked.home != home) *away = true;
@@ -147,25 +148,25 @@ cucorei_pack_usual_arguments(cucore_args args, size_t i, const cucorei_parameter
 
 /* Lays them out as the kernel takes them. Leaves *away alone only if all memory that they name is
  * at home on the stream. */
-static CUCOREI_INLINE cucore_status cucorei_pack_arguments(const cucore_kernel *kernel,
-                                                        const cucorei_binding *binding,
-                                                        const cucore_stream *stream,
-                                                        cucore_args args, char *packed,
-                                                        bool *away) {
-    const cucorei_parameter *parameters = binding->parameters;
+static CUCOREI_INLINE cucore_status cucorei_args_pack(const cucore_kernel *kernel,
+                                                      const cucorei_kernel_binding *binding,
+                                                      const cucore_stream *stream, cucore_args args,
+                                                      char *packed, bool *away) {
+    const cucorei_kernel_parameter *parameters = binding->parameters;
     for (size_t i = 0; i < args.count; i++) {
         void *value;
-        i = cucorei_pack_usual_arguments(args, i, parameters, packed, stream, away);
+        i = cucorei_args_pack_fast(args, i, parameters, packed, stream, away);
         if (!CUCOREI_RARELY(i < args.count)) break;
-        CUCOREI_TRY(cucorei_check_argument(kernel, binding, stream->state, args, i, &value));
+        CUCOREI_TRY(cucorei_arg_check(kernel, binding, stream->state, args, i, &value));
         memcpy(packed + parameters[i].offset, value, parameters[i].size);
         *away = true;
     }
     return CUCORE_OK;
 }
 
-static CUCOREI_NOINLINE cucore_status cucorei_work_launches(cucorei_work *work, cucore_kernel *kernel,
-                                                         cucore_args args) {
+static CUCOREI_NOINLINE cucore_status cucorei_launch_track_uses(cucorei_work *work,
+                                                                cucore_kernel *kernel,
+                                                                cucore_args args) {
     CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
                                 : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
@@ -174,18 +175,18 @@ static CUCOREI_NOINLINE cucore_status cucorei_work_launches(cucorei_work *work, 
 }
 
 /* All of its blocks must be running at once. Needs the context's scope. */
-static cucore_status cucorei_too_large_to_cooperate(const cucore_kernel *kernel,
-                                                    const cucorei_binding *binding,
-                                                    const cucorei_state *state,
-                                                    const cucorei_CUlaunchConfig *launch) {
+static cucore_status cucorei_launch_cooperative_too_large(const cucore_kernel *kernel,
+                                                          const cucorei_kernel_binding *binding,
+                                                          const cucorei_context_state *state,
+                                                          const cucorei_CUlaunchConfig *launch) {
     int each = 0, multiprocessors = 0;
     CUCOREI_TRY(CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
                            (&each, binding->function,
                             (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ),
                             launch->sharedMemBytes)));
-    CUCOREI_TRY(cucorei_device_attribute(
+    CUCOREI_TRY(cucorei_device_get_attribute(
         state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &multiprocessors));
-    cucorei_set_error(
+    cucorei_error_set(
         CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
         "kernel %s: a cooperative grid of %llu blocks is past the limit of %d, which is %d on each "
         "of %d multiprocessors",
@@ -195,33 +196,31 @@ static cucore_status cucorei_too_large_to_cooperate(const cucore_kernel *kernel,
 }
 
 static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
-                                                        const cucorei_binding *binding,
-                                                        const cucorei_state *state,
+                                                        const cucorei_kernel_binding *binding,
+                                                        const cucorei_context_state *state,
                                                         const cucorei_CUlaunchConfig *launch,
                                                         cucorei_CUresult result) {
     char text[512];
     if (result == CUCOREI_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
         CUCOREI_RETURN_IN(state->handle,
-                          cucorei_too_large_to_cooperate(kernel, binding, state, launch));
+                          cucorei_launch_cooperative_too_large(kernel, binding, state, launch));
     const cucorei_CUlaunchAttribute *cluster =
-        cucorei_find_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+        cucorei_launch_find_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
     if (result == CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE && cluster)
-        return cucorei_cluster_refused(kernel, cluster->value.clusterDim);
+        return cucorei_launch_cluster_refused(kernel, cluster->value.clusterDim);
     snprintf(text, sizeof text, "launching kernel %s", kernel->name);
-    return cucorei_checked(result, text);
+    return cucorei_result_check(result, text);
 }
 
 /* The arguments are in `values` or in `extra`, as the driver takes them. */
-static CUCOREI_INLINE cucore_status cucorei_queue_launch(cucorei_work *work, cucore_kernel *kernel,
-                                                      cucorei_binding *binding,
-                                                      const cucore_launch_config *config,
-                                                      const cucore_args *to_track, void **values,
-                                                      void **extra) {
-    const cucorei_state *state = work->stream->state;
-    cucorei_described_launch launch;
-    CUCOREI_TRY(cucorei_describe_launch(kernel, binding, state, config, &launch));
-    if (CUCOREI_RARELY(cucorei_launches_nothing(config))) return CUCORE_OK;
-    if (CUCOREI_RARELY(to_track)) CUCOREI_TRY(cucorei_work_launches(work, kernel, *to_track));
+static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
+    cucorei_work *work, cucore_kernel *kernel, cucorei_kernel_binding *binding,
+    const cucore_launch_config *config, const cucore_args *to_track, void **values, void **extra) {
+    const cucorei_context_state *state = work->stream->state;
+    cucorei_launch_description launch;
+    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, config, &launch));
+    if (CUCOREI_RARELY(cucorei_launch_is_empty(config))) return CUCORE_OK;
+    if (CUCOREI_RARELY(to_track)) CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, *to_track));
     launch.config.hStream = work->handle;
     /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
     cucorei_CUresult result =
@@ -232,61 +231,59 @@ static CUCOREI_INLINE cucore_status cucorei_queue_launch(cucorei_work *work, cuc
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *work,
-                                                             cucore_kernel *kernel,
-                                                             cucorei_binding *binding,
-                                                             const cucore_launch_config *config,
-                                                             cucore_args args) {
-    void *inline_values[CUCOREI_INLINE_PARAMETERS], **values = inline_values;
-    if (args.count > CUCOREI_INLINE_PARAMETERS)
-        CUCOREI_GOT(values = (void **)cucorei_allocate(args.count * sizeof(void *)));
-    cucore_status status =
-        cucorei_read_arguments(kernel, binding, work->stream->state, args, values);
+                                                                cucore_kernel *kernel,
+                                                                cucorei_kernel_binding *binding,
+                                                                const cucore_launch_config *config,
+                                                                cucore_args args) {
+    void *inline_values[CUCOREI_LAUNCH_INLINE_ARGS], **values = inline_values;
+    if (args.count > CUCOREI_LAUNCH_INLINE_ARGS)
+        CUCOREI_GOT(values = (void **)cucorei_alloc_zeroed(args.count * sizeof(void *)));
+    cucore_status status = cucorei_args_read(kernel, binding, work->stream->state, args, values);
     if (status == CUCORE_OK)
-        status = cucorei_queue_launch(work, kernel, binding, config, &args, values, NULL);
-    if (values != inline_values) cucorei_free(values);
+        status = cucorei_launch_enqueue(work, kernel, binding, config, &args, values, NULL);
+    if (values != inline_values) cucorei_alloc_free(values);
     return status;
 }
 
 /* The driver is quicker with packed arguments. A captured node gets addresses, which is what those
  * who read its parameters expect. */
-static inline cucore_status cucorei_launch_in(cucorei_work *work, cucore_kernel *kernel,
-                                              const cucore_launch_config *config,
-                                              cucore_args args) {
-    cucorei_binding *binding = NULL;
-    CUCOREI_TRY(cucorei_bind(kernel, work->stream->state, &binding));
+static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_kernel *kernel,
+                                                   const cucore_launch_config *config,
+                                                   cucore_args args) {
+    cucorei_kernel_binding *binding = NULL;
+    CUCOREI_TRY(cucorei_kernel_bind(kernel, work->stream->state, &binding));
     size_t size = binding->packed_size;
-    if (CUCOREI_RARELY(size > CUCOREI_LARGEST_PACKED || args.count != binding->parameter_count ||
-                       work->capture))
+    if (CUCOREI_RARELY(size > CUCOREI_LAUNCH_MAX_PACKED_SIZE ||
+                       args.count != binding->parameter_count || work->capture))
         return cucorei_launch_by_address(work, kernel, binding, config, args);
-    uint64_t packed[CUCOREI_LARGEST_PACKED / sizeof(uint64_t) + 1];
+    uint64_t packed[CUCOREI_LAUNCH_MAX_PACKED_SIZE / sizeof(uint64_t) + 1];
     void *extra[] = {CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
                      CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE, &size, NULL};
     bool away = work->stream->per_thread || kernel->guarded;
-    CUCOREI_TRY(cucorei_pack_arguments(kernel, binding, work->stream, args, (char *)packed, &away));
-    return cucorei_queue_launch(work, kernel, binding, config, away ? &args : NULL, NULL,
-                                size ? extra : NULL);
+    CUCOREI_TRY(cucorei_args_pack(kernel, binding, work->stream, args, (char *)packed, &away));
+    return cucorei_launch_enqueue(work, kernel, binding, config, away ? &args : NULL, NULL,
+                                  size ? extra : NULL);
 }
 
-static inline cucore_status cucorei_check_argument_count(cucore_args args) {
+static inline cucore_status cucorei_args_check_count(cucore_args args) {
     if (args.count) CUCOREI_NEED(args.items);
-    if (args.count <= CUCOREI_MAX_PARAMETERS) return CUCORE_OK;
+    if (args.count <= CUCOREI_LAUNCH_MAX_ARGS) return CUCORE_OK;
     return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
-                           CUCOREI_MAX_PARAMETERS);
+                           CUCOREI_LAUNCH_MAX_ARGS);
 }
 
-static inline cucore_status cucorei_launch(cucore_stream *stream, cucore_kernel *kernel,
-                                           const cucore_launch_config *config, cucore_args args) {
+static inline cucore_status cucorei_kernel_launch(cucore_stream *stream, cucore_kernel *kernel,
+                                                  const cucore_launch_config *config,
+                                                  cucore_args args) {
     cucorei_work work;
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
-    CUCOREI_TRY(cucorei_check_argument_count(args));
+    CUCOREI_TRY(cucorei_args_check_count(args));
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    return cucorei_work_end(&work, cucorei_launch_in(&work, kernel, config, args));
+    return cucorei_work_end(&work, cucorei_launch_in_work(&work, kernel, config, args));
 }
 
-CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream,
-                                                        cucore_kernel *kernel,
-                                                        cucore_launch_config config,
-                                                        cucore_args args) {
+CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
+                                          cucore_launch_config config, cucore_args args) {
     CUCOREI_ENTER();
-    return cucorei_launch(stream, kernel, &config, args);
+    return cucorei_kernel_launch(stream, kernel, &config, args);
 }

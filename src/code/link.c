@@ -8,7 +8,7 @@
  * nvJitLink is not installed and the build needs nothing that only nvJitLink can do. */
 
 /* Returns the size of an input as linkers want it, which for PTX includes the terminating NUL. */
-static size_t cucorei_input_size(const cucore_code *input) {
+static size_t cucorei_link_input_size(const cucore_code *input) {
     return input->kind == CUCORE_CODE_PTX ? input->size + 1 : input->size;
 }
 
@@ -16,40 +16,41 @@ enum { CUCOREI_LINK_INPUT_NAME_SIZE = 32 };
 
 /* Returns what a linker's diagnostics should call an input: its label or, if it has none, a text
  * with its index, which is written into `name`. */
-static const char *cucorei_input_name(const cucore_code *input, size_t index,
-                                      char name[CUCOREI_LINK_INPUT_NAME_SIZE]) {
+static const char *cucorei_link_input_name(const cucore_code *input, size_t index,
+                                           char name[CUCOREI_LINK_INPUT_NAME_SIZE]) {
     snprintf(name, CUCOREI_LINK_INPUT_NAME_SIZE, "input %zu", index);
     return input->object.label ? input->object.label : name;
 }
 
-static void cucorei_add_link_flags(const cucorei_build *build, cucorei_blob *flags) {
+static void cucorei_nvjitlink_add_flags(const cucorei_build *build, cucorei_blob *flags) {
     const cucore_compile_options *options = &build->options;
-    cucorei_add_string(flags, "-arch=sm_", build->target.arch);
-    cucorei_add_switch(flags, build->lto, "-lto");
-    cucorei_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
-    cucorei_add_number(flags, "-maxrregcount=", options->max_registers);
-    cucorei_add_switch(flags, options->debug, "-g");
-    cucorei_add_switch(flags, options->line_info && !options->debug, "-lineinfo");
-    cucorei_add_fast_math(flags, options->fast_math && build->lto);
+    cucorei_blob_append_string(flags, "-arch=sm_", build->target.arch);
+    cucorei_flags_add_switch(flags, build->lto, "-lto");
+    cucorei_flags_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
+    cucorei_flags_add_number(flags, "-maxrregcount=", options->max_registers);
+    cucorei_flags_add_switch(flags, options->debug, "-g");
+    cucorei_flags_add_switch(flags, options->line_info && !options->debug, "-lineinfo");
+    cucorei_flags_add_fast_math(flags, options->fast_math && build->lto);
     /* When the source is NVVM IR, the user's flags were meant for libNVVM and not for the
      * linker. */
-    if (options->language != CUCORE_LANGUAGE_NVVM) cucorei_add_strings(flags, "", options->flags);
+    if (options->language != CUCORE_LANGUAGE_NVVM)
+        cucorei_blob_append_strings(flags, "", options->flags);
 }
 
 /* Appends one of nvJitLink's two logs to the build's log, given the functions that read it. */
-static void cucorei_read_link_log(cucorei_build *build, cucorei_nvJitLinkHandle linker,
-                                  int (*get_size)(cucorei_nvJitLinkHandle, size_t *),
-                                  int (*get_text)(cucorei_nvJitLinkHandle, char *)) {
+static void cucorei_nvjitlink_read_log(cucorei_build *build, cucorei_nvJitLinkHandle linker,
+                                       int (*get_size)(cucorei_nvJitLinkHandle, size_t *),
+                                       int (*get_text)(cucorei_nvJitLinkHandle, char *)) {
     size_t size = 0;
     if (!linker || get_size(linker, &size) != 0 || !size) return;
-    char *log = cucorei_open_log(build, size + 1);
+    char *log = cucorei_build_open_log(build, size + 1);
     if (log) get_text(linker, log);
-    cucorei_close_log(build);
+    cucorei_build_close_log(build);
 }
 
 /* Adds every input to nvJitLink, and completes the link. */
-static cucorei_nvJitLinkResult cucorei_feed_nvjitlink(const cucorei_build *build,
-                                                      cucorei_nvJitLinkHandle linker) {
+static cucorei_nvJitLinkResult cucorei_nvjitlink_link_inputs(const cucorei_build *build,
+                                                             cucorei_nvJitLinkHandle linker) {
     /* This table is indexed by cucore_code_kind. */
     static const int types[] = {CUCOREI_NVJITLINK_INPUT_CUBIN,  CUCOREI_NVJITLINK_INPUT_PTX,
                                 CUCOREI_NVJITLINK_INPUT_LTOIR,  CUCOREI_NVJITLINK_INPUT_FATBIN,
@@ -58,44 +59,45 @@ static cucorei_nvJitLinkResult cucorei_feed_nvjitlink(const cucorei_build *build
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
         cucorei_nvJitLinkResult result = cucorei_nvjitlink.AddData(
-            linker, types[input->kind], input->bytes, cucorei_input_size(input),
-            cucorei_input_name(input, i, name));
+            linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
+            cucorei_link_input_name(input, i, name));
         if (result) return result;
     }
     return cucorei_nvjitlink.Complete(linker);
 }
 
 /* Creates code from the output of a completed link. */
-static cucore_status cucorei_take_linked(const cucorei_build *build, cucorei_nvJitLinkHandle linker,
-                                         cucore_code **code) {
+static cucore_status cucorei_nvjitlink_get_output(const cucorei_build *build,
+                                                  cucorei_nvJitLinkHandle linker,
+                                                  cucore_code **code) {
     bool is_ptx = build->target.kind == CUCORE_CODE_PTX;
     size_t size = 0;
     cucorei_nvJitLinkResult result = is_ptx ? cucorei_nvjitlink.GetLinkedPtxSize(linker, &size)
                                             : cucorei_nvjitlink.GetLinkedCubinSize(linker, &size);
-    CUCOREI_TRY(cucorei_tool_result(build, result, "measuring nvJitLink's output", ""));
-    CUCOREI_TRY(cucorei_new_output(build, build->target.kind, size, code));
+    CUCOREI_TRY(cucorei_build_check_result(build, result, "measuring nvJitLink's output", ""));
+    CUCOREI_TRY(cucorei_build_new_output(build, build->target.kind, size, code));
     char *bytes = (*code)->bytes;
     result = is_ptx ? cucorei_nvjitlink.GetLinkedPtx(linker, bytes)
                     : cucorei_nvjitlink.GetLinkedCubin(linker, bytes);
-    CUCOREI_TRY(cucorei_tool_result(build, result, "reading nvJitLink's output", ""));
+    CUCOREI_TRY(cucorei_build_check_result(build, result, "reading nvJitLink's output", ""));
     if (is_ptx) (*code)->size = strlen(bytes);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_run_nvjitlink(cucorei_build *build, const char **flags, int count,
+static cucore_status cucorei_nvjitlink_run(cucorei_build *build, const char **flags, int count,
                                            cucore_code **code) {
     cucorei_nvJitLinkHandle linker = NULL;
     char hint[512] = "";
     cucorei_nvJitLinkResult result = cucorei_nvjitlink.Create(&linker, (uint32_t)count, flags);
-    if (!result) result = cucorei_feed_nvjitlink(build, linker);
+    if (!result) result = cucorei_nvjitlink_link_inputs(build, linker);
     for (int i = 0; result && i < count; i++)
-        cucorei_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
-    cucorei_read_link_log(build, linker, cucorei_nvjitlink.GetErrorLogSize,
-                          cucorei_nvjitlink.GetErrorLog);
-    cucorei_read_link_log(build, linker, cucorei_nvjitlink.GetInfoLogSize,
-                          cucorei_nvjitlink.GetInfoLog);
-    cucore_status status = cucorei_tool_result(build, result, "nvJitLink", hint);
-    if (status == CUCORE_OK) status = cucorei_take_linked(build, linker, code);
+        cucorei_message_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
+    cucorei_nvjitlink_read_log(build, linker, cucorei_nvjitlink.GetErrorLogSize,
+                               cucorei_nvjitlink.GetErrorLog);
+    cucorei_nvjitlink_read_log(build, linker, cucorei_nvjitlink.GetInfoLogSize,
+                               cucorei_nvjitlink.GetInfoLog);
+    cucore_status status = cucorei_build_check_result(build, result, "nvJitLink", hint);
+    if (status == CUCORE_OK) status = cucorei_nvjitlink_get_output(build, linker, code);
     if (linker) cucorei_nvjitlink.Destroy(&linker);
     return status;
 }
@@ -103,12 +105,12 @@ static cucore_status cucorei_run_nvjitlink(cucorei_build *build, const char **fl
 static cucore_status cucorei_link_with_nvjitlink(cucorei_build *build, cucore_code **code) {
     cucorei_blob flags = {NULL, 0, 0, false};
     int count = 0;
-    cucorei_add_link_flags(build, &flags);
-    const char **list = cucorei_list_strings(&flags, &count);
+    cucorei_nvjitlink_add_flags(build, &flags);
+    const char **list = cucorei_blob_list_strings(&flags, &count);
     cucore_status status =
-        list ? cucorei_run_nvjitlink(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
-    cucorei_free(list);
-    cucorei_free(flags.data);
+        list ? cucorei_nvjitlink_run(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
+    cucorei_alloc_free(list);
+    cucorei_alloc_free(flags.data);
     return status;
 }
 
@@ -122,30 +124,34 @@ typedef struct cucorei_driver_link {
 } cucorei_driver_link;
 
 /* Adds an option, unless its value is 0, which leaves the driver's default in place. */
-static void cucorei_set_jit_option(cucorei_driver_link *link, int option, uintptr_t value) {
+static void cucorei_driver_link_add_option(cucorei_driver_link *link, int option, uintptr_t value) {
     if (!value) return;
     link->options[link->count] = option;
     link->values[link->count] = (void *)value;
     link->count++;
 }
 
-static void cucorei_set_jit_options(const cucorei_build *build, cucorei_driver_link *link) {
+static void cucorei_driver_link_add_options(const cucorei_build *build, cucorei_driver_link *link) {
     char *suffix = NULL;
     uintptr_t arch = strtoul(build->target.arch, &suffix, 10);
     if (*suffix == 'a') arch += CUCOREI_CU_COMPUTE_ACCELERATED_TARGET_BASE;
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER, (uintptr_t)link->errors);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-                           sizeof link->errors - 1);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER, (uintptr_t)link->notes);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, sizeof link->notes - 1);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_TARGET, build->target.is_explicit ? arch : 0);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_MAX_REGISTERS, build->options.max_registers);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_GENERATE_DEBUG_INFO, build->options.debug);
-    cucorei_set_jit_option(link, CUCOREI_CU_JIT_GENERATE_LINE_INFO, build->options.line_info);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER, (uintptr_t)link->errors);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                                   sizeof link->errors - 1);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER, (uintptr_t)link->notes);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES,
+                                   sizeof link->notes - 1);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_TARGET,
+                                   build->target.is_explicit ? arch : 0);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_MAX_REGISTERS,
+                                   build->options.max_registers);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_GENERATE_DEBUG_INFO, build->options.debug);
+    cucorei_driver_link_add_option(link, CUCOREI_CU_JIT_GENERATE_LINE_INFO,
+                                   build->options.line_info);
 }
 
 /* Adds every input to the driver's linker, and completes the link. *cubin belongs to the linker. */
-static cucorei_CUresult cucorei_feed_driver_linker(const cucorei_build *build,
+static cucorei_CUresult cucorei_driver_link_inputs(const cucorei_build *build,
                                                    cucorei_CUlinkState linker, void **cubin,
                                                    size_t *size) {
     /* This table is indexed by cucore_code_kind. LTO-IR never gets here. */
@@ -156,32 +162,33 @@ static cucorei_CUresult cucorei_feed_driver_linker(const cucorei_build *build,
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
         cucorei_CUresult result = cucorei_cu.LinkAddData(
-            linker, types[input->kind], input->bytes, cucorei_input_size(input),
-            cucorei_input_name(input, i, name), 0, NULL, NULL);
+            linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
+            cucorei_link_input_name(input, i, name), 0, NULL, NULL);
         if (result) return result;
     }
     return cucorei_cu.LinkComplete(linker, cubin, size);
 }
 
 /* Links the inputs with the driver, and appends the driver's logs to the build's. */
-static cucore_status cucorei_run_driver_linker(cucorei_build *build, cucorei_driver_link *link,
-                                               cucore_code **code) {
+static cucore_status cucorei_driver_link_run(cucorei_build *build, cucorei_driver_link *link,
+                                             cucore_code **code) {
     CUCOREI_ASSERT_CURRENT(build->context->state->handle);
     CUCOREI_ASSERT_RELAXED();
     cucorei_CUlinkState linker = NULL;
     void *cubin = NULL;
     size_t size = 0;
-    cucorei_set_jit_options(build, link);
+    cucorei_driver_link_add_options(build, link);
     CUCOREI_TRY(CUCOREI_CU(LinkCreate, (link->count, link->options, link->values, &linker)));
-    cucorei_CUresult result = cucorei_feed_driver_linker(build, linker, &cubin, &size);
+    cucorei_CUresult result = cucorei_driver_link_inputs(build, linker, &cubin, &size);
     /* The driver can log an undefined symbol and still report success. */
     if (!result && strstr(link->errors, "error")) result = CUCOREI_CUDA_ERROR_INVALID_IMAGE;
-    cucorei_add_bytes(&build->log, link->errors, strlen(link->errors));
-    cucorei_add_bytes(&build->log, link->notes, strlen(link->notes));
+    cucorei_blob_append(&build->log, link->errors, strlen(link->errors));
+    cucorei_blob_append(&build->log, link->notes, strlen(link->notes));
     cucore_status status = result && !link->errors[0]
-                               ? cucorei_checked(result, "the driver's linker")
-                               : cucorei_tool_result(build, result, "", "");
-    if (status == CUCORE_OK) status = cucorei_new_output(build, CUCORE_CODE_CUBIN, size, code);
+                               ? cucorei_result_check(result, "the driver's linker")
+                               : cucorei_build_check_result(build, result, "", "");
+    if (status == CUCORE_OK)
+        status = cucorei_build_new_output(build, CUCORE_CODE_CUBIN, size, code);
     if (status == CUCORE_OK && cubin) memcpy((*code)->bytes, cubin, size);
     cucorei_cu.LinkDestroy(linker);
     return status;
@@ -189,7 +196,7 @@ static cucore_status cucorei_run_driver_linker(cucorei_build *build, cucorei_dri
 
 /* Returns why the driver's linker cannot do this build, as the end of a sentence, or NULL if it
  * can. */
-static const char *cucorei_beyond_driver_linker(const cucorei_build *build) {
+static const char *cucorei_driver_link_obstacle(const cucorei_build *build) {
     if (build->lto) return "takes no LTO-IR";
     if (!build->context) return "needs a context";
     bool has_flags = build->options.flags && *build->options.flags;
@@ -200,29 +207,29 @@ static const char *cucorei_beyond_driver_linker(const cucorei_build *build) {
 static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code **code) {
     cucorei_scope scope;
     build->cacheable = false; /* the driver has a cache of its own */
-    CUCOREI_TRY(cucorei_need_driver());
-    cucorei_driver_link *link = (cucorei_driver_link *)cucorei_allocate(sizeof *link);
+    CUCOREI_TRY(cucorei_driver_need());
+    cucorei_driver_link *link = (cucorei_driver_link *)cucorei_alloc_zeroed(sizeof *link);
     CUCOREI_GOT(link);
-    cucore_status status = cucorei_enter(build->context->state->handle, &scope);
+    cucore_status status = cucorei_scope_enter(build->context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(&scope, cucorei_run_driver_linker(build, link, code));
-    cucorei_free(link);
+        status = cucorei_scope_leave(&scope, cucorei_driver_link_run(build, link, code));
+    cucorei_alloc_free(link);
     return status;
 }
 
 /* Links the build's inputs, and gives the result the name expressions of them all. This is a
  * cucorei_build_step, so the caller must discard any code that it leaves in *code after a
  * failure. */
-static cucore_status cucorei_link(cucorei_build *build, cucore_code **code) {
-    const char *obstacle = cucorei_beyond_driver_linker(build);
+static cucore_status cucorei_build_link(cucorei_build *build, cucore_code **code) {
+    const char *obstacle = cucorei_driver_link_obstacle(build);
     if (build->use_driver && obstacle)
         return CUCOREI_UNSUPPORTED("the driver's linker %s", obstacle);
-    CUCOREI_TRY(cucorei_check_definitions(build->inputs, build->input_count));
+    CUCOREI_TRY(cucorei_link_check_definitions(build->inputs, build->input_count));
     bool use_nvjitlink = false;
     if (!build->use_driver) {
         /* A missing nvJitLink is an error only if the driver cannot take its place. */
         bool optional = !obstacle;
-        cucore_status status = cucorei_use_tool(build, CUCOREI_NVJITLINK_TOOL, optional);
+        cucore_status status = cucorei_build_use_tool(build, CUCOREI_LIBRARY_NVJITLINK, optional);
         if (status != CUCORE_OK && !optional) return status;
         use_nvjitlink = status == CUCORE_OK;
     }
@@ -230,21 +237,21 @@ static cucore_status cucorei_link(cucorei_build *build, cucore_code **code) {
                               : cucorei_link_with_driver(build, code));
     for (size_t i = 0; i < build->input_count; i++) {
         const cucorei_blob *names = &build->inputs[i]->names;
-        if (names->size) cucorei_add_bytes(&(*code)->names, names->data, names->size);
+        if (names->size) cucorei_blob_append(&(*code)->names, names->data, names->size);
     }
     return CUCORE_OK;
 }
 
 /* If the build's target is a cubin, replaces the PTX in *code with the cubin that linking it gives.
  * The PTX is destroyed even if that fails. For any other target, *code is left as it is. */
-static cucore_status cucorei_assemble(cucorei_build *build, cucore_code **code) {
+static cucore_status cucorei_build_assemble_ptx(cucorei_build *build, cucore_code **code) {
     cucore_code *ptx = *code;
     if (build->target.kind != CUCORE_CODE_CUBIN) return CUCORE_OK;
     *code = NULL;
     build->inputs = &ptx;
     build->input_count = 1;
-    cucore_status status = cucorei_link(build, code);
+    cucore_status status = cucorei_build_link(build, code);
     build->inputs = NULL;
     build->input_count = 0;
-    return cucorei_discard(ptx, status);
+    return cucorei_object_discard(ptx, status);
 }

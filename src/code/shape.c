@@ -4,21 +4,22 @@
 
 /* ---- From a launch config to a shape that the kernel and the device accept ---- */
 
-typedef struct cucorei_shape {
+typedef struct cucorei_launch_shape {
     unsigned grid[3], block[3], cluster[3];
-} cucorei_shape;
+} cucorei_launch_shape;
 
-static inline bool cucorei_is_set(const unsigned dimensions[3]) {
+static inline bool cucorei_dimensions_are_set(const unsigned dimensions[3]) {
     return (dimensions[0] | dimensions[1] | dimensions[2]) != 0;
 }
 
-static inline bool cucorei_launches_nothing(const cucore_launch_config *config) {
+static inline bool cucorei_launch_is_empty(const cucore_launch_config *config) {
     return !config->threads && !config->grid[0];
 }
 
-static CUCOREI_COLD cucore_status cucorei_bad_dimensions(const cucore_kernel *kernel,
-                                                         const char *what, const unsigned given[3],
-                                                         const unsigned limit[3]) {
+static CUCOREI_COLD cucore_status cucorei_dimensions_refuse(const cucore_kernel *kernel,
+                                                            const char *what,
+                                                            const unsigned given[3],
+                                                            const unsigned limit[3]) {
     if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2])
         return CUCOREI_INVALID("kernel %s: a %s of %u x %u x %u is past the limit of %u x %u x %u",
                                kernel->name, what, given[0], given[1], given[2], limit[0], limit[1],
@@ -27,19 +28,19 @@ static CUCOREI_COLD cucore_status cucorei_bad_dimensions(const cucore_kernel *ke
                            kernel->name, what, given[0], given[1], given[2]);
 }
 
-static cucore_status cucorei_complete(const cucore_kernel *kernel, const char *what,
-                                      const unsigned given[3], const unsigned limit[3],
-                                      unsigned result[3]) {
+static cucore_status cucorei_dimensions_complete(const cucore_kernel *kernel, const char *what,
+                                                 const unsigned given[3], const unsigned limit[3],
+                                                 unsigned result[3]) {
     if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2] ||
         (!given[0] && given[1]) || (!given[1] && given[2]))
-        return cucorei_bad_dimensions(kernel, what, given, limit);
+        return cucorei_dimensions_refuse(kernel, what, given, limit);
     for (int axis = 0; axis < 3; axis++) result[axis] = given[axis] + !given[axis];
     return CUCORE_OK;
 }
 
 /* Whole warps along x, and the rest spread over the axes that are in use. */
-static void cucorei_choose_block(const cucorei_binding *binding, const cucore_launch_config *config,
-                                 unsigned block[3]) {
+static void cucorei_shape_choose_block_size(const cucorei_kernel_binding *binding,
+                                            const cucore_launch_config *config, unsigned block[3]) {
     bool flat = config->rows <= 1 && config->layers <= 1;
     block[0] = flat ? binding->good_threads : CUCOREI_MIN(binding->good_threads, 32u);
     unsigned rest = binding->good_threads / block[0];
@@ -47,11 +48,13 @@ static void cucorei_choose_block(const cucorei_binding *binding, const cucore_la
     block[1] = rest / block[2];
 }
 
-static cucore_status cucorei_cover_with(const cucore_kernel *kernel, const cucorei_binding *binding,
-                                        const cucore_launch_config *config, cucorei_shape *shape) {
+static cucore_status cucorei_shape_cover_threads(const cucore_kernel *kernel,
+                                                 const cucorei_kernel_binding *binding,
+                                                 const cucore_launch_config *config,
+                                                 cucorei_launch_shape *shape) {
     const size_t wanted[3] = {config->threads, CUCOREI_MAX(config->rows, 1),
                               CUCOREI_MAX(config->layers, 1)};
-    if (cucorei_is_set(config->grid))
+    if (cucorei_dimensions_are_set(config->grid))
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
                                kernel->name);
     for (int axis = 0; axis < 3; axis++) {
@@ -68,40 +71,41 @@ static cucore_status cucorei_cover_with(const cucore_kernel *kernel, const cucor
 }
 
 /* Leaves cluster[0] at 0 where there are none. */
-static cucore_status cucorei_choose_cluster(const cucore_kernel *kernel,
-                                            const cucorei_binding *binding, const unsigned given[3],
-                                            unsigned cluster[3]) {
+static cucore_status cucorei_shape_choose_cluster(const cucore_kernel *kernel,
+                                                  const cucorei_kernel_binding *binding,
+                                                  const unsigned given[3], unsigned cluster[3]) {
     const unsigned *own = binding->own_cluster;
     memcpy(cluster, own, sizeof binding->own_cluster);
-    if (!cucorei_is_set(given)) return CUCORE_OK;
+    if (!cucorei_dimensions_are_set(given)) return CUCORE_OK;
     if (!binding->has_clusters)
         return CUCOREI_UNSUPPORTED("kernel %s: clusters need a device of sm_90 or later",
                                    kernel->name);
-    CUCOREI_TRY(cucorei_complete(kernel, "cluster", given, binding->max_grid, cluster));
+    CUCOREI_TRY(cucorei_dimensions_complete(kernel, "cluster", given, binding->max_grid, cluster));
     if (!own[0] || memcmp(cluster, own, sizeof binding->own_cluster) == 0) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s was compiled for clusters of %u x %u x %u, and takes no others", kernel->name,
         own[0], own[1], own[2]);
 }
 
-static CUCOREI_NOINLINE cucore_status cucorei_shape_any_launch(const cucore_kernel *kernel,
-                                                            const cucorei_binding *binding,
-                                                            const cucore_launch_config *config,
-                                                            cucorei_shape *shape) {
+static CUCOREI_NOINLINE cucore_status
+cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_binding *binding,
+                          const cucore_launch_config *config, cucorei_launch_shape *shape) {
     if (config->grid[0] && (config->rows || config->layers))
         return CUCOREI_INVALID("kernel %s: rows and layers go with threads, not with a grid",
                                kernel->name);
-    CUCOREI_TRY(cucorei_complete(kernel, "block", config->block, binding->max_block, shape->block));
-    if (config->threads && !config->block[0]) cucorei_choose_block(binding, config, shape->block);
+    CUCOREI_TRY(cucorei_dimensions_complete(kernel, "block", config->block, binding->max_block,
+                                            shape->block));
+    if (config->threads && !config->block[0])
+        cucorei_shape_choose_block_size(binding, config, shape->block);
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
     if (block_threads > binding->max_threads)
         return CUCOREI_INVALID("kernel %s: a block of %zu threads is past its limit of %u",
                                kernel->name, block_threads, binding->max_threads);
-    CUCOREI_TRY(cucorei_choose_cluster(kernel, binding, config->cluster, shape->cluster));
-    CUCOREI_TRY(config->threads ? cucorei_cover_with(kernel, binding, config, shape)
-                                : cucorei_complete(kernel, "grid", config->grid, binding->max_grid,
-                                                   shape->grid));
-    for (int axis = 0; axis < 3 && shape->cluster[0] && !cucorei_launches_nothing(config); axis++)
+    CUCOREI_TRY(cucorei_shape_choose_cluster(kernel, binding, config->cluster, shape->cluster));
+    CUCOREI_TRY(config->threads ? cucorei_shape_cover_threads(kernel, binding, config, shape)
+                                : cucorei_dimensions_complete(kernel, "grid", config->grid,
+                                                              binding->max_grid, shape->grid));
+    for (int axis = 0; axis < 3 && shape->cluster[0] && !cucorei_launch_is_empty(config); axis++)
         if (shape->grid[axis] % shape->cluster[axis])
             return CUCOREI_INVALID(
                 "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
@@ -110,61 +114,61 @@ static CUCOREI_NOINLINE cucore_status cucorei_shape_any_launch(const cucore_kern
 }
 
 /* A row of blocks within the limits, the shape of most launches, is settled in a few steps. */
-static inline cucore_status cucorei_shape_launch(const cucore_kernel *kernel,
-                                                 const cucorei_binding *binding,
+static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
+                                                 const cucorei_kernel_binding *binding,
                                                  const cucore_launch_config *config,
-                                                 cucorei_shape *shape) {
+                                                 cucorei_launch_shape *shape) {
     unsigned threads = (unsigned)config->threads, grid = config->grid[0], block = config->block[0];
     bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] |
                    config->rows | config->layers | binding->own_cluster[0]) == 0 &&
-                  !cucorei_is_set(config->cluster) && threads == config->threads &&
+                  !cucorei_dimensions_are_set(config->cluster) && threads == config->threads &&
                   !threads != !grid;
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
     if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0]))
-        return cucorei_shape_any_launch(kernel, binding, config, shape);
-    cucorei_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
+        return cucorei_shape_choose_slow(kernel, binding, config, shape);
+    cucorei_launch_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
     *shape = row;
     return CUCORE_OK;
 }
 
 /* Only ever raises the limit, and asks the driver first: several kernel objects may stand for one
  * function, and none may lower it under another's launch. Needs the context's scope. */
-static cucore_status cucorei_raise_shared_limit(cucorei_binding *binding, size_t bytes) {
-    
+static cucore_status cucorei_binding_raise_shared_limit(cucorei_kernel_binding *binding,
+                                                        size_t bytes) {
+
     const int attribute = CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     size_t allowed = 0;
-    cucorei_global_acquire(CUCOREI_RANK_SHARED_LIMIT);
-    cucore_status status = cucorei_function_attribute(binding->function, attribute, &allowed);
+    cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_LIMIT);
+    cucore_status status = cucorei_function_get_attribute(binding->function, attribute, &allowed);
     if (status == CUCORE_OK && allowed < bytes)
         status = CUCOREI_CU(FuncSetAttribute, (binding->function, attribute, (int)bytes));
-    if (status == CUCORE_OK) cucorei_raise_to(&binding->shared_allowed, bytes);
-    cucorei_global_release(CUCOREI_RANK_SHARED_LIMIT);
+    if (status == CUCORE_OK) cucorei_atomic_raise_to(&binding->shared_allowed, bytes);
+    cucorei_global_lock_release(CUCOREI_RANK_SHARED_LIMIT);
     return status;
 }
 
-static CUCOREI_COLD cucore_status cucorei_opt_into_shared(const cucore_kernel *kernel,
-                                                          cucorei_binding *binding,
-                                                          const cucorei_state *state,
-                                                          size_t bytes) {
+static CUCOREI_COLD cucore_status
+cucorei_kernel_allow_shared_slow(const cucore_kernel *kernel, cucorei_kernel_binding *binding,
+                                 const cucorei_context_state *state, size_t bytes) {
     if (bytes > binding->shared_ceiling)
         return CUCOREI_INVALID(
             "kernel %s: %zu bytes of dynamic shared memory are past the limit of "
             "%zu, which is the device's less %zu static bytes",
             kernel->name, bytes, binding->shared_ceiling, binding->static_shared);
-    CUCOREI_RETURN_IN(state->handle, cucorei_raise_shared_limit(binding, bytes));
+    CUCOREI_RETURN_IN(state->handle, cucorei_binding_raise_shared_limit(binding, bytes));
 }
 
 /* A launch as the driver takes it. It points into itself. */
-typedef struct cucorei_described_launch {
+typedef struct cucorei_launch_description {
     cucorei_CUlaunchConfig config;
     cucorei_CUlaunchAttribute attributes[CUCORE_MAX_LAUNCH_ATTRIBUTES + 4];
-} cucorei_described_launch;
+} cucorei_launch_description;
 CUCOREI_STATIC_ASSERT(launch_attribute,
                       sizeof(cucore_launch_attribute) == sizeof(cucorei_CUlaunchAttribute));
 
-static cucorei_CUlaunchAttribute *cucorei_add_attribute(cucorei_CUlaunchConfig *launch, int id,
-                                                        int value) {
+static cucorei_CUlaunchAttribute *cucorei_launch_add_attribute(cucorei_CUlaunchConfig *launch,
+                                                               int id, int value) {
     cucorei_CUlaunchAttribute *attribute = &launch->attrs[launch->numAttrs++];
     memset(attribute, 0, sizeof *attribute);
     attribute->id = id;
@@ -172,35 +176,35 @@ static cucorei_CUlaunchAttribute *cucorei_add_attribute(cucorei_CUlaunchConfig *
     return attribute;
 }
 
-static const cucorei_CUlaunchAttribute *cucorei_find_attribute(const cucorei_CUlaunchConfig *launch,
-                                                               int id) {
+static const cucorei_CUlaunchAttribute *
+cucorei_launch_find_attribute(const cucorei_CUlaunchConfig *launch, int id) {
     for (unsigned i = 0; i < launch->numAttrs; i++)
         if ((int)launch->attrs[i].id == id) return &launch->attrs[i];
     return NULL;
 }
 
 /* The driver does not say which of two wins. An id of 0 is ignored. */
-static cucore_status cucorei_check_attributes_differ(const cucorei_CUlaunchConfig *launch) {
+static cucore_status cucorei_launch_check_attributes_differ(const cucorei_CUlaunchConfig *launch) {
     for (unsigned i = 1; i < launch->numAttrs; i++) {
         int id = (int)launch->attrs[i].id;
-        if (id && cucorei_find_attribute(launch, id) != &launch->attrs[i])
+        if (id && cucorei_launch_find_attribute(launch, id) != &launch->attrs[i])
             return CUCOREI_INVALID("launch attribute %d is given twice, or by a field too", id);
     }
     return CUCORE_OK;
 }
 
-static CUCOREI_COLD cucore_status cucorei_cluster_refused(const cucore_kernel *kernel,
-                                                          const unsigned cluster[3]) {
-    cucorei_set_error(CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE,
+static CUCOREI_COLD cucore_status cucorei_launch_cluster_refused(const cucore_kernel *kernel,
+                                                                 const unsigned cluster[3]) {
+    cucorei_error_set(CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE,
                       "kernel %s: the device refuses clusters of %u x %u x %u; the limit is 8 "
                       "blocks, unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
                       kernel->name, cluster[0], cluster[1], cluster[2]);
     return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
-static CUCOREI_NOINLINE cucore_status cucorei_add_attributes(const cucorei_shape *shape,
-                                                          const cucore_launch_config *config,
-                                                          cucorei_CUlaunchConfig *launch) {
+static CUCOREI_NOINLINE cucore_status
+cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_launch_config *config,
+                              cucorei_CUlaunchConfig *launch) {
     if (config->attribute_count > CUCORE_MAX_LAUNCH_ATTRIBUTES)
         return CUCOREI_INVALID("%u launch attributes are past the limit of %d",
                                config->attribute_count, CUCORE_MAX_LAUNCH_ATTRIBUTES);
@@ -210,36 +214,39 @@ static CUCOREI_NOINLINE cucore_status cucorei_add_attributes(const cucorei_shape
                (launch->numAttrs = config->attribute_count) * sizeof *launch->attrs);
     }
     if (shape->cluster[0])
-        memcpy(cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0)
-                   ->value.clusterDim,
-               shape->cluster, sizeof shape->cluster);
+        memcpy(
+            cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0)
+                ->value.clusterDim,
+            shape->cluster, sizeof shape->cluster);
     if (config->cooperative)
-        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
+        cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
     if (config->programmatic)
-        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                              1);
+        cucorei_launch_add_attribute(
+            launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1);
     if (config->priority)
-        cucorei_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY, config->priority);
-    return config->attribute_count ? cucorei_check_attributes_differ(launch) : CUCORE_OK;
+        cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_PRIORITY,
+                                     config->priority);
+    return config->attribute_count ? cucorei_launch_check_attributes_differ(launch) : CUCORE_OK;
 }
 
-static inline cucore_status cucorei_allow_shared(const cucore_kernel *kernel,
-                                                 cucorei_binding *binding,
-                                                 const cucorei_state *state, size_t bytes) {
-    return bytes > cucorei_load(&binding->shared_allowed)
-               ? cucorei_opt_into_shared(kernel, binding, state, bytes)
+static inline cucore_status cucorei_kernel_allow_shared(const cucore_kernel *kernel,
+                                                        cucorei_kernel_binding *binding,
+                                                        const cucorei_context_state *state,
+                                                        size_t bytes) {
+    return bytes > cucorei_atomic_load(&binding->shared_allowed)
+               ? cucorei_kernel_allow_shared_slow(kernel, binding, state, bytes)
                : CUCORE_OK;
 }
 
 /* Checks a config, and readies the kernel for it. The stream is left NULL. */
-static CUCOREI_INLINE cucore_status cucorei_describe_launch(const cucore_kernel *kernel,
-                                                         cucorei_binding *binding,
-                                                         const cucorei_state *state,
-                                                         const cucore_launch_config *config,
-                                                         cucorei_described_launch *launch) {
-    cucorei_shape shape;
-    CUCOREI_TRY(cucorei_shape_launch(kernel, binding, config, &shape));
-    CUCOREI_TRY(cucorei_allow_shared(kernel, binding, state, config->shared_bytes));
+static CUCOREI_INLINE cucore_status cucorei_launch_describe(const cucore_kernel *kernel,
+                                                            cucorei_kernel_binding *binding,
+                                                            const cucorei_context_state *state,
+                                                            const cucore_launch_config *config,
+                                                            cucorei_launch_description *launch) {
+    cucorei_launch_shape shape;
+    CUCOREI_TRY(cucorei_shape_choose(kernel, binding, config, &shape));
+    CUCOREI_TRY(cucorei_kernel_allow_shared(kernel, binding, state, config->shared_bytes));
     cucorei_CUlaunchConfig described = {shape.grid[0],
                                         shape.grid[1],
                                         shape.grid[2],
@@ -253,6 +260,6 @@ static CUCOREI_INLINE cucore_status cucorei_describe_launch(const cucore_kernel 
     launch->config = described;
     bool plain = !(shape.cluster[0] | config->cooperative | config->programmatic |
                    config->attribute_count | (unsigned)config->priority);
-    return CUCOREI_RARELY(!plain) ? cucorei_add_attributes(&shape, config, &launch->config)
+    return CUCOREI_RARELY(!plain) ? cucorei_launch_add_attributes(&shape, config, &launch->config)
                                   : CUCORE_OK;
 }

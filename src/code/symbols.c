@@ -4,55 +4,57 @@
 
 /* ---- What loaded code contains ---- */
 
-static bool cucorei_can_list_kernels(void) {
+static bool cucorei_driver_can_list_kernels(void) {
     return cucorei_cu.LibraryGetKernelCount && cucorei_cu.LibraryEnumerateKernels &&
            cucorei_cu.KernelGetName;
 }
 
 /* An array with a NULL after the last, for the caller to free even on failure. Needs relaxed mode.
  */
-static cucore_status cucorei_enumerate_kernels(cucore_code *code, cucorei_CUkernel **kernels,
-                                               unsigned *count) {
-    cucorei_CUlibrary library = (cucorei_CUlibrary)cucorei_load_pointer(&code->handle);
-    CUCOREI_TRY(cucorei_checked_load(code, cucorei_cu.LibraryGetKernelCount(count, library)));
-    CUCOREI_GOT(*kernels = (cucorei_CUkernel *)cucorei_allocate(((size_t)*count + 1) *
-                                                                sizeof(cucorei_CUkernel)));
-    return *count ? cucorei_checked_load(
+static cucore_status cucorei_code_enumerate_kernels(cucore_code *code, cucorei_CUkernel **kernels,
+                                                    unsigned *count) {
+    cucorei_CUlibrary library = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
+    CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetKernelCount(count, library)));
+    CUCOREI_GOT(*kernels = (cucorei_CUkernel *)cucorei_alloc_zeroed(((size_t)*count + 1) *
+                                                                    sizeof(cucorei_CUkernel)));
+    return *count ? cucorei_code_load_checked(
                         code, cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library))
                   : CUCORE_OK;
 }
 
-static int cucorei_compare_names(const void *a, const void *b) {
+static int cucorei_code_compare_kernel_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
 /* The strings are the driver's, and last as long as the library. */
-static cucore_status cucorei_name_kernels(cucore_code *code, const cucorei_CUkernel *kernels,
-                                          unsigned count) {
-    const char **names = (const char **)cucorei_allocate(((size_t)count + 1) * sizeof(char *));
+static cucore_status cucorei_code_store_kernel_names(cucore_code *code,
+                                                     const cucorei_CUkernel *kernels,
+                                                     unsigned count) {
+    const char **names = (const char **)cucorei_alloc_zeroed(((size_t)count + 1) * sizeof(char *));
     cucore_status status = CUCORE_OK;
     CUCOREI_GOT(names);
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
         status = CUCOREI_CU(KernelGetName, (&names[i], kernels[i]));
-    if (status == CUCORE_OK) qsort(names, count, sizeof *names, cucorei_compare_names);
-    if (status != CUCORE_OK || !cucorei_replace(&code->kernel_names, 0, (uintptr_t)names))
-        cucorei_free(names);
+    if (status == CUCORE_OK) qsort(names, count, sizeof *names, cucorei_code_compare_kernel_names);
+    if (status != CUCORE_OK ||
+        !cucorei_atomic_compare_swap(&code->kernel_names, 0, (uintptr_t)names))
+        cucorei_alloc_free(names);
     return status;
 }
 
 /* For loaded code. */
-static cucore_status cucorei_kernel_names(cucore_code *code, const char *const **names) {
+static cucore_status cucorei_code_get_kernel_names(cucore_code *code, const char *const **names) {
     cucorei_CUkernel *kernels = NULL;
     cucore_status status = CUCORE_OK;
     unsigned count = 0;
-    if (!cucorei_load(&code->kernel_names)) {
-        int mode = cucorei_relax();
-        status = cucorei_enumerate_kernels(code, &kernels, &count);
-        if (status == CUCORE_OK) status = cucorei_name_kernels(code, kernels, count);
-        cucorei_restore_mode(mode);
-        cucorei_free(kernels);
+    if (!cucorei_atomic_load(&code->kernel_names)) {
+        int mode = cucorei_capture_mode_relax();
+        status = cucorei_code_enumerate_kernels(code, &kernels, &count);
+        if (status == CUCORE_OK) status = cucorei_code_store_kernel_names(code, kernels, count);
+        cucorei_capture_mode_restore(mode);
+        cucorei_alloc_free(kernels);
     }
-    *names = (const char *const *)cucorei_load_pointer(&code->kernel_names);
+    *names = (const char *const *)cucorei_atomic_load_pointer(&code->kernel_names);
     return status;
 }
 
@@ -61,26 +63,28 @@ CUDA_CORE_API cucore_status cucore_code_list_kernels(cucore_code *code, const ch
     cucorei_CUlibrary library = NULL;
     if (count) *count = 0;
     CUCOREI_ENTER_WITH(names);
-    CUCOREI_TRY(cucorei_load_code(code, &library));
-    if (!cucorei_can_list_kernels()) return cucorei_driver_too_old(12040, "listing kernels");
-    CUCOREI_TRY(cucorei_kernel_names(code, names));
+    CUCOREI_TRY(cucorei_code_load(code, &library));
+    if (!cucorei_driver_can_list_kernels()) return cucorei_driver_too_old(12040, "listing kernels");
+    CUCOREI_TRY(cucorei_code_get_kernel_names(code, names));
     while (count && *names && (*names)[*count]) ++*count;
     return CUCORE_OK;
 }
 
-static CUCOREI_COLD cucore_status cucorei_no_such_kernel(cucore_code *code, const char *name) {
+static CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_code *code,
+                                                                const char *name) {
     const char *const *names = NULL;
     char list[CUCOREI_MESSAGE_SIZE] = "";
-    if (cucorei_can_list_kernels()) CUCOREI_TRY(cucorei_kernel_names(code, &names));
-    if (names) cucorei_append(list, sizeof list, *names ? ". It has:" : ". It has no kernels");
-    for (; names && *names; names++) cucorei_append(list, sizeof list, " %s", *names);
-    CUCOREI_EACH_STRING(expression, &code->names) {
-        cucorei_append(list, sizeof list, "%s \"%s\"",
-                       expression == code->names.data ? ". Its name expressions are:" : "",
-                       expression);
+    if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernel_names(code, &names));
+    if (names)
+        cucorei_message_append(list, sizeof list, *names ? ". It has:" : ". It has no kernels");
+    for (; names && *names; names++) cucorei_message_append(list, sizeof list, " %s", *names);
+    CUCOREI_BLOB_EACH_STRING(expression, &code->names) {
+        cucorei_message_append(list, sizeof list, "%s \"%s\"",
+                               expression == code->names.data ? ". Its name expressions are:" : "",
+                               expression);
         expression += strlen(expression) + 1;
     }
-    cucorei_set_error(
+    cucorei_error_set(
         CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
         "the code has no kernel \"%s\"; declare it extern \"C\", or list it in name_expressions%s",
         name, list);
@@ -88,17 +92,18 @@ static CUCOREI_COLD cucore_status cucorei_no_such_kernel(cucore_code *code, cons
 }
 
 /* Needs the context's scope. */
-static cucore_status cucorei_load_into_context(cucore_code *code, cucorei_CUlibrary library) {
+static cucore_status cucorei_code_load_into_context(cucore_code *code, cucorei_CUlibrary library) {
     cucorei_CUkernel *kernels = NULL;
     cucorei_CUfunction function = NULL;
     cucorei_CUmodule module = NULL;
     unsigned count = 0;
-    CUCOREI_TRY(cucorei_checked_load(code, cucorei_cu.LibraryGetModule(&module, library)));
-    if (!cucorei_can_list_kernels()) return CUCORE_OK;
-    cucore_status status = cucorei_enumerate_kernels(code, &kernels, &count);
+    CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetModule(&module, library)));
+    if (!cucorei_driver_can_list_kernels()) return CUCORE_OK;
+    cucore_status status = cucorei_code_enumerate_kernels(code, &kernels, &count);
     for (unsigned i = 0; status == CUCORE_OK && i < count; i++)
-        status = cucorei_checked_load(code, cucorei_cu.KernelGetFunction(&function, kernels[i]));
-    cucorei_free(kernels);
+        status =
+            cucorei_code_load_checked(code, cucorei_cu.KernelGetFunction(&function, kernels[i]));
+    cucorei_alloc_free(kernels);
     return status;
 }
 
@@ -106,13 +111,13 @@ CUDA_CORE_API cucore_status cucore_code_load(cucore_code *code, cucore_context *
     cucorei_CUlibrary library = NULL;
     CUCOREI_ENTER();
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_load_code(code, &library));
-    CUCOREI_RETURN_IN(context->state->handle, cucorei_load_into_context(code, library));
+    CUCOREI_TRY(cucorei_code_load(code, &library));
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_code_load_into_context(code, library));
 }
 
-static cucore_status cucorei_find_variable(cucore_code *code, cucorei_CUlibrary library,
-                                           const char *name, cucore_span *span) {
-    const char *symbol = cucorei_symbol_for(code, name);
+static cucore_status cucorei_code_find_variable(cucore_code *code, cucorei_CUlibrary library,
+                                                const char *name, cucore_span *span) {
+    const char *symbol = cucorei_code_find_symbol(code, name);
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
     cucorei_CUresult result = cucorei_cu.LibraryGetGlobal(&address, &size, library, symbol);
@@ -123,24 +128,25 @@ static cucore_status cucorei_find_variable(cucore_code *code, cucorei_CUlibrary 
                             "the code has no variable \"%s\"; one that is static or in a namespace "
                             "needs a name expression, such as \"&table\"",
                             name);
-    CUCOREI_TRY(cucorei_checked_load(code, result));
+    CUCOREI_TRY(cucorei_code_load_checked(code, result));
     *span = cucorei_span((void *)(uintptr_t)address, size, NULL);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_get_variable(cucore_code *code, cucore_context *context,
-                                          const char *name, cucore_span *span) {
+static cucore_status cucorei_code_get_variable(cucore_code *code, cucore_context *context,
+                                               const char *name, cucore_span *span) {
     cucorei_CUlibrary library = NULL;
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_NEED(name);
-    CUCOREI_TRY(cucorei_load_code(code, &library));
-    CUCOREI_RETURN_IN(context->state->handle, cucorei_find_variable(code, library, name, span));
+    CUCOREI_TRY(cucorei_code_load(code, &library));
+    CUCOREI_RETURN_IN(context->state->handle,
+                      cucorei_code_find_variable(code, library, name, span));
 }
 
 CUDA_CORE_API cucore_status cucore_code_get_variable(cucore_code *code, cucore_context *context,
                                                      const char *name, cucore_span *span) {
     CUCOREI_ENTER_WITH(span);
-    return cucorei_get_variable(code, context, name, span);
+    return cucorei_code_get_variable(code, context, name, span);
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_context *context,
@@ -148,8 +154,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
     cucore_buffer_options options = {name, context, NULL, {0, 0}, false};
     cucore_span span = {NULL, 0, NULL};
     CUCOREI_ENTER_WITH(buffer);
-    CUCOREI_TRY(cucorei_get_variable(code, context, name, &span));
-    CUCOREI_TRY(cucorei_wrap_memory(span.data, span.size, cucore_borrowed(), options, buffer));
+    CUCOREI_TRY(cucorei_code_get_variable(code, context, name, &span));
+    CUCOREI_TRY(cucorei_buffer_wrap(span.data, span.size, cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, code);
     return CUCORE_OK;
 }

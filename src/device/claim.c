@@ -11,8 +11,8 @@
  *   - A visit is a few driver calls. Any number may be under way, and they wait for a change.
  *   - A deallocation is a visit that calls the user's deallocate, and so may take any time. It does
  *     not wait for a change. It is turned away, and its object is deferred as during a capture.
- *   - A change begins, joins or ends a capture, or takes the handle away. First it gives notice, and
- *     waits with no lock held for the deallocations that are under way. Then it closes the stream,
+ *   - A change begins, joins or ends a capture, or takes the handle away. First it gives notice,
+ * and waits with no lock held for the deallocations that are under way. Then it closes the stream,
  *     and waits only for the visits that came before it.
  *
  * So nothing starves, and whoever waits for the user's code holds up no one else.
@@ -40,7 +40,7 @@ typedef struct cucorei_claim {
  * context, and one per-thread stream for each thread. */
 static const void *cucorei_claim_key(const cucore_stream *stream) {
     cucorei_CUstream handle = cucorei_stream_handle(stream);
-    if (!cucorei_is_default_stream(handle)) return handle;
+    if (!cucorei_stream_handle_is_default(handle)) return handle;
     return stream->per_thread ? (const void *)&cucorei_me : (const void *)stream->state;
 }
 
@@ -69,7 +69,8 @@ static unsigned cucorei_claim_kinds_ahead(const cucorei_claim_list *list,
 }
 
 /* Puts a claim at the end of its list, even if it was listed before, and gives the kinds ahead. */
-static unsigned cucorei_claim_enlist(cucorei_claim *claim, const void *key, cucorei_claim_kind kind) {
+static unsigned cucorei_claim_enlist(cucorei_claim *claim, const void *key,
+                                     cucorei_claim_kind kind) {
     cucorei_claim_list *list = cucorei_claim_list_lock(key);
     cucorei_claim **old_place = cucorei_claim_link(list, claim);
     if (*old_place) *old_place = claim->next;
@@ -78,7 +79,7 @@ static unsigned cucorei_claim_enlist(cucorei_claim *claim, const void *key, cuco
     claim->next = NULL;
     *cucorei_claim_link(list, NULL) = claim;
     unsigned ahead = cucorei_claim_kinds_ahead(list, claim);
-    cucorei_unlock(&list->lock);
+    cucorei_lock_release(&list->lock);
     return ahead;
 }
 
@@ -88,7 +89,7 @@ static void cucorei_claim_unlist(cucorei_claim *claim) {
     cucorei_claim **link = cucorei_claim_link(list, claim);
     if (*link) *link = claim->next;
     claim->key = NULL;
-    cucorei_unlock(&list->lock);
+    cucorei_lock_release(&list->lock);
 }
 
 /* Lists a claim, and waits until no claim of the kinds in `obstacles` is ahead of it. */
@@ -96,10 +97,10 @@ static void cucorei_claim_await_turn(cucorei_claim *claim, const void *key, cuco
                                      unsigned obstacles) {
     unsigned ahead = cucorei_claim_enlist(claim, key, kind);
     for (uint64_t attempt = 0; ahead & obstacles; attempt++) {
-        cucorei_back_off(attempt);
+        cucorei_thread_back_off(attempt);
         cucorei_claim_list *list = cucorei_claim_list_lock(key);
         ahead = cucorei_claim_kinds_ahead(list, claim);
-        cucorei_unlock(&list->lock);
+        cucorei_lock_release(&list->lock);
     }
 }
 
@@ -118,7 +119,7 @@ static bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *strea
     const unsigned changes = CUCOREI_CLAIM_NOTICE | CUCOREI_CLAIM_CLOSURE;
     cucorei_rank_enter(&visit->claim, CUCOREI_RANK_CLAIM);
     visit->outer = cucorei_me.claim;
-    visit->scope = cucorei_no_scope();
+    visit->scope = cucorei_scope_none();
     visit->mode = CUCOREI_CAPTURING;
     cucorei_me.claim = &visit->claim;
     for (;;) {
@@ -137,7 +138,7 @@ static bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *strea
 static cucore_status cucorei_visit_enter(cucorei_visit *visit, const cucore_stream *stream) {
     visit->mode = CUCOREI_EAGER;
     CUCOREI_TRY(cucorei_scope_enter_anyway(stream->state->handle, &visit->scope));
-    return cucorei_get_stream_mode(stream, &visit->mode);
+    return cucorei_stream_get_mode(stream, &visit->mode);
 }
 
 /* Begins a visit. */
@@ -149,25 +150,27 @@ static cucore_status cucorei_visit_begin(cucorei_visit *visit, const cucore_stre
 /* Whether a release can use the stream, given the status that its visit began with. It can after a
  * kernel fault, when the driver calls all fail but the user's deallocate must still run. */
 static bool cucorei_visit_can_release(const cucorei_visit *visit, cucore_status status) {
-    return visit->mode == CUCOREI_EAGER && !cucorei_worth_retrying(status);
+    return visit->mode == CUCOREI_EAGER && !cucorei_status_is_worth_retrying(status);
 }
 
 /* Ends a visit, and passes the status on. */
 static cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status status) {
     cucorei_claim_unlist(&visit->claim);
     cucorei_me.claim = visit->outer;
-    cucorei_leave(&visit->scope, status);
+    cucorei_scope_leave(&visit->scope, status);
     cucorei_rank_leave(&visit->claim);
     return status;
 }
 
-/* Asserts that this thread has claimed the stream. No one captures or detaches one that is hidden. */
+/* Asserts that this thread has claimed the stream. No one captures or detaches one that is hidden.
+ */
 #define CUCOREI_ASSERT_CLAIMED(stream)        \
     CUCOREI_ASSERT((stream)->object.hidden || \
                    (cucorei_me.claim && cucorei_me.claim->key == cucorei_claim_key(stream)))
 
-/* The user's deallocate is the one callback that runs under a claim. What it does with the library is
- * its own affair, so between these two calls the claim stays listed, but is not counted as a lock. */
+/* The user's deallocate is the one callback that runs under a claim. What it does with the library
+ * is its own affair, so between these two calls the claim stays listed, but is not counted as a
+ * lock. */
 static void cucorei_claim_suspend(void) {
     CUCOREI_ASSERT(cucorei_me.locks == 1 && cucorei_me.claim->kind == CUCOREI_CLAIM_DEALLOCATION);
     cucorei_rank_leave(cucorei_me.claim);
@@ -210,22 +213,24 @@ static cucore_status cucorei_stream_learn_blocking(cucore_stream *stream) {
     bool asks = status == CUCORE_OK && visit.mode == CUCOREI_EAGER;
     if (asks) status = CUCOREI_CU(StreamGetFlags, (cucorei_stream_handle(stream), &flags));
     if (asks && status == CUCORE_OK)
-        cucorei_store(&stream->blocking, flags & CUCOREI_CU_STREAM_NON_BLOCKING
-                                             ? CUCOREI_BLOCKING_NO
-                                             : CUCOREI_BLOCKING_YES);
+        cucorei_atomic_store(&stream->blocking, flags & CUCOREI_CU_STREAM_NON_BLOCKING
+                                                    ? CUCOREI_STREAM_NON_BLOCKING
+                                                    : CUCOREI_STREAM_BLOCKING);
     return cucorei_visit_end(&visit, status);
 }
 
-/* Starts a change that will begin or join a capture, and gives notice of it. If this fails, there is
- * nothing to end. */
-static cucore_status cucorei_change_announce_capture(cucorei_change *change, cucore_stream *stream) {
+/* Starts a change that will begin or join a capture, and gives notice of it. If this fails, there
+ * is nothing to end. */
+static cucore_status cucorei_change_announce_capture(cucorei_change *change,
+                                                     cucore_stream *stream) {
     cucorei_change_init(change, stream);
-    if (cucorei_is_legacy(stream))
+    if (cucorei_stream_is_legacy(stream))
         return CUCOREI_UNSUPPORTED("the legacy default stream can neither be captured nor wait for "
                                    "captured work; use a stream of your own");
-    if (cucorei_load(&stream->blocking) == CUCOREI_BLOCKING_UNKNOWN)
+    if (cucorei_atomic_load(&stream->blocking) == CUCOREI_STREAM_BLOCKING_UNKNOWN)
         CUCOREI_TRY(cucorei_stream_learn_blocking(stream));
-    if (cucorei_load(&stream->blocking) != CUCOREI_BLOCKING_NO) change->legacy_key = stream->state;
+    if (cucorei_atomic_load(&stream->blocking) != CUCOREI_STREAM_NON_BLOCKING)
+        change->legacy_key = stream->state;
     return cucorei_change_give_notice(change);
 }
 

@@ -5,36 +5,40 @@
 /* ---- Events, and streams that wait ---- */
 
 /* Where this library last recorded an event. */
-typedef enum cucorei_event_record { CUCOREI_NOT_RECORDED = 0, CUCOREI_RECORDED_EAGERLY, CUCOREI_RECORDED_IN_CAPTURE } cucorei_event_record;
+typedef enum cucorei_event_whereabouts {
+    CUCOREI_NOT_RECORDED = 0,
+    CUCOREI_RECORDED_EAGERLY,
+    CUCOREI_RECORDED_IN_CAPTURE
+} cucorei_event_whereabouts;
 
 struct cucore_event {
     cucorei_object object; /* the parent is its context */
     cucorei_CUevent handle;
-    bool untimed;           /* known to have no timing */
-    cucorei_atomic exposed; /* others have the handle, and may have recorded it since */
-    cucorei_atomic recorded; /* A cucorei_event_record. */
+    bool untimed;            /* known to have no timing */
+    cucorei_atomic exposed;  /* others have the handle, and may have recorded it since */
+    cucorei_atomic recorded; /* A cucorei_event_whereabouts. */
     cucorei_atomic
         shared; /* other processes may record it, which is never in one of our captures */
 };
 
-static cucorei_state *cucorei_event_state(const cucore_event *event) {
+static cucorei_context_state *cucorei_event_state(const cucore_event *event) {
     return ((cucore_context *)event->object.parent)->state;
 }
 
-static cucorei_verdict cucorei_destroy_event(cucorei_object *object) {
+static cucorei_verdict cucorei_event_destroy(cucorei_object *object) {
     if (object->ownership.kind == CUCORE_OWNED)
         CUCOREI_CLEAN_UP(EventDestroy, (((cucore_event *)object)->handle));
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_event_class = {"event", cucorei_destroy_event, NULL, 0};
+static const cucorei_class cucorei_event_class = {"event", cucorei_event_destroy, NULL, 0};
 
-static void cucorei_name_event(const cucore_event *event) {
-    cucorei_name_handle(cucorei_nvtx_NameCuEventA(), cucorei_event_state(event), event->handle,
-                        event->object.label);
+static void cucorei_event_tell_profiler(const cucore_event *event) {
+    cucorei_profiler_label_handle(cucorei_nvtx_NameCuEventA(), cucorei_event_state(event),
+                                  event->handle, event->object.label);
 }
 
-static cucore_status cucorei_create_event(cucore_context *context,
+static cucore_status cucorei_event_create(cucore_context *context,
                                           const cucore_event_options *options,
                                           cucore_event **event) {
     cucorei_scope scope;
@@ -46,12 +50,12 @@ static cucore_status cucorei_create_event(cucore_context *context,
         CUCOREI_NEW(cucore_event, cucorei_event_class, context, CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
     fresh->untimed = !CUCOREI_OPTION(options, timing);
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(&scope, CUCOREI_CU(EventCreate, (&fresh->handle, flags)));
-    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
-    cucorei_adopt(*event = fresh, cucore_owned());
-    if (fresh->object.label) cucorei_name_event(fresh);
+        status = cucorei_scope_leave(&scope, CUCOREI_CU(EventCreate, (&fresh->handle, flags)));
+    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
+    cucorei_object_adopt(*event = fresh, cucore_owned());
+    if (fresh->object.label) cucorei_event_tell_profiler(fresh);
     return CUCORE_OK;
 }
 
@@ -62,8 +66,8 @@ CUDA_CORE_API cucore_status cucore_event_create(cucore_context *context,
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (options && options->ipc && options->timing)
         return CUCOREI_INVALID("an event cannot have both ipc and timing");
-    CUCOREI_TRY(cucorei_need_driver());
-    return cucorei_create_event(context, options, event);
+    CUCOREI_TRY(cucorei_driver_need());
+    return cucorei_event_create(context, options, event);
 }
 
 CUDA_CORE_API cucore_status cucore_event_from_handle(cucore_context *context,
@@ -71,29 +75,30 @@ CUDA_CORE_API cucore_status cucore_event_from_handle(cucore_context *context,
                                                      cucore_ownership ownership,
                                                      cucore_event **event) {
     CUCOREI_ENTER_WITH(event);
-    CUCOREI_TRY(cucorei_check_ownership(&ownership, "event", CUCORE_OWNED));
+    CUCOREI_TRY(cucorei_ownership_check(&ownership, "event", CUCORE_OWNED));
     CUCOREI_NEED(handle);
-    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "an event"));
+    CUCOREI_TRY(cucorei_context_hold_or_current(&context, "an event"));
     *event = CUCOREI_NEW(cucore_event, cucorei_event_class, context, NULL);
-    cucorei_drop(context);
+    cucorei_object_drop(context);
     CUCOREI_GOT(*event);
     (*event)->handle = handle;
     (*event)->exposed = 1;
-    cucorei_adopt(*event, ownership);
+    cucorei_object_adopt(*event, ownership);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API struct CUevent_st *cucore_event_handle(const cucore_event *event) {
-    if (!cucorei_is(event, &cucorei_event_class)) return NULL;
-    cucorei_store(&((cucore_event *)(uintptr_t)event)->exposed, 1);
+    if (!cucorei_object_is(event, &cucorei_event_class)) return NULL;
+    cucorei_atomic_store(&((cucore_event *)(uintptr_t)event)->exposed, 1);
     return event->handle;
 }
 
 CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event) {
-    return cucorei_is(event, &cucorei_event_class) ? (cucore_context *)event->object.parent : NULL;
+    return cucorei_object_is(event, &cucorei_event_class) ? (cucore_context *)event->object.parent
+                                                          : NULL;
 }
 
-static cucore_status cucorei_record_event(cucore_stream *stream, cucore_event *event) {
+static cucore_status cucorei_event_record(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucore_status status = CUCORE_OK;
@@ -102,41 +107,41 @@ static cucore_status cucorei_record_event(cucore_stream *stream, cucore_event *e
     if (status == CUCORE_OK) status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK) status = CUCOREI_CU(EventRecord, (event->handle, work.handle));
     if (status == CUCORE_OK)
-        cucorei_store(&event->recorded,
-                      work.capture ? CUCOREI_RECORDED_IN_CAPTURE : CUCOREI_RECORDED_EAGERLY);
+        cucorei_atomic_store(&event->recorded,
+                             work.capture ? CUCOREI_RECORDED_IN_CAPTURE : CUCOREI_RECORDED_EAGERLY);
     return cucorei_work_end(&work, status);
 }
 
 CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_event *event) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(event, cucorei_event_class);
-    return cucorei_record_event(stream, event);
+    return cucorei_event_record(stream, event);
 }
 
 /* An eager stream that waits for an event of a capture becomes part of that capture. */
-static cucore_status cucorei_join_capture(cucorei_work *work, const cucore_event *event) {
+static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucore_event *event) {
     cucorei_change change;
     CUCOREI_TRY(cucorei_work_enter(work));
     CUCOREI_TRY(cucorei_change_announce_capture(&change, work->stream));
     cucorei_change_close(&change);
-    cucore_status status = cucorei_check_stream(work->stream);
-    if (status == CUCORE_OK) status = cucorei_prepare_for_capture(&change, work->stream);
+    cucore_status status = cucorei_stream_check(work->stream);
+    if (status == CUCORE_OK) status = cucorei_fence_before_capture(&change, work->stream);
     if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work->handle, event->handle, 0));
     return cucorei_change_end(&change, status);
 }
 
-static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event *event) {
+static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
-    uint64_t recorded = cucorei_load(&event->recorded);
+    uint64_t recorded = cucorei_atomic_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
-        return cucorei_work_end(&work, cucorei_join_capture(&work, event));
-    if (cucorei_load(&event->exposed)) cucorei_expect_captures(stream);
+        return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
+    if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
     /* Without the flag, a wait for work outside the capture breaks it. With it, one for work inside
      * is silently lost, so it is not given where others may have recorded the event since. */
-    bool outside = cucorei_load(&event->shared)
-                       ? recorded != CUCOREI_RECORDED_IN_CAPTURE
-                       : recorded == CUCOREI_RECORDED_EAGERLY && !cucorei_load(&event->exposed);
+    bool outside = cucorei_atomic_load(&event->shared) ? recorded != CUCOREI_RECORDED_IN_CAPTURE
+                                                       : recorded == CUCOREI_RECORDED_EAGERLY &&
+                                                             !cucorei_atomic_load(&event->exposed);
     unsigned flags = work.capture && outside ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
@@ -147,39 +152,41 @@ static cucore_status cucorei_wait_for_event(cucore_stream *stream, cucore_event 
 CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cucore_event *event) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(event, cucorei_event_class);
-    return cucorei_wait_for_event(stream, event);
+    return cucorei_stream_wait_event(stream, event);
 }
 
 /* A graph may go on waiting for the event, so it gets one that no later call records again. */
-static CUCOREI_COLD cucore_status cucorei_wait_in_capture(cucore_stream *stream,
-                                                          cucore_stream *other) {
+static CUCOREI_COLD cucore_status cucorei_stream_wait_in_capture(cucore_stream *stream,
+                                                                 cucore_stream *other) {
     cucore_event *event = NULL;
-    CUCOREI_TRY(cucorei_create_event(cucorei_stream_context(other), NULL, &event));
-    cucorei_keep_private(event);
-    cucore_status status = cucorei_record_event(other, event);
-    if (status == CUCORE_OK) status = cucorei_wait_for_event(stream, event);
-    cucorei_drop(event);
+    CUCOREI_TRY(cucorei_event_create(cucorei_stream_context(other), NULL, &event));
+    cucorei_object_keep_private(event);
+    cucore_status status = cucorei_event_record(other, event);
+    if (status == CUCORE_OK) status = cucorei_stream_wait_event(stream, event);
+    cucorei_object_drop(event);
     return status;
 }
 
 /* Records nothing if the stream turns out not to be eager. */
-static CUCOREI_INLINE cucore_status cucorei_record_kept_event(cucore_stream *stream,
-                                                            cucorei_CUevent event,
-                                                            cucorei_stream_mode *mode) {
+static CUCOREI_INLINE cucore_status cucorei_stream_record_if_eager(cucore_stream *stream,
+                                                                   cucorei_CUevent event,
+                                                                   cucorei_stream_mode *mode) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
-    cucore_status status = cucorei_get_stream_mode(stream, mode);
+    cucore_status status = cucorei_stream_get_mode(stream, mode);
     if (status == CUCORE_OK && *mode == CUCOREI_EAGER)
         status = CUCOREI_CU(EventRecord, (event, cucorei_stream_handle(stream)));
-    return cucorei_leave(&scope, status);
+    return cucorei_scope_leave(&scope, status);
 }
 
 /* Makes eager work wait for another stream. It does nothing if that turns out not to be eager. */
-static CUCOREI_INLINE cucore_status cucorei_stream_wait_eagerly(const cucorei_work *work, cucore_stream *other, cucorei_stream_mode *mode) {
-    unsigned shard = cucorei_my_shard();
+static CUCOREI_INLINE cucore_status cucorei_stream_wait_eagerly(const cucorei_work *work,
+                                                                cucore_stream *other,
+                                                                cucorei_stream_mode *mode) {
+    unsigned shard = cucorei_thread_shard();
     cucorei_CUevent event = NULL;
     CUCOREI_TRY(cucorei_spare_event_take(other->state, shard, &event));
-    cucore_status status = cucorei_record_kept_event(other, event, mode);
+    cucore_status status = cucorei_stream_record_if_eager(other, event, mode);
     if (status == CUCORE_OK && *mode == CUCOREI_EAGER)
         status = CUCOREI_CU(StreamWaitEvent, (work->handle, event, 0));
     cucorei_spare_event_give_back(other->state, shard, event);
@@ -187,64 +194,65 @@ static CUCOREI_INLINE cucore_status cucorei_stream_wait_eagerly(const cucorei_wo
 }
 
 /* Does all that cucore_stream_wait_stream does. */
-static cucore_status cucorei_wait_for_stream(cucore_stream *stream, cucore_stream *other) {
+static cucore_status cucorei_stream_wait_stream(cucore_stream *stream, cucore_stream *other) {
     cucorei_stream_mode mode = CUCOREI_CAPTURING;
     cucorei_work work;
-    CUCOREI_TRY(cucorei_check_stream(other));
+    CUCOREI_TRY(cucorei_stream_check(other));
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    cucore_status status = work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
-    if (status == CUCORE_OK && mode != CUCOREI_EAGER) status = cucorei_wait_in_capture(stream, other);
+    cucore_status status =
+        work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
+    if (status == CUCORE_OK && mode != CUCOREI_EAGER)
+        status = cucorei_stream_wait_in_capture(stream, other);
     return cucorei_work_end(&work, status);
 }
 
-CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream,
-                                                                    cucore_stream *other) {
+CUDA_CORE_API cucore_status cucore_stream_wait_stream(cucore_stream *stream, cucore_stream *other) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(other, cucorei_stream_class);
-    return cucorei_wait_for_stream(stream, other);
+    return cucorei_stream_wait_stream(stream, other);
 }
 
 /* Checks that an argument is an event which can be waited for or queried. */
 static cucore_status cucorei_event_check_eager(const cucore_event *event) {
     CUCOREI_EXPECT(event, cucorei_event_class);
-    CUCOREI_TRY(cucorei_need_driver());
-    if (cucorei_load(&event->recorded) != CUCOREI_RECORDED_IN_CAPTURE) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_driver_need());
+    if (cucorei_atomic_load(&event->recorded) != CUCOREI_RECORDED_IN_CAPTURE) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("the event was last recorded in a capture, where it marks no "
                                "point in time; record it on a stream that is not capturing");
 }
 
-static cucore_status cucorei_sync_event(const cucore_event *event) {
+static cucore_status cucorei_event_sync(const cucore_event *event) {
     CUCOREI_TRY(cucorei_event_check_eager(event));
     CUCOREI_ASSERT_NO_LOCKS();
-    int mode = cucorei_relax();
+    int mode = cucorei_capture_mode_relax();
     cucore_status status = CUCOREI_CU(EventSynchronize, (event->handle));
-    cucorei_restore_mode(mode);
-    cucorei_catch_up(CUCOREI_NEVER_WAITS);
+    cucorei_capture_mode_restore(mode);
+    cucorei_collect_due(CUCOREI_NEVER_WAITS);
     return status;
 }
 
 CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) {
     CUCOREI_ENTER_WITH(done);
     CUCOREI_TRY(cucorei_event_check_eager(event));
-    int mode = cucorei_relax();
+    int mode = cucorei_capture_mode_relax();
     cucorei_CUresult result = cucorei_cu.EventQuery(event->handle);
-    cucorei_restore_mode(mode);
-    cucore_status status = cucorei_checked_query(result, "cuEventQuery", done);
+    cucorei_capture_mode_restore(mode);
+    cucore_status status = cucorei_result_check_query(result, "cuEventQuery", done);
     cucorei_collect_after_query(0);
     return status;
 }
 
 CUDA_CORE_API cucore_status cucore_event_sync(cucore_event *event) {
     CUCOREI_ENTER();
-    return cucorei_sync_event(event);
+    return cucorei_event_sync(event);
 }
 
-static cucore_status cucorei_await_timed_event(const cucore_event *event, const char *name) {
+static cucore_status cucorei_event_sync_timed(const cucore_event *event, const char *name) {
     if (event->untimed) return CUCOREI_INVALID("%s was created without timing", name);
-    if (!cucorei_load(&event->recorded) && !cucorei_load(&event->exposed))
+    if (!cucorei_atomic_load(&event->recorded) && !cucorei_atomic_load(&event->exposed))
         return CUCOREI_INVALID("%s was never recorded", name);
-    return cucorei_sync_event(event);
+    return cucorei_event_sync(event);
 }
 
 CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_event *end,
@@ -252,8 +260,8 @@ CUDA_CORE_API cucore_status cucore_event_elapsed(cucore_event *start, cucore_eve
     CUCOREI_ENTER_WITH(milliseconds);
     CUCOREI_EXPECT(start, cucorei_event_class);
     CUCOREI_EXPECT(end, cucorei_event_class);
-    CUCOREI_TRY(cucorei_await_timed_event(start, "start"));
-    CUCOREI_TRY(cucorei_await_timed_event(end, "end"));
+    CUCOREI_TRY(cucorei_event_sync_timed(start, "start"));
+    CUCOREI_TRY(cucorei_event_sync_timed(end, "end"));
     CUCOREI_RETURN_IN(cucorei_event_state(start)->handle,
                       CUCOREI_CU(EventElapsedTime, (milliseconds, start->handle, end->handle)));
 }

@@ -5,17 +5,18 @@
  *
  * Memory that is allocated in order on one stream must not be used on another before that point.
  * Recording an event for each allocation would cost more than the allocation does. So a stream has
- * an epoch, a number that each allocation is stamped with, and events come only when they are needed.
+ * an epoch, a number that each allocation is stamped with, and events come only when they are
+ * needed.
  *
  * Synchronising the stream ends an epoch and settles it: all that it stamped has happened. For an
- * allocation that is not settled, another stream waits for a fence. That is a marker which also ends
- * an epoch, and serves for every allocation up to there. */
+ * allocation that is not settled, another stream waits for a fence. That is a marker which also
+ * ends an epoch, and serves for every allocation up to there. */
 
 /* Records a fence after every allocation so far on an eager stream. */
-static cucore_status cucorei_renew_fence(cucore_stream *stream) {
+static cucore_status cucorei_fence_renew(cucore_stream *stream) {
     cucorei_marker *marker = NULL;
-    uint64_t epoch = cucorei_fetch_add(&stream->epoch, 1);
-    CUCOREI_TRY(cucorei_mark_stream(stream, &marker));
+    uint64_t epoch = cucorei_atomic_add(&stream->epoch, 1);
+    CUCOREI_TRY(cucorei_stream_mark(stream, &marker));
     cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
     cucorei_marker *unwanted = marker;
     if (epoch > stream->fence_epoch) {
@@ -23,37 +24,38 @@ static cucore_status cucorei_renew_fence(cucore_stream *stream) {
         stream->fence = marker;
         stream->fence_epoch = epoch;
     }
-    cucorei_unlock(&stream->lock);
-    cucorei_drop(unwanted);
+    cucorei_lock_release(&stream->lock);
+    cucorei_object_drop(unwanted);
     return CUCORE_OK;
 }
 
-/* Holds the stream's fence if that comes after the allocations of this epoch, or else gives NULL. */
-static cucorei_marker *cucorei_fence_after(cucore_stream *stream, uint64_t epoch) {
+/* Holds the stream's fence if that comes after the allocations of this epoch, or else gives NULL.
+ */
+static cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch) {
     cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
     cucorei_marker *fence = stream->fence_epoch >= epoch ? stream->fence : NULL;
-    cucorei_hold(fence);
-    cucorei_unlock(&stream->lock);
+    cucorei_object_hold(fence);
+    cucorei_lock_release(&stream->lock);
     return fence;
 }
 
 /* Blocks this thread until an eager stream is idle, which settles its allocations. */
-static cucore_status cucorei_drain_stream(cucore_stream *stream) {
+static cucore_status cucorei_stream_drain(cucore_stream *stream) {
     CUCOREI_ASSERT_NO_LOCKS();
     CUCOREI_ASSERT_STREAM_SCOPE(stream);
     CUCOREI_ASSERT_RELAXED();
-    uint64_t epoch = cucorei_fetch_add(&stream->epoch, 1);
+    uint64_t epoch = cucorei_atomic_add(&stream->epoch, 1);
     CUCOREI_TRY(CUCOREI_CU(StreamSynchronize, (cucorei_stream_handle(stream))));
-    cucorei_raise_to(&stream->settled, epoch);
+    cucorei_atomic_raise_to(&stream->settled, epoch);
     return CUCORE_OK;
 }
 
 /* Comes just before the stream begins or joins a capture. From then on no fence can be recorded
  * there, so this records one for what has been allocated. */
-static cucore_status cucorei_prepare_for_capture(const cucorei_change *change,
-                                                 cucore_stream *stream) {
+static cucore_status cucorei_fence_before_capture(const cucorei_change *change,
+                                                  cucore_stream *stream) {
     (void)change;
     CUCOREI_ASSERT_CLOSED(change);
-    cucorei_expect_captures(stream);
-    return stream->per_thread ? CUCORE_OK : cucorei_renew_fence(stream);
+    cucorei_stream_expect_captures(stream);
+    return stream->per_thread ? CUCORE_OK : cucorei_fence_renew(stream);
 }

@@ -18,87 +18,88 @@ typedef struct cucorei_holdings {
     bool foreign;          /* Its graph is someone else's, so we do not see it being launched. */
 } cucorei_holdings;
 
-static cucorei_holdings **cucorei_capture_bucket(cucorei_cuuint64_t id) {
+static cucorei_holdings **cucorei_holdings_bucket(cucorei_cuuint64_t id) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_CAPTURES);
     return &cucorei_globals.captures[cucorei_bucket_of(id)];
 }
 
 /* Lists the holdings of a capture that has just begun, or that we have just found. */
-static void cucorei_list_holdings(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
-    cucorei_global_acquire(CUCOREI_RANK_CAPTURES);
+static void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     holdings->capture_id = id;
-    holdings->next = *cucorei_capture_bucket(id);
-    *cucorei_capture_bucket(id) = holdings;
-    cucorei_global_release(CUCOREI_RANK_CAPTURES);
+    holdings->next = *cucorei_holdings_bucket(id);
+    *cucorei_holdings_bucket(id) = holdings;
+    cucorei_global_lock_release(CUCOREI_RANK_CAPTURES);
 }
 
 /* Takes holdings out of the list, if they are there. */
-static void cucorei_unlist_holdings(const cucorei_holdings *holdings) {
-    cucorei_global_acquire(CUCOREI_RANK_CAPTURES);
-    cucorei_holdings **link = cucorei_capture_bucket(holdings->capture_id);
+static void cucorei_holdings_unlist(const cucorei_holdings *holdings) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
+    cucorei_holdings **link = cucorei_holdings_bucket(holdings->capture_id);
     while (*link && *link != holdings) link = &(*link)->next;
     if (*link) *link = holdings->next;
-    cucorei_global_release(CUCOREI_RANK_CAPTURES);
+    cucorei_global_lock_release(CUCOREI_RANK_CAPTURES);
 }
 
 /* Holds the holdings of the capture with this id, or gives NULL if none are listed. */
-static cucorei_holdings *cucorei_hold_listed_holdings(cucorei_cuuint64_t id) {
-    cucorei_global_acquire(CUCOREI_RANK_CAPTURES);
-    cucorei_holdings *found = *cucorei_capture_bucket(id);
-    while (found && !(found->capture_id == id && cucorei_try_hold(&found->object)))
+static cucorei_holdings *cucorei_holdings_hold_listed(cucorei_cuuint64_t id) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
+    cucorei_holdings *found = *cucorei_holdings_bucket(id);
+    while (found && !(found->capture_id == id && cucorei_object_try_hold(&found->object)))
         found = found->next;
-    cucorei_global_release(CUCOREI_RANK_CAPTURES);
+    cucorei_global_lock_release(CUCOREI_RANK_CAPTURES);
     return found;
 }
 
 /* A graph may hold a million objects, so one step drops only some of them. */
-static cucorei_verdict cucorei_destroy_holdings(cucorei_object *object) {
+static cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) {
     enum { ENTRIES_PER_STEP = 512 };
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
-    if (!holdings->dropped) cucorei_unlist_holdings(holdings);
+    if (!holdings->dropped) cucorei_holdings_unlist(holdings);
     size_t end = CUCOREI_MIN(holdings->dropped + ENTRIES_PER_STEP, members->capacity);
     for (; holdings->dropped < end; holdings->dropped++)
-        cucorei_drop(members->entries[holdings->dropped].value);
+        cucorei_object_drop(members->entries[holdings->dropped].value);
     if (end < members->capacity) return CUCOREI_UNFINISHED;
-    cucorei_free(members->entries);
+    cucorei_alloc_free(members->entries);
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_destroy_holdings,
+static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_holdings_destroy,
                                                      NULL, CUCOREI_INTERNAL};
 
 /* Makes the holdings hold an object, unless they do already. */
-static CUCOREI_NOINLINE cucore_status cucorei_add_to_holdings(cucorei_holdings *holdings,
-                                                              void *member) {
+static CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdings *holdings,
+                                                           void *member) {
     CUCOREI_GOT(
         cucorei_table_lock_with_room(&holdings->members, &holdings->lock, CUCOREI_RANK_HOLDINGS));
-    cucorei_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
+    cucorei_table_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
     if (!entry->value) {
         entry->value = member;
-        cucorei_hold(member);
+        cucorei_object_hold(member);
     }
-    cucorei_unlock(&holdings->lock);
+    cucorei_lock_release(&holdings->lock);
     return CUCORE_OK;
 }
 
-/* Takes a member out, and gives it to the caller with its hold. The result is NULL if it was none. */
-static void *cucorei_take_from_holdings(cucorei_holdings *holdings, void *member) {
+/* Takes a member out, and gives it to the caller with its hold. The result is NULL if it was none.
+ */
+static void *cucorei_holdings_take(cucorei_holdings *holdings, void *member) {
     if (!member) return NULL;
     cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
     void *taken = cucorei_table_remove(&holdings->members, (uintptr_t)member);
-    cucorei_unlock(&holdings->lock);
+    cucorei_lock_release(&holdings->lock);
     return taken;
 }
 
 /* A user object follows the graph into its clones, its executables and their launches. Its
  * destructor runs inside a driver call or on a driver thread, where CUDA is forbidden. */
-static cucore_status cucorei_give_to_foreign_graph(cucorei_holdings *holdings,
-                                                   cucorei_CUgraph graph) {
+static cucore_status cucorei_holdings_give_to_foreign_graph(cucorei_holdings *holdings,
+                                                            cucorei_CUgraph graph) {
     cucorei_CUuserObject user_object = NULL;
-    CUCOREI_TRY(CUCOREI_CU(UserObjectCreate, (&user_object, holdings, cucorei_drop_later, 1,
+    CUCOREI_TRY(CUCOREI_CU(UserObjectCreate, (&user_object, holdings, cucorei_object_drop_later, 1,
                                               CUCOREI_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)));
-    cucorei_hold(holdings);
+    cucorei_object_hold(holdings);
     cucore_status status = CUCOREI_CU(GraphRetainUserObject,
                                       (graph, user_object, 1, CUCOREI_CU_GRAPH_USER_OBJECT_MOVE));
     if (status != CUCORE_OK) cucorei_cu.UserObjectRelease(user_object, 1);
@@ -113,37 +114,39 @@ typedef struct cucorei_capture_info {
     size_t last_count;
 } cucorei_capture_info;
 
-static cucorei_holdings *cucorei_new_holdings(void) {
+static cucorei_holdings *cucorei_holdings_new(void) {
     return CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
 }
 
-static cucore_status cucorei_get_capture_info(const cucore_stream *stream,
-                                              cucorei_capture_info *info) {
+static cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
+                                                     cucorei_capture_info *info) {
     memset(info, 0, sizeof *info);
     return CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info->status,
                                              &info->id, &info->graph, NULL, NULL));
 }
 
 /* Holds the holdings of the capture that a stream is part of, whoever began it. */
-static cucore_status cucorei_holdings_of(const cucore_stream *stream, cucorei_holdings **holdings) {
+static cucore_status cucorei_holdings_hold_for_stream(const cucore_stream *stream,
+                                                      cucorei_holdings **holdings) {
     cucorei_capture_info info;
     cucorei_scope scope;
-    CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
+    CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
                                                  "call; end it, and the stream is usable again");
-    if ((*holdings = cucorei_hold_listed_holdings(info.id)) != NULL) return CUCORE_OK;
-    cucorei_holdings *fresh = cucorei_new_holdings();
+    if ((*holdings = cucorei_holdings_hold_listed(info.id)) != NULL) return CUCORE_OK;
+    cucorei_holdings *fresh = cucorei_holdings_new();
     CUCOREI_GOT(fresh);
     fresh->foreign = true;
-    cucore_status status = cucorei_enter(stream->state->handle, &scope);
+    cucore_status status = cucorei_scope_enter(stream->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(&scope, cucorei_give_to_foreign_graph(fresh, info.graph));
+        status =
+            cucorei_scope_leave(&scope, cucorei_holdings_give_to_foreign_graph(fresh, info.graph));
     if (status != CUCORE_OK) {
-        cucorei_drop(fresh);
+        cucorei_object_drop(fresh);
         return status;
     }
-    cucorei_list_holdings(fresh, info.id);
+    cucorei_holdings_list(fresh, info.id);
     *holdings = fresh;
     return CUCORE_OK;
 }

@@ -6,58 +6,61 @@
 /* Notes that the object has just been allocated in order on its home. As a rule that only stamps it
  * with the epoch. The per-thread stream gets a marker, since no other thread could record one there
  * later. */
-static inline cucore_status cucorei_note_birth(cucorei_tracked *tracked) {
-    if (tracked->home->per_thread) return cucorei_mark_stream(tracked->home, &tracked->birth_marker);
-    tracked->birth_epoch = cucorei_load(&tracked->home->epoch);
+static inline cucore_status cucorei_tracked_note_birth(cucorei_tracked *tracked) {
+    if (tracked->home->per_thread)
+        return cucorei_stream_mark(tracked->home, &tracked->birth_marker);
+    tracked->birth_epoch = cucorei_atomic_load(&tracked->home->epoch);
     return CUCORE_OK;
 }
 
 /* Holds a marker after the object's birth, for work on `stream`, which may be NULL. The marker is
  * NULL if that work need not wait. It is also NULL if the home is being captured and has no fence
  * that would do, and then *unknown is set. */
-static cucore_status cucorei_find_birth(const cucorei_tracked *tracked, const cucore_stream *stream,
-                                        cucorei_marker **marker, bool *unknown) {
+static cucore_status cucorei_tracked_hold_birth(const cucorei_tracked *tracked,
+                                                const cucore_stream *stream,
+                                                cucorei_marker **marker, bool *unknown) {
     cucore_stream *home = tracked->home;
     cucorei_visit visit;
     *unknown = false;
     *marker = tracked->birth_marker;
-    cucorei_hold(*marker);
+    cucorei_object_hold(*marker);
     if (*marker || !home || home == stream) return CUCORE_OK;
-    if (tracked->birth_epoch <= cucorei_load(&home->settled)) return CUCORE_OK;
-    *marker = cucorei_fence_after(home, tracked->birth_epoch);
+    if (tracked->birth_epoch <= cucorei_atomic_load(&home->settled)) return CUCORE_OK;
+    *marker = cucorei_fence_hold_after(home, tracked->birth_epoch);
     if (*marker) return CUCORE_OK;
 
     cucore_status status = cucorei_visit_begin(&visit, home);
-    if (status == CUCORE_OK && visit.mode == CUCOREI_EAGER) status = cucorei_renew_fence(home);
+    if (status == CUCORE_OK && visit.mode == CUCOREI_EAGER) status = cucorei_fence_renew(home);
     CUCOREI_TRY(cucorei_visit_end(&visit, status));
-    *marker = cucorei_fence_after(home, tracked->birth_epoch);
+    *marker = cucorei_fence_hold_after(home, tracked->birth_epoch);
     *unknown = !*marker;
     return CUCORE_OK;
 }
 
 /* Makes later work on a stream wait for the object's birth. */
-static cucore_status cucorei_await_birth(const cucorei_tracked *tracked, cucore_stream *stream) {
+static cucore_status cucorei_tracked_await_birth(const cucorei_tracked *tracked,
+                                                 cucore_stream *stream) {
     cucorei_marker *birth = NULL;
     bool unknown = false;
     CUCOREI_ASSERT_STREAM_SCOPE(stream);
-    CUCOREI_TRY(cucorei_find_birth(tracked, stream, &birth, &unknown));
+    CUCOREI_TRY(cucorei_tracked_hold_birth(tracked, stream, &birth, &unknown));
     if (unknown)
         return CUCOREI_UNSUPPORTED(
             "the buffer's allocation may still be pending on its home stream, which someone else "
             "is capturing, so other work cannot be ordered after it; call cucore_stream_sync on "
             "the home stream before the capture begins");
-    cucore_status status = cucorei_wait_for_marker(cucorei_stream_handle(stream), birth);
-    cucorei_drop(birth);
+    cucore_status status = cucorei_stream_wait_marker(cucorei_stream_handle(stream), birth);
+    cucorei_object_drop(birth);
     return status;
 }
 
 /* Holds a marker after all work so far on a stream that something is leaving for another. */
-static cucore_status cucorei_mark_old_home(cucore_stream *home, cucorei_marker **marker) {
+static cucore_status cucorei_stream_mark_unasked(cucore_stream *home, cucorei_marker **marker) {
     cucorei_visit visit;
     cucore_status status = cucorei_visit_begin(&visit, home);
     if (status == CUCORE_OK && visit.mode != CUCOREI_EAGER)
-        status = cucorei_refuse_in_capture(visit.mode, "leaving a home stream");
-    if (status == CUCORE_OK) status = cucorei_mark_stream(home, marker);
+        status = cucorei_stream_refuse_in_capture(visit.mode, "leaving a home stream");
+    if (status == CUCORE_OK) status = cucorei_stream_mark(home, marker);
     return cucorei_visit_end(&visit, status);
 }
 
@@ -65,22 +68,23 @@ static cucore_status cucorei_mark_old_home(cucore_stream *home, cucorei_marker *
  * step. So they take no lock. */
 
 /* Whether any work that the home stream knows nothing of may still use the object. */
-static inline bool cucorei_has_markers(const cucorei_tracked *tracked) {
+static inline bool cucorei_tracked_has_markers(const cucorei_tracked *tracked) {
     return tracked->use_count || tracked->birth_marker || tracked->end_marker;
 }
 
 /* Makes the home stream wait for all such work, so that a free there comes after it. */
-static cucore_status cucorei_gather_uses(cucorei_tracked *tracked) {
+static cucore_status cucorei_tracked_gather_uses(cucorei_tracked *tracked) {
     cucorei_CUstream home = cucorei_stream_handle(tracked->home);
     CUCOREI_ASSERT_CLAIMED(tracked->home);
     for (uint32_t i = 0; i < tracked->use_count; i++)
-        CUCOREI_TRY(cucorei_wait_for_marker(home, cucorei_uses(tracked)[i].marker));
-    CUCOREI_TRY(cucorei_wait_for_marker(home, tracked->end_marker));
-    return cucorei_wait_for_marker(home, tracked->birth_marker);
+        CUCOREI_TRY(cucorei_stream_wait_marker(home, cucorei_tracked_uses(tracked)[i].marker));
+    CUCOREI_TRY(cucorei_stream_wait_marker(home, tracked->end_marker));
+    return cucorei_stream_wait_marker(home, tracked->birth_marker);
 }
 
-/* Gives the object its end marker, if work is pending at home. It is false if that cannot be yet. */
-static bool cucorei_mark_end(cucorei_tracked *tracked) {
+/* Gives the object its end marker, if work is pending at home. It is false if that cannot be yet.
+ */
+static bool cucorei_tracked_mark_end(cucorei_tracked *tracked) {
     cucorei_visit visit;
     bool idle = false;
     cucore_status status = cucorei_visit_begin(&visit, tracked->home);
@@ -91,17 +95,18 @@ static bool cucorei_mark_end(cucorei_tracked *tracked) {
     /* A fresh event need not be complete at once, even on an idle stream, so this asks first. */
     status = cucorei_stream_is_idle(tracked->home, &idle);
     if (status == CUCORE_OK && !idle)
-        status = cucorei_mark_stream(tracked->home, &tracked->end_marker);
-    return !cucorei_worth_retrying(cucorei_visit_end(&visit, status));
+        status = cucorei_stream_mark(tracked->home, &tracked->end_marker);
+    return !cucorei_status_is_worth_retrying(cucorei_visit_end(&visit, status));
 }
 
 /* Gives CUCOREI_DONE once the work on streams other than the home has finished. Until then it gives
  * the verdict for the destroy step to pass on. */
 static cucorei_verdict cucorei_tracked_outlive_uses(cucorei_tracked *tracked) {
     for (; tracked->use_count; tracked->use_count--) {
-        cucorei_marker *marker = cucorei_uses(tracked)[tracked->use_count - 1].marker;
-        if (!cucorei_marker_reached(marker)) return cucorei_marker_defer(marker, &tracked->object);
-        cucorei_drop(marker);
+        cucorei_marker *marker = cucorei_tracked_uses(tracked)[tracked->use_count - 1].marker;
+        if (!cucorei_marker_is_reached(marker))
+            return cucorei_marker_defer(marker, &tracked->object);
+        cucorei_object_drop(marker);
     }
     return CUCOREI_DONE;
 }
@@ -110,29 +115,31 @@ static cucorei_verdict cucorei_tracked_outlive_uses(cucorei_tracked *tracked) {
  * verdict for the destroy step to pass on. */
 static cucorei_verdict cucorei_tracked_outlive_all_work(cucorei_tracked *tracked) {
     if (tracked->home && !tracked->end_is_marked) {
-        if (!cucorei_mark_end(tracked)) return cucorei_defer_behind(&tracked->object, tracked->home);
+        if (!cucorei_tracked_mark_end(tracked))
+            return cucorei_defer_behind(&tracked->object, tracked->home);
         tracked->end_is_marked = true;
     }
     cucorei_verdict verdict = cucorei_tracked_outlive_uses(tracked);
     if (verdict != CUCOREI_DONE) return verdict;
-    if (!cucorei_marker_reached(tracked->birth_marker))
+    if (!cucorei_marker_is_reached(tracked->birth_marker))
         return cucorei_marker_defer(tracked->birth_marker, &tracked->object);
-    if (!cucorei_marker_reached(tracked->end_marker))
+    if (!cucorei_marker_is_reached(tracked->end_marker))
         return cucorei_marker_defer(tracked->end_marker, &tracked->object);
     return CUCOREI_DONE;
 }
 
 /* Drops the object's uses, once something else has been ordered after them. */
 static inline void cucorei_tracked_forget_uses(cucorei_tracked *tracked) {
-    for (uint32_t i = 0; i < tracked->use_count; i++) cucorei_drop(cucorei_uses(tracked)[i].marker);
+    for (uint32_t i = 0; i < tracked->use_count; i++)
+        cucorei_object_drop(cucorei_tracked_uses(tracked)[i].marker);
     tracked->use_count = 0;
 }
 
 /* Drops the object's markers and its home. This is the last thing that its destroy step does. */
-static inline void cucorei_stop_tracking(cucorei_tracked *tracked) {
+static inline void cucorei_tracked_finish(cucorei_tracked *tracked) {
     cucorei_tracked_forget_uses(tracked);
-    cucorei_drop(tracked->birth_marker);
-    cucorei_drop(tracked->end_marker);
-    if (tracked->spill) cucorei_free(tracked->spill);
-    cucorei_drop(tracked->home);
+    cucorei_object_drop(tracked->birth_marker);
+    cucorei_object_drop(tracked->end_marker);
+    if (tracked->spill) cucorei_alloc_free(tracked->spill);
+    cucorei_object_drop(tracked->home);
 }

@@ -5,7 +5,7 @@
 /* ---- Ranges, marks and labels ---- */
 
 CUDA_CORE_API bool cucore_is_profiled(void) {
-    return cucorei_is_profiled();
+    return cucorei_nvtx_is_attached();
 }
 
 CUDA_CORE_API void cucore_range_push(const char *name) {
@@ -35,9 +35,12 @@ CUDA_CORE_API void cucore_mark(const char *name) {
 
 CUDA_CORE_API cucore_status cucore_set_label(void *object, const char *label) {
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_set_label(object, label));
-    if (cucorei_is(object, &cucorei_context_class)) cucorei_name_context((cucore_context *)object);
-    if (cucorei_is(object, &cucorei_stream_class)) cucorei_name_stream((cucore_stream *)object);
-    if (cucorei_is(object, &cucorei_event_class)) cucorei_name_event((cucore_event *)object);
+    CUCOREI_TRY(cucorei_object_set_label(object, label));
+    if (cucorei_object_is(object, &cucorei_context_class))
+        cucorei_context_tell_profiler((cucore_context *)object);
+    if (cucorei_object_is(object, &cucorei_stream_class))
+        cucorei_stream_tell_profiler((cucore_stream *)object);
+    if (cucorei_object_is(object, &cucorei_event_class))
+        cucorei_event_tell_profiler((cucore_event *)object);
     return CUCORE_OK;
 }

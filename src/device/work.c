@@ -4,9 +4,9 @@
 
 /* ---- One call's work on a stream ----
  *
- * Every call that queues work goes through four steps: cucorei_work_begin, cucorei_work_uses for each
- * object that the work touches, the driver call, and cucorei_work_end. That is all it takes for those
- * objects to outlive the work.
+ * Every call that queues work goes through four steps: cucorei_work_begin, cucorei_work_uses for
+ * each object that the work touches, the driver call, and cucorei_work_end. That is all it takes
+ * for those objects to outlive the work.
  *
  * If the stream is being captured, the capture's holdings hold them. If not, an object that is at
  * home on the stream needs nothing, and all the others share one marker after the work. */
@@ -28,36 +28,36 @@ typedef struct cucorei_work {
 
 static CUCOREI_COLD cucore_status cucorei_work_join_capture(cucorei_work *work,
                                                             cucorei_stream_mode mode) {
-    if (mode == CUCOREI_SHUT_OUT) return cucorei_refuse_in_capture(mode, "");
-    return cucorei_holdings_of(work->stream, &work->capture);
+    if (mode == CUCOREI_SHUT_OUT) return cucorei_stream_refuse_in_capture(mode, "");
+    return cucorei_holdings_hold_for_stream(work->stream, &work->capture);
 }
 
 /* Checks the stream and begins work on it. If this fails there is nothing to end. */
 static CUCOREI_INLINE cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream) {
     cucorei_stream_mode mode;
-    CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_TRY(cucorei_stream_check(stream));
     work->stream = stream;
     work->handle = cucorei_stream_handle(stream);
     work->capture = NULL;
     work->marker = NULL;
     CUCOREI_TRY(cucorei_stream_scope(stream, &work->scope));
-    cucore_status status = cucorei_get_stream_mode(stream, &mode);
+    cucore_status status = cucorei_stream_get_mode(stream, &mode);
     if (status == CUCORE_OK && mode != CUCOREI_EAGER)
         status = cucorei_work_join_capture(work, mode);
-    return status == CUCORE_OK ? status : cucorei_leave(&work->scope, status);
+    return status == CUCORE_OK ? status : cucorei_scope_leave(&work->scope, status);
 }
 
 /* Makes the stream's context current, in relaxed mode, until the work ends. A few driver calls want
  * that even on an explicit stream. */
 static cucore_status cucorei_work_enter(cucorei_work *work) {
-    cucorei_leave(&work->scope, CUCORE_OK);
-    return cucorei_enter(work->stream->state->handle, &work->scope);
+    cucorei_scope_leave(&work->scope, CUCORE_OK);
+    return cucorei_scope_enter(work->stream->state->handle, &work->scope);
 }
 
-/* Says that the work needs an object, such as an event, which the driver itself keeps alive for eager
- * work. Only a graph has to hold it. */
+/* Says that the work needs an object, such as an event, which the driver itself keeps alive for
+ * eager work. Only a graph has to hold it. */
 static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
-    return work->capture ? cucorei_add_to_holdings(work->capture, object) : CUCORE_OK;
+    return work->capture ? cucorei_holdings_add(work->capture, object) : CUCORE_OK;
 }
 
 static cucore_status cucorei_work_make_room(cucorei_work *work) {
@@ -66,14 +66,14 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
         work->count = 0;
         work->capacity = CUCOREI_INLINE_USED;
         CUCOREI_TRY(cucorei_stream_lane(work->stream, &work->lane));
-        return cucorei_take_marker(cucorei_stream_context(work->stream), &work->marker);
+        return cucorei_marker_create(cucorei_stream_context(work->stream), &work->marker);
     }
     if (work->count < work->capacity) return CUCORE_OK;
     cucorei_tracked **larger =
-        (cucorei_tracked **)cucorei_allocate(2 * work->count * sizeof(void *));
+        (cucorei_tracked **)cucorei_alloc_zeroed(2 * work->count * sizeof(void *));
     CUCOREI_GOT(larger);
     memcpy(larger, work->used, work->count * sizeof(void *));
-    if (work->used != work->inline_used) cucorei_free(work->used);
+    if (work->used != work->inline_used) cucorei_alloc_free(work->used);
     work->used = larger;
     work->capacity *= 2;
     return CUCORE_OK;
@@ -82,29 +82,30 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
 static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
     bool already_ordered = false;
     CUCOREI_TRY(cucorei_work_make_room(work));
-    CUCOREI_TRY(cucorei_open_use(tracked, work->lane, &already_ordered));
+    CUCOREI_TRY(cucorei_tracked_open_use(tracked, work->lane, &already_ordered));
     work->used[work->count++] = tracked;
-    return already_ordered ? CUCORE_OK : cucorei_await_birth(tracked, work->stream);
+    return already_ordered ? CUCORE_OK : cucorei_tracked_await_birth(tracked, work->stream);
 }
 
-/* Adds a node that waits for a marker. The graph holds the marker, so that its event is not recorded
- * again. Many buffers share one fence, and one such node on a stream is enough for them all. */
-static cucore_status cucorei_capture_wait(const cucorei_work *work, cucorei_marker *marker) {
+/* Adds a node that waits for a marker. The graph holds the marker, so that its event is not
+ * recorded again. Many buffers share one fence, and one such node on a stream is enough for them
+ * all. */
+static cucore_status cucorei_work_capture_wait(const cucorei_work *work, cucorei_marker *marker) {
     cucore_stream *stream = work->stream;
-    if (cucorei_load(&stream->awaited_in) == work->capture->capture_id &&
-        cucorei_load_pointer(&stream->awaited) == marker)
+    if (cucorei_atomic_load(&stream->awaited_in) == work->capture->capture_id &&
+        cucorei_atomic_load_pointer(&stream->awaited) == marker)
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, marker));
     CUCOREI_TRY(
         CUCOREI_CU(StreamWaitEvent, (work->handle, marker->event, CUCOREI_CU_EVENT_WAIT_EXTERNAL)));
-    cucorei_store_pointer(&stream->awaited, stream->per_thread ? NULL : marker);
-    cucorei_store(&stream->awaited_in, work->capture->capture_id);
+    cucorei_atomic_store_pointer(&stream->awaited, stream->per_thread ? NULL : marker);
+    cucorei_atomic_store(&stream->awaited_in, work->capture->capture_id);
     return CUCORE_OK;
 }
 
-/* Our own graphs wait for the births of what they hold at their first launch. We never see a foreign
- * graph being launched, so that gets a node which waits, unless the birth has happened already or
- * cannot be marked. */
+/* Our own graphs wait for the births of what they hold at their first launch. We never see a
+ * foreign graph being launched, so that gets a node which waits, unless the birth has happened
+ * already or cannot be marked. */
 static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work,
                                                         cucorei_tracked *tracked) {
     cucorei_marker *birth = NULL;
@@ -114,68 +115,71 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, tracked));
     if (!work->capture->foreign) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_find_birth(tracked, NULL, &birth, &unknown));
+    CUCOREI_TRY(cucorei_tracked_hold_birth(tracked, NULL, &birth, &unknown));
     cucore_status status =
-        cucorei_marker_reached(birth) ? CUCORE_OK : cucorei_capture_wait(work, birth);
-    cucorei_drop(birth);
+        cucorei_marker_is_reached(birth) ? CUCORE_OK : cucorei_work_capture_wait(work, birth);
+    cucorei_object_drop(birth);
     return status;
 }
 
 /* The per-thread stream is another one on each thread, so it never counts as the home. */
-static inline bool cucorei_is_at_home(const cucorei_work *work, const cucorei_tracked *tracked) {
+static inline bool cucorei_work_is_at_home(const cucorei_work *work,
+                                           const cucorei_tracked *tracked) {
     return !work->capture && tracked->home == work->stream && !work->stream->per_thread;
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_work_tracks(cucorei_work *work,
                                                           cucorei_tracked *tracked) {
-    for (; tracked && !cucorei_is_at_home(work, tracked); tracked = tracked->also)
+    for (; tracked && !cucorei_work_is_at_home(work, tracked); tracked = tracked->also)
         CUCOREI_TRY(work->capture ? cucorei_work_captures(work, tracked)
                                   : cucorei_work_uses_away(work, tracked));
     return CUCORE_OK;
 }
 
 /* Says that the work uses a tracked object, such as memory. NULL is fine. */
-static CUCOREI_INLINE cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked) {
+static CUCOREI_INLINE cucore_status cucorei_work_uses(cucorei_work *work,
+                                                      cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
-    return cucorei_is_at_home(work, tracked) ? CUCORE_OK : cucorei_work_tracks(work, tracked);
+    return cucorei_work_is_at_home(work, tracked) ? CUCORE_OK : cucorei_work_tracks(work, tracked);
 }
 
-/* Deals with work that is queued, but whose marker could not be recorded. Waiting for the work makes
- * a marker needless. Under a graph's lock nothing may wait, so there it is recorded a second time. If
- * that fails too, the objects leak, which at least is safe. */
+/* Deals with work that is queued, but whose marker could not be recorded. Waiting for the work
+ * makes a marker needless. Under a graph's lock nothing may wait, so there it is recorded a second
+ * time. If that fails too, the objects leak, which at least is safe. */
 static CUCOREI_COLD cucore_status cucorei_work_unmarked(const cucorei_work *work, bool *pending) {
     cucore_status status = CUCORE_OK;
     if (cucorei_me.locks) {
-        status = cucorei_record_marker(work->marker, work->handle, work->lane);
+        status = cucorei_marker_record(work->marker, work->handle, work->lane);
         *pending = status == CUCORE_OK;
     } else {
-        int mode = cucorei_relax();
-        status = cucorei_drain_stream(work->stream);
-        cucorei_restore_mode(mode);
+        int mode = cucorei_capture_mode_relax();
+        status = cucorei_stream_drain(work->stream);
+        cucorei_capture_mode_restore(mode);
         *pending = false;
     }
-    for (size_t i = 0; cucorei_worth_retrying(status) && i < work->count; i++)
-        cucorei_hold(work->used[i]);
+    for (size_t i = 0; cucorei_status_is_worth_retrying(status) && i < work->count; i++)
+        cucorei_object_hold(work->used[i]);
     return status;
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_work_note_uses(cucorei_work *work,
                                                              cucore_status status, bool pending) {
-    if (pending && cucorei_record_marker(work->marker, work->handle, work->lane) != CUCORE_OK)
+    if (pending && cucorei_marker_record(work->marker, work->handle, work->lane) != CUCORE_OK)
         status = cucorei_work_unmarked(work, &pending);
     for (size_t i = 0; i < work->count; i++)
-        cucorei_close_use(work->used[i], work->lane, pending ? work->marker : NULL);
-    if (work->used != work->inline_used) cucorei_free(work->used);
-    cucorei_drop(work->marker);
+        cucorei_tracked_close_use(work->used[i], work->lane, pending ? work->marker : NULL);
+    if (work->used != work->inline_used) cucorei_alloc_free(work->used);
+    cucorei_object_drop(work->marker);
     return status;
 }
 
-/* Ends the work, and passes the status on. `pending` says whether any of it may still be running. */
+/* Ends the work, and passes the status on. `pending` says whether any of it may still be running.
+ */
 static CUCOREI_INLINE cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
                                                         bool pending) {
     if (CUCOREI_RARELY(work->marker)) status = cucorei_work_note_uses(work, status, pending);
-    if (CUCOREI_RARELY(work->capture)) cucorei_drop(work->capture);
-    return cucorei_leave(&work->scope, status);
+    if (CUCOREI_RARELY(work->capture)) cucorei_object_drop(work->capture);
+    return cucorei_scope_leave(&work->scope, status);
 }
 
 /* Ends work that was one driver call, and so is pending exactly if that succeeded. */

@@ -317,17 +317,18 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
 #define CUCOREI_ABI_TYPE(name) cucorei_##name
 
 /* Describes one function of a library that is loaded at run time. */
-typedef struct cucorei_symbol {
+typedef struct cucorei_entry_point {
     const char *name; /* as the library exports it */
     unsigned offset;  /* of its pointer, within the library's struct of function pointers */
     bool required;    /* the library cannot be used without it */
-} cucorei_symbol;
+} cucorei_entry_point;
 
 /* Fills `table`, a struct of function pointers, by calling find(source, name) for each symbol. A
  * symbol that is not found gets NULL. Returns the name of the first required symbol that is
  * missing, or NULL if none is. */
-static const char *cucorei_resolve(void *table, const cucorei_symbol *symbols, size_t count,
-                                   void *(*find)(void *, const char *), void *source) {
+static const char *cucorei_entry_points_resolve(void *table, const cucorei_entry_point *symbols,
+                                                size_t count, void *(*find)(void *, const char *),
+                                                void *source) {
     const char *missing = NULL;
     for (size_t i = 0; i < count; i++) {
         void *address = find(source, symbols[i].name);

@@ -34,17 +34,17 @@ typedef struct cucorei_CUDA_TEXTURE_DESC {
 } cucorei_CUDA_TEXTURE_DESC;
 
 /* The operating system's handle to memory or a semaphore that another API has exported. */
-typedef union cucorei_os_handle {
+typedef union cucorei_external_handle {
     int fd;
     struct {
         void *handle;
         const void *name;
     } win32;
-} cucorei_os_handle;
+} cucorei_external_handle;
 
 typedef struct cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC {
     int type;
-    cucorei_os_handle handle;
+    cucorei_external_handle handle;
     unsigned long long size;
     unsigned flags, reserved[16];
 } cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC;
@@ -62,7 +62,7 @@ typedef struct cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC {
 
 typedef struct cucorei_CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC {
     int type;
-    cucorei_os_handle handle;
+    cucorei_external_handle handle;
     unsigned flags, reserved[16];
 } cucorei_CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC;
 

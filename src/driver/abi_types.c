@@ -79,8 +79,8 @@
     X(nvrtcResult, int)                                                 \
     X(nvrtcProgram, struct _nvrtcProgram *)
 
-#define CUCOREI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
-CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
+#define CUCOREI_ABI_DEFINE_TYPE(name, type) typedef type cucorei_##name;
+CUCOREI_ABI_TYPES(CUCOREI_ABI_DEFINE_TYPE)
 
 /* Each row is X(NVIDIA's name for a constant, its value). */
 #define CUCOREI_ABI_CONSTANTS(X)                                    \
@@ -296,8 +296,8 @@ CUCOREI_ABI_TYPES(CUCOREI_DEFINE_TYPE)
     X(NVRTC_SUCCESS, 0)                                             \
     X(NVRTC_ERROR_OUT_OF_MEMORY, 1)
 
-#define CUCOREI_DEFINE_CONSTANT(name, value) CUCOREI_##name = (value),
-enum { CUCOREI_ABI_CONSTANTS(CUCOREI_DEFINE_CONSTANT) CUCOREI_ABI_CONSTANTS_END };
+#define CUCOREI_ABI_DEFINE_CONSTANT(name, value) CUCOREI_##name = (value),
+enum { CUCOREI_ABI_CONSTANTS(CUCOREI_ABI_DEFINE_CONSTANT) CUCOREI_ABI_CONSTANTS_END };
 
 #define CUCOREI_CU_STREAM_LEGACY ((cucorei_CUstream)1)
 #define CUCOREI_CU_STREAM_PER_THREAD ((cucorei_CUstream)2)
@@ -355,7 +355,7 @@ typedef struct cucorei_CUipcEventHandle {
 
 /* The source or the destination of a three-dimensional copy. NVIDIA's CUDA_MEMCPY3D has these
  * fields twice, with the prefixes src and dst. */
-typedef struct cucorei_box_side {
+typedef struct cucorei_memcpy3d_operand {
     size_t x, y, z, level; /* x is in bytes */
     int type;              /* a CUmemorytype, which selects one of the next three fields */
     const void *host;
@@ -363,10 +363,10 @@ typedef struct cucorei_box_side {
     struct CUarray_st *array;
     void *reserved;
     size_t pitch, height;
-} cucorei_box_side;
+} cucorei_memcpy3d_operand;
 
 typedef struct cucorei_CUDA_MEMCPY3D {
-    cucorei_box_side src, dst;
+    cucorei_memcpy3d_operand src, dst;
     size_t WidthInBytes, Height, Depth;
 } cucorei_CUDA_MEMCPY3D;
 
@@ -390,6 +390,6 @@ typedef struct cucorei_CUlaunchConfig {
 } cucorei_CUlaunchConfig;
 
 /* Converts a pointer to the integer type in which the driver takes addresses. */
-static inline cucorei_CUdeviceptr cucorei_address(const void *pointer) {
+static inline cucorei_CUdeviceptr cucorei_to_deviceptr(const void *pointer) {
     return (uintptr_t)pointer;
 }

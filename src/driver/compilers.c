@@ -10,7 +10,7 @@
     { "nvJitLink_130_0.dll", "nvJitLink_120_0.dll" }
 #define CUCOREI_NVVM_FILES \
     { "nvvm64_40_0.dll", "nvvm64.dll" }
-#define CUCOREI_BUILTINS_FILE "nvrtc-builtins64_%d%d.dll"
+#define CUCOREI_NVRTC_BUILTINS_FILE "nvrtc-builtins64_%d%d.dll"
 #else
 #define CUCOREI_NVRTC_FILES \
     { "libnvrtc.so.13", "libnvrtc.so.12" }
@@ -18,7 +18,7 @@
     { "libnvJitLink.so.13", "libnvJitLink.so.12" }
 #define CUCOREI_NVVM_FILES \
     { "libnvvm.so.4", "libnvvm.so" }
-#define CUCOREI_BUILTINS_FILE "libnvrtc-builtins.so.%d.%d"
+#define CUCOREI_NVRTC_BUILTINS_FILE "libnvrtc-builtins.so.%d.%d"
 #endif
 
 /* Every result of theirs is an int to us. */
@@ -40,23 +40,23 @@ static cucorei_nvrtc_calls cucorei_nvrtc;
 static cucorei_nvjitlink_calls cucorei_nvjitlink;
 static cucorei_nvvm_calls cucorei_nvvm;
 
-static cucorei_tool cucorei_tools[CUCOREI_TOOLS];
+static cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 
-static struct { int major, minor; } cucorei_compiler; /* NVRTC's version */
+static struct { int major, minor; } cucorei_nvrtc_version; /* NVRTC's version */
 
 static bool cucorei_nvrtc_is_at_least(int major, int minor) {
-    return cucorei_compiler.major > major ||
-           (cucorei_compiler.major == major && cucorei_compiler.minor >= minor);
+    return cucorei_nvrtc_version.major > major ||
+           (cucorei_nvrtc_version.major == major && cucorei_nvrtc_version.minor >= minor);
 }
 
 /* NVRTC opens its builtins by bare name, which finds a library that is loaded already. */
-static void cucorei_preload_builtins(void *library) {
+static void cucorei_nvrtc_preload_builtins(void *library) {
     char path[CUCOREI_PATH_SIZE];
-    cucorei_library_path(cucorei_library_symbol(library, "nvrtcVersion"), path, sizeof path);
-    path[cucorei_folder_length(path)] = '\0';
-    cucorei_append(path, sizeof path, CUCOREI_BUILTINS_FILE, cucorei_compiler.major,
-                   cucorei_compiler.minor);
-    cucorei_library_open(path);
+    cucorei_os_library_path(cucorei_os_library_symbol(library, "nvrtcVersion"), path, sizeof path);
+    path[cucorei_path_folder_length(path)] = '\0';
+    cucorei_message_append(path, sizeof path, CUCOREI_NVRTC_BUILTINS_FILE,
+                           cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor);
+    cucorei_os_library_open(path);
 }
 
 #define CUCOREI_NVRTC_SYMBOL(name, parameters) \
@@ -66,84 +66,85 @@ static void cucorei_preload_builtins(void *library) {
 #define CUCOREI_NVVM_SYMBOL(name, parameters) \
     {"nvvm" #name, offsetof(cucorei_nvvm_calls, name), true},
 
-static bool cucorei_accept_nvrtc(void *library, const char **symbol) {
-    static const cucorei_symbol symbols[] = {
+static bool cucorei_nvrtc_accept_library(void *library, const char **symbol) {
+    static const cucorei_entry_point symbols[] = {
         CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = symbols[0].name;
-    if (cucorei_resolve(&cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols), cucorei_library_symbol,
-                        library) ||
-        cucorei_nvrtc.Version(&cucorei_compiler.major, &cucorei_compiler.minor) != 0 ||
-        cucorei_compiler.major < 12)
+    if (cucorei_entry_points_resolve(&cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols),
+                                     cucorei_os_library_symbol, library) ||
+        cucorei_nvrtc.Version(&cucorei_nvrtc_version.major, &cucorei_nvrtc_version.minor) != 0 ||
+        cucorei_nvrtc_version.major < 12)
         return false;
-    cucorei_preload_builtins(library);
+    cucorei_nvrtc_preload_builtins(library);
     return true;
 }
 
 /* Before 12.3 it has only suffixed names. */
-static void *cucorei_nvjitlink_symbol(void *library, const char *name) {
+static void *cucorei_nvjitlink_find_symbol(void *library, const char *name) {
     char suffixed[64];
-    void *address = cucorei_library_symbol(library, name);
+    void *address = cucorei_os_library_symbol(library, name);
     snprintf(suffixed, sizeof suffixed, "__%s_12_0", name);
-    return address ? address : cucorei_library_symbol(library, suffixed);
+    return address ? address : cucorei_os_library_symbol(library, suffixed);
 }
 
-static bool cucorei_accept_nvjitlink(void *library, const char **symbol) {
-    static const cucorei_symbol symbols[] = {
+static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol) {
+    static const cucorei_entry_point symbols[] = {
         CUCOREI_NVJITLINK_CALLS(CUCOREI_NVJITLINK_SYMBOL, CUCOREI_ABI_TYPE)};
-    *symbol = cucorei_library_symbol(library, symbols[0].name) ? symbols[0].name
-                                                               : "__nvJitLinkCreate_12_0";
-    return !cucorei_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
-                            cucorei_nvjitlink_symbol, library);
+    *symbol = cucorei_os_library_symbol(library, symbols[0].name) ? symbols[0].name
+                                                                  : "__nvJitLinkCreate_12_0";
+    return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
+                                         cucorei_nvjitlink_find_symbol, library);
 }
 
-static bool cucorei_accept_nvvm(void *library, const char **symbol) {
-    static const cucorei_symbol symbols[] = {
+static bool cucorei_nvvm_accept_library(void *library, const char **symbol) {
+    static const cucorei_entry_point symbols[] = {
         CUCOREI_NVVM_CALLS(CUCOREI_NVVM_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = symbols[0].name;
-    return !cucorei_resolve(&cucorei_nvvm, symbols, CUCOREI_COUNT(symbols), cucorei_library_symbol,
-                            library);
+    return !cucorei_entry_points_resolve(&cucorei_nvvm, symbols, CUCOREI_COUNT(symbols),
+                                         cucorei_os_library_symbol, library);
 }
 
 /* The others are looked for beside NVRTC first, since a linker must be as new as the compiler. */
-static cucore_status cucorei_need_compiler(cucorei_library name, bool quietly) {
-    static const cucorei_tool_kind kinds[CUCOREI_TOOLS] = {
+static cucore_status cucorei_tool_need(cucorei_library name, bool quietly) {
+    static const cucorei_tool_description kinds[CUCOREI_TOOL_COUNT] = {
         {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
-         cucorei_accept_nvrtc},
+         cucorei_nvrtc_accept_library},
         {"nvJitLink", "CUDA_CORE_NVJITLINK", CUCOREI_NVJITLINK_FILES, "/nvidia/nvjitlink",
-         "nvidia-nvjitlink", cucorei_accept_nvjitlink},
+         "nvidia-nvjitlink", cucorei_nvjitlink_accept_library},
         {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
-         cucorei_accept_nvvm}};
-    const cucorei_tool *nvrtc = &cucorei_tools[CUCOREI_NVRTC_TOOL];
-    const char *place = cucorei_globals.config.nvrtc_path ? cucorei_globals.config.nvrtc_path
-                                                  : cucorei_environment(kinds[0].variable);
-    if (name == CUCOREI_NVRTC_TOOL)
-        return cucorei_need_tool(name, &kinds[name], &cucorei_tools[name], place, NULL, quietly);
-    return cucorei_need_tool(name, &kinds[name], &cucorei_tools[name],
-                             cucorei_environment(kinds[name].variable),
-                             cucorei_library_is_loaded(CUCOREI_NVRTC_TOOL) ? nvrtc->path : place, quietly);
+         cucorei_nvvm_accept_library}};
+    const cucorei_tool *nvrtc = &cucorei_tools[CUCOREI_LIBRARY_NVRTC];
+    const char *place = cucorei_globals.config.nvrtc_path
+                            ? cucorei_globals.config.nvrtc_path
+                            : cucorei_environment_get(kinds[0].variable);
+    if (name == CUCOREI_LIBRARY_NVRTC)
+        return cucorei_tool_load(name, &kinds[name], &cucorei_tools[name], place, NULL, quietly);
+    return cucorei_tool_load(
+        name, &kinds[name], &cucorei_tools[name], cucorei_environment_get(kinds[name].variable),
+        cucorei_library_is_loaded(CUCOREI_LIBRARY_NVRTC) ? nvrtc->path : place, quietly);
 }
 
 /* Finds one of the toolkit's files: from the folder of a loaded tool, then in a toolkit's prefix.
  */
-static bool cucorei_find_toolkit_file(cucorei_library name, const char *const *beside,
+static bool cucorei_toolkit_find_file(cucorei_library name, const char *const *beside,
                                       const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
     CUCOREI_ASSERT(cucorei_library_is_loaded(name));
     const char *tool = cucorei_tools[name].path;
-    const char *prefixes[] = {cucorei_environment("CUDA_HOME"), cucorei_environment("CUDA_PATH"),
-                              CUCOREI_USUAL_TOOLKIT};
+    const char *prefixes[] = {cucorei_environment_get("CUDA_HOME"),
+                              cucorei_environment_get("CUDA_PATH"), CUCOREI_TOOLKIT_DEFAULT_PREFIX};
     for (; *beside; beside++)
-        if (cucorei_join_path(path, tool, cucorei_folder_length(tool), *beside) &&
+        if (cucorei_path_join(path, tool, cucorei_path_folder_length(tool), *beside) &&
             cucorei_file_exists(path))
             return true;
     for (size_t i = 0; i < CUCOREI_COUNT(prefixes); i++)
-        if (prefixes[i] && cucorei_join_path(path, prefixes[i], strlen(prefixes[i]), in_prefix) &&
+        if (prefixes[i] && cucorei_path_join(path, prefixes[i], strlen(prefixes[i]), in_prefix) &&
             cucorei_file_exists(path))
             return true;
     return false;
 }
 
 /* Finds the folder of cuda_fp16.h or, for libcu++, of cuda/. */
-static bool cucorei_find_toolkit_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
+static bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
     static const char *const runtime[] = {"../include/cuda_fp16.h",
                                           "../../include/cuda_fp16.h",
                                           "../../cuda_runtime/include/cuda_fp16.h",
@@ -151,23 +152,23 @@ static bool cucorei_find_toolkit_headers(bool libcudacxx, char folder[CUCOREI_PA
                                           "../targets/sbsa-linux/include/cuda_fp16.h",
                                           NULL};
     static const char *const wheel[] = {"../../cuda_cccl/include/cuda/atomic", NULL};
-    if (libcudacxx && cucorei_find_toolkit_file(CUCOREI_NVRTC_TOOL, wheel, "", folder)) {
+    if (libcudacxx && cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, wheel, "", folder)) {
         folder[strlen(folder) - strlen("/cuda/atomic")] = '\0';
         return true;
     }
-    if (!cucorei_find_toolkit_file(CUCOREI_NVRTC_TOOL, runtime, "include/cuda_fp16.h", folder))
+    if (!cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, runtime, "include/cuda_fp16.h", folder))
         return false;
-    folder[cucorei_folder_length(folder) - 1] = '\0';
+    folder[cucorei_path_folder_length(folder) - 1] = '\0';
     if (libcudacxx)
-        cucorei_append(folder, CUCOREI_PATH_SIZE,
-                       "/cccl"); /* before CUDA 13, it is beside the rest */
+        cucorei_message_append(folder, CUCOREI_PATH_SIZE,
+                               "/cccl"); /* before CUDA 13, it is beside the rest */
     return true;
 }
 
-static bool cucorei_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
+static bool cucorei_toolkit_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
     static const char *const places[] = {"../libdevice/libdevice.10.bc",
                                          "../../libdevice/libdevice.10.bc",
                                          "../nvvm/libdevice/libdevice.10.bc", NULL};
-    return cucorei_find_toolkit_file(CUCOREI_NVVM_TOOL, places, "nvvm/libdevice/libdevice.10.bc",
+    return cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVVM, places, "nvvm/libdevice/libdevice.10.bc",
                                      path);
 }

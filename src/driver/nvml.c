@@ -95,7 +95,7 @@ typedef struct cucorei_nvmlPciInfo_t {
 
 #define CUCOREI_NVML_CONSTANT(name, value) CUCOREI_##name = (value),
 /* NVML refuses a link beyond its own limit, which grows, so ours leaves room. */
-enum { CUCOREI_NVML_CONSTANTS(CUCOREI_NVML_CONSTANT) CUCOREI_MOST_NVLINKS = 64 };
+enum { CUCOREI_NVML_CONSTANTS(CUCOREI_NVML_CONSTANT) CUCOREI_MAX_NVLINKS = 64 };
 
 #define CUCOREI_NVML_MEMBER(name, suffix, parameters) cucorei_nvmlReturn_t(*name) parameters;
 typedef struct cucorei_nvml_calls {
@@ -105,7 +105,7 @@ typedef struct cucorei_nvml_calls {
 
 #define CUCOREI_NVML_SYMBOL(name, suffix, parameters) \
     {"nvml" #name #suffix, offsetof(cucorei_nvml_calls, name), true},
-static const cucorei_symbol cucorei_nvml_symbols[] = {
+static const cucorei_entry_point cucorei_nvml_symbols[] = {
     {"nvmlErrorString", offsetof(cucorei_nvml_calls, ErrorString), true},
     CUCOREI_NVML_CALLS(CUCOREI_NVML_SYMBOL, CUCOREI_ABI_TYPE)};
 
@@ -124,7 +124,7 @@ static cucore_status cucorei_nvml_status_of(cucorei_nvmlReturn_t result) {
 static cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, const char *what) {
     if (result == CUCOREI_NVML_SUCCESS) return CUCORE_OK;
     cucore_status status = cucorei_nvml_status_of(result);
-    cucorei_set_error(status, (int)result, "%s failed (%u): %s", what, result,
+    cucorei_error_set(status, (int)result, "%s failed (%u): %s", what, result,
                       cucorei_nvml.ErrorString(result));
     return status;
 }
@@ -134,19 +134,19 @@ static cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, const cha
     cucorei_nvml_checked(cucorei_nvml.name arguments, "nvml" #name)
 
 /* The library is never closed, like the driver. */
-static cucore_status cucorei_open_nvml(cucorei_driver_attempt *attempt) {
-    const char *named = cucorei_environment("CUDA_CORE_NVML");
+static cucore_status cucorei_nvml_open(cucorei_driver_attempt *attempt) {
+    const char *named = cucorei_environment_get("CUDA_CORE_NVML");
     const char *file = named ? named : CUCOREI_NVML_FILE;
-    void *library = cucorei_library_open(file);
+    void *library = cucorei_os_library_open(file);
     if (!library)
         return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
                                "no NVML: %s cannot be loaded (%s); install the NVIDIA driver, give "
                                "the container the \"utility\" driver capability, or name the right "
                                "file in CUDA_CORE_NVML",
-                               file, cucorei_library_failure());
-    const char *missing =
-        cucorei_resolve(&cucorei_nvml, cucorei_nvml_symbols, CUCOREI_COUNT(cucorei_nvml_symbols),
-                        cucorei_library_symbol, library);
+                               file, cucorei_os_library_failure());
+    const char *missing = cucorei_entry_points_resolve(&cucorei_nvml, cucorei_nvml_symbols,
+                                                       CUCOREI_COUNT(cucorei_nvml_symbols),
+                                                       cucorei_os_library_symbol, library);
     if (missing)
         return CUCOREI_GIVE_UP(attempt, CUCORE_ERROR_NO_DRIVER,
                                "%s is not the NVML of NVIDIA driver 525 or later: it has no %s",
@@ -160,37 +160,40 @@ static cucore_status cucorei_open_nvml(cucorei_driver_attempt *attempt) {
                            result, cucorei_nvml.ErrorString(result));
 }
 
-static CUCOREI_COLD cucore_status cucorei_load_nvml(void) {
+static CUCOREI_COLD cucore_status cucorei_nvml_load(void) {
     cucorei_driver_attempt attempt;
     cucore_status status = CUCORE_OK;
     attempt.result = 0;
     attempt.reason[0] = '\0';
-    if (cucorei_load(&cucorei_globals.libraries[CUCOREI_LIBRARY_NVML]) == CUCOREI_LIBRARY_UNUSABLE)
+    if (cucorei_atomic_load(&cucorei_globals.libraries[CUCOREI_LIBRARY_NVML]) ==
+        CUCOREI_LIBRARY_UNUSABLE)
         return CUCOREI_FAIL(CUCORE_ERROR_NO_DRIVER,
                             "NVML cannot be used in a child that was forked while it was running; "
                             "exec, or call cucore_shutdown before the fork");
-    cucorei_note_use();
-    cucorei_watch_for_fork();
-    cucorei_global_acquire(CUCOREI_RANK_NVML);
+    cucorei_config_note_use();
+    cucorei_fork_watch();
+    cucorei_global_lock_acquire(CUCOREI_RANK_NVML);
     if (!cucorei_library_is_loaded(CUCOREI_LIBRARY_NVML)) {
         cucorei_library_set_state(CUCOREI_LIBRARY_NVML, CUCOREI_LIBRARY_LOADING);
-        status = cucorei_open_nvml(&attempt);
-        cucorei_library_set_state(CUCOREI_LIBRARY_NVML, status == CUCORE_OK ? CUCOREI_LIBRARY_LOADED : CUCOREI_LIBRARY_UNLOADED);
+        status = cucorei_nvml_open(&attempt);
+        cucorei_library_set_state(CUCOREI_LIBRARY_NVML, status == CUCORE_OK
+                                                            ? CUCOREI_LIBRARY_LOADED
+                                                            : CUCOREI_LIBRARY_UNLOADED);
     }
-    cucorei_global_release(CUCOREI_RANK_NVML);
-    if (status != CUCORE_OK) cucorei_set_error(status, attempt.result, "%s", attempt.reason);
+    cucorei_global_lock_release(CUCOREI_RANK_NVML);
+    if (status != CUCORE_OK) cucorei_error_set(status, attempt.result, "%s", attempt.reason);
     return status;
 }
 
 /* Comes before the first NVML call of every public function. */
-static cucore_status cucorei_need_nvml(void) {
+static cucore_status cucorei_nvml_need(void) {
     if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
-    return cucorei_library_is_loaded(CUCOREI_LIBRARY_NVML) ? CUCORE_OK : cucorei_load_nvml();
+    return cucorei_library_is_loaded(CUCOREI_LIBRARY_NVML) ? CUCORE_OK : cucorei_nvml_load();
 }
 
 /* NVML counts its starts, so the rest of the process can go on using it. */
-static void cucorei_stop_nvml(void) {
+static void cucorei_nvml_stop(void) {
     if (!cucorei_driver_in_reach() || !cucorei_library_is_loaded(CUCOREI_LIBRARY_NVML)) return;
     if (cucorei_nvml.Shutdown() != CUCOREI_NVML_SUCCESS)
-        cucorei_complain(CUCORE_LOG_WARNING, "NVML could not be shut down");
+        cucorei_log_complain(CUCORE_LOG_WARNING, "NVML could not be shut down");
 }

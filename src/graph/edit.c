@@ -3,35 +3,35 @@
 
 /* ---- Making, editing and destroying a graph object ---- */
 
-static cucorei_verdict cucorei_destroy_graph(cucorei_object *object) {
+static cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
     cucore_graph *graph = (cucore_graph *)object;
-    const cucorei_definition *definition = &graph->definition;
+    const cucorei_graph_definition *definition = &graph->definition;
     cucorei_verdict verdict = cucorei_tracked_outlive_all_work(&graph->tracked);
     if (verdict != CUCOREI_DONE) return verdict;
     if (graph->family && !cucorei_family_dispose(graph)) return cucorei_defer_behind(object, graph);
     for (size_t i = 0; i < definition->nodes.capacity; i++)
-        cucorei_free(definition->nodes.entries[i].value);
-    cucorei_free(definition->nodes.entries);
-    cucorei_drop(definition->holdings);
-    cucorei_drop(definition->source);
-    cucorei_drop(graph->family);
-    cucorei_stop_tracking(&graph->tracked);
+        cucorei_alloc_free(definition->nodes.entries[i].value);
+    cucorei_alloc_free(definition->nodes.entries);
+    cucorei_object_drop(definition->holdings);
+    cucorei_object_drop(definition->source);
+    cucorei_object_drop(graph->family);
+    cucorei_tracked_finish(&graph->tracked);
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_graph_class = {"graph", cucorei_destroy_graph, NULL,
+static const cucorei_class cucorei_graph_class = {"graph", cucorei_graph_destroy, NULL,
                                                   CUCOREI_TRACKED};
 
 /* Gives a borrowed graph that has no handle yet, and no relatives. */
-static cucore_status cucorei_new_graph(cucore_context *context, const char *label,
+static cucore_status cucorei_graph_new(cucore_context *context, const char *label,
                                        cucore_graph **created) {
     cucore_graph *graph = CUCOREI_NEW(cucore_graph, cucorei_graph_class, context, label);
     CUCOREI_GOT(graph);
     graph->flags = CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-    graph->definition.holdings = cucorei_new_holdings();
+    graph->definition.holdings = cucorei_holdings_new();
     if (graph->definition.holdings)
         graph->family = CUCOREI_NEW(cucorei_family, cucorei_family_class, NULL, NULL);
-    if (!graph->family) return cucorei_discard(graph, CUCORE_ERROR_OUT_OF_MEMORY);
+    if (!graph->family) return cucorei_object_discard(graph, CUCORE_ERROR_OUT_OF_MEMORY);
     graph->family->graph = graph;
     *created = graph;
     return CUCORE_OK;
@@ -47,13 +47,13 @@ static cucorei_verdict cucorei_retired_destroy(cucorei_object *object) {
     cucorei_retired *retired = (cucorei_retired *)object;
     cucorei_verdict verdict = cucorei_tracked_outlive_all_work(&retired->tracked);
     if (verdict != CUCOREI_DONE) return verdict;
-    cucorei_drop(retired->holdings);
-    cucorei_stop_tracking(&retired->tracked);
+    cucorei_object_drop(retired->holdings);
+    cucorei_tracked_finish(&retired->tracked);
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_retired_class = {"retired holdings", cucorei_retired_destroy, NULL,
-                                                    CUCOREI_INTERNAL | CUCOREI_TRACKED};
+static const cucorei_class cucorei_retired_class = {"retired holdings", cucorei_retired_destroy,
+                                                    NULL, CUCOREI_INTERNAL | CUCOREI_TRACKED};
 
 /* An edit is one call's work on a graph or a body, under its family's lock and in a scope of its
  * context. */
@@ -65,46 +65,48 @@ typedef struct cucorei_edit {
 } cucorei_edit;
 
 /* Refuses a graph that is broken, and a body whose graph has been updated since. */
-static cucore_status cucorei_check_intact(cucore_graph *graph) {
-    const cucore_graph *root = cucorei_root_of(graph);
+static cucore_status cucorei_graph_check_intact(cucore_graph *graph) {
+    const cucore_graph *root = cucorei_graph_root(graph);
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     if (root->health != CUCOREI_GRAPH_INTACT)
         return CUCOREI_INVALID(
             "the graph was lost to a broken capture or a failed change; release it");
-    if (cucorei_load(&graph->generation) == cucorei_load(&root->generation)) return CUCORE_OK;
+    if (cucorei_atomic_load(&graph->generation) == cucorei_atomic_load(&root->generation))
+        return CUCORE_OK;
     return CUCOREI_INVALID("the body is from before its graph was updated");
 }
 
 /* Ends an edit, and passes the status on. */
 static cucore_status cucorei_edit_end(cucorei_edit *edit, cucore_status status) {
-    cucorei_leave(&edit->scope, status);
-    cucorei_unlock(&edit->head->lock);
-    cucorei_drop(edit->retired);
+    cucorei_scope_leave(&edit->scope, status);
+    cucorei_lock_release(&edit->head->lock);
+    cucorei_object_drop(edit->retired);
     return status;
 }
 
 /* Begins an edit, unless the graph is broken. If this fails there is nothing to end. */
 static cucore_status cucorei_edit_lock(cucorei_edit *edit, cucore_graph *graph) {
     edit->graph = graph;
-    edit->root = cucorei_root_of(graph);
+    edit->root = cucorei_graph_root(graph);
     edit->retired = NULL;
-    CUCOREI_TRY(cucorei_enter(cucorei_graph_context(graph)->state->handle, &edit->scope));
+    CUCOREI_TRY(cucorei_scope_enter(cucorei_graph_context(graph)->state->handle, &edit->scope));
     edit->head = cucorei_family_lock(edit->root->family, true);
-    cucore_status status = cucorei_check_intact(graph);
+    cucore_status status = cucorei_graph_check_intact(graph);
     return status == CUCORE_OK ? status : cucorei_edit_end(edit, status);
 }
 
-/* Checks an argument of a public function, and begins an edit of it. Edits can retire objects without
- * end, so each also takes a look at the deferred queue. If this fails there is nothing to end. */
+/* Checks an argument of a public function, and begins an edit of it. Edits can retire objects
+ * without end, so each also takes a look at the deferred queue. If this fails there is nothing to
+ * end. */
 static cucore_status cucorei_edit_begin(cucorei_edit *edit, cucore_graph *graph) {
     CUCOREI_EXPECT(graph, cucorei_graph_class);
-    CUCOREI_TRY(cucorei_need_driver());
-    cucorei_collect_some();
+    CUCOREI_TRY(cucorei_driver_need());
+    cucorei_collect_in_passing();
     return cucorei_edit_lock(edit, graph);
 }
 
-/* Makes a call inside an edit, which it may refer to as `edit`, and returns its status from the calling
- * function. */
+/* Makes a call inside an edit, which it may refer to as `edit`, and returns its status from the
+ * calling function. */
 #define CUCOREI_RETURN_EDITING(graph, call)            \
     do {                                               \
         cucorei_edit edit;                             \
@@ -113,19 +115,19 @@ static cucore_status cucorei_edit_begin(cucorei_edit *edit, cucore_graph *graph)
     } while (0)
 
 /* Refuses a graph that a capture is still adding to. */
-static cucore_status cucorei_need_closed(cucore_graph *root) {
+static cucore_status cucorei_graph_need_no_capture(cucore_graph *root) {
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     return root->captures ? CUCOREI_INVALID("a capture into the graph is still open") : CUCORE_OK;
 }
 
 /* Refuses a body, and a graph that a capture is still adding to. */
-static cucore_status cucorei_need_whole(cucore_graph *graph) {
+static cucore_status cucorei_graph_need_whole(cucore_graph *graph) {
     if (graph->is_body) return CUCOREI_INVALID("this is for a whole graph, not a body");
-    return cucorei_need_closed(graph);
+    return cucorei_graph_need_no_capture(graph);
 }
 
 /* Notes that a graph has gained or lost nodes or edges. */
-static void cucorei_note_reshaped(cucore_graph *root) {
+static void cucorei_graph_note_reshaped(cucore_graph *root) {
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     root->stage = CUCOREI_GRAPH_EDITED;
     root->executable_knows_nodes = false;
@@ -136,31 +138,31 @@ static void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health)
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     root->health = (uint8_t)health;
     root->stage = CUCOREI_GRAPH_EDITED;
-    cucorei_store(&root->public_handle, 0);
+    cucorei_atomic_store(&root->public_handle, 0);
 }
 
 /* Makes an object that has had no work of its own outlive the launches of a graph so far. */
-static void cucorei_outlast(cucorei_tracked *keeper, cucore_graph *launched) {
+static void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cucore_graph *launched) {
     CUCOREI_ASSERT_GRAPH_LOCKED(launched);
     keeper->home = launched->tracked.home;
-    cucorei_hold(keeper->home);
+    cucorei_object_hold(keeper->home);
     if (!keeper->home)
         keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last_lane);
 }
 
 /* Comes before a change that will retire a node's holdings, so that nothing can fail after it. */
-static cucore_status cucorei_prepare_retirement(cucorei_edit *edit) {
-    edit->retired =
-        CUCOREI_NEW(cucorei_retired, cucorei_retired_class, cucorei_graph_context(edit->root), NULL);
+static cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit) {
+    edit->retired = CUCOREI_NEW(cucorei_retired, cucorei_retired_class,
+                                cucorei_graph_context(edit->root), NULL);
     CUCOREI_GOT(edit->retired);
     return CUCORE_OK;
 }
 
 /* Lets go of a node's holdings once the launches so far have finished. */
-static void cucorei_retire(const cucorei_edit *edit, cucorei_node *node) {
+static void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node) {
     cucorei_retired *retired = edit->retired;
-    retired->holdings = (cucorei_holdings *)cucorei_take_from_holdings(
-        edit->root->definition.holdings, node->holdings);
+    retired->holdings =
+        (cucorei_holdings *)cucorei_holdings_take(edit->root->definition.holdings, node->holdings);
     node->holdings = NULL;
-    if (retired->holdings) cucorei_outlast(&retired->tracked, edit->root);
+    if (retired->holdings) cucorei_graph_pass_launches_to(&retired->tracked, edit->root);
 }

@@ -10,12 +10,12 @@ CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
     cucorei_CUgraph handle = NULL;
     CUCOREI_ENTER_WITH(graph);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_new_graph(context, CUCOREI_OPTION(options, label), &fresh));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_graph_new(context, CUCOREI_OPTION(options, label), &fresh));
     cucore_status status = CUCOREI_CU(GraphCreate, (&handle, 0));
-    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     cucorei_graph_set_handle(fresh, handle);
-    cucorei_adopt(*graph = fresh, cucore_owned());
+    cucorei_object_adopt(*graph = fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -24,33 +24,35 @@ CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
                                                      cucore_ownership ownership,
                                                      cucore_graph **graph) {
     CUCOREI_ENTER_WITH(graph);
-    CUCOREI_TRY(cucorei_check_ownership(&ownership, "graph", CUCORE_OWNED));
+    CUCOREI_TRY(cucorei_ownership_check(&ownership, "graph", CUCORE_OWNED));
     CUCOREI_NEED(handle);
-    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a graph"));
-    cucore_status status = cucorei_new_graph(context, NULL, graph);
-    cucorei_drop(context);
+    CUCOREI_TRY(cucorei_context_hold_or_current(&context, "a graph"));
+    cucore_status status = cucorei_graph_new(context, NULL, graph);
+    cucorei_object_drop(context);
     CUCOREI_TRY(status);
     cucorei_graph_set_handle(*graph, handle);
-    cucorei_adopt(*graph, ownership);
+    cucorei_object_adopt(*graph, ownership);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph) {
-    if (!cucorei_is(graph, &cucorei_graph_class)) return NULL;
-    const cucore_graph *root = cucorei_root_of((cucore_graph *)(uintptr_t)graph);
-    if (!cucorei_load(&root->public_handle)) return NULL;
-    if (graph->is_body && cucorei_load(&graph->generation) != cucorei_load(&root->generation)) return NULL;
-    return (cucorei_CUgraph)cucorei_load_pointer(&graph->public_handle);
+    if (!cucorei_object_is(graph, &cucorei_graph_class)) return NULL;
+    const cucore_graph *root = cucorei_graph_root((cucore_graph *)(uintptr_t)graph);
+    if (!cucorei_atomic_load(&root->public_handle)) return NULL;
+    if (graph->is_body &&
+        cucorei_atomic_load(&graph->generation) != cucorei_atomic_load(&root->generation))
+        return NULL;
+    return (cucorei_CUgraph)cucorei_atomic_load_pointer(&graph->public_handle);
 }
 
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
-    if (!cucorei_is(graph, &cucorei_graph_class)) return NULL;
+    if (!cucorei_object_is(graph, &cucorei_graph_class)) return NULL;
     return cucorei_graph_context((cucore_graph *)(uintptr_t)graph);
 }
 
 /* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
-static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
-                                        cucorei_definition *copy) {
+static cucore_status cucorei_graph_copy_nodes(const cucorei_graph_definition *source,
+                                              cucorei_graph_definition *copy) {
     for (size_t i = 0; i < source->nodes.capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)source->nodes.entries[i].value;
         cucorei_CUgraphNode handle = NULL;
@@ -58,44 +60,43 @@ static cucore_status cucorei_copy_nodes(const cucorei_definition *source,
         CUCOREI_TRY(
             CUCOREI_CU(GraphNodeFindInClone,
                        (&handle, (cucorei_CUgraphNode)source->nodes.entries[i].key, copy->handle)));
-        cucorei_node *twin = cucorei_new_node(copy, copy->handle, node->kind);
+        cucorei_node *twin = cucorei_node_new(copy, copy->handle, node->kind);
         CUCOREI_GOT(twin);
         twin->holdings = node->holdings;
         twin->attributes = node->attributes;
-        cucorei_file_node(copy, handle, twin);
+        cucorei_node_file(copy, handle, twin);
     }
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_copy_definition(const cucorei_edit *edit, cucore_graph *copy) {
+static cucore_status cucorei_graph_copy_definition(const cucorei_edit *edit, cucore_graph *copy) {
     cucore_graph *source = edit->graph;
     cucorei_CUgraph handle = NULL;
     const cucorei_table *members = &source->definition.holdings->members;
-    CUCOREI_TRY(cucorei_need_whole(source));
-    CUCOREI_TRY(CUCOREI_CU_OR(
-        GraphClone, (&handle, source->definition.handle), NOT_SUPPORTED,
-        UNSUPPORTED, "the driver cannot copy a graph that has conditional or allocation nodes"));
-    cucorei_adopt(copy, cucore_owned());
+    CUCOREI_TRY(cucorei_graph_need_whole(source));
+    CUCOREI_TRY(
+        CUCOREI_CU_OR(GraphClone, (&handle, source->definition.handle), NOT_SUPPORTED, UNSUPPORTED,
+                      "the driver cannot copy a graph that has conditional or allocation nodes"));
+    cucorei_object_adopt(copy, cucore_owned());
     cucorei_graph_set_handle(copy, handle);
     cucorei_family_join(copy->family, edit->head);
     copy->definition.source = source->family;
-    cucorei_hold(source->family);
+    cucorei_object_hold(source->family);
     for (size_t i = 0; i < members->capacity; i++)
         if (members->entries[i].value)
-            CUCOREI_TRY(
-                cucorei_add_to_holdings(copy->definition.holdings, members->entries[i].value));
-    return cucorei_copy_nodes(&source->definition, &copy->definition);
+            CUCOREI_TRY(cucorei_holdings_add(copy->definition.holdings, members->entries[i].value));
+    return cucorei_graph_copy_nodes(&source->definition, &copy->definition);
 }
 
-static cucore_status cucorei_copy_graph(cucore_graph *source, const char *label,
+static cucore_status cucorei_graph_copy(cucore_graph *source, const char *label,
                                         cucore_graph **graph) {
     cucore_graph *copy = NULL;
     cucorei_edit edit;
     CUCOREI_TRY(cucorei_edit_begin(&edit, source));
-    cucore_status status = cucorei_new_graph(cucorei_graph_context(source), label, &copy);
-    if (status == CUCORE_OK) status = cucorei_copy_definition(&edit, copy);
+    cucore_status status = cucorei_graph_new(cucorei_graph_context(source), label, &copy);
+    if (status == CUCORE_OK) status = cucorei_graph_copy_definition(&edit, copy);
     if (cucorei_edit_end(&edit, status) != CUCORE_OK)
-        return copy ? cucorei_discard(copy, status) : status;
+        return copy ? cucorei_object_discard(copy, status) : status;
     *graph = copy;
     return CUCORE_OK;
 }
@@ -104,25 +105,25 @@ CUDA_CORE_API cucore_status cucore_graph_from_graph(cucore_graph *source,
                                                     const cucore_graph_options *options,
                                                     cucore_graph **graph) {
     CUCOREI_ENTER_WITH(graph);
-    return cucorei_copy_graph(source, CUCOREI_OPTION(options, label), graph);
+    return cucorei_graph_copy(source, CUCOREI_OPTION(options, label), graph);
 }
 
 /* The donor leaves with the old definition, and keeps that for the launches so far. */
-static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_graph *donor,
-                                                  bool *in_place) {
+static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_graph *donor,
+                                                    bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
-    CUCOREI_TRY(cucorei_need_whole(graph));
-    CUCOREI_TRY(cucorei_need_closed(donor));
+    CUCOREI_TRY(cucorei_graph_need_whole(graph));
+    CUCOREI_TRY(cucorei_graph_need_no_capture(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
     if (!donor->disabled)
-        CUCOREI_TRY(cucorei_update_in_place(graph, donor->definition.handle, in_place));
+        CUCOREI_TRY(cucorei_executable_update_in_place(graph, donor->definition.handle, in_place));
     if (graph->executable && !*in_place) {
-        CUCOREI_TRY(cucorei_instantiate(&donor->definition, graph->flags, &executable));
-        cucorei_drop_executable(graph);
+        CUCOREI_TRY(cucorei_executable_create(&donor->definition, graph->flags, &executable));
+        cucorei_executable_destroy(graph);
         graph->executable = executable;
     }
-    cucorei_definition definition = graph->definition;
+    cucorei_graph_definition definition = graph->definition;
     cucore_ownership ownership = graph->tracked.object.ownership;
     graph->definition = donor->definition;
     donor->definition = definition;
@@ -130,25 +131,25 @@ static cucore_status cucorei_exchange_definitions(cucore_graph *graph, cucore_gr
     cucorei_graph_set_handle(donor, donor->definition.handle);
     cucorei_ownership_replace(&graph->tracked.object, donor->tracked.object.ownership);
     cucorei_ownership_replace(&donor->tracked.object, ownership);
-    cucorei_outlast(&donor->tracked, graph);
+    cucorei_graph_pass_launches_to(&donor->tracked, graph);
     graph->disabled = donor->disabled;
     graph->executable_knows_nodes = !*in_place;
     graph->stage = graph->executable ? CUCOREI_GRAPH_INSTANTIATED : CUCOREI_GRAPH_EDITED;
-    cucorei_fetch_add(&graph->generation, 1);
-    cucorei_fetch_add(&donor->generation, 1);
+    cucorei_atomic_add(&graph->generation, 1);
+    cucorei_atomic_add(&donor->generation, 1);
     return CUCORE_OK;
 }
 
 /* Takes over the donor, which is new, on failure too. in_place may be NULL. */
-static cucore_status cucorei_update_graph(cucore_graph *graph, cucore_graph *donor,
+static cucore_status cucorei_graph_update(cucore_graph *graph, cucore_graph *donor,
                                           bool *in_place) {
     cucorei_edit edit;
     bool done = false;
     cucorei_family_merge(graph, donor);
     cucore_status status = cucorei_edit_begin(&edit, graph);
     if (status == CUCORE_OK)
-        status = cucorei_edit_end(&edit, cucorei_exchange_definitions(graph, donor, &done));
-    cucorei_unreference(&donor->tracked.object);
+        status = cucorei_edit_end(&edit, cucorei_graph_swap_definitions(graph, donor, &done));
+    cucorei_object_release(&donor->tracked.object);
     if (in_place) *in_place = done;
     return status;
 }
@@ -159,25 +160,25 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
     CUCOREI_ENTER();
     if (in_place) *in_place = false;
     CUCOREI_EXPECT(graph, cucorei_graph_class);
-    CUCOREI_TRY(cucorei_copy_graph(source, NULL, &copy));
-    return cucorei_update_graph(graph, copy, in_place);
+    CUCOREI_TRY(cucorei_graph_copy(source, NULL, &copy));
+    return cucorei_graph_update(graph, copy, in_place);
 }
 
-static cucore_status cucorei_write_dot(const cucore_graph *graph, const char *path,
-                                       unsigned flags) {
+static cucore_status cucorei_graph_write_dot(const cucore_graph *graph, const char *path,
+                                             unsigned flags) {
     char spelled[CUCOREI_PATH_SIZE];
-    const char *name = cucorei_name_to_write(path, spelled);
+    const char *name = cucorei_path_for_fopen(path, spelled);
 
     cucorei_CUresult result = CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
     if (name) result = cucorei_cu.GraphDebugDotPrint(graph->definition.handle, name, flags);
     if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
         return CUCOREI_INVALID("\"%s\" cannot be written", path);
-    return cucorei_checked(result, "cuGraphDebugDotPrint");
+    return cucorei_result_check(result, "cuGraphDebugDotPrint");
 }
 
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
                                                    unsigned flags) {
     CUCOREI_ENTER();
     CUCOREI_NEED(path);
-    CUCOREI_RETURN_EDITING(graph, cucorei_write_dot(graph, path, flags));
+    CUCOREI_RETURN_EDITING(graph, cucorei_graph_write_dot(graph, path, flags));
 }

@@ -20,34 +20,36 @@ typedef struct cucorei_allocation_node {
     bool address_reused;
 } cucorei_allocation_node;
 
-static cucorei_verdict cucorei_destroy_allocation_node(cucorei_object *object) {
+static cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
-    if (cucorei_load(&allocation->outstanding)) {
+    if (cucorei_atomic_load(&allocation->outstanding)) {
         cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
         cucorei_scope scope;
-        cucorei_verdict verdict = cucorei_enter_to_destroy(object, context, &scope);
- if (verdict != CUCOREI_DONE) return verdict;
+        cucorei_verdict verdict = cucorei_step_enter_scope(object, context, &scope);
+        if (verdict != CUCOREI_DONE) return verdict;
         /* For such memory this does not wait. */
-        cucorei_leave(&scope, CUCOREI_CU(MemFree, (cucorei_address(allocation->block.pointer))));
+        cucorei_scope_leave(&scope,
+                            CUCOREI_CU(MemFree, (cucorei_to_deviceptr(allocation->block.pointer))));
     }
-    cucorei_drop(allocation->buffer);
+    cucorei_object_drop(allocation->buffer);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_allocation_node_class = {
-    "graph's allocation", cucorei_destroy_allocation_node, NULL, CUCOREI_INTERNAL};
+    "graph's allocation", cucorei_allocation_node_destroy, NULL, CUCOREI_INTERNAL};
 
 /* Lends one that the holdings hold, with no memory yet. */
-static cucore_status cucorei_add_allocation(cucorei_holdings *holdings, cucore_context *context,
-                                            cucorei_allocation_node **allocation) {
-    CUCOREI_TRY(cucorei_need_feature(context->state->device,
-                                     CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-                                     "allocating in graphs"));
+static cucore_status cucorei_allocation_node_add(cucorei_holdings *holdings,
+                                                 cucore_context *context,
+                                                 cucorei_allocation_node **allocation) {
+    CUCOREI_TRY(cucorei_device_require_feature(context->state->device,
+                                               CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                               "allocating in graphs"));
     CUCOREI_GOT(*allocation = CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class,
                                           context, NULL));
     (*allocation)->capture_id = holdings->capture_id;
-    cucore_status status = cucorei_add_to_holdings(holdings, *allocation);
-    cucorei_drop(*allocation);
+    cucore_status status = cucorei_holdings_add(holdings, *allocation);
+    cucorei_object_drop(*allocation);
     return status;
 }
 
@@ -57,53 +59,61 @@ typedef struct cucorei_graph_memory {
     cucorei_table allocations; /* held */
 } cucorei_graph_memory;
 
-/* Adds an allocation node to the stream's capture, and files it. The table must have room for it. */
-static cucore_status cucorei_capture_allocation(cucorei_graph_memory *memory,
-                                                cucorei_allocation_node *allocation,
-                                                const cucore_stream *stream, size_t size) {
+/* Adds an allocation node to the stream's capture, and files it. The table must have room for it.
+ */
+static cucore_status cucorei_graph_memory_capture_allocation(cucorei_graph_memory *memory,
+                                                             cucorei_allocation_node *allocation,
+                                                             const cucore_stream *stream,
+                                                             size_t size) {
     cucorei_CUdeviceptr address = 0;
     CUCOREI_ASSERT_HELD(&memory->lock);
     CUCOREI_TRY(CUCOREI_CU(MemAllocAsync, (&address, size, cucorei_stream_handle(stream))));
     allocation->block.pointer = (void *)(uintptr_t)address;
     allocation->block.size = size;
-    cucorei_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
+    cucorei_table_entry *entry = cucorei_table_insert(&memory->allocations, (uintptr_t)address);
     cucorei_allocation_node *stale = (cucorei_allocation_node *)entry->value;
     if (stale) {
         allocation->stale_buffers = stale->stale_buffers + 1;
         allocation->address_reused = true;
     }
     entry->value = allocation;
-    cucorei_hold(allocation);
-    cucorei_drop(stale);
+    cucorei_object_hold(allocation);
+    cucorei_object_drop(stale);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_graph_memory_add(cucorei_graph_memory *memory, cucorei_holdings *holdings,
-                                              const cucore_stream *stream, size_t size, cucorei_block *block) {
+static cucore_status cucorei_graph_memory_add(cucorei_graph_memory *memory,
+                                              cucorei_holdings *holdings,
+                                              const cucore_stream *stream, size_t size,
+                                              cucorei_block *block) {
     cucorei_allocation_node *allocation = NULL;
     if (!holdings || holdings->foreign)
         return CUCOREI_UNSUPPORTED("a graph resource allocates only during a capture that "
                                    "cucore_stream_begin_capture began");
-    CUCOREI_TRY(cucorei_add_allocation(holdings, cucorei_stream_context(stream), &allocation));
-    CUCOREI_GOT(cucorei_table_lock_with_room(&memory->allocations, &memory->lock, CUCOREI_RANK_GRAPH_MEMORY));
-    cucore_status status = cucorei_capture_allocation(memory, allocation, stream, size);
-    cucorei_unlock(&memory->lock);
+    CUCOREI_TRY(cucorei_allocation_node_add(holdings, cucorei_stream_context(stream), &allocation));
+    CUCOREI_GOT(cucorei_table_lock_with_room(&memory->allocations, &memory->lock,
+                                             CUCOREI_RANK_GRAPH_MEMORY));
+    cucore_status status =
+        cucorei_graph_memory_capture_allocation(memory, allocation, stream, size);
+    cucorei_lock_release(&memory->lock);
     *block = allocation->block;
     return status;
 }
 
-static cucore_status cucorei_allocate_in_capture(cucore_mr *mr, size_t size, cucore_stream *stream,
-                                                 cucorei_block *block) {
+static cucore_status cucorei_graph_memory_allocate_in_scope(cucore_mr *mr, size_t size,
+                                                            cucore_stream *stream,
+                                                            cucorei_block *block) {
     cucorei_capture_info info;
-    CUCOREI_TRY(cucorei_get_capture_info(stream, &info));
-    cucorei_holdings *holdings = info.status ? cucorei_hold_listed_holdings(info.id) : NULL;
-    cucore_status status = cucorei_graph_memory_add((cucorei_graph_memory *)mr->self, holdings, stream, size, block);
-    cucorei_drop(holdings);
+    CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
+    cucorei_holdings *holdings = info.status ? cucorei_holdings_hold_listed(info.id) : NULL;
+    cucore_status status =
+        cucorei_graph_memory_add((cucorei_graph_memory *)mr->self, holdings, stream, size, block);
+    cucorei_object_drop(holdings);
     return status;
 }
 
-static cucore_status cucorei_graph_allocate(cucore_mr *mr, size_t size, bool exact,
-                                            cucore_stream *stream, cucorei_block *block) {
+static cucore_status cucorei_graph_memory_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                   cucore_stream *stream, cucorei_block *block) {
     (void)exact;
     if (stream->state->device != mr->location.device)
         return CUCOREI_INVALID("the stream is on another device than the graph resource");
@@ -111,10 +121,12 @@ static cucore_status cucorei_graph_allocate(cucore_mr *mr, size_t size, bool exa
     if (size > stream->state->memory)
         return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "%zu bytes are more than the device's %zu",
                             size, stream->state->memory);
-    CUCOREI_RETURN_IN(stream->state->handle, cucorei_allocate_in_capture(mr, size, stream, block));
+    CUCOREI_RETURN_IN(stream->state->handle,
+                      cucorei_graph_memory_allocate_in_scope(mr, size, stream, block));
 }
 
-static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static void cucorei_graph_memory_deallocate(cucore_mr *mr, cucorei_block block,
+                                            cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     (void)stream;
     cucorei_lock_acquire(&memory->lock, CUCOREI_RANK_GRAPH_MEMORY);
@@ -125,78 +137,86 @@ static void cucorei_graph_deallocate(cucore_mr *mr, cucorei_block block, cucore_
         allocation->stale_buffers--;
     else
         unused = cucorei_table_remove(&memory->allocations, (uintptr_t)block.pointer);
-    cucorei_unlock(&memory->lock);
-    cucorei_drop(unused);
+    cucorei_lock_release(&memory->lock);
+    cucorei_object_drop(unused);
 }
 
 /* The next allocation may get the same address, so this one leaves the table under
  * the same lock. */
-static cucorei_allocation_node *cucorei_capture_free(cucorei_graph_memory *memory, void *pointer,
-                                                     const cucore_stream *stream) {
+static cucorei_allocation_node *cucorei_graph_memory_capture_free(cucorei_graph_memory *memory,
+                                                                  void *pointer,
+                                                                  const cucore_stream *stream) {
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
     if (!allocation || allocation->address_reused ||
-        cucorei_get_capture_info(stream, &info) != CUCORE_OK ||
+        cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK ||
         info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
         info.id != allocation->capture_id ||
-        CUCOREI_CU(MemFreeAsync, (cucorei_address(pointer), cucorei_stream_handle(stream))) !=
+        CUCOREI_CU(MemFreeAsync, (cucorei_to_deviceptr(pointer), cucorei_stream_handle(stream))) !=
             CUCORE_OK)
         return NULL;
-    cucorei_store(&allocation->freed_in_graph, 1);
+    cucorei_atomic_store(&allocation->freed_in_graph, 1);
     return (cucorei_allocation_node *)cucorei_table_remove(&memory->allocations,
                                                            (uintptr_t)pointer);
 }
 
 /* Makes the free a node, if the capture that allocated the block is still open. That is only on the
- * stream that began it: a forked one may have been joined already, and more work there would break the
- * capture. The visit keeps another thread from ending the capture meanwhile. */
-static bool cucorei_graph_recycle(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+ * stream that began it: a forked one may have been joined already, and more work there would break
+ * the capture. The visit keeps another thread from ending the capture meanwhile. */
+static bool cucorei_graph_memory_recycle(cucore_mr *mr, cucorei_block block,
+                                         cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     cucorei_allocation_node *freed = NULL;
     cucorei_visit visit;
-    if (!cucorei_load(&stream->attachments[CUCOREI_STREAM_CAPTURE])) return false;
+    if (!cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_CAPTURE])) return false;
     cucore_status status = cucorei_visit_begin(&visit, stream);
     if (status == CUCORE_OK && visit.mode == CUCOREI_CAPTURING) {
         cucorei_lock_acquire(&memory->lock, CUCOREI_RANK_GRAPH_MEMORY);
-        freed = cucorei_capture_free(memory, block.pointer, stream);
-        cucorei_unlock(&memory->lock);
+        freed = cucorei_graph_memory_capture_free(memory, block.pointer, stream);
+        cucorei_lock_release(&memory->lock);
     }
     cucorei_visit_end(&visit, status);
-    cucorei_drop(freed);
+    cucorei_object_drop(freed);
     return freed != NULL;
 }
 
-static void cucorei_close_graph_mr(cucore_mr *mr) {
+static void cucorei_graph_memory_close(cucore_mr *mr) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
     for (size_t i = 0; i < memory->allocations.capacity; i++)
-        cucorei_drop(memory->allocations.entries[i].value);
-    cucorei_free(memory->allocations.entries);
-    cucorei_free(memory);
+        cucorei_object_drop(memory->allocations.entries[i].value);
+    cucorei_alloc_free(memory->allocations.entries);
+    cucorei_alloc_free(memory);
 }
 
 CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
                                                    const cucore_mr_graph_options *options,
                                                    cucore_mr **mr) {
-    static const cucorei_mr_methods methods = {CUCOREI_READY_IN_GRAPH, CUCOREI_FREES_WHEN_IDLE, cucorei_graph_allocate, cucorei_graph_deallocate, cucorei_graph_recycle, NULL, NULL};
+    static const cucorei_mr_methods methods = {CUCOREI_READY_IN_GRAPH,
+                                               CUCOREI_FREES_WHEN_IDLE,
+                                               cucorei_graph_memory_allocate,
+                                               cucorei_graph_memory_deallocate,
+                                               cucorei_graph_memory_recycle,
+                                               NULL,
+                                               NULL};
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_need_feature(context->state->device,
-                                     CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-                                     "allocating in graphs"));
-    cucore_mr *fresh =
-        cucorei_new_mr(context, CUCORE_MEMORY_DEVICE, &methods, CUCOREI_OPTION(options, label));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_device_require_feature(context->state->device,
+                                               CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                               "allocating in graphs"));
+    cucore_mr *fresh = cucorei_mr_new_in_context(context, CUCORE_MEMORY_DEVICE, &methods,
+                                                 CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
-    if ((fresh->self = cucorei_allocate(sizeof(cucorei_graph_memory))) == NULL)
-        return cucorei_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
-    fresh->close = cucorei_close_graph_mr;
-    
-    cucorei_adopt(*mr = fresh, cucore_owned());
+    if ((fresh->self = cucorei_alloc_zeroed(sizeof(cucorei_graph_memory))) == NULL)
+        return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->close = cucorei_graph_memory_close;
+
+    cucorei_object_adopt(*mr = fresh, cucore_owned());
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stats) {
+static cucore_status cucorei_graph_memory_read_stats(int device, cucore_mr_stats *stats) {
     cucorei_cuuint64_t used = 0, reserved = 0, peak = 0;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
@@ -212,13 +232,13 @@ static cucore_status cucorei_read_graph_memory(int device, cucore_mr_stats *stat
 
 CUDA_CORE_API cucore_status cucore_device_get_graph_memory(int device, cucore_mr_stats *stats) {
     CUCOREI_ENTER_WITH(stats);
-    CUCOREI_TRY(cucorei_check_device(device));
-    CUCOREI_RETURN_IN(NULL, cucorei_read_graph_memory(device, stats));
+    CUCOREI_TRY(cucorei_device_check(device));
+    CUCOREI_RETURN_IN(NULL, cucorei_graph_memory_read_stats(device, stats));
 }
 
 CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device) {
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_check_device(device));
-    cucorei_catch_up(CUCOREI_NEVER_WAITS);
+    CUCOREI_TRY(cucorei_device_check(device));
+    cucorei_collect_due(CUCOREI_NEVER_WAITS);
     CUCOREI_RETURN_IN(NULL, CUCOREI_CU(DeviceGraphMemTrim, (device)));
 }

@@ -12,33 +12,33 @@ typedef struct cucorei_draft {
     cucorei_CUgraphNodeParams params;
     cucorei_holdings *holdings; /* It is held, and gathers all that the node uses. */
     cucore_context *context;
-    cucorei_described_launch launch;
+    cucorei_launch_description launch;
     void **values;
-    cucorei_call *call;  /* held */
-    cucore_graph *child; /* a copy, of which we have the reference */
+    cucorei_host_call *call; /* held */
+    cucore_graph *child;     /* a copy, of which we have the reference */
     cucorei_allocation_node *allocation;
 } cucorei_draft;
 
 /* Makes the node hold a tracked object, and whatever using that also uses. NULL is fine. */
 static cucore_status cucorei_draft_uses(const cucorei_draft *draft, cucorei_tracked *tracked) {
-    for (; tracked; tracked = tracked->also) CUCOREI_TRY(cucorei_add_to_holdings(draft->holdings, tracked));
+    for (; tracked; tracked = tracked->also)
+        CUCOREI_TRY(cucorei_holdings_add(draft->holdings, tracked));
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
                                           const cucore_node_options *options) {
-    const cucorei_state *state = draft->context->state;
+    const cucorei_context_state *state = draft->context->state;
     const cucorei_CUlaunchConfig *config = &draft->launch.config;
-    cucorei_binding *binding = NULL;
-    CUCOREI_TRY(cucorei_check_argument_count(options->args));
-    CUCOREI_TRY(cucorei_bind_checked(options->kernel, draft->context, &binding));
+    cucorei_kernel_binding *binding = NULL;
+    CUCOREI_TRY(cucorei_args_check_count(options->args));
+    CUCOREI_TRY(cucorei_kernel_bind_checked(options->kernel, draft->context, &binding));
     CUCOREI_GOT(draft->values =
-                    (void **)cucorei_allocate((options->args.count + 1) * sizeof(void *)));
+                    (void **)cucorei_alloc_zeroed((options->args.count + 1) * sizeof(void *)));
+    CUCOREI_TRY(cucorei_args_read(options->kernel, binding, state, options->args, draft->values));
     CUCOREI_TRY(
-        cucorei_read_arguments(options->kernel, binding, state, options->args, draft->values));
-    CUCOREI_TRY(
-        cucorei_describe_launch(options->kernel, binding, state, &options->config, &draft->launch));
-    if (cucorei_launches_nothing(&options->config))
+        cucorei_launch_describe(options->kernel, binding, state, &options->config, &draft->launch));
+    if (cucorei_launch_is_empty(&options->config))
         return CUCOREI_INVALID("the config launches nothing: it has no grid or threads. A node can "
                                "be disabled instead");
     if (options->config.programmatic)
@@ -52,13 +52,13 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     draft->params.as.kernel.kernelParams = draft->values;
     for (size_t i = 0; i < options->args.count; i++)
         CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(&options->args.items[i])));
-    return cucorei_add_to_holdings(draft->holdings, options->kernel);
+    return cucorei_holdings_add(draft->holdings, options->kernel);
 }
 
-static cucore_status cucorei_draft_side(cucorei_draft *draft, const cucore_span *span,
-                                        cucorei_side *side) {
+static cucore_status cucorei_draft_operand(cucorei_draft *draft, const cucore_span *span,
+                                           cucorei_operand *side) {
     if (!span->size) return CUCOREI_INVALID("a node cannot copy or fill 0 bytes");
-    CUCOREI_TRY(cucorei_side_of(span, side));
+    CUCOREI_TRY(cucorei_operand_init(span, side));
     if (side->ordinary)
         return CUCOREI_UNSUPPORTED("a node cannot use ordinary host memory; use pinned");
     return cucorei_draft_uses(draft, side->tracked);
@@ -66,15 +66,15 @@ static cucore_status cucorei_draft_side(cucorei_draft *draft, const cucore_span 
 
 static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_options *options) {
     cucorei_CUDA_MEMCPY3D *copy = &draft->params.as.copy.copyParams;
-    cucorei_side to, from;
-    CUCOREI_TRY(cucorei_check_copy(&options->target, &options->source));
-    CUCOREI_TRY(cucorei_draft_side(draft, &options->target, &to));
-    CUCOREI_TRY(cucorei_draft_side(draft, &options->source, &from));
-    CUCOREI_TRY(cucorei_check_apart(&to, &from));
+    cucorei_operand to, from;
+    CUCOREI_TRY(cucorei_copy_check(&options->target, &options->source));
+    CUCOREI_TRY(cucorei_draft_operand(draft, &options->target, &to));
+    CUCOREI_TRY(cucorei_draft_operand(draft, &options->source, &from));
+    CUCOREI_TRY(cucorei_copy_check_overlap(&to, &from));
     draft->params.as.copy.copyCtx = draft->context->state->handle;
     copy->src.type = copy->dst.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    copy->src.device = cucorei_address(from.span.data);
-    copy->dst.device = cucorei_address(to.span.data);
+    copy->src.device = cucorei_to_deviceptr(from.span.data);
+    copy->dst.device = cucorei_to_deviceptr(to.span.data);
     copy->WidthInBytes = from.span.size;
     copy->Height = copy->Depth = 1;
     return CUCORE_OK;
@@ -82,8 +82,8 @@ static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_
 
 static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_options *options) {
     size_t width = options->pattern_size;
-    cucorei_side side;
-    CUCOREI_TRY(cucorei_check_target(&options->target));
+    cucorei_operand side;
+    CUCOREI_TRY(cucorei_span_check_target(&options->target));
     CUCOREI_NEED(options->pattern);
     if (width != 1 && width != 2 && width != 4)
         return CUCOREI_INVALID(
@@ -91,9 +91,9 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
     if (((uintptr_t)options->target.data | options->target.size) % width)
         return CUCOREI_INVALID(
             "a pattern of %zu bytes does not divide the target's address and size", width);
-    CUCOREI_TRY(cucorei_draft_side(draft, &options->target, &side));
+    CUCOREI_TRY(cucorei_draft_operand(draft, &options->target, &side));
     memcpy(&draft->params.as.fill.value, options->pattern, width);
-    draft->params.as.fill.dst = cucorei_address(options->target.data);
+    draft->params.as.fill.dst = cucorei_to_deviceptr(options->target.data);
     draft->params.as.fill.elementSize = (unsigned)width;
     draft->params.as.fill.width = options->target.size / width;
     draft->params.as.fill.height = 1;
@@ -103,12 +103,12 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
 
 static cucore_status cucorei_draft_call(cucorei_draft *draft, const cucore_node_options *options) {
     CUCOREI_NEED(options->function);
-    CUCOREI_GOT(draft->call = CUCOREI_NEW(cucorei_call, cucorei_call_class, NULL, NULL));
+    CUCOREI_GOT(draft->call = CUCOREI_NEW(cucorei_host_call, cucorei_host_call_class, NULL, NULL));
     draft->call->function = options->function;
     draft->call->argument = options->argument;
-    draft->params.as.host.fn = cucorei_run_call;
+    draft->params.as.host.fn = cucorei_host_call_run;
     draft->params.as.host.userData = draft->call;
-    return cucorei_add_to_holdings(draft->holdings, draft->call);
+    return cucorei_holdings_add(draft->holdings, draft->call);
 }
 
 static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node_options *options) {
@@ -117,15 +117,16 @@ static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node
         cucorei_event_state(options->event) != draft->context->state)
         return CUCOREI_INVALID("an event can only be recorded in a graph of its own context");
     draft->params.as.event = options->event->handle;
-    return cucorei_add_to_holdings(draft->holdings, options->event);
+    return cucorei_holdings_add(draft->holdings, options->event);
 }
 
-static cucore_status cucorei_draft_child(cucorei_draft *draft, cucore_graph *parent, const cucore_node_options *options) {
-    CUCOREI_TRY(cucorei_copy_graph(options->child, NULL, &draft->child));
+static cucore_status cucorei_draft_child(cucorei_draft *draft, cucore_graph *parent,
+                                         const cucore_node_options *options) {
+    CUCOREI_TRY(cucorei_graph_copy(options->child, NULL, &draft->child));
     cucorei_family_merge(parent, draft->child);
     draft->params.as.graph = draft->child->definition.handle;
-    CUCOREI_TRY(cucorei_add_to_holdings(draft->holdings, cucorei_graph_context(draft->child)));
-    return cucorei_add_to_holdings(draft->holdings, draft->child->definition.holdings);
+    CUCOREI_TRY(cucorei_holdings_add(draft->holdings, cucorei_graph_context(draft->child)));
+    return cucorei_holdings_add(draft->holdings, draft->child->definition.holdings);
 }
 
 static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
@@ -134,13 +135,13 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
     if (!options->size) return CUCOREI_INVALID("a node cannot allocate 0 bytes");
     properties->allocType = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
     properties->location =
-        cucorei_access_for(draft->context->state->device, CUCORE_ACCESS_NONE).location;
+        cucorei_access_describe(draft->context->state->device, CUCORE_ACCESS_NONE).location;
     draft->params.as.alloc.bytesize = options->size;
-    CUCOREI_TRY(cucorei_add_allocation(draft->holdings, draft->context, &draft->allocation));
+    CUCOREI_TRY(cucorei_allocation_node_add(draft->holdings, draft->context, &draft->allocation));
     cucore_buffer *buffer = draft->allocation->buffer =
-        cucorei_new_buffer(options->size, NULL, NULL);
+        cucorei_buffer_new(options->size, NULL, NULL);
     CUCOREI_GOT(buffer);
-    cucorei_hide(buffer);
+    cucorei_object_hide(buffer);
     buffer->location = cucorei_location(CUCORE_MEMORY_DEVICE, draft->context->state->device);
     return CUCORE_OK;
 }
@@ -160,7 +161,7 @@ static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
 }
 
 /* Names the newest version that the node needs, so that one upgrade is enough. */
-static cucore_status cucorei_need_node_version(const cucore_node_options *options) {
+static cucore_status cucorei_node_need_version(const cucore_node_options *options) {
     if (options->kind == CUCORE_NODE_SWITCH ||
         (options->kind == CUCORE_NODE_IF && options->bodies > 1))
         CUCOREI_NEED_VERSION(12080, "an else or a switch");
@@ -170,23 +171,24 @@ static cucore_status cucorei_need_node_version(const cucore_node_options *option
 }
 
 /* Ends a draft, whatever became of it. */
-static cucore_status cucorei_end_draft(cucorei_draft *draft, const cucore_node_options *options,
+static cucore_status cucorei_draft_end(cucorei_draft *draft, const cucore_node_options *options,
                                        cucore_status status) {
     if (status == CUCORE_OK && draft->call)
-        cucorei_adopt(draft->call, cucore_owner_ref(options->argument, NULL, options->release));
+        cucorei_object_adopt(draft->call,
+                             cucore_owner_ref(options->argument, NULL, options->release));
     /* Each launch records it, so it can be timed, and lies outside any later capture. */
     if (status == CUCORE_OK && options->kind == CUCORE_NODE_RECORD)
-        (void)cucorei_replace(&options->event->recorded, CUCOREI_NOT_RECORDED,
-                              CUCOREI_RECORDED_EAGERLY);
-    if (draft->child) cucorei_unreference(&draft->child->tracked.object);
-    cucorei_drop(draft->holdings);
-    cucorei_drop(draft->call);
-    cucorei_free(draft->values);
+        (void)cucorei_atomic_compare_swap(&options->event->recorded, CUCOREI_NOT_RECORDED,
+                                          CUCOREI_RECORDED_EAGERLY);
+    if (draft->child) cucorei_object_release(&draft->child->tracked.object);
+    cucorei_object_drop(draft->holdings);
+    cucorei_object_drop(draft->call);
+    cucorei_alloc_free(draft->values);
     return status;
 }
 
 /* The draft must be ended even if this fails. A free node is completed from the graph. */
-static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *graph,
+static cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                          const cucore_node_options *options) {
     memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
     memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
@@ -198,11 +200,11 @@ static cucore_status cucorei_begin_draft(cucorei_draft *draft, cucore_graph *gra
         (options->kernel || options->target.data || options->function || options->event ||
          options->child || options->size || options->allocation || options->condition))
         return CUCOREI_INVALID("the options describe a node, but their kind is CUCORE_NODE_EMPTY");
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_need_node_version(options));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_node_need_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
-    CUCOREI_GOT(draft->holdings = cucorei_new_holdings());
+    CUCOREI_GOT(draft->holdings = cucorei_holdings_new());
     switch (options->kind) {
     case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
     case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);

@@ -13,11 +13,11 @@ static const unsigned char cucorei_node_types[] = {
     CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL, CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL,
     CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL};
 
-/* A record that cucorei_file_node cannot fail to take; or NULL with the error set. */
-static cucorei_node *cucorei_new_node(cucorei_definition *definition, cucorei_CUgraph graph,
+/* A record that cucorei_node_file cannot fail to take; or NULL with the error set. */
+static cucorei_node *cucorei_node_new(cucorei_graph_definition *definition, cucorei_CUgraph graph,
                                       cucore_node_kind kind) {
     cucorei_node *node = cucorei_table_reserve(&definition->nodes)
-                             ? (cucorei_node *)cucorei_allocate(sizeof *node)
+                             ? (cucorei_node *)cucorei_alloc_zeroed(sizeof *node)
                              : NULL;
     if (!node) return NULL;
     node->graph = graph;
@@ -25,58 +25,58 @@ static cucorei_node *cucorei_new_node(cucorei_definition *definition, cucorei_CU
     return node;
 }
 
-static void cucorei_file_node(cucorei_definition *definition, cucorei_CUgraphNode handle,
+static void cucorei_node_file(cucorei_graph_definition *definition, cucorei_CUgraphNode handle,
                               cucorei_node *node) {
-    cucorei_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
-    
-    cucorei_free(entry->value); /* of a node that was destroyed behind our back */
+    cucorei_table_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
+
+    cucorei_alloc_free(entry->value); /* of a node that was destroyed behind our back */
     entry->value = node;
 }
 
-static cucore_status cucorei_meet_node(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
-    cucorei_definition *definition = &edit->root->definition;
+static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
+    cucorei_graph_definition *definition = &edit->root->definition;
     cucore_node_kind kind = CUCORE_NODE_OTHER;
     cucorei_CUgraphNodeType type = 0;
     if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
     CUCOREI_TRY(CUCOREI_CU(GraphNodeGetType, (handle, &type)));
     for (int i = 0; i < CUCORE_NODE_IF; i++)
         if (cucorei_node_types[i] == type) kind = (cucore_node_kind)i;
-    cucorei_node *node = cucorei_new_node(definition, edit->graph->definition.handle, kind);
+    cucorei_node *node = cucorei_node_new(definition, edit->graph->definition.handle, kind);
     CUCOREI_GOT(node);
-    cucorei_file_node(definition, handle, node);
+    cucorei_node_file(definition, handle, node);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_meet_all_nodes(const cucorei_edit *edit) {
+static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
     size_t count = 0;
     CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
     if (!count) return CUCORE_OK;
     cucorei_CUgraphNode *handles =
-        (cucorei_CUgraphNode *)cucorei_allocate(count * sizeof(cucorei_CUgraphNode));
+        (cucorei_CUgraphNode *)cucorei_alloc_zeroed(count * sizeof(cucorei_CUgraphNode));
     CUCOREI_GOT(handles);
     cucore_status status =
         CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, handles, &count));
     for (size_t i = 0; i < count && status == CUCORE_OK; i++)
-        status = cucorei_meet_node(edit, handles[i]);
-    cucorei_free(handles);
+        status = cucorei_node_meet(edit, handles[i]);
+    cucorei_alloc_free(handles);
     return status;
 }
 
 /* The driver would follow any pointer, so each is looked up first. */
-static cucore_status cucorei_find_node(const cucorei_edit *edit, cucore_node *handle,
+static cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
                                        cucorei_node **node) {
     const cucorei_table *nodes = &edit->root->definition.nodes;
     if (!handle) return CUCOREI_INVALID("a node is NULL");
-    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_meet_all_nodes(edit));
+    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
     if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);
 }
 
-static cucore_status cucorei_check_nodes(const cucorei_edit *edit, cucore_node *const *after,
-                                         size_t count) {
+static cucore_status cucorei_node_check_all(const cucorei_edit *edit, cucore_node *const *after,
+                                            size_t count) {
     cucorei_node *node = NULL;
     if (count) CUCOREI_NEED(after);
-    for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_find_node(edit, after[i], &node));
+    for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_node_find(edit, after[i], &node));
     return CUCORE_OK;
 }

@@ -3,11 +3,11 @@
 
 /* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
 
-static cucore_status cucorei_change_edge(const cucorei_edit *edit, cucore_node *before,
-                                         cucore_node *after, bool adds) {
+static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_node *before,
+                                               cucore_node *after, bool adds) {
     cucore_node *const ends[] = {before, after};
     cucorei_CUgraph graph = edit->graph->definition.handle;
-    CUCOREI_TRY(cucorei_check_nodes(edit, ends, 2));
+    CUCOREI_TRY(cucorei_node_check_all(edit, ends, 2));
     if (before == after) return CUCOREI_INVALID("a node cannot come after itself");
     CUCOREI_TRY(
         adds
@@ -15,30 +15,31 @@ static cucore_status cucorei_change_edge(const cucorei_edit *edit, cucore_node *
                             INVALID_ARGUMENT, "the graph has this dependency already")
             : CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1), INVALID_VALUE,
                             INVALID_ARGUMENT, "the graph has no such dependency, or it allocates"));
-    cucorei_note_reshaped(edit->root);
+    cucorei_graph_note_reshaped(edit->root);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API cucore_status cucore_graph_add_dependency(cucore_graph *graph, cucore_node *before,
                                                         cucore_node *after) {
     CUCOREI_ENTER();
-    CUCOREI_RETURN_EDITING(graph, cucorei_change_edge(&edit, before, after, true));
+    CUCOREI_RETURN_EDITING(graph, cucorei_graph_change_edge(&edit, before, after, true));
 }
 
 CUDA_CORE_API cucore_status cucore_graph_remove_dependency(cucore_graph *graph, cucore_node *before,
                                                            cucore_node *after) {
     CUCOREI_ENTER();
-    CUCOREI_RETURN_EDITING(graph, cucorei_change_edge(&edit, before, after, false));
+    CUCOREI_RETURN_EDITING(graph, cucorei_graph_change_edge(&edit, before, after, false));
 }
 
-typedef enum cucorei_relation {
+typedef enum cucorei_node_relation {
     CUCOREI_ALL_NODES,
     CUCOREI_DEPENDENCIES,
     CUCOREI_DEPENDENTS
-} cucorei_relation;
+} cucorei_node_relation;
 
-static cucore_status cucorei_ask_for_nodes(const cucorei_edit *edit, cucorei_relation relation,
-                                           cucore_node *of, cucore_node **nodes, size_t *count) {
+static cucore_status cucorei_graph_ask_for_nodes(const cucorei_edit *edit,
+                                                 cucorei_node_relation relation, cucore_node *of,
+                                                 cucore_node **nodes, size_t *count) {
     if (relation == CUCOREI_ALL_NODES)
         return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
     return relation == CUCOREI_DEPENDENCIES
@@ -46,15 +47,15 @@ static cucore_status cucorei_ask_for_nodes(const cucorei_edit *edit, cucorei_rel
                : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
 }
 
-static cucore_status cucorei_list_nodes(const cucorei_edit *edit, cucorei_relation relation,
-                                        cucore_node *of, cucore_node **nodes, size_t capacity,
-                                        size_t *count) {
+static cucore_status cucorei_graph_list_nodes(const cucorei_edit *edit,
+                                              cucorei_node_relation relation, cucore_node *of,
+                                              cucore_node **nodes, size_t capacity, size_t *count) {
     size_t total = 0;
     if (capacity) CUCOREI_NEED(nodes);
-    if (relation != CUCOREI_ALL_NODES) CUCOREI_TRY(cucorei_check_nodes(edit, &of, 1));
-    CUCOREI_TRY(cucorei_ask_for_nodes(edit, relation, of, NULL, &total));
+    if (relation != CUCOREI_ALL_NODES) CUCOREI_TRY(cucorei_node_check_all(edit, &of, 1));
+    CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, NULL, &total));
     if ((capacity = CUCOREI_MIN(capacity, total)) != 0)
-        CUCOREI_TRY(cucorei_ask_for_nodes(edit, relation, of, nodes, &capacity));
+        CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, nodes, &capacity));
     *count = total;
     return CUCORE_OK;
 }
@@ -63,7 +64,7 @@ CUDA_CORE_API cucore_status cucore_graph_list_nodes(cucore_graph *graph, cucore_
                                                     size_t capacity, size_t *count) {
     CUCOREI_ENTER_WITH(count);
     CUCOREI_RETURN_EDITING(
-        graph, cucorei_list_nodes(&edit, CUCOREI_ALL_NODES, NULL, nodes, capacity, count));
+        graph, cucorei_graph_list_nodes(&edit, CUCOREI_ALL_NODES, NULL, nodes, capacity, count));
 }
 
 CUDA_CORE_API cucore_status cucore_graph_list_dependencies(cucore_graph *graph, cucore_node *node,
@@ -71,7 +72,7 @@ CUDA_CORE_API cucore_status cucore_graph_list_dependencies(cucore_graph *graph, 
                                                            size_t *count) {
     CUCOREI_ENTER_WITH(count);
     CUCOREI_RETURN_EDITING(
-        graph, cucorei_list_nodes(&edit, CUCOREI_DEPENDENCIES, node, nodes, capacity, count));
+        graph, cucorei_graph_list_nodes(&edit, CUCOREI_DEPENDENCIES, node, nodes, capacity, count));
 }
 
 CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cucore_node *node,
@@ -79,13 +80,13 @@ CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cu
                                                          size_t *count) {
     CUCOREI_ENTER_WITH(count);
     CUCOREI_RETURN_EDITING(
-        graph, cucorei_list_nodes(&edit, CUCOREI_DEPENDENTS, node, nodes, capacity, count));
+        graph, cucorei_graph_list_nodes(&edit, CUCOREI_DEPENDENTS, node, nodes, capacity, count));
 }
 
-static cucore_status cucorei_get_node_kind(const cucorei_edit *edit, cucore_node *handle,
+static cucore_status cucorei_node_get_kind(const cucorei_edit *edit, cucore_node *handle,
                                            cucore_node_kind *kind) {
     cucorei_node *node = NULL;
-    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
     *kind = node->kind;
     return CUCORE_OK;
 }
@@ -93,20 +94,22 @@ static cucore_status cucorei_get_node_kind(const cucorei_edit *edit, cucore_node
 CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
                                                        cucore_node_kind *kind) {
     CUCOREI_ENTER_WITH(kind);
-    CUCOREI_RETURN_EDITING(graph, cucorei_get_node_kind(&edit, node, kind));
+    CUCOREI_RETURN_EDITING(graph, cucorei_node_get_kind(&edit, node, kind));
 }
 
-/* The driver would follow any pointer, and only the copy's source knows which of its nodes still live.
- * The two are relatives, so the source's handles cannot go while this edit lasts. */
-static cucore_status cucorei_graph_find_in_copy(const cucorei_edit *edit, cucore_node *original, cucore_node **node) {
-    const cucorei_definition *definition = &edit->graph->definition;
+/* The driver would follow any pointer, and only the copy's source knows which of its nodes still
+ * live. The two are relatives, so the source's handles cannot go while this edit lasts. */
+static cucore_status cucorei_graph_find_in_copy(const cucorei_edit *edit, cucore_node *original,
+                                                cucore_node **node) {
+    const cucorei_graph_definition *definition = &edit->graph->definition;
     cucore_graph *source = definition->source ? definition->source->graph : NULL;
     cucore_status status = CUCORE_ERROR_INVALID_ARGUMENT;
-    if (source && !cucorei_object_is_dying(&source->tracked.object) && source->health == CUCOREI_GRAPH_INTACT) {
+    if (source && !cucorei_object_is_dying(&source->tracked.object) &&
+        source->health == CUCOREI_GRAPH_INTACT) {
         cucorei_edit of_source = *edit;
         of_source.graph = source;
         of_source.root = source;
-        status = cucorei_check_nodes(&of_source, &original, 1);
+        status = cucorei_node_check_all(&of_source, &original, 1);
     }
     if (status == CUCORE_ERROR_INVALID_ARGUMENT)
         return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the graph has no copy of this node");
@@ -123,10 +126,10 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
     CUCOREI_RETURN_EDITING(copy, cucorei_graph_find_in_copy(&edit, original, node));
 }
 
-static cucore_status cucorei_add_condition(const cucorei_edit *edit, unsigned initial,
-                                           uint64_t *condition) {
+static cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
+                                                 uint64_t *condition) {
     CUCOREI_NEED_CALL(GraphConditionalHandleCreate, "a condition");
-    cucorei_note_reshaped(edit->root);
+    cucorei_graph_note_reshaped(edit->root);
     return CUCOREI_CU(GraphConditionalHandleCreate,
                       (condition, edit->graph->definition.handle,
                        cucorei_graph_context(edit->graph)->state->handle, initial,
@@ -136,19 +139,19 @@ static cucore_status cucorei_add_condition(const cucorei_edit *edit, unsigned in
 CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsigned initial,
                                                        uint64_t *condition) {
     CUCOREI_ENTER_WITH(condition);
-    CUCOREI_RETURN_EDITING(graph, cucorei_add_condition(&edit, initial, condition));
+    CUCOREI_RETURN_EDITING(graph, cucorei_graph_add_condition(&edit, initial, condition));
 }
 
-static cucore_status cucorei_get_body(const cucorei_edit *edit, cucore_node *handle, unsigned index,
-                                      cucore_graph **body) {
+static cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
+                                            unsigned index, cucore_graph **body) {
     cucorei_node *node = NULL;
-    CUCOREI_TRY(cucorei_find_node(edit, handle, &node));
+    CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
     if (index >= node->body_count)
         return CUCOREI_INVALID("the node has %u bodies, so none of index %u", node->body_count,
                                index);
     CUCOREI_GOT(*body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL));
     cucorei_graph_set_handle(*body, node->bodies[index]);
-    (*body)->generation = cucorei_load(&edit->root->generation);
+    (*body)->generation = cucorei_atomic_load(&edit->root->generation);
     (*body)->is_body = true;
     return CUCORE_OK;
 }
@@ -156,5 +159,5 @@ static cucore_status cucorei_get_body(const cucorei_edit *edit, cucore_node *han
 CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
                                                    unsigned index, cucore_graph **body) {
     CUCOREI_ENTER_WITH(body);
-    CUCOREI_RETURN_EDITING(graph, cucorei_get_body(&edit, node, index, body));
+    CUCOREI_RETURN_EDITING(graph, cucorei_graph_get_body(&edit, node, index, body));
 }

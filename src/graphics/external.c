@@ -6,8 +6,8 @@
 /* ---- External memory ---- */
 
 /* The driver closes a descriptor that it imports, so it gets a copy. */
-static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
-                                            cucorei_os_handle *lent) {
+static cucore_status cucorei_external_lend_os_handle(const cucore_external_handle *given,
+                                                     cucorei_external_handle *lent) {
     if (given->kind != CUCORE_EXTERNAL_FD) {
         if (CUCOREI_HAS_DESCRIPTORS)
             return CUCOREI_UNSUPPORTED("Win32 and Direct3D handles are for Windows");
@@ -19,19 +19,20 @@ static cucore_status cucorei_lend_os_handle(const cucore_external_handle *given,
     }
     if (!CUCOREI_HAS_DESCRIPTORS)
         return CUCOREI_UNSUPPORTED("file descriptors are for Linux; set the handle's kind");
-    if ((lent->fd = cucorei_copy_descriptor(given->fd)) >= 0) return CUCORE_OK;
+    if ((lent->fd = cucorei_fd_duplicate(given->fd)) >= 0) return CUCORE_OK;
     return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
 }
 
-static cucore_status cucorei_checked_import(cucorei_CUresult result,
-                                            const cucore_external_handle *given,
-                                            const cucorei_os_handle *lent, const char *likely) {
+static cucore_status cucorei_external_check_import(cucorei_CUresult result,
+                                                   const cucore_external_handle *given,
+                                                   const cucorei_external_handle *lent,
+                                                   const char *likely) {
     /* Some of the driver's failures close the copy, and some do not. */
-    if (result && given->kind == CUCORE_EXTERNAL_FD && cucorei_descriptor_is_open(lent->fd))
-        cucorei_close_descriptor(lent->fd);
+    if (result && given->kind == CUCORE_EXTERNAL_FD && cucorei_fd_is_open(lent->fd))
+        cucorei_fd_close(lent->fd);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE && result != CUCOREI_CUDA_ERROR_UNKNOWN)
-        return cucorei_checked(result, "importing the handle");
-    cucorei_set_error(
+        return cucorei_result_check(result, "importing the handle");
+    cucorei_error_set(
         CUCORE_ERROR_INVALID_ARGUMENT, result,
         "the driver refuses the handle: it must have been exported on this context's device, %s",
         likely);
@@ -48,34 +49,35 @@ static cucore_context *cucorei_external_context(const cucore_external_memory *me
     return (cucore_context *)memory->object.parent;
 }
 
-static cucorei_verdict cucorei_destroy_external_memory(cucorei_object *object) {
+static cucorei_verdict cucorei_external_memory_destroy(cucorei_object *object) {
     const cucore_external_memory *memory = (const cucore_external_memory *)object;
     cucorei_scope scope;
     if (object->ownership.kind != CUCORE_OWNED) return CUCOREI_DONE;
-    cucorei_verdict verdict =
-        cucorei_enter_to_block(object, cucorei_external_context(memory)->state->handle, &scope);
+    cucorei_verdict verdict = cucorei_step_enter_blocking_scope(
+        object, cucorei_external_context(memory)->state->handle, &scope);
     if (verdict != CUCOREI_DONE) return verdict;
-    cucorei_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
+    cucorei_scope_leave(&scope, CUCOREI_CU(DestroyExternalMemory, (memory->handle)));
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_external_memory_class = {
-    "external memory", cucorei_destroy_external_memory, NULL, 0};
+    "external memory", cucorei_external_memory_destroy, NULL, 0};
 
 /* Needs the context's scope. */
-static cucore_status cucorei_import_memory(cucore_external_memory *memory,
-                                           const cucore_external_handle *handle, bool dedicated) {
+static cucore_status cucorei_external_memory_import(cucore_external_memory *memory,
+                                                    const cucore_external_handle *handle,
+                                                    bool dedicated) {
     cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC described;
     memset(&described, 0, sizeof described);
     described.type = CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD + (int)handle->kind;
     described.size = memory->size;
     if (dedicated || described.type == CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_RESOURCE)
         described.flags = CUCOREI_CUDA_EXTERNAL_MEMORY_DEDICATED;
-    cucorei_catch_up(CUCOREI_MAY_BLOCK);
-    CUCOREI_TRY(cucorei_lend_os_handle(handle, &described.handle));
-    return cucorei_checked_import(cucorei_cu.ImportExternalMemory(&memory->handle, &described),
-                                  handle, &described.handle,
-                                  "from memory of this size, and dedicated if that is");
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
+    CUCOREI_TRY(cucorei_external_lend_os_handle(handle, &described.handle));
+    return cucorei_external_check_import(
+        cucorei_cu.ImportExternalMemory(&memory->handle, &described), handle, &described.handle,
+        "from memory of this size, and dedicated if that is");
 }
 
 CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
@@ -87,18 +89,18 @@ CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
     if ((unsigned)handle.kind > CUCORE_EXTERNAL_D3D12_RESOURCE)
         return CUCOREI_INVALID("%d is no cucore_external_kind of memory", (int)handle.kind);
     if (!size) return CUCOREI_INVALID("size is 0");
-    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_driver_need());
     cucore_external_memory *fresh =
         CUCOREI_NEW(cucore_external_memory, cucorei_external_memory_class, context,
                     CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
     fresh->size = size;
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(
-            &scope, cucorei_import_memory(fresh, &handle, options && options->dedicated));
-    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
-    cucorei_adopt(*memory = fresh, cucore_owned());
+        status = cucorei_scope_leave(
+            &scope, cucorei_external_memory_import(fresh, &handle, options && options->dedicated));
+    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
+    cucorei_object_adopt(*memory = fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -107,45 +109,44 @@ CUDA_CORE_API cucore_status cucore_external_memory_from_handle(cucore_context *c
                                                                cucore_ownership ownership,
                                                                cucore_external_memory **memory) {
     CUCOREI_ENTER_WITH(memory);
-    CUCOREI_TRY(cucorei_check_ownership(&ownership, "external memory", CUCORE_OWNED));
+    CUCOREI_TRY(cucorei_ownership_check(&ownership, "external memory", CUCORE_OWNED));
     CUCOREI_NEED(handle);
-    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "external memory"));
+    CUCOREI_TRY(cucorei_context_hold_or_current(&context, "external memory"));
     *memory = CUCOREI_NEW(cucore_external_memory, cucorei_external_memory_class, context, NULL);
-    cucorei_drop(context);
+    cucorei_object_drop(context);
     CUCOREI_GOT(*memory);
     (*memory)->handle = handle;
     (*memory)->size = SIZE_MAX;
-    cucorei_adopt(*memory, ownership);
+    cucorei_object_adopt(*memory, ownership);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API struct CUextMemory_st *
 cucore_external_memory_handle(const cucore_external_memory *memory) {
-    return cucorei_is(memory, &cucorei_external_memory_class) ? memory->handle : NULL;
+    return cucorei_object_is(memory, &cucorei_external_memory_class) ? memory->handle : NULL;
 }
 
-static cucore_status cucorei_check_external_range(const cucore_external_memory *memory,
+static cucore_status cucorei_external_check_range(const cucore_external_memory *memory,
                                                   size_t offset, size_t size) {
     CUCOREI_EXPECT(memory, cucorei_external_memory_class);
-    if (offset <= memory->size && size <= memory->size - offset) return cucorei_need_driver();
+    if (offset <= memory->size && size <= memory->size - offset) return cucorei_driver_need();
     return CUCOREI_INVALID("%zu bytes at offset %zu reach outside external memory of %zu bytes",
                            size, offset, memory->size);
 }
 
 /* Maps a range of the memory as the buffer, whose owner is the storage that will unmap it. */
-static cucore_status cucorei_map_external_range(cucore_external_memory *memory, size_t offset,
+static cucore_status cucorei_external_map_range(cucore_external_memory *memory, size_t offset,
                                                 size_t size, cucore_buffer *buffer) {
     cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC described = {offset, size, 0, {0}};
     cucorei_CUdeviceptr address = 0;
     cucorei_storage *storage = cucorei_storage_create(cucorei_external_context(memory), memory);
     CUCOREI_GOT(storage);
     cucorei_object_set_owner(buffer, storage);
-    cucorei_drop(storage);
-    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    cucorei_object_drop(storage);
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
     if (!size) return CUCORE_OK;
-    CUCOREI_TRY(CUCOREI_CU_OR(ExternalMemoryGetMappedBuffer,
-                              (&address, memory->handle, &described), INVALID_VALUE,
-                              INVALID_ARGUMENT,
+    CUCOREI_TRY(CUCOREI_CU_OR(ExternalMemoryGetMappedBuffer, (&address, memory->handle, &described),
+                              INVALID_VALUE, INVALID_ARGUMENT,
                               "the driver refuses the range: it must not reach outside the "
                               "external memory, and may need aligning"));
     buffer->pointer = (void *)(uintptr_t)address;
@@ -160,30 +161,33 @@ CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *
     cucore_buffer *fresh = NULL;
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(buffer);
-    CUCOREI_TRY(cucorei_check_external_range(memory, offset, size));
+    CUCOREI_TRY(cucorei_external_check_range(memory, offset, size));
     cucore_context *context = cucorei_external_context(memory);
-    cucore_buffer_options options = {NULL, context, NULL, {CUCORE_MEMORY_DEVICE, context->state->device}, false};
-    CUCOREI_TRY(cucorei_wrap_memory(NULL, 0, cucore_borrowed(), options, &fresh));
-    cucore_status status = cucorei_enter(cucorei_external_context(memory)->state->handle, &scope);
+    cucore_buffer_options options = {
+        NULL, context, NULL, {CUCORE_MEMORY_DEVICE, context->state->device}, false};
+    CUCOREI_TRY(cucorei_buffer_wrap(NULL, 0, cucore_borrowed(), options, &fresh));
+    cucore_status status =
+        cucorei_scope_enter(cucorei_external_context(memory)->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(&scope, cucorei_map_external_range(memory, offset, size, fresh));
-    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+        status =
+            cucorei_scope_leave(&scope, cucorei_external_map_range(memory, offset, size, fresh));
+    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     *buffer = fresh;
     return CUCORE_OK;
 }
 
 static cucore_status
-cucorei_map_external_image(cucore_external_memory *memory,
+cucorei_external_map_image(cucore_external_memory *memory,
                            const cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC *described,
                            cucore_array *array) {
-    
-    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
     CUCOREI_TRY(CUCOREI_CU_OR(
         ExternalMemoryGetMappedMipmappedArray, (&array->mipmapped, memory->handle, described),
         INVALID_VALUE, INVALID_ARGUMENT,
         "an image of this shape does not fit the external memory at this offset"));
     cucorei_array_own_handle(array, described->numLevels);
-    return cucorei_complete_array(array, described->numLevels);
+    return cucorei_array_complete(array, described->numLevels);
 }
 
 CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *memory,
@@ -195,13 +199,13 @@ CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *m
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(array);
     memset(&described, 0, sizeof described);
-    CUCOREI_TRY(cucorei_describe_array(shape, &described.arrayDesc));
-    CUCOREI_TRY(cucorei_check_external_range(memory, offset, 1));
+    CUCOREI_TRY(cucorei_array_describe(shape, &described.arrayDesc));
+    CUCOREI_TRY(cucorei_external_check_range(memory, offset, 1));
     described.offset = offset;
     described.numLevels = CUCOREI_MAX(shape->levels, 1u);
-    CUCOREI_TRY(cucorei_new_array(cucorei_external_context(memory), memory, NULL, &fresh));
-    cucore_status status = cucorei_enter(cucorei_array_state(fresh)->handle, &scope);
+    CUCOREI_TRY(cucorei_array_new(cucorei_external_context(memory), memory, NULL, &fresh));
+    cucore_status status = cucorei_scope_enter(cucorei_array_state(fresh)->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(&scope, cucorei_map_external_image(memory, &described, fresh));
-    return cucorei_finish_array(fresh, status, cucore_owned(), array);
+        status = cucorei_scope_leave(&scope, cucorei_external_map_image(memory, &described, fresh));
+    return cucorei_array_finish(fresh, status, cucore_owned(), array);
 }

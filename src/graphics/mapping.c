@@ -4,49 +4,52 @@
 /* ---- Graphics resources: mapping and unmapping ---- */
 
 static void cucorei_graphics_unreserve_all(cucore_graphics *const *resources, size_t count) {
-    while (count--) cucorei_store(&resources[count]->mapped, 0);
+    while (count--) cucorei_atomic_store(&resources[count]->mapped, 0);
 }
 
-static cucore_status cucorei_graphics_reserve(cucore_graphics *graphics, const cucore_stream *stream) {
+static cucore_status cucorei_graphics_reserve(cucore_graphics *graphics,
+                                              const cucore_stream *stream) {
     CUCOREI_EXPECT(graphics, cucorei_graphics_class);
     if (cucorei_graphics_state(graphics) != stream->state)
         return CUCOREI_INVALID("the stream is of another context than the graphics resource");
     /* Its unmap may be in the deferred queue, or another thread may have taken it from there. */
-    if (cucorei_load(&graphics->mapped)) cucorei_catch_up(CUCOREI_AWAITS_THREADS);
-    if (cucorei_swap(&graphics->mapped, 1))
+    if (cucorei_atomic_load(&graphics->mapped)) cucorei_collect_due(CUCOREI_AWAITS_THREADS);
+    if (cucorei_atomic_swap(&graphics->mapped, 1))
         return CUCOREI_INVALID(
             "the graphics resource is mapped already; release the buffer or array that it gave, "
             "and every texture, surface or graph that holds that");
-    cucorei_guess_api(graphics);
+    cucorei_graphics_guess_api(graphics);
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_graphics_reserve_all(cucore_graphics *const *resources, size_t count,
-                                   const cucore_stream *stream) {
+                                                  const cucore_stream *stream) {
     for (size_t i = 0; i < count; i++) {
         cucore_status status = cucorei_graphics_reserve(resources[i], stream);
         if (status == CUCORE_OK) continue;
         cucorei_graphics_unreserve_all(resources, i);
-        return count > 1 ? cucorei_blame("resource", i, status) : status;
+        return count > 1 ? cucorei_error_blame("resource", i, status) : status;
     }
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_mapped_describe_image(cucore_graphics *graphics, cucore_stream *stream,
                                                    cucore_array **array) {
-    CUCOREI_TRY(cucorei_new_array((cucore_context *)graphics->object.parent, NULL, NULL, array));
+    CUCOREI_TRY(cucorei_array_new((cucore_context *)graphics->object.parent, NULL, NULL, array));
     cucorei_storage *storage = (*array)->storage;
     storage->read_only = graphics->read_only;
     storage->tracked.home = stream;
-    cucorei_hold(stream);
-    CUCOREI_TRY(cucorei_note_birth(&storage->tracked));
-    CUCOREI_TRY(CUCOREI_CU(GraphicsResourceGetMappedMipmappedArray, (&(*array)->mipmapped, graphics->handle)));
-    return cucorei_complete_array(*array, graphics->levels);
+    cucorei_object_hold(stream);
+    CUCOREI_TRY(cucorei_tracked_note_birth(&storage->tracked));
+    CUCOREI_TRY(CUCOREI_CU(GraphicsResourceGetMappedMipmappedArray,
+                           (&(*array)->mipmapped, graphics->handle)));
+    return cucorei_array_complete(*array, graphics->levels);
 }
 
-/* Gives the buffer or the array of a resource that has just been mapped, borrowed so far. The address
- * differs from one map to the next. After a failure, the caller discards whatever this has made. */
-static cucore_status cucorei_describe_mapped(cucore_graphics *graphics, cucore_stream *stream,
+/* Gives the buffer or the array of a resource that has just been mapped, borrowed so far. The
+ * address differs from one map to the next. After a failure, the caller discards whatever this has
+ * made. */
+static cucore_status cucorei_mapped_describe(cucore_graphics *graphics, cucore_stream *stream,
                                              cucore_mapped *mapped) {
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
@@ -55,75 +58,78 @@ static cucore_status cucorei_describe_mapped(cucore_graphics *graphics, cucore_s
         result = cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
     graphics->is_image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
     if (graphics->is_image) return cucorei_mapped_describe_image(graphics, stream, &mapped->array);
-    CUCOREI_TRY(cucorei_checked(result, "cuGraphicsResourceGetMappedPointer"));
-    mapped->buffer = cucorei_new_buffer(size, stream, NULL);
+    CUCOREI_TRY(cucorei_result_check(result, "cuGraphicsResourceGetMappedPointer"));
+    mapped->buffer = cucorei_buffer_new(size, stream, NULL);
     CUCOREI_GOT(mapped->buffer);
-    cucorei_set_memory(mapped->buffer, (void *)(uintptr_t)address, graphics->mr->location, graphics->read_only);
-    return cucorei_note_birth(&mapped->buffer->tracked);
+    cucorei_buffer_set_memory(mapped->buffer, (void *)(uintptr_t)address, graphics->mr->location,
+                              graphics->read_only);
+    return cucorei_tracked_note_birth(&mapped->buffer->tracked);
 }
 
 /* From here on, the release of what was mapped unmaps it. */
-static void cucorei_own_mapped(cucore_graphics *graphics, const cucore_mapped *mapped) {
+static void cucorei_mapped_own(cucore_graphics *graphics, const cucore_mapped *mapped) {
     if (mapped->buffer) {
         cucorei_block block = {mapped->buffer->pointer, mapped->buffer->size};
-        cucorei_own_block(mapped->buffer, graphics->mr, block);
+        cucorei_buffer_own_block(mapped->buffer, graphics->mr, block);
     } else if (mapped->array) {
         cucorei_storage *storage = mapped->array->storage;
         cucore_ownership record = cucore_mr_deallocates(graphics->mr, storage->tracked.home);
-        cucorei_hold(graphics->mr);
-        cucorei_adopt(storage, record);
-        cucorei_adopt(mapped->array, record);
+        cucorei_object_hold(graphics->mr);
+        cucorei_object_adopt(storage, record);
+        cucorei_object_adopt(mapped->array, record);
     }
 }
 
-static void cucorei_discard_mapped(cucore_mapped *mapped, size_t count) {
+static void cucorei_mapped_discard(cucore_mapped *mapped, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        if (mapped[i].array) (void)cucorei_discard(mapped[i].array, CUCORE_OK);
-        if (mapped[i].buffer) (void)cucorei_discard(mapped[i].buffer, CUCORE_OK);
+        if (mapped[i].array) (void)cucorei_object_discard(mapped[i].array, CUCORE_OK);
+        if (mapped[i].buffer) (void)cucorei_object_discard(mapped[i].buffer, CUCORE_OK);
     }
     memset(mapped, 0, count * sizeof *mapped);
 }
 
-static cucore_status cucorei_graphics_map_reserved(cucorei_work *work, cucore_graphics *const *resources,
-                                         unsigned count, cucore_mapped *mapped,
-                                         const cucorei_class *wanted) {
+static cucore_status cucorei_graphics_map_reserved(cucorei_work *work,
+                                                   cucore_graphics *const *resources,
+                                                   unsigned count, cucore_mapped *mapped,
+                                                   const cucorei_class *wanted) {
     cucorei_CUgraphicsResource handles[CUCORE_MAX_MAPPED];
     if (work->capture)
-        return cucorei_refuse_in_capture(CUCOREI_CAPTURING, "mapping a graphics resource");
+        return cucorei_stream_refuse_in_capture(CUCOREI_CAPTURING, "mapping a graphics resource");
     CUCOREI_TRY(cucorei_work_enter(work));
     for (unsigned i = 0; i < count; i++) handles[i] = resources[i]->handle;
     cucorei_CUresult result = cucorei_cu.GraphicsMapResources(count, handles, work->handle);
     if (result == CUCOREI_CUDA_ERROR_ALREADY_MAPPED)
         return CUCOREI_INVALID("the graphics resource is mapped already, through its handle");
-    CUCOREI_TRY(cucorei_checked_gl(result, "mapping"));
+    CUCOREI_TRY(cucorei_gl_check_result(result, "mapping"));
     cucore_status status = CUCORE_OK;
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
-        status = cucorei_describe_mapped(resources[i], work->stream, &mapped[i]);
+        status = cucorei_mapped_describe(resources[i], work->stream, &mapped[i]);
     if (status == CUCORE_OK && wanted &&
         (wanted == &cucorei_array_class) != (mapped->array != NULL))
         status = CUCOREI_INVALID("the graphics resource is %s",
                                  mapped->array ? "an image, which maps as an array"
                                                : "a buffer, not an image");
     if (status != CUCORE_OK) {
-        cucorei_discard_mapped(mapped, count);
+        cucorei_mapped_discard(mapped, count);
         cucorei_cu.GraphicsUnmapResources(count, handles, work->handle);
         return status;
     }
-    for (unsigned i = 0; i < count; i++) cucorei_own_mapped(resources[i], &mapped[i]);
+    for (unsigned i = 0; i < count; i++) cucorei_mapped_own(resources[i], &mapped[i]);
     return CUCORE_OK;
 }
 
 /* mapped is zeroed already. wanted is NULL, or the class that a single result must have. */
-static cucore_status cucorei_map(cucore_stream *stream, cucore_graphics *const *resources,
-                                 size_t count, cucore_mapped *mapped, const cucorei_class *wanted) {
+static cucore_status cucorei_graphics_map(cucore_stream *stream, cucore_graphics *const *resources,
+                                          size_t count, cucore_mapped *mapped,
+                                          const cucorei_class *wanted) {
     cucorei_work work;
-    CUCOREI_TRY(cucorei_check_stream(stream));
-    cucorei_collect_some();
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    cucorei_collect_in_passing();
     CUCOREI_TRY(cucorei_graphics_reserve_all(resources, count, stream));
     cucore_status status = cucorei_work_begin(&work, stream);
     if (status == CUCORE_OK)
-        status = cucorei_work_end(
-            &work, cucorei_graphics_map_reserved(&work, resources, (unsigned)count, mapped, wanted));
+        status = cucorei_work_end(&work, cucorei_graphics_map_reserved(
+                                             &work, resources, (unsigned)count, mapped, wanted));
     if (status != CUCORE_OK) cucorei_graphics_unreserve_all(resources, count);
     return status;
 }
@@ -139,7 +145,7 @@ CUDA_CORE_API cucore_status cucore_graphics_map(cucore_stream *stream,
     CUCOREI_NEED(mapped);
     memset(mapped, 0, count * sizeof *mapped);
     CUCOREI_NEED(graphics);
-    return cucorei_map(stream, graphics, count, mapped, NULL);
+    return cucorei_graphics_map(stream, graphics, count, mapped, NULL);
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_from_graphics(cucore_graphics *graphics,
@@ -147,7 +153,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_graphics(cucore_graphics *graphic
                                                         cucore_buffer **buffer) {
     cucore_mapped mapped = {NULL, NULL};
     CUCOREI_ENTER_WITH(buffer);
-    CUCOREI_TRY(cucorei_map(stream, &graphics, 1, &mapped, &cucorei_buffer_class));
+    CUCOREI_TRY(cucorei_graphics_map(stream, &graphics, 1, &mapped, &cucorei_buffer_class));
     *buffer = mapped.buffer;
     return CUCORE_OK;
 }
@@ -157,22 +163,27 @@ CUDA_CORE_API cucore_status cucore_array_from_graphics(cucore_graphics *graphics
                                                        cucore_array **array) {
     cucore_mapped mapped = {NULL, NULL};
     CUCOREI_ENTER_WITH(array);
-    CUCOREI_TRY(cucorei_map(stream, &graphics, 1, &mapped, &cucorei_array_class));
+    CUCOREI_TRY(cucorei_graphics_map(stream, &graphics, 1, &mapped, &cucorei_array_class));
     *array = mapped.array;
     return CUCORE_OK;
 }
 
-/* Gives the tracked object whose destruction would unmap this item, if releasing the item would lead
- * straight to that. Otherwise something else still holds it, or it is no mapping, and this gives NULL. */
+/* Gives the tracked object whose destruction would unmap this item, if releasing the item would
+ * lead straight to that. Otherwise something else still holds it, or it is no mapping, and this
+ * gives NULL. */
 static cucorei_tracked *cucorei_mapped_last_hold(const cucore_mapped *item) {
-    cucorei_object *object = cucorei_find_object(item->array ? (void *)item->array : (void *)item->buffer);
-    if (!object || !cucorei_counter_of(object) || !cucorei_object_references(object) || !cucorei_object_is_unshared(object)) return NULL;
+    cucorei_object *object =
+        cucorei_object_find(item->array ? (void *)item->array : (void *)item->buffer);
+    if (!object || !cucorei_object_counter(object) || !cucorei_object_references(object) ||
+        !cucorei_object_is_unshared(object))
+        return NULL;
     if (object->type == &cucorei_array_class)
         object = &((cucore_array *)object)->storage->tracked.object;
     else if (object->type != &cucorei_buffer_class)
         return NULL;
     const cucore_ownership *record = &object->ownership;
-    bool is_mapping = record->kind == CUCORE_MR_DEALLOCATES && record->as.mr.mr->methods == &cucorei_graphics_methods;
+    bool is_mapping = record->kind == CUCORE_MR_DEALLOCATES &&
+                      record->as.mr.mr->methods == &cucorei_graphics_methods;
     return is_mapping && cucorei_object_is_unshared(object) ? (cucorei_tracked *)object : NULL;
 }
 
@@ -190,32 +201,34 @@ static void cucorei_unmapping_add(cucorei_unmapping *batch, cucorei_tracked *map
         if (batch->mappings[i] == mapping) return;
     cucore_graphics *graphics = (cucore_graphics *)mapping->object.ownership.as.mr.mr->self;
     /* If the first is OpenGL's, the driver has said already that this thread has a GL context. */
-    bool reachable = batch->count && cucorei_load(&batch->resources[0]->is_gl);
-    if (!reachable && !cucorei_can_reach(graphics)) return;
+    bool reachable = batch->count && cucorei_atomic_load(&batch->resources[0]->is_gl);
+    if (!reachable && !cucorei_graphics_is_reachable(graphics)) return;
     batch->mappings[batch->count] = mapping;
     batch->resources[batch->count] = graphics;
     batch->count++;
 }
 
-/* Leaves a mapping that has been unmapped with nothing to free, and with no work to outlive, since the
- * unmap comes after all of that. */
+/* Leaves a mapping that has been unmapped with nothing to free, and with no work to outlive, since
+ * the unmap comes after all of that. */
 static void cucorei_mapped_disown(cucorei_tracked *mapping) {
     cucorei_object *object = &mapping->object;
-    /* A buffer drops its hold on the resource by itself. Storage does so only if it has this record. */
-    if (object->type == &cucorei_storage_class) cucorei_drop(object->ownership.as.mr.mr);
+    /* A buffer drops its hold on the resource by itself. Storage does so only if it has this
+     * record. */
+    if (object->type == &cucorei_storage_class) cucorei_object_drop(object->ownership.as.mr.mr);
     object->ownership = cucore_borrowed();
     cucorei_tracked_forget_uses(mapping);
 }
 
-/* Unmaps the whole batch now. If the stream cannot be used, the releases see to each mapping later. */
-static void cucorei_unmap_together(const cucorei_unmapping *batch) {
+/* Unmaps the whole batch now. If the stream cannot be used, the releases see to each mapping later.
+ */
+static void cucorei_unmapping_run(const cucorei_unmapping *batch) {
     const cucore_stream *home = batch->mappings[0]->home;
     cucorei_visit visit;
     cucore_status status = cucorei_visit_begin(&visit, home);
     bool unmaps = cucorei_visit_can_release(&visit, status);
     for (unsigned i = 0; i < batch->count && unmaps; i++)
-        unmaps = !cucorei_worth_retrying(cucorei_gather_uses(batch->mappings[i]));
-    if (unmaps) cucorei_unmap_now(home, batch->resources, batch->count);
+        unmaps = !cucorei_status_is_worth_retrying(cucorei_tracked_gather_uses(batch->mappings[i]));
+    if (unmaps) cucorei_graphics_unmap_now(home, batch->resources, batch->count);
     cucorei_visit_end(&visit, status);
     for (unsigned i = 0; i < batch->count && unmaps; i++) cucorei_mapped_disown(batch->mappings[i]);
 }
@@ -225,17 +238,17 @@ CUDA_CORE_API void cucore_graphics_unmap(cucore_mapped *mapped, size_t count) {
     cucorei_diversion diversion;
     if (!mapped) count = 0;
     batch.count = 0;
-    cucorei_divert_errors(&diversion, __func__);
+    cucorei_diversion_begin(&diversion, __func__);
     if (count > 1 && !cucorei_me.only_queues && cucorei_driver_in_reach())
         for (size_t i = 0; i < count; i++)
             cucorei_unmapping_add(&batch, cucorei_mapped_last_hold(&mapped[i]));
-    if (batch.count) cucorei_unmap_together(&batch);
+    if (batch.count) cucorei_unmapping_run(&batch);
     for (size_t i = 0; i < count; i++) {
         cucore_mapped item = mapped[i];
         memset(&mapped[i], 0, sizeof item);
         cucore_release(item.buffer);
         cucore_release(item.array);
     }
-    cucorei_end_diversion(&diversion);
-    cucorei_collect_some();
+    cucorei_diversion_end(&diversion);
+    cucorei_collect_in_passing();
 }

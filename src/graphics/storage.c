@@ -5,8 +5,9 @@
 /* ---- Storage: the memory behind an array, or behind a buffer of external memory ----
  *
  * Work on an array, on any of its levels, or on a texture or surface over it, uses its storage. The
- * storage's ownership record says what happens once that work has finished. If it is owned, the handle
- * is destroyed. If it is a mapped image of a graphics API, the record's resource unmaps it. */
+ * storage's ownership record says what happens once that work has finished. If it is owned, the
+ * handle is destroyed. If it is a mapped image of a graphics API, the record's resource unmaps it.
+ */
 
 typedef enum cucorei_storage_kind {
     CUCOREI_PLAIN_ARRAY,
@@ -23,12 +24,12 @@ typedef struct cucorei_storage {
 } cucorei_storage;
 
 /* All of these calls wait for unrelated kernels. */
-static cucore_status cucorei_free_storage(const cucorei_storage *storage) {
+static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
     if (storage->kind == CUCOREI_PLAIN_ARRAY)
         return CUCOREI_CU(ArrayDestroy, ((cucorei_CUarray)storage->handle));
     if (storage->kind == CUCOREI_MIPMAPPED_ARRAY)
         return CUCOREI_CU(MipmappedArrayDestroy, ((cucorei_CUmipmappedArray)storage->handle));
-    return CUCOREI_CU(MemFree, (cucorei_address(storage->handle)));
+    return CUCOREI_CU(MemFree, (cucorei_to_deviceptr(storage->handle)));
 }
 
 static cucorei_verdict cucorei_storage_destroy_handle(cucorei_storage *storage) {
@@ -36,32 +37,33 @@ static cucorei_verdict cucorei_storage_destroy_handle(cucorei_storage *storage) 
     cucorei_scope scope;
     cucorei_verdict verdict = cucorei_tracked_outlive_uses(&storage->tracked);
     if (verdict != CUCOREI_DONE || object->ownership.kind != CUCORE_OWNED) return verdict;
-    verdict = cucorei_enter_to_block(object, storage->context->state->handle, &scope);
-    if (verdict == CUCOREI_DONE) cucorei_leave(&scope, cucorei_free_storage(storage));
+    verdict = cucorei_step_enter_blocking_scope(object, storage->context->state->handle, &scope);
+    if (verdict == CUCOREI_DONE) cucorei_scope_leave(&scope, cucorei_storage_free(storage));
     return verdict;
 }
 
-static cucorei_verdict cucorei_destroy_storage(cucorei_object *object) {
+static cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
     const cucorei_block no_address = {NULL, 0};
     cucorei_storage *storage = (cucorei_storage *)object;
-    cucore_mr *mr = object->ownership.kind == CUCORE_MR_DEALLOCATES ? object->ownership.as.mr.mr : NULL;
-    cucorei_verdict verdict = mr ? cucorei_give_back(&storage->tracked, mr, no_address, storage->context)
-                                 : cucorei_storage_destroy_handle(storage);
+    cucore_mr *mr =
+        object->ownership.kind == CUCORE_MR_DEALLOCATES ? object->ownership.as.mr.mr : NULL;
+    cucorei_verdict verdict =
+        mr ? cucorei_mr_free(&storage->tracked, mr, no_address, storage->context)
+           : cucorei_storage_destroy_handle(storage);
     if (verdict != CUCOREI_DONE) return verdict;
-    cucorei_drop(mr);
-    cucorei_stop_tracking(&storage->tracked);
+    cucorei_object_drop(mr);
+    cucorei_tracked_finish(&storage->tracked);
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_storage_class = {"storage", cucorei_destroy_storage, NULL,
+static const cucorei_class cucorei_storage_class = {"storage", cucorei_storage_destroy, NULL,
                                                     CUCOREI_INTERNAL | CUCOREI_TRACKED};
 
 /* Gives held storage that is borrowed so far, or NULL with the error set. It holds `within`, which
  * must hold the context, or the context itself if that is NULL. */
 static cucorei_storage *cucorei_storage_create(cucore_context *context, void *within) {
-    cucorei_collect_some();
-    cucorei_storage *storage =
-        CUCOREI_NEW(cucorei_storage, cucorei_storage_class, within ? within : (void *)context, NULL);
+    cucorei_storage *storage = CUCOREI_NEW(cucorei_storage, cucorei_storage_class,
+                                           within ? within : (void *)context, NULL);
     if (storage) storage->context = context;
     return storage;
 }
@@ -70,10 +72,11 @@ static cucorei_storage *cucorei_storage_create(cucore_context *context, void *wi
 static void cucorei_storage_own(cucorei_storage *storage, cucorei_storage_kind kind, void *handle) {
     storage->kind = kind;
     storage->handle = handle;
-    cucorei_adopt(storage, cucore_owned());
+    cucorei_object_adopt(storage, cucore_owned());
 }
 
-/* Gives what work on the storage must be noted on. If it is borrowed, nothing has to outlive that. */
+/* Gives what work on the storage must be noted on. If it is borrowed, nothing has to outlive that.
+ */
 static cucorei_tracked *cucorei_storage_tracked(cucorei_storage *storage) {
     return storage->tracked.object.ownership.kind == CUCORE_BORROWED ? NULL : &storage->tracked;
 }

@@ -6,47 +6,48 @@
  * Every item is checked before any is queued. The items that the driver can batch are then
  * collected, and passed to it many at a time. The others are queued one by one. */
 
-enum { CUCOREI_BATCH = 256 }; /* the most copies that go into one driver call */
+enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */
 
 /* The copies that have been collected for the next driver call. */
 typedef struct cucorei_batch {
-    cucorei_CUdeviceptr targets[CUCOREI_BATCH], sources[CUCOREI_BATCH];
-    size_t sizes[CUCOREI_BATCH], count;
+    cucorei_CUdeviceptr targets[CUCOREI_BATCH_CAPACITY], sources[CUCOREI_BATCH_CAPACITY];
+    size_t sizes[CUCOREI_BATCH_CAPACITY], count;
 } cucorei_batch;
 
-static cucore_status cucorei_sides_of_item(const cucore_copy_item *item, cucorei_side *to,
-                                           cucorei_side *from) {
-    CUCOREI_TRY(cucorei_side_of(&item->target, to));
-    return cucorei_side_of(&item->source, from);
+static cucore_status cucorei_batch_get_operands(const cucore_copy_item *item, cucorei_operand *to,
+                                                cucorei_operand *from) {
+    CUCOREI_TRY(cucorei_operand_init(&item->target, to));
+    return cucorei_operand_init(&item->source, from);
 }
 
-/* Refuses every item that cucorei_copy would refuse, so that no part of a bad batch is queued. work
- * is NULL if the batch has no stream. */
-static cucore_status cucorei_check_item(const cucore_copy_item *item, const cucorei_work *work) {
-    cucorei_side to, from;
-    CUCOREI_TRY(cucorei_check_copy(&item->target, &item->source));
+/* Refuses every item that cucorei_copy_spans would refuse, so that no part of a bad batch is
+ * queued. work is NULL if the batch has no stream. */
+static cucore_status cucorei_batch_check_item(const cucore_copy_item *item,
+                                              const cucorei_work *work) {
+    cucorei_operand to, from;
+    CUCOREI_TRY(cucorei_copy_check(&item->target, &item->source));
     if (!item->source.size) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_sides_of_item(item, &to, &from));
+    CUCOREI_TRY(cucorei_batch_get_operands(item, &to, &from));
     if (!work) {
-        CUCOREI_TRY(cucorei_check_streamless(&to));
-        return cucorei_check_streamless(&from);
+        CUCOREI_TRY(cucorei_operand_check_without_stream(&to));
+        return cucorei_operand_check_without_stream(&from);
     }
     if (to.ordinary || from.ordinary)
-        return work->capture ? cucorei_refuse_ordinary_in_capture() : CUCORE_OK;
-    return cucorei_check_apart(&to, &from);
+        return work->capture ? cucorei_capture_refuse_ordinary_memory() : CUCORE_OK;
+    return cucorei_copy_check_overlap(&to, &from);
 }
 
-static cucore_status cucorei_check_items(const cucore_copy_item *items, size_t count,
-                                         const cucorei_work *work) {
+static cucore_status cucorei_batch_check_items(const cucore_copy_item *items, size_t count,
+                                               const cucorei_work *work) {
     for (size_t i = 0; i < count; i++) {
-        cucore_status status = cucorei_check_item(&items[i], work);
-        if (status != CUCORE_OK) return cucorei_blame("item", i, status);
+        cucore_status status = cucorei_batch_check_item(&items[i], work);
+        if (status != CUCORE_OK) return cucorei_error_blame("item", i, status);
     }
     return CUCORE_OK;
 }
 
 /* Queues the copies that have been collected, and empties the batch. */
-static cucore_status cucorei_flush_batch(const cucorei_work *work, cucorei_batch *batch) {
+static cucore_status cucorei_batch_flush(const cucorei_work *work, cucorei_batch *batch) {
     cucorei_CUmemcpyAttributes in_order = {
         CUCOREI_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, {0, 0}, {0, 0}, 0};
     size_t count = batch->count, first = 0;
@@ -57,33 +58,34 @@ static cucore_status cucorei_flush_batch(const cucorei_work *work, cucorei_batch
 }
 
 /* Adds an item to the batch, or copies it by itself if the driver cannot batch it. */
-static cucore_status cucorei_queue_item(cucorei_work *work, const cucore_copy_item *item,
-                                        cucorei_batch *batch) {
-    cucorei_side to, from;
+static cucore_status cucorei_batch_queue_item(cucorei_work *work, const cucore_copy_item *item,
+                                              cucorei_batch *batch) {
+    cucorei_operand to, from;
     bool pending = false;
     if (!item->source.size || item->target.data == item->source.data) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_sides_of_item(item, &to, &from));
-    CUCOREI_TRY(cucorei_work_uses_side(work, &from));
-    CUCOREI_TRY(cucorei_work_uses_side(work, &to));
+    CUCOREI_TRY(cucorei_batch_get_operands(item, &to, &from));
+    CUCOREI_TRY(cucorei_work_uses_operand(work, &from));
+    CUCOREI_TRY(cucorei_work_uses_operand(work, &to));
     if (to.ordinary || from.ordinary) return cucorei_copy_ordinary(work, &to, &from, &pending);
-    if (!cucorei_cu.MemcpyBatchAsync || work->capture || cucorei_is_legacy(work->stream) ||
-        cucorei_are_peers(&to, &from))
-        return cucorei_direct_copy(work, &to, &from);
-    batch->targets[batch->count] = cucorei_address(to.span.data);
-    batch->sources[batch->count] = cucorei_address(from.span.data);
+    if (!cucorei_cu.MemcpyBatchAsync || work->capture || cucorei_stream_is_legacy(work->stream) ||
+        cucorei_operands_are_peers(&to, &from))
+        return cucorei_copy_queue_direct(work, &to, &from);
+    batch->targets[batch->count] = cucorei_to_deviceptr(to.span.data);
+    batch->sources[batch->count] = cucorei_to_deviceptr(from.span.data);
     batch->sizes[batch->count] = from.span.size;
     batch->count++;
-    return batch->count == CUCOREI_BATCH ? cucorei_flush_batch(work, batch) : CUCORE_OK;
+    return batch->count == CUCOREI_BATCH_CAPACITY ? cucorei_batch_flush(work, batch) : CUCORE_OK;
 }
 
-static cucore_status cucorei_queue_items(cucorei_work *work, const cucore_copy_item *items,
-                                         size_t count) {
+static cucore_status cucorei_batch_queue_items(cucorei_work *work, const cucore_copy_item *items,
+                                               size_t count) {
     cucorei_batch batch;
     batch.count = 0;
-    CUCOREI_TRY(cucorei_check_items(items, count, work));
+    CUCOREI_TRY(cucorei_batch_check_items(items, count, work));
     CUCOREI_TRY(cucorei_work_enter(work));
-    for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_queue_item(work, &items[i], &batch));
-    return cucorei_flush_batch(work, &batch);
+    for (size_t i = 0; i < count; i++)
+        CUCOREI_TRY(cucorei_batch_queue_item(work, &items[i], &batch));
+    return cucorei_batch_flush(work, &batch);
 }
 
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
@@ -93,12 +95,12 @@ CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucor
     if (count) CUCOREI_NEED(items);
     if (stream) {
         CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        cucore_status status = cucorei_queue_items(&work, items, count);
+        cucore_status status = cucorei_batch_queue_items(&work, items, count);
         /* The work counts as pending even after a failure, since some items may be queued. */
         return cucorei_work_finish(&work, status, true);
     }
-    CUCOREI_TRY(cucorei_check_items(items, count, NULL));
+    CUCOREI_TRY(cucorei_batch_check_items(items, count, NULL));
     for (size_t i = 0; i < count; i++)
-        CUCOREI_TRY(cucorei_copy(NULL, items[i].target, items[i].source));
+        CUCOREI_TRY(cucorei_copy_spans(NULL, items[i].target, items[i].source));
     return CUCORE_OK;
 }

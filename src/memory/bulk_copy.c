@@ -8,7 +8,7 @@
 
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__CUDACC__)
 /* Copies one cache line past the cache. The target is aligned to a line. */
-static CUCOREI_INLINE void cucorei_copy_line(char *target, const char *source) {
+static CUCOREI_INLINE void cucorei_bulk_copy_line(char *target, const char *source) {
     typedef long long part __attribute__((vector_size(16)));
     for (size_t at = 0; at < CUCOREI_CACHE_LINE; at += sizeof(part)) {
         part value, *place = (part *)(void *)(target + at);
@@ -19,7 +19,7 @@ static CUCOREI_INLINE void cucorei_copy_line(char *target, const char *source) {
 
 /* Copies between ranges that do not overlap. It goes through several pages at once, since the
  * processor reads ahead only within each. */
-static void cucorei_copy_bulk(char *target, const char *source, size_t size) {
+static void cucorei_bulk_copy(char *target, const char *source, size_t size) {
     const size_t page = 4096, stretch = 4 * page;
     size_t done = CUCOREI_MIN((0 - (uintptr_t)target) % CUCOREI_CACHE_LINE, size);
     memcpy(target, source, done);
@@ -27,13 +27,13 @@ static void cucorei_copy_bulk(char *target, const char *source, size_t size) {
         for (size_t line = done; line < done + page; line += CUCOREI_CACHE_LINE)
             for (size_t at = line; at < line + stretch; at += page) {
                 __builtin_prefetch((const void *)((uintptr_t)source + at + stretch), 0, 2);
-                cucorei_copy_line(target + at, source + at);
+                cucorei_bulk_copy_line(target + at, source + at);
             }
     __asm__ volatile("sfence" ::: "memory");
     memcpy(target + done, source + done, size - done);
 }
 #else
-static void cucorei_copy_bulk(char *target, const char *source, size_t size) {
+static void cucorei_bulk_copy(char *target, const char *source, size_t size) {
     memcpy(target, source, size);
 }
 #endif

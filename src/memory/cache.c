@@ -22,10 +22,10 @@ typedef struct cucorei_cache_node {
     uint32_t next; /* an index; 0 ends a list */
 } cucorei_cache_node;
 
-typedef struct cucorei_bin {
+typedef struct cucorei_cache_bin {
     uint32_t first, count;
     uint64_t last_taken;
-} cucorei_bin;
+} cucorei_cache_bin;
 
 typedef struct cucorei_cache {
     cucorei_lock lock;
@@ -34,7 +34,7 @@ typedef struct cucorei_cache {
     uint64_t clock;
     cucorei_cache_node *nodes;
     uint32_t node_capacity, spare_node;
-    cucorei_bin bins[CUCOREI_SIZE_CLASSES];
+    cucorei_cache_bin bins[CUCOREI_SIZE_CLASSES];
     struct cucorei_pool *pool; /* held */
     cucore_stream *stream;     /* weak, as is the list of a pool's caches */
     struct cucorei_cache *next, **link;
@@ -45,22 +45,22 @@ static CUCOREI_INLINE void cucorei_cache_lock(cucorei_cache *cache) {
 }
 
 /* For sizes from 1 to CUCOREI_LARGEST_CACHED. */
-static inline unsigned cucorei_size_class(size_t size) {
+static inline unsigned cucorei_cache_size_class(size_t size) {
     size_t units = (size - 1) / CUCOREI_ALIGNMENT;
     unsigned shift = cucorei_highest_bit(units | 8) - 3;
     return 8 * shift + (unsigned)(units >> shift);
 }
 
-static inline size_t cucorei_class_size(unsigned size_class) {
+static inline size_t cucorei_cache_class_size(unsigned size_class) {
     unsigned shift = size_class < 16 ? 0 : size_class / 8 - 1;
     return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
 }
 
 static CUCOREI_INLINE cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
     CUCOREI_ASSERT_HELD(&cache->lock);
-    cucorei_bin *bin = &cache->bins[size_class];
+    cucorei_cache_bin *bin = &cache->bins[size_class];
     uint32_t index = bin->first;
-    cucorei_block block = {cache->nodes[index].pointer, cucorei_class_size(size_class)};
+    cucorei_block block = {cache->nodes[index].pointer, cucorei_cache_class_size(size_class)};
     bin->first = cache->nodes[index].next;
     bin->count--;
     cache->nodes[index].next = cache->spare_node;
@@ -70,8 +70,8 @@ static CUCOREI_INLINE cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsi
 }
 
 static CUCOREI_INLINE bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
-                                           cucorei_block *block) {
-    unsigned size_class = cucorei_size_class(size);
+                                              cucorei_block *block) {
+    unsigned size_class = cucorei_cache_size_class(size);
     unsigned last = CUCOREI_MIN(size_class + (exact ? 0u : (unsigned)CUCOREI_CLASS_REACH),
                                 CUCOREI_SIZE_CLASSES - 1u);
     while (!cache->bins[size_class].first)
@@ -99,7 +99,7 @@ static CUCOREI_INLINE bool cucorei_cache_put(cucorei_cache *cache, cucorei_block
     CUCOREI_ASSERT_HELD(&cache->lock);
     uint32_t index = cache->spare_node;
     if (!index || cache->idle + block.size > cucorei_cache_limit(cache)) return false;
-    cucorei_bin *bin = &cache->bins[cucorei_size_class(block.size)];
+    cucorei_cache_bin *bin = &cache->bins[cucorei_cache_size_class(block.size)];
     cache->spare_node = cache->nodes[index].next;
     cache->nodes[index].pointer = block.pointer;
     cache->nodes[index].next = bin->first;
@@ -109,15 +109,15 @@ static CUCOREI_INLINE bool cucorei_cache_put(cucorei_cache *cache, cucorei_block
     return true;
 }
 
-/* Gives the cache more nodes, and lets go of its lock while the allocator runs. If there is no memory
- * for them, the next block is simply not cached. */
+/* Gives the cache more nodes, and lets go of its lock while the allocator runs. If there is no
+ * memory for them, the next block is simply not cached. */
 static void cucorei_cache_add_nodes(cucorei_cache *cache) {
     CUCOREI_ASSERT_HELD(&cache->lock);
     uint32_t old = cache->node_capacity, capacity = old ? 2 * old : 32;
     if (capacity < old) return;
-    cucorei_unlock(&cache->lock);
+    cucorei_lock_release(&cache->lock);
     cucorei_cache_node *nodes =
-        (cucorei_cache_node *)cucorei_try_allocate(capacity * sizeof *nodes, 16);
+        (cucorei_cache_node *)cucorei_alloc_quietly(capacity * sizeof *nodes, 16);
     cucorei_cache_node *unused = nodes;
     cucorei_cache_lock(cache);
     if (nodes && cache->node_capacity == old) {
@@ -130,8 +130,8 @@ static void cucorei_cache_add_nodes(cucorei_cache *cache) {
             cache->spare_node = i;
         }
     }
-    cucorei_unlock(&cache->lock);
-    cucorei_free(unused);
+    cucorei_lock_release(&cache->lock);
+    cucorei_alloc_free(unused);
     cucorei_cache_lock(cache);
 }
 
@@ -140,9 +140,9 @@ static cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
     unsigned worst = 0;
     double worst_waste = 0;
     for (unsigned i = 0; i < CUCOREI_SIZE_CLASSES; i++) {
-        const cucorei_bin *bin = &cache->bins[i];
+        const cucorei_cache_bin *bin = &cache->bins[i];
         if (!bin->count) continue;
-        double waste = (double)(bin->count * cucorei_class_size(i)) *
+        double waste = (double)(bin->count * cucorei_cache_class_size(i)) *
                        (double)(cache->clock - bin->last_taken + 1);
         if (waste > worst_waste) worst = i, worst_waste = waste;
     }

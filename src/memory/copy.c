@@ -13,119 +13,123 @@
  *   memory on return. */
 
 /* Queues a copy between two addresses on the work's stream, with no checks. */
-static inline cucore_status cucorei_driver_copy(const cucorei_work *work, void *target,
-                                                const void *source, size_t size) {
-    return CUCOREI_CU(MemcpyAsync,
-                      (cucorei_address(target), cucorei_address(source), size, work->handle));
+static inline cucore_status cucorei_copy_queue_raw(const cucorei_work *work, void *target,
+                                                   const void *source, size_t size) {
+    return CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(target), cucorei_to_deviceptr(source),
+                                    size, work->handle));
 }
 
 /* Returns whether the operands are known to be in the memory of two different devices. */
-static inline bool cucorei_are_peers(const cucorei_side *a, const cucorei_side *b) {
+static inline bool cucorei_operands_are_peers(const cucorei_operand *a, const cucorei_operand *b) {
     return a->kind == CUCORE_MEMORY_DEVICE && b->kind == CUCORE_MEMORY_DEVICE &&
            a->device != b->device && a->device >= 0 && b->device >= 0;
 }
 
 /* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
  * must be NULL on entry. */
-static cucore_status cucorei_hold_side_context(const cucorei_side *operand,
-                                               cucore_context **context) {
+static cucore_status cucorei_operand_hold_context(const cucorei_operand *operand,
+                                                  cucore_context **context) {
     if (operand->span.buffer) CUCOREI_TRY(cucorei_buffer_context(operand->span.buffer, context));
     if (!*context || (*context)->state->device != operand->device) {
         *context = NULL;
-        return cucorei_hold_context_on(operand->device, context);
+        return cucorei_context_hold_for_device(operand->device, context);
     }
-    cucorei_hold(*context);
+    cucorei_object_hold(*context);
     return CUCORE_OK;
 }
 
 /* Queues a copy between two devices. Without peer access, the driver can copy between their pools
  * only if it is told both contexts. */
-static CUCOREI_NOINLINE cucore_status cucorei_peer_copy(const cucorei_work *work,
-                                                     const cucorei_side *target,
-                                                     const cucorei_side *source) {
+static CUCOREI_NOINLINE cucore_status cucorei_copy_queue_peer(const cucorei_work *work,
+                                                              const cucorei_operand *target,
+                                                              const cucorei_operand *source) {
     cucore_context *to = NULL, *from = NULL;
-    CUCOREI_TRY(cucorei_hold_side_context(target, &to));
-    cucore_status status = cucorei_hold_side_context(source, &from);
+    CUCOREI_TRY(cucorei_operand_hold_context(target, &to));
+    cucore_status status = cucorei_operand_hold_context(source, &from);
     if (status == CUCORE_OK) {
         status =
-            CUCOREI_CU(MemcpyPeerAsync, (cucorei_address(target->span.data), to->state->handle,
-                                         cucorei_address(source->span.data), from->state->handle,
-                                         source->span.size, work->handle));
-        cucorei_drop(from);
+            CUCOREI_CU(MemcpyPeerAsync, (cucorei_to_deviceptr(target->span.data), to->state->handle,
+                                         cucorei_to_deviceptr(source->span.data),
+                                         from->state->handle, source->span.size, work->handle));
+        cucorei_object_drop(from);
     }
-    cucorei_drop(to);
+    cucorei_object_drop(to);
     return status;
 }
 
 /* Handles a copy that the driver refused. If the operands were not looked up, the raw pointer may
  * be from another device's pool, so this looks them up and tries a peer copy. Otherwise it reports
  * the driver's error. */
-static CUCOREI_COLD cucore_status cucorei_copy_refused(const cucorei_work *work,
-                                                       const cucorei_side *target,
-                                                       const cucorei_side *source,
-                                                       cucorei_CUresult result) {
-    cucorei_side to, from;
+static CUCOREI_COLD cucore_status cucorei_copy_handle_refusal(const cucorei_work *work,
+                                                              const cucorei_operand *target,
+                                                              const cucorei_operand *source,
+                                                              cucorei_CUresult result) {
+    cucorei_operand to, from;
     bool looked_up = source->device >= 0;
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && !looked_up && !work->capture) {
-        CUCOREI_TRY(cucorei_side_of(&target->span, &to));
-        CUCOREI_TRY(cucorei_side_of(&source->span, &from));
-        if (cucorei_are_peers(&to, &from)) return cucorei_peer_copy(work, &to, &from);
+        CUCOREI_TRY(cucorei_operand_init(&target->span, &to));
+        CUCOREI_TRY(cucorei_operand_init(&source->span, &from));
+        if (cucorei_operands_are_peers(&to, &from))
+            return cucorei_copy_queue_peer(work, &to, &from);
     }
-    return cucorei_checked(result, "cuMemcpyAsync");
+    return cucorei_result_check(result, "cuMemcpyAsync");
 }
 
 /* Queues a copy in which neither operand is ordinary host memory. A captured copy between two
  * devices uses the plain driver call, because the driver cannot capture its peer copy. */
-static inline cucore_status cucorei_direct_copy(const cucorei_work *work,
-                                                const cucorei_side *target,
-                                                const cucorei_side *source) {
-    if (cucorei_are_peers(target, source) && !work->capture)
-        return cucorei_peer_copy(work, target, source);
-    cucorei_CUresult result =
-        cucorei_cu.MemcpyAsync(cucorei_address(target->span.data),
-                               cucorei_address(source->span.data), source->span.size, work->handle);
-    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK
-                                          : cucorei_copy_refused(work, target, source, result);
+static inline cucore_status cucorei_copy_queue_direct(const cucorei_work *work,
+                                                      const cucorei_operand *target,
+                                                      const cucorei_operand *source) {
+    if (cucorei_operands_are_peers(target, source) && !work->capture)
+        return cucorei_copy_queue_peer(work, target, source);
+    cucorei_CUresult result = cucorei_cu.MemcpyAsync(cucorei_to_deviceptr(target->span.data),
+                                                     cucorei_to_deviceptr(source->span.data),
+                                                     source->span.size, work->handle);
+    return result == CUCOREI_CUDA_SUCCESS
+               ? CUCORE_OK
+               : cucorei_copy_handle_refusal(work, target, source, result);
 }
 
 /* Tries to stage a copy between ordinary and device memory, and sets *copied if it did so. */
-static cucore_status cucorei_stage(const cucorei_work *work, const cucorei_side *target,
-                                   const cucorei_side *source, unsigned threads, bool *copied) {
+static cucore_status cucorei_copy_try_staging(const cucorei_work *work,
+                                              const cucorei_operand *target,
+                                              const cucorei_operand *source, unsigned threads,
+                                              bool *copied) {
     cucorei_staged_copy copy;
     memset(&copy, 0, sizeof copy);
     copy.upload = source->ordinary;
     copy.host = (char *)(copy.upload ? source : target)->span.data;
-    copy.device = cucorei_address((copy.upload ? target : source)->span.data);
+    copy.device = cucorei_to_deviceptr((copy.upload ? target : source)->span.data);
     copy.size = source->span.size;
     CUCOREI_RETURN_IN(work->stream->state->handle,
-                      cucorei_try_staged_copy(work->stream, &copy, threads, copied));
+                      cucorei_staging_try_copy(work->stream, &copy, threads, copied));
 }
 
 /* Does a copy in which at least one operand is ordinary host memory, and is finished with that
  * memory on return. The caller clears *pending first. It is set if the GPU may still be working on
  * the other operand, after a failure too. */
-static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucorei_side *target,
-                                           const cucorei_side *source, bool *pending) {
-    const cucorei_side *host = source->ordinary ? source : target;
-    const cucorei_side *other = source->ordinary ? target : source;
+static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucorei_operand *target,
+                                           const cucorei_operand *source, bool *pending) {
+    const cucorei_operand *host = source->ordinary ? source : target;
+    const cucorei_operand *other = source->ordinary ? target : source;
     size_t size = source->span.size;
-    if (cucorei_is_host_memory(other->kind)) {
-        CUCOREI_TRY(cucorei_work_drain(work));
+    if (cucorei_memory_kind_is_host(other->kind)) {
+        CUCOREI_TRY(cucorei_work_sync_stream(work));
         memmove(target->span.data, source->span.data, size);
         return CUCORE_OK;
     }
     bool pageable = host->kind == CUCORE_MEMORY_HOST && other->kind == CUCORE_MEMORY_DEVICE;
-    unsigned threads = pageable ? cucorei_copy_threads(size) : 1;
+    unsigned threads = pageable ? cucorei_staging_thread_count(size) : 1;
     bool copied = false;
-    if (threads > 1) CUCOREI_TRY(cucorei_stage(work, target, source, threads, &copied));
+    if (threads > 1) CUCOREI_TRY(cucorei_copy_try_staging(work, target, source, threads, &copied));
     if (copied) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_driver_copy(work, target->span.data, source->span.data, size));
+    CUCOREI_TRY(cucorei_copy_queue_raw(work, target->span.data, source->span.data, size));
     *pending = true;
     /* If the device cannot reach the host memory, the driver has read or written it before it
      * returns, though an upload may still be on its way to the device. In all other cases the copy
      * was only queued, and must be waited for. */
     bool host_is_done = pageable && !work->stream->state->reads_host_memory;
-    if (!host_is_done) CUCOREI_TRY(cucorei_work_drain(work));
+    if (!host_is_done) CUCOREI_TRY(cucorei_work_sync_stream(work));
     *pending = host_is_done && host == source;
     return CUCORE_OK;
 }
@@ -138,8 +142,8 @@ static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span
 
 /* Refuses operands that overlap in part. Operands that start at the same address are accepted,
  * since there is nothing to copy. */
-static inline cucore_status cucorei_check_apart(const cucorei_side *target,
-                                                const cucorei_side *source) {
+static inline cucore_status cucorei_copy_check_overlap(const cucorei_operand *target,
+                                                       const cucorei_operand *source) {
     if (target->span.data == source->span.data ||
         !cucorei_spans_overlap(&target->span, &source->span))
         return CUCORE_OK;
@@ -148,26 +152,26 @@ static inline cucore_status cucorei_check_apart(const cucorei_side *target,
 
 /* Copies between two checked operands of the same size, which is not zero. stream may be NULL if
  * both are host memory. */
-static cucore_status cucorei_copy_sides(cucore_stream *stream, const cucorei_side *target,
-                                        const cucorei_side *source) {
+static cucore_status cucorei_copy_operands(cucore_stream *stream, const cucorei_operand *target,
+                                           const cucorei_operand *source) {
     cucorei_work work;
     bool ordinary = target->ordinary || source->ordinary, pending = false;
     if (!stream) {
-        CUCOREI_TRY(cucorei_check_streamless(target));
-        CUCOREI_TRY(cucorei_check_streamless(source));
+        CUCOREI_TRY(cucorei_operand_check_without_stream(target));
+        CUCOREI_TRY(cucorei_operand_check_without_stream(source));
         /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): both spans were checked */
         memmove(target->span.data, source->span.data, source->span.size);
         return CUCORE_OK;
     }
     if (!ordinary && target->span.data == source->span.data) return CUCORE_OK;
-    if (!ordinary) CUCOREI_TRY(cucorei_check_apart(target, source));
+    if (!ordinary) CUCOREI_TRY(cucorei_copy_check_overlap(target, source));
     CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
-    if (!ordinary) return cucorei_work_end(&work, cucorei_direct_copy(&work, target, source));
+    if (!ordinary) return cucorei_work_end(&work, cucorei_copy_queue_direct(&work, target, source));
     cucore_status status = cucorei_copy_ordinary(&work, target, source, &pending);
     return cucorei_work_finish(&work, status, pending);
 }
 
-static inline bool cucorei_is_device_buffer(const cucore_span *span) {
+static inline bool cucorei_span_has_device_buffer(const cucore_span *span) {
     return span->buffer && span->buffer->location.kind == CUCORE_MEMORY_DEVICE;
 }
 
@@ -175,25 +179,25 @@ static inline bool cucorei_is_device_buffer(const cucore_span *span) {
  * slower. Between a device buffer and a raw pointer, the driver does the right thing wherever the
  * pointer is. So the question can be skipped for such a copy, unless it is captured or is large
  * enough to be staged. */
-static inline cucore_status cucorei_location_matters(cucore_stream *stream,
-                                                     const cucore_span *target,
-                                                     const cucore_span *source, bool *matters) {
+static inline cucore_status cucorei_copy_needs_lookup(cucore_stream *stream,
+                                                      const cucore_span *target,
+                                                      const cucore_span *source, bool *matters) {
     cucorei_stream_mode mode = CUCOREI_CAPTURING;
-    bool device_and_raw = target->buffer ? cucorei_is_device_buffer(target) && !source->buffer
-                                         : cucorei_is_device_buffer(source);
-    if (device_and_raw && stream && !cucorei_stream_is_default(stream) && !stream->state->reads_host_memory &&
-        source->size < CUCOREI_SMALLEST_STAGED)
-        CUCOREI_TRY(cucorei_get_stream_mode(stream, &mode));
+    bool device_and_raw = target->buffer ? cucorei_span_has_device_buffer(target) && !source->buffer
+                                         : cucorei_span_has_device_buffer(source);
+    if (device_and_raw && stream && !cucorei_stream_is_default(stream) &&
+        !stream->state->reads_host_memory && source->size < CUCOREI_SMALLEST_STAGED)
+        CUCOREI_TRY(cucorei_stream_get_mode(stream, &mode));
     *matters = mode != CUCOREI_EAGER;
     return CUCORE_OK;
 }
 
 /* Checks that both spans of a copy are valid and of one size, and that the target can be
  * written. */
-static inline cucore_status cucorei_check_copy(const cucore_span *target,
+static inline cucore_status cucorei_copy_check(const cucore_span *target,
                                                const cucore_span *source) {
-    CUCOREI_TRY(cucorei_check_target(target));
-    CUCOREI_TRY(cucorei_check_span(source, "source"));
+    CUCOREI_TRY(cucorei_span_check_target(target));
+    CUCOREI_TRY(cucorei_span_check(source, "source"));
     if (target->size == source->size) return CUCORE_OK;
     return CUCOREI_INVALID(
         "target has %zu bytes but source has %zu; cucore_span_slice takes a part", target->size,
@@ -202,25 +206,26 @@ static inline cucore_status cucorei_check_copy(const cucore_span *target,
 
 /* Does all that cucore_copy does, but reports errors under the name of the public function that is
  * in progress. */
-static cucore_status cucorei_copy(cucore_stream *stream, cucore_span target, cucore_span source) {
-    cucorei_side to, from;
+static cucore_status cucorei_copy_spans(cucore_stream *stream, cucore_span target,
+                                        cucore_span source) {
+    cucorei_operand to, from;
     bool look_up = true;
-    CUCOREI_TRY(cucorei_check_copy(&target, &source));
-    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    CUCOREI_TRY(cucorei_copy_check(&target, &source));
+    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!source.size) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_location_matters(stream, &target, &source, &look_up));
+    CUCOREI_TRY(cucorei_copy_needs_lookup(stream, &target, &source, &look_up));
     if (look_up) {
-        CUCOREI_TRY(cucorei_side_of(&target, &to));
-        CUCOREI_TRY(cucorei_side_of(&source, &from));
+        CUCOREI_TRY(cucorei_operand_init(&target, &to));
+        CUCOREI_TRY(cucorei_operand_init(&source, &from));
     } else {
-        to = cucorei_operand_on_device(target, cucorei_tracking(target.buffer));
-        from = cucorei_operand_on_device(source, cucorei_tracking(source.buffer));
+        to = cucorei_operand_on_device(target, cucorei_buffer_tracked(target.buffer));
+        from = cucorei_operand_on_device(source, cucorei_buffer_tracked(source.buffer));
     }
-    return cucorei_copy_sides(stream, &to, &from);
+    return cucorei_copy_operands(stream, &to, &from);
 }
 
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source) {
     CUCOREI_ENTER();
-    return cucorei_copy(stream, target, source);
+    return cucorei_copy_spans(stream, target, source);
 }

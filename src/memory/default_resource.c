@@ -3,40 +3,44 @@
 
 /* ---- A context's default resource ---- */
 
-static CUCOREI_COLD cucore_status cucorei_create_default_mr(cucore_context *context) {
+static CUCOREI_COLD cucore_status cucorei_context_create_built_in_mr(cucore_context *context) {
     cucorei_scope scope;
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
-    CUCOREI_TRY(cucorei_leave(&scope, cucorei_need_pool(context->state)));
-    cucorei_pool *pool = cucorei_pool_of(context->state);
-    cucore_mr *mr = cucorei_mr_create(pool->handle ? &cucorei_pooled_methods : &cucorei_unpooled_methods,
-                                      cucorei_location(CUCORE_MEMORY_DEVICE, pool->device), NULL, NULL);
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_pool_need_built_in(context->state)));
+    cucorei_pool *pool = cucorei_pool_built_in(context->state);
+    cucore_mr *mr =
+        cucorei_mr_new(pool->handle ? &cucorei_pooled_methods : &cucorei_unpooled_methods,
+                       cucorei_location(CUCORE_MEMORY_DEVICE, pool->device), NULL, NULL);
     CUCOREI_GOT(mr);
     cucorei_object_make_part(&mr->object, &context->object);
     mr->self = pool;
-    cucorei_adopt(mr, cucore_owned());
-    if (!cucorei_replace(&context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR], 0, (uintptr_t)mr))
-        cucorei_free_slot(&mr->object);
+    cucorei_object_adopt(mr, cucore_owned());
+    if (!cucorei_atomic_compare_swap(&context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR], 0,
+                                     (uintptr_t)mr))
+        cucorei_slot_free(&mr->object);
     return CUCORE_OK;
 }
 
 /* Lends the resource that the program chose for a context, or else the built-in one. */
-static CUCOREI_INLINE cucore_status cucorei_default_mr(cucore_context *context, cucore_mr **mr) {
+static CUCOREI_INLINE cucore_status cucorei_context_default_mr(cucore_context *context,
+                                                               cucore_mr **mr) {
     const cucorei_atomic *built_in = &context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR];
-    *mr = (cucore_mr *)cucorei_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]);
+    *mr =
+        (cucore_mr *)cucorei_atomic_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]);
     if (*mr) return CUCORE_OK;
-    if (!cucorei_load(built_in)) CUCOREI_TRY(cucorei_create_default_mr(context));
-    *mr = (cucore_mr *)cucorei_load_pointer(built_in);
+    if (!cucorei_atomic_load(built_in)) CUCOREI_TRY(cucorei_context_create_built_in_mr(context));
+    *mr = (cucore_mr *)cucorei_atomic_load_pointer(built_in);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context) {
     cucore_mr *mr = NULL;
     CUCOREI_ENTER();
-    if (cucorei_is(context, &cucorei_context_class))
-        (void)cucorei_default_mr(context, &mr);
+    if (cucorei_object_is(context, &cucorei_context_class))
+        (void)cucorei_context_default_mr(context, &mr);
     else
-        cucorei_wrong_object(context, &cucorei_context_class, "context");
+        cucorei_object_refuse(context, &cucorei_context_class, "context");
     return mr;
 }
 
@@ -44,8 +48,9 @@ CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucor
     CUCOREI_ENTER();
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (mr) CUCOREI_EXPECT(mr, cucorei_mr_class);
-    if (cucorei_counter_of(mr) == &context->object) mr = NULL; /* it would hold itself */
-    cucorei_hold(mr);
-    cucorei_drop(cucorei_swap_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR], mr));
+    if (cucorei_object_counter(mr) == &context->object) mr = NULL; /* it would hold itself */
+    cucorei_object_hold(mr);
+    cucorei_object_drop(
+        cucorei_atomic_swap_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR], mr));
     return CUCORE_OK;
 }

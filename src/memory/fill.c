@@ -3,25 +3,26 @@
 
 /* ---- Fills ---- */
 
-enum { CUCOREI_WIDEST_MEMSET = 4 }; /* the driver repeats values of 1, 2 or 4 bytes */
+enum { CUCOREI_FILL_WIDEST_MEMSET = 4 }; /* the driver repeats values of 1, 2 or 4 bytes */
 
 /* A private copy of a fill's pattern, since the caller's may lie inside the target. */
-typedef struct cucorei_pattern {
+typedef struct cucorei_fill_pattern {
     unsigned char bytes[CUCORE_MAX_PATTERN];
     size_t size;
-} cucorei_pattern;
+} cucorei_fill_pattern;
 
 /* Shortens a pattern that only repeats its first 1, 2 or 4 bytes, because the driver sets those at
  * full speed. For example, eight zero bytes become one. */
-static void cucorei_shorten_pattern(cucorei_pattern *pattern) {
-    for (size_t period = 1; period <= CUCOREI_WIDEST_MEMSET && period < pattern->size; period *= 2)
+static void cucorei_fill_shorten_pattern(cucorei_fill_pattern *pattern) {
+    for (size_t period = 1; period <= CUCOREI_FILL_WIDEST_MEMSET && period < pattern->size;
+         period *= 2)
         if (pattern->size % period == 0 &&
             memcmp(pattern->bytes, pattern->bytes + period, pattern->size - period) == 0)
             pattern->size = period;
 }
 
 /* Fills host memory at once, by writing the pattern and then doubling what has been written. */
-static void cucorei_fill_host(cucore_span target, const cucorei_pattern *pattern) {
+static void cucorei_fill_host(cucore_span target, const cucorei_fill_pattern *pattern) {
     char *data = (char *)target.data;
     if (pattern->size == 1) {
         memset(data, pattern->bytes[0], target.size);
@@ -33,8 +34,10 @@ static void cucorei_fill_host(cucore_span target, const cucorei_pattern *pattern
 }
 
 /* Queues a fill with `count` copies of a value of `width` bytes, at an address aligned to that. */
-static cucore_status cucorei_driver_fill(const cucorei_work *work, cucorei_CUdeviceptr address,
-                                         const unsigned char *value, size_t width, size_t count) {
+static cucore_status cucorei_fill_queue_memset(const cucorei_work *work,
+                                               cucorei_CUdeviceptr address,
+                                               const unsigned char *value, size_t width,
+                                               size_t count) {
     uint16_t half;
     uint32_t word;
     CUCOREI_ASSERT((width == 1 || width == 2 || width == 4) && address % width == 0);
@@ -49,25 +52,27 @@ static cucore_status cucorei_driver_fill(const cucorei_work *work, cucorei_CUdev
  * written once, piece by piece, and then doubled by copies. No host memory is involved, so this can
  * be captured. */
 static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span target,
-                                         const cucorei_pattern *pattern) {
-    cucorei_CUdeviceptr address = cucorei_address(target.data);
+                                         const cucorei_fill_pattern *pattern) {
+    cucorei_CUdeviceptr address = cucorei_to_deviceptr(target.data);
     /* This is the widest value that both the address and the pattern's size are multiples of. */
-    size_t width = (size_t)1 << cucorei_lowest_bit(address | pattern->size | CUCOREI_WIDEST_MEMSET);
+    size_t width =
+        (size_t)1 << cucorei_lowest_bit(address | pattern->size | CUCOREI_FILL_WIDEST_MEMSET);
     if (width == pattern->size)
-        return cucorei_driver_fill(work, address, pattern->bytes, width, target.size / width);
+        return cucorei_fill_queue_memset(work, address, pattern->bytes, width, target.size / width);
     for (size_t done = 0; done < pattern->size; done += width)
-        CUCOREI_TRY(cucorei_driver_fill(work, address + done, pattern->bytes + done, width, 1));
+        CUCOREI_TRY(
+            cucorei_fill_queue_memset(work, address + done, pattern->bytes + done, width, 1));
     for (size_t done = pattern->size; done < target.size; done *= 2)
-        CUCOREI_TRY(cucorei_driver_copy(work, (char *)target.data + done, target.data,
-                                        CUCOREI_MIN(done, target.size - done)));
+        CUCOREI_TRY(cucorei_copy_queue_raw(work, (char *)target.data + done, target.data,
+                                           CUCOREI_MIN(done, target.size - done)));
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side *target,
-                                       const cucorei_pattern *pattern) {
+static cucore_status cucorei_fill_operand(cucore_stream *stream, const cucorei_operand *target,
+                                          const cucorei_fill_pattern *pattern) {
     cucorei_work work;
     if (!stream) {
-        CUCOREI_TRY(cucorei_check_streamless(target));
+        CUCOREI_TRY(cucorei_operand_check_without_stream(target));
         cucorei_fill_host(target->span, pattern);
         return CUCORE_OK;
     }
@@ -76,17 +81,17 @@ static cucore_status cucorei_fill_side(cucore_stream *stream, const cucorei_side
         /* The work counts as pending even after a failure, since part of it may be queued. */
         return cucorei_work_finish(&work, cucorei_fill_device(&work, target->span, pattern), true);
     }
-    cucore_status status = cucorei_work_drain(&work);
+    cucore_status status = cucorei_work_sync_stream(&work);
     if (status == CUCORE_OK) cucorei_fill_host(target->span, pattern);
     return cucorei_work_end(&work, status);
 }
 
 CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
                                         const void *pattern, size_t pattern_size) {
-    cucorei_pattern copy;
-    cucorei_side operand;
+    cucorei_fill_pattern copy;
+    cucorei_operand operand;
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_check_target(&target));
+    CUCOREI_TRY(cucorei_span_check_target(&target));
     CUCOREI_NEED(pattern);
     if (!pattern_size || pattern_size > CUCORE_MAX_PATTERN)
         return CUCOREI_INVALID("a pattern has 1 to %d bytes, not %zu", CUCORE_MAX_PATTERN,
@@ -94,11 +99,11 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
     if (target.size % pattern_size)
         return CUCOREI_INVALID("a pattern of %zu bytes does not divide a target of %zu",
                                pattern_size, target.size);
-    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
+    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!target.size) return CUCORE_OK;
     copy.size = pattern_size;
     memcpy(copy.bytes, pattern, pattern_size);
-    cucorei_shorten_pattern(&copy);
-    CUCOREI_TRY(cucorei_side_of(&target, &operand));
-    return cucorei_fill_side(stream, &operand, &copy);
+    cucorei_fill_shorten_pattern(&copy);
+    CUCOREI_TRY(cucorei_operand_init(&target, &operand));
+    return cucorei_fill_operand(stream, &operand, &copy);
 }

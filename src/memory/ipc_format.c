@@ -24,7 +24,7 @@ typedef enum cucorei_ipc_kind {
 
 /* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
  * gives too. It has no padding. */
-typedef struct cucorei_ipc {
+typedef struct cucorei_ipc_fields {
     char magic[8];
     uint32_t version;
     uint32_t kind;        /* a cucorei_ipc_kind */
@@ -38,22 +38,22 @@ typedef struct cucorei_ipc {
     uint64_t address; /* where the exporter has an allocation from a pool */
     unsigned char reserved[24];
     uint64_t checksum; /* covers every byte before it */
-} cucorei_ipc;
-CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc) == CUCORE_IPC_SIZE);
+} cucorei_ipc_fields;
+CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc_fields) == CUCORE_IPC_SIZE);
 
 /* Completes *ipc with its magic number, version, kind, exporter and checksum, and copies it to
  * *descriptor. The caller has zeroed it and filled in the other fields. */
-static void cucorei_seal_ipc(cucorei_ipc *ipc, cucorei_ipc_kind kind,
-                             cucore_ipc_descriptor *descriptor) {
+static void cucorei_ipc_encode(cucorei_ipc_fields *ipc, cucorei_ipc_kind kind,
+                               cucore_ipc_descriptor *descriptor) {
     memcpy(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic);
     ipc->version = CUCOREI_IPC_VERSION;
     ipc->kind = (uint32_t)kind;
-    ipc->exporter = cucorei_my_identity();
-    ipc->checksum = cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum));
+    ipc->exporter = cucorei_identity_get();
+    ipc->checksum = cucorei_checksum(ipc, offsetof(cucorei_ipc_fields, checksum));
     memcpy(descriptor, ipc, sizeof *ipc);
 }
 
-static const char *cucorei_ipc_noun(uint32_t kind) {
+static const char *cucorei_ipc_kind_name(uint32_t kind) {
     switch (kind) {
     case CUCOREI_IPC_POOL: return "a pool";
     case CUCOREI_IPC_EVENT: return "an event";
@@ -62,13 +62,14 @@ static const char *cucorei_ipc_noun(uint32_t kind) {
 }
 
 /* Returns whether the descriptor's kind is known, and can have the kind of memory that it gives. */
-static bool cucorei_kinds_agree(const cucorei_ipc *ipc) {
+static bool cucorei_ipc_kinds_agree(const cucorei_ipc_fields *ipc) {
     bool on_device = ipc->memory_kind == CUCORE_MEMORY_DEVICE;
     switch (ipc->kind) {
     case CUCOREI_IPC_POOL:
     case CUCOREI_IPC_POOL_BUFFER: return on_device || ipc->memory_kind == CUCORE_MEMORY_PINNED;
     case CUCOREI_IPC_PLAIN_BUFFER: return on_device;
-    case CUCOREI_IPC_EMPTY_BUFFER: return cucorei_kind_name((int32_t)ipc->memory_kind) != NULL;
+    case CUCOREI_IPC_EMPTY_BUFFER:
+        return cucorei_memory_kind_name((int32_t)ipc->memory_kind) != NULL;
     default: return ipc->kind == CUCOREI_IPC_EVENT;
     }
 }
@@ -76,8 +77,8 @@ static bool cucorei_kinds_agree(const cucorei_ipc *ipc) {
 /* Checks `size` bytes that arrived from another process, and copies them to *ipc. They must be an
  * intact descriptor of the wanted kind, where CUCOREI_IPC_PLAIN_BUFFER accepts every kind of
  * buffer. This does not use the driver. */
-static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cucorei_ipc_kind wanted,
-                                       cucorei_ipc *ipc) {
+static cucore_status cucorei_ipc_decode(const void *descriptor, size_t size,
+                                        cucorei_ipc_kind wanted, cucorei_ipc_fields *ipc) {
     CUCOREI_NEED(descriptor);
     if (size < sizeof *ipc)
         return CUCOREI_INVALID("the descriptor is cut short: it has %zu of %zu bytes", size,
@@ -89,41 +90,42 @@ static cucore_status cucorei_parse_ipc(const void *descriptor, size_t size, cuco
         return CUCOREI_UNSUPPORTED(
             "the descriptor has format version %u, and this library reads up to %d; update it",
             (unsigned)ipc->version, CUCOREI_IPC_VERSION);
-    if (!ipc->version || !cucorei_kinds_agree(ipc) ||
-        ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc, checksum)))
+    if (!ipc->version || !cucorei_ipc_kinds_agree(ipc) ||
+        ipc->checksum != cucorei_checksum(ipc, offsetof(cucorei_ipc_fields, checksum)))
         return CUCOREI_INVALID("the descriptor is damaged");
     if (CUCOREI_MIN(ipc->kind, (uint32_t)CUCOREI_IPC_PLAIN_BUFFER) == (uint32_t)wanted)
         return CUCORE_OK;
-    return CUCOREI_INVALID("the descriptor is of %s, not %s", cucorei_ipc_noun(ipc->kind),
-                           cucorei_ipc_noun(wanted));
+    return CUCOREI_INVALID("the descriptor is of %s, not %s", cucorei_ipc_kind_name(ipc->kind),
+                           cucorei_ipc_kind_name(wanted));
 }
 
 /* Checks that a descriptor comes from another process on this machine, and that the process has not
  * ended, as far as that can be told. The driver would import some things from a process that has
  * ended, and refuses others without giving a cause. */
-static cucore_status cucorei_check_exporter(const cucorei_ipc *ipc) {
+static cucore_status cucorei_ipc_check_exporter(const cucorei_ipc_fields *ipc) {
     const cucorei_identity *exporter = &ipc->exporter;
-    cucorei_identity me = cucorei_my_identity();
+    cucorei_identity me = cucorei_identity_get();
     if (exporter->boot && me.boot && exporter->boot != me.boot)
         return CUCOREI_UNSUPPORTED("the descriptor is from another machine, or from before a "
                                    "restart; between machines, copy with MPI or NCCL");
     if (memcmp(exporter, &me, sizeof me) == 0)
         return CUCOREI_UNSUPPORTED("this process exported it, and the driver imports only from "
                                    "others; use the object itself");
-    if (exporter->realm != me.realm || !cucorei_has_ended(exporter)) return CUCORE_OK;
+    if (exporter->realm != me.realm || !cucorei_process_has_ended(exporter)) return CUCORE_OK;
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the exporter, process %llu, has ended",
                         (unsigned long long)exporter->pid);
 }
 
 /* Sends or receives all the bytes of a descriptor, however many calls that takes. The file
  * descriptor *fd travels with the first bytes. */
-static cucore_status cucorei_transfer_all(int socket, bool sending, unsigned char *bytes, int *fd) {
+static cucore_status cucorei_ipc_transfer_all(int socket, bool sending, unsigned char *bytes,
+                                              int *fd) {
     if (!CUCOREI_HAS_DESCRIPTORS)
         return CUCOREI_UNSUPPORTED(
             "Unix sockets are for Linux; send the descriptor's bytes any other way");
     for (size_t done = 0; done < CUCORE_IPC_SIZE;) {
         long long moved =
-            cucorei_transfer(socket, sending, bytes + done, CUCORE_IPC_SIZE - done, fd);
+            cucorei_socket_transfer(socket, sending, bytes + done, CUCORE_IPC_SIZE - done, fd);
         if (moved < 0 && errno == EINTR) continue;
         if (!moved || (moved < 0 && (errno == EPIPE || errno == ECONNRESET)))
             return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
@@ -143,7 +145,7 @@ CUDA_CORE_API cucore_status cucore_ipc_send(int socket, const cucore_ipc_descrip
     CUCOREI_ENTER();
     CUCOREI_NEED(descriptor);
     cucore_ipc_descriptor copy = *descriptor;
-    return cucorei_transfer_all(socket, true, copy.bytes, &fd);
+    return cucorei_ipc_transfer_all(socket, true, copy.bytes, &fd);
 }
 
 CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor *descriptor,
@@ -152,11 +154,11 @@ CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor
     int received = -1;
     if (fd) *fd = -1;
     CUCOREI_ENTER_WITH(descriptor);
-    cucore_status status = cucorei_transfer_all(socket, false, arrived.bytes, &received);
+    cucore_status status = cucorei_ipc_transfer_all(socket, false, arrived.bytes, &received);
     if (status == CUCORE_OK) *descriptor = arrived;
     if (status == CUCORE_OK && fd)
         *fd = received;
     else if (received >= 0)
-        cucorei_close_descriptor(received);
+        cucorei_fd_close(received);
     return status;
 }

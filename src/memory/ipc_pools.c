@@ -7,21 +7,21 @@
 /* ---- Sharing pools and events ---- */
 
 /* NULL for any other resource, and for none. */
-static cucorei_pool *cucorei_shared_pool_behind(const cucore_mr *mr) {
-    cucorei_pool *pool = cucorei_pool_behind(mr);
+static cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr) {
+    cucorei_pool *pool = cucorei_mr_pool(mr);
     return pool && pool->shared ? pool : NULL;
 }
 
 CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
     const cucorei_pool *pool =
-        cucorei_is(mr, &cucorei_mr_class) ? cucorei_shared_pool_behind(mr) : NULL;
+        cucorei_object_is(mr, &cucorei_mr_class) ? cucorei_mr_shared_pool(mr) : NULL;
     return pool ? pool->shared->uuid : NULL;
 }
 
-static cucore_status cucorei_hold_shared_pool(const void *uuid, cucore_mr **mr) {
+static cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr) {
     char text[48];
-    if ((*mr = cucorei_listed_pool(uuid)) != NULL) return CUCORE_OK;
-    cucorei_format_uuid((const unsigned char *)uuid, text, sizeof text);
+    if ((*mr = cucorei_shared_pool_try_hold(uuid)) != NULL) return CUCORE_OK;
+    cucorei_device_format_uuid((const unsigned char *)uuid, text, sizeof text);
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
                         "this process holds no pool with the UUID %s; import it with "
                         "cucore_mr_from_ipc, and keep it",
@@ -32,24 +32,24 @@ CUDA_CORE_API cucore_status cucore_mr_from_uuid(const void *uuid, cucore_mr **mr
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_NEED(uuid);
     if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
-    CUCOREI_TRY(cucorei_hold_shared_pool(uuid, mr));
-    cucorei_hand_out(*mr);
+    CUCOREI_TRY(cucorei_shared_pool_hold(uuid, mr));
+    cucorei_object_hand_out(*mr);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_export_pool(const cucorei_pool *pool,
-                                         cucore_ipc_descriptor *descriptor, int *fd) {
+static cucore_status cucorei_ipc_export_pool(const cucorei_pool *pool,
+                                             cucore_ipc_descriptor *descriptor, int *fd) {
     cucorei_CUuuid device;
-    cucorei_ipc ipc;
+    cucorei_ipc_fields ipc;
     int exported = -1;
     CUCOREI_TRY(CUCOREI_CU(DeviceGetUuid, (&device, pool->state->device)));
-    CUCOREI_TRY(cucorei_export_descriptor(pool, &exported));
+    CUCOREI_TRY(cucorei_pool_export_fd(pool, &exported));
     *fd = exported;
     memset(&ipc, 0, sizeof ipc);
     ipc.memory_kind = (uint32_t)pool->kind;
     memcpy(ipc.pool, pool->shared->uuid, sizeof ipc.pool);
     memcpy(ipc.handle, &device, sizeof device);
-    cucorei_seal_ipc(&ipc, CUCOREI_IPC_POOL, descriptor);
+    cucorei_ipc_encode(&ipc, CUCOREI_IPC_POOL, descriptor);
     return CUCORE_OK;
 }
 
@@ -59,44 +59,43 @@ CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descripto
     CUCOREI_ENTER_WITH(descriptor);
     CUCOREI_NEED(fd);
     CUCOREI_EXPECT(mr, cucorei_mr_class);
-    const cucorei_pool *pool = cucorei_shared_pool_behind(mr);
+    const cucorei_pool *pool = cucorei_mr_shared_pool(mr);
     if (!pool || pool->imported)
         return CUCOREI_UNSUPPORTED(
             "only a pool that this process created with ipc can be exported");
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_RETURN_IN(pool->state->handle, cucorei_export_pool(pool, descriptor, fd));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_RETURN_IN(pool->state->handle, cucorei_ipc_export_pool(pool, descriptor, fd));
 }
 
 /* Access to an imported pool is not the exporter's: each device here must be given its own. */
-static cucore_status cucorei_admit_importer(cucorei_pool *pool, int device) {
-    return device == pool->device ? cucorei_let_device_in(pool, device)
-                                  : cucorei_set_pool_access(pool, device, CUCORE_ACCESS_READ_WRITE);
+static cucore_status cucorei_ipc_pool_admit_device(cucorei_pool *pool, int device) {
+    return device == pool->device ? cucorei_pool_admit_device(pool, device)
+                                  : cucorei_pool_set_access(pool, device, CUCORE_ACCESS_READ_WRITE);
 }
 
 /* All of an import but its handle. */
-static cucore_status cucorei_describe_imported_pool(cucore_mr *mr, const cucorei_ipc *ipc) {
+static cucore_status cucorei_ipc_pool_describe(cucore_mr *mr, const cucorei_ipc_fields *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     char device[48];
-    cucorei_format_uuid(ipc->handle, device, sizeof device);
+    cucorei_device_format_uuid(ipc->handle, device, sizeof device);
     if (pool->kind == CUCORE_MEMORY_DEVICE) { /* the ordinals of the two processes may differ */
-        CUCOREI_TRY(cucorei_find_device(ipc->handle, device, &pool->device));
+        CUCOREI_TRY(cucorei_device_find(ipc->handle, device, &pool->device));
         mr->location.device = pool->device;
     }
     pool->imported = pool->owns_handle = true;
-    return cucorei_name_pool(mr, ipc->pool);
+    return cucorei_shared_pool_create(mr, ipc->pool);
 }
 
 /* A process must not have two imports of one pool, or the driver destroys neither. So this takes
  * the handle of one that is on its way out. Needs the registry's lock. */
-static cucore_status cucorei_open_imported_pool(cucorei_pool *pool, cucorei_shared_pool *dying,
-                                                int fd) {
+static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_pool *dying, int fd) {
     cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
     cucorei_CUmemoryPool handle = NULL;
     if (old && old->imported && old->handle) {
         pool->handle = old->handle;
-        pool->peers = cucorei_load(&old->peers);
+        pool->peers = cucorei_atomic_load(&old->peers);
         old->handle = NULL;
-        return cucorei_admit_importer(pool, pool->state->device);
+        return cucorei_ipc_pool_admit_device(pool, pool->state->device);
     }
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
@@ -104,41 +103,41 @@ static cucore_status cucorei_open_imported_pool(cucorei_pool *pool, cucorei_shar
         return CUCOREI_INVALID("fd %d is no pool's; it must come from cucore_mr_to_ipc, over a "
                                "Unix socket or by inheritance",
                                fd);
-    CUCOREI_TRY(cucorei_checked(result, "cuMemPoolImportFromShareableHandle"));
+    CUCOREI_TRY(cucorei_result_check(result, "cuMemPoolImportFromShareableHandle"));
     pool->handle = handle;
-    return cucorei_admit_importer(pool, pool->state->device);
+    return cucorei_ipc_pool_admit_device(pool, pool->state->device);
 }
 
 /* Holds the resource that has the pool: mr, unless another thread was quicker. */
-static cucore_status cucorei_list_import(cucore_mr *mr, int fd, cucore_mr **held) {
+static cucore_status cucorei_ipc_pool_list(cucore_mr *mr, int fd, cucore_mr **held) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucore_status status = CUCORE_OK;
-    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
-    cucorei_shared_pool *entry = cucorei_find_shared_pool(pool->shared->uuid);
-    if (entry && cucorei_try_hold(&entry->mr->object)) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
+    cucorei_shared_pool *entry = cucorei_shared_pool_find(pool->shared->uuid);
+    if (entry && cucorei_object_try_hold(&entry->mr->object)) {
         *held = entry->mr;
-    } else if ((status = cucorei_open_imported_pool(pool, entry, fd)) == CUCORE_OK) {
-        cucorei_list_shared_pool(pool->shared);
-        cucorei_hold(*held = mr);
+    } else if ((status = cucorei_ipc_pool_open(pool, entry, fd)) == CUCORE_OK) {
+        cucorei_shared_pool_list(pool->shared);
+        cucorei_object_hold(*held = mr);
     } else {
-        cucorei_close_pool(pool);
+        cucorei_pool_close(pool);
     }
-    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
+    cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
     return status;
 }
 
 /* Holds the result. Needs the context's scope. */
-static cucore_status cucorei_import_pool(cucore_context *context, const cucorei_ipc *ipc, int fd,
-                                         cucore_mr **held) {
+static cucore_status cucorei_ipc_import_pool(cucore_context *context, const cucorei_ipc_fields *ipc,
+                                             int fd, cucore_mr **held) {
     cucore_mr *mr = NULL;
-    if ((*held = cucorei_listed_pool(ipc->pool)) != NULL) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_check_exporter(ipc));
-    CUCOREI_TRY(cucorei_new_pool_mr(context, (int32_t)ipc->memory_kind, NULL, &mr));
-    cucorei_adopt(mr, cucore_owned());
-    cucorei_keep_private(mr);
-    cucore_status status = cucorei_describe_imported_pool(mr, ipc);
-    if (status == CUCORE_OK) status = cucorei_list_import(mr, fd, held);
-    cucorei_drop(mr);
+    if ((*held = cucorei_shared_pool_try_hold(ipc->pool)) != NULL) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_ipc_check_exporter(ipc));
+    CUCOREI_TRY(cucorei_pool_mr_new(context, (int32_t)ipc->memory_kind, NULL, &mr));
+    cucorei_object_adopt(mr, cucore_owned());
+    cucorei_object_keep_private(mr);
+    cucore_status status = cucorei_ipc_pool_describe(mr, ipc);
+    if (status == CUCORE_OK) status = cucorei_ipc_pool_list(mr, fd, held);
+    cucorei_object_drop(mr);
     return status;
 }
 
@@ -146,20 +145,20 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
                                                size_t size, int fd, cucore_mr **mr) {
     cucore_mr *held = NULL;
     cucorei_scope scope;
-    cucorei_ipc ipc;
+    cucorei_ipc_fields ipc;
     CUCOREI_ENTER_WITH(mr);
-    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_POOL, &ipc));
+    CUCOREI_TRY(cucorei_ipc_decode(descriptor, size, CUCOREI_IPC_POOL, &ipc));
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (fd < 0) return CUCOREI_INVALID("fd is %d; a pool needs its file descriptor too", fd);
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_enter(context->state->handle, &scope));
-    cucore_status status = cucorei_import_pool(context, &ipc, fd, &held);
-    cucorei_pool *pool = cucorei_pool_behind(held);
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
+    cucore_status status = cucorei_ipc_import_pool(context, &ipc, fd, &held);
+    cucorei_pool *pool = cucorei_mr_pool(held);
     if (pool && pool->imported && pool->state->device != context->state->device)
-        status =
-            cucorei_admit_importer(pool, context->state->device); /* it was imported for another */
-    if (cucorei_leave(&scope, status) != CUCORE_OK) return cucorei_drop(held), status;
-    cucorei_hand_out(*mr = held);
+        status = cucorei_ipc_pool_admit_device(
+            pool, context->state->device); /* it was imported for another */
+    if (cucorei_scope_leave(&scope, status) != CUCORE_OK) return cucorei_object_drop(held), status;
+    cucorei_object_hand_out(*mr = held);
     return CUCORE_OK;
 }
 
@@ -167,21 +166,21 @@ CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
                                                 cucore_ipc_descriptor *descriptor) {
     cucorei_CUipcEventHandle handle = {{0}};
     cucorei_scope scope;
-    cucorei_ipc ipc;
+    cucorei_ipc_fields ipc;
     CUCOREI_ENTER_WITH(descriptor);
     CUCOREI_EXPECT(event, cucorei_event_class);
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_enter(cucorei_event_state(event)->handle, &scope));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_scope_enter(cucorei_event_state(event)->handle, &scope));
     cucorei_CUresult result = cucorei_cu.IpcGetEventHandle(&handle, event->handle);
-    cucorei_leave(&scope, CUCORE_OK);
+    cucorei_scope_leave(&scope, CUCORE_OK);
     if (result == CUCOREI_CUDA_ERROR_INVALID_HANDLE || result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return CUCOREI_UNSUPPORTED(
             "only an event that this process created with ipc can be exported");
-    CUCOREI_TRY(cucorei_checked(result, "cuIpcGetEventHandle"));
-    cucorei_store(&event->shared, 1);
+    CUCOREI_TRY(cucorei_result_check(result, "cuIpcGetEventHandle"));
+    cucorei_atomic_store(&event->shared, 1);
     memset(&ipc, 0, sizeof ipc);
     memcpy(ipc.handle, &handle, sizeof handle);
-    cucorei_seal_ipc(&ipc, CUCOREI_IPC_EVENT, descriptor);
+    cucorei_ipc_encode(&ipc, CUCOREI_IPC_EVENT, descriptor);
     return CUCORE_OK;
 }
 
@@ -189,21 +188,22 @@ CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const
                                                   size_t size, cucore_event **event) {
     cucorei_CUipcEventHandle handle;
     cucorei_scope scope;
-    cucorei_ipc ipc;
+    cucorei_ipc_fields ipc;
     CUCOREI_ENTER_WITH(event);
-    CUCOREI_TRY(cucorei_parse_ipc(descriptor, size, CUCOREI_IPC_EVENT, &ipc));
+    CUCOREI_TRY(cucorei_ipc_decode(descriptor, size, CUCOREI_IPC_EVENT, &ipc));
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_check_exporter(&ipc));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_ipc_check_exporter(&ipc));
     memcpy(&handle, ipc.handle, sizeof handle);
     cucore_event *fresh = CUCOREI_NEW(cucore_event, cucorei_event_class, context, NULL);
     CUCOREI_GOT(fresh);
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(&scope, CUCOREI_CU(IpcOpenEventHandle, (&fresh->handle, handle)));
-    if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+        status =
+            cucorei_scope_leave(&scope, CUCOREI_CU(IpcOpenEventHandle, (&fresh->handle, handle)));
+    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     fresh->untimed = true;
     fresh->shared = 1;
-    cucorei_adopt(*event = fresh, cucore_owned());
+    cucorei_object_adopt(*event = fresh, cucore_owned());
     return CUCORE_OK;
 }

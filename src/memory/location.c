@@ -16,7 +16,7 @@ static inline cucore_location cucorei_location(int32_t kind, int32_t device) {
 
 /* Returns the word that messages use for a kind of memory, or NULL if the number is not one of the
  * four kinds. */
-static const char *cucorei_kind_name(int32_t kind) {
+static const char *cucorei_memory_kind_name(int32_t kind) {
     switch (kind) {
     case CUCORE_MEMORY_HOST: return "host";
     case CUCORE_MEMORY_DEVICE: return "device";
@@ -27,13 +27,13 @@ static const char *cucorei_kind_name(int32_t kind) {
 }
 
 /* Returns whether memory of this kind always stays on the host, being ordinary or pinned. */
-static inline bool cucorei_is_host_memory(int32_t kind) {
+static inline bool cucorei_memory_kind_is_host(int32_t kind) {
     return kind == CUCORE_MEMORY_HOST || kind == CUCORE_MEMORY_PINNED;
 }
 
 /* Checks a location that the program passed in, without the driver. A kind of zero is accepted. */
-static cucore_status cucorei_check_location(cucore_location location) {
-    if (location.kind && !cucorei_kind_name(location.kind))
+static cucore_status cucorei_location_check(cucore_location location) {
+    if (location.kind && !cucorei_memory_kind_name(location.kind))
         return CUCOREI_INVALID("%d is no cucore_memory_kind", (int)location.kind);
     if (location.device < 0) return CUCOREI_INVALID("device %d is negative", (int)location.device);
     return CUCORE_OK;
@@ -41,7 +41,7 @@ static cucore_status cucorei_check_location(cucore_location location) {
 
 /* Asks the driver where a pointer's memory is. This does not load the driver: if it is not running,
  * or the pointer is NULL, the answer is ordinary host memory. */
-static inline cucore_status cucorei_locate(const void *pointer, cucore_location *location) {
+static inline cucore_status cucorei_location_query(const void *pointer, cucore_location *location) {
     cucorei_CUpointer_attribute questions[] = {CUCOREI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                                CUCOREI_CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                                CUCOREI_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
@@ -49,7 +49,7 @@ static inline cucore_status cucorei_locate(const void *pointer, cucore_location 
     void *answers[] = {&type, &managed, &device};
     if (pointer && cucorei_driver_is_running())
         CUCOREI_TRY(CUCOREI_CU(PointerGetAttributes, (CUCOREI_COUNT(questions), questions, answers,
-                                                      cucorei_address(pointer))));
+                                                      cucorei_to_deviceptr(pointer))));
     if (managed)
         *location = cucorei_location(CUCORE_MEMORY_MANAGED, 0);
     else if (type == CUCOREI_CU_MEMORYTYPE_DEVICE)
@@ -62,28 +62,28 @@ static inline cucore_status cucorei_locate(const void *pointer, cucore_location 
 /* Fills in *location from the pointer if its kind is zero, and otherwise leaves it alone. This
  * loads the driver if need be. On a machine that has no driver, the answer is ordinary host
  * memory. */
-static inline cucore_status cucorei_settle_location(const void *pointer,
-                                                    cucore_location *location) {
+static inline cucore_status cucorei_location_resolve(const void *pointer,
+                                                     cucore_location *location) {
     if (location->kind) return CUCORE_OK;
     if (pointer && !cucorei_driver_is_running()) {
         if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
-        (void)cucorei_load_driver(true);
+        (void)cucorei_driver_load(true);
     }
-    return cucorei_locate(pointer, location);
+    return cucorei_location_query(pointer, location);
 }
 
 /* Checks the kind of memory that a resource's options ask for, and stores it in *kind. Zero means
  * device memory, and ordinary host memory is refused. */
-static cucore_status cucorei_choose_kind(int asked, int32_t *kind) {
+static cucore_status cucorei_memory_kind_choose(int asked, int32_t *kind) {
     *kind = asked ? asked : (int)CUCORE_MEMORY_DEVICE;
-    CUCOREI_TRY(cucorei_check_location(cucorei_location(*kind, 0)));
+    CUCOREI_TRY(cucorei_location_check(cucorei_location(*kind, 0)));
     if (*kind == CUCORE_MEMORY_HOST)
         return CUCOREI_INVALID("ordinary host memory comes from cucore_mr_host");
     return CUCORE_OK;
 }
 
 /* Checks the NUMA option of a resource that allocates memory of the given kind. */
-static cucore_status cucorei_check_numa(int32_t kind, cucore_numa numa) {
+static cucore_status cucorei_numa_check(int32_t kind, cucore_numa numa) {
     if (!numa.chosen && numa.node) return CUCOREI_INVALID("numa has a node, but chosen is false");
     if (numa.node < 0) return CUCOREI_INVALID("NUMA node %d is negative", numa.node);
     if (numa.chosen && kind != CUCORE_MEMORY_PINNED)
@@ -94,38 +94,38 @@ static cucore_status cucorei_check_numa(int32_t kind, cucore_numa numa) {
 /* Works out where the driver is to put a resource's memory. Pinned memory goes to the NUMA node
  * that was chosen, or else to the node nearest to the device. All other memory goes to the
  * device. */
-static cucore_status cucorei_choose_place(int32_t kind, int device, cucore_numa numa,
-                                          cucorei_CUmemLocation *place) {
+static cucore_status cucorei_placement_choose(int32_t kind, int device, cucore_numa numa,
+                                              cucorei_CUmemLocation *place) {
     place->type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
     place->id = device;
     if (kind != CUCORE_MEMORY_PINNED) return CUCORE_OK;
     CUCOREI_NEED_VERSION(12020, "pinned memory from a pool or a NUMA node");
     if (!numa.chosen)
-        CUCOREI_TRY(cucorei_newer_attribute(device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 0,
-                                            &numa.node));
+        CUCOREI_TRY(cucorei_device_get_attribute_or(
+            device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 0, &numa.node));
     place->type = CUCOREI_CU_MEM_LOCATION_TYPE_HOST_NUMA;
     place->id = CUCOREI_MAX(numa.node, 0);
     return CUCORE_OK;
 }
 
-/* Turns a driver call's result into a status, as cucorei_checked does, but explains the error that
- * a missing NUMA node causes. Use it for the first call that passes `place` to the driver. */
-static cucore_status cucorei_checked_place(cucorei_CUresult result, cucorei_CUmemLocation place,
-                                           const char *what) {
+/* Turns a driver call's result into a status, as cucorei_result_check does, but explains the error
+ * that a missing NUMA node causes. Use it for the first call that passes `place` to the driver. */
+static cucore_status cucorei_placement_check_result(cucorei_CUresult result,
+                                                    cucorei_CUmemLocation place, const char *what) {
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE ||
         place.type != CUCOREI_CU_MEM_LOCATION_TYPE_HOST_NUMA)
-        return cucorei_checked(result, what);
+        return cucorei_result_check(result, what);
     return CUCOREI_INVALID("the driver refuses NUMA node %d; does this machine have it?", place.id);
 }
 
 /* Makes the driver's description of a device's access to some memory. */
-static cucorei_CUmemAccessDesc cucorei_access_for(int device, cucore_access access) {
+static cucorei_CUmemAccessDesc cucorei_access_describe(int device, cucore_access access) {
     cucorei_CUmemAccessDesc grant = {{CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE, device}, (int)access};
     return grant;
 }
 
 /* Checks that a number from the program is one of the values of cucore_access. */
-static cucore_status cucorei_check_access(cucore_access access) {
+static cucore_status cucorei_access_check(cucore_access access) {
     if (access == CUCORE_ACCESS_NONE || access == CUCORE_ACCESS_READ ||
         access == CUCORE_ACCESS_READ_WRITE)
         return CUCORE_OK;
@@ -138,22 +138,25 @@ CUCOREI_STATIC_ASSERT(access_is_the_drivers,
                               (int)CUCOREI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 
 /* Reads one attribute of a pointer. `answer` must have the type that the driver uses for it. */
-static cucore_status cucorei_pointer_attribute(const void *pointer,
-                                               cucorei_CUpointer_attribute question, void *answer) {
-    return CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_address(pointer)));
+static cucore_status cucorei_pointer_get_attribute(const void *pointer,
+                                                   cucorei_CUpointer_attribute question,
+                                                   void *answer) {
+    return CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_to_deviceptr(pointer)));
 }
 
 /* Sets info->base and info->size to the allocation that contains a pointer. The base is NULL if the
  * driver does not give a usable one. */
-static cucore_status cucorei_find_allocation(const void *pointer, cucore_pointer_info *info) {
+static cucore_status cucorei_pointer_find_allocation(const void *pointer,
+                                                     cucore_pointer_info *info) {
     cucorei_CUdeviceptr base = 0;
     size_t size = 0;
+    CUCOREI_TRY(cucorei_pointer_get_attribute(
+        pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &base));
     CUCOREI_TRY(
-        cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &base));
-    CUCOREI_TRY(cucorei_pointer_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size));
+        cucorei_pointer_get_attribute(pointer, CUCOREI_CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size));
     /* For memory from a pinned pool, the driver gives a base that has nothing to do with the
      * pointer. */
-    info->base = cucorei_address(pointer) - base < size ? (void *)(uintptr_t)base : NULL;
+    info->base = cucorei_to_deviceptr(pointer) - base < size ? (void *)(uintptr_t)base : NULL;
     info->size = size;
     return CUCORE_OK;
 }
@@ -163,9 +166,9 @@ CUDA_CORE_API cucore_status cucore_pointer_get_info(const void *pointer,
     cucore_pointer_info found = {{0, 0}, NULL, 0};
     CUCOREI_ENTER_WITH(info);
     CUCOREI_NEED(pointer);
-    CUCOREI_TRY(cucorei_settle_location(pointer, &found.location));
+    CUCOREI_TRY(cucorei_location_resolve(pointer, &found.location));
     if (found.location.kind != CUCORE_MEMORY_HOST)
-        CUCOREI_TRY(cucorei_find_allocation(pointer, &found));
+        CUCOREI_TRY(cucorei_pointer_find_allocation(pointer, &found));
     *info = found;
     return CUCORE_OK;
 }

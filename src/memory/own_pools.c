@@ -12,95 +12,95 @@ typedef struct cucorei_shared_pool {
     struct cucorei_shared_pool *next;
 } cucorei_shared_pool;
 
-static void cucorei_unregister_pool(cucorei_pool *pool) {
-    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
+static void cucorei_shared_pool_unlist(cucorei_pool *pool) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
     cucorei_shared_pool **link = &cucorei_globals.shared_pools;
     while (*link && *link != pool->shared) link = &(*link)->next;
     if (*link) *link = pool->shared->next;
-    if (pool->imported) cucorei_close_pool(pool); /* before it can be imported anew */
-    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
-    cucorei_free(pool->shared);
+    if (pool->imported) cucorei_pool_close(pool); /* before it can be imported anew */
+    cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
+    cucorei_alloc_free(pool->shared);
 }
 
 /* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. */
-static cucorei_shared_pool *cucorei_find_shared_pool(const void *uuid) {
+static cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     cucorei_shared_pool *entry = cucorei_globals.shared_pools;
     while (entry && memcmp(entry->uuid, uuid, sizeof entry->uuid) != 0) entry = entry->next;
     return entry;
 }
 
-static void cucorei_list_shared_pool(cucorei_shared_pool *entry) {
+static void cucorei_shared_pool_list(cucorei_shared_pool *entry) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     entry->next = cucorei_globals.shared_pools;
     cucorei_globals.shared_pools = entry;
 }
 
 /* Holds the resource with this UUID, if there is one. */
-static cucore_mr *cucorei_listed_pool(const void *uuid) {
-    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
-    const cucorei_shared_pool *entry = cucorei_find_shared_pool(uuid);
-    cucore_mr *mr = entry && cucorei_try_hold(&entry->mr->object) ? entry->mr : NULL;
-    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
+static cucore_mr *cucorei_shared_pool_try_hold(const void *uuid) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
+    const cucorei_shared_pool *entry = cucorei_shared_pool_find(uuid);
+    cucore_mr *mr = entry && cucorei_object_try_hold(&entry->mr->object) ? entry->mr : NULL;
+    cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
     return mr;
 }
 
 /* Gives the resource an entry, which is not listed yet. */
-static cucore_status cucorei_name_pool(cucore_mr *mr, const void *uuid) {
+static cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    CUCOREI_GOT(pool->shared = (cucorei_shared_pool *)cucorei_allocate(sizeof *pool->shared));
+    CUCOREI_GOT(pool->shared = (cucorei_shared_pool *)cucorei_alloc_zeroed(sizeof *pool->shared));
     memcpy(pool->shared->uuid, uuid, sizeof pool->shared->uuid);
     pool->shared->mr = mr;
     return CUCORE_OK;
 }
 
-static void cucorei_close_pool_mr(cucore_mr *mr) {
+static void cucorei_pool_mr_close(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    if (pool->shared) cucorei_unregister_pool(pool);
-    if (pool->foreign) cucorei_note_free(pool, pool->state); /* others' frees are not seen */
-    cucorei_drop(pool->own_stream);
-    cucorei_drop(pool);
+    if (pool->shared) cucorei_shared_pool_unlist(pool);
+    if (pool->foreign) cucorei_pool_note_free(pool, pool->state); /* others' frees are not seen */
+    cucorei_object_drop(pool->own_stream);
+    cucorei_object_drop(pool);
 }
 
 /* A borrowed resource whose pool has no handle yet. Needs the context's scope. */
-static cucore_status cucorei_new_pool_mr(cucore_context *context, int32_t kind, const char *label,
+static cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind, const char *label,
                                          cucore_mr **created) {
     bool ordered = kind == CUCORE_MEMORY_DEVICE;
-    cucore_mr *mr = cucorei_new_mr(
-        context, kind, ordered ? &cucorei_pooled_methods : &cucorei_ready_methods, label);
+    cucore_mr *mr = cucorei_mr_new_in_context(
+        context, kind, ordered ? &cucorei_pooled_methods : &cucorei_host_pool_methods, label);
     CUCOREI_GOT(mr);
-    cucorei_pool *pool = cucorei_new_pool(context->state, kind);
-    if (!pool) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucorei_pool *pool = cucorei_pool_new(context->state, kind);
+    if (!pool) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
     /* The pool can outlast its release, and a borrowed context may be destroyed
      * right after that. */
     if (context->object.ownership.kind != CUCORE_BORROWED)
-        cucorei_hold(pool->object.parent = mr->object.parent);
+        cucorei_object_hold(pool->object.parent = mr->object.parent);
     mr->self = pool;
-    mr->close = cucorei_close_pool_mr;
-    
+    mr->close = cucorei_pool_mr_close;
+
     cucore_status status = ordered ? CUCORE_OK
-                                   : cucorei_create_stream((cucore_context *)mr->object.parent,
+                                   : cucorei_stream_create((cucore_context *)mr->object.parent,
                                                            NULL, &pool->own_stream);
-    if (status != CUCORE_OK) return cucorei_discard(mr, status);
-    if (!ordered) cucorei_hide(pool->own_stream);
+    if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
+    if (!ordered) cucorei_object_hide(pool->own_stream);
     *created = mr;
     return CUCORE_OK;
 }
 
 /* A pinned pool starts out of every device's reach. Needs relaxed mode. */
-static cucore_status cucorei_let_device_in(const cucorei_pool *pool, int device) {
-    cucorei_CUmemAccessDesc all = cucorei_access_for(device, CUCORE_ACCESS_READ_WRITE);
+static cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device) {
+    cucorei_CUmemAccessDesc all = cucorei_access_describe(device, CUCORE_ACCESS_READ_WRITE);
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
 /* Some systems have pinned pools but no NUMA nodes. */
-static cucore_status cucorei_place_pinned_pool(int device, const cucore_mr_pool_options *options,
+static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_options *options,
                                                cucorei_CUmemLocation *place) {
     int on_node = 0, anywhere = 0;
-    CUCOREI_TRY(cucorei_newer_attribute(
+    CUCOREI_TRY(cucorei_device_get_attribute_or(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED, 1, &on_node));
     if (on_node) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_newer_attribute(
+    CUCOREI_TRY(cucorei_device_get_attribute_or(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_HOST_MEMORY_POOLS_SUPPORTED, 0, &anywhere));
     place->type = CUCOREI_CU_MEM_LOCATION_TYPE_HOST;
     if (anywhere && !options->ipc && !options->numa.chosen) return CUCORE_OK;
@@ -109,68 +109,69 @@ static cucore_status cucorei_place_pinned_pool(int device, const cucore_mr_pool_
         device, anywhere ? "IPC or NUMA nodes for " : "");
 }
 
-static cucore_status cucorei_describe_pool(int device, int32_t kind,
+static cucore_status cucorei_pool_describe(int device, int32_t kind,
                                            const cucore_mr_pool_options *options,
                                            cucorei_CUmemPoolProps *properties) {
     memset(properties, 0, sizeof *properties);
-    CUCOREI_TRY(cucorei_need_feature(device, CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-                                     "pools; use cucore_mr_create_plain"));
+    CUCOREI_TRY(cucorei_device_require_feature(device,
+                                               CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                               "pools; use cucore_mr_create_plain"));
     if (options->max_size) CUCOREI_NEED_VERSION(12020, "a pool's max_size");
     if (kind == CUCORE_MEMORY_MANAGED) CUCOREI_NEED_VERSION(13000, "a managed pool");
-    CUCOREI_TRY(cucorei_choose_place(kind, device, options->numa, &properties->location));
+    CUCOREI_TRY(cucorei_placement_choose(kind, device, options->numa, &properties->location));
     properties->allocType = kind == CUCORE_MEMORY_MANAGED ? CUCOREI_CU_MEM_ALLOCATION_TYPE_MANAGED
                                                           : CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
     properties->handleTypes = options->ipc ? CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
     properties->maxSize = options->max_size;
     return kind == CUCORE_MEMORY_PINNED
-               ? cucorei_place_pinned_pool(device, options, &properties->location)
+               ? cucorei_pool_place_pinned(device, options, &properties->location)
                : CUCORE_OK;
 }
 
-static cucore_status cucorei_export_descriptor(const cucorei_pool *pool, int *fd) {
+static cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd) {
     CUCOREI_TRY(
         CUCOREI_CU(MemPoolExportToShareableHandle,
                    (fd, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));
-    cucorei_close_on_exec(*fd);
+    cucorei_fd_close_on_exec(*fd);
     return CUCORE_OK;
 }
 
 /* No other pool on any machine has its UUID: that comes from who, when and how many. */
-static cucore_status cucorei_share_pool(cucore_mr *mr) {
+static cucore_status cucorei_pool_mr_share(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     int fd = -1;
     /* The driver exports no buffer until its pool has been. */
-    CUCOREI_TRY(cucorei_export_descriptor(pool, &fd));
-    cucorei_close_descriptor(fd);
-    
-    cucorei_identity me = cucorei_my_identity();
+    CUCOREI_TRY(cucorei_pool_export_fd(pool, &fd));
+    cucorei_fd_close(fd);
+
+    cucorei_identity me = cucorei_identity_get();
     cucorei_hash uuid = {(uintptr_t)&cucorei_globals, cucorei_serial_next()};
     cucorei_hash_word(&uuid, (uint64_t)time(NULL));
     cucorei_hash_bytes(&uuid, &me, sizeof me);
-    CUCOREI_TRY(cucorei_name_pool(mr, &uuid));
-    cucorei_global_acquire(CUCOREI_RANK_SHARED_POOLS);
-    cucorei_list_shared_pool(pool->shared);
-    cucorei_global_release(CUCOREI_RANK_SHARED_POOLS);
+    CUCOREI_TRY(cucorei_shared_pool_create(mr, &uuid));
+    cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
+    cucorei_shared_pool_list(pool->shared);
+    cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_create_pool_mr(cucore_context *context, int32_t kind,
+static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kind,
                                             const cucore_mr_pool_options *options,
                                             cucore_mr **created) {
     cucorei_CUmemPoolProps properties;
     cucore_mr *mr = NULL;
-    CUCOREI_TRY(cucorei_describe_pool(context->state->device, kind, options, &properties));
-    CUCOREI_TRY(cucorei_new_pool_mr(context, kind, options->label, &mr));
+    CUCOREI_TRY(cucorei_pool_describe(context->state->device, kind, options, &properties));
+    CUCOREI_TRY(cucorei_pool_mr_new(context, kind, options->label, &mr));
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     /* Rounding would count against max_size, and an importer checks sizes. */
     pool->caching =
-        pool->own_stream && !options->max_size && !options->ipc && cucorei_caches_are_wanted();
-    cucore_status status = cucorei_open_pool(pool, &properties, options->idle_limit);
+        pool->own_stream && !options->max_size && !options->ipc && cucorei_cache_is_wanted();
+    cucore_status status = cucorei_pool_open(pool, &properties, options->idle_limit);
     if (status == CUCORE_OK && kind == CUCORE_MEMORY_PINNED)
-        status = cucorei_let_device_in(pool, pool->device);
-    if (status == CUCORE_OK && options->ipc) status = cucorei_share_pool(mr);
-    if (status != CUCORE_OK) return cucorei_discard(mr, status);
-    cucorei_adopt(*created = mr, cucore_owned());
+        status = cucorei_pool_admit_device(pool, pool->device);
+    if (status == CUCORE_OK && options->ipc) status = cucorei_pool_mr_share(mr);
+    if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
+    cucorei_object_adopt(*created = mr, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -182,37 +183,38 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (!options) options = (cucore_mr_pool_options *)memset(&defaults, 0, sizeof defaults);
-    CUCOREI_TRY(cucorei_choose_kind((int)options->kind, &kind));
-    CUCOREI_TRY(cucorei_check_numa(kind, options->numa));
+    CUCOREI_TRY(cucorei_memory_kind_choose((int)options->kind, &kind));
+    CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED && (options->ipc || options->max_size))
         return CUCOREI_UNSUPPORTED("a managed pool can have neither ipc nor a max_size");
     if (options->ipc && !CUCOREI_HAS_DESCRIPTORS)
         return CUCOREI_UNSUPPORTED(
             "pools are shared only on Linux; plain device memory is everywhere");
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_RETURN_IN(context->state->handle, cucorei_create_pool_mr(context, kind, options, mr));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_pool_mr_create(context, kind, options, mr));
 }
 
-static cucore_status cucorei_wrap_pool(cucore_context *context, struct CUmemPoolHandle_st *handle,
-                                       cucore_ownership ownership,
-                                       const cucore_mr_handle_options *options, cucore_mr **mr) {
+static cucore_status cucorei_pool_mr_wrap(cucore_context *context,
+                                          struct CUmemPoolHandle_st *handle,
+                                          cucore_ownership ownership,
+                                          const cucore_mr_handle_options *options, cucore_mr **mr) {
     cucorei_scope scope;
     int32_t kind;
-    CUCOREI_TRY(cucorei_check_ownership(&ownership, "pool", CUCORE_OWNED));
+    CUCOREI_TRY(cucorei_ownership_check(&ownership, "pool", CUCORE_OWNED));
     CUCOREI_NEED(handle);
-    CUCOREI_TRY(cucorei_choose_kind(options ? (int)options->kind : 0, &kind));
-    CUCOREI_TRY(cucorei_hold_given_or_current(&context, "a pool"));
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    CUCOREI_TRY(cucorei_memory_kind_choose(options ? (int)options->kind : 0, &kind));
+    CUCOREI_TRY(cucorei_context_hold_or_current(&context, "a pool"));
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(
-            &scope, cucorei_new_pool_mr(context, kind, CUCOREI_OPTION(options, label), mr));
-    cucorei_drop(context);
+        status = cucorei_scope_leave(
+            &scope, cucorei_pool_mr_new(context, kind, CUCOREI_OPTION(options, label), mr));
+    cucorei_object_drop(context);
     CUCOREI_TRY(status);
     cucorei_pool *pool = (cucorei_pool *)(*mr)->self;
     pool->handle = handle;
     pool->foreign = true;
     pool->owns_handle = ownership.kind == CUCORE_OWNED;
-    cucorei_adopt(*mr, ownership);
+    cucorei_object_adopt(*mr, ownership);
     return CUCORE_OK;
 }
 
@@ -222,19 +224,20 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
                                                   const cucore_mr_handle_options *options,
                                                   cucore_mr **mr) {
     CUCOREI_ENTER_WITH(mr);
-    return cucorei_wrap_pool(context, handle, ownership, options, mr);
+    return cucorei_pool_mr_wrap(context, handle, ownership, options, mr);
 }
 
 CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr) {
     cucorei_CUmemoryPool handle = NULL;
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_need_driver());
+    CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_TRY(CUCOREI_CU(DeviceGetMemPool, (&handle, context->state->device)));
-    return cucorei_wrap_pool(context, handle, cucore_borrowed(), NULL, mr);
+    return cucorei_pool_mr_wrap(context, handle, cucore_borrowed(), NULL, mr);
 }
 
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
-    const cucorei_pool *pool = cucorei_is(mr, &cucorei_mr_class) ? cucorei_pool_behind(mr) : NULL;
+    const cucorei_pool *pool =
+        cucorei_object_is(mr, &cucorei_mr_class) ? cucorei_mr_pool(mr) : NULL;
     return pool ? pool->handle : NULL;
 }

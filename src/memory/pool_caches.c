@@ -8,37 +8,37 @@
  * may keep the rest. */
 
 /* Moves a cache's share of the idle limit to `wanted`, or as near to that as there is room. */
-static void cucorei_regrant(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
+static void cucorei_cache_set_share(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
     CUCOREI_ASSERT_HELD(&cache->lock);
     for (;;) {
-        uint64_t total = cucorei_load(&pool->granted), others = total - cache->granted;
-        uint64_t budget = cucorei_load(&pool->idle_limit) / 2;
+        uint64_t total = cucorei_atomic_load(&pool->granted), others = total - cache->granted;
+        uint64_t budget = cucorei_atomic_load(&pool->idle_limit) / 2;
         size_t share = CUCOREI_MIN(wanted, budget - CUCOREI_MIN(others, budget));
-        if (!cucorei_replace(&pool->granted, total, others + share)) continue;
+        if (!cucorei_atomic_compare_swap(&pool->granted, total, others + share)) continue;
         cache->granted = share;
         return;
     }
 }
 
 /* Gives the stream's cache, or NULL if it has none yet. */
-static inline cucorei_cache *cucorei_cache_of(const cucore_stream *stream) {
-    return (cucorei_cache *)cucorei_load_pointer(&stream->attachments[CUCOREI_STREAM_CACHE]);
+static inline cucorei_cache *cucorei_cache_of_stream(const cucore_stream *stream) {
+    return (cucorei_cache *)cucorei_atomic_load_pointer(&stream->attachments[CUCOREI_STREAM_CACHE]);
 }
 
-/* Frees blocks until `room` bytes more would fit, but no more than `most` of them. It lets go of the
- * cache's lock around each driver call. */
-static void cucorei_shrink_cache(cucorei_cache *cache, size_t room, size_t most) {
+/* Frees blocks until `room` bytes more would fit, but no more than `most` of them. It lets go of
+ * the cache's lock around each driver call. */
+static void cucorei_cache_shrink(cucorei_cache *cache, size_t room, size_t most) {
     CUCOREI_ASSERT_HELD(&cache->lock);
     for (; most && cache->idle && cache->idle + room > cucorei_cache_limit(cache); most--) {
         cucorei_block block = cucorei_cache_evict(cache);
-        cucorei_unlock(&cache->lock);
-        cucorei_free_to_pool(cache->pool, block, cache->stream);
+        cucorei_lock_release(&cache->lock);
+        cucorei_pool_free(cache->pool, block, cache->stream);
         cucorei_cache_lock(cache);
     }
 }
 
 /* Keeps a block that did not fit at first sight, if freeing a few others makes room for it. */
-static bool cucorei_make_room_for(cucorei_cache *cache, cucorei_block block) {
+static bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block block) {
     enum { MOST_EVICTED = 64 };
     CUCOREI_ASSERT_CLAIMED(cache->stream);
     cucorei_cache_lock(cache);
@@ -46,134 +46,139 @@ static bool cucorei_make_room_for(cucorei_cache *cache, cucorei_block block) {
     size_t wanted = CUCOREI_MIN(2 * (cache->idle + block.size), cucorei_cache_wants(cache));
     /* The share must go on covering the blocks that this call will not get round to freeing. */
     wanted = CUCOREI_MAX(wanted, cache->idle);
-    if (cucorei_load(&cache->stream->abandoned)) wanted = 0;
+    if (cucorei_atomic_load(&cache->stream->abandoned)) wanted = 0;
     if (wanted > cache->granted || wanted < cache->granted / 2)
-        cucorei_regrant(cache->pool, cache, wanted);
+        cucorei_cache_set_share(cache->pool, cache, wanted);
     size_t room = block.size <= cucorei_cache_limit(cache) ? block.size : 0;
-    cucorei_shrink_cache(cache, room, MOST_EVICTED);
+    cucorei_cache_shrink(cache, room, MOST_EVICTED);
     if (!cache->spare_node) cucorei_cache_add_nodes(cache);
     bool kept = cucorei_cache_put(cache, block);
-    cucorei_unlock(&cache->lock);
+    cucorei_lock_release(&cache->lock);
     return kept;
 }
 
 /* Gives up the cache's share, frees up to `most` of its blocks, and says whether it is empty. */
-static bool cucorei_flush_cache(cucorei_cache *cache, size_t most) {
+static bool cucorei_cache_flush(cucorei_cache *cache, size_t most) {
     cucorei_cache_lock(cache);
-    cucorei_regrant(cache->pool, cache, 0);
-    cucorei_shrink_cache(cache, 0, most);
+    cucorei_cache_set_share(cache->pool, cache, 0);
+    cucorei_cache_shrink(cache, 0, most);
     bool empty = !cache->idle;
-    cucorei_unlock(&cache->lock);
+    cucorei_lock_release(&cache->lock);
     return empty;
 }
 
 static cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most) {
-    cucorei_cache *cache = cucorei_cache_of(stream);
+    cucorei_cache *cache = cucorei_cache_of_stream(stream);
     cucorei_flush_result result = CUCOREI_FLUSH_REFUSED;
     cucorei_visit visit;
     /* An empty cache does not touch its stream, since a borrowed handle may be dead by now. */
-    if (cucorei_flush_cache(cache, 0)) return CUCOREI_FLUSH_EMPTIED;
+    if (cucorei_cache_flush(cache, 0)) return CUCOREI_FLUSH_EMPTIED;
     cucore_status status = cucorei_visit_begin(&visit, stream);
     if (cucorei_visit_can_release(&visit, status))
-        result = cucorei_flush_cache(cache, most) ? CUCOREI_FLUSH_EMPTIED : CUCOREI_FLUSH_HAS_MORE;
+        result = cucorei_cache_flush(cache, most) ? CUCOREI_FLUSH_EMPTIED : CUCOREI_FLUSH_HAS_MORE;
     cucorei_visit_end(&visit, status);
     return result;
 }
 
 static void cucorei_hook_destroy_cache(cucore_stream *stream) {
-    cucorei_cache *cache = cucorei_cache_of(stream);
+    cucorei_cache *cache = cucorei_cache_of_stream(stream);
     cucorei_pool *pool = cache->pool;
     cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
     *cache->link = cache->next;
     if (cache->next) cache->next->link = cache->link;
-    cucorei_unlock(&pool->lock);
-    cucorei_store(&stream->attachments[CUCOREI_STREAM_CACHE], 0);
-    cucorei_free(cache->nodes);
-    cucorei_free(cache);
-    cucorei_drop(pool);
+    cucorei_lock_release(&pool->lock);
+    cucorei_atomic_store(&stream->attachments[CUCOREI_STREAM_CACHE], 0);
+    cucorei_alloc_free(cache->nodes);
+    cucorei_alloc_free(cache);
+    cucorei_object_drop(pool);
 }
 
-/* Gives the stream's cache for this pool, which is made if need be, or NULL if it cannot have one. */
-static cucorei_cache *cucorei_need_cache(cucorei_pool *pool, cucore_stream *stream) {
+/* Gives the stream's cache for this pool, which is made if need be, or NULL if it cannot have one.
+ */
+static cucorei_cache *cucorei_cache_need(cucorei_pool *pool, cucore_stream *stream) {
     if (stream != pool->own_stream &&
-        (pool != cucorei_pool_of(stream->state) || stream->per_thread || stream->is_private))
+        (pool != cucorei_pool_built_in(stream->state) || stream->per_thread || stream->is_private))
         return NULL;
-    if (cucorei_cache_of(stream)) return cucorei_cache_of(stream);
-    cucorei_cache *cache = (cucorei_cache *)cucorei_try_allocate(sizeof *cache, CUCOREI_CACHE_LINE);
+    if (cucorei_cache_of_stream(stream)) return cucorei_cache_of_stream(stream);
+    cucorei_cache *cache =
+        (cucorei_cache *)cucorei_alloc_quietly(sizeof *cache, CUCOREI_CACHE_LINE);
     if (!cache) return NULL;
     memset(cache, 0, sizeof *cache);
     cache->stream = stream;
     cache->pool = pool;
     cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
-    bool first = !cucorei_cache_of(stream);
+    bool first = !cucorei_cache_of_stream(stream);
     if (first) {
-        cucorei_hold(pool);
+        cucorei_object_hold(pool);
         cache->link = &pool->caches;
         cache->next = pool->caches;
         if (cache->next) cache->next->link = &cache->next;
         pool->caches = cache;
-        cucorei_store_pointer(&stream->attachments[CUCOREI_STREAM_CACHE], cache);
+        cucorei_atomic_store_pointer(&stream->attachments[CUCOREI_STREAM_CACHE], cache);
     }
-    cucorei_unlock(&pool->lock);
-    if (!first) cucorei_free(cache);
-    return cucorei_cache_of(stream);
+    cucorei_lock_release(&pool->lock);
+    if (!first) cucorei_alloc_free(cache);
+    return cucorei_cache_of_stream(stream);
 }
 
 /* Holds the stream of the next cache in the pool's list. `after` is held, or NULL to start. */
-static cucore_stream *cucorei_next_caching_stream(cucorei_pool *pool, const cucore_stream *after) {
+static cucore_stream *cucorei_pool_hold_next_stream(cucorei_pool *pool,
+                                                    const cucore_stream *after) {
     cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
-    cucorei_cache *cache = after ? cucorei_cache_of(after)->next : pool->caches;
-    while (cache && !cucorei_try_hold(&cache->stream->object)) cache = cache->next;
-    cucorei_unlock(&pool->lock);
+    cucorei_cache *cache = after ? cucorei_cache_of_stream(after)->next : pool->caches;
+    while (cache && !cucorei_object_try_hold(&cache->stream->object)) cache = cache->next;
+    cucorei_lock_release(&pool->lock);
     return cache ? cache->stream : NULL;
 }
 
 /* Empties a stream's cache, unless the stream cannot be used. With `waits`, it also waits until the
- * frees have happened. That is on a marker and after the visit, so no capture has to share the wait. */
+ * frees have happened. That is on a marker and after the visit, so no capture has to share the
+ * wait. */
 static void cucorei_cache_trim(cucore_stream *stream, bool waits) {
     cucorei_marker *freed = NULL;
     cucorei_visit visit;
     cucore_status status = CUCORE_OK;
     cucorei_visit_claim(&visit, stream, CUCOREI_CLAIM_VISIT);
     /* Only under the claim is it sure that a stream which is not abandoned still has its handle. */
-    if (!cucorei_load(&stream->abandoned)) status = cucorei_visit_enter(&visit, stream);
+    if (!cucorei_atomic_load(&stream->abandoned)) status = cucorei_visit_enter(&visit, stream);
     if (cucorei_visit_can_release(&visit, status)) {
-        cucorei_flush_cache(cucorei_cache_of(stream), SIZE_MAX);
-        if (waits) status = cucorei_mark_stream(stream, &freed);
+        cucorei_cache_flush(cucorei_cache_of_stream(stream), SIZE_MAX);
+        if (waits) status = cucorei_stream_mark(stream, &freed);
     }
     cucorei_visit_end(&visit, status);
     if (freed) cucorei_marker_sync(freed);
-    cucorei_drop(freed);
+    cucorei_object_drop(freed);
 }
 
-/* Empties all of a pool's caches. It goes stream by stream, since waiting for the whole context would
- * break other threads' captures. */
-static void cucorei_flush_caches(cucorei_pool *pool, bool waits) {
-    cucore_stream *stream = cucorei_next_caching_stream(pool, NULL);
+/* Empties all of a pool's caches. It goes stream by stream, since waiting for the whole context
+ * would break other threads' captures. */
+static void cucorei_pool_flush_caches(cucorei_pool *pool, bool waits) {
+    cucore_stream *stream = cucorei_pool_hold_next_stream(pool, NULL);
     while (stream) {
         cucorei_cache_trim(stream, waits);
-        cucore_stream *next = cucorei_next_caching_stream(pool, stream);
-        cucorei_drop(stream);
+        cucore_stream *next = cucorei_pool_hold_next_stream(pool, stream);
+        cucorei_object_drop(stream);
         stream = next;
     }
 }
 
 /* Gives the bytes that are idle in all of a pool's caches. */
-static size_t cucorei_cached_bytes(cucorei_pool *pool) {
+static size_t cucorei_pool_cached_bytes(cucorei_pool *pool) {
     size_t cached = 0;
     cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
     for (cucorei_cache *cache = pool->caches; cache; cache = cache->next) {
         cucorei_cache_lock(cache);
         cached += cache->idle;
-        cucorei_unlock(&cache->lock);
+        cucorei_lock_release(&cache->lock);
     }
-    cucorei_unlock(&pool->lock);
+    cucorei_lock_release(&pool->lock);
     return cached;
 }
 
-/* Gives all of a pool's idle memory back to the device. It waits for the streams that have caches. */
-static cucore_status cucorei_trim_pool(cucorei_pool *pool) {
+/* Gives all of a pool's idle memory back to the device. It waits for the streams that have caches.
+ */
+static cucore_status cucorei_pool_trim(cucorei_pool *pool) {
     CUCOREI_ASSERT_RELAXED();
-    cucorei_flush_caches(pool, true);
+    cucorei_pool_flush_caches(pool, true);
     return pool->handle ? CUCOREI_CU(MemPoolTrimTo, (pool->handle, 0)) : CUCORE_OK;
 }

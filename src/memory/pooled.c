@@ -3,25 +3,25 @@
 
 /* ---- Allocating from a pool ---- */
 
-static CUCOREI_INLINE bool cucorei_is_cacheable(const cucorei_pool *pool, size_t size) {
+static CUCOREI_INLINE bool cucorei_pool_is_cacheable(const cucorei_pool *pool, size_t size) {
     return pool->caching && size <= CUCOREI_LARGEST_CACHED;
 }
 
 static size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size) {
-    bool rounded = size && cucorei_is_cacheable((const cucorei_pool *)mr->self, size);
-    return rounded ? cucorei_class_size(cucorei_size_class(size)) : size;
+    bool rounded = size && cucorei_pool_is_cacheable((const cucorei_pool *)mr->self, size);
+    return rounded ? cucorei_cache_class_size(cucorei_cache_size_class(size)) : size;
 }
 
 /* The cache that a block of this size could be in, if the stream has one yet. */
-static inline cucorei_cache *cucorei_cache_for(const cucore_mr *mr, size_t size,
-                                               const cucore_stream *stream) {
-    cucorei_cache *cache = cucorei_cache_of(stream);
-    return cache && cache->pool == mr->self && cucorei_is_cacheable(cache->pool, size) ? cache
-                                                                                       : NULL;
+static inline cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
+                                                     const cucore_stream *stream) {
+    cucorei_cache *cache = cucorei_cache_of_stream(stream);
+    return cache && cache->pool == mr->self && cucorei_pool_is_cacheable(cache->pool, size) ? cache
+                                                                                            : NULL;
 }
 
-static cucorei_CUresult cucorei_ask_driver_for(const cucorei_pool *pool,
-                                               const cucore_stream *stream, cucorei_block *block) {
+static cucorei_CUresult cucorei_pool_ask_driver(const cucorei_pool *pool,
+                                                const cucore_stream *stream, cucorei_block *block) {
     cucorei_CUdeviceptr address = 0;
     cucorei_CUresult result =
         pool->handle ? cucorei_cu.MemAllocFromPoolAsync(&address, block->size, pool->handle,
@@ -32,134 +32,154 @@ static cucorei_CUresult cucorei_ask_driver_for(const cucorei_pool *pool,
 }
 
 /* Needs the context's scope. */
-static cucore_status cucorei_allocate_from_driver(cucore_mr *mr, size_t size, cucore_stream *stream,
-                                                  cucorei_block *block) {
+static cucore_status cucorei_pooled_allocate_from_driver(cucore_mr *mr, size_t size,
+                                                         cucore_stream *stream,
+                                                         cucorei_block *block) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     if (pool->imported)
         return CUCOREI_UNSUPPORTED("only the process that made a pool allocates from it");
     if (size > (pool->kind == CUCORE_MEMORY_DEVICE ? pool->state->memory : (size_t)PTRDIFF_MAX))
-        return cucorei_out_of_memory(pool->state, pool->kind, pool, size);
-    if (!pool->handle) cucorei_catch_up(CUCOREI_MAY_BLOCK);
+        return cucorei_shortage_refuse(pool->state, pool->kind, pool, size);
+    if (!pool->handle) cucorei_collect_due(CUCOREI_MAY_BLOCK);
     block->size = cucorei_pooled_block_size(mr, size);
-    cucorei_CUresult result = cucorei_ask_driver_for(pool, stream, block);
+    cucorei_CUresult result = cucorei_pool_ask_driver(pool, stream, block);
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
-        CUCOREI_TRY(cucorei_reclaim(pool->state));
-        CUCOREI_TRY(cucorei_drain_stream(stream));
-        cucorei_catch_up(CUCOREI_MAY_BLOCK); /* a released pool may have waited for it */
-        if (!pool->foreign) CUCOREI_TRY(cucorei_trim_pool(pool));
-        result = cucorei_ask_driver_for(pool, stream, block);
+        CUCOREI_TRY(cucorei_shortage_reclaim(pool->state));
+        CUCOREI_TRY(cucorei_stream_drain(stream));
+        cucorei_collect_due(CUCOREI_MAY_BLOCK); /* a released pool may have waited for it */
+        if (!pool->foreign) CUCOREI_TRY(cucorei_pool_trim(pool));
+        result = cucorei_pool_ask_driver(pool, stream, block);
     }
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY)
-        return cucorei_out_of_memory(pool->state, pool->kind, pool, size);
-    CUCOREI_TRY(cucorei_checked(result, pool->handle ? "allocating from a pool" : "cuMemAlloc"));
-    cucorei_note_taken(pool, block->size);
-    cucorei_cache *cache = pool->handle ? cucorei_need_cache(pool, stream) : NULL;
-    if (cache && cucorei_is_cacheable(pool, size)) {
+        return cucorei_shortage_refuse(pool->state, pool->kind, pool, size);
+    CUCOREI_TRY(
+        cucorei_result_check(result, pool->handle ? "allocating from a pool" : "cuMemAlloc"));
+    cucorei_pool_note_taken(pool, block->size);
+    cucorei_cache *cache = pool->handle ? cucorei_cache_need(pool, stream) : NULL;
+    if (cache && cucorei_pool_is_cacheable(pool, size)) {
         cucorei_cache_lock(cache);
         cache->live += block->size;
-        cucorei_unlock(&cache->lock);
+        cucorei_lock_release(&cache->lock);
     }
     return CUCORE_OK;
 }
 
-static CUCOREI_NOINLINE cucore_status cucorei_allocate_afresh(cucore_mr *mr, size_t size,
-                                                           cucore_stream *stream,
-                                                           cucorei_block *block) {
-    const cucorei_state *state = ((cucorei_pool *)mr->self)->state;
+static CUCOREI_NOINLINE cucore_status cucorei_pooled_allocate_afresh(cucore_mr *mr, size_t size,
+                                                                     cucore_stream *stream,
+                                                                     cucorei_block *block) {
+    const cucorei_context_state *state = ((cucorei_pool *)mr->self)->state;
     /* A default stream's handle needs its own context current; plain memory needs the pool's. */
-    if (stream->state != state && (cucorei_stream_is_default(stream) || !cucorei_mr_is_stream_ordered(mr)))
+    if (stream->state != state &&
+        (cucorei_stream_is_default(stream) || !cucorei_mr_is_stream_ordered(mr)))
         return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
-    CUCOREI_RETURN_IN(state->handle, cucorei_allocate_from_driver(mr, size, stream, block));
+    CUCOREI_RETURN_IN(state->handle, cucorei_pooled_allocate_from_driver(mr, size, stream, block));
 }
 
-static CUCOREI_INLINE bool cucorei_take_cached(const cucore_mr *mr, size_t size, bool exact,
-                                            const cucore_stream *stream, cucorei_block *block) {
-    cucorei_cache *cache = cucorei_cache_for(mr, size, stream);
+static CUCOREI_INLINE bool cucorei_pooled_take_cached(const cucore_mr *mr, size_t size, bool exact,
+                                                      const cucore_stream *stream,
+                                                      cucorei_block *block) {
+    cucorei_cache *cache = cucorei_cache_for_block(mr, size, stream);
     if (!cache) return false;
     cucorei_cache_lock(cache);
     bool hit = cucorei_cache_take(cache, size, exact, block);
-    cucorei_unlock(&cache->lock);
+    cucorei_lock_release(&cache->lock);
     return hit;
 }
 
 static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
                                              cucore_stream *stream, cucorei_block *block) {
-    return cucorei_take_cached(mr, size, exact, stream, block)
+    return cucorei_pooled_take_cached(mr, size, exact, stream, block)
                ? CUCORE_OK
-               : cucorei_allocate_afresh(mr, size, stream, block);
+               : cucorei_pooled_allocate_afresh(mr, size, stream, block);
 }
 
-static CUCOREI_INLINE bool cucorei_keep_cached(cucorei_cache *cache, cucorei_block block) {
+static CUCOREI_INLINE bool cucorei_cache_keep(cucorei_cache *cache, cucorei_block block) {
     bool kept = cucorei_cache_put(cache, block);
     if (kept) cucorei_cache_note_free(cache, block.size);
     return kept;
 }
 
 static CUCOREI_NOINLINE bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
-                                                 cucore_stream *stream) {
-    cucorei_cache *cache = cucorei_cache_for(mr, block.size, stream);
+                                                    cucore_stream *stream) {
+    cucorei_cache *cache = cucorei_cache_for_block(mr, block.size, stream);
     if (!cache) return false;
     cucorei_cache_lock(cache);
-    bool kept = cucorei_keep_cached(cache, block);
-    cucorei_unlock(&cache->lock);
+    bool kept = cucorei_cache_keep(cache, block);
+    cucorei_lock_release(&cache->lock);
     return kept;
 }
 
 static void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    cucorei_cache *cache = cucorei_need_cache(pool, stream);
-    if (!cache || !cucorei_is_cacheable(pool, block.size) ||
-        !cucorei_make_room_for(cache, block))
-        cucorei_free_to_pool(pool, block, stream);
+    cucorei_cache *cache = cucorei_cache_need(pool, stream);
+    if (!cache || !cucorei_pool_is_cacheable(pool, block.size) ||
+        !cucorei_cache_make_room(cache, block))
+        cucorei_pool_free(pool, block, stream);
 }
 
 static void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     (void)stream;
-    (void)CUCOREI_CU(MemFree, (cucorei_address(block.pointer)));
-    cucorei_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
+    (void)CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer)));
+    cucorei_pool_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
 }
 
-static const cucorei_mr_methods cucorei_pooled_methods = {
-    CUCOREI_READY_IN_STREAM_ORDER, CUCOREI_FREES_IN_STREAM_ORDER, cucorei_pooled_allocate, cucorei_pooled_deallocate, cucorei_pooled_recycle, cucorei_pooled_block_size, NULL};
+static const cucorei_mr_methods cucorei_pooled_methods = {CUCOREI_READY_IN_STREAM_ORDER,
+                                                          CUCOREI_FREES_IN_STREAM_ORDER,
+                                                          cucorei_pooled_allocate,
+                                                          cucorei_pooled_deallocate,
+                                                          cucorei_pooled_recycle,
+                                                          cucorei_pooled_block_size,
+                                                          NULL};
 
 /* For a device without pools. */
-static const cucorei_mr_methods cucorei_unpooled_methods = {
-    CUCOREI_READY_ON_RETURN, CUCOREI_FREES_BLOCKING, cucorei_pooled_allocate, cucorei_unpooled_deallocate, NULL, NULL, NULL};
+static const cucorei_mr_methods cucorei_unpooled_methods = {CUCOREI_READY_ON_RETURN,
+                                                            CUCOREI_FREES_BLOCKING,
+                                                            cucorei_pooled_allocate,
+                                                            cucorei_unpooled_deallocate,
+                                                            NULL,
+                                                            NULL,
+                                                            NULL};
 
 /* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
  * comes back only once it is idle. */
-static CUCOREI_NOINLINE cucore_status cucorei_allocate_and_wait(cucore_mr *mr, size_t size,
-                                                             cucore_stream *stream,
-                                                             cucorei_block *block) {
+static CUCOREI_NOINLINE cucore_status cucorei_host_pool_allocate_and_wait(cucore_mr *mr,
+                                                                          size_t size,
+                                                                          cucore_stream *stream,
+                                                                          cucorei_block *block) {
     cucorei_scope scope;
-    CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
-    cucore_status status = cucorei_allocate_from_driver(mr, size, stream, block);
-    if (status == CUCORE_OK && (status = cucorei_drain_stream(stream)) != CUCORE_OK)
-        cucorei_free_to_pool((cucorei_pool *)mr->self, *block, stream);
-    return cucorei_leave(&scope, status);
+    CUCOREI_TRY(cucorei_scope_enter(stream->state->handle, &scope));
+    cucore_status status = cucorei_pooled_allocate_from_driver(mr, size, stream, block);
+    if (status == CUCORE_OK && (status = cucorei_stream_drain(stream)) != CUCORE_OK)
+        cucorei_pool_free((cucorei_pool *)mr->self, *block, stream);
+    return cucorei_scope_leave(&scope, status);
 }
 
-static cucore_status cucorei_ready_allocate(cucore_mr *mr, size_t size, bool exact,
-                                                          cucore_stream *stream,
-                                                          cucorei_block *block) {
+static cucore_status cucorei_host_pool_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                cucore_stream *stream, cucorei_block *block) {
     stream = ((cucorei_pool *)mr->self)->own_stream;
-    CUCOREI_TRY(cucorei_need_driver());
-    return cucorei_take_cached(mr, size, exact, stream, block)
+    CUCOREI_TRY(cucorei_driver_need());
+    return cucorei_pooled_take_cached(mr, size, exact, stream, block)
                ? CUCORE_OK
-               : cucorei_allocate_and_wait(mr, size, stream, block);
+               : cucorei_host_pool_allocate_and_wait(mr, size, stream, block);
 }
 
-static void cucorei_ready_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+static void cucorei_host_pool_deallocate(cucore_mr *mr, cucorei_block block,
+                                         cucore_stream *stream) {
     stream = ((cucorei_pool *)mr->self)->own_stream;
     if (!cucorei_pooled_recycle(mr, block, stream)) cucorei_pooled_deallocate(mr, block, stream);
 }
 
-static const cucorei_mr_methods cucorei_ready_methods = {
-    CUCOREI_READY_ON_RETURN, CUCOREI_FREES_WHEN_IDLE, cucorei_ready_allocate, cucorei_ready_deallocate, NULL, cucorei_pooled_block_size, NULL};
+static const cucorei_mr_methods cucorei_host_pool_methods = {CUCOREI_READY_ON_RETURN,
+                                                             CUCOREI_FREES_WHEN_IDLE,
+                                                             cucorei_host_pool_allocate,
+                                                             cucorei_host_pool_deallocate,
+                                                             NULL,
+                                                             cucorei_pooled_block_size,
+                                                             NULL};
 
 /* NULL for any other resource. */
-static cucorei_pool *cucorei_pool_behind(const cucore_mr *mr) {
+static cucorei_pool *cucorei_mr_pool(const cucore_mr *mr) {
     bool pooled = mr && (mr->methods->allocate == cucorei_pooled_allocate ||
-                         mr->methods == &cucorei_ready_methods);
+                         mr->methods == &cucorei_host_pool_methods);
     return pooled ? (cucorei_pool *)mr->self : NULL;
 }

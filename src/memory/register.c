@@ -12,57 +12,61 @@ typedef struct cucorei_registration {
     void *pointer;           /* NULL unless it is pinned */
 } cucorei_registration;
 
-static cucore_status cucorei_unpin(const cucorei_registration *registration) {
+static cucore_status cucorei_registration_unpin(const cucorei_registration *registration) {
     CUCOREI_RETURN_IN(registration->context->state->handle,
                       CUCOREI_CU(MemHostUnregister, (registration->pointer)));
 }
 
-static cucorei_verdict cucorei_destroy_registration(cucorei_object *object) {
+static cucorei_verdict cucorei_registration_destroy(cucorei_object *object) {
     cucorei_registration *registration = (cucorei_registration *)object;
     if (registration->pointer) {
         if (!cucorei_step_may_block()) return CUCOREI_BLOCKING;
-        cucorei_verdict verdict = cucorei_step_judge(object, cucorei_unpin(registration));
+        cucorei_verdict verdict =
+            cucorei_step_judge(object, cucorei_registration_unpin(registration));
         if (verdict != CUCOREI_DONE) return verdict;
     }
-    cucorei_drop(registration->context);
+    cucorei_object_drop(registration->context);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_registration_class = {
-    "registration", cucorei_destroy_registration, NULL, CUCOREI_INTERNAL};
+    "registration", cucorei_registration_destroy, NULL, CUCOREI_INTERNAL};
 
-static cucore_status cucorei_pin(void *pointer, size_t size, bool read_only) {
+static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool read_only) {
     unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE;
-    cucorei_catch_up(CUCOREI_MAY_BLOCK); /* the same memory may be waiting to be unpinned */
+    cucorei_collect_due(CUCOREI_MAY_BLOCK); /* the same memory may be waiting to be unpinned */
     cucorei_CUresult result = cucorei_cu.MemHostRegister(pointer, size, flags);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && read_only)
         result =
             cucorei_cu.MemHostRegister(pointer, size, flags | CUCOREI_CU_MEMHOSTREGISTER_READ_ONLY);
     if (result == CUCOREI_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
         return CUCOREI_INVALID("some of the %zu bytes at %p are registered already", size, pointer);
-    return cucorei_explained(result, "cuMemHostRegister", CUCOREI_CUDA_ERROR_INVALID_VALUE,
-                             CUCORE_ERROR_INVALID_ARGUMENT,
-                             "the driver cannot pin this memory: it must be ordinary, mapped, and "
-                             "writable unless options say read_only");
+    return cucorei_result_explain(
+        result, "cuMemHostRegister", CUCOREI_CUDA_ERROR_INVALID_VALUE,
+        CUCORE_ERROR_INVALID_ARGUMENT,
+        "the driver cannot pin this memory: it must be ordinary, mapped, and "
+        "writable unless options say read_only");
 }
 
 /* All that can fail once the pinned buffer exists. Needs the context's scope. */
-static cucore_status cucorei_register(cucore_buffer *pinned, cucore_context *context,
-                                      cucore_ownership ownership, cucore_buffer_options options) {
+static cucore_status cucorei_registration_create(cucore_buffer *pinned, cucore_context *context,
+                                                 cucore_ownership ownership,
+                                                 cucore_buffer_options options) {
     cucorei_registration *registration =
         CUCOREI_NEW(cucorei_registration, cucorei_registration_class, NULL, NULL);
     cucore_buffer *memory = NULL;
     CUCOREI_GOT(registration);
-    cucorei_hold(registration->context = context);
+    cucorei_object_hold(registration->context = context);
     cucorei_object_set_owner(pinned, registration);
-    cucorei_drop(registration);
-    if (pinned->size) CUCOREI_TRY(cucorei_pin(pinned->pointer, pinned->size, options.read_only));
+    cucorei_object_drop(registration);
+    if (pinned->size)
+        CUCOREI_TRY(cucorei_registration_pin(pinned->pointer, pinned->size, options.read_only));
     options.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
     cucore_status status =
-        cucorei_wrap_memory(pinned->pointer, pinned->size, ownership, options, &memory);
+        cucorei_buffer_wrap(pinned->pointer, pinned->size, ownership, options, &memory);
     if (status != CUCORE_OK && pinned->size) cucorei_cu.MemHostUnregister(pinned->pointer);
     CUCOREI_TRY(status);
-    cucorei_hide(memory);
+    cucorei_object_hide(memory);
     registration->object.parent = &memory->tracked.object;
     if (pinned->size) registration->pointer = pinned->pointer;
     return CUCORE_OK;
@@ -81,15 +85,16 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(buffer);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
-    CUCOREI_TRY(cucorei_check_range(pointer, size));
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_TRY(cucorei_wrap_memory(pointer, size, cucore_borrowed(), outer, &pinned));
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
+    CUCOREI_TRY(cucorei_range_check(pointer, size));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), outer, &pinned));
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(
-            &scope, cucorei_register(pinned, context, ownership, cucorei_buffer_options(options)));
-    if (status != CUCORE_OK) return cucorei_discard(pinned, status);
+        status = cucorei_scope_leave(&scope,
+                                     cucorei_registration_create(pinned, context, ownership,
+                                                                 cucorei_buffer_options(options)));
+    if (status != CUCORE_OK) return cucorei_object_discard(pinned, status);
     *buffer = pinned;
     return CUCORE_OK;
 }

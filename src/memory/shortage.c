@@ -4,61 +4,64 @@
 /* ---- Running out of memory. Allocators call this in their context's scope. ---- */
 
 /* Waits for deferred frees, and gives back what the context keeps idle. */
-static cucore_status cucorei_reclaim(const cucorei_state *state) {
-    cucorei_pool *pool = cucorei_pool_of(state);
-    cucorei_catch_up(CUCOREI_WAITS_FOR_WORK);
-    if (pool) CUCOREI_TRY(cucorei_trim_pool(pool));
-    cucorei_catch_up(CUCOREI_MAY_BLOCK); /* a released pool may have waited for those streams */
+static cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state) {
+    cucorei_pool *pool = cucorei_pool_built_in(state);
+    cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
+    if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));
+    cucorei_collect_due(CUCOREI_MAY_BLOCK); /* a released pool may have waited for those streams */
     return CUCORE_OK;
 }
 
 /* pool is the one that was asked, if any. */
-static CUCOREI_COLD cucore_status cucorei_out_of_memory(const cucorei_state *state, int32_t kind,
-                                                        cucorei_pool *pool, size_t size) {
+static CUCOREI_COLD cucore_status cucorei_shortage_refuse(const cucorei_context_state *state,
+                                                          int32_t kind, cucorei_pool *pool,
+                                                          size_t size) {
     char text[256] = "";
     size_t available = 0, total = 0;
     if (kind == CUCORE_MEMORY_DEVICE) {
         cucorei_cu.MemGetInfo(&available, &total);
-        cucorei_append(text, sizeof text,
-                       "memory on device %d: %zu bytes asked for, %zu of %zu free", state->device,
-                       size, available, state->memory);
+        cucorei_message_append(text, sizeof text,
+                               "memory on device %d: %zu bytes asked for, %zu of %zu free",
+                               state->device, size, available, state->memory);
     } else {
-        cucorei_append(text, sizeof text, "%s memory: %zu bytes asked for", cucorei_kind_name(kind),
-                       size);
+        cucorei_message_append(text, sizeof text, "%s memory: %zu bytes asked for",
+                               cucorei_memory_kind_name(kind), size);
     }
-    cucorei_pool *cached = kind == CUCORE_MEMORY_DEVICE ? cucorei_pool_of(state) : pool;
-    cucorei_append(text, sizeof text, ", %zu cached", cached ? cucorei_cached_bytes(cached) : 0);
+    cucorei_pool *cached = kind == CUCORE_MEMORY_DEVICE ? cucorei_pool_built_in(state) : pool;
+    cucorei_message_append(text, sizeof text, ", %zu cached",
+                           cached ? cucorei_pool_cached_bytes(cached) : 0);
     if (pool && pool->max_size)
-        cucorei_append(text, sizeof text, "; the pool has %zu in use, and its max_size is %zu",
-                       (size_t)cucorei_load(&pool->taken), pool->max_size);
-    cucorei_set_error(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
+        cucorei_message_append(text, sizeof text,
+                               "; the pool has %zu in use, and its max_size is %zu",
+                               (size_t)cucorei_atomic_load(&pool->taken), pool->max_size);
+    cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
                       text);
     return CUCORE_ERROR_OUT_OF_MEMORY;
 }
 
 /* An allocation that is not stream-ordered, tried again once all that can be freed has been. */
-static cucore_status cucorei_allocate_patiently(const cucore_mr *mr,
-                                                cucorei_CUresult (*attempt)(const cucore_mr *,
-                                                                            size_t, void *),
-                                                size_t size, void *result) {
-    const cucorei_state *state = cucorei_mr_state(mr);
+static cucore_status
+cucorei_shortage_allocate_or_retry(const cucore_mr *mr,
+                                   cucorei_CUresult (*attempt)(const cucore_mr *, size_t, void *),
+                                   size_t size, void *result) {
+    const cucorei_context_state *state = cucorei_mr_state(mr);
     char what[96];
-    cucorei_catch_up(CUCOREI_MAY_BLOCK);
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
     cucorei_CUresult outcome = attempt(mr, size, result);
     if (outcome == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
-        CUCOREI_TRY(cucorei_reclaim(state));
+        CUCOREI_TRY(cucorei_shortage_reclaim(state));
         outcome = attempt(mr, size, result);
     }
     if (outcome == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
     if (outcome == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY)
-        return cucorei_out_of_memory(state, mr->location.kind, NULL, size);
+        return cucorei_shortage_refuse(state, mr->location.kind, NULL, size);
     snprintf(what, sizeof what, "allocating %zu bytes of %s memory", size,
-             cucorei_kind_name(mr->location.kind));
-    return cucorei_checked(outcome, what);
+             cucorei_memory_kind_name(mr->location.kind));
+    return cucorei_result_check(outcome, what);
 }
 
-static cucore_status cucorei_get_memory(const cucorei_state *state, size_t bytes[2]) {
-    CUCOREI_TRY(cucorei_need_driver());
+static cucore_status cucorei_state_get_memory(const cucorei_context_state *state, size_t bytes[2]) {
+    CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_RETURN_IN(state->handle, CUCOREI_CU(MemGetInfo, (&bytes[0], &bytes[1])));
 }
 
@@ -69,7 +72,7 @@ CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, s
     if (available) *available = 0;
     if (total) *total = 0;
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_get_memory(context->state, bytes));
+    CUCOREI_TRY(cucorei_state_get_memory(context->state, bytes));
     if (available) *available = bytes[0];
     if (total) *total = bytes[1];
     return CUCORE_OK;

@@ -6,11 +6,11 @@
 
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_sync_context(context));
-    cucorei_trim_staging(context->state);
-    cucorei_pool *pool = cucorei_pool_of(context->state);
+    CUCOREI_TRY(cucorei_context_sync(context));
+    cucorei_staging_trim(context->state);
+    cucorei_pool *pool = cucorei_pool_built_in(context->state);
     if (!pool) return CUCORE_OK;
-    cucorei_flush_caches(pool, false);
-    CUCOREI_TRY(cucorei_sync_context(context)); /* for those frees, and the deferred ones */
-    CUCOREI_RETURN_IN(context->state->handle, cucorei_trim_pool(pool));
+    cucorei_pool_flush_caches(pool, false);
+    CUCOREI_TRY(cucorei_context_sync(context)); /* for those frees, and the deferred ones */
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_pool_trim(pool));
 }

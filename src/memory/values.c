@@ -5,8 +5,8 @@
 /* ---- Values that streams write and wait for ---- */
 
 /* Checks that a span is one aligned word of 4 or 8 bytes, and that the value fits into it. */
-static cucore_status cucorei_check_word(const cucore_span *word, uint64_t value) {
-    CUCOREI_TRY(cucorei_check_span(word, "word"));
+static cucore_status cucorei_word_check(const cucore_span *word, uint64_t value) {
+    CUCOREI_TRY(cucorei_span_check(word, "word"));
     if ((word->size != 4 && word->size != 8) || (uintptr_t)word->data % word->size)
         return CUCOREI_INVALID("word must be 4 or 8 aligned bytes, not %zu at %p", word->size,
                                word->data);
@@ -20,14 +20,14 @@ static cucore_status cucorei_check_word(const cucore_span *word, uint64_t value)
 static cucore_status cucorei_word_begin_work(cucorei_work *work, cucore_stream *stream,
                                              const cucore_span *word) {
     CUCOREI_TRY(cucorei_work_begin(work, stream));
-    cucore_status status = cucorei_work_uses(work, cucorei_tracking(word->buffer));
+    cucore_status status = cucorei_work_uses(work, cucorei_buffer_tracked(word->buffer));
     if (status == CUCORE_OK) status = cucorei_work_enter(work);
     return status == CUCORE_OK ? status : cucorei_work_end(work, status);
 }
 
 /* Ends that work, given the result of the driver call that wrote the word or waited for it. */
 static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult result) {
-    cucore_status status = cucorei_explained(
+    cucore_status status = cucorei_result_explain(
         result, "queueing a value's write or wait", CUCOREI_CUDA_ERROR_INVALID_VALUE,
         CUCORE_ERROR_INVALID_ARGUMENT,
         "the driver refuses this word: it cannot be ordinary, managed or pool memory, nor from "
@@ -37,11 +37,11 @@ static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult 
 
 CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cucore_span word,
                                                       uint64_t value) {
-    cucorei_CUdeviceptr address = cucorei_address(word.data);
+    cucorei_CUdeviceptr address = cucorei_to_deviceptr(word.data);
     cucorei_work work;
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_check_word(&word, value));
-    CUCOREI_TRY(cucorei_check_target(&word));
+    CUCOREI_TRY(cucorei_word_check(&word, value));
+    CUCOREI_TRY(cucorei_span_check_target(&word));
     CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word));
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWriteValue32(work.handle, address, (uint32_t)value, 0)
@@ -51,11 +51,11 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
 
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
                                                      cucore_comparison comparison, uint64_t value) {
-    cucorei_CUdeviceptr address = cucorei_address(word.data);
+    cucorei_CUdeviceptr address = cucorei_to_deviceptr(word.data);
     unsigned flags = (unsigned)comparison;
     cucorei_work work;
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_check_word(&word, value));
+    CUCOREI_TRY(cucorei_word_check(&word, value));
     if ((unsigned)comparison > CUCORE_WAIT_NOR)
         return CUCOREI_INVALID("%d is no cucore_comparison", (int)comparison);
     CUCOREI_TRY(cucorei_word_begin_work(&work, stream, &word));

@@ -19,17 +19,18 @@ static size_t cucorei_virtual_block_size(const cucore_mr *mr, size_t size) {
     return (CUCOREI_MIN(size, (size_t)PTRDIFF_MAX) + page - 1) / page * page;
 }
 
-static size_t cucorei_range_for(const cucore_mr *mr, size_t mapped) {
+static size_t cucorei_virtual_range_size(const cucore_mr *mr, size_t mapped) {
     return CUCOREI_MAX(((const cucorei_virtual *)mr->self)->reserve, mapped);
 }
 
-static cucorei_CUresult cucorei_create_pages(const cucore_mr *mr, size_t size, void *pages) {
+static cucorei_CUresult cucorei_virtual_create_pages(const cucore_mr *mr, size_t size,
+                                                     void *pages) {
     return cucorei_cu.MemCreate((cucorei_CUmemGenericAllocationHandle *)pages, size,
                                 &((const cucorei_virtual *)mr->self)->properties, 0);
 }
 
-static cucore_status cucorei_access_at(cucorei_CUdeviceptr address,
-                                       cucorei_CUmemAccessDesc *grant) {
+static cucore_status cucorei_virtual_get_access(cucorei_CUdeviceptr address,
+                                                cucorei_CUmemAccessDesc *grant) {
     unsigned long long flags = 0;
     CUCOREI_TRY(CUCOREI_CU(MemGetAccess, (&flags, &grant->location, address)));
     grant->flags = (int)flags;
@@ -37,8 +38,8 @@ static cucore_status cucorei_access_at(cucorei_CUdeviceptr address,
 }
 
 /* New pages get the access that the start of the block has; the first get the owner's alone. */
-static cucore_status cucorei_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
-                                        size_t offset, size_t size) {
+static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
+                                                size_t offset, size_t size) {
     cucorei_CUmemAccessDesc host = {((const cucorei_virtual *)mr->self)->properties.location,
                                     CUCORE_ACCESS_READ_WRITE};
     int count = 0;
@@ -46,42 +47,43 @@ static cucore_status cucorei_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr
         CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
     CUCOREI_TRY(cucorei_device_count(&count));
     for (int device = 0; device < count; device++) {
-        cucorei_CUmemAccessDesc grant = cucorei_access_for(
+        cucorei_CUmemAccessDesc grant = cucorei_access_describe(
             device,
             device == cucorei_mr_state(mr)->device ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
-        if (offset) CUCOREI_TRY(cucorei_access_at(base, &grant));
+        if (offset) CUCOREI_TRY(cucorei_virtual_get_access(base, &grant));
         if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
     }
     return CUCORE_OK;
 }
 
 /* Backs part of a range. Needs the context's scope. */
-static cucore_status cucorei_map_pages(const cucore_mr *mr, cucorei_CUdeviceptr base, size_t offset,
-                                       size_t size) {
+static cucore_status cucorei_virtual_map_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
+                                               size_t offset, size_t size) {
     cucorei_CUmemGenericAllocationHandle pages = 0;
-    CUCOREI_TRY(cucorei_allocate_patiently(mr, cucorei_create_pages, size, &pages));
+    CUCOREI_TRY(cucorei_shortage_allocate_or_retry(mr, cucorei_virtual_create_pages, size, &pages));
     cucore_status status = CUCOREI_CU(MemMap, (base + offset, size, 0, pages, 0));
     cucorei_CUresult dropped = cucorei_cu.MemRelease(pages);
     CUCOREI_TRY(status);
-    status = cucorei_checked(dropped, "cuMemRelease");
-    if (status == CUCORE_OK) status = cucorei_open_pages(mr, base, offset, size);
+    status = cucorei_result_check(dropped, "cuMemRelease");
+    if (status == CUCORE_OK) status = cucorei_virtual_open_pages(mr, base, offset, size);
     if (status != CUCORE_OK) cucorei_cu.MemUnmap(base + offset, size);
     return status;
 }
 
-static cucore_status cucorei_reserve_and_map(const cucore_mr *mr, cucorei_block *block) {
-    size_t range = cucorei_range_for(mr, block->size);
+static cucore_status cucorei_virtual_reserve_and_map(const cucore_mr *mr, cucorei_block *block) {
+    size_t range = cucorei_virtual_range_size(mr, block->size);
     cucorei_CUdeviceptr base = 0;
     if (mr->location.kind == CUCORE_MEMORY_DEVICE && block->size > cucorei_mr_state(mr)->memory)
-        return cucorei_out_of_memory(cucorei_mr_state(mr), CUCORE_MEMORY_DEVICE, NULL, block->size);
+        return cucorei_shortage_refuse(cucorei_mr_state(mr), CUCORE_MEMORY_DEVICE, NULL,
+                                       block->size);
     cucorei_CUresult result = cucorei_cu.MemAddressReserve(&base, range, 0, 0, 0);
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY || result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return CUCOREI_FAIL(
             CUCORE_ERROR_OUT_OF_MEMORY,
             "out of addresses for a range of %zu bytes; is the resource's reserve too large?",
             range);
-    CUCOREI_TRY(cucorei_checked(result, "cuMemAddressReserve"));
-    cucore_status status = cucorei_map_pages(mr, base, 0, block->size);
+    CUCOREI_TRY(cucorei_result_check(result, "cuMemAddressReserve"));
+    cucore_status status = cucorei_virtual_map_pages(mr, base, 0, block->size);
     if (status != CUCORE_OK) cucorei_cu.MemAddressFree(base, range);
     block->pointer = (void *)(uintptr_t)base;
     return status;
@@ -91,61 +93,68 @@ static cucore_status cucorei_virtual_allocate(cucore_mr *mr, size_t size, bool e
                                               cucore_stream *stream, cucorei_block *block) {
     (void)exact, (void)stream;
     block->size = cucorei_virtual_block_size(mr, size);
-    CUCOREI_TRY(cucorei_need_driver());
-    CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle, cucorei_reserve_and_map(mr, block));
+    CUCOREI_TRY(cucorei_driver_need());
+    CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle, cucorei_virtual_reserve_and_map(mr, block));
 }
 
 static void cucorei_virtual_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
-    cucorei_CUdeviceptr base = cucorei_address(block.pointer);
+    cucorei_CUdeviceptr base = cucorei_to_deviceptr(block.pointer);
     (void)stream;
     if (CUCOREI_CU(MemUnmap, (base, block.size)) == CUCORE_OK)
-        (void)CUCOREI_CU(MemAddressFree, (base, cucorei_range_for(mr, block.size)));
+        (void)CUCOREI_CU(MemAddressFree, (base, cucorei_virtual_range_size(mr, block.size)));
 }
 
-static const cucorei_mr_methods cucorei_virtual_methods = {
-    CUCOREI_READY_ON_RETURN, CUCOREI_FREES_WHEN_IDLE, cucorei_virtual_allocate, cucorei_virtual_deallocate, NULL, cucorei_virtual_block_size, NULL};
+static const cucorei_mr_methods cucorei_virtual_methods = {CUCOREI_READY_ON_RETURN,
+                                                           CUCOREI_FREES_WHEN_IDLE,
+                                                           cucorei_virtual_allocate,
+                                                           cucorei_virtual_deallocate,
+                                                           NULL,
+                                                           cucorei_virtual_block_size,
+                                                           NULL};
 
-static void cucorei_close_virtual_mr(cucore_mr *mr) {
-    cucorei_free(mr->self);
+static void cucorei_virtual_mr_close(cucore_mr *mr) {
+    cucorei_alloc_free(mr->self);
 }
 
-static cucore_status cucorei_describe_virtual(const cucorei_state *state, int32_t kind,
+static cucore_status cucorei_virtual_describe(const cucorei_context_state *state, int32_t kind,
                                               cucore_numa numa, cucorei_virtual *self) {
     cucorei_CUmemAllocationProp *properties = &self->properties;
     cucorei_CUmemGenericAllocationHandle trial = 0;
-    CUCOREI_TRY(cucorei_need_feature(
+    CUCOREI_TRY(cucorei_device_require_feature(
         state->device, CUCOREI_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
         "virtual memory"));
-    CUCOREI_TRY(cucorei_choose_place(kind, state->device, numa, &properties->location));
+    CUCOREI_TRY(cucorei_placement_choose(kind, state->device, numa, &properties->location));
     properties->type = CUCOREI_CU_MEM_ALLOCATION_TYPE_PINNED;
-    CUCOREI_TRY(
-        cucorei_checked_place(cucorei_cu.MemGetAllocationGranularity(&self->page, properties, 0),
-                              properties->location, "cuMemGetAllocationGranularity"));
+    CUCOREI_TRY(cucorei_placement_check_result(
+        cucorei_cu.MemGetAllocationGranularity(&self->page, properties, 0), properties->location,
+        "cuMemGetAllocationGranularity"));
     if (!numa.chosen) return CUCORE_OK;
     /* Only an allocation shows whether the node exists. */
-    CUCOREI_TRY(cucorei_checked_place(cucorei_cu.MemCreate(&trial, self->page, properties, 0),
-                                      properties->location, "cuMemCreate"));
+    CUCOREI_TRY(
+        cucorei_placement_check_result(cucorei_cu.MemCreate(&trial, self->page, properties, 0),
+                                       properties->location, "cuMemCreate"));
     return CUCOREI_CU(MemRelease, (trial));
 }
 
-static cucore_status cucorei_create_virtual_mr(cucore_context *context, int32_t kind,
+static cucore_status cucorei_virtual_mr_create(cucore_context *context, int32_t kind,
                                                const cucore_mr_virtual_options *options,
                                                cucore_mr **created) {
     cucorei_scope scope;
-    CUCOREI_TRY(cucorei_need_driver());
-    cucore_mr *mr = cucorei_new_mr(context, kind, &cucorei_virtual_methods, options->label);
+    CUCOREI_TRY(cucorei_driver_need());
+    cucore_mr *mr =
+        cucorei_mr_new_in_context(context, kind, &cucorei_virtual_methods, options->label);
     CUCOREI_GOT(mr);
-    cucorei_virtual *self = (cucorei_virtual *)(mr->self = cucorei_allocate(sizeof *self));
-    mr->close = cucorei_close_virtual_mr;
-    if (!self) return cucorei_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
-    cucore_status status = cucorei_enter(context->state->handle, &scope);
+    cucorei_virtual *self = (cucorei_virtual *)(mr->self = cucorei_alloc_zeroed(sizeof *self));
+    mr->close = cucorei_virtual_mr_close;
+    if (!self) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_leave(&scope,
-                               cucorei_describe_virtual(context->state, kind, options->numa, self));
-    if (status != CUCORE_OK) return cucorei_discard(mr, status);
+        status = cucorei_scope_leave(
+            &scope, cucorei_virtual_describe(context->state, kind, options->numa, self));
+    if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
     self->reserve = cucorei_virtual_block_size(mr, options->reserve ? options->reserve
                                                                     : context->state->memory);
-    cucorei_adopt(*created = mr, cucore_owned());
+    cucorei_object_adopt(*created = mr, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -157,78 +166,81 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (!options) options = (cucore_mr_virtual_options *)memset(&defaults, 0, sizeof defaults);
-    CUCOREI_TRY(cucorei_choose_kind((int)options->kind, &kind));
-    CUCOREI_TRY(cucorei_check_numa(kind, options->numa));
+    CUCOREI_TRY(cucorei_memory_kind_choose((int)options->kind, &kind));
+    CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED)
         return CUCOREI_INVALID("virtual memory is device or pinned memory, not managed");
-    return cucorei_create_virtual_mr(context, kind, options, mr);
+    return cucorei_virtual_mr_create(context, kind, options, mr);
 }
 
-static cucore_status cucorei_expect_virtual(const cucore_buffer *buffer, cucore_mr **mr) {
+static cucore_status cucorei_virtual_expect(const cucore_buffer *buffer, cucore_mr **mr) {
     CUCOREI_EXPECT(buffer, cucorei_buffer_class);
     if ((*mr = cucorei_buffer_mr(buffer)) != NULL && (*mr)->methods == &cucorei_virtual_methods)
-        return cucorei_need_driver();
+        return cucorei_driver_need();
     return CUCOREI_UNSUPPORTED("this is for a whole buffer from cucore_mr_create_virtual");
 }
 
-static cucore_status cucorei_extend_block(const cucore_mr *mr, size_t size, cucorei_block *block) {
-    size_t mapped = block->size, range = cucorei_range_for(mr, mapped);
+static cucore_status cucorei_virtual_extend_block(const cucore_mr *mr, size_t size,
+                                                  cucorei_block *block) {
+    size_t mapped = block->size, range = cucorei_virtual_range_size(mr, mapped);
     block->size = cucorei_virtual_block_size(mr, size);
-    if (!block->pointer) return size ? cucorei_reserve_and_map(mr, block) : CUCORE_OK;
+    if (!block->pointer) return size ? cucorei_virtual_reserve_and_map(mr, block) : CUCORE_OK;
     if (size > range)
         return CUCOREI_INVALID("%zu bytes are past the %zu that were reserved for the buffer", size,
                                range);
-    return block->size > mapped ? cucorei_map_pages(mr, cucorei_address(block->pointer), mapped,
-                                                    block->size - mapped)
-                                : CUCORE_OK;
+    return block->size > mapped
+               ? cucorei_virtual_map_pages(mr, cucorei_to_deviceptr(block->pointer), mapped,
+                                           block->size - mapped)
+               : CUCORE_OK;
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size) {
     cucore_mr *mr = NULL;
     cucorei_scope scope;
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_expect_virtual(buffer, &mr));
+    CUCOREI_TRY(cucorei_virtual_expect(buffer, &mr));
     if (size < buffer->size)
         return CUCOREI_INVALID("a buffer of %zu bytes cannot shrink to %zu", buffer->size, size);
     cucorei_block block = cucorei_buffer_block(buffer);
-    CUCOREI_TRY(cucorei_enter(cucorei_mr_state(mr)->handle, &scope));
-    CUCOREI_TRY(cucorei_leave(&scope, cucorei_extend_block(mr, size, &block)));
+    CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_extend_block(mr, size, &block)));
     buffer->pointer = block.pointer;
     buffer->block_size = block.size;
     buffer->size = size;
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_expect_mapped(const cucore_buffer *buffer, int device,
-                                           cucore_mr **mr) {
-    CUCOREI_TRY(cucorei_expect_virtual(buffer, mr));
+static cucore_status cucorei_virtual_expect_mapped(const cucore_buffer *buffer, int device,
+                                                   cucore_mr **mr) {
+    CUCOREI_TRY(cucorei_virtual_expect(buffer, mr));
     if (!buffer->pointer) return CUCOREI_INVALID("the buffer is empty");
-    return cucorei_check_device(device);
+    return cucorei_device_check(device);
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_set_access(cucore_buffer *buffer, int device,
                                                      cucore_access access) {
-    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, access);
+    cucorei_CUmemAccessDesc grant = cucorei_access_describe(device, access);
     cucore_mr *mr = NULL;
     CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_check_access(access));
-    CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
+    CUCOREI_TRY(cucorei_access_check(access));
+    CUCOREI_TRY(cucorei_virtual_expect_mapped(buffer, device, &mr));
     if (access && mr->location.kind == CUCORE_MEMORY_DEVICE && device != mr->location.device)
-        CUCOREI_TRY(cucorei_need_peers(device, mr->location.device));
+        CUCOREI_TRY(cucorei_peers_need(device, mr->location.device));
     CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle,
-                      CUCOREI_CU(MemSetAccess, (cucorei_address(buffer->pointer),
+                      CUCOREI_CU(MemSetAccess, (cucorei_to_deviceptr(buffer->pointer),
                                                 buffer->block_size, &grant, 1)));
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_get_access(cucore_buffer *buffer, int device,
                                                      cucore_access *access) {
-    cucorei_CUmemAccessDesc grant = cucorei_access_for(device, CUCORE_ACCESS_NONE);
+    cucorei_CUmemAccessDesc grant = cucorei_access_describe(device, CUCORE_ACCESS_NONE);
     cucore_mr *mr = NULL;
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(access);
-    CUCOREI_TRY(cucorei_expect_mapped(buffer, device, &mr));
-    CUCOREI_TRY(cucorei_enter(cucorei_mr_state(mr)->handle, &scope));
-    CUCOREI_TRY(cucorei_leave(&scope, cucorei_access_at(cucorei_address(buffer->pointer), &grant)));
+    CUCOREI_TRY(cucorei_virtual_expect_mapped(buffer, device, &mr));
+    CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
+    CUCOREI_TRY(cucorei_scope_leave(
+        &scope, cucorei_virtual_get_access(cucorei_to_deviceptr(buffer->pointer), &grant)));
     *access = (cucore_access)grant.flags;
     return CUCORE_OK;
 }

@@ -3,7 +3,7 @@
 
 /* ---- Buffers over memory that exists already, and memory without a buffer ---- */
 
-static cucore_status cucorei_check_range(const void *data, size_t size) {
+static cucore_status cucorei_range_check(const void *data, size_t size) {
     if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
     if (size > (size_t)PTRDIFF_MAX || (uintptr_t)data + size < size)
         return CUCOREI_INVALID("%zu bytes from %p reach past the end of memory", size, data);
@@ -11,11 +11,11 @@ static cucore_status cucorei_check_range(const void *data, size_t size) {
 }
 
 /* Checks the options, and completes them from the ownership record and the driver. */
-static inline cucore_status cucorei_settle_options(const void *pointer,
-                                                   const cucore_ownership *ownership,
-                                                   cucore_buffer_options *options) {
+static inline cucore_status cucorei_buffer_complete_options(const void *pointer,
+                                                            const cucore_ownership *ownership,
+                                                            cucore_buffer_options *options) {
     if (options->context) CUCOREI_EXPECT(options->context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_check_location(options->location));
+    CUCOREI_TRY(cucorei_location_check(options->location));
     const cucore_mr *mr = NULL;
     if (ownership->kind == CUCORE_MR_DEALLOCATES) {
         cucore_stream *recorded = ownership->as.mr.stream;
@@ -25,50 +25,51 @@ static inline cucore_status cucorei_settle_options(const void *pointer,
         mr = ownership->as.mr.mr;
         if (recorded) options->stream = recorded;
         if (!options->location.kind) options->location = mr->location;
-        CUCOREI_TRY(cucorei_check_home(mr->location, options->stream));
+        CUCOREI_TRY(cucorei_location_check_home(mr->location, options->stream));
     }
-    if (options->stream) CUCOREI_TRY(cucorei_check_stream(options->stream));
-    CUCOREI_TRY(cucorei_settle_location(pointer, &options->location));
-    return mr ? cucorei_check_home(options->location, options->stream) : CUCORE_OK;
+    if (options->stream) CUCOREI_TRY(cucorei_stream_check(options->stream));
+    CUCOREI_TRY(cucorei_location_resolve(pointer, &options->location));
+    return mr ? cucorei_location_check_home(options->location, options->stream) : CUCORE_OK;
 }
 
 /* Its owner allocated it in order on its home, as far as anyone can tell. */
-static cucore_status cucorei_note_foreign_birth(cucorei_tracked *tracked) {
+static cucore_status cucorei_tracked_note_foreign_birth(cucorei_tracked *tracked) {
     cucorei_work work;
-    if (!tracked->home->per_thread) return cucorei_note_birth(tracked);
+    if (!tracked->home->per_thread) return cucorei_tracked_note_birth(tracked);
     CUCOREI_TRY(cucorei_work_begin(&work, tracked->home));
-    return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_note_birth(tracked));
+    return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_tracked_note_birth(tracked));
 }
 
-static inline void cucorei_set_memory(cucore_buffer *buffer, void *pointer,
-                                      cucore_location location, bool read_only) {
+static inline void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
+                                             cucore_location location, bool read_only) {
     buffer->pointer = pointer;
     buffer->location = location;
     buffer->read_only = read_only;
     if (location.kind != CUCORE_MEMORY_HOST) buffer->tracked.object.host_only = false;
 }
 
-static inline cucore_status cucorei_wrap_memory(void *pointer, size_t size,
+static inline cucore_status cucorei_buffer_wrap(void *pointer, size_t size,
                                                 cucore_ownership ownership,
                                                 cucore_buffer_options options,
                                                 cucore_buffer **buffer) {
-    CUCOREI_TRY(cucorei_settle_options(pointer, &ownership, &options));
-    cucorei_collect_some();
+    CUCOREI_TRY(cucorei_buffer_complete_options(pointer, &ownership, &options));
+    cucorei_collect_in_passing();
     cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
-    cucore_buffer *fresh = cucorei_new_buffer(size, options.stream, options.label);
+    cucore_buffer *fresh = cucorei_buffer_new(size, options.stream, options.label);
     CUCOREI_GOT(fresh);
-    if (options.stream && (mr ? mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER : ownership.kind == CUCORE_OWNER_REF)) {
-        cucore_status status = cucorei_note_foreign_birth(&fresh->tracked);
-        if (status != CUCORE_OK) return cucorei_discard(fresh, status);
+    if (options.stream && (mr ? mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER
+                              : ownership.kind == CUCORE_OWNER_REF)) {
+        cucore_status status = cucorei_tracked_note_foreign_birth(&fresh->tracked);
+        if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     }
-    cucorei_set_memory(fresh, pointer, options.location, options.read_only);
+    cucorei_buffer_set_memory(fresh, pointer, options.location, options.read_only);
     fresh->context = (uintptr_t)options.context;
-    cucorei_hold(options.context);
+    cucorei_object_hold(options.context);
     if (options.context) fresh->tracked.object.host_only = false;
     if (mr)
-        cucorei_own_block(fresh, mr, cucorei_block_of(mr, pointer, size));
+        cucorei_buffer_own_block(fresh, mr, cucorei_mr_block_at(mr, pointer, size));
     else
-        cucorei_adopt(fresh, ownership);
+        cucorei_object_adopt(fresh, ownership);
     *buffer = fresh;
     return CUCORE_OK;
 }
@@ -83,15 +84,15 @@ CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size
                                                       const cucore_buffer_options *options,
                                                       cucore_buffer **buffer) {
     CUCOREI_ENTER_WITH(buffer);
-    CUCOREI_TRY(cucorei_check_ownership(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
-    CUCOREI_TRY(cucorei_check_range(pointer, size));
+    CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
+    CUCOREI_TRY(cucorei_range_check(pointer, size));
     if (pointer && !size && ownership.kind == CUCORE_MR_DEALLOCATES)
         return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
-    return cucorei_wrap_memory(pointer, size, ownership, cucorei_buffer_options(options), buffer);
+    return cucorei_buffer_wrap(pointer, size, ownership, cucorei_buffer_options(options), buffer);
 }
 
 /* NULL stays NULL: even adding 0 to it is undefined. */
-static inline void *cucorei_offset(const void *pointer, int64_t bytes) {
+static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
     return (void *)((uintptr_t)pointer + (uint64_t)bytes);
 }
 
@@ -102,9 +103,9 @@ CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, siz
     if (offset > parent->size || size > parent->size - offset)
         return CUCOREI_INVALID("%zu bytes at offset %zu reach outside a buffer of %zu bytes", size,
                                offset, parent->size);
-    cucore_buffer *fresh = cucorei_new_buffer(size, NULL, NULL);
+    cucore_buffer *fresh = cucorei_buffer_new(size, NULL, NULL);
     CUCOREI_GOT(fresh);
-    fresh->pointer = cucorei_offset(parent->pointer, (int64_t)offset);
+    fresh->pointer = cucorei_pointer_offset(parent->pointer, (int64_t)offset);
     fresh->root = parent->root;
     fresh->location = parent->location;
     fresh->read_only = parent->read_only;
@@ -118,11 +119,12 @@ CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucor
     cucorei_block block = {NULL, 0};
     cucorei_work work;
     CUCOREI_ENTER_WITH(pointer);
-    CUCOREI_TRY(cucorei_choose_mr(&mr, stream));
-    cucorei_collect_some();
+    CUCOREI_TRY(cucorei_mr_choose(&mr, stream));
+    cucorei_collect_in_passing();
     if (size && stream) {
         CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        CUCOREI_TRY(cucorei_work_end(&work, cucorei_allocate_for(&work, mr, size, true, &block)));
+        CUCOREI_TRY(
+            cucorei_work_end(&work, cucorei_mr_allocate_for_work(&work, mr, size, true, &block)));
     } else if (size) {
         CUCOREI_TRY(mr->methods->allocate(mr, size, true, NULL, &block));
     }
@@ -131,44 +133,46 @@ CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucor
 }
 
 /* Captured work may have named the memory by its address, so the graph must hold it. */
-static cucore_status cucorei_leave_to_capture(cucore_buffer *buffer, cucore_stream *stream) {
+static cucore_status cucorei_buffer_leave_to_capture(cucore_buffer *buffer, cucore_stream *stream) {
     cucorei_holdings *holdings = NULL;
     cucorei_stream_mode mode = CUCOREI_EAGER;
     cucorei_scope scope;
-    if (!stream || !cucorei_driver_in_reach() || cucorei_load(&stream->detached)) return CUCORE_OK;
+    if (!stream || !cucorei_driver_in_reach() || cucorei_atomic_load(&stream->detached))
+        return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
     cucore_status status = CUCORE_OK;
-    if (cucorei_get_stream_mode(stream, &mode) != CUCORE_OK)
-        (void)cucorei_get_stream_mode(stream, &mode); /* there is no later chance */
-    if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_of(stream, &holdings);
-    if (holdings) status = cucorei_add_to_holdings(holdings, buffer);
-    cucorei_drop(holdings);
+    if (cucorei_stream_get_mode(stream, &mode) != CUCORE_OK)
+        (void)cucorei_stream_get_mode(stream, &mode); /* there is no later chance */
+    if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_hold_for_stream(stream, &holdings);
+    if (holdings) status = cucorei_holdings_add(holdings, buffer);
+    cucorei_object_drop(holdings);
     /* A broken capture makes no graph, and the free then waits only for its end. */
-    return cucorei_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
+    return cucorei_scope_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
 }
 
 /* The memory becomes a buffer for a moment, so that it is freed as every buffer is. */
-static cucore_status cucorei_deallocate(cucore_mr *mr, void *pointer, size_t size,
-                                        cucore_stream *stream) {
+static cucore_status cucorei_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
+                                           cucore_stream *stream) {
     if (stream) CUCOREI_EXPECT(stream, cucorei_stream_class);
-    if (!mr && stream) CUCOREI_TRY(cucorei_default_mr(cucorei_stream_context(stream), &mr));
+    if (!mr && stream) CUCOREI_TRY(cucorei_context_default_mr(cucorei_stream_context(stream), &mr));
     CUCOREI_EXPECT(mr, cucorei_mr_class);
-    CUCOREI_TRY(cucorei_check_home(mr->location, stream));
+    CUCOREI_TRY(cucorei_location_check_home(mr->location, stream));
     if (!size) return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
-    cucore_buffer *buffer = cucorei_new_buffer(size, stream, NULL);
+    cucore_buffer *buffer = cucorei_buffer_new(size, stream, NULL);
     CUCOREI_GOT(buffer);
-    cucorei_own_block(buffer, mr, cucorei_block_of(mr, pointer, size));
+    cucorei_buffer_own_block(buffer, mr, cucorei_mr_block_at(mr, pointer, size));
     if (mr->methods->readiness != CUCOREI_READY_IN_GRAPH)
-        CUCOREI_TRY(cucorei_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
-    cucorei_unreference(&buffer->tracked.object);
+        CUCOREI_TRY(
+            cucorei_buffer_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
+    cucorei_object_release(&buffer->tracked.object);
     return CUCORE_OK;
 }
 
 CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
                                         cucore_stream *stream) {
     cucorei_diversion diversion;
-    cucorei_divert_errors(&diversion, __func__);
-    if (pointer) (void)cucorei_deallocate(mr, pointer, size, stream);
-    cucorei_end_diversion(&diversion);
-    cucorei_collect_some();
+    cucorei_diversion_begin(&diversion, __func__);
+    if (pointer) (void)cucorei_mr_deallocate(mr, pointer, size, stream);
+    cucorei_diversion_end(&diversion);
+    cucorei_collect_in_passing();
 }

@@ -10,27 +10,28 @@
 
 /* Returns from the calling function unless pid is positive and the driver has the entry point
  * `name`. */
-#define CUCOREI_NEED_CHECKPOINTS(name, pid)                                 \
+#define CUCOREI_CHECKPOINT_NEED_CALL(name, pid)                             \
     do {                                                                    \
         if ((pid) <= 0) return CUCOREI_INVALID("%d is no process id", pid); \
-        CUCOREI_TRY(cucorei_need_driver());                                 \
+        CUCOREI_TRY(cucorei_driver_need());                                 \
         CUCOREI_NEED_CALL(name, "checkpointing");                           \
     } while (0)
 
 /* Turns the driver's result into a status, with a message that gives the likely causes of a
  * failure. */
-static cucore_status cucorei_checked_process(cucorei_CUresult result, const char *what, int pid) {
+static cucore_status cucorei_checkpoint_checked(cucorei_CUresult result, const char *what,
+                                                int pid) {
     char text[128];
     snprintf(text, sizeof text, "%s process %d, which must exist and have started CUDA,", what,
              pid);
-    return cucorei_checked(result, text);
+    return cucorei_result_check(result, text);
 }
 
-static cucore_status cucorei_process_state(int pid, cucore_process_state *state) {
+static cucore_status cucorei_checkpoint_get_state(int pid, cucore_process_state *state) {
     int found = 0;
-    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetState, pid);
-    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetState(pid, &found),
-                                        "asking about", pid));
+    CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessGetState, pid);
+    CUCOREI_TRY(cucorei_checkpoint_checked(cucorei_cu.CheckpointProcessGetState(pid, &found),
+                                           "asking about", pid));
     *state = (unsigned)found < CUCORE_PROCESS_FAILED ? (cucore_process_state)found
                                                      : CUCORE_PROCESS_FAILED;
     return CUCORE_OK;
@@ -38,10 +39,10 @@ static cucore_status cucorei_process_state(int pid, cucore_process_state *state)
 
 /* Fails unless the process is in the wanted state. The driver would refuse too, but without saying
  * what the state is. */
-static cucore_status cucorei_expect_process(int pid, cucore_process_state wanted) {
+static cucore_status cucorei_checkpoint_expect_state(int pid, cucore_process_state wanted) {
     static const char *const names[] = {"running", "locked", "checkpointed", "beyond repair"};
     cucore_process_state state = CUCORE_PROCESS_FAILED;
-    CUCOREI_TRY(cucorei_process_state(pid, &state));
+    CUCOREI_TRY(cucorei_checkpoint_get_state(pid, &state));
     if (state == wanted) return CUCORE_OK;
     return CUCOREI_INVALID("process %d is %s, and must be %s for this", pid, names[state],
                            names[wanted]);
@@ -49,14 +50,14 @@ static cucore_status cucorei_expect_process(int pid, cucore_process_state wanted
 
 CUDA_CORE_API cucore_status cucore_process_get_state(int pid, cucore_process_state *state) {
     CUCOREI_ENTER_WITH(state);
-    return cucorei_process_state(pid, state);
+    return cucorei_checkpoint_get_state(pid, state);
 }
 
 CUDA_CORE_API cucore_status cucore_process_lock(int pid, unsigned timeout_ms) {
     cucorei_CUcheckpointLockArgs args;
     CUCOREI_ENTER();
-    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessLock, pid);
-    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_RUNNING));
+    CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessLock, pid);
+    CUCOREI_TRY(cucorei_checkpoint_expect_state(pid, CUCORE_PROCESS_RUNNING));
     memset(&args, 0, sizeof args);
     args.timeoutMs = timeout_ms;
     return CUCOREI_CU_OR(CheckpointProcessLock, (pid, &args), NOT_READY, DRIVER,
@@ -65,15 +66,15 @@ CUDA_CORE_API cucore_status cucore_process_lock(int pid, unsigned timeout_ms) {
 
 CUDA_CORE_API cucore_status cucore_process_checkpoint(int pid) {
     CUCOREI_ENTER();
-    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessCheckpoint, pid);
-    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessCheckpoint, pid);
+    CUCOREI_TRY(cucorei_checkpoint_expect_state(pid, CUCORE_PROCESS_LOCKED));
     return CUCOREI_CU(CheckpointProcessCheckpoint, (pid, NULL));
 }
 
 CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore_options *options) {
     cucorei_CUcheckpointRestoreArgs args;
     CUCOREI_ENTER();
-    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessRestore, pid);
+    CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessRestore, pid);
     memset(&args, 0, sizeof args);
     if (options && options->remap_count) {
         CUCOREI_NEED(options->remaps);
@@ -84,7 +85,7 @@ CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore
         args.gpuPairs = options->remaps;
         args.gpuPairsCount = (unsigned)options->remap_count;
     }
-    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_CHECKPOINTED));
+    CUCOREI_TRY(cucorei_checkpoint_expect_state(pid, CUCORE_PROCESS_CHECKPOINTED));
     if (!args.gpuPairs) return CUCOREI_CU(CheckpointProcessRestore, (pid, &args));
     return CUCOREI_CU_OR(CheckpointProcessRestore, (pid, &args), INVALID_VALUE, INVALID_ARGUMENT,
                          "the driver refuses the remaps: each device that the process saw needs "
@@ -93,17 +94,17 @@ CUDA_CORE_API cucore_status cucore_process_restore(int pid, const cucore_restore
 
 CUDA_CORE_API cucore_status cucore_process_unlock(int pid) {
     CUCOREI_ENTER();
-    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessUnlock, pid);
-    CUCOREI_TRY(cucorei_expect_process(pid, CUCORE_PROCESS_LOCKED));
+    CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessUnlock, pid);
+    CUCOREI_TRY(cucorei_checkpoint_expect_state(pid, CUCORE_PROCESS_LOCKED));
     return CUCOREI_CU(CheckpointProcessUnlock, (pid, NULL));
 }
 
 CUDA_CORE_API cucore_status cucore_process_get_restore_thread(int pid, int *thread) {
     int found = 0;
     CUCOREI_ENTER_WITH(thread);
-    CUCOREI_NEED_CHECKPOINTS(CheckpointProcessGetRestoreThreadId, pid);
-    CUCOREI_TRY(cucorei_checked_process(cucorei_cu.CheckpointProcessGetRestoreThreadId(pid, &found),
-                                        "asking about", pid));
+    CUCOREI_CHECKPOINT_NEED_CALL(CheckpointProcessGetRestoreThreadId, pid);
+    CUCOREI_TRY(cucorei_checkpoint_checked(
+        cucorei_cu.CheckpointProcessGetRestoreThreadId(pid, &found), "asking about", pid));
     *thread = found;
     return CUCORE_OK;
 }

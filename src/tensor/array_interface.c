@@ -12,8 +12,9 @@ enum { CUCOREI_ARRAY_INTERFACE_VERSION = 3 };
 
 /* Checks an array interface, and makes *view a view of its memory. The memory is borrowed, and is
  * taken to be ordinary host memory. */
-static cucore_status cucorei_read_array(const cucore_array_interface *array, cucore_view *view) {
-    cucorei_extent extent;
+static cucore_status cucorei_array_interface_read(const cucore_array_interface *array,
+                                                  cucore_view *view) {
+    cucorei_view_bounds extent;
     cucore_dtype dtype;
     CUCOREI_NEED(array);
     if (array->version < 0 || array->version > CUCOREI_ARRAY_INTERFACE_VERSION)
@@ -21,9 +22,8 @@ static cucore_status cucorei_read_array(const cucore_array_interface *array, cuc
             "the array interface is of version %d, and this library reads up to %d", array->version,
             CUCOREI_ARRAY_INTERFACE_VERSION);
     if (array->mask) return CUCOREI_UNSUPPORTED("the array has a mask, which a view cannot carry");
-    CUCOREI_TRY(cucorei_parse_typestr(array->typestr, &dtype));
-    CUCOREI_TRY(
-        cucorei_shape_view(dtype, array->ndim, array->shape, array->strides, view, &extent));
+    CUCOREI_TRY(cucorei_dtype_parse_typestr(array->typestr, &dtype));
+    CUCOREI_TRY(cucorei_view_init(dtype, array->ndim, array->shape, array->strides, view, &extent));
     int64_t size = (int64_t)cucore_dtype_size(dtype);
     for (int axis = 0; array->strides && axis < view->ndim; axis++) {
         if (view->strides[axis] % size && view->shape[axis] > 1 && extent.count)
@@ -33,84 +33,88 @@ static cucore_status cucorei_read_array(const cucore_array_interface *array, cuc
         view->strides[axis] /= size;
     }
     view->read_only = array->read_only;
-    return cucorei_point_view(view, array->data, cucorei_location(CUCORE_MEMORY_HOST, 0));
+    return cucorei_view_set_pointer(view, array->data, cucorei_location(CUCORE_MEMORY_HOST, 0));
 }
 
 /* Checks a CUDA array interface, makes *view a view of its borrowed memory, and asks the driver
  * where that is. An empty array has no pointer to ask about, so it is taken to be on the consumer's
  * device, or on device 0 if consumer is NULL. This orders no streams. */
-static cucore_status cucorei_read_cuda_array(const cucore_array_interface *array,
-                                             const cucore_stream *consumer, cucore_view *view) {
-    CUCOREI_TRY(cucorei_read_array(array, view));
-    CUCOREI_TRY(cucorei_check_stream_number(array->stream));
+static cucore_status cucorei_array_interface_read_cuda(const cucore_array_interface *array,
+                                                       const cucore_stream *consumer,
+                                                       cucore_view *view) {
+    CUCOREI_TRY(cucorei_array_interface_read(array, view));
+    CUCOREI_TRY(cucorei_stream_number_check(array->stream));
     if (!view->data) {
         view->location =
             cucorei_location(CUCORE_MEMORY_DEVICE, consumer ? consumer->state->device : 0);
         return CUCORE_OK;
     }
     view->location = cucorei_location(0, 0);
-    return cucorei_settle_location(view->data, &view->location);
+    return cucorei_location_resolve(view->data, &view->location);
 }
 
 /* Makes the consumer's stream wait for the producer's numbered stream, without blocking. Does
  * nothing if the producer gave no stream. If `given` is NULL, the consumer's stream is the legacy
  * default stream that suits memory at `location`. */
-static cucore_status cucorei_follow_producer(cucore_stream *given, cucore_location location,
-                                             intptr_t producer) {
+static cucore_status cucorei_stream_wait_for_producer(cucore_stream *given,
+                                                      cucore_location location, intptr_t producer) {
     cucore_stream *consumer = NULL;
-    if (producer <= CUCOREI_NO_STREAM || (!given && producer == CUCOREI_LEGACY_STREAM))
+    if (producer <= CUCOREI_STREAM_NUMBER_NONE ||
+        (!given && producer == CUCOREI_STREAM_NUMBER_LEGACY))
         return CUCORE_OK;
-    CUCOREI_TRY(cucorei_hold_given_or_legacy(given, location, &consumer));
-    cucore_status status = cucorei_order_with(consumer, producer, false);
-    cucorei_drop(consumer);
+    CUCOREI_TRY(cucorei_stream_hold_or_legacy(given, location, &consumer));
+    cucore_status status = cucorei_stream_order_with_number(consumer, producer, false);
+    cucorei_object_drop(consumer);
     return status;
 }
 
 CUDA_CORE_API cucore_status cucore_view_from_cuda_array_interface(
     const cucore_array_interface *array, cucore_stream *stream, cucore_view *view) {
     CUCOREI_ENTER_WITH(view);
-    if (stream) CUCOREI_TRY(cucorei_check_stream(stream));
-    cucore_status status = cucorei_read_cuda_array(array, stream, view);
+    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
+    cucore_status status = cucorei_array_interface_read_cuda(array, stream, view);
     if (status == CUCORE_OK)
-        status = cucorei_follow_producer(stream, view->location, array->stream);
-    return cucorei_zero_on_failure(view, status);
+        status = cucorei_stream_wait_for_producer(stream, view->location, array->stream);
+    return cucorei_view_zero_on_failure(view, status);
 }
 
 CUDA_CORE_API cucore_status cucore_view_from_array_interface(const cucore_array_interface *array,
                                                              cucore_view *view) {
     CUCOREI_ENTER_WITH(view);
-    return cucorei_zero_on_failure(view, cucorei_read_array(array, view));
+    return cucorei_view_zero_on_failure(view, cucorei_array_interface_read(array, view));
 }
 
 /* Checks that a view can be exported as an array interface. `unreachable` is the kind of memory
  * that the consumers of this interface cannot read. */
-static cucore_status cucorei_check_array_export(const cucore_view *view,
-                                                const cucore_stream *stream, int32_t unreachable) {
-    cucorei_extent extent;
+static cucore_status cucorei_array_interface_check_export(const cucore_view *view,
+                                                          const cucore_stream *stream,
+                                                          int32_t unreachable) {
+    cucorei_view_bounds extent;
     char typestr[8];
-    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
-    CUCOREI_TRY(cucorei_format_typestr(view->dtype, typestr, sizeof typestr));
+    CUCOREI_TRY(cucorei_view_check(view, "view", &extent));
+    CUCOREI_TRY(cucorei_dtype_format_typestr(view->dtype, typestr, sizeof typestr));
     if (view->location.kind == unreachable)
         return CUCOREI_UNSUPPORTED("this array interface is not for %s memory",
-                                   cucorei_kind_name(unreachable));
-    return stream ? cucorei_check_stream(stream) : CUCORE_OK;
+                                   cucorei_memory_kind_name(unreachable));
+    return stream ? cucorei_stream_check(stream) : CUCORE_OK;
 }
 
-/* Fills in an export, all but its stream, from a view that cucorei_check_array_export has
+/* Fills in an export, all but its stream, from a view that cucorei_array_interface_check_export has
  * accepted. */
-static void cucorei_write_array(const cucore_view *view, cucore_array_interface_export *exported) {
+static void cucorei_array_interface_write(const cucore_view *view,
+                                          cucore_array_interface_export *exported) {
     cucore_array_interface *array = &exported->array;
-    (void)cucorei_format_typestr(view->dtype, exported->typestr, sizeof exported->typestr);
+    (void)cucorei_dtype_format_typestr(view->dtype, exported->typestr, sizeof exported->typestr);
     for (int axis = 0; axis < view->ndim; axis++) {
         exported->shape[axis] = view->shape[axis];
         /* A stride can overflow only if it is never stepped along, so 0 serves as well. */
-        if (!cucorei_multiply(view->strides[axis], (int64_t)cucore_dtype_size(view->dtype),
-                              &exported->strides[axis]))
+        if (!cucorei_checked_multiply(view->strides[axis], (int64_t)cucore_dtype_size(view->dtype),
+                                      &exported->strides[axis]))
             exported->strides[axis] = 0;
     }
     array->version = CUCOREI_ARRAY_INTERFACE_VERSION;
     array->data = cucore_view_count(view) ? view->data : NULL;
-    array->read_only = cucorei_is_read_only(view);
+    array->read_only = cucorei_view_is_read_only(view);
     array->typestr = exported->typestr;
     array->ndim = view->ndim;
     array->shape = exported->shape;
@@ -120,17 +124,17 @@ static void cucorei_write_array(const cucore_view *view, cucore_array_interface_
 CUDA_CORE_API cucore_status cucore_view_to_cuda_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
-    CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_HOST));
-    cucorei_write_array(view, exported);
-    if (stream) exported->array.stream = cucorei_number_of(cucorei_expose_stream(stream));
+    CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_HOST));
+    cucorei_array_interface_write(view, exported);
+    if (stream) exported->array.stream = cucorei_stream_number_of(cucorei_stream_expose(stream));
     return CUCORE_OK;
 }
 
 CUDA_CORE_API cucore_status cucore_view_to_array_interface(
     const cucore_view *view, cucore_stream *stream, cucore_array_interface_export *exported) {
     CUCOREI_ENTER_WITH(exported);
-    CUCOREI_TRY(cucorei_check_array_export(view, stream, CUCORE_MEMORY_DEVICE));
-    if (stream) CUCOREI_TRY(cucorei_sync_stream(stream));
-    cucorei_write_array(view, exported);
+    CUCOREI_TRY(cucorei_array_interface_check_export(view, stream, CUCORE_MEMORY_DEVICE));
+    if (stream) CUCOREI_TRY(cucorei_stream_sync(stream));
+    cucorei_array_interface_write(view, exported);
     return CUCORE_OK;
 }

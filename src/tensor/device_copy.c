@@ -6,25 +6,25 @@
 /* ---- Strided copies on the GPU ---- */
 
 typedef enum cucorei_copy_kernel {
-    CUCOREI_COPY_WORDS,
-    CUCOREI_COPY_TILES,
-    CUCOREI_COPY_ANYTHING,
-    CUCOREI_COPY_KERNELS
+    CUCOREI_COPY_KERNEL_WORDS,
+    CUCOREI_COPY_KERNEL_TILES,
+    CUCOREI_COPY_KERNEL_GENERAL,
+    CUCOREI_COPY_KERNEL_COUNT
 } cucorei_copy_kernel;
 
 typedef struct cucorei_copy_kernels {
     cucorei_object object;
-    cucore_kernel *kernels[CUCOREI_COPY_KERNELS];
+    cucore_kernel *kernels[CUCOREI_COPY_KERNEL_COUNT];
 } cucorei_copy_kernels;
 
-static cucorei_verdict cucorei_destroy_copy_kernels(cucorei_object *object) {
-    for (int i = 0; i < CUCOREI_COPY_KERNELS; i++)
-        cucorei_drop(((cucorei_copy_kernels *)object)->kernels[i]);
+static cucorei_verdict cucorei_copy_kernels_destroy(cucorei_object *object) {
+    for (int i = 0; i < CUCOREI_COPY_KERNEL_COUNT; i++)
+        cucorei_object_drop(((cucorei_copy_kernels *)object)->kernels[i]);
     return CUCOREI_DONE;
 }
 
 static const cucorei_class cucorei_copy_kernels_class = {
-    "copy kernels", cucorei_destroy_copy_kernels, NULL, CUCOREI_INTERNAL};
+    "copy kernels", cucorei_copy_kernels_destroy, NULL, CUCOREI_INTERNAL};
 
 /* Counts the terminating zero, which the driver needs. */
 static size_t cucorei_copy_ptx_size(void) {
@@ -43,40 +43,40 @@ static void cucorei_join_copy_ptx(char *out) {
     *out = '\0';
 }
 
-static cucore_status cucorei_load_copy_kernels(cucorei_copy_kernels *set) {
+static cucore_status cucorei_copy_kernels_load(cucorei_copy_kernels *set) {
     static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
                                         "cucorei_copy_anything"};
     cucore_code *code = NULL;
-    CUCOREI_TRY(cucorei_new_code(CUCORE_CODE_PTX, cucorei_copy_ptx_size(), NULL, &code));
-    cucorei_hide(code);
+    CUCOREI_TRY(cucorei_code_new(CUCORE_CODE_PTX, cucorei_copy_ptx_size(), NULL, &code));
+    cucorei_object_hide(code);
     cucorei_join_copy_ptx((char *)code->bytes);
     cucore_status status = CUCORE_OK;
-    for (int i = 0; i < CUCOREI_COPY_KERNELS && status == CUCORE_OK; i++) {
+    for (int i = 0; i < CUCOREI_COPY_KERNEL_COUNT && status == CUCORE_OK; i++) {
         status = cucorei_kernel_from_code(code, names[i], &set->kernels[i]);
-        if (status == CUCORE_OK) cucorei_hide(set->kernels[i]);
+        if (status == CUCORE_OK) cucorei_object_hide(set->kernels[i]);
     }
-    cucorei_drop(code);
+    cucorei_object_drop(code);
     return status;
 }
 
-static cucore_status cucorei_get_copy_kernel(cucorei_state *state, cucorei_copy_kernel which,
-                                             cucore_kernel **kernel) {
+static cucore_status cucorei_copy_kernels_get(cucorei_context_state *state,
+                                              cucorei_copy_kernel which, cucore_kernel **kernel) {
     cucorei_atomic *part = &state->attachments[CUCOREI_STATE_COPY_KERNELS];
-    if (!cucorei_load(part)) {
+    if (!cucorei_atomic_load(part)) {
         cucorei_copy_kernels *set =
             CUCOREI_NEW(cucorei_copy_kernels, cucorei_copy_kernels_class, NULL, NULL);
         CUCOREI_GOT(set);
-        cucore_status status = cucorei_load_copy_kernels(set);
-        if (status != CUCORE_OK) return cucorei_discard(set, status);
-        cucorei_publish(part, set);
+        cucore_status status = cucorei_copy_kernels_load(set);
+        if (status != CUCORE_OK) return cucorei_object_discard(set, status);
+        cucorei_object_publish(part, set);
     }
-    *kernel = ((cucorei_copy_kernels *)cucorei_load_pointer(part))->kernels[which];
+    *kernel = ((cucorei_copy_kernels *)cucorei_atomic_load_pointer(part))->kernels[which];
     return CUCORE_OK;
 }
 
 /* Rounding the multiplier up is exact for every index under 2^31. */
-static void cucorei_add_quick_axis(cucorei_quick_plan *quick, long long extent, long long target,
-                                   long long source) {
+static void cucorei_quick_plan_add_axis(cucorei_quick_plan *quick, long long extent,
+                                        long long target, long long source) {
     cucorei_quick_axis *axis = &quick->axes[quick->axis_count++];
     axis->target = target;
     axis->source = source;
@@ -86,54 +86,54 @@ static void cucorei_add_quick_axis(cucorei_quick_plan *quick, long long extent, 
     quick->count *= axis->extent;
 }
 
-static void cucorei_add_tiled_axis(cucorei_quick_plan *quick, cucorei_axis axis) {
+static void cucorei_quick_plan_add_tiled_axis(cucorei_quick_plan *quick, cucorei_axis axis) {
     long long tiles = (axis.extent - 1) / CUCOREI_TILE + 1, step = tiles > 1 ? CUCOREI_TILE : 0;
-    cucorei_add_quick_axis(quick, tiles, axis.target * step, axis.source * step);
+    cucorei_quick_plan_add_axis(quick, tiles, axis.target * step, axis.source * step);
 }
 
 /* Tiles pay where the two sides are dense along different axes, and neither of those is short. */
-static cucorei_copy_kernel cucorei_plan_quickly(cucorei_plan *plan, cucorei_quick_plan *quick) {
+static cucorei_copy_kernel cucorei_quick_plan_init(cucorei_plan *plan, cucorei_quick_plan *quick) {
     const long long shortest_tiled = 16;
-    int down = cucorei_fastest_source_axis(plan, 0);
+    int down = cucorei_plan_fastest_source_axis(plan, 0);
     bool tiled = down && plan->word <= 8 && plan->axes[0].extent >= shortest_tiled &&
                  plan->axes[down].extent >= shortest_tiled;
     memset(quick, 0, sizeof *quick);
     quick->count = 1;
     quick->word = plan->word;
     if (tiled) {
-        quick->down = cucorei_take_axis(plan, down);
-        quick->across = cucorei_take_axis(plan, 0);
-        cucorei_add_tiled_axis(quick, quick->across);
-        cucorei_add_tiled_axis(quick, quick->down);
+        quick->down = cucorei_plan_remove_axis(plan, down);
+        quick->across = cucorei_plan_remove_axis(plan, 0);
+        cucorei_quick_plan_add_tiled_axis(quick, quick->across);
+        cucorei_quick_plan_add_tiled_axis(quick, quick->down);
     }
     for (int i = 0; i < plan->axis_count; i++)
-        cucorei_add_quick_axis(quick, plan->axes[i].extent, plan->axes[i].target,
-                               plan->axes[i].source);
-    return tiled ? CUCOREI_COPY_TILES : CUCOREI_COPY_WORDS;
+        cucorei_quick_plan_add_axis(quick, plan->axes[i].extent, plan->axes[i].target,
+                                    plan->axes[i].source);
+    return tiled ? CUCOREI_COPY_KERNEL_TILES : CUCOREI_COPY_KERNEL_WORDS;
 }
 
 /* The GPU reaches both sides, which do not overlap. Uses the plan up. */
-static cucore_status cucorei_copy_on_device(cucore_stream *stream, cucorei_route *route,
-                                            cucore_buffer *target, cucore_buffer *source) {
+static cucore_status cucorei_route_copy_on_device(cucore_stream *stream, cucorei_route *route,
+                                                  cucore_buffer *target, cucore_buffer *source) {
     cucorei_plan *plan = &route->plan;
     cucorei_quick_plan quick;
-    cucorei_copy_kernel which = CUCOREI_COPY_ANYTHING;
+    cucorei_copy_kernel which = CUCOREI_COPY_KERNEL_GENERAL;
     cucore_kernel *kernel = NULL;
-    if (plan->word) cucorei_widen_words(route);
+    if (plan->word) cucorei_route_widen_words(route);
     if (plan->word && plan->axis_count <= CUCOREI_QUICK_AXES && plan->count <= INT32_MAX)
-        which = cucorei_plan_quickly(plan, &quick);
+        which = cucorei_quick_plan_init(plan, &quick);
     size_t threads =
         (size_t)CUCOREI_MIN(plan->count, INT32_MAX); /* past that they go round again */
-    if (which == CUCOREI_COPY_TILES) threads = (size_t)quick.count * CUCOREI_COPY_BLOCK;
-    if (which == CUCOREI_COPY_WORDS) threads = (threads - 1) / CUCOREI_COPY_UNROLL + 1;
+    if (which == CUCOREI_COPY_KERNEL_TILES) threads = (size_t)quick.count * CUCOREI_COPY_BLOCK;
+    if (which == CUCOREI_COPY_KERNEL_WORDS) threads = (threads - 1) / CUCOREI_COPY_UNROLL + 1;
     cucore_launch_config config = cucore_cover(threads);
     config.block[0] = CUCOREI_COPY_BLOCK;
-    if (which == CUCOREI_COPY_TILES)
+    if (which == CUCOREI_COPY_KERNEL_TILES)
         config.shared_bytes = (size_t)plan->word * CUCOREI_TILE * (CUCOREI_TILE + 1);
     cucore_arg args[3] = {cucore_arg_span(cucorei_span(route->target, 0, target)),
                           cucore_arg_span(cucorei_span(route->source, 0, source)),
-                          which == CUCOREI_COPY_ANYTHING ? CUCORE_BY_VALUE(*plan)
-                                                         : CUCORE_BY_VALUE(quick)};
-    CUCOREI_TRY(cucorei_get_copy_kernel(stream->state, which, &kernel));
-    return cucorei_launch(stream, kernel, &config, cucore_args_of(3, args));
+                          which == CUCOREI_COPY_KERNEL_GENERAL ? CUCORE_BY_VALUE(*plan)
+                                                               : CUCORE_BY_VALUE(quick)};
+    CUCOREI_TRY(cucorei_copy_kernels_get(stream->state, which, &kernel));
+    return cucorei_kernel_launch(stream, kernel, &config, cucore_args_of(3, args));
 }

@@ -28,8 +28,8 @@ CUDA_CORE_API const char *cucore_dtype_name(cucore_dtype dtype, char name[CUCORE
     }
     snprintf(name, CUCORE_DTYPE_NAME_SIZE, "%s", cucorei_dtype_families[dtype.code].name);
     if (!cucorei_dtype_families[dtype.code].bits)
-        cucorei_append(name, CUCORE_DTYPE_NAME_SIZE, "%d", dtype.bits);
-    if (dtype.lanes > 1) cucorei_append(name, CUCORE_DTYPE_NAME_SIZE, "_x%d", dtype.lanes);
+        cucorei_message_append(name, CUCORE_DTYPE_NAME_SIZE, "%d", dtype.bits);
+    if (dtype.lanes > 1) cucorei_message_append(name, CUCORE_DTYPE_NAME_SIZE, "_x%d", dtype.lanes);
     return name;
 }
 
@@ -58,7 +58,7 @@ CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtyp
 
 /* Reads a NumPy type string such as "<f4", which is a byte order, a letter and a size in bytes.
  * Big-endian types are refused, since CUDA's hosts are little-endian. */
-static cucore_status cucorei_parse_typestr(const char *typestr, cucore_dtype *dtype) {
+static cucore_status cucorei_dtype_parse_typestr(const char *typestr, cucore_dtype *dtype) {
     CUCOREI_NEED(typestr);
     bool has_prefix = typestr[0] && strchr("<>|=", typestr[0]) && typestr[1];
     size_t digits = has_prefix ? strspn(typestr + 2, "0123456789") : 0;
@@ -85,7 +85,8 @@ static cucore_status cucorei_parse_typestr(const char *typestr, cucore_dtype *dt
 }
 
 /* Writes the NumPy type string of a known dtype, or fails if NumPy has no such type. */
-static cucore_status cucorei_format_typestr(cucore_dtype dtype, char *typestr, size_t capacity) {
+static cucore_status cucorei_dtype_format_typestr(cucore_dtype dtype, char *typestr,
+                                                  size_t capacity) {
     char name[CUCORE_DTYPE_NAME_SIZE];
     CUCOREI_ASSERT(cucore_dtype_is_known(dtype));
     char letter = cucorei_dtype_families[dtype.code].letter;

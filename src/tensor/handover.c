@@ -12,94 +12,98 @@
 
 /* The stream numbers that are not the handle of a created stream. */
 enum {
-    CUCOREI_NO_ORDERING = -1,
-    CUCOREI_NO_STREAM = 0,
-    CUCOREI_LEGACY_STREAM = 1,
+    CUCOREI_STREAM_NUMBER_UNORDERED = -1,
+    CUCOREI_STREAM_NUMBER_NONE = 0,
+    CUCOREI_STREAM_NUMBER_LEGACY = 1,
     CUCOREI_STREAM_NUMBER_PER_THREAD = 2
 };
 
 /* Returns whether a number can be passed to the driver as a stream. The driver follows a handle
  * without checking it, so small numbers are ruled out here: nothing lives in the first page of
  * memory. */
-static inline bool cucorei_could_be_stream(intptr_t number) {
+static inline bool cucorei_stream_number_is_plausible(intptr_t number) {
     const intptr_t page_size = 4096;
     return number >= 0 && (number <= CUCOREI_STREAM_NUMBER_PER_THREAD || number >= page_size);
 }
 
-/* Checks a stream number from another library, which may also be CUCOREI_NO_ORDERING. */
-static inline cucore_status cucorei_check_stream_number(intptr_t number) {
-    if (number == CUCOREI_NO_ORDERING || cucorei_could_be_stream(number)) return CUCORE_OK;
+/* Checks a stream number from another library, which may also be CUCOREI_STREAM_NUMBER_UNORDERED.
+ */
+static inline cucore_status cucorei_stream_number_check(intptr_t number) {
+    if (number == CUCOREI_STREAM_NUMBER_UNORDERED || cucorei_stream_number_is_plausible(number))
+        return CUCORE_OK;
     return CUCOREI_INVALID(
         "stream %lld is neither a handle nor -1, 0, 1 (legacy) or 2 (per-thread)",
         (long long)number);
 }
 
 /* Returns the stream number of a handle. The NULL handle is the legacy default stream. */
-static inline intptr_t cucorei_number_of(cucorei_CUstream handle) {
-    return handle ? (intptr_t)handle : (intptr_t)CUCOREI_LEGACY_STREAM;
+static inline intptr_t cucorei_stream_number_of(cucorei_CUstream handle) {
+    return handle ? (intptr_t)handle : (intptr_t)CUCOREI_STREAM_NUMBER_LEGACY;
 }
 
-static inline bool cucorei_has_number(const cucore_stream *stream, intptr_t number) {
-    return cucorei_number_of(cucorei_stream_handle(stream)) == number;
+static inline bool cucorei_stream_has_number(const cucore_stream *stream, intptr_t number) {
+    return cucorei_stream_number_of(cucorei_stream_handle(stream)) == number;
 }
 
 /* Wraps a numbered stream as a borrowed one, and gives the caller a hold on it. `context` is used
  * only for a default stream, whose number does not say which context is meant. */
-static cucore_status cucorei_hold_numbered_stream(cucore_context *context, intptr_t number,
+static cucore_status cucorei_stream_hold_numbered(cucore_context *context, intptr_t number,
                                                   cucore_stream **stream) {
     cucorei_CUstream handle = (cucorei_CUstream)number;
-    CUCOREI_TRY(
-        cucorei_wrap_stream(cucorei_is_default_stream(handle) ? context : NULL, handle, stream));
-    cucorei_keep_private(*stream);
+    CUCOREI_TRY(cucorei_stream_wrap(cucorei_stream_handle_is_default(handle) ? context : NULL,
+                                    handle, stream));
+    cucorei_object_keep_private(*stream);
     return CUCORE_OK;
 }
 
 /* Gives the caller a hold on the given stream. If that is NULL, the hold is on the legacy default
  * stream of a context that suits memory at `location`. */
-static cucore_status cucorei_hold_given_or_legacy(cucore_stream *given, cucore_location location,
-                                                  cucore_stream **stream) {
+static cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given, cucore_location location,
+                                                   cucore_stream **stream) {
     cucore_context *context = NULL;
     *stream = given;
-    cucorei_hold(given);
+    cucorei_object_hold(given);
     if (given) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_hold_context_on(
+    CUCOREI_TRY(cucorei_context_hold_for_device(
         location.kind == CUCORE_MEMORY_DEVICE ? location.device : -1, &context));
-    cucore_status status = cucorei_hold_numbered_stream(context, CUCOREI_LEGACY_STREAM, stream);
-    cucorei_drop(context);
+    cucore_status status =
+        cucorei_stream_hold_numbered(context, CUCOREI_STREAM_NUMBER_LEGACY, stream);
+    cucorei_object_drop(context);
     return status;
 }
 
 /* Orders one of the library's streams and a numbered one, without blocking. If ours_first is set,
  * the numbered stream waits for the work queued on ours so far. Otherwise ours waits for it. */
-static CUCOREI_NOINLINE cucore_status cucorei_order_with(cucore_stream *ours, intptr_t number,
-                                                      bool ours_first) {
+static CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(cucore_stream *ours,
+                                                                       intptr_t number,
+                                                                       bool ours_first) {
     cucore_stream *theirs = NULL;
-    if (cucorei_has_number(ours, number)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_hold_numbered_stream(cucorei_stream_context(ours), number, &theirs));
-    cucore_status status =
-        ours_first ? cucorei_wait_for_stream(theirs, ours) : cucorei_wait_for_stream(ours, theirs);
-    cucorei_drop(theirs);
+    if (cucorei_stream_has_number(ours, number)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_stream_hold_numbered(cucorei_stream_context(ours), number, &theirs));
+    cucore_status status = ours_first ? cucorei_stream_wait_stream(theirs, ours)
+                                      : cucorei_stream_wait_stream(ours, theirs);
+    cucorei_object_drop(theirs);
     return status;
 }
 
 /* Checks that a number from the program is one of the values of cucore_copy_mode. */
-static inline cucore_status cucorei_check_copy_mode(cucore_copy_mode mode) {
+static inline cucore_status cucorei_copy_mode_check(cucore_copy_mode mode) {
     if ((unsigned)mode <= CUCORE_COPY_ALWAYS) return CUCORE_OK;
     return CUCOREI_INVALID("%d is no cucore_copy_mode", (int)mode);
 }
 
 /* Checks the location at which a tensor is wanted, which may be zero. Its kind is a DLPack device
  * type, so an unknown kind is reported as unsupported rather than invalid. */
-static inline cucore_status cucorei_check_destination(cucore_location location) {
-    if (location.kind && !cucorei_kind_name(location.kind))
-        return cucorei_refuse_device(location.kind);
-    return cucorei_check_location(location);
+static inline cucore_status cucorei_location_check_requested(cucore_location location) {
+    if (location.kind && !cucorei_memory_kind_name(location.kind))
+        return cucorei_location_refuse_kind(location.kind);
+    return cucorei_location_check(location);
 }
 
 /* Returns whether memory at `actual` can be handed, without a copy, to someone who wants it at
  * `wanted`. Pinned memory serves as host memory, and managed memory as both host and device
  * memory. */
-static inline bool cucorei_serves_as(cucore_location actual, cucore_location wanted) {
+static inline bool cucorei_location_serves_as(cucore_location actual, cucore_location wanted) {
     if (actual.kind == wanted.kind)
         return actual.kind != CUCORE_MEMORY_DEVICE || actual.device == wanted.device;
     if (actual.kind == CUCORE_MEMORY_MANAGED) return wanted.kind != CUCORE_MEMORY_PINNED;
@@ -108,45 +112,46 @@ static inline bool cucorei_serves_as(cucore_location actual, cucore_location wan
 
 /* Allocates memory at a location for a dense view of `count` elements. Device memory must be on the
  * stream's device. */
-static cucore_status cucorei_allocate_at(cucore_view *view, int64_t count, cucore_location location,
-                                         cucore_stream *stream) {
+static cucore_status cucorei_view_allocate_at(cucore_view *view, int64_t count,
+                                              cucore_location location, cucore_stream *stream) {
     cucore_mr *plain = NULL;
     if (location.kind == CUCORE_MEMORY_HOST)
-        return cucorei_allocate_view(view, count, cucore_mr_host(), NULL);
+        return cucorei_view_allocate(view, count, cucore_mr_host(), NULL);
     if (location.kind == CUCORE_MEMORY_DEVICE) {
         if (location.device == stream->state->device)
-            return cucorei_allocate_unseen(view, count, stream);
+            return cucorei_view_allocate_internal(view, count, stream);
         return CUCOREI_UNSUPPORTED(
             "a copy to device %d needs a stream there, and this one is on device %d",
             (int)location.device, stream->state->device);
     }
     CUCOREI_TRY(
-        cucorei_create_plain_mr(cucorei_stream_context(stream), location.kind, NULL, &plain));
-    cucore_status status = cucorei_allocate_view(view, count, plain, NULL);
-    cucorei_unreference(&plain->object);
+        cucorei_plain_mr_create(cucorei_stream_context(stream), location.kind, NULL, &plain));
+    cucore_status status = cucorei_view_allocate(view, count, plain, NULL);
+    cucorei_object_release(&plain->object);
     return status;
 }
 
 /* Copies a valid view into a new buffer at `location`, and makes *copy a row-major view of it with
  * no padding. The caller must release copy->buffer. stream may be NULL only for a copy from host
  * memory to ordinary host memory. */
-static cucore_status cucorei_copy_to(const cucore_view *view, cucore_location location,
-                                     cucore_stream *stream, cucore_view *copy) {
-    cucorei_extent extent;
-    CUCOREI_TRY(cucorei_shape_view(view->dtype, view->ndim, view->shape, NULL, copy, &extent));
-    CUCOREI_TRY(cucorei_allocate_at(copy, extent.count, location, stream));
+static cucore_status cucorei_view_clone_at(const cucore_view *view, cucore_location location,
+                                           cucore_stream *stream, cucore_view *copy) {
+    cucorei_view_bounds extent;
+    CUCOREI_TRY(cucorei_view_init(view->dtype, view->ndim, view->shape, NULL, copy, &extent));
+    CUCOREI_TRY(cucorei_view_allocate_at(copy, extent.count, location, stream));
     copy->copied = true;
-    cucore_status status = extent.count ? cucorei_copy_views(stream, copy, view) : CUCORE_OK;
-    if (status != CUCORE_OK) cucorei_unreference(&copy->buffer->tracked.object);
+    cucore_status status = extent.count ? cucorei_view_copy(stream, copy, view) : CUCORE_OK;
+    if (status != CUCORE_OK) cucorei_object_release(&copy->buffer->tracked.object);
     return status;
 }
 
-/* Gives the caller a hold on the stream to pass to cucorei_copy_to: the given one, or else a legacy
- * default stream. If none is given and the copy needs none, *stream is NULL. */
-static cucore_status cucorei_hold_copying_stream(cucore_stream *given, cucore_location from,
-                                                 cucore_location to, cucore_stream **stream) {
+/* Gives the caller a hold on the stream to pass to cucorei_view_clone_at: the given one, or else a
+ * legacy default stream. If none is given and the copy needs none, *stream is NULL. */
+static cucore_status cucorei_view_hold_clone_stream(cucore_stream *given, cucore_location from,
+                                                    cucore_location to, cucore_stream **stream) {
     *stream = NULL;
-    if (!given && cucorei_is_host_memory(from.kind) && to.kind == CUCORE_MEMORY_HOST)
+    if (!given && cucorei_memory_kind_is_host(from.kind) && to.kind == CUCORE_MEMORY_HOST)
         return CUCORE_OK;
-    return cucorei_hold_given_or_legacy(given, to.kind == CUCORE_MEMORY_DEVICE ? to : from, stream);
+    return cucorei_stream_hold_or_legacy(given, to.kind == CUCORE_MEMORY_DEVICE ? to : from,
+                                         stream);
 }

@@ -22,35 +22,35 @@ typedef struct cucorei_route {
 } cucorei_route;
 
 /* Returns the absolute value of a stride. */
-static inline long long cucorei_magnitude(long long value) {
+static inline long long cucorei_stride_abs(long long value) {
     return value < 0 ? -value : value;
 }
 
 /* Adds an axis to a plan, keeping the axes sorted with the target's smallest stride first. */
-static void cucorei_insert_axis(cucorei_plan *plan, long long extent, long long target,
-                                long long source) {
+static void cucorei_plan_insert_axis(cucorei_plan *plan, long long extent, long long target,
+                                     long long source) {
     cucorei_axis axis = {extent, target, source};
     int i = plan->axis_count++;
-    for (; i && cucorei_magnitude(plan->axes[i - 1].target) > cucorei_magnitude(target); i--)
+    for (; i && cucorei_stride_abs(plan->axes[i - 1].target) > cucorei_stride_abs(target); i--)
         plan->axes[i] = plan->axes[i - 1];
     plan->axes[i] = axis;
 }
 
 /* Returns whether an axis with next_stride carries on exactly where another axis ends. */
-static bool cucorei_continues(long long stride, long long extent, long long next_stride) {
+static bool cucorei_stride_continues(long long stride, long long extent, long long next_stride) {
     int64_t end = 0;
-    return cucorei_multiply(stride, extent, &end) && end == next_stride;
+    return cucorei_checked_multiply(stride, extent, &end) && end == next_stride;
 }
 
 /* Removes the axes of extent 1, and merges neighbours that are one longer axis in both layouts. */
-static void cucorei_merge_axes(cucorei_plan *plan) {
+static void cucorei_plan_merge_axes(cucorei_plan *plan) {
     int kept = 0;
     for (int i = 0; i < plan->axis_count; i++) {
         cucorei_axis axis = plan->axes[i];
         cucorei_axis *last = &plan->axes[kept ? kept - 1 : 0];
         if (axis.extent == 1) continue;
-        if (kept && cucorei_continues(last->target, last->extent, axis.target) &&
-            cucorei_continues(last->source, last->extent, axis.source))
+        if (kept && cucorei_stride_continues(last->target, last->extent, axis.target) &&
+            cucorei_stride_continues(last->source, last->extent, axis.source))
             last->extent *= axis.extent;
         else
             plan->axes[kept++] = axis;
@@ -60,22 +60,23 @@ static void cucorei_merge_axes(cucorei_plan *plan) {
 
 /* Returns whether the plan has an innermost axis with these strides in the target and the
  * source. */
-static bool cucorei_starts_with_run(const cucorei_plan *plan, long long target, long long source) {
+static bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long long target,
+                                         long long source) {
     return plan->axis_count && plan->axes[0].target == target && plan->axes[0].source == source;
 }
 
 /* Plans a copy element by element, with strides in bits. An axis along which the target runs
  * backwards is walked from its other end, provided that both its strides are whole bytes. */
-static void cucorei_route_elements(const cucore_view *target, const cucore_view *source,
-                                   cucorei_route *route) {
+static void cucorei_route_init_in_bits(const cucore_view *target, const cucore_view *source,
+                                       cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
     route->target = (char *)target->data;
     route->source = (const char *)source->data;
     plan->axis_count = 0;
     plan->word = 0;
     plan->count = 1;
-    plan->target_bits = (int)cucorei_item_bits(target);
-    plan->source_bits = (int)cucorei_item_bits(source);
+    plan->target_bits = (int)cucorei_view_item_bits(target);
+    plan->source_bits = (int)cucorei_view_item_bits(source);
     for (int axis = 0; axis < target->ndim; axis++) {
         long long extent = target->shape[axis];
         if (extent == 1) continue;
@@ -87,17 +88,17 @@ static void cucorei_route_elements(const cucore_view *target, const cucore_view 
             to = -to;
             from = -from;
         }
-        cucorei_insert_axis(plan, extent, to, from);
+        cucorei_plan_insert_axis(plan, extent, to, from);
         plan->count *= extent;
     }
-    cucorei_merge_axes(plan);
+    cucorei_plan_merge_axes(plan);
 }
 
 /* Converts a plan from bits to bytes if the copy moves only whole bytes, and otherwise leaves it
  * alone. After a conversion, axes[0] is a run of adjacent bytes, even if that is only one
  * element. */
-static void cucorei_route_bytes(cucorei_plan *plan) {
-    bool has_run = cucorei_starts_with_run(plan, plan->target_bits, plan->source_bits);
+static void cucorei_plan_convert_to_bytes(cucorei_plan *plan) {
+    bool has_run = cucorei_plan_starts_with_run(plan, plan->target_bits, plan->source_bits);
     long long run_bits = plan->target_bits * (has_run ? plan->axes[0].extent : 1);
     long long all = run_bits; /* a multiple of 8 only if everything that goes into it is */
     for (int i = has_run ? 1 : 0; i < plan->axis_count; i++)
@@ -121,20 +122,20 @@ static void cucorei_route_bytes(cucorei_plan *plan) {
 /* Plans a copy between two views, which must be valid, not empty, and of one dtype and shape. The
  * plan is in bytes if it can be, and axes[0] is then a run of adjacent bytes. Otherwise it is in
  * bits, and its word is 0. */
-static void cucorei_find_route(const cucore_view *target, const cucore_view *source,
+static void cucorei_route_init(const cucore_view *target, const cucore_view *source,
                                cucorei_route *route) {
-    cucorei_route_elements(target, source, route);
-    cucorei_route_bytes(&route->plan);
+    cucorei_route_init_in_bits(target, source, route);
+    cucorei_plan_convert_to_bytes(&route->plan);
 }
 
-/* Returns whether a plan from cucorei_find_route is a single run of bytes, as memcpy would copy. */
-static bool cucorei_is_one_run(const cucorei_plan *plan) {
+/* Returns whether a plan from cucorei_route_init is a single run of bytes, as memcpy would copy. */
+static bool cucorei_plan_is_one_run(const cucorei_plan *plan) {
     return plan->word && plan->axis_count == 1;
 }
 
 /* Converts a plan in bytes to the widest words that all its addresses are aligned to, for a kernel
  * to copy. The strides stay in bytes. */
-static void cucorei_widen_words(cucorei_route *route) {
+static void cucorei_route_widen_words(cucorei_route *route) {
     const uint64_t widest_word = 16;
     cucorei_plan *plan = &route->plan;
     CUCOREI_ASSERT(plan->word == 1);
@@ -147,23 +148,23 @@ static void cucorei_widen_words(cucorei_route *route) {
     plan->axes[0].source = plan->word;
     plan->axes[0].extent /= plan->word;
     plan->count /= plan->word;
-    cucorei_merge_axes(plan);
+    cucorei_plan_merge_axes(plan);
 }
 
 /* Returns the axis, from `first` on, along which the source has its smallest stride. A later axis
  * with a stride of 0 is never chosen. */
-static int cucorei_fastest_source_axis(const cucorei_plan *plan, int first) {
+static int cucorei_plan_fastest_source_axis(const cucorei_plan *plan, int first) {
     int fastest = first;
     for (int i = first + 1; i < plan->axis_count; i++)
-        if (plan->axes[i].source &&
-            cucorei_magnitude(plan->axes[i].source) < cucorei_magnitude(plan->axes[fastest].source))
+        if (plan->axes[i].source && cucorei_stride_abs(plan->axes[i].source) <
+                                        cucorei_stride_abs(plan->axes[fastest].source))
             fastest = i;
     return fastest;
 }
 
 /* Removes an axis from the plan and returns it. If there is no such axis, returns one of extent
  * 1. */
-static cucorei_axis cucorei_take_axis(cucorei_plan *plan, int index) {
+static cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int index) {
     cucorei_axis none = {1, 0, 0};
     if (index >= plan->axis_count) return none;
     cucorei_axis axis = plan->axes[index];

@@ -7,29 +7,30 @@
  * The caller may be another copy of the library, so each method is a public function
  * of this one. */
 
-static cucore_status cucorei_offer_stream(void *self, int *version, struct CUstream_st **handle) {
+static cucore_status cucorei_protocols_get_stream(void *self, int *version,
+                                                  struct CUstream_st **handle) {
     cucorei_me.function = "cucore_stream_protocols";
     CUCOREI_NEED(version);
     CUCOREI_NEED(handle);
-    CUCOREI_TRY(cucorei_check_stream((const cucore_stream *)self));
+    CUCOREI_TRY(cucorei_stream_check((const cucore_stream *)self));
     *version = 0;
-    *handle = cucorei_expose_stream((const cucore_stream *)self);
+    *handle = cucorei_stream_expose((const cucore_stream *)self);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_offer_view_location(void *self, cucore_location *location) {
-    cucorei_extent extent;
+static cucore_status cucorei_protocols_get_view_location(void *self, cucore_location *location) {
+    cucorei_view_bounds extent;
     cucorei_me.function = "cucore_view_protocols";
     CUCOREI_NEED(location);
-    CUCOREI_TRY(cucorei_check_view((const cucore_view *)self, "self", &extent));
+    CUCOREI_TRY(cucorei_view_check((const cucore_view *)self, "self", &extent));
     *location = ((const cucore_view *)self)->location;
     return CUCORE_OK;
 }
 
 /* A detached home takes no work, but the stream that succeeded it follows all that it had. */
-static cucore_status cucorei_offer_from_successor(const cucore_view *view, cucore_stream *home,
-                                                  const cucore_dlpack_request *request,
-                                                  cucore_dlpack *tensor) {
+static cucore_status cucorei_protocols_export_detached(const cucore_view *view, cucore_stream *home,
+                                                       const cucore_dlpack_request *request,
+                                                       cucore_dlpack *tensor) {
     cucore_stream *successor = NULL;
     CUCOREI_TRY(cucore_stream_from_handle(cucorei_stream_context(home), cucorei_stream_handle(home),
                                           cucore_borrowed(), &successor));
@@ -39,43 +40,44 @@ static cucore_status cucorei_offer_from_successor(const cucore_view *view, cucor
     return status;
 }
 
-static cucore_status cucorei_offer_view(void *self, const cucore_dlpack_request *request,
-                                        cucore_dlpack *tensor) {
+static cucore_status cucorei_protocols_export_view(void *self, const cucore_dlpack_request *request,
+                                                   cucore_dlpack *tensor) {
     const cucore_view *view = (const cucore_view *)self;
     cucore_stream *home = view ? cucore_buffer_stream(view->buffer) : NULL;
-    if (home && cucorei_load(&home->detached))
-        return cucorei_offer_from_successor(view, home, request, tensor);
+    if (home && cucorei_atomic_load(&home->detached))
+        return cucorei_protocols_export_detached(view, home, request, tensor);
     return cucore_view_to_dlpack(view, home, request, tensor);
 }
 
-static cucore_status cucorei_view_of_bytes(void *self, cucore_view *view) {
+static cucore_status cucorei_protocols_view_buffer(void *self, cucore_view *view) {
     int64_t size = (int64_t)cucore_buffer_size((const cucore_buffer *)self);
     return cucore_view_from_buffer((cucore_buffer *)self, 0, CUCORE_UINT8, 1, &size, NULL, view);
 }
 
-static cucore_status cucorei_offer_buffer_location(void *self, cucore_location *location) {
+static cucore_status cucorei_protocols_get_buffer_location(void *self, cucore_location *location) {
     cucore_view view;
-    CUCOREI_TRY(cucorei_view_of_bytes(self, &view));
-    return cucorei_offer_view_location(&view, location);
+    CUCOREI_TRY(cucorei_protocols_view_buffer(self, &view));
+    return cucorei_protocols_get_view_location(&view, location);
 }
 
-static cucore_status cucorei_offer_buffer(void *self, const cucore_dlpack_request *request,
-                                          cucore_dlpack *tensor) {
+static cucore_status cucorei_protocols_export_buffer(void *self,
+                                                     const cucore_dlpack_request *request,
+                                                     cucore_dlpack *tensor) {
     cucore_view view;
-    CUCOREI_TRY(cucorei_view_of_bytes(self, &view));
-    return cucorei_offer_view(&view, request, tensor);
+    CUCOREI_TRY(cucorei_protocols_view_buffer(self, &view));
+    return cucorei_protocols_export_view(&view, request, tensor);
 }
 
 CUDA_CORE_API const cucore_protocols *cucore_stream_protocols(void) {
     static const cucore_protocols protocols = {
-        cucorei_offer_stream, NULL, NULL, NULL, NULL, NULL, cucore_retain, cucore_release};
+        cucorei_protocols_get_stream, NULL, NULL, NULL, NULL, NULL, cucore_retain, cucore_release};
     return &protocols;
 }
 
 CUDA_CORE_API const cucore_protocols *cucore_buffer_protocols(void) {
     static const cucore_protocols protocols = {NULL,
-                                               cucorei_offer_buffer_location,
-                                               cucorei_offer_buffer,
+                                               cucorei_protocols_get_buffer_location,
+                                               cucorei_protocols_export_buffer,
                                                NULL,
                                                NULL,
                                                NULL,
@@ -85,7 +87,13 @@ CUDA_CORE_API const cucore_protocols *cucore_buffer_protocols(void) {
 }
 
 CUDA_CORE_API const cucore_protocols *cucore_view_protocols(void) {
-    static const cucore_protocols protocols = {
-        NULL, cucorei_offer_view_location, cucorei_offer_view, NULL, NULL, NULL, NULL, NULL};
+    static const cucore_protocols protocols = {NULL,
+                                               cucorei_protocols_get_view_location,
+                                               cucorei_protocols_export_view,
+                                               NULL,
+                                               NULL,
+                                               NULL,
+                                               NULL,
+                                               NULL};
     return &protocols;
 }

@@ -18,7 +18,7 @@ enum {
 
 /* The arguments of the driver's functions that encode a tensor map. The arrays are in the driver's
  * order of axes, which is the reverse of the view's. */
-typedef struct cucorei_map_layout {
+typedef struct cucorei_tma_layout {
     int type, interleave, swizzle, promotion, fill; /* values of the driver's enums */
     unsigned rank;
     unsigned bits;      /* the size of an element */
@@ -29,15 +29,15 @@ typedef struct cucorei_map_layout {
     cucorei_cuuint32_t box[CUCORE_TENSOR_MAP_MAX_DIMS]; /* for im2col: channels, then pixels */
     /* The corners of an im2col map, for the axes between the first and the last. */
     int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
-} cucorei_map_layout;
+} cucorei_tma_layout;
 
 /* Returns whether the elements are packed in the view, but take a whole byte each in shared
  * memory. */
-static bool cucorei_map_is_padded(const cucorei_map_layout *layout) {
+static bool cucorei_tma_is_padded(const cucorei_tma_layout *layout) {
     return layout->type >= CUCOREI_CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B;
 }
 
-static bool cucorei_map_is_of_floats(cucore_dtype dtype) {
+static bool cucorei_tma_dtype_is_float(cucore_dtype dtype) {
     return dtype.lanes == 1 && dtype.bits <= 64 &&
            (dtype.code == CUCORE_DTYPE_FLOAT || dtype.code == CUCORE_DTYPE_BFLOAT);
 }
@@ -45,9 +45,9 @@ static bool cucorei_map_is_of_floats(cucore_dtype dtype) {
 /* Returns the driver's data type for a dtype whose elements take `bits` bits, or -1 if the hardware
  * has no type of that size. A dtype that the hardware does not know is moved as unsigned
  * integers. */
-static int cucorei_map_type(cucore_dtype dtype, int64_t bits,
-                            const cucore_tensor_map_options *options) {
-    bool floats = cucorei_map_is_of_floats(dtype);
+static int cucorei_tma_data_type(cucore_dtype dtype, int64_t bits,
+                                 const cucore_tensor_map_options *options) {
+    bool floats = cucorei_tma_dtype_is_float(dtype);
     bool is_signed = dtype.code == CUCORE_DTYPE_INT && dtype.lanes == 1;
     switch (bits) {
     case 4:
@@ -77,13 +77,13 @@ static int cucorei_map_type(cucore_dtype dtype, int64_t bits,
 }
 
 /* Checks the dtype and the options that depend on it, and sets the layout's bits, type and fill. */
-static cucore_status cucorei_map_elements(const cucore_view *view,
-                                          const cucore_tensor_map_options *options,
-                                          cucorei_map_layout *layout) {
+static cucore_status cucorei_tma_set_elements(const cucore_view *view,
+                                              const cucore_tensor_map_options *options,
+                                              cucorei_tma_layout *layout) {
     char name[CUCORE_DTYPE_NAME_SIZE];
     cucore_dtype_name(view->dtype, name);
-    layout->bits = (unsigned)cucorei_item_bits(view);
-    layout->type = cucorei_map_type(view->dtype, layout->bits, options);
+    layout->bits = (unsigned)cucorei_view_item_bits(view);
+    layout->type = cucorei_tma_data_type(view->dtype, layout->bits, options);
     layout->fill = options->nan_fill;
     if (layout->type < 0)
         return CUCOREI_UNSUPPORTED("a tensor map cannot have elements of %s, which take %u bits",
@@ -93,15 +93,15 @@ static cucore_status cucorei_map_elements(const cucore_view *view,
         return CUCOREI_INVALID("tf32 and flush_denormals are for float32, not %s", name);
     if (options->pad_4_bit && layout->bits != 4)
         return CUCOREI_INVALID("pad_4_bit is for packed elements of 4 bits, not %s", name);
-    if (options->nan_fill && !cucorei_map_is_of_floats(view->dtype))
+    if (options->nan_fill && !cucorei_tma_dtype_is_float(view->dtype))
         return CUCOREI_INVALID("nan_fill is for floats of 16 bits or more, not %s", name);
     return CUCORE_OK;
 }
 
 /* Checks the swizzle, interleave and L2 promotion, and sets them and the alignment in the
  * layout. */
-static cucore_status cucorei_map_modes(const cucore_tensor_map_options *options,
-                                       cucorei_map_layout *layout) {
+static cucore_status cucorei_tma_set_modes(const cucore_tensor_map_options *options,
+                                           cucorei_tma_layout *layout) {
     unsigned interleave = options->interleave_bytes, promotion = options->l2_promotion_bytes;
     cucore_swizzle swizzle = options->swizzle;
     if ((unsigned)swizzle > CUCORE_SWIZZLE_128_ATOM_64)
@@ -115,7 +115,7 @@ static cucore_status cucorei_map_modes(const cucore_tensor_map_options *options,
         return CUCOREI_INVALID("interleaving needs a rank of 3 or more, and no 6-bit elements");
     if (interleave == 32 && swizzle != CUCORE_SWIZZLE_32)
         return CUCOREI_INVALID("an interleave of 32 bytes needs CUCORE_SWIZZLE_32");
-    if (cucorei_map_is_padded(layout) && swizzle && swizzle != CUCORE_SWIZZLE_128 &&
+    if (cucorei_tma_is_padded(layout) && swizzle && swizzle != CUCORE_SWIZZLE_128 &&
         swizzle != CUCORE_SWIZZLE_128_ATOM_32 &&
         !(swizzle == CUCORE_SWIZZLE_128_ATOM_64 && layout->bits == 6))
         return CUCOREI_INVALID("padded elements take no swizzle but CUCORE_SWIZZLE_128, its "
@@ -125,15 +125,15 @@ static cucore_status cucorei_map_modes(const cucore_tensor_map_options *options,
      * 128 and 256. */
     layout->interleave = (int)interleave / 16;
     layout->promotion = promotion == 256 ? 3 : (int)promotion / 64;
-    layout->alignment = interleave == 32 || cucorei_map_is_padded(layout) ? 32 : 16;
+    layout->alignment = interleave == 32 || cucorei_tma_is_padded(layout) ? 32 : 16;
     return CUCORE_OK;
 }
 
 /* Checks the view's last axis, along which the elements must be adjacent. */
-static cucore_status cucorei_tma_check_last_axis(const cucorei_map_layout *layout, long long extent,
+static cucore_status cucorei_tma_check_last_axis(const cucorei_tma_layout *layout, long long extent,
                                                  long long stride, unsigned step) {
     unsigned unit = layout->bits == 4 ? 2 : 1;
-    if (cucorei_map_is_padded(layout)) unit = CUCOREI_TMA_PADDED_ROW;
+    if (cucorei_tma_is_padded(layout)) unit = CUCOREI_TMA_PADDED_ROW;
     if (extent > 1 && stride != 1)
         return CUCOREI_INVALID("the last axis must be dense, and has a stride of %lld", stride);
     if (step > 1 && !layout->interleave)
@@ -145,8 +145,8 @@ static cucore_status cucorei_tma_check_last_axis(const cucorei_map_layout *layou
 
 /* Checks one axis of the view, and sets its extent, step and stride in the layout. An axis of
  * extent 1 is never stepped along, so whatever stride it has becomes 0. */
-static cucore_status cucorei_map_axis(const cucore_view *view, int axis, unsigned step,
-                                      cucorei_map_layout *layout) {
+static cucore_status cucorei_tma_set_axis(const cucore_view *view, int axis, unsigned step,
+                                          cucorei_tma_layout *layout) {
     const long long stride_limit_in_bits = 8LL << 40;
     int driver_axis = view->ndim - 1 - axis;
     long long extent = view->shape[axis], stride = extent > 1 ? view->strides[axis] : 0;
@@ -170,21 +170,21 @@ static cucore_status cucorei_map_axis(const cucore_view *view, int axis, unsigne
 
 /* Checks a view and options, which must not be NULL, against the rules for every tensor map. Fills
  * in all of *layout but the box and the corners, which it zeroes. */
-static cucore_status cucorei_map_view(const cucore_view *view,
-                                      const cucore_tensor_map_options *options,
-                                      cucorei_map_layout *layout) {
-    cucorei_extent extent;
+static cucore_status cucorei_tma_layout_init(const cucore_view *view,
+                                             const cucore_tensor_map_options *options,
+                                             cucorei_tma_layout *layout) {
+    cucorei_view_bounds extent;
     memset(layout, 0, sizeof *layout);
-    CUCOREI_TRY(cucorei_check_view(view, "view", &extent));
+    CUCOREI_TRY(cucorei_view_check(view, "view", &extent));
     if (view->ndim < 1 || view->ndim > CUCORE_TENSOR_MAP_MAX_DIMS)
         return CUCOREI_INVALID("a tensor map needs a rank of 1 to 5, not %d", view->ndim);
     if (view->location.kind == CUCORE_MEMORY_HOST)
         return CUCOREI_INVALID("a tensor map cannot be over ordinary host memory");
     layout->rank = (unsigned)view->ndim;
-    CUCOREI_TRY(cucorei_map_elements(view, options, layout));
-    CUCOREI_TRY(cucorei_map_modes(options, layout));
+    CUCOREI_TRY(cucorei_tma_set_elements(view, options, layout));
+    CUCOREI_TRY(cucorei_tma_set_modes(options, layout));
     for (int axis = view->ndim - 1; axis >= 0; axis--)
-        CUCOREI_TRY(cucorei_map_axis(view, axis, options->steps[axis], layout));
+        CUCOREI_TRY(cucorei_tma_set_axis(view, axis, options->steps[axis], layout));
     unsigned past = (unsigned)((uintptr_t)view->data % layout->alignment);
     if (!past) return CUCORE_OK;
     return CUCOREI_INVALID("the view's address must be a multiple of %u bytes, and is %u past one",
@@ -192,12 +192,12 @@ static cucore_status cucorei_map_view(const cucore_view *view,
 }
 
 /* Checks the innermost row of elements that one load moves. Messages call the row `what`. */
-static cucore_status cucorei_map_row(const cucorei_map_layout *layout, unsigned elements,
-                                     const char *what) {
+static cucore_status cucorei_tma_check_row(const cucorei_tma_layout *layout, unsigned elements,
+                                           const char *what) {
     unsigned bits = elements * layout->bits;
     /* The swizzles 1, 2 and 3 span 32, 64 and 128 bytes, and all later ones span 128. */
     unsigned widest = layout->swizzle < CUCORE_SWIZZLE_128 ? 16u << layout->swizzle : 128;
-    if (cucorei_map_is_padded(layout) && elements != CUCOREI_TMA_PADDED_ROW)
+    if (cucorei_tma_is_padded(layout) && elements != CUCOREI_TMA_PADDED_ROW)
         return CUCOREI_INVALID("%s must have 128 padded elements, not %u", what, elements);
     if (layout->interleave) return CUCORE_OK;
     if (bits % 128)
@@ -207,21 +207,22 @@ static cucore_status cucorei_map_row(const cucorei_map_layout *layout, unsigned 
 }
 
 /* Checks the box of a tiled map, which is in the view's order of axes, and adds it to a layout from
- * cucorei_map_view. */
-static cucore_status cucorei_map_box(const unsigned *box, cucorei_map_layout *layout) {
+ * cucorei_tma_layout_init. */
+static cucore_status cucorei_tma_set_box(const unsigned *box, cucorei_tma_layout *layout) {
     CUCOREI_NEED(box);
     for (unsigned axis = 0; axis < layout->rank; axis++) {
         if (box[axis] < 1 || box[axis] > CUCOREI_TMA_MAX_BOX)
             return CUCOREI_INVALID("box[%u] is %u, and must be 1 to 256", axis, box[axis]);
         layout->box[layout->rank - 1 - axis] = box[axis];
     }
-    return cucorei_map_row(layout, layout->box[0], "a row of the box");
+    return cucorei_tma_check_row(layout, layout->box[0], "a row of the box");
 }
 
 /* Checks the corners of an im2col map, and adds them to the layout. The hardware keeps them as
  * signed numbers, and divides its bits among the axes. In a wide mode only the width has corners,
  * and gets all the bits. */
-static cucore_status cucorei_map_corners(const cucore_im2col *im2col, cucorei_map_layout *layout) {
+static cucore_status cucorei_tma_set_corners(const cucore_im2col *im2col,
+                                             cucorei_tma_layout *layout) {
     unsigned axes = layout->rank - 2;
     unsigned bits_per_axis = CUCOREI_TMA_CORNER_BITS / (im2col->mode ? 1 : axes);
     int limit = 1 << (bits_per_axis - 1);
@@ -241,8 +242,10 @@ static cucore_status cucorei_map_corners(const cucore_im2col *im2col, cucorei_ma
     return CUCORE_OK;
 }
 
-/* Checks the parameters of an im2col map, and adds them to a layout from cucorei_map_view. */
-static cucore_status cucorei_map_columns(const cucore_im2col *im2col, cucorei_map_layout *layout) {
+/* Checks the parameters of an im2col map, and adds them to a layout from cucorei_tma_layout_init.
+ */
+static cucore_status cucorei_tma_set_im2col(const cucore_im2col *im2col,
+                                            cucorei_tma_layout *layout) {
     if ((unsigned)im2col->mode > CUCORE_IM2COL_WIDE_128)
         return CUCOREI_INVALID("%d is no cucore_im2col_mode", (int)im2col->mode);
     if (layout->rank < 3)
@@ -257,12 +260,12 @@ static cucore_status cucorei_map_columns(const cucore_im2col *im2col, cucorei_ma
         return CUCOREI_INVALID("a wide mode needs CUCORE_SWIZZLE_64, _128 or _128_ATOM_32");
     layout->box[0] = im2col->channels;
     layout->box[1] = im2col->mode == CUCORE_IM2COL_WIDE_128 ? 128 : im2col->pixels;
-    CUCOREI_TRY(cucorei_map_corners(im2col, layout));
-    return cucorei_map_row(layout, im2col->channels, "a pixel");
+    CUCOREI_TRY(cucorei_tma_set_corners(im2col, layout));
+    return cucorei_tma_check_row(layout, im2col->channels, "a pixel");
 }
 
 /* Returns the words for a feature of the map that needs sm_100, or NULL if it uses none. */
-static const char *cucorei_tma_sm100_feature(const cucorei_map_layout *layout,
+static const char *cucorei_tma_sm100_feature(const cucorei_tma_layout *layout,
                                              const cucore_im2col *im2col) {
     if (layout->bits < 8) return "a tensor map of packed elements";
     if (layout->swizzle > CUCORE_SWIZZLE_128) return "a swizzle with an atom";
@@ -272,19 +275,19 @@ static const char *cucorei_tma_sm100_feature(const cucorei_map_layout *layout,
 
 /* Checks that the driver and the device support a complete layout, and that one load fits into a
  * block's shared memory. im2col is NULL for a tiled map. */
-static cucore_status cucorei_map_suits_device(int device, const cucorei_map_layout *layout,
+static cucore_status cucorei_tma_check_device(int device, const cucorei_tma_layout *layout,
                                               const cucore_im2col *im2col) {
     const char *newer = cucorei_tma_sm100_feature(layout, im2col);
     int major = 0, minor = 0, shared = 0, needed = newer ? 10 : 9;
     unsigned long long bits = layout->bits;
     /* All of those features arrived in the driver together with this entry point. */
     if (newer) CUCOREI_NEED_CALL(TensorMapEncodeIm2colWide, newer);
-    CUCOREI_TRY(cucorei_compute_capability(device, &major, &minor));
+    CUCOREI_TRY(cucorei_device_get_capability(device, &major, &minor));
     if (major < needed)
         return CUCOREI_UNSUPPORTED("%s needs sm_%d0 or later, and device %d is sm_%d",
                                    newer ? newer : "a tensor map", needed, device,
                                    10 * major + minor);
-    CUCOREI_TRY(cucorei_device_attribute(
+    CUCOREI_TRY(cucorei_device_get_attribute(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &shared));
     for (unsigned i = 0; i < layout->rank && layout->box[i]; i++)
         bits *= im2col ? layout->box[i] : (layout->box[i] - 1) / layout->steps[i] + 1;

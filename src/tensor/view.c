@@ -7,30 +7,30 @@
 /* ---- Views: making and measuring ----
  *
  * A view is a plain struct whose fields the program may change, so every public function checks it
- * afresh with cucorei_check_view. A view that has passed is called valid, and arithmetic on its
+ * afresh with cucorei_view_check. A view that has passed is called valid, and arithmetic on its
  * shape and strides cannot overflow. */
 
 /* Appends numbers to a message, separated by commas, as far as there is room. */
-static void cucorei_append_list(char *text, size_t capacity, const int64_t *values, int count) {
+static void cucorei_dims_append(char *text, size_t capacity, const int64_t *values, int count) {
     for (int i = 0; i < count; i++)
-        cucorei_append(text, capacity, "%s%lld", i ? ", " : "", (long long)values[i]);
+        cucorei_message_append(text, capacity, "%s%lld", i ? ", " : "", (long long)values[i]);
 }
 
 /* Room to print a shape or its strides. It fits CUCORE_MAX_DIMS numbers of a usual size. */
-typedef struct cucorei_list_text {
+typedef struct cucorei_dims_text {
     char text[448];
-} cucorei_list_text;
+} cucorei_dims_text;
 
 /* Prints numbers into *list, separated by commas, and returns the text for use in a message. */
-static const char *cucorei_list(cucorei_list_text *list, const int64_t *values, int count) {
+static const char *cucorei_dims_format(cucorei_dims_text *list, const int64_t *values, int count) {
     list->text[0] = '\0';
-    cucorei_append_list(list->text, sizeof list->text, values, count);
+    cucorei_dims_append(list->text, sizeof list->text, values, count);
     return list->text;
 }
 
 /* Sets and returns the error for a DLPack device type that is not one of the four kinds of
  * memory. */
-static cucore_status cucorei_refuse_device(int32_t type) {
+static cucore_status cucorei_location_refuse_kind(int32_t type) {
     static const char *const names[] = {NULL,     NULL,        NULL,        NULL,      "OpenCL",
                                         NULL,     NULL,        "Vulkan",    "Metal",   "VPI",
                                         "ROCm",   "ROCm host", "extension", NULL,      "oneAPI",
@@ -41,43 +41,45 @@ static cucore_status cucorei_refuse_device(int32_t type) {
 }
 
 /* Sets the error message for what is wrong with a view. */
-static CUCOREI_COLD void cucorei_explain_flaw(cucorei_flaw flaw, const cucore_view *view,
-                                              const char *name) {
-    cucorei_list_text shape, strides;
+static CUCOREI_COLD void cucorei_flaw_set_error(cucorei_flaw flaw, const cucore_view *view,
+                                                const char *name) {
+    cucorei_dims_text shape, strides;
     char dtype[CUCORE_DTYPE_NAME_SIZE];
     /* After an earlier flaw, the rank cannot be trusted, so the shape is not printed. */
-    int ndim = flaw >= CUCOREI_NEGATIVE_EXTENT ? view->ndim : 0;
-    cucorei_list(&shape, view->shape, ndim);
+    int ndim = flaw >= CUCOREI_FLAW_NEGATIVE_EXTENT ? view->ndim : 0;
+    cucorei_dims_format(&shape, view->shape, ndim);
     switch (flaw) {
-    case CUCOREI_FLAWLESS: break;
-    case CUCOREI_UNKNOWN_DEVICE: (void)cucorei_refuse_device(view->location.kind); break;
-    case CUCOREI_UNKNOWN_DTYPE:
+    case CUCOREI_FLAW_NONE: break;
+    case CUCOREI_FLAW_UNKNOWN_DEVICE:
+        (void)cucorei_location_refuse_kind(view->location.kind);
+        break;
+    case CUCOREI_FLAW_UNKNOWN_DTYPE:
         (void)CUCOREI_UNSUPPORTED("%s has the unknown dtype %s", name,
                                   cucore_dtype_name(view->dtype, dtype));
         break;
-    case CUCOREI_BAD_RANK:
+    case CUCOREI_FLAW_BAD_RANK:
         (void)CUCOREI_INVALID("%s has rank %d; the limits are 0 and %d", name, view->ndim,
                               CUCORE_MAX_DIMS);
         break;
-    case CUCOREI_NO_SHAPE:
+    case CUCOREI_FLAW_NO_SHAPE:
         (void)CUCOREI_INVALID("%s has rank %d, but its shape is NULL", name, view->ndim);
         break;
-    case CUCOREI_NEGATIVE_DEVICE:
+    case CUCOREI_FLAW_NEGATIVE_DEVICE:
         (void)CUCOREI_INVALID("%s is on the negative device %d", name, (int)view->location.device);
         break;
-    case CUCOREI_NEGATIVE_EXTENT:
+    case CUCOREI_FLAW_NEGATIVE_EXTENT:
         (void)CUCOREI_INVALID("%s has a negative extent in its shape [%s]", name, shape.text);
         break;
-    case CUCOREI_SHAPE_OVERFLOWS:
+    case CUCOREI_FLAW_SHAPE_OVERFLOWS:
         (void)CUCOREI_INVALID("%s has the shape [%s], whose size overflows 2^63 bits", name,
                               shape.text);
         break;
-    case CUCOREI_STRIDES_OVERFLOW:
+    case CUCOREI_FLAW_STRIDES_OVERFLOW:
         (void)CUCOREI_INVALID(
             "%s has the shape [%s] with strides (%s) or an offset whose addresses overflow", name,
-            shape.text, cucorei_list(&strides, view->strides, ndim));
+            shape.text, cucorei_dims_format(&strides, view->strides, ndim));
         break;
-    case CUCOREI_NO_DATA:
+    case CUCOREI_FLAW_NO_DATA:
         (void)CUCOREI_INVALID("%s has the shape [%s], but its data is NULL", name, shape.text);
         break;
     }
@@ -85,61 +87,61 @@ static CUCOREI_COLD void cucorei_explain_flaw(cucorei_flaw flaw, const cucore_vi
 
 /* Returns the status for the result of checking a view. If that is a flaw, this also sets an error
  * message that calls the view `name`. */
-static inline cucore_status cucorei_refuse_flaw(cucorei_flaw flaw, const cucore_view *view,
+static inline cucore_status cucorei_flaw_report(cucorei_flaw flaw, const cucore_view *view,
                                                 const char *name) {
-    if (flaw) cucorei_explain_flaw(flaw, view, name);
-    return cucorei_status_of_flaw(flaw);
+    if (flaw) cucorei_flaw_set_error(flaw, view, name);
+    return cucorei_flaw_status(flaw);
 }
 
 /* Returns the bytes from the lowest to the highest that a valid view reaches, gaps included. */
-static inline cucore_span cucorei_span_reached(const cucore_view *view,
-                                               const cucorei_extent *extent) {
-    return cucorei_span(cucorei_offset(view->data, extent->low),
+static inline cucore_span cucorei_view_span(const cucore_view *view,
+                                            const cucorei_view_bounds *extent) {
+    return cucorei_span(cucorei_pointer_offset(view->data, extent->low),
                         (size_t)(extent->high - extent->low), view->buffer);
 }
 
 /* Checks a view that may be NULL, and measures it into *extent. If the view has a buffer, that must
  * be alive and contain all of it. Messages call the view `name`. */
-static inline cucore_status cucorei_check_view(const cucore_view *view, const char *name,
-                                               cucorei_extent *extent) {
+static inline cucore_status cucorei_view_check(const cucore_view *view, const char *name,
+                                               cucorei_view_bounds *extent) {
     if (!view) return CUCOREI_INVALID("%s is NULL", name);
     if (!view->location.kind)
         return CUCOREI_INVALID("%s has no location; did the call that made it fail?", name);
-    CUCOREI_TRY(cucorei_refuse_flaw(cucorei_measure(view, extent), view, name));
-    cucore_span span = cucorei_span_reached(view, extent);
-    return cucorei_check_span(&span, name);
+    CUCOREI_TRY(cucorei_flaw_report(cucorei_view_measure(view, extent), view, name));
+    cucore_span span = cucorei_view_span(view, extent);
+    return cucorei_span_check(&span, name);
 }
 
 /* Returns whether the view, or the buffer behind it, forbids writing. */
-static inline bool cucorei_is_read_only(const cucore_view *view) {
+static inline bool cucorei_view_is_read_only(const cucore_view *view) {
     return view->read_only || (view->buffer && view->buffer->read_only);
 }
 
 /* Zeroes an output view if status is a failure, and returns status. A function that has already
  * written to its output ends with this. */
-static inline cucore_status cucorei_zero_on_failure(cucore_view *view, cucore_status status) {
+static inline cucore_status cucorei_view_zero_on_failure(cucore_view *view, cucore_status status) {
     if (status != CUCORE_OK) memset(view, 0, sizeof *view);
     return status;
 }
 
 /* Starts a view that has a checked dtype and shape but no memory yet, and sets extent->count. If
  * strides is NULL, the layout is row-major. shape and strides may point into *view. */
-static cucore_status cucorei_shape_view(cucore_dtype dtype, int ndim, const int64_t *shape,
-                                        const int64_t *strides, cucore_view *view,
-                                        cucorei_extent *extent) {
+static cucore_status cucorei_view_init(cucore_dtype dtype, int ndim, const int64_t *shape,
+                                       const int64_t *strides, cucore_view *view,
+                                       cucorei_view_bounds *extent) {
     cucore_view fresh;
     memset(&fresh, 0, sizeof fresh);
     fresh.location.kind = CUCORE_MEMORY_HOST;
     fresh.dtype = dtype;
-    cucorei_flaw flaw = cucorei_lay_out(&fresh, ndim, shape, strides);
+    cucorei_flaw flaw = cucorei_view_set_layout(&fresh, ndim, shape, strides);
     *view = fresh;
-    if (!flaw) flaw = cucorei_measure_shape(view, extent);
-    return cucorei_refuse_flaw(flaw, view, "the view");
+    if (!flaw) flaw = cucorei_view_measure_shape(view, extent);
+    return cucorei_flaw_report(flaw, view, "the view");
 }
 
 /* Points a view at a buffer's memory, `offset` bytes in, without checking that it fits. */
-static void cucorei_place_view(cucore_view *view, cucore_buffer *buffer, size_t offset) {
-    view->data = cucorei_offset(buffer->pointer, (int64_t)offset);
+static void cucorei_view_set_buffer(cucore_view *view, cucore_buffer *buffer, size_t offset) {
+    view->data = cucorei_pointer_offset(buffer->pointer, (int64_t)offset);
     view->buffer = buffer;
     view->location = buffer->location;
     view->read_only = buffer->read_only;
@@ -148,13 +150,13 @@ static void cucorei_place_view(cucore_view *view, cucore_buffer *buffer, size_t 
 static cucore_status cucorei_view_from_buffer(cucore_buffer *buffer, size_t offset,
                                               cucore_dtype dtype, int ndim, const int64_t *shape,
                                               const int64_t *strides, cucore_view *view) {
-    cucorei_extent extent;
+    cucorei_view_bounds extent;
     CUCOREI_EXPECT(buffer, cucorei_buffer_class);
     if (offset > buffer->size)
         return CUCOREI_INVALID("offset %zu is outside a buffer of %zu bytes", offset, buffer->size);
-    CUCOREI_TRY(cucorei_shape_view(dtype, ndim, shape, strides, view, &extent));
-    cucorei_place_view(view, buffer, offset);
-    return cucorei_check_view(view, "the view", &extent);
+    CUCOREI_TRY(cucorei_view_init(dtype, ndim, shape, strides, view, &extent));
+    cucorei_view_set_buffer(view, buffer, offset);
+    return cucorei_view_check(view, "the view", &extent);
 }
 
 CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_t offset,
@@ -163,18 +165,19 @@ CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_
                                                     cucore_view *view) {
     CUCOREI_ENTER();
     CUCOREI_NEED(view);
-    return cucorei_zero_on_failure(
+    return cucorei_view_zero_on_failure(
         view, cucorei_view_from_buffer(buffer, offset, dtype, ndim, shape, strides, view));
 }
 
-/* Points a view from cucorei_shape_view at borrowed memory, and checks the result. If location is
+/* Points a view from cucorei_view_init at borrowed memory, and checks the result. If location is
  * zero, the driver is asked where the memory is. */
-static cucore_status cucorei_point_view(cucore_view *view, void *data, cucore_location location) {
-    cucorei_extent extent;
+static cucore_status cucorei_view_set_pointer(cucore_view *view, void *data,
+                                              cucore_location location) {
+    cucorei_view_bounds extent;
     view->data = data;
     if (location.kind) view->location = location;
-    CUCOREI_TRY(cucorei_check_view(view, "the view", &extent));
-    CUCOREI_TRY(cucorei_settle_location(data, &location));
+    CUCOREI_TRY(cucorei_view_check(view, "the view", &extent));
+    CUCOREI_TRY(cucorei_location_resolve(data, &location));
     view->location = location;
     return CUCORE_OK;
 }
@@ -183,22 +186,22 @@ CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location
                                                      cucore_dtype dtype, int ndim,
                                                      const int64_t *shape, const int64_t *strides,
                                                      cucore_view *view) {
-    cucorei_extent extent;
+    cucorei_view_bounds extent;
     CUCOREI_ENTER();
     CUCOREI_NEED(view);
-    cucore_status status = cucorei_shape_view(dtype, ndim, shape, strides, view, &extent);
-    if (status == CUCORE_OK) status = cucorei_point_view(view, data, location);
-    return cucorei_zero_on_failure(view, status);
+    cucore_status status = cucorei_view_init(dtype, ndim, shape, strides, view, &extent);
+    if (status == CUCORE_OK) status = cucorei_view_set_pointer(view, data, location);
+    return cucorei_view_zero_on_failure(view, status);
 }
 
 /* Allocates the memory for a dense view of `count` elements, with mr and stream as for
  * cucore_buffer_create. The caller must release view->buffer. */
-static cucore_status cucorei_allocate_view(cucore_view *view, int64_t count, cucore_mr *mr,
+static cucore_status cucorei_view_allocate(cucore_view *view, int64_t count, cucore_mr *mr,
                                            cucore_stream *stream) {
     cucore_buffer *buffer = NULL;
-    size_t size = ((size_t)(count * cucorei_item_bits(view)) + 7) / 8;
-    CUCOREI_TRY(cucorei_create_buffer(mr, size, stream, &buffer));
-    cucorei_place_view(view, buffer, 0);
+    size_t size = ((size_t)(count * cucorei_view_item_bits(view)) + 7) / 8;
+    CUCOREI_TRY(cucorei_buffer_create(mr, size, stream, &buffer));
+    cucorei_view_set_buffer(view, buffer, 0);
     return CUCORE_OK;
 }
 
@@ -207,44 +210,45 @@ static cucore_status cucorei_allocate_view(cucore_view *view, int64_t count, cuc
  *
  * The program knows nothing of this buffer, and may destroy a borrowed stream's handle while the
  * buffer is alive. So the library's own stream is the buffer's home in place of a borrowed one. */
-static cucore_status cucorei_allocate_unseen(cucore_view *view, int64_t count,
-                                             cucore_stream *stream) {
+static cucore_status cucorei_view_allocate_internal(cucore_view *view, int64_t count,
+                                                    cucore_stream *stream) {
     cucore_stream *internal = NULL;
     cucorei_scope scope;
     if (stream->object.ownership.kind != CUCORE_BORROWED || cucorei_stream_is_default(stream))
-        return cucorei_allocate_view(view, count, NULL, stream);
-    CUCOREI_TRY(cucorei_enter(stream->state->handle, &scope));
-    cucore_status status = cucorei_hold_side_stream(cucorei_stream_context(stream), &internal);
-    CUCOREI_TRY(cucorei_leave(&scope, status));
-    status = cucorei_allocate_view(view, count, NULL, internal);
-    cucorei_drop(internal);
+        return cucorei_view_allocate(view, count, NULL, stream);
+    CUCOREI_TRY(cucorei_scope_enter(stream->state->handle, &scope));
+    cucore_status status =
+        cucorei_context_hold_private_stream(cucorei_stream_context(stream), &internal);
+    CUCOREI_TRY(cucorei_scope_leave(&scope, status));
+    status = cucorei_view_allocate(view, count, NULL, internal);
+    cucorei_object_drop(internal);
     return status;
 }
 
 CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
                                                const int64_t *shape, cucore_stream *stream,
                                                cucore_view *view, cucore_buffer **buffer) {
-    cucorei_extent extent;
+    cucorei_view_bounds extent;
     CUCOREI_ENTER();
     if (buffer) *buffer = NULL;
     CUCOREI_NEED(view);
-    cucore_status status = cucorei_shape_view(dtype, ndim, shape, NULL, view, &extent);
+    cucore_status status = cucorei_view_init(dtype, ndim, shape, NULL, view, &extent);
     if (!buffer) status = CUCOREI_INVALID("buffer is NULL");
-    if (status == CUCORE_OK) status = cucorei_allocate_view(view, extent.count, mr, stream);
+    if (status == CUCORE_OK) status = cucorei_view_allocate(view, extent.count, mr, stream);
     if (status == CUCORE_OK) *buffer = view->buffer;
-    return cucorei_zero_on_failure(view, status);
+    return cucorei_view_zero_on_failure(view, status);
 }
 
 /* Measures a view and returns whether it is valid, without setting an error or checking its
  * buffer. */
-static bool cucorei_measure_quietly(const cucore_view *view, cucorei_extent *extent) {
-    return view && !cucorei_measure(view, extent);
+static bool cucorei_view_try_measure(const cucore_view *view, cucorei_view_bounds *extent) {
+    return view && !cucorei_view_measure(view, extent);
 }
 
-static bool cucorei_is_dense_in_order(const cucore_view *view, bool row_major) {
-    cucorei_extent extent;
+static bool cucorei_view_is_dense(const cucore_view *view, bool row_major) {
+    cucorei_view_bounds extent;
     int64_t dense = 1;
-    if (!cucorei_measure_quietly(view, &extent)) return false;
+    if (!cucorei_view_try_measure(view, &extent)) return false;
     for (int i = 0; i < view->ndim && extent.count; i++) {
         int axis = row_major ? view->ndim - 1 - i : i;
         if (view->shape[axis] != 1 && view->strides[axis] != dense) return false;
@@ -254,35 +258,35 @@ static bool cucorei_is_dense_in_order(const cucore_view *view, bool row_major) {
 }
 
 CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view) {
-    return cucorei_is_dense_in_order(view, true);
+    return cucorei_view_is_dense(view, true);
 }
 
 CUDA_CORE_API bool cucore_view_is_fortran_contiguous(const cucore_view *view) {
-    return cucorei_is_dense_in_order(view, false);
+    return cucorei_view_is_dense(view, false);
 }
 
 CUDA_CORE_API size_t cucore_view_count(const cucore_view *view) {
-    cucorei_extent extent;
-    return cucorei_measure_quietly(view, &extent) ? (size_t)extent.count : 0;
+    cucorei_view_bounds extent;
+    return cucorei_view_try_measure(view, &extent) ? (size_t)extent.count : 0;
 }
 
 CUDA_CORE_API size_t cucore_view_extent(const cucore_view *view) {
-    cucorei_extent extent;
-    return cucorei_measure_quietly(view, &extent) ? (size_t)(extent.high - extent.low) : 0;
+    cucorei_view_bounds extent;
+    return cucorei_view_try_measure(view, &extent) ? (size_t)(extent.high - extent.low) : 0;
 }
 
 CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
-    cucorei_extent extent;
-    return cucorei_measure_quietly(view, &extent) ? cucorei_span_reached(view, &extent)
-                                                  : cucore_span_of(NULL);
+    cucorei_view_bounds extent;
+    return cucorei_view_try_measure(view, &extent) ? cucorei_view_span(view, &extent)
+                                                   : cucore_span_of(NULL);
 }
 
 /* The argument is an empty span at the view's first element, since a kernel gets only that address.
  * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
 CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
     cucore_span span = cucore_view_span(view);
-    bool inside = span.size != CUCOREI_REFUSED_SIZE &&
-                  (!cucorei_is(span.buffer, &cucorei_buffer_class) ||
+    bool inside = span.size != CUCOREI_SPAN_INVALID_SIZE &&
+                  (!cucorei_object_is(span.buffer, &cucorei_buffer_class) ||
                    cucorei_buffer_contains(span.buffer, span.data, span.size));
     if (!inside) return cucore_arg_span(cucore_span_of(NULL));
     cucore_arg arg = cucore_arg_span(cucorei_span(view->data, 0, view->buffer));

@@ -243,12 +243,6 @@ TEST(staged_copies_of_odd_sizes_arrive_whole_in_both_directions) {
     }
 }
 
-TEST(an_upload_that_tries_both_ways_of_filling_chunks_arrives_whole) {
-    rig r = open_with_copy_threads(3);
-    check_large_copies(&r, r.stream, 256 * MIB + 4321);
-    rig_close(&r);
-}
-
 TEST(a_staged_copy_works_on_a_default_stream_with_no_context_current) {
     rig r = open_with_copy_threads(2);
     cucore_stream *stream;

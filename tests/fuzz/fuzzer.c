@@ -54,8 +54,8 @@ static void fuzz_images(cucorei_bytes input) {
         if (!code) continue;
         HOLDS(code->size <= input.size && !code->bytes[code->size]);
         cucore_code *twice[] = {code, code};
-        status = cucorei_check_input(code);
-        if (status == CUCORE_OK) status = cucorei_check_definitions(twice, 2);
+        status = cucorei_link_check_input(code);
+        if (status == CUCORE_OK) status = cucorei_link_check_definitions(twice, 2);
         HOLDS(status != CUCORE_ERROR_OUT_OF_MEMORY);
         cucore_release(code);
     }
@@ -65,34 +65,35 @@ static void fuzz_images(cucorei_bytes input) {
 static void open_entry(cucorei_bytes entry, cucorei_hash key, bool sound_head) {
     cucorei_build build = {0};
     cucorei_blob again = {0};
-    cucorei_bytes sections[CUCOREI_SECTIONS];
+    cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS];
     cucore_code_kind kind;
     cucore_code *code = NULL;
-    HOLDS(cucorei_open_entry(&build, entry, key, &code) == CUCORE_OK);
+    HOLDS(cucorei_disk_cache_open_entry(&build, entry, key, &code) == CUCORE_OK);
     if (!code) return;
-    HOLDS(sound_head && cucorei_unpack_entry(entry, key, &kind, sections));
+    HOLDS(sound_head && cucorei_disk_cache_unpack_entry(entry, key, &kind, sections));
     const char *lowered = cucore_code_lowered_name(code, "k");
     HOLDS(!lowered || strlen(lowered) < code->names.size);
-    cucorei_add_bytes(&build.probes, sections[CUCOREI_PROBES_SECTION].data,
-                      sections[CUCOREI_PROBES_SECTION].size);
-    cucorei_pack_entry(&build, code, key, &again);
+    cucorei_blob_append(&build.probes, sections[CUCOREI_DISK_CACHE_PROBES_SECTION].data,
+                        sections[CUCOREI_DISK_CACHE_PROBES_SECTION].size);
+    cucorei_disk_cache_pack_entry(&build, code, key, &again);
     HOLDS(again.size == entry.size && memcmp(again.data, entry.data, entry.size) == 0);
-    cucorei_free(again.data);
-    cucorei_free(build.probes.data);
-    cucorei_free(build.log.data);
+    cucorei_alloc_free(again.data);
+    cucorei_alloc_free(build.probes.data);
+    cucorei_alloc_free(build.log.data);
     cucore_release(code);
 }
 
 /* As it is, then with a valid seal, then as the sections of an entry that is valid all round. */
 static void fuzz_entries(cucorei_bytes input) {
-    cucorei_entry_head head = {CUCOREI_ENTRY_MAGIC, CUCOREI_ENTRY_VERSION, 0, {0, 0}, {0}};
+    cucorei_disk_cache_header head = {
+        CUCOREI_DISK_CACHE_MAGIC, CUCOREI_DISK_CACHE_VERSION, 0, {0, 0}, {0}};
     open_entry(input, head.key, false);
-    for (int whole = 0; whole < 2 && input.size > CUCOREI_SECTIONS; whole++) {
-        size_t before = whole ? sizeof head : offsetof(cucorei_entry_head, sizes);
+    for (int whole = 0; whole < 2 && input.size > CUCOREI_DISK_CACHE_SECTIONS; whole++) {
+        size_t before = whole ? sizeof head : offsetof(cucorei_disk_cache_header, sizes);
         size_t left = input.size, size = before + input.size;
         cucorei_hash seal = {0, 0};
-        for (int i = 0; i < CUCOREI_SECTIONS; left -= head.sizes[i++])
-            head.sizes[i] = i + 1 < CUCOREI_SECTIONS ? input.data[i] % (left + 1) : left;
+        for (int i = 0; i < CUCOREI_DISK_CACHE_SECTIONS; left -= head.sizes[i++])
+            head.sizes[i] = i + 1 < CUCOREI_DISK_CACHE_SECTIONS ? input.data[i] % (left + 1) : left;
         unsigned char *entry = padded(input, before, sizeof seal);
         memcpy(entry, &head, before);
         cucorei_hash_bytes(&seal, entry, size);
@@ -110,13 +111,13 @@ static void fuzz_includes(cucorei_bytes input) {
     bool hold = false;
     int length = 0;
     build.source = cucorei_bytes_at(text, input.size);
-    HOLDS(cucorei_probe_includes(&build, flags, 2) == CUCORE_OK);
-    cucorei_check_probes(cucorei_bytes_at(build.probes.data, build.probes.size), &hold);
+    HOLDS(cucorei_build_probe_includes(&build, flags, 2) == CUCORE_OK);
+    cucorei_probes_check(cucorei_bytes_at(build.probes.data, build.probes.size), &hold);
     HOLDS(hold);
-    const char *error = cucorei_first_error(text, &length);
+    const char *error = cucorei_diagnostic_find_first_error(text, &length);
     HOLDS(error >= text && error + length <= text + input.size);
-    cucorei_check_header_marks(text, 1);
-    cucorei_free(build.probes.data);
+    cucorei_nvrtc_check_header_bom(text, 1);
+    cucorei_alloc_free(build.probes.data);
     free(text);
 }
 
@@ -125,10 +126,10 @@ static void fuzz_types(cucorei_bytes input) {
     cucore_dtype dtype = {0}, again = {0};
     if (cucore_dtype_from_name(text, &dtype) == CUCORE_OK)
         HOLDS(strcmp(cucore_dtype_name(dtype, name), text) == 0);
-    if (cucorei_parse_typestr(text, &dtype) == CUCORE_OK) {
+    if (cucorei_dtype_parse_typestr(text, &dtype) == CUCORE_OK) {
         HOLDS(cucore_dtype_size(dtype) == strtoul(text + 2, NULL, 10));
-        if (cucorei_format_typestr(dtype, name, sizeof name) == CUCORE_OK)
-            HOLDS(!cucorei_parse_typestr(name, &again) && cucore_dtype_equal(dtype, again));
+        if (cucorei_dtype_format_typestr(dtype, name, sizeof name) == CUCORE_OK)
+            HOLDS(!cucorei_dtype_parse_typestr(name, &again) && cucore_dtype_equal(dtype, again));
     }
     memcpy(&dtype, input.data, CUCOREI_MIN(input.size, sizeof dtype));
     cucore_status status = cucore_dtype_from_name(cucore_dtype_name(dtype, name), &again);
@@ -138,15 +139,15 @@ static void fuzz_types(cucorei_bytes input) {
 
 /* As it is, and with a valid checksum. */
 static void fuzz_descriptors(cucorei_bytes input) {
-    cucorei_ipc sealed = {0}, parsed;
+    cucorei_ipc_fields sealed = {0}, parsed;
     memcpy(&sealed, input.data, CUCOREI_MIN(input.size, sizeof sealed));
-    sealed.checksum = cucorei_checksum(&sealed, offsetof(cucorei_ipc, checksum));
+    sealed.checksum = cucorei_checksum(&sealed, offsetof(cucorei_ipc_fields, checksum));
     for (unsigned kind = CUCOREI_IPC_POOL; kind <= CUCOREI_IPC_PLAIN_BUFFER; kind++) {
-        if (cucorei_parse_ipc(input.data, input.size, kind, &parsed) == CUCORE_OK)
+        if (cucorei_ipc_decode(input.data, input.size, kind, &parsed) == CUCORE_OK)
             HOLDS(memcmp(&parsed, &sealed, sizeof sealed) == 0);
-        if (cucorei_parse_ipc(&sealed, sizeof sealed, kind, &parsed) != CUCORE_OK) continue;
+        if (cucorei_ipc_decode(&sealed, sizeof sealed, kind, &parsed) != CUCORE_OK) continue;
         HOLDS(parsed.version == CUCOREI_IPC_VERSION && parsed.kind <= CUCOREI_IPC_EMPTY_BUFFER);
-        HOLDS(strcmp(cucorei_ipc_noun(parsed.kind), cucorei_ipc_noun(kind)) == 0);
+        HOLDS(strcmp(cucorei_ipc_kind_name(parsed.kind), cucorei_ipc_kind_name(kind)) == 0);
     }
 }
 

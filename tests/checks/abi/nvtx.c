@@ -17,7 +17,7 @@ CUCOREI_NVTX_CONSTANTS(CONSTANT)
 
 #define MODULE(name, number, length)                                                           \
     _Static_assert(NVTX_CB_MODULE_##name == (number) && NVTX_CBID_##name##_SIZE >= (length) && \
-                       (length) <= CUCOREI_NVTX_LONGEST,                                       \
+                       (length) <= CUCOREI_NVTX_MAX_TABLE_LENGTH,                              \
                    "module " #name);
 CUCOREI_NVTX_MODULES(MODULE)
 
@@ -32,7 +32,7 @@ CUCOREI_NVTX_CALLS(CALL)
 _Static_assert(SAME(NvtxInitializeInjectionNvtxFunc_t, cucorei_nvtx_initializer), "initializer");
 _Static_assert(SAME(NvtxFunctionTable, cucorei_nvtx_function **), "function table");
 _Static_assert(SAME(__typeof__(((NvtxExportTableCallbacks *)0)->GetModuleFunctionTable),
-                    __typeof__(&cucorei_nvtx_lend_table)),
+                    __typeof__(&cucorei_nvtx_get_function_table)),
                "GetModuleFunctionTable");
 
 MIRROR(NvtxExportTableCallbacks);

@@ -39,17 +39,17 @@ static int read_entry(const char *path) {
     cucorei_blob entry = {0}, again = {0};
     cucorei_build build = {0};
     cucorei_hash key = {1, 2};
-    cucorei_bytes sections[CUCOREI_SECTIONS];
+    cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS];
     cucore_code_kind kind;
     cucore_code *code = NULL;
-    if (!cucorei_read_file(path, 4096, &entry)) return 2;
+    if (!cucorei_blob_try_read_file(path, 4096, &entry)) return 2;
     cucorei_bytes bytes = cucorei_bytes_at(entry.data, entry.size);
-    if (cucorei_open_entry(&build, bytes, key, &code) || !code ||
-        !cucorei_unpack_entry(bytes, key, &kind, sections))
+    if (cucorei_disk_cache_open_entry(&build, bytes, key, &code) || !code ||
+        !cucorei_disk_cache_unpack_entry(bytes, key, &kind, sections))
         return 1;
-    cucorei_add_bytes(&build.probes, sections[CUCOREI_PROBES_SECTION].data,
-                      sections[CUCOREI_PROBES_SECTION].size);
-    cucorei_pack_entry(&build, code, key, &again);
+    cucorei_blob_append(&build.probes, sections[CUCOREI_DISK_CACHE_PROBES_SECTION].data,
+                        sections[CUCOREI_DISK_CACHE_PROBES_SECTION].size);
+    cucorei_disk_cache_pack_entry(&build, code, key, &again);
     printf("kind %d, %s, %s, %s\n", (int)kind, code->bytes, cucore_code_lowered_name(code, "k<1>"),
            build.log.data);
     return again.size != entry.size || memcmp(again.data, entry.data, entry.size) != 0;

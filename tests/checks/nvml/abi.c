@@ -12,7 +12,7 @@
 
 #define CONSTANT(name, value) _Static_assert((name) == (value), "value of " #name);
 CUCOREI_NVML_CONSTANTS(CONSTANT)
-_Static_assert(NVML_NVLINK_MAX_LINKS <= CUCOREI_MOST_NVLINKS, "number of links");
+_Static_assert(NVML_NVLINK_MAX_LINKS <= CUCOREI_MAX_NVLINKS, "number of links");
 
 #define CALL(name, suffix, parameters) \
     _Static_assert(SAME(__typeof__(nvml##name##suffix), nvmlReturn_t parameters), "nvml" #name);

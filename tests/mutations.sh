@@ -27,7 +27,7 @@ done
 # Prints the header with FUNCTION returning VALUE at once. Fails unless it is defined exactly once.
 gut() {
     awk -v name="$1" -v value="$2" '
-        /^static / && index($0, " " name "(") { in_signature = 1 }
+        /^(static|CUCOREI_SHARED) / && index($0, " " name "(") { in_signature = 1 }
         in_signature && /;$/ { in_signature = 0 }
         in_signature && /[{]$/ { $0 = $0 " return " value ";"; in_signature = 0; applied++ }
         { print }

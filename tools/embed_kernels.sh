@@ -52,4 +52,4 @@ embed() {
 checking=${1:-}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-embed src/tensor/copy_ptx.c src/tensor/copy_kernels.cu src/tensor/kernel_abi.c
+embed src/tensor/copy_ptx.h src/tensor/copy_kernels.cu src/tensor/kernel_abi.h

@@ -15,7 +15,7 @@ sources() {
     pattern=$1
     shift
     find "$@" -type f 2>/dev/null | grep -E "\.($pattern)\$" |
-        grep -vx -e tests/kernels/kernels.h -e src/tensor/copy_ptx.c | sort
+        grep -vx -e tests/kernels/kernels.h -e src/tensor/copy_ptx.h | sort
 }
 
 c_files=$(sources 'c|h|cu' src dlpack examples tests)

@@ -1,10 +1,8 @@
-#pragma once
-#include "error.c"
+#include "internal.h"
 
 /* ---- Configuration and host allocation ---- */
 
-/* Notes that the configuration is in use, so that cucore_init can no longer change it. */
-static void cucorei_config_note_use(void) {
+CUCOREI_SHARED void cucorei_config_note_use(void) {
     if (!cucorei_atomic_load(&cucorei_globals.in_use))
         cucorei_atomic_store(&cucorei_globals.in_use, 1);
 }
@@ -31,8 +29,7 @@ typedef struct cucorei_alloc_record {
  * but never under a lock that unrelated objects might wait for. */
 #define CUCOREI_ASSERT_MAY_ALLOCATE() CUCOREI_ASSERT(cucorei_rank_innermost() <= CUCOREI_RANK_CLAIM)
 
-/* Gives uninitialised memory, or NULL with no error set. alignment is a power of two from 8 up. */
-static void *cucorei_alloc_quietly(size_t size, size_t alignment) {
+CUCOREI_SHARED void *cucorei_alloc_quietly(size_t size, size_t alignment) {
     const cucore_config *config = &cucorei_globals.config;
     CUCOREI_ASSERT_MAY_ALLOCATE();
     size_t extra = sizeof(cucorei_alloc_record) + alignment - 1;
@@ -49,8 +46,7 @@ static void *cucorei_alloc_quietly(size_t size, size_t alignment) {
     return block;
 }
 
-/* Frees what any function here allocated. NULL is fine. */
-static CUCOREI_NOINLINE void cucorei_alloc_free(void *block) {
+CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_alloc_free(void *block) {
     if (!block) return;
     CUCOREI_ASSERT_MAY_ALLOCATE();
     const cucorei_alloc_record *record = (const cucorei_alloc_record *)block - 1;
@@ -60,28 +56,19 @@ static CUCOREI_NOINLINE void cucorei_alloc_free(void *block) {
         free(record->start);
 }
 
-/* Gives uninitialised memory, or NULL with the error set. */
-static CUCOREI_NOINLINE void *cucorei_alloc_aligned(size_t size, size_t alignment) {
+CUCOREI_SHARED CUCOREI_NOINLINE void *cucorei_alloc_aligned(size_t size, size_t alignment) {
     void *block = cucorei_alloc_quietly(size, alignment);
     if (!block)
         cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, 0, "out of host memory for %zu bytes", size);
     return block;
 }
 
-/* Gives zeroed memory, or NULL with the error set. */
-static void *cucorei_alloc_zeroed(size_t size) {
+CUCOREI_SHARED void *cucorei_alloc_zeroed(size_t size) {
     void *block = cucorei_alloc_aligned(size, 16);
     return block ? memset(block, 0, size) : NULL;
 }
 
-/* Fails the calling function if an allocation gave NULL. The error is set already. */
-#define CUCOREI_GOT(allocated)                               \
-    do {                                                     \
-        if (!(allocated)) return CUCORE_ERROR_OUT_OF_MEMORY; \
-    } while (0)
-
-/* Gives a copy of some bytes with a NUL after them, or NULL with the error set. */
-static CUCOREI_NOINLINE char *cucorei_alloc_copy(const void *bytes, size_t size) {
+CUCOREI_SHARED CUCOREI_NOINLINE char *cucorei_alloc_copy(const void *bytes, size_t size) {
     char *copy = (char *)cucorei_alloc_aligned(size + 1, 16);
     if (!copy) return NULL;
     memcpy(copy, bytes, size);
@@ -89,8 +76,7 @@ static CUCOREI_NOINLINE char *cucorei_alloc_copy(const void *bytes, size_t size)
     return copy;
 }
 
-/* Gives the value of an environment variable, or NULL if it is unset or empty. */
-static const char *cucorei_environment_get(const char *name) {
+CUCOREI_SHARED const char *cucorei_environment_get(const char *name) {
     const char *value = cucorei_os_variable(name);
     return value && *value ? value : NULL;
 }

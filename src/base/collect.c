@@ -1,5 +1,4 @@
-#pragma once
-#include "destroy.c"
+#include "internal.h"
 
 /* ---- Running the deferred queue ----
  *
@@ -105,9 +104,7 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
     return any_moved;
 }
 
-/* Whether this thread may run the queue. Deferred work runs in the outermost call only, because a
- * callback may hold its owner's locks. */
-static bool cucorei_collect_is_allowed(void) {
+CUCOREI_SHARED bool cucorei_collect_is_allowed(void) {
     CUCOREI_ASSERT_NO_LOCKS();
     return !cucorei_me.callback_depth && !cucorei_me.only_queues && !cucorei_me.diversions;
 }
@@ -163,15 +160,12 @@ static CUCOREI_NOINLINE void cucorei_look_at_queue(void) {
     cucorei_look_at_ready_lane();
 }
 
-/* Takes a look at the queue, as allocations, imports and releases do in passing. */
-static CUCOREI_INLINE void cucorei_collect_in_passing(void) {
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_collect_in_passing(void) {
     if (CUCOREI_RARELY(cucorei_atomic_load(&cucorei_globals.queue.cheap_count)))
         cucorei_look_at_queue();
 }
 
-/* Takes a look for a query, which always looks. It begins with the lane of the stream that was
- * asked about, unless that is 0. */
-static void cucorei_collect_after_query(uint64_t lane) {
+CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane) {
     if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
     if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
     cucorei_sweep sweep = cucorei_sweep_for_look();
@@ -194,9 +188,7 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
         cucorei_sweep_lane(sweep, lane);
 }
 
-/* Runs all that is due, as far as the patience allows. Without `callbacks` it runs only the
- * blocking lane, and what those objects held is queued in turn. */
-static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
+CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     cucorei_collector collector;
     cucorei_sweep sweep = {&collector, UINT64_MAX, 0};
     if (!cucorei_collect_is_allowed()) return;
@@ -217,8 +209,7 @@ static void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     cucorei_me.patience = CUCOREI_NEVER_WAITS;
 }
 
-/* Runs all that is due, as calls that wait anyway do in passing. */
-static void cucorei_collect_due(cucorei_patience patience) {
+CUCOREI_SHARED void cucorei_collect_due(cucorei_patience patience) {
     cucorei_collect_all(patience, !cucorei_globals.config.manual_collect);
 }
 

@@ -1,5 +1,4 @@
-#pragma once
-#include "counts.c"
+#include "internal.h"
 
 /* ---- Destroying objects ----
  *
@@ -12,9 +11,7 @@
  * it returns, so a chain of any length takes the same stack. An object whose last count goes under
  * a lock joins the cascade too, and is destroyed after the last unlock. */
 
-/* Lets go of the object's owner, if it has one. This happens by itself after the destroy step. A
- * step calls it earlier if the owner may need something that the step goes on to drop. */
-static inline void cucorei_object_release_owner(cucorei_object *object) {
+CUCOREI_SHARED inline void cucorei_object_release_owner(cucorei_object *object) {
     cucore_ownership *record = &object->ownership;
     if (record->kind != CUCORE_OWNER_REF) return;
     record->kind = CUCORE_BORROWED;
@@ -32,8 +29,7 @@ static CUCOREI_COLD void cucorei_object_leave_behind(cucorei_object *object) {
         cucorei_object_release_owner(object);
 }
 
-/* Runs an object's destroy step once. Unless that is done, the caller must queue the object. */
-static CUCOREI_INLINE cucorei_verdict cucorei_step_run(cucorei_object *object) {
+CUCOREI_SHARED CUCOREI_INLINE cucorei_verdict cucorei_step_run(cucorei_object *object) {
     CUCOREI_ASSERT_NO_LOCKS();
     CUCOREI_ASSERT(cucorei_me.cascade.running && cucorei_object_is_dying(object));
     cucorei_me.steps++;
@@ -50,9 +46,7 @@ static CUCOREI_INLINE cucorei_verdict cucorei_step_run(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-/* From here to cucorei_cascade_end, dropped objects join the cascade, and failures go to the log.
- */
-static CUCOREI_INLINE void cucorei_cascade_begin(cucorei_diversion *diversion) {
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_cascade_begin(cucorei_diversion *diversion) {
     CUCOREI_ASSERT(!cucorei_me.cascade.running);
     cucorei_me.cascade.running = true;
     cucorei_diversion_begin(diversion, "cucore_release");
@@ -67,15 +61,13 @@ static CUCOREI_NOINLINE void cucorei_cascade_drain(void) {
     }
 }
 
-/* Destroys all that has joined the cascade. */
-static CUCOREI_INLINE void cucorei_cascade_end(const cucorei_diversion *diversion) {
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_cascade_end(const cucorei_diversion *diversion) {
     if (cucorei_me.cascade.first) cucorei_cascade_drain();
     cucorei_me.cascade.running = false;
     cucorei_diversion_end(diversion);
 }
 
-/* Destroys what was dropped under a lock, unless a loop further up the stack is going to. */
-static void cucorei_cascade_resume(void) {
+CUCOREI_SHARED void cucorei_cascade_resume(void) {
     cucorei_diversion diversion;
     if (cucorei_me.cascade.running) return;
     cucorei_cascade_begin(&diversion);
@@ -97,8 +89,7 @@ static CUCOREI_NOINLINE void cucorei_object_destroy_later(cucorei_object *object
     if (!cascade->running) cucorei_me.put_off_by_lock = true;
 }
 
-/* Destroys an object whose last count has gone, as soon as this thread may. */
-static CUCOREI_NOINLINE void cucorei_object_destroy(cucorei_object *object) {
+CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_object_destroy(cucorei_object *object) {
     cucorei_diversion diversion;
     if (CUCOREI_RARELY(cucorei_me.locks || cucorei_me.cascade.running || cucorei_me.only_queues)) {
         cucorei_object_destroy_later(object);
@@ -110,25 +101,19 @@ static CUCOREI_NOINLINE void cucorei_object_destroy(cucorei_object *object) {
     cucorei_cascade_end(&diversion);
 }
 
-/* Destroys an object from inside another's step, in a cascade of its own. */
-static void cucorei_object_destroy_now(cucorei_object *object) {
+CUCOREI_SHARED void cucorei_object_destroy_now(cucorei_object *object) {
     cucorei_cascade outer = cucorei_me.cascade;
     memset(&cucorei_me.cascade, 0, sizeof cucorei_me.cascade);
     cucorei_object_destroy(object);
     cucorei_me.cascade = outer;
 }
 
-/* Whether a call that failed with this status might succeed another time. It will not if the GPU
- * will never run anything again. */
-static bool cucorei_status_is_worth_retrying(cucore_status status) {
+CUCOREI_SHARED bool cucorei_status_is_worth_retrying(cucore_status status) {
     return status != CUCORE_OK && status != CUCORE_ERROR_DEVICE_LOST &&
            status != CUCORE_ERROR_NO_DRIVER;
 }
 
-/* Decides what a destroy step does about the status of a call that it cannot well do without. The
- * failure is in the log already. The step gets a few more tries, and after those it goes on and
- * leaks the handle, so that a lasting failure does not keep all that the object holds. */
-static cucorei_verdict cucorei_step_judge(cucorei_object *object, cucore_status status) {
+CUCOREI_SHARED cucorei_verdict cucorei_step_judge(cucorei_object *object, cucore_status status) {
     enum { MOST_RETRIES = 3 };
     if (!cucorei_status_is_worth_retrying(status) || object->failed_attempts == MOST_RETRIES)
         return CUCOREI_DONE;

@@ -1,43 +1,9 @@
-#pragma once
-#include "log.c"
+#include "internal.h"
 
 /* ---- Errors ----
  *
  * A function that can fail returns a status, and whoever first sees the failure sets this thread's
  * error with a message that names the cause. Everyone above only passes the status on. */
-
-/* Returns from the calling function if the call fails. */
-#define CUCOREI_TRY(call)                                                     \
-    do {                                                                      \
-        cucore_status cucorei_tried = (call);                                 \
-        if (CUCOREI_RARELY(cucorei_tried != CUCORE_OK)) return cucorei_tried; \
-    } while (0)
-
-/* Opens a public function that can fail, so that its failures carry its name. */
-#define CUCOREI_ENTER() (cucorei_me.function = __func__)
-
-/* Opens a public function that has an output, which it checks and zeroes. */
-#define CUCOREI_ENTER_WITH(output)           \
-    do {                                     \
-        CUCOREI_ENTER();                     \
-        CUCOREI_NEED(output);                \
-        memset(output, 0, sizeof *(output)); \
-    } while (0)
-
-/* Fails the calling function if an argument is NULL. */
-#define CUCOREI_NEED(pointer)                     \
-    do {                                          \
-        if (!(pointer)) {                         \
-            cucorei_error_set_null(#pointer);     \
-            return CUCORE_ERROR_INVALID_ARGUMENT; \
-        }                                         \
-    } while (0)
-
-/* These set the error, and have the status as their value. They are macros so that compilers and
- * analysers can see that the value is not CUCORE_OK. */
-#define CUCOREI_FAIL(status, ...) (cucorei_error_set(status, 0, __VA_ARGS__), (status))
-#define CUCOREI_INVALID(...) (cucorei_error_set_invalid(__VA_ARGS__), CUCORE_ERROR_INVALID_ARGUMENT)
-#define CUCOREI_UNSUPPORTED(...) CUCOREI_FAIL(CUCORE_ERROR_UNSUPPORTED, __VA_ARGS__)
 
 static cucorei_failure *cucorei_error_current(void) {
     return cucorei_me.diversions ? &cucorei_me.diverted : &cucorei_me.last;
@@ -65,39 +31,36 @@ static void cucorei_error_set_from_list(cucore_status status, int native, const 
         cucorei_log_failure(status, native, "%s", failure->text);
 }
 
-/* Sets this thread's error, and logs it. native is the driver's or a compiler's own code, or 0. */
-static CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_error_set(cucore_status status, int native,
-                                                             const char *format, ...) {
+CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_error_set(cucore_status status,
+                                                                     int native, const char *format,
+                                                                     ...) {
     va_list arguments;
     va_start(arguments, format);
     cucorei_error_set_from_list(status, native, format, arguments);
     va_end(arguments);
 }
 
-/* The two commonest errors have functions of their own, which keeps hundreds of checks short. */
-static CUCOREI_COLD CUCOREI_PRINTF(1) void cucorei_error_set_invalid(const char *format, ...) {
+CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(1) void cucorei_error_set_invalid(const char *format,
+                                                                             ...) {
     va_list arguments;
     va_start(arguments, format);
     cucorei_error_set_from_list(CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);
     va_end(arguments);
 }
 
-static CUCOREI_COLD void cucorei_error_set_null(const char *name) {
+CUCOREI_SHARED CUCOREI_COLD void cucorei_error_set_null(const char *name) {
     cucorei_error_set_invalid("%s is NULL", name);
 }
 
-/* Says which of many things the error that was just set is about, and passes the status on. */
-static CUCOREI_COLD cucore_status cucorei_error_blame(const char *thing, size_t index,
-                                                      cucore_status status) {
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_error_blame(const char *thing, size_t index,
+                                                              cucore_status status) {
     const cucore_error *error = &cucorei_error_current()->error;
     cucorei_error_set(status, error->native, "%s %zu: %s", thing, index, error->message);
     return status;
 }
 
-/* Ends a callback that returned a status, and passes that on. If the callback set an error of that
- * status, its message stays. Otherwise the message says that `name` returned the status. */
-static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_status status,
-                                             const char *name) {
+CUCOREI_SHARED cucore_status cucorei_callback_result(cucorei_callback saved, cucore_status status,
+                                                     const char *name) {
     cucorei_callback_end(saved);
     if (status == CUCORE_OK) return status;
     cucore_error *error = &cucorei_error_current()->error;
@@ -108,27 +71,21 @@ static cucore_status cucorei_callback_result(cucorei_callback saved, cucore_stat
     return status;
 }
 
-/* While a diversion lasts, failures go to the log and leave the caller's last error alone. It is
- * for work that has no status to return, such as a release. */
-typedef struct cucorei_diversion {
-    const char *function; /* The public function that was in progress before it. */
-} cucorei_diversion;
-
-static inline void cucorei_diversion_begin(cucorei_diversion *diversion, const char *function) {
+CUCOREI_SHARED inline void cucorei_diversion_begin(cucorei_diversion *diversion,
+                                                   const char *function) {
     diversion->function = cucorei_me.function;
     cucorei_me.function = function;
     if (!cucorei_me.diversions) cucorei_me.diverted.error.message = NULL;
     cucorei_me.diversions++;
 }
 
-static inline void cucorei_diversion_end(const cucorei_diversion *diversion) {
+CUCOREI_SHARED inline void cucorei_diversion_end(const cucorei_diversion *diversion) {
     cucorei_me.diversions--;
     cucorei_me.function = diversion->function;
 }
 
-/* Appends to a message under construction, as far as there is room. */
-static CUCOREI_PRINTF(3) void cucorei_message_append(char *text, size_t capacity,
-                                                     const char *format, ...) {
+CUCOREI_SHARED CUCOREI_PRINTF(3) void cucorei_message_append(char *text, size_t capacity,
+                                                             const char *format, ...) {
     size_t used = strlen(text);
     va_list arguments;
     va_start(arguments, format);

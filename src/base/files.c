@@ -1,6 +1,4 @@
-#pragma once
-#include "allocate.c"
-#include "hash.c"
+#include "internal.h"
 
 /* ---- Files and folders ----
  *
@@ -10,22 +8,7 @@
 
 #include <sys/stat.h>
 
-/* The size in bytes of every buffer that holds a path, including the terminating NUL. */
-enum { CUCOREI_PATH_SIZE = 4096 };
-
 enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
-
-/* What the operating system reports about a file or a folder. */
-typedef struct cucorei_file_info {
-    uint64_t size;     /* in bytes */
-    uint64_t changed;  /* the time of the last modification, in nanoseconds */
-    uint64_t identity; /* the same for paths that differ only by detours through ".." */
-    bool regular;      /* false for a folder, a device or a pipe */
-} cucorei_file_info;
-
-/* Receives the name of one entry of a folder, without the folder's path. The name is valid only
- * during the call. */
-typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 
 #if defined(_WIN32)
 #include <direct.h>
@@ -42,13 +25,13 @@ __declspec(dllimport) unsigned long GetShortPathNameW(const wchar_t *, wchar_t *
 #endif
 
 /* Returns whether the character separates the parts of a path on this platform. */
-static bool cucorei_path_is_separator(char c) {
+CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
     return c == '/' || c == '\\';
 }
 
 /* Fills *facts for the file or folder at path. Returns false, and leaves *facts unchanged, if it
  * does not exist or cannot be examined. */
-static bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
+CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     struct _stat64 found;
     if (!cucorei_os_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
@@ -74,7 +57,7 @@ static void cucorei_folder_create(const char *path) {
 
 /* Renames the file `from` to `to`, replacing any file of that name. Returns whether it
  * succeeded. */
-static bool cucorei_file_rename(const char *from, const char *to) {
+CUCOREI_SHARED bool cucorei_file_rename(const char *from, const char *to) {
     const unsigned long replace_existing = 1;
     wchar_t old_name[CUCOREI_WIDE_PATH], new_name[CUCOREI_WIDE_PATH];
     return cucorei_os_widen_path(from, old_name) && cucorei_os_widen_path(to, new_name) &&
@@ -82,20 +65,21 @@ static bool cucorei_file_rename(const char *from, const char *to) {
 }
 
 /* Deletes a file. A failure is ignored. */
-static void cucorei_file_remove(const char *path) {
+CUCOREI_SHARED void cucorei_file_remove(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     if (cucorei_os_widen_path(path, wide)) _wremove(wide);
 }
 
 /* Sets a file's modification time to the present. A failure is ignored. */
-static void cucorei_file_touch(const char *path) {
+CUCOREI_SHARED void cucorei_file_touch(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     if (cucorei_os_widen_path(path, wide)) _wutime64(wide, NULL);
 }
 
 /* Calls visit(argument, name) for each entry of a folder, including "." and "..", in no particular
  * order. A folder that cannot be read counts as empty. */
-static void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit, void *argument) {
+CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit,
+                                        void *argument) {
     wchar_t wide[CUCOREI_WIDE_PATH + 2];
     struct _wfinddata64_t found;
     char name[1024];
@@ -125,7 +109,7 @@ static bool cucorei_path_to_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZ
  * On Windows, fopen takes the ANSI code page. If that page cannot spell the path, the result is the
  * file's short name. Only an existing file has a short name, so the file is created in that
  * case. */
-static const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
+CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     if (!cucorei_os_widen(path, wide, CUCOREI_WIDE_PATH)) return NULL;
     if (cucorei_path_to_ansi(wide, name)) return name;
@@ -140,11 +124,11 @@ static const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PA
 #include <dirent.h>
 #include <utime.h>
 
-static bool cucorei_path_is_separator(char c) {
+CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
     return c == '/';
 }
 
-static bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
+CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
     struct stat found;
     int64_t changed[2]; /* seconds and nanoseconds */
     if (stat(path, &found) != 0) return false;
@@ -165,19 +149,20 @@ static void cucorei_folder_create(const char *path) {
     mkdir(path, 0777);
 }
 
-static bool cucorei_file_rename(const char *from, const char *to) {
+CUCOREI_SHARED bool cucorei_file_rename(const char *from, const char *to) {
     return rename(from, to) == 0;
 }
 
-static void cucorei_file_remove(const char *path) {
+CUCOREI_SHARED void cucorei_file_remove(const char *path) {
     remove(path);
 }
 
-static void cucorei_file_touch(const char *path) {
+CUCOREI_SHARED void cucorei_file_touch(const char *path) {
     utime(path, NULL);
 }
 
-static void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit, void *argument) {
+CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit,
+                                        void *argument) {
     DIR *listing = opendir(folder);
     if (!listing) return;
     for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
@@ -185,16 +170,14 @@ static void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit
     closedir(listing);
 }
 
-static const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
+CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
     (void)name;
     return path;
 }
 #endif
 
-/* Writes the first folder_length bytes of folder, a separator if one is needed, and name into path.
- * An empty folder stands for the working directory. Returns false if the result does not fit. */
-static bool cucorei_path_join(char path[CUCOREI_PATH_SIZE], const char *folder,
-                              size_t folder_length, const char *name) {
+CUCOREI_SHARED bool cucorei_path_join(char path[CUCOREI_PATH_SIZE], const char *folder,
+                                      size_t folder_length, const char *name) {
     bool needs_separator = folder_length && !cucorei_path_is_separator(folder[folder_length - 1]);
     if (folder_length >= CUCOREI_PATH_SIZE) return false;
     int length = snprintf(path, CUCOREI_PATH_SIZE, "%.*s%s%s", (int)folder_length, folder,
@@ -202,22 +185,18 @@ static bool cucorei_path_join(char path[CUCOREI_PATH_SIZE], const char *folder,
     return length >= 0 && length < CUCOREI_PATH_SIZE;
 }
 
-/* Returns the length of the folder part of a path, including its last separator. The result is 0
- * for a path with no separator. */
-static size_t cucorei_path_folder_length(const char *path) {
+CUCOREI_SHARED size_t cucorei_path_folder_length(const char *path) {
     size_t length = strlen(path);
     while (length && !cucorei_path_is_separator(path[length - 1])) length--;
     return length;
 }
 
-/* Returns whether there is a regular file at path. A folder does not count. */
-static bool cucorei_file_exists(const char *path) {
+CUCOREI_SHARED bool cucorei_file_exists(const char *path) {
     cucorei_file_info facts;
     return cucorei_file_get_info(path, &facts) && facts.regular;
 }
 
-/* Creates a folder and any of its parents that are missing. Failures are ignored. */
-static void cucorei_folder_create_with_parents(const char *folder) {
+CUCOREI_SHARED void cucorei_folder_create_with_parents(const char *folder) {
     char path[CUCOREI_PATH_SIZE];
     if (!cucorei_path_join(path, folder, strlen(folder), "")) return;
     for (char *end = path; *end; end++) {
@@ -228,9 +207,7 @@ static void cucorei_folder_create_with_parents(const char *folder) {
     }
 }
 
-/* Reads a whole file into `bytes`. Returns false if the file cannot be read or does not have
- * exactly `size` bytes. */
-static bool cucorei_file_read_exactly(const char *path, void *bytes, size_t size) {
+CUCOREI_SHARED bool cucorei_file_read_exactly(const char *path, void *bytes, size_t size) {
     FILE *file = cucorei_file_open(path);
     if (!file) return false;
     bool whole = fread(bytes, 1, size, file) == size && fgetc(file) == EOF;
@@ -238,9 +215,8 @@ static bool cucorei_file_read_exactly(const char *path, void *bytes, size_t size
     return whole;
 }
 
-/* Writes the bytes to a file, creating it if necessary. They go after its old contents if `append`
- * is set, and replace them otherwise. Returns whether all of them were written. */
-static bool cucorei_file_write(const char *path, const void *bytes, size_t size, bool append) {
+CUCOREI_SHARED bool cucorei_file_write(const char *path, const void *bytes, size_t size,
+                                       bool append) {
     FILE *file = cucorei_file_open_to_write(path, append);
     if (!file) return false;
     bool whole = fwrite(bytes, 1, size, file) == size;

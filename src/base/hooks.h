@@ -1,5 +1,5 @@
 #pragma once
-#include "compiler.c"
+#include "compiler.h"
 
 /* ---- Every way in which a layer reaches one that is built on it ----
  *
@@ -10,10 +10,10 @@ struct cucorei_object;
 
 /* The driver layer sets this thread's capture mode, and gives back the old one. The result is false
  * if the driver cannot be called. */
-static bool cucorei_hook_exchange_capture_mode(int *mode);
+CUCOREI_SHARED bool cucorei_hook_exchange_capture_mode(int *mode);
 
 /* The device layer waits for the work before a marker. The result is false if that failed. */
-static bool cucorei_hook_wait_for_marker(struct cucorei_object *marker);
+CUCOREI_SHARED bool cucorei_hook_wait_for_marker(struct cucorei_object *marker);
 
 /* The memory layer frees up to `most` of the blocks in a stream's cache. The result says what is
  * left. */
@@ -22,10 +22,10 @@ typedef enum cucorei_flush_result {
     CUCOREI_FLUSH_HAS_MORE,
     CUCOREI_FLUSH_REFUSED /* The stream cannot be used now, as during a capture. */
 } cucorei_flush_result;
-static cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most);
+CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most);
 
 /* The memory layer destroys a stream's cache, which is empty. */
-static void cucorei_hook_destroy_cache(cucore_stream *stream);
+CUCOREI_SHARED void cucorei_hook_destroy_cache(cucore_stream *stream);
 
 /* The state of a context holds these objects. They hold nothing, and go when it goes. */
 typedef enum cucorei_state_attachment {

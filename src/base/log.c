@@ -1,14 +1,12 @@
-#pragma once
-#include "callback.c"
+#include "internal.h"
 
 /* ---- The log ----
  *
  * Messages go to the user's hook or, without one, to stderr. They pass through the thread's
  * backlog, which lets them wait for the last unlock, and keeps their text off the stack. */
 
-/* Formats a message into a buffer, and ends it with dots if it had to be cut short. */
-static void cucorei_message_format(char *text, size_t capacity, const char *format,
-                                   va_list arguments) {
+CUCOREI_SHARED void cucorei_message_format(char *text, size_t capacity, const char *format,
+                                           va_list arguments) {
     if ((size_t)vsnprintf(text, capacity, format, arguments) >= capacity)
         memcpy(text + capacity - sizeof "...", "...", sizeof "...");
 }
@@ -28,8 +26,7 @@ static void cucorei_log_write(const cucorei_log_entry *entry) {
     fwrite(entry->line, 1, length + 1, stderr);
 }
 
-/* Writes out this thread's backlog. */
-static void cucorei_log_deliver(void) {
+CUCOREI_SHARED void cucorei_log_deliver(void) {
     cucorei_log_backlog *backlog = &cucorei_me.backlog;
     while (backlog->delivered < backlog->count)
         cucorei_log_write(&backlog->entries[backlog->delivered++]);
@@ -64,17 +61,16 @@ static void cucorei_log_format(cucore_log_level level, cucore_status status, int
         cucorei_log_deliver();
 }
 
-static CUCOREI_PRINTF(3) void cucorei_log_failure(cucore_status status, int native,
-                                                  const char *format, ...) {
+CUCOREI_SHARED CUCOREI_PRINTF(3) void cucorei_log_failure(cucore_status status, int native,
+                                                          const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     cucorei_log_format(CUCORE_LOG_ERROR, status, native, format, arguments);
     va_end(arguments);
 }
 
-/* Logs trouble in a function that returns no status. It leaves the last error alone. */
-static CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_log_complain(cucore_log_level level,
-                                                                const char *format, ...) {
+CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_log_complain(cucore_log_level level,
+                                                                        const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     cucorei_log_format(level, CUCORE_ERROR_INVALID_ARGUMENT, 0, format, arguments);

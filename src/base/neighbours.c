@@ -1,12 +1,9 @@
-#pragma once
-#include "hash.c"
-#include "lock.c"
+#include "internal.h"
 
 /* ---- The operating system: other processes, and the descriptors that pass between them ---- */
 
 #if defined(_WIN32)
 #include <time.h>
-enum { CUCOREI_HAS_DESCRIPTORS = 0 };
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,12 +13,12 @@ __declspec(dllimport) void *OpenProcess(unsigned long, int, unsigned long);
 }
 #endif
 
-static cucorei_identity cucorei_identity_find(void) {
+CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
     cucorei_identity me = {0, 0, (uint64_t)_getpid(), 0};
     return me;
 }
 
-static bool cucorei_process_has_ended(const cucorei_identity *who) {
+CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
     const unsigned long synchronize = 0x100000, no_such_process = 87;
     void *process = OpenProcess(synchronize, 0, (unsigned long)who->pid);
     if (!process) return GetLastError() == no_such_process;
@@ -30,34 +27,32 @@ static bool cucorei_process_has_ended(const cucorei_identity *who) {
     return ended;
 }
 
-static void cucorei_fd_close_on_exec(int fd) {
+CUCOREI_SHARED void cucorei_fd_close_on_exec(int fd) {
     (void)fd;
 }
-static void cucorei_fd_close(int fd) {
+CUCOREI_SHARED void cucorei_fd_close(int fd) {
     (void)fd;
 }
 
-static int cucorei_fd_duplicate(int fd) {
+CUCOREI_SHARED int cucorei_fd_duplicate(int fd) {
     (void)fd;
     errno = ENOSYS;
     return -1;
 }
 
-static bool cucorei_fd_is_open(int fd) {
+CUCOREI_SHARED bool cucorei_fd_is_open(int fd) {
     (void)fd;
     return false;
 }
 
-static long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
-                                         int *fd) {
+CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
+                                                 int *fd) {
     (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
     errno = ENOSYS;
     return -1;
 }
 
 #else
-enum { CUCOREI_HAS_DESCRIPTORS = 1 };
-
 /* Linux's own layouts. <unistd.h> and <sys/socket.h> would take names such as pause and shutdown
  * away from the file that includes this one. */
 typedef struct cucorei_socket_piece {
@@ -104,7 +99,7 @@ static uint64_t cucorei_process_start_time(uint64_t pid, bool *gone) {
     return 0;
 }
 
-static cucorei_identity cucorei_identity_find(void) {
+CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
     cucorei_identity me = {0, 0, (uint64_t)cucorei_getpid(), 0};
     char text[64];
     bool gone = false;
@@ -116,26 +111,23 @@ static cucorei_identity cucorei_identity_find(void) {
     return me;
 }
 
-/* For a process of our own realm. Its pid may be another's by now. */
-static bool cucorei_process_has_ended(const cucorei_identity *who) {
+CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
     bool gone = false;
     uint64_t started = cucorei_process_start_time(who->pid, &gone);
     if (started) return gone || (who->started && who->started != started);
     return who->pid <= INT_MAX && cucorei_kill((int)who->pid, 0) != 0 && errno == ESRCH;
 }
 
-static void cucorei_fd_close_on_exec(int fd) {
+CUCOREI_SHARED void cucorei_fd_close_on_exec(int fd) {
     enum { SET_FLAGS = 2, CLOSE_ON_EXEC = 1 };
     cucorei_fcntl(fd, SET_FLAGS, CLOSE_ON_EXEC);
 }
 
-static void cucorei_fd_close(int fd) {
+CUCOREI_SHARED void cucorei_fd_close(int fd) {
     cucorei_close(fd);
 }
 
-/* Close-on-exec, or -1. Where the limit allows, its number is well past the lowest free one and
- * differs from call to call, so that no other thread gets it soon after it is closed. */
-static int cucorei_fd_duplicate(int fd) {
+CUCOREI_SHARED int cucorei_fd_duplicate(int fd) {
     enum { DUPLICATE_CLOSE_ON_EXEC = 1030, GAP = 64 };
     int lowest = cucorei_fcntl(fd, DUPLICATE_CLOSE_ON_EXEC, 3);
     if (lowest < 0) return -1;
@@ -146,14 +138,13 @@ static int cucorei_fd_duplicate(int fd) {
     return apart;
 }
 
-static bool cucorei_fd_is_open(int fd) {
+CUCOREI_SHARED bool cucorei_fd_is_open(int fd) {
     enum { GET_FLAGS = 1 };
     return cucorei_fcntl(fd, GET_FLAGS) >= 0;
 }
 
-/* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
-static long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
-                                         int *fd) {
+CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
+                                                 int *fd) {
     enum { SOCKET_LEVEL = 1, RIGHTS = 1, NO_SIGPIPE = 0x4000, CLOSE_ON_EXEC = 0x40000000 };
     const size_t with_one = offsetof(cucorei_socket_rights, fds) + sizeof(int);
     cucorei_socket_piece piece = {bytes, size};
@@ -170,8 +161,7 @@ static long long cucorei_socket_transfer(int socket, bool sending, void *bytes, 
 }
 #endif
 
-/* Gives this process's identity, which is worked out only once. */
-static cucorei_identity cucorei_identity_get(void) {
+CUCOREI_SHARED cucorei_identity cucorei_identity_get(void) {
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     cucorei_identity me = cucorei_globals.identity;
     cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);

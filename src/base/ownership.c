@@ -1,5 +1,4 @@
-#pragma once
-#include "object.c"
+#include "internal.h"
 
 /* ---- The ownership record ---- */
 
@@ -43,17 +42,14 @@ CUDA_CORE_API cucore_ownership cucore_ownership_of(const void *object) {
     return record;
 }
 
-/* Changes the record of an object that other threads can see already. It calls no owner. */
-static void cucorei_ownership_replace(cucorei_object *object, cucore_ownership record) {
+CUCOREI_SHARED void cucorei_ownership_replace(cucorei_object *object, cucore_ownership record) {
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     object->ownership = record;
     cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
 }
 
-/* Checks a record from the program. Borrowed and owner_ref fit every type of object, and `also` is
- * the one further kind that fits this type. */
-static cucore_status cucorei_ownership_check(const cucore_ownership *ownership, const char *type,
-                                             cucore_ownership_kind also) {
+CUCOREI_SHARED cucore_status cucorei_ownership_check(const cucore_ownership *ownership,
+                                                     const char *type, cucore_ownership_kind also) {
     static const char *const names[] = {"borrowed", "mr_deallocates", "owner_ref", "owned"};
     unsigned kind = (unsigned)ownership->kind;
     if (kind >= CUCOREI_COUNT(names)) return CUCOREI_INVALID("%u is no ownership kind", kind);
@@ -66,17 +62,13 @@ static cucore_status cucorei_ownership_check(const cucore_ownership *ownership, 
     return CUCORE_OK;
 }
 
-/* Gives a new object its record, and retains the owner. This is the last step of every constructor,
- * after all that can fail. */
-static inline void cucorei_object_adopt(void *created, cucore_ownership ownership) {
+CUCOREI_SHARED inline void cucorei_object_adopt(void *created, cucore_ownership ownership) {
     ((cucorei_object *)created)->ownership = ownership;
     if (ownership.kind == CUCORE_OWNER_REF)
         cucorei_callback_run(ownership.as.owner.retain, ownership.as.owner.object);
 }
 
-/* Makes one of our own objects the owner of a new one, which holds it. The program sees a record
- * that it could have written itself, and may pass on to another constructor. */
-static void cucorei_object_set_owner(void *created, void *owner) {
+CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner) {
     cucorei_object *object = (cucorei_object *)created;
     object->ownership = cucore_owner_ref(owner, cucore_retain, cucore_release);
     object->holds_owner = true;

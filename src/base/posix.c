@@ -1,5 +1,4 @@
-#pragma once
-#include "globals.c"
+#include "internal.h"
 
 /* ---- The operating system: Linux ---- */
 
@@ -21,55 +20,52 @@ extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffi
 extern int cucorei_clock_gettime(int, int64_t *) __asm__("clock_gettime");
 extern int cucorei_usleep(unsigned) __asm__("usleep");
 
-static void *cucorei_os_library_open(const char *path) {
+CUCOREI_SHARED void *cucorei_os_library_open(const char *path) {
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
 }
 
-static void cucorei_os_library_close(void *library) {
+CUCOREI_SHARED void cucorei_os_library_close(void *library) {
     dlclose(library);
 }
 
-static const char *cucorei_os_library_failure(void) {
+CUCOREI_SHARED const char *cucorei_os_library_failure(void) {
     const char *reason = dlerror();
     return reason ? reason : "no reason given";
 }
 
-static void *cucorei_os_library_symbol(void *library, const char *name) {
+CUCOREI_SHARED void *cucorei_os_library_symbol(void *library, const char *name) {
     return dlsym(library, name);
 }
 
-/* The file that holds a loaded symbol, or "". */
-static void cucorei_os_library_path(const void *symbol, char *path, size_t capacity) {
+CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size_t capacity) {
     cucorei_dl_info info;
     snprintf(path, capacity, "%s", cucorei_dladdr(symbol, &info) && info.file ? info.file : "");
 }
 
-static FILE *cucorei_file_open(const char *path) {
+CUCOREI_SHARED FILE *cucorei_file_open(const char *path) {
     return fopen(path, "rbe");
 }
 
-static const char *cucorei_os_variable(const char *name) {
+CUCOREI_SHARED const char *cucorei_os_variable(const char *name) {
     return getenv(name);
 }
 
-static void cucorei_os_yield(void) {
+CUCOREI_SHARED void cucorei_os_yield(void) {
     sched_yield();
 }
 
-/* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
-static uint64_t cucorei_os_time(void) {
+CUCOREI_SHARED uint64_t cucorei_os_time(void) {
     enum { MONOTONIC_COARSE = 6 };
     int64_t now[2] = {0, 0};
     cucorei_clock_gettime(MONOTONIC_COARSE, now);
     return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
 }
 
-static void cucorei_os_nap(void) {
+CUCOREI_SHARED void cucorei_os_nap(void) {
     cucorei_usleep(50);
 }
 
-/* Fills and returns text, which is "" if the file cannot be read. */
-static char *cucorei_file_read_small(const char *path, char *text, size_t capacity) {
+CUCOREI_SHARED char *cucorei_file_read_small(const char *path, char *text, size_t capacity) {
     FILE *file = cucorei_file_open(path);
     text[file ? fread(text, 1, capacity - 1, file) : 0] = '\0';
     if (file) fclose(file);
@@ -85,7 +81,7 @@ static unsigned cucorei_os_quota_cores(void) {
     return quota && period ? (unsigned)CUCOREI_MAX(quota / period, 1) : UINT_MAX;
 }
 
-static unsigned cucorei_os_usable_cores(void) {
+CUCOREI_SHARED unsigned cucorei_os_usable_cores(void) {
     cucorei_atomic *quota = &cucorei_globals.quota_cores;
     uint64_t mask[64] = {0};
     unsigned cores = 0;
@@ -96,20 +92,18 @@ static unsigned cucorei_os_usable_cores(void) {
     return (unsigned)CUCOREI_MIN(cores, cucorei_atomic_load(quota));
 }
 
-typedef pthread_t cucorei_os_thread;
-typedef void *cucorei_os_thread_result;
-
-static bool cucorei_os_thread_start(cucorei_os_thread *thread,
-                                    cucorei_os_thread_result (*run)(void *), void *argument) {
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+                                            cucorei_os_thread_result (*run)(void *),
+                                            void *argument) {
     return pthread_create(thread, NULL, run, argument) == 0;
 }
 
-static void cucorei_os_thread_join(cucorei_os_thread thread) {
+CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     pthread_join(thread, NULL);
 }
 
-static void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
-                               void (*in_child)(void)) {
+CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
+                                       void (*in_child)(void)) {
     pthread_atfork(before, in_parent, in_child);
 }
 #endif

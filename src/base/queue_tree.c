@@ -1,5 +1,4 @@
-#pragma once
-#include "slots.c"
+#include "internal.h"
 
 /* ---- The search tree behind the deferred queue ----
  *
@@ -20,7 +19,7 @@ static uint64_t cucorei_tree_priority(const cucorei_object *object) {
     return cucorei_scramble(once ^ once >> 32);
 }
 
-static void cucorei_tree_insert(cucorei_object **root, cucorei_object *object) {
+CUCOREI_SHARED void cucorei_tree_insert(cucorei_object **root, cucorei_object *object) {
     cucorei_object **link = root;
     while (*link && cucorei_tree_priority(*link) > cucorei_tree_priority(object))
         link = cucorei_tree_is_before(object, *link) ? &(*link)->place.left : &(*link)->place.right;
@@ -45,8 +44,7 @@ static void cucorei_tree_insert(cucorei_object **root, cucorei_object *object) {
     *after = NULL;
 }
 
-/* Takes out the object that the link points to. Its two children are merged in its place. */
-static void cucorei_tree_remove(cucorei_object **link) {
+CUCOREI_SHARED void cucorei_tree_remove(cucorei_object **link) {
     cucorei_object *before = (*link)->place.left;
     cucorei_object *after = (*link)->place.right;
     while (before && after) {
@@ -63,8 +61,7 @@ static void cucorei_tree_remove(cucorei_object **link) {
     *link = before ? before : after;
 }
 
-/* Gives the link to the first object in this lane or a later one, or NULL if there is none. */
-static cucorei_object **cucorei_tree_first_from(cucorei_object **root, uint64_t lane) {
+CUCOREI_SHARED cucorei_object **cucorei_tree_first_from(cucorei_object **root, uint64_t lane) {
     cucorei_object **found = NULL;
     for (cucorei_object **link = root; *link;) {
         if ((*link)->place.lane >= lane) {
@@ -77,8 +74,7 @@ static cucorei_object **cucorei_tree_first_from(cucorei_object **root, uint64_t 
     return found;
 }
 
-/* Gives the highest order in a lane, or 0 if the lane is empty. */
-static uint64_t cucorei_tree_last_order(const cucorei_object *root, uint64_t lane) {
+CUCOREI_SHARED uint64_t cucorei_tree_last_order(const cucorei_object *root, uint64_t lane) {
     uint64_t order = 0;
     for (const cucorei_object *at = root; at;) {
         if (at->place.lane == lane) order = at->place.order;

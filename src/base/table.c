@@ -1,5 +1,4 @@
-#pragma once
-#include "allocate.c"
+#include "internal.h"
 
 /* ---- A hash table from addresses to pointers ----
  *
@@ -46,8 +45,7 @@ static cucorei_table_entry *cucorei_table_move(cucorei_table *table, cucorei_tab
     return old;
 }
 
-/* Makes room for one more key. Returns false, with the error set, if memory runs out. */
-static bool cucorei_table_reserve(cucorei_table *table) {
+CUCOREI_SHARED bool cucorei_table_reserve(cucorei_table *table) {
     if (cucorei_table_has_room(table)) return true;
     cucorei_table larger = cucorei_table_successor(table->capacity);
     if (!larger.entries) return false;
@@ -55,11 +53,8 @@ static bool cucorei_table_reserve(cucorei_table *table) {
     return true;
 }
 
-/* Takes the lock that guards a table, with room in the table for one more key. The allocator runs
- * while the lock is free. Returns false, with the error set and without the lock, if memory runs
- * out. */
-static bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_lock *lock,
-                                         cucorei_rank rank) {
+CUCOREI_SHARED bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_lock *lock,
+                                                 cucorei_rank rank) {
     for (;;) {
         cucorei_lock_acquire(lock, rank);
         if (cucorei_table_has_room(table)) return true;
@@ -76,14 +71,11 @@ static bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_lock *loc
     }
 }
 
-/* Returns the value of a key, or NULL if the table does not have the key. */
-static void *cucorei_table_find(const cucorei_table *table, uintptr_t key) {
+CUCOREI_SHARED void *cucorei_table_find(const cucorei_table *table, uintptr_t key) {
     return table->count && key ? cucorei_table_find_entry(table, key)->value : NULL;
 }
 
-/* Returns the entry of a non-zero key, adding one with a NULL value if the key is new. The table
- * must have room for it. The entry is valid until the table next changes. */
-static cucorei_table_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key) {
+CUCOREI_SHARED cucorei_table_entry *cucorei_table_insert(cucorei_table *table, uintptr_t key) {
     CUCOREI_ASSERT(key && cucorei_table_has_room(table));
     cucorei_table_entry *entry = cucorei_table_find_entry(table, key);
     if (!entry->key) table->count++;
@@ -91,9 +83,7 @@ static cucorei_table_entry *cucorei_table_insert(cucorei_table *table, uintptr_t
     return entry;
 }
 
-/* Removes a key and returns the value that it had, or NULL if the table does not have the key.
- * Other entries may move. */
-static void *cucorei_table_remove(cucorei_table *table, uintptr_t key) {
+CUCOREI_SHARED void *cucorei_table_remove(cucorei_table *table, uintptr_t key) {
     cucorei_table_entry *entry = table->count ? cucorei_table_find_entry(table, key) : NULL;
     if (!entry || !entry->key) return NULL;
     void *value = entry->value;

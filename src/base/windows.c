@@ -1,60 +1,18 @@
-#pragma once
-#include "globals.c"
+#include "internal.h"
 
 /* ---- The operating system: Windows ---- */
 
 #if defined(_WIN32)
 #include <process.h>
 
-/* Spelled to agree with windows.h, which may come before or after this header. */
-#ifdef __cplusplus
-extern "C" {
-#endif
-struct HINSTANCE__;
-typedef long long (*cucorei_far_proc)();
-__declspec(dllimport) struct HINSTANCE__ *LoadLibraryExW(const wchar_t *, void *, unsigned long);
-__declspec(dllimport) int FreeLibrary(struct HINSTANCE__ *);
-__declspec(dllimport) cucorei_far_proc GetProcAddress(struct HINSTANCE__ *, const char *);
-__declspec(dllimport) int GetModuleHandleExW(unsigned long, const wchar_t *, struct HINSTANCE__ **);
-__declspec(dllimport) unsigned long GetModuleFileNameW(struct HINSTANCE__ *, wchar_t *,
-                                                       unsigned long);
-__declspec(dllimport) int MultiByteToWideChar(unsigned, unsigned long, const char *, int, wchar_t *,
-                                              int);
-__declspec(dllimport) int WideCharToMultiByte(unsigned, unsigned long, const wchar_t *, int, char *,
-                                              int, const char *, int *);
-__declspec(dllimport) unsigned long GetFullPathNameW(const wchar_t *, unsigned long, wchar_t *,
-                                                     wchar_t **);
-__declspec(dllimport) unsigned long GetEnvironmentVariableW(const wchar_t *, wchar_t *,
-                                                            unsigned long);
-__declspec(dllimport) void *LocalAlloc(unsigned, unsigned long long);
-__declspec(dllimport) void *LocalFree(void *);
-__declspec(dllimport) unsigned long GetLastError(void);
-__declspec(dllimport) void SetLastError(unsigned long);
-__declspec(dllimport) int SetThreadErrorMode(unsigned long, unsigned long *);
-__declspec(dllimport) unsigned long long GetTickCount64(void);
-__declspec(dllimport) int SwitchToThread(void);
-__declspec(dllimport) void Sleep(unsigned long);
-__declspec(dllimport) void *GetCurrentProcess(void);
-__declspec(dllimport) int GetProcessAffinityMask(void *, unsigned long long *,
-                                                 unsigned long long *);
-__declspec(dllimport) unsigned long WaitForSingleObject(void *, unsigned long);
-__declspec(dllimport) int CloseHandle(void *);
-#ifdef __cplusplus
-}
-#endif
-
-enum { CUCOREI_UTF8 = 65001, CUCOREI_WIDE_PATH = 4096 };
-
-/* Bytes that are not UTF-8 are refused: replacing them would name another file. */
-static bool cucorei_os_widen(const char *text, wchar_t *wide, int capacity) {
+CUCOREI_SHARED bool cucorei_os_widen(const char *text, wchar_t *wide, int capacity) {
     const unsigned long strictly = 8, too_long = 122;
     if (MultiByteToWideChar(CUCOREI_UTF8, strictly, text, -1, wide, capacity)) return true;
     errno = GetLastError() == too_long ? ENAMETOOLONG : EILSEQ;
     return false;
 }
 
-/* Gives a full path, with backslashes and with no "." or "..". */
-static bool cucorei_os_widen_path(const char *path, wchar_t *wide) {
+CUCOREI_SHARED bool cucorei_os_widen_path(const char *path, wchar_t *wide) {
     wchar_t given[CUCOREI_WIDE_PATH];
     if (!cucorei_os_widen(path, given, CUCOREI_WIDE_PATH)) return false;
     unsigned long length = GetFullPathNameW(given, CUCOREI_WIDE_PATH, wide, NULL);
@@ -65,7 +23,7 @@ static bool cucorei_os_widen_path(const char *path, wchar_t *wide) {
 
 /* A bare name is looked for beside the program, in the system's folder and in those given to
  * AddDllDirectory, but not in the working folder, where anyone may have left a file. */
-static void *cucorei_os_library_open(const char *path) {
+CUCOREI_SHARED void *cucorei_os_library_open(const char *path) {
     const unsigned long in_safe_folders = 0x1000, with_its_neighbours = 8, no_dialog = 1;
     wchar_t wide[CUCOREI_WIDE_PATH];
     unsigned long mode = 0;
@@ -81,11 +39,11 @@ static void *cucorei_os_library_open(const char *path) {
     return library;
 }
 
-static void cucorei_os_library_close(void *library) {
+CUCOREI_SHARED void cucorei_os_library_close(void *library) {
     FreeLibrary((struct HINSTANCE__ *)library);
 }
 
-static const char *cucorei_os_library_failure(void) {
+CUCOREI_SHARED const char *cucorei_os_library_failure(void) {
     switch (GetLastError()) {
     case 126: return "it, or a DLL that it needs, was not found";
     case 193: return "it is not a DLL for this processor";
@@ -93,11 +51,11 @@ static const char *cucorei_os_library_failure(void) {
     }
 }
 
-static void *cucorei_os_library_symbol(void *library, const char *name) {
+CUCOREI_SHARED void *cucorei_os_library_symbol(void *library, const char *name) {
     return (void *)(uintptr_t)GetProcAddress((struct HINSTANCE__ *)library, name);
 }
 
-static void cucorei_os_library_path(const void *symbol, char *path, size_t capacity) {
+CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size_t capacity) {
     const unsigned long from_address_uncounted = 6;
     struct HINSTANCE__ *module;
     wchar_t wide[CUCOREI_WIDE_PATH];
@@ -107,7 +65,7 @@ static void cucorei_os_library_path(const void *symbol, char *path, size_t capac
         path[0] = '\0';
 }
 
-static FILE *cucorei_file_open(const char *path) {
+CUCOREI_SHARED FILE *cucorei_file_open(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     return cucorei_os_widen_path(path, wide) ? _wfopen(wide, L"rbN") : NULL;
 }
@@ -138,7 +96,7 @@ static const char *cucorei_os_keep_value(const wchar_t *wide) {
 }
 
 /* getenv would answer in the ANSI code page, which cannot spell most paths. */
-static const char *cucorei_os_variable(const char *name) {
+CUCOREI_SHARED const char *cucorei_os_variable(const char *name) {
     wchar_t wide_name[64];
     if (!cucorei_os_widen(name, wide_name, (int)CUCOREI_COUNT(wide_name))) return NULL;
     unsigned long capacity = GetEnvironmentVariableW(wide_name, NULL, 0);
@@ -149,19 +107,19 @@ static const char *cucorei_os_variable(const char *name) {
     return value;
 }
 
-static void cucorei_os_yield(void) {
+CUCOREI_SHARED void cucorei_os_yield(void) {
     SwitchToThread();
 }
 
-static uint64_t cucorei_os_time(void) {
+CUCOREI_SHARED uint64_t cucorei_os_time(void) {
     return GetTickCount64() * 1000000;
 }
 
-static void cucorei_os_nap(void) {
+CUCOREI_SHARED void cucorei_os_nap(void) {
     Sleep(1);
 }
 
-static unsigned cucorei_os_usable_cores(void) {
+CUCOREI_SHARED unsigned cucorei_os_usable_cores(void) {
     unsigned long long mask, system;
     unsigned cores = 0;
     if (!GetProcessAffinityMask(GetCurrentProcess(), &mask, &system)) return 1;
@@ -169,22 +127,20 @@ static unsigned cucorei_os_usable_cores(void) {
     return cores;
 }
 
-typedef void *cucorei_os_thread;
-typedef unsigned cucorei_os_thread_result;
-
-static bool cucorei_os_thread_start(cucorei_os_thread *thread,
-                                    cucorei_os_thread_result (*run)(void *), void *argument) {
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+                                            cucorei_os_thread_result (*run)(void *),
+                                            void *argument) {
     *thread = (void *)_beginthreadex(NULL, 0, run, argument, 0, NULL);
     return *thread != NULL;
 }
 
-static void cucorei_os_thread_join(cucorei_os_thread thread) {
+CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     WaitForSingleObject(thread, ULONG_MAX);
     CloseHandle(thread);
 }
 
-static void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
-                               void (*in_child)(void)) {
+CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
+                                       void (*in_child)(void)) {
     (void)before, (void)in_parent, (void)in_child;
 }
 #endif

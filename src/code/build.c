@@ -1,8 +1,4 @@
-#pragma once
-#include "code.c"
-#include "compile.h"
-#include "../device/context.c"
-#include "../driver/compilers.c"
+#include "internal.h"
 
 /* ---- The state of one compilation or link ----
  *
@@ -14,29 +10,6 @@
  * there: a tool's size and time, the hash of a file's contents, or no file at all. A cached result
  * is used again only while all its probes still match. Absent files matter because a header that
  * appears later in an earlier include folder would change the result. */
-
-/* The kind of code that a build makes, and the architecture that it is for. */
-typedef struct cucorei_build_target {
-    cucore_code_kind kind;
-    char arch[16];    /* the text after "sm_" or "compute_", such as "90a" */
-    bool is_explicit; /* the options gave the architecture; otherwise it is the device's */
-} cucorei_build_target;
-
-/* The inputs and the working state of one compilation or link. It lives on the stack of the public
- * call, and owns only its two blobs. */
-typedef struct cucorei_build {
-    cucore_compile_options options; /* a link's options are copied into these too */
-    cucore_context *context;        /* may be NULL if the options give an architecture */
-    cucorei_build_target target;
-    const char *name;           /* the source's name in diagnostics; NULL for a link */
-    cucorei_bytes source;       /* is followed by a NUL; empty for a link */
-    cucore_code *const *inputs; /* the code to link */
-    size_t input_count;
-    bool lto, use_driver; /* as in cucore_link_options */
-    cucorei_blob log;     /* everything that the tools have logged */
-    cucorei_blob probes; /* a cucorei_probe and a path for each file that could affect the result */
-    bool cacheable;      /* the disk cache is on, and the probes are known to be complete */
-} cucorei_build;
 
 /* Sets the target's architecture from text such as "sm_90a" or "compute_90". */
 static cucore_status cucorei_target_parse_arch(const char *arch, cucorei_build_target *target) {
@@ -57,9 +30,7 @@ static cucore_status cucorei_target_parse_arch(const char *arch, cucorei_build_t
     return CUCORE_OK;
 }
 
-/* Sets build->target from the options or, if they give no architecture, from the context's device.
- * This loads no compiler, so that a hit in the disk cache needs none. */
-static cucore_status cucorei_build_choose_target(cucorei_build *build) {
+CUCOREI_SHARED cucore_status cucorei_build_choose_target(cucorei_build *build) {
     const cucore_context *context = build->context;
     cucorei_build_target *target = &build->target;
     int major = 0, minor = 0;
@@ -77,34 +48,28 @@ static cucore_status cucorei_build_choose_target(cucorei_build *build) {
     return CUCORE_OK;
 }
 
-/* Appends a flag made of prefix and number, unless the number is 0. */
-static void cucorei_flags_add_number(cucorei_blob *flags, const char *prefix, unsigned number) {
+CUCOREI_SHARED void cucorei_flags_add_number(cucorei_blob *flags, const char *prefix,
+                                             unsigned number) {
     char digits[16];
     snprintf(digits, sizeof digits, "%02u", number); /* two digits at least, for c++03 */
     if (number) cucorei_blob_append_string(flags, prefix, digits);
 }
 
-/* Appends the flag if `set` is true. */
-static void cucorei_flags_add_switch(cucorei_blob *flags, bool set, const char *flag) {
+CUCOREI_SHARED void cucorei_flags_add_switch(cucorei_blob *flags, bool set, const char *flag) {
     if (set) cucorei_blob_append_string(flags, "", flag);
 }
 
-/* Appends the flags that make up fast math if `set` is true. Unlike NVRTC, nvJitLink and libNVVM
- * have no single flag for it. */
-static void cucorei_flags_add_fast_math(cucorei_blob *flags, bool set) {
+CUCOREI_SHARED void cucorei_flags_add_fast_math(cucorei_blob *flags, bool set) {
     static const char *const parts[] = {"-ftz=1", "-prec-div=0", "-prec-sqrt=0", "-fma=1", NULL};
     if (set) cucorei_blob_append_strings(flags, "", parts);
 }
 
-/* Appends `size` zeroed bytes to the build's log and returns their address, for a tool to write its
- * own log there. Call cucorei_build_close_log afterwards. Returns NULL if memory runs out. */
-static char *cucorei_build_open_log(cucorei_build *build, size_t size) {
+CUCOREI_SHARED char *cucorei_build_open_log(cucorei_build *build, size_t size) {
     char *text = cucorei_blob_extend(&build->log, size);
     return text ? (char *)memset(text, 0, size) : NULL;
 }
 
-/* Shortens the build's log to the text that a tool wrote after cucorei_build_open_log. */
-static void cucorei_build_close_log(cucorei_build *build) {
+CUCOREI_SHARED void cucorei_build_close_log(cucorei_build *build) {
     if (build->log.data) build->log.size = strlen(build->log.data);
 }
 
@@ -132,10 +97,7 @@ static bool cucorei_diagnostic_is_error(const char *line) {
     return false;
 }
 
-/* Returns where the first error of a log starts, so that earlier warnings cannot crowd it out of a
- * message. If there is no error, returns the log's start. *length receives the length up to the
- * next blank line, which includes the quoted source, but at most CUCOREI_MESSAGE_SIZE. */
-static const char *cucorei_diagnostic_find_first_error(const char *log, int *length) {
+CUCOREI_SHARED const char *cucorei_diagnostic_find_first_error(const char *log, int *length) {
     const char *line = log;
     while (*line && !cucorei_diagnostic_is_error(line)) {
         line += strcspn(line, "\n");
@@ -149,11 +111,8 @@ static const char *cucorei_diagnostic_find_first_error(const char *log, int *len
     return line;
 }
 
-/* Turns a tool's result code, in which 0 is success, into a status. On failure the message is the
- * first error in the build's log or, if the log is empty, says that `what` failed. `hint` is
- * appended to either, and may be "". If the log ran out of memory, that is reported instead. */
-static cucore_status cucorei_build_check_result(const cucorei_build *build, int result,
-                                                const char *what, const char *hint) {
+CUCOREI_SHARED cucore_status cucorei_build_check_result(const cucorei_build *build, int result,
+                                                        const char *what, const char *hint) {
     int length = 0;
     if (build->log.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
     if (!result) return CUCORE_OK;
@@ -167,10 +126,9 @@ static cucore_status cucorei_build_check_result(const cucorei_build *build, int 
     return CUCORE_ERROR_COMPILE;
 }
 
-/* Creates code with room for a tool's output, for the caller to fill in. `size` is the size that
- * the tool reports, which for PTX includes the terminating NUL. */
-static cucore_status cucorei_build_new_output(const cucorei_build *build, cucore_code_kind kind,
-                                              size_t size, cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_build_new_output(const cucorei_build *build,
+                                                      cucore_code_kind kind, size_t size,
+                                                      cucore_code **code) {
     if (size <= 1)
         return CUCOREI_INVALID(
             "the compiler made no code of the target's kind; the flags ask for another");
@@ -179,34 +137,15 @@ static cucore_status cucorei_build_new_output(const cucorei_build *build, cucore
     return CUCORE_OK;
 }
 
-/* Mixes the name and text of each in-memory header into a hash. `header` is an array that ends with
- * a NULL name, or is NULL itself. */
-static void cucorei_headers_hash(cucorei_hash *hash, const cucore_header *header) {
+CUCOREI_SHARED void cucorei_headers_hash(cucorei_hash *hash, const cucore_header *header) {
     for (; header && header->name; header++) {
         cucorei_hash_text(hash, header->name);
         cucorei_hash_text(hash, cucorei_text_skip_bom(header->source));
     }
 }
 
-/* What a probe found. A kind below CUCOREI_TOOL_COUNT is a cucorei_library, and means that the file
- * is that tool's library. These values are stored in the disk cache. */
-typedef enum cucorei_probe_kind {
-    CUCOREI_PROBE_ABSENT = CUCOREI_TOOL_COUNT, /* there was no file that could be read */
-    CUCOREI_PROBE_CONTENTS                     /* the file was read and hashed */
-} cucorei_probe_kind;
-
-/* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
- * the file's path and a NUL. */
-typedef struct cucorei_probe {
-    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_library */
-    cucorei_hash value; /* a tool's size and modification time, a file's hash, or zero if absent */
-} cucorei_probe;
-
-/* Returns the present state of the file at path. If `kind` is a tool, only the file's size and time
- * are taken. For any other kind the file is read and hashed, and its contents are left in
- * `scratch`. A file that cannot be read counts as absent, so the caller must check
- * scratch->failed. */
-static cucorei_probe cucorei_probe_take(const char *path, uint64_t kind, cucorei_blob *scratch) {
+CUCOREI_SHARED cucorei_probe cucorei_probe_take(const char *path, uint64_t kind,
+                                                cucorei_blob *scratch) {
     cucorei_probe probe = {CUCOREI_PROBE_ABSENT, {0, 0}};
     cucorei_file_info facts;
     if (kind < CUCOREI_TOOL_COUNT && cucorei_file_get_info(path, &facts)) {
@@ -221,17 +160,14 @@ static cucorei_probe cucorei_probe_take(const char *path, uint64_t kind, cucorei
     return probe;
 }
 
-/* Records that the build's result depends on the file at path being as the probe found it. */
-static void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe, const char *path) {
+CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe,
+                                            const char *path) {
     cucorei_blob_append(&build->probes, &probe, sizeof probe);
     cucorei_blob_append_string(&build->probes, "", path);
 }
 
-/* Loads a tool if it is not loaded yet, and records that the build's result depends on the tool's
- * file. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
- * error. */
-static cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
-                                            bool quietly) {
+CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
+                                                    bool quietly) {
     const char *path = cucorei_tools[name].path;
     CUCOREI_TRY(cucorei_tool_need(name, quietly));
     if (!build->cacheable) return CUCORE_OK;

@@ -1,5 +1,4 @@
-#pragma once
-#include "build.c"
+#include "internal.h"
 
 /* ---- The disk cache: keys and entries ----
  *
@@ -13,16 +12,6 @@
 
 #define CUCOREI_DISK_CACHE_MAGIC "cucoreCC"
 enum { CUCOREI_DISK_CACHE_VERSION = 1 };
-
-/* The sections of an entry, in the order in which they are stored. */
-enum {
-    CUCOREI_DISK_CACHE_IMAGE_SECTION,
-    CUCOREI_DISK_CACHE_NAMES_SECTION, /* each name expression and then its lowered name, as strings
-                                       */
-    CUCOREI_DISK_CACHE_LOG_SECTION,
-    CUCOREI_DISK_CACHE_PROBES_SECTION,
-    CUCOREI_DISK_CACHE_SECTIONS
-};
 
 /* The start of a disk cache entry, which is stored byte for byte. */
 typedef struct cucorei_disk_cache_header {
@@ -40,10 +29,7 @@ static void cucorei_disk_cache_hash_list(cucorei_hash *key, const char *const *l
     cucorei_hash_text(key, NULL);
 }
 
-/* Returns the key of a build's entry in the disk cache. The key covers the source or inputs, the
- * target, the options and the settings that steer the search for tools. It does not cover files,
- * which the entry's probes do. */
-static cucorei_hash cucorei_disk_cache_key(const cucorei_build *build) {
+CUCOREI_SHARED cucorei_hash cucorei_disk_cache_key(const cucorei_build *build) {
     const cucore_compile_options *options = &build->options;
     const uint64_t words[] = {CUCOREI_DISK_CACHE_VERSION,
                               (uint64_t)build->target.kind,
@@ -88,19 +74,15 @@ static bool cucorei_flag_is_uncacheable(const char *flag) {
     return *flag == '@';
 }
 
-/* Returns whether any of the flags may make a tool read or write files that the probes do not
- * cover, which rules out the disk cache. `flags` is an array that ends with NULL, or is NULL
- * itself. */
-static bool cucorei_flags_are_uncacheable(const char *const *flags) {
+CUCOREI_SHARED bool cucorei_flags_are_uncacheable(const char *const *flags) {
     for (; flags && *flags; flags++)
         if (cucorei_flag_is_uncacheable(*flags)) return true;
     return false;
 }
 
-/* Writes the disk cache entry of a finished build into `entry`, which must be empty. The caller
- * checks entry->failed. */
-static void cucorei_disk_cache_pack_entry(const cucorei_build *build, const cucore_code *code,
-                                          cucorei_hash key, cucorei_blob *entry) {
+CUCOREI_SHARED void cucorei_disk_cache_pack_entry(const cucorei_build *build,
+                                                  const cucore_code *code, cucorei_hash key,
+                                                  cucorei_blob *entry) {
     const void *sections[CUCOREI_DISK_CACHE_SECTIONS] = {code->bytes, code->names.data,
                                                          build->log.data, build->probes.data};
     cucorei_disk_cache_header head = {
@@ -125,11 +107,9 @@ static bool cucorei_bytes_are_string_pairs(cucorei_bytes names) {
     return strings % 2 == 0 && (!names.size || !names.data[names.size - 1]);
 }
 
-/* Splits a disk cache entry into its sections, which point into `entry`, and gives the kind of its
- * image. Returns false unless the entry is whole, undamaged, of this version and for this key. */
-static bool cucorei_disk_cache_unpack_entry(cucorei_bytes entry, cucorei_hash key,
-                                            cucore_code_kind *kind,
-                                            cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS]) {
+CUCOREI_SHARED bool
+cucorei_disk_cache_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_code_kind *kind,
+                                cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS]) {
     cucorei_disk_cache_header head;
     cucorei_hash checksum = {0, 0};
     size_t offset = sizeof head;
@@ -164,9 +144,7 @@ static bool cucorei_probe_matches(cucorei_probe recorded, const char *path, cuco
     return !scratch->failed && memcmp(&now, &recorded, sizeof now) == 0;
 }
 
-/* Sets *all_match to whether every file in a list of probes is unchanged, or still absent. A
- * malformed list does not match. This fails only if memory runs out. */
-static cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match) {
+CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match) {
     cucorei_blob scratch = {NULL, 0, 0, false};
     cucorei_probe probe;
     /* A NUL at the end of the list ensures that every path in it is terminated. */

@@ -1,6 +1,4 @@
-#pragma once
-#include "cache_entry.c"
-#include "../base/neighbours.c"
+#include "internal.h"
 
 /* ---- The disk cache: its folder ----
  *
@@ -149,11 +147,8 @@ static bool cucorei_disk_cache_write_entry(const char *folder, cucorei_hash key,
     return false;
 }
 
-/* Stores the result of a build in the disk cache, evicting old entries if necessary. Nothing is
- * stored if a probed file changed while the compiler ran, or if the entry alone exceeds the limit.
- * This fails only if memory runs out. */
-static cucore_status cucorei_disk_cache_store(const cucorei_build *build, cucorei_hash key,
-                                              const cucore_code *code) {
+CUCOREI_SHARED cucore_status cucorei_disk_cache_store(const cucorei_build *build, cucorei_hash key,
+                                                      const cucore_code *code) {
     const char *folder = build->options.cache_dir;
     size_t limit =
         build->options.cache_limit ? build->options.cache_limit : CUCOREI_DISK_CACHE_DEFAULT_LIMIT;
@@ -191,11 +186,8 @@ static cucore_status cucorei_disk_cache_open_entry(cucorei_build *build, cucorei
     return CUCORE_OK;
 }
 
-/* Looks for a build's result in the disk cache. *code must be NULL, and stays NULL on a miss. A hit
- * also appends the stored log to the build's, and marks the entry as recently used. This fails only
- * if memory runs out, and the caller must then discard any code in *code. */
-static cucore_status cucorei_disk_cache_fetch(cucorei_build *build, cucorei_hash key,
-                                              cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_disk_cache_fetch(cucorei_build *build, cucorei_hash key,
+                                                      cucore_code **code) {
     cucorei_blob entry = {NULL, 0, 0, false};
     char path[CUCOREI_PATH_SIZE];
     if (!cucorei_disk_cache_entry_path(build->options.cache_dir, key, "", path)) return CUCORE_OK;

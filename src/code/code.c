@@ -1,31 +1,8 @@
-#pragma once
-#include "image.c"
-#include "../base/blob.c"
-#include "../driver/scope.c"
+#include "internal.h"
 
 /* ---- Object code ---- */
 
-/* The driver assembles PTX when it is first needed, and writes its complaints here then. */
-typedef struct cucorei_jit_log {
-    cucorei_CUjit_option options[2];
-    void *values[2];
-    char text[1024];
-} cucorei_jit_log;
-
-struct cucore_code {
-    cucorei_object object;
-    cucore_code_kind kind;
-    char *bytes;
-    size_t size;
-    cucorei_blob names; /* strings: each name expression, then its lowered name */
-    bool was_cached;
-    cucorei_jit_log *jit_log;
-    cucorei_atomic kernel_names; /* once they have been asked for */
-    cucorei_lock loading;
-    cucorei_atomic handle;
-};
-
-static cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
     cucore_code *code = (cucore_code *)object;
     cucorei_CUlibrary handle = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
     if (handle && object->ownership.kind == CUCORE_OWNED) {
@@ -40,11 +17,8 @@ static cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_code_class = {"code", cucorei_code_destroy, NULL, 0};
-
-/* With room for an image and a NUL after it. */
-static cucore_status cucorei_code_new(cucore_code_kind kind, size_t size, const char *label,
-                                      cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_code_new(cucore_code_kind kind, size_t size, const char *label,
+                                              cucore_code **code) {
     cucore_code *fresh = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, label);
     CUCOREI_GOT(fresh);
     fresh->object.host_only = true;
@@ -57,8 +31,8 @@ static cucore_status cucorei_code_new(cucore_code_kind kind, size_t size, const 
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cucorei_bytes image,
-                                             const char *label, cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cucorei_bytes image,
+                                                     const char *label, cucore_code **code) {
     CUCOREI_TRY(cucorei_image_check(kind, &image));
     CUCOREI_TRY(cucorei_code_new(kind, image.size, label, code));
     memcpy((*code)->bytes, image.data, image.size);
@@ -121,7 +95,7 @@ CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code,
     return NULL;
 }
 
-static const char *cucorei_code_find_symbol(const cucore_code *code, const char *name) {
+CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, const char *name) {
     const char *lowered = cucore_code_lowered_name(code, name);
     return lowered ? lowered : name;
 }
@@ -142,8 +116,8 @@ static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *co
                             : "loading the code");
 }
 
-/* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
-static cucore_status cucorei_code_load_checked(const cucore_code *code, cucorei_CUresult result) {
+CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
+                                                       cucorei_CUresult result) {
     const char *version =
         code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
             ? strstr(code->bytes, ".version")
@@ -201,7 +175,7 @@ static cucore_status cucorei_code_load_first(cucore_code *code) {
     return status;
 }
 
-static cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle) {
+CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle) {
     static const char *const unlinked[] = {
         NULL, NULL, "LTO-IR", NULL, "an object file", "a static library"};
     CUCOREI_EXPECT(code, cucorei_code_class);

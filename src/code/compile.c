@@ -1,7 +1,4 @@
-#pragma once
-#include "cache_folder.c"
-#include "nvrtc.c"
-#include "nvvm.c"
+#include "internal.h"
 
 /* ---- Compiling and linking: the public functions ----
  *

@@ -1,6 +1,4 @@
-#pragma once
-#include "code.c"
-#include "../base/table.c"
+#include "internal.h"
 
 /* ---- Finding symbols that two inputs of a link both define ----
  *
@@ -121,9 +119,8 @@ static cucore_status cucorei_definitions_add_ptx(cucorei_definitions *seen, cons
     return CUCORE_OK;
 }
 
-/* Fails with CUCORE_ERROR_COMPILE if two of a link's inputs define the same global symbol. Only
- * cubins and PTX are examined. */
-static cucore_status cucorei_link_check_definitions(cucore_code *const *inputs, size_t count) {
+CUCOREI_SHARED cucore_status cucorei_link_check_definitions(cucore_code *const *inputs,
+                                                            size_t count) {
     cucorei_definitions seen = {{NULL, 0, 0}, 0};
     cucore_status status = CUCORE_OK;
     if (count < 2) return CUCORE_OK;

@@ -1,6 +1,4 @@
-#pragma once
-#include "code.h"
-#include "../base/error.c"
+#include "internal.h"
 
 /* ---- Checking images and text ----
  *
@@ -9,32 +7,21 @@
  * is cut short. The functions here therefore check that everything an image's headers describe lies
  * within its bytes, before the driver or a linker sees it. */
 
-/* A borrowed, read-only run of bytes. */
-typedef struct cucorei_bytes {
-    const unsigned char *data;
-    size_t size;
-} cucorei_bytes;
-
-/* Wraps an address and a size, without copying the bytes. */
-static cucorei_bytes cucorei_bytes_at(const void *data, size_t size) {
+CUCOREI_SHARED cucorei_bytes cucorei_bytes_at(const void *data, size_t size) {
     cucorei_bytes bytes = {(const unsigned char *)data, size};
     return bytes;
 }
 
-/* Returns whether the bytes begin with the characters of prefix. */
-static bool cucorei_bytes_start_with(cucorei_bytes bytes, const char *prefix) {
+CUCOREI_SHARED bool cucorei_bytes_start_with(cucorei_bytes bytes, const char *prefix) {
     return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
 }
 
-/* Returns whether the `size` bytes from `offset` all lie within `bytes`. No values can make the
- * check overflow. */
-static bool cucorei_bytes_have_range(cucorei_bytes bytes, uint64_t offset, uint64_t size) {
+CUCOREI_SHARED bool cucorei_bytes_have_range(cucorei_bytes bytes, uint64_t offset, uint64_t size) {
     return offset <= bytes.size && size <= bytes.size - offset;
 }
 
-/* Reads a little-endian integer of `width` bytes, at most 8. The caller must have checked that it
- * lies within `bytes`. */
-static uint64_t cucorei_bytes_read_uint(cucorei_bytes bytes, uint64_t offset, unsigned width) {
+CUCOREI_SHARED uint64_t cucorei_bytes_read_uint(cucorei_bytes bytes, uint64_t offset,
+                                                unsigned width) {
     uint64_t value = 0;
     while (width--) value = value << 8 | bytes.data[offset + width];
     return value;
@@ -49,31 +36,7 @@ static cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t off
                            image.size, part, (unsigned long long)size, (unsigned long long)offset);
 }
 
-/* The sizes and field offsets of the 64-bit ELF format, which cubins use. */
-enum {
-    CUCOREI_ELF_HEADER_SIZE = 64,
-    CUCOREI_ELF_TYPE_AT = 16,               /* e_type */
-    CUCOREI_ELF_PROGRAM_TABLE_AT = 32,      /* e_phoff */
-    CUCOREI_ELF_SECTION_TABLE_AT = 40,      /* e_shoff */
-    CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT = 54, /* e_phentsize */
-    CUCOREI_ELF_PROGRAM_COUNT_AT = 56,      /* e_phnum */
-    CUCOREI_ELF_SECTION_ENTRY_SIZE_AT = 58, /* e_shentsize */
-    CUCOREI_ELF_SECTION_COUNT_AT = 60,      /* e_shnum */
-
-    /* These describe one entry of the section table. */
-    CUCOREI_ELF_SECTION_ENTRY_SIZE = 64,
-    CUCOREI_ELF_SECTION_TYPE_AT = 4,    /* sh_type */
-    CUCOREI_ELF_SECTION_OFFSET_AT = 24, /* sh_offset */
-    CUCOREI_ELF_SECTION_SIZE_AT = 32,   /* sh_size */
-    CUCOREI_ELF_SECTION_LINK_AT = 40    /* sh_link */
-};
-
 #define CUCOREI_ELF_MAGIC "\177ELF"
-
-/* These byte order marks can start a text file. */
-#define CUCOREI_BOM_UTF8 "\xEF\xBB\xBF"
-#define CUCOREI_BOM_UTF16_LE "\xFF\xFE"
-#define CUCOREI_BOM_UTF16_BE "\xFE\xFF"
 
 static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
     enum { TYPE_NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000 };
@@ -100,9 +63,7 @@ static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
     return CUCORE_OK;
 }
 
-/* Checks that the image is a 64-bit little-endian ELF file whose tables and sections lie within
- * it. */
-static cucore_status cucorei_elf_check(cucorei_bytes image) {
+CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
     if (!cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC "\2\1"))
         return CUCOREI_INVALID(
             "these %zu bytes are no cubin: they do not start as a 64-bit ELF file "
@@ -116,9 +77,7 @@ static cucore_status cucorei_elf_check(cucorei_bytes image) {
     return cucorei_elf_check_sections(image);
 }
 
-/* Returns whether a cubin must be linked before it can be loaded. The image is either a cubin that
- * has been checked, or empty, which gives false. */
-static bool cucorei_elf_is_relocatable(cucorei_bytes image) {
+CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image) {
     enum { TYPE_RELOCATABLE = 1 };
     return image.size >= CUCOREI_ELF_HEADER_SIZE &&
            cucorei_bytes_read_uint(image, CUCOREI_ELF_TYPE_AT, 2) == TYPE_RELOCATABLE;
@@ -153,10 +112,7 @@ static cucore_status cucorei_fatbin_check(cucorei_bytes image) {
     return CUCORE_OK;
 }
 
-/* Refuses text that is UTF-16 or whose lines end in CR alone. Also advances *text past a UTF-8 byte
- * order mark, which editors add and the driver refuses. `what` says what the text is, for the
- * message. */
-static cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char *what) {
+CUCOREI_SHARED cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char *what) {
     const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
     /* UTF-16 without a byte order mark shows itself by a zero in every other byte. */
     bool zeros_alternate = text->size >= 4 && !text->data[0] != !text->data[1] &&
@@ -174,9 +130,7 @@ static cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char
     return CUCORE_OK;
 }
 
-/* Returns the part of a string after its UTF-8 byte order mark, or the whole string if it has
- * none. */
-static const char *cucorei_text_skip_bom(const char *text) {
+CUCOREI_SHARED const char *cucorei_text_skip_bom(const char *text) {
     const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
     return strncmp(text, CUCOREI_BOM_UTF8, mark_size) == 0 ? text + mark_size : text;
 }
@@ -196,18 +150,13 @@ static cucore_status cucorei_ptx_check(cucorei_bytes *text) {
                            "cucore_code_compile");
 }
 
-/* Fails if size is more than CUCORE_MAX_CODE_SIZE. `what` says what has that size, for the
- * message. */
-static cucore_status cucorei_code_check_size(size_t size, const char *what) {
+CUCOREI_SHARED cucore_status cucorei_code_check_size(size_t size, const char *what) {
     if (size <= CUCORE_MAX_CODE_SIZE) return CUCORE_OK;
     return CUCOREI_INVALID("the %s has %zu bytes, and the limit is %zu", what, size,
                            CUCORE_MAX_CODE_SIZE);
 }
 
-/* Checks that an image of the given kind is safe to hand to the driver. For PTX, this also advances
- * *image past a byte order mark. The contents of LTO-IR, object files and libraries are not checked
- * here, since they go only to a linker: see cucorei_image_check_for_link. */
-static cucore_status cucorei_image_check(cucore_code_kind kind, cucorei_bytes *image) {
+CUCOREI_SHARED cucore_status cucorei_image_check(cucore_code_kind kind, cucorei_bytes *image) {
     if ((unsigned)kind > CUCORE_CODE_LIBRARY)
         return CUCOREI_INVALID("%d is no cucore_code_kind", (int)kind);
     if (!image->size) return CUCOREI_INVALID("the image is empty");
@@ -238,9 +187,8 @@ static cucore_status cucorei_archive_check(cucorei_bytes image) {
     return CUCORE_OK;
 }
 
-/* Checks an object file, a static library or LTO-IR before it is linked, and accepts every other
- * kind. A linker is told the length of each input, but it still trusts the lengths inside it. */
-static cucore_status cucorei_image_check_for_link(cucore_code_kind kind, cucorei_bytes image) {
+CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
+                                                          cucorei_bytes image) {
     const char *coff_x64_magic = "\x64\x86";
     const char *ltoir_magic = "\xED\x43\x4E\x7F";
     if (kind == CUCORE_CODE_OBJECT && cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC))

@@ -1,6 +1,4 @@
-#pragma once
-#include "build.c"
-#include "../base/table.c"
+#include "internal.h"
 
 /* ---- Finding the files that a source can include ----
  *
@@ -297,12 +295,9 @@ static void cucorei_scan_flags(cucorei_include_scan *scan, const char *const *fl
     }
 }
 
-/* Adds a probe to the build for every file that its source can include, or clears build->cacheable
- * if those files cannot be known. `flags` is NVRTC's list of flags, ending with NULL, in which
- * those from index toolkit_from on give the toolkit's folders. This fails only if memory runs
- * out. */
-static cucore_status cucorei_build_probe_includes(cucorei_build *build, const char *const *flags,
-                                                  size_t toolkit_from) {
+CUCOREI_SHARED cucore_status cucorei_build_probe_includes(cucorei_build *build,
+                                                          const char *const *flags,
+                                                          size_t toolkit_from) {
     char tagged_path[1 + CUCOREI_PATH_SIZE];
     cucorei_include_scan scan;
     memset(&scan, 0, sizeof scan);

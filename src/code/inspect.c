@@ -1,6 +1,4 @@
-#pragma once
-#include "inspect.h"
-#include "shape.c"
+#include "internal.h"
 
 /* ---- A kernel's attributes, parameters and occupancy ---- */
 

@@ -1,6 +1,4 @@
-#pragma once
-#include "shape.c"
-#include "../memory/span.c"
+#include "internal.h"
 
 /* ---- Launching ---- */
 
@@ -30,17 +28,11 @@ static CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel *kernel
     return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
 }
 
-/* An object that is an argument by itself, such as a texture or a tensor map, has one of these. The
- * argument points to it, so a launch takes the value that the object has at that time. */
-typedef struct cucorei_object_argument {
-    const void *value;
-    cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing need. */
-} cucorei_object_argument;
-
 /* Such an argument has a kind of its own, which programs have no name for. */
 #define CUCOREI_ARG_OBJECT ((cucore_arg_kind)(CUCORE_ARG_DEAD + 1))
 
-static cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument, size_t size) {
+CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument,
+                                                size_t size) {
     return cucorei_arg(CUCOREI_ARG_OBJECT, argument, size, NULL);
 }
 
@@ -48,8 +40,7 @@ static const cucorei_object_argument *cucorei_arg_object(const cucore_arg *arg) 
     return (const cucorei_object_argument *)(uintptr_t)arg->as.pointer;
 }
 
-/* Gives what must outlive a launch with this checked argument, or NULL if nothing need. */
-static inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg) {
+CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg) {
     if (arg->kind == CUCOREI_ARG_OBJECT) return cucorei_arg_object(arg)->tracked;
     return cucorei_buffer_tracked(arg->buffer);
 }
@@ -107,11 +98,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_arg_check(const cucore_kernel *ker
         size == 8 && expected == 4 ? "; is it a double for a float, or a size_t for an int?" : "");
 }
 
-/* Gives the address of each argument. */
-static cucore_status cucorei_args_read(const cucore_kernel *kernel,
-                                       const cucorei_kernel_binding *binding,
-                                       const cucorei_context_state *state, cucore_args args,
-                                       void **values) {
+CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
+                                               const cucorei_kernel_binding *binding,
+                                               const cucorei_context_state *state, cucore_args args,
+                                               void **values) {
     if (binding->parameters_known && args.count != binding->parameter_count)
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
                                binding->parameter_count, args.count);
@@ -265,16 +255,17 @@ static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_ke
                                   size ? extra : NULL);
 }
 
-static inline cucore_status cucorei_args_check_count(cucore_args args) {
+CUCOREI_SHARED inline cucore_status cucorei_args_check_count(cucore_args args) {
     if (args.count) CUCOREI_NEED(args.items);
     if (args.count <= CUCOREI_LAUNCH_MAX_ARGS) return CUCORE_OK;
     return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
                            CUCOREI_LAUNCH_MAX_ARGS);
 }
 
-static inline cucore_status cucorei_kernel_launch(cucore_stream *stream, cucore_kernel *kernel,
-                                                  const cucore_launch_config *config,
-                                                  cucore_args args) {
+CUCOREI_SHARED inline cucore_status cucorei_kernel_launch(cucore_stream *stream,
+                                                          cucore_kernel *kernel,
+                                                          const cucore_launch_config *config,
+                                                          cucore_args args) {
     cucorei_work work;
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
     CUCOREI_TRY(cucorei_args_check_count(args));

@@ -1,6 +1,4 @@
-#pragma once
-#include "build.c"
-#include "definitions.c"
+#include "internal.h"
 
 /* ---- Linking with nvJitLink or the driver ----
  *
@@ -217,10 +215,7 @@ static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code 
     return status;
 }
 
-/* Links the build's inputs, and gives the result the name expressions of them all. This is a
- * cucorei_build_step, so the caller must discard any code that it leaves in *code after a
- * failure. */
-static cucore_status cucorei_build_link(cucorei_build *build, cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_build_link(cucorei_build *build, cucore_code **code) {
     const char *obstacle = cucorei_driver_link_obstacle(build);
     if (build->use_driver && obstacle)
         return CUCOREI_UNSUPPORTED("the driver's linker %s", obstacle);
@@ -242,9 +237,7 @@ static cucore_status cucorei_build_link(cucorei_build *build, cucore_code **code
     return CUCORE_OK;
 }
 
-/* If the build's target is a cubin, replaces the PTX in *code with the cubin that linking it gives.
- * The PTX is destroyed even if that fails. For any other target, *code is left as it is. */
-static cucore_status cucorei_build_assemble_ptx(cucorei_build *build, cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_build_assemble_ptx(cucorei_build *build, cucore_code **code) {
     cucore_code *ptx = *code;
     if (build->target.kind != CUCORE_CODE_CUBIN) return CUCORE_OK;
     *code = NULL;

@@ -1,5 +1,4 @@
-#pragma once
-#include "includes.c"
+#include "internal.h"
 
 /* ---- Compiling CUDA C++ with NVRTC ---- */
 
@@ -234,9 +233,7 @@ static cucore_status cucorei_nvrtc_compile_program(cucorei_build *build, const c
     return status;
 }
 
-/* Compiles the build's source as CUDA C++. This is a cucorei_build_step, so the caller must discard
- * any code that it leaves in *code after a failure. */
-static cucore_status cucorei_build_compile_cuda(cucorei_build *build, cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_build_compile_cuda(cucorei_build *build, cucore_code **code) {
     cucorei_blob flags = {NULL, 0, 0, false};
     int count = 0;
     CUCOREI_TRY(cucorei_build_use_tool(build, CUCOREI_LIBRARY_NVRTC, false));

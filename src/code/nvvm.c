@@ -1,5 +1,4 @@
-#pragma once
-#include "link.c"
+#include "internal.h"
 
 /* ---- Compiling NVVM IR with libNVVM ---- */
 
@@ -62,10 +61,7 @@ static cucore_status cucorei_nvvm_get_output(const cucorei_build *build,
                                       "reading libNVVM's output", "");
 }
 
-/* Compiles the build's source as NVVM IR, and assembles the result if the target is a cubin. This
- * is a cucorei_build_step, so the caller must discard any code that it leaves in *code after a
- * failure. */
-static cucore_status cucorei_build_compile_nvvm(cucorei_build *build, cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_build_compile_nvvm(cucorei_build *build, cucore_code **code) {
     cucorei_blob flags = {NULL, 0, 0, false};
     cucorei_nvvmProgram program = NULL;
     int count = 0;

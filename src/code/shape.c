@@ -1,20 +1,10 @@
-#pragma once
-#include "launch.h"
-#include "kernel.c"
+#include "internal.h"
 
 /* ---- From a launch config to a shape that the kernel and the device accept ---- */
 
 typedef struct cucorei_launch_shape {
     unsigned grid[3], block[3], cluster[3];
 } cucorei_launch_shape;
-
-static inline bool cucorei_dimensions_are_set(const unsigned dimensions[3]) {
-    return (dimensions[0] | dimensions[1] | dimensions[2]) != 0;
-}
-
-static inline bool cucorei_launch_is_empty(const cucore_launch_config *config) {
-    return !config->threads && !config->grid[0];
-}
 
 static CUCOREI_COLD cucore_status cucorei_dimensions_refuse(const cucore_kernel *kernel,
                                                             const char *what,
@@ -159,14 +149,6 @@ cucorei_kernel_allow_shared_slow(const cucore_kernel *kernel, cucorei_kernel_bin
     CUCOREI_RETURN_IN(state->handle, cucorei_binding_raise_shared_limit(binding, bytes));
 }
 
-/* A launch as the driver takes it. It points into itself. */
-typedef struct cucorei_launch_description {
-    cucorei_CUlaunchConfig config;
-    cucorei_CUlaunchAttribute attributes[CUCORE_MAX_LAUNCH_ATTRIBUTES + 4];
-} cucorei_launch_description;
-CUCOREI_STATIC_ASSERT(launch_attribute,
-                      sizeof(cucore_launch_attribute) == sizeof(cucorei_CUlaunchAttribute));
-
 static cucorei_CUlaunchAttribute *cucorei_launch_add_attribute(cucorei_CUlaunchConfig *launch,
                                                                int id, int value) {
     cucorei_CUlaunchAttribute *attribute = &launch->attrs[launch->numAttrs++];
@@ -176,7 +158,7 @@ static cucorei_CUlaunchAttribute *cucorei_launch_add_attribute(cucorei_CUlaunchC
     return attribute;
 }
 
-static const cucorei_CUlaunchAttribute *
+CUCOREI_SHARED const cucorei_CUlaunchAttribute *
 cucorei_launch_find_attribute(const cucorei_CUlaunchConfig *launch, int id) {
     for (unsigned i = 0; i < launch->numAttrs; i++)
         if ((int)launch->attrs[i].id == id) return &launch->attrs[i];
@@ -193,8 +175,8 @@ static cucore_status cucorei_launch_check_attributes_differ(const cucorei_CUlaun
     return CUCORE_OK;
 }
 
-static CUCOREI_COLD cucore_status cucorei_launch_cluster_refused(const cucore_kernel *kernel,
-                                                                 const unsigned cluster[3]) {
+CUCOREI_SHARED CUCOREI_COLD cucore_status
+cucorei_launch_cluster_refused(const cucore_kernel *kernel, const unsigned cluster[3]) {
     cucorei_error_set(CUCORE_ERROR_INVALID_ARGUMENT, CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE,
                       "kernel %s: the device refuses clusters of %u x %u x %u; the limit is 8 "
                       "blocks, unless CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED is set",
@@ -229,21 +211,19 @@ cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_la
     return config->attribute_count ? cucorei_launch_check_attributes_differ(launch) : CUCORE_OK;
 }
 
-static inline cucore_status cucorei_kernel_allow_shared(const cucore_kernel *kernel,
-                                                        cucorei_kernel_binding *binding,
-                                                        const cucorei_context_state *state,
-                                                        size_t bytes) {
+CUCOREI_SHARED inline cucore_status cucorei_kernel_allow_shared(const cucore_kernel *kernel,
+                                                                cucorei_kernel_binding *binding,
+                                                                const cucorei_context_state *state,
+                                                                size_t bytes) {
     return bytes > cucorei_atomic_load(&binding->shared_allowed)
                ? cucorei_kernel_allow_shared_slow(kernel, binding, state, bytes)
                : CUCORE_OK;
 }
 
-/* Checks a config, and readies the kernel for it. The stream is left NULL. */
-static CUCOREI_INLINE cucore_status cucorei_launch_describe(const cucore_kernel *kernel,
-                                                            cucorei_kernel_binding *binding,
-                                                            const cucorei_context_state *state,
-                                                            const cucore_launch_config *config,
-                                                            cucorei_launch_description *launch) {
+CUCOREI_SHARED CUCOREI_INLINE cucore_status
+cucorei_launch_describe(const cucore_kernel *kernel, cucorei_kernel_binding *binding,
+                        const cucorei_context_state *state, const cucore_launch_config *config,
+                        cucorei_launch_description *launch) {
     cucorei_launch_shape shape;
     CUCOREI_TRY(cucorei_shape_choose(kernel, binding, config, &shape));
     CUCOREI_TRY(cucorei_kernel_allow_shared(kernel, binding, state, config->shared_bytes));

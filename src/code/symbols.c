@@ -1,6 +1,4 @@
-#pragma once
-#include "code.c"
-#include "../memory/span.c"
+#include "internal.h"
 
 /* ---- What loaded code contains ---- */
 
@@ -70,8 +68,8 @@ CUDA_CORE_API cucore_status cucore_code_list_kernels(cucore_code *code, const ch
     return CUCORE_OK;
 }
 
-static CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_code *code,
-                                                                const char *name) {
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_code *code,
+                                                                        const char *name) {
     const char *const *names = NULL;
     char list[CUCOREI_MESSAGE_SIZE] = "";
     if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernel_names(code, &names));

@@ -1,5 +1,4 @@
-#pragma once
-#include "stream_state.c"
+#include "internal.h"
 
 /* ---- Claims: using a stream that the caller did not name ----
  *
@@ -23,22 +22,7 @@
  * A claim lives on its thread's stack, and is listed in order of arrival under a key that all
  * wrappers of the stream share. So claiming allocates nothing, and cannot fail. */
 
-typedef enum cucorei_claim_kind {
-    CUCOREI_CLAIM_VISIT = 1,
-    CUCOREI_CLAIM_DEALLOCATION = 2,
-    CUCOREI_CLAIM_NOTICE = 4,
-    CUCOREI_CLAIM_CLOSURE = 8
-} cucorei_claim_kind;
-
-typedef struct cucorei_claim {
-    const void *key; /* It is NULL while the claim is not listed. */
-    cucorei_claim_kind kind;
-    struct cucorei_claim *next;
-} cucorei_claim;
-
-/* The key is the handle, unless that is a default stream's. There is one legacy stream for each
- * context, and one per-thread stream for each thread. */
-static const void *cucorei_claim_key(const cucore_stream *stream) {
+CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream) {
     cucorei_CUstream handle = cucorei_stream_handle(stream);
     if (!cucorei_stream_handle_is_default(handle)) return handle;
     return stream->per_thread ? (const void *)&cucorei_me : (const void *)stream->state;
@@ -104,18 +88,8 @@ static void cucorei_claim_await_turn(cucorei_claim *claim, const void *key, cuco
     }
 }
 
-/* A visit or a deallocation. Once it has begun it must be ended, whatever its status. */
-typedef struct cucorei_visit {
-    cucorei_claim claim;
-    cucorei_claim *outer;     /* The thread's claim before this one. */
-    cucorei_scope scope;      /* It is in the stream's context, and in relaxed mode. */
-    cucorei_stream_mode mode; /* The stream may be used only if this is CUCOREI_EAGER. */
-} cucorei_visit;
-
-/* Claims the stream, and does not touch its handle yet. It is false if a deallocation was turned
- * away, and the mode then says that the stream is capturing. */
-static bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *stream,
-                                cucorei_claim_kind kind) {
+CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *stream,
+                                        cucorei_claim_kind kind) {
     const unsigned changes = CUCOREI_CLAIM_NOTICE | CUCOREI_CLAIM_CLOSURE;
     cucorei_rank_enter(&visit->claim, CUCOREI_RANK_CLAIM);
     visit->outer = cucorei_me.claim;
@@ -134,27 +108,24 @@ static bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *strea
     }
 }
 
-/* Enters the scope of a claimed stream, and finds out its mode. */
-static cucore_status cucorei_visit_enter(cucorei_visit *visit, const cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_visit_enter(cucorei_visit *visit,
+                                                 const cucore_stream *stream) {
     visit->mode = CUCOREI_EAGER;
     CUCOREI_TRY(cucorei_scope_enter_anyway(stream->state->handle, &visit->scope));
     return cucorei_stream_get_mode(stream, &visit->mode);
 }
 
-/* Begins a visit. */
-static cucore_status cucorei_visit_begin(cucorei_visit *visit, const cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_visit_begin(cucorei_visit *visit,
+                                                 const cucore_stream *stream) {
     cucorei_visit_claim(visit, stream, CUCOREI_CLAIM_VISIT);
     return cucorei_visit_enter(visit, stream);
 }
 
-/* Whether a release can use the stream, given the status that its visit began with. It can after a
- * kernel fault, when the driver calls all fail but the user's deallocate must still run. */
-static bool cucorei_visit_can_release(const cucorei_visit *visit, cucore_status status) {
+CUCOREI_SHARED bool cucorei_visit_can_release(const cucorei_visit *visit, cucore_status status) {
     return visit->mode == CUCOREI_EAGER && !cucorei_status_is_worth_retrying(status);
 }
 
-/* Ends a visit, and passes the status on. */
-static cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status status) {
+CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status status) {
     cucorei_claim_unlist(&visit->claim);
     cucorei_me.claim = visit->outer;
     cucorei_scope_leave(&visit->scope, status);
@@ -162,38 +133,21 @@ static cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status statu
     return status;
 }
 
-/* Asserts that this thread has claimed the stream. No one captures or detaches one that is hidden.
- */
-#define CUCOREI_ASSERT_CLAIMED(stream)        \
-    CUCOREI_ASSERT((stream)->object.hidden || \
-                   (cucorei_me.claim && cucorei_me.claim->key == cucorei_claim_key(stream)))
-
-/* The user's deallocate is the one callback that runs under a claim. What it does with the library
- * is its own affair, so between these two calls the claim stays listed, but is not counted as a
- * lock. */
-static void cucorei_claim_suspend(void) {
+CUCOREI_SHARED void cucorei_claim_suspend(void) {
     CUCOREI_ASSERT(cucorei_me.locks == 1 && cucorei_me.claim->kind == CUCOREI_CLAIM_DEALLOCATION);
     cucorei_rank_leave(cucorei_me.claim);
 }
 
-static void cucorei_claim_resume(void) {
+CUCOREI_SHARED void cucorei_claim_resume(void) {
     cucorei_rank_enter(cucorei_me.claim, CUCOREI_RANK_CLAIM);
 }
 
-/* A change goes: init, give notice if it needs to, close, do the work, end. */
-typedef struct cucorei_change {
-    const void *key, *legacy_key; /* The second is NULL unless the legacy stream is claimed too. */
-    cucorei_claim claim, legacy_claim;
-    bool closed;
-} cucorei_change;
-
-static void cucorei_change_init(cucorei_change *change, const cucore_stream *stream) {
+CUCOREI_SHARED void cucorei_change_init(cucorei_change *change, const cucore_stream *stream) {
     memset(change, 0, sizeof *change);
     change->key = cucorei_claim_key(stream);
 }
 
-/* Turns new deallocations away, and waits for those that are under way. */
-static cucore_status cucorei_change_give_notice(cucorei_change *change) {
+CUCOREI_SHARED cucore_status cucorei_change_give_notice(cucorei_change *change) {
     CUCOREI_ASSERT_NO_LOCKS();
     if (cucorei_me.claim)
         return CUCOREI_UNSUPPORTED("not possible inside a memory resource's deallocate");
@@ -219,10 +173,8 @@ static cucore_status cucorei_stream_learn_blocking(cucore_stream *stream) {
     return cucorei_visit_end(&visit, status);
 }
 
-/* Starts a change that will begin or join a capture, and gives notice of it. If this fails, there
- * is nothing to end. */
-static cucore_status cucorei_change_announce_capture(cucorei_change *change,
-                                                     cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_change_announce_capture(cucorei_change *change,
+                                                             cucore_stream *stream) {
     cucorei_change_init(change, stream);
     if (cucorei_stream_is_legacy(stream))
         return CUCOREI_UNSUPPORTED("the legacy default stream can neither be captured nor wait for "
@@ -234,8 +186,7 @@ static cucore_status cucorei_change_announce_capture(cucorei_change *change,
     return cucorei_change_give_notice(change);
 }
 
-/* Makes later visits wait, and waits for the earlier ones and for other changes of this stream. */
-static void cucorei_change_close(cucorei_change *change) {
+CUCOREI_SHARED void cucorei_change_close(cucorei_change *change) {
     cucorei_rank_enter(&change->claim, CUCOREI_RANK_CLAIM);
     change->closed = true;
     cucorei_claim_await_turn(&change->claim, change->key, CUCOREI_CLAIM_CLOSURE,
@@ -245,8 +196,7 @@ static void cucorei_change_close(cucorei_change *change) {
                                  CUCOREI_CLAIM_VISIT);
 }
 
-/* Ends a change, however far it got, and passes the status on. Ending it again does nothing. */
-static cucore_status cucorei_change_end(cucorei_change *change, cucore_status status) {
+CUCOREI_SHARED cucore_status cucorei_change_end(cucorei_change *change, cucore_status status) {
     cucorei_claim_unlist(&change->legacy_claim);
     cucorei_claim_unlist(&change->claim);
     if (!change->closed) return status;
@@ -254,5 +204,3 @@ static cucore_status cucorei_change_end(cucorei_change *change, cucore_status st
     cucorei_rank_leave(&change->claim);
     return status;
 }
-
-#define CUCOREI_ASSERT_CLOSED(change) CUCOREI_ASSERT_HELD(&(change)->claim)

@@ -1,19 +1,8 @@
-#pragma once
-#include "../driver/nvtx.c"
-#include "context.h"
-#include "state.c"
+#include "internal.h"
 
 /* ---- Contexts ---- */
 
-struct cucore_context {
-    cucorei_object object;
-    cucorei_context_state
-        *state; /* It is held, but not as the parent, since it must go before the owner. */
-    cucorei_atomic anchor; /* It is held, once it has been made. See cucorei_context_anchor. */
-    cucorei_atomic attachments[CUCOREI_CONTEXT_ATTACHMENTS];
-};
-
-static cucorei_verdict cucorei_context_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object) {
     cucore_context *context = (cucore_context *)object;
     cucorei_object *built_in = (cucorei_object *)cucorei_atomic_load_pointer(
         &context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR]);
@@ -28,13 +17,9 @@ static cucorei_verdict cucorei_context_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_context_class = {"context", cucorei_context_destroy, NULL, 0};
-
-/* Passes a label to a profiler's function, if there is one. The tool may ask the driver about the
- * handle, so its context is made current; a failure to do that is only logged. */
-static void cucorei_profiler_label_handle(void (*name)(void *, const char *),
-                                          const cucorei_context_state *state, void *handle,
-                                          const char *label) {
+CUCOREI_SHARED void cucorei_profiler_label_handle(void (*name)(void *, const char *),
+                                                  const cucorei_context_state *state, void *handle,
+                                                  const char *label) {
     cucorei_diversion diversion;
     cucorei_scope scope;
     if (!name || !cucorei_driver_in_reach()) return;
@@ -46,13 +31,13 @@ static void cucorei_profiler_label_handle(void (*name)(void *, const char *),
     cucorei_diversion_end(&diversion);
 }
 
-static void cucorei_context_tell_profiler(const cucore_context *context) {
+CUCOREI_SHARED void cucorei_context_tell_profiler(const cucore_context *context) {
     cucorei_profiler_label_handle(cucorei_nvtx_NameCuContextA(), context->state,
                                   context->state->handle, context->object.label);
 }
 
-static cucore_status cucorei_context_wrap(cucorei_CUcontext handle, const char *label,
-                                          cucore_context **context) {
+CUCOREI_SHARED cucore_status cucorei_context_wrap(cucorei_CUcontext handle, const char *label,
+                                                  cucore_context **context) {
     cucore_context *fresh = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, label);
     CUCOREI_GOT(fresh);
     cucore_status status = cucorei_state_hold(handle, &fresh->state);
@@ -61,11 +46,7 @@ static cucore_status cucorei_context_wrap(cucorei_CUcontext handle, const char *
     return CUCORE_OK;
 }
 
-/* Lends the context's anchor, or gives NULL with the error set. A memory resource needs its
- * context, but the context may come to hold the resource as its default, and the two would never
- * go. So a resource holds the anchor instead. That is a second wrapper, which takes over the owner.
- */
-static cucore_context *cucorei_context_anchor(cucore_context *context) {
+CUCOREI_SHARED cucore_context *cucorei_context_anchor(cucore_context *context) {
     if (cucorei_atomic_load(&context->anchor))
         return (cucore_context *)cucorei_atomic_load_pointer(&context->anchor);
     cucore_context *anchor = CUCOREI_NEW(cucore_context, cucorei_context_class, NULL, NULL);
@@ -81,8 +62,8 @@ static cucore_context *cucorei_context_anchor(cucore_context *context) {
     return (cucore_context *)cucorei_atomic_load_pointer(&context->anchor);
 }
 
-static cucore_status cucorei_context_create_primary(int device, const char *label,
-                                                    cucore_context **context) {
+CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const char *label,
+                                                            cucore_context **context) {
     cucorei_CUcontext handle = NULL;
     CUCOREI_TRY(cucorei_device_check(device));
     CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&handle, device)));
@@ -147,9 +128,8 @@ CUDA_CORE_API cucore_status cucore_context_from_handle(struct CUctx_st *handle,
     return CUCORE_OK;
 }
 
-/* A hold on the given context or, with none, on a borrowed wrapper of the handle. */
-static cucore_status cucorei_context_hold(cucore_context *given, cucorei_CUcontext handle,
-                                          cucore_context **context) {
+CUCOREI_SHARED cucore_status cucorei_context_hold(cucore_context *given, cucorei_CUcontext handle,
+                                                  cucore_context **context) {
     if (given) {
         cucorei_object_hold(*context = given);
         return CUCORE_OK;
@@ -159,17 +139,16 @@ static cucore_status cucorei_context_hold(cucore_context *given, cucorei_CUconte
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_context_get_current(const char *needed_for,
-                                                 cucorei_CUcontext *handle) {
+CUCOREI_SHARED cucore_status cucorei_context_get_current(const char *needed_for,
+                                                         cucorei_CUcontext *handle) {
     CUCOREI_TRY(CUCOREI_CU(CtxGetCurrent, (handle)));
     if (*handle) return CUCORE_OK;
     return CUCOREI_INVALID("%s needs a context, but none was given and none is current",
                            needed_for);
 }
 
-/* For handles that do not know their context. Loads the driver. */
-static cucore_status cucorei_context_hold_or_current(cucore_context **held,
-                                                     const char *needed_for) {
+CUCOREI_SHARED cucore_status cucorei_context_hold_or_current(cucore_context **held,
+                                                             const char *needed_for) {
     cucore_context *context = *held;
     cucorei_CUcontext current = NULL;
     if (context) CUCOREI_EXPECT(context, cucorei_context_class);
@@ -178,8 +157,7 @@ static cucore_status cucorei_context_hold_or_current(cucore_context **held,
     return cucorei_context_hold(context, current, held);
 }
 
-/* Holds the context that others mean by a device (-1: any): the current one, else the primary. */
-static cucore_status cucorei_context_hold_for_device(int device, cucore_context **context) {
+CUCOREI_SHARED cucore_status cucorei_context_hold_for_device(int device, cucore_context **context) {
     cucorei_CUcontext current = NULL;
     int current_device = -1;
     CUCOREI_TRY(cucorei_driver_need());
@@ -207,7 +185,7 @@ CUDA_CORE_API cucore_status cucore_context_make_current(cucore_context *context)
     return CUCOREI_CU(CtxSetCurrent, (cucore_context_handle(context)));
 }
 
-static cucore_status cucorei_state_sync(cucorei_context_state *state) {
+CUCOREI_SHARED cucore_status cucorei_state_sync(cucorei_context_state *state) {
     cucorei_scope scope;
     CUCOREI_ASSERT_NO_LOCKS();
     uint64_t number = cucorei_atomic_add(&state->syncs_begun, 1) + 1;
@@ -217,7 +195,7 @@ static cucore_status cucorei_state_sync(cucorei_context_state *state) {
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_context_sync(cucore_context *context) {
+CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context) {
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_driver_need());
     if (cucorei_atomic_load(&context->state->open_captures))

@@ -1,6 +1,4 @@
-#pragma once
-#include "device.h"
-#include "../driver/scope.c"
+#include "internal.h"
 
 /* ---- Devices ---- */
 
@@ -9,8 +7,7 @@ enum {
     CUCOREI_UUID_TEXT_SIZE = 48 /* room for what cucorei_device_format_uuid writes */
 };
 
-/* Loads the driver if need be, and counts the devices. Fails if there are none. */
-static cucore_status cucorei_device_count(int *count) {
+CUCOREI_SHARED cucore_status cucorei_device_count(int *count) {
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_TRY(CUCOREI_CU(DeviceGetCount, (count)));
     if (*count) return CUCORE_OK;
@@ -18,9 +15,7 @@ static cucore_status cucorei_device_count(int *count) {
                                                 "and CUDA_VISIBLE_DEVICES");
 }
 
-/* Checks that a device ordinal exists, loading the driver if need be. A CUdevice is the same number
- * as its ordinal, so a checked ordinal can be passed to the driver as it is. */
-static cucore_status cucorei_device_check(int device) {
+CUCOREI_SHARED cucore_status cucorei_device_check(int device) {
     int count = 0;
     if (device < 0) return CUCOREI_INVALID("device %d is negative", device);
     CUCOREI_TRY(cucorei_device_count(&count));
@@ -29,15 +24,12 @@ static cucore_status cucorei_device_check(int device) {
                         device, count - 1);
 }
 
-/* Reads one attribute of a device. The driver must be loaded already. */
-static cucore_status cucorei_device_get_attribute(int device, int attribute, int *value) {
+CUCOREI_SHARED cucore_status cucorei_device_get_attribute(int device, int attribute, int *value) {
     return CUCOREI_CU(DeviceGetAttribute, (value, attribute, device));
 }
 
-/* Reads an attribute that an older driver may not know, although that driver may have the feature
- * that the attribute describes. With such a driver, *value is set to `otherwise`. */
-static cucore_status cucorei_device_get_attribute_or(int device, int attribute, int otherwise,
-                                                     int *value) {
+CUCOREI_SHARED cucore_status cucorei_device_get_attribute_or(int device, int attribute,
+                                                             int otherwise, int *value) {
     cucorei_CUresult result = cucorei_cu.DeviceGetAttribute(value, attribute, device);
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return cucorei_result_check(result, "cuDeviceGetAttribute");
@@ -45,26 +37,22 @@ static cucore_status cucorei_device_get_attribute_or(int device, int attribute, 
     return CUCORE_OK;
 }
 
-/* Fails with CUCORE_ERROR_UNSUPPORTED if a boolean attribute says that the device lacks a feature.
- * `what` describes the feature in the message. If the driver is too old to know the attribute, the
- * feature is assumed to be there. */
-static cucore_status cucorei_device_require_feature(int device, int attribute, const char *what) {
+CUCOREI_SHARED cucore_status cucorei_device_require_feature(int device, int attribute,
+                                                            const char *what) {
     int has = 0;
     CUCOREI_TRY(cucorei_device_get_attribute_or(device, attribute, 1, &has));
     return has ? CUCORE_OK : CUCOREI_UNSUPPORTED("device %d does not support %s", device, what);
 }
 
-/* Reads a device's compute capability, such as 9 and 0 for sm_90. */
-static cucore_status cucorei_device_get_capability(int device, int *major, int *minor) {
+CUCOREI_SHARED cucore_status cucorei_device_get_capability(int device, int *major, int *minor) {
     CUCOREI_TRY(cucorei_device_get_attribute(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major));
     return cucorei_device_get_attribute(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, minor);
 }
 
-/* Writes a device's UUID as nvidia-smi does: "GPU", then groups of 4, 2, 2, 2 and 6 bytes in
- * hexadecimal, each after a hyphen. The text is cut to fit. */
-static void cucorei_device_format_uuid(const unsigned char *uuid, char *text, size_t capacity) {
+CUCOREI_SHARED void cucorei_device_format_uuid(const unsigned char *uuid, char *text,
+                                               size_t capacity) {
     snprintf(text, capacity, "GPU");
     for (int i = 0; i < CUCOREI_UUID_SIZE; i++) {
         bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
@@ -135,10 +123,8 @@ static uint64_t cucorei_pci_id_parse(const char *text) {
     return is_function ? address : address << 8;
 }
 
-/* Finds the device that has this UUID, in which case `wanted` only stands for it in the error
- * message. If uuid is NULL, finds the device whose PCI id is `wanted`. If no device matches, the
- * message lists the ones that exist. */
-static cucore_status cucorei_device_find(const void *uuid, const char *wanted, int *device) {
+CUCOREI_SHARED cucore_status cucorei_device_find(const void *uuid, const char *wanted,
+                                                 int *device) {
     char seen[CUCOREI_MESSAGE_SIZE / 2] = "";
     int count = 0;
     CUCOREI_TRY(cucorei_device_count(&count));

@@ -1,39 +1,18 @@
-#pragma once
-#include "event.h"
-#include "work.c"
+#include "internal.h"
 
 /* ---- Events, and streams that wait ---- */
 
-/* Where this library last recorded an event. */
-typedef enum cucorei_event_whereabouts {
-    CUCOREI_NOT_RECORDED = 0,
-    CUCOREI_RECORDED_EAGERLY,
-    CUCOREI_RECORDED_IN_CAPTURE
-} cucorei_event_whereabouts;
-
-struct cucore_event {
-    cucorei_object object; /* the parent is its context */
-    cucorei_CUevent handle;
-    bool untimed;            /* known to have no timing */
-    cucorei_atomic exposed;  /* others have the handle, and may have recorded it since */
-    cucorei_atomic recorded; /* A cucorei_event_whereabouts. */
-    cucorei_atomic
-        shared; /* other processes may record it, which is never in one of our captures */
-};
-
-static cucorei_context_state *cucorei_event_state(const cucore_event *event) {
+CUCOREI_SHARED cucorei_context_state *cucorei_event_state(const cucore_event *event) {
     return ((cucore_context *)event->object.parent)->state;
 }
 
-static cucorei_verdict cucorei_event_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_event_destroy(cucorei_object *object) {
     if (object->ownership.kind == CUCORE_OWNED)
         CUCOREI_CLEAN_UP(EventDestroy, (((cucore_event *)object)->handle));
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_event_class = {"event", cucorei_event_destroy, NULL, 0};
-
-static void cucorei_event_tell_profiler(const cucore_event *event) {
+CUCOREI_SHARED void cucorei_event_tell_profiler(const cucore_event *event) {
     cucorei_profiler_label_handle(cucorei_nvtx_NameCuEventA(), cucorei_event_state(event),
                                   event->handle, event->object.label);
 }
@@ -193,8 +172,8 @@ static CUCOREI_INLINE cucore_status cucorei_stream_wait_eagerly(const cucorei_wo
     return status;
 }
 
-/* Does all that cucore_stream_wait_stream does. */
-static cucore_status cucorei_stream_wait_stream(cucore_stream *stream, cucore_stream *other) {
+CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
+                                                        cucore_stream *other) {
     cucorei_stream_mode mode = CUCOREI_CAPTURING;
     cucorei_work work;
     CUCOREI_TRY(cucorei_stream_check(other));

@@ -1,5 +1,4 @@
-#pragma once
-#include "claim.c"
+#include "internal.h"
 
 /* ---- Epochs and fences: knowing that an allocation has happened ----
  *
@@ -12,8 +11,7 @@
  * allocation that is not settled, another stream waits for a fence. That is a marker which also
  * ends an epoch, and serves for every allocation up to there. */
 
-/* Records a fence after every allocation so far on an eager stream. */
-static cucore_status cucorei_fence_renew(cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_fence_renew(cucore_stream *stream) {
     cucorei_marker *marker = NULL;
     uint64_t epoch = cucorei_atomic_add(&stream->epoch, 1);
     CUCOREI_TRY(cucorei_stream_mark(stream, &marker));
@@ -29,9 +27,7 @@ static cucore_status cucorei_fence_renew(cucore_stream *stream) {
     return CUCORE_OK;
 }
 
-/* Holds the stream's fence if that comes after the allocations of this epoch, or else gives NULL.
- */
-static cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch) {
+CUCOREI_SHARED cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch) {
     cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
     cucorei_marker *fence = stream->fence_epoch >= epoch ? stream->fence : NULL;
     cucorei_object_hold(fence);
@@ -39,8 +35,7 @@ static cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t 
     return fence;
 }
 
-/* Blocks this thread until an eager stream is idle, which settles its allocations. */
-static cucore_status cucorei_stream_drain(cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_stream_drain(cucore_stream *stream) {
     CUCOREI_ASSERT_NO_LOCKS();
     CUCOREI_ASSERT_STREAM_SCOPE(stream);
     CUCOREI_ASSERT_RELAXED();
@@ -50,10 +45,8 @@ static cucore_status cucorei_stream_drain(cucore_stream *stream) {
     return CUCORE_OK;
 }
 
-/* Comes just before the stream begins or joins a capture. From then on no fence can be recorded
- * there, so this records one for what has been allocated. */
-static cucore_status cucorei_fence_before_capture(const cucorei_change *change,
-                                                  cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_fence_before_capture(const cucorei_change *change,
+                                                          cucore_stream *stream) {
     (void)change;
     CUCOREI_ASSERT_CLOSED(change);
     cucorei_stream_expect_captures(stream);

@@ -1,6 +1,4 @@
-#pragma once
-#include "stream.c"
-#include "../base/table.c"
+#include "internal.h"
 
 /* ---- Holdings: what a capture, and then its graph, keeps alive ----
  *
@@ -8,23 +6,12 @@
  * graph holds every object that the work uses. While a capture is open, its holdings are in a weak
  * global list under the driver's id of the capture, which every stream that joins it reports. */
 
-typedef struct cucorei_holdings {
-    cucorei_object object;
-    cucorei_cuuint64_t capture_id;
-    struct cucorei_holdings *next; /* The link in its bucket of that list. */
-    cucorei_lock lock;
-    cucorei_table members; /* Each is held, and is its own key. */
-    size_t dropped;        /* How many entries of that table its destroy step has been through. */
-    bool foreign;          /* Its graph is someone else's, so we do not see it being launched. */
-} cucorei_holdings;
-
 static cucorei_holdings **cucorei_holdings_bucket(cucorei_cuuint64_t id) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_CAPTURES);
     return &cucorei_globals.captures[cucorei_bucket_of(id)];
 }
 
-/* Lists the holdings of a capture that has just begun, or that we have just found. */
-static void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
+CUCOREI_SHARED void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     holdings->capture_id = id;
     holdings->next = *cucorei_holdings_bucket(id);
@@ -32,8 +19,7 @@ static void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t
     cucorei_global_lock_release(CUCOREI_RANK_CAPTURES);
 }
 
-/* Takes holdings out of the list, if they are there. */
-static void cucorei_holdings_unlist(const cucorei_holdings *holdings) {
+CUCOREI_SHARED void cucorei_holdings_unlist(const cucorei_holdings *holdings) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     cucorei_holdings **link = cucorei_holdings_bucket(holdings->capture_id);
     while (*link && *link != holdings) link = &(*link)->next;
@@ -41,8 +27,7 @@ static void cucorei_holdings_unlist(const cucorei_holdings *holdings) {
     cucorei_global_lock_release(CUCOREI_RANK_CAPTURES);
 }
 
-/* Holds the holdings of the capture with this id, or gives NULL if none are listed. */
-static cucorei_holdings *cucorei_holdings_hold_listed(cucorei_cuuint64_t id) {
+CUCOREI_SHARED cucorei_holdings *cucorei_holdings_hold_listed(cucorei_cuuint64_t id) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     cucorei_holdings *found = *cucorei_holdings_bucket(id);
     while (found && !(found->capture_id == id && cucorei_object_try_hold(&found->object)))
@@ -51,8 +36,7 @@ static cucorei_holdings *cucorei_holdings_hold_listed(cucorei_cuuint64_t id) {
     return found;
 }
 
-/* A graph may hold a million objects, so one step drops only some of them. */
-static cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) {
     enum { ENTRIES_PER_STEP = 512 };
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
@@ -65,12 +49,8 @@ static cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_holdings_destroy,
-                                                     NULL, CUCOREI_INTERNAL};
-
-/* Makes the holdings hold an object, unless they do already. */
-static CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdings *holdings,
-                                                           void *member) {
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdings *holdings,
+                                                                   void *member) {
     CUCOREI_GOT(
         cucorei_table_lock_with_room(&holdings->members, &holdings->lock, CUCOREI_RANK_HOLDINGS));
     cucorei_table_entry *entry = cucorei_table_insert(&holdings->members, (uintptr_t)member);
@@ -82,9 +62,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdings *hol
     return CUCORE_OK;
 }
 
-/* Takes a member out, and gives it to the caller with its hold. The result is NULL if it was none.
- */
-static void *cucorei_holdings_take(cucorei_holdings *holdings, void *member) {
+CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *member) {
     if (!member) return NULL;
     cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
     void *taken = cucorei_table_remove(&holdings->members, (uintptr_t)member);
@@ -106,28 +84,19 @@ static cucore_status cucorei_holdings_give_to_foreign_graph(cucorei_holdings *ho
     return status;
 }
 
-typedef struct cucorei_capture_info {
-    cucorei_CUstreamCaptureStatus status;
-    cucorei_cuuint64_t id;
-    cucorei_CUgraph graph;           /* borrowed from the driver, as are */
-    const cucorei_CUgraphNode *last; /* the nodes that the next work comes after */
-    size_t last_count;
-} cucorei_capture_info;
-
-static cucorei_holdings *cucorei_holdings_new(void) {
+CUCOREI_SHARED cucorei_holdings *cucorei_holdings_new(void) {
     return CUCOREI_NEW(cucorei_holdings, cucorei_holdings_class, NULL, NULL);
 }
 
-static cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
-                                                     cucorei_capture_info *info) {
+CUCOREI_SHARED cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
+                                                             cucorei_capture_info *info) {
     memset(info, 0, sizeof *info);
     return CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info->status,
                                              &info->id, &info->graph, NULL, NULL));
 }
 
-/* Holds the holdings of the capture that a stream is part of, whoever began it. */
-static cucore_status cucorei_holdings_hold_for_stream(const cucore_stream *stream,
-                                                      cucorei_holdings **holdings) {
+CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_stream *stream,
+                                                              cucorei_holdings **holdings) {
     cucorei_capture_info info;
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));

@@ -1,24 +1,17 @@
-#pragma once
-#include "tracked.c"
+#include "internal.h"
 
 /* ---- The birth and the end of a tracked object ---- */
 
-/* Notes that the object has just been allocated in order on its home. As a rule that only stamps it
- * with the epoch. The per-thread stream gets a marker, since no other thread could record one there
- * later. */
-static inline cucore_status cucorei_tracked_note_birth(cucorei_tracked *tracked) {
+CUCOREI_SHARED inline cucore_status cucorei_tracked_note_birth(cucorei_tracked *tracked) {
     if (tracked->home->per_thread)
         return cucorei_stream_mark(tracked->home, &tracked->birth_marker);
     tracked->birth_epoch = cucorei_atomic_load(&tracked->home->epoch);
     return CUCORE_OK;
 }
 
-/* Holds a marker after the object's birth, for work on `stream`, which may be NULL. The marker is
- * NULL if that work need not wait. It is also NULL if the home is being captured and has no fence
- * that would do, and then *unknown is set. */
-static cucore_status cucorei_tracked_hold_birth(const cucorei_tracked *tracked,
-                                                const cucore_stream *stream,
-                                                cucorei_marker **marker, bool *unknown) {
+CUCOREI_SHARED cucore_status cucorei_tracked_hold_birth(const cucorei_tracked *tracked,
+                                                        const cucore_stream *stream,
+                                                        cucorei_marker **marker, bool *unknown) {
     cucore_stream *home = tracked->home;
     cucorei_visit visit;
     *unknown = false;
@@ -37,9 +30,8 @@ static cucore_status cucorei_tracked_hold_birth(const cucorei_tracked *tracked,
     return CUCORE_OK;
 }
 
-/* Makes later work on a stream wait for the object's birth. */
-static cucore_status cucorei_tracked_await_birth(const cucorei_tracked *tracked,
-                                                 cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *tracked,
+                                                         cucore_stream *stream) {
     cucorei_marker *birth = NULL;
     bool unknown = false;
     CUCOREI_ASSERT_STREAM_SCOPE(stream);
@@ -54,8 +46,8 @@ static cucore_status cucorei_tracked_await_birth(const cucorei_tracked *tracked,
     return status;
 }
 
-/* Holds a marker after all work so far on a stream that something is leaving for another. */
-static cucore_status cucorei_stream_mark_unasked(cucore_stream *home, cucorei_marker **marker) {
+CUCOREI_SHARED cucore_status cucorei_stream_mark_unasked(cucore_stream *home,
+                                                         cucorei_marker **marker) {
     cucorei_visit visit;
     cucore_status status = cucorei_visit_begin(&visit, home);
     if (status == CUCORE_OK && visit.mode != CUCOREI_EAGER)
@@ -67,13 +59,7 @@ static cucore_status cucorei_stream_mark_unasked(cucore_stream *home, cucorei_ma
 /* The functions from here on are for an object that no other thread can reach, as in its destroy
  * step. So they take no lock. */
 
-/* Whether any work that the home stream knows nothing of may still use the object. */
-static inline bool cucorei_tracked_has_markers(const cucorei_tracked *tracked) {
-    return tracked->use_count || tracked->birth_marker || tracked->end_marker;
-}
-
-/* Makes the home stream wait for all such work, so that a free there comes after it. */
-static cucore_status cucorei_tracked_gather_uses(cucorei_tracked *tracked) {
+CUCOREI_SHARED cucore_status cucorei_tracked_gather_uses(cucorei_tracked *tracked) {
     cucorei_CUstream home = cucorei_stream_handle(tracked->home);
     CUCOREI_ASSERT_CLAIMED(tracked->home);
     for (uint32_t i = 0; i < tracked->use_count; i++)
@@ -99,9 +85,7 @@ static bool cucorei_tracked_mark_end(cucorei_tracked *tracked) {
     return !cucorei_status_is_worth_retrying(cucorei_visit_end(&visit, status));
 }
 
-/* Gives CUCOREI_DONE once the work on streams other than the home has finished. Until then it gives
- * the verdict for the destroy step to pass on. */
-static cucorei_verdict cucorei_tracked_outlive_uses(cucorei_tracked *tracked) {
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_outlive_uses(cucorei_tracked *tracked) {
     for (; tracked->use_count; tracked->use_count--) {
         cucorei_marker *marker = cucorei_tracked_uses(tracked)[tracked->use_count - 1].marker;
         if (!cucorei_marker_is_reached(marker))
@@ -111,9 +95,7 @@ static cucorei_verdict cucorei_tracked_outlive_uses(cucorei_tracked *tracked) {
     return CUCOREI_DONE;
 }
 
-/* Gives CUCOREI_DONE once all the object's work has finished, at home too. Until then it gives the
- * verdict for the destroy step to pass on. */
-static cucorei_verdict cucorei_tracked_outlive_all_work(cucorei_tracked *tracked) {
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_outlive_all_work(cucorei_tracked *tracked) {
     if (tracked->home && !tracked->end_is_marked) {
         if (!cucorei_tracked_mark_end(tracked))
             return cucorei_defer_behind(&tracked->object, tracked->home);
@@ -128,15 +110,7 @@ static cucorei_verdict cucorei_tracked_outlive_all_work(cucorei_tracked *tracked
     return CUCOREI_DONE;
 }
 
-/* Drops the object's uses, once something else has been ordered after them. */
-static inline void cucorei_tracked_forget_uses(cucorei_tracked *tracked) {
-    for (uint32_t i = 0; i < tracked->use_count; i++)
-        cucorei_object_drop(cucorei_tracked_uses(tracked)[i].marker);
-    tracked->use_count = 0;
-}
-
-/* Drops the object's markers and its home. This is the last thing that its destroy step does. */
-static inline void cucorei_tracked_finish(cucorei_tracked *tracked) {
+CUCOREI_SHARED inline void cucorei_tracked_finish(cucorei_tracked *tracked) {
     cucorei_tracked_forget_uses(tracked);
     cucorei_object_drop(tracked->birth_marker);
     cucorei_object_drop(tracked->end_marker);

@@ -1,7 +1,4 @@
-#pragma once
-#include "holdings.c"
-#include "../driver/compilers.c"
-#include "../driver/nvml.c"
+#include "internal.h"
 
 /* ---- Shutdown ---- */
 

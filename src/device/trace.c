@@ -1,6 +1,4 @@
-#pragma once
-#include "event.c"
-#include "trace.h"
+#include "internal.h"
 
 /* ---- Ranges, marks and labels ---- */
 

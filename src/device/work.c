@@ -1,6 +1,4 @@
-#pragma once
-#include "holdings.c"
-#include "lifetime.c"
+#include "internal.h"
 
 /* ---- One call's work on a stream ----
  *
@@ -11,29 +9,14 @@
  * If the stream is being captured, the capture's holdings hold them. If not, an object that is at
  * home on the stream needs nothing, and all the others share one marker after the work. */
 
-enum { CUCOREI_INLINE_USED = 32 };
-
-typedef struct cucorei_work {
-    cucore_stream *stream;
-    cucorei_CUstream handle;
-    cucorei_scope scope;
-    cucorei_holdings *capture; /* It is held if the stream is being captured, and NULL otherwise. */
-    /* This is held once an object away from its home is used. The fields after it are set then. */
-    cucorei_marker *marker;
-    uint64_t lane;
-    size_t count, capacity;
-    cucorei_tracked **used; /* Each of these has a use open for this call. */
-    cucorei_tracked *inline_used[CUCOREI_INLINE_USED];
-} cucorei_work;
-
 static CUCOREI_COLD cucore_status cucorei_work_join_capture(cucorei_work *work,
                                                             cucorei_stream_mode mode) {
     if (mode == CUCOREI_SHUT_OUT) return cucorei_stream_refuse_in_capture(mode, "");
     return cucorei_holdings_hold_for_stream(work->stream, &work->capture);
 }
 
-/* Checks the stream and begins work on it. If this fails there is nothing to end. */
-static CUCOREI_INLINE cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream) {
+CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_begin(cucorei_work *work,
+                                                               cucore_stream *stream) {
     cucorei_stream_mode mode;
     CUCOREI_TRY(cucorei_stream_check(stream));
     work->stream = stream;
@@ -47,17 +30,9 @@ static CUCOREI_INLINE cucore_status cucorei_work_begin(cucorei_work *work, cucor
     return status == CUCORE_OK ? status : cucorei_scope_leave(&work->scope, status);
 }
 
-/* Makes the stream's context current, in relaxed mode, until the work ends. A few driver calls want
- * that even on an explicit stream. */
-static cucore_status cucorei_work_enter(cucorei_work *work) {
+CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work) {
     cucorei_scope_leave(&work->scope, CUCORE_OK);
     return cucorei_scope_enter(work->stream->state->handle, &work->scope);
-}
-
-/* Says that the work needs an object, such as an event, which the driver itself keeps alive for
- * eager work. Only a graph has to hold it. */
-static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
-    return work->capture ? cucorei_holdings_add(work->capture, object) : CUCORE_OK;
 }
 
 static cucore_status cucorei_work_make_room(cucorei_work *work) {
@@ -136,9 +111,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_work_tracks(cucorei_work *work,
     return CUCORE_OK;
 }
 
-/* Says that the work uses a tracked object, such as memory. NULL is fine. */
-static CUCOREI_INLINE cucore_status cucorei_work_uses(cucorei_work *work,
-                                                      cucorei_tracked *tracked) {
+CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_uses(cucorei_work *work,
+                                                              cucorei_tracked *tracked) {
     if (!tracked) return CUCORE_OK;
     return cucorei_work_is_at_home(work, tracked) ? CUCORE_OK : cucorei_work_tracks(work, tracked);
 }
@@ -173,16 +147,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_work_note_uses(cucorei_work *work,
     return status;
 }
 
-/* Ends the work, and passes the status on. `pending` says whether any of it may still be running.
- */
-static CUCOREI_INLINE cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
-                                                        bool pending) {
+CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_finish(cucorei_work *work,
+                                                                cucore_status status,
+                                                                bool pending) {
     if (CUCOREI_RARELY(work->marker)) status = cucorei_work_note_uses(work, status, pending);
     if (CUCOREI_RARELY(work->capture)) cucorei_object_drop(work->capture);
     return cucorei_scope_leave(&work->scope, status);
-}
-
-/* Ends work that was one driver call, and so is pending exactly if that succeeded. */
-static CUCOREI_INLINE cucore_status cucorei_work_end(cucorei_work *work, cucore_status status) {
-    return cucorei_work_finish(work, status, status == CUCORE_OK);
 }

@@ -1,5 +1,4 @@
-#pragma once
-#include "search.c"
+#include "internal.h"
 
 /* ---- NVRTC, nvJitLink and libNVVM, each loaded on first use ---- */
 
@@ -21,30 +20,7 @@
 #define CUCOREI_NVRTC_BUILTINS_FILE "libnvrtc-builtins.so.%d.%d"
 #endif
 
-/* Every result of theirs is an int to us. */
-#define CUCOREI_TOOL_MEMBER(name, parameters) int(*name) parameters;
-
-typedef struct cucorei_nvrtc_calls {
-    CUCOREI_NVRTC_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
-} cucorei_nvrtc_calls;
-
-typedef struct cucorei_nvjitlink_calls {
-    CUCOREI_NVJITLINK_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
-} cucorei_nvjitlink_calls;
-
-typedef struct cucorei_nvvm_calls {
-    CUCOREI_NVVM_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
-} cucorei_nvvm_calls;
-
-static cucorei_nvrtc_calls cucorei_nvrtc;
-static cucorei_nvjitlink_calls cucorei_nvjitlink;
-static cucorei_nvvm_calls cucorei_nvvm;
-
-static cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
-
-static struct { int major, minor; } cucorei_nvrtc_version; /* NVRTC's version */
-
-static bool cucorei_nvrtc_is_at_least(int major, int minor) {
+CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor) {
     return cucorei_nvrtc_version.major > major ||
            (cucorei_nvrtc_version.major == major && cucorei_nvrtc_version.minor >= minor);
 }
@@ -104,8 +80,7 @@ static bool cucorei_nvvm_accept_library(void *library, const char **symbol) {
                                          cucorei_os_library_symbol, library);
 }
 
-/* The others are looked for beside NVRTC first, since a linker must be as new as the compiler. */
-static cucore_status cucorei_tool_need(cucorei_library name, bool quietly) {
+CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly) {
     static const cucorei_tool_description kinds[CUCOREI_TOOL_COUNT] = {
         {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
          cucorei_nvrtc_accept_library},
@@ -143,8 +118,7 @@ static bool cucorei_toolkit_find_file(cucorei_library name, const char *const *b
     return false;
 }
 
-/* Finds the folder of cuda_fp16.h or, for libcu++, of cuda/. */
-static bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
+CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
     static const char *const runtime[] = {"../include/cuda_fp16.h",
                                           "../../include/cuda_fp16.h",
                                           "../../cuda_runtime/include/cuda_fp16.h",
@@ -165,7 +139,7 @@ static bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PA
     return true;
 }
 
-static bool cucorei_toolkit_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
+CUCOREI_SHARED bool cucorei_toolkit_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
     static const char *const places[] = {"../libdevice/libdevice.10.bc",
                                          "../../libdevice/libdevice.10.bc",
                                          "../nvvm/libdevice/libdevice.10.bc", NULL};

@@ -1,36 +1,20 @@
-#pragma once
-#include "driver.c"
+#include "internal.h"
 
 /* ---- Finding and loading the toolkit's libraries ---- */
 
 #if defined(_WIN32)
 #define CUCOREI_PATH_LIST_SEPARATOR ";"
 #define CUCOREI_LOADER_PATH_VARIABLE "PATH"
-#define CUCOREI_TOOLKIT_DEFAULT_PREFIX NULL /* any user may create \usr\local\cuda */
 #define CUCOREI_SEARCH_PLACES_TEXT                                                            \
     "beside the program, on PATH, under CUDA_HOME, CUDA_PATH or CONDA_PREFIX, or in a wheel " \
     "under VIRTUAL_ENV, PYTHONPATH, APPDATA or a Python on PATH"
 #else
 #define CUCOREI_PATH_LIST_SEPARATOR ":"
 #define CUCOREI_LOADER_PATH_VARIABLE "LD_LIBRARY_PATH"
-#define CUCOREI_TOOLKIT_DEFAULT_PREFIX "/usr/local/cuda"
 #define CUCOREI_SEARCH_PLACES_TEXT                                                                 \
     "on the library search path, under CUDA_HOME, CUDA_PATH, CONDA_PREFIX or /usr/local/cuda, or " \
     "in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or a Python on PATH"
 #endif
-
-typedef struct cucorei_tool_description {
-    const char *name, *variable; /* that names its place */
-    const char *files[2];        /* of CUDA 13, then of 12 */
-    const char *wheel, *package; /* the folder of its CUDA 12 wheel; what pip calls it now */
-    bool (*accept)(void *library,
-                   const char **symbol); /* fills its table, and names a symbol in it */
-} cucorei_tool_description;
-
-typedef struct cucorei_tool {
-    char path[CUCOREI_PATH_SIZE]; /* of the file, once loaded */
-    cucorei_hash stamp;           /* its size and time then */
-} cucorei_tool;
 
 /* A walk over the places where one major version of a tool may be. */
 typedef struct cucorei_tool_search {
@@ -240,10 +224,10 @@ static CUCOREI_COLD cucore_status cucorei_search_failed(const cucorei_tool_searc
                         kind->variable);
 }
 
-/* Loads a compiler, unless it is loaded. With `quietly`, one that is missing sets no error. */
-static cucore_status cucorei_tool_load(cucorei_library library,
-                                       const cucorei_tool_description *kind, cucorei_tool *tool,
-                                       const char *named, const char *near_by, bool quietly) {
+CUCOREI_SHARED cucore_status cucorei_tool_load(cucorei_library library,
+                                               const cucorei_tool_description *kind,
+                                               cucorei_tool *tool, const char *named,
+                                               const char *near_by, bool quietly) {
     cucorei_tool_search search;
     if (cucorei_library_is_loaded(library)) return CUCORE_OK;
     cucorei_config_note_use();
@@ -259,8 +243,7 @@ static cucore_status cucorei_tool_load(cucorei_library library,
     return quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_search_failed(&search, named);
 }
 
-/* All that a user sets to steer the search, so that a cache can tell without searching. */
-static void cucorei_search_hash_settings(cucorei_hash *hash) {
+CUCOREI_SHARED void cucorei_search_hash_settings(cucorei_hash *hash) {
     static const char *const variables[] = {
         "CUDA_CORE_NVRTC", "CUDA_CORE_NVJITLINK", "CUDA_CORE_NVVM", CUCOREI_LOADER_PATH_VARIABLE,
         "CUDA_HOME",       "CUDA_PATH",           "CONDA_PREFIX",   "VIRTUAL_ENV",

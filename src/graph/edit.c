@@ -1,9 +1,8 @@
-#pragma once
-#include "family.c"
+#include "internal.h"
 
 /* ---- Making, editing and destroying a graph object ---- */
 
-static cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
     cucore_graph *graph = (cucore_graph *)object;
     const cucorei_graph_definition *definition = &graph->definition;
     cucorei_verdict verdict = cucorei_tracked_outlive_all_work(&graph->tracked);
@@ -19,12 +18,8 @@ static cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_graph_class = {"graph", cucorei_graph_destroy, NULL,
-                                                  CUCOREI_TRACKED};
-
-/* Gives a borrowed graph that has no handle yet, and no relatives. */
-static cucore_status cucorei_graph_new(cucore_context *context, const char *label,
-                                       cucore_graph **created) {
+CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const char *label,
+                                               cucore_graph **created) {
     cucore_graph *graph = CUCOREI_NEW(cucore_graph, cucorei_graph_class, context, label);
     CUCOREI_GOT(graph);
     graph->flags = CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
@@ -36,12 +31,6 @@ static cucore_status cucorei_graph_new(cucore_context *context, const char *labe
     *created = graph;
     return CUCORE_OK;
 }
-
-/* This keeps the holdings of a node that has changed or gone, for the launches that came before. */
-typedef struct cucorei_retired {
-    cucorei_tracked tracked;    /* The parent is its context. */
-    cucorei_holdings *holdings; /* It is held, and may be NULL. */
-} cucorei_retired;
 
 static cucorei_verdict cucorei_retired_destroy(cucorei_object *object) {
     cucorei_retired *retired = (cucorei_retired *)object;
@@ -55,17 +44,7 @@ static cucorei_verdict cucorei_retired_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_retired_class = {"retired holdings", cucorei_retired_destroy,
                                                     NULL, CUCOREI_INTERNAL | CUCOREI_TRACKED};
 
-/* An edit is one call's work on a graph or a body, under its family's lock and in a scope of its
- * context. */
-typedef struct cucorei_edit {
-    cucore_graph *graph, *root;
-    cucorei_family *head;
-    cucorei_scope scope;
-    cucorei_retired *retired; /* If the edit has made one, it is held until the end. */
-} cucorei_edit;
-
-/* Refuses a graph that is broken, and a body whose graph has been updated since. */
-static cucore_status cucorei_graph_check_intact(cucore_graph *graph) {
+CUCOREI_SHARED cucore_status cucorei_graph_check_intact(cucore_graph *graph) {
     const cucore_graph *root = cucorei_graph_root(graph);
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     if (root->health != CUCOREI_GRAPH_INTACT)
@@ -76,16 +55,14 @@ static cucore_status cucorei_graph_check_intact(cucore_graph *graph) {
     return CUCOREI_INVALID("the body is from before its graph was updated");
 }
 
-/* Ends an edit, and passes the status on. */
-static cucore_status cucorei_edit_end(cucorei_edit *edit, cucore_status status) {
+CUCOREI_SHARED cucore_status cucorei_edit_end(cucorei_edit *edit, cucore_status status) {
     cucorei_scope_leave(&edit->scope, status);
     cucorei_lock_release(&edit->head->lock);
     cucorei_object_drop(edit->retired);
     return status;
 }
 
-/* Begins an edit, unless the graph is broken. If this fails there is nothing to end. */
-static cucore_status cucorei_edit_lock(cucorei_edit *edit, cucore_graph *graph) {
+CUCOREI_SHARED cucore_status cucorei_edit_lock(cucorei_edit *edit, cucore_graph *graph) {
     edit->graph = graph;
     edit->root = cucorei_graph_root(graph);
     edit->retired = NULL;
@@ -95,54 +72,38 @@ static cucore_status cucorei_edit_lock(cucorei_edit *edit, cucore_graph *graph) 
     return status == CUCORE_OK ? status : cucorei_edit_end(edit, status);
 }
 
-/* Checks an argument of a public function, and begins an edit of it. Edits can retire objects
- * without end, so each also takes a look at the deferred queue. If this fails there is nothing to
- * end. */
-static cucore_status cucorei_edit_begin(cucorei_edit *edit, cucore_graph *graph) {
+CUCOREI_SHARED cucore_status cucorei_edit_begin(cucorei_edit *edit, cucore_graph *graph) {
     CUCOREI_EXPECT(graph, cucorei_graph_class);
     CUCOREI_TRY(cucorei_driver_need());
     cucorei_collect_in_passing();
     return cucorei_edit_lock(edit, graph);
 }
 
-/* Makes a call inside an edit, which it may refer to as `edit`, and returns its status from the
- * calling function. */
-#define CUCOREI_RETURN_EDITING(graph, call)            \
-    do {                                               \
-        cucorei_edit edit;                             \
-        CUCOREI_TRY(cucorei_edit_begin(&edit, graph)); \
-        return cucorei_edit_end(&edit, call);          \
-    } while (0)
-
-/* Refuses a graph that a capture is still adding to. */
-static cucore_status cucorei_graph_need_no_capture(cucore_graph *root) {
+CUCOREI_SHARED cucore_status cucorei_graph_need_no_capture(cucore_graph *root) {
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     return root->captures ? CUCOREI_INVALID("a capture into the graph is still open") : CUCORE_OK;
 }
 
-/* Refuses a body, and a graph that a capture is still adding to. */
-static cucore_status cucorei_graph_need_whole(cucore_graph *graph) {
+CUCOREI_SHARED cucore_status cucorei_graph_need_whole(cucore_graph *graph) {
     if (graph->is_body) return CUCOREI_INVALID("this is for a whole graph, not a body");
     return cucorei_graph_need_no_capture(graph);
 }
 
-/* Notes that a graph has gained or lost nodes or edges. */
-static void cucorei_graph_note_reshaped(cucore_graph *root) {
+CUCOREI_SHARED void cucorei_graph_note_reshaped(cucore_graph *root) {
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     root->stage = CUCOREI_GRAPH_EDITED;
     root->executable_knows_nodes = false;
 }
 
-/* Notes that a graph is broken or lost, so that every later call refuses it. */
-static void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health) {
+CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health) {
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     root->health = (uint8_t)health;
     root->stage = CUCOREI_GRAPH_EDITED;
     cucorei_atomic_store(&root->public_handle, 0);
 }
 
-/* Makes an object that has had no work of its own outlive the launches of a graph so far. */
-static void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cucore_graph *launched) {
+CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper,
+                                                   cucore_graph *launched) {
     CUCOREI_ASSERT_GRAPH_LOCKED(launched);
     keeper->home = launched->tracked.home;
     cucorei_object_hold(keeper->home);
@@ -150,16 +111,14 @@ static void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cucore_graph
         keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last_lane);
 }
 
-/* Comes before a change that will retire a node's holdings, so that nothing can fail after it. */
-static cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit) {
+CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit) {
     edit->retired = CUCOREI_NEW(cucorei_retired, cucorei_retired_class,
                                 cucorei_graph_context(edit->root), NULL);
     CUCOREI_GOT(edit->retired);
     return CUCORE_OK;
 }
 
-/* Lets go of a node's holdings once the launches so far have finished. */
-static void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node) {
+CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node) {
     cucorei_retired *retired = edit->retired;
     retired->holdings =
         (cucorei_holdings *)cucorei_holdings_take(edit->root->definition.holdings, node->holdings);

@@ -1,5 +1,4 @@
-#pragma once
-#include "executable.c"
+#include "internal.h"
 
 /* ---- Whole graphs: making, copying and updating ---- */
 
@@ -88,8 +87,8 @@ static cucore_status cucorei_graph_copy_definition(const cucorei_edit *edit, cuc
     return cucorei_graph_copy_nodes(&source->definition, &copy->definition);
 }
 
-static cucore_status cucorei_graph_copy(cucore_graph *source, const char *label,
-                                        cucore_graph **graph) {
+CUCOREI_SHARED cucore_status cucorei_graph_copy(cucore_graph *source, const char *label,
+                                                cucore_graph **graph) {
     cucore_graph *copy = NULL;
     cucorei_edit edit;
     CUCOREI_TRY(cucorei_edit_begin(&edit, source));
@@ -140,9 +139,8 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     return CUCORE_OK;
 }
 
-/* Takes over the donor, which is new, on failure too. in_place may be NULL. */
-static cucore_status cucorei_graph_update(cucore_graph *graph, cucore_graph *donor,
-                                          bool *in_place) {
+CUCOREI_SHARED cucore_status cucorei_graph_update(cucore_graph *graph, cucore_graph *donor,
+                                                  bool *in_place) {
     cucorei_edit edit;
     bool done = false;
     cucorei_family_merge(graph, donor);

@@ -1,26 +1,8 @@
-#pragma once
-#include "graph.h"
-#include "../base/table.c"
-#include "../memory/buffer.c"
+#include "internal.h"
 
 /* ---- Memory that graphs allocate ---- */
 
-/* Held by its graph, and by its buffer if it has one. */
-typedef struct cucorei_allocation_node {
-    cucorei_object object; /* the parent is its context */
-    cucorei_block block;
-    cucore_buffer
-        *buffer; /* held, for an explicit node: the driver cannot place it until it runs */
-    cucorei_cuuint64_t capture_id;
-    cucorei_atomic freed_in_graph;
-    cucorei_atomic outstanding; /* a launch has left it allocated */
-    /* The driver reuses the address of a graph that went without running, though its buffer may
-     * live on. Those buffers cannot be told from this one's, so the last of them all lets go. */
-    size_t stale_buffers; /* these two need the resource's lock */
-    bool address_reused;
-} cucorei_allocation_node;
-
-static cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
     if (cucorei_atomic_load(&allocation->outstanding)) {
         cucorei_CUcontext context = ((cucore_context *)object->parent)->state->handle;
@@ -35,13 +17,9 @@ static cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_allocation_node_class = {
-    "graph's allocation", cucorei_allocation_node_destroy, NULL, CUCOREI_INTERNAL};
-
-/* Lends one that the holdings hold, with no memory yet. */
-static cucore_status cucorei_allocation_node_add(cucorei_holdings *holdings,
-                                                 cucore_context *context,
-                                                 cucorei_allocation_node **allocation) {
+CUCOREI_SHARED cucore_status cucorei_allocation_node_add(cucorei_holdings *holdings,
+                                                         cucore_context *context,
+                                                         cucorei_allocation_node **allocation) {
     CUCOREI_TRY(cucorei_device_require_feature(context->state->device,
                                                CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
                                                "allocating in graphs"));

@@ -1,5 +1,4 @@
-#pragma once
-#include "node_params.c"
+#include "internal.h"
 
 /* ---- Adding, changing and removing nodes ---- */
 

@@ -1,23 +1,6 @@
-#pragma once
-#include "graph.c"
-#include "../code/launch.c"
-#include "../device/call.c"
-#include "../device/event.c"
-#include "../memory/copy.c"
+#include "internal.h"
 
 /* ---- From a node's options to the driver's parameters, and what they name ---- */
-
-/* Made before the graph is locked, since that may load a kernel or copy another graph. */
-typedef struct cucorei_draft {
-    cucorei_CUgraphNodeParams params;
-    cucorei_holdings *holdings; /* It is held, and gathers all that the node uses. */
-    cucore_context *context;
-    cucorei_launch_description launch;
-    void **values;
-    cucorei_host_call *call; /* held */
-    cucore_graph *child;     /* a copy, of which we have the reference */
-    cucorei_allocation_node *allocation;
-} cucorei_draft;
 
 /* Makes the node hold a tracked object, and whatever using that also uses. NULL is fine. */
 static cucore_status cucorei_draft_uses(const cucorei_draft *draft, cucorei_tracked *tracked) {
@@ -170,9 +153,9 @@ static cucore_status cucorei_node_need_version(const cucore_node_options *option
     return CUCORE_OK;
 }
 
-/* Ends a draft, whatever became of it. */
-static cucore_status cucorei_draft_end(cucorei_draft *draft, const cucore_node_options *options,
-                                       cucore_status status) {
+CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
+                                               const cucore_node_options *options,
+                                               cucore_status status) {
     if (status == CUCORE_OK && draft->call)
         cucorei_object_adopt(draft->call,
                              cucore_owner_ref(options->argument, NULL, options->release));
@@ -187,9 +170,8 @@ static cucore_status cucorei_draft_end(cucorei_draft *draft, const cucore_node_o
     return status;
 }
 
-/* The draft must be ended even if this fails. A free node is completed from the graph. */
-static cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
-                                         const cucore_node_options *options) {
+CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
+                                                 const cucore_node_options *options) {
     memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
     memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
     CUCOREI_EXPECT(graph, cucorei_graph_class);

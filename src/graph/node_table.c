@@ -1,21 +1,9 @@
-#pragma once
-#include "edit.c"
+#include "internal.h"
 
 /* ---- What the library knows of a graph's nodes ---- */
 
-/* The driver's types, by cucore_node_kind. */
-static const unsigned char cucorei_node_types[] = {
-    CUCOREI_CU_GRAPH_NODE_TYPE_EMPTY,       CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL,
-    CUCOREI_CU_GRAPH_NODE_TYPE_MEMCPY,      CUCOREI_CU_GRAPH_NODE_TYPE_MEMSET,
-    CUCOREI_CU_GRAPH_NODE_TYPE_HOST,        CUCOREI_CU_GRAPH_NODE_TYPE_EVENT_RECORD,
-    CUCOREI_CU_GRAPH_NODE_TYPE_WAIT_EVENT,  CUCOREI_CU_GRAPH_NODE_TYPE_GRAPH,
-    CUCOREI_CU_GRAPH_NODE_TYPE_MEM_ALLOC,   CUCOREI_CU_GRAPH_NODE_TYPE_MEM_FREE,
-    CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL, CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL,
-    CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL};
-
-/* A record that cucorei_node_file cannot fail to take; or NULL with the error set. */
-static cucorei_node *cucorei_node_new(cucorei_graph_definition *definition, cucorei_CUgraph graph,
-                                      cucore_node_kind kind) {
+CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definition,
+                                              cucorei_CUgraph graph, cucore_node_kind kind) {
     cucorei_node *node = cucorei_table_reserve(&definition->nodes)
                              ? (cucorei_node *)cucorei_alloc_zeroed(sizeof *node)
                              : NULL;
@@ -25,8 +13,8 @@ static cucorei_node *cucorei_node_new(cucorei_graph_definition *definition, cuco
     return node;
 }
 
-static void cucorei_node_file(cucorei_graph_definition *definition, cucorei_CUgraphNode handle,
-                              cucorei_node *node) {
+CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
+                                      cucorei_CUgraphNode handle, cucorei_node *node) {
     cucorei_table_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
 
     cucorei_alloc_free(entry->value); /* of a node that was destroyed behind our back */
@@ -62,9 +50,8 @@ static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
     return status;
 }
 
-/* The driver would follow any pointer, so each is looked up first. */
-static cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
-                                       cucorei_node **node) {
+CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
+                                               cucorei_node **node) {
     const cucorei_table *nodes = &edit->root->definition.nodes;
     if (!handle) return CUCOREI_INVALID("a node is NULL");
     if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
@@ -73,8 +60,8 @@ static cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *ha
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);
 }
 
-static cucore_status cucorei_node_check_all(const cucorei_edit *edit, cucore_node *const *after,
-                                            size_t count) {
+CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
+                                                    cucore_node *const *after, size_t count) {
     cucorei_node *node = NULL;
     if (count) CUCOREI_NEED(after);
     for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_node_find(edit, after[i], &node));

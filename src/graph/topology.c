@@ -1,5 +1,4 @@
-#pragma once
-#include "node_table.c"
+#include "internal.h"
 
 /* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
 

@@ -1,6 +1,4 @@
-#pragma once
-#include "array.c"
-#include "../tensor/view_copy.c"
+#include "internal.h"
 
 /* ---- Copies to, from and between arrays ----
  *

@@ -1,13 +1,9 @@
-#pragma once
-#include "array.c"
-#include "external.h"
-#include "../base/neighbours.c"
+#include "internal.h"
 
 /* ---- External memory ---- */
 
-/* The driver closes a descriptor that it imports, so it gets a copy. */
-static cucore_status cucorei_external_lend_os_handle(const cucore_external_handle *given,
-                                                     cucorei_external_handle *lent) {
+CUCOREI_SHARED cucore_status cucorei_external_lend_os_handle(const cucore_external_handle *given,
+                                                             cucorei_external_handle *lent) {
     if (given->kind != CUCORE_EXTERNAL_FD) {
         if (CUCOREI_HAS_DESCRIPTORS)
             return CUCOREI_UNSUPPORTED("Win32 and Direct3D handles are for Windows");
@@ -23,10 +19,10 @@ static cucore_status cucorei_external_lend_os_handle(const cucore_external_handl
     return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
 }
 
-static cucore_status cucorei_external_check_import(cucorei_CUresult result,
-                                                   const cucore_external_handle *given,
-                                                   const cucorei_external_handle *lent,
-                                                   const char *likely) {
+CUCOREI_SHARED cucore_status cucorei_external_check_import(cucorei_CUresult result,
+                                                           const cucore_external_handle *given,
+                                                           const cucorei_external_handle *lent,
+                                                           const char *likely) {
     /* Some of the driver's failures close the copy, and some do not. */
     if (result && given->kind == CUCORE_EXTERNAL_FD && cucorei_fd_is_open(lent->fd))
         cucorei_fd_close(lent->fd);

@@ -1,5 +1,4 @@
-#pragma once
-#include "gl.c"
+#include "internal.h"
 
 /* ---- Graphics resources: mapping and unmapping ---- */
 

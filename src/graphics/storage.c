@@ -1,6 +1,4 @@
-#pragma once
-#include "../memory/home.c"
-#include "../memory/wrap.c"
+#include "internal.h"
 
 /* ---- Storage: the memory behind an array, or behind a buffer of external memory ----
  *
@@ -8,20 +6,6 @@
  * storage's ownership record says what happens once that work has finished. If it is owned, the
  * handle is destroyed. If it is a mapped image of a graphics API, the record's resource unmaps it.
  */
-
-typedef enum cucorei_storage_kind {
-    CUCOREI_PLAIN_ARRAY,
-    CUCOREI_MIPMAPPED_ARRAY,
-    CUCOREI_MAPPED_RANGE /* A range of external memory. */
-} cucorei_storage_kind;
-
-typedef struct cucorei_storage {
-    cucorei_tracked tracked; /* The parent is its context, or something that holds that. */
-    const cucore_context *context;
-    cucorei_storage_kind kind; /* This and the handle are set if it is owned. */
-    void *handle;
-    bool read_only;
-} cucorei_storage;
 
 /* All of these calls wait for unrelated kernels. */
 static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
@@ -42,7 +26,7 @@ static cucorei_verdict cucorei_storage_destroy_handle(cucorei_storage *storage) 
     return verdict;
 }
 
-static cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
     const cucorei_block no_address = {NULL, 0};
     cucorei_storage *storage = (cucorei_storage *)object;
     cucore_mr *mr =
@@ -56,27 +40,20 @@ static cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_storage_class = {"storage", cucorei_storage_destroy, NULL,
-                                                    CUCOREI_INTERNAL | CUCOREI_TRACKED};
-
-/* Gives held storage that is borrowed so far, or NULL with the error set. It holds `within`, which
- * must hold the context, or the context itself if that is NULL. */
-static cucorei_storage *cucorei_storage_create(cucore_context *context, void *within) {
+CUCOREI_SHARED cucorei_storage *cucorei_storage_create(cucore_context *context, void *within) {
     cucorei_storage *storage = CUCOREI_NEW(cucorei_storage, cucorei_storage_class,
                                            within ? within : (void *)context, NULL);
     if (storage) storage->context = context;
     return storage;
 }
 
-/* From here on, the storage destroys this handle. */
-static void cucorei_storage_own(cucorei_storage *storage, cucorei_storage_kind kind, void *handle) {
+CUCOREI_SHARED void cucorei_storage_own(cucorei_storage *storage, cucorei_storage_kind kind,
+                                        void *handle) {
     storage->kind = kind;
     storage->handle = handle;
     cucorei_object_adopt(storage, cucore_owned());
 }
 
-/* Gives what work on the storage must be noted on. If it is borrowed, nothing has to outlive that.
- */
-static cucorei_tracked *cucorei_storage_tracked(cucorei_storage *storage) {
+CUCOREI_SHARED cucorei_tracked *cucorei_storage_tracked(cucorei_storage *storage) {
     return storage->tracked.object.ownership.kind == CUCORE_BORROWED ? NULL : &storage->tracked;
 }

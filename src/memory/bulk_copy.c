@@ -1,5 +1,4 @@
-#pragma once
-#include "../base/compiler.c"
+#include "internal.h"
 
 /* ---- A memcpy for megabytes ----
  *
@@ -17,9 +16,7 @@ static CUCOREI_INLINE void cucorei_bulk_copy_line(char *target, const char *sour
     }
 }
 
-/* Copies between ranges that do not overlap. It goes through several pages at once, since the
- * processor reads ahead only within each. */
-static void cucorei_bulk_copy(char *target, const char *source, size_t size) {
+CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size) {
     const size_t page = 4096, stretch = 4 * page;
     size_t done = CUCOREI_MIN((0 - (uintptr_t)target) % CUCOREI_CACHE_LINE, size);
     memcpy(target, source, done);
@@ -33,7 +30,7 @@ static void cucorei_bulk_copy(char *target, const char *source, size_t size) {
     memcpy(target + done, source + done, size - done);
 }
 #else
-static void cucorei_bulk_copy(char *target, const char *source, size_t size) {
+CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size) {
     memcpy(target, source, size);
 }
 #endif

@@ -1,6 +1,4 @@
-#pragma once
-#include "span.c"
-#include "staging.c"
+#include "internal.h"
 
 /* ---- Copies ----
  *
@@ -11,19 +9,6 @@
  * - Between ordinary memory and the GPU, a large copy is staged: several threads move it through
  *   pinned buffers. The driver does any other. Either way, the call is finished with the ordinary
  *   memory on return. */
-
-/* Queues a copy between two addresses on the work's stream, with no checks. */
-static inline cucore_status cucorei_copy_queue_raw(const cucorei_work *work, void *target,
-                                                   const void *source, size_t size) {
-    return CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(target), cucorei_to_deviceptr(source),
-                                    size, work->handle));
-}
-
-/* Returns whether the operands are known to be in the memory of two different devices. */
-static inline bool cucorei_operands_are_peers(const cucorei_operand *a, const cucorei_operand *b) {
-    return a->kind == CUCORE_MEMORY_DEVICE && b->kind == CUCORE_MEMORY_DEVICE &&
-           a->device != b->device && a->device >= 0 && b->device >= 0;
-}
 
 /* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
  * must be NULL on entry. */
@@ -75,11 +60,9 @@ static CUCOREI_COLD cucore_status cucorei_copy_handle_refusal(const cucorei_work
     return cucorei_result_check(result, "cuMemcpyAsync");
 }
 
-/* Queues a copy in which neither operand is ordinary host memory. A captured copy between two
- * devices uses the plain driver call, because the driver cannot capture its peer copy. */
-static inline cucore_status cucorei_copy_queue_direct(const cucorei_work *work,
-                                                      const cucorei_operand *target,
-                                                      const cucorei_operand *source) {
+CUCOREI_SHARED inline cucore_status cucorei_copy_queue_direct(const cucorei_work *work,
+                                                              const cucorei_operand *target,
+                                                              const cucorei_operand *source) {
     if (cucorei_operands_are_peers(target, source) && !work->capture)
         return cucorei_copy_queue_peer(work, target, source);
     cucorei_CUresult result = cucorei_cu.MemcpyAsync(cucorei_to_deviceptr(target->span.data),
@@ -105,11 +88,9 @@ static cucore_status cucorei_copy_try_staging(const cucorei_work *work,
                       cucorei_staging_try_copy(work->stream, &copy, threads, copied));
 }
 
-/* Does a copy in which at least one operand is ordinary host memory, and is finished with that
- * memory on return. The caller clears *pending first. It is set if the GPU may still be working on
- * the other operand, after a failure too. */
-static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucorei_operand *target,
-                                           const cucorei_operand *source, bool *pending) {
+CUCOREI_SHARED cucore_status cucorei_copy_ordinary(const cucorei_work *work,
+                                                   const cucorei_operand *target,
+                                                   const cucorei_operand *source, bool *pending) {
     const cucorei_operand *host = source->ordinary ? source : target;
     const cucorei_operand *other = source->ordinary ? target : source;
     size_t size = source->span.size;
@@ -134,26 +115,17 @@ static cucore_status cucorei_copy_ordinary(const cucorei_work *work, const cucor
     return CUCORE_OK;
 }
 
-/* Returns whether two spans that are not empty have a byte in common. */
-static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span *b) {
-    return (uintptr_t)a->data < (uintptr_t)b->data + b->size &&
-           (uintptr_t)b->data < (uintptr_t)a->data + a->size;
-}
-
-/* Refuses operands that overlap in part. Operands that start at the same address are accepted,
- * since there is nothing to copy. */
-static inline cucore_status cucorei_copy_check_overlap(const cucorei_operand *target,
-                                                       const cucorei_operand *source) {
+CUCOREI_SHARED inline cucore_status cucorei_copy_check_overlap(const cucorei_operand *target,
+                                                               const cucorei_operand *source) {
     if (target->span.data == source->span.data ||
         !cucorei_spans_overlap(&target->span, &source->span))
         return CUCORE_OK;
     return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
 }
 
-/* Copies between two checked operands of the same size, which is not zero. stream may be NULL if
- * both are host memory. */
-static cucore_status cucorei_copy_operands(cucore_stream *stream, const cucorei_operand *target,
-                                           const cucorei_operand *source) {
+CUCOREI_SHARED cucore_status cucorei_copy_operands(cucore_stream *stream,
+                                                   const cucorei_operand *target,
+                                                   const cucorei_operand *source) {
     cucorei_work work;
     bool ordinary = target->ordinary || source->ordinary, pending = false;
     if (!stream) {
@@ -192,10 +164,8 @@ static inline cucore_status cucorei_copy_needs_lookup(cucore_stream *stream,
     return CUCORE_OK;
 }
 
-/* Checks that both spans of a copy are valid and of one size, and that the target can be
- * written. */
-static inline cucore_status cucorei_copy_check(const cucore_span *target,
-                                               const cucore_span *source) {
+CUCOREI_SHARED inline cucore_status cucorei_copy_check(const cucore_span *target,
+                                                       const cucore_span *source) {
     CUCOREI_TRY(cucorei_span_check_target(target));
     CUCOREI_TRY(cucorei_span_check(source, "source"));
     if (target->size == source->size) return CUCORE_OK;
@@ -204,10 +174,8 @@ static inline cucore_status cucorei_copy_check(const cucore_span *target,
         source->size);
 }
 
-/* Does all that cucore_copy does, but reports errors under the name of the public function that is
- * in progress. */
-static cucore_status cucorei_copy_spans(cucore_stream *stream, cucore_span target,
-                                        cucore_span source) {
+CUCOREI_SHARED cucore_status cucorei_copy_spans(cucore_stream *stream, cucore_span target,
+                                                cucore_span source) {
     cucorei_operand to, from;
     bool look_up = true;
     CUCOREI_TRY(cucorei_copy_check(&target, &source));

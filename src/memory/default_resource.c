@@ -1,5 +1,4 @@
-#pragma once
-#include "pooled.c"
+#include "internal.h"
 
 /* ---- A context's default resource ---- */
 
@@ -22,9 +21,8 @@ static CUCOREI_COLD cucore_status cucorei_context_create_built_in_mr(cucore_cont
     return CUCORE_OK;
 }
 
-/* Lends the resource that the program chose for a context, or else the built-in one. */
-static CUCOREI_INLINE cucore_status cucorei_context_default_mr(cucore_context *context,
-                                                               cucore_mr **mr) {
+CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_context_default_mr(cucore_context *context,
+                                                                       cucore_mr **mr) {
     const cucorei_atomic *built_in = &context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR];
     *mr =
         (cucore_mr *)cucorei_atomic_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]);

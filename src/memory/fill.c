@@ -1,5 +1,4 @@
-#pragma once
-#include "copy.c"
+#include "internal.h"
 
 /* ---- Fills ---- */
 

@@ -1,5 +1,4 @@
-#pragma once
-#include "resource.c"
+#include "internal.h"
 
 /* ---- Giving memory back to its resource, after the work that uses it ---- */
 
@@ -56,11 +55,8 @@ static cucorei_verdict cucorei_mr_free_when_idle(cucorei_tracked *tracked, cucor
     return CUCOREI_DONE;
 }
 
-/* Gives a tracked object's block back to its resource, in the way that the resource asks for. This
- * is for the object's destroy step, which passes on any verdict but CUCOREI_DONE. `context` is the
- * memory's, for an object with no home, and may be NULL. */
-static cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_mr *mr, cucorei_block block,
-                                       const cucore_context *context) {
+CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_mr *mr,
+                                               cucorei_block block, const cucore_context *context) {
     const cucorei_mr_methods *methods = mr->methods;
     if (methods->recycle && !cucorei_tracked_has_markers(tracked) &&
         methods->recycle(mr, block, tracked->home))

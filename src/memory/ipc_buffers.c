@@ -1,7 +1,4 @@
-#pragma once
-#include "ipc_pools.c"
-#include "wrap.c"
-#include "../base/table.c"
+#include "internal.h"
 
 /* ---- Sharing buffers ---- */
 

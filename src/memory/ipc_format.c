@@ -1,7 +1,4 @@
-#pragma once
-#include "ipc.h"
-#include "location.c"
-#include "../base/neighbours.c"
+#include "internal.h"
 
 /* ---- IPC descriptors, and passing them on ----
  *
@@ -12,39 +9,8 @@
 #define CUCOREI_IPC_MAGIC "cucoreIP"
 enum { CUCOREI_IPC_VERSION = 1 };
 
-/* What a descriptor describes. The numbers are part of the format, and the kinds of buffer come
- * last. */
-typedef enum cucorei_ipc_kind {
-    CUCOREI_IPC_POOL = 1,
-    CUCOREI_IPC_EVENT,
-    CUCOREI_IPC_PLAIN_BUFFER,
-    CUCOREI_IPC_POOL_BUFFER,
-    CUCOREI_IPC_EMPTY_BUFFER
-} cucorei_ipc_kind;
-
-/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
- * gives too. It has no padding. */
-typedef struct cucorei_ipc_fields {
-    char magic[8];
-    uint32_t version;
-    uint32_t kind;        /* a cucorei_ipc_kind */
-    uint32_t memory_kind; /* a cucore_memory_kind */
-    uint32_t read_only;
-    uint64_t offset, size; /* the buffer's place in its allocation */
-    cucorei_identity exporter;
-    unsigned char pool[16]; /* the UUID of the shared pool, if there is one */
-    unsigned char
-        handle[64];   /* the driver's handle; for a pool of device memory, the device's UUID */
-    uint64_t address; /* where the exporter has an allocation from a pool */
-    unsigned char reserved[24];
-    uint64_t checksum; /* covers every byte before it */
-} cucorei_ipc_fields;
-CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc_fields) == CUCORE_IPC_SIZE);
-
-/* Completes *ipc with its magic number, version, kind, exporter and checksum, and copies it to
- * *descriptor. The caller has zeroed it and filled in the other fields. */
-static void cucorei_ipc_encode(cucorei_ipc_fields *ipc, cucorei_ipc_kind kind,
-                               cucore_ipc_descriptor *descriptor) {
+CUCOREI_SHARED void cucorei_ipc_encode(cucorei_ipc_fields *ipc, cucorei_ipc_kind kind,
+                                       cucore_ipc_descriptor *descriptor) {
     memcpy(ipc->magic, CUCOREI_IPC_MAGIC, sizeof ipc->magic);
     ipc->version = CUCOREI_IPC_VERSION;
     ipc->kind = (uint32_t)kind;
@@ -74,11 +40,8 @@ static bool cucorei_ipc_kinds_agree(const cucorei_ipc_fields *ipc) {
     }
 }
 
-/* Checks `size` bytes that arrived from another process, and copies them to *ipc. They must be an
- * intact descriptor of the wanted kind, where CUCOREI_IPC_PLAIN_BUFFER accepts every kind of
- * buffer. This does not use the driver. */
-static cucore_status cucorei_ipc_decode(const void *descriptor, size_t size,
-                                        cucorei_ipc_kind wanted, cucorei_ipc_fields *ipc) {
+CUCOREI_SHARED cucore_status cucorei_ipc_decode(const void *descriptor, size_t size,
+                                                cucorei_ipc_kind wanted, cucorei_ipc_fields *ipc) {
     CUCOREI_NEED(descriptor);
     if (size < sizeof *ipc)
         return CUCOREI_INVALID("the descriptor is cut short: it has %zu of %zu bytes", size,
@@ -99,10 +62,7 @@ static cucore_status cucorei_ipc_decode(const void *descriptor, size_t size,
                            cucorei_ipc_kind_name(wanted));
 }
 
-/* Checks that a descriptor comes from another process on this machine, and that the process has not
- * ended, as far as that can be told. The driver would import some things from a process that has
- * ended, and refuses others without giving a cause. */
-static cucore_status cucorei_ipc_check_exporter(const cucorei_ipc_fields *ipc) {
+CUCOREI_SHARED cucore_status cucorei_ipc_check_exporter(const cucorei_ipc_fields *ipc) {
     const cucorei_identity *exporter = &ipc->exporter;
     cucorei_identity me = cucorei_identity_get();
     if (exporter->boot && me.boot && exporter->boot != me.boot)

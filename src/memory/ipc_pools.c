@@ -1,13 +1,8 @@
-#pragma once
-#include "ipc_format.c"
-#include "own_pools.c"
-#include "pool_controls.c"
-#include "../device/event.c"
+#include "internal.h"
 
 /* ---- Sharing pools and events ---- */
 
-/* NULL for any other resource, and for none. */
-static cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr) {
+CUCOREI_SHARED cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr) {
     cucorei_pool *pool = cucorei_mr_pool(mr);
     return pool && pool->shared ? pool : NULL;
 }
@@ -18,7 +13,7 @@ CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
     return pool ? pool->shared->uuid : NULL;
 }
 
-static cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr) {
+CUCOREI_SHARED cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr) {
     char text[48];
     if ((*mr = cucorei_shared_pool_try_hold(uuid)) != NULL) return CUCORE_OK;
     cucorei_device_format_uuid((const unsigned char *)uuid, text, sizeof text);

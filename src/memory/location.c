@@ -1,6 +1,4 @@
-#pragma once
-#include "resource.h"
-#include "../device/device.c"
+#include "internal.h"
 
 /* ---- Where memory is ----
  *
@@ -8,15 +6,7 @@
  * the location is not known yet, and the driver is then asked about the pointer. "Ordinary" memory
  * is host memory that CUDA knows nothing of, such as malloc's: CUCORE_MEMORY_HOST. */
 
-/* Makes a location. cucorei_location(0, 0) is the location that is not known yet. */
-static inline cucore_location cucorei_location(int32_t kind, int32_t device) {
-    cucore_location location = {kind, device};
-    return location;
-}
-
-/* Returns the word that messages use for a kind of memory, or NULL if the number is not one of the
- * four kinds. */
-static const char *cucorei_memory_kind_name(int32_t kind) {
+CUCOREI_SHARED const char *cucorei_memory_kind_name(int32_t kind) {
     switch (kind) {
     case CUCORE_MEMORY_HOST: return "host";
     case CUCORE_MEMORY_DEVICE: return "device";
@@ -26,22 +16,15 @@ static const char *cucorei_memory_kind_name(int32_t kind) {
     }
 }
 
-/* Returns whether memory of this kind always stays on the host, being ordinary or pinned. */
-static inline bool cucorei_memory_kind_is_host(int32_t kind) {
-    return kind == CUCORE_MEMORY_HOST || kind == CUCORE_MEMORY_PINNED;
-}
-
-/* Checks a location that the program passed in, without the driver. A kind of zero is accepted. */
-static cucore_status cucorei_location_check(cucore_location location) {
+CUCOREI_SHARED cucore_status cucorei_location_check(cucore_location location) {
     if (location.kind && !cucorei_memory_kind_name(location.kind))
         return CUCOREI_INVALID("%d is no cucore_memory_kind", (int)location.kind);
     if (location.device < 0) return CUCOREI_INVALID("device %d is negative", (int)location.device);
     return CUCORE_OK;
 }
 
-/* Asks the driver where a pointer's memory is. This does not load the driver: if it is not running,
- * or the pointer is NULL, the answer is ordinary host memory. */
-static inline cucore_status cucorei_location_query(const void *pointer, cucore_location *location) {
+CUCOREI_SHARED inline cucore_status cucorei_location_query(const void *pointer,
+                                                           cucore_location *location) {
     cucorei_CUpointer_attribute questions[] = {CUCOREI_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                                CUCOREI_CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                                CUCOREI_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
@@ -59,11 +42,8 @@ static inline cucore_status cucorei_location_query(const void *pointer, cucore_l
     return CUCORE_OK;
 }
 
-/* Fills in *location from the pointer if its kind is zero, and otherwise leaves it alone. This
- * loads the driver if need be. On a machine that has no driver, the answer is ordinary host
- * memory. */
-static inline cucore_status cucorei_location_resolve(const void *pointer,
-                                                     cucore_location *location) {
+CUCOREI_SHARED inline cucore_status cucorei_location_resolve(const void *pointer,
+                                                             cucore_location *location) {
     if (location->kind) return CUCORE_OK;
     if (pointer && !cucorei_driver_is_running()) {
         if (!cucorei_driver_in_reach()) return cucorei_driver_out_of_reach();
@@ -72,9 +52,7 @@ static inline cucore_status cucorei_location_resolve(const void *pointer,
     return cucorei_location_query(pointer, location);
 }
 
-/* Checks the kind of memory that a resource's options ask for, and stores it in *kind. Zero means
- * device memory, and ordinary host memory is refused. */
-static cucore_status cucorei_memory_kind_choose(int asked, int32_t *kind) {
+CUCOREI_SHARED cucore_status cucorei_memory_kind_choose(int asked, int32_t *kind) {
     *kind = asked ? asked : (int)CUCORE_MEMORY_DEVICE;
     CUCOREI_TRY(cucorei_location_check(cucorei_location(*kind, 0)));
     if (*kind == CUCORE_MEMORY_HOST)
@@ -82,8 +60,7 @@ static cucore_status cucorei_memory_kind_choose(int asked, int32_t *kind) {
     return CUCORE_OK;
 }
 
-/* Checks the NUMA option of a resource that allocates memory of the given kind. */
-static cucore_status cucorei_numa_check(int32_t kind, cucore_numa numa) {
+CUCOREI_SHARED cucore_status cucorei_numa_check(int32_t kind, cucore_numa numa) {
     if (!numa.chosen && numa.node) return CUCOREI_INVALID("numa has a node, but chosen is false");
     if (numa.node < 0) return CUCOREI_INVALID("NUMA node %d is negative", numa.node);
     if (numa.chosen && kind != CUCORE_MEMORY_PINNED)
@@ -91,11 +68,8 @@ static cucore_status cucorei_numa_check(int32_t kind, cucore_numa numa) {
     return CUCORE_OK;
 }
 
-/* Works out where the driver is to put a resource's memory. Pinned memory goes to the NUMA node
- * that was chosen, or else to the node nearest to the device. All other memory goes to the
- * device. */
-static cucore_status cucorei_placement_choose(int32_t kind, int device, cucore_numa numa,
-                                              cucorei_CUmemLocation *place) {
+CUCOREI_SHARED cucore_status cucorei_placement_choose(int32_t kind, int device, cucore_numa numa,
+                                                      cucorei_CUmemLocation *place) {
     place->type = CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE;
     place->id = device;
     if (kind != CUCORE_MEMORY_PINNED) return CUCORE_OK;
@@ -108,24 +82,21 @@ static cucore_status cucorei_placement_choose(int32_t kind, int device, cucore_n
     return CUCORE_OK;
 }
 
-/* Turns a driver call's result into a status, as cucorei_result_check does, but explains the error
- * that a missing NUMA node causes. Use it for the first call that passes `place` to the driver. */
-static cucore_status cucorei_placement_check_result(cucorei_CUresult result,
-                                                    cucorei_CUmemLocation place, const char *what) {
+CUCOREI_SHARED cucore_status cucorei_placement_check_result(cucorei_CUresult result,
+                                                            cucorei_CUmemLocation place,
+                                                            const char *what) {
     if (result != CUCOREI_CUDA_ERROR_INVALID_VALUE ||
         place.type != CUCOREI_CU_MEM_LOCATION_TYPE_HOST_NUMA)
         return cucorei_result_check(result, what);
     return CUCOREI_INVALID("the driver refuses NUMA node %d; does this machine have it?", place.id);
 }
 
-/* Makes the driver's description of a device's access to some memory. */
-static cucorei_CUmemAccessDesc cucorei_access_describe(int device, cucore_access access) {
+CUCOREI_SHARED cucorei_CUmemAccessDesc cucorei_access_describe(int device, cucore_access access) {
     cucorei_CUmemAccessDesc grant = {{CUCOREI_CU_MEM_LOCATION_TYPE_DEVICE, device}, (int)access};
     return grant;
 }
 
-/* Checks that a number from the program is one of the values of cucore_access. */
-static cucore_status cucorei_access_check(cucore_access access) {
+CUCOREI_SHARED cucore_status cucorei_access_check(cucore_access access) {
     if (access == CUCORE_ACCESS_NONE || access == CUCORE_ACCESS_READ ||
         access == CUCORE_ACCESS_READ_WRITE)
         return CUCORE_OK;
@@ -137,17 +108,14 @@ CUCOREI_STATIC_ASSERT(access_is_the_drivers,
                           (int)CUCORE_ACCESS_READ_WRITE ==
                               (int)CUCOREI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 
-/* Reads one attribute of a pointer. `answer` must have the type that the driver uses for it. */
-static cucore_status cucorei_pointer_get_attribute(const void *pointer,
-                                                   cucorei_CUpointer_attribute question,
-                                                   void *answer) {
+CUCOREI_SHARED cucore_status cucorei_pointer_get_attribute(const void *pointer,
+                                                           cucorei_CUpointer_attribute question,
+                                                           void *answer) {
     return CUCOREI_CU(PointerGetAttributes, (1, &question, &answer, cucorei_to_deviceptr(pointer)));
 }
 
-/* Sets info->base and info->size to the allocation that contains a pointer. The base is NULL if the
- * driver does not give a usable one. */
-static cucore_status cucorei_pointer_find_allocation(const void *pointer,
-                                                     cucore_pointer_info *info) {
+CUCOREI_SHARED cucore_status cucorei_pointer_find_allocation(const void *pointer,
+                                                             cucore_pointer_info *info) {
     cucorei_CUdeviceptr base = 0;
     size_t size = 0;
     CUCOREI_TRY(cucorei_pointer_get_attribute(

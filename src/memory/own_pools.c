@@ -1,16 +1,6 @@
-#pragma once
-#include "pooled.c"
-#include "../base/hash.c"
-#include "../base/neighbours.c"
+#include "internal.h"
 
 /* ---- Resources over pools of one's own, and over other people's ---- */
-
-/* The pools that other processes can name, by UUID. Weak. */
-typedef struct cucorei_shared_pool {
-    unsigned char uuid[16];
-    cucore_mr *mr;
-    struct cucorei_shared_pool *next;
-} cucorei_shared_pool;
 
 static void cucorei_shared_pool_unlist(cucorei_pool *pool) {
     cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
@@ -22,22 +12,20 @@ static void cucorei_shared_pool_unlist(cucorei_pool *pool) {
     cucorei_alloc_free(pool->shared);
 }
 
-/* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. */
-static cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid) {
+CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     cucorei_shared_pool *entry = cucorei_globals.shared_pools;
     while (entry && memcmp(entry->uuid, uuid, sizeof entry->uuid) != 0) entry = entry->next;
     return entry;
 }
 
-static void cucorei_shared_pool_list(cucorei_shared_pool *entry) {
+CUCOREI_SHARED void cucorei_shared_pool_list(cucorei_shared_pool *entry) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     entry->next = cucorei_globals.shared_pools;
     cucorei_globals.shared_pools = entry;
 }
 
-/* Holds the resource with this UUID, if there is one. */
-static cucore_mr *cucorei_shared_pool_try_hold(const void *uuid) {
+CUCOREI_SHARED cucore_mr *cucorei_shared_pool_try_hold(const void *uuid) {
     cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
     const cucorei_shared_pool *entry = cucorei_shared_pool_find(uuid);
     cucore_mr *mr = entry && cucorei_object_try_hold(&entry->mr->object) ? entry->mr : NULL;
@@ -45,8 +33,7 @@ static cucore_mr *cucorei_shared_pool_try_hold(const void *uuid) {
     return mr;
 }
 
-/* Gives the resource an entry, which is not listed yet. */
-static cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid) {
+CUCOREI_SHARED cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     CUCOREI_GOT(pool->shared = (cucorei_shared_pool *)cucorei_alloc_zeroed(sizeof *pool->shared));
     memcpy(pool->shared->uuid, uuid, sizeof pool->shared->uuid);
@@ -62,9 +49,8 @@ static void cucorei_pool_mr_close(cucore_mr *mr) {
     cucorei_object_drop(pool);
 }
 
-/* A borrowed resource whose pool has no handle yet. Needs the context's scope. */
-static cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind, const char *label,
-                                         cucore_mr **created) {
+CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind,
+                                                 const char *label, cucore_mr **created) {
     bool ordered = kind == CUCORE_MEMORY_DEVICE;
     cucore_mr *mr = cucorei_mr_new_in_context(
         context, kind, ordered ? &cucorei_pooled_methods : &cucorei_host_pool_methods, label);
@@ -87,8 +73,7 @@ static cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind, 
     return CUCORE_OK;
 }
 
-/* A pinned pool starts out of every device's reach. Needs relaxed mode. */
-static cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device) {
+CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device) {
     cucorei_CUmemAccessDesc all = cucorei_access_describe(device, CUCORE_ACCESS_READ_WRITE);
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
@@ -128,7 +113,7 @@ static cucore_status cucorei_pool_describe(int device, int32_t kind,
                : CUCORE_OK;
 }
 
-static cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd) {
+CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd) {
     CUCOREI_TRY(
         CUCOREI_CU(MemPoolExportToShareableHandle,
                    (fd, pool->handle, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)));

@@ -1,5 +1,4 @@
-#pragma once
-#include "virtual.c"
+#include "internal.h"
 
 /* ---- Plain resources: one driver allocation for each buffer ---- */
 
@@ -35,8 +34,8 @@ static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_
                                     : CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer))));
 }
 
-static cucore_status cucorei_plain_mr_create(cucore_context *context, int32_t kind,
-                                             const char *label, cucore_mr **mr) {
+CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, int32_t kind,
+                                                     const char *label, cucore_mr **mr) {
     static const cucorei_mr_methods methods = {CUCOREI_READY_ON_RETURN,
                                                CUCOREI_FREES_BLOCKING,
                                                cucorei_plain_allocate,

@@ -1,5 +1,4 @@
-#pragma once
-#include "pool.c"
+#include "internal.h"
 
 /* ---- The caches in front of a pool ----
  *
@@ -20,11 +19,6 @@ static void cucorei_cache_set_share(cucorei_pool *pool, cucorei_cache *cache, si
     }
 }
 
-/* Gives the stream's cache, or NULL if it has none yet. */
-static inline cucorei_cache *cucorei_cache_of_stream(const cucore_stream *stream) {
-    return (cucorei_cache *)cucorei_atomic_load_pointer(&stream->attachments[CUCOREI_STREAM_CACHE]);
-}
-
 /* Frees blocks until `room` bytes more would fit, but no more than `most` of them. It lets go of
  * the cache's lock around each driver call. */
 static void cucorei_cache_shrink(cucorei_cache *cache, size_t room, size_t most) {
@@ -37,8 +31,7 @@ static void cucorei_cache_shrink(cucorei_cache *cache, size_t room, size_t most)
     }
 }
 
-/* Keeps a block that did not fit at first sight, if freeing a few others makes room for it. */
-static bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block block) {
+CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block block) {
     enum { MOST_EVICTED = 64 };
     CUCOREI_ASSERT_CLAIMED(cache->stream);
     cucorei_cache_lock(cache);
@@ -67,7 +60,7 @@ static bool cucorei_cache_flush(cucorei_cache *cache, size_t most) {
     return empty;
 }
 
-static cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most) {
+CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most) {
     cucorei_cache *cache = cucorei_cache_of_stream(stream);
     cucorei_flush_result result = CUCOREI_FLUSH_REFUSED;
     cucorei_visit visit;
@@ -80,7 +73,7 @@ static cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size
     return result;
 }
 
-static void cucorei_hook_destroy_cache(cucore_stream *stream) {
+CUCOREI_SHARED void cucorei_hook_destroy_cache(cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_of_stream(stream);
     cucorei_pool *pool = cache->pool;
     cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
@@ -93,9 +86,7 @@ static void cucorei_hook_destroy_cache(cucore_stream *stream) {
     cucorei_object_drop(pool);
 }
 
-/* Gives the stream's cache for this pool, which is made if need be, or NULL if it cannot have one.
- */
-static cucorei_cache *cucorei_cache_need(cucorei_pool *pool, cucore_stream *stream) {
+CUCOREI_SHARED cucorei_cache *cucorei_cache_need(cucorei_pool *pool, cucore_stream *stream) {
     if (stream != pool->own_stream &&
         (pool != cucorei_pool_built_in(stream->state) || stream->per_thread || stream->is_private))
         return NULL;
@@ -150,9 +141,7 @@ static void cucorei_cache_trim(cucore_stream *stream, bool waits) {
     cucorei_object_drop(freed);
 }
 
-/* Empties all of a pool's caches. It goes stream by stream, since waiting for the whole context
- * would break other threads' captures. */
-static void cucorei_pool_flush_caches(cucorei_pool *pool, bool waits) {
+CUCOREI_SHARED void cucorei_pool_flush_caches(cucorei_pool *pool, bool waits) {
     cucore_stream *stream = cucorei_pool_hold_next_stream(pool, NULL);
     while (stream) {
         cucorei_cache_trim(stream, waits);
@@ -162,8 +151,7 @@ static void cucorei_pool_flush_caches(cucorei_pool *pool, bool waits) {
     }
 }
 
-/* Gives the bytes that are idle in all of a pool's caches. */
-static size_t cucorei_pool_cached_bytes(cucorei_pool *pool) {
+CUCOREI_SHARED size_t cucorei_pool_cached_bytes(cucorei_pool *pool) {
     size_t cached = 0;
     cucorei_lock_acquire(&pool->lock, CUCOREI_RANK_POOL);
     for (cucorei_cache *cache = pool->caches; cache; cache = cache->next) {
@@ -175,9 +163,7 @@ static size_t cucorei_pool_cached_bytes(cucorei_pool *pool) {
     return cached;
 }
 
-/* Gives all of a pool's idle memory back to the device. It waits for the streams that have caches.
- */
-static cucore_status cucorei_pool_trim(cucorei_pool *pool) {
+CUCOREI_SHARED cucore_status cucorei_pool_trim(cucorei_pool *pool) {
     CUCOREI_ASSERT_RELAXED();
     cucorei_pool_flush_caches(pool, true);
     return pool->handle ? CUCOREI_CU(MemPoolTrimTo, (pool->handle, 0)) : CUCORE_OK;

@@ -1,5 +1,4 @@
-#pragma once
-#include "pooled.c"
+#include "internal.h"
 
 /* ---- A pool's figures, idle memory and peers ---- */
 
@@ -62,7 +61,7 @@ CUDA_CORE_API cucore_status cucore_mr_trim(cucore_mr *mr) {
     CUCOREI_RETURN_IN(pool->state->handle, cucorei_pool_trim(pool));
 }
 
-static cucore_status cucorei_peers_need(int device, int peer) {
+CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer) {
     int can = 0;
     CUCOREI_TRY(CUCOREI_CU(DeviceCanAccessPeer, (&can, device, peer)));
     return can ? CUCORE_OK
@@ -71,7 +70,8 @@ static cucore_status cucorei_peers_need(int device, int peer) {
                                      device, peer);
 }
 
-static cucore_status cucorei_pool_set_access(cucorei_pool *pool, int device, cucore_access access) {
+CUCOREI_SHARED cucore_status cucorei_pool_set_access(cucorei_pool *pool, int device,
+                                                     cucore_access access) {
     cucorei_CUmemAccessDesc grant = cucorei_access_describe(device, access);
     bool own = device == pool->device;
     if (pool->kind == CUCORE_MEMORY_DEVICE && own)

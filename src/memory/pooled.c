@@ -1,5 +1,4 @@
-#pragma once
-#include "shortage.c"
+#include "internal.h"
 
 /* ---- Allocating from a pool ---- */
 
@@ -7,14 +6,13 @@ static CUCOREI_INLINE bool cucorei_pool_is_cacheable(const cucorei_pool *pool, s
     return pool->caching && size <= CUCOREI_LARGEST_CACHED;
 }
 
-static size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size) {
+CUCOREI_SHARED size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size) {
     bool rounded = size && cucorei_pool_is_cacheable((const cucorei_pool *)mr->self, size);
     return rounded ? cucorei_cache_class_size(cucorei_cache_size_class(size)) : size;
 }
 
-/* The cache that a block of this size could be in, if the stream has one yet. */
-static inline cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
-                                                     const cucore_stream *stream) {
+CUCOREI_SHARED inline cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
+                                                             const cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_of_stream(stream);
     return cache && cache->pool == mr->self && cucorei_pool_is_cacheable(cache->pool, size) ? cache
                                                                                             : NULL;
@@ -86,21 +84,15 @@ static CUCOREI_INLINE bool cucorei_pooled_take_cached(const cucore_mr *mr, size_
     return hit;
 }
 
-static cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
-                                             cucore_stream *stream, cucorei_block *block) {
+CUCOREI_SHARED cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                     cucore_stream *stream, cucorei_block *block) {
     return cucorei_pooled_take_cached(mr, size, exact, stream, block)
                ? CUCORE_OK
                : cucorei_pooled_allocate_afresh(mr, size, stream, block);
 }
 
-static CUCOREI_INLINE bool cucorei_cache_keep(cucorei_cache *cache, cucorei_block block) {
-    bool kept = cucorei_cache_put(cache, block);
-    if (kept) cucorei_cache_note_free(cache, block.size);
-    return kept;
-}
-
-static CUCOREI_NOINLINE bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
-                                                    cucore_stream *stream) {
+CUCOREI_SHARED CUCOREI_NOINLINE bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
+                                                            cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_for_block(mr, block.size, stream);
     if (!cache) return false;
     cucorei_cache_lock(cache);
@@ -109,7 +101,8 @@ static CUCOREI_NOINLINE bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block
     return kept;
 }
 
-static void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+CUCOREI_SHARED void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block,
+                                              cucore_stream *stream) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucorei_cache *cache = cucorei_cache_need(pool, stream);
     if (!cache || !cucorei_pool_is_cacheable(pool, block.size) ||
@@ -117,28 +110,12 @@ static void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block, cucore
         cucorei_pool_free(pool, block, stream);
 }
 
-static void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+CUCOREI_SHARED void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block,
+                                                cucore_stream *stream) {
     (void)stream;
     (void)CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer)));
     cucorei_pool_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
 }
-
-static const cucorei_mr_methods cucorei_pooled_methods = {CUCOREI_READY_IN_STREAM_ORDER,
-                                                          CUCOREI_FREES_IN_STREAM_ORDER,
-                                                          cucorei_pooled_allocate,
-                                                          cucorei_pooled_deallocate,
-                                                          cucorei_pooled_recycle,
-                                                          cucorei_pooled_block_size,
-                                                          NULL};
-
-/* For a device without pools. */
-static const cucorei_mr_methods cucorei_unpooled_methods = {CUCOREI_READY_ON_RETURN,
-                                                            CUCOREI_FREES_BLOCKING,
-                                                            cucorei_pooled_allocate,
-                                                            cucorei_unpooled_deallocate,
-                                                            NULL,
-                                                            NULL,
-                                                            NULL};
 
 /* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
  * comes back only once it is idle. */
@@ -154,8 +131,9 @@ static CUCOREI_NOINLINE cucore_status cucorei_host_pool_allocate_and_wait(cucore
     return cucorei_scope_leave(&scope, status);
 }
 
-static cucore_status cucorei_host_pool_allocate(cucore_mr *mr, size_t size, bool exact,
-                                                cucore_stream *stream, cucorei_block *block) {
+CUCOREI_SHARED cucore_status cucorei_host_pool_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                        cucore_stream *stream,
+                                                        cucorei_block *block) {
     stream = ((cucorei_pool *)mr->self)->own_stream;
     CUCOREI_TRY(cucorei_driver_need());
     return cucorei_pooled_take_cached(mr, size, exact, stream, block)
@@ -163,22 +141,13 @@ static cucore_status cucorei_host_pool_allocate(cucore_mr *mr, size_t size, bool
                : cucorei_host_pool_allocate_and_wait(mr, size, stream, block);
 }
 
-static void cucorei_host_pool_deallocate(cucore_mr *mr, cucorei_block block,
-                                         cucore_stream *stream) {
+CUCOREI_SHARED void cucorei_host_pool_deallocate(cucore_mr *mr, cucorei_block block,
+                                                 cucore_stream *stream) {
     stream = ((cucorei_pool *)mr->self)->own_stream;
     if (!cucorei_pooled_recycle(mr, block, stream)) cucorei_pooled_deallocate(mr, block, stream);
 }
 
-static const cucorei_mr_methods cucorei_host_pool_methods = {CUCOREI_READY_ON_RETURN,
-                                                             CUCOREI_FREES_WHEN_IDLE,
-                                                             cucorei_host_pool_allocate,
-                                                             cucorei_host_pool_deallocate,
-                                                             NULL,
-                                                             cucorei_pooled_block_size,
-                                                             NULL};
-
-/* NULL for any other resource. */
-static cucorei_pool *cucorei_mr_pool(const cucore_mr *mr) {
+CUCOREI_SHARED cucorei_pool *cucorei_mr_pool(const cucore_mr *mr) {
     bool pooled = mr && (mr->methods->allocate == cucorei_pooled_allocate ||
                          mr->methods == &cucorei_host_pool_methods);
     return pooled ? (cucorei_pool *)mr->self : NULL;

@@ -1,6 +1,4 @@
-#pragma once
-#include "special.h"
-#include "wrap.c"
+#include "internal.h"
 
 /* ---- Pinning the caller's memory ---- */
 

@@ -1,10 +1,8 @@
-#pragma once
-#include "pool_caches.c"
+#include "internal.h"
 
 /* ---- Running out of memory. Allocators call this in their context's scope. ---- */
 
-/* Waits for deferred frees, and gives back what the context keeps idle. */
-static cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state) {
+CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state) {
     cucorei_pool *pool = cucorei_pool_built_in(state);
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));
@@ -12,10 +10,8 @@ static cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state
     return CUCORE_OK;
 }
 
-/* pool is the one that was asked, if any. */
-static CUCOREI_COLD cucore_status cucorei_shortage_refuse(const cucorei_context_state *state,
-                                                          int32_t kind, cucorei_pool *pool,
-                                                          size_t size) {
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_shortage_refuse(
+    const cucorei_context_state *state, int32_t kind, cucorei_pool *pool, size_t size) {
     char text[256] = "";
     size_t available = 0, total = 0;
     if (kind == CUCORE_MEMORY_DEVICE) {
@@ -39,11 +35,9 @@ static CUCOREI_COLD cucore_status cucorei_shortage_refuse(const cucorei_context_
     return CUCORE_ERROR_OUT_OF_MEMORY;
 }
 
-/* An allocation that is not stream-ordered, tried again once all that can be freed has been. */
-static cucore_status
-cucorei_shortage_allocate_or_retry(const cucore_mr *mr,
-                                   cucorei_CUresult (*attempt)(const cucore_mr *, size_t, void *),
-                                   size_t size, void *result) {
+CUCOREI_SHARED cucore_status cucorei_shortage_allocate_or_retry(
+    const cucore_mr *mr, cucorei_CUresult (*attempt)(const cucore_mr *, size_t, void *),
+    size_t size, void *result) {
     const cucorei_context_state *state = cucorei_mr_state(mr);
     char what[96];
     cucorei_collect_due(CUCOREI_MAY_BLOCK);

@@ -1,6 +1,4 @@
-#pragma once
-#include "pool_caches.c"
-#include "staging.c"
+#include "internal.h"
 
 /* ---- Giving idle memory back ---- */
 

@@ -1,6 +1,4 @@
-#pragma once
-#include "span.c"
-#include "special.h"
+#include "internal.h"
 
 /* ---- Values that streams write and wait for ---- */
 

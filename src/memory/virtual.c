@@ -1,7 +1,4 @@
-#pragma once
-#include "buffer.c"
-#include "pool_controls.c"
-#include "special.h"
+#include "internal.h"
 
 /* ---- Virtual memory ----
  *
@@ -136,9 +133,9 @@ static cucore_status cucorei_virtual_describe(const cucorei_context_state *state
     return CUCOREI_CU(MemRelease, (trial));
 }
 
-static cucore_status cucorei_virtual_mr_create(cucore_context *context, int32_t kind,
-                                               const cucore_mr_virtual_options *options,
-                                               cucore_mr **created) {
+CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, int32_t kind,
+                                                       const cucore_mr_virtual_options *options,
+                                                       cucore_mr **created) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_driver_need());
     cucore_mr *mr =

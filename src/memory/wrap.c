@@ -1,9 +1,8 @@
-#pragma once
-#include "buffer.c"
+#include "internal.h"
 
 /* ---- Buffers over memory that exists already, and memory without a buffer ---- */
 
-static cucore_status cucorei_range_check(const void *data, size_t size) {
+CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size) {
     if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
     if (size > (size_t)PTRDIFF_MAX || (uintptr_t)data + size < size)
         return CUCOREI_INVALID("%zu bytes from %p reach past the end of memory", size, data);
@@ -40,18 +39,18 @@ static cucore_status cucorei_tracked_note_foreign_birth(cucorei_tracked *tracked
     return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_tracked_note_birth(tracked));
 }
 
-static inline void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
-                                             cucore_location location, bool read_only) {
+CUCOREI_SHARED inline void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
+                                                     cucore_location location, bool read_only) {
     buffer->pointer = pointer;
     buffer->location = location;
     buffer->read_only = read_only;
     if (location.kind != CUCORE_MEMORY_HOST) buffer->tracked.object.host_only = false;
 }
 
-static inline cucore_status cucorei_buffer_wrap(void *pointer, size_t size,
-                                                cucore_ownership ownership,
-                                                cucore_buffer_options options,
-                                                cucore_buffer **buffer) {
+CUCOREI_SHARED inline cucore_status cucorei_buffer_wrap(void *pointer, size_t size,
+                                                        cucore_ownership ownership,
+                                                        cucore_buffer_options options,
+                                                        cucore_buffer **buffer) {
     CUCOREI_TRY(cucorei_buffer_complete_options(pointer, &ownership, &options));
     cucorei_collect_in_passing();
     cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
@@ -74,7 +73,8 @@ static inline cucore_status cucorei_buffer_wrap(void *pointer, size_t size,
     return CUCORE_OK;
 }
 
-static inline cucore_buffer_options cucorei_buffer_options(const cucore_buffer_options *given) {
+CUCOREI_SHARED inline cucore_buffer_options
+cucorei_buffer_options(const cucore_buffer_options *given) {
     static const cucore_buffer_options defaults = {NULL, NULL, NULL, {0, 0}, false};
     return given ? *given : defaults;
 }
@@ -89,11 +89,6 @@ CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size
     if (pointer && !size && ownership.kind == CUCORE_MR_DEALLOCATES)
         return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
     return cucorei_buffer_wrap(pointer, size, ownership, cucorei_buffer_options(options), buffer);
-}
-
-/* NULL stays NULL: even adding 0 to it is undefined. */
-static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
-    return (void *)((uintptr_t)pointer + (uint64_t)bytes);
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, size_t offset,

@@ -1,6 +1,4 @@
-#pragma once
-#include "checkpoint.h"
-#include "../driver/driver.c"
+#include "internal.h"
 
 /* ---- Process checkpoints ----
  *

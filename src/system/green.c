@@ -1,6 +1,4 @@
-#pragma once
-#include "green.h"
-#include "../device/context.c"
+#include "internal.h"
 
 /* ---- Green contexts ----
  *

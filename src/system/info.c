@@ -1,7 +1,4 @@
-#pragma once
-#include "info.h"
-#include "../device/device.c"
-#include "../driver/nvml.c"
+#include "internal.h"
 
 /* ---- System information, from NVML ----
  *

@@ -1,6 +1,4 @@
-#pragma once
-#include "foreign.h"
-#include "handover.c"
+#include "internal.h"
 
 /* ---- The CUDA array interface and the array interface ----
  *
@@ -10,10 +8,8 @@
 
 enum { CUCOREI_ARRAY_INTERFACE_VERSION = 3 };
 
-/* Checks an array interface, and makes *view a view of its memory. The memory is borrowed, and is
- * taken to be ordinary host memory. */
-static cucore_status cucorei_array_interface_read(const cucore_array_interface *array,
-                                                  cucore_view *view) {
+CUCOREI_SHARED cucore_status cucorei_array_interface_read(const cucore_array_interface *array,
+                                                          cucore_view *view) {
     cucorei_view_bounds extent;
     cucore_dtype dtype;
     CUCOREI_NEED(array);
@@ -36,12 +32,9 @@ static cucore_status cucorei_array_interface_read(const cucore_array_interface *
     return cucorei_view_set_pointer(view, array->data, cucorei_location(CUCORE_MEMORY_HOST, 0));
 }
 
-/* Checks a CUDA array interface, makes *view a view of its borrowed memory, and asks the driver
- * where that is. An empty array has no pointer to ask about, so it is taken to be on the consumer's
- * device, or on device 0 if consumer is NULL. This orders no streams. */
-static cucore_status cucorei_array_interface_read_cuda(const cucore_array_interface *array,
-                                                       const cucore_stream *consumer,
-                                                       cucore_view *view) {
+CUCOREI_SHARED cucore_status cucorei_array_interface_read_cuda(const cucore_array_interface *array,
+                                                               const cucore_stream *consumer,
+                                                               cucore_view *view) {
     CUCOREI_TRY(cucorei_array_interface_read(array, view));
     CUCOREI_TRY(cucorei_stream_number_check(array->stream));
     if (!view->data) {
@@ -53,11 +46,9 @@ static cucore_status cucorei_array_interface_read_cuda(const cucore_array_interf
     return cucorei_location_resolve(view->data, &view->location);
 }
 
-/* Makes the consumer's stream wait for the producer's numbered stream, without blocking. Does
- * nothing if the producer gave no stream. If `given` is NULL, the consumer's stream is the legacy
- * default stream that suits memory at `location`. */
-static cucore_status cucorei_stream_wait_for_producer(cucore_stream *given,
-                                                      cucore_location location, intptr_t producer) {
+CUCOREI_SHARED cucore_status cucorei_stream_wait_for_producer(cucore_stream *given,
+                                                              cucore_location location,
+                                                              intptr_t producer) {
     cucore_stream *consumer = NULL;
     if (producer <= CUCOREI_STREAM_NUMBER_NONE ||
         (!given && producer == CUCOREI_STREAM_NUMBER_LEGACY))

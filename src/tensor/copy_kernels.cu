@@ -1,8 +1,8 @@
-/* The kernels behind cucore_view_copy. tools/embed_kernels.sh turns them into copy_ptx.c.
+/* The kernels behind cucore_view_copy. tools/embed_kernels.sh turns them into copy_ptx.h.
  *
  * This is plain C, and a block's phases are functions of their own, so that the simulated driver
  * can run the same text on the host. */
-#include "kernel_abi.c"
+#include "kernel_abi.h"
 
 #ifdef __CUDACC__
 #define HELPER static __device__ __forceinline__

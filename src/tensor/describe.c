@@ -1,5 +1,4 @@
-#pragma once
-#include "view.c"
+#include "internal.h"
 
 /* ---- Views: describing and checking ---- */
 

@@ -1,7 +1,4 @@
-#pragma once
-#include "copy_ptx.c"
-#include "plan.c"
-#include "../code/launch.c"
+#include "internal.h"
 
 /* ---- Strided copies on the GPU ---- */
 
@@ -112,9 +109,10 @@ static cucorei_copy_kernel cucorei_quick_plan_init(cucorei_plan *plan, cucorei_q
     return tiled ? CUCOREI_COPY_KERNEL_TILES : CUCOREI_COPY_KERNEL_WORDS;
 }
 
-/* The GPU reaches both sides, which do not overlap. Uses the plan up. */
-static cucore_status cucorei_route_copy_on_device(cucore_stream *stream, cucorei_route *route,
-                                                  cucore_buffer *target, cucore_buffer *source) {
+CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
+                                                          cucorei_route *route,
+                                                          cucore_buffer *target,
+                                                          cucore_buffer *source) {
     cucorei_plan *plan = &route->plan;
     cucorei_quick_plan quick;
     cucorei_copy_kernel which = CUCOREI_COPY_KERNEL_GENERAL;

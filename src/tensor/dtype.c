@@ -1,6 +1,4 @@
-#pragma once
-#include "dtype.h"
-#include "../base/error.c"
+#include "internal.h"
 
 /* ---- Element types: names, and NumPy's type strings ---- */
 
@@ -56,9 +54,7 @@ CUDA_CORE_API cucore_status cucore_dtype_from_name(const char *name, cucore_dtyp
                         name);
 }
 
-/* Reads a NumPy type string such as "<f4", which is a byte order, a letter and a size in bytes.
- * Big-endian types are refused, since CUDA's hosts are little-endian. */
-static cucore_status cucorei_dtype_parse_typestr(const char *typestr, cucore_dtype *dtype) {
+CUCOREI_SHARED cucore_status cucorei_dtype_parse_typestr(const char *typestr, cucore_dtype *dtype) {
     CUCOREI_NEED(typestr);
     bool has_prefix = typestr[0] && strchr("<>|=", typestr[0]) && typestr[1];
     size_t digits = has_prefix ? strspn(typestr + 2, "0123456789") : 0;
@@ -84,9 +80,8 @@ static cucore_status cucorei_dtype_parse_typestr(const char *typestr, cucore_dty
     return CUCORE_OK;
 }
 
-/* Writes the NumPy type string of a known dtype, or fails if NumPy has no such type. */
-static cucore_status cucorei_dtype_format_typestr(cucore_dtype dtype, char *typestr,
-                                                  size_t capacity) {
+CUCOREI_SHARED cucore_status cucorei_dtype_format_typestr(cucore_dtype dtype, char *typestr,
+                                                          size_t capacity) {
     char name[CUCORE_DTYPE_NAME_SIZE];
     CUCOREI_ASSERT(cucore_dtype_is_known(dtype));
     char letter = cucorei_dtype_families[dtype.code].letter;

@@ -1,13 +1,11 @@
-#pragma once
-#include "array_interface.c"
-#include "import.c"
+#include "internal.h"
 
 /* ---- A framework's exchange table ---- */
 
 enum { CUCOREI_EXCHANGE_MAX_VERSIONS = 64 }; /* a chain that is longer is a loop */
 
-/* Copies the table of our major version out of the chain, if it has one. */
-static bool cucorei_exchange_find_table(const void *link, cucorei_DLPackExchangeAPI *table) {
+CUCOREI_SHARED bool cucorei_exchange_find_table(const void *link,
+                                                cucorei_DLPackExchangeAPI *table) {
     for (int i = 0; link && i < CUCOREI_EXCHANGE_MAX_VERSIONS; i++, link = table->header.prev_api) {
         memcpy(&table->header, link, sizeof table->header);
         if (table->header.version.major != CUCOREI_DLPACK_MAJOR_VERSION) continue;
@@ -48,18 +46,17 @@ static cucore_status cucorei_exchange_get_stream(const cucorei_DLPackExchangeAPI
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_exchange_wait_for_stream(const cucorei_DLPackExchangeAPI *table,
-                                                      cucore_location location,
-                                                      cucore_stream *consumer) {
+CUCOREI_SHARED cucore_status cucorei_exchange_wait_for_stream(
+    const cucorei_DLPackExchangeAPI *table, cucore_location location, cucore_stream *consumer) {
     intptr_t producer = 0;
     if (cucorei_memory_kind_is_host(location.kind)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_exchange_get_stream(table, location, &producer));
     return cucorei_stream_wait_for_producer(consumer, location, producer);
 }
 
-static cucore_status cucorei_exchange_take_tensor(void *self,
-                                                  const cucorei_DLPackExchangeAPI *table,
-                                                  cucore_dlpack *tensor) {
+CUCOREI_SHARED cucore_status cucorei_exchange_take_tensor(void *self,
+                                                          const cucorei_DLPackExchangeAPI *table,
+                                                          cucore_dlpack *tensor) {
     CUCOREI_EXCHANGE_CALL(table, managed_tensor_from_py_object_no_sync, (self, &tensor->versioned));
     return CUCORE_OK;
 }

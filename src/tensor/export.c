@@ -1,6 +1,4 @@
-#pragma once
-#include "handover.c"
-#include "import.c"
+#include "internal.h"
 
 /* ---- Giving DLPack tensors ---- */
 

@@ -1,5 +1,4 @@
-#pragma once
-#include "exchange.c"
+#include "internal.h"
 
 /* ---- Streams and views from foreign objects ----
  *

@@ -1,8 +1,4 @@
-#pragma once
-#include "dlpack.h"
-#include "view_copy.c"
-#include "../device/event.c"
-#include "../memory/plain.c"
+#include "internal.h"
 
 /* ---- What exports and imports share: stream numbers, and moving a view elsewhere ----
  *
@@ -10,35 +6,12 @@
  * 1 for the legacy default stream, or 2 for the per-thread default stream. 0 means that no stream
  * was given, and -1 asks for no ordering at all. */
 
-/* The stream numbers that are not the handle of a created stream. */
-enum {
-    CUCOREI_STREAM_NUMBER_UNORDERED = -1,
-    CUCOREI_STREAM_NUMBER_NONE = 0,
-    CUCOREI_STREAM_NUMBER_LEGACY = 1,
-    CUCOREI_STREAM_NUMBER_PER_THREAD = 2
-};
-
-/* Returns whether a number can be passed to the driver as a stream. The driver follows a handle
- * without checking it, so small numbers are ruled out here: nothing lives in the first page of
- * memory. */
-static inline bool cucorei_stream_number_is_plausible(intptr_t number) {
-    const intptr_t page_size = 4096;
-    return number >= 0 && (number <= CUCOREI_STREAM_NUMBER_PER_THREAD || number >= page_size);
-}
-
-/* Checks a stream number from another library, which may also be CUCOREI_STREAM_NUMBER_UNORDERED.
- */
-static inline cucore_status cucorei_stream_number_check(intptr_t number) {
+CUCOREI_SHARED inline cucore_status cucorei_stream_number_check(intptr_t number) {
     if (number == CUCOREI_STREAM_NUMBER_UNORDERED || cucorei_stream_number_is_plausible(number))
         return CUCORE_OK;
     return CUCOREI_INVALID(
         "stream %lld is neither a handle nor -1, 0, 1 (legacy) or 2 (per-thread)",
         (long long)number);
-}
-
-/* Returns the stream number of a handle. The NULL handle is the legacy default stream. */
-static inline intptr_t cucorei_stream_number_of(cucorei_CUstream handle) {
-    return handle ? (intptr_t)handle : (intptr_t)CUCOREI_STREAM_NUMBER_LEGACY;
 }
 
 static inline bool cucorei_stream_has_number(const cucore_stream *stream, intptr_t number) {
@@ -56,10 +29,9 @@ static cucore_status cucorei_stream_hold_numbered(cucore_context *context, intpt
     return CUCORE_OK;
 }
 
-/* Gives the caller a hold on the given stream. If that is NULL, the hold is on the legacy default
- * stream of a context that suits memory at `location`. */
-static cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given, cucore_location location,
-                                                   cucore_stream **stream) {
+CUCOREI_SHARED cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given,
+                                                           cucore_location location,
+                                                           cucore_stream **stream) {
     cucore_context *context = NULL;
     *stream = given;
     cucorei_object_hold(given);
@@ -72,11 +44,9 @@ static cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given, cucore_
     return status;
 }
 
-/* Orders one of the library's streams and a numbered one, without blocking. If ours_first is set,
- * the numbered stream waits for the work queued on ours so far. Otherwise ours waits for it. */
-static CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(cucore_stream *ours,
-                                                                       intptr_t number,
-                                                                       bool ours_first) {
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(cucore_stream *ours,
+                                                                               intptr_t number,
+                                                                               bool ours_first) {
     cucore_stream *theirs = NULL;
     if (cucorei_stream_has_number(ours, number)) return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_hold_numbered(cucorei_stream_context(ours), number, &theirs));
@@ -86,24 +56,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_stream_order_with_number(cucore_st
     return status;
 }
 
-/* Checks that a number from the program is one of the values of cucore_copy_mode. */
-static inline cucore_status cucorei_copy_mode_check(cucore_copy_mode mode) {
-    if ((unsigned)mode <= CUCORE_COPY_ALWAYS) return CUCORE_OK;
-    return CUCOREI_INVALID("%d is no cucore_copy_mode", (int)mode);
-}
-
-/* Checks the location at which a tensor is wanted, which may be zero. Its kind is a DLPack device
- * type, so an unknown kind is reported as unsupported rather than invalid. */
-static inline cucore_status cucorei_location_check_requested(cucore_location location) {
-    if (location.kind && !cucorei_memory_kind_name(location.kind))
-        return cucorei_location_refuse_kind(location.kind);
-    return cucorei_location_check(location);
-}
-
-/* Returns whether memory at `actual` can be handed, without a copy, to someone who wants it at
- * `wanted`. Pinned memory serves as host memory, and managed memory as both host and device
- * memory. */
-static inline bool cucorei_location_serves_as(cucore_location actual, cucore_location wanted) {
+CUCOREI_SHARED inline bool cucorei_location_serves_as(cucore_location actual,
+                                                      cucore_location wanted) {
     if (actual.kind == wanted.kind)
         return actual.kind != CUCORE_MEMORY_DEVICE || actual.device == wanted.device;
     if (actual.kind == CUCORE_MEMORY_MANAGED) return wanted.kind != CUCORE_MEMORY_PINNED;
@@ -131,11 +85,9 @@ static cucore_status cucorei_view_allocate_at(cucore_view *view, int64_t count,
     return status;
 }
 
-/* Copies a valid view into a new buffer at `location`, and makes *copy a row-major view of it with
- * no padding. The caller must release copy->buffer. stream may be NULL only for a copy from host
- * memory to ordinary host memory. */
-static cucore_status cucorei_view_clone_at(const cucore_view *view, cucore_location location,
-                                           cucore_stream *stream, cucore_view *copy) {
+CUCOREI_SHARED cucore_status cucorei_view_clone_at(const cucore_view *view,
+                                                   cucore_location location, cucore_stream *stream,
+                                                   cucore_view *copy) {
     cucorei_view_bounds extent;
     CUCOREI_TRY(cucorei_view_init(view->dtype, view->ndim, view->shape, NULL, copy, &extent));
     CUCOREI_TRY(cucorei_view_allocate_at(copy, extent.count, location, stream));
@@ -145,10 +97,10 @@ static cucore_status cucorei_view_clone_at(const cucore_view *view, cucore_locat
     return status;
 }
 
-/* Gives the caller a hold on the stream to pass to cucorei_view_clone_at: the given one, or else a
- * legacy default stream. If none is given and the copy needs none, *stream is NULL. */
-static cucore_status cucorei_view_hold_clone_stream(cucore_stream *given, cucore_location from,
-                                                    cucore_location to, cucore_stream **stream) {
+CUCOREI_SHARED cucore_status cucorei_view_hold_clone_stream(cucore_stream *given,
+                                                            cucore_location from,
+                                                            cucore_location to,
+                                                            cucore_stream **stream) {
     *stream = NULL;
     if (!given && cucorei_memory_kind_is_host(from.kind) && to.kind == CUCORE_MEMORY_HOST)
         return CUCORE_OK;

@@ -1,5 +1,4 @@
-#pragma once
-#include "plan.c"
+#include "internal.h"
 
 /* ---- Strided copies on the host ---- */
 
@@ -61,9 +60,7 @@ static void cucorei_host_copy_bits(const cucorei_route *route, long long target_
     }
 }
 
-/* Carries out a copy at once, on this thread. Target and source must not overlap. This changes the
- * plan, which cannot be used again. */
-static void cucorei_route_copy_on_host(cucorei_route *route) {
+CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
     long long positions[CUCOREI_PLAN_AXES] = {0}, to = 0, from = 0;
     cucorei_host_sheet sheet = {0, {0, 0, 0}, {0, 0, 0}};

@@ -1,10 +1,8 @@
-#pragma once
-#include "mirrors.c"
-#include "view.c"
+#include "internal.h"
 
 /* ---- Taking DLPack tensors ---- */
 
-static void cucorei_dlpack_delete_versioned(void *tensor) {
+CUCOREI_SHARED void cucorei_dlpack_delete_versioned(void *tensor) {
     cucorei_DLManagedTensorVersioned managed;
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, flags));
     if (managed.deleter) managed.deleter((struct DLManagedTensorVersioned *)tensor);
@@ -26,8 +24,7 @@ static inline cucore_dlpack cucorei_dlpack_take(cucore_dlpack *tensor) {
     return taken;
 }
 
-/* Whatever the deleter does, the caller's error stays the last one. */
-static CUCOREI_NOINLINE void cucorei_dlpack_discard(cucore_dlpack taken) {
+CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_dlpack_discard(cucore_dlpack taken) {
     cucorei_diversion diversion;
     cucorei_diversion_begin(&diversion, "cucore_dlpack_discard");
     if (taken.versioned) cucorei_callback_run(cucorei_dlpack_delete_versioned, taken.versioned);
@@ -39,10 +36,9 @@ CUDA_CORE_API void cucore_dlpack_discard(cucore_dlpack *tensor) {
     cucorei_dlpack_discard(cucorei_dlpack_take(tensor));
 }
 
-/* Fills a zeroed view. */
-static CUCOREI_INLINE cucore_status cucorei_dlpack_read_dltensor(const cucorei_DLTensor *tensor,
-                                                                 uint64_t flags, cucore_view *view,
-                                                                 cucorei_view_bounds *extent) {
+CUCOREI_SHARED CUCOREI_INLINE cucore_status
+cucorei_dlpack_read_dltensor(const cucorei_DLTensor *tensor, uint64_t flags, cucore_view *view,
+                             cucorei_view_bounds *extent) {
     view->data = tensor->data;
     view->location = tensor->device;
     view->dtype = tensor->dtype;
@@ -71,8 +67,9 @@ cucorei_dlpack_read_versioned(const struct DLManagedTensorVersioned *tensor,
     return CUCORE_OK;
 }
 
-static CUCOREI_INLINE cucore_status cucorei_dlpack_read(cucore_dlpack taken, cucore_view *view,
-                                                        cucorei_view_bounds *extent) {
+CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_dlpack_read(cucore_dlpack taken,
+                                                                cucore_view *view,
+                                                                cucorei_view_bounds *extent) {
     cucorei_DLManagedTensorVersioned managed;
     if (taken.versioned && taken.legacy)
         return CUCOREI_INVALID("the tensor is both versioned and legacy");
@@ -85,11 +82,10 @@ static CUCOREI_INLINE cucore_status cucorei_dlpack_read(cucore_dlpack taken, cuc
     return cucorei_dlpack_read_dltensor(&managed.dl_tensor, managed.flags, view, extent);
 }
 
-/* Gives a flawless view a buffer over all that it reaches. */
-static inline cucore_status cucorei_view_wrap_memory(cucore_view *view,
-                                                     const cucorei_view_bounds *extent,
-                                                     cucore_ownership ownership,
-                                                     cucore_buffer_options options) {
+CUCOREI_SHARED inline cucore_status cucorei_view_wrap_memory(cucore_view *view,
+                                                             const cucorei_view_bounds *extent,
+                                                             cucore_ownership ownership,
+                                                             cucore_buffer_options options) {
     cucore_span span = cucorei_view_span(view, extent);
     if (!options.location.kind) options.location = view->location;
     view->read_only = options.read_only = options.read_only || view->read_only;
@@ -103,10 +99,9 @@ static inline cucore_ownership cucorei_dlpack_ownership(cucore_dlpack taken) {
                : cucore_owner_ref(taken.legacy, NULL, cucorei_dlpack_delete_legacy);
 }
 
-/* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
-static CUCOREI_NOINLINE cucore_status cucorei_dlpack_import(cucore_dlpack taken,
-                                                            cucore_buffer_options options,
-                                                            cucore_view *view) {
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_dlpack_import(cucore_dlpack taken,
+                                                                    cucore_buffer_options options,
+                                                                    cucore_view *view) {
     cucorei_view_bounds extent;
     cucore_status status = cucorei_dlpack_read(taken, view, &extent);
     if (status == CUCORE_OK)
@@ -132,8 +127,8 @@ static inline cucore_status cucorei_dlpack_import_fast(cucore_dlpack taken, cuco
     return CUCORE_OK;
 }
 
-/* For functions that give a view and the buffer behind it. */
-static inline cucore_status cucorei_view_clear_outputs(cucore_view *view, cucore_buffer **buffer) {
+CUCOREI_SHARED inline cucore_status cucorei_view_clear_outputs(cucore_view *view,
+                                                               cucore_buffer **buffer) {
     if (view) cucorei_zero(view, sizeof *view);
     if (buffer) *buffer = NULL;
     CUCOREI_NEED(view);

@@ -1,5 +1,4 @@
-#pragma once
-#include "view.c"
+#include "internal.h"
 
 /* ---- Views: other layouts of the same memory ----
  *

@@ -1,6 +1,4 @@
-#pragma once
-#include "kernel_abi.c"
-#include "view.c"
+#include "internal.h"
 
 /* ---- Reducing a copy between two layouts to as few axes as possible ----
  *
@@ -13,18 +11,6 @@
  * A plan is first made in bits, since elements may be packed into less than a byte. It is converted
  * to bytes if it can be, and for a kernel to wider words. plan->word says how many bytes are moved
  * at once, and is 0 while the plan is in bits. */
-
-/* A plan for a copy, with the two addresses that its offsets are counted from. */
-typedef struct cucorei_route {
-    char *target;
-    const char *source;
-    cucorei_plan plan;
-} cucorei_route;
-
-/* Returns the absolute value of a stride. */
-static inline long long cucorei_stride_abs(long long value) {
-    return value < 0 ? -value : value;
-}
 
 /* Adds an axis to a plan, keeping the axes sorted with the target's smallest stride first. */
 static void cucorei_plan_insert_axis(cucorei_plan *plan, long long extent, long long target,
@@ -58,10 +44,8 @@ static void cucorei_plan_merge_axes(cucorei_plan *plan) {
     plan->axis_count = kept;
 }
 
-/* Returns whether the plan has an innermost axis with these strides in the target and the
- * source. */
-static bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long long target,
-                                         long long source) {
+CUCOREI_SHARED bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long long target,
+                                                 long long source) {
     return plan->axis_count && plan->axes[0].target == target && plan->axes[0].source == source;
 }
 
@@ -119,23 +103,17 @@ static void cucorei_plan_convert_to_bytes(cucorei_plan *plan) {
     plan->count = plan->count * plan->target_bits / 8;
 }
 
-/* Plans a copy between two views, which must be valid, not empty, and of one dtype and shape. The
- * plan is in bytes if it can be, and axes[0] is then a run of adjacent bytes. Otherwise it is in
- * bits, and its word is 0. */
-static void cucorei_route_init(const cucore_view *target, const cucore_view *source,
-                               cucorei_route *route) {
+CUCOREI_SHARED void cucorei_route_init(const cucore_view *target, const cucore_view *source,
+                                       cucorei_route *route) {
     cucorei_route_init_in_bits(target, source, route);
     cucorei_plan_convert_to_bytes(&route->plan);
 }
 
-/* Returns whether a plan from cucorei_route_init is a single run of bytes, as memcpy would copy. */
-static bool cucorei_plan_is_one_run(const cucorei_plan *plan) {
+CUCOREI_SHARED bool cucorei_plan_is_one_run(const cucorei_plan *plan) {
     return plan->word && plan->axis_count == 1;
 }
 
-/* Converts a plan in bytes to the widest words that all its addresses are aligned to, for a kernel
- * to copy. The strides stay in bytes. */
-static void cucorei_route_widen_words(cucorei_route *route) {
+CUCOREI_SHARED void cucorei_route_widen_words(cucorei_route *route) {
     const uint64_t widest_word = 16;
     cucorei_plan *plan = &route->plan;
     CUCOREI_ASSERT(plan->word == 1);
@@ -151,9 +129,7 @@ static void cucorei_route_widen_words(cucorei_route *route) {
     cucorei_plan_merge_axes(plan);
 }
 
-/* Returns the axis, from `first` on, along which the source has its smallest stride. A later axis
- * with a stride of 0 is never chosen. */
-static int cucorei_plan_fastest_source_axis(const cucorei_plan *plan, int first) {
+CUCOREI_SHARED int cucorei_plan_fastest_source_axis(const cucorei_plan *plan, int first) {
     int fastest = first;
     for (int i = first + 1; i < plan->axis_count; i++)
         if (plan->axes[i].source && cucorei_stride_abs(plan->axes[i].source) <
@@ -162,9 +138,7 @@ static int cucorei_plan_fastest_source_axis(const cucorei_plan *plan, int first)
     return fastest;
 }
 
-/* Removes an axis from the plan and returns it. If there is no such axis, returns one of extent
- * 1. */
-static cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int index) {
+CUCOREI_SHARED cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int index) {
     cucorei_axis none = {1, 0, 0};
     if (index >= plan->axis_count) return none;
     cucorei_axis axis = plan->axes[index];

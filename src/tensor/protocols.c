@@ -1,6 +1,4 @@
-#pragma once
-#include "export.c"
-#include "foreign.h"
+#include "internal.h"
 
 /* ---- Our own objects as foreign ones ----
  *

@@ -1,5 +1,4 @@
-#pragma once
-#include "tensor_map_rules.c"
+#include "internal.h"
 
 /* ---- Tensor maps ----
  *

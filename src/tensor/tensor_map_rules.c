@@ -1,6 +1,4 @@
-#pragma once
-#include "tensor_map.h"
-#include "view.c"
+#include "internal.h"
 
 /* ---- What the hardware asks of a tensor map ----
  *
@@ -15,21 +13,6 @@ enum {
     CUCOREI_TMA_PADDED_ROW = 128, /* the elements in a row, if shared memory pads them */
     CUCOREI_TMA_CORNER_BITS = 16  /* the lower corners of all axes share these, as do the upper */
 };
-
-/* The arguments of the driver's functions that encode a tensor map. The arrays are in the driver's
- * order of axes, which is the reverse of the view's. */
-typedef struct cucorei_tma_layout {
-    int type, interleave, swizzle, promotion, fill; /* values of the driver's enums */
-    unsigned rank;
-    unsigned bits;      /* the size of an element */
-    unsigned alignment; /* the address and the strides must be multiples of this many bytes */
-    cucorei_cuuint64_t extents[CUCORE_TENSOR_MAP_MAX_DIMS];
-    cucorei_cuuint64_t strides[CUCORE_TENSOR_MAP_MAX_DIMS]; /* in bytes, from the second axis on */
-    cucorei_cuuint32_t steps[CUCORE_TENSOR_MAP_MAX_DIMS];
-    cucorei_cuuint32_t box[CUCORE_TENSOR_MAP_MAX_DIMS]; /* for im2col: channels, then pixels */
-    /* The corners of an im2col map, for the axes between the first and the last. */
-    int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
-} cucorei_tma_layout;
 
 /* Returns whether the elements are packed in the view, but take a whole byte each in shared
  * memory. */
@@ -168,11 +151,9 @@ static cucore_status cucorei_tma_set_axis(const cucore_view *view, int axis, uns
                            axis, bits / 8, layout->alignment);
 }
 
-/* Checks a view and options, which must not be NULL, against the rules for every tensor map. Fills
- * in all of *layout but the box and the corners, which it zeroes. */
-static cucore_status cucorei_tma_layout_init(const cucore_view *view,
-                                             const cucore_tensor_map_options *options,
-                                             cucorei_tma_layout *layout) {
+CUCOREI_SHARED cucore_status cucorei_tma_layout_init(const cucore_view *view,
+                                                     const cucore_tensor_map_options *options,
+                                                     cucorei_tma_layout *layout) {
     cucorei_view_bounds extent;
     memset(layout, 0, sizeof *layout);
     CUCOREI_TRY(cucorei_view_check(view, "view", &extent));
@@ -206,9 +187,7 @@ static cucore_status cucorei_tma_check_row(const cucorei_tma_layout *layout, uns
     return CUCOREI_INVALID("%s has %u bytes, past the swizzle's %u", what, bits / 8, widest);
 }
 
-/* Checks the box of a tiled map, which is in the view's order of axes, and adds it to a layout from
- * cucorei_tma_layout_init. */
-static cucore_status cucorei_tma_set_box(const unsigned *box, cucorei_tma_layout *layout) {
+CUCOREI_SHARED cucore_status cucorei_tma_set_box(const unsigned *box, cucorei_tma_layout *layout) {
     CUCOREI_NEED(box);
     for (unsigned axis = 0; axis < layout->rank; axis++) {
         if (box[axis] < 1 || box[axis] > CUCOREI_TMA_MAX_BOX)
@@ -242,10 +221,8 @@ static cucore_status cucorei_tma_set_corners(const cucore_im2col *im2col,
     return CUCORE_OK;
 }
 
-/* Checks the parameters of an im2col map, and adds them to a layout from cucorei_tma_layout_init.
- */
-static cucore_status cucorei_tma_set_im2col(const cucore_im2col *im2col,
-                                            cucorei_tma_layout *layout) {
+CUCOREI_SHARED cucore_status cucorei_tma_set_im2col(const cucore_im2col *im2col,
+                                                    cucorei_tma_layout *layout) {
     if ((unsigned)im2col->mode > CUCORE_IM2COL_WIDE_128)
         return CUCOREI_INVALID("%d is no cucore_im2col_mode", (int)im2col->mode);
     if (layout->rank < 3)
@@ -273,10 +250,8 @@ static const char *cucorei_tma_sm100_feature(const cucorei_tma_layout *layout,
     return NULL;
 }
 
-/* Checks that the driver and the device support a complete layout, and that one load fits into a
- * block's shared memory. im2col is NULL for a tiled map. */
-static cucore_status cucorei_tma_check_device(int device, const cucorei_tma_layout *layout,
-                                              const cucore_im2col *im2col) {
+CUCOREI_SHARED cucore_status cucorei_tma_check_device(int device, const cucorei_tma_layout *layout,
+                                                      const cucore_im2col *im2col) {
     const char *newer = cucorei_tma_sm100_feature(layout, im2col);
     int major = 0, minor = 0, shared = 0, needed = newer ? 10 : 9;
     unsigned long long bits = layout->bits;

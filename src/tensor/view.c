@@ -1,8 +1,4 @@
-#pragma once
-#include "measure.h"
-#include "dtype.c"
-#include "../code/args.h"
-#include "../memory/span.c"
+#include "internal.h"
 
 /* ---- Views: making and measuring ----
  *
@@ -10,27 +6,20 @@
  * afresh with cucorei_view_check. A view that has passed is called valid, and arithmetic on its
  * shape and strides cannot overflow. */
 
-/* Appends numbers to a message, separated by commas, as far as there is room. */
-static void cucorei_dims_append(char *text, size_t capacity, const int64_t *values, int count) {
+CUCOREI_SHARED void cucorei_dims_append(char *text, size_t capacity, const int64_t *values,
+                                        int count) {
     for (int i = 0; i < count; i++)
         cucorei_message_append(text, capacity, "%s%lld", i ? ", " : "", (long long)values[i]);
 }
 
-/* Room to print a shape or its strides. It fits CUCORE_MAX_DIMS numbers of a usual size. */
-typedef struct cucorei_dims_text {
-    char text[448];
-} cucorei_dims_text;
-
-/* Prints numbers into *list, separated by commas, and returns the text for use in a message. */
-static const char *cucorei_dims_format(cucorei_dims_text *list, const int64_t *values, int count) {
+CUCOREI_SHARED const char *cucorei_dims_format(cucorei_dims_text *list, const int64_t *values,
+                                               int count) {
     list->text[0] = '\0';
     cucorei_dims_append(list->text, sizeof list->text, values, count);
     return list->text;
 }
 
-/* Sets and returns the error for a DLPack device type that is not one of the four kinds of
- * memory. */
-static cucore_status cucorei_location_refuse_kind(int32_t type) {
+CUCOREI_SHARED cucore_status cucorei_location_refuse_kind(int32_t type) {
     static const char *const names[] = {NULL,     NULL,        NULL,        NULL,      "OpenCL",
                                         NULL,     NULL,        "Vulkan",    "Metal",   "VPI",
                                         "ROCm",   "ROCm host", "extension", NULL,      "oneAPI",
@@ -85,25 +74,14 @@ static CUCOREI_COLD void cucorei_flaw_set_error(cucorei_flaw flaw, const cucore_
     }
 }
 
-/* Returns the status for the result of checking a view. If that is a flaw, this also sets an error
- * message that calls the view `name`. */
-static inline cucore_status cucorei_flaw_report(cucorei_flaw flaw, const cucore_view *view,
-                                                const char *name) {
+CUCOREI_SHARED inline cucore_status cucorei_flaw_report(cucorei_flaw flaw, const cucore_view *view,
+                                                        const char *name) {
     if (flaw) cucorei_flaw_set_error(flaw, view, name);
     return cucorei_flaw_status(flaw);
 }
 
-/* Returns the bytes from the lowest to the highest that a valid view reaches, gaps included. */
-static inline cucore_span cucorei_view_span(const cucore_view *view,
-                                            const cucorei_view_bounds *extent) {
-    return cucorei_span(cucorei_pointer_offset(view->data, extent->low),
-                        (size_t)(extent->high - extent->low), view->buffer);
-}
-
-/* Checks a view that may be NULL, and measures it into *extent. If the view has a buffer, that must
- * be alive and contain all of it. Messages call the view `name`. */
-static inline cucore_status cucorei_view_check(const cucore_view *view, const char *name,
-                                               cucorei_view_bounds *extent) {
+CUCOREI_SHARED inline cucore_status cucorei_view_check(const cucore_view *view, const char *name,
+                                                       cucorei_view_bounds *extent) {
     if (!view) return CUCOREI_INVALID("%s is NULL", name);
     if (!view->location.kind)
         return CUCOREI_INVALID("%s has no location; did the call that made it fail?", name);
@@ -112,23 +90,9 @@ static inline cucore_status cucorei_view_check(const cucore_view *view, const ch
     return cucorei_span_check(&span, name);
 }
 
-/* Returns whether the view, or the buffer behind it, forbids writing. */
-static inline bool cucorei_view_is_read_only(const cucore_view *view) {
-    return view->read_only || (view->buffer && view->buffer->read_only);
-}
-
-/* Zeroes an output view if status is a failure, and returns status. A function that has already
- * written to its output ends with this. */
-static inline cucore_status cucorei_view_zero_on_failure(cucore_view *view, cucore_status status) {
-    if (status != CUCORE_OK) memset(view, 0, sizeof *view);
-    return status;
-}
-
-/* Starts a view that has a checked dtype and shape but no memory yet, and sets extent->count. If
- * strides is NULL, the layout is row-major. shape and strides may point into *view. */
-static cucore_status cucorei_view_init(cucore_dtype dtype, int ndim, const int64_t *shape,
-                                       const int64_t *strides, cucore_view *view,
-                                       cucorei_view_bounds *extent) {
+CUCOREI_SHARED cucore_status cucorei_view_init(cucore_dtype dtype, int ndim, const int64_t *shape,
+                                               const int64_t *strides, cucore_view *view,
+                                               cucorei_view_bounds *extent) {
     cucore_view fresh;
     memset(&fresh, 0, sizeof fresh);
     fresh.location.kind = CUCORE_MEMORY_HOST;
@@ -169,10 +133,8 @@ CUDA_CORE_API cucore_status cucore_view_from_buffer(cucore_buffer *buffer, size_
         view, cucorei_view_from_buffer(buffer, offset, dtype, ndim, shape, strides, view));
 }
 
-/* Points a view from cucorei_view_init at borrowed memory, and checks the result. If location is
- * zero, the driver is asked where the memory is. */
-static cucore_status cucorei_view_set_pointer(cucore_view *view, void *data,
-                                              cucore_location location) {
+CUCOREI_SHARED cucore_status cucorei_view_set_pointer(cucore_view *view, void *data,
+                                                      cucore_location location) {
     cucorei_view_bounds extent;
     view->data = data;
     if (location.kind) view->location = location;
@@ -194,10 +156,8 @@ CUDA_CORE_API cucore_status cucore_view_from_pointer(void *data, cucore_location
     return cucorei_view_zero_on_failure(view, status);
 }
 
-/* Allocates the memory for a dense view of `count` elements, with mr and stream as for
- * cucore_buffer_create. The caller must release view->buffer. */
-static cucore_status cucorei_view_allocate(cucore_view *view, int64_t count, cucore_mr *mr,
-                                           cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_view_allocate(cucore_view *view, int64_t count, cucore_mr *mr,
+                                                   cucore_stream *stream) {
     cucore_buffer *buffer = NULL;
     size_t size = ((size_t)(count * cucorei_view_item_bits(view)) + 7) / 8;
     CUCOREI_TRY(cucorei_buffer_create(mr, size, stream, &buffer));
@@ -205,13 +165,8 @@ static cucore_status cucorei_view_allocate(cucore_view *view, int64_t count, cuc
     return CUCORE_OK;
 }
 
-/* Allocates device memory for a dense view of `count` elements that the library needs for itself,
- * such as scratch space or an implicit copy. The caller must release view->buffer.
- *
- * The program knows nothing of this buffer, and may destroy a borrowed stream's handle while the
- * buffer is alive. So the library's own stream is the buffer's home in place of a borrowed one. */
-static cucore_status cucorei_view_allocate_internal(cucore_view *view, int64_t count,
-                                                    cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_view_allocate_internal(cucore_view *view, int64_t count,
+                                                            cucore_stream *stream) {
     cucore_stream *internal = NULL;
     cucorei_scope scope;
     if (stream->object.ownership.kind != CUCORE_BORROWED || cucorei_stream_is_default(stream))

@@ -1,7 +1,4 @@
-#pragma once
-#include "device_copy.c"
-#include "host_copy.c"
-#include "../memory/copy.c"
+#include "internal.h"
 
 /* ---- Copies between views: choosing the way ----
  *
@@ -10,22 +7,12 @@
  * of them can do is split into two that they can, by way of a dense scratch array. That is so if
  * the views overlap, or if a kernel is needed but one view is in ordinary host memory. */
 
-/* The target or source of a copy between views. The view is valid and not empty. */
-typedef struct cucorei_view_operand {
-    const cucore_view *view;
-    cucorei_operand memory; /* all the bytes that the view reaches, and where they are */
-} cucorei_view_operand;
-
-/* Makes an operand of a valid view that is not empty. The operand points to the view. */
-static cucore_status cucorei_view_operand_init(const cucore_view *view,
-                                               cucorei_view_operand *operand) {
+CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
+                                                       cucorei_view_operand *operand) {
     cucore_span span = cucore_view_span(view);
     operand->view = view;
     return cucorei_operand_init_at(&span, view->location, &operand->memory);
 }
-
-static cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
-                                       const cucore_view *source);
 
 /* Makes a dense layout whose axes lie in memory in the same order as the view's. Packed elements
  * are padded, so that the layout has only whole bytes. The caller must give it memory. */
@@ -75,10 +62,8 @@ static cucore_status cucorei_view_copy_on_host(cucore_stream *stream,
     return CUCORE_OK;
 }
 
-/* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
- * bytes apart, and its slices are `height` rows apart. */
-static cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
-                                                        long long pitch, long long height) {
+CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
+                                                                long long pitch, long long height) {
     cucorei_memcpy3d_operand pitched;
     memset(&pitched, 0, sizeof pitched);
     pitched.type =
@@ -111,11 +96,10 @@ static bool cucorei_plan_suits_pitched_copy(const cucorei_plan *plan) {
             cucorei_pitched_slice_fits(slices->source, rows->source, rows->extent));
 }
 
-/* Queues the driver's 3-D copy, and records that it uses both operands, which may be given in
- * either order. If one of them is ordinary host memory, this waits for the copy. */
-static cucore_status cucorei_copy_queue_3d(cucore_stream *stream, const cucorei_operand *target,
-                                           const cucorei_operand *source,
-                                           const cucorei_CUDA_MEMCPY3D *copy) {
+CUCOREI_SHARED cucore_status cucorei_copy_queue_3d(cucore_stream *stream,
+                                                   const cucorei_operand *target,
+                                                   const cucorei_operand *source,
+                                                   const cucorei_CUDA_MEMCPY3D *copy) {
     cucorei_work work;
     CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
     cucore_status status = cucorei_work_enter(&work);
@@ -203,10 +187,8 @@ static bool cucorei_plan_is_long_packed_run(const cucorei_plan *plan) {
            cucorei_plan_starts_with_run(plan, plan->target_bits, plan->source_bits);
 }
 
-/* Copies between two views, which must be valid, not empty, and of one dtype and shape. They may
- * overlap. stream has been checked, and may be NULL if both views are in host memory. */
-static cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
-                                       const cucore_view *source) {
+CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
+                                               const cucore_view *source) {
     cucorei_view_operand to, from;
     cucorei_route route;
     CUCOREI_TRY(cucorei_view_operand_init(target, &to));
@@ -239,9 +221,7 @@ static cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view 
     return cucorei_route_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 
-/* Checks that a valid view can be written: it is not read-only, and repeats no element by a stride
- * of 0. */
-static cucore_status cucorei_view_check_target(const cucore_view *target) {
+CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target) {
     if (cucorei_view_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
     for (int axis = 0; axis < target->ndim; axis++)
         if (target->shape[axis] > 1 && !target->strides[axis])

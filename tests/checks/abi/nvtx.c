@@ -1,4 +1,4 @@
-/* Compiles only if src/driver/nvtx.c declares what NVIDIA's headers do. */
+/* Compiles only if src/driver/abi_nvtx.h declares what NVIDIA's headers do. */
 #define CUDA_CORE_IMPLEMENTATION
 #include "cuda_core.h"
 

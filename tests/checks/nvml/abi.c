@@ -1,4 +1,4 @@
-/* Compiles only if src/driver/nvml.c declares what nvml.h does. */
+/* Compiles only if src/driver/abi_nvml.h declares what nvml.h does. */
 #define CUDA_CORE_IMPLEMENTATION
 #include "cuda_core.h"
 

@@ -1,5 +1,5 @@
 #pragma once
-#include "abi_types.c"
+#include "abi_types.h"
 
 /* ---- The driver's structs for graphs ---- */
 

@@ -1,5 +1,5 @@
 #pragma once
-#include "compiler.c"
+#include "compiler.h"
 
 /* ---- The debug build ----
  *

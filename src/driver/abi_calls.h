@@ -1,7 +1,7 @@
 #pragma once
-#include "abi_graphics.c"
-#include "abi_graphs.c"
-#include "abi_system.c"
+#include "abi_graphics.h"
+#include "abi_graphs.h"
+#include "abi_system.h"
 
 /* ---- The entry points of the driver and the compilers ----
  *
@@ -322,18 +322,3 @@ typedef struct cucorei_entry_point {
     unsigned offset;  /* of its pointer, within the library's struct of function pointers */
     bool required;    /* the library cannot be used without it */
 } cucorei_entry_point;
-
-/* Fills `table`, a struct of function pointers, by calling find(source, name) for each symbol. A
- * symbol that is not found gets NULL. Returns the name of the first required symbol that is
- * missing, or NULL if none is. */
-static const char *cucorei_entry_points_resolve(void *table, const cucorei_entry_point *symbols,
-                                                size_t count, void *(*find)(void *, const char *),
-                                                void *source) {
-    const char *missing = NULL;
-    for (size_t i = 0; i < count; i++) {
-        void *address = find(source, symbols[i].name);
-        memcpy((char *)table + symbols[i].offset, &address, sizeof address);
-        if (!address && symbols[i].required && !missing) missing = symbols[i].name;
-    }
-    return missing;
-}

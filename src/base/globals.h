@@ -1,6 +1,6 @@
 #pragma once
 #include "config.h"
-#include "ranks.c"
+#include "ranks.h"
 
 /* ---- All that threads share outside of objects ----
  *
@@ -136,7 +136,7 @@ typedef struct cucorei_global_state {
     cucorei_table ipc_mappings;
 } cucorei_global_state;
 
-static cucorei_global_state cucorei_globals;
+CUCOREI_SHARED cucorei_global_state cucorei_globals;
 
 /* Whether the process has forked or begun to exit, so that the driver must not be called again. */
 static CUCOREI_INLINE bool cucorei_driver_is_gone(void) {

@@ -9,6 +9,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Marks a function or variable that several files use, which its layer's internal.h declares. It is
+ * static in cuda_core.h, where all files are one. It is extern when a linter or an editor compiles
+ * one file alone, since the definition is then elsewhere. Such a build is never linked. */
+#if defined(CUCOREI_IMPLEMENTED)
+#define CUCOREI_SHARED static
+#else
+#define CUCOREI_SHARED extern
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wstatic-in-inline"
+#endif
+#endif
+
 #define CUCOREI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define CUCOREI_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define CUCOREI_MAX(a, b) ((a) > (b) ? (a) : (b))

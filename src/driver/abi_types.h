@@ -1,5 +1,5 @@
 #pragma once
-#include "../base/compiler.c"
+#include "../base/compiler.h"
 
 /* ---- The driver's and NVRTC's types and constants, under private names ----
  *

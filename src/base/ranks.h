@@ -1,5 +1,5 @@
 #pragma once
-#include "atomic.c"
+#include "atomic.h"
 
 /* ---- The lock order ----
  *

@@ -1,0 +1,677 @@
+#pragma once
+#include "device.h"
+#include "context.h"
+#include "stream.h"
+#include "event.h"
+#include "trace.h"
+#include "../base/internal.h"
+#include "../driver/internal.h"
+
+/* The device layer: devices, contexts, streams and events, and the tracking that lets objects
+ * outlive the work that uses them.
+ *
+ * A call that queues work on the caller's stream does so between cucorei_work_begin and
+ * cucorei_work_end, and gives each object that the work touches to cucorei_work_uses. A destroy
+ * step asks cucorei_tracked_outlive_uses, or cucorei_tracked_outlive_all_work, whether that work is
+ * over.
+ *
+ * The library uses a stream that the caller did not pass only during a visit, and begins a capture
+ * or takes a handle away only during a change. claim.c explains both. */
+
+/* ---- Devices (device.c) ---- */
+
+/* Loads the driver if need be, and counts the devices. Fails if there are none. */
+CUCOREI_SHARED cucore_status cucorei_device_count(int *count);
+
+/* Checks that a device ordinal exists, loading the driver if need be. A CUdevice is the same number
+ * as its ordinal, so a checked ordinal can be passed to the driver as it is. */
+CUCOREI_SHARED cucore_status cucorei_device_check(int device);
+
+/* Reads one attribute of a device. The driver must be loaded already. */
+CUCOREI_SHARED cucore_status cucorei_device_get_attribute(int device, int attribute, int *value);
+
+/* Reads an attribute that an older driver may not know, although that driver may have the feature
+ * that the attribute describes. With such a driver, *value is set to `otherwise`. */
+CUCOREI_SHARED cucore_status cucorei_device_get_attribute_or(int device, int attribute,
+                                                             int otherwise, int *value);
+
+/* Fails with CUCORE_ERROR_UNSUPPORTED if a boolean attribute says that the device lacks a feature.
+ * `what` describes the feature in the message. If the driver is too old to know the attribute, the
+ * feature is assumed to be there. */
+CUCOREI_SHARED cucore_status cucorei_device_require_feature(int device, int attribute,
+                                                            const char *what);
+
+/* Reads a device's compute capability, such as 9 and 0 for sm_90. */
+CUCOREI_SHARED cucore_status cucorei_device_get_capability(int device, int *major, int *minor);
+
+/* Writes a device's UUID as nvidia-smi does: "GPU", then groups of 4, 2, 2, 2 and 6 bytes in
+ * hexadecimal, each after a hyphen. The text is cut to fit. */
+CUCOREI_SHARED void cucorei_device_format_uuid(const unsigned char *uuid, char *text,
+                                               size_t capacity);
+
+/* Finds the device that has this UUID, in which case `wanted` only stands for it in the error
+ * message. If uuid is NULL, finds the device whose PCI id is `wanted`. If no device matches, the
+ * message lists the ones that exist. */
+CUCOREI_SHARED cucore_status cucorei_device_find(const void *uuid, const char *wanted, int *device);
+
+/* ---- What all wrappers of one CUcontext share (state.c) ---- */
+
+enum { CUCOREI_MAX_SPARE_EVENTS = 256 };
+
+/* Creating an event costs far more than recording one, so each shard keeps some for reuse. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_spare_events {
+    cucorei_lock lock;
+    size_t count;
+    cucorei_CUevent events[CUCOREI_MAX_SPARE_EVENTS];
+} cucorei_spare_events;
+
+typedef struct cucorei_context_state {
+    cucorei_object object;
+    cucorei_CUcontext handle;
+    unsigned long long
+        id; /* Unlike the handle it is never reused, and a device reset changes it. */
+    int device;
+    size_t memory;          /* The device's, in bytes. */
+    bool primary;           /* It is the device's primary context, which we have retained. */
+    bool reads_host_memory; /* Its kernels and copies reach ordinary host memory directly. */
+    bool held_by_list;      /* It is primary, and no shutdown has dropped that hold yet. */
+    bool emptied;           /* Only the handle is left to destroy. */
+    cucorei_atomic owns_handle;
+    cucorei_atomic green;         /* The CUgreenCtx behind it, if there is one that we know of. */
+    cucorei_atomic open_captures; /* How many captures that this library began are open. */
+    /* Waits for the whole context are numbered. These are the latest to begin and to end. */
+    cucorei_atomic syncs_begun, sync_ended;
+    cucorei_atomic private_stream; /* See cucorei_state_private_stream. */
+    cucorei_atomic attachments[CUCOREI_STATE_ATTACHMENTS];
+    cucorei_spare_events *spare_events; /* One for each shard. */
+    struct cucorei_context_state *next;
+} cucorei_context_state;
+
+/* Finds or makes the state of a context, and holds it. */
+CUCOREI_SHARED cucore_status cucorei_state_hold(cucorei_CUcontext handle,
+                                                cucorei_context_state **state);
+
+/* Gives the number of the latest wait to end for the context with this id, or 0 if that has gone.
+ */
+CUCOREI_SHARED uint64_t cucorei_state_last_sync(unsigned long long id);
+
+/* Gives the context's private stream, which is the library's own and is made on first use. Nothing
+ * that waits is queued there, so synchronising it is quick, and it is never captured. */
+CUCOREI_SHARED cucore_status cucorei_state_private_stream(cucorei_context_state *state,
+                                                          cucorei_CUstream *stream);
+
+/* Gives an event without timing, which the caller gives back to the same shard. */
+CUCOREI_SHARED cucore_status cucorei_spare_event_take(const cucorei_context_state *state,
+                                                      unsigned shard, cucorei_CUevent *event);
+
+/* Keeps an event for reuse, or destroys it if the shard has enough. */
+CUCOREI_SHARED void cucorei_spare_event_give_back(const cucorei_context_state *state,
+                                                  unsigned shard, cucorei_CUevent event);
+
+/* ---- Contexts (context.c) ---- */
+
+struct cucore_context {
+    cucorei_object object;
+    cucorei_context_state
+        *state; /* It is held, but not as the parent, since it must go before the owner. */
+    cucorei_atomic anchor; /* It is held, once it has been made. See cucorei_context_anchor. */
+    cucorei_atomic attachments[CUCOREI_CONTEXT_ATTACHMENTS];
+};
+
+CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_context_class = {"context", cucorei_context_destroy, NULL, 0};
+
+/* Passes a label to a profiler's function, if there is one. The tool may ask the driver about the
+ * handle, so its context is made current; a failure to do that is only logged. */
+CUCOREI_SHARED void cucorei_profiler_label_handle(void (*name)(void *, const char *),
+                                                  const cucorei_context_state *state, void *handle,
+                                                  const char *label);
+
+CUCOREI_SHARED void cucorei_context_tell_profiler(const cucore_context *context);
+CUCOREI_SHARED cucore_status cucorei_context_wrap(cucorei_CUcontext handle, const char *label,
+                                                  cucore_context **context);
+
+/* Lends the context's anchor, or gives NULL with the error set. A memory resource needs its
+ * context, but the context may come to hold the resource as its default, and the two would never
+ * go. So a resource holds the anchor instead. That is a second wrapper, which takes over the owner.
+ */
+CUCOREI_SHARED cucore_context *cucorei_context_anchor(cucore_context *context);
+
+CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const char *label,
+                                                            cucore_context **context);
+
+/* A hold on the given context or, with none, on a borrowed wrapper of the handle. */
+CUCOREI_SHARED cucore_status cucorei_context_hold(cucore_context *given, cucorei_CUcontext handle,
+                                                  cucore_context **context);
+
+CUCOREI_SHARED cucore_status cucorei_context_get_current(const char *needed_for,
+                                                         cucorei_CUcontext *handle);
+
+/* For handles that do not know their context. Loads the driver. */
+CUCOREI_SHARED cucore_status cucorei_context_hold_or_current(cucore_context **held,
+                                                             const char *needed_for);
+
+/* Holds the context that others mean by a device (-1: any): the current one, else the primary. */
+CUCOREI_SHARED cucore_status cucorei_context_hold_for_device(int device, cucore_context **context);
+
+CUCOREI_SHARED cucore_status cucorei_state_sync(cucorei_context_state *state);
+CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context);
+
+/* ---- Markers: points in a stream's work (marker.c) ---- */
+
+typedef struct cucorei_marker {
+    /* The parent is its context, unless that is a primary one. Those last until shutdown anyway,
+     * and a hold on one would be a count that all threads share. */
+    cucorei_object object;
+    const cucorei_context_state *state;
+    cucorei_CUevent event;
+    unsigned shard;         /* The spare events that its event came from. */
+    uint64_t lane;          /* Which stream it was recorded on. See cucorei_stream_lane. */
+    uint64_t order;         /* Once it is reached, so are all of its lane with a lower order. */
+    cucorei_atomic reached; /* It is known to have been reached. */
+} cucorei_marker;
+
+/* Gives a held marker of this context, which has not been recorded yet. */
+CUCOREI_SHARED cucore_status cucorei_marker_create(cucore_context *context,
+                                                   cucorei_marker **marker);
+
+/* Records a marker. Its order is drawn after the work was queued and before the event is recorded,
+ * from a counter that all wrappers of the stream share. So a marker with a higher order comes after
+ * the work that one with a lower order stands for, however the threads race. */
+CUCOREI_SHARED cucore_status cucorei_marker_record(cucorei_marker *marker, cucorei_CUstream stream,
+                                                   uint64_t lane);
+
+/* Whether the work before a marker can no longer touch memory. It is true of NULL, and never waits.
+ */
+CUCOREI_SHARED bool cucorei_marker_is_reached(cucorei_marker *marker);
+
+/* Blocks this thread until the marker is reached. It is false if the driver failed to wait. */
+CUCOREI_SHARED bool cucorei_marker_sync(cucorei_marker *marker);
+
+/* Gives the verdict of a destroy step that waits for a marker. A thread that may wait for work does
+ * so once the object is back in the queue. */
+CUCOREI_SHARED cucorei_verdict cucorei_marker_defer(cucorei_marker *marker, cucorei_object *object);
+
+/* Makes later work on a stream come after a marker, unless that is NULL or has been reached. */
+CUCOREI_SHARED cucore_status cucorei_stream_wait_marker(cucorei_CUstream stream,
+                                                        cucorei_marker *marker);
+
+/* ---- What a stream is, and what can be asked of it (stream_state.c) ---- */
+
+/* A blocking stream is one that synchronises with the legacy stream. */
+typedef enum cucorei_stream_blocking {
+    CUCOREI_STREAM_BLOCKING_UNKNOWN = 0,
+    CUCOREI_STREAM_NON_BLOCKING,
+    CUCOREI_STREAM_BLOCKING
+} cucorei_stream_blocking;
+
+struct cucore_stream {
+    cucorei_object object; /* The parent is its context. */
+    cucorei_context_state *state;
+    cucorei_atomic handle; /* It changes only when the stream is detached. */
+    bool per_thread;       /* The handle means a different stream on each thread. */
+    bool is_private; /* It wraps the private stream, so it caches nothing and must not wait. */
+    cucorei_atomic blocking; /* A cucorei_stream_blocking. */
+    cucorei_atomic detached;
+    cucorei_atomic abandoned; /* It is borrowed and released, so the handle may go at any time. */
+    /* A stream whose handle no one else has seen captures only through this library. Until this is
+     * set, the driver need not be asked whether it is capturing. */
+    cucorei_atomic may_capture;
+    cucorei_atomic lane; /* It is 0 until needed, as asking for a stream's id breaks its capture. */
+
+    /* fence.c explains these. */
+    cucorei_atomic epoch;   /* What is allocated here now is stamped with this. */
+    cucorei_atomic settled; /* The allocations up to this epoch are known to have happened. */
+    cucorei_lock lock;      /* It guards the next two, and the capture among the attachments. */
+    cucorei_marker *fence;  /* It is held, and comes after the allocations up to fence_epoch. */
+    uint64_t fence_epoch;
+
+    /* The marker that it last waited for in someone else's capture, and the id of that capture. */
+    cucorei_atomic awaited, awaited_in;
+    cucorei_atomic attachments[CUCOREI_STREAM_ATTACHMENTS];
+};
+
+static inline cucore_context *cucorei_stream_context(const cucore_stream *stream) {
+    return (cucore_context *)stream->object.parent;
+}
+
+static inline cucorei_CUstream cucorei_stream_handle(const cucore_stream *stream) {
+    return (cucorei_CUstream)cucorei_atomic_load_pointer(&stream->handle);
+}
+
+/* Whether a handle is NULL, the legacy stream's or the per-thread stream's, which are 0, 1 and 2.
+ * Such a handle means something only with a context current. */
+static inline bool cucorei_stream_handle_is_default(cucorei_CUstream handle) {
+    return (uintptr_t)handle <= (uintptr_t)CUCOREI_CU_STREAM_PER_THREAD;
+}
+
+static inline bool cucorei_stream_is_default(const cucore_stream *stream) {
+    return cucorei_stream_handle_is_default(cucorei_stream_handle(stream));
+}
+
+static inline bool cucorei_stream_is_legacy(const cucore_stream *stream) {
+    return cucorei_stream_is_default(stream) && !stream->per_thread;
+}
+
+/* Notes that from now on the stream may be found capturing. */
+static inline void cucorei_stream_expect_captures(cucore_stream *stream) {
+    if (!cucorei_atomic_load(&stream->may_capture)) cucorei_atomic_store(&stream->may_capture, 1);
+}
+
+/* Enters the scope that the stream's handle needs. Only a default stream needs any: the driver
+ * queues work on the others whichever context is current. */
+CUCOREI_SHARED cucore_status cucorei_stream_scope(const cucore_stream *stream,
+                                                  cucorei_scope *scope);
+
+/* Asserts that the thread is in such a scope. A stream that is detached after a kernel fault
+ * becomes a default one at any moment, and nothing can be done with it any more. */
+#define CUCOREI_ASSERT_STREAM_SCOPE(stream)                    \
+    CUCOREI_ASSERT(!cucorei_stream_is_default(stream) ||       \
+                   cucorei_atomic_load(&(stream)->detached) || \
+                   cucorei_scope_is_of((stream)->state->handle))
+
+typedef enum cucorei_stream_mode {
+    CUCOREI_EAGER = 0, /* Work that is queued there runs. */
+    CUCOREI_CAPTURING,
+    CUCOREI_SHUT_OUT /* It is the legacy stream, and a blocking stream is being captured. */
+} cucorei_stream_mode;
+
+/* Finds out whether the stream is being captured. After a failure the mode is CUCOREI_EAGER. */
+CUCOREI_SHARED cucore_status cucorei_stream_get_mode(const cucore_stream *stream,
+                                                     cucorei_stream_mode *mode);
+
+/* Asks the same for a short cut, with no scope and no error. False leaves the question open. */
+CUCOREI_SHARED bool cucorei_stream_is_surely_eager(const cucore_stream *stream);
+
+/* Sets and returns the error for doing `what` on a stream that is not eager. */
+CUCOREI_SHARED cucore_status cucorei_stream_refuse_in_capture(cucorei_stream_mode mode,
+                                                              const char *what);
+
+/* Refuses to do `what` unless the stream is eager. */
+static inline cucore_status cucorei_stream_need_eager(const cucore_stream *stream,
+                                                      const char *what) {
+    cucorei_stream_mode mode;
+    CUCOREI_TRY(cucorei_stream_get_mode(stream, &mode));
+    return mode == CUCOREI_EAGER ? CUCORE_OK : cucorei_stream_refuse_in_capture(mode, what);
+}
+
+/* Gives the number of an eager stream's lane in the deferred queue. It identifies the driver's
+ * stream, whichever wrapper stands for it. */
+CUCOREI_SHARED cucore_status cucorei_stream_lane(cucore_stream *stream, uint64_t *lane);
+
+/* Gives a held marker after all the work that is queued on an eager stream. */
+CUCOREI_SHARED cucore_status cucorei_stream_mark(cucore_stream *stream, cucorei_marker **marker);
+
+/* Asks whether all the work on an eager stream has finished. */
+CUCOREI_SHARED cucore_status cucorei_stream_is_idle(const cucore_stream *stream, bool *idle);
+
+/* ---- Claims: using a stream that the caller did not name (claim.c) ---- */
+
+typedef enum cucorei_claim_kind {
+    CUCOREI_CLAIM_VISIT = 1,
+    CUCOREI_CLAIM_DEALLOCATION = 2,
+    CUCOREI_CLAIM_NOTICE = 4,
+    CUCOREI_CLAIM_CLOSURE = 8
+} cucorei_claim_kind;
+
+typedef struct cucorei_claim {
+    const void *key; /* It is NULL while the claim is not listed. */
+    cucorei_claim_kind kind;
+    struct cucorei_claim *next;
+} cucorei_claim;
+
+/* The key is the handle, unless that is a default stream's. There is one legacy stream for each
+ * context, and one per-thread stream for each thread. */
+CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream);
+
+/* A visit or a deallocation. Once it has begun it must be ended, whatever its status. */
+typedef struct cucorei_visit {
+    cucorei_claim claim;
+    cucorei_claim *outer;     /* The thread's claim before this one. */
+    cucorei_scope scope;      /* It is in the stream's context, and in relaxed mode. */
+    cucorei_stream_mode mode; /* The stream may be used only if this is CUCOREI_EAGER. */
+} cucorei_visit;
+
+/* Claims the stream, and does not touch its handle yet. It is false if a deallocation was turned
+ * away, and the mode then says that the stream is capturing. */
+CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *stream,
+                                        cucorei_claim_kind kind);
+
+/* Enters the scope of a claimed stream, and finds out its mode. */
+CUCOREI_SHARED cucore_status cucorei_visit_enter(cucorei_visit *visit, const cucore_stream *stream);
+
+/* Begins a visit. */
+CUCOREI_SHARED cucore_status cucorei_visit_begin(cucorei_visit *visit, const cucore_stream *stream);
+
+/* Whether a release can use the stream, given the status that its visit began with. It can after a
+ * kernel fault, when the driver calls all fail but the user's deallocate must still run. */
+CUCOREI_SHARED bool cucorei_visit_can_release(const cucorei_visit *visit, cucore_status status);
+
+/* Ends a visit, and passes the status on. */
+CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status status);
+
+/* Asserts that this thread has claimed the stream. No one captures or detaches one that is hidden.
+ */
+#define CUCOREI_ASSERT_CLAIMED(stream)        \
+    CUCOREI_ASSERT((stream)->object.hidden || \
+                   (cucorei_me.claim && cucorei_me.claim->key == cucorei_claim_key(stream)))
+
+/* The user's deallocate is the one callback that runs under a claim. What it does with the library
+ * is its own affair, so between these two calls the claim stays listed, but is not counted as a
+ * lock. */
+CUCOREI_SHARED void cucorei_claim_suspend(void);
+
+CUCOREI_SHARED void cucorei_claim_resume(void);
+
+/* A change goes: init, give notice if it needs to, close, do the work, end. */
+typedef struct cucorei_change {
+    const void *key, *legacy_key; /* The second is NULL unless the legacy stream is claimed too. */
+    cucorei_claim claim, legacy_claim;
+    bool closed;
+} cucorei_change;
+
+CUCOREI_SHARED void cucorei_change_init(cucorei_change *change, const cucore_stream *stream);
+
+/* Turns new deallocations away, and waits for those that are under way. */
+CUCOREI_SHARED cucore_status cucorei_change_give_notice(cucorei_change *change);
+
+/* Starts a change that will begin or join a capture, and gives notice of it. If this fails, there
+ * is nothing to end. */
+CUCOREI_SHARED cucore_status cucorei_change_announce_capture(cucorei_change *change,
+                                                             cucore_stream *stream);
+
+/* Makes later visits wait, and waits for the earlier ones and for other changes of this stream. */
+CUCOREI_SHARED void cucorei_change_close(cucorei_change *change);
+
+/* Ends a change, however far it got, and passes the status on. Ending it again does nothing. */
+CUCOREI_SHARED cucore_status cucorei_change_end(cucorei_change *change, cucore_status status);
+
+#define CUCOREI_ASSERT_CLOSED(change) CUCOREI_ASSERT_HELD(&(change)->claim)
+
+/* ---- Epochs and fences: knowing that an allocation has happened (fence.c) ---- */
+
+/* Records a fence after every allocation so far on an eager stream. */
+CUCOREI_SHARED cucore_status cucorei_fence_renew(cucore_stream *stream);
+
+/* Holds the stream's fence if that comes after the allocations of this epoch, or else gives NULL.
+ */
+CUCOREI_SHARED cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch);
+
+/* Blocks this thread until an eager stream is idle, which settles its allocations. */
+CUCOREI_SHARED cucore_status cucorei_stream_drain(cucore_stream *stream);
+
+/* Comes just before the stream begins or joins a capture. From then on no fence can be recorded
+ * there, so this records one for what has been allocated. */
+CUCOREI_SHARED cucore_status cucorei_fence_before_capture(const cucorei_change *change,
+                                                          cucore_stream *stream);
+
+/* ---- Streams (stream.c) ---- */
+
+CUCOREI_SHARED cucorei_verdict cucorei_stream_destroy(cucorei_object *object);
+CUCOREI_SHARED void cucorei_stream_abandon(cucorei_object *object);
+
+static const cucorei_class cucorei_stream_class = {"stream", cucorei_stream_destroy,
+                                                   cucorei_stream_abandon, 0};
+
+/* Checks that an argument is a stream that may be given work, and that the driver is in reach. */
+CUCOREI_SHARED cucore_status cucorei_stream_check(const cucore_stream *stream);
+
+/* Gives a borrowed wrapper of a handle, or NULL with the error set. */
+CUCOREI_SHARED cucore_stream *cucorei_stream_new(cucore_context *context, cucorei_CUstream handle,
+                                                 const char *label);
+
+/* A default stream is everyone's, and a detached one no longer has the program's handle. */
+CUCOREI_SHARED void cucorei_stream_tell_profiler(const cucore_stream *stream);
+
+CUCOREI_SHARED cucore_status cucorei_stream_create(cucore_context *context,
+                                                   const cucore_stream_options *options,
+                                                   cucore_stream **stream);
+
+/* A borrowed wrapper of someone else's stream, in the given context or else its own. */
+CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_CUstream handle,
+                                                 cucore_stream **stream);
+
+/* Whoever has the handle can begin a capture on it. */
+CUCOREI_SHARED cucorei_CUstream cucorei_stream_expose(const cucore_stream *stream);
+
+/* Does all that cucore_stream_sync does. */
+CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream);
+
+/* ---- Holdings: what a capture, and then its graph, keeps alive (holdings.c) ---- */
+
+typedef struct cucorei_holdings {
+    cucorei_object object;
+    cucorei_cuuint64_t capture_id;
+    struct cucorei_holdings *next; /* The link in its bucket of that list. */
+    cucorei_lock lock;
+    cucorei_table members; /* Each is held, and is its own key. */
+    size_t dropped;        /* How many entries of that table its destroy step has been through. */
+    bool foreign;          /* Its graph is someone else's, so we do not see it being launched. */
+} cucorei_holdings;
+
+/* Lists the holdings of a capture that has just begun, or that we have just found. */
+CUCOREI_SHARED void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id);
+
+/* Takes holdings out of the list, if they are there. */
+CUCOREI_SHARED void cucorei_holdings_unlist(const cucorei_holdings *holdings);
+
+/* Holds the holdings of the capture with this id, or gives NULL if none are listed. */
+CUCOREI_SHARED cucorei_holdings *cucorei_holdings_hold_listed(cucorei_cuuint64_t id);
+
+/* A graph may hold a million objects, so one step drops only some of them. */
+CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei_holdings_destroy,
+                                                     NULL, CUCOREI_INTERNAL};
+
+/* Makes the holdings hold an object, unless they do already. */
+CUCOREI_SHARED cucore_status cucorei_holdings_add(cucorei_holdings *holdings, void *member);
+
+/* Takes a member out, and gives it to the caller with its hold. The result is NULL if it was none.
+ */
+CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *member);
+
+typedef struct cucorei_capture_info {
+    cucorei_CUstreamCaptureStatus status;
+    cucorei_cuuint64_t id;
+    cucorei_CUgraph graph;           /* borrowed from the driver, as are */
+    const cucorei_CUgraphNode *last; /* the nodes that the next work comes after */
+    size_t last_count;
+} cucorei_capture_info;
+
+CUCOREI_SHARED cucorei_holdings *cucorei_holdings_new(void);
+CUCOREI_SHARED cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
+                                                             cucorei_capture_info *info);
+
+/* Holds the holdings of the capture that a stream is part of, whoever began it. */
+CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_stream *stream,
+                                                              cucorei_holdings **holdings);
+
+/* ---- Tracked objects, which outlive the work that uses them (tracked.c) ---- */
+
+typedef struct cucorei_use {
+    uint64_t lane;          /* Which stream. */
+    cucorei_marker *marker; /* It is held, or NULL until the first work there has been queued. */
+    size_t open_calls;      /* So many calls are queueing work, and count on finding this entry. */
+} cucorei_use;
+
+enum { CUCOREI_INLINE_USES = 2 };
+
+typedef struct cucorei_tracked {
+    cucorei_object object;
+    cucore_stream *home; /* It is held, and may be NULL. */
+    /* Work that uses this object uses that one too, as with a texture and its memory. An object
+     * that has this has no home. */
+    struct cucorei_tracked *also;
+
+    uint64_t
+        birth_epoch; /* Its home's epoch when it was allocated, or 0 if it was usable at once. */
+    cucorei_marker *birth_marker; /* It is held, and replaces the epoch if home is per-thread. */
+    uint64_t born_in; /* 1 + the id of the capture whose graph allocates it, or else 0. */
+
+    cucorei_marker
+        *end_marker; /* It is held, and follows the last work at home, if any was left. */
+
+    /* The uses are sorted by lane. They lie in inline_uses until those are too few. */
+    cucorei_lock lock;
+    uint32_t use_count, spill_capacity;
+    uint32_t next_to_check; /* Where the search for finished uses goes on. */
+    bool end_is_marked;     /* Its destroy step has seen to the end marker. */
+    cucorei_use *spill;
+    cucorei_use inline_uses[CUCOREI_INLINE_USES];
+} cucorei_tracked;
+
+static inline cucorei_use *cucorei_tracked_uses(cucorei_tracked *tracked) {
+    return tracked->spill ? tracked->spill : tracked->inline_uses;
+}
+
+/* Reserves a lane's use for one call, so that nothing can fail once the call's work is queued.
+ * *already_ordered says whether earlier work there has waited for the object's birth. */
+CUCOREI_SHARED cucore_status cucorei_tracked_open_use(cucorei_tracked *tracked, uint64_t lane,
+                                                      bool *already_ordered);
+
+/* Ends what cucorei_tracked_open_use began. The marker follows the call's work, or is NULL if none
+ * is left pending. */
+CUCOREI_SHARED void cucorei_tracked_close_use(cucorei_tracked *tracked, uint64_t lane,
+                                              cucorei_marker *marker);
+
+/* Holds the marker after the object's latest work in a lane, or gives NULL if it has none there. */
+CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *tracked, uint64_t lane);
+
+/* ---- The birth and the end of a tracked object (lifetime.c) ---- */
+
+/* Notes that the object has just been allocated in order on its home. As a rule that only stamps it
+ * with the epoch. The per-thread stream gets a marker, since no other thread could record one there
+ * later. */
+CUCOREI_SHARED cucore_status cucorei_tracked_note_birth(cucorei_tracked *tracked);
+
+/* Holds a marker after the object's birth, for work on `stream`, which may be NULL. The marker is
+ * NULL if that work need not wait. It is also NULL if the home is being captured and has no fence
+ * that would do, and then *unknown is set. */
+CUCOREI_SHARED cucore_status cucorei_tracked_hold_birth(const cucorei_tracked *tracked,
+                                                        const cucore_stream *stream,
+                                                        cucorei_marker **marker, bool *unknown);
+
+/* Makes later work on a stream wait for the object's birth. */
+CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *tracked,
+                                                         cucore_stream *stream);
+
+/* Holds a marker after all work so far on a stream that something is leaving for another. */
+CUCOREI_SHARED cucore_status cucorei_stream_mark_unasked(cucore_stream *home,
+                                                         cucorei_marker **marker);
+
+/* Whether any work that the home stream knows nothing of may still use the object. */
+static inline bool cucorei_tracked_has_markers(const cucorei_tracked *tracked) {
+    return tracked->use_count || tracked->birth_marker || tracked->end_marker;
+}
+
+/* Makes the home stream wait for all such work, so that a free there comes after it. */
+CUCOREI_SHARED cucore_status cucorei_tracked_gather_uses(cucorei_tracked *tracked);
+
+/* Gives CUCOREI_DONE once the work on streams other than the home has finished. Until then it gives
+ * the verdict for the destroy step to pass on. */
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_outlive_uses(cucorei_tracked *tracked);
+
+/* Gives CUCOREI_DONE once all the object's work has finished, at home too. Until then it gives the
+ * verdict for the destroy step to pass on. */
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_outlive_all_work(cucorei_tracked *tracked);
+
+/* Drops the object's uses, once something else has been ordered after them. */
+static inline void cucorei_tracked_forget_uses(cucorei_tracked *tracked) {
+    for (uint32_t i = 0; i < tracked->use_count; i++)
+        cucorei_object_drop(cucorei_tracked_uses(tracked)[i].marker);
+    tracked->use_count = 0;
+}
+
+/* Drops the object's markers and its home. This is the last thing that its destroy step does. */
+CUCOREI_SHARED void cucorei_tracked_finish(cucorei_tracked *tracked);
+
+/* ---- One call's work on a stream (work.c) ---- */
+
+enum { CUCOREI_INLINE_USED = 32 };
+
+typedef struct cucorei_work {
+    cucore_stream *stream;
+    cucorei_CUstream handle;
+    cucorei_scope scope;
+    cucorei_holdings *capture; /* It is held if the stream is being captured, and NULL otherwise. */
+    /* This is held once an object away from its home is used. The fields after it are set then. */
+    cucorei_marker *marker;
+    uint64_t lane;
+    size_t count, capacity;
+    cucorei_tracked **used; /* Each of these has a use open for this call. */
+    cucorei_tracked *inline_used[CUCOREI_INLINE_USED];
+} cucorei_work;
+
+/* Checks the stream and begins work on it. If this fails there is nothing to end. */
+CUCOREI_SHARED cucore_status cucorei_work_begin(cucorei_work *work, cucore_stream *stream);
+
+/* Makes the stream's context current, in relaxed mode, until the work ends. A few driver calls want
+ * that even on an explicit stream. */
+CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work);
+
+/* Says that the work needs an object, such as an event, which the driver itself keeps alive for
+ * eager work. Only a graph has to hold it. */
+static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *object) {
+    return work->capture ? cucorei_holdings_add(work->capture, object) : CUCORE_OK;
+}
+
+/* Says that the work uses a tracked object, such as memory. NULL is fine. */
+CUCOREI_SHARED cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked);
+
+/* Ends the work, and passes the status on. `pending` says whether any of it may still be running.
+ */
+CUCOREI_SHARED cucore_status cucorei_work_finish(cucorei_work *work, cucore_status status,
+                                                 bool pending);
+
+/* Ends work that was one driver call, and so is pending exactly if that succeeded. */
+static CUCOREI_INLINE cucore_status cucorei_work_end(cucorei_work *work, cucore_status status) {
+    return cucorei_work_finish(work, status, status == CUCORE_OK);
+}
+
+/* ---- Events, and streams that wait (event.c) ---- */
+
+/* Where this library last recorded an event. */
+typedef enum cucorei_event_whereabouts {
+    CUCOREI_NOT_RECORDED = 0,
+    CUCOREI_RECORDED_EAGERLY,
+    CUCOREI_RECORDED_IN_CAPTURE
+} cucorei_event_whereabouts;
+
+struct cucore_event {
+    cucorei_object object; /* the parent is its context */
+    cucorei_CUevent handle;
+    bool untimed;            /* known to have no timing */
+    cucorei_atomic exposed;  /* others have the handle, and may have recorded it since */
+    cucorei_atomic recorded; /* A cucorei_event_whereabouts. */
+    cucorei_atomic
+        shared; /* other processes may record it, which is never in one of our captures */
+};
+
+CUCOREI_SHARED cucorei_context_state *cucorei_event_state(const cucore_event *event);
+CUCOREI_SHARED cucorei_verdict cucorei_event_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_event_class = {"event", cucorei_event_destroy, NULL, 0};
+
+CUCOREI_SHARED void cucorei_event_tell_profiler(const cucore_event *event);
+
+/* Does all that cucore_stream_wait_stream does. */
+CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
+                                                        cucore_stream *other);
+
+/* ---- Host calls in stream order (call.c) ---- */
+
+typedef struct cucorei_host_call {
+    cucorei_tracked tracked;
+    void (*function)(void *);
+    void *argument;
+    cucorei_atomic running;
+} cucorei_host_call;
+
+CUCOREI_SHARED cucorei_verdict cucorei_host_call_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_host_call_class = {"host call", cucorei_host_call_destroy, NULL,
+                                                      CUCOREI_INTERNAL | CUCOREI_TRACKED};
+
+CUCOREI_SHARED void cucorei_host_call_run(void *argument);

@@ -1,0 +1,789 @@
+#pragma once
+#include "resource.h"
+#include "buffer.h"
+#include "copy.h"
+#include "pools.h"
+#include "special.h"
+#include "ipc.h"
+#include "../base/internal.h"
+#include "../driver/internal.h"
+#include "../device/internal.h"
+
+/* The memory layer: resources, buffers, and copies between them.
+ *
+ * A resource is a table of methods, which must say when its memory is ready and how it frees. A
+ * buffer is a tracked object whose ownership record names its resource or its owner. Its destroy
+ * step hands the block to cucorei_mr_free, which alone decides when the resource's deallocate may
+ * run.
+ *
+ * Work must not use a buffer's own tracking, but what cucorei_buffer_tracked gives: a sub-buffer is
+ * tracked on its root, and borrowed memory is not tracked at all. */
+
+/* ---- Where memory is (location.c) ---- */
+
+/* Makes a location. cucorei_location(0, 0) is the location that is not known yet. */
+static inline cucore_location cucorei_location(int32_t kind, int32_t device) {
+    cucore_location location = {kind, device};
+    return location;
+}
+
+/* Returns the word that messages use for a kind of memory, or NULL if the number is not one of the
+ * four kinds. */
+CUCOREI_SHARED const char *cucorei_memory_kind_name(int32_t kind);
+
+/* Returns whether memory of this kind always stays on the host, being ordinary or pinned. */
+static inline bool cucorei_memory_kind_is_host(int32_t kind) {
+    return kind == CUCORE_MEMORY_HOST || kind == CUCORE_MEMORY_PINNED;
+}
+
+/* Checks a location that the program passed in, without the driver. A kind of zero is accepted. */
+CUCOREI_SHARED cucore_status cucorei_location_check(cucore_location location);
+
+/* Asks the driver where a pointer's memory is. This does not load the driver: if it is not running,
+ * or the pointer is NULL, the answer is ordinary host memory. */
+CUCOREI_SHARED cucore_status cucorei_location_query(const void *pointer, cucore_location *location);
+
+/* Fills in *location from the pointer if its kind is zero, and otherwise leaves it alone. This
+ * loads the driver if need be. On a machine that has no driver, the answer is ordinary host
+ * memory. */
+CUCOREI_SHARED cucore_status cucorei_location_resolve(const void *pointer,
+                                                      cucore_location *location);
+
+/* Checks the kind of memory that a resource's options ask for, and stores it in *kind. Zero means
+ * device memory, and ordinary host memory is refused. */
+CUCOREI_SHARED cucore_status cucorei_memory_kind_choose(int asked, int32_t *kind);
+
+/* Checks the NUMA option of a resource that allocates memory of the given kind. */
+CUCOREI_SHARED cucore_status cucorei_numa_check(int32_t kind, cucore_numa numa);
+
+/* Works out where the driver is to put a resource's memory. Pinned memory goes to the NUMA node
+ * that was chosen, or else to the node nearest to the device. All other memory goes to the
+ * device. */
+CUCOREI_SHARED cucore_status cucorei_placement_choose(int32_t kind, int device, cucore_numa numa,
+                                                      cucorei_CUmemLocation *place);
+
+/* Turns a driver call's result into a status, as cucorei_result_check does, but explains the error
+ * that a missing NUMA node causes. Use it for the first call that passes `place` to the driver. */
+CUCOREI_SHARED cucore_status cucorei_placement_check_result(cucorei_CUresult result,
+                                                            cucorei_CUmemLocation place,
+                                                            const char *what);
+
+/* Makes the driver's description of a device's access to some memory. */
+CUCOREI_SHARED cucorei_CUmemAccessDesc cucorei_access_describe(int device, cucore_access access);
+
+/* Checks that a number from the program is one of the values of cucore_access. */
+CUCOREI_SHARED cucore_status cucorei_access_check(cucore_access access);
+
+/* Reads one attribute of a pointer. `answer` must have the type that the driver uses for it. */
+CUCOREI_SHARED cucore_status cucorei_pointer_get_attribute(const void *pointer,
+                                                           cucorei_CUpointer_attribute question,
+                                                           void *answer);
+
+/* Sets info->base and info->size to the allocation that contains a pointer. The base is NULL if the
+ * driver does not give a usable one. */
+CUCOREI_SHARED cucore_status cucorei_pointer_find_allocation(const void *pointer,
+                                                             cucore_pointer_info *info);
+
+/* ---- The resource interface, and the host and custom resources (resource.c) ---- */
+
+enum { CUCOREI_ALIGNMENT = 256 };
+
+/* A block is what a resource hands out and takes back. It may be larger than what was asked for. */
+typedef struct cucorei_block {
+    void *pointer;
+    size_t size;
+} cucorei_block;
+
+/* When a resource's memory can first be used. There is no default, so zero is not a value. */
+typedef enum cucorei_mr_readiness {
+    CUCOREI_READY_ON_RETURN = 1,
+    CUCOREI_READY_IN_STREAM_ORDER, /* From that point in its stream on. */
+    CUCOREI_READY_IN_GRAPH         /* The allocation is a node of the stream's capture. */
+} cucorei_mr_readiness;
+
+/* How a resource frees, which decides when a release may call its deallocate. There is no default,
+ * because a wrong guess makes a release wait, or frees memory that is in use. */
+typedef enum cucorei_mr_freeing {
+    /* These three are called once all work on the memory has finished. */
+    CUCOREI_FREES_ON_HOST = 1, /* It needs no driver. */
+    CUCOREI_FREES_WHEN_IDLE,   /* It runs in a scope of the memory's context, and does not wait. */
+    CUCOREI_FREES_BLOCKING,    /* It runs in such a scope too, and waits for unrelated kernels. */
+    /* This is called at once, under a claim on the home stream, which follows all other work. */
+    CUCOREI_FREES_IN_STREAM_ORDER
+} cucorei_mr_freeing;
+
+typedef struct cucorei_mr_methods {
+    cucorei_mr_readiness readiness;
+    cucorei_mr_freeing freeing;
+    /* The size is not 0. The stream, if there is one, is in scope. With `exact`, the block must
+     * have the size that block_size gives, since the caller will not remember any other. */
+    cucore_status (*allocate)(cucore_mr *mr, size_t size, bool exact, cucore_stream *stream,
+                              cucorei_block *block);
+    void (*deallocate)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
+
+    /* The rest may be NULL. This one takes back a block that was used only at home, with no claim
+     * or scope, if it can. */
+    bool (*recycle)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
+    /* This gives the size of the block that a request gets, where that is more than was asked. */
+    size_t (*block_size)(const cucore_mr *mr, size_t size);
+    /* If this is false, the free is left to another thread. */
+    bool (*can_free_here)(const cucore_mr *mr);
+} cucorei_mr_methods;
+
+struct cucore_mr {
+    cucorei_object
+        object; /* For one that cucorei_mr_new_in_context made, the parent is a context's anchor. */
+    const cucorei_mr_methods *methods;
+    cucore_location location;
+    void *self;                      /* The methods' own data. */
+    void (*close)(cucore_mr *mr);    /* It lets go of that data, and may be NULL. */
+    cucore_mr_custom_options custom; /* It is zero for the library's own resources. */
+};
+
+/* A custom resource's destroy is not called here, since it is the release of its owner. */
+CUCOREI_SHARED cucorei_verdict cucorei_mr_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_mr_class = {"memory resource", cucorei_mr_destroy, NULL, 0};
+
+/* Gives a borrowed resource, or NULL with the error set. The parent may be NULL. */
+CUCOREI_SHARED cucore_mr *cucorei_mr_new(const cucorei_mr_methods *methods,
+                                         cucore_location location, cucore_context *parent,
+                                         const char *label);
+
+/* Gives a borrowed resource that keeps a context alive, or NULL with the error set. */
+CUCOREI_SHARED cucore_mr *cucorei_mr_new_in_context(cucore_context *context, int32_t kind,
+                                                    const cucorei_mr_methods *methods,
+                                                    const char *label);
+
+/* Gives the state of the context that a resource from cucorei_mr_new_in_context belongs to. */
+CUCOREI_SHARED cucorei_context_state *cucorei_mr_state(const cucore_mr *mr);
+
+static inline bool cucorei_mr_is_stream_ordered(const cucore_mr *mr) {
+    return mr->methods->freeing == CUCOREI_FREES_IN_STREAM_ORDER;
+}
+
+/* Whether its methods call the user's code. */
+static inline bool cucorei_mr_is_custom(const cucore_mr *mr) {
+    return mr->custom.deallocate != NULL;
+}
+
+/* Does the work of cucore_mr_create_custom. With `ready_in_order`, the memory is ready only in
+ * stream order even if the resource does not free in that order, as with a framework's allocator.
+ */
+CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_options *options,
+                                                      bool ready_in_order, cucore_mr **mr);
+
+static inline cucore_status cucorei_location_check_home(cucore_location location,
+                                                        const cucore_stream *stream) {
+    if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
+    return CUCOREI_INVALID("stream is NULL, but a resource that frees device memory "
+                           "(mr_deallocates) needs the stream to free it on");
+}
+
+/* Needs the context's scope. */
+CUCOREI_SHARED cucore_status cucorei_context_hold_private_stream(cucore_context *context,
+                                                                 cucore_stream **side);
+
+CUCOREI_SHARED cucore_status cucorei_mr_allocate_for_work(const cucorei_work *work, cucore_mr *mr,
+                                                          size_t size, bool exact,
+                                                          cucorei_block *block);
+
+/* ---- Giving memory back to its resource, after the work that uses it (free.c) ---- */
+
+/* Gives a tracked object's block back to its resource, in the way that the resource asks for. This
+ * is for the object's destroy step, which passes on any verdict but CUCOREI_DONE. `context` is the
+ * memory's, for an object with no home, and may be NULL. */
+CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_mr *mr,
+                                               cucorei_block block, const cucore_context *context);
+
+/* ---- One stream's idle blocks, by size class (cache.c) ---- */
+
+enum {
+    CUCOREI_SIZE_CLASSES = 120, /* 8 to a doubling, so rounding wastes an eighth at most */
+    /* A request also takes a block from this many classes above its own. Classes then lend to each
+     * other, which halves the idle memory needed for the same hit rate. */
+    CUCOREI_CLASS_REACH = 4,
+    CUCOREI_IDLE_EIGHTHS = 3 /* a cache keeps this many eighths of what its stream has in use ... */
+};
+
+/* The driver's pool grows in steps of this size, so rounding up to it costs no request its room. */
+#define CUCOREI_LARGEST_CACHED (32 * CUCOREI_MIB)
+
+typedef struct cucorei_cache_node {
+    void *pointer;
+    uint32_t next; /* an index; 0 ends a list */
+} cucorei_cache_node;
+
+typedef struct cucorei_cache_bin {
+    uint32_t first, count;
+    uint64_t last_taken;
+} cucorei_cache_bin;
+
+typedef struct cucorei_cache {
+    cucorei_lock lock;
+    size_t idle, live;
+    size_t granted; /* its share of the pool's idle limit */
+    uint64_t clock;
+    cucorei_cache_node *nodes;
+    uint32_t node_capacity, spare_node;
+    cucorei_cache_bin bins[CUCOREI_SIZE_CLASSES];
+    struct cucorei_pool *pool; /* held */
+    cucore_stream *stream;     /* weak, as is the list of a pool's caches */
+    struct cucorei_cache *next, **link;
+} cucorei_cache;
+
+static CUCOREI_INLINE void cucorei_cache_lock(cucorei_cache *cache) {
+    cucorei_lock_acquire(&cache->lock, CUCOREI_RANK_CACHE);
+}
+
+/* For sizes from 1 to CUCOREI_LARGEST_CACHED. */
+static inline unsigned cucorei_cache_size_class(size_t size) {
+    size_t units = (size - 1) / CUCOREI_ALIGNMENT;
+    unsigned shift = cucorei_highest_bit(units | 8) - 3;
+    return 8 * shift + (unsigned)(units >> shift);
+}
+
+static inline size_t cucorei_cache_class_size(unsigned size_class) {
+    unsigned shift = size_class < 16 ? 0 : size_class / 8 - 1;
+    return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
+}
+
+CUCOREI_SHARED bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
+                                       cucorei_block *block);
+CUCOREI_SHARED size_t cucorei_cache_wants(const cucorei_cache *cache);
+
+static inline size_t cucorei_cache_limit(const cucorei_cache *cache) {
+    return CUCOREI_MIN(cache->granted, cucorei_cache_wants(cache));
+}
+
+/* A block may come back on another stream than it left on, so this is an estimate. */
+static inline void cucorei_cache_note_free(cucorei_cache *cache, size_t size) {
+    cache->live -= CUCOREI_MIN(size, cache->live);
+}
+
+CUCOREI_SHARED bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block);
+
+/* Gives the cache more nodes, and lets go of its lock while the allocator runs. If there is no
+ * memory for them, the next block is simply not cached. */
+CUCOREI_SHARED void cucorei_cache_add_nodes(cucorei_cache *cache);
+
+/* Gives up a block of the class that has kept most bytes idle for longest. There must be one. */
+CUCOREI_SHARED cucorei_block cucorei_cache_evict(cucorei_cache *cache);
+
+/* ---- A pool of the driver's, and how much it keeps (pool.c) ---- */
+
+typedef struct cucorei_pool {
+    cucorei_object object; /* the parent is its context, unless built-in or in a borrowed one */
+    cucorei_CUmemoryPool handle;  /* NULL on a device without pools */
+    cucorei_context_state *state; /* may be gone once the resource is */
+    unsigned long long context_id;
+    int32_t kind;
+    int device; /* where device memory is: the state's, unless the pool was imported */
+    bool caching;
+    bool foreign;  /* others allocate from it too */
+    bool imported; /* only its exporter allocates from it */
+    bool owns_handle;
+    size_t max_size;           /* 0: none */
+    cucore_stream *own_stream; /* held by the resource: for memory that must be ready on return */
+    struct cucorei_shared_pool *shared; /* its entry in the registry, if it has ipc */
+    cucorei_atomic peers;               /* a bit for each other device that was given access here */
+    cucorei_atomic tuned;               /* we set its release threshold */
+    cucorei_atomic idle_limit;
+    cucorei_atomic granted;          /* to all caches */
+    cucorei_atomic taken;            /* from the driver's pool: in use, or cached */
+    cucorei_atomic taken_when_tuned; /* when the release threshold was last set */
+    cucorei_atomic awaited_sync;     /* the first of its context that covers its frees */
+    cucorei_lock lock;               /* for the list */
+    cucorei_cache *caches;
+} cucorei_pool;
+
+CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool);
+
+/* Call it once the free is queued, with the state of its stream. */
+CUCOREI_SHARED void cucorei_pool_note_free(cucorei_pool *pool, const cucorei_context_state *where);
+
+/* At a synchronisation the driver shrinks a pool to its threshold, which counts memory in use too.
+ * Following that memory keeps a fixed allowance idle. Needs relaxed mode. */
+CUCOREI_SHARED cucore_status cucorei_pool_tune(cucorei_pool *pool);
+
+/* change wraps around for memory given back. Needs relaxed mode. */
+CUCOREI_SHARED void cucorei_pool_note_taken(cucorei_pool *pool, uint64_t change);
+
+/* With no handle yet, or NULL with the error set. */
+CUCOREI_SHARED cucorei_pool *cucorei_pool_new(cucorei_context_state *state, int32_t kind);
+
+CUCOREI_SHARED bool cucorei_cache_is_wanted(void);
+
+/* Needs the context's scope. */
+CUCOREI_SHARED cucore_status cucorei_pool_open(cucorei_pool *pool,
+                                               const cucorei_CUmemPoolProps *properties,
+                                               size_t idle_limit);
+
+/* The built-in one; NULL until it is first asked for. */
+static inline cucorei_pool *cucorei_pool_built_in(const cucorei_context_state *state) {
+    return (cucorei_pool *)cucorei_atomic_load_pointer(&state->attachments[CUCOREI_STATE_POOL]);
+}
+
+/* Needs the context's scope. */
+CUCOREI_SHARED cucore_status cucorei_pool_need_built_in(cucorei_context_state *state);
+
+/* Gives a block back to the driver's pool, in order on a claimed stream. */
+CUCOREI_SHARED void cucorei_pool_free(cucorei_pool *pool, cucorei_block block,
+                                      const cucore_stream *stream);
+
+/* ---- The caches in front of a pool (pool_caches.c) ---- */
+
+/* Gives the stream's cache, or NULL if it has none yet. */
+static inline cucorei_cache *cucorei_cache_of_stream(const cucore_stream *stream) {
+    return (cucorei_cache *)cucorei_atomic_load_pointer(&stream->attachments[CUCOREI_STREAM_CACHE]);
+}
+
+/* Keeps a block that did not fit at first sight, if freeing a few others makes room for it. */
+CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block block);
+
+/* Gives the stream's cache for this pool, which is made if need be, or NULL if it cannot have one.
+ */
+CUCOREI_SHARED cucorei_cache *cucorei_cache_need(cucorei_pool *pool, cucore_stream *stream);
+
+/* Empties all of a pool's caches. It goes stream by stream, since waiting for the whole context
+ * would break other threads' captures. */
+CUCOREI_SHARED void cucorei_pool_flush_caches(cucorei_pool *pool, bool waits);
+
+/* Gives the bytes that are idle in all of a pool's caches. */
+CUCOREI_SHARED size_t cucorei_pool_cached_bytes(cucorei_pool *pool);
+
+/* Gives all of a pool's idle memory back to the device. It waits for the streams that have caches.
+ */
+CUCOREI_SHARED cucore_status cucorei_pool_trim(cucorei_pool *pool);
+
+/* ---- Running out of memory (shortage.c) ----
+ *
+ * Allocators call this in their context's scope. */
+
+/* Waits for deferred frees, and gives back what the context keeps idle. */
+CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state);
+
+/* pool is the one that was asked, if any. */
+CUCOREI_SHARED cucore_status cucorei_shortage_refuse(const cucorei_context_state *state,
+                                                     int32_t kind, cucorei_pool *pool, size_t size);
+
+/* An allocation that is not stream-ordered, tried again once all that can be freed has been. */
+CUCOREI_SHARED cucore_status cucorei_shortage_allocate_or_retry(
+    const cucore_mr *mr, cucorei_CUresult (*attempt)(const cucore_mr *, size_t, void *),
+    size_t size, void *result);
+
+/* ---- Allocating from a pool (pooled.c) ---- */
+
+CUCOREI_SHARED size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size);
+
+/* The cache that a block of this size could be in, if the stream has one yet. */
+CUCOREI_SHARED cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
+                                                      const cucore_stream *stream);
+
+CUCOREI_SHARED cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                     cucore_stream *stream, cucorei_block *block);
+
+static CUCOREI_INLINE bool cucorei_cache_keep(cucorei_cache *cache, cucorei_block block) {
+    bool kept = cucorei_cache_put(cache, block);
+    if (kept) cucorei_cache_note_free(cache, block.size);
+    return kept;
+}
+
+CUCOREI_SHARED bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
+                                           cucore_stream *stream);
+CUCOREI_SHARED void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block,
+                                              cucore_stream *stream);
+CUCOREI_SHARED void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block,
+                                                cucore_stream *stream);
+
+static const cucorei_mr_methods cucorei_pooled_methods = {CUCOREI_READY_IN_STREAM_ORDER,
+                                                          CUCOREI_FREES_IN_STREAM_ORDER,
+                                                          cucorei_pooled_allocate,
+                                                          cucorei_pooled_deallocate,
+                                                          cucorei_pooled_recycle,
+                                                          cucorei_pooled_block_size,
+                                                          NULL};
+
+/* For a device without pools. */
+static const cucorei_mr_methods cucorei_unpooled_methods = {CUCOREI_READY_ON_RETURN,
+                                                            CUCOREI_FREES_BLOCKING,
+                                                            cucorei_pooled_allocate,
+                                                            cucorei_unpooled_deallocate,
+                                                            NULL,
+                                                            NULL,
+                                                            NULL};
+
+CUCOREI_SHARED cucore_status cucorei_host_pool_allocate(cucore_mr *mr, size_t size, bool exact,
+                                                        cucore_stream *stream,
+                                                        cucorei_block *block);
+CUCOREI_SHARED void cucorei_host_pool_deallocate(cucore_mr *mr, cucorei_block block,
+                                                 cucore_stream *stream);
+
+static const cucorei_mr_methods cucorei_host_pool_methods = {CUCOREI_READY_ON_RETURN,
+                                                             CUCOREI_FREES_WHEN_IDLE,
+                                                             cucorei_host_pool_allocate,
+                                                             cucorei_host_pool_deallocate,
+                                                             NULL,
+                                                             cucorei_pooled_block_size,
+                                                             NULL};
+
+/* NULL for any other resource. */
+CUCOREI_SHARED cucorei_pool *cucorei_mr_pool(const cucore_mr *mr);
+
+/* ---- A context's default resource (default_resource.c) ---- */
+
+/* Lends the resource that the program chose for a context, or else the built-in one. */
+CUCOREI_SHARED cucore_status cucorei_context_default_mr(cucore_context *context, cucore_mr **mr);
+
+/* ---- Resources over pools of one's own, and over other people's (own_pools.c) ---- */
+
+/* The pools that other processes can name, by UUID. Weak. */
+typedef struct cucorei_shared_pool {
+    unsigned char uuid[16];
+    cucore_mr *mr;
+    struct cucorei_shared_pool *next;
+} cucorei_shared_pool;
+
+/* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. */
+CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid);
+
+CUCOREI_SHARED void cucorei_shared_pool_list(cucorei_shared_pool *entry);
+
+/* Holds the resource with this UUID, if there is one. */
+CUCOREI_SHARED cucore_mr *cucorei_shared_pool_try_hold(const void *uuid);
+
+/* Gives the resource an entry, which is not listed yet. */
+CUCOREI_SHARED cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid);
+
+/* A borrowed resource whose pool has no handle yet. Needs the context's scope. */
+CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind,
+                                                 const char *label, cucore_mr **created);
+
+/* A pinned pool starts out of every device's reach. Needs relaxed mode. */
+CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device);
+
+CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd);
+
+/* ---- A pool's figures, idle memory and peers (pool_controls.c) ---- */
+
+CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer);
+CUCOREI_SHARED cucore_status cucorei_pool_set_access(cucorei_pool *pool, int device,
+                                                     cucore_access access);
+
+/* ---- Buffers (buffer.c) ---- */
+
+struct cucore_buffer {
+    cucorei_tracked tracked;
+    void *pointer;
+    size_t size;
+    size_t block_size; /* The size as its resource knows it. */
+    cucore_buffer
+        *root; /* The buffer that a sub-buffer's chain of owners ends in, or else itself. */
+    cucore_location location;
+    cucorei_atomic
+        context; /* It is held, if it was given or asked for. If not, it is the home's. */
+    /* This is the resource that frees it, held. It is NULL if that is a part of the home's context,
+     * which the home holds anyway: a hold of its own would be a count that all threads share. */
+    cucore_mr *held_mr;
+    bool moved; /* It has moved to a home that its owner knows nothing of. */
+    bool read_only;
+};
+
+CUCOREI_SHARED cucore_mr *cucorei_buffer_mr(const cucore_buffer *buffer);
+
+/* What work on this buffer is noted on. Borrowed memory has no free to put off. NULL is fine. */
+CUCOREI_SHARED cucorei_tracked *cucorei_buffer_tracked(const cucore_buffer *buffer);
+
+static inline cucorei_block cucorei_buffer_block(const cucore_buffer *buffer) {
+    cucorei_block block = {buffer->pointer, buffer->block_size};
+    return block;
+}
+
+CUCOREI_SHARED cucorei_verdict cucorei_buffer_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_buffer_destroy, NULL,
+                                                   CUCOREI_TRACKED};
+
+/* A borrowed buffer of no memory yet, or NULL with the error set. */
+CUCOREI_SHARED cucore_buffer *cucorei_buffer_new(size_t size, cucore_stream *home,
+                                                 const char *label);
+
+/* From here on, the buffer's release frees the block. */
+CUCOREI_SHARED void cucorei_buffer_own_block(cucore_buffer *buffer, cucore_mr *mr,
+                                             cucorei_block block);
+
+static inline cucorei_block cucorei_mr_block_at(const cucore_mr *mr, void *pointer, size_t size) {
+    cucorei_block block = {pointer,
+                           mr->methods->block_size ? mr->methods->block_size(mr, size) : size};
+    return block;
+}
+
+/* Checks the arguments of an allocation, and fills in the default resource. */
+CUCOREI_SHARED cucore_status cucorei_mr_choose(cucore_mr **chosen, cucore_stream *stream);
+
+CUCOREI_SHARED cucore_status cucorei_buffer_create(cucore_mr *mr, size_t size,
+                                                   cucore_stream *stream, cucore_buffer **buffer);
+
+/* Lends it. The primary context is taken only now, so that wrapping a pointer starts none. */
+CUCOREI_SHARED cucore_status cucorei_buffer_context(cucore_buffer *buffer,
+                                                    cucore_context **context);
+
+/* ---- Buffers over memory that exists already, and memory without a buffer (wrap.c) ---- */
+
+CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size);
+CUCOREI_SHARED void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
+                                              cucore_location location, bool read_only);
+CUCOREI_SHARED cucore_status cucorei_buffer_wrap(void *pointer, size_t size,
+                                                 cucore_ownership ownership,
+                                                 cucore_buffer_options options,
+                                                 cucore_buffer **buffer);
+CUCOREI_SHARED cucore_buffer_options cucorei_buffer_options(const cucore_buffer_options *given);
+
+/* NULL stays NULL: even adding 0 to it is undefined. */
+static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
+    return (void *)((uintptr_t)pointer + (uint64_t)bytes);
+}
+
+/* ---- Telling a buffer about streams (home.c) ---- */
+
+/* Notes that the work queued on a stream so far uses a tracked object, which may be NULL. `home` is
+ * the stream that the memory is at home on, if any. */
+CUCOREI_SHARED cucore_status cucorei_tracked_mark_used(cucorei_tracked *tracked,
+                                                       const cucore_stream *home,
+                                                       cucore_stream *stream);
+
+/* ---- Virtual memory (virtual.c) ---- */
+
+CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, int32_t kind,
+                                                       const cucore_mr_virtual_options *options,
+                                                       cucore_mr **created);
+
+/* ---- Plain resources: one driver allocation for each buffer (plain.c) ---- */
+
+CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, int32_t kind,
+                                                     const char *label, cucore_mr **mr);
+
+/* ---- Spans, and the operands of copies and fills (span.c) ---- */
+
+/* Makes a span without checking it. buffer is NULL for borrowed memory. */
+static inline cucore_span cucorei_span(const void *data, size_t size, cucore_buffer *buffer) {
+    cucore_span span = {(void *)(uintptr_t)data, size, buffer};
+    return span;
+}
+
+/* The functions that make spans return no status. They report a bad argument by giving the span
+ * this size, which cucorei_span_check then refuses. */
+#define CUCOREI_SPAN_INVALID_SIZE SIZE_MAX
+
+/* Returns whether a range of bytes lies inside a buffer. An empty range always does. */
+static inline bool cucorei_buffer_contains(const cucore_buffer *buffer, const void *data,
+                                           size_t size) {
+    size_t offset = (uintptr_t)data - (uintptr_t)buffer->pointer;
+    return !size || (offset <= buffer->size && size <= buffer->size - offset);
+}
+
+/* Checks a span from the program: it must be a valid range of addresses and, if it has a buffer,
+ * that must be alive and contain it. Messages call the span `name`. */
+CUCOREI_SHARED cucore_status cucorei_span_check(const cucore_span *span, const char *name);
+
+/* Checks a span that is about to be written, which must be valid and not in a read-only buffer. */
+static inline cucore_status cucorei_span_check_target(const cucore_span *target) {
+    CUCOREI_TRY(cucorei_span_check(target, "target"));
+    if (!target->buffer || !target->buffer->read_only) return CUCORE_OK;
+    return CUCOREI_INVALID("target is read-only");
+}
+
+/* The target or the source of a copy, or the target of a fill. */
+typedef struct cucorei_operand {
+    cucore_span span;
+    int32_t kind;   /* the cucore_memory_kind that the memory really has */
+    int32_t device; /* CUCOREI_DEVICE_NOT_LOOKED_UP if the driver was not asked */
+    /* The caller takes this for ordinary host memory, so the call must be finished with it on
+     * return. This can disagree with `kind`, since a "CPU" tensor may in fact be pinned. */
+    bool ordinary;
+    cucorei_tracked *tracked; /* What must outlive work on this operand, or NULL if nothing need. */
+} cucorei_operand;
+
+/* Makes an operand of a checked span. `location` is where the caller says that the memory is. The
+ * driver is asked if that is zero, and also if it is ordinary host memory, which may turn out to be
+ * pinned. Managed memory that the caller calls host memory is treated as pinned. */
+CUCOREI_SHARED cucore_status cucorei_operand_init_at(const cucore_span *span,
+                                                     cucore_location location,
+                                                     cucorei_operand *operand);
+
+/* Makes an operand that is treated as device memory, without asking the driver where it is. */
+CUCOREI_SHARED cucorei_operand cucorei_operand_on_device(cucore_span span,
+                                                         cucorei_tracked *tracked);
+
+/* Makes an operand of a checked span, taking the location from its buffer if it has one. */
+static inline cucore_status cucorei_operand_init(const cucore_span *span,
+                                                 cucorei_operand *operand) {
+    cucore_location location = span->buffer ? span->buffer->location : cucorei_location(0, 0);
+    return cucorei_operand_init_at(span, location, operand);
+}
+
+/* Sets and returns the error for using ordinary host memory on a stream that is being captured. */
+CUCOREI_SHARED cucore_status cucorei_capture_refuse_ordinary_memory(void);
+
+/* Records that the work uses an operand's buffer, so that the buffer outlives the work. Ordinary
+ * host memory needs no record, since the call is finished with it on return, but it is refused if
+ * the work is being captured. */
+static inline cucore_status cucorei_work_uses_operand(cucorei_work *work,
+                                                      const cucorei_operand *operand) {
+    if (!operand->ordinary) return cucorei_work_uses(work, operand->tracked);
+    return work->capture ? cucorei_capture_refuse_ordinary_memory() : CUCORE_OK;
+}
+
+/* Begins work on a stream, and records that it uses both operands. After a success the caller must
+ * end the work. After a failure there is nothing to end. */
+CUCOREI_SHARED cucore_status cucorei_work_begin_copy(cucorei_work *work, cucore_stream *stream,
+                                                     const cucorei_operand *target,
+                                                     const cucorei_operand *source);
+
+/* Checks an operand of a call whose stream is NULL, which is allowed only for host memory. */
+CUCOREI_SHARED cucore_status cucorei_operand_check_without_stream(const cucorei_operand *operand);
+
+/* Blocks until everything queued on the work's stream has run. The work must not be in a
+ * capture. */
+CUCOREI_SHARED cucore_status cucorei_work_sync_stream(const cucorei_work *work);
+
+/* ---- A memcpy for megabytes (bulk_copy.c) ---- */
+
+/* Copies between ranges that do not overlap. It goes through several pages at once, since the
+ * processor reads ahead only within each. */
+CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size);
+
+/* ---- Large copies of ordinary host memory (staging.c) ---- */
+
+#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB) /* below it, starting the threads costs more */
+
+CUCOREI_SHARED void cucorei_staging_trim(const cucorei_context_state *state);
+
+typedef struct cucorei_staged_copy {
+    char *host;
+    cucorei_CUdeviceptr device;
+    size_t size, chunk;
+    bool upload;
+    cucorei_CUstream side;
+    cucorei_atomic next; /* the offset of the first chunk that no thread has taken */
+    cucorei_atomic failure;
+} cucorei_staged_copy;
+
+/* How many threads pay for this copy; 1 leaves it to the driver. */
+CUCOREI_SHARED unsigned cucorei_staging_thread_count(size_t size);
+
+/* Leaves *copied false where the driver should do it after all. Needs the context's scope. */
+CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
+                                                      cucorei_staged_copy *copy, unsigned threads,
+                                                      bool *copied);
+
+/* ---- Copies (copy.c) ---- */
+
+/* Queues a copy between two addresses on the work's stream, with no checks. */
+static inline cucore_status cucorei_copy_queue_raw(const cucorei_work *work, void *target,
+                                                   const void *source, size_t size) {
+    return CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(target), cucorei_to_deviceptr(source),
+                                    size, work->handle));
+}
+
+/* Returns whether the operands are known to be in the memory of two different devices. */
+static inline bool cucorei_operands_are_peers(const cucorei_operand *a, const cucorei_operand *b) {
+    return a->kind == CUCORE_MEMORY_DEVICE && b->kind == CUCORE_MEMORY_DEVICE &&
+           a->device != b->device && a->device >= 0 && b->device >= 0;
+}
+
+/* Queues a copy in which neither operand is ordinary host memory. A captured copy between two
+ * devices uses the plain driver call, because the driver cannot capture its peer copy. */
+CUCOREI_SHARED cucore_status cucorei_copy_queue_direct(const cucorei_work *work,
+                                                       const cucorei_operand *target,
+                                                       const cucorei_operand *source);
+
+/* Does a copy in which at least one operand is ordinary host memory, and is finished with that
+ * memory on return. The caller clears *pending first. It is set if the GPU may still be working on
+ * the other operand, after a failure too. */
+CUCOREI_SHARED cucore_status cucorei_copy_ordinary(const cucorei_work *work,
+                                                   const cucorei_operand *target,
+                                                   const cucorei_operand *source, bool *pending);
+
+/* Returns whether two spans that are not empty have a byte in common. */
+static inline bool cucorei_spans_overlap(const cucore_span *a, const cucore_span *b) {
+    return (uintptr_t)a->data < (uintptr_t)b->data + b->size &&
+           (uintptr_t)b->data < (uintptr_t)a->data + a->size;
+}
+
+/* Refuses operands that overlap in part. Operands that start at the same address are accepted,
+ * since there is nothing to copy. */
+CUCOREI_SHARED cucore_status cucorei_copy_check_overlap(const cucorei_operand *target,
+                                                        const cucorei_operand *source);
+
+/* Copies between two checked operands of the same size, which is not zero. stream may be NULL if
+ * both are host memory. */
+CUCOREI_SHARED cucore_status cucorei_copy_operands(cucore_stream *stream,
+                                                   const cucorei_operand *target,
+                                                   const cucorei_operand *source);
+
+/* Checks that both spans of a copy are valid and of one size, and that the target can be
+ * written. */
+CUCOREI_SHARED cucore_status cucorei_copy_check(const cucore_span *target,
+                                                const cucore_span *source);
+
+/* Does all that cucore_copy does, but reports errors under the name of the public function that is
+ * in progress. */
+CUCOREI_SHARED cucore_status cucorei_copy_spans(cucore_stream *stream, cucore_span target,
+                                                cucore_span source);
+
+#if !defined(CUDA_CORE_NO_IPC)
+/* ---- IPC descriptors, and passing them on (ipc_format.c) ---- */
+
+/* What a descriptor describes. The numbers are part of the format, and the kinds of buffer come
+ * last. */
+typedef enum cucorei_ipc_kind {
+    CUCOREI_IPC_POOL = 1,
+    CUCOREI_IPC_EVENT,
+    CUCOREI_IPC_PLAIN_BUFFER,
+    CUCOREI_IPC_POOL_BUFFER,
+    CUCOREI_IPC_EMPTY_BUFFER
+} cucorei_ipc_kind;
+
+/* The contents of a cucore_ipc_descriptor. Other processes read this layout, which docs/sharing.md
+ * gives too. It has no padding. */
+typedef struct cucorei_ipc_fields {
+    char magic[8];
+    uint32_t version;
+    uint32_t kind;        /* a cucorei_ipc_kind */
+    uint32_t memory_kind; /* a cucore_memory_kind */
+    uint32_t read_only;
+    uint64_t offset, size; /* the buffer's place in its allocation */
+    cucorei_identity exporter;
+    unsigned char pool[16]; /* the UUID of the shared pool, if there is one */
+    unsigned char
+        handle[64];   /* the driver's handle; for a pool of device memory, the device's UUID */
+    uint64_t address; /* where the exporter has an allocation from a pool */
+    unsigned char reserved[24];
+    uint64_t checksum; /* covers every byte before it */
+} cucorei_ipc_fields;
+CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc_fields) == CUCORE_IPC_SIZE);
+
+/* Completes *ipc with its magic number, version, kind, exporter and checksum, and copies it to
+ * *descriptor. The caller has zeroed it and filled in the other fields. */
+CUCOREI_SHARED void cucorei_ipc_encode(cucorei_ipc_fields *ipc, cucorei_ipc_kind kind,
+                                       cucore_ipc_descriptor *descriptor);
+
+/* Checks `size` bytes that arrived from another process, and copies them to *ipc. They must be an
+ * intact descriptor of the wanted kind, where CUCOREI_IPC_PLAIN_BUFFER accepts every kind of
+ * buffer. This does not use the driver. */
+CUCOREI_SHARED cucore_status cucorei_ipc_decode(const void *descriptor, size_t size,
+                                                cucorei_ipc_kind wanted, cucorei_ipc_fields *ipc);
+
+/* Checks that a descriptor comes from another process on this machine, and that the process has not
+ * ended, as far as that can be told. The driver would import some things from a process that has
+ * ended, and refuses others without giving a cause. */
+CUCOREI_SHARED cucore_status cucorei_ipc_check_exporter(const cucorei_ipc_fields *ipc);
+
+/* ---- Sharing pools and events (ipc_pools.c) ---- */
+
+/* NULL for any other resource, and for none. */
+CUCOREI_SHARED cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr);
+
+CUCOREI_SHARED cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr);
+#endif

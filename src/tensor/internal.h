@@ -1,0 +1,362 @@
+#pragma once
+#include "dtype.h"
+#include "view.h"
+#include "dlpack.h"
+#include "foreign.h"
+#include "tensor_map.h"
+#include "measure.h"
+#include "../base/internal.h"
+#include "../driver/internal.h"
+#include "../device/internal.h"
+#include "../memory/internal.h"
+#include "../code/internal.h"
+#include "kernel_abi.h"
+#include "copy_ptx.h"
+#include "mirrors.h"
+
+/* The tensor layer: views, strided copies, tensor maps, and exchange with frameworks.
+ *
+ * A view is a plain value that holds nothing, so each public function checks the one that it is
+ * given. Its buffer is what keeps the memory alive. DLPack's structs are moved to and from the
+ * private mirrors by memcpy, never by a cast. A framework's code is the user's code, and is called
+ * as a callback. */
+
+/* ---- Element types: names, and NumPy's type strings (dtype.c) ---- */
+
+/* Reads a NumPy type string such as "<f4", which is a byte order, a letter and a size in bytes.
+ * Big-endian types are refused, since CUDA's hosts are little-endian. */
+CUCOREI_SHARED cucore_status cucorei_dtype_parse_typestr(const char *typestr, cucore_dtype *dtype);
+
+/* Writes the NumPy type string of a known dtype, or fails if NumPy has no such type. */
+CUCOREI_SHARED cucore_status cucorei_dtype_format_typestr(cucore_dtype dtype, char *typestr,
+                                                          size_t capacity);
+
+/* ---- Views: making and measuring (view.c) ---- */
+
+/* Appends numbers to a message, separated by commas, as far as there is room. */
+CUCOREI_SHARED void cucorei_dims_append(char *text, size_t capacity, const int64_t *values,
+                                        int count);
+
+/* Room to print a shape or its strides. It fits CUCORE_MAX_DIMS numbers of a usual size. */
+typedef struct cucorei_dims_text {
+    char text[448];
+} cucorei_dims_text;
+
+/* Prints numbers into *list, separated by commas, and returns the text for use in a message. */
+CUCOREI_SHARED const char *cucorei_dims_format(cucorei_dims_text *list, const int64_t *values,
+                                               int count);
+
+/* Sets and returns the error for a DLPack device type that is not one of the four kinds of
+ * memory. */
+CUCOREI_SHARED cucore_status cucorei_location_refuse_kind(int32_t type);
+
+/* Returns the status for the result of checking a view. If that is a flaw, this also sets an error
+ * message that calls the view `name`. */
+CUCOREI_SHARED cucore_status cucorei_flaw_report(cucorei_flaw flaw, const cucore_view *view,
+                                                 const char *name);
+
+/* Returns the bytes from the lowest to the highest that a valid view reaches, gaps included. */
+static inline cucore_span cucorei_view_span(const cucore_view *view,
+                                            const cucorei_view_bounds *extent) {
+    return cucorei_span(cucorei_pointer_offset(view->data, extent->low),
+                        (size_t)(extent->high - extent->low), view->buffer);
+}
+
+/* Checks a view that may be NULL, and measures it into *extent. If the view has a buffer, that must
+ * be alive and contain all of it. Messages call the view `name`. */
+CUCOREI_SHARED cucore_status cucorei_view_check(const cucore_view *view, const char *name,
+                                                cucorei_view_bounds *extent);
+
+/* Returns whether the view, or the buffer behind it, forbids writing. */
+static inline bool cucorei_view_is_read_only(const cucore_view *view) {
+    return view->read_only || (view->buffer && view->buffer->read_only);
+}
+
+/* Zeroes an output view if status is a failure, and returns status. A function that has already
+ * written to its output ends with this. */
+static inline cucore_status cucorei_view_zero_on_failure(cucore_view *view, cucore_status status) {
+    if (status != CUCORE_OK) memset(view, 0, sizeof *view);
+    return status;
+}
+
+/* Starts a view that has a checked dtype and shape but no memory yet, and sets extent->count. If
+ * strides is NULL, the layout is row-major. shape and strides may point into *view. */
+CUCOREI_SHARED cucore_status cucorei_view_init(cucore_dtype dtype, int ndim, const int64_t *shape,
+                                               const int64_t *strides, cucore_view *view,
+                                               cucorei_view_bounds *extent);
+
+/* Points a view from cucorei_view_init at borrowed memory, and checks the result. If location is
+ * zero, the driver is asked where the memory is. */
+CUCOREI_SHARED cucore_status cucorei_view_set_pointer(cucore_view *view, void *data,
+                                                      cucore_location location);
+
+/* Allocates the memory for a dense view of `count` elements, with mr and stream as for
+ * cucore_buffer_create. The caller must release view->buffer. */
+CUCOREI_SHARED cucore_status cucorei_view_allocate(cucore_view *view, int64_t count, cucore_mr *mr,
+                                                   cucore_stream *stream);
+
+/* Allocates device memory for a dense view of `count` elements that the library needs for itself,
+ * such as scratch space or an implicit copy. The caller must release view->buffer.
+ *
+ * The program knows nothing of this buffer, and may destroy a borrowed stream's handle while the
+ * buffer is alive. So the library's own stream is the buffer's home in place of a borrowed one. */
+CUCOREI_SHARED cucore_status cucorei_view_allocate_internal(cucore_view *view, int64_t count,
+                                                            cucore_stream *stream);
+
+/* ---- Reducing a copy between two layouts to as few axes as possible (plan.c) ---- */
+
+/* A plan for a copy, with the two addresses that its offsets are counted from. */
+typedef struct cucorei_route {
+    char *target;
+    const char *source;
+    cucorei_plan plan;
+} cucorei_route;
+
+/* Returns the absolute value of a stride. */
+static inline long long cucorei_stride_abs(long long value) {
+    return value < 0 ? -value : value;
+}
+
+/* Returns whether the plan has an innermost axis with these strides in the target and the
+ * source. */
+CUCOREI_SHARED bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long long target,
+                                                 long long source);
+
+/* Plans a copy between two views, which must be valid, not empty, and of one dtype and shape. The
+ * plan is in bytes if it can be, and axes[0] is then a run of adjacent bytes. Otherwise it is in
+ * bits, and its word is 0. */
+CUCOREI_SHARED void cucorei_route_init(const cucore_view *target, const cucore_view *source,
+                                       cucorei_route *route);
+
+/* Returns whether a plan from cucorei_route_init is a single run of bytes, as memcpy would copy. */
+CUCOREI_SHARED bool cucorei_plan_is_one_run(const cucorei_plan *plan);
+
+/* Converts a plan in bytes to the widest words that all its addresses are aligned to, for a kernel
+ * to copy. The strides stay in bytes. */
+CUCOREI_SHARED void cucorei_route_widen_words(cucorei_route *route);
+
+/* Returns the axis, from `first` on, along which the source has its smallest stride. A later axis
+ * with a stride of 0 is never chosen. */
+CUCOREI_SHARED int cucorei_plan_fastest_source_axis(const cucorei_plan *plan, int first);
+
+/* Removes an axis from the plan and returns it. If there is no such axis, returns one of extent
+ * 1. */
+CUCOREI_SHARED cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int index);
+
+/* ---- Strided copies on the host (host_copy.c) ---- */
+
+/* Carries out a copy at once, on this thread. Target and source must not overlap. This changes the
+ * plan, which cannot be used again. */
+CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route);
+
+/* ---- Strided copies on the GPU (device_copy.c) ---- */
+
+/* The GPU reaches both sides, which do not overlap. Uses the plan up. */
+CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
+                                                          cucorei_route *route,
+                                                          cucore_buffer *target,
+                                                          cucore_buffer *source);
+
+/* ---- Copies between views: choosing the way (view_copy.c) ---- */
+
+/* The target or source of a copy between views. The view is valid and not empty. */
+typedef struct cucorei_view_operand {
+    const cucore_view *view;
+    cucorei_operand memory; /* all the bytes that the view reaches, and where they are */
+} cucorei_view_operand;
+
+/* Makes an operand of a valid view that is not empty. The operand points to the view. */
+CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
+                                                       cucorei_view_operand *operand);
+
+/* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
+ * bytes apart, and its slices are `height` rows apart. */
+CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
+                                                                long long pitch, long long height);
+
+/* Queues the driver's 3-D copy, and records that it uses both operands, which may be given in
+ * either order. If one of them is ordinary host memory, this waits for the copy. */
+CUCOREI_SHARED cucore_status cucorei_copy_queue_3d(cucore_stream *stream,
+                                                   const cucorei_operand *target,
+                                                   const cucorei_operand *source,
+                                                   const cucorei_CUDA_MEMCPY3D *copy);
+
+/* Copies between two views, which must be valid, not empty, and of one dtype and shape. They may
+ * overlap. stream has been checked, and may be NULL if both views are in host memory. */
+CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
+                                               const cucore_view *source);
+
+/* Checks that a valid view can be written: it is not read-only, and repeats no element by a stride
+ * of 0. */
+CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target);
+
+/* ---- Taking DLPack tensors (import.c) ---- */
+
+CUCOREI_SHARED void cucorei_dlpack_delete_versioned(void *tensor);
+
+/* Whatever the deleter does, the caller's error stays the last one. */
+CUCOREI_SHARED void cucorei_dlpack_discard(cucore_dlpack taken);
+
+/* Fills a zeroed view. */
+CUCOREI_SHARED cucore_status cucorei_dlpack_read_dltensor(const cucorei_DLTensor *tensor,
+                                                          uint64_t flags, cucore_view *view,
+                                                          cucorei_view_bounds *extent);
+
+CUCOREI_SHARED cucore_status cucorei_dlpack_read(cucore_dlpack taken, cucore_view *view,
+                                                 cucorei_view_bounds *extent);
+
+/* Gives a flawless view a buffer over all that it reaches. */
+CUCOREI_SHARED cucore_status cucorei_view_wrap_memory(cucore_view *view,
+                                                      const cucorei_view_bounds *extent,
+                                                      cucore_ownership ownership,
+                                                      cucore_buffer_options options);
+
+/* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
+CUCOREI_SHARED cucore_status cucorei_dlpack_import(cucore_dlpack taken,
+                                                   cucore_buffer_options options,
+                                                   cucore_view *view);
+
+/* For functions that give a view and the buffer behind it. */
+CUCOREI_SHARED cucore_status cucorei_view_clear_outputs(cucore_view *view, cucore_buffer **buffer);
+
+/* ---- What exports and imports share (handover.c) ----
+ *
+ * Stream numbers, and moving a view elsewhere. */
+
+/* The stream numbers that are not the handle of a created stream. */
+enum {
+    CUCOREI_STREAM_NUMBER_UNORDERED = -1,
+    CUCOREI_STREAM_NUMBER_NONE = 0,
+    CUCOREI_STREAM_NUMBER_LEGACY = 1,
+    CUCOREI_STREAM_NUMBER_PER_THREAD = 2
+};
+
+/* Returns whether a number can be passed to the driver as a stream. The driver follows a handle
+ * without checking it, so small numbers are ruled out here: nothing lives in the first page of
+ * memory. */
+static inline bool cucorei_stream_number_is_plausible(intptr_t number) {
+    const intptr_t page_size = 4096;
+    return number >= 0 && (number <= CUCOREI_STREAM_NUMBER_PER_THREAD || number >= page_size);
+}
+
+/* Checks a stream number from another library, which may also be CUCOREI_STREAM_NUMBER_UNORDERED.
+ */
+CUCOREI_SHARED cucore_status cucorei_stream_number_check(intptr_t number);
+
+/* Returns the stream number of a handle. The NULL handle is the legacy default stream. */
+static inline intptr_t cucorei_stream_number_of(cucorei_CUstream handle) {
+    return handle ? (intptr_t)handle : (intptr_t)CUCOREI_STREAM_NUMBER_LEGACY;
+}
+
+/* Gives the caller a hold on the given stream. If that is NULL, the hold is on the legacy default
+ * stream of a context that suits memory at `location`. */
+CUCOREI_SHARED cucore_status cucorei_stream_hold_or_legacy(cucore_stream *given,
+                                                           cucore_location location,
+                                                           cucore_stream **stream);
+
+/* Orders one of the library's streams and a numbered one, without blocking. If ours_first is set,
+ * the numbered stream waits for the work queued on ours so far. Otherwise ours waits for it. */
+CUCOREI_SHARED cucore_status cucorei_stream_order_with_number(cucore_stream *ours, intptr_t number,
+                                                              bool ours_first);
+
+/* Checks that a number from the program is one of the values of cucore_copy_mode. */
+static inline cucore_status cucorei_copy_mode_check(cucore_copy_mode mode) {
+    if ((unsigned)mode <= CUCORE_COPY_ALWAYS) return CUCORE_OK;
+    return CUCOREI_INVALID("%d is no cucore_copy_mode", (int)mode);
+}
+
+/* Checks the location at which a tensor is wanted, which may be zero. Its kind is a DLPack device
+ * type, so an unknown kind is reported as unsupported rather than invalid. */
+static inline cucore_status cucorei_location_check_requested(cucore_location location) {
+    if (location.kind && !cucorei_memory_kind_name(location.kind))
+        return cucorei_location_refuse_kind(location.kind);
+    return cucorei_location_check(location);
+}
+
+/* Returns whether memory at `actual` can be handed, without a copy, to someone who wants it at
+ * `wanted`. Pinned memory serves as host memory, and managed memory as both host and device
+ * memory. */
+CUCOREI_SHARED bool cucorei_location_serves_as(cucore_location actual, cucore_location wanted);
+
+/* Copies a valid view into a new buffer at `location`, and makes *copy a row-major view of it with
+ * no padding. The caller must release copy->buffer. stream may be NULL only for a copy from host
+ * memory to ordinary host memory. */
+CUCOREI_SHARED cucore_status cucorei_view_clone_at(const cucore_view *view,
+                                                   cucore_location location, cucore_stream *stream,
+                                                   cucore_view *copy);
+
+/* Gives the caller a hold on the stream to pass to cucorei_view_clone_at: the given one, or else a
+ * legacy default stream. If none is given and the copy needs none, *stream is NULL. */
+CUCOREI_SHARED cucore_status cucorei_view_hold_clone_stream(cucore_stream *given,
+                                                            cucore_location from,
+                                                            cucore_location to,
+                                                            cucore_stream **stream);
+
+/* ---- The CUDA array interface and the array interface (array_interface.c) ---- */
+
+/* Checks an array interface, and makes *view a view of its memory. The memory is borrowed, and is
+ * taken to be ordinary host memory. */
+CUCOREI_SHARED cucore_status cucorei_array_interface_read(const cucore_array_interface *array,
+                                                          cucore_view *view);
+
+/* Checks a CUDA array interface, makes *view a view of its borrowed memory, and asks the driver
+ * where that is. An empty array has no pointer to ask about, so it is taken to be on the consumer's
+ * device, or on device 0 if consumer is NULL. This orders no streams. */
+CUCOREI_SHARED cucore_status cucorei_array_interface_read_cuda(const cucore_array_interface *array,
+                                                               const cucore_stream *consumer,
+                                                               cucore_view *view);
+
+/* Makes the consumer's stream wait for the producer's numbered stream, without blocking. Does
+ * nothing if the producer gave no stream. If `given` is NULL, the consumer's stream is the legacy
+ * default stream that suits memory at `location`. */
+CUCOREI_SHARED cucore_status cucorei_stream_wait_for_producer(cucore_stream *given,
+                                                              cucore_location location,
+                                                              intptr_t producer);
+
+/* ---- A framework's exchange table (exchange.c) ---- */
+
+/* Copies the table of our major version out of the chain, if it has one. */
+CUCOREI_SHARED bool cucorei_exchange_find_table(const void *link, cucorei_DLPackExchangeAPI *table);
+
+CUCOREI_SHARED cucore_status cucorei_exchange_wait_for_stream(
+    const cucorei_DLPackExchangeAPI *table, cucore_location location, cucore_stream *consumer);
+CUCOREI_SHARED cucore_status cucorei_exchange_take_tensor(void *self,
+                                                          const cucorei_DLPackExchangeAPI *table,
+                                                          cucore_dlpack *tensor);
+
+/* ---- What the hardware asks of a tensor map (tensor_map_rules.c) ---- */
+
+/* The arguments of the driver's functions that encode a tensor map. The arrays are in the driver's
+ * order of axes, which is the reverse of the view's. */
+typedef struct cucorei_tma_layout {
+    int type, interleave, swizzle, promotion, fill; /* values of the driver's enums */
+    unsigned rank;
+    unsigned bits;      /* the size of an element */
+    unsigned alignment; /* the address and the strides must be multiples of this many bytes */
+    cucorei_cuuint64_t extents[CUCORE_TENSOR_MAP_MAX_DIMS];
+    cucorei_cuuint64_t strides[CUCORE_TENSOR_MAP_MAX_DIMS]; /* in bytes, from the second axis on */
+    cucorei_cuuint32_t steps[CUCORE_TENSOR_MAP_MAX_DIMS];
+    cucorei_cuuint32_t box[CUCORE_TENSOR_MAP_MAX_DIMS]; /* for im2col: channels, then pixels */
+    /* The corners of an im2col map, for the axes between the first and the last. */
+    int lower[CUCORE_TENSOR_MAP_MAX_DIMS - 2], upper[CUCORE_TENSOR_MAP_MAX_DIMS - 2];
+} cucorei_tma_layout;
+
+/* Checks a view and options, which must not be NULL, against the rules for every tensor map. Fills
+ * in all of *layout but the box and the corners, which it zeroes. */
+CUCOREI_SHARED cucore_status cucorei_tma_layout_init(const cucore_view *view,
+                                                     const cucore_tensor_map_options *options,
+                                                     cucorei_tma_layout *layout);
+
+/* Checks the box of a tiled map, which is in the view's order of axes, and adds it to a layout from
+ * cucorei_tma_layout_init. */
+CUCOREI_SHARED cucore_status cucorei_tma_set_box(const unsigned *box, cucorei_tma_layout *layout);
+
+/* Checks the parameters of an im2col map, and adds them to a layout from cucorei_tma_layout_init.
+ */
+CUCOREI_SHARED cucore_status cucorei_tma_set_im2col(const cucore_im2col *im2col,
+                                                    cucorei_tma_layout *layout);
+
+/* Checks that the driver and the device support a complete layout, and that one load fits into a
+ * block's shared memory. im2col is NULL for a tiled map. */
+CUCOREI_SHARED cucore_status cucorei_tma_check_device(int device, const cucorei_tma_layout *layout,
+                                                      const cucore_im2col *im2col);

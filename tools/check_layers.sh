@@ -1,12 +1,19 @@
 #!/bin/sh
 # usage: tools/check_layers.sh [FOLDER]
-# Prints each way in which FOLDER, by default src/, runs against its layers, and fails if there is one.
+# Prints each way in which FOLDER, by default src/, breaks one of these rules, and fails if it does.
+#
+#   - No file but cuda_core.in includes a .c.
+#   - A file includes only headers of its own layer, and of the layers that it is built on.
+#   - A function that a private header declares is defined in that header's layer.
+#   - A .c declares no function of another file. That is what the layer's internal.h is for.
+#   - Each file is in a layer, and is in cuda_core.in exactly once.
 set -eu
 cd "${1:-$(dirname "$0")/../src}"
 
-# A .cu file enters the header as the PTX made from it. File names here have no spaces.
+# A .cu file is not in cuda_core.in, which has the PTX made from it. File names here have no spaces.
 # shellcheck disable=SC2046
 awk '
+# A layer is built on those of a lower rank. The last three are not built on each other.
 BEGIN {
     count = split("base driver device memory code tensor", order)
     for (i = 1; i <= count; i++) rank[order[i]] = i
@@ -29,6 +36,8 @@ function may_use(user, used) {
     return user == used || (user in rank && used in rank && rank[used] < rank[user])
 }
 
+FNR == 1 { head = "" }
+
 /^[ \t]*#[ \t]*include[ \t]*"/ {
     split($0, quoted, "\"")
     path = FILENAME
@@ -36,29 +45,45 @@ function may_use(user, used) {
     path = path quoted[2]
     while (sub(/[a-z_0-9]+\/\.\.\//, "", path)) continue
     if (FILENAME == "cuda_core.in") joined[path]++
-    else if (!may_use(FILENAME, path)) complain(FILENAME ":" FNR ": includes " path)
+    else if (path ~ /\.c$/) complain(FILENAME ":" FNR ": includes " path ", which is not a header")
+    else if (!may_use(FILENAME, path))
+        complain(FILENAME ":" FNR ": includes " path ", of a layer that it is not built on")
 }
 
-# A function starts in the first column, and is a definition if a brace comes before a semicolon.
-/^[A-Za-z]/ && !/^typedef/ && match($0, /cucorei_[a-z_0-9]+\(/) {
-    name = substr($0, RSTART, RLENGTH - 1)
-}
-name && match($0, /[;{]/) {
-    if (substr($0, RSTART, 1) == "{") defined[name] = FILENAME
-    else declared[name " " FILENAME] = FNR
-    name = ""
+# A private function starts in the first column, and its name may be on a later line. It is a
+# definition if a brace comes before a semicolon. After an equals sign, a name is only a use.
+/^(static|CUCOREI_SHARED)( |$)/ { head = " " }
+head {
+    head = head " " $0
+    if (match(head, /[;{=]/)) {
+        ending = substr(head, RSTART, 1)
+        head = substr(head, 1, RSTART)
+        if (ending != "=" && match(head, /cucorei_[A-Za-z_0-9]+\([^*]/)) {
+            name = substr(head, RSTART, RLENGTH - 2)
+            if (ending == ";") declared[name " " FILENAME] = FNR
+            else {
+                home[name] = FILENAME
+                defined_in[name, FILENAME] = defined_in[name, layer(FILENAME)] = 1
+            }
+        }
+        head = ""
+    }
 }
 
 END {
     for (key in declared) {
         split(key, part, " ")
-        if (part[1] in defined && !may_use(part[2], defined[part[1]]))
-            complain(part[2] ":" declared[key] ": declares " part[1] " of " defined[part[1]])
+        name = part[1]
+        file = part[2]
+        if ((name, file ~ /\.h$/ ? layer(file) : file) in defined_in) continue
+        where = name in home ? "which " home[name] " defines" : "which nothing defines"
+        complain(file ":" declared[key] ": declares " name ", " where)
     }
     for (i = 2; i < ARGC; i++) {
         file = ARGV[i]
+        times = joined[file] + 0
         if (!(layer(file) in rank)) complain(file ": is in no layer")
-        if (joined[file] != 1) complain(file ": is in cuda_core.in " joined[file] + 0 " times")
+        if (file !~ /\.cu$/ && times != 1) complain(file ": is in cuda_core.in " times " times")
     }
     exit failed
-}' cuda_core.in $(find . -type f ! -name cuda_core.in ! -name '*.cu' ! -name '.*' | cut -c 3- | sort)
+}' cuda_core.in $(find . -type f ! -name cuda_core.in ! -name '.*' | cut -c 3- | sort)

@@ -80,7 +80,7 @@ lint_warnings() {
         for language in 'c -std=c11' 'c++ -std=c++11'; do
             echo "$compiler $strict -Itests/include -DCUCOREI_DEBUG -fsyntax-only -x $language tests/implementation.c"
         done
-        # A file that builds on others leaves some of their functions unused.
+        # A header that is compiled alone leaves its static functions unused.
         alone="$compiler $strict -Wno-unused-function -DCUCOREI_DEBUG -std=c11 -fsyntax-only $includes"
         for file in $(sources 'c|h' src dlpack); do
             echo "echo 'typedef int not_empty;' | $alone -include $file -x c -"
@@ -98,6 +98,14 @@ without_implementation() {
     grep -q cucorei_ "$1" || echo -DCUCOREI_IMPLEMENTED -DCUDA_CORE_API=extern
 }
 
+# Prints the flags that put before a .c of src/ all that precede it in cuda_core.in. The analyzer
+# must see into the functions that a file calls, or it assumes that a failure can return success.
+earlier_files() {
+    case $1 in src/*.c) ;; *) return ;; esac
+    sed -n -e "\\|\"${1#src/}\"|q" -e 's|^#include "\(.*\.c\)"|-include src/\1|p' src/cuda_core.in |
+        tr '\n' ' '
+}
+
 # TIDY_ONLY may give a pattern for the paths to analyse.
 lint_tidy() {
     for file in $({ sources 'c|h' src dlpack && examples_here && sources c tests; } | grep -E "${TIDY_ONLY:-.}"); do
@@ -106,7 +114,7 @@ lint_tidy() {
         elif [ ! -f "$nvml_include/nvml.h" ] && grep -q '<nvml.h>' "$file"; then
             echo "$file is left out: it needs nvml.h" >&2
         else
-            echo "clang-tidy --quiet $file -- -x c -std=c11 -DCUCOREI_DEBUG $includes $(without_implementation "$file")"
+            echo "clang-tidy --quiet $file -- -x c -std=c11 -DCUCOREI_DEBUG $includes $(without_implementation "$file") $(earlier_files "$file")"
         fi
     done | in_parallel
 }

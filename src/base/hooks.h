@@ -43,8 +43,8 @@ typedef enum cucorei_context_attachment {
 } cucorei_context_attachment;
 
 typedef enum cucorei_stream_attachment {
-    CUCOREI_STREAM_CACHE,   /* The memory layer's cache of idle blocks. */
-    CUCOREI_STREAM_CAPTURE, /* The graph layer's open capture. It is held, under the stream's lock.
-                             */
+    CUCOREI_STREAM_CACHE, /* The memory layer's cache of idle blocks. */
+    /* The graph layer's open capture. It is held, under the stream's lock. */
+    CUCOREI_STREAM_CAPTURE,
     CUCOREI_STREAM_ATTACHMENTS
 } cucorei_stream_attachment;

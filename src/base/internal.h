@@ -117,10 +117,6 @@ CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(v
 
 /* ---- The functions that are too large for thread.h (thread.c) ---- */
 
-#if defined(__GNUC__) && defined(__PIC__) && !defined(__PIE__) && defined(__ELF__)
-CUCOREI_SHARED __attribute__((const, unused)) cucorei_thread *cucorei_thread_find_me(void);
-#endif
-
 /* ---- Locks (lock.c) ---- */
 
 /* Pauses in a loop that waits for another thread, for longer as the attempts go up. */
@@ -496,11 +492,11 @@ CUCOREI_SHARED void *cucorei_table_remove(cucorei_table *table, uintptr_t key);
 /* This is what a destroy step answers. The step is run again until it says that it is done. */
 typedef enum cucorei_verdict {
     CUCOREI_DONE,
-    CUCOREI_LATER,     /* It waits for something, which cucorei_defer_until or cucorei_defer_behind
-                          names. */
-    CUCOREI_BLOCKING,  /* It needs a driver call that waits for unrelated kernels. */
-    CUCOREI_UNFINISHED /* It has done as much as one quick call should, and can go on at any time.
-                        */
+    /* It waits for something, which cucorei_defer_until or cucorei_defer_behind names. */
+    CUCOREI_LATER,
+    CUCOREI_BLOCKING, /* It needs a driver call that waits for unrelated kernels. */
+    /* It has done as much as one quick call should, and can go on at any time. */
+    CUCOREI_UNFINISHED
 } cucorei_verdict;
 
 /* These are the traits of a class. */
@@ -591,8 +587,8 @@ typedef struct cucorei_flight {
 /* A collector is a call that runs all that is due. It lives on that call's stack. */
 typedef struct cucorei_collector {
     uint64_t horizon; /* It answers for the tickets up to this one. */
-    cucorei_atomic
-        again; /* One of those has moved or gone, so its latest pass may be out of date. */
+    /* One of those has moved or gone, so its latest pass may be out of date. */
+    cucorei_atomic again;
     /* While it waits for a flight from `wanted_lane` to end, no one else begins another there. */
     bool wants_lane;
     uint64_t wanted_lane;

@@ -64,10 +64,13 @@ CUCOREI_SHARED cucorei_rank cucorei_rank_innermost(void) {
 #endif
 
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_enter(const void *lock, cucorei_rank rank) {
+    CUCOREI_ASSERT(rank > cucorei_rank_innermost());
+#if defined(CUCOREI_DEBUG)
+    cucorei_me.held[rank] = lock;
+#else
     (void)lock;
     (void)rank;
-    CUCOREI_ASSERT(rank > cucorei_rank_innermost());
-    CUCOREI_IN_DEBUG(cucorei_me.held[rank] = lock);
+#endif
     cucorei_me.locks++;
 }
 
@@ -78,9 +81,12 @@ static CUCOREI_COLD void cucorei_lock_run_put_off(void) {
 }
 
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_leave(const void *lock) {
-    (void)lock;
     CUCOREI_ASSERT_HELD(lock);
-    CUCOREI_IN_DEBUG(cucorei_me.held[cucorei_rank_of_held(lock)] = NULL);
+#if defined(CUCOREI_DEBUG)
+    cucorei_me.held[cucorei_rank_of_held(lock)] = NULL;
+#else
+    (void)lock;
+#endif
     cucorei_me.locks--;
     if (CUCOREI_RARELY(cucorei_me.put_off_by_lock) && !cucorei_me.locks) cucorei_lock_run_put_off();
 }
@@ -88,8 +94,10 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_leave(const void *lock) {
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_lock_acquire(cucorei_lock *lock, cucorei_rank rank) {
     cucorei_rank_enter(lock, rank);
     cucorei_lock_take(lock);
+#if defined(CUCOREI_DEBUG)
     CUCOREI_ASSERT(lock->rank == rank || lock->rank == CUCOREI_RANK_NONE);
-    CUCOREI_IN_DEBUG(lock->rank = rank);
+    lock->rank = rank;
+#endif
 }
 
 CUCOREI_SHARED bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank) {

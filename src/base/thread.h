@@ -78,6 +78,10 @@ typedef struct cucorei_thread {
 /* cucorei_me is this thread's record. In a shared library each look at a thread-local is a call.
  * As with errno, a const function lets the compiler make that call only once. */
 #if defined(__GNUC__) && defined(__PIC__) && !defined(__PIE__) && defined(__ELF__)
+static __attribute__((const, noinline, unused)) cucorei_thread *cucorei_thread_find_me(void) {
+    static CUCOREI_THREAD_LOCAL cucorei_thread me;
+    return &me;
+}
 #define cucorei_me (*cucorei_thread_find_me())
 #else
 CUCOREI_SHARED CUCOREI_THREAD_LOCAL cucorei_thread cucorei_me;

@@ -284,8 +284,8 @@ CUCOREI_SHARED cucore_status cucorei_build_compile_nvvm(cucorei_build *build, cu
 /* The sections of an entry, in the order in which they are stored. */
 enum {
     CUCOREI_DISK_CACHE_IMAGE_SECTION,
-    CUCOREI_DISK_CACHE_NAMES_SECTION, /* each name expression and then its lowered name, as strings
-                                       */
+    /* each name expression and then its lowered name, as strings */
+    CUCOREI_DISK_CACHE_NAMES_SECTION,
     CUCOREI_DISK_CACHE_LOG_SECTION,
     CUCOREI_DISK_CACHE_PROBES_SECTION,
     CUCOREI_DISK_CACHE_SECTIONS

@@ -131,7 +131,8 @@ CUDA_CORE_API cucore_status cucore_context_from_handle(struct CUctx_st *handle,
 CUCOREI_SHARED cucore_status cucorei_context_hold(cucore_context *given, cucorei_CUcontext handle,
                                                   cucore_context **context) {
     if (given) {
-        cucorei_object_hold(*context = given);
+        cucorei_object_hold(given);
+        *context = given;
         return CUCORE_OK;
     }
     CUCOREI_TRY(cucorei_context_wrap(handle, NULL, context));

@@ -33,7 +33,8 @@ static cucore_status cucorei_event_create(cucore_context *context,
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope, CUCOREI_CU(EventCreate, (&fresh->handle, flags)));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
-    cucorei_object_adopt(*event = fresh, cucore_owned());
+    cucorei_object_adopt(fresh, cucore_owned());
+    *event = fresh;
     if (fresh->object.label) cucorei_event_tell_profiler(fresh);
     return CUCORE_OK;
 }

@@ -68,8 +68,8 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_spare_events {
 typedef struct cucorei_context_state {
     cucorei_object object;
     cucorei_CUcontext handle;
-    unsigned long long
-        id; /* Unlike the handle it is never reused, and a device reset changes it. */
+    /* Unlike the handle it is never reused, and a device reset changes it. */
+    unsigned long long id;
     int device;
     size_t memory;          /* The device's, in bytes. */
     bool primary;           /* It is the device's primary context, which we have retained. */
@@ -112,8 +112,8 @@ CUCOREI_SHARED void cucorei_spare_event_give_back(const cucorei_context_state *s
 
 struct cucore_context {
     cucorei_object object;
-    cucorei_context_state
-        *state; /* It is held, but not as the parent, since it must go before the owner. */
+    /* It is held, but not as the parent, since it must go before the owner. */
+    cucorei_context_state *state;
     cucorei_atomic anchor; /* It is held, once it has been made. See cucorei_context_anchor. */
     cucorei_atomic attachments[CUCOREI_CONTEXT_ATTACHMENTS];
 };
@@ -505,13 +505,13 @@ typedef struct cucorei_tracked {
      * that has this has no home. */
     struct cucorei_tracked *also;
 
-    uint64_t
-        birth_epoch; /* Its home's epoch when it was allocated, or 0 if it was usable at once. */
+    /* Its home's epoch when it was allocated, or 0 if it was usable at once. */
+    uint64_t birth_epoch;
     cucorei_marker *birth_marker; /* It is held, and replaces the epoch if home is per-thread. */
     uint64_t born_in; /* 1 + the id of the capture whose graph allocates it, or else 0. */
 
-    cucorei_marker
-        *end_marker; /* It is held, and follows the last work at home, if any was left. */
+    /* It is held, and follows the last work at home, if any was left. */
+    cucorei_marker *end_marker;
 
     /* The uses are sorted by lane. They lie in inline_uses until those are too few. */
     cucorei_lock lock;
@@ -645,8 +645,8 @@ struct cucore_event {
     bool untimed;            /* known to have no timing */
     cucorei_atomic exposed;  /* others have the handle, and may have recorded it since */
     cucorei_atomic recorded; /* A cucorei_event_whereabouts. */
-    cucorei_atomic
-        shared; /* other processes may record it, which is never in one of our captures */
+    /* other processes may record it, which is never in one of our captures */
+    cucorei_atomic shared;
 };
 
 CUCOREI_SHARED cucorei_context_state *cucorei_event_state(const cucore_event *event);

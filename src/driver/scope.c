@@ -65,7 +65,9 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_scope_leave(const cucorei_sc
     if (CUCOREI_RARELY(scope->mode != CUCOREI_MODE_UNCHANGED))
         cucorei_capture_mode_restore(scope->mode);
     if (CUCOREI_RARELY(scope->pushed)) cucorei_scope_pop_context();
-    CUCOREI_IN_DEBUG(if (scope->context) cucorei_me.context = scope->outer_context);
+#if defined(CUCOREI_DEBUG)
+    if (scope->context) cucorei_me.context = scope->outer_context;
+#endif
     return status;
 }
 

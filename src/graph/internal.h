@@ -23,8 +23,8 @@ typedef struct cucorei_node {
     cucorei_holdings *holdings; /* Its own, which the graph's hold. A captured node has none. */
     uint32_t attributes;        /* A bit for each launch attribute that we set. */
     bool disabled;
-    struct cucorei_allocation_node
-        *allocation;         /* For an allocation node; its holdings hold this. */
+    /* For an allocation node; its holdings hold this. */
+    struct cucorei_allocation_node *allocation;
     cucorei_CUgraph *bodies; /* For a conditional node; the driver's array. */
     unsigned body_count;
 } cucorei_node;
@@ -34,8 +34,8 @@ typedef struct cucorei_graph_definition {
     cucorei_CUgraph handle;
     cucorei_holdings *holdings; /* It is held, and its members may be holdings in turn. */
     cucorei_table nodes;        /* A cucorei_node for each handle that we have met. */
-    struct cucorei_family
-        *source; /* For a copy, this is held, and leads to the graph it came from. */
+    /* For a copy, this is held, and leads to the graph it came from. */
+    struct cucorei_family *source;
 } cucorei_graph_definition;
 
 typedef enum cucorei_graph_health {
@@ -46,10 +46,10 @@ typedef enum cucorei_graph_health {
 
 /* How much the next launch has to prepare. A change sets a graph back, and a launch moves it on. */
 typedef enum cucorei_graph_stage {
-    CUCOREI_GRAPH_EDITED = 0,   /* It has no executable, or one that is behind the definition. */
-    CUCOREI_GRAPH_INSTANTIATED, /* The executable is up to date, but has not run since it changed.
-                                 */
-    CUCOREI_GRAPH_LAUNCHED      /* There is nothing to prepare. */
+    CUCOREI_GRAPH_EDITED = 0, /* It has no executable, or one that is behind the definition. */
+    /* The executable is up to date, but has not run since it changed. */
+    CUCOREI_GRAPH_INSTANTIATED,
+    CUCOREI_GRAPH_LAUNCHED /* There is nothing to prepare. */
 } cucorei_graph_stage;
 
 /* What has become of the driver's handles of a graph that is being destroyed. See family.c. */
@@ -78,9 +78,9 @@ struct cucore_graph {
     uint8_t stage;                /* A cucorei_graph_stage. */
     uint8_t flags;                /* The driver's, for instantiating. */
     bool is_body;
-    bool executable_knows_nodes; /* It was made from this very definition, so its nodes can change.
-                                  */
-    bool executable_is_new;      /* The latest launch was of an earlier one. */
+    /* It was made from this very definition, so its nodes can change. */
+    bool executable_knows_nodes;
+    bool executable_is_new; /* The latest launch was of an earlier one. */
 };
 
 CUCOREI_SHARED cucore_graph *cucorei_graph_root(cucore_graph *graph);
@@ -99,8 +99,8 @@ typedef struct cucorei_family {
     cucorei_atomic open_captures;
     cucorei_atomic released; /* The families of the graphs whose handles wait to be destroyed. */
     struct cucorei_family *next_released;
-    cucore_graph
-        *graph; /* The graph that it was made for, until that one's handles are destroyed. */
+    /* The graph that it was made for, until that one's handles are destroyed. */
+    cucore_graph *graph;
 } cucorei_family;
 
 CUCOREI_SHARED cucorei_verdict cucorei_family_destroy(cucorei_object *object);
@@ -234,8 +234,8 @@ CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
 typedef struct cucorei_allocation_node {
     cucorei_object object; /* the parent is its context */
     cucorei_block block;
-    cucore_buffer
-        *buffer; /* held, for an explicit node: the driver cannot place it until it runs */
+    /* held, for an explicit node: the driver cannot place it until it runs */
+    cucore_buffer *buffer;
     cucorei_cuuint64_t capture_id;
     cucorei_atomic freed_in_graph;
     cucorei_atomic outstanding; /* a launch has left it allocated */

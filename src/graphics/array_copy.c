@@ -13,8 +13,8 @@ typedef enum cucorei_array_direction {
 
 /* A region that has been checked to lie inside its array. */
 typedef struct cucorei_array_box {
-    cucorei_memcpy3d_operand
-        origin;        /* the array and the region's first element, as the driver takes them */
+    /* the array and the region's first element, as the driver takes them */
+    cucorei_memcpy3d_operand origin;
     size_t extents[3]; /* along x, y and z, in elements */
     cucore_dtype dtype;
     cucorei_storage *storage; /* what work on the array uses */

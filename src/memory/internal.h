@@ -131,8 +131,8 @@ typedef struct cucorei_mr_methods {
 } cucorei_mr_methods;
 
 struct cucore_mr {
-    cucorei_object
-        object; /* For one that cucorei_mr_new_in_context made, the parent is a context's anchor. */
+    /* For one that cucorei_mr_new_in_context made, the parent is a context's anchor. */
+    cucorei_object object;
     const cucorei_mr_methods *methods;
     cucore_location location;
     void *self;                      /* The methods' own data. */
@@ -477,11 +477,11 @@ struct cucore_buffer {
     void *pointer;
     size_t size;
     size_t block_size; /* The size as its resource knows it. */
-    cucore_buffer
-        *root; /* The buffer that a sub-buffer's chain of owners ends in, or else itself. */
+    /* The buffer that a sub-buffer's chain of owners ends in, or else itself. */
+    cucore_buffer *root;
     cucore_location location;
-    cucorei_atomic
-        context; /* It is held, if it was given or asked for. If not, it is the home's. */
+    /* It is held, if it was given or asked for. If not, it is the home's. */
+    cucorei_atomic context;
     /* This is the resource that frees it, held. It is NULL if that is a part of the home's context,
      * which the home holds anyway: a hold of its own would be a count that all threads share. */
     cucore_mr *held_mr;
@@ -756,8 +756,8 @@ typedef struct cucorei_ipc_fields {
     uint64_t offset, size; /* the buffer's place in its allocation */
     cucorei_identity exporter;
     unsigned char pool[16]; /* the UUID of the shared pool, if there is one */
-    unsigned char
-        handle[64];   /* the driver's handle; for a pool of device memory, the device's UUID */
+    /* the driver's handle; for a pool of device memory, the device's UUID */
+    unsigned char handle[64];
     uint64_t address; /* where the exporter has an allocation from a pool */
     unsigned char reserved[24];
     uint64_t checksum; /* covers every byte before it */

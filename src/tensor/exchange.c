@@ -96,8 +96,8 @@ CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExcha
 typedef struct cucorei_exchange_allocator {
     cucorei_DLPackExchangeAPI table;
     cucore_location location;
-    cucorei_table
-        tensors; /* They are filed by their data, under the global lock of the exchange. */
+    /* They are filed by their data, under the global lock of the exchange. */
+    cucorei_table tensors;
 } cucorei_exchange_allocator;
 
 static void cucorei_exchange_report_failure(void *reported, const char *kind, const char *message) {

@@ -5,7 +5,8 @@
  * A block freed on a stream can be handed out again on that stream at once, with no driver call.
  * This file is only the bookkeeping, which is done under the cache's lock. */
 
-#define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB) /* ... or this much, if that is more */
+/* A cache wants to keep this much idle, however little its stream has in use. */
+#define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB)
 
 static CUCOREI_INLINE cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
     CUCOREI_ASSERT_HELD(&cache->lock);
@@ -22,13 +23,17 @@ static CUCOREI_INLINE cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsi
 
 CUCOREI_SHARED CUCOREI_INLINE bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
                                                       cucorei_block *block) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     unsigned size_class = cucorei_cache_size_class(size);
     unsigned last = CUCOREI_MIN(size_class + (exact ? 0u : (unsigned)CUCOREI_CLASS_REACH),
                                 CUCOREI_SIZE_CLASSES - 1u);
-    while (!cache->bins[size_class].first)
-        if (size_class++ == last) return false;
+    while (!cache->bins[size_class].first) {
+        if (size_class == last) return false;
+        size_class++;
+    }
     *block = cucorei_cache_pop(cache, size_class);
-    cache->bins[size_class].last_taken = ++cache->clock;
+    cache->clock++;
+    cache->bins[size_class].last_taken = cache->clock;
     cache->live += block->size;
     return true;
 }
@@ -53,7 +58,8 @@ CUCOREI_SHARED CUCOREI_INLINE bool cucorei_cache_put(cucorei_cache *cache, cucor
 
 CUCOREI_SHARED void cucorei_cache_add_nodes(cucorei_cache *cache) {
     CUCOREI_ASSERT_HELD(&cache->lock);
-    uint32_t old = cache->node_capacity, capacity = old ? 2 * old : 32;
+    uint32_t old = cache->node_capacity;
+    uint32_t capacity = old ? 2 * old : 32;
     if (capacity < old) return;
     cucorei_lock_release(&cache->lock);
     cucorei_cache_node *nodes =
@@ -76,6 +82,7 @@ CUCOREI_SHARED void cucorei_cache_add_nodes(cucorei_cache *cache) {
 }
 
 CUCOREI_SHARED cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     unsigned worst = 0;
     double worst_waste = 0;
     for (unsigned i = 0; i < CUCOREI_SIZE_CLASSES; i++) {
@@ -83,7 +90,10 @@ CUCOREI_SHARED cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
         if (!bin->count) continue;
         double waste = (double)(bin->count * cucorei_cache_class_size(i)) *
                        (double)(cache->clock - bin->last_taken + 1);
-        if (waste > worst_waste) worst = i, worst_waste = waste;
+        if (waste > worst_waste) {
+            worst = i;
+            worst_waste = waste;
+        }
     }
     return cucorei_cache_pop(cache, worst);
 }

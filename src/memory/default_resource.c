@@ -2,6 +2,9 @@
 
 /* ---- A context's default resource ---- */
 
+/* Makes a context's built-in resource, and its pool if need be. The resource is a part of the
+ * context, so holding one holds the other. If another thread is quicker, that thread's resource
+ * stays. */
 static CUCOREI_COLD cucore_status cucorei_context_create_built_in_mr(cucore_context *context) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_driver_need());
@@ -46,9 +49,10 @@ CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucor
     CUCOREI_ENTER();
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (mr) CUCOREI_EXPECT(mr, cucorei_mr_class);
-    if (cucorei_object_counter(mr) == &context->object) mr = NULL; /* it would hold itself */
+    /* Holding its own built-in resource would make the context hold itself. */
+    if (cucorei_object_counter(mr) == &context->object) mr = NULL;
     cucorei_object_hold(mr);
-    cucorei_object_drop(
-        cucorei_atomic_swap_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR], mr));
+    void *old = cucorei_atomic_swap_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR], mr);
+    cucorei_object_drop(old);
     return CUCORE_OK;
 }

@@ -12,7 +12,7 @@
 /* The memory layer: resources, buffers, and copies between them.
  *
  * A resource is a table of methods, which must say when its memory is ready and how it frees. A
- * buffer is a tracked object whose ownership record names its resource or its owner. Its destroy
+ * buffer is a tracked object whose ownership record gives its resource or its owner. Its destroy
  * step hands the block to cucorei_mr_free, which alone decides when the resource's deallocate may
  * run.
  *
@@ -115,32 +115,35 @@ typedef enum cucorei_mr_freeing {
 typedef struct cucorei_mr_methods {
     cucorei_mr_readiness readiness;
     cucorei_mr_freeing freeing;
-    /* The size is not 0. The stream, if there is one, is in scope. With `exact`, the block must
-     * have the size that block_size gives, since the caller will not remember any other. */
+    /* Allocates a block of at least `size` bytes, which is not 0. The stream may be NULL, and
+     * otherwise the thread is in its scope. With `exact`, the block must have the size that
+     * block_size gives, since the caller will not remember any other. */
     cucore_status (*allocate)(cucore_mr *mr, size_t size, bool exact, cucore_stream *stream,
                               cucorei_block *block);
+    /* Takes a block back, at the time that `freeing` says. */
     void (*deallocate)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
 
-    /* The rest may be NULL. This one takes back a block that was used only at home, with no claim
-     * or scope, if it can. */
+    /* The remaining methods may be NULL. This one tries to take back a block that was used only on
+     * its home stream, and says whether it did. It runs with no claim and in no scope. */
     bool (*recycle)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
     /* This gives the size of the block that a request gets, where that is more than was asked. */
     size_t (*block_size)(const cucore_mr *mr, size_t size);
-    /* If this is false, the free is left to another thread. */
+    /* This says whether the calling thread may free. If not, the free is left to another. */
     bool (*can_free_here)(const cucore_mr *mr);
 } cucorei_mr_methods;
 
 struct cucore_mr {
-    /* For one that cucorei_mr_new_in_context made, the parent is a context's anchor. */
+    /* If cucorei_mr_new_in_context made the resource, the parent is a context's anchor. */
     cucorei_object object;
     const cucorei_mr_methods *methods;
-    cucore_location location;
+    cucore_location location;        /* Its kind is 0 if each allocation must be looked up. */
     void *self;                      /* The methods' own data. */
     void (*close)(cucore_mr *mr);    /* It lets go of that data, and may be NULL. */
     cucore_mr_custom_options custom; /* It is zero for the library's own resources. */
 };
 
-/* A custom resource's destroy is not called here, since it is the release of its owner. */
+/* Destroys a resource. A custom resource's destroy callback is not called here: it is stored as the
+ * release of the resource's owner, and so runs after this step. */
 CUCOREI_SHARED cucorei_verdict cucorei_mr_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_mr_class = {"memory resource", cucorei_mr_destroy, NULL, 0};
@@ -162,7 +165,7 @@ static inline bool cucorei_mr_is_stream_ordered(const cucore_mr *mr) {
     return mr->methods->freeing == CUCOREI_FREES_IN_STREAM_ORDER;
 }
 
-/* Whether its methods call the user's code. */
+/* Whether a resource's methods call the user's code. */
 static inline bool cucorei_mr_is_custom(const cucore_mr *mr) {
     return mr->custom.deallocate != NULL;
 }
@@ -173,6 +176,8 @@ static inline bool cucorei_mr_is_custom(const cucore_mr *mr) {
 CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_options *options,
                                                       bool ready_in_order, cucore_mr **mr);
 
+/* Checks that memory in this location can be freed with this home stream, which may be NULL. Only
+ * device memory must have one. */
 static inline cucore_status cucorei_location_check_home(cucore_location location,
                                                         const cucore_stream *stream) {
     if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
@@ -180,10 +185,14 @@ static inline cucore_status cucorei_location_check_home(cucore_location location
                            "(mr_deallocates) needs the stream to free it on");
 }
 
-/* Needs the context's scope. */
+/* Makes a new wrapper of a context's private stream, and holds it. The thread must be in the
+ * context's scope. */
 CUCOREI_SHARED cucore_status cucorei_context_hold_private_stream(cucore_context *context,
-                                                                 cucore_stream **side);
+                                                                 cucore_stream **stream);
 
+/* Allocates a block for the work's stream. `size` and `exact` are as for a resource's allocate
+ * method. During a capture, a resource that frees in stream order allocates on the private stream
+ * instead, so that the allocation does not become a node of the graph. */
 CUCOREI_SHARED cucore_status cucorei_mr_allocate_for_work(const cucorei_work *work, cucore_mr *mr,
                                                           size_t size, bool exact,
                                                           cucorei_block *block);
@@ -199,36 +208,46 @@ CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_
 /* ---- One stream's idle blocks, by size class (cache.c) ---- */
 
 enum {
-    CUCOREI_SIZE_CLASSES = 120, /* 8 to a doubling, so rounding wastes an eighth at most */
+    /* There are 8 classes to each doubling of the size, so rounding wastes an eighth at most. */
+    CUCOREI_SIZE_CLASSES = 120,
     /* A request also takes a block from this many classes above its own. Classes then lend to each
      * other, which halves the idle memory needed for the same hit rate. */
     CUCOREI_CLASS_REACH = 4,
-    CUCOREI_IDLE_EIGHTHS = 3 /* a cache keeps this many eighths of what its stream has in use ... */
+    /* A cache keeps this many eighths of what its stream has in use, or CUCOREI_CACHE_FLOOR bytes
+     * if that is more. */
+    CUCOREI_IDLE_EIGHTHS = 3
 };
 
-/* The driver's pool grows in steps of this size, so rounding up to it costs no request its room. */
+/* Larger blocks are neither rounded up nor cached. The driver's pool grows in steps of this size,
+ * so rounding a smaller request up never makes it too large to fit. */
 #define CUCOREI_LARGEST_CACHED (32 * CUCOREI_MIB)
 
+/* A node records one idle block, or else is spare. */
 typedef struct cucorei_cache_node {
     void *pointer;
-    uint32_t next; /* an index; 0 ends a list */
+    uint32_t next; /* The index of the next node in its list, or 0 at the end. */
 } cucorei_cache_node;
 
+/* A bin lists the idle blocks of one size class. */
 typedef struct cucorei_cache_bin {
     uint32_t first, count;
-    uint64_t last_taken;
+    uint64_t last_taken; /* The cache's clock when a block was last taken from here. */
 } cucorei_cache_bin;
 
 typedef struct cucorei_cache {
-    cucorei_lock lock;
-    size_t idle, live;
-    size_t granted; /* its share of the pool's idle limit */
-    uint64_t clock;
-    cucorei_cache_node *nodes;
-    uint32_t node_capacity, spare_node;
+    cucorei_lock lock;         /* It guards the fields from here to the bins. */
+    size_t idle;               /* The bytes in the bins. */
+    size_t live;               /* An estimate of the bytes that the stream has in use. */
+    size_t granted;            /* Its share of the pool's idle limit. */
+    uint64_t clock;            /* It counts the blocks that have been taken. */
+    cucorei_cache_node *nodes; /* Node 0 is never used. */
+    uint32_t node_capacity;
+    uint32_t spare_node; /* The first in the list of spare nodes, or 0. */
     cucorei_cache_bin bins[CUCOREI_SIZE_CLASSES];
-    struct cucorei_pool *pool; /* held */
-    cucore_stream *stream;     /* weak, as is the list of a pool's caches */
+    struct cucorei_pool *pool; /* It is held. */
+    cucore_stream *stream;     /* It is not held, since the cache goes with it. */
+    /* These link the pool's list of caches, which holds nothing. `link` is the pointer that points
+     * to this cache. */
     struct cucorei_cache *next, **link;
 } cucorei_cache;
 
@@ -236,95 +255,120 @@ static CUCOREI_INLINE void cucorei_cache_lock(cucorei_cache *cache) {
     cucorei_lock_acquire(&cache->lock, CUCOREI_RANK_CACHE);
 }
 
-/* For sizes from 1 to CUCOREI_LARGEST_CACHED. */
+/* Gives the class of a size, which must be from 1 to CUCOREI_LARGEST_CACHED. */
 static inline unsigned cucorei_cache_size_class(size_t size) {
     size_t units = (size - 1) / CUCOREI_ALIGNMENT;
     unsigned shift = cucorei_highest_bit(units | 8) - 3;
     return 8 * shift + (unsigned)(units >> shift);
 }
 
+/* Gives the size in bytes of every block in a class. */
 static inline size_t cucorei_cache_class_size(unsigned size_class) {
     unsigned shift = size_class < 16 ? 0 : size_class / 8 - 1;
     return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
 }
 
+/* Takes an idle block that has room for `size` bytes out of a locked cache, and says whether there
+ * was one. With `exact`, only a block of that size's own class will do. */
 CUCOREI_SHARED bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
                                        cucorei_block *block);
+
+/* Gives the number of bytes that a locked cache would keep idle if its pool had no limit. */
 CUCOREI_SHARED size_t cucorei_cache_wants(const cucorei_cache *cache);
 
+/* Gives the number of bytes that a locked cache may keep idle now. */
 static inline size_t cucorei_cache_limit(const cucorei_cache *cache) {
     return CUCOREI_MIN(cache->granted, cucorei_cache_wants(cache));
 }
 
-/* A block may come back on another stream than it left on, so this is an estimate. */
+/* Notes in a locked cache that its stream has fewer bytes in use. A block may be freed on another
+ * stream than it was allocated on, so the count stops at zero. */
 static inline void cucorei_cache_note_free(cucorei_cache *cache, size_t size) {
     cache->live -= CUCOREI_MIN(size, cache->live);
 }
 
+/* Adds an idle block to a locked cache. The result is false if the cache has no spare node, or if
+ * the block would take it over its limit. */
 CUCOREI_SHARED bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block);
 
-/* Gives the cache more nodes, and lets go of its lock while the allocator runs. If there is no
+/* Gives a locked cache more nodes, and lets go of the lock while the allocator runs. If there is no
  * memory for them, the next block is simply not cached. */
 CUCOREI_SHARED void cucorei_cache_add_nodes(cucorei_cache *cache);
 
-/* Gives up a block of the class that has kept most bytes idle for longest. There must be one. */
+/* Takes a block out of a locked cache, which must not be empty. It chooses the class that has kept
+ * most bytes idle for longest. */
 CUCOREI_SHARED cucorei_block cucorei_cache_evict(cucorei_cache *cache);
 
 /* ---- A pool of the driver's, and how much it keeps (pool.c) ---- */
 
 typedef struct cucorei_pool {
-    cucorei_object object; /* the parent is its context, unless built-in or in a borrowed one */
-    cucorei_CUmemoryPool handle;  /* NULL on a device without pools */
-    cucorei_context_state *state; /* may be gone once the resource is */
+    /* The parent is its context's anchor. It has none if it is the built-in pool, or if the context
+     * is borrowed. */
+    cucorei_object object;
+    cucorei_CUmemoryPool handle; /* It is NULL on a device without pools. */
+    /* The state may be gone once the resource is, so the pool's destroy step goes by the id. */
+    cucorei_context_state *state;
     unsigned long long context_id;
-    int32_t kind;
-    int device; /* where device memory is: the state's, unless the pool was imported */
-    bool caching;
-    bool foreign;  /* others allocate from it too */
-    bool imported; /* only its exporter allocates from it */
+    int32_t kind;  /* A cucore_memory_kind. */
+    int device;    /* Where device memory is. It is the state's, unless the pool was imported. */
+    bool caching;  /* Its small blocks are rounded up to a size class, and cached when freed. */
+    bool foreign;  /* The program gave us the handle, so others may allocate from it too. */
+    bool imported; /* It comes from another process, which alone can allocate from it. */
     bool owns_handle;
-    size_t max_size;           /* 0: none */
-    cucore_stream *own_stream; /* held by the resource: for memory that must be ready on return */
-    struct cucorei_shared_pool *shared; /* its entry in the registry, if it has ipc */
-    cucorei_atomic peers;               /* a bit for each other device that was given access here */
-    cucorei_atomic tuned;               /* we set its release threshold */
-    cucorei_atomic idle_limit;
-    cucorei_atomic granted;          /* to all caches */
-    cucorei_atomic taken;            /* from the driver's pool: in use, or cached */
-    cucorei_atomic taken_when_tuned; /* when the release threshold was last set */
-    cucorei_atomic awaited_sync;     /* the first of its context that covers its frees */
-    cucorei_lock lock;               /* for the list */
+    size_t max_size; /* It is 0 if there is no limit. */
+    /* Pinned and managed memory must be ready on return, so it is allocated and freed on this
+     * stream. The resource holds it. A pool of device memory has none. */
+    cucore_stream *own_stream;
+    /* Its entry in the list of shared pools, if it was created with ipc or imported. */
+    struct cucorei_shared_pool *shared;
+    cucorei_atomic peers;      /* A bit for each other device that this process has given access. */
+    cucorei_atomic tuned;      /* We have set its release threshold, and so keep that up to date. */
+    cucorei_atomic idle_limit; /* The most bytes that it and its caches should keep idle. */
+    cucorei_atomic granted;    /* The sum of its caches' shares of that limit. */
+    cucorei_atomic taken;      /* The bytes that we have from the driver, in use or cached. */
+    cucorei_atomic taken_when_tuned; /* What `taken` was when the threshold was last set. */
+    /* The number of the first wait for its whole context that comes after all its frees. See
+     * cucorei_pool_note_free. */
+    cucorei_atomic awaited_sync;
+    cucorei_lock lock; /* It guards the list of caches. */
     cucorei_cache *caches;
 } cucorei_pool;
 
+/* Destroys the driver's pool, if there is one and we own it. It must have no frees pending. */
 CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool);
 
-/* Call it once the free is queued, with the state of its stream. */
+/* Notes that a free has just been queued on a stream of the context `where`, so that the pool is
+ * not destroyed before that free has happened. */
 CUCOREI_SHARED void cucorei_pool_note_free(cucorei_pool *pool, const cucorei_context_state *where);
 
-/* At a synchronisation the driver shrinks a pool to its threshold, which counts memory in use too.
- * Following that memory keeps a fixed allowance idle. Needs relaxed mode. */
+/* Sets the driver's release threshold from the idle limit. At a synchronisation the driver shrinks
+ * a pool to its threshold, which counts memory in use too. So the threshold must follow the memory
+ * in use, to keep a fixed allowance idle. The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_tune(cucorei_pool *pool);
 
-/* change wraps around for memory given back. Needs relaxed mode. */
+/* Adds `change` to the bytes taken from the driver, and tunes the pool again if they have moved
+ * far. For memory that was given back, pass the negated size, which wraps around. The thread must
+ * be in relaxed mode. */
 CUCOREI_SHARED void cucorei_pool_note_taken(cucorei_pool *pool, uint64_t change);
 
-/* With no handle yet, or NULL with the error set. */
+/* Gives a held pool that has no handle yet, or NULL with the error set. */
 CUCOREI_SHARED cucorei_pool *cucorei_pool_new(cucorei_context_state *state, int32_t kind);
 
+/* Whether caches are on. The configuration or CUDA_CORE_NO_CACHE can turn them off. */
 CUCOREI_SHARED bool cucorei_cache_is_wanted(void);
 
-/* Needs the context's scope. */
+/* Creates the driver's pool for a new pool object, and tunes it. An idle limit of 0 means the
+ * default. The thread must be in the scope of the pool's context. */
 CUCOREI_SHARED cucore_status cucorei_pool_open(cucorei_pool *pool,
                                                const cucorei_CUmemPoolProps *properties,
                                                size_t idle_limit);
 
-/* The built-in one; NULL until it is first asked for. */
+/* Lends a context's built-in pool, or gives NULL if that has not been made yet. */
 static inline cucorei_pool *cucorei_pool_built_in(const cucorei_context_state *state) {
     return (cucorei_pool *)cucorei_atomic_load_pointer(&state->attachments[CUCOREI_STATE_POOL]);
 }
 
-/* Needs the context's scope. */
+/* Makes a context's built-in pool, unless it exists. The thread must be in the context's scope. */
 CUCOREI_SHARED cucore_status cucorei_pool_need_built_in(cucorei_context_state *state);
 
 /* Gives a block back to the driver's pool, in order on a claimed stream. */
@@ -338,64 +382,79 @@ static inline cucorei_cache *cucorei_cache_of_stream(const cucore_stream *stream
     return (cucorei_cache *)cucorei_atomic_load_pointer(&stream->attachments[CUCOREI_STREAM_CACHE]);
 }
 
-/* Keeps a block that did not fit at first sight, if freeing a few others makes room for it. */
+/* Tries to cache a freed block that did not fit at first, by asking for a larger share and freeing
+ * a few other blocks. It says whether the block was kept. The cache's stream must be claimed. */
 CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block block);
 
-/* Gives the stream's cache for this pool, which is made if need be, or NULL if it cannot have one.
- */
+/* Gives the stream's cache for this pool, and makes it if need be. The result is NULL, with no
+ * error set, if the stream cannot have one. */
 CUCOREI_SHARED cucorei_cache *cucorei_cache_need(cucorei_pool *pool, cucore_stream *stream);
 
-/* Empties all of a pool's caches. It goes stream by stream, since waiting for the whole context
+/* Empties all of a pool's caches, except those whose streams cannot be used now. With `waits`, it
+ * also waits for the frees to happen. It goes stream by stream, since waiting for the whole context
  * would break other threads' captures. */
 CUCOREI_SHARED void cucorei_pool_flush_caches(cucorei_pool *pool, bool waits);
 
 /* Gives the bytes that are idle in all of a pool's caches. */
 CUCOREI_SHARED size_t cucorei_pool_cached_bytes(cucorei_pool *pool);
 
-/* Gives all of a pool's idle memory back to the device. It waits for the streams that have caches.
- */
+/* Gives all of a pool's idle memory back to the device, and waits for the streams that have caches.
+ * The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_trim(cucorei_pool *pool);
 
-/* ---- Running out of memory (shortage.c) ----
- *
- * Allocators call this in their context's scope. */
+/* ---- Running out of memory (shortage.c) ---- */
 
-/* Waits for deferred frees, and gives back what the context keeps idle. */
+/* Waits for deferred frees, and gives back what the context's built-in pool keeps idle. An
+ * allocator calls this in the context's scope, before it tries a second time. */
 CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state);
 
-/* pool is the one that was asked, if any. */
+/* Sets and returns the error for an allocation of `size` bytes that found no memory. `pool` is the
+ * pool that was asked, or NULL. The thread must be in the context's scope. */
 CUCOREI_SHARED cucore_status cucorei_shortage_refuse(const cucorei_context_state *state,
                                                      int32_t kind, cucorei_pool *pool, size_t size);
 
-/* An allocation that is not stream-ordered, tried again once all that can be freed has been. */
+/* Makes an allocation that is not stream-ordered, by calling attempt(mr, size, result). If memory
+ * runs out, it reclaims all that it can and tries once more. It may block. The thread must be in
+ * the scope of the resource's context. */
 CUCOREI_SHARED cucore_status cucorei_shortage_allocate_or_retry(
     const cucore_mr *mr, cucorei_CUresult (*attempt)(const cucore_mr *, size_t, void *),
     size_t size, void *result);
 
 /* ---- Allocating from a pool (pooled.c) ---- */
 
+/* Gives the size of the block that a pool's resource hands out for a request of this size. */
 CUCOREI_SHARED size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size);
 
-/* The cache that a block of this size could be in, if the stream has one yet. */
+/* Gives the stream's cache if that could keep a block of this size from this resource, and
+ * otherwise NULL. It accepts any resource, and never makes a cache. */
 CUCOREI_SHARED cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
                                                       const cucore_stream *stream);
 
+/* Allocates device memory in stream order, from the stream's cache or else from the driver. */
 CUCOREI_SHARED cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
                                                      cucore_stream *stream, cucorei_block *block);
 
+/* Puts a block that has just been freed into a locked cache, and says whether it fitted. */
 static CUCOREI_INLINE bool cucorei_cache_keep(cucorei_cache *cache, cucorei_block block) {
     bool kept = cucorei_cache_put(cache, block);
     if (kept) cucorei_cache_note_free(cache, block.size);
     return kept;
 }
 
+/* Puts a freed block into the stream's cache if that needs no driver call, and says whether it
+ * did. */
 CUCOREI_SHARED bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
                                            cucore_stream *stream);
+
+/* Frees a block in order on a claimed stream, into its cache or else to the driver's pool. */
 CUCOREI_SHARED void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block,
                                               cucore_stream *stream);
+
+/* Frees a block of the built-in resource on a device without pools. This waits for kernels. */
 CUCOREI_SHARED void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block,
                                                 cucore_stream *stream);
 
+/* These are the methods of a pool of device memory. */
 static const cucorei_mr_methods cucorei_pooled_methods = {CUCOREI_READY_IN_STREAM_ORDER,
                                                           CUCOREI_FREES_IN_STREAM_ORDER,
                                                           cucorei_pooled_allocate,
@@ -404,7 +463,7 @@ static const cucorei_mr_methods cucorei_pooled_methods = {CUCOREI_READY_IN_STREA
                                                           cucorei_pooled_block_size,
                                                           NULL};
 
-/* For a device without pools. */
+/* These are the methods of the built-in resource on a device without pools. */
 static const cucorei_mr_methods cucorei_unpooled_methods = {CUCOREI_READY_ON_RETURN,
                                                             CUCOREI_FREES_BLOCKING,
                                                             cucorei_pooled_allocate,
@@ -413,12 +472,18 @@ static const cucorei_mr_methods cucorei_unpooled_methods = {CUCOREI_READY_ON_RET
                                                             NULL,
                                                             NULL};
 
+/* Allocates pinned or managed memory that is ready on return. It ignores `stream`, and uses the
+ * pool's own. */
 CUCOREI_SHARED cucore_status cucorei_host_pool_allocate(cucore_mr *mr, size_t size, bool exact,
                                                         cucore_stream *stream,
                                                         cucorei_block *block);
+
+/* Frees a pinned or managed block that no work uses any more. It ignores `stream`, and uses the
+ * pool's own. */
 CUCOREI_SHARED void cucorei_host_pool_deallocate(cucore_mr *mr, cucorei_block block,
                                                  cucore_stream *stream);
 
+/* These are the methods of a pool of pinned or managed memory. */
 static const cucorei_mr_methods cucorei_host_pool_methods = {CUCOREI_READY_ON_RETURN,
                                                              CUCOREI_FREES_WHEN_IDLE,
                                                              cucorei_host_pool_allocate,
@@ -427,7 +492,7 @@ static const cucorei_mr_methods cucorei_host_pool_methods = {CUCOREI_READY_ON_RE
                                                              cucorei_pooled_block_size,
                                                              NULL};
 
-/* NULL for any other resource. */
+/* Lends the pool behind a resource. The result is NULL if mr is NULL or has no pool. */
 CUCOREI_SHARED cucorei_pool *cucorei_mr_pool(const cucore_mr *mr);
 
 /* ---- A context's default resource (default_resource.c) ---- */
@@ -435,42 +500,65 @@ CUCOREI_SHARED cucorei_pool *cucorei_mr_pool(const cucore_mr *mr);
 /* Lends the resource that the program chose for a context, or else the built-in one. */
 CUCOREI_SHARED cucore_status cucorei_context_default_mr(cucore_context *context, cucore_mr **mr);
 
-/* ---- Resources over pools of one's own, and over other people's (own_pools.c) ---- */
+/* ---- The list of shared pools (shared_pools.c) ---- */
 
-/* The pools that other processes can name, by UUID. Weak. */
+/* An entry in the global list of pools that other processes can refer to by UUID. */
 typedef struct cucorei_shared_pool {
     unsigned char uuid[16];
-    cucore_mr *mr;
+    cucore_mr *mr; /* It is not held. It takes the entry out when it is destroyed. */
     struct cucorei_shared_pool *next;
 } cucorei_shared_pool;
 
-/* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. */
+/* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. The caller
+ * holds the list's lock. */
 CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid);
 
+/* Adds an entry to the list. The caller holds the list's lock. */
 CUCOREI_SHARED void cucorei_shared_pool_list(cucorei_shared_pool *entry);
 
-/* Holds the resource with this UUID, if there is one. */
+/* Holds the resource whose pool has this UUID. If there is none, or it is on its way out, the
+ * result is NULL and no error is set. */
 CUCOREI_SHARED cucore_mr *cucorei_shared_pool_try_hold(const void *uuid);
 
-/* Gives the resource an entry, which is not listed yet. */
+/* Gives a resource's pool an entry with this UUID, and does not list it yet. */
 CUCOREI_SHARED cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid);
 
-/* A borrowed resource whose pool has no handle yet. Needs the context's scope. */
+/* Takes a pool's entry out of the list, if it is there, and frees it. An imported pool is closed at
+ * the same moment. */
+CUCOREI_SHARED void cucorei_shared_pool_unlist(cucorei_pool *pool);
+
+/* ---- Resources over pools that the program creates or wraps (own_pools.c) ---- */
+
+/* Makes a borrowed resource with a new pool, which has no handle yet. The thread must be in the
+ * context's scope. */
 CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind,
                                                  const char *label, cucore_mr **created);
 
-/* A pinned pool starts out of every device's reach. Needs relaxed mode. */
+/* Gives a device full access to a pool. A pinned or imported pool starts out of every device's
+ * reach. The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device);
 
+/* Gives a new file descriptor for a pool that was created with ipc. The caller must close it. */
 CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd);
 
-/* ---- A pool's figures, idle memory and peers (pool_controls.c) ---- */
+/* ---- A pool's statistics and idle memory (pool_controls.c) ---- */
 
+/* Checks that an argument is a resource with a pool and that the driver is in reach, and lends the
+ * pool. */
+CUCOREI_SHARED cucore_status cucorei_pool_expect(const cucore_mr *mr, cucorei_pool **pool);
+
+/* ---- Which devices can reach which memory (peers.c) ---- */
+
+/* Fails with CUCORE_ERROR_UNSUPPORTED unless `device` can be given access to the memory of
+ * `peer`. */
 CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer);
+
+/* Sets what a device may do with all of a pool's memory. A pool of device memory refuses to give
+ * its own device less than full access. */
 CUCOREI_SHARED cucore_status cucorei_pool_set_access(cucorei_pool *pool, int device,
                                                      cucore_access access);
 
-/* ---- Buffers (buffer.c) ---- */
+/* ---- Making and destroying buffers (buffer.c) ---- */
 
 struct cucore_buffer {
     cucorei_tracked tracked;
@@ -480,7 +568,8 @@ struct cucore_buffer {
     /* The buffer that a sub-buffer's chain of owners ends in, or else itself. */
     cucore_buffer *root;
     cucore_location location;
-    /* It is held, if it was given or asked for. If not, it is the home's. */
+    /* The context that it was given, or that cucorei_buffer_context or a change of home found for
+     * it. It is held. While this is 0, the buffer's context is that of its home. */
     cucorei_atomic context;
     /* This is the resource that frees it, held. It is NULL if that is a part of the home's context,
      * which the home holds anyway: a hold of its own would be a count that all threads share. */
@@ -489,9 +578,12 @@ struct cucore_buffer {
     bool read_only;
 };
 
+/* Lends the resource that frees this very buffer. The result is NULL if it has none, as a
+ * sub-buffer never does. */
 CUCOREI_SHARED cucore_mr *cucorei_buffer_mr(const cucore_buffer *buffer);
 
-/* What work on this buffer is noted on. Borrowed memory has no free to put off. NULL is fine. */
+/* Gives the object on which to note work that uses a buffer, which is its root. The result is NULL
+ * if the buffer is NULL, or if its memory is borrowed and so has no free to put off. */
 CUCOREI_SHARED cucorei_tracked *cucorei_buffer_tracked(const cucore_buffer *buffer);
 
 static inline cucorei_block cucorei_buffer_block(const cucore_buffer *buffer) {
@@ -504,42 +596,60 @@ CUCOREI_SHARED cucorei_verdict cucorei_buffer_destroy(cucorei_object *object);
 static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_buffer_destroy, NULL,
                                                    CUCOREI_TRACKED};
 
-/* A borrowed buffer of no memory yet, or NULL with the error set. */
+/* Gives a borrowed buffer that has no memory yet, or NULL with the error set. It holds `home`,
+ * which may be NULL. */
 CUCOREI_SHARED cucore_buffer *cucorei_buffer_new(size_t size, cucore_stream *home,
                                                  const char *label);
 
-/* From here on, the buffer's release frees the block. */
+/* Gives a new buffer its block, and keeps the resource alive. From here on, the buffer's release
+ * frees the block. */
 CUCOREI_SHARED void cucorei_buffer_own_block(cucore_buffer *buffer, cucore_mr *mr,
                                              cucorei_block block);
 
+/* Gives the block behind a pointer that a resource allocated, with `exact`, for `size` bytes. */
 static inline cucorei_block cucorei_mr_block_at(const cucore_mr *mr, void *pointer, size_t size) {
     cucorei_block block = {pointer,
                            mr->methods->block_size ? mr->methods->block_size(mr, size) : size};
     return block;
 }
 
-/* Checks the arguments of an allocation, and fills in the default resource. */
+/* Checks the resource and the stream of an allocation. If *chosen is NULL, it is set to the default
+ * resource of the stream's context, which is lent. */
 CUCOREI_SHARED cucore_status cucorei_mr_choose(cucore_mr **chosen, cucore_stream *stream);
 
+/* Does all that cucore_buffer_create does, but reports errors under the name of the public function
+ * that is in progress. */
 CUCOREI_SHARED cucore_status cucorei_buffer_create(cucore_mr *mr, size_t size,
                                                    cucore_stream *stream, cucore_buffer **buffer);
 
-/* Lends it. The primary context is taken only now, so that wrapping a pointer starts none. */
+/* ---- Asking about a buffer (buffer_getters.c) ---- */
+
+/* Lends a buffer's context. If it was given neither a context nor a home, that is the primary
+ * context of its device, or NULL for ordinary host memory. The primary context is retained only
+ * now, so that merely wrapping a pointer does not start one. */
 CUCOREI_SHARED cucore_status cucorei_buffer_context(cucore_buffer *buffer,
                                                     cucore_context **context);
 
-/* ---- Buffers over memory that exists already, and memory without a buffer (wrap.c) ---- */
+/* ---- Buffers over memory that exists already (wrap.c) ---- */
 
+/* Checks that a pointer and a size from the program make a valid range of addresses. */
 CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size);
+
+/* Points a new buffer at memory that exists already. This does not change who owns the memory. */
 CUCOREI_SHARED void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
                                               cucore_location location, bool read_only);
+
+/* Does the work of cucore_buffer_from_handle. It checks the options, but the caller must have
+ * checked the range and the kind of ownership. */
 CUCOREI_SHARED cucore_status cucorei_buffer_wrap(void *pointer, size_t size,
                                                  cucore_ownership ownership,
                                                  cucore_buffer_options options,
                                                  cucore_buffer **buffer);
+
+/* Gives a copy of the options, or the defaults if `given` is NULL. */
 CUCOREI_SHARED cucore_buffer_options cucorei_buffer_options(const cucore_buffer_options *given);
 
-/* NULL stays NULL: even adding 0 to it is undefined. */
+/* Moves a pointer by some bytes. It works on integers, since adding even 0 to NULL is undefined. */
 static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
     return (void *)((uintptr_t)pointer + (uint64_t)bytes);
 }
@@ -554,12 +664,15 @@ CUCOREI_SHARED cucore_status cucorei_tracked_mark_used(cucorei_tracked *tracked,
 
 /* ---- Virtual memory (virtual.c) ---- */
 
+/* Does the work of cucore_mr_create_virtual, once the options have been checked. `kind` is device
+ * or pinned memory, and takes the place of options->kind. */
 CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, int32_t kind,
                                                        const cucore_mr_virtual_options *options,
                                                        cucore_mr **created);
 
 /* ---- Plain resources: one driver allocation for each buffer (plain.c) ---- */
 
+/* Creates a plain resource for a checked kind of memory, with no choice of NUMA node. */
 CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, int32_t kind,
                                                      const char *label, cucore_mr **mr);
 
@@ -596,8 +709,8 @@ static inline cucore_status cucorei_span_check_target(const cucore_span *target)
 /* The target or the source of a copy, or the target of a fill. */
 typedef struct cucorei_operand {
     cucore_span span;
-    int32_t kind;   /* the cucore_memory_kind that the memory really has */
-    int32_t device; /* CUCOREI_DEVICE_NOT_LOOKED_UP if the driver was not asked */
+    int32_t kind;   /* The cucore_memory_kind that the memory really has. */
+    int32_t device; /* It is CUCOREI_DEVICE_NOT_LOOKED_UP if the driver was not asked. */
     /* The caller takes this for ordinary host memory, so the call must be finished with it on
      * return. This can disagree with `kind`, since a "CPU" tensor may in fact be pinned. */
     bool ordinary;
@@ -655,24 +768,32 @@ CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t s
 
 /* ---- Large copies of ordinary host memory (staging.c) ---- */
 
-#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB) /* below it, starting the threads costs more */
+/* For a smaller copy, starting the threads costs more than they save. */
+#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB)
 
+/* Frees a context's pinned staging memory, unless a copy is using it. This waits for kernels. */
 CUCOREI_SHARED void cucorei_staging_trim(const cucorei_context_state *state);
 
+/* One copy between ordinary host memory and device memory, which several threads share. The caller
+ * zeroes it, and fills in host, device, size and upload. */
 typedef struct cucorei_staged_copy {
     char *host;
     cucorei_CUdeviceptr device;
-    size_t size, chunk;
-    bool upload;
-    cucorei_CUstream side;
-    cucorei_atomic next; /* the offset of the first chunk that no thread has taken */
-    cucorei_atomic failure;
+    size_t size;
+    size_t piece_size; /* How many bytes a thread takes at a time. */
+    bool upload;       /* It goes from the host to the device. */
+    cucorei_CUstream private_stream;
+    cucorei_atomic next;    /* The offset of the first piece that no thread has taken. */
+    cucorei_atomic failure; /* The driver's result from a thread that failed, or 0. */
 } cucorei_staged_copy;
 
-/* How many threads pay for this copy; 1 leaves it to the driver. */
+/* Gives the number of threads that are worth using for a copy of this size. If that is 1, the copy
+ * is best left to the driver. */
 CUCOREI_SHARED unsigned cucorei_staging_thread_count(size_t size);
 
-/* Leaves *copied false where the driver should do it after all. Needs the context's scope. */
+/* Waits for an eager stream, and then does the whole copy with up to `threads` threads. It sets
+ * *copied, unless it leaves the copy to the driver after all. The thread must be in the scope of
+ * the stream's context. */
 CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
                                                       cucorei_staged_copy *copy, unsigned threads,
                                                       bool *copied);
@@ -750,17 +871,17 @@ typedef enum cucorei_ipc_kind {
 typedef struct cucorei_ipc_fields {
     char magic[8];
     uint32_t version;
-    uint32_t kind;        /* a cucorei_ipc_kind */
-    uint32_t memory_kind; /* a cucore_memory_kind */
+    uint32_t kind;        /* A cucorei_ipc_kind. */
+    uint32_t memory_kind; /* A cucore_memory_kind. */
     uint32_t read_only;
-    uint64_t offset, size; /* the buffer's place in its allocation */
+    uint64_t offset, size; /* The buffer's place in its allocation. */
     cucorei_identity exporter;
-    unsigned char pool[16]; /* the UUID of the shared pool, if there is one */
-    /* the driver's handle; for a pool of device memory, the device's UUID */
+    unsigned char pool[16]; /* The UUID of the shared pool, if there is one. */
+    /* The driver's handle or, for a pool of device memory, the device's UUID. */
     unsigned char handle[64];
-    uint64_t address; /* where the exporter has an allocation from a pool */
+    uint64_t address; /* Where the exporter has an allocation from a pool. */
     unsigned char reserved[24];
-    uint64_t checksum; /* covers every byte before it */
+    uint64_t checksum; /* It covers every byte before it. */
 } cucorei_ipc_fields;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc_fields) == CUCORE_IPC_SIZE);
 
@@ -780,10 +901,12 @@ CUCOREI_SHARED cucore_status cucorei_ipc_decode(const void *descriptor, size_t s
  * ended, and refuses others without giving a cause. */
 CUCOREI_SHARED cucore_status cucorei_ipc_check_exporter(const cucorei_ipc_fields *ipc);
 
-/* ---- Sharing pools and events (ipc_pools.c) ---- */
+/* ---- Sharing pools (ipc_pools.c) ---- */
 
-/* NULL for any other resource, and for none. */
+/* Lends a resource's pool if that was created with ipc or imported. Otherwise, or if mr is NULL,
+ * the result is NULL. */
 CUCOREI_SHARED cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr);
 
+/* Holds the resource whose pool has this UUID, or fails with CUCORE_ERROR_NOT_FOUND. */
 CUCOREI_SHARED cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr);
 #endif

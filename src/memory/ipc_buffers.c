@@ -1,11 +1,20 @@
 #include "internal.h"
 
-/* ---- Sharing buffers ---- */
+/* ---- Sharing buffers ----
+ *
+ * The driver shares whole allocations, in one way for memory from a pool and in another for plain
+ * device memory. So a buffer's descriptor has the driver's handle of the allocation, and the
+ * buffer's offset and size within it.
+ *
+ * An imported buffer is owned by an import object, which has a share of a mapping. Importing one
+ * allocation of a pool twice gives the same address, which the first free would unmap. So all
+ * imports of an allocation share one mapping, which counts them and is found in a global table. One
+ * lock covers the counting, the mapping and the unmapping. */
 
 static cucore_status cucorei_ipc_export_pool_buffer(const cucore_buffer *buffer,
                                                     const cucorei_pool *pool,
                                                     cucorei_ipc_fields *ipc) {
-    cucorei_CUmemPoolPtrExportData handle = {{0}}; /* the driver does not fill all of it */
+    cucorei_CUmemPoolPtrExportData handle = {{0}}; /* The driver does not fill all of it. */
     CUCOREI_TRY(
         CUCOREI_CU(MemPoolExportPointer, (&handle, cucorei_to_deviceptr(buffer->root->pointer))));
     memcpy(ipc->handle, &handle, sizeof handle);
@@ -15,7 +24,7 @@ static cucore_status cucorei_ipc_export_pool_buffer(const cucore_buffer *buffer,
     return CUCORE_OK;
 }
 
-/* The driver's handle names the whole allocation. */
+/* Exports the whole allocation that contains a buffer, and notes the buffer's offset in it. */
 static cucore_status cucorei_ipc_export_plain_buffer(const cucore_buffer *buffer,
                                                      cucorei_ipc_fields *ipc) {
     cucorei_CUipcMemHandle handle = {{0}};
@@ -39,6 +48,7 @@ static cucore_status cucorei_ipc_check_plain_export(const cucore_buffer *buffer)
         cucorei_memory_kind_name(buffer->location.kind));
 }
 
+/* Fills in the fields that say where a buffer's memory is. `pool` is NULL for plain memory. */
 static cucore_status cucorei_ipc_export_buffer(cucore_buffer *buffer, const cucorei_pool *pool,
                                                cucorei_ipc_fields *ipc) {
     cucore_context *context = NULL;
@@ -60,41 +70,43 @@ CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
     ipc.memory_kind = (uint32_t)buffer->location.kind;
     ipc.read_only = buffer->read_only;
     ipc.size = buffer->size;
-    if (buffer->size) CUCOREI_TRY(cucorei_ipc_export_buffer(buffer, pool, &ipc));
-    cucorei_ipc_encode(&ipc,
-                       !buffer->size ? CUCOREI_IPC_EMPTY_BUFFER
-                       : pool        ? CUCOREI_IPC_POOL_BUFFER
-                                     : CUCOREI_IPC_PLAIN_BUFFER,
-                       descriptor);
+    cucorei_ipc_kind kind = CUCOREI_IPC_EMPTY_BUFFER;
+    if (buffer->size) {
+        kind = pool ? CUCOREI_IPC_POOL_BUFFER : CUCOREI_IPC_PLAIN_BUFFER;
+        CUCOREI_TRY(cucorei_ipc_export_buffer(buffer, pool, &ipc));
+    }
+    cucorei_ipc_encode(&ipc, kind, descriptor);
     return CUCORE_OK;
 }
 
-/* One allocation of another process, as it is mapped here. Importing a pool's twice gives one
- * address, which the first free would unmap, so one lock covers counting, mapping and unmapping. */
+/* One allocation of another process, as it is mapped in this one. */
 typedef struct cucorei_ipc_mapping {
     struct {
-        const void *within;     /* the pool's resource, or for plain memory the context's state */
-        unsigned char name[64]; /* its address in the exporter, or for plain memory the handle */
+        /* This is the pool's resource or, for plain memory, the context's state. */
+        const void *within;
+        /* This is the address in the exporter or, for plain memory, the driver's handle. */
+        unsigned char name[64];
     } key;
-    unsigned char handle[64];
-    struct cucorei_ipc_mapping *next; /* with the same hash */
-    size_t imports;
-    cucorei_CUdeviceptr base;
+    unsigned char handle[64];         /* The driver's handle, from the descriptor. */
+    struct cucorei_ipc_mapping *next; /* The next mapping whose key has the same hash. */
+    size_t imports;                   /* How many imports share it. */
+    cucorei_CUdeviceptr base;         /* Where the allocation starts in this process. */
 } cucorei_ipc_mapping;
 
-/* Owns an imported buffer. Its parent is the pool's resource, or else the context. */
+/* The owner of an imported buffer. Its parent is the pool's resource, or else the context. */
 typedef struct cucorei_ipc_import {
     cucorei_object object;
-    cucorei_ipc_mapping *mapping;
+    cucorei_ipc_mapping *mapping; /* It is NULL until the memory has been mapped. */
     cucorei_CUcontext context;
-    bool plain;
+    bool plain; /* The memory is not from a pool. */
 } cucorei_ipc_import;
 
+/* Gives a mapping's key in the table, which must not be 0. */
 static uintptr_t cucorei_ipc_mapping_hash(const cucorei_ipc_mapping *mapping) {
     return cucorei_checksum(&mapping->key, sizeof mapping->key) | 1;
 }
 
-/* Gives up the lock of the mappings. If nothing is mapped, it leaves no memory behind. */
+/* Gives up the lock of the mappings. If nothing is mapped any more, it frees the table's memory. */
 static void cucorei_ipc_mappings_unlock(void) {
     cucorei_table *table = &cucorei_globals.ipc_mappings;
     cucorei_table_entry *unused = table->count ? NULL : table->entries;
@@ -149,6 +161,7 @@ static cucorei_verdict cucorei_ipc_import_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_ipc_import_class = {"import", cucorei_ipc_import_destroy, NULL,
                                                        CUCOREI_INTERNAL};
 
+/* Has the driver map the exporter's allocation, and sets mapping->base. */
 static cucore_status cucorei_ipc_mapping_open(const cucorei_ipc_import *import,
                                               cucorei_ipc_mapping *mapping) {
     cucorei_CUmemPoolPtrExportData pooled;
@@ -191,7 +204,7 @@ static cucore_status cucorei_ipc_mapping_join(cucorei_ipc_import *import,
     return CUCORE_OK;
 }
 
-/* Gives the import its mapping of the memory that a descriptor names. */
+/* Gives the import its mapping of the memory in a descriptor. `within` is for the mapping's key. */
 static cucore_status cucorei_ipc_import_map(cucorei_ipc_import *import, const void *within,
                                             const cucorei_ipc_fields *ipc) {
     cucorei_ipc_mapping *wanted = (cucorei_ipc_mapping *)cucorei_alloc_zeroed(sizeof *wanted);
@@ -213,6 +226,8 @@ static cucore_status cucorei_ipc_import_map(cucorei_ipc_import *import, const vo
     return status;
 }
 
+/* Checks that the descriptor's range lies inside the mapped allocation, and makes a buffer of it
+ * that the import owns. */
 static cucore_status cucorei_ipc_import_wrap(cucorei_ipc_import *import,
                                              const cucorei_ipc_fields *ipc,
                                              cucore_buffer_options options,
@@ -230,7 +245,7 @@ static cucore_status cucorei_ipc_import_wrap(cucorei_ipc_import *import,
     return CUCORE_OK;
 }
 
-/* mr is NULL for plain memory. */
+/* Imports a buffer that is not empty. mr is the resource of its pool, or NULL for plain memory. */
 static cucore_status cucorei_ipc_import_buffer(cucore_mr *mr, const cucorei_ipc_fields *ipc,
                                                cucore_buffer_options options,
                                                cucore_buffer **buffer) {
@@ -242,11 +257,10 @@ static cucore_status cucorei_ipc_import_buffer(cucore_mr *mr, const cucorei_ipc_
     import->plain = !mr;
     import->context = state->handle;
     if (mr) options.location = mr->location;
+    const void *within = mr ? (const void *)mr : (const void *)state;
     cucore_status status = cucorei_scope_enter(state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_scope_leave(
-            &scope,
-            cucorei_ipc_import_map(import, mr ? (const void *)mr : (const void *)state, ipc));
+        status = cucorei_scope_leave(&scope, cucorei_ipc_import_map(import, within, ipc));
     if (status == CUCORE_OK) status = cucorei_ipc_import_wrap(import, ipc, options, buffer);
     cucorei_object_drop(import);
     return status;

@@ -1,6 +1,12 @@
 #include "internal.h"
 
-/* ---- Sharing pools and events ---- */
+/* ---- Sharing pools ----
+ *
+ * A pool travels as a descriptor, which has its UUID, together with a file descriptor from the
+ * driver. A process must never have two imports of one pool, or the driver destroys neither. So an
+ * import first looks in the list of shared pools, and gives the resource that is there already. If
+ * that one is on its way out, the new resource takes over its handle. The list's lock is held from
+ * the last look until the new resource is listed. */
 
 CUCOREI_SHARED cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr) {
     cucorei_pool *pool = cucorei_mr_pool(mr);
@@ -15,7 +21,8 @@ CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
 
 CUCOREI_SHARED cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr) {
     char text[48];
-    if ((*mr = cucorei_shared_pool_try_hold(uuid)) != NULL) return CUCORE_OK;
+    *mr = cucorei_shared_pool_try_hold(uuid);
+    if (*mr) return CUCORE_OK;
     cucorei_device_format_uuid((const unsigned char *)uuid, text, sizeof text);
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
                         "this process holds no pool with the UUID %s; import it with "
@@ -62,28 +69,33 @@ CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descripto
     CUCOREI_RETURN_IN(pool->state->handle, cucorei_ipc_export_pool(pool, descriptor, fd));
 }
 
-/* Access to an imported pool is not the exporter's: each device here must be given its own. */
+/* Gives a device full access to an imported pool. The access that the exporter has set does not
+ * carry over, so each device in this process must be given its own. */
 static cucore_status cucorei_ipc_pool_admit_device(cucorei_pool *pool, int device) {
     return device == pool->device ? cucorei_pool_admit_device(pool, device)
                                   : cucorei_pool_set_access(pool, device, CUCORE_ACCESS_READ_WRITE);
 }
 
-/* All of an import but its handle. */
+/* Fills in a new resource from a descriptor. Only the pool's handle is left to be imported. */
 static cucore_status cucorei_ipc_pool_describe(cucore_mr *mr, const cucorei_ipc_fields *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     char device[48];
     cucorei_device_format_uuid(ipc->handle, device, sizeof device);
-    if (pool->kind == CUCORE_MEMORY_DEVICE) { /* the ordinals of the two processes may differ */
+    if (pool->kind == CUCORE_MEMORY_DEVICE) {
+        /* The device is found by its UUID, since the two processes may number it differently. */
         CUCOREI_TRY(cucorei_device_find(ipc->handle, device, &pool->device));
         mr->location.device = pool->device;
     }
-    pool->imported = pool->owns_handle = true;
+    pool->imported = true;
+    pool->owns_handle = true;
     return cucorei_shared_pool_create(mr, ipc->pool);
 }
 
-/* A process must not have two imports of one pool, or the driver destroys neither. So this takes
- * the handle of one that is on its way out. Needs the registry's lock. */
+/* Gives an imported pool its handle. `dying` is NULL, or the entry of a resource with the same UUID
+ * that is on its way out. If that still has an imported handle, this takes it over and does not
+ * import the pool again. */
 static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_pool *dying, int fd) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
     cucorei_CUmemoryPool handle = NULL;
     if (old && old->imported && old->handle) {
@@ -103,7 +115,8 @@ static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_po
     return cucorei_ipc_pool_admit_device(pool, pool->state->device);
 }
 
-/* Holds the resource that has the pool: mr, unless another thread was quicker. */
+/* Opens and lists a new resource's pool, and sets *held to that resource, with a hold. If another
+ * thread has imported the pool meanwhile, *held is that thread's resource instead. */
 static cucore_status cucorei_ipc_pool_list(cucore_mr *mr, int fd, cucore_mr **held) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucore_status status = CUCORE_OK;
@@ -111,21 +124,28 @@ static cucore_status cucorei_ipc_pool_list(cucore_mr *mr, int fd, cucore_mr **he
     cucorei_shared_pool *entry = cucorei_shared_pool_find(pool->shared->uuid);
     if (entry && cucorei_object_try_hold(&entry->mr->object)) {
         *held = entry->mr;
-    } else if ((status = cucorei_ipc_pool_open(pool, entry, fd)) == CUCORE_OK) {
-        cucorei_shared_pool_list(pool->shared);
-        cucorei_object_hold(*held = mr);
     } else {
-        cucorei_pool_close(pool);
+        status = cucorei_ipc_pool_open(pool, entry, fd);
+        if (status == CUCORE_OK) {
+            cucorei_shared_pool_list(pool->shared);
+            cucorei_object_hold(mr);
+            *held = mr;
+        } else {
+            cucorei_pool_close(pool);
+        }
     }
     cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
     return status;
 }
 
-/* Holds the result. Needs the context's scope. */
+/* Holds the resource for the pool in a descriptor, and imports the pool if this process does not
+ * have it yet. */
 static cucore_status cucorei_ipc_import_pool(cucore_context *context, const cucorei_ipc_fields *ipc,
                                              int fd, cucore_mr **held) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     cucore_mr *mr = NULL;
-    if ((*held = cucorei_shared_pool_try_hold(ipc->pool)) != NULL) return CUCORE_OK;
+    *held = cucorei_shared_pool_try_hold(ipc->pool);
+    if (*held) return CUCORE_OK;
     CUCOREI_TRY(cucorei_ipc_check_exporter(ipc));
     CUCOREI_TRY(cucorei_pool_mr_new(context, (int32_t)ipc->memory_kind, NULL, &mr));
     cucorei_object_adopt(mr, cucore_owned());
@@ -149,56 +169,14 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
     CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
     cucore_status status = cucorei_ipc_import_pool(context, &ipc, fd, &held);
     cucorei_pool *pool = cucorei_mr_pool(held);
+    /* The pool may have been imported earlier, for a context on another device. */
     if (pool && pool->imported && pool->state->device != context->state->device)
-        status = cucorei_ipc_pool_admit_device(
-            pool, context->state->device); /* it was imported for another */
-    if (cucorei_scope_leave(&scope, status) != CUCORE_OK) return cucorei_object_drop(held), status;
-    cucorei_object_hand_out(*mr = held);
-    return CUCORE_OK;
-}
-
-CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
-                                                cucore_ipc_descriptor *descriptor) {
-    cucorei_CUipcEventHandle handle = {{0}};
-    cucorei_scope scope;
-    cucorei_ipc_fields ipc;
-    CUCOREI_ENTER_WITH(descriptor);
-    CUCOREI_EXPECT(event, cucorei_event_class);
-    CUCOREI_TRY(cucorei_driver_need());
-    CUCOREI_TRY(cucorei_scope_enter(cucorei_event_state(event)->handle, &scope));
-    cucorei_CUresult result = cucorei_cu.IpcGetEventHandle(&handle, event->handle);
-    cucorei_scope_leave(&scope, CUCORE_OK);
-    if (result == CUCOREI_CUDA_ERROR_INVALID_HANDLE || result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
-        return CUCOREI_UNSUPPORTED(
-            "only an event that this process created with ipc can be exported");
-    CUCOREI_TRY(cucorei_result_check(result, "cuIpcGetEventHandle"));
-    cucorei_atomic_store(&event->shared, 1);
-    memset(&ipc, 0, sizeof ipc);
-    memcpy(ipc.handle, &handle, sizeof handle);
-    cucorei_ipc_encode(&ipc, CUCOREI_IPC_EVENT, descriptor);
-    return CUCORE_OK;
-}
-
-CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const void *descriptor,
-                                                  size_t size, cucore_event **event) {
-    cucorei_CUipcEventHandle handle;
-    cucorei_scope scope;
-    cucorei_ipc_fields ipc;
-    CUCOREI_ENTER_WITH(event);
-    CUCOREI_TRY(cucorei_ipc_decode(descriptor, size, CUCOREI_IPC_EVENT, &ipc));
-    CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_driver_need());
-    CUCOREI_TRY(cucorei_ipc_check_exporter(&ipc));
-    memcpy(&handle, ipc.handle, sizeof handle);
-    cucore_event *fresh = CUCOREI_NEW(cucore_event, cucorei_event_class, context, NULL);
-    CUCOREI_GOT(fresh);
-    cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
-    if (status == CUCORE_OK)
-        status =
-            cucorei_scope_leave(&scope, CUCOREI_CU(IpcOpenEventHandle, (&fresh->handle, handle)));
-    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
-    fresh->untimed = true;
-    fresh->shared = 1;
-    cucorei_object_adopt(*event = fresh, cucore_owned());
+        status = cucorei_ipc_pool_admit_device(pool, context->state->device);
+    if (cucorei_scope_leave(&scope, status) != CUCORE_OK) {
+        cucorei_object_drop(held);
+        return status;
+    }
+    cucorei_object_hand_out(held);
+    *mr = held;
     return CUCORE_OK;
 }

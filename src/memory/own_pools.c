@@ -1,84 +1,52 @@
 #include "internal.h"
 
-/* ---- Resources over pools of one's own, and over other people's ---- */
-
-static void cucorei_shared_pool_unlist(cucorei_pool *pool) {
-    cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
-    cucorei_shared_pool **link = &cucorei_globals.shared_pools;
-    while (*link && *link != pool->shared) link = &(*link)->next;
-    if (*link) *link = pool->shared->next;
-    if (pool->imported) cucorei_pool_close(pool); /* before it can be imported anew */
-    cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
-    cucorei_alloc_free(pool->shared);
-}
-
-CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid) {
-    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
-    cucorei_shared_pool *entry = cucorei_globals.shared_pools;
-    while (entry && memcmp(entry->uuid, uuid, sizeof entry->uuid) != 0) entry = entry->next;
-    return entry;
-}
-
-CUCOREI_SHARED void cucorei_shared_pool_list(cucorei_shared_pool *entry) {
-    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
-    entry->next = cucorei_globals.shared_pools;
-    cucorei_globals.shared_pools = entry;
-}
-
-CUCOREI_SHARED cucore_mr *cucorei_shared_pool_try_hold(const void *uuid) {
-    cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
-    const cucorei_shared_pool *entry = cucorei_shared_pool_find(uuid);
-    cucore_mr *mr = entry && cucorei_object_try_hold(&entry->mr->object) ? entry->mr : NULL;
-    cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
-    return mr;
-}
-
-CUCOREI_SHARED cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid) {
-    cucorei_pool *pool = (cucorei_pool *)mr->self;
-    CUCOREI_GOT(pool->shared = (cucorei_shared_pool *)cucorei_alloc_zeroed(sizeof *pool->shared));
-    memcpy(pool->shared->uuid, uuid, sizeof pool->shared->uuid);
-    pool->shared->mr = mr;
-    return CUCORE_OK;
-}
+/* ---- Resources over pools that the program creates or wraps ---- */
 
 static void cucorei_pool_mr_close(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     if (pool->shared) cucorei_shared_pool_unlist(pool);
-    if (pool->foreign) cucorei_pool_note_free(pool, pool->state); /* others' frees are not seen */
+    /* We do not see the frees that others queue, so we assume that one is pending. */
+    if (pool->foreign) cucorei_pool_note_free(pool, pool->state);
     cucorei_object_drop(pool->own_stream);
     cucorei_object_drop(pool);
 }
 
 CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind,
                                                  const char *label, cucore_mr **created) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     bool ordered = kind == CUCORE_MEMORY_DEVICE;
     cucore_mr *mr = cucorei_mr_new_in_context(
         context, kind, ordered ? &cucorei_pooled_methods : &cucorei_host_pool_methods, label);
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_pool_new(context->state, kind);
     if (!pool) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
-    /* The pool can outlast its release, and a borrowed context may be destroyed
-     * right after that. */
-    if (context->object.ownership.kind != CUCORE_BORROWED)
-        cucorei_object_hold(pool->object.parent = mr->object.parent);
+    /* The pool can outlast its resource, so it keeps the context alive too. That is no use with a
+     * borrowed context, which may be destroyed right after the resource is released. */
+    if (context->object.ownership.kind != CUCORE_BORROWED) {
+        pool->object.parent = mr->object.parent;
+        cucorei_object_hold(pool->object.parent);
+    }
     mr->self = pool;
     mr->close = cucorei_pool_mr_close;
 
-    cucore_status status = ordered ? CUCORE_OK
-                                   : cucorei_stream_create((cucore_context *)mr->object.parent,
-                                                           NULL, &pool->own_stream);
-    if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
-    if (!ordered) cucorei_object_hide(pool->own_stream);
+    if (!ordered) {
+        cucore_context *anchor = (cucore_context *)mr->object.parent;
+        cucore_status status = cucorei_stream_create(anchor, NULL, &pool->own_stream);
+        if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
+        cucorei_object_hide(pool->own_stream);
+    }
     *created = mr;
     return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device) {
+    CUCOREI_ASSERT_RELAXED();
     cucorei_CUmemAccessDesc all = cucorei_access_describe(device, CUCORE_ACCESS_READ_WRITE);
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
-/* Some systems have pinned pools but no NUMA nodes. */
+/* Checks that a device supports the pinned pool that the options ask for. Some systems have pinned
+ * pools but no NUMA nodes, and there *place is changed to the host as a whole. */
 static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_options *options,
                                                cucorei_CUmemLocation *place) {
     int on_node = 0, anywhere = 0;
@@ -94,6 +62,8 @@ static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_
         device, anywhere ? "IPC or NUMA nodes for " : "");
 }
 
+/* Checks that the device and the driver support the options, and turns them into the driver's
+ * properties. */
 static cucore_status cucorei_pool_describe(int device, int32_t kind,
                                            const cucore_mr_pool_options *options,
                                            cucorei_CUmemPoolProps *properties) {
@@ -121,11 +91,12 @@ CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, in
     return CUCORE_OK;
 }
 
-/* No other pool on any machine has its UUID: that comes from who, when and how many. */
+/* Gives a new pool a UUID, and lists it. The UUID is a hash of the process's identity, the time and
+ * a serial number, so that no other pool on any machine has it. */
 static cucore_status cucorei_pool_mr_share(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     int fd = -1;
-    /* The driver exports no buffer until its pool has been. */
+    /* The driver refuses to export a buffer until its pool has been exported once. */
     CUCOREI_TRY(cucorei_pool_export_fd(pool, &fd));
     cucorei_fd_close(fd);
 
@@ -148,7 +119,8 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
     CUCOREI_TRY(cucorei_pool_describe(context->state->device, kind, options, &properties));
     CUCOREI_TRY(cucorei_pool_mr_new(context, kind, options->label, &mr));
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    /* Rounding would count against max_size, and an importer checks sizes. */
+    /* Only a pool with its own stream can have a cache. Caching rounds sizes up, which would count
+     * against max_size, and would upset an importer's check of sizes. */
     pool->caching =
         pool->own_stream && !options->max_size && !options->ipc && cucorei_cache_is_wanted();
     cucore_status status = cucorei_pool_open(pool, &properties, options->idle_limit);
@@ -156,7 +128,8 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
         status = cucorei_pool_admit_device(pool, pool->device);
     if (status == CUCORE_OK && options->ipc) status = cucorei_pool_mr_share(mr);
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
-    cucorei_object_adopt(*created = mr, cucore_owned());
+    cucorei_object_adopt(mr, cucore_owned());
+    *created = mr;
     return CUCORE_OK;
 }
 
@@ -167,7 +140,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     int32_t kind;
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    if (!options) options = (cucore_mr_pool_options *)memset(&defaults, 0, sizeof defaults);
+    memset(&defaults, 0, sizeof defaults);
+    if (!options) options = &defaults;
     CUCOREI_TRY(cucorei_memory_kind_choose((int)options->kind, &kind));
     CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED && (options->ipc || options->max_size))
@@ -179,6 +153,7 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     CUCOREI_RETURN_IN(context->state->handle, cucorei_pool_mr_create(context, kind, options, mr));
 }
 
+/* Does the work of cucore_mr_from_handle. */
 static cucore_status cucorei_pool_mr_wrap(cucore_context *context,
                                           struct CUmemPoolHandle_st *handle,
                                           cucore_ownership ownership,

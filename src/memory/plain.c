@@ -17,7 +17,8 @@ static cucorei_CUresult cucorei_plain_ask_driver(const cucore_mr *mr, size_t siz
 
 static cucore_status cucorei_plain_allocate(cucore_mr *mr, size_t size, bool exact,
                                             cucore_stream *stream, cucorei_block *block) {
-    (void)exact, (void)stream;
+    (void)exact;
+    (void)stream;
     block->size = size;
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_RETURN_IN(
@@ -29,9 +30,10 @@ static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_scope scope;
     (void)stream;
     (void)cucorei_scope_enter_anyway(cucorei_mr_state(mr)->handle, &scope);
-    cucorei_scope_leave(&scope, mr->location.kind == CUCORE_MEMORY_PINNED
-                                    ? CUCOREI_CU(MemFreeHost, (block.pointer))
-                                    : CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer))));
+    cucore_status status = mr->location.kind == CUCORE_MEMORY_PINNED
+                               ? CUCOREI_CU(MemFreeHost, (block.pointer))
+                               : CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer)));
+    cucorei_scope_leave(&scope, status);
 }
 
 CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, int32_t kind,
@@ -43,8 +45,8 @@ CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, in
                                                NULL,
                                                NULL,
                                                NULL};
-    CUCOREI_GOT(*mr = cucorei_mr_new_in_context(context, kind, &methods, label));
-
+    *mr = cucorei_mr_new_in_context(context, kind, &methods, label);
+    CUCOREI_GOT(*mr);
     cucorei_object_adopt(*mr, cucore_owned());
     return CUCORE_OK;
 }
@@ -57,7 +59,9 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_memory_kind_choose(options ? (int)options->kind : 0, &kind));
     if (options) CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
-    if (options && options->numa.chosen) { /* cuMemHostAlloc cannot be told a node */
+    if (options && options->numa.chosen) {
+        /* cuMemHostAlloc cannot be told a node, so this uses virtual memory. A reserve of 1 byte
+         * makes each range no larger than its block. */
         cucore_mr_virtual_options on_node = {options->label, CUCORE_MEMORY_PINNED, 1,
                                              options->numa};
         return cucorei_virtual_mr_create(context, kind, &on_node, mr);

@@ -2,15 +2,16 @@
 
 /* ---- The caches in front of a pool ----
  *
- * A stream has one cache: for its context's built-in pool or, if it is the private stream of
- * another pool, for that. Half of the idle limit is shared out among the caches; the driver's pool
- * may keep the rest. */
+ * A stream has at most one cache. That is for its context's built-in pool, unless the stream is the
+ * own_stream of another pool, in which case it is for that pool. Half of a pool's idle limit is
+ * shared out among its caches, and the driver's pool may keep the rest. */
 
 /* Moves a cache's share of the idle limit to `wanted`, or as near to that as there is room. */
 static void cucorei_cache_set_share(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
     CUCOREI_ASSERT_HELD(&cache->lock);
     for (;;) {
-        uint64_t total = cucorei_atomic_load(&pool->granted), others = total - cache->granted;
+        uint64_t total = cucorei_atomic_load(&pool->granted);
+        uint64_t others = total - cache->granted;
         uint64_t budget = cucorei_atomic_load(&pool->idle_limit) / 2;
         size_t share = CUCOREI_MIN(wanted, budget - CUCOREI_MIN(others, budget));
         if (!cucorei_atomic_compare_swap(&pool->granted, total, others + share)) continue;
@@ -123,8 +124,8 @@ static cucore_stream *cucorei_pool_hold_next_stream(cucorei_pool *pool,
 }
 
 /* Empties a stream's cache, unless the stream cannot be used. With `waits`, it also waits until the
- * frees have happened. That is on a marker and after the visit, so no capture has to share the
- * wait. */
+ * frees have happened. It waits for a marker once the visit is over, so that it does not hold up a
+ * thread that wants to begin a capture there. */
 static void cucorei_cache_trim(cucore_stream *stream, bool waits) {
     cucorei_marker *freed = NULL;
     cucorei_visit visit;

@@ -14,8 +14,8 @@ CUCOREI_SHARED size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size
 CUCOREI_SHARED inline cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
                                                              const cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_of_stream(stream);
-    return cache && cache->pool == mr->self && cucorei_pool_is_cacheable(cache->pool, size) ? cache
-                                                                                            : NULL;
+    bool suits = cache && cache->pool == mr->self && cucorei_pool_is_cacheable(cache->pool, size);
+    return suits ? cache : NULL;
 }
 
 static cucorei_CUresult cucorei_pool_ask_driver(const cucorei_pool *pool,
@@ -29,11 +29,12 @@ static cucorei_CUresult cucorei_pool_ask_driver(const cucorei_pool *pool,
     return result;
 }
 
-/* Needs the context's scope. */
+/* Allocates a new block. If memory runs out, it reclaims all that it can and tries once more. */
 static cucore_status cucorei_pooled_allocate_from_driver(cucore_mr *mr, size_t size,
                                                          cucore_stream *stream,
                                                          cucorei_block *block) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
+    CUCOREI_ASSERT_CURRENT(pool->state->handle);
     if (pool->imported)
         return CUCOREI_UNSUPPORTED("only the process that made a pool allocates from it");
     if (size > (pool->kind == CUCORE_MEMORY_DEVICE ? pool->state->memory : (size_t)PTRDIFF_MAX))
@@ -44,7 +45,8 @@ static cucore_status cucorei_pooled_allocate_from_driver(cucore_mr *mr, size_t s
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
         CUCOREI_TRY(cucorei_shortage_reclaim(pool->state));
         CUCOREI_TRY(cucorei_stream_drain(stream));
-        cucorei_collect_due(CUCOREI_MAY_BLOCK); /* a released pool may have waited for it */
+        /* A released pool may have been waiting for that stream. */
+        cucorei_collect_due(CUCOREI_MAY_BLOCK);
         if (!pool->foreign) CUCOREI_TRY(cucorei_pool_trim(pool));
         result = cucorei_pool_ask_driver(pool, stream, block);
     }
@@ -66,7 +68,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_pooled_allocate_afresh(cucore_mr *
                                                                      cucore_stream *stream,
                                                                      cucorei_block *block) {
     const cucorei_context_state *state = ((cucorei_pool *)mr->self)->state;
-    /* A default stream's handle needs its own context current; plain memory needs the pool's. */
+    /* The allocation runs with the pool's context current. There, a default stream's handle would
+     * mean another stream. A device without pools refuses every stream of another context. */
     if (stream->state != state &&
         (cucorei_stream_is_default(stream) || !cucorei_mr_is_stream_ordered(mr)))
         return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
@@ -117,8 +120,8 @@ CUCOREI_SHARED void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block blo
     cucorei_pool_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
 }
 
-/* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
- * comes back only once it is idle. */
+/* Allocates on the pool's own stream, and waits for the allocation. That is quick, because nothing
+ * on that stream ever waits: a block is freed there only once no work uses it. */
 static CUCOREI_NOINLINE cucore_status cucorei_host_pool_allocate_and_wait(cucore_mr *mr,
                                                                           size_t size,
                                                                           cucore_stream *stream,
@@ -126,8 +129,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_host_pool_allocate_and_wait(cucore
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_scope_enter(stream->state->handle, &scope));
     cucore_status status = cucorei_pooled_allocate_from_driver(mr, size, stream, block);
-    if (status == CUCORE_OK && (status = cucorei_stream_drain(stream)) != CUCORE_OK)
-        cucorei_pool_free((cucorei_pool *)mr->self, *block, stream);
+    if (status == CUCORE_OK) {
+        status = cucorei_stream_drain(stream);
+        if (status != CUCORE_OK) cucorei_pool_free((cucorei_pool *)mr->self, *block, stream);
+    }
     return cucorei_scope_leave(&scope, status);
 }
 

@@ -1,13 +1,18 @@
 #include "internal.h"
 
-/* ---- Pinning the caller's memory ---- */
+/* ---- Pinning the caller's memory ----
+ *
+ * Three objects form a chain. The program gets a pinned buffer, whose owner is a registration. The
+ * registration's parent is a hidden host buffer, which has the ownership record that the caller
+ * gave.
+ *
+ * They are destroyed in that order. So first the work that uses the memory finishes, then the
+ * memory is unpinned, and only then is it given back to its owner. */
 
-/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which
- * so goes last. */
 typedef struct cucorei_registration {
     cucorei_object object;
-    cucore_context *context; /* held */
-    void *pointer;           /* NULL unless it is pinned */
+    cucore_context *context; /* It is held. */
+    void *pointer;           /* It is NULL unless there is memory to unpin. */
 } cucorei_registration;
 
 static cucore_status cucorei_registration_unpin(const cucorei_registration *registration) {
@@ -30,9 +35,12 @@ static cucorei_verdict cucorei_registration_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_registration_class = {
     "registration", cucorei_registration_destroy, NULL, CUCOREI_INTERNAL};
 
+/* Pins memory for all contexts. If the driver refuses and `read_only` is set, it tries again with
+ * the flag for memory that cannot be written. */
 static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool read_only) {
     unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE;
-    cucorei_collect_due(CUCOREI_MAY_BLOCK); /* the same memory may be waiting to be unpinned */
+    /* The same memory may be waiting in the deferred queue to be unpinned. */
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
     cucorei_CUresult result = cucorei_cu.MemHostRegister(pointer, size, flags);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && read_only)
         result =
@@ -46,15 +54,18 @@ static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool r
         "writable unless options say read_only");
 }
 
-/* All that can fail once the pinned buffer exists. Needs the context's scope. */
+/* Pins a new buffer's memory, and builds the rest of the chain behind the buffer. After a failure
+ * the memory is not pinned and is still the caller's, who must discard the buffer. */
 static cucore_status cucorei_registration_create(cucore_buffer *pinned, cucore_context *context,
                                                  cucore_ownership ownership,
                                                  cucore_buffer_options options) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     cucorei_registration *registration =
         CUCOREI_NEW(cucorei_registration, cucorei_registration_class, NULL, NULL);
     cucore_buffer *memory = NULL;
     CUCOREI_GOT(registration);
-    cucorei_object_hold(registration->context = context);
+    registration->context = context;
+    cucorei_object_hold(context);
     cucorei_object_set_owner(pinned, registration);
     cucorei_object_drop(registration);
     if (pinned->size)
@@ -74,11 +85,11 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
                                                    size_t size, cucore_ownership ownership,
                                                    const cucore_buffer_options *options,
                                                    cucore_buffer **buffer) {
-    cucore_buffer_options outer = {CUCOREI_OPTION(options, label),
-                                   context,
-                                   NULL,
-                                   {CUCORE_MEMORY_PINNED, 0},
-                                   options && options->read_only};
+    cucore_buffer_options pinned_options = {CUCOREI_OPTION(options, label),
+                                            context,
+                                            NULL,
+                                            {CUCORE_MEMORY_PINNED, 0},
+                                            options && options->read_only};
     cucore_buffer *pinned = NULL;
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(buffer);
@@ -86,7 +97,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_range_check(pointer, size));
     CUCOREI_TRY(cucorei_driver_need());
-    CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), outer, &pinned));
+    CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope,

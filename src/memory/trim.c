@@ -9,6 +9,7 @@ CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     cucorei_pool *pool = cucorei_pool_built_in(context->state);
     if (!pool) return CUCORE_OK;
     cucorei_pool_flush_caches(pool, false);
-    CUCOREI_TRY(cucorei_context_sync(context)); /* for those frees, and the deferred ones */
+    /* The pool can give memory back only once those frees, and the deferred ones, have happened. */
+    CUCOREI_TRY(cucorei_context_sync(context));
     CUCOREI_RETURN_IN(context->state->handle, cucorei_pool_trim(pool));
 }

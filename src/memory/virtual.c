@@ -2,15 +2,22 @@
 
 /* ---- Virtual memory ----
  *
- * A block is the mapped start of a range of `reserve` bytes, or of its own size if that is more.
- * Each physical handle is dropped once mapped, and one call unmaps any run of mappings, so a
- * block's pointer and size are all that is needed to undo it. */
+ * Each block has a range of addresses to itself, and only the start of that range is mapped. So a
+ * buffer can grow without moving, by mapping more. The range has `reserve` bytes, or the block's
+ * size if that is more.
+ *
+ * The handle of the physical pages is released as soon as they are mapped, and one driver call
+ * unmaps any run of mappings. So a block's pointer and size are all that is needed to free it. */
 
+/* This is a virtual resource's own data. */
 typedef struct cucorei_virtual {
     cucorei_CUmemAllocationProp properties;
-    size_t page, reserve;
+    size_t page;    /* The driver maps memory in multiples of this many bytes. */
+    size_t reserve; /* The least size of a block's range, rounded up to whole pages. */
 } cucorei_virtual;
 
+/* Rounds a size up to whole pages. An absurd size is capped first, so that it cannot wrap
+ * around. */
 static size_t cucorei_virtual_block_size(const cucore_mr *mr, size_t size) {
     size_t page = ((const cucorei_virtual *)mr->self)->page;
     return (CUCOREI_MIN(size, (size_t)PTRDIFF_MAX) + page - 1) / page * page;
@@ -26,6 +33,7 @@ static cucorei_CUresult cucorei_virtual_create_pages(const cucore_mr *mr, size_t
                                 &((const cucorei_virtual *)mr->self)->properties, 0);
 }
 
+/* Sets grant->flags to the access that grant->location has to an address. */
 static cucore_status cucorei_virtual_get_access(cucorei_CUdeviceptr address,
                                                 cucorei_CUmemAccessDesc *grant) {
     unsigned long long flags = 0;
@@ -34,7 +42,9 @@ static cucore_status cucorei_virtual_get_access(cucorei_CUdeviceptr address,
     return CUCORE_OK;
 }
 
-/* New pages get the access that the start of the block has; the first get the owner's alone. */
+/* Gives access to pages that have just been mapped. The first pages of a block are open to the
+ * resource's device alone, and later ones to each device as the start of the block is. Pinned pages
+ * are open to the host as well. */
 static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
                                                 size_t offset, size_t size) {
     cucorei_CUmemAccessDesc host = {((const cucorei_virtual *)mr->self)->properties.location,
@@ -44,18 +54,19 @@ static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUd
         CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
     CUCOREI_TRY(cucorei_device_count(&count));
     for (int device = 0; device < count; device++) {
-        cucorei_CUmemAccessDesc grant = cucorei_access_describe(
-            device,
-            device == cucorei_mr_state(mr)->device ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        bool own = device == cucorei_mr_state(mr)->device;
+        cucorei_CUmemAccessDesc grant =
+            cucorei_access_describe(device, own ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
         if (offset) CUCOREI_TRY(cucorei_virtual_get_access(base, &grant));
         if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
     }
     return CUCORE_OK;
 }
 
-/* Backs part of a range. Needs the context's scope. */
+/* Allocates `size` bytes of physical memory, and maps them at an offset in a reserved range. */
 static cucore_status cucorei_virtual_map_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
                                                size_t offset, size_t size) {
+    CUCOREI_ASSERT_CURRENT(cucorei_mr_state(mr)->handle);
     cucorei_CUmemGenericAllocationHandle pages = 0;
     CUCOREI_TRY(cucorei_shortage_allocate_or_retry(mr, cucorei_virtual_create_pages, size, &pages));
     cucore_status status = CUCOREI_CU(MemMap, (base + offset, size, 0, pages, 0));
@@ -67,6 +78,7 @@ static cucore_status cucorei_virtual_map_pages(const cucore_mr *mr, cucorei_CUde
     return status;
 }
 
+/* Reserves a range for a block whose size is set, maps the block, and sets its pointer. */
 static cucore_status cucorei_virtual_reserve_and_map(const cucore_mr *mr, cucorei_block *block) {
     size_t range = cucorei_virtual_range_size(mr, block->size);
     cucorei_CUdeviceptr base = 0;
@@ -88,7 +100,8 @@ static cucore_status cucorei_virtual_reserve_and_map(const cucore_mr *mr, cucore
 
 static cucore_status cucorei_virtual_allocate(cucore_mr *mr, size_t size, bool exact,
                                               cucore_stream *stream, cucorei_block *block) {
-    (void)exact, (void)stream;
+    (void)exact;
+    (void)stream;
     block->size = cucorei_virtual_block_size(mr, size);
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle, cucorei_virtual_reserve_and_map(mr, block));
@@ -113,6 +126,8 @@ static void cucorei_virtual_mr_close(cucore_mr *mr) {
     cucorei_alloc_free(mr->self);
 }
 
+/* Checks that the device supports this kind of virtual memory, and fills in the properties and the
+ * page size. */
 static cucore_status cucorei_virtual_describe(const cucorei_context_state *state, int32_t kind,
                                               cucore_numa numa, cucorei_virtual *self) {
     cucorei_CUmemAllocationProp *properties = &self->properties;
@@ -141,7 +156,8 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
     cucore_mr *mr =
         cucorei_mr_new_in_context(context, kind, &cucorei_virtual_methods, options->label);
     CUCOREI_GOT(mr);
-    cucorei_virtual *self = (cucorei_virtual *)(mr->self = cucorei_alloc_zeroed(sizeof *self));
+    cucorei_virtual *self = (cucorei_virtual *)cucorei_alloc_zeroed(sizeof *self);
+    mr->self = self;
     mr->close = cucorei_virtual_mr_close;
     if (!self) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
@@ -149,9 +165,10 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
         status = cucorei_scope_leave(
             &scope, cucorei_virtual_describe(context->state, kind, options->numa, self));
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
-    self->reserve = cucorei_virtual_block_size(mr, options->reserve ? options->reserve
-                                                                    : context->state->memory);
-    cucorei_object_adopt(*created = mr, cucore_owned());
+    size_t reserve = options->reserve ? options->reserve : context->state->memory;
+    self->reserve = cucorei_virtual_block_size(mr, reserve);
+    cucorei_object_adopt(mr, cucore_owned());
+    *created = mr;
     return CUCORE_OK;
 }
 
@@ -162,7 +179,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
     int32_t kind;
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    if (!options) options = (cucore_mr_virtual_options *)memset(&defaults, 0, sizeof defaults);
+    memset(&defaults, 0, sizeof defaults);
+    if (!options) options = &defaults;
     CUCOREI_TRY(cucorei_memory_kind_choose((int)options->kind, &kind));
     CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED)
@@ -170,25 +188,28 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
     return cucorei_virtual_mr_create(context, kind, options, mr);
 }
 
+/* Checks that an argument is a whole buffer from a virtual resource, and lends that resource. */
 static cucore_status cucorei_virtual_expect(const cucore_buffer *buffer, cucore_mr **mr) {
     CUCOREI_EXPECT(buffer, cucorei_buffer_class);
-    if ((*mr = cucorei_buffer_mr(buffer)) != NULL && (*mr)->methods == &cucorei_virtual_methods)
-        return cucorei_driver_need();
+    *mr = cucorei_buffer_mr(buffer);
+    if (*mr && (*mr)->methods == &cucorei_virtual_methods) return cucorei_driver_need();
     return CUCOREI_UNSUPPORTED("this is for a whole buffer from cucore_mr_create_virtual");
 }
 
+/* Grows a block to hold `size` bytes. An empty block gets its range only now. After a failure,
+ * *block must not be used. */
 static cucore_status cucorei_virtual_extend_block(const cucore_mr *mr, size_t size,
                                                   cucorei_block *block) {
-    size_t mapped = block->size, range = cucorei_virtual_range_size(mr, mapped);
+    size_t mapped = block->size;
+    size_t range = cucorei_virtual_range_size(mr, mapped);
     block->size = cucorei_virtual_block_size(mr, size);
     if (!block->pointer) return size ? cucorei_virtual_reserve_and_map(mr, block) : CUCORE_OK;
     if (size > range)
         return CUCOREI_INVALID("%zu bytes are past the %zu that were reserved for the buffer", size,
                                range);
-    return block->size > mapped
-               ? cucorei_virtual_map_pages(mr, cucorei_to_deviceptr(block->pointer), mapped,
-                                           block->size - mapped)
-               : CUCORE_OK;
+    if (block->size <= mapped) return CUCORE_OK;
+    return cucorei_virtual_map_pages(mr, cucorei_to_deviceptr(block->pointer), mapped,
+                                     block->size - mapped);
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size) {
@@ -207,6 +228,7 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     return CUCORE_OK;
 }
 
+/* Checks the buffer and the device of a call that sets or gets access, and lends the resource. */
 static cucore_status cucorei_virtual_expect_mapped(const cucore_buffer *buffer, int device,
                                                    cucore_mr **mr) {
     CUCOREI_TRY(cucorei_virtual_expect(buffer, mr));

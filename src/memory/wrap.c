@@ -1,6 +1,6 @@
 #include "internal.h"
 
-/* ---- Buffers over memory that exists already, and memory without a buffer ---- */
+/* ---- Buffers over memory that exists already ---- */
 
 CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size) {
     if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
@@ -31,12 +31,14 @@ static inline cucore_status cucorei_buffer_complete_options(const void *pointer,
     return mr ? cucorei_location_check_home(options->location, options->stream) : CUCORE_OK;
 }
 
-/* Its owner allocated it in order on its home, as far as anyone can tell. */
+/* Notes the birth of wrapped memory, which is assumed to have been allocated in order on its home.
+ * A per-thread home needs a marker for that, which cannot be recorded during a capture. */
 static cucore_status cucorei_tracked_note_foreign_birth(cucorei_tracked *tracked) {
     cucorei_work work;
     if (!tracked->home->per_thread) return cucorei_tracked_note_birth(tracked);
     CUCOREI_TRY(cucorei_work_begin(&work, tracked->home));
-    return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_tracked_note_birth(tracked));
+    cucore_status status = work.capture ? CUCORE_OK : cucorei_tracked_note_birth(tracked);
+    return cucorei_work_end(&work, status);
 }
 
 CUCOREI_SHARED inline void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
@@ -56,8 +58,9 @@ CUCOREI_SHARED inline cucore_status cucorei_buffer_wrap(void *pointer, size_t si
     cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
     cucore_buffer *fresh = cucorei_buffer_new(size, options.stream, options.label);
     CUCOREI_GOT(fresh);
-    if (options.stream && (mr ? mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER
-                              : ownership.kind == CUCORE_OWNER_REF)) {
+    bool born_in_stream_order = mr ? mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER
+                                   : ownership.kind == CUCORE_OWNER_REF;
+    if (options.stream && born_in_stream_order) {
         cucore_status status = cucorei_tracked_note_foreign_birth(&fresh->tracked);
         if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     }
@@ -107,67 +110,4 @@ CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, siz
     cucorei_object_set_owner(fresh, parent);
     *buffer = fresh;
     return CUCORE_OK;
-}
-
-CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
-                                               void **pointer) {
-    cucorei_block block = {NULL, 0};
-    cucorei_work work;
-    CUCOREI_ENTER_WITH(pointer);
-    CUCOREI_TRY(cucorei_mr_choose(&mr, stream));
-    cucorei_collect_in_passing();
-    if (size && stream) {
-        CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        CUCOREI_TRY(
-            cucorei_work_end(&work, cucorei_mr_allocate_for_work(&work, mr, size, true, &block)));
-    } else if (size) {
-        CUCOREI_TRY(mr->methods->allocate(mr, size, true, NULL, &block));
-    }
-    *pointer = block.pointer;
-    return CUCORE_OK;
-}
-
-/* Captured work may have named the memory by its address, so the graph must hold it. */
-static cucore_status cucorei_buffer_leave_to_capture(cucore_buffer *buffer, cucore_stream *stream) {
-    cucorei_holdings *holdings = NULL;
-    cucorei_stream_mode mode = CUCOREI_EAGER;
-    cucorei_scope scope;
-    if (!stream || !cucorei_driver_in_reach() || cucorei_atomic_load(&stream->detached))
-        return CUCORE_OK;
-    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
-    cucore_status status = CUCORE_OK;
-    if (cucorei_stream_get_mode(stream, &mode) != CUCORE_OK)
-        (void)cucorei_stream_get_mode(stream, &mode); /* there is no later chance */
-    if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_hold_for_stream(stream, &holdings);
-    if (holdings) status = cucorei_holdings_add(holdings, buffer);
-    cucorei_object_drop(holdings);
-    /* A broken capture makes no graph, and the free then waits only for its end. */
-    return cucorei_scope_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
-}
-
-/* The memory becomes a buffer for a moment, so that it is freed as every buffer is. */
-static cucore_status cucorei_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
-                                           cucore_stream *stream) {
-    if (stream) CUCOREI_EXPECT(stream, cucorei_stream_class);
-    if (!mr && stream) CUCOREI_TRY(cucorei_context_default_mr(cucorei_stream_context(stream), &mr));
-    CUCOREI_EXPECT(mr, cucorei_mr_class);
-    CUCOREI_TRY(cucorei_location_check_home(mr->location, stream));
-    if (!size) return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
-    cucore_buffer *buffer = cucorei_buffer_new(size, stream, NULL);
-    CUCOREI_GOT(buffer);
-    cucorei_buffer_own_block(buffer, mr, cucorei_mr_block_at(mr, pointer, size));
-    if (mr->methods->readiness != CUCOREI_READY_IN_GRAPH)
-        CUCOREI_TRY(
-            cucorei_buffer_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
-    cucorei_object_release(&buffer->tracked.object);
-    return CUCORE_OK;
-}
-
-CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
-                                        cucore_stream *stream) {
-    cucorei_diversion diversion;
-    cucorei_diversion_begin(&diversion, __func__);
-    if (pointer) (void)cucorei_mr_deallocate(mr, pointer, size, stream);
-    cucorei_diversion_end(&diversion);
-    cucorei_collect_in_passing();
 }

@@ -13,32 +13,33 @@ typedef enum cucorei_array_direction {
 
 /* A region that has been checked to lie inside its array. */
 typedef struct cucorei_array_box {
-    /* the array and the region's first element, as the driver takes them */
+    /* The array and the region's first element, as the driver takes them. */
     cucorei_memcpy3d_operand origin;
-    size_t extents[3]; /* along x, y and z, in elements */
+    size_t extents[3]; /* Its size along x, y and z, in elements. */
     cucore_dtype dtype;
-    cucorei_storage *storage; /* what work on the array uses */
+    cucorei_storage *storage; /* Work on the array is tracked on this. */
 } cucorei_array_box;
 
 /* Checks a region against its array, and works out the extents that were left as 0. */
 static cucore_status cucorei_array_box_init(const cucore_array *array, const cucore_region *region,
                                             cucorei_array_box *box) {
     static const cucore_region whole = {0, 0, 0, 0, 0, 0, 0};
+    static const char axis_names[] = "xyz";
     cucore_array_shape shape;
     if (!region) region = &whole;
     memset(box, 0, sizeof *box);
     CUCOREI_TRY(cucorei_array_find_level(array, region->level, &box->origin.array, &shape));
     if (!shape.dtype.bits)
         return CUCOREI_UNSUPPORTED("the array's format has no dtype, so it cannot be copied");
-    const size_t starts[3] = {region->x, region->y, region->z},
-                 asked[3] = {region->width, region->height, region->depth};
+    const size_t starts[3] = {region->x, region->y, region->z};
+    const size_t asked[3] = {region->width, region->height, region->depth};
     const size_t limits[3] = {shape.width, CUCOREI_MAX(shape.height, 1),
                               CUCOREI_MAX(shape.depth | shape.layers, 1)};
     for (int axis = 0; axis < 3; axis++) {
         if (starts[axis] >= limits[axis] || asked[axis] > limits[axis] - starts[axis])
             return CUCOREI_INVALID(
                 "the region takes %zu from %zu along %c, where level %u of the array has %zu",
-                asked[axis], starts[axis], "xyz"[axis], region -> level, limits[axis]);
+                asked[axis], starts[axis], axis_names[axis], region->level, limits[axis]);
         box->extents[axis] = asked[axis] ? asked[axis] : limits[axis] - starts[axis];
     }
     box->dtype = shape.dtype;
@@ -121,7 +122,8 @@ static cucore_status cucorei_array_box_match_view(const cucore_view *view,
                                                   long long strides[4]) {
     char names[2][CUCORE_DTYPE_NAME_SIZE];
     cucorei_dims_text shape;
-    bool same_dtype = cucore_dtype_equal(view->dtype, box->dtype), fits = true;
+    bool same_dtype = cucore_dtype_equal(view->dtype, box->dtype);
+    bool fits = true;
     if (!same_dtype &&
         !cucore_dtype_equal(view->dtype, cucore_dtype_of(box->dtype.code, box->dtype.bits, 1)))
         return CUCOREI_INVALID(
@@ -129,15 +131,15 @@ static cucore_status cucorei_array_box_match_view(const cucore_view *view,
             cucore_dtype_name(view->dtype, names[0]), cucore_dtype_name(box->dtype, names[1]));
     const size_t extents[4] = {same_dtype ? 1u : box->dtype.lanes, box->extents[0], box->extents[1],
                                box->extents[2]};
-    long long item = (long long)cucore_dtype_size(view->dtype);
+    long long item_size = (long long)cucore_dtype_size(view->dtype);
     int axis = view->ndim - 1;
     for (int i = 0; i < 4; i++) {
         while (axis >= 0 && view->shape[axis] == 1) axis--;
-        strides[i] = i ? strides[i - 1] * (long long)extents[i - 1] : item;
+        strides[i] = i ? strides[i - 1] * (long long)extents[i - 1] : item_size;
         if (extents[i] == 1) continue;
         fits = axis >= 0 && (size_t)view->shape[axis] == extents[i];
         if (!fits) break;
-        strides[i] = view->strides[axis] * item;
+        strides[i] = view->strides[axis] * item_size;
         axis--;
     }
     while (axis >= 0 && view->shape[axis] == 1) axis--;
@@ -154,10 +156,10 @@ static cucore_status cucorei_array_box_copy_via_scratch(cucore_stream *stream,
                                                         const cucorei_array_box *box,
                                                         const cucore_view *view,
                                                         cucorei_array_direction direction) {
-    cucorei_view_bounds extent;
+    cucorei_view_bounds bounds;
     cucore_view dense;
-    CUCOREI_TRY(cucorei_view_init(view->dtype, view->ndim, view->shape, NULL, &dense, &extent));
-    CUCOREI_TRY(cucorei_view_allocate_internal(&dense, extent.count, stream));
+    CUCOREI_TRY(cucorei_view_init(view->dtype, view->ndim, view->shape, NULL, &dense, &bounds));
+    CUCOREI_TRY(cucorei_view_allocate_internal(&dense, bounds.count, stream));
     cucore_status status = CUCORE_OK;
     if (direction == CUCOREI_ARRAY_COPY_IN) status = cucorei_view_copy(stream, &dense, view);
     if (status == CUCORE_OK)
@@ -173,11 +175,11 @@ static cucore_status cucorei_array_copy_view(cucore_stream *stream, const cucore
                                              cucorei_array_direction direction) {
     bool to_array = direction == CUCOREI_ARRAY_COPY_IN;
     cucorei_view_operand operand;
-    cucorei_view_bounds extent;
+    cucorei_view_bounds bounds;
     cucorei_array_box box;
     long long strides[4];
     CUCOREI_TRY(cucorei_array_box_init(array, region, &box));
-    CUCOREI_TRY(cucorei_view_check(view, to_array ? "source" : "target", &extent));
+    CUCOREI_TRY(cucorei_view_check(view, to_array ? "source" : "target", &bounds));
     CUCOREI_TRY(to_array ? cucorei_array_box_check_writable(&box)
                          : cucorei_view_check_target(view));
     CUCOREI_TRY(cucorei_array_box_match_view(view, &box, strides));

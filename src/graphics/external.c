@@ -1,6 +1,11 @@
 #include "internal.h"
 
-/* ---- External memory ---- */
+/* ---- External memory ----
+ *
+ * External memory is an allocation of Vulkan or Direct3D that has been imported through a handle of
+ * the operating system. The program uses it by mapping a range as a buffer, or an image as an
+ * array. Each mapping has storage that holds the external memory, so the import is destroyed only
+ * after all its mappings. */
 
 CUCOREI_SHARED cucore_status cucorei_external_lend_os_handle(const cucore_external_handle *given,
                                                              cucorei_external_handle *lent) {
@@ -9,13 +14,13 @@ CUCOREI_SHARED cucore_status cucorei_external_lend_os_handle(const cucore_extern
             return CUCOREI_UNSUPPORTED("Win32 and Direct3D handles are for Windows");
         lent->win32.handle = given->win32;
         lent->win32.name = given->name;
-        return !given->win32 != !given->name
-                   ? CUCORE_OK
-                   : CUCOREI_INVALID("give the handle's win32 or its name, and not both");
+        if ((given->win32 != NULL) != (given->name != NULL)) return CUCORE_OK;
+        return CUCOREI_INVALID("give the handle's win32 or its name, and not both");
     }
     if (!CUCOREI_HAS_DESCRIPTORS)
         return CUCOREI_UNSUPPORTED("file descriptors are for Linux; set the handle's kind");
-    if ((lent->fd = cucorei_fd_duplicate(given->fd)) >= 0) return CUCORE_OK;
+    lent->fd = cucorei_fd_duplicate(given->fd);
+    if (lent->fd >= 0) return CUCORE_OK;
     return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
 }
 
@@ -36,9 +41,9 @@ CUCOREI_SHARED cucore_status cucorei_external_check_import(cucorei_CUresult resu
 }
 
 struct cucore_external_memory {
-    cucorei_object object; /* the parent is its context */
+    cucorei_object object; /* The parent is its context. */
     cucorei_CUexternalMemory handle;
-    size_t size; /* SIZE_MAX if unknown */
+    size_t size; /* In bytes. For a wrapped handle it is unknown, and is SIZE_MAX. */
 };
 
 static cucore_context *cucorei_external_context(const cucore_external_memory *memory) {
@@ -59,11 +64,11 @@ static cucorei_verdict cucorei_external_memory_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_external_memory_class = {
     "external memory", cucorei_external_memory_destroy, NULL, 0};
 
-/* Needs the context's scope. */
 static cucore_status cucorei_external_memory_import(cucore_external_memory *memory,
                                                     const cucore_external_handle *handle,
                                                     bool dedicated) {
     cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC described;
+    CUCOREI_ASSERT_CURRENT(cucorei_external_context(memory)->state->handle);
     memset(&described, 0, sizeof described);
     described.type = CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD + (int)handle->kind;
     described.size = memory->size;
@@ -96,7 +101,8 @@ CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
         status = cucorei_scope_leave(
             &scope, cucorei_external_memory_import(fresh, &handle, options && options->dedicated));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
-    cucorei_object_adopt(*memory = fresh, cucore_owned());
+    *memory = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -122,6 +128,7 @@ cucore_external_memory_handle(const cucore_external_memory *memory) {
     return cucorei_object_is(memory, &cucorei_external_memory_class) ? memory->handle : NULL;
 }
 
+/* Checks external memory from the program and a range in it, and that the driver is usable. */
 static cucore_status cucorei_external_check_range(const cucore_external_memory *memory,
                                                   size_t offset, size_t size) {
     CUCOREI_EXPECT(memory, cucorei_external_memory_class);
@@ -130,11 +137,13 @@ static cucore_status cucorei_external_check_range(const cucore_external_memory *
                            size, offset, memory->size);
 }
 
-/* Maps a range of the memory as the buffer, whose owner is the storage that will unmap it. */
+/* Maps a range of the memory, and points an empty buffer at it. The buffer's owner becomes new
+ * storage, which will free the mapping. */
 static cucore_status cucorei_external_map_range(cucore_external_memory *memory, size_t offset,
                                                 size_t size, cucore_buffer *buffer) {
     cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC described = {offset, size, 0, {0}};
     cucorei_CUdeviceptr address = 0;
+    CUCOREI_ASSERT_CURRENT(cucorei_external_context(memory)->state->handle);
     cucorei_storage *storage = cucorei_storage_create(cucorei_external_context(memory), memory);
     CUCOREI_GOT(storage);
     cucorei_object_set_owner(buffer, storage);
@@ -176,7 +185,7 @@ static cucore_status
 cucorei_external_map_image(cucore_external_memory *memory,
                            const cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC *described,
                            cucore_array *array) {
-
+    CUCOREI_ASSERT_CURRENT(cucorei_external_context(memory)->state->handle);
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
     CUCOREI_TRY(CUCOREI_CU_OR(
         ExternalMemoryGetMappedMipmappedArray, (&array->mipmapped, memory->handle, described),

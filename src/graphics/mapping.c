@@ -1,11 +1,21 @@
 #include "internal.h"
 
-/* ---- Graphics resources: mapping and unmapping ---- */
+/* ---- Graphics resources: mapping and unmapping ----
+ *
+ * Mapping a resource gives the program a buffer or an array whose release unmaps it. A call first
+ * reserves each resource, so that no other thread maps it too, and then maps them all with one
+ * driver call. The buffers and arrays start out borrowed. Only when all of them have been made do
+ * they take on the duty to unmap, so a failure can discard them and unmap everything at once.
+ *
+ * Each release would make a driver call of its own. cucore_graphics_unmap saves those: it finds the
+ * mappings that its releases are about to end, unmaps them with one call, and makes them borrowed
+ * again before it releases them. */
 
 static void cucorei_graphics_unreserve_all(cucore_graphics *const *resources, size_t count) {
-    while (count--) cucorei_atomic_store(&resources[count]->mapped, 0);
+    for (size_t i = count; i > 0; i--) cucorei_atomic_store(&resources[i - 1]->mapped, 0);
 }
 
+/* Checks a resource from the program, and marks it as mapped. Fails if it is mapped already. */
 static cucore_status cucorei_graphics_reserve(cucore_graphics *graphics,
                                               const cucore_stream *stream) {
     CUCOREI_EXPECT(graphics, cucorei_graphics_class);
@@ -21,6 +31,7 @@ static cucore_status cucorei_graphics_reserve(cucore_graphics *graphics,
     return CUCORE_OK;
 }
 
+/* Reserves all the resources or, on failure, none of them. */
 static cucore_status cucorei_graphics_reserve_all(cucore_graphics *const *resources, size_t count,
                                                   const cucore_stream *stream) {
     for (size_t i = 0; i < count; i++) {
@@ -32,6 +43,8 @@ static cucore_status cucorei_graphics_reserve_all(cucore_graphics *const *resour
     return CUCORE_OK;
 }
 
+/* Makes the array of an image that has just been mapped on the stream. *array may be set even after
+ * a failure, and the caller then discards it. */
 static cucore_status cucorei_mapped_describe_image(cucore_graphics *graphics, cucore_stream *stream,
                                                    cucore_array **array) {
     CUCOREI_TRY(cucorei_array_new((cucore_context *)graphics->object.parent, NULL, NULL, array));
@@ -53,6 +66,7 @@ static cucore_status cucorei_mapped_describe(cucore_graphics *graphics, cucore_s
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
     cucorei_CUresult result = CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
+    CUCOREI_ASSERT_CURRENT(stream->state->handle);
     if (!graphics->is_image)
         result = cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
     graphics->is_image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
@@ -65,7 +79,7 @@ static cucore_status cucorei_mapped_describe(cucore_graphics *graphics, cucore_s
     return cucorei_tracked_note_birth(&mapped->buffer->tracked);
 }
 
-/* From here on, the release of what was mapped unmaps it. */
+/* Gives a mapped buffer or array its ownership record, so that releasing it unmaps the resource. */
 static void cucorei_mapped_own(cucore_graphics *graphics, const cucore_mapped *mapped) {
     if (mapped->buffer) {
         cucorei_block block = {mapped->buffer->pointer, mapped->buffer->size};
@@ -87,6 +101,8 @@ static void cucorei_mapped_discard(cucore_mapped *mapped, size_t count) {
     memset(mapped, 0, count * sizeof *mapped);
 }
 
+/* Maps resources that the caller has reserved, and fills in `mapped`. After a failure, nothing is
+ * left mapped, but the reservations are still the caller's to undo. */
 static cucore_status cucorei_graphics_map_reserved(cucorei_work *work,
                                                    cucore_graphics *const *resources,
                                                    unsigned count, cucore_mapped *mapped,
@@ -103,11 +119,12 @@ static cucore_status cucorei_graphics_map_reserved(cucorei_work *work,
     cucore_status status = CUCORE_OK;
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
         status = cucorei_mapped_describe(resources[i], work->stream, &mapped[i]);
-    if (status == CUCORE_OK && wanted &&
-        (wanted == &cucorei_array_class) != (mapped->array != NULL))
+    bool wants_array = wanted == &cucorei_array_class;
+    bool got_array = mapped->array != NULL;
+    if (status == CUCORE_OK && wanted && wants_array != got_array)
         status = CUCOREI_INVALID("the graphics resource is %s",
-                                 mapped->array ? "an image, which maps as an array"
-                                               : "a buffer, not an image");
+                                 got_array ? "an image, which maps as an array"
+                                           : "a buffer, not an image");
     if (status != CUCORE_OK) {
         cucorei_mapped_discard(mapped, count);
         cucorei_cu.GraphicsUnmapResources(count, handles, work->handle);
@@ -117,11 +134,14 @@ static cucore_status cucorei_graphics_map_reserved(cucorei_work *work,
     return CUCORE_OK;
 }
 
-/* mapped is zeroed already. wanted is NULL, or the class that a single result must have. */
+/* Maps resources in order on a stream, and fills in `mapped`, which the caller has zeroed. For a
+ * single resource, `wanted` may be the class that the result must have. Otherwise it is NULL. */
 static cucore_status cucorei_graphics_map(cucore_stream *stream, cucore_graphics *const *resources,
                                           size_t count, cucore_mapped *mapped,
                                           const cucorei_class *wanted) {
     cucorei_work work;
+    CUCOREI_ASSERT(count <= CUCORE_MAX_MAPPED);
+    CUCOREI_ASSERT(!wanted || count == 1);
     CUCOREI_TRY(cucorei_stream_check(stream));
     cucorei_collect_in_passing();
     CUCOREI_TRY(cucorei_graphics_reserve_all(resources, count, stream));
@@ -193,6 +213,9 @@ typedef struct cucorei_unmapping {
     cucore_graphics *resources[CUCORE_MAX_MAPPED];
 } cucorei_unmapping;
 
+/* Adds a mapping, which may be NULL, to the batch. It is left out if the batch is full or has it
+ * already, if it has another home, or if this thread cannot unmap it. Its own release then unmaps
+ * it. */
 static void cucorei_unmapping_add(cucorei_unmapping *batch, cucorei_tracked *mapping) {
     if (!mapping || batch->count == CUCORE_MAX_MAPPED) return;
     if (batch->count && mapping->home != batch->mappings[0]->home) return;
@@ -211,15 +234,15 @@ static void cucorei_unmapping_add(cucorei_unmapping *batch, cucorei_tracked *map
  * the unmap comes after all of that. */
 static void cucorei_mapped_disown(cucorei_tracked *mapping) {
     cucorei_object *object = &mapping->object;
-    /* A buffer drops its hold on the resource by itself. Storage does so only if it has this
-     * record. */
+    /* A buffer always drops its hold on the memory resource when it goes. Storage finds the
+     * resource through the record that is about to be replaced, so its hold is dropped here. */
     if (object->type == &cucorei_storage_class) cucorei_object_drop(object->ownership.as.mr.mr);
     object->ownership = cucore_borrowed();
     cucorei_tracked_forget_uses(mapping);
 }
 
-/* Unmaps the whole batch now. If the stream cannot be used, the releases see to each mapping later.
- */
+/* Unmaps the whole batch now, after all work that uses it. If the home stream cannot be used, this
+ * leaves each mapping to its own release. */
 static void cucorei_unmapping_run(const cucorei_unmapping *batch) {
     const cucore_stream *home = batch->mappings[0]->home;
     cucorei_visit visit;

@@ -7,8 +7,10 @@
  * handle is destroyed. If it is a mapped image of a graphics API, the record's resource unmaps it.
  */
 
-/* All of these calls wait for unrelated kernels. */
+/* Destroys the handle of owned storage. Each of these driver calls waits for unrelated kernels. */
 static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
+    CUCOREI_ASSERT_NO_LOCKS();
+    CUCOREI_ASSERT_CURRENT(storage->context->state->handle);
     if (storage->kind == CUCOREI_PLAIN_ARRAY)
         return CUCOREI_CU(ArrayDestroy, ((cucorei_CUarray)storage->handle));
     if (storage->kind == CUCOREI_MIPMAPPED_ARRAY)
@@ -16,6 +18,8 @@ static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
     return CUCOREI_CU(MemFree, (cucorei_to_deviceptr(storage->handle)));
 }
 
+/* Does the destroy step of storage that is not a mapping: once its work has finished, the handle is
+ * destroyed if it is owned. */
 static cucorei_verdict cucorei_storage_destroy_handle(cucorei_storage *storage) {
     cucorei_object *object = &storage->tracked.object;
     cucorei_scope scope;
@@ -29,8 +33,8 @@ static cucorei_verdict cucorei_storage_destroy_handle(cucorei_storage *storage) 
 CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
     const cucorei_block no_address = {NULL, 0};
     cucorei_storage *storage = (cucorei_storage *)object;
-    cucore_mr *mr =
-        object->ownership.kind == CUCORE_MR_DEALLOCATES ? object->ownership.as.mr.mr : NULL;
+    cucore_mr *mr = NULL;
+    if (object->ownership.kind == CUCORE_MR_DEALLOCATES) mr = object->ownership.as.mr.mr;
     cucorei_verdict verdict =
         mr ? cucorei_mr_free(&storage->tracked, mr, no_address, storage->context)
            : cucorei_storage_destroy_handle(storage);

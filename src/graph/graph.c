@@ -1,6 +1,11 @@
 #include "internal.h"
 
-/* ---- Whole graphs: making, copying and updating ---- */
+/* ---- Whole graphs: making, copying and updating ----
+ *
+ * An update gives a graph a new definition, and keeps the object that the program knows. The new
+ * definition always arrives in a graph of its own, the donor, which is a fresh copy or a capture
+ * that has just ended. The two graphs exchange definitions, and the donor is released. It then
+ * keeps the old definition alive until the launches from before the update have finished. */
 
 CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
                                                 const cucore_graph_options *options,
@@ -14,7 +19,8 @@ CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
     cucore_status status = CUCOREI_CU(GraphCreate, (&handle, 0));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     cucorei_graph_set_handle(fresh, handle);
-    cucorei_object_adopt(*graph = fresh, cucore_owned());
+    *graph = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -49,7 +55,9 @@ CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
     return cucorei_graph_context((cucore_graph *)(uintptr_t)graph);
 }
 
-/* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
+/* Gives a copy its own record of each node that has holdings. The two records share those holdings.
+ * A change gives a node new holdings and never alters the old ones, so changing a node in one graph
+ * leaves the other alone. */
 static cucore_status cucorei_graph_copy_nodes(const cucorei_graph_definition *source,
                                               cucorei_graph_definition *copy) {
     for (size_t i = 0; i < source->nodes.capacity; i++) {
@@ -68,10 +76,12 @@ static cucore_status cucorei_graph_copy_nodes(const cucorei_graph_definition *so
     return CUCORE_OK;
 }
 
+/* Fills a new graph with a clone of the one that is being edited, and makes the two relatives. */
 static cucore_status cucorei_graph_copy_definition(const cucorei_edit *edit, cucore_graph *copy) {
     cucore_graph *source = edit->graph;
     cucorei_CUgraph handle = NULL;
     const cucorei_table *members = &source->definition.holdings->members;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_graph_need_whole(source));
     CUCOREI_TRY(
         CUCOREI_CU_OR(GraphClone, (&handle, source->definition.handle), NOT_SUPPORTED, UNSUPPORTED,
@@ -94,8 +104,8 @@ CUCOREI_SHARED cucore_status cucorei_graph_copy(cucore_graph *source, const char
     CUCOREI_TRY(cucorei_edit_begin(&edit, source));
     cucore_status status = cucorei_graph_new(cucorei_graph_context(source), label, &copy);
     if (status == CUCORE_OK) status = cucorei_graph_copy_definition(&edit, copy);
-    if (cucorei_edit_end(&edit, status) != CUCORE_OK)
-        return copy ? cucorei_object_discard(copy, status) : status;
+    status = cucorei_edit_end(&edit, status);
+    if (status != CUCORE_OK) return copy ? cucorei_object_discard(copy, status) : status;
     *graph = copy;
     return CUCORE_OK;
 }
@@ -107,21 +117,27 @@ CUDA_CORE_API cucore_status cucore_graph_from_graph(cucore_graph *source,
     return cucorei_graph_copy(source, CUCOREI_OPTION(options, label), graph);
 }
 
-/* The donor leaves with the old definition, and keeps that for the launches so far. */
+/* Exchanges the definitions of two graphs of one family, and brings the executable of `graph` up to
+ * date if it has one. The donor leaves with the old definition, and keeps it until the launches so
+ * far have finished. *in_place must be false on entry. */
 static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_graph *donor,
                                                     bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
+    CUCOREI_ASSERT_GRAPH_LOCKED(donor);
     CUCOREI_TRY(cucorei_graph_need_whole(graph));
     CUCOREI_TRY(cucorei_graph_need_no_capture(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
-    if (!donor->disabled)
+    if (!donor->disabled_count)
         CUCOREI_TRY(cucorei_executable_update_in_place(graph, donor->definition.handle, in_place));
     if (graph->executable && !*in_place) {
         CUCOREI_TRY(cucorei_executable_create(&donor->definition, graph->flags, &executable));
         cucorei_executable_destroy(graph);
         graph->executable = executable;
     }
+    /* Nothing can fail from here on. Each ownership record goes with the handle that it is
+     * about. */
     cucorei_graph_definition definition = graph->definition;
     cucore_ownership ownership = graph->tracked.object.ownership;
     graph->definition = donor->definition;
@@ -131,7 +147,7 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     cucorei_ownership_replace(&graph->tracked.object, donor->tracked.object.ownership);
     cucorei_ownership_replace(&donor->tracked.object, ownership);
     cucorei_graph_pass_launches_to(&donor->tracked, graph);
-    graph->disabled = donor->disabled;
+    graph->disabled_count = donor->disabled_count;
     graph->executable_knows_nodes = !*in_place;
     graph->stage = graph->executable ? CUCOREI_GRAPH_INSTANTIATED : CUCOREI_GRAPH_EDITED;
     cucorei_atomic_add(&graph->generation, 1);
@@ -162,11 +178,11 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
     return cucorei_graph_update(graph, copy, in_place);
 }
 
-static cucore_status cucorei_graph_write_dot(const cucore_graph *graph, const char *path,
+static cucore_status cucorei_graph_write_dot(cucore_graph *graph, const char *path,
                                              unsigned flags) {
     char spelled[CUCOREI_PATH_SIZE];
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     const char *name = cucorei_path_for_fopen(path, spelled);
-
     cucorei_CUresult result = CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
     if (name) result = cucorei_cu.GraphDebugDotPrint(graph->definition.handle, name, flags);
     if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)

@@ -10,9 +10,9 @@
 /* The graph layer: captures, graphs and their nodes.
  *
  * Every driver call on a graph or its executable is made under the lock of the graph's family, as a
- * rule inside an edit. Whatever can be done beforehand is, such as loading a node's kernel. A graph
- * holds all that its nodes use, and what a change replaces is kept until the launches before it
- * have finished. */
+ * rule inside an edit. Slow preparation, such as loading a node's kernel, is done before the lock
+ * is taken. A graph holds every object that its nodes use. When a change replaces such an object,
+ * it is kept until the launches from before the change have finished. */
 
 /* ---- What a graph is (state.c) ---- */
 
@@ -20,12 +20,15 @@
 typedef struct cucorei_node {
     cucorei_CUgraph graph; /* The graph or body that it is in. */
     cucore_node_kind kind;
-    cucorei_holdings *holdings; /* Its own, which the graph's hold. A captured node has none. */
-    uint32_t attributes;        /* A bit for each launch attribute that we set. */
+    /* The objects that this node uses. These holdings are a member of the graph's holdings, which
+     * keep them alive. A captured node has none, since the capture's holdings cover all its
+     * nodes. */
+    cucorei_holdings *holdings;
+    uint32_t attributes; /* A bit for each launch attribute that we set. */
     bool disabled;
-    /* For an allocation node; its holdings hold this. */
+    /* The memory of an allocation node, or else NULL. The node's holdings keep it alive. */
     struct cucorei_allocation_node *allocation;
-    cucorei_CUgraph *bodies; /* For a conditional node; the driver's array. */
+    cucorei_CUgraph *bodies; /* A conditional node's bodies, in an array that the driver owns. */
     unsigned body_count;
 } cucorei_node;
 
@@ -34,7 +37,8 @@ typedef struct cucorei_graph_definition {
     cucorei_CUgraph handle;
     cucorei_holdings *holdings; /* It is held, and its members may be holdings in turn. */
     cucorei_table nodes;        /* A cucorei_node for each handle that we have met. */
-    /* For a copy, this is held, and leads to the graph it came from. */
+    /* In a copy, this is the family that was made for the original graph, and it is held. It leads
+     * to the original for as long as that exists. In any other graph it is NULL. */
     struct cucorei_family *source;
 } cucorei_graph_definition;
 
@@ -62,8 +66,8 @@ typedef enum cucorei_graph_disposal {
 /* The lock of the graph's family guards all fields that are not atomic. A body of a conditional
  * node has only a handle and a generation: all else is in its root, which is the whole graph. */
 struct cucore_graph {
-    /* The parent is its context or, for a body, its root. The home is where it was last launched.
-     */
+    /* The parent is its context or, for a body, its root. The home is the stream of its latest
+     * launch if the library owns that stream, and NULL otherwise. */
     cucorei_tracked tracked;
     cucorei_graph_definition definition;
     cucorei_CUgraphExec executable;
@@ -72,28 +76,41 @@ struct cucore_graph {
     cucorei_atomic generation;    /* It counts updates. A body from before the latest is dead. */
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     cucorei_atomic disposal;      /* A cucorei_graph_disposal. */
-    uint32_t captures;            /* So many open captures add to it. */
-    uint32_t disabled;            /* So many of its nodes are disabled. */
+    uint32_t captures;            /* How many open captures are adding to it. */
+    uint32_t disabled_count;      /* How many of its nodes are disabled. */
     uint8_t health;               /* A cucorei_graph_health. */
     uint8_t stage;                /* A cucorei_graph_stage. */
-    uint8_t flags;                /* The driver's, for instantiating. */
+    uint8_t flags;                /* The driver's flags for instantiating it. */
     bool is_body;
-    /* It was made from this very definition, so its nodes can change. */
+    /* The executable was instantiated from this very definition, in its present shape. Only then
+     * does the driver accept our node handles for changing the executable's nodes directly. */
     bool executable_knows_nodes;
-    bool executable_is_new; /* The latest launch was of an earlier one. */
+    /* An executable has been destroyed since the latest launch, so the driver will not order the
+     * next launch after that one by itself. */
+    bool executable_is_new;
 };
 
+/* Gives the whole graph that a body is part of. A graph that is not a body is its own root. */
 CUCOREI_SHARED cucore_graph *cucorei_graph_root(cucore_graph *graph);
+
+/* Lends the context of a graph or a body. */
 CUCOREI_SHARED cucore_context *cucorei_graph_context(cucore_graph *graph);
+
+/* Sets the driver's handle of a graph, both in its definition and for cucore_graph_handle. The
+ * caller holds the graph's lock, unless no other thread can see the graph yet. */
 CUCOREI_SHARED void cucorei_graph_set_handle(cucore_graph *graph, cucorei_CUgraph handle);
 
 /* ---- Families of graphs (family.c) ---- */
 
+/* A family is a set of graphs that the driver ties together, and that therefore share one lock. */
 typedef struct cucorei_family {
     cucorei_object object;
     cucorei_lock lock;
-    cucorei_atomic leader; /* It is held, and set only once, under this family's lock. */
-    unsigned depth;        /* Of the tree that leads here; the global lock of families guards it. */
+    /* The family that this one has joined, or NULL in a head. It is held, and is set only once,
+     * under this family's lock. */
+    cucorei_atomic leader;
+    /* The depth of the tree of families that lead here. The global lock of families guards it. */
+    unsigned depth;
     /* In a head, this counts the open captures into any member. The driver adds their nodes without
      * our lock, so no member's handles are destroyed meanwhile. */
     cucorei_atomic open_captures;
@@ -115,21 +132,23 @@ CUCOREI_SHARED cucorei_family *cucorei_family_head(cucorei_family *family);
 #define CUCOREI_ASSERT_GRAPH_LOCKED(graph) \
     CUCOREI_ASSERT_HELD(&cucorei_family_head(cucorei_graph_root(graph)->family)->lock)
 
-/* Takes the lock of a family's head, and gives that head. Without `waits`, it gives NULL if the
- * lock is taken. It then destroys what was released, in each list on the way to the head, since any
- * of those families may have been the head at the time of the release. */
+/* Takes the lock of a family's head, and gives that head. If `waits` is false and the lock is
+ * taken, it gives NULL instead. Once it has the lock, it destroys the handles of released graphs.
+ * It looks for those in every family on the way to the head, since any of them may have been the
+ * head at the time of a release. */
 CUCOREI_SHARED cucorei_family *cucorei_family_lock(cucorei_family *family, bool waits);
 
-/* Makes one head join another, unless a race has made that the wrong thing to do. No other thread
- * may be working on the joining family: the caller holds its lock, or it is new. */
+/* Makes one head join another, and says whether it did. It does not if `head` has stopped being a
+ * head, or if the joining tree is the deeper one. No other thread may be working on the joining
+ * family: either the caller holds its lock, or it is new. */
 CUCOREI_SHARED bool cucorei_family_join(cucorei_family *joining, cucorei_family *head);
 
-/* Makes two graphs relatives. If their families are equally deep, the second's joins the first's.
- */
+/* Puts two graphs in one family. If their families are equally deep, that of the second graph joins
+ * that of the first. */
 CUCOREI_SHARED void cucorei_family_merge(cucore_graph *first, cucore_graph *second);
 
-/* Sees to the driver's handles of a graph that is being destroyed, and says whether they have gone.
- */
+/* Has the driver's handles of a dying graph destroyed, now or by whoever next takes the family's
+ * lock. Returns whether they have gone. */
 CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph);
 
 /* ---- Making, editing and destroying a graph object (edit.c) ---- */
@@ -139,7 +158,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object);
 static const cucorei_class cucorei_graph_class = {"graph", cucorei_graph_destroy, NULL,
                                                   CUCOREI_TRACKED};
 
-/* Gives a borrowed graph that has no handle yet, and no relatives. */
+/* Creates a borrowed graph that has no handle yet, and no relatives. */
 CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const char *label,
                                                cucore_graph **created);
 
@@ -152,8 +171,9 @@ typedef struct cucorei_retired {
 /* An edit is one call's work on a graph or a body, under its family's lock and in a scope of its
  * context. */
 typedef struct cucorei_edit {
-    cucore_graph *graph, *root;
-    cucorei_family *head;
+    cucore_graph *graph;  /* The graph or body that is being edited. */
+    cucore_graph *root;   /* The whole graph, which is the same unless that is a body. */
+    cucorei_family *head; /* The family whose lock the edit holds. */
     cucorei_scope scope;
     cucorei_retired *retired; /* If the edit has made one, it is held until the end. */
 } cucorei_edit;
@@ -193,18 +213,21 @@ CUCOREI_SHARED void cucorei_graph_note_reshaped(cucore_graph *root);
 /* Notes that a graph is broken or lost, so that every later call refuses it. */
 CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health);
 
-/* Makes an object that has had no work of its own outlive the launches of a graph so far. */
+/* Makes `keeper` outlive all launches of a graph so far. The keeper must have had no work of its
+ * own. */
 CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cucore_graph *launched);
 
-/* Comes before a change that will retire a node's holdings, so that nothing can fail after it. */
+/* Allocates what cucorei_edit_retire needs. Call it before changing or removing a node, so that
+ * nothing can fail once the driver has made the change. */
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit);
 
-/* Lets go of a node's holdings once the launches so far have finished. */
+/* Takes a node's holdings out of the graph, and drops them once the launches so far have finished.
+ * The edit must have called cucorei_edit_prepare_retirement. */
 CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node);
 
 /* ---- What the library knows of a graph's nodes (node_table.c) ---- */
 
-/* The driver's types, by cucore_node_kind. */
+/* The driver's node type for each cucore_node_kind that can be made. */
 static const unsigned char cucorei_node_types[] = {
     CUCOREI_CU_GRAPH_NODE_TYPE_EMPTY,       CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL,
     CUCOREI_CU_GRAPH_NODE_TYPE_MEMCPY,      CUCOREI_CU_GRAPH_NODE_TYPE_MEMSET,
@@ -214,35 +237,45 @@ static const unsigned char cucorei_node_types[] = {
     CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL, CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL,
     CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL};
 
-/* A record that cucorei_node_file cannot fail to take; or NULL with the error set. */
+/* Allocates the record of a node in `graph`, which is the definition's handle or one of its bodies.
+ * It also reserves room in the table, so that cucorei_node_file cannot fail. Returns NULL with the
+ * error set if memory runs out. Until the record is filed, it is the caller's to free. */
 CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definition,
                                               cucorei_CUgraph graph, cucore_node_kind kind);
 
+/* Stores a record from cucorei_node_new under the node's handle. The definition then owns it. */
 CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
                                       cucorei_CUgraphNode handle, cucorei_node *node);
 
-/* The driver would follow any pointer, so each is looked up first. */
+/* Lends the record of a node, and fails if the handle is not a node of the graph or body that is
+ * being edited. The driver would follow any pointer, so every handle from the program is looked up
+ * here before the driver sees it. */
 CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
                                                cucorei_node **node);
 
+/* Checks that each of `count` handles is a node of the graph or body that is being edited. */
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count);
 
 /* ---- Memory that graphs allocate (memory.c) ---- */
 
-/* Held by its graph, and by its buffer if it has one. */
+/* This is a block of memory that a graph allocates each time it runs. The graph's holdings hold it.
+ * If it came from a graph resource, so does that resource, until the program's buffer has gone. */
 typedef struct cucorei_allocation_node {
-    cucorei_object object; /* the parent is its context */
+    cucorei_object object; /* The parent is its context. */
     cucorei_block block;
-    /* held, for an explicit node: the driver cannot place it until it runs */
+    /* For a node that cucore_graph_add_node made, this is a hidden buffer over the block, and it is
+     * held. It says where the memory is, which the driver cannot tell until the graph has run. */
     cucore_buffer *buffer;
-    cucorei_cuuint64_t capture_id;
-    cucorei_atomic freed_in_graph;
-    cucorei_atomic outstanding; /* a launch has left it allocated */
-    /* The driver reuses the address of a graph that went without running, though its buffer may
-     * live on. Those buffers cannot be told from this one's, so the last of them all lets go. */
-    size_t stale_buffers; /* these two need the resource's lock */
-    bool address_reused;
+    cucorei_cuuint64_t capture_id; /* The capture that allocated it, if any. */
+    cucorei_atomic freed_in_graph; /* A later node of the graph frees it. */
+    cucorei_atomic outstanding;    /* A launch has left it allocated, so we must free it. */
+    /* If a graph is destroyed without having run, the driver reuses its addresses, although the
+     * program may still have their buffers. Those stale buffers cannot be told from this
+     * allocation's own, so the resource holds the allocation until the last of them all has gone.
+     * The resource's lock guards both fields. */
+    size_t stale_buffers; /* How many buffers have this address, besides one. */
+    bool address_reused;  /* There has been a stale buffer at some time. */
 } cucorei_allocation_node;
 
 CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object);
@@ -250,52 +283,68 @@ CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *o
 static const cucorei_class cucorei_allocation_node_class = {
     "graph's allocation", cucorei_allocation_node_destroy, NULL, CUCOREI_INTERNAL};
 
-/* Lends one that the holdings hold, with no memory yet. */
+/* Creates an allocation that has no address yet, and adds it to the holdings. The result is lent.
+ * Fails if the device cannot allocate in graphs. */
 CUCOREI_SHARED cucore_status cucorei_allocation_node_add(cucorei_holdings *holdings,
                                                          cucore_context *context,
                                                          cucorei_allocation_node **allocation);
 
 /* ---- Instantiating and launching (executable.c) ---- */
 
+/* Instantiates a definition, and disables the nodes that its records say are disabled. The caller
+ * holds the graph's lock, in a scope of its context. On failure, *made is left alone. */
 CUCOREI_SHARED cucore_status cucorei_executable_create(const cucorei_graph_definition *definition,
                                                        unsigned flags, cucorei_CUgraphExec *made);
 
-/* The driver lets its pending launches finish. */
+/* Destroys a graph's executable, if it has one, so that the next launch makes another. The driver
+ * lets pending launches finish. */
 CUCOREI_SHARED void cucorei_executable_destroy(cucore_graph *graph);
 
-/* Which nodes are disabled is the executable's own business, which an update does not reach. */
-CUCOREI_SHARED cucore_status cucorei_executable_update_in_place(const cucore_graph *graph,
+/* Tries to make a graph's executable match `definition` without instantiating it again, and sets
+ * *done to say whether that worked. It is no error if it did not. It does not try while any node is
+ * disabled, since the executable keeps that setting and an update would not reset it. */
+CUCOREI_SHARED cucore_status cucorei_executable_update_in_place(cucore_graph *graph,
                                                                 cucorei_CUgraph definition,
                                                                 bool *done);
 
 /* ---- Whole graphs: making, copying and updating (graph.c) ---- */
 
+/* Checks `source`, and gives a reference to an owned copy of it. The copy is in the same family,
+ * and holds the same objects. */
 CUCOREI_SHARED cucore_status cucorei_graph_copy(cucore_graph *source, const char *label,
                                                 cucore_graph **graph);
 
-/* Takes over the donor, which is new, on failure too. in_place may be NULL. */
+/* Gives a graph the definition of `donor`, which must be a new graph that nothing else uses. This
+ * releases the caller's reference to the donor, on failure too. *in_place says whether the
+ * executable was updated in place, and in_place may be NULL. */
 CUCOREI_SHARED cucore_status cucorei_graph_update(cucore_graph *graph, cucore_graph *donor,
                                                   bool *in_place);
 
-/* ---- From a node's options to the driver's parameters, and what they name (node_params.c) ---- */
+/* ---- From a node's options to the driver's parameters (node_params.c) ---- */
 
-/* Made before the graph is locked, since that may load a kernel or copy another graph. */
+/* A draft is all that is needed to add or change a node. It is made before the graph is locked,
+ * since making it may load a kernel or copy another graph. */
 typedef struct cucorei_draft {
     cucorei_CUgraphNodeParams params;
     cucorei_holdings *holdings; /* It is held, and gathers all that the node uses. */
     cucore_context *context;
+    /* A kernel node's launch. cucorei_draft_begin zeroes all of the draft except what lies from
+     * launch.attributes up to the next field, so the order of the fields matters. */
     cucorei_launch_description launch;
-    void **values;
-    cucorei_host_call *call; /* held */
-    cucore_graph *child;     /* a copy, of which we have the reference */
-    cucorei_allocation_node *allocation;
+    void **argument_values;  /* The address of each argument of a kernel node. */
+    cucorei_host_call *call; /* A call node's function. It is held. */
+    cucore_graph *child;     /* A copy of a child node's graph. The draft has its reference. */
+    cucorei_allocation_node *allocation; /* An allocation node's memory, which the holdings hold. */
 } cucorei_draft;
 
-/* Ends a draft, whatever became of it. */
+/* Frees a draft, and passes the status on. CUCORE_OK means that the node is now in the graph, and
+ * only then does the library take over a call node's argument. */
 CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
                                                const cucore_node_options *options,
                                                cucore_status status);
 
-/* The draft must be ended even if this fails. A free node is completed from the graph. */
+/* Checks a graph and a node's options, and drafts the node. The draft must be ended even if this
+ * fails. The draft of a free node lacks its address, which can only be looked up under the graph's
+ * lock. */
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options);

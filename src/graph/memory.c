@@ -1,6 +1,16 @@
 #include "internal.h"
 
-/* ---- Memory that graphs allocate ---- */
+/* ---- Memory that graphs allocate ----
+ *
+ * A graph can allocate memory each time it runs. The driver fixes the address when the node is
+ * added, but the memory exists only from a launch on. If no later node frees it, it stays allocated
+ * after the launch, and we must free it when the graph goes. A cucorei_allocation_node keeps track
+ * of that for each block.
+ *
+ * Such a node comes from cucore_graph_add_node, or from allocating with a graph resource during a
+ * capture. The resource keeps a table of the blocks whose buffers still exist. If a buffer is
+ * released while its capture is open, the resource tries to capture a free node. Otherwise it only
+ * drops its hold on the allocation, and the memory is freed once the graph has gone too. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
@@ -9,7 +19,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *o
         cucorei_scope scope;
         cucorei_verdict verdict = cucorei_step_enter_scope(object, context, &scope);
         if (verdict != CUCOREI_DONE) return verdict;
-        /* For such memory this does not wait. */
+        /* For memory that a graph allocated, cuMemFree does not wait for the GPU. */
         cucorei_scope_leave(&scope,
                             CUCOREI_CU(MemFree, (cucorei_to_deviceptr(allocation->block.pointer))));
     }
@@ -23,22 +33,24 @@ CUCOREI_SHARED cucore_status cucorei_allocation_node_add(cucorei_holdings *holdi
     CUCOREI_TRY(cucorei_device_require_feature(context->state->device,
                                                CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
                                                "allocating in graphs"));
-    CUCOREI_GOT(*allocation = CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class,
-                                          context, NULL));
+    *allocation =
+        CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class, context, NULL);
+    CUCOREI_GOT(*allocation);
     (*allocation)->capture_id = holdings->capture_id;
     cucore_status status = cucorei_holdings_add(holdings, *allocation);
     cucorei_object_drop(*allocation);
     return status;
 }
 
-/* A graph resource's allocations that the program still has, by address. */
+/* This is the state of a graph resource. */
 typedef struct cucorei_graph_memory {
     cucorei_lock lock;
-    cucorei_table allocations; /* held */
+    /* A held cucorei_allocation_node for each address at which the program still has a buffer. */
+    cucorei_table allocations;
 } cucorei_graph_memory;
 
-/* Adds an allocation node to the stream's capture, and files it. The table must have room for it.
- */
+/* Adds an allocation node to the stream's capture, and enters it in the resource's table, which
+ * must have room for it. */
 static cucore_status cucorei_graph_memory_capture_allocation(cucorei_graph_memory *memory,
                                                              cucorei_allocation_node *allocation,
                                                              const cucore_stream *stream,
@@ -60,6 +72,8 @@ static cucore_status cucorei_graph_memory_capture_allocation(cucorei_graph_memor
     return CUCORE_OK;
 }
 
+/* Allocates a block in the capture that has these holdings. They are NULL if the stream is not
+ * being captured, or if the library does not know the capture. */
 static cucore_status cucorei_graph_memory_add(cucorei_graph_memory *memory,
                                               cucorei_holdings *holdings,
                                               const cucore_stream *stream, size_t size,
@@ -82,6 +96,7 @@ static cucore_status cucorei_graph_memory_allocate_in_scope(cucore_mr *mr, size_
                                                             cucore_stream *stream,
                                                             cucorei_block *block) {
     cucorei_capture_info info;
+    CUCOREI_ASSERT_CURRENT(stream->state->handle);
     CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
     cucorei_holdings *holdings = info.status ? cucorei_holdings_hold_listed(info.id) : NULL;
     cucore_status status =
@@ -95,7 +110,7 @@ static cucore_status cucorei_graph_memory_allocate(cucore_mr *mr, size_t size, b
     (void)exact;
     if (stream->state->device != mr->location.device)
         return CUCOREI_INVALID("the stream is on another device than the graph resource");
-    /* The driver would break the capture over it. */
+    /* The driver would refuse this size too, but would break the capture in doing so. */
     if (size > stream->state->memory)
         return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "%zu bytes are more than the device's %zu",
                             size, stream->state->memory);
@@ -103,6 +118,8 @@ static cucore_status cucorei_graph_memory_allocate(cucore_mr *mr, size_t size, b
                       cucorei_graph_memory_allocate_in_scope(mr, size, stream, block));
 }
 
+/* Notes that a buffer has gone. This frees no memory itself: the allocation does that when its last
+ * hold is dropped. */
 static void cucorei_graph_memory_deallocate(cucore_mr *mr, cucorei_block block,
                                             cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
@@ -119,29 +136,36 @@ static void cucorei_graph_memory_deallocate(cucore_mr *mr, cucorei_block block,
     cucorei_object_drop(unused);
 }
 
-/* The next allocation may get the same address, so this one leaves the table under
- * the same lock. */
+/* Captures a free node for the block at `pointer`, and gives its allocation with the hold that the
+ * table had. Gives NULL if the block cannot be freed in the stream's current capture. The next
+ * allocation may get the same address, so the lock must be held from the free until the entry has
+ * left the table. */
 static cucorei_allocation_node *cucorei_graph_memory_capture_free(cucorei_graph_memory *memory,
                                                                   void *pointer,
                                                                   const cucore_stream *stream) {
+    CUCOREI_ASSERT_HELD(&memory->lock);
+    CUCOREI_ASSERT_CLAIMED(stream);
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
-    if (!allocation || allocation->address_reused ||
-        cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK ||
-        info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
-        info.id != allocation->capture_id ||
-        CUCOREI_CU(MemFreeAsync, (cucorei_to_deviceptr(pointer), cucorei_stream_handle(stream))) !=
-            CUCORE_OK)
+    /* At a reused address, the buffer that is going may be a stale one, and not this allocation's.
+     */
+    if (!allocation || allocation->address_reused) return NULL;
+    if (cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK) return NULL;
+    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.id != allocation->capture_id)
         return NULL;
+    cucore_status status =
+        CUCOREI_CU(MemFreeAsync, (cucorei_to_deviceptr(pointer), cucorei_stream_handle(stream)));
+    if (status != CUCORE_OK) return NULL;
     cucorei_atomic_store(&allocation->freed_in_graph, 1);
     return (cucorei_allocation_node *)cucorei_table_remove(&memory->allocations,
                                                            (uintptr_t)pointer);
 }
 
-/* Makes the free a node, if the capture that allocated the block is still open. That is only on the
- * stream that began it: a forked one may have been joined already, and more work there would break
- * the capture. The visit keeps another thread from ending the capture meanwhile. */
+/* Frees a block with a node of the graph, if the capture that allocated it is still open, and says
+ * whether it did. This is done only on the stream that began the capture. A forked stream may have
+ * been joined already, and more work there would break the capture. The visit keeps other threads
+ * from ending the capture meanwhile. */
 static bool cucorei_graph_memory_recycle(cucore_mr *mr, cucorei_block block,
                                          cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
@@ -186,16 +210,17 @@ CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
     cucore_mr *fresh = cucorei_mr_new_in_context(context, CUCORE_MEMORY_DEVICE, &methods,
                                                  CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
-    if ((fresh->self = cucorei_alloc_zeroed(sizeof(cucorei_graph_memory))) == NULL)
-        return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->self = cucorei_alloc_zeroed(sizeof(cucorei_graph_memory));
+    if (!fresh->self) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
     fresh->close = cucorei_graph_memory_close;
-
-    cucorei_object_adopt(*mr = fresh, cucore_owned());
+    *mr = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_graph_memory_read_stats(int device, cucore_mr_stats *stats) {
     cucorei_cuuint64_t used = 0, reserved = 0, peak = 0;
+    CUCOREI_ASSERT_RELAXED();
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,

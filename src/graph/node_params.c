@@ -1,8 +1,14 @@
 #include "internal.h"
 
-/* ---- From a node's options to the driver's parameters, and what they name ---- */
+/* ---- From a node's options to the driver's parameters ----
+ *
+ * There is one function here for each kind of node. It checks the options, fills in the driver's
+ * parameters, and adds every object that the node will use to the draft's holdings. No graph is
+ * locked meanwhile, except briefly to copy a child and make it a relative. node.c then applies the
+ * draft inside an edit. */
 
-/* Makes the node hold a tracked object, and whatever using that also uses. NULL is fine. */
+/* Makes the node hold a tracked object, and any that is used along with it, such as a texture's
+ * memory. NULL is fine. */
 static cucore_status cucorei_draft_uses(const cucorei_draft *draft, cucorei_tracked *tracked) {
     for (; tracked; tracked = tracked->also)
         CUCOREI_TRY(cucorei_holdings_add(draft->holdings, tracked));
@@ -16,9 +22,11 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     cucorei_kernel_binding *binding = NULL;
     CUCOREI_TRY(cucorei_args_check_count(options->args));
     CUCOREI_TRY(cucorei_kernel_bind_checked(options->kernel, draft->context, &binding));
-    CUCOREI_GOT(draft->values =
-                    (void **)cucorei_alloc_zeroed((options->args.count + 1) * sizeof(void *)));
-    CUCOREI_TRY(cucorei_args_read(options->kernel, binding, state, options->args, draft->values));
+    draft->argument_values =
+        (void **)cucorei_alloc_zeroed((options->args.count + 1) * sizeof(void *));
+    CUCOREI_GOT(draft->argument_values);
+    CUCOREI_TRY(
+        cucorei_args_read(options->kernel, binding, state, options->args, draft->argument_values));
     CUCOREI_TRY(
         cucorei_launch_describe(options->kernel, binding, state, &options->config, &draft->launch));
     if (cucorei_launch_is_empty(&options->config))
@@ -32,19 +40,20 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     memcpy(draft->params.as.kernel.block, sizes + 3, sizeof draft->params.as.kernel.block);
     draft->params.as.kernel.func = binding->function;
     draft->params.as.kernel.sharedMemBytes = config->sharedMemBytes;
-    draft->params.as.kernel.kernelParams = draft->values;
+    draft->params.as.kernel.kernelParams = draft->argument_values;
     for (size_t i = 0; i < options->args.count; i++)
         CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(&options->args.items[i])));
     return cucorei_holdings_add(draft->holdings, options->kernel);
 }
 
+/* Checks a span that a copy or fill node reads or writes, and makes the node hold its buffer. */
 static cucore_status cucorei_draft_operand(cucorei_draft *draft, const cucore_span *span,
-                                           cucorei_operand *side) {
+                                           cucorei_operand *operand) {
     if (!span->size) return CUCOREI_INVALID("a node cannot copy or fill 0 bytes");
-    CUCOREI_TRY(cucorei_operand_init(span, side));
-    if (side->ordinary)
+    CUCOREI_TRY(cucorei_operand_init(span, operand));
+    if (operand->ordinary)
         return CUCOREI_UNSUPPORTED("a node cannot use ordinary host memory; use pinned");
-    return cucorei_draft_uses(draft, side->tracked);
+    return cucorei_draft_uses(draft, operand->tracked);
 }
 
 static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_options *options) {
@@ -55,17 +64,19 @@ static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_
     CUCOREI_TRY(cucorei_draft_operand(draft, &options->source, &from));
     CUCOREI_TRY(cucorei_copy_check_overlap(&to, &from));
     draft->params.as.copy.copyCtx = draft->context->state->handle;
-    copy->src.type = copy->dst.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy->src.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy->dst.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
     copy->src.device = cucorei_to_deviceptr(from.span.data);
     copy->dst.device = cucorei_to_deviceptr(to.span.data);
     copy->WidthInBytes = from.span.size;
-    copy->Height = copy->Depth = 1;
+    copy->Height = 1;
+    copy->Depth = 1;
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_options *options) {
     size_t width = options->pattern_size;
-    cucorei_operand side;
+    cucorei_operand operand;
     CUCOREI_TRY(cucorei_span_check_target(&options->target));
     CUCOREI_NEED(options->pattern);
     if (width != 1 && width != 2 && width != 4)
@@ -74,7 +85,7 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
     if (((uintptr_t)options->target.data | options->target.size) % width)
         return CUCOREI_INVALID(
             "a pattern of %zu bytes does not divide the target's address and size", width);
-    CUCOREI_TRY(cucorei_draft_operand(draft, &options->target, &side));
+    CUCOREI_TRY(cucorei_draft_operand(draft, &options->target, &operand));
     memcpy(&draft->params.as.fill.value, options->pattern, width);
     draft->params.as.fill.dst = cucorei_to_deviceptr(options->target.data);
     draft->params.as.fill.elementSize = (unsigned)width;
@@ -86,7 +97,8 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
 
 static cucore_status cucorei_draft_call(cucorei_draft *draft, const cucore_node_options *options) {
     CUCOREI_NEED(options->function);
-    CUCOREI_GOT(draft->call = CUCOREI_NEW(cucorei_host_call, cucorei_host_call_class, NULL, NULL));
+    draft->call = CUCOREI_NEW(cucorei_host_call, cucorei_host_call_class, NULL, NULL);
+    CUCOREI_GOT(draft->call);
     draft->call->function = options->function;
     draft->call->argument = options->argument;
     draft->params.as.host.fn = cucorei_host_call_run;
@@ -103,6 +115,8 @@ static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node
     return cucorei_holdings_add(draft->holdings, options->event);
 }
 
+/* Drafts a child node from a private copy of the child, which no other thread can change before the
+ * node is added. The driver ties the parent to that copy, so the two become relatives. */
 static cucore_status cucorei_draft_child(cucorei_draft *draft, cucore_graph *parent,
                                          const cucore_node_options *options) {
     CUCOREI_TRY(cucorei_graph_copy(options->child, NULL, &draft->child));
@@ -121,9 +135,9 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
         cucorei_access_describe(draft->context->state->device, CUCORE_ACCESS_NONE).location;
     draft->params.as.alloc.bytesize = options->size;
     CUCOREI_TRY(cucorei_allocation_node_add(draft->holdings, draft->context, &draft->allocation));
-    cucore_buffer *buffer = draft->allocation->buffer =
-        cucorei_buffer_new(options->size, NULL, NULL);
+    cucore_buffer *buffer = cucorei_buffer_new(options->size, NULL, NULL);
     CUCOREI_GOT(buffer);
+    draft->allocation->buffer = buffer;
     cucorei_object_hide(buffer);
     buffer->location = cucorei_location(CUCORE_MEMORY_DEVICE, draft->context->state->device);
     return CUCORE_OK;
@@ -131,11 +145,13 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
 
 static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
                                                const cucore_node_options *options) {
-    const unsigned most[] = {2, 1, 1u << 20};
-    unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
-             type = (unsigned)options->kind - CUCORE_NODE_IF;
-    if (bodies > most[type])
-        return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
+    /* The order is if, while, switch, both in cucore_node_kind and in the driver's types. */
+    const unsigned max_bodies[] = {2, 1, 1u << 20};
+    unsigned bodies = CUCOREI_MAX(options->bodies, 1u);
+    unsigned type = (unsigned)options->kind - CUCORE_NODE_IF;
+    if (bodies > max_bodies[type])
+        return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies,
+                               max_bodies[type]);
     draft->params.as.conditional.handle = options->condition;
     draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
     draft->params.as.conditional.size = bodies;
@@ -143,7 +159,8 @@ static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
     return CUCORE_OK;
 }
 
-/* Names the newest version that the node needs, so that one upgrade is enough. */
+/* Fails if the driver is too old for this node. The newest requirement is checked first, so that
+ * upgrading to the version in the message is enough. */
 static cucore_status cucorei_node_need_version(const cucore_node_options *options) {
     if (options->kind == CUCORE_NODE_SWITCH ||
         (options->kind == CUCORE_NODE_IF && options->bodies > 1))
@@ -159,26 +176,28 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
     if (status == CUCORE_OK && draft->call)
         cucorei_object_adopt(draft->call,
                              cucore_owner_ref(options->argument, NULL, options->release));
-    /* Each launch records it, so it can be timed, and lies outside any later capture. */
+    /* Each launch will record the event. So it counts as recorded from now on, which lets it be
+     * timed, and as recorded outside any later capture. */
     if (status == CUCORE_OK && options->kind == CUCORE_NODE_RECORD)
         (void)cucorei_atomic_compare_swap(&options->event->recorded, CUCOREI_NOT_RECORDED,
                                           CUCOREI_RECORDED_EAGERLY);
     if (draft->child) cucorei_object_release(&draft->child->tracked.object);
     cucorei_object_drop(draft->holdings);
     cucorei_object_drop(draft->call);
-    cucorei_alloc_free(draft->values);
+    cucorei_alloc_free(draft->argument_values);
     return status;
 }
 
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options) {
+    /* The array of launch attributes is large, and is only read as far as it has been filled. */
     memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
-    memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
+    memset(&draft->argument_values, 0, sizeof *draft - offsetof(cucorei_draft, argument_values));
     CUCOREI_EXPECT(graph, cucorei_graph_class);
     CUCOREI_NEED(options);
     if ((unsigned)options->kind > CUCORE_NODE_SWITCH)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
-    if (!options->kind &&
+    if (options->kind == CUCORE_NODE_EMPTY &&
         (options->kernel || options->target.data || options->function || options->event ||
          options->child || options->size || options->allocation || options->condition))
         return CUCOREI_INVALID("the options describe a node, but their kind is CUCORE_NODE_EMPTY");
@@ -186,7 +205,8 @@ CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_gr
     CUCOREI_TRY(cucorei_node_need_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
-    CUCOREI_GOT(draft->holdings = cucorei_holdings_new());
+    draft->holdings = cucorei_holdings_new();
+    CUCOREI_GOT(draft->holdings);
     switch (options->kind) {
     case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
     case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
@@ -196,8 +216,9 @@ CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_gr
     case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
     case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, graph, options);
     case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
-    default:
-        return options->kind >= CUCORE_NODE_IF ? cucorei_draft_conditional(draft, options)
-                                               : CUCORE_OK;
+    case CUCORE_NODE_IF:
+    case CUCORE_NODE_WHILE:
+    case CUCORE_NODE_SWITCH: return cucorei_draft_conditional(draft, options);
+    default: return CUCORE_OK; /* An empty node and a free node have nothing to prepare. */
     }
 }

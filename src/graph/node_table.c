@@ -1,12 +1,16 @@
 #include "internal.h"
 
-/* ---- What the library knows of a graph's nodes ---- */
+/* ---- What the library knows of a graph's nodes ----
+ *
+ * A graph's definition has a table from the driver's node handles to our records, which covers the
+ * nodes of its bodies too. A node that the library adds gets its record at once. Nodes from a
+ * capture or from another library get theirs when the program first passes a handle that is not in
+ * the table. */
 
 CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definition,
                                               cucorei_CUgraph graph, cucore_node_kind kind) {
-    cucorei_node *node = cucorei_table_reserve(&definition->nodes)
-                             ? (cucorei_node *)cucorei_alloc_zeroed(sizeof *node)
-                             : NULL;
+    if (!cucorei_table_reserve(&definition->nodes)) return NULL;
+    cucorei_node *node = (cucorei_node *)cucorei_alloc_zeroed(sizeof *node);
     if (!node) return NULL;
     node->graph = graph;
     node->kind = kind;
@@ -16,15 +20,19 @@ CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definiti
 CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
                                       cucorei_CUgraphNode handle, cucorei_node *node) {
     cucorei_table_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
-
-    cucorei_alloc_free(entry->value); /* of a node that was destroyed behind our back */
+    /* If a node was destroyed through the driver, its record is still here when its handle is
+     * reused. */
+    cucorei_alloc_free(entry->value);
     entry->value = node;
 }
 
+/* Makes a record for one of the driver's nodes, unless it has one. A conditional node that we did
+ * not add becomes CUCORE_NODE_OTHER, since its type does not say which of the three kinds it is. */
 static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
     cucorei_graph_definition *definition = &edit->root->definition;
     cucore_node_kind kind = CUCORE_NODE_OTHER;
     cucorei_CUgraphNodeType type = 0;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
     CUCOREI_TRY(CUCOREI_CU(GraphNodeGetType, (handle, &type)));
     for (int i = 0; i < CUCORE_NODE_IF; i++)
@@ -35,8 +43,10 @@ static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraph
     return CUCORE_OK;
 }
 
+/* Makes sure that every node of the graph or body that is being edited has a record. */
 static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
     size_t count = 0;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
     if (!count) return CUCORE_OK;
     cucorei_CUgraphNode *handles =
@@ -53,6 +63,7 @@ static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
 CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
                                                cucorei_node **node) {
     const cucorei_table *nodes = &edit->root->definition.nodes;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
     if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
@@ -63,6 +74,7 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count) {
     cucorei_node *node = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (count) CUCOREI_NEED(after);
     for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_node_find(edit, after[i], &node));
     return CUCORE_OK;

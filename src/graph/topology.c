@@ -2,18 +2,21 @@
 
 /* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
 
+/* Adds or removes the dependency of `after` on `before`. */
 static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_node *before,
                                                cucore_node *after, bool adds) {
     cucore_node *const ends[] = {before, after};
     cucorei_CUgraph graph = edit->graph->definition.handle;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_check_all(edit, ends, 2));
     if (before == after) return CUCOREI_INVALID("a node cannot come after itself");
-    CUCOREI_TRY(
-        adds
-            ? CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
-                            INVALID_ARGUMENT, "the graph has this dependency already")
-            : CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1), INVALID_VALUE,
-                            INVALID_ARGUMENT, "the graph has no such dependency, or it allocates"));
+    if (adds)
+        CUCOREI_TRY(CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
+                                  INVALID_ARGUMENT, "the graph has this dependency already"));
+    else
+        CUCOREI_TRY(CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1),
+                                  INVALID_VALUE, INVALID_ARGUMENT,
+                                  "the graph has no such dependency, or it allocates"));
     cucorei_graph_note_reshaped(edit->root);
     return CUCORE_OK;
 }
@@ -36,14 +39,17 @@ typedef enum cucorei_node_relation {
     CUCOREI_DEPENDENTS
 } cucorei_node_relation;
 
+/* Asks the driver for all nodes of the graph, or for the neighbours of the node `of`. If nodes is
+ * NULL, this only counts them. Otherwise *count is the room in nodes on entry. */
 static cucore_status cucorei_graph_ask_for_nodes(const cucorei_edit *edit,
                                                  cucorei_node_relation relation, cucore_node *of,
                                                  cucore_node **nodes, size_t *count) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (relation == CUCOREI_ALL_NODES)
         return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
-    return relation == CUCOREI_DEPENDENCIES
-               ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
-               : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+    if (relation == CUCOREI_DEPENDENCIES)
+        return CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count));
+    return CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
 }
 
 static cucore_status cucorei_graph_list_nodes(const cucorei_edit *edit,
@@ -53,8 +59,8 @@ static cucore_status cucorei_graph_list_nodes(const cucorei_edit *edit,
     if (capacity) CUCOREI_NEED(nodes);
     if (relation != CUCOREI_ALL_NODES) CUCOREI_TRY(cucorei_node_check_all(edit, &of, 1));
     CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, NULL, &total));
-    if ((capacity = CUCOREI_MIN(capacity, total)) != 0)
-        CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, nodes, &capacity));
+    size_t listed = CUCOREI_MIN(capacity, total);
+    if (listed) CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, nodes, &listed));
     *count = total;
     return CUCORE_OK;
 }
@@ -96,13 +102,16 @@ CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cuco
     CUCOREI_RETURN_EDITING(graph, cucorei_node_get_kind(&edit, node, kind));
 }
 
-/* The driver would follow any pointer, and only the copy's source knows which of its nodes still
- * live. The two are relatives, so the source's handles cannot go while this edit lasts. */
+/* Finds the node of the edited graph that is a copy of `original`. The driver would follow any
+ * pointer, so `original` is first looked up in the graph that the copy came from, which alone knows
+ * which of its nodes still exist. The two graphs are relatives, so this edit's lock covers both,
+ * and the source's handles cannot go meanwhile. */
 static cucore_status cucorei_graph_find_in_copy(const cucorei_edit *edit, cucore_node *original,
                                                 cucore_node **node) {
     const cucorei_graph_definition *definition = &edit->graph->definition;
     cucore_graph *source = definition->source ? definition->source->graph : NULL;
     cucore_status status = CUCORE_ERROR_INVALID_ARGUMENT;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (source && !cucorei_object_is_dying(&source->tracked.object) &&
         source->health == CUCOREI_GRAPH_INTACT) {
         cucorei_edit of_source = *edit;
@@ -127,6 +136,7 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
 
 static cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
                                                  uint64_t *condition) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_NEED_CALL(GraphConditionalHandleCreate, "a condition");
     cucorei_graph_note_reshaped(edit->root);
     return CUCOREI_CU(GraphConditionalHandleCreate,
@@ -144,11 +154,13 @@ CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsi
 static cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
                                             unsigned index, cucore_graph **body) {
     cucorei_node *node = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
     if (index >= node->body_count)
         return CUCOREI_INVALID("the node has %u bodies, so none of index %u", node->body_count,
                                index);
-    CUCOREI_GOT(*body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL));
+    *body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL);
+    CUCOREI_GOT(*body);
     cucorei_graph_set_handle(*body, node->bodies[index]);
     (*body)->generation = cucorei_atomic_load(&edit->root->generation);
     (*body)->is_body = true;

@@ -172,7 +172,7 @@ typedef struct cucorei_retired {
  * context. */
 typedef struct cucorei_edit {
     cucore_graph *graph;  /* The graph or body that is being edited. */
-    cucore_graph *root;   /* The whole graph, which is the same unless that is a body. */
+    cucore_graph *root;   /* The whole graph. It differs from `graph` only for a body. */
     cucorei_family *head; /* The family whose lock the edit holds. */
     cucorei_scope scope;
     cucorei_retired *retired; /* If the edit has made one, it is held until the end. */
@@ -274,7 +274,7 @@ typedef struct cucorei_allocation_node {
      * program may still have their buffers. Those stale buffers cannot be told from this
      * allocation's own, so the resource holds the allocation until the last of them all has gone.
      * The resource's lock guards both fields. */
-    size_t stale_buffers; /* How many buffers have this address, besides one. */
+    size_t stale_buffers; /* How many more buffers than one still have this address. */
     bool address_reused;  /* There has been a stale buffer at some time. */
 } cucorei_allocation_node;
 

@@ -148,8 +148,7 @@ static cucorei_allocation_node *cucorei_graph_memory_capture_free(cucorei_graph_
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
-    /* At a reused address, the buffer that is going may be a stale one, and not this allocation's.
-     */
+    /* At a reused address, the buffer that is going may belong to an earlier allocation. */
     if (!allocation || allocation->address_reused) return NULL;
     if (cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK) return NULL;
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.id != allocation->capture_id)

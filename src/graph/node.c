@@ -186,8 +186,7 @@ static cucore_status cucorei_node_apply_draft(const cucorei_edit *edit, cucorei_
     if (status == CUCORE_OK)
         status = cucorei_node_set_attributes(handle, node, &draft->launch.config);
     if (status != CUCORE_OK) {
-        /* With attributes there were several calls, so the node may be partly old and partly new.
-         */
+        /* Attributes take several calls, so the node may be partly old and partly new. */
         if (!no_attributes) cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
         return status;
     }

@@ -239,7 +239,7 @@ static const unsigned char cucorei_node_types[] = {
 
 /* Allocates the record of a node in `graph`, which is the definition's handle or one of its bodies.
  * It also reserves room in the table, so that cucorei_node_file cannot fail. Returns NULL with the
- * error set if memory runs out. Until the record is filed, it is the caller's to free. */
+ * error set if memory runs out. Until the record is stored, it is the caller's to free. */
 CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definition,
                                               cucorei_CUgraph graph, cucore_node_kind kind);
 

@@ -1,6 +1,14 @@
 #include "internal.h"
 
-/* ---- The operating system: other processes, and the descriptors that pass between them ---- */
+/* ---- The operating system: other processes, and the descriptors that pass between them ----
+ *
+ * Sharing memory between processes needs two things from the system. One is to tell whether another
+ * process has ended. A pid is not enough for that, since it may be reused and means something only
+ * in its own namespace. So on Linux an identity also has the machine's boot id, the pid namespace
+ * and the time at which the process started.
+ *
+ * The other is to pass file descriptors over a Unix socket. Windows has no such thing, so there
+ * those functions fail or do nothing. */
 
 #if defined(_WIN32)
 #include <time.h>
@@ -19,7 +27,8 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
 }
 
 CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
-    const unsigned long synchronize = 0x100000, no_such_process = 87;
+    const unsigned long synchronize = 0x100000; /* SYNCHRONIZE */
+    const unsigned long no_such_process = 87;   /* ERROR_INVALID_PARAMETER */
     void *process = OpenProcess(synchronize, 0, (unsigned long)who->pid);
     if (!process) return GetLastError() == no_such_process;
     bool ended = WaitForSingleObject(process, 0) == 0;
@@ -30,6 +39,7 @@ CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
 CUCOREI_SHARED void cucorei_fd_close_on_exec(int fd) {
     (void)fd;
 }
+
 CUCOREI_SHARED void cucorei_fd_close(int fd) {
     (void)fd;
 }
@@ -47,14 +57,20 @@ CUCOREI_SHARED bool cucorei_fd_is_open(int fd) {
 
 CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
                                                  int *fd) {
-    (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
+    (void)socket;
+    (void)sending;
+    (void)bytes;
+    (void)size;
+    (void)fd;
     errno = ENOSYS;
     return -1;
 }
 
 #else
-/* Linux's own layouts. <unistd.h> and <sys/socket.h> would take names such as pause and shutdown
- * away from the file that includes this one. */
+/* These three structs have the layouts of Linux's iovec, of a cmsghdr followed by its descriptors,
+ * and of msghdr. They and the functions below are declared here because <unistd.h> and
+ * <sys/socket.h> would take names such as pause and shutdown away from the program that includes
+ * this library. */
 typedef struct cucorei_socket_piece {
     void *bytes;
     size_t size;
@@ -83,20 +99,25 @@ extern long cucorei_readlink(const char *, char *, size_t) __asm__("readlink");
 extern long cucorei_sendmsg(int, const cucorei_socket_message *, int) __asm__("sendmsg");
 extern long cucorei_recvmsg(int, cucorei_socket_message *, int) __asm__("recvmsg");
 
-/* When a process started, or 0. *gone is set for one that has ended but not been waited for. */
+/* Returns when a process started, in clock ticks since the boot, or 0 if that cannot be read. Sets
+ * *gone if the process has ended but its parent has not waited for it yet. */
 static uint64_t cucorei_process_start_time(uint64_t pid, bool *gone) {
     enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_FIELD = 22 };
     char path[64], text[1024];
-    unsigned long long id =
-        pid; /* by way of its first thread, since qemu makes up /proc/PID/stat */
+    unsigned long long id = pid;
+    /* This reads the file of the first thread, because qemu makes up /proc/PID/stat. */
     snprintf(path, sizeof path, "/proc/%llu/task/%llu/stat", id, id);
+    /* The second field is a name in parentheses, which may itself have spaces and parentheses. */
     const char *at = strrchr(cucorei_file_read_small(path, text, sizeof text), ')');
-    bool zombie = at && at[1] && (at[2] == 'Z' || at[2] == 'X');
-    for (int field = STATE_FIELD; at && (at = strchr(at + 1, ' ')) != NULL; field++) {
+    if (!at) return 0;
+    bool zombie = at[1] && (at[2] == 'Z' || at[2] == 'X');
+    for (int field = STATE_FIELD; field <= START_FIELD; field++) {
+        at = strchr(at + 1, ' ');
+        if (!at) return 0;
+        /* The first thread can be a zombie while other threads of the process still run. */
         if (field == THREADS_FIELD) *gone = zombie && strtoul(at, NULL, 10) <= 1;
-        if (field == START_FIELD) return strtoull(at, NULL, 10);
     }
-    return 0;
+    return strtoull(at, NULL, 10);
 }
 
 CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
@@ -114,7 +135,9 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
 CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
     bool gone = false;
     uint64_t started = cucorei_process_start_time(who->pid, &gone);
+    /* A different start time means that the pid now belongs to another process. */
     if (started) return gone || (who->started && who->started != started);
+    /* /proc may be missing, or may hide the process. Signal 0 only asks whether it exists. */
     return who->pid <= INT_MAX && cucorei_kill((int)who->pid, 0) != 0 && errno == ESRCH;
 }
 
@@ -146,15 +169,18 @@ CUCOREI_SHARED bool cucorei_fd_is_open(int fd) {
 CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
                                                  int *fd) {
     enum { SOCKET_LEVEL = 1, RIGHTS = 1, NO_SIGPIPE = 0x4000, CLOSE_ON_EXEC = 0x40000000 };
-    const size_t with_one = offsetof(cucorei_socket_rights, fds) + sizeof(int);
+    const size_t size_with_one_fd = offsetof(cucorei_socket_rights, fds) + sizeof(int);
     cucorei_socket_piece piece = {bytes, size};
-    cucorei_socket_rights rights = {sending ? with_one : 0, SOCKET_LEVEL, RIGHTS, {*fd, -1}};
-    bool has_rights = sending == (*fd >= 0);
+    cucorei_socket_rights rights = {
+        sending ? size_with_one_fd : 0, SOCKET_LEVEL, RIGHTS, {*fd, -1}};
+    /* A sender attaches a descriptor if it has one. A receiver makes room for one if it has none.
+     */
+    bool has_rights = sending ? *fd >= 0 : *fd < 0;
     cucorei_socket_message message = {
-        NULL, 0, &piece, 1, has_rights ? &rights : NULL, has_rights ? with_one : 0, 0};
+        NULL, 0, &piece, 1, has_rights ? &rights : NULL, has_rights ? size_with_one_fd : 0, 0};
     if (sending) return cucorei_sendmsg(socket, &message, NO_SIGPIPE);
     long moved = cucorei_recvmsg(socket, &message, CLOSE_ON_EXEC);
-    if (moved >= 0 && rights.length == with_one && rights.level == SOCKET_LEVEL &&
+    if (moved >= 0 && rights.length == size_with_one_fd && rights.level == SOCKET_LEVEL &&
         rights.type == RIGHTS)
         *fd = rights.fds[0];
     return moved;

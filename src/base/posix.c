@@ -8,7 +8,9 @@
 #include <sched.h>
 #include <time.h>
 
-/* A strict -std= hides these, and a header comes too late to define _GNU_SOURCE. */
+/* A strict -std= option hides the system's declarations of these functions, and a header is
+ * included too late to define _GNU_SOURCE. So they are declared here under private names, which are
+ * bound to the real symbols. The struct is Dl_info. */
 typedef struct cucorei_dl_info {
     const char *file;
     void *base;
@@ -43,7 +45,7 @@ CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size
 }
 
 CUCOREI_SHARED FILE *cucorei_file_open(const char *path) {
-    return fopen(path, "rbe");
+    return fopen(path, "rbe"); /* The "e" closes the file on exec. */
 }
 
 CUCOREI_SHARED const char *cucorei_os_variable(const char *name) {
@@ -56,7 +58,7 @@ CUCOREI_SHARED void cucorei_os_yield(void) {
 
 CUCOREI_SHARED uint64_t cucorei_os_time(void) {
     enum { MONOTONIC_COARSE = 6 };
-    int64_t now[2] = {0, 0};
+    int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
     cucorei_clock_gettime(MONOTONIC_COARSE, now);
     return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
 }
@@ -67,16 +69,23 @@ CUCOREI_SHARED void cucorei_os_nap(void) {
 
 CUCOREI_SHARED char *cucorei_file_read_small(const char *path, char *text, size_t capacity) {
     FILE *file = cucorei_file_open(path);
-    text[file ? fread(text, 1, capacity - 1, file) : 0] = '\0';
-    if (file) fclose(file);
+    size_t length = 0;
+    if (file) {
+        length = fread(text, 1, capacity - 1, file);
+        fclose(file);
+    }
+    text[length] = '\0';
     return text;
 }
 
-/* How many cores a container's quota pays for, which may be far fewer than it can see. */
+/* Returns how many cores' worth of time a container's quota allows, which may be far fewer than the
+ * cores that it can see. Returns UINT_MAX if there is no quota. */
 static unsigned cucorei_os_quota_cores(void) {
-    char text[64], *rest = text;
-    unsigned long quota =
-        strtoul(cucorei_file_read_small("/sys/fs/cgroup/cpu.max", text, sizeof text), &rest, 10);
+    char text[64];
+    char *rest = text;
+    /* The file has the quota, or the word "max", and then the period that the quota is for. */
+    cucorei_file_read_small("/sys/fs/cgroup/cpu.max", text, sizeof text);
+    unsigned long quota = strtoul(text, &rest, 10);
     unsigned long period = strtoul(rest, NULL, 10);
     return quota && period ? (unsigned)CUCOREI_MAX(quota / period, 1) : UINT_MAX;
 }

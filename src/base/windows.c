@@ -1,12 +1,17 @@
 #include "internal.h"
 
-/* ---- The operating system: Windows ---- */
+/* ---- The operating system: Windows ----
+ *
+ * The library's paths and strings are UTF-8, so this file converts them and calls the wide forms of
+ * Windows' functions. It does not include windows.h, and therefore spells out the values of that
+ * header's constants where it uses them. */
 
 #if defined(_WIN32)
 #include <process.h>
 
 CUCOREI_SHARED bool cucorei_os_widen(const char *text, wchar_t *wide, int capacity) {
-    const unsigned long strictly = 8, too_long = 122;
+    const unsigned long strictly = 8;   /* MB_ERR_INVALID_CHARS */
+    const unsigned long too_long = 122; /* ERROR_INSUFFICIENT_BUFFER */
     if (MultiByteToWideChar(CUCOREI_UTF8, strictly, text, -1, wide, capacity)) return true;
     errno = GetLastError() == too_long ? ENAMETOOLONG : EILSEQ;
     return false;
@@ -24,15 +29,18 @@ CUCOREI_SHARED bool cucorei_os_widen_path(const char *path, wchar_t *wide) {
 /* A bare name is looked for beside the program, in the system's folder and in those given to
  * AddDllDirectory, but not in the working folder, where anyone may have left a file. */
 CUCOREI_SHARED void *cucorei_os_library_open(const char *path) {
-    const unsigned long in_safe_folders = 0x1000, with_its_neighbours = 8, no_dialog = 1;
+    const unsigned long in_safe_folders = 0x1000; /* LOAD_LIBRARY_SEARCH_DEFAULT_DIRS */
+    const unsigned long with_its_neighbours = 8;  /* LOAD_WITH_ALTERED_SEARCH_PATH */
+    const unsigned long no_dialog = 1;            /* SEM_FAILCRITICALERRORS */
     wchar_t wide[CUCOREI_WIDE_PATH];
     unsigned long mode = 0;
     bool bare = !strpbrk(path, "/\\");
-    if (!(bare ? cucorei_os_widen(path, wide, CUCOREI_WIDE_PATH)
-               : cucorei_os_widen_path(path, wide)))
-        return NULL;
+    bool widened =
+        bare ? cucorei_os_widen(path, wide, CUCOREI_WIDE_PATH) : cucorei_os_widen_path(path, wide);
+    if (!widened) return NULL;
     SetThreadErrorMode(no_dialog, &mode);
     void *library = LoadLibraryExW(wide, NULL, bare ? in_safe_folders : with_its_neighbours);
+    /* Restoring the mode must not disturb the error that cucorei_os_library_failure reads. */
     unsigned long failure = GetLastError();
     SetThreadErrorMode(mode, NULL);
     SetLastError(failure);
@@ -44,9 +52,10 @@ CUCOREI_SHARED void cucorei_os_library_close(void *library) {
 }
 
 CUCOREI_SHARED const char *cucorei_os_library_failure(void) {
+    enum { MODULE_NOT_FOUND = 126, BAD_FORMAT = 193 };
     switch (GetLastError()) {
-    case 126: return "it, or a DLL that it needs, was not found";
-    case 193: return "it is not a DLL for this processor";
+    case MODULE_NOT_FOUND: return "it, or a DLL that it needs, was not found";
+    case BAD_FORMAT: return "it is not a DLL for this processor";
     default: return "it could not be loaded";
     }
 }
@@ -56,6 +65,7 @@ CUCOREI_SHARED void *cucorei_os_library_symbol(void *library, const char *name) 
 }
 
 CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size_t capacity) {
+    /* These are GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS and _UNCHANGED_REFCOUNT. */
     const unsigned long from_address_uncounted = 6;
     struct HINSTANCE__ *module;
     wchar_t wide[CUCOREI_WIDE_PATH];
@@ -67,15 +77,19 @@ CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size
 
 CUCOREI_SHARED FILE *cucorei_file_open(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
+    /* The "N" keeps child processes from inheriting the file. */
     return cucorei_os_widen_path(path, wide) ? _wfopen(wide, L"rbN") : NULL;
 }
 
-/* A value of a variable in UTF-8, which follows this. Each distinct one is kept for good, as the C
- * library keeps its own copies. */
+/* An entry in the list of the values that environment variables have had. The value follows the
+ * struct in memory, in UTF-8. Callers do not free a value, so each distinct one is kept until the
+ * process ends, just as the C library keeps its own copies. */
 typedef struct cucorei_os_kept_value {
     struct cucorei_os_kept_value *next;
 } cucorei_os_kept_value;
 
+/* Returns a lasting UTF-8 copy of a value, which is an earlier copy if there is an equal one.
+ * Returns NULL if memory runs out. */
 static const char *cucorei_os_keep_value(const wchar_t *wide) {
     cucorei_atomic *latest = &cucorei_globals.environment_values;
     int size = WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
@@ -95,13 +109,16 @@ static const char *cucorei_os_keep_value(const wchar_t *wide) {
     return text;
 }
 
-/* getenv would answer in the ANSI code page, which cannot spell most paths. */
+/* This does not use getenv, which answers in the ANSI code page and so cannot spell every path. */
 CUCOREI_SHARED const char *cucorei_os_variable(const char *name) {
     wchar_t wide_name[64];
     if (!cucorei_os_widen(name, wide_name, (int)CUCOREI_COUNT(wide_name))) return NULL;
     unsigned long capacity = GetEnvironmentVariableW(wide_name, NULL, 0);
-    wchar_t *wide = capacity > 1 ? (wchar_t *)LocalAlloc(0, capacity * sizeof *wide) : NULL;
-    unsigned long length = wide ? GetEnvironmentVariableW(wide_name, wide, capacity) : 0;
+    if (capacity <= 1) return NULL; /* The variable is unset or empty. */
+    wchar_t *wide = (wchar_t *)LocalAlloc(0, capacity * sizeof *wide);
+    if (!wide) return NULL;
+    /* Another thread may have changed the variable since it was measured. */
+    unsigned long length = GetEnvironmentVariableW(wide_name, wide, capacity);
     const char *value = length && length < capacity ? cucorei_os_keep_value(wide) : NULL;
     LocalFree(wide);
     return value;
@@ -141,6 +158,9 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
 
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void)) {
-    (void)before, (void)in_parent, (void)in_child;
+    /* Windows has no fork. */
+    (void)before;
+    (void)in_parent;
+    (void)in_child;
 }
 #endif

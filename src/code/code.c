@@ -1,12 +1,18 @@
 #include "internal.h"
 
-/* ---- Object code ---- */
+/* ---- Object code ----
+ *
+ * A code object owns a copy of an image, and needs no driver until something asks for its
+ * CUlibrary. It is then loaded once, under its own lock. A CUlibrary belongs to no context: the
+ * driver loads it into each context when it is first used there, and may only then find that the
+ * image is bad. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
     cucore_code *code = (cucore_code *)object;
     cucorei_CUlibrary handle = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
     if (handle && object->ownership.kind == CUCORE_OWNED) {
-        /* Unloading waits for running kernels, so launches need not be tracked. */
+        /* Unloading waits for running kernels. That is why this step must be allowed to block, and
+         * also why launches of the code's kernels need not be tracked. */
         if (!cucorei_step_may_block()) return CUCOREI_BLOCKING;
         CUCOREI_CLEAN_UP(LibraryUnload, (handle));
     }
@@ -24,10 +30,11 @@ CUCOREI_SHARED cucore_status cucorei_code_new(cucore_code_kind kind, size_t size
     fresh->object.host_only = true;
     fresh->kind = kind;
     fresh->size = size;
-    if ((fresh->bytes = (char *)cucorei_alloc_aligned(size + 1, 16)) == NULL)
-        return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->bytes = (char *)cucorei_alloc_aligned(size + 1, 16);
+    if (!fresh->bytes) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
     fresh->bytes[size] = '\0';
-    cucorei_object_adopt(*code = fresh, cucore_owned());
+    cucorei_object_adopt(fresh, cucore_owned());
+    *code = fresh;
     return CUCORE_OK;
 }
 
@@ -68,7 +75,8 @@ CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "code object", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_driver_need());
-    CUCOREI_GOT(*code = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, NULL));
+    *code = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, NULL);
+    CUCOREI_GOT(*code);
     (*code)->handle = (uintptr_t)handle;
     cucorei_object_adopt(*code, ownership);
     return CUCORE_OK;
@@ -89,7 +97,7 @@ CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code,
     if (!expression || !cucorei_object_is(code, &cucorei_code_class)) return NULL;
     CUCOREI_BLOB_EACH_STRING(entry, &code->names) {
         bool found = strcmp(entry, expression) == 0;
-        entry += strlen(entry) + 1;
+        entry += strlen(entry) + 1; /* The lowered name follows its expression. */
         if (found) return entry;
     }
     return NULL;
@@ -100,6 +108,8 @@ CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, con
     return lowered ? lowered : name;
 }
 
+/* Sets and returns the error for an image that the driver refused. For PTX that does not assemble,
+ * the message quotes the driver's log. */
 static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *code,
                                                            cucorei_CUresult result) {
     cucore_status status = cucorei_result_to_status(result);
@@ -118,11 +128,11 @@ static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *co
 
 CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
                                                        cucorei_CUresult result) {
-    const char *version =
-        code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
-            ? strstr(code->bytes, ".version")
-            : NULL;
-    if (!version) return result ? cucorei_code_load_failed(code, result) : CUCORE_OK;
+    const char *version = NULL;
+    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    if (code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        version = strstr(code->bytes, ".version");
+    if (!version) return cucorei_code_load_failed(code, result);
     cucorei_error_set(
         CUCORE_ERROR_UNSUPPORTED, result,
         "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
@@ -142,11 +152,12 @@ static cucorei_jit_log *cucorei_jit_log_new(void) {
     return log;
 }
 
-/* Loads the code unless another thread has. *fresh_log is a log for PTX, which this may take over.
- */
+/* Loads the code, unless another thread has done so. For PTX, *fresh_log is a new log. If the code
+ * has no log yet, it takes that one over and sets *fresh_log to NULL. */
 static cucore_status cucorei_code_load_locked(cucore_code *code, cucorei_jit_log **fresh_log) {
     cucorei_CUlibrary handle = NULL;
     CUCOREI_ASSERT_HELD(&code->loading);
+    CUCOREI_ASSERT_RELAXED();
     if (cucorei_atomic_load(&code->handle)) return CUCORE_OK;
     if (!code->jit_log) {
         code->jit_log = *fresh_log;
@@ -161,11 +172,17 @@ static cucore_status cucorei_code_load_locked(cucore_code *code, cucorei_jit_log
     return CUCORE_OK;
 }
 
+/* Loads code that was not loaded when the caller looked. The log is allocated before the lock is
+ * taken, because allocating may call the user's allocator. */
 static cucore_status cucorei_code_load_first(cucore_code *code) {
-    /* This unloads the code that was released, which would otherwise pile up. */
+    /* Released code is unloaded only by a call that may block, as this one may. Without this, a
+     * program that loads and releases in a loop would pile it up. */
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
-    cucorei_jit_log *log = code->kind == CUCORE_CODE_PTX ? cucorei_jit_log_new() : NULL;
-    if (code->kind == CUCORE_CODE_PTX) CUCOREI_GOT(log);
+    cucorei_jit_log *log = NULL;
+    if (code->kind == CUCORE_CODE_PTX) {
+        log = cucorei_jit_log_new();
+        CUCOREI_GOT(log);
+    }
     int mode = cucorei_capture_mode_relax();
     cucorei_lock_acquire(&code->loading, CUCOREI_RANK_CODE);
     cucore_status status = cucorei_code_load_locked(code, &log);
@@ -176,6 +193,7 @@ static cucore_status cucorei_code_load_first(cucore_code *code) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle) {
+    /* This table is indexed by cucore_code_kind. The kinds that can be loaded have NULL. */
     static const char *const unlinked[] = {
         NULL, NULL, "LTO-IR", NULL, "an object file", "a static library"};
     CUCOREI_EXPECT(code, cucorei_code_class);

@@ -96,7 +96,9 @@ CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
 
 /* ---- Object code (code.c) ---- */
 
-/* The driver assembles PTX when it is first needed, and writes its complaints here then. */
+/* Receives the driver's errors about PTX. The driver may assemble PTX long after the call that
+ * loads it, and writes its errors only then. So the log, and the options that point to it, must
+ * last as long as the code does. */
 typedef struct cucorei_jit_log {
     cucorei_CUjit_option options[2];
     void *values[2];
@@ -106,36 +108,48 @@ typedef struct cucorei_jit_log {
 struct cucore_code {
     cucorei_object object;
     cucore_code_kind kind;
-    char *bytes;
-    size_t size;
-    cucorei_blob names; /* strings: each name expression, then its lowered name */
-    bool was_cached;
-    cucorei_jit_log *jit_log;
-    cucorei_atomic kernel_names; /* once they have been asked for */
-    cucorei_lock loading;
-    cucorei_atomic handle;
+    char *bytes;        /* The image and then a NUL, or NULL if the code was made from a handle. */
+    size_t size;        /* The size of the image, without that NUL. */
+    cucorei_blob names; /* A list of strings: each name expression, and then its lowered name. */
+    bool was_cached;    /* The image came from the disk cache. */
+    cucorei_jit_log *jit_log; /* Only PTX has one, from the first attempt to load it. */
+    /* A sorted array of the kernels' symbols that ends with NULL, or 0 until it is first needed. */
+    cucorei_atomic kernel_names;
+    cucorei_lock loading;  /* It is held while the driver loads the image, so that happens once. */
+    cucorei_atomic handle; /* The CUlibrary, or 0 until the code has been loaded. */
 };
 
 CUCOREI_SHARED cucorei_verdict cucorei_code_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_code_class = {"code", cucorei_code_destroy, NULL, 0};
 
-/* With room for an image and a NUL after it. */
+/* Creates code with room for an image of `size` bytes, which the caller fills in. The NUL after the
+ * image is already written. The caller gets a reference. */
 CUCOREI_SHARED cucore_status cucorei_code_new(cucore_code_kind kind, size_t size, const char *label,
                                               cucore_code **code);
 
+/* Checks an image, and creates code from a copy of it. The caller gets a reference. */
 CUCOREI_SHARED cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cucorei_bytes image,
                                                      const char *label, cucore_code **code);
+
+/* Returns the symbol to ask the driver for. That is the lowered name if `name` is one of the code's
+ * name expressions, and otherwise `name` itself. */
 CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, const char *name);
 
-/* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
+/* Turns the result of a driver call on the code's CUlibrary into a status, with a message that says
+ * what is wrong with the image. The driver reads an image lazily, so any of several calls may be
+ * the one that refuses it. */
 CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
                                                        cucorei_CUresult result);
 
+/* Checks that `code` is a live code object of a kind that can be loaded, and gives its CUlibrary.
+ * The first call loads the image, and the driver too if need be, so it can block. */
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle);
 
 /* ---- What loaded code contains (symbols.c) ---- */
 
+/* Sets and returns the error for a kernel that loaded code does not have. The message lists the
+ * code's name expressions, and also its kernels if the driver can list them. */
 CUCOREI_SHARED cucore_status cucorei_code_kernel_not_found(cucore_code *code, const char *name);
 
 #if !defined(CUDA_CORE_NO_COMPILE)
@@ -334,68 +348,95 @@ CUCOREI_SHARED cucore_status cucorei_disk_cache_fetch(cucorei_build *build, cuco
 
 /* ---- Kernels (kernel.c) ---- */
 
+/* Where one parameter lies in the block of bytes that a kernel receives. */
 typedef struct cucorei_kernel_parameter {
     uint32_t offset, size;
 } cucorei_kernel_parameter;
 
-/* A kernel in one context, with all that a launch checks, so that a launch need not ask. */
+/* A kernel in one context. It records every limit that a launch checks, so that a launch need not
+ * ask the driver. Once a binding is in its kernel's list, only shared_allowed ever changes. */
 typedef struct cucorei_kernel_binding {
     unsigned long long context_id;
     struct cucorei_kernel_binding *next;
     cucorei_CUfunction function;
-    cucorei_atomic shared_allowed; /* dynamic bytes, as opted into so far */
-    size_t shared_ceiling, static_shared;
-    unsigned max_threads, good_threads; /* for a block */
-    unsigned max_block[3], max_grid[3];
-    unsigned own_cluster[3]; /* from __cluster_dims__ */
-    bool has_clusters;       /* its device does */
-    bool parameters_known;   /* from driver 12.4 on */
+    /* The bytes of dynamic shared memory that the driver is known to allow the function so far. */
+    cucorei_atomic shared_allowed;
+    size_t shared_ceiling; /* The most that shared_allowed can be raised to on this device. */
+    size_t static_shared;  /* The bytes of shared memory that the kernel itself declares. */
+    unsigned max_threads;  /* The most threads that a block of this kernel can have. */
+    unsigned good_threads; /* The size of a block where the config leaves that to the library. */
+    unsigned max_block[3], max_grid[3]; /* The device's limits along each axis. */
+    /* The size of cluster that the kernel requires, as by __cluster_dims__, or zeros if none. */
+    unsigned own_cluster[3];
+    bool has_clusters;     /* The device supports clusters. */
+    bool parameters_known; /* The driver describes parameters, as it does from CUDA 12.4 on. */
     size_t parameter_count;
-    size_t packed_size; /* of all of them, or SIZE_MAX where their layout is not known */
-    cucorei_kernel_parameter *parameters; /* follows this in memory */
+    /* The size of the block that holds all the parameters. It is SIZE_MAX if they cannot be packed,
+     * because their layout is unknown or their offsets do not ascend. */
+    size_t packed_size;
+    cucorei_kernel_parameter *parameters; /* The array follows this struct in one allocation. */
 } cucorei_kernel_binding;
 
 struct cucore_kernel {
-    cucorei_tracked tracked; /* the parent is the context of a CUfunction */
-    bool guarded;            /* a foreign owner keeps it loaded, and so must outlive its launches */
-    cucorei_CUkernel handle;
-    cucorei_CUfunction function; /* in place of handle */
+    /* If the kernel wraps a CUfunction, its parent is that function's context. */
+    cucorei_tracked tracked;
+    /* A foreign owner keeps the kernel loaded. That owner must not be released while the kernel
+     * runs, so every launch is recorded as a use. */
+    bool tracks_launches;
+    cucorei_CUkernel handle;     /* It is NULL if the kernel wraps a CUfunction. */
+    cucorei_CUfunction function; /* It is NULL unless the kernel wraps a CUfunction. */
     char *name;
-    cucorei_atomic bindings; /* only ever added to, so read without a lock */
+    /* The list of bindings, newest first. It is only ever added to, so it is read with no lock. */
+    cucorei_atomic bindings;
 };
 
 CUCOREI_SHARED cucorei_verdict cucorei_kernel_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_kernel_class = {"kernel", cucorei_kernel_destroy, NULL, 0};
 
+/* Loads the code if need be, and creates a kernel for one of its symbols or name expressions. The
+ * kernel holds the code, and the caller gets a reference to the kernel. */
 CUCOREI_SHARED cucore_status cucorei_kernel_from_code(cucore_code *code, const char *name,
                                                       cucore_kernel **kernel);
+
+/* Reads one CUfunction_attribute, which must be one that is never negative. */
 CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction function,
                                                             int attribute, size_t *value);
 
-/* Needs the context's scope. Threads that race here each add a binding, which does no harm. */
+/* Loads the kernel into a context, reads its limits there, and puts the new binding at the front of
+ * the kernel's list. The caller must be in a scope of that context. Threads that race here each add
+ * a binding, which does no harm. */
 CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
                                                         const cucorei_context_state *state,
                                                         cucorei_kernel_binding **added);
 
+/* Gives the kernel's binding for a context, which lasts as long as the kernel. On the kernel's
+ * first use in that context this creates the binding, and can block. */
 CUCOREI_SHARED cucore_status cucorei_kernel_bind(cucore_kernel *kernel,
                                                  const cucorei_context_state *state,
                                                  cucorei_kernel_binding **binding);
+
+/* Gives a binding as cucorei_kernel_bind does, for a kernel and a context that come from the
+ * program. It first checks that both are alive, and that this thread may call the driver. */
 CUCOREI_SHARED cucore_status cucorei_kernel_bind_checked(cucore_kernel *kernel,
                                                          const cucore_context *context,
                                                          cucorei_kernel_binding **binding);
 
 /* ---- From a launch config to a shape that the kernel and the device accept (shape.c) ---- */
 
+/* Returns whether a config gives any of the three dimensions of a grid, a block or a cluster. */
 static inline bool cucorei_dimensions_are_set(const unsigned dimensions[3]) {
     return (dimensions[0] | dimensions[1] | dimensions[2]) != 0;
 }
 
+/* Returns whether a config launches nothing, because it has neither threads nor a grid. */
 static inline bool cucorei_launch_is_empty(const cucore_launch_config *config) {
     return !config->threads && !config->grid[0];
 }
 
-/* A launch as the driver takes it. It points into itself. */
+/* A launch in the form that the driver takes. config.attrs points to `attributes`, so the struct
+ * must not be copied. There is room for the program's attributes, and for the four that fields of a
+ * cucore_launch_config can add. */
 typedef struct cucorei_launch_description {
     cucorei_CUlaunchConfig config;
     cucorei_CUlaunchAttribute attributes[CUCORE_MAX_LAUNCH_ATTRIBUTES + 4];
@@ -403,16 +444,23 @@ typedef struct cucorei_launch_description {
 CUCOREI_STATIC_ASSERT(launch_attribute,
                       sizeof(cucore_launch_attribute) == sizeof(cucorei_CUlaunchAttribute));
 
+/* Returns the first of a launch's attributes that has this id, or NULL if none has. */
 CUCOREI_SHARED const cucorei_CUlaunchAttribute *
 cucorei_launch_find_attribute(const cucorei_CUlaunchConfig *launch, int id);
+
+/* Sets and returns the error for a size of cluster that the driver has refused. */
 CUCOREI_SHARED cucore_status cucorei_launch_cluster_refused(const cucore_kernel *kernel,
                                                             const unsigned cluster[3]);
+
+/* Makes sure that the kernel may be launched with this many bytes of dynamic shared memory, by
+ * raising its limit in the driver if need be. Fails if the device does not have that much. */
 CUCOREI_SHARED cucore_status cucorei_kernel_allow_shared(const cucore_kernel *kernel,
                                                          cucorei_kernel_binding *binding,
                                                          const cucorei_context_state *state,
                                                          size_t bytes);
 
-/* Checks a config, and readies the kernel for it. The stream is left NULL. */
+/* Checks a config against the binding's limits, and translates it into *launch, whose stream is
+ * left NULL. This also raises the kernel's limit of shared memory if the config needs that. */
 CUCOREI_SHARED cucore_status cucorei_launch_describe(const cucore_kernel *kernel,
                                                      cucorei_kernel_binding *binding,
                                                      const cucorei_context_state *state,
@@ -424,23 +472,31 @@ CUCOREI_SHARED cucore_status cucorei_launch_describe(const cucore_kernel *kernel
 /* An object that is an argument by itself, such as a texture or a tensor map, has one of these. The
  * argument points to it, so a launch takes the value that the object has at that time. */
 typedef struct cucorei_object_argument {
-    const void *value;
-    cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing need. */
+    const void *value;        /* The address of the bytes that the kernel receives. */
+    cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing has to. */
 } cucorei_object_argument;
 
+/* Makes the kernel argument for such an object. `size` is the size of its value in bytes. */
 CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument,
                                                 size_t size);
 
-/* Gives what must outlive a launch with this checked argument, or NULL if nothing need. */
+/* Returns what must outlive a launch with this argument, or NULL if nothing has to. The argument
+ * must have been checked. */
 CUCOREI_SHARED cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg);
 
-/* Gives the address of each argument. */
+/* Checks the arguments against the kernel's parameters, and sets values[i] to the address from
+ * which the driver can read argument i. Those addresses point into the arguments, or into what they
+ * refer to. `values` must have room for args.count entries. */
 CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
                                                const cucorei_kernel_binding *binding,
                                                const cucorei_context_state *state, cucore_args args,
                                                void **values);
 
+/* Checks that a list of arguments has its items, and is no longer than any kernel's can be. */
 CUCOREI_SHARED cucore_status cucorei_args_check_count(cucore_args args);
+
+/* Does the work of cucore_launch, including all its checks. Errors carry the name of whichever
+ * public function is in progress. */
 CUCOREI_SHARED cucore_status cucorei_kernel_launch(cucore_stream *stream, cucore_kernel *kernel,
                                                    const cucore_launch_config *config,
                                                    cucore_args args);

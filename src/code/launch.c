@@ -1,14 +1,31 @@
 #include "internal.h"
 
-/* ---- Launching ---- */
+/* ---- Launching ----
+ *
+ * The driver takes a kernel's arguments in one of two forms: an array with the address of each, or
+ * one block in which they are packed as the kernel receives them. It is quicker with the packed
+ * form, so that is the usual path. A launch goes by address if the layout of the parameters is
+ * unknown or too large, if the number of arguments is wrong, or if it is being captured.
+ *
+ * A launch must also keep alive the memory that it uses. Work on a buffer's home stream needs no
+ * record, because the free is ordered after it there. Packing therefore notes whether any argument
+ * is something other than a number or a buffer that is at home, and only then are the uses
+ * recorded.
+ *
+ * This path is tuned to the nanosecond, which decides what is inline and what is not. Measure any
+ * change with `make bench`. */
 
 enum {
+    /* The addresses of this many arguments fit on the stack. More than that are allocated. */
     CUCOREI_LAUNCH_INLINE_ARGS = 64,
+    /* Arguments are packed on the stack, and only if they take no more than this many bytes. */
     CUCOREI_LAUNCH_MAX_PACKED_SIZE = 1024,
-    CUCOREI_LAUNCH_MAX_ARGS = 32764 /* the driver's limit in bytes, so no kernel has more */
+    /* This is the driver's limit on the bytes of all parameters, so no kernel has more of them. */
+    CUCOREI_LAUNCH_MAX_ARGS = 32764
 };
 
-/* A kernel that reads ordinary memory faults, and a fault ends CUDA for the whole process. */
+/* Refuses a pointer to ordinary host memory, unless the device can reach such memory. The kernel
+ * would fault on it, and a fault ends CUDA for the whole process. */
 static CUCOREI_COLD cucore_status cucorei_arg_check_reachable(const cucore_kernel *kernel,
                                                               size_t position,
                                                               const cucorei_context_state *state,
@@ -28,7 +45,8 @@ static CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel *kernel
     return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
 }
 
-/* Such an argument has a kind of its own, which programs have no name for. */
+/* The kind of an argument that points to a cucorei_object_argument. It is not one of the public
+ * values of cucore_arg_kind. */
 #define CUCOREI_ARG_OBJECT ((cucore_arg_kind)(CUCORE_ARG_DEAD + 1))
 
 CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument,
@@ -45,6 +63,8 @@ CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg
     return cucorei_buffer_tracked(arg->buffer);
 }
 
+/* Returns whether a buffer argument is a live buffer, or whether a span argument is valid and lies
+ * within its buffer, if it has one. */
 static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
     if (arg->kind == CUCORE_ARG_BUFFER)
         return cucorei_object_is(arg->buffer, &cucorei_buffer_class);
@@ -54,7 +74,8 @@ static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
                                 arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
 }
 
-/* Finds where the driver can read an argument, and how long it is. position counts from 1. */
+/* Checks one argument by itself, and gives the address and the size of the bytes that the kernel is
+ * to receive. `position` is for messages, and counts from 1. */
 static cucore_status cucorei_arg_read(const cucore_kernel *kernel,
                                       const cucorei_context_state *state, const cucore_arg *arg,
                                       size_t position, void **value, size_t *size) {
@@ -85,11 +106,14 @@ static cucore_status cucorei_arg_read(const cucore_kernel *kernel,
                    : CUCORE_OK;
 }
 
+/* Reads argument i as cucorei_arg_read does, and also checks its size against the kernel's
+ * parameter if that is known. */
 static CUCOREI_NOINLINE cucore_status cucorei_arg_check(const cucore_kernel *kernel,
                                                         const cucorei_kernel_binding *binding,
                                                         const cucorei_context_state *state,
                                                         cucore_args args, size_t i, void **value) {
-    size_t size, expected = binding->parameters_known ? binding->parameters[i].size : 0;
+    size_t size;
+    size_t expected = binding->parameters_known ? binding->parameters[i].size : 0;
     CUCOREI_TRY(cucorei_arg_read(kernel, state, &args.items[i], i + 1, value, &size));
     if (!binding->parameters_known || size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
@@ -110,14 +134,17 @@ CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-/* Packs numbers and device buffers of the right size from i on, and gives where it met anything
- * else. Sets *away for a buffer that work on `home` would have to be noted on. Each is stored as a
- * whole word, whose excess the next overwrites. It calls nothing, so that all stays in registers.
- */
+/* Packs the arguments from index i on, for as long as they are numbers or buffers that the GPU can
+ * reach, and have the size of their parameters. Returns the index of the first argument that is
+ * anything else, or args.count. Sets *must_track if the home of a buffer is not `stream`.
+ *
+ * Each value is stored as a whole 8-byte word, whose excess the next argument overwrites. So
+ * `packed` needs a spare word at its end. This function makes no calls, so that all its variables
+ * stay in registers. */
 static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i,
                                                       const cucorei_kernel_parameter *parameters,
-                                                      char *packed, const cucore_stream *home,
-                                                      bool *away) {
+                                                      char *packed, const cucore_stream *stream,
+                                                      bool *must_track) {
     for (; i < args.count; i++) {
         const cucore_arg *arg = &args.items[i];
         const cucore_buffer *buffer = arg->buffer;
@@ -128,7 +155,7 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
                 !cucorei_object_is(buffer, &cucorei_buffer_class) ||
                 buffer->location.kind == CUCORE_MEMORY_HOST)
                 break;
-            if (buffer->root->tracked.home != home) *away = true;
+            if (buffer->root->tracked.home != stream) *must_track = true;
             word = (uintptr_t)buffer->pointer;
         }
         memcpy(packed + parameter.offset, &word, sizeof word);
@@ -136,42 +163,47 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
     return i;
 }
 
-/* Lays them out as the kernel takes them. Leaves *away alone only if all memory that they name is
- * at home on the stream. */
+/* Checks all the arguments, and lays them out in `packed` as the kernel receives them. Sets
+ * *must_track unless each one is a number, or a buffer whose home is this stream. It never clears
+ * that flag. */
 static CUCOREI_INLINE cucore_status cucorei_args_pack(const cucore_kernel *kernel,
                                                       const cucorei_kernel_binding *binding,
                                                       const cucore_stream *stream, cucore_args args,
-                                                      char *packed, bool *away) {
+                                                      char *packed, bool *must_track) {
     const cucorei_kernel_parameter *parameters = binding->parameters;
     for (size_t i = 0; i < args.count; i++) {
         void *value;
-        i = cucorei_args_pack_fast(args, i, parameters, packed, stream, away);
+        i = cucorei_args_pack_fast(args, i, parameters, packed, stream, must_track);
         if (!CUCOREI_RARELY(i < args.count)) break;
         CUCOREI_TRY(cucorei_arg_check(kernel, binding, stream->state, args, i, &value));
         memcpy(packed + parameters[i].offset, value, parameters[i].size);
-        *away = true;
+        *must_track = true;
     }
     return CUCORE_OK;
 }
 
+/* Records that the work uses the memory behind each argument. The kernel's use is recorded if it
+ * tracks its launches. Otherwise only a capture needs to hold it. */
 static CUCOREI_NOINLINE cucore_status cucorei_launch_track_uses(cucorei_work *work,
                                                                 cucore_kernel *kernel,
                                                                 cucore_args args) {
-    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
-                                : cucorei_work_needs(work, kernel));
+    CUCOREI_TRY(kernel->tracks_launches ? cucorei_work_uses(work, &kernel->tracked)
+                                        : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_arg_tracked(&args.items[i])));
     return CUCORE_OK;
 }
 
-/* All of its blocks must be running at once. Needs the context's scope. */
+/* Sets and returns the error for a cooperative launch whose blocks cannot all run at once, as they
+ * must. The message says how many would fit. */
 static cucore_status cucorei_launch_cooperative_too_large(const cucore_kernel *kernel,
                                                           const cucorei_kernel_binding *binding,
                                                           const cucorei_context_state *state,
                                                           const cucorei_CUlaunchConfig *launch) {
-    int each = 0, multiprocessors = 0;
+    int blocks_each = 0, multiprocessors = 0;
+    CUCOREI_ASSERT_CURRENT(state->handle);
     CUCOREI_TRY(CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
-                           (&each, binding->function,
+                           (&blocks_each, binding->function,
                             (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ),
                             launch->sharedMemBytes)));
     CUCOREI_TRY(cucorei_device_get_attribute(
@@ -181,10 +213,11 @@ static cucore_status cucorei_launch_cooperative_too_large(const cucore_kernel *k
         "kernel %s: a cooperative grid of %llu blocks is past the limit of %d, which is %d on each "
         "of %d multiprocessors",
         kernel->name, (unsigned long long)launch->gridDimX * launch->gridDimY * launch->gridDimZ,
-        each * multiprocessors, each, multiprocessors);
+        blocks_each * multiprocessors, blocks_each, multiprocessors);
     return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
+/* Sets and returns the error for a launch that the driver refused. */
 static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
                                                         const cucorei_kernel_binding *binding,
                                                         const cucorei_context_state *state,
@@ -202,7 +235,10 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     return cucorei_result_check(result, text);
 }
 
-/* The arguments are in `values` or in `extra`, as the driver takes them. */
+/* Checks the config and, unless it is empty, calls the driver. The arguments have been checked, and
+ * are either addresses in `values` or a packed block in `extra`, as cuLaunchKernelEx takes them.
+ * `to_track` is the arguments whose uses must be recorded, or NULL if the launch needs no
+ * record. */
 static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
     cucorei_work *work, cucore_kernel *kernel, cucorei_kernel_binding *binding,
     const cucore_launch_config *config, const cucore_args *to_track, void **values, void **extra) {
@@ -220,14 +256,19 @@ static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
                : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
 }
 
+/* Launches with an array that has the address of each argument. This works for any kernel, and
+ * always records the uses. */
 static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *work,
                                                                 cucore_kernel *kernel,
                                                                 cucorei_kernel_binding *binding,
                                                                 const cucore_launch_config *config,
                                                                 cucore_args args) {
-    void *inline_values[CUCOREI_LAUNCH_INLINE_ARGS], **values = inline_values;
-    if (args.count > CUCOREI_LAUNCH_INLINE_ARGS)
-        CUCOREI_GOT(values = (void **)cucorei_alloc_zeroed(args.count * sizeof(void *)));
+    void *inline_values[CUCOREI_LAUNCH_INLINE_ARGS];
+    void **values = inline_values;
+    if (args.count > CUCOREI_LAUNCH_INLINE_ARGS) {
+        values = (void **)cucorei_alloc_zeroed(args.count * sizeof(void *));
+        CUCOREI_GOT(values);
+    }
     cucore_status status = cucorei_args_read(kernel, binding, work->stream->state, args, values);
     if (status == CUCORE_OK)
         status = cucorei_launch_enqueue(work, kernel, binding, config, &args, values, NULL);
@@ -235,8 +276,9 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *wo
     return status;
 }
 
-/* The driver is quicker with packed arguments. A captured node gets addresses, which is what those
- * who read its parameters expect. */
+/* Launches with packed arguments where that is possible, and otherwise by address. A captured
+ * launch always goes by address, because code that reads the node's parameters expects that
+ * form. */
 static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_kernel *kernel,
                                                    const cucore_launch_config *config,
                                                    cucore_args args) {
@@ -249,9 +291,12 @@ static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_ke
     uint64_t packed[CUCOREI_LAUNCH_MAX_PACKED_SIZE / sizeof(uint64_t) + 1];
     void *extra[] = {CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
                      CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE, &size, NULL};
-    bool away = work->stream->per_thread || kernel->guarded;
-    CUCOREI_TRY(cucorei_args_pack(kernel, binding, work->stream, args, (char *)packed, &away));
-    return cucorei_launch_enqueue(work, kernel, binding, config, away ? &args : NULL, NULL,
+    /* The per-thread stream is a different stream on each thread, so having it as a home does not
+     * order a buffer's free after this launch. */
+    bool must_track = work->stream->per_thread || kernel->tracks_launches;
+    CUCOREI_TRY(
+        cucorei_args_pack(kernel, binding, work->stream, args, (char *)packed, &must_track));
+    return cucorei_launch_enqueue(work, kernel, binding, config, must_track ? &args : NULL, NULL,
                                   size ? extra : NULL);
 }
 

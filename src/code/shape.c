@@ -1,11 +1,21 @@
 #include "internal.h"
 
-/* ---- From a launch config to a shape that the kernel and the device accept ---- */
+/* ---- From a launch config to a shape that the kernel and the device accept ----
+ *
+ * A config gives either a grid or a number of threads to cover, and may leave dimensions at 0. A
+ * shape is the result of filling those in, and checking them against the limits in the kernel's
+ * binding. Checking here, rather than in the driver, lets a message say which limit was passed.
+ *
+ * This runs on every launch. cucorei_shape_choose therefore settles a one-dimensional launch
+ * inline, and leaves all other shapes and all errors to a slower function. Launch attributes and
+ * raising the limit of shared memory are kept out of line for the same reason. */
 
 typedef struct cucorei_launch_shape {
-    unsigned grid[3], block[3], cluster[3];
+    unsigned grid[3], block[3];
+    unsigned cluster[3]; /* It is all zeros if the launch has no clusters. */
 } cucorei_launch_shape;
 
+/* Sets and returns the error for dimensions that cucorei_dimensions_complete does not accept. */
 static CUCOREI_COLD cucore_status cucorei_dimensions_refuse(const cucore_kernel *kernel,
                                                             const char *what,
                                                             const unsigned given[3],
@@ -18,26 +28,37 @@ static CUCOREI_COLD cucore_status cucorei_dimensions_refuse(const cucore_kernel 
                            kernel->name, what, given[0], given[1], given[2]);
 }
 
+/* Checks the dimensions of a grid, a block or a cluster, and copies them to `result` with each
+ * trailing 0 replaced by 1. `what` says which of those it is, for the message. */
 static cucore_status cucorei_dimensions_complete(const cucore_kernel *kernel, const char *what,
                                                  const unsigned given[3], const unsigned limit[3],
                                                  unsigned result[3]) {
     if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2] ||
         (!given[0] && given[1]) || (!given[1] && given[2]))
         return cucorei_dimensions_refuse(kernel, what, given, limit);
-    for (int axis = 0; axis < 3; axis++) result[axis] = given[axis] + !given[axis];
+    for (int axis = 0; axis < 3; axis++) result[axis] = given[axis] ? given[axis] : 1;
     return CUCORE_OK;
 }
 
-/* Whole warps along x, and the rest spread over the axes that are in use. */
+/* Chooses a block for a config that gives only the threads to cover. A one-dimensional launch has
+ * all its threads along x. Any other has one warp along x, and the rest of its threads spread over
+ * the other axes that are in use. */
 static void cucorei_shape_choose_block_size(const cucorei_kernel_binding *binding,
                                             const cucore_launch_config *config, unsigned block[3]) {
     bool flat = config->rows <= 1 && config->layers <= 1;
     block[0] = flat ? binding->good_threads : CUCOREI_MIN(binding->good_threads, 32u);
     unsigned rest = binding->good_threads / block[0];
-    block[2] = config->layers <= 1 ? 1 : config->rows <= 1 ? rest : CUCOREI_MIN(rest, 2u);
+    if (config->layers <= 1)
+        block[2] = 1;
+    else if (config->rows <= 1)
+        block[2] = rest;
+    else
+        block[2] = CUCOREI_MIN(rest, 2u);
     block[1] = rest / block[2];
 }
 
+/* Sets shape->grid to the fewest blocks that cover the config's threads, rounded up to whole
+ * clusters. The shape's block and cluster must be set already. */
 static cucore_status cucorei_shape_cover_threads(const cucore_kernel *kernel,
                                                  const cucorei_kernel_binding *binding,
                                                  const cucore_launch_config *config,
@@ -48,8 +69,10 @@ static cucore_status cucorei_shape_cover_threads(const cucore_kernel *kernel,
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
                                kernel->name);
     for (int axis = 0; axis < 3; axis++) {
-        size_t block = shape->block[axis], cluster = shape->cluster[0] ? shape->cluster[axis] : 1;
+        size_t block = shape->block[axis];
+        size_t cluster = shape->cluster[0] ? shape->cluster[axis] : 1;
         size_t blocks = (wanted[axis] - 1) / block + 1;
+        /* A number that is already too large is not rounded up, since that could overflow. */
         if (blocks <= binding->max_grid[axis]) blocks += (cluster - blocks % cluster) % cluster;
         if (blocks > binding->max_grid[axis])
             return CUCOREI_INVALID(
@@ -60,7 +83,8 @@ static cucore_status cucorei_shape_cover_threads(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-/* Leaves cluster[0] at 0 where there are none. */
+/* Sets `cluster` to the size that the config gives, or else to the one that the kernel requires. If
+ * there is neither, it is all zeros. If there are both, they must agree. */
 static cucore_status cucorei_shape_choose_cluster(const cucore_kernel *kernel,
                                                   const cucorei_kernel_binding *binding,
                                                   const unsigned given[3], unsigned cluster[3]) {
@@ -77,6 +101,7 @@ static cucore_status cucorei_shape_choose_cluster(const cucore_kernel *kernel,
         own[0], own[1], own[2]);
 }
 
+/* Works out and checks the shape of any config. */
 static CUCOREI_NOINLINE cucore_status
 cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_binding *binding,
                           const cucore_launch_config *config, cucorei_launch_shape *shape) {
@@ -95,7 +120,8 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
     CUCOREI_TRY(config->threads ? cucorei_shape_cover_threads(kernel, binding, config, shape)
                                 : cucorei_dimensions_complete(kernel, "grid", config->grid,
                                                               binding->max_grid, shape->grid));
-    for (int axis = 0; axis < 3 && shape->cluster[0] && !cucorei_launch_is_empty(config); axis++)
+    if (!shape->cluster[0] || cucorei_launch_is_empty(config)) return CUCORE_OK;
+    for (int axis = 0; axis < 3; axis++)
         if (shape->grid[axis] % shape->cluster[axis])
             return CUCOREI_INVALID(
                 "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
@@ -103,18 +129,24 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
     return CUCORE_OK;
 }
 
-/* A row of blocks within the limits, the shape of most launches, is settled in a few steps. */
+/* Works out and checks the shape of a config. Most launches are a single row of blocks with no
+ * clusters, and within the limits. Those are settled here in a few steps. */
 static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
                                                  const cucorei_kernel_binding *binding,
                                                  const cucore_launch_config *config,
                                                  cucorei_launch_shape *shape) {
-    unsigned threads = (unsigned)config->threads, grid = config->grid[0], block = config->block[0];
+    unsigned threads = (unsigned)config->threads;
+    unsigned grid = config->grid[0];
+    unsigned block = config->block[0];
+    /* The last two tests say that the threads fit in 32 bits, and that the config has either
+     * threads or a grid but not both. */
     bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] |
                    config->rows | config->layers | binding->own_cluster[0]) == 0 &&
                   !cucorei_dimensions_are_set(config->cluster) && threads == config->threads &&
                   !threads != !grid;
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
+    /* A block of 0 wraps round in the subtraction, and so takes the slow path too. */
     if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0]))
         return cucorei_shape_choose_slow(kernel, binding, config, shape);
     cucorei_launch_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
@@ -122,13 +154,14 @@ static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-/* Only ever raises the limit, and asks the driver first: several kernel objects may stand for one
- * function, and none may lower it under another's launch. Needs the context's scope. */
+/* Raises the function's limit of dynamic shared memory to at least `bytes`. Several kernel objects
+ * may stand for one function, and none of them may lower the limit while another is launching. So
+ * this asks the driver for the present limit first, and does both steps under a global lock. */
 static cucore_status cucorei_binding_raise_shared_limit(cucorei_kernel_binding *binding,
                                                         size_t bytes) {
-
     const int attribute = CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     size_t allowed = 0;
+    CUCOREI_ASSERT_CURRENT(NULL);
     cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_LIMIT);
     cucore_status status = cucorei_function_get_attribute(binding->function, attribute, &allowed);
     if (status == CUCORE_OK && allowed < bytes)
@@ -149,6 +182,8 @@ cucorei_kernel_allow_shared_slow(const cucore_kernel *kernel, cucorei_kernel_bin
     CUCOREI_RETURN_IN(state->handle, cucorei_binding_raise_shared_limit(binding, bytes));
 }
 
+/* Appends an attribute whose value is an integer. Returns it, so that the caller can store a value
+ * of another type instead. */
 static cucorei_CUlaunchAttribute *cucorei_launch_add_attribute(cucorei_CUlaunchConfig *launch,
                                                                int id, int value) {
     cucorei_CUlaunchAttribute *attribute = &launch->attrs[launch->numAttrs++];
@@ -165,7 +200,8 @@ cucorei_launch_find_attribute(const cucorei_CUlaunchConfig *launch, int id) {
     return NULL;
 }
 
-/* The driver does not say which of two wins. An id of 0 is ignored. */
+/* Refuses a launch that has the same attribute twice, since the driver does not say which of the
+ * two would win. An id of 0 may be repeated, because the driver ignores it. */
 static cucore_status cucorei_launch_check_attributes_differ(const cucorei_CUlaunchConfig *launch) {
     for (unsigned i = 1; i < launch->numAttrs; i++) {
         int id = (int)launch->attrs[i].id;
@@ -184,6 +220,8 @@ cucorei_launch_cluster_refused(const cucore_kernel *kernel, const unsigned clust
     return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
+/* Gives a launch the program's own attributes, followed by those that the shape and the fields of
+ * the config call for. */
 static CUCOREI_NOINLINE cucore_status
 cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_launch_config *config,
                               cucorei_CUlaunchConfig *launch) {
@@ -192,14 +230,14 @@ cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_la
                                config->attribute_count, CUCORE_MAX_LAUNCH_ATTRIBUTES);
     if (config->attribute_count) {
         CUCOREI_NEED(config->attributes);
-        memcpy(launch->attrs, config->attributes,
-               (launch->numAttrs = config->attribute_count) * sizeof *launch->attrs);
+        launch->numAttrs = config->attribute_count;
+        memcpy(launch->attrs, config->attributes, launch->numAttrs * sizeof *launch->attrs);
     }
-    if (shape->cluster[0])
-        memcpy(
-            cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0)
-                ->value.clusterDim,
-            shape->cluster, sizeof shape->cluster);
+    if (shape->cluster[0]) {
+        cucorei_CUlaunchAttribute *cluster =
+            cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0);
+        memcpy(cluster->value.clusterDim, shape->cluster, sizeof shape->cluster);
+    }
     if (config->cooperative)
         cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
     if (config->programmatic)

@@ -7,24 +7,27 @@ static bool cucorei_driver_can_list_kernels(void) {
            cucorei_cu.KernelGetName;
 }
 
-/* An array with a NULL after the last, for the caller to free even on failure. Needs relaxed mode.
- */
+/* Gives the handles of loaded code's kernels, in an array that ends with NULL. The caller must free
+ * the array, even after a failure. */
 static cucore_status cucorei_code_enumerate_kernels(cucore_code *code, cucorei_CUkernel **kernels,
                                                     unsigned *count) {
+    CUCOREI_ASSERT_RELAXED();
     cucorei_CUlibrary library = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
     CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetKernelCount(count, library)));
-    CUCOREI_GOT(*kernels = (cucorei_CUkernel *)cucorei_alloc_zeroed(((size_t)*count + 1) *
-                                                                    sizeof(cucorei_CUkernel)));
-    return *count ? cucorei_code_load_checked(
-                        code, cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library))
-                  : CUCORE_OK;
+    *kernels =
+        (cucorei_CUkernel *)cucorei_alloc_zeroed(((size_t)*count + 1) * sizeof(cucorei_CUkernel));
+    CUCOREI_GOT(*kernels);
+    if (!*count) return CUCORE_OK;
+    return cucorei_code_load_checked(code,
+                                     cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library));
 }
 
 static int cucorei_code_compare_kernel_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* The strings are the driver's, and last as long as the library. */
+/* Sets code->kernel_names to the sorted names of these kernels, unless another thread has set it
+ * first. The strings belong to the driver, and last as long as the CUlibrary. */
 static cucore_status cucorei_code_store_kernel_names(cucore_code *code,
                                                      const cucorei_CUkernel *kernels,
                                                      unsigned count) {
@@ -40,11 +43,13 @@ static cucore_status cucorei_code_store_kernel_names(cucore_code *code,
     return status;
 }
 
-/* For loaded code. */
+/* Gives the sorted names of loaded code's kernels, which the code keeps from the first call on. The
+ * driver must be one that can list kernels. */
 static cucore_status cucorei_code_get_kernel_names(cucore_code *code, const char *const **names) {
     cucorei_CUkernel *kernels = NULL;
     cucore_status status = CUCORE_OK;
     unsigned count = 0;
+    CUCOREI_ASSERT(cucorei_atomic_load(&code->handle));
     if (!cucorei_atomic_load(&code->kernel_names)) {
         int mode = cucorei_capture_mode_relax();
         status = cucorei_code_enumerate_kernels(code, &kernels, &count);
@@ -80,7 +85,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
         cucorei_message_append(list, sizeof list, "%s \"%s\"",
                                expression == code->names.data ? ". Its name expressions are:" : "",
                                expression);
-        expression += strlen(expression) + 1;
+        expression += strlen(expression) + 1; /* This skips the lowered name. */
     }
     cucorei_error_set(
         CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
@@ -89,12 +94,14 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
     return CUCORE_ERROR_NOT_FOUND;
 }
 
-/* Needs the context's scope. */
+/* Loads the code into the current context. The driver may still load each kernel lazily, so this
+ * also asks for every kernel's function, if the driver can list them. */
 static cucore_status cucorei_code_load_into_context(cucore_code *code, cucorei_CUlibrary library) {
     cucorei_CUkernel *kernels = NULL;
     cucorei_CUfunction function = NULL;
     cucorei_CUmodule module = NULL;
     unsigned count = 0;
+    CUCOREI_ASSERT_CURRENT(NULL);
     CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetModule(&module, library)));
     if (!cucorei_driver_can_list_kernels()) return CUCORE_OK;
     cucore_status status = cucorei_code_enumerate_kernels(code, &kernels, &count);
@@ -113,11 +120,14 @@ CUDA_CORE_API cucore_status cucore_code_load(cucore_code *code, cucore_context *
     CUCOREI_RETURN_IN(context->state->handle, cucorei_code_load_into_context(code, library));
 }
 
+/* Finds a variable in the current context. Managed variables have a driver call of their own, which
+ * is tried second. */
 static cucore_status cucorei_code_find_variable(cucore_code *code, cucorei_CUlibrary library,
                                                 const char *name, cucore_span *span) {
     const char *symbol = cucorei_code_find_symbol(code, name);
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
+    CUCOREI_ASSERT_CURRENT(NULL);
     cucorei_CUresult result = cucorei_cu.LibraryGetGlobal(&address, &size, library, symbol);
     if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
         result = cucorei_cu.LibraryGetManaged(&address, &size, library, symbol);

@@ -5,7 +5,7 @@
 
 typedef struct nvmlDevice_st *cucorei_nvmlDevice_t;
 
-/* Every enumeration of theirs is an unsigned to us. */
+/* The library treats each of NVML's enums as an unsigned int. */
 typedef unsigned cucorei_nvmlReturn_t, cucorei_nvmlTemperatureSensors_t, cucorei_nvmlClockType_t,
     cucorei_nvmlGpuTopologyLevel_t, cucorei_nvmlGpuP2PCapsIndex_t, cucorei_nvmlGpuP2PStatus_t,
     cucorei_nvmlEnableState_t, cucorei_nvmlIntNvLinkDeviceType_t;
@@ -55,8 +55,8 @@ typedef struct cucorei_nvmlPciInfo_t {
     X(NVML_NVLINK_DEVICE_TYPE_SWITCH, 2) \
     X(nvmlMemory_v2, 0x2000028)
 
-/* X(name without "nvml", suffix of the exported symbol, parameters). The NVML of every CUDA 12
- * driver has them all. */
+/* Each entry is X(name without "nvml", suffix of the exported symbol, parameters), and T gives the
+ * name of one of NVML's types. The NVML of every CUDA 12 driver has all these entry points. */
 #define CUCOREI_NVML_CALLS(X, T) \
     X(Init, _v2, (void)) \
     X(Shutdown, , (void)) \
@@ -88,7 +88,8 @@ typedef struct cucorei_nvmlPciInfo_t {
 /* clang-format on */
 
 #define CUCOREI_NVML_CONSTANT(name, value) CUCOREI_##name = (value),
-/* NVML refuses a link beyond its own limit, which grows, so ours leaves room. */
+/* CUCOREI_MAX_NVLINKS is how many of a device's links the library asks about. NVML's own limit
+ * grows with new devices, and it refuses any link beyond that, so this one leaves room. */
 enum { CUCOREI_NVML_CONSTANTS(CUCOREI_NVML_CONSTANT) CUCOREI_MAX_NVLINKS = 64 };
 
 #define CUCOREI_NVML_MEMBER(name, suffix, parameters) cucorei_nvmlReturn_t(*name) parameters;

@@ -7,11 +7,13 @@
     X(NVTX_VERSION, 3)            \
     X(NVTX_ETID_CALLBACKS, 1) X(NVTX_ETID_VERSIONINFO, 3) X(NVTX_CB_MODULE_SIZE, 7)
 
-/* Each module's number, and the length of its table. Tools fill in those we never call, too. */
+/* Each entry is X(module, its number, the length of its table). The list includes modules that the
+ * library never calls, because profilers fill in their tables too. */
 #define CUCOREI_NVTX_MODULES(X) \
     X(CORE, 1, 16) X(CUDA, 2, 9) X(OPENCL, 3, 15) X(CUDART, 4, 7) X(CORE2, 5, 16) X(SYNC, 6, 7)
 enum { CUCOREI_NVTX_MAX_TABLE_LENGTH = 16 };
 
+/* Each entry is X(module, name without "nvtx", index in the module's table, result, parameters). */
 /* clang-format off */
 #define CUCOREI_NVTX_CALLS(X)                                \
     X(CORE, MarkA, 2, void, (const char *))                  \
@@ -42,4 +44,6 @@ typedef struct cucorei_NvtxExportTableVersionInfo {
     void (*SetInjectionNvtxVersion)(uint32_t);
 } cucorei_NvtxExportTableVersionInfo;
 
+/* The type of a profiler's InitializeInjectionNvtx2. It is given a function that looks up the
+ * export tables by their ids, and returns nonzero if the profiler has attached. */
 typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));

@@ -25,7 +25,8 @@ CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor) {
            (cucorei_nvrtc_version.major == major && cucorei_nvrtc_version.minor >= minor);
 }
 
-/* NVRTC opens its builtins by bare name, which finds a library that is loaded already. */
+/* Loads the library of builtins that lies beside NVRTC. NVRTC opens it later by its bare name,
+ * which fails in a folder that is not on the search path, unless the library is loaded already. */
 static void cucorei_nvrtc_preload_builtins(void *library) {
     char path[CUCOREI_PATH_SIZE];
     cucorei_os_library_path(cucorei_os_library_symbol(library, "nvrtcVersion"), path, sizeof path);
@@ -46,16 +47,18 @@ static bool cucorei_nvrtc_accept_library(void *library, const char **symbol) {
     static const cucorei_entry_point symbols[] = {
         CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = symbols[0].name;
-    if (cucorei_entry_points_resolve(&cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols),
-                                     cucorei_os_library_symbol, library) ||
-        cucorei_nvrtc.Version(&cucorei_nvrtc_version.major, &cucorei_nvrtc_version.minor) != 0 ||
-        cucorei_nvrtc_version.major < 12)
+    const char *missing = cucorei_entry_points_resolve(
+        &cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols), cucorei_os_library_symbol, library);
+    if (missing) return false;
+    if (cucorei_nvrtc.Version(&cucorei_nvrtc_version.major, &cucorei_nvrtc_version.minor) != 0)
         return false;
+    if (cucorei_nvrtc_version.major < 12) return false;
     cucorei_nvrtc_preload_builtins(library);
     return true;
 }
 
-/* Before 12.3 it has only suffixed names. */
+/* Looks up one of nvJitLink's entry points. Before CUDA 12.3, it exports them only under names with
+ * a version suffix, such as __nvJitLinkCreate_12_0. */
 static void *cucorei_nvjitlink_find_symbol(void *library, const char *name) {
     char suffixed[64];
     void *address = cucorei_os_library_symbol(library, name);
@@ -81,26 +84,29 @@ static bool cucorei_nvvm_accept_library(void *library, const char **symbol) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly) {
-    static const cucorei_tool_description kinds[CUCOREI_TOOL_COUNT] = {
+    static const cucorei_tool_description descriptions[CUCOREI_TOOL_COUNT] = {
         {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
          cucorei_nvrtc_accept_library},
         {"nvJitLink", "CUDA_CORE_NVJITLINK", CUCOREI_NVJITLINK_FILES, "/nvidia/nvjitlink",
          "nvidia-nvjitlink", cucorei_nvjitlink_accept_library},
         {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
          cucorei_nvvm_accept_library}};
-    const cucorei_tool *nvrtc = &cucorei_tools[CUCOREI_LIBRARY_NVRTC];
-    const char *place = cucorei_globals.config.nvrtc_path
-                            ? cucorei_globals.config.nvrtc_path
-                            : cucorei_environment_get(kinds[0].variable);
+    const char *nvrtc_place = cucorei_globals.config.nvrtc_path;
+    if (!nvrtc_place)
+        nvrtc_place = cucorei_environment_get(descriptions[CUCOREI_LIBRARY_NVRTC].variable);
     if (name == CUCOREI_LIBRARY_NVRTC)
-        return cucorei_tool_load(name, &kinds[name], &cucorei_tools[name], place, NULL, quietly);
-    return cucorei_tool_load(
-        name, &kinds[name], &cucorei_tools[name], cucorei_environment_get(kinds[name].variable),
-        cucorei_library_is_loaded(CUCOREI_LIBRARY_NVRTC) ? nvrtc->path : place, quietly);
+        return cucorei_tool_load(name, &descriptions[name], &cucorei_tools[name], nvrtc_place, NULL,
+                                 quietly);
+    if (cucorei_library_is_loaded(CUCOREI_LIBRARY_NVRTC))
+        nvrtc_place = cucorei_tools[CUCOREI_LIBRARY_NVRTC].path;
+    const char *only_at = cucorei_environment_get(descriptions[name].variable);
+    return cucorei_tool_load(name, &descriptions[name], &cucorei_tools[name], only_at, nvrtc_place,
+                             quietly);
 }
 
-/* Finds one of the toolkit's files: from the folder of a loaded tool, then in a toolkit's prefix.
- */
+/* Finds one of the toolkit's files, and returns whether it did. It first tries each path in
+ * `beside`, a list that ends with NULL, from the folder of a loaded tool. It then tries the path
+ * in_prefix below each place where a toolkit may be installed. */
 static bool cucorei_toolkit_find_file(cucorei_library name, const char *const *beside,
                                       const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
     CUCOREI_ASSERT(cucorei_library_is_loaded(name));
@@ -125,6 +131,7 @@ CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CU
                                           "../targets/x86_64-linux/include/cuda_fp16.h",
                                           "../targets/sbsa-linux/include/cuda_fp16.h",
                                           NULL};
+    /* Among the wheels of CUDA 12, libcu++ has one of its own. */
     static const char *const wheel[] = {"../../cuda_cccl/include/cuda/atomic", NULL};
     if (libcudacxx && cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, wheel, "", folder)) {
         folder[strlen(folder) - strlen("/cuda/atomic")] = '\0';
@@ -133,9 +140,9 @@ CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CU
     if (!cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, runtime, "include/cuda_fp16.h", folder))
         return false;
     folder[cucorei_path_folder_length(folder) - 1] = '\0';
-    if (libcudacxx)
-        cucorei_message_append(folder, CUCOREI_PATH_SIZE,
-                               "/cccl"); /* before CUDA 13, it is beside the rest */
+    /* From CUDA 13 on, libcu++ is in this subfolder. Before that it is among the other headers, and
+     * is found through their folder. */
+    if (libcudacxx) cucorei_message_append(folder, CUCOREI_PATH_SIZE, "/cccl");
     return true;
 }
 

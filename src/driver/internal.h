@@ -18,23 +18,29 @@
 
 /* ---- Loading and calling the driver (driver.c) ---- */
 
+/* The driver's entry points, each under its name without "cu". One that is newer than the oldest
+ * supported driver may be NULL: see CUCOREI_NEED_CALL. */
 #define CUCOREI_DRIVER_MEMBER(name, suffix, version, parameters) cucorei_CUresult(*name) parameters;
 typedef struct cucorei_driver_calls {
     CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_MEMBER, CUCOREI_ABI_TYPE)
 } cucorei_driver_calls;
 
+/* Defines cucorei_since_NAME for each entry point, as the version of CUDA that introduced it. */
 #define CUCOREI_DRIVER_SINCE(name, suffix, version, parameters) cucorei_since_##name = (version),
 enum { CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_SINCE, CUCOREI_ABI_TYPE) cucorei_since_end };
 
-/* These are written once, before the driver counts as loaded. */
+/* The entry points of the loaded driver. They are written once, before the driver counts as loaded,
+ * and so are read with no lock. */
 CUCOREI_SHARED cucorei_driver_calls cucorei_cu;
 
 typedef struct cucorei_driver_facts {
     int version;                                   /* 1000 * major + 10 * minor */
     void *(*find)(void *source, const char *name); /* It looks up an entry point in `source`. */
-    void *source;
+    void *source; /* The driver's library, or the user pointer of the program's own resolver. */
 } cucorei_driver_facts;
 
+/* The version of the loaded driver, and how to look up more of its entry points. This is written
+ * together with cucorei_cu. */
 CUCOREI_SHARED cucorei_driver_facts cucorei_driver;
 
 /* Fills `table`, a struct of function pointers, by calling find(source, name) for each symbol. A
@@ -44,9 +50,15 @@ CUCOREI_SHARED const char *
 cucorei_entry_points_resolve(void *table, const cucorei_entry_point *symbols, size_t count,
                              void *(*find)(void *, const char *), void *source);
 
+/* Returns the status that stands for a failure of the driver, without setting the error. */
 CUCOREI_SHARED cucore_status cucorei_result_to_status(cucorei_CUresult result);
+
+/* Sets the error for a failure of the driver, and returns its status. The message says that `what`
+ * failed, and gives the driver's own name and description of the result. */
 CUCOREI_SHARED cucore_status cucorei_result_fail(cucorei_CUresult result, const char *what);
 
+/* Turns any result of the driver into a status, and sets the error as cucorei_result_fail does if
+ * it is a failure. */
 static inline cucore_status cucorei_result_check(cucorei_CUresult result, const char *what) {
     return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_result_fail(result, what);
 }
@@ -54,27 +66,33 @@ static inline cucore_status cucorei_result_check(cucorei_CUresult result, const 
 /* Calls the driver, and turns its result into a status with the error set. */
 #define CUCOREI_CU(name, arguments) cucorei_result_check(cucorei_cu.name arguments, "cu" #name)
 
-/* The same, where one result has a likelier cause than the driver's own words suggest. */
+/* Checks a result as cucorei_result_check does, except that the result `known` gives this status
+ * and this explanation. It is for a result whose likely cause is not what the driver's own
+ * description suggests. */
 CUCOREI_SHARED cucore_status cucorei_result_explain(cucorei_CUresult result, const char *what,
                                                     cucorei_CUresult known, cucore_status status,
                                                     const char *explanation);
 
+/* Calls the driver, and checks its result with cucorei_result_explain. `known` and `status` are
+ * given without their prefixes, as in INVALID_VALUE and INVALID_ARGUMENT. */
 #define CUCOREI_CU_OR(name, arguments, known, status, explanation)                            \
     cucorei_result_explain(cucorei_cu.name arguments, "cu" #name, CUCOREI_CUDA_ERROR_##known, \
                            CUCORE_ERROR_##status, explanation)
 
-/* For the driver's queries, where "not ready" is an answer. */
+/* Checks the result of a query of a stream or an event, for which "not ready" is an answer and not
+ * a failure. Sets *done to whether the work has finished. */
 CUCOREI_SHARED cucore_status cucorei_result_check_query(cucorei_CUresult result, const char *what,
                                                         bool *done);
 
-/* An attempt to load the driver. It says why it failed without setting the error, since a missing
- * driver is no failure to a caller that only wants to know. */
+/* An attempt to load the driver or NVML. It records why it failed without setting the error, since
+ * a missing driver is no failure to a caller that only wants to know whether there is one. */
 typedef struct cucorei_driver_attempt {
-    cucorei_CUresult result;
-    char origin[CUCOREI_PATH_SIZE];
-    char reason[CUCOREI_MESSAGE_SIZE];
+    cucorei_CUresult result;           /* The library's own code for the failure, or 0. */
+    char origin[CUCOREI_PATH_SIZE];    /* Where the driver came from, for messages. */
+    char reason[CUCOREI_MESSAGE_SIZE]; /* The message for the failure. */
 } cucorei_driver_attempt;
 
+/* Formats the reason why an attempt failed, and has the status as its value. */
 #define CUCOREI_GIVE_UP(attempt, status, ...) \
     (cucorei_message_append((attempt)->reason, sizeof(attempt)->reason, __VA_ARGS__), (status))
 
@@ -86,7 +104,8 @@ CUCOREI_SHARED cucore_status cucorei_driver_load(bool quietly);
 /* Sets and returns the error for a thread that cucorei_driver_in_reach refuses. */
 CUCOREI_SHARED cucore_status cucorei_driver_out_of_reach(void);
 
-/* Whether this thread may call the driver, once that is loaded. */
+/* Whether this thread may call the driver, once that is loaded. It may not inside a
+ * cucore_stream_call, in a child that was forked after the driver started, or during exit. */
 static inline bool cucorei_driver_in_reach(void) {
     return !cucorei_driver_is_gone() && !cucorei_me.in_stream_call;
 }
@@ -103,6 +122,8 @@ static inline cucore_status cucorei_driver_need(void) {
                                                              : cucorei_driver_load(false);
 }
 
+/* Sets and returns the error that says that `what` needs a driver of this version, which is written
+ * as 1000 * major + 10 * minor. */
 CUCOREI_SHARED cucore_status cucorei_driver_too_old(int version, const char *what);
 
 /* Fails the calling function if the driver is older than a feature. */
@@ -129,8 +150,8 @@ typedef struct cucorei_scope {
     bool pushed; /* It has pushed a context. */
     int mode;    /* The capture mode to restore, or CUCOREI_MODE_UNCHANGED. */
 #if defined(CUCOREI_DEBUG)
-    const void *context,
-        *outer_context; /* What it stands for, if anything, and what came before. */
+    const void *context;       /* The context that it makes current, or NULL if it has none. */
+    const void *outer_context; /* The context of the scope around it. */
 #endif
 } cucorei_scope;
 
@@ -161,8 +182,8 @@ CUCOREI_SHARED cucore_status cucorei_scope_enter_anyway(cucorei_CUcontext contex
 /* Puts the thread back as it was before the scope, and passes the status on. */
 CUCOREI_SHARED cucore_status cucorei_scope_leave(const cucorei_scope *scope, cucore_status status);
 
-/* Makes a call in a scope of cucorei_scope_enter, and returns its status from the calling function.
- */
+/* Makes a call inside a scope of cucorei_scope_enter, and returns the call's status from the
+ * calling function. */
 #define CUCOREI_RETURN_IN(context, call)                           \
     do {                                                           \
         cucorei_scope cucorei_inner;                               \
@@ -191,44 +212,57 @@ static inline bool cucorei_step_may_block(void) {
     return cucorei_me.patience >= CUCOREI_MAY_BLOCK;
 }
 
-/* Does as cucorei_step_enter_scope does, for a driver call that waits for unrelated kernels. */
+/* Enters a scope as cucorei_step_enter_scope does, for a destroy step whose driver call waits for
+ * unrelated kernels. Gives CUCOREI_BLOCKING if this thread may not wait now. */
 CUCOREI_SHARED cucorei_verdict cucorei_step_enter_blocking_scope(cucorei_object *object,
                                                                  cucorei_CUcontext context,
                                                                  cucorei_scope *scope);
 
 /* ---- Finding and loading the toolkit's libraries (search.c) ---- */
 
+/* The folder where the toolkit is usually installed. Windows has none, because any user there may
+ * create \usr\local\cuda and leave a library in it. */
 #if defined(_WIN32)
-#define CUCOREI_TOOLKIT_DEFAULT_PREFIX NULL /* any user may create \usr\local\cuda */
+#define CUCOREI_TOOLKIT_DEFAULT_PREFIX NULL
 #else
 #define CUCOREI_TOOLKIT_DEFAULT_PREFIX "/usr/local/cuda"
 #endif
 
+/* How to find and recognise one tool. The tools are NVRTC, nvJitLink and libNVVM. */
 typedef struct cucorei_tool_description {
-    const char *name, *variable; /* that names its place */
-    const char *files[2];        /* of CUDA 13, then of 12 */
-    const char *wheel, *package; /* the folder of its CUDA 12 wheel; what pip calls it now */
-    bool (*accept)(void *library,
-                   const char **symbol); /* fills its table, and names a symbol in it */
+    const char *name;     /* What messages call it. */
+    const char *variable; /* The environment variable that can say where it is. */
+    const char *files[2]; /* The name of its file in CUDA 13, and then in CUDA 12. */
+    const char *wheel;    /* The folder of its CUDA 12 wheel, below site-packages. */
+    const char *package;  /* The name under which pip installs it today. */
+    /* Fills the tool's table of entry points from an open library, and returns whether the library
+     * will do. Sets *symbol to the name of one of its symbols, by which its file can be found. */
+    bool (*accept)(void *library, const char **symbol);
 } cucorei_tool_description;
 
+/* The file from which a tool was loaded. */
 typedef struct cucorei_tool {
-    char path[CUCOREI_PATH_SIZE]; /* of the file, once loaded */
-    cucorei_hash stamp;           /* its size and time then */
+    char path[CUCOREI_PATH_SIZE];
+    cucorei_hash stamp; /* The file's size (low) and modification time (high) when it was loaded. */
 } cucorei_tool;
 
-/* Loads a compiler, unless it is loaded. With `quietly`, one that is missing sets no error. */
+/* Finds and loads a tool, unless it is loaded already, and records its file in *tool. If only_at is
+ * given, no other place is tried. Otherwise the search starts near the path first_near, if that is
+ * given. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
+ * error. */
 CUCOREI_SHARED cucore_status cucorei_tool_load(cucorei_library library,
-                                               const cucorei_tool_description *kind,
-                                               cucorei_tool *tool, const char *named,
-                                               const char *near_by, bool quietly);
+                                               const cucorei_tool_description *description,
+                                               cucorei_tool *tool, const char *only_at,
+                                               const char *first_near, bool quietly);
 
-/* All that a user sets to steer the search, so that a cache can tell without searching. */
+/* Mixes into a hash the settings that steer the search for tools, and which major version it
+ * prefers. The disk cache can then notice a change of settings without searching. */
 CUCOREI_SHARED void cucorei_search_hash_settings(cucorei_hash *hash);
 
 /* ---- NVRTC, nvJitLink and libNVVM, each loaded on first use (compilers.c) ---- */
 
-/* Every result of theirs is an int to us. */
+/* Declares one entry point of a tool. Each tool has its own enum of results, in which 0 is success,
+ * and the library treats them all as int. */
 #define CUCOREI_TOOL_MEMBER(name, parameters) int(*name) parameters;
 
 typedef struct cucorei_nvrtc_calls {
@@ -243,45 +277,62 @@ typedef struct cucorei_nvvm_calls {
     CUCOREI_NVVM_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
 } cucorei_nvvm_calls;
 
+/* The entry points of each tool, which may be called once cucorei_tool_need has succeeded for
+ * it. */
 CUCOREI_SHARED cucorei_nvrtc_calls cucorei_nvrtc;
 CUCOREI_SHARED cucorei_nvjitlink_calls cucorei_nvjitlink;
 CUCOREI_SHARED cucorei_nvvm_calls cucorei_nvvm;
 
+/* The file of each loaded tool, indexed by cucorei_library. */
 CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 
-CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version; /* NVRTC's version */
+/* The version of NVRTC, once that is loaded. */
+CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
 
+/* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
 
-/* The others are looked for beside NVRTC first, since a linker must be as new as the compiler. */
+/* Loads a tool if need be, with `quietly` as for cucorei_tool_load. nvJitLink and libNVVM are
+ * looked for beside NVRTC first, since a linker must be at least as new as the compiler. */
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly);
 
-/* Finds the folder of cuda_fp16.h or, for libcu++, of cuda/. */
+/* Finds the include folder that has cuda_fp16.h or, if libcudacxx is set, the one for libcu++'s
+ * cuda/ folder. Returns false if it finds none. NVRTC must be loaded, since the search starts from
+ * its file. */
 CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]);
 
+/* Finds libdevice, the bitcode of CUDA's mathematical functions, or returns false. libNVVM must be
+ * loaded, since the search starts from its file. */
 CUCOREI_SHARED bool cucorei_toolkit_find_libdevice(char path[CUCOREI_PATH_SIZE]);
 
 /* ---- NVML, loaded on first use (nvml.c) ---- */
 
+/* NVML's entry points, which may be called once cucorei_nvml_need has succeeded. */
 CUCOREI_SHARED cucorei_nvml_calls cucorei_nvml;
 
+/* Turns a result of NVML into a status. For a failure, it sets an error that says that `what`
+ * failed. */
 CUCOREI_SHARED cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, const char *what);
 
 /* Calls NVML, and turns its result into a status with the error set. */
 #define CUCOREI_NVML(name, arguments) \
     cucorei_nvml_checked(cucorei_nvml.name arguments, "nvml" #name)
 
-/* Comes before the first NVML call of every public function. */
+/* Loads and starts NVML if need be. It comes before the first NVML call of every public
+ * function. */
 CUCOREI_SHARED cucore_status cucorei_nvml_need(void);
 
-/* NVML counts its starts, so the rest of the process can go on using it. */
+/* Undoes this library's start of NVML, if there was one. NVML counts its starts, so the rest of the
+ * process can go on using it. */
 CUCOREI_SHARED void cucorei_nvml_stop(void);
 
 /* ---- NVTX (nvtx.c) ----
  *
- * A profiler names a library, which fills in tables of functions that we lend it. */
+ * NVTX is how a program passes names and ranges to a profiler. nvtx.c explains how one attaches. */
 
-/* Each copy of this header has its own, as each module that uses NVIDIA's headers does. */
+/* The profiler's functions for each of NVTX's modules. The profiler is lent `tables`, whose entries
+ * point into `functions`, and stores its functions through them. Each copy of this library has its
+ * own tables, as does each module that uses NVIDIA's own headers. */
 CUCOREI_SHARED struct {
     cucorei_nvtx_function functions[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_MAX_TABLE_LENGTH];
     cucorei_nvtx_function *tables[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_MAX_TABLE_LENGTH + 1];
@@ -290,7 +341,8 @@ CUCOREI_SHARED struct {
 /* Whether a profiler is attached. The first call decides that. */
 CUCOREI_SHARED bool cucorei_nvtx_is_attached(void);
 
-/* cucorei_nvtx_NAME() gives the tool's function, or NULL if no tool wants that call. */
+/* Defines cucorei_nvtx_NAME() for each call. It gives the profiler's function, or NULL if no
+ * profiler is attached or wants that call. */
 #define CUCOREI_NVTX_GETTER(module, name, index, result, parameters)                             \
     typedef result(*cucorei_nvtx_##name##_type) parameters;                                      \
     static CUCOREI_INLINE cucorei_nvtx_##name##_type cucorei_nvtx_##name(void) {                 \

@@ -32,8 +32,10 @@ CUCOREI_SHARED cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, c
     return status;
 }
 
-/* The library is never closed, like the driver. */
+/* Opens NVML, fills cucorei_nvml, and starts it. Like the driver's library, NVML's is never
+ * closed. */
 static cucore_status cucorei_nvml_open(cucorei_driver_attempt *attempt) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_NVML);
     const char *named = cucorei_environment_get("CUDA_CORE_NVML");
     const char *file = named ? named : CUCOREI_NVML_FILE;
     void *library = cucorei_os_library_open(file);
@@ -59,6 +61,8 @@ static cucore_status cucorei_nvml_open(cucorei_driver_attempt *attempt) {
                            result, cucorei_nvml.ErrorString(result));
 }
 
+/* Loads and starts NVML, unless another thread has done so. After a failure, the next call tries
+ * again. */
 static CUCOREI_COLD cucore_status cucorei_nvml_load(void) {
     cucorei_driver_attempt attempt;
     cucore_status status = CUCORE_OK;

@@ -1,6 +1,15 @@
 #include "internal.h"
 
-/* ---- Finding and loading the toolkit's libraries ---- */
+/* ---- Finding and loading the toolkit's libraries ----
+ *
+ * A tool may come from a CUDA toolkit, a conda environment or a Python wheel, and each puts it in a
+ * different folder. The search builds paths in one buffer. Each step appends a part to the path,
+ * runs the step for the next level down, and takes the part off again. So the steps combine freely:
+ * a Python installation has folders of packages, a wheel in one of those is a prefix, and a prefix
+ * has folders of libraries. Every step returns whether the tool has been loaded.
+ *
+ * The whole search is made for the preferred major version of CUDA, and then for the other.
+ * cucorei_tool_search_everywhere has the order of the places. */
 
 #if defined(_WIN32)
 #define CUCOREI_PATH_LIST_SEPARATOR ";"
@@ -16,17 +25,19 @@
     "in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or a Python on PATH"
 #endif
 
-/* A walk over the places where one major version of a tool may be. */
+/* The state of a search for one tool. */
 typedef struct cucorei_tool_search {
-    const cucorei_tool_description *kind;
-    cucorei_tool *tool;
-    const char *file;
-    char path[CUCOREI_PATH_SIZE]; /* the folder being looked at; each level appends to it */
-    char rejected[512];           /* the latest file that was there but would not do */
+    const cucorei_tool_description *description;
+    cucorei_tool *tool;           /* It receives the file that is found. */
+    const char *file;             /* The file's name in the major version that is being tried. */
+    char path[CUCOREI_PATH_SIZE]; /* The place being looked at. Each level appends to it. */
+    char rejected[512]; /* Why the latest file that existed would not do, for the message. */
 } cucorei_tool_search;
 
+/* Looks for the tool at or below search->path, and returns whether it has been loaded. */
 typedef bool (*cucorei_search_step)(cucorei_tool_search *search);
 
+/* Notes why a file would not do, and returns false. */
 static bool cucorei_search_reject(cucorei_tool_search *search, const char *path, const char *why) {
     search->rejected[0] = '\0';
     cucorei_message_append(search->rejected, sizeof search->rejected, " (%s would not do: %s)",
@@ -34,15 +45,18 @@ static bool cucorei_search_reject(cucorei_tool_search *search, const char *path,
     return false;
 }
 
+/* Loads one file, and keeps it if it is a usable version of the tool. If `path` is a bare name, the
+ * system's loader looks for it. */
 static bool cucorei_search_try_file(cucorei_tool_search *search, const char *path) {
     const char *symbol = NULL;
     char why[64];
     void *library = cucorei_os_library_open(path);
     if (!library) {
         const char *failure = cucorei_os_library_failure();
-        return cucorei_file_exists(path) && cucorei_search_reject(search, path, failure);
+        if (!cucorei_file_exists(path)) return false;
+        return cucorei_search_reject(search, path, failure);
     }
-    if (search->kind->accept(library, &symbol)) {
+    if (search->description->accept(library, &symbol)) {
         cucorei_os_library_path(cucorei_os_library_symbol(library, symbol), search->tool->path,
                                 sizeof search->tool->path);
         cucorei_file_info facts = {0, 0, 0, false};
@@ -52,16 +66,16 @@ static bool cucorei_search_try_file(cucorei_tool_search *search, const char *pat
         return true;
     }
     cucorei_os_library_close(library);
-    snprintf(why, sizeof why, "it is not %s 12 or later", search->kind->name);
+    snprintf(why, sizeof why, "it is not %s 12 or later", search->description->name);
     return cucorei_search_reject(search, path, why);
 }
 
-/* Runs a finder one level further down. */
+/* Runs a step with `part` appended to the path, and then takes that off again. */
 static bool cucorei_search_descend(cucorei_tool_search *search, const char *part,
-                                   cucorei_search_step finder) {
+                                   cucorei_search_step step) {
     size_t length = strlen(search->path);
     cucorei_message_append(search->path, sizeof search->path, "%s", part);
-    bool found = finder(search);
+    bool found = step(search);
     search->path[length] = '\0';
     return found;
 }
@@ -76,7 +90,8 @@ static bool cucorei_search_in_folder(cucorei_tool_search *search) {
     return cucorei_search_descend(search, name, cucorei_search_at_path);
 }
 
-/* A toolkit, a conda prefix, or the folder of one wheel. */
+/* Looks in the library folders of a prefix, which is a toolkit, a conda environment or the folder
+ * of one wheel. */
 static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
 #if defined(_WIN32)
     static const char *const folders[] = {"/bin",
@@ -96,38 +111,46 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
     return false;
 }
 
+/* Looks in a folder of Python packages. The wheels of CUDA 13 share one prefix there, and those of
+ * CUDA 12 have one each. */
 static bool cucorei_search_in_packages(cucorei_tool_search *search) {
     return cucorei_search_descend(search, "/nvidia/cu13", cucorei_search_in_prefix) ||
-           cucorei_search_descend(search, search->kind->wheel, cucorei_search_in_prefix);
+           cucorei_search_descend(search, search->description->wheel, cucorei_search_in_prefix);
 }
 
-/* Looks below each folder that a variable lists. */
+/* Runs a step in each folder that an environment variable lists, with `below` appended to that
+ * folder. */
 static bool cucorei_search_under_variable(cucorei_tool_search *search, const char *variable,
-                                          const char *below, cucorei_search_step finder) {
-    for (const char *list = cucorei_environment_get(variable); list && *list;) {
+                                          const char *below, cucorei_search_step step) {
+    const char *list = cucorei_environment_get(variable);
+    while (list && *list) {
         size_t length = strcspn(list, CUCOREI_PATH_LIST_SEPARATOR);
         snprintf(search->path, sizeof search->path, "%.*s", (int)length, list);
-        if (length && cucorei_search_descend(search, below, finder)) return true;
-        list += length + (list[length] != '\0');
+        if (length && cucorei_search_descend(search, below, step)) return true;
+        list += length;
+        if (*list) list++; /* This skips the separator. */
     }
     return false;
 }
 
-enum { CUCOREI_SEARCH_OLDEST_PYTHON = 8, CUCOREI_SEARCH_NEWEST_PYTHON = 24 }; /* minor versions */
+/* The range of minor versions of Python 3 whose folders are tried. */
+enum { CUCOREI_SEARCH_OLDEST_PYTHON = 8, CUCOREI_SEARCH_NEWEST_PYTHON = 24 };
 
 #if defined(_WIN32)
-/* The loader itself does not use PATH: see cucorei_os_library_open. */
+/* Lets the loader look for the file, and then looks along PATH. cucorei_os_library_open restricts
+ * the loader to safe folders, which do not include those of PATH. */
 static bool cucorei_search_on_loader_path(cucorei_tool_search *search) {
     return cucorei_search_try_file(search, search->file) ||
            cucorei_search_under_variable(search, "PATH", "", cucorei_search_in_folder);
 }
 
-/* The wheels of a Python installation or environment. */
+/* Looks among the wheels of the Python installation or environment at the path. */
 static bool cucorei_search_in_python(cucorei_tool_search *search) {
     return cucorei_search_descend(search, "/Lib/site-packages", cucorei_search_in_packages);
 }
 
-/* The user's own wheels, then those of a python.exe on PATH, which may be in Scripts or not. */
+/* Looks among the user's own wheels, and then those of each Python on PATH. A folder on PATH may be
+ * the installation itself, or its Scripts folder. */
 static bool cucorei_search_in_other_pythons(cucorei_tool_search *search) {
     for (int minor = CUCOREI_SEARCH_NEWEST_PYTHON; minor >= CUCOREI_SEARCH_OLDEST_PYTHON; minor--) {
         char packages[48];
@@ -144,6 +167,8 @@ static bool cucorei_search_on_loader_path(cucorei_tool_search *search) {
     return cucorei_search_try_file(search, search->file);
 }
 
+/* Looks among the wheels of the Python installation or environment at the path. Debian keeps them
+ * in dist-packages, and others in site-packages. */
 static bool cucorei_search_in_python(cucorei_tool_search *search) {
     for (int minor = CUCOREI_SEARCH_NEWEST_PYTHON; minor >= CUCOREI_SEARCH_OLDEST_PYTHON; minor--)
         for (int debian = 0; debian < 2; debian++) {
@@ -155,6 +180,7 @@ static bool cucorei_search_in_python(cucorei_tool_search *search) {
     return false;
 }
 
+/* Looks among the user's own wheels, and then those of each Python whose bin folder is on PATH. */
 static bool cucorei_search_in_other_pythons(cucorei_tool_search *search) {
     return cucorei_search_under_variable(search, "HOME", "/.local", cucorei_search_in_python) ||
            cucorei_search_under_variable(search, "PATH", "/..", cucorei_search_in_python);
@@ -176,12 +202,14 @@ static bool cucorei_tool_search_everywhere(cucorei_tool_search *search) {
     return usual && cucorei_search_descend(search, usual, cucorei_search_in_prefix);
 }
 
+/* Looks at a path that the user gave, which may be the file itself, its folder or a prefix. */
 static bool cucorei_search_at_given_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path)) return cucorei_search_at_path(search);
     return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search);
 }
 
-/* Beside a file, or in the folder or prefix of that name. */
+/* Looks near a path, which may be another tool's file, a folder or a prefix. For a file, its folder
+ * is used. The folder above is also tried as a prefix. */
 static bool cucorei_search_near_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path))
         search->path[cucorei_path_folder_length(search->path)] = '\0';
@@ -189,58 +217,70 @@ static bool cucorei_search_near_path(cucorei_tool_search *search) {
            cucorei_search_descend(search, "/..", cucorei_search_in_prefix);
 }
 
-/* A CUDA 12 driver cannot load what the tools of CUDA 13 make. */
+/* Returns whether to try the tools of CUDA 12 before those of CUDA 13. A CUDA 12 driver cannot load
+ * what the tools of CUDA 13 make. */
 static bool cucorei_search_prefers_cuda_12(void) {
     return cucorei_driver_is_running() && cucorei_driver.version < 13000;
 }
 
-/* named is the only place tried; near_by, if there is none, is the first. Either may be NULL. */
-static bool cucorei_search_run(cucorei_tool_search *search, const char *named,
-                               const char *near_by) {
-    for (int i = named || near_by ? 0 : 2; i < (named ? 2 : 4); i++) {
-        search->file = search->kind->files[(i + cucorei_search_prefers_cuda_12()) % 2];
+/* Runs a step from the path `start` for each major version of the tool, the preferred one first. */
+static bool cucorei_search_both_versions(cucorei_tool_search *search, const char *start,
+                                         cucorei_search_step step) {
+    int preferred = cucorei_search_prefers_cuda_12() ? 1 : 0;
+    for (int i = 0; i < 2; i++) {
+        search->file = search->description->files[(preferred + i) % 2];
         search->path[0] = '\0';
-        if (named   ? cucorei_search_descend(search, named, cucorei_search_at_given_path)
-            : i < 2 ? cucorei_search_descend(search, near_by, cucorei_search_near_path)
-                    : cucorei_tool_search_everywhere(search))
-            return true;
+        if (cucorei_search_descend(search, start, step)) return true;
     }
     return false;
 }
 
+/* Runs a whole search, with only_at and first_near as for cucorei_tool_load. */
+static bool cucorei_search_run(cucorei_tool_search *search, const char *only_at,
+                               const char *first_near) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_COMPILERS);
+    if (only_at) return cucorei_search_both_versions(search, only_at, cucorei_search_at_given_path);
+    if (first_near && cucorei_search_both_versions(search, first_near, cucorei_search_near_path))
+        return true;
+    return cucorei_search_both_versions(search, "", cucorei_tool_search_everywhere);
+}
+
+/* Sets and returns the error for a tool that was not found, with advice on how to supply it. */
 static CUCOREI_COLD cucore_status cucorei_search_failed(const cucorei_tool_search *search,
-                                                        const char *named) {
-    const cucorei_tool_description *kind = search->kind;
-    if (named)
-        return CUCOREI_FAIL(
-            CUCORE_ERROR_NO_COMPILER,
-            "no %s at \"%s\"%s; correct %s, or unset it to have %s searched for", kind->name, named,
-            search->rejected,
-            named == cucorei_globals.config.nvrtc_path ? "nvrtc_path" : kind->variable, kind->name);
+                                                        const char *only_at) {
+    const cucorei_tool_description *description = search->description;
+    if (only_at)
+        return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
+                            "no %s at \"%s\"%s; correct %s, or unset it to have %s searched for",
+                            description->name, only_at, search->rejected,
+                            only_at == cucorei_globals.config.nvrtc_path ? "nvrtc_path"
+                                                                         : description->variable,
+                            description->name);
     return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
                         "no %s: neither %s nor %s is " CUCOREI_SEARCH_PLACES_TEXT
                         "%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
-                        kind->name, kind->files[0], kind->files[1], search->rejected, kind->package,
-                        kind->variable);
+                        description->name, description->files[0], description->files[1],
+                        search->rejected, description->package, description->variable);
 }
 
 CUCOREI_SHARED cucore_status cucorei_tool_load(cucorei_library library,
-                                               const cucorei_tool_description *kind,
-                                               cucorei_tool *tool, const char *named,
-                                               const char *near_by, bool quietly) {
+                                               const cucorei_tool_description *description,
+                                               cucorei_tool *tool, const char *only_at,
+                                               const char *first_near, bool quietly) {
     cucorei_tool_search search;
     if (cucorei_library_is_loaded(library)) return CUCORE_OK;
     cucorei_config_note_use();
     cucorei_fork_watch();
-    search.kind = kind;
+    search.description = description;
     search.tool = tool;
     search.rejected[0] = '\0';
     cucorei_global_lock_acquire(CUCOREI_RANK_COMPILERS);
-    bool found = cucorei_library_is_loaded(library) || cucorei_search_run(&search, named, near_by);
+    bool found =
+        cucorei_library_is_loaded(library) || cucorei_search_run(&search, only_at, first_near);
     if (found) cucorei_library_set_state(library, CUCOREI_LIBRARY_LOADED);
     cucorei_global_lock_release(CUCOREI_RANK_COMPILERS);
     if (found) return CUCORE_OK;
-    return quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_search_failed(&search, named);
+    return quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_search_failed(&search, only_at);
 }
 
 CUCOREI_SHARED void cucorei_search_hash_settings(cucorei_hash *hash) {

@@ -1,16 +1,26 @@
 #include "internal.h"
 
-/* ---- A framework's exchange table ---- */
+/* ---- A framework's exchange table ----
+ *
+ * DLPack's exchange table is a struct of C functions that a framework publishes. They describe or
+ * hand over its tensors, give its current stream, and allocate from its allocator. None of them
+ * orders streams, so the consumer must wait for the framework's current stream itself. Each table
+ * links to one of an older version, and the library works with a private copy of the one that it
+ * understands. */
 
-enum { CUCOREI_EXCHANGE_MAX_VERSIONS = 64 }; /* a chain that is longer is a loop */
+/* A chain of more tables than this is taken to be a loop. */
+enum { CUCOREI_EXCHANGE_MAX_VERSIONS = 64 };
 
 CUCOREI_SHARED bool cucorei_exchange_find_table(const void *link,
                                                 cucorei_DLPackExchangeAPI *table) {
-    for (int i = 0; link && i < CUCOREI_EXCHANGE_MAX_VERSIONS; i++, link = table->header.prev_api) {
+    for (int i = 0; link && i < CUCOREI_EXCHANGE_MAX_VERSIONS; i++) {
+        /* Only the header has the same layout in every version. */
         memcpy(&table->header, link, sizeof table->header);
-        if (table->header.version.major != CUCOREI_DLPACK_MAJOR_VERSION) continue;
-        memcpy(table, link, sizeof *table);
-        return true;
+        if (table->header.version.major == CUCOREI_DLPACK_MAJOR_VERSION) {
+            memcpy(table, link, sizeof *table);
+            return true;
+        }
+        link = table->header.prev_api;
     }
     return false;
 }
@@ -23,18 +33,21 @@ static cucore_status cucorei_exchange_require_table(const struct DLPackExchangeA
                                CUCOREI_DLPACK_MAJOR_VERSION);
 }
 
-/* Its functions give no reason; in Python they leave an exception. One that is absent fails too. */
-#define CUCOREI_EXCHANGE_CALL(table, function, arguments)                              \
-    do {                                                                               \
-        if (!(table)->function)                                                        \
-            return CUCOREI_UNSUPPORTED("the exchange table has no %s", #function);     \
-        cucorei_callback cucorei_saved = cucorei_callback_begin();                     \
-        bool cucorei_result_fail = (table)->function arguments != 0;                   \
-        CUCOREI_TRY(cucorei_callback_result(                                           \
-            cucorei_saved, cucorei_result_fail ? CUCORE_ERROR_UNSUPPORTED : CUCORE_OK, \
-            "the exchange table's " #function));                                       \
+/* Calls one of the table's functions as a callback, and returns from the caller if that function is
+ * absent or fails. These functions give no reason for a failure. In Python they leave an exception
+ * set. */
+#define CUCOREI_EXCHANGE_CALL(table, function, arguments)                                          \
+    do {                                                                                           \
+        if (!(table)->function)                                                                    \
+            return CUCOREI_UNSUPPORTED("the exchange table has no %s", #function);                 \
+        cucorei_callback cucorei_saved = cucorei_callback_begin();                                 \
+        bool cucorei_failed = (table)->function arguments != 0;                                    \
+        CUCOREI_TRY(cucorei_callback_result(cucorei_saved,                                         \
+                                            cucorei_failed ? CUCORE_ERROR_UNSUPPORTED : CUCORE_OK, \
+                                            "the exchange table's " #function));                   \
     } while (0)
 
+/* Gives the stream number of the framework's current stream for a location. */
 static cucore_status cucorei_exchange_get_stream(const cucorei_DLPackExchangeAPI *table,
                                                  cucore_location location, intptr_t *number) {
     void *handle = NULL;
@@ -92,20 +105,27 @@ CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExcha
     return status;
 }
 
-/* The framework's allocator deals in tensors, and a resource in pointers. */
+/* The state of a memory resource that allocates from a framework. The framework's allocator deals
+ * in tensors and a resource deals in pointers, so this remembers the tensor behind each pointer. */
 typedef struct cucorei_exchange_allocator {
     cucorei_DLPackExchangeAPI table;
     cucore_location location;
-    /* They are filed by their data, under the global lock of the exchange. */
+    /* The live tensors, keyed by their data pointers. The global lock of CUCOREI_RANK_EXCHANGE
+     * guards this. */
     cucorei_table tensors;
 } cucorei_exchange_allocator;
 
+/* The framework's allocator calls this to say why it failed. `reported` points to a bool, which is
+ * set to show that the error has been set. */
 static void cucorei_exchange_report_failure(void *reported, const char *kind, const char *message) {
     *(bool *)reported = true;
     (void)CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "the framework's allocator failed: %s: %s",
                        kind ? kind : "", message ? message : "");
 }
 
+/* Checks a tensor that the framework has just allocated, makes its memory safe to use on `stream`,
+ * and records it for cucorei_exchange_deallocate. After a failure, the caller must discard the
+ * tensor. */
 static cucore_status cucorei_exchange_keep_allocation(cucorei_exchange_allocator *allocator,
                                                       cucore_dlpack tensor, size_t size,
                                                       cucore_stream *stream, void **pointer) {
@@ -117,7 +137,8 @@ static cucore_status cucorei_exchange_keep_allocation(cucorei_exchange_allocator
         return CUCOREI_INVALID(
             "the framework's allocator gave %lld bytes, where %zu were asked for",
             (long long)extent.high, size);
-    /* The memory may have been freed only in order on the framework's stream. */
+    /* The framework reuses memory in the order of its own stream, so earlier work there may still
+     * be using this memory. */
     CUCOREI_TRY(cucorei_exchange_wait_for_stream(&allocator->table, allocator->location, stream));
     CUCOREI_GOT(cucorei_table_lock_with_room(
         &allocator->tensors, cucorei_global_lock(CUCOREI_RANK_EXCHANGE), CUCOREI_RANK_EXCHANGE));
@@ -130,13 +151,14 @@ static cucore_status cucorei_exchange_keep_allocation(cucorei_exchange_allocator
 static cucore_status cucorei_exchange_allocate(void *self, size_t size, cucore_stream *stream,
                                                void **pointer) {
     cucorei_exchange_allocator *allocator = (cucorei_exchange_allocator *)self;
-    int64_t length = (int64_t)CUCOREI_MIN(size, (size_t)INT64_MAX), stride = 1;
+    int64_t length = (int64_t)CUCOREI_MIN(size, (size_t)INT64_MAX);
+    int64_t stride = 1;
     cucorei_DLTensor prototype = {NULL, allocator->location, 1, CUCORE_UINT8, &length, &stride, 0};
     cucore_dlpack tensor = {NULL, NULL};
     bool reported = false;
-    if (allocator->table.managed_tensor_allocator(&prototype, &tensor.versioned, &reported,
-                                                  cucorei_exchange_report_failure) != 0 ||
-        !tensor.versioned) {
+    int result = allocator->table.managed_tensor_allocator(&prototype, &tensor.versioned, &reported,
+                                                           cucorei_exchange_report_failure);
+    if (result != 0 || !tensor.versioned) {
         if (!reported) cucorei_exchange_report_failure(&reported, "error", "it gave no reason");
         return CUCORE_ERROR_OUT_OF_MEMORY;
     }
@@ -149,7 +171,8 @@ static cucore_status cucorei_exchange_allocate(void *self, size_t size, cucore_s
 static void cucorei_exchange_deallocate(void *self, void *pointer, size_t size,
                                         cucore_stream *stream) {
     cucorei_exchange_allocator *allocator = (cucorei_exchange_allocator *)self;
-    (void)size, (void)stream;
+    (void)size;
+    (void)stream;
     cucorei_global_lock_acquire(CUCOREI_RANK_EXCHANGE);
     void *tensor = cucorei_table_remove(&allocator->tensors, (uintptr_t)pointer);
     cucorei_global_lock_release(CUCOREI_RANK_EXCHANGE);

@@ -1,7 +1,15 @@
 #include "internal.h"
 
-/* ---- Giving DLPack tensors ---- */
+/* ---- Giving DLPack tensors ----
+ *
+ * An export has three steps. The consumer's request is resolved into terms, which say among other
+ * things whether the view must be copied. The consumer's stream is then made to wait for the data.
+ * Last, the tensor is built in a single allocation, and holds the view's buffer until the consumer
+ * calls its deleter.
+ *
+ * An export that needs no copy is tuned to the nanosecond. Measure any change with `make bench`. */
 
+/* Does the work of both deleters: frees the tensor's block, and drops its hold on the buffer. */
 static void cucorei_dlpack_free_export(void *block, void *buffer) {
     cucorei_alloc_free(block);
     cucorei_object_drop(buffer);
@@ -22,19 +30,23 @@ static void cucorei_dlpack_legacy_deleter(struct DLManagedTensor *tensor) {
     cucorei_dlpack_free_export(tensor, managed.manager_ctx);
 }
 
-/* What a request comes to for one view. */
+/* How one view is to be exported, once the consumer's request has been checked and its defaults
+ * filled in. */
 typedef struct cucorei_dlpack_terms {
-    bool legacy, copy;
-    cucore_location location;
-    intptr_t stream;
+    bool legacy; /* The tensor is a DLManagedTensor, which has no version and no flags. */
+    bool copy;   /* The tensor is of a copy of the view. */
+    cucore_location location; /* Where the tensor says that its memory is. */
+    intptr_t stream;          /* The consumer's stream number. */
 } cucorei_dlpack_terms;
 
-/* Copies one field of a mirror. Copying all of one that was only just filled stalls the processor.
- */
+/* Copies one field of a mirror struct to the same offset in `block`. Copying the whole struct at
+ * once would be slower: a wide load of fields that were only just stored stalls the processor. */
 #define CUCOREI_DLPACK_WRITE_FIELD(block, mirror, field)                             \
     memcpy((block) + ((char *)&(mirror).field - (char *)&(mirror)), &(mirror).field, \
            sizeof(mirror).field)
 
+/* Writes the DLTensor for a view at `place`. `lists` has room for the shape and then the
+ * strides. */
 static inline void cucorei_dlpack_write_dltensor(char *place, const cucore_view *view, bool empty,
                                                  cucore_location location, int64_t *lists) {
     cucorei_DLTensor tensor = {empty ? NULL : view->data, location, view->ndim, view->dtype, lists,
@@ -52,6 +64,7 @@ static inline void cucorei_dlpack_write_dltensor(char *place, const cucore_view 
     CUCOREI_DLPACK_WRITE_FIELD(place, tensor, byte_offset);
 }
 
+/* Writes all the fields of a DLManagedTensor except its DLTensor. */
 static inline void cucorei_dlpack_write_legacy(char *block, const cucore_view *view) {
     cucorei_DLManagedTensor managed;
     managed.manager_ctx = view->buffer;
@@ -60,6 +73,7 @@ static inline void cucorei_dlpack_write_legacy(char *block, const cucore_view *v
     CUCOREI_DLPACK_WRITE_FIELD(block, managed, deleter);
 }
 
+/* Writes all the fields of a DLManagedTensorVersioned except its DLTensor. */
 static inline void cucorei_dlpack_write_versioned(char *block, const cucore_view *view,
                                                   bool copied) {
     cucorei_DLManagedTensorVersioned managed;
@@ -78,7 +92,9 @@ static inline void cucorei_dlpack_write_versioned(char *block, const cucore_view
     CUCOREI_DLPACK_WRITE_FIELD(block, managed, flags);
 }
 
-/* One block: the managed tensor of either kind, then its shape, then its strides. */
+/* Builds the tensor for a view, and gives it a hold on the view's buffer. One allocation has the
+ * managed tensor of either kind, then its shape, and then its strides. `empty` says that the view
+ * has no elements, in which case the tensor's data is NULL. */
 static CUCOREI_INLINE cucore_status cucorei_dlpack_create_tensor(const cucore_view *view,
                                                                  bool empty,
                                                                  const cucorei_dlpack_terms *terms,
@@ -100,17 +116,19 @@ static CUCOREI_INLINE cucore_status cucorei_dlpack_create_tensor(const cucore_vi
     return CUCORE_OK;
 }
 
-/* Why the view cannot be handed over as it is, or NULL. */
+/* Returns why the view cannot be handed over without a copy, for use in a message, or NULL if it
+ * can be. */
 static inline const char *cucorei_dlpack_reason_to_copy(const cucore_view *view,
                                                         const cucorei_dlpack_terms *terms) {
     if (!cucorei_location_serves_as(view->location, terms->location))
         return "the data is not at the location asked for";
     if (terms->legacy && cucorei_view_is_read_only(view))
         return "a legacy tensor cannot say read-only";
-    return terms->legacy && cucorei_view_is_padded(view) ? "a legacy tensor cannot say padded"
-                                                         : NULL;
+    if (terms->legacy && cucorei_view_is_padded(view)) return "a legacy tensor cannot say padded";
+    return NULL;
 }
 
+/* Checks a request, which may be NULL, and works out the terms for this view. */
 static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *view,
                                                            const cucore_dlpack_request *request,
                                                            cucorei_dlpack_terms *terms) {
@@ -119,6 +137,7 @@ static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *vi
     CUCOREI_TRY(cucorei_copy_mode_check(request->copy));
     CUCOREI_TRY(cucorei_stream_number_check(request->stream));
     CUCOREI_TRY(cucorei_location_check_requested(request->location));
+    /* A consumer that reads no version later than 0.x knows only the legacy tensor. */
     terms->legacy = request->legacy || (!request->max_major && request->max_minor);
     terms->stream = request->stream;
     terms->location = request->location.kind ? request->location : view->location;
@@ -130,7 +149,9 @@ static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *vi
     return CUCORE_OK;
 }
 
-/* Makes the data ready for the consumer. */
+/* Makes sure that the consumer sees the work queued on `producer` so far. A consumer that will read
+ * on the host has no stream that could wait, so this blocks for it. For any other, its stream is
+ * made to wait. Does nothing if producer is NULL, or if the consumer asked for no ordering. */
 static inline cucore_status cucorei_dlpack_order_consumer(cucore_stream *producer,
                                                           const cucorei_dlpack_terms *terms) {
     int32_t kind = terms->location.kind;
@@ -142,6 +163,8 @@ static inline cucore_status cucorei_dlpack_order_consumer(cucore_stream *produce
         producer, cucorei_stream_number_of((cucorei_CUstream)terms->stream), true);
 }
 
+/* Copies the view to the location in the terms, and exports the copy. `given` is the program's
+ * stream, which may be NULL. */
 static CUCOREI_NOINLINE cucore_status cucorei_dlpack_export_copy(const cucore_view *view,
                                                                  bool empty, cucore_stream *given,
                                                                  const cucorei_dlpack_terms *terms,
@@ -151,10 +174,11 @@ static CUCOREI_NOINLINE cucore_status cucorei_dlpack_export_copy(const cucore_vi
     CUCOREI_TRY(cucorei_view_hold_clone_stream(given, view->location, terms->location, &stream));
     cucore_status status = cucorei_view_clone_at(view, terms->location, stream, &copy);
     if (status == CUCORE_OK) {
-        /* A consumer that orders for itself cannot know of a stream that we chose. */
-        bool unknown = stream && !given && terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED;
+        /* A consumer that does its own ordering cannot know about a stream that the library chose,
+         * so the copy must have finished before it gets the tensor. */
+        bool must_sync = stream && !given && terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED;
         status =
-            unknown ? cucorei_stream_sync(stream) : cucorei_dlpack_order_consumer(stream, terms);
+            must_sync ? cucorei_stream_sync(stream) : cucorei_dlpack_order_consumer(stream, terms);
         if (status == CUCORE_OK) status = cucorei_dlpack_create_tensor(&copy, empty, terms, tensor);
         cucorei_object_release(&copy.buffer->tracked.object);
     }

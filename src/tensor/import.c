@@ -1,9 +1,17 @@
 #include "internal.h"
 
-/* ---- Taking DLPack tensors ---- */
+/* ---- Taking DLPack tensors ----
+ *
+ * An import takes the tensor out of the program's cucore_dlpack first of all, and from then on must
+ * see that its deleter is called exactly once. On success the tensor becomes the owner of a new
+ * buffer, which calls the deleter when it is destroyed. On any failure the deleter is called at
+ * once.
+ *
+ * An import with no options is tuned to the nanosecond. Measure any change with `make bench`. */
 
 CUCOREI_SHARED void cucorei_dlpack_delete_versioned(void *tensor) {
     cucorei_DLManagedTensorVersioned managed;
+    /* Only the fields up to the deleter are sure to be the same in every major version. */
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, flags));
     if (managed.deleter) managed.deleter((struct DLManagedTensorVersioned *)tensor);
 }
@@ -14,11 +22,15 @@ static void cucorei_dlpack_delete_legacy(void *tensor) {
     if (managed.deleter) managed.deleter((struct DLManagedTensor *)tensor);
 }
 
+/* Returns the program's tensor and zeroes *tensor, so that it cannot be consumed twice. If tensor
+ * is NULL, the result is empty. */
 static inline cucore_dlpack cucorei_dlpack_take(cucore_dlpack *tensor) {
     cucore_dlpack taken = {NULL, NULL};
     if (!tensor) return taken;
     taken.versioned = tensor->versioned;
-    CUCOREI_FORGET(taken.versioned); /* one load of both would stall behind the producer's store */
+    /* This keeps the compiler from reading both pointers with one wide load, which would stall
+     * behind the producer's recent store to one of them. */
+    CUCOREI_FORGET(taken.versioned);
     taken.legacy = tensor->legacy;
     memset(tensor, 0, sizeof *tensor);
     return taken;
@@ -50,6 +62,8 @@ cucorei_dlpack_read_dltensor(const cucorei_DLTensor *tensor, uint64_t flags, cuc
     return cucorei_flaw_report(flaw, view, "the tensor");
 }
 
+/* Copies a versioned tensor into its mirror. The version is checked first, since the size of the
+ * struct depends on it. */
 static inline cucore_status
 cucorei_dlpack_read_versioned(const struct DLManagedTensorVersioned *tensor,
                               cucorei_DLManagedTensorVersioned *managed) {
@@ -88,11 +102,13 @@ CUCOREI_SHARED inline cucore_status cucorei_view_wrap_memory(cucore_view *view,
                                                              cucore_buffer_options options) {
     cucore_span span = cucorei_view_span(view, extent);
     if (!options.location.kind) options.location = view->location;
-    view->read_only = options.read_only = options.read_only || view->read_only;
+    options.read_only = options.read_only || view->read_only;
+    view->read_only = options.read_only;
     view->location = options.location;
     return cucorei_buffer_wrap(span.data, span.size, ownership, options, &view->buffer);
 }
 
+/* Returns the ownership record that calls the tensor's deleter when its object is destroyed. */
 static inline cucore_ownership cucorei_dlpack_ownership(cucore_dlpack taken) {
     return taken.versioned
                ? cucore_owner_ref(taken.versioned, NULL, cucorei_dlpack_delete_versioned)
@@ -110,12 +126,15 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_dlpack_import(cucore_dlpac
     return status;
 }
 
-/* The same with no options, where all that wrapping would check is known already. */
+/* Imports a tensor as cucorei_dlpack_import does, for a call that has no options. Reading the
+ * tensor has then checked all that cucorei_buffer_wrap would, so this makes the buffer directly.
+ * After a failure, the caller must discard the tensor. */
 static inline cucore_status cucorei_dlpack_import_fast(cucore_dlpack taken, cucore_view *view) {
     cucorei_view_bounds extent;
     CUCOREI_TRY(cucorei_dlpack_read(taken, view, &extent));
     cucorei_collect_in_passing();
-    CUCOREI_GOT(view->buffer = cucorei_buffer_new((size_t)(extent.high - extent.low), NULL, NULL));
+    view->buffer = cucorei_buffer_new((size_t)(extent.high - extent.low), NULL, NULL);
+    CUCOREI_GOT(view->buffer);
     cucorei_object *object = &view->buffer->tracked.object;
     cucorei_buffer_set_memory(view->buffer, cucorei_pointer_offset(view->data, extent.low),
                               view->location, view->read_only);
@@ -148,7 +167,9 @@ CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
         return CUCOREI_INVALID("tensor is NULL");
     }
     *buffer = NULL;
-    memset(view, 0, offsetof(cucore_view, shape)); /* the axes past its rank need not be touched */
+    /* The shape and the strides are long, and need no zeroing: the import sets them up to the
+     * tensor's rank, and nothing reads past that. */
+    memset(view, 0, offsetof(cucore_view, shape));
     cucore_status status = options ? cucorei_dlpack_import(taken, *options, view)
                                    : cucorei_dlpack_import_fast(taken, view);
     if (status != CUCORE_OK && !options) cucorei_dlpack_discard(taken);

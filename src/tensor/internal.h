@@ -151,7 +151,9 @@ CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route);
 
 /* ---- Strided copies on the GPU (device_copy.c) ---- */
 
-/* The GPU reaches both sides, which do not overlap. Uses the plan up. */
+/* Queues a kernel that carries out a copy. The GPU must be able to reach both operands, and they
+ * must not overlap. `target` and `source` are the buffers that the work uses, and either may be
+ * NULL. This changes the plan, which cannot be used again. */
 CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
                                                           cucorei_route *route,
                                                           cucore_buffer *target,
@@ -192,36 +194,48 @@ CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target
 
 /* ---- Taking DLPack tensors (import.c) ---- */
 
+/* Calls the deleter of a DLManagedTensorVersioned, if it has one. That is the user's code, so the
+ * caller must be running as a callback. This works for a tensor of any major version. */
 CUCOREI_SHARED void cucorei_dlpack_delete_versioned(void *tensor);
 
-/* Whatever the deleter does, the caller's error stays the last one. */
+/* Calls the deleter of a tensor that the library has taken, if there is a tensor. Whatever the
+ * deleter does, the caller's last error stays as it was. */
 CUCOREI_SHARED void cucorei_dlpack_discard(cucore_dlpack taken);
 
-/* Fills a zeroed view. */
+/* Checks a DLTensor, describes it in *view, and measures it into *extent. `flags` are those of a
+ * versioned tensor, or 0. The view must be zeroed up to its shape beforehand, and gets no
+ * buffer. */
 CUCOREI_SHARED cucore_status cucorei_dlpack_read_dltensor(const cucorei_DLTensor *tensor,
                                                           uint64_t flags, cucore_view *view,
                                                           cucorei_view_bounds *extent);
 
+/* Reads a managed tensor of either kind as cucorei_dlpack_read_dltensor does. Fails if the tensor
+ * has been consumed, or is of another major version. This never calls the deleter. */
 CUCOREI_SHARED cucore_status cucorei_dlpack_read(cucore_dlpack taken, cucore_view *view,
                                                  cucorei_view_bounds *extent);
 
-/* Gives a flawless view a buffer over all that it reaches. */
+/* Gives a valid view a new buffer that covers all the memory that it reaches. A location in the
+ * options replaces the view's, and the result is read-only if either says so. The caller must
+ * release view->buffer. */
 CUCOREI_SHARED cucore_status cucorei_view_wrap_memory(cucore_view *view,
                                                       const cucorei_view_bounds *extent,
                                                       cucore_ownership ownership,
                                                       cucore_buffer_options options);
 
-/* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
+/* Describes a managed tensor in a zeroed view, with a new buffer that owns the tensor. The caller
+ * must release view->buffer. This consumes the tensor even on failure, by calling its deleter. */
 CUCOREI_SHARED cucore_status cucorei_dlpack_import(cucore_dlpack taken,
                                                    cucore_buffer_options options,
                                                    cucore_view *view);
 
-/* For functions that give a view and the buffer behind it. */
+/* Opens a public function whose outputs are a view and the buffer behind it. It zeroes each output
+ * that is not NULL, and then fails if either is. */
 CUCOREI_SHARED cucore_status cucorei_view_clear_outputs(cucore_view *view, cucore_buffer **buffer);
 
 /* ---- What exports and imports share (handover.c) ----
  *
- * Stream numbers, and moving a view elsewhere. */
+ * This covers the numbers by which other libraries identify streams, and copying a view to another
+ * location. */
 
 /* The stream numbers that are not the handle of a created stream. */
 enum {
@@ -239,8 +253,8 @@ static inline bool cucorei_stream_number_is_plausible(intptr_t number) {
     return number >= 0 && (number <= CUCOREI_STREAM_NUMBER_PER_THREAD || number >= page_size);
 }
 
-/* Checks a stream number from another library, which may also be CUCOREI_STREAM_NUMBER_UNORDERED.
- */
+/* Checks a stream number from another library. It must be plausible, or else be
+ * CUCOREI_STREAM_NUMBER_UNORDERED. */
 CUCOREI_SHARED cucore_status cucorei_stream_number_check(intptr_t number);
 
 /* Returns the stream number of a handle. The NULL handle is the legacy default stream. */
@@ -315,11 +329,19 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_for_producer(cucore_stream *giv
 
 /* ---- A framework's exchange table (exchange.c) ---- */
 
-/* Copies the table of our major version out of the chain, if it has one. */
+/* Looks through a framework's chain of exchange tables, starting at `link`, for one of our major
+ * version. Copies that into *table and returns true, or returns false if there is none. `link` may
+ * be NULL. */
 CUCOREI_SHARED bool cucorei_exchange_find_table(const void *link, cucorei_DLPackExchangeAPI *table);
 
+/* Makes the consumer's stream wait for the framework's current stream for `location`, without
+ * blocking. Does nothing for memory on the host. If consumer is NULL, the legacy default stream
+ * waits. */
 CUCOREI_SHARED cucore_status cucorei_exchange_wait_for_stream(
     const cucorei_DLPackExchangeAPI *table, cucore_location location, cucore_stream *consumer);
+
+/* Asks the framework for a managed tensor of its object `self`, which the caller must consume. This
+ * orders no streams. */
 CUCOREI_SHARED cucore_status cucorei_exchange_take_tensor(void *self,
                                                           const cucorei_DLPackExchangeAPI *table,
                                                           cucore_dlpack *tensor);
@@ -351,8 +373,8 @@ CUCOREI_SHARED cucore_status cucorei_tma_layout_init(const cucore_view *view,
  * cucorei_tma_layout_init. */
 CUCOREI_SHARED cucore_status cucorei_tma_set_box(const unsigned *box, cucorei_tma_layout *layout);
 
-/* Checks the parameters of an im2col map, and adds them to a layout from cucorei_tma_layout_init.
- */
+/* Checks the parameters of an im2col map, and adds them to a layout that cucorei_tma_layout_init
+ * has filled in. */
 CUCOREI_SHARED cucore_status cucorei_tma_set_im2col(const cucore_im2col *im2col,
                                                     cucorei_tma_layout *layout);
 

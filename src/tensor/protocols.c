@@ -2,8 +2,9 @@
 
 /* ---- Our own objects as foreign ones ----
  *
- * The caller may be another copy of the library, so each method is a public function
- * of this one. */
+ * These tables let a stream, a buffer or a view be passed to whatever takes a cucore_protocols. The
+ * caller may be another copy of the library, so each method behaves as a public function of this
+ * copy: it checks its arguments, and sets the function name that its errors carry. */
 
 static cucore_status cucorei_protocols_get_stream(void *self, int *version,
                                                   struct CUstream_st **handle) {
@@ -25,7 +26,9 @@ static cucore_status cucorei_protocols_get_view_location(void *self, cucore_loca
     return CUCORE_OK;
 }
 
-/* A detached home takes no work, but the stream that succeeded it follows all that it had. */
+/* Exports a view whose buffer has a detached home stream. A detached stream accepts no work, but
+ * its handle is now that of a successor, which is ordered after all the work that it had. So the
+ * export goes through a temporary wrapper of that handle. */
 static cucore_status cucorei_protocols_export_detached(const cucore_view *view, cucore_stream *home,
                                                        const cucore_dlpack_request *request,
                                                        cucore_dlpack *tensor) {
@@ -38,6 +41,7 @@ static cucore_status cucorei_protocols_export_detached(const cucore_view *view, 
     return status;
 }
 
+/* Exports a view, with the home stream of its buffer, if it has one, as the producer's stream. */
 static cucore_status cucorei_protocols_export_view(void *self, const cucore_dlpack_request *request,
                                                    cucore_dlpack *tensor) {
     const cucore_view *view = (const cucore_view *)self;
@@ -47,6 +51,7 @@ static cucore_status cucorei_protocols_export_view(void *self, const cucore_dlpa
     return cucore_view_to_dlpack(view, home, request, tensor);
 }
 
+/* Describes a whole buffer as a one-dimensional view of bytes. */
 static cucore_status cucorei_protocols_view_buffer(void *self, cucore_view *view) {
     int64_t size = (int64_t)cucore_buffer_size((const cucore_buffer *)self);
     return cucore_view_from_buffer((cucore_buffer *)self, 0, CUCORE_UINT8, 1, &size, NULL, view);

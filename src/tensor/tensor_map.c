@@ -2,20 +2,25 @@
 
 /* ---- Tensor maps ----
  *
- * A launch copies the descriptor, so work and graphs need only the buffer, and not the map. */
+ * A tensor map is a descriptor that the driver encodes from a view, and that a kernel takes as an
+ * argument. A launch copies the descriptor, so queued work and graphs need to keep only the buffer
+ * alive, and not the map. The rules that a view must meet are in tensor_map_rules.c. */
 
-/* Too large for a slot. */
+/* The contents of a tensor map, which are allocated separately because they do not fit in an
+ * object's slot. */
 typedef struct cucorei_tensor_map_body {
-    unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE]; /* first: it is aligned to its size */
+    /* This comes first because it must be aligned to its own size, as the whole body is. */
+    unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE];
     cucorei_object_argument argument;
+    /* These are what the map was made from, kept for checking a view that replaces its address. */
     cucore_dtype dtype;
     cucore_tensor_map_options options;
     cucorei_tma_layout layout;
 } cucorei_tensor_map_body;
 
 struct cucore_tensor_map {
-    cucorei_object object;  /* the parent is its context */
-    cucore_buffer *backing; /* held; may be NULL */
+    cucorei_object object;  /* Its parent is the map's context. */
+    cucore_buffer *backing; /* The buffer of the latest view. It is held, and may be NULL. */
     cucorei_tensor_map_body *body;
 };
 
@@ -37,8 +42,8 @@ static cucorei_CUcontext cucorei_tensor_map_context(const cucore_tensor_map *map
     return ((const cucore_context *)map->object.parent)->state->handle;
 }
 
-/* Makes the map hold the buffer of its latest view, which may be NULL, in place of the one before.
- */
+/* Makes the map hold the buffer of its latest view, which may be NULL, and drops the buffer that it
+ * held before. */
 static void cucorei_tensor_map_set_buffer(cucore_tensor_map *map, cucore_buffer *backing) {
     cucore_buffer *old = map->backing;
     cucorei_object_hold(backing);
@@ -48,35 +53,44 @@ static void cucorei_tensor_map_set_buffer(cucore_tensor_map *map, cucore_buffer 
     cucorei_object_drop(old);
 }
 
-/* Needs the context's scope. im2col is NULL for a tiled map. */
+/* Has the driver write the map's descriptor, from its layout and the address of the data. im2col is
+ * NULL for a tiled map. */
 static cucore_status cucorei_tensor_map_encode(const cucore_tensor_map *map, void *data,
                                                const cucore_im2col *im2col) {
-    const cucorei_tma_layout *l = &map->body->layout;
+    const cucorei_tma_layout *layout = &map->body->layout;
     cucorei_CUtensorMap *descriptor = cucorei_tensor_map_descriptor(map);
+    CUCOREI_ASSERT_CURRENT(cucorei_tensor_map_context(map));
     if (!im2col)
         return CUCOREI_CU(TensorMapEncodeTiled,
-                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->box,
-                           l->steps, l->interleave, l->swizzle, l->promotion, l->fill));
+                          (descriptor, layout->type, layout->rank, data, layout->extents,
+                           layout->strides, layout->box, layout->steps, layout->interleave,
+                           layout->swizzle, layout->promotion, layout->fill));
     if (!im2col->mode)
         return CUCOREI_CU(TensorMapEncodeIm2col,
-                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower,
-                           l->upper, l->box[0], l->box[1], l->steps, l->interleave, l->swizzle,
-                           l->promotion, l->fill));
+                          (descriptor, layout->type, layout->rank, data, layout->extents,
+                           layout->strides, layout->lower, layout->upper, layout->box[0],
+                           layout->box[1], layout->steps, layout->interleave, layout->swizzle,
+                           layout->promotion, layout->fill));
     return CUCOREI_CU(TensorMapEncodeIm2colWide,
-                      (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower[0],
-                       l->upper[0], l->box[0], l->box[1], l->steps, l->interleave,
-                       (int)im2col->mode - CUCORE_IM2COL_WIDE, l->swizzle, l->promotion, l->fill));
+                      (descriptor, layout->type, layout->rank, data, layout->extents,
+                       layout->strides, layout->lower[0], layout->upper[0], layout->box[0],
+                       layout->box[1], layout->steps, layout->interleave,
+                       (int)im2col->mode - CUCORE_IM2COL_WIDE, layout->swizzle, layout->promotion,
+                       layout->fill));
 }
 
+/* Gives a new map its body, checks the view and the options, and encodes the descriptor. The map is
+ * tiled, with `box`, unless im2col is given. After a failure, the caller must discard the map. */
 static cucore_status cucorei_tensor_map_init(cucore_tensor_map *map, const cucore_view *view,
                                              const unsigned *box, const cucore_im2col *im2col,
                                              const cucore_tensor_map_options *options) {
     cucorei_tensor_map_body *body =
         (cucorei_tensor_map_body *)cucorei_alloc_aligned(sizeof *body, CUCORE_TENSOR_MAP_SIZE);
-    CUCOREI_GOT(map->body = body);
+    CUCOREI_GOT(body);
+    map->body = body;
     memset(body, 0, sizeof *body);
     if (options) body->options = *options;
-    body->options.label = NULL;
+    body->options.label = NULL; /* The caller's string may not outlive this call. */
     CUCOREI_TRY(cucorei_tma_layout_init(view, &body->options, &body->layout));
     CUCOREI_TRY(im2col ? cucorei_tma_set_im2col(im2col, &body->layout)
                        : cucorei_tma_set_box(box, &body->layout));
@@ -99,7 +113,8 @@ static cucore_status cucorei_tensor_map_create(cucore_context *context, const cu
     cucore_status status = cucorei_tensor_map_init(fresh, view, box, im2col, options);
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     cucorei_tensor_map_set_buffer(fresh, view->buffer);
-    cucorei_object_adopt(*map = fresh, cucore_owned());
+    cucorei_object_adopt(fresh, cucore_owned());
+    *map = fresh;
     return CUCORE_OK;
 }
 
@@ -120,15 +135,19 @@ CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
     return cucorei_tensor_map_create(context, view, NULL, im2col, options, map);
 }
 
+/* Checks that a view is fit for a tensor map, and differs from the map's own view only in its
+ * address. */
 static cucore_status cucorei_tensor_map_check_replacement(const cucorei_tensor_map_body *body,
                                                           const cucore_view *view) {
     cucorei_tma_layout layout;
     CUCOREI_TRY(cucorei_tma_layout_init(view, &body->options, &layout));
-    const char *differs =
-        !cucore_dtype_equal(view->dtype, body->dtype) || layout.bits != body->layout.bits ? "dtype"
-        : memcmp(layout.extents, body->layout.extents, sizeof layout.extents) != 0        ? "shape"
-        : memcmp(layout.strides, body->layout.strides, sizeof layout.strides) != 0 ? "strides"
-                                                                                   : NULL;
+    const char *differs = NULL;
+    if (!cucore_dtype_equal(view->dtype, body->dtype) || layout.bits != body->layout.bits)
+        differs = "dtype";
+    else if (memcmp(layout.extents, body->layout.extents, sizeof layout.extents) != 0)
+        differs = "shape";
+    else if (memcmp(layout.strides, body->layout.strides, sizeof layout.strides) != 0)
+        differs = "strides";
     if (!differs) return CUCORE_OK;
     return CUCOREI_INVALID("the view and the map differ in %s; make a new map", differs);
 }
@@ -141,9 +160,9 @@ CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map 
     CUCOREI_TRY(cucorei_tensor_map_check_replacement(map->body, view));
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_TRY(cucorei_scope_enter(cucorei_tensor_map_context(map), &scope));
-    CUCOREI_TRY(
-        cucorei_scope_leave(&scope, CUCOREI_CU(TensorMapReplaceAddress,
-                                               (cucorei_tensor_map_descriptor(map), view->data))));
+    cucore_status status =
+        CUCOREI_CU(TensorMapReplaceAddress, (cucorei_tensor_map_descriptor(map), view->data));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, status));
     cucorei_tensor_map_set_buffer(map, view->buffer);
     cucorei_collect_in_passing();
     return CUCORE_OK;

@@ -439,18 +439,20 @@ typedef enum cucore_memory_kind {
 } cucore_memory_kind;
 
 typedef struct cucore_location {
-    int32_t kind; /* a cucore_memory_kind */
+    int32_t kind; /* A cucore_memory_kind. */
     int32_t device;
 } cucore_location;
 
 typedef struct cucore_pointer_info {
     cucore_location location;
-    /* The driver's allocation around it. Ordinary memory has neither, and a pinned pool no base. */
+    /* These give the driver's allocation that contains the pointer. Both are zero for ordinary
+     * memory, and the base is NULL for memory from a pinned pool. */
     void *base;
     size_t size;
 } cucore_pointer_info;
 
-/* Says what any pointer is. Loads the driver if there is one; with none, all memory is ordinary. */
+/* Says what kind of memory any pointer points to. This loads the driver. On a machine that has
+ * none, all memory is ordinary host memory. */
 CUDA_CORE_API cucore_status cucore_pointer_get_info(const void *pointer, cucore_pointer_info *info);
 
 /* What a device may do with some memory. */
@@ -460,107 +462,118 @@ typedef enum cucore_access {
     CUCORE_ACCESS_READ_WRITE = 3
 } cucore_access;
 
-/* For pinned memory. Zero leaves the node to the library. */
+/* The NUMA node for pinned memory. If this is left zero, the library chooses the node. */
 typedef struct cucore_numa {
     bool chosen;
     int node;
 } cucore_numa;
 
 /* allocate and deallocate run with the stream's context current, and in relaxed capture mode.
- * During a capture, a stream-ordered allocate gets a stream of the library's own, and any other
- * must leave its stream alone. While a stream-ordered deallocate runs,
- * cucore_stream_begin_capture and cucore_stream_detach on its stream wait for it. */
+ * During a capture, the allocate of a stream-ordered resource is given a stream of the library's
+ * own, and that of any other resource must not use the stream that it is given. While the
+ * deallocate of a stream-ordered resource runs, cucore_stream_begin_capture and
+ * cucore_stream_detach on its stream wait for it. */
 typedef struct cucore_mr_custom_options {
     const char *label;
-    cucore_location location; /* zero: ask the driver about each allocation */
-    bool stream_ordered; /* false: deallocate is called only once the GPU is done with the memory */
+    cucore_location location; /* If it is zero, the driver is asked about each allocation. */
+    /* If this is false, deallocate is called only once the GPU is done with the memory. */
+    bool stream_ordered;
     void *self;
-    /* May be NULL, for a resource that only frees. Never asked for 0 bytes. */
+    /* This may be NULL, for a resource that only frees. It is never asked for 0 bytes. */
     cucore_status (*allocate)(void *self, size_t size, cucore_stream *stream, void **pointer);
     void (*deallocate)(void *self, void *pointer, size_t size, cucore_stream *stream);
-    void (*destroy)(void *self); /* may be NULL; runs after the last deallocate */
+    void (*destroy)(void *self); /* This may be NULL. It runs after the last deallocate. */
 } cucore_mr_custom_options;
 
 /* Lends the resource for ordinary memory, which needs no driver and no stream. */
 CUDA_CORE_API cucore_mr *cucore_mr_host(void);
 
-/* Lends the context's default resource. Unless it was replaced, that is device memory from a cache
- * for each stream over a private pool, and retaining it retains the context. NULL, with the error
- * set, if it could not be made. */
+/* Lends the context's default resource, or gives NULL with the error set if that could not be made.
+ * Unless it was replaced, the default is the built-in resource. That gives device memory from a
+ * private pool, with a cache for each stream, and retaining it retains the context. */
 CUDA_CORE_API cucore_mr *cucore_context_mr(cucore_context *context);
 
-/* Replaces the default for this context object and its streams, and holds mr; NULL brings the
- * built-in one back. Buffers keep the resource that they came from. Not while another thread uses
- * the default. A custom resource that retains the context must be replaced before either can go. */
+/* Replaces the default resource of this context object and its streams, and holds mr. NULL brings
+ * the built-in one back. Buffers keep the resource that they came from. Do not call this while
+ * another thread uses the default. A custom resource that retains the context must be replaced
+ * before either of them can be destroyed. */
 CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucore_mr *mr);
 
-/* The device's free and total bytes, as the driver counts them. Either output may be NULL. */
+/* Gives the device's free and total bytes, as the driver counts them. Either output may be NULL. */
 CUDA_CORE_API cucore_status cucore_context_get_memory(cucore_context *context, size_t *available,
                                                       size_t *total);
 
-/* Takes over options->self, if it succeeds. Does not touch the driver. */
+/* Creates a resource from the program's own callbacks. If it succeeds, it takes over options->self.
+ * It does not touch the driver. */
 CUDA_CORE_API cucore_status cucore_mr_create_custom(const cucore_mr_custom_options *options,
                                                     cucore_mr **mr);
 
 typedef struct cucore_mr_plain_options {
     const char *label;
-    cucore_memory_kind kind; /* device, pinned or managed; zero: device */
-    cucore_numa numa;        /* from driver 12.2 on; each buffer then takes whole pages of 2 MiB */
+    cucore_memory_kind kind; /* Device, pinned or managed memory. Zero means device memory. */
+    /* Choosing a node needs driver 12.2, and each buffer then takes whole pages of 2 MiB. */
+    cucore_numa numa;
 } cucore_mr_plain_options;
 
-/* One driver allocation for each buffer, ready on return. Holds the context. Allocating from it can
- * block; a free waits for the work that named the memory, and then for a call that may block. */
+/* Creates a resource that makes one driver allocation for each buffer, which is ready on return. It
+ * holds the context. Allocating from it can block. A free is put off until the work that uses the
+ * memory has finished, and then until the program makes a call that may block. */
 CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
                                                    const cucore_mr_plain_options *options,
                                                    cucore_mr **mr);
 
 CUDA_CORE_API cucore_location cucore_mr_location(const cucore_mr *mr);
 
-/* Memory without a buffer, so without use tracking; otherwise as cucore_buffer_create. */
+/* Allocates as cucore_buffer_create does, but gives a bare pointer. With no buffer, the library
+ * does not track the work that uses the memory. */
 CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                void **pointer);
-/* Frees what cucore_mr_allocate gave for this size, after the work queued on stream. As safe as
- * cucore_release; during a capture the graph holds the memory. */
+/* Frees what cucore_mr_allocate gave for this size, after the work queued on stream. It can be
+ * called wherever cucore_release can. During a capture, the graph holds the memory. */
 CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t size,
                                         cucore_stream *stream);
 
-/* Waits as cucore_context_sync does, then gives its built-in resource's idle memory, and the
- * staging memory of large copies, back to the driver. */
+/* Waits as cucore_context_sync does. Then it gives the idle memory of the context's built-in
+ * resource, and the staging memory of large copies, back to the driver. */
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context);
 
 /* ---- Buffers ----
  *
- * A buffer outlives the work that names it. Its free is ordered on its home stream; work on any
- * other stream comes after the allocation and before the free; a graph holds what it captured.
- * The order of reads and writes between streams is still the caller's job. */
+ * A buffer outlives the work that uses it. Its free is ordered on its home stream. Work on any
+ * other stream comes after the allocation and before the free, and a graph holds the buffers that
+ * it captured. The order of reads and writes between streams is still the caller's job. */
 
-/* Allocates in order on stream, which becomes its home. mr NULL: the default of the stream's
- * context. Only device memory needs a stream. The buffer holds both. With the default resource it
- * blocks only to retry after out-of-memory. During a capture it gives ordinary memory, which the
- * graph holds. A size of 0 gives a buffer with a NULL handle. */
+/* Allocates a buffer in order on stream, which becomes its home. If mr is NULL, the default
+ * resource of the stream's context is used. Only device memory needs a stream. The buffer holds the
+ * resource and the stream. With the default resource, the call blocks only to try again after
+ * running out of memory. During a capture the memory is allocated at once, outside the graph, and
+ * the graph holds it. A size of 0 gives a buffer with a NULL handle. */
 CUDA_CORE_API cucore_status cucore_buffer_create(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                  cucore_buffer **buffer);
 
 typedef struct cucore_buffer_options {
     const char *label;
-    /* NULL: the stream's, else the primary context of the memory's device. */
+    /* If this is NULL, it is the stream's context, or else the primary context of the memory's
+     * device. */
     cucore_context *context;
     /* The owner frees in order on this stream, so work there need not delay its release. */
     cucore_stream *stream;
-    /* Zero: the resource's, else ask the driver; with no driver, host. */
+    /* If this is zero, it is the resource's location, or else the driver is asked. On a machine
+     * with no driver it is ordinary host memory. */
     cucore_location location;
     bool read_only;
 } cucore_buffer_options;
 
-/* Borrowed, owner_ref or mr_deallocates. An owner is released once the work that named the buffer
- * has finished; a resource gets back this very pointer, size and stream. Holds the context, stream
- * and resource that it is given. Does not block. */
+/* Wraps memory that exists already. The ownership is borrowed, owner_ref or mr_deallocates. An
+ * owner is released once the work that uses the buffer has finished. A resource gets back this very
+ * pointer, size and stream. The buffer holds the context, stream and resource that it is given. The
+ * call does not block. */
 CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size,
                                                       cucore_ownership ownership,
                                                       const cucore_buffer_options *options,
                                                       cucore_buffer **buffer);
 
-/* A sub-buffer, whose owner is the parent. Work that names it counts as naming the parent. */
+/* Makes a sub-buffer, whose owner is the parent. Work that uses it counts as using the parent. */
 CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, size_t offset,
                                                       size_t size, cucore_buffer **buffer);
 
@@ -568,21 +581,24 @@ CUDA_CORE_API void *cucore_buffer_handle(const cucore_buffer *buffer);
 CUDA_CORE_API size_t cucore_buffer_size(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_location cucore_buffer_location(const cucore_buffer *buffer);
 CUDA_CORE_API bool cucore_buffer_is_read_only(const cucore_buffer *buffer);
-/* These lend, and give NULL where there is none. A sub-buffer answers as its parent does. */
+/* These three do not add a reference, and give NULL if the buffer has no such object. A sub-buffer
+ * answers as its parent does. */
 CUDA_CORE_API cucore_stream *cucore_buffer_stream(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_mr *cucore_buffer_mr(const cucore_buffer *buffer);
 CUDA_CORE_API cucore_context *cucore_buffer_context(cucore_buffer *buffer);
 
-/* Lends the context of any object, for a resource as a wrapper of its own. NULL for what has none:
- * code, a kernel that works in every context, and a host or custom resource. */
+/* Lends the context of any object. For a resource, that is a wrapper of the resource's own. The
+ * result is NULL for an object that has no context: code, a kernel that works in every context, and
+ * a host or custom resource. */
 CUDA_CORE_API cucore_context *cucore_context_of(void *object);
 
-/* Makes stream the home, and has it wait for the work queued on the old one. Not for a sub-buffer,
- * nor while another thread uses the buffer. Does not block. Refused during a capture. */
+/* Makes stream the buffer's home, and has it wait for the work queued on the old home. The call
+ * does not block. It is refused for a sub-buffer, and during a capture. Do not call it while
+ * another thread uses the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cucore_stream *stream);
 
-/* Says that work queued on stream so far, by other means than this library, uses the buffer.
- * Does not block. During a capture, the graph holds the buffer. */
+/* Says that work queued on stream so far, by other means than this library, uses the buffer. The
+ * call does not block. During a capture, the graph holds the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream);
 
 /* ---- Spans, copies and fills ---- */
@@ -636,27 +652,33 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
 
 typedef struct cucore_mr_pool_options {
     const char *label;
-    cucore_memory_kind kind; /* device, pinned (driver 12.2) or managed (13.0); zero: device */
-    size_t max_size;         /* 0: none. The driver (12.2) rounds it up, to 32 MiB on an H100 */
-    size_t idle_limit;       /* as cucore_mr_set_idle_limit; 0: the default */
-    bool ipc;                /* device or pinned memory that other processes can import; on Linux */
+    /* Zero means device memory. Pinned memory needs driver 12.2, and managed memory 13.0. */
+    cucore_memory_kind kind;
+    /* Zero means no limit. A limit needs driver 12.2, which rounds it up, to 32 MiB on an H100. */
+    size_t max_size;
+    size_t idle_limit; /* See cucore_mr_set_idle_limit. Zero means the default. */
+    /* Other processes can import the pool. This is for device or pinned memory, on Linux. */
+    bool ipc;
     cucore_numa numa;
 } cucore_mr_pool_options;
 
-/* An owned pool that holds the context. Device memory is allocated and freed in stream order; the
- * other kinds are ready on return, and are freed once the work that named them has finished.
- * Creating it blocks no more than cucore_stream_create; allocating, only after out-of-memory. */
+/* Creates a pool, which holds the context. Device memory is allocated and freed in stream order.
+ * The other kinds are ready on return, and are freed once the work that uses them has finished.
+ * Creating a pool blocks no more than cucore_stream_create does, and allocating from it blocks only
+ * after running out of memory. */
 CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
                                                   const cucore_mr_pool_options *options,
                                                   cucore_mr **mr);
 
 typedef struct cucore_mr_handle_options {
     const char *label;
-    cucore_memory_kind kind; /* what the pool holds, which the driver does not tell; zero: device */
+    /* The kind of memory in the pool, which the driver does not tell. Zero means device memory. */
+    cucore_memory_kind kind;
 } cucore_mr_handle_options;
 
-/* Someone else's CUmemoryPool, whose settings are left alone. Borrowed, owner_ref or owned. context
- * is one of the pool's device; NULL: the current one. Otherwise as cucore_mr_create_pool. */
+/* Wraps someone else's CUmemoryPool, and leaves its settings alone. The ownership is borrowed,
+ * owner_ref or owned. context must be on the pool's device, and NULL means the current one. The
+ * resource otherwise behaves as one from cucore_mr_create_pool. */
 CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
                                                   struct CUmemPoolHandle_st *handle,
                                                   cucore_ownership ownership,
@@ -666,28 +688,30 @@ CUDA_CORE_API cucore_status cucore_mr_from_handle(cucore_context *context,
 /* Borrows the pool that cudaMallocAsync uses on the context's device now. */
 CUDA_CORE_API cucore_status cucore_mr_from_current_pool(cucore_context *context, cucore_mr **mr);
 
-/* NULL for a resource that is no pool. */
+/* Gives the driver's pool behind a resource, or NULL if the resource is not a pool. */
 CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr);
 
-typedef struct cucore_mr_stats { /* in bytes */
-    size_t in_use;               /* handed out, with rounding */
-    size_t cached;               /* idle in the library's caches */
-    size_t reserved;             /* taken from the device: both, and what is idle in the pool */
-    size_t idle_limit;           /* 0 for a foreign pool, until one is set */
-    size_t peak_reserved;        /* 0 on a device without pools */
+/* All of these are in bytes. */
+typedef struct cucore_mr_stats {
+    size_t in_use;        /* What has been handed out, including the rounding of sizes. */
+    size_t cached;        /* What is idle in the library's caches. */
+    size_t reserved;      /* Those two, and what is idle in the driver's pool. */
+    size_t idle_limit;    /* It is 0 for someone else's pool, until a limit is set. */
+    size_t peak_reserved; /* It is 0 on a device without pools. */
 } cucore_mr_stats;
 
-/* The rest is for pools, a context's built-in resource among them. Only trimming blocks. */
+/* This and the other cucore_mr functions below are for pools, which include a context's built-in
+ * resource. Only cucore_mr_trim blocks. */
 CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *stats);
 
-/* How much freed memory is kept for reuse past a synchronisation; the pool's release threshold
- * follows from it. By default a sixteenth of the device's memory, and 2 GiB at most. */
+/* Sets how much freed memory is kept for reuse past a synchronisation. The pool's release threshold
+ * follows from it. The default is a sixteenth of the device's memory, and 2 GiB at most. */
 CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes);
 
-/* Gives back all idle memory, but for frees that are still pending on a stream. */
+/* Gives back all idle memory, except that whose free is still pending on a stream. */
 CUDA_CORE_API cucore_status cucore_mr_trim(cucore_mr *mr);
 
-/* For all of the pool's memory, present and future. */
+/* These set and get what a device may do with all of the pool's memory, present and future. */
 CUDA_CORE_API cucore_status cucore_mr_set_access(cucore_mr *mr, int device, cucore_access access);
 CUDA_CORE_API cucore_status cucore_mr_get_access(cucore_mr *mr, int device, cucore_access *access);
 
@@ -696,8 +720,8 @@ CUDA_CORE_API cucore_status cucore_mr_get_access(cucore_mr *mr, int device, cuco
 /* Whether kernels on device can be given access to the memory of peer. */
 CUDA_CORE_API cucore_status cucore_device_can_access_peer(int device, int peer, bool *can);
 
-/* Lets kernels in context reach the plain memory and the built-in resource of peer, or no longer.
- * Copies between devices work without it. Can block. */
+/* Allows or forbids kernels in context to reach the plain memory and the built-in resource of peer.
+ * Copies between devices work without this. The call can block. */
 CUDA_CORE_API cucore_status cucore_context_set_peer_access(cucore_context *context,
                                                            cucore_context *peer, bool enabled);
 
@@ -1885,95 +1909,109 @@ CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map);
 
 /* ---- Capture and graphs ----
  *
- * A graph holds the buffers, kernels, events and host calls that its nodes name, until its last
- * launch has finished. What a change or an update replaces goes once the launches
- * before it have. */
+ * A graph holds the buffers, kernels, events and host calls that its nodes use, until its last
+ * launch has finished. When a change or an update replaces one of them, the graph lets go of it
+ * once the launches from before that have finished. */
 
-/* The driver's own handle, lent until the node is removed, or its graph is updated or released. */
+/* A node is the driver's own handle, so do not release it. It is valid until the node is removed,
+ * or its graph is updated or released. */
 typedef struct CUgraphNode_st cucore_node;
 
 typedef struct cucore_capture_options {
-    const char *label; /* for a new graph */
-    /* From driver 12.3 on: adds to this graph or body, after these nodes. If the capture breaks,
-     * the driver takes the whole graph with it, and every later call refuses that. */
+    const char *label; /* The label of the graph, if the capture makes a new one. */
+    /* If this is set, the capture adds to this graph or body, after the nodes in `after`. That
+     * needs driver 12.3. If such a capture breaks, the driver destroys the whole graph, and every
+     * later call refuses it. */
     cucore_graph *graph;
     cucore_node *const *after;
     size_t after_count;
 } cucore_capture_options;
 
-/* From here on, work on the stream is recorded and not run; so is work on a stream that waits for
- * it, which it must wait for in turn before the end. Other streams and threads are not restricted.
- * Not for the legacy stream. Does not block. */
+/* Begins a capture. From here on, work on the stream is recorded in a graph and is not run. Another
+ * stream that waits for this one joins the capture, and this one must wait for it in turn before
+ * the capture ends. Other streams and threads are not restricted. The legacy stream cannot be
+ * captured. Does not block. */
 CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options);
 
-/* Ends the capture, on failure too, from any thread (for the per-thread stream, its own). Gives the
- * new graph, or another reference to the one that was added to. */
+/* Ends the capture, even if the call fails. Gives the new graph, or another reference to the graph
+ * that the capture added to. Any thread may call this, except that a capture of the per-thread
+ * stream must be ended by its own thread. */
 CUDA_CORE_API cucore_status cucore_stream_end_capture(cucore_stream *stream, cucore_graph **graph);
 
-/* Whether the stream is part of a capture, whoever began it. */
+/* Says whether the stream is part of a capture, whoever began it. */
 CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, bool *capturing);
 
-/* Lends the graph of the capture that was begun on this stream, for adding nodes; else NULL. */
+/* Gives the graph of the capture that was begun on this stream, so that you can add nodes to it, or
+ * NULL if there is no such capture. Do not release the result. */
 CUDA_CORE_API cucore_graph *cucore_stream_graph(cucore_stream *stream);
 
 typedef struct cucore_graph_options {
     const char *label;
 } cucore_graph_options;
 
-/* An owned, empty graph that holds its context. Does not block. */
+/* Creates an owned, empty graph, which holds its context. Does not block. */
 CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
                                                 const cucore_graph_options *options,
                                                 cucore_graph **graph);
 
-/* An owned copy that holds the same things. The driver cannot copy conditional or allocation nodes.
- */
+/* Creates an owned copy of a graph, which holds the same objects as its source. The driver cannot
+ * copy a graph that has conditional or allocation nodes. */
 CUDA_CORE_API cucore_status cucore_graph_from_graph(cucore_graph *source,
                                                     const cucore_graph_options *options,
                                                     cucore_graph **graph);
 
-/* Borrowed, owner_ref or owned. context is where it will be instantiated; NULL: the current one.
- * Does not block. */
+/* Wraps a graph of the driver's. The ownership is borrowed, owner_ref or owned. context is where
+ * the graph will be instantiated, and NULL means the current one. Does not block. */
 CUDA_CORE_API cucore_status cucore_graph_from_handle(cucore_context *context,
                                                      struct CUgraph_st *handle,
                                                      cucore_ownership ownership,
                                                      cucore_graph **graph);
 
-/* What the caller makes from the handle holds nothing. An update changes it. NULL for a lost graph,
- * and for a body from before an update. */
+/* Gives the driver's handle, which an update replaces. A clone or an executable that you make from
+ * it does not keep the nodes' objects alive. The result is NULL for a graph that was lost to a
+ * broken capture or a failed change, and for a body from before an update. */
 CUDA_CORE_API struct CUgraph_st *cucore_graph_handle(const cucore_graph *graph);
+
 CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph);
 
-/* Instantiates on first use and after a change of shape, which can block. Launches of one graph run
- * one after another. Cannot be captured: add the graph as a child. */
+/* Launches a graph. It is instantiated on first use and after a change of shape, which can block.
+ * Launches of one graph run one after another. A launch cannot be captured: add the graph as a
+ * child node instead. */
 CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph);
 
-/* Does all of that but the launch, so that the first is as quick as the rest. */
+/* Instantiates a graph if need be and uploads it to the device without running it, so that its
+ * first launch is as quick as the rest. */
 CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_graph *graph);
 
 typedef struct cucore_instantiate_options {
-    bool node_priorities; /* kernels run at their own priority, not the stream's */
-    bool device_launch;   /* kernels may launch it once it is uploaded, unseen by the library */
+    bool node_priorities; /* Kernels run at their own priority, and not at the stream's. */
+    /* Kernels may launch the graph once it is uploaded. The library does not see those launches. */
+    bool device_launch;
 } cucore_instantiate_options;
 
-/* Instantiates now, and with these options from here on. Can block. */
+/* Instantiates a graph now. Later instantiations use these options too. Can block. */
 CUDA_CORE_API cucore_status cucore_graph_instantiate(cucore_graph *graph,
                                                      const cucore_instantiate_options *options);
 
-/* Lends the executable, made if need be, until the graph next changes. */
+/* Gives the driver's executable, and instantiates the graph if need be. The executable belongs to
+ * the graph, and is valid until the graph next changes. */
 CUDA_CORE_API cucore_status cucore_graph_get_executable(cucore_graph *graph,
                                                         struct CUgraphExec_st **executable);
 
-/* These make the graph a copy of source, or the result of the stream's capture, which the second
- * ends. Its executable is updated in place if the shape allows, as *in_place (may be NULL) then
- * says, and is made anew if not. Pending launches are not affected. A failure leaves the graph as
- * it was. */
+/* cucore_graph_update makes the graph a copy of source. cucore_graph_update_from_capture ends the
+ * stream's capture, and makes the graph the result of that.
+ *
+ * The executable is updated in place if the shape allows, and is made anew if not. *in_place says
+ * which happened, and in_place may be NULL. Pending launches are not affected. A failure leaves the
+ * graph as it was. */
 CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_graph *source,
                                                 bool *in_place);
 CUDA_CORE_API cucore_status cucore_graph_update_from_capture(cucore_graph *graph,
                                                              cucore_stream *stream, bool *in_place);
 
-/* For Graphviz. flags are CUgraphDebugDot_flags: 0 for the shape alone, 1 for every detail. */
+/* Writes the graph to a file for Graphviz. flags are CUgraphDebugDot_flags: 0 for the shape alone,
+ * 1 for every detail. */
 CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const char *path,
                                                    unsigned flags);
 
@@ -1981,52 +2019,58 @@ typedef struct cucore_mr_graph_options {
     const char *label;
 } cucore_mr_graph_options;
 
-/* Device memory that a graph allocates each time it runs, so only during one of this library's
- * captures. Released on the way, and used only on the stream that began the capture, it is freed
- * there too. Otherwise it is valid from a launch until the next, and is freed once both graph and
- * buffer have gone. */
+/* Creates a resource of device memory that a graph allocates each time it runs. It can allocate
+ * only during a capture that this library began.
+ *
+ * If a buffer is released during that capture, and was used only on the stream that began it, the
+ * graph frees the memory too. Otherwise the memory is valid from one launch until the next, and is
+ * freed once both the graph and the buffer have gone. */
 CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
                                                    const cucore_mr_graph_options *options,
                                                    cucore_mr **mr);
 
-/* What the device has set aside for all graphs, and giving the idle part of it back. */
+/* Reports the memory that the device has set aside for all graphs. */
 CUDA_CORE_API cucore_status cucore_device_get_graph_memory(int device, cucore_mr_stats *stats);
+
+/* Gives back the idle part of the memory that the device has set aside for graphs. */
 CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device);
 
 /* ---- Nodes ----
  *
  * Adding and changing nodes needs driver 12.2. A change takes effect at the next launch. These
- * block only as a launch does, on a kernel's first use. */
+ * functions block only where a kernel launch would, which is on a kernel's first use. */
 
-/* Each with the fields of the options that it reads. */
+/* Beside each kind are the fields of cucore_node_options that it reads. */
 typedef enum cucore_node_kind {
     CUCORE_NODE_EMPTY = 0,
-    CUCORE_NODE_KERNEL,     /* kernel, config, args */
-    CUCORE_NODE_COPY,       /* target, source; not ordinary host memory */
-    CUCORE_NODE_FILL,       /* target, pattern of 1, 2 or 4 bytes */
-    CUCORE_NODE_CALL,       /* function, argument, release: as cucore_stream_call */
-    CUCORE_NODE_RECORD,     /* event */
-    CUCORE_NODE_WAIT,       /* event */
-    CUCORE_NODE_CHILD,      /* child, as it is now */
-    CUCORE_NODE_ALLOCATE,   /* size */
-    CUCORE_NODE_FREE,       /* allocation */
-    CUCORE_NODE_IF,         /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
-    CUCORE_NODE_WHILE,      /* condition; driver 12.3 */
-    CUCORE_NODE_SWITCH,     /* condition, bodies; driver 12.8 */
-    CUCORE_NODE_OTHER = 255 /* only ever an answer, for what a later version may name */
+    CUCORE_NODE_KERNEL,   /* kernel, config, args */
+    CUCORE_NODE_COPY,     /* target, source; not ordinary host memory */
+    CUCORE_NODE_FILL,     /* target, pattern of 1, 2 or 4 bytes */
+    CUCORE_NODE_CALL,     /* function, argument, release: as in cucore_stream_call */
+    CUCORE_NODE_RECORD,   /* event */
+    CUCORE_NODE_WAIT,     /* event */
+    CUCORE_NODE_CHILD,    /* child, which is copied as it is now */
+    CUCORE_NODE_ALLOCATE, /* size */
+    CUCORE_NODE_FREE,     /* allocation */
+    CUCORE_NODE_IF,       /* condition; driver 12.3. Of 2 bodies (12.8), the second is the else */
+    CUCORE_NODE_WHILE,    /* condition; driver 12.3 */
+    CUCORE_NODE_SWITCH,   /* condition, bodies; driver 12.8 */
+    /* This is reported for a node that has none of the kinds above, and cannot be added. A later
+     * version may give such a node a kind of its own. */
+    CUCORE_NODE_OTHER = 255
 } cucore_node_kind;
 
 typedef struct cucore_node_options {
     cucore_node_kind kind;
-    cucore_node *const *after;
-    size_t after_count; /* with 0, after is not read */
-    /* In place of after: a stream that is capturing into this graph. The node becomes its next
-     * work. */
+    cucore_node *const *after; /* The nodes that this one comes after. */
+    size_t after_count;        /* If this is 0, after is not read. */
+    /* In place of after, you can give a stream that is capturing into this graph. The node then
+     * becomes that stream's next work. */
     cucore_stream *stream;
 
     cucore_kernel *kernel;
     cucore_launch_config config;
-    cucore_args args; /* in C++, CUCORE_ARGS lasts only to the end of its statement */
+    cucore_args args; /* In C++, CUCORE_ARGS lasts only to the end of its statement. */
     cucore_span target, source;
     const void *pattern;
     size_t pattern_size;
@@ -2038,24 +2082,27 @@ typedef struct cucore_node_options {
     size_t size;
     cucore_node *allocation;
     uint64_t condition;
-    unsigned bodies; /* 0: one */
+    unsigned bodies; /* How many bodies a conditional node has. 0 means one. */
 } cucore_node_options;
 
-/* node may be NULL. */
+/* Adds a node to a graph or a body, and gives its handle unless node is NULL. */
 CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   const cucore_node_options *options,
                                                   cucore_node **node);
 
-/* Gives a kernel, copy, fill, call, event or child node new fields of its kind; its place stays.
- * What a captured node named is held until the graph is updated or released. */
+/* Replaces the fields of a kernel, copy, fill, call, event or child node. Its kind and its
+ * dependencies stay as they are. If the node was captured, the objects that it used before are held
+ * until the graph is updated or released. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 
-/* For a kernel, copy or fill node that is in no body. A copy of the graph has it enabled. */
+/* Enables or disables a kernel, copy or fill node that is not in a body. In a copy of the graph,
+ * every node starts out enabled. */
 CUDA_CORE_API cucore_status cucore_graph_enable_node(cucore_graph *graph, cucore_node *node,
                                                      bool enabled);
 
-/* Not a conditional node. In a graph that allocates, the driver removes neither nodes nor edges. */
+/* Removes a node, which must not be a conditional one. The driver removes neither nodes nor edges
+ * from a graph that allocates. */
 CUDA_CORE_API cucore_status cucore_graph_remove_node(cucore_graph *graph, cucore_node *node);
 
 CUDA_CORE_API cucore_status cucore_graph_add_dependency(cucore_graph *graph, cucore_node *before,
@@ -2063,7 +2110,9 @@ CUDA_CORE_API cucore_status cucore_graph_add_dependency(cucore_graph *graph, cuc
 CUDA_CORE_API cucore_status cucore_graph_remove_dependency(cucore_graph *graph, cucore_node *before,
                                                            cucore_node *after);
 
-/* These write up to capacity nodes, and give how many there are. */
+/* These list all nodes of a graph, those that a node comes directly after, and those that come
+ * directly after it. They write up to capacity nodes, and set *count to how many there are in
+ * all. */
 CUDA_CORE_API cucore_status cucore_graph_list_nodes(cucore_graph *graph, cucore_node **nodes,
                                                     size_t capacity, size_t *count);
 CUDA_CORE_API cucore_status cucore_graph_list_dependencies(cucore_graph *graph, cucore_node *node,
@@ -2076,22 +2125,24 @@ CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cu
 CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
                                                        cucore_node_kind *kind);
 
-/* The node of a copy, or of an updated graph, that stands for one that its source still has. */
+/* Finds the node that corresponds to `original` in a copy of its graph, or in a graph that was
+ * updated from its graph. The source graph must still have the original node. */
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
                                                           cucore_node **node);
 
-/* What an allocation node gives the nodes after it. If none frees it, it is valid from a launch
- * until the next, and goes with the graph. The span's buffer is lent, and keeps nothing alive. */
+/* Gives the memory of an allocation node, for the nodes after it to use. If no node frees it, it is
+ * valid from one launch until the next, and is freed with the graph. Do not release the span's
+ * buffer. Retaining that does not keep the memory alive. */
 CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cucore_node *node,
                                                         cucore_span *span);
 
-/* For one conditional node of this graph. Each launch starts it at `initial`; a kernel takes it as
- * a cudaGraphConditionalHandle, and sets it with cudaGraphSetConditional. */
+/* Creates a condition for one conditional node of this graph. Each launch starts it at `initial`. A
+ * kernel takes it as a cudaGraphConditionalHandle, and sets it with cudaGraphSetConditional. */
 CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsigned initial,
                                                        uint64_t *condition);
 
-/* A body of a conditional node, to fill with nodes or by capture. It holds the whole graph, and is
- * launched only as part of that. */
+/* Gives a reference to a body of a conditional node, which you fill by adding nodes or by capture.
+ * A body holds the whole graph, and is launched only as part of that. */
 CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
                                                    unsigned index, cucore_graph **body);
 
@@ -4265,7 +4316,9 @@ CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner);
 #include <sched.h>
 #include <time.h>
 
-/* A strict -std= hides these, and a header comes too late to define _GNU_SOURCE. */
+/* A strict -std= option hides the system's declarations of these functions, and a header is
+ * included too late to define _GNU_SOURCE. So they are declared here under private names, which are
+ * bound to the real symbols. The struct is Dl_info. */
 typedef struct cucorei_dl_info {
     const char *file;
     void *base;
@@ -4300,7 +4353,7 @@ CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size
 }
 
 CUCOREI_SHARED FILE *cucorei_file_open(const char *path) {
-    return fopen(path, "rbe");
+    return fopen(path, "rbe"); /* The "e" closes the file on exec. */
 }
 
 CUCOREI_SHARED const char *cucorei_os_variable(const char *name) {
@@ -4313,7 +4366,7 @@ CUCOREI_SHARED void cucorei_os_yield(void) {
 
 CUCOREI_SHARED uint64_t cucorei_os_time(void) {
     enum { MONOTONIC_COARSE = 6 };
-    int64_t now[2] = {0, 0};
+    int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
     cucorei_clock_gettime(MONOTONIC_COARSE, now);
     return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
 }
@@ -4324,16 +4377,23 @@ CUCOREI_SHARED void cucorei_os_nap(void) {
 
 CUCOREI_SHARED char *cucorei_file_read_small(const char *path, char *text, size_t capacity) {
     FILE *file = cucorei_file_open(path);
-    text[file ? fread(text, 1, capacity - 1, file) : 0] = '\0';
-    if (file) fclose(file);
+    size_t length = 0;
+    if (file) {
+        length = fread(text, 1, capacity - 1, file);
+        fclose(file);
+    }
+    text[length] = '\0';
     return text;
 }
 
-/* How many cores a container's quota pays for, which may be far fewer than it can see. */
+/* Returns how many cores' worth of time a container's quota allows, which may be far fewer than the
+ * cores that it can see. Returns UINT_MAX if there is no quota. */
 static unsigned cucorei_os_quota_cores(void) {
-    char text[64], *rest = text;
-    unsigned long quota =
-        strtoul(cucorei_file_read_small("/sys/fs/cgroup/cpu.max", text, sizeof text), &rest, 10);
+    char text[64];
+    char *rest = text;
+    /* The file has the quota, or the word "max", and then the period that the quota is for. */
+    cucorei_file_read_small("/sys/fs/cgroup/cpu.max", text, sizeof text);
+    unsigned long quota = strtoul(text, &rest, 10);
     unsigned long period = strtoul(rest, NULL, 10);
     return quota && period ? (unsigned)CUCOREI_MAX(quota / period, 1) : UINT_MAX;
 }
@@ -4365,13 +4425,18 @@ CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(v
 }
 #endif
 
-/* ---- The operating system: Windows ---- */
+/* ---- The operating system: Windows ----
+ *
+ * The library's paths and strings are UTF-8, so this file converts them and calls the wide forms of
+ * Windows' functions. It does not include windows.h, and therefore spells out the values of that
+ * header's constants where it uses them. */
 
 #if defined(_WIN32)
 #include <process.h>
 
 CUCOREI_SHARED bool cucorei_os_widen(const char *text, wchar_t *wide, int capacity) {
-    const unsigned long strictly = 8, too_long = 122;
+    const unsigned long strictly = 8;   /* MB_ERR_INVALID_CHARS */
+    const unsigned long too_long = 122; /* ERROR_INSUFFICIENT_BUFFER */
     if (MultiByteToWideChar(CUCOREI_UTF8, strictly, text, -1, wide, capacity)) return true;
     errno = GetLastError() == too_long ? ENAMETOOLONG : EILSEQ;
     return false;
@@ -4389,15 +4454,18 @@ CUCOREI_SHARED bool cucorei_os_widen_path(const char *path, wchar_t *wide) {
 /* A bare name is looked for beside the program, in the system's folder and in those given to
  * AddDllDirectory, but not in the working folder, where anyone may have left a file. */
 CUCOREI_SHARED void *cucorei_os_library_open(const char *path) {
-    const unsigned long in_safe_folders = 0x1000, with_its_neighbours = 8, no_dialog = 1;
+    const unsigned long in_safe_folders = 0x1000; /* LOAD_LIBRARY_SEARCH_DEFAULT_DIRS */
+    const unsigned long with_its_neighbours = 8;  /* LOAD_WITH_ALTERED_SEARCH_PATH */
+    const unsigned long no_dialog = 1;            /* SEM_FAILCRITICALERRORS */
     wchar_t wide[CUCOREI_WIDE_PATH];
     unsigned long mode = 0;
     bool bare = !strpbrk(path, "/\\");
-    if (!(bare ? cucorei_os_widen(path, wide, CUCOREI_WIDE_PATH)
-               : cucorei_os_widen_path(path, wide)))
-        return NULL;
+    bool widened =
+        bare ? cucorei_os_widen(path, wide, CUCOREI_WIDE_PATH) : cucorei_os_widen_path(path, wide);
+    if (!widened) return NULL;
     SetThreadErrorMode(no_dialog, &mode);
     void *library = LoadLibraryExW(wide, NULL, bare ? in_safe_folders : with_its_neighbours);
+    /* Restoring the mode must not disturb the error that cucorei_os_library_failure reads. */
     unsigned long failure = GetLastError();
     SetThreadErrorMode(mode, NULL);
     SetLastError(failure);
@@ -4409,9 +4477,10 @@ CUCOREI_SHARED void cucorei_os_library_close(void *library) {
 }
 
 CUCOREI_SHARED const char *cucorei_os_library_failure(void) {
+    enum { MODULE_NOT_FOUND = 126, BAD_FORMAT = 193 };
     switch (GetLastError()) {
-    case 126: return "it, or a DLL that it needs, was not found";
-    case 193: return "it is not a DLL for this processor";
+    case MODULE_NOT_FOUND: return "it, or a DLL that it needs, was not found";
+    case BAD_FORMAT: return "it is not a DLL for this processor";
     default: return "it could not be loaded";
     }
 }
@@ -4421,6 +4490,7 @@ CUCOREI_SHARED void *cucorei_os_library_symbol(void *library, const char *name) 
 }
 
 CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size_t capacity) {
+    /* These are GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS and _UNCHANGED_REFCOUNT. */
     const unsigned long from_address_uncounted = 6;
     struct HINSTANCE__ *module;
     wchar_t wide[CUCOREI_WIDE_PATH];
@@ -4432,15 +4502,19 @@ CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size
 
 CUCOREI_SHARED FILE *cucorei_file_open(const char *path) {
     wchar_t wide[CUCOREI_WIDE_PATH];
+    /* The "N" keeps child processes from inheriting the file. */
     return cucorei_os_widen_path(path, wide) ? _wfopen(wide, L"rbN") : NULL;
 }
 
-/* A value of a variable in UTF-8, which follows this. Each distinct one is kept for good, as the C
- * library keeps its own copies. */
+/* An entry in the list of the values that environment variables have had. The value follows the
+ * struct in memory, in UTF-8. Callers do not free a value, so each distinct one is kept until the
+ * process ends, just as the C library keeps its own copies. */
 typedef struct cucorei_os_kept_value {
     struct cucorei_os_kept_value *next;
 } cucorei_os_kept_value;
 
+/* Returns a lasting UTF-8 copy of a value, which is an earlier copy if there is an equal one.
+ * Returns NULL if memory runs out. */
 static const char *cucorei_os_keep_value(const wchar_t *wide) {
     cucorei_atomic *latest = &cucorei_globals.environment_values;
     int size = WideCharToMultiByte(CUCOREI_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
@@ -4460,13 +4534,16 @@ static const char *cucorei_os_keep_value(const wchar_t *wide) {
     return text;
 }
 
-/* getenv would answer in the ANSI code page, which cannot spell most paths. */
+/* This does not use getenv, which answers in the ANSI code page and so cannot spell every path. */
 CUCOREI_SHARED const char *cucorei_os_variable(const char *name) {
     wchar_t wide_name[64];
     if (!cucorei_os_widen(name, wide_name, (int)CUCOREI_COUNT(wide_name))) return NULL;
     unsigned long capacity = GetEnvironmentVariableW(wide_name, NULL, 0);
-    wchar_t *wide = capacity > 1 ? (wchar_t *)LocalAlloc(0, capacity * sizeof *wide) : NULL;
-    unsigned long length = wide ? GetEnvironmentVariableW(wide_name, wide, capacity) : 0;
+    if (capacity <= 1) return NULL; /* The variable is unset or empty. */
+    wchar_t *wide = (wchar_t *)LocalAlloc(0, capacity * sizeof *wide);
+    if (!wide) return NULL;
+    /* Another thread may have changed the variable since it was measured. */
+    unsigned long length = GetEnvironmentVariableW(wide_name, wide, capacity);
     const char *value = length && length < capacity ? cucorei_os_keep_value(wide) : NULL;
     LocalFree(wide);
     return value;
@@ -4506,7 +4583,10 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
 
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void)) {
-    (void)before, (void)in_parent, (void)in_child;
+    /* Windows has no fork. */
+    (void)before;
+    (void)in_parent;
+    (void)in_child;
 }
 #endif
 
@@ -5007,7 +5087,15 @@ CUCOREI_SHARED uint64_t cucorei_checksum(const void *bytes, size_t size) {
     return hash.low;
 }
 
-/* ---- The operating system: other processes, and the descriptors that pass between them ---- */
+/* ---- The operating system: other processes, and the descriptors that pass between them ----
+ *
+ * Sharing memory between processes needs two things from the system. One is to tell whether another
+ * process has ended. A pid is not enough for that, since it may be reused and means something only
+ * in its own namespace. So on Linux an identity also has the machine's boot id, the pid namespace
+ * and the time at which the process started.
+ *
+ * The other is to pass file descriptors over a Unix socket. Windows has no such thing, so there
+ * those functions fail or do nothing. */
 
 #if defined(_WIN32)
 #include <time.h>
@@ -5026,7 +5114,8 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
 }
 
 CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
-    const unsigned long synchronize = 0x100000, no_such_process = 87;
+    const unsigned long synchronize = 0x100000; /* SYNCHRONIZE */
+    const unsigned long no_such_process = 87;   /* ERROR_INVALID_PARAMETER */
     void *process = OpenProcess(synchronize, 0, (unsigned long)who->pid);
     if (!process) return GetLastError() == no_such_process;
     bool ended = WaitForSingleObject(process, 0) == 0;
@@ -5037,6 +5126,7 @@ CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
 CUCOREI_SHARED void cucorei_fd_close_on_exec(int fd) {
     (void)fd;
 }
+
 CUCOREI_SHARED void cucorei_fd_close(int fd) {
     (void)fd;
 }
@@ -5054,14 +5144,20 @@ CUCOREI_SHARED bool cucorei_fd_is_open(int fd) {
 
 CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
                                                  int *fd) {
-    (void)socket, (void)sending, (void)bytes, (void)size, (void)fd;
+    (void)socket;
+    (void)sending;
+    (void)bytes;
+    (void)size;
+    (void)fd;
     errno = ENOSYS;
     return -1;
 }
 
 #else
-/* Linux's own layouts. <unistd.h> and <sys/socket.h> would take names such as pause and shutdown
- * away from the file that includes this one. */
+/* These three structs have the layouts of Linux's iovec, of a cmsghdr followed by its descriptors,
+ * and of msghdr. They and the functions below are declared here because <unistd.h> and
+ * <sys/socket.h> would take names such as pause and shutdown away from the program that includes
+ * this library. */
 typedef struct cucorei_socket_piece {
     void *bytes;
     size_t size;
@@ -5090,20 +5186,25 @@ extern long cucorei_readlink(const char *, char *, size_t) __asm__("readlink");
 extern long cucorei_sendmsg(int, const cucorei_socket_message *, int) __asm__("sendmsg");
 extern long cucorei_recvmsg(int, cucorei_socket_message *, int) __asm__("recvmsg");
 
-/* When a process started, or 0. *gone is set for one that has ended but not been waited for. */
+/* Returns when a process started, in clock ticks since the boot, or 0 if that cannot be read. Sets
+ * *gone if the process has ended but its parent has not waited for it yet. */
 static uint64_t cucorei_process_start_time(uint64_t pid, bool *gone) {
     enum { STATE_FIELD = 3, THREADS_FIELD = 20, START_FIELD = 22 };
     char path[64], text[1024];
-    unsigned long long id =
-        pid; /* by way of its first thread, since qemu makes up /proc/PID/stat */
+    unsigned long long id = pid;
+    /* This reads the file of the first thread, because qemu makes up /proc/PID/stat. */
     snprintf(path, sizeof path, "/proc/%llu/task/%llu/stat", id, id);
+    /* The second field is a name in parentheses, which may itself have spaces and parentheses. */
     const char *at = strrchr(cucorei_file_read_small(path, text, sizeof text), ')');
-    bool zombie = at && at[1] && (at[2] == 'Z' || at[2] == 'X');
-    for (int field = STATE_FIELD; at && (at = strchr(at + 1, ' ')) != NULL; field++) {
+    if (!at) return 0;
+    bool zombie = at[1] && (at[2] == 'Z' || at[2] == 'X');
+    for (int field = STATE_FIELD; field <= START_FIELD; field++) {
+        at = strchr(at + 1, ' ');
+        if (!at) return 0;
+        /* The first thread can be a zombie while other threads of the process still run. */
         if (field == THREADS_FIELD) *gone = zombie && strtoul(at, NULL, 10) <= 1;
-        if (field == START_FIELD) return strtoull(at, NULL, 10);
     }
-    return 0;
+    return strtoull(at, NULL, 10);
 }
 
 CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
@@ -5121,7 +5222,9 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_find(void) {
 CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who) {
     bool gone = false;
     uint64_t started = cucorei_process_start_time(who->pid, &gone);
+    /* A different start time means that the pid now belongs to another process. */
     if (started) return gone || (who->started && who->started != started);
+    /* /proc may be missing, or may hide the process. Signal 0 only asks whether it exists. */
     return who->pid <= INT_MAX && cucorei_kill((int)who->pid, 0) != 0 && errno == ESRCH;
 }
 
@@ -5153,15 +5256,18 @@ CUCOREI_SHARED bool cucorei_fd_is_open(int fd) {
 CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
                                                  int *fd) {
     enum { SOCKET_LEVEL = 1, RIGHTS = 1, NO_SIGPIPE = 0x4000, CLOSE_ON_EXEC = 0x40000000 };
-    const size_t with_one = offsetof(cucorei_socket_rights, fds) + sizeof(int);
+    const size_t size_with_one_fd = offsetof(cucorei_socket_rights, fds) + sizeof(int);
     cucorei_socket_piece piece = {bytes, size};
-    cucorei_socket_rights rights = {sending ? with_one : 0, SOCKET_LEVEL, RIGHTS, {*fd, -1}};
-    bool has_rights = sending == (*fd >= 0);
+    cucorei_socket_rights rights = {
+        sending ? size_with_one_fd : 0, SOCKET_LEVEL, RIGHTS, {*fd, -1}};
+    /* A sender attaches a descriptor if it has one. A receiver makes room for one if it has none.
+     */
+    bool has_rights = sending ? *fd >= 0 : *fd < 0;
     cucorei_socket_message message = {
-        NULL, 0, &piece, 1, has_rights ? &rights : NULL, has_rights ? with_one : 0, 0};
+        NULL, 0, &piece, 1, has_rights ? &rights : NULL, has_rights ? size_with_one_fd : 0, 0};
     if (sending) return cucorei_sendmsg(socket, &message, NO_SIGPIPE);
     long moved = cucorei_recvmsg(socket, &message, CLOSE_ON_EXEC);
-    if (moved >= 0 && rights.length == with_one && rights.level == SOCKET_LEVEL &&
+    if (moved >= 0 && rights.length == size_with_one_fd && rights.level == SOCKET_LEVEL &&
         rights.type == RIGHTS)
         *fd = rights.fds[0];
     return moved;
@@ -7641,7 +7747,7 @@ typedef struct cucorei_entry_point {
 
 typedef struct nvmlDevice_st *cucorei_nvmlDevice_t;
 
-/* Every enumeration of theirs is an unsigned to us. */
+/* The library treats each of NVML's enums as an unsigned int. */
 typedef unsigned cucorei_nvmlReturn_t, cucorei_nvmlTemperatureSensors_t, cucorei_nvmlClockType_t,
     cucorei_nvmlGpuTopologyLevel_t, cucorei_nvmlGpuP2PCapsIndex_t, cucorei_nvmlGpuP2PStatus_t,
     cucorei_nvmlEnableState_t, cucorei_nvmlIntNvLinkDeviceType_t;
@@ -7691,8 +7797,8 @@ typedef struct cucorei_nvmlPciInfo_t {
     X(NVML_NVLINK_DEVICE_TYPE_SWITCH, 2) \
     X(nvmlMemory_v2, 0x2000028)
 
-/* X(name without "nvml", suffix of the exported symbol, parameters). The NVML of every CUDA 12
- * driver has them all. */
+/* Each entry is X(name without "nvml", suffix of the exported symbol, parameters), and T gives the
+ * name of one of NVML's types. The NVML of every CUDA 12 driver has all these entry points. */
 #define CUCOREI_NVML_CALLS(X, T) \
     X(Init, _v2, (void)) \
     X(Shutdown, , (void)) \
@@ -7724,7 +7830,8 @@ typedef struct cucorei_nvmlPciInfo_t {
 /* clang-format on */
 
 #define CUCOREI_NVML_CONSTANT(name, value) CUCOREI_##name = (value),
-/* NVML refuses a link beyond its own limit, which grows, so ours leaves room. */
+/* CUCOREI_MAX_NVLINKS is how many of a device's links the library asks about. NVML's own limit
+ * grows with new devices, and it refuses any link beyond that, so this one leaves room. */
 enum { CUCOREI_NVML_CONSTANTS(CUCOREI_NVML_CONSTANT) CUCOREI_MAX_NVLINKS = 64 };
 
 #define CUCOREI_NVML_MEMBER(name, suffix, parameters) cucorei_nvmlReturn_t(*name) parameters;
@@ -7739,11 +7846,13 @@ typedef struct cucorei_nvml_calls {
     X(NVTX_VERSION, 3)            \
     X(NVTX_ETID_CALLBACKS, 1) X(NVTX_ETID_VERSIONINFO, 3) X(NVTX_CB_MODULE_SIZE, 7)
 
-/* Each module's number, and the length of its table. Tools fill in those we never call, too. */
+/* Each entry is X(module, its number, the length of its table). The list includes modules that the
+ * library never calls, because profilers fill in their tables too. */
 #define CUCOREI_NVTX_MODULES(X) \
     X(CORE, 1, 16) X(CUDA, 2, 9) X(OPENCL, 3, 15) X(CUDART, 4, 7) X(CORE2, 5, 16) X(SYNC, 6, 7)
 enum { CUCOREI_NVTX_MAX_TABLE_LENGTH = 16 };
 
+/* Each entry is X(module, name without "nvtx", index in the module's table, result, parameters). */
 /* clang-format off */
 #define CUCOREI_NVTX_CALLS(X)                                \
     X(CORE, MarkA, 2, void, (const char *))                  \
@@ -7774,6 +7883,8 @@ typedef struct cucorei_NvtxExportTableVersionInfo {
     void (*SetInjectionNvtxVersion)(uint32_t);
 } cucorei_NvtxExportTableVersionInfo;
 
+/* The type of a profiler's InitializeInjectionNvtx2. It is given a function that looks up the
+ * export tables by their ids, and returns nonzero if the profiler has attached. */
 typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
 
 /* The driver layer: the declarations of NVIDIA's libraries, and loading them. No other layer knows
@@ -7786,23 +7897,29 @@ typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
 
 /* ---- Loading and calling the driver (driver.c) ---- */
 
+/* The driver's entry points, each under its name without "cu". One that is newer than the oldest
+ * supported driver may be NULL: see CUCOREI_NEED_CALL. */
 #define CUCOREI_DRIVER_MEMBER(name, suffix, version, parameters) cucorei_CUresult(*name) parameters;
 typedef struct cucorei_driver_calls {
     CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_MEMBER, CUCOREI_ABI_TYPE)
 } cucorei_driver_calls;
 
+/* Defines cucorei_since_NAME for each entry point, as the version of CUDA that introduced it. */
 #define CUCOREI_DRIVER_SINCE(name, suffix, version, parameters) cucorei_since_##name = (version),
 enum { CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_SINCE, CUCOREI_ABI_TYPE) cucorei_since_end };
 
-/* These are written once, before the driver counts as loaded. */
+/* The entry points of the loaded driver. They are written once, before the driver counts as loaded,
+ * and so are read with no lock. */
 CUCOREI_SHARED cucorei_driver_calls cucorei_cu;
 
 typedef struct cucorei_driver_facts {
     int version;                                   /* 1000 * major + 10 * minor */
     void *(*find)(void *source, const char *name); /* It looks up an entry point in `source`. */
-    void *source;
+    void *source; /* The driver's library, or the user pointer of the program's own resolver. */
 } cucorei_driver_facts;
 
+/* The version of the loaded driver, and how to look up more of its entry points. This is written
+ * together with cucorei_cu. */
 CUCOREI_SHARED cucorei_driver_facts cucorei_driver;
 
 /* Fills `table`, a struct of function pointers, by calling find(source, name) for each symbol. A
@@ -7812,9 +7929,15 @@ CUCOREI_SHARED const char *
 cucorei_entry_points_resolve(void *table, const cucorei_entry_point *symbols, size_t count,
                              void *(*find)(void *, const char *), void *source);
 
+/* Returns the status that stands for a failure of the driver, without setting the error. */
 CUCOREI_SHARED cucore_status cucorei_result_to_status(cucorei_CUresult result);
+
+/* Sets the error for a failure of the driver, and returns its status. The message says that `what`
+ * failed, and gives the driver's own name and description of the result. */
 CUCOREI_SHARED cucore_status cucorei_result_fail(cucorei_CUresult result, const char *what);
 
+/* Turns any result of the driver into a status, and sets the error as cucorei_result_fail does if
+ * it is a failure. */
 static inline cucore_status cucorei_result_check(cucorei_CUresult result, const char *what) {
     return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_result_fail(result, what);
 }
@@ -7822,27 +7945,33 @@ static inline cucore_status cucorei_result_check(cucorei_CUresult result, const 
 /* Calls the driver, and turns its result into a status with the error set. */
 #define CUCOREI_CU(name, arguments) cucorei_result_check(cucorei_cu.name arguments, "cu" #name)
 
-/* The same, where one result has a likelier cause than the driver's own words suggest. */
+/* Checks a result as cucorei_result_check does, except that the result `known` gives this status
+ * and this explanation. It is for a result whose likely cause is not what the driver's own
+ * description suggests. */
 CUCOREI_SHARED cucore_status cucorei_result_explain(cucorei_CUresult result, const char *what,
                                                     cucorei_CUresult known, cucore_status status,
                                                     const char *explanation);
 
+/* Calls the driver, and checks its result with cucorei_result_explain. `known` and `status` are
+ * given without their prefixes, as in INVALID_VALUE and INVALID_ARGUMENT. */
 #define CUCOREI_CU_OR(name, arguments, known, status, explanation)                            \
     cucorei_result_explain(cucorei_cu.name arguments, "cu" #name, CUCOREI_CUDA_ERROR_##known, \
                            CUCORE_ERROR_##status, explanation)
 
-/* For the driver's queries, where "not ready" is an answer. */
+/* Checks the result of a query of a stream or an event, for which "not ready" is an answer and not
+ * a failure. Sets *done to whether the work has finished. */
 CUCOREI_SHARED cucore_status cucorei_result_check_query(cucorei_CUresult result, const char *what,
                                                         bool *done);
 
-/* An attempt to load the driver. It says why it failed without setting the error, since a missing
- * driver is no failure to a caller that only wants to know. */
+/* An attempt to load the driver or NVML. It records why it failed without setting the error, since
+ * a missing driver is no failure to a caller that only wants to know whether there is one. */
 typedef struct cucorei_driver_attempt {
-    cucorei_CUresult result;
-    char origin[CUCOREI_PATH_SIZE];
-    char reason[CUCOREI_MESSAGE_SIZE];
+    cucorei_CUresult result;           /* The library's own code for the failure, or 0. */
+    char origin[CUCOREI_PATH_SIZE];    /* Where the driver came from, for messages. */
+    char reason[CUCOREI_MESSAGE_SIZE]; /* The message for the failure. */
 } cucorei_driver_attempt;
 
+/* Formats the reason why an attempt failed, and has the status as its value. */
 #define CUCOREI_GIVE_UP(attempt, status, ...) \
     (cucorei_message_append((attempt)->reason, sizeof(attempt)->reason, __VA_ARGS__), (status))
 
@@ -7854,7 +7983,8 @@ CUCOREI_SHARED cucore_status cucorei_driver_load(bool quietly);
 /* Sets and returns the error for a thread that cucorei_driver_in_reach refuses. */
 CUCOREI_SHARED cucore_status cucorei_driver_out_of_reach(void);
 
-/* Whether this thread may call the driver, once that is loaded. */
+/* Whether this thread may call the driver, once that is loaded. It may not inside a
+ * cucore_stream_call, in a child that was forked after the driver started, or during exit. */
 static inline bool cucorei_driver_in_reach(void) {
     return !cucorei_driver_is_gone() && !cucorei_me.in_stream_call;
 }
@@ -7871,6 +8001,8 @@ static inline cucore_status cucorei_driver_need(void) {
                                                              : cucorei_driver_load(false);
 }
 
+/* Sets and returns the error that says that `what` needs a driver of this version, which is written
+ * as 1000 * major + 10 * minor. */
 CUCOREI_SHARED cucore_status cucorei_driver_too_old(int version, const char *what);
 
 /* Fails the calling function if the driver is older than a feature. */
@@ -7897,8 +8029,8 @@ typedef struct cucorei_scope {
     bool pushed; /* It has pushed a context. */
     int mode;    /* The capture mode to restore, or CUCOREI_MODE_UNCHANGED. */
 #if defined(CUCOREI_DEBUG)
-    const void *context,
-        *outer_context; /* What it stands for, if anything, and what came before. */
+    const void *context;       /* The context that it makes current, or NULL if it has none. */
+    const void *outer_context; /* The context of the scope around it. */
 #endif
 } cucorei_scope;
 
@@ -7929,8 +8061,8 @@ CUCOREI_SHARED cucore_status cucorei_scope_enter_anyway(cucorei_CUcontext contex
 /* Puts the thread back as it was before the scope, and passes the status on. */
 CUCOREI_SHARED cucore_status cucorei_scope_leave(const cucorei_scope *scope, cucore_status status);
 
-/* Makes a call in a scope of cucorei_scope_enter, and returns its status from the calling function.
- */
+/* Makes a call inside a scope of cucorei_scope_enter, and returns the call's status from the
+ * calling function. */
 #define CUCOREI_RETURN_IN(context, call)                           \
     do {                                                           \
         cucorei_scope cucorei_inner;                               \
@@ -7959,44 +8091,57 @@ static inline bool cucorei_step_may_block(void) {
     return cucorei_me.patience >= CUCOREI_MAY_BLOCK;
 }
 
-/* Does as cucorei_step_enter_scope does, for a driver call that waits for unrelated kernels. */
+/* Enters a scope as cucorei_step_enter_scope does, for a destroy step whose driver call waits for
+ * unrelated kernels. Gives CUCOREI_BLOCKING if this thread may not wait now. */
 CUCOREI_SHARED cucorei_verdict cucorei_step_enter_blocking_scope(cucorei_object *object,
                                                                  cucorei_CUcontext context,
                                                                  cucorei_scope *scope);
 
 /* ---- Finding and loading the toolkit's libraries (search.c) ---- */
 
+/* The folder where the toolkit is usually installed. Windows has none, because any user there may
+ * create \usr\local\cuda and leave a library in it. */
 #if defined(_WIN32)
-#define CUCOREI_TOOLKIT_DEFAULT_PREFIX NULL /* any user may create \usr\local\cuda */
+#define CUCOREI_TOOLKIT_DEFAULT_PREFIX NULL
 #else
 #define CUCOREI_TOOLKIT_DEFAULT_PREFIX "/usr/local/cuda"
 #endif
 
+/* How to find and recognise one tool. The tools are NVRTC, nvJitLink and libNVVM. */
 typedef struct cucorei_tool_description {
-    const char *name, *variable; /* that names its place */
-    const char *files[2];        /* of CUDA 13, then of 12 */
-    const char *wheel, *package; /* the folder of its CUDA 12 wheel; what pip calls it now */
-    bool (*accept)(void *library,
-                   const char **symbol); /* fills its table, and names a symbol in it */
+    const char *name;     /* What messages call it. */
+    const char *variable; /* The environment variable that can say where it is. */
+    const char *files[2]; /* The name of its file in CUDA 13, and then in CUDA 12. */
+    const char *wheel;    /* The folder of its CUDA 12 wheel, below site-packages. */
+    const char *package;  /* The name under which pip installs it today. */
+    /* Fills the tool's table of entry points from an open library, and returns whether the library
+     * will do. Sets *symbol to the name of one of its symbols, by which its file can be found. */
+    bool (*accept)(void *library, const char **symbol);
 } cucorei_tool_description;
 
+/* The file from which a tool was loaded. */
 typedef struct cucorei_tool {
-    char path[CUCOREI_PATH_SIZE]; /* of the file, once loaded */
-    cucorei_hash stamp;           /* its size and time then */
+    char path[CUCOREI_PATH_SIZE];
+    cucorei_hash stamp; /* The file's size (low) and modification time (high) when it was loaded. */
 } cucorei_tool;
 
-/* Loads a compiler, unless it is loaded. With `quietly`, one that is missing sets no error. */
+/* Finds and loads a tool, unless it is loaded already, and records its file in *tool. If only_at is
+ * given, no other place is tried. Otherwise the search starts near the path first_near, if that is
+ * given. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
+ * error. */
 CUCOREI_SHARED cucore_status cucorei_tool_load(cucorei_library library,
-                                               const cucorei_tool_description *kind,
-                                               cucorei_tool *tool, const char *named,
-                                               const char *near_by, bool quietly);
+                                               const cucorei_tool_description *description,
+                                               cucorei_tool *tool, const char *only_at,
+                                               const char *first_near, bool quietly);
 
-/* All that a user sets to steer the search, so that a cache can tell without searching. */
+/* Mixes into a hash the settings that steer the search for tools, and which major version it
+ * prefers. The disk cache can then notice a change of settings without searching. */
 CUCOREI_SHARED void cucorei_search_hash_settings(cucorei_hash *hash);
 
 /* ---- NVRTC, nvJitLink and libNVVM, each loaded on first use (compilers.c) ---- */
 
-/* Every result of theirs is an int to us. */
+/* Declares one entry point of a tool. Each tool has its own enum of results, in which 0 is success,
+ * and the library treats them all as int. */
 #define CUCOREI_TOOL_MEMBER(name, parameters) int(*name) parameters;
 
 typedef struct cucorei_nvrtc_calls {
@@ -8011,45 +8156,62 @@ typedef struct cucorei_nvvm_calls {
     CUCOREI_NVVM_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
 } cucorei_nvvm_calls;
 
+/* The entry points of each tool, which may be called once cucorei_tool_need has succeeded for
+ * it. */
 CUCOREI_SHARED cucorei_nvrtc_calls cucorei_nvrtc;
 CUCOREI_SHARED cucorei_nvjitlink_calls cucorei_nvjitlink;
 CUCOREI_SHARED cucorei_nvvm_calls cucorei_nvvm;
 
+/* The file of each loaded tool, indexed by cucorei_library. */
 CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 
-CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version; /* NVRTC's version */
+/* The version of NVRTC, once that is loaded. */
+CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
 
+/* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
 
-/* The others are looked for beside NVRTC first, since a linker must be as new as the compiler. */
+/* Loads a tool if need be, with `quietly` as for cucorei_tool_load. nvJitLink and libNVVM are
+ * looked for beside NVRTC first, since a linker must be at least as new as the compiler. */
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly);
 
-/* Finds the folder of cuda_fp16.h or, for libcu++, of cuda/. */
+/* Finds the include folder that has cuda_fp16.h or, if libcudacxx is set, the one for libcu++'s
+ * cuda/ folder. Returns false if it finds none. NVRTC must be loaded, since the search starts from
+ * its file. */
 CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]);
 
+/* Finds libdevice, the bitcode of CUDA's mathematical functions, or returns false. libNVVM must be
+ * loaded, since the search starts from its file. */
 CUCOREI_SHARED bool cucorei_toolkit_find_libdevice(char path[CUCOREI_PATH_SIZE]);
 
 /* ---- NVML, loaded on first use (nvml.c) ---- */
 
+/* NVML's entry points, which may be called once cucorei_nvml_need has succeeded. */
 CUCOREI_SHARED cucorei_nvml_calls cucorei_nvml;
 
+/* Turns a result of NVML into a status. For a failure, it sets an error that says that `what`
+ * failed. */
 CUCOREI_SHARED cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, const char *what);
 
 /* Calls NVML, and turns its result into a status with the error set. */
 #define CUCOREI_NVML(name, arguments) \
     cucorei_nvml_checked(cucorei_nvml.name arguments, "nvml" #name)
 
-/* Comes before the first NVML call of every public function. */
+/* Loads and starts NVML if need be. It comes before the first NVML call of every public
+ * function. */
 CUCOREI_SHARED cucore_status cucorei_nvml_need(void);
 
-/* NVML counts its starts, so the rest of the process can go on using it. */
+/* Undoes this library's start of NVML, if there was one. NVML counts its starts, so the rest of the
+ * process can go on using it. */
 CUCOREI_SHARED void cucorei_nvml_stop(void);
 
 /* ---- NVTX (nvtx.c) ----
  *
- * A profiler names a library, which fills in tables of functions that we lend it. */
+ * NVTX is how a program passes names and ranges to a profiler. nvtx.c explains how one attaches. */
 
-/* Each copy of this header has its own, as each module that uses NVIDIA's headers does. */
+/* The profiler's functions for each of NVTX's modules. The profiler is lent `tables`, whose entries
+ * point into `functions`, and stores its functions through them. Each copy of this library has its
+ * own tables, as does each module that uses NVIDIA's own headers. */
 CUCOREI_SHARED struct {
     cucorei_nvtx_function functions[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_MAX_TABLE_LENGTH];
     cucorei_nvtx_function *tables[CUCOREI_NVTX_CB_MODULE_SIZE][CUCOREI_NVTX_MAX_TABLE_LENGTH + 1];
@@ -8058,7 +8220,8 @@ CUCOREI_SHARED struct {
 /* Whether a profiler is attached. The first call decides that. */
 CUCOREI_SHARED bool cucorei_nvtx_is_attached(void);
 
-/* cucorei_nvtx_NAME() gives the tool's function, or NULL if no tool wants that call. */
+/* Defines cucorei_nvtx_NAME() for each call. It gives the profiler's function, or NULL if no
+ * profiler is attached or wants that call. */
 #define CUCOREI_NVTX_GETTER(module, name, index, result, parameters)                             \
     typedef result(*cucorei_nvtx_##name##_type) parameters;                                      \
     static CUCOREI_INLINE cucorei_nvtx_##name##_type cucorei_nvtx_##name(void) {                 \
@@ -8067,14 +8230,21 @@ CUCOREI_SHARED bool cucorei_nvtx_is_attached(void);
     }
 CUCOREI_NVTX_CALLS(CUCOREI_NVTX_GETTER)
 
-/* ---- Loading and calling the driver ---- */
+/* ---- Loading and calling the driver ----
+ *
+ * The library does not link against the driver. On first use it opens the driver's file, or asks
+ * the program's own resolver, and looks up every entry point in abi_calls.h. It does so into a
+ * table on the stack, and publishes that as cucorei_cu only once the driver has started and proved
+ * new enough. A failed attempt thus leaves nothing half set, and the next call tries again. */
 
 #if defined(_WIN32)
 #define CUCOREI_DRIVER_FILE "nvcuda.dll"
 #else
-#define CUCOREI_DRIVER_FILE "libcuda.so.1" /* the bare name would find the toolkit's stub */
+/* Without the version, the name could find the toolkit's stub, which is only for linking. */
+#define CUCOREI_DRIVER_FILE "libcuda.so.1"
 #endif
 
+/* An entry point is required only if the oldest supported driver has it. */
 #define CUCOREI_DRIVER_SYMBOL(name, suffix, version, parameters) \
     {"cu" #name #suffix, offsetof(cucorei_driver_calls, name), (version) <= CUCOREI_OLDEST_DRIVER},
 static const cucorei_entry_point cucorei_driver_symbols[] = {
@@ -8095,7 +8265,8 @@ cucorei_entry_points_resolve(void *table, const cucorei_entry_point *symbols, si
     return missing;
 }
 
-/* After one of these the driver fails every call until the process ends. */
+/* Returns whether a result is one after which the driver fails every call until the process
+ * ends. */
 static bool cucorei_result_is_fatal(cucorei_CUresult result) {
     switch (result) {
     case CUCOREI_CUDA_ERROR_ECC_UNCORRECTABLE:
@@ -8163,6 +8334,9 @@ CUCOREI_SHARED cucore_status cucorei_result_check_query(cucorei_CUresult result,
     return result == CUCOREI_CUDA_ERROR_NOT_READY ? CUCORE_OK : cucorei_result_check(result, what);
 }
 
+/* Fills `calls` from the source in `facts`, initialises the driver, and sets facts->version. A
+ * missing entry point is reported last, because a stub or an old driver is the more helpful
+ * explanation for one. */
 static cucore_status cucorei_driver_start(cucorei_driver_attempt *attempt,
                                           cucorei_driver_calls *calls,
                                           cucorei_driver_facts *facts) {
@@ -8207,7 +8381,9 @@ static cucore_status cucorei_driver_start(cucorei_driver_attempt *attempt,
     return CUCORE_OK;
 }
 
-/* The library is never closed: the driver does not survive being unloaded. */
+/* Sets `facts` to look up entry points with the program's resolver if it gave one, and otherwise in
+ * the driver's library. That library is never closed, because the driver does not survive being
+ * unloaded. */
 static cucore_status cucorei_driver_open(cucorei_driver_attempt *attempt,
                                          cucorei_driver_facts *facts) {
     void *(*find)(void *, const char *) = cucorei_globals.config.find_driver_symbol;
@@ -8231,6 +8407,8 @@ static cucore_status cucorei_driver_open(cucorei_driver_attempt *attempt,
     return CUCORE_OK;
 }
 
+/* Makes a started driver the one that all threads use, unless another thread has got there
+ * first. */
 static void cucorei_driver_publish(const cucorei_driver_calls *calls, cucorei_driver_facts facts) {
     cucorei_process_note_driver_started();
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
@@ -8370,7 +8548,16 @@ CUCOREI_SHARED cucorei_verdict cucorei_step_enter_blocking_scope(cucorei_object 
     return cucorei_step_enter_scope(object, context, scope);
 }
 
-/* ---- Finding and loading the toolkit's libraries ---- */
+/* ---- Finding and loading the toolkit's libraries ----
+ *
+ * A tool may come from a CUDA toolkit, a conda environment or a Python wheel, and each puts it in a
+ * different folder. The search builds paths in one buffer. Each step appends a part to the path,
+ * runs the step for the next level down, and takes the part off again. So the steps combine freely:
+ * a Python installation has folders of packages, a wheel in one of those is a prefix, and a prefix
+ * has folders of libraries. Every step returns whether the tool has been loaded.
+ *
+ * The whole search is made for the preferred major version of CUDA, and then for the other.
+ * cucorei_tool_search_everywhere has the order of the places. */
 
 #if defined(_WIN32)
 #define CUCOREI_PATH_LIST_SEPARATOR ";"
@@ -8386,17 +8573,19 @@ CUCOREI_SHARED cucorei_verdict cucorei_step_enter_blocking_scope(cucorei_object 
     "in a wheel under VIRTUAL_ENV, PYTHONPATH, ~/.local or a Python on PATH"
 #endif
 
-/* A walk over the places where one major version of a tool may be. */
+/* The state of a search for one tool. */
 typedef struct cucorei_tool_search {
-    const cucorei_tool_description *kind;
-    cucorei_tool *tool;
-    const char *file;
-    char path[CUCOREI_PATH_SIZE]; /* the folder being looked at; each level appends to it */
-    char rejected[512];           /* the latest file that was there but would not do */
+    const cucorei_tool_description *description;
+    cucorei_tool *tool;           /* It receives the file that is found. */
+    const char *file;             /* The file's name in the major version that is being tried. */
+    char path[CUCOREI_PATH_SIZE]; /* The place being looked at. Each level appends to it. */
+    char rejected[512]; /* Why the latest file that existed would not do, for the message. */
 } cucorei_tool_search;
 
+/* Looks for the tool at or below search->path, and returns whether it has been loaded. */
 typedef bool (*cucorei_search_step)(cucorei_tool_search *search);
 
+/* Notes why a file would not do, and returns false. */
 static bool cucorei_search_reject(cucorei_tool_search *search, const char *path, const char *why) {
     search->rejected[0] = '\0';
     cucorei_message_append(search->rejected, sizeof search->rejected, " (%s would not do: %s)",
@@ -8404,15 +8593,18 @@ static bool cucorei_search_reject(cucorei_tool_search *search, const char *path,
     return false;
 }
 
+/* Loads one file, and keeps it if it is a usable version of the tool. If `path` is a bare name, the
+ * system's loader looks for it. */
 static bool cucorei_search_try_file(cucorei_tool_search *search, const char *path) {
     const char *symbol = NULL;
     char why[64];
     void *library = cucorei_os_library_open(path);
     if (!library) {
         const char *failure = cucorei_os_library_failure();
-        return cucorei_file_exists(path) && cucorei_search_reject(search, path, failure);
+        if (!cucorei_file_exists(path)) return false;
+        return cucorei_search_reject(search, path, failure);
     }
-    if (search->kind->accept(library, &symbol)) {
+    if (search->description->accept(library, &symbol)) {
         cucorei_os_library_path(cucorei_os_library_symbol(library, symbol), search->tool->path,
                                 sizeof search->tool->path);
         cucorei_file_info facts = {0, 0, 0, false};
@@ -8422,16 +8614,16 @@ static bool cucorei_search_try_file(cucorei_tool_search *search, const char *pat
         return true;
     }
     cucorei_os_library_close(library);
-    snprintf(why, sizeof why, "it is not %s 12 or later", search->kind->name);
+    snprintf(why, sizeof why, "it is not %s 12 or later", search->description->name);
     return cucorei_search_reject(search, path, why);
 }
 
-/* Runs a finder one level further down. */
+/* Runs a step with `part` appended to the path, and then takes that off again. */
 static bool cucorei_search_descend(cucorei_tool_search *search, const char *part,
-                                   cucorei_search_step finder) {
+                                   cucorei_search_step step) {
     size_t length = strlen(search->path);
     cucorei_message_append(search->path, sizeof search->path, "%s", part);
-    bool found = finder(search);
+    bool found = step(search);
     search->path[length] = '\0';
     return found;
 }
@@ -8446,7 +8638,8 @@ static bool cucorei_search_in_folder(cucorei_tool_search *search) {
     return cucorei_search_descend(search, name, cucorei_search_at_path);
 }
 
-/* A toolkit, a conda prefix, or the folder of one wheel. */
+/* Looks in the library folders of a prefix, which is a toolkit, a conda environment or the folder
+ * of one wheel. */
 static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
 #if defined(_WIN32)
     static const char *const folders[] = {"/bin",
@@ -8466,38 +8659,46 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
     return false;
 }
 
+/* Looks in a folder of Python packages. The wheels of CUDA 13 share one prefix there, and those of
+ * CUDA 12 have one each. */
 static bool cucorei_search_in_packages(cucorei_tool_search *search) {
     return cucorei_search_descend(search, "/nvidia/cu13", cucorei_search_in_prefix) ||
-           cucorei_search_descend(search, search->kind->wheel, cucorei_search_in_prefix);
+           cucorei_search_descend(search, search->description->wheel, cucorei_search_in_prefix);
 }
 
-/* Looks below each folder that a variable lists. */
+/* Runs a step in each folder that an environment variable lists, with `below` appended to that
+ * folder. */
 static bool cucorei_search_under_variable(cucorei_tool_search *search, const char *variable,
-                                          const char *below, cucorei_search_step finder) {
-    for (const char *list = cucorei_environment_get(variable); list && *list;) {
+                                          const char *below, cucorei_search_step step) {
+    const char *list = cucorei_environment_get(variable);
+    while (list && *list) {
         size_t length = strcspn(list, CUCOREI_PATH_LIST_SEPARATOR);
         snprintf(search->path, sizeof search->path, "%.*s", (int)length, list);
-        if (length && cucorei_search_descend(search, below, finder)) return true;
-        list += length + (list[length] != '\0');
+        if (length && cucorei_search_descend(search, below, step)) return true;
+        list += length;
+        if (*list) list++; /* This skips the separator. */
     }
     return false;
 }
 
-enum { CUCOREI_SEARCH_OLDEST_PYTHON = 8, CUCOREI_SEARCH_NEWEST_PYTHON = 24 }; /* minor versions */
+/* The range of minor versions of Python 3 whose folders are tried. */
+enum { CUCOREI_SEARCH_OLDEST_PYTHON = 8, CUCOREI_SEARCH_NEWEST_PYTHON = 24 };
 
 #if defined(_WIN32)
-/* The loader itself does not use PATH: see cucorei_os_library_open. */
+/* Lets the loader look for the file, and then looks along PATH. cucorei_os_library_open restricts
+ * the loader to safe folders, which do not include those of PATH. */
 static bool cucorei_search_on_loader_path(cucorei_tool_search *search) {
     return cucorei_search_try_file(search, search->file) ||
            cucorei_search_under_variable(search, "PATH", "", cucorei_search_in_folder);
 }
 
-/* The wheels of a Python installation or environment. */
+/* Looks among the wheels of the Python installation or environment at the path. */
 static bool cucorei_search_in_python(cucorei_tool_search *search) {
     return cucorei_search_descend(search, "/Lib/site-packages", cucorei_search_in_packages);
 }
 
-/* The user's own wheels, then those of a python.exe on PATH, which may be in Scripts or not. */
+/* Looks among the user's own wheels, and then those of each Python on PATH. A folder on PATH may be
+ * the installation itself, or its Scripts folder. */
 static bool cucorei_search_in_other_pythons(cucorei_tool_search *search) {
     for (int minor = CUCOREI_SEARCH_NEWEST_PYTHON; minor >= CUCOREI_SEARCH_OLDEST_PYTHON; minor--) {
         char packages[48];
@@ -8514,6 +8715,8 @@ static bool cucorei_search_on_loader_path(cucorei_tool_search *search) {
     return cucorei_search_try_file(search, search->file);
 }
 
+/* Looks among the wheels of the Python installation or environment at the path. Debian keeps them
+ * in dist-packages, and others in site-packages. */
 static bool cucorei_search_in_python(cucorei_tool_search *search) {
     for (int minor = CUCOREI_SEARCH_NEWEST_PYTHON; minor >= CUCOREI_SEARCH_OLDEST_PYTHON; minor--)
         for (int debian = 0; debian < 2; debian++) {
@@ -8525,6 +8728,7 @@ static bool cucorei_search_in_python(cucorei_tool_search *search) {
     return false;
 }
 
+/* Looks among the user's own wheels, and then those of each Python whose bin folder is on PATH. */
 static bool cucorei_search_in_other_pythons(cucorei_tool_search *search) {
     return cucorei_search_under_variable(search, "HOME", "/.local", cucorei_search_in_python) ||
            cucorei_search_under_variable(search, "PATH", "/..", cucorei_search_in_python);
@@ -8546,12 +8750,14 @@ static bool cucorei_tool_search_everywhere(cucorei_tool_search *search) {
     return usual && cucorei_search_descend(search, usual, cucorei_search_in_prefix);
 }
 
+/* Looks at a path that the user gave, which may be the file itself, its folder or a prefix. */
 static bool cucorei_search_at_given_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path)) return cucorei_search_at_path(search);
     return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search);
 }
 
-/* Beside a file, or in the folder or prefix of that name. */
+/* Looks near a path, which may be another tool's file, a folder or a prefix. For a file, its folder
+ * is used. The folder above is also tried as a prefix. */
 static bool cucorei_search_near_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path))
         search->path[cucorei_path_folder_length(search->path)] = '\0';
@@ -8559,58 +8765,70 @@ static bool cucorei_search_near_path(cucorei_tool_search *search) {
            cucorei_search_descend(search, "/..", cucorei_search_in_prefix);
 }
 
-/* A CUDA 12 driver cannot load what the tools of CUDA 13 make. */
+/* Returns whether to try the tools of CUDA 12 before those of CUDA 13. A CUDA 12 driver cannot load
+ * what the tools of CUDA 13 make. */
 static bool cucorei_search_prefers_cuda_12(void) {
     return cucorei_driver_is_running() && cucorei_driver.version < 13000;
 }
 
-/* named is the only place tried; near_by, if there is none, is the first. Either may be NULL. */
-static bool cucorei_search_run(cucorei_tool_search *search, const char *named,
-                               const char *near_by) {
-    for (int i = named || near_by ? 0 : 2; i < (named ? 2 : 4); i++) {
-        search->file = search->kind->files[(i + cucorei_search_prefers_cuda_12()) % 2];
+/* Runs a step from the path `start` for each major version of the tool, the preferred one first. */
+static bool cucorei_search_both_versions(cucorei_tool_search *search, const char *start,
+                                         cucorei_search_step step) {
+    int preferred = cucorei_search_prefers_cuda_12() ? 1 : 0;
+    for (int i = 0; i < 2; i++) {
+        search->file = search->description->files[(preferred + i) % 2];
         search->path[0] = '\0';
-        if (named   ? cucorei_search_descend(search, named, cucorei_search_at_given_path)
-            : i < 2 ? cucorei_search_descend(search, near_by, cucorei_search_near_path)
-                    : cucorei_tool_search_everywhere(search))
-            return true;
+        if (cucorei_search_descend(search, start, step)) return true;
     }
     return false;
 }
 
+/* Runs a whole search, with only_at and first_near as for cucorei_tool_load. */
+static bool cucorei_search_run(cucorei_tool_search *search, const char *only_at,
+                               const char *first_near) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_COMPILERS);
+    if (only_at) return cucorei_search_both_versions(search, only_at, cucorei_search_at_given_path);
+    if (first_near && cucorei_search_both_versions(search, first_near, cucorei_search_near_path))
+        return true;
+    return cucorei_search_both_versions(search, "", cucorei_tool_search_everywhere);
+}
+
+/* Sets and returns the error for a tool that was not found, with advice on how to supply it. */
 static CUCOREI_COLD cucore_status cucorei_search_failed(const cucorei_tool_search *search,
-                                                        const char *named) {
-    const cucorei_tool_description *kind = search->kind;
-    if (named)
-        return CUCOREI_FAIL(
-            CUCORE_ERROR_NO_COMPILER,
-            "no %s at \"%s\"%s; correct %s, or unset it to have %s searched for", kind->name, named,
-            search->rejected,
-            named == cucorei_globals.config.nvrtc_path ? "nvrtc_path" : kind->variable, kind->name);
+                                                        const char *only_at) {
+    const cucorei_tool_description *description = search->description;
+    if (only_at)
+        return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
+                            "no %s at \"%s\"%s; correct %s, or unset it to have %s searched for",
+                            description->name, only_at, search->rejected,
+                            only_at == cucorei_globals.config.nvrtc_path ? "nvrtc_path"
+                                                                         : description->variable,
+                            description->name);
     return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
                         "no %s: neither %s nor %s is " CUCOREI_SEARCH_PLACES_TEXT
                         "%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
-                        kind->name, kind->files[0], kind->files[1], search->rejected, kind->package,
-                        kind->variable);
+                        description->name, description->files[0], description->files[1],
+                        search->rejected, description->package, description->variable);
 }
 
 CUCOREI_SHARED cucore_status cucorei_tool_load(cucorei_library library,
-                                               const cucorei_tool_description *kind,
-                                               cucorei_tool *tool, const char *named,
-                                               const char *near_by, bool quietly) {
+                                               const cucorei_tool_description *description,
+                                               cucorei_tool *tool, const char *only_at,
+                                               const char *first_near, bool quietly) {
     cucorei_tool_search search;
     if (cucorei_library_is_loaded(library)) return CUCORE_OK;
     cucorei_config_note_use();
     cucorei_fork_watch();
-    search.kind = kind;
+    search.description = description;
     search.tool = tool;
     search.rejected[0] = '\0';
     cucorei_global_lock_acquire(CUCOREI_RANK_COMPILERS);
-    bool found = cucorei_library_is_loaded(library) || cucorei_search_run(&search, named, near_by);
+    bool found =
+        cucorei_library_is_loaded(library) || cucorei_search_run(&search, only_at, first_near);
     if (found) cucorei_library_set_state(library, CUCOREI_LIBRARY_LOADED);
     cucorei_global_lock_release(CUCOREI_RANK_COMPILERS);
     if (found) return CUCORE_OK;
-    return quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_search_failed(&search, named);
+    return quietly ? CUCORE_ERROR_NO_COMPILER : cucorei_search_failed(&search, only_at);
 }
 
 CUCOREI_SHARED void cucorei_search_hash_settings(cucorei_hash *hash) {
@@ -8649,7 +8867,8 @@ CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor) {
            (cucorei_nvrtc_version.major == major && cucorei_nvrtc_version.minor >= minor);
 }
 
-/* NVRTC opens its builtins by bare name, which finds a library that is loaded already. */
+/* Loads the library of builtins that lies beside NVRTC. NVRTC opens it later by its bare name,
+ * which fails in a folder that is not on the search path, unless the library is loaded already. */
 static void cucorei_nvrtc_preload_builtins(void *library) {
     char path[CUCOREI_PATH_SIZE];
     cucorei_os_library_path(cucorei_os_library_symbol(library, "nvrtcVersion"), path, sizeof path);
@@ -8670,16 +8889,18 @@ static bool cucorei_nvrtc_accept_library(void *library, const char **symbol) {
     static const cucorei_entry_point symbols[] = {
         CUCOREI_NVRTC_CALLS(CUCOREI_NVRTC_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = symbols[0].name;
-    if (cucorei_entry_points_resolve(&cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols),
-                                     cucorei_os_library_symbol, library) ||
-        cucorei_nvrtc.Version(&cucorei_nvrtc_version.major, &cucorei_nvrtc_version.minor) != 0 ||
-        cucorei_nvrtc_version.major < 12)
+    const char *missing = cucorei_entry_points_resolve(
+        &cucorei_nvrtc, symbols, CUCOREI_COUNT(symbols), cucorei_os_library_symbol, library);
+    if (missing) return false;
+    if (cucorei_nvrtc.Version(&cucorei_nvrtc_version.major, &cucorei_nvrtc_version.minor) != 0)
         return false;
+    if (cucorei_nvrtc_version.major < 12) return false;
     cucorei_nvrtc_preload_builtins(library);
     return true;
 }
 
-/* Before 12.3 it has only suffixed names. */
+/* Looks up one of nvJitLink's entry points. Before CUDA 12.3, it exports them only under names with
+ * a version suffix, such as __nvJitLinkCreate_12_0. */
 static void *cucorei_nvjitlink_find_symbol(void *library, const char *name) {
     char suffixed[64];
     void *address = cucorei_os_library_symbol(library, name);
@@ -8705,26 +8926,29 @@ static bool cucorei_nvvm_accept_library(void *library, const char **symbol) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly) {
-    static const cucorei_tool_description kinds[CUCOREI_TOOL_COUNT] = {
+    static const cucorei_tool_description descriptions[CUCOREI_TOOL_COUNT] = {
         {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
          cucorei_nvrtc_accept_library},
         {"nvJitLink", "CUDA_CORE_NVJITLINK", CUCOREI_NVJITLINK_FILES, "/nvidia/nvjitlink",
          "nvidia-nvjitlink", cucorei_nvjitlink_accept_library},
         {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
          cucorei_nvvm_accept_library}};
-    const cucorei_tool *nvrtc = &cucorei_tools[CUCOREI_LIBRARY_NVRTC];
-    const char *place = cucorei_globals.config.nvrtc_path
-                            ? cucorei_globals.config.nvrtc_path
-                            : cucorei_environment_get(kinds[0].variable);
+    const char *nvrtc_place = cucorei_globals.config.nvrtc_path;
+    if (!nvrtc_place)
+        nvrtc_place = cucorei_environment_get(descriptions[CUCOREI_LIBRARY_NVRTC].variable);
     if (name == CUCOREI_LIBRARY_NVRTC)
-        return cucorei_tool_load(name, &kinds[name], &cucorei_tools[name], place, NULL, quietly);
-    return cucorei_tool_load(
-        name, &kinds[name], &cucorei_tools[name], cucorei_environment_get(kinds[name].variable),
-        cucorei_library_is_loaded(CUCOREI_LIBRARY_NVRTC) ? nvrtc->path : place, quietly);
+        return cucorei_tool_load(name, &descriptions[name], &cucorei_tools[name], nvrtc_place, NULL,
+                                 quietly);
+    if (cucorei_library_is_loaded(CUCOREI_LIBRARY_NVRTC))
+        nvrtc_place = cucorei_tools[CUCOREI_LIBRARY_NVRTC].path;
+    const char *only_at = cucorei_environment_get(descriptions[name].variable);
+    return cucorei_tool_load(name, &descriptions[name], &cucorei_tools[name], only_at, nvrtc_place,
+                             quietly);
 }
 
-/* Finds one of the toolkit's files: from the folder of a loaded tool, then in a toolkit's prefix.
- */
+/* Finds one of the toolkit's files, and returns whether it did. It first tries each path in
+ * `beside`, a list that ends with NULL, from the folder of a loaded tool. It then tries the path
+ * in_prefix below each place where a toolkit may be installed. */
 static bool cucorei_toolkit_find_file(cucorei_library name, const char *const *beside,
                                       const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
     CUCOREI_ASSERT(cucorei_library_is_loaded(name));
@@ -8749,6 +8973,7 @@ CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CU
                                           "../targets/x86_64-linux/include/cuda_fp16.h",
                                           "../targets/sbsa-linux/include/cuda_fp16.h",
                                           NULL};
+    /* Among the wheels of CUDA 12, libcu++ has one of its own. */
     static const char *const wheel[] = {"../../cuda_cccl/include/cuda/atomic", NULL};
     if (libcudacxx && cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, wheel, "", folder)) {
         folder[strlen(folder) - strlen("/cuda/atomic")] = '\0';
@@ -8757,9 +8982,9 @@ CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CU
     if (!cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, runtime, "include/cuda_fp16.h", folder))
         return false;
     folder[cucorei_path_folder_length(folder) - 1] = '\0';
-    if (libcudacxx)
-        cucorei_message_append(folder, CUCOREI_PATH_SIZE,
-                               "/cccl"); /* before CUDA 13, it is beside the rest */
+    /* From CUDA 13 on, libcu++ is in this subfolder. Before that it is among the other headers, and
+     * is found through their folder. */
+    if (libcudacxx) cucorei_message_append(folder, CUCOREI_PATH_SIZE, "/cccl");
     return true;
 }
 
@@ -8803,8 +9028,10 @@ CUCOREI_SHARED cucore_status cucorei_nvml_checked(cucorei_nvmlReturn_t result, c
     return status;
 }
 
-/* The library is never closed, like the driver. */
+/* Opens NVML, fills cucorei_nvml, and starts it. Like the driver's library, NVML's is never
+ * closed. */
 static cucore_status cucorei_nvml_open(cucorei_driver_attempt *attempt) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_NVML);
     const char *named = cucorei_environment_get("CUDA_CORE_NVML");
     const char *file = named ? named : CUCOREI_NVML_FILE;
     void *library = cucorei_os_library_open(file);
@@ -8830,6 +9057,8 @@ static cucore_status cucorei_nvml_open(cucorei_driver_attempt *attempt) {
                            result, cucorei_nvml.ErrorString(result));
 }
 
+/* Loads and starts NVML, unless another thread has done so. After a failure, the next call tries
+ * again. */
 static CUCOREI_COLD cucore_status cucorei_nvml_load(void) {
     cucorei_driver_attempt attempt;
     cucore_status status = CUCORE_OK;
@@ -8866,8 +9095,15 @@ CUCOREI_SHARED void cucorei_nvml_stop(void) {
         cucorei_log_complain(CUCORE_LOG_WARNING, "NVML could not be shut down");
 }
 
-/* ---- NVTX: a profiler names a library, which fills in tables of functions that we lend it ---- */
+/* ---- NVTX ----
+ *
+ * NVTX has no library of its own. A profiler puts the path of its library in the variable
+ * NVTX_INJECTION64_PATH, and the program loads that and calls its initialiser. The initialiser
+ * calls back to ask for a table for each of NVTX's modules, and stores its own functions there.
+ * This file plays the program's part, as NVIDIA's headers would. */
 
+/* The profiler calls this to get one module's table, in which each entry points to the place for
+ * one function. Modules and functions are both numbered from 1. Returns 0 for an unknown module. */
 static int cucorei_nvtx_get_function_table(unsigned module, cucorei_nvtx_function ***table,
                                            unsigned *length) {
     static const unsigned lengths[] = {0, CUCOREI_NVTX_MODULES(CUCOREI_NVTX_LENGTH)};
@@ -8883,21 +9119,31 @@ static void cucorei_nvtx_ignore_version(uint32_t version) {
     (void)version;
 }
 
+/* The profiler's initialiser calls this to get the structs through which it reaches everything
+ * else. Returns NULL for a struct that this library does not offer. */
 static const void *cucorei_nvtx_get_export_table(uint32_t id) {
     static const cucorei_NvtxExportTableCallbacks callbacks = {sizeof callbacks,
                                                                cucorei_nvtx_get_function_table};
     static const cucorei_NvtxExportTableVersionInfo version = {sizeof version, CUCOREI_NVTX_VERSION,
                                                                0, cucorei_nvtx_ignore_version};
     if (id == CUCOREI_NVTX_ETID_CALLBACKS) return &callbacks;
-    return id == CUCOREI_NVTX_ETID_VERSIONINFO ? &version : NULL;
+    if (id == CUCOREI_NVTX_ETID_VERSIONINFO) return &version;
+    return NULL;
 }
 
-/* A tool that has run stays loaded even if it declines: it may have left threads or handlers. */
+/* Loads a profiler's library, runs its initialiser, and returns whether it attached. Once the
+ * initialiser has run, the library stays loaded even if it declines, since it may have left threads
+ * or handlers behind. */
 static bool cucorei_nvtx_attach(const char *path) {
     void *library = cucorei_os_library_open(path);
-    void *entry = library ? cucorei_os_library_symbol(library, "InitializeInjectionNvtx2") : NULL;
-    if (library && !entry) cucorei_os_library_close(library);
-    return entry && ((cucorei_nvtx_initializer)(uintptr_t)entry)(cucorei_nvtx_get_export_table);
+    if (!library) return false;
+    void *entry = cucorei_os_library_symbol(library, "InitializeInjectionNvtx2");
+    if (!entry) {
+        cucorei_os_library_close(library);
+        return false;
+    }
+    cucorei_nvtx_initializer initialize = (cucorei_nvtx_initializer)(uintptr_t)entry;
+    return initialize(cucorei_nvtx_get_export_table) != 0;
 }
 
 /* Attaches the profiler that the environment names, or waits for the thread that is doing so. This
@@ -8909,7 +9155,8 @@ static CUCOREI_COLD void cucorei_nvtx_start(void) {
     if (!path || cucorei_driver_is_gone()) {
         cucorei_atomic_compare_swap(state, CUCOREI_LIBRARY_UNLOADED, CUCOREI_LIBRARY_UNUSABLE);
     } else {
-        /* This comes first, or a child could wait for ever for a thread that it does not have. */
+        /* The fork handlers must be in place before the state says "loading". Otherwise a forked
+         * child could wait for ever for a thread that it does not have. */
         cucorei_fork_watch();
         if (cucorei_atomic_compare_swap(state, CUCOREI_LIBRARY_UNLOADED, CUCOREI_LIBRARY_LOADING)) {
             cucorei_me.attaching_profiler = true;
@@ -11801,7 +12048,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
 /* The memory layer: resources, buffers, and copies between them.
  *
  * A resource is a table of methods, which must say when its memory is ready and how it frees. A
- * buffer is a tracked object whose ownership record names its resource or its owner. Its destroy
+ * buffer is a tracked object whose ownership record gives its resource or its owner. Its destroy
  * step hands the block to cucorei_mr_free, which alone decides when the resource's deallocate may
  * run.
  *
@@ -11904,32 +12151,35 @@ typedef enum cucorei_mr_freeing {
 typedef struct cucorei_mr_methods {
     cucorei_mr_readiness readiness;
     cucorei_mr_freeing freeing;
-    /* The size is not 0. The stream, if there is one, is in scope. With `exact`, the block must
-     * have the size that block_size gives, since the caller will not remember any other. */
+    /* Allocates a block of at least `size` bytes, which is not 0. The stream may be NULL, and
+     * otherwise the thread is in its scope. With `exact`, the block must have the size that
+     * block_size gives, since the caller will not remember any other. */
     cucore_status (*allocate)(cucore_mr *mr, size_t size, bool exact, cucore_stream *stream,
                               cucorei_block *block);
+    /* Takes a block back, at the time that `freeing` says. */
     void (*deallocate)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
 
-    /* The rest may be NULL. This one takes back a block that was used only at home, with no claim
-     * or scope, if it can. */
+    /* The remaining methods may be NULL. This one tries to take back a block that was used only on
+     * its home stream, and says whether it did. It runs with no claim and in no scope. */
     bool (*recycle)(cucore_mr *mr, cucorei_block block, cucore_stream *stream);
     /* This gives the size of the block that a request gets, where that is more than was asked. */
     size_t (*block_size)(const cucore_mr *mr, size_t size);
-    /* If this is false, the free is left to another thread. */
+    /* This says whether the calling thread may free. If not, the free is left to another. */
     bool (*can_free_here)(const cucore_mr *mr);
 } cucorei_mr_methods;
 
 struct cucore_mr {
-    /* For one that cucorei_mr_new_in_context made, the parent is a context's anchor. */
+    /* If cucorei_mr_new_in_context made the resource, the parent is a context's anchor. */
     cucorei_object object;
     const cucorei_mr_methods *methods;
-    cucore_location location;
+    cucore_location location;        /* Its kind is 0 if each allocation must be looked up. */
     void *self;                      /* The methods' own data. */
     void (*close)(cucore_mr *mr);    /* It lets go of that data, and may be NULL. */
     cucore_mr_custom_options custom; /* It is zero for the library's own resources. */
 };
 
-/* A custom resource's destroy is not called here, since it is the release of its owner. */
+/* Destroys a resource. A custom resource's destroy callback is not called here: it is stored as the
+ * release of the resource's owner, and so runs after this step. */
 CUCOREI_SHARED cucorei_verdict cucorei_mr_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_mr_class = {"memory resource", cucorei_mr_destroy, NULL, 0};
@@ -11951,7 +12201,7 @@ static inline bool cucorei_mr_is_stream_ordered(const cucore_mr *mr) {
     return mr->methods->freeing == CUCOREI_FREES_IN_STREAM_ORDER;
 }
 
-/* Whether its methods call the user's code. */
+/* Whether a resource's methods call the user's code. */
 static inline bool cucorei_mr_is_custom(const cucore_mr *mr) {
     return mr->custom.deallocate != NULL;
 }
@@ -11962,6 +12212,8 @@ static inline bool cucorei_mr_is_custom(const cucore_mr *mr) {
 CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_options *options,
                                                       bool ready_in_order, cucore_mr **mr);
 
+/* Checks that memory in this location can be freed with this home stream, which may be NULL. Only
+ * device memory must have one. */
 static inline cucore_status cucorei_location_check_home(cucore_location location,
                                                         const cucore_stream *stream) {
     if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
@@ -11969,10 +12221,14 @@ static inline cucore_status cucorei_location_check_home(cucore_location location
                            "(mr_deallocates) needs the stream to free it on");
 }
 
-/* Needs the context's scope. */
+/* Makes a new wrapper of a context's private stream, and holds it. The thread must be in the
+ * context's scope. */
 CUCOREI_SHARED cucore_status cucorei_context_hold_private_stream(cucore_context *context,
-                                                                 cucore_stream **side);
+                                                                 cucore_stream **stream);
 
+/* Allocates a block for the work's stream. `size` and `exact` are as for a resource's allocate
+ * method. During a capture, a resource that frees in stream order allocates on the private stream
+ * instead, so that the allocation does not become a node of the graph. */
 CUCOREI_SHARED cucore_status cucorei_mr_allocate_for_work(const cucorei_work *work, cucore_mr *mr,
                                                           size_t size, bool exact,
                                                           cucorei_block *block);
@@ -11988,36 +12244,46 @@ CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_
 /* ---- One stream's idle blocks, by size class (cache.c) ---- */
 
 enum {
-    CUCOREI_SIZE_CLASSES = 120, /* 8 to a doubling, so rounding wastes an eighth at most */
+    /* There are 8 classes to each doubling of the size, so rounding wastes an eighth at most. */
+    CUCOREI_SIZE_CLASSES = 120,
     /* A request also takes a block from this many classes above its own. Classes then lend to each
      * other, which halves the idle memory needed for the same hit rate. */
     CUCOREI_CLASS_REACH = 4,
-    CUCOREI_IDLE_EIGHTHS = 3 /* a cache keeps this many eighths of what its stream has in use ... */
+    /* A cache keeps this many eighths of what its stream has in use, or CUCOREI_CACHE_FLOOR bytes
+     * if that is more. */
+    CUCOREI_IDLE_EIGHTHS = 3
 };
 
-/* The driver's pool grows in steps of this size, so rounding up to it costs no request its room. */
+/* Larger blocks are neither rounded up nor cached. The driver's pool grows in steps of this size,
+ * so rounding a smaller request up never makes it too large to fit. */
 #define CUCOREI_LARGEST_CACHED (32 * CUCOREI_MIB)
 
+/* A node records one idle block, or else is spare. */
 typedef struct cucorei_cache_node {
     void *pointer;
-    uint32_t next; /* an index; 0 ends a list */
+    uint32_t next; /* The index of the next node in its list, or 0 at the end. */
 } cucorei_cache_node;
 
+/* A bin lists the idle blocks of one size class. */
 typedef struct cucorei_cache_bin {
     uint32_t first, count;
-    uint64_t last_taken;
+    uint64_t last_taken; /* The cache's clock when a block was last taken from here. */
 } cucorei_cache_bin;
 
 typedef struct cucorei_cache {
-    cucorei_lock lock;
-    size_t idle, live;
-    size_t granted; /* its share of the pool's idle limit */
-    uint64_t clock;
-    cucorei_cache_node *nodes;
-    uint32_t node_capacity, spare_node;
+    cucorei_lock lock;         /* It guards the fields from here to the bins. */
+    size_t idle;               /* The bytes in the bins. */
+    size_t live;               /* An estimate of the bytes that the stream has in use. */
+    size_t granted;            /* Its share of the pool's idle limit. */
+    uint64_t clock;            /* It counts the blocks that have been taken. */
+    cucorei_cache_node *nodes; /* Node 0 is never used. */
+    uint32_t node_capacity;
+    uint32_t spare_node; /* The first in the list of spare nodes, or 0. */
     cucorei_cache_bin bins[CUCOREI_SIZE_CLASSES];
-    struct cucorei_pool *pool; /* held */
-    cucore_stream *stream;     /* weak, as is the list of a pool's caches */
+    struct cucorei_pool *pool; /* It is held. */
+    cucore_stream *stream;     /* It is not held, since the cache goes with it. */
+    /* These link the pool's list of caches, which holds nothing. `link` is the pointer that points
+     * to this cache. */
     struct cucorei_cache *next, **link;
 } cucorei_cache;
 
@@ -12025,95 +12291,120 @@ static CUCOREI_INLINE void cucorei_cache_lock(cucorei_cache *cache) {
     cucorei_lock_acquire(&cache->lock, CUCOREI_RANK_CACHE);
 }
 
-/* For sizes from 1 to CUCOREI_LARGEST_CACHED. */
+/* Gives the class of a size, which must be from 1 to CUCOREI_LARGEST_CACHED. */
 static inline unsigned cucorei_cache_size_class(size_t size) {
     size_t units = (size - 1) / CUCOREI_ALIGNMENT;
     unsigned shift = cucorei_highest_bit(units | 8) - 3;
     return 8 * shift + (unsigned)(units >> shift);
 }
 
+/* Gives the size in bytes of every block in a class. */
 static inline size_t cucorei_cache_class_size(unsigned size_class) {
     unsigned shift = size_class < 16 ? 0 : size_class / 8 - 1;
     return ((size_t)(size_class - 8 * shift + 1) << shift) * CUCOREI_ALIGNMENT;
 }
 
+/* Takes an idle block that has room for `size` bytes out of a locked cache, and says whether there
+ * was one. With `exact`, only a block of that size's own class will do. */
 CUCOREI_SHARED bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
                                        cucorei_block *block);
+
+/* Gives the number of bytes that a locked cache would keep idle if its pool had no limit. */
 CUCOREI_SHARED size_t cucorei_cache_wants(const cucorei_cache *cache);
 
+/* Gives the number of bytes that a locked cache may keep idle now. */
 static inline size_t cucorei_cache_limit(const cucorei_cache *cache) {
     return CUCOREI_MIN(cache->granted, cucorei_cache_wants(cache));
 }
 
-/* A block may come back on another stream than it left on, so this is an estimate. */
+/* Notes in a locked cache that its stream has fewer bytes in use. A block may be freed on another
+ * stream than it was allocated on, so the count stops at zero. */
 static inline void cucorei_cache_note_free(cucorei_cache *cache, size_t size) {
     cache->live -= CUCOREI_MIN(size, cache->live);
 }
 
+/* Adds an idle block to a locked cache. The result is false if the cache has no spare node, or if
+ * the block would take it over its limit. */
 CUCOREI_SHARED bool cucorei_cache_put(cucorei_cache *cache, cucorei_block block);
 
-/* Gives the cache more nodes, and lets go of its lock while the allocator runs. If there is no
+/* Gives a locked cache more nodes, and lets go of the lock while the allocator runs. If there is no
  * memory for them, the next block is simply not cached. */
 CUCOREI_SHARED void cucorei_cache_add_nodes(cucorei_cache *cache);
 
-/* Gives up a block of the class that has kept most bytes idle for longest. There must be one. */
+/* Takes a block out of a locked cache, which must not be empty. It chooses the class that has kept
+ * most bytes idle for longest. */
 CUCOREI_SHARED cucorei_block cucorei_cache_evict(cucorei_cache *cache);
 
 /* ---- A pool of the driver's, and how much it keeps (pool.c) ---- */
 
 typedef struct cucorei_pool {
-    cucorei_object object; /* the parent is its context, unless built-in or in a borrowed one */
-    cucorei_CUmemoryPool handle;  /* NULL on a device without pools */
-    cucorei_context_state *state; /* may be gone once the resource is */
+    /* The parent is its context's anchor. It has none if it is the built-in pool, or if the context
+     * is borrowed. */
+    cucorei_object object;
+    cucorei_CUmemoryPool handle; /* It is NULL on a device without pools. */
+    /* The state may be gone once the resource is, so the pool's destroy step goes by the id. */
+    cucorei_context_state *state;
     unsigned long long context_id;
-    int32_t kind;
-    int device; /* where device memory is: the state's, unless the pool was imported */
-    bool caching;
-    bool foreign;  /* others allocate from it too */
-    bool imported; /* only its exporter allocates from it */
+    int32_t kind;  /* A cucore_memory_kind. */
+    int device;    /* Where device memory is. It is the state's, unless the pool was imported. */
+    bool caching;  /* Its small blocks are rounded up to a size class, and cached when freed. */
+    bool foreign;  /* The program gave us the handle, so others may allocate from it too. */
+    bool imported; /* It comes from another process, which alone can allocate from it. */
     bool owns_handle;
-    size_t max_size;           /* 0: none */
-    cucore_stream *own_stream; /* held by the resource: for memory that must be ready on return */
-    struct cucorei_shared_pool *shared; /* its entry in the registry, if it has ipc */
-    cucorei_atomic peers;               /* a bit for each other device that was given access here */
-    cucorei_atomic tuned;               /* we set its release threshold */
-    cucorei_atomic idle_limit;
-    cucorei_atomic granted;          /* to all caches */
-    cucorei_atomic taken;            /* from the driver's pool: in use, or cached */
-    cucorei_atomic taken_when_tuned; /* when the release threshold was last set */
-    cucorei_atomic awaited_sync;     /* the first of its context that covers its frees */
-    cucorei_lock lock;               /* for the list */
+    size_t max_size; /* It is 0 if there is no limit. */
+    /* Pinned and managed memory must be ready on return, so it is allocated and freed on this
+     * stream. The resource holds it. A pool of device memory has none. */
+    cucore_stream *own_stream;
+    /* Its entry in the list of shared pools, if it was created with ipc or imported. */
+    struct cucorei_shared_pool *shared;
+    cucorei_atomic peers;      /* A bit for each other device that this process has given access. */
+    cucorei_atomic tuned;      /* We have set its release threshold, and so keep that up to date. */
+    cucorei_atomic idle_limit; /* The most bytes that it and its caches should keep idle. */
+    cucorei_atomic granted;    /* The sum of its caches' shares of that limit. */
+    cucorei_atomic taken;      /* The bytes that we have from the driver, in use or cached. */
+    cucorei_atomic taken_when_tuned; /* What `taken` was when the threshold was last set. */
+    /* The number of the first wait for its whole context that comes after all its frees. See
+     * cucorei_pool_note_free. */
+    cucorei_atomic awaited_sync;
+    cucorei_lock lock; /* It guards the list of caches. */
     cucorei_cache *caches;
 } cucorei_pool;
 
+/* Destroys the driver's pool, if there is one and we own it. It must have no frees pending. */
 CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool);
 
-/* Call it once the free is queued, with the state of its stream. */
+/* Notes that a free has just been queued on a stream of the context `where`, so that the pool is
+ * not destroyed before that free has happened. */
 CUCOREI_SHARED void cucorei_pool_note_free(cucorei_pool *pool, const cucorei_context_state *where);
 
-/* At a synchronisation the driver shrinks a pool to its threshold, which counts memory in use too.
- * Following that memory keeps a fixed allowance idle. Needs relaxed mode. */
+/* Sets the driver's release threshold from the idle limit. At a synchronisation the driver shrinks
+ * a pool to its threshold, which counts memory in use too. So the threshold must follow the memory
+ * in use, to keep a fixed allowance idle. The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_tune(cucorei_pool *pool);
 
-/* change wraps around for memory given back. Needs relaxed mode. */
+/* Adds `change` to the bytes taken from the driver, and tunes the pool again if they have moved
+ * far. For memory that was given back, pass the negated size, which wraps around. The thread must
+ * be in relaxed mode. */
 CUCOREI_SHARED void cucorei_pool_note_taken(cucorei_pool *pool, uint64_t change);
 
-/* With no handle yet, or NULL with the error set. */
+/* Gives a held pool that has no handle yet, or NULL with the error set. */
 CUCOREI_SHARED cucorei_pool *cucorei_pool_new(cucorei_context_state *state, int32_t kind);
 
+/* Whether caches are on. The configuration or CUDA_CORE_NO_CACHE can turn them off. */
 CUCOREI_SHARED bool cucorei_cache_is_wanted(void);
 
-/* Needs the context's scope. */
+/* Creates the driver's pool for a new pool object, and tunes it. An idle limit of 0 means the
+ * default. The thread must be in the scope of the pool's context. */
 CUCOREI_SHARED cucore_status cucorei_pool_open(cucorei_pool *pool,
                                                const cucorei_CUmemPoolProps *properties,
                                                size_t idle_limit);
 
-/* The built-in one; NULL until it is first asked for. */
+/* Lends a context's built-in pool, or gives NULL if that has not been made yet. */
 static inline cucorei_pool *cucorei_pool_built_in(const cucorei_context_state *state) {
     return (cucorei_pool *)cucorei_atomic_load_pointer(&state->attachments[CUCOREI_STATE_POOL]);
 }
 
-/* Needs the context's scope. */
+/* Makes a context's built-in pool, unless it exists. The thread must be in the context's scope. */
 CUCOREI_SHARED cucore_status cucorei_pool_need_built_in(cucorei_context_state *state);
 
 /* Gives a block back to the driver's pool, in order on a claimed stream. */
@@ -12127,64 +12418,79 @@ static inline cucorei_cache *cucorei_cache_of_stream(const cucore_stream *stream
     return (cucorei_cache *)cucorei_atomic_load_pointer(&stream->attachments[CUCOREI_STREAM_CACHE]);
 }
 
-/* Keeps a block that did not fit at first sight, if freeing a few others makes room for it. */
+/* Tries to cache a freed block that did not fit at first, by asking for a larger share and freeing
+ * a few other blocks. It says whether the block was kept. The cache's stream must be claimed. */
 CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block block);
 
-/* Gives the stream's cache for this pool, which is made if need be, or NULL if it cannot have one.
- */
+/* Gives the stream's cache for this pool, and makes it if need be. The result is NULL, with no
+ * error set, if the stream cannot have one. */
 CUCOREI_SHARED cucorei_cache *cucorei_cache_need(cucorei_pool *pool, cucore_stream *stream);
 
-/* Empties all of a pool's caches. It goes stream by stream, since waiting for the whole context
+/* Empties all of a pool's caches, except those whose streams cannot be used now. With `waits`, it
+ * also waits for the frees to happen. It goes stream by stream, since waiting for the whole context
  * would break other threads' captures. */
 CUCOREI_SHARED void cucorei_pool_flush_caches(cucorei_pool *pool, bool waits);
 
 /* Gives the bytes that are idle in all of a pool's caches. */
 CUCOREI_SHARED size_t cucorei_pool_cached_bytes(cucorei_pool *pool);
 
-/* Gives all of a pool's idle memory back to the device. It waits for the streams that have caches.
- */
+/* Gives all of a pool's idle memory back to the device, and waits for the streams that have caches.
+ * The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_trim(cucorei_pool *pool);
 
-/* ---- Running out of memory (shortage.c) ----
- *
- * Allocators call this in their context's scope. */
+/* ---- Running out of memory (shortage.c) ---- */
 
-/* Waits for deferred frees, and gives back what the context keeps idle. */
+/* Waits for deferred frees, and gives back what the context's built-in pool keeps idle. An
+ * allocator calls this in the context's scope, before it tries a second time. */
 CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state);
 
-/* pool is the one that was asked, if any. */
+/* Sets and returns the error for an allocation of `size` bytes that found no memory. `pool` is the
+ * pool that was asked, or NULL. The thread must be in the context's scope. */
 CUCOREI_SHARED cucore_status cucorei_shortage_refuse(const cucorei_context_state *state,
                                                      int32_t kind, cucorei_pool *pool, size_t size);
 
-/* An allocation that is not stream-ordered, tried again once all that can be freed has been. */
+/* Makes an allocation that is not stream-ordered, by calling attempt(mr, size, result). If memory
+ * runs out, it reclaims all that it can and tries once more. It may block. The thread must be in
+ * the scope of the resource's context. */
 CUCOREI_SHARED cucore_status cucorei_shortage_allocate_or_retry(
     const cucore_mr *mr, cucorei_CUresult (*attempt)(const cucore_mr *, size_t, void *),
     size_t size, void *result);
 
 /* ---- Allocating from a pool (pooled.c) ---- */
 
+/* Gives the size of the block that a pool's resource hands out for a request of this size. */
 CUCOREI_SHARED size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size);
 
-/* The cache that a block of this size could be in, if the stream has one yet. */
+/* Gives the stream's cache if that could keep a block of this size from this resource, and
+ * otherwise NULL. It accepts any resource, and never makes a cache. */
 CUCOREI_SHARED cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
                                                       const cucore_stream *stream);
 
+/* Allocates device memory in stream order, from the stream's cache or else from the driver. */
 CUCOREI_SHARED cucore_status cucorei_pooled_allocate(cucore_mr *mr, size_t size, bool exact,
                                                      cucore_stream *stream, cucorei_block *block);
 
+/* Puts a block that has just been freed into a locked cache, and says whether it fitted. */
 static CUCOREI_INLINE bool cucorei_cache_keep(cucorei_cache *cache, cucorei_block block) {
     bool kept = cucorei_cache_put(cache, block);
     if (kept) cucorei_cache_note_free(cache, block.size);
     return kept;
 }
 
+/* Puts a freed block into the stream's cache if that needs no driver call, and says whether it
+ * did. */
 CUCOREI_SHARED bool cucorei_pooled_recycle(cucore_mr *mr, cucorei_block block,
                                            cucore_stream *stream);
+
+/* Frees a block in order on a claimed stream, into its cache or else to the driver's pool. */
 CUCOREI_SHARED void cucorei_pooled_deallocate(cucore_mr *mr, cucorei_block block,
                                               cucore_stream *stream);
+
+/* Frees a block of the built-in resource on a device without pools. This waits for kernels. */
 CUCOREI_SHARED void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block block,
                                                 cucore_stream *stream);
 
+/* These are the methods of a pool of device memory. */
 static const cucorei_mr_methods cucorei_pooled_methods = {CUCOREI_READY_IN_STREAM_ORDER,
                                                           CUCOREI_FREES_IN_STREAM_ORDER,
                                                           cucorei_pooled_allocate,
@@ -12193,7 +12499,7 @@ static const cucorei_mr_methods cucorei_pooled_methods = {CUCOREI_READY_IN_STREA
                                                           cucorei_pooled_block_size,
                                                           NULL};
 
-/* For a device without pools. */
+/* These are the methods of the built-in resource on a device without pools. */
 static const cucorei_mr_methods cucorei_unpooled_methods = {CUCOREI_READY_ON_RETURN,
                                                             CUCOREI_FREES_BLOCKING,
                                                             cucorei_pooled_allocate,
@@ -12202,12 +12508,18 @@ static const cucorei_mr_methods cucorei_unpooled_methods = {CUCOREI_READY_ON_RET
                                                             NULL,
                                                             NULL};
 
+/* Allocates pinned or managed memory that is ready on return. It ignores `stream`, and uses the
+ * pool's own. */
 CUCOREI_SHARED cucore_status cucorei_host_pool_allocate(cucore_mr *mr, size_t size, bool exact,
                                                         cucore_stream *stream,
                                                         cucorei_block *block);
+
+/* Frees a pinned or managed block that no work uses any more. It ignores `stream`, and uses the
+ * pool's own. */
 CUCOREI_SHARED void cucorei_host_pool_deallocate(cucore_mr *mr, cucorei_block block,
                                                  cucore_stream *stream);
 
+/* These are the methods of a pool of pinned or managed memory. */
 static const cucorei_mr_methods cucorei_host_pool_methods = {CUCOREI_READY_ON_RETURN,
                                                              CUCOREI_FREES_WHEN_IDLE,
                                                              cucorei_host_pool_allocate,
@@ -12216,7 +12528,7 @@ static const cucorei_mr_methods cucorei_host_pool_methods = {CUCOREI_READY_ON_RE
                                                              cucorei_pooled_block_size,
                                                              NULL};
 
-/* NULL for any other resource. */
+/* Lends the pool behind a resource. The result is NULL if mr is NULL or has no pool. */
 CUCOREI_SHARED cucorei_pool *cucorei_mr_pool(const cucore_mr *mr);
 
 /* ---- A context's default resource (default_resource.c) ---- */
@@ -12224,42 +12536,65 @@ CUCOREI_SHARED cucorei_pool *cucorei_mr_pool(const cucore_mr *mr);
 /* Lends the resource that the program chose for a context, or else the built-in one. */
 CUCOREI_SHARED cucore_status cucorei_context_default_mr(cucore_context *context, cucore_mr **mr);
 
-/* ---- Resources over pools of one's own, and over other people's (own_pools.c) ---- */
+/* ---- The list of shared pools (shared_pools.c) ---- */
 
-/* The pools that other processes can name, by UUID. Weak. */
+/* An entry in the global list of pools that other processes can refer to by UUID. */
 typedef struct cucorei_shared_pool {
     unsigned char uuid[16];
-    cucore_mr *mr;
+    cucore_mr *mr; /* It is not held. It takes the entry out when it is destroyed. */
     struct cucorei_shared_pool *next;
 } cucorei_shared_pool;
 
-/* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. */
+/* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. The caller
+ * holds the list's lock. */
 CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid);
 
+/* Adds an entry to the list. The caller holds the list's lock. */
 CUCOREI_SHARED void cucorei_shared_pool_list(cucorei_shared_pool *entry);
 
-/* Holds the resource with this UUID, if there is one. */
+/* Holds the resource whose pool has this UUID. If there is none, or it is on its way out, the
+ * result is NULL and no error is set. */
 CUCOREI_SHARED cucore_mr *cucorei_shared_pool_try_hold(const void *uuid);
 
-/* Gives the resource an entry, which is not listed yet. */
+/* Gives a resource's pool an entry with this UUID, and does not list it yet. */
 CUCOREI_SHARED cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid);
 
-/* A borrowed resource whose pool has no handle yet. Needs the context's scope. */
+/* Takes a pool's entry out of the list, if it is there, and frees it. An imported pool is closed at
+ * the same moment. */
+CUCOREI_SHARED void cucorei_shared_pool_unlist(cucorei_pool *pool);
+
+/* ---- Resources over pools that the program creates or wraps (own_pools.c) ---- */
+
+/* Makes a borrowed resource with a new pool, which has no handle yet. The thread must be in the
+ * context's scope. */
 CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind,
                                                  const char *label, cucore_mr **created);
 
-/* A pinned pool starts out of every device's reach. Needs relaxed mode. */
+/* Gives a device full access to a pool. A pinned or imported pool starts out of every device's
+ * reach. The thread must be in relaxed mode. */
 CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device);
 
+/* Gives a new file descriptor for a pool that was created with ipc. The caller must close it. */
 CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, int *fd);
 
-/* ---- A pool's figures, idle memory and peers (pool_controls.c) ---- */
+/* ---- A pool's statistics and idle memory (pool_controls.c) ---- */
 
+/* Checks that an argument is a resource with a pool and that the driver is in reach, and lends the
+ * pool. */
+CUCOREI_SHARED cucore_status cucorei_pool_expect(const cucore_mr *mr, cucorei_pool **pool);
+
+/* ---- Which devices can reach which memory (peers.c) ---- */
+
+/* Fails with CUCORE_ERROR_UNSUPPORTED unless `device` can be given access to the memory of
+ * `peer`. */
 CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer);
+
+/* Sets what a device may do with all of a pool's memory. A pool of device memory refuses to give
+ * its own device less than full access. */
 CUCOREI_SHARED cucore_status cucorei_pool_set_access(cucorei_pool *pool, int device,
                                                      cucore_access access);
 
-/* ---- Buffers (buffer.c) ---- */
+/* ---- Making and destroying buffers (buffer.c) ---- */
 
 struct cucore_buffer {
     cucorei_tracked tracked;
@@ -12269,7 +12604,8 @@ struct cucore_buffer {
     /* The buffer that a sub-buffer's chain of owners ends in, or else itself. */
     cucore_buffer *root;
     cucore_location location;
-    /* It is held, if it was given or asked for. If not, it is the home's. */
+    /* The context that it was given, or that cucorei_buffer_context or a change of home found for
+     * it. It is held. While this is 0, the buffer's context is that of its home. */
     cucorei_atomic context;
     /* This is the resource that frees it, held. It is NULL if that is a part of the home's context,
      * which the home holds anyway: a hold of its own would be a count that all threads share. */
@@ -12278,9 +12614,12 @@ struct cucore_buffer {
     bool read_only;
 };
 
+/* Lends the resource that frees this very buffer. The result is NULL if it has none, as a
+ * sub-buffer never does. */
 CUCOREI_SHARED cucore_mr *cucorei_buffer_mr(const cucore_buffer *buffer);
 
-/* What work on this buffer is noted on. Borrowed memory has no free to put off. NULL is fine. */
+/* Gives the object on which to note work that uses a buffer, which is its root. The result is NULL
+ * if the buffer is NULL, or if its memory is borrowed and so has no free to put off. */
 CUCOREI_SHARED cucorei_tracked *cucorei_buffer_tracked(const cucore_buffer *buffer);
 
 static inline cucorei_block cucorei_buffer_block(const cucore_buffer *buffer) {
@@ -12293,42 +12632,60 @@ CUCOREI_SHARED cucorei_verdict cucorei_buffer_destroy(cucorei_object *object);
 static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_buffer_destroy, NULL,
                                                    CUCOREI_TRACKED};
 
-/* A borrowed buffer of no memory yet, or NULL with the error set. */
+/* Gives a borrowed buffer that has no memory yet, or NULL with the error set. It holds `home`,
+ * which may be NULL. */
 CUCOREI_SHARED cucore_buffer *cucorei_buffer_new(size_t size, cucore_stream *home,
                                                  const char *label);
 
-/* From here on, the buffer's release frees the block. */
+/* Gives a new buffer its block, and keeps the resource alive. From here on, the buffer's release
+ * frees the block. */
 CUCOREI_SHARED void cucorei_buffer_own_block(cucore_buffer *buffer, cucore_mr *mr,
                                              cucorei_block block);
 
+/* Gives the block behind a pointer that a resource allocated, with `exact`, for `size` bytes. */
 static inline cucorei_block cucorei_mr_block_at(const cucore_mr *mr, void *pointer, size_t size) {
     cucorei_block block = {pointer,
                            mr->methods->block_size ? mr->methods->block_size(mr, size) : size};
     return block;
 }
 
-/* Checks the arguments of an allocation, and fills in the default resource. */
+/* Checks the resource and the stream of an allocation. If *chosen is NULL, it is set to the default
+ * resource of the stream's context, which is lent. */
 CUCOREI_SHARED cucore_status cucorei_mr_choose(cucore_mr **chosen, cucore_stream *stream);
 
+/* Does all that cucore_buffer_create does, but reports errors under the name of the public function
+ * that is in progress. */
 CUCOREI_SHARED cucore_status cucorei_buffer_create(cucore_mr *mr, size_t size,
                                                    cucore_stream *stream, cucore_buffer **buffer);
 
-/* Lends it. The primary context is taken only now, so that wrapping a pointer starts none. */
+/* ---- Asking about a buffer (buffer_getters.c) ---- */
+
+/* Lends a buffer's context. If it was given neither a context nor a home, that is the primary
+ * context of its device, or NULL for ordinary host memory. The primary context is retained only
+ * now, so that merely wrapping a pointer does not start one. */
 CUCOREI_SHARED cucore_status cucorei_buffer_context(cucore_buffer *buffer,
                                                     cucore_context **context);
 
-/* ---- Buffers over memory that exists already, and memory without a buffer (wrap.c) ---- */
+/* ---- Buffers over memory that exists already (wrap.c) ---- */
 
+/* Checks that a pointer and a size from the program make a valid range of addresses. */
 CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size);
+
+/* Points a new buffer at memory that exists already. This does not change who owns the memory. */
 CUCOREI_SHARED void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
                                               cucore_location location, bool read_only);
+
+/* Does the work of cucore_buffer_from_handle. It checks the options, but the caller must have
+ * checked the range and the kind of ownership. */
 CUCOREI_SHARED cucore_status cucorei_buffer_wrap(void *pointer, size_t size,
                                                  cucore_ownership ownership,
                                                  cucore_buffer_options options,
                                                  cucore_buffer **buffer);
+
+/* Gives a copy of the options, or the defaults if `given` is NULL. */
 CUCOREI_SHARED cucore_buffer_options cucorei_buffer_options(const cucore_buffer_options *given);
 
-/* NULL stays NULL: even adding 0 to it is undefined. */
+/* Moves a pointer by some bytes. It works on integers, since adding even 0 to NULL is undefined. */
 static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
     return (void *)((uintptr_t)pointer + (uint64_t)bytes);
 }
@@ -12343,12 +12700,15 @@ CUCOREI_SHARED cucore_status cucorei_tracked_mark_used(cucorei_tracked *tracked,
 
 /* ---- Virtual memory (virtual.c) ---- */
 
+/* Does the work of cucore_mr_create_virtual, once the options have been checked. `kind` is device
+ * or pinned memory, and takes the place of options->kind. */
 CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, int32_t kind,
                                                        const cucore_mr_virtual_options *options,
                                                        cucore_mr **created);
 
 /* ---- Plain resources: one driver allocation for each buffer (plain.c) ---- */
 
+/* Creates a plain resource for a checked kind of memory, with no choice of NUMA node. */
 CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, int32_t kind,
                                                      const char *label, cucore_mr **mr);
 
@@ -12385,8 +12745,8 @@ static inline cucore_status cucorei_span_check_target(const cucore_span *target)
 /* The target or the source of a copy, or the target of a fill. */
 typedef struct cucorei_operand {
     cucore_span span;
-    int32_t kind;   /* the cucore_memory_kind that the memory really has */
-    int32_t device; /* CUCOREI_DEVICE_NOT_LOOKED_UP if the driver was not asked */
+    int32_t kind;   /* The cucore_memory_kind that the memory really has. */
+    int32_t device; /* It is CUCOREI_DEVICE_NOT_LOOKED_UP if the driver was not asked. */
     /* The caller takes this for ordinary host memory, so the call must be finished with it on
      * return. This can disagree with `kind`, since a "CPU" tensor may in fact be pinned. */
     bool ordinary;
@@ -12444,24 +12804,32 @@ CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t s
 
 /* ---- Large copies of ordinary host memory (staging.c) ---- */
 
-#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB) /* below it, starting the threads costs more */
+/* For a smaller copy, starting the threads costs more than they save. */
+#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB)
 
+/* Frees a context's pinned staging memory, unless a copy is using it. This waits for kernels. */
 CUCOREI_SHARED void cucorei_staging_trim(const cucorei_context_state *state);
 
+/* One copy between ordinary host memory and device memory, which several threads share. The caller
+ * zeroes it, and fills in host, device, size and upload. */
 typedef struct cucorei_staged_copy {
     char *host;
     cucorei_CUdeviceptr device;
-    size_t size, chunk;
-    bool upload;
-    cucorei_CUstream side;
-    cucorei_atomic next; /* the offset of the first chunk that no thread has taken */
-    cucorei_atomic failure;
+    size_t size;
+    size_t piece_size; /* How many bytes a thread takes at a time. */
+    bool upload;       /* It goes from the host to the device. */
+    cucorei_CUstream private_stream;
+    cucorei_atomic next;    /* The offset of the first piece that no thread has taken. */
+    cucorei_atomic failure; /* The driver's result from a thread that failed, or 0. */
 } cucorei_staged_copy;
 
-/* How many threads pay for this copy; 1 leaves it to the driver. */
+/* Gives the number of threads that are worth using for a copy of this size. If that is 1, the copy
+ * is best left to the driver. */
 CUCOREI_SHARED unsigned cucorei_staging_thread_count(size_t size);
 
-/* Leaves *copied false where the driver should do it after all. Needs the context's scope. */
+/* Waits for an eager stream, and then does the whole copy with up to `threads` threads. It sets
+ * *copied, unless it leaves the copy to the driver after all. The thread must be in the scope of
+ * the stream's context. */
 CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
                                                       cucorei_staged_copy *copy, unsigned threads,
                                                       bool *copied);
@@ -12539,17 +12907,17 @@ typedef enum cucorei_ipc_kind {
 typedef struct cucorei_ipc_fields {
     char magic[8];
     uint32_t version;
-    uint32_t kind;        /* a cucorei_ipc_kind */
-    uint32_t memory_kind; /* a cucore_memory_kind */
+    uint32_t kind;        /* A cucorei_ipc_kind. */
+    uint32_t memory_kind; /* A cucore_memory_kind. */
     uint32_t read_only;
-    uint64_t offset, size; /* the buffer's place in its allocation */
+    uint64_t offset, size; /* The buffer's place in its allocation. */
     cucorei_identity exporter;
-    unsigned char pool[16]; /* the UUID of the shared pool, if there is one */
-    /* the driver's handle; for a pool of device memory, the device's UUID */
+    unsigned char pool[16]; /* The UUID of the shared pool, if there is one. */
+    /* The driver's handle or, for a pool of device memory, the device's UUID. */
     unsigned char handle[64];
-    uint64_t address; /* where the exporter has an allocation from a pool */
+    uint64_t address; /* Where the exporter has an allocation from a pool. */
     unsigned char reserved[24];
-    uint64_t checksum; /* covers every byte before it */
+    uint64_t checksum; /* It covers every byte before it. */
 } cucorei_ipc_fields;
 CUCOREI_STATIC_ASSERT(ipc_size, sizeof(cucorei_ipc_fields) == CUCORE_IPC_SIZE);
 
@@ -12569,11 +12937,13 @@ CUCOREI_SHARED cucore_status cucorei_ipc_decode(const void *descriptor, size_t s
  * ended, and refuses others without giving a cause. */
 CUCOREI_SHARED cucore_status cucorei_ipc_check_exporter(const cucorei_ipc_fields *ipc);
 
-/* ---- Sharing pools and events (ipc_pools.c) ---- */
+/* ---- Sharing pools (ipc_pools.c) ---- */
 
-/* NULL for any other resource, and for none. */
+/* Lends a resource's pool if that was created with ipc or imported. Otherwise, or if mr is NULL,
+ * the result is NULL. */
 CUCOREI_SHARED cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr);
 
+/* Holds the resource whose pool has this UUID, or fails with CUCORE_ERROR_NOT_FOUND. */
 CUCOREI_SHARED cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr);
 #endif
 
@@ -12752,17 +13122,23 @@ CUCOREI_SHARED cucorei_context_state *cucorei_mr_state(const cucore_mr *mr) {
 
 static cucore_status cucorei_host_allocate(cucore_mr *mr, size_t size, bool exact,
                                            cucore_stream *stream, cucorei_block *block) {
-    (void)mr, (void)exact, (void)stream;
+    (void)mr;
+    (void)exact;
+    (void)stream;
     block->size = size;
-    CUCOREI_GOT(block->pointer = cucorei_alloc_aligned(size, CUCOREI_ALIGNMENT));
+    block->pointer = cucorei_alloc_aligned(size, CUCOREI_ALIGNMENT);
+    CUCOREI_GOT(block->pointer);
     return CUCORE_OK;
 }
 
 static void cucorei_host_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
-    (void)mr, (void)stream;
+    (void)mr;
+    (void)stream;
     cucorei_alloc_free(block.pointer);
 }
 
+/* The host resource is a static object, so that getting it cannot fail. The first call fills it
+ * in. */
 CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
     static const cucorei_mr_methods methods = {CUCOREI_READY_ON_RETURN,
                                                CUCOREI_FREES_ON_HOST,
@@ -12792,13 +13168,14 @@ static cucore_status cucorei_custom_allocate(cucore_mr *mr, size_t size, bool ex
     void *pointer = NULL;
     (void)exact;
     if (!mr->custom.allocate) return CUCOREI_UNSUPPORTED("this memory resource has no allocate");
+    /* Such an allocator may block anyway, so this is a chance to run the frees that must block. */
     if (!cucorei_mr_is_stream_ordered(mr) && mr->location.kind != CUCORE_MEMORY_HOST)
         cucorei_collect_due(CUCOREI_MAY_BLOCK);
     CUCOREI_TRY(cucorei_scope_enter(stream ? stream->state->handle : NULL, &scope));
     cucorei_callback saved = cucorei_callback_begin();
     cucore_status status = mr->custom.allocate(mr->custom.self, size, stream, &pointer);
-    CUCOREI_TRY(cucorei_scope_leave(
-        &scope, cucorei_callback_result(saved, status, "the resource's allocate")));
+    status = cucorei_callback_result(saved, status, "the resource's allocate");
+    CUCOREI_TRY(cucorei_scope_leave(&scope, status));
     if (!pointer)
         return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
                             "the resource's allocate gave NULL for %zu bytes", size);
@@ -12822,13 +13199,13 @@ CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_opt
                                                  NULL,
                                                  NULL,
                                                  NULL};
-    static const cucorei_mr_methods half_ordered = {CUCOREI_READY_IN_STREAM_ORDER,
-                                                    CUCOREI_FREES_WHEN_IDLE,
-                                                    cucorei_custom_allocate,
-                                                    cucorei_custom_deallocate,
-                                                    NULL,
-                                                    NULL,
-                                                    NULL};
+    static const cucorei_mr_methods only_ready_in_order = {CUCOREI_READY_IN_STREAM_ORDER,
+                                                           CUCOREI_FREES_WHEN_IDLE,
+                                                           cucorei_custom_allocate,
+                                                           cucorei_custom_deallocate,
+                                                           NULL,
+                                                           NULL,
+                                                           NULL};
     static const cucorei_mr_methods ordered = {CUCOREI_READY_IN_STREAM_ORDER,
                                                CUCOREI_FREES_IN_STREAM_ORDER,
                                                cucorei_custom_allocate,
@@ -12839,7 +13216,7 @@ CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_opt
     CUCOREI_NEED(options);
     CUCOREI_NEED(options->deallocate);
     CUCOREI_TRY(cucorei_location_check(options->location));
-    const cucorei_mr_methods *methods = ready_in_order ? &half_ordered : &unordered;
+    const cucorei_mr_methods *methods = ready_in_order ? &only_ready_in_order : &unordered;
     if (options->stream_ordered) methods = &ordered;
     cucore_mr *fresh = cucorei_mr_new(methods, options->location, NULL, options->label);
     CUCOREI_GOT(fresh);
@@ -12861,26 +13238,31 @@ CUDA_CORE_API cucore_location cucore_mr_location(const cucore_mr *mr) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_context_hold_private_stream(cucore_context *context,
-                                                                 cucore_stream **side) {
+                                                                 cucore_stream **stream) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     cucorei_CUstream handle = NULL;
     CUCOREI_TRY(cucorei_state_private_stream(context->state, &handle));
-    CUCOREI_GOT(*side = cucorei_stream_new(context, handle, NULL));
-    cucorei_object_hide(*side);
-    (*side)->is_private = true;
+    *stream = cucorei_stream_new(context, handle, NULL);
+    CUCOREI_GOT(*stream);
+    cucorei_object_hide(*stream);
+    (*stream)->is_private = true;
     return CUCORE_OK;
 }
 
-/* On a capturing stream an allocation would become a node of the graph. Made on the side stream,
- * it is ordinary memory, and ready wherever the graph is launched. */
+/* Allocates on the context's private stream, and waits for the allocation. On a capturing stream it
+ * would become a node of the graph. This way the memory exists already, wherever the graph is
+ * launched. */
 static CUCOREI_COLD cucore_status cucorei_mr_allocate_outside_capture(cucore_mr *mr, size_t size,
                                                                       cucore_context *context,
                                                                       cucorei_block *block) {
-    cucore_stream *side = NULL;
-    CUCOREI_TRY(cucorei_context_hold_private_stream(context, &side));
-    cucore_status status = mr->methods->allocate(mr, size, true, side, block);
-    if (status == CUCORE_OK && (status = cucorei_stream_drain(side)) != CUCORE_OK)
-        mr->methods->deallocate(mr, *block, side);
-    cucorei_object_drop(side);
+    cucore_stream *private_stream = NULL;
+    CUCOREI_TRY(cucorei_context_hold_private_stream(context, &private_stream));
+    cucore_status status = mr->methods->allocate(mr, size, true, private_stream, block);
+    if (status == CUCORE_OK) {
+        status = cucorei_stream_drain(private_stream);
+        if (status != CUCORE_OK) mr->methods->deallocate(mr, *block, private_stream);
+    }
+    cucorei_object_drop(private_stream);
     return status;
 }
 
@@ -12967,7 +13349,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_
  * A block freed on a stream can be handed out again on that stream at once, with no driver call.
  * This file is only the bookkeeping, which is done under the cache's lock. */
 
-#define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB) /* ... or this much, if that is more */
+/* A cache wants to keep this much idle, however little its stream has in use. */
+#define CUCOREI_CACHE_FLOOR (32 * CUCOREI_MIB)
 
 static CUCOREI_INLINE cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsigned size_class) {
     CUCOREI_ASSERT_HELD(&cache->lock);
@@ -12984,13 +13367,17 @@ static CUCOREI_INLINE cucorei_block cucorei_cache_pop(cucorei_cache *cache, unsi
 
 CUCOREI_SHARED CUCOREI_INLINE bool cucorei_cache_take(cucorei_cache *cache, size_t size, bool exact,
                                                       cucorei_block *block) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     unsigned size_class = cucorei_cache_size_class(size);
     unsigned last = CUCOREI_MIN(size_class + (exact ? 0u : (unsigned)CUCOREI_CLASS_REACH),
                                 CUCOREI_SIZE_CLASSES - 1u);
-    while (!cache->bins[size_class].first)
-        if (size_class++ == last) return false;
+    while (!cache->bins[size_class].first) {
+        if (size_class == last) return false;
+        size_class++;
+    }
     *block = cucorei_cache_pop(cache, size_class);
-    cache->bins[size_class].last_taken = ++cache->clock;
+    cache->clock++;
+    cache->bins[size_class].last_taken = cache->clock;
     cache->live += block->size;
     return true;
 }
@@ -13015,7 +13402,8 @@ CUCOREI_SHARED CUCOREI_INLINE bool cucorei_cache_put(cucorei_cache *cache, cucor
 
 CUCOREI_SHARED void cucorei_cache_add_nodes(cucorei_cache *cache) {
     CUCOREI_ASSERT_HELD(&cache->lock);
-    uint32_t old = cache->node_capacity, capacity = old ? 2 * old : 32;
+    uint32_t old = cache->node_capacity;
+    uint32_t capacity = old ? 2 * old : 32;
     if (capacity < old) return;
     cucorei_lock_release(&cache->lock);
     cucorei_cache_node *nodes =
@@ -13038,6 +13426,7 @@ CUCOREI_SHARED void cucorei_cache_add_nodes(cucorei_cache *cache) {
 }
 
 CUCOREI_SHARED cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
+    CUCOREI_ASSERT_HELD(&cache->lock);
     unsigned worst = 0;
     double worst_waste = 0;
     for (unsigned i = 0; i < CUCOREI_SIZE_CLASSES; i++) {
@@ -13045,16 +13434,29 @@ CUCOREI_SHARED cucorei_block cucorei_cache_evict(cucorei_cache *cache) {
         if (!bin->count) continue;
         double waste = (double)(bin->count * cucorei_cache_class_size(i)) *
                        (double)(cache->clock - bin->last_taken + 1);
-        if (waste > worst_waste) worst = i, worst_waste = waste;
+        if (waste > worst_waste) {
+            worst = i;
+            worst_waste = waste;
+        }
     }
     return cucorei_cache_pop(cache, worst);
 }
 
-/* ---- A pool of the driver's, and how much it keeps ---- */
+/* ---- A pool of the driver's, and how much it keeps ----
+ *
+ * A pool object wraps a CUmemoryPool. It is apart from its resource because it may have to outlive
+ * that: the driver's pool must not be destroyed while frees are still pending on some stream. So
+ * each free notes which wait for the whole context will come after it, and the destroy step is
+ * deferred until that wait has ended or the pool turns out to be empty.
+ *
+ * The idle limit says how much freed memory is kept for reuse. The driver knows only a release
+ * threshold, which counts the memory in use too. So the pool counts the bytes that it has taken,
+ * and moves the threshold whenever that count has drifted by an eighth of the limit. */
 
 CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool) {
     if (!pool->handle || !pool->owns_handle) return;
-    /* The driver gives a later pool this handle, with the access that it has now. */
+    /* The driver reuses this handle for a later pool, which would inherit the access that peers
+     * have now. So that access is taken away first. */
     for (uint64_t peers = cucorei_atomic_load(&pool->peers); peers; peers &= peers - 1) {
         cucorei_CUmemAccessDesc none =
             cucorei_access_describe((int)cucorei_lowest_bit(peers), CUCORE_ACCESS_NONE);
@@ -13064,19 +13466,21 @@ CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool) {
     pool->handle = NULL;
 }
 
-/* No wait for the pool's own context covers a free on a stream of another. */
+/* awaited_sync has this value after a free on a stream of another context, since no wait for the
+ * pool's own context covers that. */
 #define CUCOREI_FREED_ELSEWHERE UINT64_MAX
 
 CUCOREI_SHARED void cucorei_pool_note_free(cucorei_pool *pool, const cucorei_context_state *where) {
-    cucorei_atomic_raise_to(&pool->awaited_sync, where == pool->state
-                                                     ? cucorei_atomic_load(&where->syncs_begun) + 1
-                                                     : CUCOREI_FREED_ELSEWHERE);
+    uint64_t covering_sync = CUCOREI_FREED_ELSEWHERE;
+    if (where == pool->state) covering_sync = cucorei_atomic_load(&where->syncs_begun) + 1;
+    cucorei_atomic_raise_to(&pool->awaited_sync, covering_sync);
 }
 
-/* Destroying a shared pool whose frees are pending corrupts the driver's heap, so no pool goes
- * until its context has been waited for, it is empty, or the GPU will run nothing again. */
+/* Whether a pool may still have frees pending. Destroying a shared pool in that state corrupts the
+ * driver's heap. So no pool is destroyed until its context has been waited for, or it is empty, or
+ * the GPU will never run anything again. */
 static bool cucorei_pool_has_pending_frees(const cucorei_pool *pool) {
-    cucorei_cuuint64_t reserved = 1; /* unless the driver says otherwise */
+    cucorei_cuuint64_t reserved = 1; /* It counts as not empty unless the driver says so. */
     if (cucorei_state_last_sync(pool->context_id) >= cucorei_atomic_load(&pool->awaited_sync))
         return false;
     int mode = cucorei_capture_mode_relax();
@@ -13085,8 +13489,9 @@ static bool cucorei_pool_has_pending_frees(const cucorei_pool *pool) {
         cucorei_cu.MemPoolGetAttribute(pool->handle, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
                                        &reserved);
     cucorei_capture_mode_restore(mode);
-    return result ? cucorei_status_is_worth_retrying(cucorei_result_to_status(result))
-                  : reserved != 0;
+    if (result != CUCOREI_CUDA_SUCCESS)
+        return cucorei_status_is_worth_retrying(cucorei_result_to_status(result));
+    return reserved != 0;
 }
 
 /* Waits for every context where the pool may have frees pending. This is only for shutdown, when no
@@ -13105,7 +13510,8 @@ static cucorei_verdict cucorei_pool_destroy(cucorei_object *object) {
         if (cucorei_me.patience != CUCOREI_LAST_CHANCE) return cucorei_defer_behind(object, pool);
         cucorei_verdict verdict = cucorei_step_judge(object, cucorei_pool_wait_for_frees(pool));
         if (verdict != CUCOREI_DONE) return verdict;
-        if (cucorei_pool_has_pending_frees(pool)) return CUCOREI_DONE; /* a leak, not a crash */
+        /* If even that did not help, leaking the handle is better than a crash. */
+        if (cucorei_pool_has_pending_frees(pool)) return CUCOREI_DONE;
     }
     cucorei_pool_close(pool);
     return CUCOREI_DONE;
@@ -13115,10 +13521,13 @@ static const cucorei_class cucorei_pool_class = {"pool", cucorei_pool_destroy, N
                                                  CUCOREI_INTERNAL};
 
 CUCOREI_SHARED cucore_status cucorei_pool_tune(cucorei_pool *pool) {
+    CUCOREI_ASSERT_RELAXED();
     uint64_t taken = cucorei_atomic_load(&pool->taken);
-    cucorei_cuuint64_t threshold =
-        taken +
-        CUCOREI_MIN(cucorei_atomic_load(&pool->idle_limit) / 8 * (pool->caching ? 3 : 7), ~taken);
+    /* Caches may keep half of the limit, and an eighth is left for the drift that
+     * cucorei_pool_note_taken allows. The driver's pool may keep the rest. */
+    uint64_t eighths = pool->caching ? 3 : 7;
+    uint64_t allowance = cucorei_atomic_load(&pool->idle_limit) / 8 * eighths;
+    cucorei_cuuint64_t threshold = taken + CUCOREI_MIN(allowance, UINT64_MAX - taken);
     cucorei_atomic_store(&pool->tuned, 1);
     cucorei_atomic_store(&pool->taken_when_tuned, taken);
     return CUCOREI_CU(MemPoolSetAttribute,
@@ -13126,9 +13535,10 @@ CUCOREI_SHARED cucore_status cucorei_pool_tune(cucorei_pool *pool) {
 }
 
 CUCOREI_SHARED void cucorei_pool_note_taken(cucorei_pool *pool, uint64_t change) {
+    CUCOREI_ASSERT_RELAXED();
     uint64_t taken = cucorei_atomic_add(&pool->taken, change) + change;
-    uint64_t tuned = cucorei_atomic_load(&pool->taken_when_tuned);
-    uint64_t drift = CUCOREI_MAX(taken, tuned) - CUCOREI_MIN(taken, tuned);
+    uint64_t before = cucorei_atomic_load(&pool->taken_when_tuned);
+    uint64_t drift = CUCOREI_MAX(taken, before) - CUCOREI_MIN(taken, before);
     if (cucorei_atomic_load(&pool->tuned) && drift > cucorei_atomic_load(&pool->idle_limit) / 8)
         (void)cucorei_pool_tune(pool);
 }
@@ -13151,6 +13561,7 @@ CUCOREI_SHARED bool cucorei_cache_is_wanted(void) {
 CUCOREI_SHARED cucore_status cucorei_pool_open(cucorei_pool *pool,
                                                const cucorei_CUmemPoolProps *properties,
                                                size_t idle_limit) {
+    CUCOREI_ASSERT_CURRENT(pool->state->handle);
     cucorei_CUmemoryPool handle = NULL;
     CUCOREI_TRY(cucorei_placement_check_result(cucorei_cu.MemPoolCreate(&handle, properties),
                                                properties->location, "cuMemPoolCreate"));
@@ -13162,6 +13573,7 @@ CUCOREI_SHARED cucore_status cucorei_pool_open(cucorei_pool *pool,
     return cucorei_pool_tune(pool);
 }
 
+/* Gives the built-in pool its handle. On a device without pools it stays without one. */
 static cucore_status cucorei_pool_open_built_in(cucorei_pool *pool) {
     cucorei_CUmemPoolProps properties;
     int supported = 0;
@@ -13177,6 +13589,7 @@ static cucore_status cucorei_pool_open_built_in(cucorei_pool *pool) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_pool_need_built_in(cucorei_context_state *state) {
+    CUCOREI_ASSERT_CURRENT(state->handle);
     if (cucorei_pool_built_in(state)) return CUCORE_OK;
     cucorei_pool *pool = cucorei_pool_new(state, CUCORE_MEMORY_DEVICE);
     CUCOREI_GOT(pool);
@@ -13197,15 +13610,16 @@ CUCOREI_SHARED void cucorei_pool_free(cucorei_pool *pool, cucorei_block block,
 
 /* ---- The caches in front of a pool ----
  *
- * A stream has one cache: for its context's built-in pool or, if it is the private stream of
- * another pool, for that. Half of the idle limit is shared out among the caches; the driver's pool
- * may keep the rest. */
+ * A stream has at most one cache. That is for its context's built-in pool, unless the stream is the
+ * own_stream of another pool, in which case it is for that pool. Half of a pool's idle limit is
+ * shared out among its caches, and the driver's pool may keep the rest. */
 
 /* Moves a cache's share of the idle limit to `wanted`, or as near to that as there is room. */
 static void cucorei_cache_set_share(cucorei_pool *pool, cucorei_cache *cache, size_t wanted) {
     CUCOREI_ASSERT_HELD(&cache->lock);
     for (;;) {
-        uint64_t total = cucorei_atomic_load(&pool->granted), others = total - cache->granted;
+        uint64_t total = cucorei_atomic_load(&pool->granted);
+        uint64_t others = total - cache->granted;
         uint64_t budget = cucorei_atomic_load(&pool->idle_limit) / 2;
         size_t share = CUCOREI_MIN(wanted, budget - CUCOREI_MIN(others, budget));
         if (!cucorei_atomic_compare_swap(&pool->granted, total, others + share)) continue;
@@ -13318,8 +13732,8 @@ static cucore_stream *cucorei_pool_hold_next_stream(cucorei_pool *pool,
 }
 
 /* Empties a stream's cache, unless the stream cannot be used. With `waits`, it also waits until the
- * frees have happened. That is on a marker and after the visit, so no capture has to share the
- * wait. */
+ * frees have happened. It waits for a marker once the visit is over, so that it does not hold up a
+ * thread that wants to begin a capture there. */
 static void cucorei_cache_trim(cucore_stream *stream, bool waits) {
     cucorei_marker *freed = NULL;
     cucorei_visit visit;
@@ -13364,18 +13778,25 @@ CUCOREI_SHARED cucore_status cucorei_pool_trim(cucorei_pool *pool) {
     return pool->handle ? CUCOREI_CU(MemPoolTrimTo, (pool->handle, 0)) : CUCORE_OK;
 }
 
-/* ---- Running out of memory. Allocators call this in their context's scope. ---- */
+/* ---- Running out of memory ----
+ *
+ * When the driver has no memory left, some may only be waiting in the deferred queue or lying idle
+ * in the built-in pool. So an allocator reclaims that and tries once more before it reports the
+ * shortage. */
 
 CUCOREI_SHARED cucore_status cucorei_shortage_reclaim(const cucorei_context_state *state) {
+    CUCOREI_ASSERT_CURRENT(state->handle);
     cucorei_pool *pool = cucorei_pool_built_in(state);
     cucorei_collect_due(CUCOREI_WAITS_FOR_WORK);
     if (pool) CUCOREI_TRY(cucorei_pool_trim(pool));
-    cucorei_collect_due(CUCOREI_MAY_BLOCK); /* a released pool may have waited for those streams */
+    /* A released pool may have been waiting for the streams that the trim waited for. */
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
     return CUCORE_OK;
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_shortage_refuse(
     const cucorei_context_state *state, int32_t kind, cucorei_pool *pool, size_t size) {
+    CUCOREI_ASSERT_CURRENT(state->handle);
     char text[256] = "";
     size_t available = 0, total = 0;
     if (kind == CUCORE_MEMORY_DEVICE) {
@@ -13387,9 +13808,9 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_shortage_refuse(
         cucorei_message_append(text, sizeof text, "%s memory: %zu bytes asked for",
                                cucorei_memory_kind_name(kind), size);
     }
-    cucorei_pool *cached = kind == CUCORE_MEMORY_DEVICE ? cucorei_pool_built_in(state) : pool;
+    cucorei_pool *caching_pool = kind == CUCORE_MEMORY_DEVICE ? cucorei_pool_built_in(state) : pool;
     cucorei_message_append(text, sizeof text, ", %zu cached",
-                           cached ? cucorei_pool_cached_bytes(cached) : 0);
+                           caching_pool ? cucorei_pool_cached_bytes(caching_pool) : 0);
     if (pool && pool->max_size)
         cucorei_message_append(text, sizeof text,
                                "; the pool has %zu in use, and its max_size is %zu",
@@ -13403,6 +13824,7 @@ CUCOREI_SHARED cucore_status cucorei_shortage_allocate_or_retry(
     const cucore_mr *mr, cucorei_CUresult (*attempt)(const cucore_mr *, size_t, void *),
     size_t size, void *result) {
     const cucorei_context_state *state = cucorei_mr_state(mr);
+    CUCOREI_ASSERT_CURRENT(state->handle);
     char what[96];
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
     cucorei_CUresult outcome = attempt(mr, size, result);
@@ -13418,6 +13840,7 @@ CUCOREI_SHARED cucore_status cucorei_shortage_allocate_or_retry(
     return cucorei_result_check(outcome, what);
 }
 
+/* Sets bytes[0] to the device's free memory, and bytes[1] to its total memory. */
 static cucore_status cucorei_state_get_memory(const cucorei_context_state *state, size_t bytes[2]) {
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_RETURN_IN(state->handle, CUCOREI_CU(MemGetInfo, (&bytes[0], &bytes[1])));
@@ -13450,8 +13873,8 @@ CUCOREI_SHARED size_t cucorei_pooled_block_size(const cucore_mr *mr, size_t size
 CUCOREI_SHARED inline cucorei_cache *cucorei_cache_for_block(const cucore_mr *mr, size_t size,
                                                              const cucore_stream *stream) {
     cucorei_cache *cache = cucorei_cache_of_stream(stream);
-    return cache && cache->pool == mr->self && cucorei_pool_is_cacheable(cache->pool, size) ? cache
-                                                                                            : NULL;
+    bool suits = cache && cache->pool == mr->self && cucorei_pool_is_cacheable(cache->pool, size);
+    return suits ? cache : NULL;
 }
 
 static cucorei_CUresult cucorei_pool_ask_driver(const cucorei_pool *pool,
@@ -13465,11 +13888,12 @@ static cucorei_CUresult cucorei_pool_ask_driver(const cucorei_pool *pool,
     return result;
 }
 
-/* Needs the context's scope. */
+/* Allocates a new block. If memory runs out, it reclaims all that it can and tries once more. */
 static cucore_status cucorei_pooled_allocate_from_driver(cucore_mr *mr, size_t size,
                                                          cucore_stream *stream,
                                                          cucorei_block *block) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
+    CUCOREI_ASSERT_CURRENT(pool->state->handle);
     if (pool->imported)
         return CUCOREI_UNSUPPORTED("only the process that made a pool allocates from it");
     if (size > (pool->kind == CUCORE_MEMORY_DEVICE ? pool->state->memory : (size_t)PTRDIFF_MAX))
@@ -13480,7 +13904,8 @@ static cucore_status cucorei_pooled_allocate_from_driver(cucore_mr *mr, size_t s
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
         CUCOREI_TRY(cucorei_shortage_reclaim(pool->state));
         CUCOREI_TRY(cucorei_stream_drain(stream));
-        cucorei_collect_due(CUCOREI_MAY_BLOCK); /* a released pool may have waited for it */
+        /* A released pool may have been waiting for that stream. */
+        cucorei_collect_due(CUCOREI_MAY_BLOCK);
         if (!pool->foreign) CUCOREI_TRY(cucorei_pool_trim(pool));
         result = cucorei_pool_ask_driver(pool, stream, block);
     }
@@ -13502,7 +13927,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_pooled_allocate_afresh(cucore_mr *
                                                                      cucore_stream *stream,
                                                                      cucorei_block *block) {
     const cucorei_context_state *state = ((cucorei_pool *)mr->self)->state;
-    /* A default stream's handle needs its own context current; plain memory needs the pool's. */
+    /* The allocation runs with the pool's context current. There, a default stream's handle would
+     * mean another stream. A device without pools refuses every stream of another context. */
     if (stream->state != state &&
         (cucorei_stream_is_default(stream) || !cucorei_mr_is_stream_ordered(mr)))
         return CUCOREI_UNSUPPORTED("this stream cannot allocate from another context's resource");
@@ -13553,8 +13979,8 @@ CUCOREI_SHARED void cucorei_unpooled_deallocate(cucore_mr *mr, cucorei_block blo
     cucorei_pool_note_taken((cucorei_pool *)mr->self, 0 - (uint64_t)block.size);
 }
 
-/* Memory that the host can read goes through the pool's own stream, where nothing ever waits: it
- * comes back only once it is idle. */
+/* Allocates on the pool's own stream, and waits for the allocation. That is quick, because nothing
+ * on that stream ever waits: a block is freed there only once no work uses it. */
 static CUCOREI_NOINLINE cucore_status cucorei_host_pool_allocate_and_wait(cucore_mr *mr,
                                                                           size_t size,
                                                                           cucore_stream *stream,
@@ -13562,8 +13988,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_host_pool_allocate_and_wait(cucore
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_scope_enter(stream->state->handle, &scope));
     cucore_status status = cucorei_pooled_allocate_from_driver(mr, size, stream, block);
-    if (status == CUCORE_OK && (status = cucorei_stream_drain(stream)) != CUCORE_OK)
-        cucorei_pool_free((cucorei_pool *)mr->self, *block, stream);
+    if (status == CUCORE_OK) {
+        status = cucorei_stream_drain(stream);
+        if (status != CUCORE_OK) cucorei_pool_free((cucorei_pool *)mr->self, *block, stream);
+    }
     return cucorei_scope_leave(&scope, status);
 }
 
@@ -13591,6 +14019,9 @@ CUCOREI_SHARED cucorei_pool *cucorei_mr_pool(const cucore_mr *mr) {
 
 /* ---- A context's default resource ---- */
 
+/* Makes a context's built-in resource, and its pool if need be. The resource is a part of the
+ * context, so holding one holds the other. If another thread is quicker, that thread's resource
+ * stays. */
 static CUCOREI_COLD cucore_status cucorei_context_create_built_in_mr(cucore_context *context) {
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_driver_need());
@@ -13635,21 +14066,30 @@ CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucor
     CUCOREI_ENTER();
     CUCOREI_EXPECT(context, cucorei_context_class);
     if (mr) CUCOREI_EXPECT(mr, cucorei_mr_class);
-    if (cucorei_object_counter(mr) == &context->object) mr = NULL; /* it would hold itself */
+    /* Holding its own built-in resource would make the context hold itself. */
+    if (cucorei_object_counter(mr) == &context->object) mr = NULL;
     cucorei_object_hold(mr);
-    cucorei_object_drop(
-        cucorei_atomic_swap_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR], mr));
+    void *old = cucorei_atomic_swap_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR], mr);
+    cucorei_object_drop(old);
     return CUCORE_OK;
 }
 
-/* ---- Resources over pools of one's own, and over other people's ---- */
+/* ---- The list of shared pools ----
+ *
+ * Each pool that was created with ipc, or imported, has a UUID that is the same in every process.
+ * The descriptor of a buffer gives its pool by that UUID, and this list finds the resource.
+ *
+ * The list holds nothing. An entry stays until its resource's destroy step, so a look-up may find a
+ * resource that is on its way out, and a newer entry may have the same UUID. */
 
-static void cucorei_shared_pool_unlist(cucorei_pool *pool) {
+CUCOREI_SHARED void cucorei_shared_pool_unlist(cucorei_pool *pool) {
     cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
     cucorei_shared_pool **link = &cucorei_globals.shared_pools;
     while (*link && *link != pool->shared) link = &(*link)->next;
     if (*link) *link = pool->shared->next;
-    if (pool->imported) cucorei_pool_close(pool); /* before it can be imported anew */
+    /* A process must never have two imports of one pool, so this one is closed before the unlock
+     * lets another thread import it anew. */
+    if (pool->imported) cucorei_pool_close(pool);
     cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
     cucorei_alloc_free(pool->shared);
 }
@@ -13677,50 +14117,60 @@ CUCOREI_SHARED cucore_mr *cucorei_shared_pool_try_hold(const void *uuid) {
 
 CUCOREI_SHARED cucore_status cucorei_shared_pool_create(cucore_mr *mr, const void *uuid) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    CUCOREI_GOT(pool->shared = (cucorei_shared_pool *)cucorei_alloc_zeroed(sizeof *pool->shared));
+    pool->shared = (cucorei_shared_pool *)cucorei_alloc_zeroed(sizeof *pool->shared);
+    CUCOREI_GOT(pool->shared);
     memcpy(pool->shared->uuid, uuid, sizeof pool->shared->uuid);
     pool->shared->mr = mr;
     return CUCORE_OK;
 }
 
+/* ---- Resources over pools that the program creates or wraps ---- */
+
 static void cucorei_pool_mr_close(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     if (pool->shared) cucorei_shared_pool_unlist(pool);
-    if (pool->foreign) cucorei_pool_note_free(pool, pool->state); /* others' frees are not seen */
+    /* We do not see the frees that others queue, so we assume that one is pending. */
+    if (pool->foreign) cucorei_pool_note_free(pool, pool->state);
     cucorei_object_drop(pool->own_stream);
     cucorei_object_drop(pool);
 }
 
 CUCOREI_SHARED cucore_status cucorei_pool_mr_new(cucore_context *context, int32_t kind,
                                                  const char *label, cucore_mr **created) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     bool ordered = kind == CUCORE_MEMORY_DEVICE;
     cucore_mr *mr = cucorei_mr_new_in_context(
         context, kind, ordered ? &cucorei_pooled_methods : &cucorei_host_pool_methods, label);
     CUCOREI_GOT(mr);
     cucorei_pool *pool = cucorei_pool_new(context->state, kind);
     if (!pool) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
-    /* The pool can outlast its release, and a borrowed context may be destroyed
-     * right after that. */
-    if (context->object.ownership.kind != CUCORE_BORROWED)
-        cucorei_object_hold(pool->object.parent = mr->object.parent);
+    /* The pool can outlast its resource, so it keeps the context alive too. That is no use with a
+     * borrowed context, which may be destroyed right after the resource is released. */
+    if (context->object.ownership.kind != CUCORE_BORROWED) {
+        pool->object.parent = mr->object.parent;
+        cucorei_object_hold(pool->object.parent);
+    }
     mr->self = pool;
     mr->close = cucorei_pool_mr_close;
 
-    cucore_status status = ordered ? CUCORE_OK
-                                   : cucorei_stream_create((cucore_context *)mr->object.parent,
-                                                           NULL, &pool->own_stream);
-    if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
-    if (!ordered) cucorei_object_hide(pool->own_stream);
+    if (!ordered) {
+        cucore_context *anchor = (cucore_context *)mr->object.parent;
+        cucore_status status = cucorei_stream_create(anchor, NULL, &pool->own_stream);
+        if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
+        cucorei_object_hide(pool->own_stream);
+    }
     *created = mr;
     return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_pool_admit_device(const cucorei_pool *pool, int device) {
+    CUCOREI_ASSERT_RELAXED();
     cucorei_CUmemAccessDesc all = cucorei_access_describe(device, CUCORE_ACCESS_READ_WRITE);
     return CUCOREI_CU(MemPoolSetAccess, (pool->handle, &all, 1));
 }
 
-/* Some systems have pinned pools but no NUMA nodes. */
+/* Checks that a device supports the pinned pool that the options ask for. Some systems have pinned
+ * pools but no NUMA nodes, and there *place is changed to the host as a whole. */
 static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_options *options,
                                                cucorei_CUmemLocation *place) {
     int on_node = 0, anywhere = 0;
@@ -13736,6 +14186,8 @@ static cucore_status cucorei_pool_place_pinned(int device, const cucore_mr_pool_
         device, anywhere ? "IPC or NUMA nodes for " : "");
 }
 
+/* Checks that the device and the driver support the options, and turns them into the driver's
+ * properties. */
 static cucore_status cucorei_pool_describe(int device, int32_t kind,
                                            const cucore_mr_pool_options *options,
                                            cucorei_CUmemPoolProps *properties) {
@@ -13763,11 +14215,12 @@ CUCOREI_SHARED cucore_status cucorei_pool_export_fd(const cucorei_pool *pool, in
     return CUCORE_OK;
 }
 
-/* No other pool on any machine has its UUID: that comes from who, when and how many. */
+/* Gives a new pool a UUID, and lists it. The UUID is a hash of the process's identity, the time and
+ * a serial number, so that no other pool on any machine has it. */
 static cucore_status cucorei_pool_mr_share(cucore_mr *mr) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     int fd = -1;
-    /* The driver exports no buffer until its pool has been. */
+    /* The driver refuses to export a buffer until its pool has been exported once. */
     CUCOREI_TRY(cucorei_pool_export_fd(pool, &fd));
     cucorei_fd_close(fd);
 
@@ -13790,7 +14243,8 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
     CUCOREI_TRY(cucorei_pool_describe(context->state->device, kind, options, &properties));
     CUCOREI_TRY(cucorei_pool_mr_new(context, kind, options->label, &mr));
     cucorei_pool *pool = (cucorei_pool *)mr->self;
-    /* Rounding would count against max_size, and an importer checks sizes. */
+    /* Only a pool with its own stream can have a cache. Caching rounds sizes up, which would count
+     * against max_size, and would upset an importer's check of sizes. */
     pool->caching =
         pool->own_stream && !options->max_size && !options->ipc && cucorei_cache_is_wanted();
     cucore_status status = cucorei_pool_open(pool, &properties, options->idle_limit);
@@ -13798,7 +14252,8 @@ static cucore_status cucorei_pool_mr_create(cucore_context *context, int32_t kin
         status = cucorei_pool_admit_device(pool, pool->device);
     if (status == CUCORE_OK && options->ipc) status = cucorei_pool_mr_share(mr);
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
-    cucorei_object_adopt(*created = mr, cucore_owned());
+    cucorei_object_adopt(mr, cucore_owned());
+    *created = mr;
     return CUCORE_OK;
 }
 
@@ -13809,7 +14264,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     int32_t kind;
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    if (!options) options = (cucore_mr_pool_options *)memset(&defaults, 0, sizeof defaults);
+    memset(&defaults, 0, sizeof defaults);
+    if (!options) options = &defaults;
     CUCOREI_TRY(cucorei_memory_kind_choose((int)options->kind, &kind));
     CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED && (options->ipc || options->max_size))
@@ -13821,6 +14277,7 @@ CUDA_CORE_API cucore_status cucore_mr_create_pool(cucore_context *context,
     CUCOREI_RETURN_IN(context->state->handle, cucorei_pool_mr_create(context, kind, options, mr));
 }
 
+/* Does the work of cucore_mr_from_handle. */
 static cucore_status cucorei_pool_mr_wrap(cucore_context *context,
                                           struct CUmemPoolHandle_st *handle,
                                           cucore_ownership ownership,
@@ -13869,15 +14326,17 @@ CUDA_CORE_API struct CUmemPoolHandle_st *cucore_mr_handle(const cucore_mr *mr) {
     return pool ? pool->handle : NULL;
 }
 
-/* ---- A pool's figures, idle memory and peers ---- */
+/* ---- A pool's statistics and idle memory ---- */
 
-static cucore_status cucorei_pool_expect(const cucore_mr *mr, cucorei_pool **pool) {
+CUCOREI_SHARED cucore_status cucorei_pool_expect(const cucore_mr *mr, cucorei_pool **pool) {
     CUCOREI_EXPECT(mr, cucorei_mr_class);
-    if ((*pool = cucorei_mr_pool(mr)) != NULL) return cucorei_driver_need();
+    *pool = cucorei_mr_pool(mr);
+    if (*pool) return cucorei_driver_need();
     return CUCOREI_UNSUPPORTED("this is for a pool or a context's built-in resource, not a host, "
                                "plain, virtual or custom one");
 }
 
+/* Checks that an argument is a resource with a pool that was not imported, and lends the pool. */
 static cucore_status cucorei_pool_expect_local(const cucore_mr *mr, cucorei_pool **pool) {
     CUCOREI_TRY(cucorei_pool_expect(mr, pool));
     return (*pool)->imported
@@ -13894,13 +14353,16 @@ CUDA_CORE_API cucore_status cucore_mr_get_stats(cucore_mr *mr, cucore_mr_stats *
     cucorei_pool *pool = NULL;
     CUCOREI_ENTER_WITH(stats);
     CUCOREI_TRY(cucorei_pool_expect_local(mr, &pool));
-    cucorei_cuuint64_t taken = cucorei_atomic_load(&pool->taken), reserved = taken, peak = 0;
+    cucorei_cuuint64_t taken = cucorei_atomic_load(&pool->taken);
+    cucorei_cuuint64_t reserved = taken;
+    cucorei_cuuint64_t peak = 0;
     if (pool->handle) {
         CUCOREI_TRY(
             cucorei_pool_get_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
         CUCOREI_TRY(
             cucorei_pool_get_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &peak));
     }
+    /* Our own count would miss what others have allocated. */
     if (pool->foreign)
         CUCOREI_TRY(
             cucorei_pool_get_figure(pool, CUCOREI_CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &taken));
@@ -13916,9 +14378,9 @@ CUDA_CORE_API cucore_status cucore_mr_set_idle_limit(cucore_mr *mr, size_t bytes
     cucorei_pool *pool = NULL;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_pool_expect_local(mr, &pool));
-    if (!pool->handle) return CUCORE_OK; /* plain memory is never kept */
-    if (bytes < cucorei_atomic_swap(&pool->idle_limit, bytes))
-        cucorei_pool_flush_caches(pool, false);
+    if (!pool->handle) return CUCORE_OK; /* A device without pools keeps nothing idle. */
+    uint64_t old_limit = cucorei_atomic_swap(&pool->idle_limit, bytes);
+    if (bytes < old_limit) cucorei_pool_flush_caches(pool, false);
     CUCOREI_RETURN_IN(NULL, cucorei_pool_tune(pool));
 }
 
@@ -13930,6 +14392,12 @@ CUDA_CORE_API cucore_status cucore_mr_trim(cucore_mr *mr) {
     CUCOREI_RETURN_IN(pool->state->handle, cucorei_pool_trim(pool));
 }
 
+/* ---- Which devices can reach which memory ----
+ *
+ * The driver has two separate switches. Peer access between contexts covers plain allocations, and
+ * each pool has its own setting for each device. cucore_context_set_peer_access sets the first, and
+ * the second for the peer's built-in pool. */
+
 CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer) {
     int can = 0;
     CUCOREI_TRY(CUCOREI_CU(DeviceCanAccessPeer, (&can, device, peer)));
@@ -13939,32 +14407,41 @@ CUCOREI_SHARED cucore_status cucorei_peers_need(int device, int peer) {
                                      device, peer);
 }
 
+/* Remembers that a device has been given access, so that cucorei_pool_close can take it away. Only
+ * the first 64 devices have a bit. */
+static void cucorei_pool_note_peer(cucorei_pool *pool, int device) {
+    if (device >= 64) return;
+    uint64_t bit = UINT64_C(1) << device;
+    for (;;) {
+        uint64_t peers = cucorei_atomic_load(&pool->peers);
+        if (peers & bit) return;
+        cucorei_atomic_compare_swap(&pool->peers, peers, peers | bit);
+    }
+}
+
 CUCOREI_SHARED cucore_status cucorei_pool_set_access(cucorei_pool *pool, int device,
                                                      cucore_access access) {
     cucorei_CUmemAccessDesc grant = cucorei_access_describe(device, access);
     bool own = device == pool->device;
-    if (pool->kind == CUCORE_MEMORY_DEVICE && own)
-        return access == CUCORE_ACCESS_READ_WRITE
-                   ? CUCORE_OK
-                   : CUCOREI_INVALID("device %d is the pool's own, and always has full access",
-                                     device);
+    if (pool->kind == CUCORE_MEMORY_DEVICE && own) {
+        if (access == CUCORE_ACCESS_READ_WRITE) return CUCORE_OK;
+        return CUCOREI_INVALID("device %d is the pool's own, and always has full access", device);
+    }
     if (pool->kind == CUCORE_MEMORY_DEVICE && access)
         CUCOREI_TRY(cucorei_peers_need(device, pool->device));
-    for (uint64_t peers; access && !own && device < 64 &&
-                         !((peers = cucorei_atomic_load(&pool->peers)) >> device & 1);)
-        cucorei_atomic_compare_swap(&pool->peers, peers, peers | UINT64_C(1) << device);
+    if (access && !own) cucorei_pool_note_peer(pool, device);
     CUCOREI_RETURN_IN(NULL, CUCOREI_CU(MemPoolSetAccess, (pool->handle, &grant, 1)));
 }
 
+/* Checks the resource and the device of a call that sets or gets access, and lends the pool. */
 static cucore_status cucorei_pool_expect_access_control(const cucore_mr *mr, int device,
                                                         cucorei_pool **pool) {
     CUCOREI_TRY(cucorei_pool_expect(mr, pool));
     CUCOREI_TRY(cucorei_device_check(device));
     if ((*pool)->kind == CUCORE_MEMORY_MANAGED)
         return CUCOREI_UNSUPPORTED("every device reaches managed memory");
-    return (*pool)->handle ? CUCORE_OK
-                           : CUCOREI_UNSUPPORTED(
-                                 "this device has no pools; use cucore_context_set_peer_access");
+    if ((*pool)->handle) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("this device has no pools; use cucore_context_set_peer_access");
 }
 
 CUDA_CORE_API cucore_status cucore_mr_set_access(cucore_mr *mr, int device, cucore_access access) {
@@ -13998,9 +14475,11 @@ CUDA_CORE_API cucore_status cucore_device_can_access_peer(int device, int peer, 
     return CUCORE_OK;
 }
 
-/* Needs the scope of the context that is to have the access. */
+/* Turns the current context's access to a peer on or off. It is no failure if the access is that
+ * way already, but *changed is then false. */
 static cucore_status cucorei_peers_switch(const cucorei_context_state *peer, bool enabled,
                                           bool *changed) {
+    CUCOREI_ASSERT_CURRENT(NULL);
     cucorei_CUresult result = enabled ? cucorei_cu.CtxEnablePeerAccess(peer->handle, 0)
                                       : cucorei_cu.CtxDisablePeerAccess(peer->handle);
     *changed = result == CUCOREI_CUDA_SUCCESS;
@@ -14010,16 +14489,16 @@ static cucore_status cucorei_peers_switch(const cucorei_context_state *peer, boo
     return cucorei_result_check(result, "changing peer access");
 }
 
-/* The driver's peer access leaves pools out. */
+/* Sets the access of the current context, which is on `device`, to a peer's plain memory and to its
+ * built-in pool. If the second step fails, the first is undone. */
 static cucore_status cucorei_peers_set_access(int device, cucorei_context_state *peer,
                                               bool enabled) {
     cucorei_pool *pool = cucorei_pool_built_in(peer);
     bool changed = false;
     CUCOREI_TRY(cucorei_peers_switch(peer, enabled, &changed));
-    cucore_status status =
-        pool->handle ? cucorei_pool_set_access(
-                           pool, device, enabled ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE)
-                     : CUCORE_OK;
+    if (!pool->handle) return CUCORE_OK;
+    cucore_access access = enabled ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE;
+    cucore_status status = cucorei_pool_set_access(pool, device, access);
     if (status != CUCORE_OK && changed) (void)cucorei_peers_switch(peer, !enabled, &changed);
     return status;
 }
@@ -14041,7 +14520,16 @@ CUDA_CORE_API cucore_status cucore_context_set_peer_access(cucore_context *conte
                       cucorei_peers_set_access(device, peer->state, enabled));
 }
 
-/* ---- Buffers ---- */
+/* ---- Making and destroying buffers ----
+ *
+ * A buffer begins as a borrowed object with no memory. It then gets a block from its resource, and
+ * notes when that block is ready, so that work on other streams can wait for the allocation. Its
+ * destroy step gives the block back, or releases the owner, once the work that uses the memory
+ * allows it.
+ *
+ * Both ends have a short cut for the commonest case, in which the block comes from the home
+ * stream's cache or goes back there. A short cut must leave things exactly as the general path
+ * would. */
 
 static inline const cucore_ownership *cucorei_buffer_record(const cucore_buffer *buffer) {
     return &buffer->tracked.object.ownership;
@@ -14057,13 +14545,14 @@ CUCOREI_SHARED inline cucorei_tracked *cucorei_buffer_tracked(const cucore_buffe
     return &buffer->root->tracked;
 }
 
+/* This is the general path of the destroy step, which handles every kind of buffer. */
 static CUCOREI_NOINLINE cucorei_verdict cucorei_buffer_destroy_any(cucore_buffer *buffer) {
     cucorei_tracked *tracked = &buffer->tracked;
     cucore_context *context = (cucore_context *)cucorei_atomic_load_pointer(&buffer->context);
     cucore_mr *mr = cucorei_buffer_mr(buffer);
     cucorei_verdict verdict;
     /* An owner frees in order on the home that it gave, so work there need not delay its release.
-     */
+     * That is no longer so once the buffer has moved to another home. */
     if (mr && buffer->pointer)
         verdict = cucorei_mr_free(tracked, mr, cucorei_buffer_block(buffer), context);
     else if (buffer->moved)
@@ -14110,7 +14599,8 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_buffer *cucorei_buffer_new(size_t size, cuc
     buffer->root = buffer;
     buffer->size = size;
     buffer->tracked.object.host_only = !home;
-    cucorei_object_hold(buffer->tracked.home = home);
+    buffer->tracked.home = home;
+    cucorei_object_hold(home);
     return buffer;
 }
 
@@ -14143,6 +14633,8 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_mr_choose(cucore_mr **chosen
     return cucorei_location_check_home(mr->location, stream);
 }
 
+/* Gets a new buffer's block from its resource, and notes when the block will be ready. If the home
+ * is being captured and the allocation is not a node of the graph, the graph holds the buffer. */
 static cucore_status cucorei_buffer_allocate_block(cucore_buffer *buffer, cucore_mr *mr) {
     cucore_stream *home = buffer->tracked.home;
     cucorei_block block = {NULL, 0};
@@ -14166,19 +14658,19 @@ static cucore_status cucorei_buffer_allocate_block(cucore_buffer *buffer, cucore
     return cucorei_work_end(&work, status);
 }
 
-/* For a resource that does not say where its memory is. */
+/* Asks the driver where a buffer's memory is, for a resource that does not say. */
 static CUCOREI_NOINLINE cucore_status cucorei_buffer_locate(cucore_buffer *buffer) {
     CUCOREI_TRY(cucorei_location_resolve(buffer->pointer, &buffer->location));
     return cucorei_location_check_home(buffer->location, buffer->tracked.home);
 }
 
-/* Discards the buffer if it fails. */
+/* This is the general path of an allocation. If it fails, it releases the buffer. */
 static CUCOREI_NOINLINE cucore_status cucorei_buffer_allocate(cucore_buffer *buffer,
                                                               cucore_mr *mr) {
     cucore_status status = cucorei_buffer_allocate_block(buffer, mr);
     if (status == CUCORE_OK && !buffer->location.kind) status = cucorei_buffer_locate(buffer);
-    if (status != CUCORE_OK)
-        cucorei_object_release(&buffer->tracked.object); /* a graph may hold it */
+    /* The buffer cannot simply be discarded, since a graph may hold it by now. */
+    if (status != CUCORE_OK) cucorei_object_release(&buffer->tracked.object);
     return status;
 }
 
@@ -14217,6 +14709,8 @@ CUDA_CORE_API cucore_status cucore_buffer_create(cucore_mr *mr, size_t size, cuc
     CUCOREI_ENTER_WITH(buffer);
     return cucorei_buffer_create(mr, size, stream, buffer);
 }
+
+/* ---- Asking about a buffer ---- */
 
 CUDA_CORE_API void *cucore_buffer_handle(const cucore_buffer *buffer) {
     return cucorei_object_is(buffer, &cucorei_buffer_class) ? buffer->pointer : NULL;
@@ -14270,13 +14764,13 @@ CUDA_CORE_API cucore_context *cucore_context_of(void *object) {
     cucorei_object *found = cucorei_object_recognise(object, __func__);
     if (cucorei_object_is(found, &cucorei_buffer_class))
         return cucore_buffer_context((cucore_buffer *)found);
-    /* The built-in resource is a part of its context. */
+    /* The search starts at the whole, since the built-in resource is a part of its context. */
     found = cucorei_object_counter(found);
     while (found && !cucorei_object_is(found, &cucorei_context_class)) found = found->parent;
     return (cucore_context *)found;
 }
 
-/* ---- Buffers over memory that exists already, and memory without a buffer ---- */
+/* ---- Buffers over memory that exists already ---- */
 
 CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size) {
     if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
@@ -14307,12 +14801,14 @@ static inline cucore_status cucorei_buffer_complete_options(const void *pointer,
     return mr ? cucorei_location_check_home(options->location, options->stream) : CUCORE_OK;
 }
 
-/* Its owner allocated it in order on its home, as far as anyone can tell. */
+/* Notes the birth of wrapped memory, which is assumed to have been allocated in order on its home.
+ * A per-thread home needs a marker for that, which cannot be recorded during a capture. */
 static cucore_status cucorei_tracked_note_foreign_birth(cucorei_tracked *tracked) {
     cucorei_work work;
     if (!tracked->home->per_thread) return cucorei_tracked_note_birth(tracked);
     CUCOREI_TRY(cucorei_work_begin(&work, tracked->home));
-    return cucorei_work_end(&work, work.capture ? CUCORE_OK : cucorei_tracked_note_birth(tracked));
+    cucore_status status = work.capture ? CUCORE_OK : cucorei_tracked_note_birth(tracked);
+    return cucorei_work_end(&work, status);
 }
 
 CUCOREI_SHARED inline void cucorei_buffer_set_memory(cucore_buffer *buffer, void *pointer,
@@ -14332,8 +14828,9 @@ CUCOREI_SHARED inline cucore_status cucorei_buffer_wrap(void *pointer, size_t si
     cucore_mr *mr = ownership.kind == CUCORE_MR_DEALLOCATES ? ownership.as.mr.mr : NULL;
     cucore_buffer *fresh = cucorei_buffer_new(size, options.stream, options.label);
     CUCOREI_GOT(fresh);
-    if (options.stream && (mr ? mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER
-                              : ownership.kind == CUCORE_OWNER_REF)) {
+    bool born_in_stream_order = mr ? mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER
+                                   : ownership.kind == CUCORE_OWNER_REF;
+    if (options.stream && born_in_stream_order) {
         cucore_status status = cucorei_tracked_note_foreign_birth(&fresh->tracked);
         if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     }
@@ -14385,6 +14882,8 @@ CUDA_CORE_API cucore_status cucore_buffer_from_buffer(cucore_buffer *parent, siz
     return CUCORE_OK;
 }
 
+/* ---- Memory without a buffer ---- */
+
 CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                void **pointer) {
     cucorei_block block = {NULL, 0};
@@ -14394,8 +14893,8 @@ CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucor
     cucorei_collect_in_passing();
     if (size && stream) {
         CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        CUCOREI_TRY(
-            cucorei_work_end(&work, cucorei_mr_allocate_for_work(&work, mr, size, true, &block)));
+        cucore_status status = cucorei_mr_allocate_for_work(&work, mr, size, true, &block);
+        CUCOREI_TRY(cucorei_work_end(&work, status));
     } else if (size) {
         CUCOREI_TRY(mr->methods->allocate(mr, size, true, NULL, &block));
     }
@@ -14403,7 +14902,8 @@ CUDA_CORE_API cucore_status cucore_mr_allocate(cucore_mr *mr, size_t size, cucor
     return CUCORE_OK;
 }
 
-/* Captured work may have named the memory by its address, so the graph must hold it. */
+/* If the stream is being captured, makes the graph hold the buffer, since captured work may use the
+ * memory by its address. */
 static cucore_status cucorei_buffer_leave_to_capture(cucore_buffer *buffer, cucore_stream *stream) {
     cucorei_holdings *holdings = NULL;
     cucorei_stream_mode mode = CUCOREI_EAGER;
@@ -14412,12 +14912,14 @@ static cucore_status cucorei_buffer_leave_to_capture(cucore_buffer *buffer, cuco
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
     cucore_status status = CUCORE_OK;
+    /* If the question fails it is asked once more, since there is no later chance. */
     if (cucorei_stream_get_mode(stream, &mode) != CUCORE_OK)
-        (void)cucorei_stream_get_mode(stream, &mode); /* there is no later chance */
+        (void)cucorei_stream_get_mode(stream, &mode);
     if (mode == CUCOREI_CAPTURING) status = cucorei_holdings_hold_for_stream(stream, &holdings);
     if (holdings) status = cucorei_holdings_add(holdings, buffer);
     cucorei_object_drop(holdings);
-    /* A broken capture makes no graph, and the free then waits only for its end. */
+    /* Any other failure means that the capture is broken. It will make no graph, so the free need
+     * only wait for the capture to end. */
     return cucorei_scope_leave(&scope, status == CUCORE_ERROR_OUT_OF_MEMORY ? status : CUCORE_OK);
 }
 
@@ -14432,9 +14934,9 @@ static cucore_status cucorei_mr_deallocate(cucore_mr *mr, void *pointer, size_t 
     cucore_buffer *buffer = cucorei_buffer_new(size, stream, NULL);
     CUCOREI_GOT(buffer);
     cucorei_buffer_own_block(buffer, mr, cucorei_mr_block_at(mr, pointer, size));
+    /* If this fails the buffer leaks, which is better than a graph with a dangling pointer. */
     if (mr->methods->readiness != CUCOREI_READY_IN_GRAPH)
-        CUCOREI_TRY(
-            cucorei_buffer_leave_to_capture(buffer, stream)); /* a leak, not a dangling pointer */
+        CUCOREI_TRY(cucorei_buffer_leave_to_capture(buffer, stream));
     cucorei_object_release(&buffer->tracked.object);
     return CUCORE_OK;
 }
@@ -14450,7 +14952,9 @@ CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t siz
 
 /* ---- Telling a buffer about streams ---- */
 
-/* Orders the new home after the old. Gives the birth that a per-thread home needs to remember. */
+/* Makes the work's stream, which is to be the new home, wait for the object's birth and for all
+ * work on the old home. If the new home is the per-thread stream, *birth is set to a held marker
+ * after those waits. */
 static cucore_status cucorei_home_follow_old(const cucorei_work *work,
                                              const cucorei_tracked *tracked,
                                              cucorei_marker **birth) {
@@ -14461,16 +14965,17 @@ static cucore_status cucorei_home_follow_old(const cucorei_work *work,
     if (tracked->home) CUCOREI_TRY(cucorei_stream_mark_unasked(tracked->home, &departure));
     cucore_status status = cucorei_stream_wait_marker(work->handle, departure);
     cucorei_object_drop(departure);
-    return status == CUCORE_OK && work->stream->per_thread
-               ? cucorei_stream_mark(work->stream, birth)
-               : status;
+    CUCOREI_TRY(status);
+    return work->stream->per_thread ? cucorei_stream_mark(work->stream, birth) : CUCORE_OK;
 }
 
+/* Makes a stream the buffer's home, once it has been ordered after the old one. This takes over the
+ * hold on `birth`, which may be NULL. It cannot fail. */
 static void cucorei_home_move(cucore_buffer *buffer, cucore_stream *stream, cucorei_marker *birth) {
     cucorei_tracked *tracked = &buffer->tracked;
     cucore_stream *old = tracked->home;
     cucore_mr *mr = cucorei_buffer_mr(buffer);
-    /* The old home kept these alive. */
+    /* The old home may have kept the resource and the context alive, so now the buffer must. */
     if (mr && !buffer->held_mr) {
         buffer->held_mr = mr;
         cucorei_object_hold(mr);
@@ -14483,15 +14988,20 @@ static void cucorei_home_move(cucore_buffer *buffer, cucore_stream *stream, cuco
     if (mr) tracked->object.ownership.as.mr.stream = stream;
     if (tracked->object.ownership.kind == CUCORE_OWNER_REF && !buffer->moved) {
         buffer->moved = true;
-        if (old)
-            cucorei_object_hold(tracked->object.parent = &old->object); /* the owner frees there */
+        /* The owner still frees on the home that it gave, so that stream must stay alive. */
+        if (old) {
+            tracked->object.parent = &old->object;
+            cucorei_object_hold(old);
+        }
     }
+    /* From now on the buffer counts as having been allocated on the new home, at this point. */
     if (tracked->birth_epoch || tracked->birth_marker)
         tracked->birth_epoch = cucorei_atomic_load(&stream->epoch);
     cucorei_object_drop(tracked->birth_marker);
     tracked->birth_marker = birth;
     tracked->object.host_only = false;
-    cucorei_object_hold(tracked->home = stream);
+    tracked->home = stream;
+    cucorei_object_hold(stream);
     cucorei_object_drop(old);
 }
 
@@ -14505,7 +15015,8 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
         return CUCOREI_INVALID("a sub-buffer has its parent's home stream; change it there");
     if (buffer->tracked.home == stream) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    CUCOREI_TRY(cucorei_work_end(&work, cucorei_home_follow_old(&work, &buffer->tracked, &birth)));
+    cucore_status status = cucorei_home_follow_old(&work, &buffer->tracked, &birth);
+    CUCOREI_TRY(cucorei_work_end(&work, status));
     cucorei_home_move(buffer, stream, birth);
     return CUCORE_OK;
 }
@@ -14537,15 +15048,22 @@ CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucor
 
 /* ---- Virtual memory ----
  *
- * A block is the mapped start of a range of `reserve` bytes, or of its own size if that is more.
- * Each physical handle is dropped once mapped, and one call unmaps any run of mappings, so a
- * block's pointer and size are all that is needed to undo it. */
+ * Each block has a range of addresses to itself, and only the start of that range is mapped. So a
+ * buffer can grow without moving, by mapping more. The range has `reserve` bytes, or the block's
+ * size if that is more.
+ *
+ * The handle of the physical pages is released as soon as they are mapped, and one driver call
+ * unmaps any run of mappings. So a block's pointer and size are all that is needed to free it. */
 
+/* This is a virtual resource's own data. */
 typedef struct cucorei_virtual {
     cucorei_CUmemAllocationProp properties;
-    size_t page, reserve;
+    size_t page;    /* The driver maps memory in multiples of this many bytes. */
+    size_t reserve; /* The least size of a block's range, rounded up to whole pages. */
 } cucorei_virtual;
 
+/* Rounds a size up to whole pages. An absurd size is capped first, so that it cannot wrap
+ * around. */
 static size_t cucorei_virtual_block_size(const cucore_mr *mr, size_t size) {
     size_t page = ((const cucorei_virtual *)mr->self)->page;
     return (CUCOREI_MIN(size, (size_t)PTRDIFF_MAX) + page - 1) / page * page;
@@ -14561,6 +15079,7 @@ static cucorei_CUresult cucorei_virtual_create_pages(const cucore_mr *mr, size_t
                                 &((const cucorei_virtual *)mr->self)->properties, 0);
 }
 
+/* Sets grant->flags to the access that grant->location has to an address. */
 static cucore_status cucorei_virtual_get_access(cucorei_CUdeviceptr address,
                                                 cucorei_CUmemAccessDesc *grant) {
     unsigned long long flags = 0;
@@ -14569,7 +15088,9 @@ static cucore_status cucorei_virtual_get_access(cucorei_CUdeviceptr address,
     return CUCORE_OK;
 }
 
-/* New pages get the access that the start of the block has; the first get the owner's alone. */
+/* Gives access to pages that have just been mapped. The first pages of a block are open to the
+ * resource's device alone, and later ones to each device as the start of the block is. Pinned pages
+ * are open to the host as well. */
 static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
                                                 size_t offset, size_t size) {
     cucorei_CUmemAccessDesc host = {((const cucorei_virtual *)mr->self)->properties.location,
@@ -14579,18 +15100,19 @@ static cucore_status cucorei_virtual_open_pages(const cucore_mr *mr, cucorei_CUd
         CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &host, 1)));
     CUCOREI_TRY(cucorei_device_count(&count));
     for (int device = 0; device < count; device++) {
-        cucorei_CUmemAccessDesc grant = cucorei_access_describe(
-            device,
-            device == cucorei_mr_state(mr)->device ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
+        bool own = device == cucorei_mr_state(mr)->device;
+        cucorei_CUmemAccessDesc grant =
+            cucorei_access_describe(device, own ? CUCORE_ACCESS_READ_WRITE : CUCORE_ACCESS_NONE);
         if (offset) CUCOREI_TRY(cucorei_virtual_get_access(base, &grant));
         if (grant.flags) CUCOREI_TRY(CUCOREI_CU(MemSetAccess, (base + offset, size, &grant, 1)));
     }
     return CUCORE_OK;
 }
 
-/* Backs part of a range. Needs the context's scope. */
+/* Allocates `size` bytes of physical memory, and maps them at an offset in a reserved range. */
 static cucore_status cucorei_virtual_map_pages(const cucore_mr *mr, cucorei_CUdeviceptr base,
                                                size_t offset, size_t size) {
+    CUCOREI_ASSERT_CURRENT(cucorei_mr_state(mr)->handle);
     cucorei_CUmemGenericAllocationHandle pages = 0;
     CUCOREI_TRY(cucorei_shortage_allocate_or_retry(mr, cucorei_virtual_create_pages, size, &pages));
     cucore_status status = CUCOREI_CU(MemMap, (base + offset, size, 0, pages, 0));
@@ -14602,6 +15124,7 @@ static cucore_status cucorei_virtual_map_pages(const cucore_mr *mr, cucorei_CUde
     return status;
 }
 
+/* Reserves a range for a block whose size is set, maps the block, and sets its pointer. */
 static cucore_status cucorei_virtual_reserve_and_map(const cucore_mr *mr, cucorei_block *block) {
     size_t range = cucorei_virtual_range_size(mr, block->size);
     cucorei_CUdeviceptr base = 0;
@@ -14623,7 +15146,8 @@ static cucore_status cucorei_virtual_reserve_and_map(const cucore_mr *mr, cucore
 
 static cucore_status cucorei_virtual_allocate(cucore_mr *mr, size_t size, bool exact,
                                               cucore_stream *stream, cucorei_block *block) {
-    (void)exact, (void)stream;
+    (void)exact;
+    (void)stream;
     block->size = cucorei_virtual_block_size(mr, size);
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_RETURN_IN(cucorei_mr_state(mr)->handle, cucorei_virtual_reserve_and_map(mr, block));
@@ -14648,6 +15172,8 @@ static void cucorei_virtual_mr_close(cucore_mr *mr) {
     cucorei_alloc_free(mr->self);
 }
 
+/* Checks that the device supports this kind of virtual memory, and fills in the properties and the
+ * page size. */
 static cucore_status cucorei_virtual_describe(const cucorei_context_state *state, int32_t kind,
                                               cucore_numa numa, cucorei_virtual *self) {
     cucorei_CUmemAllocationProp *properties = &self->properties;
@@ -14676,7 +15202,8 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
     cucore_mr *mr =
         cucorei_mr_new_in_context(context, kind, &cucorei_virtual_methods, options->label);
     CUCOREI_GOT(mr);
-    cucorei_virtual *self = (cucorei_virtual *)(mr->self = cucorei_alloc_zeroed(sizeof *self));
+    cucorei_virtual *self = (cucorei_virtual *)cucorei_alloc_zeroed(sizeof *self);
+    mr->self = self;
     mr->close = cucorei_virtual_mr_close;
     if (!self) return cucorei_object_discard(mr, CUCORE_ERROR_OUT_OF_MEMORY);
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
@@ -14684,9 +15211,10 @@ CUCOREI_SHARED cucore_status cucorei_virtual_mr_create(cucore_context *context, 
         status = cucorei_scope_leave(
             &scope, cucorei_virtual_describe(context->state, kind, options->numa, self));
     if (status != CUCORE_OK) return cucorei_object_discard(mr, status);
-    self->reserve = cucorei_virtual_block_size(mr, options->reserve ? options->reserve
-                                                                    : context->state->memory);
-    cucorei_object_adopt(*created = mr, cucore_owned());
+    size_t reserve = options->reserve ? options->reserve : context->state->memory;
+    self->reserve = cucorei_virtual_block_size(mr, reserve);
+    cucorei_object_adopt(mr, cucore_owned());
+    *created = mr;
     return CUCORE_OK;
 }
 
@@ -14697,7 +15225,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
     int32_t kind;
     CUCOREI_ENTER_WITH(mr);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    if (!options) options = (cucore_mr_virtual_options *)memset(&defaults, 0, sizeof defaults);
+    memset(&defaults, 0, sizeof defaults);
+    if (!options) options = &defaults;
     CUCOREI_TRY(cucorei_memory_kind_choose((int)options->kind, &kind));
     CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
     if (kind == CUCORE_MEMORY_MANAGED)
@@ -14705,25 +15234,28 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
     return cucorei_virtual_mr_create(context, kind, options, mr);
 }
 
+/* Checks that an argument is a whole buffer from a virtual resource, and lends that resource. */
 static cucore_status cucorei_virtual_expect(const cucore_buffer *buffer, cucore_mr **mr) {
     CUCOREI_EXPECT(buffer, cucorei_buffer_class);
-    if ((*mr = cucorei_buffer_mr(buffer)) != NULL && (*mr)->methods == &cucorei_virtual_methods)
-        return cucorei_driver_need();
+    *mr = cucorei_buffer_mr(buffer);
+    if (*mr && (*mr)->methods == &cucorei_virtual_methods) return cucorei_driver_need();
     return CUCOREI_UNSUPPORTED("this is for a whole buffer from cucore_mr_create_virtual");
 }
 
+/* Grows a block to hold `size` bytes. An empty block gets its range only now. After a failure,
+ * *block must not be used. */
 static cucore_status cucorei_virtual_extend_block(const cucore_mr *mr, size_t size,
                                                   cucorei_block *block) {
-    size_t mapped = block->size, range = cucorei_virtual_range_size(mr, mapped);
+    size_t mapped = block->size;
+    size_t range = cucorei_virtual_range_size(mr, mapped);
     block->size = cucorei_virtual_block_size(mr, size);
     if (!block->pointer) return size ? cucorei_virtual_reserve_and_map(mr, block) : CUCORE_OK;
     if (size > range)
         return CUCOREI_INVALID("%zu bytes are past the %zu that were reserved for the buffer", size,
                                range);
-    return block->size > mapped
-               ? cucorei_virtual_map_pages(mr, cucorei_to_deviceptr(block->pointer), mapped,
-                                           block->size - mapped)
-               : CUCORE_OK;
+    if (block->size <= mapped) return CUCORE_OK;
+    return cucorei_virtual_map_pages(mr, cucorei_to_deviceptr(block->pointer), mapped,
+                                     block->size - mapped);
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size) {
@@ -14742,6 +15274,7 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     return CUCORE_OK;
 }
 
+/* Checks the buffer and the device of a call that sets or gets access, and lends the resource. */
 static cucore_status cucorei_virtual_expect_mapped(const cucore_buffer *buffer, int device,
                                                    cucore_mr **mr) {
     CUCOREI_TRY(cucorei_virtual_expect(buffer, mr));
@@ -14794,7 +15327,8 @@ static cucorei_CUresult cucorei_plain_ask_driver(const cucore_mr *mr, size_t siz
 
 static cucore_status cucorei_plain_allocate(cucore_mr *mr, size_t size, bool exact,
                                             cucore_stream *stream, cucorei_block *block) {
-    (void)exact, (void)stream;
+    (void)exact;
+    (void)stream;
     block->size = size;
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_RETURN_IN(
@@ -14806,9 +15340,10 @@ static void cucorei_plain_deallocate(cucore_mr *mr, cucorei_block block, cucore_
     cucorei_scope scope;
     (void)stream;
     (void)cucorei_scope_enter_anyway(cucorei_mr_state(mr)->handle, &scope);
-    cucorei_scope_leave(&scope, mr->location.kind == CUCORE_MEMORY_PINNED
-                                    ? CUCOREI_CU(MemFreeHost, (block.pointer))
-                                    : CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer))));
+    cucore_status status = mr->location.kind == CUCORE_MEMORY_PINNED
+                               ? CUCOREI_CU(MemFreeHost, (block.pointer))
+                               : CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer)));
+    cucorei_scope_leave(&scope, status);
 }
 
 CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, int32_t kind,
@@ -14820,8 +15355,8 @@ CUCOREI_SHARED cucore_status cucorei_plain_mr_create(cucore_context *context, in
                                                NULL,
                                                NULL,
                                                NULL};
-    CUCOREI_GOT(*mr = cucorei_mr_new_in_context(context, kind, &methods, label));
-
+    *mr = cucorei_mr_new_in_context(context, kind, &methods, label);
+    CUCOREI_GOT(*mr);
     cucorei_object_adopt(*mr, cucore_owned());
     return CUCORE_OK;
 }
@@ -14834,7 +15369,9 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_memory_kind_choose(options ? (int)options->kind : 0, &kind));
     if (options) CUCOREI_TRY(cucorei_numa_check(kind, options->numa));
-    if (options && options->numa.chosen) { /* cuMemHostAlloc cannot be told a node */
+    if (options && options->numa.chosen) {
+        /* cuMemHostAlloc cannot be told a node, so this uses virtual memory. A reserve of 1 byte
+         * makes each range no larger than its block. */
         cucore_mr_virtual_options on_node = {options->label, CUCORE_MEMORY_PINNED, 1,
                                              options->numa};
         return cucorei_virtual_mr_create(context, kind, &on_node, mr);
@@ -14846,14 +15383,19 @@ CUDA_CORE_API cucore_status cucore_mr_create_plain(cucore_context *context,
     return cucorei_plain_mr_create(context, kind, CUCOREI_OPTION(options, label), mr);
 }
 
-/* ---- Pinning the caller's memory ---- */
+/* ---- Pinning the caller's memory ----
+ *
+ * Three objects form a chain. The program gets a pinned buffer, whose owner is a registration. The
+ * registration's parent is a hidden host buffer, which has the ownership record that the caller
+ * gave.
+ *
+ * They are destroyed in that order. So first the work that uses the memory finishes, then the
+ * memory is unpinned, and only then is it given back to its owner. */
 
-/* Owns the pinned buffer. Its parent is a host buffer with the caller's record, which
- * so goes last. */
 typedef struct cucorei_registration {
     cucorei_object object;
-    cucore_context *context; /* held */
-    void *pointer;           /* NULL unless it is pinned */
+    cucore_context *context; /* It is held. */
+    void *pointer;           /* It is NULL unless there is memory to unpin. */
 } cucorei_registration;
 
 static cucore_status cucorei_registration_unpin(const cucorei_registration *registration) {
@@ -14876,9 +15418,12 @@ static cucorei_verdict cucorei_registration_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_registration_class = {
     "registration", cucorei_registration_destroy, NULL, CUCOREI_INTERNAL};
 
+/* Pins memory for all contexts. If the driver refuses and `read_only` is set, it tries again with
+ * the flag for memory that cannot be written. */
 static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool read_only) {
     unsigned flags = CUCOREI_CU_MEMHOSTREGISTER_PORTABLE;
-    cucorei_collect_due(CUCOREI_MAY_BLOCK); /* the same memory may be waiting to be unpinned */
+    /* The same memory may be waiting in the deferred queue to be unpinned. */
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
     cucorei_CUresult result = cucorei_cu.MemHostRegister(pointer, size, flags);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && read_only)
         result =
@@ -14892,15 +15437,18 @@ static cucore_status cucorei_registration_pin(void *pointer, size_t size, bool r
         "writable unless options say read_only");
 }
 
-/* All that can fail once the pinned buffer exists. Needs the context's scope. */
+/* Pins a new buffer's memory, and builds the rest of the chain behind the buffer. After a failure
+ * the memory is not pinned and is still the caller's, who must discard the buffer. */
 static cucore_status cucorei_registration_create(cucore_buffer *pinned, cucore_context *context,
                                                  cucore_ownership ownership,
                                                  cucore_buffer_options options) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     cucorei_registration *registration =
         CUCOREI_NEW(cucorei_registration, cucorei_registration_class, NULL, NULL);
     cucore_buffer *memory = NULL;
     CUCOREI_GOT(registration);
-    cucorei_object_hold(registration->context = context);
+    registration->context = context;
+    cucorei_object_hold(context);
     cucorei_object_set_owner(pinned, registration);
     cucorei_object_drop(registration);
     if (pinned->size)
@@ -14920,11 +15468,11 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
                                                    size_t size, cucore_ownership ownership,
                                                    const cucore_buffer_options *options,
                                                    cucore_buffer **buffer) {
-    cucore_buffer_options outer = {CUCOREI_OPTION(options, label),
-                                   context,
-                                   NULL,
-                                   {CUCORE_MEMORY_PINNED, 0},
-                                   options && options->read_only};
+    cucore_buffer_options pinned_options = {CUCOREI_OPTION(options, label),
+                                            context,
+                                            NULL,
+                                            {CUCORE_MEMORY_PINNED, 0},
+                                            options && options->read_only};
     cucore_buffer *pinned = NULL;
     cucorei_scope scope;
     CUCOREI_ENTER_WITH(buffer);
@@ -14932,7 +15480,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_range_check(pointer, size));
     CUCOREI_TRY(cucorei_driver_need());
-    CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), outer, &pinned));
+    CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope,
@@ -15070,25 +15618,34 @@ CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t s
 /* ---- Large copies of ordinary host memory ----
  *
  * The driver moves such memory through pinned buffers on one thread, so one core's memcpy sets the
- * pace. Here several threads do, each with two chunks: one crosses the bus while the other is
- * filled or emptied. They live for one copy, so fork, exit and unloading need not know of them. */
+ * pace. Here several threads, called copiers, share that work. Each takes one piece of the copy
+ * after another, and has two pinned chunks to put them in: one chunk crosses the bus, on the
+ * context's private stream, while the other is filled or emptied.
+ *
+ * The threads live for one copy only, so fork, exit and unloading need not know of them. The chunks
+ * are slow to allocate, so they are kept in the context's staging area. */
 
 enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 14 };
 #define CUCOREI_STAGING_CHUNK (2 * CUCOREI_MIB)
-/* Pinning the chunks takes as long as the driver needs for this much, so it is not
- * done for less. */
+
+/* Pinning the chunks takes as long as the driver needs to copy this much. So staging begins only
+ * once a context's large copies add up to this, unless the program has set copy_threads. */
 #define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
 
 typedef struct cucorei_staging {
     cucorei_object object;
     unsigned long long context_id;
-    cucorei_atomic busy; /* one copy at a time fills the bus; another goes to the driver */
-    cucorei_atomic bytes_offered;
-
+    /* A copy or a trim is using the chunks. One copy is enough to fill the bus, so a second is left
+     * to the driver. */
+    cucorei_atomic busy;
+    cucorei_atomic bytes_offered; /* The total size of the large copies since it was emptied. */
+    /* Each is one pinned allocation with a copier's two chunks, or NULL. They are filled from the
+     * start. */
     void *chunk_pairs[CUCOREI_MAX_COPY_THREADS];
 } cucorei_staging;
 
-/* Blocks. The context may have been destroyed since, and taken the memory with it. */
+/* Frees a pair of chunks, which blocks. It does nothing if their context has been destroyed
+ * meanwhile, since that took the memory with it. */
 static cucore_status cucorei_staging_free_chunk_pair(const cucorei_staging *staging, void *pair) {
     cucorei_CUcontext context = NULL;
     unsigned long long id = 0;
@@ -15099,8 +15656,8 @@ static cucore_status cucorei_staging_free_chunk_pair(const cucorei_staging *stag
     CUCOREI_RETURN_IN(context, CUCOREI_CU(MemFreeHost, (pair)));
 }
 
-/* Frees all the chunks, which waits for unrelated kernels. It stops at one that it fails to free.
- */
+/* Frees all the chunks, which waits for unrelated kernels. It goes from the last to the first, and
+ * stops at one that it fails to free. */
 static cucore_status cucorei_staging_empty(cucorei_staging *staging) {
     cucorei_atomic_store(&staging->bytes_offered, 0);
     for (size_t i = CUCOREI_MAX_COPY_THREADS; i-- > 0;) {
@@ -15134,31 +15691,38 @@ CUCOREI_SHARED void cucorei_staging_trim(const cucorei_context_state *state) {
 
 typedef struct cucorei_copier {
     cucorei_staged_copy *copy;
-    char *chunks;
-    cucorei_marker *crossed[2];
+    char *chunks;               /* Its two chunks, one after the other. */
+    cucorei_marker *crossed[2]; /* For each chunk, the end of its latest trip over the bus. */
     cucorei_os_thread thread;
 } cucorei_copier;
 
-/* What one of a copier's two chunks holds. */
+/* The part of the copy that is in one of a copier's chunks. Its size is 0 if none was left. */
 typedef struct cucorei_copier_piece {
     size_t offset, size;
 } cucorei_copier_piece;
 
+/* Takes the next piece for chunk number `turn`, and queues its trip over the bus. For an upload, it
+ * first fills the chunk. */
 static cucorei_CUresult cucorei_copier_start_piece(const cucorei_copier *copier, unsigned turn,
                                                    cucorei_copier_piece *piece) {
     cucorei_staged_copy *copy = copier->copy;
     char *chunk = copier->chunks + turn * CUCOREI_STAGING_CHUNK;
-    piece->offset = cucorei_atomic_add(&copy->next, copy->chunk);
-    piece->size =
-        piece->offset < copy->size ? CUCOREI_MIN(copy->chunk, copy->size - piece->offset) : 0;
-    if (!piece->size) return CUCOREI_CUDA_SUCCESS;
-    cucorei_CUdeviceptr device = copy->device + piece->offset, pinned = cucorei_to_deviceptr(chunk);
+    piece->offset = cucorei_atomic_add(&copy->next, copy->piece_size);
+    piece->size = 0;
+    if (piece->offset >= copy->size) return CUCOREI_CUDA_SUCCESS;
+    piece->size = CUCOREI_MIN(copy->piece_size, copy->size - piece->offset);
+    cucorei_CUdeviceptr device = copy->device + piece->offset;
+    cucorei_CUdeviceptr pinned = cucorei_to_deviceptr(chunk);
     if (copy->upload) cucorei_bulk_copy(chunk, copy->host + piece->offset, piece->size);
-    cucorei_CUresult result = cucorei_cu.MemcpyAsync(
-        copy->upload ? device : pinned, copy->upload ? pinned : device, piece->size, copy->side);
-    return result ? result : cucorei_cu.EventRecord(copier->crossed[turn]->event, copy->side);
+    cucorei_CUdeviceptr target = copy->upload ? device : pinned;
+    cucorei_CUdeviceptr source = copy->upload ? pinned : device;
+    cucorei_CUresult result =
+        cucorei_cu.MemcpyAsync(target, source, piece->size, copy->private_stream);
+    if (result != CUCOREI_CUDA_SUCCESS) return result;
+    return cucorei_cu.EventRecord(copier->crossed[turn]->event, copy->private_stream);
 }
 
+/* Waits until a piece has crossed the bus. For a download, it then empties the chunk. */
 static cucorei_CUresult cucorei_copier_finish_piece(const cucorei_copier *copier, unsigned turn,
                                                     cucorei_copier_piece piece) {
     if (!piece.size) return CUCOREI_CUDA_SUCCESS;
@@ -15169,6 +15733,7 @@ static cucorei_CUresult cucorei_copier_finish_piece(const cucorei_copier *copier
     return result;
 }
 
+/* Copies pieces until none is left, always starting the next before it waits for the last. */
 static cucorei_os_thread_result cucorei_copier_run(void *argument) {
     const cucorei_copier *copier = (const cucorei_copier *)argument;
     cucorei_copier_piece pieces[2];
@@ -15183,7 +15748,8 @@ static cucorei_os_thread_result cucorei_copier_run(void *argument) {
     return 0;
 }
 
-/* The caller is the first copier, and does the share of any thread that cannot be started. */
+/* Runs the copiers, and waits for them all. The calling thread is the first copier. If a thread
+ * cannot be started, the others do its share. */
 static cucore_status cucorei_copier_run_all(cucorei_staged_copy *copy, cucorei_copier *copiers,
                                             unsigned count) {
     unsigned started = 1;
@@ -15191,9 +15757,10 @@ static cucore_status cucorei_copier_run_all(cucorei_staged_copy *copy, cucorei_c
            cucorei_os_thread_start(&copiers[started].thread, cucorei_copier_run, &copiers[started]))
         started++;
     cucorei_copier_run(&copiers[0]);
-    while (--started) cucorei_os_thread_join(copiers[started].thread);
+    for (unsigned i = started - 1; i > 0; i--) cucorei_os_thread_join(copiers[i].thread);
     cucorei_CUresult failure = (cucorei_CUresult)cucorei_atomic_load(&copy->failure);
-    if (failure) cucorei_cu.StreamSynchronize(copy->side); /* pieces may still be crossing */
+    /* After a failure, pieces may still be crossing the bus. */
+    if (failure) cucorei_cu.StreamSynchronize(copy->private_stream);
     return cucorei_result_check(failure, "a staged copy");
 }
 
@@ -15208,45 +15775,51 @@ CUCOREI_SHARED inline unsigned cucorei_staging_thread_count(size_t size) {
     return (unsigned)CUCOREI_MIN(threads, size / CUCOREI_STAGING_CHUNK);
 }
 
-/* The staging area with chunks for *threads copiers, or for fewer; NULL if the driver should copy.
- * Needs the context's scope. */
+/* Marks the context's staging area as busy, and lends it with chunks for *threads copiers. If there
+ * is memory only for fewer, it lowers *threads. The result is NULL if the driver should do the
+ * copy. */
 static cucorei_staging *cucorei_staging_reserve(cucorei_context_state *state, size_t size,
                                                 unsigned *threads) {
+    CUCOREI_ASSERT_CURRENT(state->handle);
     cucorei_staging *staging = cucorei_staging_of_state(state);
     if (!staging) {
-        if ((staging = CUCOREI_NEW(cucorei_staging, cucorei_staging_class, NULL, NULL)) == NULL)
-            return NULL;
+        staging = CUCOREI_NEW(cucorei_staging, cucorei_staging_class, NULL, NULL);
+        if (!staging) return NULL;
         staging->context_id = state->id;
         staging = (cucorei_staging *)cucorei_object_publish(
             &state->attachments[CUCOREI_STATE_STAGING], staging);
     }
-    bool pays =
-        cucorei_atomic_add(&staging->bytes_offered, size) + size >= CUCOREI_STAGING_PAYS_FROM;
-    if ((!pays && !cucorei_globals.config.copy_threads) || cucorei_atomic_swap(&staging->busy, 1))
-        return NULL;
+    uint64_t offered = cucorei_atomic_add(&staging->bytes_offered, size) + size;
+    if (offered < CUCOREI_STAGING_PAYS_FROM && !cucorei_globals.config.copy_threads) return NULL;
+    if (cucorei_atomic_swap(&staging->busy, 1)) return NULL;
     unsigned ready = 0;
-    for (void *pair = NULL; ready < *threads; ready++) {
+    for (; ready < *threads; ready++) {
+        void *pair = NULL;
         if (staging->chunk_pairs[ready]) continue;
         if (cucorei_cu.MemHostAlloc(&pair, 2 * CUCOREI_STAGING_CHUNK, 0) != CUCOREI_CUDA_SUCCESS)
             break;
         staging->chunk_pairs[ready] = pair;
     }
-    if ((*threads = ready) > 1) return staging;
+    *threads = ready;
+    if (ready > 1) return staging;
     cucorei_atomic_store(&staging->busy, 0);
     return NULL;
 }
 
-/* Needs the context's scope, and the caller's stream drained. The copy is finished on return. */
+/* Does the whole copy through a reserved staging area, and returns once it is finished. The copy
+ * runs on the private stream, so the caller must have waited for its own stream first. */
 static cucore_status cucorei_staging_copy(const cucorei_staging *staging, cucore_context *context,
                                           cucorei_staged_copy *copy, unsigned threads) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
+    CUCOREI_ASSERT(cucorei_atomic_load(&staging->busy));
     cucorei_copier copiers[CUCOREI_MAX_COPY_THREADS];
     memset(copiers, 0, sizeof copiers);
-    /* Several pieces for each thread, or filling and crossing would not overlap. */
-    copy->chunk = CUCOREI_STAGING_CHUNK;
-    while (copy->chunk > CUCOREI_STAGING_CHUNK / 4 &&
-           copy->size / copy->chunk < 4 * (size_t)threads)
-        copy->chunk /= 2;
-    cucore_status status = cucorei_state_private_stream(context->state, &copy->side);
+    /* Each thread needs several pieces, or filling and crossing would not overlap. */
+    copy->piece_size = CUCOREI_STAGING_CHUNK;
+    while (copy->piece_size > CUCOREI_STAGING_CHUNK / 4 &&
+           copy->size / copy->piece_size < 4 * (size_t)threads)
+        copy->piece_size /= 2;
+    cucore_status status = cucorei_state_private_stream(context->state, &copy->private_stream);
     for (unsigned i = 0; i < threads; i++) {
         copiers[i].copy = copy;
         copiers[i].chunks = (char *)staging->chunk_pairs[i];
@@ -15261,6 +15834,7 @@ static cucore_status cucorei_staging_copy(const cucorei_staging *staging, cucore
 CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
                                                       cucorei_staged_copy *copy, unsigned threads,
                                                       bool *copied) {
+    CUCOREI_ASSERT_CURRENT(stream->state->handle);
     CUCOREI_TRY(cucorei_stream_drain(stream));
     cucorei_staging *staging = cucorei_staging_reserve(stream->state, copy->size, &threads);
     if (!staging) return CUCORE_OK;
@@ -15907,7 +16481,8 @@ CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     cucorei_pool *pool = cucorei_pool_built_in(context->state);
     if (!pool) return CUCORE_OK;
     cucorei_pool_flush_caches(pool, false);
-    CUCOREI_TRY(cucorei_context_sync(context)); /* for those frees, and the deferred ones */
+    /* The pool can give memory back only once those frees, and the deferred ones, have happened. */
+    CUCOREI_TRY(cucorei_context_sync(context));
     CUCOREI_RETURN_IN(context->state->handle, cucorei_pool_trim(pool));
 }
 
@@ -16036,7 +16611,13 @@ CUDA_CORE_API cucore_status cucore_ipc_receive(int socket, cucore_ipc_descriptor
     return status;
 }
 
-/* ---- Sharing pools and events ---- */
+/* ---- Sharing pools ----
+ *
+ * A pool travels as a descriptor, which has its UUID, together with a file descriptor from the
+ * driver. A process must never have two imports of one pool, or the driver destroys neither. So an
+ * import first looks in the list of shared pools, and gives the resource that is there already. If
+ * that one is on its way out, the new resource takes over its handle. The list's lock is held from
+ * the last look until the new resource is listed. */
 
 CUCOREI_SHARED cucorei_pool *cucorei_mr_shared_pool(const cucore_mr *mr) {
     cucorei_pool *pool = cucorei_mr_pool(mr);
@@ -16051,7 +16632,8 @@ CUDA_CORE_API const unsigned char *cucore_mr_uuid(const cucore_mr *mr) {
 
 CUCOREI_SHARED cucore_status cucorei_shared_pool_hold(const void *uuid, cucore_mr **mr) {
     char text[48];
-    if ((*mr = cucorei_shared_pool_try_hold(uuid)) != NULL) return CUCORE_OK;
+    *mr = cucorei_shared_pool_try_hold(uuid);
+    if (*mr) return CUCORE_OK;
     cucorei_device_format_uuid((const unsigned char *)uuid, text, sizeof text);
     return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
                         "this process holds no pool with the UUID %s; import it with "
@@ -16098,28 +16680,33 @@ CUDA_CORE_API cucore_status cucore_mr_to_ipc(cucore_mr *mr, cucore_ipc_descripto
     CUCOREI_RETURN_IN(pool->state->handle, cucorei_ipc_export_pool(pool, descriptor, fd));
 }
 
-/* Access to an imported pool is not the exporter's: each device here must be given its own. */
+/* Gives a device full access to an imported pool. The access that the exporter has set does not
+ * carry over, so each device in this process must be given its own. */
 static cucore_status cucorei_ipc_pool_admit_device(cucorei_pool *pool, int device) {
     return device == pool->device ? cucorei_pool_admit_device(pool, device)
                                   : cucorei_pool_set_access(pool, device, CUCORE_ACCESS_READ_WRITE);
 }
 
-/* All of an import but its handle. */
+/* Fills in a new resource from a descriptor. Only the pool's handle is left to be imported. */
 static cucore_status cucorei_ipc_pool_describe(cucore_mr *mr, const cucorei_ipc_fields *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     char device[48];
     cucorei_device_format_uuid(ipc->handle, device, sizeof device);
-    if (pool->kind == CUCORE_MEMORY_DEVICE) { /* the ordinals of the two processes may differ */
+    if (pool->kind == CUCORE_MEMORY_DEVICE) {
+        /* The device is found by its UUID, since the two processes may number it differently. */
         CUCOREI_TRY(cucorei_device_find(ipc->handle, device, &pool->device));
         mr->location.device = pool->device;
     }
-    pool->imported = pool->owns_handle = true;
+    pool->imported = true;
+    pool->owns_handle = true;
     return cucorei_shared_pool_create(mr, ipc->pool);
 }
 
-/* A process must not have two imports of one pool, or the driver destroys neither. So this takes
- * the handle of one that is on its way out. Needs the registry's lock. */
+/* Gives an imported pool its handle. `dying` is NULL, or the entry of a resource with the same UUID
+ * that is on its way out. If that still has an imported handle, this takes it over and does not
+ * import the pool again. */
 static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_pool *dying, int fd) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
     cucorei_CUmemoryPool handle = NULL;
     if (old && old->imported && old->handle) {
@@ -16139,7 +16726,8 @@ static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_po
     return cucorei_ipc_pool_admit_device(pool, pool->state->device);
 }
 
-/* Holds the resource that has the pool: mr, unless another thread was quicker. */
+/* Opens and lists a new resource's pool, and sets *held to that resource, with a hold. If another
+ * thread has imported the pool meanwhile, *held is that thread's resource instead. */
 static cucore_status cucorei_ipc_pool_list(cucore_mr *mr, int fd, cucore_mr **held) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     cucore_status status = CUCORE_OK;
@@ -16147,21 +16735,28 @@ static cucore_status cucorei_ipc_pool_list(cucore_mr *mr, int fd, cucore_mr **he
     cucorei_shared_pool *entry = cucorei_shared_pool_find(pool->shared->uuid);
     if (entry && cucorei_object_try_hold(&entry->mr->object)) {
         *held = entry->mr;
-    } else if ((status = cucorei_ipc_pool_open(pool, entry, fd)) == CUCORE_OK) {
-        cucorei_shared_pool_list(pool->shared);
-        cucorei_object_hold(*held = mr);
     } else {
-        cucorei_pool_close(pool);
+        status = cucorei_ipc_pool_open(pool, entry, fd);
+        if (status == CUCORE_OK) {
+            cucorei_shared_pool_list(pool->shared);
+            cucorei_object_hold(mr);
+            *held = mr;
+        } else {
+            cucorei_pool_close(pool);
+        }
     }
     cucorei_global_lock_release(CUCOREI_RANK_SHARED_POOLS);
     return status;
 }
 
-/* Holds the result. Needs the context's scope. */
+/* Holds the resource for the pool in a descriptor, and imports the pool if this process does not
+ * have it yet. */
 static cucore_status cucorei_ipc_import_pool(cucore_context *context, const cucorei_ipc_fields *ipc,
                                              int fd, cucore_mr **held) {
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     cucore_mr *mr = NULL;
-    if ((*held = cucorei_shared_pool_try_hold(ipc->pool)) != NULL) return CUCORE_OK;
+    *held = cucorei_shared_pool_try_hold(ipc->pool);
+    if (*held) return CUCORE_OK;
     CUCOREI_TRY(cucorei_ipc_check_exporter(ipc));
     CUCOREI_TRY(cucorei_pool_mr_new(context, (int32_t)ipc->memory_kind, NULL, &mr));
     cucorei_object_adopt(mr, cucore_owned());
@@ -16185,13 +16780,19 @@ CUDA_CORE_API cucore_status cucore_mr_from_ipc(cucore_context *context, const vo
     CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
     cucore_status status = cucorei_ipc_import_pool(context, &ipc, fd, &held);
     cucorei_pool *pool = cucorei_mr_pool(held);
+    /* The pool may have been imported earlier, for a context on another device. */
     if (pool && pool->imported && pool->state->device != context->state->device)
-        status = cucorei_ipc_pool_admit_device(
-            pool, context->state->device); /* it was imported for another */
-    if (cucorei_scope_leave(&scope, status) != CUCORE_OK) return cucorei_object_drop(held), status;
-    cucorei_object_hand_out(*mr = held);
+        status = cucorei_ipc_pool_admit_device(pool, context->state->device);
+    if (cucorei_scope_leave(&scope, status) != CUCORE_OK) {
+        cucorei_object_drop(held);
+        return status;
+    }
+    cucorei_object_hand_out(held);
+    *mr = held;
     return CUCORE_OK;
 }
+
+/* ---- Sharing events ---- */
 
 CUDA_CORE_API cucore_status cucore_event_to_ipc(cucore_event *event,
                                                 cucore_ipc_descriptor *descriptor) {
@@ -16235,16 +16836,26 @@ CUDA_CORE_API cucore_status cucore_event_from_ipc(cucore_context *context, const
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     fresh->untimed = true;
     fresh->shared = 1;
-    cucorei_object_adopt(*event = fresh, cucore_owned());
+    cucorei_object_adopt(fresh, cucore_owned());
+    *event = fresh;
     return CUCORE_OK;
 }
 
-/* ---- Sharing buffers ---- */
+/* ---- Sharing buffers ----
+ *
+ * The driver shares whole allocations, in one way for memory from a pool and in another for plain
+ * device memory. So a buffer's descriptor has the driver's handle of the allocation, and the
+ * buffer's offset and size within it.
+ *
+ * An imported buffer is owned by an import object, which has a share of a mapping. Importing one
+ * allocation of a pool twice gives the same address, which the first free would unmap. So all
+ * imports of an allocation share one mapping, which counts them and is found in a global table. One
+ * lock covers the counting, the mapping and the unmapping. */
 
 static cucore_status cucorei_ipc_export_pool_buffer(const cucore_buffer *buffer,
                                                     const cucorei_pool *pool,
                                                     cucorei_ipc_fields *ipc) {
-    cucorei_CUmemPoolPtrExportData handle = {{0}}; /* the driver does not fill all of it */
+    cucorei_CUmemPoolPtrExportData handle = {{0}}; /* The driver does not fill all of it. */
     CUCOREI_TRY(
         CUCOREI_CU(MemPoolExportPointer, (&handle, cucorei_to_deviceptr(buffer->root->pointer))));
     memcpy(ipc->handle, &handle, sizeof handle);
@@ -16254,7 +16865,7 @@ static cucore_status cucorei_ipc_export_pool_buffer(const cucore_buffer *buffer,
     return CUCORE_OK;
 }
 
-/* The driver's handle names the whole allocation. */
+/* Exports the whole allocation that contains a buffer, and notes the buffer's offset in it. */
 static cucore_status cucorei_ipc_export_plain_buffer(const cucore_buffer *buffer,
                                                      cucorei_ipc_fields *ipc) {
     cucorei_CUipcMemHandle handle = {{0}};
@@ -16278,6 +16889,7 @@ static cucore_status cucorei_ipc_check_plain_export(const cucore_buffer *buffer)
         cucorei_memory_kind_name(buffer->location.kind));
 }
 
+/* Fills in the fields that say where a buffer's memory is. `pool` is NULL for plain memory. */
 static cucore_status cucorei_ipc_export_buffer(cucore_buffer *buffer, const cucorei_pool *pool,
                                                cucorei_ipc_fields *ipc) {
     cucore_context *context = NULL;
@@ -16299,41 +16911,43 @@ CUDA_CORE_API cucore_status cucore_buffer_to_ipc(cucore_buffer *buffer,
     ipc.memory_kind = (uint32_t)buffer->location.kind;
     ipc.read_only = buffer->read_only;
     ipc.size = buffer->size;
-    if (buffer->size) CUCOREI_TRY(cucorei_ipc_export_buffer(buffer, pool, &ipc));
-    cucorei_ipc_encode(&ipc,
-                       !buffer->size ? CUCOREI_IPC_EMPTY_BUFFER
-                       : pool        ? CUCOREI_IPC_POOL_BUFFER
-                                     : CUCOREI_IPC_PLAIN_BUFFER,
-                       descriptor);
+    cucorei_ipc_kind kind = CUCOREI_IPC_EMPTY_BUFFER;
+    if (buffer->size) {
+        kind = pool ? CUCOREI_IPC_POOL_BUFFER : CUCOREI_IPC_PLAIN_BUFFER;
+        CUCOREI_TRY(cucorei_ipc_export_buffer(buffer, pool, &ipc));
+    }
+    cucorei_ipc_encode(&ipc, kind, descriptor);
     return CUCORE_OK;
 }
 
-/* One allocation of another process, as it is mapped here. Importing a pool's twice gives one
- * address, which the first free would unmap, so one lock covers counting, mapping and unmapping. */
+/* One allocation of another process, as it is mapped in this one. */
 typedef struct cucorei_ipc_mapping {
     struct {
-        const void *within;     /* the pool's resource, or for plain memory the context's state */
-        unsigned char name[64]; /* its address in the exporter, or for plain memory the handle */
+        /* This is the pool's resource or, for plain memory, the context's state. */
+        const void *within;
+        /* This is the address in the exporter or, for plain memory, the driver's handle. */
+        unsigned char name[64];
     } key;
-    unsigned char handle[64];
-    struct cucorei_ipc_mapping *next; /* with the same hash */
-    size_t imports;
-    cucorei_CUdeviceptr base;
+    unsigned char handle[64];         /* The driver's handle, from the descriptor. */
+    struct cucorei_ipc_mapping *next; /* The next mapping whose key has the same hash. */
+    size_t imports;                   /* How many imports share it. */
+    cucorei_CUdeviceptr base;         /* Where the allocation starts in this process. */
 } cucorei_ipc_mapping;
 
-/* Owns an imported buffer. Its parent is the pool's resource, or else the context. */
+/* The owner of an imported buffer. Its parent is the pool's resource, or else the context. */
 typedef struct cucorei_ipc_import {
     cucorei_object object;
-    cucorei_ipc_mapping *mapping;
+    cucorei_ipc_mapping *mapping; /* It is NULL until the memory has been mapped. */
     cucorei_CUcontext context;
-    bool plain;
+    bool plain; /* The memory is not from a pool. */
 } cucorei_ipc_import;
 
+/* Gives a mapping's key in the table, which must not be 0. */
 static uintptr_t cucorei_ipc_mapping_hash(const cucorei_ipc_mapping *mapping) {
     return cucorei_checksum(&mapping->key, sizeof mapping->key) | 1;
 }
 
-/* Gives up the lock of the mappings. If nothing is mapped, it leaves no memory behind. */
+/* Gives up the lock of the mappings. If nothing is mapped any more, it frees the table's memory. */
 static void cucorei_ipc_mappings_unlock(void) {
     cucorei_table *table = &cucorei_globals.ipc_mappings;
     cucorei_table_entry *unused = table->count ? NULL : table->entries;
@@ -16388,6 +17002,7 @@ static cucorei_verdict cucorei_ipc_import_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_ipc_import_class = {"import", cucorei_ipc_import_destroy, NULL,
                                                        CUCOREI_INTERNAL};
 
+/* Has the driver map the exporter's allocation, and sets mapping->base. */
 static cucore_status cucorei_ipc_mapping_open(const cucorei_ipc_import *import,
                                               cucorei_ipc_mapping *mapping) {
     cucorei_CUmemPoolPtrExportData pooled;
@@ -16430,7 +17045,7 @@ static cucore_status cucorei_ipc_mapping_join(cucorei_ipc_import *import,
     return CUCORE_OK;
 }
 
-/* Gives the import its mapping of the memory that a descriptor names. */
+/* Gives the import its mapping of the memory in a descriptor. `within` is for the mapping's key. */
 static cucore_status cucorei_ipc_import_map(cucorei_ipc_import *import, const void *within,
                                             const cucorei_ipc_fields *ipc) {
     cucorei_ipc_mapping *wanted = (cucorei_ipc_mapping *)cucorei_alloc_zeroed(sizeof *wanted);
@@ -16452,6 +17067,8 @@ static cucore_status cucorei_ipc_import_map(cucorei_ipc_import *import, const vo
     return status;
 }
 
+/* Checks that the descriptor's range lies inside the mapped allocation, and makes a buffer of it
+ * that the import owns. */
 static cucore_status cucorei_ipc_import_wrap(cucorei_ipc_import *import,
                                              const cucorei_ipc_fields *ipc,
                                              cucore_buffer_options options,
@@ -16469,7 +17086,7 @@ static cucore_status cucorei_ipc_import_wrap(cucorei_ipc_import *import,
     return CUCORE_OK;
 }
 
-/* mr is NULL for plain memory. */
+/* Imports a buffer that is not empty. mr is the resource of its pool, or NULL for plain memory. */
 static cucore_status cucorei_ipc_import_buffer(cucore_mr *mr, const cucorei_ipc_fields *ipc,
                                                cucore_buffer_options options,
                                                cucore_buffer **buffer) {
@@ -16481,11 +17098,10 @@ static cucore_status cucorei_ipc_import_buffer(cucore_mr *mr, const cucorei_ipc_
     import->plain = !mr;
     import->context = state->handle;
     if (mr) options.location = mr->location;
+    const void *within = mr ? (const void *)mr : (const void *)state;
     cucore_status status = cucorei_scope_enter(state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_scope_leave(
-            &scope,
-            cucorei_ipc_import_map(import, mr ? (const void *)mr : (const void *)state, ipc));
+        status = cucorei_scope_leave(&scope, cucorei_ipc_import_map(import, within, ipc));
     if (status == CUCORE_OK) status = cucorei_ipc_import_wrap(import, ipc, options, buffer);
     cucorei_object_drop(import);
     return status;
@@ -16602,7 +17218,9 @@ CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
 
 /* ---- Object code (code.c) ---- */
 
-/* The driver assembles PTX when it is first needed, and writes its complaints here then. */
+/* Receives the driver's errors about PTX. The driver may assemble PTX long after the call that
+ * loads it, and writes its errors only then. So the log, and the options that point to it, must
+ * last as long as the code does. */
 typedef struct cucorei_jit_log {
     cucorei_CUjit_option options[2];
     void *values[2];
@@ -16612,36 +17230,48 @@ typedef struct cucorei_jit_log {
 struct cucore_code {
     cucorei_object object;
     cucore_code_kind kind;
-    char *bytes;
-    size_t size;
-    cucorei_blob names; /* strings: each name expression, then its lowered name */
-    bool was_cached;
-    cucorei_jit_log *jit_log;
-    cucorei_atomic kernel_names; /* once they have been asked for */
-    cucorei_lock loading;
-    cucorei_atomic handle;
+    char *bytes;        /* The image and then a NUL, or NULL if the code was made from a handle. */
+    size_t size;        /* The size of the image, without that NUL. */
+    cucorei_blob names; /* A list of strings: each name expression, and then its lowered name. */
+    bool was_cached;    /* The image came from the disk cache. */
+    cucorei_jit_log *jit_log; /* Only PTX has one, from the first attempt to load it. */
+    /* A sorted array of the kernels' symbols that ends with NULL, or 0 until it is first needed. */
+    cucorei_atomic kernel_names;
+    cucorei_lock loading;  /* It is held while the driver loads the image, so that happens once. */
+    cucorei_atomic handle; /* The CUlibrary, or 0 until the code has been loaded. */
 };
 
 CUCOREI_SHARED cucorei_verdict cucorei_code_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_code_class = {"code", cucorei_code_destroy, NULL, 0};
 
-/* With room for an image and a NUL after it. */
+/* Creates code with room for an image of `size` bytes, which the caller fills in. The NUL after the
+ * image is already written. The caller gets a reference. */
 CUCOREI_SHARED cucore_status cucorei_code_new(cucore_code_kind kind, size_t size, const char *label,
                                               cucore_code **code);
 
+/* Checks an image, and creates code from a copy of it. The caller gets a reference. */
 CUCOREI_SHARED cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cucorei_bytes image,
                                                      const char *label, cucore_code **code);
+
+/* Returns the symbol to ask the driver for. That is the lowered name if `name` is one of the code's
+ * name expressions, and otherwise `name` itself. */
 CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, const char *name);
 
-/* The driver reads an image lazily, so any of several calls may be the one to refuse it. */
+/* Turns the result of a driver call on the code's CUlibrary into a status, with a message that says
+ * what is wrong with the image. The driver reads an image lazily, so any of several calls may be
+ * the one that refuses it. */
 CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
                                                        cucorei_CUresult result);
 
+/* Checks that `code` is a live code object of a kind that can be loaded, and gives its CUlibrary.
+ * The first call loads the image, and the driver too if need be, so it can block. */
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle);
 
 /* ---- What loaded code contains (symbols.c) ---- */
 
+/* Sets and returns the error for a kernel that loaded code does not have. The message lists the
+ * code's name expressions, and also its kernels if the driver can list them. */
 CUCOREI_SHARED cucore_status cucorei_code_kernel_not_found(cucore_code *code, const char *name);
 
 #if !defined(CUDA_CORE_NO_COMPILE)
@@ -16840,68 +17470,95 @@ CUCOREI_SHARED cucore_status cucorei_disk_cache_fetch(cucorei_build *build, cuco
 
 /* ---- Kernels (kernel.c) ---- */
 
+/* Where one parameter lies in the block of bytes that a kernel receives. */
 typedef struct cucorei_kernel_parameter {
     uint32_t offset, size;
 } cucorei_kernel_parameter;
 
-/* A kernel in one context, with all that a launch checks, so that a launch need not ask. */
+/* A kernel in one context. It records every limit that a launch checks, so that a launch need not
+ * ask the driver. Once a binding is in its kernel's list, only shared_allowed ever changes. */
 typedef struct cucorei_kernel_binding {
     unsigned long long context_id;
     struct cucorei_kernel_binding *next;
     cucorei_CUfunction function;
-    cucorei_atomic shared_allowed; /* dynamic bytes, as opted into so far */
-    size_t shared_ceiling, static_shared;
-    unsigned max_threads, good_threads; /* for a block */
-    unsigned max_block[3], max_grid[3];
-    unsigned own_cluster[3]; /* from __cluster_dims__ */
-    bool has_clusters;       /* its device does */
-    bool parameters_known;   /* from driver 12.4 on */
+    /* The bytes of dynamic shared memory that the driver is known to allow the function so far. */
+    cucorei_atomic shared_allowed;
+    size_t shared_ceiling; /* The most that shared_allowed can be raised to on this device. */
+    size_t static_shared;  /* The bytes of shared memory that the kernel itself declares. */
+    unsigned max_threads;  /* The most threads that a block of this kernel can have. */
+    unsigned good_threads; /* The size of a block where the config leaves that to the library. */
+    unsigned max_block[3], max_grid[3]; /* The device's limits along each axis. */
+    /* The size of cluster that the kernel requires, as by __cluster_dims__, or zeros if none. */
+    unsigned own_cluster[3];
+    bool has_clusters;     /* The device supports clusters. */
+    bool parameters_known; /* The driver describes parameters, as it does from CUDA 12.4 on. */
     size_t parameter_count;
-    size_t packed_size; /* of all of them, or SIZE_MAX where their layout is not known */
-    cucorei_kernel_parameter *parameters; /* follows this in memory */
+    /* The size of the block that holds all the parameters. It is SIZE_MAX if they cannot be packed,
+     * because their layout is unknown or their offsets do not ascend. */
+    size_t packed_size;
+    cucorei_kernel_parameter *parameters; /* The array follows this struct in one allocation. */
 } cucorei_kernel_binding;
 
 struct cucore_kernel {
-    cucorei_tracked tracked; /* the parent is the context of a CUfunction */
-    bool guarded;            /* a foreign owner keeps it loaded, and so must outlive its launches */
-    cucorei_CUkernel handle;
-    cucorei_CUfunction function; /* in place of handle */
+    /* If the kernel wraps a CUfunction, its parent is that function's context. */
+    cucorei_tracked tracked;
+    /* A foreign owner keeps the kernel loaded. That owner must not be released while the kernel
+     * runs, so every launch is recorded as a use. */
+    bool tracks_launches;
+    cucorei_CUkernel handle;     /* It is NULL if the kernel wraps a CUfunction. */
+    cucorei_CUfunction function; /* It is NULL unless the kernel wraps a CUfunction. */
     char *name;
-    cucorei_atomic bindings; /* only ever added to, so read without a lock */
+    /* The list of bindings, newest first. It is only ever added to, so it is read with no lock. */
+    cucorei_atomic bindings;
 };
 
 CUCOREI_SHARED cucorei_verdict cucorei_kernel_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_kernel_class = {"kernel", cucorei_kernel_destroy, NULL, 0};
 
+/* Loads the code if need be, and creates a kernel for one of its symbols or name expressions. The
+ * kernel holds the code, and the caller gets a reference to the kernel. */
 CUCOREI_SHARED cucore_status cucorei_kernel_from_code(cucore_code *code, const char *name,
                                                       cucore_kernel **kernel);
+
+/* Reads one CUfunction_attribute, which must be one that is never negative. */
 CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction function,
                                                             int attribute, size_t *value);
 
-/* Needs the context's scope. Threads that race here each add a binding, which does no harm. */
+/* Loads the kernel into a context, reads its limits there, and puts the new binding at the front of
+ * the kernel's list. The caller must be in a scope of that context. Threads that race here each add
+ * a binding, which does no harm. */
 CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
                                                         const cucorei_context_state *state,
                                                         cucorei_kernel_binding **added);
 
+/* Gives the kernel's binding for a context, which lasts as long as the kernel. On the kernel's
+ * first use in that context this creates the binding, and can block. */
 CUCOREI_SHARED cucore_status cucorei_kernel_bind(cucore_kernel *kernel,
                                                  const cucorei_context_state *state,
                                                  cucorei_kernel_binding **binding);
+
+/* Gives a binding as cucorei_kernel_bind does, for a kernel and a context that come from the
+ * program. It first checks that both are alive, and that this thread may call the driver. */
 CUCOREI_SHARED cucore_status cucorei_kernel_bind_checked(cucore_kernel *kernel,
                                                          const cucore_context *context,
                                                          cucorei_kernel_binding **binding);
 
 /* ---- From a launch config to a shape that the kernel and the device accept (shape.c) ---- */
 
+/* Returns whether a config gives any of the three dimensions of a grid, a block or a cluster. */
 static inline bool cucorei_dimensions_are_set(const unsigned dimensions[3]) {
     return (dimensions[0] | dimensions[1] | dimensions[2]) != 0;
 }
 
+/* Returns whether a config launches nothing, because it has neither threads nor a grid. */
 static inline bool cucorei_launch_is_empty(const cucore_launch_config *config) {
     return !config->threads && !config->grid[0];
 }
 
-/* A launch as the driver takes it. It points into itself. */
+/* A launch in the form that the driver takes. config.attrs points to `attributes`, so the struct
+ * must not be copied. There is room for the program's attributes, and for the four that fields of a
+ * cucore_launch_config can add. */
 typedef struct cucorei_launch_description {
     cucorei_CUlaunchConfig config;
     cucorei_CUlaunchAttribute attributes[CUCORE_MAX_LAUNCH_ATTRIBUTES + 4];
@@ -16909,16 +17566,23 @@ typedef struct cucorei_launch_description {
 CUCOREI_STATIC_ASSERT(launch_attribute,
                       sizeof(cucore_launch_attribute) == sizeof(cucorei_CUlaunchAttribute));
 
+/* Returns the first of a launch's attributes that has this id, or NULL if none has. */
 CUCOREI_SHARED const cucorei_CUlaunchAttribute *
 cucorei_launch_find_attribute(const cucorei_CUlaunchConfig *launch, int id);
+
+/* Sets and returns the error for a size of cluster that the driver has refused. */
 CUCOREI_SHARED cucore_status cucorei_launch_cluster_refused(const cucore_kernel *kernel,
                                                             const unsigned cluster[3]);
+
+/* Makes sure that the kernel may be launched with this many bytes of dynamic shared memory, by
+ * raising its limit in the driver if need be. Fails if the device does not have that much. */
 CUCOREI_SHARED cucore_status cucorei_kernel_allow_shared(const cucore_kernel *kernel,
                                                          cucorei_kernel_binding *binding,
                                                          const cucorei_context_state *state,
                                                          size_t bytes);
 
-/* Checks a config, and readies the kernel for it. The stream is left NULL. */
+/* Checks a config against the binding's limits, and translates it into *launch, whose stream is
+ * left NULL. This also raises the kernel's limit of shared memory if the config needs that. */
 CUCOREI_SHARED cucore_status cucorei_launch_describe(const cucore_kernel *kernel,
                                                      cucorei_kernel_binding *binding,
                                                      const cucorei_context_state *state,
@@ -16930,23 +17594,31 @@ CUCOREI_SHARED cucore_status cucorei_launch_describe(const cucore_kernel *kernel
 /* An object that is an argument by itself, such as a texture or a tensor map, has one of these. The
  * argument points to it, so a launch takes the value that the object has at that time. */
 typedef struct cucorei_object_argument {
-    const void *value;
-    cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing need. */
+    const void *value;        /* The address of the bytes that the kernel receives. */
+    cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing has to. */
 } cucorei_object_argument;
 
+/* Makes the kernel argument for such an object. `size` is the size of its value in bytes. */
 CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument,
                                                 size_t size);
 
-/* Gives what must outlive a launch with this checked argument, or NULL if nothing need. */
+/* Returns what must outlive a launch with this argument, or NULL if nothing has to. The argument
+ * must have been checked. */
 CUCOREI_SHARED cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg);
 
-/* Gives the address of each argument. */
+/* Checks the arguments against the kernel's parameters, and sets values[i] to the address from
+ * which the driver can read argument i. Those addresses point into the arguments, or into what they
+ * refer to. `values` must have room for args.count entries. */
 CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
                                                const cucorei_kernel_binding *binding,
                                                const cucorei_context_state *state, cucore_args args,
                                                void **values);
 
+/* Checks that a list of arguments has its items, and is no longer than any kernel's can be. */
 CUCOREI_SHARED cucore_status cucorei_args_check_count(cucore_args args);
+
+/* Does the work of cucore_launch, including all its checks. Errors carry the name of whichever
+ * public function is in progress. */
 CUCOREI_SHARED cucore_status cucorei_kernel_launch(cucore_stream *stream, cucore_kernel *kernel,
                                                    const cucore_launch_config *config,
                                                    cucore_args args);
@@ -17153,13 +17825,19 @@ CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
     return CUCORE_OK;
 }
 
-/* ---- Object code ---- */
+/* ---- Object code ----
+ *
+ * A code object owns a copy of an image, and needs no driver until something asks for its
+ * CUlibrary. It is then loaded once, under its own lock. A CUlibrary belongs to no context: the
+ * driver loads it into each context when it is first used there, and may only then find that the
+ * image is bad. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
     cucore_code *code = (cucore_code *)object;
     cucorei_CUlibrary handle = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
     if (handle && object->ownership.kind == CUCORE_OWNED) {
-        /* Unloading waits for running kernels, so launches need not be tracked. */
+        /* Unloading waits for running kernels. That is why this step must be allowed to block, and
+         * also why launches of the code's kernels need not be tracked. */
         if (!cucorei_step_may_block()) return CUCOREI_BLOCKING;
         CUCOREI_CLEAN_UP(LibraryUnload, (handle));
     }
@@ -17177,10 +17855,11 @@ CUCOREI_SHARED cucore_status cucorei_code_new(cucore_code_kind kind, size_t size
     fresh->object.host_only = true;
     fresh->kind = kind;
     fresh->size = size;
-    if ((fresh->bytes = (char *)cucorei_alloc_aligned(size + 1, 16)) == NULL)
-        return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->bytes = (char *)cucorei_alloc_aligned(size + 1, 16);
+    if (!fresh->bytes) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
     fresh->bytes[size] = '\0';
-    cucorei_object_adopt(*code = fresh, cucore_owned());
+    cucorei_object_adopt(fresh, cucore_owned());
+    *code = fresh;
     return CUCORE_OK;
 }
 
@@ -17221,7 +17900,8 @@ CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "code object", CUCORE_OWNED));
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_driver_need());
-    CUCOREI_GOT(*code = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, NULL));
+    *code = CUCOREI_NEW(cucore_code, cucorei_code_class, NULL, NULL);
+    CUCOREI_GOT(*code);
     (*code)->handle = (uintptr_t)handle;
     cucorei_object_adopt(*code, ownership);
     return CUCORE_OK;
@@ -17242,7 +17922,7 @@ CUDA_CORE_API const char *cucore_code_lowered_name(const cucore_code *code,
     if (!expression || !cucorei_object_is(code, &cucorei_code_class)) return NULL;
     CUCOREI_BLOB_EACH_STRING(entry, &code->names) {
         bool found = strcmp(entry, expression) == 0;
-        entry += strlen(entry) + 1;
+        entry += strlen(entry) + 1; /* The lowered name follows its expression. */
         if (found) return entry;
     }
     return NULL;
@@ -17253,6 +17933,8 @@ CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, con
     return lowered ? lowered : name;
 }
 
+/* Sets and returns the error for an image that the driver refused. For PTX that does not assemble,
+ * the message quotes the driver's log. */
 static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *code,
                                                            cucorei_CUresult result) {
     cucore_status status = cucorei_result_to_status(result);
@@ -17271,11 +17953,11 @@ static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *co
 
 CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
                                                        cucorei_CUresult result) {
-    const char *version =
-        code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
-            ? strstr(code->bytes, ".version")
-            : NULL;
-    if (!version) return result ? cucorei_code_load_failed(code, result) : CUCORE_OK;
+    const char *version = NULL;
+    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    if (code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        version = strstr(code->bytes, ".version");
+    if (!version) return cucorei_code_load_failed(code, result);
     cucorei_error_set(
         CUCORE_ERROR_UNSUPPORTED, result,
         "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
@@ -17295,11 +17977,12 @@ static cucorei_jit_log *cucorei_jit_log_new(void) {
     return log;
 }
 
-/* Loads the code unless another thread has. *fresh_log is a log for PTX, which this may take over.
- */
+/* Loads the code, unless another thread has done so. For PTX, *fresh_log is a new log. If the code
+ * has no log yet, it takes that one over and sets *fresh_log to NULL. */
 static cucore_status cucorei_code_load_locked(cucore_code *code, cucorei_jit_log **fresh_log) {
     cucorei_CUlibrary handle = NULL;
     CUCOREI_ASSERT_HELD(&code->loading);
+    CUCOREI_ASSERT_RELAXED();
     if (cucorei_atomic_load(&code->handle)) return CUCORE_OK;
     if (!code->jit_log) {
         code->jit_log = *fresh_log;
@@ -17314,11 +17997,17 @@ static cucore_status cucorei_code_load_locked(cucore_code *code, cucorei_jit_log
     return CUCORE_OK;
 }
 
+/* Loads code that was not loaded when the caller looked. The log is allocated before the lock is
+ * taken, because allocating may call the user's allocator. */
 static cucore_status cucorei_code_load_first(cucore_code *code) {
-    /* This unloads the code that was released, which would otherwise pile up. */
+    /* Released code is unloaded only by a call that may block, as this one may. Without this, a
+     * program that loads and releases in a loop would pile it up. */
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
-    cucorei_jit_log *log = code->kind == CUCORE_CODE_PTX ? cucorei_jit_log_new() : NULL;
-    if (code->kind == CUCORE_CODE_PTX) CUCOREI_GOT(log);
+    cucorei_jit_log *log = NULL;
+    if (code->kind == CUCORE_CODE_PTX) {
+        log = cucorei_jit_log_new();
+        CUCOREI_GOT(log);
+    }
     int mode = cucorei_capture_mode_relax();
     cucorei_lock_acquire(&code->loading, CUCOREI_RANK_CODE);
     cucore_status status = cucorei_code_load_locked(code, &log);
@@ -17329,6 +18018,7 @@ static cucore_status cucorei_code_load_first(cucore_code *code) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle) {
+    /* This table is indexed by cucore_code_kind. The kinds that can be loaded have NULL. */
     static const char *const unlinked[] = {
         NULL, NULL, "LTO-IR", NULL, "an object file", "a static library"};
     CUCOREI_EXPECT(code, cucorei_code_class);
@@ -17353,24 +18043,27 @@ static bool cucorei_driver_can_list_kernels(void) {
            cucorei_cu.KernelGetName;
 }
 
-/* An array with a NULL after the last, for the caller to free even on failure. Needs relaxed mode.
- */
+/* Gives the handles of loaded code's kernels, in an array that ends with NULL. The caller must free
+ * the array, even after a failure. */
 static cucore_status cucorei_code_enumerate_kernels(cucore_code *code, cucorei_CUkernel **kernels,
                                                     unsigned *count) {
+    CUCOREI_ASSERT_RELAXED();
     cucorei_CUlibrary library = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
     CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetKernelCount(count, library)));
-    CUCOREI_GOT(*kernels = (cucorei_CUkernel *)cucorei_alloc_zeroed(((size_t)*count + 1) *
-                                                                    sizeof(cucorei_CUkernel)));
-    return *count ? cucorei_code_load_checked(
-                        code, cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library))
-                  : CUCORE_OK;
+    *kernels =
+        (cucorei_CUkernel *)cucorei_alloc_zeroed(((size_t)*count + 1) * sizeof(cucorei_CUkernel));
+    CUCOREI_GOT(*kernels);
+    if (!*count) return CUCORE_OK;
+    return cucorei_code_load_checked(code,
+                                     cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library));
 }
 
 static int cucorei_code_compare_kernel_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* The strings are the driver's, and last as long as the library. */
+/* Sets code->kernel_names to the sorted names of these kernels, unless another thread has set it
+ * first. The strings belong to the driver, and last as long as the CUlibrary. */
 static cucore_status cucorei_code_store_kernel_names(cucore_code *code,
                                                      const cucorei_CUkernel *kernels,
                                                      unsigned count) {
@@ -17386,11 +18079,13 @@ static cucore_status cucorei_code_store_kernel_names(cucore_code *code,
     return status;
 }
 
-/* For loaded code. */
+/* Gives the sorted names of loaded code's kernels, which the code keeps from the first call on. The
+ * driver must be one that can list kernels. */
 static cucore_status cucorei_code_get_kernel_names(cucore_code *code, const char *const **names) {
     cucorei_CUkernel *kernels = NULL;
     cucore_status status = CUCORE_OK;
     unsigned count = 0;
+    CUCOREI_ASSERT(cucorei_atomic_load(&code->handle));
     if (!cucorei_atomic_load(&code->kernel_names)) {
         int mode = cucorei_capture_mode_relax();
         status = cucorei_code_enumerate_kernels(code, &kernels, &count);
@@ -17426,7 +18121,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
         cucorei_message_append(list, sizeof list, "%s \"%s\"",
                                expression == code->names.data ? ". Its name expressions are:" : "",
                                expression);
-        expression += strlen(expression) + 1;
+        expression += strlen(expression) + 1; /* This skips the lowered name. */
     }
     cucorei_error_set(
         CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
@@ -17435,12 +18130,14 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
     return CUCORE_ERROR_NOT_FOUND;
 }
 
-/* Needs the context's scope. */
+/* Loads the code into the current context. The driver may still load each kernel lazily, so this
+ * also asks for every kernel's function, if the driver can list them. */
 static cucore_status cucorei_code_load_into_context(cucore_code *code, cucorei_CUlibrary library) {
     cucorei_CUkernel *kernels = NULL;
     cucorei_CUfunction function = NULL;
     cucorei_CUmodule module = NULL;
     unsigned count = 0;
+    CUCOREI_ASSERT_CURRENT(NULL);
     CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetModule(&module, library)));
     if (!cucorei_driver_can_list_kernels()) return CUCORE_OK;
     cucore_status status = cucorei_code_enumerate_kernels(code, &kernels, &count);
@@ -17459,11 +18156,14 @@ CUDA_CORE_API cucore_status cucore_code_load(cucore_code *code, cucore_context *
     CUCOREI_RETURN_IN(context->state->handle, cucorei_code_load_into_context(code, library));
 }
 
+/* Finds a variable in the current context. Managed variables have a driver call of their own, which
+ * is tried second. */
 static cucore_status cucorei_code_find_variable(cucore_code *code, cucorei_CUlibrary library,
                                                 const char *name, cucore_span *span) {
     const char *symbol = cucorei_code_find_symbol(code, name);
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
+    CUCOREI_ASSERT_CURRENT(NULL);
     cucorei_CUresult result = cucorei_cu.LibraryGetGlobal(&address, &size, library, symbol);
     if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
         result = cucorei_cu.LibraryGetManaged(&address, &size, library, symbol);
@@ -19328,7 +20028,16 @@ CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code) {
 
 #endif /* CUDA_CORE_NO_COMPILE */
 
-/* ---- Kernels ---- */
+/* ---- Kernels ----
+ *
+ * A kernel wraps either a CUkernel, which works in every context, or a CUfunction, which works in
+ * one. Its first use in a context creates a binding, which holds the CUfunction for that context,
+ * the layout of the parameters and every limit that a launch checks. Bindings are found by the
+ * context's id, which is never reused, and are freed only with the kernel.
+ *
+ * A kernel must stay loaded while it runs. If the library itself unloads the code, the driver waits
+ * for running kernels, so a launch records nothing. If a foreign owner keeps the kernel loaded,
+ * each launch is recorded as a use, and the owner is released after the last one has finished. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_kernel_destroy(cucorei_object *object) {
     cucore_kernel *kernel = (cucore_kernel *)object;
@@ -19337,31 +20046,38 @@ CUCOREI_SHARED cucorei_verdict cucorei_kernel_destroy(cucorei_object *object) {
     cucorei_tracked_finish(&kernel->tracked);
     cucorei_kernel_binding *binding =
         (cucorei_kernel_binding *)cucorei_atomic_load_pointer(&kernel->bindings);
-    for (cucorei_kernel_binding *next; binding; binding = next) {
-        next = binding->next;
+    while (binding) {
+        cucorei_kernel_binding *next = binding->next;
         cucorei_alloc_free(binding);
+        binding = next;
     }
     cucorei_alloc_free(kernel->name);
     return CUCOREI_DONE;
 }
 
-/* Our own code object, if that is the owner. */
+/* Returns the owner in an ownership record if it is one of this library's code objects, and
+ * otherwise NULL. */
 static const cucore_code *cucorei_kernel_owning_code(const cucore_ownership *record) {
     const cucorei_object *owner =
         record->kind == CUCORE_OWNER_REF ? cucorei_object_find(record->as.owner.object) : NULL;
     return cucorei_object_is(owner, &cucorei_code_class) ? (const cucore_code *)owner : NULL;
 }
 
+/* Creates a kernel, whose handle or function the caller then sets. `name` may be NULL. `context` is
+ * the context of a CUfunction, and NULL for a CUkernel. */
 static cucore_status cucorei_kernel_new(const char *name, cucore_context *context,
                                         cucore_ownership ownership, cucore_kernel **kernel) {
     cucore_kernel *fresh = CUCOREI_NEW(cucore_kernel, cucorei_kernel_class, context, NULL);
     CUCOREI_GOT(fresh);
     if (!name) name = "(unnamed)";
-    if ((fresh->name = cucorei_alloc_copy(name, strlen(name))) == NULL)
-        return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->name = cucorei_alloc_copy(name, strlen(name));
+    if (!fresh->name) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    /* If the owner is our own code object, what matters is who keeps that code loaded. */
     const cucore_code *code = cucorei_kernel_owning_code(&ownership);
-    fresh->guarded = (code ? code->object.ownership.kind : ownership.kind) == CUCORE_OWNER_REF;
-    cucorei_object_adopt(*kernel = fresh, ownership);
+    fresh->tracks_launches =
+        (code ? code->object.ownership.kind : ownership.kind) == CUCORE_OWNER_REF;
+    cucorei_object_adopt(fresh, ownership);
+    *kernel = fresh;
     return CUCORE_OK;
 }
 
@@ -19378,7 +20094,7 @@ CUCOREI_SHARED cucore_status cucorei_kernel_from_code(cucore_code *code, const c
     CUCOREI_TRY(cucorei_code_load_checked(code, result));
     CUCOREI_TRY(cucorei_kernel_new(name, NULL, cucore_borrowed(), kernel));
     cucorei_object_set_owner(*kernel, code);
-    (*kernel)->guarded = code->object.ownership.kind == CUCORE_OWNER_REF;
+    (*kernel)->tracks_launches = code->object.ownership.kind == CUCORE_OWNER_REF;
     (*kernel)->handle = handle;
     return CUCORE_OK;
 }
@@ -19404,6 +20120,7 @@ CUDA_CORE_API cucore_status cucore_kernel_from_handle(struct CUkern_st *handle,
     return CUCORE_OK;
 }
 
+/* Asks the driver for a function's name. If the driver is too old to say, *name is left alone. */
 static cucore_status cucorei_function_get_name(const cucore_context *context,
                                                cucorei_CUfunction function, const char **name) {
     if (!cucorei_cu.FuncGetName) return CUCORE_OK;
@@ -19444,7 +20161,8 @@ CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction f
 
 static cucore_status cucorei_binding_read_launch_limits(cucorei_kernel_binding *binding,
                                                         int device) {
-    /* Large enough to hide latency, small enough to spread a short grid over the device. */
+    /* A block of this size is large enough to hide latency, and small enough to spread a short grid
+     * over the device. */
     const int largest_good_block = 256;
     size_t max_threads = 0;
     int grid = 0, block = 0;
@@ -19490,37 +20208,47 @@ static cucore_status cucorei_binding_read_cluster_limits(cucorei_kernel_binding 
     for (int axis = 0; supported && axis < 3; axis++) {
         CUCOREI_TRY(cucorei_function_get_attribute(
             binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis, &blocks));
-        if (!blocks && !axis) break;
-        binding->own_cluster[axis] = (unsigned)CUCOREI_MAX(blocks, 1); /* each is set by itself */
+        if (axis == 0 && blocks == 0) break; /* The kernel requires no size of cluster. */
+        /* Each axis is a separate attribute, so the height or the depth may still be unset. */
+        binding->own_cluster[axis] = (unsigned)CUCOREI_MAX(blocks, 1);
     }
     return CUCORE_OK;
 }
 
-/* The driver may assemble the PTX only now. */
+/* Loads a CUkernel into the current context, and gives its function there. The driver may put off
+ * assembling PTX until now, so a failure can be the fault of the code's image. */
 static cucore_status cucorei_kernel_load(const cucore_kernel *kernel,
                                          cucorei_CUfunction *function) {
+    CUCOREI_ASSERT_CURRENT(NULL);
     const cucore_code *code = cucorei_kernel_owning_code(&kernel->tracked.object.ownership);
     cucorei_CUresult result = cucorei_cu.KernelGetFunction(function, kernel->handle);
     return code ? cucorei_code_load_checked(code, result)
                 : cucorei_result_check(result, "loading the kernel");
 }
 
+/* Counts a function's parameters into *count, which must start at 0. The driver has no call for
+ * that, so this asks about each index until one is refused. If the driver is too old to describe
+ * parameters, the count stays 0. */
 static cucore_status cucorei_function_count_parameters(cucorei_CUfunction function, size_t *count) {
-    for (size_t offset = 0, size = 0; cucorei_cu.FuncGetParamInfo; ++*count) {
+    size_t offset = 0, size = 0;
+    if (!cucorei_cu.FuncGetParamInfo) return CUCORE_OK;
+    for (;;) {
         cucorei_CUresult result = cucorei_cu.FuncGetParamInfo(function, *count, &offset, &size);
-        if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE) break;
+        if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE) return CUCORE_OK;
         CUCOREI_TRY(cucorei_result_check(result, "cuFuncGetParamInfo"));
+        ++*count;
     }
-    return CUCORE_OK;
 }
 
 static cucore_status cucorei_binding_read_parameters(cucorei_kernel_binding *binding) {
     binding->packed_size = binding->parameters_known ? 0 : SIZE_MAX;
     if (!binding->parameters_known) return CUCORE_OK;
-    for (size_t offset = 0, size = 0, i = 0; i < binding->parameter_count; i++) {
+    for (size_t i = 0; i < binding->parameter_count; i++) {
+        size_t offset = 0, size = 0;
         CUCOREI_TRY(CUCOREI_CU(FuncGetParamInfo, (binding->function, i, &offset, &size)));
         binding->parameters[i].offset = (uint32_t)offset;
         binding->parameters[i].size = (uint32_t)size;
+        /* Packing relies on ascending offsets. Once the size is SIZE_MAX, it stays so. */
         binding->packed_size = offset < binding->packed_size ? SIZE_MAX : offset + size;
     }
     return CUCORE_OK;
@@ -19531,6 +20259,7 @@ CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
                                                         cucorei_kernel_binding **added) {
     cucorei_CUfunction function = kernel->function;
     size_t count = 0;
+    CUCOREI_ASSERT_CURRENT(state->handle);
     if (!function) CUCOREI_TRY(cucorei_kernel_load(kernel, &function));
     CUCOREI_TRY(cucorei_function_count_parameters(function, &count));
     cucorei_kernel_binding *binding = (cucorei_kernel_binding *)cucorei_alloc_zeroed(
@@ -19549,9 +20278,10 @@ CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
         cucorei_alloc_free(binding);
         return status;
     }
-    do binding->next = (cucorei_kernel_binding *)cucorei_atomic_load_pointer(&kernel->bindings);
-    while (!cucorei_atomic_compare_swap(&kernel->bindings, (uintptr_t)binding->next,
-                                        (uintptr_t)binding));
+    do {
+        binding->next = (cucorei_kernel_binding *)cucorei_atomic_load_pointer(&kernel->bindings);
+    } while (!cucorei_atomic_compare_swap(&kernel->bindings, (uintptr_t)binding->next,
+                                          (uintptr_t)binding));
     *added = binding;
     return CUCORE_OK;
 }
@@ -19593,12 +20323,22 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-/* ---- From a launch config to a shape that the kernel and the device accept ---- */
+/* ---- From a launch config to a shape that the kernel and the device accept ----
+ *
+ * A config gives either a grid or a number of threads to cover, and may leave dimensions at 0. A
+ * shape is the result of filling those in, and checking them against the limits in the kernel's
+ * binding. Checking here, rather than in the driver, lets a message say which limit was passed.
+ *
+ * This runs on every launch. cucorei_shape_choose therefore settles a one-dimensional launch
+ * inline, and leaves all other shapes and all errors to a slower function. Launch attributes and
+ * raising the limit of shared memory are kept out of line for the same reason. */
 
 typedef struct cucorei_launch_shape {
-    unsigned grid[3], block[3], cluster[3];
+    unsigned grid[3], block[3];
+    unsigned cluster[3]; /* It is all zeros if the launch has no clusters. */
 } cucorei_launch_shape;
 
+/* Sets and returns the error for dimensions that cucorei_dimensions_complete does not accept. */
 static CUCOREI_COLD cucore_status cucorei_dimensions_refuse(const cucore_kernel *kernel,
                                                             const char *what,
                                                             const unsigned given[3],
@@ -19611,26 +20351,37 @@ static CUCOREI_COLD cucore_status cucorei_dimensions_refuse(const cucore_kernel 
                            kernel->name, what, given[0], given[1], given[2]);
 }
 
+/* Checks the dimensions of a grid, a block or a cluster, and copies them to `result` with each
+ * trailing 0 replaced by 1. `what` says which of those it is, for the message. */
 static cucore_status cucorei_dimensions_complete(const cucore_kernel *kernel, const char *what,
                                                  const unsigned given[3], const unsigned limit[3],
                                                  unsigned result[3]) {
     if (given[0] > limit[0] || given[1] > limit[1] || given[2] > limit[2] ||
         (!given[0] && given[1]) || (!given[1] && given[2]))
         return cucorei_dimensions_refuse(kernel, what, given, limit);
-    for (int axis = 0; axis < 3; axis++) result[axis] = given[axis] + !given[axis];
+    for (int axis = 0; axis < 3; axis++) result[axis] = given[axis] ? given[axis] : 1;
     return CUCORE_OK;
 }
 
-/* Whole warps along x, and the rest spread over the axes that are in use. */
+/* Chooses a block for a config that gives only the threads to cover. A one-dimensional launch has
+ * all its threads along x. Any other has one warp along x, and the rest of its threads spread over
+ * the other axes that are in use. */
 static void cucorei_shape_choose_block_size(const cucorei_kernel_binding *binding,
                                             const cucore_launch_config *config, unsigned block[3]) {
     bool flat = config->rows <= 1 && config->layers <= 1;
     block[0] = flat ? binding->good_threads : CUCOREI_MIN(binding->good_threads, 32u);
     unsigned rest = binding->good_threads / block[0];
-    block[2] = config->layers <= 1 ? 1 : config->rows <= 1 ? rest : CUCOREI_MIN(rest, 2u);
+    if (config->layers <= 1)
+        block[2] = 1;
+    else if (config->rows <= 1)
+        block[2] = rest;
+    else
+        block[2] = CUCOREI_MIN(rest, 2u);
     block[1] = rest / block[2];
 }
 
+/* Sets shape->grid to the fewest blocks that cover the config's threads, rounded up to whole
+ * clusters. The shape's block and cluster must be set already. */
 static cucore_status cucorei_shape_cover_threads(const cucore_kernel *kernel,
                                                  const cucorei_kernel_binding *binding,
                                                  const cucore_launch_config *config,
@@ -19641,8 +20392,10 @@ static cucore_status cucorei_shape_cover_threads(const cucore_kernel *kernel,
         return CUCOREI_INVALID("kernel %s: the config has both a grid and threads; give one",
                                kernel->name);
     for (int axis = 0; axis < 3; axis++) {
-        size_t block = shape->block[axis], cluster = shape->cluster[0] ? shape->cluster[axis] : 1;
+        size_t block = shape->block[axis];
+        size_t cluster = shape->cluster[0] ? shape->cluster[axis] : 1;
         size_t blocks = (wanted[axis] - 1) / block + 1;
+        /* A number that is already too large is not rounded up, since that could overflow. */
         if (blocks <= binding->max_grid[axis]) blocks += (cluster - blocks % cluster) % cluster;
         if (blocks > binding->max_grid[axis])
             return CUCOREI_INVALID(
@@ -19653,7 +20406,8 @@ static cucore_status cucorei_shape_cover_threads(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-/* Leaves cluster[0] at 0 where there are none. */
+/* Sets `cluster` to the size that the config gives, or else to the one that the kernel requires. If
+ * there is neither, it is all zeros. If there are both, they must agree. */
 static cucore_status cucorei_shape_choose_cluster(const cucore_kernel *kernel,
                                                   const cucorei_kernel_binding *binding,
                                                   const unsigned given[3], unsigned cluster[3]) {
@@ -19670,6 +20424,7 @@ static cucore_status cucorei_shape_choose_cluster(const cucore_kernel *kernel,
         own[0], own[1], own[2]);
 }
 
+/* Works out and checks the shape of any config. */
 static CUCOREI_NOINLINE cucore_status
 cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_binding *binding,
                           const cucore_launch_config *config, cucorei_launch_shape *shape) {
@@ -19688,7 +20443,8 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
     CUCOREI_TRY(config->threads ? cucorei_shape_cover_threads(kernel, binding, config, shape)
                                 : cucorei_dimensions_complete(kernel, "grid", config->grid,
                                                               binding->max_grid, shape->grid));
-    for (int axis = 0; axis < 3 && shape->cluster[0] && !cucorei_launch_is_empty(config); axis++)
+    if (!shape->cluster[0] || cucorei_launch_is_empty(config)) return CUCORE_OK;
+    for (int axis = 0; axis < 3; axis++)
         if (shape->grid[axis] % shape->cluster[axis])
             return CUCOREI_INVALID(
                 "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
@@ -19696,18 +20452,24 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
     return CUCORE_OK;
 }
 
-/* A row of blocks within the limits, the shape of most launches, is settled in a few steps. */
+/* Works out and checks the shape of a config. Most launches are a single row of blocks with no
+ * clusters, and within the limits. Those are settled here in a few steps. */
 static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
                                                  const cucorei_kernel_binding *binding,
                                                  const cucore_launch_config *config,
                                                  cucorei_launch_shape *shape) {
-    unsigned threads = (unsigned)config->threads, grid = config->grid[0], block = config->block[0];
+    unsigned threads = (unsigned)config->threads;
+    unsigned grid = config->grid[0];
+    unsigned block = config->block[0];
+    /* The last two tests say that the threads fit in 32 bits, and that the config has either
+     * threads or a grid but not both. */
     bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] |
                    config->rows | config->layers | binding->own_cluster[0]) == 0 &&
                   !cucorei_dimensions_are_set(config->cluster) && threads == config->threads &&
                   !threads != !grid;
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
+    /* A block of 0 wraps round in the subtraction, and so takes the slow path too. */
     if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0]))
         return cucorei_shape_choose_slow(kernel, binding, config, shape);
     cucorei_launch_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
@@ -19715,13 +20477,14 @@ static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-/* Only ever raises the limit, and asks the driver first: several kernel objects may stand for one
- * function, and none may lower it under another's launch. Needs the context's scope. */
+/* Raises the function's limit of dynamic shared memory to at least `bytes`. Several kernel objects
+ * may stand for one function, and none of them may lower the limit while another is launching. So
+ * this asks the driver for the present limit first, and does both steps under a global lock. */
 static cucore_status cucorei_binding_raise_shared_limit(cucorei_kernel_binding *binding,
                                                         size_t bytes) {
-
     const int attribute = CUCOREI_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     size_t allowed = 0;
+    CUCOREI_ASSERT_CURRENT(NULL);
     cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_LIMIT);
     cucore_status status = cucorei_function_get_attribute(binding->function, attribute, &allowed);
     if (status == CUCORE_OK && allowed < bytes)
@@ -19742,6 +20505,8 @@ cucorei_kernel_allow_shared_slow(const cucore_kernel *kernel, cucorei_kernel_bin
     CUCOREI_RETURN_IN(state->handle, cucorei_binding_raise_shared_limit(binding, bytes));
 }
 
+/* Appends an attribute whose value is an integer. Returns it, so that the caller can store a value
+ * of another type instead. */
 static cucorei_CUlaunchAttribute *cucorei_launch_add_attribute(cucorei_CUlaunchConfig *launch,
                                                                int id, int value) {
     cucorei_CUlaunchAttribute *attribute = &launch->attrs[launch->numAttrs++];
@@ -19758,7 +20523,8 @@ cucorei_launch_find_attribute(const cucorei_CUlaunchConfig *launch, int id) {
     return NULL;
 }
 
-/* The driver does not say which of two wins. An id of 0 is ignored. */
+/* Refuses a launch that has the same attribute twice, since the driver does not say which of the
+ * two would win. An id of 0 may be repeated, because the driver ignores it. */
 static cucore_status cucorei_launch_check_attributes_differ(const cucorei_CUlaunchConfig *launch) {
     for (unsigned i = 1; i < launch->numAttrs; i++) {
         int id = (int)launch->attrs[i].id;
@@ -19777,6 +20543,8 @@ cucorei_launch_cluster_refused(const cucore_kernel *kernel, const unsigned clust
     return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
+/* Gives a launch the program's own attributes, followed by those that the shape and the fields of
+ * the config call for. */
 static CUCOREI_NOINLINE cucore_status
 cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_launch_config *config,
                               cucorei_CUlaunchConfig *launch) {
@@ -19785,14 +20553,14 @@ cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_la
                                config->attribute_count, CUCORE_MAX_LAUNCH_ATTRIBUTES);
     if (config->attribute_count) {
         CUCOREI_NEED(config->attributes);
-        memcpy(launch->attrs, config->attributes,
-               (launch->numAttrs = config->attribute_count) * sizeof *launch->attrs);
+        launch->numAttrs = config->attribute_count;
+        memcpy(launch->attrs, config->attributes, launch->numAttrs * sizeof *launch->attrs);
     }
-    if (shape->cluster[0])
-        memcpy(
-            cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0)
-                ->value.clusterDim,
-            shape->cluster, sizeof shape->cluster);
+    if (shape->cluster[0]) {
+        cucorei_CUlaunchAttribute *cluster =
+            cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0);
+        memcpy(cluster->value.clusterDim, shape->cluster, sizeof shape->cluster);
+    }
     if (config->cooperative)
         cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
     if (config->programmatic)
@@ -19837,15 +20605,32 @@ cucorei_launch_describe(const cucore_kernel *kernel, cucorei_kernel_binding *bin
                                   : CUCORE_OK;
 }
 
-/* ---- Launching ---- */
+/* ---- Launching ----
+ *
+ * The driver takes a kernel's arguments in one of two forms: an array with the address of each, or
+ * one block in which they are packed as the kernel receives them. It is quicker with the packed
+ * form, so that is the usual path. A launch goes by address if the layout of the parameters is
+ * unknown or too large, if the number of arguments is wrong, or if it is being captured.
+ *
+ * A launch must also keep alive the memory that it uses. Work on a buffer's home stream needs no
+ * record, because the free is ordered after it there. Packing therefore notes whether any argument
+ * is something other than a number or a buffer that is at home, and only then are the uses
+ * recorded.
+ *
+ * This path is tuned to the nanosecond, which decides what is inline and what is not. Measure any
+ * change with `make bench`. */
 
 enum {
+    /* The addresses of this many arguments fit on the stack. More than that are allocated. */
     CUCOREI_LAUNCH_INLINE_ARGS = 64,
+    /* Arguments are packed on the stack, and only if they take no more than this many bytes. */
     CUCOREI_LAUNCH_MAX_PACKED_SIZE = 1024,
-    CUCOREI_LAUNCH_MAX_ARGS = 32764 /* the driver's limit in bytes, so no kernel has more */
+    /* This is the driver's limit on the bytes of all parameters, so no kernel has more of them. */
+    CUCOREI_LAUNCH_MAX_ARGS = 32764
 };
 
-/* A kernel that reads ordinary memory faults, and a fault ends CUDA for the whole process. */
+/* Refuses a pointer to ordinary host memory, unless the device can reach such memory. The kernel
+ * would fault on it, and a fault ends CUDA for the whole process. */
 static CUCOREI_COLD cucore_status cucorei_arg_check_reachable(const cucore_kernel *kernel,
                                                               size_t position,
                                                               const cucorei_context_state *state,
@@ -19865,7 +20650,8 @@ static CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel *kernel
     return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
 }
 
-/* Such an argument has a kind of its own, which programs have no name for. */
+/* The kind of an argument that points to a cucorei_object_argument. It is not one of the public
+ * values of cucore_arg_kind. */
 #define CUCOREI_ARG_OBJECT ((cucore_arg_kind)(CUCORE_ARG_DEAD + 1))
 
 CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument,
@@ -19882,6 +20668,8 @@ CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg
     return cucorei_buffer_tracked(arg->buffer);
 }
 
+/* Returns whether a buffer argument is a live buffer, or whether a span argument is valid and lies
+ * within its buffer, if it has one. */
 static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
     if (arg->kind == CUCORE_ARG_BUFFER)
         return cucorei_object_is(arg->buffer, &cucorei_buffer_class);
@@ -19891,7 +20679,8 @@ static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
                                 arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
 }
 
-/* Finds where the driver can read an argument, and how long it is. position counts from 1. */
+/* Checks one argument by itself, and gives the address and the size of the bytes that the kernel is
+ * to receive. `position` is for messages, and counts from 1. */
 static cucore_status cucorei_arg_read(const cucore_kernel *kernel,
                                       const cucorei_context_state *state, const cucore_arg *arg,
                                       size_t position, void **value, size_t *size) {
@@ -19922,11 +20711,14 @@ static cucore_status cucorei_arg_read(const cucore_kernel *kernel,
                    : CUCORE_OK;
 }
 
+/* Reads argument i as cucorei_arg_read does, and also checks its size against the kernel's
+ * parameter if that is known. */
 static CUCOREI_NOINLINE cucore_status cucorei_arg_check(const cucore_kernel *kernel,
                                                         const cucorei_kernel_binding *binding,
                                                         const cucorei_context_state *state,
                                                         cucore_args args, size_t i, void **value) {
-    size_t size, expected = binding->parameters_known ? binding->parameters[i].size : 0;
+    size_t size;
+    size_t expected = binding->parameters_known ? binding->parameters[i].size : 0;
     CUCOREI_TRY(cucorei_arg_read(kernel, state, &args.items[i], i + 1, value, &size));
     if (!binding->parameters_known || size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
@@ -19947,14 +20739,17 @@ CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
     return CUCORE_OK;
 }
 
-/* Packs numbers and device buffers of the right size from i on, and gives where it met anything
- * else. Sets *away for a buffer that work on `home` would have to be noted on. Each is stored as a
- * whole word, whose excess the next overwrites. It calls nothing, so that all stays in registers.
- */
+/* Packs the arguments from index i on, for as long as they are numbers or buffers that the GPU can
+ * reach, and have the size of their parameters. Returns the index of the first argument that is
+ * anything else, or args.count. Sets *must_track if the home of a buffer is not `stream`.
+ *
+ * Each value is stored as a whole 8-byte word, whose excess the next argument overwrites. So
+ * `packed` needs a spare word at its end. This function makes no calls, so that all its variables
+ * stay in registers. */
 static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i,
                                                       const cucorei_kernel_parameter *parameters,
-                                                      char *packed, const cucore_stream *home,
-                                                      bool *away) {
+                                                      char *packed, const cucore_stream *stream,
+                                                      bool *must_track) {
     for (; i < args.count; i++) {
         const cucore_arg *arg = &args.items[i];
         const cucore_buffer *buffer = arg->buffer;
@@ -19965,7 +20760,7 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
                 !cucorei_object_is(buffer, &cucorei_buffer_class) ||
                 buffer->location.kind == CUCORE_MEMORY_HOST)
                 break;
-            if (buffer->root->tracked.home != home) *away = true;
+            if (buffer->root->tracked.home != stream) *must_track = true;
             word = (uintptr_t)buffer->pointer;
         }
         memcpy(packed + parameter.offset, &word, sizeof word);
@@ -19973,42 +20768,47 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
     return i;
 }
 
-/* Lays them out as the kernel takes them. Leaves *away alone only if all memory that they name is
- * at home on the stream. */
+/* Checks all the arguments, and lays them out in `packed` as the kernel receives them. Sets
+ * *must_track unless each one is a number, or a buffer whose home is this stream. It never clears
+ * that flag. */
 static CUCOREI_INLINE cucore_status cucorei_args_pack(const cucore_kernel *kernel,
                                                       const cucorei_kernel_binding *binding,
                                                       const cucore_stream *stream, cucore_args args,
-                                                      char *packed, bool *away) {
+                                                      char *packed, bool *must_track) {
     const cucorei_kernel_parameter *parameters = binding->parameters;
     for (size_t i = 0; i < args.count; i++) {
         void *value;
-        i = cucorei_args_pack_fast(args, i, parameters, packed, stream, away);
+        i = cucorei_args_pack_fast(args, i, parameters, packed, stream, must_track);
         if (!CUCOREI_RARELY(i < args.count)) break;
         CUCOREI_TRY(cucorei_arg_check(kernel, binding, stream->state, args, i, &value));
         memcpy(packed + parameters[i].offset, value, parameters[i].size);
-        *away = true;
+        *must_track = true;
     }
     return CUCORE_OK;
 }
 
+/* Records that the work uses the memory behind each argument. The kernel's use is recorded if it
+ * tracks its launches. Otherwise only a capture needs to hold it. */
 static CUCOREI_NOINLINE cucore_status cucorei_launch_track_uses(cucorei_work *work,
                                                                 cucore_kernel *kernel,
                                                                 cucore_args args) {
-    CUCOREI_TRY(kernel->guarded ? cucorei_work_uses(work, &kernel->tracked)
-                                : cucorei_work_needs(work, kernel));
+    CUCOREI_TRY(kernel->tracks_launches ? cucorei_work_uses(work, &kernel->tracked)
+                                        : cucorei_work_needs(work, kernel));
     for (size_t i = 0; i < args.count; i++)
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_arg_tracked(&args.items[i])));
     return CUCORE_OK;
 }
 
-/* All of its blocks must be running at once. Needs the context's scope. */
+/* Sets and returns the error for a cooperative launch whose blocks cannot all run at once, as they
+ * must. The message says how many would fit. */
 static cucore_status cucorei_launch_cooperative_too_large(const cucore_kernel *kernel,
                                                           const cucorei_kernel_binding *binding,
                                                           const cucorei_context_state *state,
                                                           const cucorei_CUlaunchConfig *launch) {
-    int each = 0, multiprocessors = 0;
+    int blocks_each = 0, multiprocessors = 0;
+    CUCOREI_ASSERT_CURRENT(state->handle);
     CUCOREI_TRY(CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
-                           (&each, binding->function,
+                           (&blocks_each, binding->function,
                             (int)(launch->blockDimX * launch->blockDimY * launch->blockDimZ),
                             launch->sharedMemBytes)));
     CUCOREI_TRY(cucorei_device_get_attribute(
@@ -20018,10 +20818,11 @@ static cucore_status cucorei_launch_cooperative_too_large(const cucore_kernel *k
         "kernel %s: a cooperative grid of %llu blocks is past the limit of %d, which is %d on each "
         "of %d multiprocessors",
         kernel->name, (unsigned long long)launch->gridDimX * launch->gridDimY * launch->gridDimZ,
-        each * multiprocessors, each, multiprocessors);
+        blocks_each * multiprocessors, blocks_each, multiprocessors);
     return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
+/* Sets and returns the error for a launch that the driver refused. */
 static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *kernel,
                                                         const cucorei_kernel_binding *binding,
                                                         const cucorei_context_state *state,
@@ -20039,7 +20840,10 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     return cucorei_result_check(result, text);
 }
 
-/* The arguments are in `values` or in `extra`, as the driver takes them. */
+/* Checks the config and, unless it is empty, calls the driver. The arguments have been checked, and
+ * are either addresses in `values` or a packed block in `extra`, as cuLaunchKernelEx takes them.
+ * `to_track` is the arguments whose uses must be recorded, or NULL if the launch needs no
+ * record. */
 static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
     cucorei_work *work, cucore_kernel *kernel, cucorei_kernel_binding *binding,
     const cucore_launch_config *config, const cucore_args *to_track, void **values, void **extra) {
@@ -20057,14 +20861,19 @@ static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
                : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
 }
 
+/* Launches with an array that has the address of each argument. This works for any kernel, and
+ * always records the uses. */
 static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *work,
                                                                 cucore_kernel *kernel,
                                                                 cucorei_kernel_binding *binding,
                                                                 const cucore_launch_config *config,
                                                                 cucore_args args) {
-    void *inline_values[CUCOREI_LAUNCH_INLINE_ARGS], **values = inline_values;
-    if (args.count > CUCOREI_LAUNCH_INLINE_ARGS)
-        CUCOREI_GOT(values = (void **)cucorei_alloc_zeroed(args.count * sizeof(void *)));
+    void *inline_values[CUCOREI_LAUNCH_INLINE_ARGS];
+    void **values = inline_values;
+    if (args.count > CUCOREI_LAUNCH_INLINE_ARGS) {
+        values = (void **)cucorei_alloc_zeroed(args.count * sizeof(void *));
+        CUCOREI_GOT(values);
+    }
     cucore_status status = cucorei_args_read(kernel, binding, work->stream->state, args, values);
     if (status == CUCORE_OK)
         status = cucorei_launch_enqueue(work, kernel, binding, config, &args, values, NULL);
@@ -20072,8 +20881,9 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *wo
     return status;
 }
 
-/* The driver is quicker with packed arguments. A captured node gets addresses, which is what those
- * who read its parameters expect. */
+/* Launches with packed arguments where that is possible, and otherwise by address. A captured
+ * launch always goes by address, because code that reads the node's parameters expects that
+ * form. */
 static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_kernel *kernel,
                                                    const cucore_launch_config *config,
                                                    cucore_args args) {
@@ -20086,9 +20896,12 @@ static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_ke
     uint64_t packed[CUCOREI_LAUNCH_MAX_PACKED_SIZE / sizeof(uint64_t) + 1];
     void *extra[] = {CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER, packed,
                      CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE, &size, NULL};
-    bool away = work->stream->per_thread || kernel->guarded;
-    CUCOREI_TRY(cucorei_args_pack(kernel, binding, work->stream, args, (char *)packed, &away));
-    return cucorei_launch_enqueue(work, kernel, binding, config, away ? &args : NULL, NULL,
+    /* The per-thread stream is a different stream on each thread, so having it as a home does not
+     * order a buffer's free after this launch. */
+    bool must_track = work->stream->per_thread || kernel->tracks_launches;
+    CUCOREI_TRY(
+        cucorei_args_pack(kernel, binding, work->stream, args, (char *)packed, &must_track));
+    return cucorei_launch_enqueue(work, kernel, binding, config, must_track ? &args : NULL, NULL,
                                   size ? extra : NULL);
 }
 
@@ -21588,7 +22401,9 @@ CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route);
 
 /* ---- Strided copies on the GPU (device_copy.c) ---- */
 
-/* The GPU reaches both sides, which do not overlap. Uses the plan up. */
+/* Queues a kernel that carries out a copy. The GPU must be able to reach both operands, and they
+ * must not overlap. `target` and `source` are the buffers that the work uses, and either may be
+ * NULL. This changes the plan, which cannot be used again. */
 CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
                                                           cucorei_route *route,
                                                           cucore_buffer *target,
@@ -21629,36 +22444,48 @@ CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target
 
 /* ---- Taking DLPack tensors (import.c) ---- */
 
+/* Calls the deleter of a DLManagedTensorVersioned, if it has one. That is the user's code, so the
+ * caller must be running as a callback. This works for a tensor of any major version. */
 CUCOREI_SHARED void cucorei_dlpack_delete_versioned(void *tensor);
 
-/* Whatever the deleter does, the caller's error stays the last one. */
+/* Calls the deleter of a tensor that the library has taken, if there is a tensor. Whatever the
+ * deleter does, the caller's last error stays as it was. */
 CUCOREI_SHARED void cucorei_dlpack_discard(cucore_dlpack taken);
 
-/* Fills a zeroed view. */
+/* Checks a DLTensor, describes it in *view, and measures it into *extent. `flags` are those of a
+ * versioned tensor, or 0. The view must be zeroed up to its shape beforehand, and gets no
+ * buffer. */
 CUCOREI_SHARED cucore_status cucorei_dlpack_read_dltensor(const cucorei_DLTensor *tensor,
                                                           uint64_t flags, cucore_view *view,
                                                           cucorei_view_bounds *extent);
 
+/* Reads a managed tensor of either kind as cucorei_dlpack_read_dltensor does. Fails if the tensor
+ * has been consumed, or is of another major version. This never calls the deleter. */
 CUCOREI_SHARED cucore_status cucorei_dlpack_read(cucore_dlpack taken, cucore_view *view,
                                                  cucorei_view_bounds *extent);
 
-/* Gives a flawless view a buffer over all that it reaches. */
+/* Gives a valid view a new buffer that covers all the memory that it reaches. A location in the
+ * options replaces the view's, and the result is read-only if either says so. The caller must
+ * release view->buffer. */
 CUCOREI_SHARED cucore_status cucorei_view_wrap_memory(cucore_view *view,
                                                       const cucorei_view_bounds *extent,
                                                       cucore_ownership ownership,
                                                       cucore_buffer_options options);
 
-/* Fills a zeroed view, whose buffer is then the caller's. Takes the tensor, on failure too. */
+/* Describes a managed tensor in a zeroed view, with a new buffer that owns the tensor. The caller
+ * must release view->buffer. This consumes the tensor even on failure, by calling its deleter. */
 CUCOREI_SHARED cucore_status cucorei_dlpack_import(cucore_dlpack taken,
                                                    cucore_buffer_options options,
                                                    cucore_view *view);
 
-/* For functions that give a view and the buffer behind it. */
+/* Opens a public function whose outputs are a view and the buffer behind it. It zeroes each output
+ * that is not NULL, and then fails if either is. */
 CUCOREI_SHARED cucore_status cucorei_view_clear_outputs(cucore_view *view, cucore_buffer **buffer);
 
 /* ---- What exports and imports share (handover.c) ----
  *
- * Stream numbers, and moving a view elsewhere. */
+ * This covers the numbers by which other libraries identify streams, and copying a view to another
+ * location. */
 
 /* The stream numbers that are not the handle of a created stream. */
 enum {
@@ -21676,8 +22503,8 @@ static inline bool cucorei_stream_number_is_plausible(intptr_t number) {
     return number >= 0 && (number <= CUCOREI_STREAM_NUMBER_PER_THREAD || number >= page_size);
 }
 
-/* Checks a stream number from another library, which may also be CUCOREI_STREAM_NUMBER_UNORDERED.
- */
+/* Checks a stream number from another library. It must be plausible, or else be
+ * CUCOREI_STREAM_NUMBER_UNORDERED. */
 CUCOREI_SHARED cucore_status cucorei_stream_number_check(intptr_t number);
 
 /* Returns the stream number of a handle. The NULL handle is the legacy default stream. */
@@ -21752,11 +22579,19 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_for_producer(cucore_stream *giv
 
 /* ---- A framework's exchange table (exchange.c) ---- */
 
-/* Copies the table of our major version out of the chain, if it has one. */
+/* Looks through a framework's chain of exchange tables, starting at `link`, for one of our major
+ * version. Copies that into *table and returns true, or returns false if there is none. `link` may
+ * be NULL. */
 CUCOREI_SHARED bool cucorei_exchange_find_table(const void *link, cucorei_DLPackExchangeAPI *table);
 
+/* Makes the consumer's stream wait for the framework's current stream for `location`, without
+ * blocking. Does nothing for memory on the host. If consumer is NULL, the legacy default stream
+ * waits. */
 CUCOREI_SHARED cucore_status cucorei_exchange_wait_for_stream(
     const cucorei_DLPackExchangeAPI *table, cucore_location location, cucore_stream *consumer);
+
+/* Asks the framework for a managed tensor of its object `self`, which the caller must consume. This
+ * orders no streams. */
 CUCOREI_SHARED cucore_status cucorei_exchange_take_tensor(void *self,
                                                           const cucorei_DLPackExchangeAPI *table,
                                                           cucore_dlpack *tensor);
@@ -21788,8 +22623,8 @@ CUCOREI_SHARED cucore_status cucorei_tma_layout_init(const cucore_view *view,
  * cucorei_tma_layout_init. */
 CUCOREI_SHARED cucore_status cucorei_tma_set_box(const unsigned *box, cucorei_tma_layout *layout);
 
-/* Checks the parameters of an im2col map, and adds them to a layout from cucorei_tma_layout_init.
- */
+/* Checks the parameters of an im2col map, and adds them to a layout that cucorei_tma_layout_init
+ * has filled in. */
 CUCOREI_SHARED cucore_status cucorei_tma_set_im2col(const cucore_im2col *im2col,
                                                     cucorei_tma_layout *layout);
 
@@ -22730,15 +23565,23 @@ CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route) {
     }
 }
 
-/* ---- Strided copies on the GPU ---- */
+/* ---- Strided copies on the GPU ----
+ *
+ * A strided copy runs one of the three kernels of copy_kernels.cu. The library carries them as PTX,
+ * and loads them once for each context, on first use.
+ *
+ * The general kernel takes any plan. The other two take a quick plan, which is a plan in words that
+ * has few axes and fewer than 2^31 words. Its indices fit in 32 bits, so that the kernel can split
+ * an index into coordinates by multiplying instead of dividing. */
 
 typedef enum cucorei_copy_kernel {
-    CUCOREI_COPY_KERNEL_WORDS,
-    CUCOREI_COPY_KERNEL_TILES,
-    CUCOREI_COPY_KERNEL_GENERAL,
+    CUCOREI_COPY_KERNEL_WORDS,   /* Each thread copies a few words. */
+    CUCOREI_COPY_KERNEL_TILES,   /* Each block transposes a tile through shared memory. */
+    CUCOREI_COPY_KERNEL_GENERAL, /* It is slower, but copies anything, even packed elements. */
     CUCOREI_COPY_KERNEL_COUNT
 } cucorei_copy_kernel;
 
+/* The copy kernels of one context, which are attached to its state. Each of them is held. */
 typedef struct cucorei_copy_kernels {
     cucorei_object object;
     cucore_kernel *kernels[CUCOREI_COPY_KERNEL_COUNT];
@@ -22753,7 +23596,7 @@ static cucorei_verdict cucorei_copy_kernels_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_copy_kernels_class = {
     "copy kernels", cucorei_copy_kernels_destroy, NULL, CUCOREI_INTERNAL};
 
-/* Counts the terminating zero, which the driver needs. */
+/* Returns the size of the kernels' PTX, including the terminating NUL that the driver needs. */
 static size_t cucorei_copy_ptx_size(void) {
     size_t size = 1;
     for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++)
@@ -22761,7 +23604,8 @@ static size_t cucorei_copy_ptx_size(void) {
     return size;
 }
 
-static void cucorei_join_copy_ptx(char *out) {
+/* Joins the pieces of the PTX into `out`, which must have cucorei_copy_ptx_size bytes. */
+static void cucorei_copy_ptx_join(char *out) {
     for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++) {
         size_t length = strlen(cucorei_copy_ptx[i]);
         memcpy(out, cucorei_copy_ptx[i], length);
@@ -22771,12 +23615,13 @@ static void cucorei_join_copy_ptx(char *out) {
 }
 
 static cucore_status cucorei_copy_kernels_load(cucorei_copy_kernels *set) {
+    /* This table is indexed by cucorei_copy_kernel. */
     static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
                                         "cucorei_copy_anything"};
     cucore_code *code = NULL;
     CUCOREI_TRY(cucorei_code_new(CUCORE_CODE_PTX, cucorei_copy_ptx_size(), NULL, &code));
     cucorei_object_hide(code);
-    cucorei_join_copy_ptx((char *)code->bytes);
+    cucorei_copy_ptx_join((char *)code->bytes);
     cucore_status status = CUCORE_OK;
     for (int i = 0; i < CUCOREI_COPY_KERNEL_COUNT && status == CUCORE_OK; i++) {
         status = cucorei_kernel_from_code(code, names[i], &set->kernels[i]);
@@ -22786,22 +23631,25 @@ static cucore_status cucorei_copy_kernels_load(cucorei_copy_kernels *set) {
     return status;
 }
 
+/* Lends one of a context's copy kernels, and loads them all if this is their first use there. */
 static cucore_status cucorei_copy_kernels_get(cucorei_context_state *state,
                                               cucorei_copy_kernel which, cucore_kernel **kernel) {
-    cucorei_atomic *part = &state->attachments[CUCOREI_STATE_COPY_KERNELS];
-    if (!cucorei_atomic_load(part)) {
+    cucorei_atomic *attachment = &state->attachments[CUCOREI_STATE_COPY_KERNELS];
+    if (!cucorei_atomic_load(attachment)) {
         cucorei_copy_kernels *set =
             CUCOREI_NEW(cucorei_copy_kernels, cucorei_copy_kernels_class, NULL, NULL);
         CUCOREI_GOT(set);
         cucore_status status = cucorei_copy_kernels_load(set);
         if (status != CUCORE_OK) return cucorei_object_discard(set, status);
-        cucorei_object_publish(part, set);
+        cucorei_object_publish(attachment, set);
     }
-    *kernel = ((cucorei_copy_kernels *)cucorei_atomic_load_pointer(part))->kernels[which];
+    *kernel = ((cucorei_copy_kernels *)cucorei_atomic_load_pointer(attachment))->kernels[which];
     return CUCORE_OK;
 }
 
-/* Rounding the multiplier up is exact for every index under 2^31. */
+/* Appends an axis, with the multiplier and the shift that stand for a division by its extent. The
+ * multiplier is 2^shift / extent rounded up, which gives the exact quotient for every index under
+ * 2^31. */
 static void cucorei_quick_plan_add_axis(cucorei_quick_plan *quick, long long extent,
                                         long long target, long long source) {
     cucorei_quick_axis *axis = &quick->axes[quick->axis_count++];
@@ -22813,12 +23661,16 @@ static void cucorei_quick_plan_add_axis(cucorei_quick_plan *quick, long long ext
     quick->count *= axis->extent;
 }
 
+/* Appends an axis that steps from tile to tile along `axis`. */
 static void cucorei_quick_plan_add_tiled_axis(cucorei_quick_plan *quick, cucorei_axis axis) {
-    long long tiles = (axis.extent - 1) / CUCOREI_TILE + 1, step = tiles > 1 ? CUCOREI_TILE : 0;
+    long long tiles = (axis.extent - 1) / CUCOREI_TILE + 1;
+    long long step = tiles > 1 ? CUCOREI_TILE : 0;
     cucorei_quick_plan_add_axis(quick, tiles, axis.target * step, axis.source * step);
 }
 
-/* Tiles pay where the two sides are dense along different axes, and neither of those is short. */
+/* Makes a quick plan from a plan that is small enough for one, and returns the kernel to run. Tiles
+ * are worth using if the target and the source have their smallest strides along different axes,
+ * and neither axis is short. Those two axes are then removed from `plan`. */
 static cucorei_copy_kernel cucorei_quick_plan_init(cucorei_plan *plan, cucorei_quick_plan *quick) {
     const long long shortest_tiled = 16;
     int down = cucorei_plan_fastest_source_axis(plan, 0);
@@ -22850,8 +23702,8 @@ CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
     if (plan->word) cucorei_route_widen_words(route);
     if (plan->word && plan->axis_count <= CUCOREI_QUICK_AXES && plan->count <= INT32_MAX)
         which = cucorei_quick_plan_init(plan, &quick);
-    size_t threads =
-        (size_t)CUCOREI_MIN(plan->count, INT32_MAX); /* past that they go round again */
+    /* If there are more items than this, each thread of the general kernel copies several. */
+    size_t threads = (size_t)CUCOREI_MIN(plan->count, INT32_MAX);
     if (which == CUCOREI_COPY_KERNEL_TILES) threads = (size_t)quick.count * CUCOREI_COPY_BLOCK;
     if (which == CUCOREI_COPY_KERNEL_WORDS) threads = (threads - 1) / CUCOREI_COPY_UNROLL + 1;
     cucore_launch_config config = cucore_cover(threads);
@@ -23127,10 +23979,18 @@ CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore
     return cucorei_view_copy(stream, target, source);
 }
 
-/* ---- Taking DLPack tensors ---- */
+/* ---- Taking DLPack tensors ----
+ *
+ * An import takes the tensor out of the program's cucore_dlpack first of all, and from then on must
+ * see that its deleter is called exactly once. On success the tensor becomes the owner of a new
+ * buffer, which calls the deleter when it is destroyed. On any failure the deleter is called at
+ * once.
+ *
+ * An import with no options is tuned to the nanosecond. Measure any change with `make bench`. */
 
 CUCOREI_SHARED void cucorei_dlpack_delete_versioned(void *tensor) {
     cucorei_DLManagedTensorVersioned managed;
+    /* Only the fields up to the deleter are sure to be the same in every major version. */
     memcpy(&managed, tensor, offsetof(cucorei_DLManagedTensorVersioned, flags));
     if (managed.deleter) managed.deleter((struct DLManagedTensorVersioned *)tensor);
 }
@@ -23141,11 +24001,15 @@ static void cucorei_dlpack_delete_legacy(void *tensor) {
     if (managed.deleter) managed.deleter((struct DLManagedTensor *)tensor);
 }
 
+/* Returns the program's tensor and zeroes *tensor, so that it cannot be consumed twice. If tensor
+ * is NULL, the result is empty. */
 static inline cucore_dlpack cucorei_dlpack_take(cucore_dlpack *tensor) {
     cucore_dlpack taken = {NULL, NULL};
     if (!tensor) return taken;
     taken.versioned = tensor->versioned;
-    CUCOREI_FORGET(taken.versioned); /* one load of both would stall behind the producer's store */
+    /* This keeps the compiler from reading both pointers with one wide load, which would stall
+     * behind the producer's recent store to one of them. */
+    CUCOREI_FORGET(taken.versioned);
     taken.legacy = tensor->legacy;
     memset(tensor, 0, sizeof *tensor);
     return taken;
@@ -23177,6 +24041,8 @@ cucorei_dlpack_read_dltensor(const cucorei_DLTensor *tensor, uint64_t flags, cuc
     return cucorei_flaw_report(flaw, view, "the tensor");
 }
 
+/* Copies a versioned tensor into its mirror. The version is checked first, since the size of the
+ * struct depends on it. */
 static inline cucore_status
 cucorei_dlpack_read_versioned(const struct DLManagedTensorVersioned *tensor,
                               cucorei_DLManagedTensorVersioned *managed) {
@@ -23215,11 +24081,13 @@ CUCOREI_SHARED inline cucore_status cucorei_view_wrap_memory(cucore_view *view,
                                                              cucore_buffer_options options) {
     cucore_span span = cucorei_view_span(view, extent);
     if (!options.location.kind) options.location = view->location;
-    view->read_only = options.read_only = options.read_only || view->read_only;
+    options.read_only = options.read_only || view->read_only;
+    view->read_only = options.read_only;
     view->location = options.location;
     return cucorei_buffer_wrap(span.data, span.size, ownership, options, &view->buffer);
 }
 
+/* Returns the ownership record that calls the tensor's deleter when its object is destroyed. */
 static inline cucore_ownership cucorei_dlpack_ownership(cucore_dlpack taken) {
     return taken.versioned
                ? cucore_owner_ref(taken.versioned, NULL, cucorei_dlpack_delete_versioned)
@@ -23237,12 +24105,15 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_dlpack_import(cucore_dlpac
     return status;
 }
 
-/* The same with no options, where all that wrapping would check is known already. */
+/* Imports a tensor as cucorei_dlpack_import does, for a call that has no options. Reading the
+ * tensor has then checked all that cucorei_buffer_wrap would, so this makes the buffer directly.
+ * After a failure, the caller must discard the tensor. */
 static inline cucore_status cucorei_dlpack_import_fast(cucore_dlpack taken, cucore_view *view) {
     cucorei_view_bounds extent;
     CUCOREI_TRY(cucorei_dlpack_read(taken, view, &extent));
     cucorei_collect_in_passing();
-    CUCOREI_GOT(view->buffer = cucorei_buffer_new((size_t)(extent.high - extent.low), NULL, NULL));
+    view->buffer = cucorei_buffer_new((size_t)(extent.high - extent.low), NULL, NULL);
+    CUCOREI_GOT(view->buffer);
     cucorei_object *object = &view->buffer->tracked.object;
     cucorei_buffer_set_memory(view->buffer, cucorei_pointer_offset(view->data, extent.low),
                               view->location, view->read_only);
@@ -23275,7 +24146,9 @@ CUDA_CORE_API cucore_status cucore_view_from_dlpack(cucore_dlpack *tensor,
         return CUCOREI_INVALID("tensor is NULL");
     }
     *buffer = NULL;
-    memset(view, 0, offsetof(cucore_view, shape)); /* the axes past its rank need not be touched */
+    /* The shape and the strides are long, and need no zeroing: the import sets them up to the
+     * tensor's rank, and nothing reads past that. */
+    memset(view, 0, offsetof(cucore_view, shape));
     cucore_status status = options ? cucorei_dlpack_import(taken, *options, view)
                                    : cucorei_dlpack_import_fast(taken, view);
     if (status != CUCORE_OK && !options) cucorei_dlpack_discard(taken);
@@ -23392,8 +24265,16 @@ CUCOREI_SHARED cucore_status cucorei_view_hold_clone_stream(cucore_stream *given
                                          stream);
 }
 
-/* ---- Giving DLPack tensors ---- */
+/* ---- Giving DLPack tensors ----
+ *
+ * An export has three steps. The consumer's request is resolved into terms, which say among other
+ * things whether the view must be copied. The consumer's stream is then made to wait for the data.
+ * Last, the tensor is built in a single allocation, and holds the view's buffer until the consumer
+ * calls its deleter.
+ *
+ * An export that needs no copy is tuned to the nanosecond. Measure any change with `make bench`. */
 
+/* Does the work of both deleters: frees the tensor's block, and drops its hold on the buffer. */
 static void cucorei_dlpack_free_export(void *block, void *buffer) {
     cucorei_alloc_free(block);
     cucorei_object_drop(buffer);
@@ -23414,19 +24295,23 @@ static void cucorei_dlpack_legacy_deleter(struct DLManagedTensor *tensor) {
     cucorei_dlpack_free_export(tensor, managed.manager_ctx);
 }
 
-/* What a request comes to for one view. */
+/* How one view is to be exported, once the consumer's request has been checked and its defaults
+ * filled in. */
 typedef struct cucorei_dlpack_terms {
-    bool legacy, copy;
-    cucore_location location;
-    intptr_t stream;
+    bool legacy; /* The tensor is a DLManagedTensor, which has no version and no flags. */
+    bool copy;   /* The tensor is of a copy of the view. */
+    cucore_location location; /* Where the tensor says that its memory is. */
+    intptr_t stream;          /* The consumer's stream number. */
 } cucorei_dlpack_terms;
 
-/* Copies one field of a mirror. Copying all of one that was only just filled stalls the processor.
- */
+/* Copies one field of a mirror struct to the same offset in `block`. Copying the whole struct at
+ * once would be slower: a wide load of fields that were only just stored stalls the processor. */
 #define CUCOREI_DLPACK_WRITE_FIELD(block, mirror, field)                             \
     memcpy((block) + ((char *)&(mirror).field - (char *)&(mirror)), &(mirror).field, \
            sizeof(mirror).field)
 
+/* Writes the DLTensor for a view at `place`. `lists` has room for the shape and then the
+ * strides. */
 static inline void cucorei_dlpack_write_dltensor(char *place, const cucore_view *view, bool empty,
                                                  cucore_location location, int64_t *lists) {
     cucorei_DLTensor tensor = {empty ? NULL : view->data, location, view->ndim, view->dtype, lists,
@@ -23444,6 +24329,7 @@ static inline void cucorei_dlpack_write_dltensor(char *place, const cucore_view 
     CUCOREI_DLPACK_WRITE_FIELD(place, tensor, byte_offset);
 }
 
+/* Writes all the fields of a DLManagedTensor except its DLTensor. */
 static inline void cucorei_dlpack_write_legacy(char *block, const cucore_view *view) {
     cucorei_DLManagedTensor managed;
     managed.manager_ctx = view->buffer;
@@ -23452,6 +24338,7 @@ static inline void cucorei_dlpack_write_legacy(char *block, const cucore_view *v
     CUCOREI_DLPACK_WRITE_FIELD(block, managed, deleter);
 }
 
+/* Writes all the fields of a DLManagedTensorVersioned except its DLTensor. */
 static inline void cucorei_dlpack_write_versioned(char *block, const cucore_view *view,
                                                   bool copied) {
     cucorei_DLManagedTensorVersioned managed;
@@ -23470,7 +24357,9 @@ static inline void cucorei_dlpack_write_versioned(char *block, const cucore_view
     CUCOREI_DLPACK_WRITE_FIELD(block, managed, flags);
 }
 
-/* One block: the managed tensor of either kind, then its shape, then its strides. */
+/* Builds the tensor for a view, and gives it a hold on the view's buffer. One allocation has the
+ * managed tensor of either kind, then its shape, and then its strides. `empty` says that the view
+ * has no elements, in which case the tensor's data is NULL. */
 static CUCOREI_INLINE cucore_status cucorei_dlpack_create_tensor(const cucore_view *view,
                                                                  bool empty,
                                                                  const cucorei_dlpack_terms *terms,
@@ -23492,17 +24381,19 @@ static CUCOREI_INLINE cucore_status cucorei_dlpack_create_tensor(const cucore_vi
     return CUCORE_OK;
 }
 
-/* Why the view cannot be handed over as it is, or NULL. */
+/* Returns why the view cannot be handed over without a copy, for use in a message, or NULL if it
+ * can be. */
 static inline const char *cucorei_dlpack_reason_to_copy(const cucore_view *view,
                                                         const cucorei_dlpack_terms *terms) {
     if (!cucorei_location_serves_as(view->location, terms->location))
         return "the data is not at the location asked for";
     if (terms->legacy && cucorei_view_is_read_only(view))
         return "a legacy tensor cannot say read-only";
-    return terms->legacy && cucorei_view_is_padded(view) ? "a legacy tensor cannot say padded"
-                                                         : NULL;
+    if (terms->legacy && cucorei_view_is_padded(view)) return "a legacy tensor cannot say padded";
+    return NULL;
 }
 
+/* Checks a request, which may be NULL, and works out the terms for this view. */
 static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *view,
                                                            const cucore_dlpack_request *request,
                                                            cucorei_dlpack_terms *terms) {
@@ -23511,6 +24402,7 @@ static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *vi
     CUCOREI_TRY(cucorei_copy_mode_check(request->copy));
     CUCOREI_TRY(cucorei_stream_number_check(request->stream));
     CUCOREI_TRY(cucorei_location_check_requested(request->location));
+    /* A consumer that reads no version later than 0.x knows only the legacy tensor. */
     terms->legacy = request->legacy || (!request->max_major && request->max_minor);
     terms->stream = request->stream;
     terms->location = request->location.kind ? request->location : view->location;
@@ -23522,7 +24414,9 @@ static inline cucore_status cucorei_dlpack_resolve_request(const cucore_view *vi
     return CUCORE_OK;
 }
 
-/* Makes the data ready for the consumer. */
+/* Makes sure that the consumer sees the work queued on `producer` so far. A consumer that will read
+ * on the host has no stream that could wait, so this blocks for it. For any other, its stream is
+ * made to wait. Does nothing if producer is NULL, or if the consumer asked for no ordering. */
 static inline cucore_status cucorei_dlpack_order_consumer(cucore_stream *producer,
                                                           const cucorei_dlpack_terms *terms) {
     int32_t kind = terms->location.kind;
@@ -23534,6 +24428,8 @@ static inline cucore_status cucorei_dlpack_order_consumer(cucore_stream *produce
         producer, cucorei_stream_number_of((cucorei_CUstream)terms->stream), true);
 }
 
+/* Copies the view to the location in the terms, and exports the copy. `given` is the program's
+ * stream, which may be NULL. */
 static CUCOREI_NOINLINE cucore_status cucorei_dlpack_export_copy(const cucore_view *view,
                                                                  bool empty, cucore_stream *given,
                                                                  const cucorei_dlpack_terms *terms,
@@ -23543,10 +24439,11 @@ static CUCOREI_NOINLINE cucore_status cucorei_dlpack_export_copy(const cucore_vi
     CUCOREI_TRY(cucorei_view_hold_clone_stream(given, view->location, terms->location, &stream));
     cucore_status status = cucorei_view_clone_at(view, terms->location, stream, &copy);
     if (status == CUCORE_OK) {
-        /* A consumer that orders for itself cannot know of a stream that we chose. */
-        bool unknown = stream && !given && terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED;
+        /* A consumer that does its own ordering cannot know about a stream that the library chose,
+         * so the copy must have finished before it gets the tensor. */
+        bool must_sync = stream && !given && terms->stream == CUCOREI_STREAM_NUMBER_UNORDERED;
         status =
-            unknown ? cucorei_stream_sync(stream) : cucorei_dlpack_order_consumer(stream, terms);
+            must_sync ? cucorei_stream_sync(stream) : cucorei_dlpack_order_consumer(stream, terms);
         if (status == CUCORE_OK) status = cucorei_dlpack_create_tensor(&copy, empty, terms, tensor);
         cucorei_object_release(&copy.buffer->tracked.object);
     }
@@ -23704,17 +24601,27 @@ CUDA_CORE_API cucore_status cucore_view_to_array_interface(
     return CUCORE_OK;
 }
 
-/* ---- A framework's exchange table ---- */
+/* ---- A framework's exchange table ----
+ *
+ * DLPack's exchange table is a struct of C functions that a framework publishes. They describe or
+ * hand over its tensors, give its current stream, and allocate from its allocator. None of them
+ * orders streams, so the consumer must wait for the framework's current stream itself. Each table
+ * links to one of an older version, and the library works with a private copy of the one that it
+ * understands. */
 
-enum { CUCOREI_EXCHANGE_MAX_VERSIONS = 64 }; /* a chain that is longer is a loop */
+/* A chain of more tables than this is taken to be a loop. */
+enum { CUCOREI_EXCHANGE_MAX_VERSIONS = 64 };
 
 CUCOREI_SHARED bool cucorei_exchange_find_table(const void *link,
                                                 cucorei_DLPackExchangeAPI *table) {
-    for (int i = 0; link && i < CUCOREI_EXCHANGE_MAX_VERSIONS; i++, link = table->header.prev_api) {
+    for (int i = 0; link && i < CUCOREI_EXCHANGE_MAX_VERSIONS; i++) {
+        /* Only the header has the same layout in every version. */
         memcpy(&table->header, link, sizeof table->header);
-        if (table->header.version.major != CUCOREI_DLPACK_MAJOR_VERSION) continue;
-        memcpy(table, link, sizeof *table);
-        return true;
+        if (table->header.version.major == CUCOREI_DLPACK_MAJOR_VERSION) {
+            memcpy(table, link, sizeof *table);
+            return true;
+        }
+        link = table->header.prev_api;
     }
     return false;
 }
@@ -23727,18 +24634,21 @@ static cucore_status cucorei_exchange_require_table(const struct DLPackExchangeA
                                CUCOREI_DLPACK_MAJOR_VERSION);
 }
 
-/* Its functions give no reason; in Python they leave an exception. One that is absent fails too. */
-#define CUCOREI_EXCHANGE_CALL(table, function, arguments)                              \
-    do {                                                                               \
-        if (!(table)->function)                                                        \
-            return CUCOREI_UNSUPPORTED("the exchange table has no %s", #function);     \
-        cucorei_callback cucorei_saved = cucorei_callback_begin();                     \
-        bool cucorei_result_fail = (table)->function arguments != 0;                   \
-        CUCOREI_TRY(cucorei_callback_result(                                           \
-            cucorei_saved, cucorei_result_fail ? CUCORE_ERROR_UNSUPPORTED : CUCORE_OK, \
-            "the exchange table's " #function));                                       \
+/* Calls one of the table's functions as a callback, and returns from the caller if that function is
+ * absent or fails. These functions give no reason for a failure. In Python they leave an exception
+ * set. */
+#define CUCOREI_EXCHANGE_CALL(table, function, arguments)                                          \
+    do {                                                                                           \
+        if (!(table)->function)                                                                    \
+            return CUCOREI_UNSUPPORTED("the exchange table has no %s", #function);                 \
+        cucorei_callback cucorei_saved = cucorei_callback_begin();                                 \
+        bool cucorei_failed = (table)->function arguments != 0;                                    \
+        CUCOREI_TRY(cucorei_callback_result(cucorei_saved,                                         \
+                                            cucorei_failed ? CUCORE_ERROR_UNSUPPORTED : CUCORE_OK, \
+                                            "the exchange table's " #function));                   \
     } while (0)
 
+/* Gives the stream number of the framework's current stream for a location. */
 static cucore_status cucorei_exchange_get_stream(const cucorei_DLPackExchangeAPI *table,
                                                  cucore_location location, intptr_t *number) {
     void *handle = NULL;
@@ -23796,20 +24706,27 @@ CUDA_CORE_API cucore_status cucore_stream_from_exchange(const struct DLPackExcha
     return status;
 }
 
-/* The framework's allocator deals in tensors, and a resource in pointers. */
+/* The state of a memory resource that allocates from a framework. The framework's allocator deals
+ * in tensors and a resource deals in pointers, so this remembers the tensor behind each pointer. */
 typedef struct cucorei_exchange_allocator {
     cucorei_DLPackExchangeAPI table;
     cucore_location location;
-    /* They are filed by their data, under the global lock of the exchange. */
+    /* The live tensors, keyed by their data pointers. The global lock of CUCOREI_RANK_EXCHANGE
+     * guards this. */
     cucorei_table tensors;
 } cucorei_exchange_allocator;
 
+/* The framework's allocator calls this to say why it failed. `reported` points to a bool, which is
+ * set to show that the error has been set. */
 static void cucorei_exchange_report_failure(void *reported, const char *kind, const char *message) {
     *(bool *)reported = true;
     (void)CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "the framework's allocator failed: %s: %s",
                        kind ? kind : "", message ? message : "");
 }
 
+/* Checks a tensor that the framework has just allocated, makes its memory safe to use on `stream`,
+ * and records it for cucorei_exchange_deallocate. After a failure, the caller must discard the
+ * tensor. */
 static cucore_status cucorei_exchange_keep_allocation(cucorei_exchange_allocator *allocator,
                                                       cucore_dlpack tensor, size_t size,
                                                       cucore_stream *stream, void **pointer) {
@@ -23821,7 +24738,8 @@ static cucore_status cucorei_exchange_keep_allocation(cucorei_exchange_allocator
         return CUCOREI_INVALID(
             "the framework's allocator gave %lld bytes, where %zu were asked for",
             (long long)extent.high, size);
-    /* The memory may have been freed only in order on the framework's stream. */
+    /* The framework reuses memory in the order of its own stream, so earlier work there may still
+     * be using this memory. */
     CUCOREI_TRY(cucorei_exchange_wait_for_stream(&allocator->table, allocator->location, stream));
     CUCOREI_GOT(cucorei_table_lock_with_room(
         &allocator->tensors, cucorei_global_lock(CUCOREI_RANK_EXCHANGE), CUCOREI_RANK_EXCHANGE));
@@ -23834,13 +24752,14 @@ static cucore_status cucorei_exchange_keep_allocation(cucorei_exchange_allocator
 static cucore_status cucorei_exchange_allocate(void *self, size_t size, cucore_stream *stream,
                                                void **pointer) {
     cucorei_exchange_allocator *allocator = (cucorei_exchange_allocator *)self;
-    int64_t length = (int64_t)CUCOREI_MIN(size, (size_t)INT64_MAX), stride = 1;
+    int64_t length = (int64_t)CUCOREI_MIN(size, (size_t)INT64_MAX);
+    int64_t stride = 1;
     cucorei_DLTensor prototype = {NULL, allocator->location, 1, CUCORE_UINT8, &length, &stride, 0};
     cucore_dlpack tensor = {NULL, NULL};
     bool reported = false;
-    if (allocator->table.managed_tensor_allocator(&prototype, &tensor.versioned, &reported,
-                                                  cucorei_exchange_report_failure) != 0 ||
-        !tensor.versioned) {
+    int result = allocator->table.managed_tensor_allocator(&prototype, &tensor.versioned, &reported,
+                                                           cucorei_exchange_report_failure);
+    if (result != 0 || !tensor.versioned) {
         if (!reported) cucorei_exchange_report_failure(&reported, "error", "it gave no reason");
         return CUCORE_ERROR_OUT_OF_MEMORY;
     }
@@ -23853,7 +24772,8 @@ static cucore_status cucorei_exchange_allocate(void *self, size_t size, cucore_s
 static void cucorei_exchange_deallocate(void *self, void *pointer, size_t size,
                                         cucore_stream *stream) {
     cucorei_exchange_allocator *allocator = (cucorei_exchange_allocator *)self;
-    (void)size, (void)stream;
+    (void)size;
+    (void)stream;
     cucorei_global_lock_acquire(CUCOREI_RANK_EXCHANGE);
     void *tensor = cucorei_table_remove(&allocator->tensors, (uintptr_t)pointer);
     cucorei_global_lock_release(CUCOREI_RANK_EXCHANGE);
@@ -24126,8 +25046,9 @@ CUDA_CORE_API cucore_status cucore_view_from_object(void *self, const cucore_pro
 
 /* ---- Our own objects as foreign ones ----
  *
- * The caller may be another copy of the library, so each method is a public function
- * of this one. */
+ * These tables let a stream, a buffer or a view be passed to whatever takes a cucore_protocols. The
+ * caller may be another copy of the library, so each method behaves as a public function of this
+ * copy: it checks its arguments, and sets the function name that its errors carry. */
 
 static cucore_status cucorei_protocols_get_stream(void *self, int *version,
                                                   struct CUstream_st **handle) {
@@ -24149,7 +25070,9 @@ static cucore_status cucorei_protocols_get_view_location(void *self, cucore_loca
     return CUCORE_OK;
 }
 
-/* A detached home takes no work, but the stream that succeeded it follows all that it had. */
+/* Exports a view whose buffer has a detached home stream. A detached stream accepts no work, but
+ * its handle is now that of a successor, which is ordered after all the work that it had. So the
+ * export goes through a temporary wrapper of that handle. */
 static cucore_status cucorei_protocols_export_detached(const cucore_view *view, cucore_stream *home,
                                                        const cucore_dlpack_request *request,
                                                        cucore_dlpack *tensor) {
@@ -24162,6 +25085,7 @@ static cucore_status cucorei_protocols_export_detached(const cucore_view *view, 
     return status;
 }
 
+/* Exports a view, with the home stream of its buffer, if it has one, as the producer's stream. */
 static cucore_status cucorei_protocols_export_view(void *self, const cucore_dlpack_request *request,
                                                    cucore_dlpack *tensor) {
     const cucore_view *view = (const cucore_view *)self;
@@ -24171,6 +25095,7 @@ static cucore_status cucorei_protocols_export_view(void *self, const cucore_dlpa
     return cucore_view_to_dlpack(view, home, request, tensor);
 }
 
+/* Describes a whole buffer as a one-dimensional view of bytes. */
 static cucore_status cucorei_protocols_view_buffer(void *self, cucore_view *view) {
     int64_t size = (int64_t)cucore_buffer_size((const cucore_buffer *)self);
     return cucore_view_from_buffer((cucore_buffer *)self, 0, CUCORE_UINT8, 1, &size, NULL, view);
@@ -24493,20 +25418,25 @@ CUCOREI_SHARED cucore_status cucorei_tma_check_device(int device, const cucorei_
 
 /* ---- Tensor maps ----
  *
- * A launch copies the descriptor, so work and graphs need only the buffer, and not the map. */
+ * A tensor map is a descriptor that the driver encodes from a view, and that a kernel takes as an
+ * argument. A launch copies the descriptor, so queued work and graphs need to keep only the buffer
+ * alive, and not the map. The rules that a view must meet are in tensor_map_rules.c. */
 
-/* Too large for a slot. */
+/* The contents of a tensor map, which are allocated separately because they do not fit in an
+ * object's slot. */
 typedef struct cucorei_tensor_map_body {
-    unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE]; /* first: it is aligned to its size */
+    /* This comes first because it must be aligned to its own size, as the whole body is. */
+    unsigned char descriptor[CUCORE_TENSOR_MAP_SIZE];
     cucorei_object_argument argument;
+    /* These are what the map was made from, kept for checking a view that replaces its address. */
     cucore_dtype dtype;
     cucore_tensor_map_options options;
     cucorei_tma_layout layout;
 } cucorei_tensor_map_body;
 
 struct cucore_tensor_map {
-    cucorei_object object;  /* the parent is its context */
-    cucore_buffer *backing; /* held; may be NULL */
+    cucorei_object object;  /* Its parent is the map's context. */
+    cucore_buffer *backing; /* The buffer of the latest view. It is held, and may be NULL. */
     cucorei_tensor_map_body *body;
 };
 
@@ -24528,8 +25458,8 @@ static cucorei_CUcontext cucorei_tensor_map_context(const cucore_tensor_map *map
     return ((const cucore_context *)map->object.parent)->state->handle;
 }
 
-/* Makes the map hold the buffer of its latest view, which may be NULL, in place of the one before.
- */
+/* Makes the map hold the buffer of its latest view, which may be NULL, and drops the buffer that it
+ * held before. */
 static void cucorei_tensor_map_set_buffer(cucore_tensor_map *map, cucore_buffer *backing) {
     cucore_buffer *old = map->backing;
     cucorei_object_hold(backing);
@@ -24539,35 +25469,44 @@ static void cucorei_tensor_map_set_buffer(cucore_tensor_map *map, cucore_buffer 
     cucorei_object_drop(old);
 }
 
-/* Needs the context's scope. im2col is NULL for a tiled map. */
+/* Has the driver write the map's descriptor, from its layout and the address of the data. im2col is
+ * NULL for a tiled map. */
 static cucore_status cucorei_tensor_map_encode(const cucore_tensor_map *map, void *data,
                                                const cucore_im2col *im2col) {
-    const cucorei_tma_layout *l = &map->body->layout;
+    const cucorei_tma_layout *layout = &map->body->layout;
     cucorei_CUtensorMap *descriptor = cucorei_tensor_map_descriptor(map);
+    CUCOREI_ASSERT_CURRENT(cucorei_tensor_map_context(map));
     if (!im2col)
         return CUCOREI_CU(TensorMapEncodeTiled,
-                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->box,
-                           l->steps, l->interleave, l->swizzle, l->promotion, l->fill));
+                          (descriptor, layout->type, layout->rank, data, layout->extents,
+                           layout->strides, layout->box, layout->steps, layout->interleave,
+                           layout->swizzle, layout->promotion, layout->fill));
     if (!im2col->mode)
         return CUCOREI_CU(TensorMapEncodeIm2col,
-                          (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower,
-                           l->upper, l->box[0], l->box[1], l->steps, l->interleave, l->swizzle,
-                           l->promotion, l->fill));
+                          (descriptor, layout->type, layout->rank, data, layout->extents,
+                           layout->strides, layout->lower, layout->upper, layout->box[0],
+                           layout->box[1], layout->steps, layout->interleave, layout->swizzle,
+                           layout->promotion, layout->fill));
     return CUCOREI_CU(TensorMapEncodeIm2colWide,
-                      (descriptor, l->type, l->rank, data, l->extents, l->strides, l->lower[0],
-                       l->upper[0], l->box[0], l->box[1], l->steps, l->interleave,
-                       (int)im2col->mode - CUCORE_IM2COL_WIDE, l->swizzle, l->promotion, l->fill));
+                      (descriptor, layout->type, layout->rank, data, layout->extents,
+                       layout->strides, layout->lower[0], layout->upper[0], layout->box[0],
+                       layout->box[1], layout->steps, layout->interleave,
+                       (int)im2col->mode - CUCORE_IM2COL_WIDE, layout->swizzle, layout->promotion,
+                       layout->fill));
 }
 
+/* Gives a new map its body, checks the view and the options, and encodes the descriptor. The map is
+ * tiled, with `box`, unless im2col is given. After a failure, the caller must discard the map. */
 static cucore_status cucorei_tensor_map_init(cucore_tensor_map *map, const cucore_view *view,
                                              const unsigned *box, const cucore_im2col *im2col,
                                              const cucore_tensor_map_options *options) {
     cucorei_tensor_map_body *body =
         (cucorei_tensor_map_body *)cucorei_alloc_aligned(sizeof *body, CUCORE_TENSOR_MAP_SIZE);
-    CUCOREI_GOT(map->body = body);
+    CUCOREI_GOT(body);
+    map->body = body;
     memset(body, 0, sizeof *body);
     if (options) body->options = *options;
-    body->options.label = NULL;
+    body->options.label = NULL; /* The caller's string may not outlive this call. */
     CUCOREI_TRY(cucorei_tma_layout_init(view, &body->options, &body->layout));
     CUCOREI_TRY(im2col ? cucorei_tma_set_im2col(im2col, &body->layout)
                        : cucorei_tma_set_box(box, &body->layout));
@@ -24590,7 +25529,8 @@ static cucore_status cucorei_tensor_map_create(cucore_context *context, const cu
     cucore_status status = cucorei_tensor_map_init(fresh, view, box, im2col, options);
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     cucorei_tensor_map_set_buffer(fresh, view->buffer);
-    cucorei_object_adopt(*map = fresh, cucore_owned());
+    cucorei_object_adopt(fresh, cucore_owned());
+    *map = fresh;
     return CUCORE_OK;
 }
 
@@ -24611,15 +25551,19 @@ CUDA_CORE_API cucore_status cucore_tensor_map_create_im2col(
     return cucorei_tensor_map_create(context, view, NULL, im2col, options, map);
 }
 
+/* Checks that a view is fit for a tensor map, and differs from the map's own view only in its
+ * address. */
 static cucore_status cucorei_tensor_map_check_replacement(const cucorei_tensor_map_body *body,
                                                           const cucore_view *view) {
     cucorei_tma_layout layout;
     CUCOREI_TRY(cucorei_tma_layout_init(view, &body->options, &layout));
-    const char *differs =
-        !cucore_dtype_equal(view->dtype, body->dtype) || layout.bits != body->layout.bits ? "dtype"
-        : memcmp(layout.extents, body->layout.extents, sizeof layout.extents) != 0        ? "shape"
-        : memcmp(layout.strides, body->layout.strides, sizeof layout.strides) != 0 ? "strides"
-                                                                                   : NULL;
+    const char *differs = NULL;
+    if (!cucore_dtype_equal(view->dtype, body->dtype) || layout.bits != body->layout.bits)
+        differs = "dtype";
+    else if (memcmp(layout.extents, body->layout.extents, sizeof layout.extents) != 0)
+        differs = "shape";
+    else if (memcmp(layout.strides, body->layout.strides, sizeof layout.strides) != 0)
+        differs = "strides";
     if (!differs) return CUCORE_OK;
     return CUCOREI_INVALID("the view and the map differ in %s; make a new map", differs);
 }
@@ -24632,9 +25576,9 @@ CUDA_CORE_API cucore_status cucore_tensor_map_replace_address(cucore_tensor_map 
     CUCOREI_TRY(cucorei_tensor_map_check_replacement(map->body, view));
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_TRY(cucorei_scope_enter(cucorei_tensor_map_context(map), &scope));
-    CUCOREI_TRY(
-        cucorei_scope_leave(&scope, CUCOREI_CU(TensorMapReplaceAddress,
-                                               (cucorei_tensor_map_descriptor(map), view->data))));
+    cucore_status status =
+        CUCOREI_CU(TensorMapReplaceAddress, (cucorei_tensor_map_descriptor(map), view->data));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, status));
     cucorei_tensor_map_set_buffer(map, view->buffer);
     cucorei_collect_in_passing();
     return CUCORE_OK;
@@ -24657,9 +25601,9 @@ CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
 /* The graph layer: captures, graphs and their nodes.
  *
  * Every driver call on a graph or its executable is made under the lock of the graph's family, as a
- * rule inside an edit. Whatever can be done beforehand is, such as loading a node's kernel. A graph
- * holds all that its nodes use, and what a change replaces is kept until the launches before it
- * have finished. */
+ * rule inside an edit. Slow preparation, such as loading a node's kernel, is done before the lock
+ * is taken. A graph holds every object that its nodes use. When a change replaces such an object,
+ * it is kept until the launches from before the change have finished. */
 
 /* ---- What a graph is (state.c) ---- */
 
@@ -24667,12 +25611,15 @@ CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
 typedef struct cucorei_node {
     cucorei_CUgraph graph; /* The graph or body that it is in. */
     cucore_node_kind kind;
-    cucorei_holdings *holdings; /* Its own, which the graph's hold. A captured node has none. */
-    uint32_t attributes;        /* A bit for each launch attribute that we set. */
+    /* The objects that this node uses. These holdings are a member of the graph's holdings, which
+     * keep them alive. A captured node has none, since the capture's holdings cover all its
+     * nodes. */
+    cucorei_holdings *holdings;
+    uint32_t attributes; /* A bit for each launch attribute that we set. */
     bool disabled;
-    /* For an allocation node; its holdings hold this. */
+    /* The memory of an allocation node, or else NULL. The node's holdings keep it alive. */
     struct cucorei_allocation_node *allocation;
-    cucorei_CUgraph *bodies; /* For a conditional node; the driver's array. */
+    cucorei_CUgraph *bodies; /* A conditional node's bodies, in an array that the driver owns. */
     unsigned body_count;
 } cucorei_node;
 
@@ -24681,7 +25628,8 @@ typedef struct cucorei_graph_definition {
     cucorei_CUgraph handle;
     cucorei_holdings *holdings; /* It is held, and its members may be holdings in turn. */
     cucorei_table nodes;        /* A cucorei_node for each handle that we have met. */
-    /* For a copy, this is held, and leads to the graph it came from. */
+    /* In a copy, this is the family that was made for the original graph, and it is held. It leads
+     * to the original for as long as that exists. In any other graph it is NULL. */
     struct cucorei_family *source;
 } cucorei_graph_definition;
 
@@ -24709,8 +25657,8 @@ typedef enum cucorei_graph_disposal {
 /* The lock of the graph's family guards all fields that are not atomic. A body of a conditional
  * node has only a handle and a generation: all else is in its root, which is the whole graph. */
 struct cucore_graph {
-    /* The parent is its context or, for a body, its root. The home is where it was last launched.
-     */
+    /* The parent is its context or, for a body, its root. The home is the stream of its latest
+     * launch if the library owns that stream, and NULL otherwise. */
     cucorei_tracked tracked;
     cucorei_graph_definition definition;
     cucorei_CUgraphExec executable;
@@ -24719,28 +25667,41 @@ struct cucore_graph {
     cucorei_atomic generation;    /* It counts updates. A body from before the latest is dead. */
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     cucorei_atomic disposal;      /* A cucorei_graph_disposal. */
-    uint32_t captures;            /* So many open captures add to it. */
-    uint32_t disabled;            /* So many of its nodes are disabled. */
+    uint32_t captures;            /* How many open captures are adding to it. */
+    uint32_t disabled_count;      /* How many of its nodes are disabled. */
     uint8_t health;               /* A cucorei_graph_health. */
     uint8_t stage;                /* A cucorei_graph_stage. */
-    uint8_t flags;                /* The driver's, for instantiating. */
+    uint8_t flags;                /* The driver's flags for instantiating it. */
     bool is_body;
-    /* It was made from this very definition, so its nodes can change. */
+    /* The executable was instantiated from this very definition, in its present shape. Only then
+     * does the driver accept our node handles for changing the executable's nodes directly. */
     bool executable_knows_nodes;
-    bool executable_is_new; /* The latest launch was of an earlier one. */
+    /* An executable has been destroyed since the latest launch, so the driver will not order the
+     * next launch after that one by itself. */
+    bool executable_is_new;
 };
 
+/* Gives the whole graph that a body is part of. A graph that is not a body is its own root. */
 CUCOREI_SHARED cucore_graph *cucorei_graph_root(cucore_graph *graph);
+
+/* Lends the context of a graph or a body. */
 CUCOREI_SHARED cucore_context *cucorei_graph_context(cucore_graph *graph);
+
+/* Sets the driver's handle of a graph, both in its definition and for cucore_graph_handle. The
+ * caller holds the graph's lock, unless no other thread can see the graph yet. */
 CUCOREI_SHARED void cucorei_graph_set_handle(cucore_graph *graph, cucorei_CUgraph handle);
 
 /* ---- Families of graphs (family.c) ---- */
 
+/* A family is a set of graphs that the driver ties together, and that therefore share one lock. */
 typedef struct cucorei_family {
     cucorei_object object;
     cucorei_lock lock;
-    cucorei_atomic leader; /* It is held, and set only once, under this family's lock. */
-    unsigned depth;        /* Of the tree that leads here; the global lock of families guards it. */
+    /* The family that this one has joined, or NULL in a head. It is held, and is set only once,
+     * under this family's lock. */
+    cucorei_atomic leader;
+    /* The depth of the tree of families that lead here. The global lock of families guards it. */
+    unsigned depth;
     /* In a head, this counts the open captures into any member. The driver adds their nodes without
      * our lock, so no member's handles are destroyed meanwhile. */
     cucorei_atomic open_captures;
@@ -24762,21 +25723,23 @@ CUCOREI_SHARED cucorei_family *cucorei_family_head(cucorei_family *family);
 #define CUCOREI_ASSERT_GRAPH_LOCKED(graph) \
     CUCOREI_ASSERT_HELD(&cucorei_family_head(cucorei_graph_root(graph)->family)->lock)
 
-/* Takes the lock of a family's head, and gives that head. Without `waits`, it gives NULL if the
- * lock is taken. It then destroys what was released, in each list on the way to the head, since any
- * of those families may have been the head at the time of the release. */
+/* Takes the lock of a family's head, and gives that head. If `waits` is false and the lock is
+ * taken, it gives NULL instead. Once it has the lock, it destroys the handles of released graphs.
+ * It looks for those in every family on the way to the head, since any of them may have been the
+ * head at the time of a release. */
 CUCOREI_SHARED cucorei_family *cucorei_family_lock(cucorei_family *family, bool waits);
 
-/* Makes one head join another, unless a race has made that the wrong thing to do. No other thread
- * may be working on the joining family: the caller holds its lock, or it is new. */
+/* Makes one head join another, and says whether it did. It does not if `head` has stopped being a
+ * head, or if the joining tree is the deeper one. No other thread may be working on the joining
+ * family: either the caller holds its lock, or it is new. */
 CUCOREI_SHARED bool cucorei_family_join(cucorei_family *joining, cucorei_family *head);
 
-/* Makes two graphs relatives. If their families are equally deep, the second's joins the first's.
- */
+/* Puts two graphs in one family. If their families are equally deep, that of the second graph joins
+ * that of the first. */
 CUCOREI_SHARED void cucorei_family_merge(cucore_graph *first, cucore_graph *second);
 
-/* Sees to the driver's handles of a graph that is being destroyed, and says whether they have gone.
- */
+/* Has the driver's handles of a dying graph destroyed, now or by whoever next takes the family's
+ * lock. Returns whether they have gone. */
 CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph);
 
 /* ---- Making, editing and destroying a graph object (edit.c) ---- */
@@ -24786,7 +25749,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object);
 static const cucorei_class cucorei_graph_class = {"graph", cucorei_graph_destroy, NULL,
                                                   CUCOREI_TRACKED};
 
-/* Gives a borrowed graph that has no handle yet, and no relatives. */
+/* Creates a borrowed graph that has no handle yet, and no relatives. */
 CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const char *label,
                                                cucore_graph **created);
 
@@ -24799,8 +25762,9 @@ typedef struct cucorei_retired {
 /* An edit is one call's work on a graph or a body, under its family's lock and in a scope of its
  * context. */
 typedef struct cucorei_edit {
-    cucore_graph *graph, *root;
-    cucorei_family *head;
+    cucore_graph *graph;  /* The graph or body that is being edited. */
+    cucore_graph *root;   /* The whole graph. It differs from `graph` only for a body. */
+    cucorei_family *head; /* The family whose lock the edit holds. */
     cucorei_scope scope;
     cucorei_retired *retired; /* If the edit has made one, it is held until the end. */
 } cucorei_edit;
@@ -24840,18 +25804,21 @@ CUCOREI_SHARED void cucorei_graph_note_reshaped(cucore_graph *root);
 /* Notes that a graph is broken or lost, so that every later call refuses it. */
 CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health);
 
-/* Makes an object that has had no work of its own outlive the launches of a graph so far. */
+/* Makes `keeper` outlive all launches of a graph so far. The keeper must have had no work of its
+ * own. */
 CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cucore_graph *launched);
 
-/* Comes before a change that will retire a node's holdings, so that nothing can fail after it. */
+/* Allocates what cucorei_edit_retire needs. Call it before changing or removing a node, so that
+ * nothing can fail once the driver has made the change. */
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit);
 
-/* Lets go of a node's holdings once the launches so far have finished. */
+/* Takes a node's holdings out of the graph, and drops them once the launches so far have finished.
+ * The edit must have called cucorei_edit_prepare_retirement. */
 CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node);
 
 /* ---- What the library knows of a graph's nodes (node_table.c) ---- */
 
-/* The driver's types, by cucore_node_kind. */
+/* The driver's node type for each cucore_node_kind that can be made. */
 static const unsigned char cucorei_node_types[] = {
     CUCOREI_CU_GRAPH_NODE_TYPE_EMPTY,       CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL,
     CUCOREI_CU_GRAPH_NODE_TYPE_MEMCPY,      CUCOREI_CU_GRAPH_NODE_TYPE_MEMSET,
@@ -24861,35 +25828,45 @@ static const unsigned char cucorei_node_types[] = {
     CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL, CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL,
     CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL};
 
-/* A record that cucorei_node_file cannot fail to take; or NULL with the error set. */
+/* Allocates the record of a node in `graph`, which is the definition's handle or one of its bodies.
+ * It also reserves room in the table, so that cucorei_node_file cannot fail. Returns NULL with the
+ * error set if memory runs out. Until the record is stored, it is the caller's to free. */
 CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definition,
                                               cucorei_CUgraph graph, cucore_node_kind kind);
 
+/* Stores a record from cucorei_node_new under the node's handle. The definition then owns it. */
 CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
                                       cucorei_CUgraphNode handle, cucorei_node *node);
 
-/* The driver would follow any pointer, so each is looked up first. */
+/* Lends the record of a node, and fails if the handle is not a node of the graph or body that is
+ * being edited. The driver would follow any pointer, so every handle from the program is looked up
+ * here before the driver sees it. */
 CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
                                                cucorei_node **node);
 
+/* Checks that each of `count` handles is a node of the graph or body that is being edited. */
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count);
 
 /* ---- Memory that graphs allocate (memory.c) ---- */
 
-/* Held by its graph, and by its buffer if it has one. */
+/* This is a block of memory that a graph allocates each time it runs. The graph's holdings hold it.
+ * If it came from a graph resource, so does that resource, until the program's buffer has gone. */
 typedef struct cucorei_allocation_node {
-    cucorei_object object; /* the parent is its context */
+    cucorei_object object; /* The parent is its context. */
     cucorei_block block;
-    /* held, for an explicit node: the driver cannot place it until it runs */
+    /* For a node that cucore_graph_add_node made, this is a hidden buffer over the block, and it is
+     * held. It says where the memory is, which the driver cannot tell until the graph has run. */
     cucore_buffer *buffer;
-    cucorei_cuuint64_t capture_id;
-    cucorei_atomic freed_in_graph;
-    cucorei_atomic outstanding; /* a launch has left it allocated */
-    /* The driver reuses the address of a graph that went without running, though its buffer may
-     * live on. Those buffers cannot be told from this one's, so the last of them all lets go. */
-    size_t stale_buffers; /* these two need the resource's lock */
-    bool address_reused;
+    cucorei_cuuint64_t capture_id; /* The capture that allocated it, if any. */
+    cucorei_atomic freed_in_graph; /* A later node of the graph frees it. */
+    cucorei_atomic outstanding;    /* A launch has left it allocated, so we must free it. */
+    /* If a graph is destroyed without having run, the driver reuses its addresses, although the
+     * program may still have their buffers. Those stale buffers cannot be told from this
+     * allocation's own, so the resource holds the allocation until the last of them all has gone.
+     * The resource's lock guards both fields. */
+    size_t stale_buffers; /* How many more buffers than one still have this address. */
+    bool address_reused;  /* There has been a stale buffer at some time. */
 } cucorei_allocation_node;
 
 CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object);
@@ -24897,62 +25874,81 @@ CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *o
 static const cucorei_class cucorei_allocation_node_class = {
     "graph's allocation", cucorei_allocation_node_destroy, NULL, CUCOREI_INTERNAL};
 
-/* Lends one that the holdings hold, with no memory yet. */
+/* Creates an allocation that has no address yet, and adds it to the holdings. The result is lent.
+ * Fails if the device cannot allocate in graphs. */
 CUCOREI_SHARED cucore_status cucorei_allocation_node_add(cucorei_holdings *holdings,
                                                          cucore_context *context,
                                                          cucorei_allocation_node **allocation);
 
 /* ---- Instantiating and launching (executable.c) ---- */
 
+/* Instantiates a definition, and disables the nodes that its records say are disabled. The caller
+ * holds the graph's lock, in a scope of its context. On failure, *made is left alone. */
 CUCOREI_SHARED cucore_status cucorei_executable_create(const cucorei_graph_definition *definition,
                                                        unsigned flags, cucorei_CUgraphExec *made);
 
-/* The driver lets its pending launches finish. */
+/* Destroys a graph's executable, if it has one, so that the next launch makes another. The driver
+ * lets pending launches finish. */
 CUCOREI_SHARED void cucorei_executable_destroy(cucore_graph *graph);
 
-/* Which nodes are disabled is the executable's own business, which an update does not reach. */
-CUCOREI_SHARED cucore_status cucorei_executable_update_in_place(const cucore_graph *graph,
+/* Tries to make a graph's executable match `definition` without instantiating it again, and sets
+ * *done to say whether that worked. It is no error if it did not. It does not try while any node is
+ * disabled, since the executable keeps that setting and an update would not reset it. */
+CUCOREI_SHARED cucore_status cucorei_executable_update_in_place(cucore_graph *graph,
                                                                 cucorei_CUgraph definition,
                                                                 bool *done);
 
 /* ---- Whole graphs: making, copying and updating (graph.c) ---- */
 
+/* Checks `source`, and gives a reference to an owned copy of it. The copy is in the same family,
+ * and holds the same objects. */
 CUCOREI_SHARED cucore_status cucorei_graph_copy(cucore_graph *source, const char *label,
                                                 cucore_graph **graph);
 
-/* Takes over the donor, which is new, on failure too. in_place may be NULL. */
+/* Gives a graph the definition of `donor`, which must be a new graph that nothing else uses. This
+ * releases the caller's reference to the donor, on failure too. *in_place says whether the
+ * executable was updated in place, and in_place may be NULL. */
 CUCOREI_SHARED cucore_status cucorei_graph_update(cucore_graph *graph, cucore_graph *donor,
                                                   bool *in_place);
 
-/* ---- From a node's options to the driver's parameters, and what they name (node_params.c) ---- */
+/* ---- From a node's options to the driver's parameters (node_params.c) ---- */
 
-/* Made before the graph is locked, since that may load a kernel or copy another graph. */
+/* A draft is all that is needed to add or change a node. It is made before the graph is locked,
+ * since making it may load a kernel or copy another graph. */
 typedef struct cucorei_draft {
     cucorei_CUgraphNodeParams params;
     cucorei_holdings *holdings; /* It is held, and gathers all that the node uses. */
     cucore_context *context;
+    /* A kernel node's launch. cucorei_draft_begin zeroes all of the draft except what lies from
+     * launch.attributes up to the next field, so the order of the fields matters. */
     cucorei_launch_description launch;
-    void **values;
-    cucorei_host_call *call; /* held */
-    cucore_graph *child;     /* a copy, of which we have the reference */
-    cucorei_allocation_node *allocation;
+    void **argument_values;  /* The address of each argument of a kernel node. */
+    cucorei_host_call *call; /* A call node's function. It is held. */
+    cucore_graph *child;     /* A copy of a child node's graph. The draft has its reference. */
+    cucorei_allocation_node *allocation; /* An allocation node's memory, which the holdings hold. */
 } cucorei_draft;
 
-/* Ends a draft, whatever became of it. */
+/* Frees a draft, and passes the status on. CUCORE_OK means that the node is now in the graph, and
+ * only then does the library take over a call node's argument. */
 CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
                                                const cucore_node_options *options,
                                                cucore_status status);
 
-/* The draft must be ended even if this fails. A free node is completed from the graph. */
+/* Checks a graph and a node's options, and drafts the node. The draft must be ended even if this
+ * fails. The draft of a free node lacks its address, which can only be looked up under the graph's
+ * lock. */
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options);
 
 /* ---- What a graph is ----
  *
- * A graph has a definition, which is the driver's graph and all that its nodes use, and an
- * executable that is made from that when it is launched. The driver runs an executable's launches
- * one after another. So only the first launch after a change has to wait for the births of what the
- * graph holds, and only the latest has to be outlived. */
+ * A graph has a definition and an executable. The definition is the driver's graph, together with
+ * all the objects that its nodes use. The executable is made from the definition when the graph is
+ * launched.
+ *
+ * The driver runs the launches of one executable one after another. So only the first launch after
+ * a change has to wait until the graph's buffers have been allocated, and a release has to wait
+ * only for the latest launch. */
 
 CUCOREI_SHARED cucore_graph *cucorei_graph_root(cucore_graph *graph) {
     return graph->is_body ? (cucore_graph *)graph->tracked.object.parent : graph;
@@ -25207,13 +26203,17 @@ CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *
     if (retired->holdings) cucorei_graph_pass_launches_to(&retired->tracked, edit->root);
 }
 
-/* ---- What the library knows of a graph's nodes ---- */
+/* ---- What the library knows of a graph's nodes ----
+ *
+ * A graph's definition has a table from the driver's node handles to our records, which covers the
+ * nodes of its bodies too. A node that the library adds gets its record at once. Nodes from a
+ * capture or from another library get theirs when the program first passes a handle that is not in
+ * the table. */
 
 CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definition,
                                               cucorei_CUgraph graph, cucore_node_kind kind) {
-    cucorei_node *node = cucorei_table_reserve(&definition->nodes)
-                             ? (cucorei_node *)cucorei_alloc_zeroed(sizeof *node)
-                             : NULL;
+    if (!cucorei_table_reserve(&definition->nodes)) return NULL;
+    cucorei_node *node = (cucorei_node *)cucorei_alloc_zeroed(sizeof *node);
     if (!node) return NULL;
     node->graph = graph;
     node->kind = kind;
@@ -25223,15 +26223,19 @@ CUCOREI_SHARED cucorei_node *cucorei_node_new(cucorei_graph_definition *definiti
 CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
                                       cucorei_CUgraphNode handle, cucorei_node *node) {
     cucorei_table_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
-
-    cucorei_alloc_free(entry->value); /* of a node that was destroyed behind our back */
+    /* If a node was destroyed through the driver, its record is still here when its handle is
+     * reused. */
+    cucorei_alloc_free(entry->value);
     entry->value = node;
 }
 
+/* Makes a record for one of the driver's nodes, unless it has one. A conditional node that we did
+ * not add becomes CUCORE_NODE_OTHER, since its type does not say which of the three kinds it is. */
 static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
     cucorei_graph_definition *definition = &edit->root->definition;
     cucore_node_kind kind = CUCORE_NODE_OTHER;
     cucorei_CUgraphNodeType type = 0;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
     CUCOREI_TRY(CUCOREI_CU(GraphNodeGetType, (handle, &type)));
     for (int i = 0; i < CUCORE_NODE_IF; i++)
@@ -25242,8 +26246,10 @@ static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraph
     return CUCORE_OK;
 }
 
+/* Makes sure that every node of the graph or body that is being edited has a record. */
 static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
     size_t count = 0;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
     if (!count) return CUCORE_OK;
     cucorei_CUgraphNode *handles =
@@ -25260,6 +26266,7 @@ static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
 CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
                                                cucorei_node **node) {
     const cucorei_table *nodes = &edit->root->definition.nodes;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
     if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
@@ -25270,12 +26277,23 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count) {
     cucorei_node *node = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (count) CUCOREI_NEED(after);
     for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_node_find(edit, after[i], &node));
     return CUCORE_OK;
 }
 
-/* ---- Memory that graphs allocate ---- */
+/* ---- Memory that graphs allocate ----
+ *
+ * A graph can allocate memory each time it runs. The driver fixes the address when the node is
+ * added, but the memory exists only from a launch on. If no later node frees it, it stays allocated
+ * after the launch, and we must free it when the graph goes. A cucorei_allocation_node keeps track
+ * of that for each block.
+ *
+ * Such a node comes from cucore_graph_add_node, or from allocating with a graph resource during a
+ * capture. The resource keeps a table of the blocks whose buffers still exist. If a buffer is
+ * released while its capture is open, the resource tries to capture a free node. Otherwise it only
+ * drops its hold on the allocation, and the memory is freed once the graph has gone too. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *object) {
     const cucorei_allocation_node *allocation = (const cucorei_allocation_node *)object;
@@ -25284,7 +26302,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_allocation_node_destroy(cucorei_object *o
         cucorei_scope scope;
         cucorei_verdict verdict = cucorei_step_enter_scope(object, context, &scope);
         if (verdict != CUCOREI_DONE) return verdict;
-        /* For such memory this does not wait. */
+        /* For memory that a graph allocated, cuMemFree does not wait for the GPU. */
         cucorei_scope_leave(&scope,
                             CUCOREI_CU(MemFree, (cucorei_to_deviceptr(allocation->block.pointer))));
     }
@@ -25298,22 +26316,24 @@ CUCOREI_SHARED cucore_status cucorei_allocation_node_add(cucorei_holdings *holdi
     CUCOREI_TRY(cucorei_device_require_feature(context->state->device,
                                                CUCOREI_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
                                                "allocating in graphs"));
-    CUCOREI_GOT(*allocation = CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class,
-                                          context, NULL));
+    *allocation =
+        CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class, context, NULL);
+    CUCOREI_GOT(*allocation);
     (*allocation)->capture_id = holdings->capture_id;
     cucore_status status = cucorei_holdings_add(holdings, *allocation);
     cucorei_object_drop(*allocation);
     return status;
 }
 
-/* A graph resource's allocations that the program still has, by address. */
+/* This is the state of a graph resource. */
 typedef struct cucorei_graph_memory {
     cucorei_lock lock;
-    cucorei_table allocations; /* held */
+    /* A held cucorei_allocation_node for each address at which the program still has a buffer. */
+    cucorei_table allocations;
 } cucorei_graph_memory;
 
-/* Adds an allocation node to the stream's capture, and files it. The table must have room for it.
- */
+/* Adds an allocation node to the stream's capture, and enters it in the resource's table, which
+ * must have room for it. */
 static cucore_status cucorei_graph_memory_capture_allocation(cucorei_graph_memory *memory,
                                                              cucorei_allocation_node *allocation,
                                                              const cucore_stream *stream,
@@ -25335,6 +26355,8 @@ static cucore_status cucorei_graph_memory_capture_allocation(cucorei_graph_memor
     return CUCORE_OK;
 }
 
+/* Allocates a block in the capture that has these holdings. They are NULL if the stream is not
+ * being captured, or if the library does not know the capture. */
 static cucore_status cucorei_graph_memory_add(cucorei_graph_memory *memory,
                                               cucorei_holdings *holdings,
                                               const cucore_stream *stream, size_t size,
@@ -25357,6 +26379,7 @@ static cucore_status cucorei_graph_memory_allocate_in_scope(cucore_mr *mr, size_
                                                             cucore_stream *stream,
                                                             cucorei_block *block) {
     cucorei_capture_info info;
+    CUCOREI_ASSERT_CURRENT(stream->state->handle);
     CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
     cucorei_holdings *holdings = info.status ? cucorei_holdings_hold_listed(info.id) : NULL;
     cucore_status status =
@@ -25370,7 +26393,7 @@ static cucore_status cucorei_graph_memory_allocate(cucore_mr *mr, size_t size, b
     (void)exact;
     if (stream->state->device != mr->location.device)
         return CUCOREI_INVALID("the stream is on another device than the graph resource");
-    /* The driver would break the capture over it. */
+    /* The driver would refuse this size too, but would break the capture in doing so. */
     if (size > stream->state->memory)
         return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "%zu bytes are more than the device's %zu",
                             size, stream->state->memory);
@@ -25378,6 +26401,8 @@ static cucore_status cucorei_graph_memory_allocate(cucore_mr *mr, size_t size, b
                       cucorei_graph_memory_allocate_in_scope(mr, size, stream, block));
 }
 
+/* Notes that a buffer has gone. This frees no memory itself: the allocation does that when its last
+ * hold is dropped. */
 static void cucorei_graph_memory_deallocate(cucore_mr *mr, cucorei_block block,
                                             cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
@@ -25394,29 +26419,35 @@ static void cucorei_graph_memory_deallocate(cucore_mr *mr, cucorei_block block,
     cucorei_object_drop(unused);
 }
 
-/* The next allocation may get the same address, so this one leaves the table under
- * the same lock. */
+/* Captures a free node for the block at `pointer`, and gives its allocation with the hold that the
+ * table had. Gives NULL if the block cannot be freed in the stream's current capture. The next
+ * allocation may get the same address, so the lock must be held from the free until the entry has
+ * left the table. */
 static cucorei_allocation_node *cucorei_graph_memory_capture_free(cucorei_graph_memory *memory,
                                                                   void *pointer,
                                                                   const cucore_stream *stream) {
+    CUCOREI_ASSERT_HELD(&memory->lock);
+    CUCOREI_ASSERT_CLAIMED(stream);
     cucorei_allocation_node *allocation =
         (cucorei_allocation_node *)cucorei_table_find(&memory->allocations, (uintptr_t)pointer);
     cucorei_capture_info info;
-    if (!allocation || allocation->address_reused ||
-        cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK ||
-        info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
-        info.id != allocation->capture_id ||
-        CUCOREI_CU(MemFreeAsync, (cucorei_to_deviceptr(pointer), cucorei_stream_handle(stream))) !=
-            CUCORE_OK)
+    /* At a reused address, the buffer that is going may belong to an earlier allocation. */
+    if (!allocation || allocation->address_reused) return NULL;
+    if (cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK) return NULL;
+    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.id != allocation->capture_id)
         return NULL;
+    cucore_status status =
+        CUCOREI_CU(MemFreeAsync, (cucorei_to_deviceptr(pointer), cucorei_stream_handle(stream)));
+    if (status != CUCORE_OK) return NULL;
     cucorei_atomic_store(&allocation->freed_in_graph, 1);
     return (cucorei_allocation_node *)cucorei_table_remove(&memory->allocations,
                                                            (uintptr_t)pointer);
 }
 
-/* Makes the free a node, if the capture that allocated the block is still open. That is only on the
- * stream that began it: a forked one may have been joined already, and more work there would break
- * the capture. The visit keeps another thread from ending the capture meanwhile. */
+/* Frees a block with a node of the graph, if the capture that allocated it is still open, and says
+ * whether it did. This is done only on the stream that began the capture. A forked stream may have
+ * been joined already, and more work there would break the capture. The visit keeps other threads
+ * from ending the capture meanwhile. */
 static bool cucorei_graph_memory_recycle(cucore_mr *mr, cucorei_block block,
                                          cucore_stream *stream) {
     cucorei_graph_memory *memory = (cucorei_graph_memory *)mr->self;
@@ -25461,16 +26492,17 @@ CUDA_CORE_API cucore_status cucore_mr_create_graph(cucore_context *context,
     cucore_mr *fresh = cucorei_mr_new_in_context(context, CUCORE_MEMORY_DEVICE, &methods,
                                                  CUCOREI_OPTION(options, label));
     CUCOREI_GOT(fresh);
-    if ((fresh->self = cucorei_alloc_zeroed(sizeof(cucorei_graph_memory))) == NULL)
-        return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->self = cucorei_alloc_zeroed(sizeof(cucorei_graph_memory));
+    if (!fresh->self) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
     fresh->close = cucorei_graph_memory_close;
-
-    cucorei_object_adopt(*mr = fresh, cucore_owned());
+    *mr = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_graph_memory_read_stats(int device, cucore_mr_stats *stats) {
     cucorei_cuuint64_t used = 0, reserved = 0, peak = 0;
+    CUCOREI_ASSERT_RELAXED();
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
                            (device, CUCOREI_CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)));
     CUCOREI_TRY(CUCOREI_CU(DeviceGetGraphMemAttribute,
@@ -25496,8 +26528,18 @@ CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device) {
     CUCOREI_RETURN_IN(NULL, CUCOREI_CU(DeviceGraphMemTrim, (device)));
 }
 
-/* ---- Instantiating and launching ---- */
+/* ---- Instantiating and launching ----
+ *
+ * A graph's stage says how much its next launch has to prepare. After an edit, the executable is
+ * updated in place if the driver can do that, and is instantiated anew if not. The first launch
+ * after any change then makes its stream wait for the allocation of every buffer that the graph
+ * holds. If the executable was replaced, it also waits for the last launch of the old one. Every
+ * later launch only takes the family's lock and calls the driver.
+ *
+ * The graph must outlive its latest launch. It remembers that launch by the stream, as its home, or
+ * else by a marker. cucorei_graph_queue explains the choice. */
 
+/* Disables those nodes of a new executable that the program has disabled in the definition. */
 static cucore_status cucorei_executable_disable_nodes(const cucorei_graph_definition *definition,
                                                       cucorei_CUgraphExec executable) {
     for (size_t i = 0; i < definition->nodes.capacity; i++) {
@@ -25512,6 +26554,7 @@ static cucore_status cucorei_executable_disable_nodes(const cucorei_graph_defini
 CUCOREI_SHARED cucore_status cucorei_executable_create(const cucorei_graph_definition *definition,
                                                        unsigned flags, cucorei_CUgraphExec *made) {
     cucorei_CUgraphExec executable = NULL;
+    CUCOREI_ASSERT_CURRENT(NULL);
     CUCOREI_TRY(
         CUCOREI_CU_OR(GraphInstantiateWithFlags, (&executable, definition->handle, flags),
                       INVALID_VALUE, INVALID_ARGUMENT,
@@ -25526,7 +26569,10 @@ CUCOREI_SHARED cucore_status cucorei_executable_create(const cucorei_graph_defin
 }
 
 CUCOREI_SHARED void cucorei_executable_destroy(cucore_graph *graph) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     if (!graph->executable) return;
+    /* Nothing can be done about a failure but to try once more, and to report it if that fails
+     * too. */
     if (cucorei_cu.GraphExecDestroy(graph->executable) != CUCOREI_CUDA_SUCCESS)
         CUCOREI_CLEAN_UP(GraphExecDestroy, (graph->executable));
     graph->executable = NULL;
@@ -25534,22 +26580,23 @@ CUCOREI_SHARED void cucorei_executable_destroy(cucore_graph *graph) {
     graph->stage = CUCOREI_GRAPH_EDITED;
 }
 
-CUCOREI_SHARED cucore_status cucorei_executable_update_in_place(const cucore_graph *graph,
+CUCOREI_SHARED cucore_status cucorei_executable_update_in_place(cucore_graph *graph,
                                                                 cucorei_CUgraph definition,
                                                                 bool *done) {
-    cucorei_CUgraphExecUpdateResultInfo why;
+    cucorei_CUgraphExecUpdateResultInfo details;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     *done = false;
-    if (!graph->executable || graph->disabled) return CUCORE_OK;
-    cucorei_CUresult result = cucorei_cu.GraphExecUpdate(graph->executable, definition, &why);
+    if (!graph->executable || graph->disabled_count) return CUCORE_OK;
+    cucorei_CUresult result = cucorei_cu.GraphExecUpdate(graph->executable, definition, &details);
     *done = result == CUCOREI_CUDA_SUCCESS;
-    return result == CUCOREI_CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE
-               ? CUCORE_OK
-               : cucorei_result_check(result, "cuGraphExecUpdate");
+    if (result == CUCOREI_CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) return CUCORE_OK;
+    return cucorei_result_check(result, "cuGraphExecUpdate");
 }
 
-/* Brings the executable up to date. */
+/* Makes sure that the graph has an executable, and that it matches the definition. */
 static cucore_status cucorei_executable_refresh(cucore_graph *graph) {
     bool updated = false;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     CUCOREI_ASSERT_CURRENT(cucorei_graph_context(graph)->state->handle);
     CUCOREI_TRY(cucorei_graph_check_intact(graph));
     CUCOREI_TRY(cucorei_graph_need_whole(graph));
@@ -25573,14 +26620,14 @@ static cucore_status cucorei_graph_await_allocations(const cucorei_holdings *hol
         const cucorei_object *member = (const cucorei_object *)holdings->members.entries[i].value;
         if (cucorei_object_is(member, &cucorei_holdings_class))
             CUCOREI_TRY(cucorei_graph_await_allocations((const cucorei_holdings *)member, stream));
-        else if (member && member->type->traits & CUCOREI_TRACKED)
+        else if (member && (member->type->traits & CUCOREI_TRACKED))
             CUCOREI_TRY(cucorei_tracked_await_birth((const cucorei_tracked *)member, stream));
     }
     return CUCORE_OK;
 }
 
-/* Records that a launch has allocated the graph's own memory, so that releasing the graph frees it.
- */
+/* Records that a launch has allocated the graph's own memory, so that releasing the graph frees
+ * whatever no node has freed. */
 static void cucorei_graph_mark_allocations_live(const cucorei_holdings *holdings) {
     for (size_t i = 0; i < holdings->members.capacity; i++) {
         void *member = holdings->members.entries[i].value;
@@ -25600,6 +26647,7 @@ static cucore_status cucorei_graph_follow_last_launch(cucore_graph *graph,
                                                       const cucorei_work *work) {
     cucore_stream *home = graph->tracked.home;
     cucorei_marker *end = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     if (!home)
         end = cucorei_tracked_hold_marker(&graph->tracked, graph->last_lane);
     else if (home != work->stream)
@@ -25609,9 +26657,12 @@ static cucore_status cucorei_graph_follow_last_launch(cucore_graph *graph,
     return status;
 }
 
+/* Does what only the first launch after a change needs: it brings the executable up to date, and
+ * makes the stream wait for all that the launch must come after. */
 static CUCOREI_NOINLINE cucore_status cucorei_graph_prepare_first_launch(cucore_graph *graph,
                                                                          const cucorei_work *work) {
     cucorei_scope scope;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     CUCOREI_TRY(cucorei_scope_enter(cucorei_graph_context(graph)->state->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_executable_refresh(graph)));
     if (graph->executable_is_new) CUCOREI_TRY(cucorei_graph_follow_last_launch(graph, work));
@@ -25628,10 +26679,13 @@ static inline cucore_status cucorei_graph_prepare(const cucorei_work *work, cuco
                                                   : cucorei_graph_prepare_first_launch(graph, work);
 }
 
-/* A marker after each launch would add a tenth to its cost. So a stream that we own, and that
- * therefore cannot go away, becomes the graph's home instead, and is marked only at the release. */
+/* Launches a graph, and remembers where, so that the graph can outlive the launch. Recording a
+ * marker after each launch would add a tenth to its cost. So a stream that we own, which cannot go
+ * away while we hold it, becomes the graph's home instead, and gets a marker only when one is
+ * needed, such as at the release. On any other stream, each launch gets a marker. */
 static inline cucore_status cucorei_graph_queue(cucorei_work *work, cucore_graph *graph) {
     cucore_stream *home = work->stream->object.ownership.kind == CUCORE_OWNED ? work->stream : NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     CUCOREI_TRY(cucorei_graph_prepare(work, graph));
     if (!home) CUCOREI_TRY(cucorei_work_uses(work, &graph->tracked));
     CUCOREI_TRY(CUCOREI_CU(GraphLaunch, (graph->executable, work->handle)));
@@ -25672,19 +26726,22 @@ CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_gr
     return cucorei_work_end(&work, status);
 }
 
-/* A graph that is launched again frees what its last launch left, unless kernels launch it. */
+/* Sets the flags for instantiating the graph, and instantiates it if need be. A failure restores
+ * the old flags. Each launch frees the memory that the one before left allocated, except in a graph
+ * that kernels may launch. */
 static cucore_status cucorei_graph_instantiate(cucore_graph *graph,
                                                const cucore_instantiate_options *options) {
-    uint8_t old = graph->flags;
+    uint8_t old_flags = graph->flags;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     CUCOREI_TRY(cucorei_graph_need_whole(graph));
     graph->flags = options && options->device_launch
                        ? CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH
                        : CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
     if (options && options->node_priorities)
         graph->flags |= CUCOREI_CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-    if (graph->flags != old) cucorei_executable_destroy(graph);
+    if (graph->flags != old_flags) cucorei_executable_destroy(graph);
     cucore_status status = cucorei_executable_refresh(graph);
-    if (status != CUCORE_OK) graph->flags = old;
+    if (status != CUCORE_OK) graph->flags = old_flags;
     return status;
 }
 
@@ -25696,6 +26753,7 @@ CUDA_CORE_API cucore_status cucore_graph_instantiate(cucore_graph *graph,
 
 static cucore_status cucorei_graph_get_executable(cucore_graph *graph,
                                                   cucorei_CUgraphExec *executable) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     CUCOREI_TRY(cucorei_executable_refresh(graph));
     *executable = graph->executable;
     return CUCORE_OK;
@@ -25707,7 +26765,12 @@ CUDA_CORE_API cucore_status cucore_graph_get_executable(cucore_graph *graph,
     CUCOREI_RETURN_EDITING(graph, cucorei_graph_get_executable(graph, executable));
 }
 
-/* ---- Whole graphs: making, copying and updating ---- */
+/* ---- Whole graphs: making, copying and updating ----
+ *
+ * An update gives a graph a new definition, and keeps the object that the program knows. The new
+ * definition always arrives in a graph of its own, the donor, which is a fresh copy or a capture
+ * that has just ended. The two graphs exchange definitions, and the donor is released. It then
+ * keeps the old definition alive until the launches from before the update have finished. */
 
 CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
                                                 const cucore_graph_options *options,
@@ -25721,7 +26784,8 @@ CUDA_CORE_API cucore_status cucore_graph_create(cucore_context *context,
     cucore_status status = CUCOREI_CU(GraphCreate, (&handle, 0));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     cucorei_graph_set_handle(fresh, handle);
-    cucorei_object_adopt(*graph = fresh, cucore_owned());
+    *graph = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -25756,7 +26820,9 @@ CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
     return cucorei_graph_context((cucore_graph *)(uintptr_t)graph);
 }
 
-/* The copy shares each node's holdings, so that changing a node in one leaves the other alone. */
+/* Gives a copy its own record of each node that has holdings. The two records share those holdings.
+ * A change gives a node new holdings and never alters the old ones, so changing a node in one graph
+ * leaves the other alone. */
 static cucore_status cucorei_graph_copy_nodes(const cucorei_graph_definition *source,
                                               cucorei_graph_definition *copy) {
     for (size_t i = 0; i < source->nodes.capacity; i++) {
@@ -25775,10 +26841,12 @@ static cucore_status cucorei_graph_copy_nodes(const cucorei_graph_definition *so
     return CUCORE_OK;
 }
 
+/* Fills a new graph with a clone of the one that is being edited, and makes the two relatives. */
 static cucore_status cucorei_graph_copy_definition(const cucorei_edit *edit, cucore_graph *copy) {
     cucore_graph *source = edit->graph;
     cucorei_CUgraph handle = NULL;
     const cucorei_table *members = &source->definition.holdings->members;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_graph_need_whole(source));
     CUCOREI_TRY(
         CUCOREI_CU_OR(GraphClone, (&handle, source->definition.handle), NOT_SUPPORTED, UNSUPPORTED,
@@ -25801,8 +26869,8 @@ CUCOREI_SHARED cucore_status cucorei_graph_copy(cucore_graph *source, const char
     CUCOREI_TRY(cucorei_edit_begin(&edit, source));
     cucore_status status = cucorei_graph_new(cucorei_graph_context(source), label, &copy);
     if (status == CUCORE_OK) status = cucorei_graph_copy_definition(&edit, copy);
-    if (cucorei_edit_end(&edit, status) != CUCORE_OK)
-        return copy ? cucorei_object_discard(copy, status) : status;
+    status = cucorei_edit_end(&edit, status);
+    if (status != CUCORE_OK) return copy ? cucorei_object_discard(copy, status) : status;
     *graph = copy;
     return CUCORE_OK;
 }
@@ -25814,21 +26882,27 @@ CUDA_CORE_API cucore_status cucore_graph_from_graph(cucore_graph *source,
     return cucorei_graph_copy(source, CUCOREI_OPTION(options, label), graph);
 }
 
-/* The donor leaves with the old definition, and keeps that for the launches so far. */
+/* Exchanges the definitions of two graphs of one family, and brings the executable of `graph` up to
+ * date if it has one. The donor leaves with the old definition, and keeps it until the launches so
+ * far have finished. *in_place must be false on entry. */
 static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_graph *donor,
                                                     bool *in_place) {
     cucorei_CUgraphExec executable = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
+    CUCOREI_ASSERT_GRAPH_LOCKED(donor);
     CUCOREI_TRY(cucorei_graph_need_whole(graph));
     CUCOREI_TRY(cucorei_graph_need_no_capture(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
-    if (!donor->disabled)
+    if (!donor->disabled_count)
         CUCOREI_TRY(cucorei_executable_update_in_place(graph, donor->definition.handle, in_place));
     if (graph->executable && !*in_place) {
         CUCOREI_TRY(cucorei_executable_create(&donor->definition, graph->flags, &executable));
         cucorei_executable_destroy(graph);
         graph->executable = executable;
     }
+    /* Nothing can fail from here on. Each ownership record goes with the handle that it is
+     * about. */
     cucorei_graph_definition definition = graph->definition;
     cucore_ownership ownership = graph->tracked.object.ownership;
     graph->definition = donor->definition;
@@ -25838,7 +26912,7 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     cucorei_ownership_replace(&graph->tracked.object, donor->tracked.object.ownership);
     cucorei_ownership_replace(&donor->tracked.object, ownership);
     cucorei_graph_pass_launches_to(&donor->tracked, graph);
-    graph->disabled = donor->disabled;
+    graph->disabled_count = donor->disabled_count;
     graph->executable_knows_nodes = !*in_place;
     graph->stage = graph->executable ? CUCOREI_GRAPH_INSTANTIATED : CUCOREI_GRAPH_EDITED;
     cucorei_atomic_add(&graph->generation, 1);
@@ -25869,11 +26943,11 @@ CUDA_CORE_API cucore_status cucore_graph_update(cucore_graph *graph, cucore_grap
     return cucorei_graph_update(graph, copy, in_place);
 }
 
-static cucore_status cucorei_graph_write_dot(const cucore_graph *graph, const char *path,
+static cucore_status cucorei_graph_write_dot(cucore_graph *graph, const char *path,
                                              unsigned flags) {
     char spelled[CUCOREI_PATH_SIZE];
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     const char *name = cucorei_path_for_fopen(path, spelled);
-
     cucorei_CUresult result = CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
     if (name) result = cucorei_cu.GraphDebugDotPrint(graph->definition.handle, name, flags);
     if (result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM)
@@ -25888,9 +26962,15 @@ CUDA_CORE_API cucore_status cucore_graph_write_dot(cucore_graph *graph, const ch
     CUCOREI_RETURN_EDITING(graph, cucorei_graph_write_dot(graph, path, flags));
 }
 
-/* ---- From a node's options to the driver's parameters, and what they name ---- */
+/* ---- From a node's options to the driver's parameters ----
+ *
+ * There is one function here for each kind of node. It checks the options, fills in the driver's
+ * parameters, and adds every object that the node will use to the draft's holdings. No graph is
+ * locked meanwhile, except briefly to copy a child and make it a relative. node.c then applies the
+ * draft inside an edit. */
 
-/* Makes the node hold a tracked object, and whatever using that also uses. NULL is fine. */
+/* Makes the node hold a tracked object, and any that is used along with it, such as a texture's
+ * memory. NULL is fine. */
 static cucore_status cucorei_draft_uses(const cucorei_draft *draft, cucorei_tracked *tracked) {
     for (; tracked; tracked = tracked->also)
         CUCOREI_TRY(cucorei_holdings_add(draft->holdings, tracked));
@@ -25904,9 +26984,11 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     cucorei_kernel_binding *binding = NULL;
     CUCOREI_TRY(cucorei_args_check_count(options->args));
     CUCOREI_TRY(cucorei_kernel_bind_checked(options->kernel, draft->context, &binding));
-    CUCOREI_GOT(draft->values =
-                    (void **)cucorei_alloc_zeroed((options->args.count + 1) * sizeof(void *)));
-    CUCOREI_TRY(cucorei_args_read(options->kernel, binding, state, options->args, draft->values));
+    draft->argument_values =
+        (void **)cucorei_alloc_zeroed((options->args.count + 1) * sizeof(void *));
+    CUCOREI_GOT(draft->argument_values);
+    CUCOREI_TRY(
+        cucorei_args_read(options->kernel, binding, state, options->args, draft->argument_values));
     CUCOREI_TRY(
         cucorei_launch_describe(options->kernel, binding, state, &options->config, &draft->launch));
     if (cucorei_launch_is_empty(&options->config))
@@ -25920,19 +27002,20 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     memcpy(draft->params.as.kernel.block, sizes + 3, sizeof draft->params.as.kernel.block);
     draft->params.as.kernel.func = binding->function;
     draft->params.as.kernel.sharedMemBytes = config->sharedMemBytes;
-    draft->params.as.kernel.kernelParams = draft->values;
+    draft->params.as.kernel.kernelParams = draft->argument_values;
     for (size_t i = 0; i < options->args.count; i++)
         CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(&options->args.items[i])));
     return cucorei_holdings_add(draft->holdings, options->kernel);
 }
 
+/* Checks a span that a copy or fill node reads or writes, and makes the node hold its buffer. */
 static cucore_status cucorei_draft_operand(cucorei_draft *draft, const cucore_span *span,
-                                           cucorei_operand *side) {
+                                           cucorei_operand *operand) {
     if (!span->size) return CUCOREI_INVALID("a node cannot copy or fill 0 bytes");
-    CUCOREI_TRY(cucorei_operand_init(span, side));
-    if (side->ordinary)
+    CUCOREI_TRY(cucorei_operand_init(span, operand));
+    if (operand->ordinary)
         return CUCOREI_UNSUPPORTED("a node cannot use ordinary host memory; use pinned");
-    return cucorei_draft_uses(draft, side->tracked);
+    return cucorei_draft_uses(draft, operand->tracked);
 }
 
 static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_options *options) {
@@ -25943,17 +27026,19 @@ static cucore_status cucorei_draft_copy(cucorei_draft *draft, const cucore_node_
     CUCOREI_TRY(cucorei_draft_operand(draft, &options->source, &from));
     CUCOREI_TRY(cucorei_copy_check_overlap(&to, &from));
     draft->params.as.copy.copyCtx = draft->context->state->handle;
-    copy->src.type = copy->dst.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy->src.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    copy->dst.type = CUCOREI_CU_MEMORYTYPE_UNIFIED;
     copy->src.device = cucorei_to_deviceptr(from.span.data);
     copy->dst.device = cucorei_to_deviceptr(to.span.data);
     copy->WidthInBytes = from.span.size;
-    copy->Height = copy->Depth = 1;
+    copy->Height = 1;
+    copy->Depth = 1;
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_options *options) {
     size_t width = options->pattern_size;
-    cucorei_operand side;
+    cucorei_operand operand;
     CUCOREI_TRY(cucorei_span_check_target(&options->target));
     CUCOREI_NEED(options->pattern);
     if (width != 1 && width != 2 && width != 4)
@@ -25962,7 +27047,7 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
     if (((uintptr_t)options->target.data | options->target.size) % width)
         return CUCOREI_INVALID(
             "a pattern of %zu bytes does not divide the target's address and size", width);
-    CUCOREI_TRY(cucorei_draft_operand(draft, &options->target, &side));
+    CUCOREI_TRY(cucorei_draft_operand(draft, &options->target, &operand));
     memcpy(&draft->params.as.fill.value, options->pattern, width);
     draft->params.as.fill.dst = cucorei_to_deviceptr(options->target.data);
     draft->params.as.fill.elementSize = (unsigned)width;
@@ -25974,7 +27059,8 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
 
 static cucore_status cucorei_draft_call(cucorei_draft *draft, const cucore_node_options *options) {
     CUCOREI_NEED(options->function);
-    CUCOREI_GOT(draft->call = CUCOREI_NEW(cucorei_host_call, cucorei_host_call_class, NULL, NULL));
+    draft->call = CUCOREI_NEW(cucorei_host_call, cucorei_host_call_class, NULL, NULL);
+    CUCOREI_GOT(draft->call);
     draft->call->function = options->function;
     draft->call->argument = options->argument;
     draft->params.as.host.fn = cucorei_host_call_run;
@@ -25991,6 +27077,8 @@ static cucore_status cucorei_draft_event(cucorei_draft *draft, const cucore_node
     return cucorei_holdings_add(draft->holdings, options->event);
 }
 
+/* Drafts a child node from a private copy of the child, which no other thread can change before the
+ * node is added. The driver ties the parent to that copy, so the two become relatives. */
 static cucore_status cucorei_draft_child(cucorei_draft *draft, cucore_graph *parent,
                                          const cucore_node_options *options) {
     CUCOREI_TRY(cucorei_graph_copy(options->child, NULL, &draft->child));
@@ -26009,9 +27097,9 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
         cucorei_access_describe(draft->context->state->device, CUCORE_ACCESS_NONE).location;
     draft->params.as.alloc.bytesize = options->size;
     CUCOREI_TRY(cucorei_allocation_node_add(draft->holdings, draft->context, &draft->allocation));
-    cucore_buffer *buffer = draft->allocation->buffer =
-        cucorei_buffer_new(options->size, NULL, NULL);
+    cucore_buffer *buffer = cucorei_buffer_new(options->size, NULL, NULL);
     CUCOREI_GOT(buffer);
+    draft->allocation->buffer = buffer;
     cucorei_object_hide(buffer);
     buffer->location = cucorei_location(CUCORE_MEMORY_DEVICE, draft->context->state->device);
     return CUCORE_OK;
@@ -26019,11 +27107,13 @@ static cucore_status cucorei_draft_allocation(cucorei_draft *draft,
 
 static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
                                                const cucore_node_options *options) {
-    const unsigned most[] = {2, 1, 1u << 20};
-    unsigned bodies = CUCOREI_MAX(options->bodies, 1u),
-             type = (unsigned)options->kind - CUCORE_NODE_IF;
-    if (bodies > most[type])
-        return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies, most[type]);
+    /* The order is if, while, switch, both in cucore_node_kind and in the driver's types. */
+    const unsigned max_bodies[] = {2, 1, 1u << 20};
+    unsigned bodies = CUCOREI_MAX(options->bodies, 1u);
+    unsigned type = (unsigned)options->kind - CUCORE_NODE_IF;
+    if (bodies > max_bodies[type])
+        return CUCOREI_INVALID("%u bodies are past this kind's limit of %u", bodies,
+                               max_bodies[type]);
     draft->params.as.conditional.handle = options->condition;
     draft->params.as.conditional.type = CUCOREI_CU_GRAPH_COND_TYPE_IF + (int)type;
     draft->params.as.conditional.size = bodies;
@@ -26031,7 +27121,8 @@ static cucore_status cucorei_draft_conditional(cucorei_draft *draft,
     return CUCORE_OK;
 }
 
-/* Names the newest version that the node needs, so that one upgrade is enough. */
+/* Fails if the driver is too old for this node. The newest requirement is checked first, so that
+ * upgrading to the version in the message is enough. */
 static cucore_status cucorei_node_need_version(const cucore_node_options *options) {
     if (options->kind == CUCORE_NODE_SWITCH ||
         (options->kind == CUCORE_NODE_IF && options->bodies > 1))
@@ -26047,26 +27138,28 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
     if (status == CUCORE_OK && draft->call)
         cucorei_object_adopt(draft->call,
                              cucore_owner_ref(options->argument, NULL, options->release));
-    /* Each launch records it, so it can be timed, and lies outside any later capture. */
+    /* Each launch will record the event. So it counts as recorded from now on, which lets it be
+     * timed, and as recorded outside any later capture. */
     if (status == CUCORE_OK && options->kind == CUCORE_NODE_RECORD)
         (void)cucorei_atomic_compare_swap(&options->event->recorded, CUCOREI_NOT_RECORDED,
                                           CUCOREI_RECORDED_EAGERLY);
     if (draft->child) cucorei_object_release(&draft->child->tracked.object);
     cucorei_object_drop(draft->holdings);
     cucorei_object_drop(draft->call);
-    cucorei_alloc_free(draft->values);
+    cucorei_alloc_free(draft->argument_values);
     return status;
 }
 
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options) {
+    /* The array of launch attributes is large, and is only read as far as it has been filled. */
     memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
-    memset(&draft->values, 0, sizeof *draft - offsetof(cucorei_draft, values));
+    memset(&draft->argument_values, 0, sizeof *draft - offsetof(cucorei_draft, argument_values));
     CUCOREI_EXPECT(graph, cucorei_graph_class);
     CUCOREI_NEED(options);
     if ((unsigned)options->kind > CUCORE_NODE_SWITCH)
         return CUCOREI_INVALID("%d is no cucore_node_kind that can be made", (int)options->kind);
-    if (!options->kind &&
+    if (options->kind == CUCORE_NODE_EMPTY &&
         (options->kernel || options->target.data || options->function || options->event ||
          options->child || options->size || options->allocation || options->condition))
         return CUCOREI_INVALID("the options describe a node, but their kind is CUCORE_NODE_EMPTY");
@@ -26074,7 +27167,8 @@ CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_gr
     CUCOREI_TRY(cucorei_node_need_version(options));
     draft->context = cucorei_graph_context(graph);
     draft->params.type = cucorei_node_types[options->kind];
-    CUCOREI_GOT(draft->holdings = cucorei_holdings_new());
+    draft->holdings = cucorei_holdings_new();
+    CUCOREI_GOT(draft->holdings);
     switch (options->kind) {
     case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
     case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
@@ -26084,14 +27178,27 @@ CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_gr
     case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
     case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, graph, options);
     case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
-    default:
-        return options->kind >= CUCORE_NODE_IF ? cucorei_draft_conditional(draft, options)
-                                               : CUCORE_OK;
+    case CUCORE_NODE_IF:
+    case CUCORE_NODE_WHILE:
+    case CUCORE_NODE_SWITCH: return cucorei_draft_conditional(draft, options);
+    default: return CUCORE_OK; /* An empty node and a free node have nothing to prepare. */
     }
 }
 
-/* ---- Adding, changing and removing nodes ---- */
+/* ---- Adding, changing and removing nodes ----
+ *
+ * A node is added or changed in two steps. Its draft is made first, with no lock held (see
+ * node_params.c), and is then applied inside an edit. The draft's holdings join those of the graph
+ * before the driver is called, and are taken out again if that fails, so the driver never has a
+ * node whose objects are not held. The holdings of a node that is changed or removed are retired,
+ * which keeps them until the launches so far have finished.
+ *
+ * A kernel node's launch attributes are not among its parameters. Each takes a driver call of its
+ * own, and stays set when the parameters change. So a node's record says which were set, and a
+ * change clears those first. If such a series of calls fails half way, the graph is marked as
+ * broken. */
 
+/* Gives the bit that stands for a launch attribute in a node's record, or 0 if it has none. */
 static uint32_t cucorei_node_attribute_bit(int id) {
     return (unsigned)id < 32 ? UINT32_C(1) << id : 0;
 }
@@ -26106,11 +27213,14 @@ static cucore_status cucorei_node_set_attributes(cucorei_CUgraphNode handle, cuc
     return CUCORE_OK;
 }
 
-/* A captured kernel node, or another library's, has attributes that we did not set. */
+/* Whether a node may have launch attributes that we did not set. That is so for a kernel node that
+ * was captured, or that another library added. */
 static bool cucorei_node_has_unknown_attributes(const cucorei_node *node) {
     return node->kind == CUCORE_NODE_KERNEL && !node->holdings;
 }
 
+/* Resets the launch attributes that we set on a node. If they are unknown, it resets whether the
+ * launch is cooperative, its priority and its cluster size. */
 static cucore_status cucorei_node_clear_attributes(cucorei_CUgraphNode handle, cucorei_node *node) {
     static const cucorei_CUkernelNodeAttrValue zero = {{0}};
     if (cucorei_node_has_unknown_attributes(node)) {
@@ -26120,19 +27230,22 @@ static cucore_status cucorei_node_clear_attributes(cucorei_CUgraphNode handle, c
         (void)cucorei_cu.GraphKernelNodeSetAttribute(
             handle, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &zero);
     }
-    for (; node->attributes; node->attributes &= node->attributes - 1)
-        CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute,
-                               (handle, (int)cucorei_lowest_bit(node->attributes), &zero)));
+    while (node->attributes) {
+        int id = (int)cucorei_lowest_bit(node->attributes);
+        CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeSetAttribute, (handle, id, &zero)));
+        node->attributes &= ~cucorei_node_attribute_bit(id);
+    }
     return CUCORE_OK;
 }
 
-/* Where a new node goes. */
+/* Finds the nodes that a new node comes after, and gives them in place->last. They are the ones in
+ * the options or, if those have a stream, the latest nodes of that stream's capture. */
 static cucore_status cucorei_node_find_place(const cucorei_edit *edit,
                                              const cucore_node_options *options,
                                              cucorei_capture_info *place) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     place->last = options->after;
     place->last_count = options->after_count;
-
     if (!options->stream) return cucorei_node_check_all(edit, options->after, options->after_count);
     if (options->after_count)
         return CUCOREI_INVALID("the options have both a stream and nodes to come after; give one");
@@ -26150,17 +27263,20 @@ static cucore_status cucorei_node_find_allocation(const cucorei_edit *edit, cuco
                                                   cucorei_allocation_node **allocation) {
     cucorei_node *node = NULL;
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
-    return (*allocation = node->allocation) != NULL
-               ? CUCORE_OK
-               : CUCOREI_INVALID("the node was not added as an allocation");
+    if (!node->allocation) return CUCOREI_INVALID("the node was not added as an allocation");
+    *allocation = node->allocation;
+    return CUCORE_OK;
 }
 
-/* Leaves no node behind if it fails, as far as the driver lets it. */
+/* Adds the drafted node to the driver's graph. If the options have a stream, that stream's next
+ * work will come after the node. After a failure the node is removed again, and if the driver
+ * refuses even that, the graph is marked as broken. */
 static cucore_status cucorei_node_insert(const cucorei_edit *edit,
                                          const cucore_node_options *options, cucorei_draft *draft,
                                          const cucorei_capture_info *place, cucorei_node *node,
                                          cucorei_CUgraphNode *added) {
     cucorei_CUgraphNode handle = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(CUCOREI_CU_OR(
         GraphAddNode, (&handle, node->graph, place->last, place->last_count, &draft->params),
         INVALID_VALUE, INVALID_ARGUMENT,
@@ -26171,20 +27287,26 @@ static cucore_status cucorei_node_insert(const cucorei_edit *edit,
         status = CUCOREI_CU(StreamUpdateCaptureDependencies,
                             (cucorei_stream_handle(options->stream), &handle, 1,
                              CUCOREI_CU_STREAM_SET_CAPTURE_DEPENDENCIES));
-    if (status == CUCORE_OK)
+    if (status == CUCORE_OK) {
         *added = handle;
-    else if (cucorei_cu.GraphDestroyNode(handle) != CUCOREI_CUDA_SUCCESS)
-        cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN); /* it names what we will not hold */
+        return CUCORE_OK;
+    }
+    /* A node that stays behind uses objects that the graph will not hold, so it must never run. */
+    if (cucorei_cu.GraphDestroyNode(handle) != CUCOREI_CUDA_SUCCESS)
+        cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);
     return status;
 }
 
+/* Completes the record of a node that has been added. The driver has written a conditional node's
+ * bodies, or an allocation node's address, into the draft's parameters. */
 static void cucorei_node_complete(cucorei_node *node, const cucorei_draft *draft) {
     node->holdings = draft->holdings;
     if (node->kind >= CUCORE_NODE_IF) {
         node->bodies = draft->params.as.conditional.phGraph_out;
         node->body_count = draft->params.as.conditional.size;
     }
-    if ((node->allocation = draft->allocation) == NULL) return;
+    node->allocation = draft->allocation;
+    if (!node->allocation) return;
     node->allocation->block.pointer = (void *)(uintptr_t)draft->params.as.alloc.dptr;
     node->allocation->buffer->pointer = node->allocation->block.pointer;
     node->allocation->block.size = draft->params.as.alloc.bytesize;
@@ -26195,6 +27317,7 @@ static cucore_status cucorei_node_add(cucorei_edit *edit, const cucore_node_opti
     cucorei_graph_definition *definition = &edit->root->definition;
     cucorei_allocation_node *freed = NULL;
     cucorei_capture_info place;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find_place(edit, options, &place));
     if (options->kind == CUCORE_NODE_FREE)
         CUCOREI_TRY(cucorei_node_find_allocation(edit, options->allocation, &freed));
@@ -26225,39 +27348,45 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
     cucorei_edit edit;
     CUCOREI_ENTER();
     cucore_status status = cucorei_draft_begin(&draft, graph, options);
-    if (status == CUCORE_OK && (status = cucorei_edit_begin(&edit, graph)) == CUCORE_OK)
+    if (status == CUCORE_OK) status = cucorei_edit_begin(&edit, graph);
+    if (status == CUCORE_OK)
         status = cucorei_edit_end(&edit, cucorei_node_add(&edit, options, &draft, &added));
     if (node) *node = added;
     return cucorei_draft_end(&draft, options, status);
 }
 
-/* Changes the executable too if that is quick, and else leaves it to the next launch. */
+/* Gives a node the draft's parameters and attributes. The executable is changed too if one driver
+ * call can do that. Otherwise the next launch brings it up to date. */
 static cucore_status cucorei_node_apply_draft(const cucorei_edit *edit, cucorei_CUgraphNode handle,
                                               cucorei_node *node, cucorei_draft *draft) {
     cucore_graph *root = edit->root;
-    bool simple = !node->attributes && !draft->launch.config.numAttrs &&
-                  !cucorei_node_has_unknown_attributes(node);
-    bool quick = simple && root->stage != CUCOREI_GRAPH_EDITED && root->executable_knows_nodes &&
-                 !edit->graph->is_body;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    bool no_attributes = !node->attributes && !draft->launch.config.numAttrs &&
+                         !cucorei_node_has_unknown_attributes(node);
+    bool patches_executable = no_attributes && root->stage != CUCOREI_GRAPH_EDITED &&
+                              root->executable_knows_nodes && !edit->graph->is_body;
     root->stage = CUCOREI_GRAPH_EDITED;
     cucore_status status = cucorei_node_clear_attributes(handle, node);
     if (status == CUCORE_OK) status = CUCOREI_CU(GraphNodeSetParams, (handle, &draft->params));
     if (status == CUCORE_OK)
         status = cucorei_node_set_attributes(handle, node, &draft->launch.config);
-    if (status != CUCORE_OK && !simple)
-        cucorei_graph_break(root,
-                            CUCOREI_GRAPH_BROKEN); /* the node is neither the old nor the new */
-    if (status == CUCORE_OK && quick &&
-        cucorei_cu.GraphExecNodeSetParams(root->executable, handle, &draft->params) ==
-            CUCOREI_CUDA_SUCCESS)
-        root->stage = CUCOREI_GRAPH_INSTANTIATED;
-    return status;
+    if (status != CUCORE_OK) {
+        /* Attributes take several calls, so the node may be partly old and partly new. */
+        if (!no_attributes) cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
+        return status;
+    }
+    if (!patches_executable) return CUCORE_OK;
+    cucorei_CUresult result =
+        cucorei_cu.GraphExecNodeSetParams(root->executable, handle, &draft->params);
+    if (result == CUCOREI_CUDA_SUCCESS) root->stage = CUCOREI_GRAPH_INSTANTIATED;
+    return CUCORE_OK;
 }
 
 static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
                                       cucore_node_kind kind, cucorei_draft *draft) {
-    cucorei_holdings *all = edit->root->definition.holdings;
+    cucorei_holdings *graph_holdings = edit->root->definition.holdings;
     cucorei_node *node = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
     if (kind == CUCORE_NODE_EMPTY || kind > CUCORE_NODE_CHILD)
         return CUCOREI_UNSUPPORTED(
@@ -26266,10 +27395,10 @@ static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
         return CUCOREI_INVALID("the node is of kind %d, and cannot become one of kind %d",
                                (int)node->kind, (int)kind);
     CUCOREI_TRY(cucorei_edit_prepare_retirement(edit));
-    CUCOREI_TRY(cucorei_holdings_add(all, draft->holdings));
+    CUCOREI_TRY(cucorei_holdings_add(graph_holdings, draft->holdings));
     cucore_status status = cucorei_node_apply_draft(edit, handle, node, draft);
     if (status != CUCORE_OK) {
-        cucorei_object_drop(cucorei_holdings_take(all, draft->holdings));
+        cucorei_object_drop(cucorei_holdings_take(graph_holdings, draft->holdings));
         return status;
     }
     cucorei_edit_retire(edit, node);
@@ -26283,20 +27412,28 @@ CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_no
     cucorei_edit edit;
     CUCOREI_ENTER();
     cucore_status status = cucorei_draft_begin(&draft, graph, options);
-    if (status == CUCORE_OK && (status = cucorei_edit_begin(&edit, graph)) == CUCORE_OK)
+    if (status == CUCORE_OK) status = cucorei_edit_begin(&edit, graph);
+    if (status == CUCORE_OK)
         status = cucorei_edit_end(&edit, cucorei_node_set(&edit, node, options->kind, &draft));
     return cucorei_draft_end(&draft, options, status);
 }
 
+/* Records whether a node is enabled, and keeps the graph's count of disabled nodes in step. */
 static void cucorei_node_note_enabled(cucore_graph *root, cucorei_node *node, bool enabled) {
-    root->disabled += (uint32_t)!enabled - (uint32_t)node->disabled;
+    CUCOREI_ASSERT_GRAPH_LOCKED(root);
+    if (node->disabled) root->disabled_count--;
+    if (!enabled) root->disabled_count++;
     node->disabled = !enabled;
 }
 
+/* Enables or disables a node. The driver keeps that setting in the executable only. If the
+ * executable does not know the node's handle, it is destroyed, and the next one gets the setting
+ * from the node's record. */
 static cucore_status cucorei_node_enable(const cucorei_edit *edit, cucore_node *handle,
                                          bool enabled) {
     cucore_graph *root = edit->root;
     cucorei_node *node = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
     if (edit->graph->is_body || node->kind < CUCORE_NODE_KERNEL || node->kind > CUCORE_NODE_FILL)
         return CUCOREI_UNSUPPORTED(
@@ -26319,12 +27456,14 @@ CUDA_CORE_API cucore_status cucore_graph_enable_node(cucore_graph *graph, cucore
 static cucore_status cucorei_node_remove(cucorei_edit *edit, cucore_node *handle) {
     cucore_graph *root = edit->root;
     cucorei_node *node = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
     CUCOREI_TRY(cucorei_graph_need_no_capture(root));
     if (node->bodies) return CUCOREI_UNSUPPORTED("a conditional node cannot be removed");
     CUCOREI_TRY(cucorei_edit_prepare_retirement(edit));
     CUCOREI_TRY(CUCOREI_CU_OR(GraphDestroyNode, (handle), NOT_SUPPORTED, UNSUPPORTED,
                               "the driver removes no node from a graph that allocates"));
+    /* An update in place would keep the executable's disabled node, which we no longer count. */
     if (node->disabled) cucorei_executable_destroy(root);
     cucorei_node_note_enabled(root, node, true);
     cucorei_edit_retire(edit, node);
@@ -26341,6 +27480,7 @@ CUDA_CORE_API cucore_status cucore_graph_remove_node(cucore_graph *graph, cucore
 static cucore_status cucorei_node_get_allocation(const cucorei_edit *edit, cucore_node *handle,
                                                  cucore_span *span) {
     cucorei_allocation_node *allocation = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find_allocation(edit, handle, &allocation));
     *span = cucorei_span(allocation->block.pointer, allocation->block.size, allocation->buffer);
     return CUCORE_OK;
@@ -26354,18 +27494,21 @@ CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cuc
 
 /* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
 
+/* Adds or removes the dependency of `after` on `before`. */
 static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_node *before,
                                                cucore_node *after, bool adds) {
     cucore_node *const ends[] = {before, after};
     cucorei_CUgraph graph = edit->graph->definition.handle;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_check_all(edit, ends, 2));
     if (before == after) return CUCOREI_INVALID("a node cannot come after itself");
-    CUCOREI_TRY(
-        adds
-            ? CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
-                            INVALID_ARGUMENT, "the graph has this dependency already")
-            : CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1), INVALID_VALUE,
-                            INVALID_ARGUMENT, "the graph has no such dependency, or it allocates"));
+    if (adds)
+        CUCOREI_TRY(CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
+                                  INVALID_ARGUMENT, "the graph has this dependency already"));
+    else
+        CUCOREI_TRY(CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1),
+                                  INVALID_VALUE, INVALID_ARGUMENT,
+                                  "the graph has no such dependency, or it allocates"));
     cucorei_graph_note_reshaped(edit->root);
     return CUCORE_OK;
 }
@@ -26388,14 +27531,17 @@ typedef enum cucorei_node_relation {
     CUCOREI_DEPENDENTS
 } cucorei_node_relation;
 
+/* Asks the driver for all nodes of the graph, or for the neighbours of the node `of`. If nodes is
+ * NULL, this only counts them. Otherwise *count is the room in nodes on entry. */
 static cucore_status cucorei_graph_ask_for_nodes(const cucorei_edit *edit,
                                                  cucorei_node_relation relation, cucore_node *of,
                                                  cucore_node **nodes, size_t *count) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (relation == CUCOREI_ALL_NODES)
         return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
-    return relation == CUCOREI_DEPENDENCIES
-               ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
-               : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+    if (relation == CUCOREI_DEPENDENCIES)
+        return CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count));
+    return CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
 }
 
 static cucore_status cucorei_graph_list_nodes(const cucorei_edit *edit,
@@ -26405,8 +27551,8 @@ static cucore_status cucorei_graph_list_nodes(const cucorei_edit *edit,
     if (capacity) CUCOREI_NEED(nodes);
     if (relation != CUCOREI_ALL_NODES) CUCOREI_TRY(cucorei_node_check_all(edit, &of, 1));
     CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, NULL, &total));
-    if ((capacity = CUCOREI_MIN(capacity, total)) != 0)
-        CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, nodes, &capacity));
+    size_t listed = CUCOREI_MIN(capacity, total);
+    if (listed) CUCOREI_TRY(cucorei_graph_ask_for_nodes(edit, relation, of, nodes, &listed));
     *count = total;
     return CUCORE_OK;
 }
@@ -26448,13 +27594,16 @@ CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cuco
     CUCOREI_RETURN_EDITING(graph, cucorei_node_get_kind(&edit, node, kind));
 }
 
-/* The driver would follow any pointer, and only the copy's source knows which of its nodes still
- * live. The two are relatives, so the source's handles cannot go while this edit lasts. */
+/* Finds the node of the edited graph that is a copy of `original`. The driver would follow any
+ * pointer, so `original` is first looked up in the graph that the copy came from, which alone knows
+ * which of its nodes still exist. The two graphs are relatives, so this edit's lock covers both,
+ * and the source's handles cannot go meanwhile. */
 static cucore_status cucorei_graph_find_in_copy(const cucorei_edit *edit, cucore_node *original,
                                                 cucore_node **node) {
     const cucorei_graph_definition *definition = &edit->graph->definition;
     cucore_graph *source = definition->source ? definition->source->graph : NULL;
     cucore_status status = CUCORE_ERROR_INVALID_ARGUMENT;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (source && !cucorei_object_is_dying(&source->tracked.object) &&
         source->health == CUCOREI_GRAPH_INTACT) {
         cucorei_edit of_source = *edit;
@@ -26479,6 +27628,7 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
 
 static cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
                                                  uint64_t *condition) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_NEED_CALL(GraphConditionalHandleCreate, "a condition");
     cucorei_graph_note_reshaped(edit->root);
     return CUCOREI_CU(GraphConditionalHandleCreate,
@@ -26496,11 +27646,13 @@ CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsi
 static cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
                                             unsigned index, cucore_graph **body) {
     cucorei_node *node = NULL;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
     if (index >= node->body_count)
         return CUCOREI_INVALID("the node has %u bodies, so none of index %u", node->body_count,
                                index);
-    CUCOREI_GOT(*body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL));
+    *body = CUCOREI_NEW(cucore_graph, cucorei_graph_class, edit->root, NULL);
+    CUCOREI_GOT(*body);
     cucorei_graph_set_handle(*body, node->bodies[index]);
     (*body)->generation = cucorei_atomic_load(&edit->root->generation);
     (*body)->is_body = true;
@@ -26801,9 +27953,7 @@ CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, b
  * can be destroyed only by a call that waits for unrelated kernels, so their destroy steps answer
  * CUCOREI_BLOCKING until the thread may block. */
 
-/* ---- Storage (storage.c) ----
- *
- * The memory behind an array, or behind a buffer of external memory. */
+/* ---- Storage (storage.c) ---- */
 
 typedef enum cucorei_storage_kind {
     CUCOREI_PLAIN_ARRAY,
@@ -26811,10 +27961,11 @@ typedef enum cucorei_storage_kind {
     CUCOREI_MAPPED_RANGE /* A range of external memory. */
 } cucorei_storage_kind;
 
+/* Storage is the memory behind an array, or behind a buffer of external memory. */
 typedef struct cucorei_storage {
     cucorei_tracked tracked; /* The parent is its context, or something that holds that. */
     const cucore_context *context;
-    cucorei_storage_kind kind; /* This and the handle are set if it is owned. */
+    cucorei_storage_kind kind; /* The kind and the handle are set only if it is owned. */
     void *handle;
     bool read_only;
 } cucorei_storage;
@@ -26824,27 +27975,29 @@ CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object);
 static const cucorei_class cucorei_storage_class = {"storage", cucorei_storage_destroy, NULL,
                                                     CUCOREI_INTERNAL | CUCOREI_TRACKED};
 
-/* Gives held storage that is borrowed so far, or NULL with the error set. It holds `within`, which
- * must hold the context, or the context itself if that is NULL. */
+/* Creates storage that is borrowed so far, and gives the caller a hold on it. Returns NULL with the
+ * error set if that fails. `within` is the object that the storage is a part of, such as external
+ * memory, and must hold the context. The storage holds that object, or the context itself if
+ * `within` is NULL. */
 CUCOREI_SHARED cucorei_storage *cucorei_storage_create(cucore_context *context, void *within);
 
-/* From here on, the storage destroys this handle. */
+/* Makes the storage the owner of a handle, which it destroys when it goes. */
 CUCOREI_SHARED void cucorei_storage_own(cucorei_storage *storage, cucorei_storage_kind kind,
                                         void *handle);
 
-/* Gives what work on the storage must be noted on. If it is borrowed, nothing has to outlive that.
- */
+/* Gives the object to pass to cucorei_work_uses for work on this storage. That is NULL for borrowed
+ * storage, which frees nothing and so need not outlive the work. */
 CUCOREI_SHARED cucorei_tracked *cucorei_storage_tracked(cucorei_storage *storage);
 
 /* ---- Arrays (array.c) ---- */
 
 struct cucore_array {
-    /* The parent is its context. The record is only for show: the storage has the one that counts.
-     */
+    /* The parent is its context. The ownership record here is only what the program is shown. The
+     * storage has the record that is acted on. */
     cucorei_object object;
     cucorei_storage *storage; /* It is held, and keeps the handles alive. All levels share it. */
-    cucorei_CUarray handle;
-    cucorei_CUmipmappedArray mipmapped;
+    cucorei_CUarray handle;   /* In a mipmapped array, this is level 0. */
+    cucorei_CUmipmappedArray mipmapped; /* It is NULL for a plain array. */
     cucore_array_shape shape;
 };
 
@@ -26853,25 +28006,36 @@ CUCOREI_SHARED cucorei_verdict cucorei_array_destroy(cucorei_object *object);
 static const cucorei_class cucorei_array_class = {"array", cucorei_array_destroy, NULL, 0};
 
 CUCOREI_SHARED cucorei_context_state *cucorei_array_state(const cucore_array *array);
+
+/* Finds the driver's array format for a dtype, and fails if there is none. */
 CUCOREI_SHARED cucore_status cucorei_array_format_of(cucore_dtype dtype, int *format);
+
+/* Checks a shape from the program, and translates it into the driver's descriptor. */
 CUCOREI_SHARED cucore_status cucorei_array_describe(const cucore_array_shape *shape,
                                                     cucorei_CUDA_ARRAY3D_DESCRIPTOR *described);
 
-/* Completes an array that has one of its handles. Needs the context's scope. */
+/* Fills in the shape of an array that has its plain or its mipmapped handle, by asking the driver.
+ * A mipmapped array also gets the handle of level 0. The driver does not report the number of
+ * levels, so the caller gives it. The array's context must be current. */
 CUCOREI_SHARED cucore_status cucorei_array_complete(cucore_array *array, unsigned levels);
 
-/* Gives an array with borrowed storage and no handle. `within` is what the storage is a part of,
- * such as external memory, or NULL. */
+/* Creates an array with borrowed storage and no handle. `within` is the object that the storage is
+ * a part of, such as external memory, or NULL. */
 CUCOREI_SHARED cucore_status cucorei_array_new(cucore_context *context, void *within,
                                                const char *label, cucore_array **created);
 
-/* Makes an array's storage the owner of its handle, which is a mipmapped one if it has levels. */
+/* Makes an array's storage the owner of its handle. That is the mipmapped handle unless levels is
+ * 0. */
 CUCOREI_SHARED void cucorei_array_own_handle(const cucore_array *array, unsigned levels);
 
-/* The last step of each constructor. */
+/* Ends a constructor, and passes its status on. After a failure, this discards the new array.
+ * Otherwise it sets the ownership record that the program is shown, and stores the array in
+ * *array. */
 CUCOREI_SHARED cucore_status cucorei_array_finish(cucore_array *fresh, cucore_status status,
                                                   cucore_ownership record, cucore_array **array);
 
+/* Checks an array and a level from the program, and gives the handle and the shape of that level.
+ * The handle belongs to the array. Every array has a level 0. */
 CUCOREI_SHARED cucore_status cucorei_array_find_level(const cucore_array *array, unsigned level,
                                                       cucorei_CUarray *handle,
                                                       cucore_array_shape *shape);
@@ -26879,36 +28043,52 @@ CUCOREI_SHARED cucore_status cucorei_array_find_level(const cucore_array *array,
 /* ---- Graphics resources: registering (gl.c) ---- */
 
 struct cucore_graphics {
-    cucorei_object object; /* the parent is its context */
+    cucorei_object object; /* The parent is its context. */
     cucorei_CUgraphicsResource handle;
-    cucore_mr *mr; /* It is a part of this, and frees what was mapped by unmapping it. */
+    /* The memory resource of whatever is mapped, whose way of freeing is to unmap. It is a part of
+     * this object, so a hold on it keeps this object alive. */
+    cucore_mr *mr;
+    /* It is mapped, or a call has reserved it in order to map it. */
     cucorei_atomic mapped;
-    cucorei_atomic is_gl; /* a foreign one is taken for that once a GL context is current with it */
-    unsigned levels;
+    /* It belongs to OpenGL. For a wrapped handle this is a guess: see
+     * cucorei_graphics_guess_api. */
+    cucorei_atomic is_gl;
+    unsigned levels; /* How many of an image's levels to map, as in the options. */
     bool read_only;
     bool is_image; /* This is known from its first mapping on. */
 };
 
 CUCOREI_SHARED cucorei_context_state *cucorei_graphics_state(const cucore_graphics *graphics);
 
-/* An unmap that fails for want of a GL context cannot be made again, so this comes first. */
+/* Whether this thread may unmap or unregister the resource. For an OpenGL resource, that takes a
+ * current GL context. Callers ask first, because an unmap that fails for want of one cannot be made
+ * again. During shutdown the answer is always yes, since nothing can be left for later. */
 CUCOREI_SHARED bool cucorei_graphics_is_reachable(const cucore_graphics *graphics);
 
+/* Turns the result of a driver call into a status, with a helpful message if the thread has no
+ * suitable GL context. `what` describes the call in the message, such as "mapping". */
 CUCOREI_SHARED cucore_status cucorei_gl_check_result(cucorei_CUresult result, const char *what);
+
 CUCOREI_SHARED cucorei_verdict cucorei_graphics_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_graphics_class = {"graphics resource", cucorei_graphics_destroy,
                                                      NULL, 0};
 
-/* Unmaps resources with one driver call, in order on a claimed stream. */
+/* Unmaps up to CUCORE_MAX_MAPPED resources with one driver call, in order on a claimed stream. They
+ * count as unmapped afterwards even if the call fails. */
 CUCOREI_SHARED void cucorei_graphics_unmap_now(const cucore_stream *stream,
                                                cucore_graphics *const *resources, unsigned count);
 
+/* Frees what was mapped from a graphics resource, by unmapping the resource on the stream. */
 CUCOREI_SHARED void cucorei_graphics_deallocate(cucore_mr *mr, cucorei_block block,
                                                 cucore_stream *stream);
+
+/* Always fails, since the memory resource of a mapping cannot allocate. */
 CUCOREI_SHARED cucore_status cucorei_graphics_refuse_allocation(cucore_mr *mr, size_t size,
                                                                 bool exact, cucore_stream *stream,
                                                                 cucorei_block *block);
+
+/* Whether this thread may unmap the graphics resource that a memory resource is a part of. */
 CUCOREI_SHARED bool cucorei_graphics_can_unmap_here(const cucore_mr *mr);
 
 /* What is mapped belongs to a stream-ordered resource whose free is the unmap. So the unmap comes
@@ -26921,14 +28101,22 @@ static const cucorei_mr_methods cucorei_graphics_methods = {CUCOREI_READY_IN_STR
                                                             NULL,
                                                             cucorei_graphics_can_unmap_here};
 
+/* Marks a resource as OpenGL's if this thread has a GL context current. The driver does not say
+ * which API a wrapped handle belongs to, so this is tried when it is wrapped and each time it is
+ * mapped. */
 CUCOREI_SHARED void cucorei_graphics_guess_api(cucore_graphics *graphics);
 
 /* ---- External memory (external.c) ---- */
 
-/* The driver closes a descriptor that it imports, so it gets a copy. */
+/* Checks an operating system's handle from the program, and puts it in the form that the driver
+ * imports. The driver closes a descriptor that it imports, so it gets a duplicate. After the
+ * import, the caller must call cucorei_external_check_import. */
 CUCOREI_SHARED cucore_status cucorei_external_lend_os_handle(const cucore_external_handle *given,
                                                              cucorei_external_handle *lent);
 
+/* Turns the result of importing a handle into a status. After a failure, it closes the duplicate
+ * descriptor if the driver has not. `likely` ends the message for a handle that the driver refuses,
+ * and says what else must be true of the handle. */
 CUCOREI_SHARED cucore_status cucorei_external_check_import(cucorei_CUresult result,
                                                            const cucore_external_handle *given,
                                                            const cucorei_external_handle *lent,
@@ -26941,8 +28129,10 @@ CUCOREI_SHARED cucore_status cucorei_external_check_import(cucorei_CUresult resu
  * handle is destroyed. If it is a mapped image of a graphics API, the record's resource unmaps it.
  */
 
-/* All of these calls wait for unrelated kernels. */
+/* Destroys the handle of owned storage. Each of these driver calls waits for unrelated kernels. */
 static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
+    CUCOREI_ASSERT_NO_LOCKS();
+    CUCOREI_ASSERT_CURRENT(storage->context->state->handle);
     if (storage->kind == CUCOREI_PLAIN_ARRAY)
         return CUCOREI_CU(ArrayDestroy, ((cucorei_CUarray)storage->handle));
     if (storage->kind == CUCOREI_MIPMAPPED_ARRAY)
@@ -26950,6 +28140,8 @@ static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
     return CUCOREI_CU(MemFree, (cucorei_to_deviceptr(storage->handle)));
 }
 
+/* Does the destroy step of storage that is not a mapping: once its work has finished, the handle is
+ * destroyed if it is owned. */
 static cucorei_verdict cucorei_storage_destroy_handle(cucorei_storage *storage) {
     cucorei_object *object = &storage->tracked.object;
     cucorei_scope scope;
@@ -26963,8 +28155,8 @@ static cucorei_verdict cucorei_storage_destroy_handle(cucorei_storage *storage) 
 CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
     const cucorei_block no_address = {NULL, 0};
     cucorei_storage *storage = (cucorei_storage *)object;
-    cucore_mr *mr =
-        object->ownership.kind == CUCORE_MR_DEALLOCATES ? object->ownership.as.mr.mr : NULL;
+    cucore_mr *mr = NULL;
+    if (object->ownership.kind == CUCORE_MR_DEALLOCATES) mr = object->ownership.as.mr.mr;
     cucorei_verdict verdict =
         mr ? cucorei_mr_free(&storage->tracked, mr, no_address, storage->context)
            : cucorei_storage_destroy_handle(storage);
@@ -26992,9 +28184,14 @@ CUCOREI_SHARED cucorei_tracked *cucorei_storage_tracked(cucorei_storage *storage
     return storage->tracked.object.ownership.kind == CUCORE_BORROWED ? NULL : &storage->tracked;
 }
 
-/* ---- Arrays ---- */
+/* ---- Arrays ----
+ *
+ * An array object is a handle and a shape. The memory behind it is its storage, which the array
+ * shares with its levels and with the textures and surfaces over it. The storage tracks the work
+ * and destroys the handle, so the array object itself can always go at once. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_array_destroy(cucorei_object *object) {
+    /* The storage acts on the real record, so this copy must not release an owner a second time. */
     object->ownership.kind = CUCORE_BORROWED;
     cucorei_object_drop(((cucore_array *)object)->storage);
     return CUCOREI_DONE;
@@ -27005,7 +28202,8 @@ CUCOREI_SHARED cucorei_context_state *cucorei_array_state(const cucore_array *ar
 }
 
 typedef struct cucorei_array_format {
-    uint8_t code, bits, format;
+    uint8_t code, bits; /* These are as in cucore_dtype. */
+    uint8_t format;     /* The driver's CUarray_format. */
 } cucorei_array_format;
 
 static const cucorei_array_format cucorei_array_formats[] = {
@@ -27032,6 +28230,7 @@ CUCOREI_SHARED cucore_status cucorei_array_format_of(cucore_dtype dtype, int *fo
                                cucore_dtype_name(dtype, name));
 }
 
+/* Gives the number of levels that it takes to halve the largest extent down to 1. */
 static unsigned cucorei_array_most_levels(const cucore_array_shape *shape) {
     return 1 + cucorei_highest_bit(shape->width | shape->height | shape->depth | 1);
 }
@@ -27055,6 +28254,7 @@ static cucore_status cucorei_array_check_shape(const cucore_array_shape *shape) 
 CUCOREI_SHARED cucore_status cucorei_array_describe(const cucore_array_shape *shape,
                                                     cucorei_CUDA_ARRAY3D_DESCRIPTOR *described) {
     CUCOREI_TRY(cucorei_array_check_shape(shape));
+    /* The six faces of a single cubemap count as layers here, but not for the driver. */
     bool layered = shape->layers > (shape->cubemap ? 6u : 0u);
     described->Width = shape->width;
     described->Height = shape->height;
@@ -27071,6 +28271,7 @@ CUCOREI_SHARED cucore_status cucorei_array_describe(const cucore_array_shape *sh
 CUCOREI_SHARED cucore_status cucorei_array_complete(cucore_array *array, unsigned levels) {
     cucorei_CUDA_ARRAY3D_DESCRIPTOR described;
     cucore_array_shape *shape = &array->shape;
+    CUCOREI_ASSERT_CURRENT(cucorei_array_state(array)->handle);
     if (array->mipmapped)
         CUCOREI_TRY(CUCOREI_CU(MipmappedArrayGetLevel, (&array->handle, array->mipmapped, 0)));
     CUCOREI_TRY(CUCOREI_CU(Array3DGetDescriptor, (&described, array->handle)));
@@ -27081,16 +28282,18 @@ CUCOREI_SHARED cucore_status cucorei_array_complete(cucore_array *array, unsigne
                                 (uint16_t)described.NumChannels);
     shape->width = described.Width;
     shape->height = described.Height;
-    *(described.Flags & (CUCOREI_CUDA_ARRAY3D_LAYERED | CUCOREI_CUDA_ARRAY3D_CUBEMAP)
-          ? &shape->layers
-          : &shape->depth) = described.Depth;
+    if (described.Flags & (CUCOREI_CUDA_ARRAY3D_LAYERED | CUCOREI_CUDA_ARRAY3D_CUBEMAP))
+        shape->layers = described.Depth;
+    else
+        shape->depth = described.Depth;
     shape->cubemap = described.Flags & CUCOREI_CUDA_ARRAY3D_CUBEMAP;
     shape->surface = described.Flags & CUCOREI_CUDA_ARRAY3D_SURFACE_LDST;
     shape->gather = described.Flags & CUCOREI_CUDA_ARRAY3D_TEXTURE_GATHER;
     shape->color_attachment = described.Flags & CUCOREI_CUDA_ARRAY3D_COLOR_ATTACHMENT;
     shape->levels = levels;
-    return levels <= cucorei_array_most_levels(shape) ? CUCORE_OK
-                                                      : cucorei_array_check_shape(shape);
+    if (levels <= cucorei_array_most_levels(shape)) return CUCORE_OK;
+    /* There are too many levels, and checking the shape sets the error that says so. */
+    return cucorei_array_check_shape(shape);
 }
 
 CUCOREI_SHARED cucore_status cucorei_array_new(cucore_context *context, void *within,
@@ -27125,10 +28328,11 @@ static cucorei_CUresult cucorei_array_allocate(cucore_array *array,
                   : cucorei_cu.Array3DCreate(&array->handle, described);
 }
 
-/* Needs the context's scope. */
+/* Allocates the memory of a new array. If the device is out of memory, this reclaims what it can
+ * and tries once more. */
 static cucore_status cucorei_array_create(cucore_array *array, const cucore_array_shape *shape,
                                           const cucorei_CUDA_ARRAY3D_DESCRIPTOR *described) {
-
+    CUCOREI_ASSERT_CURRENT(cucorei_array_state(array)->handle);
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
     cucorei_CUresult result = cucorei_array_allocate(array, described, shape->levels);
     if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) {
@@ -27162,6 +28366,8 @@ CUDA_CORE_API cucore_status cucore_array_create(cucore_context *context,
     return cucorei_array_finish(fresh, status, cucore_owned(), array);
 }
 
+/* Completes an array around a handle from the program, and gives its storage the program's
+ * ownership record. */
 static cucore_status cucorei_array_take_over(cucore_array *array, unsigned levels,
                                              cucore_ownership ownership) {
     CUCOREI_TRY(cucorei_array_complete(array, levels));
@@ -27172,7 +28378,8 @@ static cucore_status cucorei_array_take_over(cucore_array *array, unsigned level
     return CUCORE_OK;
 }
 
-/* handle is a mipmapped one if there are levels. */
+/* Wraps a handle from the program. It is a CUarray if levels is 0, and a CUmipmappedArray
+ * otherwise. */
 static cucore_status cucorei_array_wrap(cucore_context *context, void *handle, unsigned levels,
                                         cucore_ownership ownership, cucore_array **array) {
     cucore_array *fresh = NULL;
@@ -27212,6 +28419,8 @@ CUDA_CORE_API cucore_status cucore_array_from_mipmapped_handle(cucore_context *c
     return cucorei_array_wrap(context, handle, levels, ownership, array);
 }
 
+/* Each level halves an extent, down to 1. An extent of 0 is an axis that the array does not
+ * have. */
 static size_t cucorei_array_extent_at_level(size_t extent, unsigned level) {
     return extent ? CUCOREI_MAX(extent >> level, 1) : 0;
 }
@@ -27241,8 +28450,8 @@ CUDA_CORE_API cucore_status cucore_array_from_level(cucore_array *parent, unsign
     cucore_array_shape shape;
     CUCOREI_ENTER_WITH(array);
     CUCOREI_TRY(cucorei_array_find_level(parent, level, &handle, &shape));
-    CUCOREI_GOT(*array =
-                    CUCOREI_NEW(cucore_array, cucorei_array_class, parent->object.parent, NULL));
+    *array = CUCOREI_NEW(cucore_array, cucorei_array_class, parent->object.parent, NULL);
+    CUCOREI_GOT(*array);
     (*array)->handle = handle;
     (*array)->shape = shape;
     (*array)->storage = parent->storage;
@@ -27290,32 +28499,33 @@ typedef enum cucorei_array_direction {
 
 /* A region that has been checked to lie inside its array. */
 typedef struct cucorei_array_box {
-    /* the array and the region's first element, as the driver takes them */
+    /* The array and the region's first element, as the driver takes them. */
     cucorei_memcpy3d_operand origin;
-    size_t extents[3]; /* along x, y and z, in elements */
+    size_t extents[3]; /* Its size along x, y and z, in elements. */
     cucore_dtype dtype;
-    cucorei_storage *storage; /* what work on the array uses */
+    cucorei_storage *storage; /* Work on the array is tracked on this. */
 } cucorei_array_box;
 
 /* Checks a region against its array, and works out the extents that were left as 0. */
 static cucore_status cucorei_array_box_init(const cucore_array *array, const cucore_region *region,
                                             cucorei_array_box *box) {
     static const cucore_region whole = {0, 0, 0, 0, 0, 0, 0};
+    static const char axis_names[] = "xyz";
     cucore_array_shape shape;
     if (!region) region = &whole;
     memset(box, 0, sizeof *box);
     CUCOREI_TRY(cucorei_array_find_level(array, region->level, &box->origin.array, &shape));
     if (!shape.dtype.bits)
         return CUCOREI_UNSUPPORTED("the array's format has no dtype, so it cannot be copied");
-    const size_t starts[3] = {region->x, region->y, region->z},
-                 asked[3] = {region->width, region->height, region->depth};
+    const size_t starts[3] = {region->x, region->y, region->z};
+    const size_t asked[3] = {region->width, region->height, region->depth};
     const size_t limits[3] = {shape.width, CUCOREI_MAX(shape.height, 1),
                               CUCOREI_MAX(shape.depth | shape.layers, 1)};
     for (int axis = 0; axis < 3; axis++) {
         if (starts[axis] >= limits[axis] || asked[axis] > limits[axis] - starts[axis])
             return CUCOREI_INVALID(
                 "the region takes %zu from %zu along %c, where level %u of the array has %zu",
-                asked[axis], starts[axis], "xyz"[axis], region -> level, limits[axis]);
+                asked[axis], starts[axis], axis_names[axis], region->level, limits[axis]);
         box->extents[axis] = asked[axis] ? asked[axis] : limits[axis] - starts[axis];
     }
     box->dtype = shape.dtype;
@@ -27398,7 +28608,8 @@ static cucore_status cucorei_array_box_match_view(const cucore_view *view,
                                                   long long strides[4]) {
     char names[2][CUCORE_DTYPE_NAME_SIZE];
     cucorei_dims_text shape;
-    bool same_dtype = cucore_dtype_equal(view->dtype, box->dtype), fits = true;
+    bool same_dtype = cucore_dtype_equal(view->dtype, box->dtype);
+    bool fits = true;
     if (!same_dtype &&
         !cucore_dtype_equal(view->dtype, cucore_dtype_of(box->dtype.code, box->dtype.bits, 1)))
         return CUCOREI_INVALID(
@@ -27406,15 +28617,15 @@ static cucore_status cucorei_array_box_match_view(const cucore_view *view,
             cucore_dtype_name(view->dtype, names[0]), cucore_dtype_name(box->dtype, names[1]));
     const size_t extents[4] = {same_dtype ? 1u : box->dtype.lanes, box->extents[0], box->extents[1],
                                box->extents[2]};
-    long long item = (long long)cucore_dtype_size(view->dtype);
+    long long item_size = (long long)cucore_dtype_size(view->dtype);
     int axis = view->ndim - 1;
     for (int i = 0; i < 4; i++) {
         while (axis >= 0 && view->shape[axis] == 1) axis--;
-        strides[i] = i ? strides[i - 1] * (long long)extents[i - 1] : item;
+        strides[i] = i ? strides[i - 1] * (long long)extents[i - 1] : item_size;
         if (extents[i] == 1) continue;
         fits = axis >= 0 && (size_t)view->shape[axis] == extents[i];
         if (!fits) break;
-        strides[i] = view->strides[axis] * item;
+        strides[i] = view->strides[axis] * item_size;
         axis--;
     }
     while (axis >= 0 && view->shape[axis] == 1) axis--;
@@ -27431,10 +28642,10 @@ static cucore_status cucorei_array_box_copy_via_scratch(cucore_stream *stream,
                                                         const cucorei_array_box *box,
                                                         const cucore_view *view,
                                                         cucorei_array_direction direction) {
-    cucorei_view_bounds extent;
+    cucorei_view_bounds bounds;
     cucore_view dense;
-    CUCOREI_TRY(cucorei_view_init(view->dtype, view->ndim, view->shape, NULL, &dense, &extent));
-    CUCOREI_TRY(cucorei_view_allocate_internal(&dense, extent.count, stream));
+    CUCOREI_TRY(cucorei_view_init(view->dtype, view->ndim, view->shape, NULL, &dense, &bounds));
+    CUCOREI_TRY(cucorei_view_allocate_internal(&dense, bounds.count, stream));
     cucore_status status = CUCORE_OK;
     if (direction == CUCOREI_ARRAY_COPY_IN) status = cucorei_view_copy(stream, &dense, view);
     if (status == CUCORE_OK)
@@ -27450,11 +28661,11 @@ static cucore_status cucorei_array_copy_view(cucore_stream *stream, const cucore
                                              cucorei_array_direction direction) {
     bool to_array = direction == CUCOREI_ARRAY_COPY_IN;
     cucorei_view_operand operand;
-    cucorei_view_bounds extent;
+    cucorei_view_bounds bounds;
     cucorei_array_box box;
     long long strides[4];
     CUCOREI_TRY(cucorei_array_box_init(array, region, &box));
-    CUCOREI_TRY(cucorei_view_check(view, to_array ? "source" : "target", &extent));
+    CUCOREI_TRY(cucorei_view_check(view, to_array ? "source" : "target", &bounds));
     CUCOREI_TRY(to_array ? cucorei_array_box_check_writable(&box)
                          : cucorei_view_check_target(view));
     CUCOREI_TRY(cucorei_array_box_match_view(view, &box, strides));
@@ -27518,14 +28729,19 @@ CUDA_CORE_API cucore_status cucore_array_copy(cucore_stream *stream, cucore_arra
     return cucorei_array_box_copy(stream, &to, &other, from.origin, CUCOREI_ARRAY_COPY_IN);
 }
 
-/* ---- Textures and surfaces ---- */
+/* ---- Textures and surfaces ----
+ *
+ * Textures and surfaces differ only in their class and in the driver calls that create and destroy
+ * them, so one type serves for both, and the code calls either an image. An image holds the memory
+ * that it is over. It is a tracked object of its own, because its handle must outlive the kernels
+ * that were given it. */
 
 /* This is a texture or a surface. Work that uses it uses its memory too. */
 typedef struct cucorei_texture_object {
     cucorei_tracked tracked; /* The parent is its context. */
     void *memory; /* An array's storage or a view's buffer. It is held, and may be NULL. */
     unsigned long long handle;
-    cucorei_object_argument argument;
+    cucorei_object_argument argument; /* How a launch passes the handle and tracks its use. */
     bool is_surface;
 } cucorei_texture_object;
 
@@ -27536,13 +28752,15 @@ static cucorei_verdict cucorei_texture_free_handle(cucorei_texture_object *image
     cucorei_verdict verdict =
         cucorei_step_enter_scope(object, ((cucore_context *)object->parent)->state->handle, &scope);
     if (verdict != CUCOREI_DONE) return verdict;
-    cucorei_scope_leave(&scope, image->is_surface ? CUCOREI_CU(SurfObjectDestroy, (image->handle))
-                                                  : CUCOREI_CU(TexObjectDestroy, (image->handle)));
+    cucore_status status = image->is_surface ? CUCOREI_CU(SurfObjectDestroy, (image->handle))
+                                             : CUCOREI_CU(TexObjectDestroy, (image->handle));
+    cucorei_scope_leave(&scope, status);
     return CUCOREI_DONE;
 }
 
-/* The memory is let go at once, even while work is pending. It knows of that work itself, and a
- * mapped image must be unmapped in order on its stream now. */
+/* The handle is destroyed only once its work has finished, but the hold on the memory is dropped at
+ * the first try. That is safe, since the memory tracks the same work itself. It is also needed,
+ * since the release of a mapped image must queue the unmap on its stream now. */
 static cucorei_verdict cucorei_texture_destroy(cucorei_object *object) {
     cucorei_texture_object *image = (cucorei_texture_object *)object;
     cucorei_verdict verdict = cucorei_tracked_outlive_uses(&image->tracked);
@@ -27558,8 +28776,8 @@ static const cucorei_class cucorei_texture_class = {"texture", cucorei_texture_d
 static const cucorei_class cucorei_surface_class = {"surface", cucorei_texture_destroy, NULL,
                                                     CUCOREI_TRACKED};
 
-/* Gives a borrowed image with no handle, or NULL with the error set. It holds the memory, and
- * `used` is what work on that must be noted on. Both may be NULL. */
+/* Creates a borrowed image with no handle, or gives NULL with the error set. The image holds
+ * `memory`, and `used` is the object that tracks work on that memory. Both may be NULL. */
 static cucorei_texture_object *cucorei_texture_new(const cucorei_class *type,
                                                    cucore_context *context, void *memory,
                                                    cucorei_tracked *used, const char *label) {
@@ -27574,7 +28792,19 @@ static cucorei_texture_object *cucorei_texture_new(const cucorei_class *type,
     return image;
 }
 
-/* sampler is NULL for a surface. */
+static cucore_status cucorei_texture_create_handle(cucorei_texture_object *image,
+                                                   const cucorei_CUDA_RESOURCE_DESC *resource,
+                                                   const cucorei_CUDA_TEXTURE_DESC *sampler) {
+    CUCOREI_ASSERT_CURRENT(((cucore_context *)image->tracked.object.parent)->state->handle);
+    if (!sampler) return CUCOREI_CU(SurfObjectCreate, (&image->handle, resource));
+    return CUCOREI_CU_OR(TexObjectCreate, (&image->handle, resource, sampler, NULL), INVALID_VALUE,
+                         INVALID_ARGUMENT,
+                         "the driver refuses the texture: its size is past the "
+                         "device's limits, or its options do not suit its format");
+}
+
+/* Gives a new image a handle that it owns, or discards the image if that fails. `image` is the
+ * result of cucorei_texture_new, and may be NULL. `sampler` is NULL for a surface. */
 static cucore_status cucorei_texture_create(cucorei_texture_object *image,
                                             const cucorei_CUDA_RESOURCE_DESC *resource,
                                             const cucorei_CUDA_TEXTURE_DESC *sampler) {
@@ -27583,13 +28813,8 @@ static cucore_status cucorei_texture_create(cucorei_texture_object *image,
     cucore_status status = cucorei_scope_enter(
         ((cucore_context *)image->tracked.object.parent)->state->handle, &scope);
     if (status == CUCORE_OK)
-        status = cucorei_scope_leave(
-            &scope, sampler
-                        ? CUCOREI_CU_OR(TexObjectCreate, (&image->handle, resource, sampler, NULL),
-                                        INVALID_VALUE, INVALID_ARGUMENT,
-                                        "the driver refuses the texture: its size is past the "
-                                        "device's limits, or its options do not suit its format")
-                        : CUCOREI_CU(SurfObjectCreate, (&image->handle, resource)));
+        status =
+            cucorei_scope_leave(&scope, cucorei_texture_create_handle(image, resource, sampler));
     if (status != CUCORE_OK) return cucorei_object_discard(image, status);
     cucorei_object_adopt(image, cucore_owned());
     return CUCORE_OK;
@@ -27620,7 +28845,10 @@ static cucore_status cucorei_texture_describe_sampler(const cucore_texture_optio
     static const int modes[] = {CUCOREI_CU_TR_ADDRESS_MODE_CLAMP, CUCOREI_CU_TR_ADDRESS_MODE_BORDER,
                                 CUCOREI_CU_TR_ADDRESS_MODE_WRAP, CUCOREI_CU_TR_ADDRESS_MODE_MIRROR};
     cucore_texture_options defaults;
-    if (!options) options = (cucore_texture_options *)memset(&defaults, 0, sizeof defaults);
+    if (!options) {
+        memset(&defaults, 0, sizeof defaults);
+        options = &defaults;
+    }
     CUCOREI_TRY(cucorei_texture_check_sampler(options, dtype));
     bool as_integers =
         dtype.bits && dtype.code != CUCORE_DTYPE_FLOAT && !options->normalized_values;
@@ -27637,6 +28865,7 @@ static cucore_status cucorei_texture_describe_sampler(const cucore_texture_optio
     sampler->maxAnisotropy = options->max_anisotropy;
     sampler->mipmapLevelBias = options->level_bias;
     sampler->minMipmapLevelClamp = options->min_level;
+    /* Without a max_level, the texture reaches down to the array's last level. */
     sampler->maxMipmapLevelClamp =
         options->max_level > 0 || !levels ? options->max_level : (float)(levels - 1);
     memcpy(sampler->borderColor, options->border, sizeof options->border);
@@ -27668,6 +28897,8 @@ CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
     return CUCORE_OK;
 }
 
+/* Checks that `bytes` is a multiple of the alignment that a device attribute gives. `what` names
+ * the value in the message. */
 static cucore_status cucorei_texture_check_alignment(int device, int attribute, size_t bytes,
                                                      const char *what) {
     int alignment = 1;
@@ -27677,9 +28908,12 @@ static cucore_status cucorei_texture_check_alignment(int device, int attribute, 
                            what, alignment, bytes % (size_t)alignment);
 }
 
+/* Describes a view to the driver as a texture's memory, which is linear for rank 1 and pitched for
+ * rank 2. Fails if the device cannot sample that layout. */
 static cucore_status cucorei_texture_describe_texels(const cucore_view *view, int device,
                                                      cucorei_CUDA_RESOURCE_DESC *resource) {
-    size_t item = cucore_dtype_size(view->dtype), width = (size_t)view->shape[view->ndim - 1];
+    size_t item_size = cucore_dtype_size(view->dtype);
+    size_t width = (size_t)view->shape[view->ndim - 1];
     bool pitched = view->ndim == 2;
     /* The stride of a single row means nothing, so it gets one that suits any device. */
     int64_t stride =
@@ -27692,9 +28926,9 @@ static cucore_status cucorei_texture_describe_texels(const cucore_view *view, in
         pitched ? CUCOREI_CU_RESOURCE_TYPE_PITCH2D : CUCOREI_CU_RESOURCE_TYPE_LINEAR;
     resource->res.memory.devPtr = cucorei_to_deviceptr(view->data);
     resource->res.memory.numChannels = view->dtype.lanes;
-    resource->res.memory.width = pitched ? width : width * item;
+    resource->res.memory.width = pitched ? width : width * item_size;
     resource->res.memory.height = pitched ? (size_t)view->shape[0] : 0;
-    resource->res.memory.pitchInBytes = pitched ? (size_t)stride * item : 0;
+    resource->res.memory.pitchInBytes = pitched ? (size_t)stride * item_size : 0;
     CUCOREI_TRY(cucorei_texture_check_alignment(
         device, CUCOREI_CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, (uintptr_t)view->data, "address"));
     return cucorei_texture_check_alignment(device,
@@ -27708,11 +28942,11 @@ CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
                                                      cucore_texture **texture) {
     cucorei_CUDA_RESOURCE_DESC resource;
     cucorei_CUDA_TEXTURE_DESC sampler;
-    cucorei_view_bounds extent;
+    cucorei_view_bounds bounds;
     CUCOREI_ENTER_WITH(texture);
     CUCOREI_EXPECT(context, cucorei_context_class);
-    CUCOREI_TRY(cucorei_view_check(view, "view", &extent));
-    if (!extent.count || view->ndim < 1 || view->ndim > 2)
+    CUCOREI_TRY(cucorei_view_check(view, "view", &bounds));
+    if (!bounds.count || view->ndim < 1 || view->ndim > 2)
         return CUCOREI_INVALID("a texture needs a view of rank 1 or 2 that is not empty");
     if (view->location.kind == CUCORE_MEMORY_HOST)
         return CUCOREI_INVALID("a texture cannot be over ordinary host memory");
@@ -27812,20 +29046,29 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface) {
     return cucorei_texture_argument(surface, &cucorei_surface_class);
 }
 
-/* ---- Graphics resources: registering ---- */
+/* ---- Graphics resources: registering ----
+ *
+ * A graphics resource is a buffer or an image of a graphics API that has been registered with CUDA.
+ * The driver unmaps and unregisters an OpenGL resource only on a thread that has a GL context
+ * current, but the program may release it on any thread. So those steps first ask whether this
+ * thread has one, and stay in the deferred queue if it does not. mapping.c does the mapping. */
 
 CUCOREI_SHARED cucorei_context_state *cucorei_graphics_state(const cucore_graphics *graphics) {
     return ((cucore_context *)graphics->object.parent)->state;
 }
 
+/* Asks which CUDA device runs this thread's GL context. It sets no error, so it also serves to find
+ * out whether there is such a context. */
 static cucorei_CUresult cucorei_gl_ask_device(int *device) {
     unsigned count = 0;
     cucorei_CUresult result =
         cucorei_cu.GLGetDevices(&count, device, 1, CUCOREI_CU_GL_DEVICE_LIST_ALL);
-    return result || count ? result : (int)CUCOREI_CUDA_ERROR_NO_DEVICE;
+    if (result == CUCOREI_CUDA_SUCCESS && !count) return CUCOREI_CUDA_ERROR_NO_DEVICE;
+    return result;
 }
 
-/* The second is what comes of a machine whose GL libraries the driver cannot use. */
+/* Whether a result means that this thread has no usable GL context. The driver reports an error of
+ * the operating system if it cannot use the machine's GL libraries. */
 static bool cucorei_gl_is_missing(cucorei_CUresult result) {
     return result == CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT ||
            result == CUCOREI_CUDA_ERROR_OPERATING_SYSTEM;
@@ -27869,9 +29112,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_graphics_destroy(cucorei_object *object) 
         cucorei_verdict verdict = cucorei_step_enter_blocking_scope(
             object, cucorei_graphics_state(graphics)->handle, &scope);
         if (verdict != CUCOREI_DONE) return verdict;
-        cucorei_scope_leave(
-            &scope, cucorei_gl_check_result(cucorei_cu.GraphicsUnregisterResource(graphics->handle),
-                                            "unregistering"));
+        cucorei_CUresult result = cucorei_cu.GraphicsUnregisterResource(graphics->handle);
+        cucorei_scope_leave(&scope, cucorei_gl_check_result(result, "unregistering"));
     }
     if (graphics->mr) cucorei_slot_free(&graphics->mr->object);
     return CUCOREI_DONE;
@@ -27880,6 +29122,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_graphics_destroy(cucorei_object *object) 
 CUCOREI_SHARED void cucorei_graphics_unmap_now(const cucore_stream *stream,
                                                cucore_graphics *const *resources, unsigned count) {
     cucorei_CUgraphicsResource handles[CUCORE_MAX_MAPPED];
+    CUCOREI_ASSERT(count <= CUCORE_MAX_MAPPED);
     CUCOREI_ASSERT_CLAIMED(stream);
     for (unsigned i = 0; i < count; i++) handles[i] = resources[i]->handle;
     cucorei_CUresult result =
@@ -27930,21 +29173,24 @@ static cucore_graphics *cucorei_graphics_new(cucore_context *context,
     return graphics;
 }
 
-/* target is 0 for a buffer. Needs the context's scope. */
+/* Registers the GL object that has this name. `target` is an image's GL target, or 0 for a
+ * buffer. */
 static cucore_status cucorei_gl_register(cucore_graphics *graphics, unsigned name, unsigned target,
                                          unsigned flags) {
     const char *noun = target ? "image" : "buffer";
-    cucorei_collect_due(CUCOREI_MAY_BLOCK); /* an earlier registration of it may be waiting to go */
+    CUCOREI_ASSERT_CURRENT(cucorei_graphics_state(graphics)->handle);
+    /* An earlier registration of the same GL object may still be waiting in the deferred queue. */
+    cucorei_collect_due(CUCOREI_MAY_BLOCK);
     cucorei_CUresult result =
         target ? cucorei_cu.GraphicsGLRegisterImage(&graphics->handle, name, target, flags)
                : cucorei_cu.GraphicsGLRegisterBuffer(&graphics->handle, name, flags);
     int device = 0;
     graphics->is_gl = 1;
-    /* With no GL context, registering says only that a value is invalid. */
-    cucorei_CUresult reach = result ? cucorei_gl_ask_device(&device) : result;
-    if (reach == CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT ||
-        reach == CUCOREI_CUDA_ERROR_NO_DEVICE)
-        return cucorei_gl_check_result(reach, "registering");
+    /* With no GL context, registering says only that a value is invalid, so ask for the cause. */
+    cucorei_CUresult cause = result ? cucorei_gl_ask_device(&device) : result;
+    if (cause == CUCOREI_CUDA_ERROR_INVALID_GRAPHICS_CONTEXT ||
+        cause == CUCOREI_CUDA_ERROR_NO_DEVICE)
+        return cucorei_gl_check_result(cause, "registering");
     if (result == CUCOREI_CUDA_ERROR_INVALID_HANDLE)
         return CUCOREI_INVALID("the current GL context has no %s named %u; has it been bound yet?",
                                noun, name);
@@ -27985,7 +29231,8 @@ static cucore_status cucorei_graphics_from_gl(cucore_context *context, unsigned 
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope, cucorei_gl_register(fresh, name, target, flags));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
-    cucorei_object_adopt(*graphics = fresh, cucore_owned());
+    *graphics = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -28036,12 +29283,22 @@ cucore_graphics_handle(const cucore_graphics *graphics) {
     return cucorei_object_is(graphics, &cucorei_graphics_class) ? graphics->handle : NULL;
 }
 
-/* ---- Graphics resources: mapping and unmapping ---- */
+/* ---- Graphics resources: mapping and unmapping ----
+ *
+ * Mapping a resource gives the program a buffer or an array whose release unmaps it. A call first
+ * reserves each resource, so that no other thread maps it too, and then maps them all with one
+ * driver call. The buffers and arrays start out borrowed. Only when all of them have been made do
+ * they take on the duty to unmap, so a failure can discard them and unmap everything at once.
+ *
+ * Each release would make a driver call of its own. cucore_graphics_unmap saves those: it finds the
+ * mappings that its releases are about to end, unmaps them with one call, and makes them borrowed
+ * again before it releases them. */
 
 static void cucorei_graphics_unreserve_all(cucore_graphics *const *resources, size_t count) {
-    while (count--) cucorei_atomic_store(&resources[count]->mapped, 0);
+    for (size_t i = count; i > 0; i--) cucorei_atomic_store(&resources[i - 1]->mapped, 0);
 }
 
+/* Checks a resource from the program, and marks it as mapped. Fails if it is mapped already. */
 static cucore_status cucorei_graphics_reserve(cucore_graphics *graphics,
                                               const cucore_stream *stream) {
     CUCOREI_EXPECT(graphics, cucorei_graphics_class);
@@ -28057,6 +29314,7 @@ static cucore_status cucorei_graphics_reserve(cucore_graphics *graphics,
     return CUCORE_OK;
 }
 
+/* Reserves all the resources or, on failure, none of them. */
 static cucore_status cucorei_graphics_reserve_all(cucore_graphics *const *resources, size_t count,
                                                   const cucore_stream *stream) {
     for (size_t i = 0; i < count; i++) {
@@ -28068,6 +29326,8 @@ static cucore_status cucorei_graphics_reserve_all(cucore_graphics *const *resour
     return CUCORE_OK;
 }
 
+/* Makes the array of an image that has just been mapped on the stream. *array may be set even after
+ * a failure, and the caller then discards it. */
 static cucore_status cucorei_mapped_describe_image(cucore_graphics *graphics, cucore_stream *stream,
                                                    cucore_array **array) {
     CUCOREI_TRY(cucorei_array_new((cucore_context *)graphics->object.parent, NULL, NULL, array));
@@ -28089,6 +29349,7 @@ static cucore_status cucorei_mapped_describe(cucore_graphics *graphics, cucore_s
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
     cucorei_CUresult result = CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
+    CUCOREI_ASSERT_CURRENT(stream->state->handle);
     if (!graphics->is_image)
         result = cucorei_cu.GraphicsResourceGetMappedPointer(&address, &size, graphics->handle);
     graphics->is_image = result == CUCOREI_CUDA_ERROR_NOT_MAPPED_AS_POINTER;
@@ -28101,7 +29362,7 @@ static cucore_status cucorei_mapped_describe(cucore_graphics *graphics, cucore_s
     return cucorei_tracked_note_birth(&mapped->buffer->tracked);
 }
 
-/* From here on, the release of what was mapped unmaps it. */
+/* Gives a mapped buffer or array its ownership record, so that releasing it unmaps the resource. */
 static void cucorei_mapped_own(cucore_graphics *graphics, const cucore_mapped *mapped) {
     if (mapped->buffer) {
         cucorei_block block = {mapped->buffer->pointer, mapped->buffer->size};
@@ -28123,6 +29384,8 @@ static void cucorei_mapped_discard(cucore_mapped *mapped, size_t count) {
     memset(mapped, 0, count * sizeof *mapped);
 }
 
+/* Maps resources that the caller has reserved, and fills in `mapped`. After a failure, nothing is
+ * left mapped, but the reservations are still the caller's to undo. */
 static cucore_status cucorei_graphics_map_reserved(cucorei_work *work,
                                                    cucore_graphics *const *resources,
                                                    unsigned count, cucore_mapped *mapped,
@@ -28139,11 +29402,12 @@ static cucore_status cucorei_graphics_map_reserved(cucorei_work *work,
     cucore_status status = CUCORE_OK;
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
         status = cucorei_mapped_describe(resources[i], work->stream, &mapped[i]);
-    if (status == CUCORE_OK && wanted &&
-        (wanted == &cucorei_array_class) != (mapped->array != NULL))
+    bool wants_array = wanted == &cucorei_array_class;
+    bool got_array = mapped->array != NULL;
+    if (status == CUCORE_OK && wanted && wants_array != got_array)
         status = CUCOREI_INVALID("the graphics resource is %s",
-                                 mapped->array ? "an image, which maps as an array"
-                                               : "a buffer, not an image");
+                                 got_array ? "an image, which maps as an array"
+                                           : "a buffer, not an image");
     if (status != CUCORE_OK) {
         cucorei_mapped_discard(mapped, count);
         cucorei_cu.GraphicsUnmapResources(count, handles, work->handle);
@@ -28153,11 +29417,14 @@ static cucore_status cucorei_graphics_map_reserved(cucorei_work *work,
     return CUCORE_OK;
 }
 
-/* mapped is zeroed already. wanted is NULL, or the class that a single result must have. */
+/* Maps resources in order on a stream, and fills in `mapped`, which the caller has zeroed. For a
+ * single resource, `wanted` may be the class that the result must have. Otherwise it is NULL. */
 static cucore_status cucorei_graphics_map(cucore_stream *stream, cucore_graphics *const *resources,
                                           size_t count, cucore_mapped *mapped,
                                           const cucorei_class *wanted) {
     cucorei_work work;
+    CUCOREI_ASSERT(count <= CUCORE_MAX_MAPPED);
+    CUCOREI_ASSERT(!wanted || count == 1);
     CUCOREI_TRY(cucorei_stream_check(stream));
     cucorei_collect_in_passing();
     CUCOREI_TRY(cucorei_graphics_reserve_all(resources, count, stream));
@@ -28229,6 +29496,9 @@ typedef struct cucorei_unmapping {
     cucore_graphics *resources[CUCORE_MAX_MAPPED];
 } cucorei_unmapping;
 
+/* Adds a mapping, which may be NULL, to the batch. It is left out if the batch is full or has it
+ * already, if it has another home, or if this thread cannot unmap it. Its own release then unmaps
+ * it. */
 static void cucorei_unmapping_add(cucorei_unmapping *batch, cucorei_tracked *mapping) {
     if (!mapping || batch->count == CUCORE_MAX_MAPPED) return;
     if (batch->count && mapping->home != batch->mappings[0]->home) return;
@@ -28247,15 +29517,15 @@ static void cucorei_unmapping_add(cucorei_unmapping *batch, cucorei_tracked *map
  * the unmap comes after all of that. */
 static void cucorei_mapped_disown(cucorei_tracked *mapping) {
     cucorei_object *object = &mapping->object;
-    /* A buffer drops its hold on the resource by itself. Storage does so only if it has this
-     * record. */
+    /* A buffer always drops its hold on the memory resource when it goes. Storage finds the
+     * resource through the record that is about to be replaced, so its hold is dropped here. */
     if (object->type == &cucorei_storage_class) cucorei_object_drop(object->ownership.as.mr.mr);
     object->ownership = cucore_borrowed();
     cucorei_tracked_forget_uses(mapping);
 }
 
-/* Unmaps the whole batch now. If the stream cannot be used, the releases see to each mapping later.
- */
+/* Unmaps the whole batch now, after all work that uses it. If the home stream cannot be used, this
+ * leaves each mapping to its own release. */
 static void cucorei_unmapping_run(const cucorei_unmapping *batch) {
     const cucore_stream *home = batch->mappings[0]->home;
     cucorei_visit visit;
@@ -28288,7 +29558,12 @@ CUDA_CORE_API void cucore_graphics_unmap(cucore_mapped *mapped, size_t count) {
     cucorei_collect_in_passing();
 }
 
-/* ---- External memory ---- */
+/* ---- External memory ----
+ *
+ * External memory is an allocation of Vulkan or Direct3D that has been imported through a handle of
+ * the operating system. The program uses it by mapping a range as a buffer, or an image as an
+ * array. Each mapping has storage that holds the external memory, so the import is destroyed only
+ * after all its mappings. */
 
 CUCOREI_SHARED cucore_status cucorei_external_lend_os_handle(const cucore_external_handle *given,
                                                              cucorei_external_handle *lent) {
@@ -28297,13 +29572,13 @@ CUCOREI_SHARED cucore_status cucorei_external_lend_os_handle(const cucore_extern
             return CUCOREI_UNSUPPORTED("Win32 and Direct3D handles are for Windows");
         lent->win32.handle = given->win32;
         lent->win32.name = given->name;
-        return !given->win32 != !given->name
-                   ? CUCORE_OK
-                   : CUCOREI_INVALID("give the handle's win32 or its name, and not both");
+        if ((given->win32 != NULL) != (given->name != NULL)) return CUCORE_OK;
+        return CUCOREI_INVALID("give the handle's win32 or its name, and not both");
     }
     if (!CUCOREI_HAS_DESCRIPTORS)
         return CUCOREI_UNSUPPORTED("file descriptors are for Linux; set the handle's kind");
-    if ((lent->fd = cucorei_fd_duplicate(given->fd)) >= 0) return CUCORE_OK;
+    lent->fd = cucorei_fd_duplicate(given->fd);
+    if (lent->fd >= 0) return CUCORE_OK;
     return CUCOREI_INVALID("fd %d cannot be used: %s", given->fd, strerror(errno));
 }
 
@@ -28324,9 +29599,9 @@ CUCOREI_SHARED cucore_status cucorei_external_check_import(cucorei_CUresult resu
 }
 
 struct cucore_external_memory {
-    cucorei_object object; /* the parent is its context */
+    cucorei_object object; /* The parent is its context. */
     cucorei_CUexternalMemory handle;
-    size_t size; /* SIZE_MAX if unknown */
+    size_t size; /* In bytes. For a wrapped handle it is unknown, and is SIZE_MAX. */
 };
 
 static cucore_context *cucorei_external_context(const cucore_external_memory *memory) {
@@ -28347,11 +29622,11 @@ static cucorei_verdict cucorei_external_memory_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_external_memory_class = {
     "external memory", cucorei_external_memory_destroy, NULL, 0};
 
-/* Needs the context's scope. */
 static cucore_status cucorei_external_memory_import(cucore_external_memory *memory,
                                                     const cucore_external_handle *handle,
                                                     bool dedicated) {
     cucorei_CUDA_EXTERNAL_MEMORY_HANDLE_DESC described;
+    CUCOREI_ASSERT_CURRENT(cucorei_external_context(memory)->state->handle);
     memset(&described, 0, sizeof described);
     described.type = CUCOREI_CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD + (int)handle->kind;
     described.size = memory->size;
@@ -28384,7 +29659,8 @@ CUDA_CORE_API cucore_status cucore_external_memory_from_os_handle(
         status = cucorei_scope_leave(
             &scope, cucorei_external_memory_import(fresh, &handle, options && options->dedicated));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
-    cucorei_object_adopt(*memory = fresh, cucore_owned());
+    *memory = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -28410,6 +29686,7 @@ cucore_external_memory_handle(const cucore_external_memory *memory) {
     return cucorei_object_is(memory, &cucorei_external_memory_class) ? memory->handle : NULL;
 }
 
+/* Checks external memory from the program and a range in it, and that the driver is usable. */
 static cucore_status cucorei_external_check_range(const cucore_external_memory *memory,
                                                   size_t offset, size_t size) {
     CUCOREI_EXPECT(memory, cucorei_external_memory_class);
@@ -28418,11 +29695,13 @@ static cucore_status cucorei_external_check_range(const cucore_external_memory *
                            size, offset, memory->size);
 }
 
-/* Maps a range of the memory as the buffer, whose owner is the storage that will unmap it. */
+/* Maps a range of the memory, and points an empty buffer at it. The buffer's owner becomes new
+ * storage, which will free the mapping. */
 static cucore_status cucorei_external_map_range(cucore_external_memory *memory, size_t offset,
                                                 size_t size, cucore_buffer *buffer) {
     cucorei_CUDA_EXTERNAL_MEMORY_BUFFER_DESC described = {offset, size, 0, {0}};
     cucorei_CUdeviceptr address = 0;
+    CUCOREI_ASSERT_CURRENT(cucorei_external_context(memory)->state->handle);
     cucorei_storage *storage = cucorei_storage_create(cucorei_external_context(memory), memory);
     CUCOREI_GOT(storage);
     cucorei_object_set_owner(buffer, storage);
@@ -28464,7 +29743,7 @@ static cucore_status
 cucorei_external_map_image(cucore_external_memory *memory,
                            const cucorei_CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC *described,
                            cucore_array *array) {
-
+    CUCOREI_ASSERT_CURRENT(cucorei_external_context(memory)->state->handle);
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
     CUCOREI_TRY(CUCOREI_CU_OR(
         ExternalMemoryGetMappedMipmappedArray, (&array->mipmapped, memory->handle, described),
@@ -28497,9 +29776,9 @@ CUDA_CORE_API cucore_status cucore_array_from_external(cucore_external_memory *m
 /* ---- External semaphores ---- */
 
 struct cucore_semaphore {
-    cucorei_tracked tracked; /* the parent is its context */
+    cucorei_tracked tracked; /* The parent is its context. */
     cucorei_CUexternalSemaphore handle;
-    cucorei_atomic home_chosen;
+    cucorei_atomic home_chosen; /* It has been used, so its home, if any, will not change. */
 };
 
 static cucorei_verdict cucorei_semaphore_destroy(cucorei_object *object) {
@@ -28520,23 +29799,28 @@ static cucorei_verdict cucorei_semaphore_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_semaphore_class = {"semaphore", cucorei_semaphore_destroy, NULL,
                                                       CUCOREI_TRACKED};
 
+/* Finds the driver's handle type for a kind of handle, and fails if a semaphore cannot have that
+ * kind. The driver numbers its types in the order of cucore_external_kind, once for binary
+ * semaphores and once for timeline ones. */
 static cucore_status cucorei_semaphore_type(cucore_external_kind kind, bool timeline, int *type) {
-    *type = (timeline ? CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD
-                      : CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD) +
-            (int)((unsigned)kind % 8);
-    if (kind == CUCORE_EXTERNAL_D3D12_FENCE)
+    if (kind == CUCORE_EXTERNAL_D3D12_FENCE) {
         *type = CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE;
-    else if ((unsigned)kind >
-             (unsigned)(timeline ? CUCORE_EXTERNAL_WIN32 : CUCORE_EXTERNAL_WIN32_KMT))
+        return CUCORE_OK;
+    }
+    cucore_external_kind last_kind = timeline ? CUCORE_EXTERNAL_WIN32 : CUCORE_EXTERNAL_WIN32_KMT;
+    if ((unsigned)kind > (unsigned)last_kind)
         return CUCOREI_INVALID("%d is no cucore_external_kind of a %s semaphore", (int)kind,
                                timeline ? "timeline" : "binary");
+    int first_type = timeline ? CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD
+                              : CUCOREI_CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD;
+    *type = first_type + (int)kind;
     return CUCORE_OK;
 }
 
-/* Needs the context's scope. */
 static cucore_status cucorei_semaphore_import(cucore_semaphore *semaphore,
                                               const cucore_external_handle *handle, int type) {
     cucorei_CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC described;
+    CUCOREI_ASSERT_CURRENT(((cucore_context *)semaphore->tracked.object.parent)->state->handle);
     memset(&described, 0, sizeof described);
     described.type = type;
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
@@ -28563,7 +29847,8 @@ CUDA_CORE_API cucore_status cucore_semaphore_from_os_handle(cucore_context *cont
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope, cucorei_semaphore_import(fresh, &handle, type));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
-    cucorei_object_adopt(*semaphore = fresh, cucore_owned());
+    *semaphore = fresh;
+    cucorei_object_adopt(fresh, cucore_owned());
     return CUCORE_OK;
 }
 
@@ -28587,17 +29872,21 @@ CUDA_CORE_API struct CUextSemaphore_st *cucore_semaphore_handle(const cucore_sem
     return cucorei_object_is(semaphore, &cucorei_semaphore_class) ? semaphore->handle : NULL;
 }
 
-/* Its first stream becomes its home, if that is ours, so that a frame there records no event. */
+/* Makes the first stream that uses a semaphore its home, if the library owns that stream. Work at
+ * home needs no marker, so a frame that signals and waits there records no event. */
 static void cucorei_semaphore_choose_home(cucore_semaphore *semaphore, cucore_stream *stream) {
     if (cucorei_atomic_load(&semaphore->home_chosen)) return;
     cucorei_lock_acquire(&semaphore->tracked.lock, CUCOREI_RANK_USES);
     if (!cucorei_atomic_load(&semaphore->home_chosen) &&
-        stream->object.ownership.kind == CUCORE_OWNED)
-        cucorei_object_hold(semaphore->tracked.home = stream);
+        stream->object.ownership.kind == CUCORE_OWNED) {
+        semaphore->tracked.home = stream;
+        cucorei_object_hold(stream);
+    }
     cucorei_atomic_store(&semaphore->home_chosen, 1);
     cucorei_lock_release(&semaphore->tracked.lock);
 }
 
+/* Queues a signal of the semaphore if `signals` is true, and a wait for it otherwise. */
 static cucore_status cucorei_semaphore_queue(cucore_stream *stream, cucore_semaphore *semaphore,
                                              uint64_t value, bool signals) {
     cucorei_CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS signalled = {value, {0}};
@@ -28606,9 +29895,10 @@ static cucore_status cucorei_semaphore_queue(cucore_stream *stream, cucore_semap
     CUCOREI_EXPECT(semaphore, cucorei_semaphore_class);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucorei_semaphore_choose_home(semaphore, stream);
-    cucore_status status = semaphore->tracked.object.ownership.kind == CUCORE_BORROWED
-                               ? CUCORE_OK
-                               : cucorei_work_uses(&work, &semaphore->tracked);
+    cucore_status status = CUCORE_OK;
+    /* We never destroy a borrowed handle, so it has no work to outlive. */
+    if (semaphore->tracked.object.ownership.kind != CUCORE_BORROWED)
+        status = cucorei_work_uses(&work, &semaphore->tracked);
     if (status == CUCORE_OK)
         status = signals ? CUCOREI_CU(SignalExternalSemaphoresAsync,
                                       (&semaphore->handle, &signalled, 1, work.handle))

@@ -3151,6 +3151,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_CLAIM, /* A claim on a stream: see device/claim.c. */
 
     /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
+    CUCOREI_RANK_DRIVER,       /* Global: starting the driver. */
     CUCOREI_RANK_COMPILERS,    /* Global: loading NVRTC, nvJitLink or NVVM. */
     CUCOREI_RANK_NVML,         /* Global: loading NVML. */
     CUCOREI_RANK_CODE,         /* One code object: loading it. */
@@ -8334,15 +8335,12 @@ CUCOREI_SHARED cucore_status cucorei_result_check_query(cucorei_CUresult result,
     return result == CUCOREI_CUDA_ERROR_NOT_READY ? CUCORE_OK : cucorei_result_check(result, what);
 }
 
-/* Fills `calls` from the source in `facts`, initialises the driver, and sets facts->version. A
- * missing entry point is reported last, because a stub or an old driver is the more helpful
+/* Initialises the driver, and sets facts->version. `missing` is a required entry point that `calls`
+ * lacks, or NULL. That is reported last, because a stub or an old driver is the more helpful
  * explanation for one. */
 static cucore_status cucorei_driver_start(cucorei_driver_attempt *attempt,
-                                          cucorei_driver_calls *calls,
+                                          const cucorei_driver_calls *calls, const char *missing,
                                           cucorei_driver_facts *facts) {
-    const char *missing = cucorei_entry_points_resolve(calls, cucorei_driver_symbols,
-                                                       CUCOREI_COUNT(cucorei_driver_symbols),
-                                                       facts->find, facts->source);
     const char *origin = attempt->origin;
     int version = 0;
     if (!calls->Init || !calls->DriverGetVersion)
@@ -8407,22 +8405,35 @@ static cucore_status cucorei_driver_open(cucorei_driver_attempt *attempt,
     return CUCORE_OK;
 }
 
-/* Makes a started driver the one that all threads use, unless another thread has got there
- * first. */
+/* Makes a started driver the one that all threads use. */
 static void cucorei_driver_publish(const cucorei_driver_calls *calls, cucorei_driver_facts facts) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_DRIVER);
     cucorei_process_note_driver_started();
-    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    cucorei_cu = *calls;
+    cucorei_driver = facts;
+    cucorei_library_set_state(CUCOREI_LIBRARY_DRIVER, CUCOREI_LIBRARY_LOADED);
+}
+
+/* Starts and publishes an opened driver, unless another thread gets there first. The program's
+ * resolver is its own code, so the entry points are looked up before the lock is taken. */
+static cucore_status cucorei_driver_start_once(cucorei_driver_attempt *attempt,
+                                               cucorei_driver_facts facts) {
+    cucorei_driver_calls calls;
+    cucore_status status = CUCORE_OK;
+    const char *missing = cucorei_entry_points_resolve(&calls, cucorei_driver_symbols,
+                                                       CUCOREI_COUNT(cucorei_driver_symbols),
+                                                       facts.find, facts.source);
+    cucorei_global_lock_acquire(CUCOREI_RANK_DRIVER);
     if (!cucorei_library_is_loaded(CUCOREI_LIBRARY_DRIVER)) {
-        cucorei_cu = *calls;
-        cucorei_driver = facts;
-        cucorei_library_set_state(CUCOREI_LIBRARY_DRIVER, CUCOREI_LIBRARY_LOADED);
+        status = cucorei_driver_start(attempt, &calls, missing, &facts);
+        if (status == CUCORE_OK) cucorei_driver_publish(&calls, facts);
     }
-    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+    cucorei_global_lock_release(CUCOREI_RANK_DRIVER);
+    return status;
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_driver_load(bool quietly) {
     cucorei_driver_attempt attempt;
-    cucorei_driver_calls calls;
     cucorei_driver_facts facts = {0, NULL, NULL};
     attempt.result = 0;
     attempt.reason[0] = '\0';
@@ -8431,8 +8442,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_driver_load(bool quietly) {
     cucorei_fork_watch();
     cucorei_atomic_add(&cucorei_globals.driver_starters, 1);
     cucore_status status = cucorei_driver_open(&attempt, &facts);
-    if (status == CUCORE_OK) status = cucorei_driver_start(&attempt, &calls, &facts);
-    if (status == CUCORE_OK) cucorei_driver_publish(&calls, facts);
+    if (status == CUCORE_OK) status = cucorei_driver_start_once(&attempt, facts);
     cucorei_atomic_sub(&cucorei_globals.driver_starters, 1);
     if (status != CUCORE_OK && !quietly)
         cucorei_error_set(status, attempt.result, "%s", attempt.reason);
@@ -10534,14 +10544,12 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_stream_scope(const cucore_st
     return CUCORE_OK;
 }
 
-static CUCOREI_COLD cucore_status cucorei_stream_mode_from_result(cucorei_CUresult result,
-                                                                  cucorei_stream_mode *mode) {
-    if (result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-        *mode = CUCOREI_SHUT_OUT;
-        return CUCORE_OK;
-    }
-    CUCOREI_TRY(cucorei_result_check(result, "cuStreamIsCapturing"));
-    *mode = CUCOREI_CAPTURING;
+/* The driver reports that the legacy stream is shut out as a failure, which it is not to us. */
+static CUCOREI_COLD cucore_status cucorei_stream_mode_from_failure(cucorei_CUresult result,
+                                                                   cucorei_stream_mode *mode) {
+    if (result != CUCOREI_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        return cucorei_result_check(result, "cuStreamIsCapturing");
+    *mode = CUCOREI_SHUT_OUT;
     return CUCORE_OK;
 }
 
@@ -10552,7 +10560,10 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_stream_get_mode(const cucore
     *mode = CUCOREI_EAGER;
     if (!cucorei_atomic_load(&stream->may_capture)) return CUCORE_OK;
     cucorei_CUresult result = cucorei_cu.StreamIsCapturing(cucorei_stream_handle(stream), &capture);
-    return result || capture ? cucorei_stream_mode_from_result(result, mode) : CUCORE_OK;
+    if (CUCOREI_RARELY(result != CUCOREI_CUDA_SUCCESS))
+        return cucorei_stream_mode_from_failure(result, mode);
+    if (capture != CUCOREI_CU_STREAM_CAPTURE_STATUS_NONE) *mode = CUCOREI_CAPTURING;
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED CUCOREI_INLINE bool cucorei_stream_is_surely_eager(const cucore_stream *stream) {
@@ -11501,25 +11512,32 @@ CUCOREI_SHARED inline void cucorei_tracked_finish(cucorei_tracked *tracked) {
  * If the stream is being captured, the capture's holdings hold them. If not, an object that is at
  * home on the stream needs nothing, and all the others share one marker after the work. */
 
-static CUCOREI_COLD cucore_status cucorei_work_join_capture(cucorei_work *work,
-                                                            cucorei_stream_mode mode) {
+static cucore_status cucorei_work_join_capture(cucorei_work *work) {
+    cucorei_stream_mode mode;
+    CUCOREI_TRY(cucorei_stream_get_mode(work->stream, &mode));
+    if (mode == CUCOREI_EAGER) return CUCORE_OK;
     if (mode == CUCOREI_SHUT_OUT) return cucorei_stream_refuse_in_capture(mode, "");
     return cucorei_holdings_hold_for_stream(work->stream, &work->capture);
 }
 
+/* Begins work on a default stream, or on one that may be being captured. */
+static CUCOREI_NOINLINE cucore_status cucorei_work_begin_any(cucorei_work *work) {
+    CUCOREI_TRY(cucorei_stream_scope(work->stream, &work->scope));
+    cucore_status status = cucorei_work_join_capture(work);
+    return status == CUCORE_OK ? status : cucorei_scope_leave(&work->scope, status);
+}
+
 CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_begin(cucorei_work *work,
                                                                cucore_stream *stream) {
-    cucorei_stream_mode mode;
     CUCOREI_TRY(cucorei_stream_check(stream));
     work->stream = stream;
     work->handle = cucorei_stream_handle(stream);
+    work->scope = cucorei_scope_none();
     work->capture = NULL;
     work->marker = NULL;
-    CUCOREI_TRY(cucorei_stream_scope(stream, &work->scope));
-    cucore_status status = cucorei_stream_get_mode(stream, &mode);
-    if (status == CUCORE_OK && mode != CUCOREI_EAGER)
-        status = cucorei_work_join_capture(work, mode);
-    return status == CUCORE_OK ? status : cucorei_scope_leave(&work->scope, status);
+    if (CUCOREI_RARELY(!cucorei_stream_is_surely_eager(stream)))
+        return cucorei_work_begin_any(work);
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work) {
@@ -20470,8 +20488,14 @@ static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
     /* A block of 0 wraps round in the subtraction, and so takes the slow path too. */
-    if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0]))
-        return cucorei_shape_choose_slow(kernel, binding, config, shape);
+    if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads ||
+                       grid > binding->max_grid[0])) {
+        /* If the address of the caller's shape escaped, that could not stay in registers. */
+        cucorei_launch_shape any;
+        CUCOREI_TRY(cucorei_shape_choose_slow(kernel, binding, config, &any));
+        *shape = any;
+        return CUCORE_OK;
+    }
     cucorei_launch_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
     *shape = row;
     return CUCORE_OK;
@@ -20546,7 +20570,7 @@ cucorei_launch_cluster_refused(const cucore_kernel *kernel, const unsigned clust
 /* Gives a launch the program's own attributes, followed by those that the shape and the fields of
  * the config call for. */
 static CUCOREI_NOINLINE cucore_status
-cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_launch_config *config,
+cucorei_launch_add_attributes(cucorei_launch_shape shape, const cucore_launch_config *config,
                               cucorei_CUlaunchConfig *launch) {
     if (config->attribute_count > CUCORE_MAX_LAUNCH_ATTRIBUTES)
         return CUCOREI_INVALID("%u launch attributes are past the limit of %d",
@@ -20556,10 +20580,10 @@ cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_la
         launch->numAttrs = config->attribute_count;
         memcpy(launch->attrs, config->attributes, launch->numAttrs * sizeof *launch->attrs);
     }
-    if (shape->cluster[0]) {
+    if (shape.cluster[0]) {
         cucorei_CUlaunchAttribute *cluster =
             cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0);
-        memcpy(cluster->value.clusterDim, shape->cluster, sizeof shape->cluster);
+        memcpy(cluster->value.clusterDim, shape.cluster, sizeof shape.cluster);
     }
     if (config->cooperative)
         cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
@@ -20601,7 +20625,7 @@ cucorei_launch_describe(const cucore_kernel *kernel, cucorei_kernel_binding *bin
     launch->config = described;
     bool plain = !(shape.cluster[0] | config->cooperative | config->programmatic |
                    config->attribute_count | (unsigned)config->priority);
-    return CUCOREI_RARELY(!plain) ? cucorei_launch_add_attributes(&shape, config, &launch->config)
+    return CUCOREI_RARELY(!plain) ? cucorei_launch_add_attributes(shape, config, &launch->config)
                                   : CUCORE_OK;
 }
 

@@ -14,6 +14,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_CLAIM, /* A claim on a stream: see device/claim.c. */
 
     /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
+    CUCOREI_RANK_DRIVER,       /* Global: starting the driver. */
     CUCOREI_RANK_COMPILERS,    /* Global: loading NVRTC, nvJitLink or NVVM. */
     CUCOREI_RANK_NVML,         /* Global: loading NVML. */
     CUCOREI_RANK_CODE,         /* One code object: loading it. */

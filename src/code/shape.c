@@ -147,8 +147,14 @@ static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
     /* A block of 0 wraps round in the subtraction, and so takes the slow path too. */
-    if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads || grid > binding->max_grid[0]))
-        return cucorei_shape_choose_slow(kernel, binding, config, shape);
+    if (CUCOREI_RARELY(!is_row || block - 1 >= binding->max_threads ||
+                       grid > binding->max_grid[0])) {
+        /* If the address of the caller's shape escaped, that could not stay in registers. */
+        cucorei_launch_shape any;
+        CUCOREI_TRY(cucorei_shape_choose_slow(kernel, binding, config, &any));
+        *shape = any;
+        return CUCORE_OK;
+    }
     cucorei_launch_shape row = {{grid, 1, 1}, {block, 1, 1}, {0, 0, 0}};
     *shape = row;
     return CUCORE_OK;
@@ -223,7 +229,7 @@ cucorei_launch_cluster_refused(const cucore_kernel *kernel, const unsigned clust
 /* Gives a launch the program's own attributes, followed by those that the shape and the fields of
  * the config call for. */
 static CUCOREI_NOINLINE cucore_status
-cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_launch_config *config,
+cucorei_launch_add_attributes(cucorei_launch_shape shape, const cucore_launch_config *config,
                               cucorei_CUlaunchConfig *launch) {
     if (config->attribute_count > CUCORE_MAX_LAUNCH_ATTRIBUTES)
         return CUCOREI_INVALID("%u launch attributes are past the limit of %d",
@@ -233,10 +239,10 @@ cucorei_launch_add_attributes(const cucorei_launch_shape *shape, const cucore_la
         launch->numAttrs = config->attribute_count;
         memcpy(launch->attrs, config->attributes, launch->numAttrs * sizeof *launch->attrs);
     }
-    if (shape->cluster[0]) {
+    if (shape.cluster[0]) {
         cucorei_CUlaunchAttribute *cluster =
             cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0);
-        memcpy(cluster->value.clusterDim, shape->cluster, sizeof shape->cluster);
+        memcpy(cluster->value.clusterDim, shape.cluster, sizeof shape.cluster);
     }
     if (config->cooperative)
         cucorei_launch_add_attribute(launch, CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1);
@@ -278,6 +284,6 @@ cucorei_launch_describe(const cucore_kernel *kernel, cucorei_kernel_binding *bin
     launch->config = described;
     bool plain = !(shape.cluster[0] | config->cooperative | config->programmatic |
                    config->attribute_count | (unsigned)config->priority);
-    return CUCOREI_RARELY(!plain) ? cucorei_launch_add_attributes(&shape, config, &launch->config)
+    return CUCOREI_RARELY(!plain) ? cucorei_launch_add_attributes(shape, config, &launch->config)
                                   : CUCORE_OK;
 }

@@ -9,25 +9,32 @@
  * If the stream is being captured, the capture's holdings hold them. If not, an object that is at
  * home on the stream needs nothing, and all the others share one marker after the work. */
 
-static CUCOREI_COLD cucore_status cucorei_work_join_capture(cucorei_work *work,
-                                                            cucorei_stream_mode mode) {
+static cucore_status cucorei_work_join_capture(cucorei_work *work) {
+    cucorei_stream_mode mode;
+    CUCOREI_TRY(cucorei_stream_get_mode(work->stream, &mode));
+    if (mode == CUCOREI_EAGER) return CUCORE_OK;
     if (mode == CUCOREI_SHUT_OUT) return cucorei_stream_refuse_in_capture(mode, "");
     return cucorei_holdings_hold_for_stream(work->stream, &work->capture);
 }
 
+/* Begins work on a default stream, or on one that may be being captured. */
+static CUCOREI_NOINLINE cucore_status cucorei_work_begin_any(cucorei_work *work) {
+    CUCOREI_TRY(cucorei_stream_scope(work->stream, &work->scope));
+    cucore_status status = cucorei_work_join_capture(work);
+    return status == CUCORE_OK ? status : cucorei_scope_leave(&work->scope, status);
+}
+
 CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_begin(cucorei_work *work,
                                                                cucore_stream *stream) {
-    cucorei_stream_mode mode;
     CUCOREI_TRY(cucorei_stream_check(stream));
     work->stream = stream;
     work->handle = cucorei_stream_handle(stream);
+    work->scope = cucorei_scope_none();
     work->capture = NULL;
     work->marker = NULL;
-    CUCOREI_TRY(cucorei_stream_scope(stream, &work->scope));
-    cucore_status status = cucorei_stream_get_mode(stream, &mode);
-    if (status == CUCORE_OK && mode != CUCOREI_EAGER)
-        status = cucorei_work_join_capture(work, mode);
-    return status == CUCORE_OK ? status : cucorei_scope_leave(&work->scope, status);
+    if (CUCOREI_RARELY(!cucorei_stream_is_surely_eager(stream)))
+        return cucorei_work_begin_any(work);
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work) {

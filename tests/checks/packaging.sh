@@ -47,6 +47,8 @@ unpack() {
 
 has_every_tracked_file() {
     files_in "$unpacked" | cut -c 3- >"$scratch/shipped"
+    # The index also lists a file whose removal has not been staged yet.
+    git -C "$repository_root" ls-files --deleted >>"$scratch/shipped"
     git -C "$repository_root" ls-files >"$scratch/tracked" && ! grep -vxFf "$scratch/shipped" "$scratch/tracked"
 }
 

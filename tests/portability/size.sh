@@ -18,8 +18,25 @@ measure() {
     note "$1: $bytes bytes of code and constants, and $(sections "$1" eh_frame) for unwinding"
 }
 
+# gcc moves what it takes for a function's rare paths to NAME.cold, and optimises that for size. It
+# can be wrong about a whole function, which then runs slower without any other sign.
+launches_are_hot() {
+    nm -S -t d "$scratch/gcc.o" | awk '
+    { size[$4] = $2 + 0 }
+    END {
+        split("cucorei_kernel_launch cucore_graph_launch", names)
+        for (i in names)
+            if (size[names[i] ".cold"] >= size[names[i]]) {
+                print "most of " names[i] " is cold, or it is not there"
+                wrong = 1
+            }
+        exit wrong
+    }'
+}
+
 for compiler in gcc clang; do
     has $compiler && measure $compiler || continue
     check "$compiler: at most $limit bytes" [ "$bytes" -le $limit ]
+    [ $compiler != gcc ] || check 'gcc optimises the launches for speed' launches_are_hot
 done
 finish

@@ -9491,7 +9491,8 @@ typedef enum cucorei_claim_kind {
     CUCOREI_CLAIM_VISIT = 1,
     CUCOREI_CLAIM_DEALLOCATION = 2,
     CUCOREI_CLAIM_NOTICE = 4,
-    CUCOREI_CLAIM_CLOSURE = 8
+    CUCOREI_CLAIM_CLOSURE = 8,
+    CUCOREI_CLAIM_REQUEST = 16
 } cucorei_claim_kind;
 
 typedef struct cucorei_claim {
@@ -9545,8 +9546,9 @@ CUCOREI_SHARED void cucorei_claim_resume(void);
 
 /* A change goes: init, give notice if it needs to, close, do the work, end. */
 typedef struct cucorei_change {
-    const void *key, *legacy_key; /* The second is NULL unless the legacy stream is claimed too. */
+    const void *key, *legacy_key;
     cucorei_claim claim, legacy_claim;
+    bool shuts_legacy_out; /* It begins or joins a capture on a blocking stream. */
     bool closed;
 } cucorei_change;
 
@@ -10623,14 +10625,19 @@ CUCOREI_SHARED cucore_status cucorei_stream_is_idle(const cucore_stream *stream,
  *   - A visit is a few driver calls. Any number may be under way, and they wait for a change.
  *   - A deallocation is a visit that calls the user's deallocate, and so may take any time. It does
  *     not wait for a change. It is turned away, and its object is deferred as during a capture.
- *   - A change begins, joins or ends a capture, or takes the handle away. First it gives notice,
- * and waits with no lock held for the deallocations that are under way. Then it closes the stream,
- *     and waits only for the visits that came before it.
+ *   - A change begins, joins or ends a capture, or takes the handle away. First it gives notice
+ *     and waits, with no lock held, for the deallocations that are under way. Then it closes the
+ *     stream, and waits only for the visits that came before it.
  *
  * So nothing starves, and whoever waits for the user's code holds up no one else.
  *
  * Using the legacy stream breaks the capture of any blocking stream. So a change that begins such a
- * capture claims the legacy stream too. Apart from that, claims on different streams never meet.
+ * capture claims the legacy stream too. Apart from that, no claim waits for one on another stream.
+ *
+ * The driver has a lock of its own, though. It begins a capture or creates an event only at an
+ * instant when no thread is allocating or freeing on the legacy stream, and a few busy threads can
+ * deny it that instant for seconds. So every other change lists a request on the legacy stream. A
+ * visit that finds one there gives way, but for no longer than about two milliseconds.
  *
  * A claim lives on its thread's stack, and is listed in order of arrival under a key that all
  * wrappers of the stream share. So claiming allocates nothing, and cannot fail. */
@@ -10689,16 +10696,32 @@ static void cucorei_claim_unlist(cucorei_claim *claim) {
     cucorei_lock_release(&list->lock);
 }
 
-/* Lists a claim, and waits until no claim of the kinds in `obstacles` is ahead of it. */
-static void cucorei_claim_await_turn(cucorei_claim *claim, const void *key, cucorei_claim_kind kind,
-                                     unsigned obstacles) {
+static unsigned cucorei_claim_look_ahead(const cucorei_claim *claim) {
+    cucorei_claim_list *list = cucorei_claim_list_lock(claim->key);
+    unsigned ahead = cucorei_claim_kinds_ahead(list, claim);
+    cucorei_lock_release(&list->lock);
+    return ahead;
+}
+
+/* Naps until no request is ahead of a listed claim, but only a few times. */
+static void cucorei_claim_give_way(const cucorei_claim *claim) {
+    enum { MOST_NAPS = 20 };
+    for (int naps = 0; naps < MOST_NAPS; naps++) {
+        if (!(cucorei_claim_look_ahead(claim) & CUCOREI_CLAIM_REQUEST)) return;
+        cucorei_os_nap();
+    }
+}
+
+/* Lists a claim, and waits until no claim of the kinds in `obstacles` is ahead of it. Gives the
+ * kinds that are still ahead. */
+static unsigned cucorei_claim_await_turn(cucorei_claim *claim, const void *key,
+                                         cucorei_claim_kind kind, unsigned obstacles) {
     unsigned ahead = cucorei_claim_enlist(claim, key, kind);
     for (uint64_t attempt = 0; ahead & obstacles; attempt++) {
         cucorei_thread_back_off(attempt);
-        cucorei_claim_list *list = cucorei_claim_list_lock(key);
-        ahead = cucorei_claim_kinds_ahead(list, claim);
-        cucorei_lock_release(&list->lock);
+        ahead = cucorei_claim_look_ahead(claim);
     }
+    return ahead;
 }
 
 CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *stream,
@@ -10711,10 +10734,10 @@ CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_strea
     cucorei_me.claim = &visit->claim;
     for (;;) {
         const void *key = cucorei_claim_key(stream);
-        if (kind == CUCOREI_CLAIM_VISIT)
-            cucorei_claim_await_turn(&visit->claim, key, kind, CUCOREI_CLAIM_CLOSURE);
-        else if (cucorei_claim_enlist(&visit->claim, key, kind) & changes)
-            return false;
+        unsigned obstacles = kind == CUCOREI_CLAIM_VISIT ? (unsigned)CUCOREI_CLAIM_CLOSURE : 0;
+        unsigned ahead = cucorei_claim_await_turn(&visit->claim, key, kind, obstacles);
+        if (kind == CUCOREI_CLAIM_DEALLOCATION && (ahead & changes)) return false;
+        if (ahead & CUCOREI_CLAIM_REQUEST) cucorei_claim_give_way(&visit->claim);
         if (key == cucorei_claim_key(stream)) return true;
         /* The stream was detached meanwhile, and has another handle now. */
         cucorei_claim_unlist(&visit->claim);
@@ -10758,6 +10781,7 @@ CUCOREI_SHARED void cucorei_claim_resume(void) {
 CUCOREI_SHARED void cucorei_change_init(cucorei_change *change, const cucore_stream *stream) {
     memset(change, 0, sizeof *change);
     change->key = cucorei_claim_key(stream);
+    change->legacy_key = stream->state;
 }
 
 CUCOREI_SHARED cucore_status cucorei_change_give_notice(cucorei_change *change) {
@@ -10766,7 +10790,7 @@ CUCOREI_SHARED cucore_status cucorei_change_give_notice(cucorei_change *change) 
         return CUCOREI_UNSUPPORTED("not possible inside a memory resource's deallocate");
     cucorei_claim_await_turn(&change->claim, change->key, CUCOREI_CLAIM_NOTICE,
                              CUCOREI_CLAIM_DEALLOCATION);
-    if (change->legacy_key)
+    if (change->shuts_legacy_out)
         cucorei_claim_await_turn(&change->legacy_claim, change->legacy_key, CUCOREI_CLAIM_NOTICE,
                                  CUCOREI_CLAIM_DEALLOCATION);
     return CUCORE_OK;
@@ -10794,8 +10818,8 @@ CUCOREI_SHARED cucore_status cucorei_change_announce_capture(cucorei_change *cha
                                    "captured work; use a stream of your own");
     if (cucorei_atomic_load(&stream->blocking) == CUCOREI_STREAM_BLOCKING_UNKNOWN)
         CUCOREI_TRY(cucorei_stream_learn_blocking(stream));
-    if (cucorei_atomic_load(&stream->blocking) != CUCOREI_STREAM_NON_BLOCKING)
-        change->legacy_key = stream->state;
+    change->shuts_legacy_out =
+        cucorei_atomic_load(&stream->blocking) != CUCOREI_STREAM_NON_BLOCKING;
     return cucorei_change_give_notice(change);
 }
 
@@ -10804,9 +10828,11 @@ CUCOREI_SHARED void cucorei_change_close(cucorei_change *change) {
     change->closed = true;
     cucorei_claim_await_turn(&change->claim, change->key, CUCOREI_CLAIM_CLOSURE,
                              CUCOREI_CLAIM_VISIT | CUCOREI_CLAIM_CLOSURE);
-    if (change->legacy_key)
+    if (change->shuts_legacy_out)
         cucorei_claim_await_turn(&change->legacy_claim, change->legacy_key, CUCOREI_CLAIM_CLOSURE,
                                  CUCOREI_CLAIM_VISIT);
+    else
+        cucorei_claim_enlist(&change->legacy_claim, change->legacy_key, CUCOREI_CLAIM_REQUEST);
 }
 
 CUCOREI_SHARED cucore_status cucorei_change_end(cucorei_change *change, cucore_status status) {

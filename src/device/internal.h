@@ -312,7 +312,8 @@ typedef enum cucorei_claim_kind {
     CUCOREI_CLAIM_VISIT = 1,
     CUCOREI_CLAIM_DEALLOCATION = 2,
     CUCOREI_CLAIM_NOTICE = 4,
-    CUCOREI_CLAIM_CLOSURE = 8
+    CUCOREI_CLAIM_CLOSURE = 8,
+    CUCOREI_CLAIM_REQUEST = 16
 } cucorei_claim_kind;
 
 typedef struct cucorei_claim {
@@ -366,8 +367,9 @@ CUCOREI_SHARED void cucorei_claim_resume(void);
 
 /* A change goes: init, give notice if it needs to, close, do the work, end. */
 typedef struct cucorei_change {
-    const void *key, *legacy_key; /* The second is NULL unless the legacy stream is claimed too. */
+    const void *key, *legacy_key;
     cucorei_claim claim, legacy_claim;
+    bool shuts_legacy_out; /* It begins or joins a capture on a blocking stream. */
     bool closed;
 } cucorei_change;
 

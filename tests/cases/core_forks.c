@@ -73,13 +73,20 @@ static void resume_after_the_fork(void *unused) {
     sim()->resume_calls();
 }
 
+/* The child has a copy of a driver that is half started. */
+static void be_refused_the_driver(void) {
+    int count;
+    CHECK_FAILS(cucore_device_count(&count), CUCORE_ERROR_NO_DRIVER, "forked");
+    ask_for_the_driver();
+}
+
 TEST_ISOLATED_BARE(a_child_forked_while_the_driver_starts_gets_an_answer, "") {
     NEEDS_SIM();
     task loader, resumer;
     watchdog_expect("loading the driver");
     task_start_paused(&loader, "cuInit", count_devices, NULL);
     task_start(&resumer, resume_after_the_fork, NULL);
-    fork_meanwhile(ask_for_the_driver);
+    fork_meanwhile(be_refused_the_driver);
     task_finish(&resumer);
     task_finish(&loader);
     watchdog_stop();

@@ -240,6 +240,45 @@ TEST(a_capture_is_not_starved_by_frees_on_the_legacy_stream) {
     watched_scene_close(&s);
 }
 
+typedef struct churn {
+    cucore_stream *stream;
+    atomic_int turns;
+    atomic_bool over;
+} churn;
+
+enum { CHURNERS = 8, MOST_TURNS_PER_CAPTURE = 5000 };
+
+/* Buffers of this size are not cached, so each turn is two calls of the driver's. */
+static void allocate_and_free_until_over(void *argument) {
+    churn *self = argument;
+    while (!self->over) {
+        cucore_release(new_buffer(self->stream, UNCACHED));
+        self->turns++;
+    }
+}
+
+TEST_ALONE(a_capture_is_not_starved_inside_the_driver) {
+    scene s = watched_scene_open();
+    churn legacy = {.stream = rig_legacy_stream(&s.rig)};
+    task churners[CHURNERS];
+    int most_turns = 0;
+    for (int i = 0; i < CHURNERS; i++)
+        task_start(&churners[i], allocate_and_free_until_over, &legacy);
+    for (int i = 0; i < 10 && most_turns < MOST_TURNS_PER_CAPTURE; i++) {
+        int before = legacy.turns;
+        while (legacy.turns < before + 10 * CHURNERS) nap();
+        watchdog_expect("beginning a capture while other threads use the legacy stream");
+        before = legacy.turns;
+        begin_capture(s.home);
+        if (legacy.turns - before > most_turns) most_turns = legacy.turns - before;
+        cucore_release(end_capture(s.home));
+    }
+    legacy.over = true;
+    for (int i = 0; i < CHURNERS; i++) task_finish(&churners[i]);
+    CHECK(most_turns < MOST_TURNS_PER_CAPTURE);
+    watched_scene_close(&s);
+}
+
 /* ---- Trimming ---- */
 
 static void trim_default_resource(void *context) {

@@ -35,6 +35,15 @@ TEST(work_on_another_stream_comes_after_the_allocation) {
     scene_close(&s);
 }
 
+TEST(a_fence_does_not_serve_for_a_later_allocation) {
+    scene s = scene_open();
+    cucore_buffer *fenced = new_buffer(s.home, SMALL);
+    queue_fill(&s, s.other, fenced, 3);
+    check_use_follows_allocation(&s, s.home, cucore_stream_handle(s.home));
+    cucore_release(fenced);
+    scene_close(&s);
+}
+
 TEST(the_free_comes_after_work_on_another_stream) {
     scene s = scene_open();
     check_free_follows_use(&s, s.home, s.other);

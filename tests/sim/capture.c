@@ -227,6 +227,7 @@ static int begin(drv_stream handle, int mode, struct graph *graph, const drv_gra
 }
 
 int sim_cuStreamBeginCapture_v2(drv_stream handle, int mode) {
+    starvation_await_gap();
     return begin(handle, mode, NULL, NULL, 0);
 }
 

@@ -63,6 +63,16 @@ void dispatch_pause_if_chosen(void) {
     violation(0, "the call was paused for %d s and never resumed", PAUSE_PATIENCE_SECONDS);
 }
 
+bool threads_take_turns(struct turns *turns) {
+    enum { REMEMBERED_CALLS = 64 };
+    if (turns->latest_thread && turns->latest_thread != this_thread.id)
+        turns->calls_left = REMEMBERED_CALLS;
+    turns->latest_thread = this_thread.id;
+    if (turns->calls_left == 0) return false;
+    turns->calls_left--;
+    return true;
+}
+
 static int check_call(const struct entry *entry) {
     if (process.forked) return violation(DRV_ERROR_NOT_INITIALIZED, "called in a forked child");
     if (this_thread.in_callback)

@@ -6,9 +6,6 @@
  * lock before it does its work, and is compared with the other calls that are at that point. */
 #include "graph.h"
 
-/* So many calls after two threads last took turns, a call still gives up its processor. */
-enum { YIELDING_CALLS = 64 };
-
 /* It keeps handles and not pointers, since the lock is dropped while it is listed. */
 struct visit {
     const char *entry_point;
@@ -18,6 +15,7 @@ struct visit {
 };
 
 static struct visit *visits;
+static struct turns turns;
 
 /* What a handle of a graph, a node or an executable stands for. */
 struct member {
@@ -78,17 +76,6 @@ static bool collide(const struct visit *a, const struct visit *b) {
     return false;
 }
 
-/* Yielding is slow on a busy machine, so a thread that has the graphs to itself does not. */
-static bool threads_take_turns(void) {
-    static unsigned long long latest_thread;
-    static unsigned calls_left;
-    if (latest_thread && latest_thread != this_thread.id) calls_left = YIELDING_CALLS;
-    latest_thread = this_thread.id;
-    if (calls_left == 0) return false;
-    calls_left--;
-    return true;
-}
-
 static void pay_visit(struct visit visit) {
     for (const struct visit *other = visits; other; other = other->next) {
         if (collide(&visit, other))
@@ -98,7 +85,7 @@ static void pay_visit(struct visit visit) {
     visit.next = visits;
     visits = &visit;
     dispatch_pause_if_chosen();
-    if (threads_take_turns()) os_yield();
+    if (threads_take_turns(&turns)) os_yield();
     struct visit **link = &visits;
     while (*link != &visit) link = &(*link)->next;
     *link = visit.next;

@@ -83,6 +83,19 @@ size_t dispatch_paused_count(void);
 void dispatch_resume_calls(void);
 void *dispatch_find_symbol(void *user, const char *name); /* needs no lock */
 
+/* Whether calls of one kind have lately come from several threads. Yielding is slow on a busy
+ * machine, so a thread that is alone with such calls does not. */
+struct turns {
+    unsigned long long latest_thread;
+    unsigned calls_left;
+};
+bool threads_take_turns(struct turns *turns);
+
+/* ---- starvation.c ---- */
+
+void starvation_pass_through(drv_stream handle); /* drops the lock meanwhile */
+void starvation_await_gap(void);                 /* drops the lock meanwhile */
+
 /* ---- handles.c ---- */
 
 enum handle_kind {

@@ -214,6 +214,7 @@ int sim_cuMemAllocAsync(drv_address *address, size_t size, drv_stream on) {
 
 int sim_cuMemAllocFromPoolAsync(drv_address *address, size_t size, drv_pool handle, drv_stream on) {
     struct stream *stream;
+    starvation_pass_through(on);
     struct pool *pool = find_pool(handle);
     if (!pool || pool->imported) return DRV_ERROR_INVALID_VALUE;
     TRY(stream_find_for_work(on, &stream));
@@ -223,6 +224,7 @@ int sim_cuMemAllocFromPoolAsync(drv_address *address, size_t size, drv_pool hand
 int sim_cuMemFreeAsync(drv_address address, drv_stream on) {
     struct stream *stream;
     struct allocation *allocation;
+    starvation_pass_through(on);
     TRY(stream_find_for_work(on, &stream));
     TRY(check_support(stream->context->device));
     if (!address) return DRV_SUCCESS;

@@ -169,7 +169,9 @@ typedef struct cucore_config {
     void *user; /* passed to each hook */
     /* Gets every failure. Without it, those that no status can carry go to stderr. */
     void (*log)(void *user, cucore_log_level level, const cucore_error *error);
-    /* Both or neither. They serve all of the library's host memory, cucore_mr_host's too. */
+    /* Give both or neither. They serve all of the library's host memory, cucore_mr_host's too. They
+     * may be called while a graph or a stream is locked, so they must not wait for a thread that is
+     * inside this library. */
     void *(*allocate)(void *user, size_t size);
     void (*deallocate)(void *user, void *pointer);
     /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
@@ -189,8 +191,9 @@ typedef struct cucore_config {
 /* Optional, before any other use or after cucore_shutdown. Does not touch the driver. */
 CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
 
-/* Optional, with no other thread in the library. Waits for deferred work, frees the library's own
- * memory, and logs and counts the objects still held, which it leaves alone. */
+/* This is optional, and no other thread may be in the library. It waits for deferred work, and for
+ * each context whose pool it destroys. It frees the library's own memory. It logs and counts the
+ * objects that are still held, and leaves them alone. */
 CUDA_CORE_API size_t cucore_shutdown(void);
 
 /* ---- Objects and ownership ---- */
@@ -199,11 +202,13 @@ CUDA_CORE_API size_t cucore_shutdown(void);
 CUDA_CORE_API void cucore_retain(void *object);
 
 /* Drops a reference, in any order and on any thread. It never waits for the GPU and never breaks
- * a capture: what cannot be done now is queued. NULL is fine; a pointer that is not a live object
- * of this copy of the library is logged and ignored. */
+ * a capture: what cannot be done now is queued. NULL is fine. A pointer that is not a live object
+ * of this copy of the library is logged and ignored. That does not make a second release harmless,
+ * since a newer object may have the same address by then. */
 CUDA_CORE_API void cucore_release(void *object);
 
-/* The same, but only queues the work: for host callbacks that this library did not start. */
+/* Drops a reference, and queues all that follows from that. It is for host callbacks that this
+ * library did not start, where CUDA is forbidden. */
 CUDA_CORE_API void cucore_release_later(void *object);
 
 /* Runs the deferred releases that are due. Never waits. */
@@ -3514,7 +3519,7 @@ static inline unsigned cucorei_thread_shard(void) {
 #if !defined(_WIN32)
 #include <pthread.h>
 
-/* Fills and returns text, which is "" if the file cannot be read. */
+/* Reads the start of a file into `text`, and returns that. It is "" if the file cannot be read. */
 CUCOREI_SHARED char *cucorei_file_read_small(const char *path, char *text, size_t capacity);
 
 typedef pthread_t cucorei_os_thread;
@@ -3522,7 +3527,7 @@ typedef void *cucorei_os_thread_result;
 #else
 #include <process.h>
 
-/* Spelled to agree with windows.h, which may come before or after this header. */
+/* These are spelled exactly as in windows.h, which may come before or after this header. */
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -3561,51 +3566,71 @@ __declspec(dllimport) int CloseHandle(void *);
 
 enum { CUCOREI_UTF8 = 65001, CUCOREI_WIDE_PATH = 4096 };
 
-/* Bytes that are not UTF-8 are refused: replacing them would name another file. */
+/* Converts UTF-8 to UTF-16. It fails on bytes that are not UTF-8, since replacing them would name
+ * another file. */
 CUCOREI_SHARED bool cucorei_os_widen(const char *text, wchar_t *wide, int capacity);
 
-/* Gives a full path, with backslashes and with no "." or "..". */
+/* Converts a path likewise, into CUCOREI_WIDE_PATH characters at most. The result is a full path,
+ * with backslashes and with no "." or "..". */
 CUCOREI_SHARED bool cucorei_os_widen_path(const char *path, wchar_t *wide);
 
 typedef void *cucorei_os_thread;
 typedef unsigned cucorei_os_thread_result;
 #endif
 
+/* Loads a shared library, or gives NULL. */
 CUCOREI_SHARED void *cucorei_os_library_open(const char *path);
+
 CUCOREI_SHARED void cucorei_os_library_close(void *library);
+
+/* Says why this thread's latest attempt to load a library failed. */
 CUCOREI_SHARED const char *cucorei_os_library_failure(void);
+
+/* Gives the address of a name that a library exports, or NULL. */
 CUCOREI_SHARED void *cucorei_os_library_symbol(void *library, const char *name);
 
-/* The file that holds a loaded symbol, or "". */
+/* Writes the path of the file that a loaded symbol is in, or "" if that is unknown. */
 CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size_t capacity);
 
+/* Opens a file for reading bytes, or gives NULL. The path is UTF-8. */
 CUCOREI_SHARED FILE *cucorei_file_open(const char *path);
+
+/* Gives the value of an environment variable in UTF-8, or NULL if it is unset. */
 CUCOREI_SHARED const char *cucorei_os_variable(const char *name);
+
+/* Lets other threads run. */
 CUCOREI_SHARED void cucorei_os_yield(void);
+
+/* Sleeps for about the shortest time that the system offers. */
+CUCOREI_SHARED void cucorei_os_nap(void);
 
 /* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
 CUCOREI_SHARED uint64_t cucorei_os_time(void);
 
-CUCOREI_SHARED void cucorei_os_nap(void);
+/* Gives the number of processors that this process may keep busy. */
 CUCOREI_SHARED unsigned cucorei_os_usable_cores(void);
+
+/* Starts a thread, which must be joined. The result is false if there is none to be had. */
 CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument);
+
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
+
+/* Installs handlers for fork. It does nothing on Windows, which has no fork. */
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void));
-
-/* ---- The functions that are too large for thread.h (thread.c) ---- */
 
 /* ---- Locks (lock.c) ---- */
 
 /* Pauses in a loop that waits for another thread, for longer as the attempts go up. */
 CUCOREI_SHARED void cucorei_thread_back_off(uint64_t attempt);
 
-/* These two only keep other threads out. They are for the fork handlers, which take many locks of
- * one rank. All other code uses cucorei_lock_acquire and cucorei_lock_release. */
+/* Takes a lock without noting its rank. This is for the fork handlers, which take many locks of one
+ * rank. All other code uses cucorei_lock_acquire. */
 CUCOREI_SHARED void cucorei_lock_take(cucorei_lock *lock);
 
+/* Undoes cucorei_lock_take. */
 static CUCOREI_INLINE void cucorei_lock_give(cucorei_lock *lock) {
     cucorei_atomic_store(&lock->taken, 0);
 }
@@ -3630,11 +3655,13 @@ CUCOREI_SHARED void cucorei_rank_enter(const void *lock, cucorei_rank rank);
  * off, and so may run the user's code. */
 CUCOREI_SHARED void cucorei_rank_leave(const void *lock);
 
+/* Takes a lock, whose rank must come after those of all that this thread holds. */
 CUCOREI_SHARED void cucorei_lock_acquire(cucorei_lock *lock, cucorei_rank rank);
 
 /* Takes the lock only if that needs no waiting, and says whether it did. */
 CUCOREI_SHARED bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank);
 
+/* Gives up a lock. If it was the last, what was put off happens now, as in cucorei_rank_leave. */
 static CUCOREI_INLINE void cucorei_lock_release(cucorei_lock *lock) {
     cucorei_lock_give(lock);
     cucorei_rank_leave(lock);
@@ -3668,6 +3695,7 @@ typedef struct cucorei_callback {
     cucorei_cascade cascade;
 } cucorei_callback;
 
+/* The user's code is called between these two, with no lock held. */
 CUCOREI_SHARED cucorei_callback cucorei_callback_begin(void);
 CUCOREI_SHARED void cucorei_callback_end(cucorei_callback saved);
 
@@ -3684,6 +3712,7 @@ CUCOREI_SHARED void cucorei_message_format(char *text, size_t capacity, const ch
 /* Writes out this thread's backlog. */
 CUCOREI_SHARED void cucorei_log_deliver(void);
 
+/* Logs a failure as an error, now or after this thread's last unlock. */
 CUCOREI_SHARED CUCOREI_PRINTF(3) void cucorei_log_failure(cucore_status status, int native,
                                                           const char *format, ...);
 
@@ -3730,9 +3759,11 @@ CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_log_complain(cucore_log_level leve
 CUCOREI_SHARED CUCOREI_PRINTF(3) void cucorei_error_set(cucore_status status, int native,
                                                         const char *format, ...);
 
-/* The two commonest errors have functions of their own, which keeps hundreds of checks short. */
+/* Sets the error for an invalid argument. Having no status to pass keeps hundreds of checks short.
+ */
 CUCOREI_SHARED CUCOREI_PRINTF(1) void cucorei_error_set_invalid(const char *format, ...);
 
+/* Sets the error for an argument of this name that is NULL. */
 CUCOREI_SHARED void cucorei_error_set_null(const char *name);
 
 /* Says which of many things the error that was just set is about, and passes the status on. */
@@ -3807,9 +3838,7 @@ CUCOREI_SHARED void cucorei_hash_text(cucorei_hash *hash, const char *text);
 /* Returns a 64-bit hash of the bytes. */
 CUCOREI_SHARED uint64_t cucorei_checksum(const void *bytes, size_t size);
 
-/* ---- The operating system (neighbours.c) ----
- *
- * Other processes, and the descriptors that pass between them. */
+/* ---- Other processes, and the descriptors that pass between them (neighbours.c) ---- */
 
 #if defined(_WIN32)
 #include <time.h>
@@ -3818,21 +3847,25 @@ enum { CUCOREI_HAS_DESCRIPTORS = 0 };
 enum { CUCOREI_HAS_DESCRIPTORS = 1 };
 #endif
 
+/* Works out this process's identity afresh. */
 CUCOREI_SHARED cucorei_identity cucorei_identity_find(void);
 
-/* For a process of our own realm. Its pid may be another's by now. */
+/* Whether a process is known to have ended, even if another has its pid by now. It must be of this
+ * process's own boot and realm. */
 CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who);
 
 CUCOREI_SHARED void cucorei_fd_close_on_exec(int fd);
 CUCOREI_SHARED void cucorei_fd_close(int fd);
 
-/* Close-on-exec, or -1. Where the limit allows, its number is well past the lowest free one and
- * differs from call to call, so that no other thread gets it soon after it is closed. */
+/* Gives a duplicate that closes on exec, or -1. Where the limit allows, its number is well past the
+ * lowest free one and differs from call to call, so that no other thread gets that number soon
+ * after it is closed. */
 CUCOREI_SHARED int cucorei_fd_duplicate(int fd);
 
 CUCOREI_SHARED bool cucorei_fd_is_open(int fd);
 
-/* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
+/* Sends or receives one message, and gives the number of bytes that moved, or -1. The descriptor
+ * *fd is sent too, unless it is negative. One that is received is stored there. */
 CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
                                                  int *fd);
 
@@ -3861,12 +3894,25 @@ typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 #endif
 
 CUCOREI_SHARED bool cucorei_path_is_separator(char c);
+
+/* Describes a file or a folder. The result is false if there is none. */
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts);
+
+/* Renames a file, and says whether that worked. */
 CUCOREI_SHARED bool cucorei_file_rename(const char *from, const char *to);
+
+/* Removes a file. A failure is ignored. */
 CUCOREI_SHARED void cucorei_file_remove(const char *path);
+
+/* Sets the time of a file's last modification to now. A failure is ignored. */
 CUCOREI_SHARED void cucorei_file_touch(const char *path);
+
+/* Calls `visit` for each entry of a folder, if that can be read. */
 CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit,
                                         void *argument);
+
+/* Gives a spelling of a path that another library can pass to fopen, which on Windows does not take
+ * UTF-8. `name` is room for that spelling. */
 CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]);
 
 /* Writes the first folder_length bytes of folder, a separator if one is needed, and name into path.
@@ -4112,6 +4158,7 @@ CUCOREI_SHARED void cucorei_flight_end(cucorei_object *unmoved);
  * to destroy next go to the ready lane, where those collectors find them. */
 CUCOREI_SHARED void cucorei_flight_pause(void);
 
+/* Comes after such a callback, and lets collectors wait for the flight again. */
 CUCOREI_SHARED void cucorei_flight_resume(void);
 
 /* Lists a collector, newest first, until cucorei_collector_end. */
@@ -4121,8 +4168,8 @@ CUCOREI_SHARED void cucorei_collector_end(const cucorei_collector *collector);
 
 /* ---- Counting (counts.c) ---- */
 
-/* Gives the object whose word counts for this one. It is NULL for NULL, and for the host resource.
- */
+/* Gives the object that has the counts for this one. That is the object itself, unless it is a
+ * part. The result is NULL for NULL, and for the host resource, which is never destroyed. */
 CUCOREI_SHARED cucorei_object *cucorei_object_counter(const void *object);
 
 /* Starts a new object off with one reference, or with one hold if it is hidden. */
@@ -9250,11 +9297,10 @@ typedef struct cucorei_context_state {
     /* Unlike the handle it is never reused, and a device reset changes it. */
     unsigned long long id;
     int device;
-    size_t memory;          /* The device's, in bytes. */
+    size_t memory;          /* The size of the device's memory, in bytes. */
     bool primary;           /* It is the device's primary context, which we have retained. */
     bool reads_host_memory; /* Its kernels and copies reach ordinary host memory directly. */
     bool held_by_list;      /* It is primary, and no shutdown has dropped that hold yet. */
-    bool emptied;           /* Only the handle is left to destroy. */
     cucorei_atomic owns_handle;
     cucorei_atomic green;         /* The CUgreenCtx behind it, if there is one that we know of. */
     cucorei_atomic open_captures; /* How many captures that this library began are open. */
@@ -9262,7 +9308,7 @@ typedef struct cucorei_context_state {
     cucorei_atomic syncs_begun, sync_ended;
     cucorei_atomic private_stream; /* See cucorei_state_private_stream. */
     cucorei_atomic attachments[CUCOREI_STATE_ATTACHMENTS];
-    cucorei_spare_events *spare_events; /* One for each shard. */
+    cucorei_spare_events *spare_events; /* There is one list for each shard. */
     struct cucorei_context_state *next;
 } cucorei_context_state;
 
@@ -9308,6 +9354,8 @@ CUCOREI_SHARED void cucorei_profiler_label_handle(void (*name)(void *, const cha
                                                   const char *label);
 
 CUCOREI_SHARED void cucorei_context_tell_profiler(const cucore_context *context);
+
+/* Gives a reference to a new wrapper of a handle. It is borrowed until it is adopted. */
 CUCOREI_SHARED cucore_status cucorei_context_wrap(cucorei_CUcontext handle, const char *label,
                                                   cucore_context **context);
 
@@ -9317,24 +9365,31 @@ CUCOREI_SHARED cucore_status cucorei_context_wrap(cucorei_CUcontext handle, cons
  */
 CUCOREI_SHARED cucore_context *cucorei_context_anchor(cucore_context *context);
 
+/* Gives a reference to a new wrapper of a device's primary context, which is started if need be. */
 CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const char *label,
                                                             cucore_context **context);
 
-/* A hold on the given context or, with none, on a borrowed wrapper of the handle. */
+/* Holds the given context. If that is NULL, it holds a new borrowed wrapper of the handle. */
 CUCOREI_SHARED cucore_status cucorei_context_hold(cucore_context *given, cucorei_CUcontext handle,
                                                   cucore_context **context);
 
+/* Gives the current context. If there is none, the error says that `needed_for` needs one. */
 CUCOREI_SHARED cucore_status cucorei_context_get_current(const char *needed_for,
                                                          cucorei_CUcontext *handle);
 
-/* For handles that do not know their context. Loads the driver. */
+/* Checks and holds the context in *held. If that is NULL, it holds a wrapper of the current context
+ * and stores it there. This is for handles that do not know their context. It loads the driver. */
 CUCOREI_SHARED cucore_status cucorei_context_hold_or_current(cucore_context **held,
                                                              const char *needed_for);
 
-/* Holds the context that others mean by a device (-1: any): the current one, else the primary. */
+/* Holds the context that other libraries mean when they name a device. That is the current context
+ * if it is on the device, and otherwise the primary one. A device of -1 stands for any. */
 CUCOREI_SHARED cucore_status cucorei_context_hold_for_device(int device, cucore_context **context);
 
+/* Blocks this thread until all the work in a context has finished, and counts that wait. */
 CUCOREI_SHARED cucore_status cucorei_state_sync(cucorei_context_state *state);
+
+/* Does all that cucore_context_sync does. */
 CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context);
 
 /* ---- Markers: points in a stream's work (marker.c) ---- */
@@ -9346,7 +9401,7 @@ typedef struct cucorei_marker {
     const cucorei_context_state *state;
     cucorei_CUevent event;
     unsigned shard;         /* The spare events that its event came from. */
-    uint64_t lane;          /* Which stream it was recorded on. See cucorei_stream_lane. */
+    uint64_t lane;          /* The lane of the stream that it was recorded on. */
     uint64_t order;         /* Once it is reached, so are all of its lane with a lower order. */
     cucorei_atomic reached; /* It is known to have been reached. */
 } cucorei_marker;
@@ -9537,14 +9592,16 @@ CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_stat
     CUCOREI_ASSERT((stream)->object.hidden || \
                    (cucorei_me.claim && cucorei_me.claim->key == cucorei_claim_key(stream)))
 
-/* The user's deallocate is the one callback that runs under a claim. What it does with the library
- * is its own affair, so between these two calls the claim stays listed, but is not counted as a
- * lock. */
+/* Stops counting this thread's claim as a lock, although it stays listed. The user's deallocate is
+ * the one callback that runs under a claim, and it may call the library as any other callback may.
+ */
 CUCOREI_SHARED void cucorei_claim_suspend(void);
 
+/* Counts this thread's claim as a lock again. */
 CUCOREI_SHARED void cucorei_claim_resume(void);
 
-/* A change goes: init, give notice if it needs to, close, do the work, end. */
+/* A change is initialised, gives notice if it needs to, and closes the stream. It then does its
+ * work, and ends. */
 typedef struct cucorei_change {
     const void *key, *legacy_key;
     cucorei_claim claim, legacy_claim;
@@ -9602,18 +9659,22 @@ CUCOREI_SHARED cucore_status cucorei_stream_check(const cucore_stream *stream);
 CUCOREI_SHARED cucore_stream *cucorei_stream_new(cucore_context *context, cucorei_CUstream handle,
                                                  const char *label);
 
-/* A default stream is everyone's, and a detached one no longer has the program's handle. */
+/* Passes a stream's label to a profiler. It leaves out a default stream, which is everyone's, and a
+ * detached one, which no longer has the program's handle. */
 CUCOREI_SHARED void cucorei_stream_tell_profiler(const cucore_stream *stream);
 
+/* Creates an owned stream. The context must be current. */
 CUCOREI_SHARED cucore_status cucorei_stream_create(cucore_context *context,
                                                    const cucore_stream_options *options,
                                                    cucore_stream **stream);
 
-/* A borrowed wrapper of someone else's stream, in the given context or else its own. */
+/* Gives a borrowed wrapper of someone else's stream. If no context is given, the wrapper gets one
+ * of the stream's own context. */
 CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_CUstream handle,
                                                  cucore_stream **stream);
 
-/* Whoever has the handle can begin a capture on it. */
+/* Gives the handle for others to use. They may begin a capture there, so from now on the driver is
+ * asked about that before any work. */
 CUCOREI_SHARED cucorei_CUstream cucorei_stream_expose(const cucore_stream *stream);
 
 /* Does all that cucore_stream_sync does. */
@@ -9624,7 +9685,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream);
 typedef struct cucorei_holdings {
     cucorei_object object;
     cucorei_cuuint64_t capture_id;
-    struct cucorei_holdings *next; /* The link in its bucket of that list. */
+    struct cucorei_holdings *next; /* The link in the list of open captures. */
     cucorei_lock lock;
     cucorei_table members; /* Each is held, and is its own key. */
     size_t dropped;        /* How many entries of that table its destroy step has been through. */
@@ -9656,12 +9717,15 @@ CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *mem
 typedef struct cucorei_capture_info {
     cucorei_CUstreamCaptureStatus status;
     cucorei_cuuint64_t id;
-    cucorei_CUgraph graph;           /* borrowed from the driver, as are */
-    const cucorei_CUgraphNode *last; /* the nodes that the next work comes after */
+    cucorei_CUgraph graph;           /* It is borrowed from the driver. */
+    const cucorei_CUgraphNode *last; /* The next work comes after these, which are borrowed too. */
     size_t last_count;
 } cucorei_capture_info;
 
+/* Gives empty holdings with one hold, or NULL with the error set. */
 CUCOREI_SHARED cucorei_holdings *cucorei_holdings_new(void);
+
+/* Asks the driver about a stream's capture. The last nodes are left out. */
 CUCOREI_SHARED cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
                                                              cucorei_capture_info *info);
 
@@ -9672,7 +9736,7 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
 /* ---- Tracked objects, which outlive the work that uses them (tracked.c) ---- */
 
 typedef struct cucorei_use {
-    uint64_t lane;          /* Which stream. */
+    uint64_t lane;          /* The lane of the stream. */
     cucorei_marker *marker; /* It is held, or NULL until the first work there has been queued. */
     size_t open_calls;      /* So many calls are queueing work, and count on finding this entry. */
 } cucorei_use;
@@ -9821,12 +9885,12 @@ typedef enum cucorei_event_whereabouts {
 } cucorei_event_whereabouts;
 
 struct cucore_event {
-    cucorei_object object; /* the parent is its context */
+    cucorei_object object; /* The parent is its context. */
     cucorei_CUevent handle;
-    bool untimed;            /* known to have no timing */
-    cucorei_atomic exposed;  /* others have the handle, and may have recorded it since */
+    bool untimed;            /* It is known to have no timing. */
+    cucorei_atomic exposed;  /* Others have the handle, and may have recorded it since. */
     cucorei_atomic recorded; /* A cucorei_event_whereabouts. */
-    /* other processes may record it, which is never in one of our captures */
+    /* Other processes may record it, and they never do so in one of our captures. */
     cucorei_atomic shared;
 };
 
@@ -9855,6 +9919,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_host_call_destroy(cucorei_object *object)
 static const cucorei_class cucorei_host_call_class = {"host call", cucorei_host_call_destroy, NULL,
                                                       CUCOREI_INTERNAL | CUCOREI_TRACKED};
 
+/* The driver calls this on a thread of its own, with a cucorei_host_call as the argument. */
 CUCOREI_SHARED void cucorei_host_call_run(void *argument);
 
 /* ---- Devices ---- */
@@ -10075,15 +10140,22 @@ static bool cucorei_state_was_reset(const cucorei_context_state *state) {
            id != state->id;
 }
 
-/* Destroys all that the state has in its context. This does not wait, and cannot be put off, since
- * the program may destroy a borrowed context right afterwards. */
+/* A pool cannot be destroyed while frees are pending. This wait lets the context's pool go with the
+ * state, rather than outlive it. */
+static cucore_status cucorei_state_await_frees(cucorei_context_state *state) {
+    if (!cucorei_atomic_load(&state->attachments[CUCOREI_STATE_POOL])) return CUCORE_OK;
+    return cucorei_state_was_reset(state) ? CUCORE_OK : cucorei_state_sync(state);
+}
+
+/* Destroys all that the state has in its context. The attachments go while the state is still
+ * listed, since a pool looks there for the waits that have covered its frees. */
 static void cucorei_state_empty(cucorei_context_state *state) {
     cucorei_CUstream private_stream =
         (cucorei_CUstream)cucorei_atomic_load_pointer(&state->private_stream);
     bool reset = cucorei_state_was_reset(state);
-    cucorei_state_unlist(state);
     for (int i = 0; i < CUCOREI_STATE_ATTACHMENTS; i++)
         cucorei_object_drop_now(cucorei_atomic_load_pointer(&state->attachments[i]));
+    cucorei_state_unlist(state);
     for (size_t shard = 0; state->spare_events && !reset && shard < CUCOREI_SHARDS; shard++) {
         const cucorei_spare_events *spares = &state->spare_events[shard];
         for (size_t i = 0; i < spares->count; i++)
@@ -10091,24 +10163,26 @@ static void cucorei_state_empty(cucorei_context_state *state) {
     }
     cucorei_alloc_free(state->spare_events);
     if (private_stream && !reset) CUCOREI_CLEAN_UP(StreamDestroy, (private_stream));
-    state->emptied = true;
 }
 
+/* Destroying a context waits for its work, unless it is a green one. A borrowed context is emptied
+ * at once, since the program may destroy it right afterwards. */
 static cucorei_verdict cucorei_state_destroy(cucorei_object *object) {
     cucorei_context_state *state = (cucorei_context_state *)object;
-    if (!state->emptied) cucorei_state_empty(state);
-    if (!state->primary && !cucorei_atomic_load(&state->owns_handle)) return CUCOREI_DONE;
-    /* Destroying a green context does not wait, as destroying any other does. */
-    if (cucorei_atomic_load(&state->green)) {
-        CUCOREI_CLEAN_UP(GreenCtxDestroy,
-                         ((cucorei_CUgreenCtx)cucorei_atomic_load_pointer(&state->green)));
-        return CUCOREI_DONE;
-    }
-    if (!cucorei_step_may_block()) return CUCOREI_BLOCKING;
+    cucorei_CUgreenCtx green = (cucorei_CUgreenCtx)cucorei_atomic_load_pointer(&state->green);
+    bool owned = cucorei_atomic_load(&state->owns_handle);
+    bool separate = owned && !green;
+    if ((state->primary || separate) && !cucorei_step_may_block()) return CUCOREI_BLOCKING;
+    if ((state->primary || separate) &&
+        cucorei_step_judge(object, cucorei_state_await_frees(state)) != CUCOREI_DONE)
+        return CUCOREI_BLOCKING;
+    cucorei_state_empty(state);
     if (state->primary)
         CUCOREI_CLEAN_UP(DevicePrimaryCtxRelease, (state->device));
-    else
+    else if (separate)
         CUCOREI_CLEAN_UP(CtxDestroy, (state->handle));
+    else if (owned)
+        CUCOREI_CLEAN_UP(GreenCtxDestroy, (green));
     return CUCOREI_DONE;
 }
 
@@ -10253,6 +10327,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object) {
         cucorei_atomic_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]));
     /* The owner's release may destroy the context, so the state must be done with it by then. */
     cucorei_object_drop_now(context->state);
+    /* An anchor has taken the owner over. */
     if (anchor) object->ownership.kind = CUCORE_BORROWED;
     cucorei_object_drop(anchor);
     return CUCOREI_DONE;
@@ -10309,13 +10384,14 @@ CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const ch
     CUCOREI_TRY(cucorei_device_check(device));
     CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&handle, device)));
     cucore_status status = cucorei_context_wrap(handle, label, context);
-    (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device)); /* the state has retained it for itself */
+    /* The state has retained the context for itself. */
+    (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device));
     return status;
 }
 
 static cucore_status cucorei_context_create_separate(const cucore_context_options *options,
                                                      cucore_context **context) {
-    cucorei_CUcontext handle = NULL, popped;
+    cucorei_CUcontext handle = NULL, popped = NULL;
     cucorei_CUresult result = cucorei_cu.CtxCreate(&handle, options->flags, options->device);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return CUCOREI_INVALID("the driver refuses the context flags 0x%x", options->flags);
@@ -10334,7 +10410,8 @@ CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *
     CUCOREI_ENTER_WITH(context);
     if (options && options->separate) {
         CUCOREI_TRY(cucorei_device_check(options->device));
-        cucorei_collect_due(CUCOREI_MAY_BLOCK); /* or released contexts would pile up */
+        /* Released contexts wait in the blocking lane, and would otherwise pile up there. */
+        cucorei_collect_due(CUCOREI_MAY_BLOCK);
         CUCOREI_TRY(cucorei_context_create_separate(options, context));
     } else {
         if (options && options->flags)
@@ -10954,10 +11031,11 @@ static void cucorei_stream_leave_handle(cucore_stream *stream) {
 
 CUCOREI_SHARED void cucorei_stream_abandon(cucorei_object *object) {
     cucore_stream *stream = (cucore_stream *)object;
-    /* There is nothing to end or to free, and a forked child might find the lock taken. */
+    /* Without the driver there is nothing to end or to free, and a forked child might find the lock
+     * taken. */
     if (cucorei_driver_is_gone()) return;
-    /* An open capture holds buffers, which hold their home stream, so the last hold would never go.
-     */
+    /* An open capture holds buffers, which hold their home stream. Unless the capture ends now, the
+     * stream's last hold never goes. */
     cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
     cucorei_object_drop(
         cucorei_atomic_swap_pointer(&stream->attachments[CUCOREI_STREAM_CAPTURE], NULL));
@@ -10996,11 +11074,13 @@ CUCOREI_SHARED cucore_status cucorei_stream_create(cucore_context *context,
                                                    const cucore_stream_options *options,
                                                    cucore_stream **stream) {
     cucorei_CUstream handle = NULL;
+    CUCOREI_ASSERT_CURRENT(context->state->handle);
     unsigned flags =
         CUCOREI_OPTION(options, blocking) ? 0u : (unsigned)CUCOREI_CU_STREAM_NON_BLOCKING;
     CUCOREI_TRY(
         CUCOREI_CU(StreamCreateWithPriority, (&handle, flags, CUCOREI_OPTION(options, priority))));
-    if ((*stream = cucorei_stream_new(context, handle, CUCOREI_OPTION(options, label))) == NULL) {
+    *stream = cucorei_stream_new(context, handle, CUCOREI_OPTION(options, label));
+    if (!*stream) {
         cucorei_cu.StreamDestroy(handle);
         return CUCORE_ERROR_OUT_OF_MEMORY;
     }
@@ -11084,7 +11164,9 @@ static cucore_status cucorei_stream_hand_over(cucore_stream *stream, cucorei_CUs
     return CUCORE_OK;
 }
 
-/* `status` says how making the successor went. This gives the successor away if it succeeds. */
+/* Replaces the stream's handle with a successor, and sets *successor to NULL if the stream has
+ * taken it. `status` is how creating the successor went. After a kernel fault there is none, and
+ * the handle is still taken away. */
 static cucore_status cucorei_stream_swap_handle(cucore_stream *stream, cucorei_CUstream *successor,
                                                 cucore_status status) {
     cucorei_change change;
@@ -11232,8 +11314,9 @@ CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *mem
     return taken;
 }
 
-/* A user object follows the graph into its clones, its executables and their launches. Its
- * destructor runs inside a driver call or on a driver thread, where CUDA is forbidden. */
+/* Makes someone else's graph hold the holdings, through one of the driver's user objects. That
+ * follows the graph into its clones, its executables and their launches. Its destructor runs inside
+ * a driver call or on a driver thread, where CUDA is forbidden. */
 static cucore_status cucorei_holdings_give_to_foreign_graph(cucorei_holdings *holdings,
                                                             cucorei_CUgraph graph) {
     cucorei_CUuserObject user_object = NULL;
@@ -11265,7 +11348,9 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
                                                  "call; end it, and the stream is usable again");
-    if ((*holdings = cucorei_holdings_hold_listed(info.id)) != NULL) return CUCORE_OK;
+    *holdings = cucorei_holdings_hold_listed(info.id);
+    if (*holdings) return CUCORE_OK;
+    /* Someone else began this capture, and this is our first work in it. */
     cucorei_holdings *fresh = cucorei_holdings_new();
     CUCOREI_GOT(fresh);
     fresh->foreign = true;
@@ -11801,6 +11886,15 @@ static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucor
     return cucorei_change_end(&change, status);
 }
 
+/* Whether an event is known not to have been recorded in a capture. A captured wait must say so to
+ * the driver, or it breaks the capture. But if it says so wrongly, the wait is silently lost. So
+ * the answer is no where others in this process may have recorded the event since we did. */
+static bool cucorei_event_is_outside_captures(const cucore_event *event) {
+    uint64_t recorded = cucorei_atomic_load(&event->recorded);
+    if (cucorei_atomic_load(&event->shared)) return recorded != CUCOREI_RECORDED_IN_CAPTURE;
+    return recorded == CUCOREI_RECORDED_EAGERLY && !cucorei_atomic_load(&event->exposed);
+}
+
 static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
     uint64_t recorded = cucorei_atomic_load(&event->recorded);
@@ -11808,12 +11902,8 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
-    /* Without the flag, a wait for work outside the capture breaks it. With it, one for work inside
-     * is silently lost, so it is not given where others may have recorded the event since. */
-    bool outside = cucorei_atomic_load(&event->shared) ? recorded != CUCOREI_RECORDED_IN_CAPTURE
-                                                       : recorded == CUCOREI_RECORDED_EAGERLY &&
-                                                             !cucorei_atomic_load(&event->exposed);
-    unsigned flags = work.capture && outside ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
+    bool external = work.capture && cucorei_event_is_outside_captures(event);
+    unsigned flags = external ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
         status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));
@@ -11826,7 +11916,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cuco
     return cucorei_stream_wait_event(stream, event);
 }
 
-/* A graph may go on waiting for the event, so it gets one that no later call records again. */
+/* Makes a stream wait for another when either is being captured. The graph may go on waiting for
+ * the event, so it gets a new one, which no later call records again. */
 static CUCOREI_COLD cucore_status cucorei_stream_wait_in_capture(cucore_stream *stream,
                                                                  cucore_stream *other) {
     cucore_event *event = NULL;
@@ -11838,7 +11929,7 @@ static CUCOREI_COLD cucore_status cucorei_stream_wait_in_capture(cucore_stream *
     return status;
 }
 
-/* Records nothing if the stream turns out not to be eager. */
+/* Finds out the mode of a stream, and records the event there only if it is eager. */
 static CUCOREI_INLINE cucore_status cucorei_stream_record_if_eager(cucore_stream *stream,
                                                                    cucorei_CUevent event,
                                                                    cucorei_stream_mode *mode) {
@@ -11946,7 +12037,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_host_call_destroy(cucorei_object *object)
     cucorei_host_call *call = (cucorei_host_call *)object;
     cucorei_verdict verdict = cucorei_tracked_outlive_uses(&call->tracked);
     if (verdict != CUCOREI_DONE) return verdict;
-    /* A fault elsewhere counts as the end of all work, but this may be under way. */
+    /* After a kernel fault all work counts as finished, although the function may still be running.
+     */
     if (cucorei_atomic_load(&call->running)) return cucorei_defer_behind(object, call);
     cucorei_tracked_finish(&call->tracked);
     return CUCOREI_DONE;
@@ -11956,7 +12048,8 @@ CUCOREI_SHARED void cucorei_host_call_run(void *argument) {
     cucorei_host_call *call = (cucorei_host_call *)argument;
     bool outer = cucorei_me.only_queues;
     cucorei_atomic_add(&call->running, 1);
-    cucorei_me.in_stream_call = cucorei_me.only_queues = true;
+    cucorei_me.in_stream_call = true;
+    cucorei_me.only_queues = true;
     call->function(call->argument);
     cucorei_me.in_stream_call = false;
     cucorei_me.only_queues = outer;
@@ -11978,7 +12071,8 @@ CUDA_CORE_API cucore_status cucore_stream_call(cucore_stream *stream, void (*fun
         status = CUCOREI_CU(LaunchHostFunc, (work.handle, cucorei_host_call_run, call));
     status = cucorei_work_end(&work, status);
     if (status == CUCORE_OK) cucorei_object_adopt(call, cucore_owner_ref(argument, NULL, release));
-    /* Through the queue, so that release is a deferred callback however soon function runs. */
+    /* The call goes through the queue, so that `release` is always a deferred callback, however
+     * soon `function` runs. */
     cucorei_object_drop_later(call);
     cucorei_collect_in_passing();
     return status;
@@ -12049,8 +12143,8 @@ static bool cucorei_shutdown_report_leak(cucorei_object *object) {
     return true;
 }
 
-/* Such a graph calls into this copy of the library when it runs or goes, even if it holds none of
- * the program's objects. */
+/* Reports someone else's graph that captured our work. It calls into this copy of the library when
+ * it runs or is destroyed, even if it holds none of the program's objects. */
 static bool cucorei_shutdown_report_foreign_graph(cucorei_object *object) {
     if (object->type != &cucorei_holdings_class || !((cucorei_holdings *)object)->foreign)
         return false;
@@ -12068,7 +12162,7 @@ static void cucorei_shutdown_release_primary_contexts(void) {
         state->held_by_list = false;
     }
     cucorei_global_lock_release(CUCOREI_RANK_CONTEXTS);
-    cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+    cucorei_collect_all(CUCOREI_LAST_CHANCE, true);
 }
 
 CUDA_CORE_API size_t cucore_shutdown(void) {
@@ -13520,9 +13614,9 @@ CUCOREI_SHARED void cucorei_pool_note_free(cucorei_pool *pool, const cucorei_con
     cucorei_atomic_raise_to(&pool->awaited_sync, covering_sync);
 }
 
-/* Whether a pool may still have frees pending. Destroying a shared pool in that state corrupts the
- * driver's heap. So no pool is destroyed until its context has been waited for, or it is empty, or
- * the GPU will never run anything again. */
+/* Whether a pool may still have frees pending. Destroying it in that state makes the driver
+ * crash or hang at a later pool's allocation. So no pool is destroyed until its context has been
+ * waited for, or it is empty, or the GPU will never run anything again. */
 static bool cucorei_pool_has_pending_frees(const cucorei_pool *pool) {
     cucorei_cuuint64_t reserved = 1; /* It counts as not empty unless the driver says so. */
     if (cucorei_state_last_sync(pool->context_id) >= cucorei_atomic_load(&pool->awaited_sync))
@@ -13543,8 +13637,13 @@ static bool cucorei_pool_has_pending_frees(const cucorei_pool *pool) {
 static cucore_status cucorei_pool_wait_for_frees(const cucorei_pool *pool) {
     CUCOREI_ASSERT(cucorei_me.patience == CUCOREI_LAST_CHANCE);
     bool all = cucorei_atomic_load(&pool->awaited_sync) == CUCOREI_FREED_ELSEWHERE;
-    for (cucorei_context_state *state = cucorei_globals.context_states; state; state = state->next)
-        if (all || state->id == pool->context_id) CUCOREI_TRY(cucorei_state_sync(state));
+    for (cucorei_context_state *state = cucorei_globals.context_states; state;
+         state = state->next) {
+        /* The pool may have outlived a green context, whose work is also the primary one's. */
+        bool is_parent = state->primary && state->device == pool->device;
+        if (all || is_parent || state->id == pool->context_id)
+            CUCOREI_TRY(cucorei_state_sync(state));
+    }
     return CUCORE_OK;
 }
 
@@ -13648,7 +13747,7 @@ CUCOREI_SHARED void cucorei_pool_free(cucorei_pool *pool, cucorei_block block,
     CUCOREI_ASSERT_CLAIMED(stream);
     (void)CUCOREI_CU(MemFreeAsync,
                      (cucorei_to_deviceptr(block.pointer), cucorei_stream_handle(stream)));
-    if (pool != cucorei_pool_built_in(pool->state)) cucorei_pool_note_free(pool, stream->state);
+    cucorei_pool_note_free(pool, stream->state);
     cucorei_pool_note_taken(pool, 0 - (uint64_t)block.size);
 }
 
@@ -15819,23 +15918,25 @@ CUCOREI_SHARED inline unsigned cucorei_staging_thread_count(size_t size) {
     return (unsigned)CUCOREI_MIN(threads, size / CUCOREI_STAGING_CHUNK);
 }
 
-/* Marks the context's staging area as busy, and lends it with chunks for *threads copiers. If there
- * is memory only for fewer, it lowers *threads. The result is NULL if the driver should do the
- * copy. */
-static cucorei_staging *cucorei_staging_reserve(cucorei_context_state *state, size_t size,
-                                                unsigned *threads) {
-    CUCOREI_ASSERT_CURRENT(state->handle);
+/* Lends the context's staging area, which is made on first use, or gives NULL with the error set.
+ */
+static cucorei_staging *cucorei_staging_need(cucorei_context_state *state) {
     cucorei_staging *staging = cucorei_staging_of_state(state);
-    if (!staging) {
-        staging = CUCOREI_NEW(cucorei_staging, cucorei_staging_class, NULL, NULL);
-        if (!staging) return NULL;
-        staging->context_id = state->id;
-        staging = (cucorei_staging *)cucorei_object_publish(
-            &state->attachments[CUCOREI_STATE_STAGING], staging);
-    }
+    if (staging) return staging;
+    staging = CUCOREI_NEW(cucorei_staging, cucorei_staging_class, NULL, NULL);
+    if (!staging) return NULL;
+    staging->context_id = state->id;
+    return (cucorei_staging *)cucorei_object_publish(&state->attachments[CUCOREI_STATE_STAGING],
+                                                     staging);
+}
+
+/* Marks a staging area as busy, with chunks for *threads copiers. If there is memory only for
+ * fewer, it lowers *threads. The result is false if the driver should do the copy. */
+static bool cucorei_staging_reserve(cucorei_staging *staging, size_t size, unsigned *threads) {
+    CUCOREI_ASSERT_CURRENT(NULL);
     uint64_t offered = cucorei_atomic_add(&staging->bytes_offered, size) + size;
-    if (offered < CUCOREI_STAGING_PAYS_FROM && !cucorei_globals.config.copy_threads) return NULL;
-    if (cucorei_atomic_swap(&staging->busy, 1)) return NULL;
+    if (offered < CUCOREI_STAGING_PAYS_FROM && !cucorei_globals.config.copy_threads) return false;
+    if (cucorei_atomic_swap(&staging->busy, 1)) return false;
     unsigned ready = 0;
     for (; ready < *threads; ready++) {
         void *pair = NULL;
@@ -15845,9 +15946,9 @@ static cucorei_staging *cucorei_staging_reserve(cucorei_context_state *state, si
         staging->chunk_pairs[ready] = pair;
     }
     *threads = ready;
-    if (ready > 1) return staging;
+    if (ready > 1) return true;
     cucorei_atomic_store(&staging->busy, 0);
-    return NULL;
+    return false;
 }
 
 /* Does the whole copy through a reserved staging area, and returns once it is finished. The copy
@@ -15880,8 +15981,9 @@ CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
                                                       bool *copied) {
     CUCOREI_ASSERT_CURRENT(stream->state->handle);
     CUCOREI_TRY(cucorei_stream_drain(stream));
-    cucorei_staging *staging = cucorei_staging_reserve(stream->state, copy->size, &threads);
-    if (!staging) return CUCORE_OK;
+    cucorei_staging *staging = cucorei_staging_need(stream->state);
+    CUCOREI_GOT(staging);
+    if (!cucorei_staging_reserve(staging, copy->size, &threads)) return CUCORE_OK;
     cucore_status status =
         cucorei_staging_copy(staging, cucorei_stream_context(stream), copy, threads);
     cucorei_atomic_store(&staging->busy, 0);

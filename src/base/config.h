@@ -15,7 +15,9 @@ typedef struct cucore_config {
     void *user; /* passed to each hook */
     /* Gets every failure. Without it, those that no status can carry go to stderr. */
     void (*log)(void *user, cucore_log_level level, const cucore_error *error);
-    /* Both or neither. They serve all of the library's host memory, cucore_mr_host's too. */
+    /* Give both or neither. They serve all of the library's host memory, cucore_mr_host's too. They
+     * may be called while a graph or a stream is locked, so they must not wait for a thread that is
+     * inside this library. */
     void *(*allocate)(void *user, size_t size);
     void (*deallocate)(void *user, void *pointer);
     /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
@@ -35,6 +37,7 @@ typedef struct cucore_config {
 /* Optional, before any other use or after cucore_shutdown. Does not touch the driver. */
 CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
 
-/* Optional, with no other thread in the library. Waits for deferred work, frees the library's own
- * memory, and logs and counts the objects still held, which it leaves alone. */
+/* This is optional, and no other thread may be in the library. It waits for deferred work, and for
+ * each context whose pool it destroys. It frees the library's own memory. It logs and counts the
+ * objects that are still held, and leaves them alone. */
 CUDA_CORE_API size_t cucore_shutdown(void);

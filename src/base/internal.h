@@ -34,7 +34,7 @@
 #if !defined(_WIN32)
 #include <pthread.h>
 
-/* Fills and returns text, which is "" if the file cannot be read. */
+/* Reads the start of a file into `text`, and returns that. It is "" if the file cannot be read. */
 CUCOREI_SHARED char *cucorei_file_read_small(const char *path, char *text, size_t capacity);
 
 typedef pthread_t cucorei_os_thread;
@@ -42,7 +42,7 @@ typedef void *cucorei_os_thread_result;
 #else
 #include <process.h>
 
-/* Spelled to agree with windows.h, which may come before or after this header. */
+/* These are spelled exactly as in windows.h, which may come before or after this header. */
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -81,51 +81,71 @@ __declspec(dllimport) int CloseHandle(void *);
 
 enum { CUCOREI_UTF8 = 65001, CUCOREI_WIDE_PATH = 4096 };
 
-/* Bytes that are not UTF-8 are refused: replacing them would name another file. */
+/* Converts UTF-8 to UTF-16. It fails on bytes that are not UTF-8, since replacing them would name
+ * another file. */
 CUCOREI_SHARED bool cucorei_os_widen(const char *text, wchar_t *wide, int capacity);
 
-/* Gives a full path, with backslashes and with no "." or "..". */
+/* Converts a path likewise, into CUCOREI_WIDE_PATH characters at most. The result is a full path,
+ * with backslashes and with no "." or "..". */
 CUCOREI_SHARED bool cucorei_os_widen_path(const char *path, wchar_t *wide);
 
 typedef void *cucorei_os_thread;
 typedef unsigned cucorei_os_thread_result;
 #endif
 
+/* Loads a shared library, or gives NULL. */
 CUCOREI_SHARED void *cucorei_os_library_open(const char *path);
+
 CUCOREI_SHARED void cucorei_os_library_close(void *library);
+
+/* Says why this thread's latest attempt to load a library failed. */
 CUCOREI_SHARED const char *cucorei_os_library_failure(void);
+
+/* Gives the address of a name that a library exports, or NULL. */
 CUCOREI_SHARED void *cucorei_os_library_symbol(void *library, const char *name);
 
-/* The file that holds a loaded symbol, or "". */
+/* Writes the path of the file that a loaded symbol is in, or "" if that is unknown. */
 CUCOREI_SHARED void cucorei_os_library_path(const void *symbol, char *path, size_t capacity);
 
+/* Opens a file for reading bytes, or gives NULL. The path is UTF-8. */
 CUCOREI_SHARED FILE *cucorei_file_open(const char *path);
+
+/* Gives the value of an environment variable in UTF-8, or NULL if it is unset. */
 CUCOREI_SHARED const char *cucorei_os_variable(const char *name);
+
+/* Lets other threads run. */
 CUCOREI_SHARED void cucorei_os_yield(void);
+
+/* Sleeps for about the shortest time that the system offers. */
+CUCOREI_SHARED void cucorei_os_nap(void);
 
 /* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
 CUCOREI_SHARED uint64_t cucorei_os_time(void);
 
-CUCOREI_SHARED void cucorei_os_nap(void);
+/* Gives the number of processors that this process may keep busy. */
 CUCOREI_SHARED unsigned cucorei_os_usable_cores(void);
+
+/* Starts a thread, which must be joined. The result is false if there is none to be had. */
 CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument);
+
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
+
+/* Installs handlers for fork. It does nothing on Windows, which has no fork. */
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void));
-
-/* ---- The functions that are too large for thread.h (thread.c) ---- */
 
 /* ---- Locks (lock.c) ---- */
 
 /* Pauses in a loop that waits for another thread, for longer as the attempts go up. */
 CUCOREI_SHARED void cucorei_thread_back_off(uint64_t attempt);
 
-/* These two only keep other threads out. They are for the fork handlers, which take many locks of
- * one rank. All other code uses cucorei_lock_acquire and cucorei_lock_release. */
+/* Takes a lock without noting its rank. This is for the fork handlers, which take many locks of one
+ * rank. All other code uses cucorei_lock_acquire. */
 CUCOREI_SHARED void cucorei_lock_take(cucorei_lock *lock);
 
+/* Undoes cucorei_lock_take. */
 static CUCOREI_INLINE void cucorei_lock_give(cucorei_lock *lock) {
     cucorei_atomic_store(&lock->taken, 0);
 }
@@ -150,11 +170,13 @@ CUCOREI_SHARED void cucorei_rank_enter(const void *lock, cucorei_rank rank);
  * off, and so may run the user's code. */
 CUCOREI_SHARED void cucorei_rank_leave(const void *lock);
 
+/* Takes a lock, whose rank must come after those of all that this thread holds. */
 CUCOREI_SHARED void cucorei_lock_acquire(cucorei_lock *lock, cucorei_rank rank);
 
 /* Takes the lock only if that needs no waiting, and says whether it did. */
 CUCOREI_SHARED bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank);
 
+/* Gives up a lock. If it was the last, what was put off happens now, as in cucorei_rank_leave. */
 static CUCOREI_INLINE void cucorei_lock_release(cucorei_lock *lock) {
     cucorei_lock_give(lock);
     cucorei_rank_leave(lock);
@@ -188,6 +210,7 @@ typedef struct cucorei_callback {
     cucorei_cascade cascade;
 } cucorei_callback;
 
+/* The user's code is called between these two, with no lock held. */
 CUCOREI_SHARED cucorei_callback cucorei_callback_begin(void);
 CUCOREI_SHARED void cucorei_callback_end(cucorei_callback saved);
 
@@ -204,6 +227,7 @@ CUCOREI_SHARED void cucorei_message_format(char *text, size_t capacity, const ch
 /* Writes out this thread's backlog. */
 CUCOREI_SHARED void cucorei_log_deliver(void);
 
+/* Logs a failure as an error, now or after this thread's last unlock. */
 CUCOREI_SHARED CUCOREI_PRINTF(3) void cucorei_log_failure(cucore_status status, int native,
                                                           const char *format, ...);
 
@@ -250,9 +274,11 @@ CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_log_complain(cucore_log_level leve
 CUCOREI_SHARED CUCOREI_PRINTF(3) void cucorei_error_set(cucore_status status, int native,
                                                         const char *format, ...);
 
-/* The two commonest errors have functions of their own, which keeps hundreds of checks short. */
+/* Sets the error for an invalid argument. Having no status to pass keeps hundreds of checks short.
+ */
 CUCOREI_SHARED CUCOREI_PRINTF(1) void cucorei_error_set_invalid(const char *format, ...);
 
+/* Sets the error for an argument of this name that is NULL. */
 CUCOREI_SHARED void cucorei_error_set_null(const char *name);
 
 /* Says which of many things the error that was just set is about, and passes the status on. */
@@ -327,9 +353,7 @@ CUCOREI_SHARED void cucorei_hash_text(cucorei_hash *hash, const char *text);
 /* Returns a 64-bit hash of the bytes. */
 CUCOREI_SHARED uint64_t cucorei_checksum(const void *bytes, size_t size);
 
-/* ---- The operating system (neighbours.c) ----
- *
- * Other processes, and the descriptors that pass between them. */
+/* ---- Other processes, and the descriptors that pass between them (neighbours.c) ---- */
 
 #if defined(_WIN32)
 #include <time.h>
@@ -338,21 +362,25 @@ enum { CUCOREI_HAS_DESCRIPTORS = 0 };
 enum { CUCOREI_HAS_DESCRIPTORS = 1 };
 #endif
 
+/* Works out this process's identity afresh. */
 CUCOREI_SHARED cucorei_identity cucorei_identity_find(void);
 
-/* For a process of our own realm. Its pid may be another's by now. */
+/* Whether a process is known to have ended, even if another has its pid by now. It must be of this
+ * process's own boot and realm. */
 CUCOREI_SHARED bool cucorei_process_has_ended(const cucorei_identity *who);
 
 CUCOREI_SHARED void cucorei_fd_close_on_exec(int fd);
 CUCOREI_SHARED void cucorei_fd_close(int fd);
 
-/* Close-on-exec, or -1. Where the limit allows, its number is well past the lowest free one and
- * differs from call to call, so that no other thread gets it soon after it is closed. */
+/* Gives a duplicate that closes on exec, or -1. Where the limit allows, its number is well past the
+ * lowest free one and differs from call to call, so that no other thread gets that number soon
+ * after it is closed. */
 CUCOREI_SHARED int cucorei_fd_duplicate(int fd);
 
 CUCOREI_SHARED bool cucorei_fd_is_open(int fd);
 
-/* One sendmsg or recvmsg, with *fd unless that is negative. Gives the bytes moved, or -1. */
+/* Sends or receives one message, and gives the number of bytes that moved, or -1. The descriptor
+ * *fd is sent too, unless it is negative. One that is received is stored there. */
 CUCOREI_SHARED long long cucorei_socket_transfer(int socket, bool sending, void *bytes, size_t size,
                                                  int *fd);
 
@@ -381,12 +409,25 @@ typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 #endif
 
 CUCOREI_SHARED bool cucorei_path_is_separator(char c);
+
+/* Describes a file or a folder. The result is false if there is none. */
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts);
+
+/* Renames a file, and says whether that worked. */
 CUCOREI_SHARED bool cucorei_file_rename(const char *from, const char *to);
+
+/* Removes a file. A failure is ignored. */
 CUCOREI_SHARED void cucorei_file_remove(const char *path);
+
+/* Sets the time of a file's last modification to now. A failure is ignored. */
 CUCOREI_SHARED void cucorei_file_touch(const char *path);
+
+/* Calls `visit` for each entry of a folder, if that can be read. */
 CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit,
                                         void *argument);
+
+/* Gives a spelling of a path that another library can pass to fopen, which on Windows does not take
+ * UTF-8. `name` is room for that spelling. */
 CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]);
 
 /* Writes the first folder_length bytes of folder, a separator if one is needed, and name into path.
@@ -632,6 +673,7 @@ CUCOREI_SHARED void cucorei_flight_end(cucorei_object *unmoved);
  * to destroy next go to the ready lane, where those collectors find them. */
 CUCOREI_SHARED void cucorei_flight_pause(void);
 
+/* Comes after such a callback, and lets collectors wait for the flight again. */
 CUCOREI_SHARED void cucorei_flight_resume(void);
 
 /* Lists a collector, newest first, until cucorei_collector_end. */
@@ -641,8 +683,8 @@ CUCOREI_SHARED void cucorei_collector_end(const cucorei_collector *collector);
 
 /* ---- Counting (counts.c) ---- */
 
-/* Gives the object whose word counts for this one. It is NULL for NULL, and for the host resource.
- */
+/* Gives the object that has the counts for this one. That is the object itself, unless it is a
+ * part. The result is NULL for NULL, and for the host resource, which is never destroyed. */
 CUCOREI_SHARED cucorei_object *cucorei_object_counter(const void *object);
 
 /* Starts a new object off with one reference, or with one hold if it is hidden. */

@@ -7,11 +7,13 @@
 CUDA_CORE_API void cucore_retain(void *object);
 
 /* Drops a reference, in any order and on any thread. It never waits for the GPU and never breaks
- * a capture: what cannot be done now is queued. NULL is fine; a pointer that is not a live object
- * of this copy of the library is logged and ignored. */
+ * a capture: what cannot be done now is queued. NULL is fine. A pointer that is not a live object
+ * of this copy of the library is logged and ignored. That does not make a second release harmless,
+ * since a newer object may have the same address by then. */
 CUDA_CORE_API void cucore_release(void *object);
 
-/* The same, but only queues the work: for host callbacks that this library did not start. */
+/* Drops a reference, and queues all that follows from that. It is for host callbacks that this
+ * library did not start, where CUDA is forbidden. */
 CUDA_CORE_API void cucore_release_later(void *object);
 
 /* Runs the deferred releases that are due. Never waits. */

@@ -12,6 +12,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object) {
         cucorei_atomic_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]));
     /* The owner's release may destroy the context, so the state must be done with it by then. */
     cucorei_object_drop_now(context->state);
+    /* An anchor has taken the owner over. */
     if (anchor) object->ownership.kind = CUCORE_BORROWED;
     cucorei_object_drop(anchor);
     return CUCOREI_DONE;
@@ -68,13 +69,14 @@ CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const ch
     CUCOREI_TRY(cucorei_device_check(device));
     CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&handle, device)));
     cucore_status status = cucorei_context_wrap(handle, label, context);
-    (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device)); /* the state has retained it for itself */
+    /* The state has retained the context for itself. */
+    (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device));
     return status;
 }
 
 static cucore_status cucorei_context_create_separate(const cucore_context_options *options,
                                                      cucore_context **context) {
-    cucorei_CUcontext handle = NULL, popped;
+    cucorei_CUcontext handle = NULL, popped = NULL;
     cucorei_CUresult result = cucorei_cu.CtxCreate(&handle, options->flags, options->device);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return CUCOREI_INVALID("the driver refuses the context flags 0x%x", options->flags);
@@ -93,7 +95,8 @@ CUDA_CORE_API cucore_status cucore_context_create(const cucore_context_options *
     CUCOREI_ENTER_WITH(context);
     if (options && options->separate) {
         CUCOREI_TRY(cucorei_device_check(options->device));
-        cucorei_collect_due(CUCOREI_MAY_BLOCK); /* or released contexts would pile up */
+        /* Released contexts wait in the blocking lane, and would otherwise pile up there. */
+        cucorei_collect_due(CUCOREI_MAY_BLOCK);
         CUCOREI_TRY(cucorei_context_create_separate(options, context));
     } else {
         if (options && options->flags)

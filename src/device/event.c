@@ -110,6 +110,15 @@ static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucor
     return cucorei_change_end(&change, status);
 }
 
+/* Whether an event is known not to have been recorded in a capture. A captured wait must say so to
+ * the driver, or it breaks the capture. But if it says so wrongly, the wait is silently lost. So
+ * the answer is no where others in this process may have recorded the event since we did. */
+static bool cucorei_event_is_outside_captures(const cucore_event *event) {
+    uint64_t recorded = cucorei_atomic_load(&event->recorded);
+    if (cucorei_atomic_load(&event->shared)) return recorded != CUCOREI_RECORDED_IN_CAPTURE;
+    return recorded == CUCOREI_RECORDED_EAGERLY && !cucorei_atomic_load(&event->exposed);
+}
+
 static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
     uint64_t recorded = cucorei_atomic_load(&event->recorded);
@@ -117,12 +126,8 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
-    /* Without the flag, a wait for work outside the capture breaks it. With it, one for work inside
-     * is silently lost, so it is not given where others may have recorded the event since. */
-    bool outside = cucorei_atomic_load(&event->shared) ? recorded != CUCOREI_RECORDED_IN_CAPTURE
-                                                       : recorded == CUCOREI_RECORDED_EAGERLY &&
-                                                             !cucorei_atomic_load(&event->exposed);
-    unsigned flags = work.capture && outside ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
+    bool external = work.capture && cucorei_event_is_outside_captures(event);
+    unsigned flags = external ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
         status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));
@@ -135,7 +140,8 @@ CUDA_CORE_API cucore_status cucore_stream_wait_event(cucore_stream *stream, cuco
     return cucorei_stream_wait_event(stream, event);
 }
 
-/* A graph may go on waiting for the event, so it gets one that no later call records again. */
+/* Makes a stream wait for another when either is being captured. The graph may go on waiting for
+ * the event, so it gets a new one, which no later call records again. */
 static CUCOREI_COLD cucore_status cucorei_stream_wait_in_capture(cucore_stream *stream,
                                                                  cucore_stream *other) {
     cucore_event *event = NULL;
@@ -147,7 +153,7 @@ static CUCOREI_COLD cucore_status cucorei_stream_wait_in_capture(cucore_stream *
     return status;
 }
 
-/* Records nothing if the stream turns out not to be eager. */
+/* Finds out the mode of a stream, and records the event there only if it is eager. */
 static CUCOREI_INLINE cucore_status cucorei_stream_record_if_eager(cucore_stream *stream,
                                                                    cucorei_CUevent event,
                                                                    cucorei_stream_mode *mode) {

@@ -70,8 +70,9 @@ CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *mem
     return taken;
 }
 
-/* A user object follows the graph into its clones, its executables and their launches. Its
- * destructor runs inside a driver call or on a driver thread, where CUDA is forbidden. */
+/* Makes someone else's graph hold the holdings, through one of the driver's user objects. That
+ * follows the graph into its clones, its executables and their launches. Its destructor runs inside
+ * a driver call or on a driver thread, where CUDA is forbidden. */
 static cucore_status cucorei_holdings_give_to_foreign_graph(cucorei_holdings *holdings,
                                                             cucorei_CUgraph graph) {
     cucorei_CUuserObject user_object = NULL;
@@ -103,7 +104,9 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
                                                  "call; end it, and the stream is usable again");
-    if ((*holdings = cucorei_holdings_hold_listed(info.id)) != NULL) return CUCORE_OK;
+    *holdings = cucorei_holdings_hold_listed(info.id);
+    if (*holdings) return CUCORE_OK;
+    /* Someone else began this capture, and this is our first work in it. */
     cucorei_holdings *fresh = cucorei_holdings_new();
     CUCOREI_GOT(fresh);
     fresh->foreign = true;

@@ -71,11 +71,10 @@ typedef struct cucorei_context_state {
     /* Unlike the handle it is never reused, and a device reset changes it. */
     unsigned long long id;
     int device;
-    size_t memory;          /* The device's, in bytes. */
+    size_t memory;          /* The size of the device's memory, in bytes. */
     bool primary;           /* It is the device's primary context, which we have retained. */
     bool reads_host_memory; /* Its kernels and copies reach ordinary host memory directly. */
     bool held_by_list;      /* It is primary, and no shutdown has dropped that hold yet. */
-    bool emptied;           /* Only the handle is left to destroy. */
     cucorei_atomic owns_handle;
     cucorei_atomic green;         /* The CUgreenCtx behind it, if there is one that we know of. */
     cucorei_atomic open_captures; /* How many captures that this library began are open. */
@@ -83,7 +82,7 @@ typedef struct cucorei_context_state {
     cucorei_atomic syncs_begun, sync_ended;
     cucorei_atomic private_stream; /* See cucorei_state_private_stream. */
     cucorei_atomic attachments[CUCOREI_STATE_ATTACHMENTS];
-    cucorei_spare_events *spare_events; /* One for each shard. */
+    cucorei_spare_events *spare_events; /* There is one list for each shard. */
     struct cucorei_context_state *next;
 } cucorei_context_state;
 
@@ -129,6 +128,8 @@ CUCOREI_SHARED void cucorei_profiler_label_handle(void (*name)(void *, const cha
                                                   const char *label);
 
 CUCOREI_SHARED void cucorei_context_tell_profiler(const cucore_context *context);
+
+/* Gives a reference to a new wrapper of a handle. It is borrowed until it is adopted. */
 CUCOREI_SHARED cucore_status cucorei_context_wrap(cucorei_CUcontext handle, const char *label,
                                                   cucore_context **context);
 
@@ -138,24 +139,31 @@ CUCOREI_SHARED cucore_status cucorei_context_wrap(cucorei_CUcontext handle, cons
  */
 CUCOREI_SHARED cucore_context *cucorei_context_anchor(cucore_context *context);
 
+/* Gives a reference to a new wrapper of a device's primary context, which is started if need be. */
 CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const char *label,
                                                             cucore_context **context);
 
-/* A hold on the given context or, with none, on a borrowed wrapper of the handle. */
+/* Holds the given context. If that is NULL, it holds a new borrowed wrapper of the handle. */
 CUCOREI_SHARED cucore_status cucorei_context_hold(cucore_context *given, cucorei_CUcontext handle,
                                                   cucore_context **context);
 
+/* Gives the current context. If there is none, the error says that `needed_for` needs one. */
 CUCOREI_SHARED cucore_status cucorei_context_get_current(const char *needed_for,
                                                          cucorei_CUcontext *handle);
 
-/* For handles that do not know their context. Loads the driver. */
+/* Checks and holds the context in *held. If that is NULL, it holds a wrapper of the current context
+ * and stores it there. This is for handles that do not know their context. It loads the driver. */
 CUCOREI_SHARED cucore_status cucorei_context_hold_or_current(cucore_context **held,
                                                              const char *needed_for);
 
-/* Holds the context that others mean by a device (-1: any): the current one, else the primary. */
+/* Holds the context that other libraries mean when they name a device. That is the current context
+ * if it is on the device, and otherwise the primary one. A device of -1 stands for any. */
 CUCOREI_SHARED cucore_status cucorei_context_hold_for_device(int device, cucore_context **context);
 
+/* Blocks this thread until all the work in a context has finished, and counts that wait. */
 CUCOREI_SHARED cucore_status cucorei_state_sync(cucorei_context_state *state);
+
+/* Does all that cucore_context_sync does. */
 CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context);
 
 /* ---- Markers: points in a stream's work (marker.c) ---- */
@@ -167,7 +175,7 @@ typedef struct cucorei_marker {
     const cucorei_context_state *state;
     cucorei_CUevent event;
     unsigned shard;         /* The spare events that its event came from. */
-    uint64_t lane;          /* Which stream it was recorded on. See cucorei_stream_lane. */
+    uint64_t lane;          /* The lane of the stream that it was recorded on. */
     uint64_t order;         /* Once it is reached, so are all of its lane with a lower order. */
     cucorei_atomic reached; /* It is known to have been reached. */
 } cucorei_marker;
@@ -358,14 +366,16 @@ CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_stat
     CUCOREI_ASSERT((stream)->object.hidden || \
                    (cucorei_me.claim && cucorei_me.claim->key == cucorei_claim_key(stream)))
 
-/* The user's deallocate is the one callback that runs under a claim. What it does with the library
- * is its own affair, so between these two calls the claim stays listed, but is not counted as a
- * lock. */
+/* Stops counting this thread's claim as a lock, although it stays listed. The user's deallocate is
+ * the one callback that runs under a claim, and it may call the library as any other callback may.
+ */
 CUCOREI_SHARED void cucorei_claim_suspend(void);
 
+/* Counts this thread's claim as a lock again. */
 CUCOREI_SHARED void cucorei_claim_resume(void);
 
-/* A change goes: init, give notice if it needs to, close, do the work, end. */
+/* A change is initialised, gives notice if it needs to, and closes the stream. It then does its
+ * work, and ends. */
 typedef struct cucorei_change {
     const void *key, *legacy_key;
     cucorei_claim claim, legacy_claim;
@@ -423,18 +433,22 @@ CUCOREI_SHARED cucore_status cucorei_stream_check(const cucore_stream *stream);
 CUCOREI_SHARED cucore_stream *cucorei_stream_new(cucore_context *context, cucorei_CUstream handle,
                                                  const char *label);
 
-/* A default stream is everyone's, and a detached one no longer has the program's handle. */
+/* Passes a stream's label to a profiler. It leaves out a default stream, which is everyone's, and a
+ * detached one, which no longer has the program's handle. */
 CUCOREI_SHARED void cucorei_stream_tell_profiler(const cucore_stream *stream);
 
+/* Creates an owned stream. The context must be current. */
 CUCOREI_SHARED cucore_status cucorei_stream_create(cucore_context *context,
                                                    const cucore_stream_options *options,
                                                    cucore_stream **stream);
 
-/* A borrowed wrapper of someone else's stream, in the given context or else its own. */
+/* Gives a borrowed wrapper of someone else's stream. If no context is given, the wrapper gets one
+ * of the stream's own context. */
 CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_CUstream handle,
                                                  cucore_stream **stream);
 
-/* Whoever has the handle can begin a capture on it. */
+/* Gives the handle for others to use. They may begin a capture there, so from now on the driver is
+ * asked about that before any work. */
 CUCOREI_SHARED cucorei_CUstream cucorei_stream_expose(const cucore_stream *stream);
 
 /* Does all that cucore_stream_sync does. */
@@ -445,7 +459,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream);
 typedef struct cucorei_holdings {
     cucorei_object object;
     cucorei_cuuint64_t capture_id;
-    struct cucorei_holdings *next; /* The link in its bucket of that list. */
+    struct cucorei_holdings *next; /* The link in the list of open captures. */
     cucorei_lock lock;
     cucorei_table members; /* Each is held, and is its own key. */
     size_t dropped;        /* How many entries of that table its destroy step has been through. */
@@ -477,12 +491,15 @@ CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *mem
 typedef struct cucorei_capture_info {
     cucorei_CUstreamCaptureStatus status;
     cucorei_cuuint64_t id;
-    cucorei_CUgraph graph;           /* borrowed from the driver, as are */
-    const cucorei_CUgraphNode *last; /* the nodes that the next work comes after */
+    cucorei_CUgraph graph;           /* It is borrowed from the driver. */
+    const cucorei_CUgraphNode *last; /* The next work comes after these, which are borrowed too. */
     size_t last_count;
 } cucorei_capture_info;
 
+/* Gives empty holdings with one hold, or NULL with the error set. */
 CUCOREI_SHARED cucorei_holdings *cucorei_holdings_new(void);
+
+/* Asks the driver about a stream's capture. The last nodes are left out. */
 CUCOREI_SHARED cucore_status cucorei_stream_get_capture_info(const cucore_stream *stream,
                                                              cucorei_capture_info *info);
 
@@ -493,7 +510,7 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
 /* ---- Tracked objects, which outlive the work that uses them (tracked.c) ---- */
 
 typedef struct cucorei_use {
-    uint64_t lane;          /* Which stream. */
+    uint64_t lane;          /* The lane of the stream. */
     cucorei_marker *marker; /* It is held, or NULL until the first work there has been queued. */
     size_t open_calls;      /* So many calls are queueing work, and count on finding this entry. */
 } cucorei_use;
@@ -642,12 +659,12 @@ typedef enum cucorei_event_whereabouts {
 } cucorei_event_whereabouts;
 
 struct cucore_event {
-    cucorei_object object; /* the parent is its context */
+    cucorei_object object; /* The parent is its context. */
     cucorei_CUevent handle;
-    bool untimed;            /* known to have no timing */
-    cucorei_atomic exposed;  /* others have the handle, and may have recorded it since */
+    bool untimed;            /* It is known to have no timing. */
+    cucorei_atomic exposed;  /* Others have the handle, and may have recorded it since. */
     cucorei_atomic recorded; /* A cucorei_event_whereabouts. */
-    /* other processes may record it, which is never in one of our captures */
+    /* Other processes may record it, and they never do so in one of our captures. */
     cucorei_atomic shared;
 };
 
@@ -676,4 +693,5 @@ CUCOREI_SHARED cucorei_verdict cucorei_host_call_destroy(cucorei_object *object)
 static const cucorei_class cucorei_host_call_class = {"host call", cucorei_host_call_destroy, NULL,
                                                       CUCOREI_INTERNAL | CUCOREI_TRACKED};
 
+/* The driver calls this on a thread of its own, with a cucorei_host_call as the argument. */
 CUCOREI_SHARED void cucorei_host_call_run(void *argument);

@@ -22,8 +22,8 @@ static bool cucorei_shutdown_report_leak(cucorei_object *object) {
     return true;
 }
 
-/* Such a graph calls into this copy of the library when it runs or goes, even if it holds none of
- * the program's objects. */
+/* Reports someone else's graph that captured our work. It calls into this copy of the library when
+ * it runs or is destroyed, even if it holds none of the program's objects. */
 static bool cucorei_shutdown_report_foreign_graph(cucorei_object *object) {
     if (object->type != &cucorei_holdings_class || !((cucorei_holdings *)object)->foreign)
         return false;
@@ -41,7 +41,7 @@ static void cucorei_shutdown_release_primary_contexts(void) {
         state->held_by_list = false;
     }
     cucorei_global_lock_release(CUCOREI_RANK_CONTEXTS);
-    cucorei_collect_all(CUCOREI_WAITS_FOR_WORK, true);
+    cucorei_collect_all(CUCOREI_LAST_CHANCE, true);
 }
 
 CUDA_CORE_API size_t cucore_shutdown(void) {

@@ -120,6 +120,7 @@ TEST(a_foreign_pool_keeps_its_settings_and_its_owner_until_its_last_buffer_goes)
     cucore_release(buffer);
     await_count(&owner.releases, 1);
     CHECK_EQ(threshold_of(pool), 0);
+    CHECK_OK(cucore_stream_sync(r.stream));
     CHECK_RAW(raw()->cuMemPoolDestroy(pool));
     rig_close(&r);
 }

@@ -131,10 +131,11 @@ void context_destroy_green(struct context *context) {
     if (streams_destroy_all(context)) violation(0, "a green context goes before its streams");
     deactivate(context);
     context->green = NULL;
+    context->was_green = true;
 }
 
 const struct context *context_family(const struct context *context) {
-    return context->green ? primaries[context->device] : context;
+    return context->green || context->was_green ? primaries[context->device] : context;
 }
 
 int sim_cuCtxGetCurrent(drv_context *handle) {

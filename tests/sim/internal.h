@@ -160,6 +160,7 @@ struct context {
     struct stream *default_streams; /* the legacy one and each thread's own */
     struct stream *ahead_of_legacy; /* blocking streams used since the legacy stream last was */
     struct green *green;            /* NULL unless it is one */
+    bool was_green;                 /* its work may outlast it */
     struct context *older;
 };
 

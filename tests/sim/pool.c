@@ -110,8 +110,8 @@ int sim_cuMemPoolCreate(drv_pool *handle, const drv_pool_properties *properties)
 int sim_cuMemPoolDestroy(drv_pool handle) {
     struct pool *pool = handle_find(handle, HANDLE_POOL);
     if (!pool || (pool->imported && pool->used)) return DRV_ERROR_INVALID_VALUE;
-    if (pool->file && !pool->imported && pool->pending_frees)
-        violation(0, "a shared pool is destroyed while its frees are pending");
+    if (!pool->imported && pool->pending_frees)
+        violation(0, "a pool is destroyed while its frees are pending");
     if (pool->kind == MEMORY_DEVICE)
         memcpy(left_behind[pool->device], pool->access, sizeof pool->access);
     handle_close(handle);

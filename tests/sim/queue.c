@@ -212,10 +212,12 @@ int op_wait(struct op *op) {
     return stack_run(&stack);
 }
 
+/* The work of a green context counts as its primary context's too. */
 static struct op_stack pending_newest_first(const struct context *context) {
     struct op_stack pending = {0};
     for (struct op *op = newest_pending; op; op = op->older) {
-        if (!context || op->context == context) stack_push(&pending, op);
+        if (!context || op->context == context || context_family(op->context) == context)
+            stack_push(&pending, op);
     }
     return pending;
 }

@@ -125,6 +125,23 @@ TEST(a_foreign_pool_keeps_its_settings_and_its_owner_until_its_last_buffer_goes)
     rig_close(&r);
 }
 
+/* Each round leaves frees pending when the built-in pool goes. The test keeps the primary context,
+ * as a host that loads and unloads a plug-in does. */
+TEST(shutting_down_with_frees_pending_leaves_the_driver_sound) {
+    drv_context primary;
+    cucore_config config = harness_config();
+    NEEDS_DEVICE();
+    CHECK_RAW(raw()->cuDevicePrimaryCtxRetain(&primary, 0));
+    for (int round = 0; round < (sim() ? 3 : 500); round++) {
+        rig r = rig_open();
+        cucore_release(new_buffer(r.stream, SMALL));
+        cucore_release(new_buffer(r.stream, UNCACHED));
+        rig_close(&r);
+        harness_restart(&config);
+    }
+    CHECK_RAW(raw()->cuDevicePrimaryCtxRelease_v2(0));
+}
+
 TEST(a_foreign_pool_is_destroyed_only_if_it_is_owned) {
     rig r = rig_open();
     drv_pool pool = foreign_pool();

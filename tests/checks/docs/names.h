@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 extern cucore_context *gpu, *context;
-extern cucore_stream *stream;
+extern cucore_stream *stream, *other;
 extern cucore_mr *pool;
 extern cucore_buffer *buffer, *out, *x, *y, *bodies, *vertices;
 extern cucore_code *code, *linked, *kernel_ltoir, *function_ltoir;

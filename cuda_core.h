@@ -170,8 +170,8 @@ typedef struct cucore_config {
     /* Gets every failure. Without it, those that no status can carry go to stderr. */
     void (*log)(void *user, cucore_log_level level, const cucore_error *error);
     /* Give both or neither. They serve all of the library's host memory, cucore_mr_host's too. They
-     * may be called while a graph or a stream is locked, so they must not wait for a thread that is
-     * inside this library. */
+     * may be called while other threads of this library wait, so they must not take a lock that is
+     * held around calls to it. */
     void *(*allocate)(void *user, size_t size);
     void (*deallocate)(void *user, void *pointer);
     /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
@@ -192,8 +192,8 @@ typedef struct cucore_config {
 CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
 
 /* This is optional, and no other thread may be in the library. It waits for deferred work, and for
- * each context whose pool it destroys. It frees the library's own memory. It logs and counts the
- * objects that are still held, and leaves them alone. */
+ * each context in which its frees are pending. It frees the library's own memory. It logs and
+ * counts the objects that are still held, and leaves them alone. */
 CUDA_CORE_API size_t cucore_shutdown(void);
 
 /* ---- Objects and ownership ---- */
@@ -211,7 +211,7 @@ CUDA_CORE_API void cucore_release(void *object);
  * library did not start, where CUDA is forbidden. */
 CUDA_CORE_API void cucore_release_later(void *object);
 
-/* Runs the deferred releases that are due. Never waits. */
+/* Runs the deferred releases that are due, and their callbacks. It never waits for the GPU. */
 CUDA_CORE_API void cucore_collect(void);
 
 /* Lends the label given at creation, or "". */
@@ -1935,7 +1935,8 @@ typedef struct cucore_capture_options {
 /* Begins a capture. From here on, work on the stream is recorded in a graph and is not run. Another
  * stream that waits for this one joins the capture, and this one must wait for it in turn before
  * the capture ends. Other streams and threads are not restricted. The legacy stream cannot be
- * captured. Does not block. */
+ * captured. This does not wait for the GPU, but it does for a custom resource's deallocate that is
+ * running for the stream. */
 CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options);
 
@@ -3223,6 +3224,9 @@ CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stre
 /* The memory layer destroys a stream's cache, which is empty. */
 CUCOREI_SHARED void cucorei_hook_destroy_cache(cucore_stream *stream);
 
+/* The memory layer says whether a resource frees by calling the user's code. */
+CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr);
+
 /* The state of a context holds these objects. They hold nothing, and go when it goes. */
 typedef enum cucorei_state_attachment {
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
@@ -3240,7 +3244,7 @@ typedef enum cucorei_context_attachment {
 
 typedef enum cucorei_stream_attachment {
     CUCOREI_STREAM_CACHE, /* The memory layer's cache of idle blocks. */
-    /* The graph layer's open capture. It is held, under the stream's lock. */
+    /* The graph layer's open capture, which is held. Taking it out needs the stream's lock. */
     CUCOREI_STREAM_CAPTURE,
     CUCOREI_STREAM_ATTACHMENTS
 } cucorei_stream_attachment;
@@ -3322,6 +3326,14 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_deferred_queue {
     cucorei_atomic cheap_count, ready_count;
 } cucorei_deferred_queue;
 
+enum { CUCOREI_RECORD_CELLS = 512, CUCOREI_RECORD_SIZE = 56 };
+
+/* records.c explains this. The record comes first, so that its address is the cell's. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_record_cell {
+    uint64_t record[CUCOREI_RECORD_SIZE / sizeof(uint64_t)];
+    cucorei_atomic taken;
+} cucorei_record_cell;
+
 /* device/claim.c explains this. */
 typedef struct CUCOREI_LINE_ALIGNED cucorei_claim_list {
     cucorei_lock lock;
@@ -3369,6 +3381,7 @@ typedef struct cucorei_global_state {
 
     cucorei_slot_table slots;
     cucorei_deferred_queue queue;
+    cucorei_record_cell records[CUCOREI_RECORD_CELLS];
 
     /* The rest belongs to higher layers. The lists are weak, unless their owners say otherwise. */
     cucorei_claim_list claims[CUCOREI_BUCKETS];
@@ -3507,8 +3520,9 @@ static inline unsigned cucorei_thread_shard(void) {
  * function that "holds" its result gives the caller a hold to drop, and one that "lends" it does
  * not. Only counts.c touches the count.
  *
- * Destruction. When the last count goes, the class's destroy step runs, with no lock held. It never
- * waits for the GPU. If it cannot finish, it gives a verdict, and the deferred queue runs it again.
+ * Destruction. When the last count goes, the class's destroy step runs, with no lock held. It waits
+ * for the GPU only if the thread's patience allows that, which it never does in a release. If it
+ * cannot finish, it gives a verdict, and the deferred queue runs it again.
  *
  * Locks. They are taken in the order of ranks.h. Nothing waits for the GPU under one, and the
  * user's callbacks do not run under one. It is safe to drop a hold or to set an error under a lock,
@@ -4081,6 +4095,16 @@ CUCOREI_SHARED size_t cucorei_object_count(bool (*accepts)(cucorei_object *objec
 /* Frees all chunks, once no object is left. */
 CUCOREI_SHARED void cucorei_chunk_free_all(void);
 
+/* ---- Records that other threads can see while their thread is in the user's code (records.c) ----
+ */
+
+/* Gives uninitialised room for a record of up to CUCOREI_RECORD_SIZE bytes, which outlasts this
+ * thread. If there is none, it gives `on_stack`, which is the caller's own room for one. */
+CUCOREI_SHARED void *cucorei_record_take(void *on_stack);
+
+/* Gives back the room of a record that is no longer listed. */
+CUCOREI_SHARED void cucorei_record_give_back(void *record, const void *on_stack);
+
 /* ---- The search tree behind the deferred queue (queue_tree.c) ---- */
 
 CUCOREI_SHARED void cucorei_tree_insert(cucorei_object **root, cucorei_object *object);
@@ -4102,7 +4126,7 @@ CUCOREI_SHARED uint64_t cucorei_tree_last_order(const cucorei_object *root, uint
 /* As an order, this puts an object behind all that are in its lane already. */
 #define CUCOREI_ORDER_OF_ARRIVAL UINT64_C(0)
 
-/* A flight is an object that a thread has taken from the queue. It lives on that thread's stack. */
+/* A flight is an object that a thread has taken from the queue. */
 typedef struct cucorei_flight {
     uint64_t lane, order, ticket; /* The place that the object had. */
     cucorei_atomic in_callback;   /* The thread is in the user's code, and may never come back. */
@@ -4110,7 +4134,7 @@ typedef struct cucorei_flight {
     struct cucorei_flight *next;
 } cucorei_flight;
 
-/* A collector is a call that runs all that is due. It lives on that call's stack. */
+/* A collector is a call that runs all that is due. */
 typedef struct cucorei_collector {
     uint64_t horizon; /* It answers for the tickets up to this one. */
     /* One of those has moved or gone, so its latest pass may be out of date. */
@@ -4135,12 +4159,14 @@ CUCOREI_SHARED void cucorei_queue_put(cucorei_object *object, cucorei_verdict ve
 /* Finds the first lane from `from` on that has an object, whether in the queue or in flight. */
 CUCOREI_SHARED bool cucorei_queue_find_lane(uint64_t from, uint64_t *lane);
 
-/* Whether another thread is running the library's own code for an object from this lane. With
- * `or_callback`, the user's code counts too. */
-CUCOREI_SHARED bool cucorei_queue_lane_has_flight(uint64_t lane, bool or_callback);
+/* Whether another thread is running the library's own code for an object from this lane, which a
+ * collector answers for. With `or_callback`, the user's code counts too. */
+CUCOREI_SHARED bool cucorei_queue_lane_has_flight(uint64_t lane, const cucorei_collector *collector,
+                                                  bool or_callback);
 
 /* Whether a collector is waiting for its turn at this lane, and began before `asker`. One that is
- * NULL comes after all. */
+ * NULL comes after all. The ready lane has no turns. Nothing is put back there unmoved, so the
+ * flights that a collector waits for come to an end by themselves. */
 CUCOREI_SHARED bool cucorei_queue_lane_is_wanted(uint64_t lane, const cucorei_collector *asker);
 
 /* Takes the first object of a lane, unless its order is past *last_order. If that is 0, it becomes
@@ -4269,8 +4295,8 @@ CUCOREI_SHARED void cucorei_collect_in_passing(void);
  * asked about, unless that is 0. */
 CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane);
 
-/* Runs all that is due, as far as the patience allows. Without `callbacks` it runs only the
- * blocking lane, and what those objects held is queued in turn. */
+/* Runs all that is due, as far as the patience allows. Without `callbacks` it leaves the
+ * objects whose destruction calls the user's code, and does nothing at all unless it may block. */
 CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks);
 
 /* Runs all that is due, as calls that wait anyway do in passing. */
@@ -5855,9 +5881,9 @@ static CUCOREI_NOINLINE cucorei_object *cucorei_slot_take_elsewhere(void) {
 
 /* Gives this thread's pocket, or NULL if it has none. */
 static CUCOREI_INLINE cucorei_pocket *cucorei_slot_my_pocket(void) {
+    if (CUCOREI_QUARANTINE > 0) return NULL;
     unsigned thread = cucorei_thread_number();
-    if (CUCOREI_QUARANTINE > 0 || thread >= CUCOREI_POCKETS) return NULL;
-    return &cucorei_globals.slots.pockets[thread];
+    return thread < CUCOREI_POCKETS ? &cucorei_globals.slots.pockets[thread] : NULL;
 }
 
 CUCOREI_SHARED CUCOREI_INLINE cucorei_object *cucorei_slot_take(size_t size) {
@@ -5920,6 +5946,34 @@ CUCOREI_SHARED void cucorei_chunk_free_all(void) {
         cucorei_alloc_free(table->chunks[chunk]);
     }
     memset(table, 0, sizeof *table);
+}
+
+/* ---- Records that other threads can see while their thread is in the user's code ----
+ *
+ * A flight, a collector and a claim are each linked into a global list for a time, and the natural
+ * place for them is their thread's stack. But a callback need not return. Python, for one, ends a
+ * daemon thread that asks for its lock during finalisation, and the list would then run through a
+ * stack that is gone. So a record that stays listed over a callback lies in a global cell.
+ *
+ * There are more cells than threads are ever likely to need at once. If they do run out, the stack
+ * serves after all, since deferring and collecting must not be able to fail. */
+
+CUCOREI_STATIC_ASSERT(flight_fits, sizeof(cucorei_flight) <= CUCOREI_RECORD_SIZE);
+CUCOREI_STATIC_ASSERT(collector_fits, sizeof(cucorei_collector) <= CUCOREI_RECORD_SIZE);
+
+CUCOREI_SHARED void *cucorei_record_take(void *on_stack) {
+    /* Each thread starts at cells of its own, so that threads seldom share a cache line. */
+    unsigned start = 4 * cucorei_thread_number();
+    for (unsigned i = 0; i < CUCOREI_RECORD_CELLS; i++) {
+        cucorei_record_cell *cell = &cucorei_globals.records[(start + i) % CUCOREI_RECORD_CELLS];
+        if (!cucorei_atomic_load(&cell->taken) && !cucorei_atomic_swap(&cell->taken, 1))
+            return cell->record;
+    }
+    return on_stack;
+}
+
+CUCOREI_SHARED void cucorei_record_give_back(void *record, const void *on_stack) {
+    if (record != on_stack) cucorei_atomic_store(&((cucorei_record_cell *)record)->taken, 0);
 }
 
 /* ---- The search tree behind the deferred queue ----
@@ -6008,8 +6062,9 @@ CUCOREI_SHARED uint64_t cucorei_tree_last_order(const cucorei_object *root, uint
 /* ---- The deferred queue ----
  *
  * An object whose destroy step cannot finish waits here. Objects that wait for the same thing share
- * a lane, in which the one that is due first comes first. So if the first of a lane must still
- * wait, all must, and one question to the driver answers for any number of them. There is
+ * a lane, in which the one that is due first comes first. So while the first of a lane must
+ * wait, the rest are left alone, and one question to the driver answers for any number of them.
+ * There is
  *
  *   - the ready lane, for objects that wait only for a thread that may run their step;
  *   - a lane for each stream, with an even number, in the order of the markers that they wait for;
@@ -6088,16 +6143,19 @@ CUCOREI_SHARED bool cucorei_queue_find_lane(uint64_t from, uint64_t *lane) {
     return found;
 }
 
-CUCOREI_SHARED bool cucorei_queue_lane_has_flight(uint64_t lane, bool or_callback) {
+CUCOREI_SHARED bool cucorei_queue_lane_has_flight(uint64_t lane, const cucorei_collector *collector,
+                                                  bool or_callback) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_QUEUE);
-    for (const cucorei_flight *each = cucorei_globals.queue.flights; each; each = each->next)
-        if (each->lane == lane && (or_callback || !cucorei_atomic_load(&each->in_callback)))
-            return true;
+    for (const cucorei_flight *each = cucorei_globals.queue.flights; each; each = each->next) {
+        if (each->lane != lane || each->ticket > collector->horizon) continue;
+        if (or_callback || !cucorei_atomic_load(&each->in_callback)) return true;
+    }
     return false;
 }
 
 CUCOREI_SHARED bool cucorei_queue_lane_is_wanted(uint64_t lane, const cucorei_collector *asker) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_QUEUE);
+    if (lane == CUCOREI_READY_LANE) return false;
     const cucorei_collector *older = asker ? asker->next : cucorei_globals.queue.collectors;
     for (; older; older = older->next)
         if (older->wants_lane && older->wanted_lane == lane) return true;
@@ -6492,7 +6550,7 @@ static cucorei_object *cucorei_sweep_take_in_turn(const cucorei_sweep *sweep,
     for (uint64_t attempt = 0;; attempt++) {
         bool in_grace = sweep->grace_ends && cucorei_os_time() < sweep->grace_ends;
         cucorei_global_lock_acquire(CUCOREI_RANK_QUEUE);
-        bool waits = cucorei_queue_lane_has_flight(lane, in_grace) ||
+        bool waits = cucorei_queue_lane_has_flight(lane, collector, in_grace) ||
                      cucorei_queue_lane_is_wanted(lane, collector);
         collector->wants_lane = waits;
         collector->wanted_lane = lane;
@@ -6503,12 +6561,29 @@ static cucorei_object *cucorei_sweep_take_in_turn(const cucorei_sweep *sweep,
     }
 }
 
+static bool cucorei_object_calls_user(const cucorei_object *object) {
+    const cucore_ownership *record = &object->ownership;
+    if (record->kind == CUCORE_MR_DEALLOCATES)
+        return cucorei_hook_frees_by_callback(record->as.mr.mr);
+    return record->kind == CUCORE_OWNER_REF && !object->holds_owner && record->as.owner.release;
+}
+
+/* Runs an object's step, unless this sweep must leave callbacks alone and the object has one. Such
+ * objects go to a lane of their own, so that they hold up no others. Those in the blocking lane run
+ * regardless, since cucore_collect never gets to them. */
+static cucorei_verdict cucorei_sweep_run(cucorei_object *object) {
+    bool is_blocking = cucorei_me.flight->lane == CUCOREI_BLOCKING_LANE;
+    if (cucorei_me.only_queues && !is_blocking && cucorei_object_calls_user(object))
+        return cucorei_defer_behind(object, &cucorei_globals.config);
+    return cucorei_step_run(object);
+}
+
 /* Runs the step of this thread's flight, and ends that. It is false if the object has not moved. */
 static bool cucorei_sweep_step(cucorei_sweep *sweep, cucorei_object *object) {
     const cucorei_flight *flight = cucorei_me.flight;
     cucorei_diversion diversion;
     cucorei_cascade_begin(&diversion);
-    cucorei_verdict verdict = cucorei_step_run(object);
+    cucorei_verdict verdict = cucorei_sweep_run(object);
     bool unmoved =
         verdict == CUCOREI_LATER && object->place.lane == flight->lane &&
         (object->place.order == flight->order || object->place.order == CUCOREI_ORDER_OF_ARRIVAL);
@@ -6536,17 +6611,19 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
     bool in_turn = sweep->collector && cucorei_me.patience >= CUCOREI_AWAITS_THREADS;
     uint64_t last_order = 0;
     bool any_moved = false;
+    cucorei_flight on_stack;
+    cucorei_flight *flight = (cucorei_flight *)cucorei_record_take(&on_stack);
     while (cucorei_me.steps < sweep->last_step) {
-        cucorei_flight flight;
         cucorei_object *object = in_turn
-                                     ? cucorei_sweep_take_in_turn(sweep, &flight, lane, &last_order)
-                                     : cucorei_sweep_take(&flight, lane, &last_order);
+                                     ? cucorei_sweep_take_in_turn(sweep, flight, lane, &last_order)
+                                     : cucorei_sweep_take(flight, lane, &last_order);
         if (!object) break;
         bool moved = cucorei_sweep_step(sweep, object);
-        bool waited = cucorei_sweep_await(flight.awaited);
+        bool waited = cucorei_sweep_await(flight->awaited);
         if (!moved && !waited) break;
         any_moved = true;
     }
+    cucorei_record_give_back(flight, &on_stack);
     return any_moved;
 }
 
@@ -6635,22 +6712,25 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
 }
 
 CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
-    cucorei_collector collector;
-    cucorei_sweep sweep = {&collector, UINT64_MAX, 0};
+    cucorei_collector on_stack;
     if (!cucorei_collect_is_allowed()) return;
-    if (patience == CUCOREI_NEVER_WAITS && !cucorei_atomic_load(&cucorei_globals.queue.cheap_count))
+    if (patience == CUCOREI_NEVER_WAITS &&
+        (!callbacks || !cucorei_atomic_load(&cucorei_globals.queue.cheap_count)))
         return;
+    cucorei_collector *collector = (cucorei_collector *)cucorei_record_take(&on_stack);
+    cucorei_sweep sweep = {collector, UINT64_MAX, 0};
     if (patience >= CUCOREI_WAITS_FOR_WORK)
         sweep.grace_ends = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
     cucorei_me.fruitless = 0;
     cucorei_me.patience = patience;
     cucorei_me.only_queues = !callbacks;
-    cucorei_collector_begin(&collector);
+    cucorei_collector_begin(collector);
     do {
-        if (callbacks) cucorei_collect_cheap_lanes(&sweep);
+        cucorei_collect_cheap_lanes(&sweep);
         if (patience >= CUCOREI_MAY_BLOCK) cucorei_sweep_lane(&sweep, CUCOREI_BLOCKING_LANE);
-    } while (cucorei_atomic_swap(&collector.again, 0));
-    cucorei_collector_end(&collector);
+    } while (cucorei_atomic_swap(&collector->again, 0));
+    cucorei_collector_end(collector);
+    cucorei_record_give_back(collector, &on_stack);
     cucorei_me.only_queues = false;
     cucorei_me.patience = CUCOREI_NEVER_WAITS;
 }
@@ -6703,7 +6783,7 @@ static void cucorei_fork_resume_child(void) {
     for (int rank = 0; rank < CUCOREI_RANK_COUNT; rank++)
         cucorei_fork_reset_lock(cucorei_global_lock((cucorei_rank)rank));
     cucorei_fork_each_lock(cucorei_fork_reset_lock);
-    /* These lists run through the stacks of threads that the child does not have. */
+    /* These list what threads were doing that the child does not have. */
     memset(cucorei_globals.claims, 0, sizeof cucorei_globals.claims);
     cucorei_globals.queue.flights = NULL;
     cucorei_globals.queue.collectors = NULL;
@@ -9302,8 +9382,9 @@ typedef struct cucorei_context_state {
     bool reads_host_memory; /* Its kernels and copies reach ordinary host memory directly. */
     bool held_by_list;      /* It is primary, and no shutdown has dropped that hold yet. */
     cucorei_atomic owns_handle;
-    cucorei_atomic green;         /* The CUgreenCtx behind it, if there is one that we know of. */
-    cucorei_atomic open_captures; /* How many captures that this library began are open. */
+    cucorei_atomic green;           /* The CUgreenCtx behind it, if there is one that we know of. */
+    cucorei_atomic open_captures;   /* How many captures that this library began are open. */
+    cucorei_atomic foreign_streams; /* How many wrappers of others' streams are alive. */
     /* Waits for the whole context are numbered. These are the latest to begin and to end. */
     cucorei_atomic syncs_begun, sync_ended;
     cucorei_atomic private_stream; /* See cucorei_state_private_stream. */
@@ -9319,6 +9400,14 @@ CUCOREI_SHARED cucore_status cucorei_state_hold(cucorei_CUcontext handle,
 /* Gives the number of the latest wait to end for the context with this id, or 0 if that has gone.
  */
 CUCOREI_SHARED uint64_t cucorei_state_last_sync(unsigned long long id);
+
+/* Whether a destroy step that needs only this context may leave some of its work to a later call.
+ * With no work pending, the program may destroy a borrowed handle as soon as its releases have
+ * returned, so nothing that could need one may be left. */
+CUCOREI_SHARED bool cucorei_step_may_stop_in(const cucorei_context_state *state);
+
+/* Answers the same for a step whose work may need any context or stream. */
+CUCOREI_SHARED bool cucorei_step_may_stop(void);
 
 /* Gives the context's private stream, which is the library's own and is made on first use. Nothing
  * that waits is queued there, so synchronising it is quick, and it is never captured. */
@@ -9400,9 +9489,9 @@ typedef struct cucorei_marker {
     cucorei_object object;
     const cucorei_context_state *state;
     cucorei_CUevent event;
-    unsigned shard;         /* The spare events that its event came from. */
-    uint64_t lane;          /* The lane of the stream that it was recorded on. */
-    uint64_t order;         /* Once it is reached, so are all of its lane with a lower order. */
+    unsigned shard; /* The spare events that its event came from. */
+    uint64_t lane;  /* The lane of the stream that it was recorded on. */
+    uint64_t order; /* It follows the work that its lane's markers of lower order stand for. */
     cucorei_atomic reached; /* It is known to have been reached. */
 } cucorei_marker;
 
@@ -9445,6 +9534,7 @@ struct cucore_stream {
     cucorei_context_state *state;
     cucorei_atomic handle; /* It changes only when the stream is detached. */
     bool per_thread;       /* The handle means a different stream on each thread. */
+    bool is_foreign;       /* It is counted among its state's foreign streams. */
     bool is_private; /* It wraps the private stream, so it caches nothing and must not wait. */
     cucorei_atomic blocking; /* A cucorei_stream_blocking. */
     cucorei_atomic detached;
@@ -9562,7 +9652,8 @@ CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream);
 
 /* A visit or a deallocation. Once it has begun it must be ended, whatever its status. */
 typedef struct cucorei_visit {
-    cucorei_claim claim;
+    cucorei_claim *claim; /* It is `on_stack`, unless this is a deallocation. */
+    cucorei_claim on_stack;
     cucorei_claim *outer;     /* The thread's claim before this one. */
     cucorei_scope scope;      /* It is in the stream's context, and in relaxed mode. */
     cucorei_stream_mode mode; /* The stream may be used only if this is CUCOREI_EAGER. */
@@ -10140,13 +10231,6 @@ static bool cucorei_state_was_reset(const cucorei_context_state *state) {
            id != state->id;
 }
 
-/* A pool cannot be destroyed while frees are pending. This wait lets the context's pool go with the
- * state, rather than outlive it. */
-static cucore_status cucorei_state_await_frees(cucorei_context_state *state) {
-    if (!cucorei_atomic_load(&state->attachments[CUCOREI_STATE_POOL])) return CUCORE_OK;
-    return cucorei_state_was_reset(state) ? CUCORE_OK : cucorei_state_sync(state);
-}
-
 /* Destroys all that the state has in its context. The attachments go while the state is still
  * listed, since a pool looks there for the waits that have covered its frees. */
 static void cucorei_state_empty(cucorei_context_state *state) {
@@ -10173,8 +10257,9 @@ static cucorei_verdict cucorei_state_destroy(cucorei_object *object) {
     bool owned = cucorei_atomic_load(&state->owns_handle);
     bool separate = owned && !green;
     if ((state->primary || separate) && !cucorei_step_may_block()) return CUCOREI_BLOCKING;
-    if ((state->primary || separate) &&
-        cucorei_step_judge(object, cucorei_state_await_frees(state)) != CUCOREI_DONE)
+    /* A pool cannot go while frees are pending, so without this wait it would outlive the context.
+     */
+    if (separate && cucorei_step_judge(object, cucorei_state_sync(state)) != CUCOREI_DONE)
         return CUCOREI_BLOCKING;
     cucorei_state_empty(state);
     if (state->primary)
@@ -10273,6 +10358,22 @@ CUCOREI_SHARED uint64_t cucorei_state_last_sync(unsigned long long id) {
     return ended;
 }
 
+/* With manual_collect, not even a trim or a shortage of memory would get to what was left. */
+CUCOREI_SHARED bool cucorei_step_may_stop_in(const cucorei_context_state *state) {
+    if (cucorei_globals.config.manual_collect) return false;
+    return state->primary || cucorei_atomic_load(&state->owns_handle);
+}
+
+CUCOREI_SHARED bool cucorei_step_may_stop(void) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_CONTEXTS);
+    const cucorei_context_state *state = cucorei_globals.context_states;
+    while (state && cucorei_step_may_stop_in(state) &&
+           !cucorei_atomic_load(&state->foreign_streams))
+        state = state->next;
+    cucorei_global_lock_release(CUCOREI_RANK_CONTEXTS);
+    return !state;
+}
+
 CUCOREI_SHARED cucore_status cucorei_state_private_stream(cucorei_context_state *state,
                                                           cucorei_CUstream *stream) {
     CUCOREI_ASSERT_CURRENT(state->handle);
@@ -10323,9 +10424,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object) {
         &context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR]);
     cucore_context *anchor = (cucore_context *)cucorei_atomic_load_pointer(&context->anchor);
     if (built_in) cucorei_slot_free(built_in);
-    cucorei_object_drop(
+    /* The owner's release may destroy the context, so these two must be done with it by then. */
+    cucorei_object_drop_now(
         cucorei_atomic_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]));
-    /* The owner's release may destroy the context, so the state must be done with it by then. */
     cucorei_object_drop_now(context->state);
     /* An anchor has taken the owner over. */
     if (anchor) object->ownership.kind = CUCORE_BORROWED;
@@ -10553,7 +10654,10 @@ CUCOREI_SHARED cucore_status cucorei_marker_create(cucore_context *context,
     fresh->state = context->state;
     fresh->shard = cucorei_thread_shard();
     cucore_status status = cucorei_spare_event_take(fresh->state, fresh->shard, &event);
-    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
+    if (status != CUCORE_OK) {
+        cucorei_object_drop(fresh);
+        return status;
+    }
     fresh->event = event;
     *marker = fresh;
     return CUCORE_OK;
@@ -10716,8 +10820,10 @@ CUCOREI_SHARED cucore_status cucorei_stream_is_idle(const cucore_stream *stream,
  * deny it that instant for seconds. So every other change lists a request on the legacy stream. A
  * visit that finds one there gives way, but for no longer than about two milliseconds.
  *
- * A claim lives on its thread's stack, and is listed in order of arrival under a key that all
- * wrappers of the stream share. So claiming allocates nothing, and cannot fail. */
+ * A claim is listed in order of arrival, under a key that all wrappers of the stream share.
+ * Claiming allocates nothing, and cannot fail. */
+
+CUCOREI_STATIC_ASSERT(claim_fits, sizeof(cucorei_claim) <= CUCOREI_RECORD_SIZE);
 
 CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream) {
     cucorei_CUstream handle = cucorei_stream_handle(stream);
@@ -10804,20 +10910,23 @@ static unsigned cucorei_claim_await_turn(cucorei_claim *claim, const void *key,
 CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *stream,
                                         cucorei_claim_kind kind) {
     const unsigned changes = CUCOREI_CLAIM_NOTICE | CUCOREI_CLAIM_CLOSURE;
-    cucorei_rank_enter(&visit->claim, CUCOREI_RANK_CLAIM);
+    visit->claim = &visit->on_stack;
+    if (kind == CUCOREI_CLAIM_DEALLOCATION)
+        visit->claim = (cucorei_claim *)cucorei_record_take(&visit->on_stack);
+    cucorei_rank_enter(visit->claim, CUCOREI_RANK_CLAIM);
     visit->outer = cucorei_me.claim;
     visit->scope = cucorei_scope_none();
     visit->mode = CUCOREI_CAPTURING;
-    cucorei_me.claim = &visit->claim;
+    cucorei_me.claim = visit->claim;
     for (;;) {
         const void *key = cucorei_claim_key(stream);
         unsigned obstacles = kind == CUCOREI_CLAIM_VISIT ? (unsigned)CUCOREI_CLAIM_CLOSURE : 0;
-        unsigned ahead = cucorei_claim_await_turn(&visit->claim, key, kind, obstacles);
+        unsigned ahead = cucorei_claim_await_turn(visit->claim, key, kind, obstacles);
         if (kind == CUCOREI_CLAIM_DEALLOCATION && (ahead & changes)) return false;
-        if (ahead & CUCOREI_CLAIM_REQUEST) cucorei_claim_give_way(&visit->claim);
+        if (ahead & CUCOREI_CLAIM_REQUEST) cucorei_claim_give_way(visit->claim);
         if (key == cucorei_claim_key(stream)) return true;
         /* The stream was detached meanwhile, and has another handle now. */
-        cucorei_claim_unlist(&visit->claim);
+        cucorei_claim_unlist(visit->claim);
     }
 }
 
@@ -10839,10 +10948,11 @@ CUCOREI_SHARED bool cucorei_visit_can_release(const cucorei_visit *visit, cucore
 }
 
 CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status status) {
-    cucorei_claim_unlist(&visit->claim);
+    cucorei_claim_unlist(visit->claim);
     cucorei_me.claim = visit->outer;
     cucorei_scope_leave(&visit->scope, status);
-    cucorei_rank_leave(&visit->claim);
+    cucorei_rank_leave(visit->claim);
+    cucorei_record_give_back(visit->claim, &visit->on_stack);
     return status;
 }
 
@@ -10997,8 +11107,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_stream_destroy(cucorei_object *object) {
     cucore_stream *stream = (cucore_stream *)object;
     if (cucorei_stream_has_cache(stream)) {
         /* An owner's release may not be put off, so only a stream that we own goes in parts. */
-        size_t most =
-            object->ownership.kind == CUCORE_OWNED ? (size_t)CUCOREI_BLOCKS_PER_STEP : SIZE_MAX;
+        bool in_parts =
+            object->ownership.kind == CUCORE_OWNED && cucorei_step_may_stop_in(stream->state);
+        size_t most = in_parts ? (size_t)CUCOREI_BLOCKS_PER_STEP : SIZE_MAX;
         cucorei_flush_result result = cucorei_hook_flush_cache(stream, most);
         if (result == CUCOREI_FLUSH_HAS_MORE) return CUCOREI_UNFINISHED;
         if (result == CUCOREI_FLUSH_REFUSED) return cucorei_defer_behind(object, stream);
@@ -11009,6 +11120,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_stream_destroy(cucorei_object *object) {
     bool handle_is_ours = object->ownership.kind == CUCORE_OWNED || has_successor;
     if (handle_is_ours && !cucorei_stream_destroy_handle(stream))
         return cucorei_defer_behind(object, stream);
+    if (stream->is_foreign) cucorei_atomic_sub(&stream->state->foreign_streams, 1);
     cucorei_object_drop(stream->fence);
     return CUCOREI_DONE;
 }
@@ -11116,6 +11228,8 @@ CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_
     cucorei_object_drop(context);
     CUCOREI_GOT(*stream);
     (*stream)->may_capture = 1;
+    (*stream)->is_foreign = !cucorei_stream_handle_is_default(handle);
+    if ((*stream)->is_foreign) cucorei_atomic_add(&(*stream)->state->foreign_streams, 1);
     return CUCORE_OK;
 }
 
@@ -11285,7 +11399,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
     if (!holdings->dropped) cucorei_holdings_unlist(holdings);
-    size_t end = CUCOREI_MIN(holdings->dropped + ENTRIES_PER_STEP, members->capacity);
+    size_t end = members->capacity;
+    if (end - holdings->dropped > ENTRIES_PER_STEP && cucorei_step_may_stop())
+        end = holdings->dropped + ENTRIES_PER_STEP;
     for (; holdings->dropped < end; holdings->dropped++)
         cucorei_object_drop(members->entries[holdings->dropped].value);
     if (end < members->capacity) return CUCOREI_UNFINISHED;
@@ -12549,6 +12665,10 @@ CUCOREI_SHARED cucore_status cucorei_pool_need_built_in(cucorei_context_state *s
 CUCOREI_SHARED void cucorei_pool_free(cucorei_pool *pool, cucorei_block block,
                                       const cucore_stream *stream);
 
+/* Frees a block that no pending work uses. That does not wait, and it leaves no free pending, which
+ * would keep the pool from being destroyed. */
+CUCOREI_SHARED void cucorei_pool_free_unused(cucorei_pool *pool, cucorei_block block);
+
 /* ---- The caches in front of a pool (pool_caches.c) ---- */
 
 /* Gives the stream's cache, or NULL if it has none yet. */
@@ -13416,6 +13536,10 @@ CUCOREI_SHARED inline cucore_status cucorei_mr_allocate_for_work(const cucorei_w
 
 /* ---- Giving memory back to its resource, after the work that uses it ---- */
 
+CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr) {
+    return cucorei_mr_is_custom(mr);
+}
+
 /* Frees in order on the home stream. The result is false if that cannot be used now. */
 static bool cucorei_mr_free_on_home(cucorei_tracked *tracked, cucore_mr *mr, cucorei_block block) {
     cucore_stream *home = tracked->home;
@@ -13651,10 +13775,16 @@ static cucorei_verdict cucorei_pool_destroy(cucorei_object *object) {
     cucorei_pool *pool = (cucorei_pool *)object;
     if (pool->handle && pool->owns_handle && cucorei_pool_has_pending_frees(pool)) {
         if (cucorei_me.patience != CUCOREI_LAST_CHANCE) return cucorei_defer_behind(object, pool);
-        cucorei_verdict verdict = cucorei_step_judge(object, cucorei_pool_wait_for_frees(pool));
-        if (verdict != CUCOREI_DONE) return verdict;
-        /* If even that did not help, leaking the handle is better than a crash. */
-        if (cucorei_pool_has_pending_frees(pool)) return CUCOREI_DONE;
+        /* A failed wait is repeated here, since the context may be gone before another step. */
+        while (cucorei_step_judge(object, cucorei_pool_wait_for_frees(pool)) != CUCOREI_DONE)
+            continue;
+        if (cucorei_pool_has_pending_frees(pool)) {
+            cucorei_log_complain(
+                CUCORE_LOG_WARNING,
+                "a pool is left undestroyed, since its frees are not known to have "
+                "run; call cucore_context_sync before releasing its context");
+            return CUCOREI_DONE;
+        }
     }
     cucorei_pool_close(pool);
     return CUCOREI_DONE;
@@ -13751,6 +13881,12 @@ CUCOREI_SHARED void cucorei_pool_free(cucorei_pool *pool, cucorei_block block,
     cucorei_pool_note_taken(pool, 0 - (uint64_t)block.size);
 }
 
+CUCOREI_SHARED void cucorei_pool_free_unused(cucorei_pool *pool, cucorei_block block) {
+    CUCOREI_ASSERT_CURRENT(NULL);
+    (void)CUCOREI_CU(MemFree, (cucorei_to_deviceptr(block.pointer)));
+    cucorei_pool_note_taken(pool, 0 - (uint64_t)block.size);
+}
+
 /* ---- The caches in front of a pool ----
  *
  * A stream has at most one cache. That is for its context's built-in pool, unless the stream is the
@@ -13771,14 +13907,21 @@ static void cucorei_cache_set_share(cucorei_pool *pool, cucorei_cache *cache, si
     }
 }
 
+/* Whether work that is queued on a cache's stream may still use its idle blocks. */
+typedef enum cucorei_cache_use { CUCOREI_MAYBE_IN_USE, CUCOREI_UNUSED } cucorei_cache_use;
+
 /* Frees blocks until `room` bytes more would fit, but no more than `most` of them. It lets go of
  * the cache's lock around each driver call. */
-static void cucorei_cache_shrink(cucorei_cache *cache, size_t room, size_t most) {
+static void cucorei_cache_shrink(cucorei_cache *cache, size_t room, size_t most,
+                                 cucorei_cache_use use) {
     CUCOREI_ASSERT_HELD(&cache->lock);
     for (; most && cache->idle && cache->idle + room > cucorei_cache_limit(cache); most--) {
         cucorei_block block = cucorei_cache_evict(cache);
         cucorei_lock_release(&cache->lock);
-        cucorei_pool_free(cache->pool, block, cache->stream);
+        if (use == CUCOREI_UNUSED)
+            cucorei_pool_free_unused(cache->pool, block);
+        else
+            cucorei_pool_free(cache->pool, block, cache->stream);
         cucorei_cache_lock(cache);
     }
 }
@@ -13795,7 +13938,7 @@ CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block 
     if (wanted > cache->granted || wanted < cache->granted / 2)
         cucorei_cache_set_share(cache->pool, cache, wanted);
     size_t room = block.size <= cucorei_cache_limit(cache) ? block.size : 0;
-    cucorei_cache_shrink(cache, room, MOST_EVICTED);
+    cucorei_cache_shrink(cache, room, MOST_EVICTED, CUCOREI_MAYBE_IN_USE);
     if (!cache->spare_node) cucorei_cache_add_nodes(cache);
     bool kept = cucorei_cache_put(cache, block);
     cucorei_lock_release(&cache->lock);
@@ -13803,13 +13946,23 @@ CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block 
 }
 
 /* Gives up the cache's share, frees up to `most` of its blocks, and says whether it is empty. */
-static bool cucorei_cache_flush(cucorei_cache *cache, size_t most) {
+static bool cucorei_cache_flush(cucorei_cache *cache, size_t most, cucorei_cache_use use) {
     cucorei_cache_lock(cache);
     cucorei_cache_set_share(cache->pool, cache, 0);
-    cucorei_cache_shrink(cache, 0, most);
+    cucorei_cache_shrink(cache, 0, most, use);
     bool empty = !cache->idle;
     cucorei_lock_release(&cache->lock);
     return empty;
+}
+
+/* This is for the cache of a released stream, which takes no more blocks. A program often destroys
+ * a borrowed context right after that release, when the built-in pool can no longer wait for frees.
+ */
+static cucorei_cache_use cucorei_cache_final_use(const cucorei_cache *cache) {
+    bool idle = false;
+    if (cache->pool == cucorei_pool_built_in(cache->stream->state))
+        (void)cucorei_stream_is_idle(cache->stream, &idle);
+    return idle ? CUCOREI_UNUSED : CUCOREI_MAYBE_IN_USE;
 }
 
 CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most) {
@@ -13817,10 +13970,12 @@ CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stre
     cucorei_flush_result result = CUCOREI_FLUSH_REFUSED;
     cucorei_visit visit;
     /* An empty cache does not touch its stream, since a borrowed handle may be dead by now. */
-    if (cucorei_cache_flush(cache, 0)) return CUCOREI_FLUSH_EMPTIED;
+    if (cucorei_cache_flush(cache, 0, CUCOREI_MAYBE_IN_USE)) return CUCOREI_FLUSH_EMPTIED;
     cucore_status status = cucorei_visit_begin(&visit, stream);
-    if (cucorei_visit_can_release(&visit, status))
-        result = cucorei_cache_flush(cache, most) ? CUCOREI_FLUSH_EMPTIED : CUCOREI_FLUSH_HAS_MORE;
+    if (cucorei_visit_can_release(&visit, status)) {
+        bool emptied = cucorei_cache_flush(cache, most, cucorei_cache_final_use(cache));
+        result = emptied ? CUCOREI_FLUSH_EMPTIED : CUCOREI_FLUSH_HAS_MORE;
+    }
     cucorei_visit_end(&visit, status);
     return result;
 }
@@ -13885,7 +14040,7 @@ static void cucorei_cache_trim(cucore_stream *stream, bool waits) {
     /* Only under the claim is it sure that a stream which is not abandoned still has its handle. */
     if (!cucorei_atomic_load(&stream->abandoned)) status = cucorei_visit_enter(&visit, stream);
     if (cucorei_visit_can_release(&visit, status)) {
-        cucorei_cache_flush(cucorei_cache_of_stream(stream), SIZE_MAX);
+        cucorei_cache_flush(cucorei_cache_of_stream(stream), SIZE_MAX, CUCOREI_MAYBE_IN_USE);
         if (waits) status = cucorei_stream_mark(stream, &freed);
     }
     cucorei_visit_end(&visit, status);
@@ -16837,6 +16992,7 @@ static cucore_status cucorei_ipc_pool_admit_device(cucorei_pool *pool, int devic
 static cucore_status cucorei_ipc_pool_describe(cucore_mr *mr, const cucorei_ipc_fields *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     char device[48];
+    CUCOREI_ASSERT(pool->kind == (int32_t)ipc->memory_kind);
     cucorei_device_format_uuid(ipc->handle, device, sizeof device);
     if (pool->kind == CUCORE_MEMORY_DEVICE) {
         /* The device is found by its UUID, since the two processes may number it differently. */
@@ -23679,11 +23835,11 @@ static void cucorei_host_copy_bits(const cucorei_route *route, long long target_
                                    long long source_offset) {
     for (int i = 0; i < route->plan.target_bits; i++) {
         long long to = target_offset + i, from = source_offset + i;
-        unsigned char *byte = (unsigned char *)route->target + (to >> 3);
+        unsigned char *target = (unsigned char *)route->target + (to >> 3);
         unsigned bit = 0;
         if (i < route->plan.source_bits)
             bit = (unsigned char)route->source[from >> 3] >> (from & 7) & 1;
-        *byte = (unsigned char)((*byte & ~(1u << (to & 7))) | bit << (to & 7));
+        *target = (unsigned char)((*target & ~(1u << (to & 7))) | bit << (to & 7));
     }
 }
 

@@ -46,7 +46,7 @@ static cucorei_object *cucorei_sweep_take_in_turn(const cucorei_sweep *sweep,
     for (uint64_t attempt = 0;; attempt++) {
         bool in_grace = sweep->grace_ends && cucorei_os_time() < sweep->grace_ends;
         cucorei_global_lock_acquire(CUCOREI_RANK_QUEUE);
-        bool waits = cucorei_queue_lane_has_flight(lane, in_grace) ||
+        bool waits = cucorei_queue_lane_has_flight(lane, collector, in_grace) ||
                      cucorei_queue_lane_is_wanted(lane, collector);
         collector->wants_lane = waits;
         collector->wanted_lane = lane;
@@ -57,12 +57,29 @@ static cucorei_object *cucorei_sweep_take_in_turn(const cucorei_sweep *sweep,
     }
 }
 
+static bool cucorei_object_calls_user(const cucorei_object *object) {
+    const cucore_ownership *record = &object->ownership;
+    if (record->kind == CUCORE_MR_DEALLOCATES)
+        return cucorei_hook_frees_by_callback(record->as.mr.mr);
+    return record->kind == CUCORE_OWNER_REF && !object->holds_owner && record->as.owner.release;
+}
+
+/* Runs an object's step, unless this sweep must leave callbacks alone and the object has one. Such
+ * objects go to a lane of their own, so that they hold up no others. Those in the blocking lane run
+ * regardless, since cucore_collect never gets to them. */
+static cucorei_verdict cucorei_sweep_run(cucorei_object *object) {
+    bool is_blocking = cucorei_me.flight->lane == CUCOREI_BLOCKING_LANE;
+    if (cucorei_me.only_queues && !is_blocking && cucorei_object_calls_user(object))
+        return cucorei_defer_behind(object, &cucorei_globals.config);
+    return cucorei_step_run(object);
+}
+
 /* Runs the step of this thread's flight, and ends that. It is false if the object has not moved. */
 static bool cucorei_sweep_step(cucorei_sweep *sweep, cucorei_object *object) {
     const cucorei_flight *flight = cucorei_me.flight;
     cucorei_diversion diversion;
     cucorei_cascade_begin(&diversion);
-    cucorei_verdict verdict = cucorei_step_run(object);
+    cucorei_verdict verdict = cucorei_sweep_run(object);
     bool unmoved =
         verdict == CUCOREI_LATER && object->place.lane == flight->lane &&
         (object->place.order == flight->order || object->place.order == CUCOREI_ORDER_OF_ARRIVAL);
@@ -90,17 +107,19 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
     bool in_turn = sweep->collector && cucorei_me.patience >= CUCOREI_AWAITS_THREADS;
     uint64_t last_order = 0;
     bool any_moved = false;
+    cucorei_flight on_stack;
+    cucorei_flight *flight = (cucorei_flight *)cucorei_record_take(&on_stack);
     while (cucorei_me.steps < sweep->last_step) {
-        cucorei_flight flight;
         cucorei_object *object = in_turn
-                                     ? cucorei_sweep_take_in_turn(sweep, &flight, lane, &last_order)
-                                     : cucorei_sweep_take(&flight, lane, &last_order);
+                                     ? cucorei_sweep_take_in_turn(sweep, flight, lane, &last_order)
+                                     : cucorei_sweep_take(flight, lane, &last_order);
         if (!object) break;
         bool moved = cucorei_sweep_step(sweep, object);
-        bool waited = cucorei_sweep_await(flight.awaited);
+        bool waited = cucorei_sweep_await(flight->awaited);
         if (!moved && !waited) break;
         any_moved = true;
     }
+    cucorei_record_give_back(flight, &on_stack);
     return any_moved;
 }
 
@@ -189,22 +208,25 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
 }
 
 CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
-    cucorei_collector collector;
-    cucorei_sweep sweep = {&collector, UINT64_MAX, 0};
+    cucorei_collector on_stack;
     if (!cucorei_collect_is_allowed()) return;
-    if (patience == CUCOREI_NEVER_WAITS && !cucorei_atomic_load(&cucorei_globals.queue.cheap_count))
+    if (patience == CUCOREI_NEVER_WAITS &&
+        (!callbacks || !cucorei_atomic_load(&cucorei_globals.queue.cheap_count)))
         return;
+    cucorei_collector *collector = (cucorei_collector *)cucorei_record_take(&on_stack);
+    cucorei_sweep sweep = {collector, UINT64_MAX, 0};
     if (patience >= CUCOREI_WAITS_FOR_WORK)
         sweep.grace_ends = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
     cucorei_me.fruitless = 0;
     cucorei_me.patience = patience;
     cucorei_me.only_queues = !callbacks;
-    cucorei_collector_begin(&collector);
+    cucorei_collector_begin(collector);
     do {
-        if (callbacks) cucorei_collect_cheap_lanes(&sweep);
+        cucorei_collect_cheap_lanes(&sweep);
         if (patience >= CUCOREI_MAY_BLOCK) cucorei_sweep_lane(&sweep, CUCOREI_BLOCKING_LANE);
-    } while (cucorei_atomic_swap(&collector.again, 0));
-    cucorei_collector_end(&collector);
+    } while (cucorei_atomic_swap(&collector->again, 0));
+    cucorei_collector_end(collector);
+    cucorei_record_give_back(collector, &on_stack);
     cucorei_me.only_queues = false;
     cucorei_me.patience = CUCOREI_NEVER_WAITS;
 }

@@ -16,8 +16,8 @@ typedef struct cucore_config {
     /* Gets every failure. Without it, those that no status can carry go to stderr. */
     void (*log)(void *user, cucore_log_level level, const cucore_error *error);
     /* Give both or neither. They serve all of the library's host memory, cucore_mr_host's too. They
-     * may be called while a graph or a stream is locked, so they must not wait for a thread that is
-     * inside this library. */
+     * may be called while other threads of this library wait, so they must not take a lock that is
+     * held around calls to it. */
     void *(*allocate)(void *user, size_t size);
     void (*deallocate)(void *user, void *pointer);
     /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
@@ -38,6 +38,6 @@ typedef struct cucore_config {
 CUDA_CORE_API cucore_status cucore_init(const cucore_config *config);
 
 /* This is optional, and no other thread may be in the library. It waits for deferred work, and for
- * each context whose pool it destroys. It frees the library's own memory. It logs and counts the
- * objects that are still held, and leaves them alone. */
+ * each context in which its frees are pending. It frees the library's own memory. It logs and
+ * counts the objects that are still held, and leaves them alone. */
 CUDA_CORE_API size_t cucore_shutdown(void);

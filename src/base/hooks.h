@@ -27,6 +27,9 @@ CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stre
 /* The memory layer destroys a stream's cache, which is empty. */
 CUCOREI_SHARED void cucorei_hook_destroy_cache(cucore_stream *stream);
 
+/* The memory layer says whether a resource frees by calling the user's code. */
+CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr);
+
 /* The state of a context holds these objects. They hold nothing, and go when it goes. */
 typedef enum cucorei_state_attachment {
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
@@ -44,7 +47,7 @@ typedef enum cucorei_context_attachment {
 
 typedef enum cucorei_stream_attachment {
     CUCOREI_STREAM_CACHE, /* The memory layer's cache of idle blocks. */
-    /* The graph layer's open capture. It is held, under the stream's lock. */
+    /* The graph layer's open capture, which is held. Taking it out needs the stream's lock. */
     CUCOREI_STREAM_CAPTURE,
     CUCOREI_STREAM_ATTACHMENTS
 } cucorei_stream_attachment;

@@ -22,8 +22,9 @@
  * function that "holds" its result gives the caller a hold to drop, and one that "lends" it does
  * not. Only counts.c touches the count.
  *
- * Destruction. When the last count goes, the class's destroy step runs, with no lock held. It never
- * waits for the GPU. If it cannot finish, it gives a verdict, and the deferred queue runs it again.
+ * Destruction. When the last count goes, the class's destroy step runs, with no lock held. It waits
+ * for the GPU only if the thread's patience allows that, which it never does in a release. If it
+ * cannot finish, it gives a verdict, and the deferred queue runs it again.
  *
  * Locks. They are taken in the order of ranks.h. Nothing waits for the GPU under one, and the
  * user's callbacks do not run under one. It is safe to drop a hold or to set an error under a lock,
@@ -596,6 +597,16 @@ CUCOREI_SHARED size_t cucorei_object_count(bool (*accepts)(cucorei_object *objec
 /* Frees all chunks, once no object is left. */
 CUCOREI_SHARED void cucorei_chunk_free_all(void);
 
+/* ---- Records that other threads can see while their thread is in the user's code (records.c) ----
+ */
+
+/* Gives uninitialised room for a record of up to CUCOREI_RECORD_SIZE bytes, which outlasts this
+ * thread. If there is none, it gives `on_stack`, which is the caller's own room for one. */
+CUCOREI_SHARED void *cucorei_record_take(void *on_stack);
+
+/* Gives back the room of a record that is no longer listed. */
+CUCOREI_SHARED void cucorei_record_give_back(void *record, const void *on_stack);
+
 /* ---- The search tree behind the deferred queue (queue_tree.c) ---- */
 
 CUCOREI_SHARED void cucorei_tree_insert(cucorei_object **root, cucorei_object *object);
@@ -617,7 +628,7 @@ CUCOREI_SHARED uint64_t cucorei_tree_last_order(const cucorei_object *root, uint
 /* As an order, this puts an object behind all that are in its lane already. */
 #define CUCOREI_ORDER_OF_ARRIVAL UINT64_C(0)
 
-/* A flight is an object that a thread has taken from the queue. It lives on that thread's stack. */
+/* A flight is an object that a thread has taken from the queue. */
 typedef struct cucorei_flight {
     uint64_t lane, order, ticket; /* The place that the object had. */
     cucorei_atomic in_callback;   /* The thread is in the user's code, and may never come back. */
@@ -625,7 +636,7 @@ typedef struct cucorei_flight {
     struct cucorei_flight *next;
 } cucorei_flight;
 
-/* A collector is a call that runs all that is due. It lives on that call's stack. */
+/* A collector is a call that runs all that is due. */
 typedef struct cucorei_collector {
     uint64_t horizon; /* It answers for the tickets up to this one. */
     /* One of those has moved or gone, so its latest pass may be out of date. */
@@ -650,12 +661,14 @@ CUCOREI_SHARED void cucorei_queue_put(cucorei_object *object, cucorei_verdict ve
 /* Finds the first lane from `from` on that has an object, whether in the queue or in flight. */
 CUCOREI_SHARED bool cucorei_queue_find_lane(uint64_t from, uint64_t *lane);
 
-/* Whether another thread is running the library's own code for an object from this lane. With
- * `or_callback`, the user's code counts too. */
-CUCOREI_SHARED bool cucorei_queue_lane_has_flight(uint64_t lane, bool or_callback);
+/* Whether another thread is running the library's own code for an object from this lane, which a
+ * collector answers for. With `or_callback`, the user's code counts too. */
+CUCOREI_SHARED bool cucorei_queue_lane_has_flight(uint64_t lane, const cucorei_collector *collector,
+                                                  bool or_callback);
 
 /* Whether a collector is waiting for its turn at this lane, and began before `asker`. One that is
- * NULL comes after all. */
+ * NULL comes after all. The ready lane has no turns. Nothing is put back there unmoved, so the
+ * flights that a collector waits for come to an end by themselves. */
 CUCOREI_SHARED bool cucorei_queue_lane_is_wanted(uint64_t lane, const cucorei_collector *asker);
 
 /* Takes the first object of a lane, unless its order is past *last_order. If that is 0, it becomes
@@ -784,8 +797,8 @@ CUCOREI_SHARED void cucorei_collect_in_passing(void);
  * asked about, unless that is 0. */
 CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane);
 
-/* Runs all that is due, as far as the patience allows. Without `callbacks` it runs only the
- * blocking lane, and what those objects held is queued in turn. */
+/* Runs all that is due, as far as the patience allows. Without `callbacks` it leaves the
+ * objects whose destruction calls the user's code, and does nothing at all unless it may block. */
 CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks);
 
 /* Runs all that is due, as calls that wait anyway do in passing. */

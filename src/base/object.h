@@ -16,7 +16,7 @@ CUDA_CORE_API void cucore_release(void *object);
  * library did not start, where CUDA is forbidden. */
 CUDA_CORE_API void cucore_release_later(void *object);
 
-/* Runs the deferred releases that are due. Never waits. */
+/* Runs the deferred releases that are due, and their callbacks. It never waits for the GPU. */
 CUDA_CORE_API void cucore_collect(void);
 
 /* Lends the label given at creation, or "". */

@@ -24,8 +24,10 @@
  * deny it that instant for seconds. So every other change lists a request on the legacy stream. A
  * visit that finds one there gives way, but for no longer than about two milliseconds.
  *
- * A claim lives on its thread's stack, and is listed in order of arrival under a key that all
- * wrappers of the stream share. So claiming allocates nothing, and cannot fail. */
+ * A claim is listed in order of arrival, under a key that all wrappers of the stream share.
+ * Claiming allocates nothing, and cannot fail. */
+
+CUCOREI_STATIC_ASSERT(claim_fits, sizeof(cucorei_claim) <= CUCOREI_RECORD_SIZE);
 
 CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream) {
     cucorei_CUstream handle = cucorei_stream_handle(stream);
@@ -112,20 +114,23 @@ static unsigned cucorei_claim_await_turn(cucorei_claim *claim, const void *key,
 CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_stream *stream,
                                         cucorei_claim_kind kind) {
     const unsigned changes = CUCOREI_CLAIM_NOTICE | CUCOREI_CLAIM_CLOSURE;
-    cucorei_rank_enter(&visit->claim, CUCOREI_RANK_CLAIM);
+    visit->claim = &visit->on_stack;
+    if (kind == CUCOREI_CLAIM_DEALLOCATION)
+        visit->claim = (cucorei_claim *)cucorei_record_take(&visit->on_stack);
+    cucorei_rank_enter(visit->claim, CUCOREI_RANK_CLAIM);
     visit->outer = cucorei_me.claim;
     visit->scope = cucorei_scope_none();
     visit->mode = CUCOREI_CAPTURING;
-    cucorei_me.claim = &visit->claim;
+    cucorei_me.claim = visit->claim;
     for (;;) {
         const void *key = cucorei_claim_key(stream);
         unsigned obstacles = kind == CUCOREI_CLAIM_VISIT ? (unsigned)CUCOREI_CLAIM_CLOSURE : 0;
-        unsigned ahead = cucorei_claim_await_turn(&visit->claim, key, kind, obstacles);
+        unsigned ahead = cucorei_claim_await_turn(visit->claim, key, kind, obstacles);
         if (kind == CUCOREI_CLAIM_DEALLOCATION && (ahead & changes)) return false;
-        if (ahead & CUCOREI_CLAIM_REQUEST) cucorei_claim_give_way(&visit->claim);
+        if (ahead & CUCOREI_CLAIM_REQUEST) cucorei_claim_give_way(visit->claim);
         if (key == cucorei_claim_key(stream)) return true;
         /* The stream was detached meanwhile, and has another handle now. */
-        cucorei_claim_unlist(&visit->claim);
+        cucorei_claim_unlist(visit->claim);
     }
 }
 
@@ -147,10 +152,11 @@ CUCOREI_SHARED bool cucorei_visit_can_release(const cucorei_visit *visit, cucore
 }
 
 CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_status status) {
-    cucorei_claim_unlist(&visit->claim);
+    cucorei_claim_unlist(visit->claim);
     cucorei_me.claim = visit->outer;
     cucorei_scope_leave(&visit->scope, status);
-    cucorei_rank_leave(&visit->claim);
+    cucorei_rank_leave(visit->claim);
+    cucorei_record_give_back(visit->claim, &visit->on_stack);
     return status;
 }
 

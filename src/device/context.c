@@ -8,9 +8,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_context_destroy(cucorei_object *object) {
         &context->attachments[CUCOREI_CONTEXT_BUILT_IN_MR]);
     cucore_context *anchor = (cucore_context *)cucorei_atomic_load_pointer(&context->anchor);
     if (built_in) cucorei_slot_free(built_in);
-    cucorei_object_drop(
+    /* The owner's release may destroy the context, so these two must be done with it by then. */
+    cucorei_object_drop_now(
         cucorei_atomic_load_pointer(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]));
-    /* The owner's release may destroy the context, so the state must be done with it by then. */
     cucorei_object_drop_now(context->state);
     /* An anchor has taken the owner over. */
     if (anchor) object->ownership.kind = CUCORE_BORROWED;

@@ -41,7 +41,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
     if (!holdings->dropped) cucorei_holdings_unlist(holdings);
-    size_t end = CUCOREI_MIN(holdings->dropped + ENTRIES_PER_STEP, members->capacity);
+    size_t end = members->capacity;
+    if (end - holdings->dropped > ENTRIES_PER_STEP && cucorei_step_may_stop())
+        end = holdings->dropped + ENTRIES_PER_STEP;
     for (; holdings->dropped < end; holdings->dropped++)
         cucorei_object_drop(members->entries[holdings->dropped].value);
     if (end < members->capacity) return CUCOREI_UNFINISHED;

@@ -76,8 +76,9 @@ typedef struct cucorei_context_state {
     bool reads_host_memory; /* Its kernels and copies reach ordinary host memory directly. */
     bool held_by_list;      /* It is primary, and no shutdown has dropped that hold yet. */
     cucorei_atomic owns_handle;
-    cucorei_atomic green;         /* The CUgreenCtx behind it, if there is one that we know of. */
-    cucorei_atomic open_captures; /* How many captures that this library began are open. */
+    cucorei_atomic green;           /* The CUgreenCtx behind it, if there is one that we know of. */
+    cucorei_atomic open_captures;   /* How many captures that this library began are open. */
+    cucorei_atomic foreign_streams; /* How many wrappers of others' streams are alive. */
     /* Waits for the whole context are numbered. These are the latest to begin and to end. */
     cucorei_atomic syncs_begun, sync_ended;
     cucorei_atomic private_stream; /* See cucorei_state_private_stream. */
@@ -93,6 +94,14 @@ CUCOREI_SHARED cucore_status cucorei_state_hold(cucorei_CUcontext handle,
 /* Gives the number of the latest wait to end for the context with this id, or 0 if that has gone.
  */
 CUCOREI_SHARED uint64_t cucorei_state_last_sync(unsigned long long id);
+
+/* Whether a destroy step that needs only this context may leave some of its work to a later call.
+ * With no work pending, the program may destroy a borrowed handle as soon as its releases have
+ * returned, so nothing that could need one may be left. */
+CUCOREI_SHARED bool cucorei_step_may_stop_in(const cucorei_context_state *state);
+
+/* Answers the same for a step whose work may need any context or stream. */
+CUCOREI_SHARED bool cucorei_step_may_stop(void);
 
 /* Gives the context's private stream, which is the library's own and is made on first use. Nothing
  * that waits is queued there, so synchronising it is quick, and it is never captured. */
@@ -174,9 +183,9 @@ typedef struct cucorei_marker {
     cucorei_object object;
     const cucorei_context_state *state;
     cucorei_CUevent event;
-    unsigned shard;         /* The spare events that its event came from. */
-    uint64_t lane;          /* The lane of the stream that it was recorded on. */
-    uint64_t order;         /* Once it is reached, so are all of its lane with a lower order. */
+    unsigned shard; /* The spare events that its event came from. */
+    uint64_t lane;  /* The lane of the stream that it was recorded on. */
+    uint64_t order; /* It follows the work that its lane's markers of lower order stand for. */
     cucorei_atomic reached; /* It is known to have been reached. */
 } cucorei_marker;
 
@@ -219,6 +228,7 @@ struct cucore_stream {
     cucorei_context_state *state;
     cucorei_atomic handle; /* It changes only when the stream is detached. */
     bool per_thread;       /* The handle means a different stream on each thread. */
+    bool is_foreign;       /* It is counted among its state's foreign streams. */
     bool is_private; /* It wraps the private stream, so it caches nothing and must not wait. */
     cucorei_atomic blocking; /* A cucorei_stream_blocking. */
     cucorei_atomic detached;
@@ -336,7 +346,8 @@ CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream);
 
 /* A visit or a deallocation. Once it has begun it must be ended, whatever its status. */
 typedef struct cucorei_visit {
-    cucorei_claim claim;
+    cucorei_claim *claim; /* It is `on_stack`, unless this is a deallocation. */
+    cucorei_claim on_stack;
     cucorei_claim *outer;     /* The thread's claim before this one. */
     cucorei_scope scope;      /* It is in the stream's context, and in relaxed mode. */
     cucorei_stream_mode mode; /* The stream may be used only if this is CUCOREI_EAGER. */

@@ -24,7 +24,8 @@ typedef struct cucore_capture_options {
 /* Begins a capture. From here on, work on the stream is recorded in a graph and is not run. Another
  * stream that waits for this one joins the capture, and this one must wait for it in turn before
  * the capture ends. Other streams and threads are not restricted. The legacy stream cannot be
- * captured. Does not block. */
+ * captured. This does not wait for the GPU, but it does for a custom resource's deallocate that is
+ * running for the stream. */
 CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
                                                         const cucore_capture_options *options);
 

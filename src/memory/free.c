@@ -2,6 +2,10 @@
 
 /* ---- Giving memory back to its resource, after the work that uses it ---- */
 
+CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr) {
+    return cucorei_mr_is_custom(mr);
+}
+
 /* Frees in order on the home stream. The result is false if that cannot be used now. */
 static bool cucorei_mr_free_on_home(cucorei_tracked *tracked, cucore_mr *mr, cucorei_block block) {
     cucore_stream *home = tracked->home;

@@ -375,6 +375,10 @@ CUCOREI_SHARED cucore_status cucorei_pool_need_built_in(cucorei_context_state *s
 CUCOREI_SHARED void cucorei_pool_free(cucorei_pool *pool, cucorei_block block,
                                       const cucore_stream *stream);
 
+/* Frees a block that no pending work uses. That does not wait, and it leaves no free pending, which
+ * would keep the pool from being destroyed. */
+CUCOREI_SHARED void cucorei_pool_free_unused(cucorei_pool *pool, cucorei_block block);
+
 /* ---- The caches in front of a pool (pool_caches.c) ---- */
 
 /* Gives the stream's cache, or NULL if it has none yet. */

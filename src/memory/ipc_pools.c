@@ -80,6 +80,7 @@ static cucore_status cucorei_ipc_pool_admit_device(cucorei_pool *pool, int devic
 static cucore_status cucorei_ipc_pool_describe(cucore_mr *mr, const cucorei_ipc_fields *ipc) {
     cucorei_pool *pool = (cucorei_pool *)mr->self;
     char device[48];
+    CUCOREI_ASSERT(pool->kind == (int32_t)ipc->memory_kind);
     cucorei_device_format_uuid(ipc->handle, device, sizeof device);
     if (pool->kind == CUCORE_MEMORY_DEVICE) {
         /* The device is found by its UUID, since the two processes may number it differently. */

@@ -20,14 +20,21 @@ static void cucorei_cache_set_share(cucorei_pool *pool, cucorei_cache *cache, si
     }
 }
 
+/* Whether work that is queued on a cache's stream may still use its idle blocks. */
+typedef enum cucorei_cache_use { CUCOREI_MAYBE_IN_USE, CUCOREI_UNUSED } cucorei_cache_use;
+
 /* Frees blocks until `room` bytes more would fit, but no more than `most` of them. It lets go of
  * the cache's lock around each driver call. */
-static void cucorei_cache_shrink(cucorei_cache *cache, size_t room, size_t most) {
+static void cucorei_cache_shrink(cucorei_cache *cache, size_t room, size_t most,
+                                 cucorei_cache_use use) {
     CUCOREI_ASSERT_HELD(&cache->lock);
     for (; most && cache->idle && cache->idle + room > cucorei_cache_limit(cache); most--) {
         cucorei_block block = cucorei_cache_evict(cache);
         cucorei_lock_release(&cache->lock);
-        cucorei_pool_free(cache->pool, block, cache->stream);
+        if (use == CUCOREI_UNUSED)
+            cucorei_pool_free_unused(cache->pool, block);
+        else
+            cucorei_pool_free(cache->pool, block, cache->stream);
         cucorei_cache_lock(cache);
     }
 }
@@ -44,7 +51,7 @@ CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block 
     if (wanted > cache->granted || wanted < cache->granted / 2)
         cucorei_cache_set_share(cache->pool, cache, wanted);
     size_t room = block.size <= cucorei_cache_limit(cache) ? block.size : 0;
-    cucorei_cache_shrink(cache, room, MOST_EVICTED);
+    cucorei_cache_shrink(cache, room, MOST_EVICTED, CUCOREI_MAYBE_IN_USE);
     if (!cache->spare_node) cucorei_cache_add_nodes(cache);
     bool kept = cucorei_cache_put(cache, block);
     cucorei_lock_release(&cache->lock);
@@ -52,13 +59,23 @@ CUCOREI_SHARED bool cucorei_cache_make_room(cucorei_cache *cache, cucorei_block 
 }
 
 /* Gives up the cache's share, frees up to `most` of its blocks, and says whether it is empty. */
-static bool cucorei_cache_flush(cucorei_cache *cache, size_t most) {
+static bool cucorei_cache_flush(cucorei_cache *cache, size_t most, cucorei_cache_use use) {
     cucorei_cache_lock(cache);
     cucorei_cache_set_share(cache->pool, cache, 0);
-    cucorei_cache_shrink(cache, 0, most);
+    cucorei_cache_shrink(cache, 0, most, use);
     bool empty = !cache->idle;
     cucorei_lock_release(&cache->lock);
     return empty;
+}
+
+/* This is for the cache of a released stream, which takes no more blocks. A program often destroys
+ * a borrowed context right after that release, when the built-in pool can no longer wait for frees.
+ */
+static cucorei_cache_use cucorei_cache_final_use(const cucorei_cache *cache) {
+    bool idle = false;
+    if (cache->pool == cucorei_pool_built_in(cache->stream->state))
+        (void)cucorei_stream_is_idle(cache->stream, &idle);
+    return idle ? CUCOREI_UNUSED : CUCOREI_MAYBE_IN_USE;
 }
 
 CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stream, size_t most) {
@@ -66,10 +83,12 @@ CUCOREI_SHARED cucorei_flush_result cucorei_hook_flush_cache(cucore_stream *stre
     cucorei_flush_result result = CUCOREI_FLUSH_REFUSED;
     cucorei_visit visit;
     /* An empty cache does not touch its stream, since a borrowed handle may be dead by now. */
-    if (cucorei_cache_flush(cache, 0)) return CUCOREI_FLUSH_EMPTIED;
+    if (cucorei_cache_flush(cache, 0, CUCOREI_MAYBE_IN_USE)) return CUCOREI_FLUSH_EMPTIED;
     cucore_status status = cucorei_visit_begin(&visit, stream);
-    if (cucorei_visit_can_release(&visit, status))
-        result = cucorei_cache_flush(cache, most) ? CUCOREI_FLUSH_EMPTIED : CUCOREI_FLUSH_HAS_MORE;
+    if (cucorei_visit_can_release(&visit, status)) {
+        bool emptied = cucorei_cache_flush(cache, most, cucorei_cache_final_use(cache));
+        result = emptied ? CUCOREI_FLUSH_EMPTIED : CUCOREI_FLUSH_HAS_MORE;
+    }
     cucorei_visit_end(&visit, status);
     return result;
 }
@@ -134,7 +153,7 @@ static void cucorei_cache_trim(cucore_stream *stream, bool waits) {
     /* Only under the claim is it sure that a stream which is not abandoned still has its handle. */
     if (!cucorei_atomic_load(&stream->abandoned)) status = cucorei_visit_enter(&visit, stream);
     if (cucorei_visit_can_release(&visit, status)) {
-        cucorei_cache_flush(cucorei_cache_of_stream(stream), SIZE_MAX);
+        cucorei_cache_flush(cucorei_cache_of_stream(stream), SIZE_MAX, CUCOREI_MAYBE_IN_USE);
         if (waits) status = cucorei_stream_mark(stream, &freed);
     }
     cucorei_visit_end(&visit, status);

@@ -52,11 +52,11 @@ static void cucorei_host_copy_bits(const cucorei_route *route, long long target_
                                    long long source_offset) {
     for (int i = 0; i < route->plan.target_bits; i++) {
         long long to = target_offset + i, from = source_offset + i;
-        unsigned char *byte = (unsigned char *)route->target + (to >> 3);
+        unsigned char *target = (unsigned char *)route->target + (to >> 3);
         unsigned bit = 0;
         if (i < route->plan.source_bits)
             bit = (unsigned char)route->source[from >> 3] >> (from & 7) & 1;
-        *byte = (unsigned char)((*byte & ~(1u << (to & 7))) | bit << (to & 7));
+        *target = (unsigned char)((*target & ~(1u << (to & 7))) | bit << (to & 7));
     }
 }
 

@@ -1,17 +1,6 @@
 /* A release fits on the small stack of a job system's fibre, however much it lets go of. */
 #include "core_support.h"
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED 1
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define SANITIZED 1
-#endif
-#endif
-#if !defined(SANITIZED)
-#define SANITIZED 0
-#endif
-
 enum { STACK_LIMIT = 8 << 10, PAINTED_BYTES = 128 << 10, PAINT = 0x5A };
 
 /* Paints the stack below the caller's frame, or finds how much of the paint has gone. One function

@@ -7,6 +7,17 @@
 #include "graph_support.h"
 #include "memory_support.h"
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define SANITIZED 1
+#endif
+#endif
+#if !defined(SANITIZED)
+#define SANITIZED 0
+#endif
+
 /* ---- The watchdog ----
  * A thread that is deadlocked cannot be taken back, so the watchdog fails the case and ends the
  * process. Start it only once the case can no longer be skipped. */

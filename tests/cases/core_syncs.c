@@ -304,3 +304,107 @@ TEST(the_retry_after_out_of_memory_frees_what_is_queued_behind_another_threads_d
     unlock_and_finish(&python, &collector);
     watched_scene_close(&s);
 }
+
+/* ---- Threads that never come back ---- */
+
+static void end_this_thread(void *unused) {
+    (void)unused;
+    pthread_exit(NULL);
+}
+
+static void *collect_and_end(void *unused) {
+    cucore_release_later(buffer_owned_by(NULL, end_this_thread));
+    collect(unused);
+    return NULL;
+}
+
+/* Python ends a daemon thread so, if it wants the interpreter's lock during finalisation. The
+ * thread's stack is then overwritten, as it would be by a later thread. */
+TEST_ISOLATED(a_thread_that_ends_inside_a_deleter_holds_up_no_sync, "") {
+#if defined(_WIN32) || SANITIZED
+    (void)collect_and_end;
+    SKIP("needs a thread's stack to be the case's own");
+#else
+    static _Alignas(4096) char stack[1 << 20];
+    pthread_attr_t attributes;
+    pthread_t thread;
+    scene s = watched_scene_open();
+    CHECK_EQ(pthread_attr_init(&attributes), 0);
+    CHECK_EQ(pthread_attr_setstack(&attributes, stack, sizeof stack), 0);
+    CHECK_EQ(pthread_create(&thread, &attributes, collect_and_end, NULL), 0);
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+    memset(stack, 0x5A, sizeof stack);
+    sync_context(s.context);
+    watched_scene_close(&s);
+    exit(0); /* The buffer's release never ended, so a shutdown would report it. */
+#endif
+}
+
+/* ---- Collections beside a sync ---- */
+
+TEST(a_collection_runs_what_is_due_while_a_sync_waits_for_another_thread) {
+    NEEDS_SIM();
+    scene s = watched_scene_open();
+    counting_owner owner = {0};
+    cucore_event *event;
+    task collector, syncer;
+    CHECK_OK(cucore_event_create(s.context, NULL, &event));
+    cucore_buffer *buffer = buffer_owned_by(&owner, count_release);
+    cucore_release_later(event);
+    task_start_paused(&collector, "cuEventDestroy_v2", collect, NULL);
+    task_start(&syncer, sync_context, s.context);
+    CHECK(!task_ends_soon(&syncer));
+    cucore_release_later(buffer);
+    cucore_collect();
+    CHECK_EQ(atomic_load(&owner.releases), 1);
+    sim()->resume_calls();
+    task_finish(&collector);
+    task_finish(&syncer);
+    watched_scene_close(&s);
+}
+
+/* ---- With manual_collect ---- */
+
+static scene manual_scene_open(void) {
+    cucore_config config = harness_config();
+    config.manual_collect = true;
+    harness_restart(&config);
+    return watched_scene_open();
+}
+
+TEST(with_manual_collect_a_sync_unpins_memory_that_is_queued_behind_a_deleter) {
+    static _Alignas(4096) char memory[SMALL];
+    scene s = manual_scene_open();
+    counting_owner owner = {0};
+    cucore_pointer_info info;
+    cucore_buffer *pinned, *owned = buffer_owned_by(&owner, count_release);
+    CHECK_OK(cucore_buffer_register(s.context, memory, SMALL, cucore_borrowed(), NULL, &pinned));
+    gate_close(s.gate, cucore_stream_handle(s.home));
+    CHECK_OK(cucore_buffer_mark_used(owned, s.home));
+    CHECK_OK(cucore_copy(s.home, cucore_span_of(pinned), cucore_span_of(s.result)));
+    cucore_release(owned);
+    cucore_release(pinned);
+    gate_open(s.gate);
+    sync_context(s.context);
+    CHECK_OK(cucore_pointer_get_info(memory, &info));
+    CHECK_EQ(info.location.kind, CUCORE_MEMORY_HOST);
+    CHECK_EQ(atomic_load(&owner.releases), 0);
+    cucore_collect();
+    CHECK_EQ(atomic_load(&owner.releases), 1);
+    watched_scene_close(&s);
+}
+
+TEST(with_manual_collect_the_retry_frees_what_a_released_graph_held) {
+    NEEDS_SIM();
+    sim()->set_device_memory(0, 256 * MIB);
+    scene s = manual_scene_open();
+    cucore_buffer *large = new_buffer(s.home, 200 * MIB);
+    begin_capture(s.home);
+    CHECK_OK(cucore_fill(s.home, cucore_span_slice(cucore_span_of(large), 0, SMALL), "x", 1));
+    cucore_graph *graph = end_capture(s.home);
+    CHECK_OK(cucore_graph_launch(s.other, graph));
+    cucore_release(large);
+    cucore_release(graph);
+    cucore_release(new_buffer(s.home, 200 * MIB));
+    watched_scene_close(&s);
+}

@@ -116,6 +116,7 @@ static void use_memory(void) {
     STEP(cucore_context_trim(made.context));
     fill(made.other, part, 8); /* so that the releases find work pending */
     fill(made.other, wrapped, 8);
+    STEP(cucore_buffer_mark_used(made.result, made.other)); /* which is the memory of `wrapped` */
     finish();
     CHECK_EQ(made.owner.retains, 1);
 }

@@ -108,7 +108,7 @@ only_two_files_touch_the_counts() {
     cp -R src "$scratch/renamed" || return 1
     for file in base/internal.h base/counts.c base/slots.c; do
         case $file in
-        *.h) within='/^struct cucorei_object {/,/^}/' ;;
+        *.h) within='/^struct cucorei_object [{]/,/^[}]/' ;;
         *) within= ;;
         esac
         sed -E "${within}s/\\<(counts|counter)\\>/private_\\1/g" "src/$file" >"$scratch/renamed/$file"

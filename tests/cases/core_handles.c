@@ -1,0 +1,127 @@
+/* With no work pending, a program may destroy its own handles as soon as its releases return. */
+#include "core_support.h"
+
+enum { MANY = 2000, TINY = 256 };
+
+static cucore_buffer *buffers[MANY];
+
+static drv_context separate_handle(void) {
+    drv_context handle, popped;
+    NEEDS_DEVICE();
+    CHECK_RAW(raw()->cuInit(0));
+    CHECK_RAW(raw()->cuCtxCreate_v2(&handle, 0, 0));
+    CHECK_RAW(raw()->cuCtxPopCurrent_v2(&popped));
+    return handle;
+}
+
+static cucore_stream *stream_with_a_full_cache(cucore_context *context) {
+    cucore_stream *stream;
+    CHECK_OK(cucore_stream_create(context, NULL, &stream));
+    for (int i = 0; i < MANY; i++) buffers[i] = new_buffer(stream, TINY);
+    for (int i = 0; i < MANY; i++) cucore_release(buffers[i]);
+    CHECK(default_stats(context).cached > 0);
+    return stream;
+}
+
+TEST(nothing_is_left_in_a_borrowed_context_once_its_releases_return) {
+    drv_context handle = separate_handle();
+    cucore_context *context;
+    CHECK_OK(cucore_context_from_handle(handle, cucore_borrowed(), &context));
+    cucore_stream *stream = stream_with_a_full_cache(context);
+    sync_context(context);
+    cucore_release(stream);
+    cucore_release(context);
+    if (sim()) CHECK_EQ(sim()->live(SIM_STREAMS), 0);
+    if (sim()) CHECK_EQ(sim()->live(SIM_POOLS), 0);
+    CHECK_RAW(raw()->cuCtxDestroy_v2(handle));
+    CHECK_EQ(cucore_shutdown(), 0);
+    CHECK_EQ(harness_log_count(), 0);
+}
+
+TEST(a_large_graph_lets_go_of_a_borrowed_stream_before_its_release_returns) {
+    scene s = scene_open();
+    counting_owner owner = {0};
+    drv_stream handle = engine_stream(&s, DRV_STREAM_NON_BLOCKING);
+    cucore_stream *borrowed = borrow_stream(&s, handle);
+    cucore_buffer_options options = {.location = {CUCORE_MEMORY_DEVICE, 0}, .stream = borrowed};
+    for (int i = 0; i < MANY; i++)
+        CHECK_OK(cucore_buffer_from_handle(cucore_buffer_handle(s.result), TINY, counted_by(&owner),
+                                           &options, &buffers[i]));
+    sync_context(s.context);
+    begin_capture(borrowed);
+    for (int i = 0; i < MANY; i++)
+        CHECK_OK(cucore_fill(borrowed, cucore_span_of(buffers[i]), "x", 1));
+    cucore_graph *graph = end_capture(borrowed);
+    for (int i = 0; i < MANY; i++) cucore_release(buffers[i]);
+    cucore_release(borrowed);
+    cucore_release(graph);
+    CHECK_EQ(atomic_load(&owner.releases), MANY);
+    CHECK_RAW(raw()->cuStreamDestroy_v2(handle));
+    scene_close(&s);
+}
+
+TEST(emptying_an_idle_streams_cache_does_not_wait_for_other_streams) {
+    scene s = watched_scene_open();
+    cucore_stream *stream = stream_with_a_full_cache(s.context);
+    sync_context(s.context);
+    gate_close(s.gate, cucore_stream_handle(s.other));
+    cucore_release(stream);
+    cucore_collect();
+    CHECK_EQ(default_stats(s.context).cached, 0);
+    gate_open(s.gate);
+    watched_scene_close(&s);
+}
+
+TEST(a_shutdown_with_no_free_pending_breaks_no_capture_of_the_hosts) {
+    drv_context primary, popped;
+    drv_stream hosts;
+    drv_graph graph;
+    cucore_context *context;
+    NEEDS_DEVICE();
+    CHECK_OK(cucore_context_create(NULL, &context));
+    cucore_stream *stream = stream_with_a_full_cache(context);
+    sync_context(context);
+    cucore_release(stream);
+    cucore_release(context);
+    CHECK_RAW(raw()->cuDevicePrimaryCtxRetain(&primary, 0));
+    CHECK_RAW(raw()->cuCtxPushCurrent_v2(primary));
+    CHECK_RAW(raw()->cuStreamCreate(&hosts, DRV_STREAM_NON_BLOCKING));
+    CHECK_RAW(raw()->cuStreamBeginCapture_v2(hosts, DRV_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK_EQ(cucore_shutdown(), 0);
+    CHECK_RAW(raw()->cuStreamEndCapture(hosts, &graph));
+    CHECK_RAW(raw()->cuGraphDestroy(graph));
+    CHECK_RAW(raw()->cuStreamDestroy_v2(hosts));
+    CHECK_RAW(raw()->cuCtxPopCurrent_v2(&popped));
+    CHECK_RAW(raw()->cuDevicePrimaryCtxRelease_v2(0));
+}
+
+static int releases_at_destruction;
+
+static void free_nothing(void *self, void *pointer, size_t size, cucore_stream *stream) {
+    (void)self;
+    (void)pointer;
+    (void)size;
+    (void)stream;
+}
+
+static void note_releases(void *owner) {
+    releases_at_destruction = atomic_load(&((counting_owner *)owner)->releases);
+}
+
+TEST(a_contexts_resource_is_destroyed_before_its_owner_is_released) {
+    drv_context handle = separate_handle();
+    counting_owner owner = {0};
+    cucore_mr_custom_options options = {
+        .self = &owner, .deallocate = free_nothing, .destroy = note_releases};
+    cucore_context *context;
+    cucore_mr *mr;
+    CHECK_OK(cucore_context_from_handle(handle, counted_by(&owner), &context));
+    CHECK_OK(cucore_mr_create_custom(&options, &mr));
+    CHECK_OK(cucore_context_set_mr(context, mr));
+    cucore_release(mr);
+    releases_at_destruction = -1;
+    cucore_release(context);
+    CHECK_EQ(releases_at_destruction, 0);
+    CHECK_EQ(atomic_load(&owner.releases), 1);
+    CHECK_RAW(raw()->cuCtxDestroy_v2(handle));
+}

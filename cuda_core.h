@@ -3324,6 +3324,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_deferred_queue {
     /* These count the objects outside the blocking lane, and those in the ready lane. They are
      * written under the lock, and quick calls read them without. */
     cucorei_atomic cheap_count, ready_count;
+    cucorei_atomic last_visited; /* The next look, on whichever thread, goes on after this lane. */
 } cucorei_deferred_queue;
 
 enum { CUCOREI_RECORD_CELLS = 512, CUCOREI_RECORD_SIZE = 56 };
@@ -3449,7 +3450,8 @@ typedef enum cucorei_patience {
  * destroy.c. */
 typedef struct cucorei_cascade {
     cucorei_object *first, *last;
-    bool running; /* A loop further up the stack is working through them. */
+    size_t entries_dropped; /* How much of graphs' holdings it has let go of. */
+    bool running;           /* A loop further up the stack is working through them. */
 } cucorei_cascade;
 
 /* This needs no destructor, so nothing of ours runs when a thread or the process ends. */
@@ -3468,10 +3470,11 @@ typedef struct cucorei_thread {
     cucorei_cascade cascade;
     struct cucorei_flight *flight; /* What it has taken from the deferred queue, if anything. */
     struct cucorei_claim *claim;   /* Its innermost claim on a stream, if any. */
+    uint64_t insists_until;        /* It gives way to no request for a stream before this time. */
 
     /* These pace its looks at the deferred queue. */
     uint64_t steps;     /* It counts destroy steps. */
-    uint64_t last_lane; /* Its next look begins after this lane. */
+    uint64_t own_lane;  /* The lane in which it last made an object wait, or 0. */
     uint64_t last_look; /* The time of the latest call that thought of looking. */
     unsigned fruitless; /* So many of those calls in a row have found nothing to do. */
 
@@ -4294,6 +4297,10 @@ CUCOREI_SHARED void cucorei_collect_in_passing(void);
 /* Takes a look for a query, which always looks. It begins with the lane of the stream that was
  * asked about, unless that is 0. */
 CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane);
+
+/* Runs what is due after the sync of a stream or an event. That is all of it unless very many lanes
+ * wait, and always all in the stream's own lane, unless that is given as 0. */
+CUCOREI_SHARED void cucorei_collect_after_sync(uint64_t lane);
 
 /* Runs all that is due, as far as the patience allows. Without `callbacks` it leaves the
  * objects whose destruction calls the user's code, and does nothing at all unless it may block. */
@@ -6118,6 +6125,7 @@ CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_queue_put(cucorei_object *object,
         place->lane = verdict == CUCOREI_BLOCKING ? CUCOREI_BLOCKING_LANE : CUCOREI_READY_LANE;
         place->order = CUCOREI_ORDER_OF_ARRIVAL;
     }
+    if (verdict == CUCOREI_LATER) cucorei_me.own_lane = place->lane;
     cucorei_global_lock_acquire(CUCOREI_RANK_QUEUE);
     queue->clock++;
     place->ticket = cucorei_me.flight ? cucorei_me.flight->ticket : queue->clock;
@@ -6432,6 +6440,7 @@ CUCOREI_SHARED CUCOREI_INLINE cucorei_verdict cucorei_step_run(cucorei_object *o
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_cascade_begin(cucorei_diversion *diversion) {
     CUCOREI_ASSERT(!cucorei_me.cascade.running);
     cucorei_me.cascade.running = true;
+    cucorei_me.cascade.entries_dropped = 0;
     cucorei_diversion_begin(diversion, "cucore_release");
 }
 
@@ -6508,16 +6517,23 @@ CUCOREI_SHARED cucorei_verdict cucorei_step_judge(cucorei_object *object, cucore
  *
  * The library has no thread of its own, so its callers run what is due, in one of two ways.
  *
- * A quick call, such as an allocation, a release or a query, takes a look: it visits a few lanes,
- * going on from where this thread last stopped, and runs a few steps. However much is waiting, that
- * takes a bounded time.
+ * A quick call, such as an allocation, a release or a query, takes a look. It visits the lane that
+ * its thread last added to, so that no thread adds faster than it takes out. It then visits a few
+ * more, going on from where the last look stopped. However much is waiting, that takes a bounded
+ * time.
  *
  * A call that waits anyway is a collector: it passes over all lanes until nothing that it answers
  * for moves any more. If it may wait for other threads, it lets each lane's flights end before it
- * looks there, and so it also sees to what they had taken. It does not wait for the user's code. */
+ * looks there, and so it also sees to what they had taken. It does not wait for the user's code.
+ * The sync of one stream or event passes over only so many lanes, or syncing each of N streams
+ * would ask the driver N * N questions. */
 
 /* A look goes no further than this. A step that ends as CUCOREI_UNFINISHED also ends the look. */
-enum { CUCOREI_LANES_PER_LOOK = 16, CUCOREI_STEPS_PER_LOOK = 64 };
+enum { CUCOREI_LANES_PER_LOOK = 16, CUCOREI_STEPS_PER_LOOK = 64, CUCOREI_LANES_PER_SYNC = 64 };
+
+/* Callbacks can keep queueing new work, so the retry after out-of-memory waits for work only in its
+ * first so many passes. */
+enum { CUCOREI_WAITING_PASSES = 64 };
 
 /* A call that has run out of memory does wait for a deleter on another thread, which may be about
  * to free some. But that may itself be waiting for the caller, so this is for so many nanoseconds.
@@ -6637,19 +6653,21 @@ static cucorei_sweep cucorei_sweep_for_look(void) {
     return sweep;
 }
 
-/* Visits the next few lanes that wait for something, and says whether anything moved. */
-static bool cucorei_look_at_lanes(cucorei_sweep *sweep) {
+/* Visits the lane `own`, unless that is 0, and then up to `most` of the others that wait for
+ * something. The result says whether anything moved. */
+static bool cucorei_sweep_some_lanes(cucorei_sweep *sweep, uint64_t own, int most) {
+    cucorei_atomic *last_visited = &cucorei_globals.queue.last_visited;
+    uint64_t lane = cucorei_atomic_load(last_visited);
     uint64_t first = CUCOREI_READY_LANE;
-    bool moved = false;
-    for (int i = 0; i < CUCOREI_LANES_PER_LOOK && cucorei_me.steps < sweep->last_step; i++) {
-        uint64_t lane = 0;
+    bool moved = own && cucorei_sweep_lane(sweep, own);
+    for (int i = 0; i < most && cucorei_me.steps < sweep->last_step; i++) {
         /* The search gives the blocking lane if it finds none, and then starts from the front. */
-        cucorei_queue_find_lane(cucorei_me.last_lane + 1, &lane);
+        cucorei_queue_find_lane(lane + 1, &lane);
         if (lane == CUCOREI_BLOCKING_LANE) cucorei_queue_find_lane(CUCOREI_READY_LANE + 1, &lane);
         if (lane == CUCOREI_BLOCKING_LANE || lane == first) break;
         if (i == 0) first = lane;
-        cucorei_me.last_lane = lane;
-        moved |= cucorei_sweep_lane(sweep, lane);
+        cucorei_atomic_store(last_visited, lane);
+        if (lane != own) moved |= cucorei_sweep_lane(sweep, lane);
     }
     return moved;
 }
@@ -6678,7 +6696,8 @@ static CUCOREI_NOINLINE void cucorei_look_at_queue(void) {
     if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
     if (cucorei_look_is_due()) {
         cucorei_sweep sweep = cucorei_sweep_for_look();
-        if (cucorei_look_at_lanes(&sweep)) cucorei_me.fruitless = 0;
+        if (cucorei_sweep_some_lanes(&sweep, cucorei_me.own_lane, CUCOREI_LANES_PER_LOOK))
+            cucorei_me.fruitless = 0;
     }
     cucorei_look_at_ready_lane();
 }
@@ -6692,8 +6711,7 @@ CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane) {
     if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
     if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
     cucorei_sweep sweep = cucorei_sweep_for_look();
-    if (lane) cucorei_sweep_lane(&sweep, lane);
-    cucorei_look_at_lanes(&sweep);
+    cucorei_sweep_some_lanes(&sweep, lane, CUCOREI_LANES_PER_LOOK);
     cucorei_look_at_ready_lane();
     cucorei_me.fruitless = 0;
 }
@@ -6711,26 +6729,51 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
         cucorei_sweep_lane(sweep, lane);
 }
 
+/* Begins a collector's sweep. `on_stack` is room for the collector, as for cucorei_record_take. */
+static cucorei_sweep cucorei_collection_begin(cucorei_collector *on_stack) {
+    cucorei_sweep sweep = {(cucorei_collector *)cucorei_record_take(on_stack), UINT64_MAX, 0};
+    cucorei_me.fruitless = 0;
+    cucorei_collector_begin(sweep.collector);
+    return sweep;
+}
+
+static void cucorei_collection_end(const cucorei_sweep *sweep, const cucorei_collector *on_stack) {
+    cucorei_collector_end(sweep->collector);
+    cucorei_record_give_back(sweep->collector, on_stack);
+}
+
+CUCOREI_SHARED void cucorei_collect_after_sync(uint64_t lane) {
+    cucorei_collector on_stack;
+    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
+    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
+    cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
+    do {
+        cucorei_collect_ready_lane(&sweep);
+        cucorei_sweep_some_lanes(&sweep, lane, CUCOREI_LANES_PER_SYNC);
+    } while (cucorei_atomic_swap(&sweep.collector->again, 0));
+    cucorei_collection_end(&sweep, &on_stack);
+}
+
 CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     cucorei_collector on_stack;
+    unsigned passes = 0;
     if (!cucorei_collect_is_allowed()) return;
     if (patience == CUCOREI_NEVER_WAITS &&
         (!callbacks || !cucorei_atomic_load(&cucorei_globals.queue.cheap_count)))
         return;
-    cucorei_collector *collector = (cucorei_collector *)cucorei_record_take(&on_stack);
-    cucorei_sweep sweep = {collector, UINT64_MAX, 0};
+    cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
     if (patience >= CUCOREI_WAITS_FOR_WORK)
         sweep.grace_ends = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
-    cucorei_me.fruitless = 0;
     cucorei_me.patience = patience;
     cucorei_me.only_queues = !callbacks;
-    cucorei_collector_begin(collector);
     do {
         cucorei_collect_cheap_lanes(&sweep);
         if (patience >= CUCOREI_MAY_BLOCK) cucorei_sweep_lane(&sweep, CUCOREI_BLOCKING_LANE);
-    } while (cucorei_atomic_swap(&collector->again, 0));
-    cucorei_collector_end(collector);
-    cucorei_record_give_back(collector, &on_stack);
+        passes++;
+        if (patience == CUCOREI_WAITS_FOR_WORK && passes == CUCOREI_WAITING_PASSES)
+            cucorei_me.patience = CUCOREI_MAY_BLOCK;
+    } while (cucorei_atomic_swap(&sweep.collector->again, 0));
+    cucorei_collection_end(&sweep, &on_stack);
     cucorei_me.only_queues = false;
     cucorei_me.patience = CUCOREI_NEVER_WAITS;
 }
@@ -9723,9 +9766,11 @@ CUCOREI_SHARED cucore_status cucorei_change_end(cucorei_change *change, cucore_s
 /* Records a fence after every allocation so far on an eager stream. */
 CUCOREI_SHARED cucore_status cucorei_fence_renew(cucore_stream *stream);
 
-/* Holds the stream's fence if that comes after the allocations of this epoch, or else gives NULL.
- */
-CUCOREI_SHARED cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch);
+/* Holds a fence after all that was stamped with an epoch, and records one if need be. The fence is
+ * NULL if that has happened already. It is also NULL if the stream is being captured and has no
+ * fence that would do, and then *unknown is set. */
+CUCOREI_SHARED cucore_status cucorei_fence_need(cucore_stream *stream, uint64_t epoch,
+                                                cucorei_marker **fence, bool *unknown);
 
 /* Blocks this thread until an eager stream is idle, which settles its allocations. */
 CUCOREI_SHARED cucore_status cucorei_stream_drain(cucore_stream *stream);
@@ -10886,13 +10931,16 @@ static unsigned cucorei_claim_look_ahead(const cucorei_claim *claim) {
     return ahead;
 }
 
-/* Naps until no request is ahead of a listed claim, but only a few times. */
+/* Naps until no request is ahead of a listed claim, but only a few times. If that was not enough,
+ * the change is held up by something else, and this thread's next visits do not give way. */
 static void cucorei_claim_give_way(const cucorei_claim *claim) {
-    enum { MOST_NAPS = 20 };
+    enum { MOST_NAPS = 20, INSISTING_NANOSECONDS = 50000000 };
+    if (cucorei_os_time() < cucorei_me.insists_until) return;
     for (int naps = 0; naps < MOST_NAPS; naps++) {
         if (!(cucorei_claim_look_ahead(claim) & CUCOREI_CLAIM_REQUEST)) return;
         cucorei_os_nap();
     }
+    cucorei_me.insists_until = cucorei_os_time() + INSISTING_NANOSECONDS;
 }
 
 /* Lists a claim, and waits until no claim of the kinds in `obstacles` is ahead of it. Gives the
@@ -11058,12 +11106,30 @@ CUCOREI_SHARED cucore_status cucorei_fence_renew(cucore_stream *stream) {
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch) {
+/* Holds the stream's fence if that comes after this epoch, or else gives NULL. */
+static cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch) {
     cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
     cucorei_marker *fence = stream->fence_epoch >= epoch ? stream->fence : NULL;
     cucorei_object_hold(fence);
     cucorei_lock_release(&stream->lock);
     return fence;
+}
+
+CUCOREI_SHARED cucore_status cucorei_fence_need(cucore_stream *stream, uint64_t epoch,
+                                                cucorei_marker **fence, bool *unknown) {
+    cucorei_visit visit;
+    *fence = NULL;
+    *unknown = false;
+    if (epoch <= cucorei_atomic_load(&stream->settled)) return CUCORE_OK;
+    *fence = cucorei_fence_hold_after(stream, epoch);
+    if (*fence) return CUCORE_OK;
+
+    cucore_status status = cucorei_visit_begin(&visit, stream);
+    if (status == CUCORE_OK && visit.mode == CUCOREI_EAGER) status = cucorei_fence_renew(stream);
+    CUCOREI_TRY(cucorei_visit_end(&visit, status));
+    *fence = cucorei_fence_hold_after(stream, epoch);
+    *unknown = !*fence;
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_stream_drain(cucore_stream *stream) {
@@ -11338,7 +11404,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream) {
     CUCOREI_TRY(cucorei_stream_check(stream));
     cucore_status status = cucorei_stream_enter_eager(stream, "waiting", &scope);
     if (status == CUCORE_OK) status = cucorei_scope_leave(&scope, cucorei_stream_drain(stream));
-    cucorei_collect_due(CUCOREI_NEVER_WAITS);
+    cucorei_collect_after_sync(cucorei_atomic_load(&stream->lane));
     return status;
 }
 
@@ -11395,13 +11461,17 @@ CUCOREI_SHARED cucorei_holdings *cucorei_holdings_hold_listed(cucorei_cuuint64_t
 }
 
 CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) {
-    enum { ENTRIES_PER_STEP = 512 };
+    enum { ENTRIES_PER_CASCADE = 512 };
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
     if (!holdings->dropped) cucorei_holdings_unlist(holdings);
     size_t end = members->capacity;
-    if (end - holdings->dropped > ENTRIES_PER_STEP && cucorei_step_may_stop())
-        end = holdings->dropped + ENTRIES_PER_STEP;
+    /* Holdings nest, so the limit is for all that one cascade reaches. */
+    size_t *spent = &cucorei_me.cascade.entries_dropped;
+    size_t allowed = ENTRIES_PER_CASCADE - CUCOREI_MIN(*spent, (size_t)ENTRIES_PER_CASCADE);
+    if (end - holdings->dropped > allowed && cucorei_step_may_stop())
+        end = holdings->dropped + allowed;
+    *spent += end - holdings->dropped;
     for (; holdings->dropped < end; holdings->dropped++)
         cucorei_object_drop(members->entries[holdings->dropped].value);
     if (end < members->capacity) return CUCOREI_UNFINISHED;
@@ -11625,21 +11695,11 @@ CUCOREI_SHARED cucore_status cucorei_tracked_hold_birth(const cucorei_tracked *t
                                                         const cucore_stream *stream,
                                                         cucorei_marker **marker, bool *unknown) {
     cucore_stream *home = tracked->home;
-    cucorei_visit visit;
     *unknown = false;
     *marker = tracked->birth_marker;
     cucorei_object_hold(*marker);
     if (*marker || !home || home == stream) return CUCORE_OK;
-    if (tracked->birth_epoch <= cucorei_atomic_load(&home->settled)) return CUCORE_OK;
-    *marker = cucorei_fence_hold_after(home, tracked->birth_epoch);
-    if (*marker) return CUCORE_OK;
-
-    cucore_status status = cucorei_visit_begin(&visit, home);
-    if (status == CUCORE_OK && visit.mode == CUCOREI_EAGER) status = cucorei_fence_renew(home);
-    CUCOREI_TRY(cucorei_visit_end(&visit, status));
-    *marker = cucorei_fence_hold_after(home, tracked->birth_epoch);
-    *unknown = !*marker;
-    return CUCORE_OK;
+    return cucorei_fence_need(home, tracked->birth_epoch, marker, unknown);
 }
 
 CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *tracked,
@@ -11651,7 +11711,8 @@ CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *
     if (unknown)
         return CUCOREI_UNSUPPORTED(
             "the buffer's allocation may still be pending on its home stream, which someone else "
-            "is capturing, so other work cannot be ordered after it; call cucore_stream_sync on "
+            "is capturing or which a capture shuts out, so other work cannot be ordered after it; "
+            "call cucore_stream_sync on "
             "the home stream before the capture begins");
     cucore_status status = cucorei_stream_wait_marker(cucorei_stream_handle(stream), birth);
     cucorei_object_drop(birth);
@@ -12106,7 +12167,7 @@ static cucore_status cucorei_event_sync(const cucore_event *event) {
     int mode = cucorei_capture_mode_relax();
     cucore_status status = CUCOREI_CU(EventSynchronize, (event->handle));
     cucorei_capture_mode_restore(mode);
-    cucorei_collect_due(CUCOREI_NEVER_WAITS);
+    cucorei_collect_after_sync(0);
     return status;
 }
 
@@ -25971,7 +26032,10 @@ struct cucore_graph {
     cucorei_graph_definition definition;
     cucorei_CUgraphExec executable;
     struct cucorei_family *family; /* It is held. */
-    uint64_t last_lane;           /* Where its latest launch was, if that stream is not its home. */
+    /* Its latest launch is known by its home's epoch then or, if it has no home, by its lane. */
+    union {
+        uint64_t epoch, lane;
+    } last;
     cucorei_atomic generation;    /* It counts updates. A body from before the latest is dead. */
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     cucorei_atomic disposal;      /* A cucorei_graph_disposal. */
@@ -26047,8 +26111,8 @@ CUCOREI_SHARED bool cucorei_family_join(cucorei_family *joining, cucorei_family 
 CUCOREI_SHARED void cucorei_family_merge(cucore_graph *first, cucore_graph *second);
 
 /* Has the driver's handles of a dying graph destroyed, now or by whoever next takes the family's
- * lock. Returns whether they have gone. */
-CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph);
+ * lock. Gives CUCOREI_DONE once they have gone, and until then the verdict to pass on. */
+CUCOREI_SHARED cucorei_verdict cucorei_family_dispose(cucore_graph *graph);
 
 /* ---- Making, editing and destroying a graph object (edit.c) ---- */
 
@@ -26311,15 +26375,26 @@ static void cucorei_graph_destroy_handles(cucore_graph *graph) {
     cucorei_atomic_store(&graph->disposal, CUCOREI_HANDLES_DESTROYED);
 }
 
+/* Takes the latest graph out of a family's list of released ones, or gives NULL. Other threads only
+ * add to the list meanwhile, since taking needs the lock. */
+static cucore_graph *cucorei_family_take_released(cucorei_family *family) {
+    for (;;) {
+        cucorei_family *latest = (cucorei_family *)cucorei_atomic_load_pointer(&family->released);
+        if (!latest) return NULL;
+        if (cucorei_atomic_compare_swap(&family->released, (uintptr_t)latest,
+                                        (uintptr_t)latest->next_released))
+            return latest->graph;
+    }
+}
+
 static CUCOREI_NOINLINE void cucorei_family_destroy_released(cucorei_family *family) {
+    enum { MOST_AT_ONCE = 8 };
     cucorei_diversion diversion;
     if (cucorei_atomic_load(&cucorei_family_head(family)->open_captures)) return;
     cucorei_diversion_begin(&diversion, "cucore_release");
-    cucorei_family *released =
-        (cucorei_family *)cucorei_atomic_swap_pointer(&family->released, NULL);
-    while (released) {
-        cucore_graph *graph = released->graph;
-        released = released->next_released;
+    for (int i = 0; i < MOST_AT_ONCE; i++) {
+        cucore_graph *graph = cucorei_family_take_released(family);
+        if (!graph) break;
         cucorei_graph_destroy_handles(graph);
     }
     cucorei_diversion_end(&diversion);
@@ -26369,7 +26444,7 @@ CUCOREI_SHARED void cucorei_family_merge(cucore_graph *first, cucore_graph *seco
     }
 }
 
-CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph) {
+CUCOREI_SHARED cucorei_verdict cucorei_family_dispose(cucore_graph *graph) {
     cucorei_family *family = graph->family;
     if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_IN_USE) {
         cucorei_atomic *list = &cucorei_family_head(family)->released;
@@ -26378,23 +26453,39 @@ CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph) {
         while (!cucorei_atomic_compare_swap(list, (uintptr_t)family->next_released,
                                             (uintptr_t)family));
     }
-    if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_RELEASED) {
+    while (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_RELEASED) {
         cucorei_family *head = cucorei_family_lock(family, cucorei_step_may_block());
+        bool must_wait = !head || cucorei_atomic_load(&head->open_captures);
         if (head) cucorei_lock_release(&head->lock);
+        if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_DESTROYED) break;
+        if (must_wait)
+            return cucorei_defer_behind(&graph->tracked.object, cucorei_family_head(family));
+        if (cucorei_step_may_stop()) return CUCOREI_UNFINISHED;
     }
-    return cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_DESTROYED;
+    return CUCOREI_DONE;
 }
 
 /* ---- Making, editing and destroying a graph object ---- */
 
+/* Frees the records of a dying graph's nodes, from the end of their table, which shrinks meanwhile.
+ */
+static cucorei_verdict cucorei_graph_free_records(cucorei_table *nodes) {
+    enum { ENTRIES_PER_STEP = 4096 };
+    size_t left = 0;
+    if (nodes->capacity > ENTRIES_PER_STEP && cucorei_step_may_stop())
+        left = nodes->capacity - ENTRIES_PER_STEP;
+    for (; nodes->capacity > left; nodes->capacity--)
+        cucorei_alloc_free(nodes->entries[nodes->capacity - 1].value);
+    return left ? CUCOREI_UNFINISHED : CUCOREI_DONE;
+}
+
 CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
     cucore_graph *graph = (cucore_graph *)object;
-    const cucorei_graph_definition *definition = &graph->definition;
+    cucorei_graph_definition *definition = &graph->definition;
     cucorei_verdict verdict = cucorei_tracked_outlive_all_work(&graph->tracked);
+    if (verdict == CUCOREI_DONE && graph->family) verdict = cucorei_family_dispose(graph);
+    if (verdict == CUCOREI_DONE) verdict = cucorei_graph_free_records(&definition->nodes);
     if (verdict != CUCOREI_DONE) return verdict;
-    if (graph->family && !cucorei_family_dispose(graph)) return cucorei_defer_behind(object, graph);
-    for (size_t i = 0; i < definition->nodes.capacity; i++)
-        cucorei_alloc_free(definition->nodes.entries[i].value);
     cucorei_alloc_free(definition->nodes.entries);
     cucorei_object_drop(definition->holdings);
     cucorei_object_drop(definition->source);
@@ -26493,7 +26584,7 @@ CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper,
     keeper->home = launched->tracked.home;
     cucorei_object_hold(keeper->home);
     if (!keeper->home)
-        keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last_lane);
+        keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last.lane);
 }
 
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit) {
@@ -26955,11 +27046,16 @@ static cucore_status cucorei_graph_follow_last_launch(cucore_graph *graph,
                                                       const cucorei_work *work) {
     cucore_stream *home = graph->tracked.home;
     cucorei_marker *end = NULL;
+    bool unknown = false;
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     if (!home)
-        end = cucorei_tracked_hold_marker(&graph->tracked, graph->last_lane);
+        end = cucorei_tracked_hold_marker(&graph->tracked, graph->last.lane);
     else if (home != work->stream)
-        CUCOREI_TRY(cucorei_stream_mark_unasked(home, &end));
+        CUCOREI_TRY(cucorei_fence_need(home, graph->last.epoch, &end, &unknown));
+    if (unknown)
+        return CUCOREI_UNSUPPORTED(
+            "the graph's last launch may still be pending on a stream that someone else is "
+            "capturing; call cucore_stream_sync on that stream before the capture begins");
     cucore_status status = cucorei_stream_wait_marker(work->handle, end);
     cucorei_object_drop(end);
     return status;
@@ -27001,7 +27097,10 @@ static inline cucore_status cucorei_graph_queue(cucorei_work *work, cucore_graph
         cucorei_graph_mark_allocations_live(graph->definition.holdings);
     graph->stage = CUCOREI_GRAPH_LAUNCHED;
     graph->executable_is_new = false;
-    if (!home) graph->last_lane = work->lane;
+    if (home)
+        graph->last.epoch = cucorei_atomic_load(&home->epoch);
+    else
+        graph->last.lane = work->lane;
     if (graph->tracked.home != home) {
         cucorei_object_hold(home);
         cucorei_object_drop(graph->tracked.home);

@@ -4,16 +4,23 @@
  *
  * The library has no thread of its own, so its callers run what is due, in one of two ways.
  *
- * A quick call, such as an allocation, a release or a query, takes a look: it visits a few lanes,
- * going on from where this thread last stopped, and runs a few steps. However much is waiting, that
- * takes a bounded time.
+ * A quick call, such as an allocation, a release or a query, takes a look. It visits the lane that
+ * its thread last added to, so that no thread adds faster than it takes out. It then visits a few
+ * more, going on from where the last look stopped. However much is waiting, that takes a bounded
+ * time.
  *
  * A call that waits anyway is a collector: it passes over all lanes until nothing that it answers
  * for moves any more. If it may wait for other threads, it lets each lane's flights end before it
- * looks there, and so it also sees to what they had taken. It does not wait for the user's code. */
+ * looks there, and so it also sees to what they had taken. It does not wait for the user's code.
+ * The sync of one stream or event passes over only so many lanes, or syncing each of N streams
+ * would ask the driver N * N questions. */
 
 /* A look goes no further than this. A step that ends as CUCOREI_UNFINISHED also ends the look. */
-enum { CUCOREI_LANES_PER_LOOK = 16, CUCOREI_STEPS_PER_LOOK = 64 };
+enum { CUCOREI_LANES_PER_LOOK = 16, CUCOREI_STEPS_PER_LOOK = 64, CUCOREI_LANES_PER_SYNC = 64 };
+
+/* Callbacks can keep queueing new work, so the retry after out-of-memory waits for work only in its
+ * first so many passes. */
+enum { CUCOREI_WAITING_PASSES = 64 };
 
 /* A call that has run out of memory does wait for a deleter on another thread, which may be about
  * to free some. But that may itself be waiting for the caller, so this is for so many nanoseconds.
@@ -133,19 +140,21 @@ static cucorei_sweep cucorei_sweep_for_look(void) {
     return sweep;
 }
 
-/* Visits the next few lanes that wait for something, and says whether anything moved. */
-static bool cucorei_look_at_lanes(cucorei_sweep *sweep) {
+/* Visits the lane `own`, unless that is 0, and then up to `most` of the others that wait for
+ * something. The result says whether anything moved. */
+static bool cucorei_sweep_some_lanes(cucorei_sweep *sweep, uint64_t own, int most) {
+    cucorei_atomic *last_visited = &cucorei_globals.queue.last_visited;
+    uint64_t lane = cucorei_atomic_load(last_visited);
     uint64_t first = CUCOREI_READY_LANE;
-    bool moved = false;
-    for (int i = 0; i < CUCOREI_LANES_PER_LOOK && cucorei_me.steps < sweep->last_step; i++) {
-        uint64_t lane = 0;
+    bool moved = own && cucorei_sweep_lane(sweep, own);
+    for (int i = 0; i < most && cucorei_me.steps < sweep->last_step; i++) {
         /* The search gives the blocking lane if it finds none, and then starts from the front. */
-        cucorei_queue_find_lane(cucorei_me.last_lane + 1, &lane);
+        cucorei_queue_find_lane(lane + 1, &lane);
         if (lane == CUCOREI_BLOCKING_LANE) cucorei_queue_find_lane(CUCOREI_READY_LANE + 1, &lane);
         if (lane == CUCOREI_BLOCKING_LANE || lane == first) break;
         if (i == 0) first = lane;
-        cucorei_me.last_lane = lane;
-        moved |= cucorei_sweep_lane(sweep, lane);
+        cucorei_atomic_store(last_visited, lane);
+        if (lane != own) moved |= cucorei_sweep_lane(sweep, lane);
     }
     return moved;
 }
@@ -174,7 +183,8 @@ static CUCOREI_NOINLINE void cucorei_look_at_queue(void) {
     if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
     if (cucorei_look_is_due()) {
         cucorei_sweep sweep = cucorei_sweep_for_look();
-        if (cucorei_look_at_lanes(&sweep)) cucorei_me.fruitless = 0;
+        if (cucorei_sweep_some_lanes(&sweep, cucorei_me.own_lane, CUCOREI_LANES_PER_LOOK))
+            cucorei_me.fruitless = 0;
     }
     cucorei_look_at_ready_lane();
 }
@@ -188,8 +198,7 @@ CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane) {
     if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
     if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
     cucorei_sweep sweep = cucorei_sweep_for_look();
-    if (lane) cucorei_sweep_lane(&sweep, lane);
-    cucorei_look_at_lanes(&sweep);
+    cucorei_sweep_some_lanes(&sweep, lane, CUCOREI_LANES_PER_LOOK);
     cucorei_look_at_ready_lane();
     cucorei_me.fruitless = 0;
 }
@@ -207,26 +216,51 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
         cucorei_sweep_lane(sweep, lane);
 }
 
+/* Begins a collector's sweep. `on_stack` is room for the collector, as for cucorei_record_take. */
+static cucorei_sweep cucorei_collection_begin(cucorei_collector *on_stack) {
+    cucorei_sweep sweep = {(cucorei_collector *)cucorei_record_take(on_stack), UINT64_MAX, 0};
+    cucorei_me.fruitless = 0;
+    cucorei_collector_begin(sweep.collector);
+    return sweep;
+}
+
+static void cucorei_collection_end(const cucorei_sweep *sweep, const cucorei_collector *on_stack) {
+    cucorei_collector_end(sweep->collector);
+    cucorei_record_give_back(sweep->collector, on_stack);
+}
+
+CUCOREI_SHARED void cucorei_collect_after_sync(uint64_t lane) {
+    cucorei_collector on_stack;
+    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
+    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
+    cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
+    do {
+        cucorei_collect_ready_lane(&sweep);
+        cucorei_sweep_some_lanes(&sweep, lane, CUCOREI_LANES_PER_SYNC);
+    } while (cucorei_atomic_swap(&sweep.collector->again, 0));
+    cucorei_collection_end(&sweep, &on_stack);
+}
+
 CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks) {
     cucorei_collector on_stack;
+    unsigned passes = 0;
     if (!cucorei_collect_is_allowed()) return;
     if (patience == CUCOREI_NEVER_WAITS &&
         (!callbacks || !cucorei_atomic_load(&cucorei_globals.queue.cheap_count)))
         return;
-    cucorei_collector *collector = (cucorei_collector *)cucorei_record_take(&on_stack);
-    cucorei_sweep sweep = {collector, UINT64_MAX, 0};
+    cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
     if (patience >= CUCOREI_WAITS_FOR_WORK)
         sweep.grace_ends = cucorei_os_time() + CUCOREI_CALLBACK_GRACE;
-    cucorei_me.fruitless = 0;
     cucorei_me.patience = patience;
     cucorei_me.only_queues = !callbacks;
-    cucorei_collector_begin(collector);
     do {
         cucorei_collect_cheap_lanes(&sweep);
         if (patience >= CUCOREI_MAY_BLOCK) cucorei_sweep_lane(&sweep, CUCOREI_BLOCKING_LANE);
-    } while (cucorei_atomic_swap(&collector->again, 0));
-    cucorei_collector_end(collector);
-    cucorei_record_give_back(collector, &on_stack);
+        passes++;
+        if (patience == CUCOREI_WAITS_FOR_WORK && passes == CUCOREI_WAITING_PASSES)
+            cucorei_me.patience = CUCOREI_MAY_BLOCK;
+    } while (cucorei_atomic_swap(&sweep.collector->again, 0));
+    cucorei_collection_end(&sweep, &on_stack);
     cucorei_me.only_queues = false;
     cucorei_me.patience = CUCOREI_NEVER_WAITS;
 }

@@ -49,6 +49,7 @@ CUCOREI_SHARED CUCOREI_INLINE cucorei_verdict cucorei_step_run(cucorei_object *o
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_cascade_begin(cucorei_diversion *diversion) {
     CUCOREI_ASSERT(!cucorei_me.cascade.running);
     cucorei_me.cascade.running = true;
+    cucorei_me.cascade.entries_dropped = 0;
     cucorei_diversion_begin(diversion, "cucore_release");
 }
 

@@ -77,6 +77,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_deferred_queue {
     /* These count the objects outside the blocking lane, and those in the ready lane. They are
      * written under the lock, and quick calls read them without. */
     cucorei_atomic cheap_count, ready_count;
+    cucorei_atomic last_visited; /* The next look, on whichever thread, goes on after this lane. */
 } cucorei_deferred_queue;
 
 enum { CUCOREI_RECORD_CELLS = 512, CUCOREI_RECORD_SIZE = 56 };

@@ -797,6 +797,10 @@ CUCOREI_SHARED void cucorei_collect_in_passing(void);
  * asked about, unless that is 0. */
 CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane);
 
+/* Runs what is due after the sync of a stream or an event. That is all of it unless very many lanes
+ * wait, and always all in the stream's own lane, unless that is given as 0. */
+CUCOREI_SHARED void cucorei_collect_after_sync(uint64_t lane);
+
 /* Runs all that is due, as far as the patience allows. Without `callbacks` it leaves the
  * objects whose destruction calls the user's code, and does nothing at all unless it may block. */
 CUCOREI_SHARED void cucorei_collect_all(cucorei_patience patience, bool callbacks);

@@ -39,7 +39,8 @@ typedef enum cucorei_patience {
  * destroy.c. */
 typedef struct cucorei_cascade {
     cucorei_object *first, *last;
-    bool running; /* A loop further up the stack is working through them. */
+    size_t entries_dropped; /* How much of graphs' holdings it has let go of. */
+    bool running;           /* A loop further up the stack is working through them. */
 } cucorei_cascade;
 
 /* This needs no destructor, so nothing of ours runs when a thread or the process ends. */
@@ -58,10 +59,11 @@ typedef struct cucorei_thread {
     cucorei_cascade cascade;
     struct cucorei_flight *flight; /* What it has taken from the deferred queue, if anything. */
     struct cucorei_claim *claim;   /* Its innermost claim on a stream, if any. */
+    uint64_t insists_until;        /* It gives way to no request for a stream before this time. */
 
     /* These pace its looks at the deferred queue. */
     uint64_t steps;     /* It counts destroy steps. */
-    uint64_t last_lane; /* Its next look begins after this lane. */
+    uint64_t own_lane;  /* The lane in which it last made an object wait, or 0. */
     uint64_t last_look; /* The time of the latest call that thought of looking. */
     unsigned fruitless; /* So many of those calls in a row have found nothing to do. */
 

@@ -90,13 +90,16 @@ static unsigned cucorei_claim_look_ahead(const cucorei_claim *claim) {
     return ahead;
 }
 
-/* Naps until no request is ahead of a listed claim, but only a few times. */
+/* Naps until no request is ahead of a listed claim, but only a few times. If that was not enough,
+ * the change is held up by something else, and this thread's next visits do not give way. */
 static void cucorei_claim_give_way(const cucorei_claim *claim) {
-    enum { MOST_NAPS = 20 };
+    enum { MOST_NAPS = 20, INSISTING_NANOSECONDS = 50000000 };
+    if (cucorei_os_time() < cucorei_me.insists_until) return;
     for (int naps = 0; naps < MOST_NAPS; naps++) {
         if (!(cucorei_claim_look_ahead(claim) & CUCOREI_CLAIM_REQUEST)) return;
         cucorei_os_nap();
     }
+    cucorei_me.insists_until = cucorei_os_time() + INSISTING_NANOSECONDS;
 }
 
 /* Lists a claim, and waits until no claim of the kinds in `obstacles` is ahead of it. Gives the

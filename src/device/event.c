@@ -214,7 +214,7 @@ static cucore_status cucorei_event_sync(const cucore_event *event) {
     int mode = cucorei_capture_mode_relax();
     cucore_status status = CUCOREI_CU(EventSynchronize, (event->handle));
     cucorei_capture_mode_restore(mode);
-    cucorei_collect_due(CUCOREI_NEVER_WAITS);
+    cucorei_collect_after_sync(0);
     return status;
 }
 

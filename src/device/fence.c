@@ -27,12 +27,30 @@ CUCOREI_SHARED cucore_status cucorei_fence_renew(cucore_stream *stream) {
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch) {
+/* Holds the stream's fence if that comes after this epoch, or else gives NULL. */
+static cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch) {
     cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
     cucorei_marker *fence = stream->fence_epoch >= epoch ? stream->fence : NULL;
     cucorei_object_hold(fence);
     cucorei_lock_release(&stream->lock);
     return fence;
+}
+
+CUCOREI_SHARED cucore_status cucorei_fence_need(cucore_stream *stream, uint64_t epoch,
+                                                cucorei_marker **fence, bool *unknown) {
+    cucorei_visit visit;
+    *fence = NULL;
+    *unknown = false;
+    if (epoch <= cucorei_atomic_load(&stream->settled)) return CUCORE_OK;
+    *fence = cucorei_fence_hold_after(stream, epoch);
+    if (*fence) return CUCORE_OK;
+
+    cucore_status status = cucorei_visit_begin(&visit, stream);
+    if (status == CUCORE_OK && visit.mode == CUCOREI_EAGER) status = cucorei_fence_renew(stream);
+    CUCOREI_TRY(cucorei_visit_end(&visit, status));
+    *fence = cucorei_fence_hold_after(stream, epoch);
+    *unknown = !*fence;
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_stream_drain(cucore_stream *stream) {

@@ -37,13 +37,17 @@ CUCOREI_SHARED cucorei_holdings *cucorei_holdings_hold_listed(cucorei_cuuint64_t
 }
 
 CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) {
-    enum { ENTRIES_PER_STEP = 512 };
+    enum { ENTRIES_PER_CASCADE = 512 };
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
     if (!holdings->dropped) cucorei_holdings_unlist(holdings);
     size_t end = members->capacity;
-    if (end - holdings->dropped > ENTRIES_PER_STEP && cucorei_step_may_stop())
-        end = holdings->dropped + ENTRIES_PER_STEP;
+    /* Holdings nest, so the limit is for all that one cascade reaches. */
+    size_t *spent = &cucorei_me.cascade.entries_dropped;
+    size_t allowed = ENTRIES_PER_CASCADE - CUCOREI_MIN(*spent, (size_t)ENTRIES_PER_CASCADE);
+    if (end - holdings->dropped > allowed && cucorei_step_may_stop())
+        end = holdings->dropped + allowed;
+    *spent += end - holdings->dropped;
     for (; holdings->dropped < end; holdings->dropped++)
         cucorei_object_drop(members->entries[holdings->dropped].value);
     if (end < members->capacity) return CUCOREI_UNFINISHED;

@@ -417,9 +417,11 @@ CUCOREI_SHARED cucore_status cucorei_change_end(cucorei_change *change, cucore_s
 /* Records a fence after every allocation so far on an eager stream. */
 CUCOREI_SHARED cucore_status cucorei_fence_renew(cucore_stream *stream);
 
-/* Holds the stream's fence if that comes after the allocations of this epoch, or else gives NULL.
- */
-CUCOREI_SHARED cucorei_marker *cucorei_fence_hold_after(cucore_stream *stream, uint64_t epoch);
+/* Holds a fence after all that was stamped with an epoch, and records one if need be. The fence is
+ * NULL if that has happened already. It is also NULL if the stream is being captured and has no
+ * fence that would do, and then *unknown is set. */
+CUCOREI_SHARED cucore_status cucorei_fence_need(cucore_stream *stream, uint64_t epoch,
+                                                cucorei_marker **fence, bool *unknown);
 
 /* Blocks this thread until an eager stream is idle, which settles its allocations. */
 CUCOREI_SHARED cucore_status cucorei_stream_drain(cucore_stream *stream);

@@ -13,21 +13,11 @@ CUCOREI_SHARED cucore_status cucorei_tracked_hold_birth(const cucorei_tracked *t
                                                         const cucore_stream *stream,
                                                         cucorei_marker **marker, bool *unknown) {
     cucore_stream *home = tracked->home;
-    cucorei_visit visit;
     *unknown = false;
     *marker = tracked->birth_marker;
     cucorei_object_hold(*marker);
     if (*marker || !home || home == stream) return CUCORE_OK;
-    if (tracked->birth_epoch <= cucorei_atomic_load(&home->settled)) return CUCORE_OK;
-    *marker = cucorei_fence_hold_after(home, tracked->birth_epoch);
-    if (*marker) return CUCORE_OK;
-
-    cucore_status status = cucorei_visit_begin(&visit, home);
-    if (status == CUCORE_OK && visit.mode == CUCOREI_EAGER) status = cucorei_fence_renew(home);
-    CUCOREI_TRY(cucorei_visit_end(&visit, status));
-    *marker = cucorei_fence_hold_after(home, tracked->birth_epoch);
-    *unknown = !*marker;
-    return CUCORE_OK;
+    return cucorei_fence_need(home, tracked->birth_epoch, marker, unknown);
 }
 
 CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *tracked,
@@ -39,7 +29,8 @@ CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *
     if (unknown)
         return CUCOREI_UNSUPPORTED(
             "the buffer's allocation may still be pending on its home stream, which someone else "
-            "is capturing, so other work cannot be ordered after it; call cucore_stream_sync on "
+            "is capturing or which a capture shuts out, so other work cannot be ordered after it; "
+            "call cucore_stream_sync on "
             "the home stream before the capture begins");
     cucore_status status = cucorei_stream_wait_marker(cucorei_stream_handle(stream), birth);
     cucorei_object_drop(birth);

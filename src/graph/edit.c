@@ -2,14 +2,25 @@
 
 /* ---- Making, editing and destroying a graph object ---- */
 
+/* Frees the records of a dying graph's nodes, from the end of their table, which shrinks meanwhile.
+ */
+static cucorei_verdict cucorei_graph_free_records(cucorei_table *nodes) {
+    enum { ENTRIES_PER_STEP = 4096 };
+    size_t left = 0;
+    if (nodes->capacity > ENTRIES_PER_STEP && cucorei_step_may_stop())
+        left = nodes->capacity - ENTRIES_PER_STEP;
+    for (; nodes->capacity > left; nodes->capacity--)
+        cucorei_alloc_free(nodes->entries[nodes->capacity - 1].value);
+    return left ? CUCOREI_UNFINISHED : CUCOREI_DONE;
+}
+
 CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
     cucore_graph *graph = (cucore_graph *)object;
-    const cucorei_graph_definition *definition = &graph->definition;
+    cucorei_graph_definition *definition = &graph->definition;
     cucorei_verdict verdict = cucorei_tracked_outlive_all_work(&graph->tracked);
+    if (verdict == CUCOREI_DONE && graph->family) verdict = cucorei_family_dispose(graph);
+    if (verdict == CUCOREI_DONE) verdict = cucorei_graph_free_records(&definition->nodes);
     if (verdict != CUCOREI_DONE) return verdict;
-    if (graph->family && !cucorei_family_dispose(graph)) return cucorei_defer_behind(object, graph);
-    for (size_t i = 0; i < definition->nodes.capacity; i++)
-        cucorei_alloc_free(definition->nodes.entries[i].value);
     cucorei_alloc_free(definition->nodes.entries);
     cucorei_object_drop(definition->holdings);
     cucorei_object_drop(definition->source);
@@ -108,7 +119,7 @@ CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper,
     keeper->home = launched->tracked.home;
     cucorei_object_hold(keeper->home);
     if (!keeper->home)
-        keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last_lane);
+        keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last.lane);
 }
 
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit) {

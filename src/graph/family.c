@@ -40,15 +40,26 @@ static void cucorei_graph_destroy_handles(cucore_graph *graph) {
     cucorei_atomic_store(&graph->disposal, CUCOREI_HANDLES_DESTROYED);
 }
 
+/* Takes the latest graph out of a family's list of released ones, or gives NULL. Other threads only
+ * add to the list meanwhile, since taking needs the lock. */
+static cucore_graph *cucorei_family_take_released(cucorei_family *family) {
+    for (;;) {
+        cucorei_family *latest = (cucorei_family *)cucorei_atomic_load_pointer(&family->released);
+        if (!latest) return NULL;
+        if (cucorei_atomic_compare_swap(&family->released, (uintptr_t)latest,
+                                        (uintptr_t)latest->next_released))
+            return latest->graph;
+    }
+}
+
 static CUCOREI_NOINLINE void cucorei_family_destroy_released(cucorei_family *family) {
+    enum { MOST_AT_ONCE = 8 };
     cucorei_diversion diversion;
     if (cucorei_atomic_load(&cucorei_family_head(family)->open_captures)) return;
     cucorei_diversion_begin(&diversion, "cucore_release");
-    cucorei_family *released =
-        (cucorei_family *)cucorei_atomic_swap_pointer(&family->released, NULL);
-    while (released) {
-        cucore_graph *graph = released->graph;
-        released = released->next_released;
+    for (int i = 0; i < MOST_AT_ONCE; i++) {
+        cucore_graph *graph = cucorei_family_take_released(family);
+        if (!graph) break;
         cucorei_graph_destroy_handles(graph);
     }
     cucorei_diversion_end(&diversion);
@@ -98,7 +109,7 @@ CUCOREI_SHARED void cucorei_family_merge(cucore_graph *first, cucore_graph *seco
     }
 }
 
-CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph) {
+CUCOREI_SHARED cucorei_verdict cucorei_family_dispose(cucore_graph *graph) {
     cucorei_family *family = graph->family;
     if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_IN_USE) {
         cucorei_atomic *list = &cucorei_family_head(family)->released;
@@ -107,9 +118,14 @@ CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph) {
         while (!cucorei_atomic_compare_swap(list, (uintptr_t)family->next_released,
                                             (uintptr_t)family));
     }
-    if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_RELEASED) {
+    while (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_RELEASED) {
         cucorei_family *head = cucorei_family_lock(family, cucorei_step_may_block());
+        bool must_wait = !head || cucorei_atomic_load(&head->open_captures);
         if (head) cucorei_lock_release(&head->lock);
+        if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_DESTROYED) break;
+        if (must_wait)
+            return cucorei_defer_behind(&graph->tracked.object, cucorei_family_head(family));
+        if (cucorei_step_may_stop()) return CUCOREI_UNFINISHED;
     }
-    return cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_DESTROYED;
+    return CUCOREI_DONE;
 }

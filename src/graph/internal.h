@@ -72,7 +72,10 @@ struct cucore_graph {
     cucorei_graph_definition definition;
     cucorei_CUgraphExec executable;
     struct cucorei_family *family; /* It is held. */
-    uint64_t last_lane;           /* Where its latest launch was, if that stream is not its home. */
+    /* Its latest launch is known by its home's epoch then or, if it has no home, by its lane. */
+    union {
+        uint64_t epoch, lane;
+    } last;
     cucorei_atomic generation;    /* It counts updates. A body from before the latest is dead. */
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     cucorei_atomic disposal;      /* A cucorei_graph_disposal. */
@@ -148,8 +151,8 @@ CUCOREI_SHARED bool cucorei_family_join(cucorei_family *joining, cucorei_family 
 CUCOREI_SHARED void cucorei_family_merge(cucore_graph *first, cucore_graph *second);
 
 /* Has the driver's handles of a dying graph destroyed, now or by whoever next takes the family's
- * lock. Returns whether they have gone. */
-CUCOREI_SHARED bool cucorei_family_dispose(cucore_graph *graph);
+ * lock. Gives CUCOREI_DONE once they have gone, and until then the verdict to pass on. */
+CUCOREI_SHARED cucorei_verdict cucorei_family_dispose(cucore_graph *graph);
 
 /* ---- Making, editing and destroying a graph object (edit.c) ---- */
 

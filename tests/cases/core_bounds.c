@@ -118,6 +118,43 @@ TEST(quick_calls_reach_a_finished_stream_among_many_that_are_busy) {
     scene_close(&self.scene);
 }
 
+static void defer_on(cucore_stream *stream, counting_owner *owner) {
+    cucore_buffer *buffer = buffer_owned_by(owner, count_release);
+    CHECK_OK(cucore_stream_call(stream, do_nothing, NULL, NULL));
+    CHECK_OK(cucore_buffer_mark_used(buffer, stream));
+    cucore_release(buffer);
+}
+
+TEST(a_threads_finished_releases_do_not_pile_up_beside_many_busy_streams) {
+    counting_owner busy = {0}, finished = {0};
+    NEEDS_SIM();
+    scene s = scene_open();
+    for (int i = 0; i < MANY_STREAMS / 3; i++) defer_on(rig_stream(&s.rig), &busy);
+    for (int released = 1; released <= MANY_RELEASES / 4; released++) {
+        defer_on(s.other, &finished);
+        finish_unnoticed(&s, s.other);
+        CHECK(released - finished.releases < MOST_PER_CALL);
+    }
+    CHECK_EQ(atomic_load(&busy.releases), 0);
+    scene_close(&s);
+}
+
+TEST(syncing_each_of_many_streams_asks_the_driver_little_about_the_others) {
+    static cucore_stream *streams[MANY_STREAMS / 3];
+    counting_owner owner = {0};
+    NEEDS_SIM();
+    scene s = scene_open();
+    for (size_t i = 0; i < LENGTH(streams); i++) streams[i] = rig_stream(&s.rig);
+    for (size_t i = 0; i < LENGTH(streams); i++) defer_on(streams[i], &owner);
+    for (size_t i = 0; i < LENGTH(streams); i++) {
+        size_t before = sim()->call_count("cuEventQuery");
+        CHECK_OK(cucore_stream_sync(streams[i]));
+        CHECK(sim()->call_count("cuEventQuery") - before < MOST_PER_CALL);
+        CHECK_EQ(atomic_load(&owner.releases), i + 1);
+    }
+    scene_close(&s);
+}
+
 TEST(a_launch_asks_the_driver_little_however_many_streams_have_used_its_buffer) {
     static cucore_stream *streams[MANY_STREAMS];
     NEEDS_SIM();
@@ -134,6 +171,69 @@ TEST(a_launch_asks_the_driver_little_however_many_streams_have_used_its_buffer) 
         if (cost > MOST_PER_LAUNCH) FAIL("launch %d took %zu driver calls", i, cost);
     }
     cucore_release(buffer);
+    scene_close(&s);
+}
+
+/* ---- Large graphs ---- */
+
+static cucore_graph *graph_that_holds(const scene *s, counting_owner *owner, int buffers) {
+    begin_capture(s->home);
+    queue_fill(s, s->home, s->result, 1);
+    for (int i = 0; i < buffers; i++) {
+        cucore_buffer *buffer = buffer_owned_by(owner, count_release);
+        CHECK_OK(cucore_buffer_mark_used(buffer, s->home));
+        cucore_release(buffer);
+    }
+    return end_capture(s->home);
+}
+
+TEST(releasing_a_graph_runs_a_few_of_the_releases_that_its_children_hold) {
+    enum { CHILDREN = 100, BUFFERS = 100 };
+    counting_owner owner = {0};
+    cucore_graph *parent;
+    scene s = scene_open();
+    CHECK_OK(cucore_graph_create(s.context, NULL, &parent));
+    for (int i = 0; i < CHILDREN; i++) {
+        cucore_graph *child = graph_that_holds(&s, &owner, BUFFERS);
+        add_node(parent, NODE(CHILD, .child = child));
+        cucore_release(child);
+    }
+    sync_context(s.context);
+    cucore_release(parent);
+    CHECK(owner.releases < CHILDREN * BUFFERS / 10);
+    cucore_collect();
+    CHECK_EQ(atomic_load(&owner.releases), CHILDREN * BUFFERS);
+    scene_close(&s);
+}
+
+TEST(a_graph_of_many_nodes_is_released_in_parts) {
+    cucore_graph *graph;
+    NEEDS_SIM();
+    scene s = scene_open();
+    CHECK_OK(cucore_graph_create(s.context, NULL, &graph));
+    size_t before = harness_live_blocks();
+    for (int i = 0; i < MANY_RELEASES; i++) add_node(graph, NODE(EMPTY, .size = 0));
+    cucore_release(graph);
+    CHECK(harness_live_blocks() > before + MANY_RELEASES / 2);
+    cucore_collect();
+    CHECK(harness_live_blocks() < before + 10); /* The table of slots may have grown. */
+    scene_close(&s);
+}
+
+TEST(copies_that_were_released_during_a_capture_are_destroyed_a_few_at_a_time) {
+    static cucore_graph *copies[MANY_STREAMS / 3];
+    NEEDS_SIM();
+    scene s = scene_open();
+    cucore_graph *source = kept_graph(&s);
+    for (size_t i = 0; i < LENGTH(copies); i++)
+        CHECK_OK(cucore_graph_from_graph(source, NULL, &copies[i]));
+    CHECK_OK(cucore_stream_begin_capture(s.home, &(cucore_capture_options){.graph = source}));
+    for (size_t i = 0; i < LENGTH(copies); i++) cucore_release(copies[i]);
+    cucore_release(end_capture(s.home));
+    cucore_release(new_buffer(s.home, SMALL));
+    CHECK(sim()->live(SIM_GRAPHS) > LENGTH(copies) / 2);
+    cucore_collect();
+    CHECK_EQ(sim()->live(SIM_GRAPHS), 1);
     scene_close(&s);
 }
 

@@ -290,3 +290,19 @@ TEST(a_graphs_handle_may_be_read_while_another_thread_updates_it) {
     task_finish(&reader);
     workshop_close(&self);
 }
+
+TEST(a_changed_graph_follows_its_last_launch_on_a_stream_that_is_being_captured) {
+    scene s = scene_open();
+    cucore_kernel *add = rig_kernel(&s.rig, "add_u32");
+    cucore_graph *graph = kept_graph(&s);
+    queue_fill(&s, s.home, s.result, 0);
+    cucore_node *first = add_node(graph, NODE(KERNEL, OVER_WORDS(add, s.result, 1u)));
+    hold_up(&s, cucore_stream_handle(s.home));
+    CHECK_OK(cucore_graph_launch(s.home, graph));
+    add_node(graph, NODE(KERNEL, OVER_WORDS(add, s.result, 10u), AFTER(first)));
+    begin_capture(s.home);
+    CHECK_OK(cucore_graph_launch(s.other, graph));
+    CHECK(holds_words(s.other, s.result, 12));
+    cucore_release(end_capture(s.home));
+    scene_close(&s);
+}

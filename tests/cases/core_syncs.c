@@ -305,6 +305,29 @@ TEST(the_retry_after_out_of_memory_frees_what_is_queued_behind_another_threads_d
     watched_scene_close(&s);
 }
 
+typedef struct pipeline {
+    cucore_stream *stream;
+    atomic_bool stops;
+} pipeline;
+
+static void queue_next_step(void *argument) {
+    pipeline *self = argument;
+    if (!self->stops) CHECK_OK(cucore_stream_call(self->stream, do_nothing, self, queue_next_step));
+}
+
+TEST(the_retry_after_out_of_memory_ends_while_callbacks_go_on_queueing_work) {
+    NEEDS_SIM();
+    sim()->set_device_memory(0, 256 * MIB);
+    scene s = watched_scene_open();
+    pipeline endless = {.stream = s.other};
+    cucore_buffer *buffer;
+    queue_next_step(&endless);
+    CHECK_FAILS(cucore_buffer_create(NULL, 512 * MIB, s.home, &buffer), CUCORE_ERROR_OUT_OF_MEMORY,
+                "asked for");
+    endless.stops = true;
+    watched_scene_close(&s);
+}
+
 /* ---- Threads that never come back ---- */
 
 static void end_this_thread(void *unused) {

@@ -10,7 +10,7 @@
 # A mutated library frees memory that is in use, so it runs only on the simulated driver.
 #
 # JOBS says how many cases run at once. With RUNS=20, say, each mutation is tried so many times and
-# must be caught in 19 of 20, which is how to check a new one. Otherwise it gets three tries.
+# must be caught in 19 of 20, which is how to check a new one. Otherwise it gets five tries.
 set -u
 build=$(cd "${1:?usage: tests/mutations.sh BUILD [PART]}" && pwd) || exit 2
 cd "$(dirname "$0")/.." || exit 2
@@ -49,7 +49,7 @@ try_mutation() {
     # The limit follows the run above, so that a slow machine is not taken for a hang.
     limit=$((3 + 3 * ($(date +%s) - started)))
     tries=0 caught=0
-    while [ $tries -lt "${RUNS:-3}" ] && { [ -n "${RUNS:-}" ] || [ $caught -eq 0 ]; }; do
+    while [ $tries -lt "${RUNS:-5}" ] && { [ -n "${RUNS:-}" ] || [ $caught -eq 0 ]; }; do
         tries=$((tries + 1))
         run_case "$1" "$2" $limit 2>/dev/null
         status=$?

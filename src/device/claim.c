@@ -22,7 +22,7 @@
  * The driver has a lock of its own, though. It begins a capture or creates an event only at an
  * instant when no thread is allocating or freeing on the legacy stream, and a few busy threads can
  * deny it that instant for seconds. So every other change lists a request on the legacy stream. A
- * visit that finds one there gives way, but for no longer than about two milliseconds.
+ * visit that finds one there gives way, but only for a few milliseconds.
  *
  * A claim is listed in order of arrival, under a key that all wrappers of the stream share.
  * Claiming allocates nothing, and cannot fail. */
@@ -93,9 +93,12 @@ static unsigned cucorei_claim_look_ahead(const cucorei_claim *claim) {
 /* Naps until no request is ahead of a listed claim, but only a few times. If that was not enough,
  * the change is held up by something else, and this thread's next visits do not give way. */
 static void cucorei_claim_give_way(const cucorei_claim *claim) {
-    enum { MOST_NAPS = 20, INSISTING_NANOSECONDS = 50000000 };
-    if (cucorei_os_time() < cucorei_me.insists_until) return;
-    for (int naps = 0; naps < MOST_NAPS; naps++) {
+    /* The clock is too coarse to time the naps on Linux, and the naps are too long to count on
+     * Windows. So there is a limit on each. */
+    enum { MOST_NAPS = 20, MOST_NANOSECONDS = 10000000, INSISTING_NANOSECONDS = 100000000 };
+    uint64_t start = cucorei_os_time();
+    if (start < cucorei_me.insists_until) return;
+    for (int naps = 0; naps < MOST_NAPS && cucorei_os_time() - start < MOST_NANOSECONDS; naps++) {
         if (!(cucorei_claim_look_ahead(claim) & CUCOREI_CLAIM_REQUEST)) return;
         cucorei_os_nap();
     }

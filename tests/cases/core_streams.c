@@ -279,6 +279,23 @@ TEST_ALONE(a_capture_is_not_starved_inside_the_driver) {
     watched_scene_close(&s);
 }
 
+/* The capture stays stuck, so the free gives way for as long as it ever does, and then goes on. */
+TEST(a_free_on_the_legacy_stream_gives_way_to_a_capture_but_does_not_wait_for_it) {
+    NEEDS_SIM();
+    scene s = watched_scene_open();
+    cucore_buffer *buffer = new_buffer(rig_legacy_stream(&s.rig), UNCACHED);
+    task capturer;
+    task_start_paused(&capturer, "cuStreamBeginCapture_v2", capture_nothing, s.home);
+    size_t frees = calls_to("cuMemFreeAsync");
+    double start = seconds_now();
+    cucore_release(buffer);
+    CHECK(seconds_now() - start >= 0.001);
+    CHECK_EQ(calls_to("cuMemFreeAsync"), frees + 1);
+    sim()->resume_calls();
+    task_finish(&capturer);
+    watched_scene_close(&s);
+}
+
 /* ---- Trimming ---- */
 
 static void trim_default_resource(void *context) {

@@ -106,6 +106,19 @@ earlier_files() {
         tr '\n' ' '
 }
 
+# Prints the commands that check one file. Only the analyzer needs the earlier files, and the other
+# checks would go through all of them again for each.
+tidy_commands() {
+    flags="-x c -std=c11 -DCUCOREI_DEBUG $includes $(without_implementation "$1")"
+    case $1 in
+    src/*.c)
+        echo "clang-tidy --quiet '--checks=-clang-analyzer-*' $1 -- $flags"
+        echo "clang-tidy --quiet '--checks=-bugprone-*,-performance-*,-portability-*' $1 -- $flags $(earlier_files "$1")"
+        ;;
+    *) echo "clang-tidy --quiet $1 -- $flags" ;;
+    esac
+}
+
 # TIDY_ONLY may give a pattern for the paths to analyse.
 lint_tidy() {
     for file in $({ sources 'c|h' src dlpack && examples_here && sources c tests; } | grep -E "${TIDY_ONLY:-.}"); do
@@ -114,7 +127,7 @@ lint_tidy() {
         elif [ ! -f "$nvml_include/nvml.h" ] && grep -q '<nvml.h>' "$file"; then
             echo "$file is left out: it needs nvml.h" >&2
         else
-            echo "clang-tidy --quiet $file -- -x c -std=c11 -DCUCOREI_DEBUG $includes $(without_implementation "$file") $(earlier_files "$file")"
+            tidy_commands "$file"
         fi
     done | in_parallel
 }

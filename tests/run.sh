@@ -156,7 +156,14 @@ plan_part() {
     release) plan first 'simulated tests-release' && plan_real tests-release ;;
     examples) plan between simulated-examples examples ;;
     graphics) plan between graphics ;;
-    checks | portability) for script in "tests/$1"/*.sh; do plan between "script $script"; done ;;
+    checks) for script in tests/checks/*.sh; do plan between "script $script"; done ;;
+    portability)
+        # The longest starts first, or it would be left running alone.
+        plan between 'script tests/portability/platforms.sh'
+        for script in tests/portability/*.sh; do
+            [ "${script##*/}" = platforms.sh ] || plan between "script $script"
+        done
+        ;;
     tests/checks/*.sh | tests/portability/*.sh) plan between "script $1" ;;
     *) echo "no part is named $1" >&2 && exit 2 ;;
     esac

@@ -3327,13 +3327,13 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_deferred_queue {
     cucorei_atomic last_visited; /* The next look, on whichever thread, goes on after this lane. */
 } cucorei_deferred_queue;
 
-enum { CUCOREI_RECORD_CELLS = 512, CUCOREI_RECORD_SIZE = 56 };
+enum { CUCOREI_CELLS = 512, CUCOREI_CELL_SIZE = 56 };
 
-/* records.c explains this. The record comes first, so that its address is the cell's. */
-typedef struct CUCOREI_LINE_ALIGNED cucorei_record_cell {
-    uint64_t record[CUCOREI_RECORD_SIZE / sizeof(uint64_t)];
+/* cells.c explains this. The room comes first, so that its address is the cell's. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_cell {
+    uint64_t room[CUCOREI_CELL_SIZE / sizeof(uint64_t)];
     cucorei_atomic taken;
-} cucorei_record_cell;
+} cucorei_cell;
 
 /* device/claim.c explains this. */
 typedef struct CUCOREI_LINE_ALIGNED cucorei_claim_list {
@@ -3382,7 +3382,7 @@ typedef struct cucorei_global_state {
 
     cucorei_slot_table slots;
     cucorei_deferred_queue queue;
-    cucorei_record_cell records[CUCOREI_RECORD_CELLS];
+    cucorei_cell cells[CUCOREI_CELLS];
 
     /* The rest belongs to higher layers. The lists are weak, unless their owners say otherwise. */
     cucorei_claim_list claims[CUCOREI_BUCKETS];
@@ -4098,15 +4098,14 @@ CUCOREI_SHARED size_t cucorei_object_count(bool (*accepts)(cucorei_object *objec
 /* Frees all chunks, once no object is left. */
 CUCOREI_SHARED void cucorei_chunk_free_all(void);
 
-/* ---- Records that other threads can see while their thread is in the user's code (records.c) ----
- */
+/* ---- Room for list entries that must outlast their thread (cells.c) ---- */
 
-/* Gives uninitialised room for a record of up to CUCOREI_RECORD_SIZE bytes, which outlasts this
+/* Gives uninitialised room for a list entry of up to CUCOREI_CELL_SIZE bytes, which outlasts this
  * thread. If there is none, it gives `on_stack`, which is the caller's own room for one. */
-CUCOREI_SHARED void *cucorei_record_take(void *on_stack);
+CUCOREI_SHARED void *cucorei_cell_take(void *on_stack);
 
-/* Gives back the room of a record that is no longer listed. */
-CUCOREI_SHARED void cucorei_record_give_back(void *record, const void *on_stack);
+/* Gives back the room of an entry that is no longer listed. */
+CUCOREI_SHARED void cucorei_cell_give_back(void *room, const void *on_stack);
 
 /* ---- The search tree behind the deferred queue (queue_tree.c) ---- */
 
@@ -5956,32 +5955,32 @@ CUCOREI_SHARED void cucorei_chunk_free_all(void) {
     memset(table, 0, sizeof *table);
 }
 
-/* ---- Records that other threads can see while their thread is in the user's code ----
+/* ---- Cells: room for list entries that must outlast their thread ----
  *
  * A flight, a collector and a claim are each linked into a global list for a time, and the natural
  * place for them is their thread's stack. But a callback need not return. Python, for one, ends a
  * daemon thread that asks for its lock during finalisation, and the list would then run through a
- * stack that is gone. So a record that stays listed over a callback lies in a global cell.
+ * stack that is gone. So an entry that stays listed over a callback lies in a global cell.
  *
  * There are more cells than threads are ever likely to need at once. If they do run out, the stack
  * serves after all, since deferring and collecting must not be able to fail. */
 
-CUCOREI_STATIC_ASSERT(flight_fits, sizeof(cucorei_flight) <= CUCOREI_RECORD_SIZE);
-CUCOREI_STATIC_ASSERT(collector_fits, sizeof(cucorei_collector) <= CUCOREI_RECORD_SIZE);
+CUCOREI_STATIC_ASSERT(flight_fits, sizeof(cucorei_flight) <= CUCOREI_CELL_SIZE);
+CUCOREI_STATIC_ASSERT(collector_fits, sizeof(cucorei_collector) <= CUCOREI_CELL_SIZE);
 
-CUCOREI_SHARED void *cucorei_record_take(void *on_stack) {
+CUCOREI_SHARED void *cucorei_cell_take(void *on_stack) {
     /* Each thread starts at cells of its own, so that threads seldom share a cache line. */
     unsigned start = 4 * cucorei_thread_number();
-    for (unsigned i = 0; i < CUCOREI_RECORD_CELLS; i++) {
-        cucorei_record_cell *cell = &cucorei_globals.records[(start + i) % CUCOREI_RECORD_CELLS];
+    for (unsigned i = 0; i < CUCOREI_CELLS; i++) {
+        cucorei_cell *cell = &cucorei_globals.cells[(start + i) % CUCOREI_CELLS];
         if (!cucorei_atomic_load(&cell->taken) && !cucorei_atomic_swap(&cell->taken, 1))
-            return cell->record;
+            return cell->room;
     }
     return on_stack;
 }
 
-CUCOREI_SHARED void cucorei_record_give_back(void *record, const void *on_stack) {
-    if (record != on_stack) cucorei_atomic_store(&((cucorei_record_cell *)record)->taken, 0);
+CUCOREI_SHARED void cucorei_cell_give_back(void *room, const void *on_stack) {
+    if (room != on_stack) cucorei_atomic_store(&((cucorei_cell *)room)->taken, 0);
 }
 
 /* ---- The search tree behind the deferred queue ----
@@ -6629,7 +6628,7 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
     uint64_t last_order = 0;
     bool any_moved = false;
     cucorei_flight on_stack;
-    cucorei_flight *flight = (cucorei_flight *)cucorei_record_take(&on_stack);
+    cucorei_flight *flight = (cucorei_flight *)cucorei_cell_take(&on_stack);
     while (cucorei_me.steps < sweep->last_step) {
         cucorei_object *object = in_turn
                                      ? cucorei_sweep_take_in_turn(sweep, flight, lane, &last_order)
@@ -6640,7 +6639,7 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
         if (!moved && !waited) break;
         any_moved = true;
     }
-    cucorei_record_give_back(flight, &on_stack);
+    cucorei_cell_give_back(flight, &on_stack);
     return any_moved;
 }
 
@@ -6708,9 +6707,14 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_collect_in_passing(void) {
         cucorei_look_at_queue();
 }
 
+/* Whether a query or a sync has anything to run, and may run it. */
+static bool cucorei_collect_is_called_for(void) {
+    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return false;
+    return !cucorei_globals.config.manual_collect && cucorei_collect_is_allowed();
+}
+
 CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane) {
-    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
-    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
+    if (!cucorei_collect_is_called_for()) return;
     cucorei_sweep sweep = cucorei_sweep_for_look();
     cucorei_sweep_some_lanes(&sweep, lane, CUCOREI_LANES_PER_LOOK);
     cucorei_look_at_ready_lane();
@@ -6730,9 +6734,9 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
         cucorei_sweep_lane(sweep, lane);
 }
 
-/* Begins a collector's sweep. `on_stack` is room for the collector, as for cucorei_record_take. */
+/* Begins a collector's sweep. `on_stack` is room for the collector, as for cucorei_cell_take. */
 static cucorei_sweep cucorei_collection_begin(cucorei_collector *on_stack) {
-    cucorei_sweep sweep = {(cucorei_collector *)cucorei_record_take(on_stack), UINT64_MAX, 0};
+    cucorei_sweep sweep = {(cucorei_collector *)cucorei_cell_take(on_stack), UINT64_MAX, 0};
     cucorei_me.fruitless = 0;
     cucorei_collector_begin(sweep.collector);
     return sweep;
@@ -6740,13 +6744,12 @@ static cucorei_sweep cucorei_collection_begin(cucorei_collector *on_stack) {
 
 static void cucorei_collection_end(const cucorei_sweep *sweep, const cucorei_collector *on_stack) {
     cucorei_collector_end(sweep->collector);
-    cucorei_record_give_back(sweep->collector, on_stack);
+    cucorei_cell_give_back(sweep->collector, on_stack);
 }
 
 CUCOREI_SHARED void cucorei_collect_after_sync(uint64_t lane) {
     cucorei_collector on_stack;
-    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
-    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
+    if (!cucorei_collect_is_called_for()) return;
     cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
     do {
         cucorei_collect_ready_lane(&sweep);
@@ -9448,10 +9451,10 @@ CUCOREI_SHARED uint64_t cucorei_state_last_sync(unsigned long long id);
 /* Whether a destroy step that needs only this context may leave some of its work to a later call.
  * With no work pending, the program may destroy a borrowed handle as soon as its releases have
  * returned, so nothing that could need one may be left. */
-CUCOREI_SHARED bool cucorei_step_may_stop_in(const cucorei_context_state *state);
+CUCOREI_SHARED bool cucorei_step_may_leave_work_in(const cucorei_context_state *state);
 
 /* Answers the same for a step whose work may need any context or stream. */
-CUCOREI_SHARED bool cucorei_step_may_stop(void);
+CUCOREI_SHARED bool cucorei_step_may_leave_work(void);
 
 /* Gives the context's private stream, which is the library's own and is made on first use. Nothing
  * that waits is queued there, so synchronising it is quick, and it is never captured. */
@@ -10405,15 +10408,15 @@ CUCOREI_SHARED uint64_t cucorei_state_last_sync(unsigned long long id) {
 }
 
 /* With manual_collect, not even a trim or a shortage of memory would get to what was left. */
-CUCOREI_SHARED bool cucorei_step_may_stop_in(const cucorei_context_state *state) {
+CUCOREI_SHARED bool cucorei_step_may_leave_work_in(const cucorei_context_state *state) {
     if (cucorei_globals.config.manual_collect) return false;
     return state->primary || cucorei_atomic_load(&state->owns_handle);
 }
 
-CUCOREI_SHARED bool cucorei_step_may_stop(void) {
+CUCOREI_SHARED bool cucorei_step_may_leave_work(void) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CONTEXTS);
     const cucorei_context_state *state = cucorei_globals.context_states;
-    while (state && cucorei_step_may_stop_in(state) &&
+    while (state && cucorei_step_may_leave_work_in(state) &&
            !cucorei_atomic_load(&state->foreign_streams))
         state = state->next;
     cucorei_global_lock_release(CUCOREI_RANK_CONTEXTS);
@@ -10869,7 +10872,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_is_idle(const cucore_stream *stream,
  * A claim is listed in order of arrival, under a key that all wrappers of the stream share.
  * Claiming allocates nothing, and cannot fail. */
 
-CUCOREI_STATIC_ASSERT(claim_fits, sizeof(cucorei_claim) <= CUCOREI_RECORD_SIZE);
+CUCOREI_STATIC_ASSERT(claim_fits, sizeof(cucorei_claim) <= CUCOREI_CELL_SIZE);
 
 CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream) {
     cucorei_CUstream handle = cucorei_stream_handle(stream);
@@ -10964,7 +10967,7 @@ CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_strea
     const unsigned changes = CUCOREI_CLAIM_NOTICE | CUCOREI_CLAIM_CLOSURE;
     visit->claim = &visit->on_stack;
     if (kind == CUCOREI_CLAIM_DEALLOCATION)
-        visit->claim = (cucorei_claim *)cucorei_record_take(&visit->on_stack);
+        visit->claim = (cucorei_claim *)cucorei_cell_take(&visit->on_stack);
     cucorei_rank_enter(visit->claim, CUCOREI_RANK_CLAIM);
     visit->outer = cucorei_me.claim;
     visit->scope = cucorei_scope_none();
@@ -11004,7 +11007,7 @@ CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_stat
     cucorei_me.claim = visit->outer;
     cucorei_scope_leave(&visit->scope, status);
     cucorei_rank_leave(visit->claim);
-    cucorei_record_give_back(visit->claim, &visit->on_stack);
+    cucorei_cell_give_back(visit->claim, &visit->on_stack);
     return status;
 }
 
@@ -11178,7 +11181,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_stream_destroy(cucorei_object *object) {
     if (cucorei_stream_has_cache(stream)) {
         /* An owner's release may not be put off, so only a stream that we own goes in parts. */
         bool in_parts =
-            object->ownership.kind == CUCORE_OWNED && cucorei_step_may_stop_in(stream->state);
+            object->ownership.kind == CUCORE_OWNED && cucorei_step_may_leave_work_in(stream->state);
         size_t most = in_parts ? (size_t)CUCOREI_BLOCKS_PER_STEP : SIZE_MAX;
         cucorei_flush_result result = cucorei_hook_flush_cache(stream, most);
         if (result == CUCOREI_FLUSH_HAS_MORE) return CUCOREI_UNFINISHED;
@@ -11473,7 +11476,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     /* Holdings nest, so the limit is for all that one cascade reaches. */
     size_t *spent = &cucorei_me.cascade.entries_dropped;
     size_t allowed = ENTRIES_PER_CASCADE - CUCOREI_MIN(*spent, (size_t)ENTRIES_PER_CASCADE);
-    if (end - holdings->dropped > allowed && cucorei_step_may_stop())
+    if (end - holdings->dropped > allowed && cucorei_step_may_leave_work())
         end = holdings->dropped + allowed;
     *spent += end - holdings->dropped;
     for (; holdings->dropped < end; holdings->dropped++)
@@ -11716,8 +11719,7 @@ CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *
         return CUCOREI_UNSUPPORTED(
             "the buffer's allocation may still be pending on its home stream, which someone else "
             "is capturing or which a capture shuts out, so other work cannot be ordered after it; "
-            "call cucore_stream_sync on "
-            "the home stream before the capture begins");
+            "call cucore_stream_sync on the home stream before the capture begins");
     cucore_status status = cucorei_stream_wait_marker(cucorei_stream_handle(stream), birth);
     cucorei_object_drop(birth);
     return status;
@@ -12070,8 +12072,7 @@ static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucor
 /* Whether an event is known not to have been recorded in a capture. A captured wait must say so to
  * the driver, or it breaks the capture. But if it says so wrongly, the wait is silently lost. So
  * the answer is no where others in this process may have recorded the event since we did. */
-static bool cucorei_event_is_outside_captures(const cucore_event *event) {
-    uint64_t recorded = cucorei_atomic_load(&event->recorded);
+static bool cucorei_event_is_outside_captures(const cucore_event *event, uint64_t recorded) {
     if (cucorei_atomic_load(&event->shared)) return recorded != CUCOREI_RECORDED_IN_CAPTURE;
     return recorded == CUCOREI_RECORDED_EAGERLY && !cucorei_atomic_load(&event->exposed);
 }
@@ -12083,7 +12084,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
-    bool external = work.capture && cucorei_event_is_outside_captures(event);
+    bool external = work.capture && cucorei_event_is_outside_captures(event, recorded);
     unsigned flags = external ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
@@ -26464,7 +26465,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_family_dispose(cucore_graph *graph) {
         if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_DESTROYED) break;
         if (must_wait)
             return cucorei_defer_behind(&graph->tracked.object, cucorei_family_head(family));
-        if (cucorei_step_may_stop()) return CUCOREI_UNFINISHED;
+        if (cucorei_step_may_leave_work()) return CUCOREI_UNFINISHED;
     }
     return CUCOREI_DONE;
 }
@@ -26476,7 +26477,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_family_dispose(cucore_graph *graph) {
 static cucorei_verdict cucorei_graph_free_records(cucorei_table *nodes) {
     enum { ENTRIES_PER_STEP = 4096 };
     size_t left = 0;
-    if (nodes->capacity > ENTRIES_PER_STEP && cucorei_step_may_stop())
+    if (nodes->capacity > ENTRIES_PER_STEP && cucorei_step_may_leave_work())
         left = nodes->capacity - ENTRIES_PER_STEP;
     for (; nodes->capacity > left; nodes->capacity--)
         cucorei_alloc_free(nodes->entries[nodes->capacity - 1].value);

@@ -115,7 +115,7 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
     uint64_t last_order = 0;
     bool any_moved = false;
     cucorei_flight on_stack;
-    cucorei_flight *flight = (cucorei_flight *)cucorei_record_take(&on_stack);
+    cucorei_flight *flight = (cucorei_flight *)cucorei_cell_take(&on_stack);
     while (cucorei_me.steps < sweep->last_step) {
         cucorei_object *object = in_turn
                                      ? cucorei_sweep_take_in_turn(sweep, flight, lane, &last_order)
@@ -126,7 +126,7 @@ static bool cucorei_sweep_lane(cucorei_sweep *sweep, uint64_t lane) {
         if (!moved && !waited) break;
         any_moved = true;
     }
-    cucorei_record_give_back(flight, &on_stack);
+    cucorei_cell_give_back(flight, &on_stack);
     return any_moved;
 }
 
@@ -194,9 +194,14 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_collect_in_passing(void) {
         cucorei_look_at_queue();
 }
 
+/* Whether a query or a sync has anything to run, and may run it. */
+static bool cucorei_collect_is_called_for(void) {
+    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return false;
+    return !cucorei_globals.config.manual_collect && cucorei_collect_is_allowed();
+}
+
 CUCOREI_SHARED void cucorei_collect_after_query(uint64_t lane) {
-    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
-    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
+    if (!cucorei_collect_is_called_for()) return;
     cucorei_sweep sweep = cucorei_sweep_for_look();
     cucorei_sweep_some_lanes(&sweep, lane, CUCOREI_LANES_PER_LOOK);
     cucorei_look_at_ready_lane();
@@ -216,9 +221,9 @@ static void cucorei_collect_cheap_lanes(cucorei_sweep *sweep) {
         cucorei_sweep_lane(sweep, lane);
 }
 
-/* Begins a collector's sweep. `on_stack` is room for the collector, as for cucorei_record_take. */
+/* Begins a collector's sweep. `on_stack` is room for the collector, as for cucorei_cell_take. */
 static cucorei_sweep cucorei_collection_begin(cucorei_collector *on_stack) {
-    cucorei_sweep sweep = {(cucorei_collector *)cucorei_record_take(on_stack), UINT64_MAX, 0};
+    cucorei_sweep sweep = {(cucorei_collector *)cucorei_cell_take(on_stack), UINT64_MAX, 0};
     cucorei_me.fruitless = 0;
     cucorei_collector_begin(sweep.collector);
     return sweep;
@@ -226,13 +231,12 @@ static cucorei_sweep cucorei_collection_begin(cucorei_collector *on_stack) {
 
 static void cucorei_collection_end(const cucorei_sweep *sweep, const cucorei_collector *on_stack) {
     cucorei_collector_end(sweep->collector);
-    cucorei_record_give_back(sweep->collector, on_stack);
+    cucorei_cell_give_back(sweep->collector, on_stack);
 }
 
 CUCOREI_SHARED void cucorei_collect_after_sync(uint64_t lane) {
     cucorei_collector on_stack;
-    if (!cucorei_atomic_load(&cucorei_globals.queue.cheap_count)) return;
-    if (cucorei_globals.config.manual_collect || !cucorei_collect_is_allowed()) return;
+    if (!cucorei_collect_is_called_for()) return;
     cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
     do {
         cucorei_collect_ready_lane(&sweep);

@@ -80,13 +80,13 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_deferred_queue {
     cucorei_atomic last_visited; /* The next look, on whichever thread, goes on after this lane. */
 } cucorei_deferred_queue;
 
-enum { CUCOREI_RECORD_CELLS = 512, CUCOREI_RECORD_SIZE = 56 };
+enum { CUCOREI_CELLS = 512, CUCOREI_CELL_SIZE = 56 };
 
-/* records.c explains this. The record comes first, so that its address is the cell's. */
-typedef struct CUCOREI_LINE_ALIGNED cucorei_record_cell {
-    uint64_t record[CUCOREI_RECORD_SIZE / sizeof(uint64_t)];
+/* cells.c explains this. The room comes first, so that its address is the cell's. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_cell {
+    uint64_t room[CUCOREI_CELL_SIZE / sizeof(uint64_t)];
     cucorei_atomic taken;
-} cucorei_record_cell;
+} cucorei_cell;
 
 /* device/claim.c explains this. */
 typedef struct CUCOREI_LINE_ALIGNED cucorei_claim_list {
@@ -135,7 +135,7 @@ typedef struct cucorei_global_state {
 
     cucorei_slot_table slots;
     cucorei_deferred_queue queue;
-    cucorei_record_cell records[CUCOREI_RECORD_CELLS];
+    cucorei_cell cells[CUCOREI_CELLS];
 
     /* The rest belongs to higher layers. The lists are weak, unless their owners say otherwise. */
     cucorei_claim_list claims[CUCOREI_BUCKETS];

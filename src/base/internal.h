@@ -597,15 +597,14 @@ CUCOREI_SHARED size_t cucorei_object_count(bool (*accepts)(cucorei_object *objec
 /* Frees all chunks, once no object is left. */
 CUCOREI_SHARED void cucorei_chunk_free_all(void);
 
-/* ---- Records that other threads can see while their thread is in the user's code (records.c) ----
- */
+/* ---- Room for list entries that must outlast their thread (cells.c) ---- */
 
-/* Gives uninitialised room for a record of up to CUCOREI_RECORD_SIZE bytes, which outlasts this
+/* Gives uninitialised room for a list entry of up to CUCOREI_CELL_SIZE bytes, which outlasts this
  * thread. If there is none, it gives `on_stack`, which is the caller's own room for one. */
-CUCOREI_SHARED void *cucorei_record_take(void *on_stack);
+CUCOREI_SHARED void *cucorei_cell_take(void *on_stack);
 
-/* Gives back the room of a record that is no longer listed. */
-CUCOREI_SHARED void cucorei_record_give_back(void *record, const void *on_stack);
+/* Gives back the room of an entry that is no longer listed. */
+CUCOREI_SHARED void cucorei_cell_give_back(void *room, const void *on_stack);
 
 /* ---- The search tree behind the deferred queue (queue_tree.c) ---- */
 

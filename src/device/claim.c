@@ -27,7 +27,7 @@
  * A claim is listed in order of arrival, under a key that all wrappers of the stream share.
  * Claiming allocates nothing, and cannot fail. */
 
-CUCOREI_STATIC_ASSERT(claim_fits, sizeof(cucorei_claim) <= CUCOREI_RECORD_SIZE);
+CUCOREI_STATIC_ASSERT(claim_fits, sizeof(cucorei_claim) <= CUCOREI_CELL_SIZE);
 
 CUCOREI_SHARED const void *cucorei_claim_key(const cucore_stream *stream) {
     cucorei_CUstream handle = cucorei_stream_handle(stream);
@@ -122,7 +122,7 @@ CUCOREI_SHARED bool cucorei_visit_claim(cucorei_visit *visit, const cucore_strea
     const unsigned changes = CUCOREI_CLAIM_NOTICE | CUCOREI_CLAIM_CLOSURE;
     visit->claim = &visit->on_stack;
     if (kind == CUCOREI_CLAIM_DEALLOCATION)
-        visit->claim = (cucorei_claim *)cucorei_record_take(&visit->on_stack);
+        visit->claim = (cucorei_claim *)cucorei_cell_take(&visit->on_stack);
     cucorei_rank_enter(visit->claim, CUCOREI_RANK_CLAIM);
     visit->outer = cucorei_me.claim;
     visit->scope = cucorei_scope_none();
@@ -162,7 +162,7 @@ CUCOREI_SHARED cucore_status cucorei_visit_end(cucorei_visit *visit, cucore_stat
     cucorei_me.claim = visit->outer;
     cucorei_scope_leave(&visit->scope, status);
     cucorei_rank_leave(visit->claim);
-    cucorei_record_give_back(visit->claim, &visit->on_stack);
+    cucorei_cell_give_back(visit->claim, &visit->on_stack);
     return status;
 }
 

@@ -113,8 +113,7 @@ static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucor
 /* Whether an event is known not to have been recorded in a capture. A captured wait must say so to
  * the driver, or it breaks the capture. But if it says so wrongly, the wait is silently lost. So
  * the answer is no where others in this process may have recorded the event since we did. */
-static bool cucorei_event_is_outside_captures(const cucore_event *event) {
-    uint64_t recorded = cucorei_atomic_load(&event->recorded);
+static bool cucorei_event_is_outside_captures(const cucore_event *event, uint64_t recorded) {
     if (cucorei_atomic_load(&event->shared)) return recorded != CUCOREI_RECORDED_IN_CAPTURE;
     return recorded == CUCOREI_RECORDED_EAGERLY && !cucorei_atomic_load(&event->exposed);
 }
@@ -126,7 +125,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
-    bool external = work.capture && cucorei_event_is_outside_captures(event);
+    bool external = work.capture && cucorei_event_is_outside_captures(event, recorded);
     unsigned flags = external ? (unsigned)CUCOREI_CU_EVENT_WAIT_EXTERNAL : 0u;
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)

@@ -45,7 +45,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     /* Holdings nest, so the limit is for all that one cascade reaches. */
     size_t *spent = &cucorei_me.cascade.entries_dropped;
     size_t allowed = ENTRIES_PER_CASCADE - CUCOREI_MIN(*spent, (size_t)ENTRIES_PER_CASCADE);
-    if (end - holdings->dropped > allowed && cucorei_step_may_stop())
+    if (end - holdings->dropped > allowed && cucorei_step_may_leave_work())
         end = holdings->dropped + allowed;
     *spent += end - holdings->dropped;
     for (; holdings->dropped < end; holdings->dropped++)

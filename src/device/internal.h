@@ -98,10 +98,10 @@ CUCOREI_SHARED uint64_t cucorei_state_last_sync(unsigned long long id);
 /* Whether a destroy step that needs only this context may leave some of its work to a later call.
  * With no work pending, the program may destroy a borrowed handle as soon as its releases have
  * returned, so nothing that could need one may be left. */
-CUCOREI_SHARED bool cucorei_step_may_stop_in(const cucorei_context_state *state);
+CUCOREI_SHARED bool cucorei_step_may_leave_work_in(const cucorei_context_state *state);
 
 /* Answers the same for a step whose work may need any context or stream. */
-CUCOREI_SHARED bool cucorei_step_may_stop(void);
+CUCOREI_SHARED bool cucorei_step_may_leave_work(void);
 
 /* Gives the context's private stream, which is the library's own and is made on first use. Nothing
  * that waits is queued there, so synchronising it is quick, and it is never captured. */

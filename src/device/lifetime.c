@@ -30,8 +30,7 @@ CUCOREI_SHARED cucore_status cucorei_tracked_await_birth(const cucorei_tracked *
         return CUCOREI_UNSUPPORTED(
             "the buffer's allocation may still be pending on its home stream, which someone else "
             "is capturing or which a capture shuts out, so other work cannot be ordered after it; "
-            "call cucore_stream_sync on "
-            "the home stream before the capture begins");
+            "call cucore_stream_sync on the home stream before the capture begins");
     cucore_status status = cucorei_stream_wait_marker(cucorei_stream_handle(stream), birth);
     cucorei_object_drop(birth);
     return status;

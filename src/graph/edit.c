@@ -7,7 +7,7 @@
 static cucorei_verdict cucorei_graph_free_records(cucorei_table *nodes) {
     enum { ENTRIES_PER_STEP = 4096 };
     size_t left = 0;
-    if (nodes->capacity > ENTRIES_PER_STEP && cucorei_step_may_stop())
+    if (nodes->capacity > ENTRIES_PER_STEP && cucorei_step_may_leave_work())
         left = nodes->capacity - ENTRIES_PER_STEP;
     for (; nodes->capacity > left; nodes->capacity--)
         cucorei_alloc_free(nodes->entries[nodes->capacity - 1].value);

@@ -125,7 +125,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_family_dispose(cucore_graph *graph) {
         if (cucorei_atomic_load(&graph->disposal) == CUCOREI_HANDLES_DESTROYED) break;
         if (must_wait)
             return cucorei_defer_behind(&graph->tracked.object, cucorei_family_head(family));
-        if (cucorei_step_may_stop()) return CUCOREI_UNFINISHED;
+        if (cucorei_step_may_leave_work()) return CUCOREI_UNFINISHED;
     }
     return CUCOREI_DONE;
 }

@@ -152,13 +152,6 @@ TEST(the_owner_of_a_stream_may_capture_it_after_the_last_free_there) {
     probe_close(&self, 1);
 }
 
-static void free_nothing(void *self, void *pointer, size_t size, cucore_stream *stream) {
-    (void)self;
-    (void)pointer;
-    (void)size;
-    (void)stream;
-}
-
 TEST(a_resources_destroy_may_capture_the_stream_of_its_last_free) {
     probe self;
     cucore_mr *mr;

@@ -97,13 +97,6 @@ TEST(a_shutdown_with_no_free_pending_breaks_no_capture_of_the_hosts) {
 
 static int releases_at_destruction;
 
-static void free_nothing(void *self, void *pointer, size_t size, cucore_stream *stream) {
-    (void)self;
-    (void)pointer;
-    (void)size;
-    (void)stream;
-}
-
 static void note_releases(void *owner) {
     releases_at_destruction = atomic_load(&((counting_owner *)owner)->releases);
 }

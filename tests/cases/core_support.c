@@ -138,6 +138,13 @@ cucore_buffer *buffer_owned_by(void *owner, void (*release)(void *)) {
     return buffer;
 }
 
+void free_nothing(void *self, void *pointer, size_t size, cucore_stream *stream) {
+    (void)self;
+    (void)pointer;
+    (void)size;
+    (void)stream;
+}
+
 void do_nothing(void *unused) {
     (void)unused;
 }

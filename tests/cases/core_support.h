@@ -69,6 +69,7 @@ void interpreter_call(void *self);
 /* A buffer over a byte of host memory, whose release calls release(owner). */
 cucore_buffer *buffer_owned_by(void *owner, void (*release)(void *));
 void do_nothing(void *unused);
+void free_nothing(void *self, void *pointer, size_t size, cucore_stream *stream);
 void collect(void *unused);
 void sync_context(void *context);
 void capture_nothing(void *stream);

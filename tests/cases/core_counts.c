@@ -95,9 +95,7 @@ static void hand_on(void *user) {
 /* Runs the whole relay, and says how far the first collection got. */
 static int deletions_in_one_collection(bool changes_threads) {
     relay self = {changes_threads, 0};
-    cucore_config config = harness_config();
-    config.manual_collect = true;
-    harness_restart(&config);
+    harness_restart_with_manual_collect();
     defer_the_next(&self);
     cucore_collect();
     int deletions = self.deletions;

@@ -6,11 +6,11 @@ enum { MANY = 2000, TINY = 256 };
 static cucore_buffer *buffers[MANY];
 
 static drv_context separate_handle(void) {
-    drv_context handle, popped;
+    drv_context handle;
     NEEDS_DEVICE();
     CHECK_RAW(raw()->cuInit(0));
     CHECK_RAW(raw()->cuCtxCreate_v2(&handle, 0, 0));
-    CHECK_RAW(raw()->cuCtxPopCurrent_v2(&popped));
+    pop_context();
     return handle;
 }
 
@@ -73,7 +73,7 @@ TEST(emptying_an_idle_streams_cache_does_not_wait_for_other_streams) {
 }
 
 TEST(a_shutdown_with_no_free_pending_breaks_no_capture_of_the_hosts) {
-    drv_context primary, popped;
+    drv_context primary;
     drv_stream hosts;
     drv_graph graph;
     cucore_context *context;
@@ -91,7 +91,7 @@ TEST(a_shutdown_with_no_free_pending_breaks_no_capture_of_the_hosts) {
     CHECK_RAW(raw()->cuStreamEndCapture(hosts, &graph));
     CHECK_RAW(raw()->cuGraphDestroy(graph));
     CHECK_RAW(raw()->cuStreamDestroy_v2(hosts));
-    CHECK_RAW(raw()->cuCtxPopCurrent_v2(&popped));
+    pop_context();
     CHECK_RAW(raw()->cuDevicePrimaryCtxRelease_v2(0));
 }
 

@@ -388,16 +388,10 @@ TEST(a_collection_runs_what_is_due_while_a_sync_waits_for_another_thread) {
 
 /* ---- With manual_collect ---- */
 
-static scene manual_scene_open(void) {
-    cucore_config config = harness_config();
-    config.manual_collect = true;
-    harness_restart(&config);
-    return watched_scene_open();
-}
-
 TEST(with_manual_collect_a_sync_unpins_memory_that_is_queued_behind_a_deleter) {
     static _Alignas(4096) char memory[SMALL];
-    scene s = manual_scene_open();
+    harness_restart_with_manual_collect();
+    scene s = watched_scene_open();
     counting_owner owner = {0};
     cucore_pointer_info info;
     cucore_buffer *pinned, *owned = buffer_owned_by(&owner, count_release);
@@ -420,7 +414,8 @@ TEST(with_manual_collect_a_sync_unpins_memory_that_is_queued_behind_a_deleter) {
 TEST(with_manual_collect_the_retry_frees_what_a_released_graph_held) {
     NEEDS_SIM();
     sim()->set_device_memory(0, 256 * MIB);
-    scene s = manual_scene_open();
+    harness_restart_with_manual_collect();
+    scene s = watched_scene_open();
     cucore_buffer *large = new_buffer(s.home, 200 * MIB);
     begin_capture(s.home);
     CHECK_OK(cucore_fill(s.home, cucore_span_slice(cucore_span_of(large), 0, SMALL), "x", 1));

@@ -65,9 +65,7 @@ TEST(each_of_many_host_calls_runs_and_is_released_once) {
 }
 
 TEST(manual_collect_keeps_a_host_calls_release_past_a_sync) {
-    cucore_config config = harness_config();
-    config.manual_collect = true;
-    harness_restart(&config);
+    harness_restart_with_manual_collect();
     rig r = rig_open();
     visit seen = {0};
     CHECK_OK(cucore_stream_call(r.stream, note_call, &seen, note_release));

@@ -99,9 +99,7 @@ TEST(a_later_allocation_runs_what_was_deferred) {
 
 TEST(manual_collect_keeps_deferred_callbacks_for_collect_and_shutdown) {
     counting_owner owner = {0};
-    cucore_config config = harness_config();
-    config.manual_collect = true;
-    harness_restart(&config);
+    harness_restart_with_manual_collect();
     cucore_release_later(object_owned_by(counted_by(&owner)));
     cucore_release(object_owned_by(cucore_borrowed()));
     CHECK_EQ(owner.releases, 0);

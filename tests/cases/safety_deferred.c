@@ -43,11 +43,9 @@ TEST(any_allocation_import_release_or_sync_runs_what_is_due) {
 }
 
 TEST(with_manual_collect_only_collect_and_shutdown_run_deferred_callbacks) {
-    cucore_config config = harness_config();
     counting_owner first = {0}, second = {0};
-    config.manual_collect = true;
     NEEDS_DEVICE();
-    harness_restart(&config);
+    harness_restart_with_manual_collect();
     scene s = scene_open();
     cucore_buffer *buffer = counted_buffer(&s, &first, NULL);
     gate_close(s.gate, cucore_stream_handle(s.other));

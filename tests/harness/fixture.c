@@ -43,6 +43,12 @@ void harness_restart(const cucore_config *config) {
     start_library(config);
 }
 
+void harness_restart_with_manual_collect(void) {
+    cucore_config config = harness_config();
+    config.manual_collect = true;
+    harness_restart(&config);
+}
+
 void fixture_set_up(void) {
     harness_log_clear();
     start_library(NULL);

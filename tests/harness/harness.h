@@ -78,6 +78,7 @@ harness_child harness_start_helper(const char *name, const char *environment);
 cucore_config harness_config(void); /* what each case starts with */
 /* Shuts the library down, which must leave nothing, and starts it with config (NULL: the usual). */
 void harness_restart(const cucore_config *config);
+void harness_restart_with_manual_collect(void);
 /* For a case that leaks on purpose, as when it makes a destroying call fail. The cases after it get
  * a new process. Violations still count. */
 void harness_allow_leaks(void);

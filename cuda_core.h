@@ -6069,9 +6069,8 @@ CUCOREI_SHARED uint64_t cucorei_tree_last_order(const cucorei_object *root, uint
 /* ---- The deferred queue ----
  *
  * An object whose destroy step cannot finish waits here. Objects that wait for the same thing share
- * a lane, in which the one that is due first comes first. So while the first of a lane must
- * wait, the rest are left alone, and one question to the driver answers for any number of them.
- * There is
+ * a lane, in which the one that is due first comes first. So while the first of a lane must wait,
+ * the rest are left alone, and one question to the driver answers for any number of them. There is
  *
  *   - the ready lane, for objects that wait only for a thread that may run their step;
  *   - a lane for each stream, with an even number, in the order of the markers that they wait for;
@@ -6830,7 +6829,7 @@ static void cucorei_fork_resume_child(void) {
     for (int rank = 0; rank < CUCOREI_RANK_COUNT; rank++)
         cucorei_fork_reset_lock(cucorei_global_lock((cucorei_rank)rank));
     cucorei_fork_each_lock(cucorei_fork_reset_lock);
-    /* These list what threads were doing that the child does not have. */
+    /* The child does not have the parent's other threads, so it forgets what they were doing. */
     memset(cucorei_globals.claims, 0, sizeof cucorei_globals.claims);
     cucorei_globals.queue.flights = NULL;
     cucorei_globals.queue.collectors = NULL;

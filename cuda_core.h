@@ -3433,6 +3433,13 @@ typedef struct cucorei_identity {
     uint64_t pid, started;
 } cucorei_identity;
 
+/* An imported pool that no resource uses, and that the driver cannot destroy: see
+ * memory/shared_pools.c. */
+typedef struct cucorei_parked_pool {
+    unsigned char uuid[16];
+    void *handle; /* It is NULL if this place is free. */
+} cucorei_parked_pool;
+
 typedef struct cucorei_global_state {
     /* Every call reads these, and they seldom change. */
     cucore_config config;
@@ -3467,6 +3474,7 @@ typedef struct cucorei_global_state {
     /* The bytes in the heaps' idle segments, for each device. Beyond 16, devices share a count. */
     cucorei_lone_counter hidden_bytes[16];
     struct cucorei_shared_pool *shared_pools;
+    cucorei_parked_pool parked_pools[256];
     cucorei_table ipc_mappings;
 } cucorei_global_state;
 
@@ -7060,6 +7068,8 @@ CUCOREI_SHARED void cucorei_globals_reset(void) {
         CUCOREI_ASSERT(!cucorei_globals.queue.root && !cucorei_globals.context_states);
         CUCOREI_ASSERT(!cucorei_globals.shared_pools && !cucorei_globals.ipc_mappings.entries);
         cucorei_chunk_free_all();
+        /* The next start of the library may be given another driver. */
+        memset(cucorei_globals.parked_pools, 0, sizeof cucorei_globals.parked_pools);
     }
     for (int library = 0; library < CUCOREI_LIBRARY_PROFILER; library++)
         if (all_gone || library != CUCOREI_LIBRARY_DRIVER)
@@ -13884,7 +13894,8 @@ typedef struct cucorei_pool {
     cucorei_precedence precedence;
 } cucorei_pool;
 
-/* Destroys the driver's pool, if there is one and we own it. It must have no frees pending. */
+/* Destroys the driver's pool, if there is one and we own it. It must have no frees pending. An
+ * imported pinned pool is parked instead. */
 CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool);
 
 /* Notes that a free has just been queued on a stream of the context `where`, so that the pool is
@@ -14318,6 +14329,14 @@ typedef struct cucorei_shared_pool {
 /* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. The caller
  * holds the list's lock. */
 CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid);
+
+/* Keeps an imported pool's handle for a later import of the same pool. If there is no room for it,
+ * the handle is forgotten. The caller holds the list's lock. */
+CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool);
+
+/* Takes the parked handle of the pool with this UUID, or gives NULL. The caller holds the list's
+ * lock. */
+CUCOREI_SHARED cucorei_CUmemoryPool cucorei_shared_pool_unpark(const void *uuid);
 
 /* Adds an entry to the list. The caller holds the list's lock. */
 CUCOREI_SHARED void cucorei_shared_pool_list(cucorei_shared_pool *entry);
@@ -15748,7 +15767,10 @@ CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool) {
             cucorei_access_describe((int)cucorei_lowest_bit(peers), CUCORE_ACCESS_NONE);
         CUCOREI_CLEAN_UP(MemPoolSetAccess, (pool->handle, &none, 1));
     }
-    CUCOREI_CLEAN_UP(MemPoolDestroy, (pool->handle));
+    if (pool->imported && pool->kind == CUCORE_MEMORY_PINNED)
+        cucorei_shared_pool_park(pool);
+    else
+        CUCOREI_CLEAN_UP(MemPoolDestroy, (pool->handle));
     pool->handle = NULL;
 }
 
@@ -17592,7 +17614,35 @@ CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucor
  * The descriptor of a buffer gives its pool by that UUID, and this list finds the resource.
  *
  * The list holds nothing. An entry stays until its resource's destroy step, so a look-up may find a
- * resource that is on its way out, and a newer entry may have the same UUID. */
+ * resource that is on its way out, and a newer entry may have the same UUID.
+ *
+ * An imported pinned pool is never destroyed, but parked. Driver 580 would leave the GPU's mapping
+ * of its memory behind, and whichever pool or context next got those addresses would fail.
+ * Importing the same pool again takes the parked handle, so that doing so in a loop uses up
+ * nothing. */
+
+CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_globals.parked_pools); i++) {
+        cucorei_parked_pool *place = &cucorei_globals.parked_pools[i];
+        if (place->handle) continue;
+        memcpy(place->uuid, pool->shared->uuid, sizeof place->uuid);
+        place->handle = pool->handle;
+        return;
+    }
+}
+
+CUCOREI_SHARED cucorei_CUmemoryPool cucorei_shared_pool_unpark(const void *uuid) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_globals.parked_pools); i++) {
+        cucorei_parked_pool *place = &cucorei_globals.parked_pools[i];
+        cucorei_CUmemoryPool handle = (cucorei_CUmemoryPool)place->handle;
+        if (!handle || memcmp(place->uuid, uuid, sizeof place->uuid) != 0) continue;
+        place->handle = NULL;
+        return handle;
+    }
+    return NULL;
+}
 
 CUCOREI_SHARED void cucorei_shared_pool_unlist(cucorei_pool *pool) {
     cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);
@@ -20414,8 +20464,8 @@ static cucore_status cucorei_ipc_pool_describe(cucore_mr *mr, const cucorei_ipc_
 }
 
 /* Gives an imported pool its handle. `dying` is NULL, or the entry of a resource with the same UUID
- * that is on its way out. If that still has an imported handle, this takes it over and does not
- * import the pool again. */
+ * that is on its way out. If that still has an imported handle, or the pool is parked, this takes
+ * the handle over and does not import the pool again. */
 static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_pool *dying, int fd) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
@@ -20424,8 +20474,10 @@ static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_po
         pool->handle = old->handle;
         pool->peers = cucorei_atomic_load(&old->peers);
         old->handle = NULL;
-        return cucorei_ipc_pool_admit_device(pool, pool->state->device);
+    } else {
+        pool->handle = cucorei_shared_pool_unpark(pool->shared->uuid);
     }
+    if (pool->handle) return cucorei_ipc_pool_admit_device(pool, pool->state->device);
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN)

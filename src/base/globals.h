@@ -115,6 +115,13 @@ typedef struct cucorei_identity {
     uint64_t pid, started;
 } cucorei_identity;
 
+/* An imported pool that no resource uses, and that the driver cannot destroy: see
+ * memory/shared_pools.c. */
+typedef struct cucorei_parked_pool {
+    unsigned char uuid[16];
+    void *handle; /* It is NULL if this place is free. */
+} cucorei_parked_pool;
+
 typedef struct cucorei_global_state {
     /* Every call reads these, and they seldom change. */
     cucore_config config;
@@ -149,6 +156,7 @@ typedef struct cucorei_global_state {
     /* The bytes in the heaps' idle segments, for each device. Beyond 16, devices share a count. */
     cucorei_lone_counter hidden_bytes[16];
     struct cucorei_shared_pool *shared_pools;
+    cucorei_parked_pool parked_pools[256];
     cucorei_table ipc_mappings;
 } cucorei_global_state;
 

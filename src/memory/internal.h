@@ -466,7 +466,8 @@ typedef struct cucorei_pool {
     cucorei_precedence precedence;
 } cucorei_pool;
 
-/* Destroys the driver's pool, if there is one and we own it. It must have no frees pending. */
+/* Destroys the driver's pool, if there is one and we own it. It must have no frees pending. An
+ * imported pinned pool is parked instead. */
 CUCOREI_SHARED void cucorei_pool_close(cucorei_pool *pool);
 
 /* Notes that a free has just been queued on a stream of the context `where`, so that the pool is
@@ -900,6 +901,14 @@ typedef struct cucorei_shared_pool {
 /* Gives the newest entry with this UUID, or NULL. Its resource may be on its way out. The caller
  * holds the list's lock. */
 CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid);
+
+/* Keeps an imported pool's handle for a later import of the same pool. If there is no room for it,
+ * the handle is forgotten. The caller holds the list's lock. */
+CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool);
+
+/* Takes the parked handle of the pool with this UUID, or gives NULL. The caller holds the list's
+ * lock. */
+CUCOREI_SHARED cucorei_CUmemoryPool cucorei_shared_pool_unpark(const void *uuid);
 
 /* Adds an entry to the list. The caller holds the list's lock. */
 CUCOREI_SHARED void cucorei_shared_pool_list(cucorei_shared_pool *entry);

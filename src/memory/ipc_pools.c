@@ -93,8 +93,8 @@ static cucore_status cucorei_ipc_pool_describe(cucore_mr *mr, const cucorei_ipc_
 }
 
 /* Gives an imported pool its handle. `dying` is NULL, or the entry of a resource with the same UUID
- * that is on its way out. If that still has an imported handle, this takes it over and does not
- * import the pool again. */
+ * that is on its way out. If that still has an imported handle, or the pool is parked, this takes
+ * the handle over and does not import the pool again. */
 static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_pool *dying, int fd) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
     cucorei_pool *old = dying ? (cucorei_pool *)dying->mr->self : NULL;
@@ -103,8 +103,10 @@ static cucore_status cucorei_ipc_pool_open(cucorei_pool *pool, cucorei_shared_po
         pool->handle = old->handle;
         pool->peers = cucorei_atomic_load(&old->peers);
         old->handle = NULL;
-        return cucorei_ipc_pool_admit_device(pool, pool->state->device);
+    } else {
+        pool->handle = cucorei_shared_pool_unpark(pool->shared->uuid);
     }
+    if (pool->handle) return cucorei_ipc_pool_admit_device(pool, pool->state->device);
     cucorei_CUresult result = cucorei_cu.MemPoolImportFromShareableHandle(
         &handle, (void *)(intptr_t)fd, CUCOREI_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE || result == CUCOREI_CUDA_ERROR_UNKNOWN)

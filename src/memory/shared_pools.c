@@ -6,7 +6,35 @@
  * The descriptor of a buffer gives its pool by that UUID, and this list finds the resource.
  *
  * The list holds nothing. An entry stays until its resource's destroy step, so a look-up may find a
- * resource that is on its way out, and a newer entry may have the same UUID. */
+ * resource that is on its way out, and a newer entry may have the same UUID.
+ *
+ * An imported pinned pool is never destroyed, but parked. Driver 580 would leave the GPU's mapping
+ * of its memory behind, and whichever pool or context next got those addresses would fail.
+ * Importing the same pool again takes the parked handle, so that doing so in a loop uses up
+ * nothing. */
+
+CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_globals.parked_pools); i++) {
+        cucorei_parked_pool *place = &cucorei_globals.parked_pools[i];
+        if (place->handle) continue;
+        memcpy(place->uuid, pool->shared->uuid, sizeof place->uuid);
+        place->handle = pool->handle;
+        return;
+    }
+}
+
+CUCOREI_SHARED cucorei_CUmemoryPool cucorei_shared_pool_unpark(const void *uuid) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_globals.parked_pools); i++) {
+        cucorei_parked_pool *place = &cucorei_globals.parked_pools[i];
+        cucorei_CUmemoryPool handle = (cucorei_CUmemoryPool)place->handle;
+        if (!handle || memcmp(place->uuid, uuid, sizeof place->uuid) != 0) continue;
+        place->handle = NULL;
+        return handle;
+    }
+    return NULL;
+}
 
 CUCOREI_SHARED void cucorei_shared_pool_unlist(cucorei_pool *pool) {
     cucorei_global_lock_acquire(CUCOREI_RANK_SHARED_POOLS);

@@ -96,6 +96,28 @@ TEST(imports_are_counted_and_their_release_is_safe) {
     exporter_finish(&other);
 }
 
+TEST(releasing_an_imported_pinned_pool_spoils_no_later_pool_or_context) {
+    exporter other = exporter_start();
+    rig r = rig_open();
+    size_t imports = calls_to("cuMemPoolImportFromShareableHandle");
+    for (int turn = 0; turn < 3; turn++) {
+        cucore_mr *mr;
+        CHECK_OK(import_pool(&other, r.context, OF_PINNED_POOL, &mr));
+        cucore_buffer *buffer = imported(&other, r.context, OF_PINNED);
+        CHECK_EQ(word_at(r.stream, buffer, 16), 4);
+        cucore_release(buffer);
+        cucore_release(mr);
+        CHECK_OK(cucore_context_sync(r.context));
+    }
+    if (sim()) CHECK_EQ(calls_to("cuMemPoolImportFromShareableHandle"), imports + 1);
+    CHECK(rig_buffer_of(&r, DEVICE_POOL, SMALL) && rig_buffer_of(&r, PINNED_POOL, SMALL));
+    cucore_context *separate;
+    CHECK_OK(cucore_context_create(&(cucore_context_options){.separate = true}, &separate));
+    cucore_release(separate);
+    rig_close(&r);
+    exporter_finish(&other);
+}
+
 typedef struct race {
     exporter other;
     cucore_context *context;

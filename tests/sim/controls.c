@@ -110,6 +110,8 @@ static void must_not_wait(bool forbidden) {
 static size_t count_live(sim_resource resource) {
     enum handle_kind kind = resources[resource].handles;
     if (kind == HANDLE_CONTEXT) return context_count();
+    /* Those cannot be destroyed without harm, so they are no leak. */
+    if (kind == HANDLE_POOL) return handle_count(kind) - pools_imported_pinned();
     return kind == HANDLE_DEAD ? process.live[resource] : handle_count(kind);
 }
 

@@ -331,7 +331,8 @@ struct pool {
     uint64_t file_used;
     struct pool *next;
     bool forbids_waits;
-    size_t miscounted; /* freed with cuMemFree, which the real driver still reports as used */
+    bool leaves_mapping; /* as an imported pinned pool does that has been mapped for a device */
+    size_t miscounted;   /* freed with cuMemFree, which the real driver still reports as used */
 };
 
 struct pool *pool_create(enum memory_kind kind, int device, drv_pool *handle);
@@ -339,6 +340,7 @@ void pool_take_back(const struct allocation *allocation);
 void pool_miscount(const struct allocation *allocation);
 void pools_trim_to_threshold(void);
 void pools_forget_access(void);
+size_t pools_imported_pinned(void);
 
 /* ---- access.c ---- */
 

@@ -138,6 +138,8 @@ int sim_cuMemPoolImportPointer(drv_address *address, drv_pool handle, drv_ipc_ha
         import->pool = pool;
         import->place = ticket.place;
         pool->used += import->size;
+        for (int device = 0; device < MAX_DEVICES; device++)
+            if (pool->kind == MEMORY_PINNED && pool->access[device]) pool->leaves_mapping = true;
     }
     *address = import->start;
     return DRV_SUCCESS;

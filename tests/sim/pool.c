@@ -24,6 +24,13 @@ void pools_trim_to_threshold(void) {
     for (struct pool *pool = created_pools; pool; pool = pool->next) trim(pool, pool->threshold);
 }
 
+size_t pools_imported_pinned(void) {
+    size_t count = 0;
+    for (const struct pool *pool = created_pools; pool; pool = pool->next)
+        count += pool->imported && pool->kind == MEMORY_PINNED;
+    return count;
+}
+
 /* A destroyed pool lasts as long as its allocations. */
 static void free_if_finished(struct pool *pool) {
     if (!pool->destroyed || pool->used > 0) return;
@@ -116,6 +123,8 @@ int sim_cuMemPoolDestroy(drv_pool handle) {
     if (!pool || (pool->imported && pool->used)) return DRV_ERROR_INVALID_VALUE;
     if (!pool->imported && pool->pending_frees)
         violation(0, "a pool is destroyed while its frees are pending");
+    if (pool->leaves_mapping)
+        violation(0, "an imported pinned pool is destroyed, which spoils its addresses");
     if (pool->kind == MEMORY_DEVICE)
         memcpy(left_behind[pool->device], pool->access, sizeof pool->access);
     handle_close(handle);

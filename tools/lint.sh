@@ -51,7 +51,7 @@ in_parallel() {
 
 lint_header() {
     sh tools/join.sh | cmp -s - cuda_core.h || { echo 'cuda_core.h is stale: run make header' && return 1; }
-    sh tools/embed_kernels.sh --check
+    sh tools/generate_copy_ptx.sh --check
 }
 
 lint_format() {

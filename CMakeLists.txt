@@ -1,4 +1,5 @@
-# Gives cuda_core::cuda_core, and builds nothing. Tests and examples are built by the Makefile.
+# Gives cuda_core::cuda_core and cuda_core_embed_kernels, and builds nothing. Tests and examples are
+# built by the Makefile.
 cmake_minimum_required(VERSION 3.15...3.25)
 
 if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_CURRENT_BINARY_DIR)
@@ -22,6 +23,8 @@ add_library(cuda_core::cuda_core INTERFACE IMPORTED GLOBAL)
 target_include_directories(cuda_core::cuda_core INTERFACE "${headers}")
 target_link_libraries(cuda_core::cuda_core INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
+include(packaging/cuda_core_embed_kernels.cmake)
+
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(CUDA_CORE_INSTALL "Install cuda_core.h and its package files" ${is_top_level})
 if(CUDA_CORE_INSTALL)
@@ -35,7 +38,9 @@ if(CUDA_CORE_INSTALL)
                    [[${PROJECT_BINARY_DIR}/cuda_core.pc]] @ONLY)")
   install(DIRECTORY "${headers}/" DESTINATION include)
   install(FILES "${PROJECT_BINARY_DIR}/cuda_core.pc" DESTINATION share/pkgconfig)
+  install(PROGRAMS packaging/cuda_core_embed_kernels DESTINATION bin)
   install(FILES packaging/cuda_core-config.cmake
+                packaging/cuda_core_embed_kernels.cmake
                 "${PROJECT_BINARY_DIR}/cuda_core-config-version.cmake"
           DESTINATION share/cmake/cuda_core)
 endif()

@@ -8,3 +8,5 @@ if(NOT TARGET cuda_core::cuda_core)
   target_include_directories(cuda_core::cuda_core INTERFACE "${cuda_core_INCLUDE_DIR}")
   target_link_libraries(cuda_core::cuda_core INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 endif()
+
+include("${CMAKE_CURRENT_LIST_DIR}/cuda_core_embed_kernels.cmake")

@@ -22,6 +22,8 @@ each_file() {
     "$1" packaging/cuda_core.pc.in share/pkgconfig
     "$1" packaging/cuda_core-config.cmake share/cmake/cuda_core
     "$1" packaging/cuda_core-config-version.cmake.in share/cmake/cuda_core
+    "$1" packaging/cuda_core_embed_kernels.cmake share/cmake/cuda_core
+    "$1" packaging/cuda_core_embed_kernels bin
 }
 
 install_file() {
@@ -32,6 +34,7 @@ install_file() {
     *.in) sed -e "s|@PROJECT_VERSION@|$version|" -e "s|@PC_PREFIX@|$pc_prefix|" "$1" ;;
     *) cat "$1" ;;
     esac >"$target"
+    if [ "$2" = bin ]; then chmod +x "$target"; fi
     printf 'installed %s\n' "$target"
 }
 

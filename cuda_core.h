@@ -965,6 +965,11 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
                                                    size_t size, const cucore_code_options *options,
                                                    cucore_code **code);
 
+/* Creates code as cucore_code_from_bytes does, of the kind that the image's first bytes say. */
+CUDA_CORE_API cucore_status cucore_code_from_image(const void *bytes, size_t size,
+                                                   const cucore_code_options *options,
+                                                   cucore_code **code);
+
 /* Creates code from a file, as cucore_code_from_bytes does. The path is UTF-8. */
 CUDA_CORE_API cucore_status cucore_code_from_file(cucore_code_kind kind, const char *path,
                                                   const cucore_code_options *options,
@@ -979,6 +984,12 @@ CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
  * NULL. */
 CUDA_CORE_API const void *cucore_code_bytes(const cucore_code *code, size_t *size);
 CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code);
+
+/* Gives the architectures in the code's image, as an array that ends with NULL and belongs to the
+ * code. They are named as nvcc names them: "sm_90" for a cubin, "compute_75" for PTX and "lto_90"
+ * for LTO-IR. count may be NULL. This does not call the driver. */
+CUDA_CORE_API cucore_status cucore_code_list_archs(cucore_code *code, const char *const **archs,
+                                                   size_t *count);
 
 /* Gives the code's CUlibrary. The first use loads the code, which can block. The handle is the same
  * each time, and is valid in every context. */
@@ -1038,7 +1049,7 @@ typedef struct cucore_compile_options {
     const char *const *include_dirs;     /* searched before the toolkit's own folders */
     const char *const *name_expressions; /* such as "saxpy<float>", to use as a kernel's name */
     const char *const *flags;            /* passed to the compiler as they are */
-    const char *cache_dir;               /* created if necessary; if NULL, no file is written */
+    const char *cache_dir;               /* if NULL, CUDA_CORE_CACHE_DIR, or else no cache */
     void (*log)(void *user, const char *text); /* receives the compiler's whole log, if any */
     void *user;                                /* passed to log */
     const cucore_header *headers;              /* ends with a NULL name */
@@ -1069,6 +1080,18 @@ CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, c
 CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, const char *path,
                                                      const cucore_compile_options *options,
                                                      cucore_code **code);
+
+/* Makes a kernel's text out of code, as in CUCORE_SOURCE(__global__ void k(float *x) { ... }).
+ * There can be no preprocessor lines inside it, and the program's own macros are not expanded. */
+#define CUCORE_SOURCE(...) #__VA_ARGS__
+
+/* Compiles a source as cucore_code_compile does, and finds a kernel in it as
+ * cucore_kernel_from_code does. A NULL name means the only kernel there is. The instance of a
+ * template, such as "saxpy<float>", need not be listed in name_expressions. */
+CUDA_CORE_API cucore_status cucore_kernel_from_source(cucore_context *context, const char *source,
+                                                      const char *name,
+                                                      const cucore_compile_options *options,
+                                                      cucore_kernel **kernel);
 
 /* A field that cucore_compile_options also has means the same here. */
 typedef struct cucore_link_options {
@@ -1101,8 +1124,9 @@ CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code);
 /* ---- Kernels ---- */
 
 /* Finds a kernel by its extern "C" name, its mangled name, or one of the code's name expressions.
- * The kernel works in every context, and keeps the code alive. This loads the code, so it can
- * block. */
+ * With a driver for CUDA 12.4 or later, the name of a C++ kernel will do too, such as "step" or
+ * "physics::step", if only one kernel has it. The kernel works in every context, and keeps the code
+ * alive. This loads the code, so it can block. */
 CUDA_CORE_API cucore_status cucore_kernel_from_code(cucore_code *code, const char *name,
                                                     cucore_kernel **kernel);
 
@@ -1435,6 +1459,14 @@ static inline cucore_launch_config cucore_cover(size_t threads) {
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args);
 
+/* Launches as cucore_launch does, with the arguments as cuLaunchKernel takes them: an array with
+ * the address of each. Their number and sizes cannot be checked. `buffers` lists the buffers that
+ * the kernel uses, which then outlive the launch as if they were its arguments. */
+CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kernel *kernel,
+                                              const cucore_launch_config *config,
+                                              void *const *parameters,
+                                              cucore_buffer *const *buffers, size_t buffer_count);
+
 /* ---- Asking about a kernel ----
  *
  * Each answer applies to one context. These functions block only on the code's first use in that
@@ -1447,6 +1479,9 @@ typedef struct cucore_kernel_info {
     size_t constant_bytes, static_shared_bytes;
     size_t max_dynamic_shared_bytes; /* the most that a launch may ask for */
     int parameter_count;             /* -1 before driver 12.4 */
+    /* The only size of block that the kernel takes, or zeros if it takes any. It is also zeros for
+     * a kernel that was wrapped from a handle, or is compressed in a fatbin. */
+    unsigned required_block[3];
 } cucore_kernel_info;
 
 CUDA_CORE_API cucore_status cucore_kernel_get_info(cucore_kernel *kernel, cucore_context *context,
@@ -1504,7 +1539,7 @@ typedef struct cucore_occupancy_options {
 } cucore_occupancy_options;
 
 /* Gives a config with the block size that has the best occupancy, and the smallest grid that fills
- * the device. */
+ * the device. Both respect the sizes of block and cluster that the kernel requires. */
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config);
@@ -3229,6 +3264,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
     CUCOREI_RANK_SCRAP,        /* One context: the handles that wait to be destroyed. */
     CUCOREI_RANK_FAMILIES,     /* Global: merging families of graphs. */
+    CUCOREI_RANK_SETTINGS,     /* Global: the process's settings from before a compiler ran. */
     CUCOREI_RANK_CLAIM_LIST,   /* One bucket of the claims on streams. */
 
     /* A forked child goes on using what these guard, so a fork waits for them. They are also the
@@ -3433,6 +3469,24 @@ typedef struct cucorei_identity {
     uint64_t pid, started;
 } cucorei_identity;
 
+/* These mirror struct sigaction and struct rlimit, which a strict -std= option hides. */
+typedef struct cucorei_signal_action {
+    const void *handler;
+    uint64_t rest[31];
+} cucorei_signal_action;
+
+typedef struct cucorei_resource_limit {
+    uint64_t soft, hard;
+} cucorei_resource_limit;
+
+/* What the process had before the compilers that are running now began. See settings.c. */
+typedef struct cucorei_saved_settings {
+    unsigned compilers; /* How many are running. */
+    cucorei_signal_action actions[3];
+    cucorei_resource_limit limits[2];
+    char numeric_locale[128]; /* It is "" unless one of them is known to reset it. */
+} cucorei_saved_settings;
+
 /* An imported pool that no resource uses, and that the driver cannot destroy: see
  * memory/shared_pools.c. */
 typedef struct cucorei_parked_pool {
@@ -3461,6 +3515,8 @@ typedef struct cucorei_global_state {
     /* The global lock of each rank that has one. */
     cucorei_lone_lock locks[CUCOREI_RANK_COUNT];
 
+    cucorei_saved_settings settings;
+    cucorei_atomic pch_slot; /* The folder for precompiled headers that this process used last. */
     cucorei_slot_table slots;
     cucorei_deferred_queue queue;
     cucorei_cell cells[CUCOREI_CELLS];
@@ -3557,6 +3613,7 @@ typedef struct cucorei_thread {
     unsigned releases; /* It counts the program's releases, to tell whether that hook made any. */
     unsigned queued_frees; /* It counts the frees that it has queued on streams. */
     const void *attended;  /* The stream that its releases may wait to enter, if any. */
+    void *own_locale;      /* Its locale, while the library has put the C locale in its place. */
     cucorei_patience patience;
     cucorei_cascade cascade;
     struct cucorei_flight *flight; /* What it has taken from the deferred queue, if anything. */
@@ -3717,8 +3774,9 @@ CUCOREI_SHARED uint64_t cucorei_os_time(void);
 /* Gives the number of processors that this process may keep busy. */
 CUCOREI_SHARED unsigned cucorei_os_usable_cores(void);
 
-/* Starts a thread, which must be joined. The result is false if there is none to be had. */
-CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+/* Starts a thread, which must be joined. A stack_size of 0 means the system's default. The result
+ * is false if there is no thread to be had. */
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t stack_size,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument);
 
@@ -3727,6 +3785,26 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
 /* Installs handlers for fork. It does nothing on Windows, which has no fork. */
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void));
+
+/* ---- The settings that NVIDIA's compilers read or disturb (settings.c) ---- */
+
+/* Has this thread parse and print numbers as the C locale does, until cucorei_locale_leave. The
+ * pair does not nest, so nothing between the two may call the library. */
+CUCOREI_SHARED void cucorei_locale_enter(void);
+
+/* Gives this thread its own locale back, and passes a result on. */
+CUCOREI_SHARED int cucorei_locale_leave(int result);
+
+/* Returns how many bytes of this thread's stack are still free, or 0 if that is not known. */
+CUCOREI_SHARED size_t cucorei_stack_room(void);
+
+/* Notes the settings of the process before NVRTC runs. Threads may overlap, and each must call
+ * cucorei_settings_restore afterwards. resets_locale says that this version of NVRTC changes the
+ * locale of the whole process. */
+CUCOREI_SHARED void cucorei_settings_save(bool resets_locale);
+
+/* Undoes what NVRTC has done to those settings, once no thread is running it any more. */
+CUCOREI_SHARED void cucorei_settings_restore(const char *nvrtc_path);
 
 /* ---- Locks (lock.c) ---- */
 
@@ -3984,10 +4062,14 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_get(void);
 /* The size in bytes of every buffer that holds a path, including the terminating NUL. */
 enum { CUCOREI_PATH_SIZE = 4096 };
 
+enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
+
 /* What the operating system reports about a file or a folder. */
 typedef struct cucorei_file_info {
-    uint64_t size;     /* in bytes */
-    uint64_t changed;  /* the time of the last modification, in nanoseconds */
+    uint64_t size;    /* in bytes */
+    uint64_t changed; /* the time of the last modification, in nanoseconds */
+    /* the time of the last change of any kind, which no program can set; 0 on Windows */
+    uint64_t touched;
     uint64_t identity; /* the same for paths that differ only by detours through ".." */
     bool regular;      /* false for a folder, a device or a pipe */
 } cucorei_file_info;
@@ -4002,6 +4084,9 @@ typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 
 CUCOREI_SHARED bool cucorei_path_is_separator(char c);
 
+/* Returns whether a path starts with a separator or, on Windows, with a drive. */
+CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path);
+
 /* Describes a file or a folder. The result is false if there is none. */
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts);
 
@@ -4013,6 +4098,9 @@ CUCOREI_SHARED void cucorei_file_remove(const char *path);
 
 /* Sets the time of a file's last modification to now. A failure is ignored. */
 CUCOREI_SHARED void cucorei_file_touch(const char *path);
+
+/* Opens a lock file, or gives NULL if someone else has the lock. Closing it gives the lock up. */
+CUCOREI_SHARED FILE *cucorei_file_try_lock(const char *path);
 
 /* Calls `visit` for each entry of a folder, if that can be read. */
 CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit,
@@ -4066,6 +4154,9 @@ CUCOREI_SHARED char *cucorei_blob_extend(cucorei_blob *blob, size_t size);
 
 /* Appends a copy of the bytes to the blob. A failure is recorded in blob->failed. */
 CUCOREI_SHARED void cucorei_blob_append(cucorei_blob *blob, const void *bytes, size_t size);
+
+/* Appends the characters of a text, without its NUL. */
+CUCOREI_SHARED void cucorei_blob_append_text(cucorei_blob *blob, const char *text);
 
 /* Appends prefix followed by text to the blob as one string, including its NUL. */
 CUCOREI_SHARED void cucorei_blob_append_string(cucorei_blob *blob, const char *prefix,
@@ -4626,10 +4717,15 @@ CUCOREI_SHARED unsigned cucorei_os_usable_cores(void) {
     return (unsigned)CUCOREI_MIN(cores, cucorei_atomic_load(quota));
 }
 
-CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t stack_size,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument) {
-    return pthread_create(thread, NULL, run, argument) == 0;
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    if (stack_size) pthread_attr_setstacksize(&attributes, stack_size);
+    bool has_started = pthread_create(thread, &attributes, run, argument) == 0;
+    pthread_attr_destroy(&attributes);
+    return has_started;
 }
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
@@ -4786,10 +4882,12 @@ CUCOREI_SHARED unsigned cucorei_os_usable_cores(void) {
     return cores;
 }
 
-CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t stack_size,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument) {
-    *thread = (void *)_beginthreadex(NULL, 0, run, argument, 0, NULL);
+    const unsigned only_reserved = 0x10000; /* STACK_SIZE_PARAM_IS_A_RESERVATION */
+    *thread =
+        (void *)_beginthreadex(NULL, (unsigned)stack_size, run, argument, only_reserved, NULL);
     return *thread != NULL;
 }
 
@@ -4925,6 +5023,133 @@ CUCOREI_SHARED void cucorei_global_lock_acquire(cucorei_rank rank) {
 CUCOREI_SHARED void cucorei_global_lock_release(cucorei_rank rank) {
     cucorei_lock_release(cucorei_global_lock(rank));
 }
+
+/* ---- The settings that NVIDIA's compilers read or disturb ----
+ *
+ * NVIDIA's assembler reads numbers in the thread's locale, so that with a decimal comma 2.75
+ * becomes 2. It is part of NVRTC, of nvJitLink and of the driver.
+ *
+ * NVRTC also changes the whole process while it runs, and puts back less than it found. It loses
+ * the flags of three signals' handlers, it can leave two limits raised, and its first versions
+ * reset the locale. A thread that looked at those settings while another was compiling would see
+ * NVRTC's. So the first thread to start saves them for all, and the last to finish restores them.
+ */
+
+#if defined(_WIN32)
+/* NVIDIA's DLLs have their own C library, with its own locale and signals. */
+CUCOREI_SHARED void cucorei_locale_enter(void) {}
+
+CUCOREI_SHARED int cucorei_locale_leave(int result) {
+    return result;
+}
+
+CUCOREI_SHARED void cucorei_settings_save(bool resets_locale) {
+    (void)resets_locale;
+}
+
+CUCOREI_SHARED void cucorei_settings_restore(const char *nvrtc_path) {
+    (void)nvrtc_path;
+}
+
+/* A stack here has 1 MiB unless the program asks for more, which is too little to be worth
+ * measuring. */
+CUCOREI_SHARED size_t cucorei_stack_room(void) {
+    return 0;
+}
+
+#else
+#include <locale.h>
+
+/* These are declared under private names for the reason that posix.c gives. */
+extern void *cucorei_newlocale(int, const char *, void *) __asm__("newlocale");
+extern void *cucorei_uselocale(void *) __asm__("uselocale");
+extern int cucorei_sigaction(int, const cucorei_signal_action *,
+                             cucorei_signal_action *) __asm__("sigaction");
+extern int cucorei_getrlimit(int, cucorei_resource_limit *) __asm__("getrlimit");
+extern int cucorei_setrlimit(int, const cucorei_resource_limit *) __asm__("setrlimit");
+extern int cucorei_pthread_getattr(pthread_t, pthread_attr_t *) __asm__("pthread_getattr_np");
+extern int cucorei_pthread_attr_getstack(const pthread_attr_t *, void **,
+                                         size_t *) __asm__("pthread_attr_getstack");
+
+CUCOREI_SHARED void cucorei_locale_enter(void) {
+    const int standard_categories = 0x3F;
+    /* glibc and musl both give a constant for this locale, so there is nothing to free. */
+    cucorei_me.own_locale = cucorei_uselocale(cucorei_newlocale(standard_categories, "C", NULL));
+}
+
+CUCOREI_SHARED int cucorei_locale_leave(int result) {
+    cucorei_uselocale(cucorei_me.own_locale);
+    return result;
+}
+
+CUCOREI_SHARED size_t cucorei_stack_room(void) {
+    pthread_attr_t attributes;
+    void *bottom = NULL;
+    size_t size = 0;
+    if (cucorei_pthread_getattr(pthread_self(), &attributes) != 0) return 0;
+    cucorei_pthread_attr_getstack(&attributes, &bottom, &size);
+    pthread_attr_destroy(&attributes);
+    size_t room = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)bottom;
+    /* A fiber runs on a stack that is not its thread's. */
+    return room <= size ? room : 0;
+}
+
+/* These are SIGINT, SIGTERM and SIGXFSZ, and then RLIMIT_CPU and RLIMIT_STACK. */
+static const int cucorei_disturbed_signals[] = {2, 15, 25};
+static const int cucorei_disturbed_limits[] = {0, 3};
+
+CUCOREI_SHARED void cucorei_settings_save(bool resets_locale) {
+    cucorei_saved_settings *saved = &cucorei_globals.settings;
+    cucorei_global_lock_acquire(CUCOREI_RANK_SETTINGS);
+    if (!saved->compilers) {
+        for (size_t i = 0; i < CUCOREI_COUNT(saved->actions); i++)
+            cucorei_sigaction(cucorei_disturbed_signals[i], NULL, &saved->actions[i]);
+        for (size_t i = 0; i < CUCOREI_COUNT(saved->limits); i++)
+            cucorei_getrlimit(cucorei_disturbed_limits[i], &saved->limits[i]);
+        snprintf(saved->numeric_locale, sizeof saved->numeric_locale, "%s",
+                 resets_locale ? setlocale(LC_NUMERIC, NULL) : "");
+    }
+    saved->compilers++;
+    cucorei_global_lock_release(CUCOREI_RANK_SETTINGS);
+}
+
+/* Restores a signal's action, unless the program has installed a new handler meanwhile. */
+static void cucorei_settings_restore_signal(int number, const cucorei_signal_action *saved,
+                                            const char *nvrtc_path) {
+    const uintptr_t ignore = 1; /* SIG_IGN */
+    cucorei_signal_action now;
+    if (cucorei_sigaction(number, NULL, &now) != 0) return;
+    if (now.handler != saved->handler && (uintptr_t)now.handler != ignore) {
+        char owner[CUCOREI_PATH_SIZE];
+        cucorei_os_library_path(now.handler, owner, sizeof owner);
+        if (strcmp(owner, nvrtc_path) != 0) return;
+    }
+    cucorei_sigaction(number, saved, NULL);
+}
+
+/* Restores a limit if it has been raised as far as it goes, which is what NVRTC does. */
+static void cucorei_settings_restore_limit(int resource, cucorei_resource_limit saved) {
+    cucorei_resource_limit now;
+    if (cucorei_getrlimit(resource, &now) != 0) return;
+    if (now.soft != saved.soft && now.soft == saved.hard) cucorei_setrlimit(resource, &saved);
+}
+
+CUCOREI_SHARED void cucorei_settings_restore(const char *nvrtc_path) {
+    cucorei_saved_settings *saved = &cucorei_globals.settings;
+    cucorei_global_lock_acquire(CUCOREI_RANK_SETTINGS);
+    saved->compilers--;
+    if (!saved->compilers) {
+        for (size_t i = 0; i < CUCOREI_COUNT(saved->actions); i++)
+            cucorei_settings_restore_signal(cucorei_disturbed_signals[i], &saved->actions[i],
+                                            nvrtc_path);
+        for (size_t i = 0; i < CUCOREI_COUNT(saved->limits); i++)
+            cucorei_settings_restore_limit(cucorei_disturbed_limits[i], saved->limits[i]);
+        if (saved->numeric_locale[0] && strcmp(setlocale(LC_NUMERIC, NULL), "C") == 0)
+            setlocale(LC_NUMERIC, saved->numeric_locale);
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_SETTINGS);
+}
+#endif
 
 /* ---- Calling the user's code ----
  *
@@ -5512,11 +5737,10 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_get(void) {
 
 #include <sys/stat.h>
 
-enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
-
 #if defined(_WIN32)
 #include <direct.h>
 #include <io.h>
+#include <share.h>
 #include <sys/utime.h>
 
 #ifdef __cplusplus
@@ -5541,6 +5765,7 @@ CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *f
     if (!cucorei_os_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
     facts->size = (uint64_t)found.st_size;
     facts->changed = (uint64_t)found.st_mtime * CUCOREI_NANOSECONDS_PER_SECOND;
+    facts->touched = 0;
     facts->identity = cucorei_checksum(wide, wcslen(wide) * sizeof *wide);
     facts->regular = (found.st_mode & _S_IFMT) == _S_IFREG;
     return true;
@@ -5598,6 +5823,13 @@ CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visit
     _findclose(search);
 }
 
+/* Opens a lock file, creating it if necessary, unless another thread or process has it open in this
+ * way. Closing the file gives the lock up, and so does the end of the process. */
+CUCOREI_SHARED FILE *cucorei_file_try_lock(const char *path) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    return cucorei_os_widen_path(path, wide) ? _wfsopen(wide, L"abN", _SH_DENYRW) : NULL;
+}
+
 /* Converts a path to the ANSI code page. Returns false if that page lacks one of its characters. */
 static bool cucorei_path_to_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZE]) {
     const unsigned ansi_page = 0;
@@ -5628,18 +5860,28 @@ CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CU
 #include <dirent.h>
 #include <utime.h>
 
+/* These are declared under private names for the reason that posix.c gives. */
+extern int cucorei_fileno(FILE *) __asm__("fileno");
+extern int cucorei_flock(int, int) __asm__("flock");
+
 CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
     return c == '/';
 }
 
+/* Returns the time whose seconds are at this offset of a struct stat. Under a strict -std=, the
+ * nanoseconds field has no portable name. It follows the seconds. */
+static uint64_t cucorei_stat_get_time(const struct stat *found, size_t offset) {
+    int64_t parts[2];
+    memcpy(parts, (const char *)found + offset, sizeof parts);
+    return (uint64_t)parts[0] * CUCOREI_NANOSECONDS_PER_SECOND + (uint64_t)parts[1];
+}
+
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
     struct stat found;
-    int64_t changed[2]; /* seconds and nanoseconds */
     if (stat(path, &found) != 0) return false;
-    /* Under a strict -std=, the nanoseconds field has no portable name. It follows the seconds. */
-    memcpy(changed, (const char *)&found + offsetof(struct stat, st_mtime), sizeof changed);
     facts->size = (uint64_t)found.st_size;
-    facts->changed = (uint64_t)changed[0] * CUCOREI_NANOSECONDS_PER_SECOND + (uint64_t)changed[1];
+    facts->changed = cucorei_stat_get_time(&found, offsetof(struct stat, st_mtime));
+    facts->touched = cucorei_stat_get_time(&found, offsetof(struct stat, st_ctime));
     facts->identity = cucorei_scramble(found.st_dev) + found.st_ino;
     facts->regular = S_ISREG(found.st_mode);
     return true;
@@ -5674,6 +5916,14 @@ CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visit
     closedir(listing);
 }
 
+CUCOREI_SHARED FILE *cucorei_file_try_lock(const char *path) {
+    const int exclusive_without_waiting = 6; /* LOCK_EX | LOCK_NB */
+    FILE *file = cucorei_file_open_to_write(path, true);
+    if (!file || cucorei_flock(cucorei_fileno(file), exclusive_without_waiting) == 0) return file;
+    fclose(file);
+    return NULL;
+}
+
 CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
     (void)name;
     return path;
@@ -5687,6 +5937,11 @@ CUCOREI_SHARED bool cucorei_path_join(char path[CUCOREI_PATH_SIZE], const char *
     int length = snprintf(path, CUCOREI_PATH_SIZE, "%.*s%s%s", (int)folder_length, folder,
                           needs_separator ? "/" : "", name);
     return length >= 0 && length < CUCOREI_PATH_SIZE;
+}
+
+CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path) {
+    bool has_drive = cucorei_path_is_separator('\\') && path[0] && path[1] == ':';
+    return has_drive || cucorei_path_is_separator(path[0]);
 }
 
 CUCOREI_SHARED size_t cucorei_path_folder_length(const char *path) {
@@ -5755,9 +6010,13 @@ CUCOREI_SHARED void cucorei_blob_append(cucorei_blob *blob, const void *bytes, s
     if (place && size) memcpy(place, bytes, size);
 }
 
+CUCOREI_SHARED void cucorei_blob_append_text(cucorei_blob *blob, const char *text) {
+    cucorei_blob_append(blob, text, strlen(text));
+}
+
 CUCOREI_SHARED void cucorei_blob_append_string(cucorei_blob *blob, const char *prefix,
                                                const char *text) {
-    cucorei_blob_append(blob, prefix, strlen(prefix));
+    cucorei_blob_append_text(blob, prefix);
     cucorei_blob_append(blob, text, strlen(text) + 1);
 }
 
@@ -7037,6 +7296,7 @@ static void cucorei_fork_resume_child(void) {
     cucorei_fork_each_lock(cucorei_fork_reset_lock);
     /* The child does not have the parent's other threads, so it forgets what they were doing. */
     memset(cucorei_globals.claims, 0, sizeof cucorei_globals.claims);
+    cucorei_globals.settings.compilers = 0;
     cucorei_globals.queue.flights = NULL;
     cucorei_globals.queue.collectors = NULL;
     memset(&cucorei_globals.identity, 0, sizeof cucorei_globals.identity);
@@ -7435,6 +7695,9 @@ CUCOREI_ABI_TYPES(CUCOREI_ABI_DEFINE_TYPE)
     X(CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, 2)                        \
     X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                        \
     X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4)                                \
+    X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                             \
+    X(CU_FUNC_ATTRIBUTE_BINARY_VERSION, 6)                          \
+    X(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET, 10)               \
     X(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 11)                 \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)     \
     X(CU_LAUNCH_ATTRIBUTE_PRIORITY, 8)                              \
@@ -7953,6 +8216,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(FuncGetName, , 12030, (const char **, T(CUfunction))) \
     X(FuncGetAttribute, , 2020, (int *, T(CUfunction_attribute), T(CUfunction))) \
     X(FuncSetAttribute, , 9000, (T(CUfunction), T(CUfunction_attribute), int)) \
+    X(FuncGetParamCount, , 13020, (T(CUfunction), size_t *)) \
     X(FuncGetParamInfo, , 12040, (T(CUfunction), size_t, size_t *, size_t *)) \
     X(OccupancyMaxPotentialBlockSize, , 6050, (int *, int *, T(CUfunction), \
         T(CUoccupancyB2DSize), size_t, int)) \
@@ -8348,6 +8612,11 @@ CUCOREI_SHARED cucore_status cucorei_result_explain(cucorei_CUresult result, con
     cucorei_result_explain(cucorei_cu.name arguments, "cu" #name, CUCOREI_CUDA_ERROR_##known, \
                            CUCORE_ERROR_##status, explanation)
 
+/* Makes a driver call that may assemble PTX, which needs the C locale, and gives its result. The
+ * driver does that lazily: when code is loaded, looked into, or first used in a context. */
+#define CUCOREI_ASSEMBLING(name, arguments) \
+    cucorei_locale_leave((cucorei_locale_enter(), cucorei_cu.name arguments))
+
 /* Checks the result of a query of a stream or an event, for which "not ready" is an answer and not
  * a failure. Sets *done to whether the work has finished. */
 CUCOREI_SHARED cucore_status cucorei_result_check_query(cucorei_CUresult result, const char *what,
@@ -8495,13 +8764,25 @@ CUCOREI_SHARED cucorei_verdict cucorei_step_enter_blocking_scope(cucorei_object 
 #define CUCOREI_TOOLKIT_DEFAULT_PREFIX "/usr/local/cuda"
 #endif
 
+/* These install NVRTC together with the headers that kernels include. */
+#define CUCOREI_PIP_NVRTC_13 \
+    "pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl nvidia-cuda-crt"
+#define CUCOREI_PIP_NVRTC_12                                                             \
+    "pip install nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12 nvidia-cuda-cccl-cu12 " \
+    "nvidia-cuda-nvcc-cu12"
+
+/* Returns the one of those that suits a major version of CUDA. */
+static inline const char *cucorei_nvrtc_pip_command(int major) {
+    return major < 13 ? CUCOREI_PIP_NVRTC_12 : CUCOREI_PIP_NVRTC_13;
+}
+
 /* How to find and recognise one tool. The tools are NVRTC, nvJitLink and libNVVM. */
 typedef struct cucorei_tool_description {
-    const char *name;     /* What messages call it. */
-    const char *variable; /* The environment variable that can say where it is. */
-    const char *files[2]; /* The name of its file in CUDA 13, and then in CUDA 12. */
-    const char *wheel;    /* The folder of its CUDA 12 wheel, below site-packages. */
-    const char *package;  /* The name under which pip installs it today. */
+    const char *name;            /* What messages call it. */
+    const char *variable;        /* The environment variable that can say where it is. */
+    const char *files[2];        /* The name of its file in CUDA 13, and then in CUDA 12. */
+    const char *wheel;           /* The folder of its CUDA 12 wheel, below site-packages. */
+    const char *pip_commands[2]; /* What installs it for CUDA 13, and then for CUDA 12. */
     /* Fills the tool's table of entry points from an open library, and returns whether the library
      * will do. Sets *symbol to the name of one of its symbols, by which its file can be found. */
     bool (*accept)(void *library, const char **symbol);
@@ -8556,6 +8837,9 @@ CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 /* The version of NVRTC, once that is loaded. */
 CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
 
+/* The loaded nvJitLink has a cache of its own, as it does from 12.1 on. */
+CUCOREI_SHARED bool cucorei_nvjitlink_has_cache;
+
 /* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
 
@@ -8563,10 +8847,25 @@ CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
  * looked for beside NVRTC first, since a linker must be at least as new as the compiler. */
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly);
 
-/* Finds the include folder that has cuda_fp16.h or, if libcudacxx is set, the one for libcu++'s
- * cuda/ folder. Returns false if it finds none. NVRTC must be loaded, since the search starts from
- * its file. */
-CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]);
+/* Runs a function that calls a tool, in the C locale and on a stack that is large enough, and gives
+ * its result. That may be on another thread, so the function must not use the rest of the library.
+ */
+CUCOREI_SHARED cucore_status cucorei_tool_run(int (*function)(void *), void *argument, int *result);
+
+/* ---- Finding the files that go with the compilers (toolkit.c) ---- */
+
+/* Where NVIDIA's headers for the loaded NVRTC are. */
+typedef struct cucorei_toolkit_headers {
+    cucorei_blob folders; /* The include folders, as strings. */
+    int major;            /* The version of CUDA that they are from, or 0 if none were found. */
+    /* They share a folder with the host's C library, whose headers are of no use to kernels. */
+    bool is_among_system_headers;
+    bool has_early_libcudacxx; /* It is from before that library became part of CCCL. */
+} cucorei_toolkit_headers;
+
+/* Fills in a zeroed struct, whose blob the caller checks and frees. NVRTC must be loaded, since the
+ * search starts from its file. */
+CUCOREI_SHARED void cucorei_toolkit_find_headers(cucorei_toolkit_headers *headers);
 
 /* Finds libdevice, the bitcode of CUDA's mathematical functions, or returns false. libNVVM must be
  * loaded, since the search starts from its file. */
@@ -9015,7 +9314,7 @@ static bool cucorei_search_try_file(cucorei_tool_search *search, const char *pat
     if (search->description->accept(library, &symbol)) {
         cucorei_os_library_path(cucorei_os_library_symbol(library, symbol), search->tool->path,
                                 sizeof search->tool->path);
-        cucorei_file_info facts = {0, 0, 0, false};
+        cucorei_file_info facts = {0, 0, 0, 0, false};
         cucorei_file_get_info(search->tool->path, &facts);
         search->tool->stamp.low = facts.size;
         search->tool->stamp.high = facts.changed;
@@ -9067,11 +9366,16 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
     return false;
 }
 
+/* Looks in the tool's wheel for CUDA 12, from a folder of Python packages. */
+static bool cucorei_search_in_own_wheel(cucorei_tool_search *search) {
+    return cucorei_search_descend(search, search->description->wheel, cucorei_search_in_prefix);
+}
+
 /* Looks in a folder of Python packages. The wheels of CUDA 13 share one prefix there, and those of
  * CUDA 12 have one each. */
 static bool cucorei_search_in_packages(cucorei_tool_search *search) {
     return cucorei_search_descend(search, "/nvidia/cu13", cucorei_search_in_prefix) ||
-           cucorei_search_descend(search, search->description->wheel, cucorei_search_in_prefix);
+           cucorei_search_in_own_wheel(search);
 }
 
 /* Runs a step in each folder that an environment variable lists, with `below` appended to that
@@ -9165,12 +9469,13 @@ static bool cucorei_search_at_given_path(cucorei_tool_search *search) {
 }
 
 /* Looks near a path, which may be another tool's file, a folder or a prefix. For a file, its folder
- * is used. The folder above is also tried as a prefix. */
+ * is used. The folder above is also tried as a prefix, and as a wheel beside the tool's own. */
 static bool cucorei_search_near_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path))
         search->path[cucorei_path_folder_length(search->path)] = '\0';
     return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search) ||
-           cucorei_search_descend(search, "/..", cucorei_search_in_prefix);
+           cucorei_search_descend(search, "/..", cucorei_search_in_prefix) ||
+           cucorei_search_descend(search, "/../../..", cucorei_search_in_own_wheel);
 }
 
 /* Returns whether to try the tools of CUDA 12 before those of CUDA 13. A CUDA 12 driver cannot load
@@ -9212,11 +9517,17 @@ static CUCOREI_COLD cucore_status cucorei_search_failed(const cucorei_tool_searc
                             only_at == cucorei_globals.config.nvrtc_path ? "nvrtc_path"
                                                                          : description->variable,
                             description->name);
+    char advice[512] = "";
+    cucorei_message_append(advice, sizeof advice, "`%s`",
+                           description->pip_commands[cucorei_search_prefers_cuda_12()]);
+    if (!cucorei_driver_is_running())
+        cucorei_message_append(advice, sizeof advice, " (for a driver of CUDA 12, `%s`)",
+                               description->pip_commands[1]);
     return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
                         "no %s: neither %s nor %s is " CUCOREI_SEARCH_PLACES_TEXT
-                        "%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
+                        "%s; install the CUDA toolkit, or %s, or name the file in %s",
                         description->name, description->files[0], description->files[1],
-                        search->rejected, description->package, description->variable);
+                        search->rejected, advice, description->variable);
 }
 
 CUCOREI_SHARED cucore_status cucorei_tool_load(cucorei_library library,
@@ -9321,6 +9632,9 @@ static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol)
         CUCOREI_NVJITLINK_CALLS(CUCOREI_NVJITLINK_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = cucorei_os_library_symbol(library, symbols[0].name) ? symbols[0].name
                                                                   : "__nvJitLinkCreate_12_0";
+    /* Only version 12.0 lacks both of these names. */
+    cucorei_nvjitlink_has_cache =
+        *symbol == symbols[0].name || cucorei_os_library_symbol(library, "__nvJitLinkCreate_12_1");
     return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
                                          cucorei_nvjitlink_find_symbol, library);
 }
@@ -9335,11 +9649,23 @@ static bool cucorei_nvvm_accept_library(void *library, const char **symbol) {
 
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly) {
     static const cucorei_tool_description descriptions[CUCOREI_TOOL_COUNT] = {
-        {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
+        {"NVRTC",
+         "CUDA_CORE_NVRTC",
+         CUCOREI_NVRTC_FILES,
+         "/nvidia/cuda_nvrtc",
+         {CUCOREI_PIP_NVRTC_13, CUCOREI_PIP_NVRTC_12},
          cucorei_nvrtc_accept_library},
-        {"nvJitLink", "CUDA_CORE_NVJITLINK", CUCOREI_NVJITLINK_FILES, "/nvidia/nvjitlink",
-         "nvidia-nvjitlink", cucorei_nvjitlink_accept_library},
-        {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
+        {"nvJitLink",
+         "CUDA_CORE_NVJITLINK",
+         CUCOREI_NVJITLINK_FILES,
+         "/nvidia/nvjitlink",
+         {"pip install nvidia-nvjitlink", "pip install nvidia-nvjitlink-cu12"},
+         cucorei_nvjitlink_accept_library},
+        {"libNVVM",
+         "CUDA_CORE_NVVM",
+         CUCOREI_NVVM_FILES,
+         "/nvidia/cuda_nvcc",
+         {"pip install nvidia-nvvm", "pip install nvidia-cuda-nvcc-cu12"},
          cucorei_nvvm_accept_library}};
     const char *nvrtc_place = cucorei_globals.config.nvrtc_path;
     if (!nvrtc_place)
@@ -9354,54 +9680,156 @@ CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietl
                              quietly);
 }
 
-/* Finds one of the toolkit's files, and returns whether it did. It first tries each path in
- * `beside`, a list that ends with NULL, from the folder of a loaded tool. It then tries the path
- * in_prefix below each place where a toolkit may be installed. */
-static bool cucorei_toolkit_find_file(cucorei_library name, const char *const *beside,
-                                      const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
+/* ---- Running a tool ----
+ *
+ * The tools are recursive, and crash when the stack runs out: 256 KiB is too little for a sort from
+ * CUB. A thread with a small stack therefore has another thread make the call. Any other makes it
+ * itself, because waiting for a thread would deadlock in the constructor of a plug-in, where the
+ * tool's own dlopen needs a lock that the caller holds. */
+
+typedef struct cucorei_tool_call {
+    int (*function)(void *argument);
+    void *argument;
+    int result;
+} cucorei_tool_call;
+
+static cucorei_os_thread_result cucorei_tool_call_run(void *argument) {
+    cucorei_tool_call *call = (cucorei_tool_call *)argument;
+    cucorei_locale_enter();
+    call->result = cucorei_locale_leave(call->function(call->argument));
+    return (cucorei_os_thread_result)0;
+}
+
+CUCOREI_SHARED cucore_status cucorei_tool_run(int (*function)(void *), void *argument,
+                                              int *result) {
+    const size_t enough_stack = (size_t)4 << 20, own_stack = (size_t)64 << 20;
+    cucorei_tool_call call = {function, argument, 0};
+    cucorei_os_thread thread;
+    if (cucorei_stack_room() >= enough_stack)
+        cucorei_tool_call_run(&call);
+    else if (cucorei_os_thread_start(&thread, own_stack, cucorei_tool_call_run, &call))
+        cucorei_os_thread_join(thread);
+    else
+        return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
+                            "this thread's stack is too small for the compiler, and no thread "
+                            "with a larger one could be started");
+    *result = call.result;
+    return CUCORE_OK;
+}
+
+/* ---- Finding the files that go with the compilers: headers and libdevice ----
+ *
+ * These are looked for beside the loaded tool, in the ways that a toolkit, a conda environment and
+ * Python wheels lay them out, and then wherever a toolkit may be installed. */
+
+/* Writes the place with this index, and returns false if there is none. The first places are the
+ * paths in `beside`, a list that ends with NULL, from the folder of a loaded tool. The others are
+ * the path in_prefix below each prefix of a toolkit. A place that cannot be formed is "". */
+static bool cucorei_toolkit_get_place(cucorei_library name, const char *const *beside,
+                                      const char *in_prefix, size_t index,
+                                      char path[CUCOREI_PATH_SIZE]) {
     CUCOREI_ASSERT(cucorei_library_is_loaded(name));
     const char *tool = cucorei_tools[name].path;
     const char *prefixes[] = {cucorei_environment_get("CUDA_HOME"),
                               cucorei_environment_get("CUDA_PATH"), CUCOREI_TOOLKIT_DEFAULT_PREFIX};
-    for (; *beside; beside++)
-        if (cucorei_path_join(path, tool, cucorei_path_folder_length(tool), *beside) &&
-            cucorei_file_exists(path))
-            return true;
-    for (size_t i = 0; i < CUCOREI_COUNT(prefixes); i++)
-        if (prefixes[i] && cucorei_path_join(path, prefixes[i], strlen(prefixes[i]), in_prefix) &&
-            cucorei_file_exists(path))
-            return true;
-    return false;
-}
-
-CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
-    static const char *const runtime[] = {"../include/cuda_fp16.h",
-                                          "../../include/cuda_fp16.h",
-                                          "../../cuda_runtime/include/cuda_fp16.h",
-                                          "../targets/x86_64-linux/include/cuda_fp16.h",
-                                          "../targets/sbsa-linux/include/cuda_fp16.h",
-                                          NULL};
-    /* Among the wheels of CUDA 12, libcu++ has one of its own. */
-    static const char *const wheel[] = {"../../cuda_cccl/include/cuda/atomic", NULL};
-    if (libcudacxx && cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, wheel, "", folder)) {
-        folder[strlen(folder) - strlen("/cuda/atomic")] = '\0';
-        return true;
-    }
-    if (!cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, runtime, "include/cuda_fp16.h", folder))
-        return false;
-    folder[cucorei_path_folder_length(folder) - 1] = '\0';
-    /* From CUDA 13 on, libcu++ is in this subfolder. Before that it is among the other headers, and
-     * is found through their folder. */
-    if (libcudacxx) cucorei_message_append(folder, CUCOREI_PATH_SIZE, "/cccl");
+    size_t near_count = 0;
+    while (beside[near_count]) near_count++;
+    if (index >= near_count + CUCOREI_COUNT(prefixes)) return false;
+    const char *prefix = index < near_count ? NULL : prefixes[index - near_count];
+    bool is_formed =
+        index < near_count
+            ? cucorei_path_join(path, tool, cucorei_path_folder_length(tool), beside[index])
+            : prefix && cucorei_path_join(path, prefix, strlen(prefix), in_prefix);
+    if (!is_formed) path[0] = '\0';
     return true;
 }
 
 CUCOREI_SHARED bool cucorei_toolkit_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
-    static const char *const places[] = {"../libdevice/libdevice.10.bc",
+    static const char *const beside[] = {"../libdevice/libdevice.10.bc",
                                          "../../libdevice/libdevice.10.bc",
                                          "../nvvm/libdevice/libdevice.10.bc", NULL};
-    return cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVVM, places, "nvvm/libdevice/libdevice.10.bc",
-                                     path);
+    const char *in_prefix = "nvvm/libdevice/libdevice.10.bc";
+    for (size_t i = 0; cucorei_toolkit_get_place(CUCOREI_LIBRARY_NVVM, beside, in_prefix, i, path);
+         i++)
+        if (cucorei_file_exists(path)) return true;
+    return false;
+}
+
+static bool cucorei_folder_has_file(const char *folder, const char *name) {
+    char path[CUCOREI_PATH_SIZE];
+    return *folder && cucorei_path_join(path, folder, strlen(folder), name) &&
+           cucorei_file_exists(path);
+}
+
+/* Returns the major version of the headers in a folder, or 0 if they do not say. */
+static int cucorei_toolkit_read_major(const char *folder) {
+    enum { LAST_LINE = 400 }; /* The version comes soon after the licence. */
+    const char *definition = "#define CUDART_VERSION";
+    char line[CUCOREI_PATH_SIZE];
+    long version = 0;
+    if (!cucorei_path_join(line, folder, strlen(folder), "cuda_runtime_api.h")) return 0;
+    FILE *file = cucorei_file_open(line);
+    if (!file) return 0;
+    for (int i = 0; i < LAST_LINE && !version && fgets(line, sizeof line, file); i++)
+        if (strncmp(line, definition, strlen(definition)) == 0)
+            version = strtol(line + strlen(definition), NULL, 10);
+    fclose(file);
+    return (int)(version / 1000);
+}
+
+/* Finds the folder of the runtime's headers, and returns their major version, or 0 if there are
+ * none. Those of another version than NVRTC's are the last resort, since only some of them work. */
+static int cucorei_toolkit_find_runtime(char folder[CUCOREI_PATH_SIZE]) {
+    static const char *const beside[] = {"../include",
+                                         "../../include",
+                                         "../../cuda_runtime/include",
+                                         "../targets/x86_64-linux/include",
+                                         "../targets/sbsa-linux/include",
+                                         NULL};
+    const int wanted = cucorei_nvrtc_version.major;
+    char place[CUCOREI_PATH_SIZE];
+    int found = 0;
+    for (size_t i = 0; found != wanted && cucorei_toolkit_get_place(CUCOREI_LIBRARY_NVRTC, beside,
+                                                                    "include", i, place);
+         i++) {
+        if (!cucorei_folder_has_file(place, "cuda_fp16.h")) continue;
+        int major = cucorei_toolkit_read_major(place);
+        if (!major) major = wanted;
+        if (found && major != wanted) continue;
+        found = major;
+        memcpy(folder, place, strlen(place) + 1);
+    }
+    return found;
+}
+
+/* Appends the folder `relative`, from the first `length` characters of base, if it has that file.
+ */
+static void cucorei_toolkit_add_folder(cucorei_blob *folders, const char *base, size_t length,
+                                       const char *relative, const char *file) {
+    char folder[CUCOREI_PATH_SIZE];
+    if (cucorei_path_join(folder, base, length, relative) && cucorei_folder_has_file(folder, file))
+        cucorei_blob_append_string(folders, "", folder);
+}
+
+CUCOREI_SHARED void cucorei_toolkit_find_headers(cucorei_toolkit_headers *headers) {
+    const char *nvrtc = cucorei_tools[CUCOREI_LIBRARY_NVRTC].path;
+    size_t length = cucorei_path_folder_length(nvrtc);
+    cucorei_blob *folders = &headers->folders;
+    char runtime[CUCOREI_PATH_SIZE] = "";
+    headers->major = cucorei_toolkit_find_runtime(runtime);
+    headers->is_among_system_headers = cucorei_folder_has_file(runtime, "features.h");
+    if (headers->major) cucorei_blob_append_string(folders, "", runtime);
+    /* The wheels of CUDA 12 have a folder each. */
+    cucorei_toolkit_add_folder(folders, nvrtc, length, "../../cuda_cccl/include", "cuda/atomic");
+    cucorei_toolkit_add_folder(folders, nvrtc, length, "../../cuda_nvcc/include", "crt/mma.h");
+    /* From CUDA 13 on, libcu++ is in this subfolder. Before that it is among the other headers. */
+    if (headers->major)
+        cucorei_toolkit_add_folder(folders, runtime, strlen(runtime), "cccl", "cuda/atomic");
+    CUCOREI_BLOB_EACH_STRING(folder, folders) {
+        if (cucorei_folder_has_file(folder, "cuda/atomic"))
+            headers->has_early_libcudacxx =
+                !cucorei_folder_has_file(folder, "cuda/std/__cccl/version.h");
+    }
 }
 
 /* ---- NVML, loaded on first use ---- */
@@ -11165,7 +11593,9 @@ CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const ch
                                                             cucore_context **context) {
     cucorei_CUcontext handle = NULL;
     CUCOREI_TRY(cucorei_device_check(device));
-    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&handle, device)));
+    /* With CUDA_MODULE_LOADING=EAGER, a new context gets all the code that is loaded. */
+    CUCOREI_TRY(cucorei_result_check(CUCOREI_ASSEMBLING(DevicePrimaryCtxRetain, (&handle, device)),
+                                     "cuDevicePrimaryCtxRetain"));
     cucore_status status = cucorei_context_wrap(handle, label, context);
     /* The state has retained the context for itself. */
     (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device));
@@ -11175,7 +11605,8 @@ CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const ch
 static cucore_status cucorei_context_create_separate(const cucore_context_options *options,
                                                      cucore_context **context) {
     cucorei_CUcontext handle = NULL, popped = NULL;
-    cucorei_CUresult result = cucorei_cu.CtxCreate(&handle, options->flags, options->device);
+    cucorei_CUresult result =
+        CUCOREI_ASSEMBLING(CtxCreate, (&handle, options->flags, options->device));
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return CUCOREI_INVALID("the driver refuses the context flags 0x%x", options->flags);
     CUCOREI_TRY(cucorei_result_check(result, "cuCtxCreate"));
@@ -19454,8 +19885,8 @@ static cucorei_os_thread_result cucorei_copier_run(void *argument) {
 static cucore_status cucorei_copier_run_all(cucorei_staged_copy *copy, cucorei_copier *copiers,
                                             unsigned count) {
     unsigned started = 1;
-    while (started < count &&
-           cucorei_os_thread_start(&copiers[started].thread, cucorei_copier_run, &copiers[started]))
+    while (started < count && cucorei_os_thread_start(&copiers[started].thread, 0,
+                                                      cucorei_copier_run, &copiers[started]))
         started++;
     cucorei_copier_run(&copiers[0]);
     for (unsigned i = started - 1; i > 0; i--) cucorei_os_thread_join(copiers[i].thread);
@@ -20925,42 +21356,21 @@ CUCOREI_SHARED bool cucorei_bytes_have_range(cucorei_bytes bytes, uint64_t offse
 CUCOREI_SHARED uint64_t cucorei_bytes_read_uint(cucorei_bytes bytes, uint64_t offset,
                                                 unsigned width);
 
-/* The sizes and field offsets of the 64-bit ELF format, which cubins use. */
-enum {
-    CUCOREI_ELF_HEADER_SIZE = 64,
-    CUCOREI_ELF_ABI_VERSION_AT = 8,         /* e_ident[EI_ABIVERSION] */
-    CUCOREI_ELF_TYPE_AT = 16,               /* e_type */
-    CUCOREI_ELF_PROGRAM_TABLE_AT = 32,      /* e_phoff */
-    CUCOREI_ELF_SECTION_TABLE_AT = 40,      /* e_shoff */
-    CUCOREI_ELF_FLAGS_AT = 48,              /* e_flags */
-    CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT = 54, /* e_phentsize */
-    CUCOREI_ELF_PROGRAM_COUNT_AT = 56,      /* e_phnum */
-    CUCOREI_ELF_SECTION_ENTRY_SIZE_AT = 58, /* e_shentsize */
-    CUCOREI_ELF_SECTION_COUNT_AT = 60,      /* e_shnum */
+/* Fails unless the range lies within the image. `part` says what the range is, for the message. */
+CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t offset,
+                                                       uint64_t size, const char *part);
 
-    /* These describe one entry of the section table. */
-    CUCOREI_ELF_SECTION_ENTRY_SIZE = 64,
-    CUCOREI_ELF_SECTION_TYPE_AT = 4,    /* sh_type */
-    CUCOREI_ELF_SECTION_OFFSET_AT = 24, /* sh_offset */
-    CUCOREI_ELF_SECTION_SIZE_AT = 32,   /* sh_size */
-    CUCOREI_ELF_SECTION_LINK_AT = 40    /* sh_link */
-};
+/* Each kind of binary image starts with one of these. */
+#define CUCOREI_ELF_MAGIC "\177ELF"
+#define CUCOREI_COFF_MAGIC "\x64\x86"
+#define CUCOREI_FATBIN_MAGIC "\x50\xED\x55\xBA"
+#define CUCOREI_ARCHIVE_MAGIC "!<arch>\n"
+#define CUCOREI_LTOIR_MAGIC "\xED\x43\x4E\x7F"
 
 /* These byte order marks can start a text file. */
 #define CUCOREI_BOM_UTF8 "\xEF\xBB\xBF"
 #define CUCOREI_BOM_UTF16_LE "\xFF\xFE"
 #define CUCOREI_BOM_UTF16_BE "\xFE\xFF"
-
-/* Checks that the image is a 64-bit little-endian ELF file whose tables and sections lie within
- * it. */
-CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image);
-
-/* Returns whether a cubin must be linked before it can be loaded. The image is either a cubin that
- * has been checked, or empty, which gives false. */
-CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image);
-
-/* Returns the architecture of a checked cubin, such as 90, or 0 if its format is a later one. */
-CUCOREI_SHARED unsigned cucorei_cubin_get_arch(cucorei_bytes image);
 
 /* Refuses text that is UTF-16 or whose lines end in CR alone. Also advances *text past a UTF-8 byte
  * order mark, which editors add and the driver refuses. `what` says what the text is, for the
@@ -20975,16 +21385,149 @@ CUCOREI_SHARED const char *cucorei_text_skip_bom(const char *text);
  * message. */
 CUCOREI_SHARED cucore_status cucorei_code_check_size(size_t size, const char *what);
 
+/* Advances *text past white space and comments to the next token of PTX, which is a word, a string
+ * or a punctuation mark. Returns the token's length, or 0 at the end of the text. */
+CUCOREI_SHARED size_t cucorei_ptx_next_token(const char **text);
+
+/* Returns whether a token of that length is exactly `word`. */
+CUCOREI_SHARED bool cucorei_word_is(const char *token, size_t length, const char *word);
+
+/* Returns the kind that an image's first bytes say. If they say none, the result is PTX. */
+CUCOREI_SHARED cucore_code_kind cucorei_image_guess_kind(cucorei_bytes image);
+
+/* Returns what a message calls a kind of code, such as "a cubin". */
+CUCOREI_SHARED const char *cucorei_code_kind_describe(cucore_code_kind kind);
+
+/* Returns whether the driver can load code of this kind. The other kinds must be linked first. */
+static inline bool cucorei_code_kind_loads(cucore_code_kind kind) {
+    return kind == CUCORE_CODE_CUBIN || kind == CUCORE_CODE_PTX || kind == CUCORE_CODE_FATBIN;
+}
+
 /* Checks that an image of the given kind is safe to hand to the driver. For PTX, this also advances
  * *image past a byte order mark. The contents of LTO-IR, object files and libraries are not checked
  * here, since they go only to a linker: see cucorei_image_check_for_link. */
 CUCOREI_SHARED cucore_status cucorei_image_check(cucore_code_kind kind, cucorei_bytes *image);
 
-/* Checks a cubin, an object file, a static library or LTO-IR before it is linked, and accepts every
- * other kind. A linker is told the length of each input, but it still trusts the lengths inside it.
- */
+/* Checks an image before it is linked, and that it has something to link. A linker is told the
+ * length of each input, but it still trusts the lengths inside it. A NUL must follow the image. */
 CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
                                                           cucorei_bytes image);
+
+/* ---- ELF files: cubins, and the host's object files (elf.c) ---- */
+
+/* An architecture of GPUs, such as sm_90a. */
+typedef struct cucorei_arch {
+    unsigned number; /* such as 90, or 0 if it is not known */
+    char suffix;     /* 'a' for exactly that chip, 'f' for its family, or NUL */
+} cucorei_arch;
+
+enum {
+    /* These are types of sections. */
+    CUCOREI_ELF_SYMBOLS = 2,
+    CUCOREI_CUBIN_INFO = 0x70000000,
+    /* This is the size of one entry in a section of symbols. */
+    CUCOREI_ELF_SYMBOL_SIZE = 24
+};
+
+typedef struct cucorei_elf_section {
+    const char *name;
+    uint32_t type;
+    uint32_t link; /* For symbols, this is the index of the section that has their names. */
+    cucorei_bytes bytes;
+} cucorei_elf_section;
+
+typedef struct cucorei_elf_symbol {
+    uint64_t name_at; /* the offset of its name among the strings */
+    uint64_t section; /* the index of the section that defines it, or 0 if none does */
+    unsigned binding;
+} cucorei_elf_symbol;
+
+/* One record of a section in which a cubin describes itself or a function. */
+typedef struct cucorei_cubin_attribute {
+    unsigned id;
+    cucorei_bytes value;
+} cucorei_cubin_attribute;
+
+/* Checks that the image is a 64-bit little-endian ELF file whose tables and sections lie within it,
+ * and refer only to what is there. */
+CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image);
+
+/* These two take any bytes, and give false for what is too short. A relocatable cubin must be
+ * linked before it can be loaded. */
+CUCOREI_SHARED bool cucorei_elf_is_for_host(cucorei_bytes image);
+CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image);
+
+/* These read a file that has been checked. `at` is the offset of an entry in a table of symbols. */
+CUCOREI_SHARED uint64_t cucorei_elf_count_sections(cucorei_bytes image);
+CUCOREI_SHARED cucorei_elf_section cucorei_elf_get_section(cucorei_bytes image, uint64_t index);
+CUCOREI_SHARED cucorei_elf_symbol cucorei_elf_get_symbol(cucorei_bytes table, size_t at);
+
+/* Takes the next attribute off the front of *rest. Returns false if there is no whole one. */
+CUCOREI_SHARED bool cucorei_cubin_next_attribute(cucorei_bytes *rest,
+                                                 cucorei_cubin_attribute *attribute);
+
+/* Returns the architecture of a checked cubin. Its number is 0 if the format is a later one. */
+CUCOREI_SHARED cucorei_arch cucorei_cubin_get_arch(cucorei_bytes image);
+
+/* Returns whether a checked cubin is in a form that only CUDA 13 makes, and only its driver takes.
+ */
+CUCOREI_SHARED bool cucorei_cubin_needs_cuda_13(cucorei_bytes image);
+
+/* ---- The parts of an image (parts.c) ---- */
+
+/* The code for one architecture. */
+typedef struct cucorei_image_part {
+    cucore_code_kind kind; /* cubin, PTX or LTO-IR */
+    cucorei_arch arch;
+    cucorei_bytes bytes; /* They are empty if the part is compressed. A NUL ends PTX. */
+    bool is_linked;      /* It is known to be complete, so a linker would leave it out. */
+} cucorei_image_part;
+
+typedef cucore_status (*cucorei_part_visitor)(void *argument, const cucorei_image_part *part);
+
+/* Calls visit for each part of an image, until that fails or the image turns out to be damaged. A
+ * cubin inside a fatbin is not checked. If the image is PTX, a NUL must follow it. */
+CUCOREI_SHARED cucore_status cucorei_image_each_part(cucore_code_kind kind, cucorei_bytes image,
+                                                     cucorei_part_visitor visit, void *argument);
+
+/* Does the same for the image of a code object. Code that was made from a handle has no parts. */
+CUCOREI_SHARED cucore_status cucorei_code_each_part(const cucore_code *code,
+                                                    cucorei_part_visitor visit, void *argument);
+
+/* ---- The architectures of code, and why a device cannot run it (archs.c) ---- */
+
+/* Reads an architecture from text such as "90a". */
+CUCOREI_SHARED cucorei_arch cucorei_arch_parse(const char *text);
+
+/* Appends the names of the code's architectures to a message. */
+CUCOREI_SHARED void cucorei_code_append_archs(const cucore_code *code, char *text, size_t capacity);
+
+/* Returns false if the code is known to have nothing for an architecture, such as 90. */
+CUCOREI_SHARED bool cucorei_code_may_suit(const cucore_code *code, unsigned arch);
+
+/* Fails, with a message that gives the cure, if there is a device that the code has nothing for.
+ * This is for after the driver has refused the code with `result`. */
+CUCOREI_SHARED cucore_status cucorei_code_check_devices(const cucore_code *code,
+                                                        cucorei_CUresult result);
+
+/* ---- What an image says about its kernels (signatures.c) ---- */
+
+/* What one part of an image says about one kernel. */
+typedef struct cucorei_signature {
+    const char *symbol; /* It points into the image, and has no terminator. */
+    size_t length;
+    cucore_code_kind kind; /* the part's */
+    unsigned arch;
+    size_t parameter_count;
+    unsigned block[3];    /* the size that it requires, or zeros */
+    bool counts_clusters; /* The driver takes its grid as a number of clusters, not of blocks. */
+} cucorei_signature;
+
+/* Lends the signature of a kernel that has been loaded as `function`. The result is NULL if the
+ * code has no image, or has the kernel only in compressed form. */
+CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
+                                                         cucorei_CUfunction function,
+                                                         const cucorei_signature **signature);
 
 /* ---- Object code (code.c) ---- */
 
@@ -21005,8 +21548,8 @@ struct cucore_code {
     cucorei_blob names; /* A list of strings: each name expression, and then its lowered name. */
     bool was_cached;    /* The image came from the disk cache. */
     cucorei_jit_log *jit_log; /* Only PTX has one, from the first attempt to load it. */
-    /* A sorted array of the kernels' symbols that ends with NULL, or 0 until it is first needed. */
-    cucorei_atomic kernel_names;
+    /* Each of these lists is 0 until it is first needed, and never changes afterwards. */
+    cucorei_atomic kernels, archs, signatures;
     cucorei_lock loading;  /* It is held while the driver loads the image, so that happens once. */
     cucorei_atomic handle; /* The CUlibrary, or 0 until the code has been loaded. */
 };
@@ -21028,6 +21571,9 @@ CUCOREI_SHARED cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cuco
  * name expressions, and otherwise `name` itself. */
 CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, const char *name);
 
+/* Returns the code's label for a message, or a stand-in if it has none. */
+CUCOREI_SHARED const char *cucorei_code_label(const cucore_code *code);
+
 /* Turns the result of a driver call on the code's CUlibrary into a status, with a message that says
  * what is wrong with the image. The driver reads an image lazily, so any of several calls may be
  * the one that refuses it. */
@@ -21039,6 +21585,26 @@ CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle);
 
 /* ---- What loaded code contains (symbols.c) ---- */
+
+typedef struct cucorei_kernel_list {
+    size_t count;
+    const char **symbols; /* They are sorted, and end with NULL. */
+} cucorei_kernel_list;
+
+/* Returns whether the driver is of CUDA 12.4 or later, which listing kernels needs. */
+CUCOREI_SHARED bool cucorei_driver_can_list_kernels(void);
+
+/* Lends the list of loaded code's kernels, which the code keeps from the first call on. */
+CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
+                                                      const cucorei_kernel_list **list);
+
+/* ---- Finding a kernel by the name that it has in the source (names.c) ---- */
+
+/* Gives the symbol to ask the driver for, in loaded code. `name` is a symbol, a name expression,
+ * the plain or qualified name of a C++ kernel, or NULL for the only kernel. This fails if several
+ * kernels fit. If none does, the driver is left to say why. */
+CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, const char *name,
+                                                         const char **symbol);
 
 /* Sets and returns the error for a kernel that loaded code does not have. The message lists the
  * code's name expressions, and also its kernels if the driver can list them. */
@@ -21062,12 +21628,14 @@ typedef struct cucorei_build {
     cucorei_build_target target;
     const char *name;           /* the source's name in diagnostics; NULL for a link */
     cucorei_bytes source;       /* is followed by a NUL; empty for a link */
+    bool is_from_file;          /* the name is the source's path */
     cucore_code *const *inputs; /* the code to link */
     size_t input_count;
     bool lto, use_driver; /* as in cucore_link_options */
     cucorei_blob log;     /* everything that the tools have logged */
     cucorei_blob probes; /* a cucorei_probe and a path for each file that could affect the result */
     bool cacheable;      /* the disk cache is on, and the probes are known to be complete */
+    char why_not_cached[384]; /* is "" unless the disk cache is on and cannot have the result */
 } cucorei_build;
 
 /* Sets build->target from the options or, if they give no architecture, from the context's device.
@@ -21113,30 +21681,10 @@ CUCOREI_SHARED cucore_status cucorei_build_new_output(const cucorei_build *build
  * a NULL name, or is NULL itself. */
 CUCOREI_SHARED void cucorei_headers_hash(cucorei_hash *hash, const cucore_header *header);
 
-/* What a probe found. A kind below CUCOREI_TOOL_COUNT is a cucorei_library, and means that the file
- * is that tool's library. These values are stored in the disk cache. */
-typedef enum cucorei_probe_kind {
-    CUCOREI_PROBE_ABSENT = CUCOREI_TOOL_COUNT, /* there was no file that could be read */
-    CUCOREI_PROBE_CONTENTS                     /* the file was read and hashed */
-} cucorei_probe_kind;
-
-/* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
- * the file's path and a NUL. */
-typedef struct cucorei_probe {
-    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_library */
-    cucorei_hash value; /* a tool's size and modification time, a file's hash, or zero if absent */
-} cucorei_probe;
-
-/* Returns the present state of the file at path. If `kind` is a tool, only the file's size and time
- * are taken. For any other kind the file is read and hashed, and its contents are left in
- * `scratch`. A file that cannot be read counts as absent, so the caller must check
- * scratch->failed. */
-CUCOREI_SHARED cucorei_probe cucorei_probe_take(const char *path, uint64_t kind,
-                                                cucorei_blob *scratch);
-
-/* Records that the build's result depends on the file at path being as the probe found it. */
-CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe,
-                                            const char *path);
+/* Keeps the result out of the disk cache, for a reason that goes to the log. If the cache is off,
+ * or there is an earlier reason, this does nothing. */
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_build_forgo_cache(cucorei_build *build,
+                                                                const char *format, ...);
 
 /* Loads a tool if it is not loaded yet, and records that the build's result depends on the tool's
  * file. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
@@ -21144,17 +21692,217 @@ CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe 
 CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
                                                     bool quietly);
 
-/* ---- Finding the files that a source can include (includes.c) ---- */
+/* ---- Probes: what a cached result depends on, beside its key (probes.c) ---- */
 
-/* Adds a probe to the build for every file that its source can include, or clears build->cacheable
- * if those files cannot be known. `flags` is NVRTC's list of flags, ending with NULL, in which
- * those from index toolkit_from on give the toolkit's folders. This fails only if memory runs
- * out. */
-CUCOREI_SHARED cucore_status cucorei_build_probe_includes(cucorei_build *build,
-                                                          const char *const *flags,
-                                                          size_t toolkit_from);
+/* What a probe found. A kind below CUCOREI_TOOL_COUNT is a cucorei_library, and means that the file
+ * is that tool's library. These values are stored in the disk cache. */
+typedef enum cucorei_probe_kind {
+    CUCOREI_PROBE_ABSENT = CUCOREI_TOOL_COUNT, /* there was no file that could be read */
+    CUCOREI_PROBE_CONTENTS,                    /* the file was read and hashed */
+    CUCOREI_PROBE_STAMP,                       /* the file had this size and time */
+    CUCOREI_PROBE_NO_FOLDER,                   /* there was nothing at all */
+    CUCOREI_PROBE_STANDARD_HEADERS,            /* our own headers had this hash; there is no path */
+    CUCOREI_PROBE_SHORTCUT /* the next probe's file had these times; there is no path */
+} cucorei_probe_kind;
+
+/* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
+ * the file's path and a NUL. */
+typedef struct cucorei_probe {
+    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_library */
+    cucorei_hash value; /* a size and a modification time, a hash, or zero */
+} cucorei_probe;
+
+/* Returns the present state of the file at path, in the terms of a kind. For CUCOREI_PROBE_ABSENT
+ * and CUCOREI_PROBE_CONTENTS the file is read and hashed, and its contents are left in `scratch`. A
+ * file that cannot be read counts as absent, so the caller must check scratch->failed. */
+CUCOREI_SHARED cucorei_probe cucorei_probe_take(const char *path, uint64_t kind,
+                                                cucorei_blob *scratch);
+
+/* Records that the build's result depends on the file at path being as the probe found it. */
+CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe,
+                                            const char *path);
+
+/* Records a shortcut for the file at path, if its times can be relied on. The caller must then read
+ * the file, and record its contents as the very next probe. */
+CUCOREI_SHARED void cucorei_build_add_shortcut(cucorei_build *build, const char *path);
+
+/* Sets *all_match to whether every file in a list of probes is unchanged, or still absent. A
+ * malformed list does not match. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match);
+
+/* ---- The standard headers that NVRTC lacks (standard_headers.c) ---- */
+
+/* Gives them all, as an array that ends with a NULL name. */
+CUCOREI_SHARED const cucore_header *cucorei_standard_headers(void);
+
+/* Gives the text of the one with this name, or NULL. */
+CUCOREI_SHARED const char *cucorei_standard_header_find(const char *name);
+
+/* Returns whether a file in the toolkit's folders, with the name of one of them, would be the
+ * toolkit's own, and so comes first. */
+CUCOREI_SHARED bool cucorei_toolkit_may_have(const cucorei_toolkit_headers *toolkit,
+                                             const char *name);
+
+/* ---- Finding the headers that a source can include (includes.c) ---- */
+
+/* Whose a header is. Our standard headers count as the toolkit's. */
+typedef enum cucorei_header_origin {
+    CUCOREI_FROM_PROGRAM,
+    CUCOREI_FROM_TOOLKIT
+} cucorei_header_origin;
+
+/* A text that the scan has found: a file, a header in memory, or the source itself. */
+typedef struct cucorei_found_header {
+    struct cucorei_found_header *next;
+    const char *path; /* It follows this struct. For a text in memory, it is the name. */
+    const char *text; /* It is NULL for a file. */
+    cucorei_header_origin origin;
+    bool has_no_folder; /* Its neighbours are in the working folder, and so come last. */
+    bool has_bom;
+    bool is_supplied; /* NVRTC gets a changed copy of it: see supply.c. */
+} cucorei_found_header;
+
+/* How a text names a header. */
+typedef enum cucorei_mention {
+    CUCOREI_MENTION_PLAIN, /* in an #include that could be rewritten */
+    CUCOREI_MENTION_FIXED, /* through a macro, a flag or a standard header */
+    CUCOREI_MENTION_NEXT   /* in any other way, which might mean a header in a later folder */
+} cucorei_mention;
+
+/* One place where the program includes one of its own files. */
+typedef struct cucorei_include {
+    cucorei_found_header *includer, *header;
+    size_t name_at; /* The name is at this offset of the scan's `names`. */
+    cucorei_mention mention;
+    bool is_hidden; /* NVRTC would find a file in the working folder instead. */
+} cucorei_include;
+
+/* The state and the results of one scan. It is too large for a small stack. */
+typedef struct cucorei_include_scan {
+    /* The caller sets these three in a zeroed struct. */
+    cucorei_build *build;
+    const cucorei_toolkit_headers *toolkit;
+    bool takes_probes;
+
+    cucorei_found_header *first, *last;         /* The list of all texts starts with the source. */
+    cucorei_found_header *flags;                /* It is the one made from the flags, or NULL. */
+    const cucorei_found_header *header_with_cr; /* Its lines end in CR alone. It may be NULL. */
+    cucorei_blob includes, names;               /* These are cucorei_include, and their strings. */
+    bool has_includes;
+    char gap[384]; /* It says why the result may depend on more than the probes, or is "". */
+    bool failed;   /* Memory ran out. Each blob has such a field too. */
+
+    cucorei_blob folders;    /* The program's include folders, as strings. */
+    cucorei_blob preamble;   /* The flags that define or include something, as directives. */
+    bool ignores_neighbours; /* A flag has turned off the search beside the including file. */
+    /* These lead to headers from a path, from a file's identity, and from two kinds of name. */
+    cucorei_table paths, files, in_memory, standard;
+    cucorei_table tried;  /* It has a key for each missing folder that has a probe. */
+    cucorei_table macros; /* It leads from a macro's name to its latest definition. */
+    cucorei_blob definitions, macro_includes; /* include_macros.c gives their layout. */
+
+    cucorei_blob contents; /* The file that was read last. */
+    cucorei_blob text;     /* The text being scanned, with its continued lines joined. */
+    const char *macro;     /* In `text`, the name of the macro that this line defines, or NULL. */
+    char name[CUCOREI_PATH_SIZE], path[CUCOREI_PATH_SIZE], spare_path[CUCOREI_PATH_SIZE];
+} cucorei_include_scan;
+
+/* Finds all that the build's source can include, given the program's flags for NVRTC as an array
+ * that ends with NULL. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan, const char *const *flags);
+
+/* Frees a scan and all that it owns. */
+CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan);
+
+CUCOREI_SHARED bool cucorei_scan_has_failed(const cucorei_include_scan *scan);
+
+/* Notes why the probes may be incomplete, unless there is an earlier reason. */
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan *scan,
+                                                            const char *format, ...);
+
+/* Returns the key for a text in one of the scan's tables. */
+CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length);
+
+/* Sets the value of a key in a table, or else scan->failed. */
+CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
+                                          uintptr_t key, void *value);
+
+/* Copies the "name" or <name> at `at` to scan->name, and returns its length with the two marks. The
+ * result is 0 if something else is there, such as a macro, or if the name is too long. */
+CUCOREI_SHARED size_t cucorei_scan_copy_name(cucorei_include_scan *scan, const char *at);
+
+/* Gives the header that a name stands for, or NULL. `beside` is the including text, or NULL for a
+ * name in angle brackets. *is_hidden is set as in cucorei_include. */
+CUCOREI_SHARED cucorei_found_header *cucorei_scan_resolve(cucorei_include_scan *scan,
+                                                          const char *name,
+                                                          const cucorei_found_header *beside,
+                                                          bool *is_hidden);
+
+/* Follows the "name" or <name> at `at`. Returns false if there is none. */
+CUCOREI_SHARED bool cucorei_scan_follow(cucorei_include_scan *scan, const char *at,
+                                        cucorei_found_header *includer, cucorei_mention mention);
+
+/* Returns how a header is probed. A toolkit can be replaced by one whose files have the same times,
+ * so the files that give its versions are compared by their contents. */
+static inline cucorei_probe_kind cucorei_header_probe_kind(const cucorei_found_header *header) {
+    const char *name = header->path + cucorei_path_folder_length(header->path);
+    bool by_stamp = header->origin == CUCOREI_FROM_TOOLKIT && !strstr(name, "version");
+    return by_stamp ? CUCOREI_PROBE_STAMP : CUCOREI_PROBE_CONTENTS;
+}
+
+/* ---- Reading one header's text (directives.c) ---- */
+
+/* Skips C comments and any white space but line ends. */
+CUCOREI_SHARED const char *cucorei_scan_skip_blanks(const char *at);
+
+/* Returns the length of the run of ASCII letters, digits and underscores at `at`. */
+CUCOREI_SHARED size_t cucorei_scan_word_length(const char *at);
+
+/* Follows every file that a header's text can include. A NUL must follow the text. */
+CUCOREI_SHARED void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
+                                      cucorei_found_header *header);
+
+/* ---- Headers that a macro names (include_macros.c) ---- */
+
+/* Notes a #define, given the place of the macro's name on its line. */
+CUCOREI_SHARED void cucorei_scan_add_definition(cucorei_include_scan *scan, const char *name);
+
+/* Notes an #include whose name is not written out, given the place of what is there instead. */
+CUCOREI_SHARED void cucorei_scan_add_macro_include(cucorei_include_scan *scan, const char *at,
+                                                   cucorei_found_header *includer);
+
+/* Follows each of those, by all the definitions that have been noted so far. */
+CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan);
+
+/* ---- The headers that NVRTC gets in memory (supply.c) ---- */
+
+/* Appends each of them to `headers` as two strings, its name and its text. If the source must
+ * change too, the new one is put in `source`. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
+                                                  cucorei_blob *headers);
+
+/* ---- The folders for precompiled headers (pch.c) ---- */
+
+/* Locks a folder for the headers that have these probes, and appends NVRTC's flags for using it.
+ * The caller closes the lock after compiling. If the result is NULL, nothing is precompiled. */
+CUCOREI_SHARED FILE *cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
+                                       cucorei_blob *flags);
+
+/* ---- Saying what to do about a failure of NVRTC (advice.c) ---- */
+
+/* Sets and returns the error for a compilation that failed with a log. */
+CUCOREI_SHARED cucore_status cucorei_nvrtc_explain_failure(const cucorei_include_scan *scan,
+                                                           cucorei_nvrtcResult result);
 
 /* ---- Compiling CUDA C++ with NVRTC (nvrtc.c) ---- */
+
+/* The architectures that the loaded NVRTC supports, each as a number such as 90 for sm_90. */
+typedef struct cucorei_nvrtc_archs {
+    int count, numbers[128];
+} cucorei_nvrtc_archs;
+
+/* Asks NVRTC which architectures it supports. The count is 0 if NVRTC does not say. */
+CUCOREI_SHARED void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known);
 
 /* Compiles the build's source as CUDA C++. This is a cucorei_build_step, so the caller must discard
  * any code that it leaves in *code after a failure. */
@@ -21202,10 +21950,12 @@ enum {
  * which the entry's probes do. */
 CUCOREI_SHARED cucorei_hash cucorei_disk_cache_key(const cucorei_build *build);
 
-/* Returns whether any of the flags may make a tool read or write files that the probes do not
- * cover, which rules out the disk cache. `flags` is an array that ends with NULL, or is NULL
- * itself. */
-CUCOREI_SHARED bool cucorei_flags_are_uncacheable(const char *const *flags);
+/* Returns a flag that may make a tool read or write files that the probes do not cover, which rules
+ * out the disk cache, or NULL. `flags` is an array that ends with NULL, or is NULL itself. */
+CUCOREI_SHARED const char *cucorei_flags_find_uncacheable(const char *const *flags);
+
+/* Returns whether the header of the entry at path accounts for exactly this size of file. */
+CUCOREI_SHARED bool cucorei_disk_cache_entry_has_size(const char *path, uint64_t size);
 
 /* Writes the disk cache entry of a finished build into `entry`, which must be empty. The caller
  * checks entry->failed. */
@@ -21219,16 +21969,12 @@ CUCOREI_SHARED bool
 cucorei_disk_cache_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_code_kind *kind,
                                 cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS]);
 
-/* Sets *all_match to whether every file in a list of probes is unchanged, or still absent. A
- * malformed list does not match. This fails only if memory runs out. */
-CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match);
-
 /* ---- The disk cache: its folder (cache_folder.c) ---- */
 
 /* Stores the result of a build in the disk cache, evicting old entries if necessary. Nothing is
  * stored if a probed file changed while the compiler ran, or if the entry alone exceeds the limit.
  * This fails only if memory runs out. */
-CUCOREI_SHARED cucore_status cucorei_disk_cache_store(const cucorei_build *build, cucorei_hash key,
+CUCOREI_SHARED cucore_status cucorei_disk_cache_store(cucorei_build *build, cucorei_hash key,
                                                       const cucore_code *code);
 
 /* Looks for a build's result in the disk cache. *code must be NULL, and stays NULL on a miss. A hit
@@ -21260,6 +22006,10 @@ typedef struct cucorei_kernel_binding {
     unsigned max_block[3], max_grid[3]; /* The device's limits along each axis. */
     /* The size of cluster that the kernel requires, as by __cluster_dims__, or zeros if none. */
     unsigned own_cluster[3];
+    /* The size of block that the kernel requires, as by __block_size__, or zeros if none. */
+    unsigned own_block[3];
+    bool has_signature;    /* Its image could be read. Otherwise own_block is not known. */
+    bool counts_clusters;  /* The driver takes its grid as a number of clusters, not of blocks. */
     bool has_clusters;     /* The device supports clusters. */
     bool parameters_known; /* The driver describes parameters, as it does from CUDA 12.4 on. */
     size_t parameter_count;
@@ -21277,7 +22027,8 @@ struct cucore_kernel {
     bool tracks_launches;
     cucorei_CUkernel handle;     /* It is NULL if the kernel wraps a CUfunction. */
     cucorei_CUfunction function; /* It is NULL unless the kernel wraps a CUfunction. */
-    char *name;
+    char *name;                  /* It is what the program asked for, and is used in messages. */
+    char *symbol;
     /* The list of bindings, newest first. It is only ever added to, so it is read with no lock. */
     cucorei_atomic bindings;
 };
@@ -21286,10 +22037,16 @@ CUCOREI_SHARED cucorei_verdict cucorei_kernel_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_kernel_class = {"kernel", cucorei_kernel_destroy, NULL, 0, NULL};
 
-/* Loads the code if need be, and creates a kernel for one of its symbols or name expressions. The
- * kernel holds the code, and the caller gets a reference to the kernel. */
+/* Loads the code if need be, and creates a kernel for a name as cucorei_code_resolve_kernel takes
+ * it. The kernel holds the code, and the caller gets a reference to the kernel. */
 CUCOREI_SHARED cucore_status cucorei_kernel_from_code(cucore_code *code, const char *name,
                                                       cucore_kernel **kernel);
+
+/* Returns the owner in an ownership record if it is one of this library's code objects, and
+ * otherwise NULL. */
+CUCOREI_SHARED cucore_code *cucorei_kernel_owning_code(const cucore_ownership *record);
+
+/* ---- A kernel in one context (binding.c) ---- */
 
 /* Reads one CUfunction_attribute, which must be one that is never negative. */
 CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction function,
@@ -21398,7 +22155,8 @@ CUCOREI_SHARED cucore_status cucorei_kernel_launch(cucore_stream *stream, cucore
  * An image is the bytes of a piece of object code, such as a cubin, a fatbin or PTX text. The
  * driver takes an image without its length, trusts the offsets inside it, and crashes on one that
  * is cut short. The functions here therefore check that everything an image's headers describe lies
- * within its bytes, before the driver or a linker sees it. */
+ * within its bytes, before the driver or a linker sees it. elf.c and parts.c know the binary
+ * formats. */
 
 CUCOREI_SHARED cucorei_bytes cucorei_bytes_at(const void *data, size_t size) {
     cucorei_bytes bytes = {(const unsigned char *)data, size};
@@ -21420,97 +22178,12 @@ CUCOREI_SHARED uint64_t cucorei_bytes_read_uint(cucorei_bytes bytes, uint64_t of
     return value;
 }
 
-/* Fails unless the range lies within the image. `part` says what the range is, for the message. */
-static cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t offset, uint64_t size,
-                                               const char *part) {
+CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t offset,
+                                                       uint64_t size, const char *part) {
     if (cucorei_bytes_have_range(image, offset, size)) return CUCORE_OK;
     return CUCOREI_INVALID("the image is cut short or damaged: it has %zu bytes, but its %s takes "
                            "%llu from offset %llu",
                            image.size, part, (unsigned long long)size, (unsigned long long)offset);
-}
-
-#define CUCOREI_ELF_MAGIC "\177ELF"
-
-static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
-    enum { TYPE_NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000 };
-    const uint64_t entry_size = CUCOREI_ELF_SECTION_ENTRY_SIZE;
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
-    if (!table ||
-        cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_ENTRY_SIZE_AT, 2) != entry_size)
-        return CUCOREI_INVALID("the image is damaged: it has no ELF section table");
-    CUCOREI_TRY(cucorei_image_check_range(image, table, entry_size, "section table"));
-    /* A count that is too large for the header is stored as the size of the first section. */
-    if (!count) count = cucorei_bytes_read_uint(image, table + CUCOREI_ELF_SECTION_SIZE_AT, 4);
-    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "section table"));
-    for (uint64_t entry = table; entry < table + count * entry_size; entry += entry_size) {
-        uint64_t type = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4);
-        if (type == TYPE_NO_BITS) continue;
-        /* Some of NVIDIA's own types, such as shared memory, have a size but no bytes. */
-        bool has_bytes = type && type < FIRST_VENDOR_TYPE;
-        uint64_t offset = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
-        uint64_t size =
-            has_bytes ? cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8) : 0;
-        CUCOREI_TRY(cucorei_image_check_range(image, offset, size, "section"));
-    }
-    return CUCORE_OK;
-}
-
-CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
-    if (!cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC "\2\1"))
-        return CUCOREI_INVALID(
-            "these %zu bytes are no cubin: they do not start as a 64-bit ELF file "
-            "does; for PTX text, the kind is CUCORE_CODE_PTX",
-            image.size);
-    CUCOREI_TRY(cucorei_image_check_range(image, 0, CUCOREI_ELF_HEADER_SIZE, "header"));
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_TABLE_AT, 8);
-    uint64_t entry_size = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT, 2);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
-    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "program table"));
-    return cucorei_elf_check_sections(image);
-}
-
-CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image) {
-    enum { TYPE_RELOCATABLE = 1 };
-    return image.size >= CUCOREI_ELF_HEADER_SIZE &&
-           cucorei_bytes_read_uint(image, CUCOREI_ELF_TYPE_AT, 2) == TYPE_RELOCATABLE;
-}
-
-CUCOREI_SHARED unsigned cucorei_cubin_get_arch(cucorei_bytes image) {
-    enum { ABI_WITH_ARCH_IN_FIRST_BYTE = 7, ABI_WITH_ARCH_IN_SECOND_BYTE = 8 };
-    const unsigned char *flags = image.data + CUCOREI_ELF_FLAGS_AT;
-    unsigned abi = image.data[CUCOREI_ELF_ABI_VERSION_AT];
-    if (abi == ABI_WITH_ARCH_IN_FIRST_BYTE) return flags[0];
-    return abi == ABI_WITH_ARCH_IN_SECOND_BYTE ? flags[1] : 0;
-}
-
-/* Checks a fatbin, which is a header followed by a series of entries. The fatbin's header and each
- * entry's header give their own size and the size of the payload that follows them. */
-static cucore_status cucorei_fatbin_check(cucorei_bytes image) {
-    enum {
-        MIN_HEADER_SIZE = 16,
-        HEADER_SIZE_AT = 6,
-        ENTRY_HEADER_SIZE_AT = 4,
-        PAYLOAD_SIZE_AT = 8
-    };
-    if (!cucorei_bytes_start_with(image, "\x50\xED\x55\xBA"))
-        return CUCOREI_INVALID("these %zu bytes are no fatbin: its magic number is missing",
-                               image.size);
-    CUCOREI_TRY(cucorei_image_check_range(image, 0, MIN_HEADER_SIZE, "header"));
-    uint64_t entry = cucorei_bytes_read_uint(image, HEADER_SIZE_AT, 2);
-    uint64_t body_size = cucorei_bytes_read_uint(image, PAYLOAD_SIZE_AT, 8);
-    CUCOREI_TRY(cucorei_image_check_range(image, entry, body_size, "body"));
-    image.size = entry + body_size; /* any bytes after the body are ignored */
-    while (entry < image.size) {
-        CUCOREI_TRY(cucorei_image_check_range(image, entry, MIN_HEADER_SIZE, "entry"));
-        uint64_t header_size = cucorei_bytes_read_uint(image, entry + ENTRY_HEADER_SIZE_AT, 4);
-        uint64_t payload_size = cucorei_bytes_read_uint(image, entry + PAYLOAD_SIZE_AT, 8);
-        if (header_size < MIN_HEADER_SIZE)
-            return CUCOREI_INVALID("the image is damaged: an entry has no header");
-        CUCOREI_TRY(cucorei_image_check_range(image, entry + header_size, payload_size, "entry"));
-        entry += header_size + payload_size;
-    }
-    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char *what) {
@@ -21557,23 +22230,516 @@ CUCOREI_SHARED cucore_status cucorei_code_check_size(size_t size, const char *wh
                            CUCORE_MAX_CODE_SIZE);
 }
 
+CUCOREI_SHARED size_t cucorei_ptx_next_token(const char **text) {
+    for (const char *at = *text;;) {
+        at += strspn(at, " \t\r\n");
+        *text = at;
+        if (at[0] == '/' && at[1] == '/') {
+            at += strcspn(at, "\n");
+        } else if (at[0] == '/' && at[1] == '*') {
+            const char *end = strstr(at + 2, "*/");
+            at = end ? end + 2 : at + strlen(at);
+        } else if (*at == '"') {
+            size_t length = 1 + strcspn(at + 1, "\"\n");
+            return at[length] ? length + 1 : length;
+        } else if (*at) {
+            size_t length = strcspn(at, " \t\r\n\"/()[]{},;=");
+            return length ? length : 1;
+        } else {
+            return 0;
+        }
+    }
+}
+
+CUCOREI_SHARED bool cucorei_word_is(const char *token, size_t length, const char *word) {
+    return length == strlen(word) && memcmp(token, word, length) == 0;
+}
+
+CUCOREI_SHARED cucore_code_kind cucorei_image_guess_kind(cucorei_bytes image) {
+    if (cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC))
+        return cucorei_elf_is_for_host(image) ? CUCORE_CODE_OBJECT : CUCORE_CODE_CUBIN;
+    if (cucorei_bytes_start_with(image, CUCOREI_COFF_MAGIC)) return CUCORE_CODE_OBJECT;
+    if (cucorei_bytes_start_with(image, CUCOREI_FATBIN_MAGIC)) return CUCORE_CODE_FATBIN;
+    if (cucorei_bytes_start_with(image, CUCOREI_ARCHIVE_MAGIC)) return CUCORE_CODE_LIBRARY;
+    if (cucorei_bytes_start_with(image, CUCOREI_LTOIR_MAGIC)) return CUCORE_CODE_LTOIR;
+    return CUCORE_CODE_PTX;
+}
+
+CUCOREI_SHARED const char *cucorei_code_kind_describe(cucore_code_kind kind) {
+    /* This table is indexed by cucore_code_kind. */
+    static const char *const words[] = {
+        "a cubin", "PTX", "LTO-IR", "a fatbin", "an object file", "a static library"};
+    return words[kind];
+}
+
+/* Checks a cubin that is a part of a larger image. */
+static cucore_status cucorei_image_check_part(void *unused, const cucorei_image_part *part) {
+    (void)unused;
+    bool is_readable_cubin = part->kind == CUCORE_CODE_CUBIN && part->bytes.size;
+    return is_readable_cubin ? cucorei_elf_check(part->bytes) : CUCORE_OK;
+}
+
 CUCOREI_SHARED cucore_status cucorei_image_check(cucore_code_kind kind, cucorei_bytes *image) {
     if ((unsigned)kind > CUCORE_CODE_LIBRARY)
         return CUCOREI_INVALID("%d is no cucore_code_kind", (int)kind);
     if (!image->size) return CUCOREI_INVALID("the image is empty");
     CUCOREI_TRY(cucorei_code_check_size(image->size, "image"));
-    if (kind == CUCORE_CODE_CUBIN) return cucorei_elf_check(*image);
-    if (kind == CUCORE_CODE_FATBIN) return cucorei_fatbin_check(*image);
-    return kind == CUCORE_CODE_PTX ? cucorei_ptx_check(image) : CUCORE_OK;
+    if (!cucorei_code_kind_loads(kind)) return CUCORE_OK;
+    cucore_code_kind seen = cucorei_image_guess_kind(*image);
+    /* PTX has no magic number, so it is also the guess for bytes that are nothing known. */
+    if (seen != kind && seen != CUCORE_CODE_PTX)
+        return CUCOREI_INVALID("these %zu bytes are %s, not %s; cucore_code_from_image takes the "
+                               "kind from the bytes",
+                               image->size, cucorei_code_kind_describe(seen),
+                               cucorei_code_kind_describe(kind));
+    if (kind == CUCORE_CODE_PTX) return cucorei_ptx_check(image);
+    return cucorei_image_each_part(kind, *image, cucorei_image_check_part, NULL);
 }
 
-/* Checks a static library, which is a series of members. Each member has a header that gives its
- * size in decimal, and is padded to an even length. */
-static cucore_status cucorei_archive_check(cucorei_bytes image) {
-    enum { MAGIC_SIZE = 8, HEADER_SIZE = 60, SIZE_AT = 48, SIZE_DIGITS = 10 };
-    if (!cucorei_bytes_start_with(image, "!<arch>\n"))
+/* Which kinds of device code an input of a link has. */
+typedef struct cucorei_link_contents {
+    bool linkable, linked;
+} cucorei_link_contents;
+
+static cucore_status cucorei_image_check_part_for_link(void *argument,
+                                                       const cucorei_image_part *part) {
+    cucorei_link_contents *contents = (cucorei_link_contents *)argument;
+    if (part->is_linked)
+        contents->linked = true;
+    else
+        contents->linkable = true;
+    return cucorei_image_check_part(NULL, part);
+}
+
+CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
+                                                          cucorei_bytes image) {
+    cucorei_link_contents contents = {false, false};
+    CUCOREI_TRY(cucorei_image_each_part(kind, image, cucorei_image_check_part_for_link, &contents));
+    if (contents.linkable) return CUCORE_OK;
+    if (kind == CUCORE_CODE_CUBIN)
+        return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
+                               "compile it with relocatable set, or nvcc -rdc=true");
+    /* A library of host code alone is harmless, and so is not refused. */
+    if (kind == CUCORE_CODE_LIBRARY && !contents.linked) return CUCORE_OK;
+    return CUCOREI_INVALID("this is %s with %s, so there is nothing in it to link; compile it with "
+                           "nvcc -dc, or -rdc=true",
+                           cucorei_code_kind_describe(kind),
+                           contents.linked ? "code that is linked already" : "no device code");
+}
+
+/* ---- ELF files: cubins, and the host's object files ----
+ *
+ * NVIDIA's tools follow every offset and index in such a file without looking. cucorei_elf_check
+ * therefore follows them first. The other functions here rely on that check. */
+
+/* The sizes and field offsets of the 64-bit format. */
+enum {
+    CUCOREI_ELF_HEADER_SIZE = 64,
+    CUCOREI_ELF_ABI_VERSION_AT = 8,         /* e_ident[EI_ABIVERSION] */
+    CUCOREI_ELF_TYPE_AT = 16,               /* e_type */
+    CUCOREI_ELF_MACHINE_AT = 18,            /* e_machine */
+    CUCOREI_ELF_PROGRAM_TABLE_AT = 32,      /* e_phoff */
+    CUCOREI_ELF_SECTION_TABLE_AT = 40,      /* e_shoff */
+    CUCOREI_ELF_FLAGS_AT = 48,              /* e_flags */
+    CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT = 54, /* e_phentsize */
+    CUCOREI_ELF_PROGRAM_COUNT_AT = 56,      /* e_phnum */
+    CUCOREI_ELF_SECTION_ENTRY_SIZE_AT = 58, /* e_shentsize */
+    CUCOREI_ELF_SECTION_COUNT_AT = 60,      /* e_shnum */
+    CUCOREI_ELF_NAMES_SECTION_AT = 62,      /* e_shstrndx */
+    CUCOREI_ELF_SECTION_ENTRY_SIZE = 64,
+    /* Indices of sections from this one on have special meanings. */
+    CUCOREI_ELF_FIRST_RESERVED_INDEX = 0xFF00
+};
+
+/* One entry of the section table, as it is stored. */
+typedef struct cucorei_elf_entry {
+    uint32_t name_at, type;
+    uint64_t flags, address, offset, size;
+    uint32_t link, info;
+    uint64_t alignment, item_size;
+} cucorei_elf_entry;
+
+static cucorei_elf_entry cucorei_elf_get_entry(cucorei_bytes image, uint64_t index) {
+    cucorei_elf_entry entry;
+    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
+    memcpy(&entry, image.data + table + index * sizeof entry, sizeof entry);
+    return entry;
+}
+
+/* Returns the number of bytes that a section has in the file. NVIDIA's own writable sections, such
+ * as shared memory, have a size but no bytes, unless they are a variable's first value. */
+static uint64_t cucorei_elf_stored_size(const cucorei_elf_entry *entry) {
+    enum { NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000, FIRST_VALUES = 0x70000008, WRITABLE = 1 };
+    bool is_only_room =
+        entry->type >= FIRST_VENDOR_TYPE && entry->type != FIRST_VALUES && entry->flags & WRITABLE;
+    return !entry->type || entry->type == NO_BITS || is_only_room ? 0 : entry->size;
+}
+
+static cucorei_bytes cucorei_elf_entry_bytes(cucorei_bytes image, const cucorei_elf_entry *entry) {
+    uint64_t size = cucorei_elf_stored_size(entry);
+    return cucorei_bytes_at(size ? image.data + entry->offset : image.data, size);
+}
+
+/* A count or an index that is too large for the header is stored in the first section's entry. */
+CUCOREI_SHARED uint64_t cucorei_elf_count_sections(cucorei_bytes image) {
+    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
+    return count ? count : (uint32_t)cucorei_elf_get_entry(image, 0).size;
+}
+
+static uint64_t cucorei_elf_names_section(cucorei_bytes image) {
+    uint64_t index = cucorei_bytes_read_uint(image, CUCOREI_ELF_NAMES_SECTION_AT, 2);
+    return index == UINT16_MAX ? cucorei_elf_get_entry(image, 0).link : index;
+}
+
+CUCOREI_SHARED cucorei_elf_section cucorei_elf_get_section(cucorei_bytes image, uint64_t index) {
+    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
+    cucorei_elf_entry names = cucorei_elf_get_entry(image, cucorei_elf_names_section(image));
+    cucorei_elf_section section = {(const char *)image.data + names.offset + entry.name_at,
+                                   entry.type, entry.link, cucorei_elf_entry_bytes(image, &entry)};
+    return section;
+}
+
+CUCOREI_SHARED cucorei_elf_symbol cucorei_elf_get_symbol(cucorei_bytes table, size_t at) {
+    enum { NAME_AT = 0, INFO_AT = 4, SECTION_AT = 6 };
+    cucorei_elf_symbol symbol = {cucorei_bytes_read_uint(table, at + NAME_AT, 4),
+                                 cucorei_bytes_read_uint(table, at + SECTION_AT, 2),
+                                 (unsigned)table.data[at + INFO_AT] >> 4};
+    if (symbol.section >= CUCOREI_ELF_FIRST_RESERVED_INDEX) symbol.section = 0;
+    return symbol;
+}
+
+CUCOREI_SHARED bool cucorei_cubin_next_attribute(cucorei_bytes *rest,
+                                                 cucorei_cubin_attribute *attribute) {
+    /* Each starts with its format, its id, and two bytes that are its value or the value's size. */
+    enum { HEAD_SIZE = 4, FORMAT_WITH_SIZE = 4 };
+    if (rest->size < HEAD_SIZE || !rest->data[0] || rest->data[0] > FORMAT_WITH_SIZE) return false;
+    bool has_size = rest->data[0] == FORMAT_WITH_SIZE;
+    size_t size = has_size ? cucorei_bytes_read_uint(*rest, 2, 2) : 0;
+    if (!cucorei_bytes_have_range(*rest, HEAD_SIZE, size)) return false;
+    attribute->id = rest->data[1];
+    attribute->value = has_size ? cucorei_bytes_at(rest->data + HEAD_SIZE, size)
+                                : cucorei_bytes_at(rest->data + 2, 2);
+    *rest = cucorei_bytes_at(rest->data + HEAD_SIZE + size, rest->size - HEAD_SIZE - size);
+    return true;
+}
+
+/* ---- Checking ---- */
+
+/* Returns the size of the string table with this index, or 0 if that section is no such table. */
+static uint64_t cucorei_elf_measure_strings(cucorei_bytes image, uint64_t index) {
+    enum { STRINGS = 3 };
+    if (index >= cucorei_elf_count_sections(image)) return 0;
+    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
+    bool is_table = entry.type == STRINGS && entry.size;
+    return is_table && !image.data[entry.offset + entry.size - 1] ? entry.size : 0;
+}
+
+static bool cucorei_elf_symbols_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry) {
+    cucorei_bytes table = cucorei_elf_entry_bytes(image, entry);
+    uint64_t strings_size = cucorei_elf_measure_strings(image, entry->link);
+    uint64_t sections = cucorei_elf_count_sections(image);
+    if (entry->item_size != CUCOREI_ELF_SYMBOL_SIZE || table.size % entry->item_size) return false;
+    for (size_t at = 0; at < table.size; at += CUCOREI_ELF_SYMBOL_SIZE) {
+        cucorei_elf_symbol symbol = cucorei_elf_get_symbol(table, at);
+        if (symbol.name_at >= strings_size || symbol.section >= sections) return false;
+    }
+    return true;
+}
+
+static bool cucorei_elf_relocations_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry,
+                                              uint64_t item_size) {
+    enum { SYMBOL_AT = 12 };
+    cucorei_bytes table = cucorei_elf_entry_bytes(image, entry);
+    cucorei_elf_entry symbols = cucorei_elf_get_entry(image, entry->link);
+    if (entry->item_size != item_size || table.size % item_size) return false;
+    if (entry->info >= cucorei_elf_count_sections(image)) return false;
+    /* CUDA 12.0 names the wrong section here in linked code, where nothing looks at that. */
+    if (symbols.type != CUCOREI_ELF_SYMBOLS) return !cucorei_elf_is_relocatable(image);
+    for (size_t at = 0; at < table.size; at += item_size) {
+        uint64_t symbol = cucorei_bytes_read_uint(table, at + SYMBOL_AT, 4);
+        if (symbol >= symbols.size / CUCOREI_ELF_SYMBOL_SIZE) return false;
+    }
+    return true;
+}
+
+static bool cucorei_cubin_attributes_are_sound(cucorei_bytes rest) {
+    cucorei_cubin_attribute attribute;
+    while (cucorei_cubin_next_attribute(&rest, &attribute)) continue;
+    return !rest.size;
+}
+
+/* Returns what is wrong with a section, as the end of a sentence, or NULL if nothing is. The bytes
+ * of every section must be known to lie within the image. */
+static const char *cucorei_elf_find_damage(cucorei_bytes image, uint64_t index) {
+    enum { WITH_ADDENDS = 4, WITHOUT_ADDENDS = 9, INFO_IS_A_SECTION = 0x40 };
+    uint64_t count = cucorei_elf_count_sections(image);
+    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
+    cucorei_elf_entry next = cucorei_elf_get_entry(image, CUCOREI_MIN(index + 1, count - 1));
+    if (entry.name_at >= cucorei_elf_measure_strings(image, cucorei_elf_names_section(image)))
+        return "has no name";
+    if (entry.link >= count || (entry.flags & INFO_IS_A_SECTION && entry.info >= count))
+        return "refers to a section that is not there";
+    if (entry.alignment & (entry.alignment - 1)) return "has an impossible alignment";
+    if (cucorei_elf_stored_size(&next) && next.offset > entry.offset &&
+        next.offset - entry.offset < cucorei_elf_stored_size(&entry))
+        return "overlaps the next";
+    if (entry.type == CUCOREI_ELF_SYMBOLS && !cucorei_elf_symbols_are_sound(image, &entry))
+        return "has bad symbols";
+    if ((entry.type == WITH_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 24)) ||
+        (entry.type == WITHOUT_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 16)))
+        return "has bad relocations";
+    if (entry.type == CUCOREI_CUBIN_INFO && !cucorei_elf_is_for_host(image) &&
+        !cucorei_cubin_attributes_are_sound(cucorei_elf_entry_bytes(image, &entry)))
+        return "has bad attributes";
+    return NULL;
+}
+
+static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
+    const uint64_t entry_size = CUCOREI_ELF_SECTION_ENTRY_SIZE;
+    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
+    bool has_table =
+        table && cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_ENTRY_SIZE_AT, 2) == entry_size;
+    if (has_table)
+        CUCOREI_TRY(cucorei_image_check_range(image, table, entry_size, "section table"));
+    uint64_t count = has_table ? cucorei_elf_count_sections(image) : 0;
+    if (!count) return CUCOREI_INVALID("the image is damaged: it has no ELF section table");
+    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "section table"));
+    for (uint64_t i = 0; i < count; i++) {
+        cucorei_elf_entry entry = cucorei_elf_get_entry(image, i);
+        uint64_t size = cucorei_elf_stored_size(&entry);
+        if (size) CUCOREI_TRY(cucorei_image_check_range(image, entry.offset, size, "section"));
+    }
+    for (uint64_t i = 0; i < count; i++) {
+        const char *damage = cucorei_elf_find_damage(image, i);
+        if (damage)
+            return CUCOREI_INVALID("the image is damaged: its section %llu %s",
+                                   (unsigned long long)i, damage);
+    }
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
+    if (!cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC "\2\1"))
+        return CUCOREI_INVALID(
+            "these %zu bytes are no cubin: they do not start as a 64-bit ELF file "
+            "does; for PTX text, the kind is CUCORE_CODE_PTX",
+            image.size);
+    CUCOREI_TRY(cucorei_image_check_range(image, 0, CUCOREI_ELF_HEADER_SIZE, "header"));
+    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_TABLE_AT, 8);
+    uint64_t entry_size = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT, 2);
+    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
+    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "program table"));
+    return cucorei_elf_check_sections(image);
+}
+
+/* ---- What the header says ---- */
+
+CUCOREI_SHARED bool cucorei_elf_is_for_host(cucorei_bytes image) {
+    enum { MACHINE_CUDA = 190 };
+    return image.size >= CUCOREI_ELF_HEADER_SIZE &&
+           cucorei_bytes_read_uint(image, CUCOREI_ELF_MACHINE_AT, 2) != MACHINE_CUDA;
+}
+
+CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image) {
+    enum { TYPE_RELOCATABLE = 1 };
+    return image.size >= CUCOREI_ELF_HEADER_SIZE &&
+           cucorei_bytes_read_uint(image, CUCOREI_ELF_TYPE_AT, 2) == TYPE_RELOCATABLE;
+}
+
+/* The two versions of the cubin's format. CUDA 12 uses the new one from sm_100 on, and CUDA 13
+ * always does. */
+enum { CUCOREI_CUBIN_OLD_ABI = 7, CUCOREI_CUBIN_NEW_ABI = 8 };
+
+/* Returns whether the attributes of a cubin from CUDA 13 say that it is for exactly one chip. */
+static bool cucorei_cubin_says_specific(cucorei_bytes image) {
+    enum { TYPE_COMPATIBILITY = 0x70000086, IS_SPECIFIC = 9 };
+    cucorei_cubin_attribute attribute;
+    for (uint64_t i = 0; i < cucorei_elf_count_sections(image); i++) {
+        cucorei_elf_section section = cucorei_elf_get_section(image, i);
+        if (section.type != TYPE_COMPATIBILITY) continue;
+        while (cucorei_cubin_next_attribute(&section.bytes, &attribute))
+            if (attribute.id == IS_SPECIFIC && attribute.value.size)
+                return attribute.value.data[0] != 0;
+    }
+    return false;
+}
+
+CUCOREI_SHARED cucorei_arch cucorei_cubin_get_arch(cucorei_bytes image) {
+    enum { SPECIFIC_BIT = 8 };
+    const unsigned char *flags = image.data + CUCOREI_ELF_FLAGS_AT;
+    cucorei_arch arch = {0, '\0'};
+    if (image.data[CUCOREI_ELF_ABI_VERSION_AT] == CUCOREI_CUBIN_OLD_ABI) {
+        arch.number = flags[0];
+        if (flags[1] & SPECIFIC_BIT) arch.suffix = 'a';
+    } else if (image.data[CUCOREI_ELF_ABI_VERSION_AT] == CUCOREI_CUBIN_NEW_ABI) {
+        arch.number = flags[1];
+        if (flags[0] & SPECIFIC_BIT || cucorei_cubin_says_specific(image)) arch.suffix = 'a';
+    }
+    return arch;
+}
+
+CUCOREI_SHARED bool cucorei_cubin_needs_cuda_13(cucorei_bytes image) {
+    return image.data[CUCOREI_ELF_ABI_VERSION_AT] == CUCOREI_CUBIN_NEW_ABI &&
+           cucorei_cubin_get_arch(image).number < 100;
+}
+
+/* ---- The parts of an image ----
+ *
+ * A part is the code for one architecture: a cubin, PTX or LTO-IR. Each of those is an image with
+ * one part. A fatbin has several, an object file has fatbins in its sections, and a static library
+ * has object files. One walk through all of these serves to check an image, to list its
+ * architectures, and to read about its kernels. The walk checks each container as it goes. */
+
+typedef struct cucorei_part_walk {
+    cucorei_part_visitor visit;
+    void *argument;
+    bool is_in_linked_object; /* It is in the fatbin of an object that was compiled without -dc. */
+} cucorei_part_walk;
+
+/* Returns the architecture in the .target line of PTX that a NUL ends. */
+static cucorei_arch cucorei_ptx_get_arch(const char *at) {
+    cucorei_arch arch = {0, '\0'};
+    bool is_after_target = false;
+    for (size_t length = cucorei_ptx_next_token(&at); length;
+         length = cucorei_ptx_next_token(&at)) {
+        bool is_arch = strncmp(at, "sm_", 3) == 0 || strncmp(at, "compute_", 8) == 0;
+        if (is_after_target && is_arch) return cucorei_arch_parse(strchr(at, '_') + 1);
+        if (*at == '.') is_after_target = cucorei_word_is(at, length, ".target");
+        at += length;
+    }
+    return arch;
+}
+
+/* LTO-IR starts with a header that says where a list of tagged numbers is. The first of those is
+ * the architecture, times ten. */
+static cucorei_arch cucorei_ltoir_get_arch(cucorei_bytes image) {
+    enum { LIST_OFFSET_AT = 12, ARCH_TAG = 1 };
+    cucorei_arch arch = {0, '\0'};
+    if (!cucorei_bytes_have_range(image, LIST_OFFSET_AT, 2)) return arch;
+    uint64_t list = cucorei_bytes_read_uint(image, LIST_OFFSET_AT, 2);
+    if (cucorei_bytes_have_range(image, list, 4) &&
+        cucorei_bytes_read_uint(image, list, 2) == ARCH_TAG)
+        arch.number = (unsigned)cucorei_bytes_read_uint(image, list + 2, 2) / 10;
+    return arch;
+}
+
+/* Visits one entry of a fatbin, given its header and its payload. */
+static cucore_status cucorei_fatbin_visit_entry(const cucorei_part_walk *walk, cucorei_bytes header,
+                                                cucorei_bytes payload) {
+    enum { KIND_AT = 0, ARCH_AT = 28, FLAGS_AT = 40, SIZE_WITH_FLAGS = 48 };
+    enum { KIND_PTX = 1, KIND_CUBIN = 2, KIND_LTOIR = 8 };
+    enum { COMPRESSED = 0xF000, FOR_ONE_CHIP = 0x100000, FOR_A_FAMILY = 0x200000 };
+    cucorei_image_part part = {CUCORE_CODE_CUBIN, {0, '\0'}, {NULL, 0}, walk->is_in_linked_object};
+    if (header.size < SIZE_WITH_FLAGS) return CUCORE_OK;
+    uint64_t kind = cucorei_bytes_read_uint(header, KIND_AT, 2);
+    uint64_t flags = cucorei_bytes_read_uint(header, FLAGS_AT, 4);
+    if (kind != KIND_PTX && kind != KIND_CUBIN && kind != KIND_LTOIR) return CUCORE_OK;
+    if (kind != KIND_CUBIN) part.kind = kind == KIND_PTX ? CUCORE_CODE_PTX : CUCORE_CODE_LTOIR;
+    part.arch.number = (unsigned)cucorei_bytes_read_uint(header, ARCH_AT, 2);
+    if (flags & FOR_ONE_CHIP) part.arch.suffix = 'a';
+    if (flags & FOR_A_FAMILY) part.arch.suffix = 'f';
+    bool is_readable = kind == KIND_PTX ? memchr(payload.data, 0, payload.size) != NULL
+                                        : cucorei_bytes_start_with(payload, CUCOREI_ELF_MAGIC);
+    if (is_readable && !(flags & COMPRESSED)) part.bytes = payload;
+    if (kind == KIND_CUBIN && part.bytes.size && !cucorei_elf_is_relocatable(payload))
+        part.is_linked = true;
+    return walk->visit(walk->argument, &part);
+}
+
+/* A fatbin is a header followed by a series of entries. The fatbin's header and each entry's header
+ * give their own size and the size of the payload that follows them. *size receives the size of the
+ * whole, since other bytes may follow it. */
+static cucore_status cucorei_fatbin_walk(const cucorei_part_walk *walk, cucorei_bytes image,
+                                         size_t *size) {
+    enum { MIN_HEADER_SIZE = 16, HEADER_SIZE_AT = 6, ENTRY_HEADER_SIZE_AT = 4, PAYLOAD_AT = 8 };
+    if (!cucorei_bytes_start_with(image, CUCOREI_FATBIN_MAGIC))
+        return CUCOREI_INVALID("these %zu bytes are no fatbin: its magic number is missing",
+                               image.size);
+    CUCOREI_TRY(cucorei_image_check_range(image, 0, MIN_HEADER_SIZE, "header"));
+    uint64_t entry = cucorei_bytes_read_uint(image, HEADER_SIZE_AT, 2);
+    uint64_t body_size = cucorei_bytes_read_uint(image, PAYLOAD_AT, 8);
+    CUCOREI_TRY(cucorei_image_check_range(image, entry, body_size, "body"));
+    image.size = entry + body_size;
+    *size = CUCOREI_MAX(image.size, (size_t)MIN_HEADER_SIZE);
+    while (entry < image.size) {
+        CUCOREI_TRY(cucorei_image_check_range(image, entry, MIN_HEADER_SIZE, "entry"));
+        uint64_t header_size = cucorei_bytes_read_uint(image, entry + ENTRY_HEADER_SIZE_AT, 4);
+        uint64_t payload_size = cucorei_bytes_read_uint(image, entry + PAYLOAD_AT, 8);
+        if (header_size < MIN_HEADER_SIZE)
+            return CUCOREI_INVALID("the image is damaged: an entry has no header");
+        CUCOREI_TRY(cucorei_image_check_range(image, entry + header_size, payload_size, "entry"));
+        const unsigned char *header = image.data + entry;
+        CUCOREI_TRY(
+            cucorei_fatbin_visit_entry(walk, cucorei_bytes_at(header, header_size),
+                                       cucorei_bytes_at(header + header_size, payload_size)));
+        entry += header_size + payload_size;
+    }
+    return CUCORE_OK;
+}
+
+/* Walks a section of an object file if it has device code. Joining objects with `ld -r` leaves
+ * several fatbins in one section, which zeros may separate. */
+static cucore_status cucorei_object_walk_section(cucorei_part_walk *walk, const char *name,
+                                                 cucorei_bytes rest) {
+    /* COFF cuts a section's name off after 8 characters. */
+    walk->is_in_linked_object = strncmp(name, ".nv_fatbin", 8) == 0;
+    if (!walk->is_in_linked_object && strncmp(name, "__nv_relfatbin", 8) != 0) return CUCORE_OK;
+    while (rest.size) {
+        size_t size = 1;
+        if (rest.data[0]) CUCOREI_TRY(cucorei_fatbin_walk(walk, rest, &size));
+        rest = cucorei_bytes_at(rest.data + size, rest.size - size);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_coff_walk(cucorei_part_walk *walk, cucorei_bytes image) {
+    enum { HEADER_SIZE = 20, COUNT_AT = 2, EXTRA_SIZE_AT = 16 };
+    enum { ENTRY_SIZE = 40, SIZE_AT = 16, OFFSET_AT = 20 };
+    CUCOREI_TRY(cucorei_image_check_range(image, 0, HEADER_SIZE, "header"));
+    uint64_t table = HEADER_SIZE + cucorei_bytes_read_uint(image, EXTRA_SIZE_AT, 2);
+    uint64_t table_size = ENTRY_SIZE * cucorei_bytes_read_uint(image, COUNT_AT, 2);
+    CUCOREI_TRY(cucorei_image_check_range(image, table, table_size, "section table"));
+    for (uint64_t entry = table; entry < table + table_size; entry += ENTRY_SIZE) {
+        uint64_t offset = cucorei_bytes_read_uint(image, entry + OFFSET_AT, 4);
+        uint64_t size = offset ? cucorei_bytes_read_uint(image, entry + SIZE_AT, 4) : 0;
+        const char *name = (const char *)image.data + entry;
+        CUCOREI_TRY(cucorei_image_check_range(image, offset, size, "section"));
+        cucorei_bytes bytes = cucorei_bytes_at(image.data + offset, size);
+        /* A long name is stored elsewhere, so such a section is known by its contents. */
+        if (*name == '/' && cucorei_bytes_start_with(bytes, CUCOREI_FATBIN_MAGIC))
+            name = "__nv_relfatbin";
+        CUCOREI_TRY(cucorei_object_walk_section(walk, name, bytes));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_cubin_walk(const cucorei_part_walk *walk, cucorei_bytes image) {
+    CUCOREI_TRY(cucorei_elf_check(image));
+    cucorei_image_part part = {CUCORE_CODE_CUBIN, cucorei_cubin_get_arch(image), image,
+                               !cucorei_elf_is_relocatable(image)};
+    return walk->visit(walk->argument, &part);
+}
+
+static cucore_status cucorei_object_walk(cucorei_part_walk *walk, cucorei_bytes image) {
+    if (cucorei_bytes_start_with(image, CUCOREI_COFF_MAGIC)) return cucorei_coff_walk(walk, image);
+    if (!cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC))
+        return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
+    if (!cucorei_elf_is_for_host(image)) return cucorei_cubin_walk(walk, image);
+    CUCOREI_TRY(cucorei_elf_check(image));
+    for (uint64_t i = 0; i < cucorei_elf_count_sections(image); i++) {
+        cucorei_elf_section section = cucorei_elf_get_section(image, i);
+        CUCOREI_TRY(cucorei_object_walk_section(walk, section.name, section.bytes));
+    }
+    return CUCORE_OK;
+}
+
+/* A static library is a series of members. Each member has a header that gives its size in decimal,
+ * and is padded to an even length. */
+static cucore_status cucorei_archive_walk(cucorei_part_walk *walk, cucorei_bytes image) {
+    enum { HEADER_SIZE = 60, SIZE_AT = 48, SIZE_DIGITS = 10 };
+    if (!cucorei_bytes_start_with(image, CUCOREI_ARCHIVE_MAGIC))
         return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
-    for (uint64_t at = MAGIC_SIZE; at < image.size;) {
+    for (uint64_t at = strlen(CUCOREI_ARCHIVE_MAGIC); at < image.size;) {
         char digits[SIZE_DIGITS + 1] = "";
         CUCOREI_TRY(cucorei_image_check_range(image, at, HEADER_SIZE, "member"));
         memcpy(digits, image.data + at + SIZE_AT, SIZE_DIGITS);
@@ -21581,28 +22747,326 @@ static cucore_status cucorei_archive_check(cucorei_bytes image) {
         at += HEADER_SIZE;
         CUCOREI_TRY(cucorei_image_check_range(image, at, size, "member"));
         cucorei_bytes member = cucorei_bytes_at(image.data + at, size);
-        if (cucorei_bytes_start_with(member, CUCOREI_ELF_MAGIC))
-            CUCOREI_TRY(cucorei_elf_check(member));
+        cucore_code_kind kind = cucorei_image_guess_kind(member);
+        if (kind == CUCORE_CODE_OBJECT || kind == CUCORE_CODE_CUBIN)
+            CUCOREI_TRY(cucorei_object_walk(walk, member));
         at += size + size % 2;
     }
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
-                                                          cucorei_bytes image) {
-    const char *coff_x64_magic = "\x64\x86";
-    const char *ltoir_magic = "\xED\x43\x4E\x7F";
-    /* A cubin that has come from the disk cache is still unchecked. */
-    if (kind == CUCORE_CODE_CUBIN) return cucorei_elf_check(image);
-    if (kind == CUCORE_CODE_OBJECT && cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC))
-        return cucorei_elf_check(image);
-    if (kind == CUCORE_CODE_OBJECT && !cucorei_bytes_start_with(image, coff_x64_magic))
-        return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
-    if (kind == CUCORE_CODE_LIBRARY) return cucorei_archive_check(image);
-    if (kind == CUCORE_CODE_LTOIR && !cucorei_bytes_start_with(image, ltoir_magic))
+CUCOREI_SHARED cucore_status cucorei_image_each_part(cucore_code_kind kind, cucorei_bytes image,
+                                                     cucorei_part_visitor visit, void *argument) {
+    cucorei_part_walk walk = {visit, argument, false};
+    cucorei_image_part whole = {kind, {0, '\0'}, image, false};
+    size_t size = 0;
+    if (kind == CUCORE_CODE_CUBIN) return cucorei_cubin_walk(&walk, image);
+    if (kind == CUCORE_CODE_FATBIN) return cucorei_fatbin_walk(&walk, image, &size);
+    if (kind == CUCORE_CODE_OBJECT) return cucorei_object_walk(&walk, image);
+    if (kind == CUCORE_CODE_LIBRARY) return cucorei_archive_walk(&walk, image);
+    if (kind == CUCORE_CODE_LTOIR && !cucorei_bytes_start_with(image, CUCOREI_LTOIR_MAGIC))
         return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
                                image.size);
+    whole.arch = kind == CUCORE_CODE_PTX ? cucorei_ptx_get_arch((const char *)image.data)
+                                         : cucorei_ltoir_get_arch(image);
+    return visit(argument, &whole);
+}
+
+CUCOREI_SHARED cucore_status cucorei_code_each_part(const cucore_code *code,
+                                                    cucorei_part_visitor visit, void *argument) {
+    if (!code->bytes) return CUCORE_OK;
+    return cucorei_image_each_part(code->kind, cucorei_bytes_at(code->bytes, code->size), visit,
+                                   argument);
+}
+
+/* ---- The architectures of code, and why a device cannot run it ---- */
+
+CUCOREI_SHARED cucorei_arch cucorei_arch_parse(const char *text) {
+    char *end = NULL;
+    cucorei_arch arch = {(unsigned)strtoul(text, &end, 10), '\0'};
+    if (*end == 'a' || *end == 'f') arch.suffix = *end;
+    return arch;
+}
+
+/* No image has more architectures than this, unless it is damaged. */
+enum { CUCOREI_MAX_ARCHS = 128 };
+
+/* The names of an image's architectures, each once, in the order of its parts. */
+typedef struct cucorei_arch_list {
+    size_t count;
+    const char *names[CUCOREI_MAX_ARCHS + 1];
+    char texts[CUCOREI_MAX_ARCHS + 1][24];
+} cucorei_arch_list;
+
+static cucore_status cucorei_arch_list_add(void *argument, const cucorei_image_part *part) {
+    /* This table is indexed by cucore_code_kind. */
+    static const char *const prefixes[] = {"sm", "compute", "lto"};
+    cucorei_arch_list *list = (cucorei_arch_list *)argument;
+    char *name = list->texts[list->count];
+    if (!part->arch.number) return CUCORE_OK;
+    snprintf(name, sizeof list->texts[0], "%s_%u%.1s", prefixes[part->kind], part->arch.number,
+             &part->arch.suffix);
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->names[i], name) == 0) return CUCORE_OK;
+    if (list->count == CUCOREI_MAX_ARCHS)
+        return CUCOREI_INVALID("the image has more than %d architectures", CUCOREI_MAX_ARCHS);
+    list->names[list->count++] = name;
     return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_code_list_archs(cucore_code *code, const char *const **archs,
+                                                   size_t *count) {
+    if (count) *count = 0;
+    CUCOREI_ENTER_WITH(archs);
+    CUCOREI_EXPECT(code, cucorei_code_class);
+    if (!code->bytes)
+        return CUCOREI_UNSUPPORTED("code that was made from a handle has no image to read");
+    if (!cucorei_atomic_load(&code->archs)) {
+        cucorei_arch_list *fresh = (cucorei_arch_list *)cucorei_alloc_zeroed(sizeof *fresh);
+        CUCOREI_GOT(fresh);
+        cucore_status status = cucorei_code_each_part(code, cucorei_arch_list_add, fresh);
+        if (status != CUCORE_OK || !cucorei_atomic_compare_swap(&code->archs, 0, (uintptr_t)fresh))
+            cucorei_alloc_free(fresh);
+        CUCOREI_TRY(status);
+    }
+    const cucorei_arch_list *list =
+        (const cucorei_arch_list *)cucorei_atomic_load_pointer(&code->archs);
+    *archs = list->names;
+    if (count) *count = list->count;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_code_append_archs(const cucore_code *code, char *text,
+                                              size_t capacity) {
+    cucorei_arch_list list;
+    list.count = 0;
+    (void)cucorei_code_each_part(code, cucorei_arch_list_add, &list);
+    for (size_t i = 0; i < list.count; i++)
+        cucorei_message_append(text, capacity, "%s%s", i ? ", " : "", list.names[i]);
+    if (!list.count) cucorei_message_append(text, capacity, "no known architecture");
+}
+
+/* Whether any part of an image suits one architecture. */
+typedef struct cucorei_arch_match {
+    unsigned wanted;
+    bool found;
+} cucorei_arch_match;
+
+/* A cubin runs on later chips of its own major version, and other code on all later ones. The
+ * suffix "f" keeps any code to its major version, and "a" to its own chip. */
+static cucore_status cucorei_arch_match_part(void *argument, const cucorei_image_part *part) {
+    cucorei_arch_match *match = (cucorei_arch_match *)argument;
+    unsigned newest = UINT_MAX;
+    if (part->kind == CUCORE_CODE_CUBIN || part->arch.suffix == 'f')
+        newest = part->arch.number / 10 * 10 + 9;
+    if (part->arch.suffix == 'a') newest = part->arch.number;
+    bool suits = part->arch.number <= match->wanted && match->wanted <= newest;
+    if (suits || !part->arch.number) match->found = true;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED bool cucorei_code_may_suit(const cucore_code *code, unsigned arch) {
+    cucorei_arch_match match = {arch, !code->bytes};
+    (void)cucorei_code_each_part(code, cucorei_arch_match_part, &match);
+    return match.found;
+}
+
+/* Returns a device's architecture, such as 90, or 0 if the driver does not say. */
+static unsigned cucorei_device_arch(int device) {
+    int major = 0, minor = 0;
+    cucorei_cu.DeviceGetAttribute(&major, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                  device);
+    cucorei_cu.DeviceGetAttribute(&minor, CUCOREI_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                  device);
+    return (unsigned)(10 * major + minor);
+}
+
+/* Returns the device that the code has nothing for, or -1 if there is none. That is the current
+ * context's device if it qualifies. Code is loaded for all devices at once, so others count too. */
+static int cucorei_code_find_unsuited_device(const cucore_code *code) {
+    cucorei_CUdevice current = 0;
+    int count = 0;
+    if (cucorei_cu.CtxGetDevice(&current) == CUCOREI_CUDA_SUCCESS &&
+        !cucorei_code_may_suit(code, cucorei_device_arch(current)))
+        return current;
+    cucorei_cu.DeviceGetCount(&count);
+    for (int device = 0; device < count; device++)
+        if (!cucorei_code_may_suit(code, cucorei_device_arch(device))) return device;
+    return -1;
+}
+
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_check_devices(const cucore_code *code,
+                                                                     cucorei_CUresult result) {
+    char archs[512] = "";
+    int device = cucorei_code_find_unsuited_device(code);
+    if (device < 0) return CUCORE_OK;
+    unsigned arch = cucorei_device_arch(device);
+    cucorei_code_append_archs(code, archs, sizeof archs);
+    cucorei_error_set(CUCORE_ERROR_UNSUPPORTED, result,
+                      "code \"%s\" has %s, but device %d needs sm_%u, or PTX for compute_%u or "
+                      "earlier; build it with nvcc -gencode arch=compute_%u,code=sm_%u, or compile "
+                      "it with the arch sm_%u",
+                      cucorei_code_label(code), archs, device, arch, arch, arch, arch, arch);
+    return CUCORE_ERROR_UNSUPPORTED;
+}
+
+/* ---- What an image says about its kernels ----
+ *
+ * The driver does not tell whether a kernel requires one size of block, nor whether it counts its
+ * grid in clusters. Before CUDA 13.2 it tells the number of parameters only by failing when asked
+ * about one too many, which compute-sanitizer reports as an error. So these are read from the
+ * image. That is done once for all its kernels, and the result is kept sorted by symbol. */
+
+static cucorei_signature cucorei_signature_begin(const cucorei_image_part *part, const char *symbol,
+                                                 size_t length) {
+    cucorei_signature signature = {symbol, length, part->kind, part->arch.number, 0, {0}, false};
+    return signature;
+}
+
+/* Reads the one to three numbers of a directive such as ".reqntid 32, 4", and advances past them.
+ */
+static void cucorei_ptx_read_dimensions(const char **at, unsigned dimensions[3]) {
+    dimensions[0] = dimensions[1] = dimensions[2] = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        size_t length = cucorei_ptx_next_token(at);
+        dimensions[axis] = (unsigned)strtoul(*at, NULL, 0);
+        *at += length;
+        if (cucorei_ptx_next_token(at) != 1 || **at != ',') return;
+        ++*at;
+    }
+}
+
+/* Reads from the name of an entry to the brace that opens its body. Returns false if the entry is
+ * only declared. */
+static bool cucorei_ptx_read_head(const char **at, cucorei_signature *signature) {
+    bool is_in_pragma = false;
+    for (size_t length = cucorei_ptx_next_token(at); length; length = cucorei_ptx_next_token(at)) {
+        const char *token = *at;
+        *at += length;
+        if (*token == '{') return true;
+        if (*token == ';' && !is_in_pragma) return false;
+        if (*token != '"') is_in_pragma = cucorei_word_is(token, length, ".pragma");
+        if (strncmp(token, ".param", strlen(".param")) == 0) signature->parameter_count++;
+        if (cucorei_word_is(token, length, ".reqntid"))
+            cucorei_ptx_read_dimensions(at, signature->block);
+        if (cucorei_word_is(token, length, ".blocksareclusters")) signature->counts_clusters = true;
+    }
+    return false;
+}
+
+static void cucorei_signatures_read_ptx(cucorei_blob *list, const cucorei_image_part *part) {
+    const char *at = (const char *)part->bytes.data;
+    for (size_t length = cucorei_ptx_next_token(&at); length;
+         length = cucorei_ptx_next_token(&at)) {
+        bool is_entry = cucorei_word_is(at, length, ".entry");
+        at += length;
+        if (!is_entry) continue;
+        length = cucorei_ptx_next_token(&at);
+        cucorei_signature signature = cucorei_signature_begin(part, at, length);
+        if (cucorei_ptx_read_head(&at, &signature))
+            cucorei_blob_append(list, &signature, sizeof signature);
+    }
+}
+
+static void cucorei_cubin_read_attributes(cucorei_bytes rest, cucorei_signature *signature) {
+    enum { REQUIRED_BLOCK = 0x10, PARAMETER = 0x17, LARGE_PARAMETER = 0x45, CLUSTERS = 0x5B };
+    cucorei_cubin_attribute attribute;
+    while (cucorei_cubin_next_attribute(&rest, &attribute)) {
+        if (attribute.id == PARAMETER || attribute.id == LARGE_PARAMETER)
+            signature->parameter_count++;
+        if (attribute.id == REQUIRED_BLOCK && attribute.value.size == sizeof signature->block)
+            memcpy(signature->block, attribute.value.data, sizeof signature->block);
+        if (attribute.id == CLUSTERS) signature->counts_clusters = true;
+    }
+}
+
+/* Each function of a cubin has a section of attributes, which is named after it. */
+static void cucorei_signatures_read_cubin(cucorei_blob *list, const cucorei_image_part *part) {
+    const char *prefix = ".nv.info.";
+    for (uint64_t i = 0; i < cucorei_elf_count_sections(part->bytes); i++) {
+        cucorei_elf_section section = cucorei_elf_get_section(part->bytes, i);
+        if (strncmp(section.name, prefix, strlen(prefix)) != 0) continue;
+        const char *symbol = section.name + strlen(prefix);
+        cucorei_signature signature = cucorei_signature_begin(part, symbol, strlen(symbol));
+        cucorei_cubin_read_attributes(section.bytes, &signature);
+        cucorei_blob_append(list, &signature, sizeof signature);
+    }
+}
+
+static cucore_status cucorei_signatures_read_part(void *argument, const cucorei_image_part *part) {
+    cucorei_blob *list = (cucorei_blob *)argument;
+    if (!part->bytes.size) return CUCORE_OK;
+    if (part->kind == CUCORE_CODE_PTX) cucorei_signatures_read_ptx(list, part);
+    if (part->kind == CUCORE_CODE_CUBIN) cucorei_signatures_read_cubin(list, part);
+    return CUCORE_OK;
+}
+
+static int cucorei_signature_compare(const void *a, const void *b) {
+    const cucorei_signature *first = (const cucorei_signature *)a;
+    const cucorei_signature *second = (const cucorei_signature *)b;
+    if (first->length != second->length) return first->length < second->length ? -1 : 1;
+    return memcmp(first->symbol, second->symbol, first->length);
+}
+
+/* The head of a code object's signatures, which follow it in one allocation. */
+typedef struct cucorei_signature_list {
+    size_t count;
+} cucorei_signature_list;
+
+/* Sets code->signatures, unless another thread does so first. */
+static cucore_status cucorei_code_read_signatures(cucore_code *code) {
+    cucorei_blob blob = {NULL, 0, 0, false};
+    cucorei_blob_extend(&blob, sizeof(cucorei_signature_list));
+    cucore_status status = cucorei_code_each_part(code, cucorei_signatures_read_part, &blob);
+    if (blob.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK) {
+        cucorei_signature_list *list = (cucorei_signature_list *)(void *)blob.data;
+        list->count = (blob.size - sizeof *list) / sizeof(cucorei_signature);
+        qsort(list + 1, list->count, sizeof(cucorei_signature), cucorei_signature_compare);
+        if (cucorei_atomic_compare_swap(&code->signatures, 0, (uintptr_t)list)) return CUCORE_OK;
+    }
+    cucorei_alloc_free(blob.data);
+    return status;
+}
+
+/* Of the signatures from `first` to `last`, which are one kernel's in several parts of a fatbin,
+ * gives the one from the part that the driver chose. If that part is compressed, any must do. */
+static cucore_status cucorei_signatures_choose(const cucorei_signature *first,
+                                               const cucorei_signature *last,
+                                               cucorei_CUfunction function,
+                                               const cucorei_signature **chosen) {
+    size_t cubin_arch = 0, ptx_arch = 0;
+    *chosen = first;
+    if (first == last) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_function_get_attribute(function, CUCOREI_CU_FUNC_ATTRIBUTE_BINARY_VERSION,
+                                               &cubin_arch));
+    CUCOREI_TRY(
+        cucorei_function_get_attribute(function, CUCOREI_CU_FUNC_ATTRIBUTE_PTX_VERSION, &ptx_arch));
+    for (const cucorei_signature *each = first; each <= last; each++) {
+        bool is_the_cubin = each->kind == CUCORE_CODE_CUBIN && each->arch == cubin_arch;
+        /* A cubin for the architecture of the chosen PTX was most likely made from that PTX. */
+        if (is_the_cubin || each->arch == ptx_arch) *chosen = each;
+        if (is_the_cubin) break;
+    }
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
+                                                         cucorei_CUfunction function,
+                                                         const cucorei_signature **signature) {
+    cucorei_signature key = {symbol, strlen(symbol), CUCORE_CODE_CUBIN, 0, 0, {0}, false};
+    if (!cucorei_atomic_load(&code->signatures)) CUCOREI_TRY(cucorei_code_read_signatures(code));
+    const cucorei_signature_list *list =
+        (const cucorei_signature_list *)cucorei_atomic_load_pointer(&code->signatures);
+    const cucorei_signature *all = (const cucorei_signature *)(list + 1);
+    const cucorei_signature *first = (const cucorei_signature *)bsearch(
+        &key, all, list->count, sizeof key, cucorei_signature_compare);
+    const cucorei_signature *last = first;
+    *signature = NULL;
+    if (!first) return CUCORE_OK;
+    while (first > all && cucorei_signature_compare(first - 1, &key) == 0) first--;
+    while (last + 1 < all + list->count && cucorei_signature_compare(last + 1, &key) == 0) last++;
+    return cucorei_signatures_choose(first, last, function, signature);
 }
 
 /* ---- Object code ----
@@ -21626,7 +23090,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
     cucorei_alloc_free(code->bytes);
     cucorei_alloc_free(code->names.data);
     cucorei_alloc_free(code->jit_log);
-    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->kernel_names));
+    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->kernels));
+    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->archs));
+    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->signatures));
     return CUCOREI_DONE;
 }
 
@@ -21659,6 +23125,16 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(bytes);
     return cucorei_code_from_bytes(kind, cucorei_bytes_at(bytes, size),
+                                   CUCOREI_OPTION(options, label), code);
+}
+
+CUDA_CORE_API cucore_status cucore_code_from_image(const void *bytes, size_t size,
+                                                   const cucore_code_options *options,
+                                                   cucore_code **code) {
+    CUCOREI_ENTER_WITH(code);
+    CUCOREI_NEED(bytes);
+    cucorei_bytes image = cucorei_bytes_at(bytes, size);
+    return cucorei_code_from_bytes(cucorei_image_guess_kind(image), image,
                                    CUCOREI_OPTION(options, label), code);
 }
 
@@ -21715,38 +23191,57 @@ CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, con
     return lowered ? lowered : name;
 }
 
+CUCOREI_SHARED const char *cucorei_code_label(const cucore_code *code) {
+    return code->object.label ? code->object.label : "(unlabelled)";
+}
+
+/* Sets and returns the error for code that a compiler newer than the driver made. */
+static cucore_status cucorei_code_is_too_new(const cucore_code *code, cucorei_CUresult result) {
+    const char *version = code->kind == CUCORE_CODE_PTX ? strstr(code->bytes, ".version") : NULL;
+    char what[64] = "the compiler that made the code";
+    if (version)
+        snprintf(what, sizeof what, "the PTX (%.*s)",
+                 (int)CUCOREI_MIN(strcspn(version, "\r\n"), 24), version);
+    int major = cucorei_driver.version / 1000, minor = cucorei_driver.version % 1000 / 10;
+    cucorei_error_set(CUCORE_ERROR_UNSUPPORTED, result,
+                      "%s is newer than the driver, which supports CUDA %d.%d; update the driver, "
+                      "compile to a cubin with a compiler of CUDA %d, or use one no newer than "
+                      "%d.%d. To get NVRTC, `%s`",
+                      what, major, minor, major, major, minor, cucorei_nvrtc_pip_command(major));
+    return CUCORE_ERROR_UNSUPPORTED;
+}
+
 /* Sets and returns the error for an image that the driver refused. For PTX that does not assemble,
  * the message quotes the driver's log. */
 static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *code,
                                                            cucorei_CUresult result) {
     cucore_status status = cucorei_result_to_status(result);
+    cucorei_bytes image = cucorei_bytes_at(code->bytes, code->size);
+    bool is_cubin = code->kind == CUCORE_CODE_CUBIN && code->bytes;
+    bool blames_image = result == CUCOREI_CUDA_ERROR_NO_BINARY_FOR_GPU ||
+                        result == CUCOREI_CUDA_ERROR_INVALID_PTX ||
+                        result == CUCOREI_CUDA_ERROR_INVALID_IMAGE;
+    if (blames_image) CUCOREI_TRY(cucorei_code_check_devices(code, result));
+    bool needs_newer_driver =
+        is_cubin && cucorei_driver.version < 13000 && cucorei_cubin_needs_cuda_13(image);
+    if (result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
+        (blames_image && needs_newer_driver))
+        return cucorei_code_is_too_new(code, result);
     if (code->jit_log && code->jit_log->text[0] && status == CUCORE_ERROR_COMPILE) {
         cucorei_error_set(status, result,
                           "the driver cannot assemble the PTX (CUDA_ERROR_INVALID_PTX): %s",
                           code->jit_log->text);
         return status;
     }
-    bool relocatable = code->kind == CUCORE_CODE_CUBIN &&
-                       cucorei_elf_is_relocatable(cucorei_bytes_at(code->bytes, code->size));
-    return cucorei_result_check(
-        result, relocatable ? "loading a relocatable cubin, which must be linked first,"
-                            : "loading the code");
+    return cucorei_result_check(result,
+                                is_cubin && cucorei_elf_is_relocatable(image)
+                                    ? "loading a relocatable cubin, which must be linked first,"
+                                    : "loading the code");
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
                                                        cucorei_CUresult result) {
-    const char *version = NULL;
-    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
-    if (code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
-        version = strstr(code->bytes, ".version");
-    if (!version) return cucorei_code_load_failed(code, result);
-    cucorei_error_set(
-        CUCORE_ERROR_UNSUPPORTED, result,
-        "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
-        "a cubin, use an older compiler, or update the driver",
-        (int)CUCOREI_MIN(strcspn(version, "\r\n"), 24), version, cucorei_driver.version / 1000,
-        cucorei_driver.version % 1000 / 10);
-    return CUCORE_ERROR_UNSUPPORTED;
+    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_code_load_failed(code, result);
 }
 
 static cucorei_jit_log *cucorei_jit_log_new(void) {
@@ -21772,8 +23267,9 @@ static cucore_status cucorei_code_load_locked(cucore_code *code, cucorei_jit_log
     }
     cucorei_jit_log *log = code->jit_log;
     CUCOREI_TRY(cucorei_code_load_checked(
-        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, log ? log->options : NULL,
-                                         log ? log->values : NULL, log ? 2 : 0, NULL, NULL, 0)));
+        code, CUCOREI_ASSEMBLING(LibraryLoadData,
+                                 (&handle, code->bytes, log ? log->options : NULL,
+                                  log ? log->values : NULL, log ? 2 : 0, NULL, NULL, 0))));
     code->object.host_only = false;
     cucorei_atomic_store_pointer(&code->handle, handle);
     return CUCORE_OK;
@@ -21800,13 +23296,10 @@ static cucore_status cucorei_code_load_first(cucore_code *code) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle) {
-    /* This table is indexed by cucore_code_kind. The kinds that can be loaded have NULL. */
-    static const char *const unlinked[] = {
-        NULL, NULL, "LTO-IR", NULL, "an object file", "a static library"};
     CUCOREI_EXPECT(code, cucorei_code_class);
-    if (unlinked[code->kind])
+    if (!cucorei_code_kind_loads(code->kind))
         return CUCOREI_UNSUPPORTED("this code is %s, which must be linked before it can be loaded",
-                                   unlinked[code->kind]);
+                                   cucorei_code_kind_describe(code->kind));
     CUCOREI_TRY(cucorei_driver_need());
     if (!cucorei_atomic_load(&code->handle)) CUCOREI_TRY(cucorei_code_load_first(code));
     *handle = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
@@ -21820,7 +23313,7 @@ CUDA_CORE_API cucore_status cucore_code_handle(cucore_code *code, struct CUlib_s
 
 /* ---- What loaded code contains ---- */
 
-static bool cucorei_driver_can_list_kernels(void) {
+CUCOREI_SHARED bool cucorei_driver_can_list_kernels(void) {
     return cucorei_cu.LibraryGetKernelCount && cucorei_cu.LibraryEnumerateKernels &&
            cucorei_cu.KernelGetName;
 }
@@ -21831,85 +23324,74 @@ static cucore_status cucorei_code_enumerate_kernels(cucore_code *code, cucorei_C
                                                     unsigned *count) {
     CUCOREI_ASSERT_RELAXED();
     cucorei_CUlibrary library = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
-    CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetKernelCount(count, library)));
+    CUCOREI_TRY(cucorei_code_load_checked(
+        code, CUCOREI_ASSEMBLING(LibraryGetKernelCount, (count, library))));
     *kernels =
         (cucorei_CUkernel *)cucorei_alloc_zeroed(((size_t)*count + 1) * sizeof(cucorei_CUkernel));
     CUCOREI_GOT(*kernels);
     if (!*count) return CUCORE_OK;
-    return cucorei_code_load_checked(code,
-                                     cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library));
+    return cucorei_code_load_checked(
+        code, CUCOREI_ASSEMBLING(LibraryEnumerateKernels, (*kernels, *count, library)));
 }
 
 static int cucorei_code_compare_kernel_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Sets code->kernel_names to the sorted names of these kernels, unless another thread has set it
+/* Sets code->kernels to the sorted symbols of these kernels, unless another thread has set it
  * first. The strings belong to the driver, and last as long as the CUlibrary. */
-static cucore_status cucorei_code_store_kernel_names(cucore_code *code,
-                                                     const cucorei_CUkernel *kernels,
-                                                     unsigned count) {
-    const char **names = (const char **)cucorei_alloc_zeroed(((size_t)count + 1) * sizeof(char *));
+static cucore_status cucorei_code_store_kernels(cucore_code *code, const cucorei_CUkernel *kernels,
+                                                unsigned count) {
+    cucorei_kernel_list *list = (cucorei_kernel_list *)cucorei_alloc_zeroed(
+        sizeof *list + ((size_t)count + 1) * sizeof(char *));
     cucore_status status = CUCORE_OK;
-    CUCOREI_GOT(names);
+    CUCOREI_GOT(list);
+    list->count = count;
+    list->symbols = (const char **)(list + 1);
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
-        status = CUCOREI_CU(KernelGetName, (&names[i], kernels[i]));
-    if (status == CUCORE_OK) qsort(names, count, sizeof *names, cucorei_code_compare_kernel_names);
-    if (status != CUCORE_OK ||
-        !cucorei_atomic_compare_swap(&code->kernel_names, 0, (uintptr_t)names))
-        cucorei_alloc_free(names);
+        status = CUCOREI_CU(KernelGetName, (&list->symbols[i], kernels[i]));
+    if (status == CUCORE_OK)
+        qsort(list->symbols, count, sizeof(char *), cucorei_code_compare_kernel_names);
+    if (status != CUCORE_OK || !cucorei_atomic_compare_swap(&code->kernels, 0, (uintptr_t)list))
+        cucorei_alloc_free(list);
     return status;
 }
 
-/* Gives the sorted names of loaded code's kernels, which the code keeps from the first call on. The
- * driver must be one that can list kernels. */
-static cucore_status cucorei_code_get_kernel_names(cucore_code *code, const char *const **names) {
+CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
+                                                      const cucorei_kernel_list **list) {
     cucorei_CUkernel *kernels = NULL;
     cucore_status status = CUCORE_OK;
     unsigned count = 0;
     CUCOREI_ASSERT(cucorei_atomic_load(&code->handle));
-    if (!cucorei_atomic_load(&code->kernel_names)) {
+    if (!cucorei_driver_can_list_kernels()) {
+        (void)cucorei_driver_too_old(12040, "listing kernels");
+        return CUCORE_ERROR_UNSUPPORTED;
+    }
+    if (!cucorei_atomic_load(&code->kernels)) {
         int mode = cucorei_capture_mode_relax();
         status = cucorei_code_enumerate_kernels(code, &kernels, &count);
-        if (status == CUCORE_OK) status = cucorei_code_store_kernel_names(code, kernels, count);
+        if (status == CUCORE_OK) status = cucorei_code_store_kernels(code, kernels, count);
         cucorei_capture_mode_restore(mode);
         cucorei_alloc_free(kernels);
     }
-    *names = (const char *const *)cucorei_atomic_load_pointer(&code->kernel_names);
+    *list = (const cucorei_kernel_list *)cucorei_atomic_load_pointer(&code->kernels);
     return status;
 }
 
 CUDA_CORE_API cucore_status cucore_code_list_kernels(cucore_code *code, const char *const **names,
                                                      size_t *count) {
+    const cucorei_kernel_list *kernels = NULL;
     cucorei_CUlibrary library = NULL;
     if (count) *count = 0;
     CUCOREI_ENTER_WITH(names);
     CUCOREI_TRY(cucorei_code_load(code, &library));
-    if (!cucorei_driver_can_list_kernels()) return cucorei_driver_too_old(12040, "listing kernels");
-    CUCOREI_TRY(cucorei_code_get_kernel_names(code, names));
-    while (count && *names && (*names)[*count]) ++*count;
+    CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
+    /* The driver lists no kernels, and reports no failure, for code that it cannot run. */
+    if (!kernels->count)
+        CUCOREI_TRY(cucorei_code_check_devices(code, CUCOREI_CUDA_ERROR_NO_BINARY_FOR_GPU));
+    *names = kernels->symbols;
+    if (count) *count = kernels->count;
     return CUCORE_OK;
-}
-
-CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_code *code,
-                                                                        const char *name) {
-    const char *const *names = NULL;
-    char list[CUCOREI_MESSAGE_SIZE] = "";
-    if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernel_names(code, &names));
-    if (names)
-        cucorei_message_append(list, sizeof list, *names ? ". It has:" : ". It has no kernels");
-    for (; names && *names; names++) cucorei_message_append(list, sizeof list, " %s", *names);
-    CUCOREI_BLOB_EACH_STRING(expression, &code->names) {
-        cucorei_message_append(list, sizeof list, "%s \"%s\"",
-                               expression == code->names.data ? ". Its name expressions are:" : "",
-                               expression);
-        expression += strlen(expression) + 1; /* This skips the lowered name. */
-    }
-    cucorei_error_set(
-        CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
-        "the code has no kernel \"%s\"; declare it extern \"C\", or list it in name_expressions%s",
-        name, list);
-    return CUCORE_ERROR_NOT_FOUND;
 }
 
 /* Loads the code into the current context. The driver may still load each kernel lazily, so this
@@ -21920,12 +23402,13 @@ static cucore_status cucorei_code_load_into_context(cucore_code *code, cucorei_C
     cucorei_CUmodule module = NULL;
     unsigned count = 0;
     CUCOREI_ASSERT_CURRENT(NULL);
-    CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetModule(&module, library)));
+    CUCOREI_TRY(
+        cucorei_code_load_checked(code, CUCOREI_ASSEMBLING(LibraryGetModule, (&module, library))));
     if (!cucorei_driver_can_list_kernels()) return CUCORE_OK;
     cucore_status status = cucorei_code_enumerate_kernels(code, &kernels, &count);
     for (unsigned i = 0; status == CUCORE_OK && i < count; i++)
-        status =
-            cucorei_code_load_checked(code, cucorei_cu.KernelGetFunction(&function, kernels[i]));
+        status = cucorei_code_load_checked(
+            code, CUCOREI_ASSEMBLING(KernelGetFunction, (&function, kernels[i])));
     cucorei_alloc_free(kernels);
     return status;
 }
@@ -21946,7 +23429,8 @@ static cucore_status cucorei_code_find_variable(cucore_code *code, cucorei_CUlib
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
     CUCOREI_ASSERT_CURRENT(NULL);
-    cucorei_CUresult result = cucorei_cu.LibraryGetGlobal(&address, &size, library, symbol);
+    cucorei_CUresult result =
+        CUCOREI_ASSEMBLING(LibraryGetGlobal, (&address, &size, library, symbol));
     if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
         result = cucorei_cu.LibraryGetManaged(&address, &size, library, symbol);
     if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
@@ -21986,18 +23470,150 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
     return CUCORE_OK;
 }
 
+/* ---- Finding a kernel by the name that it has in the source ----
+ *
+ * The symbol of a C++ kernel is mangled. The part that matters here is simple: "_Z", an "N" if the
+ * kernel is in a namespace, and then each part of its qualified name with its length in front. So
+ * physics::step(float *) is _ZN7physics4stepEPf. What follows gives the template's arguments and
+ * the parameters, and is ignored. */
+
+enum { CUCOREI_QUALIFIED_NAME_SIZE = 1024 };
+
+/* Writes the qualified name of a mangled symbol, with "::" before each part, as in
+ * "::physics::step". Anonymous namespaces are left out. Any other symbol gives "". */
+static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIFIED_NAME_SIZE]) {
+    const char *at = symbol;
+    name[0] = '\0';
+    /* Relocatable code has a prefix before the symbol of a static kernel. */
+    if (strncmp(at, "__nv_static_", strlen("__nv_static_")) == 0) at = strstr(at, "__Z");
+    if (at && at != symbol) at++;
+    if (!at || strncmp(at, "_Z", 2) != 0) return;
+    bool is_nested = at[2] == 'N';
+    at += is_nested ? 3 : 2;
+    do {
+        char *part = NULL;
+        if (*at == 'L') at++; /* This marks a static function. */
+        if (*at < '1' || *at > '9') return;
+        size_t length = strtoul(at, &part, 10);
+        if (length > strlen(part)) return;
+        if (strncmp(part, "_GLOBAL__N", strlen("_GLOBAL__N")) != 0)
+            cucorei_message_append(name, CUCOREI_QUALIFIED_NAME_SIZE, "::%.*s", (int)length, part);
+        at = part + length;
+    } while (is_nested);
+}
+
+/* How well a symbol fits the name that the program gave. */
+typedef enum cucorei_name_fit {
+    CUCOREI_NAME_DIFFERS,
+    CUCOREI_NAME_ENDS_SO, /* The name leaves out some of the kernel's namespaces. */
+    CUCOREI_NAME_IS_WHOLE
+} cucorei_name_fit;
+
+static cucorei_name_fit cucorei_symbol_fit(const char *symbol, const char *wanted) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    const char *colon = strrchr(wanted, ':');
+    if (!strstr(symbol, colon ? colon + 1 : wanted)) return CUCOREI_NAME_DIFFERS;
+    cucorei_symbol_get_name(symbol, name);
+    if (!name[0]) return CUCOREI_NAME_DIFFERS;
+    if (strcmp(name, wanted) == 0 || strcmp(name + 2, wanted) == 0) return CUCOREI_NAME_IS_WHOLE;
+    if (strlen(wanted) >= strlen(name)) return CUCOREI_NAME_DIFFERS;
+    const char *end = name + strlen(name) - strlen(wanted);
+    return end[-1] == ':' && strcmp(end, wanted) == 0 ? CUCOREI_NAME_ENDS_SO : CUCOREI_NAME_DIFFERS;
+}
+
+/* Appends a kernel to a list in a message: its name in the source, and its symbol. */
+static void cucorei_symbol_append(const char *symbol, char *text, size_t capacity) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    cucorei_symbol_get_name(symbol, name);
+    if (name[0])
+        cucorei_message_append(text, capacity, " %s (%s)", name + 2, symbol);
+    else
+        cucorei_message_append(text, capacity, " %s", symbol);
+}
+
+/* Sets and returns the error for a name, which may be NULL, that several kernels fit. */
+static CUCOREI_COLD cucore_status cucorei_code_name_is_ambiguous(const cucore_code *code,
+                                                                 const char *const *symbols,
+                                                                 const char *name) {
+    char list[CUCOREI_MESSAGE_SIZE] = "";
+    for (; *symbols; symbols++)
+        if (!name || cucorei_symbol_fit(*symbols, name))
+            cucorei_symbol_append(*symbols, list, sizeof list);
+    if (!name)
+        return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the code has several kernels, so name one:%s",
+                            list);
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "code \"%s\" has several kernels called \"%s\"; give the qualified name or "
+                        "the symbol of one:%s",
+                        cucorei_code_label(code), name, list);
+}
+
+static int cucorei_symbol_compare(const void *name, const void *element) {
+    return strcmp((const char *)name, *(const char *const *)element);
+}
+
+CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, const char *name,
+                                                         const char **symbol) {
+    cucorei_name_fit best = CUCOREI_NAME_DIFFERS;
+    const cucorei_kernel_list *kernels = NULL;
+    size_t fitting = 0;
+    *symbol = name ? cucorei_code_find_symbol(code, name) : "(any)";
+    if (name && (*symbol != name || !cucorei_driver_can_list_kernels())) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
+    const char *const *symbols = kernels->symbols;
+    if (name && bsearch(name, symbols, kernels->count, sizeof *symbols, cucorei_symbol_compare))
+        return CUCORE_OK;
+    for (size_t i = 0; i < kernels->count; i++) {
+        cucorei_name_fit fit = name ? cucorei_symbol_fit(symbols[i], name) : CUCOREI_NAME_IS_WHOLE;
+        if (fit == CUCOREI_NAME_DIFFERS || fit < best) continue;
+        fitting = fit == best ? fitting + 1 : 1;
+        best = fit;
+        *symbol = symbols[i];
+    }
+    return fitting > 1 ? cucorei_code_name_is_ambiguous(code, symbols, name) : CUCORE_OK;
+}
+
+/* Returns what may help to find a kernel that is not among those listed, to end a sentence. */
+static const char *cucorei_kernel_name_advice(const char *name) {
+    if (!cucorei_driver_can_list_kernels())
+        return "; before CUDA 12.4, declare it extern \"C\", or list it in name_expressions";
+    if (strchr(name, '<'))
+        return "; list a template's instance in name_expressions when compiling, or give its "
+               "symbol";
+    return "";
+}
+
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_code *code,
+                                                                        const char *name) {
+    const cucorei_kernel_list *kernels = NULL;
+    char list[CUCOREI_MESSAGE_SIZE] = "";
+    if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
+    if (kernels)
+        cucorei_message_append(list, sizeof list,
+                               kernels->count ? ". It has:"
+                                              : ". It has no kernels; a template makes one only "
+                                                "for each instance, such as \"saxpy<float>\"");
+    for (size_t i = 0; kernels && i < kernels->count; i++)
+        cucorei_symbol_append(kernels->symbols[i], list, sizeof list);
+    CUCOREI_BLOB_EACH_STRING(expression, &code->names) {
+        cucorei_message_append(list, sizeof list, "%s \"%s\"",
+                               expression == code->names.data ? ". Its name expressions are:" : "",
+                               expression);
+        expression += strlen(expression) + 1; /* This skips the lowered name. */
+    }
+    cucorei_error_set(CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
+                      "the code has no kernel \"%s\"%s%s", name, cucorei_kernel_name_advice(name),
+                      list);
+    return CUCORE_ERROR_NOT_FOUND;
+}
+
 #if !defined(CUDA_CORE_NO_COMPILE)
 
 /* ---- The state of one compilation or link ----
  *
  * A build is one call of cucore_code_compile, one of its variants, or cucore_code_link. This file
  * has what the tools (NVRTC, libNVVM and the linkers) have in common: choosing the target,
- * collecting flags, keeping the log and turning it into an error message.
- *
- * A build also records probes for the disk cache. A probe is a path together with what was found
- * there: a tool's size and time, the hash of a file's contents, or no file at all. A cached result
- * is used again only while all its probes still match. Absent files matter because a header that
- * appears later in an earlier include folder would change the result. */
+ * collecting flags, keeping the log and turning it into an error message. */
 
 /* Sets the target's architecture from text such as "sm_90a" or "compute_90". */
 static cucore_status cucorei_target_parse_arch(const char *arch, cucorei_build_target *target) {
@@ -22132,16 +23748,77 @@ CUCOREI_SHARED void cucorei_headers_hash(cucorei_hash *hash, const cucore_header
     }
 }
 
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_build_forgo_cache(cucorei_build *build,
+                                                                const char *format, ...) {
+    va_list arguments;
+    if (!build->cacheable) return;
+    build->cacheable = false;
+    va_start(arguments, format);
+    cucorei_message_format(build->why_not_cached, sizeof build->why_not_cached, format, arguments);
+    va_end(arguments);
+}
+
+CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
+                                                    bool quietly) {
+    const char *path = cucorei_tools[name].path;
+    CUCOREI_TRY(cucorei_tool_need(name, quietly));
+    if (!build->cacheable) return CUCORE_OK;
+    cucorei_blob unread = {NULL, 0, 0, false};
+    cucorei_probe probe = cucorei_probe_take(path, name, &unread);
+    /* If the file has changed since loading, the probe does not describe the tool that runs. */
+    const cucorei_hash *loaded = &cucorei_tools[name].stamp;
+    if (probe.kind != name || memcmp(&probe.value, loaded, sizeof *loaded) != 0)
+        cucorei_build_forgo_cache(build, "\"%s\" has changed since it was loaded", path);
+    cucorei_build_add_probe(build, probe, path);
+    return CUCORE_OK;
+}
+
+#include <time.h>
+
+/* ---- Probes: what a cached result depends on, beside its key ----
+ *
+ * A probe is a path together with what was found there. A cached result is used again only while
+ * all its probes still match. What is absent matters too, because a header that appears later in an
+ * earlier include folder would change the result.
+ *
+ * The program's own headers are compared by their contents. The tools and the toolkit's headers are
+ * compared by size and time, since reading them all would make a hit several times as slow.
+ *
+ * A program's headers can be as many, as those of CUTLASS are. So a shortcut may stand before the
+ * probe of a header's contents. While that still matches, the file has not been written to, and is
+ * not read. If it does not, as after a copy, the contents decide. */
+
+static cucorei_probe cucorei_probe_shortcut(const cucorei_file_info *facts) {
+    const uint64_t words[] = {facts->size, facts->changed, facts->touched, facts->identity};
+    cucorei_probe probe = {CUCOREI_PROBE_SHORTCUT, {0, 0}};
+    cucorei_hash_bytes(&probe.value, words, sizeof words);
+    return probe;
+}
+
+CUCOREI_SHARED void cucorei_build_add_shortcut(cucorei_build *build, const char *path) {
+    /* A file that was written a moment ago could be written again without getting a new time. */
+    const uint64_t seconds_to_settle = 10;
+    cucorei_file_info facts;
+    if (!cucorei_file_get_info(path, &facts) || !facts.touched) return;
+    if (facts.touched / CUCOREI_NANOSECONDS_PER_SECOND + seconds_to_settle < (uint64_t)time(NULL))
+        cucorei_build_add_probe(build, cucorei_probe_shortcut(&facts), "");
+}
+
 CUCOREI_SHARED cucorei_probe cucorei_probe_take(const char *path, uint64_t kind,
                                                 cucorei_blob *scratch) {
     cucorei_probe probe = {CUCOREI_PROBE_ABSENT, {0, 0}};
     cucorei_file_info facts;
-    if (kind < CUCOREI_TOOL_COUNT && cucorei_file_get_info(path, &facts)) {
+    if (kind < CUCOREI_TOOL_COUNT || kind == CUCOREI_PROBE_STAMP) {
+        if (!cucorei_file_get_info(path, &facts) || !facts.regular) return probe;
         probe.kind = kind;
         probe.value.low = facts.size;
         probe.value.high = facts.changed;
-    } else if (kind >= CUCOREI_TOOL_COUNT &&
-               cucorei_blob_try_read_file(path, CUCORE_MAX_CODE_SIZE, scratch)) {
+    } else if (kind == CUCOREI_PROBE_NO_FOLDER) {
+        if (!cucorei_file_get_info(path, &facts)) probe.kind = kind;
+    } else if (kind == CUCOREI_PROBE_STANDARD_HEADERS) {
+        probe.kind = kind;
+        cucorei_headers_hash(&probe.value, cucorei_standard_headers());
+    } else if (cucorei_blob_try_read_file(path, CUCORE_MAX_CODE_SIZE, scratch)) {
         probe.kind = CUCOREI_PROBE_CONTENTS;
         cucorei_hash_bytes(&probe.value, scratch->data, scratch->size);
     }
@@ -22154,96 +23831,756 @@ CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe 
     cucorei_blob_append_string(&build->probes, "", path);
 }
 
-CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
-                                                    bool quietly) {
-    const char *path = cucorei_tools[name].path;
-    CUCOREI_TRY(cucorei_tool_need(name, quietly));
-    if (!build->cacheable) return CUCORE_OK;
-    cucorei_blob unread = {NULL, 0, 0, false};
-    cucorei_probe probe = cucorei_probe_take(path, name, &unread);
-    /* If the file has changed since loading, the probe does not describe the tool that runs. */
-    const cucorei_hash *loaded = &cucorei_tools[name].stamp;
-    build->cacheable = probe.kind == name && memcmp(&probe.value, loaded, sizeof *loaded) == 0;
-    cucorei_build_add_probe(build, probe, path);
-    return CUCORE_OK;
+/* Returns whether a recorded probe still matches its file, given the probe before it. If the probe
+ * is of a tool that is already loaded, it is compared with the loaded tool instead, since that is
+ * the one that would compile. */
+static bool cucorei_probe_matches(cucorei_probe recorded, cucorei_probe previous, const char *path,
+                                  cucorei_blob *scratch) {
+    cucorei_file_info facts;
+    if (recorded.kind == CUCOREI_PROBE_SHORTCUT) return true;
+    if (previous.kind == CUCOREI_PROBE_SHORTCUT && cucorei_file_get_info(path, &facts)) {
+        cucorei_probe shortcut = cucorei_probe_shortcut(&facts);
+        if (memcmp(&shortcut, &previous, sizeof shortcut) == 0) return true;
+    }
+    if (recorded.kind < CUCOREI_TOOL_COUNT &&
+        cucorei_library_is_loaded((cucorei_library)recorded.kind))
+        return memcmp(&recorded.value, &cucorei_tools[recorded.kind].stamp,
+                      sizeof recorded.value) == 0;
+    cucorei_probe now = cucorei_probe_take(path, recorded.kind, scratch);
+    return !scratch->failed && memcmp(&now, &recorded, sizeof now) == 0;
 }
 
-/* ---- Finding the files that a source can include ----
- *
- * The disk cache must know which headers a compilation depends on, and NVRTC does not say which it
- * read. This file finds them with a scanner that is much simpler than a preprocessor. It follows
- * every #include and __has_include, whatever condition it stands under, into every folder where the
- * file could be. It may therefore probe too many files, but never too few.
- *
- * The scanner keeps a queue of candidate paths. It first scans the flags, the source and the
- * in-memory headers. It then probes each path in the queue and, if the file exists, scans it for
- * more candidates.
- *
- * Some sources defeat the scanner: a macro gives the name of an included file, __has_include gets
- * another name, trigraphs appear, or the code uses the date or time. The scanner then clears
- * build->cacheable, and the result is not cached. The toolkit's own headers are trusted in all
- * these cases but an #include of a macro. */
-
-/* A scan that has seen more paths and files than this gives up, and the result is not cached. */
-enum { CUCOREI_SCAN_MAX_SEEN = 50000 };
-
-/* One of these characters stands before each path in a scan's queue, and says whose file it is. */
-#define CUCOREI_SCAN_USER_TAG "0"
-#define CUCOREI_SCAN_TOOLKIT_TAG "1"
-
-typedef struct cucorei_include_scan {
-    cucorei_build *build;
-    cucorei_blob folders;  /* the include folders, as strings */
-    size_t toolkit_offset; /* the offset in `folders` of the first one that is the toolkit's */
-    cucorei_table seen; /* has a key for each path that was queued and each file that was scanned */
-    cucorei_blob queue; /* the paths to probe, as strings that each start with a tag */
-    cucorei_blob text;  /* the text being scanned, with its continued lines joined */
-    cucorei_blob contents; /* the file that was read last */
-    const char *macro;     /* in `text`, the name of the macro that this line defines, or NULL */
-    bool failed;           /* `seen` could not grow */
-} cucorei_include_scan;
-
-/* Adds a key to those that the scan has seen. Returns true if it was not among them before. */
-static bool cucorei_scan_mark_seen(cucorei_include_scan *scan, cucorei_hash key) {
-    if (scan->seen.count > CUCOREI_SCAN_MAX_SEEN) scan->build->cacheable = false;
-    if (!scan->failed) scan->failed = !cucorei_table_reserve(&scan->seen);
-    if (scan->failed) return false;
-    cucorei_table_entry *entry =
-        cucorei_table_insert(&scan->seen, key.low | 1); /* no key may be 0 */
-    if (entry->value) return false;
-    entry->value = scan; /* any value but NULL would do */
-    return true;
+CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match) {
+    cucorei_blob scratch = {NULL, 0, 0, false};
+    cucorei_probe probe, previous = {CUCOREI_PROBE_ABSENT, {0, 0}};
+    /* A NUL at the end of the list ensures that every path in it is terminated. */
+    *all_match = !probes.size || !probes.data[probes.size - 1];
+    for (size_t at = 0; *all_match && at < probes.size;) {
+        if (probes.size - at <= sizeof probe) {
+            *all_match = false;
+            break;
+        }
+        const char *path = (const char *)probes.data + at + sizeof probe;
+        memcpy(&probe, probes.data + at, sizeof probe);
+        *all_match = cucorei_probe_matches(probe, previous, path, &scratch);
+        previous = probe;
+        at += sizeof probe + strlen(path) + 1;
+    }
+    cucorei_alloc_free(scratch.data);
+    return scratch.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
 
-/* Queues the path of `name` within a folder, unless that path has been queued before. */
-static void cucorei_scan_add_candidate(cucorei_include_scan *scan, const char *folder,
-                                       size_t length, const char *name, bool toolkit) {
-    char path[CUCOREI_PATH_SIZE];
-    cucorei_hash key = {0, 0};
-    if (!cucorei_path_join(path, folder, length, name)) scan->build->cacheable = false;
-    cucorei_hash_text(&key, path);
-    if (cucorei_scan_mark_seen(scan, key))
-        cucorei_blob_append_string(
-            &scan->queue, toolkit ? CUCOREI_SCAN_TOOLKIT_TAG : CUCOREI_SCAN_USER_TAG, path);
+/* ---- The standard headers that NVRTC lacks ----
+ *
+ * With these, a kernel can share a header with its C or C++ host. NVRTC itself declares size_t,
+ * NULL, assert, printf, malloc, memcpy and the mathematical functions, so they add only the rest.
+ *
+ * Where libcu++ defines the same macros, a header includes that, since the two would otherwise
+ * disagree. Its own definitions are for when libcu++ is not installed, or the standard is too old
+ * for it. As there, the 64-bit integers are long long. <cmath> does not use libcu++, which would
+ * add a second to each compilation. */
+
+/* clang-format off */
+static const cucore_header cucorei_standard_header_table[] = {
+    {"stddef.h",
+     "#pragma once\n"
+     "#undef offsetof /* That of libcu++ is no constant. */\n"
+     "#define offsetof(type, member) ((size_t)__INTADDR__(&((type *)0)->member))\n"
+     "#if __cplusplus >= 201103L\n"
+     "typedef decltype(nullptr) nullptr_t;\n"
+     "#endif\n"},
+
+    {"stdbool.h",
+     "#pragma once\n"
+     "#define _Bool bool\n"
+     "#define __bool_true_false_are_defined 1\n"},
+
+    {"limits.h",
+     "#pragma once\n"
+     "#if __cplusplus >= 201703L && __has_include(<cuda/std/climits>)\n"
+     "#include <cuda/std/climits>\n"
+     "#else\n"
+     "#define CHAR_BIT 8\n"
+     "#define SCHAR_MIN (-128)\n"
+     "#define SCHAR_MAX 127\n"
+     "#define UCHAR_MAX 255\n"
+     "#define CHAR_MIN ((char)-1 < 0 ? SCHAR_MIN : 0)\n"
+     "#define CHAR_MAX ((char)-1 < 0 ? SCHAR_MAX : UCHAR_MAX)\n"
+     "#define SHRT_MIN (-32768)\n"
+     "#define SHRT_MAX 32767\n"
+     "#define USHRT_MAX 65535\n"
+     "#define INT_MIN (-INT_MAX - 1)\n"
+     "#define INT_MAX 2147483647\n"
+     "#define UINT_MAX 4294967295U\n"
+     "#define LONG_MIN (-LONG_MAX - 1)\n"
+     "#define LONG_MAX ((long)(ULONG_MAX >> 1))\n"
+     "#define ULONG_MAX (~0UL)\n"
+     "#define LLONG_MIN (-LLONG_MAX - 1)\n"
+     "#define LLONG_MAX 9223372036854775807LL\n"
+     "#define ULLONG_MAX 18446744073709551615ULL\n"
+     "#endif\n"},
+
+    {"stdint.h",
+     "#pragma once\n"
+     "#if __cplusplus >= 201703L && __has_include(<cuda/std/cstdint>)\n"
+     "#include <cuda/std/cstdint>\n"
+     "#else\n"
+     "#include <limits.h>\n"
+     "typedef signed char int8_t, int_least8_t, int_fast8_t;\n"
+     "typedef unsigned char uint8_t, uint_least8_t, uint_fast8_t;\n"
+     "typedef signed short int16_t, int_least16_t, int_fast16_t;\n"
+     "typedef unsigned short uint16_t, uint_least16_t, uint_fast16_t;\n"
+     "typedef signed int int32_t, int_least32_t, int_fast32_t;\n"
+     "typedef unsigned int uint32_t, uint_least32_t, uint_fast32_t;\n"
+     "typedef signed long long int64_t, int_least64_t, int_fast64_t;\n"
+     "typedef unsigned long long uint64_t, uint_least64_t, uint_fast64_t;\n"
+     "typedef int64_t intptr_t, intmax_t;\n"
+     "typedef uint64_t uintptr_t, uintmax_t;\n"
+     "#define INT8_MIN SCHAR_MIN\n"
+     "#define INT8_MAX SCHAR_MAX\n"
+     "#define UINT8_MAX UCHAR_MAX\n"
+     "#define INT16_MIN SHRT_MIN\n"
+     "#define INT16_MAX SHRT_MAX\n"
+     "#define UINT16_MAX USHRT_MAX\n"
+     "#define INT32_MIN INT_MIN\n"
+     "#define INT32_MAX INT_MAX\n"
+     "#define UINT32_MAX UINT_MAX\n"
+     "#define INT64_MIN LLONG_MIN\n"
+     "#define INT64_MAX LLONG_MAX\n"
+     "#define UINT64_MAX ULLONG_MAX\n"
+     "#define INTPTR_MIN LLONG_MIN\n"
+     "#define INTPTR_MAX LLONG_MAX\n"
+     "#define UINTPTR_MAX ULLONG_MAX\n"
+     "#define INTMAX_MIN LLONG_MIN\n"
+     "#define INTMAX_MAX LLONG_MAX\n"
+     "#define UINTMAX_MAX ULLONG_MAX\n"
+     "#define INT8_C(value) value\n"
+     "#define UINT8_C(value) value\n"
+     "#define INT16_C(value) value\n"
+     "#define UINT16_C(value) value\n"
+     "#define INT32_C(value) value\n"
+     "#define UINT32_C(value) value##U\n"
+     "#define INT64_C(value) value##LL\n"
+     "#define UINT64_C(value) value##ULL\n"
+     "#endif\n"
+     "#ifndef SIZE_MAX\n"
+     "#define SIZE_MAX UINT64_MAX\n"
+     "#endif\n"
+     "#ifndef PTRDIFF_MAX\n"
+     "#define PTRDIFF_MIN INT64_MIN\n"
+     "#define PTRDIFF_MAX INT64_MAX\n"
+     "#endif\n"},
+
+    {"inttypes.h",
+     "#pragma once\n"
+     "#include <stdint.h>\n"
+     "#define PRId32 \"d\"\n"
+     "#define PRIu32 \"u\"\n"
+     "#define PRIx32 \"x\"\n"
+     "#define PRId64 \"lld\"\n"
+     "#define PRIu64 \"llu\"\n"
+     "#define PRIx64 \"llx\"\n"},
+
+    {"float.h",
+     "#pragma once\n"
+     "#define FLT_RADIX 2\n"
+     "#define FLT_MANT_DIG 24\n"
+     "#define FLT_DIG 6\n"
+     "#define FLT_MIN_EXP (-125)\n"
+     "#define FLT_MAX_EXP 128\n"
+     "#define FLT_MIN_10_EXP (-37)\n"
+     "#define FLT_MAX_10_EXP 38\n"
+     "#define FLT_EPSILON 1.19209289550781250e-7F\n"
+     "#define FLT_MIN 1.17549435082228751e-38F\n"
+     "#define FLT_MAX 3.40282346638528860e+38F\n"
+     "#define FLT_TRUE_MIN 1.40129846432481707e-45F\n"
+     "#define DBL_MANT_DIG 53\n"
+     "#define DBL_DIG 15\n"
+     "#define DBL_MIN_EXP (-1021)\n"
+     "#define DBL_MAX_EXP 1024\n"
+     "#define DBL_MIN_10_EXP (-307)\n"
+     "#define DBL_MAX_10_EXP 308\n"
+     "#define DBL_EPSILON 2.22044604925031308e-16\n"
+     "#define DBL_MIN 2.22507385850720138e-308\n"
+     "#define DBL_MAX 1.79769313486231571e+308\n"
+     "#define DBL_TRUE_MIN 4.94065645841246544e-324\n"},
+
+    {"math.h",
+     "#pragma once\n"
+     "#ifndef M_PI\n"
+     "#define M_PI 3.14159265358979323846\n"
+     "#endif\n"
+     "#define M_PI_2 1.57079632679489661923\n"
+     "#define M_PI_4 0.78539816339744830962\n"
+     "#define M_1_PI 0.31830988618379067154\n"
+     "#define M_2_PI 0.63661977236758134308\n"
+     "#define M_2_SQRTPI 1.12837916709551257390\n"
+     "#define M_SQRT2 1.41421356237309504880\n"
+     "#define M_SQRT1_2 0.70710678118654752440\n"
+     "#define M_E 2.7182818284590452354\n"
+     "#define M_LOG2E 1.4426950408889634074\n"
+     "#define M_LOG10E 0.43429448190325182765\n"
+     "#define M_LN2 0.69314718055994530942\n"
+     "#define M_LN10 2.30258509299404568402\n"
+     "#define HUGE_VAL ((double)__INFINITY__)\n"
+     "#define HUGE_VALF ((float)__INFINITY__)\n"
+     "#if __cplusplus >= 201103L\n"
+     "/* libcu++ defines these two as macros without looking, so here they are constants. */\n"
+     "#ifndef INFINITY\n"
+     "static constexpr float INFINITY = __INFINITY__;\n"
+     "#endif\n"
+     "#ifndef NAN\n"
+     "static constexpr float NAN = __NAN__;\n"
+     "#endif\n"
+     "template <class T> struct cucore_real {};\n"
+     "#define CUCORE_REAL(T) template <> struct cucore_real<T> { typedef double type; };\n"
+     "CUCORE_REAL(int) CUCORE_REAL(long) CUCORE_REAL(long long) CUCORE_REAL(float)\n"
+     "CUCORE_REAL(unsigned) CUCORE_REAL(unsigned long) CUCORE_REAL(unsigned long long)\n"
+     "CUCORE_REAL(double)\n"
+     "/* NVRTC has each function for float and for double. Like C, these take integers too. */\n"
+     "#define CUCORE_UNARY(name) template <class T> __device__ inline \\\n"
+     "    auto name(T x) -> typename cucore_real<decltype(~T())>::type { return name((double)x); }\n"
+     "#define CUCORE_BINARY(name) template <class A, class B> __device__ inline \\\n"
+     "    auto name(A a, B b) -> typename cucore_real<decltype(A() * B())>::type \\\n"
+     "    { return name((double)a, (double)b); }\n"
+     "CUCORE_UNARY(sqrt) CUCORE_UNARY(cbrt) CUCORE_UNARY(exp) CUCORE_UNARY(exp2)\n"
+     "CUCORE_UNARY(expm1) CUCORE_UNARY(log) CUCORE_UNARY(log2) CUCORE_UNARY(log10)\n"
+     "CUCORE_UNARY(log1p) CUCORE_UNARY(sin) CUCORE_UNARY(cos) CUCORE_UNARY(tan)\n"
+     "CUCORE_UNARY(asin) CUCORE_UNARY(acos) CUCORE_UNARY(atan) CUCORE_UNARY(sinh)\n"
+     "CUCORE_UNARY(cosh) CUCORE_UNARY(tanh) CUCORE_UNARY(asinh) CUCORE_UNARY(acosh)\n"
+     "CUCORE_UNARY(atanh) CUCORE_UNARY(erf) CUCORE_UNARY(erfc) CUCORE_UNARY(tgamma)\n"
+     "CUCORE_UNARY(lgamma) CUCORE_UNARY(floor) CUCORE_UNARY(ceil) CUCORE_UNARY(trunc)\n"
+     "CUCORE_UNARY(round) CUCORE_UNARY(rint) CUCORE_UNARY(nearbyint) CUCORE_UNARY(fabs)\n"
+     "CUCORE_BINARY(pow) CUCORE_BINARY(atan2) CUCORE_BINARY(fmod) CUCORE_BINARY(hypot)\n"
+     "CUCORE_BINARY(fmin) CUCORE_BINARY(fmax) CUCORE_BINARY(fdim) CUCORE_BINARY(copysign)\n"
+     "CUCORE_BINARY(remainder) CUCORE_BINARY(nextafter)\n"
+     "#endif\n"},
+
+    {"stdio.h",
+     "#pragma once\n"
+     "#include <stddef.h>\n"},
+
+    {"stdlib.h",
+     "#pragma once\n"
+     "#include <stddef.h>\n"
+     "#define EXIT_SUCCESS 0\n"
+     "#define EXIT_FAILURE 1\n"},
+
+    {"string.h",
+     "#pragma once\n"
+     "#include <stddef.h>\n"
+     "__device__ inline size_t strlen(const char *text) {\n"
+     "    size_t length = 0;\n"
+     "    while (text[length]) length++;\n"
+     "    return length;\n"
+     "}\n"
+     "__device__ inline int memcmp(const void *a, const void *b, size_t size) {\n"
+     "    const unsigned char *x = (const unsigned char *)a, *y = (const unsigned char *)b;\n"
+     "    for (size_t i = 0; i < size; i++)\n"
+     "        if (x[i] != y[i]) return x[i] - y[i];\n"
+     "    return 0;\n"
+     "}\n"
+     "__device__ inline int strcmp(const char *a, const char *b) {\n"
+     "    return memcmp(a, b, strlen(a) + 1);\n"
+     "}\n"
+     "__device__ inline void *memmove(void *target, const void *source, size_t size) {\n"
+     "    char *to = (char *)target;\n"
+     "    const char *from = (const char *)source;\n"
+     "    for (size_t i = 0; i < size; i++) {\n"
+     "        size_t at = to < from ? i : size - 1 - i;\n"
+     "        to[at] = from[at];\n"
+     "    }\n"
+     "    return target;\n"
+     "}\n"},
+
+    {"assert.h",
+     "#ifdef NDEBUG\n"
+     "#undef assert\n"
+     "#define assert(condition) ((void)0)\n"
+     "#endif\n"
+     "#ifndef _Static_assert\n"
+     "#define _Static_assert static_assert\n"
+     "#endif\n"},
+
+    {"cuda.h",
+     "#pragma once\n"
+     "#include <stdint.h>\n"
+     "#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)\n"
+     "typedef uint32_t cuuint32_t;\n"
+     "typedef uint64_t cuuint64_t;\n"
+     "typedef unsigned long long CUdeviceptr, CUtexObject, CUsurfObject;\n"
+     "typedef struct __align__(64) CUtensorMap_st { cuuint64_t opaque[16]; } CUtensorMap;\n"},
+
+    {"cstddef",
+     "#pragma once\n"
+     "#include <stddef.h>\n"
+     "namespace std {\n"
+     "using ::size_t; using ::ptrdiff_t;\n"
+     "}\n"
+     "#if __cplusplus >= 201103L\n"
+     "namespace std {\n"
+     "using ::nullptr_t;\n"
+     "}\n"
+     "#endif\n"},
+
+    {"cstdint",
+     "#pragma once\n"
+     "#include <stdint.h>\n"
+     "#include <cstddef>\n"
+     "namespace std {\n"
+     "using ::int8_t; using ::uint8_t; using ::int16_t; using ::uint16_t; using ::int32_t;\n"
+     "using ::uint32_t; using ::int64_t; using ::uint64_t; using ::int_least8_t;\n"
+     "using ::uint_least8_t; using ::int_least16_t; using ::uint_least16_t;\n"
+     "using ::int_least32_t; using ::uint_least32_t; using ::int_least64_t;\n"
+     "using ::uint_least64_t; using ::int_fast8_t; using ::uint_fast8_t;\n"
+     "using ::int_fast16_t; using ::uint_fast16_t; using ::int_fast32_t;\n"
+     "using ::uint_fast32_t; using ::int_fast64_t; using ::uint_fast64_t;\n"
+     "using ::intptr_t; using ::uintptr_t; using ::intmax_t; using ::uintmax_t;\n"
+     "}\n"},
+
+    {"climits",
+     "#pragma once\n"
+     "#include <limits.h>\n"},
+
+    {"cfloat",
+     "#pragma once\n"
+     "#include <float.h>\n"},
+
+    {"cassert",
+     "#include <assert.h>\n"},
+
+    {"cmath",
+     "#pragma once\n"
+     "#include <math.h>\n"
+     "namespace std {\n"
+     "using ::sqrt; using ::cbrt; using ::exp; using ::exp2; using ::expm1; using ::log;\n"
+     "using ::log2; using ::log10; using ::log1p; using ::sin; using ::cos; using ::tan;\n"
+     "using ::asin; using ::acos; using ::atan; using ::sinh; using ::cosh; using ::tanh;\n"
+     "using ::asinh; using ::acosh; using ::atanh; using ::erf; using ::erfc;\n"
+     "using ::tgamma; using ::lgamma; using ::floor; using ::ceil; using ::trunc;\n"
+     "using ::round; using ::rint; using ::nearbyint; using ::fabs; using ::pow;\n"
+     "using ::atan2; using ::fmod; using ::hypot; using ::fmin; using ::fmax;\n"
+     "using ::fdim; using ::copysign; using ::remainder; using ::nextafter; using ::abs;\n"
+     "using ::fma; using ::ldexp; using ::frexp; using ::modf; using ::scalbn;\n"
+     "using ::ilogb; using ::logb; using ::lround; using ::llround; using ::lrint;\n"
+     "using ::llrint; using ::isnan; using ::isinf; using ::isfinite; using ::signbit;\n"
+     "using ::sqrtf; using ::expf; using ::logf; using ::powf; using ::sinf; using ::cosf;\n"
+     "using ::fabsf; using ::floorf; using ::ceilf; using ::fminf; using ::fmaxf;\n"
+     "}\n"},
+
+    {"cstdio",
+     "#pragma once\n"
+     "#include <stdio.h>\n"
+     "#include <cstddef>\n"
+     "namespace std {\n"
+     "using ::printf;\n"
+     "}\n"},
+
+    {"cstdlib",
+     "#pragma once\n"
+     "#include <stdlib.h>\n"
+     "#include <cstddef>\n"
+     "namespace std {\n"
+     "using ::malloc; using ::free; using ::abs; using ::labs; using ::llabs;\n"
+     "}\n"},
+
+    {"cstring",
+     "#pragma once\n"
+     "#include <string.h>\n"
+     "#include <cstddef>\n"
+     "namespace std {\n"
+     "using ::memcpy; using ::memset; using ::memcmp; using ::memmove; using ::strlen;\n"
+     "using ::strcmp;\n"
+     "}\n"},
+
+    {"type_traits",
+     "#pragma once\n"
+     "#include <cuda/std/type_traits>\n"
+     "#include <cstddef>\n"
+     "namespace std { using namespace ::cuda::std; }\n"},
+
+    {"utility",
+     "#pragma once\n"
+     "#include <cuda/std/utility>\n"
+     "#include <cstddef>\n"
+     "namespace std { using namespace ::cuda::std; }\n"},
+
+    {"limits",
+     "#pragma once\n"
+     "#include <cuda/std/limits>\n"
+     "#include <cstddef>\n"
+     "namespace std { using namespace ::cuda::std; }\n"},
+
+    {NULL, NULL}};
+/* clang-format on */
+
+CUCOREI_SHARED const cucore_header *cucorei_standard_headers(void) {
+    return cucorei_standard_header_table;
 }
 
-/* Queues every path at which an included name could be found. `includer` is the path of the
- * including file, whose folder is searched too. It is NULL for a name in angle brackets. */
-static void cucorei_scan_add_candidates(cucorei_include_scan *scan, const char *name,
-                                        const char *includer, bool toolkit) {
-    bool is_absolute = cucorei_path_is_separator(name[0]) || (name[0] && name[1] == ':');
-    if (is_absolute) cucorei_scan_add_candidate(scan, "", 0, name, false);
-    if (includer)
-        cucorei_scan_add_candidate(scan, includer, cucorei_path_folder_length(includer), name,
-                                   toolkit);
+CUCOREI_SHARED const char *cucorei_standard_header_find(const char *name) {
+    const cucore_header *header = cucorei_standard_header_table;
+    while (header->name && strcmp(header->name, name) != 0) header++;
+    return header->source;
+}
+
+CUCOREI_SHARED bool cucorei_toolkit_may_have(const cucorei_toolkit_headers *toolkit,
+                                             const char *name) {
+    return !toolkit->is_among_system_headers || strcmp(name, "cuda.h") == 0;
+}
+
+/* ---- Finding the headers that a source can include ----
+ *
+ * NVRTC does not say which headers it read, but the disk cache must know. So must supply.c, which
+ * hands NVRTC the headers that it could not read or find by itself. A scan finds them with much
+ * less than a preprocessor: it follows every #include, whatever condition that stands under. It may
+ * therefore find too many headers, but never too few.
+ *
+ * The scan keeps a list of the headers that it has found, and reads them in turn, which makes the
+ * list longer. directives.c reads one header's text, and include_macros.c works out the names that
+ * a macro can stand for. This file looks for each name where NVRTC would, and records a probe for
+ * each place that it tries. */
+
+/* A scan that has tried more paths than this gives up, and the result is not cached. */
+enum { CUCOREI_SCAN_MAX_PATHS = 50000 };
+
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan *scan,
+                                                            const char *format, ...) {
+    va_list arguments;
+    if (scan->gap[0]) return;
+    va_start(arguments, format);
+    cucorei_message_format(scan->gap, sizeof scan->gap, format, arguments);
+    va_end(arguments);
+}
+
+CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length) {
+    return cucorei_checksum(text, length) | 1; /* no key may be 0 */
+}
+
+CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
+                                          uintptr_t key, void *value) {
+    if (cucorei_table_reserve(table))
+        cucorei_table_insert(table, key)->value = value;
+    else
+        scan->failed = true;
+}
+
+/* Adds a header to the end of the list, or gives NULL if memory runs out. `text` is NULL for one on
+ * disk. */
+static cucorei_found_header *cucorei_scan_add(cucorei_include_scan *scan, const char *path,
+                                              const char *text, cucorei_header_origin origin) {
+    cucorei_found_header *header =
+        (cucorei_found_header *)cucorei_alloc_zeroed(sizeof *header + strlen(path) + 1);
+    if (!header) {
+        scan->failed = true;
+        return NULL;
+    }
+    header->path = (const char *)memcpy(header + 1, path, strlen(path) + 1);
+    header->text = text;
+    header->origin = origin;
+    *(scan->last ? &scan->last->next : &scan->first) = header;
+    scan->last = header;
+    return header;
+}
+
+/* Takes a probe and records it, if the build wants probes. */
+static void cucorei_scan_probe(cucorei_include_scan *scan, const char *path, uint64_t kind) {
+    if (scan->takes_probes)
+        cucorei_build_add_probe(scan->build, cucorei_probe_take(path, kind, &scan->contents), path);
+}
+
+/* Returns whether a path has been tried before, and notes that it has been now. */
+static bool cucorei_scan_has_tried(cucorei_include_scan *scan, const char *path) {
+    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    if (cucorei_table_find(&scan->tried, key)) return true;
+    cucorei_scan_remember(scan, &scan->tried, key, scan); /* any value but NULL would do */
+    return false;
+}
+
+/* Returns whether the first folder in a name such as "cub/cub.cuh" is missing. `name` points into
+ * `path`. One probe for that folder then stands for hundreds of names, which keeps a hit quick. */
+static bool cucorei_scan_lacks_folder(cucorei_include_scan *scan, char *path, const char *name) {
+    cucorei_file_info facts;
+    const char *slash = strchr(name, '/');
+    if (!slash || slash == name) return false;
+    path[slash - path] = '\0';
+    bool is_missing = !cucorei_file_get_info(path, &facts);
+    if (is_missing && !cucorei_scan_has_tried(scan, path))
+        cucorei_scan_probe(scan, path, CUCOREI_PROBE_NO_FOLDER);
+    path[slash - path] = '/';
+    return is_missing;
+}
+
+/* Gives the header for a file that exists. Through "..", one file can have endlessly many paths, so
+ * it is known by its own identity and that of the folder in which its neighbours are looked for. */
+static cucorei_found_header *cucorei_scan_add_file(cucorei_include_scan *scan, const char *path,
+                                                   uint64_t identity,
+                                                   cucorei_header_origin origin) {
+    cucorei_file_info folder = {0, 0, 0, 0, false};
+    cucorei_path_join(scan->spare_path, path, cucorei_path_folder_length(path), ".");
+    cucorei_file_get_info(scan->spare_path, &folder);
+    uintptr_t key = (cucorei_scramble(identity) + folder.identity) * 2 + 1;
+    cucorei_found_header *header = (cucorei_found_header *)cucorei_table_find(&scan->files, key);
+    if (header) {
+        /* The header's own probe is of its first path, and this one might come to lead elsewhere.
+         */
+        cucorei_scan_probe(scan, path, cucorei_header_probe_kind(header));
+        return header;
+    }
+    header = cucorei_scan_add(scan, path, NULL, origin);
+    if (header) cucorei_scan_remember(scan, &scan->files, key, header);
+    return header;
+}
+
+/* Gives the header with this name in a folder, of which `length` characters count, or NULL. */
+static cucorei_found_header *cucorei_scan_try(cucorei_include_scan *scan, const char *folder,
+                                              size_t length, const char *name,
+                                              cucorei_header_origin origin) {
+    char *path = scan->path;
+    cucorei_file_info facts;
+    if (!cucorei_path_join(path, folder, length, name)) {
+        cucorei_scan_note_gap(scan, "the path of \"%.64s\" is too long", name);
+        return NULL;
+    }
+    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    void *known = cucorei_table_find(&scan->paths, key);
+    if (known) return known == scan ? NULL : (cucorei_found_header *)known;
+    if (scan->paths.count >= CUCOREI_SCAN_MAX_PATHS) {
+        cucorei_scan_note_gap(scan, "it has over %d paths to check", CUCOREI_SCAN_MAX_PATHS);
+        return NULL;
+    }
+    cucorei_found_header *header = NULL;
+    if (cucorei_file_get_info(path, &facts) && facts.regular)
+        header = cucorei_scan_add_file(scan, path, facts.identity, origin);
+    else if (!cucorei_scan_lacks_folder(scan, path, path + strlen(path) - strlen(name)))
+        cucorei_scan_probe(scan, path, CUCOREI_PROBE_ABSENT);
+    /* The scan itself is the value that stands for no file. */
+    cucorei_scan_remember(scan, &scan->paths, key, header ? (void *)header : (void *)scan);
+    return header;
+}
+
+/* Gives the first header with this name in a list of folders, or NULL. */
+static cucorei_found_header *cucorei_scan_try_folders(cucorei_include_scan *scan,
+                                                      const cucorei_blob *folders, const char *name,
+                                                      cucorei_header_origin origin) {
+    CUCOREI_BLOB_EACH_STRING(folder, folders) {
+        cucorei_found_header *header = cucorei_scan_try(scan, folder, strlen(folder), name, origin);
+        if (header) return header;
+    }
+    return NULL;
+}
+
+/* Gives a header of the toolkit's or else one of our standard headers, or NULL. */
+static cucorei_found_header *cucorei_scan_try_toolkit(cucorei_include_scan *scan,
+                                                      const char *name) {
+    const char *text = cucorei_standard_header_find(name);
+    cucorei_found_header *header = NULL;
+    /* Only the probes need the toolkit's headers, since NVRTC reads those without help. */
+    if (scan->takes_probes && (!text || cucorei_toolkit_may_have(scan->toolkit, name)))
+        header =
+            cucorei_scan_try_folders(scan, &scan->toolkit->folders, name, CUCOREI_FROM_TOOLKIT);
+    if (header || !text) return header;
+    uintptr_t key = cucorei_scan_key(name, strlen(name));
+    header = (cucorei_found_header *)cucorei_table_find(&scan->standard, key);
+    if (header) return header;
+    header = cucorei_scan_add(scan, name, text, CUCOREI_FROM_TOOLKIT);
+    if (header) cucorei_scan_remember(scan, &scan->standard, key, header);
+    return header;
+}
+
+CUCOREI_SHARED cucorei_found_header *cucorei_scan_resolve(cucorei_include_scan *scan,
+                                                          const char *name,
+                                                          const cucorei_found_header *beside,
+                                                          bool *is_hidden) {
+    cucorei_found_header *header = (cucorei_found_header *)cucorei_table_find(
+        &scan->in_memory, cucorei_scan_key(name, strlen(name)));
+    *is_hidden = false;
+    if (header) return header;
+    if (cucorei_path_is_absolute(name))
+        return cucorei_scan_try(scan, "", 0, name, CUCOREI_FROM_PROGRAM);
+    cucorei_found_header *neighbour = NULL;
+    if (beside && !scan->ignores_neighbours)
+        neighbour = cucorei_scan_try(scan, beside->path, cucorei_path_folder_length(beside->path),
+                                     name, beside->origin);
+    if (neighbour && !beside->has_no_folder) return neighbour;
+    header = cucorei_scan_try_folders(scan, &scan->folders, name, CUCOREI_FROM_PROGRAM);
+    *is_hidden = header && neighbour && header != neighbour;
+    if (header || neighbour) return header ? header : neighbour;
+    return cucorei_scan_try_toolkit(scan, name);
+}
+
+/* #include_next skips some folders. Which ones does not matter if the name is followed in all. */
+static void cucorei_scan_follow_everywhere(cucorei_include_scan *scan, const char *name) {
     CUCOREI_BLOB_EACH_STRING(folder, &scan->folders) {
-        bool in_toolkit = (size_t)(folder - scan->folders.data) >= scan->toolkit_offset;
-        cucorei_scan_add_candidate(scan, folder, strlen(folder), name, in_toolkit);
+        cucorei_scan_try(scan, folder, strlen(folder), name, CUCOREI_FROM_PROGRAM);
+    }
+    CUCOREI_BLOB_EACH_STRING(folder, &scan->toolkit->folders) {
+        cucorei_scan_try(scan, folder, strlen(folder), name, CUCOREI_FROM_TOOLKIT);
     }
 }
 
-/* Skips C comments and any white space but line ends. */
-static const char *cucorei_scan_skip_blanks(const char *at) {
+CUCOREI_SHARED size_t cucorei_scan_copy_name(cucorei_include_scan *scan, const char *at) {
+    if (*at != '"' && *at != '<') return 0;
+    size_t length = strcspn(at + 1, *at == '"' ? "\"\n" : ">\n");
+    if (length >= sizeof scan->name) return 0;
+    memcpy(scan->name, at + 1, length);
+    scan->name[length] = '\0';
+    return length + 2;
+}
+
+CUCOREI_SHARED bool cucorei_scan_follow(cucorei_include_scan *scan, const char *at,
+                                        cucorei_found_header *includer, cucorei_mention mention) {
+    cucorei_include include = {includer, NULL, scan->names.size, mention, false};
+    if (!cucorei_scan_copy_name(scan, at)) return false;
+    scan->has_includes = true;
+    include.header =
+        cucorei_scan_resolve(scan, scan->name, *at == '"' ? includer : NULL, &include.is_hidden);
+    if (mention == CUCOREI_MENTION_NEXT) cucorei_scan_follow_everywhere(scan, scan->name);
+    bool is_own_file =
+        include.header && !include.header->text && include.header->origin == CUCOREI_FROM_PROGRAM;
+    bool is_from_toolkit = includer->origin == CUCOREI_FROM_TOOLKIT && !includer->text;
+    if (is_own_file && !is_from_toolkit && mention != CUCOREI_MENTION_NEXT) {
+        cucorei_blob_append(&scan->includes, &include, sizeof include);
+        cucorei_blob_append_string(&scan->names, "", scan->name);
+    }
+    return true;
+}
+
+/* Reads one header of the list, and follows what it includes. */
+static void cucorei_scan_header(cucorei_include_scan *scan, cucorei_found_header *header) {
+    if (header->text) {
+        cucorei_scan_text(scan, header->text, strlen(header->text), header);
+        return;
+    }
+    /* A header's time is taken before it is read, so that a change in between is noticed. */
+    uint64_t kind = cucorei_header_probe_kind(header);
+    if (kind == CUCOREI_PROBE_STAMP) cucorei_scan_probe(scan, header->path, kind);
+    if (kind != CUCOREI_PROBE_STAMP && scan->build->cacheable)
+        cucorei_build_add_shortcut(scan->build, header->path);
+    cucorei_probe probe = cucorei_probe_take(header->path, CUCOREI_PROBE_CONTENTS, &scan->contents);
+    if (kind != CUCOREI_PROBE_STAMP && scan->takes_probes)
+        cucorei_build_add_probe(scan->build, probe, header->path);
+    if (probe.kind != CUCOREI_PROBE_CONTENTS) {
+        cucorei_scan_note_gap(scan, "\"%s\" cannot be read", header->path);
+        return;
+    }
+    const char *text = scan->contents.data;
+    header->has_bom = cucorei_text_skip_bom(text) != text;
+    if (strchr(text, '\r') && !strchr(text, '\n')) scan->header_with_cr = header;
+    cucorei_scan_text(scan, text, scan->contents.size, header);
+}
+
+/* Returns the value of *flag if it is the option `name`, and otherwise NULL. NVRTC accepts the
+ * value directly after the name, after '=' or spaces, or as the next flag. */
+static const char *cucorei_flag_get_value(const char *const *flag, const char *name) {
+    const char *rest = *flag + strspn(*flag, " ");
+    if (strncmp(rest, name, strlen(name)) != 0) return NULL;
+    rest += strlen(name);
+    return *rest ? rest + strspn(rest, "= ") : flag[1];
+}
+
+/* Returns whether *flag is the option with this short or long name. If so, its value is copied to
+ * scan->path without its trailing spaces, which NVRTC drops too. */
+static bool cucorei_scan_flag_value(cucorei_include_scan *scan, const char *const *flag,
+                                    const char *short_name, const char *long_name) {
+    const char *value = cucorei_flag_get_value(flag, short_name);
+    if (!value) value = cucorei_flag_get_value(flag, long_name);
+    if (!value) return false;
+    size_t length = strlen(value);
+    while (length && value[length - 1] == ' ') length--;
+    if (length >= sizeof scan->path) cucorei_scan_note_gap(scan, "a flag is too long");
+    snprintf(scan->path, sizeof scan->path, "%.*s", (int)length, value);
+    return true;
+}
+
+/* Collects the program's include folders from the flags. Turns those that define a macro or include
+ * a file into directives, in scan->preamble. */
+static void cucorei_scan_flags(cucorei_include_scan *scan, const char *const *flags) {
+    char *value = scan->path;
+    for (; *flags; flags++) {
+        if (strstr(*flags, "-no-source-include")) scan->ignores_neighbours = true;
+        if (cucorei_scan_flag_value(scan, flags, "-I", "--include-path"))
+            cucorei_blob_append_string(&scan->folders, "", value);
+        if (cucorei_scan_flag_value(scan, flags, "-D", "--define-macro")) {
+            char *equals = strchr(value, '=');
+            if (equals) *equals = ' ';
+            cucorei_blob_append_text(&scan->preamble, "#define ");
+            cucorei_blob_append_text(&scan->preamble, value);
+            cucorei_blob_append_text(&scan->preamble, equals ? "\n" : " 1\n");
+        }
+        if (cucorei_scan_flag_value(scan, flags, "-include", "--pre-include")) {
+            cucorei_blob_append_text(&scan->preamble, "#include \"");
+            cucorei_blob_append_text(&scan->preamble, value);
+            cucorei_blob_append_text(&scan->preamble, "\"\n");
+        }
+    }
+}
+
+/* Starts the list with the texts that are in memory: the source, the headers and the flags. */
+static void cucorei_scan_add_texts(cucorei_include_scan *scan) {
+    const cucorei_build *build = scan->build;
+    cucorei_found_header *found =
+        cucorei_scan_add(scan, build->name, (const char *)build->source.data, CUCOREI_FROM_PROGRAM);
+    if (found) found->has_no_folder = !build->is_from_file;
+    for (const cucore_header *header = build->options.headers; header && header->name; header++) {
+        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        found = cucorei_scan_add(scan, header->name, cucorei_text_skip_bom(header->source),
+                                 CUCOREI_FROM_PROGRAM);
+        if (!found) return;
+        found->has_no_folder = !cucorei_path_folder_length(header->name);
+        cucorei_scan_remember(scan, &scan->in_memory, key, found);
+    }
+    if (!scan->preamble.size) return;
+    scan->flags = cucorei_scan_add(scan, "a flag", scan->preamble.data, CUCOREI_FROM_PROGRAM);
+    if (scan->flags) scan->flags->has_no_folder = true;
+}
+
+CUCOREI_SHARED bool cucorei_scan_has_failed(const cucorei_include_scan *scan) {
+    return scan->failed || scan->folders.failed || scan->preamble.failed || scan->includes.failed ||
+           scan->names.failed || scan->definitions.failed || scan->macro_includes.failed ||
+           scan->text.failed || scan->contents.failed || scan->build->probes.failed;
+}
+
+CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan,
+                                              const char *const *flags) {
+    cucorei_scan_flags(scan, flags);
+    cucorei_scan_add_texts(scan);
+    /* A macro can name a header that defines further macros, so the two steps take turns. */
+    cucorei_found_header *header = scan->first;
+    while (header && !cucorei_scan_has_failed(scan)) {
+        cucorei_scan_header(scan, header);
+        if (!header->next && !cucorei_scan_has_failed(scan)) cucorei_scan_follow_macros(scan);
+        header = header->next;
+    }
+    if (scan->has_includes) cucorei_scan_probe(scan, "", CUCOREI_PROBE_STANDARD_HEADERS);
+    return cucorei_scan_has_failed(scan) ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan) {
+    void *owned[] = {scan->folders.data,     scan->preamble.data,    scan->includes.data,
+                     scan->names.data,       scan->definitions.data, scan->macro_includes.data,
+                     scan->text.data,        scan->contents.data,    scan->paths.entries,
+                     scan->tried.entries,    scan->files.entries,    scan->in_memory.entries,
+                     scan->standard.entries, scan->macros.entries};
+    for (size_t i = 0; i < CUCOREI_COUNT(owned); i++) cucorei_alloc_free(owned[i]);
+    while (scan->first) {
+        cucorei_found_header *next = scan->first->next;
+        cucorei_alloc_free(scan->first);
+        scan->first = next;
+    }
+    cucorei_alloc_free(scan);
+}
+
+/* ---- Reading one header's text, for the scan of includes.c ----
+ *
+ * This finds each #include, each __has_include and each #define. It does not know about comments or
+ * strings, which can only make it find too much.
+ *
+ * Some sources defeat it: __has_include gets a macro or another name, trigraphs appear, or the code
+ * uses the date or time. That is noted as a gap, and the result is not cached. The toolkit's own
+ * headers are trusted in all these cases. */
+
+CUCOREI_SHARED const char *cucorei_scan_skip_blanks(const char *at) {
     for (;;) {
         at += strspn(at, " \t\f\v");
         const char *end = at[0] == '/' && at[1] == '*' ? strstr(at + 2, "*/") : NULL;
@@ -22252,8 +24589,7 @@ static const char *cucorei_scan_skip_blanks(const char *at) {
     }
 }
 
-/* Returns the length of the run of ASCII letters, digits and underscores at `at`. */
-static size_t cucorei_scan_word_length(const char *at) {
+CUCOREI_SHARED size_t cucorei_scan_word_length(const char *at) {
     const int lower_case_bit = 'a' - 'A';
     size_t length = 0;
     while (at[length] == '_' || (unsigned)(at[length] | lower_case_bit) - 'a' <= 'z' - 'a' ||
@@ -22262,41 +24598,33 @@ static size_t cucorei_scan_word_length(const char *at) {
     return length;
 }
 
-static bool cucorei_scan_word_is(const char *word, size_t length, const char *wanted) {
-    return length == strlen(wanted) && memcmp(word, wanted, length) == 0;
-}
-
-/* Queues the candidates for the "name" or <name> at `at`. Returns false if something else is there,
- * such as a macro, or if the name is too long. */
-static bool cucorei_scan_header_name(cucorei_include_scan *scan, const char *at,
-                                     const char *includer, bool toolkit) {
-    char name[CUCOREI_PATH_SIZE];
-    if (*at != '"' && *at != '<') return false;
-    size_t length = strcspn(at + 1, *at == '"' ? "\"\n" : ">\n");
-    if (length >= sizeof name) return false;
-    memcpy(name, at + 1, length);
-    name[length] = '\0';
-    cucorei_scan_add_candidates(scan, name, *at == '"' ? includer : NULL, toolkit);
-    return true;
-}
-
-/* Scans the directive whose '#' is just before `at`. Returns false if it reads a file whose name
- * cannot be known. A '#' in the middle of a line is probably no directive: its file is followed to
- * be safe, but an unknown name there is not a failure. */
-static bool cucorei_scan_directive(cucorei_include_scan *scan, const char *at, bool starts_line,
-                                   const char *includer, bool toolkit) {
+/* Scans the directive whose '#' is just before `at`. A '#' in the middle of a line is probably no
+ * directive: its file is followed to be safe, but a macro there is not. */
+static void cucorei_scan_directive(cucorei_include_scan *scan, const char *at, bool starts_line,
+                                   cucorei_found_header *header) {
     const char *word = cucorei_scan_skip_blanks(at);
     size_t length = cucorei_scan_word_length(word);
-    if (cucorei_scan_word_is(word, length, "define"))
-        scan->macro = cucorei_scan_skip_blanks(word + length);
-    bool reads_file = cucorei_scan_word_is(word, length, "include") ||
-                      cucorei_scan_word_is(word, length, "include_next") ||
-                      cucorei_scan_word_is(word, length, "import") ||
-                      cucorei_scan_word_is(word, length, "embed");
-    if (!reads_file) return true;
-    bool followed =
-        cucorei_scan_header_name(scan, cucorei_scan_skip_blanks(word + length), includer, toolkit);
-    return followed || !starts_line;
+    bool defines = cucorei_word_is(word, length, "define");
+    bool is_include = cucorei_word_is(word, length, "include");
+    bool is_next = cucorei_word_is(word, length, "include_next");
+    if (!defines && !is_include && !is_next && !cucorei_word_is(word, length, "import") &&
+        !cucorei_word_is(word, length, "embed"))
+        return;
+    const char *rest = cucorei_scan_skip_blanks(word + length);
+    if (defines) {
+        scan->macro = rest;
+        if (starts_line) cucorei_scan_add_definition(scan, rest);
+        return;
+    }
+    /* The flags and our standard headers are not rewritten. */
+    bool is_fixed = header == scan->flags || header->origin == CUCOREI_FROM_TOOLKIT;
+    cucorei_mention mention = is_fixed ? CUCOREI_MENTION_FIXED : CUCOREI_MENTION_PLAIN;
+    if (!is_include) mention = CUCOREI_MENTION_NEXT;
+    if (cucorei_scan_follow(scan, rest, header, mention) || !starts_line) return;
+    if (is_include)
+        cucorei_scan_add_macro_include(scan, rest, header);
+    else if (header->origin == CUCOREI_FROM_PROGRAM)
+        cucorei_scan_note_gap(scan, "%s has #%.*s of a macro", header->path, (int)length, word);
 }
 
 /* Returns whether a word is one of the macros in which libcu++ wraps __has_include. Their names
@@ -22323,21 +24651,20 @@ static bool cucorei_scan_is_wrapper_parameter(const char *macro, const char *nam
 /* Scans an identifier that starts with an underscore, and follows it if it tests for a file.
  * Returns false if it makes the result depend on an unknown file, or on the date or time. */
 static bool cucorei_scan_word(cucorei_include_scan *scan, const char *word, size_t length,
-                              const char *includer, bool toolkit) {
+                              cucorei_found_header *header) {
     bool tests_file = strncmp(word, "__has_include", strlen("__has_include")) == 0 ||
                       cucorei_scan_is_wrapper(word, length);
     const char *after = tests_file ? cucorei_scan_skip_blanks(word + length) : "";
     if (*after == '(') {
         const char *name = cucorei_scan_skip_blanks(after + 1);
-        return cucorei_scan_header_name(scan, name, includer, toolkit) || toolkit ||
+        return cucorei_scan_follow(scan, name, header, CUCOREI_MENTION_NEXT) ||
                cucorei_scan_is_wrapper_parameter(scan->macro, name);
     }
-    if (toolkit) return true;
     /* The macro being defined is another name for the test, and its uses would go unnoticed. */
     if (tests_file && scan->macro) return false;
-    return !cucorei_scan_word_is(word, length, "__DATE__") &&
-           !cucorei_scan_word_is(word, length, "__TIME__") &&
-           !cucorei_scan_word_is(word, length, "__TIMESTAMP__");
+    return !cucorei_word_is(word, length, "__DATE__") &&
+           !cucorei_word_is(word, length, "__TIME__") &&
+           !cucorei_word_is(word, length, "__TIMESTAMP__");
 }
 
 /* Copies text into `copy`, joining each line that ends in a backslash to the next. A NUL inside the
@@ -22359,24 +24686,27 @@ static char *cucorei_scan_splice_lines(cucorei_blob *copy, const char *text, siz
     return start;
 }
 
-/* Queues every file that a text can include. A NUL must follow the text. `path` is where the text
- * comes from, and `toolkit` says whether that is one of the toolkit's headers. */
-static void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
-                              const char *path, bool toolkit) {
+CUCOREI_SHARED void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
+                                      cucorei_found_header *header) {
+    bool is_trusted = header->origin == CUCOREI_FROM_TOOLKIT;
+    if (cucorei_bytes_start_with(cucorei_bytes_at(text, size), CUCOREI_BOM_UTF16_LE) ||
+        cucorei_bytes_start_with(cucorei_bytes_at(text, size), CUCOREI_BOM_UTF16_BE))
+        cucorei_scan_note_gap(scan, "%s is UTF-16", header->path);
     const char *at = cucorei_scan_splice_lines(&scan->text, text, size);
     scan->macro = NULL;
     if (!at) return;
     /* Trigraphs can spell a directive or continue a line, and the scanner does not decode them. */
-    bool understood = toolkit || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
+    if (!is_trusted && (strstr(at, "?\?=") || strstr(at, "?\?/")))
+        cucorei_scan_note_gap(scan, "%s has trigraphs", header->path);
     bool starts_line = true;
-    while (*at && understood) {
+    while (*at) {
         size_t length = cucorei_scan_word_length(at);
-        if (*at == '_')
-            understood = cucorei_scan_word(scan, at, length, path, toolkit);
-        else if (*at == '#')
-            understood = cucorei_scan_directive(scan, at + 1, starts_line, path, toolkit);
-        else if (at[0] == '%' && at[1] == ':') /* the digraph for '#' */
-            understood = cucorei_scan_directive(scan, at + 2, starts_line, path, toolkit);
+        if (*at == '_' && !cucorei_scan_word(scan, at, length, header) && !is_trusted)
+            cucorei_scan_note_gap(scan, "%s uses %.*s, whose result cannot be foreseen",
+                                  header->path, (int)length, at);
+        if (*at == '#') cucorei_scan_directive(scan, at + 1, starts_line, header);
+        if (at[0] == '%' && at[1] == ':') /* This is the digraph for '#'. */
+            cucorei_scan_directive(scan, at + 2, starts_line, header);
         if (*at == '\n') scan->macro = NULL;
         /* A directive can follow a comment, so the end of one counts as the start of a line. */
         if (*at == '\n' || *at == '\r' || (*at == '/' && at > scan->text.data && at[-1] == '*'))
@@ -22385,111 +24715,546 @@ static void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size
             starts_line = false;
         at += length ? length : 1;
     }
-    if (!understood) scan->build->cacheable = false;
 }
 
-/* Probes one candidate path, and scans the file if it exists. Through "..", one file can have
- * endlessly many paths. To make the scan end, the same contents in the same folder are scanned only
- * once. */
-static void cucorei_scan_file(cucorei_include_scan *scan, const char *path, bool toolkit) {
-    cucorei_probe probe = cucorei_probe_take(path, CUCOREI_PROBE_CONTENTS, &scan->contents);
-    cucorei_file_info facts = {0, 0, 0, false};
-    char folder[CUCOREI_PATH_SIZE];
-    cucorei_build_add_probe(scan->build, probe, path);
-    if (probe.kind == CUCOREI_PROBE_ABSENT) return;
-    if (cucorei_path_join(folder, path, cucorei_path_folder_length(path), "."))
-        cucorei_file_get_info(folder, &facts);
-    cucorei_hash_word(&probe.value, facts.identity);
-    if (!facts.identity) cucorei_hash_text(&probe.value, path);
-    if (cucorei_scan_mark_seen(scan, probe.value))
-        cucorei_scan_text(scan, scan->contents.data, scan->contents.size, path, toolkit);
+/* ---- Headers that a macro names, for the scan of includes.c ----
+ *
+ * Thrust and CUTLASS have lines such as "#include CUDA_STD_HEADER(cstdint)". The scan does not know
+ * which definition of a macro is in force there, but it has seen them all. So this file replaces
+ * any one macro of the line by any one of its definitions, and does the same to each result, until
+ * nothing new appears. What the preprocessor makes of the line is then among the results, and each
+ * result that looks like a header's name is followed. */
+
+/* The expansion of one line gives up after so many results, or at one that is so long. */
+enum { CUCOREI_MAX_EXPANSIONS = 2000, CUCOREI_MAX_EXPANSION_LENGTH = 2000 };
+
+/* Appends the rest of a line as a string, with a space in place of each comment. */
+static void cucorei_blob_append_line(cucorei_blob *blob, const char *at) {
+    for (;;) {
+        size_t length = strcspn(at, "/\r\n");
+        cucorei_blob_append(blob, at, length);
+        at += length;
+        if (*at != '/' || at[1] == '/') break;
+        const char *after = at[1] == '*' ? cucorei_scan_skip_blanks(at) : at;
+        cucorei_blob_append(blob, after == at ? "/" : " ", 1);
+        at = after == at ? at + 1 : after;
+    }
+    while (blob->size && blob->data[blob->size - 1] == ' ') blob->size--;
+    cucorei_blob_append(blob, "", 1);
 }
 
-/* Returns the value of *flag if it is the option `name`, and otherwise NULL. NVRTC accepts the
- * value directly after the name, after '=' or spaces, or as the next flag. */
-static const char *cucorei_flag_get_value(const char *const *flag, const char *name) {
-    const char *rest = *flag + strspn(*flag, " ");
-    if (strncmp(rest, name, strlen(name)) != 0) return NULL;
-    rest += strlen(name);
-    return *rest ? rest + strspn(rest, "= ") : flag[1];
+/* In scan->definitions, each definition is the place of the macro's previous one or 0, and then all
+ * that follows the macro's name, as a string. A place is an offset plus one. */
+CUCOREI_SHARED void cucorei_scan_add_definition(cucorei_include_scan *scan, const char *name) {
+    size_t length = cucorei_scan_word_length(name);
+    uintptr_t key = cucorei_scan_key(name, length);
+    void *previous = cucorei_table_find(&scan->macros, key);
+    cucorei_scan_remember(scan, &scan->macros, key, (void *)(scan->definitions.size + 1));
+    cucorei_blob_append(&scan->definitions, &previous, sizeof previous);
+    cucorei_blob_append_line(&scan->definitions, name + length);
 }
 
-/* Copies a flag's value without its trailing spaces, which NVRTC drops too. Returns false if the
- * value does not fit. */
-static bool cucorei_flag_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
-    size_t length = strlen(value);
-    while (length && value[length - 1] == ' ') length--;
-    snprintf(trimmed, CUCOREI_PATH_SIZE, "%.*s", (int)length, value);
-    return length < CUCOREI_PATH_SIZE;
+/* In scan->macro_includes, each line is the address of its header, and then its text as a string.
+ */
+CUCOREI_SHARED void cucorei_scan_add_macro_include(cucorei_include_scan *scan, const char *at,
+                                                   cucorei_found_header *includer) {
+    void *address = includer;
+    cucorei_blob_append(&scan->macro_includes, &address, sizeof address);
+    cucorei_blob_append_line(&scan->macro_includes, at);
 }
 
-/* Returns whether *flag is the option with this short or long name, and if so copies its value into
- * path. */
-static bool cucorei_scan_path_flag(cucorei_include_scan *scan, const char *const *flag,
-                                   const char *short_name, const char *long_name,
-                                   char path[CUCOREI_PATH_SIZE]) {
-    const char *value = cucorei_flag_get_value(flag, short_name);
-    if (!value) value = cucorei_flag_get_value(flag, long_name);
-    if (value && !cucorei_flag_trim_value(path, value)) scan->build->cacheable = false;
-    return value != NULL;
+/* Gives item number `index` of the list in parentheses at `open`, without the blanks around it. The
+ * result is NULL if there is none. *end receives the place after the list, or NULL if it has no
+ * end. */
+static cucorei_bytes cucorei_macro_list_item(const char *open, size_t index, const char **end) {
+    cucorei_bytes item = {NULL, 0};
+    const char *start = open + 1;
+    size_t depth = 0, seen = 0;
+    *end = NULL;
+    for (const char *at = start; *at && !*end; at++) {
+        if (*at == '(') depth++;
+        if (!depth && (*at == ',' || *at == ')')) {
+            start += strspn(start, " \t");
+            if (seen == index) item = cucorei_bytes_at(start, (size_t)(at - start));
+            if (*at == ')') *end = at + 1;
+            seen++;
+            start = at + 1;
+        } else if (*at == ')') {
+            depth--;
+        }
+    }
+    while (item.size && strchr(" \t", item.data[item.size - 1])) item.size--;
+    return item;
 }
 
-/* Scans a flag as if it were source, since a macro that it defines may use the date or time, or
- * give __has_include another name. */
-static void cucorei_scan_flag_text(cucorei_include_scan *scan, const char *flag) {
-    if (strstr(flag, "__has_include") || strstr(flag, "__DATE__") || strstr(flag, "__TIME"))
-        scan->build->cacheable = false;
-    cucorei_scan_text(scan, flag, strlen(flag), "", false);
+/* Gives the argument for a word of a macro's body, or NULL if the word is no parameter. */
+static cucorei_bytes cucorei_macro_find_argument(const char *parameters, const char *arguments,
+                                                 const char *word, size_t length) {
+    const char *end = NULL;
+    for (size_t i = 0;; i++) {
+        cucorei_bytes parameter = cucorei_macro_list_item(parameters, i, &end);
+        if (!parameter.data) return parameter;
+        if (parameter.size == length && memcmp(parameter.data, word, length) == 0)
+            return cucorei_macro_list_item(arguments, i, &end);
+    }
 }
 
-/* Collects the include folders, which are the source's own and those in the flags, and then queues
- * the files that the flags include. The flags from index toolkit_from on are the toolkit's. */
-static void cucorei_scan_flags(cucorei_include_scan *scan, const char *const *flags,
-                               size_t toolkit_from) {
-    const char *name = scan->build->name;
+/* Appends a macro's body, with its arguments put in and its operators # and ## applied. The two
+ * lists are NULL for a macro that has no parameters. */
+static void cucorei_macro_append_body(cucorei_blob *out, const char *body, const char *parameters,
+                                      const char *arguments) {
+    body += strspn(body, " \t");
+    while (*body) {
+        const char *after_blanks = body + strspn(body, " \t");
+        if (strncmp(after_blanks, "##", 2) == 0) {
+            body = after_blanks + 2 + strspn(after_blanks + 2, " \t");
+            continue;
+        }
+        bool is_quoted = *body == '#' && parameters;
+        const char *word = is_quoted ? body + 1 + strspn(body + 1, " \t") : body;
+        size_t length = cucorei_scan_word_length(word);
+        cucorei_bytes argument = {NULL, 0};
+        if (length && parameters)
+            argument = cucorei_macro_find_argument(parameters, arguments, word, length);
+        if (!length && *word) length = 1;
+        if (is_quoted) cucorei_blob_append_text(out, "\"");
+        if (argument.data)
+            cucorei_blob_append(out, argument.data, argument.size);
+        else
+            cucorei_blob_append(out, word, length);
+        if (is_quoted) cucorei_blob_append_text(out, "\"");
+        body = word + length;
+    }
+}
+
+/* The results of expanding one line. */
+typedef struct cucorei_expansion {
+    cucorei_blob results; /* They are strings, and the first is the line itself. */
+    cucorei_table seen;   /* It has a key for each result. */
+    cucorei_blob current; /* This is a copy of the result that is being expanded further. */
+    bool is_complete;
+} cucorei_expansion;
+
+/* Adds the result of replacing the word at `word` of the current text by one definition. */
+static void cucorei_expansion_apply(cucorei_include_scan *scan, cucorei_expansion *expansion,
+                                    const char *word, const char *definition) {
+    cucorei_blob *results = &expansion->results;
+    const char *rest = word + cucorei_scan_word_length(word);
+    const char *body = definition, *parameters = NULL, *arguments = NULL;
+    size_t start = results->size;
+    if (*definition == '(') {
+        parameters = definition;
+        arguments = rest + strspn(rest, " \t");
+        if (*arguments != '(') return;
+        cucorei_macro_list_item(parameters, 0, &body);
+        cucorei_macro_list_item(arguments, 0, &rest);
+        if (!body || !rest) return;
+        /* Variadic macros are not understood. */
+        if (strstr(parameters, "...")) expansion->is_complete = false;
+    }
+    cucorei_blob_append(results, expansion->current.data, (size_t)(word - expansion->current.data));
+    cucorei_macro_append_body(results, body, parameters, arguments);
+    cucorei_blob_append_string(results, "", rest);
+    if (results->failed) return;
+    uintptr_t key = cucorei_scan_key(results->data + start, results->size - start);
+    if (expansion->seen.count >= CUCOREI_MAX_EXPANSIONS ||
+        results->size - start > CUCOREI_MAX_EXPANSION_LENGTH)
+        expansion->is_complete = false;
+    if (expansion->is_complete && !cucorei_table_find(&expansion->seen, key))
+        cucorei_scan_remember(scan, &expansion->seen, key, scan); /* any value but NULL would do */
+    else
+        results->size = start;
+}
+
+/* Returns whether a word may be a macro that the compiler defines, whose value is not known. */
+static bool cucorei_word_may_be_predefined(const char *word, size_t length) {
+    if (length < 4 || strncmp(word, "__", 2) != 0) return false;
+    return strncmp(word + length - 2, "__", 2) == 0 || strncmp(word, "__CUDA", 6) == 0 ||
+           cucorei_word_is(word, length, "__cplusplus");
+}
+
+/* Adds each result of one replacement in the current text. */
+static void cucorei_expansion_step(cucorei_include_scan *scan, cucorei_expansion *expansion) {
+    for (const char *word = expansion->current.data; *word && expansion->is_complete;) {
+        size_t length = cucorei_scan_word_length(word);
+        void *place =
+            length ? cucorei_table_find(&scan->macros, cucorei_scan_key(word, length)) : NULL;
+        if (cucorei_word_may_be_predefined(word, length)) expansion->is_complete = false;
+        while (place) {
+            const char *entry = scan->definitions.data + ((uintptr_t)place - 1);
+            memcpy(&place, entry, sizeof place);
+            cucorei_expansion_apply(scan, expansion, word, entry + sizeof place);
+        }
+        word += length ? length : 1;
+    }
+}
+
+static void cucorei_scan_follow_macro(cucorei_include_scan *scan, const char *line,
+                                      cucorei_found_header *includer) {
+    cucorei_expansion expansion = {{NULL, 0, 0, false}, {NULL, 0, 0}, {NULL, 0, 0, false}, true};
+    cucorei_blob_append_string(&expansion.results, "", line);
+    for (size_t done = 0; done < expansion.results.size; done += expansion.current.size + 1) {
+        /* The text is copied, because adding results can move it. */
+        expansion.current.size = 0;
+        cucorei_blob_append_text(&expansion.current, expansion.results.data + done);
+        if (expansion.current.failed || expansion.results.failed || scan->failed) break;
+        const char *text = expansion.current.data;
+        cucorei_scan_follow(scan, text + strspn(text, " \t"), includer, CUCOREI_MENTION_FIXED);
+        cucorei_expansion_step(scan, &expansion);
+    }
+    if (expansion.results.failed || expansion.current.failed) scan->failed = true;
+    if (!expansion.is_complete && includer->origin == CUCOREI_FROM_PROGRAM)
+        cucorei_scan_note_gap(scan, "it is not known which file \"#include %.100s\" in %s names",
+                              line, includer->path);
+    cucorei_alloc_free(expansion.results.data);
+    cucorei_alloc_free(expansion.seen.entries);
+    cucorei_alloc_free(expansion.current.data);
+}
+
+CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan) {
+    for (size_t at = 0; at < scan->macro_includes.size && !scan->failed;) {
+        void *includer = NULL;
+        memcpy(&includer, scan->macro_includes.data + at, sizeof includer);
+        const char *line = scan->macro_includes.data + at + sizeof includer;
+        cucorei_scan_follow_macro(scan, line, (cucorei_found_header *)includer);
+        at += sizeof includer + strlen(line) + 1;
+    }
+}
+
+/* ---- The headers that NVRTC gets in memory ----
+ *
+ * NVRTC looks for each included name among its headers in memory first, by its exact spelling.
+ * Beside the program's own, it gets our standard headers there, unless an include folder has such a
+ * file.
+ *
+ * It also needs help with three kinds of file: one that starts with a byte order mark, which it
+ * cannot read; one that a file of the same name in the working folder would hide; and one that has
+ * the name of a header in memory, such as a project's own "math.h". It gets a copy of each, named
+ * by the file's path so that messages and neighbours stay right. Each #include of the file is
+ * rewritten to that path, so the text with that line must be supplied too, and so on up to the
+ * source. Where there is no line to rewrite, as with a macro, a one-line header of that name
+ * forwards to the copy.
+ *
+ * Most sources have no such file, and NVRTC then reads all their headers itself. */
+
+/* Appends the name under which a file's copy is supplied. Ordinary names do not start with "./". */
+static void cucorei_supply_append_path(cucorei_blob *out, const cucorei_found_header *header) {
+    if (!cucorei_path_is_absolute(header->path)) cucorei_blob_append_text(out, "./");
+    cucorei_blob_append_text(out, header->path);
+}
+
+static void cucorei_supply_append_quoted_path(cucorei_blob *out,
+                                              const cucorei_found_header *header) {
+    bool has_quote = strchr(header->path, '"') != NULL;
+    cucorei_blob_append_text(out, has_quote ? "<" : "\"");
+    cucorei_supply_append_path(out, header);
+    cucorei_blob_append_text(out, has_quote ? ">" : "\"");
+}
+
+/* Returns where the name is on a line that is an #include, or "" for any other line. */
+static const char *cucorei_line_find_included_name(const char *line) {
+    const char *at = cucorei_scan_skip_blanks(line);
+    if (*at != '#') return "";
+    at = cucorei_scan_skip_blanks(at + 1);
+    size_t length = cucorei_scan_word_length(at);
+    return cucorei_word_is(at, length, "include") ? cucorei_scan_skip_blanks(at + length) : "";
+}
+
+/* Appends a header's text as a string, with each #include of a supplied file led to its copy. */
+static void cucorei_supply_append_text(cucorei_include_scan *scan,
+                                       const cucorei_found_header *header, const char *text,
+                                       cucorei_blob *out) {
+    while (*text && header->is_supplied) {
+        const char *name = cucorei_line_find_included_name(text);
+        size_t length = cucorei_scan_copy_name(scan, name);
+        const cucorei_found_header *included = NULL;
+        bool is_hidden = false;
+        if (length && name[length - 1])
+            included =
+                cucorei_scan_resolve(scan, scan->name, *name == '"' ? header : NULL, &is_hidden);
+        if (included && included->is_supplied && !included->text) {
+            cucorei_blob_append(out, text, (size_t)(name - text));
+            cucorei_supply_append_quoted_path(out, included);
+            text = name + length;
+        }
+        length = strcspn(text, "\n");
+        if (text[length]) length++;
+        cucorei_blob_append(out, text, length);
+        text += length;
+    }
+    cucorei_blob_append_string(out, "", text);
+}
+
+static bool cucorei_folders_have_file(cucorei_include_scan *scan, const cucorei_blob *folders,
+                                      const char *name) {
+    CUCOREI_BLOB_EACH_STRING(folder, folders) {
+        if (cucorei_path_join(scan->path, folder, strlen(folder), name) &&
+            cucorei_file_exists(scan->path))
+            return true;
+    }
+    return false;
+}
+
+/* Enters each standard header that the program and the toolkit lack into `names`, a table of what
+ * has taken each name. The scan itself is the value that stands for a standard header. */
+static void cucorei_supply_choose_standard(cucorei_include_scan *scan, cucorei_table *names) {
+    for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
+        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        bool exists = cucorei_table_find(&scan->in_memory, key) ||
+                      cucorei_folders_have_file(scan, &scan->folders, header->name) ||
+                      (cucorei_toolkit_may_have(scan->toolkit, header->name) &&
+                       cucorei_folders_have_file(scan, &scan->toolkit->folders, header->name));
+        if (!exists) cucorei_scan_remember(scan, names, key, scan);
+    }
+}
+
+/* Marks what must be supplied for the sake of one #include, and adds a forwarding header to `out`
+ * if it needs one. Returns whether that changed anything. */
+static bool cucorei_supply_consider(cucorei_include_scan *scan, const cucorei_include *include,
+                                    cucorei_table *names, cucorei_blob *out) {
+    const char *name = scan->names.data + include->name_at;
+    uintptr_t key = cucorei_scan_key(name, strlen(name));
+    const void *taker = cucorei_table_find(names, key);
+    cucorei_found_header *header = include->header;
+    bool was_supplied = header->is_supplied;
+    if (header->has_bom || include->is_hidden || taker) header->is_supplied = true;
+    if (!header->is_supplied) return false;
+    if (include->mention == CUCOREI_MENTION_PLAIN) {
+        bool has_changed = !was_supplied || !include->includer->is_supplied;
+        include->includer->is_supplied = true;
+        return has_changed;
+    }
+    /* An absolute name may be the very name of the copy. */
+    bool is_own_name = cucorei_path_is_absolute(name) && strcmp(name, header->path) == 0;
+    if (is_own_name || (taker && taker != scan)) return !was_supplied;
+    cucorei_scan_remember(scan, names, key, header);
+    cucorei_blob_append_string(out, "", name);
+    cucorei_blob_append_text(out, "#include ");
+    cucorei_supply_append_quoted_path(out, header);
+    cucorei_blob_append_string(out, "", "\n");
+    return true;
+}
+
+/* The includes were found from the source downwards, so going backwards takes few rounds. */
+static void cucorei_supply_choose_files(cucorei_include_scan *scan, cucorei_table *names,
+                                        cucorei_blob *out) {
+    const cucorei_include *includes = (const cucorei_include *)(const void *)scan->includes.data;
+    bool has_changed = true;
+    while (has_changed && !scan->failed) {
+        has_changed = false;
+        for (size_t i = scan->includes.size / sizeof *includes; i > 0; i--)
+            if (cucorei_supply_consider(scan, &includes[i - 1], names, out)) has_changed = true;
+    }
+}
+
+/* Appends one of the program's headers, if it is in memory or must be supplied. */
+static void cucorei_supply_append_header(cucorei_include_scan *scan,
+                                         const cucorei_found_header *header, cucorei_blob *out) {
+    cucorei_blob file = {NULL, 0, 0, false};
+    if (header->text) {
+        cucorei_blob_append_string(out, "", header->path);
+        cucorei_supply_append_text(scan, header, header->text, out);
+    } else if (header->is_supplied &&
+               cucorei_blob_try_read_file(header->path, CUCORE_MAX_CODE_SIZE, &file)) {
+        cucorei_supply_append_path(out, header);
+        cucorei_blob_append(out, "", 1);
+        cucorei_supply_append_text(scan, header, cucorei_text_skip_bom(file.data), out);
+    }
+    if (file.failed) scan->failed = true;
+    cucorei_alloc_free(file.data);
+}
+
+/* Appends a standard header. The libcu++ of the first releases of CUDA 12 includes its own headers
+ * by these same names, and would get ours. There each of ours therefore starts with its namesake.
+ */
+static void cucorei_supply_append_standard(cucorei_include_scan *scan, const cucore_header *header,
+                                           cucorei_blob *out) {
+    char namesake[64];
+    snprintf(namesake, sizeof namesake, "cuda/std/%s", header->name);
+    cucorei_blob_append_string(out, "", header->name);
+    if (scan->toolkit->has_early_libcudacxx &&
+        cucorei_folders_have_file(scan, &scan->toolkit->folders, namesake)) {
+        cucorei_blob_append_text(out, "#include <");
+        cucorei_blob_append_text(out, namesake);
+        cucorei_blob_append_text(out, ">\n");
+    }
+    cucorei_blob_append_string(out, "", header->source);
+}
+
+CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
+                                                  cucorei_blob *headers) {
+    cucorei_table names = {NULL, 0, 0};
+    if (scan->has_includes || scan->macro_includes.size)
+        cucorei_supply_choose_standard(scan, &names);
+    cucorei_supply_choose_files(scan, &names, headers);
+    if (scan->first->is_supplied)
+        cucorei_supply_append_text(scan, scan->first, scan->first->text, source);
+    for (const cucorei_found_header *header = scan->first->next; header; header = header->next)
+        if (header->origin == CUCOREI_FROM_PROGRAM && header != scan->flags)
+            cucorei_supply_append_header(scan, header, headers);
+    for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
+        if (cucorei_table_find(&names, cucorei_scan_key(header->name, strlen(header->name))) !=
+            scan)
+            continue;
+        cucorei_supply_append_standard(scan, header, headers);
+    }
+    cucorei_alloc_free(names.entries);
+    bool has_failed = cucorei_scan_has_failed(scan) || source->failed || headers->failed;
+    return has_failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+/* ---- The folders for precompiled headers ----
+ *
+ * NVRTC would go on using a precompiled header whose source has changed, so each version of the
+ * headers gets a folder of its own.
+ *
+ * A precompiled header is good only for the process that made it, and NVRTC replaces one that is
+ * not, which breaks another compilation that is reading it. So each compilation locks one of
+ * several numbered slots in that folder. A process tries its last slot first, and so finds its own
+ * files again. There are only ever as many slots as compilations have run at once. */
+
+enum { CUCOREI_PCH_SLOTS = 256 };
+
+/* Writes the path of a slot's folder, followed by `ending`. Returns false if it does not fit. */
+static bool cucorei_pch_slot_path(const char *parent, uint64_t version, unsigned slot,
+                                  const char *ending, char path[CUCOREI_PATH_SIZE]) {
+    char name[48];
+    snprintf(name, sizeof name, "%016llx/%u%s", (unsigned long long)version, slot, ending);
+    return cucorei_path_join(path, parent, strlen(parent), name);
+}
+
+CUCOREI_SHARED FILE *cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
+                                       cucorei_blob *flags) {
+    const char *parent = build->options.pch_dir;
+    unsigned first = (unsigned)cucorei_atomic_load(&cucorei_globals.pch_slot);
     char path[CUCOREI_PATH_SIZE];
-    cucorei_blob_append(&scan->folders, name, cucorei_path_folder_length(name));
-    cucorei_blob_append(&scan->folders, "", 1);
-    scan->toolkit_offset = SIZE_MAX;
-    for (size_t i = 0; flags[i]; i++) {
-        if (i == toolkit_from) scan->toolkit_offset = scan->folders.size;
-        if (cucorei_scan_path_flag(scan, flags + i, "-I", "--include-path", path))
-            cucorei_blob_append_string(&scan->folders, "", path);
+    cucorei_hash version = {0, 0};
+    cucorei_hash_bytes(&version, probes.data, probes.size);
+    cucorei_headers_hash(&version, build->options.headers);
+    if (!cucorei_pch_slot_path(parent, version.low, first, "", path)) return NULL;
+    cucorei_folder_create_with_parents(path);
+    for (unsigned tried = 0; tried <= CUCOREI_PCH_SLOTS; tried++) {
+        unsigned slot = tried ? tried - 1 : first;
+        if (!cucorei_pch_slot_path(parent, version.low, slot, ".lock", path)) return NULL;
+        FILE *lock = cucorei_file_try_lock(path);
+        if (!lock) continue;
+        cucorei_atomic_store(&cucorei_globals.pch_slot, slot);
+        cucorei_pch_slot_path(parent, version.low, slot, "", path);
+        cucorei_folder_create_with_parents(path);
+        cucorei_blob_append_string(flags, "", "--pch");
+        cucorei_blob_append_string(flags, "--pch-dir=", path);
+        return lock;
     }
-    for (size_t i = 0; flags[i]; i++) {
-        if (cucorei_scan_path_flag(scan, flags + i, "-include", "--pre-include", path))
-            cucorei_scan_add_candidates(scan, path, "", false);
-        cucorei_scan_flag_text(scan, flags[i]);
-    }
+    return NULL;
 }
 
-CUCOREI_SHARED cucore_status cucorei_build_probe_includes(cucorei_build *build,
-                                                          const char *const *flags,
-                                                          size_t toolkit_from) {
-    char tagged_path[1 + CUCOREI_PATH_SIZE];
-    cucorei_include_scan scan;
-    memset(&scan, 0, sizeof scan);
-    scan.build = build;
-    cucorei_scan_flags(&scan, flags, toolkit_from);
-    cucorei_scan_text(&scan, (const char *)build->source.data, build->source.size, build->name,
-                      false);
-    for (const cucore_header *header = build->options.headers; header && header->name; header++)
-        cucorei_scan_text(&scan, header->source, strlen(header->source), header->name, false);
-    size_t done = 0;
-    while (done < scan.queue.size && build->cacheable && !scan.queue.failed) {
-        /* The path is copied, because scanning its file can grow the queue and so move it. */
-        snprintf(tagged_path, sizeof tagged_path, "%s", scan.queue.data + done);
-        cucorei_scan_file(&scan, tagged_path + 1, tagged_path[0] == CUCOREI_SCAN_TOOLKIT_TAG[0]);
-        done += strlen(tagged_path) + 1;
-    }
-    bool failed = scan.failed || scan.folders.failed || scan.queue.failed || scan.text.failed ||
-                  scan.contents.failed;
-    cucorei_alloc_free(scan.folders.data);
-    cucorei_alloc_free(scan.seen.entries);
-    cucorei_alloc_free(scan.queue.data);
-    cucorei_alloc_free(scan.text.data);
-    cucorei_alloc_free(scan.contents.data);
-    return failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+/* ---- Saying what to do about a failure of NVRTC ----
+ *
+ * The message is NVRTC's first error. Where that hides the real cause, advice is appended to it. */
+
+/* Appends the requested architecture, and those that NVRTC supports, to a message. */
+static void cucorei_nvrtc_explain_arch(const char *arch, char *text, size_t capacity) {
+    cucorei_nvrtc_archs known;
+    cucorei_nvrtc_get_archs(&known);
+    cucorei_message_append(text, capacity, "; arch is %s, and NVRTC %d.%d knows", arch,
+                           cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor);
+    for (int i = 0; i < known.count; i++)
+        cucorei_message_append(text, capacity, " sm_%d", known.numbers[i]);
+}
+
+/* Fails with a clearer message if the log's first error was caused by a header that is UTF-16, or
+ * has a byte order mark and was not found by the scan. NVRTC reports either only as an unrecognized
+ * token. Not every version quotes the line, so this function reads the start of the
+ * file. */
+static cucore_status cucorei_nvrtc_check_header_bom(const char *log, cucorei_nvrtcResult result) {
+    static const char complaint[] = "(1): error: unrecognized token";
+    char path[CUCOREI_PATH_SIZE], text[4] = "";
+    int length = 0;
+    const char *error = cucorei_diagnostic_find_first_error(log, &length);
+    const char *end = strstr(error, complaint); /* the header's path comes before it */
+    if (!end || end >= error + length) return CUCORE_OK;
+    snprintf(path, sizeof path, "%.*s", (int)(end - error), error);
+    FILE *file = cucorei_file_open(path);
+    if (!file) return CUCORE_OK;
+    size_t text_size = fread(text, 1, sizeof text - 1, file);
+    text[text_size] = '\0';
+    fclose(file);
+    bool is_utf16 =
+        strncmp(text, CUCOREI_BOM_UTF16_LE, 2) == 0 || strncmp(text, CUCOREI_BOM_UTF16_BE, 2) == 0;
+    if (!is_utf16 && cucorei_text_skip_bom(text) == text) return CUCORE_OK;
+    cucorei_error_set(CUCORE_ERROR_COMPILE, result,
+                      "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
+                      path, is_utf16 ? "is UTF-16" : "has a byte order mark");
+    return CUCORE_ERROR_COMPILE;
+}
+
+/* Returns whether the name at `name` is that of one of NVIDIA's headers, or of one of ours that
+ * needs libcu++. */
+static bool cucorei_header_is_nvidias(const char *name) {
+    static const char *const starts[] = {
+        "cuda", "cooperative_groups", "cub/", "thrust/", "mma.h\"", "crt/", "nv/", "vector_"};
+    for (size_t i = 0; i < CUCOREI_COUNT(starts); i++)
+        if (strncmp(name, starts[i], strlen(starts[i])) == 0) return true;
+    return false;
+}
+
+/* Appends advice about a header that is missing, or about a toolkit of the wrong version. */
+static void cucorei_nvrtc_explain_headers(const cucorei_include_scan *scan, const char *error,
+                                          char *text, size_t capacity) {
+    const char *complaint = "cannot open source file \"";
+    const char *missing = strstr(error, complaint);
+    int major = cucorei_nvrtc_version.major;
+    if (missing && cucorei_header_is_nvidias(missing + strlen(complaint)))
+        cucorei_message_append(text, capacity,
+                               "\nNVIDIA's headers for NVRTC %d are missing or incomplete: set "
+                               "CUDA_HOME to a toolkit, or `%s`",
+                               major, cucorei_nvrtc_pip_command(major));
+    else if (missing)
+        cucorei_message_append(text, capacity,
+                               "\nAdd the header's folder to include_dirs. If only the host needs "
+                               "it, as with <vector>, put it under #ifndef __CUDACC_RTC__");
+    else if (scan->has_includes && scan->toolkit->major && scan->toolkit->major != major)
+        cucorei_message_append(text, capacity,
+                               "\nNVRTC is of CUDA %d, but the only headers that were found are of "
+                               "CUDA %d: set CUDA_HOME to a matching toolkit, or `%s`",
+                               major, scan->toolkit->major, cucorei_nvrtc_pip_command(major));
+    if (scan->header_with_cr)
+        cucorei_message_append(text, capacity,
+                               "\n\"%s\" has lines that end in CR alone; save it with LF or CR LF",
+                               scan->header_with_cr->path);
+}
+
+/* Returns whether a source looks like the path of a file: one line, with a file's usual ending. */
+static bool cucorei_source_is_a_path(const char *source) {
+    const char *dot = strrchr(source, '.');
+    return dot && !strpbrk(source, "\n;{") && (strcmp(dot, ".cu") == 0 || strcmp(dot, ".cuh") == 0);
+}
+
+CUCOREI_SHARED cucore_status cucorei_nvrtc_explain_failure(const cucorei_include_scan *scan,
+                                                           cucorei_nvrtcResult result) {
+    const cucorei_build *build = scan->build;
+    const char *log = build->log.data;
+    const char *arch = build->target.arch;
+    char advice[768] = "";
+    int length = 0;
+    CUCOREI_TRY(cucorei_nvrtc_check_header_bom(log, result));
+    const char *error = cucorei_diagnostic_find_first_error(log, &length);
+    if (build->options.arch && strstr(log, "--gpu-architecture"))
+        cucorei_nvrtc_explain_arch(build->options.arch, advice, sizeof advice);
+    cucorei_arch target = cucorei_arch_parse(arch);
+    if (strstr(error, "not supported on .target") && target.number >= 90 && !target.suffix)
+        cucorei_message_append(advice, sizeof advice,
+                               "\nAn instruction that only this chip has needs the arch sm_%sa",
+                               arch);
+    if (cucorei_source_is_a_path((const char *)build->source.data))
+        cucorei_message_append(
+            advice, sizeof advice,
+            "\nThe source looks like a path; cucore_code_compile_file takes one");
+    if ((build->options.line_info || build->options.debug) && strchr(build->name, '"'))
+        cucorei_message_append(advice, sizeof advice,
+                               "\nline_info and debug cannot record a path with a quotation mark");
+    cucorei_nvrtc_explain_headers(scan, error, advice, sizeof advice);
+    return cucorei_build_check_result(build, result, "nvrtcCompileProgram", advice);
 }
 
 /* ---- Compiling CUDA C++ with NVRTC ---- */
@@ -22506,27 +25271,11 @@ static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const cha
 #define CUCOREI_NVRTC(name, arguments) \
     cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
 
-/* The architectures that the loaded NVRTC supports, each as a number such as 90 for sm_90. */
-typedef struct cucorei_nvrtc_archs {
-    int count, numbers[128];
-} cucorei_nvrtc_archs;
-
-/* Asks NVRTC which architectures it supports. The count is 0 if NVRTC does not say. */
-static void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known) {
+CUCOREI_SHARED void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known) {
     if (cucorei_nvrtc.GetNumSupportedArchs(&known->count) ||
         known->count > (int)CUCOREI_COUNT(known->numbers) ||
         cucorei_nvrtc.GetSupportedArchs(known->numbers))
         known->count = 0;
-}
-
-/* Appends the requested architecture, and those that NVRTC supports, to a message. */
-static void cucorei_nvrtc_explain_arch(const char *arch, char *text, size_t capacity) {
-    cucorei_nvrtc_archs known;
-    cucorei_nvrtc_get_archs(&known);
-    cucorei_message_append(text, capacity, "; arch is %s, and NVRTC %d.%d knows", arch,
-                           cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor);
-    for (int i = 0; i < known.count; i++)
-        cucorei_message_append(text, capacity, " sm_%d", known.numbers[i]);
 }
 
 /* Lowers the target to the newest architecture that NVRTC supports and the device can run. If that
@@ -22569,126 +25318,6 @@ static void cucorei_nvrtc_add_flags(const cucorei_build *build, cucorei_blob *fl
     cucorei_blob_append_strings(flags, "", options->flags);
 }
 
-/* Appends an include flag for the toolkit's runtime headers and one for libcu++, where each is
- * found. Returns how many flags it appended. */
-static size_t cucorei_nvrtc_add_toolkit_folders(cucorei_blob *flags) {
-    char folder[CUCOREI_PATH_SIZE];
-    size_t added = 0;
-    for (int libcudacxx = 0; libcudacxx < 2; libcudacxx++) {
-        if (!cucorei_toolkit_find_headers(libcudacxx, folder)) continue;
-        cucorei_blob_append_string(flags, "--include-path=", folder);
-        added++;
-    }
-    return added;
-}
-
-/* Turns precompiled headers on. NVRTC would go on using one whose source has changed, so each
- * version of the headers gets a folder of its own. The folder is named after `headers`, the hash of
- * those on disk, with the in-memory ones mixed in. */
-static void cucorei_nvrtc_add_pch_flags(const cucorei_build *build, cucorei_hash headers,
-                                        cucorei_blob *flags) {
-    const char *parent = build->options.pch_dir;
-    char name[24], folder[CUCOREI_PATH_SIZE];
-    cucorei_headers_hash(&headers, build->options.headers);
-    snprintf(name, sizeof name, "%016llx", (unsigned long long)headers.low);
-    if (!cucorei_path_join(folder, parent, strlen(parent), name)) return;
-    cucorei_folder_create_with_parents(folder);
-    cucorei_blob_append_string(flags, "", "--pch");
-    cucorei_blob_append_string(flags, "--pch-dir=", folder);
-}
-
-/* Probes the files that the source can include, which both the disk cache and precompiled headers
- * depend on, and appends the flags for the latter. If the files cannot be known, neither feature is
- * used. The last toolkit_count flags give the toolkit's folders. */
-static cucore_status cucorei_nvrtc_probe_headers(cucorei_build *build, cucorei_blob *flags,
-                                                 size_t toolkit_count) {
-    bool caching = build->cacheable;
-    bool precompiling = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
-    size_t start = build->probes.size;
-    cucorei_hash headers = {0, 0};
-    int count = 0;
-    if (!caching && !precompiling) return CUCORE_OK;
-    const char **list = cucorei_blob_list_strings(flags, &count);
-    CUCOREI_GOT(list);
-    /* The scan answers by clearing this field, so it is set even when the disk cache is off. */
-    build->cacheable = true;
-    cucore_status status = cucorei_build_probe_includes(build, list, (size_t)count - toolkit_count);
-    cucorei_alloc_free(list);
-    if (build->probes.size > start)
-        cucorei_hash_bytes(&headers, build->probes.data + start, build->probes.size - start);
-    if (build->probes.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
-    if (status == CUCORE_OK && precompiling && build->cacheable)
-        cucorei_nvrtc_add_pch_flags(build, headers, flags);
-    build->cacheable = build->cacheable && caching;
-    return status;
-}
-
-static cucore_status cucorei_nvrtc_create_program(const cucorei_build *build,
-                                                  cucorei_nvrtcProgram *program) {
-    const cucore_header *headers = build->options.headers;
-    size_t count = 0;
-    while (headers && headers[count].name) count++;
-    /* One array has the headers' texts, followed by their names. */
-    const char **texts = (const char **)cucorei_alloc_zeroed((2 * count + 1) * sizeof(char *));
-    CUCOREI_GOT(texts);
-    for (size_t i = 0; i < count; i++) {
-        texts[i] = cucorei_text_skip_bom(headers[i].source);
-        texts[count + i] = headers[i].name;
-    }
-    cucore_status status =
-        CUCOREI_NVRTC(CreateProgram, (program, (const char *)build->source.data, build->name,
-                                      (int)count, texts, texts + count));
-    cucorei_alloc_free(texts);
-    return status;
-}
-
-/* Fails with a clearer message if the log's first error was caused by a header that starts with a
- * byte order mark. NVRTC reads headers on disk itself, and reports such a mark only as an
- * unrecognized token. Not every version quotes the line, so this function reads the start of the
- * file. */
-static cucore_status cucorei_nvrtc_check_header_bom(const char *log, cucorei_nvrtcResult result) {
-    static const char complaint[] = "(1): error: unrecognized token";
-    char path[CUCOREI_PATH_SIZE], text[4] = "";
-    int length = 0;
-    const char *error = cucorei_diagnostic_find_first_error(log, &length);
-    const char *end = strstr(error, complaint); /* the header's path comes before it */
-    if (!end || end >= error + length) return CUCORE_OK;
-    snprintf(path, sizeof path, "%.*s", (int)(end - error), error);
-    FILE *file = cucorei_file_open(path);
-    if (!file) return CUCORE_OK;
-    size_t text_size = fread(text, 1, sizeof text - 1, file);
-    text[text_size] = '\0';
-    fclose(file);
-    bool is_utf16 =
-        strncmp(text, CUCOREI_BOM_UTF16_LE, 2) == 0 || strncmp(text, CUCOREI_BOM_UTF16_BE, 2) == 0;
-    if (!is_utf16 && cucorei_text_skip_bom(text) == text) return CUCORE_OK;
-    cucorei_error_set(CUCORE_ERROR_COMPILE, result,
-                      "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
-                      path, is_utf16 ? "is UTF-16" : "has a byte order mark");
-    return CUCORE_ERROR_COMPILE;
-}
-
-/* Compiles the program, and appends NVRTC's log to the build's. */
-static cucore_status cucorei_nvrtc_run(cucorei_build *build, cucorei_nvrtcProgram program,
-                                       const char **flags, int count) {
-    char hint[512] = "";
-    size_t size = 0;
-    for (const char *const *name = build->options.name_expressions; name && *name; name++)
-        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (program, *name)));
-    cucorei_nvrtcResult result = cucorei_nvrtc.CompileProgram(program, count, flags);
-    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (program, &size)));
-    char *log = cucorei_build_open_log(build, size);
-    CUCOREI_GOT(log);
-    cucore_status status = CUCOREI_NVRTC(GetProgramLog, (program, log));
-    cucorei_build_close_log(build);
-    CUCOREI_TRY(status);
-    if (!*log) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
-    if (result) CUCOREI_TRY(cucorei_nvrtc_check_header_bom(log, result));
-    if (result && build->options.arch && strstr(log, "--gpu-architecture"))
-        cucorei_nvrtc_explain_arch(build->options.arch, hint, sizeof hint);
-    return cucorei_build_check_result(build, result, "nvrtcCompileProgram", hint);
-}
-
 /* Creates code from the compiled program, with the lowered name of each name expression. */
 static cucore_status cucorei_nvrtc_get_output(const cucorei_build *build,
                                               cucorei_nvrtcProgram program, cucore_code **code) {
@@ -22715,29 +25344,139 @@ static cucore_status cucorei_nvrtc_get_output(const cucorei_build *build,
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_nvrtc_compile_program(cucorei_build *build, const char **flags,
-                                                   int count, cucore_code **code) {
-    cucorei_nvrtcProgram program = NULL;
-    CUCOREI_TRY(cucorei_nvrtc_create_program(build, &program));
-    cucore_status status = cucorei_nvrtc_run(build, program, flags, count);
-    if (status == CUCORE_OK) status = cucorei_nvrtc_get_output(build, program, code);
-    cucorei_nvrtc.DestroyProgram(&program);
+/* One compilation by NVRTC. It owns all that it points to but the build. */
+typedef struct cucorei_nvrtc_job {
+    cucorei_build *build;
+    cucorei_toolkit_headers toolkit;
+    cucorei_include_scan *scan;
+    cucorei_blob flags;   /* They are strings. */
+    cucorei_blob source;  /* It is empty unless the build's source had to be rewritten. */
+    cucorei_blob headers; /* These are strings: each header's name, and then its text. */
+    FILE *pch_lock;
+
+    /* These belong to one attempt. */
+    cucorei_nvrtcProgram program;
+    const char **flag_list;
+    int flag_count;
+} cucorei_nvrtc_job;
+
+/* Scans the source's includes, which the headers in memory, the disk cache and precompiled headers
+ * all depend on. If the scan has a gap, the last two are not used. */
+static cucore_status cucorei_nvrtc_prepare_headers(cucorei_nvrtc_job *job) {
+    cucorei_build *build = job->build;
+    bool precompiles = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
+    size_t start = build->probes.size;
+    int count = 0;
+    cucorei_toolkit_find_headers(&job->toolkit);
+    job->scan = (cucorei_include_scan *)cucorei_alloc_zeroed(sizeof *job->scan);
+    CUCOREI_GOT(job->scan && !job->toolkit.folders.failed);
+    job->scan->build = build;
+    job->scan->toolkit = &job->toolkit;
+    job->scan->takes_probes = build->cacheable || precompiles;
+    const char **flags = cucorei_blob_list_strings(&job->flags, &count);
+    CUCOREI_GOT(flags);
+    cucore_status status = cucorei_scan_run(job->scan, flags);
+    cucorei_alloc_free(flags);
+    CUCOREI_TRY(status);
+    CUCOREI_TRY(cucorei_supply_texts(job->scan, &job->source, &job->headers));
+    CUCOREI_BLOB_EACH_STRING(folder, &job->toolkit.folders) {
+        cucorei_blob_append_string(&job->flags, "--include-path=", folder);
+    }
+    if (job->scan->gap[0])
+        cucorei_build_forgo_cache(build, "%s", job->scan->gap);
+    else if (precompiles && build->probes.size > start)
+        job->pch_lock = cucorei_pch_begin(
+            build, cucorei_bytes_at(build->probes.data + start, build->probes.size - start),
+            &job->flags);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_nvrtc_create_program(cucorei_nvrtc_job *job) {
+    const cucorei_build *build = job->build;
+    const char *source = job->source.size ? job->source.data : (const char *)build->source.data;
+    size_t count = 0, i = 0;
+    CUCOREI_BLOB_EACH_STRING(string, &job->headers) count++;
+    count /= 2;
+    /* One array has the headers' names, followed by their texts. */
+    const char **strings = (const char **)cucorei_alloc_zeroed((2 * count + 1) * sizeof(char *));
+    CUCOREI_GOT(strings);
+    CUCOREI_BLOB_EACH_STRING(string, &job->headers) {
+        strings[i / 2 + i % 2 * count] = string;
+        i++;
+    }
+    cucore_status status = CUCOREI_NVRTC(
+        CreateProgram, (&job->program, source, build->name, (int)count, strings + count, strings));
+    cucorei_alloc_free(strings);
+    CUCOREI_TRY(status);
+    for (const char *const *name = build->options.name_expressions; name && *name; name++)
+        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (job->program, *name)));
+    return CUCORE_OK;
+}
+
+static int cucorei_nvrtc_compile_program(void *argument) {
+    const cucorei_nvrtc_job *job = (const cucorei_nvrtc_job *)argument;
+    return cucorei_nvrtc.CompileProgram(job->program, job->flag_count, job->flag_list);
+}
+
+static void cucorei_nvrtc_end_attempt(cucorei_nvrtc_job *job) {
+    if (job->program) cucorei_nvrtc.DestroyProgram(&job->program);
+    cucorei_alloc_free(job->flag_list);
+    job->program = NULL;
+    job->flag_list = NULL;
+}
+
+/* Compiles a new program, and makes NVRTC's log the build's. *result receives NVRTC's verdict. */
+static cucore_status cucorei_nvrtc_attempt(cucorei_nvrtc_job *job, cucorei_nvrtcResult *result) {
+    size_t size = 0;
+    cucorei_nvrtc_end_attempt(job);
+    job->flag_list = cucorei_blob_list_strings(&job->flags, &job->flag_count);
+    CUCOREI_GOT(job->flag_list);
+    CUCOREI_TRY(cucorei_nvrtc_create_program(job));
+    cucorei_settings_save(!cucorei_nvrtc_is_at_least(12, 4));
+    cucore_status status = cucorei_tool_run(cucorei_nvrtc_compile_program, job, result);
+    cucorei_settings_restore(cucorei_tools[CUCOREI_LIBRARY_NVRTC].path);
+    CUCOREI_TRY(status);
+    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (job->program, &size)));
+    job->build->log.size = 0;
+    char *log = cucorei_build_open_log(job->build, size);
+    CUCOREI_GOT(log);
+    status = CUCOREI_NVRTC(GetProgramLog, (job->program, log));
+    cucorei_build_close_log(job->build);
     return status;
 }
 
+static cucore_status cucorei_nvrtc_run(cucorei_nvrtc_job *job, cucore_code **code) {
+    cucorei_build *build = job->build;
+    cucorei_nvrtcResult result = CUCOREI_NVRTC_SUCCESS;
+    cucorei_nvrtc_add_flags(build, &job->flags);
+    CUCOREI_TRY(cucorei_nvrtc_prepare_headers(job));
+    CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    /* NVRTC refuses a function that is not marked for the device, even a mere declaration. Headers
+     * that are shared with C have those, and so has cuda.h. Its cure is not given from the start,
+     * since it also changes what some valid sources mean. */
+    if (result && strstr(build->log.data, "without execution space annotations")) {
+        cucorei_blob_append_string(&job->flags, "", "--device-as-default-execution-space");
+        CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    }
+    if (!result) return cucorei_nvrtc_get_output(build, job->program, code);
+    if (!build->log.size) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    return cucorei_nvrtc_explain_failure(job->scan, result);
+}
+
 CUCOREI_SHARED cucore_status cucorei_build_compile_cuda(cucorei_build *build, cucore_code **code) {
-    cucorei_blob flags = {NULL, 0, 0, false};
-    int count = 0;
+    cucorei_nvrtc_job job;
     CUCOREI_TRY(cucorei_build_use_tool(build, CUCOREI_LIBRARY_NVRTC, false));
     if (!build->target.is_explicit) CUCOREI_TRY(cucorei_nvrtc_fit_target(&build->target));
-    cucorei_nvrtc_add_flags(build, &flags);
-    size_t toolkit_count = cucorei_nvrtc_add_toolkit_folders(&flags);
-    cucore_status status = cucorei_nvrtc_probe_headers(build, &flags, toolkit_count);
-    const char **list = status == CUCORE_OK ? cucorei_blob_list_strings(&flags, &count) : NULL;
-    status =
-        list ? cucorei_nvrtc_compile_program(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
-    cucorei_alloc_free(list);
-    cucorei_alloc_free(flags.data);
+    memset(&job, 0, sizeof job);
+    job.build = build;
+    cucore_status status = cucorei_nvrtc_run(&job, code);
+    cucorei_nvrtc_end_attempt(&job);
+    if (job.pch_lock) fclose(job.pch_lock);
+    if (job.scan) cucorei_scan_free(job.scan);
+    cucorei_alloc_free(job.toolkit.folders.data);
+    cucorei_alloc_free(job.flags.data);
+    cucorei_alloc_free(job.source.data);
+    cucorei_alloc_free(job.headers.data);
     return status;
 }
 
@@ -22769,74 +25508,27 @@ static cucore_status cucorei_definitions_add(cucorei_definitions *seen, const ch
                         owner - 1, seen->input, (int)CUCOREI_MIN(length, longest_quoted), name);
 }
 
-/* Returns the bytes of one section of a checked cubin. The result is empty if there is no section
- * with that index, or if it has another type. */
-static cucorei_bytes cucorei_elf_get_section(cucorei_bytes image, uint64_t index, uint64_t type) {
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
-    uint64_t entry = table + index * CUCOREI_ELF_SECTION_ENTRY_SIZE;
-    if (index >= count ||
-        cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4) != type)
-        return cucorei_bytes_at(image.data, 0);
-    uint64_t offset = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
-    uint64_t size = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8);
-    return cucorei_bytes_at(image.data + offset, size);
-}
-
 /* Records the global symbols that an ELF symbol table defines. Their names are in `strings`. */
 static cucore_status cucorei_definitions_add_symbols(cucorei_definitions *seen,
                                                      cucorei_bytes symbols, cucorei_bytes strings) {
-    enum { ENTRY_SIZE = 24, NAME_AT = 0, INFO_AT = 4, SECTION_AT = 6 };
-    enum { BINDING_GLOBAL = 1, FIRST_RESERVED_SECTION = 0xFF00 };
-    for (size_t at = 0; cucorei_bytes_have_range(symbols, at, ENTRY_SIZE); at += ENTRY_SIZE) {
-        uint64_t name = cucorei_bytes_read_uint(symbols, at + NAME_AT, 4);
-        uint64_t section = cucorei_bytes_read_uint(symbols, at + SECTION_AT, 2);
-        bool is_global = symbols.data[at + INFO_AT] >> 4 == BINDING_GLOBAL;
-        bool is_defined = section && section < FIRST_RESERVED_SECTION;
-        if (!is_global || !is_defined || name >= strings.size) continue;
-        /* Even a damaged name has an end, because a NUL follows every image. */
-        const char *text = (const char *)strings.data + name;
-        CUCOREI_TRY(cucorei_definitions_add(seen, text, strlen(text)));
+    enum { BINDING_GLOBAL = 1 };
+    for (size_t at = 0; at < symbols.size; at += CUCOREI_ELF_SYMBOL_SIZE) {
+        cucorei_elf_symbol symbol = cucorei_elf_get_symbol(symbols, at);
+        if (symbol.binding != BINDING_GLOBAL || !symbol.section) continue;
+        const char *name = (const char *)strings.data + symbol.name_at;
+        CUCOREI_TRY(cucorei_definitions_add(seen, name, strlen(name)));
     }
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_definitions_add_cubin(cucorei_definitions *seen, cucorei_bytes image) {
-    enum { TYPE_SYMBOLS = 2, TYPE_STRINGS = 3 };
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t entry = table + i * CUCOREI_ELF_SECTION_ENTRY_SIZE;
-        /* A symbol table's link is the index of the section that has its names. */
-        uint64_t link = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_LINK_AT, 4);
-        CUCOREI_TRY(
-            cucorei_definitions_add_symbols(seen, cucorei_elf_get_section(image, i, TYPE_SYMBOLS),
-                                            cucorei_elf_get_section(image, link, TYPE_STRINGS)));
+    for (uint64_t i = 0; i < cucorei_elf_count_sections(image); i++) {
+        cucorei_elf_section table = cucorei_elf_get_section(image, i);
+        if (table.type != CUCOREI_ELF_SYMBOLS) continue;
+        cucorei_elf_section names = cucorei_elf_get_section(image, table.link);
+        CUCOREI_TRY(cucorei_definitions_add_symbols(seen, table.bytes, names.bytes));
     }
     return CUCORE_OK;
-}
-
-/* Advances *text past white space and comments to the next token of PTX, which is a word, a string
- * or a punctuation mark. Returns the token's length, or 0 at the end of the text. */
-static size_t cucorei_ptx_next_token(const char **text) {
-    for (const char *at = *text;;) {
-        at += strspn(at, " \t\r\n");
-        *text = at;
-        if (at[0] == '/' && at[1] == '/') {
-            at += strcspn(at, "\n");
-        } else if (at[0] == '/' && at[1] == '*') {
-            const char *end = strstr(at + 2, "*/");
-            at = end ? end + 2 : at + strlen(at);
-        } else if (*at == '"') {
-            size_t length = 1 + strcspn(at + 1, "\"\n");
-            return at[length] ? length + 1 : length;
-        } else if (*at) {
-            size_t length = strcspn(at, " \t\r\n\"/()[]{},;=");
-            return length ? length : 1;
-        } else {
-            return 0;
-        }
-    }
 }
 
 /* Records the symbols that PTX text defines with .visible, except variables in shared memory. The
@@ -22899,6 +25591,8 @@ static const char *cucorei_link_input_name(const cucore_code *input, size_t inde
 static void cucorei_nvjitlink_add_flags(const cucorei_build *build, cucorei_blob *flags) {
     const cucore_compile_options *options = &build->options;
     cucorei_blob_append_string(flags, "-arch=sm_", build->target.arch);
+    /* nvJitLink's own cache would write files, and start the driver to do so. */
+    cucorei_flags_add_switch(flags, cucorei_nvjitlink_has_cache, "-no-cache");
     cucorei_flags_add_switch(flags, build->lto, "-lto");
     cucorei_flags_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
     cucorei_flags_add_number(flags, "-maxrregcount=", options->max_registers);
@@ -22922,22 +25616,31 @@ static void cucorei_nvjitlink_read_log(cucorei_build *build, cucorei_nvJitLinkHa
     cucorei_build_close_log(build);
 }
 
-/* Adds every input to nvJitLink, and completes the link. */
-static cucorei_nvJitLinkResult cucorei_nvjitlink_link_inputs(const cucorei_build *build,
-                                                             cucorei_nvJitLinkHandle linker) {
+/* One link by nvJitLink, as cucorei_tool_run is given it. */
+typedef struct cucorei_nvjitlink_job {
+    const cucorei_build *build;
+    const char **flags;
+    int count;
+    cucorei_nvJitLinkHandle linker; /* It is NULL until it has been created. */
+} cucorei_nvjitlink_job;
+
+/* Creates the linker, adds every input to it, and completes the link. */
+static int cucorei_nvjitlink_link_inputs(void *argument) {
+    cucorei_nvjitlink_job *job = (cucorei_nvjitlink_job *)argument;
+    const cucorei_build *build = job->build;
     /* This table is indexed by cucore_code_kind. */
     static const int types[] = {CUCOREI_NVJITLINK_INPUT_CUBIN,  CUCOREI_NVJITLINK_INPUT_PTX,
                                 CUCOREI_NVJITLINK_INPUT_LTOIR,  CUCOREI_NVJITLINK_INPUT_FATBIN,
                                 CUCOREI_NVJITLINK_INPUT_OBJECT, CUCOREI_NVJITLINK_INPUT_LIBRARY};
     char name[CUCOREI_LINK_INPUT_NAME_SIZE];
-    for (size_t i = 0; i < build->input_count; i++) {
+    int result = cucorei_nvjitlink.Create(&job->linker, (uint32_t)job->count, job->flags);
+    for (size_t i = 0; i < build->input_count && !result; i++) {
         const cucore_code *input = build->inputs[i];
-        cucorei_nvJitLinkResult result = cucorei_nvjitlink.AddData(
-            linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
-            cucorei_link_input_name(input, i, name));
-        if (result) return result;
+        result = cucorei_nvjitlink.AddData(job->linker, types[input->kind], input->bytes,
+                                           cucorei_link_input_size(input),
+                                           cucorei_link_input_name(input, i, name));
     }
-    return cucorei_nvjitlink.Complete(linker);
+    return result ? result : cucorei_nvjitlink.Complete(job->linker);
 }
 
 /* Creates code from the output of a completed link. */
@@ -22985,7 +25688,7 @@ static cucore_status cucorei_nvjitlink_check_cubins(const cucorei_build *build,
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
         if (input->kind != CUCORE_CODE_CUBIN) continue;
-        unsigned arch = cucorei_cubin_get_arch(cucorei_bytes_at(input->bytes, input->size));
+        unsigned arch = cucorei_cubin_get_arch(cucorei_bytes_at(input->bytes, input->size)).number;
         if (!arch || cucorei_arch_may_link_for(arch, wanted)) continue;
         return CUCOREI_FAIL(CUCORE_ERROR_COMPILE,
                             "input %zu is a cubin for sm_%u, but the link is for sm_%lu; compile "
@@ -22995,13 +25698,31 @@ static cucore_status cucorei_nvjitlink_check_cubins(const cucorei_build *build,
     return CUCORE_OK;
 }
 
+/* Appends to the message of a failed link that an input has nothing for its architecture, if so. */
+static void cucorei_link_explain_archs(const cucorei_build *build, unsigned wanted, char *text,
+                                       size_t capacity) {
+    for (size_t i = 0; i < build->input_count; i++) {
+        const cucore_code *input = build->inputs[i];
+        if (cucorei_code_may_suit(input, wanted)) continue;
+        cucorei_message_append(text, capacity, "; input %zu has ", i);
+        cucorei_code_append_archs(input, text, capacity);
+        cucorei_message_append(text, capacity,
+                               ", but the link is for sm_%u: compile it with nvcc -arch=sm_%u",
+                               wanted, wanted);
+        return;
+    }
+}
+
 static cucore_status cucorei_nvjitlink_run(cucorei_build *build, const char **flags, int count,
                                            cucore_code **code) {
-    cucorei_nvJitLinkHandle linker = NULL;
-    char hint[512] = "";
-    CUCOREI_TRY(cucorei_nvjitlink_check_cubins(build, cucorei_nvjitlink_find_arch(flags, count)));
-    cucorei_nvJitLinkResult result = cucorei_nvjitlink.Create(&linker, (uint32_t)count, flags);
-    if (!result) result = cucorei_nvjitlink_link_inputs(build, linker);
+    cucorei_nvjitlink_job job = {build, flags, count, NULL};
+    unsigned long arch = cucorei_nvjitlink_find_arch(flags, count);
+    cucorei_nvJitLinkResult result = 0;
+    char hint[768] = "";
+    CUCOREI_TRY(cucorei_nvjitlink_check_cubins(build, arch));
+    CUCOREI_TRY(cucorei_tool_run(cucorei_nvjitlink_link_inputs, &job, &result));
+    cucorei_nvJitLinkHandle linker = job.linker;
+    if (result) cucorei_link_explain_archs(build, (unsigned)arch, hint, sizeof hint);
     for (int i = 0; result && i < count; i++)
         cucorei_message_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
     cucorei_nvjitlink_read_log(build, linker, cucorei_nvjitlink.GetErrorLogSize,
@@ -23073,12 +25794,12 @@ static cucorei_CUresult cucorei_driver_link_inputs(const cucorei_build *build,
     char name[CUCOREI_LINK_INPUT_NAME_SIZE];
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
-        cucorei_CUresult result = cucorei_cu.LinkAddData(
-            linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
-            cucorei_link_input_name(input, i, name), 0, NULL, NULL);
+        cucorei_CUresult result = CUCOREI_ASSEMBLING(
+            LinkAddData, (linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
+                          cucorei_link_input_name(input, i, name), 0, NULL, NULL));
         if (result) return result;
     }
-    return cucorei_cu.LinkComplete(linker, cubin, size);
+    return CUCOREI_ASSEMBLING(LinkComplete, (linker, cubin, size));
 }
 
 /* Links the inputs with the driver, and appends the driver's logs to the build's. */
@@ -23118,7 +25839,7 @@ static const char *cucorei_driver_link_obstacle(const cucorei_build *build) {
 
 static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code **code) {
     cucorei_scope scope;
-    build->cacheable = false; /* the driver has a cache of its own */
+    cucorei_build_forgo_cache(build, "the driver's linker made it, which has a cache of its own");
     CUCOREI_TRY(cucorei_driver_need());
     cucorei_driver_link *link = (cucorei_driver_link *)cucorei_alloc_zeroed(sizeof *link);
     CUCOREI_GOT(link);
@@ -23174,33 +25895,50 @@ static void cucorei_nvvm_add_flags(const cucorei_build *build, cucorei_blob *fla
     cucorei_blob_append_strings(flags, "", build->options.flags);
 }
 
-/* Adds libdevice, the toolkit's library of mathematical functions, to the program if it can be
- * found. libNVVM takes only the functions that the IR calls. The file is read into `bitcode`, which
- * the caller frees after compiling. */
-static cucorei_nvvmResult cucorei_nvvm_add_libdevice(cucorei_build *build,
-                                                     cucorei_nvvmProgram program,
-                                                     cucorei_blob *bitcode) {
+/* One compilation by libNVVM, as cucorei_tool_run is given it. */
+typedef struct cucorei_nvvm_job {
+    const cucorei_build *build;
+    cucorei_nvvmProgram program;
+    const char **flags;
+    int count;
+    cucorei_blob libdevice; /* It is empty if the file was not found. */
+} cucorei_nvvm_job;
+
+/* Reads libdevice, the toolkit's library of mathematical functions, if it can be found. */
+static void cucorei_nvvm_read_libdevice(cucorei_build *build, cucorei_blob *bitcode) {
     char path[CUCOREI_PATH_SIZE];
-    if (!cucorei_toolkit_find_libdevice(path)) return 0;
+    if (!cucorei_toolkit_find_libdevice(path)) return;
     cucorei_probe probe = cucorei_probe_take(path, CUCOREI_PROBE_CONTENTS, bitcode);
     cucorei_build_add_probe(build, probe, path);
-    if (probe.kind != CUCOREI_PROBE_CONTENTS) return 0;
-    return cucorei_nvvm.LazyAddModuleToProgram(program, bitcode->data, bitcode->size, "libdevice");
+    if (probe.kind != CUCOREI_PROBE_CONTENTS) bitcode->size = 0;
+}
+
+static int cucorei_nvvm_compile(void *argument) {
+    const cucorei_nvvm_job *job = (const cucorei_nvvm_job *)argument;
+    const cucorei_build *build = job->build;
+    cucorei_nvvmResult result = cucorei_nvvm.AddModuleToProgram(
+        job->program, (const char *)build->source.data, build->source.size, build->name);
+    /* The compiler trusts its input, so the IR is verified first. */
+    if (!result) result = cucorei_nvvm.VerifyProgram(job->program, job->count, job->flags);
+    /* libNVVM takes only the functions of libdevice that the IR calls. */
+    if (!result && job->libdevice.size)
+        result = cucorei_nvvm.LazyAddModuleToProgram(job->program, job->libdevice.data,
+                                                     job->libdevice.size, "libdevice");
+    return result ? result : cucorei_nvvm.CompileProgram(job->program, job->count, job->flags);
 }
 
 /* Verifies and compiles the build's source, and appends libNVVM's log to the build's. */
 static cucore_status cucorei_nvvm_run(cucorei_build *build, cucorei_nvvmProgram program,
                                       const char **flags, int count) {
-    cucorei_blob libdevice = {NULL, 0, 0, false};
+    cucorei_nvvm_job job = {build, program, flags, count, {NULL, 0, 0, false}};
+    cucorei_nvvmResult result = 0;
     size_t size = 0;
-    cucorei_nvvmResult result = cucorei_nvvm.AddModuleToProgram(
-        program, (const char *)build->source.data, build->source.size, build->name);
-    /* The compiler trusts its input, so the IR is verified first. */
-    if (!result) result = cucorei_nvvm.VerifyProgram(program, count, flags);
-    if (!result) result = cucorei_nvvm_add_libdevice(build, program, &libdevice);
-    if (!result && !libdevice.failed) result = cucorei_nvvm.CompileProgram(program, count, flags);
-    cucorei_alloc_free(libdevice.data);
-    if (libdevice.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    cucorei_nvvm_read_libdevice(build, &job.libdevice);
+    cucore_status status = job.libdevice.failed
+                               ? CUCORE_ERROR_OUT_OF_MEMORY
+                               : cucorei_tool_run(cucorei_nvvm_compile, &job, &result);
+    cucorei_alloc_free(job.libdevice.data);
+    CUCOREI_TRY(status);
     if (cucorei_nvvm.GetProgramLogSize(program, &size) == 0) {
         char *log = cucorei_build_open_log(build, size + 1);
         if (log) cucorei_nvvm.GetProgramLog(program, log);
@@ -23250,7 +25988,7 @@ CUCOREI_SHARED cucore_status cucorei_build_compile_nvvm(cucorei_build *build, cu
  * probe still matches.
  *
  * An entry consists of a header, four sections without padding, and a hash of all that comes before
- * the hash. docs/code.md describes the same format. */
+ * the hash. docs/cache.md describes the same format. */
 
 #define CUCOREI_DISK_CACHE_MAGIC "cucoreCC"
 enum { CUCOREI_DISK_CACHE_VERSION = 1 };
@@ -23316,10 +26054,10 @@ static bool cucorei_flag_is_uncacheable(const char *flag) {
     return *flag == '@';
 }
 
-CUCOREI_SHARED bool cucorei_flags_are_uncacheable(const char *const *flags) {
+CUCOREI_SHARED const char *cucorei_flags_find_uncacheable(const char *const *flags) {
     for (; flags && *flags; flags++)
-        if (cucorei_flag_is_uncacheable(*flags)) return true;
-    return false;
+        if (cucorei_flag_is_uncacheable(*flags)) return *flags;
+    return NULL;
 }
 
 CUCOREI_SHARED void cucorei_disk_cache_pack_entry(const cucorei_build *build,
@@ -23340,6 +26078,17 @@ CUCOREI_SHARED void cucorei_disk_cache_pack_entry(const cucorei_build *build,
         if (sections[i]) cucorei_blob_append(entry, sections[i], head.sizes[i]);
     cucorei_hash_bytes(&checksum, entry->data, entry->size);
     cucorei_blob_append(entry, &checksum, sizeof checksum);
+}
+
+CUCOREI_SHARED bool cucorei_disk_cache_entry_has_size(const char *path, uint64_t size) {
+    cucorei_disk_cache_header head;
+    uint64_t total = sizeof head + sizeof(cucorei_hash);
+    FILE *file = cucorei_file_open(path);
+    if (!file) return false;
+    bool has_head = fread(&head, sizeof head, 1, file) == 1;
+    fclose(file);
+    for (int i = 0; has_head && i < CUCOREI_DISK_CACHE_SECTIONS; i++) total += head.sizes[i];
+    return has_head && total == size;
 }
 
 /* Returns whether the bytes are an even number of NUL-terminated strings. */
@@ -23374,37 +26123,6 @@ cucorei_disk_cache_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_co
            cucorei_bytes_are_string_pairs(sections[CUCOREI_DISK_CACHE_NAMES_SECTION]);
 }
 
-/* Returns whether a recorded probe still matches its file. If the probe is of a tool that is
- * already loaded, it is compared with the loaded tool instead, since that is the one that would
- * compile. */
-static bool cucorei_probe_matches(cucorei_probe recorded, const char *path, cucorei_blob *scratch) {
-    if (recorded.kind < CUCOREI_TOOL_COUNT &&
-        cucorei_library_is_loaded((cucorei_library)recorded.kind))
-        return memcmp(&recorded.value, &cucorei_tools[recorded.kind].stamp,
-                      sizeof recorded.value) == 0;
-    cucorei_probe now = cucorei_probe_take(path, recorded.kind, scratch);
-    return !scratch->failed && memcmp(&now, &recorded, sizeof now) == 0;
-}
-
-CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match) {
-    cucorei_blob scratch = {NULL, 0, 0, false};
-    cucorei_probe probe;
-    /* A NUL at the end of the list ensures that every path in it is terminated. */
-    *all_match = !probes.size || !probes.data[probes.size - 1];
-    for (size_t at = 0; *all_match && at < probes.size;) {
-        if (probes.size - at <= sizeof probe) {
-            *all_match = false;
-            break;
-        }
-        const char *path = (const char *)probes.data + at + sizeof probe;
-        memcpy(&probe, probes.data + at, sizeof probe);
-        *all_match = cucorei_probe_matches(probe, path, &scratch);
-        at += sizeof probe + strlen(path) + 1;
-    }
-    cucorei_alloc_free(scratch.data);
-    return scratch.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
-}
-
 /* ---- The disk cache: its folder ----
  *
  * Each entry is one file, named after its key. Processes share the folder without a lock: a writer
@@ -23429,6 +26147,7 @@ enum {
 
 typedef struct cucorei_disk_cache_file {
     cucorei_file_info facts;
+    bool is_from_future; /* Its time cannot be that of a use, as after the clock was set back. */
     char name[64];
 } cucorei_disk_cache_file;
 
@@ -23447,6 +26166,7 @@ typedef struct cucorei_disk_cache_listing {
     const char *folder;
     cucorei_blob files; /* an array of cucorei_disk_cache_file */
     uint64_t total;     /* the sum of their sizes */
+    uint64_t now;       /* the time of the entry that has just been written */
 } cucorei_disk_cache_listing;
 
 /* Adds a file to the listing if it is an entry, or a temporary file such as a killed writer leaves
@@ -23463,28 +26183,35 @@ static void cucorei_disk_cache_list_file(void *argument, const char *name) {
     if (!cucorei_path_join(path, listing->folder, strlen(listing->folder), name) ||
         !cucorei_file_get_info(path, &file.facts))
         return;
+    /* Other processes go on using entries while the folder is being listed. */
+    const uint64_t grace = 60 * (uint64_t)CUCOREI_NANOSECONDS_PER_SECOND;
+    file.is_from_future = file.facts.changed > grace && file.facts.changed - grace > listing->now;
     memcpy(file.name, name, strlen(name) + 1);
     cucorei_blob_append(&listing->files, &file, sizeof file);
     listing->total += file.facts.size;
 }
 
-/* Orders files for qsort, oldest first. */
+/* Orders files for qsort, oldest first. Those from the future count as older than all others, since
+ * they would otherwise crowd out every new entry. */
 static int cucorei_disk_cache_compare_ages(const void *a, const void *b) {
-    uint64_t first = ((const cucorei_disk_cache_file *)a)->facts.changed;
-    uint64_t second = ((const cucorei_disk_cache_file *)b)->facts.changed;
-    return (first > second) - (first < second);
+    const cucorei_disk_cache_file *first = (const cucorei_disk_cache_file *)a;
+    const cucorei_disk_cache_file *second = (const cucorei_disk_cache_file *)b;
+    if (first->is_from_future != second->is_from_future) return first->is_from_future ? -1 : 1;
+    return (first->facts.changed > second->facts.changed) -
+           (first->facts.changed < second->facts.changed);
 }
 
 /* Measures the folder, and starts the ledger again with its size. If the folder is over the limit,
  * the oldest entries are removed until it is a tenth below, so that the next writers need not evict
  * again. The newest entry is removed only if it is over the limit by itself. */
-static cucore_status cucorei_disk_cache_evict(const char *folder, const char *ledger,
+static cucore_status cucorei_disk_cache_evict(const char *folder, const char *ledger, uint64_t now,
                                               uint64_t limit) {
-    cucorei_disk_cache_listing listing = {folder, {NULL, 0, 0, false}, 0};
+    cucorei_disk_cache_listing listing = {folder, {NULL, 0, 0, false}, 0, now};
     char path[CUCOREI_PATH_SIZE];
     /* The ledger is emptied before the listing, so that an entry which another process adds
-     * meanwhile may be counted twice but is never missed. */
-    cucorei_file_write(ledger, "", 0, false);
+     * meanwhile may be counted twice but is never missed. One that this user cannot write is
+     * replaced. */
+    if (!cucorei_file_write(ledger, "", 0, false)) cucorei_file_remove(ledger);
     cucorei_folder_list(folder, cucorei_disk_cache_list_file, &listing);
     cucorei_disk_cache_file *files = (cucorei_disk_cache_file *)(void *)listing.files.data;
     size_t count = listing.total > limit ? listing.files.size / sizeof *files : 0;
@@ -23505,12 +26232,12 @@ static cucore_status cucorei_disk_cache_evict(const char *folder, const char *le
 
 /* Adds the size of a new entry to the ledger. If the ledger then exceeds the limit, or is missing,
  * damaged or too long, the folder is measured again and old entries are evicted. */
-static cucore_status cucorei_disk_cache_add_to_ledger(const char *folder, uint64_t size,
+static cucore_status cucorei_disk_cache_add_to_ledger(const char *folder, cucorei_file_info entry,
                                                       uint64_t limit) {
     const size_t longest_ledger = (size_t)64 << 10;
     cucorei_blob records = {NULL, 0, 0, false};
     char ledger[CUCOREI_PATH_SIZE];
-    uint64_t record = size, total = 0;
+    uint64_t record = entry.size, total = 0;
     bool has_full_count = false;
     if (!cucorei_path_join(ledger, folder, strlen(folder), CUCOREI_LEDGER_FILE)) return CUCORE_OK;
     bool fits = cucorei_file_exists(ledger) &&
@@ -23526,13 +26253,14 @@ static cucore_status cucorei_disk_cache_add_to_ledger(const char *folder, uint64
     }
     cucorei_alloc_free(records.data);
     if (records.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return fits && has_full_count ? CUCORE_OK : cucorei_disk_cache_evict(folder, ledger, limit);
+    return fits && has_full_count ? CUCORE_OK
+                                  : cucorei_disk_cache_evict(folder, ledger, entry.changed, limit);
 }
 
 /* Writes an entry to a temporary file and renames it, so that readers see the old entry or the new
- * one but never a part. Returns whether it succeeded. */
+ * one but never a part. Returns whether it succeeded, and if so describes the file in *facts. */
 static bool cucorei_disk_cache_write_entry(const char *folder, cucorei_hash key,
-                                           const cucorei_blob *entry) {
+                                           const cucorei_blob *entry, cucorei_file_info *facts) {
     char path[CUCOREI_PATH_SIZE], temporary[CUCOREI_PATH_SIZE], ending[24];
     /* The temporary name must differ between processes, between calls, and between copies of the
      * library in one process. A serial number and the address of the globals provide the last two.
@@ -23546,28 +26274,35 @@ static bool cucorei_disk_cache_write_entry(const char *folder, cucorei_hash key,
         return false;
     cucorei_folder_create_with_parents(folder);
     if (cucorei_file_write(temporary, entry->data, entry->size, false) &&
-        cucorei_file_rename(temporary, path))
+        cucorei_file_get_info(temporary, facts) && cucorei_file_rename(temporary, path))
         return true;
     cucorei_file_remove(temporary);
     return false;
 }
 
-CUCOREI_SHARED cucore_status cucorei_disk_cache_store(const cucorei_build *build, cucorei_hash key,
+CUCOREI_SHARED cucore_status cucorei_disk_cache_store(cucorei_build *build, cucorei_hash key,
                                                       const cucore_code *code) {
     const char *folder = build->options.cache_dir;
     size_t limit =
         build->options.cache_limit ? build->options.cache_limit : CUCOREI_DISK_CACHE_DEFAULT_LIMIT;
     cucorei_blob entry = {NULL, 0, 0, false};
+    cucorei_file_info written = {0, 0, 0, 0, false};
     bool unchanged = false;
     CUCOREI_TRY(
         cucorei_probes_check(cucorei_bytes_at(build->probes.data, build->probes.size), &unchanged));
-    if (!unchanged) return CUCORE_OK;
+    if (!unchanged) {
+        cucorei_build_forgo_cache(build, "a header or a tool changed while it was being made");
+        return CUCORE_OK;
+    }
     cucorei_disk_cache_pack_entry(build, code, key, &entry);
-    bool written =
-        !entry.failed && entry.size <= limit && cucorei_disk_cache_write_entry(folder, key, &entry);
+    if (entry.size > limit)
+        cucorei_build_forgo_cache(build, "it takes %zu bytes, and the cache's limit is %zu",
+                                  entry.size, limit);
+    else if (!entry.failed && !cucorei_disk_cache_write_entry(folder, key, &entry, &written))
+        cucorei_build_forgo_cache(build, "no entry can be written in \"%s\"", folder);
     cucorei_alloc_free(entry.data);
     if (entry.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
-    return written ? cucorei_disk_cache_add_to_ledger(folder, entry.size, limit) : CUCORE_OK;
+    return build->cacheable ? cucorei_disk_cache_add_to_ledger(folder, written, limit) : CUCORE_OK;
 }
 
 /* Creates code from the bytes of an entry, and appends the stored log to the build's. If the entry
@@ -23596,6 +26331,11 @@ CUCOREI_SHARED cucore_status cucorei_disk_cache_fetch(cucorei_build *build, cuco
     cucorei_blob entry = {NULL, 0, 0, false};
     char path[CUCOREI_PATH_SIZE];
     if (!cucorei_disk_cache_entry_path(build->options.cache_dir, key, "", path)) return CUCORE_OK;
+    cucorei_file_info facts;
+    if (!cucorei_file_get_info(path, &facts) || !facts.regular) return CUCORE_OK;
+    /* Reading a huge damaged file could run out of memory, and it would then never be replaced. */
+    if (facts.size > CUCOREI_MIB && !cucorei_disk_cache_entry_has_size(path, facts.size))
+        return CUCORE_OK;
     cucore_status status = CUCORE_OK;
     if (cucorei_blob_try_read_file(path, CUCORE_MAX_CODE_SIZE, &entry))
         status = cucorei_disk_cache_open_entry(build, cucorei_bytes_at(entry.data, entry.size), key,
@@ -23620,10 +26360,12 @@ typedef cucore_status (*cucorei_build_step)(cucorei_build *build, cucore_code **
 static cucore_status cucorei_build_fetch_or_run(cucorei_build *build, cucorei_build_step step,
                                                 cucore_code **code) {
     const char *folder = build->options.cache_dir;
+    const char *flag = cucorei_flags_find_uncacheable(build->options.flags);
     cucorei_hash key = {0, 0};
     if (folder && !*folder) return CUCOREI_INVALID("cache_dir is empty; NULL turns the cache off");
     CUCOREI_TRY(cucorei_build_choose_target(build));
-    build->cacheable = folder && !cucorei_flags_are_uncacheable(build->options.flags);
+    build->cacheable = folder != NULL;
+    if (flag) cucorei_build_forgo_cache(build, "the flag %s may name other files", flag);
     if (build->cacheable) {
         key = cucorei_disk_cache_key(build);
         CUCOREI_TRY(cucorei_disk_cache_fetch(build, key, code));
@@ -23633,6 +26375,22 @@ static cucore_status cucorei_build_fetch_or_run(cucorei_build *build, cucorei_bu
         return CUCORE_ERROR_OUT_OF_MEMORY;
     if (!build->cacheable || (*code)->was_cached) return CUCORE_OK;
     return cucorei_disk_cache_store(build, key, *code);
+}
+
+/* Says why a result was not cached: in the build's log if the program reads that, and otherwise in
+ * the library's. */
+static void cucorei_build_explain_cache(cucorei_build *build) {
+    const char *name = build->name ? build->name : "the linked code";
+    char line[sizeof build->why_not_cached + 256] = "";
+    if (!build->why_not_cached[0]) return;
+    cucorei_message_append(line, sizeof line, "%.200s is not cached: %s", name,
+                           build->why_not_cached);
+    if (!build->options.log) {
+        cucorei_log_complain(CUCORE_LOG_WARNING, "%s", line);
+        return;
+    }
+    cucorei_blob_append_text(&build->log, line);
+    cucorei_blob_append_text(&build->log, "\n");
 }
 
 /* Passes the build's log to the user's callback. The callback may call the library, so errors are
@@ -23652,7 +26410,11 @@ static void cucorei_build_deliver_log(const cucorei_build *build) {
 static cucore_status cucorei_build_run(cucorei_build *build, cucorei_build_step step,
                                        cucore_code **code) {
     cucore_code *made = NULL;
+    if (!build->options.cache_dir)
+        build->options.cache_dir = cucorei_environment_get("CUDA_CORE_CACHE_DIR");
     cucore_status status = cucorei_build_fetch_or_run(build, step, &made);
+    if (status == CUCORE_OK) cucorei_build_explain_cache(build);
+    if (build->log.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
     cucorei_build_deliver_log(build);
     cucorei_alloc_free(build->log.data);
     cucorei_alloc_free(build->probes.data);
@@ -23745,6 +26507,7 @@ static cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes
     CUCOREI_TRY(cucorei_compile_check_source(build.options.language, &source));
     build.context = context;
     build.source = source;
+    build.is_from_file = path != NULL;
     build.name = path ? path : cucorei_compile_source_name(build.options.label, name);
     return cucorei_build_run(&build, steps[build.options.language], code);
 }
@@ -23786,6 +26549,47 @@ CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, co
     return status;
 }
 
+/* Gives a copy of a list of name expressions, which may be NULL, with `name` among them. */
+static const char **cucorei_name_expressions_with(const char *const *given, const char *name) {
+    size_t count = 0;
+    while (given && given[count]) count++;
+    const char **list = (const char **)cucorei_alloc_zeroed((count + 2) * sizeof(char *));
+    if (!list) return NULL;
+    list[count] = name;
+    for (size_t i = 0; i < count; i++) {
+        list[i] = given[i];
+        if (strcmp(given[i], name) == 0) list[count] = NULL;
+    }
+    return list;
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_from_source(cucore_context *context, const char *source,
+                                                      const char *name,
+                                                      const cucore_compile_options *options,
+                                                      cucore_kernel **kernel) {
+    cucore_compile_options all;
+    const char **expressions = NULL;
+    cucore_code *code = NULL;
+    CUCOREI_ENTER_WITH(kernel);
+    CUCOREI_NEED(source);
+    memset(&all, 0, sizeof all);
+    if (options) all = *options;
+    /* A template makes a kernel only for the instances that the compiler is told about. */
+    if (name && strchr(name, '<') && all.language == CUCORE_LANGUAGE_CUDA) {
+        expressions = cucorei_name_expressions_with(all.name_expressions, name);
+        CUCOREI_GOT(expressions);
+        all.name_expressions = expressions;
+    }
+    cucore_status status =
+        cucorei_code_compile(context, cucorei_bytes_at(source, strlen(source)), NULL, &all, &code);
+    cucorei_alloc_free(expressions);
+    CUCOREI_TRY(status);
+    cucorei_object_keep_private(code);
+    status = cucorei_kernel_from_code(code, name, kernel);
+    cucorei_object_drop(code);
+    return status;
+}
+
 static void cucorei_build_set_link_options(cucorei_build *build,
                                            const cucore_link_options *options) {
     cucore_compile_options *common = &build->options;
@@ -23810,11 +26614,7 @@ static cucore_status cucorei_link_check_input(const cucore_code *input) {
     CUCOREI_EXPECT(input, cucorei_code_class);
     if (!input->bytes)
         return CUCOREI_INVALID("code that was made from a handle has no bytes to link");
-    cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
-    if (input->kind == CUCORE_CODE_CUBIN && !cucorei_elf_is_relocatable(image))
-        return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
-                               "compile it with relocatable set, or nvcc -rdc=true");
-    return cucorei_image_check_for_link(input->kind, image);
+    return cucorei_image_check_for_link(input->kind, cucorei_bytes_at(input->bytes, input->size));
 }
 
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,
@@ -23849,9 +26649,7 @@ CUDA_CORE_API bool cucore_code_was_cached(const cucore_code *code) {
 /* ---- Kernels ----
  *
  * A kernel wraps either a CUkernel, which works in every context, or a CUfunction, which works in
- * one. Its first use in a context creates a binding, which holds the CUfunction for that context,
- * the layout of the parameters and every limit that a launch checks. Bindings are found by the
- * context's id, which is never reused, and are freed only with the kernel.
+ * one. binding.c has what it needs in each context.
  *
  * A kernel must stay loaded while it runs. If the library itself unloads the code, the driver waits
  * for running kernels, so a launch records nothing. If a foreign owner keeps the kernel loaded,
@@ -23870,26 +26668,29 @@ CUCOREI_SHARED cucorei_verdict cucorei_kernel_destroy(cucorei_object *object) {
         binding = next;
     }
     cucorei_alloc_free(kernel->name);
+    cucorei_alloc_free(kernel->symbol);
     return CUCOREI_DONE;
 }
 
-/* Returns the owner in an ownership record if it is one of this library's code objects, and
- * otherwise NULL. */
-static const cucore_code *cucorei_kernel_owning_code(const cucore_ownership *record) {
-    const cucorei_object *owner =
+CUCOREI_SHARED cucore_code *cucorei_kernel_owning_code(const cucore_ownership *record) {
+    cucorei_object *owner =
         record->kind == CUCORE_OWNER_REF ? cucorei_object_find(record->as.owner.object) : NULL;
-    return cucorei_object_is(owner, &cucorei_code_class) ? (const cucore_code *)owner : NULL;
+    return cucorei_object_is(owner, &cucorei_code_class) ? (cucore_code *)owner : NULL;
 }
 
-/* Creates a kernel, whose handle or function the caller then sets. `name` may be NULL. `context` is
- * the context of a CUfunction, and NULL for a CUkernel. */
-static cucore_status cucorei_kernel_new(const char *name, cucore_context *context,
-                                        cucore_ownership ownership, cucore_kernel **kernel) {
+/* Creates a kernel, whose handle or function the caller then sets. If `name` is NULL it is the
+ * symbol, which may be NULL too. `context` is the context of a CUfunction, and NULL for a
+ * CUkernel. */
+static cucore_status cucorei_kernel_new(const char *name, const char *symbol,
+                                        cucore_context *context, cucore_ownership ownership,
+                                        cucore_kernel **kernel) {
     cucore_kernel *fresh = CUCOREI_NEW(cucore_kernel, cucorei_kernel_class, context, NULL);
     CUCOREI_GOT(fresh);
-    if (!name) name = "(unnamed)";
+    if (!symbol) symbol = "(unnamed)";
+    if (!name) name = symbol;
     fresh->name = cucorei_alloc_copy(name, strlen(name));
-    if (!fresh->name) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->symbol = fresh->name ? cucorei_alloc_copy(symbol, strlen(symbol)) : NULL;
+    if (!fresh->symbol) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
     /* If the owner is our own code object, what matters is who keeps that code loaded. */
     const cucore_code *code = cucorei_kernel_owning_code(&ownership);
     fresh->tracks_launches =
@@ -23903,14 +26704,16 @@ CUCOREI_SHARED cucore_status cucorei_kernel_from_code(cucore_code *code, const c
                                                       cucore_kernel **kernel) {
     cucorei_CUlibrary library = NULL;
     cucorei_CUkernel handle = NULL;
+    const char *symbol = NULL;
     CUCOREI_TRY(cucorei_code_load(code, &library));
+    CUCOREI_TRY(cucorei_code_resolve_kernel(code, name, &symbol));
     int mode = cucorei_capture_mode_relax();
-    cucorei_CUresult result =
-        cucorei_cu.LibraryGetKernel(&handle, library, cucorei_code_find_symbol(code, name));
+    cucorei_CUresult result = CUCOREI_ASSEMBLING(LibraryGetKernel, (&handle, library, symbol));
     cucorei_capture_mode_restore(mode);
-    if (result == CUCOREI_CUDA_ERROR_NOT_FOUND) return cucorei_code_kernel_not_found(code, name);
+    if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
+        return cucorei_code_kernel_not_found(code, name ? name : symbol);
     CUCOREI_TRY(cucorei_code_load_checked(code, result));
-    CUCOREI_TRY(cucorei_kernel_new(name, NULL, cucore_borrowed(), kernel));
+    CUCOREI_TRY(cucorei_kernel_new(name, symbol, NULL, cucore_borrowed(), kernel));
     cucorei_object_set_owner(*kernel, code);
     (*kernel)->tracks_launches = code->object.ownership.kind == CUCORE_OWNER_REF;
     (*kernel)->handle = handle;
@@ -23933,7 +26736,7 @@ CUDA_CORE_API cucore_status cucore_kernel_from_handle(struct CUkern_st *handle,
     CUCOREI_NEED(handle);
     CUCOREI_TRY(cucorei_driver_need());
     if (cucorei_cu.KernelGetName) CUCOREI_TRY(CUCOREI_CU(KernelGetName, (&name, handle)));
-    CUCOREI_TRY(cucorei_kernel_new(name, NULL, ownership, kernel));
+    CUCOREI_TRY(cucorei_kernel_new(NULL, name, NULL, ownership, kernel));
     (*kernel)->handle = handle;
     return CUCORE_OK;
 }
@@ -23955,7 +26758,7 @@ CUDA_CORE_API cucore_status cucore_kernel_from_function(cucore_context *context,
     CUCOREI_NEED(function);
     CUCOREI_TRY(cucorei_context_hold_or_current(&context, "a CUfunction"));
     cucore_status status = cucorei_function_get_name(context, function, &name);
-    if (status == CUCORE_OK) status = cucorei_kernel_new(name, context, ownership, kernel);
+    if (status == CUCORE_OK) status = cucorei_kernel_new(NULL, name, context, ownership, kernel);
     if (status == CUCORE_OK) (*kernel)->function = function;
     cucorei_object_drop(context);
     return status;
@@ -23968,6 +26771,12 @@ CUDA_CORE_API struct CUkern_st *cucore_kernel_handle(const cucore_kernel *kernel
 CUDA_CORE_API const char *cucore_kernel_name(const cucore_kernel *kernel) {
     return cucorei_object_is(kernel, &cucorei_kernel_class) ? kernel->name : "";
 }
+
+/* ---- A kernel in one context ----
+ *
+ * A kernel's first use in a context creates a binding, which holds the CUfunction for that context,
+ * the layout of the parameters and every limit that a launch checks. Bindings are found by the
+ * context's id, which is never reused, and are freed only with the kernel. */
 
 CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction function,
                                                             int attribute, size_t *value) {
@@ -24033,23 +26842,64 @@ static cucore_status cucorei_binding_read_cluster_limits(cucorei_kernel_binding 
     return CUCORE_OK;
 }
 
-/* Loads a CUkernel into the current context, and gives its function there. The driver may put off
- * assembling PTX until now, so a failure can be the fault of the code's image. */
-static cucore_status cucorei_kernel_load(const cucore_kernel *kernel,
-                                         cucorei_CUfunction *function) {
-    CUCOREI_ASSERT_CURRENT(NULL);
-    const cucore_code *code = cucorei_kernel_owning_code(&kernel->tracked.object.ownership);
-    cucorei_CUresult result = cucorei_cu.KernelGetFunction(function, kernel->handle);
-    return code ? cucorei_code_load_checked(code, result)
-                : cucorei_result_check(result, "loading the kernel");
+/* Finds out whether a kernel with no signature counts its grid in clusters. Such a kernel has a
+ * size of cluster that launches need not give, and only for it does the driver accept a grid of
+ * one. */
+static cucore_status cucorei_binding_ask_about_grid(cucorei_kernel_binding *binding) {
+    cucorei_CUlaunchConfig one = {1, 1, 1, 1, 1, 1, 0, NULL, NULL, 0};
+    const unsigned *cluster = binding->own_cluster;
+    size_t must_be_given = 0;
+    int clusters = 0;
+    if (cluster[0] * cluster[1] * cluster[2] <= 1) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_function_get_attribute(
+        binding->function, CUCOREI_CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET, &must_be_given));
+    if (must_be_given) return CUCORE_OK;
+    cucorei_CUresult result =
+        cucorei_cu.OccupancyMaxActiveClusters(&clusters, binding->function, &one);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE) return CUCORE_OK;
+    binding->counts_clusters = true;
+    return cucorei_result_check(result, "cuOccupancyMaxActiveClusters");
 }
 
-/* Counts a function's parameters into *count, which must start at 0. The driver has no call for
- * that, so this asks about each index until one is refused. If the driver is too old to describe
- * parameters, the count stays 0. */
-static cucore_status cucorei_function_count_parameters(cucorei_CUfunction function, size_t *count) {
+/* Notes what the kernel itself demands of a launch. `signature` may be NULL. */
+static cucore_status cucorei_binding_read_demands(cucorei_kernel_binding *binding,
+                                                  const cucorei_signature *signature) {
+    if (!signature) return cucorei_binding_ask_about_grid(binding);
+    const unsigned *block = signature->block;
+    binding->has_signature = true;
+    binding->counts_clusters = signature->counts_clusters && binding->own_cluster[0];
+    if (!block[0] || !block[1] || !block[2]) return CUCORE_OK;
+    memcpy(binding->own_block, block, sizeof binding->own_block);
+    binding->max_threads = CUCOREI_MIN(binding->max_threads, block[0] * block[1] * block[2]);
+    return CUCORE_OK;
+}
+
+/* Gives the kernel's function in the current context, and its signature if it has one. The driver
+ * may put off assembling PTX until now, so a failure can be the fault of the code's image. */
+static cucore_status cucorei_kernel_load(const cucore_kernel *kernel, cucorei_CUfunction *function,
+                                         const cucorei_signature **signature) {
+    CUCOREI_ASSERT_CURRENT(NULL);
+    cucore_code *code = cucorei_kernel_owning_code(&kernel->tracked.object.ownership);
+    cucorei_CUresult result = CUCOREI_CUDA_SUCCESS;
+    *function = kernel->function;
+    if (!*function) result = CUCOREI_ASSEMBLING(KernelGetFunction, (function, kernel->handle));
+    if (!code) return cucorei_result_check(result, "loading the kernel");
+    CUCOREI_TRY(cucorei_code_load_checked(code, result));
+    return cucorei_code_find_signature(code, kernel->symbol, *function, signature);
+}
+
+/* Counts a function's parameters into *count, which must start at 0, and stays so if the driver is
+ * too old to describe them. The last resort is to ask about each index until one is refused. */
+static cucore_status cucorei_function_count_parameters(cucorei_CUfunction function,
+                                                       const cucorei_signature *signature,
+                                                       size_t *count) {
     size_t offset = 0, size = 0;
     if (!cucorei_cu.FuncGetParamInfo) return CUCORE_OK;
+    if (cucorei_cu.FuncGetParamCount) return CUCOREI_CU(FuncGetParamCount, (function, count));
+    if (signature) {
+        *count = signature->parameter_count;
+        return CUCORE_OK;
+    }
     for (;;) {
         cucorei_CUresult result = cucorei_cu.FuncGetParamInfo(function, *count, &offset, &size);
         if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE) return CUCORE_OK;
@@ -24075,11 +26925,12 @@ static cucore_status cucorei_binding_read_parameters(cucorei_kernel_binding *bin
 CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
                                                         const cucorei_context_state *state,
                                                         cucorei_kernel_binding **added) {
-    cucorei_CUfunction function = kernel->function;
+    const cucorei_signature *signature = NULL;
+    cucorei_CUfunction function = NULL;
     size_t count = 0;
     CUCOREI_ASSERT_CURRENT(state->handle);
-    if (!function) CUCOREI_TRY(cucorei_kernel_load(kernel, &function));
-    CUCOREI_TRY(cucorei_function_count_parameters(function, &count));
+    CUCOREI_TRY(cucorei_kernel_load(kernel, &function, &signature));
+    CUCOREI_TRY(cucorei_function_count_parameters(function, signature, &count));
     cucorei_kernel_binding *binding = (cucorei_kernel_binding *)cucorei_alloc_zeroed(
         sizeof *binding + count * sizeof(cucorei_kernel_parameter));
     CUCOREI_GOT(binding);
@@ -24092,6 +26943,7 @@ CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
     if (status == CUCORE_OK) status = cucorei_binding_read_launch_limits(binding, state->device);
     if (status == CUCORE_OK) status = cucorei_binding_read_shared_limits(binding, state->device);
     if (status == CUCORE_OK) status = cucorei_binding_read_cluster_limits(binding, state->device);
+    if (status == CUCORE_OK) status = cucorei_binding_read_demands(binding, signature);
     if (status != CUCORE_OK) {
         cucorei_alloc_free(binding);
         return status;
@@ -24152,7 +27004,8 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
  * raising the limit of shared memory are kept out of line for the same reason. */
 
 typedef struct cucorei_launch_shape {
-    unsigned grid[3], block[3];
+    unsigned grid[3]; /* It is in the unit that the driver takes for this kernel. */
+    unsigned block[3];
     unsigned cluster[3]; /* It is all zeros if the launch has no clusters. */
 } cucorei_launch_shape;
 
@@ -24196,6 +27049,28 @@ static void cucorei_shape_choose_block_size(const cucorei_kernel_binding *bindin
     else
         block[2] = CUCOREI_MIN(rest, 2u);
     block[1] = rest / block[2];
+    /* A grid can be far longer along x than along y or z, so a tall extent may need a tall block.
+     */
+    const size_t wanted[3] = {config->threads, config->rows, config->layers};
+    for (int axis = 1; axis < 3; axis++)
+        while (wanted[axis] > (size_t)block[axis] * binding->max_grid[axis] && block[0] > 1 &&
+               2 * block[axis] <= binding->max_block[axis]) {
+            block[0] /= 2;
+            block[axis] *= 2;
+        }
+}
+
+/* Replaces a block with the one that the kernel requires. A block of one thread is how CUDA says
+ * that the kernel's own is meant, and any other must be that one. */
+static cucore_status cucorei_shape_take_own_block(const cucore_kernel *kernel,
+                                                  const unsigned own[3], unsigned block[3]) {
+    bool is_left_open = block[0] == 1 && block[1] == 1 && block[2] == 1;
+    if (!is_left_open && memcmp(block, own, 3 * sizeof *own) != 0)
+        return CUCOREI_INVALID("kernel %s requires blocks of %u x %u x %u threads, but the config "
+                               "has %u x %u x %u; leave block at 0",
+                               kernel->name, own[0], own[1], own[2], block[0], block[1], block[2]);
+    memcpy(block, own, 3 * sizeof *own);
+    return CUCORE_OK;
 }
 
 /* Sets shape->grid to the fewest blocks that cover the config's threads, rounded up to whole
@@ -24251,7 +27126,9 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
                                kernel->name);
     CUCOREI_TRY(cucorei_dimensions_complete(kernel, "block", config->block, binding->max_block,
                                             shape->block));
-    if (config->threads && !config->block[0])
+    if (binding->own_block[0])
+        CUCOREI_TRY(cucorei_shape_take_own_block(kernel, binding->own_block, shape->block));
+    else if (config->threads && !config->block[0])
         cucorei_shape_choose_block_size(binding, config, shape->block);
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
     if (block_threads > binding->max_threads)
@@ -24262,11 +27139,13 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
                                 : cucorei_dimensions_complete(kernel, "grid", config->grid,
                                                               binding->max_grid, shape->grid));
     if (!shape->cluster[0] || cucorei_launch_is_empty(config)) return CUCORE_OK;
-    for (int axis = 0; axis < 3; axis++)
+    for (int axis = 0; axis < 3; axis++) {
         if (shape->grid[axis] % shape->cluster[axis])
             return CUCOREI_INVALID(
                 "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
                 kernel->name, shape->cluster[axis], shape->grid[axis], "xyz"[axis]);
+        if (binding->counts_clusters) shape->grid[axis] /= shape->cluster[axis];
+    }
     return CUCORE_OK;
 }
 
@@ -24281,10 +27160,11 @@ static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
     unsigned block = config->block[0];
     /* The last two tests say that the threads fit in 32 bits, and that the config has either
      * threads or a grid but not both. */
-    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] |
-                   config->rows | config->layers | binding->own_cluster[0]) == 0 &&
-                  !cucorei_dimensions_are_set(config->cluster) && threads == config->threads &&
-                  !threads != !grid;
+    bool is_row =
+        (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] | config->rows |
+         config->layers | binding->own_cluster[0] | binding->own_block[0]) == 0 &&
+        !cucorei_dimensions_are_set(config->cluster) && threads == config->threads &&
+        !threads != !grid;
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
     /* A block of 0 wraps round in the subtraction, and so takes the slow path too. */
@@ -24661,7 +27541,27 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     if (result == CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE && cluster)
         return cucorei_launch_cluster_refused(kernel, cluster->value.clusterDim);
     snprintf(text, sizeof text, "launching kernel %s", kernel->name);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && !binding->has_signature)
+        cucorei_message_append(
+            text, sizeof text,
+            " with blocks of %u x %u x %u (if it requires another size, give that "
+            "in the config, since its image cannot be read here)",
+            launch->blockDimX, launch->blockDimY, launch->blockDimZ);
     return cucorei_result_check(result, text);
+}
+
+/* Hands a checked launch to the driver. */
+static CUCOREI_INLINE cucore_status cucorei_launch_submit(const cucorei_work *work,
+                                                          const cucore_kernel *kernel,
+                                                          const cucorei_kernel_binding *binding,
+                                                          cucorei_CUlaunchConfig *launch,
+                                                          void **values, void **extra) {
+    launch->hStream = work->handle;
+    /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
+    cucorei_CUresult result = cucorei_cu.LaunchKernelEx(launch, binding->function, values, extra);
+    return result == CUCOREI_CUDA_SUCCESS
+               ? CUCORE_OK
+               : cucorei_launch_failed(kernel, binding, work->stream->state, launch, result);
 }
 
 /* Checks the config and, unless it is empty, calls the driver. The arguments have been checked, and
@@ -24676,13 +27576,7 @@ static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
     CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, config, &launch));
     if (CUCOREI_RARELY(cucorei_launch_is_empty(config))) return CUCORE_OK;
     if (CUCOREI_RARELY(to_track)) CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, *to_track));
-    launch.config.hStream = work->handle;
-    /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
-    cucorei_CUresult result =
-        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, extra);
-    return result == CUCOREI_CUDA_SUCCESS
-               ? CUCORE_OK
-               : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
+    return cucorei_launch_submit(work, kernel, binding, &launch.config, values, extra);
 }
 
 /* Launches with an array that has the address of each argument. This works for any kernel, and
@@ -24753,6 +27647,58 @@ CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *
     return cucorei_kernel_launch(stream, kernel, &config, args);
 }
 
+/* ---- Launching with the driver's own array of parameters ---- */
+
+/* Checks all that can be known about the parameters and the buffers of cucore_launch_raw. */
+static cucore_status cucorei_launch_check_raw(const cucore_kernel *kernel,
+                                              const cucorei_kernel_binding *binding,
+                                              void *const *parameters,
+                                              cucore_buffer *const *buffers, size_t buffer_count) {
+    if (!parameters && binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s takes %zu arguments, but parameters is NULL",
+                               kernel->name, binding->parameter_count);
+    for (size_t i = 0; i < binding->parameter_count; i++)
+        if (!parameters[i]) return cucorei_arg_refuse(kernel, i + 1, "has its value at NULL");
+    if (buffer_count) CUCOREI_NEED(buffers);
+    for (size_t i = 0; i < buffer_count; i++)
+        if (!cucorei_object_is(buffers[i], &cucorei_buffer_class))
+            return CUCOREI_INVALID("kernel %s: buffers[%zu] is NULL or released", kernel->name, i);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_launch_raw_in_work(cucorei_work *work, cucore_kernel *kernel,
+                                                const cucore_launch_config *config,
+                                                void *const *parameters,
+                                                cucore_buffer *const *buffers,
+                                                size_t buffer_count) {
+    const cucorei_context_state *state = work->stream->state;
+    const cucore_args no_args = {0, NULL};
+    cucorei_kernel_binding *binding = NULL;
+    cucorei_launch_description launch;
+    CUCOREI_TRY(cucorei_kernel_bind(kernel, state, &binding));
+    CUCOREI_TRY(cucorei_launch_check_raw(kernel, binding, parameters, buffers, buffer_count));
+    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, config, &launch));
+    if (cucorei_launch_is_empty(config)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, no_args));
+    for (size_t i = 0; i < buffer_count; i++)
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(buffers[i])));
+    return cucorei_launch_submit(work, kernel, binding, &launch.config,
+                                 (void **)(uintptr_t)parameters, NULL);
+}
+
+CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kernel *kernel,
+                                              const cucore_launch_config *config,
+                                              void *const *parameters,
+                                              cucore_buffer *const *buffers, size_t buffer_count) {
+    cucorei_work work;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    CUCOREI_NEED(config);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    return cucorei_work_end(&work, cucorei_launch_raw_in_work(&work, kernel, config, parameters,
+                                                              buffers, buffer_count));
+}
+
 /* ---- A kernel's attributes, parameters and occupancy ---- */
 
 static cucore_status cucorei_kernel_read_info(const cucorei_kernel_binding *binding,
@@ -24770,7 +27716,9 @@ static cucore_status cucorei_kernel_read_info(const cucorei_kernel_binding *bind
                                 constant,
                                 binding->static_shared,
                                 binding->shared_ceiling,
-                                binding->parameters_known ? (int)binding->parameter_count : -1};
+                                binding->parameters_known ? (int)binding->parameter_count : -1,
+                                {0}};
+    memcpy(found.required_block, binding->own_block, sizeof found.required_block);
     *info = found;
     return CUCORE_OK;
 }
@@ -24959,31 +27907,74 @@ CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
                                  ((int *)clusters, query.binding->function, &query.launch.config)));
 }
 
+/* Suggests a block and a number of blocks for a kernel that takes any size of block. */
+static cucore_status cucorei_occupancy_suggest_any(const cucorei_kernel_binding *binding,
+                                                   const cucore_occupancy_options *asked,
+                                                   unsigned block[3], int *blocks) {
+    int max_threads = (int)CUCOREI_MIN(asked->max_threads, binding->max_threads);
+    return CUCOREI_CU(OccupancyMaxPotentialBlockSize,
+                      (blocks, (int *)&block[0], binding->function, asked->shared_for_block,
+                       asked->shared_bytes, max_threads));
+}
+
+/* Does the same for a kernel that requires its own size, which the driver's answer overlooks. */
+static cucore_status cucorei_occupancy_suggest_own(const cucorei_kernel_binding *binding,
+                                                   int device,
+                                                   const cucore_occupancy_options *asked,
+                                                   unsigned block[3], int *blocks) {
+    const unsigned *own = binding->own_block;
+    int threads = (int)(own[0] * own[1] * own[2]), multiprocessors = 0;
+    if (asked->max_threads && asked->max_threads < (unsigned)threads)
+        return CUCOREI_INVALID("the kernel requires blocks of %d threads, but max_threads is %u",
+                               threads, asked->max_threads);
+    size_t shared =
+        asked->shared_for_block ? asked->shared_for_block(threads) : asked->shared_bytes;
+    if (shared > binding->shared_ceiling) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                           (blocks, binding->function, threads, shared)));
+    CUCOREI_TRY(cucorei_device_get_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &multiprocessors));
+    *blocks *= multiprocessors;
+    memcpy(block, own, sizeof binding->own_block);
+    return CUCORE_OK;
+}
+
+/* Lays out about so many blocks as a grid of whole clusters. `cluster` may be all zeros. */
+static void cucorei_occupancy_lay_out_grid(const unsigned cluster[3], unsigned blocks,
+                                           unsigned grid[3]) {
+    grid[0] = blocks;
+    if (!cluster[0]) return;
+    memcpy(grid, cluster, 3 * sizeof *cluster);
+    grid[0] *= CUCOREI_MAX(blocks / (cluster[0] * cluster[1] * cluster[2]), 1);
+}
+
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config) {
     cucore_occupancy_options asked = {0, NULL, 0};
     cucorei_kernel_binding *binding = NULL;
     cucorei_scope scope;
-    int grid = 0, block = 0;
+    unsigned block[3] = {0, 0, 0};
+    int blocks = 0;
     CUCOREI_ENTER_WITH(config);
     if (options) asked = *options;
     CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &binding));
     size_t most_shared = asked.shared_for_block ? binding->shared_ceiling : asked.shared_bytes;
     CUCOREI_TRY(cucorei_kernel_allow_shared(kernel, binding, context->state, most_shared));
-    int max_threads = (int)CUCOREI_MIN(asked.max_threads, binding->max_threads);
     CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
-    cucore_status status = CUCOREI_CU(OccupancyMaxPotentialBlockSize,
-                                      (&grid, &block, binding->function, asked.shared_for_block,
-                                       asked.shared_bytes, max_threads));
+    cucore_status status =
+        binding->own_block[0]
+            ? cucorei_occupancy_suggest_own(binding, context->state->device, &asked, block, &blocks)
+            : cucorei_occupancy_suggest_any(binding, &asked, block, &blocks);
     CUCOREI_TRY(cucorei_scope_leave(&scope, status));
-    if (!block)
+    if (!block[0] || !blocks)
         return CUCOREI_INVALID("kernel %s: no block size leaves room for that much shared memory",
                                kernel->name);
-    config->grid[0] = (unsigned)grid;
-    config->block[0] = (unsigned)block;
+    int threads = (int)(block[0] * CUCOREI_MAX(block[1] * block[2], 1));
+    cucorei_occupancy_lay_out_grid(binding->own_cluster, (unsigned)blocks, config->grid);
+    memcpy(config->block, block, sizeof block);
     config->shared_bytes =
-        asked.shared_for_block ? asked.shared_for_block(block) : asked.shared_bytes;
+        asked.shared_for_block ? asked.shared_for_block(threads) : asked.shared_bytes;
     return CUCORE_OK;
 }
 

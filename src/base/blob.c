@@ -28,9 +28,13 @@ CUCOREI_SHARED void cucorei_blob_append(cucorei_blob *blob, const void *bytes, s
     if (place && size) memcpy(place, bytes, size);
 }
 
+CUCOREI_SHARED void cucorei_blob_append_text(cucorei_blob *blob, const char *text) {
+    cucorei_blob_append(blob, text, strlen(text));
+}
+
 CUCOREI_SHARED void cucorei_blob_append_string(cucorei_blob *blob, const char *prefix,
                                                const char *text) {
-    cucorei_blob_append(blob, prefix, strlen(prefix));
+    cucorei_blob_append_text(blob, prefix);
     cucorei_blob_append(blob, text, strlen(text) + 1);
 }
 

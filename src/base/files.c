@@ -8,11 +8,10 @@
 
 #include <sys/stat.h>
 
-enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
-
 #if defined(_WIN32)
 #include <direct.h>
 #include <io.h>
+#include <share.h>
 #include <sys/utime.h>
 
 #ifdef __cplusplus
@@ -37,6 +36,7 @@ CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *f
     if (!cucorei_os_widen_path(path, wide) || _wstat64(wide, &found) != 0) return false;
     facts->size = (uint64_t)found.st_size;
     facts->changed = (uint64_t)found.st_mtime * CUCOREI_NANOSECONDS_PER_SECOND;
+    facts->touched = 0;
     facts->identity = cucorei_checksum(wide, wcslen(wide) * sizeof *wide);
     facts->regular = (found.st_mode & _S_IFMT) == _S_IFREG;
     return true;
@@ -94,6 +94,13 @@ CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visit
     _findclose(search);
 }
 
+/* Opens a lock file, creating it if necessary, unless another thread or process has it open in this
+ * way. Closing the file gives the lock up, and so does the end of the process. */
+CUCOREI_SHARED FILE *cucorei_file_try_lock(const char *path) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    return cucorei_os_widen_path(path, wide) ? _wfsopen(wide, L"abN", _SH_DENYRW) : NULL;
+}
+
 /* Converts a path to the ANSI code page. Returns false if that page lacks one of its characters. */
 static bool cucorei_path_to_ansi(const wchar_t *wide, char ansi[CUCOREI_PATH_SIZE]) {
     const unsigned ansi_page = 0;
@@ -124,18 +131,28 @@ CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CU
 #include <dirent.h>
 #include <utime.h>
 
+/* These are declared under private names for the reason that posix.c gives. */
+extern int cucorei_fileno(FILE *) __asm__("fileno");
+extern int cucorei_flock(int, int) __asm__("flock");
+
 CUCOREI_SHARED bool cucorei_path_is_separator(char c) {
     return c == '/';
 }
 
+/* Returns the time whose seconds are at this offset of a struct stat. Under a strict -std=, the
+ * nanoseconds field has no portable name. It follows the seconds. */
+static uint64_t cucorei_stat_get_time(const struct stat *found, size_t offset) {
+    int64_t parts[2];
+    memcpy(parts, (const char *)found + offset, sizeof parts);
+    return (uint64_t)parts[0] * CUCOREI_NANOSECONDS_PER_SECOND + (uint64_t)parts[1];
+}
+
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts) {
     struct stat found;
-    int64_t changed[2]; /* seconds and nanoseconds */
     if (stat(path, &found) != 0) return false;
-    /* Under a strict -std=, the nanoseconds field has no portable name. It follows the seconds. */
-    memcpy(changed, (const char *)&found + offsetof(struct stat, st_mtime), sizeof changed);
     facts->size = (uint64_t)found.st_size;
-    facts->changed = (uint64_t)changed[0] * CUCOREI_NANOSECONDS_PER_SECOND + (uint64_t)changed[1];
+    facts->changed = cucorei_stat_get_time(&found, offsetof(struct stat, st_mtime));
+    facts->touched = cucorei_stat_get_time(&found, offsetof(struct stat, st_ctime));
     facts->identity = cucorei_scramble(found.st_dev) + found.st_ino;
     facts->regular = S_ISREG(found.st_mode);
     return true;
@@ -170,6 +187,14 @@ CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visit
     closedir(listing);
 }
 
+CUCOREI_SHARED FILE *cucorei_file_try_lock(const char *path) {
+    const int exclusive_without_waiting = 6; /* LOCK_EX | LOCK_NB */
+    FILE *file = cucorei_file_open_to_write(path, true);
+    if (!file || cucorei_flock(cucorei_fileno(file), exclusive_without_waiting) == 0) return file;
+    fclose(file);
+    return NULL;
+}
+
 CUCOREI_SHARED const char *cucorei_path_for_fopen(const char *path, char name[CUCOREI_PATH_SIZE]) {
     (void)name;
     return path;
@@ -183,6 +208,11 @@ CUCOREI_SHARED bool cucorei_path_join(char path[CUCOREI_PATH_SIZE], const char *
     int length = snprintf(path, CUCOREI_PATH_SIZE, "%.*s%s%s", (int)folder_length, folder,
                           needs_separator ? "/" : "", name);
     return length >= 0 && length < CUCOREI_PATH_SIZE;
+}
+
+CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path) {
+    bool has_drive = cucorei_path_is_separator('\\') && path[0] && path[1] == ':';
+    return has_drive || cucorei_path_is_separator(path[0]);
 }
 
 CUCOREI_SHARED size_t cucorei_path_folder_length(const char *path) {

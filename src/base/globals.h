@@ -115,6 +115,24 @@ typedef struct cucorei_identity {
     uint64_t pid, started;
 } cucorei_identity;
 
+/* These mirror struct sigaction and struct rlimit, which a strict -std= option hides. */
+typedef struct cucorei_signal_action {
+    const void *handler;
+    uint64_t rest[31];
+} cucorei_signal_action;
+
+typedef struct cucorei_resource_limit {
+    uint64_t soft, hard;
+} cucorei_resource_limit;
+
+/* What the process had before the compilers that are running now began. See settings.c. */
+typedef struct cucorei_saved_settings {
+    unsigned compilers; /* How many are running. */
+    cucorei_signal_action actions[3];
+    cucorei_resource_limit limits[2];
+    char numeric_locale[128]; /* It is "" unless one of them is known to reset it. */
+} cucorei_saved_settings;
+
 /* An imported pool that no resource uses, and that the driver cannot destroy: see
  * memory/shared_pools.c. */
 typedef struct cucorei_parked_pool {
@@ -143,6 +161,8 @@ typedef struct cucorei_global_state {
     /* The global lock of each rank that has one. */
     cucorei_lone_lock locks[CUCOREI_RANK_COUNT];
 
+    cucorei_saved_settings settings;
+    cucorei_atomic pch_slot; /* The folder for precompiled headers that this process used last. */
     cucorei_slot_table slots;
     cucorei_deferred_queue queue;
     cucorei_cell cells[CUCOREI_CELLS];

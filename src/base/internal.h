@@ -126,8 +126,9 @@ CUCOREI_SHARED uint64_t cucorei_os_time(void);
 /* Gives the number of processors that this process may keep busy. */
 CUCOREI_SHARED unsigned cucorei_os_usable_cores(void);
 
-/* Starts a thread, which must be joined. The result is false if there is none to be had. */
-CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+/* Starts a thread, which must be joined. A stack_size of 0 means the system's default. The result
+ * is false if there is no thread to be had. */
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t stack_size,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument);
 
@@ -136,6 +137,26 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
 /* Installs handlers for fork. It does nothing on Windows, which has no fork. */
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void));
+
+/* ---- The settings that NVIDIA's compilers read or disturb (settings.c) ---- */
+
+/* Has this thread parse and print numbers as the C locale does, until cucorei_locale_leave. The
+ * pair does not nest, so nothing between the two may call the library. */
+CUCOREI_SHARED void cucorei_locale_enter(void);
+
+/* Gives this thread its own locale back, and passes a result on. */
+CUCOREI_SHARED int cucorei_locale_leave(int result);
+
+/* Returns how many bytes of this thread's stack are still free, or 0 if that is not known. */
+CUCOREI_SHARED size_t cucorei_stack_room(void);
+
+/* Notes the settings of the process before NVRTC runs. Threads may overlap, and each must call
+ * cucorei_settings_restore afterwards. resets_locale says that this version of NVRTC changes the
+ * locale of the whole process. */
+CUCOREI_SHARED void cucorei_settings_save(bool resets_locale);
+
+/* Undoes what NVRTC has done to those settings, once no thread is running it any more. */
+CUCOREI_SHARED void cucorei_settings_restore(const char *nvrtc_path);
 
 /* ---- Locks (lock.c) ---- */
 
@@ -393,10 +414,14 @@ CUCOREI_SHARED cucorei_identity cucorei_identity_get(void);
 /* The size in bytes of every buffer that holds a path, including the terminating NUL. */
 enum { CUCOREI_PATH_SIZE = 4096 };
 
+enum { CUCOREI_NANOSECONDS_PER_SECOND = 1000000000 };
+
 /* What the operating system reports about a file or a folder. */
 typedef struct cucorei_file_info {
-    uint64_t size;     /* in bytes */
-    uint64_t changed;  /* the time of the last modification, in nanoseconds */
+    uint64_t size;    /* in bytes */
+    uint64_t changed; /* the time of the last modification, in nanoseconds */
+    /* the time of the last change of any kind, which no program can set; 0 on Windows */
+    uint64_t touched;
     uint64_t identity; /* the same for paths that differ only by detours through ".." */
     bool regular;      /* false for a folder, a device or a pipe */
 } cucorei_file_info;
@@ -411,6 +436,9 @@ typedef void (*cucorei_folder_visitor)(void *argument, const char *name);
 
 CUCOREI_SHARED bool cucorei_path_is_separator(char c);
 
+/* Returns whether a path starts with a separator or, on Windows, with a drive. */
+CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path);
+
 /* Describes a file or a folder. The result is false if there is none. */
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts);
 
@@ -422,6 +450,9 @@ CUCOREI_SHARED void cucorei_file_remove(const char *path);
 
 /* Sets the time of a file's last modification to now. A failure is ignored. */
 CUCOREI_SHARED void cucorei_file_touch(const char *path);
+
+/* Opens a lock file, or gives NULL if someone else has the lock. Closing it gives the lock up. */
+CUCOREI_SHARED FILE *cucorei_file_try_lock(const char *path);
 
 /* Calls `visit` for each entry of a folder, if that can be read. */
 CUCOREI_SHARED void cucorei_folder_list(const char *folder, cucorei_folder_visitor visit,
@@ -475,6 +506,9 @@ CUCOREI_SHARED char *cucorei_blob_extend(cucorei_blob *blob, size_t size);
 
 /* Appends a copy of the bytes to the blob. A failure is recorded in blob->failed. */
 CUCOREI_SHARED void cucorei_blob_append(cucorei_blob *blob, const void *bytes, size_t size);
+
+/* Appends the characters of a text, without its NUL. */
+CUCOREI_SHARED void cucorei_blob_append_text(cucorei_blob *blob, const char *text);
 
 /* Appends prefix followed by text to the blob as one string, including its NUL. */
 CUCOREI_SHARED void cucorei_blob_append_string(cucorei_blob *blob, const char *prefix,

@@ -101,10 +101,15 @@ CUCOREI_SHARED unsigned cucorei_os_usable_cores(void) {
     return (unsigned)CUCOREI_MIN(cores, cucorei_atomic_load(quota));
 }
 
-CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t stack_size,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument) {
-    return pthread_create(thread, NULL, run, argument) == 0;
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    if (stack_size) pthread_attr_setstacksize(&attributes, stack_size);
+    bool has_started = pthread_create(thread, &attributes, run, argument) == 0;
+    pthread_attr_destroy(&attributes);
+    return has_started;
 }
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {

@@ -35,6 +35,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
     CUCOREI_RANK_SCRAP,        /* One context: the handles that wait to be destroyed. */
     CUCOREI_RANK_FAMILIES,     /* Global: merging families of graphs. */
+    CUCOREI_RANK_SETTINGS,     /* Global: the process's settings from before a compiler ran. */
     CUCOREI_RANK_CLAIM_LIST,   /* One bucket of the claims on streams. */
 
     /* A forked child goes on using what these guard, so a fork waits for them. They are also the

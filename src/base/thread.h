@@ -61,6 +61,7 @@ typedef struct cucorei_thread {
     unsigned releases; /* It counts the program's releases, to tell whether that hook made any. */
     unsigned queued_frees; /* It counts the frees that it has queued on streams. */
     const void *attended;  /* The stream that its releases may wait to enter, if any. */
+    void *own_locale;      /* Its locale, while the library has put the C locale in its place. */
     cucorei_patience patience;
     cucorei_cascade cascade;
     struct cucorei_flight *flight; /* What it has taken from the deferred queue, if anything. */

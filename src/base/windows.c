@@ -144,10 +144,12 @@ CUCOREI_SHARED unsigned cucorei_os_usable_cores(void) {
     return cores;
 }
 
-CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread,
+CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t stack_size,
                                             cucorei_os_thread_result (*run)(void *),
                                             void *argument) {
-    *thread = (void *)_beginthreadex(NULL, 0, run, argument, 0, NULL);
+    const unsigned only_reserved = 0x10000; /* STACK_SIZE_PARAM_IS_A_RESERVATION */
+    *thread =
+        (void *)_beginthreadex(NULL, (unsigned)stack_size, run, argument, only_reserved, NULL);
     return *thread != NULL;
 }
 

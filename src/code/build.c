@@ -4,12 +4,7 @@
  *
  * A build is one call of cucore_code_compile, one of its variants, or cucore_code_link. This file
  * has what the tools (NVRTC, libNVVM and the linkers) have in common: choosing the target,
- * collecting flags, keeping the log and turning it into an error message.
- *
- * A build also records probes for the disk cache. A probe is a path together with what was found
- * there: a tool's size and time, the hash of a file's contents, or no file at all. A cached result
- * is used again only while all its probes still match. Absent files matter because a header that
- * appears later in an earlier include folder would change the result. */
+ * collecting flags, keeping the log and turning it into an error message. */
 
 /* Sets the target's architecture from text such as "sm_90a" or "compute_90". */
 static cucore_status cucorei_target_parse_arch(const char *arch, cucorei_build_target *target) {
@@ -144,26 +139,14 @@ CUCOREI_SHARED void cucorei_headers_hash(cucorei_hash *hash, const cucore_header
     }
 }
 
-CUCOREI_SHARED cucorei_probe cucorei_probe_take(const char *path, uint64_t kind,
-                                                cucorei_blob *scratch) {
-    cucorei_probe probe = {CUCOREI_PROBE_ABSENT, {0, 0}};
-    cucorei_file_info facts;
-    if (kind < CUCOREI_TOOL_COUNT && cucorei_file_get_info(path, &facts)) {
-        probe.kind = kind;
-        probe.value.low = facts.size;
-        probe.value.high = facts.changed;
-    } else if (kind >= CUCOREI_TOOL_COUNT &&
-               cucorei_blob_try_read_file(path, CUCORE_MAX_CODE_SIZE, scratch)) {
-        probe.kind = CUCOREI_PROBE_CONTENTS;
-        cucorei_hash_bytes(&probe.value, scratch->data, scratch->size);
-    }
-    return probe;
-}
-
-CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe,
-                                            const char *path) {
-    cucorei_blob_append(&build->probes, &probe, sizeof probe);
-    cucorei_blob_append_string(&build->probes, "", path);
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_build_forgo_cache(cucorei_build *build,
+                                                                const char *format, ...) {
+    va_list arguments;
+    if (!build->cacheable) return;
+    build->cacheable = false;
+    va_start(arguments, format);
+    cucorei_message_format(build->why_not_cached, sizeof build->why_not_cached, format, arguments);
+    va_end(arguments);
 }
 
 CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
@@ -175,7 +158,8 @@ CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucore
     cucorei_probe probe = cucorei_probe_take(path, name, &unread);
     /* If the file has changed since loading, the probe does not describe the tool that runs. */
     const cucorei_hash *loaded = &cucorei_tools[name].stamp;
-    build->cacheable = probe.kind == name && memcmp(&probe.value, loaded, sizeof *loaded) == 0;
+    if (probe.kind != name || memcmp(&probe.value, loaded, sizeof *loaded) != 0)
+        cucorei_build_forgo_cache(build, "\"%s\" has changed since it was loaded", path);
     cucorei_build_add_probe(build, probe, path);
     return CUCORE_OK;
 }

@@ -8,7 +8,7 @@
  * probe still matches.
  *
  * An entry consists of a header, four sections without padding, and a hash of all that comes before
- * the hash. docs/code.md describes the same format. */
+ * the hash. docs/cache.md describes the same format. */
 
 #define CUCOREI_DISK_CACHE_MAGIC "cucoreCC"
 enum { CUCOREI_DISK_CACHE_VERSION = 1 };
@@ -74,10 +74,10 @@ static bool cucorei_flag_is_uncacheable(const char *flag) {
     return *flag == '@';
 }
 
-CUCOREI_SHARED bool cucorei_flags_are_uncacheable(const char *const *flags) {
+CUCOREI_SHARED const char *cucorei_flags_find_uncacheable(const char *const *flags) {
     for (; flags && *flags; flags++)
-        if (cucorei_flag_is_uncacheable(*flags)) return true;
-    return false;
+        if (cucorei_flag_is_uncacheable(*flags)) return *flags;
+    return NULL;
 }
 
 CUCOREI_SHARED void cucorei_disk_cache_pack_entry(const cucorei_build *build,
@@ -98,6 +98,17 @@ CUCOREI_SHARED void cucorei_disk_cache_pack_entry(const cucorei_build *build,
         if (sections[i]) cucorei_blob_append(entry, sections[i], head.sizes[i]);
     cucorei_hash_bytes(&checksum, entry->data, entry->size);
     cucorei_blob_append(entry, &checksum, sizeof checksum);
+}
+
+CUCOREI_SHARED bool cucorei_disk_cache_entry_has_size(const char *path, uint64_t size) {
+    cucorei_disk_cache_header head;
+    uint64_t total = sizeof head + sizeof(cucorei_hash);
+    FILE *file = cucorei_file_open(path);
+    if (!file) return false;
+    bool has_head = fread(&head, sizeof head, 1, file) == 1;
+    fclose(file);
+    for (int i = 0; has_head && i < CUCOREI_DISK_CACHE_SECTIONS; i++) total += head.sizes[i];
+    return has_head && total == size;
 }
 
 /* Returns whether the bytes are an even number of NUL-terminated strings. */
@@ -130,35 +141,4 @@ cucorei_disk_cache_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_co
     *kind = (cucore_code_kind)head.kind;
     return offset == entry.size && sections[CUCOREI_DISK_CACHE_IMAGE_SECTION].size &&
            cucorei_bytes_are_string_pairs(sections[CUCOREI_DISK_CACHE_NAMES_SECTION]);
-}
-
-/* Returns whether a recorded probe still matches its file. If the probe is of a tool that is
- * already loaded, it is compared with the loaded tool instead, since that is the one that would
- * compile. */
-static bool cucorei_probe_matches(cucorei_probe recorded, const char *path, cucorei_blob *scratch) {
-    if (recorded.kind < CUCOREI_TOOL_COUNT &&
-        cucorei_library_is_loaded((cucorei_library)recorded.kind))
-        return memcmp(&recorded.value, &cucorei_tools[recorded.kind].stamp,
-                      sizeof recorded.value) == 0;
-    cucorei_probe now = cucorei_probe_take(path, recorded.kind, scratch);
-    return !scratch->failed && memcmp(&now, &recorded, sizeof now) == 0;
-}
-
-CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match) {
-    cucorei_blob scratch = {NULL, 0, 0, false};
-    cucorei_probe probe;
-    /* A NUL at the end of the list ensures that every path in it is terminated. */
-    *all_match = !probes.size || !probes.data[probes.size - 1];
-    for (size_t at = 0; *all_match && at < probes.size;) {
-        if (probes.size - at <= sizeof probe) {
-            *all_match = false;
-            break;
-        }
-        const char *path = (const char *)probes.data + at + sizeof probe;
-        memcpy(&probe, probes.data + at, sizeof probe);
-        *all_match = cucorei_probe_matches(probe, path, &scratch);
-        at += sizeof probe + strlen(path) + 1;
-    }
-    cucorei_alloc_free(scratch.data);
-    return scratch.failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }

@@ -21,7 +21,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_code_destroy(cucorei_object *object) {
     cucorei_alloc_free(code->bytes);
     cucorei_alloc_free(code->names.data);
     cucorei_alloc_free(code->jit_log);
-    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->kernel_names));
+    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->kernels));
+    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->archs));
+    cucorei_alloc_free(cucorei_atomic_load_pointer(&code->signatures));
     return CUCOREI_DONE;
 }
 
@@ -54,6 +56,16 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(bytes);
     return cucorei_code_from_bytes(kind, cucorei_bytes_at(bytes, size),
+                                   CUCOREI_OPTION(options, label), code);
+}
+
+CUDA_CORE_API cucore_status cucore_code_from_image(const void *bytes, size_t size,
+                                                   const cucore_code_options *options,
+                                                   cucore_code **code) {
+    CUCOREI_ENTER_WITH(code);
+    CUCOREI_NEED(bytes);
+    cucorei_bytes image = cucorei_bytes_at(bytes, size);
+    return cucorei_code_from_bytes(cucorei_image_guess_kind(image), image,
                                    CUCOREI_OPTION(options, label), code);
 }
 
@@ -110,38 +122,57 @@ CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, con
     return lowered ? lowered : name;
 }
 
+CUCOREI_SHARED const char *cucorei_code_label(const cucore_code *code) {
+    return code->object.label ? code->object.label : "(unlabelled)";
+}
+
+/* Sets and returns the error for code that a compiler newer than the driver made. */
+static cucore_status cucorei_code_is_too_new(const cucore_code *code, cucorei_CUresult result) {
+    const char *version = code->kind == CUCORE_CODE_PTX ? strstr(code->bytes, ".version") : NULL;
+    char what[64] = "the compiler that made the code";
+    if (version)
+        snprintf(what, sizeof what, "the PTX (%.*s)",
+                 (int)CUCOREI_MIN(strcspn(version, "\r\n"), 24), version);
+    int major = cucorei_driver.version / 1000, minor = cucorei_driver.version % 1000 / 10;
+    cucorei_error_set(CUCORE_ERROR_UNSUPPORTED, result,
+                      "%s is newer than the driver, which supports CUDA %d.%d; update the driver, "
+                      "compile to a cubin with a compiler of CUDA %d, or use one no newer than "
+                      "%d.%d. To get NVRTC, `%s`",
+                      what, major, minor, major, major, minor, cucorei_nvrtc_pip_command(major));
+    return CUCORE_ERROR_UNSUPPORTED;
+}
+
 /* Sets and returns the error for an image that the driver refused. For PTX that does not assemble,
  * the message quotes the driver's log. */
 static CUCOREI_COLD cucore_status cucorei_code_load_failed(const cucore_code *code,
                                                            cucorei_CUresult result) {
     cucore_status status = cucorei_result_to_status(result);
+    cucorei_bytes image = cucorei_bytes_at(code->bytes, code->size);
+    bool is_cubin = code->kind == CUCORE_CODE_CUBIN && code->bytes;
+    bool blames_image = result == CUCOREI_CUDA_ERROR_NO_BINARY_FOR_GPU ||
+                        result == CUCOREI_CUDA_ERROR_INVALID_PTX ||
+                        result == CUCOREI_CUDA_ERROR_INVALID_IMAGE;
+    if (blames_image) CUCOREI_TRY(cucorei_code_check_devices(code, result));
+    bool needs_newer_driver =
+        is_cubin && cucorei_driver.version < 13000 && cucorei_cubin_needs_cuda_13(image);
+    if (result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
+        (blames_image && needs_newer_driver))
+        return cucorei_code_is_too_new(code, result);
     if (code->jit_log && code->jit_log->text[0] && status == CUCORE_ERROR_COMPILE) {
         cucorei_error_set(status, result,
                           "the driver cannot assemble the PTX (CUDA_ERROR_INVALID_PTX): %s",
                           code->jit_log->text);
         return status;
     }
-    bool relocatable = code->kind == CUCORE_CODE_CUBIN &&
-                       cucorei_elf_is_relocatable(cucorei_bytes_at(code->bytes, code->size));
-    return cucorei_result_check(
-        result, relocatable ? "loading a relocatable cubin, which must be linked first,"
-                            : "loading the code");
+    return cucorei_result_check(result,
+                                is_cubin && cucorei_elf_is_relocatable(image)
+                                    ? "loading a relocatable cubin, which must be linked first,"
+                                    : "loading the code");
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
                                                        cucorei_CUresult result) {
-    const char *version = NULL;
-    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
-    if (code->kind == CUCORE_CODE_PTX && result == CUCOREI_CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
-        version = strstr(code->bytes, ".version");
-    if (!version) return cucorei_code_load_failed(code, result);
-    cucorei_error_set(
-        CUCORE_ERROR_UNSUPPORTED, result,
-        "the PTX (%.*s) is newer than the driver, which supports CUDA %d.%d; compile to "
-        "a cubin, use an older compiler, or update the driver",
-        (int)CUCOREI_MIN(strcspn(version, "\r\n"), 24), version, cucorei_driver.version / 1000,
-        cucorei_driver.version % 1000 / 10);
-    return CUCORE_ERROR_UNSUPPORTED;
+    return result == CUCOREI_CUDA_SUCCESS ? CUCORE_OK : cucorei_code_load_failed(code, result);
 }
 
 static cucorei_jit_log *cucorei_jit_log_new(void) {
@@ -167,8 +198,9 @@ static cucore_status cucorei_code_load_locked(cucore_code *code, cucorei_jit_log
     }
     cucorei_jit_log *log = code->jit_log;
     CUCOREI_TRY(cucorei_code_load_checked(
-        code, cucorei_cu.LibraryLoadData(&handle, code->bytes, log ? log->options : NULL,
-                                         log ? log->values : NULL, log ? 2 : 0, NULL, NULL, 0)));
+        code, CUCOREI_ASSEMBLING(LibraryLoadData,
+                                 (&handle, code->bytes, log ? log->options : NULL,
+                                  log ? log->values : NULL, log ? 2 : 0, NULL, NULL, 0))));
     code->object.host_only = false;
     cucorei_atomic_store_pointer(&code->handle, handle);
     return CUCORE_OK;
@@ -195,13 +227,10 @@ static cucore_status cucorei_code_load_first(cucore_code *code) {
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle) {
-    /* This table is indexed by cucore_code_kind. The kinds that can be loaded have NULL. */
-    static const char *const unlinked[] = {
-        NULL, NULL, "LTO-IR", NULL, "an object file", "a static library"};
     CUCOREI_EXPECT(code, cucorei_code_class);
-    if (unlinked[code->kind])
+    if (!cucorei_code_kind_loads(code->kind))
         return CUCOREI_UNSUPPORTED("this code is %s, which must be linked before it can be loaded",
-                                   unlinked[code->kind]);
+                                   cucorei_code_kind_describe(code->kind));
     CUCOREI_TRY(cucorei_driver_need());
     if (!cucorei_atomic_load(&code->handle)) CUCOREI_TRY(cucorei_code_load_first(code));
     *handle = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);

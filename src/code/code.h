@@ -26,6 +26,11 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
                                                    size_t size, const cucore_code_options *options,
                                                    cucore_code **code);
 
+/* Creates code as cucore_code_from_bytes does, of the kind that the image's first bytes say. */
+CUDA_CORE_API cucore_status cucore_code_from_image(const void *bytes, size_t size,
+                                                   const cucore_code_options *options,
+                                                   cucore_code **code);
+
 /* Creates code from a file, as cucore_code_from_bytes does. The path is UTF-8. */
 CUDA_CORE_API cucore_status cucore_code_from_file(cucore_code_kind kind, const char *path,
                                                   const cucore_code_options *options,
@@ -40,6 +45,12 @@ CUDA_CORE_API cucore_status cucore_code_from_handle(struct CUlib_st *handle,
  * NULL. */
 CUDA_CORE_API const void *cucore_code_bytes(const cucore_code *code, size_t *size);
 CUDA_CORE_API cucore_code_kind cucore_code_kind_of(const cucore_code *code);
+
+/* Gives the architectures in the code's image, as an array that ends with NULL and belongs to the
+ * code. They are named as nvcc names them: "sm_90" for a cubin, "compute_75" for PTX and "lto_90"
+ * for LTO-IR. count may be NULL. This does not call the driver. */
+CUDA_CORE_API cucore_status cucore_code_list_archs(cucore_code *code, const char *const **archs,
+                                                   size_t *count);
 
 /* Gives the code's CUlibrary. The first use loads the code, which can block. The handle is the same
  * each time, and is valid in every context. */

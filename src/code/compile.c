@@ -15,10 +15,12 @@ typedef cucore_status (*cucorei_build_step)(cucorei_build *build, cucore_code **
 static cucore_status cucorei_build_fetch_or_run(cucorei_build *build, cucorei_build_step step,
                                                 cucore_code **code) {
     const char *folder = build->options.cache_dir;
+    const char *flag = cucorei_flags_find_uncacheable(build->options.flags);
     cucorei_hash key = {0, 0};
     if (folder && !*folder) return CUCOREI_INVALID("cache_dir is empty; NULL turns the cache off");
     CUCOREI_TRY(cucorei_build_choose_target(build));
-    build->cacheable = folder && !cucorei_flags_are_uncacheable(build->options.flags);
+    build->cacheable = folder != NULL;
+    if (flag) cucorei_build_forgo_cache(build, "the flag %s may name other files", flag);
     if (build->cacheable) {
         key = cucorei_disk_cache_key(build);
         CUCOREI_TRY(cucorei_disk_cache_fetch(build, key, code));
@@ -28,6 +30,22 @@ static cucore_status cucorei_build_fetch_or_run(cucorei_build *build, cucorei_bu
         return CUCORE_ERROR_OUT_OF_MEMORY;
     if (!build->cacheable || (*code)->was_cached) return CUCORE_OK;
     return cucorei_disk_cache_store(build, key, *code);
+}
+
+/* Says why a result was not cached: in the build's log if the program reads that, and otherwise in
+ * the library's. */
+static void cucorei_build_explain_cache(cucorei_build *build) {
+    const char *name = build->name ? build->name : "the linked code";
+    char line[sizeof build->why_not_cached + 256] = "";
+    if (!build->why_not_cached[0]) return;
+    cucorei_message_append(line, sizeof line, "%.200s is not cached: %s", name,
+                           build->why_not_cached);
+    if (!build->options.log) {
+        cucorei_log_complain(CUCORE_LOG_WARNING, "%s", line);
+        return;
+    }
+    cucorei_blob_append_text(&build->log, line);
+    cucorei_blob_append_text(&build->log, "\n");
 }
 
 /* Passes the build's log to the user's callback. The callback may call the library, so errors are
@@ -47,7 +65,11 @@ static void cucorei_build_deliver_log(const cucorei_build *build) {
 static cucore_status cucorei_build_run(cucorei_build *build, cucorei_build_step step,
                                        cucore_code **code) {
     cucore_code *made = NULL;
+    if (!build->options.cache_dir)
+        build->options.cache_dir = cucorei_environment_get("CUDA_CORE_CACHE_DIR");
     cucore_status status = cucorei_build_fetch_or_run(build, step, &made);
+    if (status == CUCORE_OK) cucorei_build_explain_cache(build);
+    if (build->log.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
     cucorei_build_deliver_log(build);
     cucorei_alloc_free(build->log.data);
     cucorei_alloc_free(build->probes.data);
@@ -140,6 +162,7 @@ static cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes
     CUCOREI_TRY(cucorei_compile_check_source(build.options.language, &source));
     build.context = context;
     build.source = source;
+    build.is_from_file = path != NULL;
     build.name = path ? path : cucorei_compile_source_name(build.options.label, name);
     return cucorei_build_run(&build, steps[build.options.language], code);
 }
@@ -181,6 +204,47 @@ CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, co
     return status;
 }
 
+/* Gives a copy of a list of name expressions, which may be NULL, with `name` among them. */
+static const char **cucorei_name_expressions_with(const char *const *given, const char *name) {
+    size_t count = 0;
+    while (given && given[count]) count++;
+    const char **list = (const char **)cucorei_alloc_zeroed((count + 2) * sizeof(char *));
+    if (!list) return NULL;
+    list[count] = name;
+    for (size_t i = 0; i < count; i++) {
+        list[i] = given[i];
+        if (strcmp(given[i], name) == 0) list[count] = NULL;
+    }
+    return list;
+}
+
+CUDA_CORE_API cucore_status cucore_kernel_from_source(cucore_context *context, const char *source,
+                                                      const char *name,
+                                                      const cucore_compile_options *options,
+                                                      cucore_kernel **kernel) {
+    cucore_compile_options all;
+    const char **expressions = NULL;
+    cucore_code *code = NULL;
+    CUCOREI_ENTER_WITH(kernel);
+    CUCOREI_NEED(source);
+    memset(&all, 0, sizeof all);
+    if (options) all = *options;
+    /* A template makes a kernel only for the instances that the compiler is told about. */
+    if (name && strchr(name, '<') && all.language == CUCORE_LANGUAGE_CUDA) {
+        expressions = cucorei_name_expressions_with(all.name_expressions, name);
+        CUCOREI_GOT(expressions);
+        all.name_expressions = expressions;
+    }
+    cucore_status status =
+        cucorei_code_compile(context, cucorei_bytes_at(source, strlen(source)), NULL, &all, &code);
+    cucorei_alloc_free(expressions);
+    CUCOREI_TRY(status);
+    cucorei_object_keep_private(code);
+    status = cucorei_kernel_from_code(code, name, kernel);
+    cucorei_object_drop(code);
+    return status;
+}
+
 static void cucorei_build_set_link_options(cucorei_build *build,
                                            const cucore_link_options *options) {
     cucore_compile_options *common = &build->options;
@@ -205,11 +269,7 @@ static cucore_status cucorei_link_check_input(const cucore_code *input) {
     CUCOREI_EXPECT(input, cucorei_code_class);
     if (!input->bytes)
         return CUCOREI_INVALID("code that was made from a handle has no bytes to link");
-    cucorei_bytes image = cucorei_bytes_at(input->bytes, input->size);
-    if (input->kind == CUCORE_CODE_CUBIN && !cucorei_elf_is_relocatable(image))
-        return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
-                               "compile it with relocatable set, or nvcc -rdc=true");
-    return cucorei_image_check_for_link(input->kind, image);
+    return cucorei_image_check_for_link(input->kind, cucorei_bytes_at(input->bytes, input->size));
 }
 
 CUDA_CORE_API cucore_status cucore_code_link(cucore_context *context, cucore_code *const *inputs,

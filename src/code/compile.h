@@ -27,7 +27,7 @@ typedef struct cucore_compile_options {
     const char *const *include_dirs;     /* searched before the toolkit's own folders */
     const char *const *name_expressions; /* such as "saxpy<float>", to use as a kernel's name */
     const char *const *flags;            /* passed to the compiler as they are */
-    const char *cache_dir;               /* created if necessary; if NULL, no file is written */
+    const char *cache_dir;               /* if NULL, CUDA_CORE_CACHE_DIR, or else no cache */
     void (*log)(void *user, const char *text); /* receives the compiler's whole log, if any */
     void *user;                                /* passed to log */
     const cucore_header *headers;              /* ends with a NULL name */
@@ -58,6 +58,18 @@ CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, c
 CUDA_CORE_API cucore_status cucore_code_compile_file(cucore_context *context, const char *path,
                                                      const cucore_compile_options *options,
                                                      cucore_code **code);
+
+/* Makes a kernel's text out of code, as in CUCORE_SOURCE(__global__ void k(float *x) { ... }).
+ * There can be no preprocessor lines inside it, and the program's own macros are not expanded. */
+#define CUCORE_SOURCE(...) #__VA_ARGS__
+
+/* Compiles a source as cucore_code_compile does, and finds a kernel in it as
+ * cucore_kernel_from_code does. A NULL name means the only kernel there is. The instance of a
+ * template, such as "saxpy<float>", need not be listed in name_expressions. */
+CUDA_CORE_API cucore_status cucore_kernel_from_source(cucore_context *context, const char *source,
+                                                      const char *name,
+                                                      const cucore_compile_options *options,
+                                                      cucore_kernel **kernel);
 
 /* A field that cucore_compile_options also has means the same here. */
 typedef struct cucore_link_options {

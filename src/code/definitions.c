@@ -28,74 +28,27 @@ static cucore_status cucorei_definitions_add(cucorei_definitions *seen, const ch
                         owner - 1, seen->input, (int)CUCOREI_MIN(length, longest_quoted), name);
 }
 
-/* Returns the bytes of one section of a checked cubin. The result is empty if there is no section
- * with that index, or if it has another type. */
-static cucorei_bytes cucorei_elf_get_section(cucorei_bytes image, uint64_t index, uint64_t type) {
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
-    uint64_t entry = table + index * CUCOREI_ELF_SECTION_ENTRY_SIZE;
-    if (index >= count ||
-        cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4) != type)
-        return cucorei_bytes_at(image.data, 0);
-    uint64_t offset = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
-    uint64_t size = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8);
-    return cucorei_bytes_at(image.data + offset, size);
-}
-
 /* Records the global symbols that an ELF symbol table defines. Their names are in `strings`. */
 static cucore_status cucorei_definitions_add_symbols(cucorei_definitions *seen,
                                                      cucorei_bytes symbols, cucorei_bytes strings) {
-    enum { ENTRY_SIZE = 24, NAME_AT = 0, INFO_AT = 4, SECTION_AT = 6 };
-    enum { BINDING_GLOBAL = 1, FIRST_RESERVED_SECTION = 0xFF00 };
-    for (size_t at = 0; cucorei_bytes_have_range(symbols, at, ENTRY_SIZE); at += ENTRY_SIZE) {
-        uint64_t name = cucorei_bytes_read_uint(symbols, at + NAME_AT, 4);
-        uint64_t section = cucorei_bytes_read_uint(symbols, at + SECTION_AT, 2);
-        bool is_global = symbols.data[at + INFO_AT] >> 4 == BINDING_GLOBAL;
-        bool is_defined = section && section < FIRST_RESERVED_SECTION;
-        if (!is_global || !is_defined || name >= strings.size) continue;
-        /* Even a damaged name has an end, because a NUL follows every image. */
-        const char *text = (const char *)strings.data + name;
-        CUCOREI_TRY(cucorei_definitions_add(seen, text, strlen(text)));
+    enum { BINDING_GLOBAL = 1 };
+    for (size_t at = 0; at < symbols.size; at += CUCOREI_ELF_SYMBOL_SIZE) {
+        cucorei_elf_symbol symbol = cucorei_elf_get_symbol(symbols, at);
+        if (symbol.binding != BINDING_GLOBAL || !symbol.section) continue;
+        const char *name = (const char *)strings.data + symbol.name_at;
+        CUCOREI_TRY(cucorei_definitions_add(seen, name, strlen(name)));
     }
     return CUCORE_OK;
 }
 
 static cucore_status cucorei_definitions_add_cubin(cucorei_definitions *seen, cucorei_bytes image) {
-    enum { TYPE_SYMBOLS = 2, TYPE_STRINGS = 3 };
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t entry = table + i * CUCOREI_ELF_SECTION_ENTRY_SIZE;
-        /* A symbol table's link is the index of the section that has its names. */
-        uint64_t link = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_LINK_AT, 4);
-        CUCOREI_TRY(
-            cucorei_definitions_add_symbols(seen, cucorei_elf_get_section(image, i, TYPE_SYMBOLS),
-                                            cucorei_elf_get_section(image, link, TYPE_STRINGS)));
+    for (uint64_t i = 0; i < cucorei_elf_count_sections(image); i++) {
+        cucorei_elf_section table = cucorei_elf_get_section(image, i);
+        if (table.type != CUCOREI_ELF_SYMBOLS) continue;
+        cucorei_elf_section names = cucorei_elf_get_section(image, table.link);
+        CUCOREI_TRY(cucorei_definitions_add_symbols(seen, table.bytes, names.bytes));
     }
     return CUCORE_OK;
-}
-
-/* Advances *text past white space and comments to the next token of PTX, which is a word, a string
- * or a punctuation mark. Returns the token's length, or 0 at the end of the text. */
-static size_t cucorei_ptx_next_token(const char **text) {
-    for (const char *at = *text;;) {
-        at += strspn(at, " \t\r\n");
-        *text = at;
-        if (at[0] == '/' && at[1] == '/') {
-            at += strcspn(at, "\n");
-        } else if (at[0] == '/' && at[1] == '*') {
-            const char *end = strstr(at + 2, "*/");
-            at = end ? end + 2 : at + strlen(at);
-        } else if (*at == '"') {
-            size_t length = 1 + strcspn(at + 1, "\"\n");
-            return at[length] ? length + 1 : length;
-        } else if (*at) {
-            size_t length = strcspn(at, " \t\r\n\"/()[]{},;=");
-            return length ? length : 1;
-        } else {
-            return 0;
-        }
-    }
 }
 
 /* Records the symbols that PTX text defines with .visible, except variables in shared memory. The

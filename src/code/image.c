@@ -5,7 +5,8 @@
  * An image is the bytes of a piece of object code, such as a cubin, a fatbin or PTX text. The
  * driver takes an image without its length, trusts the offsets inside it, and crashes on one that
  * is cut short. The functions here therefore check that everything an image's headers describe lies
- * within its bytes, before the driver or a linker sees it. */
+ * within its bytes, before the driver or a linker sees it. elf.c and parts.c know the binary
+ * formats. */
 
 CUCOREI_SHARED cucorei_bytes cucorei_bytes_at(const void *data, size_t size) {
     cucorei_bytes bytes = {(const unsigned char *)data, size};
@@ -27,97 +28,12 @@ CUCOREI_SHARED uint64_t cucorei_bytes_read_uint(cucorei_bytes bytes, uint64_t of
     return value;
 }
 
-/* Fails unless the range lies within the image. `part` says what the range is, for the message. */
-static cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t offset, uint64_t size,
-                                               const char *part) {
+CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t offset,
+                                                       uint64_t size, const char *part) {
     if (cucorei_bytes_have_range(image, offset, size)) return CUCORE_OK;
     return CUCOREI_INVALID("the image is cut short or damaged: it has %zu bytes, but its %s takes "
                            "%llu from offset %llu",
                            image.size, part, (unsigned long long)size, (unsigned long long)offset);
-}
-
-#define CUCOREI_ELF_MAGIC "\177ELF"
-
-static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
-    enum { TYPE_NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000 };
-    const uint64_t entry_size = CUCOREI_ELF_SECTION_ENTRY_SIZE;
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_TABLE_AT, 8);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_COUNT_AT, 2);
-    if (!table ||
-        cucorei_bytes_read_uint(image, CUCOREI_ELF_SECTION_ENTRY_SIZE_AT, 2) != entry_size)
-        return CUCOREI_INVALID("the image is damaged: it has no ELF section table");
-    CUCOREI_TRY(cucorei_image_check_range(image, table, entry_size, "section table"));
-    /* A count that is too large for the header is stored as the size of the first section. */
-    if (!count) count = cucorei_bytes_read_uint(image, table + CUCOREI_ELF_SECTION_SIZE_AT, 4);
-    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "section table"));
-    for (uint64_t entry = table; entry < table + count * entry_size; entry += entry_size) {
-        uint64_t type = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_TYPE_AT, 4);
-        if (type == TYPE_NO_BITS) continue;
-        /* Some of NVIDIA's own types, such as shared memory, have a size but no bytes. */
-        bool has_bytes = type && type < FIRST_VENDOR_TYPE;
-        uint64_t offset = cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_OFFSET_AT, 8);
-        uint64_t size =
-            has_bytes ? cucorei_bytes_read_uint(image, entry + CUCOREI_ELF_SECTION_SIZE_AT, 8) : 0;
-        CUCOREI_TRY(cucorei_image_check_range(image, offset, size, "section"));
-    }
-    return CUCORE_OK;
-}
-
-CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
-    if (!cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC "\2\1"))
-        return CUCOREI_INVALID(
-            "these %zu bytes are no cubin: they do not start as a 64-bit ELF file "
-            "does; for PTX text, the kind is CUCORE_CODE_PTX",
-            image.size);
-    CUCOREI_TRY(cucorei_image_check_range(image, 0, CUCOREI_ELF_HEADER_SIZE, "header"));
-    uint64_t table = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_TABLE_AT, 8);
-    uint64_t entry_size = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT, 2);
-    uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
-    CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "program table"));
-    return cucorei_elf_check_sections(image);
-}
-
-CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image) {
-    enum { TYPE_RELOCATABLE = 1 };
-    return image.size >= CUCOREI_ELF_HEADER_SIZE &&
-           cucorei_bytes_read_uint(image, CUCOREI_ELF_TYPE_AT, 2) == TYPE_RELOCATABLE;
-}
-
-CUCOREI_SHARED unsigned cucorei_cubin_get_arch(cucorei_bytes image) {
-    enum { ABI_WITH_ARCH_IN_FIRST_BYTE = 7, ABI_WITH_ARCH_IN_SECOND_BYTE = 8 };
-    const unsigned char *flags = image.data + CUCOREI_ELF_FLAGS_AT;
-    unsigned abi = image.data[CUCOREI_ELF_ABI_VERSION_AT];
-    if (abi == ABI_WITH_ARCH_IN_FIRST_BYTE) return flags[0];
-    return abi == ABI_WITH_ARCH_IN_SECOND_BYTE ? flags[1] : 0;
-}
-
-/* Checks a fatbin, which is a header followed by a series of entries. The fatbin's header and each
- * entry's header give their own size and the size of the payload that follows them. */
-static cucore_status cucorei_fatbin_check(cucorei_bytes image) {
-    enum {
-        MIN_HEADER_SIZE = 16,
-        HEADER_SIZE_AT = 6,
-        ENTRY_HEADER_SIZE_AT = 4,
-        PAYLOAD_SIZE_AT = 8
-    };
-    if (!cucorei_bytes_start_with(image, "\x50\xED\x55\xBA"))
-        return CUCOREI_INVALID("these %zu bytes are no fatbin: its magic number is missing",
-                               image.size);
-    CUCOREI_TRY(cucorei_image_check_range(image, 0, MIN_HEADER_SIZE, "header"));
-    uint64_t entry = cucorei_bytes_read_uint(image, HEADER_SIZE_AT, 2);
-    uint64_t body_size = cucorei_bytes_read_uint(image, PAYLOAD_SIZE_AT, 8);
-    CUCOREI_TRY(cucorei_image_check_range(image, entry, body_size, "body"));
-    image.size = entry + body_size; /* any bytes after the body are ignored */
-    while (entry < image.size) {
-        CUCOREI_TRY(cucorei_image_check_range(image, entry, MIN_HEADER_SIZE, "entry"));
-        uint64_t header_size = cucorei_bytes_read_uint(image, entry + ENTRY_HEADER_SIZE_AT, 4);
-        uint64_t payload_size = cucorei_bytes_read_uint(image, entry + PAYLOAD_SIZE_AT, 8);
-        if (header_size < MIN_HEADER_SIZE)
-            return CUCOREI_INVALID("the image is damaged: an entry has no header");
-        CUCOREI_TRY(cucorei_image_check_range(image, entry + header_size, payload_size, "entry"));
-        entry += header_size + payload_size;
-    }
-    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char *what) {
@@ -164,50 +80,99 @@ CUCOREI_SHARED cucore_status cucorei_code_check_size(size_t size, const char *wh
                            CUCORE_MAX_CODE_SIZE);
 }
 
+CUCOREI_SHARED size_t cucorei_ptx_next_token(const char **text) {
+    for (const char *at = *text;;) {
+        at += strspn(at, " \t\r\n");
+        *text = at;
+        if (at[0] == '/' && at[1] == '/') {
+            at += strcspn(at, "\n");
+        } else if (at[0] == '/' && at[1] == '*') {
+            const char *end = strstr(at + 2, "*/");
+            at = end ? end + 2 : at + strlen(at);
+        } else if (*at == '"') {
+            size_t length = 1 + strcspn(at + 1, "\"\n");
+            return at[length] ? length + 1 : length;
+        } else if (*at) {
+            size_t length = strcspn(at, " \t\r\n\"/()[]{},;=");
+            return length ? length : 1;
+        } else {
+            return 0;
+        }
+    }
+}
+
+CUCOREI_SHARED bool cucorei_word_is(const char *token, size_t length, const char *word) {
+    return length == strlen(word) && memcmp(token, word, length) == 0;
+}
+
+CUCOREI_SHARED cucore_code_kind cucorei_image_guess_kind(cucorei_bytes image) {
+    if (cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC))
+        return cucorei_elf_is_for_host(image) ? CUCORE_CODE_OBJECT : CUCORE_CODE_CUBIN;
+    if (cucorei_bytes_start_with(image, CUCOREI_COFF_MAGIC)) return CUCORE_CODE_OBJECT;
+    if (cucorei_bytes_start_with(image, CUCOREI_FATBIN_MAGIC)) return CUCORE_CODE_FATBIN;
+    if (cucorei_bytes_start_with(image, CUCOREI_ARCHIVE_MAGIC)) return CUCORE_CODE_LIBRARY;
+    if (cucorei_bytes_start_with(image, CUCOREI_LTOIR_MAGIC)) return CUCORE_CODE_LTOIR;
+    return CUCORE_CODE_PTX;
+}
+
+CUCOREI_SHARED const char *cucorei_code_kind_describe(cucore_code_kind kind) {
+    /* This table is indexed by cucore_code_kind. */
+    static const char *const words[] = {
+        "a cubin", "PTX", "LTO-IR", "a fatbin", "an object file", "a static library"};
+    return words[kind];
+}
+
+/* Checks a cubin that is a part of a larger image. */
+static cucore_status cucorei_image_check_part(void *unused, const cucorei_image_part *part) {
+    (void)unused;
+    bool is_readable_cubin = part->kind == CUCORE_CODE_CUBIN && part->bytes.size;
+    return is_readable_cubin ? cucorei_elf_check(part->bytes) : CUCORE_OK;
+}
+
 CUCOREI_SHARED cucore_status cucorei_image_check(cucore_code_kind kind, cucorei_bytes *image) {
     if ((unsigned)kind > CUCORE_CODE_LIBRARY)
         return CUCOREI_INVALID("%d is no cucore_code_kind", (int)kind);
     if (!image->size) return CUCOREI_INVALID("the image is empty");
     CUCOREI_TRY(cucorei_code_check_size(image->size, "image"));
-    if (kind == CUCORE_CODE_CUBIN) return cucorei_elf_check(*image);
-    if (kind == CUCORE_CODE_FATBIN) return cucorei_fatbin_check(*image);
-    return kind == CUCORE_CODE_PTX ? cucorei_ptx_check(image) : CUCORE_OK;
+    if (!cucorei_code_kind_loads(kind)) return CUCORE_OK;
+    cucore_code_kind seen = cucorei_image_guess_kind(*image);
+    /* PTX has no magic number, so it is also the guess for bytes that are nothing known. */
+    if (seen != kind && seen != CUCORE_CODE_PTX)
+        return CUCOREI_INVALID("these %zu bytes are %s, not %s; cucore_code_from_image takes the "
+                               "kind from the bytes",
+                               image->size, cucorei_code_kind_describe(seen),
+                               cucorei_code_kind_describe(kind));
+    if (kind == CUCORE_CODE_PTX) return cucorei_ptx_check(image);
+    return cucorei_image_each_part(kind, *image, cucorei_image_check_part, NULL);
 }
 
-/* Checks a static library, which is a series of members. Each member has a header that gives its
- * size in decimal, and is padded to an even length. */
-static cucore_status cucorei_archive_check(cucorei_bytes image) {
-    enum { MAGIC_SIZE = 8, HEADER_SIZE = 60, SIZE_AT = 48, SIZE_DIGITS = 10 };
-    if (!cucorei_bytes_start_with(image, "!<arch>\n"))
-        return CUCOREI_INVALID("these %zu bytes are no static library", image.size);
-    for (uint64_t at = MAGIC_SIZE; at < image.size;) {
-        char digits[SIZE_DIGITS + 1] = "";
-        CUCOREI_TRY(cucorei_image_check_range(image, at, HEADER_SIZE, "member"));
-        memcpy(digits, image.data + at + SIZE_AT, SIZE_DIGITS);
-        uint64_t size = strtoull(digits, NULL, 10);
-        at += HEADER_SIZE;
-        CUCOREI_TRY(cucorei_image_check_range(image, at, size, "member"));
-        cucorei_bytes member = cucorei_bytes_at(image.data + at, size);
-        if (cucorei_bytes_start_with(member, CUCOREI_ELF_MAGIC))
-            CUCOREI_TRY(cucorei_elf_check(member));
-        at += size + size % 2;
-    }
-    return CUCORE_OK;
+/* Which kinds of device code an input of a link has. */
+typedef struct cucorei_link_contents {
+    bool linkable, linked;
+} cucorei_link_contents;
+
+static cucore_status cucorei_image_check_part_for_link(void *argument,
+                                                       const cucorei_image_part *part) {
+    cucorei_link_contents *contents = (cucorei_link_contents *)argument;
+    if (part->is_linked)
+        contents->linked = true;
+    else
+        contents->linkable = true;
+    return cucorei_image_check_part(NULL, part);
 }
 
 CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
                                                           cucorei_bytes image) {
-    const char *coff_x64_magic = "\x64\x86";
-    const char *ltoir_magic = "\xED\x43\x4E\x7F";
-    /* A cubin that has come from the disk cache is still unchecked. */
-    if (kind == CUCORE_CODE_CUBIN) return cucorei_elf_check(image);
-    if (kind == CUCORE_CODE_OBJECT && cucorei_bytes_start_with(image, CUCOREI_ELF_MAGIC))
-        return cucorei_elf_check(image);
-    if (kind == CUCORE_CODE_OBJECT && !cucorei_bytes_start_with(image, coff_x64_magic))
-        return CUCOREI_INVALID("these %zu bytes are no ELF or COFF object file", image.size);
-    if (kind == CUCORE_CODE_LIBRARY) return cucorei_archive_check(image);
-    if (kind == CUCORE_CODE_LTOIR && !cucorei_bytes_start_with(image, ltoir_magic))
-        return CUCOREI_INVALID("these %zu bytes are no LTO-IR: its magic number is missing",
-                               image.size);
-    return CUCORE_OK;
+    cucorei_link_contents contents = {false, false};
+    CUCOREI_TRY(cucorei_image_each_part(kind, image, cucorei_image_check_part_for_link, &contents));
+    if (contents.linkable) return CUCORE_OK;
+    if (kind == CUCORE_CODE_CUBIN)
+        return CUCOREI_INVALID("this cubin is linked already, and nvJitLink would leave it out; "
+                               "compile it with relocatable set, or nvcc -rdc=true");
+    /* A library of host code alone is harmless, and so is not refused. */
+    if (kind == CUCORE_CODE_LIBRARY && !contents.linked) return CUCORE_OK;
+    return CUCOREI_INVALID("this is %s with %s, so there is nothing in it to link; compile it with "
+                           "nvcc -dc, or -rdc=true",
+                           cucorei_code_kind_describe(kind),
+                           contents.linked ? "code that is linked already" : "no device code");
 }

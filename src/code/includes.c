@@ -1,240 +1,244 @@
 #include "internal.h"
 
-/* ---- Finding the files that a source can include ----
+/* ---- Finding the headers that a source can include ----
  *
- * The disk cache must know which headers a compilation depends on, and NVRTC does not say which it
- * read. This file finds them with a scanner that is much simpler than a preprocessor. It follows
- * every #include and __has_include, whatever condition it stands under, into every folder where the
- * file could be. It may therefore probe too many files, but never too few.
+ * NVRTC does not say which headers it read, but the disk cache must know. So must supply.c, which
+ * hands NVRTC the headers that it could not read or find by itself. A scan finds them with much
+ * less than a preprocessor: it follows every #include, whatever condition that stands under. It may
+ * therefore find too many headers, but never too few.
  *
- * The scanner keeps a queue of candidate paths. It first scans the flags, the source and the
- * in-memory headers. It then probes each path in the queue and, if the file exists, scans it for
- * more candidates.
- *
- * Some sources defeat the scanner: a macro gives the name of an included file, __has_include gets
- * another name, trigraphs appear, or the code uses the date or time. The scanner then clears
- * build->cacheable, and the result is not cached. The toolkit's own headers are trusted in all
- * these cases but an #include of a macro. */
+ * The scan keeps a list of the headers that it has found, and reads them in turn, which makes the
+ * list longer. directives.c reads one header's text, and include_macros.c works out the names that
+ * a macro can stand for. This file looks for each name where NVRTC would, and records a probe for
+ * each place that it tries. */
 
-/* A scan that has seen more paths and files than this gives up, and the result is not cached. */
-enum { CUCOREI_SCAN_MAX_SEEN = 50000 };
+/* A scan that has tried more paths than this gives up, and the result is not cached. */
+enum { CUCOREI_SCAN_MAX_PATHS = 50000 };
 
-/* One of these characters stands before each path in a scan's queue, and says whose file it is. */
-#define CUCOREI_SCAN_USER_TAG "0"
-#define CUCOREI_SCAN_TOOLKIT_TAG "1"
-
-typedef struct cucorei_include_scan {
-    cucorei_build *build;
-    cucorei_blob folders;  /* the include folders, as strings */
-    size_t toolkit_offset; /* the offset in `folders` of the first one that is the toolkit's */
-    cucorei_table seen; /* has a key for each path that was queued and each file that was scanned */
-    cucorei_blob queue; /* the paths to probe, as strings that each start with a tag */
-    cucorei_blob text;  /* the text being scanned, with its continued lines joined */
-    cucorei_blob contents; /* the file that was read last */
-    const char *macro;     /* in `text`, the name of the macro that this line defines, or NULL */
-    bool failed;           /* `seen` could not grow */
-} cucorei_include_scan;
-
-/* Adds a key to those that the scan has seen. Returns true if it was not among them before. */
-static bool cucorei_scan_mark_seen(cucorei_include_scan *scan, cucorei_hash key) {
-    if (scan->seen.count > CUCOREI_SCAN_MAX_SEEN) scan->build->cacheable = false;
-    if (!scan->failed) scan->failed = !cucorei_table_reserve(&scan->seen);
-    if (scan->failed) return false;
-    cucorei_table_entry *entry =
-        cucorei_table_insert(&scan->seen, key.low | 1); /* no key may be 0 */
-    if (entry->value) return false;
-    entry->value = scan; /* any value but NULL would do */
-    return true;
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan *scan,
+                                                            const char *format, ...) {
+    va_list arguments;
+    if (scan->gap[0]) return;
+    va_start(arguments, format);
+    cucorei_message_format(scan->gap, sizeof scan->gap, format, arguments);
+    va_end(arguments);
 }
 
-/* Queues the path of `name` within a folder, unless that path has been queued before. */
-static void cucorei_scan_add_candidate(cucorei_include_scan *scan, const char *folder,
-                                       size_t length, const char *name, bool toolkit) {
-    char path[CUCOREI_PATH_SIZE];
-    cucorei_hash key = {0, 0};
-    if (!cucorei_path_join(path, folder, length, name)) scan->build->cacheable = false;
-    cucorei_hash_text(&key, path);
-    if (cucorei_scan_mark_seen(scan, key))
-        cucorei_blob_append_string(
-            &scan->queue, toolkit ? CUCOREI_SCAN_TOOLKIT_TAG : CUCOREI_SCAN_USER_TAG, path);
+CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length) {
+    return cucorei_checksum(text, length) | 1; /* no key may be 0 */
 }
 
-/* Queues every path at which an included name could be found. `includer` is the path of the
- * including file, whose folder is searched too. It is NULL for a name in angle brackets. */
-static void cucorei_scan_add_candidates(cucorei_include_scan *scan, const char *name,
-                                        const char *includer, bool toolkit) {
-    bool is_absolute = cucorei_path_is_separator(name[0]) || (name[0] && name[1] == ':');
-    if (is_absolute) cucorei_scan_add_candidate(scan, "", 0, name, false);
-    if (includer)
-        cucorei_scan_add_candidate(scan, includer, cucorei_path_folder_length(includer), name,
-                                   toolkit);
+CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
+                                          uintptr_t key, void *value) {
+    if (cucorei_table_reserve(table))
+        cucorei_table_insert(table, key)->value = value;
+    else
+        scan->failed = true;
+}
+
+/* Adds a header to the end of the list, or gives NULL if memory runs out. `text` is NULL for one on
+ * disk. */
+static cucorei_found_header *cucorei_scan_add(cucorei_include_scan *scan, const char *path,
+                                              const char *text, cucorei_header_origin origin) {
+    cucorei_found_header *header =
+        (cucorei_found_header *)cucorei_alloc_zeroed(sizeof *header + strlen(path) + 1);
+    if (!header) {
+        scan->failed = true;
+        return NULL;
+    }
+    header->path = (const char *)memcpy(header + 1, path, strlen(path) + 1);
+    header->text = text;
+    header->origin = origin;
+    *(scan->last ? &scan->last->next : &scan->first) = header;
+    scan->last = header;
+    return header;
+}
+
+/* Takes a probe and records it, if the build wants probes. */
+static void cucorei_scan_probe(cucorei_include_scan *scan, const char *path, uint64_t kind) {
+    if (scan->takes_probes)
+        cucorei_build_add_probe(scan->build, cucorei_probe_take(path, kind, &scan->contents), path);
+}
+
+/* Returns whether a path has been tried before, and notes that it has been now. */
+static bool cucorei_scan_has_tried(cucorei_include_scan *scan, const char *path) {
+    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    if (cucorei_table_find(&scan->tried, key)) return true;
+    cucorei_scan_remember(scan, &scan->tried, key, scan); /* any value but NULL would do */
+    return false;
+}
+
+/* Returns whether the first folder in a name such as "cub/cub.cuh" is missing. `name` points into
+ * `path`. One probe for that folder then stands for hundreds of names, which keeps a hit quick. */
+static bool cucorei_scan_lacks_folder(cucorei_include_scan *scan, char *path, const char *name) {
+    cucorei_file_info facts;
+    const char *slash = strchr(name, '/');
+    if (!slash || slash == name) return false;
+    path[slash - path] = '\0';
+    bool is_missing = !cucorei_file_get_info(path, &facts);
+    if (is_missing && !cucorei_scan_has_tried(scan, path))
+        cucorei_scan_probe(scan, path, CUCOREI_PROBE_NO_FOLDER);
+    path[slash - path] = '/';
+    return is_missing;
+}
+
+/* Gives the header for a file that exists. Through "..", one file can have endlessly many paths, so
+ * it is known by its own identity and that of the folder in which its neighbours are looked for. */
+static cucorei_found_header *cucorei_scan_add_file(cucorei_include_scan *scan, const char *path,
+                                                   uint64_t identity,
+                                                   cucorei_header_origin origin) {
+    cucorei_file_info folder = {0, 0, 0, 0, false};
+    cucorei_path_join(scan->spare_path, path, cucorei_path_folder_length(path), ".");
+    cucorei_file_get_info(scan->spare_path, &folder);
+    uintptr_t key = (cucorei_scramble(identity) + folder.identity) * 2 + 1;
+    cucorei_found_header *header = (cucorei_found_header *)cucorei_table_find(&scan->files, key);
+    if (header) {
+        /* The header's own probe is of its first path, and this one might come to lead elsewhere.
+         */
+        cucorei_scan_probe(scan, path, cucorei_header_probe_kind(header));
+        return header;
+    }
+    header = cucorei_scan_add(scan, path, NULL, origin);
+    if (header) cucorei_scan_remember(scan, &scan->files, key, header);
+    return header;
+}
+
+/* Gives the header with this name in a folder, of which `length` characters count, or NULL. */
+static cucorei_found_header *cucorei_scan_try(cucorei_include_scan *scan, const char *folder,
+                                              size_t length, const char *name,
+                                              cucorei_header_origin origin) {
+    char *path = scan->path;
+    cucorei_file_info facts;
+    if (!cucorei_path_join(path, folder, length, name)) {
+        cucorei_scan_note_gap(scan, "the path of \"%.64s\" is too long", name);
+        return NULL;
+    }
+    uintptr_t key = cucorei_scan_key(path, strlen(path));
+    void *known = cucorei_table_find(&scan->paths, key);
+    if (known) return known == scan ? NULL : (cucorei_found_header *)known;
+    if (scan->paths.count >= CUCOREI_SCAN_MAX_PATHS) {
+        cucorei_scan_note_gap(scan, "it has over %d paths to check", CUCOREI_SCAN_MAX_PATHS);
+        return NULL;
+    }
+    cucorei_found_header *header = NULL;
+    if (cucorei_file_get_info(path, &facts) && facts.regular)
+        header = cucorei_scan_add_file(scan, path, facts.identity, origin);
+    else if (!cucorei_scan_lacks_folder(scan, path, path + strlen(path) - strlen(name)))
+        cucorei_scan_probe(scan, path, CUCOREI_PROBE_ABSENT);
+    /* The scan itself is the value that stands for no file. */
+    cucorei_scan_remember(scan, &scan->paths, key, header ? (void *)header : (void *)scan);
+    return header;
+}
+
+/* Gives the first header with this name in a list of folders, or NULL. */
+static cucorei_found_header *cucorei_scan_try_folders(cucorei_include_scan *scan,
+                                                      const cucorei_blob *folders, const char *name,
+                                                      cucorei_header_origin origin) {
+    CUCOREI_BLOB_EACH_STRING(folder, folders) {
+        cucorei_found_header *header = cucorei_scan_try(scan, folder, strlen(folder), name, origin);
+        if (header) return header;
+    }
+    return NULL;
+}
+
+/* Gives a header of the toolkit's or else one of our standard headers, or NULL. */
+static cucorei_found_header *cucorei_scan_try_toolkit(cucorei_include_scan *scan,
+                                                      const char *name) {
+    const char *text = cucorei_standard_header_find(name);
+    cucorei_found_header *header = NULL;
+    /* Only the probes need the toolkit's headers, since NVRTC reads those without help. */
+    if (scan->takes_probes && (!text || cucorei_toolkit_may_have(scan->toolkit, name)))
+        header =
+            cucorei_scan_try_folders(scan, &scan->toolkit->folders, name, CUCOREI_FROM_TOOLKIT);
+    if (header || !text) return header;
+    uintptr_t key = cucorei_scan_key(name, strlen(name));
+    header = (cucorei_found_header *)cucorei_table_find(&scan->standard, key);
+    if (header) return header;
+    header = cucorei_scan_add(scan, name, text, CUCOREI_FROM_TOOLKIT);
+    if (header) cucorei_scan_remember(scan, &scan->standard, key, header);
+    return header;
+}
+
+CUCOREI_SHARED cucorei_found_header *cucorei_scan_resolve(cucorei_include_scan *scan,
+                                                          const char *name,
+                                                          const cucorei_found_header *beside,
+                                                          bool *is_hidden) {
+    cucorei_found_header *header = (cucorei_found_header *)cucorei_table_find(
+        &scan->in_memory, cucorei_scan_key(name, strlen(name)));
+    *is_hidden = false;
+    if (header) return header;
+    if (cucorei_path_is_absolute(name))
+        return cucorei_scan_try(scan, "", 0, name, CUCOREI_FROM_PROGRAM);
+    cucorei_found_header *neighbour = NULL;
+    if (beside && !scan->ignores_neighbours)
+        neighbour = cucorei_scan_try(scan, beside->path, cucorei_path_folder_length(beside->path),
+                                     name, beside->origin);
+    if (neighbour && !beside->has_no_folder) return neighbour;
+    header = cucorei_scan_try_folders(scan, &scan->folders, name, CUCOREI_FROM_PROGRAM);
+    *is_hidden = header && neighbour && header != neighbour;
+    if (header || neighbour) return header ? header : neighbour;
+    return cucorei_scan_try_toolkit(scan, name);
+}
+
+/* #include_next skips some folders. Which ones does not matter if the name is followed in all. */
+static void cucorei_scan_follow_everywhere(cucorei_include_scan *scan, const char *name) {
     CUCOREI_BLOB_EACH_STRING(folder, &scan->folders) {
-        bool in_toolkit = (size_t)(folder - scan->folders.data) >= scan->toolkit_offset;
-        cucorei_scan_add_candidate(scan, folder, strlen(folder), name, in_toolkit);
+        cucorei_scan_try(scan, folder, strlen(folder), name, CUCOREI_FROM_PROGRAM);
+    }
+    CUCOREI_BLOB_EACH_STRING(folder, &scan->toolkit->folders) {
+        cucorei_scan_try(scan, folder, strlen(folder), name, CUCOREI_FROM_TOOLKIT);
     }
 }
 
-/* Skips C comments and any white space but line ends. */
-static const char *cucorei_scan_skip_blanks(const char *at) {
-    for (;;) {
-        at += strspn(at, " \t\f\v");
-        const char *end = at[0] == '/' && at[1] == '*' ? strstr(at + 2, "*/") : NULL;
-        if (!end) return at;
-        at = end + 2;
-    }
-}
-
-/* Returns the length of the run of ASCII letters, digits and underscores at `at`. */
-static size_t cucorei_scan_word_length(const char *at) {
-    const int lower_case_bit = 'a' - 'A';
-    size_t length = 0;
-    while (at[length] == '_' || (unsigned)(at[length] | lower_case_bit) - 'a' <= 'z' - 'a' ||
-           (unsigned)at[length] - '0' <= 9)
-        length++;
-    return length;
-}
-
-static bool cucorei_scan_word_is(const char *word, size_t length, const char *wanted) {
-    return length == strlen(wanted) && memcmp(word, wanted, length) == 0;
-}
-
-/* Queues the candidates for the "name" or <name> at `at`. Returns false if something else is there,
- * such as a macro, or if the name is too long. */
-static bool cucorei_scan_header_name(cucorei_include_scan *scan, const char *at,
-                                     const char *includer, bool toolkit) {
-    char name[CUCOREI_PATH_SIZE];
-    if (*at != '"' && *at != '<') return false;
+CUCOREI_SHARED size_t cucorei_scan_copy_name(cucorei_include_scan *scan, const char *at) {
+    if (*at != '"' && *at != '<') return 0;
     size_t length = strcspn(at + 1, *at == '"' ? "\"\n" : ">\n");
-    if (length >= sizeof name) return false;
-    memcpy(name, at + 1, length);
-    name[length] = '\0';
-    cucorei_scan_add_candidates(scan, name, *at == '"' ? includer : NULL, toolkit);
+    if (length >= sizeof scan->name) return 0;
+    memcpy(scan->name, at + 1, length);
+    scan->name[length] = '\0';
+    return length + 2;
+}
+
+CUCOREI_SHARED bool cucorei_scan_follow(cucorei_include_scan *scan, const char *at,
+                                        cucorei_found_header *includer, cucorei_mention mention) {
+    cucorei_include include = {includer, NULL, scan->names.size, mention, false};
+    if (!cucorei_scan_copy_name(scan, at)) return false;
+    scan->has_includes = true;
+    include.header =
+        cucorei_scan_resolve(scan, scan->name, *at == '"' ? includer : NULL, &include.is_hidden);
+    if (mention == CUCOREI_MENTION_NEXT) cucorei_scan_follow_everywhere(scan, scan->name);
+    bool is_own_file =
+        include.header && !include.header->text && include.header->origin == CUCOREI_FROM_PROGRAM;
+    bool is_from_toolkit = includer->origin == CUCOREI_FROM_TOOLKIT && !includer->text;
+    if (is_own_file && !is_from_toolkit && mention != CUCOREI_MENTION_NEXT) {
+        cucorei_blob_append(&scan->includes, &include, sizeof include);
+        cucorei_blob_append_string(&scan->names, "", scan->name);
+    }
     return true;
 }
 
-/* Scans the directive whose '#' is just before `at`. Returns false if it reads a file whose name
- * cannot be known. A '#' in the middle of a line is probably no directive: its file is followed to
- * be safe, but an unknown name there is not a failure. */
-static bool cucorei_scan_directive(cucorei_include_scan *scan, const char *at, bool starts_line,
-                                   const char *includer, bool toolkit) {
-    const char *word = cucorei_scan_skip_blanks(at);
-    size_t length = cucorei_scan_word_length(word);
-    if (cucorei_scan_word_is(word, length, "define"))
-        scan->macro = cucorei_scan_skip_blanks(word + length);
-    bool reads_file = cucorei_scan_word_is(word, length, "include") ||
-                      cucorei_scan_word_is(word, length, "include_next") ||
-                      cucorei_scan_word_is(word, length, "import") ||
-                      cucorei_scan_word_is(word, length, "embed");
-    if (!reads_file) return true;
-    bool followed =
-        cucorei_scan_header_name(scan, cucorei_scan_skip_blanks(word + length), includer, toolkit);
-    return followed || !starts_line;
-}
-
-/* Returns whether a word is one of the macros in which libcu++ wraps __has_include. Their names
- * start with an underscore and end in HAS_INCLUDE. */
-static bool cucorei_scan_is_wrapper(const char *word, size_t length) {
-    static const char suffix[] = "HAS_INCLUDE";
-    const size_t suffix_length = sizeof suffix - 1;
-    return *word == '_' && length > suffix_length &&
-           strncmp(word + length - suffix_length, suffix, suffix_length) == 0;
-}
-
-/* Returns whether `macro` is a wrapper that is being defined and `name` is its parameter, as in
- * "#define _X_HAS_INCLUDE(file) __has_include(file)". That hides no file, because the uses of the
- * wrapper are scanned. */
-static bool cucorei_scan_is_wrapper_parameter(const char *macro, const char *name) {
-    if (!macro) return false;
-    size_t macro_length = cucorei_scan_word_length(macro);
-    size_t name_length = cucorei_scan_word_length(name);
-    return cucorei_scan_is_wrapper(macro, macro_length) && macro[macro_length] == '(' &&
-           name[name_length] == ')' &&
-           strncmp(macro + macro_length + 1, name, name_length + 1) == 0;
-}
-
-/* Scans an identifier that starts with an underscore, and follows it if it tests for a file.
- * Returns false if it makes the result depend on an unknown file, or on the date or time. */
-static bool cucorei_scan_word(cucorei_include_scan *scan, const char *word, size_t length,
-                              const char *includer, bool toolkit) {
-    bool tests_file = strncmp(word, "__has_include", strlen("__has_include")) == 0 ||
-                      cucorei_scan_is_wrapper(word, length);
-    const char *after = tests_file ? cucorei_scan_skip_blanks(word + length) : "";
-    if (*after == '(') {
-        const char *name = cucorei_scan_skip_blanks(after + 1);
-        return cucorei_scan_header_name(scan, name, includer, toolkit) || toolkit ||
-               cucorei_scan_is_wrapper_parameter(scan->macro, name);
+/* Reads one header of the list, and follows what it includes. */
+static void cucorei_scan_header(cucorei_include_scan *scan, cucorei_found_header *header) {
+    if (header->text) {
+        cucorei_scan_text(scan, header->text, strlen(header->text), header);
+        return;
     }
-    if (toolkit) return true;
-    /* The macro being defined is another name for the test, and its uses would go unnoticed. */
-    if (tests_file && scan->macro) return false;
-    return !cucorei_scan_word_is(word, length, "__DATE__") &&
-           !cucorei_scan_word_is(word, length, "__TIME__") &&
-           !cucorei_scan_word_is(word, length, "__TIMESTAMP__");
-}
-
-/* Copies text into `copy`, joining each line that ends in a backslash to the next. A NUL inside the
- * text would hide what follows it, so it becomes a space. Returns the copy, or NULL if memory runs
- * out. */
-static char *cucorei_scan_splice_lines(cucorei_blob *copy, const char *text, size_t size) {
-    copy->size = 0;
-    char *start = cucorei_blob_extend(copy, size);
-    if (!start) return NULL;
-    char *out = start;
-    for (size_t i = 0; i < size; i++) {
-        size_t gap = text[i] == '\\' ? strspn(text + i + 1, " \t\r") : 0;
-        if (text[i] == '\\' && text[i + 1 + gap] == '\n')
-            i += 1 + gap;
-        else
-            *out++ = (char)(text[i] ? text[i] : ' ');
+    /* A header's time is taken before it is read, so that a change in between is noticed. */
+    uint64_t kind = cucorei_header_probe_kind(header);
+    if (kind == CUCOREI_PROBE_STAMP) cucorei_scan_probe(scan, header->path, kind);
+    if (kind != CUCOREI_PROBE_STAMP && scan->build->cacheable)
+        cucorei_build_add_shortcut(scan->build, header->path);
+    cucorei_probe probe = cucorei_probe_take(header->path, CUCOREI_PROBE_CONTENTS, &scan->contents);
+    if (kind != CUCOREI_PROBE_STAMP && scan->takes_probes)
+        cucorei_build_add_probe(scan->build, probe, header->path);
+    if (probe.kind != CUCOREI_PROBE_CONTENTS) {
+        cucorei_scan_note_gap(scan, "\"%s\" cannot be read", header->path);
+        return;
     }
-    *out = '\0';
-    return start;
-}
-
-/* Queues every file that a text can include. A NUL must follow the text. `path` is where the text
- * comes from, and `toolkit` says whether that is one of the toolkit's headers. */
-static void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
-                              const char *path, bool toolkit) {
-    const char *at = cucorei_scan_splice_lines(&scan->text, text, size);
-    scan->macro = NULL;
-    if (!at) return;
-    /* Trigraphs can spell a directive or continue a line, and the scanner does not decode them. */
-    bool understood = toolkit || !(strstr(at, "?\?=") || strstr(at, "?\?/"));
-    bool starts_line = true;
-    while (*at && understood) {
-        size_t length = cucorei_scan_word_length(at);
-        if (*at == '_')
-            understood = cucorei_scan_word(scan, at, length, path, toolkit);
-        else if (*at == '#')
-            understood = cucorei_scan_directive(scan, at + 1, starts_line, path, toolkit);
-        else if (at[0] == '%' && at[1] == ':') /* the digraph for '#' */
-            understood = cucorei_scan_directive(scan, at + 2, starts_line, path, toolkit);
-        if (*at == '\n') scan->macro = NULL;
-        /* A directive can follow a comment, so the end of one counts as the start of a line. */
-        if (*at == '\n' || *at == '\r' || (*at == '/' && at > scan->text.data && at[-1] == '*'))
-            starts_line = true;
-        else if ((unsigned char)*at > ' ' && (unsigned char)*at < 0x80) /* visible ASCII */
-            starts_line = false;
-        at += length ? length : 1;
-    }
-    if (!understood) scan->build->cacheable = false;
-}
-
-/* Probes one candidate path, and scans the file if it exists. Through "..", one file can have
- * endlessly many paths. To make the scan end, the same contents in the same folder are scanned only
- * once. */
-static void cucorei_scan_file(cucorei_include_scan *scan, const char *path, bool toolkit) {
-    cucorei_probe probe = cucorei_probe_take(path, CUCOREI_PROBE_CONTENTS, &scan->contents);
-    cucorei_file_info facts = {0, 0, 0, false};
-    char folder[CUCOREI_PATH_SIZE];
-    cucorei_build_add_probe(scan->build, probe, path);
-    if (probe.kind == CUCOREI_PROBE_ABSENT) return;
-    if (cucorei_path_join(folder, path, cucorei_path_folder_length(path), "."))
-        cucorei_file_get_info(folder, &facts);
-    cucorei_hash_word(&probe.value, facts.identity);
-    if (!facts.identity) cucorei_hash_text(&probe.value, path);
-    if (cucorei_scan_mark_seen(scan, probe.value))
-        cucorei_scan_text(scan, scan->contents.data, scan->contents.size, path, toolkit);
+    const char *text = scan->contents.data;
+    header->has_bom = cucorei_text_skip_bom(text) != text;
+    if (strchr(text, '\r') && !strchr(text, '\n')) scan->header_with_cr = header;
+    cucorei_scan_text(scan, text, scan->contents.size, header);
 }
 
 /* Returns the value of *flag if it is the option `name`, and otherwise NULL. NVRTC accepts the
@@ -246,80 +250,94 @@ static const char *cucorei_flag_get_value(const char *const *flag, const char *n
     return *rest ? rest + strspn(rest, "= ") : flag[1];
 }
 
-/* Copies a flag's value without its trailing spaces, which NVRTC drops too. Returns false if the
- * value does not fit. */
-static bool cucorei_flag_trim_value(char trimmed[CUCOREI_PATH_SIZE], const char *value) {
-    size_t length = strlen(value);
-    while (length && value[length - 1] == ' ') length--;
-    snprintf(trimmed, CUCOREI_PATH_SIZE, "%.*s", (int)length, value);
-    return length < CUCOREI_PATH_SIZE;
-}
-
-/* Returns whether *flag is the option with this short or long name, and if so copies its value into
- * path. */
-static bool cucorei_scan_path_flag(cucorei_include_scan *scan, const char *const *flag,
-                                   const char *short_name, const char *long_name,
-                                   char path[CUCOREI_PATH_SIZE]) {
+/* Returns whether *flag is the option with this short or long name. If so, its value is copied to
+ * scan->path without its trailing spaces, which NVRTC drops too. */
+static bool cucorei_scan_flag_value(cucorei_include_scan *scan, const char *const *flag,
+                                    const char *short_name, const char *long_name) {
     const char *value = cucorei_flag_get_value(flag, short_name);
     if (!value) value = cucorei_flag_get_value(flag, long_name);
-    if (value && !cucorei_flag_trim_value(path, value)) scan->build->cacheable = false;
-    return value != NULL;
+    if (!value) return false;
+    size_t length = strlen(value);
+    while (length && value[length - 1] == ' ') length--;
+    if (length >= sizeof scan->path) cucorei_scan_note_gap(scan, "a flag is too long");
+    snprintf(scan->path, sizeof scan->path, "%.*s", (int)length, value);
+    return true;
 }
 
-/* Scans a flag as if it were source, since a macro that it defines may use the date or time, or
- * give __has_include another name. */
-static void cucorei_scan_flag_text(cucorei_include_scan *scan, const char *flag) {
-    if (strstr(flag, "__has_include") || strstr(flag, "__DATE__") || strstr(flag, "__TIME"))
-        scan->build->cacheable = false;
-    cucorei_scan_text(scan, flag, strlen(flag), "", false);
-}
-
-/* Collects the include folders, which are the source's own and those in the flags, and then queues
- * the files that the flags include. The flags from index toolkit_from on are the toolkit's. */
-static void cucorei_scan_flags(cucorei_include_scan *scan, const char *const *flags,
-                               size_t toolkit_from) {
-    const char *name = scan->build->name;
-    char path[CUCOREI_PATH_SIZE];
-    cucorei_blob_append(&scan->folders, name, cucorei_path_folder_length(name));
-    cucorei_blob_append(&scan->folders, "", 1);
-    scan->toolkit_offset = SIZE_MAX;
-    for (size_t i = 0; flags[i]; i++) {
-        if (i == toolkit_from) scan->toolkit_offset = scan->folders.size;
-        if (cucorei_scan_path_flag(scan, flags + i, "-I", "--include-path", path))
-            cucorei_blob_append_string(&scan->folders, "", path);
-    }
-    for (size_t i = 0; flags[i]; i++) {
-        if (cucorei_scan_path_flag(scan, flags + i, "-include", "--pre-include", path))
-            cucorei_scan_add_candidates(scan, path, "", false);
-        cucorei_scan_flag_text(scan, flags[i]);
+/* Collects the program's include folders from the flags. Turns those that define a macro or include
+ * a file into directives, in scan->preamble. */
+static void cucorei_scan_flags(cucorei_include_scan *scan, const char *const *flags) {
+    char *value = scan->path;
+    for (; *flags; flags++) {
+        if (strstr(*flags, "-no-source-include")) scan->ignores_neighbours = true;
+        if (cucorei_scan_flag_value(scan, flags, "-I", "--include-path"))
+            cucorei_blob_append_string(&scan->folders, "", value);
+        if (cucorei_scan_flag_value(scan, flags, "-D", "--define-macro")) {
+            char *equals = strchr(value, '=');
+            if (equals) *equals = ' ';
+            cucorei_blob_append_text(&scan->preamble, "#define ");
+            cucorei_blob_append_text(&scan->preamble, value);
+            cucorei_blob_append_text(&scan->preamble, equals ? "\n" : " 1\n");
+        }
+        if (cucorei_scan_flag_value(scan, flags, "-include", "--pre-include")) {
+            cucorei_blob_append_text(&scan->preamble, "#include \"");
+            cucorei_blob_append_text(&scan->preamble, value);
+            cucorei_blob_append_text(&scan->preamble, "\"\n");
+        }
     }
 }
 
-CUCOREI_SHARED cucore_status cucorei_build_probe_includes(cucorei_build *build,
-                                                          const char *const *flags,
-                                                          size_t toolkit_from) {
-    char tagged_path[1 + CUCOREI_PATH_SIZE];
-    cucorei_include_scan scan;
-    memset(&scan, 0, sizeof scan);
-    scan.build = build;
-    cucorei_scan_flags(&scan, flags, toolkit_from);
-    cucorei_scan_text(&scan, (const char *)build->source.data, build->source.size, build->name,
-                      false);
-    for (const cucore_header *header = build->options.headers; header && header->name; header++)
-        cucorei_scan_text(&scan, header->source, strlen(header->source), header->name, false);
-    size_t done = 0;
-    while (done < scan.queue.size && build->cacheable && !scan.queue.failed) {
-        /* The path is copied, because scanning its file can grow the queue and so move it. */
-        snprintf(tagged_path, sizeof tagged_path, "%s", scan.queue.data + done);
-        cucorei_scan_file(&scan, tagged_path + 1, tagged_path[0] == CUCOREI_SCAN_TOOLKIT_TAG[0]);
-        done += strlen(tagged_path) + 1;
+/* Starts the list with the texts that are in memory: the source, the headers and the flags. */
+static void cucorei_scan_add_texts(cucorei_include_scan *scan) {
+    const cucorei_build *build = scan->build;
+    cucorei_found_header *found =
+        cucorei_scan_add(scan, build->name, (const char *)build->source.data, CUCOREI_FROM_PROGRAM);
+    if (found) found->has_no_folder = !build->is_from_file;
+    for (const cucore_header *header = build->options.headers; header && header->name; header++) {
+        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        found = cucorei_scan_add(scan, header->name, cucorei_text_skip_bom(header->source),
+                                 CUCOREI_FROM_PROGRAM);
+        if (!found) return;
+        found->has_no_folder = !cucorei_path_folder_length(header->name);
+        cucorei_scan_remember(scan, &scan->in_memory, key, found);
     }
-    bool failed = scan.failed || scan.folders.failed || scan.queue.failed || scan.text.failed ||
-                  scan.contents.failed;
-    cucorei_alloc_free(scan.folders.data);
-    cucorei_alloc_free(scan.seen.entries);
-    cucorei_alloc_free(scan.queue.data);
-    cucorei_alloc_free(scan.text.data);
-    cucorei_alloc_free(scan.contents.data);
-    return failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+    if (!scan->preamble.size) return;
+    scan->flags = cucorei_scan_add(scan, "a flag", scan->preamble.data, CUCOREI_FROM_PROGRAM);
+    if (scan->flags) scan->flags->has_no_folder = true;
+}
+
+CUCOREI_SHARED bool cucorei_scan_has_failed(const cucorei_include_scan *scan) {
+    return scan->failed || scan->folders.failed || scan->preamble.failed || scan->includes.failed ||
+           scan->names.failed || scan->definitions.failed || scan->macro_includes.failed ||
+           scan->text.failed || scan->contents.failed || scan->build->probes.failed;
+}
+
+CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan,
+                                              const char *const *flags) {
+    cucorei_scan_flags(scan, flags);
+    cucorei_scan_add_texts(scan);
+    /* A macro can name a header that defines further macros, so the two steps take turns. */
+    cucorei_found_header *header = scan->first;
+    while (header && !cucorei_scan_has_failed(scan)) {
+        cucorei_scan_header(scan, header);
+        if (!header->next && !cucorei_scan_has_failed(scan)) cucorei_scan_follow_macros(scan);
+        header = header->next;
+    }
+    if (scan->has_includes) cucorei_scan_probe(scan, "", CUCOREI_PROBE_STANDARD_HEADERS);
+    return cucorei_scan_has_failed(scan) ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan) {
+    void *owned[] = {scan->folders.data,     scan->preamble.data,    scan->includes.data,
+                     scan->names.data,       scan->definitions.data, scan->macro_includes.data,
+                     scan->text.data,        scan->contents.data,    scan->paths.entries,
+                     scan->tried.entries,    scan->files.entries,    scan->in_memory.entries,
+                     scan->standard.entries, scan->macros.entries};
+    for (size_t i = 0; i < CUCOREI_COUNT(owned); i++) cucorei_alloc_free(owned[i]);
+    while (scan->first) {
+        cucorei_found_header *next = scan->first->next;
+        cucorei_alloc_free(scan->first);
+        scan->first = next;
+    }
+    cucorei_alloc_free(scan);
 }

@@ -17,7 +17,9 @@ static cucore_status cucorei_kernel_read_info(const cucorei_kernel_binding *bind
                                 constant,
                                 binding->static_shared,
                                 binding->shared_ceiling,
-                                binding->parameters_known ? (int)binding->parameter_count : -1};
+                                binding->parameters_known ? (int)binding->parameter_count : -1,
+                                {0}};
+    memcpy(found.required_block, binding->own_block, sizeof found.required_block);
     *info = found;
     return CUCORE_OK;
 }
@@ -206,30 +208,73 @@ CUDA_CORE_API cucore_status cucore_occupancy_clusters(cucore_kernel *kernel,
                                  ((int *)clusters, query.binding->function, &query.launch.config)));
 }
 
+/* Suggests a block and a number of blocks for a kernel that takes any size of block. */
+static cucore_status cucorei_occupancy_suggest_any(const cucorei_kernel_binding *binding,
+                                                   const cucore_occupancy_options *asked,
+                                                   unsigned block[3], int *blocks) {
+    int max_threads = (int)CUCOREI_MIN(asked->max_threads, binding->max_threads);
+    return CUCOREI_CU(OccupancyMaxPotentialBlockSize,
+                      (blocks, (int *)&block[0], binding->function, asked->shared_for_block,
+                       asked->shared_bytes, max_threads));
+}
+
+/* Does the same for a kernel that requires its own size, which the driver's answer overlooks. */
+static cucore_status cucorei_occupancy_suggest_own(const cucorei_kernel_binding *binding,
+                                                   int device,
+                                                   const cucore_occupancy_options *asked,
+                                                   unsigned block[3], int *blocks) {
+    const unsigned *own = binding->own_block;
+    int threads = (int)(own[0] * own[1] * own[2]), multiprocessors = 0;
+    if (asked->max_threads && asked->max_threads < (unsigned)threads)
+        return CUCOREI_INVALID("the kernel requires blocks of %d threads, but max_threads is %u",
+                               threads, asked->max_threads);
+    size_t shared =
+        asked->shared_for_block ? asked->shared_for_block(threads) : asked->shared_bytes;
+    if (shared > binding->shared_ceiling) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(OccupancyMaxActiveBlocksPerMultiprocessor,
+                           (blocks, binding->function, threads, shared)));
+    CUCOREI_TRY(cucorei_device_get_attribute(
+        device, CUCOREI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &multiprocessors));
+    *blocks *= multiprocessors;
+    memcpy(block, own, sizeof binding->own_block);
+    return CUCORE_OK;
+}
+
+/* Lays out about so many blocks as a grid of whole clusters. `cluster` may be all zeros. */
+static void cucorei_occupancy_lay_out_grid(const unsigned cluster[3], unsigned blocks,
+                                           unsigned grid[3]) {
+    grid[0] = blocks;
+    if (!cluster[0]) return;
+    memcpy(grid, cluster, 3 * sizeof *cluster);
+    grid[0] *= CUCOREI_MAX(blocks / (cluster[0] * cluster[1] * cluster[2]), 1);
+}
+
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config) {
     cucore_occupancy_options asked = {0, NULL, 0};
     cucorei_kernel_binding *binding = NULL;
     cucorei_scope scope;
-    int grid = 0, block = 0;
+    unsigned block[3] = {0, 0, 0};
+    int blocks = 0;
     CUCOREI_ENTER_WITH(config);
     if (options) asked = *options;
     CUCOREI_TRY(cucorei_kernel_bind_checked(kernel, context, &binding));
     size_t most_shared = asked.shared_for_block ? binding->shared_ceiling : asked.shared_bytes;
     CUCOREI_TRY(cucorei_kernel_allow_shared(kernel, binding, context->state, most_shared));
-    int max_threads = (int)CUCOREI_MIN(asked.max_threads, binding->max_threads);
     CUCOREI_TRY(cucorei_scope_enter(context->state->handle, &scope));
-    cucore_status status = CUCOREI_CU(OccupancyMaxPotentialBlockSize,
-                                      (&grid, &block, binding->function, asked.shared_for_block,
-                                       asked.shared_bytes, max_threads));
+    cucore_status status =
+        binding->own_block[0]
+            ? cucorei_occupancy_suggest_own(binding, context->state->device, &asked, block, &blocks)
+            : cucorei_occupancy_suggest_any(binding, &asked, block, &blocks);
     CUCOREI_TRY(cucorei_scope_leave(&scope, status));
-    if (!block)
+    if (!block[0] || !blocks)
         return CUCOREI_INVALID("kernel %s: no block size leaves room for that much shared memory",
                                kernel->name);
-    config->grid[0] = (unsigned)grid;
-    config->block[0] = (unsigned)block;
+    int threads = (int)(block[0] * CUCOREI_MAX(block[1] * block[2], 1));
+    cucorei_occupancy_lay_out_grid(binding->own_cluster, (unsigned)blocks, config->grid);
+    memcpy(config->block, block, sizeof block);
     config->shared_bytes =
-        asked.shared_for_block ? asked.shared_for_block(block) : asked.shared_bytes;
+        asked.shared_for_block ? asked.shared_for_block(threads) : asked.shared_bytes;
     return CUCORE_OK;
 }

@@ -13,6 +13,9 @@ typedef struct cucore_kernel_info {
     size_t constant_bytes, static_shared_bytes;
     size_t max_dynamic_shared_bytes; /* the most that a launch may ask for */
     int parameter_count;             /* -1 before driver 12.4 */
+    /* The only size of block that the kernel takes, or zeros if it takes any. It is also zeros for
+     * a kernel that was wrapped from a handle, or is compressed in a fatbin. */
+    unsigned required_block[3];
 } cucore_kernel_info;
 
 CUDA_CORE_API cucore_status cucore_kernel_get_info(cucore_kernel *kernel, cucore_context *context,
@@ -70,7 +73,7 @@ typedef struct cucore_occupancy_options {
 } cucore_occupancy_options;
 
 /* Gives a config with the block size that has the best occupancy, and the smallest grid that fills
- * the device. */
+ * the device. Both respect the sizes of block and cluster that the kernel requires. */
 CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cucore_context *context,
                                                      const cucore_occupancy_options *options,
                                                      cucore_launch_config *config);

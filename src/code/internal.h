@@ -39,42 +39,21 @@ CUCOREI_SHARED bool cucorei_bytes_have_range(cucorei_bytes bytes, uint64_t offse
 CUCOREI_SHARED uint64_t cucorei_bytes_read_uint(cucorei_bytes bytes, uint64_t offset,
                                                 unsigned width);
 
-/* The sizes and field offsets of the 64-bit ELF format, which cubins use. */
-enum {
-    CUCOREI_ELF_HEADER_SIZE = 64,
-    CUCOREI_ELF_ABI_VERSION_AT = 8,         /* e_ident[EI_ABIVERSION] */
-    CUCOREI_ELF_TYPE_AT = 16,               /* e_type */
-    CUCOREI_ELF_PROGRAM_TABLE_AT = 32,      /* e_phoff */
-    CUCOREI_ELF_SECTION_TABLE_AT = 40,      /* e_shoff */
-    CUCOREI_ELF_FLAGS_AT = 48,              /* e_flags */
-    CUCOREI_ELF_PROGRAM_ENTRY_SIZE_AT = 54, /* e_phentsize */
-    CUCOREI_ELF_PROGRAM_COUNT_AT = 56,      /* e_phnum */
-    CUCOREI_ELF_SECTION_ENTRY_SIZE_AT = 58, /* e_shentsize */
-    CUCOREI_ELF_SECTION_COUNT_AT = 60,      /* e_shnum */
+/* Fails unless the range lies within the image. `part` says what the range is, for the message. */
+CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint64_t offset,
+                                                       uint64_t size, const char *part);
 
-    /* These describe one entry of the section table. */
-    CUCOREI_ELF_SECTION_ENTRY_SIZE = 64,
-    CUCOREI_ELF_SECTION_TYPE_AT = 4,    /* sh_type */
-    CUCOREI_ELF_SECTION_OFFSET_AT = 24, /* sh_offset */
-    CUCOREI_ELF_SECTION_SIZE_AT = 32,   /* sh_size */
-    CUCOREI_ELF_SECTION_LINK_AT = 40    /* sh_link */
-};
+/* Each kind of binary image starts with one of these. */
+#define CUCOREI_ELF_MAGIC "\177ELF"
+#define CUCOREI_COFF_MAGIC "\x64\x86"
+#define CUCOREI_FATBIN_MAGIC "\x50\xED\x55\xBA"
+#define CUCOREI_ARCHIVE_MAGIC "!<arch>\n"
+#define CUCOREI_LTOIR_MAGIC "\xED\x43\x4E\x7F"
 
 /* These byte order marks can start a text file. */
 #define CUCOREI_BOM_UTF8 "\xEF\xBB\xBF"
 #define CUCOREI_BOM_UTF16_LE "\xFF\xFE"
 #define CUCOREI_BOM_UTF16_BE "\xFE\xFF"
-
-/* Checks that the image is a 64-bit little-endian ELF file whose tables and sections lie within
- * it. */
-CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image);
-
-/* Returns whether a cubin must be linked before it can be loaded. The image is either a cubin that
- * has been checked, or empty, which gives false. */
-CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image);
-
-/* Returns the architecture of a checked cubin, such as 90, or 0 if its format is a later one. */
-CUCOREI_SHARED unsigned cucorei_cubin_get_arch(cucorei_bytes image);
 
 /* Refuses text that is UTF-16 or whose lines end in CR alone. Also advances *text past a UTF-8 byte
  * order mark, which editors add and the driver refuses. `what` says what the text is, for the
@@ -89,16 +68,149 @@ CUCOREI_SHARED const char *cucorei_text_skip_bom(const char *text);
  * message. */
 CUCOREI_SHARED cucore_status cucorei_code_check_size(size_t size, const char *what);
 
+/* Advances *text past white space and comments to the next token of PTX, which is a word, a string
+ * or a punctuation mark. Returns the token's length, or 0 at the end of the text. */
+CUCOREI_SHARED size_t cucorei_ptx_next_token(const char **text);
+
+/* Returns whether a token of that length is exactly `word`. */
+CUCOREI_SHARED bool cucorei_word_is(const char *token, size_t length, const char *word);
+
+/* Returns the kind that an image's first bytes say. If they say none, the result is PTX. */
+CUCOREI_SHARED cucore_code_kind cucorei_image_guess_kind(cucorei_bytes image);
+
+/* Returns what a message calls a kind of code, such as "a cubin". */
+CUCOREI_SHARED const char *cucorei_code_kind_describe(cucore_code_kind kind);
+
+/* Returns whether the driver can load code of this kind. The other kinds must be linked first. */
+static inline bool cucorei_code_kind_loads(cucore_code_kind kind) {
+    return kind == CUCORE_CODE_CUBIN || kind == CUCORE_CODE_PTX || kind == CUCORE_CODE_FATBIN;
+}
+
 /* Checks that an image of the given kind is safe to hand to the driver. For PTX, this also advances
  * *image past a byte order mark. The contents of LTO-IR, object files and libraries are not checked
  * here, since they go only to a linker: see cucorei_image_check_for_link. */
 CUCOREI_SHARED cucore_status cucorei_image_check(cucore_code_kind kind, cucorei_bytes *image);
 
-/* Checks a cubin, an object file, a static library or LTO-IR before it is linked, and accepts every
- * other kind. A linker is told the length of each input, but it still trusts the lengths inside it.
- */
+/* Checks an image before it is linked, and that it has something to link. A linker is told the
+ * length of each input, but it still trusts the lengths inside it. A NUL must follow the image. */
 CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
                                                           cucorei_bytes image);
+
+/* ---- ELF files: cubins, and the host's object files (elf.c) ---- */
+
+/* An architecture of GPUs, such as sm_90a. */
+typedef struct cucorei_arch {
+    unsigned number; /* such as 90, or 0 if it is not known */
+    char suffix;     /* 'a' for exactly that chip, 'f' for its family, or NUL */
+} cucorei_arch;
+
+enum {
+    /* These are types of sections. */
+    CUCOREI_ELF_SYMBOLS = 2,
+    CUCOREI_CUBIN_INFO = 0x70000000,
+    /* This is the size of one entry in a section of symbols. */
+    CUCOREI_ELF_SYMBOL_SIZE = 24
+};
+
+typedef struct cucorei_elf_section {
+    const char *name;
+    uint32_t type;
+    uint32_t link; /* For symbols, this is the index of the section that has their names. */
+    cucorei_bytes bytes;
+} cucorei_elf_section;
+
+typedef struct cucorei_elf_symbol {
+    uint64_t name_at; /* the offset of its name among the strings */
+    uint64_t section; /* the index of the section that defines it, or 0 if none does */
+    unsigned binding;
+} cucorei_elf_symbol;
+
+/* One record of a section in which a cubin describes itself or a function. */
+typedef struct cucorei_cubin_attribute {
+    unsigned id;
+    cucorei_bytes value;
+} cucorei_cubin_attribute;
+
+/* Checks that the image is a 64-bit little-endian ELF file whose tables and sections lie within it,
+ * and refer only to what is there. */
+CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image);
+
+/* These two take any bytes, and give false for what is too short. A relocatable cubin must be
+ * linked before it can be loaded. */
+CUCOREI_SHARED bool cucorei_elf_is_for_host(cucorei_bytes image);
+CUCOREI_SHARED bool cucorei_elf_is_relocatable(cucorei_bytes image);
+
+/* These read a file that has been checked. `at` is the offset of an entry in a table of symbols. */
+CUCOREI_SHARED uint64_t cucorei_elf_count_sections(cucorei_bytes image);
+CUCOREI_SHARED cucorei_elf_section cucorei_elf_get_section(cucorei_bytes image, uint64_t index);
+CUCOREI_SHARED cucorei_elf_symbol cucorei_elf_get_symbol(cucorei_bytes table, size_t at);
+
+/* Takes the next attribute off the front of *rest. Returns false if there is no whole one. */
+CUCOREI_SHARED bool cucorei_cubin_next_attribute(cucorei_bytes *rest,
+                                                 cucorei_cubin_attribute *attribute);
+
+/* Returns the architecture of a checked cubin. Its number is 0 if the format is a later one. */
+CUCOREI_SHARED cucorei_arch cucorei_cubin_get_arch(cucorei_bytes image);
+
+/* Returns whether a checked cubin is in a form that only CUDA 13 makes, and only its driver takes.
+ */
+CUCOREI_SHARED bool cucorei_cubin_needs_cuda_13(cucorei_bytes image);
+
+/* ---- The parts of an image (parts.c) ---- */
+
+/* The code for one architecture. */
+typedef struct cucorei_image_part {
+    cucore_code_kind kind; /* cubin, PTX or LTO-IR */
+    cucorei_arch arch;
+    cucorei_bytes bytes; /* They are empty if the part is compressed. A NUL ends PTX. */
+    bool is_linked;      /* It is known to be complete, so a linker would leave it out. */
+} cucorei_image_part;
+
+typedef cucore_status (*cucorei_part_visitor)(void *argument, const cucorei_image_part *part);
+
+/* Calls visit for each part of an image, until that fails or the image turns out to be damaged. A
+ * cubin inside a fatbin is not checked. If the image is PTX, a NUL must follow it. */
+CUCOREI_SHARED cucore_status cucorei_image_each_part(cucore_code_kind kind, cucorei_bytes image,
+                                                     cucorei_part_visitor visit, void *argument);
+
+/* Does the same for the image of a code object. Code that was made from a handle has no parts. */
+CUCOREI_SHARED cucore_status cucorei_code_each_part(const cucore_code *code,
+                                                    cucorei_part_visitor visit, void *argument);
+
+/* ---- The architectures of code, and why a device cannot run it (archs.c) ---- */
+
+/* Reads an architecture from text such as "90a". */
+CUCOREI_SHARED cucorei_arch cucorei_arch_parse(const char *text);
+
+/* Appends the names of the code's architectures to a message. */
+CUCOREI_SHARED void cucorei_code_append_archs(const cucore_code *code, char *text, size_t capacity);
+
+/* Returns false if the code is known to have nothing for an architecture, such as 90. */
+CUCOREI_SHARED bool cucorei_code_may_suit(const cucore_code *code, unsigned arch);
+
+/* Fails, with a message that gives the cure, if there is a device that the code has nothing for.
+ * This is for after the driver has refused the code with `result`. */
+CUCOREI_SHARED cucore_status cucorei_code_check_devices(const cucore_code *code,
+                                                        cucorei_CUresult result);
+
+/* ---- What an image says about its kernels (signatures.c) ---- */
+
+/* What one part of an image says about one kernel. */
+typedef struct cucorei_signature {
+    const char *symbol; /* It points into the image, and has no terminator. */
+    size_t length;
+    cucore_code_kind kind; /* the part's */
+    unsigned arch;
+    size_t parameter_count;
+    unsigned block[3];    /* the size that it requires, or zeros */
+    bool counts_clusters; /* The driver takes its grid as a number of clusters, not of blocks. */
+} cucorei_signature;
+
+/* Lends the signature of a kernel that has been loaded as `function`. The result is NULL if the
+ * code has no image, or has the kernel only in compressed form. */
+CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
+                                                         cucorei_CUfunction function,
+                                                         const cucorei_signature **signature);
 
 /* ---- Object code (code.c) ---- */
 
@@ -119,8 +231,8 @@ struct cucore_code {
     cucorei_blob names; /* A list of strings: each name expression, and then its lowered name. */
     bool was_cached;    /* The image came from the disk cache. */
     cucorei_jit_log *jit_log; /* Only PTX has one, from the first attempt to load it. */
-    /* A sorted array of the kernels' symbols that ends with NULL, or 0 until it is first needed. */
-    cucorei_atomic kernel_names;
+    /* Each of these lists is 0 until it is first needed, and never changes afterwards. */
+    cucorei_atomic kernels, archs, signatures;
     cucorei_lock loading;  /* It is held while the driver loads the image, so that happens once. */
     cucorei_atomic handle; /* The CUlibrary, or 0 until the code has been loaded. */
 };
@@ -142,6 +254,9 @@ CUCOREI_SHARED cucore_status cucorei_code_from_bytes(cucore_code_kind kind, cuco
  * name expressions, and otherwise `name` itself. */
 CUCOREI_SHARED const char *cucorei_code_find_symbol(const cucore_code *code, const char *name);
 
+/* Returns the code's label for a message, or a stand-in if it has none. */
+CUCOREI_SHARED const char *cucorei_code_label(const cucore_code *code);
+
 /* Turns the result of a driver call on the code's CUlibrary into a status, with a message that says
  * what is wrong with the image. The driver reads an image lazily, so any of several calls may be
  * the one that refuses it. */
@@ -153,6 +268,26 @@ CUCOREI_SHARED cucore_status cucorei_code_load_checked(const cucore_code *code,
 CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibrary *handle);
 
 /* ---- What loaded code contains (symbols.c) ---- */
+
+typedef struct cucorei_kernel_list {
+    size_t count;
+    const char **symbols; /* They are sorted, and end with NULL. */
+} cucorei_kernel_list;
+
+/* Returns whether the driver is of CUDA 12.4 or later, which listing kernels needs. */
+CUCOREI_SHARED bool cucorei_driver_can_list_kernels(void);
+
+/* Lends the list of loaded code's kernels, which the code keeps from the first call on. */
+CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
+                                                      const cucorei_kernel_list **list);
+
+/* ---- Finding a kernel by the name that it has in the source (names.c) ---- */
+
+/* Gives the symbol to ask the driver for, in loaded code. `name` is a symbol, a name expression,
+ * the plain or qualified name of a C++ kernel, or NULL for the only kernel. This fails if several
+ * kernels fit. If none does, the driver is left to say why. */
+CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, const char *name,
+                                                         const char **symbol);
 
 /* Sets and returns the error for a kernel that loaded code does not have. The message lists the
  * code's name expressions, and also its kernels if the driver can list them. */
@@ -176,12 +311,14 @@ typedef struct cucorei_build {
     cucorei_build_target target;
     const char *name;           /* the source's name in diagnostics; NULL for a link */
     cucorei_bytes source;       /* is followed by a NUL; empty for a link */
+    bool is_from_file;          /* the name is the source's path */
     cucore_code *const *inputs; /* the code to link */
     size_t input_count;
     bool lto, use_driver; /* as in cucore_link_options */
     cucorei_blob log;     /* everything that the tools have logged */
     cucorei_blob probes; /* a cucorei_probe and a path for each file that could affect the result */
     bool cacheable;      /* the disk cache is on, and the probes are known to be complete */
+    char why_not_cached[384]; /* is "" unless the disk cache is on and cannot have the result */
 } cucorei_build;
 
 /* Sets build->target from the options or, if they give no architecture, from the context's device.
@@ -227,30 +364,10 @@ CUCOREI_SHARED cucore_status cucorei_build_new_output(const cucorei_build *build
  * a NULL name, or is NULL itself. */
 CUCOREI_SHARED void cucorei_headers_hash(cucorei_hash *hash, const cucore_header *header);
 
-/* What a probe found. A kind below CUCOREI_TOOL_COUNT is a cucorei_library, and means that the file
- * is that tool's library. These values are stored in the disk cache. */
-typedef enum cucorei_probe_kind {
-    CUCOREI_PROBE_ABSENT = CUCOREI_TOOL_COUNT, /* there was no file that could be read */
-    CUCOREI_PROBE_CONTENTS                     /* the file was read and hashed */
-} cucorei_probe_kind;
-
-/* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
- * the file's path and a NUL. */
-typedef struct cucorei_probe {
-    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_library */
-    cucorei_hash value; /* a tool's size and modification time, a file's hash, or zero if absent */
-} cucorei_probe;
-
-/* Returns the present state of the file at path. If `kind` is a tool, only the file's size and time
- * are taken. For any other kind the file is read and hashed, and its contents are left in
- * `scratch`. A file that cannot be read counts as absent, so the caller must check
- * scratch->failed. */
-CUCOREI_SHARED cucorei_probe cucorei_probe_take(const char *path, uint64_t kind,
-                                                cucorei_blob *scratch);
-
-/* Records that the build's result depends on the file at path being as the probe found it. */
-CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe,
-                                            const char *path);
+/* Keeps the result out of the disk cache, for a reason that goes to the log. If the cache is off,
+ * or there is an earlier reason, this does nothing. */
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_build_forgo_cache(cucorei_build *build,
+                                                                const char *format, ...);
 
 /* Loads a tool if it is not loaded yet, and records that the build's result depends on the tool's
  * file. If `quietly` is set, a missing tool gives CUCORE_ERROR_NO_COMPILER without setting the
@@ -258,17 +375,217 @@ CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe 
 CUCOREI_SHARED cucore_status cucorei_build_use_tool(cucorei_build *build, cucorei_library name,
                                                     bool quietly);
 
-/* ---- Finding the files that a source can include (includes.c) ---- */
+/* ---- Probes: what a cached result depends on, beside its key (probes.c) ---- */
 
-/* Adds a probe to the build for every file that its source can include, or clears build->cacheable
- * if those files cannot be known. `flags` is NVRTC's list of flags, ending with NULL, in which
- * those from index toolkit_from on give the toolkit's folders. This fails only if memory runs
- * out. */
-CUCOREI_SHARED cucore_status cucorei_build_probe_includes(cucorei_build *build,
-                                                          const char *const *flags,
-                                                          size_t toolkit_from);
+/* What a probe found. A kind below CUCOREI_TOOL_COUNT is a cucorei_library, and means that the file
+ * is that tool's library. These values are stored in the disk cache. */
+typedef enum cucorei_probe_kind {
+    CUCOREI_PROBE_ABSENT = CUCOREI_TOOL_COUNT, /* there was no file that could be read */
+    CUCOREI_PROBE_CONTENTS,                    /* the file was read and hashed */
+    CUCOREI_PROBE_STAMP,                       /* the file had this size and time */
+    CUCOREI_PROBE_NO_FOLDER,                   /* there was nothing at all */
+    CUCOREI_PROBE_STANDARD_HEADERS,            /* our own headers had this hash; there is no path */
+    CUCOREI_PROBE_SHORTCUT /* the next probe's file had these times; there is no path */
+} cucorei_probe_kind;
+
+/* The state of one file at one time. The disk cache stores this struct byte for byte, followed by
+ * the file's path and a NUL. */
+typedef struct cucorei_probe {
+    uint64_t kind;      /* a cucorei_probe_kind or a cucorei_library */
+    cucorei_hash value; /* a size and a modification time, a hash, or zero */
+} cucorei_probe;
+
+/* Returns the present state of the file at path, in the terms of a kind. For CUCOREI_PROBE_ABSENT
+ * and CUCOREI_PROBE_CONTENTS the file is read and hashed, and its contents are left in `scratch`. A
+ * file that cannot be read counts as absent, so the caller must check scratch->failed. */
+CUCOREI_SHARED cucorei_probe cucorei_probe_take(const char *path, uint64_t kind,
+                                                cucorei_blob *scratch);
+
+/* Records that the build's result depends on the file at path being as the probe found it. */
+CUCOREI_SHARED void cucorei_build_add_probe(cucorei_build *build, cucorei_probe probe,
+                                            const char *path);
+
+/* Records a shortcut for the file at path, if its times can be relied on. The caller must then read
+ * the file, and record its contents as the very next probe. */
+CUCOREI_SHARED void cucorei_build_add_shortcut(cucorei_build *build, const char *path);
+
+/* Sets *all_match to whether every file in a list of probes is unchanged, or still absent. A
+ * malformed list does not match. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match);
+
+/* ---- The standard headers that NVRTC lacks (standard_headers.c) ---- */
+
+/* Gives them all, as an array that ends with a NULL name. */
+CUCOREI_SHARED const cucore_header *cucorei_standard_headers(void);
+
+/* Gives the text of the one with this name, or NULL. */
+CUCOREI_SHARED const char *cucorei_standard_header_find(const char *name);
+
+/* Returns whether a file in the toolkit's folders, with the name of one of them, would be the
+ * toolkit's own, and so comes first. */
+CUCOREI_SHARED bool cucorei_toolkit_may_have(const cucorei_toolkit_headers *toolkit,
+                                             const char *name);
+
+/* ---- Finding the headers that a source can include (includes.c) ---- */
+
+/* Whose a header is. Our standard headers count as the toolkit's. */
+typedef enum cucorei_header_origin {
+    CUCOREI_FROM_PROGRAM,
+    CUCOREI_FROM_TOOLKIT
+} cucorei_header_origin;
+
+/* A text that the scan has found: a file, a header in memory, or the source itself. */
+typedef struct cucorei_found_header {
+    struct cucorei_found_header *next;
+    const char *path; /* It follows this struct. For a text in memory, it is the name. */
+    const char *text; /* It is NULL for a file. */
+    cucorei_header_origin origin;
+    bool has_no_folder; /* Its neighbours are in the working folder, and so come last. */
+    bool has_bom;
+    bool is_supplied; /* NVRTC gets a changed copy of it: see supply.c. */
+} cucorei_found_header;
+
+/* How a text names a header. */
+typedef enum cucorei_mention {
+    CUCOREI_MENTION_PLAIN, /* in an #include that could be rewritten */
+    CUCOREI_MENTION_FIXED, /* through a macro, a flag or a standard header */
+    CUCOREI_MENTION_NEXT   /* in any other way, which might mean a header in a later folder */
+} cucorei_mention;
+
+/* One place where the program includes one of its own files. */
+typedef struct cucorei_include {
+    cucorei_found_header *includer, *header;
+    size_t name_at; /* The name is at this offset of the scan's `names`. */
+    cucorei_mention mention;
+    bool is_hidden; /* NVRTC would find a file in the working folder instead. */
+} cucorei_include;
+
+/* The state and the results of one scan. It is too large for a small stack. */
+typedef struct cucorei_include_scan {
+    /* The caller sets these three in a zeroed struct. */
+    cucorei_build *build;
+    const cucorei_toolkit_headers *toolkit;
+    bool takes_probes;
+
+    cucorei_found_header *first, *last;         /* The list of all texts starts with the source. */
+    cucorei_found_header *flags;                /* It is the one made from the flags, or NULL. */
+    const cucorei_found_header *header_with_cr; /* Its lines end in CR alone. It may be NULL. */
+    cucorei_blob includes, names;               /* These are cucorei_include, and their strings. */
+    bool has_includes;
+    char gap[384]; /* It says why the result may depend on more than the probes, or is "". */
+    bool failed;   /* Memory ran out. Each blob has such a field too. */
+
+    cucorei_blob folders;    /* The program's include folders, as strings. */
+    cucorei_blob preamble;   /* The flags that define or include something, as directives. */
+    bool ignores_neighbours; /* A flag has turned off the search beside the including file. */
+    /* These lead to headers from a path, from a file's identity, and from two kinds of name. */
+    cucorei_table paths, files, in_memory, standard;
+    cucorei_table tried;  /* It has a key for each missing folder that has a probe. */
+    cucorei_table macros; /* It leads from a macro's name to its latest definition. */
+    cucorei_blob definitions, macro_includes; /* include_macros.c gives their layout. */
+
+    cucorei_blob contents; /* The file that was read last. */
+    cucorei_blob text;     /* The text being scanned, with its continued lines joined. */
+    const char *macro;     /* In `text`, the name of the macro that this line defines, or NULL. */
+    char name[CUCOREI_PATH_SIZE], path[CUCOREI_PATH_SIZE], spare_path[CUCOREI_PATH_SIZE];
+} cucorei_include_scan;
+
+/* Finds all that the build's source can include, given the program's flags for NVRTC as an array
+ * that ends with NULL. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan, const char *const *flags);
+
+/* Frees a scan and all that it owns. */
+CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan);
+
+CUCOREI_SHARED bool cucorei_scan_has_failed(const cucorei_include_scan *scan);
+
+/* Notes why the probes may be incomplete, unless there is an earlier reason. */
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_scan_note_gap(cucorei_include_scan *scan,
+                                                            const char *format, ...);
+
+/* Returns the key for a text in one of the scan's tables. */
+CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length);
+
+/* Sets the value of a key in a table, or else scan->failed. */
+CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
+                                          uintptr_t key, void *value);
+
+/* Copies the "name" or <name> at `at` to scan->name, and returns its length with the two marks. The
+ * result is 0 if something else is there, such as a macro, or if the name is too long. */
+CUCOREI_SHARED size_t cucorei_scan_copy_name(cucorei_include_scan *scan, const char *at);
+
+/* Gives the header that a name stands for, or NULL. `beside` is the including text, or NULL for a
+ * name in angle brackets. *is_hidden is set as in cucorei_include. */
+CUCOREI_SHARED cucorei_found_header *cucorei_scan_resolve(cucorei_include_scan *scan,
+                                                          const char *name,
+                                                          const cucorei_found_header *beside,
+                                                          bool *is_hidden);
+
+/* Follows the "name" or <name> at `at`. Returns false if there is none. */
+CUCOREI_SHARED bool cucorei_scan_follow(cucorei_include_scan *scan, const char *at,
+                                        cucorei_found_header *includer, cucorei_mention mention);
+
+/* Returns how a header is probed. A toolkit can be replaced by one whose files have the same times,
+ * so the files that give its versions are compared by their contents. */
+static inline cucorei_probe_kind cucorei_header_probe_kind(const cucorei_found_header *header) {
+    const char *name = header->path + cucorei_path_folder_length(header->path);
+    bool by_stamp = header->origin == CUCOREI_FROM_TOOLKIT && !strstr(name, "version");
+    return by_stamp ? CUCOREI_PROBE_STAMP : CUCOREI_PROBE_CONTENTS;
+}
+
+/* ---- Reading one header's text (directives.c) ---- */
+
+/* Skips C comments and any white space but line ends. */
+CUCOREI_SHARED const char *cucorei_scan_skip_blanks(const char *at);
+
+/* Returns the length of the run of ASCII letters, digits and underscores at `at`. */
+CUCOREI_SHARED size_t cucorei_scan_word_length(const char *at);
+
+/* Follows every file that a header's text can include. A NUL must follow the text. */
+CUCOREI_SHARED void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
+                                      cucorei_found_header *header);
+
+/* ---- Headers that a macro names (include_macros.c) ---- */
+
+/* Notes a #define, given the place of the macro's name on its line. */
+CUCOREI_SHARED void cucorei_scan_add_definition(cucorei_include_scan *scan, const char *name);
+
+/* Notes an #include whose name is not written out, given the place of what is there instead. */
+CUCOREI_SHARED void cucorei_scan_add_macro_include(cucorei_include_scan *scan, const char *at,
+                                                   cucorei_found_header *includer);
+
+/* Follows each of those, by all the definitions that have been noted so far. */
+CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan);
+
+/* ---- The headers that NVRTC gets in memory (supply.c) ---- */
+
+/* Appends each of them to `headers` as two strings, its name and its text. If the source must
+ * change too, the new one is put in `source`. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
+                                                  cucorei_blob *headers);
+
+/* ---- The folders for precompiled headers (pch.c) ---- */
+
+/* Locks a folder for the headers that have these probes, and appends NVRTC's flags for using it.
+ * The caller closes the lock after compiling. If the result is NULL, nothing is precompiled. */
+CUCOREI_SHARED FILE *cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
+                                       cucorei_blob *flags);
+
+/* ---- Saying what to do about a failure of NVRTC (advice.c) ---- */
+
+/* Sets and returns the error for a compilation that failed with a log. */
+CUCOREI_SHARED cucore_status cucorei_nvrtc_explain_failure(const cucorei_include_scan *scan,
+                                                           cucorei_nvrtcResult result);
 
 /* ---- Compiling CUDA C++ with NVRTC (nvrtc.c) ---- */
+
+/* The architectures that the loaded NVRTC supports, each as a number such as 90 for sm_90. */
+typedef struct cucorei_nvrtc_archs {
+    int count, numbers[128];
+} cucorei_nvrtc_archs;
+
+/* Asks NVRTC which architectures it supports. The count is 0 if NVRTC does not say. */
+CUCOREI_SHARED void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known);
 
 /* Compiles the build's source as CUDA C++. This is a cucorei_build_step, so the caller must discard
  * any code that it leaves in *code after a failure. */
@@ -316,10 +633,12 @@ enum {
  * which the entry's probes do. */
 CUCOREI_SHARED cucorei_hash cucorei_disk_cache_key(const cucorei_build *build);
 
-/* Returns whether any of the flags may make a tool read or write files that the probes do not
- * cover, which rules out the disk cache. `flags` is an array that ends with NULL, or is NULL
- * itself. */
-CUCOREI_SHARED bool cucorei_flags_are_uncacheable(const char *const *flags);
+/* Returns a flag that may make a tool read or write files that the probes do not cover, which rules
+ * out the disk cache, or NULL. `flags` is an array that ends with NULL, or is NULL itself. */
+CUCOREI_SHARED const char *cucorei_flags_find_uncacheable(const char *const *flags);
+
+/* Returns whether the header of the entry at path accounts for exactly this size of file. */
+CUCOREI_SHARED bool cucorei_disk_cache_entry_has_size(const char *path, uint64_t size);
 
 /* Writes the disk cache entry of a finished build into `entry`, which must be empty. The caller
  * checks entry->failed. */
@@ -333,16 +652,12 @@ CUCOREI_SHARED bool
 cucorei_disk_cache_unpack_entry(cucorei_bytes entry, cucorei_hash key, cucore_code_kind *kind,
                                 cucorei_bytes sections[CUCOREI_DISK_CACHE_SECTIONS]);
 
-/* Sets *all_match to whether every file in a list of probes is unchanged, or still absent. A
- * malformed list does not match. This fails only if memory runs out. */
-CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *all_match);
-
 /* ---- The disk cache: its folder (cache_folder.c) ---- */
 
 /* Stores the result of a build in the disk cache, evicting old entries if necessary. Nothing is
  * stored if a probed file changed while the compiler ran, or if the entry alone exceeds the limit.
  * This fails only if memory runs out. */
-CUCOREI_SHARED cucore_status cucorei_disk_cache_store(const cucorei_build *build, cucorei_hash key,
+CUCOREI_SHARED cucore_status cucorei_disk_cache_store(cucorei_build *build, cucorei_hash key,
                                                       const cucore_code *code);
 
 /* Looks for a build's result in the disk cache. *code must be NULL, and stays NULL on a miss. A hit
@@ -374,6 +689,10 @@ typedef struct cucorei_kernel_binding {
     unsigned max_block[3], max_grid[3]; /* The device's limits along each axis. */
     /* The size of cluster that the kernel requires, as by __cluster_dims__, or zeros if none. */
     unsigned own_cluster[3];
+    /* The size of block that the kernel requires, as by __block_size__, or zeros if none. */
+    unsigned own_block[3];
+    bool has_signature;    /* Its image could be read. Otherwise own_block is not known. */
+    bool counts_clusters;  /* The driver takes its grid as a number of clusters, not of blocks. */
     bool has_clusters;     /* The device supports clusters. */
     bool parameters_known; /* The driver describes parameters, as it does from CUDA 12.4 on. */
     size_t parameter_count;
@@ -391,7 +710,8 @@ struct cucore_kernel {
     bool tracks_launches;
     cucorei_CUkernel handle;     /* It is NULL if the kernel wraps a CUfunction. */
     cucorei_CUfunction function; /* It is NULL unless the kernel wraps a CUfunction. */
-    char *name;
+    char *name;                  /* It is what the program asked for, and is used in messages. */
+    char *symbol;
     /* The list of bindings, newest first. It is only ever added to, so it is read with no lock. */
     cucorei_atomic bindings;
 };
@@ -400,10 +720,16 @@ CUCOREI_SHARED cucorei_verdict cucorei_kernel_destroy(cucorei_object *object);
 
 static const cucorei_class cucorei_kernel_class = {"kernel", cucorei_kernel_destroy, NULL, 0, NULL};
 
-/* Loads the code if need be, and creates a kernel for one of its symbols or name expressions. The
- * kernel holds the code, and the caller gets a reference to the kernel. */
+/* Loads the code if need be, and creates a kernel for a name as cucorei_code_resolve_kernel takes
+ * it. The kernel holds the code, and the caller gets a reference to the kernel. */
 CUCOREI_SHARED cucore_status cucorei_kernel_from_code(cucore_code *code, const char *name,
                                                       cucore_kernel **kernel);
+
+/* Returns the owner in an ownership record if it is one of this library's code objects, and
+ * otherwise NULL. */
+CUCOREI_SHARED cucore_code *cucorei_kernel_owning_code(const cucore_ownership *record);
+
+/* ---- A kernel in one context (binding.c) ---- */
 
 /* Reads one CUfunction_attribute, which must be one that is never negative. */
 CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction function,

@@ -232,7 +232,27 @@ static CUCOREI_COLD cucore_status cucorei_launch_failed(const cucore_kernel *ker
     if (result == CUCOREI_CUDA_ERROR_INVALID_CLUSTER_SIZE && cluster)
         return cucorei_launch_cluster_refused(kernel, cluster->value.clusterDim);
     snprintf(text, sizeof text, "launching kernel %s", kernel->name);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && !binding->has_signature)
+        cucorei_message_append(
+            text, sizeof text,
+            " with blocks of %u x %u x %u (if it requires another size, give that "
+            "in the config, since its image cannot be read here)",
+            launch->blockDimX, launch->blockDimY, launch->blockDimZ);
     return cucorei_result_check(result, text);
+}
+
+/* Hands a checked launch to the driver. */
+static CUCOREI_INLINE cucore_status cucorei_launch_submit(const cucorei_work *work,
+                                                          const cucore_kernel *kernel,
+                                                          const cucorei_kernel_binding *binding,
+                                                          cucorei_CUlaunchConfig *launch,
+                                                          void **values, void **extra) {
+    launch->hStream = work->handle;
+    /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
+    cucorei_CUresult result = cucorei_cu.LaunchKernelEx(launch, binding->function, values, extra);
+    return result == CUCOREI_CUDA_SUCCESS
+               ? CUCORE_OK
+               : cucorei_launch_failed(kernel, binding, work->stream->state, launch, result);
 }
 
 /* Checks the config and, unless it is empty, calls the driver. The arguments have been checked, and
@@ -247,13 +267,7 @@ static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
     CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, config, &launch));
     if (CUCOREI_RARELY(cucorei_launch_is_empty(config))) return CUCORE_OK;
     if (CUCOREI_RARELY(to_track)) CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, *to_track));
-    launch.config.hStream = work->handle;
-    /* Even with no attributes, this is a little quicker than cuLaunchKernel. */
-    cucorei_CUresult result =
-        cucorei_cu.LaunchKernelEx(&launch.config, binding->function, values, extra);
-    return result == CUCOREI_CUDA_SUCCESS
-               ? CUCORE_OK
-               : cucorei_launch_failed(kernel, binding, state, &launch.config, result);
+    return cucorei_launch_submit(work, kernel, binding, &launch.config, values, extra);
 }
 
 /* Launches with an array that has the address of each argument. This works for any kernel, and
@@ -322,4 +336,56 @@ CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *
                                           cucore_launch_config config, cucore_args args) {
     CUCOREI_ENTER();
     return cucorei_kernel_launch(stream, kernel, &config, args);
+}
+
+/* ---- Launching with the driver's own array of parameters ---- */
+
+/* Checks all that can be known about the parameters and the buffers of cucore_launch_raw. */
+static cucore_status cucorei_launch_check_raw(const cucore_kernel *kernel,
+                                              const cucorei_kernel_binding *binding,
+                                              void *const *parameters,
+                                              cucore_buffer *const *buffers, size_t buffer_count) {
+    if (!parameters && binding->parameter_count)
+        return CUCOREI_INVALID("kernel %s takes %zu arguments, but parameters is NULL",
+                               kernel->name, binding->parameter_count);
+    for (size_t i = 0; i < binding->parameter_count; i++)
+        if (!parameters[i]) return cucorei_arg_refuse(kernel, i + 1, "has its value at NULL");
+    if (buffer_count) CUCOREI_NEED(buffers);
+    for (size_t i = 0; i < buffer_count; i++)
+        if (!cucorei_object_is(buffers[i], &cucorei_buffer_class))
+            return CUCOREI_INVALID("kernel %s: buffers[%zu] is NULL or released", kernel->name, i);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_launch_raw_in_work(cucorei_work *work, cucore_kernel *kernel,
+                                                const cucore_launch_config *config,
+                                                void *const *parameters,
+                                                cucore_buffer *const *buffers,
+                                                size_t buffer_count) {
+    const cucorei_context_state *state = work->stream->state;
+    const cucore_args no_args = {0, NULL};
+    cucorei_kernel_binding *binding = NULL;
+    cucorei_launch_description launch;
+    CUCOREI_TRY(cucorei_kernel_bind(kernel, state, &binding));
+    CUCOREI_TRY(cucorei_launch_check_raw(kernel, binding, parameters, buffers, buffer_count));
+    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, config, &launch));
+    if (cucorei_launch_is_empty(config)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, no_args));
+    for (size_t i = 0; i < buffer_count; i++)
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(buffers[i])));
+    return cucorei_launch_submit(work, kernel, binding, &launch.config,
+                                 (void **)(uintptr_t)parameters, NULL);
+}
+
+CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kernel *kernel,
+                                              const cucore_launch_config *config,
+                                              void *const *parameters,
+                                              cucore_buffer *const *buffers, size_t buffer_count) {
+    cucorei_work work;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    CUCOREI_NEED(config);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    return cucorei_work_end(&work, cucorei_launch_raw_in_work(&work, kernel, config, parameters,
+                                                              buffers, buffer_count));
 }

@@ -59,3 +59,11 @@ static inline cucore_launch_config cucore_cover(size_t threads) {
  * It can be captured, and the graph then keeps the kernel and the arguments' memory alive. */
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args);
+
+/* Launches as cucore_launch does, with the arguments as cuLaunchKernel takes them: an array with
+ * the address of each. Their number and sizes cannot be checked. `buffers` lists the buffers that
+ * the kernel uses, which then outlive the launch as if they were its arguments. */
+CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kernel *kernel,
+                                              const cucore_launch_config *config,
+                                              void *const *parameters,
+                                              cucore_buffer *const *buffers, size_t buffer_count);

@@ -23,6 +23,8 @@ static const char *cucorei_link_input_name(const cucore_code *input, size_t inde
 static void cucorei_nvjitlink_add_flags(const cucorei_build *build, cucorei_blob *flags) {
     const cucore_compile_options *options = &build->options;
     cucorei_blob_append_string(flags, "-arch=sm_", build->target.arch);
+    /* nvJitLink's own cache would write files, and start the driver to do so. */
+    cucorei_flags_add_switch(flags, cucorei_nvjitlink_has_cache, "-no-cache");
     cucorei_flags_add_switch(flags, build->lto, "-lto");
     cucorei_flags_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
     cucorei_flags_add_number(flags, "-maxrregcount=", options->max_registers);
@@ -46,22 +48,31 @@ static void cucorei_nvjitlink_read_log(cucorei_build *build, cucorei_nvJitLinkHa
     cucorei_build_close_log(build);
 }
 
-/* Adds every input to nvJitLink, and completes the link. */
-static cucorei_nvJitLinkResult cucorei_nvjitlink_link_inputs(const cucorei_build *build,
-                                                             cucorei_nvJitLinkHandle linker) {
+/* One link by nvJitLink, as cucorei_tool_run is given it. */
+typedef struct cucorei_nvjitlink_job {
+    const cucorei_build *build;
+    const char **flags;
+    int count;
+    cucorei_nvJitLinkHandle linker; /* It is NULL until it has been created. */
+} cucorei_nvjitlink_job;
+
+/* Creates the linker, adds every input to it, and completes the link. */
+static int cucorei_nvjitlink_link_inputs(void *argument) {
+    cucorei_nvjitlink_job *job = (cucorei_nvjitlink_job *)argument;
+    const cucorei_build *build = job->build;
     /* This table is indexed by cucore_code_kind. */
     static const int types[] = {CUCOREI_NVJITLINK_INPUT_CUBIN,  CUCOREI_NVJITLINK_INPUT_PTX,
                                 CUCOREI_NVJITLINK_INPUT_LTOIR,  CUCOREI_NVJITLINK_INPUT_FATBIN,
                                 CUCOREI_NVJITLINK_INPUT_OBJECT, CUCOREI_NVJITLINK_INPUT_LIBRARY};
     char name[CUCOREI_LINK_INPUT_NAME_SIZE];
-    for (size_t i = 0; i < build->input_count; i++) {
+    int result = cucorei_nvjitlink.Create(&job->linker, (uint32_t)job->count, job->flags);
+    for (size_t i = 0; i < build->input_count && !result; i++) {
         const cucore_code *input = build->inputs[i];
-        cucorei_nvJitLinkResult result = cucorei_nvjitlink.AddData(
-            linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
-            cucorei_link_input_name(input, i, name));
-        if (result) return result;
+        result = cucorei_nvjitlink.AddData(job->linker, types[input->kind], input->bytes,
+                                           cucorei_link_input_size(input),
+                                           cucorei_link_input_name(input, i, name));
     }
-    return cucorei_nvjitlink.Complete(linker);
+    return result ? result : cucorei_nvjitlink.Complete(job->linker);
 }
 
 /* Creates code from the output of a completed link. */
@@ -109,7 +120,7 @@ static cucore_status cucorei_nvjitlink_check_cubins(const cucorei_build *build,
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
         if (input->kind != CUCORE_CODE_CUBIN) continue;
-        unsigned arch = cucorei_cubin_get_arch(cucorei_bytes_at(input->bytes, input->size));
+        unsigned arch = cucorei_cubin_get_arch(cucorei_bytes_at(input->bytes, input->size)).number;
         if (!arch || cucorei_arch_may_link_for(arch, wanted)) continue;
         return CUCOREI_FAIL(CUCORE_ERROR_COMPILE,
                             "input %zu is a cubin for sm_%u, but the link is for sm_%lu; compile "
@@ -119,13 +130,31 @@ static cucore_status cucorei_nvjitlink_check_cubins(const cucorei_build *build,
     return CUCORE_OK;
 }
 
+/* Appends to the message of a failed link that an input has nothing for its architecture, if so. */
+static void cucorei_link_explain_archs(const cucorei_build *build, unsigned wanted, char *text,
+                                       size_t capacity) {
+    for (size_t i = 0; i < build->input_count; i++) {
+        const cucore_code *input = build->inputs[i];
+        if (cucorei_code_may_suit(input, wanted)) continue;
+        cucorei_message_append(text, capacity, "; input %zu has ", i);
+        cucorei_code_append_archs(input, text, capacity);
+        cucorei_message_append(text, capacity,
+                               ", but the link is for sm_%u: compile it with nvcc -arch=sm_%u",
+                               wanted, wanted);
+        return;
+    }
+}
+
 static cucore_status cucorei_nvjitlink_run(cucorei_build *build, const char **flags, int count,
                                            cucore_code **code) {
-    cucorei_nvJitLinkHandle linker = NULL;
-    char hint[512] = "";
-    CUCOREI_TRY(cucorei_nvjitlink_check_cubins(build, cucorei_nvjitlink_find_arch(flags, count)));
-    cucorei_nvJitLinkResult result = cucorei_nvjitlink.Create(&linker, (uint32_t)count, flags);
-    if (!result) result = cucorei_nvjitlink_link_inputs(build, linker);
+    cucorei_nvjitlink_job job = {build, flags, count, NULL};
+    unsigned long arch = cucorei_nvjitlink_find_arch(flags, count);
+    cucorei_nvJitLinkResult result = 0;
+    char hint[768] = "";
+    CUCOREI_TRY(cucorei_nvjitlink_check_cubins(build, arch));
+    CUCOREI_TRY(cucorei_tool_run(cucorei_nvjitlink_link_inputs, &job, &result));
+    cucorei_nvJitLinkHandle linker = job.linker;
+    if (result) cucorei_link_explain_archs(build, (unsigned)arch, hint, sizeof hint);
     for (int i = 0; result && i < count; i++)
         cucorei_message_append(hint, sizeof hint, "%s %s", i ? "" : "; its options were", flags[i]);
     cucorei_nvjitlink_read_log(build, linker, cucorei_nvjitlink.GetErrorLogSize,
@@ -197,12 +226,12 @@ static cucorei_CUresult cucorei_driver_link_inputs(const cucorei_build *build,
     char name[CUCOREI_LINK_INPUT_NAME_SIZE];
     for (size_t i = 0; i < build->input_count; i++) {
         const cucore_code *input = build->inputs[i];
-        cucorei_CUresult result = cucorei_cu.LinkAddData(
-            linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
-            cucorei_link_input_name(input, i, name), 0, NULL, NULL);
+        cucorei_CUresult result = CUCOREI_ASSEMBLING(
+            LinkAddData, (linker, types[input->kind], input->bytes, cucorei_link_input_size(input),
+                          cucorei_link_input_name(input, i, name), 0, NULL, NULL));
         if (result) return result;
     }
-    return cucorei_cu.LinkComplete(linker, cubin, size);
+    return CUCOREI_ASSEMBLING(LinkComplete, (linker, cubin, size));
 }
 
 /* Links the inputs with the driver, and appends the driver's logs to the build's. */
@@ -242,7 +271,7 @@ static const char *cucorei_driver_link_obstacle(const cucorei_build *build) {
 
 static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code **code) {
     cucorei_scope scope;
-    build->cacheable = false; /* the driver has a cache of its own */
+    cucorei_build_forgo_cache(build, "the driver's linker made it, which has a cache of its own");
     CUCOREI_TRY(cucorei_driver_need());
     cucorei_driver_link *link = (cucorei_driver_link *)cucorei_alloc_zeroed(sizeof *link);
     CUCOREI_GOT(link);

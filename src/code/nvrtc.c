@@ -14,27 +14,11 @@ static cucore_status cucorei_nvrtc_checked(cucorei_nvrtcResult result, const cha
 #define CUCOREI_NVRTC(name, arguments) \
     cucorei_nvrtc_checked(cucorei_nvrtc.name arguments, "nvrtc" #name)
 
-/* The architectures that the loaded NVRTC supports, each as a number such as 90 for sm_90. */
-typedef struct cucorei_nvrtc_archs {
-    int count, numbers[128];
-} cucorei_nvrtc_archs;
-
-/* Asks NVRTC which architectures it supports. The count is 0 if NVRTC does not say. */
-static void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known) {
+CUCOREI_SHARED void cucorei_nvrtc_get_archs(cucorei_nvrtc_archs *known) {
     if (cucorei_nvrtc.GetNumSupportedArchs(&known->count) ||
         known->count > (int)CUCOREI_COUNT(known->numbers) ||
         cucorei_nvrtc.GetSupportedArchs(known->numbers))
         known->count = 0;
-}
-
-/* Appends the requested architecture, and those that NVRTC supports, to a message. */
-static void cucorei_nvrtc_explain_arch(const char *arch, char *text, size_t capacity) {
-    cucorei_nvrtc_archs known;
-    cucorei_nvrtc_get_archs(&known);
-    cucorei_message_append(text, capacity, "; arch is %s, and NVRTC %d.%d knows", arch,
-                           cucorei_nvrtc_version.major, cucorei_nvrtc_version.minor);
-    for (int i = 0; i < known.count; i++)
-        cucorei_message_append(text, capacity, " sm_%d", known.numbers[i]);
 }
 
 /* Lowers the target to the newest architecture that NVRTC supports and the device can run. If that
@@ -77,126 +61,6 @@ static void cucorei_nvrtc_add_flags(const cucorei_build *build, cucorei_blob *fl
     cucorei_blob_append_strings(flags, "", options->flags);
 }
 
-/* Appends an include flag for the toolkit's runtime headers and one for libcu++, where each is
- * found. Returns how many flags it appended. */
-static size_t cucorei_nvrtc_add_toolkit_folders(cucorei_blob *flags) {
-    char folder[CUCOREI_PATH_SIZE];
-    size_t added = 0;
-    for (int libcudacxx = 0; libcudacxx < 2; libcudacxx++) {
-        if (!cucorei_toolkit_find_headers(libcudacxx, folder)) continue;
-        cucorei_blob_append_string(flags, "--include-path=", folder);
-        added++;
-    }
-    return added;
-}
-
-/* Turns precompiled headers on. NVRTC would go on using one whose source has changed, so each
- * version of the headers gets a folder of its own. The folder is named after `headers`, the hash of
- * those on disk, with the in-memory ones mixed in. */
-static void cucorei_nvrtc_add_pch_flags(const cucorei_build *build, cucorei_hash headers,
-                                        cucorei_blob *flags) {
-    const char *parent = build->options.pch_dir;
-    char name[24], folder[CUCOREI_PATH_SIZE];
-    cucorei_headers_hash(&headers, build->options.headers);
-    snprintf(name, sizeof name, "%016llx", (unsigned long long)headers.low);
-    if (!cucorei_path_join(folder, parent, strlen(parent), name)) return;
-    cucorei_folder_create_with_parents(folder);
-    cucorei_blob_append_string(flags, "", "--pch");
-    cucorei_blob_append_string(flags, "--pch-dir=", folder);
-}
-
-/* Probes the files that the source can include, which both the disk cache and precompiled headers
- * depend on, and appends the flags for the latter. If the files cannot be known, neither feature is
- * used. The last toolkit_count flags give the toolkit's folders. */
-static cucore_status cucorei_nvrtc_probe_headers(cucorei_build *build, cucorei_blob *flags,
-                                                 size_t toolkit_count) {
-    bool caching = build->cacheable;
-    bool precompiling = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
-    size_t start = build->probes.size;
-    cucorei_hash headers = {0, 0};
-    int count = 0;
-    if (!caching && !precompiling) return CUCORE_OK;
-    const char **list = cucorei_blob_list_strings(flags, &count);
-    CUCOREI_GOT(list);
-    /* The scan answers by clearing this field, so it is set even when the disk cache is off. */
-    build->cacheable = true;
-    cucore_status status = cucorei_build_probe_includes(build, list, (size_t)count - toolkit_count);
-    cucorei_alloc_free(list);
-    if (build->probes.size > start)
-        cucorei_hash_bytes(&headers, build->probes.data + start, build->probes.size - start);
-    if (build->probes.failed) status = CUCORE_ERROR_OUT_OF_MEMORY;
-    if (status == CUCORE_OK && precompiling && build->cacheable)
-        cucorei_nvrtc_add_pch_flags(build, headers, flags);
-    build->cacheable = build->cacheable && caching;
-    return status;
-}
-
-static cucore_status cucorei_nvrtc_create_program(const cucorei_build *build,
-                                                  cucorei_nvrtcProgram *program) {
-    const cucore_header *headers = build->options.headers;
-    size_t count = 0;
-    while (headers && headers[count].name) count++;
-    /* One array has the headers' texts, followed by their names. */
-    const char **texts = (const char **)cucorei_alloc_zeroed((2 * count + 1) * sizeof(char *));
-    CUCOREI_GOT(texts);
-    for (size_t i = 0; i < count; i++) {
-        texts[i] = cucorei_text_skip_bom(headers[i].source);
-        texts[count + i] = headers[i].name;
-    }
-    cucore_status status =
-        CUCOREI_NVRTC(CreateProgram, (program, (const char *)build->source.data, build->name,
-                                      (int)count, texts, texts + count));
-    cucorei_alloc_free(texts);
-    return status;
-}
-
-/* Fails with a clearer message if the log's first error was caused by a header that starts with a
- * byte order mark. NVRTC reads headers on disk itself, and reports such a mark only as an
- * unrecognized token. Not every version quotes the line, so this function reads the start of the
- * file. */
-static cucore_status cucorei_nvrtc_check_header_bom(const char *log, cucorei_nvrtcResult result) {
-    static const char complaint[] = "(1): error: unrecognized token";
-    char path[CUCOREI_PATH_SIZE], text[4] = "";
-    int length = 0;
-    const char *error = cucorei_diagnostic_find_first_error(log, &length);
-    const char *end = strstr(error, complaint); /* the header's path comes before it */
-    if (!end || end >= error + length) return CUCORE_OK;
-    snprintf(path, sizeof path, "%.*s", (int)(end - error), error);
-    FILE *file = cucorei_file_open(path);
-    if (!file) return CUCORE_OK;
-    size_t text_size = fread(text, 1, sizeof text - 1, file);
-    text[text_size] = '\0';
-    fclose(file);
-    bool is_utf16 =
-        strncmp(text, CUCOREI_BOM_UTF16_LE, 2) == 0 || strncmp(text, CUCOREI_BOM_UTF16_BE, 2) == 0;
-    if (!is_utf16 && cucorei_text_skip_bom(text) == text) return CUCORE_OK;
-    cucorei_error_set(CUCORE_ERROR_COMPILE, result,
-                      "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
-                      path, is_utf16 ? "is UTF-16" : "has a byte order mark");
-    return CUCORE_ERROR_COMPILE;
-}
-
-/* Compiles the program, and appends NVRTC's log to the build's. */
-static cucore_status cucorei_nvrtc_run(cucorei_build *build, cucorei_nvrtcProgram program,
-                                       const char **flags, int count) {
-    char hint[512] = "";
-    size_t size = 0;
-    for (const char *const *name = build->options.name_expressions; name && *name; name++)
-        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (program, *name)));
-    cucorei_nvrtcResult result = cucorei_nvrtc.CompileProgram(program, count, flags);
-    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (program, &size)));
-    char *log = cucorei_build_open_log(build, size);
-    CUCOREI_GOT(log);
-    cucore_status status = CUCOREI_NVRTC(GetProgramLog, (program, log));
-    cucorei_build_close_log(build);
-    CUCOREI_TRY(status);
-    if (!*log) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
-    if (result) CUCOREI_TRY(cucorei_nvrtc_check_header_bom(log, result));
-    if (result && build->options.arch && strstr(log, "--gpu-architecture"))
-        cucorei_nvrtc_explain_arch(build->options.arch, hint, sizeof hint);
-    return cucorei_build_check_result(build, result, "nvrtcCompileProgram", hint);
-}
-
 /* Creates code from the compiled program, with the lowered name of each name expression. */
 static cucore_status cucorei_nvrtc_get_output(const cucorei_build *build,
                                               cucorei_nvrtcProgram program, cucore_code **code) {
@@ -223,28 +87,138 @@ static cucore_status cucorei_nvrtc_get_output(const cucorei_build *build,
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_nvrtc_compile_program(cucorei_build *build, const char **flags,
-                                                   int count, cucore_code **code) {
-    cucorei_nvrtcProgram program = NULL;
-    CUCOREI_TRY(cucorei_nvrtc_create_program(build, &program));
-    cucore_status status = cucorei_nvrtc_run(build, program, flags, count);
-    if (status == CUCORE_OK) status = cucorei_nvrtc_get_output(build, program, code);
-    cucorei_nvrtc.DestroyProgram(&program);
+/* One compilation by NVRTC. It owns all that it points to but the build. */
+typedef struct cucorei_nvrtc_job {
+    cucorei_build *build;
+    cucorei_toolkit_headers toolkit;
+    cucorei_include_scan *scan;
+    cucorei_blob flags;   /* They are strings. */
+    cucorei_blob source;  /* It is empty unless the build's source had to be rewritten. */
+    cucorei_blob headers; /* These are strings: each header's name, and then its text. */
+    FILE *pch_lock;
+
+    /* These belong to one attempt. */
+    cucorei_nvrtcProgram program;
+    const char **flag_list;
+    int flag_count;
+} cucorei_nvrtc_job;
+
+/* Scans the source's includes, which the headers in memory, the disk cache and precompiled headers
+ * all depend on. If the scan has a gap, the last two are not used. */
+static cucore_status cucorei_nvrtc_prepare_headers(cucorei_nvrtc_job *job) {
+    cucorei_build *build = job->build;
+    bool precompiles = build->options.pch_dir && cucorei_nvrtc_is_at_least(12, 8);
+    size_t start = build->probes.size;
+    int count = 0;
+    cucorei_toolkit_find_headers(&job->toolkit);
+    job->scan = (cucorei_include_scan *)cucorei_alloc_zeroed(sizeof *job->scan);
+    CUCOREI_GOT(job->scan && !job->toolkit.folders.failed);
+    job->scan->build = build;
+    job->scan->toolkit = &job->toolkit;
+    job->scan->takes_probes = build->cacheable || precompiles;
+    const char **flags = cucorei_blob_list_strings(&job->flags, &count);
+    CUCOREI_GOT(flags);
+    cucore_status status = cucorei_scan_run(job->scan, flags);
+    cucorei_alloc_free(flags);
+    CUCOREI_TRY(status);
+    CUCOREI_TRY(cucorei_supply_texts(job->scan, &job->source, &job->headers));
+    CUCOREI_BLOB_EACH_STRING(folder, &job->toolkit.folders) {
+        cucorei_blob_append_string(&job->flags, "--include-path=", folder);
+    }
+    if (job->scan->gap[0])
+        cucorei_build_forgo_cache(build, "%s", job->scan->gap);
+    else if (precompiles && build->probes.size > start)
+        job->pch_lock = cucorei_pch_begin(
+            build, cucorei_bytes_at(build->probes.data + start, build->probes.size - start),
+            &job->flags);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_nvrtc_create_program(cucorei_nvrtc_job *job) {
+    const cucorei_build *build = job->build;
+    const char *source = job->source.size ? job->source.data : (const char *)build->source.data;
+    size_t count = 0, i = 0;
+    CUCOREI_BLOB_EACH_STRING(string, &job->headers) count++;
+    count /= 2;
+    /* One array has the headers' names, followed by their texts. */
+    const char **strings = (const char **)cucorei_alloc_zeroed((2 * count + 1) * sizeof(char *));
+    CUCOREI_GOT(strings);
+    CUCOREI_BLOB_EACH_STRING(string, &job->headers) {
+        strings[i / 2 + i % 2 * count] = string;
+        i++;
+    }
+    cucore_status status = CUCOREI_NVRTC(
+        CreateProgram, (&job->program, source, build->name, (int)count, strings + count, strings));
+    cucorei_alloc_free(strings);
+    CUCOREI_TRY(status);
+    for (const char *const *name = build->options.name_expressions; name && *name; name++)
+        CUCOREI_TRY(CUCOREI_NVRTC(AddNameExpression, (job->program, *name)));
+    return CUCORE_OK;
+}
+
+static int cucorei_nvrtc_compile_program(void *argument) {
+    const cucorei_nvrtc_job *job = (const cucorei_nvrtc_job *)argument;
+    return cucorei_nvrtc.CompileProgram(job->program, job->flag_count, job->flag_list);
+}
+
+static void cucorei_nvrtc_end_attempt(cucorei_nvrtc_job *job) {
+    if (job->program) cucorei_nvrtc.DestroyProgram(&job->program);
+    cucorei_alloc_free(job->flag_list);
+    job->program = NULL;
+    job->flag_list = NULL;
+}
+
+/* Compiles a new program, and makes NVRTC's log the build's. *result receives NVRTC's verdict. */
+static cucore_status cucorei_nvrtc_attempt(cucorei_nvrtc_job *job, cucorei_nvrtcResult *result) {
+    size_t size = 0;
+    cucorei_nvrtc_end_attempt(job);
+    job->flag_list = cucorei_blob_list_strings(&job->flags, &job->flag_count);
+    CUCOREI_GOT(job->flag_list);
+    CUCOREI_TRY(cucorei_nvrtc_create_program(job));
+    cucorei_settings_save(!cucorei_nvrtc_is_at_least(12, 4));
+    cucore_status status = cucorei_tool_run(cucorei_nvrtc_compile_program, job, result);
+    cucorei_settings_restore(cucorei_tools[CUCOREI_LIBRARY_NVRTC].path);
+    CUCOREI_TRY(status);
+    CUCOREI_TRY(CUCOREI_NVRTC(GetProgramLogSize, (job->program, &size)));
+    job->build->log.size = 0;
+    char *log = cucorei_build_open_log(job->build, size);
+    CUCOREI_GOT(log);
+    status = CUCOREI_NVRTC(GetProgramLog, (job->program, log));
+    cucorei_build_close_log(job->build);
     return status;
 }
 
+static cucore_status cucorei_nvrtc_run(cucorei_nvrtc_job *job, cucore_code **code) {
+    cucorei_build *build = job->build;
+    cucorei_nvrtcResult result = CUCOREI_NVRTC_SUCCESS;
+    cucorei_nvrtc_add_flags(build, &job->flags);
+    CUCOREI_TRY(cucorei_nvrtc_prepare_headers(job));
+    CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    /* NVRTC refuses a function that is not marked for the device, even a mere declaration. Headers
+     * that are shared with C have those, and so has cuda.h. Its cure is not given from the start,
+     * since it also changes what some valid sources mean. */
+    if (result && strstr(build->log.data, "without execution space annotations")) {
+        cucorei_blob_append_string(&job->flags, "", "--device-as-default-execution-space");
+        CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    }
+    if (!result) return cucorei_nvrtc_get_output(build, job->program, code);
+    if (!build->log.size) return cucorei_nvrtc_checked(result, "nvrtcCompileProgram");
+    return cucorei_nvrtc_explain_failure(job->scan, result);
+}
+
 CUCOREI_SHARED cucore_status cucorei_build_compile_cuda(cucorei_build *build, cucore_code **code) {
-    cucorei_blob flags = {NULL, 0, 0, false};
-    int count = 0;
+    cucorei_nvrtc_job job;
     CUCOREI_TRY(cucorei_build_use_tool(build, CUCOREI_LIBRARY_NVRTC, false));
     if (!build->target.is_explicit) CUCOREI_TRY(cucorei_nvrtc_fit_target(&build->target));
-    cucorei_nvrtc_add_flags(build, &flags);
-    size_t toolkit_count = cucorei_nvrtc_add_toolkit_folders(&flags);
-    cucore_status status = cucorei_nvrtc_probe_headers(build, &flags, toolkit_count);
-    const char **list = status == CUCORE_OK ? cucorei_blob_list_strings(&flags, &count) : NULL;
-    status =
-        list ? cucorei_nvrtc_compile_program(build, list, count, code) : CUCORE_ERROR_OUT_OF_MEMORY;
-    cucorei_alloc_free(list);
-    cucorei_alloc_free(flags.data);
+    memset(&job, 0, sizeof job);
+    job.build = build;
+    cucore_status status = cucorei_nvrtc_run(&job, code);
+    cucorei_nvrtc_end_attempt(&job);
+    if (job.pch_lock) fclose(job.pch_lock);
+    if (job.scan) cucorei_scan_free(job.scan);
+    cucorei_alloc_free(job.toolkit.folders.data);
+    cucorei_alloc_free(job.flags.data);
+    cucorei_alloc_free(job.source.data);
+    cucorei_alloc_free(job.headers.data);
     return status;
 }

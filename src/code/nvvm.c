@@ -11,33 +11,50 @@ static void cucorei_nvvm_add_flags(const cucorei_build *build, cucorei_blob *fla
     cucorei_blob_append_strings(flags, "", build->options.flags);
 }
 
-/* Adds libdevice, the toolkit's library of mathematical functions, to the program if it can be
- * found. libNVVM takes only the functions that the IR calls. The file is read into `bitcode`, which
- * the caller frees after compiling. */
-static cucorei_nvvmResult cucorei_nvvm_add_libdevice(cucorei_build *build,
-                                                     cucorei_nvvmProgram program,
-                                                     cucorei_blob *bitcode) {
+/* One compilation by libNVVM, as cucorei_tool_run is given it. */
+typedef struct cucorei_nvvm_job {
+    const cucorei_build *build;
+    cucorei_nvvmProgram program;
+    const char **flags;
+    int count;
+    cucorei_blob libdevice; /* It is empty if the file was not found. */
+} cucorei_nvvm_job;
+
+/* Reads libdevice, the toolkit's library of mathematical functions, if it can be found. */
+static void cucorei_nvvm_read_libdevice(cucorei_build *build, cucorei_blob *bitcode) {
     char path[CUCOREI_PATH_SIZE];
-    if (!cucorei_toolkit_find_libdevice(path)) return 0;
+    if (!cucorei_toolkit_find_libdevice(path)) return;
     cucorei_probe probe = cucorei_probe_take(path, CUCOREI_PROBE_CONTENTS, bitcode);
     cucorei_build_add_probe(build, probe, path);
-    if (probe.kind != CUCOREI_PROBE_CONTENTS) return 0;
-    return cucorei_nvvm.LazyAddModuleToProgram(program, bitcode->data, bitcode->size, "libdevice");
+    if (probe.kind != CUCOREI_PROBE_CONTENTS) bitcode->size = 0;
+}
+
+static int cucorei_nvvm_compile(void *argument) {
+    const cucorei_nvvm_job *job = (const cucorei_nvvm_job *)argument;
+    const cucorei_build *build = job->build;
+    cucorei_nvvmResult result = cucorei_nvvm.AddModuleToProgram(
+        job->program, (const char *)build->source.data, build->source.size, build->name);
+    /* The compiler trusts its input, so the IR is verified first. */
+    if (!result) result = cucorei_nvvm.VerifyProgram(job->program, job->count, job->flags);
+    /* libNVVM takes only the functions of libdevice that the IR calls. */
+    if (!result && job->libdevice.size)
+        result = cucorei_nvvm.LazyAddModuleToProgram(job->program, job->libdevice.data,
+                                                     job->libdevice.size, "libdevice");
+    return result ? result : cucorei_nvvm.CompileProgram(job->program, job->count, job->flags);
 }
 
 /* Verifies and compiles the build's source, and appends libNVVM's log to the build's. */
 static cucore_status cucorei_nvvm_run(cucorei_build *build, cucorei_nvvmProgram program,
                                       const char **flags, int count) {
-    cucorei_blob libdevice = {NULL, 0, 0, false};
+    cucorei_nvvm_job job = {build, program, flags, count, {NULL, 0, 0, false}};
+    cucorei_nvvmResult result = 0;
     size_t size = 0;
-    cucorei_nvvmResult result = cucorei_nvvm.AddModuleToProgram(
-        program, (const char *)build->source.data, build->source.size, build->name);
-    /* The compiler trusts its input, so the IR is verified first. */
-    if (!result) result = cucorei_nvvm.VerifyProgram(program, count, flags);
-    if (!result) result = cucorei_nvvm_add_libdevice(build, program, &libdevice);
-    if (!result && !libdevice.failed) result = cucorei_nvvm.CompileProgram(program, count, flags);
-    cucorei_alloc_free(libdevice.data);
-    if (libdevice.failed) return CUCORE_ERROR_OUT_OF_MEMORY;
+    cucorei_nvvm_read_libdevice(build, &job.libdevice);
+    cucore_status status = job.libdevice.failed
+                               ? CUCORE_ERROR_OUT_OF_MEMORY
+                               : cucorei_tool_run(cucorei_nvvm_compile, &job, &result);
+    cucorei_alloc_free(job.libdevice.data);
+    CUCOREI_TRY(status);
     if (cucorei_nvvm.GetProgramLogSize(program, &size) == 0) {
         char *log = cucorei_build_open_log(build, size + 1);
         if (log) cucorei_nvvm.GetProgramLog(program, log);

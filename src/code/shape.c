@@ -11,7 +11,8 @@
  * raising the limit of shared memory are kept out of line for the same reason. */
 
 typedef struct cucorei_launch_shape {
-    unsigned grid[3], block[3];
+    unsigned grid[3]; /* It is in the unit that the driver takes for this kernel. */
+    unsigned block[3];
     unsigned cluster[3]; /* It is all zeros if the launch has no clusters. */
 } cucorei_launch_shape;
 
@@ -55,6 +56,28 @@ static void cucorei_shape_choose_block_size(const cucorei_kernel_binding *bindin
     else
         block[2] = CUCOREI_MIN(rest, 2u);
     block[1] = rest / block[2];
+    /* A grid can be far longer along x than along y or z, so a tall extent may need a tall block.
+     */
+    const size_t wanted[3] = {config->threads, config->rows, config->layers};
+    for (int axis = 1; axis < 3; axis++)
+        while (wanted[axis] > (size_t)block[axis] * binding->max_grid[axis] && block[0] > 1 &&
+               2 * block[axis] <= binding->max_block[axis]) {
+            block[0] /= 2;
+            block[axis] *= 2;
+        }
+}
+
+/* Replaces a block with the one that the kernel requires. A block of one thread is how CUDA says
+ * that the kernel's own is meant, and any other must be that one. */
+static cucore_status cucorei_shape_take_own_block(const cucore_kernel *kernel,
+                                                  const unsigned own[3], unsigned block[3]) {
+    bool is_left_open = block[0] == 1 && block[1] == 1 && block[2] == 1;
+    if (!is_left_open && memcmp(block, own, 3 * sizeof *own) != 0)
+        return CUCOREI_INVALID("kernel %s requires blocks of %u x %u x %u threads, but the config "
+                               "has %u x %u x %u; leave block at 0",
+                               kernel->name, own[0], own[1], own[2], block[0], block[1], block[2]);
+    memcpy(block, own, 3 * sizeof *own);
+    return CUCORE_OK;
 }
 
 /* Sets shape->grid to the fewest blocks that cover the config's threads, rounded up to whole
@@ -110,7 +133,9 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
                                kernel->name);
     CUCOREI_TRY(cucorei_dimensions_complete(kernel, "block", config->block, binding->max_block,
                                             shape->block));
-    if (config->threads && !config->block[0])
+    if (binding->own_block[0])
+        CUCOREI_TRY(cucorei_shape_take_own_block(kernel, binding->own_block, shape->block));
+    else if (config->threads && !config->block[0])
         cucorei_shape_choose_block_size(binding, config, shape->block);
     size_t block_threads = (size_t)shape->block[0] * shape->block[1] * shape->block[2];
     if (block_threads > binding->max_threads)
@@ -121,11 +146,13 @@ cucorei_shape_choose_slow(const cucore_kernel *kernel, const cucorei_kernel_bind
                                 : cucorei_dimensions_complete(kernel, "grid", config->grid,
                                                               binding->max_grid, shape->grid));
     if (!shape->cluster[0] || cucorei_launch_is_empty(config)) return CUCORE_OK;
-    for (int axis = 0; axis < 3; axis++)
+    for (int axis = 0; axis < 3; axis++) {
         if (shape->grid[axis] % shape->cluster[axis])
             return CUCOREI_INVALID(
                 "kernel %s: clusters of %u blocks do not divide a grid of %u along %c",
                 kernel->name, shape->cluster[axis], shape->grid[axis], "xyz"[axis]);
+        if (binding->counts_clusters) shape->grid[axis] /= shape->cluster[axis];
+    }
     return CUCORE_OK;
 }
 
@@ -140,10 +167,11 @@ static inline cucore_status cucorei_shape_choose(const cucore_kernel *kernel,
     unsigned block = config->block[0];
     /* The last two tests say that the threads fit in 32 bits, and that the config has either
      * threads or a grid but not both. */
-    bool is_row = (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] |
-                   config->rows | config->layers | binding->own_cluster[0]) == 0 &&
-                  !cucorei_dimensions_are_set(config->cluster) && threads == config->threads &&
-                  !threads != !grid;
+    bool is_row =
+        (config->grid[1] | config->grid[2] | config->block[1] | config->block[2] | config->rows |
+         config->layers | binding->own_cluster[0] | binding->own_block[0]) == 0 &&
+        !cucorei_dimensions_are_set(config->cluster) && threads == config->threads &&
+        !threads != !grid;
     if (threads && !block) block = binding->good_threads;
     if (threads) grid = (threads - 1) / block + 1;
     /* A block of 0 wraps round in the subtraction, and so takes the slow path too. */

@@ -2,7 +2,7 @@
 
 /* ---- What loaded code contains ---- */
 
-static bool cucorei_driver_can_list_kernels(void) {
+CUCOREI_SHARED bool cucorei_driver_can_list_kernels(void) {
     return cucorei_cu.LibraryGetKernelCount && cucorei_cu.LibraryEnumerateKernels &&
            cucorei_cu.KernelGetName;
 }
@@ -13,85 +13,74 @@ static cucore_status cucorei_code_enumerate_kernels(cucore_code *code, cucorei_C
                                                     unsigned *count) {
     CUCOREI_ASSERT_RELAXED();
     cucorei_CUlibrary library = (cucorei_CUlibrary)cucorei_atomic_load_pointer(&code->handle);
-    CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetKernelCount(count, library)));
+    CUCOREI_TRY(cucorei_code_load_checked(
+        code, CUCOREI_ASSEMBLING(LibraryGetKernelCount, (count, library))));
     *kernels =
         (cucorei_CUkernel *)cucorei_alloc_zeroed(((size_t)*count + 1) * sizeof(cucorei_CUkernel));
     CUCOREI_GOT(*kernels);
     if (!*count) return CUCORE_OK;
-    return cucorei_code_load_checked(code,
-                                     cucorei_cu.LibraryEnumerateKernels(*kernels, *count, library));
+    return cucorei_code_load_checked(
+        code, CUCOREI_ASSEMBLING(LibraryEnumerateKernels, (*kernels, *count, library)));
 }
 
 static int cucorei_code_compare_kernel_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Sets code->kernel_names to the sorted names of these kernels, unless another thread has set it
+/* Sets code->kernels to the sorted symbols of these kernels, unless another thread has set it
  * first. The strings belong to the driver, and last as long as the CUlibrary. */
-static cucore_status cucorei_code_store_kernel_names(cucore_code *code,
-                                                     const cucorei_CUkernel *kernels,
-                                                     unsigned count) {
-    const char **names = (const char **)cucorei_alloc_zeroed(((size_t)count + 1) * sizeof(char *));
+static cucore_status cucorei_code_store_kernels(cucore_code *code, const cucorei_CUkernel *kernels,
+                                                unsigned count) {
+    cucorei_kernel_list *list = (cucorei_kernel_list *)cucorei_alloc_zeroed(
+        sizeof *list + ((size_t)count + 1) * sizeof(char *));
     cucore_status status = CUCORE_OK;
-    CUCOREI_GOT(names);
+    CUCOREI_GOT(list);
+    list->count = count;
+    list->symbols = (const char **)(list + 1);
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
-        status = CUCOREI_CU(KernelGetName, (&names[i], kernels[i]));
-    if (status == CUCORE_OK) qsort(names, count, sizeof *names, cucorei_code_compare_kernel_names);
-    if (status != CUCORE_OK ||
-        !cucorei_atomic_compare_swap(&code->kernel_names, 0, (uintptr_t)names))
-        cucorei_alloc_free(names);
+        status = CUCOREI_CU(KernelGetName, (&list->symbols[i], kernels[i]));
+    if (status == CUCORE_OK)
+        qsort(list->symbols, count, sizeof(char *), cucorei_code_compare_kernel_names);
+    if (status != CUCORE_OK || !cucorei_atomic_compare_swap(&code->kernels, 0, (uintptr_t)list))
+        cucorei_alloc_free(list);
     return status;
 }
 
-/* Gives the sorted names of loaded code's kernels, which the code keeps from the first call on. The
- * driver must be one that can list kernels. */
-static cucore_status cucorei_code_get_kernel_names(cucore_code *code, const char *const **names) {
+CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
+                                                      const cucorei_kernel_list **list) {
     cucorei_CUkernel *kernels = NULL;
     cucore_status status = CUCORE_OK;
     unsigned count = 0;
     CUCOREI_ASSERT(cucorei_atomic_load(&code->handle));
-    if (!cucorei_atomic_load(&code->kernel_names)) {
+    if (!cucorei_driver_can_list_kernels()) {
+        (void)cucorei_driver_too_old(12040, "listing kernels");
+        return CUCORE_ERROR_UNSUPPORTED;
+    }
+    if (!cucorei_atomic_load(&code->kernels)) {
         int mode = cucorei_capture_mode_relax();
         status = cucorei_code_enumerate_kernels(code, &kernels, &count);
-        if (status == CUCORE_OK) status = cucorei_code_store_kernel_names(code, kernels, count);
+        if (status == CUCORE_OK) status = cucorei_code_store_kernels(code, kernels, count);
         cucorei_capture_mode_restore(mode);
         cucorei_alloc_free(kernels);
     }
-    *names = (const char *const *)cucorei_atomic_load_pointer(&code->kernel_names);
+    *list = (const cucorei_kernel_list *)cucorei_atomic_load_pointer(&code->kernels);
     return status;
 }
 
 CUDA_CORE_API cucore_status cucore_code_list_kernels(cucore_code *code, const char *const **names,
                                                      size_t *count) {
+    const cucorei_kernel_list *kernels = NULL;
     cucorei_CUlibrary library = NULL;
     if (count) *count = 0;
     CUCOREI_ENTER_WITH(names);
     CUCOREI_TRY(cucorei_code_load(code, &library));
-    if (!cucorei_driver_can_list_kernels()) return cucorei_driver_too_old(12040, "listing kernels");
-    CUCOREI_TRY(cucorei_code_get_kernel_names(code, names));
-    while (count && *names && (*names)[*count]) ++*count;
+    CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
+    /* The driver lists no kernels, and reports no failure, for code that it cannot run. */
+    if (!kernels->count)
+        CUCOREI_TRY(cucorei_code_check_devices(code, CUCOREI_CUDA_ERROR_NO_BINARY_FOR_GPU));
+    *names = kernels->symbols;
+    if (count) *count = kernels->count;
     return CUCORE_OK;
-}
-
-CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_code *code,
-                                                                        const char *name) {
-    const char *const *names = NULL;
-    char list[CUCOREI_MESSAGE_SIZE] = "";
-    if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernel_names(code, &names));
-    if (names)
-        cucorei_message_append(list, sizeof list, *names ? ". It has:" : ". It has no kernels");
-    for (; names && *names; names++) cucorei_message_append(list, sizeof list, " %s", *names);
-    CUCOREI_BLOB_EACH_STRING(expression, &code->names) {
-        cucorei_message_append(list, sizeof list, "%s \"%s\"",
-                               expression == code->names.data ? ". Its name expressions are:" : "",
-                               expression);
-        expression += strlen(expression) + 1; /* This skips the lowered name. */
-    }
-    cucorei_error_set(
-        CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
-        "the code has no kernel \"%s\"; declare it extern \"C\", or list it in name_expressions%s",
-        name, list);
-    return CUCORE_ERROR_NOT_FOUND;
 }
 
 /* Loads the code into the current context. The driver may still load each kernel lazily, so this
@@ -102,12 +91,13 @@ static cucore_status cucorei_code_load_into_context(cucore_code *code, cucorei_C
     cucorei_CUmodule module = NULL;
     unsigned count = 0;
     CUCOREI_ASSERT_CURRENT(NULL);
-    CUCOREI_TRY(cucorei_code_load_checked(code, cucorei_cu.LibraryGetModule(&module, library)));
+    CUCOREI_TRY(
+        cucorei_code_load_checked(code, CUCOREI_ASSEMBLING(LibraryGetModule, (&module, library))));
     if (!cucorei_driver_can_list_kernels()) return CUCORE_OK;
     cucore_status status = cucorei_code_enumerate_kernels(code, &kernels, &count);
     for (unsigned i = 0; status == CUCORE_OK && i < count; i++)
-        status =
-            cucorei_code_load_checked(code, cucorei_cu.KernelGetFunction(&function, kernels[i]));
+        status = cucorei_code_load_checked(
+            code, CUCOREI_ASSEMBLING(KernelGetFunction, (&function, kernels[i])));
     cucorei_alloc_free(kernels);
     return status;
 }
@@ -128,7 +118,8 @@ static cucore_status cucorei_code_find_variable(cucore_code *code, cucorei_CUlib
     cucorei_CUdeviceptr address = 0;
     size_t size = 0;
     CUCOREI_ASSERT_CURRENT(NULL);
-    cucorei_CUresult result = cucorei_cu.LibraryGetGlobal(&address, &size, library, symbol);
+    cucorei_CUresult result =
+        CUCOREI_ASSEMBLING(LibraryGetGlobal, (&address, &size, library, symbol));
     if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)
         result = cucorei_cu.LibraryGetManaged(&address, &size, library, symbol);
     if (result == CUCOREI_CUDA_ERROR_NOT_FOUND)

@@ -67,7 +67,9 @@ CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const ch
                                                             cucore_context **context) {
     cucorei_CUcontext handle = NULL;
     CUCOREI_TRY(cucorei_device_check(device));
-    CUCOREI_TRY(CUCOREI_CU(DevicePrimaryCtxRetain, (&handle, device)));
+    /* With CUDA_MODULE_LOADING=EAGER, a new context gets all the code that is loaded. */
+    CUCOREI_TRY(cucorei_result_check(CUCOREI_ASSEMBLING(DevicePrimaryCtxRetain, (&handle, device)),
+                                     "cuDevicePrimaryCtxRetain"));
     cucore_status status = cucorei_context_wrap(handle, label, context);
     /* The state has retained the context for itself. */
     (void)CUCOREI_CU(DevicePrimaryCtxRelease, (device));
@@ -77,7 +79,8 @@ CUCOREI_SHARED cucore_status cucorei_context_create_primary(int device, const ch
 static cucore_status cucorei_context_create_separate(const cucore_context_options *options,
                                                      cucore_context **context) {
     cucorei_CUcontext handle = NULL, popped = NULL;
-    cucorei_CUresult result = cucorei_cu.CtxCreate(&handle, options->flags, options->device);
+    cucorei_CUresult result =
+        CUCOREI_ASSEMBLING(CtxCreate, (&handle, options->flags, options->device));
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return CUCOREI_INVALID("the driver refuses the context flags 0x%x", options->flags);
     CUCOREI_TRY(cucorei_result_check(result, "cuCtxCreate"));

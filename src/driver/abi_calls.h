@@ -143,6 +143,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(FuncGetName, , 12030, (const char **, T(CUfunction))) \
     X(FuncGetAttribute, , 2020, (int *, T(CUfunction_attribute), T(CUfunction))) \
     X(FuncSetAttribute, , 9000, (T(CUfunction), T(CUfunction_attribute), int)) \
+    X(FuncGetParamCount, , 13020, (T(CUfunction), size_t *)) \
     X(FuncGetParamInfo, , 12040, (T(CUfunction), size_t, size_t *, size_t *)) \
     X(OccupancyMaxPotentialBlockSize, , 6050, (int *, int *, T(CUfunction), \
         T(CUoccupancyB2DSize), size_t, int)) \

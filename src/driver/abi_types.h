@@ -181,6 +181,9 @@ CUCOREI_ABI_TYPES(CUCOREI_ABI_DEFINE_TYPE)
     X(CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, 2)                        \
     X(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 3)                        \
     X(CU_FUNC_ATTRIBUTE_NUM_REGS, 4)                                \
+    X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                             \
+    X(CU_FUNC_ATTRIBUTE_BINARY_VERSION, 6)                          \
+    X(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET, 10)               \
     X(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 11)                 \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)     \
     X(CU_LAUNCH_ATTRIBUTE_PRIORITY, 8)                              \

@@ -71,6 +71,9 @@ static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol)
         CUCOREI_NVJITLINK_CALLS(CUCOREI_NVJITLINK_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = cucorei_os_library_symbol(library, symbols[0].name) ? symbols[0].name
                                                                   : "__nvJitLinkCreate_12_0";
+    /* Only version 12.0 lacks both of these names. */
+    cucorei_nvjitlink_has_cache =
+        *symbol == symbols[0].name || cucorei_os_library_symbol(library, "__nvJitLinkCreate_12_1");
     return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
                                          cucorei_nvjitlink_find_symbol, library);
 }
@@ -85,11 +88,23 @@ static bool cucorei_nvvm_accept_library(void *library, const char **symbol) {
 
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly) {
     static const cucorei_tool_description descriptions[CUCOREI_TOOL_COUNT] = {
-        {"NVRTC", "CUDA_CORE_NVRTC", CUCOREI_NVRTC_FILES, "/nvidia/cuda_nvrtc", "nvidia-cuda-nvrtc",
+        {"NVRTC",
+         "CUDA_CORE_NVRTC",
+         CUCOREI_NVRTC_FILES,
+         "/nvidia/cuda_nvrtc",
+         {CUCOREI_PIP_NVRTC_13, CUCOREI_PIP_NVRTC_12},
          cucorei_nvrtc_accept_library},
-        {"nvJitLink", "CUDA_CORE_NVJITLINK", CUCOREI_NVJITLINK_FILES, "/nvidia/nvjitlink",
-         "nvidia-nvjitlink", cucorei_nvjitlink_accept_library},
-        {"libNVVM", "CUDA_CORE_NVVM", CUCOREI_NVVM_FILES, "/nvidia/cuda_nvcc", "nvidia-nvvm",
+        {"nvJitLink",
+         "CUDA_CORE_NVJITLINK",
+         CUCOREI_NVJITLINK_FILES,
+         "/nvidia/nvjitlink",
+         {"pip install nvidia-nvjitlink", "pip install nvidia-nvjitlink-cu12"},
+         cucorei_nvjitlink_accept_library},
+        {"libNVVM",
+         "CUDA_CORE_NVVM",
+         CUCOREI_NVVM_FILES,
+         "/nvidia/cuda_nvcc",
+         {"pip install nvidia-nvvm", "pip install nvidia-cuda-nvcc-cu12"},
          cucorei_nvvm_accept_library}};
     const char *nvrtc_place = cucorei_globals.config.nvrtc_path;
     if (!nvrtc_place)
@@ -104,52 +119,39 @@ CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietl
                              quietly);
 }
 
-/* Finds one of the toolkit's files, and returns whether it did. It first tries each path in
- * `beside`, a list that ends with NULL, from the folder of a loaded tool. It then tries the path
- * in_prefix below each place where a toolkit may be installed. */
-static bool cucorei_toolkit_find_file(cucorei_library name, const char *const *beside,
-                                      const char *in_prefix, char path[CUCOREI_PATH_SIZE]) {
-    CUCOREI_ASSERT(cucorei_library_is_loaded(name));
-    const char *tool = cucorei_tools[name].path;
-    const char *prefixes[] = {cucorei_environment_get("CUDA_HOME"),
-                              cucorei_environment_get("CUDA_PATH"), CUCOREI_TOOLKIT_DEFAULT_PREFIX};
-    for (; *beside; beside++)
-        if (cucorei_path_join(path, tool, cucorei_path_folder_length(tool), *beside) &&
-            cucorei_file_exists(path))
-            return true;
-    for (size_t i = 0; i < CUCOREI_COUNT(prefixes); i++)
-        if (prefixes[i] && cucorei_path_join(path, prefixes[i], strlen(prefixes[i]), in_prefix) &&
-            cucorei_file_exists(path))
-            return true;
-    return false;
+/* ---- Running a tool ----
+ *
+ * The tools are recursive, and crash when the stack runs out: 256 KiB is too little for a sort from
+ * CUB. A thread with a small stack therefore has another thread make the call. Any other makes it
+ * itself, because waiting for a thread would deadlock in the constructor of a plug-in, where the
+ * tool's own dlopen needs a lock that the caller holds. */
+
+typedef struct cucorei_tool_call {
+    int (*function)(void *argument);
+    void *argument;
+    int result;
+} cucorei_tool_call;
+
+static cucorei_os_thread_result cucorei_tool_call_run(void *argument) {
+    cucorei_tool_call *call = (cucorei_tool_call *)argument;
+    cucorei_locale_enter();
+    call->result = cucorei_locale_leave(call->function(call->argument));
+    return (cucorei_os_thread_result)0;
 }
 
-CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]) {
-    static const char *const runtime[] = {"../include/cuda_fp16.h",
-                                          "../../include/cuda_fp16.h",
-                                          "../../cuda_runtime/include/cuda_fp16.h",
-                                          "../targets/x86_64-linux/include/cuda_fp16.h",
-                                          "../targets/sbsa-linux/include/cuda_fp16.h",
-                                          NULL};
-    /* Among the wheels of CUDA 12, libcu++ has one of its own. */
-    static const char *const wheel[] = {"../../cuda_cccl/include/cuda/atomic", NULL};
-    if (libcudacxx && cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, wheel, "", folder)) {
-        folder[strlen(folder) - strlen("/cuda/atomic")] = '\0';
-        return true;
-    }
-    if (!cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVRTC, runtime, "include/cuda_fp16.h", folder))
-        return false;
-    folder[cucorei_path_folder_length(folder) - 1] = '\0';
-    /* From CUDA 13 on, libcu++ is in this subfolder. Before that it is among the other headers, and
-     * is found through their folder. */
-    if (libcudacxx) cucorei_message_append(folder, CUCOREI_PATH_SIZE, "/cccl");
-    return true;
-}
-
-CUCOREI_SHARED bool cucorei_toolkit_find_libdevice(char path[CUCOREI_PATH_SIZE]) {
-    static const char *const places[] = {"../libdevice/libdevice.10.bc",
-                                         "../../libdevice/libdevice.10.bc",
-                                         "../nvvm/libdevice/libdevice.10.bc", NULL};
-    return cucorei_toolkit_find_file(CUCOREI_LIBRARY_NVVM, places, "nvvm/libdevice/libdevice.10.bc",
-                                     path);
+CUCOREI_SHARED cucore_status cucorei_tool_run(int (*function)(void *), void *argument,
+                                              int *result) {
+    const size_t enough_stack = (size_t)4 << 20, own_stack = (size_t)64 << 20;
+    cucorei_tool_call call = {function, argument, 0};
+    cucorei_os_thread thread;
+    if (cucorei_stack_room() >= enough_stack)
+        cucorei_tool_call_run(&call);
+    else if (cucorei_os_thread_start(&thread, own_stack, cucorei_tool_call_run, &call))
+        cucorei_os_thread_join(thread);
+    else
+        return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
+                            "this thread's stack is too small for the compiler, and no thread "
+                            "with a larger one could be started");
+    *result = call.result;
+    return CUCORE_OK;
 }

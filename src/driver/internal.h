@@ -79,6 +79,11 @@ CUCOREI_SHARED cucore_status cucorei_result_explain(cucorei_CUresult result, con
     cucorei_result_explain(cucorei_cu.name arguments, "cu" #name, CUCOREI_CUDA_ERROR_##known, \
                            CUCORE_ERROR_##status, explanation)
 
+/* Makes a driver call that may assemble PTX, which needs the C locale, and gives its result. The
+ * driver does that lazily: when code is loaded, looked into, or first used in a context. */
+#define CUCOREI_ASSEMBLING(name, arguments) \
+    cucorei_locale_leave((cucorei_locale_enter(), cucorei_cu.name arguments))
+
 /* Checks the result of a query of a stream or an event, for which "not ready" is an answer and not
  * a failure. Sets *done to whether the work has finished. */
 CUCOREI_SHARED cucore_status cucorei_result_check_query(cucorei_CUresult result, const char *what,
@@ -226,13 +231,25 @@ CUCOREI_SHARED cucorei_verdict cucorei_step_enter_blocking_scope(cucorei_object 
 #define CUCOREI_TOOLKIT_DEFAULT_PREFIX "/usr/local/cuda"
 #endif
 
+/* These install NVRTC together with the headers that kernels include. */
+#define CUCOREI_PIP_NVRTC_13 \
+    "pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl nvidia-cuda-crt"
+#define CUCOREI_PIP_NVRTC_12                                                             \
+    "pip install nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12 nvidia-cuda-cccl-cu12 " \
+    "nvidia-cuda-nvcc-cu12"
+
+/* Returns the one of those that suits a major version of CUDA. */
+static inline const char *cucorei_nvrtc_pip_command(int major) {
+    return major < 13 ? CUCOREI_PIP_NVRTC_12 : CUCOREI_PIP_NVRTC_13;
+}
+
 /* How to find and recognise one tool. The tools are NVRTC, nvJitLink and libNVVM. */
 typedef struct cucorei_tool_description {
-    const char *name;     /* What messages call it. */
-    const char *variable; /* The environment variable that can say where it is. */
-    const char *files[2]; /* The name of its file in CUDA 13, and then in CUDA 12. */
-    const char *wheel;    /* The folder of its CUDA 12 wheel, below site-packages. */
-    const char *package;  /* The name under which pip installs it today. */
+    const char *name;            /* What messages call it. */
+    const char *variable;        /* The environment variable that can say where it is. */
+    const char *files[2];        /* The name of its file in CUDA 13, and then in CUDA 12. */
+    const char *wheel;           /* The folder of its CUDA 12 wheel, below site-packages. */
+    const char *pip_commands[2]; /* What installs it for CUDA 13, and then for CUDA 12. */
     /* Fills the tool's table of entry points from an open library, and returns whether the library
      * will do. Sets *symbol to the name of one of its symbols, by which its file can be found. */
     bool (*accept)(void *library, const char **symbol);
@@ -287,6 +304,9 @@ CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 /* The version of NVRTC, once that is loaded. */
 CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
 
+/* The loaded nvJitLink has a cache of its own, as it does from 12.1 on. */
+CUCOREI_SHARED bool cucorei_nvjitlink_has_cache;
+
 /* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
 
@@ -294,10 +314,25 @@ CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
  * looked for beside NVRTC first, since a linker must be at least as new as the compiler. */
 CUCOREI_SHARED cucore_status cucorei_tool_need(cucorei_library name, bool quietly);
 
-/* Finds the include folder that has cuda_fp16.h or, if libcudacxx is set, the one for libcu++'s
- * cuda/ folder. Returns false if it finds none. NVRTC must be loaded, since the search starts from
- * its file. */
-CUCOREI_SHARED bool cucorei_toolkit_find_headers(bool libcudacxx, char folder[CUCOREI_PATH_SIZE]);
+/* Runs a function that calls a tool, in the C locale and on a stack that is large enough, and gives
+ * its result. That may be on another thread, so the function must not use the rest of the library.
+ */
+CUCOREI_SHARED cucore_status cucorei_tool_run(int (*function)(void *), void *argument, int *result);
+
+/* ---- Finding the files that go with the compilers (toolkit.c) ---- */
+
+/* Where NVIDIA's headers for the loaded NVRTC are. */
+typedef struct cucorei_toolkit_headers {
+    cucorei_blob folders; /* The include folders, as strings. */
+    int major;            /* The version of CUDA that they are from, or 0 if none were found. */
+    /* They share a folder with the host's C library, whose headers are of no use to kernels. */
+    bool is_among_system_headers;
+    bool has_early_libcudacxx; /* It is from before that library became part of CCCL. */
+} cucorei_toolkit_headers;
+
+/* Fills in a zeroed struct, whose blob the caller checks and frees. NVRTC must be loaded, since the
+ * search starts from its file. */
+CUCOREI_SHARED void cucorei_toolkit_find_headers(cucorei_toolkit_headers *headers);
 
 /* Finds libdevice, the bitcode of CUDA's mathematical functions, or returns false. libNVVM must be
  * loaded, since the search starts from its file. */

@@ -59,7 +59,7 @@ static bool cucorei_search_try_file(cucorei_tool_search *search, const char *pat
     if (search->description->accept(library, &symbol)) {
         cucorei_os_library_path(cucorei_os_library_symbol(library, symbol), search->tool->path,
                                 sizeof search->tool->path);
-        cucorei_file_info facts = {0, 0, 0, false};
+        cucorei_file_info facts = {0, 0, 0, 0, false};
         cucorei_file_get_info(search->tool->path, &facts);
         search->tool->stamp.low = facts.size;
         search->tool->stamp.high = facts.changed;
@@ -111,11 +111,16 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
     return false;
 }
 
+/* Looks in the tool's wheel for CUDA 12, from a folder of Python packages. */
+static bool cucorei_search_in_own_wheel(cucorei_tool_search *search) {
+    return cucorei_search_descend(search, search->description->wheel, cucorei_search_in_prefix);
+}
+
 /* Looks in a folder of Python packages. The wheels of CUDA 13 share one prefix there, and those of
  * CUDA 12 have one each. */
 static bool cucorei_search_in_packages(cucorei_tool_search *search) {
     return cucorei_search_descend(search, "/nvidia/cu13", cucorei_search_in_prefix) ||
-           cucorei_search_descend(search, search->description->wheel, cucorei_search_in_prefix);
+           cucorei_search_in_own_wheel(search);
 }
 
 /* Runs a step in each folder that an environment variable lists, with `below` appended to that
@@ -209,12 +214,13 @@ static bool cucorei_search_at_given_path(cucorei_tool_search *search) {
 }
 
 /* Looks near a path, which may be another tool's file, a folder or a prefix. For a file, its folder
- * is used. The folder above is also tried as a prefix. */
+ * is used. The folder above is also tried as a prefix, and as a wheel beside the tool's own. */
 static bool cucorei_search_near_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path))
         search->path[cucorei_path_folder_length(search->path)] = '\0';
     return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search) ||
-           cucorei_search_descend(search, "/..", cucorei_search_in_prefix);
+           cucorei_search_descend(search, "/..", cucorei_search_in_prefix) ||
+           cucorei_search_descend(search, "/../../..", cucorei_search_in_own_wheel);
 }
 
 /* Returns whether to try the tools of CUDA 12 before those of CUDA 13. A CUDA 12 driver cannot load
@@ -256,11 +262,17 @@ static CUCOREI_COLD cucore_status cucorei_search_failed(const cucorei_tool_searc
                             only_at == cucorei_globals.config.nvrtc_path ? "nvrtc_path"
                                                                          : description->variable,
                             description->name);
+    char advice[512] = "";
+    cucorei_message_append(advice, sizeof advice, "`%s`",
+                           description->pip_commands[cucorei_search_prefers_cuda_12()]);
+    if (!cucorei_driver_is_running())
+        cucorei_message_append(advice, sizeof advice, " (for a driver of CUDA 12, `%s`)",
+                               description->pip_commands[1]);
     return CUCOREI_FAIL(CUCORE_ERROR_NO_COMPILER,
                         "no %s: neither %s nor %s is " CUCOREI_SEARCH_PLACES_TEXT
-                        "%s; install the CUDA toolkit, or `pip install %s`, or name the file in %s",
+                        "%s; install the CUDA toolkit, or %s, or name the file in %s",
                         description->name, description->files[0], description->files[1],
-                        search->rejected, description->package, description->variable);
+                        search->rejected, advice, description->variable);
 }
 
 CUCOREI_SHARED cucore_status cucorei_tool_load(cucorei_library library,

@@ -77,15 +77,13 @@ TEST(compile_names_a_header_that_nvrtc_cannot_read) {
     const char *source = "#warning first\n#include \"v.h\"\n";
     NEEDS_NVRTC();
     scratch_enter();
-    put_text("v.h", "\xEF\xBB\xBF#pragma once\n");
-    CHECK_FAILS(compile_status(source, OPTIONS(0)), CUCORE_ERROR_COMPILE, "v.h\" has a byte order");
     put_bytes("v.h", "\xFF\xFE/\0/\0\n\0", 8);
     CHECK_FAILS(compile_status(source, OPTIONS(0)), CUCORE_ERROR_COMPILE, "v.h\" is UTF-16");
     put_bytes("v.h", "\xFE\xFF\0/\0/\0\n", 8);
     CHECK_FAILS(compile_status(source, OPTIONS(0)), CUCORE_ERROR_COMPILE, "v.h\" is UTF-16");
-    put_text("far away/w.h", "\xEF\xBB\xBF#pragma once\n");
-    CHECK_FAILS(compile_status("#include <w.h>", OPTIONS(.include_dirs = LIST("far away"))),
-                CUCORE_ERROR_COMPILE, "w.h\" has a byte order");
+    put_text("v.h", "// a remark\r#define N 4\r");
+    CHECK_FAILS(compile_status("#include \"v.h\"\nenum { M = N };", OPTIONS(0)),
+                CUCORE_ERROR_COMPILE, "v.h\" has lines that end in CR alone");
     put_text("v.h", "`\n");
     CHECK_FAILS(compile_status(source, OPTIONS(0)), CUCORE_ERROR_COMPILE, "unrecognized token");
     scratch_leave();

@@ -112,7 +112,8 @@ TEST(disk_cache_that_cannot_be_written_costs_only_the_caching) {
     CHECK(remove(entry.path) == 0 && harness_os_make_folder(entry.path)); /* so the rename fails */
     CHECK(!fetch("cache", 0, 0));
     CHECK_EQ(files_in("cache", "").count, 1);
-    CHECK_EQ(harness_log_count(), 0);
+    CHECK_EQ(harness_log_count(), 2 * LENGTH(folders) + 1);
+    CHECK_EQ(harness_log_matches("is not cached: no entry can be written in \"cache\""), 1);
     scratch_leave();
 }
 

@@ -123,6 +123,8 @@ static void check_stories(const header_story *stories, size_t count) {
         put_text(story->change, "#define V 2222\n");
         check_value(story, "2222", false);
         CHECK_EQ(files_in("cache", "").count, !story->uncached);
+        CHECK_EQ(harness_log_matches("src/main.cu is not cached: "), story->uncached ? 2 : 0);
+        harness_log_clear();
         scratch_leave();
     }
 }
@@ -157,13 +159,39 @@ TEST(disk_cache_sees_a_new_header_that_shadows_or_is_asked_for) {
         {"#if __has_include(<new.h>)" OR_OLD, .change = "second/new.h"},
         {"#define _MY_HAS_INCLUDE(x) __has_include(x)\n#if _MY_HAS_INCLUDE(<new.h>)" OR_OLD,
          .change = "second/new.h"},
+        {"#include <a/v.h>", {{"second/a/v.h", OLD}}, .change = "first/a/v.h"},
+        {"#include <stdint.h>\n#ifndef V\n" OLD "#endif", .change = "second/stdint.h"},
         {"#include <nv/target>\n#ifndef V\n" OLD "#endif", .change = "first/nv/target"}};
     check_stories(stories, LENGTH(stories));
 }
 
-TEST(disk_cache_is_not_used_where_a_macro_names_the_header) {
+TEST(disk_cache_follows_a_macro_that_names_a_header) {
     static const header_story stories[] = {
-        {"#define H <v.h>\n#include H", {{"first/v.h", OLD}}, "first/v.h", .uncached = true},
+        {"#define H <v.h> // why\n#include H", {{"first/v.h", OLD}}, .change = "first/v.h"},
+        {"#include H", {{"src/v.h", OLD}}, "src/v.h", .flag = "-DH=\"v.h\""},
+        {"#define IN(dir, f) <dir/f.h>\n#include IN( a, v )",
+         {{"first/a/v.h", OLD}},
+         .change = "first/a/v.h"},
+        {"#define TEXT(x) #x\n#define NAME(x) TEXT(x.h)\n#define JOIN(a, b) a ## b\n"
+         "#define BOTH(a, b) JOIN(a, b)\n#define N 7\n#include NAME(BOTH(v, N))",
+         {{"src/v7.h", OLD}},
+         .change = "src/v7.h"},
+        {"#if 1\n#define H <a.h>\n#else\n#define H <b.h>\n#endif\n#include H\n#include INNER",
+         {{"first/a.h", "#define INNER /* why */ <v.h>\r\n"}, {"second/v.h", OLD}},
+         .change = "first/v.h"}};
+    check_stories(stories, LENGTH(stories));
+}
+
+TEST(disk_cache_is_not_used_where_a_header_cannot_be_foreseen) {
+    static const header_story stories[] = {
+        {"#define H(...) <__VA_ARGS__>\n#include H(v.h)",
+         {{"first/v.h", OLD}},
+         "first/v.h",
+         .uncached = true},
+        {"#define H <__CUDA_ARCH__/v.h>\n#include H",
+         {{"first/900/v.h", OLD}},
+         "first/900/v.h",
+         .uncached = true},
         {"#define H \"new.h\"\n#if __has_include(H)" OR_OLD, .change = "src/new.h",
          .uncached = true},
         {"?\?=include <v.h>", {{"first/v.h", OLD}}, "first/v.h", "-std=c++14", .uncached = true},

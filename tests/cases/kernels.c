@@ -25,7 +25,7 @@ TEST(a_missing_kernel_is_named_with_the_likely_cure) {
     rig r = rig_open();
     cucore_kernel *kernel = STALE;
     CHECK_FAILS(cucore_kernel_from_code(r.code, "sax", &kernel), CUCORE_ERROR_NOT_FOUND,
-                "no kernel \"sax\"; declare it extern \"C\"");
+                "no kernel \"sax\". It has: add_u32");
     CHECK_EQ(cucore_last_error()->native, DRV_ERROR_NOT_FOUND);
     CHECK_EQ(kernel, NULL);
     check_fills(&r, rig_kernel(&r, "fill_u32"), 1);

@@ -10,7 +10,8 @@ static const char counter_ptx[] = PTX_HEAD ".visible .global .align 4 .u32 count
 
 TEST_BEHIND_GATES(creating_and_wrapping_code_does_not_wait) {
     scene s = scene_open();
-    cucore_code *from_bytes, *from_file, *wrapper;
+    cucore_code *from_bytes, *from_image, *from_file, *wrapper;
+    const char *const *archs;
     cucore_kernel *by_handle, *by_function;
     drv_library library;
     drv_function function;
@@ -20,6 +21,8 @@ TEST_BEHIND_GATES(creating_and_wrapping_code_does_not_wait) {
     watch_start(&s);
     NO_WAIT(
         cucore_code_from_bytes(CUCORE_CODE_PTX, small_ptx, strlen(small_ptx), NULL, &from_bytes));
+    NO_WAIT(cucore_code_from_image(small_ptx, strlen(small_ptx), NULL, &from_image));
+    NO_WAIT(cucore_code_list_archs(from_image, &archs, NULL));
     NO_WAIT(cucore_code_from_file(CUCORE_CODE_PTX, "small.ptx", NULL, &from_file));
     NO_WAIT_CHECK(cucore_code_bytes(from_bytes, NULL) != NULL);
     NO_WAIT_CHECK(cucore_code_kind_of(from_file) == CUCORE_CODE_PTX);
@@ -33,7 +36,7 @@ TEST_BEHIND_GATES(creating_and_wrapping_code_does_not_wait) {
     watch_stop();
 
     CHECK(same_code(from_bytes, from_file));
-    void *created[] = {by_function, by_handle, wrapper, from_file, from_bytes};
+    void *created[] = {by_function, by_handle, wrapper, from_file, from_image, from_bytes};
     for (size_t i = 0; i < LENGTH(created); i++) cucore_release(created[i]);
     scratch_leave();
     scene_close(&s);
@@ -75,6 +78,7 @@ TEST_BEHIND_GATES(code_that_was_loaded_does_not_wait) {
     NO_WAIT(cucore_buffer_from_code(code, s.context, "counter", &counter));
     NO_WAIT(cucore_kernel_from_code(code, "empty", &kernel));
     NO_WAIT(cucore_launch(s.home, kernel, one_thread, CUCORE_NO_ARGS));
+    NO_WAIT(cucore_launch_raw(s.home, kernel, &one_thread, NULL, &s.result, 1));
     watch_stop();
 
     CHECK(holds_words(s.home, counter, 7));

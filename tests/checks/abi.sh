@@ -1,6 +1,6 @@
 #!/bin/sh
 # Holds the private declarations of the driver's, NVRTC's and NVTX's ABI against NVIDIA's headers,
-# and those of DLPack's against dlpack/dlpack.h. Work queues need the headers of CUDA 13.1: either
+# and those of DLPack's against dlpack/dlpack.h. Work queues need headers of CUDA 13.1 or later: either
 # in CUDA_HOME, or in CUDA_13_1_INCLUDE, say from pip's nvidia-cuda-runtime.
 # With OLDER_CUDA_HOME, NVIDIA's headers are that toolkit's, and what was only added later, up to
 # CUDA_HOME's, is left out.
@@ -78,7 +78,7 @@ done
 
 check 'prototypes, types, constants and mirrors' declarations_agree "$joined_folder"
 if [ -f "${CUDA_13_1_INCLUDE:-}/cuda.h" ]; then
-    check 'the same for CUDA 13.1' declarations_agree "$joined_folder" -isystem "$CUDA_13_1_INCLUDE"
+    check 'the same for newer headers' declarations_agree "$joined_folder" -isystem "$CUDA_13_1_INCLUDE"
 fi
 check 'symbol suffixes' suffixes_agree "$joined_folder"
 notices declarations_agree '/X(Init,/s/unsigned/int/' cuInit

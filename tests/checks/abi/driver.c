@@ -17,6 +17,12 @@
 #define SAME(a, b) __builtin_types_compatible_p(a, b)
 #define THEIRS(name) name
 
+/* Older headers lack this call, so only newer ones check it. */
+#if CUDA_VERSION < 13020
+CUresult cuFuncGetParamCount(CUfunction, size_t *);
+typedef __typeof__(&cuFuncGetParamCount) PFN_cuFuncGetParamCount_v13020;
+#endif
+
 #define DRIVER_CALL(name, suffix, version, parameters)                             \
     _Static_assert(SAME(PFN_cu##name##_v##version, CUresult(*) parameters),        \
                    "prototype of cu" #name);                                       \

@@ -1,0 +1,138 @@
+#include "internal.h"
+
+/* ---- Finding a kernel by the name that it has in the source ----
+ *
+ * The symbol of a C++ kernel is mangled. The part that matters here is simple: "_Z", an "N" if the
+ * kernel is in a namespace, and then each part of its qualified name with its length in front. So
+ * physics::step(float *) is _ZN7physics4stepEPf. What follows gives the template's arguments and
+ * the parameters, and is ignored. */
+
+enum { CUCOREI_QUALIFIED_NAME_SIZE = 1024 };
+
+/* Writes the qualified name of a mangled symbol, with "::" before each part, as in
+ * "::physics::step". Anonymous namespaces are left out. Any other symbol gives "". */
+static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIFIED_NAME_SIZE]) {
+    const char *at = symbol;
+    name[0] = '\0';
+    /* Relocatable code has a prefix before the symbol of a static kernel. */
+    if (strncmp(at, "__nv_static_", strlen("__nv_static_")) == 0) at = strstr(at, "__Z");
+    if (at && at != symbol) at++;
+    if (!at || strncmp(at, "_Z", 2) != 0) return;
+    bool is_nested = at[2] == 'N';
+    at += is_nested ? 3 : 2;
+    do {
+        char *part = NULL;
+        if (*at == 'L') at++; /* This marks a static function. */
+        if (*at < '1' || *at > '9') return;
+        size_t length = strtoul(at, &part, 10);
+        if (length > strlen(part)) return;
+        if (strncmp(part, "_GLOBAL__N", strlen("_GLOBAL__N")) != 0)
+            cucorei_message_append(name, CUCOREI_QUALIFIED_NAME_SIZE, "::%.*s", (int)length, part);
+        at = part + length;
+    } while (is_nested);
+}
+
+/* How well a symbol fits the name that the program gave. */
+typedef enum cucorei_name_fit {
+    CUCOREI_NAME_DIFFERS,
+    CUCOREI_NAME_ENDS_SO, /* The name leaves out some of the kernel's namespaces. */
+    CUCOREI_NAME_IS_WHOLE
+} cucorei_name_fit;
+
+static cucorei_name_fit cucorei_symbol_fit(const char *symbol, const char *wanted) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    const char *colon = strrchr(wanted, ':');
+    if (!strstr(symbol, colon ? colon + 1 : wanted)) return CUCOREI_NAME_DIFFERS;
+    cucorei_symbol_get_name(symbol, name);
+    if (!name[0]) return CUCOREI_NAME_DIFFERS;
+    if (strcmp(name, wanted) == 0 || strcmp(name + 2, wanted) == 0) return CUCOREI_NAME_IS_WHOLE;
+    if (strlen(wanted) >= strlen(name)) return CUCOREI_NAME_DIFFERS;
+    const char *end = name + strlen(name) - strlen(wanted);
+    return end[-1] == ':' && strcmp(end, wanted) == 0 ? CUCOREI_NAME_ENDS_SO : CUCOREI_NAME_DIFFERS;
+}
+
+/* Appends a kernel to a list in a message: its name in the source, and its symbol. */
+static void cucorei_symbol_append(const char *symbol, char *text, size_t capacity) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    cucorei_symbol_get_name(symbol, name);
+    if (name[0])
+        cucorei_message_append(text, capacity, " %s (%s)", name + 2, symbol);
+    else
+        cucorei_message_append(text, capacity, " %s", symbol);
+}
+
+/* Sets and returns the error for a name, which may be NULL, that several kernels fit. */
+static CUCOREI_COLD cucore_status cucorei_code_name_is_ambiguous(const cucore_code *code,
+                                                                 const char *const *symbols,
+                                                                 const char *name) {
+    char list[CUCOREI_MESSAGE_SIZE] = "";
+    for (; *symbols; symbols++)
+        if (!name || cucorei_symbol_fit(*symbols, name))
+            cucorei_symbol_append(*symbols, list, sizeof list);
+    if (!name)
+        return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND, "the code has several kernels, so name one:%s",
+                            list);
+    return CUCOREI_FAIL(CUCORE_ERROR_NOT_FOUND,
+                        "code \"%s\" has several kernels called \"%s\"; give the qualified name or "
+                        "the symbol of one:%s",
+                        cucorei_code_label(code), name, list);
+}
+
+static int cucorei_symbol_compare(const void *name, const void *element) {
+    return strcmp((const char *)name, *(const char *const *)element);
+}
+
+CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, const char *name,
+                                                         const char **symbol) {
+    cucorei_name_fit best = CUCOREI_NAME_DIFFERS;
+    const cucorei_kernel_list *kernels = NULL;
+    size_t fitting = 0;
+    *symbol = name ? cucorei_code_find_symbol(code, name) : "(any)";
+    if (name && (*symbol != name || !cucorei_driver_can_list_kernels())) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
+    const char *const *symbols = kernels->symbols;
+    if (name && bsearch(name, symbols, kernels->count, sizeof *symbols, cucorei_symbol_compare))
+        return CUCORE_OK;
+    for (size_t i = 0; i < kernels->count; i++) {
+        cucorei_name_fit fit = name ? cucorei_symbol_fit(symbols[i], name) : CUCOREI_NAME_IS_WHOLE;
+        if (fit == CUCOREI_NAME_DIFFERS || fit < best) continue;
+        fitting = fit == best ? fitting + 1 : 1;
+        best = fit;
+        *symbol = symbols[i];
+    }
+    return fitting > 1 ? cucorei_code_name_is_ambiguous(code, symbols, name) : CUCORE_OK;
+}
+
+/* Returns what may help to find a kernel that is not among those listed, to end a sentence. */
+static const char *cucorei_kernel_name_advice(const char *name) {
+    if (!cucorei_driver_can_list_kernels())
+        return "; before CUDA 12.4, declare it extern \"C\", or list it in name_expressions";
+    if (strchr(name, '<'))
+        return "; list a template's instance in name_expressions when compiling, or give its "
+               "symbol";
+    return "";
+}
+
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_code *code,
+                                                                        const char *name) {
+    const cucorei_kernel_list *kernels = NULL;
+    char list[CUCOREI_MESSAGE_SIZE] = "";
+    if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
+    if (kernels)
+        cucorei_message_append(list, sizeof list,
+                               kernels->count ? ". It has:"
+                                              : ". It has no kernels; a template makes one only "
+                                                "for each instance, such as \"saxpy<float>\"");
+    for (size_t i = 0; kernels && i < kernels->count; i++)
+        cucorei_symbol_append(kernels->symbols[i], list, sizeof list);
+    CUCOREI_BLOB_EACH_STRING(expression, &code->names) {
+        cucorei_message_append(list, sizeof list, "%s \"%s\"",
+                               expression == code->names.data ? ". Its name expressions are:" : "",
+                               expression);
+        expression += strlen(expression) + 1; /* This skips the lowered name. */
+    }
+    cucorei_error_set(CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
+                      "the code has no kernel \"%s\"%s%s", name, cucorei_kernel_name_advice(name),
+                      list);
+    return CUCORE_ERROR_NOT_FOUND;
+}

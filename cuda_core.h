@@ -22351,6 +22351,13 @@ enum {
     CUCOREI_ELF_FIRST_RESERVED_INDEX = 0xFF00
 };
 
+/* These are NVIDIA's types of section for variables. */
+enum {
+    CUCOREI_CUBIN_GLOBAL = 0x70000007,
+    CUCOREI_CUBIN_FIRST_VALUES = 0x70000008,
+    CUCOREI_CUBIN_SHARED = 0x7000000A
+};
+
 /* One entry of the section table, as it is stored. */
 typedef struct cucorei_elf_entry {
     uint32_t name_at, type;
@@ -22369,9 +22376,9 @@ static cucorei_elf_entry cucorei_elf_get_entry(cucorei_bytes image, uint64_t ind
 /* Returns the number of bytes that a section has in the file. NVIDIA's own writable sections, such
  * as shared memory, have a size but no bytes, unless they are a variable's first value. */
 static uint64_t cucorei_elf_stored_size(const cucorei_elf_entry *entry) {
-    enum { NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000, FIRST_VALUES = 0x70000008, WRITABLE = 1 };
-    bool is_only_room =
-        entry->type >= FIRST_VENDOR_TYPE && entry->type != FIRST_VALUES && entry->flags & WRITABLE;
+    enum { NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000, WRITABLE = 1 };
+    bool is_only_room = entry->type >= FIRST_VENDOR_TYPE && entry->flags & WRITABLE &&
+                        entry->type != CUCOREI_CUBIN_FIRST_VALUES;
     return !entry->type || entry->type == NO_BITS || is_only_room ? 0 : entry->size;
 }
 
@@ -22452,9 +22459,7 @@ static bool cucorei_elf_relocations_are_sound(cucorei_bytes image, const cucorei
     cucorei_bytes table = cucorei_elf_entry_bytes(image, entry);
     cucorei_elf_entry symbols = cucorei_elf_get_entry(image, entry->link);
     if (entry->item_size != item_size || table.size % item_size) return false;
-    if (entry->info >= cucorei_elf_count_sections(image)) return false;
-    /* CUDA 12.0 names the wrong section here in linked code, where nothing looks at that. */
-    if (symbols.type != CUCOREI_ELF_SYMBOLS) return !cucorei_elf_is_relocatable(image);
+    if (symbols.type != CUCOREI_ELF_SYMBOLS) return false;
     for (size_t at = 0; at < table.size; at += item_size) {
         uint64_t symbol = cucorei_bytes_read_uint(table, at + SYMBOL_AT, 4);
         if (symbol >= symbols.size / CUCOREI_ELF_SYMBOL_SIZE) return false;
@@ -22468,30 +22473,64 @@ static bool cucorei_cubin_attributes_are_sound(cucorei_bytes rest) {
     return !rest.size;
 }
 
+/* Returns whether a section of a relocatable cubin has the type that goes with its name. */
+static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
+    enum { NOTE = 7 };
+    /* The first prefix that fits decides, and a type of 0 stands for any. */
+    static const struct {
+        const char *prefix;
+        uint32_t type;
+    } known[] = {
+        {".nv.info", CUCOREI_CUBIN_INFO},      {".nv.global.init", CUCOREI_CUBIN_FIRST_VALUES},
+        {".nv.global", CUCOREI_CUBIN_GLOBAL},  {".nv.shared.reserved", 0},
+        {".nv.shared.", CUCOREI_CUBIN_SHARED}, {".note.", NOTE}};
+    for (size_t i = 0; i < CUCOREI_COUNT(known); i++)
+        if (strncmp(section.name, known[i].prefix, strlen(known[i].prefix)) == 0)
+            return !known[i].type || section.type == known[i].type;
+    return true;
+}
+
+/* Returns what a linker would trip over in a section of a relocatable file, or NULL. Linked cubins
+ * are not held to this: NVIDIA's own have stale indices there, which nothing looks at. */
+static const char *cucorei_elf_find_damage_for_link(cucorei_bytes image, uint64_t index) {
+    enum { WITH_ADDENDS = 4, WITHOUT_ADDENDS = 9, EXECUTABLE = 4 };
+    uint64_t count = cucorei_elf_count_sections(image);
+    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
+    bool is_cubin = !cucorei_elf_is_for_host(image);
+    /* The info of code, of symbols and of NVIDIA's later types can be about a symbol instead. */
+    bool info_is_a_section = is_cubin && !(entry.flags & EXECUTABLE) &&
+                             entry.type != CUCOREI_ELF_SYMBOLS &&
+                             entry.type <= CUCOREI_CUBIN_SHARED;
+    if (entry.link >= count || (info_is_a_section && entry.info >= count))
+        return "refers to a section that is not there";
+    if ((entry.type == WITH_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 24)) ||
+        (entry.type == WITHOUT_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 16)))
+        return "has bad relocations";
+    if (is_cubin && index && entry.size && !entry.alignment) return "has no alignment";
+    if (is_cubin && !cucorei_cubin_type_fits_name(cucorei_elf_get_section(image, index)))
+        return "has the wrong type";
+    return NULL;
+}
+
 /* Returns what is wrong with a section, as the end of a sentence, or NULL if nothing is. The bytes
  * of every section must be known to lie within the image. */
 static const char *cucorei_elf_find_damage(cucorei_bytes image, uint64_t index) {
-    enum { WITH_ADDENDS = 4, WITHOUT_ADDENDS = 9, INFO_IS_A_SECTION = 0x40 };
     uint64_t count = cucorei_elf_count_sections(image);
     cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
     cucorei_elf_entry next = cucorei_elf_get_entry(image, CUCOREI_MIN(index + 1, count - 1));
     if (entry.name_at >= cucorei_elf_measure_strings(image, cucorei_elf_names_section(image)))
         return "has no name";
-    if (entry.link >= count || (entry.flags & INFO_IS_A_SECTION && entry.info >= count))
-        return "refers to a section that is not there";
     if (entry.alignment & (entry.alignment - 1)) return "has an impossible alignment";
     if (cucorei_elf_stored_size(&next) && next.offset > entry.offset &&
         next.offset - entry.offset < cucorei_elf_stored_size(&entry))
         return "overlaps the next";
     if (entry.type == CUCOREI_ELF_SYMBOLS && !cucorei_elf_symbols_are_sound(image, &entry))
         return "has bad symbols";
-    if ((entry.type == WITH_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 24)) ||
-        (entry.type == WITHOUT_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 16)))
-        return "has bad relocations";
     if (entry.type == CUCOREI_CUBIN_INFO && !cucorei_elf_is_for_host(image) &&
         !cucorei_cubin_attributes_are_sound(cucorei_elf_entry_bytes(image, &entry)))
         return "has bad attributes";
-    return NULL;
+    return cucorei_elf_is_relocatable(image) ? cucorei_elf_find_damage_for_link(image, index)
+                                             : NULL;
 }
 
 static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {

@@ -166,20 +166,21 @@ static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
 /* Returns what a linker would trip over in a section of a relocatable file, or NULL. Linked cubins
  * are not held to this: NVIDIA's own have stale indices there, which nothing looks at. */
 static const char *cucorei_elf_find_damage_for_link(cucorei_bytes image, uint64_t index) {
-    enum { WITH_ADDENDS = 4, WITHOUT_ADDENDS = 9, EXECUTABLE = 4 };
+    enum { WITH_ADDENDS = 4, WITHOUT_ADDENDS = 9, LOADED = 2, EXECUTABLE = 4 };
     uint64_t count = cucorei_elf_count_sections(image);
     cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
     bool is_cubin = !cucorei_elf_is_for_host(image);
-    /* The info of code, of symbols and of NVIDIA's later types can be about a symbol instead. */
-    bool info_is_a_section = is_cubin && !(entry.flags & EXECUTABLE) &&
-                             entry.type != CUCOREI_ELF_SYMBOLS &&
-                             entry.type <= CUCOREI_CUBIN_SHARED;
+    bool is_on_device = is_cubin && entry.flags & LOADED;
+    /* The info of code, of symbols and of NVIDIA's later tables can be about a symbol instead. */
+    bool is_plain_table =
+        is_cubin && entry.type != CUCOREI_ELF_SYMBOLS && entry.type <= CUCOREI_CUBIN_SHARED;
+    bool info_is_a_section = (is_on_device || is_plain_table) && !(entry.flags & EXECUTABLE);
     if (entry.link >= count || (info_is_a_section && entry.info >= count))
         return "refers to a section that is not there";
     if ((entry.type == WITH_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 24)) ||
         (entry.type == WITHOUT_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 16)))
         return "has bad relocations";
-    if (is_cubin && index && entry.size && !entry.alignment) return "has no alignment";
+    if (is_on_device && entry.size && !entry.alignment) return "has no alignment";
     if (is_cubin && !cucorei_cubin_type_fits_name(cucorei_elf_get_section(image, index)))
         return "has the wrong type";
     return NULL;

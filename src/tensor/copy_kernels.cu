@@ -1,4 +1,4 @@
-/* The kernels behind cucore_view_copy. tools/embed_kernels.sh turns them into copy_ptx.h.
+/* The kernels behind cucore_view_copy. tools/generate_copy_ptx.sh turns them into copy_ptx.h.
  *
  * This is plain C, and a block's phases are functions of their own, so that the simulated driver
  * can run the same text on the host. */

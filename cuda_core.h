@@ -8837,8 +8837,8 @@ CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 /* The version of NVRTC, once that is loaded. */
 CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
 
-/* The loaded nvJitLink has a cache of its own, as it does from 12.1 on. */
-CUCOREI_SHARED bool cucorei_nvjitlink_has_cache;
+/* The loaded nvJitLink can be told not to use its own cache, as it can from 12.5 on. */
+CUCOREI_SHARED bool cucorei_nvjitlink_can_skip_cache;
 
 /* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
@@ -9462,10 +9462,12 @@ static bool cucorei_tool_search_everywhere(cucorei_tool_search *search) {
     return usual && cucorei_search_descend(search, usual, cucorei_search_in_prefix);
 }
 
-/* Looks at a path that the user gave, which may be the file itself, its folder or a prefix. */
+/* Looks at a path that the user gave, which may be the file itself, its folder, a prefix, or a
+ * Python environment. */
 static bool cucorei_search_at_given_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path)) return cucorei_search_at_path(search);
-    return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search);
+    return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search) ||
+           cucorei_search_in_python(search);
 }
 
 /* Looks near a path, which may be another tool's file, a folder or a prefix. For a file, its folder
@@ -9632,9 +9634,13 @@ static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol)
         CUCOREI_NVJITLINK_CALLS(CUCOREI_NVJITLINK_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = cucorei_os_library_symbol(library, symbols[0].name) ? symbols[0].name
                                                                   : "__nvJitLinkCreate_12_0";
-    /* Only version 12.0 lacks both of these names. */
-    cucorei_nvjitlink_has_cache =
-        *symbol == symbols[0].name || cucorei_os_library_symbol(library, "__nvJitLinkCreate_12_1");
+    /* This call came with version 12.3. */
+    int (*get_version)(unsigned *, unsigned *) = NULL;
+    unsigned major = 12, minor = 0;
+    void *address = cucorei_os_library_symbol(library, "nvJitLinkVersion");
+    memcpy(&get_version, &address, sizeof address);
+    if (get_version) get_version(&major, &minor);
+    cucorei_nvjitlink_can_skip_cache = major > 12 || minor >= 5;
     return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
                                          cucorei_nvjitlink_find_symbol, library);
 }
@@ -14762,7 +14768,7 @@ typedef struct cucorei_shared_pool {
 CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid);
 
 /* Keeps an imported pool's handle for a later import of the same pool. If there is no room for it,
- * the handle is forgotten. The caller holds the list's lock. */
+ * another is forgotten. The caller holds the list's lock. */
 CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool);
 
 /* Takes the parked handle of the pool with this UUID, or gives NULL. The caller holds the list's
@@ -18054,13 +18060,14 @@ CUDA_CORE_API cucore_status cucore_context_set_mr(cucore_context *context, cucor
 
 CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_globals.parked_pools); i++) {
-        cucorei_parked_pool *place = &cucorei_globals.parked_pools[i];
-        if (place->handle) continue;
-        memcpy(place->uuid, pool->shared->uuid, sizeof place->uuid);
-        place->handle = pool->handle;
-        return;
-    }
+    const size_t count = CUCOREI_COUNT(cucorei_globals.parked_pools);
+    size_t index = 0;
+    while (index < count && cucorei_globals.parked_pools[index].handle) index++;
+    /* If all are taken, most belong to exporters that have ended, so any one can be forgotten. */
+    if (index == count) index = cucorei_serial_next() % count;
+    cucorei_parked_pool *place = &cucorei_globals.parked_pools[index];
+    memcpy(place->uuid, pool->shared->uuid, sizeof place->uuid);
+    place->handle = pool->handle;
 }
 
 CUCOREI_SHARED cucorei_CUmemoryPool cucorei_shared_pool_unpark(const void *uuid) {
@@ -21452,6 +21459,9 @@ typedef struct cucorei_cubin_attribute {
  * and refer only to what is there. */
 CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image);
 
+/* Goes on to check what only a linker looks at, in a relocatable cubin. */
+CUCOREI_SHARED cucore_status cucorei_cubin_check_for_link(cucorei_bytes image);
+
 /* These two take any bytes, and give false for what is too short. A relocatable cubin must be
  * linked before it can be loaded. */
 CUCOREI_SHARED bool cucorei_elf_is_for_host(cucorei_bytes image);
@@ -21517,7 +21527,7 @@ typedef struct cucorei_signature {
     const char *symbol; /* It points into the image, and has no terminator. */
     size_t length;
     cucore_code_kind kind; /* the part's */
-    unsigned arch;
+    cucorei_arch arch;
     size_t parameter_count;
     unsigned block[3];    /* the size that it requires, or zeros */
     bool counts_clusters; /* The driver takes its grid as a number of clusters, not of blocks. */
@@ -21826,6 +21836,10 @@ CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length);
 /* Sets the value of a key in a table, or else scan->failed. */
 CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
                                           uintptr_t key, void *value);
+
+/* Does the same for a table that serves as a set. */
+CUCOREI_SHARED void cucorei_scan_add_key(cucorei_include_scan *scan, cucorei_table *set,
+                                         uintptr_t key);
 
 /* Copies the "name" or <name> at `at` to scan->name, and returns its length with the two marks. The
  * result is 0 if something else is there, such as a macro, or if the name is too long. */
@@ -22308,7 +22322,9 @@ static cucore_status cucorei_image_check_part_for_link(void *argument,
         contents->linked = true;
     else
         contents->linkable = true;
-    return cucorei_image_check_part(NULL, part);
+    if (part->kind != CUCORE_CODE_CUBIN || !part->bytes.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_elf_check(part->bytes));
+    return part->is_linked ? CUCORE_OK : cucorei_cubin_check_for_link(part->bytes);
 }
 
 CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,
@@ -22351,11 +22367,22 @@ enum {
     CUCOREI_ELF_FIRST_RESERVED_INDEX = 0xFF00
 };
 
-/* These are NVIDIA's types of section for variables. */
+/* These are types of sections. From sm_100 on, a cubin has its code in a second form, with a second
+ * set of tables. */
 enum {
+    CUCOREI_ELF_BYTES = 1,
+    CUCOREI_ELF_STRINGS = 3,
+    CUCOREI_ELF_RELOCATIONS = 4,
+    CUCOREI_ELF_NOTE = 7,
+    CUCOREI_ELF_NO_BYTES = 8,
+    CUCOREI_ELF_SHORT_RELOCATIONS = 9,
+    CUCOREI_CUBIN_CALLS = 0x70000001,
     CUCOREI_CUBIN_GLOBAL = 0x70000007,
     CUCOREI_CUBIN_FIRST_VALUES = 0x70000008,
-    CUCOREI_CUBIN_SHARED = 0x7000000A
+    CUCOREI_CUBIN_SECOND_CODE = 0x70000016,
+    CUCOREI_CUBIN_SECOND_RELOCATIONS = 0x70000082,
+    CUCOREI_CUBIN_SECOND_INFO = 0x70000083,
+    CUCOREI_CUBIN_SECOND_SYMBOLS = 0x70000085
 };
 
 /* One entry of the section table, as it is stored. */
@@ -22376,10 +22403,10 @@ static cucorei_elf_entry cucorei_elf_get_entry(cucorei_bytes image, uint64_t ind
 /* Returns the number of bytes that a section has in the file. NVIDIA's own writable sections, such
  * as shared memory, have a size but no bytes, unless they are a variable's first value. */
 static uint64_t cucorei_elf_stored_size(const cucorei_elf_entry *entry) {
-    enum { NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000, WRITABLE = 1 };
+    enum { FIRST_VENDOR_TYPE = 0x70000000, WRITABLE = 1 };
     bool is_only_room = entry->type >= FIRST_VENDOR_TYPE && entry->flags & WRITABLE &&
                         entry->type != CUCOREI_CUBIN_FIRST_VALUES;
-    return !entry->type || entry->type == NO_BITS || is_only_room ? 0 : entry->size;
+    return !entry->type || entry->type == CUCOREI_ELF_NO_BYTES || is_only_room ? 0 : entry->size;
 }
 
 static cucorei_bytes cucorei_elf_entry_bytes(cucorei_bytes image, const cucorei_elf_entry *entry) {
@@ -22434,11 +22461,14 @@ CUCOREI_SHARED bool cucorei_cubin_next_attribute(cucorei_bytes *rest,
 
 /* Returns the size of the string table with this index, or 0 if that section is no such table. */
 static uint64_t cucorei_elf_measure_strings(cucorei_bytes image, uint64_t index) {
-    enum { STRINGS = 3 };
     if (index >= cucorei_elf_count_sections(image)) return 0;
     cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
-    bool is_table = entry.type == STRINGS && entry.size;
+    bool is_table = entry.type == CUCOREI_ELF_STRINGS && entry.size;
     return is_table && !image.data[entry.offset + entry.size - 1] ? entry.size : 0;
+}
+
+static bool cucorei_elf_holds_symbols(const cucorei_elf_entry *entry) {
+    return entry->type == CUCOREI_ELF_SYMBOLS || entry->type == CUCOREI_CUBIN_SECOND_SYMBOLS;
 }
 
 static bool cucorei_elf_symbols_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry) {
@@ -22453,64 +22483,10 @@ static bool cucorei_elf_symbols_are_sound(cucorei_bytes image, const cucorei_elf
     return true;
 }
 
-static bool cucorei_elf_relocations_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry,
-                                              uint64_t item_size) {
-    enum { SYMBOL_AT = 12 };
-    cucorei_bytes table = cucorei_elf_entry_bytes(image, entry);
-    cucorei_elf_entry symbols = cucorei_elf_get_entry(image, entry->link);
-    if (entry->item_size != item_size || table.size % item_size) return false;
-    if (symbols.type != CUCOREI_ELF_SYMBOLS) return false;
-    for (size_t at = 0; at < table.size; at += item_size) {
-        uint64_t symbol = cucorei_bytes_read_uint(table, at + SYMBOL_AT, 4);
-        if (symbol >= symbols.size / CUCOREI_ELF_SYMBOL_SIZE) return false;
-    }
-    return true;
-}
-
 static bool cucorei_cubin_attributes_are_sound(cucorei_bytes rest) {
     cucorei_cubin_attribute attribute;
     while (cucorei_cubin_next_attribute(&rest, &attribute)) continue;
     return !rest.size;
-}
-
-/* Returns whether a section of a relocatable cubin has the type that goes with its name. */
-static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
-    enum { NOTE = 7 };
-    /* The first prefix that fits decides, and a type of 0 stands for any. */
-    static const struct {
-        const char *prefix;
-        uint32_t type;
-    } known[] = {
-        {".nv.info", CUCOREI_CUBIN_INFO},      {".nv.global.init", CUCOREI_CUBIN_FIRST_VALUES},
-        {".nv.global", CUCOREI_CUBIN_GLOBAL},  {".nv.shared.reserved", 0},
-        {".nv.shared.", CUCOREI_CUBIN_SHARED}, {".note.", NOTE}};
-    for (size_t i = 0; i < CUCOREI_COUNT(known); i++)
-        if (strncmp(section.name, known[i].prefix, strlen(known[i].prefix)) == 0)
-            return !known[i].type || section.type == known[i].type;
-    return true;
-}
-
-/* Returns what a linker would trip over in a section of a relocatable file, or NULL. Linked cubins
- * are not held to this: NVIDIA's own have stale indices there, which nothing looks at. */
-static const char *cucorei_elf_find_damage_for_link(cucorei_bytes image, uint64_t index) {
-    enum { WITH_ADDENDS = 4, WITHOUT_ADDENDS = 9, LOADED = 2, EXECUTABLE = 4 };
-    uint64_t count = cucorei_elf_count_sections(image);
-    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
-    bool is_cubin = !cucorei_elf_is_for_host(image);
-    bool is_on_device = is_cubin && entry.flags & LOADED;
-    /* The info of code, of symbols and of NVIDIA's later tables can be about a symbol instead. */
-    bool is_plain_table =
-        is_cubin && entry.type != CUCOREI_ELF_SYMBOLS && entry.type <= CUCOREI_CUBIN_SHARED;
-    bool info_is_a_section = (is_on_device || is_plain_table) && !(entry.flags & EXECUTABLE);
-    if (entry.link >= count || (info_is_a_section && entry.info >= count))
-        return "refers to a section that is not there";
-    if ((entry.type == WITH_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 24)) ||
-        (entry.type == WITHOUT_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 16)))
-        return "has bad relocations";
-    if (is_on_device && entry.size && !entry.alignment) return "has no alignment";
-    if (is_cubin && !cucorei_cubin_type_fits_name(cucorei_elf_get_section(image, index)))
-        return "has the wrong type";
-    return NULL;
 }
 
 /* Returns what is wrong with a section, as the end of a sentence, or NULL if nothing is. The bytes
@@ -22525,13 +22501,27 @@ static const char *cucorei_elf_find_damage(cucorei_bytes image, uint64_t index) 
     if (cucorei_elf_stored_size(&next) && next.offset > entry.offset &&
         next.offset - entry.offset < cucorei_elf_stored_size(&entry))
         return "overlaps the next";
-    if (entry.type == CUCOREI_ELF_SYMBOLS && !cucorei_elf_symbols_are_sound(image, &entry))
+    if (cucorei_elf_holds_symbols(&entry) && !cucorei_elf_symbols_are_sound(image, &entry))
         return "has bad symbols";
-    if (entry.type == CUCOREI_CUBIN_INFO && !cucorei_elf_is_for_host(image) &&
+    bool holds_attributes =
+        entry.type == CUCOREI_CUBIN_INFO || entry.type == CUCOREI_CUBIN_SECOND_INFO;
+    if (holds_attributes && !cucorei_elf_is_for_host(image) &&
         !cucorei_cubin_attributes_are_sound(cucorei_elf_entry_bytes(image, &entry)))
         return "has bad attributes";
-    return cucorei_elf_is_relocatable(image) ? cucorei_elf_find_damage_for_link(image, index)
-                                             : NULL;
+    return NULL;
+}
+
+/* Fails if find_damage has something to say about any section. */
+static cucore_status cucorei_elf_refuse_damage(cucorei_bytes image,
+                                               const char *(*find_damage)(cucorei_bytes,
+                                                                          uint64_t)) {
+    for (uint64_t i = 0; i < cucorei_elf_count_sections(image); i++) {
+        const char *damage = find_damage(image, i);
+        if (damage)
+            return CUCOREI_INVALID("the image is damaged: its section %llu %s",
+                                   (unsigned long long)i, damage);
+    }
+    return CUCORE_OK;
 }
 
 static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
@@ -22549,13 +22539,7 @@ static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
         uint64_t size = cucorei_elf_stored_size(&entry);
         if (size) CUCOREI_TRY(cucorei_image_check_range(image, entry.offset, size, "section"));
     }
-    for (uint64_t i = 0; i < count; i++) {
-        const char *damage = cucorei_elf_find_damage(image, i);
-        if (damage)
-            return CUCOREI_INVALID("the image is damaged: its section %llu %s",
-                                   (unsigned long long)i, damage);
-    }
-    return CUCORE_OK;
+    return cucorei_elf_refuse_damage(image, cucorei_elf_find_damage);
 }
 
 CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
@@ -22570,6 +22554,69 @@ CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
     uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
     CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "program table"));
     return cucorei_elf_check_sections(image);
+}
+
+/* ---- Checking what only a linker looks at ----
+ *
+ * Code that is merely loaded is not held to these rules. NVIDIA's own has stale indices there. */
+
+static bool cucorei_elf_relocations_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry,
+                                              uint64_t item_size) {
+    enum { SYMBOL_AT = 12 };
+    cucorei_bytes table = cucorei_elf_entry_bytes(image, entry);
+    cucorei_elf_entry symbols = cucorei_elf_get_entry(image, entry->link);
+    if (entry->item_size != item_size || table.size % item_size) return false;
+    if (!cucorei_elf_holds_symbols(&symbols)) return false;
+    for (size_t at = 0; at < table.size; at += item_size) {
+        uint64_t symbol = cucorei_bytes_read_uint(table, at + SYMBOL_AT, 4);
+        if (symbol >= symbols.size / CUCOREI_ELF_SYMBOL_SIZE) return false;
+    }
+    return true;
+}
+
+/* Returns whether a section of a relocatable cubin has the type that goes with its name. */
+static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
+    /* The first prefix that fits decides. */
+    static const struct {
+        const char *prefix;
+        uint32_t type;
+    } known[] = {
+        {".text.", CUCOREI_ELF_BYTES},        {".note.", CUCOREI_ELF_NOTE},
+        {".nv.info", CUCOREI_CUBIN_INFO},     {".nv.global.init", CUCOREI_CUBIN_FIRST_VALUES},
+        {".nv.global", CUCOREI_CUBIN_GLOBAL}, {".nv.capmerc.", CUCOREI_CUBIN_SECOND_CODE}};
+    for (size_t i = 0; i < CUCOREI_COUNT(known); i++)
+        if (strncmp(section.name, known[i].prefix, strlen(known[i].prefix)) == 0)
+            return section.type == known[i].type;
+    return true;
+}
+
+/* Returns what a linker would trip over in a section of a checked cubin, or NULL. */
+static const char *cucorei_cubin_find_damage_for_link(cucorei_bytes image, uint64_t index) {
+    enum { EXECUTABLE = 4 };
+    uint64_t count = cucorei_elf_count_sections(image);
+    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
+    cucorei_elf_section section = cucorei_elf_get_section(image, index);
+    uint64_t relocation_size = entry.type == CUCOREI_ELF_SHORT_RELOCATIONS ? 16 : 0;
+    if (entry.type == CUCOREI_ELF_RELOCATIONS || entry.type == CUCOREI_CUBIN_SECOND_RELOCATIONS)
+        relocation_size = 24;
+    /* The info of code and of a table of symbols is about a symbol, and a note may have none. */
+    bool info_is_a_section = !(entry.flags & EXECUTABLE) && !cucorei_elf_holds_symbols(&entry) &&
+                             entry.type != CUCOREI_CUBIN_SECOND_CODE &&
+                             entry.type != CUCOREI_ELF_NOTE;
+    if (entry.link >= count || (info_is_a_section && entry.info >= count))
+        return "refers to a section that is not there";
+    if (relocation_size && !cucorei_elf_relocations_are_sound(image, &entry, relocation_size))
+        return "has bad relocations";
+    if (!index) return entry.type ? "has a type" : NULL;
+    if (entry.size && entry.type != CUCOREI_ELF_STRINGS && !entry.alignment)
+        return "has no alignment";
+    if (entry.type == CUCOREI_CUBIN_CALLS && !entry.item_size) return "has items of no size";
+    if (entry.name_at && section.name[-1]) return "has only the end of a name";
+    return cucorei_cubin_type_fits_name(section) ? NULL : "has the wrong type";
+}
+
+CUCOREI_SHARED cucore_status cucorei_cubin_check_for_link(cucorei_bytes image) {
+    return cucorei_elf_refuse_damage(image, cucorei_cubin_find_damage_for_link);
 }
 
 /* ---- What the header says ---- */
@@ -22959,7 +23006,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_check_devices(const cucor
 
 static cucorei_signature cucorei_signature_begin(const cucorei_image_part *part, const char *symbol,
                                                  size_t length) {
-    cucorei_signature signature = {symbol, length, part->kind, part->arch.number, 0, {0}, false};
+    cucorei_signature signature = {symbol, length, part->kind, part->arch, 0, {0}, false};
     return signature;
 }
 
@@ -23069,6 +23116,17 @@ static cucore_status cucorei_code_read_signatures(cucore_code *code) {
     return status;
 }
 
+/* Returns how likely a signature is to be from the part that the driver chose, given the
+ * architectures that it reports. It prefers a cubin to PTX, and specific code to general code. A
+ * cubin for the architecture of the chosen PTX was most likely made from that PTX. */
+static int cucorei_signature_rank(const cucorei_signature *signature, size_t cubin_arch,
+                                  size_t ptx_arch) {
+    int rank = signature->arch.suffix ? 2 : 1;
+    if (signature->kind == CUCORE_CODE_CUBIN && signature->arch.number == cubin_arch)
+        return 2 + rank;
+    return signature->arch.number == ptx_arch ? rank : 0;
+}
+
 /* Of the signatures from `first` to `last`, which are one kernel's in several parts of a fatbin,
  * gives the one from the part that the driver chose. If that part is compressed, any must do. */
 static cucore_status cucorei_signatures_choose(const cucorei_signature *first,
@@ -23082,19 +23140,17 @@ static cucore_status cucorei_signatures_choose(const cucorei_signature *first,
                                                &cubin_arch));
     CUCOREI_TRY(
         cucorei_function_get_attribute(function, CUCOREI_CU_FUNC_ATTRIBUTE_PTX_VERSION, &ptx_arch));
-    for (const cucorei_signature *each = first; each <= last; each++) {
-        bool is_the_cubin = each->kind == CUCORE_CODE_CUBIN && each->arch == cubin_arch;
-        /* A cubin for the architecture of the chosen PTX was most likely made from that PTX. */
-        if (is_the_cubin || each->arch == ptx_arch) *chosen = each;
-        if (is_the_cubin) break;
-    }
+    for (const cucorei_signature *each = first + 1; each <= last; each++)
+        if (cucorei_signature_rank(each, cubin_arch, ptx_arch) >
+            cucorei_signature_rank(*chosen, cubin_arch, ptx_arch))
+            *chosen = each;
     return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
                                                          cucorei_CUfunction function,
                                                          const cucorei_signature **signature) {
-    cucorei_signature key = {symbol, strlen(symbol), CUCORE_CODE_CUBIN, 0, 0, {0}, false};
+    cucorei_signature key = {symbol, strlen(symbol), CUCORE_CODE_CUBIN, {0, '\0'}, 0, {0}, false};
     if (!cucorei_atomic_load(&code->signatures)) CUCOREI_TRY(cucorei_code_read_signatures(code));
     const cucorei_signature_list *list =
         (const cucorei_signature_list *)cucorei_atomic_load_pointer(&code->signatures);
@@ -23918,7 +23974,8 @@ CUCOREI_SHARED cucore_status cucorei_probes_check(cucorei_bytes probes, bool *al
  * Where libcu++ defines the same macros, a header includes that, since the two would otherwise
  * disagree. Its own definitions are for when libcu++ is not installed, or the standard is too old
  * for it. As there, the 64-bit integers are long long. <cmath> does not use libcu++, which would
- * add a second to each compilation. */
+ * add a second to each compilation. Names come into std one by one, since a using-directive would
+ * make sqrt and move ambiguous in code that says "using namespace std". */
 
 /* clang-format off */
 static const cucore_header cucorei_standard_header_table[] = {
@@ -23953,8 +24010,12 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#define INT_MAX 2147483647\n"
      "#define UINT_MAX 4294967295U\n"
      "#define LONG_MIN (-LONG_MAX - 1)\n"
-     "#define LONG_MAX ((long)(ULONG_MAX >> 1))\n"
-     "#define ULONG_MAX (~0UL)\n"
+     "#ifdef __LP64__\n"
+     "#define LONG_MAX 9223372036854775807L\n"
+     "#else\n"
+     "#define LONG_MAX 2147483647L\n"
+     "#endif\n"
+     "#define ULONG_MAX (2UL * LONG_MAX + 1)\n"
      "#define LLONG_MIN (-LLONG_MAX - 1)\n"
      "#define LLONG_MAX 9223372036854775807LL\n"
      "#define ULLONG_MAX 18446744073709551615ULL\n"
@@ -23994,6 +24055,16 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#define INTMAX_MIN LLONG_MIN\n"
      "#define INTMAX_MAX LLONG_MAX\n"
      "#define UINTMAX_MAX ULLONG_MAX\n"
+     "#endif\n"
+     "/* Those of libcu++ are casts, which #if cannot take. */\n"
+     "#undef INT8_C\n"
+     "#undef UINT8_C\n"
+     "#undef INT16_C\n"
+     "#undef UINT16_C\n"
+     "#undef INT32_C\n"
+     "#undef UINT32_C\n"
+     "#undef INT64_C\n"
+     "#undef UINT64_C\n"
      "#define INT8_C(value) value\n"
      "#define UINT8_C(value) value\n"
      "#define INT16_C(value) value\n"
@@ -24002,7 +24073,6 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#define UINT32_C(value) value##U\n"
      "#define INT64_C(value) value##LL\n"
      "#define UINT64_C(value) value##ULL\n"
-     "#endif\n"
      "#ifndef SIZE_MAX\n"
      "#define SIZE_MAX UINT64_MAX\n"
      "#endif\n"
@@ -24080,6 +24150,9 @@ static const cucore_header cucorei_standard_header_table[] = {
      "/* NVRTC has each function for float and for double. Like C, these take integers too. */\n"
      "#define CUCORE_UNARY(name) template <class T> __device__ inline \\\n"
      "    auto name(T x) -> typename cucore_real<decltype(~T())>::type { return name((double)x); }\n"
+     "template <class A, class B, class C> __device__ inline\n"
+     "auto fma(A a, B b, C c) -> typename cucore_real<decltype(A() * B() * C())>::type\n"
+     "{ return fma((double)a, (double)b, (double)c); }\n"
      "#define CUCORE_BINARY(name) template <class A, class B> __device__ inline \\\n"
      "    auto name(A a, B b) -> typename cucore_real<decltype(A() * B())>::type \\\n"
      "    { return name((double)a, (double)b); }\n"
@@ -24098,11 +24171,15 @@ static const cucore_header cucorei_standard_header_table[] = {
 
     {"stdio.h",
      "#pragma once\n"
-     "#include <stddef.h>\n"},
+     "#include <stddef.h>\n"
+     "typedef struct cucore_host_file FILE;\n"},
 
     {"stdlib.h",
      "#pragma once\n"
      "#include <stddef.h>\n"
+     "#ifdef __LP64__ /* Windows has no such types here. */\n"
+     "#include <sys/types.h>\n"
+     "#endif\n"
      "#define EXIT_SUCCESS 0\n"
      "#define EXIT_FAILURE 1\n"},
 
@@ -24134,9 +24211,12 @@ static const cucore_header cucorei_standard_header_table[] = {
      "}\n"},
 
     {"assert.h",
-     "#ifdef NDEBUG\n"
      "#undef assert\n"
+     "#ifdef NDEBUG\n"
      "#define assert(condition) ((void)0)\n"
+     "#else\n"
+     "#define assert(condition) \\\n"
+     "    ((condition) ? (void)0 : __assertfail(#condition, __FILE__, __LINE__, __func__, 1))\n"
      "#endif\n"
      "#ifndef _Static_assert\n"
      "#define _Static_assert static_assert\n"
@@ -24149,7 +24229,9 @@ static const cucore_header cucorei_standard_header_table[] = {
      "typedef uint32_t cuuint32_t;\n"
      "typedef uint64_t cuuint64_t;\n"
      "typedef unsigned long long CUdeviceptr, CUtexObject, CUsurfObject;\n"
-     "typedef struct __align__(64) CUtensorMap_st { cuuint64_t opaque[16]; } CUtensorMap;\n"},
+     "typedef struct __align__(__CUDACC_VER_MAJOR__ < 13 ? 64 : 128) CUtensorMap_st {\n"
+     "    cuuint64_t opaque[16];\n"
+     "} CUtensorMap;\n"},
 
     {"cstddef",
      "#pragma once\n"
@@ -24237,19 +24319,84 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#pragma once\n"
      "#include <cuda/std/type_traits>\n"
      "#include <cstddef>\n"
-     "namespace std { using namespace ::cuda::std; }\n"},
+     "#if __cplusplus >= 201703L\n"
+     "#define CUCORE_TEST(name) using ::cuda::std::name; using ::cuda::std::name##_v;\n"
+     "#define CUCORE_TYPE(name) using ::cuda::std::name; using ::cuda::std::name##_t;\n"
+     "namespace std {\n"
+     "using ::cuda::std::integral_constant; using ::cuda::std::bool_constant;\n"
+     "using ::cuda::std::true_type; using ::cuda::std::false_type;\n"
+     "using ::cuda::std::void_t;\n"
+     "CUCORE_TEST(is_same) CUCORE_TEST(is_void) CUCORE_TEST(is_integral)\n"
+     "CUCORE_TEST(is_floating_point) CUCORE_TEST(is_arithmetic) CUCORE_TEST(is_signed)\n"
+     "CUCORE_TEST(is_unsigned) CUCORE_TEST(is_array) CUCORE_TEST(is_enum)\n"
+     "CUCORE_TEST(is_union) CUCORE_TEST(is_class) CUCORE_TEST(is_function)\n"
+     "CUCORE_TEST(is_pointer) CUCORE_TEST(is_reference) CUCORE_TEST(is_lvalue_reference)\n"
+     "CUCORE_TEST(is_rvalue_reference) CUCORE_TEST(is_fundamental) CUCORE_TEST(is_scalar)\n"
+     "CUCORE_TEST(is_object) CUCORE_TEST(is_const) CUCORE_TEST(is_volatile)\n"
+     "CUCORE_TEST(is_empty) CUCORE_TEST(is_standard_layout)\n"
+     "CUCORE_TEST(is_trivially_copyable) CUCORE_TEST(is_base_of)\n"
+     "CUCORE_TEST(is_convertible) CUCORE_TEST(is_constructible)\n"
+     "CUCORE_TEST(is_default_constructible) CUCORE_TEST(is_copy_constructible)\n"
+     "CUCORE_TEST(is_move_constructible) CUCORE_TEST(is_assignable)\n"
+     "CUCORE_TEST(is_destructible) CUCORE_TEST(is_trivially_destructible)\n"
+     "CUCORE_TEST(alignment_of) CUCORE_TEST(rank) CUCORE_TEST(extent)\n"
+     "CUCORE_TEST(conjunction) CUCORE_TEST(disjunction) CUCORE_TEST(negation)\n"
+     "CUCORE_TYPE(enable_if) CUCORE_TYPE(conditional) CUCORE_TYPE(decay)\n"
+     "CUCORE_TYPE(common_type) CUCORE_TYPE(underlying_type) CUCORE_TYPE(remove_const)\n"
+     "CUCORE_TYPE(remove_volatile) CUCORE_TYPE(remove_cv) CUCORE_TYPE(remove_reference)\n"
+     "CUCORE_TYPE(remove_pointer) CUCORE_TYPE(remove_extent)\n"
+     "CUCORE_TYPE(remove_all_extents) CUCORE_TYPE(add_const) CUCORE_TYPE(add_pointer)\n"
+     "CUCORE_TYPE(add_lvalue_reference) CUCORE_TYPE(add_rvalue_reference)\n"
+     "CUCORE_TYPE(make_signed) CUCORE_TYPE(make_unsigned) CUCORE_TYPE(invoke_result)\n"
+     "}\n"
+     "#else\n"
+     "namespace std { using namespace ::cuda::std; }\n"
+     "#endif\n"},
 
     {"utility",
      "#pragma once\n"
      "#include <cuda/std/utility>\n"
-     "#include <cstddef>\n"
-     "namespace std { using namespace ::cuda::std; }\n"},
+     "#include <type_traits>\n"
+     "namespace std {\n"
+     "using ::cuda::std::pair; using ::cuda::std::make_pair; using ::cuda::std::get;\n"
+     "using ::cuda::std::swap; using ::cuda::std::declval;\n"
+     "#if __cplusplus >= 201402L\n"
+     "using ::cuda::std::exchange; using ::cuda::std::integer_sequence;\n"
+     "using ::cuda::std::index_sequence; using ::cuda::std::make_integer_sequence;\n"
+     "using ::cuda::std::make_index_sequence; using ::cuda::std::index_sequence_for;\n"
+     "#endif\n"
+     "}\n"},
 
     {"limits",
      "#pragma once\n"
      "#include <cuda/std/limits>\n"
      "#include <cstddef>\n"
-     "namespace std { using namespace ::cuda::std; }\n"},
+     "namespace std { using ::cuda::std::numeric_limits; }\n"},
+
+    {"cstdbool",
+     "#include <stdbool.h>\n"},
+
+    {"cinttypes",
+     "#include <inttypes.h>\n"
+     "#include <cstdint>\n"},
+
+    {"sys/types.h",
+     "#pragma once\n"
+     "typedef unsigned short ushort;\n"
+     "typedef unsigned int uint;\n"
+     "typedef unsigned long ulong;\n"
+     "typedef ptrdiff_t ssize_t;\n"},
+
+    {"algorithm",
+     "#pragma once\n"
+     "namespace std {\n"
+     "template <class T> __device__ constexpr const T &min(const T &a, const T &b)\n"
+     "{ return b < a ? b : a; }\n"
+     "template <class T> __device__ constexpr const T &max(const T &a, const T &b)\n"
+     "{ return a < b ? b : a; }\n"
+     "template <class T> __device__ constexpr const T &clamp(const T &x, const T &low, const T &high)\n"
+     "{ return x < low ? low : high < x ? high : x; }\n"
+     "}\n"},
 
     {NULL, NULL}};
 /* clang-format on */
@@ -24305,6 +24452,11 @@ CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_ta
         scan->failed = true;
 }
 
+CUCOREI_SHARED void cucorei_scan_add_key(cucorei_include_scan *scan, cucorei_table *set,
+                                         uintptr_t key) {
+    cucorei_scan_remember(scan, set, key, scan); /* any value but NULL would do */
+}
+
 /* Adds a header to the end of the list, or gives NULL if memory runs out. `text` is NULL for one on
  * disk. */
 static cucorei_found_header *cucorei_scan_add(cucorei_include_scan *scan, const char *path,
@@ -24333,7 +24485,7 @@ static void cucorei_scan_probe(cucorei_include_scan *scan, const char *path, uin
 static bool cucorei_scan_has_tried(cucorei_include_scan *scan, const char *path) {
     uintptr_t key = cucorei_scan_key(path, strlen(path));
     if (cucorei_table_find(&scan->tried, key)) return true;
-    cucorei_scan_remember(scan, &scan->tried, key, scan); /* any value but NULL would do */
+    cucorei_scan_add_key(scan, &scan->tried, key);
     return false;
 }
 
@@ -24768,18 +24920,23 @@ CUCOREI_SHARED void cucorei_scan_text(cucorei_include_scan *scan, const char *te
 /* The expansion of one line gives up after so many results, or at one that is so long. */
 enum { CUCOREI_MAX_EXPANSIONS = 2000, CUCOREI_MAX_EXPANSION_LENGTH = 2000 };
 
-/* Appends the rest of a line as a string, with a space in place of each comment. */
+/* Appends the rest of a line as a string. Outside quotes, each run of blanks and comments becomes
+ * one space, as it does for the preprocessor. */
 static void cucorei_blob_append_line(cucorei_blob *blob, const char *at) {
-    for (;;) {
-        size_t length = strcspn(at, "/\r\n");
-        cucorei_blob_append(blob, at, length);
-        at += length;
-        if (*at != '/' || at[1] == '/') break;
-        const char *after = at[1] == '*' ? cucorei_scan_skip_blanks(at) : at;
-        cucorei_blob_append(blob, after == at ? "/" : " ", 1);
-        at = after == at ? at + 1 : after;
+    size_t start = blob->size;
+    while (*at && *at != '\r' && *at != '\n' && strncmp(at, "//", 2) != 0) {
+        const char *after_blanks = cucorei_scan_skip_blanks(at);
+        size_t length = *at == '"' ? 1 + strcspn(at + 1, "\"\r\n") : 0;
+        if (!length || at[length] == '"') length++;
+        if (after_blanks == at) {
+            cucorei_blob_append(blob, at, length);
+            at += length;
+        } else {
+            cucorei_blob_append_text(blob, " ");
+            at = after_blanks;
+        }
     }
-    while (blob->size && blob->data[blob->size - 1] == ' ') blob->size--;
+    if (blob->size > start && blob->data[blob->size - 1] == ' ') blob->size--;
     cucorei_blob_append(blob, "", 1);
 }
 
@@ -24814,7 +24971,7 @@ static cucorei_bytes cucorei_macro_list_item(const char *open, size_t index, con
     for (const char *at = start; *at && !*end; at++) {
         if (*at == '(') depth++;
         if (!depth && (*at == ',' || *at == ')')) {
-            start += strspn(start, " \t");
+            start += strspn(start, " ");
             if (seen == index) item = cucorei_bytes_at(start, (size_t)(at - start));
             if (*at == ')') *end = at + 1;
             seen++;
@@ -24823,7 +24980,7 @@ static cucorei_bytes cucorei_macro_list_item(const char *open, size_t index, con
             depth--;
         }
     }
-    while (item.size && strchr(" \t", item.data[item.size - 1])) item.size--;
+    while (item.size && item.data[item.size - 1] == ' ') item.size--;
     return item;
 }
 
@@ -24843,15 +25000,15 @@ static cucorei_bytes cucorei_macro_find_argument(const char *parameters, const c
  * lists are NULL for a macro that has no parameters. */
 static void cucorei_macro_append_body(cucorei_blob *out, const char *body, const char *parameters,
                                       const char *arguments) {
-    body += strspn(body, " \t");
+    body += strspn(body, " ");
     while (*body) {
-        const char *after_blanks = body + strspn(body, " \t");
+        const char *after_blanks = body + strspn(body, " ");
         if (strncmp(after_blanks, "##", 2) == 0) {
-            body = after_blanks + 2 + strspn(after_blanks + 2, " \t");
+            body = after_blanks + 2 + strspn(after_blanks + 2, " ");
             continue;
         }
         bool is_quoted = *body == '#' && parameters;
-        const char *word = is_quoted ? body + 1 + strspn(body + 1, " \t") : body;
+        const char *word = is_quoted ? body + 1 + strspn(body + 1, " ") : body;
         size_t length = cucorei_scan_word_length(word);
         cucorei_bytes argument = {NULL, 0};
         if (length && parameters)
@@ -24884,7 +25041,7 @@ static void cucorei_expansion_apply(cucorei_include_scan *scan, cucorei_expansio
     size_t start = results->size;
     if (*definition == '(') {
         parameters = definition;
-        arguments = rest + strspn(rest, " \t");
+        arguments = rest + strspn(rest, " ");
         if (*arguments != '(') return;
         cucorei_macro_list_item(parameters, 0, &body);
         cucorei_macro_list_item(arguments, 0, &rest);
@@ -24901,7 +25058,7 @@ static void cucorei_expansion_apply(cucorei_include_scan *scan, cucorei_expansio
         results->size - start > CUCOREI_MAX_EXPANSION_LENGTH)
         expansion->is_complete = false;
     if (expansion->is_complete && !cucorei_table_find(&expansion->seen, key))
-        cucorei_scan_remember(scan, &expansion->seen, key, scan); /* any value but NULL would do */
+        cucorei_scan_add_key(scan, &expansion->seen, key);
     else
         results->size = start;
 }
@@ -24939,7 +25096,7 @@ static void cucorei_scan_follow_macro(cucorei_include_scan *scan, const char *li
         cucorei_blob_append_text(&expansion.current, expansion.results.data + done);
         if (expansion.current.failed || expansion.results.failed || scan->failed) break;
         const char *text = expansion.current.data;
-        cucorei_scan_follow(scan, text + strspn(text, " \t"), includer, CUCOREI_MENTION_FIXED);
+        cucorei_scan_follow(scan, text + strspn(text, " "), includer, CUCOREI_MENTION_FIXED);
         cucorei_expansion_step(scan, &expansion);
     }
     if (expansion.results.failed || expansion.current.failed) scan->failed = true;
@@ -24991,13 +25148,23 @@ static void cucorei_supply_append_quoted_path(cucorei_blob *out,
     cucorei_blob_append_text(out, has_quote ? ">" : "\"");
 }
 
+/* Skips blanks, comments, and backslashes that continue the line. */
+static const char *cucorei_line_skip_blanks(const char *at) {
+    for (;;) {
+        at = cucorei_scan_skip_blanks(at);
+        size_t gap = *at == '\\' ? 1 + strspn(at + 1, " \t\r") : 0;
+        if (!gap || at[gap] != '\n') return at;
+        at += gap + 1;
+    }
+}
+
 /* Returns where the name is on a line that is an #include, or "" for any other line. */
 static const char *cucorei_line_find_included_name(const char *line) {
-    const char *at = cucorei_scan_skip_blanks(line);
+    const char *at = cucorei_line_skip_blanks(line);
     if (*at != '#') return "";
-    at = cucorei_scan_skip_blanks(at + 1);
+    at = cucorei_line_skip_blanks(at + 1);
     size_t length = cucorei_scan_word_length(at);
-    return cucorei_word_is(at, length, "include") ? cucorei_scan_skip_blanks(at + length) : "";
+    return cucorei_word_is(at, length, "include") ? cucorei_line_skip_blanks(at + length) : "";
 }
 
 /* Appends a header's text as a string, with each #include of a supplied file led to its copy. */
@@ -25035,39 +25202,50 @@ static bool cucorei_folders_have_file(cucorei_include_scan *scan, const cucorei_
     return false;
 }
 
-/* Enters each standard header that the program and the toolkit lack into `names`, a table of what
- * has taken each name. The scan itself is the value that stands for a standard header. */
-static void cucorei_supply_choose_standard(cucorei_include_scan *scan, cucorei_table *names) {
+/* The names that this file gives to headers in memory. Each table has a key for each name. */
+typedef struct cucorei_supplied_names {
+    cucorei_table standard;  /* those of our standard headers */
+    cucorei_table forwarded; /* those of one-line headers, which win where a name is in both */
+} cucorei_supplied_names;
+
+/* Chooses each standard header that the program and the toolkit lack. */
+static void cucorei_supply_choose_standard(cucorei_include_scan *scan, cucorei_table *chosen) {
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
         uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
         bool exists = cucorei_table_find(&scan->in_memory, key) ||
                       cucorei_folders_have_file(scan, &scan->folders, header->name) ||
                       (cucorei_toolkit_may_have(scan->toolkit, header->name) &&
                        cucorei_folders_have_file(scan, &scan->toolkit->folders, header->name));
-        if (!exists) cucorei_scan_remember(scan, names, key, scan);
+        if (!exists) cucorei_scan_add_key(scan, chosen, key);
     }
 }
 
+/* Marks a header as supplied, and returns whether it was not before. */
+static bool cucorei_supply_mark(cucorei_found_header *header) {
+    bool is_new = !header->is_supplied;
+    header->is_supplied = true;
+    return is_new;
+}
+
 /* Marks what must be supplied for the sake of one #include, and adds a forwarding header to `out`
- * if it needs one. Returns whether that changed anything. */
+ * if it needs one. Returns whether that changed anything, since other includes may then need more.
+ */
 static bool cucorei_supply_consider(cucorei_include_scan *scan, const cucorei_include *include,
-                                    cucorei_table *names, cucorei_blob *out) {
+                                    cucorei_supplied_names *names, cucorei_blob *out) {
     const char *name = scan->names.data + include->name_at;
     uintptr_t key = cucorei_scan_key(name, strlen(name));
-    const void *taker = cucorei_table_find(names, key);
     cucorei_found_header *header = include->header;
-    bool was_supplied = header->is_supplied;
-    if (header->has_bom || include->is_hidden || taker) header->is_supplied = true;
-    if (!header->is_supplied) return false;
-    if (include->mention == CUCOREI_MENTION_PLAIN) {
-        bool has_changed = !was_supplied || !include->includer->is_supplied;
-        include->includer->is_supplied = true;
-        return has_changed;
-    }
+    bool is_forwarded = cucorei_table_find(&names->forwarded, key) != NULL;
+    bool name_is_taken = is_forwarded || cucorei_table_find(&names->standard, key);
+    bool needs_help = header->has_bom || include->is_hidden || name_is_taken;
+    if (!needs_help && !header->is_supplied) return false;
+    bool has_changed = cucorei_supply_mark(header);
+    if (include->mention == CUCOREI_MENTION_PLAIN)
+        return cucorei_supply_mark(include->includer) || has_changed;
     /* An absolute name may be the very name of the copy. */
     bool is_own_name = cucorei_path_is_absolute(name) && strcmp(name, header->path) == 0;
-    if (is_own_name || (taker && taker != scan)) return !was_supplied;
-    cucorei_scan_remember(scan, names, key, header);
+    if (is_own_name || is_forwarded) return has_changed;
+    cucorei_scan_add_key(scan, &names->forwarded, key);
     cucorei_blob_append_string(out, "", name);
     cucorei_blob_append_text(out, "#include ");
     cucorei_supply_append_quoted_path(out, header);
@@ -25076,7 +25254,7 @@ static bool cucorei_supply_consider(cucorei_include_scan *scan, const cucorei_in
 }
 
 /* The includes were found from the source downwards, so going backwards takes few rounds. */
-static void cucorei_supply_choose_files(cucorei_include_scan *scan, cucorei_table *names,
+static void cucorei_supply_choose_files(cucorei_include_scan *scan, cucorei_supplied_names *names,
                                         cucorei_blob *out) {
     const cucorei_include *includes = (const cucorei_include *)(const void *)scan->includes.data;
     bool has_changed = true;
@@ -25123,9 +25301,9 @@ static void cucorei_supply_append_standard(cucorei_include_scan *scan, const cuc
 
 CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
                                                   cucorei_blob *headers) {
-    cucorei_table names = {NULL, 0, 0};
+    cucorei_supplied_names names = {{NULL, 0, 0}, {NULL, 0, 0}};
     if (scan->has_includes || scan->macro_includes.size)
-        cucorei_supply_choose_standard(scan, &names);
+        cucorei_supply_choose_standard(scan, &names.standard);
     cucorei_supply_choose_files(scan, &names, headers);
     if (scan->first->is_supplied)
         cucorei_supply_append_text(scan, scan->first, scan->first->text, source);
@@ -25133,12 +25311,12 @@ CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cu
         if (header->origin == CUCOREI_FROM_PROGRAM && header != scan->flags)
             cucorei_supply_append_header(scan, header, headers);
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
-        if (cucorei_table_find(&names, cucorei_scan_key(header->name, strlen(header->name))) !=
-            scan)
-            continue;
-        cucorei_supply_append_standard(scan, header, headers);
+        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        if (cucorei_table_find(&names.standard, key) && !cucorei_table_find(&names.forwarded, key))
+            cucorei_supply_append_standard(scan, header, headers);
     }
-    cucorei_alloc_free(names.entries);
+    cucorei_alloc_free(names.standard.entries);
+    cucorei_alloc_free(names.forwarded.entries);
     bool has_failed = cucorei_scan_has_failed(scan) || source->failed || headers->failed;
     return has_failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }
@@ -25275,10 +25453,18 @@ CUCOREI_SHARED cucore_status cucorei_nvrtc_explain_failure(const cucorei_include
     const cucorei_build *build = scan->build;
     const char *log = build->log.data;
     const char *arch = build->target.arch;
-    char advice[768] = "";
+    char error[CUCOREI_MESSAGE_SIZE], advice[768] = "";
     int length = 0;
     CUCOREI_TRY(cucorei_nvrtc_check_header_bom(log, result));
-    const char *error = cucorei_diagnostic_find_first_error(log, &length);
+    const char *first = cucorei_diagnostic_find_first_error(log, &length);
+    snprintf(error, sizeof error, "%.*s", length, first);
+    if (strstr(error, "as a __host__ function"))
+        cucorei_message_append(
+            advice, sizeof advice,
+            "\nNVRTC takes no host code. Of CUB, include only cub/block/ and cub/warp/");
+    if (strstr(error, "\"uint\" is undefined"))
+        cucorei_message_append(advice, sizeof advice,
+                               "\nUnlike nvcc, NVRTC needs <sys/types.h> for that");
     if (build->options.arch && strstr(log, "--gpu-architecture"))
         cucorei_nvrtc_explain_arch(build->options.arch, advice, sizeof advice);
     cucorei_arch target = cucorei_arch_parse(arch);
@@ -25491,10 +25677,10 @@ static cucore_status cucorei_nvrtc_run(cucorei_nvrtc_job *job, cucore_code **cod
     cucorei_nvrtc_add_flags(build, &job->flags);
     CUCOREI_TRY(cucorei_nvrtc_prepare_headers(job));
     CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
-    /* NVRTC refuses a function that is not marked for the device, even a mere declaration. Headers
-     * that are shared with C have those, and so has cuda.h. Its cure is not given from the start,
-     * since it also changes what some valid sources mean. */
-    if (result && strstr(build->log.data, "without execution space annotations")) {
+    /* NVRTC refuses a function or variable that is not marked for the device, even a mere
+     * declaration. Headers that are shared with C have those, and so has cuda.h. Its cure is not
+     * given from the start, since it also changes what some valid sources mean. */
+    if (result && strstr(build->log.data, "Consider using -default-device")) {
         cucorei_blob_append_string(&job->flags, "", "--device-as-default-execution-space");
         CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
     }
@@ -25632,7 +25818,7 @@ static void cucorei_nvjitlink_add_flags(const cucorei_build *build, cucorei_blob
     const cucore_compile_options *options = &build->options;
     cucorei_blob_append_string(flags, "-arch=sm_", build->target.arch);
     /* nvJitLink's own cache would write files, and start the driver to do so. */
-    cucorei_flags_add_switch(flags, cucorei_nvjitlink_has_cache, "-no-cache");
+    cucorei_flags_add_switch(flags, cucorei_nvjitlink_can_skip_cache, "-no-cache");
     cucorei_flags_add_switch(flags, build->lto, "-lto");
     cucorei_flags_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
     cucorei_flags_add_number(flags, "-maxrregcount=", options->max_registers);
@@ -25890,11 +26076,32 @@ static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code 
     return status;
 }
 
+/* Refuses the part of a fatbin that a linker would choose, and then silently leave out. */
+static cucore_status cucorei_link_check_part(void *argument, const cucorei_image_part *part) {
+    const cucorei_build *build = (const cucorei_build *)argument;
+    unsigned arch = cucorei_arch_parse(build->target.arch).number;
+    if (!part->is_linked || !cucorei_arch_may_link_for(part->arch.number, arch)) return CUCORE_OK;
+    return CUCOREI_INVALID("the fatbin's code for sm_%u is linked already; compile it with nvcc "
+                           "-dc, or -rdc=true",
+                           part->arch.number);
+}
+
+static cucore_status cucorei_link_check_fatbins(cucorei_build *build) {
+    for (size_t i = 0; i < build->input_count && !build->lto; i++) {
+        if (build->inputs[i]->kind != CUCORE_CODE_FATBIN) continue;
+        cucore_status status =
+            cucorei_code_each_part(build->inputs[i], cucorei_link_check_part, build);
+        if (status != CUCORE_OK) return cucorei_error_blame("input", i, status);
+    }
+    return CUCORE_OK;
+}
+
 CUCOREI_SHARED cucore_status cucorei_build_link(cucorei_build *build, cucore_code **code) {
     const char *obstacle = cucorei_driver_link_obstacle(build);
     if (build->use_driver && obstacle)
         return CUCOREI_UNSUPPORTED("the driver's linker %s", obstacle);
     CUCOREI_TRY(cucorei_link_check_definitions(build->inputs, build->input_count));
+    CUCOREI_TRY(cucorei_link_check_fatbins(build));
     bool use_nvjitlink = false;
     if (!build->use_driver) {
         /* A missing nvJitLink is an error only if the driver cannot take its place. */

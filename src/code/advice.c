@@ -87,10 +87,18 @@ CUCOREI_SHARED cucore_status cucorei_nvrtc_explain_failure(const cucorei_include
     const cucorei_build *build = scan->build;
     const char *log = build->log.data;
     const char *arch = build->target.arch;
-    char advice[768] = "";
+    char error[CUCOREI_MESSAGE_SIZE], advice[768] = "";
     int length = 0;
     CUCOREI_TRY(cucorei_nvrtc_check_header_bom(log, result));
-    const char *error = cucorei_diagnostic_find_first_error(log, &length);
+    const char *first = cucorei_diagnostic_find_first_error(log, &length);
+    snprintf(error, sizeof error, "%.*s", length, first);
+    if (strstr(error, "as a __host__ function"))
+        cucorei_message_append(
+            advice, sizeof advice,
+            "\nNVRTC takes no host code. Of CUB, include only cub/block/ and cub/warp/");
+    if (strstr(error, "\"uint\" is undefined"))
+        cucorei_message_append(advice, sizeof advice,
+                               "\nUnlike nvcc, NVRTC needs <sys/types.h> for that");
     if (build->options.arch && strstr(log, "--gpu-architecture"))
         cucorei_nvrtc_explain_arch(build->options.arch, advice, sizeof advice);
     cucorei_arch target = cucorei_arch_parse(arch);

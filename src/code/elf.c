@@ -24,11 +24,22 @@ enum {
     CUCOREI_ELF_FIRST_RESERVED_INDEX = 0xFF00
 };
 
-/* These are NVIDIA's types of section for variables. */
+/* These are types of sections. From sm_100 on, a cubin has its code in a second form, with a second
+ * set of tables. */
 enum {
+    CUCOREI_ELF_BYTES = 1,
+    CUCOREI_ELF_STRINGS = 3,
+    CUCOREI_ELF_RELOCATIONS = 4,
+    CUCOREI_ELF_NOTE = 7,
+    CUCOREI_ELF_NO_BYTES = 8,
+    CUCOREI_ELF_SHORT_RELOCATIONS = 9,
+    CUCOREI_CUBIN_CALLS = 0x70000001,
     CUCOREI_CUBIN_GLOBAL = 0x70000007,
     CUCOREI_CUBIN_FIRST_VALUES = 0x70000008,
-    CUCOREI_CUBIN_SHARED = 0x7000000A
+    CUCOREI_CUBIN_SECOND_CODE = 0x70000016,
+    CUCOREI_CUBIN_SECOND_RELOCATIONS = 0x70000082,
+    CUCOREI_CUBIN_SECOND_INFO = 0x70000083,
+    CUCOREI_CUBIN_SECOND_SYMBOLS = 0x70000085
 };
 
 /* One entry of the section table, as it is stored. */
@@ -49,10 +60,10 @@ static cucorei_elf_entry cucorei_elf_get_entry(cucorei_bytes image, uint64_t ind
 /* Returns the number of bytes that a section has in the file. NVIDIA's own writable sections, such
  * as shared memory, have a size but no bytes, unless they are a variable's first value. */
 static uint64_t cucorei_elf_stored_size(const cucorei_elf_entry *entry) {
-    enum { NO_BITS = 8, FIRST_VENDOR_TYPE = 0x70000000, WRITABLE = 1 };
+    enum { FIRST_VENDOR_TYPE = 0x70000000, WRITABLE = 1 };
     bool is_only_room = entry->type >= FIRST_VENDOR_TYPE && entry->flags & WRITABLE &&
                         entry->type != CUCOREI_CUBIN_FIRST_VALUES;
-    return !entry->type || entry->type == NO_BITS || is_only_room ? 0 : entry->size;
+    return !entry->type || entry->type == CUCOREI_ELF_NO_BYTES || is_only_room ? 0 : entry->size;
 }
 
 static cucorei_bytes cucorei_elf_entry_bytes(cucorei_bytes image, const cucorei_elf_entry *entry) {
@@ -107,11 +118,14 @@ CUCOREI_SHARED bool cucorei_cubin_next_attribute(cucorei_bytes *rest,
 
 /* Returns the size of the string table with this index, or 0 if that section is no such table. */
 static uint64_t cucorei_elf_measure_strings(cucorei_bytes image, uint64_t index) {
-    enum { STRINGS = 3 };
     if (index >= cucorei_elf_count_sections(image)) return 0;
     cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
-    bool is_table = entry.type == STRINGS && entry.size;
+    bool is_table = entry.type == CUCOREI_ELF_STRINGS && entry.size;
     return is_table && !image.data[entry.offset + entry.size - 1] ? entry.size : 0;
+}
+
+static bool cucorei_elf_holds_symbols(const cucorei_elf_entry *entry) {
+    return entry->type == CUCOREI_ELF_SYMBOLS || entry->type == CUCOREI_CUBIN_SECOND_SYMBOLS;
 }
 
 static bool cucorei_elf_symbols_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry) {
@@ -126,64 +140,10 @@ static bool cucorei_elf_symbols_are_sound(cucorei_bytes image, const cucorei_elf
     return true;
 }
 
-static bool cucorei_elf_relocations_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry,
-                                              uint64_t item_size) {
-    enum { SYMBOL_AT = 12 };
-    cucorei_bytes table = cucorei_elf_entry_bytes(image, entry);
-    cucorei_elf_entry symbols = cucorei_elf_get_entry(image, entry->link);
-    if (entry->item_size != item_size || table.size % item_size) return false;
-    if (symbols.type != CUCOREI_ELF_SYMBOLS) return false;
-    for (size_t at = 0; at < table.size; at += item_size) {
-        uint64_t symbol = cucorei_bytes_read_uint(table, at + SYMBOL_AT, 4);
-        if (symbol >= symbols.size / CUCOREI_ELF_SYMBOL_SIZE) return false;
-    }
-    return true;
-}
-
 static bool cucorei_cubin_attributes_are_sound(cucorei_bytes rest) {
     cucorei_cubin_attribute attribute;
     while (cucorei_cubin_next_attribute(&rest, &attribute)) continue;
     return !rest.size;
-}
-
-/* Returns whether a section of a relocatable cubin has the type that goes with its name. */
-static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
-    enum { NOTE = 7 };
-    /* The first prefix that fits decides, and a type of 0 stands for any. */
-    static const struct {
-        const char *prefix;
-        uint32_t type;
-    } known[] = {
-        {".nv.info", CUCOREI_CUBIN_INFO},      {".nv.global.init", CUCOREI_CUBIN_FIRST_VALUES},
-        {".nv.global", CUCOREI_CUBIN_GLOBAL},  {".nv.shared.reserved", 0},
-        {".nv.shared.", CUCOREI_CUBIN_SHARED}, {".note.", NOTE}};
-    for (size_t i = 0; i < CUCOREI_COUNT(known); i++)
-        if (strncmp(section.name, known[i].prefix, strlen(known[i].prefix)) == 0)
-            return !known[i].type || section.type == known[i].type;
-    return true;
-}
-
-/* Returns what a linker would trip over in a section of a relocatable file, or NULL. Linked cubins
- * are not held to this: NVIDIA's own have stale indices there, which nothing looks at. */
-static const char *cucorei_elf_find_damage_for_link(cucorei_bytes image, uint64_t index) {
-    enum { WITH_ADDENDS = 4, WITHOUT_ADDENDS = 9, LOADED = 2, EXECUTABLE = 4 };
-    uint64_t count = cucorei_elf_count_sections(image);
-    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
-    bool is_cubin = !cucorei_elf_is_for_host(image);
-    bool is_on_device = is_cubin && entry.flags & LOADED;
-    /* The info of code, of symbols and of NVIDIA's later tables can be about a symbol instead. */
-    bool is_plain_table =
-        is_cubin && entry.type != CUCOREI_ELF_SYMBOLS && entry.type <= CUCOREI_CUBIN_SHARED;
-    bool info_is_a_section = (is_on_device || is_plain_table) && !(entry.flags & EXECUTABLE);
-    if (entry.link >= count || (info_is_a_section && entry.info >= count))
-        return "refers to a section that is not there";
-    if ((entry.type == WITH_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 24)) ||
-        (entry.type == WITHOUT_ADDENDS && !cucorei_elf_relocations_are_sound(image, &entry, 16)))
-        return "has bad relocations";
-    if (is_on_device && entry.size && !entry.alignment) return "has no alignment";
-    if (is_cubin && !cucorei_cubin_type_fits_name(cucorei_elf_get_section(image, index)))
-        return "has the wrong type";
-    return NULL;
 }
 
 /* Returns what is wrong with a section, as the end of a sentence, or NULL if nothing is. The bytes
@@ -198,13 +158,27 @@ static const char *cucorei_elf_find_damage(cucorei_bytes image, uint64_t index) 
     if (cucorei_elf_stored_size(&next) && next.offset > entry.offset &&
         next.offset - entry.offset < cucorei_elf_stored_size(&entry))
         return "overlaps the next";
-    if (entry.type == CUCOREI_ELF_SYMBOLS && !cucorei_elf_symbols_are_sound(image, &entry))
+    if (cucorei_elf_holds_symbols(&entry) && !cucorei_elf_symbols_are_sound(image, &entry))
         return "has bad symbols";
-    if (entry.type == CUCOREI_CUBIN_INFO && !cucorei_elf_is_for_host(image) &&
+    bool holds_attributes =
+        entry.type == CUCOREI_CUBIN_INFO || entry.type == CUCOREI_CUBIN_SECOND_INFO;
+    if (holds_attributes && !cucorei_elf_is_for_host(image) &&
         !cucorei_cubin_attributes_are_sound(cucorei_elf_entry_bytes(image, &entry)))
         return "has bad attributes";
-    return cucorei_elf_is_relocatable(image) ? cucorei_elf_find_damage_for_link(image, index)
-                                             : NULL;
+    return NULL;
+}
+
+/* Fails if find_damage has something to say about any section. */
+static cucore_status cucorei_elf_refuse_damage(cucorei_bytes image,
+                                               const char *(*find_damage)(cucorei_bytes,
+                                                                          uint64_t)) {
+    for (uint64_t i = 0; i < cucorei_elf_count_sections(image); i++) {
+        const char *damage = find_damage(image, i);
+        if (damage)
+            return CUCOREI_INVALID("the image is damaged: its section %llu %s",
+                                   (unsigned long long)i, damage);
+    }
+    return CUCORE_OK;
 }
 
 static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
@@ -222,13 +196,7 @@ static cucore_status cucorei_elf_check_sections(cucorei_bytes image) {
         uint64_t size = cucorei_elf_stored_size(&entry);
         if (size) CUCOREI_TRY(cucorei_image_check_range(image, entry.offset, size, "section"));
     }
-    for (uint64_t i = 0; i < count; i++) {
-        const char *damage = cucorei_elf_find_damage(image, i);
-        if (damage)
-            return CUCOREI_INVALID("the image is damaged: its section %llu %s",
-                                   (unsigned long long)i, damage);
-    }
-    return CUCORE_OK;
+    return cucorei_elf_refuse_damage(image, cucorei_elf_find_damage);
 }
 
 CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
@@ -243,6 +211,69 @@ CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image) {
     uint64_t count = cucorei_bytes_read_uint(image, CUCOREI_ELF_PROGRAM_COUNT_AT, 2);
     CUCOREI_TRY(cucorei_image_check_range(image, table, count * entry_size, "program table"));
     return cucorei_elf_check_sections(image);
+}
+
+/* ---- Checking what only a linker looks at ----
+ *
+ * Code that is merely loaded is not held to these rules. NVIDIA's own has stale indices there. */
+
+static bool cucorei_elf_relocations_are_sound(cucorei_bytes image, const cucorei_elf_entry *entry,
+                                              uint64_t item_size) {
+    enum { SYMBOL_AT = 12 };
+    cucorei_bytes table = cucorei_elf_entry_bytes(image, entry);
+    cucorei_elf_entry symbols = cucorei_elf_get_entry(image, entry->link);
+    if (entry->item_size != item_size || table.size % item_size) return false;
+    if (!cucorei_elf_holds_symbols(&symbols)) return false;
+    for (size_t at = 0; at < table.size; at += item_size) {
+        uint64_t symbol = cucorei_bytes_read_uint(table, at + SYMBOL_AT, 4);
+        if (symbol >= symbols.size / CUCOREI_ELF_SYMBOL_SIZE) return false;
+    }
+    return true;
+}
+
+/* Returns whether a section of a relocatable cubin has the type that goes with its name. */
+static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
+    /* The first prefix that fits decides. */
+    static const struct {
+        const char *prefix;
+        uint32_t type;
+    } known[] = {
+        {".text.", CUCOREI_ELF_BYTES},        {".note.", CUCOREI_ELF_NOTE},
+        {".nv.info", CUCOREI_CUBIN_INFO},     {".nv.global.init", CUCOREI_CUBIN_FIRST_VALUES},
+        {".nv.global", CUCOREI_CUBIN_GLOBAL}, {".nv.capmerc.", CUCOREI_CUBIN_SECOND_CODE}};
+    for (size_t i = 0; i < CUCOREI_COUNT(known); i++)
+        if (strncmp(section.name, known[i].prefix, strlen(known[i].prefix)) == 0)
+            return section.type == known[i].type;
+    return true;
+}
+
+/* Returns what a linker would trip over in a section of a checked cubin, or NULL. */
+static const char *cucorei_cubin_find_damage_for_link(cucorei_bytes image, uint64_t index) {
+    enum { EXECUTABLE = 4 };
+    uint64_t count = cucorei_elf_count_sections(image);
+    cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
+    cucorei_elf_section section = cucorei_elf_get_section(image, index);
+    uint64_t relocation_size = entry.type == CUCOREI_ELF_SHORT_RELOCATIONS ? 16 : 0;
+    if (entry.type == CUCOREI_ELF_RELOCATIONS || entry.type == CUCOREI_CUBIN_SECOND_RELOCATIONS)
+        relocation_size = 24;
+    /* The info of code and of a table of symbols is about a symbol, and a note may have none. */
+    bool info_is_a_section = !(entry.flags & EXECUTABLE) && !cucorei_elf_holds_symbols(&entry) &&
+                             entry.type != CUCOREI_CUBIN_SECOND_CODE &&
+                             entry.type != CUCOREI_ELF_NOTE;
+    if (entry.link >= count || (info_is_a_section && entry.info >= count))
+        return "refers to a section that is not there";
+    if (relocation_size && !cucorei_elf_relocations_are_sound(image, &entry, relocation_size))
+        return "has bad relocations";
+    if (!index) return entry.type ? "has a type" : NULL;
+    if (entry.size && entry.type != CUCOREI_ELF_STRINGS && !entry.alignment)
+        return "has no alignment";
+    if (entry.type == CUCOREI_CUBIN_CALLS && !entry.item_size) return "has items of no size";
+    if (entry.name_at && section.name[-1]) return "has only the end of a name";
+    return cucorei_cubin_type_fits_name(section) ? NULL : "has the wrong type";
+}
+
+CUCOREI_SHARED cucore_status cucorei_cubin_check_for_link(cucorei_bytes image) {
+    return cucorei_elf_refuse_damage(image, cucorei_cubin_find_damage_for_link);
 }
 
 /* ---- What the header says ---- */

@@ -158,7 +158,9 @@ static cucore_status cucorei_image_check_part_for_link(void *argument,
         contents->linked = true;
     else
         contents->linkable = true;
-    return cucorei_image_check_part(NULL, part);
+    if (part->kind != CUCORE_CODE_CUBIN || !part->bytes.size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_elf_check(part->bytes));
+    return part->is_linked ? CUCORE_OK : cucorei_cubin_check_for_link(part->bytes);
 }
 
 CUCOREI_SHARED cucore_status cucorei_image_check_for_link(cucore_code_kind kind,

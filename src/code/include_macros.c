@@ -11,18 +11,23 @@
 /* The expansion of one line gives up after so many results, or at one that is so long. */
 enum { CUCOREI_MAX_EXPANSIONS = 2000, CUCOREI_MAX_EXPANSION_LENGTH = 2000 };
 
-/* Appends the rest of a line as a string, with a space in place of each comment. */
+/* Appends the rest of a line as a string. Outside quotes, each run of blanks and comments becomes
+ * one space, as it does for the preprocessor. */
 static void cucorei_blob_append_line(cucorei_blob *blob, const char *at) {
-    for (;;) {
-        size_t length = strcspn(at, "/\r\n");
-        cucorei_blob_append(blob, at, length);
-        at += length;
-        if (*at != '/' || at[1] == '/') break;
-        const char *after = at[1] == '*' ? cucorei_scan_skip_blanks(at) : at;
-        cucorei_blob_append(blob, after == at ? "/" : " ", 1);
-        at = after == at ? at + 1 : after;
+    size_t start = blob->size;
+    while (*at && *at != '\r' && *at != '\n' && strncmp(at, "//", 2) != 0) {
+        const char *after_blanks = cucorei_scan_skip_blanks(at);
+        size_t length = *at == '"' ? 1 + strcspn(at + 1, "\"\r\n") : 0;
+        if (!length || at[length] == '"') length++;
+        if (after_blanks == at) {
+            cucorei_blob_append(blob, at, length);
+            at += length;
+        } else {
+            cucorei_blob_append_text(blob, " ");
+            at = after_blanks;
+        }
     }
-    while (blob->size && blob->data[blob->size - 1] == ' ') blob->size--;
+    if (blob->size > start && blob->data[blob->size - 1] == ' ') blob->size--;
     cucorei_blob_append(blob, "", 1);
 }
 
@@ -57,7 +62,7 @@ static cucorei_bytes cucorei_macro_list_item(const char *open, size_t index, con
     for (const char *at = start; *at && !*end; at++) {
         if (*at == '(') depth++;
         if (!depth && (*at == ',' || *at == ')')) {
-            start += strspn(start, " \t");
+            start += strspn(start, " ");
             if (seen == index) item = cucorei_bytes_at(start, (size_t)(at - start));
             if (*at == ')') *end = at + 1;
             seen++;
@@ -66,7 +71,7 @@ static cucorei_bytes cucorei_macro_list_item(const char *open, size_t index, con
             depth--;
         }
     }
-    while (item.size && strchr(" \t", item.data[item.size - 1])) item.size--;
+    while (item.size && item.data[item.size - 1] == ' ') item.size--;
     return item;
 }
 
@@ -86,15 +91,15 @@ static cucorei_bytes cucorei_macro_find_argument(const char *parameters, const c
  * lists are NULL for a macro that has no parameters. */
 static void cucorei_macro_append_body(cucorei_blob *out, const char *body, const char *parameters,
                                       const char *arguments) {
-    body += strspn(body, " \t");
+    body += strspn(body, " ");
     while (*body) {
-        const char *after_blanks = body + strspn(body, " \t");
+        const char *after_blanks = body + strspn(body, " ");
         if (strncmp(after_blanks, "##", 2) == 0) {
-            body = after_blanks + 2 + strspn(after_blanks + 2, " \t");
+            body = after_blanks + 2 + strspn(after_blanks + 2, " ");
             continue;
         }
         bool is_quoted = *body == '#' && parameters;
-        const char *word = is_quoted ? body + 1 + strspn(body + 1, " \t") : body;
+        const char *word = is_quoted ? body + 1 + strspn(body + 1, " ") : body;
         size_t length = cucorei_scan_word_length(word);
         cucorei_bytes argument = {NULL, 0};
         if (length && parameters)
@@ -127,7 +132,7 @@ static void cucorei_expansion_apply(cucorei_include_scan *scan, cucorei_expansio
     size_t start = results->size;
     if (*definition == '(') {
         parameters = definition;
-        arguments = rest + strspn(rest, " \t");
+        arguments = rest + strspn(rest, " ");
         if (*arguments != '(') return;
         cucorei_macro_list_item(parameters, 0, &body);
         cucorei_macro_list_item(arguments, 0, &rest);
@@ -144,7 +149,7 @@ static void cucorei_expansion_apply(cucorei_include_scan *scan, cucorei_expansio
         results->size - start > CUCOREI_MAX_EXPANSION_LENGTH)
         expansion->is_complete = false;
     if (expansion->is_complete && !cucorei_table_find(&expansion->seen, key))
-        cucorei_scan_remember(scan, &expansion->seen, key, scan); /* any value but NULL would do */
+        cucorei_scan_add_key(scan, &expansion->seen, key);
     else
         results->size = start;
 }
@@ -182,7 +187,7 @@ static void cucorei_scan_follow_macro(cucorei_include_scan *scan, const char *li
         cucorei_blob_append_text(&expansion.current, expansion.results.data + done);
         if (expansion.current.failed || expansion.results.failed || scan->failed) break;
         const char *text = expansion.current.data;
-        cucorei_scan_follow(scan, text + strspn(text, " \t"), includer, CUCOREI_MENTION_FIXED);
+        cucorei_scan_follow(scan, text + strspn(text, " "), includer, CUCOREI_MENTION_FIXED);
         cucorei_expansion_step(scan, &expansion);
     }
     if (expansion.results.failed || expansion.current.failed) scan->failed = true;

@@ -36,6 +36,11 @@ CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_ta
         scan->failed = true;
 }
 
+CUCOREI_SHARED void cucorei_scan_add_key(cucorei_include_scan *scan, cucorei_table *set,
+                                         uintptr_t key) {
+    cucorei_scan_remember(scan, set, key, scan); /* any value but NULL would do */
+}
+
 /* Adds a header to the end of the list, or gives NULL if memory runs out. `text` is NULL for one on
  * disk. */
 static cucorei_found_header *cucorei_scan_add(cucorei_include_scan *scan, const char *path,
@@ -64,7 +69,7 @@ static void cucorei_scan_probe(cucorei_include_scan *scan, const char *path, uin
 static bool cucorei_scan_has_tried(cucorei_include_scan *scan, const char *path) {
     uintptr_t key = cucorei_scan_key(path, strlen(path));
     if (cucorei_table_find(&scan->tried, key)) return true;
-    cucorei_scan_remember(scan, &scan->tried, key, scan); /* any value but NULL would do */
+    cucorei_scan_add_key(scan, &scan->tried, key);
     return false;
 }
 

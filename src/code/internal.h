@@ -135,6 +135,9 @@ typedef struct cucorei_cubin_attribute {
  * and refer only to what is there. */
 CUCOREI_SHARED cucore_status cucorei_elf_check(cucorei_bytes image);
 
+/* Goes on to check what only a linker looks at, in a relocatable cubin. */
+CUCOREI_SHARED cucore_status cucorei_cubin_check_for_link(cucorei_bytes image);
+
 /* These two take any bytes, and give false for what is too short. A relocatable cubin must be
  * linked before it can be loaded. */
 CUCOREI_SHARED bool cucorei_elf_is_for_host(cucorei_bytes image);
@@ -200,7 +203,7 @@ typedef struct cucorei_signature {
     const char *symbol; /* It points into the image, and has no terminator. */
     size_t length;
     cucore_code_kind kind; /* the part's */
-    unsigned arch;
+    cucorei_arch arch;
     size_t parameter_count;
     unsigned block[3];    /* the size that it requires, or zeros */
     bool counts_clusters; /* The driver takes its grid as a number of clusters, not of blocks. */
@@ -509,6 +512,10 @@ CUCOREI_SHARED uintptr_t cucorei_scan_key(const char *text, size_t length);
 /* Sets the value of a key in a table, or else scan->failed. */
 CUCOREI_SHARED void cucorei_scan_remember(cucorei_include_scan *scan, cucorei_table *table,
                                           uintptr_t key, void *value);
+
+/* Does the same for a table that serves as a set. */
+CUCOREI_SHARED void cucorei_scan_add_key(cucorei_include_scan *scan, cucorei_table *set,
+                                         uintptr_t key);
 
 /* Copies the "name" or <name> at `at` to scan->name, and returns its length with the two marks. The
  * result is 0 if something else is there, such as a macro, or if the name is too long. */

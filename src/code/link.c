@@ -24,7 +24,7 @@ static void cucorei_nvjitlink_add_flags(const cucorei_build *build, cucorei_blob
     const cucore_compile_options *options = &build->options;
     cucorei_blob_append_string(flags, "-arch=sm_", build->target.arch);
     /* nvJitLink's own cache would write files, and start the driver to do so. */
-    cucorei_flags_add_switch(flags, cucorei_nvjitlink_has_cache, "-no-cache");
+    cucorei_flags_add_switch(flags, cucorei_nvjitlink_can_skip_cache, "-no-cache");
     cucorei_flags_add_switch(flags, build->lto, "-lto");
     cucorei_flags_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
     cucorei_flags_add_number(flags, "-maxrregcount=", options->max_registers);
@@ -282,11 +282,32 @@ static cucore_status cucorei_link_with_driver(cucorei_build *build, cucore_code 
     return status;
 }
 
+/* Refuses the part of a fatbin that a linker would choose, and then silently leave out. */
+static cucore_status cucorei_link_check_part(void *argument, const cucorei_image_part *part) {
+    const cucorei_build *build = (const cucorei_build *)argument;
+    unsigned arch = cucorei_arch_parse(build->target.arch).number;
+    if (!part->is_linked || !cucorei_arch_may_link_for(part->arch.number, arch)) return CUCORE_OK;
+    return CUCOREI_INVALID("the fatbin's code for sm_%u is linked already; compile it with nvcc "
+                           "-dc, or -rdc=true",
+                           part->arch.number);
+}
+
+static cucore_status cucorei_link_check_fatbins(cucorei_build *build) {
+    for (size_t i = 0; i < build->input_count && !build->lto; i++) {
+        if (build->inputs[i]->kind != CUCORE_CODE_FATBIN) continue;
+        cucore_status status =
+            cucorei_code_each_part(build->inputs[i], cucorei_link_check_part, build);
+        if (status != CUCORE_OK) return cucorei_error_blame("input", i, status);
+    }
+    return CUCORE_OK;
+}
+
 CUCOREI_SHARED cucore_status cucorei_build_link(cucorei_build *build, cucore_code **code) {
     const char *obstacle = cucorei_driver_link_obstacle(build);
     if (build->use_driver && obstacle)
         return CUCOREI_UNSUPPORTED("the driver's linker %s", obstacle);
     CUCOREI_TRY(cucorei_link_check_definitions(build->inputs, build->input_count));
+    CUCOREI_TRY(cucorei_link_check_fatbins(build));
     bool use_nvjitlink = false;
     if (!build->use_driver) {
         /* A missing nvJitLink is an error only if the driver cannot take its place. */

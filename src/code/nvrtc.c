@@ -194,10 +194,10 @@ static cucore_status cucorei_nvrtc_run(cucorei_nvrtc_job *job, cucore_code **cod
     cucorei_nvrtc_add_flags(build, &job->flags);
     CUCOREI_TRY(cucorei_nvrtc_prepare_headers(job));
     CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
-    /* NVRTC refuses a function that is not marked for the device, even a mere declaration. Headers
-     * that are shared with C have those, and so has cuda.h. Its cure is not given from the start,
-     * since it also changes what some valid sources mean. */
-    if (result && strstr(build->log.data, "without execution space annotations")) {
+    /* NVRTC refuses a function or variable that is not marked for the device, even a mere
+     * declaration. Headers that are shared with C have those, and so has cuda.h. Its cure is not
+     * given from the start, since it also changes what some valid sources mean. */
+    if (result && strstr(build->log.data, "Consider using -default-device")) {
         cucorei_blob_append_string(&job->flags, "", "--device-as-default-execution-space");
         CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
     }

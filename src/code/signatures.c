@@ -9,7 +9,7 @@
 
 static cucorei_signature cucorei_signature_begin(const cucorei_image_part *part, const char *symbol,
                                                  size_t length) {
-    cucorei_signature signature = {symbol, length, part->kind, part->arch.number, 0, {0}, false};
+    cucorei_signature signature = {symbol, length, part->kind, part->arch, 0, {0}, false};
     return signature;
 }
 
@@ -119,6 +119,17 @@ static cucore_status cucorei_code_read_signatures(cucore_code *code) {
     return status;
 }
 
+/* Returns how likely a signature is to be from the part that the driver chose, given the
+ * architectures that it reports. It prefers a cubin to PTX, and specific code to general code. A
+ * cubin for the architecture of the chosen PTX was most likely made from that PTX. */
+static int cucorei_signature_rank(const cucorei_signature *signature, size_t cubin_arch,
+                                  size_t ptx_arch) {
+    int rank = signature->arch.suffix ? 2 : 1;
+    if (signature->kind == CUCORE_CODE_CUBIN && signature->arch.number == cubin_arch)
+        return 2 + rank;
+    return signature->arch.number == ptx_arch ? rank : 0;
+}
+
 /* Of the signatures from `first` to `last`, which are one kernel's in several parts of a fatbin,
  * gives the one from the part that the driver chose. If that part is compressed, any must do. */
 static cucore_status cucorei_signatures_choose(const cucorei_signature *first,
@@ -132,19 +143,17 @@ static cucore_status cucorei_signatures_choose(const cucorei_signature *first,
                                                &cubin_arch));
     CUCOREI_TRY(
         cucorei_function_get_attribute(function, CUCOREI_CU_FUNC_ATTRIBUTE_PTX_VERSION, &ptx_arch));
-    for (const cucorei_signature *each = first; each <= last; each++) {
-        bool is_the_cubin = each->kind == CUCORE_CODE_CUBIN && each->arch == cubin_arch;
-        /* A cubin for the architecture of the chosen PTX was most likely made from that PTX. */
-        if (is_the_cubin || each->arch == ptx_arch) *chosen = each;
-        if (is_the_cubin) break;
-    }
+    for (const cucorei_signature *each = first + 1; each <= last; each++)
+        if (cucorei_signature_rank(each, cubin_arch, ptx_arch) >
+            cucorei_signature_rank(*chosen, cubin_arch, ptx_arch))
+            *chosen = each;
     return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
                                                          cucorei_CUfunction function,
                                                          const cucorei_signature **signature) {
-    cucorei_signature key = {symbol, strlen(symbol), CUCORE_CODE_CUBIN, 0, 0, {0}, false};
+    cucorei_signature key = {symbol, strlen(symbol), CUCORE_CODE_CUBIN, {0, '\0'}, 0, {0}, false};
     if (!cucorei_atomic_load(&code->signatures)) CUCOREI_TRY(cucorei_code_read_signatures(code));
     const cucorei_signature_list *list =
         (const cucorei_signature_list *)cucorei_atomic_load_pointer(&code->signatures);

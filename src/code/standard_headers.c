@@ -8,7 +8,8 @@
  * Where libcu++ defines the same macros, a header includes that, since the two would otherwise
  * disagree. Its own definitions are for when libcu++ is not installed, or the standard is too old
  * for it. As there, the 64-bit integers are long long. <cmath> does not use libcu++, which would
- * add a second to each compilation. */
+ * add a second to each compilation. Names come into std one by one, since a using-directive would
+ * make sqrt and move ambiguous in code that says "using namespace std". */
 
 /* clang-format off */
 static const cucore_header cucorei_standard_header_table[] = {
@@ -43,8 +44,12 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#define INT_MAX 2147483647\n"
      "#define UINT_MAX 4294967295U\n"
      "#define LONG_MIN (-LONG_MAX - 1)\n"
-     "#define LONG_MAX ((long)(ULONG_MAX >> 1))\n"
-     "#define ULONG_MAX (~0UL)\n"
+     "#ifdef __LP64__\n"
+     "#define LONG_MAX 9223372036854775807L\n"
+     "#else\n"
+     "#define LONG_MAX 2147483647L\n"
+     "#endif\n"
+     "#define ULONG_MAX (2UL * LONG_MAX + 1)\n"
      "#define LLONG_MIN (-LLONG_MAX - 1)\n"
      "#define LLONG_MAX 9223372036854775807LL\n"
      "#define ULLONG_MAX 18446744073709551615ULL\n"
@@ -84,6 +89,16 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#define INTMAX_MIN LLONG_MIN\n"
      "#define INTMAX_MAX LLONG_MAX\n"
      "#define UINTMAX_MAX ULLONG_MAX\n"
+     "#endif\n"
+     "/* Those of libcu++ are casts, which #if cannot take. */\n"
+     "#undef INT8_C\n"
+     "#undef UINT8_C\n"
+     "#undef INT16_C\n"
+     "#undef UINT16_C\n"
+     "#undef INT32_C\n"
+     "#undef UINT32_C\n"
+     "#undef INT64_C\n"
+     "#undef UINT64_C\n"
      "#define INT8_C(value) value\n"
      "#define UINT8_C(value) value\n"
      "#define INT16_C(value) value\n"
@@ -92,7 +107,6 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#define UINT32_C(value) value##U\n"
      "#define INT64_C(value) value##LL\n"
      "#define UINT64_C(value) value##ULL\n"
-     "#endif\n"
      "#ifndef SIZE_MAX\n"
      "#define SIZE_MAX UINT64_MAX\n"
      "#endif\n"
@@ -170,6 +184,9 @@ static const cucore_header cucorei_standard_header_table[] = {
      "/* NVRTC has each function for float and for double. Like C, these take integers too. */\n"
      "#define CUCORE_UNARY(name) template <class T> __device__ inline \\\n"
      "    auto name(T x) -> typename cucore_real<decltype(~T())>::type { return name((double)x); }\n"
+     "template <class A, class B, class C> __device__ inline\n"
+     "auto fma(A a, B b, C c) -> typename cucore_real<decltype(A() * B() * C())>::type\n"
+     "{ return fma((double)a, (double)b, (double)c); }\n"
      "#define CUCORE_BINARY(name) template <class A, class B> __device__ inline \\\n"
      "    auto name(A a, B b) -> typename cucore_real<decltype(A() * B())>::type \\\n"
      "    { return name((double)a, (double)b); }\n"
@@ -188,11 +205,15 @@ static const cucore_header cucorei_standard_header_table[] = {
 
     {"stdio.h",
      "#pragma once\n"
-     "#include <stddef.h>\n"},
+     "#include <stddef.h>\n"
+     "typedef struct cucore_host_file FILE;\n"},
 
     {"stdlib.h",
      "#pragma once\n"
      "#include <stddef.h>\n"
+     "#ifdef __LP64__ /* Windows has no such types here. */\n"
+     "#include <sys/types.h>\n"
+     "#endif\n"
      "#define EXIT_SUCCESS 0\n"
      "#define EXIT_FAILURE 1\n"},
 
@@ -224,9 +245,12 @@ static const cucore_header cucorei_standard_header_table[] = {
      "}\n"},
 
     {"assert.h",
-     "#ifdef NDEBUG\n"
      "#undef assert\n"
+     "#ifdef NDEBUG\n"
      "#define assert(condition) ((void)0)\n"
+     "#else\n"
+     "#define assert(condition) \\\n"
+     "    ((condition) ? (void)0 : __assertfail(#condition, __FILE__, __LINE__, __func__, 1))\n"
      "#endif\n"
      "#ifndef _Static_assert\n"
      "#define _Static_assert static_assert\n"
@@ -239,7 +263,9 @@ static const cucore_header cucorei_standard_header_table[] = {
      "typedef uint32_t cuuint32_t;\n"
      "typedef uint64_t cuuint64_t;\n"
      "typedef unsigned long long CUdeviceptr, CUtexObject, CUsurfObject;\n"
-     "typedef struct __align__(64) CUtensorMap_st { cuuint64_t opaque[16]; } CUtensorMap;\n"},
+     "typedef struct __align__(__CUDACC_VER_MAJOR__ < 13 ? 64 : 128) CUtensorMap_st {\n"
+     "    cuuint64_t opaque[16];\n"
+     "} CUtensorMap;\n"},
 
     {"cstddef",
      "#pragma once\n"
@@ -327,19 +353,84 @@ static const cucore_header cucorei_standard_header_table[] = {
      "#pragma once\n"
      "#include <cuda/std/type_traits>\n"
      "#include <cstddef>\n"
-     "namespace std { using namespace ::cuda::std; }\n"},
+     "#if __cplusplus >= 201703L\n"
+     "#define CUCORE_TEST(name) using ::cuda::std::name; using ::cuda::std::name##_v;\n"
+     "#define CUCORE_TYPE(name) using ::cuda::std::name; using ::cuda::std::name##_t;\n"
+     "namespace std {\n"
+     "using ::cuda::std::integral_constant; using ::cuda::std::bool_constant;\n"
+     "using ::cuda::std::true_type; using ::cuda::std::false_type;\n"
+     "using ::cuda::std::void_t;\n"
+     "CUCORE_TEST(is_same) CUCORE_TEST(is_void) CUCORE_TEST(is_integral)\n"
+     "CUCORE_TEST(is_floating_point) CUCORE_TEST(is_arithmetic) CUCORE_TEST(is_signed)\n"
+     "CUCORE_TEST(is_unsigned) CUCORE_TEST(is_array) CUCORE_TEST(is_enum)\n"
+     "CUCORE_TEST(is_union) CUCORE_TEST(is_class) CUCORE_TEST(is_function)\n"
+     "CUCORE_TEST(is_pointer) CUCORE_TEST(is_reference) CUCORE_TEST(is_lvalue_reference)\n"
+     "CUCORE_TEST(is_rvalue_reference) CUCORE_TEST(is_fundamental) CUCORE_TEST(is_scalar)\n"
+     "CUCORE_TEST(is_object) CUCORE_TEST(is_const) CUCORE_TEST(is_volatile)\n"
+     "CUCORE_TEST(is_empty) CUCORE_TEST(is_standard_layout)\n"
+     "CUCORE_TEST(is_trivially_copyable) CUCORE_TEST(is_base_of)\n"
+     "CUCORE_TEST(is_convertible) CUCORE_TEST(is_constructible)\n"
+     "CUCORE_TEST(is_default_constructible) CUCORE_TEST(is_copy_constructible)\n"
+     "CUCORE_TEST(is_move_constructible) CUCORE_TEST(is_assignable)\n"
+     "CUCORE_TEST(is_destructible) CUCORE_TEST(is_trivially_destructible)\n"
+     "CUCORE_TEST(alignment_of) CUCORE_TEST(rank) CUCORE_TEST(extent)\n"
+     "CUCORE_TEST(conjunction) CUCORE_TEST(disjunction) CUCORE_TEST(negation)\n"
+     "CUCORE_TYPE(enable_if) CUCORE_TYPE(conditional) CUCORE_TYPE(decay)\n"
+     "CUCORE_TYPE(common_type) CUCORE_TYPE(underlying_type) CUCORE_TYPE(remove_const)\n"
+     "CUCORE_TYPE(remove_volatile) CUCORE_TYPE(remove_cv) CUCORE_TYPE(remove_reference)\n"
+     "CUCORE_TYPE(remove_pointer) CUCORE_TYPE(remove_extent)\n"
+     "CUCORE_TYPE(remove_all_extents) CUCORE_TYPE(add_const) CUCORE_TYPE(add_pointer)\n"
+     "CUCORE_TYPE(add_lvalue_reference) CUCORE_TYPE(add_rvalue_reference)\n"
+     "CUCORE_TYPE(make_signed) CUCORE_TYPE(make_unsigned) CUCORE_TYPE(invoke_result)\n"
+     "}\n"
+     "#else\n"
+     "namespace std { using namespace ::cuda::std; }\n"
+     "#endif\n"},
 
     {"utility",
      "#pragma once\n"
      "#include <cuda/std/utility>\n"
-     "#include <cstddef>\n"
-     "namespace std { using namespace ::cuda::std; }\n"},
+     "#include <type_traits>\n"
+     "namespace std {\n"
+     "using ::cuda::std::pair; using ::cuda::std::make_pair; using ::cuda::std::get;\n"
+     "using ::cuda::std::swap; using ::cuda::std::declval;\n"
+     "#if __cplusplus >= 201402L\n"
+     "using ::cuda::std::exchange; using ::cuda::std::integer_sequence;\n"
+     "using ::cuda::std::index_sequence; using ::cuda::std::make_integer_sequence;\n"
+     "using ::cuda::std::make_index_sequence; using ::cuda::std::index_sequence_for;\n"
+     "#endif\n"
+     "}\n"},
 
     {"limits",
      "#pragma once\n"
      "#include <cuda/std/limits>\n"
      "#include <cstddef>\n"
-     "namespace std { using namespace ::cuda::std; }\n"},
+     "namespace std { using ::cuda::std::numeric_limits; }\n"},
+
+    {"cstdbool",
+     "#include <stdbool.h>\n"},
+
+    {"cinttypes",
+     "#include <inttypes.h>\n"
+     "#include <cstdint>\n"},
+
+    {"sys/types.h",
+     "#pragma once\n"
+     "typedef unsigned short ushort;\n"
+     "typedef unsigned int uint;\n"
+     "typedef unsigned long ulong;\n"
+     "typedef ptrdiff_t ssize_t;\n"},
+
+    {"algorithm",
+     "#pragma once\n"
+     "namespace std {\n"
+     "template <class T> __device__ constexpr const T &min(const T &a, const T &b)\n"
+     "{ return b < a ? b : a; }\n"
+     "template <class T> __device__ constexpr const T &max(const T &a, const T &b)\n"
+     "{ return a < b ? b : a; }\n"
+     "template <class T> __device__ constexpr const T &clamp(const T &x, const T &low, const T &high)\n"
+     "{ return x < low ? low : high < x ? high : x; }\n"
+     "}\n"},
 
     {NULL, NULL}};
 /* clang-format on */

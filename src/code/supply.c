@@ -30,13 +30,23 @@ static void cucorei_supply_append_quoted_path(cucorei_blob *out,
     cucorei_blob_append_text(out, has_quote ? ">" : "\"");
 }
 
+/* Skips blanks, comments, and backslashes that continue the line. */
+static const char *cucorei_line_skip_blanks(const char *at) {
+    for (;;) {
+        at = cucorei_scan_skip_blanks(at);
+        size_t gap = *at == '\\' ? 1 + strspn(at + 1, " \t\r") : 0;
+        if (!gap || at[gap] != '\n') return at;
+        at += gap + 1;
+    }
+}
+
 /* Returns where the name is on a line that is an #include, or "" for any other line. */
 static const char *cucorei_line_find_included_name(const char *line) {
-    const char *at = cucorei_scan_skip_blanks(line);
+    const char *at = cucorei_line_skip_blanks(line);
     if (*at != '#') return "";
-    at = cucorei_scan_skip_blanks(at + 1);
+    at = cucorei_line_skip_blanks(at + 1);
     size_t length = cucorei_scan_word_length(at);
-    return cucorei_word_is(at, length, "include") ? cucorei_scan_skip_blanks(at + length) : "";
+    return cucorei_word_is(at, length, "include") ? cucorei_line_skip_blanks(at + length) : "";
 }
 
 /* Appends a header's text as a string, with each #include of a supplied file led to its copy. */
@@ -74,39 +84,50 @@ static bool cucorei_folders_have_file(cucorei_include_scan *scan, const cucorei_
     return false;
 }
 
-/* Enters each standard header that the program and the toolkit lack into `names`, a table of what
- * has taken each name. The scan itself is the value that stands for a standard header. */
-static void cucorei_supply_choose_standard(cucorei_include_scan *scan, cucorei_table *names) {
+/* The names that this file gives to headers in memory. Each table has a key for each name. */
+typedef struct cucorei_supplied_names {
+    cucorei_table standard;  /* those of our standard headers */
+    cucorei_table forwarded; /* those of one-line headers, which win where a name is in both */
+} cucorei_supplied_names;
+
+/* Chooses each standard header that the program and the toolkit lack. */
+static void cucorei_supply_choose_standard(cucorei_include_scan *scan, cucorei_table *chosen) {
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
         uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
         bool exists = cucorei_table_find(&scan->in_memory, key) ||
                       cucorei_folders_have_file(scan, &scan->folders, header->name) ||
                       (cucorei_toolkit_may_have(scan->toolkit, header->name) &&
                        cucorei_folders_have_file(scan, &scan->toolkit->folders, header->name));
-        if (!exists) cucorei_scan_remember(scan, names, key, scan);
+        if (!exists) cucorei_scan_add_key(scan, chosen, key);
     }
 }
 
+/* Marks a header as supplied, and returns whether it was not before. */
+static bool cucorei_supply_mark(cucorei_found_header *header) {
+    bool is_new = !header->is_supplied;
+    header->is_supplied = true;
+    return is_new;
+}
+
 /* Marks what must be supplied for the sake of one #include, and adds a forwarding header to `out`
- * if it needs one. Returns whether that changed anything. */
+ * if it needs one. Returns whether that changed anything, since other includes may then need more.
+ */
 static bool cucorei_supply_consider(cucorei_include_scan *scan, const cucorei_include *include,
-                                    cucorei_table *names, cucorei_blob *out) {
+                                    cucorei_supplied_names *names, cucorei_blob *out) {
     const char *name = scan->names.data + include->name_at;
     uintptr_t key = cucorei_scan_key(name, strlen(name));
-    const void *taker = cucorei_table_find(names, key);
     cucorei_found_header *header = include->header;
-    bool was_supplied = header->is_supplied;
-    if (header->has_bom || include->is_hidden || taker) header->is_supplied = true;
-    if (!header->is_supplied) return false;
-    if (include->mention == CUCOREI_MENTION_PLAIN) {
-        bool has_changed = !was_supplied || !include->includer->is_supplied;
-        include->includer->is_supplied = true;
-        return has_changed;
-    }
+    bool is_forwarded = cucorei_table_find(&names->forwarded, key) != NULL;
+    bool name_is_taken = is_forwarded || cucorei_table_find(&names->standard, key);
+    bool needs_help = header->has_bom || include->is_hidden || name_is_taken;
+    if (!needs_help && !header->is_supplied) return false;
+    bool has_changed = cucorei_supply_mark(header);
+    if (include->mention == CUCOREI_MENTION_PLAIN)
+        return cucorei_supply_mark(include->includer) || has_changed;
     /* An absolute name may be the very name of the copy. */
     bool is_own_name = cucorei_path_is_absolute(name) && strcmp(name, header->path) == 0;
-    if (is_own_name || (taker && taker != scan)) return !was_supplied;
-    cucorei_scan_remember(scan, names, key, header);
+    if (is_own_name || is_forwarded) return has_changed;
+    cucorei_scan_add_key(scan, &names->forwarded, key);
     cucorei_blob_append_string(out, "", name);
     cucorei_blob_append_text(out, "#include ");
     cucorei_supply_append_quoted_path(out, header);
@@ -115,7 +136,7 @@ static bool cucorei_supply_consider(cucorei_include_scan *scan, const cucorei_in
 }
 
 /* The includes were found from the source downwards, so going backwards takes few rounds. */
-static void cucorei_supply_choose_files(cucorei_include_scan *scan, cucorei_table *names,
+static void cucorei_supply_choose_files(cucorei_include_scan *scan, cucorei_supplied_names *names,
                                         cucorei_blob *out) {
     const cucorei_include *includes = (const cucorei_include *)(const void *)scan->includes.data;
     bool has_changed = true;
@@ -162,9 +183,9 @@ static void cucorei_supply_append_standard(cucorei_include_scan *scan, const cuc
 
 CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
                                                   cucorei_blob *headers) {
-    cucorei_table names = {NULL, 0, 0};
+    cucorei_supplied_names names = {{NULL, 0, 0}, {NULL, 0, 0}};
     if (scan->has_includes || scan->macro_includes.size)
-        cucorei_supply_choose_standard(scan, &names);
+        cucorei_supply_choose_standard(scan, &names.standard);
     cucorei_supply_choose_files(scan, &names, headers);
     if (scan->first->is_supplied)
         cucorei_supply_append_text(scan, scan->first, scan->first->text, source);
@@ -172,12 +193,12 @@ CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cu
         if (header->origin == CUCOREI_FROM_PROGRAM && header != scan->flags)
             cucorei_supply_append_header(scan, header, headers);
     for (const cucore_header *header = cucorei_standard_headers(); header->name; header++) {
-        if (cucorei_table_find(&names, cucorei_scan_key(header->name, strlen(header->name))) !=
-            scan)
-            continue;
-        cucorei_supply_append_standard(scan, header, headers);
+        uintptr_t key = cucorei_scan_key(header->name, strlen(header->name));
+        if (cucorei_table_find(&names.standard, key) && !cucorei_table_find(&names.forwarded, key))
+            cucorei_supply_append_standard(scan, header, headers);
     }
-    cucorei_alloc_free(names.entries);
+    cucorei_alloc_free(names.standard.entries);
+    cucorei_alloc_free(names.forwarded.entries);
     bool has_failed = cucorei_scan_has_failed(scan) || source->failed || headers->failed;
     return has_failed ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
 }

@@ -71,9 +71,13 @@ static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol)
         CUCOREI_NVJITLINK_CALLS(CUCOREI_NVJITLINK_SYMBOL, CUCOREI_ABI_TYPE)};
     *symbol = cucorei_os_library_symbol(library, symbols[0].name) ? symbols[0].name
                                                                   : "__nvJitLinkCreate_12_0";
-    /* Only version 12.0 lacks both of these names. */
-    cucorei_nvjitlink_has_cache =
-        *symbol == symbols[0].name || cucorei_os_library_symbol(library, "__nvJitLinkCreate_12_1");
+    /* This call came with version 12.3. */
+    int (*get_version)(unsigned *, unsigned *) = NULL;
+    unsigned major = 12, minor = 0;
+    void *address = cucorei_os_library_symbol(library, "nvJitLinkVersion");
+    memcpy(&get_version, &address, sizeof address);
+    if (get_version) get_version(&major, &minor);
+    cucorei_nvjitlink_can_skip_cache = major > 12 || minor >= 5;
     return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
                                          cucorei_nvjitlink_find_symbol, library);
 }

@@ -304,8 +304,8 @@ CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 /* The version of NVRTC, once that is loaded. */
 CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
 
-/* The loaded nvJitLink has a cache of its own, as it does from 12.1 on. */
-CUCOREI_SHARED bool cucorei_nvjitlink_has_cache;
+/* The loaded nvJitLink can be told not to use its own cache, as it can from 12.5 on. */
+CUCOREI_SHARED bool cucorei_nvjitlink_can_skip_cache;
 
 /* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);

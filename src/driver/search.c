@@ -207,10 +207,12 @@ static bool cucorei_tool_search_everywhere(cucorei_tool_search *search) {
     return usual && cucorei_search_descend(search, usual, cucorei_search_in_prefix);
 }
 
-/* Looks at a path that the user gave, which may be the file itself, its folder or a prefix. */
+/* Looks at a path that the user gave, which may be the file itself, its folder, a prefix, or a
+ * Python environment. */
 static bool cucorei_search_at_given_path(cucorei_tool_search *search) {
     if (cucorei_file_exists(search->path)) return cucorei_search_at_path(search);
-    return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search);
+    return cucorei_search_in_folder(search) || cucorei_search_in_prefix(search) ||
+           cucorei_search_in_python(search);
 }
 
 /* Looks near a path, which may be another tool's file, a folder or a prefix. For a file, its folder

@@ -903,7 +903,7 @@ typedef struct cucorei_shared_pool {
 CUCOREI_SHARED cucorei_shared_pool *cucorei_shared_pool_find(const void *uuid);
 
 /* Keeps an imported pool's handle for a later import of the same pool. If there is no room for it,
- * the handle is forgotten. The caller holds the list's lock. */
+ * another is forgotten. The caller holds the list's lock. */
 CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool);
 
 /* Takes the parked handle of the pool with this UUID, or gives NULL. The caller holds the list's

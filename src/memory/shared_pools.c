@@ -15,13 +15,14 @@
 
 CUCOREI_SHARED void cucorei_shared_pool_park(const cucorei_pool *pool) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_SHARED_POOLS);
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_globals.parked_pools); i++) {
-        cucorei_parked_pool *place = &cucorei_globals.parked_pools[i];
-        if (place->handle) continue;
-        memcpy(place->uuid, pool->shared->uuid, sizeof place->uuid);
-        place->handle = pool->handle;
-        return;
-    }
+    const size_t count = CUCOREI_COUNT(cucorei_globals.parked_pools);
+    size_t index = 0;
+    while (index < count && cucorei_globals.parked_pools[index].handle) index++;
+    /* If all are taken, most belong to exporters that have ended, so any one can be forgotten. */
+    if (index == count) index = cucorei_serial_next() % count;
+    cucorei_parked_pool *place = &cucorei_globals.parked_pools[index];
+    memcpy(place->uuid, pool->shared->uuid, sizeof place->uuid);
+    place->handle = pool->handle;
 }
 
 CUCOREI_SHARED cucorei_CUmemoryPool cucorei_shared_pool_unpark(const void *uuid) {

@@ -100,6 +100,50 @@ TEST(disk_cache_is_shared_by_racing_threads) {
     scratch_leave();
 }
 
+TEST(disk_cache_entry_that_is_huge_and_damaged_is_not_read) {
+    scratch_enter();
+    CHECK(!fetch("cache", 0, 0));
+    CHECK(harness_os_resize_file(files_in("cache", "").path, 1536 * MIB));
+    size_t before = harness_allocation_count();
+    CHECK(!fetch("cache", 0, 0));
+    size_t for_damaged = harness_allocation_count() - before;
+    CHECK(fetch("cache", 0, 0));
+    before = harness_allocation_count();
+    CHECK(!fetch("cache", 1, 0));
+    CHECK_EQ(for_damaged, harness_allocation_count() - before);
+    scratch_leave();
+}
+
+static void date_in_future(void *unused, const char *name, size_t size) {
+    const time_t next_year = time(NULL) + (time_t)365 * 24 * 3600;
+    char path[512];
+    (void)unused;
+    (void)size;
+    snprintf(path, sizeof path, "cache/%s", name);
+    if (name[0] != '.') CHECK_EQ(utime(path, &(struct utimbuf){next_year, next_year}), 0);
+}
+
+TEST(disk_cache_entries_from_the_future_make_way) {
+    const size_t limit = 4000;
+    scratch_enter();
+    for (unsigned i = 0; i < 20; i++) CHECK(!fetch("cache", i, limit));
+    harness_os_list_folder("cache", date_in_future, NULL);
+    for (int round = 0; round < 2; round++)
+        for (unsigned i = 100; i < 105; i++) CHECK_EQ(fetch("cache", i, limit), round);
+    scratch_leave();
+}
+
+TEST(disk_cache_says_in_the_compile_log_why_it_has_no_entry) {
+    char log[LOG_SIZE] = "";
+    scratch_enter();
+    compiled(small_ptx, OPTIONS(.language = CUCORE_LANGUAGE_PTX, .target = CUCORE_CODE_PTX,
+                                .cache_dir = "cache", .cache_limit = 10, .label = "mine",
+                                .log = copy_log, .user = log));
+    CHECK_CONTAINS(log, "mine is not cached: it takes");
+    CHECK_EQ(harness_log_count(), 0);
+    scratch_leave();
+}
+
 TEST(disk_cache_that_cannot_be_written_costs_only_the_caching) {
     char endless[5000] = "";
     const char *folders[] = {"file", "file/below", memset(endless, 'x', sizeof endless - 1)};
@@ -174,6 +218,7 @@ static void fail_allocations(const char *source, cucore_compile_options options)
     char folder[32];
     options.arch = "sm_90";
     scratch_enter();
+    put_text("v.h", "\xEF\xBB\xBF#pragma once\n");
     cucore_code *whole = compiled(source, options);
     options.cache_dir = folder;
     bool failed = true;
@@ -200,9 +245,11 @@ static void fail_allocations(const char *source, cucore_compile_options options)
 
 TEST(disk_cache_and_compilers_survive_each_failed_allocation) {
     needs_nvvm();
-    fail_allocations("#warning w\n#include <cuda_stdint.h>\n__global__ void k() {}",
-                     OPTIONS(.name_expressions = LIST("k"), .target = CUCORE_CODE_PTX,
-                             .headers = (cucore_header[]){{"cuda_stdint.h", ""}, {0}}));
+    fail_allocations(
+        "#warning w\n#include <cuda_stdint.h>\n#define H \"v.h\"\n#include H\n#include \"v.h\"\n"
+        "#include <stdbool.h>\n__global__ void k() {}",
+        OPTIONS(.name_expressions = LIST("k"), .target = CUCORE_CODE_PTX,
+                .headers = (cucore_header[]){{"cuda_stdint.h", ""}, {0}}));
     fail_allocations(small_ptx, OPTIONS(.language = CUCORE_LANGUAGE_PTX));
     fail_allocations(small_nvvm, OPTIONS(.language = CUCORE_LANGUAGE_NVVM));
 }

@@ -168,6 +168,10 @@ TEST(disk_cache_sees_a_new_header_that_shadows_or_is_asked_for) {
 TEST(disk_cache_follows_a_macro_that_names_a_header) {
     static const header_story stories[] = {
         {"#define H <v.h> // why\n#include H", {{"first/v.h", OLD}}, .change = "first/v.h"},
+        {"#include H", {{"src/a/v.h", OLD}}, "src/a/v.h", .flag = "-DH=\"a//v.h\""},
+        {"#define TEXT(x) #x\n#define NAME(x) TEXT(x)\n#define N v\t// why\n#include NAME(N.h)",
+         {{"src/v.h", OLD}},
+         .change = "src/v.h"},
         {"#include H", {{"src/v.h", OLD}}, "src/v.h", .flag = "-DH=\"v.h\""},
         {"#define IN(dir, f) <dir/f.h>\n#include IN( a, v )",
          {{"first/a/v.h", OLD}},

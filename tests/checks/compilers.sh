@@ -55,6 +55,10 @@ check 'it is given LTO-IR' prints 0 'old linker got -arch=sm_90 -lto and no more
     env CUDA_CORE_NVJITLINK="$scratch/mock" ./tool k.ltoir
 check 'nvJitLink is found beside NVRTC' prints 0 'old linker' \
     env CUDA_CORE_NVRTC="$scratch/mock" ./tool k.ptx
+mkdir -p wheels/nvidia/cuda_nvrtc/lib wheels/nvidia/nvjitlink/lib
+cp mock/libnvJitLink.so.12 wheels/nvidia/nvjitlink/lib
+check "and in the wheel beside NVRTC's" prints 0 'old linker' \
+    env CUDA_CORE_NVRTC="$scratch/wheels/nvidia/cuda_nvrtc/lib" ./tool k.ptx
 
 nvcc() {
     "$CUDA_HOME/bin/nvcc" -rdc=true "$@"
@@ -77,6 +81,12 @@ for kind in cubin ptx ltoir fatbin o a; do
     head -c $(($(wc -c <callee.$kind) - 20)) callee.$kind >short.$kind
     check "refuses it cut short" prints 1 ERROR ./tool caller.cubin short.$kind
 done
+"$CUDA_HOME/bin/nvcc" -arch=sm_90 -c k.cu && "$CUDA_HOME/bin/nvcc" -arch=sm_90 -fatbin k.cu
+nvcc -arch=sm_100 -c callee.cu -o later.o
+check 'an object without -dc is refused' prints 1 'nvcc -dc' ./tool k.o
+check 'so is such a fatbin' prints 1 'nvcc -dc' ./tool k.fatbin
+check 'an object for another GPU is named' \
+    prints 1 'input 1 has sm_100, compute_100, but the link is for sm_90' ./tool caller.cubin later.o
 check 'links LTO-IR inside a fatbin' prints 0 'has put' env LTO=1 ./tool caller.cubin lto.fatbin
 check 'the installed NVRTC fills the cache' prints 0 'miss, with NVRTC' env CACHE=cache ./tool k.cu
 check 'and is not loaded for a hit' prints 0 'hit, without NVRTC' env CACHE=cache ./tool k.cu

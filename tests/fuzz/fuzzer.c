@@ -57,6 +57,9 @@ static void fuzz_images(cucorei_bytes input) {
         status = cucorei_link_check_input(code);
         if (status == CUCORE_OK) status = cucorei_link_check_definitions(twice, 2);
         HOLDS(status != CUCORE_ERROR_OUT_OF_MEMORY);
+        const char *const *archs;
+        HOLDS(cucore_code_list_archs(code, &archs, NULL) != CUCORE_ERROR_OUT_OF_MEMORY);
+        if (cucorei_code_kind_loads(kind)) HOLDS(cucorei_code_read_signatures(code) == CUCORE_OK);
         cucore_release(code);
     }
 }
@@ -103,15 +106,32 @@ static void fuzz_entries(cucorei_bytes input) {
     }
 }
 
-/* The input is the source, every header, a flag, and a compiler's log. */
+/* The input is the source, every header, a flag, a symbol, and a compiler's log. */
 static void fuzz_includes(cucorei_bytes input) {
     char *text = (char *)padded(input, 0, 1);
-    const char *flags[] = {"-Ia", text, "-Itoolkit", NULL};
+    const char *flags[] = {"-Ia", text, NULL};
     cucorei_build build = {.name = "b/c.cu", .cacheable = true};
+    cucorei_toolkit_headers toolkit = {0};
+    cucorei_blob source = {0}, headers = {0};
+    cucorei_include_scan *scan = cucorei_alloc_zeroed(sizeof *scan);
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
     bool hold = false;
     int length = 0;
     build.source = cucorei_bytes_at(text, input.size);
-    HOLDS(cucorei_build_probe_includes(&build, flags, 2) == CUCORE_OK);
+    cucorei_blob_append_string(&toolkit.folders, "", "toolkit");
+    HOLDS(scan != NULL);
+    scan->build = &build;
+    scan->toolkit = &toolkit;
+    scan->takes_probes = true;
+    HOLDS(cucorei_scan_run(scan, flags) == CUCORE_OK);
+    HOLDS(cucorei_supply_texts(scan, &source, &headers) == CUCORE_OK);
+    cucorei_scan_free(scan);
+    cucorei_alloc_free(toolkit.folders.data);
+    cucorei_alloc_free(source.data);
+    cucorei_alloc_free(headers.data);
+    cucorei_symbol_get_name(text, name);
+    HOLDS(!name[0] || cucorei_symbol_fit(text, name) == CUCOREI_NAME_IS_WHOLE ||
+          strchr(text, ':') || strlen(name) >= sizeof name - 1);
     cucorei_probes_check(cucorei_bytes_at(build.probes.data, build.probes.size), &hold);
     HOLDS(hold);
     const char *error = cucorei_diagnostic_find_first_error(text, &length);

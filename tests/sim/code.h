@@ -67,10 +67,12 @@ struct jit_log {
 int jit_log_find(struct jit_log *log, const int *options, void *const *values, unsigned count);
 struct image image_copy(const void *bytes);
 int image_check(const struct image *image, struct jit_log log);
+/* What looking for a kernel gives if the image is for other GPUs than device 0, or else success. */
+int image_check_arch(const struct image *image);
 bool image_has_kernel(const struct image *image, const char *name);
 /* The next kernel's name from *position on, or NULL. It can give one name twice. Free it. */
 char *image_next_kernel(const struct image *image, size_t *position);
-/* Reads the numbers after a directive of a kernel in PTX. Those that it leaves out are 1. */
+/* Whether a kernel in PTX has a directive. Reads the numbers after it; those left out are 1. */
 bool image_kernel_directive(const struct image *image, const char *name, const char *directive,
                             int values[3]);
 
@@ -93,7 +95,8 @@ struct kernel {
     drv_kernel handle;
     struct library *library;
     const struct host_kernel *host;
-    struct host_kernel stand_in; /* the host of one that can only be listed; owns its name */
+    struct host_kernel stand_in; /* the host of one that can only be listed */
+    char *symbol;
     struct function *functions;
     struct kernel *next;
 };
@@ -104,6 +107,9 @@ struct function { /* a kernel in one context */
     struct context *context;
     unsigned long long context_id;
     int attributes[DRV_FUNC_ATTRIBUTE_MAX];
+    /* No query tells these two. */
+    int required_block[3];
+    bool counts_clusters;
     struct function *next;
 };
 

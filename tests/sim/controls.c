@@ -75,6 +75,12 @@ static size_t call_count(const char *name) {
     return count;
 }
 
+static size_t failure_count(void) {
+    size_t count;
+    LOCKED(count = dispatch_failure_count());
+    return count;
+}
+
 static void pause_call(const char *name, size_t nth) {
     LOCKED(dispatch_pause_call(name, nth));
 }
@@ -234,6 +240,7 @@ OS_EXPORT const sim_controls simulated_driver_controls = {
     .resume_calls = resume_calls,
     .limit_queues = limit_queues,
     .blocked_count = blocked_count,
+    .failure_count = failure_count,
     .run_when_polled = run_when_polled,
     .must_not_wait = must_not_wait,
     .live = live,

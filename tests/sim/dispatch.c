@@ -20,7 +20,7 @@ static struct entry {
     size_t calls;
 } entries[ENTRY_COUNT] = {DRV_ENTRY_POINTS(ENTRY_ROW)};
 
-static size_t total_calls;
+static size_t total_calls, failed_calls;
 
 static struct {
     const struct entry *only; /* NULL: any */
@@ -100,6 +100,7 @@ static int enter(struct entry *entry) {
 }
 
 static int leave(int result) {
+    if (result != DRV_SUCCESS && result != DRV_ERROR_NOT_READY) failed_calls++;
     if (!this_thread.in_callback) user_objects_destroy_released();
     this_thread.entry_point = NULL;
     os_unlock();
@@ -139,6 +140,10 @@ const char *dispatch_failed_call(void) {
 
 size_t dispatch_call_count(const char *name) {
     return name ? entry_required(name)->calls : total_calls;
+}
+
+size_t dispatch_failure_count(void) {
+    return failed_calls;
 }
 
 void dispatch_pause_call(const char *name, size_t nth) {

@@ -261,6 +261,7 @@
       (int *value, int attribute, drv_function handle), (value, attribute, handle)) \
     X(cuFuncSetAttribute, 12000, 0, \
       (drv_function handle, int attribute, int value), (handle, attribute, value)) \
+    X(cuFuncGetParamCount, 13020, 0, (drv_function handle, size_t *count), (handle, count)) \
     X(cuFuncGetParamInfo, 12040, 0, \
       (drv_function handle, size_t index, size_t *offset, size_t *size), \
       (handle, index, offset, size)) \

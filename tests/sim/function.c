@@ -45,6 +45,13 @@ size_t host_kernel_parameter_offset(const struct host_kernel *kernel, size_t ind
     return start;
 }
 
+int sim_cuFuncGetParamCount(drv_function handle, size_t *count) {
+    struct function *function = function_find(handle);
+    if (!function) return DRV_ERROR_INVALID_HANDLE;
+    *count = host_kernel_parameter_count(function->kernel->host);
+    return DRV_SUCCESS;
+}
+
 int sim_cuFuncGetParamInfo(drv_function handle, size_t index, size_t *offset, size_t *size) {
     struct function *function = function_find(handle);
     if (!function) return DRV_ERROR_INVALID_HANDLE;
@@ -59,6 +66,6 @@ int sim_cuFuncGetParamInfo(drv_function handle, size_t index, size_t *offset, si
 int sim_cuFuncGetName(const char **name, drv_function handle) {
     struct function *function = function_find(handle);
     if (!function) return DRV_ERROR_INVALID_HANDLE;
-    *name = function->kernel->host->name;
+    *name = function->kernel->symbol;
     return DRV_SUCCESS;
 }

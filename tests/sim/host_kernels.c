@@ -120,7 +120,10 @@ static const struct host_kernel kernels[] = {
 
 const struct host_kernel *host_kernel_named(const char *name) {
     for (size_t i = 0; i < COUNT_OF(kernels); i++) {
-        if (strcmp(kernels[i].name, name) == 0) return &kernels[i];
+        char mangled[64];
+        snprintf(mangled, sizeof mangled, "%zu%s", strlen(kernels[i].name), kernels[i].name);
+        bool is_cpp_namesake = strncmp(name, "_Z", 2) == 0 && strstr(name, mangled);
+        if (is_cpp_namesake || strcmp(kernels[i].name, name) == 0) return &kernels[i];
     }
     return strcmp(name, load_box_kernel.name) == 0 ? &load_box_kernel : copy_kernel_named(name);
 }

@@ -63,6 +63,8 @@ static int check_braces(const char *text, struct jit_log log) {
 
 int image_check(const struct image *image, struct jit_log log) {
     if (!image->is_text) return DRV_SUCCESS;
+    if (strtod("2.75", NULL) != 2.75)
+        violation(0, "PTX is assembled in a locale with a decimal comma");
     const char *line = strstr(image->bytes, ".version");
     int major, minor;
     if (!line || sscanf(line, ".version %4d.%4d", &major, &minor) != 2)
@@ -70,6 +72,21 @@ int image_check(const struct image *image, struct jit_log log) {
     int needed_driver = (major + 4) * 1000 + minor * 10; /* PTX 8.0 came with CUDA 12.0 */
     if (needed_driver > process.driver_version) return DRV_ERROR_UNSUPPORTED_PTX_VERSION;
     return check_braces(image->bytes, log);
+}
+
+int image_check_arch(const struct image *image) {
+    const int *device = devices[0].attributes;
+    int major = device[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR];
+    int own = 10 * major + device[DRV_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR], arch = 0;
+    const char *target = image->is_text ? strstr(image->bytes, ".target sm_") : NULL;
+    if (target && sscanf(target, ".target sm_%4d", &arch) == 1 && arch > own)
+        return DRV_ERROR_INVALID_PTX;
+    if (strncmp(image->bytes, "\177ELF", 4) != 0) return DRV_SUCCESS;
+    bool is_new_format = image->bytes[8] == 8;
+    arch = (unsigned char)image->bytes[is_new_format ? 49 : 48];
+    if (is_new_format && arch < 100 && process.driver_version < 13000)
+        return DRV_ERROR_INVALID_IMAGE;
+    return arch / 10 == major && arch <= own ? DRV_SUCCESS : DRV_ERROR_NO_BINARY_FOR_GPU;
 }
 
 static size_t word_length(const char *text) {
@@ -115,5 +132,6 @@ bool image_kernel_directive(const struct image *image, const char *name, const c
     const char *at = head ? strstr(head, directive) : NULL;
     if (!at || at > head + strcspn(head, "{")) return false;
     values[0] = values[1] = values[2] = 1;
-    return sscanf(at + strlen(directive), "%9d ,%9d ,%9d", values, values + 1, values + 2) > 0;
+    (void)sscanf(at + strlen(directive), "%9d ,%9d ,%9d", values, values + 1, values + 2);
+    return true;
 }

@@ -78,6 +78,7 @@ void *grow_array(void *items, size_t count, size_t item_size); /* makes room for
 void dispatch_fail_call(const char *name, size_t nth, int code);
 const char *dispatch_failed_call(void);
 size_t dispatch_call_count(const char *name);
+size_t dispatch_failure_count(void);
 void dispatch_pause_call(const char *name, size_t nth);
 void dispatch_pause_if_chosen(void); /* drops the lock meanwhile */
 size_t dispatch_paused_count(void);

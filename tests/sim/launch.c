@@ -196,8 +196,21 @@ static int unpack(const struct host_kernel *kernel, size_t count, void **extra, 
     return violation(DRV_ERROR_INVALID_VALUE, "%s takes %zu bytes of arguments", kernel->name, end);
 }
 
-int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, void **arguments,
+/* Turns a config into the blocks and threads that really run. */
+static int apply_demands(drv_launch_config *config, const struct function *function) {
+    const int *cluster = &function->attributes[DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
+    for (int axis = 0; axis < 3 && function->counts_clusters; axis++)
+        config->grid[axis] *= (unsigned)cluster[axis];
+    if (!function->required_block[0]) return DRV_SUCCESS;
+    if (volume(config->block) == 1)
+        memcpy(config->block, function->required_block, sizeof config->block);
+    bool fits = memcmp(config->block, function->required_block, sizeof config->block) == 0;
+    return fits ? DRV_SUCCESS : DRV_ERROR_INVALID_VALUE;
+}
+
+int sim_cuLaunchKernelEx(const drv_launch_config *given, drv_function handle, void **arguments,
                          void **extra) {
+    drv_launch_config whole = *given, *config = &whole;
     struct stream *stream;
     void *unpacked[MAX_PARAMETERS];
     if (arguments && extra) return DRV_ERROR_INVALID_VALUE;
@@ -206,6 +219,7 @@ int sim_cuLaunchKernelEx(const drv_launch_config *config, drv_function handle, v
     struct function *function = function_find_in(stream->context, handle);
     if (!function) return DRV_ERROR_INVALID_HANDLE;
     TRY(stream_find_for_work(config->stream, &stream)); /* loading may have dropped the lock */
+    TRY(apply_demands(config, function));
     TRY(check_shape(config, function));
     if (function->kernel->stand_in.name) return DRV_ERROR_NOT_SUPPORTED;
     TRY(check_own_cluster(config, function));

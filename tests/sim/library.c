@@ -21,7 +21,7 @@ static void kernel_destroy(struct kernel *kernel) {
         free(function);
     }
     handle_close(kernel->handle);
-    free((void *)kernel->stand_in.name);
+    free(kernel->symbol);
     free(kernel);
 }
 
@@ -56,14 +56,14 @@ static int wait_and_unload(void *handle, enum handle_kind kind) {
 
 static struct kernel *kernel_open(struct library *library, const char *name) {
     for (struct kernel *kernel = library->kernels; kernel; kernel = kernel->next) {
-        if (strcmp(kernel->host->name, name) == 0) return kernel;
+        if (strcmp(kernel->symbol, name) == 0) return kernel;
     }
     struct kernel *kernel = new_zeroed(sizeof *kernel);
     *kernel = (struct kernel){
         .library = library, .host = host_kernel_named(name), .next = library->kernels};
+    kernel->symbol = memcpy(new_zeroed(strlen(name) + 1), name, strlen(name) + 1);
     if (!kernel->host) {
-        size_t size = strlen(name) + 1;
-        kernel->stand_in.name = memcpy(new_zeroed(size), name, size);
+        kernel->stand_in.name = kernel->symbol;
         kernel->host = &kernel->stand_in;
     }
     kernel->handle = handle_open(HANDLE_KERNEL, kernel, NULL);
@@ -72,6 +72,7 @@ static struct kernel *kernel_open(struct library *library, const char *name) {
 
 static int kernel_named(struct library *library, const char *name, struct kernel **found) {
     TRY(image_check(&library->image, library->log));
+    TRY(image_check_arch(&library->image));
     if (!image_has_kernel(&library->image, name)) return DRV_ERROR_NOT_FOUND;
     *found = kernel_open(library, name);
     if (!(*found)->stand_in.name) return DRV_SUCCESS;
@@ -102,12 +103,16 @@ static void set_default_attributes(struct function *function) {
     own[DRV_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT] = -1;
 
     const struct image *image = &function->kernel->library->image;
-    const char *name = function->kernel->host->name;
+    const char *name = function->kernel->symbol;
     int bounds[3];
     if (image_kernel_directive(image, name, ".maxntid", bounds))
         own[DRV_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = bounds[0] * bounds[1] * bounds[2];
     image_kernel_directive(image, name, ".reqnctapercluster",
                            &own[DRV_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH]);
+    own[DRV_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET] =
+        image_kernel_directive(image, name, ".explicitcluster", bounds);
+    image_kernel_directive(image, name, ".reqntid", function->required_block);
+    function->counts_clusters = image_kernel_directive(image, name, ".blocksareclusters", bounds);
 }
 
 static struct function *function_of(struct kernel *kernel, struct context *context) {
@@ -158,6 +163,7 @@ int library_find_loaded(drv_library handle, struct library **library) {
     struct context *context = context_current();
     if ((*library = handle_find(handle, HANDLE_LIBRARY)) == NULL) return DRV_ERROR_INVALID_HANDLE;
     TRY(image_check(&(*library)->image, (*library)->log));
+    TRY(image_check_arch(&(*library)->image));
     if (!is_loaded_in(*library, context)) wait_to_load(context);
     *library = handle_find(handle, HANDLE_LIBRARY); /* the wait dropped the lock */
     if (!*library) return DRV_ERROR_INVALID_HANDLE;
@@ -203,6 +209,8 @@ static int open_all_kernels(drv_library handle, const struct kernel **first) {
     size_t position = 0;
     if (!library) return DRV_ERROR_INVALID_HANDLE;
     TRY(image_check(&library->image, library->log));
+    /* Code for other GPUs has no kernels to list, and that is no failure. */
+    if (image_check_arch(&library->image) != DRV_SUCCESS) position = library->image.size;
     for (char *name; (name = image_next_kernel(&library->image, &position)) != NULL; free(name))
         kernel_open(library, name);
     *first = library->kernels;
@@ -234,7 +242,7 @@ int sim_cuKernelGetFunction(drv_function *function, drv_kernel handle) {
 int sim_cuKernelGetName(const char **name, drv_kernel handle) {
     struct kernel *kernel = handle_find(handle, HANDLE_KERNEL);
     if (!kernel) return DRV_ERROR_INVALID_HANDLE;
-    *name = kernel->host->name;
+    *name = kernel->symbol;
     return DRV_SUCCESS;
 }
 

@@ -108,6 +108,9 @@ int sim_cuOccupancyMaxActiveClusters(int *clusters, drv_function handle,
     }
     if (size <= 0 || (unsigned)size > largest_cluster(function))
         return DRV_ERROR_INVALID_CLUSTER_SIZE;
+    if (!function->counts_clusters &&
+        config->grid[0] * config->grid[1] * config->grid[2] % (unsigned)size)
+        return DRV_ERROR_INVALID_CLUSTER_SIZE;
     int threads = (int)(config->block[0] * config->block[1] * config->block[2]);
     if (threads <= 0) return DRV_ERROR_INVALID_VALUE;
     *clusters = blocks_per_multiprocessor(function, threads, config->shared_bytes) *

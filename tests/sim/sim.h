@@ -145,6 +145,10 @@ typedef struct sim_controls {
 
     /* Has work run after 20 fruitless queries, rather than 1,000. restore_defaults ends it. */
     void (*run_when_polled)(void);
+
+    /* Of calls that have failed, as compute-sanitizer would report them: "not ready" is an answer.
+     */
+    size_t (*failure_count)(void);
 } sim_controls;
 
 #endif

@@ -22,6 +22,16 @@ static const char source[] =
     "    if (i < n) y[i] = a * x[i] + y[i];\n"
     "}\n";
 
+static const char cub_source[] =
+    "#include <cub/block/block_radix_sort.cuh>\n"
+    "__global__ void sort(int *x) {\n"
+    "    using Sort = cub::BlockRadixSort<int, 128, 1>;\n"
+    "    __shared__ Sort::TempStorage room;\n"
+    "    int items[1] = {x[threadIdx.x]};\n"
+    "    Sort(room).Sort(items);\n"
+    "    x[threadIdx.x] = items[0];\n"
+    "}\n";
+
 static void need(bool holds, const char *what) {
     if (holds) return;
     fprintf(stderr, "the compile benchmark expected %s\n", what);
@@ -41,12 +51,12 @@ static uint64_t digest_of(const unsigned char *bytes, size_t size) {
     return digest;
 }
 
-static cucore_status compile_with_library(const char *cache_dir, bool hit, outcome *result) {
+static cucore_status compile_with_library(const char *text, const char *cache_dir, bool hit, outcome *result) {
     cucore_compile_options options = {.arch = ARCH, .cache_dir = cache_dir};
     cucore_code *code;
     size_t size;
     double start = now();
-    cucore_status status = cucore_code_compile(NULL, source, &options, &code);
+    cucore_status status = cucore_code_compile(NULL, text, &options, &code);
     result->time = now() - start;
     if (status != CUCORE_OK) return status;
     need(cucore_code_was_cached(code) == hit, hit ? "a hit" : "a miss");
@@ -108,8 +118,10 @@ int bench_compile_child(const char *way, const char *path) {
     outcome result = {0, 0};
     if (strcmp(way, "nvrtc") == 0)
         result = compile_with_nvrtc(path);
+    else if (strcmp(way, "cub") == 0)
+        CUCORE_CHECK(compile_with_library(cub_source, path, true, &result));
     else
-        CUCORE_CHECK(compile_with_library(path, strcmp(way, "hit") == 0, &result));
+        CUCORE_CHECK(compile_with_library(source, path, strcmp(way, "hit") == 0, &result));
     return fwrite(&result, sizeof result, 1, stdout) != 1;
 }
 
@@ -174,11 +186,25 @@ static const char *loaded_nvrtc(void) {
     return info.dli_fname;
 }
 
+/* A hit for CUB checks about a thousand headers. */
+static void report_cub(trial *self) {
+    outcome miss = {0, 0};
+    double total = 0;
+    if (compile_with_library(cub_source, self->folder, false, &miss) != CUCORE_OK) {
+        printf("CUB is left out: %s\n", cucore_last_error()->message);
+        return;
+    }
+    self->digest = miss.digest;
+    for (int round = 0; round < HIT_ROUNDS; round++) total += time_child(self, "cub", self->folder);
+    report_amount("Cache miss for a sort from CUB", miss.time / 1e6, "ms", 0);
+    report_amount("  its hit in a fresh process, on average", total / HIT_ROUNDS / 1e6, "ms", 20);
+}
+
 void bench_compile(void) {
     const char *temporary = getenv("TMPDIR");
     trial self;
     outcome first = {0, 0};
-    cucore_status status = compile_with_library(NULL, false, &first);
+    cucore_status status = compile_with_library(source, NULL, false, &first);
     if (status == CUCORE_ERROR_NO_COMPILER) {
         printf("Compiling is left out: %s\n", cucore_last_error()->message);
         return;
@@ -192,6 +218,7 @@ void bench_compile(void) {
                 run_pairs(time_miss, time_nvrtc, &self, MISS_ROUNDS), 1.05);
     report("Cache hit in a fresh process, against NVRTC",
            run_pairs(time_hit, time_nvrtc, &self, HIT_ROUNDS), 50);
+    report_cub(&self);
     empty_folder(self.folder);
     rmdir(self.folder);
 }

@@ -8819,6 +8819,7 @@ typedef struct cucorei_nvrtc_calls {
 
 typedef struct cucorei_nvjitlink_calls {
     CUCOREI_NVJITLINK_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+    bool can_skip_cache; /* It can be told not to use its own cache, as it can from 12.5 on. */
 } cucorei_nvjitlink_calls;
 
 typedef struct cucorei_nvvm_calls {
@@ -8836,9 +8837,6 @@ CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 
 /* The version of NVRTC, once that is loaded. */
 CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
-
-/* The loaded nvJitLink can be told not to use its own cache, as it can from 12.5 on. */
-CUCOREI_SHARED bool cucorei_nvjitlink_can_skip_cache;
 
 /* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);
@@ -9640,7 +9638,7 @@ static bool cucorei_nvjitlink_accept_library(void *library, const char **symbol)
     void *address = cucorei_os_library_symbol(library, "nvJitLinkVersion");
     memcpy(&get_version, &address, sizeof address);
     if (get_version) get_version(&major, &minor);
-    cucorei_nvjitlink_can_skip_cache = major > 12 || minor >= 5;
+    cucorei_nvjitlink.can_skip_cache = major > 12 || minor >= 5;
     return !cucorei_entry_points_resolve(&cucorei_nvjitlink, symbols, CUCOREI_COUNT(symbols),
                                          cucorei_nvjitlink_find_symbol, library);
 }
@@ -25818,7 +25816,7 @@ static void cucorei_nvjitlink_add_flags(const cucorei_build *build, cucorei_blob
     const cucore_compile_options *options = &build->options;
     cucorei_blob_append_string(flags, "-arch=sm_", build->target.arch);
     /* nvJitLink's own cache would write files, and start the driver to do so. */
-    cucorei_flags_add_switch(flags, cucorei_nvjitlink_can_skip_cache, "-no-cache");
+    cucorei_flags_add_switch(flags, cucorei_nvjitlink.can_skip_cache, "-no-cache");
     cucorei_flags_add_switch(flags, build->lto, "-lto");
     cucorei_flags_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
     cucorei_flags_add_number(flags, "-maxrregcount=", options->max_registers);

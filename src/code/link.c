@@ -24,7 +24,7 @@ static void cucorei_nvjitlink_add_flags(const cucorei_build *build, cucorei_blob
     const cucore_compile_options *options = &build->options;
     cucorei_blob_append_string(flags, "-arch=sm_", build->target.arch);
     /* nvJitLink's own cache would write files, and start the driver to do so. */
-    cucorei_flags_add_switch(flags, cucorei_nvjitlink_can_skip_cache, "-no-cache");
+    cucorei_flags_add_switch(flags, cucorei_nvjitlink.can_skip_cache, "-no-cache");
     cucorei_flags_add_switch(flags, build->lto, "-lto");
     cucorei_flags_add_switch(flags, build->target.kind == CUCORE_CODE_PTX, "-ptx");
     cucorei_flags_add_number(flags, "-maxrregcount=", options->max_registers);

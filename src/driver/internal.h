@@ -286,6 +286,7 @@ typedef struct cucorei_nvrtc_calls {
 
 typedef struct cucorei_nvjitlink_calls {
     CUCOREI_NVJITLINK_CALLS(CUCOREI_TOOL_MEMBER, CUCOREI_ABI_TYPE)
+    bool can_skip_cache; /* It can be told not to use its own cache, as it can from 12.5 on. */
 } cucorei_nvjitlink_calls;
 
 typedef struct cucorei_nvvm_calls {
@@ -303,9 +304,6 @@ CUCOREI_SHARED cucorei_tool cucorei_tools[CUCOREI_TOOL_COUNT];
 
 /* The version of NVRTC, once that is loaded. */
 CUCOREI_SHARED struct { int major, minor; } cucorei_nvrtc_version;
-
-/* The loaded nvJitLink can be told not to use its own cache, as it can from 12.5 on. */
-CUCOREI_SHARED bool cucorei_nvjitlink_can_skip_cache;
 
 /* Returns whether the loaded NVRTC is of this version or a later one. */
 CUCOREI_SHARED bool cucorei_nvrtc_is_at_least(int major, int minor);

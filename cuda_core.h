@@ -21594,9 +21594,17 @@ CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibr
 
 /* ---- What loaded code contains (symbols.c) ---- */
 
+/* A kernel under the last part of its name in the source, such as "step" for physics::step. */
+typedef struct cucorei_kernel_key {
+    uint64_t hash;
+    const char *symbol;
+} cucorei_kernel_key;
+
+/* Both arrays follow this struct in one allocation. */
 typedef struct cucorei_kernel_list {
     size_t count;
-    const char **symbols; /* They are sorted, and end with NULL. */
+    cucorei_kernel_key *keys; /* They are sorted by hash. */
+    const char **symbols;     /* They are sorted, and end with NULL. */
 } cucorei_kernel_list;
 
 /* Returns whether the driver is of CUDA 12.4 or later, which listing kernels needs. */
@@ -21607,6 +21615,9 @@ CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
                                                       const cucorei_kernel_list **list);
 
 /* ---- Finding a kernel by the name that it has in the source (names.c) ---- */
+
+/* Fills in the keys of a new list from its symbols. */
+CUCOREI_SHARED void cucorei_kernel_list_index(cucorei_kernel_list *list);
 
 /* Gives the symbol to ask the driver for, in loaded code. `name` is a symbol, a name expression,
  * the plain or qualified name of a C++ kernel, or NULL for the only kernel. This fails if several
@@ -21764,6 +21775,7 @@ typedef struct cucorei_found_header {
     struct cucorei_found_header *next;
     const char *path; /* It follows this struct. For a text in memory, it is the name. */
     const char *text; /* It is NULL for a file. */
+    uint64_t touched; /* When the file had last been changed, as of the scan. */
     cucorei_header_origin origin;
     bool has_no_folder; /* Its neighbours are in the working folder, and so come last. */
     bool has_bom;
@@ -21797,8 +21809,9 @@ typedef struct cucorei_include_scan {
     const cucorei_found_header *header_with_cr; /* Its lines end in CR alone. It may be NULL. */
     cucorei_blob includes, names;               /* These are cucorei_include, and their strings. */
     bool has_includes;
-    char gap[384]; /* It says why the result may depend on more than the probes, or is "". */
-    bool failed;   /* Memory ran out. Each blob has such a field too. */
+    bool may_be_blind; /* The source may reach a file in a way that supply.c cannot redirect. */
+    char gap[384];     /* It says why the result may depend on more than the probes, or is "". */
+    bool failed;       /* Memory ran out. Each blob has such a field too. */
 
     cucorei_blob folders;    /* The program's include folders, as strings. */
     cucorei_blob preamble;   /* The flags that define or include something, as directives. */
@@ -21808,6 +21821,7 @@ typedef struct cucorei_include_scan {
     cucorei_table tried;  /* It has a key for each missing folder that has a probe. */
     cucorei_table macros; /* It leads from a macro's name to its latest definition. */
     cucorei_blob definitions, macro_includes; /* include_macros.c gives their layout. */
+    size_t macros_followed; /* The lines before this offset have been followed at least once. */
 
     cucorei_blob contents; /* The file that was read last. */
     cucorei_blob text;     /* The text being scanned, with its continued lines joined. */
@@ -21818,6 +21832,10 @@ typedef struct cucorei_include_scan {
 /* Finds all that the build's source can include, given the program's flags for NVRTC as an array
  * that ends with NULL. This fails only if memory runs out. */
 CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan, const char *const *flags);
+
+/* Gives one of the program's files that has been written to since it was scanned, or NULL. */
+CUCOREI_SHARED const cucorei_found_header *
+cucorei_scan_find_change(const cucorei_include_scan *scan);
 
 /* Frees a scan and all that it owns. */
 CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan);
@@ -21883,22 +21901,32 @@ CUCOREI_SHARED void cucorei_scan_add_definition(cucorei_include_scan *scan, cons
 CUCOREI_SHARED void cucorei_scan_add_macro_include(cucorei_include_scan *scan, const char *at,
                                                    cucorei_found_header *includer);
 
-/* Follows each of those, by all the definitions that have been noted so far. */
+/* Follows those by the definitions that have been noted so far. If it finds no new header, then all
+ * have been followed by all definitions. */
 CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan);
 
 /* ---- The headers that NVRTC gets in memory (supply.c) ---- */
 
-/* Appends each of them to `headers` as two strings, its name and its text. If the source must
- * change too, the new one is put in `source`. This fails only if memory runs out. */
-CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
-                                                  cucorei_blob *headers);
+/* Sets `headers` to two strings for each of them, its name and its text. If the source must change
+ * too, the new one is put in `source`. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, bool with_standard,
+                                                  cucorei_blob *source, cucorei_blob *headers);
 
 /* ---- The folders for precompiled headers (pch.c) ---- */
 
-/* Locks a folder for the headers that have these probes, and appends NVRTC's flags for using it.
- * The caller closes the lock after compiling. If the result is NULL, nothing is precompiled. */
-CUCOREI_SHARED FILE *cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
-                                       cucorei_blob *flags);
+/* A folder that one compilation has to itself. */
+typedef struct cucorei_pch_slot {
+    FILE *lock; /* It is NULL if there is no folder, and nothing is precompiled. */
+    char folder[CUCOREI_PATH_SIZE];
+} cucorei_pch_slot;
+
+/* Locks a folder for the headers that have these probes, and appends NVRTC's flags for using it. */
+CUCOREI_SHARED void cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
+                                      cucorei_pch_slot *slot, cucorei_blob *flags);
+
+/* Unlocks the folder, if there is one. is_spoilt says that a header changed during the compilation,
+ * so that what is in the folder may not be what its name stands for, and must go. */
+CUCOREI_SHARED void cucorei_pch_end(cucorei_pch_slot *slot, bool is_spoilt);
 
 /* ---- Saying what to do about a failure of NVRTC (advice.c) ---- */
 
@@ -22590,7 +22618,7 @@ static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
 
 /* Returns what a linker would trip over in a section of a checked cubin, or NULL. */
 static const char *cucorei_cubin_find_damage_for_link(cucorei_bytes image, uint64_t index) {
-    enum { EXECUTABLE = 4 };
+    enum { EXECUTABLE = 4, SYMBOL_IN_INFO = 0xFFFFFF };
     uint64_t count = cucorei_elf_count_sections(image);
     cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
     cucorei_elf_section section = cucorei_elf_get_section(image, index);
@@ -22608,7 +22636,11 @@ static const char *cucorei_cubin_find_damage_for_link(cucorei_bytes image, uint6
     if (!index) return entry.type ? "has a type" : NULL;
     if (entry.size && entry.type != CUCOREI_ELF_STRINGS && !entry.alignment)
         return "has no alignment";
-    if (entry.type == CUCOREI_CUBIN_CALLS && !entry.item_size) return "has items of no size";
+    if (entry.type == CUCOREI_CUBIN_CALLS && entry.item_size != 8)
+        return "has items of a wrong size";
+    uint64_t symbols = cucorei_elf_get_entry(image, entry.link).size / CUCOREI_ELF_SYMBOL_SIZE;
+    if (entry.flags & EXECUTABLE && (entry.info & SYMBOL_IN_INFO) >= symbols)
+        return "is the code of no symbol";
     if (entry.name_at && section.name[-1]) return "has only the end of a name";
     return cucorei_cubin_type_fits_name(section) ? NULL : "has the wrong type";
 }
@@ -23437,15 +23469,18 @@ static int cucorei_code_compare_kernel_names(const void *a, const void *b) {
 static cucore_status cucorei_code_store_kernels(cucore_code *code, const cucorei_CUkernel *kernels,
                                                 unsigned count) {
     cucorei_kernel_list *list = (cucorei_kernel_list *)cucorei_alloc_zeroed(
-        sizeof *list + ((size_t)count + 1) * sizeof(char *));
+        sizeof *list + count * sizeof *list->keys + ((size_t)count + 1) * sizeof(char *));
     cucore_status status = CUCORE_OK;
     CUCOREI_GOT(list);
     list->count = count;
-    list->symbols = (const char **)(list + 1);
+    list->keys = (cucorei_kernel_key *)(list + 1);
+    list->symbols = (const char **)(list->keys + count);
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
         status = CUCOREI_CU(KernelGetName, (&list->symbols[i], kernels[i]));
-    if (status == CUCORE_OK)
+    if (status == CUCORE_OK) {
         qsort(list->symbols, count, sizeof(char *), cucorei_code_compare_kernel_names);
+        cucorei_kernel_list_index(list);
+    }
     if (status != CUCORE_OK || !cucorei_atomic_compare_swap(&code->kernels, 0, (uintptr_t)list))
         cucorei_alloc_free(list);
     return status;
@@ -23605,8 +23640,6 @@ typedef enum cucorei_name_fit {
 
 static cucorei_name_fit cucorei_symbol_fit(const char *symbol, const char *wanted) {
     char name[CUCOREI_QUALIFIED_NAME_SIZE];
-    const char *colon = strrchr(wanted, ':');
-    if (!strstr(symbol, colon ? colon + 1 : wanted)) return CUCOREI_NAME_DIFFERS;
     cucorei_symbol_get_name(symbol, name);
     if (!name[0]) return CUCOREI_NAME_DIFFERS;
     if (strcmp(name, wanted) == 0 || strcmp(name + 2, wanted) == 0) return CUCOREI_NAME_IS_WHOLE;
@@ -23646,24 +23679,59 @@ static int cucorei_symbol_compare(const void *name, const void *element) {
     return strcmp((const char *)name, *(const char *const *)element);
 }
 
+static uint64_t cucorei_name_hash_last_part(const char *name) {
+    const char *colon = strrchr(name, ':');
+    const char *part = colon ? colon + 1 : name;
+    return cucorei_checksum(part, strlen(part));
+}
+
+static int cucorei_kernel_key_compare(const void *a, const void *b) {
+    uint64_t first = ((const cucorei_kernel_key *)a)->hash;
+    uint64_t second = ((const cucorei_kernel_key *)b)->hash;
+    return (first > second) - (first < second);
+}
+
+CUCOREI_SHARED void cucorei_kernel_list_index(cucorei_kernel_list *list) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    for (size_t i = 0; i < list->count; i++) {
+        cucorei_symbol_get_name(list->symbols[i], name);
+        list->keys[i].hash = cucorei_name_hash_last_part(name);
+        list->keys[i].symbol = list->symbols[i];
+    }
+    qsort(list->keys, list->count, sizeof *list->keys, cucorei_kernel_key_compare);
+}
+
+/* Returns how many kernels fit a C++ name best. If there are any, *symbol is set to one of them. */
+static size_t cucorei_kernel_list_find(const cucorei_kernel_list *list, const char *name,
+                                       const char **symbol) {
+    cucorei_kernel_key wanted = {cucorei_name_hash_last_part(name), NULL};
+    cucorei_name_fit best = CUCOREI_NAME_ENDS_SO;
+    size_t fitting = 0;
+    const cucorei_kernel_key *key = (const cucorei_kernel_key *)bsearch(
+        &wanted, list->keys, list->count, sizeof wanted, cucorei_kernel_key_compare);
+    if (!key) return 0;
+    while (key > list->keys && key[-1].hash == wanted.hash) key--;
+    for (; key < list->keys + list->count && key->hash == wanted.hash; key++) {
+        cucorei_name_fit fit = cucorei_symbol_fit(key->symbol, name);
+        if (fit < best) continue;
+        fitting = fit == best ? fitting + 1 : 1;
+        best = fit;
+        *symbol = key->symbol;
+    }
+    return fitting;
+}
+
 CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, const char *name,
                                                          const char **symbol) {
-    cucorei_name_fit best = CUCOREI_NAME_DIFFERS;
     const cucorei_kernel_list *kernels = NULL;
-    size_t fitting = 0;
     *symbol = name ? cucorei_code_find_symbol(code, name) : "(any)";
     if (name && (*symbol != name || !cucorei_driver_can_list_kernels())) return CUCORE_OK;
     CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
     const char *const *symbols = kernels->symbols;
     if (name && bsearch(name, symbols, kernels->count, sizeof *symbols, cucorei_symbol_compare))
         return CUCORE_OK;
-    for (size_t i = 0; i < kernels->count; i++) {
-        cucorei_name_fit fit = name ? cucorei_symbol_fit(symbols[i], name) : CUCOREI_NAME_IS_WHOLE;
-        if (fit == CUCOREI_NAME_DIFFERS || fit < best) continue;
-        fitting = fit == best ? fitting + 1 : 1;
-        best = fit;
-        *symbol = symbols[i];
-    }
+    if (!name && kernels->count) *symbol = symbols[0];
+    size_t fitting = name ? cucorei_kernel_list_find(kernels, name, symbol) : kernels->count;
     return fitting > 1 ? cucorei_code_name_is_ambiguous(code, symbols, name) : CUCORE_OK;
 }
 
@@ -24536,6 +24604,7 @@ static cucorei_found_header *cucorei_scan_try(cucorei_include_scan *scan, const 
     void *known = cucorei_table_find(&scan->paths, key);
     if (known) return known == scan ? NULL : (cucorei_found_header *)known;
     if (scan->paths.count >= CUCOREI_SCAN_MAX_PATHS) {
+        scan->may_be_blind = true;
         cucorei_scan_note_gap(scan, "it has over %d paths to check", CUCOREI_SCAN_MAX_PATHS);
         return NULL;
     }
@@ -24630,6 +24699,10 @@ CUCOREI_SHARED bool cucorei_scan_follow(cucorei_include_scan *scan, const char *
         include.header && !include.header->text && include.header->origin == CUCOREI_FROM_PROGRAM;
     bool is_from_toolkit = includer->origin == CUCOREI_FROM_TOOLKIT && !includer->text;
     if (is_own_file && !is_from_toolkit && mention != CUCOREI_MENTION_NEXT) {
+        /* One forwarding header cannot stand for both this file and another of the same name. */
+        if (mention == CUCOREI_MENTION_FIXED && !includer->text &&
+            cucorei_standard_header_find(scan->name))
+            scan->may_be_blind = true;
         cucorei_blob_append(&scan->includes, &include, sizeof include);
         cucorei_blob_append_string(&scan->names, "", scan->name);
     }
@@ -24642,6 +24715,8 @@ static void cucorei_scan_header(cucorei_include_scan *scan, cucorei_found_header
         cucorei_scan_text(scan, header->text, strlen(header->text), header);
         return;
     }
+    cucorei_file_info facts;
+    if (cucorei_file_get_info(header->path, &facts)) header->touched = facts.touched;
     /* A header's time is taken before it is read, so that a change in between is noticed. */
     uint64_t kind = cucorei_header_probe_kind(header);
     if (kind == CUCOREI_PROBE_STAMP) cucorei_scan_probe(scan, header->path, kind);
@@ -24744,6 +24819,17 @@ CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan,
     }
     if (scan->has_includes) cucorei_scan_probe(scan, "", CUCOREI_PROBE_STANDARD_HEADERS);
     return cucorei_scan_has_failed(scan) ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+CUCOREI_SHARED const cucorei_found_header *
+cucorei_scan_find_change(const cucorei_include_scan *scan) {
+    for (const cucorei_found_header *header = scan->first; header; header = header->next) {
+        cucorei_file_info facts;
+        if (header->text || header->origin == CUCOREI_FROM_TOOLKIT) continue;
+        if (!cucorei_file_get_info(header->path, &facts) || facts.touched != header->touched)
+            return header;
+    }
+    return NULL;
 }
 
 CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan) {
@@ -25098,22 +25184,35 @@ static void cucorei_scan_follow_macro(cucorei_include_scan *scan, const char *li
         cucorei_expansion_step(scan, &expansion);
     }
     if (expansion.results.failed || expansion.current.failed) scan->failed = true;
-    if (!expansion.is_complete && includer->origin == CUCOREI_FROM_PROGRAM)
+    if (!expansion.is_complete && includer->origin == CUCOREI_FROM_PROGRAM) {
+        scan->may_be_blind = true;
         cucorei_scan_note_gap(scan, "it is not known which file \"#include %.100s\" in %s names",
                               line, includer->path);
+    }
     cucorei_alloc_free(expansion.results.data);
     cucorei_alloc_free(expansion.seen.entries);
     cucorei_alloc_free(expansion.current.data);
 }
 
-CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan) {
-    for (size_t at = 0; at < scan->macro_includes.size && !scan->failed;) {
+/* Follows the lines from an offset of scan->macro_includes on. */
+static void cucorei_scan_follow_macros_from(cucorei_include_scan *scan, size_t at) {
+    while (at < scan->macro_includes.size && !scan->failed) {
         void *includer = NULL;
         memcpy(&includer, scan->macro_includes.data + at, sizeof includer);
         const char *line = scan->macro_includes.data + at + sizeof includer;
         cucorei_scan_follow_macro(scan, line, (cucorei_found_header *)includer);
         at += sizeof includer + strlen(line) + 1;
     }
+}
+
+/* The new lines come first, so that a long chain of them does not repeat the old ones at each link.
+ */
+CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan) {
+    const cucorei_found_header *last = scan->last;
+    size_t first_new = scan->macros_followed;
+    scan->macros_followed = scan->macro_includes.size;
+    cucorei_scan_follow_macros_from(scan, first_new);
+    if (first_new && scan->last == last) cucorei_scan_follow_macros_from(scan, 0);
 }
 
 /* ---- The headers that NVRTC gets in memory ----
@@ -25159,8 +25258,9 @@ static const char *cucorei_line_skip_blanks(const char *at) {
 /* Returns where the name is on a line that is an #include, or "" for any other line. */
 static const char *cucorei_line_find_included_name(const char *line) {
     const char *at = cucorei_line_skip_blanks(line);
-    if (*at != '#') return "";
-    at = cucorei_line_skip_blanks(at + 1);
+    bool is_digraph = strncmp(at, "%:", 2) == 0;
+    if (*at != '#' && !is_digraph) return "";
+    at = cucorei_line_skip_blanks(at + (is_digraph ? 2 : 1));
     size_t length = cucorei_scan_word_length(at);
     return cucorei_word_is(at, length, "include") ? cucorei_line_skip_blanks(at + length) : "";
 }
@@ -25297,10 +25397,12 @@ static void cucorei_supply_append_standard(cucorei_include_scan *scan, const cuc
     cucorei_blob_append_string(out, "", header->source);
 }
 
-CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
-                                                  cucorei_blob *headers) {
+CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, bool with_standard,
+                                                  cucorei_blob *source, cucorei_blob *headers) {
     cucorei_supplied_names names = {{NULL, 0, 0}, {NULL, 0, 0}};
-    if (scan->has_includes || scan->macro_includes.size)
+    source->size = 0;
+    headers->size = 0;
+    if (with_standard && (scan->has_includes || scan->macro_includes.size))
         cucorei_supply_choose_standard(scan, &names.standard);
     cucorei_supply_choose_files(scan, &names, headers);
     if (scan->first->is_supplied)
@@ -25339,29 +25441,41 @@ static bool cucorei_pch_slot_path(const char *parent, uint64_t version, unsigned
     return cucorei_path_join(path, parent, strlen(parent), name);
 }
 
-CUCOREI_SHARED FILE *cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
-                                       cucorei_blob *flags) {
+CUCOREI_SHARED void cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
+                                      cucorei_pch_slot *slot, cucorei_blob *flags) {
     const char *parent = build->options.pch_dir;
     unsigned first = (unsigned)cucorei_atomic_load(&cucorei_globals.pch_slot);
-    char path[CUCOREI_PATH_SIZE];
+    char *path = slot->folder;
     cucorei_hash version = {0, 0};
     cucorei_hash_bytes(&version, probes.data, probes.size);
     cucorei_headers_hash(&version, build->options.headers);
-    if (!cucorei_pch_slot_path(parent, version.low, first, "", path)) return NULL;
+    if (!cucorei_pch_slot_path(parent, version.low, first, "", path)) return;
     cucorei_folder_create_with_parents(path);
     for (unsigned tried = 0; tried <= CUCOREI_PCH_SLOTS; tried++) {
-        unsigned slot = tried ? tried - 1 : first;
-        if (!cucorei_pch_slot_path(parent, version.low, slot, ".lock", path)) return NULL;
-        FILE *lock = cucorei_file_try_lock(path);
-        if (!lock) continue;
-        cucorei_atomic_store(&cucorei_globals.pch_slot, slot);
-        cucorei_pch_slot_path(parent, version.low, slot, "", path);
+        unsigned number = tried ? tried - 1 : first;
+        if (!cucorei_pch_slot_path(parent, version.low, number, ".lock", path)) return;
+        slot->lock = cucorei_file_try_lock(path);
+        if (!slot->lock) continue;
+        cucorei_atomic_store(&cucorei_globals.pch_slot, number);
+        cucorei_pch_slot_path(parent, version.low, number, "", path);
         cucorei_folder_create_with_parents(path);
         cucorei_blob_append_string(flags, "", "--pch");
         cucorei_blob_append_string(flags, "--pch-dir=", path);
-        return lock;
+        return;
     }
-    return NULL;
+}
+
+static void cucorei_pch_remove_file(void *argument, const char *name) {
+    const char *folder = (const char *)argument;
+    char path[CUCOREI_PATH_SIZE];
+    if (strstr(name, ".pch") && cucorei_path_join(path, folder, strlen(folder), name))
+        cucorei_file_remove(path);
+}
+
+CUCOREI_SHARED void cucorei_pch_end(cucorei_pch_slot *slot, bool is_spoilt) {
+    if (!slot->lock) return;
+    if (is_spoilt) cucorei_folder_list(slot->folder, cucorei_pch_remove_file, slot->folder);
+    fclose(slot->lock);
 }
 
 /* ---- Saying what to do about a failure of NVRTC ----
@@ -25576,7 +25690,7 @@ typedef struct cucorei_nvrtc_job {
     cucorei_blob flags;   /* They are strings. */
     cucorei_blob source;  /* It is empty unless the build's source had to be rewritten. */
     cucorei_blob headers; /* These are strings: each header's name, and then its text. */
-    FILE *pch_lock;
+    cucorei_pch_slot pch;
 
     /* These belong to one attempt. */
     cucorei_nvrtcProgram program;
@@ -25602,16 +25716,17 @@ static cucore_status cucorei_nvrtc_prepare_headers(cucorei_nvrtc_job *job) {
     cucore_status status = cucorei_scan_run(job->scan, flags);
     cucorei_alloc_free(flags);
     CUCOREI_TRY(status);
-    CUCOREI_TRY(cucorei_supply_texts(job->scan, &job->source, &job->headers));
+    CUCOREI_TRY(
+        cucorei_supply_texts(job->scan, !job->scan->may_be_blind, &job->source, &job->headers));
     CUCOREI_BLOB_EACH_STRING(folder, &job->toolkit.folders) {
         cucorei_blob_append_string(&job->flags, "--include-path=", folder);
     }
     if (job->scan->gap[0])
         cucorei_build_forgo_cache(build, "%s", job->scan->gap);
     else if (precompiles && build->probes.size > start)
-        job->pch_lock = cucorei_pch_begin(
-            build, cucorei_bytes_at(build->probes.data + start, build->probes.size - start),
-            &job->flags);
+        cucorei_pch_begin(build,
+                          cucorei_bytes_at(build->probes.data + start, build->probes.size - start),
+                          &job->pch, &job->flags);
     return CUCORE_OK;
 }
 
@@ -25675,6 +25790,12 @@ static cucore_status cucorei_nvrtc_run(cucorei_nvrtc_job *job, cucore_code **cod
     cucorei_nvrtc_add_flags(build, &job->flags);
     CUCOREI_TRY(cucorei_nvrtc_prepare_headers(job));
     CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    /* A standard header could hide a file that the scan did not see, so there it is a last resort.
+     */
+    if (result && job->scan->may_be_blind && strstr(build->log.data, "cannot open source file")) {
+        CUCOREI_TRY(cucorei_supply_texts(job->scan, true, &job->source, &job->headers));
+        CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    }
     /* NVRTC refuses a function or variable that is not marked for the device, even a mere
      * declaration. Headers that are shared with C have those, and so has cuda.h. Its cure is not
      * given from the start, since it also changes what some valid sources mean. */
@@ -25695,7 +25816,12 @@ CUCOREI_SHARED cucore_status cucorei_build_compile_cuda(cucorei_build *build, cu
     job.build = build;
     cucore_status status = cucorei_nvrtc_run(&job, code);
     cucorei_nvrtc_end_attempt(&job);
-    if (job.pch_lock) fclose(job.pch_lock);
+    /* The probes alone would miss a change that has been undone again. */
+    const cucorei_found_header *changed =
+        job.scan && job.scan->takes_probes ? cucorei_scan_find_change(job.scan) : NULL;
+    if (changed)
+        cucorei_build_forgo_cache(build, "%s changed while it was being made", changed->path);
+    cucorei_pch_end(&job.pch, changed != NULL);
     if (job.scan) cucorei_scan_free(job.scan);
     cucorei_alloc_free(job.toolkit.folders.data);
     cucorei_alloc_free(job.flags.data);
@@ -34461,7 +34587,8 @@ static cucore_status cucorei_node_insert(const cucorei_edit *edit,
         GraphAddNode, (&handle, node->graph, place->last, place->last_count, &draft->params),
         INVALID_VALUE, INVALID_ARGUMENT,
         "the driver refuses the node: a dependency is repeated, its condition is another graph's "
-        "or is taken, its allocation is freed already, or a body cannot have its kind"));
+        "or is taken, its allocation is freed already, a body cannot have its kind, or its kernel "
+        "requires another size of block"));
     cucore_status status = cucorei_node_set_attributes(handle, node, &draft->launch.config);
     if (status == CUCORE_OK && options->stream)
         status = CUCOREI_CU(StreamUpdateCaptureDependencies,

@@ -249,7 +249,7 @@ static bool cucorei_cubin_type_fits_name(cucorei_elf_section section) {
 
 /* Returns what a linker would trip over in a section of a checked cubin, or NULL. */
 static const char *cucorei_cubin_find_damage_for_link(cucorei_bytes image, uint64_t index) {
-    enum { EXECUTABLE = 4 };
+    enum { EXECUTABLE = 4, SYMBOL_IN_INFO = 0xFFFFFF };
     uint64_t count = cucorei_elf_count_sections(image);
     cucorei_elf_entry entry = cucorei_elf_get_entry(image, index);
     cucorei_elf_section section = cucorei_elf_get_section(image, index);
@@ -267,7 +267,11 @@ static const char *cucorei_cubin_find_damage_for_link(cucorei_bytes image, uint6
     if (!index) return entry.type ? "has a type" : NULL;
     if (entry.size && entry.type != CUCOREI_ELF_STRINGS && !entry.alignment)
         return "has no alignment";
-    if (entry.type == CUCOREI_CUBIN_CALLS && !entry.item_size) return "has items of no size";
+    if (entry.type == CUCOREI_CUBIN_CALLS && entry.item_size != 8)
+        return "has items of a wrong size";
+    uint64_t symbols = cucorei_elf_get_entry(image, entry.link).size / CUCOREI_ELF_SYMBOL_SIZE;
+    if (entry.flags & EXECUTABLE && (entry.info & SYMBOL_IN_INFO) >= symbols)
+        return "is the code of no symbol";
     if (entry.name_at && section.name[-1]) return "has only the end of a name";
     return cucorei_cubin_type_fits_name(section) ? NULL : "has the wrong type";
 }

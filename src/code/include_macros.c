@@ -191,20 +191,33 @@ static void cucorei_scan_follow_macro(cucorei_include_scan *scan, const char *li
         cucorei_expansion_step(scan, &expansion);
     }
     if (expansion.results.failed || expansion.current.failed) scan->failed = true;
-    if (!expansion.is_complete && includer->origin == CUCOREI_FROM_PROGRAM)
+    if (!expansion.is_complete && includer->origin == CUCOREI_FROM_PROGRAM) {
+        scan->may_be_blind = true;
         cucorei_scan_note_gap(scan, "it is not known which file \"#include %.100s\" in %s names",
                               line, includer->path);
+    }
     cucorei_alloc_free(expansion.results.data);
     cucorei_alloc_free(expansion.seen.entries);
     cucorei_alloc_free(expansion.current.data);
 }
 
-CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan) {
-    for (size_t at = 0; at < scan->macro_includes.size && !scan->failed;) {
+/* Follows the lines from an offset of scan->macro_includes on. */
+static void cucorei_scan_follow_macros_from(cucorei_include_scan *scan, size_t at) {
+    while (at < scan->macro_includes.size && !scan->failed) {
         void *includer = NULL;
         memcpy(&includer, scan->macro_includes.data + at, sizeof includer);
         const char *line = scan->macro_includes.data + at + sizeof includer;
         cucorei_scan_follow_macro(scan, line, (cucorei_found_header *)includer);
         at += sizeof includer + strlen(line) + 1;
     }
+}
+
+/* The new lines come first, so that a long chain of them does not repeat the old ones at each link.
+ */
+CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan) {
+    const cucorei_found_header *last = scan->last;
+    size_t first_new = scan->macros_followed;
+    scan->macros_followed = scan->macro_includes.size;
+    cucorei_scan_follow_macros_from(scan, first_new);
+    if (first_new && scan->last == last) cucorei_scan_follow_macros_from(scan, 0);
 }

@@ -122,6 +122,7 @@ static cucorei_found_header *cucorei_scan_try(cucorei_include_scan *scan, const 
     void *known = cucorei_table_find(&scan->paths, key);
     if (known) return known == scan ? NULL : (cucorei_found_header *)known;
     if (scan->paths.count >= CUCOREI_SCAN_MAX_PATHS) {
+        scan->may_be_blind = true;
         cucorei_scan_note_gap(scan, "it has over %d paths to check", CUCOREI_SCAN_MAX_PATHS);
         return NULL;
     }
@@ -216,6 +217,10 @@ CUCOREI_SHARED bool cucorei_scan_follow(cucorei_include_scan *scan, const char *
         include.header && !include.header->text && include.header->origin == CUCOREI_FROM_PROGRAM;
     bool is_from_toolkit = includer->origin == CUCOREI_FROM_TOOLKIT && !includer->text;
     if (is_own_file && !is_from_toolkit && mention != CUCOREI_MENTION_NEXT) {
+        /* One forwarding header cannot stand for both this file and another of the same name. */
+        if (mention == CUCOREI_MENTION_FIXED && !includer->text &&
+            cucorei_standard_header_find(scan->name))
+            scan->may_be_blind = true;
         cucorei_blob_append(&scan->includes, &include, sizeof include);
         cucorei_blob_append_string(&scan->names, "", scan->name);
     }
@@ -228,6 +233,8 @@ static void cucorei_scan_header(cucorei_include_scan *scan, cucorei_found_header
         cucorei_scan_text(scan, header->text, strlen(header->text), header);
         return;
     }
+    cucorei_file_info facts;
+    if (cucorei_file_get_info(header->path, &facts)) header->touched = facts.touched;
     /* A header's time is taken before it is read, so that a change in between is noticed. */
     uint64_t kind = cucorei_header_probe_kind(header);
     if (kind == CUCOREI_PROBE_STAMP) cucorei_scan_probe(scan, header->path, kind);
@@ -330,6 +337,17 @@ CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan,
     }
     if (scan->has_includes) cucorei_scan_probe(scan, "", CUCOREI_PROBE_STANDARD_HEADERS);
     return cucorei_scan_has_failed(scan) ? CUCORE_ERROR_OUT_OF_MEMORY : CUCORE_OK;
+}
+
+CUCOREI_SHARED const cucorei_found_header *
+cucorei_scan_find_change(const cucorei_include_scan *scan) {
+    for (const cucorei_found_header *header = scan->first; header; header = header->next) {
+        cucorei_file_info facts;
+        if (header->text || header->origin == CUCOREI_FROM_TOOLKIT) continue;
+        if (!cucorei_file_get_info(header->path, &facts) || facts.touched != header->touched)
+            return header;
+    }
+    return NULL;
 }
 
 CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan) {

@@ -272,9 +272,17 @@ CUCOREI_SHARED cucore_status cucorei_code_load(cucore_code *code, cucorei_CUlibr
 
 /* ---- What loaded code contains (symbols.c) ---- */
 
+/* A kernel under the last part of its name in the source, such as "step" for physics::step. */
+typedef struct cucorei_kernel_key {
+    uint64_t hash;
+    const char *symbol;
+} cucorei_kernel_key;
+
+/* Both arrays follow this struct in one allocation. */
 typedef struct cucorei_kernel_list {
     size_t count;
-    const char **symbols; /* They are sorted, and end with NULL. */
+    cucorei_kernel_key *keys; /* They are sorted by hash. */
+    const char **symbols;     /* They are sorted, and end with NULL. */
 } cucorei_kernel_list;
 
 /* Returns whether the driver is of CUDA 12.4 or later, which listing kernels needs. */
@@ -285,6 +293,9 @@ CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
                                                       const cucorei_kernel_list **list);
 
 /* ---- Finding a kernel by the name that it has in the source (names.c) ---- */
+
+/* Fills in the keys of a new list from its symbols. */
+CUCOREI_SHARED void cucorei_kernel_list_index(cucorei_kernel_list *list);
 
 /* Gives the symbol to ask the driver for, in loaded code. `name` is a symbol, a name expression,
  * the plain or qualified name of a C++ kernel, or NULL for the only kernel. This fails if several
@@ -442,6 +453,7 @@ typedef struct cucorei_found_header {
     struct cucorei_found_header *next;
     const char *path; /* It follows this struct. For a text in memory, it is the name. */
     const char *text; /* It is NULL for a file. */
+    uint64_t touched; /* When the file had last been changed, as of the scan. */
     cucorei_header_origin origin;
     bool has_no_folder; /* Its neighbours are in the working folder, and so come last. */
     bool has_bom;
@@ -475,8 +487,9 @@ typedef struct cucorei_include_scan {
     const cucorei_found_header *header_with_cr; /* Its lines end in CR alone. It may be NULL. */
     cucorei_blob includes, names;               /* These are cucorei_include, and their strings. */
     bool has_includes;
-    char gap[384]; /* It says why the result may depend on more than the probes, or is "". */
-    bool failed;   /* Memory ran out. Each blob has such a field too. */
+    bool may_be_blind; /* The source may reach a file in a way that supply.c cannot redirect. */
+    char gap[384];     /* It says why the result may depend on more than the probes, or is "". */
+    bool failed;       /* Memory ran out. Each blob has such a field too. */
 
     cucorei_blob folders;    /* The program's include folders, as strings. */
     cucorei_blob preamble;   /* The flags that define or include something, as directives. */
@@ -486,6 +499,7 @@ typedef struct cucorei_include_scan {
     cucorei_table tried;  /* It has a key for each missing folder that has a probe. */
     cucorei_table macros; /* It leads from a macro's name to its latest definition. */
     cucorei_blob definitions, macro_includes; /* include_macros.c gives their layout. */
+    size_t macros_followed; /* The lines before this offset have been followed at least once. */
 
     cucorei_blob contents; /* The file that was read last. */
     cucorei_blob text;     /* The text being scanned, with its continued lines joined. */
@@ -496,6 +510,10 @@ typedef struct cucorei_include_scan {
 /* Finds all that the build's source can include, given the program's flags for NVRTC as an array
  * that ends with NULL. This fails only if memory runs out. */
 CUCOREI_SHARED cucore_status cucorei_scan_run(cucorei_include_scan *scan, const char *const *flags);
+
+/* Gives one of the program's files that has been written to since it was scanned, or NULL. */
+CUCOREI_SHARED const cucorei_found_header *
+cucorei_scan_find_change(const cucorei_include_scan *scan);
 
 /* Frees a scan and all that it owns. */
 CUCOREI_SHARED void cucorei_scan_free(cucorei_include_scan *scan);
@@ -561,22 +579,32 @@ CUCOREI_SHARED void cucorei_scan_add_definition(cucorei_include_scan *scan, cons
 CUCOREI_SHARED void cucorei_scan_add_macro_include(cucorei_include_scan *scan, const char *at,
                                                    cucorei_found_header *includer);
 
-/* Follows each of those, by all the definitions that have been noted so far. */
+/* Follows those by the definitions that have been noted so far. If it finds no new header, then all
+ * have been followed by all definitions. */
 CUCOREI_SHARED void cucorei_scan_follow_macros(cucorei_include_scan *scan);
 
 /* ---- The headers that NVRTC gets in memory (supply.c) ---- */
 
-/* Appends each of them to `headers` as two strings, its name and its text. If the source must
- * change too, the new one is put in `source`. This fails only if memory runs out. */
-CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
-                                                  cucorei_blob *headers);
+/* Sets `headers` to two strings for each of them, its name and its text. If the source must change
+ * too, the new one is put in `source`. This fails only if memory runs out. */
+CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, bool with_standard,
+                                                  cucorei_blob *source, cucorei_blob *headers);
 
 /* ---- The folders for precompiled headers (pch.c) ---- */
 
-/* Locks a folder for the headers that have these probes, and appends NVRTC's flags for using it.
- * The caller closes the lock after compiling. If the result is NULL, nothing is precompiled. */
-CUCOREI_SHARED FILE *cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
-                                       cucorei_blob *flags);
+/* A folder that one compilation has to itself. */
+typedef struct cucorei_pch_slot {
+    FILE *lock; /* It is NULL if there is no folder, and nothing is precompiled. */
+    char folder[CUCOREI_PATH_SIZE];
+} cucorei_pch_slot;
+
+/* Locks a folder for the headers that have these probes, and appends NVRTC's flags for using it. */
+CUCOREI_SHARED void cucorei_pch_begin(const cucorei_build *build, cucorei_bytes probes,
+                                      cucorei_pch_slot *slot, cucorei_blob *flags);
+
+/* Unlocks the folder, if there is one. is_spoilt says that a header changed during the compilation,
+ * so that what is in the folder may not be what its name stands for, and must go. */
+CUCOREI_SHARED void cucorei_pch_end(cucorei_pch_slot *slot, bool is_spoilt);
 
 /* ---- Saying what to do about a failure of NVRTC (advice.c) ---- */
 

@@ -41,8 +41,6 @@ typedef enum cucorei_name_fit {
 
 static cucorei_name_fit cucorei_symbol_fit(const char *symbol, const char *wanted) {
     char name[CUCOREI_QUALIFIED_NAME_SIZE];
-    const char *colon = strrchr(wanted, ':');
-    if (!strstr(symbol, colon ? colon + 1 : wanted)) return CUCOREI_NAME_DIFFERS;
     cucorei_symbol_get_name(symbol, name);
     if (!name[0]) return CUCOREI_NAME_DIFFERS;
     if (strcmp(name, wanted) == 0 || strcmp(name + 2, wanted) == 0) return CUCOREI_NAME_IS_WHOLE;
@@ -82,24 +80,59 @@ static int cucorei_symbol_compare(const void *name, const void *element) {
     return strcmp((const char *)name, *(const char *const *)element);
 }
 
+static uint64_t cucorei_name_hash_last_part(const char *name) {
+    const char *colon = strrchr(name, ':');
+    const char *part = colon ? colon + 1 : name;
+    return cucorei_checksum(part, strlen(part));
+}
+
+static int cucorei_kernel_key_compare(const void *a, const void *b) {
+    uint64_t first = ((const cucorei_kernel_key *)a)->hash;
+    uint64_t second = ((const cucorei_kernel_key *)b)->hash;
+    return (first > second) - (first < second);
+}
+
+CUCOREI_SHARED void cucorei_kernel_list_index(cucorei_kernel_list *list) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    for (size_t i = 0; i < list->count; i++) {
+        cucorei_symbol_get_name(list->symbols[i], name);
+        list->keys[i].hash = cucorei_name_hash_last_part(name);
+        list->keys[i].symbol = list->symbols[i];
+    }
+    qsort(list->keys, list->count, sizeof *list->keys, cucorei_kernel_key_compare);
+}
+
+/* Returns how many kernels fit a C++ name best. If there are any, *symbol is set to one of them. */
+static size_t cucorei_kernel_list_find(const cucorei_kernel_list *list, const char *name,
+                                       const char **symbol) {
+    cucorei_kernel_key wanted = {cucorei_name_hash_last_part(name), NULL};
+    cucorei_name_fit best = CUCOREI_NAME_ENDS_SO;
+    size_t fitting = 0;
+    const cucorei_kernel_key *key = (const cucorei_kernel_key *)bsearch(
+        &wanted, list->keys, list->count, sizeof wanted, cucorei_kernel_key_compare);
+    if (!key) return 0;
+    while (key > list->keys && key[-1].hash == wanted.hash) key--;
+    for (; key < list->keys + list->count && key->hash == wanted.hash; key++) {
+        cucorei_name_fit fit = cucorei_symbol_fit(key->symbol, name);
+        if (fit < best) continue;
+        fitting = fit == best ? fitting + 1 : 1;
+        best = fit;
+        *symbol = key->symbol;
+    }
+    return fitting;
+}
+
 CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, const char *name,
                                                          const char **symbol) {
-    cucorei_name_fit best = CUCOREI_NAME_DIFFERS;
     const cucorei_kernel_list *kernels = NULL;
-    size_t fitting = 0;
     *symbol = name ? cucorei_code_find_symbol(code, name) : "(any)";
     if (name && (*symbol != name || !cucorei_driver_can_list_kernels())) return CUCORE_OK;
     CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
     const char *const *symbols = kernels->symbols;
     if (name && bsearch(name, symbols, kernels->count, sizeof *symbols, cucorei_symbol_compare))
         return CUCORE_OK;
-    for (size_t i = 0; i < kernels->count; i++) {
-        cucorei_name_fit fit = name ? cucorei_symbol_fit(symbols[i], name) : CUCOREI_NAME_IS_WHOLE;
-        if (fit == CUCOREI_NAME_DIFFERS || fit < best) continue;
-        fitting = fit == best ? fitting + 1 : 1;
-        best = fit;
-        *symbol = symbols[i];
-    }
+    if (!name && kernels->count) *symbol = symbols[0];
+    size_t fitting = name ? cucorei_kernel_list_find(kernels, name, symbol) : kernels->count;
     return fitting > 1 ? cucorei_code_name_is_ambiguous(code, symbols, name) : CUCORE_OK;
 }
 

@@ -95,7 +95,7 @@ typedef struct cucorei_nvrtc_job {
     cucorei_blob flags;   /* They are strings. */
     cucorei_blob source;  /* It is empty unless the build's source had to be rewritten. */
     cucorei_blob headers; /* These are strings: each header's name, and then its text. */
-    FILE *pch_lock;
+    cucorei_pch_slot pch;
 
     /* These belong to one attempt. */
     cucorei_nvrtcProgram program;
@@ -121,16 +121,17 @@ static cucore_status cucorei_nvrtc_prepare_headers(cucorei_nvrtc_job *job) {
     cucore_status status = cucorei_scan_run(job->scan, flags);
     cucorei_alloc_free(flags);
     CUCOREI_TRY(status);
-    CUCOREI_TRY(cucorei_supply_texts(job->scan, &job->source, &job->headers));
+    CUCOREI_TRY(
+        cucorei_supply_texts(job->scan, !job->scan->may_be_blind, &job->source, &job->headers));
     CUCOREI_BLOB_EACH_STRING(folder, &job->toolkit.folders) {
         cucorei_blob_append_string(&job->flags, "--include-path=", folder);
     }
     if (job->scan->gap[0])
         cucorei_build_forgo_cache(build, "%s", job->scan->gap);
     else if (precompiles && build->probes.size > start)
-        job->pch_lock = cucorei_pch_begin(
-            build, cucorei_bytes_at(build->probes.data + start, build->probes.size - start),
-            &job->flags);
+        cucorei_pch_begin(build,
+                          cucorei_bytes_at(build->probes.data + start, build->probes.size - start),
+                          &job->pch, &job->flags);
     return CUCORE_OK;
 }
 
@@ -194,6 +195,12 @@ static cucore_status cucorei_nvrtc_run(cucorei_nvrtc_job *job, cucore_code **cod
     cucorei_nvrtc_add_flags(build, &job->flags);
     CUCOREI_TRY(cucorei_nvrtc_prepare_headers(job));
     CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    /* A standard header could hide a file that the scan did not see, so there it is a last resort.
+     */
+    if (result && job->scan->may_be_blind && strstr(build->log.data, "cannot open source file")) {
+        CUCOREI_TRY(cucorei_supply_texts(job->scan, true, &job->source, &job->headers));
+        CUCOREI_TRY(cucorei_nvrtc_attempt(job, &result));
+    }
     /* NVRTC refuses a function or variable that is not marked for the device, even a mere
      * declaration. Headers that are shared with C have those, and so has cuda.h. Its cure is not
      * given from the start, since it also changes what some valid sources mean. */
@@ -214,7 +221,12 @@ CUCOREI_SHARED cucore_status cucorei_build_compile_cuda(cucorei_build *build, cu
     job.build = build;
     cucore_status status = cucorei_nvrtc_run(&job, code);
     cucorei_nvrtc_end_attempt(&job);
-    if (job.pch_lock) fclose(job.pch_lock);
+    /* The probes alone would miss a change that has been undone again. */
+    const cucorei_found_header *changed =
+        job.scan && job.scan->takes_probes ? cucorei_scan_find_change(job.scan) : NULL;
+    if (changed)
+        cucorei_build_forgo_cache(build, "%s changed while it was being made", changed->path);
+    cucorei_pch_end(&job.pch, changed != NULL);
     if (job.scan) cucorei_scan_free(job.scan);
     cucorei_alloc_free(job.toolkit.folders.data);
     cucorei_alloc_free(job.flags.data);

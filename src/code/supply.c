@@ -43,8 +43,9 @@ static const char *cucorei_line_skip_blanks(const char *at) {
 /* Returns where the name is on a line that is an #include, or "" for any other line. */
 static const char *cucorei_line_find_included_name(const char *line) {
     const char *at = cucorei_line_skip_blanks(line);
-    if (*at != '#') return "";
-    at = cucorei_line_skip_blanks(at + 1);
+    bool is_digraph = strncmp(at, "%:", 2) == 0;
+    if (*at != '#' && !is_digraph) return "";
+    at = cucorei_line_skip_blanks(at + (is_digraph ? 2 : 1));
     size_t length = cucorei_scan_word_length(at);
     return cucorei_word_is(at, length, "include") ? cucorei_line_skip_blanks(at + length) : "";
 }
@@ -181,10 +182,12 @@ static void cucorei_supply_append_standard(cucorei_include_scan *scan, const cuc
     cucorei_blob_append_string(out, "", header->source);
 }
 
-CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, cucorei_blob *source,
-                                                  cucorei_blob *headers) {
+CUCOREI_SHARED cucore_status cucorei_supply_texts(cucorei_include_scan *scan, bool with_standard,
+                                                  cucorei_blob *source, cucorei_blob *headers) {
     cucorei_supplied_names names = {{NULL, 0, 0}, {NULL, 0, 0}};
-    if (scan->has_includes || scan->macro_includes.size)
+    source->size = 0;
+    headers->size = 0;
+    if (with_standard && (scan->has_includes || scan->macro_includes.size))
         cucorei_supply_choose_standard(scan, &names.standard);
     cucorei_supply_choose_files(scan, &names, headers);
     if (scan->first->is_supplied)

@@ -32,15 +32,18 @@ static int cucorei_code_compare_kernel_names(const void *a, const void *b) {
 static cucore_status cucorei_code_store_kernels(cucore_code *code, const cucorei_CUkernel *kernels,
                                                 unsigned count) {
     cucorei_kernel_list *list = (cucorei_kernel_list *)cucorei_alloc_zeroed(
-        sizeof *list + ((size_t)count + 1) * sizeof(char *));
+        sizeof *list + count * sizeof *list->keys + ((size_t)count + 1) * sizeof(char *));
     cucore_status status = CUCORE_OK;
     CUCOREI_GOT(list);
     list->count = count;
-    list->symbols = (const char **)(list + 1);
+    list->keys = (cucorei_kernel_key *)(list + 1);
+    list->symbols = (const char **)(list->keys + count);
     for (unsigned i = 0; i < count && status == CUCORE_OK; i++)
         status = CUCOREI_CU(KernelGetName, (&list->symbols[i], kernels[i]));
-    if (status == CUCORE_OK)
+    if (status == CUCORE_OK) {
         qsort(list->symbols, count, sizeof(char *), cucorei_code_compare_kernel_names);
+        cucorei_kernel_list_index(list);
+    }
     if (status != CUCORE_OK || !cucorei_atomic_compare_swap(&code->kernels, 0, (uintptr_t)list))
         cucorei_alloc_free(list);
     return status;

@@ -85,6 +85,10 @@ TEST(the_programs_own_headers_come_before_the_standard_ones) {
     put_text("mine/engine/all.h", "#include \\\n    \"math.h\"\n");
     put_text("mine/engine/math.h", "#include <math.h>\n#define V (int)M_PI\n");
     check_v("#include <engine/all.h>", 3, OPTIONS(.include_dirs = LIST("mine")));
+    put_text("math.h", "#define V 4\n");
+    check_v("#define TEXT(...) #__VA_ARGS__\n#include TEXT(math.h)", 4, OPTIONS(0));
+    check_v("#define IN(...) <__VA_ARGS__>\n#include IN(limits.h)\n#define V CHAR_BIT", 8,
+            OPTIONS(0));
     scratch_leave();
 }
 

@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include <stdio.h>
 #include <unistd.h>
+#include <utime.h>
 
 #include "compile_support.h"
 
@@ -215,6 +216,25 @@ TEST(disk_cache_is_not_used_for_the_time_or_for_flags_that_name_files) {
     CHECK(!hits("__device__ char t[] = __TIME__;", OPTIONS(0)));
     CHECK(!hits("__device__ char t[] = DAY;", OPTIONS(.defines = LIST("DAY=__DATE__"))));
     if (tools_are_recent()) CHECK(!hits("", OPTIONS(.flags = LIST("--time=times.csv"))));
+    CHECK_EQ(files_in("cache", "").count, 0);
+    scratch_leave();
+}
+
+/* The library allocates both before and after the compiler runs. */
+static void *touch_header_and_allocate(void *user, size_t size) {
+    utime("v.h", NULL);
+    return harness_config().allocate(user, size);
+}
+
+TEST(disk_cache_is_not_used_if_a_header_is_written_to_meanwhile) {
+    cucore_config config = harness_config();
+    NEEDS_NVRTC();
+    config.allocate = touch_header_and_allocate;
+    harness_restart(&config);
+    scratch_enter();
+    put_text("v.h", OLD);
+    CHECK(!hits("#include \"v.h\"" KERNEL, OPTIONS(0)));
+    CHECK_EQ(harness_log_matches("v.h changed while it was being made"), 1);
     CHECK_EQ(files_in("cache", "").count, 0);
     scratch_leave();
 }

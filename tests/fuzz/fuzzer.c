@@ -124,7 +124,7 @@ static void fuzz_includes(cucorei_bytes input) {
     scan->toolkit = &toolkit;
     scan->takes_probes = true;
     HOLDS(cucorei_scan_run(scan, flags) == CUCORE_OK);
-    HOLDS(cucorei_supply_texts(scan, &source, &headers) == CUCORE_OK);
+    HOLDS(cucorei_supply_texts(scan, true, &source, &headers) == CUCORE_OK);
     cucorei_scan_free(scan);
     cucorei_alloc_free(toolkit.folders.data);
     cucorei_alloc_free(source.data);

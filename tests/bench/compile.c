@@ -22,15 +22,14 @@ static const char source[] =
     "    if (i < n) y[i] = a * x[i] + y[i];\n"
     "}\n";
 
-static const char cub_source[] =
-    "#include <cub/block/block_radix_sort.cuh>\n"
-    "__global__ void sort(int *x) {\n"
-    "    using Sort = cub::BlockRadixSort<int, 128, 1>;\n"
-    "    __shared__ Sort::TempStorage room;\n"
-    "    int items[1] = {x[threadIdx.x]};\n"
-    "    Sort(room).Sort(items);\n"
-    "    x[threadIdx.x] = items[0];\n"
-    "}\n";
+static const char cub_source[] = "#include <cub/block/block_radix_sort.cuh>\n"
+                                 "__global__ void sort(int *x) {\n"
+                                 "    using Sort = cub::BlockRadixSort<int, 128, 1>;\n"
+                                 "    __shared__ Sort::TempStorage room;\n"
+                                 "    int items[1] = {x[threadIdx.x]};\n"
+                                 "    Sort(room).Sort(items);\n"
+                                 "    x[threadIdx.x] = items[0];\n"
+                                 "}\n";
 
 static void need(bool holds, const char *what) {
     if (holds) return;
@@ -51,7 +50,8 @@ static uint64_t digest_of(const unsigned char *bytes, size_t size) {
     return digest;
 }
 
-static cucore_status compile_with_library(const char *text, const char *cache_dir, bool hit, outcome *result) {
+static cucore_status compile_with_library(const char *text, const char *cache_dir, bool hit,
+                                          outcome *result) {
     cucore_compile_options options = {.arch = ARCH, .cache_dir = cache_dir};
     cucore_code *code;
     size_t size;

@@ -25255,14 +25255,14 @@ static const char *cucorei_line_skip_blanks(const char *at) {
     }
 }
 
-/* Returns where the name is on a line that is an #include, or "" for any other line. */
+/* Returns where the name is on a line that is an #include, or NULL for any other line. */
 static const char *cucorei_line_find_included_name(const char *line) {
     const char *at = cucorei_line_skip_blanks(line);
     bool is_digraph = strncmp(at, "%:", 2) == 0;
-    if (*at != '#' && !is_digraph) return "";
+    if (*at != '#' && !is_digraph) return NULL;
     at = cucorei_line_skip_blanks(at + (is_digraph ? 2 : 1));
     size_t length = cucorei_scan_word_length(at);
-    return cucorei_word_is(at, length, "include") ? cucorei_line_skip_blanks(at + length) : "";
+    return cucorei_word_is(at, length, "include") ? cucorei_line_skip_blanks(at + length) : NULL;
 }
 
 /* Appends a header's text as a string, with each #include of a supplied file led to its copy. */
@@ -25271,7 +25271,7 @@ static void cucorei_supply_append_text(cucorei_include_scan *scan,
                                        cucorei_blob *out) {
     while (*text && header->is_supplied) {
         const char *name = cucorei_line_find_included_name(text);
-        size_t length = cucorei_scan_copy_name(scan, name);
+        size_t length = name ? cucorei_scan_copy_name(scan, name) : 0;
         const cucorei_found_header *included = NULL;
         bool is_hidden = false;
         if (length && name[length - 1])

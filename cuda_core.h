@@ -32813,6 +32813,8 @@ typedef struct cucorei_node {
     cucorei_holdings *holdings;
     uint32_t attributes; /* A bit for each launch attribute that we set. */
     bool disabled;
+    bool is_changed; /* It is in its graph's list of changed nodes. */
+    struct cucorei_node *next_changed;
     /* The memory of an allocation node, or else NULL. The node's holdings keep it alive. */
     struct cucorei_allocation_node *allocation;
     cucorei_CUgraph *bodies; /* A conditional node's bodies, in an array that the driver owns. */
@@ -32840,6 +32842,8 @@ typedef enum cucorei_graph_stage {
     CUCOREI_GRAPH_EDITED = 0, /* It has no executable, or one that is behind the definition. */
     /* The executable is up to date, but has not run since it changed. */
     CUCOREI_GRAPH_INSTANTIATED,
+    /* It has run, and all that differs since are the listed nodes, which were changed in place. */
+    CUCOREI_GRAPH_PATCHED,
     CUCOREI_GRAPH_LAUNCHED /* There is nothing to prepare. */
 } cucorei_graph_stage;
 
@@ -32889,6 +32893,12 @@ CUCOREI_SHARED cucore_context *cucorei_graph_context(cucore_graph *graph);
  * caller holds the graph's lock, unless no other thread can see the graph yet. */
 CUCOREI_SHARED void cucorei_graph_set_handle(cucore_graph *graph, cucorei_CUgraph handle);
 
+/* Puts a node in its graph's list of changed nodes, unless it is there already. */
+CUCOREI_SHARED void cucorei_graph_list_change(cucore_graph *root, cucorei_node *node);
+
+/* Empties that list. */
+CUCOREI_SHARED void cucorei_graph_forget_changes(cucore_graph *root);
+
 /* ---- Families of graphs (family.c) ---- */
 
 /* A family is a set of graphs that the driver ties together, and that therefore share one lock. */
@@ -32908,6 +32918,9 @@ typedef struct cucorei_family {
     /* The graph that it was made for, until that one's handles are destroyed. */
     cucore_graph *graph;
     cucorei_atomic disposal; /* That graph's cucorei_graph_disposal. */
+    /* That graph's nodes which have got new holdings since its latest launch, update or change of
+     * shape. The list is here because the graph's own slot is full. */
+    cucorei_node *changed;
     /* In a head, this says that some member was made from a handle of the program's. */
     cucorei_atomic has_foreign_member;
 } cucorei_family;
@@ -33164,6 +33177,19 @@ CUCOREI_SHARED cucore_context *cucorei_graph_context(cucore_graph *graph) {
 CUCOREI_SHARED void cucorei_graph_set_handle(cucore_graph *graph, cucorei_CUgraph handle) {
     graph->definition.handle = handle;
     cucorei_atomic_store_pointer(&graph->public_handle, handle);
+}
+
+CUCOREI_SHARED void cucorei_graph_list_change(cucore_graph *root, cucorei_node *node) {
+    if (node->is_changed) return;
+    node->is_changed = true;
+    node->next_changed = root->family->changed;
+    root->family->changed = node;
+}
+
+CUCOREI_SHARED void cucorei_graph_forget_changes(cucore_graph *root) {
+    for (cucorei_node *node = root->family->changed; node; node = node->next_changed)
+        node->is_changed = false;
+    root->family->changed = NULL;
 }
 
 /* ---- Families of graphs ----
@@ -33445,6 +33471,7 @@ CUCOREI_SHARED void cucorei_graph_note_reshaped(cucore_graph *root) {
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     root->stage = CUCOREI_GRAPH_EDITED;
     root->executable_knows_nodes = false;
+    cucorei_graph_forget_changes(root);
 }
 
 CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health) {
@@ -33812,6 +33839,10 @@ CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device) {
  * holds. If the executable was replaced, it also waits for the last launch of the old one. Every
  * later launch only takes the family's lock and calls the driver.
  *
+ * Changing a node must not cost time for all the others. The driver runs the launches of one
+ * executable in order, so a graph that has run has waited for all that it held then. If its nodes
+ * have only been changed in place since, the next launch waits for what those nodes hold.
+ *
  * The graph must outlive its latest launch. It remembers that launch by the stream, as its home, or
  * else by a marker. cucorei_graph_queue explains the choice. */
 
@@ -33902,6 +33933,13 @@ static cucore_status cucorei_graph_await_allocations(const cucorei_holdings *hol
     return CUCORE_OK;
 }
 
+static cucore_status cucorei_graph_await_changed_nodes(const cucore_graph *graph,
+                                                       cucore_stream *stream) {
+    for (const cucorei_node *node = graph->family->changed; node; node = node->next_changed)
+        CUCOREI_TRY(cucorei_graph_await_allocations(node->holdings, stream));
+    return CUCORE_OK;
+}
+
 /* Records that a launch has allocated the graph's own memory, so that releasing the graph frees
  * whatever no node has freed. */
 static void cucorei_graph_mark_allocations_live(const cucorei_holdings *holdings) {
@@ -33944,6 +33982,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_graph_prepare_first_launch(cucore_
                                                                          const cucorei_work *work) {
     cucorei_scope scope;
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
+    if (graph->stage == CUCOREI_GRAPH_PATCHED)
+        return cucorei_graph_await_changed_nodes(graph, work->stream);
     CUCOREI_TRY(cucorei_scope_enter(cucorei_graph_context(graph)->state->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_executable_refresh(graph)));
     if (graph->executable_is_new) CUCOREI_TRY(cucorei_graph_follow_last_launch(graph, work));
@@ -33970,8 +34010,10 @@ static inline cucore_status cucorei_graph_queue(cucorei_work *work, cucore_graph
     CUCOREI_TRY(cucorei_graph_prepare(work, graph));
     if (!home) CUCOREI_TRY(cucorei_work_uses(work, &graph->tracked));
     CUCOREI_TRY(CUCOREI_CU(GraphLaunch, (graph->executable, work->handle)));
-    if (graph->stage != CUCOREI_GRAPH_LAUNCHED)
+    /* No node that can be changed allocates. */
+    if (graph->stage == CUCOREI_GRAPH_INSTANTIATED)
         cucorei_graph_mark_allocations_live(graph->definition.holdings);
+    if (graph->stage != CUCOREI_GRAPH_LAUNCHED) cucorei_graph_forget_changes(graph);
     graph->stage = CUCOREI_GRAPH_LAUNCHED;
     graph->executable_is_new = false;
     if (home)
@@ -34209,6 +34251,8 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     }
     /* Nothing can fail from here on. Each ownership record goes with the handle that it is
      * about. */
+    cucorei_graph_forget_changes(graph);
+    cucorei_graph_forget_changes(donor);
     cucorei_graph_definition definition = graph->definition;
     cucore_ownership ownership = graph->tracked.object.ownership;
     graph->definition = donor->definition;
@@ -34672,6 +34716,7 @@ static cucore_status cucorei_node_apply_draft(const cucorei_edit *edit, cucorei_
                          !cucorei_node_has_unknown_attributes(node);
     bool patches_executable = no_attributes && root->stage != CUCOREI_GRAPH_EDITED &&
                               root->executable_knows_nodes && !edit->graph->is_body;
+    bool has_run = root->stage >= CUCOREI_GRAPH_PATCHED;
     root->stage = CUCOREI_GRAPH_EDITED;
     cucore_status status = cucorei_node_clear_attributes(handle, node);
     if (status == CUCORE_OK) status = CUCOREI_CU(GraphNodeSetParams, (handle, &draft->params));
@@ -34685,7 +34730,8 @@ static cucore_status cucorei_node_apply_draft(const cucorei_edit *edit, cucorei_
     if (!patches_executable) return CUCORE_OK;
     cucorei_CUresult result =
         cucorei_cu.GraphExecNodeSetParams(root->executable, handle, &draft->params);
-    if (result == CUCOREI_CUDA_SUCCESS) root->stage = CUCOREI_GRAPH_INSTANTIATED;
+    if (result == CUCOREI_CUDA_SUCCESS)
+        root->stage = has_run ? CUCOREI_GRAPH_PATCHED : CUCOREI_GRAPH_INSTANTIATED;
     return CUCORE_OK;
 }
 
@@ -34710,6 +34756,7 @@ static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
     }
     cucorei_edit_retire(edit, node);
     node->holdings = draft->holdings;
+    cucorei_graph_list_change(edit->root, node);
     return CUCORE_OK;
 }
 
@@ -34774,8 +34821,9 @@ static cucore_status cucorei_node_remove(cucorei_edit *edit, cucore_node *handle
     if (node->disabled) cucorei_executable_destroy(root);
     cucorei_node_note_enabled(root, node, true);
     cucorei_edit_retire(edit, node);
-    cucorei_alloc_free(cucorei_table_remove(&root->definition.nodes, (uintptr_t)handle));
+    /* The record must leave the list of changed nodes before it is freed. */
     cucorei_graph_note_reshaped(root);
+    cucorei_alloc_free(cucorei_table_remove(&root->definition.nodes, (uintptr_t)handle));
     return CUCORE_OK;
 }
 

@@ -128,6 +128,7 @@ CUCOREI_SHARED void cucorei_graph_note_reshaped(cucore_graph *root) {
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     root->stage = CUCOREI_GRAPH_EDITED;
     root->executable_knows_nodes = false;
+    cucorei_graph_forget_changes(root);
 }
 
 CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health) {

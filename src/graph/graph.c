@@ -139,6 +139,8 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     }
     /* Nothing can fail from here on. Each ownership record goes with the handle that it is
      * about. */
+    cucorei_graph_forget_changes(graph);
+    cucorei_graph_forget_changes(donor);
     cucorei_graph_definition definition = graph->definition;
     cucore_ownership ownership = graph->tracked.object.ownership;
     graph->definition = donor->definition;

@@ -26,6 +26,8 @@ typedef struct cucorei_node {
     cucorei_holdings *holdings;
     uint32_t attributes; /* A bit for each launch attribute that we set. */
     bool disabled;
+    bool is_changed; /* It is in its graph's list of changed nodes. */
+    struct cucorei_node *next_changed;
     /* The memory of an allocation node, or else NULL. The node's holdings keep it alive. */
     struct cucorei_allocation_node *allocation;
     cucorei_CUgraph *bodies; /* A conditional node's bodies, in an array that the driver owns. */
@@ -53,6 +55,8 @@ typedef enum cucorei_graph_stage {
     CUCOREI_GRAPH_EDITED = 0, /* It has no executable, or one that is behind the definition. */
     /* The executable is up to date, but has not run since it changed. */
     CUCOREI_GRAPH_INSTANTIATED,
+    /* It has run, and all that differs since are the listed nodes, which were changed in place. */
+    CUCOREI_GRAPH_PATCHED,
     CUCOREI_GRAPH_LAUNCHED /* There is nothing to prepare. */
 } cucorei_graph_stage;
 
@@ -102,6 +106,12 @@ CUCOREI_SHARED cucore_context *cucorei_graph_context(cucore_graph *graph);
  * caller holds the graph's lock, unless no other thread can see the graph yet. */
 CUCOREI_SHARED void cucorei_graph_set_handle(cucore_graph *graph, cucorei_CUgraph handle);
 
+/* Puts a node in its graph's list of changed nodes, unless it is there already. */
+CUCOREI_SHARED void cucorei_graph_list_change(cucore_graph *root, cucorei_node *node);
+
+/* Empties that list. */
+CUCOREI_SHARED void cucorei_graph_forget_changes(cucore_graph *root);
+
 /* ---- Families of graphs (family.c) ---- */
 
 /* A family is a set of graphs that the driver ties together, and that therefore share one lock. */
@@ -121,6 +131,9 @@ typedef struct cucorei_family {
     /* The graph that it was made for, until that one's handles are destroyed. */
     cucore_graph *graph;
     cucorei_atomic disposal; /* That graph's cucorei_graph_disposal. */
+    /* That graph's nodes which have got new holdings since its latest launch, update or change of
+     * shape. The list is here because the graph's own slot is full. */
+    cucorei_node *changed;
     /* In a head, this says that some member was made from a handle of the program's. */
     cucorei_atomic has_foreign_member;
 } cucorei_family;

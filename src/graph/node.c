@@ -181,6 +181,7 @@ static cucore_status cucorei_node_apply_draft(const cucorei_edit *edit, cucorei_
                          !cucorei_node_has_unknown_attributes(node);
     bool patches_executable = no_attributes && root->stage != CUCOREI_GRAPH_EDITED &&
                               root->executable_knows_nodes && !edit->graph->is_body;
+    bool has_run = root->stage >= CUCOREI_GRAPH_PATCHED;
     root->stage = CUCOREI_GRAPH_EDITED;
     cucore_status status = cucorei_node_clear_attributes(handle, node);
     if (status == CUCORE_OK) status = CUCOREI_CU(GraphNodeSetParams, (handle, &draft->params));
@@ -194,7 +195,8 @@ static cucore_status cucorei_node_apply_draft(const cucorei_edit *edit, cucorei_
     if (!patches_executable) return CUCORE_OK;
     cucorei_CUresult result =
         cucorei_cu.GraphExecNodeSetParams(root->executable, handle, &draft->params);
-    if (result == CUCOREI_CUDA_SUCCESS) root->stage = CUCOREI_GRAPH_INSTANTIATED;
+    if (result == CUCOREI_CUDA_SUCCESS)
+        root->stage = has_run ? CUCOREI_GRAPH_PATCHED : CUCOREI_GRAPH_INSTANTIATED;
     return CUCORE_OK;
 }
 
@@ -219,6 +221,7 @@ static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
     }
     cucorei_edit_retire(edit, node);
     node->holdings = draft->holdings;
+    cucorei_graph_list_change(edit->root, node);
     return CUCORE_OK;
 }
 
@@ -283,8 +286,9 @@ static cucore_status cucorei_node_remove(cucorei_edit *edit, cucore_node *handle
     if (node->disabled) cucorei_executable_destroy(root);
     cucorei_node_note_enabled(root, node, true);
     cucorei_edit_retire(edit, node);
-    cucorei_alloc_free(cucorei_table_remove(&root->definition.nodes, (uintptr_t)handle));
+    /* The record must leave the list of changed nodes before it is freed. */
     cucorei_graph_note_reshaped(root);
+    cucorei_alloc_free(cucorei_table_remove(&root->definition.nodes, (uintptr_t)handle));
     return CUCORE_OK;
 }
 

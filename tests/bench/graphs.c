@@ -1,4 +1,4 @@
-/* Launching a graph against cuGraphLaunch, and building one against cuGraphAddNode. */
+/* Launching, building and changing a graph, against the driver's own calls for each. */
 #include "../kernels/kernels.h"
 #include "bench.h"
 
@@ -13,6 +13,8 @@ typedef struct graphs {
     cucore_graph *graph;
     drv_graph_exec executable;
     int nodes; /* to build */
+    cucore_node *changed;
+    float factor; /* differs at each change, so that the driver cannot skip one */
 } graphs;
 
 /* The wait is not timed: it is there to keep the driver's queue from filling. */
@@ -49,13 +51,8 @@ static void bench_launching(graphs *self) {
     cucore_release(self->graph);
 }
 
-/* Both sides build a chain of kernels, and neither times its destruction. */
-static double our_build(void *argument) {
-    const graphs *self = argument;
-    cucore_graph *graph;
+static cucore_node *add_our_chain(const graphs *self, cucore_graph *graph) {
     cucore_node *last = NULL, *added;
-    double start = now();
-    CUCORE_CHECK(cucore_graph_create(context, NULL, &graph));
     for (int i = 0; i < self->nodes; i++, last = added) {
         cucore_node_options options = {.kind = CUCORE_NODE_KERNEL,
                                        .after = &last,
@@ -65,10 +62,29 @@ static double our_build(void *argument) {
                                        .args = CUCORE_ARGS(2.0f, self->x, self->y, (int)ELEMENTS)};
         CUCORE_CHECK(cucore_graph_add_node(graph, &options, &added));
     }
+    return last;
+}
+
+/* Both sides build a chain of kernels, and neither times its destruction. */
+static double our_build(void *argument) {
+    const graphs *self = argument;
+    cucore_graph *graph;
+    double start = now();
+    CUCORE_CHECK(cucore_graph_create(context, NULL, &graph));
+    add_our_chain(self, graph);
     double each = (now() - start) / self->nodes;
     cucore_release(graph);
     cucore_collect();
     return each;
+}
+
+static drv_node_params driver_kernel_node(const graphs *self, void **values) {
+    drv_node_params params = {.type = DRV_NODE_KERNEL}; /* zeroes the whole union */
+    params.kernel.function = self->function;
+    params.kernel.arguments = values;
+    for (int axis = 0; axis < 3; axis++) params.kernel.grid[axis] = params.kernel.block[axis] = 1;
+    params.kernel.block[0] = ELEMENTS;
+    return params;
 }
 
 static double driver_build(void *argument) {
@@ -82,12 +98,7 @@ static double driver_build(void *argument) {
     DRIVER(cuGraphCreate(&graph, 0));
     for (int i = 0; i < self->nodes; i++, last = added) {
         void *values[] = {&a, &x, &y, &n};
-        drv_node_params params = {.type = DRV_NODE_KERNEL}; /* zeroes the whole union */
-        params.kernel.function = self->function;
-        params.kernel.arguments = values;
-        for (int axis = 0; axis < 3; axis++)
-            params.kernel.grid[axis] = params.kernel.block[axis] = 1;
-        params.kernel.block[0] = ELEMENTS;
+        drv_node_params params = driver_kernel_node(self, values);
         DRIVER(cuGraphAddNode(&added, graph, last ? &last : NULL, last != NULL, &params));
     }
     double each = (now() - start) / self->nodes;
@@ -117,6 +128,49 @@ static void bench_building(graphs *self) {
                   (large.ours - driver_growth) / small.ours, "times", 1.05);
 }
 
+static double our_change(void *argument) {
+    graphs *self = argument;
+    double start = now();
+    for (int i = 0; i < LAUNCHES; i++) {
+        self->factor += 1;
+        cucore_node_options options = {.kind = CUCORE_NODE_KERNEL,
+                                       .kernel = self->kernel,
+                                       .config = {.grid = {1}, .block = {ELEMENTS}},
+                                       .args = CUCORE_ARGS(self->factor, self->x, self->y, (int)ELEMENTS)};
+        CUCORE_CHECK(cucore_graph_set_node(self->graph, self->changed, &options));
+        CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
+    }
+    return finish(self, start);
+}
+
+/* This side changes only its executable, which is the least that the driver allows. */
+static double driver_change(void *argument) {
+    graphs *self = argument;
+    void *x = cucore_buffer_handle(self->x), *y = cucore_buffer_handle(self->y);
+    int n = ELEMENTS;
+    void *values[] = {&self->factor, &x, &y, &n};
+    double start = now();
+    for (int i = 0; i < LAUNCHES; i++) {
+        self->factor += 1;
+        drv_node_params params = driver_kernel_node(self, values);
+        DRIVER(cuGraphExecNodeSetParams(self->executable, self->changed, &params));
+        DRIVER(cuGraphLaunch(self->executable, self->handle));
+    }
+    return finish(self, start);
+}
+
+static void bench_changing(graphs *self, const char *work, int nodes) {
+    self->nodes = nodes;
+    self->factor = 0;
+    CUCORE_CHECK(cucore_graph_create(context, NULL, &self->graph));
+    self->changed = add_our_chain(self, self->graph);
+    DRIVER(cuGraphInstantiateWithFlags(&self->executable, cucore_graph_handle(self->graph), 0));
+    int rounds = nodes < LARGE ? 51 : 11;
+    report_cost(work, run_pairs(our_change, driver_change, self, rounds), 1.5);
+    DRIVER(cuGraphExecDestroy(self->executable));
+    cucore_release(self->graph);
+}
+
 void bench_graphs(void) {
     graphs self;
     cucore_code *code;
@@ -130,6 +184,9 @@ void bench_graphs(void) {
     CUCORE_CHECK(cucore_buffer_create(NULL, ELEMENTS * sizeof(float), self.stream, &self.y));
     bench_launching(&self);
     bench_building(&self);
+    bench_changing(&self, "Change a node and launch, in a graph of 100", KERNELS);
+    bench_changing(&self, "Change a node and launch, in a graph of 1,000", SMALL);
+    bench_changing(&self, "Change a node and launch, in a graph of 10,000", LARGE);
     void *objects[] = {self.stream, code, self.kernel, self.x, self.y};
     for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
 }

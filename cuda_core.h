@@ -217,6 +217,16 @@ CUDA_CORE_API void cucore_retain(void *object);
  * have the same address by then. */
 CUDA_CORE_API void cucore_release(void *object);
 
+/* A statement that releases each object of the list, from left to right. The whole list is
+ * evaluated first. */
+#define CUCORE_RELEASE(...)                                                            \
+    do {                                                                               \
+        void *const cucorei_listed[] = {__VA_ARGS__};                                  \
+        for (size_t cucorei_i = 0; cucorei_i < sizeof cucorei_listed / sizeof(void *); \
+             cucorei_i++)                                                              \
+            cucore_release(cucorei_listed[cucorei_i]);                                 \
+    } while (0)
+
 /* Drops a reference, and queues all that follows from that. It is for host callbacks that this
  * library did not start, where CUDA is forbidden. */
 CUDA_CORE_API void cucore_release_later(void *object);
@@ -667,6 +677,17 @@ CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, siz
  * driver also blocks on a copy from pinned to pinned memory. No other copy blocks. */
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source);
+
+/* Allocates a buffer as cucore_buffer_create does, and copies `size` bytes of host memory into it,
+ * in order on stream. The call is finished with `bytes` on return, even if they are pinned. So it
+ * can block, and cannot be captured. */
+CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *bytes, size_t size,
+                                                     cucore_stream *stream, cucore_buffer **buffer);
+
+/* Waits for the stream, and copies the first `size` bytes of source to host memory, where they are
+ * on return. It cannot be captured. stream may be NULL for a buffer of host or pinned memory. */
+CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cucore_buffer *source,
+                                        size_t size);
 
 typedef struct cucore_copy_item {
     cucore_span target, source;
@@ -2180,8 +2201,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   cucore_node **node);
 
 /* Replaces the fields of a kernel, copy, fill, call, event or child node. Its kind and its
- * dependencies stay as they are. If the node was captured, the objects that it used before are held
- * until the graph is updated or released. */
+ * dependencies stay as they are, so config.programmatic changes nothing. If the node was captured,
+ * the objects that it used before are held until the graph is updated or released. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 
@@ -7575,7 +7596,6 @@ CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner) {
     X(CUgraphNodeType, int)                                             \
     X(CUgraphMem_attribute, int)                                        \
     X(CUgraphConditionalHandle, uint64_t)                               \
-    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                       \
     X(CUgreenCtx, struct CUgreenCtx_st *)                               \
     X(CUdevResourceDesc, struct CUdevResourceDesc_st *)                 \
     X(CUdevResourceType, int)                                           \
@@ -7992,6 +8012,11 @@ typedef struct cucorei_CUgraphExecUpdateResultInfo {
     cucorei_CUgraphNode errorNode, errorFromNode;
 } cucorei_CUgraphExecUpdateResultInfo;
 
+/* We only hand these back to the driver, and never look inside. */
+typedef struct cucorei_CUgraphEdgeData {
+    unsigned char bytes[8];
+} cucorei_CUgraphEdgeData;
+
 typedef struct cucorei_CUgraphNodeParams {
     int type, reserved0[3];
     union {
@@ -8338,6 +8363,16 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
 
+/* These rows are later versions of functions that are in the list above too, since older drivers
+ * have only the first. So our names for them keep the suffix. */
+#define CUCOREI_DRIVER_SECOND_VERSIONS(X, T) \
+    X(GraphNodeGetDependencies, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \
+        T(CUgraphEdgeData) *, size_t *)) \
+    X(GraphNodeGetDependentNodes, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \
+        T(CUgraphEdgeData) *, size_t *)) \
+    X(GraphRemoveDependencies, _v2, 12030, (T(CUgraph), const T(CUgraphNode) *, \
+        const T(CUgraphNode) *, const T(CUgraphEdgeData) *, size_t))
+
 /* Each row is X(name without "nvrtc", parameters). These functions are the same in NVRTC 12 and
  * 13. */
 #define CUCOREI_NVRTC_CALLS(X, T) \
@@ -8554,8 +8589,11 @@ typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
 /* The driver's entry points, each under its name without "cu". One that is newer than the oldest
  * supported driver may be NULL: see CUCOREI_NEED_CALL. */
 #define CUCOREI_DRIVER_MEMBER(name, suffix, version, parameters) cucorei_CUresult(*name) parameters;
+#define CUCOREI_DRIVER_SECOND_MEMBER(name, suffix, version, parameters) \
+    CUCOREI_DRIVER_MEMBER(name##suffix, , version, parameters)
 typedef struct cucorei_driver_calls {
     CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_MEMBER, CUCOREI_ABI_TYPE)
+    CUCOREI_DRIVER_SECOND_VERSIONS(CUCOREI_DRIVER_SECOND_MEMBER, CUCOREI_ABI_TYPE)
 } cucorei_driver_calls;
 
 /* Defines cucorei_since_NAME for each entry point, as the version of CUDA that introduced it. */
@@ -8932,8 +8970,11 @@ CUCOREI_NVTX_CALLS(CUCOREI_NVTX_GETTER)
 /* An entry point is required only if the oldest supported driver has it. */
 #define CUCOREI_DRIVER_SYMBOL(name, suffix, version, parameters) \
     {"cu" #name #suffix, offsetof(cucorei_driver_calls, name), (version) <= CUCOREI_OLDEST_DRIVER},
+#define CUCOREI_DRIVER_SECOND_SYMBOL(name, suffix, version, parameters) \
+    CUCOREI_DRIVER_SYMBOL(name##suffix, , version, parameters)
 static const cucorei_entry_point cucorei_driver_symbols[] = {
-    CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_SYMBOL, CUCOREI_ABI_TYPE)};
+    CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_SYMBOL, CUCOREI_ABI_TYPE)
+        CUCOREI_DRIVER_SECOND_VERSIONS(CUCOREI_DRIVER_SECOND_SYMBOL, CUCOREI_ABI_TYPE)};
 
 CUCOREI_STATIC_ASSERT(relaxed_mode,
                       (int)CUCOREI_MODE_RELAXED == (int)CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -20192,6 +20233,67 @@ CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span targe
                                         cucore_span source) {
     CUCOREI_ENTER();
     return cucorei_copy_spans(stream, target, source);
+}
+
+/* ---- Making a buffer from host data, and reading one back ----
+ *
+ * Both calls are finished with the host's side on return. So they treat it as ordinary memory,
+ * even if it happens to be pinned or managed. */
+
+static cucore_status cucorei_host_operand_init(const void *data, size_t size, const char *name,
+                                               cucorei_operand *operand) {
+    cucore_span span = cucore_span_raw(data, size);
+    if (size && !data) return CUCOREI_INVALID("%s is NULL, but size is %zu", name, size);
+    CUCOREI_TRY(cucorei_range_check(data, size));
+    CUCOREI_TRY(cucorei_operand_init_at(&span, cucorei_location(CUCORE_MEMORY_HOST, 0), operand));
+    if (operand->ordinary) return CUCORE_OK;
+    return CUCOREI_INVALID("%s points to device memory; cucore_copy takes that", name);
+}
+
+/* Refuses a capture before anything has been added to it. The stream may be NULL. */
+static cucore_status cucorei_host_data_check_stream(cucore_stream *stream, const char *what) {
+    cucorei_scope scope;
+    if (!stream) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
+    return cucorei_scope_leave(&scope, cucorei_stream_need_eager(stream, what));
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *bytes, size_t size,
+                                                     cucore_stream *stream,
+                                                     cucore_buffer **buffer) {
+    cucorei_operand target, source;
+    cucore_buffer *fresh = NULL;
+    CUCOREI_ENTER_WITH(buffer);
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "making a buffer from host memory"));
+    CUCOREI_TRY(cucorei_host_operand_init(bytes, size, "bytes", &source));
+    CUCOREI_TRY(cucorei_buffer_create(mr, size, stream, &fresh));
+    cucore_span whole = cucore_span_of(fresh);
+    cucore_status status = size ? cucorei_operand_init(&whole, &target) : CUCORE_OK;
+    if (size && status == CUCORE_OK) status = cucorei_copy_operands(stream, &target, &source);
+    if (status == CUCORE_OK)
+        *buffer = fresh;
+    else
+        cucorei_object_release(&fresh->tracked.object);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cucore_buffer *source,
+                                        size_t size) {
+    cucorei_operand to, from;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(source, cucorei_buffer_class);
+    if (size > source->size)
+        return CUCOREI_INVALID("size is %zu, but source has only %zu bytes", size, source->size);
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "reading a buffer"));
+    CUCOREI_TRY(cucorei_host_operand_init(target, size, "target", &to));
+    if (size) {
+        cucore_span start = cucorei_span(source->pointer, size, source);
+        CUCOREI_TRY(cucorei_operand_init(&start, &from));
+        CUCOREI_TRY(cucorei_copy_operands(stream, &to, &from));
+    }
+    /* The bytes have arrived, but a sync also runs the releases that waited for the stream. */
+    return stream ? cucorei_stream_sync(stream) : CUCORE_OK;
 }
 
 /* ---- Batches of copies ----
@@ -33064,6 +33166,19 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count);
 
+/* Makes sure that every node of the graph or body that is being edited has a record. Unless `check`
+ * is NULL, it gets the kind of each, and its first failure is the result. */
+CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
+                                                   cucore_status (*check)(cucore_node_kind));
+
+/* ---- What the body of a conditional node may have (body_rules.c) ---- */
+
+/* Refuses a kind of node that a body may not have, and says what makes such nodes. */
+CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind);
+
+/* Does that for each node of a body. It takes the graph's lock. */
+CUCOREI_SHARED cucore_status cucorei_body_check_nodes(cucore_graph *body);
+
 /* ---- Memory that graphs allocate (memory.c) ---- */
 
 /* This is a block of memory that a graph allocates each time it runs. The graph's holdings hold it.
@@ -33549,8 +33664,8 @@ static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraph
     return CUCORE_OK;
 }
 
-/* Makes sure that every node of the graph or body that is being edited has a record. */
-static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
+CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
+                                                   cucore_status (*check)(cucore_node_kind)) {
     size_t count = 0;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
@@ -33560,8 +33675,12 @@ static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
     CUCOREI_GOT(handles);
     cucore_status status =
         CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, handles, &count));
-    for (size_t i = 0; i < count && status == CUCORE_OK; i++)
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
         status = cucorei_node_meet(edit, handles[i]);
+        const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
+            &edit->root->definition.nodes, (uintptr_t)handles[i]);
+        if (node && check) status = check(node->kind);
+    }
     cucorei_alloc_free(handles);
     return status;
 }
@@ -33571,7 +33690,8 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
     const cucorei_table *nodes = &edit->root->definition.nodes;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
-    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
+    if (!cucorei_table_find(nodes, (uintptr_t)handle))
+        CUCOREI_TRY(cucorei_node_meet_all(edit, NULL));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
     if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);
@@ -33584,6 +33704,37 @@ CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
     if (count) CUCOREI_NEED(after);
     for (size_t i = 0; i < count; i++) CUCOREI_TRY(cucorei_node_find(edit, after[i], &node));
     return CUCORE_OK;
+}
+
+/* ---- What the body of a conditional node may have ----
+ *
+ * The driver accepts any node in a body, and objects only when the graph is instantiated, without
+ * saying why. So the library checks a node when it is added, and a capture when it ends. */
+
+CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind) {
+    switch (kind) {
+    case CUCORE_NODE_CALL:
+        return CUCOREI_INVALID("a body may not have a call node, as cucore_stream_call makes; call "
+                               "the host before or after the conditional node");
+    case CUCORE_NODE_RECORD:
+    case CUCORE_NODE_WAIT:
+        return CUCOREI_INVALID("a body may not have a node that %s an event; put it before or "
+                               "after the conditional node",
+                               kind == CUCORE_NODE_RECORD ? "records" : "waits for");
+    case CUCORE_NODE_ALLOCATE:
+    case CUCORE_NODE_FREE:
+        return CUCOREI_INVALID(
+            "a body may not have a node that %s memory; a library such as cuBLAS "
+            "adds those unless it has been given a workspace",
+            kind == CUCORE_NODE_ALLOCATE ? "allocates" : "frees");
+    default: return CUCORE_OK;
+    }
+}
+
+CUCOREI_SHARED cucore_status cucorei_body_check_nodes(cucore_graph *body) {
+    cucorei_edit edit;
+    CUCOREI_TRY(cucorei_edit_lock(&edit, body));
+    return cucorei_edit_end(&edit, cucorei_node_meet_all(&edit, cucorei_body_check_kind));
 }
 
 /* ---- Memory that graphs allocate ----
@@ -33866,7 +34017,7 @@ CUCOREI_SHARED cucore_status cucorei_executable_create(const cucorei_graph_defin
         CUCOREI_CU_OR(GraphInstantiateWithFlags, (&executable, definition->handle, flags),
                       INVALID_VALUE, INVALID_ARGUMENT,
                       "the driver cannot instantiate the graph: it has a cycle, a condition with "
-                      "no node, or a node that its place or the options do not allow"));
+                      "no node, or a node that a body or the options do not allow"));
     cucore_status status = cucorei_executable_disable_nodes(definition, executable);
     if (status == CUCORE_OK)
         *made = executable;
@@ -34339,13 +34490,13 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     CUCOREI_GOT(draft->argument_values);
     CUCOREI_TRY(
         cucorei_args_read(options->kernel, binding, state, options->args, draft->argument_values));
-    CUCOREI_TRY(
-        cucorei_launch_describe(options->kernel, binding, state, &options->config, &draft->launch));
+    /* In a graph, it is the edges to a node that are programmatic, and a change leaves those. */
+    cucore_launch_config of_node = options->config;
+    of_node.programmatic = false;
+    CUCOREI_TRY(cucorei_launch_describe(options->kernel, binding, state, &of_node, &draft->launch));
     if (cucorei_launch_is_empty(&options->config))
         return CUCOREI_INVALID("the config launches nothing: it has no grid or threads. A node can "
                                "be disabled instead");
-    if (options->config.programmatic)
-        return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
     const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
                               config->blockDimX, config->blockDimY, config->blockDimZ};
     memcpy(draft->params.as.kernel.grid, sizes, sizeof draft->params.as.kernel.grid);
@@ -34631,7 +34782,7 @@ static cucore_status cucorei_node_insert(const cucorei_edit *edit,
         GraphAddNode, (&handle, node->graph, place->last, place->last_count, &draft->params),
         INVALID_VALUE, INVALID_ARGUMENT,
         "the driver refuses the node: a dependency is repeated, its condition is another graph's "
-        "or is taken, its allocation is freed already, a body cannot have its kind, or its kernel "
+        "or is taken, its allocation is freed already, or its kernel "
         "requires another size of block"));
     cucore_status status = cucorei_node_set_attributes(handle, node, &draft->launch.config);
     if (status == CUCORE_OK && options->stream)
@@ -34669,6 +34820,9 @@ static cucore_status cucorei_node_add(cucorei_edit *edit, const cucore_node_opti
     cucorei_allocation_node *freed = NULL;
     cucorei_capture_info place;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    if (options->kind == CUCORE_NODE_KERNEL && options->config.programmatic)
+        return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
+    if (edit->graph->is_body) CUCOREI_TRY(cucorei_body_check_kind(options->kind));
     CUCOREI_TRY(cucorei_node_find_place(edit, options, &place));
     if (options->kind == CUCORE_NODE_FREE)
         CUCOREI_TRY(cucorei_node_find_allocation(edit, options->allocation, &freed));
@@ -34849,6 +35003,68 @@ CUDA_CORE_API cucore_status cucore_graph_get_allocation(cucore_graph *graph, cuc
 
 /* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
 
+/* From driver 12.3 on, an edge can carry data. That of a captured programmatic launch does. The
+ * driver lists such an edge only if it may give the data too, and removes it only if it gets them
+ * back. */
+static bool cucorei_edges_have_data(void) {
+    return cucorei_cu.GraphNodeGetDependencies_v2 && cucorei_cu.GraphNodeGetDependentNodes_v2 &&
+           cucorei_cu.GraphRemoveDependencies_v2;
+}
+
+/* Lists the nodes that `of` comes after or, if `upstream` is false, those that come after it.
+ * *count is the room in nodes on entry, and must not be 0. *edges gets an array with the data of
+ * each edge, which the caller frees even after a failure, or NULL if the driver knows no data. */
+static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cucore_node **nodes,
+                                            cucorei_CUgraphEdgeData **edges, size_t *count) {
+    *edges = NULL;
+    if (!cucorei_edges_have_data())
+        return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
+                        : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+    *edges = (cucorei_CUgraphEdgeData *)cucorei_alloc_zeroed(*count * sizeof **edges);
+    CUCOREI_GOT(*edges);
+    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, nodes, *edges, count))
+                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, *edges, count));
+}
+
+static cucore_status cucorei_node_count_edges(cucore_node *of, bool upstream, size_t *count) {
+    if (!cucorei_edges_have_data())
+        return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, NULL, count))
+                        : CUCOREI_CU(GraphNodeGetDependentNodes, (of, NULL, count));
+    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, NULL, NULL, count))
+                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, NULL, NULL, count));
+}
+
+/* Finds the data of the edge between two nodes. It leaves *edge alone if there is no such edge. */
+static cucore_status cucorei_node_find_edge_data(const cucore_node *before, cucore_node *after,
+                                                 cucorei_CUgraphEdgeData *edge) {
+    cucorei_CUgraphEdgeData *edges = NULL;
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_node_count_edges(after, true, &count));
+    if (!count) return CUCORE_OK;
+    cucore_node **nodes = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
+    CUCOREI_GOT(nodes);
+    cucore_status status = cucorei_node_get_edges(after, true, nodes, &edges, &count);
+    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
+        if (nodes[i] == before) *edge = edges[i];
+    cucorei_alloc_free(edges);
+    cucorei_alloc_free((void *)nodes);
+    return status;
+}
+
+static cucore_status cucorei_graph_remove_edge(cucorei_CUgraph graph, cucore_node *before,
+                                               cucore_node *after) {
+    /* Most edges have no data, and trying that first saves listing all of a node's edges. */
+    cucorei_CUresult result = cucorei_cu.GraphRemoveDependencies(graph, &before, &after, 1);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && cucorei_edges_have_data()) {
+        cucorei_CUgraphEdgeData edge = {{0}};
+        CUCOREI_TRY(cucorei_node_find_edge_data(before, after, &edge));
+        result = cucorei_cu.GraphRemoveDependencies_v2(graph, &before, &after, &edge, 1);
+    }
+    return cucorei_result_explain(result, "cuGraphRemoveDependencies",
+                                  CUCOREI_CUDA_ERROR_INVALID_VALUE, CUCORE_ERROR_INVALID_ARGUMENT,
+                                  "the graph has no such dependency, or it allocates");
+}
+
 /* Adds or removes the dependency of `after` on `before`. */
 static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_node *before,
                                                cucore_node *after, bool adds) {
@@ -34861,9 +35077,7 @@ static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_
         CUCOREI_TRY(CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
                                   INVALID_ARGUMENT, "the graph has this dependency already"));
     else
-        CUCOREI_TRY(CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1),
-                                  INVALID_VALUE, INVALID_ARGUMENT,
-                                  "the graph has no such dependency, or it allocates"));
+        CUCOREI_TRY(cucorei_graph_remove_edge(graph, before, after));
     cucorei_graph_note_reshaped(edit->root);
     return CUCORE_OK;
 }
@@ -34894,9 +35108,12 @@ static cucore_status cucorei_graph_ask_for_nodes(const cucorei_edit *edit,
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (relation == CUCOREI_ALL_NODES)
         return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
-    if (relation == CUCOREI_DEPENDENCIES)
-        return CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count));
-    return CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+    bool upstream = relation == CUCOREI_DEPENDENCIES;
+    if (!nodes) return cucorei_node_count_edges(of, upstream, count);
+    cucorei_CUgraphEdgeData *edges = NULL;
+    cucore_status status = cucorei_node_get_edges(of, upstream, nodes, &edges, count);
+    cucorei_alloc_free(edges);
+    return status;
 }
 
 static cucore_status cucorei_graph_list_nodes(const cucorei_edit *edit,
@@ -35250,6 +35467,8 @@ static cucore_status cucorei_capture_finish(cucore_stream *stream, const cucore_
     cucorei_lock_release(&stream->lock);
     CUCOREI_TRY(status);
     status = cucorei_capture_end(capture);
+    if (status == CUCORE_OK && capture->graph->is_body)
+        status = cucorei_body_check_nodes(capture->graph);
     if (status == CUCORE_OK) {
         *graph = capture->graph;
         capture->graph = NULL;

@@ -13,6 +13,16 @@ CUDA_CORE_API void cucore_retain(void *object);
  * have the same address by then. */
 CUDA_CORE_API void cucore_release(void *object);
 
+/* A statement that releases each object of the list, from left to right. The whole list is
+ * evaluated first. */
+#define CUCORE_RELEASE(...)                                                            \
+    do {                                                                               \
+        void *const cucorei_listed[] = {__VA_ARGS__};                                  \
+        for (size_t cucorei_i = 0; cucorei_i < sizeof cucorei_listed / sizeof(void *); \
+             cucorei_i++)                                                              \
+            cucore_release(cucorei_listed[cucorei_i]);                                 \
+    } while (0)
+
 /* Drops a reference, and queues all that follows from that. It is for host callbacks that this
  * library did not start, where CUDA is forbidden. */
 CUDA_CORE_API void cucore_release_later(void *object);

@@ -265,6 +265,16 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(UserObjectRelease, , 11030, (T(CUuserObject), unsigned)) \
     X(GraphRetainUserObject, , 11030, (T(CUgraph), T(CUuserObject), unsigned, unsigned))
 
+/* These rows are later versions of functions that are in the list above too, since older drivers
+ * have only the first. So our names for them keep the suffix. */
+#define CUCOREI_DRIVER_SECOND_VERSIONS(X, T) \
+    X(GraphNodeGetDependencies, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \
+        T(CUgraphEdgeData) *, size_t *)) \
+    X(GraphNodeGetDependentNodes, _v2, 12030, (T(CUgraphNode), T(CUgraphNode) *, \
+        T(CUgraphEdgeData) *, size_t *)) \
+    X(GraphRemoveDependencies, _v2, 12030, (T(CUgraph), const T(CUgraphNode) *, \
+        const T(CUgraphNode) *, const T(CUgraphEdgeData) *, size_t))
+
 /* Each row is X(name without "nvrtc", parameters). These functions are the same in NVRTC 12 and
  * 13. */
 #define CUCOREI_NVRTC_CALLS(X, T) \

@@ -8,6 +8,11 @@ typedef struct cucorei_CUgraphExecUpdateResultInfo {
     cucorei_CUgraphNode errorNode, errorFromNode;
 } cucorei_CUgraphExecUpdateResultInfo;
 
+/* We only hand these back to the driver, and never look inside. */
+typedef struct cucorei_CUgraphEdgeData {
+    unsigned char bytes[8];
+} cucorei_CUgraphEdgeData;
+
 typedef struct cucorei_CUgraphNodeParams {
     int type, reserved0[3];
     union {

@@ -61,7 +61,6 @@
     X(CUgraphNodeType, int)                                             \
     X(CUgraphMem_attribute, int)                                        \
     X(CUgraphConditionalHandle, uint64_t)                               \
-    X(CUgraphEdgeData, struct CUgraphEdgeData_st)                       \
     X(CUgreenCtx, struct CUgreenCtx_st *)                               \
     X(CUdevResourceDesc, struct CUdevResourceDesc_st *)                 \
     X(CUdevResourceType, int)                                           \

@@ -21,8 +21,11 @@
 /* The driver's entry points, each under its name without "cu". One that is newer than the oldest
  * supported driver may be NULL: see CUCOREI_NEED_CALL. */
 #define CUCOREI_DRIVER_MEMBER(name, suffix, version, parameters) cucorei_CUresult(*name) parameters;
+#define CUCOREI_DRIVER_SECOND_MEMBER(name, suffix, version, parameters) \
+    CUCOREI_DRIVER_MEMBER(name##suffix, , version, parameters)
 typedef struct cucorei_driver_calls {
     CUCOREI_DRIVER_CALLS(CUCOREI_DRIVER_MEMBER, CUCOREI_ABI_TYPE)
+    CUCOREI_DRIVER_SECOND_VERSIONS(CUCOREI_DRIVER_SECOND_MEMBER, CUCOREI_ABI_TYPE)
 } cucorei_driver_calls;
 
 /* Defines cucorei_since_NAME for each entry point, as the version of CUDA that introduced it. */

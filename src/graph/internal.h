@@ -277,6 +277,19 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count);
 
+/* Makes sure that every node of the graph or body that is being edited has a record. Unless `check`
+ * is NULL, it gets the kind of each, and its first failure is the result. */
+CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
+                                                   cucore_status (*check)(cucore_node_kind));
+
+/* ---- What the body of a conditional node may have (body_rules.c) ---- */
+
+/* Refuses a kind of node that a body may not have, and says what makes such nodes. */
+CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind);
+
+/* Does that for each node of a body. It takes the graph's lock. */
+CUCOREI_SHARED cucore_status cucorei_body_check_nodes(cucore_graph *body);
+
 /* ---- Memory that graphs allocate (memory.c) ---- */
 
 /* This is a block of memory that a graph allocates each time it runs. The graph's holdings hold it.

@@ -96,7 +96,7 @@ static cucore_status cucorei_node_insert(const cucorei_edit *edit,
         GraphAddNode, (&handle, node->graph, place->last, place->last_count, &draft->params),
         INVALID_VALUE, INVALID_ARGUMENT,
         "the driver refuses the node: a dependency is repeated, its condition is another graph's "
-        "or is taken, its allocation is freed already, a body cannot have its kind, or its kernel "
+        "or is taken, its allocation is freed already, or its kernel "
         "requires another size of block"));
     cucore_status status = cucorei_node_set_attributes(handle, node, &draft->launch.config);
     if (status == CUCORE_OK && options->stream)
@@ -134,6 +134,9 @@ static cucore_status cucorei_node_add(cucorei_edit *edit, const cucore_node_opti
     cucorei_allocation_node *freed = NULL;
     cucorei_capture_info place;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    if (options->kind == CUCORE_NODE_KERNEL && options->config.programmatic)
+        return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
+    if (edit->graph->is_body) CUCOREI_TRY(cucorei_body_check_kind(options->kind));
     CUCOREI_TRY(cucorei_node_find_place(edit, options, &place));
     if (options->kind == CUCORE_NODE_FREE)
         CUCOREI_TRY(cucorei_node_find_allocation(edit, options->allocation, &freed));

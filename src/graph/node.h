@@ -59,8 +59,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
                                                   cucore_node **node);
 
 /* Replaces the fields of a kernel, copy, fill, call, event or child node. Its kind and its
- * dependencies stay as they are. If the node was captured, the objects that it used before are held
- * until the graph is updated or released. */
+ * dependencies stay as they are, so config.programmatic changes nothing. If the node was captured,
+ * the objects that it used before are held until the graph is updated or released. */
 CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
                                                   const cucore_node_options *options);
 

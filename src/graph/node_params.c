@@ -27,13 +27,13 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     CUCOREI_GOT(draft->argument_values);
     CUCOREI_TRY(
         cucorei_args_read(options->kernel, binding, state, options->args, draft->argument_values));
-    CUCOREI_TRY(
-        cucorei_launch_describe(options->kernel, binding, state, &options->config, &draft->launch));
+    /* In a graph, it is the edges to a node that are programmatic, and a change leaves those. */
+    cucore_launch_config of_node = options->config;
+    of_node.programmatic = false;
+    CUCOREI_TRY(cucorei_launch_describe(options->kernel, binding, state, &of_node, &draft->launch));
     if (cucorei_launch_is_empty(&options->config))
         return CUCOREI_INVALID("the config launches nothing: it has no grid or threads. A node can "
                                "be disabled instead");
-    if (options->config.programmatic)
-        return CUCOREI_UNSUPPORTED("a programmatic launch becomes a node only by capture");
     const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
                               config->blockDimX, config->blockDimY, config->blockDimZ};
     memcpy(draft->params.as.kernel.grid, sizes, sizeof draft->params.as.kernel.grid);

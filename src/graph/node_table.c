@@ -43,8 +43,8 @@ static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraph
     return CUCORE_OK;
 }
 
-/* Makes sure that every node of the graph or body that is being edited has a record. */
-static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
+CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
+                                                   cucore_status (*check)(cucore_node_kind)) {
     size_t count = 0;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
@@ -54,8 +54,12 @@ static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
     CUCOREI_GOT(handles);
     cucore_status status =
         CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, handles, &count));
-    for (size_t i = 0; i < count && status == CUCORE_OK; i++)
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
         status = cucorei_node_meet(edit, handles[i]);
+        const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
+            &edit->root->definition.nodes, (uintptr_t)handles[i]);
+        if (node && check) status = check(node->kind);
+    }
     cucorei_alloc_free(handles);
     return status;
 }
@@ -65,7 +69,8 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
     const cucorei_table *nodes = &edit->root->definition.nodes;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
-    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
+    if (!cucorei_table_find(nodes, (uintptr_t)handle))
+        CUCOREI_TRY(cucorei_node_meet_all(edit, NULL));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
     if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);

@@ -2,6 +2,68 @@
 
 /* ---- A graph's edges, its conditions and bodies, and listing its nodes ---- */
 
+/* From driver 12.3 on, an edge can carry data. That of a captured programmatic launch does. The
+ * driver lists such an edge only if it may give the data too, and removes it only if it gets them
+ * back. */
+static bool cucorei_edges_have_data(void) {
+    return cucorei_cu.GraphNodeGetDependencies_v2 && cucorei_cu.GraphNodeGetDependentNodes_v2 &&
+           cucorei_cu.GraphRemoveDependencies_v2;
+}
+
+/* Lists the nodes that `of` comes after or, if `upstream` is false, those that come after it.
+ * *count is the room in nodes on entry, and must not be 0. *edges gets an array with the data of
+ * each edge, which the caller frees even after a failure, or NULL if the driver knows no data. */
+static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cucore_node **nodes,
+                                            cucorei_CUgraphEdgeData **edges, size_t *count) {
+    *edges = NULL;
+    if (!cucorei_edges_have_data())
+        return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
+                        : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+    *edges = (cucorei_CUgraphEdgeData *)cucorei_alloc_zeroed(*count * sizeof **edges);
+    CUCOREI_GOT(*edges);
+    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, nodes, *edges, count))
+                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, *edges, count));
+}
+
+static cucore_status cucorei_node_count_edges(cucore_node *of, bool upstream, size_t *count) {
+    if (!cucorei_edges_have_data())
+        return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, NULL, count))
+                        : CUCOREI_CU(GraphNodeGetDependentNodes, (of, NULL, count));
+    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, NULL, NULL, count))
+                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, NULL, NULL, count));
+}
+
+/* Finds the data of the edge between two nodes. It leaves *edge alone if there is no such edge. */
+static cucore_status cucorei_node_find_edge_data(const cucore_node *before, cucore_node *after,
+                                                 cucorei_CUgraphEdgeData *edge) {
+    cucorei_CUgraphEdgeData *edges = NULL;
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_node_count_edges(after, true, &count));
+    if (!count) return CUCORE_OK;
+    cucore_node **nodes = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
+    CUCOREI_GOT(nodes);
+    cucore_status status = cucorei_node_get_edges(after, true, nodes, &edges, &count);
+    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
+        if (nodes[i] == before) *edge = edges[i];
+    cucorei_alloc_free(edges);
+    cucorei_alloc_free((void *)nodes);
+    return status;
+}
+
+static cucore_status cucorei_graph_remove_edge(cucorei_CUgraph graph, cucore_node *before,
+                                               cucore_node *after) {
+    /* Most edges have no data, and trying that first saves listing all of a node's edges. */
+    cucorei_CUresult result = cucorei_cu.GraphRemoveDependencies(graph, &before, &after, 1);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE && cucorei_edges_have_data()) {
+        cucorei_CUgraphEdgeData edge = {{0}};
+        CUCOREI_TRY(cucorei_node_find_edge_data(before, after, &edge));
+        result = cucorei_cu.GraphRemoveDependencies_v2(graph, &before, &after, &edge, 1);
+    }
+    return cucorei_result_explain(result, "cuGraphRemoveDependencies",
+                                  CUCOREI_CUDA_ERROR_INVALID_VALUE, CUCORE_ERROR_INVALID_ARGUMENT,
+                                  "the graph has no such dependency, or it allocates");
+}
+
 /* Adds or removes the dependency of `after` on `before`. */
 static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_node *before,
                                                cucore_node *after, bool adds) {
@@ -14,9 +76,7 @@ static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_
         CUCOREI_TRY(CUCOREI_CU_OR(GraphAddDependencies, (graph, &before, &after, 1), INVALID_VALUE,
                                   INVALID_ARGUMENT, "the graph has this dependency already"));
     else
-        CUCOREI_TRY(CUCOREI_CU_OR(GraphRemoveDependencies, (graph, &before, &after, 1),
-                                  INVALID_VALUE, INVALID_ARGUMENT,
-                                  "the graph has no such dependency, or it allocates"));
+        CUCOREI_TRY(cucorei_graph_remove_edge(graph, before, after));
     cucorei_graph_note_reshaped(edit->root);
     return CUCORE_OK;
 }
@@ -47,9 +107,12 @@ static cucore_status cucorei_graph_ask_for_nodes(const cucorei_edit *edit,
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (relation == CUCOREI_ALL_NODES)
         return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
-    if (relation == CUCOREI_DEPENDENCIES)
-        return CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count));
-    return CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
+    bool upstream = relation == CUCOREI_DEPENDENCIES;
+    if (!nodes) return cucorei_node_count_edges(of, upstream, count);
+    cucorei_CUgraphEdgeData *edges = NULL;
+    cucore_status status = cucorei_node_get_edges(of, upstream, nodes, &edges, count);
+    cucorei_alloc_free(edges);
+    return status;
 }
 
 static cucore_status cucorei_graph_list_nodes(const cucorei_edit *edit,

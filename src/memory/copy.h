@@ -30,6 +30,17 @@ CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, siz
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
                                         cucore_span source);
 
+/* Allocates a buffer as cucore_buffer_create does, and copies `size` bytes of host memory into it,
+ * in order on stream. The call is finished with `bytes` on return, even if they are pinned. So it
+ * can block, and cannot be captured. */
+CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *bytes, size_t size,
+                                                     cucore_stream *stream, cucore_buffer **buffer);
+
+/* Waits for the stream, and copies the first `size` bytes of source to host memory, where they are
+ * on return. It cannot be captured. stream may be NULL for a buffer of host or pinned memory. */
+CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cucore_buffer *source,
+                                        size_t size);
+
 typedef struct cucore_copy_item {
     cucore_span target, source;
 } cucore_copy_item;

@@ -133,10 +133,11 @@ static double our_change(void *argument) {
     double start = now();
     for (int i = 0; i < LAUNCHES; i++) {
         self->factor += 1;
-        cucore_node_options options = {.kind = CUCORE_NODE_KERNEL,
-                                       .kernel = self->kernel,
-                                       .config = {.grid = {1}, .block = {ELEMENTS}},
-                                       .args = CUCORE_ARGS(self->factor, self->x, self->y, (int)ELEMENTS)};
+        cucore_node_options options = {
+            .kind = CUCORE_NODE_KERNEL,
+            .kernel = self->kernel,
+            .config = {.grid = {1}, .block = {ELEMENTS}},
+            .args = CUCORE_ARGS(self->factor, self->x, self->y, (int)ELEMENTS)};
         CUCORE_CHECK(cucore_graph_set_node(self->graph, self->changed, &options));
         CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
     }

@@ -138,6 +138,52 @@ TEST(graph_bodies_nest_change_and_belong_to_their_whole_graph) {
     scene_close(&s);
 }
 
+static void do_nothing(void *unused) {
+    (void)unused;
+}
+
+TEST(graph_bodies_refuse_the_nodes_that_they_may_not_have_at_once) {
+    scene s = scene_open();
+    cucore_graph *g = kept_graph(&s);
+    cucore_graph *body = body_of(&s, g, add_node(g, NODE(IF, .condition = new_condition(g, 1))), 0);
+    cucore_event *event;
+    CHECK_OK(cucore_event_create(s.context, NULL, &event));
+    rig_keep(&s.rig, event);
+    CHECK_INVALID(cucore_graph_add_node(body, NODE(CALL, .function = do_nothing), NULL),
+                  "a body may not have a call node");
+    CHECK_INVALID(cucore_graph_add_node(body, NODE(RECORD, .event = event), NULL),
+                  "records an event");
+    CHECK_INVALID(cucore_graph_add_node(body, NODE(WAIT, .event = event), NULL),
+                  "waits for an event");
+    CHECK_INVALID(cucore_graph_add_node(body, NODE(ALLOCATE, .size = SMALL), NULL),
+                  "allocates memory");
+    CHECK_INVALID(cucore_graph_add_node(body, NODE(FREE, .allocation = NULL), NULL),
+                  "frees memory");
+    CHECK_EQ(node_count(body), 0);
+    add_node(body, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 1u)));
+    CHECK_EQ(result_of(&s, g), 1);
+    scene_close(&s);
+}
+
+TEST(graph_captures_into_a_body_name_a_node_that_it_may_not_have_when_they_end) {
+    scene s = scene_open();
+    cucore_graph *g = kept_graph(&s), *ended = STALE;
+    cucore_graph *body = body_of(&s, g, add_node(g, NODE(IF, .condition = new_condition(g, 1))), 0);
+    begin_body(s.other, body);
+    queue_fill(&s, s.other, s.result, 2);
+    CHECK_OK(cucore_stream_call(s.other, do_nothing, NULL, NULL));
+    CHECK_INVALID(cucore_stream_end_capture(s.other, &ended), "a body may not have a call node");
+    CHECK_EQ(ended, NULL);
+    CHECK_INVALID(cucore_graph_launch(s.home, g), "a node that a body");
+    cucore_node *nodes[2];
+    size_t count;
+    CHECK_OK(cucore_graph_list_nodes(body, nodes, 2, &count));
+    CHECK_OK(cucore_graph_remove_node(body, nodes[1]));
+    CHECK_EQ(result_of(&s, g), 2);
+    CHECK_OK(cucore_stream_sync(s.other));
+    scene_close(&s);
+}
+
 static void break_body(scene *s, cucore_graph *body) {
     cucore_graph *ended = STALE;
     begin_body(s->other, body);

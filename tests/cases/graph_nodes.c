@@ -186,6 +186,62 @@ TEST(graph_dependencies_are_added_listed_and_removed) {
     scene_close(&s);
 }
 
+TEST(graph_edges_of_programmatic_launches_are_listed_and_removed) {
+    scene s = scene_open();
+    cucore_launch_config early = cucore_cover(WORDS);
+    early.programmatic = true;
+    begin_capture(s.home);
+    queue_fill(&s, s.home, s.result, 3);
+    CHECK_OK(cucore_launch(s.home, s.fill, early, CUCORE_ARGS(s.result, 4u, (int)WORDS)));
+    cucore_graph *g = rig_keep(&s.rig, end_capture(s.home));
+    cucore_node *nodes[2], *seen[2] = {0};
+    size_t count;
+    CHECK_OK(cucore_graph_list_nodes(g, nodes, 2, &count));
+    cucore_node *first = nodes[0], *second = nodes[1];
+    CHECK_OK(cucore_graph_list_dependents(g, first, seen, 2, &count));
+    CHECK(count == 1 && seen[0] == second);
+    CHECK_INVALID(cucore_graph_add_dependency(g, first, second), "already");
+
+    /* One node now has edges of both kinds. */
+    cucore_node *plain = add_node(g, NODE(EMPTY, .size = 0));
+    CHECK_INVALID(cucore_graph_remove_dependency(g, plain, second), "no such dependency");
+    CHECK_OK(cucore_graph_add_dependency(g, plain, second));
+    CHECK_OK(cucore_graph_list_dependencies(g, second, seen, 1, &count));
+    CHECK(count == 2 && seen[0] && !seen[1]);
+    CHECK_OK(cucore_graph_remove_dependency(g, first, second));
+    CHECK_INVALID(cucore_graph_remove_dependency(g, first, second), "no such dependency");
+    CHECK_OK(cucore_graph_list_dependencies(g, second, seen, 2, &count));
+    CHECK(count == 1 && seen[0] == plain);
+    CHECK_OK(cucore_graph_add_dependency(g, second, first));
+    CHECK_EQ(result_of(&s, g), 3);
+    scene_close(&s);
+}
+
+TEST(graph_nodes_of_programmatic_launches_can_be_changed_but_not_added) {
+    scene s = scene_open();
+    cucore_buffer *spare = rig_buffer(&s.rig, SMALL);
+    cucore_node_options node = *NODE(KERNEL, OVER_WORDS(s.fill, s.result, 5u));
+    node.config.programmatic = true;
+    /* The kernels do not wait for each other, so they write to different buffers. */
+    begin_capture(s.home);
+    queue_fill(&s, s.home, spare, 3);
+    CHECK_OK(cucore_launch(s.home, s.fill, node.config, CUCORE_ARGS(s.result, 4u, (int)WORDS)));
+    cucore_graph *g = rig_keep(&s.rig, end_capture(s.home));
+    cucore_node *nodes[2], *seen;
+    size_t count;
+    CHECK_OK(cucore_graph_list_nodes(g, nodes, 2, &count));
+    CHECK_EQ(result_of(&s, g), 4);
+    CHECK_OK(cucore_graph_set_node(g, nodes[1], &node));
+    CHECK_EQ(result_of(&s, g), 5);
+    node.args = CUCORE_ARGS(s.result, 6u, (int)WORDS);
+    CHECK_OK(cucore_graph_set_node(g, nodes[1], &node));
+    CHECK_EQ(result_of(&s, g), 6);
+    CHECK_OK(cucore_graph_list_dependencies(g, nodes[1], &seen, 1, &count));
+    CHECK(count == 1 && seen == nodes[0]);
+    CHECK_UNSUPPORTED(cucore_graph_add_node(g, &node, NULL), "only by capture");
+    scene_close(&s);
+}
+
 TEST(graph_with_a_cycle_is_not_instantiated) {
     scene s = scene_open();
     cucore_graph *g = kept_graph(&s);

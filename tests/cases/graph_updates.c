@@ -115,6 +115,55 @@ TEST(graph_launches_stay_in_order_when_it_is_instantiated_anew) {
     scene_close(&s);
 }
 
+/* The buffer gets memory that its former owner has yet to write to. */
+static cucore_buffer *buffer_with_a_late_write(scene *s) {
+    cucore_buffer *former = new_buffer(s->home, SMALL);
+    hold_up(s, cucore_stream_handle(s->home));
+    queue_fill(s, s->home, former, 99);
+    cucore_release(former);
+    return rig_keep(&s->rig, new_buffer(s->home, SMALL));
+}
+
+TEST(graph_that_has_run_waits_for_the_allocations_of_its_changed_nodes) {
+    scene s = scene_open();
+    cucore_graph *g = kept_graph(&s);
+    cucore_node *nodes[3];
+    for (size_t i = 0; i < LENGTH(nodes); i++)
+        nodes[i] = add_node(g, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 1u)));
+    CHECK_OK(cucore_graph_launch(s.other, g));
+    /* The node with the new buffer is changed first, in between and last, and each time twice. */
+    for (size_t late = 0; late < LENGTH(nodes); late++) {
+        cucore_buffer *buffer = buffer_with_a_late_write(&s);
+        for (size_t i = 0; i < 2 * LENGTH(nodes); i++) {
+            size_t which = i % LENGTH(nodes);
+            cucore_buffer *target = which == late ? buffer : s.result;
+            CHECK_OK(cucore_graph_set_node(g, nodes[which],
+                                           NODE(KERNEL, OVER_WORDS(s.fill, target, 7u))));
+        }
+        CHECK_OK(cucore_graph_launch(s.other, g));
+        CHECK_OK(cucore_stream_sync(s.other));
+        CHECK_OK(cucore_stream_sync(s.home));
+        CHECK(holds_words(s.other, buffer, 7));
+    }
+    scene_close(&s);
+}
+
+TEST(graph_nodes_can_be_removed_or_replaced_between_a_change_and_a_launch) {
+    scene s = scene_open();
+    cucore_graph *g = kept_graph(&s), *source = kept_graph(&s);
+    add_node(source, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 5u)));
+    cucore_node *gone = add_node(g, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 1u)));
+    cucore_node *kept = add_node(g, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 2u), AFTER(gone)));
+    CHECK_EQ(result_of(&s, g), 2);
+    CHECK_OK(cucore_graph_set_node(g, gone, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 3u))));
+    CHECK_OK(cucore_graph_remove_node(g, gone));
+    CHECK_EQ(result_of(&s, g), 2);
+    CHECK_OK(cucore_graph_set_node(g, kept, NODE(KERNEL, OVER_WORDS(s.fill, s.result, 4u))));
+    CHECK_OK(cucore_graph_update(g, source, NULL));
+    CHECK_EQ(result_of(&s, g), 5);
+    scene_close(&s);
+}
+
 static size_t footprint(const scene *s) {
     CHECK_OK(cucore_context_sync(s->context));
     size_t total = harness_live_blocks();

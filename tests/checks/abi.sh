@@ -45,7 +45,8 @@ suffixes_agree() {
     cat "$include/cudaTypedefs.h" "$include/cudaGLTypedefs.h" >"$scratch/typedefs.h"
     printf '%s\n' '#define CUDA_CORE_IMPLEMENTATION' '#include <cuda_core.h>' \
         '#define ROW(name, suffix, version, parameters) @ cu##name version suffix' \
-        'CUCOREI_DRIVER_CALLS(ROW, T)' | $CC -E -P -I"$1" -x c - | tail -n 1 | tr @ '\n' |
+        'CUCOREI_DRIVER_CALLS(ROW, T) CUCOREI_DRIVER_SECOND_VERSIONS(ROW, T)' |
+        $CC -E -P -I"$1" -x c - | tail -n 1 | tr @ '\n' |
         awk -v newest="$(sed -n 's/^#define CUDA_VERSION //p' "$include/cuda.h")" \
             -f tests/checks/abi/suffixes.awk "$scratch/typedefs.h" -
 }

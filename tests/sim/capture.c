@@ -144,6 +144,11 @@ void capture_add(struct stream *stream, struct work *work, struct event *event, 
     for (size_t id = 0; type == DRV_NODE_KERNEL && id < COUNT_OF(node->attributes); id++) {
         if (latest_launch_attribute((int)id, &value)) node->attributes[id][0] = (unsigned)value;
     }
+    if (!node->attributes[DRV_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION][0]) return;
+    for (size_t i = 0; process.driver_version >= 12030 && i < node->before.count; i++) {
+        struct node *before = node->before.items[i];
+        if (before->action.type == DRV_NODE_KERNEL) node_list_add(&node->programmatic, before);
+    }
 }
 
 static void add_branch(struct capture *capture, struct stream *stream) {

@@ -73,6 +73,7 @@ static inline void *drv_pointer_to(drv_address address) {
     X(NOT_PERMITTED, 800, "the call is not permitted") \
     X(NOT_SUPPORTED, 801, "the call is not supported") \
     X(SYSTEM_DRIVER_MISMATCH, 803, "the kernel module and the driver differ") \
+    X(LOSSY_QUERY, 402, "the answer would leave something out") \
     X(STREAM_CAPTURE_UNSUPPORTED, 900, "the call is not allowed during a capture") \
     X(STREAM_CAPTURE_INVALIDATED, 901, "an earlier error broke the capture") \
     X(STREAM_CAPTURE_MERGE, 902, "the call would merge two captures") \

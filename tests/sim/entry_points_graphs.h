@@ -4,6 +4,10 @@
 
 #include "driver_abi.h"
 
+typedef struct drv_edge_data {
+    unsigned char from_port, to_port, type, reserved[5];
+} drv_edge_data;
+
 enum {
     DRV_NODE_KERNEL,
     DRV_NODE_COPY,
@@ -111,6 +115,15 @@ typedef struct drv_node_params {
     X(cuGraphRemoveDependencies, 12000, GRAPH, \
       (drv_graph handle, const drv_graph_node *from, const drv_graph_node *to, size_t count), \
       (handle, from, to, count)) \
+    X(cuGraphNodeGetDependencies_v2, 12030, GRAPH, \
+      (drv_graph_node handle, drv_graph_node *nodes, drv_edge_data *edges, size_t *count), \
+      (handle, nodes, edges, count)) \
+    X(cuGraphNodeGetDependentNodes_v2, 12030, GRAPH, \
+      (drv_graph_node handle, drv_graph_node *nodes, drv_edge_data *edges, size_t *count), \
+      (handle, nodes, edges, count)) \
+    X(cuGraphRemoveDependencies_v2, 12030, GRAPH, \
+      (drv_graph handle, const drv_graph_node *from, const drv_graph_node *to, \
+       const drv_edge_data *edges, size_t count), (handle, from, to, edges, count)) \
     X(cuGraphConditionalHandleCreate, 12030, GRAPH, \
       (uint64_t *condition, drv_graph handle, drv_context context, unsigned initial, \
        unsigned flags), (condition, handle, context, initial, flags)) \

@@ -27,7 +27,12 @@ static void add_edge(struct node *from, struct node *to) {
     node_list_add(&to->before, from);
 }
 
+static bool is_programmatic(const struct node *from, const struct node *to) {
+    return position_in(&to->programmatic, from) < to->programmatic.count;
+}
+
 static void remove_edge(struct node *from, struct node *to) {
+    if (is_programmatic(from, to)) remove_from(&to->programmatic, from);
     remove_from(&from->after, to);
     remove_from(&to->before, from);
 }
@@ -106,6 +111,7 @@ static void node_free(struct node *node, bool by_launch) {
     if (node->handle) handle_close(node->handle);
     free(node->before.items);
     free(node->after.items);
+    free(node->programmatic.items);
     free(node);
 }
 
@@ -132,6 +138,10 @@ struct graph *graph_copy(const struct graph *graph, bool with_handles) {
         const struct node_list *before = &graph->nodes.items[i]->before;
         for (size_t j = 0; j < before->count; j++)
             add_edge(copy->nodes.items[before->items[j]->index], copy->nodes.items[i]);
+        const struct node_list *early = &graph->nodes.items[i]->programmatic;
+        for (size_t j = 0; j < early->count; j++)
+            node_list_add(&copy->nodes.items[i]->programmatic,
+                          copy->nodes.items[early->items[j]->index]);
     }
     copy->holds = holds_copy(&graph->holds);
     return copy;
@@ -206,8 +216,14 @@ int sim_cuGraphDestroyNode(drv_graph_node handle) {
     return DRV_SUCCESS;
 }
 
+static drv_edge_data data_of_edge(const struct node *from, const struct node *to) {
+    unsigned char programmatic = is_programmatic(from, to);
+    return (drv_edge_data){.from_port = programmatic, .type = programmatic};
+}
+
+/* An edge is removed only with the data that it has. NULL stands for zeroes. */
 static int change_edges(drv_graph handle, const drv_graph_node *from, const drv_graph_node *to,
-                        size_t count, bool adds) {
+                        const drv_edge_data *edges, size_t count, bool adds) {
     struct graph *graph = handle_find(handle, HANDLE_GRAPH);
     if (!graph || (!adds && has_memory_nodes(graph))) return DRV_ERROR_INVALID_VALUE;
     for (size_t i = 0; i < count; i++) {
@@ -215,6 +231,9 @@ static int change_edges(drv_graph handle, const drv_graph_node *from, const drv_
         struct node *first = handle_find(from[i], HANDLE_GRAPH_NODE);
         struct node *second = handle_find(to[i], HANDLE_GRAPH_NODE);
         if (has_edge(first, second) == adds) return DRV_ERROR_INVALID_VALUE;
+        drv_edge_data given = edges ? edges[i] : (drv_edge_data){0};
+        drv_edge_data actual = data_of_edge(first, second);
+        if (memcmp(&given, &actual, sizeof given) != 0) return DRV_ERROR_INVALID_VALUE;
         (adds ? add_edge : remove_edge)(first, second);
     }
     return DRV_SUCCESS;
@@ -223,13 +242,20 @@ static int change_edges(drv_graph handle, const drv_graph_node *from, const drv_
 int sim_cuGraphAddDependencies(drv_graph handle, const drv_graph_node *from,
                                const drv_graph_node *to, size_t count) {
     family_visit(handle, NULL);
-    return change_edges(handle, from, to, count, true);
+    return change_edges(handle, from, to, NULL, count, true);
 }
 
 int sim_cuGraphRemoveDependencies(drv_graph handle, const drv_graph_node *from,
                                   const drv_graph_node *to, size_t count) {
     family_visit(handle, NULL);
-    return change_edges(handle, from, to, count, false);
+    return change_edges(handle, from, to, NULL, count, false);
+}
+
+int sim_cuGraphRemoveDependencies_v2(drv_graph handle, const drv_graph_node *from,
+                                     const drv_graph_node *to, const drv_edge_data *edges,
+                                     size_t count) {
+    family_visit(handle, NULL);
+    return change_edges(handle, from, to, edges, count, false);
 }
 
 static int write_list(const struct node_list *list, drv_graph_node *nodes, size_t *count) {
@@ -246,16 +272,38 @@ int sim_cuGraphGetNodes(drv_graph handle, drv_graph_node *nodes, size_t *count) 
     return graph ? write_list(&graph->nodes, nodes, count) : DRV_ERROR_INVALID_VALUE;
 }
 
-int sim_cuGraphNodeGetDependencies(drv_graph_node handle, drv_graph_node *nodes, size_t *count) {
+static int list_edges(drv_graph_node handle, bool upstream, drv_graph_node *nodes,
+                      drv_edge_data *edges, size_t *count) {
     family_visit(handle, NULL);
     struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
-    return node ? write_list(&node->before, nodes, count) : DRV_ERROR_INVALID_VALUE;
+    if (!node || (edges && !nodes)) return DRV_ERROR_INVALID_VALUE;
+    const struct node_list *list = upstream ? &node->before : &node->after;
+    TRY(write_list(list, nodes, count));
+    for (size_t i = 0; nodes && i < *count; i++) {
+        const struct node *other = list->items[i];
+        drv_edge_data data = upstream ? data_of_edge(other, node) : data_of_edge(node, other);
+        if (data.type && !edges) return DRV_ERROR_LOSSY_QUERY;
+        if (edges) edges[i] = data;
+    }
+    return DRV_SUCCESS;
+}
+
+int sim_cuGraphNodeGetDependencies(drv_graph_node handle, drv_graph_node *nodes, size_t *count) {
+    return list_edges(handle, true, nodes, NULL, count);
 }
 
 int sim_cuGraphNodeGetDependentNodes(drv_graph_node handle, drv_graph_node *nodes, size_t *count) {
-    family_visit(handle, NULL);
-    struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
-    return node ? write_list(&node->after, nodes, count) : DRV_ERROR_INVALID_VALUE;
+    return list_edges(handle, false, nodes, NULL, count);
+}
+
+int sim_cuGraphNodeGetDependencies_v2(drv_graph_node handle, drv_graph_node *nodes,
+                                      drv_edge_data *edges, size_t *count) {
+    return list_edges(handle, true, nodes, edges, count);
+}
+
+int sim_cuGraphNodeGetDependentNodes_v2(drv_graph_node handle, drv_graph_node *nodes,
+                                        drv_edge_data *edges, size_t *count) {
+    return list_edges(handle, false, nodes, edges, count);
 }
 
 int sim_cuGraphNodeGetType(drv_graph_node handle, int *type) {

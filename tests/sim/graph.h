@@ -30,6 +30,7 @@ struct node {
     struct graph *graph;
     size_t index, unmet; /* unmet: scratch */
     struct node_list before, after;
+    struct node_list programmatic; /* those of `before` whose edge has data */
     struct action action;
     unsigned attributes[DRV_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN + 1][3];
     bool disabled;

@@ -29,6 +29,7 @@ typedef __typeof__(&cuFuncGetParamCount) PFN_cuFuncGetParamCount_v13020;
     _Static_assert(SAME(PFN_cu##name##_v##version, __typeof__(&cu##name##suffix)), \
                    "cu" #name #suffix " is not version " #version);
 CUCOREI_DRIVER_CALLS(DRIVER_CALL, THEIRS)
+CUCOREI_DRIVER_SECOND_VERSIONS(DRIVER_CALL, THEIRS)
 
 #define NVRTC_CALL(name, parameters) \
     _Static_assert(SAME(__typeof__(&nvrtc##name), nvrtcResult(*) parameters), "nvrtc" #name);
@@ -208,6 +209,8 @@ MIRROR(CUkernelNodeAttrValue);
 
 MIRROR(CUgraphExecUpdateResultInfo);
 MEMBER(CUgraphExecUpdateResultInfo, result);
+
+MIRROR(CUgraphEdgeData);
 
 MIRROR(CUgraphNodeParams);
 MEMBER(CUgraphNodeParams, type);

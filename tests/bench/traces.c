@@ -148,8 +148,8 @@ static void report_speed(const contender *rival, targets wanted) {
 
 /* The driver's pool maps 32 MiB at a time, so a ratio says nothing about a trace that needs less.
  */
-static bool is_large_enough(int trace) {
-    return traces[trace].peak_live >= (size_t)32 << 20;
+static bool is_large_enough(int index) {
+    return traces[index].peak_live >= (size_t)32 << 20;
 }
 
 static void report_memory(const contender *rival, targets wanted) {

@@ -33166,18 +33166,23 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count);
 
-/* Makes sure that every node of the graph or body that is being edited has a record. Unless `check`
- * is NULL, it gets the kind of each, and its first failure is the result. */
-CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
-                                                   cucore_status (*check)(cucore_node_kind));
+/* Asks the driver for the kind of one of its nodes. A conditional node is CUCORE_NODE_OTHER, since
+ * its type does not say which of the three kinds it is. */
+CUCOREI_SHARED cucore_status cucorei_node_ask_kind(cucorei_CUgraphNode handle,
+                                                   cucore_node_kind *kind);
+
+/* Lists the nodes of one of the driver's graphs. The caller frees *handles, even after a failure.
+ */
+CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
+                                                  cucorei_CUgraphNode **handles, size_t *count);
 
 /* ---- What the body of a conditional node may have (body_rules.c) ---- */
 
 /* Refuses a kind of node that a body may not have, and says what makes such nodes. */
 CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind);
 
-/* Does that for each node of a body. It takes the graph's lock. */
-CUCOREI_SHARED cucore_status cucorei_body_check_nodes(cucore_graph *body);
+/* Does that for each node in the bodies of the conditional nodes that the library has added. */
+CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition);
 
 /* ---- Memory that graphs allocate (memory.c) ---- */
 
@@ -33647,40 +33652,48 @@ CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
     entry->value = node;
 }
 
-/* Makes a record for one of the driver's nodes, unless it has one. A conditional node that we did
- * not add becomes CUCORE_NODE_OTHER, since its type does not say which of the three kinds it is. */
-static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
-    cucorei_graph_definition *definition = &edit->root->definition;
-    cucore_node_kind kind = CUCORE_NODE_OTHER;
+CUCOREI_SHARED cucore_status cucorei_node_ask_kind(cucorei_CUgraphNode handle,
+                                                   cucore_node_kind *kind) {
     cucorei_CUgraphNodeType type = 0;
-    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
-    if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
+    *kind = CUCORE_NODE_OTHER;
     CUCOREI_TRY(CUCOREI_CU(GraphNodeGetType, (handle, &type)));
     for (int i = 0; i < CUCORE_NODE_IF; i++)
-        if (cucorei_node_types[i] == type) kind = (cucore_node_kind)i;
+        if (cucorei_node_types[i] == type) *kind = (cucore_node_kind)i;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
+                                                  cucorei_CUgraphNode **handles, size_t *count) {
+    *handles = NULL;
+    *count = 0;
+    CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (graph, NULL, count)));
+    if (!*count) return CUCORE_OK;
+    *handles = (cucorei_CUgraphNode *)cucorei_alloc_zeroed(*count * sizeof(cucorei_CUgraphNode));
+    CUCOREI_GOT(*handles);
+    return CUCOREI_CU(GraphGetNodes, (graph, *handles, count));
+}
+
+/* Makes a record for one of the driver's nodes, unless it has one. */
+static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
+    cucorei_graph_definition *definition = &edit->root->definition;
+    cucore_node_kind kind;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_node_ask_kind(handle, &kind));
     cucorei_node *node = cucorei_node_new(definition, edit->graph->definition.handle, kind);
     CUCOREI_GOT(node);
     cucorei_node_file(definition, handle, node);
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
-                                                   cucore_status (*check)(cucore_node_kind)) {
-    size_t count = 0;
+/* Makes sure that every node of the graph or body that is being edited has a record. */
+static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
+    cucorei_CUgraphNode *handles;
+    size_t count;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
-    CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
-    if (!count) return CUCORE_OK;
-    cucorei_CUgraphNode *handles =
-        (cucorei_CUgraphNode *)cucorei_alloc_zeroed(count * sizeof(cucorei_CUgraphNode));
-    CUCOREI_GOT(handles);
-    cucore_status status =
-        CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, handles, &count));
-    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
+    cucore_status status = cucorei_node_ask_all(edit->graph->definition.handle, &handles, &count);
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++)
         status = cucorei_node_meet(edit, handles[i]);
-        const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
-            &edit->root->definition.nodes, (uintptr_t)handles[i]);
-        if (node && check) status = check(node->kind);
-    }
     cucorei_alloc_free(handles);
     return status;
 }
@@ -33690,8 +33703,7 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
     const cucorei_table *nodes = &edit->root->definition.nodes;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
-    if (!cucorei_table_find(nodes, (uintptr_t)handle))
-        CUCOREI_TRY(cucorei_node_meet_all(edit, NULL));
+    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
     if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);
@@ -33709,7 +33721,8 @@ CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
 /* ---- What the body of a conditional node may have ----
  *
  * The driver accepts any node in a body, and objects only when the graph is instantiated, without
- * saying why. So the library checks a node when it is added, and a capture when it ends. */
+ * saying why. So the library checks a node when it is added. Captured nodes are checked once
+ * instantiating has failed, since a look after each capture would cost time for the whole body. */
 
 CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind) {
     switch (kind) {
@@ -33731,10 +33744,26 @@ CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind) {
     }
 }
 
-CUCOREI_SHARED cucore_status cucorei_body_check_nodes(cucore_graph *body) {
-    cucorei_edit edit;
-    CUCOREI_TRY(cucorei_edit_lock(&edit, body));
-    return cucorei_edit_end(&edit, cucorei_node_meet_all(&edit, cucorei_body_check_kind));
+static cucore_status cucorei_body_check_nodes(cucorei_CUgraph body) {
+    cucorei_CUgraphNode *handles;
+    size_t count;
+    cucore_status status = cucorei_node_ask_all(body, &handles, &count);
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
+        cucore_node_kind kind;
+        status = cucorei_node_ask_kind(handles[i], &kind);
+        if (status == CUCORE_OK) status = cucorei_body_check_kind(kind);
+    }
+    cucorei_alloc_free(handles);
+    return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition) {
+    for (size_t i = 0; i < definition->nodes.capacity; i++) {
+        const cucorei_node *node = (const cucorei_node *)definition->nodes.entries[i].value;
+        for (unsigned body = 0; node && body < node->body_count; body++)
+            CUCOREI_TRY(cucorei_body_check_nodes(node->bodies[body]));
+    }
+    return CUCORE_OK;
 }
 
 /* ---- Memory that graphs allocate ----
@@ -34013,11 +34042,14 @@ CUCOREI_SHARED cucore_status cucorei_executable_create(const cucorei_graph_defin
                                                        unsigned flags, cucorei_CUgraphExec *made) {
     cucorei_CUgraphExec executable = NULL;
     CUCOREI_ASSERT_CURRENT(NULL);
-    CUCOREI_TRY(
-        CUCOREI_CU_OR(GraphInstantiateWithFlags, (&executable, definition->handle, flags),
-                      INVALID_VALUE, INVALID_ARGUMENT,
-                      "the driver cannot instantiate the graph: it has a cycle, a condition with "
-                      "no node, or a node that a body or the options do not allow"));
+    cucorei_CUresult result =
+        cucorei_cu.GraphInstantiateWithFlags(&executable, definition->handle, flags);
+    if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE) CUCOREI_TRY(cucorei_body_check_all(definition));
+    CUCOREI_TRY(cucorei_result_explain(
+        result, "cuGraphInstantiateWithFlags", CUCOREI_CUDA_ERROR_INVALID_VALUE,
+        CUCORE_ERROR_INVALID_ARGUMENT,
+        "the driver cannot instantiate the graph: it has a cycle, a condition with "
+        "no node, or a node that a body or the options do not allow"));
     cucore_status status = cucorei_executable_disable_nodes(definition, executable);
     if (status == CUCORE_OK)
         *made = executable;
@@ -35467,8 +35499,6 @@ static cucore_status cucorei_capture_finish(cucore_stream *stream, const cucore_
     cucorei_lock_release(&stream->lock);
     CUCOREI_TRY(status);
     status = cucorei_capture_end(capture);
-    if (status == CUCORE_OK && capture->graph->is_body)
-        status = cucorei_body_check_nodes(capture->graph);
     if (status == CUCORE_OK) {
         *graph = capture->graph;
         capture->graph = NULL;

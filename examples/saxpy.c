@@ -20,14 +20,12 @@ int main(void) {
     if (status) return puts(cucore_last_error()->message), status == CUCORE_ERROR_COMPILE ? 1 : 77;
     CUCORE_CHECK(cucore_kernel_from_code(code, "saxpy", &saxpy));
     CUCORE_CHECK(cucore_stream_create(gpu, NULL, &stream));
-    CUCORE_CHECK(cucore_buffer_create(NULL, sizeof host, stream, &x));
+    CUCORE_CHECK(cucore_buffer_from_bytes(NULL, host, sizeof host, stream, &x));
     CUCORE_CHECK(cucore_buffer_create(NULL, sizeof host, stream, &y));
-    CUCORE_CHECK(cucore_copy(stream, cucore_span_of(x), cucore_span_raw(host, sizeof host)));
     CUCORE_CHECK(cucore_fill(stream, cucore_span_of(y), &ten, sizeof ten));
     CUCORE_CHECK(cucore_launch(stream, saxpy, cucore_cover(4), CUCORE_ARGS(2.0f, x, y, 4)));
-    CUCORE_CHECK(cucore_copy(stream, cucore_span_raw(host, sizeof host), cucore_span_of(y)));
-    void *objects[] = {gpu, stream, code, saxpy, x, y}; /* any order will do */
-    for (int i = 0; i < 6; i++) cucore_release(objects[i]);
+    CUCORE_CHECK(cucore_read(stream, host, y, sizeof host));
+    CUCORE_RELEASE(gpu, stream, code, saxpy, x, y); /* any order will do */
     printf("%g %g %g %g\n", host[0], host[1], host[2], host[3]);
     return !(host[0] == 12 && host[1] == 14 && host[2] == 16 && host[3] == 18);
 }

@@ -3,7 +3,8 @@
 /* ---- What the body of a conditional node may have ----
  *
  * The driver accepts any node in a body, and objects only when the graph is instantiated, without
- * saying why. So the library checks a node when it is added, and a capture when it ends. */
+ * saying why. So the library checks a node when it is added. Captured nodes are checked once
+ * instantiating has failed, since a look after each capture would cost time for the whole body. */
 
 CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind) {
     switch (kind) {
@@ -25,8 +26,24 @@ CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind) {
     }
 }
 
-CUCOREI_SHARED cucore_status cucorei_body_check_nodes(cucore_graph *body) {
-    cucorei_edit edit;
-    CUCOREI_TRY(cucorei_edit_lock(&edit, body));
-    return cucorei_edit_end(&edit, cucorei_node_meet_all(&edit, cucorei_body_check_kind));
+static cucore_status cucorei_body_check_nodes(cucorei_CUgraph body) {
+    cucorei_CUgraphNode *handles;
+    size_t count;
+    cucore_status status = cucorei_node_ask_all(body, &handles, &count);
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
+        cucore_node_kind kind;
+        status = cucorei_node_ask_kind(handles[i], &kind);
+        if (status == CUCORE_OK) status = cucorei_body_check_kind(kind);
+    }
+    cucorei_alloc_free(handles);
+    return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition) {
+    for (size_t i = 0; i < definition->nodes.capacity; i++) {
+        const cucorei_node *node = (const cucorei_node *)definition->nodes.entries[i].value;
+        for (unsigned body = 0; node && body < node->body_count; body++)
+            CUCOREI_TRY(cucorei_body_check_nodes(node->bodies[body]));
+    }
+    return CUCORE_OK;
 }

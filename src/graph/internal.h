@@ -277,18 +277,23 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
 CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
                                                     cucore_node *const *after, size_t count);
 
-/* Makes sure that every node of the graph or body that is being edited has a record. Unless `check`
- * is NULL, it gets the kind of each, and its first failure is the result. */
-CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
-                                                   cucore_status (*check)(cucore_node_kind));
+/* Asks the driver for the kind of one of its nodes. A conditional node is CUCORE_NODE_OTHER, since
+ * its type does not say which of the three kinds it is. */
+CUCOREI_SHARED cucore_status cucorei_node_ask_kind(cucorei_CUgraphNode handle,
+                                                   cucore_node_kind *kind);
+
+/* Lists the nodes of one of the driver's graphs. The caller frees *handles, even after a failure.
+ */
+CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
+                                                  cucorei_CUgraphNode **handles, size_t *count);
 
 /* ---- What the body of a conditional node may have (body_rules.c) ---- */
 
 /* Refuses a kind of node that a body may not have, and says what makes such nodes. */
 CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind);
 
-/* Does that for each node of a body. It takes the graph's lock. */
-CUCOREI_SHARED cucore_status cucorei_body_check_nodes(cucore_graph *body);
+/* Does that for each node in the bodies of the conditional nodes that the library has added. */
+CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition);
 
 /* ---- Memory that graphs allocate (memory.c) ---- */
 

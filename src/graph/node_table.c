@@ -26,40 +26,48 @@ CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
     entry->value = node;
 }
 
-/* Makes a record for one of the driver's nodes, unless it has one. A conditional node that we did
- * not add becomes CUCORE_NODE_OTHER, since its type does not say which of the three kinds it is. */
-static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
-    cucorei_graph_definition *definition = &edit->root->definition;
-    cucore_node_kind kind = CUCORE_NODE_OTHER;
+CUCOREI_SHARED cucore_status cucorei_node_ask_kind(cucorei_CUgraphNode handle,
+                                                   cucore_node_kind *kind) {
     cucorei_CUgraphNodeType type = 0;
-    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
-    if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
+    *kind = CUCORE_NODE_OTHER;
     CUCOREI_TRY(CUCOREI_CU(GraphNodeGetType, (handle, &type)));
     for (int i = 0; i < CUCORE_NODE_IF; i++)
-        if (cucorei_node_types[i] == type) kind = (cucore_node_kind)i;
+        if (cucorei_node_types[i] == type) *kind = (cucore_node_kind)i;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
+                                                  cucorei_CUgraphNode **handles, size_t *count) {
+    *handles = NULL;
+    *count = 0;
+    CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (graph, NULL, count)));
+    if (!*count) return CUCORE_OK;
+    *handles = (cucorei_CUgraphNode *)cucorei_alloc_zeroed(*count * sizeof(cucorei_CUgraphNode));
+    CUCOREI_GOT(*handles);
+    return CUCOREI_CU(GraphGetNodes, (graph, *handles, count));
+}
+
+/* Makes a record for one of the driver's nodes, unless it has one. */
+static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
+    cucorei_graph_definition *definition = &edit->root->definition;
+    cucore_node_kind kind;
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_node_ask_kind(handle, &kind));
     cucorei_node *node = cucorei_node_new(definition, edit->graph->definition.handle, kind);
     CUCOREI_GOT(node);
     cucorei_node_file(definition, handle, node);
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_node_meet_all(const cucorei_edit *edit,
-                                                   cucore_status (*check)(cucore_node_kind)) {
-    size_t count = 0;
+/* Makes sure that every node of the graph or body that is being edited has a record. */
+static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
+    cucorei_CUgraphNode *handles;
+    size_t count;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
-    CUCOREI_TRY(CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, NULL, &count)));
-    if (!count) return CUCORE_OK;
-    cucorei_CUgraphNode *handles =
-        (cucorei_CUgraphNode *)cucorei_alloc_zeroed(count * sizeof(cucorei_CUgraphNode));
-    CUCOREI_GOT(handles);
-    cucore_status status =
-        CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, handles, &count));
-    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
+    cucore_status status = cucorei_node_ask_all(edit->graph->definition.handle, &handles, &count);
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++)
         status = cucorei_node_meet(edit, handles[i]);
-        const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
-            &edit->root->definition.nodes, (uintptr_t)handles[i]);
-        if (node && check) status = check(node->kind);
-    }
     cucorei_alloc_free(handles);
     return status;
 }
@@ -69,8 +77,7 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
     const cucorei_table *nodes = &edit->root->definition.nodes;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
-    if (!cucorei_table_find(nodes, (uintptr_t)handle))
-        CUCOREI_TRY(cucorei_node_meet_all(edit, NULL));
+    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
     if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);

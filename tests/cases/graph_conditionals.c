@@ -165,16 +165,15 @@ TEST(graph_bodies_refuse_the_nodes_that_they_may_not_have_at_once) {
     scene_close(&s);
 }
 
-TEST(graph_captures_into_a_body_name_a_node_that_it_may_not_have_when_they_end) {
+TEST(graph_launches_name_a_captured_node_that_a_body_may_not_have) {
     scene s = scene_open();
-    cucore_graph *g = kept_graph(&s), *ended = STALE;
+    cucore_graph *g = kept_graph(&s);
     cucore_graph *body = body_of(&s, g, add_node(g, NODE(IF, .condition = new_condition(g, 1))), 0);
     begin_body(s.other, body);
     queue_fill(&s, s.other, s.result, 2);
     CHECK_OK(cucore_stream_call(s.other, do_nothing, NULL, NULL));
-    CHECK_INVALID(cucore_stream_end_capture(s.other, &ended), "a body may not have a call node");
-    CHECK_EQ(ended, NULL);
-    CHECK_INVALID(cucore_graph_launch(s.home, g), "a node that a body");
+    cucore_release(end_capture(s.other));
+    CHECK_INVALID(cucore_graph_launch(s.home, g), "a body may not have a call node");
     cucore_node *nodes[2];
     size_t count;
     CHECK_OK(cucore_graph_list_nodes(body, nodes, 2, &count));

@@ -66,8 +66,7 @@ int main(void) {
         wrong += values[i] != i / STRETCH * STRETCH + STRETCH - 1 - i % STRETCH;
     expect(wrong == 0, "each cluster has reversed its stretch");
 
-    void *objects[] = {x, stream, reverse, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(x, stream, reverse, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

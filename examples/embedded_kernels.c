@@ -93,8 +93,7 @@ int main(void) {
     for (int i = 0; i < COUNT; i++) wrong += values[i] != (float)-(3 * i + 2);
     expect(wrong == 0, "two embedded kernels and a linked one have made -(3x + 2)");
 
-    void *objects[] = {x, stream, code, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(x, stream, code, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

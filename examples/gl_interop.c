@@ -105,8 +105,7 @@ int main(int argc, char **argv) {
     expect(wrong == 0, "each frame shows its own shape and colours");
     if (argc > 1) expect(gl_save_ppm(argv[1], pixels[0][0], WIDTH, HEIGHT), "the frame is saved");
 
-    void *objects[] = {shared[0], shared[1], wave, paint, code, stream};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(shared[0], shared[1], wave, paint, code, stream);
     CUCORE_CHECK(cucore_context_sync(gpu)); /* unregisters, while GL still has the objects */
     gl_close();
     cucore_release(gpu);

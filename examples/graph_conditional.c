@@ -99,8 +99,7 @@ int main(void) {
         expect(w.n == 1 && w.steps == count_steps_on_host(starts[i]), "the host agrees");
     }
 
-    void *objects[] = {graph, state, code, stream, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(graph, state, code, stream, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

@@ -79,8 +79,7 @@ int main(void) {
     CUCORE_CHECK(cucore_graph_launch(m.stream, graph));
     expect(has_reached(&m, 1 + REPLAYS + 10), "it has the new factor, and keeps its input alive");
 
-    void *objects[] = {graph, m.up, m.down, m.side, m.stream, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(graph, m.up, m.down, m.side, m.stream, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

@@ -30,8 +30,7 @@ static void run_on(const cucore_sm_set *sms, unsigned char used[MAX_SMS]) {
     CUCORE_CHECK(cucore_launch(stream, kernel, config, CUCORE_ARGS(notes)));
     CUCORE_CHECK(cucore_copy(stream, host, cucore_span_of(notes)));
 
-    void *objects[] = {notes, stream, kernel, code, context};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(notes, stream, kernel, code, context);
 }
 
 int main(void) {

@@ -67,8 +67,7 @@ int main(void) {
     CUCORE_CHECK(cucore_copy(stream, host, cucore_span_of(state)));
     expect(value == OLD_STEPS * 10, "each launch ran the code that it was queued with");
 
-    void *objects[] = {advance, state, stream, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(advance, state, stream, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

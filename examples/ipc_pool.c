@@ -38,8 +38,7 @@ static void import_and_double(cucore_context *gpu, cucore_stream *stream, int ch
                                CUCORE_ARGS(1.0f, numbers, numbers, COUNT)));
 
     /* The importer lets go first. Once the work is done and the imports are gone, it says so. */
-    void *objects[] = {pool, numbers, ready, code, saxpy};
-    for (int i = 0; i < 5; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(pool, numbers, ready, code, saxpy);
     CUCORE_CHECK(cucore_context_sync(gpu));
     expect(write(channel, "", 1) == 1, "the child has released its imports");
 }

@@ -176,8 +176,7 @@ static int solve(bool use_ipc) {
     }
     CUCORE_CHECK(cucore_context_sync(gpu));
     MPI_Barrier(MPI_COMM_WORLD);
-    void *objects[] = {strips, jacobi, stream, gpu};
-    for (int i = 0; i < 4; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(strips, jacobi, stream, gpu);
     return cucore_shutdown() != 0 || wrong != 0;
 }
 

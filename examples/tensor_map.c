@@ -61,8 +61,7 @@ int main(void) {
             wrong += box[y - TOP][x - LEFT] != (y < ROWS && x < COLUMNS ? values[y][x] : 0);
     expect(wrong == 0, "the box has the matrix's corner, and zeros beyond it");
 
-    void *objects[] = {map, out, kernel, code, stream, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(map, out, kernel, code, stream, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

@@ -69,8 +69,7 @@ int main(void) {
         for (int x = 0; x < SIDE; x++) wrong += !(fabs(result[y][x] - sample(x, y)) < 0.01);
     expect(wrong == 0, "the picture is the tile, filtered and wrapped");
 
-    void *objects[] = {large, enlarge, code, stream, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(large, enlarge, code, stream, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

@@ -81,8 +81,7 @@ int main(void) {
     for (int row = 0; row < ROWS; row++) wrong += !is_softmax_of(input[row], output[row]);
     expect(wrong == 0, "each row is the softmax of its input");
 
-    void *objects[] = {x, y, stream, softmax, gpu};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(x, y, stream, softmax, gpu);
     expect(cucore_shutdown() == 0, "nothing has leaked");
     return 0;
 }

@@ -84,8 +84,7 @@ int main(void) {
         for (int i = 0; i < VERTICES; i++) wrong += seen[frame][i] != i + 0.5 * frame;
     expect(wrong == 0, "Vulkan saw each frame's own vertices");
 
-    void *objects[] = {vertices, turn, animate, code, stream};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(vertices, turn, animate, code, stream);
     CUCORE_CHECK(cucore_context_sync(gpu)); /* ends the imports before Vulkan's objects go */
     vkDestroySemaphore(vk.device, timeline, NULL);
     vk_destroy(shared);

@@ -188,6 +188,5 @@ void bench_graphs(void) {
     bench_changing(&self, "Change a node and launch, in a graph of 100", KERNELS);
     bench_changing(&self, "Change a node and launch, in a graph of 1,000", SMALL);
     bench_changing(&self, "Change a node and launch, in a graph of 10,000", LARGE);
-    void *objects[] = {self.stream, code, self.kernel, self.x, self.y};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(self.stream, code, self.kernel, self.x, self.y);
 }

@@ -128,6 +128,5 @@ void bench_launch(void) {
     self.handle = cucore_stream_handle(self.stream);
     report_cost("Launch away from the buffers' home stream",
                 run_pairs(our_launches, driver_launches, &self, ROUNDS), 0);
-    void *objects[] = {home, self.stream, code, self.kernel, self.x, self.y};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(home, self.stream, code, self.kernel, self.x, self.y);
 }

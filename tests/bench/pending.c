@@ -61,6 +61,5 @@ void bench_pending_releases(void) {
     CUCORE_CHECK(cucore_buffer_create(pinned, sizeof(int), self.stream, &self.open));
     report_cost("Each of 100,000 pending releases, against 10,000",
                 run_pairs(many, fewer, &self, 5), 0);
-    void *objects[] = {self.stream, code, self.gate, pinned, self.open};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(self.stream, code, self.gate, pinned, self.open);
 }

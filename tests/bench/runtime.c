@@ -126,7 +126,6 @@ void bench_runtime(void) {
            run_pairs(our_allocations, runtime_allocations, &self, 101), 0);
     report("Upload 512 MiB, against the CUDA runtime",
            run_pairs(our_upload, runtime_upload, &self, 5), 0);
-    void *objects[] = {self.stream, code, self.kernel, self.memory};
-    for (size_t i = 0; i < sizeof objects / sizeof *objects; i++) cucore_release(objects[i]);
+    CUCORE_RELEASE(self.stream, code, self.kernel, self.memory);
     free(self.host);
 }

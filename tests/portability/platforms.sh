@@ -177,7 +177,7 @@ check_msvc_code() {
 
 # Wine takes file names to be in the locale's encoding. Its ANSI code page is then 1252.
 run_windows() {
-    has_tools windows $mingw wine wineserver && builds windows $mingw -O1 || return
+    has_tools windows $mingw wine wineserver && builds windows $mingw -O0 || return
     export WINEPREFIX="$build/wine" WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=' LC_ALL=C.UTF-8
     # One server for all, apart from our output: a program would wait for it to let go of a pipe.
     mkdir -p "$WINEPREFIX"

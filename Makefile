@@ -87,6 +87,10 @@ api: $(JOINED)
 	CC='$(CC)' sh tools/list_api.sh '$(JOINED)' >public_names.new
 	mv public_names.new tests/api/public_names.txt
 
+# Make has a LINT of its own, which names a program and is no list of steps.
+ifeq ($(origin LINT),default)
+LINT =
+endif
 lint:
 	sh tools/lint.sh $(LINT)
 

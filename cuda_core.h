@@ -21474,10 +21474,11 @@ CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint
 #define CUCOREI_ARCHIVE_MAGIC "!<arch>\n"
 #define CUCOREI_LTOIR_MAGIC "\xED\x43\x4E\x7F"
 
-/* These byte order marks can start a text file. */
+/* This byte order mark can start a text file. */
 #define CUCOREI_BOM_UTF8 "\xEF\xBB\xBF"
-#define CUCOREI_BOM_UTF16_LE "\xFF\xFE"
-#define CUCOREI_BOM_UTF16_BE "\xFE\xFF"
+
+/* Returns whether text starts with a byte order mark of UTF-16, in either order of bytes. */
+CUCOREI_SHARED bool cucorei_text_has_utf16_bom(cucorei_bytes text);
 
 /* Refuses text that is UTF-16 or whose lines end in CR alone. Also advances *text past a UTF-8 byte
  * order mark, which editors add and the driver refuses. `what` says what the text is, for the
@@ -22328,13 +22329,16 @@ CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint
                            image.size, part, (unsigned long long)size, (unsigned long long)offset);
 }
 
+CUCOREI_SHARED bool cucorei_text_has_utf16_bom(cucorei_bytes text) {
+    return cucorei_bytes_start_with(text, "\xFF\xFE") || cucorei_bytes_start_with(text, "\xFE\xFF");
+}
+
 CUCOREI_SHARED cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char *what) {
     const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
     /* UTF-16 without a byte order mark shows itself by a zero in every other byte. */
     bool zeros_alternate = text->size >= 4 && !text->data[0] != !text->data[1] &&
                            !text->data[0] == !text->data[2] && !text->data[1] == !text->data[3];
-    if (zeros_alternate || cucorei_bytes_start_with(*text, CUCOREI_BOM_UTF16_LE) ||
-        cucorei_bytes_start_with(*text, CUCOREI_BOM_UTF16_BE))
+    if (zeros_alternate || cucorei_text_has_utf16_bom(*text))
         return CUCOREI_INVALID("the %s is UTF-16; save it as UTF-8", what);
     /* A compiler sees such text as one line, so its first line comment would hide all the rest. */
     const char *cr = text->size ? (const char *)memchr(text->data, '\r', text->size - 1) : NULL;
@@ -25067,8 +25071,7 @@ static char *cucorei_scan_splice_lines(cucorei_blob *copy, const char *text, siz
 CUCOREI_SHARED void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
                                       cucorei_found_header *header) {
     bool is_trusted = header->origin == CUCOREI_FROM_TOOLKIT;
-    if (cucorei_bytes_start_with(cucorei_bytes_at(text, size), CUCOREI_BOM_UTF16_LE) ||
-        cucorei_bytes_start_with(cucorei_bytes_at(text, size), CUCOREI_BOM_UTF16_BE))
+    if (cucorei_text_has_utf16_bom(cucorei_bytes_at(text, size)))
         cucorei_scan_note_gap(scan, "%s is UTF-16", header->path);
     const char *at = cucorei_scan_splice_lines(&scan->text, text, size);
     scan->macro = NULL;
@@ -25611,8 +25614,7 @@ static cucore_status cucorei_nvrtc_check_header_bom(const char *log, cucorei_nvr
     size_t text_size = fread(text, 1, sizeof text - 1, file);
     text[text_size] = '\0';
     fclose(file);
-    bool is_utf16 =
-        strncmp(text, CUCOREI_BOM_UTF16_LE, 2) == 0 || strncmp(text, CUCOREI_BOM_UTF16_BE, 2) == 0;
+    bool is_utf16 = cucorei_text_has_utf16_bom(cucorei_bytes_at(text, text_size));
     if (!is_utf16 && cucorei_text_skip_bom(text) == text) return CUCORE_OK;
     cucorei_error_set(CUCORE_ERROR_COMPILE, result,
                       "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",
@@ -34814,8 +34816,8 @@ static cucore_status cucorei_node_insert(const cucorei_edit *edit,
         GraphAddNode, (&handle, node->graph, place->last, place->last_count, &draft->params),
         INVALID_VALUE, INVALID_ARGUMENT,
         "the driver refuses the node: a dependency is repeated, its condition is another graph's "
-        "or is taken, its allocation is freed already, or its kernel "
-        "requires another size of block"));
+        "or is taken, its allocation is freed already, or its kernel requires another size of "
+        "block"));
     cucore_status status = cucorei_node_set_attributes(handle, node, &draft->launch.config);
     if (status == CUCORE_OK && options->stream)
         status = CUCOREI_CU(StreamUpdateCaptureDependencies,
@@ -35043,27 +35045,29 @@ static bool cucorei_edges_have_data(void) {
            cucorei_cu.GraphRemoveDependencies_v2;
 }
 
-/* Lists the nodes that `of` comes after or, if `upstream` is false, those that come after it.
- * *count is the room in nodes on entry, and must not be 0. *edges gets an array with the data of
- * each edge, which the caller frees even after a failure, or NULL if the driver knows no data. */
-static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cucore_node **nodes,
-                                            cucorei_CUgraphEdgeData **edges, size_t *count) {
-    *edges = NULL;
+/* Asks for the nodes that `of` comes after or, if `upstream` is false, those that come after it. If
+ * nodes is NULL, so is edges, and this only counts them. Otherwise *count is the room in both on
+ * entry. A driver that knows no data leaves edges as they are. */
+static cucore_status cucorei_node_ask_edges(cucore_node *of, bool upstream, cucore_node **nodes,
+                                            cucorei_CUgraphEdgeData *edges, size_t *count) {
     if (!cucorei_edges_have_data())
         return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
                         : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
-    *edges = (cucorei_CUgraphEdgeData *)cucorei_alloc_zeroed(*count * sizeof **edges);
-    CUCOREI_GOT(*edges);
-    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, nodes, *edges, count))
-                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, *edges, count));
+    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, nodes, edges, count))
+                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, edges, count));
 }
 
-static cucore_status cucorei_node_count_edges(cucore_node *of, bool upstream, size_t *count) {
-    if (!cucorei_edges_have_data())
-        return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, NULL, count))
-                        : CUCOREI_CU(GraphNodeGetDependentNodes, (of, NULL, count));
-    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, NULL, NULL, count))
-                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, NULL, NULL, count));
+/* Lists such nodes, of which there must be room for one at least. *edges gets an array with the
+ * data of each edge, which the caller frees even after a failure, or NULL if the driver knows no
+ * data. */
+static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cucore_node **nodes,
+                                            cucorei_CUgraphEdgeData **edges, size_t *count) {
+    *edges = NULL;
+    if (cucorei_edges_have_data()) {
+        *edges = (cucorei_CUgraphEdgeData *)cucorei_alloc_zeroed(*count * sizeof **edges);
+        CUCOREI_GOT(*edges);
+    }
+    return cucorei_node_ask_edges(of, upstream, nodes, *edges, count);
 }
 
 /* Finds the data of the edge between two nodes. It leaves *edge alone if there is no such edge. */
@@ -35071,7 +35075,7 @@ static cucore_status cucorei_node_find_edge_data(const cucore_node *before, cuco
                                                  cucorei_CUgraphEdgeData *edge) {
     cucorei_CUgraphEdgeData *edges = NULL;
     size_t count = 0;
-    CUCOREI_TRY(cucorei_node_count_edges(after, true, &count));
+    CUCOREI_TRY(cucorei_node_ask_edges(after, true, NULL, NULL, &count));
     if (!count) return CUCORE_OK;
     cucore_node **nodes = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
     CUCOREI_GOT(nodes);
@@ -35141,7 +35145,7 @@ static cucore_status cucorei_graph_ask_for_nodes(const cucorei_edit *edit,
     if (relation == CUCOREI_ALL_NODES)
         return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
     bool upstream = relation == CUCOREI_DEPENDENCIES;
-    if (!nodes) return cucorei_node_count_edges(of, upstream, count);
+    if (!nodes) return cucorei_node_ask_edges(of, upstream, NULL, NULL, count);
     cucorei_CUgraphEdgeData *edges = NULL;
     cucore_status status = cucorei_node_get_edges(of, upstream, nodes, &edges, count);
     cucorei_alloc_free(edges);

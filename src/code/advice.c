@@ -31,8 +31,7 @@ static cucore_status cucorei_nvrtc_check_header_bom(const char *log, cucorei_nvr
     size_t text_size = fread(text, 1, sizeof text - 1, file);
     text[text_size] = '\0';
     fclose(file);
-    bool is_utf16 =
-        strncmp(text, CUCOREI_BOM_UTF16_LE, 2) == 0 || strncmp(text, CUCOREI_BOM_UTF16_BE, 2) == 0;
+    bool is_utf16 = cucorei_text_has_utf16_bom(cucorei_bytes_at(text, text_size));
     if (!is_utf16 && cucorei_text_skip_bom(text) == text) return CUCORE_OK;
     cucorei_error_set(CUCORE_ERROR_COMPILE, result,
                       "header \"%s\" %s, which NVRTC cannot read; save it as UTF-8 with no mark",

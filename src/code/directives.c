@@ -118,8 +118,7 @@ static char *cucorei_scan_splice_lines(cucorei_blob *copy, const char *text, siz
 CUCOREI_SHARED void cucorei_scan_text(cucorei_include_scan *scan, const char *text, size_t size,
                                       cucorei_found_header *header) {
     bool is_trusted = header->origin == CUCOREI_FROM_TOOLKIT;
-    if (cucorei_bytes_start_with(cucorei_bytes_at(text, size), CUCOREI_BOM_UTF16_LE) ||
-        cucorei_bytes_start_with(cucorei_bytes_at(text, size), CUCOREI_BOM_UTF16_BE))
+    if (cucorei_text_has_utf16_bom(cucorei_bytes_at(text, size)))
         cucorei_scan_note_gap(scan, "%s is UTF-16", header->path);
     const char *at = cucorei_scan_splice_lines(&scan->text, text, size);
     scan->macro = NULL;

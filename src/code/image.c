@@ -36,13 +36,16 @@ CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint
                            image.size, part, (unsigned long long)size, (unsigned long long)offset);
 }
 
+CUCOREI_SHARED bool cucorei_text_has_utf16_bom(cucorei_bytes text) {
+    return cucorei_bytes_start_with(text, "\xFF\xFE") || cucorei_bytes_start_with(text, "\xFE\xFF");
+}
+
 CUCOREI_SHARED cucore_status cucorei_text_check_encoding(cucorei_bytes *text, const char *what) {
     const size_t mark_size = strlen(CUCOREI_BOM_UTF8);
     /* UTF-16 without a byte order mark shows itself by a zero in every other byte. */
     bool zeros_alternate = text->size >= 4 && !text->data[0] != !text->data[1] &&
                            !text->data[0] == !text->data[2] && !text->data[1] == !text->data[3];
-    if (zeros_alternate || cucorei_bytes_start_with(*text, CUCOREI_BOM_UTF16_LE) ||
-        cucorei_bytes_start_with(*text, CUCOREI_BOM_UTF16_BE))
+    if (zeros_alternate || cucorei_text_has_utf16_bom(*text))
         return CUCOREI_INVALID("the %s is UTF-16; save it as UTF-8", what);
     /* A compiler sees such text as one line, so its first line comment would hide all the rest. */
     const char *cr = text->size ? (const char *)memchr(text->data, '\r', text->size - 1) : NULL;

@@ -50,10 +50,11 @@ CUCOREI_SHARED cucore_status cucorei_image_check_range(cucorei_bytes image, uint
 #define CUCOREI_ARCHIVE_MAGIC "!<arch>\n"
 #define CUCOREI_LTOIR_MAGIC "\xED\x43\x4E\x7F"
 
-/* These byte order marks can start a text file. */
+/* This byte order mark can start a text file. */
 #define CUCOREI_BOM_UTF8 "\xEF\xBB\xBF"
-#define CUCOREI_BOM_UTF16_LE "\xFF\xFE"
-#define CUCOREI_BOM_UTF16_BE "\xFE\xFF"
+
+/* Returns whether text starts with a byte order mark of UTF-16, in either order of bytes. */
+CUCOREI_SHARED bool cucorei_text_has_utf16_bom(cucorei_bytes text);
 
 /* Refuses text that is UTF-16 or whose lines end in CR alone. Also advances *text past a UTF-8 byte
  * order mark, which editors add and the driver refuses. `what` says what the text is, for the

@@ -96,8 +96,8 @@ static cucore_status cucorei_node_insert(const cucorei_edit *edit,
         GraphAddNode, (&handle, node->graph, place->last, place->last_count, &draft->params),
         INVALID_VALUE, INVALID_ARGUMENT,
         "the driver refuses the node: a dependency is repeated, its condition is another graph's "
-        "or is taken, its allocation is freed already, or its kernel "
-        "requires another size of block"));
+        "or is taken, its allocation is freed already, or its kernel requires another size of "
+        "block"));
     cucore_status status = cucorei_node_set_attributes(handle, node, &draft->launch.config);
     if (status == CUCORE_OK && options->stream)
         status = CUCOREI_CU(StreamUpdateCaptureDependencies,

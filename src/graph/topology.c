@@ -10,27 +10,29 @@ static bool cucorei_edges_have_data(void) {
            cucorei_cu.GraphRemoveDependencies_v2;
 }
 
-/* Lists the nodes that `of` comes after or, if `upstream` is false, those that come after it.
- * *count is the room in nodes on entry, and must not be 0. *edges gets an array with the data of
- * each edge, which the caller frees even after a failure, or NULL if the driver knows no data. */
-static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cucore_node **nodes,
-                                            cucorei_CUgraphEdgeData **edges, size_t *count) {
-    *edges = NULL;
+/* Asks for the nodes that `of` comes after or, if `upstream` is false, those that come after it. If
+ * nodes is NULL, so is edges, and this only counts them. Otherwise *count is the room in both on
+ * entry. A driver that knows no data leaves edges as they are. */
+static cucore_status cucorei_node_ask_edges(cucore_node *of, bool upstream, cucore_node **nodes,
+                                            cucorei_CUgraphEdgeData *edges, size_t *count) {
     if (!cucorei_edges_have_data())
         return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, nodes, count))
                         : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
-    *edges = (cucorei_CUgraphEdgeData *)cucorei_alloc_zeroed(*count * sizeof **edges);
-    CUCOREI_GOT(*edges);
-    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, nodes, *edges, count))
-                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, *edges, count));
+    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, nodes, edges, count))
+                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, edges, count));
 }
 
-static cucore_status cucorei_node_count_edges(cucore_node *of, bool upstream, size_t *count) {
-    if (!cucorei_edges_have_data())
-        return upstream ? CUCOREI_CU(GraphNodeGetDependencies, (of, NULL, count))
-                        : CUCOREI_CU(GraphNodeGetDependentNodes, (of, NULL, count));
-    return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, NULL, NULL, count))
-                    : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, NULL, NULL, count));
+/* Lists such nodes, of which there must be room for one at least. *edges gets an array with the
+ * data of each edge, which the caller frees even after a failure, or NULL if the driver knows no
+ * data. */
+static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cucore_node **nodes,
+                                            cucorei_CUgraphEdgeData **edges, size_t *count) {
+    *edges = NULL;
+    if (cucorei_edges_have_data()) {
+        *edges = (cucorei_CUgraphEdgeData *)cucorei_alloc_zeroed(*count * sizeof **edges);
+        CUCOREI_GOT(*edges);
+    }
+    return cucorei_node_ask_edges(of, upstream, nodes, *edges, count);
 }
 
 /* Finds the data of the edge between two nodes. It leaves *edge alone if there is no such edge. */
@@ -38,7 +40,7 @@ static cucore_status cucorei_node_find_edge_data(const cucore_node *before, cuco
                                                  cucorei_CUgraphEdgeData *edge) {
     cucorei_CUgraphEdgeData *edges = NULL;
     size_t count = 0;
-    CUCOREI_TRY(cucorei_node_count_edges(after, true, &count));
+    CUCOREI_TRY(cucorei_node_ask_edges(after, true, NULL, NULL, &count));
     if (!count) return CUCORE_OK;
     cucore_node **nodes = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
     CUCOREI_GOT(nodes);
@@ -108,7 +110,7 @@ static cucore_status cucorei_graph_ask_for_nodes(const cucorei_edit *edit,
     if (relation == CUCOREI_ALL_NODES)
         return CUCOREI_CU(GraphGetNodes, (edit->graph->definition.handle, nodes, count));
     bool upstream = relation == CUCOREI_DEPENDENCIES;
-    if (!nodes) return cucorei_node_count_edges(of, upstream, count);
+    if (!nodes) return cucorei_node_ask_edges(of, upstream, NULL, NULL, count);
     cucorei_CUgraphEdgeData *edges = NULL;
     cucore_status status = cucorei_node_get_edges(of, upstream, nodes, &edges, count);
     cucorei_alloc_free(edges);

@@ -112,6 +112,7 @@ typedef struct cucore_graphics cucore_graphics; /* a registered buffer or image 
 typedef struct cucore_external_memory cucore_external_memory;
 typedef struct cucore_semaphore cucore_semaphore;
 typedef struct cucore_tensor_map cucore_tensor_map;
+typedef struct cucore_input cucore_input;
 
 /* ---- Errors ---- */
 
@@ -644,10 +645,31 @@ CUDA_CORE_API cucore_context *cucore_context_of(void *object);
  * another thread uses the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cucore_stream *stream);
 
-/* Says that work queued on stream so far, by other means than this library, uses the buffer. It
- * also makes later work there come after the buffer's allocation, so call it before such work as
- * well as after. The call does not block. During a capture, the graph holds the buffer. */
+/* Gives the buffer's address, for work that someone else is about to queue on the stream:
+ *
+ *     cublasDdot(blas, n, cucore_use(stream, x), 1, cucore_use(stream, y), 1, result);
+ *
+ * That work comes after the allocation, and the buffer outlives all that is queued there before its
+ * release. During a capture, the graph holds the buffer instead. The call does not block, and costs
+ * next to nothing on the buffer's home stream.
+ *
+ * It gives the address even if it fails, since a NULL would fault the GPU. The failure is logged,
+ * and the stream's next cucore_stream_sync returns it.
+ *
+ * On another stream than the home, the released buffer may wait for the next call on that stream
+ * (on the per-thread stream, that of the same thread), for its last release or for
+ * cucore_context_sync. A borrowed handle must last until that release or cucore_stream_detach. */
+CUDA_CORE_API void *cucore_use(cucore_stream *stream, cucore_buffer *buffer);
+
+/* Says that work queued on stream so far, by other means than this library, uses the buffer. That
+ * cannot order the work after the buffer's allocation, so prefer cucore_use. Later work there does
+ * come after the allocation. The call does not block. During a capture, the graph holds the buffer.
+ */
 CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream);
+
+/* Does the same for any object that work can name: a buffer, an array, a texture, a surface, a
+ * tensor map, code, a kernel, an event or a semaphore. */
+CUDA_CORE_API cucore_status cucore_object_mark_used(void *object, cucore_stream *stream);
 
 /* ---- Spans, copies and fills ---- */
 
@@ -1186,7 +1208,7 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
  *
  * The kernel receives a buffer, span or view as a pointer, a texture or surface as its handle, and
  * a tensor map by value. The memory behind each of these is kept alive until the launch has
- * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue).
+ * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue). CUCORE_ARG(x) makes one argument.
  *
  * In C99, or for a longer list, fill an array using the constructors below and pass
  * cucore_args_of(count, array). */
@@ -1254,6 +1276,21 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
 }
 struct cucore_view;
 
+/* An input is an argument that can change between launches of a graph. It goes into CUCORE_ARGS as
+ * it is. An eager launch reads it at the call, and a graph at each cucore_graph_launch. Copies and
+ * parents of the graph follow it too, but an executable that you launch yourself does not. It is
+ * refused in someone else's capture, and needs driver 12.2 in a graph.
+ *
+ * Its value is any one argument, such as CUCORE_ARG(7) or CUCORE_ARG(buffer), and is copied. The
+ * input holds the memory behind its value, and each graph holds what it was last launched with. */
+CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
+
+/* Gives an input a new value of the same size. This does not block, and does not affect launches
+ * that have been queued. Do not call it while another thread is in a call that reads the input. */
+CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg value);
+
+CUDA_CORE_API cucore_arg cucore_arg_input(const cucore_input *input);
+
 /* These are the arguments that optional layers add. Each is listed as X(name, type). */
 #if defined(CUDA_CORE_NO_TENSOR)
 #define CUCOREI_TENSOR_ARGUMENTS(X)
@@ -1270,7 +1307,8 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 #define CUCOREI_GRAPHICS_ARGUMENTS(X) X(texture, cucore_texture) X(surface, cucore_surface)
 #endif
 #define CUCOREI_OBJECT_ARGUMENTS(X) \
-    X(buffer, cucore_buffer) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
+    X(buffer, cucore_buffer)        \
+    X(input, cucore_input) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
 
 /* Each X(name, type) in this list defines a constructor, such as cucore_arg_int or
  * cucore_arg_float. */
@@ -1297,7 +1335,7 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 #define CUCOREI_NOT_ARGUMENTS(X)                                                             \
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
-    X(cucore_texture **) X(cucore_surface **) X(cucore_tensor_map **)                        \
+    X(cucore_texture **) X(cucore_surface **) X(cucore_tensor_map **) X(cucore_input **)     \
     CUCOREI_BOTH(X, cucore_context) CUCOREI_BOTH(X, cucore_stream) CUCOREI_BOTH(X, cucore_event) \
     CUCOREI_BOTH(X, cucore_mr) CUCOREI_BOTH(X, cucore_code) CUCOREI_BOTH(X, cucore_kernel)   \
     CUCOREI_BOTH(X, cucore_graph) CUCOREI_BOTH(X, cucore_array) CUCOREI_BOTH(X, cucore_graphics) \
@@ -1357,6 +1395,7 @@ template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pa
 } // namespace
 }
 #define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
+#define CUCORE_ARG(...) cucore_arg(cucorei_pack(__VA_ARGS__).items[0])
 
 #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
 struct cucorei_pass_a_buffer_span_texture_or_surface_itself {
@@ -1419,6 +1458,7 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_
 #define CUCOREI_ARGS_OF(n, ...) \
     cucore_args_of(n, (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
 #define CUCOREI_ARGS_COUNTED(n, ...) CUCOREI_ARGS_OF(n, __VA_ARGS__)
+#define CUCORE_ARG(x) CUCOREI_ARG(x)
 #define CUCORE_ARGS(...) CUCOREI_ARGS_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
 #endif
 
@@ -2020,7 +2060,11 @@ CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map);
  *
  * A graph holds the buffers, kernels, events and host calls that its nodes use, until its last
  * launch has finished. When a change or an update replaces one of them, the graph lets go of it
- * once the launches from before that have finished. */
+ * once the launches from before that have finished.
+ *
+ * A capture that begins here also holds each buffer whose address another library has put in its
+ * nodes, even one that was released before the capture ended. It cannot see pointers that are
+ * stored in device memory. */
 
 /* A node is the driver's own handle, so do not release it. It is valid until the node is removed,
  * or its graph is updated or released. */
@@ -2235,6 +2279,17 @@ CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cu
 CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
                                                        cucore_node_kind *kind);
 
+/* Gives the symbol of the kernel that a kernel node runs, whichever library launched it. The text
+ * is valid while that kernel is loaded. Needs driver 12.3. */
+CUDA_CORE_API cucore_status cucore_graph_get_node_name(cucore_graph *graph, cucore_node *node,
+                                                       const char **name);
+
+/* Gives the kernel that a kernel node runs, or NULL if that is none of the program's, as after a
+ * call of cuBLAS. Do not release the result, which is valid until the graph next changes. This is
+ * refused while a capture into the graph is open. */
+CUDA_CORE_API cucore_status cucore_graph_get_node_kernel(cucore_graph *graph, cucore_node *node,
+                                                         cucore_kernel **kernel);
+
 /* Finds the node that corresponds to `original` in a copy of its graph, or in a graph that was
  * updated from its graph. The source graph must still have the original node. */
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,
@@ -2255,6 +2310,30 @@ CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsi
  * A body holds the whole graph, and is launched only as part of that. */
 CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_node *node,
                                                    unsigned index, cucore_graph **body);
+
+/* ---- Loops and branches that the device decides ----
+ *
+ * flag is 4 bytes of memory that kernels can reach, and counts as true unless it is 0. A loop reads
+ * it before each turn. The body gets the same stream, so libraries that are bound to that work
+ * inside, and so do further loops and branches. A failure of the body is returned.
+ *
+ * On an eager stream, these wait for the flag and then call the body, once for each turn.
+ *
+ * In a capture they call each body once, and add a conditional node. That needs driver 12.3,
+ * or 12.8 for an else, and a context's first one can block. The stream must be the one on which
+ * cucore_stream_begin_capture was called, and must have waited for every stream that has joined it.
+ * Anything else is CUCORE_ERROR_UNSUPPORTED, and leaves the capture valid. */
+
+typedef cucore_status (*cucore_body_function)(cucore_stream *stream, void *user);
+
+/* Runs the body for as long as the flag is true, so the body must change that in the end. */
+CUDA_CORE_API cucore_status cucore_stream_while(cucore_stream *stream, cucore_span flag,
+                                                cucore_body_function body, void *user);
+
+/* Runs `then` if the flag is true, and otherwise `otherwise`, which may be NULL. */
+CUDA_CORE_API cucore_status cucore_stream_if(cucore_stream *stream, cucore_span flag,
+                                             cucore_body_function then,
+                                             cucore_body_function otherwise, void *user);
 
 #endif /* CUDA_CORE_NO_GRAPH */
 
@@ -3280,7 +3359,8 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_HOLDINGS,     /* One set of holdings: its members. */
     CUCOREI_RANK_CAPTURES,     /* Global: the holdings of the open captures. */
     CUCOREI_RANK_USES,         /* One tracked object: its uses. */
-    CUCOREI_RANK_STREAM,       /* One stream: its fence and its open capture. */
+    CUCOREI_RANK_LEASE,        /* One lease: its stream and its marker. */
+    CUCOREI_RANK_STREAM,       /* One stream: its fence, its leases and its open capture. */
     CUCOREI_RANK_CONTEXTS,     /* Global: the lists of context states and of heap resources. */
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
     CUCOREI_RANK_SCRAP,        /* One context: the handles that wait to be destroyed. */
@@ -3291,6 +3371,8 @@ typedef enum cucorei_rank {
     /* A forked child goes on using what these guard, so a fork waits for them. They are also the
      * only ones that a host callback may take, since their holders never call the driver. Any other
      * holder might be waiting there, behind a thread that waits for that very callback. */
+    CUCOREI_RANK_DIRECTORY,  /* One shard of the directory of addresses. */
+    CUCOREI_RANK_WATCHES,    /* Global: the buffers that are kept for open captures. */
     CUCOREI_RANK_EXCHANGE,   /* Global: the tensors that frameworks have allocated for us. */
     CUCOREI_RANK_PUBLISH,    /* Global: writing a value of several words that others may read. */
     CUCOREI_RANK_QUEUE,      /* Global: the deferred queue. */
@@ -3298,8 +3380,8 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_FREE_SLOTS, /* One shard of the free slots. */
 
     CUCOREI_RANK_COUNT,
-    CUCOREI_RANK_FIRST_AT_FORK = CUCOREI_RANK_EXCHANGE,
-    CUCOREI_RANK_FIRST_WITHOUT_DRIVER = CUCOREI_RANK_EXCHANGE
+    CUCOREI_RANK_FIRST_AT_FORK = CUCOREI_RANK_DIRECTORY,
+    CUCOREI_RANK_FIRST_WITHOUT_DRIVER = CUCOREI_RANK_DIRECTORY
 } cucorei_rank;
 
 /* A lock is free when it is zeroed. lock.c explains how it works. */
@@ -3318,6 +3400,7 @@ typedef struct cucorei_lock {
 
 struct cucorei_context_state;
 struct cucorei_object;
+struct cucorei_tracked;
 
 /* The driver layer sets this thread's capture mode, and gives back the old one. The result is false
  * if the driver cannot be called. */
@@ -3348,9 +3431,24 @@ CUCOREI_SHARED void cucorei_hook_limit_heaps(struct cucorei_context_state *state
 /* The memory layer gives back what releases have had to leave in the heaps beyond their limits. */
 CUCOREI_SHARED void cucorei_hook_tend_heaps(void);
 
-/* The tensor layer loads the header's own kernels into a context, which is current. */
+/* The memory layer holds a buffer that the program is about to release, if an open capture may have
+ * its address. It leaves any other object alone. */
+CUCOREI_SHARED void cucorei_hook_keep_for_captures(struct cucorei_object *object);
+
+/* The memory layer warns that a buffer may have been marked only after its work on a stream. */
+CUCOREI_SHARED void cucorei_hook_warn_of_late_mark(cucore_stream *stream);
+
 #if !defined(CUDA_CORE_NO_TENSOR)
+/* The tensor layer loads the header's own kernels into a context, which is current. */
 CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context);
+
+/* The tensor layer says whether an object is a tensor map, and lends what tracks its memory. */
+CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, struct cucorei_tracked **memory);
+#endif
+
+#if !defined(CUDA_CORE_NO_GRAPHICS)
+/* The graphics layer says whether an object is an array, and lends what tracks its memory. */
+CUCOREI_SHARED bool cucorei_hook_is_array(void *object, struct cucorei_tracked **memory);
 #endif
 
 /* The memory layer says whether a resource frees by calling the user's code. */
@@ -3361,6 +3459,7 @@ typedef enum cucorei_state_attachment {
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
     CUCOREI_STATE_STAGING,      /* The memory layer's staging area. */
     CUCOREI_STATE_COPY_KERNELS, /* The tensor layer's kernels. */
+    CUCOREI_STATE_FLAG_KERNEL,  /* The graph layer's kernel for loops and branches. */
     CUCOREI_STATE_ATTACHMENTS
 } cucorei_state_attachment;
 
@@ -3483,6 +3582,36 @@ typedef struct cucorei_table {
     size_t count, capacity; /* The capacity is a power of two, and at most half of it is used. */
 } cucorei_table;
 
+enum { CUCOREI_FIRST_CHAINS = 16 };
+
+/* memory/directory.c explains these two. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_directory_shard {
+    cucorei_lock lock;
+    size_t count;
+    size_t spill_capacity; /* It is 0 while the first chains are enough. */
+    struct cucorei_listing **spill;
+    struct cucorei_listing *first_chains[CUCOREI_FIRST_CHAINS];
+} cucorei_directory_shard;
+
+typedef struct cucorei_directory {
+    /* These three only grow, and let a search pass over what has never been listed. They are a bit
+     * for each level, the highest end, and the complement of the lowest start. */
+    cucorei_atomic levels, highest, not_lowest;
+    cucorei_directory_shard shards[CUCOREI_SHARDS];
+} cucorei_directory;
+
+/* memory/watch.c explains these two. The lock of watches guards what is not atomic. */
+typedef struct cucorei_kept_buffers {
+    cucorei_object *first, *last;
+} cucorei_kept_buffers;
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_watches {
+    cucorei_atomic newest; /* The first of the list of open watches, or 0. */
+    cucorei_atomic begun;  /* How many there have been. */
+    struct cucorei_watch *oldest;
+    cucorei_kept_buffers likely, unlikely;
+} cucorei_watches;
+
 /* This identifies a process for good. A field that cannot be found out is 0. */
 typedef struct cucorei_identity {
     uint64_t boot;  /* This machine, since it was started. */
@@ -3547,6 +3676,8 @@ typedef struct cucorei_global_state {
     cucorei_lone_counter marker_orders[CUCOREI_BUCKETS];
     struct cucorei_context_state *context_states;
     struct cucorei_holdings *captures[CUCOREI_BUCKETS];
+    cucorei_watches watches;
+    cucorei_directory directory;
     cucorei_atomic heap_resources; /* The first of the pool resources that have a heap. */
     /* The bytes in the heaps' idle segments, for each device. Beyond 16, devices share a count. */
     cucorei_lone_counter hidden_bytes[16];
@@ -3560,6 +3691,11 @@ CUCOREI_SHARED cucorei_global_state cucorei_globals;
 /* Whether the process has forked or begun to exit, so that the driver must not be called again. */
 static CUCOREI_INLINE bool cucorei_driver_is_gone(void) {
     return cucorei_atomic_load(&cucorei_globals.process) != CUCOREI_PROCESS_RUNNING;
+}
+
+/* Whether any capture that this library began is open, in any context. */
+static CUCOREI_INLINE bool cucorei_watch_is_open(void) {
+    return cucorei_atomic_load(&cucorei_globals.watches.newest) != 0;
 }
 
 static CUCOREI_INLINE bool cucorei_library_is_loaded(cucorei_library library) {
@@ -3864,7 +4000,8 @@ CUCOREI_SHARED void cucorei_rank_leave(const void *lock);
 /* Takes a lock, whose rank must come after those of all that this thread holds. */
 CUCOREI_SHARED void cucorei_lock_acquire(cucorei_lock *lock, cucorei_rank rank);
 
-/* Takes the lock only if that needs no waiting, and says whether it did. */
+/* Takes the lock only if that needs no waiting, and says whether it did. Since it cannot wait, it
+ * may go against the lock order. */
 CUCOREI_SHARED bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank);
 
 /* Gives up a lock. If it was the last, what was put off happens now, as in cucorei_rank_leave. */
@@ -4286,7 +4423,7 @@ struct cucorei_object {
     bool host_only;   /* Destroying it needs no driver. */
 };
 
-enum { CUCOREI_SLOT_SIZE = 384 };
+enum { CUCOREI_SLOT_SIZE = 448 };
 
 static inline bool cucorei_object_keeps_holdings(const cucorei_object *object) {
     return (object->type->traits & CUCOREI_KEEPS_HOLDINGS) != 0;
@@ -4439,6 +4576,10 @@ CUCOREI_SHARED void cucorei_object_make_part(cucorei_object *part, cucorei_objec
 
 /* Adds a hold to an object that the caller knows to be alive. NULL is fine. */
 CUCOREI_SHARED void cucorei_object_hold(void *held);
+
+/* These add and drop several holds at once. The caller of the first has a count of its own. */
+CUCOREI_SHARED void cucorei_object_hold_times(cucorei_object *object, size_t times);
+CUCOREI_SHARED void cucorei_object_drop_times(cucorei_object *object, size_t times);
 
 /* Holds an object that was found in a weak list, unless it is already on its way out. */
 CUCOREI_SHARED bool cucorei_object_try_hold(cucorei_object *object);
@@ -4989,8 +5130,7 @@ CUCOREI_SHARED cucorei_rank cucorei_rank_innermost(void) {
 }
 #endif
 
-CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_enter(const void *lock, cucorei_rank rank) {
-    CUCOREI_ASSERT(rank > cucorei_rank_innermost());
+static CUCOREI_INLINE void cucorei_rank_note(const void *lock, cucorei_rank rank) {
     CUCOREI_ASSERT(rank >= CUCOREI_RANK_FIRST_WITHOUT_DRIVER || !cucorei_me.in_stream_call);
 #if defined(CUCOREI_DEBUG)
     cucorei_me.held[rank] = lock;
@@ -4999,6 +5139,11 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_enter(const void *lock, cucorei_
     (void)rank;
 #endif
     cucorei_me.locks++;
+}
+
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_enter(const void *lock, cucorei_rank rank) {
+    CUCOREI_ASSERT(rank > cucorei_rank_innermost());
+    cucorei_rank_note(lock, rank);
 }
 
 static CUCOREI_COLD void cucorei_lock_run_put_off(void) {
@@ -5029,7 +5174,7 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_lock_acquire(cucorei_lock *lock, cuco
 
 CUCOREI_SHARED bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank) {
     if (!cucorei_lock_take_if_free(lock)) return false;
-    cucorei_rank_enter(lock, rank);
+    cucorei_rank_note(lock, rank);
     return true;
 }
 
@@ -6743,6 +6888,10 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_object_hold(void *held) {
     cucorei_atomic_add(&object->counts, CUCOREI_HOLD);
 }
 
+CUCOREI_SHARED void cucorei_object_hold_times(cucorei_object *object, size_t times) {
+    cucorei_atomic_add(&object->counter->counts, times * CUCOREI_HOLD);
+}
+
 static bool cucorei_counts_add_unless_zero(cucorei_object *object, uint64_t amount) {
     for (;;) {
         uint64_t counts = cucorei_atomic_load(&object->counts);
@@ -6768,6 +6917,12 @@ static CUCOREI_INLINE cucorei_object *cucorei_counts_remove_hold(void *held) {
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_object_drop(void *held) {
     cucorei_object *last = cucorei_counts_remove_hold(held);
     if (last) cucorei_object_destroy(last);
+}
+
+CUCOREI_SHARED void cucorei_object_drop_times(cucorei_object *object, size_t times) {
+    if (!object || !times) return;
+    if (times > 1) cucorei_atomic_sub(&object->counter->counts, (times - 1) * CUCOREI_HOLD);
+    cucorei_object_drop(object);
 }
 
 CUCOREI_SHARED void cucorei_object_drop_now(void *held) {
@@ -6835,6 +6990,7 @@ CUCOREI_SHARED void cucorei_object_retain(cucorei_object *retained) {
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_object_release(cucorei_object *released) {
     cucorei_object *object = released->counter;
     if (!object) return;
+    if (CUCOREI_RARELY(cucorei_watch_is_open())) cucorei_hook_keep_for_captures(object);
     /* If its class wants to hear of this, the reference becomes a hold until it has been told. */
     uint64_t hold = object->type->abandon ? CUCOREI_HOLD : 0;
     uint64_t before = 0;
@@ -7283,6 +7439,7 @@ CUDA_CORE_API void cucore_collect(void) {
  * what they guard either needs the driver, which the child cannot use, or counts as not loaded. */
 
 static void cucorei_fork_each_lock(void (*apply)(cucorei_lock *)) {
+    for (size_t i = 0; i < CUCOREI_SHARDS; i++) apply(&cucorei_globals.directory.shards[i].lock);
     for (int rank = CUCOREI_RANK_FIRST_AT_FORK; rank < CUCOREI_RANK_COUNT; rank++)
         apply(cucorei_global_lock((cucorei_rank)rank));
     for (size_t i = 0; i < CUCOREI_SHARDS; i++) apply(&cucorei_globals.slots.shards[i].lock);
@@ -7317,6 +7474,7 @@ static void cucorei_fork_resume_child(void) {
     cucorei_fork_each_lock(cucorei_fork_reset_lock);
     /* The child does not have the parent's other threads, so it forgets what they were doing. */
     memset(cucorei_globals.claims, 0, sizeof cucorei_globals.claims);
+    memset(&cucorei_globals.watches, 0, sizeof cucorei_globals.watches);
     cucorei_globals.settings.compilers = 0;
     cucorei_globals.queue.flights = NULL;
     cucorei_globals.queue.collectors = NULL;
@@ -7349,6 +7507,9 @@ CUCOREI_SHARED void cucorei_globals_reset(void) {
         CUCOREI_ASSERT(!cucorei_globals.queue.root && !cucorei_globals.context_states);
         CUCOREI_ASSERT(!cucorei_globals.shared_pools && !cucorei_globals.ipc_mappings.entries);
         cucorei_chunk_free_all();
+        for (size_t i = 0; i < CUCOREI_SHARDS; i++)
+            cucorei_alloc_free((void *)cucorei_globals.directory.shards[i].spill);
+        memset(&cucorei_globals.directory, 0, sizeof cucorei_globals.directory);
         /* The next start of the library may be given another driver. */
         memset(cucorei_globals.parked_pools, 0, sizeof cucorei_globals.parked_pools);
     }
@@ -7785,6 +7946,7 @@ CUCOREI_ABI_TYPES(CUCOREI_ABI_DEFINE_TYPE)
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD, 1)               \
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D12_FENCE, 4)             \
     X(CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_TIMELINE_SEMAPHORE_FD, 9)   \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904)                      \
     X(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, 910)                    \
     X(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH, 1)           \
     X(CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH, 4)                 \
@@ -8017,17 +8179,26 @@ typedef struct cucorei_CUgraphEdgeData {
     unsigned char bytes[8];
 } cucorei_CUgraphEdgeData;
 
+typedef struct cucorei_CUDA_KERNEL_NODE_PARAMS {
+    cucorei_CUfunction func;
+    unsigned grid[3], block[3], sharedMemBytes;
+    void **kernelParams, **extra;
+    cucorei_CUkernel kern;
+    cucorei_CUcontext ctx;
+} cucorei_CUDA_KERNEL_NODE_PARAMS;
+
+typedef struct cucorei_CUDA_MEMSET_NODE_PARAMS {
+    cucorei_CUdeviceptr dst;
+    size_t pitch;
+    unsigned value, elementSize;
+    size_t width, height;
+} cucorei_CUDA_MEMSET_NODE_PARAMS;
+
 typedef struct cucorei_CUgraphNodeParams {
     int type, reserved0[3];
     union {
         long long reserved1[29];
-        struct {
-            cucorei_CUfunction func;
-            unsigned grid[3], block[3], sharedMemBytes;
-            void **kernelParams, **extra;
-            cucorei_CUkernel kern;
-            cucorei_CUcontext ctx;
-        } kernel;
+        cucorei_CUDA_KERNEL_NODE_PARAMS kernel;
         struct {
             int flags, reserved;
             cucorei_CUcontext copyCtx;
@@ -8308,6 +8479,12 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
         T(CUgraphNodeParams) *)) \
     X(GraphNodeSetParams, , 12020, (T(CUgraphNode), T(CUgraphNodeParams) *)) \
     X(GraphExecNodeSetParams, , 12020, (T(CUgraphExec), T(CUgraphNode), T(CUgraphNodeParams) *)) \
+    X(GraphExecKernelNodeSetParams, _v2, 12000, (T(CUgraphExec), T(CUgraphNode), const \
+        T(CUDA_KERNEL_NODE_PARAMS) *)) \
+    X(GraphKernelNodeGetParams, _v2, 12000, (T(CUgraphNode), T(CUDA_KERNEL_NODE_PARAMS) *)) \
+    X(GraphMemcpyNodeGetParams, , 10000, (T(CUgraphNode), T(CUDA_MEMCPY3D) *)) \
+    X(GraphMemsetNodeGetParams, , 10000, (T(CUgraphNode), T(CUDA_MEMSET_NODE_PARAMS) *)) \
+    X(GraphChildGraphNodeGetGraph, , 10000, (T(CUgraphNode), T(CUgraph) *)) \
     X(GraphKernelNodeSetAttribute, , 11000, (T(CUgraphNode), T(CUkernelNodeAttrID), const \
         T(CUkernelNodeAttrValue) *)) \
     X(GraphNodeSetEnabled, , 11060, (T(CUgraphExec), T(CUgraphNode), unsigned)) \
@@ -10148,6 +10325,7 @@ typedef struct cucorei_context_state {
     cucorei_atomic foreign_streams; /* How many wrappers of others' streams are alive. */
     /* Waits for the whole context are numbered. These are the latest to begin and to end. */
     cucorei_atomic syncs_begun, sync_ended;
+    cucorei_atomic synced_at; /* The latest to end began at this moment. See lease.c. */
     cucorei_atomic streams[CUCOREI_STATE_STREAMS];
     cucorei_atomic has_callback_thread; /* The driver is known to have started that. */
     cucorei_atomic attachments[CUCOREI_STATE_ATTACHMENTS];
@@ -10375,9 +10553,14 @@ struct cucore_stream {
     /* fence.c explains these. */
     cucorei_atomic epoch;   /* What is allocated here now is stamped with this. */
     cucorei_atomic settled; /* The allocations up to this epoch are known to have happened. */
-    cucorei_lock lock;      /* It guards the next two, and the capture among the attachments. */
+    cucorei_lock lock;      /* It guards the next three, and the capture among the attachments. */
     cucorei_marker *fence;  /* It is held, and comes after the allocations up to fence_epoch. */
     uint64_t fence_epoch;
+    cucorei_atomic leases; /* The first of a list, each of which is held. See lease.c. */
+
+    cucorei_atomic failed_use; /* The status that its next sync owes for a cucore_use, or 0. */
+    /* memory/late_marks.c explains these. The two pointers are not held, and are only compared. */
+    cucorei_atomic marks_checked, marked_once, waited_for;
 
     /* The marker that it last waited for in someone else's capture, and the id of that capture. */
     cucorei_atomic awaited, awaited_in;
@@ -10586,12 +10769,13 @@ CUCOREI_SHARED cucore_status cucorei_fence_before_capture(const cucorei_change *
 
 /* These are the flags in a stream's traffic. */
 enum {
-    CUCOREI_ERRAND_FENCE = 1, /* Released objects wait for a fence. */
-    CUCOREI_ERRAND_FREES = 2, /* Released buffers wait to be freed on the stream. */
-    CUCOREI_ERRAND_ARENA = 4, /* Its arena has segments to give back. */
-    CUCOREI_ERRANDS = 7,
-    CUCOREI_OWES_FENCE = 8, /* Some released object has had to wait, and may need a last fence. */
-    CUCOREI_PARTED = 16     /* The handle may go at any time. See parting.c. */
+    CUCOREI_ERRAND_FENCE = 1,  /* Released objects wait for a fence. */
+    CUCOREI_ERRAND_FREES = 2,  /* Released buffers wait to be freed on the stream. */
+    CUCOREI_ERRAND_ARENA = 4,  /* Its arena has segments to give back. */
+    CUCOREI_ERRAND_LEASES = 8, /* Released buffers wait for a marker of one of its leases. */
+    CUCOREI_ERRANDS = 15,
+    CUCOREI_OWES_FENCE = 16, /* Some released object has had to wait, and may need a last fence. */
+    CUCOREI_PARTED = 32      /* The handle may go at any time. See parting.c. */
 };
 
 /* Above the flags, the traffic counts the calls and the guests that are in the stream. */
@@ -10661,8 +10845,8 @@ CUCOREI_SHARED void cucorei_stream_take_leave(cucore_stream *stream);
 /* Leaves that to the deferred queue, for a thread that may be in a host callback. */
 CUCOREI_SHARED void cucorei_stream_take_leave_later(cucore_stream *stream);
 
-/* Gives CUCOREI_DONE once a dying stream has no arena any more. */
-CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_arena(cucore_stream *stream);
+/* Gives CUCOREI_DONE once a dying stream has no leases and no arena any more. */
+CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_dependants(cucore_stream *stream);
 
 /* ---- Streams (stream.c) ---- */
 
@@ -10711,6 +10895,12 @@ typedef struct cucorei_holdings {
     size_t dropped;        /* How many entries of that table its destroy step has been through. */
     cucorei_atomic bytes;  /* The memory of all that has been added, as it was then. */
     bool foreign;          /* Its graph is someone else's, so we do not see it being launched. */
+    bool was_listed;       /* They have been those of an open capture. */
+    /* The rest is only for a capture of ours, while that is open. The lock guards the tables. */
+    cucorei_table notes; /* The kernel for a function's handle, and the site for a node's. */
+    cucorei_table
+        participants;         /* The streams that joined, and the recorded events. All are held. */
+    cucorei_atomic is_spoilt; /* It has a node whose site could not be noted. */
 } cucorei_holdings;
 
 /* Lists the holdings of a capture that has just begun, or that we have just found. */
@@ -10731,9 +10921,34 @@ static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei
 /* Makes the holdings hold an object, unless they do already. */
 CUCOREI_SHARED cucore_status cucorei_holdings_add(cucorei_holdings *holdings, void *member);
 
+/* Gives the bytes of memory that a member stands for. That may be NULL, or holdings in turn. */
+CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member);
+
+/* Notes which member stands for one of the driver's handles. A foreign capture needs no notes. */
+CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,
+                                                   void *member);
+
+/* Lends the member that was noted for a handle if it is of this class, or else gives NULL. */
+CUCOREI_SHARED void *cucorei_holdings_find_note(cucorei_holdings *holdings, const void *handle,
+                                                const cucorei_class *type);
+
+/* Notes a stream or an event that takes part in the capture, unless that is a foreign one. */
+CUCOREI_SHARED cucore_status cucorei_holdings_add_participant(cucorei_holdings *holdings,
+                                                              void *object);
+
+/* Takes all participants out, for the caller to pass to cucorei_participants_drop in the end. */
+CUCOREI_SHARED cucorei_table cucorei_holdings_take_participants(cucorei_holdings *holdings);
+
+CUCOREI_SHARED void cucorei_participants_drop(cucorei_table participants);
+
 /* Takes a member out, and gives it to the caller with its hold. The result is NULL if it was none.
  */
 CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *member);
+
+/* This ends the messages about a broken capture. */
+#define CUCOREI_WHAT_BREAKS_CAPTURES                                                             \
+    "a library may have waited for the stream, used the legacy stream, or returned a result to " \
+    "the host, as cuBLAS and cuSPARSE do unless their pointer mode is DEVICE"
 
 typedef struct cucorei_capture_info {
     cucorei_CUstreamCaptureStatus status;
@@ -10757,9 +10972,10 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
 /* ---- Tracked objects, which outlive the work that uses them (tracked.c) ---- */
 
 typedef struct cucorei_use {
-    uint64_t lane;          /* The lane of the stream. */
+    uint64_t lane;          /* The lane of the stream or, for a lease, the lane behind that. */
     cucorei_marker *marker; /* It is held, or NULL until the first work there has been queued. */
-    size_t open_calls;      /* So many calls are queueing work, and count on finding this entry. */
+    /* If this is set, it is held, and the work has no marker until the object is released. */
+    struct cucorei_lease *lease;
 } cucorei_use;
 
 enum { CUCOREI_INLINE_USES = 2 };
@@ -10780,13 +10996,16 @@ typedef struct cucorei_tracked {
     uint64_t end_epoch;
     /* It is held, and follows the last work at home, if any was left. */
     cucorei_marker *end_marker;
+    uint64_t released_at; /* The moment of its release, once a lease has needed that. */
 
     /* The uses are sorted by lane. They lie in inline_uses until those are too few. */
     cucorei_lock lock;
     uint32_t use_count, spill_capacity;
-    uint32_t next_to_check; /* Where the search for finished uses goes on. */
-    bool has_left_home;     /* Its destroy step has run before, and has set the end epoch. */
-    bool end_is_marked;     /* Its destroy step has seen to the end marker. */
+    uint32_t next_to_check;  /* Where the search for finished uses goes on. */
+    bool has_left_home;      /* Its destroy step has run before, and has set the end epoch. */
+    bool end_is_marked;      /* Its destroy step has seen to the end marker. */
+    bool lease_is_stuck;     /* Its destroy step could not end a lease even by waiting for room. */
+    cucorei_atomic familiar; /* Some of the lanes in which it has a marker. It needs no lock. */
     cucorei_use *spill;
     cucorei_use inline_uses[CUCOREI_INLINE_USES];
 } cucorei_tracked;
@@ -10795,18 +11014,74 @@ static inline cucorei_use *cucorei_tracked_uses(cucorei_tracked *tracked) {
     return tracked->spill ? tracked->spill : tracked->inline_uses;
 }
 
-/* Reserves a lane's use for one call, so that nothing can fail once the call's work is queued.
- * *already_ordered says whether earlier work there has waited for the object's birth. */
-CUCOREI_SHARED cucore_status cucorei_tracked_open_use(cucorei_tracked *tracked, uint64_t lane,
-                                                      bool *already_ordered);
+/* Whether the object is known to have had work in a lane. False leaves the question open. */
+CUCOREI_SHARED bool cucorei_tracked_is_familiar(const cucorei_tracked *tracked, uint64_t lane);
 
-/* Ends what cucorei_tracked_open_use began. The marker follows the call's work, or is NULL if none
- * is left pending. */
-CUCOREI_SHARED void cucorei_tracked_close_use(cucorei_tracked *tracked, uint64_t lane,
-                                              cucorei_marker *marker);
+/* Makes room for a lane's use, before a call queues work there. *already_ordered says whether
+ * earlier work there has waited for the object's birth. */
+CUCOREI_SHARED cucore_status cucorei_tracked_prepare_use(cucorei_tracked *tracked, uint64_t lane,
+                                                         bool *already_ordered);
+
+/* Notes work that has been queued, and takes over a hold on the marker after it. *spare gets the
+ * marker that is no longer needed, with its hold, or NULL. This fails only if other streams have
+ * taken the room meanwhile and no more can be had, and then *spare is the marker itself. */
+CUCOREI_SHARED cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
+                                                      cucorei_marker *marker,
+                                                      cucorei_marker **spare);
+
+/* Whether the object is under this lease. */
+CUCOREI_SHARED bool cucorei_tracked_has_lease(cucorei_tracked *tracked,
+                                              const struct cucorei_lease *lease);
+
+/* Puts the object under a lease, unless it is already. */
+CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
+                                                       struct cucorei_lease *lease);
 
 /* Holds the marker after the object's latest work in a lane, or gives NULL if it has none there. */
 CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *tracked, uint64_t lane);
+
+/* ---- Leases: work that the library does not see being queued (lease.c) ---- */
+
+typedef struct cucorei_lease {
+    cucorei_object object; /* The parent is its context, unless that is a primary one. */
+    cucorei_context_state *state;
+    bool per_thread;
+    uint64_t lane;              /* On the per-thread stream, this tells the threads apart. */
+    struct cucorei_lease *next; /* The link in its stream's list, under that stream's lock. */
+    cucorei_atomic wanted_at;   /* The moment of the latest release that has asked for a marker. */
+    cucorei_lock lock;          /* It guards the rest, but `marked_at` may be read without. */
+    cucore_stream *stream;      /* It is not held, and is NULL once it has given its leases up. */
+    /* The stream's work up to the moment `marked_at` comes before this held marker, or is over if
+     * there is none. That moment is UINT64_MAX once no more work can come. */
+    cucorei_marker *marker;
+    cucorei_atomic marked_at;
+} cucorei_lease;
+
+/* Gives a number that is higher than all that it has given before, and is never 0. */
+static inline uint64_t cucorei_moment_next(void) {
+    return cucorei_serial_next() + 1;
+}
+
+/* Holds the lease of an eager stream, which is made if need be. */
+CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_lease **lease);
+
+/* Whether a lease will get no more work, and all that it had has finished. */
+CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease);
+
+/* Records the marker that released buffers want, on a stream that is claimed and eager. */
+CUCOREI_SHARED void cucorei_leases_serve(cucore_stream *stream);
+
+/* Records the last marker on such a stream, and parts it from its leases. The result is false if
+ * that has failed, and should be tried again. */
+CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream);
+
+/* Whether an object that no other thread can reach is under any lease. */
+CUCOREI_SHARED bool cucorei_tracked_is_leased(cucorei_tracked *tracked);
+
+/* Turns each lease of a dying object into a use with a marker. Until that is done, it gives the
+ * verdict for the destroy step to pass on. The urgency is that of the first attempt's visits. */
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_end_leases(cucorei_tracked *tracked,
+                                                          cucorei_urgency urgency);
 
 /* ---- The birth and the end of a tracked object (lifetime.c) ---- */
 
@@ -10894,7 +11169,7 @@ typedef struct cucorei_work {
     cucorei_marker *marker;
     uint64_t lane;
     size_t count, capacity;
-    cucorei_tracked **used; /* Each of these has a use open for this call. */
+    cucorei_tracked **used; /* Each of these gets the marker as its use. */
     cucorei_tracked *inline_used[CUCOREI_INLINE_USED];
 } cucorei_work;
 
@@ -10951,6 +11226,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_event_destroy(cucorei_object *object);
 static const cucorei_class cucorei_event_class = {"event", cucorei_event_destroy, NULL, 0, NULL};
 
 CUCOREI_SHARED void cucorei_event_tell_profiler(const cucore_event *event);
+
+/* Does the work of cucore_stream_record, for an event that has been checked. */
+CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_event *event);
 
 /* Does all that cucore_stream_wait_stream does. */
 CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
@@ -11767,8 +12045,10 @@ CUCOREI_SHARED cucore_status cucorei_state_sync(cucorei_context_state *state) {
     cucorei_scope scope;
     CUCOREI_ASSERT_NO_LOCKS();
     uint64_t number = cucorei_atomic_add(&state->syncs_begun, 1) + 1;
+    uint64_t moment = cucorei_moment_next();
     CUCOREI_TRY(cucorei_scope_enter(state->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, CUCOREI_CU(CtxSynchronize, ())));
+    cucorei_atomic_raise_to(&state->synced_at, moment);
     cucorei_atomic_raise_to(&state->sync_ended, number);
     return CUCORE_OK;
 }
@@ -12427,6 +12707,7 @@ static void cucorei_stream_tend(cucore_stream *stream, unsigned errands) {
     cucorei_diversion_begin(&diversion, "cucore_release");
     if (cucorei_visit_try(&visit, stream, CUCOREI_INSISTING, errands)) {
         if (errands & CUCOREI_ERRAND_ARENA) cucorei_hook_tend_arena(stream);
+        if (errands & CUCOREI_ERRAND_LEASES) cucorei_leases_serve(stream);
         if ((errands & CUCOREI_ERRAND_FENCE) &&
             cucorei_status_is_worth_retrying(cucorei_fence_renew(stream)))
             cucorei_stream_set_flags(stream, CUCOREI_ERRAND_FENCE);
@@ -12456,8 +12737,8 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_stream_run_errands(cucore_stream *strea
  * program lets go, such a stream parts from its handle: from then on, only the release of
  * memory at home there uses it.
  *
- * Each of those releases winds the stream up. That gives back the arena's idle segments, and
- * records a fence for all that must still know when the stream's work is over. */
+ * Each of those releases winds the stream up. That ends its leases, gives back the arena's idle
+ * segments, and records a fence for all that must still know when the stream's work is over. */
 
 static bool cucorei_stream_has_segments(cucore_stream *stream) {
     return cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA]) &&
@@ -12466,7 +12747,8 @@ static bool cucorei_stream_has_segments(cucore_stream *stream) {
 
 static bool cucorei_stream_has_dependants(cucore_stream *stream) {
     bool owes_fence = (cucorei_atomic_load(&stream->traffic) & CUCOREI_OWES_FENCE) != 0;
-    return cucorei_stream_has_segments(stream) || owes_fence;
+    return cucorei_stream_has_segments(stream) || owes_fence ||
+           cucorei_atomic_load(&stream->leases);
 }
 
 /* The result is false if the stream cannot be used now, as during a capture. */
@@ -12476,6 +12758,7 @@ static bool cucorei_stream_try_wind_up(cucore_stream *stream) {
     if (!cucorei_stream_has_dependants(stream)) return true;
     cucore_status status = cucorei_visit_begin(&visit, stream);
     bool can = cucorei_visit_can_release(&visit, status);
+    if (can) can = cucorei_leases_give_up(stream);
     if (can) {
         /* A failure here only means that the stream is not known to be idle. */
         (void)cucorei_stream_settle_if_idle(stream, &idle);
@@ -12568,14 +12851,16 @@ CUCOREI_SHARED void cucorei_stream_take_leave_later(cucore_stream *stream) {
 /* Segments that are still in use, by buffers that have moved or by bare pointers, outlive the
  * stream. They are given back without it later, so its work on the rest of them must be over by
  * then. */
-CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_arena(cucore_stream *stream) {
-    if (!cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA])) return CUCOREI_DONE;
+CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_dependants(cucore_stream *stream) {
+    bool has_arena = cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA]) != 0;
+    if (!has_arena && !cucorei_atomic_load(&stream->leases)) return CUCOREI_DONE;
     if (!cucorei_stream_has_parted(stream)) {
         cucorei_stream_clear_flags(stream, CUCOREI_OWES_FENCE);
         if (!cucorei_stream_try_wind_up(stream))
             return cucorei_defer_behind(&stream->object, stream);
         cucorei_stream_set_flags(stream, CUCOREI_PARTED);
     }
+    if (!has_arena) return CUCOREI_DONE;
     if (cucorei_stream_has_segments(stream) && !cucorei_marker_is_reached(stream->fence)) {
         /* The owner need not wait for that, since the handle is not used again. */
         cucorei_object_release_owner(&stream->object);
@@ -12599,7 +12884,7 @@ static bool cucorei_stream_destroy_handle(cucore_stream *stream) {
 
 CUCOREI_SHARED cucorei_verdict cucorei_stream_destroy(cucorei_object *object) {
     cucore_stream *stream = (cucore_stream *)object;
-    cucorei_verdict verdict = cucorei_stream_give_up_arena(stream);
+    cucorei_verdict verdict = cucorei_stream_give_up_dependants(stream);
     if (verdict != CUCOREI_DONE) return verdict;
     bool has_successor =
         cucorei_atomic_load(&stream->detached) && !cucorei_stream_is_default(stream);
@@ -12819,8 +13104,14 @@ CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream) {
     cucore_status status = cucorei_stream_enter_eager(stream, "waiting", &scope);
     if (status == CUCORE_OK) status = cucorei_scope_leave(&scope, cucorei_stream_drain(stream));
     cucorei_collect_after_sync(cucorei_stream_lanes_of(stream));
-    if (status == CUCORE_OK) cucorei_hook_settle_heaps(stream->state, stream);
-    return status;
+    CUCOREI_TRY(status);
+    cucorei_hook_settle_heaps(stream->state, stream);
+    if (cucorei_atomic_load(&stream->marked_once)) cucorei_hook_warn_of_late_mark(stream);
+    if (!cucorei_atomic_load(&stream->failed_use)) return CUCORE_OK;
+    status = (cucore_status)cucorei_atomic_swap(&stream->failed_use, 0);
+    if (status == CUCORE_OK) return status;
+    return CUCOREI_FAIL(status, "the stream's work has finished, but a cucore_use for it failed, "
+                                "so its results may be wrong; the log has the cause");
 }
 
 CUDA_CORE_API cucore_status cucore_stream_sync(cucore_stream *stream) {
@@ -12857,6 +13148,7 @@ static cucorei_holdings **cucorei_holdings_bucket(cucorei_cuuint64_t id) {
 CUCOREI_SHARED void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     holdings->capture_id = id;
+    holdings->was_listed = true;
     holdings->next = *cucorei_holdings_bucket(id);
     *cucorei_holdings_bucket(id) = holdings;
     cucorei_global_lock_release(CUCOREI_RANK_CAPTURES);
@@ -12883,7 +13175,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     enum { ENTRIES_PER_CASCADE = 512 };
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
-    if (!holdings->dropped) cucorei_holdings_unlist(holdings);
+    if (!holdings->dropped && holdings->was_listed) cucorei_holdings_unlist(holdings);
     size_t end = members->capacity;
     /* Holdings nest, so the limit is for all that one cascade reaches. */
     size_t *spent = &cucorei_me.cascade.entries_dropped;
@@ -12895,10 +13187,13 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
         cucorei_object_drop(members->entries[holdings->dropped].value);
     if (end < members->capacity) return CUCOREI_UNFINISHED;
     cucorei_alloc_free(members->entries);
+    cucorei_alloc_free(holdings->notes.entries);
+    cucorei_participants_drop(holdings->participants);
     return CUCOREI_DONE;
 }
 
-static uint64_t cucorei_member_bytes(const cucorei_object *member) {
+CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member) {
+    if (!member) return 0;
     if (member->type != &cucorei_holdings_class) return cucorei_object_bytes(member);
     return cucorei_atomic_load(&((const cucorei_holdings *)member)->bytes);
 }
@@ -12915,6 +13210,50 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdi
     }
     cucorei_lock_release(&holdings->lock);
     return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,
+                                                   void *member) {
+    if (holdings->foreign) return CUCORE_OK;
+    CUCOREI_GOT(
+        cucorei_table_lock_with_room(&holdings->notes, &holdings->lock, CUCOREI_RANK_HOLDINGS));
+    cucorei_table_insert(&holdings->notes, (uintptr_t)handle)->value = member;
+    cucorei_lock_release(&holdings->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void *cucorei_holdings_find_note(cucorei_holdings *holdings, const void *handle,
+                                                const cucorei_class *type) {
+    cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
+    void *member = cucorei_table_find(&holdings->notes, (uintptr_t)handle);
+    cucorei_lock_release(&holdings->lock);
+    return cucorei_object_is(member, type) ? member : NULL;
+}
+
+CUCOREI_SHARED cucore_status cucorei_holdings_add_participant(cucorei_holdings *holdings,
+                                                              void *object) {
+    if (holdings->foreign) return CUCORE_OK;
+    CUCOREI_GOT(cucorei_table_lock_with_room(&holdings->participants, &holdings->lock,
+                                             CUCOREI_RANK_HOLDINGS));
+    cucorei_table_entry *entry = cucorei_table_insert(&holdings->participants, (uintptr_t)object);
+    if (!entry->value) cucorei_object_hold(object);
+    entry->value = object;
+    cucorei_lock_release(&holdings->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucorei_table cucorei_holdings_take_participants(cucorei_holdings *holdings) {
+    cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
+    cucorei_table participants = holdings->participants;
+    memset(&holdings->participants, 0, sizeof holdings->participants);
+    cucorei_lock_release(&holdings->lock);
+    return participants;
+}
+
+CUCOREI_SHARED void cucorei_participants_drop(cucorei_table participants) {
+    for (size_t i = 0; i < participants.capacity; i++)
+        cucorei_object_drop(participants.entries[i].value);
+    cucorei_alloc_free(participants.entries);
 }
 
 CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *member) {
@@ -12957,8 +13296,9 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE)
-        return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
-                                                 "call; end it, and the stream is usable again");
+        return CUCOREI_FAIL(CUCORE_ERROR_DRIVER,
+                            "the stream's capture was broken by an earlier call; end it, and the "
+                            "stream is usable again (" CUCOREI_WHAT_BREAKS_CAPTURES ")");
     *holdings = cucorei_holdings_hold_listed(info.id);
     if (*holdings) return CUCORE_OK;
     /* Someone else began this capture, and this is our first work in it. */
@@ -12983,14 +13323,41 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
  * A tracked object may have a home stream, on which it was allocated and will be freed. Work there
  * costs nothing, since the stream itself keeps the order. For each other stream the object has a
  * use: a marker after the latest work there. The first work on such a stream also waits for the
- * object's birth, which is its allocation. lifetime.c deals with both ends of that life. */
+ * object's birth, which is its allocation. lifetime.c deals with both ends of that life.
+ *
+ * Taking an object's lock is most of what a use costs. So a call takes it before its work only if
+ * the stream is new to the object, and the object has a word that says which streams are not. The
+ * high half of that word is the number of a stream, and the low half has a bit for that stream and
+ * for each of the next 31. A program's busy streams tend to have been created together. */
+
+enum { CUCOREI_FAMILIAR_STREAMS = 32 };
+
+/* Gives the bit for a lane in such a word, or 0 if the lane is outside its range. */
+static inline uint64_t cucorei_familiar_bit(uint64_t familiar, uint64_t lane) {
+    uint64_t distance = lane / 2 - (familiar >> CUCOREI_FAMILIAR_STREAMS);
+    return distance < CUCOREI_FAMILIAR_STREAMS ? UINT64_C(1) << distance : 0;
+}
+
+CUCOREI_SHARED inline bool cucorei_tracked_is_familiar(const cucorei_tracked *tracked,
+                                                       uint64_t lane) {
+    uint64_t familiar = cucorei_atomic_load(&tracked->familiar);
+    return (familiar & cucorei_familiar_bit(familiar, lane)) != 0;
+}
+
+/* If the lane is outside the word's range, the word starts afresh with the lane in its middle. */
+static void cucorei_tracked_make_familiar(cucorei_tracked *tracked, uint64_t lane) {
+    uint64_t familiar = cucorei_atomic_load(&tracked->familiar);
+    uint64_t first = lane / 2 - CUCOREI_MIN(lane / 2, (uint64_t)CUCOREI_FAMILIAR_STREAMS / 2);
+    if (!cucorei_familiar_bit(familiar, lane)) familiar = first << CUCOREI_FAMILIAR_STREAMS;
+    cucorei_atomic_store(&tracked->familiar, familiar | cucorei_familiar_bit(familiar, lane));
+}
 
 static uint32_t cucorei_tracked_capacity(const cucorei_tracked *tracked) {
     return tracked->spill ? tracked->spill_capacity : (uint32_t)CUCOREI_INLINE_USES;
 }
 
 /* Gives the index at which a lane's use is, or would be inserted. */
-static uint32_t cucorei_tracked_search(cucorei_tracked *tracked, uint64_t lane) {
+static inline uint32_t cucorei_tracked_search(cucorei_tracked *tracked, uint64_t lane) {
     CUCOREI_ASSERT_HELD(&tracked->lock);
     uint32_t low = 0, high = tracked->use_count;
     while (low < high) {
@@ -13003,10 +13370,14 @@ static uint32_t cucorei_tracked_search(cucorei_tracked *tracked, uint64_t lane) 
     return low;
 }
 
-static cucorei_use *cucorei_tracked_find_use(cucorei_tracked *tracked, uint64_t lane) {
+static inline cucorei_use *cucorei_tracked_find_use(cucorei_tracked *tracked, uint64_t lane) {
     uint32_t index = cucorei_tracked_search(tracked, lane);
     cucorei_use *use = cucorei_tracked_uses(tracked) + index;
     return index < tracked->use_count && use->lane == lane ? use : NULL;
+}
+
+static bool cucorei_use_is_over(const cucorei_use *use) {
+    return use->lease ? cucorei_lease_is_over(use->lease) : cucorei_marker_is_reached(use->marker);
 }
 
 /* Removes one use whose work has finished, if it finds one among the next few. So streams that come
@@ -13017,32 +13388,35 @@ static void cucorei_tracked_forget_finished(cucorei_tracked *tracked) {
     for (uint32_t i = 0; i < MOST_CHECKED && i < tracked->use_count; i++) {
         uint32_t index = tracked->next_to_check % tracked->use_count;
         cucorei_use *use = cucorei_tracked_uses(tracked) + index;
-        if (use->open_calls || !cucorei_marker_is_reached(use->marker)) {
+        if (!cucorei_use_is_over(use)) {
             tracked->next_to_check = index + 1;
             continue;
         }
+        uint64_t familiar = cucorei_atomic_load(&tracked->familiar);
+        cucorei_atomic_store(&tracked->familiar,
+                             familiar & ~cucorei_familiar_bit(familiar, use->lane));
         cucorei_object_drop(use->marker);
+        cucorei_object_drop(use->lease);
         tracked->use_count--;
         memmove(use, use + 1, (tracked->use_count - index) * sizeof *use);
         return;
     }
 }
 
-/* Gives a lane's use, which is added if need be. The result is NULL if there is no room for it. */
-static cucorei_use *cucorei_tracked_need_use(cucorei_tracked *tracked, uint64_t lane) {
-    cucorei_use *use = cucorei_tracked_find_use(tracked, lane);
-    if (use) return use;
+/* Adds a use for a lane that has none. The result is NULL if there is no room for it. */
+static cucorei_use *cucorei_tracked_add_use(cucorei_tracked *tracked, uint64_t lane) {
     if (tracked->use_count == cucorei_tracked_capacity(tracked))
         cucorei_tracked_forget_finished(tracked);
     if (tracked->use_count == cucorei_tracked_capacity(tracked)) return NULL;
     uint32_t index = cucorei_tracked_search(tracked, lane);
-    use = cucorei_tracked_uses(tracked) + index;
+    cucorei_use *use = cucorei_tracked_uses(tracked) + index;
     if (index < tracked->use_count)
         memmove(use + 1, use, (tracked->use_count - index) * sizeof *use);
     tracked->use_count++;
+    tracked->object.host_only = false;
     use->lane = lane;
     use->marker = NULL;
-    use->open_calls = 0;
+    use->lease = NULL;
     return use;
 }
 
@@ -13064,37 +13438,61 @@ static CUCOREI_NOINLINE cucore_status cucorei_tracked_grow(cucorei_tracked *trac
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_tracked_open_use(cucorei_tracked *tracked, uint64_t lane,
-                                                      bool *already_ordered) {
+/* Takes the object's lock, and gives a lane's use, which is added if need be. Without host memory
+ * the result is NULL, with the error set and without the lock. */
+static CUCOREI_INLINE cucorei_use *cucorei_tracked_lock_use(cucorei_tracked *tracked,
+                                                            uint64_t lane) {
     for (;;) {
         cucorei_lock_acquire(&tracked->lock, CUCOREI_RANK_USES);
-        cucorei_use *use = cucorei_tracked_need_use(tracked, lane);
+        cucorei_use *use = cucorei_tracked_find_use(tracked, lane);
+        if (!use) use = cucorei_tracked_add_use(tracked, lane);
+        if (use) return use;
         uint32_t capacity = cucorei_tracked_capacity(tracked);
-        if (use) {
-            use->open_calls++;
-            *already_ordered = use->marker != NULL;
-            tracked->object.host_only = false;
-        }
         cucorei_lock_release(&tracked->lock);
-        if (use) return CUCORE_OK;
-        CUCOREI_TRY(cucorei_tracked_grow(tracked, 2 * capacity));
+        if (cucorei_tracked_grow(tracked, 2 * capacity) != CUCORE_OK) return NULL;
     }
 }
 
-CUCOREI_SHARED void cucorei_tracked_close_use(cucorei_tracked *tracked, uint64_t lane,
-                                              cucorei_marker *marker) {
-    cucorei_marker *superseded = NULL;
-    cucorei_lock_acquire(&tracked->lock, CUCOREI_RANK_USES);
-    cucorei_use *use = cucorei_tracked_uses(tracked) + cucorei_tracked_search(tracked, lane);
-    CUCOREI_ASSERT(use == cucorei_tracked_find_use(tracked, lane) && use->open_calls > 0);
-    use->open_calls--;
-    if (marker && (!use->marker || use->marker->order < marker->order)) {
-        superseded = use->marker;
+CUCOREI_SHARED cucore_status cucorei_tracked_prepare_use(cucorei_tracked *tracked, uint64_t lane,
+                                                         bool *already_ordered) {
+    const cucorei_use *use = cucorei_tracked_lock_use(tracked, lane);
+    CUCOREI_GOT(use);
+    *already_ordered = use->marker != NULL;
+    if (*already_ordered) cucorei_tracked_make_familiar(tracked, lane);
+    cucorei_lock_release(&tracked->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
+                                                                     cucorei_marker *marker,
+                                                                     cucorei_marker **spare) {
+    *spare = marker;
+    cucorei_use *use = cucorei_tracked_lock_use(tracked, marker->lane);
+    CUCOREI_GOT(use);
+    if (!use->marker || use->marker->order < marker->order) {
+        *spare = use->marker;
         use->marker = marker;
-        cucorei_object_hold(marker);
     }
     cucorei_lock_release(&tracked->lock);
-    cucorei_object_drop(superseded);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED bool cucorei_tracked_has_lease(cucorei_tracked *tracked,
+                                              const cucorei_lease *lease) {
+    cucorei_lock_acquire(&tracked->lock, CUCOREI_RANK_USES);
+    bool has_it = cucorei_tracked_find_use(tracked, cucorei_lane_behind(lease)) != NULL;
+    cucorei_lock_release(&tracked->lock);
+    return has_it;
+}
+
+CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
+                                                       cucorei_lease *lease) {
+    cucorei_use *use = cucorei_tracked_lock_use(tracked, cucorei_lane_behind(lease));
+    CUCOREI_GOT(use);
+    if (!use->lease) cucorei_object_hold(lease);
+    use->lease = lease;
+    cucorei_lock_release(&tracked->lock);
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *tracked,
@@ -13105,6 +13503,247 @@ CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *trac
     cucorei_object_hold(marker);
     cucorei_lock_release(&tracked->lock);
     return marker;
+}
+
+/* ---- Leases: work that the library does not see being queued ----
+ *
+ * cucore_use comes before another library's work, and nothing comes after it. So no marker can be
+ * recorded until the buffer is released. Until then the buffer is under the stream's lease, which
+ * stands for all work that is yet to come there. The buffers and the stream hold the lease, and the
+ * lease only points to the stream, so that a long-lived buffer keeps no stream alive.
+ *
+ * A release draws a moment, which is a number from a counter that only goes up. The buffer can go
+ * after any of these that has a later moment:
+ *
+ *   - A marker of the lease. The release records one if it can visit the stream, and otherwise
+ *     leaves an errand. One marker serves all the releases before it.
+ *   - The lease's last marker, which the stream records when it gives up its handle.
+ *   - A wait for the whole context.
+ *
+ * The per-thread stream has a lease for each thread, and only that thread can record its markers.
+ */
+
+static cucorei_verdict cucorei_lease_destroy(cucorei_object *object) {
+    cucorei_object_drop(((cucorei_lease *)object)->marker);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_lease_class = {"lease", cucorei_lease_destroy, NULL,
+                                                  CUCOREI_INTERNAL, NULL};
+
+static cucorei_lease *cucorei_leases_first(const cucore_stream *stream) {
+    return (cucorei_lease *)cucorei_atomic_load_pointer(&stream->leases);
+}
+
+/* Holds the lease that this thread's work on the stream comes under, or gives NULL if there is none
+ * yet. Other threads' leases that no buffer is under are dropped, since threads come and go. */
+static cucorei_lease *cucorei_leases_hold_mine(cucore_stream *stream, uint64_t lane) {
+    cucorei_lease *mine = NULL, *kept = NULL, *next = NULL;
+    CUCOREI_ASSERT_HELD(&stream->lock);
+    for (cucorei_lease *lease = cucorei_leases_first(stream); lease; lease = next) {
+        next = lease->next;
+        if (!stream->per_thread || lease->lane == lane) mine = lease;
+        if (lease != mine && cucorei_object_is_unshared(&lease->object)) {
+            cucorei_object_drop(lease);
+            continue;
+        }
+        lease->next = kept;
+        kept = lease;
+    }
+    cucorei_atomic_store_pointer(&stream->leases, kept);
+    cucorei_object_hold(mine);
+    return mine;
+}
+
+/* Does the same without the stream's lock. *lane is this thread's lane there. */
+static cucore_status cucorei_lease_find(cucore_stream *stream, uint64_t *lane,
+                                        cucorei_lease **lease) {
+    CUCOREI_TRY(cucorei_stream_lane(stream, lane));
+    cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
+    *lease = cucorei_leases_hold_mine(stream, *lane);
+    cucorei_lock_release(&stream->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_lease **lease) {
+    cucore_context *context = stream->state->primary ? NULL : cucorei_stream_context(stream);
+    uint64_t lane = 0;
+    CUCOREI_TRY(cucorei_lease_find(stream, &lane, lease));
+    if (*lease) return CUCORE_OK;
+    /* The stream's release will want a marker, and should not wait for an event. */
+    CUCOREI_TRY(cucorei_spare_event_reserve(stream->state));
+    cucorei_lease *fresh = CUCOREI_NEW(cucorei_lease, cucorei_lease_class, context, NULL);
+    CUCOREI_GOT(fresh);
+    fresh->state = stream->state;
+    fresh->per_thread = stream->per_thread;
+    fresh->lane = lane;
+    fresh->stream = stream;
+    cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
+    *lease = cucorei_leases_hold_mine(stream, lane);
+    if (!*lease) {
+        fresh->next = cucorei_leases_first(stream);
+        cucorei_atomic_store_pointer(&stream->leases, fresh);
+        cucorei_object_hold(fresh);
+        *lease = fresh;
+    }
+    cucorei_lock_release(&stream->lock);
+    if (*lease != fresh) cucorei_object_drop(fresh);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease) {
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    bool is_closed = cucorei_atomic_load(&lease->marked_at) == UINT64_MAX;
+    bool is_over = is_closed && cucorei_marker_is_reached(lease->marker);
+    cucorei_lock_release(&lease->lock);
+    return is_over;
+}
+
+/* Gives a lease a marker for a moment that was drawn before this call, and says whether it could.
+ * A fresh event need not be complete at once, even on an idle stream, so this asks first. */
+static bool cucorei_lease_mark(cucorei_lease *lease, cucore_stream *stream, uint64_t moment) {
+    cucorei_marker *marker = NULL;
+    bool idle = false;
+    CUCOREI_ASSERT_CLAIMED(stream);
+    cucore_status status = cucorei_stream_is_idle(stream, &idle);
+    if (status == CUCORE_OK && !idle) status = cucorei_stream_mark(stream, &marker);
+    if (cucorei_status_is_worth_retrying(status)) return false;
+    cucorei_marker *unwanted = marker;
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    if (moment > cucorei_atomic_load(&lease->marked_at)) {
+        unwanted = lease->marker;
+        lease->marker = marker;
+        cucorei_atomic_store(&lease->marked_at, moment);
+    }
+    cucorei_lock_release(&lease->lock);
+    cucorei_object_drop(unwanted);
+    return true;
+}
+
+static bool cucorei_lease_is_wanted(const cucorei_lease *lease) {
+    uint64_t wanted_at = cucorei_atomic_load(&lease->wanted_at);
+    return wanted_at > cucorei_atomic_load(&lease->marked_at) &&
+           wanted_at > cucorei_atomic_load(&lease->state->synced_at);
+}
+
+/* Marks this thread's lease on a stream, if that is wanted or this is its last marker. The result
+ * is false if that has failed. */
+static bool cucorei_leases_mark_mine(cucore_stream *stream, bool is_last) {
+    cucorei_lease *lease = NULL;
+    uint64_t lane = 0;
+    if (!cucorei_leases_first(stream)) return true;
+    bool went_well = !cucorei_status_is_worth_retrying(cucorei_lease_find(stream, &lane, &lease));
+    if (lease && (is_last || cucorei_lease_is_wanted(lease)))
+        went_well = cucorei_lease_mark(lease, stream, is_last ? UINT64_MAX : cucorei_moment_next());
+    cucorei_object_drop(lease);
+    return went_well;
+}
+
+CUCOREI_SHARED void cucorei_leases_serve(cucore_stream *stream) {
+    bool errand_stays = !cucorei_leases_mark_mine(stream, false);
+    cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
+    for (const cucorei_lease *lease = cucorei_leases_first(stream); lease; lease = lease->next)
+        if (cucorei_lease_is_wanted(lease)) errand_stays = true;
+    cucorei_lock_release(&stream->lock);
+    if (errand_stays) cucorei_stream_set_flags(stream, CUCOREI_ERRAND_LEASES);
+}
+
+CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream) {
+    if (!cucorei_leases_mark_mine(stream, true)) return false;
+    cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
+    cucorei_lease *lease = (cucorei_lease *)cucorei_atomic_swap_pointer(&stream->leases, NULL);
+    cucorei_lock_release(&stream->lock);
+    while (lease) {
+        cucorei_lease *next = lease->next;
+        cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+        lease->stream = NULL;
+        cucorei_lock_release(&lease->lock);
+        cucorei_object_drop(lease);
+        lease = next;
+    }
+    return true;
+}
+
+/* Gives a use the marker of its lease, if that will do for a release at this moment, and says
+ * whether it did. Otherwise it holds the lease's stream in *stream, or gives NULL there if that has
+ * gone. */
+static bool cucorei_use_take_marker(cucorei_use *use, uint64_t released_at,
+                                    cucore_stream **stream) {
+    cucorei_lease *lease = use->lease;
+    bool is_over = cucorei_atomic_load(&lease->state->synced_at) > released_at;
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    bool ends = is_over || cucorei_atomic_load(&lease->marked_at) > released_at;
+    if (ends && !is_over) use->marker = lease->marker;
+    cucorei_object_hold(use->marker);
+    bool holds = !ends && lease->stream && cucorei_object_try_hold(&lease->stream->object);
+    *stream = holds ? lease->stream : NULL;
+    cucorei_lock_release(&lease->lock);
+    if (!ends) return false;
+    use->lease = NULL;
+    cucorei_object_drop(lease);
+    return true;
+}
+
+/* Has a marker recorded on a lease's stream, now if that can be done, or else by its next call. */
+static void cucorei_lease_ask_for_marker(cucore_stream *stream, cucorei_urgency urgency) {
+    cucorei_visit visit;
+    /* No other thread can be blocked in this one's per-thread stream. */
+    if (stream->per_thread) urgency = CUCOREI_INSISTING;
+    if (cucorei_context_may_vanish(cucorei_stream_context(stream)))
+        urgency = CUCOREI_MAX(urgency, CUCOREI_PRESSING);
+    bool may_record = urgency != CUCOREI_IF_SAFE ||
+                      cucorei_stream_urgency(stream) != CUCOREI_IF_SAFE ||
+                      cucorei_spare_event_is_at_hand(stream->state);
+    if (!may_record) {
+        cucorei_stream_set_flags(stream, CUCOREI_ERRAND_LEASES);
+    } else if (cucorei_visit_try(&visit, stream, urgency, CUCOREI_ERRAND_LEASES)) {
+        cucorei_leases_serve(stream);
+        cucorei_visit_end(&visit, CUCORE_OK);
+    }
+}
+
+/* Turns one lease into a marker, or else gives the cause that the object waits for. */
+static const void *cucorei_use_end_lease(cucorei_use *use, uint64_t released_at,
+                                         cucorei_urgency urgency) {
+    const void *cause = use->lease;
+    cucore_stream *stream = NULL;
+    /* A thread that has ended will never record its marker, and a shutdown cannot leave the object.
+     */
+    if (use->lease->per_thread && cucorei_me.patience == CUCOREI_LAST_CHANCE)
+        (void)cucorei_state_sync(use->lease->state);
+    if (cucorei_use_take_marker(use, released_at, &stream)) return NULL;
+    if (!stream) return cause;
+    cucorei_atomic_raise_to(&use->lease->wanted_at, released_at);
+    /* On the per-thread stream, each lease waits for another thread. */
+    if (!stream->per_thread) cause = stream;
+    cucorei_lease_ask_for_marker(stream, urgency);
+    cucorei_object_drop(stream);
+    if (cucorei_use_take_marker(use, released_at, &stream)) return NULL;
+    cucorei_object_drop(stream);
+    return cause;
+}
+
+CUCOREI_SHARED bool cucorei_tracked_is_leased(cucorei_tracked *tracked) {
+    for (uint32_t i = 0; i < tracked->use_count; i++)
+        if (cucorei_tracked_uses(tracked)[i].lease) return true;
+    return false;
+}
+
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_end_leases(cucorei_tracked *tracked,
+                                                          cucorei_urgency urgency) {
+    const void *cause = NULL;
+    if (tracked->released_at) urgency = CUCOREI_IF_SAFE;
+    bool insists = cucorei_me.patience >= CUCOREI_AWAITS_THREADS;
+    for (uint32_t i = 0; i < tracked->use_count; i++) {
+        cucorei_use *use = cucorei_tracked_uses(tracked) + i;
+        if (!use->lease) continue;
+        if (!tracked->released_at) tracked->released_at = cucorei_moment_next();
+        const void *awaited =
+            cucorei_use_end_lease(use, tracked->released_at, insists ? CUCOREI_INSISTING : urgency);
+        if (awaited) cause = awaited;
+    }
+    tracked->lease_is_stuck = cause && (insists || tracked->lease_is_stuck);
+    return cause ? cucorei_defer_behind(&tracked->object, cause) : CUCOREI_DONE;
 }
 
 /* ---- The birth and the end of a tracked object ---- */
@@ -13341,7 +13980,7 @@ CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work) {
     return cucorei_scope_enter(work->stream->state->handle, &work->scope);
 }
 
-static cucore_status cucorei_work_make_room(cucorei_work *work) {
+static CUCOREI_NOINLINE cucore_status cucorei_work_make_room(cucorei_work *work) {
     if (!work->marker) {
         work->used = work->inline_used;
         work->count = 0;
@@ -13349,7 +13988,6 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
         CUCOREI_TRY(cucorei_stream_lane(work->stream, &work->lane));
         return cucorei_marker_create(cucorei_stream_context(work->stream), &work->marker);
     }
-    if (work->count < work->capacity) return CUCORE_OK;
     cucorei_tracked **larger =
         (cucorei_tracked **)cucorei_alloc_zeroed(2 * work->count * sizeof(void *));
     CUCOREI_GOT(larger);
@@ -13360,12 +13998,20 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
+/* Prepares the use of an object to which the work's stream may be new. */
+static CUCOREI_NOINLINE cucore_status cucorei_work_meet(const cucorei_work *work,
+                                                        cucorei_tracked *tracked) {
     bool already_ordered = false;
-    CUCOREI_TRY(cucorei_work_make_room(work));
-    CUCOREI_TRY(cucorei_tracked_open_use(tracked, work->lane, &already_ordered));
-    work->used[work->count++] = tracked;
+    CUCOREI_TRY(cucorei_tracked_prepare_use(tracked, work->lane, &already_ordered));
     return already_ordered ? CUCORE_OK : cucorei_tracked_await_birth(tracked, work->stream);
+}
+
+static inline cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
+    if (!work->marker || work->count == work->capacity) CUCOREI_TRY(cucorei_work_make_room(work));
+    if (!cucorei_tracked_is_familiar(tracked, work->lane))
+        CUCOREI_TRY(cucorei_work_meet(work, tracked));
+    work->used[work->count++] = tracked;
+    return CUCORE_OK;
 }
 
 /* Adds a node that waits for a marker. The graph holds the marker, so that its event is not
@@ -13442,12 +14088,35 @@ static CUCOREI_COLD cucore_status cucorei_work_unmarked(const cucorei_work *work
     return status;
 }
 
+/* Deals likewise with one object that has no room for its use. */
+static CUCOREI_COLD void cucorei_work_unnoted(const cucorei_work *work, cucorei_tracked *tracked) {
+    if (cucorei_me.locks || !cucorei_marker_sync(work->marker)) cucorei_object_hold(tracked);
+}
+
+/* Gives the work's marker to all that it used. Those objects were often last used together too, so
+ * the holds on a marker are counted in runs, and not one by one. */
+static void cucorei_work_hand_out_marker(const cucorei_work *work) {
+    cucorei_marker *spare = NULL, *run = NULL;
+    size_t run_length = 0;
+    cucorei_object_hold_times(&work->marker->object, work->count);
+    for (size_t i = 0; i < work->count; i++) {
+        if (CUCOREI_RARELY(cucorei_tracked_note_use(work->used[i], work->marker, &spare)))
+            cucorei_work_unnoted(work, work->used[i]);
+        if (spare != run) {
+            cucorei_object_drop_times((cucorei_object *)run, run_length);
+            run = spare;
+            run_length = 0;
+        }
+        run_length++;
+    }
+    cucorei_object_drop_times((cucorei_object *)run, run_length);
+}
+
 static CUCOREI_NOINLINE cucore_status cucorei_work_note_uses(cucorei_work *work,
                                                              cucore_status status, bool pending) {
     if (pending && cucorei_marker_record(work->marker, work->handle, work->lane) != CUCORE_OK)
         status = cucorei_work_unmarked(work, &pending);
-    for (size_t i = 0; i < work->count; i++)
-        cucorei_tracked_close_use(work->used[i], work->lane, pending ? work->marker : NULL);
+    if (pending) cucorei_work_hand_out_marker(work);
     if (work->used != work->inline_used) cucorei_alloc_free(work->used);
     cucorei_object_drop(work->marker);
     return status;
@@ -13562,13 +14231,15 @@ CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event) {
                                                           : NULL;
 }
 
-static cucore_status cucorei_event_record(cucore_stream *stream, cucore_event *event) {
+CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucore_status status = CUCORE_OK;
     if (cucorei_event_state(event) != stream->state)
         status = CUCOREI_INVALID("an event can only be recorded on a stream of its own context");
     if (status == CUCORE_OK) status = cucorei_work_needs(&work, event);
+    if (status == CUCORE_OK && work.capture && cucorei_object_references(&event->object))
+        status = cucorei_holdings_add_participant(work.capture, event);
     if (status == CUCORE_OK) status = CUCOREI_CU(EventRecord, (event->handle, work.handle));
     if (status == CUCORE_OK) {
         cucorei_atomic_store(&event->recorded,
@@ -13584,6 +14255,17 @@ CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_e
     return cucorei_event_record(stream, event);
 }
 
+/* Notes that a stream has just joined a capture. */
+static cucore_status cucorei_stream_take_part(cucore_stream *stream) {
+    cucorei_capture_info info;
+    CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
+    cucorei_holdings *holdings = info.status ? cucorei_holdings_hold_listed(info.id) : NULL;
+    cucore_status status =
+        holdings ? cucorei_holdings_add_participant(holdings, stream) : CUCORE_OK;
+    cucorei_object_drop(holdings);
+    return status;
+}
+
 /* An eager stream that waits for an event of a capture becomes part of that capture. */
 static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucore_event *event) {
     cucorei_change change;
@@ -13593,6 +14275,7 @@ static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucor
     cucore_status status = cucorei_stream_check(work->stream);
     if (status == CUCORE_OK) status = cucorei_fence_before_capture(&change, work->stream);
     if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work->handle, event->handle, 0));
+    if (status == CUCORE_OK) status = cucorei_stream_take_part(work->stream);
     return cucorei_change_end(&change, status);
 }
 
@@ -13608,6 +14291,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     cucorei_work work;
     uint64_t recorded = cucorei_atomic_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucorei_atomic_store(&stream->waited_for, cucorei_atomic_load(&event->recorded_on));
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
@@ -13676,6 +14360,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
     CUCOREI_TRY(cucorei_stream_check(other));
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucorei_atomic_store_pointer(&stream->waited_for, other);
     cucore_status status =
         work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
     if (status == CUCORE_OK && mode != CUCOREI_EAGER)
@@ -13695,7 +14380,8 @@ static cucore_status cucorei_event_check_eager(const cucore_event *event) {
     CUCOREI_TRY(cucorei_driver_need());
     if (cucorei_atomic_load(&event->recorded) != CUCOREI_RECORDED_IN_CAPTURE) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("the event was last recorded in a capture, where it marks no "
-                               "point in time; record it on a stream that is not capturing");
+                               "point in time; record it on a stream that is not capturing or, to "
+                               "time a graph's work, add a CUCORE_NODE_RECORD with .stream");
 }
 
 static cucore_status cucorei_event_sync(const cucore_event *event) {
@@ -14156,6 +14842,36 @@ CUCOREI_SHARED bool cucorei_free_must_gather(cucorei_tracked *tracked, const cuc
 CUCOREI_SHARED bool cucorei_free_after_gathering(cucorei_tracked *tracked, cucore_mr *mr,
                                                  cucorei_block block);
 
+/* ---- The directory of addresses (directory.c) ---- */
+
+/* This is a range of addresses. It lies inside the segment or the buffer that it stands for. */
+typedef struct cucorei_listing {
+    uintptr_t start;
+    size_t size;
+    struct cucorei_listing *next, **link; /* `link` points to what points here. */
+    bool is_segment;
+} cucorei_listing;
+
+/* Lists a range that is not empty. This cannot fail, but may allocate, so no lock may be held. */
+CUCOREI_SHARED void cucorei_directory_add(cucorei_listing *listing, uintptr_t start, size_t size);
+
+/* Takes a listed range out. No search sees it once this has returned. */
+CUCOREI_SHARED void cucorei_directory_remove(cucorei_listing *listing);
+
+/* Whether an address lies between the lowest and the highest that have ever been listed. */
+static inline bool cucorei_directory_may_have(uintptr_t address) {
+    return address >= ~cucorei_atomic_load(&cucorei_globals.directory.not_lowest) &&
+           address < cucorei_atomic_load(&cucorei_globals.directory.highest);
+}
+
+/* It runs under the lock of the range, and returns false to end the search. */
+typedef bool (*cucorei_listing_viewer)(cucorei_listing *listing, void *search);
+
+/* Shows `sees` each range that has an address in it. The result is false if that ended the search.
+ */
+CUCOREI_SHARED bool cucorei_directory_search(uintptr_t address, cucorei_listing_viewer sees,
+                                             void *search);
+
 /* ---- The parts of a heap. heap.c explains how they work together. ---- */
 
 /* A piece is a stretch of one segment, which is either free or handed out. */
@@ -14167,10 +14883,13 @@ typedef struct cucorei_piece {
     /* These link its bin, or the spare records. `link` is the pointer that points to this piece,
      * and is NULL unless the piece is free. */
     struct cucorei_piece *next, **link;
+    /* The buffer that has it, or 0. This is not held, and is cleared under the arena's lock. */
+    cucorei_atomic buffer;
 } cucorei_piece;
 
 /* A segment is one allocation from the pool. It is idle while it is a single free piece. */
 typedef struct cucorei_segment {
+    cucorei_listing listing; /* It is in the directory for as long as it is in its arena. */
     struct cucorei_arena *arena;
     struct cucorei_bins *bins; /* Where its free pieces are. */
     uintptr_t address;
@@ -14180,7 +14899,15 @@ typedef struct cucorei_segment {
     cucorei_piece *whole; /* Its only piece, while it is idle. */
     /* These link the arena's idle segments. Once it has left the arena, `newer` links a list. */
     struct cucorei_segment *older, *newer;
+    /* Signposts shorten the search for a piece by address. There is one for each stretch of
+     * 2^stretch_bits bytes, in an array after this struct. Each is NULL, or points to the record of
+     * a piece that once began in that stretch. The first never changes, and is always right. */
+    unsigned stretch_bits;
 } cucorei_segment;
+
+static inline cucorei_piece **cucorei_segment_signposts(cucorei_segment *segment) {
+    return (cucorei_piece **)(void *)(segment + 1);
+}
 
 /* Pieces under this size have segments of their own, so that they never keep a large one. */
 #define CUCOREI_SMALL_PIECE CUCOREI_MIB
@@ -14306,6 +15033,13 @@ typedef enum cucorei_reach {
  */
 CUCOREI_SHARED cucorei_piece *cucorei_arena_cut(cucorei_arena *arena, size_t size,
                                                 cucorei_reach reach);
+
+/* Gives a zeroed segment of this size, or NULL with the error set. This one needs no lock. */
+CUCOREI_SHARED cucorei_segment *cucorei_segment_new(size_t size);
+
+/* Gives the piece that has an address, which must lie in the segment. */
+CUCOREI_SHARED cucorei_piece *cucorei_segment_find_piece(cucorei_segment *segment,
+                                                         uintptr_t address);
 
 /* Adds a segment whose address, size and kind are set, and cuts a piece from its start. */
 CUCOREI_SHARED cucorei_piece *cucorei_arena_add_segment(cucorei_arena *arena,
@@ -14556,6 +15290,9 @@ CUCOREI_SHARED cucore_status cucorei_heap_find_piece(cucorei_arena *arena, size_
 /* Takes back a piece that was handed out. Its arena's stream has used it only within `epoch`, and
  * all other work on it is over. This never waits. */
 CUCOREI_SHARED void cucorei_heap_put(cucorei_piece *piece, uint64_t epoch);
+
+/* Does the same for a caller that has locked the piece's arena. */
+CUCOREI_SHARED void cucorei_heap_put_and_unlock(cucorei_piece *piece, uint64_t epoch);
 
 /* Takes back a piece that cucorei_heap_find_piece gave, and that the budget has refused. */
 CUCOREI_SHARED void cucorei_heap_put_uncharged(cucorei_piece *piece);
@@ -14876,9 +15613,15 @@ struct cucore_buffer {
     /* This is the resource that frees it, held. It is NULL if that is a part of the home's context,
      * which the home holds anyway: a hold of its own would be a count that all threads share. */
     cucore_mr *held_mr;
-    bool moved; /* It has moved to a home that its owner knows nothing of. */
+    cucorei_atomic is_used_at_home; /* cucore_use has given it to its present home. */
+    bool moved;                     /* It has moved to a home that its owner knows nothing of. */
     bool read_only;
     bool is_pending; /* It is deferred, and its resource's accounts say so. */
+    bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
+    bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
+    /* How many watches had begun when it was listed or, once it has been kept, when that was. */
+    cucorei_atomic watches_begun;
+    cucorei_listing listing;
 };
 
 /* Lends the resource that frees this very buffer. The result is NULL if it has none, as a
@@ -14959,15 +15702,55 @@ static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
     return (void *)((uintptr_t)pointer + (uint64_t)bytes);
 }
 
-/* ---- Telling a buffer about streams (home.c) ---- */
+/* ---- Finding buffers by their addresses (finding.c) ---- */
 
-/* Notes that the work queued on a stream so far uses a tracked object, which may be NULL. `home` is
- * the stream that the memory is at home on, if any. */
+/* Lets captures find a buffer that has a resource or an owner. Other threads can hold it from then
+ * on, so this comes after all that can fail. */
+CUCOREI_SHARED void cucorei_buffer_enlist(cucore_buffer *buffer);
+
+/* Undoes that. It begins the destroy step of a listed buffer. */
+CUCOREI_SHARED void cucorei_buffer_unlist(cucore_buffer *buffer);
+
+/* Makes the holdings hold each listed buffer that has this address in it. */
+CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *holdings,
+                                                             uintptr_t address);
+
+/* ---- Keeping released buffers until the open captures have ended (watch.c) ---- */
+
+/* A capture of ours has one of these from its start until it has been scanned. */
+typedef struct cucorei_watch {
+    uint64_t number; /* Watches are numbered from 1. */
+    const cucorei_thread *thread;
+    struct cucorei_watch *newer, *older;
+} cucorei_watch;
+
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch);
+
+/* Ends a watch, and lets go of the buffers that no other one needs. */
+CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
+
+/* Lets go of the buffers that captures are unlikely to need, and says whether there were any. */
+CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void);
+
+/* ---- Work that other libraries queue (use.c) ---- */
+
+/* Notes that the work queued on a stream so far uses a tracked object, which may be NULL. */
 CUCOREI_SHARED cucore_status cucorei_tracked_mark_used(cucorei_tracked *tracked,
-                                                       const cucore_stream *home,
                                                        cucore_stream *stream);
 
+/* Comes before a buffer moves. If cucore_use has given it to its home, that gets a lease on it. */
+CUCOREI_SHARED cucore_status cucorei_buffer_lease_to_home(cucore_buffer *buffer);
+
+/* ---- Noticing marks that come too late (late_marks.c) ---- */
+
+/* Comes before a buffer is marked as used on an eager stream that is not its home. The thread must
+ * be in that stream's scope. */
+CUCOREI_SHARED void cucorei_late_mark_check(cucorei_tracked *tracked, cucore_stream *stream);
+
 /* ---- Virtual memory (virtual.c) ---- */
+
+/* Gives the most bytes that a buffer can ever have, which is its size unless it can grow. */
+CUCOREI_SHARED size_t cucorei_buffer_reach(const cucore_buffer *buffer);
 
 /* Does the work of cucore_mr_create_virtual, once the options have been checked. `kind` is device
  * or pinned memory, and takes the place of options->kind. */
@@ -15756,10 +16539,29 @@ static cucorei_verdict cucorei_free_in_stream_order(cucorei_tracked *tracked, cu
     return cucorei_defer_behind(&tracked->object, home);
 }
 
+/* A lease's stream is as a rule exposed, so a release stays out of it unless the free cannot be put
+ * off, or too much memory would stay hidden. */
+static CUCOREI_NOINLINE cucorei_verdict cucorei_free_end_leases(cucorei_tracked *tracked,
+                                                                cucore_mr *mr, size_t size) {
+    const cucore_stream *home = tracked->home;
+    cucorei_urgency urgency = cucorei_free_urgency(tracked, mr, size);
+    if (cucorei_mr_is_custom(mr))
+        urgency = home && cucorei_stream_may_lose_handle(home) ? CUCOREI_PRESSING : CUCOREI_IF_SAFE;
+    else if (mr->methods->freeing == CUCOREI_FREES_IN_STREAM_ORDER)
+        urgency = CUCOREI_PRESSING;
+    cucorei_verdict verdict = cucorei_tracked_end_leases(tracked, urgency);
+    if (verdict != CUCOREI_DONE && home) cucorei_tracked_leave_home(tracked);
+    return verdict;
+}
+
 CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_mr *mr,
                                                cucorei_block block, const cucore_context *context) {
     const cucorei_mr_methods *methods = mr->methods;
     cucore_stream *home = tracked->home;
+    if (CUCOREI_RARELY(cucorei_tracked_is_leased(tracked))) {
+        cucorei_verdict verdict = cucorei_free_end_leases(tracked, mr, block.size);
+        if (verdict != CUCOREI_DONE) return verdict;
+    }
     if (methods->recycle && !cucorei_tracked_has_markers(tracked) &&
         methods->recycle(mr, block, home)) {
         cucorei_atomic_sub(&mr->accounts.in_use, block.size);
@@ -15848,6 +16650,138 @@ CUCOREI_SHARED bool cucorei_free_after_gathering(cucorei_tracked *tracked, cucor
     cucore_status status = cucorei_tracked_gather_uses(tracked, tracked->home);
     if (status == CUCORE_OK) cucorei_mr_take_back(mr, block, tracked->home);
     return cucorei_visit_end(&visit, status) == CUCORE_OK;
+}
+
+/* ---- The directory of addresses ----
+ *
+ * The directory finds all the ranges that have an address in them, in a time that does not depend
+ * on how many others there are. Ranges may overlap, as two imports of one tensor do.
+ *
+ * A range's level is the least multiple of 4, from 8 up, for which 2^level is at least its size.
+ * Each level divides the addresses into cells of that size, and a range is filed under the cell in
+ * which it starts. It can then reach only into the next cell. So a search looks at two cells of
+ * each level that is in use.
+ *
+ * The cells are hashed into shards, and there into chains that are linked through the ranges. A
+ * shard gets more chains as it fills, but works without them too, so adding a range cannot fail. */
+
+enum { CUCOREI_LOWEST_LEVEL = 8, CUCOREI_LEVEL_STEP = 4, CUCOREI_HIGHEST_LEVEL = 60 };
+
+static unsigned cucorei_level_of(size_t size) {
+    if (size <= (size_t)1 << CUCOREI_LOWEST_LEVEL) return CUCOREI_LOWEST_LEVEL;
+    unsigned level = (cucorei_highest_bit(size - 1) / CUCOREI_LEVEL_STEP + 1) * CUCOREI_LEVEL_STEP;
+    return CUCOREI_MIN(level, (unsigned)CUCOREI_HIGHEST_LEVEL);
+}
+
+static uint64_t cucorei_cell_hash(uint64_t cell, unsigned level) {
+    uint64_t once = cucorei_scramble(cell << 6 | level);
+    return cucorei_scramble(once ^ once >> 32) >> 24;
+}
+
+static uint64_t cucorei_listing_hash(const cucorei_listing *listing) {
+    unsigned level = cucorei_level_of(listing->size);
+    return cucorei_cell_hash(listing->start >> level, level);
+}
+
+static cucorei_directory_shard *cucorei_shard_lock(uint64_t hash) {
+    cucorei_directory_shard *shard = &cucorei_globals.directory.shards[hash % CUCOREI_SHARDS];
+    cucorei_lock_acquire(&shard->lock, CUCOREI_RANK_DIRECTORY);
+    return shard;
+}
+
+static size_t cucorei_shard_capacity(const cucorei_directory_shard *shard) {
+    return shard->spill ? shard->spill_capacity : (size_t)CUCOREI_FIRST_CHAINS;
+}
+
+static cucorei_listing **cucorei_shard_chain(cucorei_directory_shard *shard, uint64_t hash) {
+    CUCOREI_ASSERT_HELD(&shard->lock);
+    cucorei_listing **chains = shard->spill ? shard->spill : shard->first_chains;
+    return &chains[hash / CUCOREI_SHARDS & (cucorei_shard_capacity(shard) - 1)];
+}
+
+static void cucorei_shard_link(cucorei_directory_shard *shard, cucorei_listing *listing,
+                               uint64_t hash) {
+    listing->link = cucorei_shard_chain(shard, hash);
+    listing->next = *listing->link;
+    if (listing->next) listing->next->link = &listing->next;
+    *listing->link = listing;
+}
+
+/* Moves the shard of a hash into this many chains, unless another thread has done so meanwhile. */
+static CUCOREI_NOINLINE void cucorei_shard_grow(uint64_t hash, size_t capacity) {
+    void *unused = cucorei_alloc_quietly(capacity * sizeof(void *), sizeof(void *));
+    if (!unused) return;
+    memset(unused, 0, capacity * sizeof(void *));
+    cucorei_directory_shard *shard = cucorei_shard_lock(hash);
+    size_t old_capacity = cucorei_shard_capacity(shard);
+    if (old_capacity < capacity) {
+        cucorei_listing **old_spill = shard->spill;
+        cucorei_listing **old = old_spill ? old_spill : shard->first_chains;
+        shard->spill = (cucorei_listing **)unused;
+        shard->spill_capacity = capacity;
+        unused = (void *)old_spill;
+        for (size_t i = 0; i < old_capacity; i++)
+            for (cucorei_listing *each = old[i], *next = NULL; each; each = next) {
+                next = each->next;
+                cucorei_shard_link(shard, each, cucorei_listing_hash(each));
+            }
+    }
+    cucorei_lock_release(&shard->lock);
+    cucorei_alloc_free(unused);
+}
+
+CUCOREI_SHARED void cucorei_directory_add(cucorei_listing *listing, uintptr_t start, size_t size) {
+    cucorei_directory *directory = &cucorei_globals.directory;
+    uint64_t level_bit = UINT64_C(1) << cucorei_level_of(size);
+    uint64_t levels = cucorei_atomic_load(&directory->levels);
+    while (!(levels & level_bit) &&
+           !cucorei_atomic_compare_swap(&directory->levels, levels, levels | level_bit))
+        levels = cucorei_atomic_load(&directory->levels);
+    cucorei_atomic_raise_to(&directory->not_lowest, ~(uint64_t)start);
+    cucorei_atomic_raise_to(&directory->highest, start + size);
+
+    listing->start = start;
+    listing->size = size;
+    uint64_t hash = cucorei_listing_hash(listing);
+    cucorei_directory_shard *shard = cucorei_shard_lock(hash);
+    cucorei_shard_link(shard, listing, hash);
+    shard->count++;
+    size_t capacity = cucorei_shard_capacity(shard);
+    bool is_crowded = shard->count > 2 * capacity;
+    cucorei_lock_release(&shard->lock);
+    if (CUCOREI_RARELY(is_crowded)) cucorei_shard_grow(hash, 4 * capacity);
+}
+
+CUCOREI_SHARED void cucorei_directory_remove(cucorei_listing *listing) {
+    cucorei_directory_shard *shard = cucorei_shard_lock(cucorei_listing_hash(listing));
+    *listing->link = listing->next;
+    if (listing->next) listing->next->link = listing->link;
+    shard->count--;
+    cucorei_lock_release(&shard->lock);
+}
+
+static bool cucorei_cell_search(uint64_t cell, unsigned level, uintptr_t address,
+                                cucorei_listing_viewer sees, void *search) {
+    uint64_t hash = cucorei_cell_hash(cell, level);
+    cucorei_directory_shard *shard = cucorei_shard_lock(hash);
+    bool goes_on = true;
+    for (cucorei_listing *each = *cucorei_shard_chain(shard, hash); each && goes_on;
+         each = each->next)
+        if (address - each->start < each->size) goes_on = sees(each, search);
+    cucorei_lock_release(&shard->lock);
+    return goes_on;
+}
+
+CUCOREI_SHARED bool cucorei_directory_search(uintptr_t address, cucorei_listing_viewer sees,
+                                             void *search) {
+    uint64_t levels = cucorei_atomic_load(&cucorei_globals.directory.levels);
+    for (; levels; levels &= levels - 1) {
+        unsigned level = cucorei_lowest_bit(levels);
+        uint64_t cell = address >> level;
+        if (!cucorei_cell_search(cell, level, address, sees, search)) return false;
+        if (!cucorei_cell_search(cell - 1, level, address, sees, search)) return false;
+    }
+    return true;
 }
 
 /* ---- Free pieces by size ----
@@ -16101,6 +17035,55 @@ static CUCOREI_INLINE void cucorei_arena_unlist_idle(cucorei_arena *arena,
     arena->idle.segments--;
 }
 
+CUCOREI_SHARED cucorei_segment *cucorei_segment_new(size_t size) {
+    /* A segment has at most 512 stretches, and a stretch of a small one at most 256 pieces. */
+    enum { LEAST_STRETCH_BITS = 16, MOST_STRETCHES_BITS = 9 };
+    unsigned size_bits = cucorei_highest_bit(size - 1) + 1;
+    unsigned stretch_bits =
+        CUCOREI_MAX(size_bits, (unsigned)LEAST_STRETCH_BITS + MOST_STRETCHES_BITS) -
+        MOST_STRETCHES_BITS;
+    size_t stretches = ((size - 1) >> stretch_bits) + 1;
+    cucorei_segment *segment =
+        (cucorei_segment *)cucorei_alloc_zeroed(sizeof *segment + stretches * sizeof(void *));
+    if (!segment) return NULL;
+    segment->size = size;
+    segment->stretch_bits = stretch_bits;
+    segment->listing.is_segment = true;
+    return segment;
+}
+
+static CUCOREI_INLINE size_t cucorei_segment_stretch(const cucorei_segment *segment,
+                                                     uintptr_t address) {
+    return (address - segment->address) >> segment->stretch_bits;
+}
+
+/* Points the signpost of a piece's stretch to it. */
+static CUCOREI_INLINE void cucorei_piece_set_signpost(cucorei_piece *piece) {
+    size_t stretch = cucorei_segment_stretch(piece->segment, piece->address);
+    if (stretch) cucorei_segment_signposts(piece->segment)[stretch] = piece;
+}
+
+/* A signpost is not updated when its piece merges, so its record may be spare or reused by now. */
+static bool cucorei_signpost_is_right(cucorei_segment *segment, size_t stretch) {
+    const cucorei_piece *piece = cucorei_segment_signposts(segment)[stretch];
+    return piece && piece->segment == segment &&
+           cucorei_segment_stretch(segment, piece->address) == stretch;
+}
+
+CUCOREI_SHARED cucorei_piece *cucorei_segment_find_piece(cucorei_segment *segment,
+                                                         uintptr_t address) {
+    CUCOREI_ASSERT_HELD(&segment->arena->lock);
+    size_t stretch = cucorei_segment_stretch(segment, address);
+    while (!cucorei_signpost_is_right(segment, stretch)) stretch--;
+    cucorei_piece *piece = cucorei_segment_signposts(segment)[stretch];
+    while (address < piece->address) piece = piece->below;
+    while (address - piece->address >= piece->size) {
+        piece = piece->above;
+        cucorei_piece_set_signpost(piece);
+    }
+    return piece;
+}
+
 /* Keeps the start of a piece that is in no bin, and makes the rest a free piece. */
 static CUCOREI_INLINE void cucorei_arena_split(cucorei_arena *arena, cucorei_piece *piece,
                                                size_t size) {
@@ -16114,6 +17097,7 @@ static CUCOREI_INLINE void cucorei_arena_split(cucorei_arena *arena, cucorei_pie
     if (rest->above) rest->above->below = rest;
     piece->above = rest;
     piece->size = size;
+    cucorei_piece_set_signpost(rest);
     cucorei_bins_add(rest->segment->bins, rest);
 }
 
@@ -16161,6 +17145,7 @@ CUCOREI_SHARED cucorei_piece *cucorei_arena_add_segment(cucorei_arena *arena,
     piece->address = segment->address;
     piece->size = segment->size;
     piece->segment = segment;
+    cucorei_segment_signposts(segment)[0] = piece;
     segment->arena = arena;
     segment->bins = arena->bins[cucorei_segment_tier(segment)];
     *(segment->is_small ? &arena->small_bytes : &arena->large_bytes) += segment->size;
@@ -16203,6 +17188,7 @@ CUCOREI_SHARED void cucorei_arena_remove_segment(cucorei_arena *arena, cucorei_s
                                                  cucorei_segment **list) {
     cucorei_piece *whole = segment->whole;
     CUCOREI_ASSERT_HELD(&arena->lock);
+    cucorei_directory_remove(&segment->listing);
     cucorei_bins_remove(segment->bins, whole);
     cucorei_arena_unlist_idle(arena, segment);
     cucorei_arena_spare_record(arena, whole);
@@ -16617,6 +17603,7 @@ typedef struct cucorei_room_search {
     const cucorei_pool *pool;
     /* Graphs with later tickets do not count, or other threads could keep it waiting for ever. */
     uint64_t horizon;
+    size_t stuck_bytes; /* The pool's buffers whose leases cannot be ended from here. */
     size_t graph_bytes; /* What is held by the graphs that wait only for their launches. */
     /* The first stream after `lane` that objects wait to visit, which is held, and how many of the
      * pool's bytes those are. */
@@ -16635,6 +17622,7 @@ static void cucorei_room_search_sees(cucorei_object *object, void *argument) {
     if (!is_graph && !is_buffer) return;
     if (is_graph && cucorei_tracked_awaited_marker(tracked))
         search->graph_bytes += cucorei_object_bytes(object);
+    if (is_buffer && tracked->lease_is_stuck) search->stuck_bytes += cucorei_object_bytes(object);
     if (!tracked->home || object->place.lane != cucorei_lane_behind(tracked->home)) return;
     if (!search->home && object->place.lane > search->lane) {
         search->home = tracked->home;
@@ -16662,9 +17650,10 @@ static bool cucorei_room_attend(cucore_stream *home) {
  * its pending buffers are too few anyway, the search is only for graphs. */
 static size_t cucorei_room_in_sight(const cucorei_pool *pool, bool only_for_graphs,
                                     uint64_t horizon) {
-    cucorei_room_search search = {pool, horizon, 0, 0, NULL, 0};
+    cucorei_room_search search = {pool, horizon, 0, 0, 0, NULL, 0};
     size_t held_up = 0, in_flight = 0;
     do {
+        search.stuck_bytes = 0;
         search.graph_bytes = 0;
         search.home = NULL;
         search.home_bytes = 0;
@@ -16674,7 +17663,7 @@ static size_t cucorei_room_in_sight(const cucorei_pool *pool, bool only_for_grap
         cucorei_object_drop(search.home);
     } while (search.home);
     size_t pending = cucorei_atomic_load(&pool->accounts.pending);
-    return cucorei_excess(pending, held_up) + search.graph_bytes + in_flight;
+    return cucorei_excess(pending, held_up + search.stuck_bytes) + search.graph_bytes + in_flight;
 }
 
 CUCOREI_SHARED size_t cucorei_pool_get_limit(const cucorei_pool *pool, cucorei_limit limit) {
@@ -16730,6 +17719,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
     cucorei_pool *pool = wait->pool;
     uint64_t next_search = 0;
     for (unsigned fruitless = 0; fruitless < MOST_FRUITLESS;) {
+        cucorei_watch_give_up_unlikely();
         /* A buffer stops being pending only after its free, so this is read first. */
         size_t pending = cucorei_atomic_load(&pool->accounts.pending);
         bool is_enough = pending >= cucorei_room_lacking(wait);
@@ -17015,9 +18005,14 @@ CUCOREI_SHARED CUCOREI_INLINE cucorei_piece *cucorei_heap_take(cucorei_arena *ar
     return NULL;
 }
 
-CUCOREI_SHARED CUCOREI_INLINE void cucorei_heap_put(cucorei_piece *piece, uint64_t epoch) {
+CUCOREI_SHARED void cucorei_heap_put(cucorei_piece *piece, uint64_t epoch) {
+    cucorei_arena_lock(piece->segment->arena);
+    cucorei_heap_put_and_unlock(piece, epoch);
+}
+
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_heap_put_and_unlock(cucorei_piece *piece,
+                                                               uint64_t epoch) {
     cucorei_arena *arena = piece->segment->arena;
-    cucorei_arena_lock(arena);
     arena->in_use -= piece->size;
     if (CUCOREI_RARELY(!arena->is_lender)) cucorei_budget_list_lender(arena);
     bool has_news = cucorei_arena_merge(arena, piece, epoch) &&
@@ -17074,6 +18069,7 @@ static cucore_status cucorei_heap_add_segment(cucorei_arena *arena, cucorei_segm
     if (arena->has_given_up) arena->proved_until = cucorei_os_time() + CUCOREI_SWING_WINDOW;
     arena->has_given_up = false;
     cucorei_lock_release(&arena->lock);
+    cucorei_directory_add(&segment->listing, segment->address, segment->size);
     cucorei_swing_note(arena->pool, taken, cucorei_no_swing);
     return CUCORE_OK;
 }
@@ -17082,13 +18078,12 @@ static cucore_status cucorei_heap_add_segment(cucorei_arena *arena, cucorei_segm
 static cucore_status cucorei_heap_grow(cucorei_arena *arena, size_t size, size_t bytes,
                                        cucorei_piece **piece, cucorei_CUresult *result) {
     cucorei_block block = {NULL, bytes, NULL};
-    cucorei_segment *segment = (cucorei_segment *)cucorei_alloc_zeroed(sizeof *segment);
+    cucorei_segment *segment = cucorei_segment_new(bytes);
     cucore_status status = CUCORE_OK;
     CUCOREI_GOT(segment);
     *result = cucorei_pool_take(arena->pool, arena->stream, &block);
     if (*result == CUCOREI_CUDA_SUCCESS) {
         segment->address = (uintptr_t)block.pointer;
-        segment->size = bytes;
         segment->is_small = size < CUCOREI_SMALL_PIECE;
         status = cucorei_heap_add_segment(arena, segment, size, piece);
         if (status == CUCORE_OK) return status;
@@ -17708,6 +18703,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
+    if (cucorei_watch_give_up_unlikely()) return true;
     if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
@@ -17744,7 +18740,7 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     int32_t kind = cucorei_shortage_kind(shortage);
     const char *kind_name = cucorei_memory_kind_name(kind);
     CUCOREI_ASSERT_CURRENT(state->handle);
-    char text[256] = "";
+    char text[384] = "";
     if (kind == CUCORE_MEMORY_DEVICE && !shortage->is_at_limit)
         cucorei_message_append(
             text, sizeof text, "memory on device %d: %zu bytes asked for, %zu of %zu free",
@@ -17764,6 +18760,9 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     if (budget) cucorei_message_append(text, sizeof text, ", and its budget is %zu", budget);
     if (pool && pool->max_size)
         cucorei_message_append(text, sizeof text, ", and its max_size is %zu", pool->max_size);
+    if (cucorei_watch_is_open())
+        cucorei_message_append(text, sizeof text,
+                               "; a capture is open, which keeps released memory until it ends");
     cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
                       text);
     return CUCORE_ERROR_OUT_OF_MEMORY;
@@ -18597,6 +19596,242 @@ CUDA_CORE_API cucore_status cucore_context_set_peer_access(cucore_context *conte
                       cucorei_peers_set_access(device, peer->state, enabled));
 }
 
+/* ---- Keeping released buffers until the open captures have ended ----
+ *
+ * A capture is scanned for addresses only at its end, since another library may be adding nodes at
+ * any time before. A buffer that is released meanwhile must still be there then. So it gets a hold,
+ * and is kept in a list until all the captures that were open at its release have ended.
+ *
+ * That must not starve threads which have nothing to do with the capture. So it depends on how
+ * likely the capture is to have the buffer's address:
+ *
+ *   - It is likely if the thread that began the capture releases the buffer, or if the capture
+ *     began on the buffer's home. Such a buffer is always kept.
+ *   - It is unlikely for any other buffer that is older than the capture. That is kept until an
+ *     allocation runs short of memory.
+ *   - What is left is a buffer that came and went during the capture, and that another thread
+ *     released. It is not kept, since there is no end to those.
+ *
+ * A kept buffer is linked through the field that a cascade uses, which is free while it has a hold.
+ */
+
+static cucorei_watch *cucorei_watch_newest(void) {
+    return (cucorei_watch *)cucorei_atomic_load_pointer(&cucorei_globals.watches.newest);
+}
+
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch) {
+    cucorei_watches *all = &cucorei_globals.watches;
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    watch->number = cucorei_atomic_add(&all->begun, 1) + 1;
+    watch->thread = &cucorei_me;
+    watch->newer = NULL;
+    watch->older = cucorei_watch_newest();
+    *(watch->older ? &watch->older->newer : &all->oldest) = watch;
+    cucorei_atomic_store_pointer(&all->newest, watch);
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+}
+
+/* Takes the first buffer out of a list, if that was kept before every open watch began, or else
+ * gives NULL. With `regardless` it does not matter when that was. */
+static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardless) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    const cucorei_watch *oldest = regardless ? NULL : cucorei_globals.watches.oldest;
+    cucore_buffer *buffer = (cucore_buffer *)kept->first;
+    if (buffer && oldest && cucorei_atomic_load(&buffer->watches_begun) >= oldest->number)
+        buffer = NULL;
+    if (buffer) {
+        kept->first = buffer->tracked.object.next;
+        buffer->is_kept = false;
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    return buffer;
+}
+
+/* Lets go of all such buffers, and says whether there were any. */
+static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
+    for (bool had_any = false;; had_any = true) {
+        cucore_buffer *buffer = cucorei_kept_take(kept, regardless);
+        if (!buffer) return had_any;
+        /* This is not the release that the program made, so its callback counts as deferred. */
+        if (cucorei_globals.config.manual_collect)
+            cucorei_object_drop_later(buffer);
+        else
+            cucorei_object_drop(buffer);
+    }
+}
+
+CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
+    cucorei_watches *all = &cucorei_globals.watches;
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    *(watch->older ? &watch->older->newer : &all->oldest) = watch->newer;
+    if (watch->newer)
+        watch->newer->older = watch->older;
+    else
+        cucorei_atomic_store_pointer(&all->newest, watch->older);
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    cucorei_kept_drop(&all->likely, false);
+    cucorei_kept_drop(&all->unlikely, false);
+}
+
+CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void) {
+    return cucorei_watch_is_open() && cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
+}
+
+/* Whether the program may destroy a handle that a buffer's free needs, once its release returns. */
+static bool cucorei_buffer_cannot_wait(cucore_buffer *root) {
+    const cucore_context *context = (cucore_context *)cucorei_atomic_load_pointer(&root->context);
+    const cucore_stream *home = root->tracked.home;
+    if (context && cucorei_context_may_vanish(context)) return true;
+    if (!home) return false;
+    if (home->per_thread || cucorei_stream_may_lose_handle(home)) return true;
+    cucorei_lock_acquire(&root->tracked.lock, CUCOREI_RANK_USES);
+    bool may_lose_context = cucorei_tracked_may_lose_context(&root->tracked);
+    cucorei_lock_release(&root->tracked.lock);
+    return may_lose_context;
+}
+
+/* Gives the list for a buffer of this root that this thread releases, or NULL if it needs none. */
+static cucorei_kept_buffers *cucorei_watch_choose_list(const cucore_buffer *root,
+                                                       bool home_is_captured) {
+    cucorei_watches *all = &cucorei_globals.watches;
+    const cucorei_watch *newest = cucorei_watch_newest();
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_WATCHES);
+    if (!newest) return NULL;
+    if (home_is_captured) return &all->likely;
+    for (const cucorei_watch *watch = newest; watch; watch = watch->older)
+        if (watch->thread == &cucorei_me) return &all->likely;
+    return cucorei_atomic_load(&root->watches_begun) < newest->number ? &all->unlikely : NULL;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_keep_for_captures(cucorei_object *object) {
+    if (object->type != &cucorei_buffer_class || cucorei_object_is_dying(object)) return;
+    cucore_buffer *buffer = (cucore_buffer *)object, *root = buffer->root;
+    const cucore_stream *home = root->tracked.home;
+    /* A graph's own memory is freed by a node, and otherwise lasts as long as that graph. */
+    if (!root->is_listed || root->tracked.born_in) return;
+    bool home_is_captured = home && cucorei_atomic_load(&home->attachments[CUCOREI_STREAM_CAPTURE]);
+    /* In a host callback the release is put off in any case. */
+    bool is_put_off = cucorei_me.only_queues || cucorei_me.in_stream_call;
+    if (!home_is_captured && !is_put_off && cucorei_buffer_cannot_wait(root)) return;
+
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    cucorei_kept_buffers *kept = cucorei_watch_choose_list(root, home_is_captured);
+    if (kept) {
+        uint64_t begun = cucorei_atomic_load(&cucorei_globals.watches.begun);
+        cucorei_atomic_store(&buffer->watches_begun, begun);
+    }
+    if (kept && !buffer->is_kept) {
+        buffer->is_kept = true;
+        cucorei_object_hold(buffer);
+        object->next = NULL;
+        *(kept->first ? &kept->last->next : &kept->first) = object;
+        kept->last = object;
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+}
+
+/* ---- Finding buffers by their addresses ----
+ *
+ * A capture finds the buffers that other libraries have put in its nodes by their addresses alone.
+ * Most buffers are pieces of a heap, whose allocation must stay quick. So only their segments are
+ * in the directory, and a piece points to its buffer. Any other buffer is in the directory itself.
+ *
+ * Either way, one lock guards the path to a buffer: its arena's, or its shard's. A search holds the
+ * buffer under that lock, and the buffer's destroy step begins by cutting the path under it. */
+
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_buffer_enlist(cucore_buffer *buffer) {
+    if (!buffer->size) return;
+    buffer->is_listed = true;
+    cucorei_atomic_store(&buffer->watches_begun,
+                         cucorei_atomic_load(&cucorei_globals.watches.begun));
+    if (buffer->piece)
+        cucorei_atomic_store_pointer(&buffer->piece->buffer, buffer);
+    else
+        cucorei_directory_add(&buffer->listing, (uintptr_t)buffer->pointer,
+                              cucorei_buffer_reach(buffer));
+}
+
+CUCOREI_SHARED void cucorei_buffer_unlist(cucore_buffer *buffer) {
+    buffer->is_listed = false;
+    if (buffer->piece) {
+        cucorei_arena *arena = buffer->piece->segment->arena;
+        cucorei_arena_lock(arena);
+        cucorei_atomic_store(&buffer->piece->buffer, 0);
+        cucorei_lock_release(&arena->lock);
+        return;
+    }
+    cucorei_directory_remove(&buffer->listing);
+}
+
+/* One search for the buffers at an address. Each one that it has found is held. */
+typedef struct cucorei_buffer_search {
+    uintptr_t address;
+    cucore_buffer **found;
+    size_t count, capacity;
+} cucorei_buffer_search;
+
+static void cucorei_buffer_search_take(cucorei_buffer_search *search, cucore_buffer *buffer) {
+    if (buffer && cucorei_object_try_hold(&buffer->tracked.object))
+        search->found[search->count++] = buffer;
+}
+
+/* This ends the search if there is no room for more, or if a segment's arena is busy. That lock
+ * comes first in the lock order, so it cannot be waited for here. */
+static bool cucorei_buffer_search_sees(cucorei_listing *listing, void *argument) {
+    cucorei_buffer_search *search = (cucorei_buffer_search *)argument;
+    if (search->count == search->capacity) return false;
+    if (!listing->is_segment) {
+        char *buffer = (char *)listing - offsetof(cucore_buffer, listing);
+        cucorei_buffer_search_take(search, (cucore_buffer *)(void *)buffer);
+        return true;
+    }
+    cucorei_segment *segment = (cucorei_segment *)listing;
+    if (!cucorei_lock_try_acquire(&segment->arena->lock, CUCOREI_RANK_ARENA)) return false;
+    const cucorei_piece *piece = cucorei_segment_find_piece(segment, search->address);
+    cucorei_buffer_search_take(search,
+                               (cucore_buffer *)cucorei_atomic_load_pointer(&piece->buffer));
+    cucorei_lock_release(&segment->arena->lock);
+    return true;
+}
+
+/* Adds what a complete search has found. A program may wrap the same memory anew for each capture,
+ * and the last graph then still holds the former wrapper. If each graph took over all of those,
+ * none would ever go. Any one owner keeps the memory alive, so of the released ones the newest will
+ * do. */
+static cucore_status cucorei_buffer_search_add(const cucorei_buffer_search *search,
+                                               cucorei_holdings *holdings) {
+    uint64_t newest = 0;
+    for (size_t i = 0; i < search->count; i++)
+        newest = CUCOREI_MAX(newest, cucorei_atomic_load(&search->found[i]->watches_begun));
+    for (size_t i = 0; i < search->count; i++) {
+        cucore_buffer *buffer = search->found[i];
+        if (cucorei_buffer_mr(buffer) || cucorei_object_references(&buffer->tracked.object) ||
+            cucorei_atomic_load(&buffer->watches_begun) >= newest)
+            CUCOREI_TRY(cucorei_holdings_add(holdings, buffer));
+    }
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *holdings,
+                                                             uintptr_t address) {
+    cucore_buffer *few[8];
+    cucorei_buffer_search search = {address, few, 0, CUCOREI_COUNT(few)};
+    for (uint64_t attempt = 0;; attempt++) {
+        bool is_complete = cucorei_directory_search(address, cucorei_buffer_search_sees, &search);
+        cucore_status status =
+            is_complete ? cucorei_buffer_search_add(&search, holdings) : CUCORE_OK;
+        for (size_t i = 0; i < search.count; i++) cucorei_object_drop(search.found[i]);
+        if (search.found != few) cucorei_alloc_free((void *)search.found);
+        if (is_complete) return status;
+        if (search.count == search.capacity) search.capacity *= 4;
+        search.count = 0;
+        cucorei_thread_back_off(attempt);
+        if (search.capacity > CUCOREI_COUNT(few))
+            search.found = (cucore_buffer **)cucorei_alloc_zeroed(search.capacity * sizeof(void *));
+        CUCOREI_GOT(search.found);
+    }
+}
+
 /* ---- Making and destroying buffers ----
  *
  * A buffer begins as a borrowed object with no memory. It then gets a block from its resource, and
@@ -18642,20 +19877,27 @@ static cucorei_verdict cucorei_buffer_free_block(cucore_buffer *buffer, cucore_m
     return verdict;
 }
 
+/* Gives CUCOREI_DONE once a buffer's owner can be released. An owner frees in order on the home
+ * that it gave, so work there need not delay that, unless the buffer has moved to another home. */
+static cucorei_verdict cucorei_buffer_outlive_work(cucore_buffer *buffer) {
+    cucorei_tracked *tracked = &buffer->tracked;
+    if (!tracked->use_count && !buffer->moved) return CUCOREI_DONE;
+    cucorei_verdict verdict = cucorei_tracked_end_leases(tracked, CUCOREI_IF_SAFE);
+    if (!buffer->moved)
+        return verdict == CUCOREI_DONE ? cucorei_tracked_outlive_uses(tracked) : verdict;
+    if (verdict == CUCOREI_DONE) return cucorei_tracked_outlive_all_work(tracked, CUCOREI_PRESSING);
+    cucorei_tracked_leave_home(tracked);
+    return verdict;
+}
+
 /* This is the general path of the destroy step, which handles every kind of buffer. */
 static CUCOREI_NOINLINE cucorei_verdict cucorei_buffer_destroy_any(cucore_buffer *buffer) {
     cucorei_tracked *tracked = &buffer->tracked;
     cucore_context *context = (cucore_context *)cucorei_atomic_load_pointer(&buffer->context);
     cucore_mr *mr = cucorei_buffer_mr(buffer);
-    cucorei_verdict verdict;
-    /* An owner frees in order on the home that it gave, so work there need not delay its release.
-     * That is no longer so once the buffer has moved to another home. */
-    if (mr && buffer->pointer)
-        verdict = cucorei_buffer_free_block(buffer, mr, context);
-    else if (buffer->moved)
-        verdict = cucorei_tracked_outlive_all_work(tracked, CUCOREI_PRESSING);
-    else
-        verdict = cucorei_tracked_outlive_uses(tracked);
+    if (buffer->is_listed) cucorei_buffer_unlist(buffer);
+    cucorei_verdict verdict = mr && buffer->pointer ? cucorei_buffer_free_block(buffer, mr, context)
+                                                    : cucorei_buffer_outlive_work(buffer);
     if (verdict != CUCOREI_DONE) return verdict;
     /* The owner goes first, since it may need the stream and the context. */
     cucorei_object_release_owner(&tracked->object);
@@ -18678,7 +19920,9 @@ static inline bool cucorei_buffer_is_plain_piece(const cucore_buffer *buffer) {
 /* This is the short cut for such a release. It halves the cost of an allocation and its release. */
 static cucorei_verdict cucorei_buffer_destroy_plain_piece(const cucore_buffer *buffer) {
     cucore_stream *home = buffer->tracked.home;
-    cucorei_heap_put(buffer->piece, cucorei_atomic_load(&home->epoch));
+    cucorei_arena_lock(buffer->piece->segment->arena);
+    cucorei_atomic_store(&buffer->piece->buffer, 0);
+    cucorei_heap_put_and_unlock(buffer->piece, cucorei_atomic_load(&home->epoch));
     if (CUCOREI_RARELY(cucorei_stream_has_parted(home))) cucorei_stream_wind_up(home);
     cucorei_object_drop(home);
     return CUCOREI_DONE;
@@ -18799,6 +20043,7 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_buffer_create(cucore_mr *mr,
     fresh->location = mr->location;
 
     if (!cucorei_buffer_take_piece(fresh, mr)) CUCOREI_TRY(cucorei_buffer_allocate(fresh, mr));
+    cucorei_buffer_enlist(fresh);
     *buffer = fresh;
     return CUCORE_OK;
 }
@@ -18945,6 +20190,7 @@ CUCOREI_SHARED inline cucore_status cucorei_buffer_wrap(void *pointer, size_t si
         cucorei_buffer_own_block(fresh, mr, cucorei_mr_adopt(mr, pointer, size));
     else
         cucorei_object_adopt(fresh, ownership);
+    if (ownership.kind != CUCORE_BORROWED) cucorei_buffer_enlist(fresh);
     *buffer = fresh;
     return CUCORE_OK;
 }
@@ -19110,7 +20356,7 @@ CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t siz
     cucorei_collect_in_passing();
 }
 
-/* ---- Telling a buffer about streams ---- */
+/* ---- Moving a buffer to another home ---- */
 
 /* Makes the work's stream, which is to be the new home, wait for the object's birth and for all
  * work on the old home. If the new home is the per-thread stream, *birth is set to a held marker
@@ -19174,6 +20420,7 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
     if (buffer->root != buffer)
         return CUCOREI_INVALID("a sub-buffer has its parent's home stream; change it there");
     if (buffer->tracked.home == stream) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_buffer_lease_to_home(buffer));
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucore_status status = cucorei_home_follow_old(&work, &buffer->tracked, &birth);
     CUCOREI_TRY(cucorei_work_end(&work, status));
@@ -19181,38 +20428,199 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
     return CUCORE_OK;
 }
 
-static bool cucorei_tracked_is_piece(const cucorei_tracked *tracked) {
-    return cucorei_object_is(tracked, &cucorei_buffer_class) && tracked->home &&
-           ((const cucore_buffer *)tracked)->piece;
+/* ---- Noticing marks that come too late ----
+ *
+ * A new buffer may get a block that its former owner's work still uses, since both are in order on
+ * the home stream. Work on another stream is safe only if that stream has waited for the home. A
+ * mark makes it wait, but cannot do so for work that was queued before the mark.
+ *
+ * So a buffer's first mark on a stream is suspect if its home is still busy. If the stream is busy
+ * too, the warning comes at once. If it is idle, this may be the first of two marks around the
+ * work. The stream then notes the buffer in `marked_once`, and its next sync warns unless a second
+ * mark has come. A stream that the program has made wait for the home is not suspected.
+ *
+ * A check asks the driver about both streams, which costs more than the mark. A program that marks
+ * too late does so from the start, so each stream gets only a few checks, and one warning. */
+
+enum { CUCOREI_MOST_MARKS_CHECKED = 64 };
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_warn_of_late_mark(cucore_stream *stream) {
+    cucorei_atomic_store(&stream->marked_once, 0);
+    cucorei_atomic_store(&stream->marks_checked, CUCOREI_MOST_MARKS_CHECKED);
+    cucorei_log_complain(
+        CUCORE_LOG_WARNING,
+        "a buffer was marked as used on stream \"%s\" while its allocation was pending on its "
+        "home, "
+        "so work that was queued before the mark can race with the memory's former owner; get the "
+        "address from cucore_use, which orders that work",
+        stream->object.label ? stream->object.label : "");
+}
+
+/* Whether the object has had a mark, a lease or other work on the stream. If that cannot be found
+ * out, the answer is yes. */
+static bool cucorei_tracked_knows_stream(cucorei_tracked *tracked, cucore_stream *stream) {
+    uint64_t lane = 0;
+    if (cucorei_stream_lane(stream, &lane) != CUCORE_OK) return true;
+    cucorei_marker *marker = cucorei_tracked_hold_marker(tracked, lane);
+    cucorei_object_drop(marker);
+    /* The first lease is only compared, so it need not be held. */
+    return marker ||
+           cucorei_tracked_has_lease(
+               tracked, (const cucorei_lease *)cucorei_atomic_load_pointer(&stream->leases));
+}
+
+static bool cucorei_tracked_birth_is_pending(const cucorei_tracked *tracked) {
+    cucorei_marker *fence = NULL;
+    cucorei_visit visit;
+    bool idle = true;
+    if (tracked->birth_marker) return !cucorei_marker_is_reached(tracked->birth_marker);
+    if (cucorei_fence_find(tracked->home, tracked->birth_epoch, &fence)) {
+        idle = cucorei_marker_is_reached(fence);
+        cucorei_object_drop(fence);
+        return !idle;
+    }
+    cucore_status status = cucorei_visit_begin(&visit, tracked->home);
+    if (status == CUCORE_OK && visit.mode == CUCOREI_EAGER)
+        status = cucorei_stream_settle_if_idle(tracked->home, &idle);
+    return cucorei_visit_end(&visit, status) == CUCORE_OK && !idle;
+}
+
+CUCOREI_SHARED void cucorei_late_mark_check(cucorei_tracked *tracked, cucore_stream *stream) {
+    bool idle = false;
+    if (cucorei_atomic_load_pointer(&stream->marked_once) == tracked) {
+        cucorei_atomic_store(&stream->marked_once, 0);
+        return;
+    }
+    if (!tracked->home || cucorei_atomic_load_pointer(&stream->waited_for) == tracked->home) return;
+    if (cucorei_atomic_load(&stream->marks_checked) >= CUCOREI_MOST_MARKS_CHECKED) return;
+    bool is_settled = tracked->birth_epoch <= cucorei_atomic_load(&tracked->home->settled);
+    if (is_settled && !tracked->birth_marker) return;
+    if (cucorei_tracked_knows_stream(tracked, stream)) return;
+    cucorei_atomic_add(&stream->marks_checked, 1);
+    if (cucorei_atomic_load(&stream->marked_once) || !cucorei_tracked_birth_is_pending(tracked))
+        return;
+    int mode = cucorei_capture_mode_relax();
+    cucore_status status = cucorei_stream_is_idle(stream, &idle);
+    cucorei_capture_mode_restore(mode);
+    if (status == CUCORE_OK && idle) cucorei_atomic_store_pointer(&stream->marked_once, tracked);
+    if (status == CUCORE_OK && !idle) cucorei_hook_warn_of_late_mark(stream);
+}
+
+/* ---- Work that other libraries queue ----
+ *
+ * The library cannot see such work, so the program tells it. cucore_use comes before the work, and
+ * puts the buffer under the stream's lease (see device/lease.c). A mark comes after the work, and
+ * counts as a use there and then, as if the library had queued that work itself. */
+
+static bool cucorei_tracked_is_at_home(const cucorei_tracked *tracked,
+                                       const cucore_stream *stream) {
+    return tracked->home == stream && !stream->per_thread;
+}
+
+/* Puts a buffer under the lease of an eager stream, in whose scope the thread is. */
+static cucore_status cucorei_tracked_lease_to(cucorei_tracked *tracked, cucore_stream *stream) {
+    cucorei_lease *lease = NULL;
+    if (cucorei_stream_has_parted(stream))
+        return CUCOREI_INVALID("the stream has been released, and its handle may go at any time");
+    CUCOREI_TRY(cucorei_lease_hold(stream, &lease));
+    cucore_status status = CUCORE_OK;
+    if (!cucorei_tracked_has_lease(tracked, lease)) {
+        /* Another thread that finds the lease counts on the wait having been queued. */
+        status = cucorei_tracked_await_birth(tracked, stream);
+        if (status == CUCORE_OK) status = cucorei_tracked_add_lease(tracked, lease);
+    }
+    cucorei_object_drop(lease);
+    return status;
+}
+
+static CUCOREI_INLINE void cucorei_buffer_note_use_at_home(cucore_buffer *root) {
+    if (!cucorei_atomic_load(&root->is_used_at_home))
+        cucorei_atomic_store(&root->is_used_at_home, 1);
+}
+
+CUCOREI_SHARED cucore_status cucorei_buffer_lease_to_home(cucore_buffer *buffer) {
+    cucore_stream *home = buffer->tracked.home;
+    cucorei_visit visit;
+    if (!cucorei_atomic_load(&buffer->is_used_at_home) || cucorei_stream_has_parted(home))
+        return CUCORE_OK;
+    cucore_status status = cucorei_visit_begin(&visit, home);
+    if (status == CUCORE_OK && visit.mode != CUCOREI_EAGER)
+        status = cucorei_stream_refuse_in_capture(visit.mode, "leaving a home stream");
+    if (status == CUCORE_OK) status = cucorei_tracked_lease_to(&buffer->tracked, home);
+    if (status == CUCORE_OK) cucorei_atomic_store(&buffer->is_used_at_home, 0);
+    return cucorei_visit_end(&visit, status);
+}
+
+static cucore_status cucorei_buffer_use(cucore_stream *stream, cucore_buffer *buffer) {
+    cucorei_work work;
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    cucorei_tracked *tracked = cucorei_buffer_tracked(buffer);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucore_status status = CUCORE_OK;
+    if (work.capture)
+        status = cucorei_work_uses(&work, tracked);
+    else if (tracked && cucorei_tracked_is_at_home(tracked, stream))
+        cucorei_buffer_note_use_at_home(buffer->root);
+    else if (tracked)
+        status = cucorei_tracked_lease_to(tracked, stream);
+    return cucorei_work_end(&work, status);
+}
+
+/* This is the general path of cucore_use. Its failure goes to the log, and to the next sync. */
+static CUCOREI_NOINLINE void *cucorei_use_any(cucore_stream *stream, cucore_buffer *buffer) {
+    cucorei_diversion diversion;
+    cucorei_diversion_begin(&diversion, "cucore_use");
+    cucore_status status = cucorei_buffer_use(stream, buffer);
+    cucorei_diversion_end(&diversion);
+    if (status != CUCORE_OK && cucorei_object_is(stream, &cucorei_stream_class))
+        cucorei_atomic_compare_swap(&stream->failed_use, 0, (uint64_t)status);
+    return cucorei_object_is(buffer, &cucorei_buffer_class) ? buffer->pointer : NULL;
+}
+
+CUDA_CORE_API void *cucore_use(cucore_stream *stream, cucore_buffer *buffer) {
+    /* At home, the stream itself keeps the order, so only a capture would have anything to do. */
+    bool is_at_home = stream && cucorei_object_is(buffer, &cucorei_buffer_class) &&
+                      cucorei_tracked_is_at_home(&buffer->root->tracked, stream);
+    if (!is_at_home || cucorei_stream_has_errands(stream) || !cucorei_driver_in_reach() ||
+        cucorei_atomic_load(&stream->detached) || !cucorei_stream_is_surely_eager(stream))
+        return cucorei_use_any(stream, buffer);
+    cucorei_buffer_note_use_at_home(buffer->root);
+    return buffer->pointer;
+}
+
+/* A fresh event need not be complete at once, which would put off a callback for nothing. So an
+ * idle stream gets no marker. Asking costs more than a marker does, so a piece, whose release calls
+ * nothing, does not ask. */
+static cucore_status cucorei_work_marks_away(cucorei_work *work, cucorei_tracked *tracked) {
+    bool is_buffer = cucorei_object_is(tracked, &cucorei_buffer_class);
+    bool idle = false;
+    if (is_buffer) cucorei_late_mark_check(tracked, work->stream);
+    if (!is_buffer || !tracked->home || !((const cucore_buffer *)tracked)->piece) {
+        int mode = cucorei_capture_mode_relax();
+        cucore_status status = cucorei_stream_is_idle(work->stream, &idle);
+        cucorei_capture_mode_restore(mode);
+        CUCOREI_TRY(status);
+    }
+    if (!idle) return cucorei_work_uses(work, tracked);
+    /* The work that is yet to come there must still follow the allocation. */
+    for (; tracked; tracked = tracked->also)
+        CUCOREI_TRY(cucorei_tracked_await_birth(tracked, work->stream));
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_tracked_mark_used(cucorei_tracked *tracked,
-                                                       const cucore_stream *home,
                                                        cucore_stream *stream) {
     cucorei_work work;
-    bool idle = false;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    cucore_status status = CUCORE_OK;
-    /* A fresh event need not be complete at once, which would put off a callback for nothing. So an
-     * idle stream gets no marker. Asking costs more than a marker does, so a piece, whose release
-     * calls nothing, does not ask. */
-    if (!work.capture && home != stream && !cucorei_tracked_is_piece(tracked)) {
-        int mode = cucorei_capture_mode_relax();
-        status = cucorei_stream_is_idle(stream, &idle);
-        cucorei_capture_mode_restore(mode);
-    }
-    if (status == CUCORE_OK && !idle) status = cucorei_work_uses(&work, tracked);
-    /* The work that is yet to come there must still follow the allocation. */
-    if (status == CUCORE_OK && idle && tracked)
-        status = cucorei_tracked_await_birth(tracked, stream);
-    return cucorei_work_end(&work, status);
+    bool is_away = tracked && !work.capture && tracked->home != stream;
+    return cucorei_work_end(&work, is_away ? cucorei_work_marks_away(&work, tracked)
+                                           : cucorei_work_uses(&work, tracked));
 }
 
 CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(buffer, cucorei_buffer_class);
-    return cucorei_tracked_mark_used(cucorei_buffer_tracked(buffer), buffer->root->tracked.home,
-                                     stream);
+    return cucorei_tracked_mark_used(cucorei_buffer_tracked(buffer), stream);
 }
 
 /* ---- Virtual memory ----
@@ -19425,6 +20833,12 @@ static cucore_status cucorei_virtual_extend_block(cucore_mr *mr, size_t size,
                                      block->size - mapped);
 }
 
+CUCOREI_SHARED size_t cucorei_buffer_reach(const cucore_buffer *buffer) {
+    const cucore_mr *mr = cucorei_buffer_mr(buffer);
+    bool can_grow = mr && mr->methods == &cucorei_virtual_methods;
+    return can_grow ? cucorei_virtual_range_size(mr, buffer->block_size) : buffer->size;
+}
+
 CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size) {
     cucore_mr *mr = NULL;
     cucorei_scope scope;
@@ -19439,6 +20853,7 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     buffer->pointer = block.pointer;
     buffer->block_size = block.size;
     buffer->size = size;
+    if (!buffer->is_listed) cucorei_buffer_enlist(buffer);
     return CUCORE_OK;
 }
 
@@ -19665,6 +21080,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
                                      cucorei_registration_create(pinned, context, ownership,
                                                                  cucorei_buffer_options(options)));
     if (status != CUCORE_OK) return cucorei_object_discard(pinned, status);
+    cucorei_buffer_enlist(pinned);
     *buffer = pinned;
     return CUCORE_OK;
 }
@@ -21385,6 +22801,7 @@ static cucore_status cucorei_ipc_import_wrap(cucorei_ipc_import *import,
     CUCOREI_TRY(
         cucorei_buffer_wrap(base + ipc->offset, ipc->size, cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, import);
+    cucorei_buffer_enlist(*buffer);
     return CUCORE_OK;
 }
 
@@ -22195,6 +23612,12 @@ CUCOREI_SHARED cucore_code *cucorei_kernel_owning_code(const cucore_ownership *r
 CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction function,
                                                             int attribute, size_t *value);
 
+/* Counts a function's parameters into *count, which must start at 0, and stays so if the driver is
+ * too old to describe them. `signature` may be NULL. */
+CUCOREI_SHARED cucore_status cucorei_function_count_parameters(cucorei_CUfunction function,
+                                                               const cucorei_signature *signature,
+                                                               size_t *count);
+
 /* Loads the kernel into a context, reads its limits there, and puts the new binding at the front of
  * the kernel's list. The caller must be in a scope of that context. Threads that race here each add
  * a binding, which does no harm. */
@@ -22207,6 +23630,10 @@ CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
 CUCOREI_SHARED cucore_status cucorei_kernel_bind(cucore_kernel *kernel,
                                                  const cucorei_context_state *state,
                                                  cucorei_kernel_binding **binding);
+
+/* Gives the kernel's binding that has this function, or NULL if it has none. */
+CUCOREI_SHARED const cucorei_kernel_binding *
+cucorei_kernel_find_binding(const cucore_kernel *kernel, cucorei_CUfunction function);
 
 /* Gives a binding as cucorei_kernel_bind does, for a kernel and a context that come from the
  * program. It first checks that both are alive, and that this thread may call the driver. */
@@ -22259,13 +23686,14 @@ CUCOREI_SHARED cucore_status cucorei_launch_describe(const cucore_kernel *kernel
                                                      const cucore_launch_config *config,
                                                      cucorei_launch_description *launch);
 
-/* ---- Launching (launch.c) ---- */
+/* ---- Checking a kernel's arguments (args.c) ---- */
 
 /* An object that is an argument by itself, such as a texture or a tensor map, has one of these. The
  * argument points to it, so a launch takes the value that the object has at that time. */
 typedef struct cucorei_object_argument {
     const void *value;        /* The address of the bytes that the kernel receives. */
     cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing has to. */
+    cucore_input *input;      /* The object, if it is an input, or else NULL. */
 } cucorei_object_argument;
 
 /* Makes the kernel argument for such an object. `size` is the size of its value in bytes. */
@@ -22276,6 +23704,36 @@ CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *a
  * must have been checked. */
 CUCOREI_SHARED cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg);
 
+/* Lends the input that a checked argument was made from, or gives NULL if it is anything else. */
+CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg);
+
+/* Gives how many bytes the kernel receives for a checked argument. */
+CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg);
+
+/* Checks one argument by itself, and gives the address of the bytes that the kernel is to receive.
+ * The result is NULL, or else what is wrong, in words that can follow the argument's name. */
+CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value);
+
+/* Whether a checked argument was made from memory that may be ordinary host memory. */
+CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg);
+
+/* Finds out whether a kernel in this context would fault on the address that `value` points to,
+ * since that is in ordinary host memory. A fault ends CUDA for the whole process. */
+CUCOREI_SHARED cucore_status cucorei_value_is_out_of_reach(const void *value,
+                                                           const cucorei_context_state *state,
+                                                           bool *is_out_of_reach);
+
+/* Sets the error for an argument, whose position counts from 1. */
+CUCOREI_SHARED cucore_status cucorei_arg_refuse(const cucore_kernel *kernel, size_t position,
+                                                const char *problem);
+
+/* Reads argument i as cucorei_arg_read does, and also checks it against the device, and against the
+ * kernel's parameter if that is known. */
+CUCOREI_SHARED cucore_status cucorei_arg_check(const cucore_kernel *kernel,
+                                               const cucorei_kernel_binding *binding,
+                                               const cucorei_context_state *state, cucore_args args,
+                                               size_t i, void **value);
+
 /* Checks the arguments against the kernel's parameters, and sets values[i] to the address from
  * which the driver can read argument i. Those addresses point into the arguments, or into what they
  * refer to. `values` must have room for args.count entries. */
@@ -22284,8 +23742,57 @@ CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
                                                const cucorei_context_state *state, cucore_args args,
                                                void **values);
 
+/* This is the driver's limit on the bytes of all parameters, so no kernel has more of them. */
+enum { CUCOREI_MAX_ARGUMENT_BYTES = 32764 };
+
 /* Checks that a list of arguments has its items, and is no longer than any kernel's can be. */
 CUCOREI_SHARED cucore_status cucorei_args_check_count(cucore_args args);
+
+/* ---- Inputs, and the nodes that use them (input.c) ---- */
+
+struct cucore_input {
+    cucorei_object object;
+    cucorei_object_argument argument; /* Its tracked object is held. */
+    void *value;                      /* The bytes stay at this address. */
+    size_t size;
+    uint64_t version; /* It counts the changes, from 1. */
+    bool is_on_host;  /* The value is an address that may be in ordinary host memory. */
+};
+
+/* A site has all that is needed to give one node the present values of its inputs. It never
+ * changes, so the copies of a graph share it. It is a member of the holdings that cover the node.
+ */
+typedef struct cucorei_site {
+    /* In the site of a child node, the parent is a private copy of the child. */
+    cucorei_object object;
+    cucorei_holdings *inputs; /* It is held. */
+    /* A kernel node's parameters. Each argument points into its input, or else to a copy. */
+    cucorei_CUDA_KERNEL_NODE_PARAMS kernel;
+    bool *is_input; /* For each of those arguments. */
+} cucorei_site;
+
+CUCOREI_SHARED cucorei_verdict cucorei_site_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_site_class = {"site of inputs", cucorei_site_destroy, NULL,
+                                                 CUCOREI_INTERNAL, NULL};
+
+/* Makes a site with no inputs yet, and adds it to the holdings. The result is lent. */
+CUCOREI_SHARED cucore_status cucorei_site_add(cucorei_holdings *holdings, void *child,
+                                              cucorei_site **site);
+
+/* Does the same for a checked launch, and fills the site in. `values` has the address of each
+ * argument. *site is left alone if none of them is an input. */
+CUCOREI_SHARED cucore_status cucorei_site_add_for_launch(cucorei_holdings *holdings,
+                                                         const cucorei_kernel_binding *binding,
+                                                         const cucorei_CUlaunchConfig *launch,
+                                                         cucore_args args, void **values,
+                                                         cucorei_site **site);
+
+/* Gives the parameters of a kernel node for such a launch. */
+CUCOREI_SHARED cucorei_CUDA_KERNEL_NODE_PARAMS cucorei_launch_as_node(
+    const cucorei_kernel_binding *binding, const cucorei_CUlaunchConfig *launch, void **values);
+
+/* ---- Launching (launch.c) ---- */
 
 /* Does the work of cucore_launch, including all its checks. Errors carry the name of whichever
  * public function is in progress. */
@@ -23702,6 +25209,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
     CUCOREI_TRY(cucorei_code_get_variable(code, context, name, &span));
     CUCOREI_TRY(cucorei_buffer_wrap(span.data, span.size, cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, code);
+    cucorei_buffer_enlist(*buffer);
     return CUCORE_OK;
 }
 
@@ -27363,11 +28871,10 @@ static cucore_status cucorei_kernel_load(const cucore_kernel *kernel, cucorei_CU
     return cucorei_code_find_signature(code, kernel->symbol, *function, signature);
 }
 
-/* Counts a function's parameters into *count, which must start at 0, and stays so if the driver is
- * too old to describe them. The last resort is to ask about each index until one is refused. */
-static cucore_status cucorei_function_count_parameters(cucorei_CUfunction function,
-                                                       const cucorei_signature *signature,
-                                                       size_t *count) {
+/* The last resort is to ask about each index until one is refused. */
+CUCOREI_SHARED cucore_status cucorei_function_count_parameters(cucorei_CUfunction function,
+                                                               const cucorei_signature *signature,
+                                                               size_t *count) {
     size_t offset = 0, size = 0;
     if (!cucorei_cu.FuncGetParamInfo) return CUCORE_OK;
     if (cucorei_cu.FuncGetParamCount) return CUCOREI_CU(FuncGetParamCount, (function, count));
@@ -27447,6 +28954,14 @@ CUCOREI_SHARED inline cucore_status cucorei_kernel_bind(cucore_kernel *kernel,
     while (found && found->context_id != state->id) found = found->next;
     *binding = found;
     return found ? CUCORE_OK : cucorei_kernel_bind_slow(kernel, state, binding);
+}
+
+CUCOREI_SHARED const cucorei_kernel_binding *
+cucorei_kernel_find_binding(const cucore_kernel *kernel, cucorei_CUfunction function) {
+    const cucorei_kernel_binding *found =
+        (const cucorei_kernel_binding *)cucorei_atomic_load_pointer(&kernel->bindings);
+    while (found && found->function != function) found = found->next;
+    return found;
 }
 
 CUCOREI_SHARED cucore_status cucorei_kernel_bind_checked(cucore_kernel *kernel,
@@ -27784,50 +29299,7 @@ cucorei_launch_describe(const cucore_kernel *kernel, cucorei_kernel_binding *bin
                                   : CUCORE_OK;
 }
 
-/* ---- Launching ----
- *
- * The driver takes a kernel's arguments in one of two forms: an array with the address of each, or
- * one block in which they are packed as the kernel receives them. It is quicker with the packed
- * form, so that is the usual path. A launch goes by address if the layout of the parameters is
- * unknown or too large, if the number of arguments is wrong, or if it is being captured.
- *
- * A launch must also keep alive the memory that it uses. Work on a buffer's home stream needs no
- * record, because the free is ordered after it there. Packing therefore notes whether any argument
- * is something other than a number or a buffer that is at home, and only then are the uses
- * recorded.
- *
- * This path is tuned to the nanosecond, which decides what is inline and what is not. Measure any
- * change with `make bench`. */
-
-enum {
-    /* The addresses of this many arguments fit on the stack. More than that are allocated. */
-    CUCOREI_LAUNCH_INLINE_ARGS = 64,
-    /* Arguments are packed on the stack, and only if they take no more than this many bytes. */
-    CUCOREI_LAUNCH_MAX_PACKED_SIZE = 1024,
-    /* This is the driver's limit on the bytes of all parameters, so no kernel has more of them. */
-    CUCOREI_LAUNCH_MAX_ARGS = 32764
-};
-
-/* Refuses a pointer to ordinary host memory, unless the device can reach such memory. The kernel
- * would fault on it, and a fault ends CUDA for the whole process. */
-static CUCOREI_COLD cucore_status cucorei_arg_check_reachable(const cucore_kernel *kernel,
-                                                              size_t position,
-                                                              const cucorei_context_state *state,
-                                                              const void *data) {
-    cucore_location location;
-    if (state->reads_host_memory || !data) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_location_query(data, &location));
-    if (location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
-    return CUCOREI_INVALID(
-        "kernel %s: argument %zu is ordinary host memory, which this device cannot "
-        "reach; copy it to a device buffer",
-        kernel->name, position);
-}
-
-static CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel *kernel, size_t position,
-                                                     const char *problem) {
-    return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
-}
+/* ---- Checking a kernel's arguments ---- */
 
 /* The kind of an argument that points to a cucorei_object_argument. It is not one of the public
  * values of cucore_arg_kind. */
@@ -27858,48 +29330,76 @@ static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
                                 arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
 }
 
-/* Checks one argument by itself, and gives the address and the size of the bytes that the kernel is
- * to receive. `position` is for messages, and counts from 1. */
-static cucore_status cucorei_arg_read(const cucore_kernel *kernel,
-                                      const cucorei_context_state *state, const cucore_arg *arg,
-                                      size_t position, void **value, size_t *size) {
-    *size = arg->size;
+CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg) {
+    return arg->kind == CUCOREI_ARG_OBJECT ? cucorei_arg_object(arg)->input : NULL;
+}
+
+static bool cucorei_arg_is_memory(const cucore_arg *arg) {
+    return arg->kind >= CUCORE_ARG_BUFFER && arg->kind <= CUCORE_ARG_HOST_SPAN;
+}
+
+CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg) {
+    return cucorei_arg_is_memory(arg) ? sizeof(void *) : arg->size;
+}
+
+CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value) {
     *value = (void *)(uintptr_t)&arg->as;
-    if (arg->kind == CUCORE_ARG_SCALAR) return CUCORE_OK;
+    if (arg->kind == CUCORE_ARG_SCALAR) return NULL;
     if (arg->kind == CUCORE_ARG_BYTES) {
         *value = (void *)(uintptr_t)arg->as.pointer;
-        return *value ? CUCORE_OK : cucorei_arg_refuse(kernel, position, "has its value at NULL");
+        return *value ? NULL : "has its value at NULL";
     }
     if (arg->kind == CUCOREI_ARG_OBJECT && arg->as.pointer) {
         *value = (void *)(uintptr_t)cucorei_arg_object(arg)->value;
-        return CUCORE_OK;
+        return NULL;
     }
-    if (arg->kind == CUCORE_ARG_DEAD)
-        return cucorei_arg_refuse(kernel, position, "is a NULL or released object");
-    if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
-        return cucorei_arg_refuse(kernel, position, "was not made by a cucore_arg constructor");
+    if (arg->kind == CUCORE_ARG_DEAD) return "is a NULL or released object";
+    if (!cucorei_arg_is_memory(arg)) return "was not made by a cucore_arg constructor";
     if (!cucorei_arg_has_valid_memory(arg))
-        return cucorei_arg_refuse(
-            kernel, position,
-            "is a NULL or released buffer, or a span or view that is out of range");
-    *size = sizeof(void *);
+        return "is a NULL or released buffer, or a span or view that is out of range";
     if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
-    bool on_host = arg->kind == CUCORE_ARG_HOST_SPAN ||
-                   (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
-    return on_host ? cucorei_arg_check_reachable(kernel, position, state, *(void *const *)*value)
-                   : CUCORE_OK;
+    return NULL;
 }
 
-/* Reads argument i as cucorei_arg_read does, and also checks its size against the kernel's
- * parameter if that is known. */
-static CUCOREI_NOINLINE cucore_status cucorei_arg_check(const cucore_kernel *kernel,
-                                                        const cucorei_kernel_binding *binding,
-                                                        const cucorei_context_state *state,
-                                                        cucore_args args, size_t i, void **value) {
-    size_t size;
-    size_t expected = binding->parameters_known ? binding->parameters[i].size : 0;
-    CUCOREI_TRY(cucorei_arg_read(kernel, state, &args.items[i], i + 1, value, &size));
-    if (!binding->parameters_known || size == expected) return CUCORE_OK;
+CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg) {
+    if (cucorei_arg_input(arg)) return cucorei_arg_input(arg)->is_on_host;
+    if (!cucorei_arg_is_memory(arg)) return false;
+    return arg->kind == CUCORE_ARG_HOST_SPAN ||
+           (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
+}
+
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_value_is_out_of_reach(
+    const void *value, const cucorei_context_state *state, bool *is_out_of_reach) {
+    const void *address = *(void *const *)value;
+    cucore_location location;
+    *is_out_of_reach = false;
+    if (state->reads_host_memory || !address) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_location_query(address, &location));
+    *is_out_of_reach = location.kind == CUCORE_MEMORY_HOST;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel *kernel,
+                                                             size_t position, const char *problem) {
+    return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
+cucorei_arg_check(const cucore_kernel *kernel, const cucorei_kernel_binding *binding,
+                  const cucorei_context_state *state, cucore_args args, size_t i, void **value) {
+    const cucore_arg *arg = &args.items[i];
+    const char *problem = cucorei_arg_read(arg, value);
+    bool is_out_of_reach = false;
+    if (problem) return cucorei_arg_refuse(kernel, i + 1, problem);
+    if (cucorei_arg_is_on_host(arg))
+        CUCOREI_TRY(cucorei_value_is_out_of_reach(*value, state, &is_out_of_reach));
+    if (is_out_of_reach)
+        return cucorei_arg_refuse(kernel, i + 1,
+                                  "is ordinary host memory, which this device cannot reach; copy "
+                                  "it to a device buffer");
+    size_t size = cucorei_arg_size(arg);
+    size_t expected = binding->parameters_known ? binding->parameters[i].size : size;
+    if (size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
         kernel->name, i + 1, args.count, size, expected,
@@ -27917,6 +29417,178 @@ CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
         CUCOREI_TRY(cucorei_arg_check(kernel, binding, state, args, i, &values[i]));
     return CUCORE_OK;
 }
+
+CUCOREI_SHARED inline cucore_status cucorei_args_check_count(cucore_args args) {
+    if (args.count) CUCOREI_NEED(args.items);
+    if (args.count <= CUCOREI_MAX_ARGUMENT_BYTES) return CUCORE_OK;
+    return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
+                           CUCOREI_MAX_ARGUMENT_BYTES);
+}
+
+/* ---- Inputs, and the nodes that use them ----
+ *
+ * To an eager launch, an input is like any other object that is an argument. A node cannot point to
+ * its argument, though, and the driver changes all of a node's parameters or none. So each node
+ * that uses inputs has a site, with a copy of its other parameters. graph/feeds.c does the rest. */
+
+static cucorei_verdict cucorei_input_destroy(cucorei_object *object) {
+    cucore_input *input = (cucore_input *)object;
+    cucorei_object_drop(input->argument.tracked);
+    cucorei_alloc_free(input->value);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_input_class = {"input", cucorei_input_destroy, NULL, 0, NULL};
+
+/* Checks the value for an input, and gives the address of its bytes. */
+static cucore_status cucorei_input_check_value(const cucore_arg *value, void **bytes) {
+    const char *problem = cucorei_arg_read(value, bytes);
+    if (problem) return CUCOREI_INVALID("value %s", problem);
+    if (cucorei_arg_input(value)) return CUCOREI_INVALID("value is an input itself");
+    size_t size = cucorei_arg_size(value);
+    if (size && size <= CUCOREI_MAX_ARGUMENT_BYTES) return CUCORE_OK;
+    return CUCOREI_INVALID("value has %zu bytes, but an argument has from 1 to %d", size,
+                           CUCOREI_MAX_ARGUMENT_BYTES);
+}
+
+static void cucorei_input_take_value(cucore_input *input, const cucore_arg *value,
+                                     const void *bytes) {
+    cucorei_tracked *former = input->argument.tracked;
+    memcpy(input->value, bytes, input->size);
+    input->is_on_host = cucorei_arg_is_on_host(value);
+    input->version++;
+    input->argument.tracked = cucorei_arg_tracked(value);
+    cucorei_object_hold(input->argument.tracked);
+    cucorei_object_drop(former);
+}
+
+CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input) {
+    void *bytes = NULL;
+    CUCOREI_ENTER_WITH(input);
+    CUCOREI_TRY(cucorei_input_check_value(&value, &bytes));
+    cucore_input *fresh = CUCOREI_NEW(cucore_input, cucorei_input_class, NULL, NULL);
+    CUCOREI_GOT(fresh);
+    fresh->object.host_only = true;
+    fresh->size = cucorei_arg_size(&value);
+    fresh->value = cucorei_alloc_zeroed(fresh->size);
+    if (!fresh->value) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    fresh->argument.value = fresh->value;
+    fresh->argument.input = fresh;
+    cucorei_input_take_value(fresh, &value, bytes);
+    cucorei_object_adopt(fresh, cucore_owned());
+    *input = fresh;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg value) {
+    void *bytes = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(input, cucorei_input_class);
+    CUCOREI_TRY(cucorei_input_check_value(&value, &bytes));
+    if (cucorei_arg_size(&value) != input->size)
+        return CUCOREI_INVALID("value has %zu bytes, but the input was created with %zu",
+                               cucorei_arg_size(&value), input->size);
+    /* The same value again need not cost the graphs anything. */
+    bool is_same = cucorei_arg_tracked(&value) == input->argument.tracked &&
+                   cucorei_arg_is_on_host(&value) == input->is_on_host &&
+                   memcmp(input->value, bytes, input->size) == 0;
+    if (!is_same) cucorei_input_take_value(input, &value, bytes);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_arg cucore_arg_input(const cucore_input *input) {
+    if (!cucorei_object_is(input, &cucorei_input_class))
+        return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);
+    return cucorei_arg_of_object(&input->argument, input->size);
+}
+
+CUCOREI_SHARED cucorei_verdict cucorei_site_destroy(cucorei_object *object) {
+    cucorei_site *site = (cucorei_site *)object;
+    cucorei_object_drop(site->inputs);
+    cucorei_alloc_free((void *)site->kernel.kernelParams);
+    return CUCOREI_DONE;
+}
+
+CUCOREI_SHARED cucore_status cucorei_site_add(cucorei_holdings *holdings, void *child,
+                                              cucorei_site **site) {
+    if (holdings->foreign)
+        return CUCOREI_UNSUPPORTED("an input cannot be used in someone else's capture, whose graph "
+                                   "would never see it change; the capture is still valid");
+    CUCOREI_NEED_CALL(GraphNodeSetParams, "an input in a graph");
+    *site = CUCOREI_NEW(cucorei_site, cucorei_site_class, child, NULL);
+    CUCOREI_GOT(*site);
+    (*site)->inputs = cucorei_holdings_new();
+    cucore_status status =
+        (*site)->inputs ? cucorei_holdings_add(holdings, *site) : CUCORE_ERROR_OUT_OF_MEMORY;
+    cucorei_object_drop(*site);
+    return status;
+}
+
+CUCOREI_SHARED cucorei_CUDA_KERNEL_NODE_PARAMS cucorei_launch_as_node(
+    const cucorei_kernel_binding *binding, const cucorei_CUlaunchConfig *launch, void **values) {
+    cucorei_CUDA_KERNEL_NODE_PARAMS params = {
+        binding->function,
+        {launch->gridDimX, launch->gridDimY, launch->gridDimZ},
+        {launch->blockDimX, launch->blockDimY, launch->blockDimZ},
+        launch->sharedMemBytes,
+        values,
+        NULL,
+        NULL,
+        NULL};
+    return params;
+}
+
+CUCOREI_SHARED cucore_status cucorei_site_add_for_launch(cucorei_holdings *holdings,
+                                                         const cucorei_kernel_binding *binding,
+                                                         const cucorei_CUlaunchConfig *launch,
+                                                         cucore_args args, void **values,
+                                                         cucorei_site **site) {
+    size_t bytes = 0;
+    bool has_inputs = false;
+    for (size_t i = 0; i < args.count; i++) {
+        bytes += cucorei_arg_size(&args.items[i]);
+        if (cucorei_arg_input(&args.items[i])) has_inputs = true;
+    }
+    if (!has_inputs) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_site_add(holdings, NULL, site));
+    /* One block has the arguments' addresses, then their flags, and then their copies. */
+    void **own = (void **)cucorei_alloc_zeroed(args.count * (sizeof *own + sizeof(bool)) + bytes);
+    CUCOREI_GOT(own);
+    (*site)->kernel = cucorei_launch_as_node(binding, launch, own);
+    (*site)->is_input = (bool *)(own + args.count);
+    char *copy = (char *)((*site)->is_input + args.count);
+    for (size_t i = 0; i < args.count; i++) {
+        cucore_input *input = cucorei_arg_input(&args.items[i]);
+        size_t size = cucorei_arg_size(&args.items[i]);
+        if (input) CUCOREI_TRY(cucorei_holdings_add((*site)->inputs, input));
+        (*site)->is_input[i] = input != NULL;
+        own[i] = input ? input->value : memcpy(copy, values[i], size);
+        copy += size;
+    }
+    return CUCORE_OK;
+}
+
+/* ---- Launching ----
+ *
+ * The driver takes a kernel's arguments in one of two forms: an array with the address of each, or
+ * one block in which they are packed as the kernel receives them. It is quicker with the packed
+ * form, so that is the usual path. A launch goes by address if the layout of the parameters is
+ * unknown or too large, if the number of arguments is wrong, or if it is being captured.
+ *
+ * A launch must also keep alive the memory that it uses. Work on a buffer's home stream needs no
+ * record, because the free is ordered after it there. Packing therefore notes whether any argument
+ * is something other than a number or a buffer that is at home, and only then are the uses
+ * recorded.
+ *
+ * This path is tuned to the nanosecond, which decides what is inline and what is not. Measure any
+ * change with `make bench`. */
+
+enum {
+    /* The addresses of this many arguments fit on the stack. More than that are allocated. */
+    CUCOREI_LAUNCH_INLINE_ARGS = 64,
+    /* Arguments are packed on the stack, and only if they take no more than this many bytes. */
+    CUCOREI_LAUNCH_MAX_PACKED_SIZE = 1024
+};
 
 /* Packs the arguments from index i on, for as long as they are numbers or buffers that the GPU can
  * reach, and have the size of their parameters. Returns the index of the first argument that is
@@ -27973,8 +29645,11 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_track_uses(cucorei_work *wo
                                                                 cucore_args args) {
     CUCOREI_TRY(kernel->tracks_launches ? cucorei_work_uses(work, &kernel->tracked)
                                         : cucorei_work_needs(work, kernel));
-    for (size_t i = 0; i < args.count; i++)
+    for (size_t i = 0; i < args.count; i++) {
+        /* A graph holds the value of an input only when it is launched with that. */
+        if (CUCOREI_RARELY(work->capture) && cucorei_arg_input(&args.items[i])) continue;
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_arg_tracked(&args.items[i])));
+    }
     return CUCORE_OK;
 }
 
@@ -28054,6 +29729,38 @@ static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
     return cucorei_launch_submit(work, kernel, binding, &launch.config, values, extra);
 }
 
+/* Notes the site of the node that a captured launch has just made. */
+static cucore_status cucorei_launch_note_site(const cucorei_work *work, cucorei_site *site) {
+    cucorei_CUDA_KERNEL_NODE_PARAMS params;
+    cucorei_capture_info info;
+    CUCOREI_TRY(CUCOREI_CU(StreamGetCaptureInfo,
+                           (work->handle, &info.status, NULL, NULL, &info.last, &info.last_count)));
+    bool is_one = info.status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE && info.last_count == 1;
+    if (is_one) CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (info.last[0], &params)));
+    if (!is_one || params.func != site->kernel.func)
+        return CUCOREI_INVALID("another thread used the stream during a launch with an input");
+    return cucorei_holdings_note(work->capture, info.last[0], site);
+}
+
+/* Does what cucorei_launch_enqueue does, and tells the capture what its end will need to know. */
+static cucore_status cucorei_launch_capture(cucorei_work *work, cucore_kernel *kernel,
+                                            cucorei_kernel_binding *binding,
+                                            const cucore_launch_config *config, cucore_args args,
+                                            void **values) {
+    cucorei_launch_description launch;
+    cucorei_site *site = NULL;
+    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, work->stream->state, config, &launch));
+    if (cucorei_launch_is_empty(config)) return CUCORE_OK;
+    CUCOREI_TRY(
+        cucorei_site_add_for_launch(work->capture, binding, &launch.config, args, values, &site));
+    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, args));
+    CUCOREI_TRY(cucorei_holdings_note(work->capture, binding->function, kernel));
+    CUCOREI_TRY(cucorei_launch_submit(work, kernel, binding, &launch.config, values, NULL));
+    cucore_status status = site ? cucorei_launch_note_site(work, site) : CUCORE_OK;
+    if (status != CUCORE_OK) cucorei_atomic_store(&work->capture->is_spoilt, 1);
+    return status;
+}
+
 /* Launches with an array that has the address of each argument. This works for any kernel, and
  * always records the uses. */
 static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *work,
@@ -28068,7 +29775,9 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *wo
         CUCOREI_GOT(values);
     }
     cucore_status status = cucorei_args_read(kernel, binding, work->stream->state, args, values);
-    if (status == CUCORE_OK)
+    if (status == CUCORE_OK && work->capture)
+        status = cucorei_launch_capture(work, kernel, binding, config, args, values);
+    else if (status == CUCORE_OK)
         status = cucorei_launch_enqueue(work, kernel, binding, config, &args, values, NULL);
     if (values != inline_values) cucorei_alloc_free(values);
     return status;
@@ -28096,13 +29805,6 @@ static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_ke
         cucorei_args_pack(kernel, binding, work->stream, args, (char *)packed, &must_track));
     return cucorei_launch_enqueue(work, kernel, binding, config, must_track ? &args : NULL, NULL,
                                   size ? extra : NULL);
-}
-
-CUCOREI_SHARED inline cucore_status cucorei_args_check_count(cucore_args args) {
-    if (args.count) CUCOREI_NEED(args.items);
-    if (args.count <= CUCOREI_LAUNCH_MAX_ARGS) return CUCORE_OK;
-    return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
-                           CUCOREI_LAUNCH_MAX_ARGS);
 }
 
 CUCOREI_SHARED inline cucore_status cucorei_kernel_launch(cucore_stream *stream,
@@ -28172,6 +29874,63 @@ CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kern
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     return cucorei_work_end(&work, cucorei_launch_raw_in_work(&work, kernel, config, parameters,
                                                               buffers, buffer_count));
+}
+
+/* ---- Marking any object as used ----
+ *
+ * This is in the code layer because it must know of code and kernels. Those and events keep no
+ * record of their work. So a keeper is marked in their place, which holds the object as its parent
+ * until that work is over. */
+
+static cucorei_verdict cucorei_keeper_destroy(cucorei_object *object) {
+    cucorei_verdict verdict = cucorei_tracked_outlive_uses((cucorei_tracked *)object);
+    if (verdict == CUCOREI_DONE) cucorei_tracked_finish((cucorei_tracked *)object);
+    return verdict;
+}
+
+static const cucorei_class cucorei_keeper_class = {"keeper", cucorei_keeper_destroy, NULL,
+                                                   CUCOREI_INTERNAL | CUCOREI_TRACKED, NULL};
+
+static cucore_status cucorei_object_mark_through_keeper(cucorei_object *object,
+                                                        cucore_stream *stream) {
+    /* Keepers would pile up in a program that only marks and launches. */
+    cucorei_collect_in_passing();
+    cucorei_tracked *keeper = CUCOREI_NEW(cucorei_tracked, cucorei_keeper_class, object, NULL);
+    CUCOREI_GOT(keeper);
+    cucore_status status = cucorei_tracked_mark_used(keeper, stream);
+    cucorei_object_drop(keeper);
+    return status;
+}
+
+/* Says whether work on an object is tracked, and lends what tracks it. That is NULL for memory that
+ * is borrowed. */
+static bool cucorei_object_is_tracked(cucorei_object *object, cucorei_tracked **tracked) {
+#if !defined(CUDA_CORE_NO_TENSOR)
+    if (cucorei_hook_is_tensor_map(object, tracked)) return true;
+#endif
+#if !defined(CUDA_CORE_NO_GRAPHICS)
+    if (cucorei_hook_is_array(object, tracked)) return true;
+#endif
+    *tracked = object->type == &cucorei_buffer_class
+                   ? cucorei_buffer_tracked((cucore_buffer *)object)
+                   : (cucorei_tracked *)object;
+    return (object->type->traits & CUCOREI_TRACKED) && !cucorei_object_keeps_holdings(object);
+}
+
+CUDA_CORE_API cucore_status cucore_object_mark_used(void *object, cucore_stream *stream) {
+    cucorei_tracked *tracked = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_NEED(object);
+    cucorei_object *found = cucorei_object_find(object);
+    if (!found) return CUCOREI_INVALID("%p is not a live object of this library", object);
+    if (cucorei_object_is_tracked(found, &tracked))
+        return cucorei_tracked_mark_used(tracked, stream);
+    const cucorei_class *type = found->type;
+    if (type == &cucorei_code_class || type == &cucorei_kernel_class ||
+        type == &cucorei_event_class)
+        return cucorei_object_mark_through_keeper(found, stream);
+    return CUCOREI_INVALID("object is %s %s, which work on a stream cannot name",
+                           cucorei_message_article(type->name), type->name);
 }
 
 /* ---- A kernel's attributes, parameters and occupancy ---- */
@@ -31422,6 +33181,7 @@ static inline cucore_status cucorei_dlpack_import_fast(cucore_dlpack taken, cuco
         taken.versioned ? (void *)taken.versioned : (void *)taken.legacy;
     object->ownership.as.owner.release =
         taken.versioned ? cucorei_dlpack_delete_versioned : cucorei_dlpack_delete_legacy;
+    cucorei_buffer_enlist(view->buffer);
     return CUCORE_OK;
 }
 
@@ -31577,6 +33337,8 @@ CUCOREI_SHARED cucore_status cucorei_view_hold_clone_stream(cucore_stream *given
 /* Does the work of both deleters: frees the tensor's block, and drops its hold on the buffer. */
 static void cucorei_dlpack_free_export(void *block, void *buffer) {
     cucorei_alloc_free(block);
+    if (CUCOREI_RARELY(cucorei_watch_is_open()) && buffer)
+        cucorei_hook_keep_for_captures((cucorei_object *)buffer);
     cucorei_object_drop(buffer);
     cucorei_collect_in_passing();
 }
@@ -32888,6 +34650,12 @@ CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map) {
     return cucorei_object_is(map, &cucorei_tensor_map_class) ? map->body->descriptor : NULL;
 }
 
+CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, cucorei_tracked **memory) {
+    if (!cucorei_object_is(object, &cucorei_tensor_map_class)) return false;
+    *memory = cucorei_buffer_tracked(((cucore_tensor_map *)object)->backing);
+    return true;
+}
+
 CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
     if (!cucorei_object_is(map, &cucorei_tensor_map_class))
         return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);
@@ -32918,7 +34686,10 @@ typedef struct cucorei_node {
     uint32_t attributes; /* A bit for each launch attribute that we set. */
     bool disabled;
     bool is_changed; /* It is in its graph's list of changed nodes. */
+    bool is_old;     /* It was there before the captures that are open now began. */
     struct cucorei_node *next_changed;
+    cucorei_site *site; /* It is NULL unless the node uses inputs. Holdings keep it alive. */
+    uint64_t fed_in;    /* The round in which it last got their values. */
     /* The memory of an allocation node, or else NULL. The node's holdings keep it alive. */
     struct cucorei_allocation_node *allocation;
     cucorei_CUgraph *bodies; /* A conditional node's bodies, in an array that the driver owns. */
@@ -32930,6 +34701,7 @@ typedef struct cucorei_graph_definition {
     cucorei_CUgraph handle;
     cucorei_holdings *holdings; /* It is held, and its members may be holdings in turn. */
     cucorei_table nodes;        /* A cucorei_node for each handle that we have met. */
+    cucorei_table feeds;        /* A feed for each input that its nodes use. See feeds.c. */
     /* In a copy, this is the family that was made for the original graph, and it is held. It leads
      * to the original for as long as that exists. In any other graph it is NULL. */
     struct cucorei_family *source;
@@ -32970,6 +34742,8 @@ struct cucore_graph {
     /* The lane of its latest launch, if it has no home. With one, the end epoch marks that launch.
      */
     uint64_t last_lane;
+    /* The nodes which have got new holdings since its latest launch, update or change of shape. */
+    cucorei_node *changed;
     cucorei_atomic generation;    /* It counts updates. A body from before the latest is dead. */
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     uint32_t captures;            /* How many open captures are adding to it. */
@@ -32985,6 +34759,7 @@ struct cucore_graph {
      * next launch after that one by itself. */
     bool executable_is_new;
     bool executable_was_lent; /* The program may have launched it too. */
+    bool was_fed_by_update; /* New inputs have needed an update of this definition's executable. */
 };
 
 /* Gives the whole graph that a body is part of. A graph that is not a body is its own root. */
@@ -33022,9 +34797,6 @@ typedef struct cucorei_family {
     /* The graph that it was made for, until that one's handles are destroyed. */
     cucore_graph *graph;
     cucorei_atomic disposal; /* That graph's cucorei_graph_disposal. */
-    /* That graph's nodes which have got new holdings since its latest launch, update or change of
-     * shape. The list is here because the graph's own slot is full. */
-    cucorei_node *changed;
     /* In a head, this says that some member was made from a handle of the program's. */
     cucorei_atomic has_foreign_member;
 } cucorei_family;
@@ -33073,10 +34845,11 @@ static const cucorei_class cucorei_graph_class = {"graph", cucorei_graph_destroy
 CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const char *label,
                                                cucore_graph **created);
 
-/* This keeps the holdings of a node that has changed or gone, for the launches that came before. */
+/* This keeps what a graph no longer uses, for the launches that came before. That is the holdings
+ * of a node that has changed or gone, or the former value of an input. */
 typedef struct cucorei_retired {
-    cucorei_tracked tracked;    /* The parent is its context. */
-    cucorei_holdings *holdings; /* It is held, and may be NULL. */
+    cucorei_tracked tracked; /* The parent is its context. */
+    cucorei_object *kept;    /* It is held, and may be NULL. */
 } cucorei_retired;
 
 /* An edit is one call's work on a graph or a body, under its family's lock and in a scope of its
@@ -33132,9 +34905,14 @@ CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cuco
  * nothing can fail once the driver has made the change. */
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit);
 
-/* Takes a node's holdings out of the graph, and drops them once the launches so far have finished.
- * The edit must have called cucorei_edit_prepare_retirement. */
-CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node);
+/* Gives a node other holdings, or none. Its former ones leave the graph, and are dropped once the
+ * launches so far have finished. The edit must have called cucorei_edit_prepare_retirement. */
+CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node,
+                                        cucorei_holdings *successor);
+
+/* Makes a tracked object, which may be NULL, outlive the launches so far. The graph is locked. */
+CUCOREI_SHARED cucore_status cucorei_graph_retire_value(cucore_graph *graph,
+                                                        cucorei_tracked *value);
 
 /* ---- What the library knows of a graph's nodes (node_table.c) ---- */
 
@@ -33178,13 +34956,71 @@ CUCOREI_SHARED cucore_status cucorei_node_ask_kind(cucorei_CUgraphNode handle,
 CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
                                                   cucorei_CUgraphNode **handles, size_t *count);
 
+/* Makes sure that a node of the graph or body that is being edited has a record, and lends that.
+ * The handle must come from the driver. */
+CUCOREI_SHARED cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle,
+                                               cucorei_node **node);
+
+/* Marks every node of the graph or body that is being edited as old. */
+CUCOREI_SHARED cucore_status cucorei_node_mark_all_old(const cucorei_edit *edit);
+
+/* ---- What a node runs (node_kernel.c) ---- */
+
+/* Appends words that say where in a graph the place after the first `count` of its nodes is. They
+ * name the last kernel before it, if the driver will. This sets no error. */
+CUCOREI_SHARED void cucorei_nodes_describe_place(const cucorei_CUgraphNode *handles, size_t count,
+                                                 char *text, size_t capacity);
+
 /* ---- What the body of a conditional node may have (body_rules.c) ---- */
+
+enum { CUCOREI_OBJECTION_SIZE = 512 };
 
 /* Refuses a kind of node that a body may not have, and says what makes such nodes. */
 CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind);
 
-/* Does that for each node in the bodies of the conditional nodes that the library has added. */
+/* Writes the same about the first such node of a body, and where that is, or "" if it has none. */
+CUCOREI_SHARED cucore_status cucorei_body_find_objection(cucorei_CUgraph body,
+                                                         char text[CUCOREI_OBJECTION_SIZE]);
+
+/* Refuses a body that has such a node. */
+CUCOREI_SHARED cucore_status cucorei_body_check(cucorei_CUgraph body);
+
+/* Does that for the bodies of all the conditional nodes that the library has added. */
 CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition);
+
+/* ---- Giving a graph the values of its inputs (feeds.c) ---- */
+
+/* Allocates what cucorei_feeds_connect needs for one node with this site, which may be NULL. */
+CUCOREI_SHARED cucore_status cucorei_feeds_prepare(cucorei_graph_definition *definition,
+                                                   const cucorei_site *site);
+
+/* Gives a node another site, or none. `is_current` says that the node has the present values of the
+ * site's inputs. This cannot fail. */
+CUCOREI_SHARED void cucorei_feeds_connect(cucorei_graph_definition *definition,
+                                          cucorei_CUgraphNode handle, cucorei_node *node,
+                                          cucorei_site *site, bool is_current);
+
+/* Makes the site of a child node from a private copy of the child, and adds it to the holdings. If
+ * the child has no inputs, *site is left alone. */
+CUCOREI_SHARED cucore_status cucorei_site_add_for_child(cucorei_holdings *holdings,
+                                                        cucore_graph *child, cucorei_site **site);
+
+/* Brings a graph's definition up to date with its inputs, before an executable is made or updated
+ * from it. The caller holds the graph's lock, in a scope of its context. */
+CUCOREI_SHARED cucore_status cucorei_feeds_write(cucore_graph *graph);
+
+/* Brings a locked graph's executable up to date with its inputs, or else sets its stage back. */
+CUCOREI_SHARED cucore_status cucorei_feeds_patch(cucore_graph *graph);
+
+/* Makes a locked graph hold the present values of its inputs in place of the former ones. A stream
+ * that is not NULL is made to wait for the births of those. */
+CUCOREI_SHARED cucore_status cucorei_feeds_hold_values(cucore_graph *graph, cucore_stream *stream);
+
+/* Notes that a launch has followed those waits. Later launches come after it, and need none. */
+CUCOREI_SHARED void cucorei_feeds_note_launch(const cucorei_graph_definition *definition);
+
+/* Frees the feeds of a graph whose launches have finished. */
+CUCOREI_SHARED void cucorei_feeds_free(cucorei_graph_definition *definition);
 
 /* ---- Memory that graphs allocate (memory.c) ---- */
 
@@ -33258,9 +35094,12 @@ typedef struct cucorei_draft {
     cucorei_holdings *holdings; /* It is held, and gathers all that the node uses. */
     cucore_context *context;
     /* A kernel node's launch. cucorei_draft_begin zeroes all of the draft except what lies from
-     * launch.attributes up to the next field, so the order of the fields matters. */
+     * launch.attributes up to argument_values, so the order of the fields matters. */
     cucorei_launch_description launch;
-    void **argument_values;  /* The address of each argument of a kernel node. */
+    void *few_values[32];
+    /* The address of each argument of a kernel node, in few_values if there is room for them. */
+    void **argument_values;
+    cucorei_site *site;      /* It is NULL unless the node uses inputs. The holdings hold it. */
     cucorei_host_call *call; /* A call node's function. It is held. */
     cucore_graph *child;     /* A copy of a child node's graph. The draft has its reference. */
     cucorei_allocation_node *allocation; /* An allocation node's memory, which the holdings hold. */
@@ -33277,6 +35116,56 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
  * lock. */
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options);
+
+/* ---- Adding, changing and removing nodes (node.c) ---- */
+
+/* These do all that the public functions of the same names do. */
+CUCOREI_SHARED cucore_status cucorei_graph_add_node(cucore_graph *graph,
+                                                    const cucore_node_options *options,
+                                                    cucore_node **node);
+CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                    const cucore_node_options *options);
+
+/* ---- A graph's edges, its conditions and bodies (topology.c) ---- */
+
+/* Asks how many nodes come directly after one of the driver's. */
+CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count);
+
+/* These do the work of cucore_graph_add_condition and cucore_graph_from_body inside an edit. */
+CUCOREI_SHARED cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
+                                                         uint64_t *condition);
+CUCOREI_SHARED cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
+                                                    unsigned index, cucore_graph **body);
+
+/* ---- Scanning captured nodes (scan.c) ---- */
+
+/* Scans the nodes that a capture with these holdings has added to the graph or body that is being
+ * edited. *count gets the number of all its nodes. A failure breaks the graph. */
+CUCOREI_SHARED cucore_status cucorei_scan_captured_nodes(const cucorei_edit *edit,
+                                                         cucorei_holdings *holdings, size_t *count);
+
+/* ---- Captures that this library begins (capture.c) ---- */
+
+typedef struct cucorei_capture {
+    cucorei_object object; /* The parent is its stream. */
+    /* These two are held. A new graph is made beforehand, so that ending cannot run out of memory.
+     * Inside a loop or a branch the graph is that one's body. It changes under the stream's lock.
+     */
+    cucore_graph *graph;
+    cucorei_holdings *holdings;   /* They are the graph's, or a member of the graph's. */
+    const cucorei_thread *thread; /* On the per-thread stream, the only thread that can end it. */
+    cucorei_watch watch;
+    unsigned depth; /* How many loops and branches it is inside. The stream's lock guards this. */
+    bool adds;      /* It adds to a graph that was there before. */
+    bool open;
+    bool is_derailed; /* It could not go on after a pause. See cucorei_capture_redirect. */
+    bool was_empty;   /* It has ended, and its graph has no nodes. */
+} cucorei_capture;
+
+/* Has an open capture go on in another part of its graph, after one node there or after none. After
+ * a failure the graph is broken. Either way the stream goes on being captured. */
+CUCOREI_SHARED cucore_status cucorei_capture_redirect(cucorei_capture *capture, cucore_graph *into,
+                                                      cucore_node *after);
 
 /* ---- What a graph is ----
  *
@@ -33304,14 +35193,14 @@ CUCOREI_SHARED void cucorei_graph_set_handle(cucore_graph *graph, cucorei_CUgrap
 CUCOREI_SHARED void cucorei_graph_list_change(cucore_graph *root, cucorei_node *node) {
     if (node->is_changed) return;
     node->is_changed = true;
-    node->next_changed = root->family->changed;
-    root->family->changed = node;
+    node->next_changed = root->changed;
+    root->changed = node;
 }
 
 CUCOREI_SHARED void cucorei_graph_forget_changes(cucore_graph *root) {
-    for (cucorei_node *node = root->family->changed; node; node = node->next_changed)
+    for (cucorei_node *node = root->changed; node; node = node->next_changed)
         node->is_changed = false;
-    root->family->changed = NULL;
+    root->changed = NULL;
 }
 
 /* ---- Families of graphs ----
@@ -33479,15 +35368,10 @@ static cucorei_verdict cucorei_graph_free_records(cucorei_table *nodes) {
     return left ? CUCOREI_UNFINISHED : CUCOREI_DONE;
 }
 
-static size_t cucorei_holdings_bytes(const cucorei_holdings *holdings) {
-    return holdings ? cucorei_atomic_load(&holdings->bytes) : 0;
-}
-
-/* Does the part of a destroy step that waits for the launches which may use some holdings. Those
- * may be NULL. Memory that only they keep counts as hidden from the program. */
-static cucorei_verdict cucorei_launches_outlive(cucorei_tracked *launched,
-                                                const cucorei_holdings *holdings) {
-    bool is_pressing = launched->home && cucorei_holdings_bytes(holdings) >
+/* Does the part of a destroy step that waits for the launches which may use what an object keeps.
+ * Memory that only they use counts as hidden from the program. */
+static cucorei_verdict cucorei_launches_outlive(cucorei_tracked *launched) {
+    bool is_pressing = launched->home && cucorei_object_bytes(&launched->object) >
                                              cucorei_most_hidden(launched->home->state);
     return cucorei_tracked_outlive_all_work(launched,
                                             is_pressing ? CUCOREI_PRESSING : CUCOREI_IF_SAFE);
@@ -33497,11 +35381,12 @@ CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
     cucore_graph *graph = (cucore_graph *)object;
     cucorei_graph_definition *definition = &graph->definition;
     if (graph->executable_was_lent && !graph->tracked.has_left_home) graph->tracked.end_epoch = 0;
-    cucorei_verdict verdict = cucorei_launches_outlive(&graph->tracked, definition->holdings);
+    cucorei_verdict verdict = cucorei_launches_outlive(&graph->tracked);
     if (verdict == CUCOREI_DONE && graph->family) verdict = cucorei_family_dispose(graph);
     if (verdict == CUCOREI_DONE) verdict = cucorei_graph_free_records(&definition->nodes);
     if (verdict != CUCOREI_DONE) return verdict;
     cucorei_alloc_free(definition->nodes.entries);
+    cucorei_feeds_free(definition);
     cucorei_object_drop(definition->holdings);
     cucorei_object_drop(definition->source);
     cucorei_object_drop(graph->family);
@@ -33510,11 +35395,12 @@ CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
 }
 
 CUCOREI_SHARED size_t cucorei_graph_bytes(const cucorei_object *object) {
-    return cucorei_holdings_bytes(((const cucore_graph *)object)->definition.holdings);
+    return cucorei_member_bytes(
+        (cucorei_object *)((const cucore_graph *)object)->definition.holdings);
 }
 
 static size_t cucorei_retired_bytes(const cucorei_object *object) {
-    return cucorei_holdings_bytes(((const cucorei_retired *)object)->holdings);
+    return cucorei_member_bytes(((const cucorei_retired *)object)->kept);
 }
 
 CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const char *label,
@@ -33533,9 +35419,9 @@ CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const ch
 
 static cucorei_verdict cucorei_retired_destroy(cucorei_object *object) {
     cucorei_retired *retired = (cucorei_retired *)object;
-    cucorei_verdict verdict = cucorei_launches_outlive(&retired->tracked, retired->holdings);
+    cucorei_verdict verdict = cucorei_launches_outlive(&retired->tracked);
     if (verdict != CUCOREI_DONE) return verdict;
-    cucorei_object_drop(retired->holdings);
+    cucorei_object_drop(retired->kept);
     cucorei_tracked_finish(&retired->tracked);
     return CUCOREI_DONE;
 }
@@ -33613,19 +35499,58 @@ CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper,
         keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last_lane);
 }
 
+static cucorei_retired *cucorei_retired_new(cucore_graph *graph) {
+    return CUCOREI_NEW(cucorei_retired, cucorei_retired_class, cucorei_graph_context(graph), NULL);
+}
+
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit) {
-    edit->retired = CUCOREI_NEW(cucorei_retired, cucorei_retired_class,
-                                cucorei_graph_context(edit->root), NULL);
+    edit->retired = cucorei_retired_new(edit->root);
     CUCOREI_GOT(edit->retired);
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node) {
-    cucorei_retired *retired = edit->retired;
-    retired->holdings =
+/* Whether an object outlives a graph's launches so far without being kept. Keeping it would cost a
+ * marker. A pool's buffer is freed in order on its home, and no launch reads a site. */
+static bool cucorei_launches_need_no_keeper(const cucore_graph *graph, const void *object) {
+    if (!object || cucorei_object_is(object, &cucorei_site_class)) return true;
+    if (!cucorei_object_is(object, &cucorei_buffer_class)) return false;
+    const cucore_buffer *buffer = (const cucore_buffer *)object;
+    return graph->tracked.home && buffer->tracked.home == graph->tracked.home &&
+           !graph->executable_was_lent && cucorei_mr_pool(cucorei_buffer_mr(buffer));
+}
+
+/* Whether that is so for every member of a node's former holdings that its next ones lack. */
+static bool cucorei_holdings_need_no_keeper(const cucore_graph *graph,
+                                            const cucorei_holdings *former,
+                                            const cucorei_holdings *successor) {
+    for (size_t i = 0; i < former->members.capacity; i++) {
+        const void *member = former->members.entries[i].value;
+        bool stays = successor && cucorei_table_find(&successor->members, (uintptr_t)member);
+        if (!stays && !cucorei_launches_need_no_keeper(graph, member)) return false;
+    }
+    return true;
+}
+
+CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node,
+                                        cucorei_holdings *successor) {
+    cucorei_holdings *former =
         (cucorei_holdings *)cucorei_holdings_take(edit->root->definition.holdings, node->holdings);
-    node->holdings = NULL;
-    if (retired->holdings) cucorei_graph_pass_launches_to(&retired->tracked, edit->root);
+    node->holdings = successor;
+    edit->retired->kept = (cucorei_object *)former;
+    if (former && !cucorei_holdings_need_no_keeper(edit->root, former, successor))
+        cucorei_graph_pass_launches_to(&edit->retired->tracked, edit->root);
+}
+
+CUCOREI_SHARED cucore_status cucorei_graph_retire_value(cucore_graph *graph,
+                                                        cucorei_tracked *value) {
+    if (cucorei_launches_need_no_keeper(graph, value)) return CUCORE_OK;
+    cucorei_retired *retired = cucorei_retired_new(graph);
+    CUCOREI_GOT(retired);
+    retired->kept = &value->object;
+    cucorei_object_hold(value);
+    cucorei_graph_pass_launches_to(&retired->tracked, graph);
+    cucorei_object_drop(retired);
+    return CUCORE_OK;
 }
 
 /* ---- What the library knows of a graph's nodes ----
@@ -33650,6 +35575,8 @@ CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
     cucorei_table_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
     /* If a node was destroyed through the driver, its record is still here when its handle is
      * reused. */
+    if (entry->value)
+        cucorei_feeds_connect(definition, handle, (cucorei_node *)entry->value, NULL, false);
     cucorei_alloc_free(entry->value);
     entry->value = node;
 }
@@ -33675,29 +35602,37 @@ CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
     return CUCOREI_CU(GraphGetNodes, (graph, *handles, count));
 }
 
-/* Makes a record for one of the driver's nodes, unless it has one. */
-static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
+CUCOREI_SHARED cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle,
+                                               cucorei_node **node) {
     cucorei_graph_definition *definition = &edit->root->definition;
     cucore_node_kind kind;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
-    if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
+    *node = (cucorei_node *)cucorei_table_find(&definition->nodes, (uintptr_t)handle);
+    if (*node) return CUCORE_OK;
     CUCOREI_TRY(cucorei_node_ask_kind(handle, &kind));
-    cucorei_node *node = cucorei_node_new(definition, edit->graph->definition.handle, kind);
-    CUCOREI_GOT(node);
-    cucorei_node_file(definition, handle, node);
+    *node = cucorei_node_new(definition, edit->graph->definition.handle, kind);
+    CUCOREI_GOT(*node);
+    cucorei_node_file(definition, handle, *node);
     return CUCORE_OK;
 }
 
 /* Makes sure that every node of the graph or body that is being edited has a record. */
-static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
+static cucore_status cucorei_node_meet_all(const cucorei_edit *edit, bool are_old) {
     cucorei_CUgraphNode *handles;
     size_t count;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     cucore_status status = cucorei_node_ask_all(edit->graph->definition.handle, &handles, &count);
-    for (size_t i = 0; i < count && status == CUCORE_OK; i++)
-        status = cucorei_node_meet(edit, handles[i]);
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
+        cucorei_node *node = NULL;
+        status = cucorei_node_meet(edit, handles[i], &node);
+        if (status == CUCORE_OK && are_old) node->is_old = true;
+    }
     cucorei_alloc_free(handles);
     return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_node_mark_all_old(const cucorei_edit *edit) {
+    return cucorei_node_meet_all(edit, true);
 }
 
 CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
@@ -33705,7 +35640,8 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
     const cucorei_table *nodes = &edit->root->definition.nodes;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
-    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
+    if (!cucorei_table_find(nodes, (uintptr_t)handle))
+        CUCOREI_TRY(cucorei_node_meet_all(edit, false));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
     if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);
@@ -33720,52 +35656,454 @@ CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
     return CUCORE_OK;
 }
 
+/* ---- What a node runs ---- */
+
+/* Gives the symbol of a node's kernel, or NULL if it has none or the driver does not say. */
+static const char *cucorei_node_try_name(cucorei_CUgraphNode handle) {
+    cucorei_CUDA_KERNEL_NODE_PARAMS params;
+    cucorei_CUgraphNodeType type = CUCOREI_CU_GRAPH_NODE_TYPE_EMPTY;
+    const char *name = NULL;
+    if (!cucorei_cu.FuncGetName || cucorei_cu.GraphNodeGetType(handle, &type)) return NULL;
+    if (type != CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL) return NULL;
+    if (cucorei_cu.GraphKernelNodeGetParams(handle, &params)) return NULL;
+    return cucorei_cu.FuncGetName(&name, params.func) ? NULL : name;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_nodes_describe_place(const cucorei_CUgraphNode *handles,
+                                                              size_t count, char *text,
+                                                              size_t capacity) {
+    const char *name = NULL;
+    for (size_t i = count; i > 0 && !name; i--) name = cucorei_node_try_name(handles[i - 1]);
+    if (count)
+        cucorei_message_append(text, capacity, "after %zu node%s", count, count > 1 ? "s" : "");
+    else
+        cucorei_message_append(text, capacity, "before any other node");
+    if (name) cucorei_message_append(text, capacity, ", of which the last kernel is %.160s", name);
+}
+
+static cucore_status cucorei_node_get_function(const cucorei_edit *edit, cucore_node *handle,
+                                               cucorei_node **node, cucorei_CUfunction *function) {
+    cucorei_CUDA_KERNEL_NODE_PARAMS params;
+    CUCOREI_TRY(cucorei_node_find(edit, handle, node));
+    if ((*node)->kind != CUCORE_NODE_KERNEL) return CUCOREI_INVALID("the node runs no kernel");
+    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, &params)));
+    *function = params.func;
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_node_get_name(const cucorei_edit *edit, cucore_node *handle,
+                                           const char **name) {
+    cucorei_CUfunction function = NULL;
+    cucorei_node *node = NULL;
+    CUCOREI_NEED_CALL(FuncGetName, "the name of a node");
+    CUCOREI_TRY(cucorei_node_get_function(edit, handle, &node, &function));
+    return CUCOREI_CU(FuncGetName, (name, function));
+}
+
+CUDA_CORE_API cucore_status cucore_graph_get_node_name(cucore_graph *graph, cucore_node *node,
+                                                       const char **name) {
+    CUCOREI_ENTER_WITH(name);
+    CUCOREI_RETURN_EDITING(graph, cucorei_node_get_name(&edit, node, name));
+}
+
+/* Lends a kernel of the program's that has this function, from holdings or those inside them. */
+static cucore_kernel *cucorei_holdings_find_kernel(const cucorei_holdings *holdings,
+                                                   cucorei_CUfunction function) {
+    cucore_kernel *found = NULL;
+    for (size_t i = 0; !found && i < holdings->members.capacity; i++) {
+        void *member = holdings->members.entries[i].value;
+        if (cucorei_object_is(member, &cucorei_holdings_class))
+            found = cucorei_holdings_find_kernel((const cucorei_holdings *)member, function);
+        else if (cucorei_object_is(member, &cucorei_kernel_class) &&
+                 cucorei_kernel_find_binding((cucore_kernel *)member, function))
+            found = (cucore_kernel *)member;
+    }
+    return found && !found->tracked.object.hidden ? found : NULL;
+}
+
+static cucore_status cucorei_node_get_kernel(const cucorei_edit *edit, cucore_node *handle,
+                                             cucore_kernel **kernel) {
+    cucorei_holdings *all = edit->root->definition.holdings;
+    cucorei_CUfunction function = NULL;
+    cucorei_node *node = NULL;
+    /* An open capture adds to the holdings without the graph's lock. */
+    CUCOREI_TRY(cucorei_graph_need_no_capture(edit->root));
+    CUCOREI_TRY(cucorei_node_get_function(edit, handle, &node, &function));
+    /* A capture's notes spare the search, as a rule. */
+    cucore_kernel *noted =
+        (cucore_kernel *)cucorei_holdings_find_note(all, function, &cucorei_kernel_class);
+    if (node->holdings || !noted)
+        *kernel = cucorei_holdings_find_kernel(node->holdings ? node->holdings : all, function);
+    else if (!noted->tracked.object.hidden)
+        *kernel = noted;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_get_node_kernel(cucore_graph *graph, cucore_node *node,
+                                                         cucore_kernel **kernel) {
+    CUCOREI_ENTER_WITH(kernel);
+    CUCOREI_RETURN_EDITING(graph, cucorei_node_get_kernel(&edit, node, kernel));
+}
+
 /* ---- What the body of a conditional node may have ----
  *
  * The driver accepts any node in a body, and objects only when the graph is instantiated, without
- * saying why. So the library checks a node when it is added. Captured nodes are checked once
- * instantiating has failed, since a look after each capture would cost time for the whole body. */
+ * saying why. So the library checks a node when it is added, and captured nodes when their capture
+ * ends. That is only a warning if the program began the capture, since it may yet remove the node.
+ * So all bodies are checked again if instantiating fails. */
 
-CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind) {
+/* Gives the objection to a kind of node, or NULL if a body may have it. */
+static const char *cucorei_body_objection_to(cucore_node_kind kind) {
     switch (kind) {
     case CUCORE_NODE_CALL:
-        return CUCOREI_INVALID("a body may not have a call node, as cucore_stream_call makes; call "
-                               "the host before or after the conditional node");
+        return "a body may not have a call node, as cucore_stream_call makes; call the host before "
+               "or after the conditional node";
     case CUCORE_NODE_RECORD:
+        return "a body may not have a node that records an event; put it before or after the "
+               "conditional node";
     case CUCORE_NODE_WAIT:
-        return CUCOREI_INVALID("a body may not have a node that %s an event; put it before or "
-                               "after the conditional node",
-                               kind == CUCORE_NODE_RECORD ? "records" : "waits for");
+        return "a body may not have a node that waits for an event; put it before or after the "
+               "conditional node";
     case CUCORE_NODE_ALLOCATE:
+        return "a body may not have a node that allocates memory; a library such as cuBLAS adds "
+               "those unless it has been given a workspace";
     case CUCORE_NODE_FREE:
-        return CUCOREI_INVALID(
-            "a body may not have a node that %s memory; a library such as cuBLAS "
-            "adds those unless it has been given a workspace",
-            kind == CUCORE_NODE_ALLOCATE ? "allocates" : "frees");
-    default: return CUCORE_OK;
+        return "a body may not have a node that frees memory; a library such as cuBLAS adds those "
+               "unless it has been given a workspace";
+    default: return NULL;
     }
 }
 
-static cucore_status cucorei_body_check_nodes(cucorei_CUgraph body) {
+CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind) {
+    const char *objection = cucorei_body_objection_to(kind);
+    return objection ? CUCOREI_INVALID("%s", objection) : CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_body_find_objection(cucorei_CUgraph body,
+                                                         char text[CUCOREI_OBJECTION_SIZE]) {
     cucorei_CUgraphNode *handles;
     size_t count;
+    text[0] = '\0';
     cucore_status status = cucorei_node_ask_all(body, &handles, &count);
-    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
+    for (size_t i = 0; i < count && status == CUCORE_OK && !text[0]; i++) {
         cucore_node_kind kind;
         status = cucorei_node_ask_kind(handles[i], &kind);
-        if (status == CUCORE_OK) status = cucorei_body_check_kind(kind);
+        const char *objection = cucorei_body_objection_to(kind);
+        if (!objection) continue;
+        cucorei_message_append(text, CUCOREI_OBJECTION_SIZE, "%s. This one is ", objection);
+        cucorei_nodes_describe_place(handles, i, text, CUCOREI_OBJECTION_SIZE);
     }
     cucorei_alloc_free(handles);
     return status;
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_body_check(cucorei_CUgraph body) {
+    char objection[CUCOREI_OBJECTION_SIZE];
+    CUCOREI_TRY(cucorei_body_find_objection(body, objection));
+    return objection[0] ? CUCOREI_INVALID("%s", objection) : CUCORE_OK;
 }
 
 CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition) {
     for (size_t i = 0; i < definition->nodes.capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)definition->nodes.entries[i].value;
         for (unsigned body = 0; node && body < node->body_count; body++)
-            CUCOREI_TRY(cucorei_body_check_nodes(node->bodies[body]));
+            CUCOREI_TRY(cucorei_body_check(node->bodies[body]));
     }
     return CUCORE_OK;
+}
+
+/* ---- Giving a graph the values of its inputs ----
+ *
+ * Setting an input only counts its version up, since it does not know which graphs use it. A graph
+ * has a feed for each of its inputs, which lists the nodes that use it, and says which version has
+ * got how far. A launch compares the versions, so it takes time for each input and for each node
+ * that changes, but for no other node.
+ *
+ * A launch patches only the executable. The definition falls behind, and is written when an
+ * executable is next made or updated from it.
+ *
+ * The driver embeds a copy of a child in its parent. So a child node's site keeps a private copy of
+ * the child, which gets the new values, and then replaces the embedded one.
+ *
+ * The value that a graph has been launched with is held by the feed, and not by the graph's
+ * holdings, which its copies and parents share. */
+
+typedef struct cucorei_feed {
+    cucore_input *input; /* It is held. */
+    cucorei_table nodes; /* The record of each node that uses it, by the node's handle. */
+    /* These are the input's versions in the definition and in the executable, and the one whose
+     * birth a launch has waited for. Each is 0 if it is not known. */
+    uint64_t written, patched, awaited;
+    cucorei_tracked *value; /* It is held, and may be NULL. */
+    size_t bytes;           /* What that has added to the bytes of the graph's holdings. */
+} cucorei_feed;
+
+static cucorei_feed *cucorei_feed_at(const cucorei_graph_definition *definition, size_t index) {
+    return (cucorei_feed *)definition->feeds.entries[index].value;
+}
+
+static cucorei_feed *cucorei_feed_of(const cucorei_graph_definition *definition,
+                                     const cucore_input *input) {
+    return (cucorei_feed *)cucorei_table_find(&definition->feeds, (uintptr_t)input);
+}
+
+/* A site's inputs lie among the vacant entries of a table. These two go through that. */
+static size_t cucorei_site_entries(const cucorei_site *site) {
+    return site ? site->inputs->members.capacity : 0;
+}
+
+static cucore_input *cucorei_site_input_at(const cucorei_site *site, size_t index) {
+    return (cucore_input *)site->inputs->members.entries[index].value;
+}
+
+static cucore_status cucorei_feed_prepare(cucorei_graph_definition *definition,
+                                          cucore_input *input) {
+    cucorei_feed *feed = cucorei_feed_of(definition, input);
+    if (!feed) {
+        CUCOREI_GOT(cucorei_table_reserve(&definition->feeds));
+        feed = (cucorei_feed *)cucorei_alloc_zeroed(sizeof *feed);
+        CUCOREI_GOT(feed);
+        feed->input = input;
+        cucorei_object_hold(input);
+        cucorei_table_insert(&definition->feeds, (uintptr_t)input)->value = feed;
+    }
+    CUCOREI_GOT(cucorei_table_reserve(&feed->nodes));
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_feeds_prepare(cucorei_graph_definition *definition,
+                                                   const cucorei_site *site) {
+    for (size_t i = 0; i < cucorei_site_entries(site); i++)
+        if (cucorei_site_input_at(site, i))
+            CUCOREI_TRY(cucorei_feed_prepare(definition, cucorei_site_input_at(site, i)));
+    return CUCORE_OK;
+}
+
+/* A feed that is left without nodes stays until the next launch, which retires its value. */
+CUCOREI_SHARED void cucorei_feeds_connect(cucorei_graph_definition *definition,
+                                          cucorei_CUgraphNode handle, cucorei_node *node,
+                                          cucorei_site *site, bool is_current) {
+    for (size_t i = 0; i < cucorei_site_entries(node->site); i++) {
+        cucorei_feed *feed = cucorei_feed_of(definition, cucorei_site_input_at(node->site, i));
+        if (feed) cucorei_table_remove(&feed->nodes, (uintptr_t)handle);
+    }
+    node->site = site;
+    for (size_t i = 0; i < cucorei_site_entries(site); i++) {
+        cucorei_feed *feed = cucorei_feed_of(definition, cucorei_site_input_at(site, i));
+        if (!feed) continue;
+        if (!is_current || !feed->nodes.count) {
+            feed->written = is_current ? feed->input->version : 0;
+            feed->patched = feed->written;
+        }
+        cucorei_table_insert(&feed->nodes, (uintptr_t)handle)->value = node;
+    }
+}
+
+CUCOREI_SHARED cucore_status cucorei_site_add_for_child(cucorei_holdings *holdings,
+                                                        cucore_graph *child, cucorei_site **site) {
+    const cucorei_graph_definition *definition = &child->definition;
+    if (!definition->feeds.count) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_site_add(holdings, child, site));
+    for (size_t i = 0; i < definition->feeds.capacity; i++)
+        if (cucorei_feed_at(definition, i))
+            CUCOREI_TRY(
+                cucorei_holdings_add((*site)->inputs, cucorei_feed_at(definition, i)->input));
+    return CUCORE_OK;
+}
+
+/* Gives a node's parameters with the present values of its inputs. */
+static cucore_status cucorei_site_get_params(const cucorei_site *site,
+                                             cucorei_CUgraphNodeParams *params) {
+    cucore_graph *child = (cucore_graph *)site->object.parent;
+    memset(params, 0, sizeof *params);
+    params->type = child ? CUCOREI_CU_GRAPH_NODE_TYPE_GRAPH : CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL;
+    if (!child) {
+        params->as.kernel = site->kernel;
+        return CUCORE_OK;
+    }
+    params->as.graph = child->definition.handle;
+    return cucorei_feeds_write(child);
+}
+
+/* Gives the node of an entry in a feed's table, unless that is vacant or the node has had its
+ * values in this round already, for another input. */
+static cucorei_node *cucorei_feed_take_turn(const cucorei_table_entry *entry, uint64_t round) {
+    cucorei_node *node = (cucorei_node *)entry->value;
+    if (!node || node->fed_in == round) return NULL;
+    node->fed_in = round;
+    return node;
+}
+
+/* Refuses a value that a launch would refuse as an argument, before any node gets it. */
+static cucore_status cucorei_feed_check_value(cucore_graph *graph, const cucorei_feed *feed) {
+    const cucore_input *input = feed->input;
+    bool is_out_of_reach = false;
+    if (!input->is_on_host || !feed->nodes.count) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_value_is_out_of_reach(input->value, cucorei_graph_context(graph)->state,
+                                              &is_out_of_reach));
+    if (!is_out_of_reach) return CUCORE_OK;
+    return CUCOREI_INVALID("the value of input \"%s\" is ordinary host memory, which this device "
+                           "cannot reach; copy it to a device buffer",
+                           input->object.label ? input->object.label : "");
+}
+
+static cucore_status cucorei_feeds_check_values(cucore_graph *graph) {
+    for (size_t i = 0; i < graph->definition.feeds.capacity; i++)
+        if (cucorei_feed_at(&graph->definition, i))
+            CUCOREI_TRY(cucorei_feed_check_value(graph, cucorei_feed_at(&graph->definition, i)));
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_feed_write(const cucorei_feed *feed, uint64_t round) {
+    for (size_t i = 0; i < feed->nodes.capacity; i++) {
+        const cucorei_table_entry *entry = &feed->nodes.entries[i];
+        const cucorei_node *node = cucorei_feed_take_turn(entry, round);
+        cucorei_CUgraphNodeParams params;
+        if (!node) continue;
+        CUCOREI_TRY(cucorei_site_get_params(node->site, &params));
+        CUCOREI_TRY(CUCOREI_CU(GraphNodeSetParams, ((cucorei_CUgraphNode)entry->key, &params)));
+    }
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_feeds_write(cucore_graph *graph) {
+    const cucorei_graph_definition *definition = &graph->definition;
+    uint64_t round = cucorei_moment_next();
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
+    CUCOREI_ASSERT_CURRENT(NULL);
+    CUCOREI_TRY(cucorei_feeds_check_values(graph));
+    for (size_t i = 0; i < definition->feeds.capacity; i++) {
+        cucorei_feed *feed = cucorei_feed_at(definition, i);
+        if (!feed) continue;
+        if (feed->written != feed->input->version) {
+            feed->written = 0;
+            CUCOREI_TRY(cucorei_feed_write(feed, round));
+        }
+        feed->written = feed->input->version;
+        feed->patched = feed->input->version;
+    }
+    return CUCORE_OK;
+}
+
+/* Gives a child node of the executable its values, and says whether the driver took them. */
+static CUCOREI_NOINLINE cucore_status cucorei_child_patch(const cucore_graph *graph,
+                                                          cucorei_CUgraphNode handle,
+                                                          const cucorei_site *site, bool *took) {
+    cucorei_CUgraphNodeParams params;
+    CUCOREI_TRY(cucorei_site_get_params(site, &params));
+    *took = !cucorei_cu.GraphExecNodeSetParams(graph->executable, handle, &params);
+    return CUCORE_OK;
+}
+
+/* Gives each of a feed's nodes its values in the executable, for as long as the driver takes them.
+ */
+static cucore_status cucorei_feed_patch(const cucore_graph *graph, const cucorei_feed *feed,
+                                        uint64_t round, bool *took) {
+    for (size_t i = 0; *took && i < feed->nodes.capacity; i++) {
+        const cucorei_node *node = cucorei_feed_take_turn(&feed->nodes.entries[i], round);
+        cucorei_CUgraphNode handle = (cucorei_CUgraphNode)feed->nodes.entries[i].key;
+        if (!node) continue;
+        if (node->site->object.parent)
+            CUCOREI_TRY(cucorei_child_patch(graph, handle, node->site, took));
+        else
+            *took = !cucorei_cu.GraphExecKernelNodeSetParams(graph->executable, handle,
+                                                             &node->site->kernel);
+    }
+    return CUCORE_OK;
+}
+
+static bool cucorei_feed_needs_patch(const cucorei_feed *feed) {
+    return feed && feed->nodes.count && feed->patched != feed->input->version;
+}
+
+/* Patches the feeds from the one at index `first` on. */
+static cucore_status cucorei_feeds_patch_from(cucore_graph *graph, size_t first) {
+    uint64_t round = cucorei_moment_next();
+    bool took = true;
+    CUCOREI_TRY(cucorei_feeds_check_values(graph));
+    for (size_t i = first; took && i < graph->definition.feeds.capacity; i++) {
+        cucorei_feed *feed = cucorei_feed_at(&graph->definition, i);
+        if (!cucorei_feed_needs_patch(feed)) continue;
+        CUCOREI_TRY(cucorei_feed_patch(graph, feed, round, &took));
+        if (took) feed->patched = feed->input->version;
+    }
+    if (!took) graph->stage = CUCOREI_GRAPH_EDITED;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_feeds_patch(cucore_graph *graph) {
+    const cucorei_graph_definition *definition = &graph->definition;
+    size_t first = 0;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
+    if (graph->stage == CUCOREI_GRAPH_EDITED) return CUCORE_OK;
+    while (first < definition->feeds.capacity &&
+           !cucorei_feed_needs_patch(cucorei_feed_at(definition, first)))
+        first++;
+    if (first == definition->feeds.capacity) return CUCORE_OK;
+    if (graph->executable_knows_nodes)
+        CUCOREI_RETURN_IN(cucorei_graph_context(graph)->state->handle,
+                          cucorei_feeds_patch_from(graph, first));
+    /* An executable that was updated in place can only be updated again, which takes time for every
+     * node. That is still cheaper than a new one, unless the definition is here to stay. */
+    graph->stage = CUCOREI_GRAPH_EDITED;
+    if (graph->was_fed_by_update) cucorei_executable_destroy(graph);
+    graph->was_fed_by_update = true;
+    return CUCORE_OK;
+}
+
+/* Makes a feed hold another value, which may be NULL. */
+static cucore_status cucorei_feed_hold(cucore_graph *graph, cucorei_feed *feed,
+                                       cucorei_tracked *value) {
+    if (feed->value == value) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_graph_retire_value(graph, feed->value));
+    cucorei_atomic *bytes = &graph->definition.holdings->bytes;
+    cucorei_atomic_sub(bytes, feed->bytes);
+    feed->bytes = cucorei_member_bytes((cucorei_object *)value);
+    cucorei_atomic_add(bytes, feed->bytes);
+    cucorei_object_hold(value);
+    cucorei_object_drop(feed->value);
+    feed->value = value;
+    return CUCORE_OK;
+}
+
+static void cucorei_feed_free(cucorei_feed *feed) {
+    if (!feed) return;
+    cucorei_object_drop(feed->value);
+    cucorei_object_drop(feed->input);
+    cucorei_alloc_free(feed->nodes.entries);
+    cucorei_alloc_free(feed);
+}
+
+CUCOREI_SHARED cucore_status cucorei_feeds_hold_values(cucore_graph *graph, cucore_stream *stream) {
+    cucorei_graph_definition *definition = &graph->definition;
+    CUCOREI_ASSERT_GRAPH_LOCKED(graph);
+    for (size_t i = 0; i < definition->feeds.capacity; i++) {
+        /* Removing a feed may move another one into its place. */
+        cucorei_feed *feed = cucorei_feed_at(definition, i);
+        for (; feed && !feed->nodes.count; feed = cucorei_feed_at(definition, i)) {
+            CUCOREI_TRY(cucorei_feed_hold(graph, feed, NULL));
+            cucorei_table_remove(&definition->feeds, (uintptr_t)feed->input);
+            cucorei_feed_free(feed);
+        }
+        if (!feed || feed->awaited == feed->input->version) continue;
+        CUCOREI_TRY(cucorei_feed_hold(graph, feed, feed->input->argument.tracked));
+        for (const cucorei_tracked *each = feed->value; stream && each; each = each->also)
+            CUCOREI_TRY(cucorei_tracked_await_birth(each, stream));
+    }
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_feeds_note_launch(const cucorei_graph_definition *definition) {
+    for (size_t i = 0; i < definition->feeds.capacity; i++) {
+        cucorei_feed *feed = cucorei_feed_at(definition, i);
+        if (feed) feed->awaited = feed->input->version;
+    }
+}
+
+CUCOREI_SHARED void cucorei_feeds_free(cucorei_graph_definition *definition) {
+    for (size_t i = 0; i < definition->feeds.capacity; i++)
+        cucorei_feed_free(cucorei_feed_at(definition, i));
+    cucorei_alloc_free(definition->feeds.entries);
 }
 
 /* ---- Memory that graphs allocate ----
@@ -34019,7 +36357,7 @@ CUDA_CORE_API cucore_status cucore_device_trim_graph_memory(int device) {
  * updated in place if the driver can do that, and is instantiated anew if not. The first launch
  * after any change then makes its stream wait for the allocation of every buffer that the graph
  * holds. If the executable was replaced, it also waits for the last launch of the old one. Every
- * later launch only takes the family's lock and calls the driver.
+ * later launch only takes the family's lock, sees to any inputs, and calls the driver.
  *
  * Changing a node must not cost time for all the others. The driver runs the launches of one
  * executable in order, so a graph that has run has waited for all that it held then. If its nodes
@@ -34093,6 +36431,7 @@ static cucore_status cucorei_executable_refresh(cucore_graph *graph) {
     CUCOREI_TRY(cucorei_graph_check_intact(graph));
     CUCOREI_TRY(cucorei_graph_need_whole(graph));
     if (graph->stage != CUCOREI_GRAPH_EDITED) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_feeds_write(graph));
     CUCOREI_TRY(cucorei_executable_update_in_place(graph, graph->definition.handle, &updated));
     if (!updated) {
         /* The old one goes first, since a graph that allocates can have only one. */
@@ -34120,7 +36459,7 @@ static cucore_status cucorei_graph_await_allocations(const cucorei_holdings *hol
 
 static cucore_status cucorei_graph_await_changed_nodes(const cucore_graph *graph,
                                                        cucore_stream *stream) {
-    for (const cucorei_node *node = graph->family->changed; node; node = node->next_changed)
+    for (const cucorei_node *node = graph->changed; node; node = node->next_changed)
         CUCOREI_TRY(cucorei_graph_await_allocations(node->holdings, stream));
     return CUCORE_OK;
 }
@@ -34175,12 +36514,21 @@ static CUCOREI_NOINLINE cucore_status cucorei_graph_prepare_first_launch(cucore_
     return cucorei_graph_await_allocations(graph->definition.holdings, work->stream);
 }
 
+static CUCOREI_NOINLINE cucore_status cucorei_graph_prepare_with_inputs(cucore_graph *graph,
+                                                                        const cucorei_work *work) {
+    CUCOREI_TRY(cucorei_feeds_patch(graph));
+    if (graph->stage != CUCOREI_GRAPH_LAUNCHED)
+        CUCOREI_TRY(cucorei_graph_prepare_first_launch(graph, work));
+    return cucorei_feeds_hold_values(graph, work->stream);
+}
+
 /* Gets a graph ready to be launched or uploaded by this work. */
 static inline cucore_status cucorei_graph_prepare(const cucorei_work *work, cucore_graph *graph) {
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
     if (work->capture)
         return cucorei_stream_refuse_in_capture(
             CUCOREI_CAPTURING, "launching a graph, rather than adding it as a child,");
+    if (graph->definition.feeds.count) return cucorei_graph_prepare_with_inputs(graph, work);
     return graph->stage == CUCOREI_GRAPH_LAUNCHED ? CUCORE_OK
                                                   : cucorei_graph_prepare_first_launch(graph, work);
 }
@@ -34195,6 +36543,7 @@ static inline cucore_status cucorei_graph_queue(cucorei_work *work, cucore_graph
     CUCOREI_TRY(cucorei_graph_prepare(work, graph));
     if (!home) CUCOREI_TRY(cucorei_work_uses(work, &graph->tracked));
     CUCOREI_TRY(CUCOREI_CU(GraphLaunch, (graph->executable, work->handle)));
+    if (graph->definition.feeds.count) cucorei_feeds_note_launch(&graph->definition);
     /* No node that can be changed allocates. */
     if (graph->stage == CUCOREI_GRAPH_INSTANTIATED)
         cucorei_graph_mark_allocations_live(graph->definition.holdings);
@@ -34226,12 +36575,15 @@ CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_gr
     CUCOREI_TRY(cucorei_work_begin_inline(&work, stream));
     cucorei_family *head = cucorei_family_lock(cucorei_graph_root(graph)->family, true);
     bool had_executable = graph->executable != NULL;
+    bool had_inputs = graph->definition.feeds.count != 0;
     /* The work ends under the lock, so that the next change finds this launch's marker. */
     cucore_status status = cucorei_work_end_inline(&work, cucorei_graph_queue(&work, graph));
     cucorei_lock_release(&head->lock);
     if (CUCOREI_RARELY(!had_executable)) cucorei_graph_destroy_some_scrap(graph);
     if (CUCOREI_RARELY(cucorei_stream_has_errands(stream)))
         cucorei_stream_run_errands(stream, false);
+    /* The former values of inputs would pile up in a program that only sets and launches. */
+    if (had_inputs) cucorei_collect_in_passing();
     return status;
 }
 
@@ -34280,7 +36632,9 @@ CUDA_CORE_API cucore_status cucore_graph_instantiate(cucore_graph *graph,
 static cucore_status cucorei_graph_get_executable(cucore_graph *graph,
                                                   cucorei_CUgraphExec *executable) {
     CUCOREI_ASSERT_GRAPH_LOCKED(graph);
+    CUCOREI_TRY(cucorei_feeds_patch(graph));
     CUCOREI_TRY(cucorei_executable_refresh(graph));
+    CUCOREI_TRY(cucorei_feeds_hold_values(graph, NULL));
     graph->executable_was_lent = true;
     *executable = graph->executable;
     return CUCORE_OK;
@@ -34353,23 +36707,25 @@ CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
     return cucorei_graph_context((cucore_graph *)(uintptr_t)graph);
 }
 
-/* Gives a copy its own record of each node that has holdings. The two records share those holdings.
- * A change gives a node new holdings and never alters the old ones, so changing a node in one graph
- * leaves the other alone. */
+/* Gives a copy its own record of each node that has holdings or a site, which the two records
+ * share. A change gives a node new holdings and never alters the old ones, so changing a node in
+ * one graph leaves the other alone. */
 static cucore_status cucorei_graph_copy_nodes(const cucorei_graph_definition *source,
                                               cucorei_graph_definition *copy) {
     for (size_t i = 0; i < source->nodes.capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)source->nodes.entries[i].value;
         cucorei_CUgraphNode handle = NULL;
-        if (!node || !node->holdings) continue;
+        if (!node || (!node->holdings && !node->site)) continue;
         CUCOREI_TRY(
             CUCOREI_CU(GraphNodeFindInClone,
                        (&handle, (cucorei_CUgraphNode)source->nodes.entries[i].key, copy->handle)));
+        CUCOREI_TRY(cucorei_feeds_prepare(copy, node->site));
         cucorei_node *twin = cucorei_node_new(copy, copy->handle, node->kind);
         CUCOREI_GOT(twin);
         twin->holdings = node->holdings;
         twin->attributes = node->attributes;
         cucorei_node_file(copy, handle, twin);
+        cucorei_feeds_connect(copy, handle, twin, node->site, false);
     }
     return CUCORE_OK;
 }
@@ -34427,6 +36783,7 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     CUCOREI_TRY(cucorei_graph_need_no_capture(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
+    if (graph->executable) CUCOREI_TRY(cucorei_feeds_write(donor));
     if (!donor->disabled_count)
         CUCOREI_TRY(cucorei_executable_update_in_place(graph, donor->definition.handle, in_place));
     if (graph->executable && !*in_place) {
@@ -34449,6 +36806,7 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     cucorei_graph_pass_launches_to(&donor->tracked, graph);
     graph->disabled_count = donor->disabled_count;
     graph->executable_knows_nodes = !*in_place;
+    graph->was_fed_by_update = false;
     graph->stage = graph->executable ? CUCOREI_GRAPH_INSTANTIATED : CUCOREI_GRAPH_EDITED;
     cucorei_atomic_add(&graph->generation, 1);
     cucorei_atomic_add(&donor->generation, 1);
@@ -34519,8 +36877,10 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     cucorei_kernel_binding *binding = NULL;
     CUCOREI_TRY(cucorei_args_check_count(options->args));
     CUCOREI_TRY(cucorei_kernel_bind_checked(options->kernel, draft->context, &binding));
-    draft->argument_values =
-        (void **)cucorei_alloc_zeroed((options->args.count + 1) * sizeof(void *));
+    draft->argument_values = draft->few_values;
+    if (options->args.count > CUCOREI_COUNT(draft->few_values))
+        draft->argument_values =
+            (void **)cucorei_alloc_zeroed(options->args.count * sizeof(void *));
     CUCOREI_GOT(draft->argument_values);
     CUCOREI_TRY(
         cucorei_args_read(options->kernel, binding, state, options->args, draft->argument_values));
@@ -34531,15 +36891,14 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     if (cucorei_launch_is_empty(&options->config))
         return CUCOREI_INVALID("the config launches nothing: it has no grid or threads. A node can "
                                "be disabled instead");
-    const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
-                              config->blockDimX, config->blockDimY, config->blockDimZ};
-    memcpy(draft->params.as.kernel.grid, sizes, sizeof draft->params.as.kernel.grid);
-    memcpy(draft->params.as.kernel.block, sizes + 3, sizeof draft->params.as.kernel.block);
-    draft->params.as.kernel.func = binding->function;
-    draft->params.as.kernel.sharedMemBytes = config->sharedMemBytes;
-    draft->params.as.kernel.kernelParams = draft->argument_values;
-    for (size_t i = 0; i < options->args.count; i++)
-        CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(&options->args.items[i])));
+    draft->params.as.kernel = cucorei_launch_as_node(binding, config, draft->argument_values);
+    CUCOREI_TRY(cucorei_site_add_for_launch(draft->holdings, binding, config, options->args,
+                                            draft->argument_values, &draft->site));
+    for (size_t i = 0; i < options->args.count; i++) {
+        const cucore_arg *arg = &options->args.items[i];
+        if (!cucorei_arg_input(arg))
+            CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(arg)));
+    }
     return cucorei_holdings_add(draft->holdings, options->kernel);
 }
 
@@ -34619,6 +36978,7 @@ static cucore_status cucorei_draft_child(cucorei_draft *draft, cucore_graph *par
     CUCOREI_TRY(cucorei_graph_copy(options->child, NULL, &draft->child));
     cucorei_family_merge(parent, draft->child);
     draft->params.as.graph = draft->child->definition.handle;
+    CUCOREI_TRY(cucorei_site_add_for_child(draft->holdings, draft->child, &draft->site));
     CUCOREI_TRY(cucorei_holdings_add(draft->holdings, cucorei_graph_context(draft->child)));
     return cucorei_holdings_add(draft->holdings, draft->child->definition.holdings);
 }
@@ -34681,13 +37041,13 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
     if (draft->child) cucorei_object_release(&draft->child->tracked.object);
     cucorei_object_drop(draft->holdings);
     cucorei_object_drop(draft->call);
-    cucorei_alloc_free(draft->argument_values);
+    if (draft->argument_values != draft->few_values) cucorei_alloc_free(draft->argument_values);
     return status;
 }
 
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options) {
-    /* The array of launch attributes is large, and is only read as far as it has been filled. */
+    /* The two arrays are large, and are only read as far as they have been filled. */
     memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
     memset(&draft->argument_values, 0, sizeof *draft - offsetof(cucorei_draft, argument_values));
     CUCOREI_EXPECT(graph, cucorei_graph_class);
@@ -34861,6 +37221,7 @@ static cucore_status cucorei_node_add(cucorei_edit *edit, const cucore_node_opti
     if (options->kind == CUCORE_NODE_FREE)
         CUCOREI_TRY(cucorei_node_find_allocation(edit, options->allocation, &freed));
     if (freed) draft->params.as.freed = cucorei_to_deviceptr(freed->block.pointer);
+    CUCOREI_TRY(cucorei_feeds_prepare(definition, draft->site));
     cucorei_node *node =
         cucorei_node_new(definition, edit->graph->definition.handle, options->kind);
     CUCOREI_GOT(node);
@@ -34876,22 +37237,29 @@ static cucore_status cucorei_node_add(cucorei_edit *edit, const cucore_node_opti
     if (freed) cucorei_atomic_store(&freed->freed_in_graph, 1);
     cucorei_node_complete(node, draft);
     cucorei_node_file(definition, *added, node);
+    cucorei_feeds_connect(definition, *added, node, draft->site, !draft->child);
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
-                                                  const cucore_node_options *options,
-                                                  cucore_node **node) {
+CUCOREI_SHARED cucore_status cucorei_graph_add_node(cucore_graph *graph,
+                                                    const cucore_node_options *options,
+                                                    cucore_node **node) {
     cucorei_CUgraphNode added = NULL;
     cucorei_draft draft;
     cucorei_edit edit;
-    CUCOREI_ENTER();
     cucore_status status = cucorei_draft_begin(&draft, graph, options);
     if (status == CUCORE_OK) status = cucorei_edit_begin(&edit, graph);
     if (status == CUCORE_OK)
         status = cucorei_edit_end(&edit, cucorei_node_add(&edit, options, &draft, &added));
     if (node) *node = added;
     return cucorei_draft_end(&draft, options, status);
+}
+
+CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
+                                                  const cucore_node_options *options,
+                                                  cucore_node **node) {
+    CUCOREI_ENTER();
+    return cucorei_graph_add_node(graph, options, node);
 }
 
 /* Gives a node the draft's parameters and attributes. The executable is changed too if one driver
@@ -34936,28 +37304,34 @@ static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
         return CUCOREI_INVALID("the node is of kind %d, and cannot become one of kind %d",
                                (int)node->kind, (int)kind);
     CUCOREI_TRY(cucorei_edit_prepare_retirement(edit));
+    CUCOREI_TRY(cucorei_feeds_prepare(&edit->root->definition, draft->site));
     CUCOREI_TRY(cucorei_holdings_add(graph_holdings, draft->holdings));
     cucore_status status = cucorei_node_apply_draft(edit, handle, node, draft);
     if (status != CUCORE_OK) {
         cucorei_object_drop(cucorei_holdings_take(graph_holdings, draft->holdings));
         return status;
     }
-    cucorei_edit_retire(edit, node);
-    node->holdings = draft->holdings;
+    cucorei_feeds_connect(&edit->root->definition, handle, node, draft->site, !draft->child);
+    cucorei_edit_retire(edit, node, draft->holdings);
     cucorei_graph_list_change(edit->root, node);
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
-                                                  const cucore_node_options *options) {
+CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                    const cucore_node_options *options) {
     cucorei_draft draft;
     cucorei_edit edit;
-    CUCOREI_ENTER();
     cucore_status status = cucorei_draft_begin(&draft, graph, options);
     if (status == CUCORE_OK) status = cucorei_edit_begin(&edit, graph);
     if (status == CUCORE_OK)
         status = cucorei_edit_end(&edit, cucorei_node_set(&edit, node, options->kind, &draft));
     return cucorei_draft_end(&draft, options, status);
+}
+
+CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                  const cucore_node_options *options) {
+    CUCOREI_ENTER();
+    return cucorei_graph_set_node(graph, node, options);
 }
 
 /* Records whether a node is enabled, and keeps the graph's count of disabled nodes in step. */
@@ -35008,7 +37382,8 @@ static cucore_status cucorei_node_remove(cucorei_edit *edit, cucore_node *handle
     /* An update in place would keep the executable's disabled node, which we no longer count. */
     if (node->disabled) cucorei_executable_destroy(root);
     cucorei_node_note_enabled(root, node, true);
-    cucorei_edit_retire(edit, node);
+    cucorei_feeds_connect(&root->definition, handle, node, NULL, false);
+    cucorei_edit_retire(edit, node, NULL);
     /* The record must leave the list of changed nodes before it is freed. */
     cucorei_graph_note_reshaped(root);
     cucorei_alloc_free(cucorei_table_remove(&root->definition.nodes, (uintptr_t)handle));
@@ -35055,6 +37430,10 @@ static cucore_status cucorei_node_ask_edges(cucore_node *of, bool upstream, cuco
                         : CUCOREI_CU(GraphNodeGetDependentNodes, (of, nodes, count));
     return upstream ? CUCOREI_CU(GraphNodeGetDependencies_v2, (of, nodes, edges, count))
                     : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, edges, count));
+}
+
+CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count) {
+    return cucorei_node_ask_edges(node, false, NULL, NULL, count);
 }
 
 /* Lists such nodes, of which there must be room for one at least. *edges gets an array with the
@@ -35234,8 +37613,8 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
     CUCOREI_RETURN_EDITING(copy, cucorei_graph_find_in_copy(&edit, original, node));
 }
 
-static cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
-                                                 uint64_t *condition) {
+CUCOREI_SHARED cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
+                                                         uint64_t *condition) {
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_NEED_CALL(GraphConditionalHandleCreate, "a condition");
     cucorei_graph_note_reshaped(edit->root);
@@ -35251,8 +37630,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsi
     CUCOREI_RETURN_EDITING(graph, cucorei_graph_add_condition(&edit, initial, condition));
 }
 
-static cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
-                                            unsigned index, cucore_graph **body) {
+CUCOREI_SHARED cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
+                                                    unsigned index, cucore_graph **body) {
     cucorei_node *node = NULL;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));
@@ -35273,40 +37652,223 @@ CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_n
     CUCOREI_RETURN_EDITING(graph, cucorei_graph_get_body(&edit, node, index, body));
 }
 
+/* ---- Scanning captured nodes ----
+ *
+ * Other libraries add nodes to a capture without telling us which buffers those use. So when a
+ * capture ends, its nodes are searched for anything that could be an address, as a conservative
+ * garbage collector would do. That is each aligned word of a kernel's parameters, and the operands
+ * of copies and fills. The graph then holds every buffer that has such an address in it. A number
+ * that only looks like one costs some memory, and nothing else.
+ *
+ * The scan is also where a captured node that uses inputs gets connected to them. */
+
+enum { CUCOREI_RECENT_ADDRESSES = 128 };
+
+typedef struct cucorei_scan {
+    const cucorei_edit *edit;
+    cucorei_holdings *holdings;
+    /* For each function of another library's, this has one more than its number of parameters.
+     * Finding that out takes a driver call that fails, which is slow. */
+    cucorei_table parameter_counts;
+    /* Most nodes share their addresses with their neighbours, which need no second search. */
+    uintptr_t recent[CUCOREI_RECENT_ADDRESSES];
+} cucorei_scan;
+
+static cucore_status cucorei_scan_address(cucorei_scan *scan, uintptr_t address) {
+    if (!cucorei_directory_may_have(address)) return CUCORE_OK;
+    uintptr_t *recent = &scan->recent[(cucorei_scramble(address) >> 40) % CUCOREI_RECENT_ADDRESSES];
+    if (*recent == address) return CUCORE_OK;
+    *recent = address;
+    return cucorei_holdings_add_buffers_at(scan->holdings, address);
+}
+
+static cucore_status cucorei_scan_bytes(cucorei_scan *scan, const void *bytes, size_t size) {
+    for (size_t offset = 0; offset + sizeof(uintptr_t) <= size; offset += sizeof(uintptr_t)) {
+        uintptr_t word = 0;
+        memcpy(&word, (const char *)bytes + offset, sizeof word);
+        CUCOREI_TRY(cucorei_scan_address(scan, word));
+    }
+    return CUCORE_OK;
+}
+
+/* Scans parameters that were passed as one block. `extra` is as cuLaunchKernel takes it. */
+static cucore_status cucorei_scan_packed(cucorei_scan *scan, void *const *extra) {
+    const void *block = NULL;
+    size_t size = 0;
+    for (; extra[0]; extra += 2) {
+        if (extra[0] == CUCOREI_CU_LAUNCH_PARAM_BUFFER_POINTER) block = extra[1];
+        if (extra[0] == CUCOREI_CU_LAUNCH_PARAM_BUFFER_SIZE) size = *(const size_t *)extra[1];
+    }
+    return block ? cucorei_scan_bytes(scan, block, size) : CUCORE_OK;
+}
+
+static cucore_status cucorei_scan_count_parameters(cucorei_scan *scan, cucorei_CUfunction function,
+                                                   size_t *count) {
+    cucorei_table *counts = &scan->parameter_counts;
+    size_t known = (uintptr_t)cucorei_table_find(counts, (uintptr_t)function);
+    *count = known ? known - 1 : 0;
+    if (known) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_function_count_parameters(function, NULL, count));
+    CUCOREI_GOT(cucorei_table_reserve(counts));
+    cucorei_table_insert(counts, (uintptr_t)function)->value = (void *)(uintptr_t)(*count + 1);
+    return CUCORE_OK;
+}
+
+/* Scans a kernel's parameters, but for the inputs of its site, which may be NULL. A driver before
+ * 12.4 does not describe parameters, and so they count as none unless they are packed. */
+static cucore_status cucorei_scan_kernel(cucorei_scan *scan, cucorei_CUgraphNode handle,
+                                         const cucorei_site *site) {
+    cucorei_CUDA_KERNEL_NODE_PARAMS params;
+    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, &params)));
+    if (!params.kernelParams)
+        return params.extra ? cucorei_scan_packed(scan, params.extra) : CUCORE_OK;
+    const cucore_kernel *ours = (const cucore_kernel *)cucorei_holdings_find_note(
+        scan->holdings, params.func, &cucorei_kernel_class);
+    const cucorei_kernel_binding *binding =
+        ours ? cucorei_kernel_find_binding(ours, params.func) : NULL;
+    size_t count = binding ? binding->parameter_count : 0;
+    if (!binding) CUCOREI_TRY(cucorei_scan_count_parameters(scan, params.func, &count));
+    for (size_t i = 0; i < count; i++) {
+        size_t offset = 0, size = binding ? binding->parameters[i].size : 0;
+        if (!binding) CUCOREI_TRY(CUCOREI_CU(FuncGetParamInfo, (params.func, i, &offset, &size)));
+        if (!site || !site->is_input[i])
+            CUCOREI_TRY(cucorei_scan_bytes(scan, params.kernelParams[i], size));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_scan_operand(cucorei_scan *scan,
+                                          const cucorei_memcpy3d_operand *operand) {
+    if (operand->type == CUCOREI_CU_MEMORYTYPE_ARRAY) return CUCORE_OK;
+    bool is_on_host = operand->type == CUCOREI_CU_MEMORYTYPE_HOST;
+    return cucorei_scan_address(scan,
+                                is_on_host ? (uintptr_t)operand->host : (uintptr_t)operand->device);
+}
+
+static CUCOREI_NOINLINE cucore_status cucorei_scan_copy(cucorei_scan *scan,
+                                                        cucorei_CUgraphNode handle) {
+    cucorei_CUDA_MEMCPY3D copy;
+    CUCOREI_TRY(CUCOREI_CU(GraphMemcpyNodeGetParams, (handle, &copy)));
+    CUCOREI_TRY(cucorei_scan_operand(scan, &copy.src));
+    return cucorei_scan_operand(scan, &copy.dst);
+}
+
+static cucore_status cucorei_scan_fill(cucorei_scan *scan, cucorei_CUgraphNode handle) {
+    cucorei_CUDA_MEMSET_NODE_PARAMS fill;
+    CUCOREI_TRY(CUCOREI_CU(GraphMemsetNodeGetParams, (handle, &fill)));
+    return cucorei_scan_address(scan, (uintptr_t)fill.dst);
+}
+
+/* Scans a captured kernel node that uses inputs, and connects it to those. */
+static cucore_status cucorei_scan_site(cucorei_scan *scan, cucorei_CUgraphNode handle,
+                                       cucorei_site *site) {
+    cucorei_graph_definition *definition = &scan->edit->root->definition;
+    cucorei_node *node = NULL;
+    CUCOREI_TRY(cucorei_node_meet(scan->edit, handle, &node));
+    CUCOREI_TRY(cucorei_feeds_prepare(definition, site));
+    cucorei_feeds_connect(definition, handle, node, site, false);
+    return cucorei_scan_kernel(scan, handle, site);
+}
+
+static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph graph, size_t *count);
+
+static cucore_status cucorei_scan_node(cucorei_scan *scan, cucorei_CUgraphNode handle) {
+    const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
+        &scan->edit->root->definition.nodes, (uintptr_t)handle);
+    cucorei_CUgraph child = NULL;
+    cucore_node_kind kind;
+    size_t count = 0;
+    /* A node that the program has added or changed holds what its options named, and no more. */
+    if (node && (node->is_old || node->holdings || node->site)) return CUCORE_OK;
+    cucorei_site *site =
+        (cucorei_site *)cucorei_holdings_find_note(scan->holdings, handle, &cucorei_site_class);
+    if (site) return cucorei_scan_site(scan, handle, site);
+    CUCOREI_TRY(cucorei_node_ask_kind(handle, &kind));
+    if (kind == CUCORE_NODE_KERNEL) return cucorei_scan_kernel(scan, handle, NULL);
+    if (kind == CUCORE_NODE_COPY) return cucorei_scan_copy(scan, handle);
+    if (kind == CUCORE_NODE_FILL) return cucorei_scan_fill(scan, handle);
+    if (kind != CUCORE_NODE_CHILD) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(GraphChildGraphNodeGetGraph, (handle, &child)));
+    return cucorei_scan_graph(scan, child, &count);
+}
+
+static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph graph, size_t *count) {
+    cucorei_CUgraphNode *handles;
+    cucore_status status = cucorei_node_ask_all(graph, &handles, count);
+    for (size_t i = 0; i < *count && status == CUCORE_OK; i++)
+        status = cucorei_scan_node(scan, handles[i]);
+    cucorei_alloc_free(handles);
+    return status;
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
+cucorei_scan_captured_nodes(const cucorei_edit *edit, cucorei_holdings *holdings, size_t *count) {
+    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {0}};
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    cucore_status status = cucorei_scan_graph(&scan, edit->graph->definition.handle, count);
+    cucorei_alloc_free(scan.parameter_counts.entries);
+    if (status == CUCORE_OK && cucorei_atomic_load(&holdings->is_spoilt))
+        status = CUCOREI_INVALID("a captured launch with an input failed half way");
+    if (status != CUCORE_OK) cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);
+    return status;
+}
+
 /* ---- Captures that this library begins ----
  *
  * While a capture is open, its stream holds it. Beginning or ending one is a change of the stream
  * (see device/claim.c) inside an edit of the graph, in the lock order: the graph's lock comes
  * first. */
 
-typedef struct cucorei_capture {
-    cucorei_object object; /* The parent is its stream. */
-    /* These two are held. A new graph is made beforehand, so that ending cannot run out of memory.
-     */
-    cucore_graph *graph;
-    cucorei_holdings *holdings;   /* They are the graph's, or a member of the graph's. */
-    const cucorei_thread *thread; /* On the per-thread stream, the only thread that can end it. */
-    bool adds;                    /* It adds to a graph that was there before. */
-    bool open;
-} cucorei_capture;
+/* Writes the start of the message for a capture that is broken. Until that has ended, its graph can
+ * still say how far it got. */
+static CUCOREI_COLD void cucorei_capture_describe_break(const cucorei_capture *capture, char *text,
+                                                        size_t capacity) {
+    cucorei_CUgraph graph = capture->graph->definition.handle;
+    size_t count = 0;
+    if (cucorei_graph_root(capture->graph)->health != CUCOREI_GRAPH_INTACT) return;
+    if (cucorei_cu.GraphGetNodes(graph, NULL, &count)) return;
+    cucorei_CUgraphNode *handles =
+        (cucorei_CUgraphNode *)cucorei_alloc_quietly((count + 1) * sizeof(void *), sizeof(void *));
+    if (handles && (!count || !cucorei_cu.GraphGetNodes(graph, handles, &count))) {
+        cucorei_message_append(text, capacity, "that happened ");
+        cucorei_nodes_describe_place(handles, count, text, capacity);
+        cucorei_message_append(text, capacity, "; ");
+    }
+    cucorei_alloc_free((void *)handles);
+}
+
+/* Has the driver end its capture, and sets the error if that was broken. */
+static CUCOREI_NOINLINE cucore_status cucorei_capture_stop_recording(const cucorei_capture *capture,
+                                                                     cucorei_CUstream stream,
+                                                                     bool is_broken) {
+    char text[640] = "the capture was broken, and the stream is usable again: ending it (";
+    cucorei_CUgraph handle = NULL;
+    if (is_broken) cucorei_capture_describe_break(capture, text, sizeof text);
+    cucorei_CUresult result = cucorei_cu.StreamEndCapture(stream, &handle);
+    if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    cucorei_message_append(text, sizeof text, "%s)",
+                           result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_UNJOINED
+                               ? "this stream must first wait for each one that has joined"
+                               : CUCOREI_WHAT_BREAKS_CAPTURES);
+    return cucorei_result_check(result, text);
+}
 
 /* Ends the driver's capture. After a failure, the driver's graph is no longer ours. */
 static cucore_status cucorei_capture_close(cucore_stream *stream, cucorei_capture *capture) {
     cucorei_capture_info info;
-    cucorei_CUgraph handle = NULL;
     CUCOREI_ASSERT_STREAM_SCOPE(stream);
-    if (cucorei_stream_get_capture_info(stream, &info) == CUCORE_OK &&
-        (!info.status || (info.status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE &&
-                          info.id != capture->holdings->capture_id))) {
+    bool is_known = cucorei_stream_get_capture_info(stream, &info) == CUCORE_OK;
+    bool is_active = info.status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (is_known && (!info.status || (is_active && info.id != capture->holdings->capture_id))) {
         /* The graph is someone else's now, and we cannot know how long it lives. */
         cucorei_object_hold(capture->holdings);
         return CUCOREI_INVALID(
             "the capture was ended through the driver, so what it named is never freed");
     }
-    cucorei_CUresult result = cucorei_cu.StreamEndCapture(cucorei_stream_handle(stream), &handle);
+    cucore_status status = cucorei_capture_stop_recording(capture, cucorei_stream_handle(stream),
+                                                          is_known && !is_active);
     cucorei_holdings_unlist(capture->holdings);
-    return cucorei_result_check(
-        result, "the capture was broken, and the stream is usable again: ending it");
+    return status;
 }
 
 /* Counts a capture as open, or as no longer open, everywhere that has to know. */
@@ -35321,27 +37883,49 @@ static void cucorei_capture_set_open(cucorei_capture *capture, bool open) {
     cucorei_graph_note_reshaped(root);
 }
 
+/* Scans what a capture has added, and warns of a node that will keep a body from being launched. */
+static cucore_status cucorei_capture_review(const cucorei_edit *edit, cucorei_capture *capture) {
+    char objection[CUCOREI_OBJECTION_SIZE];
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_scan_captured_nodes(edit, capture->holdings, &count));
+    capture->was_empty = !count;
+    if (!edit->graph->is_body) return CUCORE_OK;
+    /* A failure here costs only the warning. */
+    if (cucorei_body_find_objection(edit->graph->definition.handle, objection) == CUCORE_OK &&
+        objection[0])
+        cucorei_log_complain(CUCORE_LOG_WARNING, "%s", objection);
+    return CUCORE_OK;
+}
+
 /* Ends a capture, whatever fails. A broken capture's graph is gone, and if that is a body, the
  * driver crashes on any use of the rest. */
 static cucore_status cucorei_capture_end(cucorei_capture *capture) {
     cucore_stream *stream = (cucore_stream *)capture->object.parent;
     cucore_graph *root = cucorei_graph_root(capture->graph);
+    cucorei_edit edit = {capture->graph, root, NULL, cucorei_scope_none(), NULL};
+    cucore_status status = CUCORE_OK;
+    cucorei_CUgraph none = NULL;
     cucorei_change change;
-    cucorei_scope scope;
-    (void)cucorei_scope_enter_anyway(stream->state->handle, &scope);
-    cucorei_family *head = cucorei_family_lock(root->family, true);
+    (void)cucorei_scope_enter_anyway(stream->state->handle, &edit.scope);
+    edit.head = cucorei_family_lock(root->family, true);
     cucorei_change_init(&change, stream);
     cucorei_change_close(&change);
-    cucore_status status = cucorei_change_end(&change, cucorei_capture_close(stream, capture));
+    if (capture->is_derailed) /* Its stand-in is broken, and so gives no graph. */
+        cucorei_cu.StreamEndCapture(cucorei_stream_handle(stream), &none);
+    else
+        status = cucorei_capture_close(stream, capture);
+    cucorei_change_end(&change, status);
     cucorei_capture_set_open(capture, false);
-    if (status != CUCORE_OK)
-        cucorei_graph_break(root, CUCOREI_GRAPH_LOST);
-    else if (!capture->adds)
+    if (status != CUCORE_OK) cucorei_graph_break(root, CUCOREI_GRAPH_LOST);
+    if (!capture->adds && root->health != CUCOREI_GRAPH_LOST)
         cucorei_ownership_replace(&root->tracked.object, cucore_owned());
     /* The capture of one of its bodies may have broken meanwhile. */
     if (status == CUCORE_OK) status = cucorei_graph_check_intact(root);
-    cucorei_lock_release(&head->lock);
-    return cucorei_scope_leave(&scope, status);
+    if (status == CUCORE_OK) status = cucorei_capture_review(&edit, capture);
+    cucorei_edit_end(&edit, status);
+    cucorei_participants_drop(cucorei_holdings_take_participants(capture->holdings));
+    cucorei_watch_end(&capture->watch);
+    return status;
 }
 
 static bool cucorei_capture_is_out_of_reach(const cucorei_capture *capture) {
@@ -35360,14 +37944,31 @@ static cucorei_verdict cucorei_capture_destroy(cucorei_object *object) {
 static const cucorei_class cucorei_capture_class = {"capture", cucorei_capture_destroy, NULL,
                                                     CUCOREI_INTERNAL, NULL};
 
-static cucore_status cucorei_capture_start_recording(cucorei_CUstream stream,
-                                                     const cucorei_capture *capture,
-                                                     const cucore_capture_options *options) {
+/* Has the driver begin a capture into a graph, or into a new one if `into` is NULL, and lists the
+ * holdings under its id. *graph gets the graph's handle. */
+static cucore_status cucorei_capture_start_recording(const cucorei_capture *capture,
+                                                     const cucore_graph *into,
+                                                     cucore_node *const *after, size_t after_count,
+                                                     cucorei_CUgraph *graph) {
     const int mode = CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED;
-    if (!capture->adds) return CUCOREI_CU(StreamBeginCapture, (stream, mode));
-    return CUCOREI_CU(StreamBeginCaptureToGraph,
-                      (stream, capture->graph->definition.handle, options->after, NULL,
-                       options->after_count, mode));
+    const cucore_stream *stream = (const cucore_stream *)capture->object.parent;
+    cucorei_CUstream handle = cucorei_stream_handle(stream);
+    cucorei_CUgraph unwanted = NULL;
+    cucorei_capture_info info;
+    if (into)
+        CUCOREI_TRY(CUCOREI_CU(StreamBeginCaptureToGraph,
+                               (handle, into->definition.handle, after, NULL, after_count, mode)));
+    else
+        CUCOREI_TRY(CUCOREI_CU(StreamBeginCapture, (handle, mode)));
+    cucore_status status = cucorei_stream_get_capture_info(stream, &info);
+    if (status != CUCORE_OK) {
+        if (!cucorei_cu.StreamEndCapture(handle, &unwanted) && !into)
+            cucorei_cu.GraphDestroy(unwanted);
+        return status;
+    }
+    cucorei_holdings_list(capture->holdings, info.id);
+    *graph = info.graph;
+    return CUCORE_OK;
 }
 
 /* Begins the driver's capture on a stream that the change has closed. */
@@ -35375,24 +37976,17 @@ static cucore_status cucorei_capture_open(const cucorei_change *change, cucorei_
                                           const cucore_capture_options *options) {
     cucore_stream *stream = (cucore_stream *)capture->object.parent;
     cucorei_atomic *attachment = &stream->attachments[CUCOREI_STREAM_CAPTURE];
-    cucorei_CUstream handle = cucorei_stream_handle(stream);
-    cucorei_CUgraph unwanted = NULL;
-    cucorei_capture_info info;
+    cucorei_CUgraph graph = NULL;
     /* Another thread may have detached the stream while this one waited for its turn. */
     CUCOREI_TRY(cucorei_stream_check(stream));
     CUCOREI_TRY(cucorei_stream_need_eager(stream, "beginning another capture"));
     if (cucorei_atomic_load(attachment))
         return CUCOREI_INVALID("a capture begun through this stream has not been ended through it");
     CUCOREI_TRY(cucorei_fence_before_capture(change, stream));
-    CUCOREI_TRY(cucorei_capture_start_recording(handle, capture, options));
-    cucore_status status = cucorei_stream_get_capture_info(stream, &info);
-    if (status != CUCORE_OK) {
-        if (!cucorei_cu.StreamEndCapture(handle, &unwanted) && !capture->adds)
-            cucorei_cu.GraphDestroy(unwanted);
-        return status;
-    }
-    cucorei_holdings_list(capture->holdings, info.id);
-    cucorei_graph_set_handle(capture->graph, info.graph);
+    CUCOREI_TRY(cucorei_capture_start_recording(capture, options->graph, options->after,
+                                                options->after_count, &graph));
+    cucorei_graph_set_handle(capture->graph, graph);
+    cucorei_watch_begin(&capture->watch);
     capture->thread = stream->per_thread ? &cucorei_me : NULL;
     cucorei_capture_set_open(capture, true);
     cucorei_object_hold(capture);
@@ -35407,6 +38001,8 @@ static cucore_status cucorei_capture_open_editing(const cucorei_edit *edit, cuco
     cucorei_holdings *all = edit->root->definition.holdings;
     if (capture->adds) {
         CUCOREI_TRY(cucorei_node_check_all(edit, options->after, options->after_count));
+        /* The nodes of another open capture have yet to be scanned, and so are not old. */
+        if (!edit->root->captures) CUCOREI_TRY(cucorei_node_mark_all_old(edit));
         CUCOREI_TRY(cucorei_holdings_add(all, capture->holdings));
     }
     cucorei_change_close(change);
@@ -35473,6 +38069,49 @@ CUDA_CORE_API cucore_status cucore_stream_begin_capture(cucore_stream *stream,
     return status;
 }
 
+/* Ends the driver's capture and begins another, on a stream that a change has closed. If that fails
+ * the stream would be eager, and would run the work that the program means for the graph. So it
+ * gets a stand-in: a capture that is broken at once, by a query, and refuses all work. */
+static cucore_status cucorei_capture_switch(cucorei_capture *capture, const cucore_graph *into,
+                                            cucore_node *after) {
+    cucore_stream *stream = (cucore_stream *)capture->object.parent;
+    cucorei_graph_health health = CUCOREI_GRAPH_LOST;
+    cucorei_CUgraph graph = NULL;
+    cucore_status status = cucorei_capture_close(stream, capture);
+    if (status == CUCORE_OK) {
+        health = CUCOREI_GRAPH_BROKEN;
+        status = cucorei_capture_start_recording(capture, into, after ? &after : NULL,
+                                                 after ? 1 : 0, &graph);
+    }
+    if (status == CUCORE_OK) return status;
+    cucorei_graph_break(cucorei_graph_root(capture->graph), health);
+    capture->is_derailed = true;
+    if (!cucorei_cu.StreamBeginCapture(cucorei_stream_handle(stream),
+                                       CUCOREI_CU_STREAM_CAPTURE_MODE_RELAXED))
+        cucorei_cu.StreamQuery(cucorei_stream_handle(stream));
+    return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_capture_redirect(cucorei_capture *capture, cucore_graph *into,
+                                                      cucore_node *after) {
+    cucore_stream *stream = (cucore_stream *)capture->object.parent;
+    cucore_graph *root = cucorei_graph_root(capture->graph);
+    cucorei_edit edit = {root, root, NULL, cucorei_scope_none(), NULL};
+    cucorei_change change;
+    cucore_status status = cucorei_change_announce_capture(&change, stream);
+    if (status == CUCORE_OK) status = cucorei_scope_enter(stream->state->handle, &edit.scope);
+    edit.head = cucorei_family_lock(root->family, true);
+    if (status == CUCORE_OK) status = cucorei_graph_check_intact(root);
+    if (status == CUCORE_OK) {
+        cucorei_change_close(&change);
+        status = cucorei_capture_switch(capture, into, after);
+    }
+    cucorei_change_end(&change, status);
+    if (status != CUCORE_OK && root->health == CUCOREI_GRAPH_INTACT)
+        cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
+    return cucorei_edit_end(&edit, status);
+}
+
 /* Takes the stream's open capture over from it. For an update of the graph `updated`, which may be
  * NULL, it leaves a capture alone that cannot serve as that update. */
 static cucore_status cucorei_capture_take(cucore_stream *stream, const cucore_graph *updated,
@@ -35483,6 +38122,8 @@ static cucore_status cucorei_capture_take(cucore_stream *stream, const cucore_gr
     if (!capture)
         return CUCOREI_INVALID(
             "no capture was begun with cucore_stream_begin_capture on this stream");
+    if (capture->depth)
+        return CUCOREI_INVALID("a capture cannot be ended inside one of its loops or branches");
     if (updated && (capture->adds || capture->graph == updated))
         return CUCOREI_INVALID("an update needs a capture of a new graph; this one is still open");
     if (cucorei_capture_is_out_of_reach(capture))
@@ -35503,6 +38144,10 @@ static cucore_status cucorei_capture_finish(cucore_stream *stream, const cucore_
     cucorei_lock_release(&stream->lock);
     CUCOREI_TRY(status);
     status = cucorei_capture_end(capture);
+    if (status == CUCORE_OK && capture->was_empty)
+        cucorei_log_complain(CUCORE_LOG_WARNING,
+                             "the capture is empty; a library may have run its work on another "
+                             "stream, as cuBLAS does until cublasSetStream has given it this one");
     if (status == CUCORE_OK) {
         *graph = capture->graph;
         capture->graph = NULL;
@@ -35550,6 +38195,376 @@ CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, b
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_stream_get_mode(stream, &mode)));
     *capturing = mode == CUCOREI_CAPTURING;
     return CUCORE_OK;
+}
+
+/* ---- Loops and branches on a stream ----
+ *
+ * Eagerly, the host reads the flag. In a capture, a small kernel copies the flag to the condition
+ * of a conditional node. It runs before the node and, in a loop, again at the end of the body.
+ *
+ * The body must be captured on the same stream, since libraries are bound to that. So the driver's
+ * capture is ended, another one fills the body, and a third goes on after the node. To the program,
+ * and to the holdings, all three are one capture. Ending the first also sends away the streams that
+ * had joined it, and voids its events, so those are brought back afterwards. */
+
+static const char cucorei_flag_ptx[] =
+    ".version 8.0\n"
+    ".target sm_52\n"
+    ".address_size 64\n"
+    ".extern .func cudaGraphSetConditional(.param .b64 condition, .param .b32 value);\n"
+    ".visible .entry cucorei_set_condition(.param .u64 condition, .param .u64 flag,\n"
+    "                                      .param .u32 mask) {\n"
+    "  .reg .b64 %condition, %flag;\n"
+    "  .reg .b32 %value, %mask;\n"
+    "  .param .b64 first;\n"
+    "  .param .b32 second;\n"
+    "  ld.param.u64 %condition, [condition];\n"
+    "  ld.param.u64 %flag, [flag];\n"
+    "  ld.param.u32 %mask, [mask];\n"
+    "  ld.volatile.u32 %value, [%flag];\n"
+    "  and.b32 %value, %value, %mask;\n"
+    "  min.u32 %value, %value, 1;\n"
+    "  st.param.b64 [first], %condition;\n"
+    "  st.param.b32 [second], %value;\n"
+    "  call.uni cudaGraphSetConditional, (first, second);\n"
+    "  ret;\n"
+    "}\n";
+
+/* Lends a context's kernel for that, which is loaded on first use. */
+static cucore_status cucorei_flag_kernel_get(cucorei_context_state *state, cucore_kernel **kernel) {
+    cucorei_atomic *attachment = &state->attachments[CUCOREI_STATE_FLAG_KERNEL];
+    cucore_code *code = NULL;
+    *kernel = (cucore_kernel *)cucorei_atomic_load_pointer(attachment);
+    if (*kernel) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_code_new(CUCORE_CODE_PTX, sizeof cucorei_flag_ptx, NULL, &code));
+    cucorei_object_hide(code);
+    memcpy(code->bytes, cucorei_flag_ptx, sizeof cucorei_flag_ptx);
+    cucore_status status = cucorei_kernel_from_code(code, "cucorei_set_condition", kernel);
+    cucorei_object_drop(code);
+    CUCOREI_TRY(status);
+    cucorei_object_hide(*kernel);
+    *kernel = (cucore_kernel *)cucorei_object_publish(attachment, *kernel);
+    return CUCORE_OK;
+}
+
+/* One call of cucore_stream_while or cucore_stream_if. */
+typedef struct cucorei_flow {
+    cucore_stream *stream;
+    cucore_span flag;
+    bool is_loop;
+    cucore_body_function bodies[2]; /* The second is the else, and may be NULL. */
+    void *user;
+    /* The rest is only for a capture. */
+    cucorei_capture *capture; /* It is held. */
+    cucore_graph *graph;      /* The graph or body that gets the conditional node. */
+    cucore_kernel *flag_kernel;
+    uint64_t condition;
+    cucore_node *first_reading; /* The node that reads the flag before the conditional one. */
+    cucore_node *node;
+} cucorei_flow;
+
+/* Calls a body. It is the program's own work, so unlike a callback it may run the deferred queue.
+ */
+static cucore_status cucorei_flow_call(const cucorei_flow *flow, unsigned index) {
+    const char *function = cucorei_me.function;
+    unsigned failures = cucorei_me.failures;
+    CUCOREI_ASSERT_NO_LOCKS();
+    cucore_status status = flow->bodies[index](flow->stream, flow->user);
+    cucorei_me.function = function;
+    bool is_explained = cucorei_me.failures != failures && cucore_last_error()->status == status;
+    if (status == CUCORE_OK || is_explained) return status;
+    return CUCOREI_FAIL(status, "the body returned %s", cucore_status_name(status));
+}
+
+static cucore_status cucorei_flow_read_flag(const cucorei_flow *flow, uint32_t *value) {
+    cucore_span on_host = cucore_span_raw(value, sizeof *value);
+    cucorei_operand target, source;
+    CUCOREI_TRY(
+        cucorei_operand_init_at(&on_host, cucorei_location(CUCORE_MEMORY_HOST, 0), &target));
+    CUCOREI_TRY(cucorei_operand_init(&flow->flag, &source));
+    CUCOREI_TRY(cucorei_copy_operands(flow->stream, &target, &source));
+    return cucorei_stream_sync(flow->stream);
+}
+
+static cucore_status cucorei_flow_run(const cucorei_flow *flow) {
+    for (;;) {
+        uint32_t value = 0;
+        CUCOREI_TRY(cucorei_flow_read_flag(flow, &value));
+        if (!value) return flow->bodies[1] ? cucorei_flow_call(flow, 1) : CUCORE_OK;
+        CUCOREI_TRY(cucorei_flow_call(flow, 0));
+        if (!flow->is_loop) return CUCORE_OK;
+    }
+}
+
+/* Says whether a node keeps the capture from being ended: it was captured, nothing comes after it,
+ * and the stream's next work would not either. */
+static cucore_status cucorei_node_is_loose_end(const cucorei_edit *edit,
+                                               const cucorei_capture_info *info,
+                                               cucorei_CUgraphNode handle, bool *is_loose) {
+    const cucorei_node *node =
+        (const cucorei_node *)cucorei_table_find(&edit->root->definition.nodes, (uintptr_t)handle);
+    size_t dependents = 0;
+    if (node && (node->is_old || node->holdings)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_node_count_dependents(handle, &dependents));
+    *is_loose = !dependents;
+    for (size_t i = 0; *is_loose && i < info->last_count; i++) *is_loose = info->last[i] != handle;
+    return CUCORE_OK;
+}
+
+/* Refuses a capture that cannot be paused. Trying would destroy its graph. */
+static cucore_status cucorei_flow_check_pause(const cucorei_edit *edit, const cucorei_flow *flow) {
+    cucorei_CUgraphNode *handles = NULL;
+    cucorei_capture_info info;
+    size_t count = 0;
+    bool is_loose = false;
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(flow->stream), &info.status,
+                                          &info.id, &info.graph, &info.last, &info.last_count)));
+    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE ||
+        info.graph != edit->graph->definition.handle)
+        return CUCOREI_INVALID("the stream's capture has been broken or ended through the driver");
+    cucore_status status = cucorei_node_ask_all(info.graph, &handles, &count);
+    for (size_t i = 0; i < count && status == CUCORE_OK && !is_loose; i++)
+        status = cucorei_node_is_loose_end(edit, &info, handles[i], &is_loose);
+    cucorei_alloc_free(handles);
+    if (status != CUCORE_OK || !is_loose) return status;
+    return CUCOREI_UNSUPPORTED("the stream must first wait for every other one that has joined its "
+                               "capture; the capture is still valid");
+}
+
+static cucore_status cucorei_flow_add_condition(const cucorei_edit *edit, cucorei_flow *flow) {
+    CUCOREI_TRY(cucorei_flow_check_pause(edit, flow));
+    return cucorei_graph_add_condition(edit, 0, &flow->condition);
+}
+
+/* Gives the options of a node that sets the condition to the flag's bits under a mask. `args` is
+ * room for its arguments. */
+static cucore_node_options cucorei_flow_reading(const cucorei_flow *flow, uint32_t mask,
+                                                cucore_arg args[3]) {
+    cucore_node_options options;
+    memset(&options, 0, sizeof options);
+    args[0] = cucore_arg_ullong(flow->condition);
+    args[1] = cucore_arg_span(flow->flag);
+    args[2] = cucore_arg_uint(mask);
+    options.kind = CUCORE_NODE_KERNEL;
+    options.stream = flow->stream;
+    options.kernel = flow->flag_kernel;
+    options.config.grid[0] = 1;
+    options.config.block[0] = 1;
+    options.args = cucore_args_of(3, args);
+    return options;
+}
+
+static CUCOREI_NOINLINE cucore_status cucorei_flow_add_reading(const cucorei_flow *flow,
+                                                               cucore_graph *graph,
+                                                               cucore_node **node) {
+    cucore_arg args[3];
+    cucore_node_options options = cucorei_flow_reading(flow, UINT32_MAX, args);
+    return cucorei_graph_add_node(graph, &options, node);
+}
+
+static CUCOREI_NOINLINE cucore_status cucorei_flow_add_nodes(cucorei_flow *flow) {
+    cucore_node_options options;
+    memset(&options, 0, sizeof options);
+    options.kind = flow->is_loop ? CUCORE_NODE_WHILE : CUCORE_NODE_IF;
+    options.stream = flow->stream;
+    options.condition = flow->condition;
+    options.bodies = flow->bodies[1] ? 2 : 1;
+    CUCOREI_TRY(cucorei_flow_add_reading(flow, flow->graph, &flow->first_reading));
+    return cucorei_graph_add_node(flow->graph, &options, &flow->node);
+}
+
+/* Makes a graph the one that the capture's stream is said to add to, at this depth. */
+static void cucorei_flow_point_capture(const cucorei_flow *flow, cucore_graph *graph,
+                                       unsigned depth) {
+    cucorei_lock_acquire(&flow->stream->lock, CUCOREI_RANK_STREAM);
+    flow->capture->graph = graph;
+    flow->capture->depth = depth;
+    cucorei_lock_release(&flow->stream->lock);
+}
+
+static cucore_status cucorei_flow_review_body(const cucorei_edit *edit, const cucorei_flow *flow) {
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_scan_captured_nodes(edit, flow->capture->holdings, &count));
+    return cucorei_body_check(edit->graph->definition.handle);
+}
+
+/* Goes on after the conditional node, once a body has been captured. */
+static cucore_status cucorei_flow_leave_body(const cucorei_flow *flow, cucore_graph *body) {
+    cucore_status status = cucorei_capture_redirect(flow->capture, flow->graph, flow->node);
+    cucorei_flow_point_capture(flow, flow->graph, flow->capture->depth - 1);
+    CUCOREI_TRY(status);
+    CUCOREI_RETURN_EDITING(body, cucorei_flow_review_body(&edit, flow));
+}
+
+/* Whether the stream's capture is intact. If it is not, ending it gives the best message. */
+static bool cucorei_flow_is_capturing(const cucorei_flow *flow) {
+    cucorei_CUstreamCaptureStatus status = CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (!flow->stream->per_thread)
+        cucorei_cu.StreamIsCapturing(cucorei_stream_handle(flow->stream), &status);
+    return status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+/* A failure of the body is the one to report, so those of leaving it then go to the log. */
+static cucore_status cucorei_flow_fill_body(const cucorei_flow *flow, cucore_graph *body,
+                                            unsigned index) {
+    cucorei_diversion diversion;
+    cucore_node *last_reading = NULL;
+    CUCOREI_TRY(cucorei_capture_redirect(flow->capture, body, NULL));
+    cucorei_flow_point_capture(flow, body, flow->capture->depth + 1);
+    cucore_status status = cucorei_flow_call(flow, index);
+    if (status == CUCORE_OK && flow->is_loop && cucorei_flow_is_capturing(flow))
+        status = cucorei_flow_add_reading(flow, body, &last_reading);
+    if (status == CUCORE_OK) return cucorei_flow_leave_body(flow, body);
+    cucorei_diversion_begin(&diversion, cucorei_me.function);
+    (void)cucorei_flow_leave_body(flow, body);
+    cucorei_diversion_end(&diversion);
+    return status;
+}
+
+static cucore_status cucorei_flow_capture_body(const cucorei_flow *flow, unsigned index) {
+    cucore_graph *body = NULL;
+    cucorei_edit edit;
+    CUCOREI_TRY(cucorei_edit_lock(&edit, flow->graph));
+    CUCOREI_TRY(cucorei_edit_end(&edit, cucorei_graph_get_body(&edit, flow->node, index, &body)));
+    cucorei_object_keep_private(body);
+    cucore_status status = cucorei_flow_fill_body(flow, body, index);
+    cucorei_object_drop(body);
+    return status;
+}
+
+/* Has a stream or an event that took part in the capture before the pause do so again, from here.
+ */
+static cucore_status cucorei_flow_bring_back(const cucorei_flow *flow, void *participant) {
+    cucore_stream *stream = (cucore_stream *)participant;
+    cucore_event *event = (cucore_event *)participant;
+    if (!participant || !cucorei_object_references((cucorei_object *)participant)) return CUCORE_OK;
+    if (cucorei_object_is(participant, &cucorei_stream_class))
+        return stream->per_thread ? CUCORE_OK : cucorei_stream_wait_stream(stream, flow->stream);
+    bool is_voided = cucorei_atomic_load(&event->recorded) == CUCOREI_RECORDED_IN_CAPTURE &&
+                     cucorei_event_state(event) == flow->stream->state;
+    return is_voided ? cucorei_event_record(flow->stream, event) : CUCORE_OK;
+}
+
+static cucore_status cucorei_flow_bring_all_back(const cucorei_flow *flow,
+                                                 const cucorei_table *participants) {
+    for (size_t i = 0; i < participants->capacity; i++)
+        CUCOREI_TRY(cucorei_flow_bring_back(flow, participants->entries[i].value));
+    return CUCORE_OK;
+}
+
+/* The driver cannot take a condition or its node away again. So after a failure the condition is
+ * made to stay 0, which skips a body that is not whole. Where that would not do, the graph breaks.
+ */
+static CUCOREI_COLD void cucorei_flow_undo(const cucorei_flow *flow, bool can_skip) {
+    cucore_graph *root = cucorei_graph_root(flow->graph);
+    cucorei_diversion diversion;
+    cucore_arg args[3];
+    cucore_node_options options = cucorei_flow_reading(flow, 0, args);
+    cucorei_diversion_begin(&diversion, cucorei_me.function);
+    bool skips = can_skip && !flow->capture->is_derailed &&
+                 cucorei_graph_set_node(flow->graph, flow->first_reading, &options) == CUCORE_OK;
+    cucorei_diversion_end(&diversion);
+    if (skips) return;
+    cucorei_family *head = cucorei_family_lock(root->family, true);
+    if (root->health == CUCOREI_GRAPH_INTACT) cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
+    cucorei_lock_release(&head->lock);
+}
+
+/* Adds the nodes and captures the bodies, for a condition that has been made. */
+static cucore_status cucorei_flow_build(cucorei_flow *flow) {
+    cucorei_table participants = cucorei_holdings_take_participants(flow->capture->holdings);
+    cucorei_diversion diversion;
+    cucore_status status = cucorei_flow_add_nodes(flow);
+    if (status == CUCORE_OK) status = cucorei_flow_capture_body(flow, 0);
+    /* A condition of 0 would run the else, so that must still be empty. */
+    bool can_skip = flow->node && (status != CUCORE_OK || !flow->bodies[1]);
+    if (status == CUCORE_OK && flow->bodies[1]) status = cucorei_flow_capture_body(flow, 1);
+    if (status == CUCORE_OK) {
+        status = cucorei_flow_bring_all_back(flow, &participants);
+        can_skip = false;
+    } else if (can_skip) {
+        cucorei_diversion_begin(&diversion, cucorei_me.function);
+        can_skip = cucorei_flow_bring_all_back(flow, &participants) == CUCORE_OK;
+        cucorei_diversion_end(&diversion);
+    }
+    if (status != CUCORE_OK) cucorei_flow_undo(flow, can_skip);
+    cucorei_participants_drop(participants);
+    return status;
+}
+
+static cucore_status cucorei_flow_capture(cucorei_flow *flow) {
+    cucorei_edit edit;
+    if (!flow->capture)
+        return CUCOREI_UNSUPPORTED(
+            "in a capture, this is only for the stream on which "
+            "cucore_stream_begin_capture began it; the capture is still valid");
+    if (flow->bodies[1]) CUCOREI_NEED_VERSION(12080, "an else in a capture");
+    CUCOREI_NEED_VERSION(12030, "a loop or a branch in a capture");
+    CUCOREI_TRY(cucorei_flag_kernel_get(flow->stream->state, &flow->flag_kernel));
+    CUCOREI_TRY(cucorei_edit_lock(&edit, flow->graph));
+    CUCOREI_TRY(cucorei_edit_end(&edit, cucorei_flow_add_condition(&edit, flow)));
+    return cucorei_flow_build(flow);
+}
+
+static cucore_status cucorei_flow_check_flag(const cucore_span *flag) {
+    cucorei_operand operand;
+    CUCOREI_TRY(cucorei_span_check(flag, "flag"));
+    if (flag->size != sizeof(uint32_t))
+        return CUCOREI_INVALID("flag has %zu bytes, not 4; take a slice", flag->size);
+    if ((uintptr_t)flag->data % sizeof(uint32_t))
+        return CUCOREI_INVALID("flag is not aligned to 4");
+    CUCOREI_TRY(cucorei_operand_init(flag, &operand));
+    return operand.ordinary ? CUCOREI_INVALID("flag is ordinary host memory, not device memory")
+                            : CUCORE_OK;
+}
+
+/* Holds the capture that was begun on the flow's stream, if there is one. */
+static void cucorei_flow_find_capture(cucorei_flow *flow) {
+    cucore_stream *stream = flow->stream;
+    cucorei_lock_acquire(&stream->lock, CUCOREI_RANK_STREAM);
+    flow->capture = (cucorei_capture *)cucorei_atomic_load_pointer(
+        &stream->attachments[CUCOREI_STREAM_CAPTURE]);
+    cucorei_object_hold(flow->capture);
+    if (flow->capture) flow->graph = flow->capture->graph;
+    cucorei_lock_release(&stream->lock);
+}
+
+static cucore_status cucorei_flow_start(cucorei_flow *flow) {
+    cucorei_stream_mode mode = CUCOREI_EAGER;
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_stream_check(flow->stream));
+    CUCOREI_TRY(cucorei_flow_check_flag(&flow->flag));
+    CUCOREI_TRY(cucorei_stream_scope(flow->stream, &scope));
+    CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_stream_get_mode(flow->stream, &mode)));
+    if (mode == CUCOREI_CAPTURING) cucorei_flow_find_capture(flow);
+    /* A body may release the flag's buffer or the stream. */
+    cucorei_object_hold(flow->flag.buffer);
+    cucorei_object_hold(flow->stream);
+    cucore_status status =
+        mode == CUCOREI_CAPTURING ? cucorei_flow_capture(flow) : cucorei_flow_run(flow);
+    cucorei_object_drop(flow->capture);
+    cucorei_object_drop(flow->stream);
+    cucorei_object_drop(flow->flag.buffer);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_stream_while(cucore_stream *stream, cucore_span flag,
+                                                cucore_body_function body, void *user) {
+    cucorei_flow flow = {stream, flag, true, {body, NULL}, user, NULL, NULL, NULL, 0, NULL, NULL};
+    CUCOREI_ENTER();
+    CUCOREI_NEED(body);
+    return cucorei_flow_start(&flow);
+}
+
+CUDA_CORE_API cucore_status cucore_stream_if(cucore_stream *stream, cucore_span flag,
+                                             cucore_body_function then,
+                                             cucore_body_function otherwise, void *user) {
+    cucorei_flow flow = {stream, flag, false, {then, otherwise}, user, NULL, NULL, NULL,
+                         0,      NULL, NULL};
+    CUCOREI_ENTER();
+    CUCOREI_NEED(then);
+    return cucorei_flow_start(&flow);
 }
 
 #endif /* CUDA_CORE_NO_GRAPH */
@@ -36111,11 +39126,16 @@ CUDA_CORE_API cucore_context *cucore_array_context(const cucore_array *array) {
                                                           : NULL;
 }
 
+CUCOREI_SHARED bool cucorei_hook_is_array(void *object, cucorei_tracked **memory) {
+    if (!cucorei_object_is(object, &cucorei_array_class)) return false;
+    *memory = cucorei_storage_tracked(((cucore_array *)object)->storage);
+    return true;
+}
+
 CUDA_CORE_API cucore_status cucore_array_mark_used(cucore_array *array, cucore_stream *stream) {
     CUCOREI_ENTER();
     CUCOREI_EXPECT(array, cucorei_array_class);
-    return cucorei_tracked_mark_used(cucorei_storage_tracked(array->storage),
-                                     array->storage->tracked.home, stream);
+    return cucorei_tracked_mark_used(cucorei_storage_tracked(array->storage), stream);
 }
 
 /* ---- Copies to, from and between arrays ----
@@ -37128,7 +40148,9 @@ static cucorei_tracked *cucorei_mapped_last_hold(const cucore_mapped *item) {
     const cucore_ownership *record = &object->ownership;
     bool is_mapping = record->kind == CUCORE_MR_DEALLOCATES &&
                       record->as.mr.mr->methods == &cucorei_graphics_methods;
-    return is_mapping && cucorei_object_is_unshared(object) ? (cucorei_tracked *)object : NULL;
+    if (!is_mapping || !cucorei_object_is_unshared(object)) return NULL;
+    /* Only its destroy step can end a lease. */
+    return cucorei_tracked_is_leased((cucorei_tracked *)object) ? NULL : (cucorei_tracked *)object;
 }
 
 /* These are the mappings that one driver call will unmap. They all have the same home. */
@@ -37381,6 +40403,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *
         status =
             cucorei_scope_leave(&scope, cucorei_external_map_range(memory, offset, size, fresh));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
+    cucorei_buffer_enlist(fresh);
     *buffer = fresh;
     return CUCORE_OK;
 }

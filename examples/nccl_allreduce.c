@@ -58,18 +58,18 @@ int main(void) {
     for (int d = 0; d < devices; d++) members[d] = join(d);
 
     check_nccl(ncclGroupStart(), EXIT_FAILURE);
-    for (int d = 0; d < devices; d++)
-        check_nccl(ncclAllReduce(cucore_buffer_handle(members[d].term),
-                                 cucore_buffer_handle(members[d].sum), COUNT, ncclFloat, ncclSum,
-                                 communicators[d], cucore_stream_handle(members[d].stream)),
+    for (int d = 0; d < devices; d++) {
+        cucore_stream *stream = members[d].stream;
+        check_nccl(ncclAllReduce(cucore_use(stream, members[d].term),
+                                 cucore_use(stream, members[d].sum), COUNT, ncclFloat, ncclSum,
+                                 communicators[d], cucore_stream_handle(stream)),
                    EXIT_FAILURE);
+    }
     check_nccl(ncclGroupEnd(), EXIT_FAILURE);
 
-    /* The work is queued only now. Once the library knows of it, a release cannot come too soon. */
-    for (int d = 0; d < devices; d++) {
-        CUCORE_CHECK(cucore_buffer_mark_used(members[d].term, members[d].stream));
-        cucore_release(members[d].term);
-    }
+    /* A buffer outlives the work that is queued before its release, and a group's is queued only
+     * now. */
+    for (int d = 0; d < devices; d++) cucore_release(members[d].term);
     printf("Devices: %d.\n", devices);
     for (int d = 0; d < devices; d++)
         expect(holds_everywhere(&members[d], devices * (devices + 1) / 2), "a device has the sum");

@@ -77,3 +77,4 @@ typedef struct cucore_graphics cucore_graphics; /* a registered buffer or image 
 typedef struct cucore_external_memory cucore_external_memory;
 typedef struct cucore_semaphore cucore_semaphore;
 typedef struct cucore_tensor_map cucore_tensor_map;
+typedef struct cucore_input cucore_input;

@@ -37,6 +37,10 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_object_hold(void *held) {
     cucorei_atomic_add(&object->counts, CUCOREI_HOLD);
 }
 
+CUCOREI_SHARED void cucorei_object_hold_times(cucorei_object *object, size_t times) {
+    cucorei_atomic_add(&object->counter->counts, times * CUCOREI_HOLD);
+}
+
 static bool cucorei_counts_add_unless_zero(cucorei_object *object, uint64_t amount) {
     for (;;) {
         uint64_t counts = cucorei_atomic_load(&object->counts);
@@ -62,6 +66,12 @@ static CUCOREI_INLINE cucorei_object *cucorei_counts_remove_hold(void *held) {
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_object_drop(void *held) {
     cucorei_object *last = cucorei_counts_remove_hold(held);
     if (last) cucorei_object_destroy(last);
+}
+
+CUCOREI_SHARED void cucorei_object_drop_times(cucorei_object *object, size_t times) {
+    if (!object || !times) return;
+    if (times > 1) cucorei_atomic_sub(&object->counter->counts, (times - 1) * CUCOREI_HOLD);
+    cucorei_object_drop(object);
 }
 
 CUCOREI_SHARED void cucorei_object_drop_now(void *held) {
@@ -129,6 +139,7 @@ CUCOREI_SHARED void cucorei_object_retain(cucorei_object *retained) {
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_object_release(cucorei_object *released) {
     cucorei_object *object = released->counter;
     if (!object) return;
+    if (CUCOREI_RARELY(cucorei_watch_is_open())) cucorei_hook_keep_for_captures(object);
     /* If its class wants to hear of this, the reference becomes a hold until it has been told. */
     uint64_t hold = object->type->abandon ? CUCOREI_HOLD : 0;
     uint64_t before = 0;

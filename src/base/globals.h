@@ -108,6 +108,36 @@ typedef struct cucorei_table {
     size_t count, capacity; /* The capacity is a power of two, and at most half of it is used. */
 } cucorei_table;
 
+enum { CUCOREI_FIRST_CHAINS = 16 };
+
+/* memory/directory.c explains these two. */
+typedef struct CUCOREI_LINE_ALIGNED cucorei_directory_shard {
+    cucorei_lock lock;
+    size_t count;
+    size_t spill_capacity; /* It is 0 while the first chains are enough. */
+    struct cucorei_listing **spill;
+    struct cucorei_listing *first_chains[CUCOREI_FIRST_CHAINS];
+} cucorei_directory_shard;
+
+typedef struct cucorei_directory {
+    /* These three only grow, and let a search pass over what has never been listed. They are a bit
+     * for each level, the highest end, and the complement of the lowest start. */
+    cucorei_atomic levels, highest, not_lowest;
+    cucorei_directory_shard shards[CUCOREI_SHARDS];
+} cucorei_directory;
+
+/* memory/watch.c explains these two. The lock of watches guards what is not atomic. */
+typedef struct cucorei_kept_buffers {
+    cucorei_object *first, *last;
+} cucorei_kept_buffers;
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_watches {
+    cucorei_atomic newest; /* The first of the list of open watches, or 0. */
+    cucorei_atomic begun;  /* How many there have been. */
+    struct cucorei_watch *oldest;
+    cucorei_kept_buffers likely, unlikely;
+} cucorei_watches;
+
 /* This identifies a process for good. A field that cannot be found out is 0. */
 typedef struct cucorei_identity {
     uint64_t boot;  /* This machine, since it was started. */
@@ -172,6 +202,8 @@ typedef struct cucorei_global_state {
     cucorei_lone_counter marker_orders[CUCOREI_BUCKETS];
     struct cucorei_context_state *context_states;
     struct cucorei_holdings *captures[CUCOREI_BUCKETS];
+    cucorei_watches watches;
+    cucorei_directory directory;
     cucorei_atomic heap_resources; /* The first of the pool resources that have a heap. */
     /* The bytes in the heaps' idle segments, for each device. Beyond 16, devices share a count. */
     cucorei_lone_counter hidden_bytes[16];
@@ -185,6 +217,11 @@ CUCOREI_SHARED cucorei_global_state cucorei_globals;
 /* Whether the process has forked or begun to exit, so that the driver must not be called again. */
 static CUCOREI_INLINE bool cucorei_driver_is_gone(void) {
     return cucorei_atomic_load(&cucorei_globals.process) != CUCOREI_PROCESS_RUNNING;
+}
+
+/* Whether any capture that this library began is open, in any context. */
+static CUCOREI_INLINE bool cucorei_watch_is_open(void) {
+    return cucorei_atomic_load(&cucorei_globals.watches.newest) != 0;
 }
 
 static CUCOREI_INLINE bool cucorei_library_is_loaded(cucorei_library library) {

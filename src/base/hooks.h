@@ -9,6 +9,7 @@
 
 struct cucorei_context_state;
 struct cucorei_object;
+struct cucorei_tracked;
 
 /* The driver layer sets this thread's capture mode, and gives back the old one. The result is false
  * if the driver cannot be called. */
@@ -39,9 +40,24 @@ CUCOREI_SHARED void cucorei_hook_limit_heaps(struct cucorei_context_state *state
 /* The memory layer gives back what releases have had to leave in the heaps beyond their limits. */
 CUCOREI_SHARED void cucorei_hook_tend_heaps(void);
 
-/* The tensor layer loads the header's own kernels into a context, which is current. */
+/* The memory layer holds a buffer that the program is about to release, if an open capture may have
+ * its address. It leaves any other object alone. */
+CUCOREI_SHARED void cucorei_hook_keep_for_captures(struct cucorei_object *object);
+
+/* The memory layer warns that a buffer may have been marked only after its work on a stream. */
+CUCOREI_SHARED void cucorei_hook_warn_of_late_mark(cucore_stream *stream);
+
 #if !defined(CUDA_CORE_NO_TENSOR)
+/* The tensor layer loads the header's own kernels into a context, which is current. */
 CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context);
+
+/* The tensor layer says whether an object is a tensor map, and lends what tracks its memory. */
+CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, struct cucorei_tracked **memory);
+#endif
+
+#if !defined(CUDA_CORE_NO_GRAPHICS)
+/* The graphics layer says whether an object is an array, and lends what tracks its memory. */
+CUCOREI_SHARED bool cucorei_hook_is_array(void *object, struct cucorei_tracked **memory);
 #endif
 
 /* The memory layer says whether a resource frees by calling the user's code. */
@@ -52,6 +68,7 @@ typedef enum cucorei_state_attachment {
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
     CUCOREI_STATE_STAGING,      /* The memory layer's staging area. */
     CUCOREI_STATE_COPY_KERNELS, /* The tensor layer's kernels. */
+    CUCOREI_STATE_FLAG_KERNEL,  /* The graph layer's kernel for loops and branches. */
     CUCOREI_STATE_ATTACHMENTS
 } cucorei_state_attachment;
 

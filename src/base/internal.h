@@ -195,7 +195,8 @@ CUCOREI_SHARED void cucorei_rank_leave(const void *lock);
 /* Takes a lock, whose rank must come after those of all that this thread holds. */
 CUCOREI_SHARED void cucorei_lock_acquire(cucorei_lock *lock, cucorei_rank rank);
 
-/* Takes the lock only if that needs no waiting, and says whether it did. */
+/* Takes the lock only if that needs no waiting, and says whether it did. Since it cannot wait, it
+ * may go against the lock order. */
 CUCOREI_SHARED bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank);
 
 /* Gives up a lock. If it was the last, what was put off happens now, as in cucorei_rank_leave. */
@@ -617,7 +618,7 @@ struct cucorei_object {
     bool host_only;   /* Destroying it needs no driver. */
 };
 
-enum { CUCOREI_SLOT_SIZE = 384 };
+enum { CUCOREI_SLOT_SIZE = 448 };
 
 static inline bool cucorei_object_keeps_holdings(const cucorei_object *object) {
     return (object->type->traits & CUCOREI_KEEPS_HOLDINGS) != 0;
@@ -770,6 +771,10 @@ CUCOREI_SHARED void cucorei_object_make_part(cucorei_object *part, cucorei_objec
 
 /* Adds a hold to an object that the caller knows to be alive. NULL is fine. */
 CUCOREI_SHARED void cucorei_object_hold(void *held);
+
+/* These add and drop several holds at once. The caller of the first has a count of its own. */
+CUCOREI_SHARED void cucorei_object_hold_times(cucorei_object *object, size_t times);
+CUCOREI_SHARED void cucorei_object_drop_times(cucorei_object *object, size_t times);
 
 /* Holds an object that was found in a weak list, unless it is already on its way out. */
 CUCOREI_SHARED bool cucorei_object_try_hold(cucorei_object *object);

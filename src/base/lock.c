@@ -63,8 +63,7 @@ CUCOREI_SHARED cucorei_rank cucorei_rank_innermost(void) {
 }
 #endif
 
-CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_enter(const void *lock, cucorei_rank rank) {
-    CUCOREI_ASSERT(rank > cucorei_rank_innermost());
+static CUCOREI_INLINE void cucorei_rank_note(const void *lock, cucorei_rank rank) {
     CUCOREI_ASSERT(rank >= CUCOREI_RANK_FIRST_WITHOUT_DRIVER || !cucorei_me.in_stream_call);
 #if defined(CUCOREI_DEBUG)
     cucorei_me.held[rank] = lock;
@@ -73,6 +72,11 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_enter(const void *lock, cucorei_
     (void)rank;
 #endif
     cucorei_me.locks++;
+}
+
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_rank_enter(const void *lock, cucorei_rank rank) {
+    CUCOREI_ASSERT(rank > cucorei_rank_innermost());
+    cucorei_rank_note(lock, rank);
 }
 
 static CUCOREI_COLD void cucorei_lock_run_put_off(void) {
@@ -103,7 +107,7 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_lock_acquire(cucorei_lock *lock, cuco
 
 CUCOREI_SHARED bool cucorei_lock_try_acquire(cucorei_lock *lock, cucorei_rank rank) {
     if (!cucorei_lock_take_if_free(lock)) return false;
-    cucorei_rank_enter(lock, rank);
+    cucorei_rank_note(lock, rank);
     return true;
 }
 

@@ -30,7 +30,8 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_HOLDINGS,     /* One set of holdings: its members. */
     CUCOREI_RANK_CAPTURES,     /* Global: the holdings of the open captures. */
     CUCOREI_RANK_USES,         /* One tracked object: its uses. */
-    CUCOREI_RANK_STREAM,       /* One stream: its fence and its open capture. */
+    CUCOREI_RANK_LEASE,        /* One lease: its stream and its marker. */
+    CUCOREI_RANK_STREAM,       /* One stream: its fence, its leases and its open capture. */
     CUCOREI_RANK_CONTEXTS,     /* Global: the lists of context states and of heap resources. */
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
     CUCOREI_RANK_SCRAP,        /* One context: the handles that wait to be destroyed. */
@@ -41,6 +42,8 @@ typedef enum cucorei_rank {
     /* A forked child goes on using what these guard, so a fork waits for them. They are also the
      * only ones that a host callback may take, since their holders never call the driver. Any other
      * holder might be waiting there, behind a thread that waits for that very callback. */
+    CUCOREI_RANK_DIRECTORY,  /* One shard of the directory of addresses. */
+    CUCOREI_RANK_WATCHES,    /* Global: the buffers that are kept for open captures. */
     CUCOREI_RANK_EXCHANGE,   /* Global: the tensors that frameworks have allocated for us. */
     CUCOREI_RANK_PUBLISH,    /* Global: writing a value of several words that others may read. */
     CUCOREI_RANK_QUEUE,      /* Global: the deferred queue. */
@@ -48,8 +51,8 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_FREE_SLOTS, /* One shard of the free slots. */
 
     CUCOREI_RANK_COUNT,
-    CUCOREI_RANK_FIRST_AT_FORK = CUCOREI_RANK_EXCHANGE,
-    CUCOREI_RANK_FIRST_WITHOUT_DRIVER = CUCOREI_RANK_EXCHANGE
+    CUCOREI_RANK_FIRST_AT_FORK = CUCOREI_RANK_DIRECTORY,
+    CUCOREI_RANK_FIRST_WITHOUT_DRIVER = CUCOREI_RANK_DIRECTORY
 } cucorei_rank;
 
 /* A lock is free when it is zeroed. lock.c explains how it works. */

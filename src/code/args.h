@@ -9,7 +9,7 @@
  *
  * The kernel receives a buffer, span or view as a pointer, a texture or surface as its handle, and
  * a tensor map by value. The memory behind each of these is kept alive until the launch has
- * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue).
+ * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue). CUCORE_ARG(x) makes one argument.
  *
  * In C99, or for a longer list, fill an array using the constructors below and pass
  * cucore_args_of(count, array). */
@@ -77,6 +77,21 @@ static inline cucore_arg cucore_arg_span(cucore_span span) {
 }
 struct cucore_view;
 
+/* An input is an argument that can change between launches of a graph. It goes into CUCORE_ARGS as
+ * it is. An eager launch reads it at the call, and a graph at each cucore_graph_launch. Copies and
+ * parents of the graph follow it too, but an executable that you launch yourself does not. It is
+ * refused in someone else's capture, and needs driver 12.2 in a graph.
+ *
+ * Its value is any one argument, such as CUCORE_ARG(7) or CUCORE_ARG(buffer), and is copied. The
+ * input holds the memory behind its value, and each graph holds what it was last launched with. */
+CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
+
+/* Gives an input a new value of the same size. This does not block, and does not affect launches
+ * that have been queued. Do not call it while another thread is in a call that reads the input. */
+CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg value);
+
+CUDA_CORE_API cucore_arg cucore_arg_input(const cucore_input *input);
+
 /* These are the arguments that optional layers add. Each is listed as X(name, type). */
 #if defined(CUDA_CORE_NO_TENSOR)
 #define CUCOREI_TENSOR_ARGUMENTS(X)
@@ -93,7 +108,8 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 #define CUCOREI_GRAPHICS_ARGUMENTS(X) X(texture, cucore_texture) X(surface, cucore_surface)
 #endif
 #define CUCOREI_OBJECT_ARGUMENTS(X) \
-    X(buffer, cucore_buffer) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
+    X(buffer, cucore_buffer)        \
+    X(input, cucore_input) CUCOREI_TENSOR_ARGUMENTS(X) CUCOREI_GRAPHICS_ARGUMENTS(X)
 
 /* Each X(name, type) in this list defines a constructor, such as cucore_arg_int or
  * cucore_arg_float. */
@@ -120,7 +136,7 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 #define CUCOREI_NOT_ARGUMENTS(X)                                                             \
     X(cucore_buffer **) X(cucore_buffer *const *) X(const cucore_buffer **) X(cucore_span *) \
     X(const cucore_span *) X(struct cucore_view **) X(const struct cucore_view **)           \
-    X(cucore_texture **) X(cucore_surface **) X(cucore_tensor_map **)                        \
+    X(cucore_texture **) X(cucore_surface **) X(cucore_tensor_map **) X(cucore_input **)     \
     CUCOREI_BOTH(X, cucore_context) CUCOREI_BOTH(X, cucore_stream) CUCOREI_BOTH(X, cucore_event) \
     CUCOREI_BOTH(X, cucore_mr) CUCOREI_BOTH(X, cucore_code) CUCOREI_BOTH(X, cucore_kernel)   \
     CUCOREI_BOTH(X, cucore_graph) CUCOREI_BOTH(X, cucore_array) CUCOREI_BOTH(X, cucore_graphics) \
@@ -180,6 +196,7 @@ template <typename... T> static inline cucorei_arg_list<sizeof...(T)> cucorei_pa
 } // namespace
 }
 #define CUCORE_ARGS(...) cucorei_pack(__VA_ARGS__).args()
+#define CUCORE_ARG(...) cucore_arg(cucorei_pack(__VA_ARGS__).items[0])
 
 #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
 struct cucorei_pass_a_buffer_span_texture_or_surface_itself {
@@ -242,5 +259,6 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_
 #define CUCOREI_ARGS_OF(n, ...) \
     cucore_args_of(n, (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
 #define CUCOREI_ARGS_COUNTED(n, ...) CUCOREI_ARGS_OF(n, __VA_ARGS__)
+#define CUCORE_ARG(x) CUCOREI_ARG(x)
 #define CUCORE_ARGS(...) CUCOREI_ARGS_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
 #endif

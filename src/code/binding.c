@@ -116,11 +116,10 @@ static cucore_status cucorei_kernel_load(const cucore_kernel *kernel, cucorei_CU
     return cucorei_code_find_signature(code, kernel->symbol, *function, signature);
 }
 
-/* Counts a function's parameters into *count, which must start at 0, and stays so if the driver is
- * too old to describe them. The last resort is to ask about each index until one is refused. */
-static cucore_status cucorei_function_count_parameters(cucorei_CUfunction function,
-                                                       const cucorei_signature *signature,
-                                                       size_t *count) {
+/* The last resort is to ask about each index until one is refused. */
+CUCOREI_SHARED cucore_status cucorei_function_count_parameters(cucorei_CUfunction function,
+                                                               const cucorei_signature *signature,
+                                                               size_t *count) {
     size_t offset = 0, size = 0;
     if (!cucorei_cu.FuncGetParamInfo) return CUCORE_OK;
     if (cucorei_cu.FuncGetParamCount) return CUCOREI_CU(FuncGetParamCount, (function, count));
@@ -200,6 +199,14 @@ CUCOREI_SHARED inline cucore_status cucorei_kernel_bind(cucore_kernel *kernel,
     while (found && found->context_id != state->id) found = found->next;
     *binding = found;
     return found ? CUCORE_OK : cucorei_kernel_bind_slow(kernel, state, binding);
+}
+
+CUCOREI_SHARED const cucorei_kernel_binding *
+cucorei_kernel_find_binding(const cucore_kernel *kernel, cucorei_CUfunction function) {
+    const cucorei_kernel_binding *found =
+        (const cucorei_kernel_binding *)cucorei_atomic_load_pointer(&kernel->bindings);
+    while (found && found->function != function) found = found->next;
+    return found;
 }
 
 CUCOREI_SHARED cucore_status cucorei_kernel_bind_checked(cucore_kernel *kernel,

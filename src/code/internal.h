@@ -771,6 +771,12 @@ CUCOREI_SHARED cucore_code *cucorei_kernel_owning_code(const cucore_ownership *r
 CUCOREI_SHARED cucore_status cucorei_function_get_attribute(cucorei_CUfunction function,
                                                             int attribute, size_t *value);
 
+/* Counts a function's parameters into *count, which must start at 0, and stays so if the driver is
+ * too old to describe them. `signature` may be NULL. */
+CUCOREI_SHARED cucore_status cucorei_function_count_parameters(cucorei_CUfunction function,
+                                                               const cucorei_signature *signature,
+                                                               size_t *count);
+
 /* Loads the kernel into a context, reads its limits there, and puts the new binding at the front of
  * the kernel's list. The caller must be in a scope of that context. Threads that race here each add
  * a binding, which does no harm. */
@@ -783,6 +789,10 @@ CUCOREI_SHARED cucore_status cucorei_kernel_add_binding(cucore_kernel *kernel,
 CUCOREI_SHARED cucore_status cucorei_kernel_bind(cucore_kernel *kernel,
                                                  const cucorei_context_state *state,
                                                  cucorei_kernel_binding **binding);
+
+/* Gives the kernel's binding that has this function, or NULL if it has none. */
+CUCOREI_SHARED const cucorei_kernel_binding *
+cucorei_kernel_find_binding(const cucore_kernel *kernel, cucorei_CUfunction function);
 
 /* Gives a binding as cucorei_kernel_bind does, for a kernel and a context that come from the
  * program. It first checks that both are alive, and that this thread may call the driver. */
@@ -835,13 +845,14 @@ CUCOREI_SHARED cucore_status cucorei_launch_describe(const cucore_kernel *kernel
                                                      const cucore_launch_config *config,
                                                      cucorei_launch_description *launch);
 
-/* ---- Launching (launch.c) ---- */
+/* ---- Checking a kernel's arguments (args.c) ---- */
 
 /* An object that is an argument by itself, such as a texture or a tensor map, has one of these. The
  * argument points to it, so a launch takes the value that the object has at that time. */
 typedef struct cucorei_object_argument {
     const void *value;        /* The address of the bytes that the kernel receives. */
     cucorei_tracked *tracked; /* What must outlive the launch, or NULL if nothing has to. */
+    cucore_input *input;      /* The object, if it is an input, or else NULL. */
 } cucorei_object_argument;
 
 /* Makes the kernel argument for such an object. `size` is the size of its value in bytes. */
@@ -852,6 +863,36 @@ CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *a
  * must have been checked. */
 CUCOREI_SHARED cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg);
 
+/* Lends the input that a checked argument was made from, or gives NULL if it is anything else. */
+CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg);
+
+/* Gives how many bytes the kernel receives for a checked argument. */
+CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg);
+
+/* Checks one argument by itself, and gives the address of the bytes that the kernel is to receive.
+ * The result is NULL, or else what is wrong, in words that can follow the argument's name. */
+CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value);
+
+/* Whether a checked argument was made from memory that may be ordinary host memory. */
+CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg);
+
+/* Finds out whether a kernel in this context would fault on the address that `value` points to,
+ * since that is in ordinary host memory. A fault ends CUDA for the whole process. */
+CUCOREI_SHARED cucore_status cucorei_value_is_out_of_reach(const void *value,
+                                                           const cucorei_context_state *state,
+                                                           bool *is_out_of_reach);
+
+/* Sets the error for an argument, whose position counts from 1. */
+CUCOREI_SHARED cucore_status cucorei_arg_refuse(const cucore_kernel *kernel, size_t position,
+                                                const char *problem);
+
+/* Reads argument i as cucorei_arg_read does, and also checks it against the device, and against the
+ * kernel's parameter if that is known. */
+CUCOREI_SHARED cucore_status cucorei_arg_check(const cucore_kernel *kernel,
+                                               const cucorei_kernel_binding *binding,
+                                               const cucorei_context_state *state, cucore_args args,
+                                               size_t i, void **value);
+
 /* Checks the arguments against the kernel's parameters, and sets values[i] to the address from
  * which the driver can read argument i. Those addresses point into the arguments, or into what they
  * refer to. `values` must have room for args.count entries. */
@@ -860,8 +901,57 @@ CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
                                                const cucorei_context_state *state, cucore_args args,
                                                void **values);
 
+/* This is the driver's limit on the bytes of all parameters, so no kernel has more of them. */
+enum { CUCOREI_MAX_ARGUMENT_BYTES = 32764 };
+
 /* Checks that a list of arguments has its items, and is no longer than any kernel's can be. */
 CUCOREI_SHARED cucore_status cucorei_args_check_count(cucore_args args);
+
+/* ---- Inputs, and the nodes that use them (input.c) ---- */
+
+struct cucore_input {
+    cucorei_object object;
+    cucorei_object_argument argument; /* Its tracked object is held. */
+    void *value;                      /* The bytes stay at this address. */
+    size_t size;
+    uint64_t version; /* It counts the changes, from 1. */
+    bool is_on_host;  /* The value is an address that may be in ordinary host memory. */
+};
+
+/* A site has all that is needed to give one node the present values of its inputs. It never
+ * changes, so the copies of a graph share it. It is a member of the holdings that cover the node.
+ */
+typedef struct cucorei_site {
+    /* In the site of a child node, the parent is a private copy of the child. */
+    cucorei_object object;
+    cucorei_holdings *inputs; /* It is held. */
+    /* A kernel node's parameters. Each argument points into its input, or else to a copy. */
+    cucorei_CUDA_KERNEL_NODE_PARAMS kernel;
+    bool *is_input; /* For each of those arguments. */
+} cucorei_site;
+
+CUCOREI_SHARED cucorei_verdict cucorei_site_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_site_class = {"site of inputs", cucorei_site_destroy, NULL,
+                                                 CUCOREI_INTERNAL, NULL};
+
+/* Makes a site with no inputs yet, and adds it to the holdings. The result is lent. */
+CUCOREI_SHARED cucore_status cucorei_site_add(cucorei_holdings *holdings, void *child,
+                                              cucorei_site **site);
+
+/* Does the same for a checked launch, and fills the site in. `values` has the address of each
+ * argument. *site is left alone if none of them is an input. */
+CUCOREI_SHARED cucore_status cucorei_site_add_for_launch(cucorei_holdings *holdings,
+                                                         const cucorei_kernel_binding *binding,
+                                                         const cucorei_CUlaunchConfig *launch,
+                                                         cucore_args args, void **values,
+                                                         cucorei_site **site);
+
+/* Gives the parameters of a kernel node for such a launch. */
+CUCOREI_SHARED cucorei_CUDA_KERNEL_NODE_PARAMS cucorei_launch_as_node(
+    const cucorei_kernel_binding *binding, const cucorei_CUlaunchConfig *launch, void **values);
+
+/* ---- Launching (launch.c) ---- */
 
 /* Does the work of cucore_launch, including all its checks. Errors carry the name of whichever
  * public function is in progress. */

@@ -19,120 +19,8 @@ enum {
     /* The addresses of this many arguments fit on the stack. More than that are allocated. */
     CUCOREI_LAUNCH_INLINE_ARGS = 64,
     /* Arguments are packed on the stack, and only if they take no more than this many bytes. */
-    CUCOREI_LAUNCH_MAX_PACKED_SIZE = 1024,
-    /* This is the driver's limit on the bytes of all parameters, so no kernel has more of them. */
-    CUCOREI_LAUNCH_MAX_ARGS = 32764
+    CUCOREI_LAUNCH_MAX_PACKED_SIZE = 1024
 };
-
-/* Refuses a pointer to ordinary host memory, unless the device can reach such memory. The kernel
- * would fault on it, and a fault ends CUDA for the whole process. */
-static CUCOREI_COLD cucore_status cucorei_arg_check_reachable(const cucore_kernel *kernel,
-                                                              size_t position,
-                                                              const cucorei_context_state *state,
-                                                              const void *data) {
-    cucore_location location;
-    if (state->reads_host_memory || !data) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_location_query(data, &location));
-    if (location.kind != CUCORE_MEMORY_HOST) return CUCORE_OK;
-    return CUCOREI_INVALID(
-        "kernel %s: argument %zu is ordinary host memory, which this device cannot "
-        "reach; copy it to a device buffer",
-        kernel->name, position);
-}
-
-static CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel *kernel, size_t position,
-                                                     const char *problem) {
-    return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
-}
-
-/* The kind of an argument that points to a cucorei_object_argument. It is not one of the public
- * values of cucore_arg_kind. */
-#define CUCOREI_ARG_OBJECT ((cucore_arg_kind)(CUCORE_ARG_DEAD + 1))
-
-CUCOREI_SHARED cucore_arg cucorei_arg_of_object(const cucorei_object_argument *argument,
-                                                size_t size) {
-    return cucorei_arg(CUCOREI_ARG_OBJECT, argument, size, NULL);
-}
-
-static const cucorei_object_argument *cucorei_arg_object(const cucore_arg *arg) {
-    return (const cucorei_object_argument *)(uintptr_t)arg->as.pointer;
-}
-
-CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg) {
-    if (arg->kind == CUCOREI_ARG_OBJECT) return cucorei_arg_object(arg)->tracked;
-    return cucorei_buffer_tracked(arg->buffer);
-}
-
-/* Returns whether a buffer argument is a live buffer, or whether a span argument is valid and lies
- * within its buffer, if it has one. */
-static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
-    if (arg->kind == CUCORE_ARG_BUFFER)
-        return cucorei_object_is(arg->buffer, &cucorei_buffer_class);
-    if (arg->size == CUCOREI_SPAN_INVALID_SIZE || (arg->size && !arg->as.pointer)) return false;
-    return !arg->buffer || (cucorei_object_is(arg->buffer, &cucorei_buffer_class) &&
-                            cucorei_buffer_contains(
-                                arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
-}
-
-/* Checks one argument by itself, and gives the address and the size of the bytes that the kernel is
- * to receive. `position` is for messages, and counts from 1. */
-static cucore_status cucorei_arg_read(const cucore_kernel *kernel,
-                                      const cucorei_context_state *state, const cucore_arg *arg,
-                                      size_t position, void **value, size_t *size) {
-    *size = arg->size;
-    *value = (void *)(uintptr_t)&arg->as;
-    if (arg->kind == CUCORE_ARG_SCALAR) return CUCORE_OK;
-    if (arg->kind == CUCORE_ARG_BYTES) {
-        *value = (void *)(uintptr_t)arg->as.pointer;
-        return *value ? CUCORE_OK : cucorei_arg_refuse(kernel, position, "has its value at NULL");
-    }
-    if (arg->kind == CUCOREI_ARG_OBJECT && arg->as.pointer) {
-        *value = (void *)(uintptr_t)cucorei_arg_object(arg)->value;
-        return CUCORE_OK;
-    }
-    if (arg->kind == CUCORE_ARG_DEAD)
-        return cucorei_arg_refuse(kernel, position, "is a NULL or released object");
-    if (arg->kind < CUCORE_ARG_BUFFER || arg->kind > CUCORE_ARG_HOST_SPAN)
-        return cucorei_arg_refuse(kernel, position, "was not made by a cucore_arg constructor");
-    if (!cucorei_arg_has_valid_memory(arg))
-        return cucorei_arg_refuse(
-            kernel, position,
-            "is a NULL or released buffer, or a span or view that is out of range");
-    *size = sizeof(void *);
-    if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
-    bool on_host = arg->kind == CUCORE_ARG_HOST_SPAN ||
-                   (arg->buffer && arg->buffer->location.kind == CUCORE_MEMORY_HOST);
-    return on_host ? cucorei_arg_check_reachable(kernel, position, state, *(void *const *)*value)
-                   : CUCORE_OK;
-}
-
-/* Reads argument i as cucorei_arg_read does, and also checks its size against the kernel's
- * parameter if that is known. */
-static CUCOREI_NOINLINE cucore_status cucorei_arg_check(const cucore_kernel *kernel,
-                                                        const cucorei_kernel_binding *binding,
-                                                        const cucorei_context_state *state,
-                                                        cucore_args args, size_t i, void **value) {
-    size_t size;
-    size_t expected = binding->parameters_known ? binding->parameters[i].size : 0;
-    CUCOREI_TRY(cucorei_arg_read(kernel, state, &args.items[i], i + 1, value, &size));
-    if (!binding->parameters_known || size == expected) return CUCORE_OK;
-    return CUCOREI_INVALID(
-        "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
-        kernel->name, i + 1, args.count, size, expected,
-        size == 8 && expected == 4 ? "; is it a double for a float, or a size_t for an int?" : "");
-}
-
-CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
-                                               const cucorei_kernel_binding *binding,
-                                               const cucorei_context_state *state, cucore_args args,
-                                               void **values) {
-    if (binding->parameters_known && args.count != binding->parameter_count)
-        return CUCOREI_INVALID("kernel %s takes %zu arguments, but %zu were given", kernel->name,
-                               binding->parameter_count, args.count);
-    for (size_t i = 0; i < args.count; i++)
-        CUCOREI_TRY(cucorei_arg_check(kernel, binding, state, args, i, &values[i]));
-    return CUCORE_OK;
-}
 
 /* Packs the arguments from index i on, for as long as they are numbers or buffers that the GPU can
  * reach, and have the size of their parameters. Returns the index of the first argument that is
@@ -189,8 +77,11 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_track_uses(cucorei_work *wo
                                                                 cucore_args args) {
     CUCOREI_TRY(kernel->tracks_launches ? cucorei_work_uses(work, &kernel->tracked)
                                         : cucorei_work_needs(work, kernel));
-    for (size_t i = 0; i < args.count; i++)
+    for (size_t i = 0; i < args.count; i++) {
+        /* A graph holds the value of an input only when it is launched with that. */
+        if (CUCOREI_RARELY(work->capture) && cucorei_arg_input(&args.items[i])) continue;
         CUCOREI_TRY(cucorei_work_uses(work, cucorei_arg_tracked(&args.items[i])));
+    }
     return CUCORE_OK;
 }
 
@@ -270,6 +161,38 @@ static CUCOREI_INLINE cucore_status cucorei_launch_enqueue(
     return cucorei_launch_submit(work, kernel, binding, &launch.config, values, extra);
 }
 
+/* Notes the site of the node that a captured launch has just made. */
+static cucore_status cucorei_launch_note_site(const cucorei_work *work, cucorei_site *site) {
+    cucorei_CUDA_KERNEL_NODE_PARAMS params;
+    cucorei_capture_info info;
+    CUCOREI_TRY(CUCOREI_CU(StreamGetCaptureInfo,
+                           (work->handle, &info.status, NULL, NULL, &info.last, &info.last_count)));
+    bool is_one = info.status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE && info.last_count == 1;
+    if (is_one) CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (info.last[0], &params)));
+    if (!is_one || params.func != site->kernel.func)
+        return CUCOREI_INVALID("another thread used the stream during a launch with an input");
+    return cucorei_holdings_note(work->capture, info.last[0], site);
+}
+
+/* Does what cucorei_launch_enqueue does, and tells the capture what its end will need to know. */
+static cucore_status cucorei_launch_capture(cucorei_work *work, cucore_kernel *kernel,
+                                            cucorei_kernel_binding *binding,
+                                            const cucore_launch_config *config, cucore_args args,
+                                            void **values) {
+    cucorei_launch_description launch;
+    cucorei_site *site = NULL;
+    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, work->stream->state, config, &launch));
+    if (cucorei_launch_is_empty(config)) return CUCORE_OK;
+    CUCOREI_TRY(
+        cucorei_site_add_for_launch(work->capture, binding, &launch.config, args, values, &site));
+    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, args));
+    CUCOREI_TRY(cucorei_holdings_note(work->capture, binding->function, kernel));
+    CUCOREI_TRY(cucorei_launch_submit(work, kernel, binding, &launch.config, values, NULL));
+    cucore_status status = site ? cucorei_launch_note_site(work, site) : CUCORE_OK;
+    if (status != CUCORE_OK) cucorei_atomic_store(&work->capture->is_spoilt, 1);
+    return status;
+}
+
 /* Launches with an array that has the address of each argument. This works for any kernel, and
  * always records the uses. */
 static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *work,
@@ -284,7 +207,9 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_by_address(cucorei_work *wo
         CUCOREI_GOT(values);
     }
     cucore_status status = cucorei_args_read(kernel, binding, work->stream->state, args, values);
-    if (status == CUCORE_OK)
+    if (status == CUCORE_OK && work->capture)
+        status = cucorei_launch_capture(work, kernel, binding, config, args, values);
+    else if (status == CUCORE_OK)
         status = cucorei_launch_enqueue(work, kernel, binding, config, &args, values, NULL);
     if (values != inline_values) cucorei_alloc_free(values);
     return status;
@@ -312,13 +237,6 @@ static inline cucore_status cucorei_launch_in_work(cucorei_work *work, cucore_ke
         cucorei_args_pack(kernel, binding, work->stream, args, (char *)packed, &must_track));
     return cucorei_launch_enqueue(work, kernel, binding, config, must_track ? &args : NULL, NULL,
                                   size ? extra : NULL);
-}
-
-CUCOREI_SHARED inline cucore_status cucorei_args_check_count(cucore_args args) {
-    if (args.count) CUCOREI_NEED(args.items);
-    if (args.count <= CUCOREI_LAUNCH_MAX_ARGS) return CUCORE_OK;
-    return CUCOREI_INVALID("%zu arguments are past the limit of %d", args.count,
-                           CUCOREI_LAUNCH_MAX_ARGS);
 }
 
 CUCOREI_SHARED inline cucore_status cucorei_kernel_launch(cucore_stream *stream,

@@ -159,5 +159,6 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
     CUCOREI_TRY(cucorei_code_get_variable(code, context, name, &span));
     CUCOREI_TRY(cucorei_buffer_wrap(span.data, span.size, cucore_borrowed(), options, buffer));
     cucorei_object_set_owner(*buffer, code);
+    cucorei_buffer_enlist(*buffer);
     return CUCORE_OK;
 }

@@ -196,8 +196,10 @@ CUCOREI_SHARED cucore_status cucorei_state_sync(cucorei_context_state *state) {
     cucorei_scope scope;
     CUCOREI_ASSERT_NO_LOCKS();
     uint64_t number = cucorei_atomic_add(&state->syncs_begun, 1) + 1;
+    uint64_t moment = cucorei_moment_next();
     CUCOREI_TRY(cucorei_scope_enter(state->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, CUCOREI_CU(CtxSynchronize, ())));
+    cucorei_atomic_raise_to(&state->synced_at, moment);
     cucorei_atomic_raise_to(&state->sync_ended, number);
     return CUCORE_OK;
 }

@@ -103,6 +103,7 @@ static void cucorei_stream_tend(cucore_stream *stream, unsigned errands) {
     cucorei_diversion_begin(&diversion, "cucore_release");
     if (cucorei_visit_try(&visit, stream, CUCOREI_INSISTING, errands)) {
         if (errands & CUCOREI_ERRAND_ARENA) cucorei_hook_tend_arena(stream);
+        if (errands & CUCOREI_ERRAND_LEASES) cucorei_leases_serve(stream);
         if ((errands & CUCOREI_ERRAND_FENCE) &&
             cucorei_status_is_worth_retrying(cucorei_fence_renew(stream)))
             cucorei_stream_set_flags(stream, CUCOREI_ERRAND_FENCE);

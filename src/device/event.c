@@ -84,13 +84,15 @@ CUDA_CORE_API cucore_context *cucore_event_context(const cucore_event *event) {
                                                           : NULL;
 }
 
-static cucore_status cucorei_event_record(cucore_stream *stream, cucore_event *event) {
+CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_event *event) {
     cucorei_work work;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucore_status status = CUCORE_OK;
     if (cucorei_event_state(event) != stream->state)
         status = CUCOREI_INVALID("an event can only be recorded on a stream of its own context");
     if (status == CUCORE_OK) status = cucorei_work_needs(&work, event);
+    if (status == CUCORE_OK && work.capture && cucorei_object_references(&event->object))
+        status = cucorei_holdings_add_participant(work.capture, event);
     if (status == CUCORE_OK) status = CUCOREI_CU(EventRecord, (event->handle, work.handle));
     if (status == CUCORE_OK) {
         cucorei_atomic_store(&event->recorded,
@@ -106,6 +108,17 @@ CUDA_CORE_API cucore_status cucore_stream_record(cucore_stream *stream, cucore_e
     return cucorei_event_record(stream, event);
 }
 
+/* Notes that a stream has just joined a capture. */
+static cucore_status cucorei_stream_take_part(cucore_stream *stream) {
+    cucorei_capture_info info;
+    CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
+    cucorei_holdings *holdings = info.status ? cucorei_holdings_hold_listed(info.id) : NULL;
+    cucore_status status =
+        holdings ? cucorei_holdings_add_participant(holdings, stream) : CUCORE_OK;
+    cucorei_object_drop(holdings);
+    return status;
+}
+
 /* An eager stream that waits for an event of a capture becomes part of that capture. */
 static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucore_event *event) {
     cucorei_change change;
@@ -115,6 +128,7 @@ static cucore_status cucorei_stream_join_capture(cucorei_work *work, const cucor
     cucore_status status = cucorei_stream_check(work->stream);
     if (status == CUCORE_OK) status = cucorei_fence_before_capture(&change, work->stream);
     if (status == CUCORE_OK) status = CUCOREI_CU(StreamWaitEvent, (work->handle, event->handle, 0));
+    if (status == CUCORE_OK) status = cucorei_stream_take_part(work->stream);
     return cucorei_change_end(&change, status);
 }
 
@@ -130,6 +144,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     cucorei_work work;
     uint64_t recorded = cucorei_atomic_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucorei_atomic_store(&stream->waited_for, cucorei_atomic_load(&event->recorded_on));
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
@@ -198,6 +213,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
     CUCOREI_TRY(cucorei_stream_check(other));
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    cucorei_atomic_store_pointer(&stream->waited_for, other);
     cucore_status status =
         work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
     if (status == CUCORE_OK && mode != CUCOREI_EAGER)
@@ -217,7 +233,8 @@ static cucore_status cucorei_event_check_eager(const cucore_event *event) {
     CUCOREI_TRY(cucorei_driver_need());
     if (cucorei_atomic_load(&event->recorded) != CUCOREI_RECORDED_IN_CAPTURE) return CUCORE_OK;
     return CUCOREI_UNSUPPORTED("the event was last recorded in a capture, where it marks no "
-                               "point in time; record it on a stream that is not capturing");
+                               "point in time; record it on a stream that is not capturing or, to "
+                               "time a graph's work, add a CUCORE_NODE_RECORD with .stream");
 }
 
 static cucore_status cucorei_event_sync(const cucore_event *event) {

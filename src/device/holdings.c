@@ -14,6 +14,7 @@ static cucorei_holdings **cucorei_holdings_bucket(cucorei_cuuint64_t id) {
 CUCOREI_SHARED void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     holdings->capture_id = id;
+    holdings->was_listed = true;
     holdings->next = *cucorei_holdings_bucket(id);
     *cucorei_holdings_bucket(id) = holdings;
     cucorei_global_lock_release(CUCOREI_RANK_CAPTURES);
@@ -40,7 +41,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     enum { ENTRIES_PER_CASCADE = 512 };
     cucorei_holdings *holdings = (cucorei_holdings *)object;
     const cucorei_table *members = &holdings->members;
-    if (!holdings->dropped) cucorei_holdings_unlist(holdings);
+    if (!holdings->dropped && holdings->was_listed) cucorei_holdings_unlist(holdings);
     size_t end = members->capacity;
     /* Holdings nest, so the limit is for all that one cascade reaches. */
     size_t *spent = &cucorei_me.cascade.entries_dropped;
@@ -52,10 +53,13 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
         cucorei_object_drop(members->entries[holdings->dropped].value);
     if (end < members->capacity) return CUCOREI_UNFINISHED;
     cucorei_alloc_free(members->entries);
+    cucorei_alloc_free(holdings->notes.entries);
+    cucorei_participants_drop(holdings->participants);
     return CUCOREI_DONE;
 }
 
-static uint64_t cucorei_member_bytes(const cucorei_object *member) {
+CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member) {
+    if (!member) return 0;
     if (member->type != &cucorei_holdings_class) return cucorei_object_bytes(member);
     return cucorei_atomic_load(&((const cucorei_holdings *)member)->bytes);
 }
@@ -72,6 +76,50 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdi
     }
     cucorei_lock_release(&holdings->lock);
     return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,
+                                                   void *member) {
+    if (holdings->foreign) return CUCORE_OK;
+    CUCOREI_GOT(
+        cucorei_table_lock_with_room(&holdings->notes, &holdings->lock, CUCOREI_RANK_HOLDINGS));
+    cucorei_table_insert(&holdings->notes, (uintptr_t)handle)->value = member;
+    cucorei_lock_release(&holdings->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void *cucorei_holdings_find_note(cucorei_holdings *holdings, const void *handle,
+                                                const cucorei_class *type) {
+    cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
+    void *member = cucorei_table_find(&holdings->notes, (uintptr_t)handle);
+    cucorei_lock_release(&holdings->lock);
+    return cucorei_object_is(member, type) ? member : NULL;
+}
+
+CUCOREI_SHARED cucore_status cucorei_holdings_add_participant(cucorei_holdings *holdings,
+                                                              void *object) {
+    if (holdings->foreign) return CUCORE_OK;
+    CUCOREI_GOT(cucorei_table_lock_with_room(&holdings->participants, &holdings->lock,
+                                             CUCOREI_RANK_HOLDINGS));
+    cucorei_table_entry *entry = cucorei_table_insert(&holdings->participants, (uintptr_t)object);
+    if (!entry->value) cucorei_object_hold(object);
+    entry->value = object;
+    cucorei_lock_release(&holdings->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucorei_table cucorei_holdings_take_participants(cucorei_holdings *holdings) {
+    cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
+    cucorei_table participants = holdings->participants;
+    memset(&holdings->participants, 0, sizeof holdings->participants);
+    cucorei_lock_release(&holdings->lock);
+    return participants;
+}
+
+CUCOREI_SHARED void cucorei_participants_drop(cucorei_table participants) {
+    for (size_t i = 0; i < participants.capacity; i++)
+        cucorei_object_drop(participants.entries[i].value);
+    cucorei_alloc_free(participants.entries);
 }
 
 CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *member) {
@@ -114,8 +162,9 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
     cucorei_scope scope;
     CUCOREI_TRY(cucorei_stream_get_capture_info(stream, &info));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE)
-        return CUCOREI_FAIL(CUCORE_ERROR_DRIVER, "the stream's capture was broken by an earlier "
-                                                 "call; end it, and the stream is usable again");
+        return CUCOREI_FAIL(CUCORE_ERROR_DRIVER,
+                            "the stream's capture was broken by an earlier call; end it, and the "
+                            "stream is usable again (" CUCOREI_WHAT_BREAKS_CAPTURES ")");
     *holdings = cucorei_holdings_hold_listed(info.id);
     if (*holdings) return CUCORE_OK;
     /* Someone else began this capture, and this is our first work in it. */

@@ -98,6 +98,7 @@ typedef struct cucorei_context_state {
     cucorei_atomic foreign_streams; /* How many wrappers of others' streams are alive. */
     /* Waits for the whole context are numbered. These are the latest to begin and to end. */
     cucorei_atomic syncs_begun, sync_ended;
+    cucorei_atomic synced_at; /* The latest to end began at this moment. See lease.c. */
     cucorei_atomic streams[CUCOREI_STATE_STREAMS];
     cucorei_atomic has_callback_thread; /* The driver is known to have started that. */
     cucorei_atomic attachments[CUCOREI_STATE_ATTACHMENTS];
@@ -325,9 +326,14 @@ struct cucore_stream {
     /* fence.c explains these. */
     cucorei_atomic epoch;   /* What is allocated here now is stamped with this. */
     cucorei_atomic settled; /* The allocations up to this epoch are known to have happened. */
-    cucorei_lock lock;      /* It guards the next two, and the capture among the attachments. */
+    cucorei_lock lock;      /* It guards the next three, and the capture among the attachments. */
     cucorei_marker *fence;  /* It is held, and comes after the allocations up to fence_epoch. */
     uint64_t fence_epoch;
+    cucorei_atomic leases; /* The first of a list, each of which is held. See lease.c. */
+
+    cucorei_atomic failed_use; /* The status that its next sync owes for a cucore_use, or 0. */
+    /* memory/late_marks.c explains these. The two pointers are not held, and are only compared. */
+    cucorei_atomic marks_checked, marked_once, waited_for;
 
     /* The marker that it last waited for in someone else's capture, and the id of that capture. */
     cucorei_atomic awaited, awaited_in;
@@ -536,12 +542,13 @@ CUCOREI_SHARED cucore_status cucorei_fence_before_capture(const cucorei_change *
 
 /* These are the flags in a stream's traffic. */
 enum {
-    CUCOREI_ERRAND_FENCE = 1, /* Released objects wait for a fence. */
-    CUCOREI_ERRAND_FREES = 2, /* Released buffers wait to be freed on the stream. */
-    CUCOREI_ERRAND_ARENA = 4, /* Its arena has segments to give back. */
-    CUCOREI_ERRANDS = 7,
-    CUCOREI_OWES_FENCE = 8, /* Some released object has had to wait, and may need a last fence. */
-    CUCOREI_PARTED = 16     /* The handle may go at any time. See parting.c. */
+    CUCOREI_ERRAND_FENCE = 1,  /* Released objects wait for a fence. */
+    CUCOREI_ERRAND_FREES = 2,  /* Released buffers wait to be freed on the stream. */
+    CUCOREI_ERRAND_ARENA = 4,  /* Its arena has segments to give back. */
+    CUCOREI_ERRAND_LEASES = 8, /* Released buffers wait for a marker of one of its leases. */
+    CUCOREI_ERRANDS = 15,
+    CUCOREI_OWES_FENCE = 16, /* Some released object has had to wait, and may need a last fence. */
+    CUCOREI_PARTED = 32      /* The handle may go at any time. See parting.c. */
 };
 
 /* Above the flags, the traffic counts the calls and the guests that are in the stream. */
@@ -611,8 +618,8 @@ CUCOREI_SHARED void cucorei_stream_take_leave(cucore_stream *stream);
 /* Leaves that to the deferred queue, for a thread that may be in a host callback. */
 CUCOREI_SHARED void cucorei_stream_take_leave_later(cucore_stream *stream);
 
-/* Gives CUCOREI_DONE once a dying stream has no arena any more. */
-CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_arena(cucore_stream *stream);
+/* Gives CUCOREI_DONE once a dying stream has no leases and no arena any more. */
+CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_dependants(cucore_stream *stream);
 
 /* ---- Streams (stream.c) ---- */
 
@@ -661,6 +668,12 @@ typedef struct cucorei_holdings {
     size_t dropped;        /* How many entries of that table its destroy step has been through. */
     cucorei_atomic bytes;  /* The memory of all that has been added, as it was then. */
     bool foreign;          /* Its graph is someone else's, so we do not see it being launched. */
+    bool was_listed;       /* They have been those of an open capture. */
+    /* The rest is only for a capture of ours, while that is open. The lock guards the tables. */
+    cucorei_table notes; /* The kernel for a function's handle, and the site for a node's. */
+    cucorei_table
+        participants;         /* The streams that joined, and the recorded events. All are held. */
+    cucorei_atomic is_spoilt; /* It has a node whose site could not be noted. */
 } cucorei_holdings;
 
 /* Lists the holdings of a capture that has just begun, or that we have just found. */
@@ -681,9 +694,34 @@ static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei
 /* Makes the holdings hold an object, unless they do already. */
 CUCOREI_SHARED cucore_status cucorei_holdings_add(cucorei_holdings *holdings, void *member);
 
+/* Gives the bytes of memory that a member stands for. That may be NULL, or holdings in turn. */
+CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member);
+
+/* Notes which member stands for one of the driver's handles. A foreign capture needs no notes. */
+CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,
+                                                   void *member);
+
+/* Lends the member that was noted for a handle if it is of this class, or else gives NULL. */
+CUCOREI_SHARED void *cucorei_holdings_find_note(cucorei_holdings *holdings, const void *handle,
+                                                const cucorei_class *type);
+
+/* Notes a stream or an event that takes part in the capture, unless that is a foreign one. */
+CUCOREI_SHARED cucore_status cucorei_holdings_add_participant(cucorei_holdings *holdings,
+                                                              void *object);
+
+/* Takes all participants out, for the caller to pass to cucorei_participants_drop in the end. */
+CUCOREI_SHARED cucorei_table cucorei_holdings_take_participants(cucorei_holdings *holdings);
+
+CUCOREI_SHARED void cucorei_participants_drop(cucorei_table participants);
+
 /* Takes a member out, and gives it to the caller with its hold. The result is NULL if it was none.
  */
 CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *member);
+
+/* This ends the messages about a broken capture. */
+#define CUCOREI_WHAT_BREAKS_CAPTURES                                                             \
+    "a library may have waited for the stream, used the legacy stream, or returned a result to " \
+    "the host, as cuBLAS and cuSPARSE do unless their pointer mode is DEVICE"
 
 typedef struct cucorei_capture_info {
     cucorei_CUstreamCaptureStatus status;
@@ -707,9 +745,10 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
 /* ---- Tracked objects, which outlive the work that uses them (tracked.c) ---- */
 
 typedef struct cucorei_use {
-    uint64_t lane;          /* The lane of the stream. */
+    uint64_t lane;          /* The lane of the stream or, for a lease, the lane behind that. */
     cucorei_marker *marker; /* It is held, or NULL until the first work there has been queued. */
-    size_t open_calls;      /* So many calls are queueing work, and count on finding this entry. */
+    /* If this is set, it is held, and the work has no marker until the object is released. */
+    struct cucorei_lease *lease;
 } cucorei_use;
 
 enum { CUCOREI_INLINE_USES = 2 };
@@ -730,13 +769,16 @@ typedef struct cucorei_tracked {
     uint64_t end_epoch;
     /* It is held, and follows the last work at home, if any was left. */
     cucorei_marker *end_marker;
+    uint64_t released_at; /* The moment of its release, once a lease has needed that. */
 
     /* The uses are sorted by lane. They lie in inline_uses until those are too few. */
     cucorei_lock lock;
     uint32_t use_count, spill_capacity;
-    uint32_t next_to_check; /* Where the search for finished uses goes on. */
-    bool has_left_home;     /* Its destroy step has run before, and has set the end epoch. */
-    bool end_is_marked;     /* Its destroy step has seen to the end marker. */
+    uint32_t next_to_check;  /* Where the search for finished uses goes on. */
+    bool has_left_home;      /* Its destroy step has run before, and has set the end epoch. */
+    bool end_is_marked;      /* Its destroy step has seen to the end marker. */
+    bool lease_is_stuck;     /* Its destroy step could not end a lease even by waiting for room. */
+    cucorei_atomic familiar; /* Some of the lanes in which it has a marker. It needs no lock. */
     cucorei_use *spill;
     cucorei_use inline_uses[CUCOREI_INLINE_USES];
 } cucorei_tracked;
@@ -745,18 +787,74 @@ static inline cucorei_use *cucorei_tracked_uses(cucorei_tracked *tracked) {
     return tracked->spill ? tracked->spill : tracked->inline_uses;
 }
 
-/* Reserves a lane's use for one call, so that nothing can fail once the call's work is queued.
- * *already_ordered says whether earlier work there has waited for the object's birth. */
-CUCOREI_SHARED cucore_status cucorei_tracked_open_use(cucorei_tracked *tracked, uint64_t lane,
-                                                      bool *already_ordered);
+/* Whether the object is known to have had work in a lane. False leaves the question open. */
+CUCOREI_SHARED bool cucorei_tracked_is_familiar(const cucorei_tracked *tracked, uint64_t lane);
 
-/* Ends what cucorei_tracked_open_use began. The marker follows the call's work, or is NULL if none
- * is left pending. */
-CUCOREI_SHARED void cucorei_tracked_close_use(cucorei_tracked *tracked, uint64_t lane,
-                                              cucorei_marker *marker);
+/* Makes room for a lane's use, before a call queues work there. *already_ordered says whether
+ * earlier work there has waited for the object's birth. */
+CUCOREI_SHARED cucore_status cucorei_tracked_prepare_use(cucorei_tracked *tracked, uint64_t lane,
+                                                         bool *already_ordered);
+
+/* Notes work that has been queued, and takes over a hold on the marker after it. *spare gets the
+ * marker that is no longer needed, with its hold, or NULL. This fails only if other streams have
+ * taken the room meanwhile and no more can be had, and then *spare is the marker itself. */
+CUCOREI_SHARED cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
+                                                      cucorei_marker *marker,
+                                                      cucorei_marker **spare);
+
+/* Whether the object is under this lease. */
+CUCOREI_SHARED bool cucorei_tracked_has_lease(cucorei_tracked *tracked,
+                                              const struct cucorei_lease *lease);
+
+/* Puts the object under a lease, unless it is already. */
+CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
+                                                       struct cucorei_lease *lease);
 
 /* Holds the marker after the object's latest work in a lane, or gives NULL if it has none there. */
 CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *tracked, uint64_t lane);
+
+/* ---- Leases: work that the library does not see being queued (lease.c) ---- */
+
+typedef struct cucorei_lease {
+    cucorei_object object; /* The parent is its context, unless that is a primary one. */
+    cucorei_context_state *state;
+    bool per_thread;
+    uint64_t lane;              /* On the per-thread stream, this tells the threads apart. */
+    struct cucorei_lease *next; /* The link in its stream's list, under that stream's lock. */
+    cucorei_atomic wanted_at;   /* The moment of the latest release that has asked for a marker. */
+    cucorei_lock lock;          /* It guards the rest, but `marked_at` may be read without. */
+    cucore_stream *stream;      /* It is not held, and is NULL once it has given its leases up. */
+    /* The stream's work up to the moment `marked_at` comes before this held marker, or is over if
+     * there is none. That moment is UINT64_MAX once no more work can come. */
+    cucorei_marker *marker;
+    cucorei_atomic marked_at;
+} cucorei_lease;
+
+/* Gives a number that is higher than all that it has given before, and is never 0. */
+static inline uint64_t cucorei_moment_next(void) {
+    return cucorei_serial_next() + 1;
+}
+
+/* Holds the lease of an eager stream, which is made if need be. */
+CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_lease **lease);
+
+/* Whether a lease will get no more work, and all that it had has finished. */
+CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease);
+
+/* Records the marker that released buffers want, on a stream that is claimed and eager. */
+CUCOREI_SHARED void cucorei_leases_serve(cucore_stream *stream);
+
+/* Records the last marker on such a stream, and parts it from its leases. The result is false if
+ * that has failed, and should be tried again. */
+CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream);
+
+/* Whether an object that no other thread can reach is under any lease. */
+CUCOREI_SHARED bool cucorei_tracked_is_leased(cucorei_tracked *tracked);
+
+/* Turns each lease of a dying object into a use with a marker. Until that is done, it gives the
+ * verdict for the destroy step to pass on. The urgency is that of the first attempt's visits. */
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_end_leases(cucorei_tracked *tracked,
+                                                          cucorei_urgency urgency);
 
 /* ---- The birth and the end of a tracked object (lifetime.c) ---- */
 
@@ -844,7 +942,7 @@ typedef struct cucorei_work {
     cucorei_marker *marker;
     uint64_t lane;
     size_t count, capacity;
-    cucorei_tracked **used; /* Each of these has a use open for this call. */
+    cucorei_tracked **used; /* Each of these gets the marker as its use. */
     cucorei_tracked *inline_used[CUCOREI_INLINE_USED];
 } cucorei_work;
 
@@ -901,6 +999,9 @@ CUCOREI_SHARED cucorei_verdict cucorei_event_destroy(cucorei_object *object);
 static const cucorei_class cucorei_event_class = {"event", cucorei_event_destroy, NULL, 0, NULL};
 
 CUCOREI_SHARED void cucorei_event_tell_profiler(const cucore_event *event);
+
+/* Does the work of cucore_stream_record, for an event that has been checked. */
+CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_event *event);
 
 /* Does all that cucore_stream_wait_stream does. */
 CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,

@@ -7,8 +7,8 @@
  * program lets go, such a stream parts from its handle: from then on, only the release of
  * memory at home there uses it.
  *
- * Each of those releases winds the stream up. That gives back the arena's idle segments, and
- * records a fence for all that must still know when the stream's work is over. */
+ * Each of those releases winds the stream up. That ends its leases, gives back the arena's idle
+ * segments, and records a fence for all that must still know when the stream's work is over. */
 
 static bool cucorei_stream_has_segments(cucore_stream *stream) {
     return cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA]) &&
@@ -17,7 +17,8 @@ static bool cucorei_stream_has_segments(cucore_stream *stream) {
 
 static bool cucorei_stream_has_dependants(cucore_stream *stream) {
     bool owes_fence = (cucorei_atomic_load(&stream->traffic) & CUCOREI_OWES_FENCE) != 0;
-    return cucorei_stream_has_segments(stream) || owes_fence;
+    return cucorei_stream_has_segments(stream) || owes_fence ||
+           cucorei_atomic_load(&stream->leases);
 }
 
 /* The result is false if the stream cannot be used now, as during a capture. */
@@ -27,6 +28,7 @@ static bool cucorei_stream_try_wind_up(cucore_stream *stream) {
     if (!cucorei_stream_has_dependants(stream)) return true;
     cucore_status status = cucorei_visit_begin(&visit, stream);
     bool can = cucorei_visit_can_release(&visit, status);
+    if (can) can = cucorei_leases_give_up(stream);
     if (can) {
         /* A failure here only means that the stream is not known to be idle. */
         (void)cucorei_stream_settle_if_idle(stream, &idle);
@@ -119,14 +121,16 @@ CUCOREI_SHARED void cucorei_stream_take_leave_later(cucore_stream *stream) {
 /* Segments that are still in use, by buffers that have moved or by bare pointers, outlive the
  * stream. They are given back without it later, so its work on the rest of them must be over by
  * then. */
-CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_arena(cucore_stream *stream) {
-    if (!cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA])) return CUCOREI_DONE;
+CUCOREI_SHARED cucorei_verdict cucorei_stream_give_up_dependants(cucore_stream *stream) {
+    bool has_arena = cucorei_atomic_load(&stream->attachments[CUCOREI_STREAM_ARENA]) != 0;
+    if (!has_arena && !cucorei_atomic_load(&stream->leases)) return CUCOREI_DONE;
     if (!cucorei_stream_has_parted(stream)) {
         cucorei_stream_clear_flags(stream, CUCOREI_OWES_FENCE);
         if (!cucorei_stream_try_wind_up(stream))
             return cucorei_defer_behind(&stream->object, stream);
         cucorei_stream_set_flags(stream, CUCOREI_PARTED);
     }
+    if (!has_arena) return CUCOREI_DONE;
     if (cucorei_stream_has_segments(stream) && !cucorei_marker_is_reached(stream->fence)) {
         /* The owner need not wait for that, since the handle is not used again. */
         cucorei_object_release_owner(&stream->object);

@@ -49,7 +49,7 @@ CUCOREI_SHARED cucore_status cucorei_work_enter(cucorei_work *work) {
     return cucorei_scope_enter(work->stream->state->handle, &work->scope);
 }
 
-static cucore_status cucorei_work_make_room(cucorei_work *work) {
+static CUCOREI_NOINLINE cucore_status cucorei_work_make_room(cucorei_work *work) {
     if (!work->marker) {
         work->used = work->inline_used;
         work->count = 0;
@@ -57,7 +57,6 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
         CUCOREI_TRY(cucorei_stream_lane(work->stream, &work->lane));
         return cucorei_marker_create(cucorei_stream_context(work->stream), &work->marker);
     }
-    if (work->count < work->capacity) return CUCORE_OK;
     cucorei_tracked **larger =
         (cucorei_tracked **)cucorei_alloc_zeroed(2 * work->count * sizeof(void *));
     CUCOREI_GOT(larger);
@@ -68,12 +67,20 @@ static cucore_status cucorei_work_make_room(cucorei_work *work) {
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
+/* Prepares the use of an object to which the work's stream may be new. */
+static CUCOREI_NOINLINE cucore_status cucorei_work_meet(const cucorei_work *work,
+                                                        cucorei_tracked *tracked) {
     bool already_ordered = false;
-    CUCOREI_TRY(cucorei_work_make_room(work));
-    CUCOREI_TRY(cucorei_tracked_open_use(tracked, work->lane, &already_ordered));
-    work->used[work->count++] = tracked;
+    CUCOREI_TRY(cucorei_tracked_prepare_use(tracked, work->lane, &already_ordered));
     return already_ordered ? CUCORE_OK : cucorei_tracked_await_birth(tracked, work->stream);
+}
+
+static inline cucore_status cucorei_work_uses_away(cucorei_work *work, cucorei_tracked *tracked) {
+    if (!work->marker || work->count == work->capacity) CUCOREI_TRY(cucorei_work_make_room(work));
+    if (!cucorei_tracked_is_familiar(tracked, work->lane))
+        CUCOREI_TRY(cucorei_work_meet(work, tracked));
+    work->used[work->count++] = tracked;
+    return CUCORE_OK;
 }
 
 /* Adds a node that waits for a marker. The graph holds the marker, so that its event is not
@@ -150,12 +157,35 @@ static CUCOREI_COLD cucore_status cucorei_work_unmarked(const cucorei_work *work
     return status;
 }
 
+/* Deals likewise with one object that has no room for its use. */
+static CUCOREI_COLD void cucorei_work_unnoted(const cucorei_work *work, cucorei_tracked *tracked) {
+    if (cucorei_me.locks || !cucorei_marker_sync(work->marker)) cucorei_object_hold(tracked);
+}
+
+/* Gives the work's marker to all that it used. Those objects were often last used together too, so
+ * the holds on a marker are counted in runs, and not one by one. */
+static void cucorei_work_hand_out_marker(const cucorei_work *work) {
+    cucorei_marker *spare = NULL, *run = NULL;
+    size_t run_length = 0;
+    cucorei_object_hold_times(&work->marker->object, work->count);
+    for (size_t i = 0; i < work->count; i++) {
+        if (CUCOREI_RARELY(cucorei_tracked_note_use(work->used[i], work->marker, &spare)))
+            cucorei_work_unnoted(work, work->used[i]);
+        if (spare != run) {
+            cucorei_object_drop_times((cucorei_object *)run, run_length);
+            run = spare;
+            run_length = 0;
+        }
+        run_length++;
+    }
+    cucorei_object_drop_times((cucorei_object *)run, run_length);
+}
+
 static CUCOREI_NOINLINE cucore_status cucorei_work_note_uses(cucorei_work *work,
                                                              cucore_status status, bool pending) {
     if (pending && cucorei_marker_record(work->marker, work->handle, work->lane) != CUCORE_OK)
         status = cucorei_work_unmarked(work, &pending);
-    for (size_t i = 0; i < work->count; i++)
-        cucorei_tracked_close_use(work->used[i], work->lane, pending ? work->marker : NULL);
+    if (pending) cucorei_work_hand_out_marker(work);
     if (work->used != work->inline_used) cucorei_alloc_free(work->used);
     cucorei_object_drop(work->marker);
     return status;

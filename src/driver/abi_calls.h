@@ -210,6 +210,12 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
         T(CUgraphNodeParams) *)) \
     X(GraphNodeSetParams, , 12020, (T(CUgraphNode), T(CUgraphNodeParams) *)) \
     X(GraphExecNodeSetParams, , 12020, (T(CUgraphExec), T(CUgraphNode), T(CUgraphNodeParams) *)) \
+    X(GraphExecKernelNodeSetParams, _v2, 12000, (T(CUgraphExec), T(CUgraphNode), const \
+        T(CUDA_KERNEL_NODE_PARAMS) *)) \
+    X(GraphKernelNodeGetParams, _v2, 12000, (T(CUgraphNode), T(CUDA_KERNEL_NODE_PARAMS) *)) \
+    X(GraphMemcpyNodeGetParams, , 10000, (T(CUgraphNode), T(CUDA_MEMCPY3D) *)) \
+    X(GraphMemsetNodeGetParams, , 10000, (T(CUgraphNode), T(CUDA_MEMSET_NODE_PARAMS) *)) \
+    X(GraphChildGraphNodeGetGraph, , 10000, (T(CUgraphNode), T(CUgraph) *)) \
     X(GraphKernelNodeSetAttribute, , 11000, (T(CUgraphNode), T(CUkernelNodeAttrID), const \
         T(CUkernelNodeAttrValue) *)) \
     X(GraphNodeSetEnabled, , 11060, (T(CUgraphExec), T(CUgraphNode), unsigned)) \

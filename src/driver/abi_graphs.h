@@ -13,17 +13,26 @@ typedef struct cucorei_CUgraphEdgeData {
     unsigned char bytes[8];
 } cucorei_CUgraphEdgeData;
 
+typedef struct cucorei_CUDA_KERNEL_NODE_PARAMS {
+    cucorei_CUfunction func;
+    unsigned grid[3], block[3], sharedMemBytes;
+    void **kernelParams, **extra;
+    cucorei_CUkernel kern;
+    cucorei_CUcontext ctx;
+} cucorei_CUDA_KERNEL_NODE_PARAMS;
+
+typedef struct cucorei_CUDA_MEMSET_NODE_PARAMS {
+    cucorei_CUdeviceptr dst;
+    size_t pitch;
+    unsigned value, elementSize;
+    size_t width, height;
+} cucorei_CUDA_MEMSET_NODE_PARAMS;
+
 typedef struct cucorei_CUgraphNodeParams {
     int type, reserved0[3];
     union {
         long long reserved1[29];
-        struct {
-            cucorei_CUfunction func;
-            unsigned grid[3], block[3], sharedMemBytes;
-            void **kernelParams, **extra;
-            cucorei_CUkernel kern;
-            cucorei_CUcontext ctx;
-        } kernel;
+        cucorei_CUDA_KERNEL_NODE_PARAMS kernel;
         struct {
             int flags, reserved;
             cucorei_CUcontext copyCtx;

@@ -14,15 +14,10 @@ static cucorei_verdict cucorei_graph_free_records(cucorei_table *nodes) {
     return left ? CUCOREI_UNFINISHED : CUCOREI_DONE;
 }
 
-static size_t cucorei_holdings_bytes(const cucorei_holdings *holdings) {
-    return holdings ? cucorei_atomic_load(&holdings->bytes) : 0;
-}
-
-/* Does the part of a destroy step that waits for the launches which may use some holdings. Those
- * may be NULL. Memory that only they keep counts as hidden from the program. */
-static cucorei_verdict cucorei_launches_outlive(cucorei_tracked *launched,
-                                                const cucorei_holdings *holdings) {
-    bool is_pressing = launched->home && cucorei_holdings_bytes(holdings) >
+/* Does the part of a destroy step that waits for the launches which may use what an object keeps.
+ * Memory that only they use counts as hidden from the program. */
+static cucorei_verdict cucorei_launches_outlive(cucorei_tracked *launched) {
+    bool is_pressing = launched->home && cucorei_object_bytes(&launched->object) >
                                              cucorei_most_hidden(launched->home->state);
     return cucorei_tracked_outlive_all_work(launched,
                                             is_pressing ? CUCOREI_PRESSING : CUCOREI_IF_SAFE);
@@ -32,11 +27,12 @@ CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
     cucore_graph *graph = (cucore_graph *)object;
     cucorei_graph_definition *definition = &graph->definition;
     if (graph->executable_was_lent && !graph->tracked.has_left_home) graph->tracked.end_epoch = 0;
-    cucorei_verdict verdict = cucorei_launches_outlive(&graph->tracked, definition->holdings);
+    cucorei_verdict verdict = cucorei_launches_outlive(&graph->tracked);
     if (verdict == CUCOREI_DONE && graph->family) verdict = cucorei_family_dispose(graph);
     if (verdict == CUCOREI_DONE) verdict = cucorei_graph_free_records(&definition->nodes);
     if (verdict != CUCOREI_DONE) return verdict;
     cucorei_alloc_free(definition->nodes.entries);
+    cucorei_feeds_free(definition);
     cucorei_object_drop(definition->holdings);
     cucorei_object_drop(definition->source);
     cucorei_object_drop(graph->family);
@@ -45,11 +41,12 @@ CUCOREI_SHARED cucorei_verdict cucorei_graph_destroy(cucorei_object *object) {
 }
 
 CUCOREI_SHARED size_t cucorei_graph_bytes(const cucorei_object *object) {
-    return cucorei_holdings_bytes(((const cucore_graph *)object)->definition.holdings);
+    return cucorei_member_bytes(
+        (cucorei_object *)((const cucore_graph *)object)->definition.holdings);
 }
 
 static size_t cucorei_retired_bytes(const cucorei_object *object) {
-    return cucorei_holdings_bytes(((const cucorei_retired *)object)->holdings);
+    return cucorei_member_bytes(((const cucorei_retired *)object)->kept);
 }
 
 CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const char *label,
@@ -68,9 +65,9 @@ CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const ch
 
 static cucorei_verdict cucorei_retired_destroy(cucorei_object *object) {
     cucorei_retired *retired = (cucorei_retired *)object;
-    cucorei_verdict verdict = cucorei_launches_outlive(&retired->tracked, retired->holdings);
+    cucorei_verdict verdict = cucorei_launches_outlive(&retired->tracked);
     if (verdict != CUCOREI_DONE) return verdict;
-    cucorei_object_drop(retired->holdings);
+    cucorei_object_drop(retired->kept);
     cucorei_tracked_finish(&retired->tracked);
     return CUCOREI_DONE;
 }
@@ -148,17 +145,56 @@ CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper,
         keeper->end_marker = cucorei_tracked_hold_marker(&launched->tracked, launched->last_lane);
 }
 
+static cucorei_retired *cucorei_retired_new(cucore_graph *graph) {
+    return CUCOREI_NEW(cucorei_retired, cucorei_retired_class, cucorei_graph_context(graph), NULL);
+}
+
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit) {
-    edit->retired = CUCOREI_NEW(cucorei_retired, cucorei_retired_class,
-                                cucorei_graph_context(edit->root), NULL);
+    edit->retired = cucorei_retired_new(edit->root);
     CUCOREI_GOT(edit->retired);
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node) {
-    cucorei_retired *retired = edit->retired;
-    retired->holdings =
+/* Whether an object outlives a graph's launches so far without being kept. Keeping it would cost a
+ * marker. A pool's buffer is freed in order on its home, and no launch reads a site. */
+static bool cucorei_launches_need_no_keeper(const cucore_graph *graph, const void *object) {
+    if (!object || cucorei_object_is(object, &cucorei_site_class)) return true;
+    if (!cucorei_object_is(object, &cucorei_buffer_class)) return false;
+    const cucore_buffer *buffer = (const cucore_buffer *)object;
+    return graph->tracked.home && buffer->tracked.home == graph->tracked.home &&
+           !graph->executable_was_lent && cucorei_mr_pool(cucorei_buffer_mr(buffer));
+}
+
+/* Whether that is so for every member of a node's former holdings that its next ones lack. */
+static bool cucorei_holdings_need_no_keeper(const cucore_graph *graph,
+                                            const cucorei_holdings *former,
+                                            const cucorei_holdings *successor) {
+    for (size_t i = 0; i < former->members.capacity; i++) {
+        const void *member = former->members.entries[i].value;
+        bool stays = successor && cucorei_table_find(&successor->members, (uintptr_t)member);
+        if (!stays && !cucorei_launches_need_no_keeper(graph, member)) return false;
+    }
+    return true;
+}
+
+CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node,
+                                        cucorei_holdings *successor) {
+    cucorei_holdings *former =
         (cucorei_holdings *)cucorei_holdings_take(edit->root->definition.holdings, node->holdings);
-    node->holdings = NULL;
-    if (retired->holdings) cucorei_graph_pass_launches_to(&retired->tracked, edit->root);
+    node->holdings = successor;
+    edit->retired->kept = (cucorei_object *)former;
+    if (former && !cucorei_holdings_need_no_keeper(edit->root, former, successor))
+        cucorei_graph_pass_launches_to(&edit->retired->tracked, edit->root);
+}
+
+CUCOREI_SHARED cucore_status cucorei_graph_retire_value(cucore_graph *graph,
+                                                        cucorei_tracked *value) {
+    if (cucorei_launches_need_no_keeper(graph, value)) return CUCORE_OK;
+    cucorei_retired *retired = cucorei_retired_new(graph);
+    CUCOREI_GOT(retired);
+    retired->kept = &value->object;
+    cucorei_object_hold(value);
+    cucorei_graph_pass_launches_to(&retired->tracked, graph);
+    cucorei_object_drop(retired);
+    return CUCORE_OK;
 }

@@ -56,23 +56,25 @@ CUDA_CORE_API cucore_context *cucore_graph_context(const cucore_graph *graph) {
     return cucorei_graph_context((cucore_graph *)(uintptr_t)graph);
 }
 
-/* Gives a copy its own record of each node that has holdings. The two records share those holdings.
- * A change gives a node new holdings and never alters the old ones, so changing a node in one graph
- * leaves the other alone. */
+/* Gives a copy its own record of each node that has holdings or a site, which the two records
+ * share. A change gives a node new holdings and never alters the old ones, so changing a node in
+ * one graph leaves the other alone. */
 static cucore_status cucorei_graph_copy_nodes(const cucorei_graph_definition *source,
                                               cucorei_graph_definition *copy) {
     for (size_t i = 0; i < source->nodes.capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)source->nodes.entries[i].value;
         cucorei_CUgraphNode handle = NULL;
-        if (!node || !node->holdings) continue;
+        if (!node || (!node->holdings && !node->site)) continue;
         CUCOREI_TRY(
             CUCOREI_CU(GraphNodeFindInClone,
                        (&handle, (cucorei_CUgraphNode)source->nodes.entries[i].key, copy->handle)));
+        CUCOREI_TRY(cucorei_feeds_prepare(copy, node->site));
         cucorei_node *twin = cucorei_node_new(copy, copy->handle, node->kind);
         CUCOREI_GOT(twin);
         twin->holdings = node->holdings;
         twin->attributes = node->attributes;
         cucorei_node_file(copy, handle, twin);
+        cucorei_feeds_connect(copy, handle, twin, node->site, false);
     }
     return CUCORE_OK;
 }
@@ -130,6 +132,7 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     CUCOREI_TRY(cucorei_graph_need_no_capture(donor));
     if (cucorei_graph_context(graph)->state != cucorei_graph_context(donor)->state)
         return CUCOREI_INVALID("the update is of another context than the graph");
+    if (graph->executable) CUCOREI_TRY(cucorei_feeds_write(donor));
     if (!donor->disabled_count)
         CUCOREI_TRY(cucorei_executable_update_in_place(graph, donor->definition.handle, in_place));
     if (graph->executable && !*in_place) {
@@ -152,6 +155,7 @@ static cucore_status cucorei_graph_swap_definitions(cucore_graph *graph, cucore_
     cucorei_graph_pass_launches_to(&donor->tracked, graph);
     graph->disabled_count = donor->disabled_count;
     graph->executable_knows_nodes = !*in_place;
+    graph->was_fed_by_update = false;
     graph->stage = graph->executable ? CUCOREI_GRAPH_INSTANTIATED : CUCOREI_GRAPH_EDITED;
     cucorei_atomic_add(&graph->generation, 1);
     cucorei_atomic_add(&donor->generation, 1);

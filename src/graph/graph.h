@@ -5,7 +5,11 @@
  *
  * A graph holds the buffers, kernels, events and host calls that its nodes use, until its last
  * launch has finished. When a change or an update replaces one of them, the graph lets go of it
- * once the launches from before that have finished. */
+ * once the launches from before that have finished.
+ *
+ * A capture that begins here also holds each buffer whose address another library has put in its
+ * nodes, even one that was released before the capture ended. It cannot see pointers that are
+ * stored in device memory. */
 
 /* A node is the driver's own handle, so do not release it. It is valid until the node is removed,
  * or its graph is updated or released. */

@@ -1,6 +1,7 @@
 #pragma once
 #include "graph.h"
 #include "node.h"
+#include "flow.h"
 #include "../base/internal.h"
 #include "../driver/internal.h"
 #include "../device/internal.h"
@@ -27,7 +28,10 @@ typedef struct cucorei_node {
     uint32_t attributes; /* A bit for each launch attribute that we set. */
     bool disabled;
     bool is_changed; /* It is in its graph's list of changed nodes. */
+    bool is_old;     /* It was there before the captures that are open now began. */
     struct cucorei_node *next_changed;
+    cucorei_site *site; /* It is NULL unless the node uses inputs. Holdings keep it alive. */
+    uint64_t fed_in;    /* The round in which it last got their values. */
     /* The memory of an allocation node, or else NULL. The node's holdings keep it alive. */
     struct cucorei_allocation_node *allocation;
     cucorei_CUgraph *bodies; /* A conditional node's bodies, in an array that the driver owns. */
@@ -39,6 +43,7 @@ typedef struct cucorei_graph_definition {
     cucorei_CUgraph handle;
     cucorei_holdings *holdings; /* It is held, and its members may be holdings in turn. */
     cucorei_table nodes;        /* A cucorei_node for each handle that we have met. */
+    cucorei_table feeds;        /* A feed for each input that its nodes use. See feeds.c. */
     /* In a copy, this is the family that was made for the original graph, and it is held. It leads
      * to the original for as long as that exists. In any other graph it is NULL. */
     struct cucorei_family *source;
@@ -79,6 +84,8 @@ struct cucore_graph {
     /* The lane of its latest launch, if it has no home. With one, the end epoch marks that launch.
      */
     uint64_t last_lane;
+    /* The nodes which have got new holdings since its latest launch, update or change of shape. */
+    cucorei_node *changed;
     cucorei_atomic generation;    /* It counts updates. A body from before the latest is dead. */
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     uint32_t captures;            /* How many open captures are adding to it. */
@@ -94,6 +101,7 @@ struct cucore_graph {
      * next launch after that one by itself. */
     bool executable_is_new;
     bool executable_was_lent; /* The program may have launched it too. */
+    bool was_fed_by_update; /* New inputs have needed an update of this definition's executable. */
 };
 
 /* Gives the whole graph that a body is part of. A graph that is not a body is its own root. */
@@ -131,9 +139,6 @@ typedef struct cucorei_family {
     /* The graph that it was made for, until that one's handles are destroyed. */
     cucore_graph *graph;
     cucorei_atomic disposal; /* That graph's cucorei_graph_disposal. */
-    /* That graph's nodes which have got new holdings since its latest launch, update or change of
-     * shape. The list is here because the graph's own slot is full. */
-    cucorei_node *changed;
     /* In a head, this says that some member was made from a handle of the program's. */
     cucorei_atomic has_foreign_member;
 } cucorei_family;
@@ -182,10 +187,11 @@ static const cucorei_class cucorei_graph_class = {"graph", cucorei_graph_destroy
 CUCOREI_SHARED cucore_status cucorei_graph_new(cucore_context *context, const char *label,
                                                cucore_graph **created);
 
-/* This keeps the holdings of a node that has changed or gone, for the launches that came before. */
+/* This keeps what a graph no longer uses, for the launches that came before. That is the holdings
+ * of a node that has changed or gone, or the former value of an input. */
 typedef struct cucorei_retired {
-    cucorei_tracked tracked;    /* The parent is its context. */
-    cucorei_holdings *holdings; /* It is held, and may be NULL. */
+    cucorei_tracked tracked; /* The parent is its context. */
+    cucorei_object *kept;    /* It is held, and may be NULL. */
 } cucorei_retired;
 
 /* An edit is one call's work on a graph or a body, under its family's lock and in a scope of its
@@ -241,9 +247,14 @@ CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cuco
  * nothing can fail once the driver has made the change. */
 CUCOREI_SHARED cucore_status cucorei_edit_prepare_retirement(cucorei_edit *edit);
 
-/* Takes a node's holdings out of the graph, and drops them once the launches so far have finished.
- * The edit must have called cucorei_edit_prepare_retirement. */
-CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node);
+/* Gives a node other holdings, or none. Its former ones leave the graph, and are dropped once the
+ * launches so far have finished. The edit must have called cucorei_edit_prepare_retirement. */
+CUCOREI_SHARED void cucorei_edit_retire(const cucorei_edit *edit, cucorei_node *node,
+                                        cucorei_holdings *successor);
+
+/* Makes a tracked object, which may be NULL, outlive the launches so far. The graph is locked. */
+CUCOREI_SHARED cucore_status cucorei_graph_retire_value(cucore_graph *graph,
+                                                        cucorei_tracked *value);
 
 /* ---- What the library knows of a graph's nodes (node_table.c) ---- */
 
@@ -287,13 +298,71 @@ CUCOREI_SHARED cucore_status cucorei_node_ask_kind(cucorei_CUgraphNode handle,
 CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
                                                   cucorei_CUgraphNode **handles, size_t *count);
 
+/* Makes sure that a node of the graph or body that is being edited has a record, and lends that.
+ * The handle must come from the driver. */
+CUCOREI_SHARED cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle,
+                                               cucorei_node **node);
+
+/* Marks every node of the graph or body that is being edited as old. */
+CUCOREI_SHARED cucore_status cucorei_node_mark_all_old(const cucorei_edit *edit);
+
+/* ---- What a node runs (node_kernel.c) ---- */
+
+/* Appends words that say where in a graph the place after the first `count` of its nodes is. They
+ * name the last kernel before it, if the driver will. This sets no error. */
+CUCOREI_SHARED void cucorei_nodes_describe_place(const cucorei_CUgraphNode *handles, size_t count,
+                                                 char *text, size_t capacity);
+
 /* ---- What the body of a conditional node may have (body_rules.c) ---- */
+
+enum { CUCOREI_OBJECTION_SIZE = 512 };
 
 /* Refuses a kind of node that a body may not have, and says what makes such nodes. */
 CUCOREI_SHARED cucore_status cucorei_body_check_kind(cucore_node_kind kind);
 
-/* Does that for each node in the bodies of the conditional nodes that the library has added. */
+/* Writes the same about the first such node of a body, and where that is, or "" if it has none. */
+CUCOREI_SHARED cucore_status cucorei_body_find_objection(cucorei_CUgraph body,
+                                                         char text[CUCOREI_OBJECTION_SIZE]);
+
+/* Refuses a body that has such a node. */
+CUCOREI_SHARED cucore_status cucorei_body_check(cucorei_CUgraph body);
+
+/* Does that for the bodies of all the conditional nodes that the library has added. */
 CUCOREI_SHARED cucore_status cucorei_body_check_all(const cucorei_graph_definition *definition);
+
+/* ---- Giving a graph the values of its inputs (feeds.c) ---- */
+
+/* Allocates what cucorei_feeds_connect needs for one node with this site, which may be NULL. */
+CUCOREI_SHARED cucore_status cucorei_feeds_prepare(cucorei_graph_definition *definition,
+                                                   const cucorei_site *site);
+
+/* Gives a node another site, or none. `is_current` says that the node has the present values of the
+ * site's inputs. This cannot fail. */
+CUCOREI_SHARED void cucorei_feeds_connect(cucorei_graph_definition *definition,
+                                          cucorei_CUgraphNode handle, cucorei_node *node,
+                                          cucorei_site *site, bool is_current);
+
+/* Makes the site of a child node from a private copy of the child, and adds it to the holdings. If
+ * the child has no inputs, *site is left alone. */
+CUCOREI_SHARED cucore_status cucorei_site_add_for_child(cucorei_holdings *holdings,
+                                                        cucore_graph *child, cucorei_site **site);
+
+/* Brings a graph's definition up to date with its inputs, before an executable is made or updated
+ * from it. The caller holds the graph's lock, in a scope of its context. */
+CUCOREI_SHARED cucore_status cucorei_feeds_write(cucore_graph *graph);
+
+/* Brings a locked graph's executable up to date with its inputs, or else sets its stage back. */
+CUCOREI_SHARED cucore_status cucorei_feeds_patch(cucore_graph *graph);
+
+/* Makes a locked graph hold the present values of its inputs in place of the former ones. A stream
+ * that is not NULL is made to wait for the births of those. */
+CUCOREI_SHARED cucore_status cucorei_feeds_hold_values(cucore_graph *graph, cucore_stream *stream);
+
+/* Notes that a launch has followed those waits. Later launches come after it, and need none. */
+CUCOREI_SHARED void cucorei_feeds_note_launch(const cucorei_graph_definition *definition);
+
+/* Frees the feeds of a graph whose launches have finished. */
+CUCOREI_SHARED void cucorei_feeds_free(cucorei_graph_definition *definition);
 
 /* ---- Memory that graphs allocate (memory.c) ---- */
 
@@ -367,9 +436,12 @@ typedef struct cucorei_draft {
     cucorei_holdings *holdings; /* It is held, and gathers all that the node uses. */
     cucore_context *context;
     /* A kernel node's launch. cucorei_draft_begin zeroes all of the draft except what lies from
-     * launch.attributes up to the next field, so the order of the fields matters. */
+     * launch.attributes up to argument_values, so the order of the fields matters. */
     cucorei_launch_description launch;
-    void **argument_values;  /* The address of each argument of a kernel node. */
+    void *few_values[32];
+    /* The address of each argument of a kernel node, in few_values if there is room for them. */
+    void **argument_values;
+    cucorei_site *site;      /* It is NULL unless the node uses inputs. The holdings hold it. */
     cucorei_host_call *call; /* A call node's function. It is held. */
     cucore_graph *child;     /* A copy of a child node's graph. The draft has its reference. */
     cucorei_allocation_node *allocation; /* An allocation node's memory, which the holdings hold. */
@@ -386,3 +458,53 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
  * lock. */
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options);
+
+/* ---- Adding, changing and removing nodes (node.c) ---- */
+
+/* These do all that the public functions of the same names do. */
+CUCOREI_SHARED cucore_status cucorei_graph_add_node(cucore_graph *graph,
+                                                    const cucore_node_options *options,
+                                                    cucore_node **node);
+CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                    const cucore_node_options *options);
+
+/* ---- A graph's edges, its conditions and bodies (topology.c) ---- */
+
+/* Asks how many nodes come directly after one of the driver's. */
+CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count);
+
+/* These do the work of cucore_graph_add_condition and cucore_graph_from_body inside an edit. */
+CUCOREI_SHARED cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
+                                                         uint64_t *condition);
+CUCOREI_SHARED cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
+                                                    unsigned index, cucore_graph **body);
+
+/* ---- Scanning captured nodes (scan.c) ---- */
+
+/* Scans the nodes that a capture with these holdings has added to the graph or body that is being
+ * edited. *count gets the number of all its nodes. A failure breaks the graph. */
+CUCOREI_SHARED cucore_status cucorei_scan_captured_nodes(const cucorei_edit *edit,
+                                                         cucorei_holdings *holdings, size_t *count);
+
+/* ---- Captures that this library begins (capture.c) ---- */
+
+typedef struct cucorei_capture {
+    cucorei_object object; /* The parent is its stream. */
+    /* These two are held. A new graph is made beforehand, so that ending cannot run out of memory.
+     * Inside a loop or a branch the graph is that one's body. It changes under the stream's lock.
+     */
+    cucore_graph *graph;
+    cucorei_holdings *holdings;   /* They are the graph's, or a member of the graph's. */
+    const cucorei_thread *thread; /* On the per-thread stream, the only thread that can end it. */
+    cucorei_watch watch;
+    unsigned depth; /* How many loops and branches it is inside. The stream's lock guards this. */
+    bool adds;      /* It adds to a graph that was there before. */
+    bool open;
+    bool is_derailed; /* It could not go on after a pause. See cucorei_capture_redirect. */
+    bool was_empty;   /* It has ended, and its graph has no nodes. */
+} cucorei_capture;
+
+/* Has an open capture go on in another part of its graph, after one node there or after none. After
+ * a failure the graph is broken. Either way the stream goes on being captured. */
+CUCOREI_SHARED cucore_status cucorei_capture_redirect(cucorei_capture *capture, cucore_graph *into,
+                                                      cucore_node *after);

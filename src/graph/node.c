@@ -141,6 +141,7 @@ static cucore_status cucorei_node_add(cucorei_edit *edit, const cucore_node_opti
     if (options->kind == CUCORE_NODE_FREE)
         CUCOREI_TRY(cucorei_node_find_allocation(edit, options->allocation, &freed));
     if (freed) draft->params.as.freed = cucorei_to_deviceptr(freed->block.pointer);
+    CUCOREI_TRY(cucorei_feeds_prepare(definition, draft->site));
     cucorei_node *node =
         cucorei_node_new(definition, edit->graph->definition.handle, options->kind);
     CUCOREI_GOT(node);
@@ -156,22 +157,29 @@ static cucore_status cucorei_node_add(cucorei_edit *edit, const cucore_node_opti
     if (freed) cucorei_atomic_store(&freed->freed_in_graph, 1);
     cucorei_node_complete(node, draft);
     cucorei_node_file(definition, *added, node);
+    cucorei_feeds_connect(definition, *added, node, draft->site, !draft->child);
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
-                                                  const cucore_node_options *options,
-                                                  cucore_node **node) {
+CUCOREI_SHARED cucore_status cucorei_graph_add_node(cucore_graph *graph,
+                                                    const cucore_node_options *options,
+                                                    cucore_node **node) {
     cucorei_CUgraphNode added = NULL;
     cucorei_draft draft;
     cucorei_edit edit;
-    CUCOREI_ENTER();
     cucore_status status = cucorei_draft_begin(&draft, graph, options);
     if (status == CUCORE_OK) status = cucorei_edit_begin(&edit, graph);
     if (status == CUCORE_OK)
         status = cucorei_edit_end(&edit, cucorei_node_add(&edit, options, &draft, &added));
     if (node) *node = added;
     return cucorei_draft_end(&draft, options, status);
+}
+
+CUDA_CORE_API cucore_status cucore_graph_add_node(cucore_graph *graph,
+                                                  const cucore_node_options *options,
+                                                  cucore_node **node) {
+    CUCOREI_ENTER();
+    return cucorei_graph_add_node(graph, options, node);
 }
 
 /* Gives a node the draft's parameters and attributes. The executable is changed too if one driver
@@ -216,28 +224,34 @@ static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
         return CUCOREI_INVALID("the node is of kind %d, and cannot become one of kind %d",
                                (int)node->kind, (int)kind);
     CUCOREI_TRY(cucorei_edit_prepare_retirement(edit));
+    CUCOREI_TRY(cucorei_feeds_prepare(&edit->root->definition, draft->site));
     CUCOREI_TRY(cucorei_holdings_add(graph_holdings, draft->holdings));
     cucore_status status = cucorei_node_apply_draft(edit, handle, node, draft);
     if (status != CUCORE_OK) {
         cucorei_object_drop(cucorei_holdings_take(graph_holdings, draft->holdings));
         return status;
     }
-    cucorei_edit_retire(edit, node);
-    node->holdings = draft->holdings;
+    cucorei_feeds_connect(&edit->root->definition, handle, node, draft->site, !draft->child);
+    cucorei_edit_retire(edit, node, draft->holdings);
     cucorei_graph_list_change(edit->root, node);
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
-                                                  const cucore_node_options *options) {
+CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                    const cucore_node_options *options) {
     cucorei_draft draft;
     cucorei_edit edit;
-    CUCOREI_ENTER();
     cucore_status status = cucorei_draft_begin(&draft, graph, options);
     if (status == CUCORE_OK) status = cucorei_edit_begin(&edit, graph);
     if (status == CUCORE_OK)
         status = cucorei_edit_end(&edit, cucorei_node_set(&edit, node, options->kind, &draft));
     return cucorei_draft_end(&draft, options, status);
+}
+
+CUDA_CORE_API cucore_status cucore_graph_set_node(cucore_graph *graph, cucore_node *node,
+                                                  const cucore_node_options *options) {
+    CUCOREI_ENTER();
+    return cucorei_graph_set_node(graph, node, options);
 }
 
 /* Records whether a node is enabled, and keeps the graph's count of disabled nodes in step. */
@@ -288,7 +302,8 @@ static cucore_status cucorei_node_remove(cucorei_edit *edit, cucore_node *handle
     /* An update in place would keep the executable's disabled node, which we no longer count. */
     if (node->disabled) cucorei_executable_destroy(root);
     cucorei_node_note_enabled(root, node, true);
-    cucorei_edit_retire(edit, node);
+    cucorei_feeds_connect(&root->definition, handle, node, NULL, false);
+    cucorei_edit_retire(edit, node, NULL);
     /* The record must leave the list of changed nodes before it is freed. */
     cucorei_graph_note_reshaped(root);
     cucorei_alloc_free(cucorei_table_remove(&root->definition.nodes, (uintptr_t)handle));

@@ -93,6 +93,17 @@ CUDA_CORE_API cucore_status cucore_graph_list_dependents(cucore_graph *graph, cu
 CUDA_CORE_API cucore_status cucore_graph_get_node_kind(cucore_graph *graph, cucore_node *node,
                                                        cucore_node_kind *kind);
 
+/* Gives the symbol of the kernel that a kernel node runs, whichever library launched it. The text
+ * is valid while that kernel is loaded. Needs driver 12.3. */
+CUDA_CORE_API cucore_status cucore_graph_get_node_name(cucore_graph *graph, cucore_node *node,
+                                                       const char **name);
+
+/* Gives the kernel that a kernel node runs, or NULL if that is none of the program's, as after a
+ * call of cuBLAS. Do not release the result, which is valid until the graph next changes. This is
+ * refused while a capture into the graph is open. */
+CUDA_CORE_API cucore_status cucore_graph_get_node_kernel(cucore_graph *graph, cucore_node *node,
+                                                         cucore_kernel **kernel);
+
 /* Finds the node that corresponds to `original` in a copy of its graph, or in a graph that was
  * updated from its graph. The source graph must still have the original node. */
 CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cucore_node *original,

@@ -22,8 +22,10 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     cucorei_kernel_binding *binding = NULL;
     CUCOREI_TRY(cucorei_args_check_count(options->args));
     CUCOREI_TRY(cucorei_kernel_bind_checked(options->kernel, draft->context, &binding));
-    draft->argument_values =
-        (void **)cucorei_alloc_zeroed((options->args.count + 1) * sizeof(void *));
+    draft->argument_values = draft->few_values;
+    if (options->args.count > CUCOREI_COUNT(draft->few_values))
+        draft->argument_values =
+            (void **)cucorei_alloc_zeroed(options->args.count * sizeof(void *));
     CUCOREI_GOT(draft->argument_values);
     CUCOREI_TRY(
         cucorei_args_read(options->kernel, binding, state, options->args, draft->argument_values));
@@ -34,15 +36,14 @@ static cucore_status cucorei_draft_kernel(cucorei_draft *draft,
     if (cucorei_launch_is_empty(&options->config))
         return CUCOREI_INVALID("the config launches nothing: it has no grid or threads. A node can "
                                "be disabled instead");
-    const unsigned sizes[] = {config->gridDimX,  config->gridDimY,  config->gridDimZ,
-                              config->blockDimX, config->blockDimY, config->blockDimZ};
-    memcpy(draft->params.as.kernel.grid, sizes, sizeof draft->params.as.kernel.grid);
-    memcpy(draft->params.as.kernel.block, sizes + 3, sizeof draft->params.as.kernel.block);
-    draft->params.as.kernel.func = binding->function;
-    draft->params.as.kernel.sharedMemBytes = config->sharedMemBytes;
-    draft->params.as.kernel.kernelParams = draft->argument_values;
-    for (size_t i = 0; i < options->args.count; i++)
-        CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(&options->args.items[i])));
+    draft->params.as.kernel = cucorei_launch_as_node(binding, config, draft->argument_values);
+    CUCOREI_TRY(cucorei_site_add_for_launch(draft->holdings, binding, config, options->args,
+                                            draft->argument_values, &draft->site));
+    for (size_t i = 0; i < options->args.count; i++) {
+        const cucore_arg *arg = &options->args.items[i];
+        if (!cucorei_arg_input(arg))
+            CUCOREI_TRY(cucorei_draft_uses(draft, cucorei_arg_tracked(arg)));
+    }
     return cucorei_holdings_add(draft->holdings, options->kernel);
 }
 
@@ -122,6 +123,7 @@ static cucore_status cucorei_draft_child(cucorei_draft *draft, cucore_graph *par
     CUCOREI_TRY(cucorei_graph_copy(options->child, NULL, &draft->child));
     cucorei_family_merge(parent, draft->child);
     draft->params.as.graph = draft->child->definition.handle;
+    CUCOREI_TRY(cucorei_site_add_for_child(draft->holdings, draft->child, &draft->site));
     CUCOREI_TRY(cucorei_holdings_add(draft->holdings, cucorei_graph_context(draft->child)));
     return cucorei_holdings_add(draft->holdings, draft->child->definition.holdings);
 }
@@ -184,13 +186,13 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
     if (draft->child) cucorei_object_release(&draft->child->tracked.object);
     cucorei_object_drop(draft->holdings);
     cucorei_object_drop(draft->call);
-    cucorei_alloc_free(draft->argument_values);
+    if (draft->argument_values != draft->few_values) cucorei_alloc_free(draft->argument_values);
     return status;
 }
 
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options) {
-    /* The array of launch attributes is large, and is only read as far as it has been filled. */
+    /* The two arrays are large, and are only read as far as they have been filled. */
     memset(draft, 0, offsetof(cucorei_draft, launch.attributes));
     memset(&draft->argument_values, 0, sizeof *draft - offsetof(cucorei_draft, argument_values));
     CUCOREI_EXPECT(graph, cucorei_graph_class);

@@ -22,6 +22,8 @@ CUCOREI_SHARED void cucorei_node_file(cucorei_graph_definition *definition,
     cucorei_table_entry *entry = cucorei_table_insert(&definition->nodes, (uintptr_t)handle);
     /* If a node was destroyed through the driver, its record is still here when its handle is
      * reused. */
+    if (entry->value)
+        cucorei_feeds_connect(definition, handle, (cucorei_node *)entry->value, NULL, false);
     cucorei_alloc_free(entry->value);
     entry->value = node;
 }
@@ -47,29 +49,37 @@ CUCOREI_SHARED cucore_status cucorei_node_ask_all(cucorei_CUgraph graph,
     return CUCOREI_CU(GraphGetNodes, (graph, *handles, count));
 }
 
-/* Makes a record for one of the driver's nodes, unless it has one. */
-static cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle) {
+CUCOREI_SHARED cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei_CUgraphNode handle,
+                                               cucorei_node **node) {
     cucorei_graph_definition *definition = &edit->root->definition;
     cucore_node_kind kind;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
-    if (cucorei_table_find(&definition->nodes, (uintptr_t)handle)) return CUCORE_OK;
+    *node = (cucorei_node *)cucorei_table_find(&definition->nodes, (uintptr_t)handle);
+    if (*node) return CUCORE_OK;
     CUCOREI_TRY(cucorei_node_ask_kind(handle, &kind));
-    cucorei_node *node = cucorei_node_new(definition, edit->graph->definition.handle, kind);
-    CUCOREI_GOT(node);
-    cucorei_node_file(definition, handle, node);
+    *node = cucorei_node_new(definition, edit->graph->definition.handle, kind);
+    CUCOREI_GOT(*node);
+    cucorei_node_file(definition, handle, *node);
     return CUCORE_OK;
 }
 
 /* Makes sure that every node of the graph or body that is being edited has a record. */
-static cucore_status cucorei_node_meet_all(const cucorei_edit *edit) {
+static cucore_status cucorei_node_meet_all(const cucorei_edit *edit, bool are_old) {
     cucorei_CUgraphNode *handles;
     size_t count;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     cucore_status status = cucorei_node_ask_all(edit->graph->definition.handle, &handles, &count);
-    for (size_t i = 0; i < count && status == CUCORE_OK; i++)
-        status = cucorei_node_meet(edit, handles[i]);
+    for (size_t i = 0; i < count && status == CUCORE_OK; i++) {
+        cucorei_node *node = NULL;
+        status = cucorei_node_meet(edit, handles[i], &node);
+        if (status == CUCORE_OK && are_old) node->is_old = true;
+    }
     cucorei_alloc_free(handles);
     return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_node_mark_all_old(const cucorei_edit *edit) {
+    return cucorei_node_meet_all(edit, true);
 }
 
 CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_node *handle,
@@ -77,7 +87,8 @@ CUCOREI_SHARED cucore_status cucorei_node_find(const cucorei_edit *edit, cucore_
     const cucorei_table *nodes = &edit->root->definition.nodes;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     if (!handle) return CUCOREI_INVALID("a node is NULL");
-    if (!cucorei_table_find(nodes, (uintptr_t)handle)) CUCOREI_TRY(cucorei_node_meet_all(edit));
+    if (!cucorei_table_find(nodes, (uintptr_t)handle))
+        CUCOREI_TRY(cucorei_node_meet_all(edit, false));
     *node = (cucorei_node *)cucorei_table_find(nodes, (uintptr_t)handle);
     if (*node && (*node)->graph == edit->graph->definition.handle) return CUCORE_OK;
     return CUCOREI_INVALID("%p is no node of this graph", (void *)handle);

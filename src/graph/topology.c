@@ -22,6 +22,10 @@ static cucore_status cucorei_node_ask_edges(cucore_node *of, bool upstream, cuco
                     : CUCOREI_CU(GraphNodeGetDependentNodes_v2, (of, nodes, edges, count));
 }
 
+CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count) {
+    return cucorei_node_ask_edges(node, false, NULL, NULL, count);
+}
+
 /* Lists such nodes, of which there must be room for one at least. *edges gets an array with the
  * data of each edge, which the caller frees even after a failure, or NULL if the driver knows no
  * data. */
@@ -199,8 +203,8 @@ CUDA_CORE_API cucore_status cucore_graph_find_copied_node(cucore_graph *copy, cu
     CUCOREI_RETURN_EDITING(copy, cucorei_graph_find_in_copy(&edit, original, node));
 }
 
-static cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
-                                                 uint64_t *condition) {
+CUCOREI_SHARED cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
+                                                         uint64_t *condition) {
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_NEED_CALL(GraphConditionalHandleCreate, "a condition");
     cucorei_graph_note_reshaped(edit->root);
@@ -216,8 +220,8 @@ CUDA_CORE_API cucore_status cucore_graph_add_condition(cucore_graph *graph, unsi
     CUCOREI_RETURN_EDITING(graph, cucorei_graph_add_condition(&edit, initial, condition));
 }
 
-static cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
-                                            unsigned index, cucore_graph **body) {
+CUCOREI_SHARED cucore_status cucorei_graph_get_body(const cucorei_edit *edit, cucore_node *handle,
+                                                    unsigned index, cucore_graph **body) {
     cucorei_node *node = NULL;
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     CUCOREI_TRY(cucorei_node_find(edit, handle, &node));

@@ -177,6 +177,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_external(cucore_external_memory *
         status =
             cucorei_scope_leave(&scope, cucorei_external_map_range(memory, offset, size, fresh));
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
+    cucorei_buffer_enlist(fresh);
     *buffer = fresh;
     return CUCORE_OK;
 }

@@ -159,6 +159,55 @@ static CUCOREI_INLINE void cucorei_arena_unlist_idle(cucorei_arena *arena,
     arena->idle.segments--;
 }
 
+CUCOREI_SHARED cucorei_segment *cucorei_segment_new(size_t size) {
+    /* A segment has at most 512 stretches, and a stretch of a small one at most 256 pieces. */
+    enum { LEAST_STRETCH_BITS = 16, MOST_STRETCHES_BITS = 9 };
+    unsigned size_bits = cucorei_highest_bit(size - 1) + 1;
+    unsigned stretch_bits =
+        CUCOREI_MAX(size_bits, (unsigned)LEAST_STRETCH_BITS + MOST_STRETCHES_BITS) -
+        MOST_STRETCHES_BITS;
+    size_t stretches = ((size - 1) >> stretch_bits) + 1;
+    cucorei_segment *segment =
+        (cucorei_segment *)cucorei_alloc_zeroed(sizeof *segment + stretches * sizeof(void *));
+    if (!segment) return NULL;
+    segment->size = size;
+    segment->stretch_bits = stretch_bits;
+    segment->listing.is_segment = true;
+    return segment;
+}
+
+static CUCOREI_INLINE size_t cucorei_segment_stretch(const cucorei_segment *segment,
+                                                     uintptr_t address) {
+    return (address - segment->address) >> segment->stretch_bits;
+}
+
+/* Points the signpost of a piece's stretch to it. */
+static CUCOREI_INLINE void cucorei_piece_set_signpost(cucorei_piece *piece) {
+    size_t stretch = cucorei_segment_stretch(piece->segment, piece->address);
+    if (stretch) cucorei_segment_signposts(piece->segment)[stretch] = piece;
+}
+
+/* A signpost is not updated when its piece merges, so its record may be spare or reused by now. */
+static bool cucorei_signpost_is_right(cucorei_segment *segment, size_t stretch) {
+    const cucorei_piece *piece = cucorei_segment_signposts(segment)[stretch];
+    return piece && piece->segment == segment &&
+           cucorei_segment_stretch(segment, piece->address) == stretch;
+}
+
+CUCOREI_SHARED cucorei_piece *cucorei_segment_find_piece(cucorei_segment *segment,
+                                                         uintptr_t address) {
+    CUCOREI_ASSERT_HELD(&segment->arena->lock);
+    size_t stretch = cucorei_segment_stretch(segment, address);
+    while (!cucorei_signpost_is_right(segment, stretch)) stretch--;
+    cucorei_piece *piece = cucorei_segment_signposts(segment)[stretch];
+    while (address < piece->address) piece = piece->below;
+    while (address - piece->address >= piece->size) {
+        piece = piece->above;
+        cucorei_piece_set_signpost(piece);
+    }
+    return piece;
+}
+
 /* Keeps the start of a piece that is in no bin, and makes the rest a free piece. */
 static CUCOREI_INLINE void cucorei_arena_split(cucorei_arena *arena, cucorei_piece *piece,
                                                size_t size) {
@@ -172,6 +221,7 @@ static CUCOREI_INLINE void cucorei_arena_split(cucorei_arena *arena, cucorei_pie
     if (rest->above) rest->above->below = rest;
     piece->above = rest;
     piece->size = size;
+    cucorei_piece_set_signpost(rest);
     cucorei_bins_add(rest->segment->bins, rest);
 }
 
@@ -219,6 +269,7 @@ CUCOREI_SHARED cucorei_piece *cucorei_arena_add_segment(cucorei_arena *arena,
     piece->address = segment->address;
     piece->size = segment->size;
     piece->segment = segment;
+    cucorei_segment_signposts(segment)[0] = piece;
     segment->arena = arena;
     segment->bins = arena->bins[cucorei_segment_tier(segment)];
     *(segment->is_small ? &arena->small_bytes : &arena->large_bytes) += segment->size;
@@ -261,6 +312,7 @@ CUCOREI_SHARED void cucorei_arena_remove_segment(cucorei_arena *arena, cucorei_s
                                                  cucorei_segment **list) {
     cucorei_piece *whole = segment->whole;
     CUCOREI_ASSERT_HELD(&arena->lock);
+    cucorei_directory_remove(&segment->listing);
     cucorei_bins_remove(segment->bins, whole);
     cucorei_arena_unlist_idle(arena, segment);
     cucorei_arena_spare_record(arena, whole);

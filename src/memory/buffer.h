@@ -62,7 +62,28 @@ CUDA_CORE_API cucore_context *cucore_context_of(void *object);
  * another thread uses the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cucore_stream *stream);
 
-/* Says that work queued on stream so far, by other means than this library, uses the buffer. It
- * also makes later work there come after the buffer's allocation, so call it before such work as
- * well as after. The call does not block. During a capture, the graph holds the buffer. */
+/* Gives the buffer's address, for work that someone else is about to queue on the stream:
+ *
+ *     cublasDdot(blas, n, cucore_use(stream, x), 1, cucore_use(stream, y), 1, result);
+ *
+ * That work comes after the allocation, and the buffer outlives all that is queued there before its
+ * release. During a capture, the graph holds the buffer instead. The call does not block, and costs
+ * next to nothing on the buffer's home stream.
+ *
+ * It gives the address even if it fails, since a NULL would fault the GPU. The failure is logged,
+ * and the stream's next cucore_stream_sync returns it.
+ *
+ * On another stream than the home, the released buffer may wait for the next call on that stream
+ * (on the per-thread stream, that of the same thread), for its last release or for
+ * cucore_context_sync. A borrowed handle must last until that release or cucore_stream_detach. */
+CUDA_CORE_API void *cucore_use(cucore_stream *stream, cucore_buffer *buffer);
+
+/* Says that work queued on stream so far, by other means than this library, uses the buffer. That
+ * cannot order the work after the buffer's allocation, so prefer cucore_use. Later work there does
+ * come after the allocation. The call does not block. During a capture, the graph holds the buffer.
+ */
 CUDA_CORE_API cucore_status cucore_buffer_mark_used(cucore_buffer *buffer, cucore_stream *stream);
+
+/* Does the same for any object that work can name: a buffer, an array, a texture, a surface, a
+ * tensor map, code, a kernel, an event or a semaphore. */
+CUDA_CORE_API cucore_status cucore_object_mark_used(void *object, cucore_stream *stream);

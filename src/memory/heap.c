@@ -144,9 +144,14 @@ CUCOREI_SHARED CUCOREI_INLINE cucorei_piece *cucorei_heap_take(cucorei_arena *ar
     return NULL;
 }
 
-CUCOREI_SHARED CUCOREI_INLINE void cucorei_heap_put(cucorei_piece *piece, uint64_t epoch) {
+CUCOREI_SHARED void cucorei_heap_put(cucorei_piece *piece, uint64_t epoch) {
+    cucorei_arena_lock(piece->segment->arena);
+    cucorei_heap_put_and_unlock(piece, epoch);
+}
+
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_heap_put_and_unlock(cucorei_piece *piece,
+                                                               uint64_t epoch) {
     cucorei_arena *arena = piece->segment->arena;
-    cucorei_arena_lock(arena);
     arena->in_use -= piece->size;
     if (CUCOREI_RARELY(!arena->is_lender)) cucorei_budget_list_lender(arena);
     bool has_news = cucorei_arena_merge(arena, piece, epoch) &&
@@ -203,6 +208,7 @@ static cucore_status cucorei_heap_add_segment(cucorei_arena *arena, cucorei_segm
     if (arena->has_given_up) arena->proved_until = cucorei_os_time() + CUCOREI_SWING_WINDOW;
     arena->has_given_up = false;
     cucorei_lock_release(&arena->lock);
+    cucorei_directory_add(&segment->listing, segment->address, segment->size);
     cucorei_swing_note(arena->pool, taken, cucorei_no_swing);
     return CUCORE_OK;
 }
@@ -211,13 +217,12 @@ static cucore_status cucorei_heap_add_segment(cucorei_arena *arena, cucorei_segm
 static cucore_status cucorei_heap_grow(cucorei_arena *arena, size_t size, size_t bytes,
                                        cucorei_piece **piece, cucorei_CUresult *result) {
     cucorei_block block = {NULL, bytes, NULL};
-    cucorei_segment *segment = (cucorei_segment *)cucorei_alloc_zeroed(sizeof *segment);
+    cucorei_segment *segment = cucorei_segment_new(bytes);
     cucore_status status = CUCORE_OK;
     CUCOREI_GOT(segment);
     *result = cucorei_pool_take(arena->pool, arena->stream, &block);
     if (*result == CUCOREI_CUDA_SUCCESS) {
         segment->address = (uintptr_t)block.pointer;
-        segment->size = bytes;
         segment->is_small = size < CUCOREI_SMALL_PIECE;
         status = cucorei_heap_add_segment(arena, segment, size, piece);
         if (status == CUCORE_OK) return status;

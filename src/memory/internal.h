@@ -252,6 +252,36 @@ CUCOREI_SHARED bool cucorei_free_must_gather(cucorei_tracked *tracked, const cuc
 CUCOREI_SHARED bool cucorei_free_after_gathering(cucorei_tracked *tracked, cucore_mr *mr,
                                                  cucorei_block block);
 
+/* ---- The directory of addresses (directory.c) ---- */
+
+/* This is a range of addresses. It lies inside the segment or the buffer that it stands for. */
+typedef struct cucorei_listing {
+    uintptr_t start;
+    size_t size;
+    struct cucorei_listing *next, **link; /* `link` points to what points here. */
+    bool is_segment;
+} cucorei_listing;
+
+/* Lists a range that is not empty. This cannot fail, but may allocate, so no lock may be held. */
+CUCOREI_SHARED void cucorei_directory_add(cucorei_listing *listing, uintptr_t start, size_t size);
+
+/* Takes a listed range out. No search sees it once this has returned. */
+CUCOREI_SHARED void cucorei_directory_remove(cucorei_listing *listing);
+
+/* Whether an address lies between the lowest and the highest that have ever been listed. */
+static inline bool cucorei_directory_may_have(uintptr_t address) {
+    return address >= ~cucorei_atomic_load(&cucorei_globals.directory.not_lowest) &&
+           address < cucorei_atomic_load(&cucorei_globals.directory.highest);
+}
+
+/* It runs under the lock of the range, and returns false to end the search. */
+typedef bool (*cucorei_listing_viewer)(cucorei_listing *listing, void *search);
+
+/* Shows `sees` each range that has an address in it. The result is false if that ended the search.
+ */
+CUCOREI_SHARED bool cucorei_directory_search(uintptr_t address, cucorei_listing_viewer sees,
+                                             void *search);
+
 /* ---- The parts of a heap. heap.c explains how they work together. ---- */
 
 /* A piece is a stretch of one segment, which is either free or handed out. */
@@ -263,10 +293,13 @@ typedef struct cucorei_piece {
     /* These link its bin, or the spare records. `link` is the pointer that points to this piece,
      * and is NULL unless the piece is free. */
     struct cucorei_piece *next, **link;
+    /* The buffer that has it, or 0. This is not held, and is cleared under the arena's lock. */
+    cucorei_atomic buffer;
 } cucorei_piece;
 
 /* A segment is one allocation from the pool. It is idle while it is a single free piece. */
 typedef struct cucorei_segment {
+    cucorei_listing listing; /* It is in the directory for as long as it is in its arena. */
     struct cucorei_arena *arena;
     struct cucorei_bins *bins; /* Where its free pieces are. */
     uintptr_t address;
@@ -276,7 +309,15 @@ typedef struct cucorei_segment {
     cucorei_piece *whole; /* Its only piece, while it is idle. */
     /* These link the arena's idle segments. Once it has left the arena, `newer` links a list. */
     struct cucorei_segment *older, *newer;
+    /* Signposts shorten the search for a piece by address. There is one for each stretch of
+     * 2^stretch_bits bytes, in an array after this struct. Each is NULL, or points to the record of
+     * a piece that once began in that stretch. The first never changes, and is always right. */
+    unsigned stretch_bits;
 } cucorei_segment;
+
+static inline cucorei_piece **cucorei_segment_signposts(cucorei_segment *segment) {
+    return (cucorei_piece **)(void *)(segment + 1);
+}
 
 /* Pieces under this size have segments of their own, so that they never keep a large one. */
 #define CUCOREI_SMALL_PIECE CUCOREI_MIB
@@ -402,6 +443,13 @@ typedef enum cucorei_reach {
  */
 CUCOREI_SHARED cucorei_piece *cucorei_arena_cut(cucorei_arena *arena, size_t size,
                                                 cucorei_reach reach);
+
+/* Gives a zeroed segment of this size, or NULL with the error set. This one needs no lock. */
+CUCOREI_SHARED cucorei_segment *cucorei_segment_new(size_t size);
+
+/* Gives the piece that has an address, which must lie in the segment. */
+CUCOREI_SHARED cucorei_piece *cucorei_segment_find_piece(cucorei_segment *segment,
+                                                         uintptr_t address);
 
 /* Adds a segment whose address, size and kind are set, and cuts a piece from its start. */
 CUCOREI_SHARED cucorei_piece *cucorei_arena_add_segment(cucorei_arena *arena,
@@ -652,6 +700,9 @@ CUCOREI_SHARED cucore_status cucorei_heap_find_piece(cucorei_arena *arena, size_
 /* Takes back a piece that was handed out. Its arena's stream has used it only within `epoch`, and
  * all other work on it is over. This never waits. */
 CUCOREI_SHARED void cucorei_heap_put(cucorei_piece *piece, uint64_t epoch);
+
+/* Does the same for a caller that has locked the piece's arena. */
+CUCOREI_SHARED void cucorei_heap_put_and_unlock(cucorei_piece *piece, uint64_t epoch);
 
 /* Takes back a piece that cucorei_heap_find_piece gave, and that the budget has refused. */
 CUCOREI_SHARED void cucorei_heap_put_uncharged(cucorei_piece *piece);
@@ -972,9 +1023,15 @@ struct cucore_buffer {
     /* This is the resource that frees it, held. It is NULL if that is a part of the home's context,
      * which the home holds anyway: a hold of its own would be a count that all threads share. */
     cucore_mr *held_mr;
-    bool moved; /* It has moved to a home that its owner knows nothing of. */
+    cucorei_atomic is_used_at_home; /* cucore_use has given it to its present home. */
+    bool moved;                     /* It has moved to a home that its owner knows nothing of. */
     bool read_only;
     bool is_pending; /* It is deferred, and its resource's accounts say so. */
+    bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
+    bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
+    /* How many watches had begun when it was listed or, once it has been kept, when that was. */
+    cucorei_atomic watches_begun;
+    cucorei_listing listing;
 };
 
 /* Lends the resource that frees this very buffer. The result is NULL if it has none, as a
@@ -1055,15 +1112,55 @@ static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
     return (void *)((uintptr_t)pointer + (uint64_t)bytes);
 }
 
-/* ---- Telling a buffer about streams (home.c) ---- */
+/* ---- Finding buffers by their addresses (finding.c) ---- */
 
-/* Notes that the work queued on a stream so far uses a tracked object, which may be NULL. `home` is
- * the stream that the memory is at home on, if any. */
+/* Lets captures find a buffer that has a resource or an owner. Other threads can hold it from then
+ * on, so this comes after all that can fail. */
+CUCOREI_SHARED void cucorei_buffer_enlist(cucore_buffer *buffer);
+
+/* Undoes that. It begins the destroy step of a listed buffer. */
+CUCOREI_SHARED void cucorei_buffer_unlist(cucore_buffer *buffer);
+
+/* Makes the holdings hold each listed buffer that has this address in it. */
+CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *holdings,
+                                                             uintptr_t address);
+
+/* ---- Keeping released buffers until the open captures have ended (watch.c) ---- */
+
+/* A capture of ours has one of these from its start until it has been scanned. */
+typedef struct cucorei_watch {
+    uint64_t number; /* Watches are numbered from 1. */
+    const cucorei_thread *thread;
+    struct cucorei_watch *newer, *older;
+} cucorei_watch;
+
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch);
+
+/* Ends a watch, and lets go of the buffers that no other one needs. */
+CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
+
+/* Lets go of the buffers that captures are unlikely to need, and says whether there were any. */
+CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void);
+
+/* ---- Work that other libraries queue (use.c) ---- */
+
+/* Notes that the work queued on a stream so far uses a tracked object, which may be NULL. */
 CUCOREI_SHARED cucore_status cucorei_tracked_mark_used(cucorei_tracked *tracked,
-                                                       const cucore_stream *home,
                                                        cucore_stream *stream);
 
+/* Comes before a buffer moves. If cucore_use has given it to its home, that gets a lease on it. */
+CUCOREI_SHARED cucore_status cucorei_buffer_lease_to_home(cucore_buffer *buffer);
+
+/* ---- Noticing marks that come too late (late_marks.c) ---- */
+
+/* Comes before a buffer is marked as used on an eager stream that is not its home. The thread must
+ * be in that stream's scope. */
+CUCOREI_SHARED void cucorei_late_mark_check(cucorei_tracked *tracked, cucore_stream *stream);
+
 /* ---- Virtual memory (virtual.c) ---- */
+
+/* Gives the most bytes that a buffer can ever have, which is its size unless it can grow. */
+CUCOREI_SHARED size_t cucorei_buffer_reach(const cucore_buffer *buffer);
 
 /* Does the work of cucore_mr_create_virtual, once the options have been checked. `kind` is device
  * or pinned memory, and takes the place of options->kind. */

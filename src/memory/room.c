@@ -12,6 +12,7 @@ typedef struct cucorei_room_search {
     const cucorei_pool *pool;
     /* Graphs with later tickets do not count, or other threads could keep it waiting for ever. */
     uint64_t horizon;
+    size_t stuck_bytes; /* The pool's buffers whose leases cannot be ended from here. */
     size_t graph_bytes; /* What is held by the graphs that wait only for their launches. */
     /* The first stream after `lane` that objects wait to visit, which is held, and how many of the
      * pool's bytes those are. */
@@ -30,6 +31,7 @@ static void cucorei_room_search_sees(cucorei_object *object, void *argument) {
     if (!is_graph && !is_buffer) return;
     if (is_graph && cucorei_tracked_awaited_marker(tracked))
         search->graph_bytes += cucorei_object_bytes(object);
+    if (is_buffer && tracked->lease_is_stuck) search->stuck_bytes += cucorei_object_bytes(object);
     if (!tracked->home || object->place.lane != cucorei_lane_behind(tracked->home)) return;
     if (!search->home && object->place.lane > search->lane) {
         search->home = tracked->home;
@@ -57,9 +59,10 @@ static bool cucorei_room_attend(cucore_stream *home) {
  * its pending buffers are too few anyway, the search is only for graphs. */
 static size_t cucorei_room_in_sight(const cucorei_pool *pool, bool only_for_graphs,
                                     uint64_t horizon) {
-    cucorei_room_search search = {pool, horizon, 0, 0, NULL, 0};
+    cucorei_room_search search = {pool, horizon, 0, 0, 0, NULL, 0};
     size_t held_up = 0, in_flight = 0;
     do {
+        search.stuck_bytes = 0;
         search.graph_bytes = 0;
         search.home = NULL;
         search.home_bytes = 0;
@@ -69,7 +72,7 @@ static size_t cucorei_room_in_sight(const cucorei_pool *pool, bool only_for_grap
         cucorei_object_drop(search.home);
     } while (search.home);
     size_t pending = cucorei_atomic_load(&pool->accounts.pending);
-    return cucorei_excess(pending, held_up) + search.graph_bytes + in_flight;
+    return cucorei_excess(pending, held_up + search.stuck_bytes) + search.graph_bytes + in_flight;
 }
 
 CUCOREI_SHARED size_t cucorei_pool_get_limit(const cucorei_pool *pool, cucorei_limit limit) {
@@ -125,6 +128,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
     cucorei_pool *pool = wait->pool;
     uint64_t next_search = 0;
     for (unsigned fruitless = 0; fruitless < MOST_FRUITLESS;) {
+        cucorei_watch_give_up_unlikely();
         /* A buffer stops being pending only after its free, so this is read first. */
         size_t pending = cucorei_atomic_load(&pool->accounts.pending);
         bool is_enough = pending >= cucorei_room_lacking(wait);

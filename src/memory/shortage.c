@@ -25,6 +25,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
+    if (cucorei_watch_give_up_unlikely()) return true;
     if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
@@ -61,7 +62,7 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     int32_t kind = cucorei_shortage_kind(shortage);
     const char *kind_name = cucorei_memory_kind_name(kind);
     CUCOREI_ASSERT_CURRENT(state->handle);
-    char text[256] = "";
+    char text[384] = "";
     if (kind == CUCORE_MEMORY_DEVICE && !shortage->is_at_limit)
         cucorei_message_append(
             text, sizeof text, "memory on device %d: %zu bytes asked for, %zu of %zu free",
@@ -81,6 +82,9 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     if (budget) cucorei_message_append(text, sizeof text, ", and its budget is %zu", budget);
     if (pool && pool->max_size)
         cucorei_message_append(text, sizeof text, ", and its max_size is %zu", pool->max_size);
+    if (cucorei_watch_is_open())
+        cucorei_message_append(text, sizeof text,
+                               "; a capture is open, which keeps released memory until it ends");
     cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
                       text);
     return CUCORE_ERROR_OUT_OF_MEMORY;

@@ -210,6 +210,12 @@ static cucore_status cucorei_virtual_extend_block(cucore_mr *mr, size_t size,
                                      block->size - mapped);
 }
 
+CUCOREI_SHARED size_t cucorei_buffer_reach(const cucore_buffer *buffer) {
+    const cucore_mr *mr = cucorei_buffer_mr(buffer);
+    bool can_grow = mr && mr->methods == &cucorei_virtual_methods;
+    return can_grow ? cucorei_virtual_range_size(mr, buffer->block_size) : buffer->size;
+}
+
 CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size) {
     cucore_mr *mr = NULL;
     cucorei_scope scope;
@@ -224,6 +230,7 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     buffer->pointer = block.pointer;
     buffer->block_size = block.size;
     buffer->size = size;
+    if (!buffer->is_listed) cucorei_buffer_enlist(buffer);
     return CUCORE_OK;
 }
 

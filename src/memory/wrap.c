@@ -76,6 +76,7 @@ CUCOREI_SHARED inline cucore_status cucorei_buffer_wrap(void *pointer, size_t si
         cucorei_buffer_own_block(fresh, mr, cucorei_mr_adopt(mr, pointer, size));
     else
         cucorei_object_adopt(fresh, ownership);
+    if (ownership.kind != CUCORE_BORROWED) cucorei_buffer_enlist(fresh);
     *buffer = fresh;
     return CUCORE_OK;
 }

@@ -12,6 +12,8 @@
 /* Does the work of both deleters: frees the tensor's block, and drops its hold on the buffer. */
 static void cucorei_dlpack_free_export(void *block, void *buffer) {
     cucorei_alloc_free(block);
+    if (CUCOREI_RARELY(cucorei_watch_is_open()) && buffer)
+        cucorei_hook_keep_for_captures((cucorei_object *)buffer);
     cucorei_object_drop(buffer);
     cucorei_collect_in_passing();
 }

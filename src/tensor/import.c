@@ -143,6 +143,7 @@ static inline cucore_status cucorei_dlpack_import_fast(cucore_dlpack taken, cuco
         taken.versioned ? (void *)taken.versioned : (void *)taken.legacy;
     object->ownership.as.owner.release =
         taken.versioned ? cucorei_dlpack_delete_versioned : cucorei_dlpack_delete_legacy;
+    cucorei_buffer_enlist(view->buffer);
     return CUCORE_OK;
 }
 

@@ -172,6 +172,12 @@ CUDA_CORE_API const void *cucore_tensor_map_data(const cucore_tensor_map *map) {
     return cucorei_object_is(map, &cucorei_tensor_map_class) ? map->body->descriptor : NULL;
 }
 
+CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, cucorei_tracked **memory) {
+    if (!cucorei_object_is(object, &cucorei_tensor_map_class)) return false;
+    *memory = cucorei_buffer_tracked(((cucore_tensor_map *)object)->backing);
+    return true;
+}
+
 CUDA_CORE_API cucore_arg cucore_arg_tensor_map(const cucore_tensor_map *map) {
     if (!cucorei_object_is(map, &cucorei_tensor_map_class))
         return cucorei_arg(CUCORE_ARG_DEAD, NULL, 0, NULL);

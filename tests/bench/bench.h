@@ -40,6 +40,7 @@ void report_unmeasured(const char *what, double target); /* A target counts as m
 
 void bench_launch(void);
 void bench_graphs(void);
+void bench_uses(void);
 void bench_streams(void);
 void bench_allocation(void);
 void bench_traces(void);

@@ -3,6 +3,7 @@
 #include "bench.h"
 
 enum { ELEMENTS = 256, KERNELS = 100, LAUNCHES = 8, SMALL = 1000, LARGE = 10000 };
+enum { MIXED = 300, USERS = 15 };
 
 typedef struct graphs {
     cucore_stream *stream;
@@ -14,7 +15,10 @@ typedef struct graphs {
     drv_graph_exec executable;
     int nodes; /* to build */
     cucore_node *changed;
-    float factor; /* differs at each change, so that the driver cannot skip one */
+    float factor;              /* differs at each change, so that the driver cannot skip one */
+    cucore_buffer *sources[2]; /* a changed node's x is each of these in turn */
+    cucore_input *input;
+    cucore_node *users[USERS]; /* the nodes that take the input */
 } graphs;
 
 /* The wait is not timed: it is there to keep the driver's queue from filling. */
@@ -137,7 +141,7 @@ static double our_change(void *argument) {
             .kind = CUCORE_NODE_KERNEL,
             .kernel = self->kernel,
             .config = {.grid = {1}, .block = {ELEMENTS}},
-            .args = CUCORE_ARGS(self->factor, self->x, self->y, (int)ELEMENTS)};
+            .args = CUCORE_ARGS(self->factor, self->sources[i % 2], self->y, (int)ELEMENTS)};
         CUCORE_CHECK(cucore_graph_set_node(self->graph, self->changed, &options));
         CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
     }
@@ -147,11 +151,12 @@ static double our_change(void *argument) {
 /* This side changes only its executable, which is the least that the driver allows. */
 static double driver_change(void *argument) {
     graphs *self = argument;
-    void *x = cucore_buffer_handle(self->x), *y = cucore_buffer_handle(self->y);
+    void *x[] = {cucore_buffer_handle(self->sources[0]), cucore_buffer_handle(self->sources[1])};
+    void *y = cucore_buffer_handle(self->y);
     int n = ELEMENTS;
-    void *values[] = {&self->factor, &x, &y, &n};
     double start = now();
     for (int i = 0; i < LAUNCHES; i++) {
+        void *values[] = {&self->factor, &x[i % 2], &y, &n};
         self->factor += 1;
         drv_node_params params = driver_kernel_node(self, values);
         DRIVER(cuGraphExecNodeSetParams(self->executable, self->changed, &params));
@@ -172,6 +177,55 @@ static void bench_changing(graphs *self, const char *work, int nodes) {
     cucore_release(self->graph);
 }
 
+static double our_input(void *argument) {
+    graphs *self = argument;
+    double start = now();
+    for (int i = 0; i < LAUNCHES; i++) {
+        self->factor += 1;
+        CUCORE_CHECK(cucore_input_set(self->input, CUCORE_ARG(self->factor)));
+        CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
+    }
+    return finish(self, start);
+}
+
+static double driver_input(void *argument) {
+    graphs *self = argument;
+    void *x = cucore_buffer_handle(self->x), *y = cucore_buffer_handle(self->y);
+    int n = ELEMENTS;
+    void *values[] = {&self->factor, &x, &y, &n};
+    drv_kernel_node params = driver_kernel_node(self, values).kernel;
+    double start = now();
+    for (int i = 0; i < LAUNCHES; i++) {
+        self->factor += 1;
+        for (int user = 0; user < USERS; user++)
+            DRIVER(cuGraphExecKernelNodeSetParams_v2(self->executable, self->users[user], &params));
+        DRIVER(cuGraphLaunch(self->executable, self->handle));
+    }
+    return finish(self, start);
+}
+
+static void bench_inputs(graphs *self) {
+    CUCORE_CHECK(cucore_input_create(CUCORE_ARG(0.0f), &self->input));
+    CUCORE_CHECK(cucore_stream_begin_capture(self->stream, NULL));
+    for (int i = 0; i < MIXED; i++) {
+        bool is_user = i % (MIXED / USERS) == 0;
+        cucore_arg factor = is_user ? CUCORE_ARG(self->input) : CUCORE_ARG(2.0f);
+        const drv_graph_node *last;
+        int status;
+        size_t count;
+        CUCORE_CHECK(cucore_launch(self->stream, self->kernel, cucore_cover(ELEMENTS),
+                                   CUCORE_ARGS(factor, self->x, self->y, (int)ELEMENTS)));
+        DRIVER(cuStreamGetCaptureInfo_v2(self->handle, &status, NULL, NULL, &last, &count));
+        if (is_user) self->users[i / (MIXED / USERS)] = last[0];
+    }
+    CUCORE_CHECK(cucore_stream_end_capture(self->stream, &self->graph));
+    DRIVER(cuGraphInstantiateWithFlags(&self->executable, cucore_graph_handle(self->graph), 0));
+    report_cost("Set an input of 15 nodes in 300, and launch",
+                run_pairs(our_input, driver_input, self, 101), 1.2);
+    DRIVER(cuGraphExecDestroy(self->executable));
+    CUCORE_RELEASE(self->graph, self->input);
+}
+
 void bench_graphs(void) {
     graphs self;
     cucore_code *code;
@@ -185,8 +239,13 @@ void bench_graphs(void) {
     CUCORE_CHECK(cucore_buffer_create(NULL, ELEMENTS * sizeof(float), self.stream, &self.y));
     bench_launching(&self);
     bench_building(&self);
+    self.sources[0] = self.x;
+    self.sources[1] = self.x;
     bench_changing(&self, "Change a node and launch, in a graph of 100", KERNELS);
     bench_changing(&self, "Change a node and launch, in a graph of 1,000", SMALL);
     bench_changing(&self, "Change a node and launch, in a graph of 10,000", LARGE);
+    self.sources[1] = self.y;
+    bench_changing(&self, "  in a graph of 100, replacing one of its buffers", KERNELS);
+    bench_inputs(&self);
     CUCORE_RELEASE(self.stream, code, self.kernel, self.x, self.y);
 }

@@ -148,12 +148,19 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } on_gpu[] = {{"launch", bench_launch},   {"graphs", bench_graphs},
-                  {"streams", bench_streams}, {"allocation", bench_allocation},
-                  {"traces", bench_traces},   {"pending", bench_pending_releases},
-                  {"memory", bench_memory},   {"copies", bench_copies},
-                  {"runtime", bench_runtime}, {"gl", bench_gl},
-                  {"vulkan", bench_vulkan},   {"tails", bench_latency_tails}};
+    } on_gpu[] = {{"launch", bench_launch},
+                  {"graphs", bench_graphs},
+                  {"uses", bench_uses},
+                  {"streams", bench_streams},
+                  {"allocation", bench_allocation},
+                  {"traces", bench_traces},
+                  {"pending", bench_pending_releases},
+                  {"memory", bench_memory},
+                  {"copies", bench_copies},
+                  {"runtime", bench_runtime},
+                  {"gl", bench_gl},
+                  {"vulkan", bench_vulkan},
+                  {"tails", bench_latency_tails}};
     if (argc == 4 && strcmp(argv[1], COMPILE_CHILD) == 0)
         return bench_compile_child(argv[2], argv[3]);
     bool has_gpu = start_gpu();

@@ -43,7 +43,7 @@ static void crowd_close(crowd *self) {
     cucore_release(self->passed_on);
     cucore_release(self->shared);
     sync_context(self->scene.context);
-    CHECK_EQ(harness_log_count(), 0);
+    CHECK_EQ(harness_log_count_at(CUCORE_LOG_ERROR), 0);
     watched_scene_close(&self->scene);
 }
 

@@ -44,6 +44,37 @@ void queue_add(cucore_stream *stream, cucore_kernel *add, cucore_buffer *buffer,
         cucore_launch(stream, add, cucore_cover(WORDS), CUCORE_ARGS(buffer, value, (int)WORDS)));
 }
 
+static void library_launch(const scene *s, cucore_stream *stream, void **arguments, void **extra) {
+    drv_function function;
+    CHECK_OK(cucore_kernel_get_function(s->fill, s->context, &function));
+    push_context(s);
+    CHECK_RAW(raw()->cuLaunchKernel(function, 1, 1, 1, WORDS, 1, 1, 0, cucore_stream_handle(stream),
+                                    arguments, extra));
+    pop_context();
+}
+
+void library_fill(const scene *s, cucore_stream *stream, void *address, unsigned value) {
+    int count = WORDS;
+    library_launch(s, stream, (void *[]){&address, &value, &count}, NULL);
+}
+
+void library_fill_packed(const scene *s, cucore_stream *stream, void *address, unsigned value) {
+    struct {
+        void *address;
+        unsigned value;
+        int count;
+    } packed = {address, value, WORDS};
+    size_t size = sizeof packed;
+    library_launch(s, stream, NULL, (void *[]){(void *)1, &packed, (void *)2, &size, NULL});
+}
+
+void library_copy(const scene *s, cucore_stream *stream, void *target, const void *source) {
+    push_context(s);
+    CHECK_RAW(raw()->cuMemcpyAsync((drv_address)(uintptr_t)target, (drv_address)(uintptr_t)source,
+                                   SMALL, cucore_stream_handle(stream)));
+    pop_context();
+}
+
 unsigned result_of(const scene *s, cucore_graph *graph) {
     unsigned word;
     queue_fill(s, s->home, s->result, 0);

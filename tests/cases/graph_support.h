@@ -23,6 +23,12 @@ cucore_graph *end_capture(cucore_stream *stream);
 void break_capture(const scene *s, cucore_stream *stream);
 void queue_add(cucore_stream *stream, cucore_kernel *add, cucore_buffer *buffer, unsigned value);
 
+/* These stand for another library's calls: they go to the driver, with nothing but addresses. The
+ * kernel fills WORDS words, and can get its arguments as one block. */
+void library_fill(const scene *s, cucore_stream *stream, void *address, unsigned value);
+void library_fill_packed(const scene *s, cucore_stream *stream, void *address, unsigned value);
+void library_copy(const scene *s, cucore_stream *stream, void *target, const void *source);
+
 /* Zeroes the scene's result and launches the graph. Gives the word that then fills the result. */
 unsigned result_of(const scene *s, cucore_graph *graph);
 

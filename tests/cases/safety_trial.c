@@ -115,6 +115,7 @@ static bool is_stranded(sim_resource resource) {
     if (fired_in("cuGraphicsUnregisterResource")) return resource == SIM_REGISTRATIONS;
     if (fired_in("cuDestroyExternalMemory")) return resource == SIM_EXTERNAL_MEMORIES;
     if (fired_in("cuDestroyExternalSemaphore")) return resource == SIM_SEMAPHORES;
+    if (fired_in("cuGraphDestroy")) return resource == SIM_GRAPHS; /* with its bodies */
     if (fired_in("cuMemAddressFree")) return resource == SIM_RESERVATIONS;
     if (fired_in("cuMemRelease")) return bytes || resource == SIM_PHYSICAL_HANDLES;
     if (fired_in("cuMemFree_v2")) return bytes || resource == SIM_IMPORTS || resource == SIM_POOLS;

@@ -167,3 +167,29 @@ TEST_BEHIND_GATES(allocation_and_conditional_nodes_do_not_wait) {
     cucore_release(body);
     scene_close(&s);
 }
+
+TEST_BEHIND_GATES(inputs_uses_and_questions_about_nodes_do_not_wait) {
+    scene s = scene_open();
+    cucore_graph *graph = kept_graph(&s);
+    cucore_input *value, *spare;
+    cucore_kernel *kernel;
+    const char *name;
+    CHECK_OK(cucore_input_create(CUCORE_ARG(1u), &value));
+    cucore_node *node = add_node(graph, NODE(KERNEL, OVER_WORDS(s.fill, s.result, value)));
+    CHECK_OK(cucore_graph_instantiate(graph, NULL));
+
+    watch_start(&s);
+    NO_WAIT(cucore_input_create(CUCORE_ARG(s.result), &spare));
+    NO_WAIT_CHECK(cucore_arg_input(value).size == sizeof(unsigned));
+    NO_WAIT(cucore_input_set(value, CUCORE_ARG(2u)));
+    NO_WAIT(cucore_graph_launch(s.home, graph));
+    NO_WAIT(cucore_graph_get_node_kernel(graph, node, &kernel));
+    NO_WAIT(cucore_graph_get_node_name(graph, node, &name));
+    NO_WAIT_CHECK(cucore_use(s.home, s.result) == cucore_use(s.other, s.result));
+    NO_WAIT(cucore_object_mark_used(s.fill, s.home));
+    watch_stop();
+
+    CHECK(holds_words(s.home, s.result, 2));
+    CUCORE_RELEASE(value, spare);
+    scene_close(&s);
+}

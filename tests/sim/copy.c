@@ -1,4 +1,5 @@
 /* Copies and fills. Each is a rectangle; a plain one has a single row. */
+#include "graph.h"
 #include "graphics.h"
 
 struct rows {
@@ -53,6 +54,18 @@ static struct work *copy_create(struct rows target, struct rows source, struct s
     copy->shape = shape;
     if (stage) copy_rows(copy->source, source, shape);
     return &copy->work;
+}
+
+void copy_describe(const struct work *work, drv_copy_3d *params) {
+    const struct copy *copy = (const struct copy *)work;
+    *params = (drv_copy_3d){
+        .source = {.memory_type = DRV_MEMORYTYPE_UNIFIED, .device = copy->source.start},
+        .target = {.memory_type = DRV_MEMORYTYPE_UNIFIED, .device = copy->target.start},
+        .width_bytes = copy->shape.width,
+        .height = copy->shape.height,
+        .depth = 1};
+    params->source.pitch = copy->source.pitch;
+    params->target.pitch = copy->target.pitch;
 }
 
 /* Plain memory on another device is reached through the host if need be; no other kind is. */
@@ -173,6 +186,16 @@ static void run_fill(struct work *work) {
         for (size_t done = fill->pattern_size; done < width; done *= 2)
             memcpy(row + done, row, done < width - done ? done : width - done);
     }
+}
+
+void fill_describe(const struct work *work, drv_fill_node *params) {
+    const struct fill *fill = (const struct fill *)work;
+    *params = (drv_fill_node){.target = fill->target.start,
+                              .pitch = fill->target.pitch,
+                              .element_size = (unsigned)fill->pattern_size,
+                              .width = fill->shape.width / fill->pattern_size,
+                              .height = fill->shape.height};
+    memcpy(&params->value, fill->pattern, fill->pattern_size);
 }
 
 static int submit_fill(struct rows target, const void *pattern, size_t pattern_size, size_t count,

@@ -32,15 +32,26 @@ typedef struct drv_update_result {
     drv_graph_node node, from_node;
 } drv_update_result;
 
+typedef struct drv_kernel_node {
+    drv_function function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **arguments, **extra;
+    drv_kernel kernel;
+    drv_context context;
+} drv_kernel_node;
+
+typedef struct drv_fill_node {
+    drv_address target;
+    size_t pitch;
+    unsigned value, element_size;
+    size_t width, height;
+} drv_fill_node;
+
 typedef struct drv_node_params {
     int type, reserved_before[3];
     union {
         long long padding[29];
-        struct {
-            drv_function function;
-            unsigned grid[3], block[3], shared_bytes;
-            void **arguments, **extra;
-        } kernel;
+        drv_kernel_node kernel;
         struct {
             int flags, reserved;
             drv_context context;
@@ -95,6 +106,17 @@ typedef struct drv_node_params {
     X(cuGraphExecNodeSetParams, 12020, CONTEXT | GRAPH, \
       (drv_graph_exec exec, drv_graph_node handle, drv_node_params *params), \
       (exec, handle, params)) \
+    X(cuGraphExecKernelNodeSetParams_v2, 12000, CONTEXT | GRAPH, \
+      (drv_graph_exec exec, drv_graph_node handle, const drv_kernel_node *params), \
+      (exec, handle, params)) \
+    X(cuGraphKernelNodeGetParams_v2, 12000, GRAPH, \
+      (drv_graph_node handle, drv_kernel_node *params), (handle, params)) \
+    X(cuGraphMemcpyNodeGetParams, 12000, GRAPH, \
+      (drv_graph_node handle, drv_copy_3d *params), (handle, params)) \
+    X(cuGraphMemsetNodeGetParams, 12000, GRAPH, \
+      (drv_graph_node handle, drv_fill_node *params), (handle, params)) \
+    X(cuGraphChildGraphNodeGetGraph, 12000, GRAPH, \
+      (drv_graph_node handle, drv_graph *child), (handle, child)) \
     X(cuGraphKernelNodeSetAttribute, 12000, GRAPH, \
       (drv_graph_node handle, int id, const void *value), (handle, id, value)) \
     X(cuGraphKernelNodeGetAttribute, 12000, GRAPH, \

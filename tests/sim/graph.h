@@ -86,6 +86,12 @@ int node_change(struct node *node, drv_node_params *params);
 unsigned condition_value(uint64_t condition);
 void conditions_reset(const struct graph *graph);
 
+/* ---- launch.c and copy.c: what a node's work was made from ---- */
+
+void launch_describe(struct work *work, drv_kernel_node *params);
+void copy_describe(const struct work *work, drv_copy_3d *params);
+void fill_describe(const struct work *work, drv_fill_node *params);
+
 /* ---- graph_memory.c ---- */
 
 int graph_memory_create(int device, size_t size, struct action *action, drv_address *address);

@@ -124,12 +124,23 @@ int sim_cuGraphExecUpdate_v2(drv_graph_exec handle, drv_graph from, drv_update_r
     return DRV_SUCCESS;
 }
 
+/* As on a GPU, the nodes of bodies are found too. */
+static struct node *find_copy_at_any_depth(const struct graph *graph, unsigned long long origin) {
+    struct node *found = graph_find_copy(graph, origin);
+    for (size_t i = 0; !found && i < graph->nodes.count; i++) {
+        const struct action *action = &graph->nodes.items[i]->action;
+        for (size_t j = 0; !found && action->condition && j < action->graph_count; j++)
+            found = find_copy_at_any_depth(action->graphs[j], origin);
+    }
+    return found;
+}
+
 static int find_for_change(drv_graph_exec handle, drv_graph_node original, struct node **node) {
     struct executable *exec = handle_find(handle, HANDLE_GRAPH_EXEC);
     const struct node *key = handle_find(original, HANDLE_GRAPH_NODE);
     if (!exec || !key) return DRV_ERROR_INVALID_VALUE;
     if (exec->plan->references > 1) replace_plan(exec, exec->plan);
-    *node = graph_find_copy(exec->plan, key->id);
+    *node = find_copy_at_any_depth(exec->plan, key->id);
     return *node ? DRV_SUCCESS : DRV_ERROR_INVALID_VALUE;
 }
 
@@ -143,6 +154,12 @@ int sim_cuGraphExecNodeSetParams(drv_graph_exec exec, drv_graph_node handle,
         if (!child || !is_same_shape(node->action.graphs[0], child)) return DRV_ERROR_INVALID_VALUE;
     }
     return node_change(node, params);
+}
+
+int sim_cuGraphExecKernelNodeSetParams_v2(drv_graph_exec exec, drv_graph_node handle,
+                                          const drv_kernel_node *params) {
+    drv_node_params of_any_node = {.type = DRV_NODE_KERNEL, .kernel = *params};
+    return sim_cuGraphExecNodeSetParams(exec, handle, &of_any_node);
 }
 
 int sim_cuGraphNodeSetEnabled(drv_graph_exec exec, drv_graph_node handle, unsigned enabled) {

@@ -216,3 +216,45 @@ int sim_cuGraphKernelNodeGetAttribute(drv_graph_node handle, int id, void *value
     memcpy(value, node->attributes[id], sizeof node->attributes[id]);
     return DRV_SUCCESS;
 }
+
+static int find_action(drv_graph_node handle, int type, struct action **action) {
+    family_visit(handle, NULL);
+    struct node *node = handle_find(handle, HANDLE_GRAPH_NODE);
+    if (!node || node->action.type != type) return DRV_ERROR_INVALID_VALUE;
+    *action = &node->action;
+    return DRV_SUCCESS;
+}
+
+int sim_cuGraphKernelNodeGetParams_v2(drv_graph_node handle, drv_kernel_node *params) {
+    struct action *action;
+    TRY(find_action(handle, DRV_NODE_KERNEL, &action));
+    launch_describe(action->work, params);
+    return DRV_SUCCESS;
+}
+
+int sim_cuGraphMemcpyNodeGetParams(drv_graph_node handle, drv_copy_3d *params) {
+    struct action *action;
+    TRY(find_action(handle, DRV_NODE_COPY, &action));
+    copy_describe(action->work, params);
+    return DRV_SUCCESS;
+}
+
+int sim_cuGraphMemsetNodeGetParams(drv_graph_node handle, drv_fill_node *params) {
+    struct action *action;
+    TRY(find_action(handle, DRV_NODE_FILL, &action));
+    fill_describe(action->work, params);
+    return DRV_SUCCESS;
+}
+
+/* A child gets its handles only when it is asked for. */
+int sim_cuGraphChildGraphNodeGetGraph(drv_graph_node handle, drv_graph *child) {
+    struct action *action;
+    TRY(find_action(handle, DRV_NODE_CHILD, &action));
+    struct graph *private_child = action->graphs[0];
+    if (!private_child->handle) {
+        action->graphs[0] = graph_copy(private_child, true);
+        graph_release(private_child, false);
+    }
+    *child = action->graphs[0]->handle;
+    return DRV_SUCCESS;
+}

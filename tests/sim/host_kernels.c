@@ -27,6 +27,11 @@ static void call_add_u32(const union argument *a) {
     add_u32(a[0].pointer, a[1].u, a[2].i);
 }
 
+/* This is the library's own kernel for loops and branches, which it has only as PTX. */
+static void call_set_condition(const union argument *a) {
+    condition_set((uint64_t)a[0].ll, (*(const unsigned *)a[1].pointer & a[2].u) != 0);
+}
+
 static void call_empty(const union argument *a) {
     (void)a;
     empty();
@@ -103,6 +108,8 @@ static const struct host_kernel kernels[] = {
     {"write_texels", call_fill_u32, .parameters = {SURFACE, INT, INT}, .per_element = true},
     {"jacobi", call_jacobi, .parameters = {ARRAY, ARRAY, INT, INT}, .per_element = true},
     {"count_down", call_count_down, .parameters = {VALUE(uint64_t), POINTER_TO(unsigned)}},
+    {"cucorei_set_condition", call_set_condition,
+     .parameters = {VALUE(uint64_t), POINTER_TO(unsigned), INT}},
     {"empty", call_empty, .parameters = {{0}}},
     {"gate", call_empty, .parameters = {POINTER_TO(int)}, .is_gate = true},
     {"fault", call_fault, .parameters = {{0}}},

@@ -1,13 +1,24 @@
 /* Kernel launches: the checks at the call, and the work that is queued. */
 #include "code.h"
+#include "graph.h"
 #include "graphics.h"
+
+/* The arguments of a captured launch. As on a GPU, its node gives them in the form they came in. */
+struct given_arguments {
+    drv_function function;
+    bool were_packed;
+    size_t size;
+    void *extra[5], *addresses[MAX_PARAMETERS];
+    char packed[];
+};
 
 struct launch {
     struct work work;
     struct library *library;
     const struct host_kernel *kernel;
     drv_launch_config config;
-    size_t threads; /* those that have something to do */
+    size_t threads;                /* those that have something to do */
+    struct given_arguments *given; /* NULL unless it was captured */
     union argument arguments[];
 };
 
@@ -116,6 +127,7 @@ static void run_launch(struct work *work) {
 }
 
 static void dispose_launch(struct work *work) {
+    free(((struct launch *)work)->given);
     library_release(((struct launch *)work)->library);
 }
 
@@ -148,6 +160,33 @@ static struct launch *launch_create(const drv_launch_config *config, const struc
     }
     launch->threads = acting_threads(launch, count);
     return launch;
+}
+
+static struct given_arguments *keep_arguments(const struct function *function, void **arguments,
+                                              size_t count, bool were_packed) {
+    const struct host_kernel *kernel = function->kernel->host;
+    size_t size = 0;
+    if (count)
+        size = host_kernel_parameter_offset(kernel, count - 1) + kernel->parameters[count - 1].size;
+    struct given_arguments *given = new_zeroed(sizeof *given + size);
+    *given = (struct given_arguments){function->handle, were_packed, size,
+                                      .extra = {(void *)1, given->packed, (void *)2, &given->size}};
+    for (size_t i = 0; i < count; i++) {
+        given->addresses[i] = given->packed + host_kernel_parameter_offset(kernel, i);
+        memcpy(given->addresses[i], arguments[i], kernel->parameters[i].size);
+    }
+    return given;
+}
+
+void launch_describe(struct work *work, drv_kernel_node *params) {
+    const struct launch *launch = (struct launch *)work;
+    struct given_arguments *given = launch->given;
+    *params = (drv_kernel_node){.function = given->function,
+                                .shared_bytes = launch->config.shared_bytes,
+                                .arguments = given->were_packed ? NULL : given->addresses,
+                                .extra = given->were_packed ? given->extra : NULL};
+    memcpy(params->grid, launch->config.grid, sizeof params->grid);
+    memcpy(params->block, launch->config.block, sizeof params->block);
 }
 
 /* Notes the memory behind each pointer, to be checked when the kernel runs. */
@@ -229,6 +268,7 @@ int sim_cuLaunchKernelEx(const drv_launch_config *given, drv_function handle, vo
     if (!arguments && count > 0) return DRV_ERROR_INVALID_VALUE;
 
     struct launch *launch = launch_create(config, function->kernel, arguments, count);
+    if (stream->capture) launch->given = keep_arguments(function, arguments, count, extra != NULL);
     if (!resolve_pointers(launch, stream->context)) {
         launch->threads = 0;
     } else if (launch->kernel->is_gate) {

@@ -33,6 +33,19 @@ extern int device, fd, socket, pid;
 
 enum { GL_TRIANGLES = 4 };
 void glDrawArrays(unsigned mode, int first, unsigned vertex_count);
+extern cucore_buffer *workspace, *state;
+cucore_status iterate(cucore_stream *on, void *user);
+
+/* These stand for cublas_v2.h, which need not be installed. */
+extern struct cublasContext *blas;
+enum { CUBLAS_POINTER_MODE_DEVICE = 1 };
+int cublasCreate(struct cublasContext **handle);
+int cublasSetStream(struct cublasContext *handle, struct CUstream_st *on);
+int cublasSetWorkspace(struct cublasContext *handle, void *memory, size_t bytes);
+int cublasSetPointerMode(struct cublasContext *handle, int mode);
+int cublasDdot(struct cublasContext *handle, unsigned length, const double *a, int a_step,
+               const double *b, int b_step, double *result);
+
 void queue_step(cucore_stream *on);
 #if defined(WITH_PYTHON)
 extern PyObject *object;

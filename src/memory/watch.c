@@ -1,0 +1,135 @@
+#include "internal.h"
+
+/* ---- Keeping released buffers until the open captures have ended ----
+ *
+ * A capture is scanned for addresses only at its end, since another library may be adding nodes at
+ * any time before. A buffer that is released meanwhile must still be there then. So it gets a hold,
+ * and is kept in a list until all the captures that were open at its release have ended.
+ *
+ * That must not starve threads which have nothing to do with the capture. So it depends on how
+ * likely the capture is to have the buffer's address:
+ *
+ *   - It is likely if the thread that began the capture releases the buffer, or if the capture
+ *     began on the buffer's home. Such a buffer is always kept.
+ *   - It is unlikely for any other buffer that is older than the capture. That is kept until an
+ *     allocation runs short of memory.
+ *   - What is left is a buffer that came and went during the capture, and that another thread
+ *     released. It is not kept, since there is no end to those.
+ *
+ * A kept buffer is linked through the field that a cascade uses, which is free while it has a hold.
+ */
+
+static cucorei_watch *cucorei_watch_newest(void) {
+    return (cucorei_watch *)cucorei_atomic_load_pointer(&cucorei_globals.watches.newest);
+}
+
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch) {
+    cucorei_watches *all = &cucorei_globals.watches;
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    watch->number = cucorei_atomic_add(&all->begun, 1) + 1;
+    watch->thread = &cucorei_me;
+    watch->newer = NULL;
+    watch->older = cucorei_watch_newest();
+    *(watch->older ? &watch->older->newer : &all->oldest) = watch;
+    cucorei_atomic_store_pointer(&all->newest, watch);
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+}
+
+/* Takes the first buffer out of a list, if that was kept before every open watch began, or else
+ * gives NULL. With `regardless` it does not matter when that was. */
+static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardless) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    const cucorei_watch *oldest = regardless ? NULL : cucorei_globals.watches.oldest;
+    cucore_buffer *buffer = (cucore_buffer *)kept->first;
+    if (buffer && oldest && cucorei_atomic_load(&buffer->watches_begun) >= oldest->number)
+        buffer = NULL;
+    if (buffer) {
+        kept->first = buffer->tracked.object.next;
+        buffer->is_kept = false;
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    return buffer;
+}
+
+/* Lets go of all such buffers, and says whether there were any. */
+static bool cucorei_kept_drop(cucorei_kept_buffers *kept, bool regardless) {
+    for (bool had_any = false;; had_any = true) {
+        cucore_buffer *buffer = cucorei_kept_take(kept, regardless);
+        if (!buffer) return had_any;
+        /* This is not the release that the program made, so its callback counts as deferred. */
+        if (cucorei_globals.config.manual_collect)
+            cucorei_object_drop_later(buffer);
+        else
+            cucorei_object_drop(buffer);
+    }
+}
+
+CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
+    cucorei_watches *all = &cucorei_globals.watches;
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    *(watch->older ? &watch->older->newer : &all->oldest) = watch->newer;
+    if (watch->newer)
+        watch->newer->older = watch->older;
+    else
+        cucorei_atomic_store_pointer(&all->newest, watch->older);
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    cucorei_kept_drop(&all->likely, false);
+    cucorei_kept_drop(&all->unlikely, false);
+}
+
+CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void) {
+    return cucorei_watch_is_open() && cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
+}
+
+/* Whether the program may destroy a handle that a buffer's free needs, once its release returns. */
+static bool cucorei_buffer_cannot_wait(cucore_buffer *root) {
+    const cucore_context *context = (cucore_context *)cucorei_atomic_load_pointer(&root->context);
+    const cucore_stream *home = root->tracked.home;
+    if (context && cucorei_context_may_vanish(context)) return true;
+    if (!home) return false;
+    if (home->per_thread || cucorei_stream_may_lose_handle(home)) return true;
+    cucorei_lock_acquire(&root->tracked.lock, CUCOREI_RANK_USES);
+    bool may_lose_context = cucorei_tracked_may_lose_context(&root->tracked);
+    cucorei_lock_release(&root->tracked.lock);
+    return may_lose_context;
+}
+
+/* Gives the list for a buffer of this root that this thread releases, or NULL if it needs none. */
+static cucorei_kept_buffers *cucorei_watch_choose_list(const cucore_buffer *root,
+                                                       bool home_is_captured) {
+    cucorei_watches *all = &cucorei_globals.watches;
+    const cucorei_watch *newest = cucorei_watch_newest();
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_WATCHES);
+    if (!newest) return NULL;
+    if (home_is_captured) return &all->likely;
+    for (const cucorei_watch *watch = newest; watch; watch = watch->older)
+        if (watch->thread == &cucorei_me) return &all->likely;
+    return cucorei_atomic_load(&root->watches_begun) < newest->number ? &all->unlikely : NULL;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_keep_for_captures(cucorei_object *object) {
+    if (object->type != &cucorei_buffer_class || cucorei_object_is_dying(object)) return;
+    cucore_buffer *buffer = (cucore_buffer *)object, *root = buffer->root;
+    const cucore_stream *home = root->tracked.home;
+    /* A graph's own memory is freed by a node, and otherwise lasts as long as that graph. */
+    if (!root->is_listed || root->tracked.born_in) return;
+    bool home_is_captured = home && cucorei_atomic_load(&home->attachments[CUCOREI_STREAM_CAPTURE]);
+    /* In a host callback the release is put off in any case. */
+    bool is_put_off = cucorei_me.only_queues || cucorei_me.in_stream_call;
+    if (!home_is_captured && !is_put_off && cucorei_buffer_cannot_wait(root)) return;
+
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    cucorei_kept_buffers *kept = cucorei_watch_choose_list(root, home_is_captured);
+    if (kept) {
+        uint64_t begun = cucorei_atomic_load(&cucorei_globals.watches.begun);
+        cucorei_atomic_store(&buffer->watches_begun, begun);
+    }
+    if (kept && !buffer->is_kept) {
+        buffer->is_kept = true;
+        cucorei_object_hold(buffer);
+        object->next = NULL;
+        *(kept->first ? &kept->last->next : &kept->first) = object;
+        kept->last = object;
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+}

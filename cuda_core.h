@@ -3359,7 +3359,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_HOLDINGS,     /* One set of holdings: its members. */
     CUCOREI_RANK_CAPTURES,     /* Global: the holdings of the open captures. */
     CUCOREI_RANK_USES,         /* One tracked object: its uses. */
-    CUCOREI_RANK_LEASE,        /* One lease: its stream and its marker. */
+    CUCOREI_RANK_DEPUTY,       /* One lease or ledger: its markers. */
     CUCOREI_RANK_STREAM,       /* One stream: its fence, its leases and its open capture. */
     CUCOREI_RANK_CONTEXTS,     /* Global: the lists of context states and of heap resources. */
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
@@ -4349,6 +4349,9 @@ CUCOREI_SHARED cucore_status cucorei_blob_read_file(const char *path, size_t lim
 
 /* ---- A hash table from addresses to pointers (table.c) ---- */
 
+/* Whether one more key can be inserted. */
+CUCOREI_SHARED bool cucorei_table_has_room(const cucorei_table *table);
+
 /* Makes room for one more key. Returns false, with the error set, if memory runs out. */
 CUCOREI_SHARED bool cucorei_table_reserve(cucorei_table *table);
 
@@ -4360,6 +4363,10 @@ CUCOREI_SHARED bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_l
 
 /* Returns the value of a key, or NULL if the table does not have the key. */
 CUCOREI_SHARED void *cucorei_table_find(const cucorei_table *table, uintptr_t key);
+
+/* Returns the entry of a key, or NULL if the table does not have the key. */
+CUCOREI_SHARED cucorei_table_entry *cucorei_table_look_up(const cucorei_table *table,
+                                                          uintptr_t key);
 
 /* Returns the entry of a non-zero key, adding one with a NULL value if the key is new. The table
  * must have room for it. The entry is valid until the table next changes. */
@@ -4385,7 +4392,8 @@ typedef enum cucorei_verdict {
 enum {
     CUCOREI_INTERNAL = 1, /* The program never sees its objects. */
     CUCOREI_TRACKED = 2,  /* Its objects start with a cucorei_tracked, and outlive their work. */
-    CUCOREI_KEEPS_HOLDINGS = 4 /* Destroying one of its objects may free any number of buffers. */
+    CUCOREI_KEEPS_HOLDINGS = 4, /* Destroying one of its objects may free any number of buffers. */
+    CUCOREI_HAS_DEPUTIES = 8 /* Its uses may have deputies, since its destroy step recalls those. */
 };
 
 typedef struct cucorei_class {
@@ -6241,14 +6249,15 @@ static size_t cucorei_table_home_index(const cucorei_table *table, uintptr_t key
 }
 
 /* Returns the entry that has the key or, if there is none, the vacant entry where it would go. */
-static cucorei_table_entry *cucorei_table_find_entry(const cucorei_table *table, uintptr_t key) {
+static inline cucorei_table_entry *cucorei_table_find_entry(const cucorei_table *table,
+                                                            uintptr_t key) {
     size_t i = cucorei_table_home_index(table, key);
     while (table->entries[i].key && table->entries[i].key != key)
         i = (i + 1) & (table->capacity - 1);
     return &table->entries[i];
 }
 
-static bool cucorei_table_has_room(const cucorei_table *table) {
+CUCOREI_SHARED bool cucorei_table_has_room(const cucorei_table *table) {
     return 2 * table->count < table->capacity;
 }
 
@@ -6295,6 +6304,12 @@ CUCOREI_SHARED bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_l
         cucorei_lock_release(lock);
         cucorei_alloc_free(unused);
     }
+}
+
+CUCOREI_SHARED CUCOREI_INLINE cucorei_table_entry *cucorei_table_look_up(const cucorei_table *table,
+                                                                         uintptr_t key) {
+    cucorei_table_entry *entry = table->count ? cucorei_table_find_entry(table, key) : NULL;
+    return entry && entry->key ? entry : NULL;
 }
 
 CUCOREI_SHARED void *cucorei_table_find(const cucorei_table *table, uintptr_t key) {
@@ -10556,6 +10571,7 @@ struct cucore_stream {
     cucorei_lock lock;      /* It guards the next three, and the capture among the attachments. */
     cucorei_marker *fence;  /* It is held, and comes after the allocations up to fence_epoch. */
     uint64_t fence_epoch;
+    cucorei_atomic ledger; /* It is held, once it has been made. See ledger.c. */
     cucorei_atomic leases; /* The first of a list, each of which is held. See lease.c. */
 
     cucorei_atomic failed_use; /* The status that its next sync owes for a cucore_use, or 0. */
@@ -10974,8 +10990,9 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
 typedef struct cucorei_use {
     uint64_t lane;          /* The lane of the stream or, for a lease, the lane behind that. */
     cucorei_marker *marker; /* It is held, or NULL until the first work there has been queued. */
-    /* If this is set, it is held, and the work has no marker until the object is released. */
-    struct cucorei_lease *lease;
+    /* If this is set, it is held, and knows of work that the marker does not. It is a lease or a
+     * ledger of the stream, and is asked once the object has been released. */
+    cucorei_object *deputy;
 } cucorei_use;
 
 enum { CUCOREI_INLINE_USES = 2 };
@@ -11001,9 +11018,11 @@ typedef struct cucorei_tracked {
     /* The uses are sorted by lane. They lie in inline_uses until those are too few. */
     cucorei_lock lock;
     uint32_t use_count, spill_capacity;
-    uint32_t next_to_check;  /* Where the search for finished uses goes on. */
-    bool has_left_home;      /* Its destroy step has run before, and has set the end epoch. */
-    bool end_is_marked;      /* Its destroy step has seen to the end marker. */
+    uint32_t next_to_check; /* Where the search for finished uses goes on. */
+    bool has_left_home;     /* Its destroy step has run before, and has set the end epoch. */
+    bool end_is_marked;     /* Its destroy step has seen to the end marker. */
+    uint8_t
+        repeated_uses; /* It counts the uses that were not the first in their lane, up to a few. */
     bool lease_is_stuck;     /* Its destroy step could not end a lease even by waiting for room. */
     cucorei_atomic familiar; /* Some of the lanes in which it has a marker. It needs no lock. */
     cucorei_use *spill;
@@ -11022,20 +11041,22 @@ CUCOREI_SHARED bool cucorei_tracked_is_familiar(const cucorei_tracked *tracked, 
 CUCOREI_SHARED cucore_status cucorei_tracked_prepare_use(cucorei_tracked *tracked, uint64_t lane,
                                                          bool *already_ordered);
 
-/* Notes work that has been queued, and takes over a hold on the marker after it. *spare gets the
- * marker that is no longer needed, with its hold, or NULL. This fails only if other streams have
- * taken the room meanwhile and no more can be had, and then *spare is the marker itself. */
+/* Puts a marker in a place that has one or none, if it is the later. It gives the other. */
+static inline cucorei_marker *cucorei_marker_keep_later(cucorei_marker **place,
+                                                        cucorei_marker *marker) {
+    cucorei_marker *former = *place;
+    if (former && former->order >= marker->order) return marker;
+    *place = marker;
+    return former;
+}
+
+/* Notes work that has been queued on a stream, and takes over a hold on the marker after it. *spare
+ * gets the marker that is no longer needed, with its hold, or NULL. This fails only if other
+ * streams have taken the room meanwhile and no more can be had, and then *spare is the marker
+ * itself. */
 CUCOREI_SHARED cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
-                                                      cucorei_marker *marker,
+                                                      cucore_stream *stream, cucorei_marker *marker,
                                                       cucorei_marker **spare);
-
-/* Whether the object is under this lease. */
-CUCOREI_SHARED bool cucorei_tracked_has_lease(cucorei_tracked *tracked,
-                                              const struct cucorei_lease *lease);
-
-/* Puts the object under a lease, unless it is already. */
-CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
-                                                       struct cucorei_lease *lease);
 
 /* Holds the marker after the object's latest work in a lane, or gives NULL if it has none there. */
 CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *tracked, uint64_t lane);
@@ -11075,13 +11096,49 @@ CUCOREI_SHARED void cucorei_leases_serve(cucore_stream *stream);
  * that has failed, and should be tried again. */
 CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream);
 
-/* Whether an object that no other thread can reach is under any lease. */
-CUCOREI_SHARED bool cucorei_tracked_is_leased(cucorei_tracked *tracked);
+/* Whether a tracked object is under this lease. */
+CUCOREI_SHARED bool cucorei_tracked_has_lease(cucorei_tracked *tracked, const cucorei_lease *lease);
 
-/* Turns each lease of a dying object into a use with a marker. Until that is done, it gives the
+/* Puts a tracked object under a lease, unless it is already. */
+CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
+                                                       cucorei_lease *lease);
+
+/* Gives the lease of a use, or NULL if it has none. */
+static inline cucorei_lease *cucorei_use_lease(const cucorei_use *use) {
+    return use->lane % 2 ? (cucorei_lease *)use->deputy : NULL;
+}
+
+/* Whether any use of an object that no other thread can reach has a deputy. */
+CUCOREI_SHARED bool cucorei_tracked_has_deputies(cucorei_tracked *tracked);
+
+/* Gives each use of a dying object its deputy's marker. While a lease has none, it gives the
  * verdict for the destroy step to pass on. The urgency is that of the first attempt's visits. */
-CUCOREI_SHARED cucorei_verdict cucorei_tracked_end_leases(cucorei_tracked *tracked,
-                                                          cucorei_urgency urgency);
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_recall_deputies(cucorei_tracked *tracked,
+                                                               cucorei_urgency urgency);
+
+/* ---- Ledgers: the latest uses of one stream's regular visitors (ledger.c) ---- */
+
+typedef struct cucorei_ledger {
+    cucorei_object object;
+    cucorei_lock lock;
+    cucorei_table markers; /* A held marker for each tracked object that has this as a deputy. */
+} cucorei_ledger;
+
+/* Lends a stream's ledger, or gives NULL if it has none yet. */
+static inline cucorei_ledger *cucorei_ledger_of(const cucore_stream *stream) {
+    return (cucorei_ledger *)cucorei_atomic_load_pointer(&stream->ledger);
+}
+
+/* Lends it too, but makes it if need be, with room for one more object. Without host memory the
+ * result is NULL, and the failure is only logged. */
+CUCOREI_SHARED cucorei_ledger *cucorei_ledger_prepare(cucore_stream *stream);
+
+/* Makes a ledger the deputy of a use that has a marker, if it has room. The object is locked. */
+CUCOREI_SHARED void cucorei_use_enter_ledger(cucorei_use *use, const cucorei_tracked *tracked,
+                                             cucorei_ledger *ledger);
+
+/* Undoes that, if the use has a ledger, and gives it the latest marker. */
+CUCOREI_SHARED void cucorei_use_leave_ledger(cucorei_use *use, const cucorei_tracked *tracked);
 
 /* ---- The birth and the end of a tracked object (lifetime.c) ---- */
 
@@ -11189,6 +11246,10 @@ static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *o
 
 /* Says that the work uses a tracked object, such as memory. NULL is fine. */
 CUCOREI_SHARED cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked);
+
+/* This is a short cut for a call with many objects away from home. It does the same for one that
+ * has had work on the stream before, and says whether it did. */
+CUCOREI_SHARED bool cucorei_work_uses_again(cucorei_work *work, cucorei_tracked *tracked);
 
 /* Ends the work, and passes the status on. `pending` says whether any of it may still be running.
  */
@@ -12893,6 +12954,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_stream_destroy(cucorei_object *object) {
         return cucorei_defer_behind(object, stream);
     if (stream->is_foreign) cucorei_atomic_sub(&stream->state->foreign_streams, 1);
     cucorei_object_drop(stream->fence);
+    cucorei_object_drop(cucorei_ledger_of(stream));
     return CUCOREI_DONE;
 }
 
@@ -13376,8 +13438,10 @@ static inline cucorei_use *cucorei_tracked_find_use(cucorei_tracked *tracked, ui
     return index < tracked->use_count && use->lane == lane ? use : NULL;
 }
 
-static bool cucorei_use_is_over(const cucorei_use *use) {
-    return use->lease ? cucorei_lease_is_over(use->lease) : cucorei_marker_is_reached(use->marker);
+static bool cucorei_use_is_over(cucorei_use *use, const cucorei_tracked *tracked) {
+    if (cucorei_use_lease(use)) return cucorei_lease_is_over(cucorei_use_lease(use));
+    cucorei_use_leave_ledger(use, tracked);
+    return cucorei_marker_is_reached(use->marker);
 }
 
 /* Removes one use whose work has finished, if it finds one among the next few. So streams that come
@@ -13388,7 +13452,7 @@ static void cucorei_tracked_forget_finished(cucorei_tracked *tracked) {
     for (uint32_t i = 0; i < MOST_CHECKED && i < tracked->use_count; i++) {
         uint32_t index = tracked->next_to_check % tracked->use_count;
         cucorei_use *use = cucorei_tracked_uses(tracked) + index;
-        if (!cucorei_use_is_over(use)) {
+        if (!cucorei_use_is_over(use, tracked)) {
             tracked->next_to_check = index + 1;
             continue;
         }
@@ -13396,7 +13460,7 @@ static void cucorei_tracked_forget_finished(cucorei_tracked *tracked) {
         cucorei_atomic_store(&tracked->familiar,
                              familiar & ~cucorei_familiar_bit(familiar, use->lane));
         cucorei_object_drop(use->marker);
-        cucorei_object_drop(use->lease);
+        cucorei_object_drop(use->deputy);
         tracked->use_count--;
         memmove(use, use + 1, (tracked->use_count - index) * sizeof *use);
         return;
@@ -13416,7 +13480,7 @@ static cucorei_use *cucorei_tracked_add_use(cucorei_tracked *tracked, uint64_t l
     tracked->object.host_only = false;
     use->lane = lane;
     use->marker = NULL;
-    use->lease = NULL;
+    use->deputy = NULL;
     return use;
 }
 
@@ -13463,17 +13527,32 @@ CUCOREI_SHARED cucore_status cucorei_tracked_prepare_use(cucorei_tracked *tracke
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
-                                                                     cucorei_marker *marker,
-                                                                     cucorei_marker **spare) {
+/* Moves the use of a stream's regular visitor into its ledger. It does no harm if that fails. */
+static CUCOREI_COLD void cucorei_tracked_enter_ledger(cucorei_tracked *tracked,
+                                                      cucore_stream *stream, uint64_t lane) {
+    cucorei_ledger *ledger = cucorei_ledger_prepare(stream);
+    cucorei_lock_acquire(&tracked->lock, CUCOREI_RANK_USES);
+    cucorei_use *use = cucorei_tracked_find_use(tracked, lane);
+    if (ledger && use && use->marker && !use->deputy)
+        cucorei_use_enter_ledger(use, tracked, ledger);
+    cucorei_lock_release(&tracked->lock);
+}
+
+CUCOREI_SHARED cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
+                                                      cucore_stream *stream, cucorei_marker *marker,
+                                                      cucorei_marker **spare) {
+    /* Most buffers are used on another stream only once or twice, and a ledger would cost them more
+     * than it saves. The per-thread stream has many lanes, and a ledger is for one. */
+    enum { USES_OF_A_REGULAR = 4 };
     *spare = marker;
     cucorei_use *use = cucorei_tracked_lock_use(tracked, marker->lane);
     CUCOREI_GOT(use);
-    if (!use->marker || use->marker->order < marker->order) {
-        *spare = use->marker;
-        use->marker = marker;
-    }
+    *spare = cucorei_marker_keep_later(&use->marker, marker);
+    if (*spare && tracked->repeated_uses < USES_OF_A_REGULAR) tracked->repeated_uses++;
+    bool is_regular = tracked->repeated_uses == USES_OF_A_REGULAR && *spare && !use->deputy;
     cucorei_lock_release(&tracked->lock);
+    if (is_regular && !stream->per_thread && (tracked->object.type->traits & CUCOREI_HAS_DEPUTIES))
+        cucorei_tracked_enter_ledger(tracked, stream, marker->lane);
     return CUCORE_OK;
 }
 
@@ -13489,8 +13568,8 @@ CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
                                                        cucorei_lease *lease) {
     cucorei_use *use = cucorei_tracked_lock_use(tracked, cucorei_lane_behind(lease));
     CUCOREI_GOT(use);
-    if (!use->lease) cucorei_object_hold(lease);
-    use->lease = lease;
+    if (!use->deputy) cucorei_object_hold(lease);
+    use->deputy = &lease->object;
     cucorei_lock_release(&tracked->lock);
     return CUCORE_OK;
 }
@@ -13503,6 +13582,67 @@ CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *trac
     cucorei_object_hold(marker);
     cucorei_lock_release(&tracked->lock);
     return marker;
+}
+
+/* ---- Ledgers: the latest uses of one stream's regular visitors ----
+ *
+ * To note a use is to take the object's lock and write to it. Threads that launch with the same
+ * buffers, as they do with a model's weights, would all meet at those locks. So once a buffer has
+ * been used on a stream a few times, its marker moves into a table of that stream's, the ledger. A
+ * call then takes one lock for all its buffers, and writes nothing that another stream's calls
+ * read.
+ *
+ * The buffer's use names the ledger as its deputy. It takes the marker back at the buffer's
+ * release, or when the buffer needs the room for another stream. */
+
+static cucorei_verdict cucorei_ledger_destroy(cucorei_object *object) {
+    const cucorei_ledger *ledger = (const cucorei_ledger *)object;
+    CUCOREI_ASSERT(!ledger->markers.count);
+    cucorei_alloc_free(ledger->markers.entries);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_ledger_class = {"ledger", cucorei_ledger_destroy, NULL,
+                                                   CUCOREI_INTERNAL, NULL};
+
+CUCOREI_SHARED CUCOREI_COLD cucorei_ledger *cucorei_ledger_prepare(cucore_stream *stream) {
+    cucorei_diversion diversion;
+    cucorei_diversion_begin(&diversion, cucorei_me.function);
+    cucorei_ledger *ledger = cucorei_ledger_of(stream);
+    if (!ledger) {
+        ledger = CUCOREI_NEW(cucorei_ledger, cucorei_ledger_class, NULL, NULL);
+        if (ledger) ledger = (cucorei_ledger *)cucorei_object_publish(&stream->ledger, ledger);
+    }
+    bool has_room = ledger && cucorei_table_lock_with_room(&ledger->markers, &ledger->lock,
+                                                           CUCOREI_RANK_DEPUTY);
+    if (has_room) cucorei_lock_release(&ledger->lock);
+    cucorei_diversion_end(&diversion);
+    return has_room ? ledger : NULL;
+}
+
+CUCOREI_SHARED void cucorei_use_enter_ledger(cucorei_use *use, const cucorei_tracked *tracked,
+                                             cucorei_ledger *ledger) {
+    CUCOREI_ASSERT_HELD(&tracked->lock);
+    cucorei_lock_acquire(&ledger->lock, CUCOREI_RANK_DEPUTY);
+    if (cucorei_table_has_room(&ledger->markers)) {
+        cucorei_table_insert(&ledger->markers, (uintptr_t)tracked)->value = use->marker;
+        cucorei_object_hold(use->marker);
+        use->deputy = &ledger->object;
+        cucorei_object_hold(ledger);
+    }
+    cucorei_lock_release(&ledger->lock);
+}
+
+CUCOREI_SHARED void cucorei_use_leave_ledger(cucorei_use *use, const cucorei_tracked *tracked) {
+    if (!use->deputy || cucorei_use_lease(use)) return;
+    cucorei_ledger *ledger = (cucorei_ledger *)use->deputy;
+    cucorei_lock_acquire(&ledger->lock, CUCOREI_RANK_DEPUTY);
+    cucorei_marker *latest =
+        (cucorei_marker *)cucorei_table_remove(&ledger->markers, (uintptr_t)tracked);
+    cucorei_lock_release(&ledger->lock);
+    use->deputy = NULL;
+    cucorei_object_drop(cucorei_marker_keep_later(&use->marker, latest));
+    cucorei_object_drop(ledger);
 }
 
 /* ---- Leases: work that the library does not see being queued ----
@@ -13592,7 +13732,7 @@ CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_l
 }
 
 CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease) {
-    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     bool is_closed = cucorei_atomic_load(&lease->marked_at) == UINT64_MAX;
     bool is_over = is_closed && cucorei_marker_is_reached(lease->marker);
     cucorei_lock_release(&lease->lock);
@@ -13609,7 +13749,7 @@ static bool cucorei_lease_mark(cucorei_lease *lease, cucore_stream *stream, uint
     if (status == CUCORE_OK && !idle) status = cucorei_stream_mark(stream, &marker);
     if (cucorei_status_is_worth_retrying(status)) return false;
     cucorei_marker *unwanted = marker;
-    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     if (moment > cucorei_atomic_load(&lease->marked_at)) {
         unwanted = lease->marker;
         lease->marker = marker;
@@ -13655,7 +13795,7 @@ CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream) {
     cucorei_lock_release(&stream->lock);
     while (lease) {
         cucorei_lease *next = lease->next;
-        cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+        cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
         lease->stream = NULL;
         cucorei_lock_release(&lease->lock);
         cucorei_object_drop(lease);
@@ -13669,9 +13809,9 @@ CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream) {
  * gone. */
 static bool cucorei_use_take_marker(cucorei_use *use, uint64_t released_at,
                                     cucore_stream **stream) {
-    cucorei_lease *lease = use->lease;
+    cucorei_lease *lease = cucorei_use_lease(use);
     bool is_over = cucorei_atomic_load(&lease->state->synced_at) > released_at;
-    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     bool ends = is_over || cucorei_atomic_load(&lease->marked_at) > released_at;
     if (ends && !is_over) use->marker = lease->marker;
     cucorei_object_hold(use->marker);
@@ -13679,7 +13819,7 @@ static bool cucorei_use_take_marker(cucorei_use *use, uint64_t released_at,
     *stream = holds ? lease->stream : NULL;
     cucorei_lock_release(&lease->lock);
     if (!ends) return false;
-    use->lease = NULL;
+    use->deputy = NULL;
     cucorei_object_drop(lease);
     return true;
 }
@@ -13705,15 +13845,16 @@ static void cucorei_lease_ask_for_marker(cucore_stream *stream, cucorei_urgency 
 /* Turns one lease into a marker, or else gives the cause that the object waits for. */
 static const void *cucorei_use_end_lease(cucorei_use *use, uint64_t released_at,
                                          cucorei_urgency urgency) {
-    const void *cause = use->lease;
+    cucorei_lease *lease = cucorei_use_lease(use);
+    const void *cause = lease;
     cucore_stream *stream = NULL;
     /* A thread that has ended will never record its marker, and a shutdown cannot leave the object.
      */
-    if (use->lease->per_thread && cucorei_me.patience == CUCOREI_LAST_CHANCE)
-        (void)cucorei_state_sync(use->lease->state);
+    if (lease->per_thread && cucorei_me.patience == CUCOREI_LAST_CHANCE)
+        (void)cucorei_state_sync(lease->state);
     if (cucorei_use_take_marker(use, released_at, &stream)) return NULL;
     if (!stream) return cause;
-    cucorei_atomic_raise_to(&use->lease->wanted_at, released_at);
+    cucorei_atomic_raise_to(&lease->wanted_at, released_at);
     /* On the per-thread stream, each lease waits for another thread. */
     if (!stream->per_thread) cause = stream;
     cucorei_lease_ask_for_marker(stream, urgency);
@@ -13723,20 +13864,21 @@ static const void *cucorei_use_end_lease(cucorei_use *use, uint64_t released_at,
     return cause;
 }
 
-CUCOREI_SHARED bool cucorei_tracked_is_leased(cucorei_tracked *tracked) {
+CUCOREI_SHARED bool cucorei_tracked_has_deputies(cucorei_tracked *tracked) {
     for (uint32_t i = 0; i < tracked->use_count; i++)
-        if (cucorei_tracked_uses(tracked)[i].lease) return true;
+        if (cucorei_tracked_uses(tracked)[i].deputy) return true;
     return false;
 }
 
-CUCOREI_SHARED cucorei_verdict cucorei_tracked_end_leases(cucorei_tracked *tracked,
-                                                          cucorei_urgency urgency) {
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_recall_deputies(cucorei_tracked *tracked,
+                                                               cucorei_urgency urgency) {
     const void *cause = NULL;
     if (tracked->released_at) urgency = CUCOREI_IF_SAFE;
     bool insists = cucorei_me.patience >= CUCOREI_AWAITS_THREADS;
     for (uint32_t i = 0; i < tracked->use_count; i++) {
         cucorei_use *use = cucorei_tracked_uses(tracked) + i;
-        if (!use->lease) continue;
+        cucorei_use_leave_ledger(use, tracked);
+        if (!use->deputy) continue;
         if (!tracked->released_at) tracked->released_at = cucorei_moment_next();
         const void *awaited =
             cucorei_use_end_lease(use, tracked->released_at, insists ? CUCOREI_INSISTING : urgency);
@@ -14069,6 +14211,15 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_uses(cucorei_work *work
     return cucorei_work_is_at_home(work, tracked) ? CUCORE_OK : cucorei_work_tracks(work, tracked);
 }
 
+CUCOREI_SHARED CUCOREI_INLINE bool cucorei_work_uses_again(cucorei_work *work,
+                                                           cucorei_tracked *tracked) {
+    if (!work->marker || work->count == work->capacity || !tracked || tracked->also) return false;
+    if (tracked->home == work->stream || !cucorei_tracked_is_familiar(tracked, work->lane))
+        return false;
+    work->used[work->count++] = tracked;
+    return true;
+}
+
 /* Deals with work that is queued, but whose marker could not be recorded. Waiting for the work
  * makes a marker needless. Under a graph's lock nothing may wait, so there it is recorded a second
  * time. If that fails too, the objects leak, which at least is safe. */
@@ -14093,23 +14244,57 @@ static CUCOREI_COLD void cucorei_work_unnoted(const cucorei_work *work, cucorei_
     if (cucorei_me.locks || !cucorei_marker_sync(work->marker)) cucorei_object_hold(tracked);
 }
 
-/* Gives the work's marker to all that it used. Those objects were often last used together too, so
- * the holds on a marker are counted in runs, and not one by one. */
-static void cucorei_work_hand_out_marker(const cucorei_work *work) {
-    cucorei_marker *spare = NULL, *run = NULL;
-    size_t run_length = 0;
-    cucorei_object_hold_times(&work->marker->object, work->count);
-    for (size_t i = 0; i < work->count; i++) {
-        if (CUCOREI_RARELY(cucorei_tracked_note_use(work->used[i], work->marker, &spare)))
-            cucorei_work_unnoted(work, work->used[i]);
-        if (spare != run) {
-            cucorei_object_drop_times((cucorei_object *)run, run_length);
-            run = spare;
-            run_length = 0;
-        }
-        run_length++;
+/* The objects of one call were often last used together too. So the holds on the markers that they
+ * give up are dropped in runs, and not one by one. */
+typedef struct cucorei_marker_run {
+    cucorei_marker *marker;
+    size_t length;
+} cucorei_marker_run;
+
+static inline void cucorei_run_add(cucorei_marker_run *run, cucorei_marker *spare) {
+    if (CUCOREI_RARELY(spare != run->marker)) {
+        cucorei_object_drop_times((cucorei_object *)run->marker, run->length);
+        run->marker = spare;
+        run->length = 0;
     }
-    cucorei_object_drop_times((cucorei_object *)run, run_length);
+    run->length++;
+}
+
+/* Gives the work's marker to those of its objects that are in the stream's ledger, and leaves only
+ * the others in its list. */
+static void cucorei_work_write_ledger(cucorei_work *work, cucorei_ledger *ledger,
+                                      cucorei_marker_run *spares) {
+    size_t left = 0;
+    cucorei_lock_acquire(&ledger->lock, CUCOREI_RANK_DEPUTY);
+    for (size_t i = 0; i < work->count; i++) {
+        cucorei_table_entry *entry =
+            cucorei_table_look_up(&ledger->markers, (uintptr_t)work->used[i]);
+        if (!entry) {
+            work->used[left++] = work->used[i];
+            continue;
+        }
+        cucorei_marker *latest = (cucorei_marker *)entry->value;
+        cucorei_run_add(spares, cucorei_marker_keep_later(&latest, work->marker));
+        entry->value = latest;
+    }
+    cucorei_lock_release(&ledger->lock);
+    work->count = left;
+}
+
+/* Gives the work's marker to all that it used. */
+static void cucorei_work_hand_out_marker(cucorei_work *work) {
+    cucorei_ledger *ledger = cucorei_ledger_of(work->stream);
+    cucorei_marker_run spares = {NULL, 0};
+    cucorei_object_hold_times(&work->marker->object, work->count);
+    if (ledger) cucorei_work_write_ledger(work, ledger, &spares);
+    for (size_t i = 0; i < work->count; i++) {
+        cucorei_marker *spare = NULL;
+        if (cucorei_tracked_note_use(work->used[i], work->stream, work->marker, &spare) !=
+            CUCORE_OK)
+            cucorei_work_unnoted(work, work->used[i]);
+        cucorei_run_add(&spares, spare);
+    }
+    cucorei_object_drop_times((cucorei_object *)spares.marker, spares.length);
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_work_note_uses(cucorei_work *work,
@@ -15643,7 +15828,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_buffer_destroy(cucorei_object *object);
 CUCOREI_SHARED size_t cucorei_buffer_bytes(const cucorei_object *object);
 
 static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_buffer_destroy, NULL,
-                                                   CUCOREI_TRACKED, cucorei_buffer_bytes};
+                                                   CUCOREI_TRACKED | CUCOREI_HAS_DEPUTIES,
+                                                   cucorei_buffer_bytes};
 
 /* Gives a borrowed buffer that has no memory yet, or NULL with the error set. It holds `home`,
  * which may be NULL. */
@@ -16541,15 +16727,15 @@ static cucorei_verdict cucorei_free_in_stream_order(cucorei_tracked *tracked, cu
 
 /* A lease's stream is as a rule exposed, so a release stays out of it unless the free cannot be put
  * off, or too much memory would stay hidden. */
-static CUCOREI_NOINLINE cucorei_verdict cucorei_free_end_leases(cucorei_tracked *tracked,
-                                                                cucore_mr *mr, size_t size) {
+static CUCOREI_NOINLINE cucorei_verdict cucorei_free_recall_deputies(cucorei_tracked *tracked,
+                                                                     cucore_mr *mr, size_t size) {
     const cucore_stream *home = tracked->home;
     cucorei_urgency urgency = cucorei_free_urgency(tracked, mr, size);
     if (cucorei_mr_is_custom(mr))
         urgency = home && cucorei_stream_may_lose_handle(home) ? CUCOREI_PRESSING : CUCOREI_IF_SAFE;
     else if (mr->methods->freeing == CUCOREI_FREES_IN_STREAM_ORDER)
         urgency = CUCOREI_PRESSING;
-    cucorei_verdict verdict = cucorei_tracked_end_leases(tracked, urgency);
+    cucorei_verdict verdict = cucorei_tracked_recall_deputies(tracked, urgency);
     if (verdict != CUCOREI_DONE && home) cucorei_tracked_leave_home(tracked);
     return verdict;
 }
@@ -16558,8 +16744,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_
                                                cucorei_block block, const cucore_context *context) {
     const cucorei_mr_methods *methods = mr->methods;
     cucore_stream *home = tracked->home;
-    if (CUCOREI_RARELY(cucorei_tracked_is_leased(tracked))) {
-        cucorei_verdict verdict = cucorei_free_end_leases(tracked, mr, block.size);
+    if (CUCOREI_RARELY(cucorei_tracked_has_deputies(tracked))) {
+        cucorei_verdict verdict = cucorei_free_recall_deputies(tracked, mr, block.size);
         if (verdict != CUCOREI_DONE) return verdict;
     }
     if (methods->recycle && !cucorei_tracked_has_markers(tracked) &&
@@ -19882,7 +20068,7 @@ static cucorei_verdict cucorei_buffer_free_block(cucore_buffer *buffer, cucore_m
 static cucorei_verdict cucorei_buffer_outlive_work(cucore_buffer *buffer) {
     cucorei_tracked *tracked = &buffer->tracked;
     if (!tracked->use_count && !buffer->moved) return CUCOREI_DONE;
-    cucorei_verdict verdict = cucorei_tracked_end_leases(tracked, CUCOREI_IF_SAFE);
+    cucorei_verdict verdict = cucorei_tracked_recall_deputies(tracked, CUCOREI_IF_SAFE);
     if (!buffer->moved)
         return verdict == CUCOREI_DONE ? cucorei_tracked_outlive_uses(tracked) : verdict;
     if (verdict == CUCOREI_DONE) return cucorei_tracked_outlive_all_work(tracked, CUCOREI_PRESSING);
@@ -29648,7 +29834,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_track_uses(cucorei_work *wo
     for (size_t i = 0; i < args.count; i++) {
         /* A graph holds the value of an input only when it is launched with that. */
         if (CUCOREI_RARELY(work->capture) && cucorei_arg_input(&args.items[i])) continue;
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_arg_tracked(&args.items[i])));
+        cucorei_tracked *tracked = cucorei_arg_tracked(&args.items[i]);
+        if (!cucorei_work_uses_again(work, tracked)) CUCOREI_TRY(cucorei_work_uses(work, tracked));
     }
     return CUCORE_OK;
 }
@@ -37662,23 +37849,20 @@ CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_n
  *
  * The scan is also where a captured node that uses inputs gets connected to them. */
 
-enum { CUCOREI_RECENT_ADDRESSES = 128 };
-
 typedef struct cucorei_scan {
     const cucorei_edit *edit;
     cucorei_holdings *holdings;
     /* For each function of another library's, this has one more than its number of parameters.
      * Finding that out takes a driver call that fails, which is slow. */
     cucorei_table parameter_counts;
-    /* Most nodes share their addresses with their neighbours, which need no second search. */
-    uintptr_t recent[CUCOREI_RECENT_ADDRESSES];
+    cucorei_table searched; /* Nodes share most of their addresses, and one search is enough. */
 } cucorei_scan;
 
 static cucore_status cucorei_scan_address(cucorei_scan *scan, uintptr_t address) {
     if (!cucorei_directory_may_have(address)) return CUCORE_OK;
-    uintptr_t *recent = &scan->recent[(cucorei_scramble(address) >> 40) % CUCOREI_RECENT_ADDRESSES];
-    if (*recent == address) return CUCORE_OK;
-    *recent = address;
+    if (cucorei_table_look_up(&scan->searched, address)) return CUCORE_OK;
+    CUCOREI_GOT(cucorei_table_reserve(&scan->searched));
+    cucorei_table_insert(&scan->searched, address);
     return cucorei_holdings_add_buffers_at(scan->holdings, address);
 }
 
@@ -37803,10 +37987,11 @@ static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph grap
 
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
 cucorei_scan_captured_nodes(const cucorei_edit *edit, cucorei_holdings *holdings, size_t *count) {
-    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {0}};
+    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {NULL, 0, 0}};
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     cucore_status status = cucorei_scan_graph(&scan, edit->graph->definition.handle, count);
     cucorei_alloc_free(scan.parameter_counts.entries);
+    cucorei_alloc_free(scan.searched.entries);
     if (status == CUCORE_OK && cucorei_atomic_load(&holdings->is_spoilt))
         status = CUCOREI_INVALID("a captured launch with an input failed half way");
     if (status != CUCORE_OK) cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);
@@ -40149,8 +40334,9 @@ static cucorei_tracked *cucorei_mapped_last_hold(const cucore_mapped *item) {
     bool is_mapping = record->kind == CUCORE_MR_DEALLOCATES &&
                       record->as.mr.mr->methods == &cucorei_graphics_methods;
     if (!is_mapping || !cucorei_object_is_unshared(object)) return NULL;
-    /* Only its destroy step can end a lease. */
-    return cucorei_tracked_is_leased((cucorei_tracked *)object) ? NULL : (cucorei_tracked *)object;
+    /* Only its destroy step asks the deputies of its uses. */
+    return cucorei_tracked_has_deputies((cucorei_tracked *)object) ? NULL
+                                                                   : (cucorei_tracked *)object;
 }
 
 /* These are the mappings that one driver call will unmap. They all have the same home. */

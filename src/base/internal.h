@@ -544,6 +544,9 @@ CUCOREI_SHARED cucore_status cucorei_blob_read_file(const char *path, size_t lim
 
 /* ---- A hash table from addresses to pointers (table.c) ---- */
 
+/* Whether one more key can be inserted. */
+CUCOREI_SHARED bool cucorei_table_has_room(const cucorei_table *table);
+
 /* Makes room for one more key. Returns false, with the error set, if memory runs out. */
 CUCOREI_SHARED bool cucorei_table_reserve(cucorei_table *table);
 
@@ -555,6 +558,10 @@ CUCOREI_SHARED bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_l
 
 /* Returns the value of a key, or NULL if the table does not have the key. */
 CUCOREI_SHARED void *cucorei_table_find(const cucorei_table *table, uintptr_t key);
+
+/* Returns the entry of a key, or NULL if the table does not have the key. */
+CUCOREI_SHARED cucorei_table_entry *cucorei_table_look_up(const cucorei_table *table,
+                                                          uintptr_t key);
 
 /* Returns the entry of a non-zero key, adding one with a NULL value if the key is new. The table
  * must have room for it. The entry is valid until the table next changes. */
@@ -580,7 +587,8 @@ typedef enum cucorei_verdict {
 enum {
     CUCOREI_INTERNAL = 1, /* The program never sees its objects. */
     CUCOREI_TRACKED = 2,  /* Its objects start with a cucorei_tracked, and outlive their work. */
-    CUCOREI_KEEPS_HOLDINGS = 4 /* Destroying one of its objects may free any number of buffers. */
+    CUCOREI_KEEPS_HOLDINGS = 4, /* Destroying one of its objects may free any number of buffers. */
+    CUCOREI_HAS_DEPUTIES = 8 /* Its uses may have deputies, since its destroy step recalls those. */
 };
 
 typedef struct cucorei_class {

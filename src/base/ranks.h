@@ -30,7 +30,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_HOLDINGS,     /* One set of holdings: its members. */
     CUCOREI_RANK_CAPTURES,     /* Global: the holdings of the open captures. */
     CUCOREI_RANK_USES,         /* One tracked object: its uses. */
-    CUCOREI_RANK_LEASE,        /* One lease: its stream and its marker. */
+    CUCOREI_RANK_DEPUTY,       /* One lease or ledger: its markers. */
     CUCOREI_RANK_STREAM,       /* One stream: its fence, its leases and its open capture. */
     CUCOREI_RANK_CONTEXTS,     /* Global: the lists of context states and of heap resources. */
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */

@@ -15,14 +15,15 @@ static size_t cucorei_table_home_index(const cucorei_table *table, uintptr_t key
 }
 
 /* Returns the entry that has the key or, if there is none, the vacant entry where it would go. */
-static cucorei_table_entry *cucorei_table_find_entry(const cucorei_table *table, uintptr_t key) {
+static inline cucorei_table_entry *cucorei_table_find_entry(const cucorei_table *table,
+                                                            uintptr_t key) {
     size_t i = cucorei_table_home_index(table, key);
     while (table->entries[i].key && table->entries[i].key != key)
         i = (i + 1) & (table->capacity - 1);
     return &table->entries[i];
 }
 
-static bool cucorei_table_has_room(const cucorei_table *table) {
+CUCOREI_SHARED bool cucorei_table_has_room(const cucorei_table *table) {
     return 2 * table->count < table->capacity;
 }
 
@@ -69,6 +70,12 @@ CUCOREI_SHARED bool cucorei_table_lock_with_room(cucorei_table *table, cucorei_l
         cucorei_lock_release(lock);
         cucorei_alloc_free(unused);
     }
+}
+
+CUCOREI_SHARED CUCOREI_INLINE cucorei_table_entry *cucorei_table_look_up(const cucorei_table *table,
+                                                                         uintptr_t key) {
+    cucorei_table_entry *entry = table->count ? cucorei_table_find_entry(table, key) : NULL;
+    return entry && entry->key ? entry : NULL;
 }
 
 CUCOREI_SHARED void *cucorei_table_find(const cucorei_table *table, uintptr_t key) {

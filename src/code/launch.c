@@ -80,7 +80,8 @@ static CUCOREI_NOINLINE cucore_status cucorei_launch_track_uses(cucorei_work *wo
     for (size_t i = 0; i < args.count; i++) {
         /* A graph holds the value of an input only when it is launched with that. */
         if (CUCOREI_RARELY(work->capture) && cucorei_arg_input(&args.items[i])) continue;
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_arg_tracked(&args.items[i])));
+        cucorei_tracked *tracked = cucorei_arg_tracked(&args.items[i]);
+        if (!cucorei_work_uses_again(work, tracked)) CUCOREI_TRY(cucorei_work_uses(work, tracked));
     }
     return CUCORE_OK;
 }

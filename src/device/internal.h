@@ -329,6 +329,7 @@ struct cucore_stream {
     cucorei_lock lock;      /* It guards the next three, and the capture among the attachments. */
     cucorei_marker *fence;  /* It is held, and comes after the allocations up to fence_epoch. */
     uint64_t fence_epoch;
+    cucorei_atomic ledger; /* It is held, once it has been made. See ledger.c. */
     cucorei_atomic leases; /* The first of a list, each of which is held. See lease.c. */
 
     cucorei_atomic failed_use; /* The status that its next sync owes for a cucore_use, or 0. */
@@ -747,8 +748,9 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
 typedef struct cucorei_use {
     uint64_t lane;          /* The lane of the stream or, for a lease, the lane behind that. */
     cucorei_marker *marker; /* It is held, or NULL until the first work there has been queued. */
-    /* If this is set, it is held, and the work has no marker until the object is released. */
-    struct cucorei_lease *lease;
+    /* If this is set, it is held, and knows of work that the marker does not. It is a lease or a
+     * ledger of the stream, and is asked once the object has been released. */
+    cucorei_object *deputy;
 } cucorei_use;
 
 enum { CUCOREI_INLINE_USES = 2 };
@@ -774,9 +776,11 @@ typedef struct cucorei_tracked {
     /* The uses are sorted by lane. They lie in inline_uses until those are too few. */
     cucorei_lock lock;
     uint32_t use_count, spill_capacity;
-    uint32_t next_to_check;  /* Where the search for finished uses goes on. */
-    bool has_left_home;      /* Its destroy step has run before, and has set the end epoch. */
-    bool end_is_marked;      /* Its destroy step has seen to the end marker. */
+    uint32_t next_to_check; /* Where the search for finished uses goes on. */
+    bool has_left_home;     /* Its destroy step has run before, and has set the end epoch. */
+    bool end_is_marked;     /* Its destroy step has seen to the end marker. */
+    uint8_t
+        repeated_uses; /* It counts the uses that were not the first in their lane, up to a few. */
     bool lease_is_stuck;     /* Its destroy step could not end a lease even by waiting for room. */
     cucorei_atomic familiar; /* Some of the lanes in which it has a marker. It needs no lock. */
     cucorei_use *spill;
@@ -795,20 +799,22 @@ CUCOREI_SHARED bool cucorei_tracked_is_familiar(const cucorei_tracked *tracked, 
 CUCOREI_SHARED cucore_status cucorei_tracked_prepare_use(cucorei_tracked *tracked, uint64_t lane,
                                                          bool *already_ordered);
 
-/* Notes work that has been queued, and takes over a hold on the marker after it. *spare gets the
- * marker that is no longer needed, with its hold, or NULL. This fails only if other streams have
- * taken the room meanwhile and no more can be had, and then *spare is the marker itself. */
+/* Puts a marker in a place that has one or none, if it is the later. It gives the other. */
+static inline cucorei_marker *cucorei_marker_keep_later(cucorei_marker **place,
+                                                        cucorei_marker *marker) {
+    cucorei_marker *former = *place;
+    if (former && former->order >= marker->order) return marker;
+    *place = marker;
+    return former;
+}
+
+/* Notes work that has been queued on a stream, and takes over a hold on the marker after it. *spare
+ * gets the marker that is no longer needed, with its hold, or NULL. This fails only if other
+ * streams have taken the room meanwhile and no more can be had, and then *spare is the marker
+ * itself. */
 CUCOREI_SHARED cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
-                                                      cucorei_marker *marker,
+                                                      cucore_stream *stream, cucorei_marker *marker,
                                                       cucorei_marker **spare);
-
-/* Whether the object is under this lease. */
-CUCOREI_SHARED bool cucorei_tracked_has_lease(cucorei_tracked *tracked,
-                                              const struct cucorei_lease *lease);
-
-/* Puts the object under a lease, unless it is already. */
-CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
-                                                       struct cucorei_lease *lease);
 
 /* Holds the marker after the object's latest work in a lane, or gives NULL if it has none there. */
 CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *tracked, uint64_t lane);
@@ -848,13 +854,49 @@ CUCOREI_SHARED void cucorei_leases_serve(cucore_stream *stream);
  * that has failed, and should be tried again. */
 CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream);
 
-/* Whether an object that no other thread can reach is under any lease. */
-CUCOREI_SHARED bool cucorei_tracked_is_leased(cucorei_tracked *tracked);
+/* Whether a tracked object is under this lease. */
+CUCOREI_SHARED bool cucorei_tracked_has_lease(cucorei_tracked *tracked, const cucorei_lease *lease);
 
-/* Turns each lease of a dying object into a use with a marker. Until that is done, it gives the
+/* Puts a tracked object under a lease, unless it is already. */
+CUCOREI_SHARED cucore_status cucorei_tracked_add_lease(cucorei_tracked *tracked,
+                                                       cucorei_lease *lease);
+
+/* Gives the lease of a use, or NULL if it has none. */
+static inline cucorei_lease *cucorei_use_lease(const cucorei_use *use) {
+    return use->lane % 2 ? (cucorei_lease *)use->deputy : NULL;
+}
+
+/* Whether any use of an object that no other thread can reach has a deputy. */
+CUCOREI_SHARED bool cucorei_tracked_has_deputies(cucorei_tracked *tracked);
+
+/* Gives each use of a dying object its deputy's marker. While a lease has none, it gives the
  * verdict for the destroy step to pass on. The urgency is that of the first attempt's visits. */
-CUCOREI_SHARED cucorei_verdict cucorei_tracked_end_leases(cucorei_tracked *tracked,
-                                                          cucorei_urgency urgency);
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_recall_deputies(cucorei_tracked *tracked,
+                                                               cucorei_urgency urgency);
+
+/* ---- Ledgers: the latest uses of one stream's regular visitors (ledger.c) ---- */
+
+typedef struct cucorei_ledger {
+    cucorei_object object;
+    cucorei_lock lock;
+    cucorei_table markers; /* A held marker for each tracked object that has this as a deputy. */
+} cucorei_ledger;
+
+/* Lends a stream's ledger, or gives NULL if it has none yet. */
+static inline cucorei_ledger *cucorei_ledger_of(const cucore_stream *stream) {
+    return (cucorei_ledger *)cucorei_atomic_load_pointer(&stream->ledger);
+}
+
+/* Lends it too, but makes it if need be, with room for one more object. Without host memory the
+ * result is NULL, and the failure is only logged. */
+CUCOREI_SHARED cucorei_ledger *cucorei_ledger_prepare(cucore_stream *stream);
+
+/* Makes a ledger the deputy of a use that has a marker, if it has room. The object is locked. */
+CUCOREI_SHARED void cucorei_use_enter_ledger(cucorei_use *use, const cucorei_tracked *tracked,
+                                             cucorei_ledger *ledger);
+
+/* Undoes that, if the use has a ledger, and gives it the latest marker. */
+CUCOREI_SHARED void cucorei_use_leave_ledger(cucorei_use *use, const cucorei_tracked *tracked);
 
 /* ---- The birth and the end of a tracked object (lifetime.c) ---- */
 
@@ -962,6 +1004,10 @@ static inline cucore_status cucorei_work_needs(const cucorei_work *work, void *o
 
 /* Says that the work uses a tracked object, such as memory. NULL is fine. */
 CUCOREI_SHARED cucore_status cucorei_work_uses(cucorei_work *work, cucorei_tracked *tracked);
+
+/* This is a short cut for a call with many objects away from home. It does the same for one that
+ * has had work on the stream before, and says whether it did. */
+CUCOREI_SHARED bool cucorei_work_uses_again(cucorei_work *work, cucorei_tracked *tracked);
 
 /* Ends the work, and passes the status on. `pending` says whether any of it may still be running.
  */

@@ -87,7 +87,7 @@ CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_l
 }
 
 CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease) {
-    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     bool is_closed = cucorei_atomic_load(&lease->marked_at) == UINT64_MAX;
     bool is_over = is_closed && cucorei_marker_is_reached(lease->marker);
     cucorei_lock_release(&lease->lock);
@@ -104,7 +104,7 @@ static bool cucorei_lease_mark(cucorei_lease *lease, cucore_stream *stream, uint
     if (status == CUCORE_OK && !idle) status = cucorei_stream_mark(stream, &marker);
     if (cucorei_status_is_worth_retrying(status)) return false;
     cucorei_marker *unwanted = marker;
-    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     if (moment > cucorei_atomic_load(&lease->marked_at)) {
         unwanted = lease->marker;
         lease->marker = marker;
@@ -150,7 +150,7 @@ CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream) {
     cucorei_lock_release(&stream->lock);
     while (lease) {
         cucorei_lease *next = lease->next;
-        cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+        cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
         lease->stream = NULL;
         cucorei_lock_release(&lease->lock);
         cucorei_object_drop(lease);
@@ -164,9 +164,9 @@ CUCOREI_SHARED bool cucorei_leases_give_up(cucore_stream *stream) {
  * gone. */
 static bool cucorei_use_take_marker(cucorei_use *use, uint64_t released_at,
                                     cucore_stream **stream) {
-    cucorei_lease *lease = use->lease;
+    cucorei_lease *lease = cucorei_use_lease(use);
     bool is_over = cucorei_atomic_load(&lease->state->synced_at) > released_at;
-    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_LEASE);
+    cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     bool ends = is_over || cucorei_atomic_load(&lease->marked_at) > released_at;
     if (ends && !is_over) use->marker = lease->marker;
     cucorei_object_hold(use->marker);
@@ -174,7 +174,7 @@ static bool cucorei_use_take_marker(cucorei_use *use, uint64_t released_at,
     *stream = holds ? lease->stream : NULL;
     cucorei_lock_release(&lease->lock);
     if (!ends) return false;
-    use->lease = NULL;
+    use->deputy = NULL;
     cucorei_object_drop(lease);
     return true;
 }
@@ -200,15 +200,16 @@ static void cucorei_lease_ask_for_marker(cucore_stream *stream, cucorei_urgency 
 /* Turns one lease into a marker, or else gives the cause that the object waits for. */
 static const void *cucorei_use_end_lease(cucorei_use *use, uint64_t released_at,
                                          cucorei_urgency urgency) {
-    const void *cause = use->lease;
+    cucorei_lease *lease = cucorei_use_lease(use);
+    const void *cause = lease;
     cucore_stream *stream = NULL;
     /* A thread that has ended will never record its marker, and a shutdown cannot leave the object.
      */
-    if (use->lease->per_thread && cucorei_me.patience == CUCOREI_LAST_CHANCE)
-        (void)cucorei_state_sync(use->lease->state);
+    if (lease->per_thread && cucorei_me.patience == CUCOREI_LAST_CHANCE)
+        (void)cucorei_state_sync(lease->state);
     if (cucorei_use_take_marker(use, released_at, &stream)) return NULL;
     if (!stream) return cause;
-    cucorei_atomic_raise_to(&use->lease->wanted_at, released_at);
+    cucorei_atomic_raise_to(&lease->wanted_at, released_at);
     /* On the per-thread stream, each lease waits for another thread. */
     if (!stream->per_thread) cause = stream;
     cucorei_lease_ask_for_marker(stream, urgency);
@@ -218,20 +219,21 @@ static const void *cucorei_use_end_lease(cucorei_use *use, uint64_t released_at,
     return cause;
 }
 
-CUCOREI_SHARED bool cucorei_tracked_is_leased(cucorei_tracked *tracked) {
+CUCOREI_SHARED bool cucorei_tracked_has_deputies(cucorei_tracked *tracked) {
     for (uint32_t i = 0; i < tracked->use_count; i++)
-        if (cucorei_tracked_uses(tracked)[i].lease) return true;
+        if (cucorei_tracked_uses(tracked)[i].deputy) return true;
     return false;
 }
 
-CUCOREI_SHARED cucorei_verdict cucorei_tracked_end_leases(cucorei_tracked *tracked,
-                                                          cucorei_urgency urgency) {
+CUCOREI_SHARED cucorei_verdict cucorei_tracked_recall_deputies(cucorei_tracked *tracked,
+                                                               cucorei_urgency urgency) {
     const void *cause = NULL;
     if (tracked->released_at) urgency = CUCOREI_IF_SAFE;
     bool insists = cucorei_me.patience >= CUCOREI_AWAITS_THREADS;
     for (uint32_t i = 0; i < tracked->use_count; i++) {
         cucorei_use *use = cucorei_tracked_uses(tracked) + i;
-        if (!use->lease) continue;
+        cucorei_use_leave_ledger(use, tracked);
+        if (!use->deputy) continue;
         if (!tracked->released_at) tracked->released_at = cucorei_moment_next();
         const void *awaited =
             cucorei_use_end_lease(use, tracked->released_at, insists ? CUCOREI_INSISTING : urgency);

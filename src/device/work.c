@@ -138,6 +138,15 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_work_uses(cucorei_work *work
     return cucorei_work_is_at_home(work, tracked) ? CUCORE_OK : cucorei_work_tracks(work, tracked);
 }
 
+CUCOREI_SHARED CUCOREI_INLINE bool cucorei_work_uses_again(cucorei_work *work,
+                                                           cucorei_tracked *tracked) {
+    if (!work->marker || work->count == work->capacity || !tracked || tracked->also) return false;
+    if (tracked->home == work->stream || !cucorei_tracked_is_familiar(tracked, work->lane))
+        return false;
+    work->used[work->count++] = tracked;
+    return true;
+}
+
 /* Deals with work that is queued, but whose marker could not be recorded. Waiting for the work
  * makes a marker needless. Under a graph's lock nothing may wait, so there it is recorded a second
  * time. If that fails too, the objects leak, which at least is safe. */
@@ -162,23 +171,57 @@ static CUCOREI_COLD void cucorei_work_unnoted(const cucorei_work *work, cucorei_
     if (cucorei_me.locks || !cucorei_marker_sync(work->marker)) cucorei_object_hold(tracked);
 }
 
-/* Gives the work's marker to all that it used. Those objects were often last used together too, so
- * the holds on a marker are counted in runs, and not one by one. */
-static void cucorei_work_hand_out_marker(const cucorei_work *work) {
-    cucorei_marker *spare = NULL, *run = NULL;
-    size_t run_length = 0;
-    cucorei_object_hold_times(&work->marker->object, work->count);
-    for (size_t i = 0; i < work->count; i++) {
-        if (CUCOREI_RARELY(cucorei_tracked_note_use(work->used[i], work->marker, &spare)))
-            cucorei_work_unnoted(work, work->used[i]);
-        if (spare != run) {
-            cucorei_object_drop_times((cucorei_object *)run, run_length);
-            run = spare;
-            run_length = 0;
-        }
-        run_length++;
+/* The objects of one call were often last used together too. So the holds on the markers that they
+ * give up are dropped in runs, and not one by one. */
+typedef struct cucorei_marker_run {
+    cucorei_marker *marker;
+    size_t length;
+} cucorei_marker_run;
+
+static inline void cucorei_run_add(cucorei_marker_run *run, cucorei_marker *spare) {
+    if (CUCOREI_RARELY(spare != run->marker)) {
+        cucorei_object_drop_times((cucorei_object *)run->marker, run->length);
+        run->marker = spare;
+        run->length = 0;
     }
-    cucorei_object_drop_times((cucorei_object *)run, run_length);
+    run->length++;
+}
+
+/* Gives the work's marker to those of its objects that are in the stream's ledger, and leaves only
+ * the others in its list. */
+static void cucorei_work_write_ledger(cucorei_work *work, cucorei_ledger *ledger,
+                                      cucorei_marker_run *spares) {
+    size_t left = 0;
+    cucorei_lock_acquire(&ledger->lock, CUCOREI_RANK_DEPUTY);
+    for (size_t i = 0; i < work->count; i++) {
+        cucorei_table_entry *entry =
+            cucorei_table_look_up(&ledger->markers, (uintptr_t)work->used[i]);
+        if (!entry) {
+            work->used[left++] = work->used[i];
+            continue;
+        }
+        cucorei_marker *latest = (cucorei_marker *)entry->value;
+        cucorei_run_add(spares, cucorei_marker_keep_later(&latest, work->marker));
+        entry->value = latest;
+    }
+    cucorei_lock_release(&ledger->lock);
+    work->count = left;
+}
+
+/* Gives the work's marker to all that it used. */
+static void cucorei_work_hand_out_marker(cucorei_work *work) {
+    cucorei_ledger *ledger = cucorei_ledger_of(work->stream);
+    cucorei_marker_run spares = {NULL, 0};
+    cucorei_object_hold_times(&work->marker->object, work->count);
+    if (ledger) cucorei_work_write_ledger(work, ledger, &spares);
+    for (size_t i = 0; i < work->count; i++) {
+        cucorei_marker *spare = NULL;
+        if (cucorei_tracked_note_use(work->used[i], work->stream, work->marker, &spare) !=
+            CUCORE_OK)
+            cucorei_work_unnoted(work, work->used[i]);
+        cucorei_run_add(&spares, spare);
+    }
+    cucorei_object_drop_times((cucorei_object *)spares.marker, spares.length);
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_work_note_uses(cucorei_work *work,

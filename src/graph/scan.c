@@ -10,23 +10,20 @@
  *
  * The scan is also where a captured node that uses inputs gets connected to them. */
 
-enum { CUCOREI_RECENT_ADDRESSES = 128 };
-
 typedef struct cucorei_scan {
     const cucorei_edit *edit;
     cucorei_holdings *holdings;
     /* For each function of another library's, this has one more than its number of parameters.
      * Finding that out takes a driver call that fails, which is slow. */
     cucorei_table parameter_counts;
-    /* Most nodes share their addresses with their neighbours, which need no second search. */
-    uintptr_t recent[CUCOREI_RECENT_ADDRESSES];
+    cucorei_table searched; /* Nodes share most of their addresses, and one search is enough. */
 } cucorei_scan;
 
 static cucore_status cucorei_scan_address(cucorei_scan *scan, uintptr_t address) {
     if (!cucorei_directory_may_have(address)) return CUCORE_OK;
-    uintptr_t *recent = &scan->recent[(cucorei_scramble(address) >> 40) % CUCOREI_RECENT_ADDRESSES];
-    if (*recent == address) return CUCORE_OK;
-    *recent = address;
+    if (cucorei_table_look_up(&scan->searched, address)) return CUCORE_OK;
+    CUCOREI_GOT(cucorei_table_reserve(&scan->searched));
+    cucorei_table_insert(&scan->searched, address);
     return cucorei_holdings_add_buffers_at(scan->holdings, address);
 }
 
@@ -151,10 +148,11 @@ static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph grap
 
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
 cucorei_scan_captured_nodes(const cucorei_edit *edit, cucorei_holdings *holdings, size_t *count) {
-    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {0}};
+    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {NULL, 0, 0}};
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     cucore_status status = cucorei_scan_graph(&scan, edit->graph->definition.handle, count);
     cucorei_alloc_free(scan.parameter_counts.entries);
+    cucorei_alloc_free(scan.searched.entries);
     if (status == CUCORE_OK && cucorei_atomic_load(&holdings->is_spoilt))
         status = CUCOREI_INVALID("a captured launch with an input failed half way");
     if (status != CUCORE_OK) cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);

@@ -205,8 +205,9 @@ static cucorei_tracked *cucorei_mapped_last_hold(const cucore_mapped *item) {
     bool is_mapping = record->kind == CUCORE_MR_DEALLOCATES &&
                       record->as.mr.mr->methods == &cucorei_graphics_methods;
     if (!is_mapping || !cucorei_object_is_unshared(object)) return NULL;
-    /* Only its destroy step can end a lease. */
-    return cucorei_tracked_is_leased((cucorei_tracked *)object) ? NULL : (cucorei_tracked *)object;
+    /* Only its destroy step asks the deputies of its uses. */
+    return cucorei_tracked_has_deputies((cucorei_tracked *)object) ? NULL
+                                                                   : (cucorei_tracked *)object;
 }
 
 /* These are the mappings that one driver call will unmap. They all have the same home. */

@@ -171,15 +171,15 @@ static cucorei_verdict cucorei_free_in_stream_order(cucorei_tracked *tracked, cu
 
 /* A lease's stream is as a rule exposed, so a release stays out of it unless the free cannot be put
  * off, or too much memory would stay hidden. */
-static CUCOREI_NOINLINE cucorei_verdict cucorei_free_end_leases(cucorei_tracked *tracked,
-                                                                cucore_mr *mr, size_t size) {
+static CUCOREI_NOINLINE cucorei_verdict cucorei_free_recall_deputies(cucorei_tracked *tracked,
+                                                                     cucore_mr *mr, size_t size) {
     const cucore_stream *home = tracked->home;
     cucorei_urgency urgency = cucorei_free_urgency(tracked, mr, size);
     if (cucorei_mr_is_custom(mr))
         urgency = home && cucorei_stream_may_lose_handle(home) ? CUCOREI_PRESSING : CUCOREI_IF_SAFE;
     else if (mr->methods->freeing == CUCOREI_FREES_IN_STREAM_ORDER)
         urgency = CUCOREI_PRESSING;
-    cucorei_verdict verdict = cucorei_tracked_end_leases(tracked, urgency);
+    cucorei_verdict verdict = cucorei_tracked_recall_deputies(tracked, urgency);
     if (verdict != CUCOREI_DONE && home) cucorei_tracked_leave_home(tracked);
     return verdict;
 }
@@ -188,8 +188,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_mr_free(cucorei_tracked *tracked, cucore_
                                                cucorei_block block, const cucore_context *context) {
     const cucorei_mr_methods *methods = mr->methods;
     cucore_stream *home = tracked->home;
-    if (CUCOREI_RARELY(cucorei_tracked_is_leased(tracked))) {
-        cucorei_verdict verdict = cucorei_free_end_leases(tracked, mr, block.size);
+    if (CUCOREI_RARELY(cucorei_tracked_has_deputies(tracked))) {
+        cucorei_verdict verdict = cucorei_free_recall_deputies(tracked, mr, block.size);
         if (verdict != CUCOREI_DONE) return verdict;
     }
     if (methods->recycle && !cucorei_tracked_has_markers(tracked) &&

@@ -1053,7 +1053,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_buffer_destroy(cucorei_object *object);
 CUCOREI_SHARED size_t cucorei_buffer_bytes(const cucorei_object *object);
 
 static const cucorei_class cucorei_buffer_class = {"buffer", cucorei_buffer_destroy, NULL,
-                                                   CUCOREI_TRACKED, cucorei_buffer_bytes};
+                                                   CUCOREI_TRACKED | CUCOREI_HAS_DEPUTIES,
+                                                   cucorei_buffer_bytes};
 
 /* Gives a borrowed buffer that has no memory yet, or NULL with the error set. It holds `home`,
  * which may be NULL. */

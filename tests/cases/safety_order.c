@@ -90,3 +90,30 @@ TEST(any_order_of_release_is_clean_with_a_custom_resource) {
 TEST(any_order_of_release_is_clean_in_a_separate_context) {
     release_in_every_order(true, false);
 }
+
+/* After a few uses a stream keeps a buffer's marker itself, and another wrapper of it does not. */
+TEST(a_buffer_that_streams_use_again_and_again_outlives_the_last_use_and_no_later_work) {
+    scene s = scene_open();
+    cucore_stream *twin = rig_keep(&s.rig, borrow_stream(&s, cucore_stream_handle(s.other)));
+    cucore_stream *crowd[] = {rig_stream(&s.rig), rig_stream(&s.rig), rig_stream(&s.rig)};
+    for (int way = 0; way < 3; way++) {
+        counting_owner early = {0}, late = {0};
+        cucore_buffer *finished = counted_buffer(&s, &early, NULL);
+        cucore_buffer *pending = counted_buffer(&s, &late, NULL);
+        for (int i = 0; i < 10; i++) {
+            queue_fill(&s, s.other, finished, 1);
+            queue_fill(&s, s.other, pending, 1);
+        }
+        CHECK_OK(cucore_stream_sync(s.other));
+        gate_close(s.gate, cucore_stream_handle(s.other));
+        queue_fill(&s, way == 1 ? twin : s.other, pending, 2);
+        for (size_t i = 0; way == 2 && i < LENGTH(crowd); i++) queue_read(&s, crowd[i], pending);
+        CUCORE_RELEASE(finished, pending);
+        CHECK_EQ(atomic_load(&early.releases), 1);
+        let_work_run();
+        CHECK_EQ(atomic_load(&late.releases), 0);
+        gate_open(s.gate);
+        await_count(&late.releases, 1);
+    }
+    scene_close(&s);
+}

@@ -19,6 +19,14 @@ nccl_allreduce_NEEDS := nccl.h
 nccl_allreduce_FLAGS  = -isystem $(CUDA_HOME)/include
 nccl_allreduce_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lnccl
 
+conjugate_gradient_NEEDS := cublas_v2.h cusparse.h
+conjugate_gradient_FLAGS  = -isystem $(CUDA_HOME)/include
+conjugate_gradient_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcublas -lcusparse
+
+decoder_NEEDS := cublas_v2.h
+decoder_FLAGS  = -isystem $(CUDA_HOME)/include
+decoder_LIBS   = -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcublas
+
 # A toolkit has its libraries in lib64, and NVIDIA's Python packages have theirs in lib.
 EMBEDDED := $(BUILD)/objects/examples/embedded
 embedded_kernels_NEEDS := cuda_runtime_api.h

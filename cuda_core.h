@@ -3435,6 +3435,10 @@ CUCOREI_SHARED void cucorei_hook_tend_heaps(void);
  * its address. It leaves any other object alone. */
 CUCOREI_SHARED void cucorei_hook_keep_for_captures(struct cucorei_object *object);
 
+/* The memory layer lets go of the released buffers that open captures are unlikely to need, and
+ * says whether there were any. */
+CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void);
+
 /* The memory layer warns that a buffer may have been marked only after its work on a stream. */
 CUCOREI_SHARED void cucorei_hook_warn_of_late_mark(cucore_stream *stream);
 
@@ -10343,6 +10347,7 @@ typedef struct cucorei_context_state {
     cucorei_atomic synced_at; /* The latest to end began at this moment. See lease.c. */
     cucorei_atomic streams[CUCOREI_STATE_STREAMS];
     cucorei_atomic has_callback_thread; /* The driver is known to have started that. */
+    cucorei_atomic knows_of_gaps; /* The program has been warned that scans miss some nodes. */
     cucorei_atomic attachments[CUCOREI_STATE_ATTACHMENTS];
     cucorei_spare_events *spare_events; /* There is one list for each shard. */
     cucorei_lock scrap_lock;
@@ -10558,8 +10563,10 @@ struct cucore_stream {
     bool is_private;       /* It wraps the private stream, so it has no arena and must not wait. */
     cucorei_atomic blocking; /* A cucorei_stream_blocking. */
     cucorei_atomic detached;
-    cucorei_atomic exposed; /* Others have the handle, so they may be blocked in it unseen. */
-    cucorei_atomic traffic; /* Its errands, and the calls that are in it. See errands.c. */
+    cucorei_atomic
+        detaches_at_release; /* A graph holds memory at home here, unknown to the program. */
+    cucorei_atomic exposed;  /* Others have the handle, so they may be blocked in it unseen. */
+    cucorei_atomic traffic;  /* Its errands, and the calls that are in it. See errands.c. */
     /* A stream whose handle no one else has seen captures only through this library. Until this is
      * set, the driver need not be asked whether it is capturing. */
     cucorei_atomic may_capture;
@@ -10576,7 +10583,7 @@ struct cucore_stream {
 
     cucorei_atomic failed_use; /* The status that its next sync owes for a cucore_use, or 0. */
     /* memory/late_marks.c explains these. The two pointers are not held, and are only compared. */
-    cucorei_atomic marks_checked, marked_once, waited_for;
+    cucorei_atomic marks_checked, marked_once, waited_for, waited_epoch;
 
     /* The marker that it last waited for in someone else's capture, and the id of that capture. */
     cucorei_atomic awaited, awaited_in;
@@ -10897,6 +10904,9 @@ CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_
  * asked about that before any work. */
 CUCOREI_SHARED cucorei_CUstream cucorei_stream_expose(const cucore_stream *stream);
 
+/* Does the work of cucore_stream_detach, for a stream that is no default one. */
+CUCOREI_SHARED cucore_status cucorei_stream_replace_handle(cucore_stream *stream);
+
 /* Does all that cucore_stream_sync does. */
 CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream);
 
@@ -10905,6 +10915,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream);
 typedef struct cucorei_holdings {
     cucorei_object object;
     cucorei_cuuint64_t capture_id;
+    cucorei_cuuint64_t first_id;   /* The driver gives a capture a new id after each pause. */
     struct cucorei_holdings *next; /* The link in the list of open captures. */
     cucorei_lock lock;
     cucorei_table members; /* Each is held, and is its own key. */
@@ -10917,6 +10928,8 @@ typedef struct cucorei_holdings {
     cucorei_table
         participants;         /* The streams that joined, and the recorded events. All are held. */
     cucorei_atomic is_spoilt; /* It has a node whose site could not be noted. */
+    cucorei_atomic latest_kernel; /* The member that it has launched last, for messages. */
+    cucorei_atomic depth;         /* How many loops and branches it is inside. */
 } cucorei_holdings;
 
 /* Lists the holdings of a capture that has just begun, or that we have just found. */
@@ -10936,6 +10949,8 @@ static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei
 
 /* Makes the holdings hold an object, unless they do already. */
 CUCOREI_SHARED cucore_status cucorei_holdings_add(cucorei_holdings *holdings, void *member);
+
+CUCOREI_SHARED bool cucorei_holdings_have(cucorei_holdings *holdings, const void *object);
 
 /* Gives the bytes of memory that a member stands for. That may be NULL, or holdings in turn. */
 CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member);
@@ -11007,7 +11022,7 @@ typedef struct cucorei_tracked {
     /* Its home's epoch when it was allocated, or 0 if it was usable at once. */
     uint64_t birth_epoch;
     cucorei_marker *birth_marker; /* It is held, and replaces the epoch if home is per-thread. */
-    uint64_t born_in; /* 1 + the id of the capture whose graph allocates it, or else 0. */
+    uint64_t born_in; /* 1 + the first id of the capture whose graph allocates it, or else 0. */
 
     /* Its home's epoch after its last work there. It is 0 until that is known. */
     uint64_t end_epoch;
@@ -11278,6 +11293,7 @@ struct cucore_event {
     /* Other processes may record it, and they never do so in one of our captures. */
     cucorei_atomic shared;
     bool imported; /* It comes from another process, whose own event must outlast it. */
+    cucorei_atomic recorded_epoch; /* The epoch of its stream which the record has ended. */
     cucorei_atomic recorded_on; /* The address of the stream, which is not held and may be stale. */
 };
 
@@ -12120,6 +12136,7 @@ CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context) {
     if (cucorei_atomic_load(&context->state->open_captures))
         return CUCOREI_UNSUPPORTED("waiting for the context would break a capture that is open in "
                                    "it; end the capture first");
+    cucorei_hook_give_up_unlikely();
     /* What was released before this call gets its fence now, so that the wait covers that. Later,
      * other threads may have made its home busy again. */
     cucorei_collect_due(CUCOREI_MAY_BLOCK);
@@ -12877,8 +12894,14 @@ static void cucorei_stream_drop_capture(cucore_stream *stream) {
 
 CUCOREI_SHARED void cucorei_stream_take_leave(cucore_stream *stream) {
     cucorei_diversion diversion;
-    bool may_lose_handle = cucorei_stream_may_lose_handle(stream);
     cucorei_stream_drop_capture(stream);
+    if (cucorei_atomic_load(&stream->detaches_at_release) &&
+        cucorei_stream_may_lose_handle(stream)) {
+        cucorei_diversion_begin(&diversion, "cucore_release");
+        (void)cucorei_stream_replace_handle(stream);
+        cucorei_diversion_end(&diversion);
+    }
+    bool may_lose_handle = cucorei_stream_may_lose_handle(stream);
     /* No later call will name the stream, so all that waits for one gets its turn now. */
     if (cucorei_atomic_load(&stream->traffic) & CUCOREI_OWES_FENCE)
         cucorei_stream_set_flags(stream, CUCOREI_ERRAND_FREES);
@@ -13117,7 +13140,7 @@ static cucore_status cucorei_stream_swap_handle(cucore_stream *stream, cucorei_C
 }
 
 /* Creating a stream can wait, so that comes before the stream is claimed. */
-static cucore_status cucorei_stream_replace_handle(cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_stream_replace_handle(cucore_stream *stream) {
     cucorei_CUstream successor = NULL;
     cucorei_scope scope;
     cucorei_scrap_destroy_some(stream->state, CUCOREI_SCRAP_STREAM);
@@ -13210,6 +13233,7 @@ static cucorei_holdings **cucorei_holdings_bucket(cucorei_cuuint64_t id) {
 CUCOREI_SHARED void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     holdings->capture_id = id;
+    if (!holdings->was_listed) holdings->first_id = id;
     holdings->was_listed = true;
     holdings->next = *cucorei_holdings_bucket(id);
     *cucorei_holdings_bucket(id) = holdings;
@@ -13272,6 +13296,13 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdi
     }
     cucorei_lock_release(&holdings->lock);
     return CUCORE_OK;
+}
+
+CUCOREI_SHARED bool cucorei_holdings_have(cucorei_holdings *holdings, const void *object) {
+    cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
+    bool have_it = cucorei_table_find(&holdings->members, (uintptr_t)object) != NULL;
+    cucorei_lock_release(&holdings->lock);
+    return have_it;
 }
 
 CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,
@@ -14180,7 +14211,7 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
     cucorei_marker *birth = NULL;
     bool unknown = false;
     /* Memory that this very graph allocates and frees on this stream needs no hold. */
-    if (tracked->born_in == work->capture->capture_id + 1 && tracked->home == work->stream)
+    if (tracked->born_in == work->capture->first_id + 1 && tracked->home == work->stream)
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, tracked));
     if (!work->capture->foreign) return CUCORE_OK;
@@ -14430,6 +14461,7 @@ CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_
         cucorei_atomic_store(&event->recorded,
                              work.capture ? CUCOREI_RECORDED_IN_CAPTURE : CUCOREI_RECORDED_EAGERLY);
         cucorei_atomic_store_pointer(&event->recorded_on, stream);
+        cucorei_atomic_store(&event->recorded_epoch, cucorei_atomic_add(&stream->epoch, 1));
     }
     return cucorei_work_end(&work, status);
 }
@@ -14477,6 +14509,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     uint64_t recorded = cucorei_atomic_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucorei_atomic_store(&stream->waited_for, cucorei_atomic_load(&event->recorded_on));
+    cucorei_atomic_store(&stream->waited_epoch, cucorei_atomic_load(&event->recorded_epoch));
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
@@ -14546,6 +14579,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucorei_atomic_store_pointer(&stream->waited_for, other);
+    cucorei_atomic_store(&stream->waited_epoch, cucorei_atomic_add(&other->epoch, 1));
     cucore_status status =
         work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
     if (status == CUCORE_OK && mode != CUCOREI_EAGER)
@@ -15804,8 +15838,10 @@ struct cucore_buffer {
     bool is_pending; /* It is deferred, and its resource's accounts say so. */
     bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
     bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
-    /* How many watches had begun when it was listed or, once it has been kept, when that was. */
+    /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
+     */
     cucorei_atomic watches_begun;
+    uint64_t kept_since; /* How many had begun when it joined the end of its list. */
     cucorei_listing listing;
 };
 
@@ -15907,16 +15943,15 @@ CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *h
 typedef struct cucorei_watch {
     uint64_t number; /* Watches are numbered from 1. */
     const cucorei_thread *thread;
+    const cucore_stream *stream;
     struct cucorei_watch *newer, *older;
+    cucorei_kept_buffers own; /* These are at home on its stream, and must go when it ends. */
 } cucorei_watch;
 
-CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch);
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_stream *stream);
 
 /* Ends a watch, and lets go of the buffers that no other one needs. */
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
-
-/* Lets go of the buffers that captures are unlikely to need, and says whether there were any. */
-CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void);
 
 /* ---- Work that other libraries queue (use.c) ---- */
 
@@ -17905,7 +17940,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
     cucorei_pool *pool = wait->pool;
     uint64_t next_search = 0;
     for (unsigned fruitless = 0; fruitless < MOST_FRUITLESS;) {
-        cucorei_watch_give_up_unlikely();
+        cucorei_hook_give_up_unlikely();
         /* A buffer stops being pending only after its free, so this is read first. */
         size_t pending = cucorei_atomic_load(&pool->accounts.pending);
         bool is_enough = pending >= cucorei_room_lacking(wait);
@@ -18889,7 +18924,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    if (cucorei_watch_give_up_unlikely()) return true;
+    if (cucorei_hook_give_up_unlikely()) return true;
     if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;
@@ -19794,9 +19829,12 @@ CUDA_CORE_API cucore_status cucore_context_set_peer_access(cucore_context *conte
  *   - It is likely if the thread that began the capture releases the buffer, or if the capture
  *     began on the buffer's home. Such a buffer is always kept.
  *   - It is unlikely for any other buffer that is older than the capture. That is kept until an
- *     allocation runs short of memory.
+ *     allocation runs short of memory, or the program waits for a context.
  *   - What is left is a buffer that came and went during the capture, and that another thread
  *     released. It is not kept, since there is no end to those.
+ *
+ * A buffer whose free needs a borrowed handle is kept only for a capture on its home, since the
+ * program must keep the handle for that long anyway.
  *
  * A kept buffer is linked through the field that a cascade uses, which is free while it has a hold.
  */
@@ -19805,11 +19843,12 @@ static cucorei_watch *cucorei_watch_newest(void) {
     return (cucorei_watch *)cucorei_atomic_load_pointer(&cucorei_globals.watches.newest);
 }
 
-CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch) {
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_stream *stream) {
     cucorei_watches *all = &cucorei_globals.watches;
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
     watch->number = cucorei_atomic_add(&all->begun, 1) + 1;
     watch->thread = &cucorei_me;
+    watch->stream = stream;
     watch->newer = NULL;
     watch->older = cucorei_watch_newest();
     *(watch->older ? &watch->older->newer : &all->oldest) = watch;
@@ -19817,20 +19856,34 @@ CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch) {
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
 }
 
-/* Takes the first buffer out of a list, if that was kept before every open watch began, or else
- * gives NULL. With `regardless` it does not matter when that was. */
+static void cucorei_kept_append(cucorei_kept_buffers *kept, cucore_buffer *buffer) {
+    cucorei_object *object = &buffer->tracked.object;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_WATCHES);
+    buffer->kept_since = cucorei_atomic_load(&cucorei_globals.watches.begun);
+    object->next = NULL;
+    *(kept->first ? &kept->last->next : &kept->first) = object;
+    kept->last = object;
+}
+
+/* Takes a buffer out of a list that was last released before every open watch began, or else gives
+ * NULL. With `regardless` it does not matter when that was. */
 static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardless) {
+    cucore_buffer *taken = NULL;
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
-    const cucorei_watch *oldest = regardless ? NULL : cucorei_globals.watches.oldest;
-    cucore_buffer *buffer = (cucore_buffer *)kept->first;
-    if (buffer && oldest && cucorei_atomic_load(&buffer->watches_begun) >= oldest->number)
-        buffer = NULL;
-    if (buffer) {
-        kept->first = buffer->tracked.object.next;
-        buffer->is_kept = false;
+    const cucorei_watch *oldest = cucorei_globals.watches.oldest;
+    uint64_t limit = oldest && !regardless ? oldest->number : UINT64_MAX;
+    while (!taken && kept->first && ((cucore_buffer *)kept->first)->kept_since < limit) {
+        cucore_buffer *first = (cucore_buffer *)kept->first;
+        kept->first = first->tracked.object.next;
+        /* One that has been released again since must not hold up those behind it. */
+        if (cucorei_atomic_load(&first->watches_begun) >= limit)
+            cucorei_kept_append(kept, first);
+        else
+            taken = first;
     }
+    if (taken) taken->is_kept = false;
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
-    return buffer;
+    return taken;
 }
 
 /* Lets go of all such buffers, and says whether there were any. */
@@ -19855,11 +19908,12 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
     else
         cucorei_atomic_store_pointer(&all->newest, watch->older);
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    cucorei_kept_drop(&watch->own, true);
     cucorei_kept_drop(&all->likely, false);
     cucorei_kept_drop(&all->unlikely, false);
 }
 
-CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void) {
+CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void) {
     return cucorei_watch_is_open() && cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
 }
 
@@ -19870,6 +19924,9 @@ static bool cucorei_buffer_cannot_wait(cucore_buffer *root) {
     if (context && cucorei_context_may_vanish(context)) return true;
     if (!home) return false;
     if (home->per_thread || cucorei_stream_may_lose_handle(home)) return true;
+    /* A host callback may not take the next lock, and its release is put off in any case. */
+    if (cucorei_me.only_queues || cucorei_me.in_stream_call)
+        return cucorei_context_may_vanish(cucorei_stream_context(home));
     cucorei_lock_acquire(&root->tracked.lock, CUCOREI_RANK_USES);
     bool may_lose_context = cucorei_tracked_may_lose_context(&root->tracked);
     cucorei_lock_release(&root->tracked.lock);
@@ -19877,41 +19934,36 @@ static bool cucorei_buffer_cannot_wait(cucore_buffer *root) {
 }
 
 /* Gives the list for a buffer of this root that this thread releases, or NULL if it needs none. */
-static cucorei_kept_buffers *cucorei_watch_choose_list(const cucore_buffer *root,
-                                                       bool home_is_captured) {
+static cucorei_kept_buffers *cucorei_watch_choose_list(const cucore_buffer *root, bool can_wait) {
     cucorei_watches *all = &cucorei_globals.watches;
-    const cucorei_watch *newest = cucorei_watch_newest();
+    cucorei_watch *newest = cucorei_watch_newest();
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_WATCHES);
-    if (!newest) return NULL;
-    if (home_is_captured) return &all->likely;
-    for (const cucorei_watch *watch = newest; watch; watch = watch->older)
-        if (watch->thread == &cucorei_me) return &all->likely;
+    for (cucorei_watch *watch = newest; watch; watch = watch->older) {
+        if (watch->stream == root->tracked.home) return can_wait ? &all->likely : &watch->own;
+        if (watch->thread == &cucorei_me && can_wait) return &all->likely;
+    }
+    /* A program waits for an import or a registration to end before it lets the memory behind it
+     * go. */
+    if (!newest || !can_wait || root->tracked.object.holds_owner) return NULL;
     return cucorei_atomic_load(&root->watches_begun) < newest->number ? &all->unlikely : NULL;
 }
 
 CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_keep_for_captures(cucorei_object *object) {
     if (object->type != &cucorei_buffer_class || cucorei_object_is_dying(object)) return;
     cucore_buffer *buffer = (cucore_buffer *)object, *root = buffer->root;
-    const cucore_stream *home = root->tracked.home;
     /* A graph's own memory is freed by a node, and otherwise lasts as long as that graph. */
     if (!root->is_listed || root->tracked.born_in) return;
-    bool home_is_captured = home && cucorei_atomic_load(&home->attachments[CUCOREI_STREAM_CAPTURE]);
-    /* In a host callback the release is put off in any case. */
-    bool is_put_off = cucorei_me.only_queues || cucorei_me.in_stream_call;
-    if (!home_is_captured && !is_put_off && cucorei_buffer_cannot_wait(root)) return;
+    bool can_wait = !cucorei_buffer_cannot_wait(root);
 
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
-    cucorei_kept_buffers *kept = cucorei_watch_choose_list(root, home_is_captured);
-    if (kept) {
-        uint64_t begun = cucorei_atomic_load(&cucorei_globals.watches.begun);
-        cucorei_atomic_store(&buffer->watches_begun, begun);
-    }
+    cucorei_kept_buffers *kept = cucorei_watch_choose_list(root, can_wait);
+    if (kept)
+        cucorei_atomic_store(&buffer->watches_begun,
+                             cucorei_atomic_load(&cucorei_globals.watches.begun));
     if (kept && !buffer->is_kept) {
         buffer->is_kept = true;
         cucorei_object_hold(buffer);
-        object->next = NULL;
-        *(kept->first ? &kept->last->next : &kept->first) = object;
-        kept->last = object;
+        cucorei_kept_append(kept, buffer);
     }
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
 }
@@ -19980,6 +20032,15 @@ static bool cucorei_buffer_search_sees(cucorei_listing *listing, void *argument)
     return true;
 }
 
+/* The program may not know that the graph holds this buffer, and may destroy the handle of its home
+ * once it has released the two. So such a home is detached at its release. */
+static cucore_status cucorei_holdings_add_found(cucorei_holdings *holdings, cucore_buffer *buffer) {
+    cucore_stream *home = buffer->tracked.home;
+    if (home && cucorei_stream_may_lose_handle(home) && !cucorei_holdings_have(holdings, buffer))
+        cucorei_atomic_store(&home->detaches_at_release, 1);
+    return cucorei_holdings_add(holdings, buffer);
+}
+
 /* Adds what a complete search has found. A program may wrap the same memory anew for each capture,
  * and the last graph then still holds the former wrapper. If each graph took over all of those,
  * none would ever go. Any one owner keeps the memory alive, so of the released ones the newest will
@@ -19993,7 +20054,7 @@ static cucore_status cucorei_buffer_search_add(const cucorei_buffer_search *sear
         cucore_buffer *buffer = search->found[i];
         if (cucorei_buffer_mr(buffer) || cucorei_object_references(&buffer->tracked.object) ||
             cucorei_atomic_load(&buffer->watches_begun) >= newest)
-            CUCOREI_TRY(cucorei_holdings_add(holdings, buffer));
+            CUCOREI_TRY(cucorei_holdings_add_found(holdings, buffer));
     }
     return CUCORE_OK;
 }
@@ -20182,7 +20243,7 @@ static cucore_status cucorei_buffer_allocate_block(cucore_buffer *buffer, cucore
     if (status == CUCORE_OK) {
         cucorei_buffer_own_block(buffer, mr, block);
         if (work.capture && mr->methods->readiness == CUCOREI_READY_IN_GRAPH)
-            buffer->tracked.born_in = work.capture->capture_id + 1;
+            buffer->tracked.born_in = work.capture->first_id + 1;
         else if (work.capture)
             status = cucorei_work_needs(&work, buffer);
         else if (mr->methods->readiness == CUCOREI_READY_IN_STREAM_ORDER)
@@ -20623,7 +20684,8 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
  * So a buffer's first mark on a stream is suspect if its home is still busy. If the stream is busy
  * too, the warning comes at once. If it is idle, this may be the first of two marks around the
  * work. The stream then notes the buffer in `marked_once`, and its next sync warns unless a second
- * mark has come. A stream that the program has made wait for the home is not suspected.
+ * mark has come. A stream that the program has made wait for the home since the allocation is not
+ * suspected.
  *
  * A check asks the driver about both streams, which costs more than the mark. A program that marks
  * too late does so from the start, so each stream gets only a few checks, and one warning. */
@@ -20677,7 +20739,9 @@ CUCOREI_SHARED void cucorei_late_mark_check(cucorei_tracked *tracked, cucore_str
         cucorei_atomic_store(&stream->marked_once, 0);
         return;
     }
-    if (!tracked->home || cucorei_atomic_load_pointer(&stream->waited_for) == tracked->home) return;
+    bool has_waited = cucorei_atomic_load_pointer(&stream->waited_for) == tracked->home &&
+                      cucorei_atomic_load(&stream->waited_epoch) >= tracked->birth_epoch;
+    if (!tracked->home || has_waited) return;
     if (cucorei_atomic_load(&stream->marks_checked) >= CUCOREI_MOST_MARKS_CHECKED) return;
     bool is_settled = tracked->birth_epoch <= cucorei_atomic_load(&tracked->home->settled);
     if (is_settled && !tracked->birth_marker) return;
@@ -21266,7 +21330,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
                                      cucorei_registration_create(pinned, context, ownership,
                                                                  cucorei_buffer_options(options)));
     if (status != CUCORE_OK) return cucorei_object_discard(pinned, status);
-    cucorei_buffer_enlist(pinned);
+    if (ownership.kind != CUCORE_BORROWED) cucorei_buffer_enlist(pinned);
     *buffer = pinned;
     return CUCORE_OK;
 }
@@ -29943,6 +30007,7 @@ static cucore_status cucorei_launch_capture(cucorei_work *work, cucore_kernel *k
     CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, args));
     CUCOREI_TRY(cucorei_holdings_note(work->capture, binding->function, kernel));
     CUCOREI_TRY(cucorei_launch_submit(work, kernel, binding, &launch.config, values, NULL));
+    cucorei_atomic_store_pointer(&work->capture->latest_kernel, kernel);
     cucore_status status = site ? cucorei_launch_note_site(work, site) : CUCORE_OK;
     if (status != CUCORE_OK) cucorei_atomic_store(&work->capture->is_spoilt, 1);
     return status;
@@ -35084,6 +35149,9 @@ CUCOREI_SHARED void cucorei_graph_note_reshaped(cucore_graph *root);
 /* Notes that a graph is broken or lost, so that every later call refuses it. */
 CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health);
 
+/* Takes the lock of a graph or a body, and breaks the whole graph unless it is lost already. */
+CUCOREI_SHARED void cucorei_graph_spoil(cucore_graph *graph);
+
 /* Makes `keeper` outlive all launches of a graph so far. The keeper must have had no work of its
  * own. */
 CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cucore_graph *launched);
@@ -35152,6 +35220,10 @@ CUCOREI_SHARED cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei
 CUCOREI_SHARED cucore_status cucorei_node_mark_all_old(const cucorei_edit *edit);
 
 /* ---- What a node runs (node_kernel.c) ---- */
+
+/* Asks for a kernel node's parameters. If those have only a CUkernel, this finds its function. */
+CUCOREI_SHARED cucore_status cucorei_node_ask_kernel(cucorei_CUgraphNode handle,
+                                                     cucorei_CUDA_KERNEL_NODE_PARAMS *params);
 
 /* Appends words that say where in a graph the place after the first `count` of its nodes is. They
  * name the last kernel before it, if the driver will. This sets no error. */
@@ -35333,6 +35405,11 @@ CUCOREI_SHARED cucore_status cucorei_scan_captured_nodes(const cucorei_edit *edi
 
 /* ---- Captures that this library begins (capture.c) ---- */
 
+/* This ends the warnings about a capture or a body that has no nodes. */
+#define CUCOREI_WHAT_EMPTIES_CAPTURES                                                          \
+    "a library may have run its work on another stream, as cuBLAS does until cublasSetStream " \
+    "has given it this one"
+
 typedef struct cucorei_capture {
     cucorei_object object; /* The parent is its stream. */
     /* These two are held. A new graph is made beforehand, so that ending cannot run out of memory.
@@ -35342,17 +35419,23 @@ typedef struct cucorei_capture {
     cucorei_holdings *holdings;   /* They are the graph's, or a member of the graph's. */
     const cucorei_thread *thread; /* On the per-thread stream, the only thread that can end it. */
     cucorei_watch watch;
-    unsigned depth; /* How many loops and branches it is inside. The stream's lock guards this. */
-    bool adds;      /* It adds to a graph that was there before. */
+    bool adds; /* It adds to a graph that was there before. */
     bool open;
     bool is_derailed; /* It could not go on after a pause. See cucorei_capture_redirect. */
     bool was_empty;   /* It has ended, and its graph has no nodes. */
 } cucorei_capture;
 
-/* Has an open capture go on in another part of its graph, after one node there or after none. After
- * a failure the graph is broken. Either way the stream goes on being captured. */
+/* Has an open capture go on in another part of its graph, after one node there or after none.
+ * Whatever fails, the stream goes on being captured, but the graph must not be launched then. */
 CUCOREI_SHARED cucore_status cucorei_capture_redirect(cucorei_capture *capture, cucore_graph *into,
                                                       cucore_node *after);
+
+/* ---- Taking a capture's streams and events along when it pauses (participants.c) ---- */
+
+/* Does what cucorei_capture_redirect does, and takes those along. `after` is NULL on the way into a
+ * body, and is the conditional node on the way out. */
+CUCOREI_SHARED cucore_status cucorei_capture_move(cucorei_capture *capture, cucore_graph *into,
+                                                  cucore_node *after);
 
 /* ---- What a graph is ----
  *
@@ -35676,6 +35759,13 @@ CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health
     cucorei_atomic_store(&root->public_handle, 0);
 }
 
+CUCOREI_SHARED void cucorei_graph_spoil(cucore_graph *graph) {
+    cucore_graph *root = cucorei_graph_root(graph);
+    cucorei_family *head = cucorei_family_lock(root->family, true);
+    if (root->health == CUCOREI_GRAPH_INTACT) cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
+    cucorei_lock_release(&head->lock);
+}
+
 CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper,
                                                    cucore_graph *launched) {
     CUCOREI_ASSERT_GRAPH_LOCKED(launched);
@@ -35845,6 +35935,13 @@ CUCOREI_SHARED cucore_status cucorei_node_check_all(const cucorei_edit *edit,
 
 /* ---- What a node runs ---- */
 
+CUCOREI_SHARED cucore_status cucorei_node_ask_kernel(cucorei_CUgraphNode handle,
+                                                     cucorei_CUDA_KERNEL_NODE_PARAMS *params) {
+    CUCOREI_ASSERT_CURRENT(NULL);
+    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, params)));
+    return params->func ? CUCORE_OK : CUCOREI_CU(KernelGetFunction, (&params->func, params->kern));
+}
+
 /* Gives the symbol of a node's kernel, or NULL if it has none or the driver does not say. */
 static const char *cucorei_node_try_name(cucorei_CUgraphNode handle) {
     cucorei_CUDA_KERNEL_NODE_PARAMS params;
@@ -35852,7 +35949,7 @@ static const char *cucorei_node_try_name(cucorei_CUgraphNode handle) {
     const char *name = NULL;
     if (!cucorei_cu.FuncGetName || cucorei_cu.GraphNodeGetType(handle, &type)) return NULL;
     if (type != CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL) return NULL;
-    if (cucorei_cu.GraphKernelNodeGetParams(handle, &params)) return NULL;
+    if (cucorei_cu.GraphKernelNodeGetParams(handle, &params) || !params.func) return NULL;
     return cucorei_cu.FuncGetName(&name, params.func) ? NULL : name;
 }
 
@@ -35873,7 +35970,7 @@ static cucore_status cucorei_node_get_function(const cucorei_edit *edit, cucore_
     cucorei_CUDA_KERNEL_NODE_PARAMS params;
     CUCOREI_TRY(cucorei_node_find(edit, handle, node));
     if ((*node)->kind != CUCORE_NODE_KERNEL) return CUCOREI_INVALID("the node runs no kernel");
-    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, &params)));
+    CUCOREI_TRY(cucorei_node_ask_kernel(handle, &params));
     *function = params.func;
     return CUCORE_OK;
 }
@@ -35957,6 +36054,9 @@ static const char *cucorei_body_objection_to(cucore_node_kind kind) {
     case CUCORE_NODE_FREE:
         return "a body may not have a node that frees memory; a library such as cuBLAS adds those "
                "unless it has been given a workspace";
+    case CUCORE_NODE_OTHER:
+        return "a body may not have a node that writes or waits for a value or a semaphore; put it "
+               "before or after the conditional node";
     default: return NULL;
     }
 }
@@ -35975,6 +36075,10 @@ CUCOREI_SHARED cucore_status cucorei_body_find_objection(cucorei_CUgraph body,
     for (size_t i = 0; i < count && status == CUCORE_OK && !text[0]; i++) {
         cucore_node_kind kind;
         status = cucorei_node_ask_kind(handles[i], &kind);
+        cucorei_CUgraphNodeType type = CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL;
+        if (status == CUCORE_OK && kind == CUCORE_NODE_OTHER)
+            status = CUCOREI_CU(GraphNodeGetType, (handles[i], &type));
+        if (kind == CUCORE_NODE_OTHER && type == CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL) continue;
         const char *objection = cucorei_body_objection_to(kind);
         if (!objection) continue;
         cucorei_message_append(text, CUCOREI_OBJECTION_SIZE, "%s. This one is ", objection);
@@ -36233,7 +36337,7 @@ CUCOREI_SHARED cucore_status cucorei_feeds_patch(cucore_graph *graph) {
     /* An executable that was updated in place can only be updated again, which takes time for every
      * node. That is still cheaper than a new one, unless the definition is here to stay. */
     graph->stage = CUCOREI_GRAPH_EDITED;
-    if (graph->was_fed_by_update) cucorei_executable_destroy(graph);
+    if (graph->was_fed_by_update && !graph->executable_was_lent) cucorei_executable_destroy(graph);
     graph->was_fed_by_update = true;
     return CUCORE_OK;
 }
@@ -36329,7 +36433,7 @@ CUCOREI_SHARED cucore_status cucorei_allocation_node_add(cucorei_holdings *holdi
     *allocation =
         CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class, context, NULL);
     CUCOREI_GOT(*allocation);
-    (*allocation)->capture_id = holdings->capture_id;
+    (*allocation)->capture_id = holdings->first_id;
     cucore_status status = cucorei_holdings_add(holdings, *allocation);
     cucorei_object_drop(*allocation);
     return status;
@@ -36443,8 +36547,13 @@ static cucorei_allocation_node *cucorei_graph_memory_capture_free(cucorei_graph_
     /* At a reused address, the buffer that is going may belong to an earlier allocation. */
     if (!allocation || allocation->address_reused) return NULL;
     if (cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK) return NULL;
-    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.id != allocation->capture_id)
-        return NULL;
+    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE) return NULL;
+    /* The body of a loop or a branch may have no free node. */
+    cucorei_holdings *open = cucorei_holdings_hold_listed(info.id);
+    bool can_free =
+        open && open->first_id == allocation->capture_id && !cucorei_atomic_load(&open->depth);
+    cucorei_object_drop(open);
+    if (!can_free) return NULL;
     cucore_status status =
         CUCOREI_CU(MemFreeAsync, (cucorei_to_deviceptr(pointer), cucorei_stream_handle(stream)));
     if (status != CUCORE_OK) return NULL;
@@ -37845,7 +37954,7 @@ CUDA_CORE_API cucore_status cucore_graph_from_body(cucore_graph *graph, cucore_n
  * capture ends, its nodes are searched for anything that could be an address, as a conservative
  * garbage collector would do. That is each aligned word of a kernel's parameters, and the operands
  * of copies and fills. The graph then holds every buffer that has such an address in it. A number
- * that only looks like one costs some memory, and nothing else.
+ * that only looks like one holds that buffer too, for longer than it need be.
  *
  * The scan is also where a captured node that uses inputs gets connected to them. */
 
@@ -37856,6 +37965,7 @@ typedef struct cucorei_scan {
      * Finding that out takes a driver call that fails, which is slow. */
     cucorei_table parameter_counts;
     cucorei_table searched; /* Nodes share most of their addresses, and one search is enough. */
+    bool has_gaps;          /* The driver would not describe some node. */
 } cucorei_scan;
 
 static cucore_status cucorei_scan_address(cucorei_scan *scan, uintptr_t address) {
@@ -37903,7 +38013,7 @@ static cucore_status cucorei_scan_count_parameters(cucorei_scan *scan, cucorei_C
 static cucore_status cucorei_scan_kernel(cucorei_scan *scan, cucorei_CUgraphNode handle,
                                          const cucorei_site *site) {
     cucorei_CUDA_KERNEL_NODE_PARAMS params;
-    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, &params)));
+    CUCOREI_TRY(cucorei_node_ask_kernel(handle, &params));
     if (!params.kernelParams)
         return params.extra ? cucorei_scan_packed(scan, params.extra) : CUCORE_OK;
     const cucore_kernel *ours = (const cucore_kernel *)cucorei_holdings_find_note(
@@ -37911,6 +38021,7 @@ static cucore_status cucorei_scan_kernel(cucorei_scan *scan, cucorei_CUgraphNode
     const cucorei_kernel_binding *binding =
         ours ? cucorei_kernel_find_binding(ours, params.func) : NULL;
     size_t count = binding ? binding->parameter_count : 0;
+    if (!binding && !cucorei_cu.FuncGetParamInfo) scan->has_gaps = true;
     if (!binding) CUCOREI_TRY(cucorei_scan_count_parameters(scan, params.func, &count));
     for (size_t i = 0; i < count; i++) {
         size_t offset = 0, size = binding ? binding->parameters[i].size : 0;
@@ -37956,17 +38067,10 @@ static cucore_status cucorei_scan_site(cucorei_scan *scan, cucorei_CUgraphNode h
 
 static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph graph, size_t *count);
 
-static cucore_status cucorei_scan_node(cucorei_scan *scan, cucorei_CUgraphNode handle) {
-    const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
-        &scan->edit->root->definition.nodes, (uintptr_t)handle);
+static cucore_status cucorei_scan_by_kind(cucorei_scan *scan, cucorei_CUgraphNode handle) {
     cucorei_CUgraph child = NULL;
     cucore_node_kind kind;
     size_t count = 0;
-    /* A node that the program has added or changed holds what its options named, and no more. */
-    if (node && (node->is_old || node->holdings || node->site)) return CUCORE_OK;
-    cucorei_site *site =
-        (cucorei_site *)cucorei_holdings_find_note(scan->holdings, handle, &cucorei_site_class);
-    if (site) return cucorei_scan_site(scan, handle, site);
     CUCOREI_TRY(cucorei_node_ask_kind(handle, &kind));
     if (kind == CUCORE_NODE_KERNEL) return cucorei_scan_kernel(scan, handle, NULL);
     if (kind == CUCORE_NODE_COPY) return cucorei_scan_copy(scan, handle);
@@ -37974,6 +38078,21 @@ static cucore_status cucorei_scan_node(cucorei_scan *scan, cucorei_CUgraphNode h
     if (kind != CUCORE_NODE_CHILD) return CUCORE_OK;
     CUCOREI_TRY(CUCOREI_CU(GraphChildGraphNodeGetGraph, (handle, &child)));
     return cucorei_scan_graph(scan, child, &count);
+}
+
+static cucore_status cucorei_scan_node(cucorei_scan *scan, cucorei_CUgraphNode handle) {
+    const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
+        &scan->edit->root->definition.nodes, (uintptr_t)handle);
+    /* A node that the program has added or changed holds what its options named, and no more. */
+    if (node && (node->is_old || node->holdings || node->site)) return CUCORE_OK;
+    cucorei_site *site =
+        (cucorei_site *)cucorei_holdings_find_note(scan->holdings, handle, &cucorei_site_class);
+    if (site) return cucorei_scan_site(scan, handle, site);
+    cucore_status status = cucorei_scan_by_kind(scan, handle);
+    if (status != CUCORE_ERROR_DRIVER) return status;
+    /* The graph is still right if the program has named its buffers, so it is not given up. */
+    scan->has_gaps = true;
+    return CUCORE_OK;
 }
 
 static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph graph, size_t *count) {
@@ -37987,11 +38106,18 @@ static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph grap
 
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
 cucorei_scan_captured_nodes(const cucorei_edit *edit, cucorei_holdings *holdings, size_t *count) {
-    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {NULL, 0, 0}};
+    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {NULL, 0, 0}, false};
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     cucore_status status = cucorei_scan_graph(&scan, edit->graph->definition.handle, count);
     cucorei_alloc_free(scan.parameter_counts.entries);
     cucorei_alloc_free(scan.searched.entries);
+    if (scan.has_gaps &&
+        !cucorei_atomic_swap(&cucorei_graph_context(edit->root)->state->knows_of_gaps, 1))
+        cucorei_log_complain(
+            CUCORE_LOG_WARNING,
+            "the driver does not describe all of another library's nodes, as none does "
+            "before 12.4, so the graph may not hold their buffers; call cucore_use "
+            "for each during the capture");
     if (status == CUCORE_OK && cucorei_atomic_load(&holdings->is_spoilt))
         status = CUCOREI_INVALID("a captured launch with an input failed half way");
     if (status != CUCORE_OK) cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);
@@ -38004,37 +38130,25 @@ cucorei_scan_captured_nodes(const cucorei_edit *edit, cucorei_holdings *holdings
  * (see device/claim.c) inside an edit of the graph, in the lock order: the graph's lock comes
  * first. */
 
-/* Writes the start of the message for a capture that is broken. Until that has ended, its graph can
- * still say how far it got. */
-static CUCOREI_COLD void cucorei_capture_describe_break(const cucorei_capture *capture, char *text,
-                                                        size_t capacity) {
-    cucorei_CUgraph graph = capture->graph->definition.handle;
-    size_t count = 0;
-    if (cucorei_graph_root(capture->graph)->health != CUCOREI_GRAPH_INTACT) return;
-    if (cucorei_cu.GraphGetNodes(graph, NULL, &count)) return;
-    cucorei_CUgraphNode *handles =
-        (cucorei_CUgraphNode *)cucorei_alloc_quietly((count + 1) * sizeof(void *), sizeof(void *));
-    if (handles && (!count || !cucorei_cu.GraphGetNodes(graph, handles, &count))) {
-        cucorei_message_append(text, capacity, "that happened ");
-        cucorei_nodes_describe_place(handles, count, text, capacity);
-        cucorei_message_append(text, capacity, "; ");
-    }
-    cucorei_alloc_free((void *)handles);
-}
-
-/* Has the driver end its capture, and sets the error if that was broken. */
+/* Has the driver end its capture, and sets the error if that was broken. The driver may have taken
+ * the graph away by then, so only our own notes can say how far the capture got. */
 static CUCOREI_NOINLINE cucore_status cucorei_capture_stop_recording(const cucorei_capture *capture,
-                                                                     cucorei_CUstream stream,
-                                                                     bool is_broken) {
-    char text[640] = "the capture was broken, and the stream is usable again: ending it (";
+                                                                     cucorei_CUstream stream) {
     cucorei_CUgraph handle = NULL;
-    if (is_broken) cucorei_capture_describe_break(capture, text, sizeof text);
     cucorei_CUresult result = cucorei_cu.StreamEndCapture(stream, &handle);
     if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
-    cucorei_message_append(text, sizeof text, "%s)",
-                           result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_UNJOINED
-                               ? "this stream must first wait for each one that has joined"
-                               : CUCOREI_WHAT_BREAKS_CAPTURES);
+    char text[640] = "the capture was broken, and the stream is usable again: ending it (";
+    const cucore_kernel *latest =
+        (const cucore_kernel *)cucorei_atomic_load_pointer(&capture->holdings->latest_kernel);
+    if (result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
+        cucorei_message_append(text, sizeof text,
+                               "this stream must first wait for each one that has joined)");
+    else if (latest)
+        cucorei_message_append(text, sizeof text, "after the launch of kernel %.160s, %s)",
+                               latest->name, CUCOREI_WHAT_BREAKS_CAPTURES);
+    else
+        cucorei_message_append(text, sizeof text, "before any cucore_launch, %s)",
+                               CUCOREI_WHAT_BREAKS_CAPTURES);
     return cucorei_result_check(result, text);
 }
 
@@ -38050,8 +38164,7 @@ static cucore_status cucorei_capture_close(cucore_stream *stream, cucorei_captur
         return CUCOREI_INVALID(
             "the capture was ended through the driver, so what it named is never freed");
     }
-    cucore_status status = cucorei_capture_stop_recording(capture, cucorei_stream_handle(stream),
-                                                          is_known && !is_active);
+    cucore_status status = cucorei_capture_stop_recording(capture, cucorei_stream_handle(stream));
     cucorei_holdings_unlist(capture->holdings);
     return status;
 }
@@ -38171,7 +38284,7 @@ static cucore_status cucorei_capture_open(const cucorei_change *change, cucorei_
     CUCOREI_TRY(cucorei_capture_start_recording(capture, options->graph, options->after,
                                                 options->after_count, &graph));
     cucorei_graph_set_handle(capture->graph, graph);
-    cucorei_watch_begin(&capture->watch);
+    cucorei_watch_begin(&capture->watch, stream);
     capture->thread = stream->per_thread ? &cucorei_me : NULL;
     cucorei_capture_set_open(capture, true);
     cucorei_object_hold(capture);
@@ -38292,8 +38405,6 @@ CUCOREI_SHARED cucore_status cucorei_capture_redirect(cucorei_capture *capture, 
         status = cucorei_capture_switch(capture, into, after);
     }
     cucorei_change_end(&change, status);
-    if (status != CUCORE_OK && root->health == CUCOREI_GRAPH_INTACT)
-        cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
     return cucorei_edit_end(&edit, status);
 }
 
@@ -38307,7 +38418,7 @@ static cucore_status cucorei_capture_take(cucore_stream *stream, const cucore_gr
     if (!capture)
         return CUCOREI_INVALID(
             "no capture was begun with cucore_stream_begin_capture on this stream");
-    if (capture->depth)
+    if (cucorei_atomic_load(&capture->holdings->depth))
         return CUCOREI_INVALID("a capture cannot be ended inside one of its loops or branches");
     if (updated && (capture->adds || capture->graph == updated))
         return CUCOREI_INVALID("an update needs a capture of a new graph; this one is still open");
@@ -38331,8 +38442,7 @@ static cucore_status cucorei_capture_finish(cucore_stream *stream, const cucore_
     status = cucorei_capture_end(capture);
     if (status == CUCORE_OK && capture->was_empty)
         cucorei_log_complain(CUCORE_LOG_WARNING,
-                             "the capture is empty; a library may have run its work on another "
-                             "stream, as cuBLAS does until cublasSetStream has given it this one");
+                             "the capture is empty; " CUCOREI_WHAT_EMPTIES_CAPTURES);
     if (status == CUCORE_OK) {
         *graph = capture->graph;
         capture->graph = NULL;
@@ -38382,6 +38492,58 @@ CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, b
     return CUCORE_OK;
 }
 
+/* ---- Taking a capture's streams and events along when it pauses ----
+ *
+ * When the driver's capture ends, the streams that had joined it become eager, and its events
+ * become void. The program knows of no pause, though, and would have such a stream run work that it
+ * means for the graph. So they all move on with the capture. Each stream joins it again, and each
+ * event is recorded again, at the point where it goes on.
+ *
+ * The program need not wait for its other streams at the end of a body, since eagerly it could do
+ * so later. The driver does need that, so it is done here. */
+
+/* Lends a participant if it is a stream that can be moved along, or else gives NULL. One that has
+ * been released gets no more work, and the per-thread stream may be another thread's. */
+static cucore_stream *cucorei_participant_as_stream(void *participant) {
+    cucore_stream *stream = (cucore_stream *)participant;
+    if (!cucorei_object_is(participant, &cucorei_stream_class)) return NULL;
+    return cucorei_object_references(&stream->object) && !stream->per_thread ? stream : NULL;
+}
+
+static cucore_status cucorei_participants_gather(const cucorei_table *participants,
+                                                 cucore_stream *origin) {
+    for (size_t i = 0; i < participants->capacity; i++) {
+        cucore_stream *stream = cucorei_participant_as_stream(participants->entries[i].value);
+        if (stream) CUCOREI_TRY(cucorei_stream_wait_stream(origin, stream));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_participant_bring_back(void *participant, cucore_stream *origin) {
+    cucore_stream *stream = cucorei_participant_as_stream(participant);
+    cucore_event *event = (cucore_event *)participant;
+    if (stream) return cucorei_stream_wait_stream(stream, origin);
+    if (!cucorei_object_is(participant, &cucorei_event_class)) return CUCORE_OK;
+    bool is_void = cucorei_atomic_load(&event->recorded) == CUCOREI_RECORDED_IN_CAPTURE &&
+                   cucorei_event_state(event) == origin->state;
+    return is_void ? cucorei_event_record(origin, event) : CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_capture_move(cucorei_capture *capture, cucore_graph *into,
+                                                  cucore_node *after) {
+    cucore_stream *origin = (cucore_stream *)capture->object.parent;
+    cucorei_table participants = cucorei_holdings_take_participants(capture->holdings);
+    /* If the capture is broken, it is the redirect that says best what has happened. */
+    cucore_status gathered = after ? cucorei_participants_gather(&participants, origin) : CUCORE_OK;
+    cucore_status status = cucorei_capture_redirect(capture, into, after);
+    if (status == CUCORE_OK) status = gathered;
+    for (size_t i = 0; i < participants.capacity && status == CUCORE_OK; i++)
+        status = cucorei_participant_bring_back(participants.entries[i].value, origin);
+    cucorei_participants_drop(participants);
+    if (status != CUCORE_OK) cucorei_graph_spoil(into);
+    return status;
+}
+
 /* ---- Loops and branches on a stream ----
  *
  * Eagerly, the host reads the flag. In a capture, a small kernel copies the flag to the condition
@@ -38389,8 +38551,7 @@ CUDA_CORE_API cucore_status cucore_stream_query_capture(cucore_stream *stream, b
  *
  * The body must be captured on the same stream, since libraries are bound to that. So the driver's
  * capture is ended, another one fills the body, and a third goes on after the node. To the program,
- * and to the holdings, all three are one capture. Ending the first also sends away the streams that
- * had joined it, and voids its events, so those are brought back afterwards. */
+ * and to the holdings, all three are one capture. participants.c sees to its other streams. */
 
 static const char cucorei_flag_ptx[] =
     ".version 8.0\n"
@@ -38559,12 +38720,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_flow_add_nodes(cucorei_flow *flow)
     return cucorei_graph_add_node(flow->graph, &options, &flow->node);
 }
 
-/* Makes a graph the one that the capture's stream is said to add to, at this depth. */
-static void cucorei_flow_point_capture(const cucorei_flow *flow, cucore_graph *graph,
-                                       unsigned depth) {
+/* Makes a graph the one that the capture's stream is said to add to. */
+static void cucorei_flow_point_capture(const cucorei_flow *flow, cucore_graph *graph) {
     cucorei_lock_acquire(&flow->stream->lock, CUCOREI_RANK_STREAM);
     flow->capture->graph = graph;
-    flow->capture->depth = depth;
     cucorei_lock_release(&flow->stream->lock);
 }
 
@@ -38576,8 +38735,9 @@ static cucore_status cucorei_flow_review_body(const cucorei_edit *edit, const cu
 
 /* Goes on after the conditional node, once a body has been captured. */
 static cucore_status cucorei_flow_leave_body(const cucorei_flow *flow, cucore_graph *body) {
-    cucore_status status = cucorei_capture_redirect(flow->capture, flow->graph, flow->node);
-    cucorei_flow_point_capture(flow, flow->graph, flow->capture->depth - 1);
+    cucore_status status = cucorei_capture_move(flow->capture, flow->graph, flow->node);
+    cucorei_atomic_sub(&flow->capture->holdings->depth, 1);
+    cucorei_flow_point_capture(flow, flow->graph);
     CUCOREI_TRY(status);
     CUCOREI_RETURN_EDITING(body, cucorei_flow_review_body(&edit, flow));
 }
@@ -38590,16 +38750,31 @@ static bool cucorei_flow_is_capturing(const cucorei_flow *flow) {
     return status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
+/* Adds a loop's next reading of the flag. An empty body gets one too, which changes nothing, since
+ * such a body is reported to hang drivers before 12.8. */
+static cucore_status cucorei_flow_finish_body(const cucorei_flow *flow, cucore_graph *body) {
+    cucore_node *reading = NULL;
+    cucorei_edit edit;
+    size_t count = 0;
+    if (!cucorei_flow_is_capturing(flow)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_edit_lock(&edit, body));
+    CUCOREI_TRY(cucorei_edit_end(
+        &edit, CUCOREI_CU(GraphGetNodes, (body->definition.handle, NULL, &count))));
+    if (!count)
+        cucorei_log_complain(CUCORE_LOG_WARNING,
+                             "the body is empty; " CUCOREI_WHAT_EMPTIES_CAPTURES);
+    return flow->is_loop || !count ? cucorei_flow_add_reading(flow, body, &reading) : CUCORE_OK;
+}
+
 /* A failure of the body is the one to report, so those of leaving it then go to the log. */
 static cucore_status cucorei_flow_fill_body(const cucorei_flow *flow, cucore_graph *body,
                                             unsigned index) {
     cucorei_diversion diversion;
-    cucore_node *last_reading = NULL;
-    CUCOREI_TRY(cucorei_capture_redirect(flow->capture, body, NULL));
-    cucorei_flow_point_capture(flow, body, flow->capture->depth + 1);
-    cucore_status status = cucorei_flow_call(flow, index);
-    if (status == CUCORE_OK && flow->is_loop && cucorei_flow_is_capturing(flow))
-        status = cucorei_flow_add_reading(flow, body, &last_reading);
+    cucorei_atomic_add(&flow->capture->holdings->depth, 1);
+    cucore_status status = cucorei_capture_move(flow->capture, body, NULL);
+    cucorei_flow_point_capture(flow, body);
+    if (status == CUCORE_OK) status = cucorei_flow_call(flow, index);
+    if (status == CUCORE_OK) status = cucorei_flow_finish_body(flow, body);
     if (status == CUCORE_OK) return cucorei_flow_leave_body(flow, body);
     cucorei_diversion_begin(&diversion, cucorei_me.function);
     (void)cucorei_flow_leave_body(flow, body);
@@ -38618,31 +38793,10 @@ static cucore_status cucorei_flow_capture_body(const cucorei_flow *flow, unsigne
     return status;
 }
 
-/* Has a stream or an event that took part in the capture before the pause do so again, from here.
- */
-static cucore_status cucorei_flow_bring_back(const cucorei_flow *flow, void *participant) {
-    cucore_stream *stream = (cucore_stream *)participant;
-    cucore_event *event = (cucore_event *)participant;
-    if (!participant || !cucorei_object_references((cucorei_object *)participant)) return CUCORE_OK;
-    if (cucorei_object_is(participant, &cucorei_stream_class))
-        return stream->per_thread ? CUCORE_OK : cucorei_stream_wait_stream(stream, flow->stream);
-    bool is_voided = cucorei_atomic_load(&event->recorded) == CUCOREI_RECORDED_IN_CAPTURE &&
-                     cucorei_event_state(event) == flow->stream->state;
-    return is_voided ? cucorei_event_record(flow->stream, event) : CUCORE_OK;
-}
-
-static cucore_status cucorei_flow_bring_all_back(const cucorei_flow *flow,
-                                                 const cucorei_table *participants) {
-    for (size_t i = 0; i < participants->capacity; i++)
-        CUCOREI_TRY(cucorei_flow_bring_back(flow, participants->entries[i].value));
-    return CUCORE_OK;
-}
-
 /* The driver cannot take a condition or its node away again. So after a failure the condition is
  * made to stay 0, which skips a body that is not whole. Where that would not do, the graph breaks.
  */
 static CUCOREI_COLD void cucorei_flow_undo(const cucorei_flow *flow, bool can_skip) {
-    cucore_graph *root = cucorei_graph_root(flow->graph);
     cucorei_diversion diversion;
     cucore_arg args[3];
     cucore_node_options options = cucorei_flow_reading(flow, 0, args);
@@ -38650,31 +38804,17 @@ static CUCOREI_COLD void cucorei_flow_undo(const cucorei_flow *flow, bool can_sk
     bool skips = can_skip && !flow->capture->is_derailed &&
                  cucorei_graph_set_node(flow->graph, flow->first_reading, &options) == CUCORE_OK;
     cucorei_diversion_end(&diversion);
-    if (skips) return;
-    cucorei_family *head = cucorei_family_lock(root->family, true);
-    if (root->health == CUCOREI_GRAPH_INTACT) cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
-    cucorei_lock_release(&head->lock);
+    if (!skips) cucorei_graph_spoil(flow->graph);
 }
 
 /* Adds the nodes and captures the bodies, for a condition that has been made. */
 static cucore_status cucorei_flow_build(cucorei_flow *flow) {
-    cucorei_table participants = cucorei_holdings_take_participants(flow->capture->holdings);
-    cucorei_diversion diversion;
     cucore_status status = cucorei_flow_add_nodes(flow);
     if (status == CUCORE_OK) status = cucorei_flow_capture_body(flow, 0);
     /* A condition of 0 would run the else, so that must still be empty. */
-    bool can_skip = flow->node && (status != CUCORE_OK || !flow->bodies[1]);
+    bool can_skip = flow->node && status != CUCORE_OK;
     if (status == CUCORE_OK && flow->bodies[1]) status = cucorei_flow_capture_body(flow, 1);
-    if (status == CUCORE_OK) {
-        status = cucorei_flow_bring_all_back(flow, &participants);
-        can_skip = false;
-    } else if (can_skip) {
-        cucorei_diversion_begin(&diversion, cucorei_me.function);
-        can_skip = cucorei_flow_bring_all_back(flow, &participants) == CUCORE_OK;
-        cucorei_diversion_end(&diversion);
-    }
     if (status != CUCORE_OK) cucorei_flow_undo(flow, can_skip);
-    cucorei_participants_drop(participants);
     return status;
 }
 
@@ -38687,6 +38827,10 @@ static cucore_status cucorei_flow_capture(cucorei_flow *flow) {
     if (flow->bodies[1]) CUCOREI_NEED_VERSION(12080, "an else in a capture");
     CUCOREI_NEED_VERSION(12030, "a loop or a branch in a capture");
     CUCOREI_TRY(cucorei_flag_kernel_get(flow->stream->state, &flow->flag_kernel));
+    /* The scan passes over the nodes that read the flag, as it does over all that are added. */
+    if (!flow->flag.buffer)
+        CUCOREI_TRY(
+            cucorei_holdings_add_buffers_at(flow->capture->holdings, (uintptr_t)flow->flag.data));
     CUCOREI_TRY(cucorei_edit_lock(&edit, flow->graph));
     CUCOREI_TRY(cucorei_edit_end(&edit, cucorei_flow_add_condition(&edit, flow)));
     return cucorei_flow_build(flow);

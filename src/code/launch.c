@@ -189,6 +189,7 @@ static cucore_status cucorei_launch_capture(cucorei_work *work, cucore_kernel *k
     CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, args));
     CUCOREI_TRY(cucorei_holdings_note(work->capture, binding->function, kernel));
     CUCOREI_TRY(cucorei_launch_submit(work, kernel, binding, &launch.config, values, NULL));
+    cucorei_atomic_store_pointer(&work->capture->latest_kernel, kernel);
     cucore_status status = site ? cucorei_launch_note_site(work, site) : CUCORE_OK;
     if (status != CUCORE_OK) cucorei_atomic_store(&work->capture->is_spoilt, 1);
     return status;

@@ -210,6 +210,7 @@ CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context) {
     if (cucorei_atomic_load(&context->state->open_captures))
         return CUCOREI_UNSUPPORTED("waiting for the context would break a capture that is open in "
                                    "it; end the capture first");
+    cucorei_hook_give_up_unlikely();
     /* What was released before this call gets its fence now, so that the wait covers that. Later,
      * other threads may have made its home busy again. */
     cucorei_collect_due(CUCOREI_MAY_BLOCK);

@@ -98,6 +98,7 @@ CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_
         cucorei_atomic_store(&event->recorded,
                              work.capture ? CUCOREI_RECORDED_IN_CAPTURE : CUCOREI_RECORDED_EAGERLY);
         cucorei_atomic_store_pointer(&event->recorded_on, stream);
+        cucorei_atomic_store(&event->recorded_epoch, cucorei_atomic_add(&stream->epoch, 1));
     }
     return cucorei_work_end(&work, status);
 }
@@ -145,6 +146,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     uint64_t recorded = cucorei_atomic_load(&event->recorded);
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucorei_atomic_store(&stream->waited_for, cucorei_atomic_load(&event->recorded_on));
+    cucorei_atomic_store(&stream->waited_epoch, cucorei_atomic_load(&event->recorded_epoch));
     if (recorded == CUCOREI_RECORDED_IN_CAPTURE && !work.capture)
         return cucorei_work_end(&work, cucorei_stream_join_capture(&work, event));
     if (cucorei_atomic_load(&event->exposed)) cucorei_stream_expect_captures(stream);
@@ -214,6 +216,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
     if (stream == other) return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucorei_atomic_store_pointer(&stream->waited_for, other);
+    cucorei_atomic_store(&stream->waited_epoch, cucorei_atomic_add(&other->epoch, 1));
     cucore_status status =
         work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
     if (status == CUCORE_OK && mode != CUCOREI_EAGER)

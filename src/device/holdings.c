@@ -14,6 +14,7 @@ static cucorei_holdings **cucorei_holdings_bucket(cucorei_cuuint64_t id) {
 CUCOREI_SHARED void cucorei_holdings_list(cucorei_holdings *holdings, cucorei_cuuint64_t id) {
     cucorei_global_lock_acquire(CUCOREI_RANK_CAPTURES);
     holdings->capture_id = id;
+    if (!holdings->was_listed) holdings->first_id = id;
     holdings->was_listed = true;
     holdings->next = *cucorei_holdings_bucket(id);
     *cucorei_holdings_bucket(id) = holdings;
@@ -76,6 +77,13 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdi
     }
     cucorei_lock_release(&holdings->lock);
     return CUCORE_OK;
+}
+
+CUCOREI_SHARED bool cucorei_holdings_have(cucorei_holdings *holdings, const void *object) {
+    cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
+    bool have_it = cucorei_table_find(&holdings->members, (uintptr_t)object) != NULL;
+    cucorei_lock_release(&holdings->lock);
+    return have_it;
 }
 
 CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,

@@ -101,6 +101,7 @@ typedef struct cucorei_context_state {
     cucorei_atomic synced_at; /* The latest to end began at this moment. See lease.c. */
     cucorei_atomic streams[CUCOREI_STATE_STREAMS];
     cucorei_atomic has_callback_thread; /* The driver is known to have started that. */
+    cucorei_atomic knows_of_gaps; /* The program has been warned that scans miss some nodes. */
     cucorei_atomic attachments[CUCOREI_STATE_ATTACHMENTS];
     cucorei_spare_events *spare_events; /* There is one list for each shard. */
     cucorei_lock scrap_lock;
@@ -316,8 +317,10 @@ struct cucore_stream {
     bool is_private;       /* It wraps the private stream, so it has no arena and must not wait. */
     cucorei_atomic blocking; /* A cucorei_stream_blocking. */
     cucorei_atomic detached;
-    cucorei_atomic exposed; /* Others have the handle, so they may be blocked in it unseen. */
-    cucorei_atomic traffic; /* Its errands, and the calls that are in it. See errands.c. */
+    cucorei_atomic
+        detaches_at_release; /* A graph holds memory at home here, unknown to the program. */
+    cucorei_atomic exposed;  /* Others have the handle, so they may be blocked in it unseen. */
+    cucorei_atomic traffic;  /* Its errands, and the calls that are in it. See errands.c. */
     /* A stream whose handle no one else has seen captures only through this library. Until this is
      * set, the driver need not be asked whether it is capturing. */
     cucorei_atomic may_capture;
@@ -334,7 +337,7 @@ struct cucore_stream {
 
     cucorei_atomic failed_use; /* The status that its next sync owes for a cucore_use, or 0. */
     /* memory/late_marks.c explains these. The two pointers are not held, and are only compared. */
-    cucorei_atomic marks_checked, marked_once, waited_for;
+    cucorei_atomic marks_checked, marked_once, waited_for, waited_epoch;
 
     /* The marker that it last waited for in someone else's capture, and the id of that capture. */
     cucorei_atomic awaited, awaited_in;
@@ -655,6 +658,9 @@ CUCOREI_SHARED cucore_status cucorei_stream_wrap(cucore_context *given, cucorei_
  * asked about that before any work. */
 CUCOREI_SHARED cucorei_CUstream cucorei_stream_expose(const cucore_stream *stream);
 
+/* Does the work of cucore_stream_detach, for a stream that is no default one. */
+CUCOREI_SHARED cucore_status cucorei_stream_replace_handle(cucore_stream *stream);
+
 /* Does all that cucore_stream_sync does. */
 CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream);
 
@@ -663,6 +669,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream);
 typedef struct cucorei_holdings {
     cucorei_object object;
     cucorei_cuuint64_t capture_id;
+    cucorei_cuuint64_t first_id;   /* The driver gives a capture a new id after each pause. */
     struct cucorei_holdings *next; /* The link in the list of open captures. */
     cucorei_lock lock;
     cucorei_table members; /* Each is held, and is its own key. */
@@ -675,6 +682,8 @@ typedef struct cucorei_holdings {
     cucorei_table
         participants;         /* The streams that joined, and the recorded events. All are held. */
     cucorei_atomic is_spoilt; /* It has a node whose site could not be noted. */
+    cucorei_atomic latest_kernel; /* The member that it has launched last, for messages. */
+    cucorei_atomic depth;         /* How many loops and branches it is inside. */
 } cucorei_holdings;
 
 /* Lists the holdings of a capture that has just begun, or that we have just found. */
@@ -694,6 +703,8 @@ static const cucorei_class cucorei_holdings_class = {"graph's holdings", cucorei
 
 /* Makes the holdings hold an object, unless they do already. */
 CUCOREI_SHARED cucore_status cucorei_holdings_add(cucorei_holdings *holdings, void *member);
+
+CUCOREI_SHARED bool cucorei_holdings_have(cucorei_holdings *holdings, const void *object);
 
 /* Gives the bytes of memory that a member stands for. That may be NULL, or holdings in turn. */
 CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member);
@@ -765,7 +776,7 @@ typedef struct cucorei_tracked {
     /* Its home's epoch when it was allocated, or 0 if it was usable at once. */
     uint64_t birth_epoch;
     cucorei_marker *birth_marker; /* It is held, and replaces the epoch if home is per-thread. */
-    uint64_t born_in; /* 1 + the id of the capture whose graph allocates it, or else 0. */
+    uint64_t born_in; /* 1 + the first id of the capture whose graph allocates it, or else 0. */
 
     /* Its home's epoch after its last work there. It is 0 until that is known. */
     uint64_t end_epoch;
@@ -1036,6 +1047,7 @@ struct cucore_event {
     /* Other processes may record it, and they never do so in one of our captures. */
     cucorei_atomic shared;
     bool imported; /* It comes from another process, whose own event must outlast it. */
+    cucorei_atomic recorded_epoch; /* The epoch of its stream which the record has ended. */
     cucorei_atomic recorded_on; /* The address of the stream, which is not held and may be stale. */
 };
 

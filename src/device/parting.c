@@ -86,8 +86,14 @@ static void cucorei_stream_drop_capture(cucore_stream *stream) {
 
 CUCOREI_SHARED void cucorei_stream_take_leave(cucore_stream *stream) {
     cucorei_diversion diversion;
-    bool may_lose_handle = cucorei_stream_may_lose_handle(stream);
     cucorei_stream_drop_capture(stream);
+    if (cucorei_atomic_load(&stream->detaches_at_release) &&
+        cucorei_stream_may_lose_handle(stream)) {
+        cucorei_diversion_begin(&diversion, "cucore_release");
+        (void)cucorei_stream_replace_handle(stream);
+        cucorei_diversion_end(&diversion);
+    }
+    bool may_lose_handle = cucorei_stream_may_lose_handle(stream);
     /* No later call will name the stream, so all that waits for one gets its turn now. */
     if (cucorei_atomic_load(&stream->traffic) & CUCOREI_OWES_FENCE)
         cucorei_stream_set_flags(stream, CUCOREI_ERRAND_FREES);

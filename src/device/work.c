@@ -107,7 +107,7 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
     cucorei_marker *birth = NULL;
     bool unknown = false;
     /* Memory that this very graph allocates and frees on this stream needs no hold. */
-    if (tracked->born_in == work->capture->capture_id + 1 && tracked->home == work->stream)
+    if (tracked->born_in == work->capture->first_id + 1 && tracked->home == work->stream)
         return CUCORE_OK;
     CUCOREI_TRY(cucorei_work_needs(work, tracked));
     if (!work->capture->foreign) return CUCORE_OK;

@@ -25,6 +25,9 @@ static const char *cucorei_body_objection_to(cucore_node_kind kind) {
     case CUCORE_NODE_FREE:
         return "a body may not have a node that frees memory; a library such as cuBLAS adds those "
                "unless it has been given a workspace";
+    case CUCORE_NODE_OTHER:
+        return "a body may not have a node that writes or waits for a value or a semaphore; put it "
+               "before or after the conditional node";
     default: return NULL;
     }
 }
@@ -43,6 +46,10 @@ CUCOREI_SHARED cucore_status cucorei_body_find_objection(cucorei_CUgraph body,
     for (size_t i = 0; i < count && status == CUCORE_OK && !text[0]; i++) {
         cucore_node_kind kind;
         status = cucorei_node_ask_kind(handles[i], &kind);
+        cucorei_CUgraphNodeType type = CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL;
+        if (status == CUCORE_OK && kind == CUCORE_NODE_OTHER)
+            status = CUCOREI_CU(GraphNodeGetType, (handles[i], &type));
+        if (kind == CUCORE_NODE_OTHER && type == CUCOREI_CU_GRAPH_NODE_TYPE_CONDITIONAL) continue;
         const char *objection = cucorei_body_objection_to(kind);
         if (!objection) continue;
         cucorei_message_append(text, CUCOREI_OBJECTION_SIZE, "%s. This one is ", objection);

@@ -135,6 +135,13 @@ CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health
     cucorei_atomic_store(&root->public_handle, 0);
 }
 
+CUCOREI_SHARED void cucorei_graph_spoil(cucore_graph *graph) {
+    cucore_graph *root = cucorei_graph_root(graph);
+    cucorei_family *head = cucorei_family_lock(root->family, true);
+    if (root->health == CUCOREI_GRAPH_INTACT) cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
+    cucorei_lock_release(&head->lock);
+}
+
 CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper,
                                                    cucore_graph *launched) {
     CUCOREI_ASSERT_GRAPH_LOCKED(launched);

@@ -234,7 +234,7 @@ CUCOREI_SHARED cucore_status cucorei_feeds_patch(cucore_graph *graph) {
     /* An executable that was updated in place can only be updated again, which takes time for every
      * node. That is still cheaper than a new one, unless the definition is here to stay. */
     graph->stage = CUCOREI_GRAPH_EDITED;
-    if (graph->was_fed_by_update) cucorei_executable_destroy(graph);
+    if (graph->was_fed_by_update && !graph->executable_was_lent) cucorei_executable_destroy(graph);
     graph->was_fed_by_update = true;
     return CUCORE_OK;
 }

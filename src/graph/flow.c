@@ -7,8 +7,7 @@
  *
  * The body must be captured on the same stream, since libraries are bound to that. So the driver's
  * capture is ended, another one fills the body, and a third goes on after the node. To the program,
- * and to the holdings, all three are one capture. Ending the first also sends away the streams that
- * had joined it, and voids its events, so those are brought back afterwards. */
+ * and to the holdings, all three are one capture. participants.c sees to its other streams. */
 
 static const char cucorei_flag_ptx[] =
     ".version 8.0\n"
@@ -177,12 +176,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_flow_add_nodes(cucorei_flow *flow)
     return cucorei_graph_add_node(flow->graph, &options, &flow->node);
 }
 
-/* Makes a graph the one that the capture's stream is said to add to, at this depth. */
-static void cucorei_flow_point_capture(const cucorei_flow *flow, cucore_graph *graph,
-                                       unsigned depth) {
+/* Makes a graph the one that the capture's stream is said to add to. */
+static void cucorei_flow_point_capture(const cucorei_flow *flow, cucore_graph *graph) {
     cucorei_lock_acquire(&flow->stream->lock, CUCOREI_RANK_STREAM);
     flow->capture->graph = graph;
-    flow->capture->depth = depth;
     cucorei_lock_release(&flow->stream->lock);
 }
 
@@ -194,8 +191,9 @@ static cucore_status cucorei_flow_review_body(const cucorei_edit *edit, const cu
 
 /* Goes on after the conditional node, once a body has been captured. */
 static cucore_status cucorei_flow_leave_body(const cucorei_flow *flow, cucore_graph *body) {
-    cucore_status status = cucorei_capture_redirect(flow->capture, flow->graph, flow->node);
-    cucorei_flow_point_capture(flow, flow->graph, flow->capture->depth - 1);
+    cucore_status status = cucorei_capture_move(flow->capture, flow->graph, flow->node);
+    cucorei_atomic_sub(&flow->capture->holdings->depth, 1);
+    cucorei_flow_point_capture(flow, flow->graph);
     CUCOREI_TRY(status);
     CUCOREI_RETURN_EDITING(body, cucorei_flow_review_body(&edit, flow));
 }
@@ -208,16 +206,31 @@ static bool cucorei_flow_is_capturing(const cucorei_flow *flow) {
     return status == CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
+/* Adds a loop's next reading of the flag. An empty body gets one too, which changes nothing, since
+ * such a body is reported to hang drivers before 12.8. */
+static cucore_status cucorei_flow_finish_body(const cucorei_flow *flow, cucore_graph *body) {
+    cucore_node *reading = NULL;
+    cucorei_edit edit;
+    size_t count = 0;
+    if (!cucorei_flow_is_capturing(flow)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_edit_lock(&edit, body));
+    CUCOREI_TRY(cucorei_edit_end(
+        &edit, CUCOREI_CU(GraphGetNodes, (body->definition.handle, NULL, &count))));
+    if (!count)
+        cucorei_log_complain(CUCORE_LOG_WARNING,
+                             "the body is empty; " CUCOREI_WHAT_EMPTIES_CAPTURES);
+    return flow->is_loop || !count ? cucorei_flow_add_reading(flow, body, &reading) : CUCORE_OK;
+}
+
 /* A failure of the body is the one to report, so those of leaving it then go to the log. */
 static cucore_status cucorei_flow_fill_body(const cucorei_flow *flow, cucore_graph *body,
                                             unsigned index) {
     cucorei_diversion diversion;
-    cucore_node *last_reading = NULL;
-    CUCOREI_TRY(cucorei_capture_redirect(flow->capture, body, NULL));
-    cucorei_flow_point_capture(flow, body, flow->capture->depth + 1);
-    cucore_status status = cucorei_flow_call(flow, index);
-    if (status == CUCORE_OK && flow->is_loop && cucorei_flow_is_capturing(flow))
-        status = cucorei_flow_add_reading(flow, body, &last_reading);
+    cucorei_atomic_add(&flow->capture->holdings->depth, 1);
+    cucore_status status = cucorei_capture_move(flow->capture, body, NULL);
+    cucorei_flow_point_capture(flow, body);
+    if (status == CUCORE_OK) status = cucorei_flow_call(flow, index);
+    if (status == CUCORE_OK) status = cucorei_flow_finish_body(flow, body);
     if (status == CUCORE_OK) return cucorei_flow_leave_body(flow, body);
     cucorei_diversion_begin(&diversion, cucorei_me.function);
     (void)cucorei_flow_leave_body(flow, body);
@@ -236,31 +249,10 @@ static cucore_status cucorei_flow_capture_body(const cucorei_flow *flow, unsigne
     return status;
 }
 
-/* Has a stream or an event that took part in the capture before the pause do so again, from here.
- */
-static cucore_status cucorei_flow_bring_back(const cucorei_flow *flow, void *participant) {
-    cucore_stream *stream = (cucore_stream *)participant;
-    cucore_event *event = (cucore_event *)participant;
-    if (!participant || !cucorei_object_references((cucorei_object *)participant)) return CUCORE_OK;
-    if (cucorei_object_is(participant, &cucorei_stream_class))
-        return stream->per_thread ? CUCORE_OK : cucorei_stream_wait_stream(stream, flow->stream);
-    bool is_voided = cucorei_atomic_load(&event->recorded) == CUCOREI_RECORDED_IN_CAPTURE &&
-                     cucorei_event_state(event) == flow->stream->state;
-    return is_voided ? cucorei_event_record(flow->stream, event) : CUCORE_OK;
-}
-
-static cucore_status cucorei_flow_bring_all_back(const cucorei_flow *flow,
-                                                 const cucorei_table *participants) {
-    for (size_t i = 0; i < participants->capacity; i++)
-        CUCOREI_TRY(cucorei_flow_bring_back(flow, participants->entries[i].value));
-    return CUCORE_OK;
-}
-
 /* The driver cannot take a condition or its node away again. So after a failure the condition is
  * made to stay 0, which skips a body that is not whole. Where that would not do, the graph breaks.
  */
 static CUCOREI_COLD void cucorei_flow_undo(const cucorei_flow *flow, bool can_skip) {
-    cucore_graph *root = cucorei_graph_root(flow->graph);
     cucorei_diversion diversion;
     cucore_arg args[3];
     cucore_node_options options = cucorei_flow_reading(flow, 0, args);
@@ -268,31 +260,17 @@ static CUCOREI_COLD void cucorei_flow_undo(const cucorei_flow *flow, bool can_sk
     bool skips = can_skip && !flow->capture->is_derailed &&
                  cucorei_graph_set_node(flow->graph, flow->first_reading, &options) == CUCORE_OK;
     cucorei_diversion_end(&diversion);
-    if (skips) return;
-    cucorei_family *head = cucorei_family_lock(root->family, true);
-    if (root->health == CUCOREI_GRAPH_INTACT) cucorei_graph_break(root, CUCOREI_GRAPH_BROKEN);
-    cucorei_lock_release(&head->lock);
+    if (!skips) cucorei_graph_spoil(flow->graph);
 }
 
 /* Adds the nodes and captures the bodies, for a condition that has been made. */
 static cucore_status cucorei_flow_build(cucorei_flow *flow) {
-    cucorei_table participants = cucorei_holdings_take_participants(flow->capture->holdings);
-    cucorei_diversion diversion;
     cucore_status status = cucorei_flow_add_nodes(flow);
     if (status == CUCORE_OK) status = cucorei_flow_capture_body(flow, 0);
     /* A condition of 0 would run the else, so that must still be empty. */
-    bool can_skip = flow->node && (status != CUCORE_OK || !flow->bodies[1]);
+    bool can_skip = flow->node && status != CUCORE_OK;
     if (status == CUCORE_OK && flow->bodies[1]) status = cucorei_flow_capture_body(flow, 1);
-    if (status == CUCORE_OK) {
-        status = cucorei_flow_bring_all_back(flow, &participants);
-        can_skip = false;
-    } else if (can_skip) {
-        cucorei_diversion_begin(&diversion, cucorei_me.function);
-        can_skip = cucorei_flow_bring_all_back(flow, &participants) == CUCORE_OK;
-        cucorei_diversion_end(&diversion);
-    }
     if (status != CUCORE_OK) cucorei_flow_undo(flow, can_skip);
-    cucorei_participants_drop(participants);
     return status;
 }
 
@@ -305,6 +283,10 @@ static cucore_status cucorei_flow_capture(cucorei_flow *flow) {
     if (flow->bodies[1]) CUCOREI_NEED_VERSION(12080, "an else in a capture");
     CUCOREI_NEED_VERSION(12030, "a loop or a branch in a capture");
     CUCOREI_TRY(cucorei_flag_kernel_get(flow->stream->state, &flow->flag_kernel));
+    /* The scan passes over the nodes that read the flag, as it does over all that are added. */
+    if (!flow->flag.buffer)
+        CUCOREI_TRY(
+            cucorei_holdings_add_buffers_at(flow->capture->holdings, (uintptr_t)flow->flag.data));
     CUCOREI_TRY(cucorei_edit_lock(&edit, flow->graph));
     CUCOREI_TRY(cucorei_edit_end(&edit, cucorei_flow_add_condition(&edit, flow)));
     return cucorei_flow_build(flow);

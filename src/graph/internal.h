@@ -239,6 +239,9 @@ CUCOREI_SHARED void cucorei_graph_note_reshaped(cucore_graph *root);
 /* Notes that a graph is broken or lost, so that every later call refuses it. */
 CUCOREI_SHARED void cucorei_graph_break(cucore_graph *root, cucorei_graph_health health);
 
+/* Takes the lock of a graph or a body, and breaks the whole graph unless it is lost already. */
+CUCOREI_SHARED void cucorei_graph_spoil(cucore_graph *graph);
+
 /* Makes `keeper` outlive all launches of a graph so far. The keeper must have had no work of its
  * own. */
 CUCOREI_SHARED void cucorei_graph_pass_launches_to(cucorei_tracked *keeper, cucore_graph *launched);
@@ -307,6 +310,10 @@ CUCOREI_SHARED cucore_status cucorei_node_meet(const cucorei_edit *edit, cucorei
 CUCOREI_SHARED cucore_status cucorei_node_mark_all_old(const cucorei_edit *edit);
 
 /* ---- What a node runs (node_kernel.c) ---- */
+
+/* Asks for a kernel node's parameters. If those have only a CUkernel, this finds its function. */
+CUCOREI_SHARED cucore_status cucorei_node_ask_kernel(cucorei_CUgraphNode handle,
+                                                     cucorei_CUDA_KERNEL_NODE_PARAMS *params);
 
 /* Appends words that say where in a graph the place after the first `count` of its nodes is. They
  * name the last kernel before it, if the driver will. This sets no error. */
@@ -488,6 +495,11 @@ CUCOREI_SHARED cucore_status cucorei_scan_captured_nodes(const cucorei_edit *edi
 
 /* ---- Captures that this library begins (capture.c) ---- */
 
+/* This ends the warnings about a capture or a body that has no nodes. */
+#define CUCOREI_WHAT_EMPTIES_CAPTURES                                                          \
+    "a library may have run its work on another stream, as cuBLAS does until cublasSetStream " \
+    "has given it this one"
+
 typedef struct cucorei_capture {
     cucorei_object object; /* The parent is its stream. */
     /* These two are held. A new graph is made beforehand, so that ending cannot run out of memory.
@@ -497,14 +509,20 @@ typedef struct cucorei_capture {
     cucorei_holdings *holdings;   /* They are the graph's, or a member of the graph's. */
     const cucorei_thread *thread; /* On the per-thread stream, the only thread that can end it. */
     cucorei_watch watch;
-    unsigned depth; /* How many loops and branches it is inside. The stream's lock guards this. */
-    bool adds;      /* It adds to a graph that was there before. */
+    bool adds; /* It adds to a graph that was there before. */
     bool open;
     bool is_derailed; /* It could not go on after a pause. See cucorei_capture_redirect. */
     bool was_empty;   /* It has ended, and its graph has no nodes. */
 } cucorei_capture;
 
-/* Has an open capture go on in another part of its graph, after one node there or after none. After
- * a failure the graph is broken. Either way the stream goes on being captured. */
+/* Has an open capture go on in another part of its graph, after one node there or after none.
+ * Whatever fails, the stream goes on being captured, but the graph must not be launched then. */
 CUCOREI_SHARED cucore_status cucorei_capture_redirect(cucorei_capture *capture, cucore_graph *into,
                                                       cucore_node *after);
+
+/* ---- Taking a capture's streams and events along when it pauses (participants.c) ---- */
+
+/* Does what cucorei_capture_redirect does, and takes those along. `after` is NULL on the way into a
+ * body, and is the conditional node on the way out. */
+CUCOREI_SHARED cucore_status cucorei_capture_move(cucorei_capture *capture, cucore_graph *into,
+                                                  cucore_node *after);

@@ -36,7 +36,7 @@ CUCOREI_SHARED cucore_status cucorei_allocation_node_add(cucorei_holdings *holdi
     *allocation =
         CUCOREI_NEW(cucorei_allocation_node, cucorei_allocation_node_class, context, NULL);
     CUCOREI_GOT(*allocation);
-    (*allocation)->capture_id = holdings->capture_id;
+    (*allocation)->capture_id = holdings->first_id;
     cucore_status status = cucorei_holdings_add(holdings, *allocation);
     cucorei_object_drop(*allocation);
     return status;
@@ -150,8 +150,13 @@ static cucorei_allocation_node *cucorei_graph_memory_capture_free(cucorei_graph_
     /* At a reused address, the buffer that is going may belong to an earlier allocation. */
     if (!allocation || allocation->address_reused) return NULL;
     if (cucorei_stream_get_capture_info(stream, &info) != CUCORE_OK) return NULL;
-    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.id != allocation->capture_id)
-        return NULL;
+    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE) return NULL;
+    /* The body of a loop or a branch may have no free node. */
+    cucorei_holdings *open = cucorei_holdings_hold_listed(info.id);
+    bool can_free =
+        open && open->first_id == allocation->capture_id && !cucorei_atomic_load(&open->depth);
+    cucorei_object_drop(open);
+    if (!can_free) return NULL;
     cucore_status status =
         CUCOREI_CU(MemFreeAsync, (cucorei_to_deviceptr(pointer), cucorei_stream_handle(stream)));
     if (status != CUCORE_OK) return NULL;

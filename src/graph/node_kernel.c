@@ -2,6 +2,13 @@
 
 /* ---- What a node runs ---- */
 
+CUCOREI_SHARED cucore_status cucorei_node_ask_kernel(cucorei_CUgraphNode handle,
+                                                     cucorei_CUDA_KERNEL_NODE_PARAMS *params) {
+    CUCOREI_ASSERT_CURRENT(NULL);
+    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, params)));
+    return params->func ? CUCORE_OK : CUCOREI_CU(KernelGetFunction, (&params->func, params->kern));
+}
+
 /* Gives the symbol of a node's kernel, or NULL if it has none or the driver does not say. */
 static const char *cucorei_node_try_name(cucorei_CUgraphNode handle) {
     cucorei_CUDA_KERNEL_NODE_PARAMS params;
@@ -9,7 +16,7 @@ static const char *cucorei_node_try_name(cucorei_CUgraphNode handle) {
     const char *name = NULL;
     if (!cucorei_cu.FuncGetName || cucorei_cu.GraphNodeGetType(handle, &type)) return NULL;
     if (type != CUCOREI_CU_GRAPH_NODE_TYPE_KERNEL) return NULL;
-    if (cucorei_cu.GraphKernelNodeGetParams(handle, &params)) return NULL;
+    if (cucorei_cu.GraphKernelNodeGetParams(handle, &params) || !params.func) return NULL;
     return cucorei_cu.FuncGetName(&name, params.func) ? NULL : name;
 }
 
@@ -30,7 +37,7 @@ static cucore_status cucorei_node_get_function(const cucorei_edit *edit, cucore_
     cucorei_CUDA_KERNEL_NODE_PARAMS params;
     CUCOREI_TRY(cucorei_node_find(edit, handle, node));
     if ((*node)->kind != CUCORE_NODE_KERNEL) return CUCOREI_INVALID("the node runs no kernel");
-    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, &params)));
+    CUCOREI_TRY(cucorei_node_ask_kernel(handle, &params));
     *function = params.func;
     return CUCORE_OK;
 }

@@ -6,7 +6,7 @@
  * capture ends, its nodes are searched for anything that could be an address, as a conservative
  * garbage collector would do. That is each aligned word of a kernel's parameters, and the operands
  * of copies and fills. The graph then holds every buffer that has such an address in it. A number
- * that only looks like one costs some memory, and nothing else.
+ * that only looks like one holds that buffer too, for longer than it need be.
  *
  * The scan is also where a captured node that uses inputs gets connected to them. */
 
@@ -17,6 +17,7 @@ typedef struct cucorei_scan {
      * Finding that out takes a driver call that fails, which is slow. */
     cucorei_table parameter_counts;
     cucorei_table searched; /* Nodes share most of their addresses, and one search is enough. */
+    bool has_gaps;          /* The driver would not describe some node. */
 } cucorei_scan;
 
 static cucore_status cucorei_scan_address(cucorei_scan *scan, uintptr_t address) {
@@ -64,7 +65,7 @@ static cucore_status cucorei_scan_count_parameters(cucorei_scan *scan, cucorei_C
 static cucore_status cucorei_scan_kernel(cucorei_scan *scan, cucorei_CUgraphNode handle,
                                          const cucorei_site *site) {
     cucorei_CUDA_KERNEL_NODE_PARAMS params;
-    CUCOREI_TRY(CUCOREI_CU(GraphKernelNodeGetParams, (handle, &params)));
+    CUCOREI_TRY(cucorei_node_ask_kernel(handle, &params));
     if (!params.kernelParams)
         return params.extra ? cucorei_scan_packed(scan, params.extra) : CUCORE_OK;
     const cucore_kernel *ours = (const cucore_kernel *)cucorei_holdings_find_note(
@@ -72,6 +73,7 @@ static cucore_status cucorei_scan_kernel(cucorei_scan *scan, cucorei_CUgraphNode
     const cucorei_kernel_binding *binding =
         ours ? cucorei_kernel_find_binding(ours, params.func) : NULL;
     size_t count = binding ? binding->parameter_count : 0;
+    if (!binding && !cucorei_cu.FuncGetParamInfo) scan->has_gaps = true;
     if (!binding) CUCOREI_TRY(cucorei_scan_count_parameters(scan, params.func, &count));
     for (size_t i = 0; i < count; i++) {
         size_t offset = 0, size = binding ? binding->parameters[i].size : 0;
@@ -117,17 +119,10 @@ static cucore_status cucorei_scan_site(cucorei_scan *scan, cucorei_CUgraphNode h
 
 static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph graph, size_t *count);
 
-static cucore_status cucorei_scan_node(cucorei_scan *scan, cucorei_CUgraphNode handle) {
-    const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
-        &scan->edit->root->definition.nodes, (uintptr_t)handle);
+static cucore_status cucorei_scan_by_kind(cucorei_scan *scan, cucorei_CUgraphNode handle) {
     cucorei_CUgraph child = NULL;
     cucore_node_kind kind;
     size_t count = 0;
-    /* A node that the program has added or changed holds what its options named, and no more. */
-    if (node && (node->is_old || node->holdings || node->site)) return CUCORE_OK;
-    cucorei_site *site =
-        (cucorei_site *)cucorei_holdings_find_note(scan->holdings, handle, &cucorei_site_class);
-    if (site) return cucorei_scan_site(scan, handle, site);
     CUCOREI_TRY(cucorei_node_ask_kind(handle, &kind));
     if (kind == CUCORE_NODE_KERNEL) return cucorei_scan_kernel(scan, handle, NULL);
     if (kind == CUCORE_NODE_COPY) return cucorei_scan_copy(scan, handle);
@@ -135,6 +130,21 @@ static cucore_status cucorei_scan_node(cucorei_scan *scan, cucorei_CUgraphNode h
     if (kind != CUCORE_NODE_CHILD) return CUCORE_OK;
     CUCOREI_TRY(CUCOREI_CU(GraphChildGraphNodeGetGraph, (handle, &child)));
     return cucorei_scan_graph(scan, child, &count);
+}
+
+static cucore_status cucorei_scan_node(cucorei_scan *scan, cucorei_CUgraphNode handle) {
+    const cucorei_node *node = (const cucorei_node *)cucorei_table_find(
+        &scan->edit->root->definition.nodes, (uintptr_t)handle);
+    /* A node that the program has added or changed holds what its options named, and no more. */
+    if (node && (node->is_old || node->holdings || node->site)) return CUCORE_OK;
+    cucorei_site *site =
+        (cucorei_site *)cucorei_holdings_find_note(scan->holdings, handle, &cucorei_site_class);
+    if (site) return cucorei_scan_site(scan, handle, site);
+    cucore_status status = cucorei_scan_by_kind(scan, handle);
+    if (status != CUCORE_ERROR_DRIVER) return status;
+    /* The graph is still right if the program has named its buffers, so it is not given up. */
+    scan->has_gaps = true;
+    return CUCORE_OK;
 }
 
 static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph graph, size_t *count) {
@@ -148,11 +158,18 @@ static cucore_status cucorei_scan_graph(cucorei_scan *scan, cucorei_CUgraph grap
 
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
 cucorei_scan_captured_nodes(const cucorei_edit *edit, cucorei_holdings *holdings, size_t *count) {
-    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {NULL, 0, 0}};
+    cucorei_scan scan = {edit, holdings, {NULL, 0, 0}, {NULL, 0, 0}, false};
     CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
     cucore_status status = cucorei_scan_graph(&scan, edit->graph->definition.handle, count);
     cucorei_alloc_free(scan.parameter_counts.entries);
     cucorei_alloc_free(scan.searched.entries);
+    if (scan.has_gaps &&
+        !cucorei_atomic_swap(&cucorei_graph_context(edit->root)->state->knows_of_gaps, 1))
+        cucorei_log_complain(
+            CUCORE_LOG_WARNING,
+            "the driver does not describe all of another library's nodes, as none does "
+            "before 12.4, so the graph may not hold their buffers; call cucore_use "
+            "for each during the capture");
     if (status == CUCORE_OK && cucorei_atomic_load(&holdings->is_spoilt))
         status = CUCOREI_INVALID("a captured launch with an input failed half way");
     if (status != CUCORE_OK) cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);

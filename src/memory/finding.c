@@ -64,6 +64,15 @@ static bool cucorei_buffer_search_sees(cucorei_listing *listing, void *argument)
     return true;
 }
 
+/* The program may not know that the graph holds this buffer, and may destroy the handle of its home
+ * once it has released the two. So such a home is detached at its release. */
+static cucore_status cucorei_holdings_add_found(cucorei_holdings *holdings, cucore_buffer *buffer) {
+    cucore_stream *home = buffer->tracked.home;
+    if (home && cucorei_stream_may_lose_handle(home) && !cucorei_holdings_have(holdings, buffer))
+        cucorei_atomic_store(&home->detaches_at_release, 1);
+    return cucorei_holdings_add(holdings, buffer);
+}
+
 /* Adds what a complete search has found. A program may wrap the same memory anew for each capture,
  * and the last graph then still holds the former wrapper. If each graph took over all of those,
  * none would ever go. Any one owner keeps the memory alive, so of the released ones the newest will
@@ -77,7 +86,7 @@ static cucore_status cucorei_buffer_search_add(const cucorei_buffer_search *sear
         cucore_buffer *buffer = search->found[i];
         if (cucorei_buffer_mr(buffer) || cucorei_object_references(&buffer->tracked.object) ||
             cucorei_atomic_load(&buffer->watches_begun) >= newest)
-            CUCOREI_TRY(cucorei_holdings_add(holdings, buffer));
+            CUCOREI_TRY(cucorei_holdings_add_found(holdings, buffer));
     }
     return CUCORE_OK;
 }

@@ -1029,8 +1029,10 @@ struct cucore_buffer {
     bool is_pending; /* It is deferred, and its resource's accounts say so. */
     bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
     bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
-    /* How many watches had begun when it was listed or, once it has been kept, when that was. */
+    /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
+     */
     cucorei_atomic watches_begun;
+    uint64_t kept_since; /* How many had begun when it joined the end of its list. */
     cucorei_listing listing;
 };
 
@@ -1132,16 +1134,15 @@ CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *h
 typedef struct cucorei_watch {
     uint64_t number; /* Watches are numbered from 1. */
     const cucorei_thread *thread;
+    const cucore_stream *stream;
     struct cucorei_watch *newer, *older;
+    cucorei_kept_buffers own; /* These are at home on its stream, and must go when it ends. */
 } cucorei_watch;
 
-CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch);
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_stream *stream);
 
 /* Ends a watch, and lets go of the buffers that no other one needs. */
 CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch);
-
-/* Lets go of the buffers that captures are unlikely to need, and says whether there were any. */
-CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void);
 
 /* ---- Work that other libraries queue (use.c) ---- */
 

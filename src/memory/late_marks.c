@@ -9,7 +9,8 @@
  * So a buffer's first mark on a stream is suspect if its home is still busy. If the stream is busy
  * too, the warning comes at once. If it is idle, this may be the first of two marks around the
  * work. The stream then notes the buffer in `marked_once`, and its next sync warns unless a second
- * mark has come. A stream that the program has made wait for the home is not suspected.
+ * mark has come. A stream that the program has made wait for the home since the allocation is not
+ * suspected.
  *
  * A check asks the driver about both streams, which costs more than the mark. A program that marks
  * too late does so from the start, so each stream gets only a few checks, and one warning. */
@@ -63,7 +64,9 @@ CUCOREI_SHARED void cucorei_late_mark_check(cucorei_tracked *tracked, cucore_str
         cucorei_atomic_store(&stream->marked_once, 0);
         return;
     }
-    if (!tracked->home || cucorei_atomic_load_pointer(&stream->waited_for) == tracked->home) return;
+    bool has_waited = cucorei_atomic_load_pointer(&stream->waited_for) == tracked->home &&
+                      cucorei_atomic_load(&stream->waited_epoch) >= tracked->birth_epoch;
+    if (!tracked->home || has_waited) return;
     if (cucorei_atomic_load(&stream->marks_checked) >= CUCOREI_MOST_MARKS_CHECKED) return;
     bool is_settled = tracked->birth_epoch <= cucorei_atomic_load(&tracked->home->settled);
     if (is_settled && !tracked->birth_marker) return;

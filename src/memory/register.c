@@ -115,7 +115,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
                                      cucorei_registration_create(pinned, context, ownership,
                                                                  cucorei_buffer_options(options)));
     if (status != CUCORE_OK) return cucorei_object_discard(pinned, status);
-    cucorei_buffer_enlist(pinned);
+    if (ownership.kind != CUCORE_BORROWED) cucorei_buffer_enlist(pinned);
     *buffer = pinned;
     return CUCORE_OK;
 }

@@ -128,7 +128,7 @@ static bool cucorei_room_poll(cucorei_room_wait *wait) {
     cucorei_pool *pool = wait->pool;
     uint64_t next_search = 0;
     for (unsigned fruitless = 0; fruitless < MOST_FRUITLESS;) {
-        cucorei_watch_give_up_unlikely();
+        cucorei_hook_give_up_unlikely();
         /* A buffer stops being pending only after its free, so this is read first. */
         size_t pending = cucorei_atomic_load(&pool->accounts.pending);
         bool is_enough = pending >= cucorei_room_lacking(wait);

@@ -25,7 +25,7 @@ CUCOREI_SHARED bool cucorei_shortage_may_ask(const cucorei_shortage *shortage) {
 
 CUCOREI_SHARED CUCOREI_COLD bool cucorei_shortage_ask_program(cucorei_shortage *shortage) {
     const cucore_config *config = &cucorei_globals.config;
-    if (cucorei_watch_give_up_unlikely()) return true;
+    if (cucorei_hook_give_up_unlikely()) return true;
     if (!cucorei_shortage_may_ask(shortage)) return false;
     CUCOREI_ASSERT_NO_LOCKS();
     const char *function = cucorei_me.function;

@@ -12,9 +12,12 @@
  *   - It is likely if the thread that began the capture releases the buffer, or if the capture
  *     began on the buffer's home. Such a buffer is always kept.
  *   - It is unlikely for any other buffer that is older than the capture. That is kept until an
- *     allocation runs short of memory.
+ *     allocation runs short of memory, or the program waits for a context.
  *   - What is left is a buffer that came and went during the capture, and that another thread
  *     released. It is not kept, since there is no end to those.
+ *
+ * A buffer whose free needs a borrowed handle is kept only for a capture on its home, since the
+ * program must keep the handle for that long anyway.
  *
  * A kept buffer is linked through the field that a cascade uses, which is free while it has a hold.
  */
@@ -23,11 +26,12 @@ static cucorei_watch *cucorei_watch_newest(void) {
     return (cucorei_watch *)cucorei_atomic_load_pointer(&cucorei_globals.watches.newest);
 }
 
-CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch) {
+CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch, const cucore_stream *stream) {
     cucorei_watches *all = &cucorei_globals.watches;
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
     watch->number = cucorei_atomic_add(&all->begun, 1) + 1;
     watch->thread = &cucorei_me;
+    watch->stream = stream;
     watch->newer = NULL;
     watch->older = cucorei_watch_newest();
     *(watch->older ? &watch->older->newer : &all->oldest) = watch;
@@ -35,20 +39,34 @@ CUCOREI_SHARED void cucorei_watch_begin(cucorei_watch *watch) {
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
 }
 
-/* Takes the first buffer out of a list, if that was kept before every open watch began, or else
- * gives NULL. With `regardless` it does not matter when that was. */
+static void cucorei_kept_append(cucorei_kept_buffers *kept, cucore_buffer *buffer) {
+    cucorei_object *object = &buffer->tracked.object;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_WATCHES);
+    buffer->kept_since = cucorei_atomic_load(&cucorei_globals.watches.begun);
+    object->next = NULL;
+    *(kept->first ? &kept->last->next : &kept->first) = object;
+    kept->last = object;
+}
+
+/* Takes a buffer out of a list that was last released before every open watch began, or else gives
+ * NULL. With `regardless` it does not matter when that was. */
 static cucore_buffer *cucorei_kept_take(cucorei_kept_buffers *kept, bool regardless) {
+    cucore_buffer *taken = NULL;
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
-    const cucorei_watch *oldest = regardless ? NULL : cucorei_globals.watches.oldest;
-    cucore_buffer *buffer = (cucore_buffer *)kept->first;
-    if (buffer && oldest && cucorei_atomic_load(&buffer->watches_begun) >= oldest->number)
-        buffer = NULL;
-    if (buffer) {
-        kept->first = buffer->tracked.object.next;
-        buffer->is_kept = false;
+    const cucorei_watch *oldest = cucorei_globals.watches.oldest;
+    uint64_t limit = oldest && !regardless ? oldest->number : UINT64_MAX;
+    while (!taken && kept->first && ((cucore_buffer *)kept->first)->kept_since < limit) {
+        cucore_buffer *first = (cucore_buffer *)kept->first;
+        kept->first = first->tracked.object.next;
+        /* One that has been released again since must not hold up those behind it. */
+        if (cucorei_atomic_load(&first->watches_begun) >= limit)
+            cucorei_kept_append(kept, first);
+        else
+            taken = first;
     }
+    if (taken) taken->is_kept = false;
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
-    return buffer;
+    return taken;
 }
 
 /* Lets go of all such buffers, and says whether there were any. */
@@ -73,11 +91,12 @@ CUCOREI_SHARED void cucorei_watch_end(cucorei_watch *watch) {
     else
         cucorei_atomic_store_pointer(&all->newest, watch->older);
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    cucorei_kept_drop(&watch->own, true);
     cucorei_kept_drop(&all->likely, false);
     cucorei_kept_drop(&all->unlikely, false);
 }
 
-CUCOREI_SHARED bool cucorei_watch_give_up_unlikely(void) {
+CUCOREI_SHARED bool cucorei_hook_give_up_unlikely(void) {
     return cucorei_watch_is_open() && cucorei_kept_drop(&cucorei_globals.watches.unlikely, true);
 }
 
@@ -88,6 +107,9 @@ static bool cucorei_buffer_cannot_wait(cucore_buffer *root) {
     if (context && cucorei_context_may_vanish(context)) return true;
     if (!home) return false;
     if (home->per_thread || cucorei_stream_may_lose_handle(home)) return true;
+    /* A host callback may not take the next lock, and its release is put off in any case. */
+    if (cucorei_me.only_queues || cucorei_me.in_stream_call)
+        return cucorei_context_may_vanish(cucorei_stream_context(home));
     cucorei_lock_acquire(&root->tracked.lock, CUCOREI_RANK_USES);
     bool may_lose_context = cucorei_tracked_may_lose_context(&root->tracked);
     cucorei_lock_release(&root->tracked.lock);
@@ -95,41 +117,36 @@ static bool cucorei_buffer_cannot_wait(cucore_buffer *root) {
 }
 
 /* Gives the list for a buffer of this root that this thread releases, or NULL if it needs none. */
-static cucorei_kept_buffers *cucorei_watch_choose_list(const cucore_buffer *root,
-                                                       bool home_is_captured) {
+static cucorei_kept_buffers *cucorei_watch_choose_list(const cucore_buffer *root, bool can_wait) {
     cucorei_watches *all = &cucorei_globals.watches;
-    const cucorei_watch *newest = cucorei_watch_newest();
+    cucorei_watch *newest = cucorei_watch_newest();
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_WATCHES);
-    if (!newest) return NULL;
-    if (home_is_captured) return &all->likely;
-    for (const cucorei_watch *watch = newest; watch; watch = watch->older)
-        if (watch->thread == &cucorei_me) return &all->likely;
+    for (cucorei_watch *watch = newest; watch; watch = watch->older) {
+        if (watch->stream == root->tracked.home) return can_wait ? &all->likely : &watch->own;
+        if (watch->thread == &cucorei_me && can_wait) return &all->likely;
+    }
+    /* A program waits for an import or a registration to end before it lets the memory behind it
+     * go. */
+    if (!newest || !can_wait || root->tracked.object.holds_owner) return NULL;
     return cucorei_atomic_load(&root->watches_begun) < newest->number ? &all->unlikely : NULL;
 }
 
 CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_keep_for_captures(cucorei_object *object) {
     if (object->type != &cucorei_buffer_class || cucorei_object_is_dying(object)) return;
     cucore_buffer *buffer = (cucore_buffer *)object, *root = buffer->root;
-    const cucore_stream *home = root->tracked.home;
     /* A graph's own memory is freed by a node, and otherwise lasts as long as that graph. */
     if (!root->is_listed || root->tracked.born_in) return;
-    bool home_is_captured = home && cucorei_atomic_load(&home->attachments[CUCOREI_STREAM_CAPTURE]);
-    /* In a host callback the release is put off in any case. */
-    bool is_put_off = cucorei_me.only_queues || cucorei_me.in_stream_call;
-    if (!home_is_captured && !is_put_off && cucorei_buffer_cannot_wait(root)) return;
+    bool can_wait = !cucorei_buffer_cannot_wait(root);
 
     cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
-    cucorei_kept_buffers *kept = cucorei_watch_choose_list(root, home_is_captured);
-    if (kept) {
-        uint64_t begun = cucorei_atomic_load(&cucorei_globals.watches.begun);
-        cucorei_atomic_store(&buffer->watches_begun, begun);
-    }
+    cucorei_kept_buffers *kept = cucorei_watch_choose_list(root, can_wait);
+    if (kept)
+        cucorei_atomic_store(&buffer->watches_begun,
+                             cucorei_atomic_load(&cucorei_globals.watches.begun));
     if (kept && !buffer->is_kept) {
         buffer->is_kept = true;
         cucorei_object_hold(buffer);
-        object->next = NULL;
-        *(kept->first ? &kept->last->next : &kept->first) = object;
-        kept->last = object;
+        cucorei_kept_append(kept, buffer);
     }
     cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
 }

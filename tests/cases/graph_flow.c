@@ -141,6 +141,73 @@ TEST(streams_and_events_of_a_capture_are_still_part_of_it_after_a_loop) {
     scene_close(&s);
 }
 
+static cucore_status add_on_the_other_stream(cucore_stream *stream, void *user) {
+    (void)stream;
+    return add_thousand(((const program *)user)->scene->other, user);
+}
+
+TEST(a_stream_that_has_joined_a_capture_is_part_of_its_bodies_too) {
+    scene s = scene_open();
+    program p = program_open(&s);
+    begin_capture(s.home);
+    CHECK_OK(cucore_stream_wait_stream(s.other, s.home));
+    CHECK_OK(cucore_stream_if(s.home, cucore_span_of(p.outer), add_on_the_other_stream, NULL, &p));
+    CHECK_OK(cucore_stream_wait_stream(s.home, s.other));
+    cucore_graph *graph = rig_keep(&s.rig, end_capture(s.home));
+    sync_context(s.context);
+    CHECK(holds_words(s.home, s.result, 0));
+    for (unsigned flag = 0; flag < 2; flag++) {
+        CHECK_OK(set_flag(s.home, p.outer, flag));
+        CHECK_EQ(result_of(&s, graph), 1000 * flag);
+    }
+    scene_close(&s);
+}
+
+TEST(an_empty_body_is_warned_of_and_runs) {
+    scene s = scene_open();
+    program p = program_open(&s);
+    CHECK_OK(set_flag(s.home, p.outer, 1));
+    begin_capture(s.home);
+    CHECK_OK(
+        cucore_stream_if(s.home, cucore_span_of(p.outer), add_on_the_other_stream, add_step, &p));
+    cucore_graph *graph = rig_keep(&s.rig, end_capture(s.home));
+    CHECK_EQ(harness_log_matches("cucore_stream_if: the body is empty"), 1);
+    sync_context(s.context);
+    CHECK_EQ(result_of(&s, graph), 0);
+    scene_close(&s);
+}
+
+TEST(a_graph_frees_its_own_memory_after_a_branch_and_holds_a_flag_that_is_only_an_address) {
+    scene s = scene_open();
+    program p = program_open(&s);
+    counting_owner owner = {0};
+    cucore_buffer *flags = counted_buffer(&s, &owner, NULL), *scratch;
+    cucore_mr *mr;
+    cucore_node *nodes[8];
+    size_t count, frees = 0;
+    CHECK_OK(set_flag(s.home, flags, 1));
+    CHECK_OK(cucore_mr_create_graph(s.context, NULL, &mr));
+    begin_capture(s.home);
+    CHECK_OK(cucore_buffer_create(mr, SMALL, s.home, &scratch));
+    CHECK_OK(cucore_stream_if(s.home, cucore_span_raw(cucore_buffer_handle(flags), 4), add_step,
+                              NULL, &p));
+    queue_fill(&s, s.home, scratch, 1);
+    CUCORE_RELEASE(scratch, flags, mr);
+    cucore_graph *graph = end_capture(s.home);
+    CHECK_OK(cucore_graph_list_nodes(graph, nodes, LENGTH(nodes), &count));
+    for (size_t i = 0; i < count; i++) {
+        cucore_node_kind kind;
+        CHECK_OK(cucore_graph_get_node_kind(graph, nodes[i], &kind));
+        frees += kind == CUCORE_NODE_FREE;
+    }
+    CHECK_EQ(frees, 1);
+    CHECK_EQ(result_of(&s, graph), 1);
+    CHECK_EQ(atomic_load(&owner.releases), 0);
+    cucore_release(graph);
+    await_count(&owner.releases, 1);
+    scene_close(&s);
+}
+
 TEST(a_capture_that_cannot_pause_is_refused_and_stays_valid) {
     scene s = scene_open();
     program p = program_open(&s);
@@ -215,13 +282,20 @@ static cucore_status call_the_host(cucore_stream *stream, void *user) {
     return cucore_stream_call(stream, do_nothing, NULL, NULL);
 }
 
+static cucore_status write_a_value(cucore_stream *stream, void *user) {
+    return cucore_stream_write_value(stream, cucore_span_of(((const program *)user)->inner), 1);
+}
+
 TEST(a_node_that_a_body_may_not_have_fails_its_branch) {
     scene s = scene_open();
     program p = program_open(&s);
+    p.inner = rig_buffer_of(&s.rig, PLAIN_DEVICE, 4);
     begin_capture(s.home);
     CHECK_INVALID(cucore_stream_if(s.home, cucore_span_of(p.outer), call_the_host, NULL, &p),
                   "may not have a call node");
     CHECK_CONTAINS(cucore_last_error()->message, "the last kernel is add_u32");
+    CHECK_INVALID(cucore_stream_if(s.home, cucore_span_of(p.outer), write_a_value, NULL, &p),
+                  "writes or waits for a value");
     cucore_release(end_capture(s.home));
     scene_close(&s);
 }
@@ -240,7 +314,7 @@ TEST_ISOLATED(work_after_a_broken_body_is_refused_and_does_not_run, "") {
     cucore_graph *graph;
     begin_capture(s.home);
     CHECK_FAILS(cucore_stream_while(s.home, cucore_span_of(p.outer), break_it, &p),
-                CUCORE_ERROR_DRIVER, "the last kernel is add_u32");
+                CUCORE_ERROR_DRIVER, "after the launch of kernel add_u32");
     CHECK_FAILS(add_step(s.home, &p), CUCORE_ERROR_DRIVER, "broken");
     CHECK_INVALID(cucore_stream_end_capture(s.home, &graph), "broken capture");
     CHECK(holds_words(s.home, s.result, 0));

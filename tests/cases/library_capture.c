@@ -278,6 +278,75 @@ TEST(a_capture_does_not_put_off_a_free_that_needs_a_borrowed_handle) {
     scene_close(&s);
 }
 
+TEST(a_buffer_that_is_released_again_and_again_holds_up_no_other) {
+    scene s = scene_open();
+    counting_owner owner = {0};
+    cucore_stream *streams[] = {s.home, s.other};
+    begin_capture(s.other);
+    for (int i = 0; i < 20; i++) {
+        cucore_buffer *buffer = counted_buffer(&s, &owner, NULL);
+        begin_capture(streams[i % 2]);
+        cucore_retain(s.result);
+        CUCORE_RELEASE(s.result, buffer);
+        cucore_release(end_capture(streams[1 - i % 2]));
+        CHECK_EQ(atomic_load(&owner.releases), i);
+    }
+    cucore_release(end_capture(s.other));
+    scene_close(&s);
+}
+
+TEST(a_sync_of_another_context_finishes_the_releases_that_an_unrelated_capture_kept) {
+    scene s = scene_open();
+    rig apart = rig_open_with(&(cucore_context_options){.separate = true});
+    counting_owner owner = {0};
+    cucore_buffer *buffer = counted_buffer(&s, &owner, NULL);
+    begin_capture(apart.stream);
+    run_on_threads(1, release_it, buffer);
+    CHECK_EQ(atomic_load(&owner.releases), 0);
+    sync_context(s.context);
+    CHECK_EQ(atomic_load(&owner.releases), 1);
+    cucore_release(end_capture(apart.stream));
+    rig_close(&apart);
+    scene_close(&s);
+}
+
+TEST(a_borrowed_home_may_go_while_another_capture_is_open_or_a_graph_has_found_its_memory) {
+    scene s = scene_open();
+    recorder calls = {0};
+    cucore_mr *mr = rig_keep(&s.rig, recorder_mr(&calls, CUCORE_MEMORY_DEVICE));
+    for (int is_found = 0; is_found < 2; is_found++) {
+        drv_stream handle = engine_stream(&s, DRV_STREAM_NON_BLOCKING);
+        cucore_stream *stream = borrow_stream(&s, handle);
+        cucore_buffer *buffer;
+        CHECK_OK(cucore_buffer_create(mr, SMALL, stream, &buffer));
+        begin_capture(s.other);
+        begin_capture(stream);
+        if (is_found) call_kernel(&s, stream, cucore_buffer_handle(buffer));
+        cucore_release(buffer);
+        cucore_graph *graph = end_capture(stream);
+        cucore_release(stream);
+        CHECK_EQ(atomic_load(&calls.deallocations), 1);
+        CHECK_RAW(raw()->cuStreamDestroy_v2(handle));
+        cucore_release(end_capture(s.other));
+        CHECK_OK(cucore_graph_launch(s.home, graph));
+        cucore_release(graph);
+        sync_context(s.context);
+        CHECK_EQ(atomic_load(&calls.deallocations), 1 + is_found);
+    }
+    scene_close(&s);
+}
+
+TEST(a_node_that_the_driver_does_not_describe_is_warned_of_and_costs_no_graph) {
+    NEEDS_SIM();
+    scene s = scene_open();
+    begin_capture(s.home);
+    call_kernel(&s, s.home, cucore_use(s.home, s.result));
+    sim()->fail_call("cuGraphKernelNodeGetParams_v2", 1, DRV_ERROR_UNKNOWN);
+    CHECK_EQ(result_of(&s, rig_keep(&s.rig, end_capture(s.home))), 3);
+    CHECK_EQ(harness_log_matches("call cucore_use for each during the capture"), 1);
+    scene_close(&s);
+}
+
 typedef struct scanners {
     scene *scene;
     atomic_int next_role;
@@ -323,13 +392,13 @@ TEST(a_broken_capture_says_how_far_it_got_and_what_breaks_one) {
     scene s = scene_open();
     cucore_graph *graph;
     begin_capture(s.home);
-    call_kernel(&s, s.home, cucore_buffer_handle(s.result));
+    queue_fill(&s, s.home, s.result, 1);
     call_fill_of_the_last_byte(&s, s.home, cucore_buffer_handle(s.result));
     break_capture(&s, s.home);
     CHECK_FAILS(cucore_fill(s.home, cucore_span_of(s.result), "", 1), CUCORE_ERROR_DRIVER,
                 "pointer mode");
     CHECK_FAILS(cucore_stream_end_capture(s.home, &graph), CUCORE_ERROR_DRIVER,
-                "after 2 nodes, of which the last kernel is fill_u32");
+                "after the launch of kernel fill_u32");
     CHECK_CONTAINS(cucore_last_error()->message, "pointer mode");
 
     begin_capture(s.home);

@@ -263,6 +263,9 @@ TEST(a_mark_that_may_have_come_too_late_is_warned_of_once) {
     for (int is_busy = 0; is_busy < 2; is_busy++) {
         cucore_stream *stream = rig_stream(&s.rig);
         for (int i = 0; i < 2; i++) {
+            /* A wait from before the allocation does not excuse it. */
+            CHECK_OK(cucore_stream_wait_stream(stream, s.home));
+            CHECK_OK(cucore_stream_sync(stream));
             cucore_buffer *buffer = new_buffer(s.home, SMALL);
             gate_close(s.gate, cucore_stream_handle(s.home));
             if (is_busy) gate_close(s.gate, cucore_stream_handle(stream));

@@ -11,8 +11,8 @@
  *     CUCORE_CHECK(cucore_kernel_from_code(code, "fill", &kernel));
  *     CUCORE_CHECK(cucore_buffer_create(NULL, sizeof host, stream, &x));
  *     CUCORE_CHECK(cucore_launch(stream, kernel, cucore_cover(1000), CUCORE_ARGS(x, 2.0f, 1000)));
- *     CUCORE_CHECK(cucore_copy(stream, cucore_span_raw(host, sizeof host), cucore_span_of(x)));
- *     cucore_release(x);  ...and the other four, in any order.
+ *     CUCORE_CHECK(cucore_read(stream, host, x, sizeof host));
+ *     CUCORE_RELEASE(context, stream, code, kernel, x);  ...in any order.
  *
  * The same everywhere:
  *   - What can fail returns a cucore_status, and cucore_last_error() says why. Outputs come last,
@@ -843,8 +843,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
  * growing can block. */
 
 /* Grows a buffer, keeping its address, contents and access, so that pending work is not disturbed.
- * Only a buffer of size 0 gets a new address. A failure changes nothing. Do not call this while
- * another thread uses the buffer. */
+ * Only a buffer of size 0 gets a new address. A smaller size is refused, and a failure changes
+ * nothing. Do not call this while another thread uses the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size);
 CUDA_CORE_API cucore_status cucore_buffer_set_access(cucore_buffer *buffer, int device,
                                                      cucore_access access);
@@ -1285,8 +1285,9 @@ struct cucore_view;
  * input holds the memory behind its value, and each graph holds what it was last launched with. */
 CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
 
-/* Gives an input a new value of the same size. This does not block, and does not affect launches
- * that have been queued. Do not call it while another thread is in a call that reads the input. */
+/* Gives an input a new value of the same size; as in a launch, its type is not checked. This does
+ * not block, and does not affect launches that have been queued. Do not call it while another
+ * thread is in a call that reads the input. */
 CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg value);
 
 CUDA_CORE_API cucore_arg cucore_arg_input(const cucore_input *input);
@@ -23398,6 +23399,8 @@ CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, cons
 /* Sets and returns the error for a kernel that loaded code does not have. The message lists the
  * code's name expressions, and also its kernels if the driver can list them. */
 CUCOREI_SHARED cucore_status cucorei_code_kernel_not_found(cucore_code *code, const char *name);
+/* Appends the name that a kernel has in its source, which is easier to read than its symbol. */
+CUCOREI_SHARED void cucorei_message_append_kernel(char *text, size_t capacity, const char *symbol);
 
 #if !defined(CUDA_CORE_NO_COMPILE)
 /* ---- The state of one compilation or link (build.c) ---- */
@@ -25495,6 +25498,13 @@ static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIF
     } while (is_nested);
 }
 
+CUCOREI_SHARED CUCOREI_COLD void cucorei_message_append_kernel(char *text, size_t capacity,
+                                                               const char *symbol) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    cucorei_symbol_get_name(symbol, name);
+    cucorei_message_append(text, capacity, "%.160s", name[0] ? name + 2 : symbol);
+}
+
 /* How well a symbol fits the name that the program gave. */
 typedef enum cucorei_name_fit {
     CUCOREI_NAME_DIFFERS,
@@ -25616,9 +25626,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
     if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
     if (kernels)
         cucorei_message_append(list, sizeof list,
-                               kernels->count ? ". It has:"
-                                              : ". It has no kernels; a template makes one only "
-                                                "for each instance, such as \"saxpy<float>\"");
+                               kernels->count ? ". It has:" : ". It has no kernels");
     for (size_t i = 0; kernels && i < kernels->count; i++)
         cucorei_symbol_append(kernels->symbols[i], list, sizeof list);
     CUCOREI_BLOB_EACH_STRING(expression, &code->names) {
@@ -25627,6 +25635,10 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
                                expression);
         expression += strlen(expression) + 1; /* This skips the lowered name. */
     }
+    if (kernels && !strchr(name, '<'))
+        cucorei_message_append(list, sizeof list,
+                               "; a template makes one only for each instance, such as "
+                               "\"saxpy<float>\"");
     cucorei_error_set(CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
                       "the code has no kernel \"%s\"%s%s", name, cucorei_kernel_name_advice(name),
                       list);
@@ -27397,10 +27409,11 @@ static void cucorei_nvrtc_explain_headers(const cucorei_include_scan *scan, cons
     const char *missing = strstr(error, complaint);
     int major = cucorei_nvrtc_version.major;
     if (missing && cucorei_header_is_nvidias(missing + strlen(complaint)))
-        cucorei_message_append(text, capacity,
-                               "\nNVIDIA's headers for NVRTC %d are missing or incomplete: set "
-                               "CUDA_HOME to a toolkit, or `%s`",
-                               major, cucorei_nvrtc_pip_command(major));
+        cucorei_message_append(
+            text, capacity,
+            "\nIf that name is right, NVIDIA's headers for NVRTC %d are missing or "
+            "incomplete: set CUDA_HOME to a toolkit, or `%s`",
+            major, cucorei_nvrtc_pip_command(major));
     else if (missing)
         cucorei_message_append(text, capacity,
                                "\nAdd the header's folder to include_dirs. If only the host needs "
@@ -35961,8 +35974,10 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_nodes_describe_place(const cucorei_CUgr
     if (count)
         cucorei_message_append(text, capacity, "after %zu node%s", count, count > 1 ? "s" : "");
     else
-        cucorei_message_append(text, capacity, "before any other node");
-    if (name) cucorei_message_append(text, capacity, ", of which the last kernel is %.160s", name);
+        cucorei_message_append(text, capacity, "the first node");
+    if (!name) return;
+    cucorei_message_append(text, capacity, ", of which the last kernel is ");
+    cucorei_message_append_kernel(text, capacity, name);
 }
 
 static cucore_status cucorei_node_get_function(const cucorei_edit *edit, cucore_node *handle,
@@ -38137,18 +38152,21 @@ static CUCOREI_NOINLINE cucore_status cucorei_capture_stop_recording(const cucor
     cucorei_CUgraph handle = NULL;
     cucorei_CUresult result = cucorei_cu.StreamEndCapture(stream, &handle);
     if (result == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
-    char text[640] = "the capture was broken, and the stream is usable again: ending it (";
+    char text[640] = "the capture was broken ";
     const cucore_kernel *latest =
         (const cucore_kernel *)cucorei_atomic_load_pointer(&capture->holdings->latest_kernel);
-    if (result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
+    if (result == CUCOREI_CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
         cucorei_message_append(text, sizeof text,
-                               "this stream must first wait for each one that has joined)");
-    else if (latest)
-        cucorei_message_append(text, sizeof text, "after the launch of kernel %.160s, %s)",
-                               latest->name, CUCOREI_WHAT_BREAKS_CAPTURES);
-    else
-        cucorei_message_append(text, sizeof text, "before any cucore_launch, %s)",
-                               CUCOREI_WHAT_BREAKS_CAPTURES);
+                               "since this stream has not waited for each one that has joined");
+    } else {
+        cucorei_message_append(text, sizeof text,
+                               latest ? "after the launch of kernel " : "before any cucore_launch");
+        if (latest) cucorei_message_append_kernel(text, sizeof text, latest->name);
+        cucorei_message_append(text, sizeof text, ": " CUCOREI_WHAT_BREAKS_CAPTURES);
+    }
+    cucorei_message_append(text, sizeof text,
+                           ". The stream is usable after cucore_stream_end_capture. "
+                           "cuStreamEndCapture");
     return cucorei_result_check(result, text);
 }
 
@@ -38217,8 +38235,9 @@ static cucore_status cucorei_capture_end(cucorei_capture *capture) {
     if (status != CUCORE_OK) cucorei_graph_break(root, CUCOREI_GRAPH_LOST);
     if (!capture->adds && root->health != CUCOREI_GRAPH_LOST)
         cucorei_ownership_replace(&root->tracked.object, cucore_owned());
-    /* The capture of one of its bodies may have broken meanwhile. */
-    if (status == CUCORE_OK) status = cucorei_graph_check_intact(root);
+    if (status == CUCORE_OK && root->health != CUCOREI_GRAPH_INTACT)
+        status = CUCOREI_INVALID("the graph was lost to a broken capture of a body, or to a failed "
+                                 "change; the capture has ended, and the stream is usable again");
     if (status == CUCORE_OK) status = cucorei_capture_review(&edit, capture);
     cucorei_edit_end(&edit, status);
     cucorei_participants_drop(cucorei_holdings_take_participants(capture->holdings));

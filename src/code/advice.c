@@ -56,10 +56,11 @@ static void cucorei_nvrtc_explain_headers(const cucorei_include_scan *scan, cons
     const char *missing = strstr(error, complaint);
     int major = cucorei_nvrtc_version.major;
     if (missing && cucorei_header_is_nvidias(missing + strlen(complaint)))
-        cucorei_message_append(text, capacity,
-                               "\nNVIDIA's headers for NVRTC %d are missing or incomplete: set "
-                               "CUDA_HOME to a toolkit, or `%s`",
-                               major, cucorei_nvrtc_pip_command(major));
+        cucorei_message_append(
+            text, capacity,
+            "\nIf that name is right, NVIDIA's headers for NVRTC %d are missing or "
+            "incomplete: set CUDA_HOME to a toolkit, or `%s`",
+            major, cucorei_nvrtc_pip_command(major));
     else if (missing)
         cucorei_message_append(text, capacity,
                                "\nAdd the header's folder to include_dirs. If only the host needs "

@@ -86,8 +86,9 @@ struct cucore_view;
  * input holds the memory behind its value, and each graph holds what it was last launched with. */
 CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
 
-/* Gives an input a new value of the same size. This does not block, and does not affect launches
- * that have been queued. Do not call it while another thread is in a call that reads the input. */
+/* Gives an input a new value of the same size; as in a launch, its type is not checked. This does
+ * not block, and does not affect launches that have been queued. Do not call it while another
+ * thread is in a call that reads the input. */
 CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg value);
 
 CUDA_CORE_API cucore_arg cucore_arg_input(const cucore_input *input);

@@ -307,6 +307,8 @@ CUCOREI_SHARED cucore_status cucorei_code_resolve_kernel(cucore_code *code, cons
 /* Sets and returns the error for a kernel that loaded code does not have. The message lists the
  * code's name expressions, and also its kernels if the driver can list them. */
 CUCOREI_SHARED cucore_status cucorei_code_kernel_not_found(cucore_code *code, const char *name);
+/* Appends the name that a kernel has in its source, which is easier to read than its symbol. */
+CUCOREI_SHARED void cucorei_message_append_kernel(char *text, size_t capacity, const char *symbol);
 
 #if !defined(CUDA_CORE_NO_COMPILE)
 /* ---- The state of one compilation or link (build.c) ---- */

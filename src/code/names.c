@@ -32,6 +32,13 @@ static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIF
     } while (is_nested);
 }
 
+CUCOREI_SHARED CUCOREI_COLD void cucorei_message_append_kernel(char *text, size_t capacity,
+                                                               const char *symbol) {
+    char name[CUCOREI_QUALIFIED_NAME_SIZE];
+    cucorei_symbol_get_name(symbol, name);
+    cucorei_message_append(text, capacity, "%.160s", name[0] ? name + 2 : symbol);
+}
+
 /* How well a symbol fits the name that the program gave. */
 typedef enum cucorei_name_fit {
     CUCOREI_NAME_DIFFERS,
@@ -153,9 +160,7 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
     if (cucorei_driver_can_list_kernels()) CUCOREI_TRY(cucorei_code_get_kernels(code, &kernels));
     if (kernels)
         cucorei_message_append(list, sizeof list,
-                               kernels->count ? ". It has:"
-                                              : ". It has no kernels; a template makes one only "
-                                                "for each instance, such as \"saxpy<float>\"");
+                               kernels->count ? ". It has:" : ". It has no kernels");
     for (size_t i = 0; kernels && i < kernels->count; i++)
         cucorei_symbol_append(kernels->symbols[i], list, sizeof list);
     CUCOREI_BLOB_EACH_STRING(expression, &code->names) {
@@ -164,6 +169,10 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_code_kernel_not_found(cucore_c
                                expression);
         expression += strlen(expression) + 1; /* This skips the lowered name. */
     }
+    if (kernels && !strchr(name, '<'))
+        cucorei_message_append(list, sizeof list,
+                               "; a template makes one only for each instance, such as "
+                               "\"saxpy<float>\"");
     cucorei_error_set(CUCORE_ERROR_NOT_FOUND, CUCOREI_CUDA_ERROR_NOT_FOUND,
                       "the code has no kernel \"%s\"%s%s", name, cucorei_kernel_name_advice(name),
                       list);

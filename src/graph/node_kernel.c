@@ -28,8 +28,10 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_nodes_describe_place(const cucorei_CUgr
     if (count)
         cucorei_message_append(text, capacity, "after %zu node%s", count, count > 1 ? "s" : "");
     else
-        cucorei_message_append(text, capacity, "before any other node");
-    if (name) cucorei_message_append(text, capacity, ", of which the last kernel is %.160s", name);
+        cucorei_message_append(text, capacity, "the first node");
+    if (!name) return;
+    cucorei_message_append(text, capacity, ", of which the last kernel is ");
+    cucorei_message_append_kernel(text, capacity, name);
 }
 
 static cucore_status cucorei_node_get_function(const cucorei_edit *edit, cucore_node *handle,

@@ -23,8 +23,8 @@ CUDA_CORE_API cucore_status cucore_mr_create_virtual(cucore_context *context,
  * growing can block. */
 
 /* Grows a buffer, keeping its address, contents and access, so that pending work is not disturbed.
- * Only a buffer of size 0 gets a new address. A failure changes nothing. Do not call this while
- * another thread uses the buffer. */
+ * Only a buffer of size 0 gets a new address. A smaller size is refused, and a failure changes
+ * nothing. Do not call this while another thread uses the buffer. */
 CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t size);
 CUDA_CORE_API cucore_status cucore_buffer_set_access(cucore_buffer *buffer, int device,
                                                      cucore_access access);

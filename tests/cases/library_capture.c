@@ -405,7 +405,7 @@ TEST(a_broken_capture_says_how_far_it_got_and_what_breaks_one) {
     CHECK_OK(cucore_stream_wait_stream(s.other, s.home));
     queue_fill(&s, s.other, s.result, 1);
     CHECK_FAILS(cucore_stream_end_capture(s.home, &graph), CUCORE_ERROR_DRIVER,
-                "must first wait for each one that has joined");
+                "has not waited for each one that has joined");
     scene_close(&s);
 }
 

@@ -126,6 +126,16 @@ static void images(void) {
     EXPECT(equals(CUCORE_ARGS(constant_surface), cucore_arg_surface(surface)));
 }
 
+static void inputs(void) {
+    cucore_input *input;
+    CUCORE_CHECK(cucore_input_create(CUCORE_ARG((short)3), &input));
+    const cucore_input *constant_input = input;
+    EXPECT(cucore_arg_input(input).size == sizeof(short));
+    EXPECT(equals(CUCORE_ARGS(input), cucore_arg_input(input)));
+    EXPECT(equals(CUCORE_ARGS(constant_input), cucore_arg_input(input)));
+    cucore_release(input);
+}
+
 static int evaluations[32];
 
 static int counted(int position) {
@@ -148,6 +158,7 @@ int main(void) {
     pointers();
     memory();
     images();
+    inputs();
 #ifdef __cplusplus
     only_in_cxx();
 #endif

@@ -20699,9 +20699,8 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_warn_of_late_mark(cucore_stream *s
     cucorei_log_complain(
         CUCORE_LOG_WARNING,
         "a buffer was marked as used on stream \"%s\" while its allocation was pending on its "
-        "home, "
-        "so work that was queued before the mark can race with the memory's former owner; get the "
-        "address from cucore_use, which orders that work",
+        "home; unless the stream has waited for that, work that was queued before the mark can "
+        "race with the memory's former owner; get the address from cucore_use, which orders it",
         stream->object.label ? stream->object.label : "");
 }
 
@@ -35403,6 +35402,12 @@ CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_
 /* Asks how many nodes come directly after one of the driver's. */
 CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count);
 
+/* Replaces a node's programmatic edges by ordinary ones, which only keeps its neighbours from
+ * overlapping with it. The driver accepts such edges at a node that is disabled or cooperative, but
+ * does not define them there, and graphs that had them have faulted. */
+CUCOREI_SHARED cucore_status cucorei_node_make_edges_ordinary(const cucorei_edit *edit,
+                                                              cucore_node *node);
+
 /* These do the work of cucore_graph_add_condition and cucore_graph_from_body inside an edit. */
 CUCOREI_SHARED cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
                                                          uint64_t *condition);
@@ -37614,6 +37619,9 @@ static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
     if (kind != node->kind)
         return CUCOREI_INVALID("the node is of kind %d, and cannot become one of kind %d",
                                (int)node->kind, (int)kind);
+    if (cucorei_launch_find_attribute(&draft->launch.config,
+                                      CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE))
+        CUCOREI_TRY(cucorei_node_make_edges_ordinary(edit, handle));
     CUCOREI_TRY(cucorei_edit_prepare_retirement(edit));
     CUCOREI_TRY(cucorei_feeds_prepare(&edit->root->definition, draft->site));
     CUCOREI_TRY(cucorei_holdings_add(graph_holdings, draft->holdings));
@@ -37666,6 +37674,7 @@ static cucore_status cucorei_node_enable(const cucorei_edit *edit, cucore_node *
         return CUCOREI_UNSUPPORTED(
             "only kernel, copy and fill nodes outside bodies can be disabled");
     if (node->disabled == !enabled) return CUCORE_OK;
+    if (!enabled) CUCOREI_TRY(cucorei_node_make_edges_ordinary(edit, handle));
     if (root->executable && root->executable_knows_nodes)
         CUCOREI_TRY(CUCOREI_CU(GraphNodeSetEnabled, (root->executable, handle, enabled)));
     else
@@ -37789,6 +37798,48 @@ static cucore_status cucorei_graph_remove_edge(cucorei_CUgraph graph, cucore_nod
     return cucorei_result_explain(result, "cuGraphRemoveDependencies",
                                   CUCOREI_CUDA_ERROR_INVALID_VALUE, CUCORE_ERROR_INVALID_ARGUMENT,
                                   "the graph has no such dependency, or it allocates");
+}
+
+/* Replaces an edge by an ordinary one, if it has data. */
+static cucore_status cucorei_edge_make_ordinary(const cucorei_edit *edit, cucore_node *before,
+                                                cucore_node *after,
+                                                const cucorei_CUgraphEdgeData *edge) {
+    static const cucorei_CUgraphEdgeData ordinary = {{0}};
+    cucorei_CUgraph graph = edit->graph->definition.handle;
+    if (memcmp(edge, &ordinary, sizeof ordinary) == 0) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU_OR(GraphRemoveDependencies_v2, (graph, &before, &after, edge, 1),
+                              INVALID_VALUE, UNSUPPORTED,
+                              "the node has a programmatic edge, which cannot be made an ordinary "
+                              "one in a graph that allocates"));
+    cucorei_graph_note_reshaped(edit->root);
+    cucorei_executable_destroy(edit->root);
+    cucore_status status = CUCOREI_CU(GraphAddDependencies, (graph, &before, &after, 1));
+    if (status != CUCORE_OK) cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);
+    return status;
+}
+
+static cucore_status cucorei_node_make_side_ordinary(const cucorei_edit *edit, cucore_node *node,
+                                                     bool upstream) {
+    cucorei_CUgraphEdgeData *edges = NULL;
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_node_ask_edges(node, upstream, NULL, NULL, &count));
+    if (!count) return CUCORE_OK;
+    cucore_node **others = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
+    CUCOREI_GOT(others);
+    cucore_status status = cucorei_node_get_edges(node, upstream, others, &edges, &count);
+    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
+        status = upstream ? cucorei_edge_make_ordinary(edit, others[i], node, &edges[i])
+                          : cucorei_edge_make_ordinary(edit, node, others[i], &edges[i]);
+    cucorei_alloc_free(edges);
+    cucorei_alloc_free((void *)others);
+    return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_node_make_edges_ordinary(const cucorei_edit *edit,
+                                                              cucore_node *node) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    CUCOREI_TRY(cucorei_node_make_side_ordinary(edit, node, true));
+    return cucorei_node_make_side_ordinary(edit, node, false);
 }
 
 /* Adds or removes the dependency of `after` on `before`. */

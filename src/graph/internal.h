@@ -480,6 +480,12 @@ CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_
 /* Asks how many nodes come directly after one of the driver's. */
 CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count);
 
+/* Replaces a node's programmatic edges by ordinary ones, which only keeps its neighbours from
+ * overlapping with it. The driver accepts such edges at a node that is disabled or cooperative, but
+ * does not define them there, and graphs that had them have faulted. */
+CUCOREI_SHARED cucore_status cucorei_node_make_edges_ordinary(const cucorei_edit *edit,
+                                                              cucore_node *node);
+
 /* These do the work of cucore_graph_add_condition and cucore_graph_from_body inside an edit. */
 CUCOREI_SHARED cucore_status cucorei_graph_add_condition(const cucorei_edit *edit, unsigned initial,
                                                          uint64_t *condition);

@@ -223,6 +223,9 @@ static cucore_status cucorei_node_set(cucorei_edit *edit, cucore_node *handle,
     if (kind != node->kind)
         return CUCOREI_INVALID("the node is of kind %d, and cannot become one of kind %d",
                                (int)node->kind, (int)kind);
+    if (cucorei_launch_find_attribute(&draft->launch.config,
+                                      CUCOREI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE))
+        CUCOREI_TRY(cucorei_node_make_edges_ordinary(edit, handle));
     CUCOREI_TRY(cucorei_edit_prepare_retirement(edit));
     CUCOREI_TRY(cucorei_feeds_prepare(&edit->root->definition, draft->site));
     CUCOREI_TRY(cucorei_holdings_add(graph_holdings, draft->holdings));
@@ -275,6 +278,7 @@ static cucore_status cucorei_node_enable(const cucorei_edit *edit, cucore_node *
         return CUCOREI_UNSUPPORTED(
             "only kernel, copy and fill nodes outside bodies can be disabled");
     if (node->disabled == !enabled) return CUCORE_OK;
+    if (!enabled) CUCOREI_TRY(cucorei_node_make_edges_ordinary(edit, handle));
     if (root->executable && root->executable_knows_nodes)
         CUCOREI_TRY(CUCOREI_CU(GraphNodeSetEnabled, (root->executable, handle, enabled)));
     else

@@ -70,6 +70,48 @@ static cucore_status cucorei_graph_remove_edge(cucorei_CUgraph graph, cucore_nod
                                   "the graph has no such dependency, or it allocates");
 }
 
+/* Replaces an edge by an ordinary one, if it has data. */
+static cucore_status cucorei_edge_make_ordinary(const cucorei_edit *edit, cucore_node *before,
+                                                cucore_node *after,
+                                                const cucorei_CUgraphEdgeData *edge) {
+    static const cucorei_CUgraphEdgeData ordinary = {{0}};
+    cucorei_CUgraph graph = edit->graph->definition.handle;
+    if (memcmp(edge, &ordinary, sizeof ordinary) == 0) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU_OR(GraphRemoveDependencies_v2, (graph, &before, &after, edge, 1),
+                              INVALID_VALUE, UNSUPPORTED,
+                              "the node has a programmatic edge, which cannot be made an ordinary "
+                              "one in a graph that allocates"));
+    cucorei_graph_note_reshaped(edit->root);
+    cucorei_executable_destroy(edit->root);
+    cucore_status status = CUCOREI_CU(GraphAddDependencies, (graph, &before, &after, 1));
+    if (status != CUCORE_OK) cucorei_graph_break(edit->root, CUCOREI_GRAPH_BROKEN);
+    return status;
+}
+
+static cucore_status cucorei_node_make_side_ordinary(const cucorei_edit *edit, cucore_node *node,
+                                                     bool upstream) {
+    cucorei_CUgraphEdgeData *edges = NULL;
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_node_ask_edges(node, upstream, NULL, NULL, &count));
+    if (!count) return CUCORE_OK;
+    cucore_node **others = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
+    CUCOREI_GOT(others);
+    cucore_status status = cucorei_node_get_edges(node, upstream, others, &edges, &count);
+    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
+        status = upstream ? cucorei_edge_make_ordinary(edit, others[i], node, &edges[i])
+                          : cucorei_edge_make_ordinary(edit, node, others[i], &edges[i]);
+    cucorei_alloc_free(edges);
+    cucorei_alloc_free((void *)others);
+    return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_node_make_edges_ordinary(const cucorei_edit *edit,
+                                                              cucore_node *node) {
+    CUCOREI_ASSERT_GRAPH_LOCKED(edit->root);
+    CUCOREI_TRY(cucorei_node_make_side_ordinary(edit, node, true));
+    return cucorei_node_make_side_ordinary(edit, node, false);
+}
+
 /* Adds or removes the dependency of `after` on `before`. */
 static cucore_status cucorei_graph_change_edge(const cucorei_edit *edit, cucore_node *before,
                                                cucore_node *after, bool adds) {

@@ -23,9 +23,8 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_warn_of_late_mark(cucore_stream *s
     cucorei_log_complain(
         CUCORE_LOG_WARNING,
         "a buffer was marked as used on stream \"%s\" while its allocation was pending on its "
-        "home, "
-        "so work that was queued before the mark can race with the memory's former owner; get the "
-        "address from cucore_use, which orders that work",
+        "home; unless the stream has waited for that, work that was queued before the mark can "
+        "race with the memory's former owner; get the address from cucore_use, which orders it",
         stream->object.label ? stream->object.label : "");
 }
 

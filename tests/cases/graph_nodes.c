@@ -242,6 +242,43 @@ TEST(graph_nodes_of_programmatic_launches_can_be_changed_but_not_added) {
     scene_close(&s);
 }
 
+/* The kernels do not wait for each other, so they write to different buffers. */
+static cucore_graph *capture_three_fills(scene *s, cucore_buffer *spares[2], bool programmatic) {
+    cucore_launch_config config = cucore_cover(WORDS);
+    config.programmatic = programmatic;
+    begin_capture(s->home);
+    queue_fill(s, s->home, spares[0], 3);
+    CHECK_OK(cucore_launch(s->home, s->fill, config, CUCORE_ARGS(s->result, 4u, (int)WORDS)));
+    CHECK_OK(cucore_launch(s->home, s->fill, config, CUCORE_ARGS(spares[1], 5u, (int)WORDS)));
+    return rig_keep(&s->rig, end_capture(s->home));
+}
+
+/* The driver updates in place only between graphs whose edges are of the same kinds. */
+TEST(graph_edges_become_ordinary_at_a_node_that_is_disabled_or_made_cooperative) {
+    enum { LEFT_ALONE, DISABLED, MADE_COOPERATIVE, WAYS };
+    scene s = scene_open();
+    cucore_buffer *spares[2] = {rig_buffer(&s.rig, SMALL), rig_buffer(&s.rig, SMALL)};
+    cucore_graph *ordinary = capture_three_fills(&s, spares, false);
+    cucore_node_options node = *NODE(KERNEL, OVER_WORDS(s.fill, s.result, 4u));
+    node.args = CUCORE_ARGS(s.result, 4u, (int)WORDS);
+    for (int way = LEFT_ALONE; way < WAYS; way++) {
+        cucore_graph *g = capture_three_fills(&s, spares, true);
+        cucore_node *nodes[3];
+        size_t count;
+        bool in_place;
+        CHECK_OK(cucore_graph_list_nodes(g, nodes, 3, &count));
+        for (int turn = 0; turn < 2; turn++) {
+            node.config.cooperative = turn == 0;
+            if (way == DISABLED) CHECK_OK(cucore_graph_enable_node(g, nodes[1], turn == 1));
+            if (way == MADE_COOPERATIVE) CHECK_OK(cucore_graph_set_node(g, nodes[1], &node));
+        }
+        CHECK_EQ(result_of(&s, g), 4);
+        CHECK_OK(cucore_graph_update(g, ordinary, &in_place));
+        CHECK_EQ(in_place, way != LEFT_ALONE);
+    }
+    scene_close(&s);
+}
+
 TEST(graph_with_a_cycle_is_not_instantiated) {
     scene s = scene_open();
     cucore_graph *g = kept_graph(&s);

@@ -83,6 +83,7 @@ static bool can_become(const struct node *old, const struct node *new) {
     const int cooperative = DRV_LAUNCH_ATTRIBUTE_COOPERATIVE;
     if (was->type != is->type || was->graph_count != is->graph_count ||
         was->conditional_type != is->conditional_type || old->before.count != new->before.count ||
+        old->programmatic.count != new->programmatic.count ||
         old->attributes[cooperative][0] != new->attributes[cooperative][0])
         return false;
     for (size_t i = 0; i < old->before.count; i++) {

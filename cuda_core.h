@@ -3595,6 +3595,8 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_directory_shard {
     size_t count;
     size_t spill_capacity; /* It is 0 while the first chains are enough. */
     struct cucorei_listing **spill;
+    struct cucorei_listing **old_spill; /* It is NULL if the old chains are the first ones. */
+    size_t unmoved;                     /* The old chains below this index are still in use. */
     struct cucorei_listing *first_chains[CUCOREI_FIRST_CHAINS];
 } cucorei_directory_shard;
 
@@ -7527,8 +7529,10 @@ CUCOREI_SHARED void cucorei_globals_reset(void) {
         CUCOREI_ASSERT(!cucorei_globals.queue.root && !cucorei_globals.context_states);
         CUCOREI_ASSERT(!cucorei_globals.shared_pools && !cucorei_globals.ipc_mappings.entries);
         cucorei_chunk_free_all();
-        for (size_t i = 0; i < CUCOREI_SHARDS; i++)
+        for (size_t i = 0; i < CUCOREI_SHARDS; i++) {
             cucorei_alloc_free((void *)cucorei_globals.directory.shards[i].spill);
+            cucorei_alloc_free((void *)cucorei_globals.directory.shards[i].old_spill);
+        }
         memset(&cucorei_globals.directory, 0, sizeof cucorei_globals.directory);
         /* The next start of the library may be given another driver. */
         memset(cucorei_globals.parked_pools, 0, sizeof cucorei_globals.parked_pools);
@@ -13426,6 +13430,14 @@ CUCOREI_SHARED cucore_status cucorei_holdings_hold_for_stream(const cucore_strea
 
 enum { CUCOREI_FAMILIAR_STREAMS = 32 };
 
+/* Most objects are used on another stream only once or twice. One that has come back to streams
+ * this often is a regular, and is worth some memory to make its uses cheap. */
+enum { CUCOREI_USES_OF_A_REGULAR = 4 };
+
+static bool cucorei_tracked_is_regular(const cucorei_tracked *tracked) {
+    return tracked->repeated_uses == CUCOREI_USES_OF_A_REGULAR;
+}
+
 /* Gives the bit for a lane in such a word, or 0 if the lane is outside its range. */
 static inline uint64_t cucorei_familiar_bit(uint64_t familiar, uint64_t lane) {
     uint64_t distance = lane / 2 - (familiar >> CUCOREI_FAMILIAR_STREAMS);
@@ -13499,9 +13511,12 @@ static void cucorei_tracked_forget_finished(cucorei_tracked *tracked) {
     }
 }
 
-/* Adds a use for a lane that has none. The result is NULL if there is no room for it. */
+/* Adds a use for a lane that has none. The result is NULL if there is no room for it. A regular
+ * rather grows than forgets, or else its streams would keep taking each other's places. */
 static cucorei_use *cucorei_tracked_add_use(cucorei_tracked *tracked, uint64_t lane) {
-    if (tracked->use_count == cucorei_tracked_capacity(tracked))
+    bool would_grow =
+        cucorei_tracked_is_regular(tracked) && tracked->use_count < CUCOREI_FAMILIAR_STREAMS;
+    if (tracked->use_count == cucorei_tracked_capacity(tracked) && !would_grow)
         cucorei_tracked_forget_finished(tracked);
     if (tracked->use_count == cucorei_tracked_capacity(tracked)) return NULL;
     uint32_t index = cucorei_tracked_search(tracked, lane);
@@ -13573,16 +13588,14 @@ static CUCOREI_COLD void cucorei_tracked_enter_ledger(cucorei_tracked *tracked,
 CUCOREI_SHARED cucore_status cucorei_tracked_note_use(cucorei_tracked *tracked,
                                                       cucore_stream *stream, cucorei_marker *marker,
                                                       cucorei_marker **spare) {
-    /* Most buffers are used on another stream only once or twice, and a ledger would cost them more
-     * than it saves. The per-thread stream has many lanes, and a ledger is for one. */
-    enum { USES_OF_A_REGULAR = 4 };
     *spare = marker;
     cucorei_use *use = cucorei_tracked_lock_use(tracked, marker->lane);
     CUCOREI_GOT(use);
     *spare = cucorei_marker_keep_later(&use->marker, marker);
-    if (*spare && tracked->repeated_uses < USES_OF_A_REGULAR) tracked->repeated_uses++;
-    bool is_regular = tracked->repeated_uses == USES_OF_A_REGULAR && *spare && !use->deputy;
+    if (*spare && !cucorei_tracked_is_regular(tracked)) tracked->repeated_uses++;
+    bool is_regular = cucorei_tracked_is_regular(tracked) && *spare && !use->deputy;
     cucorei_lock_release(&tracked->lock);
+    /* The per-thread stream has many lanes, and a ledger is for one. */
     if (is_regular && !stream->per_thread && (tracked->object.type->traits & CUCOREI_HAS_DEPUTIES))
         cucorei_tracked_enter_ledger(tracked, stream, marker->lane);
     return CUCORE_OK;
@@ -16885,9 +16898,12 @@ CUCOREI_SHARED bool cucorei_free_after_gathering(cucorei_tracked *tracked, cucor
  * each level that is in use.
  *
  * The cells are hashed into shards, and there into chains that are linked through the ranges. A
- * shard gets more chains as it fills, but works without them too, so adding a range cannot fail. */
+ * shard gets more chains as it fills, but works without them too, so adding a range cannot fail.
+ * Moving a million ranges at once would stall a call, so each later addition moves one old chain.
+ */
 
 enum { CUCOREI_LOWEST_LEVEL = 8, CUCOREI_LEVEL_STEP = 4, CUCOREI_HIGHEST_LEVEL = 60 };
+enum { CUCOREI_SHARD_GROWTH = 4 };
 
 static unsigned cucorei_level_of(size_t size) {
     if (size <= (size_t)1 << CUCOREI_LOWEST_LEVEL) return CUCOREI_LOWEST_LEVEL;
@@ -16915,10 +16931,17 @@ static size_t cucorei_shard_capacity(const cucorei_directory_shard *shard) {
     return shard->spill ? shard->spill_capacity : (size_t)CUCOREI_FIRST_CHAINS;
 }
 
+static cucorei_listing **cucorei_shard_old_chains(cucorei_directory_shard *shard) {
+    return shard->old_spill ? shard->old_spill : shard->first_chains;
+}
+
 static cucorei_listing **cucorei_shard_chain(cucorei_directory_shard *shard, uint64_t hash) {
     CUCOREI_ASSERT_HELD(&shard->lock);
-    cucorei_listing **chains = shard->spill ? shard->spill : shard->first_chains;
-    return &chains[hash / CUCOREI_SHARDS & (cucorei_shard_capacity(shard) - 1)];
+    size_t capacity = cucorei_shard_capacity(shard);
+    size_t index = hash / CUCOREI_SHARDS & (capacity - 1);
+    size_t old_index = index & (capacity / CUCOREI_SHARD_GROWTH - 1);
+    if (old_index < shard->unmoved) return &cucorei_shard_old_chains(shard)[old_index];
+    return shard->spill ? &shard->spill[index] : &shard->first_chains[index];
 }
 
 static void cucorei_shard_link(cucorei_directory_shard *shard, cucorei_listing *listing,
@@ -16929,24 +16952,33 @@ static void cucorei_shard_link(cucorei_directory_shard *shard, cucorei_listing *
     *listing->link = listing;
 }
 
-/* Moves the shard of a hash into this many chains, unless another thread has done so meanwhile. */
+/* Moves one old chain into the new ones that take its place, which are first cleared here. */
+static CUCOREI_NOINLINE void cucorei_shard_move_chain(cucorei_directory_shard *shard) {
+    size_t old_capacity = shard->spill_capacity / CUCOREI_SHARD_GROWTH;
+    shard->unmoved--;
+    for (size_t i = shard->unmoved; i < shard->spill_capacity; i += old_capacity)
+        shard->spill[i] = NULL;
+    cucorei_listing *next = cucorei_shard_old_chains(shard)[shard->unmoved];
+    while (next) {
+        cucorei_listing *listing = next;
+        next = listing->next;
+        cucorei_shard_link(shard, listing, cucorei_listing_hash(listing));
+    }
+}
+
+/* Gives the shard of a hash this many chains, unless another thread has done so meanwhile. */
 static CUCOREI_NOINLINE void cucorei_shard_grow(uint64_t hash, size_t capacity) {
     void *unused = cucorei_alloc_quietly(capacity * sizeof(void *), sizeof(void *));
     if (!unused) return;
-    memset(unused, 0, capacity * sizeof(void *));
     cucorei_directory_shard *shard = cucorei_shard_lock(hash);
     size_t old_capacity = cucorei_shard_capacity(shard);
-    if (old_capacity < capacity) {
-        cucorei_listing **old_spill = shard->spill;
-        cucorei_listing **old = old_spill ? old_spill : shard->first_chains;
-        shard->spill = (cucorei_listing **)unused;
+    if (old_capacity < capacity && !shard->unmoved) {
+        cucorei_listing **chains = (cucorei_listing **)unused;
+        unused = (void *)shard->old_spill;
+        shard->old_spill = shard->spill;
+        shard->unmoved = old_capacity;
+        shard->spill = chains;
         shard->spill_capacity = capacity;
-        unused = (void *)old_spill;
-        for (size_t i = 0; i < old_capacity; i++)
-            for (cucorei_listing *each = old[i], *next = NULL; each; each = next) {
-                next = each->next;
-                cucorei_shard_link(shard, each, cucorei_listing_hash(each));
-            }
     }
     cucorei_lock_release(&shard->lock);
     cucorei_alloc_free(unused);
@@ -16968,10 +17000,11 @@ CUCOREI_SHARED void cucorei_directory_add(cucorei_listing *listing, uintptr_t st
     cucorei_directory_shard *shard = cucorei_shard_lock(hash);
     cucorei_shard_link(shard, listing, hash);
     shard->count++;
+    if (CUCOREI_RARELY(shard->unmoved)) cucorei_shard_move_chain(shard);
     size_t capacity = cucorei_shard_capacity(shard);
-    bool is_crowded = shard->count > 2 * capacity;
+    bool is_crowded = shard->count > 2 * capacity && !shard->unmoved;
     cucorei_lock_release(&shard->lock);
-    if (CUCOREI_RARELY(is_crowded)) cucorei_shard_grow(hash, 4 * capacity);
+    if (CUCOREI_RARELY(is_crowded)) cucorei_shard_grow(hash, CUCOREI_SHARD_GROWTH * capacity);
 }
 
 CUCOREI_SHARED void cucorei_directory_remove(cucorei_listing *listing) {

@@ -116,6 +116,8 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_directory_shard {
     size_t count;
     size_t spill_capacity; /* It is 0 while the first chains are enough. */
     struct cucorei_listing **spill;
+    struct cucorei_listing **old_spill; /* It is NULL if the old chains are the first ones. */
+    size_t unmoved;                     /* The old chains below this index are still in use. */
     struct cucorei_listing *first_chains[CUCOREI_FIRST_CHAINS];
 } cucorei_directory_shard;
 

@@ -11,9 +11,12 @@
  * each level that is in use.
  *
  * The cells are hashed into shards, and there into chains that are linked through the ranges. A
- * shard gets more chains as it fills, but works without them too, so adding a range cannot fail. */
+ * shard gets more chains as it fills, but works without them too, so adding a range cannot fail.
+ * Moving a million ranges at once would stall a call, so each later addition moves one old chain.
+ */
 
 enum { CUCOREI_LOWEST_LEVEL = 8, CUCOREI_LEVEL_STEP = 4, CUCOREI_HIGHEST_LEVEL = 60 };
+enum { CUCOREI_SHARD_GROWTH = 4 };
 
 static unsigned cucorei_level_of(size_t size) {
     if (size <= (size_t)1 << CUCOREI_LOWEST_LEVEL) return CUCOREI_LOWEST_LEVEL;
@@ -41,10 +44,17 @@ static size_t cucorei_shard_capacity(const cucorei_directory_shard *shard) {
     return shard->spill ? shard->spill_capacity : (size_t)CUCOREI_FIRST_CHAINS;
 }
 
+static cucorei_listing **cucorei_shard_old_chains(cucorei_directory_shard *shard) {
+    return shard->old_spill ? shard->old_spill : shard->first_chains;
+}
+
 static cucorei_listing **cucorei_shard_chain(cucorei_directory_shard *shard, uint64_t hash) {
     CUCOREI_ASSERT_HELD(&shard->lock);
-    cucorei_listing **chains = shard->spill ? shard->spill : shard->first_chains;
-    return &chains[hash / CUCOREI_SHARDS & (cucorei_shard_capacity(shard) - 1)];
+    size_t capacity = cucorei_shard_capacity(shard);
+    size_t index = hash / CUCOREI_SHARDS & (capacity - 1);
+    size_t old_index = index & (capacity / CUCOREI_SHARD_GROWTH - 1);
+    if (old_index < shard->unmoved) return &cucorei_shard_old_chains(shard)[old_index];
+    return shard->spill ? &shard->spill[index] : &shard->first_chains[index];
 }
 
 static void cucorei_shard_link(cucorei_directory_shard *shard, cucorei_listing *listing,
@@ -55,24 +65,33 @@ static void cucorei_shard_link(cucorei_directory_shard *shard, cucorei_listing *
     *listing->link = listing;
 }
 
-/* Moves the shard of a hash into this many chains, unless another thread has done so meanwhile. */
+/* Moves one old chain into the new ones that take its place, which are first cleared here. */
+static CUCOREI_NOINLINE void cucorei_shard_move_chain(cucorei_directory_shard *shard) {
+    size_t old_capacity = shard->spill_capacity / CUCOREI_SHARD_GROWTH;
+    shard->unmoved--;
+    for (size_t i = shard->unmoved; i < shard->spill_capacity; i += old_capacity)
+        shard->spill[i] = NULL;
+    cucorei_listing *next = cucorei_shard_old_chains(shard)[shard->unmoved];
+    while (next) {
+        cucorei_listing *listing = next;
+        next = listing->next;
+        cucorei_shard_link(shard, listing, cucorei_listing_hash(listing));
+    }
+}
+
+/* Gives the shard of a hash this many chains, unless another thread has done so meanwhile. */
 static CUCOREI_NOINLINE void cucorei_shard_grow(uint64_t hash, size_t capacity) {
     void *unused = cucorei_alloc_quietly(capacity * sizeof(void *), sizeof(void *));
     if (!unused) return;
-    memset(unused, 0, capacity * sizeof(void *));
     cucorei_directory_shard *shard = cucorei_shard_lock(hash);
     size_t old_capacity = cucorei_shard_capacity(shard);
-    if (old_capacity < capacity) {
-        cucorei_listing **old_spill = shard->spill;
-        cucorei_listing **old = old_spill ? old_spill : shard->first_chains;
-        shard->spill = (cucorei_listing **)unused;
+    if (old_capacity < capacity && !shard->unmoved) {
+        cucorei_listing **chains = (cucorei_listing **)unused;
+        unused = (void *)shard->old_spill;
+        shard->old_spill = shard->spill;
+        shard->unmoved = old_capacity;
+        shard->spill = chains;
         shard->spill_capacity = capacity;
-        unused = (void *)old_spill;
-        for (size_t i = 0; i < old_capacity; i++)
-            for (cucorei_listing *each = old[i], *next = NULL; each; each = next) {
-                next = each->next;
-                cucorei_shard_link(shard, each, cucorei_listing_hash(each));
-            }
     }
     cucorei_lock_release(&shard->lock);
     cucorei_alloc_free(unused);
@@ -94,10 +113,11 @@ CUCOREI_SHARED void cucorei_directory_add(cucorei_listing *listing, uintptr_t st
     cucorei_directory_shard *shard = cucorei_shard_lock(hash);
     cucorei_shard_link(shard, listing, hash);
     shard->count++;
+    if (CUCOREI_RARELY(shard->unmoved)) cucorei_shard_move_chain(shard);
     size_t capacity = cucorei_shard_capacity(shard);
-    bool is_crowded = shard->count > 2 * capacity;
+    bool is_crowded = shard->count > 2 * capacity && !shard->unmoved;
     cucorei_lock_release(&shard->lock);
-    if (CUCOREI_RARELY(is_crowded)) cucorei_shard_grow(hash, 4 * capacity);
+    if (CUCOREI_RARELY(is_crowded)) cucorei_shard_grow(hash, CUCOREI_SHARD_GROWTH * capacity);
 }
 
 CUCOREI_SHARED void cucorei_directory_remove(cucorei_listing *listing) {

@@ -377,3 +377,24 @@ TEST(only_what_work_can_name_can_be_marked) {
     CHECK_INVALID(cucore_object_mark_used(s.fill, NULL), "stream is NULL");
     scene_close(&s);
 }
+
+/* A buffer that forgot an idle stream to make room would ask the driver about it first. */
+TEST(a_buffer_that_many_streams_use_in_turn_stays_known_to_them_all) {
+    enum { STREAMS = 8, TURNS = 3, LAUNCHES = 6 };
+    scene s = scene_open();
+    cucore_stream *streams[STREAMS];
+    size_t queries = 0;
+    for (int i = 0; i < STREAMS; i++) streams[i] = rig_stream(&s.rig);
+    for (int turn = 0; turn < TURNS; turn++) {
+        for (unsigned i = 0; i < STREAMS; i++) {
+            size_t before = calls_to("cuEventQuery");
+            for (int launch = 0; launch < LAUNCHES; launch++)
+                queue_fill(&s, streams[i], s.result, i);
+            if (turn > 0) queries += calls_to("cuEventQuery") - before;
+            CHECK_OK(cucore_stream_sync(streams[i]));
+        }
+    }
+    CHECK_EQ(queries, 0);
+    CHECK(holds_words(s.home, s.result, STREAMS - 1));
+    scene_close(&s);
+}

@@ -177,7 +177,7 @@ typedef struct cucore_config {
     void (*deallocate)(void *user, void *pointer);
     /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
     void *(*find_driver_symbol)(void *user, const char *name);
-    /* For large copies of ordinary host memory: 0 chooses, 1 leaves it to the driver. */
+    /* The threads in a copy of ordinary host memory, the caller's included. 0 chooses. */
     unsigned copy_threads;
     /* Deferred callbacks run only in cucore_collect and cucore_shutdown. */
     bool manual_collect;
@@ -711,13 +711,45 @@ CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *
 CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cucore_buffer *source,
                                         size_t size);
 
+/* The bytes of pinned memory that a context's uploads may have on their way before one waits. Each
+ * takes 4 KiB at least, and up to twice its size. */
+#define CUCORE_MAX_IN_FLIGHT ((size_t)256 << 20)
+
+/* Copies `size` bytes of host memory to the start of target, in order on stream, through pinned
+ * memory that is reused. It is finished with source on return, and yet does not wait for the GPU.
+ * Only beyond the limit above does it wait, for its own stream's earlier uploads. */
+CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span target,
+                                          const void *source, size_t size);
+
+/* Gives a new buffer of such pinned memory, and copies source into it, in order on stream. It never
+ * waits: read the bytes once cucore_buffer_query or cucore_buffer_sync says so, and then release
+ * the buffer. The span of either call must be device or managed memory, and neither can be
+ * captured. */
+CUDA_CORE_API cucore_status cucore_download(cucore_stream *stream, cucore_span source,
+                                            cucore_buffer **bytes);
+
+/* These say whether all the work that has named a buffer is done, and block until it is. They are
+ * for a buffer with no home stream, such as a download's. They refuse any other, a borrowed one,
+ * one that a graph holds, and one that cucore_use has given to a stream that is still there. */
+CUDA_CORE_API cucore_status cucore_buffer_query(cucore_buffer *buffer, bool *done);
+CUDA_CORE_API cucore_status cucore_buffer_sync(cucore_buffer *buffer);
+
+/* These copy between a span and the bytes of a file from `offset` on, in order on stream, which may
+ * be NULL for host memory. The path is UTF-8. They block, are finished with the file on return, and
+ * cannot be captured. A file that is too short to read is refused before anything is copied. A file
+ * to write is created or lengthened if need be, and keeps its other bytes. */
+CUDA_CORE_API cucore_status cucore_copy_from_file(cucore_stream *stream, cucore_span target,
+                                                  const char *path, uint64_t offset);
+CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const char *path,
+                                                uint64_t offset, cucore_span source);
+
 typedef struct cucore_copy_item {
     cucore_span target, source;
 } cucore_copy_item;
 
 /* Does many copies, each as cucore_copy would. They run in no particular order, so none may write
- * memory that another uses. From driver 13.0 on they go to the GPU together. If one item is bad,
- * none is copied. */
+ * memory that another uses. From driver 13.0 on they go to the GPU together. So do small ones of
+ * ordinary memory, by a kernel whose first use can block. If one item is bad, none is copied. */
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
                                               size_t count);
 
@@ -1751,6 +1783,13 @@ CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype
                                                const int64_t *shape, cucore_stream *stream,
                                                cucore_view *view, cucore_buffer **buffer);
 
+/* Does the same for an image of rank 2 or more, whose rows are along axis 0. Each row starts at a
+ * multiple of 512 bytes, so that the view, or any range of its rows, can be a texture. The view
+ * need not start where the buffer does. */
+CUDA_CORE_API cucore_status cucore_view_create_pitched(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                                       const int64_t *shape, cucore_stream *stream,
+                                                       cucore_view *view, cucore_buffer **buffer);
+
 /* These return whether a view is dense in row-major order, and in column-major order. The stride of
  * an axis of extent 1 does not matter, and an empty view is both. */
 CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view);
@@ -1785,10 +1824,22 @@ CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
                                               const cucore_view_requirements *requirements);
 
 /* Copies between any two layouts of one dtype and shape, which may overlap. The rules for the
- * stream, blocking and capture are those of cucore_copy. The first strided copy in a context loads
- * the kernels that this header carries, which can block. NVRTC is not needed. */
+ * stream, blocking and capture are those of cucore_copy. This header carries the kernels, so NVRTC
+ * is not needed, but the first use of each in a context loads it, which can block. A copy to or
+ * from the host whose rows have 256 bytes or more needs none. */
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source);
+
+/* Does the same between bool, the integers of 8 to 64 bits, float16 to float64, bfloat16,
+ * float8_e4m3fn and float8_e5m2. Floats are rounded to the nearest, and to even on a tie. They
+ * become integers toward zero, saturating, and NaN becomes 0. Integers wrap. Each pair of types has
+ * a kernel of its own. */
+CUDA_CORE_API cucore_status cucore_view_convert(cucore_stream *stream, const cucore_view *target,
+                                                const cucore_view *source);
+
+/* Sets each element of a view of such a type to `value`, converted in that way. */
+CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore_view *target,
+                                             double value);
 
 /* The functions below give other layouts of the same memory. result may be the same as view, and is
  * zeroed on failure even then. A negative axis counts from the last. */
@@ -2460,8 +2511,9 @@ CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
                                                       cucore_texture **texture);
 
 /* Creates a texture over device memory. The view is dense and of rank 1 for tex1Dfetch, or of rank
- * 2 with dense rows for tex2D. Its dtype's lanes are the channels. The device usually needs the
- * data aligned to 512 bytes, and the rows to 32. */
+ * 2 with dense rows for tex2D. Its dtype's lanes are the channels, or else a third axis is. The
+ * device usually needs the data aligned to 512 bytes, and the rows to 32, which
+ * cucore_view_create_pitched sees to. */
 CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
                                                      const cucore_view *view,
                                                      const cucore_texture_options *options,
@@ -3363,6 +3415,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_DEPUTY,       /* One lease or ledger: its markers. */
     CUCOREI_RANK_STREAM,       /* One stream: its fence, its leases and its open capture. */
     CUCOREI_RANK_CONTEXTS,     /* Global: the lists of context states and of heap resources. */
+    CUCOREI_RANK_STOCK,        /* One context: its pinned blocks for staging. */
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
     CUCOREI_RANK_SCRAP,        /* One context: the handles that wait to be destroyed. */
     CUCOREI_RANK_FAMILIES,     /* Global: merging families of graphs. */
@@ -3399,6 +3452,7 @@ typedef struct cucorei_lock {
  * A layer calls only the layers beneath it, but for the functions below and the methods of classes
  * and memory resources. It keeps data for a higher layer only as one of the attachments below. */
 
+struct cucore_span;
 struct cucorei_context_state;
 struct cucorei_object;
 struct cucorei_tracked;
@@ -3447,6 +3501,17 @@ CUCOREI_SHARED void cucorei_hook_warn_of_late_mark(cucore_stream *stream);
 /* The tensor layer loads the header's own kernels into a context, which is current. */
 CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context);
 
+/* The tensor layer fills device memory with a pattern, if a kernel that is loaded can do that. */
+CUCOREI_SHARED cucore_status cucorei_hook_try_fill(cucore_stream *stream,
+                                                   const struct cucore_span *target,
+                                                   const void *pattern, size_t size, bool *is_done);
+
+/* The tensor layer says whether it may be asked to do a table of small copies, and does one. The
+ * table is of cucorei_batch_entry, in pinned memory. */
+CUCOREI_SHARED bool cucorei_hook_can_copy_batch(const struct cucorei_context_state *state);
+CUCOREI_SHARED cucore_status cucorei_hook_copy_batch(cucore_stream *stream, const void *entries,
+                                                     size_t count);
+
 /* The tensor layer says whether an object is a tensor map, and lends what tracks its memory. */
 CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, struct cucorei_tracked **memory);
 #endif
@@ -3462,7 +3527,7 @@ CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr);
 /* The state of a context holds these objects. They hold nothing, and go when it goes. */
 typedef enum cucorei_state_attachment {
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
-    CUCOREI_STATE_STAGING,      /* The memory layer's staging area. */
+    CUCOREI_STATE_STAGING,      /* The memory layer's stock of pinned blocks. */
     CUCOREI_STATE_COPY_KERNELS, /* The tensor layer's kernels. */
     CUCOREI_STATE_FLAG_KERNEL,  /* The graph layer's kernel for loops and branches. */
     CUCOREI_STATE_ATTACHMENTS
@@ -3481,6 +3546,52 @@ typedef enum cucorei_stream_attachment {
     CUCOREI_STREAM_CAPTURE,
     CUCOREI_STREAM_ATTACHMENTS
 } cucorei_stream_attachment;
+
+/* ---- The system's threads, and the state of the crew, which crew.c explains ---- */
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#include <semaphore.h>
+
+typedef pthread_t cucorei_os_thread;
+typedef void *cucorei_os_thread_result;
+typedef sem_t cucorei_os_semaphore;
+#else
+typedef void *cucorei_os_thread;
+typedef unsigned cucorei_os_thread_result;
+typedef void *cucorei_os_semaphore;
+#endif
+
+/* Where a chore's pieces are offered and taken. */
+typedef struct cucorei_board {
+    cucorei_atomic offered, taken;
+    const struct cucorei_chore *chore;
+} cucorei_board;
+
+/* The leader zeroes this, and sets the first three fields. */
+typedef struct cucorei_chore {
+    void (*run)(void *user, size_t piece);
+    void *user;
+    bool may_be_slow; /* A slow piece does not mean that the host is busy. */
+    cucorei_board *board;
+    cucorei_board own_board; /* It is for a leader without the crew. */
+    uint64_t first;          /* The board's count when the chore began. */
+    uint64_t latest_piece;   /* The nanoseconds that the leader's latest piece took. */
+} cucorei_chore;
+
+enum { CUCOREI_MOST_HELPERS = 15 };
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
+    cucorei_board board;
+    cucorei_atomic wanted, awake; /* These count helpers. */
+    cucorei_atomic is_dismissed;
+    cucorei_atomic rests_until;
+    cucorei_atomic has_leader; /* Whoever sets this may use the rest. */
+    bool has_bell;
+    unsigned count;
+    cucorei_os_semaphore bell; /* Each ring wakes one helper. */
+    cucorei_os_thread threads[CUCOREI_MOST_HELPERS];
+} cucorei_crew;
 
 /* ---- All that threads share outside of objects ----
  *
@@ -3677,6 +3788,7 @@ typedef struct cucorei_global_state {
     cucorei_slot_table slots;
     cucorei_deferred_queue queue;
     cucorei_cell cells[CUCOREI_CELLS];
+    cucorei_crew crew;
 
     /* The rest belongs to higher layers. The lists are weak, unless their owners say otherwise. */
     cucorei_claim_list claims[CUCOREI_BUCKETS];
@@ -3845,15 +3957,15 @@ static inline unsigned cucorei_thread_shard(void) {
 /* ---- The operating system (posix.c, windows.c) ---- */
 
 #if !defined(_WIN32)
-#include <pthread.h>
-
 /* Reads the start of a file into `text`, and returns that. It is "" if the file cannot be read. */
 CUCOREI_SHARED char *cucorei_file_read_small(const char *path, char *text, size_t capacity);
 
-typedef pthread_t cucorei_os_thread;
-typedef void *cucorei_os_thread_result;
 #else
+#include <fcntl.h>
+#include <io.h>
 #include <process.h>
+#include <share.h>
+#include <sys/stat.h>
 
 /* These are spelled exactly as in windows.h, which may come before or after this header. */
 #ifdef __cplusplus
@@ -3888,6 +4000,18 @@ __declspec(dllimport) int GetProcessAffinityMask(void *, unsigned long long *,
                                                  unsigned long long *);
 __declspec(dllimport) unsigned long WaitForSingleObject(void *, unsigned long);
 __declspec(dllimport) int CloseHandle(void *);
+struct _SECURITY_ATTRIBUTES;
+struct _OVERLAPPED;
+union _LARGE_INTEGER;
+__declspec(dllimport) int QueryPerformanceCounter(union _LARGE_INTEGER *);
+__declspec(dllimport) int QueryPerformanceFrequency(union _LARGE_INTEGER *);
+__declspec(dllimport) void *CreateSemaphoreW(struct _SECURITY_ATTRIBUTES *, long, long,
+                                             const wchar_t *);
+__declspec(dllimport) int ReleaseSemaphore(void *, long, long *);
+__declspec(dllimport) int ReadFile(void *, void *, unsigned long, unsigned long *,
+                                   struct _OVERLAPPED *);
+__declspec(dllimport) int WriteFile(void *, const void *, unsigned long, unsigned long *,
+                                    struct _OVERLAPPED *);
 #ifdef __cplusplus
 }
 #endif
@@ -3902,8 +4026,6 @@ CUCOREI_SHARED bool cucorei_os_widen(const char *text, wchar_t *wide, int capaci
  * with backslashes and with no "." or "..". */
 CUCOREI_SHARED bool cucorei_os_widen_path(const char *path, wchar_t *wide);
 
-typedef void *cucorei_os_thread;
-typedef unsigned cucorei_os_thread_result;
 #endif
 
 /* Loads a shared library, or gives NULL. */
@@ -3935,6 +4057,9 @@ CUCOREI_SHARED void cucorei_os_nap(void);
 /* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
 CUCOREI_SHARED uint64_t cucorei_os_time(void);
 
+/* Gives another such time, which is good to a microsecond. */
+CUCOREI_SHARED uint64_t cucorei_os_fine_time(void);
+
 /* Gives the number of processors that this process may keep busy. */
 CUCOREI_SHARED unsigned cucorei_os_usable_cores(void);
 
@@ -3946,9 +4071,45 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
 
+/* A semaphore starts at 0. Creating one gives false if the system has none to spare. */
+CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore);
+CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore);
+CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore);
+CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore);
+
+/* Opens a file for several threads to read, or to write, at offsets of their own. One to write is
+ * created if need be, and is not emptied. These four give -1 or false on failure, with errno set.
+ */
+CUCOREI_SHARED int cucorei_os_file_open(const char *path, bool writes);
+CUCOREI_SHARED int64_t cucorei_os_file_length(int file);
+/* Reads or writes up to 1 GiB, and gives how many bytes that was. */
+CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
+                                            bool writes);
+CUCOREI_SHARED bool cucorei_os_file_close(int file);
+
 /* Installs handlers for fork. It does nothing on Windows, which has no fork. */
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void));
+
+/* ---- The crew: threads that help a copy with its host memory (crew.c) ---- */
+
+/* Gives how many helpers a chore could have now. */
+CUCOREI_SHARED unsigned cucorei_crew_count_available(void);
+
+/* Begins a chore, with this many helpers unless another thread has taken the crew meanwhile. */
+CUCOREI_SHARED void cucorei_chore_begin(cucorei_chore *chore, unsigned helpers);
+
+/* Lets the next pieces be taken. */
+CUCOREI_SHARED void cucorei_chore_offer(cucorei_chore *chore, size_t count);
+
+/* Does one piece or, if all are taken, waits until the helpers have counted *left down to 0. */
+CUCOREI_SHARED void cucorei_chore_help(cucorei_chore *chore, const cucorei_atomic *left);
+
+/* Ends a chore, all of whose offered pieces have been done. */
+CUCOREI_SHARED void cucorei_chore_end(const cucorei_chore *chore);
+
+/* Ends the helpers' threads, unless a chore is in progress. */
+CUCOREI_SHARED void cucorei_crew_dismiss(void);
 
 /* ---- The settings that NVIDIA's compilers read or disturb (settings.c) ---- */
 
@@ -4797,9 +4958,11 @@ CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner);
 
 #if !defined(_WIN32)
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
+#include <unistd.h>
 
 /* A strict -std= option hides the system's declarations of these functions, and a header is
  * included too late to define _GNU_SOURCE. So they are declared here under private names, which are
@@ -4814,6 +4977,8 @@ extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
 extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
 extern int cucorei_clock_gettime(int, int64_t *) __asm__("clock_gettime");
 extern int cucorei_usleep(unsigned) __asm__("usleep");
+extern int64_t cucorei_pread(int, void *, size_t, int64_t) __asm__("pread");
+extern int64_t cucorei_pwrite(int, const void *, size_t, int64_t) __asm__("pwrite");
 
 CUCOREI_SHARED void *cucorei_os_library_open(const char *path) {
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -4849,11 +5014,20 @@ CUCOREI_SHARED void cucorei_os_yield(void) {
     sched_yield();
 }
 
+static uint64_t cucorei_clock_read(int clock) {
+    int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
+    cucorei_clock_gettime(clock, now);
+    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+}
+
 CUCOREI_SHARED uint64_t cucorei_os_time(void) {
     enum { MONOTONIC_COARSE = 6 };
-    int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
-    cucorei_clock_gettime(MONOTONIC_COARSE, now);
-    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+    return cucorei_clock_read(MONOTONIC_COARSE);
+}
+
+CUCOREI_SHARED uint64_t cucorei_os_fine_time(void) {
+    enum { MONOTONIC = 1 };
+    return cucorei_clock_read(MONOTONIC);
 }
 
 CUCOREI_SHARED void cucorei_os_nap(void) {
@@ -4907,6 +5081,45 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     pthread_join(thread, NULL);
+}
+
+CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore) {
+    return sem_init(semaphore, 0, 0) == 0;
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore) {
+    sem_post(semaphore);
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore) {
+    while (sem_wait(semaphore) != 0 && errno == EINTR) continue;
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore) {
+    sem_destroy(semaphore);
+}
+
+CUCOREI_SHARED int cucorei_os_file_open(const char *path, bool writes) {
+    enum { CLOSE_ON_EXEC = 02000000, FOR_ANYONE = 0666 };
+    /* Opening a pipe would otherwise wait for its other end, only to fail at the first offset. */
+    return open(path, O_NONBLOCK | CLOSE_ON_EXEC | (writes ? O_WRONLY | O_CREAT : O_RDONLY),
+                FOR_ANYONE);
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_length(int file) {
+    char none;
+    /* A folder can be opened and has a length, and only a read says what it is. */
+    return cucorei_pread(file, &none, 0, 0) < 0 ? -1 : lseek(file, 0, SEEK_END);
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
+                                            bool writes) {
+    return writes ? cucorei_pwrite(file, bytes, size, (int64_t)offset)
+                  : cucorei_pread(file, bytes, size, (int64_t)offset);
+}
+
+CUCOREI_SHARED bool cucorei_os_file_close(int file) {
+    return close(file) == 0;
 }
 
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
@@ -5071,6 +5284,62 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     WaitForSingleObject(thread, ULONG_MAX);
     CloseHandle(thread);
+}
+
+CUCOREI_SHARED uint64_t cucorei_os_fine_time(void) {
+    const uint64_t second = 1000000000;
+    uint64_t ticks = 0, rate = 1;
+    QueryPerformanceCounter((union _LARGE_INTEGER *)(void *)&ticks);
+    QueryPerformanceFrequency((union _LARGE_INTEGER *)(void *)&rate);
+    return ticks / rate * second + ticks % rate * second / rate;
+}
+
+CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore) {
+    *semaphore = CreateSemaphoreW(NULL, 0, LONG_MAX, NULL);
+    return *semaphore != NULL;
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore) {
+    ReleaseSemaphore(*semaphore, 1, NULL);
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore) {
+    WaitForSingleObject(*semaphore, ULONG_MAX);
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore) {
+    CloseHandle(*semaphore);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE int cucorei_os_file_open(const char *path, bool writes) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    int flags = _O_BINARY | _O_NOINHERIT | (writes ? _O_WRONLY | _O_CREAT : _O_RDONLY);
+    int file = -1;
+    if (cucorei_os_widen_path(path, wide))
+        _wsopen_s(&file, wide, flags, _SH_DENYNO, _S_IREAD | _S_IWRITE);
+    return file;
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_length(int file) {
+    return _filelengthi64(file);
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
+                                            bool writes) {
+    enum { END_OF_FILE = 38, DISK_FULL = 112 };
+    uint64_t overlapped[4] = {0, 0, offset, 0}; /* This is an OVERLAPPED, with only its offset. */
+    struct _OVERLAPPED *place = (struct _OVERLAPPED *)(void *)overlapped;
+    void *handle = (void *)_get_osfhandle(file);
+    unsigned long moved = 0;
+    int went_well = writes ? WriteFile(handle, bytes, (unsigned long)size, &moved, place)
+                           : ReadFile(handle, bytes, (unsigned long)size, &moved, place);
+    if (went_well || GetLastError() == END_OF_FILE) return moved;
+    errno = GetLastError() == DISK_FULL ? ENOSPC : EIO;
+    return -1;
+}
+
+CUCOREI_SHARED bool cucorei_os_file_close(int file) {
+    return _close(file) == 0;
 }
 
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
@@ -7453,6 +7722,158 @@ CUDA_CORE_API void cucore_collect(void) {
     if (cucorei_collect_is_allowed()) cucorei_hook_tend_heaps();
 }
 
+/* ---- The crew: threads that help a copy with its host memory ----
+ *
+ * One core cannot fill the bus, and starting threads takes longer than copying a few megabytes. So
+ * the process has one crew of helpers. They start on first need, watch for more work for a moment
+ * after each piece, and then sleep. They never call CUDA, and take no lock.
+ *
+ * One thread at a time leads them through a chore, which is a numbered series of pieces. It offers
+ * the pieces in order, and takes them too. So it never needs the helpers: one that sleeps through a
+ * call, or that a forked child lacks, costs only time.
+ *
+ * The two counts of pieces go on from chore to chore. A helper that has moved `taken` up to no more
+ * than `offered` therefore has a piece of the present chore, which cannot end without it.
+ *
+ * On a busy host, the system may stop a helper in the middle of a piece, and the leader must wait
+ * for it. After such a stall, the crew rests for long enough to make the loss small. */
+
+enum {
+    CUCOREI_WATCH_NANOSECONDS = 100 * 1000,
+    CUCOREI_STALL_NANOSECONDS = 1000 * 1000,
+    CUCOREI_LONGEST_STALL = 20 * 1000 * 1000, /* A longer one earns no longer a rest. */
+    CUCOREI_REST_PER_STALL = 50
+};
+
+/* Does the next piece that is on offer, and says whether there was one. */
+static bool cucorei_board_work(cucorei_board *board) {
+    uint64_t piece = 0;
+    do {
+        piece = cucorei_atomic_load(&board->taken);
+        if (piece >= cucorei_atomic_load(&board->offered)) return false;
+    } while (!cucorei_atomic_compare_swap(&board->taken, piece, piece + 1));
+    const cucorei_chore *chore = board->chore;
+    chore->run(chore->user, (size_t)(piece - chore->first));
+    return true;
+}
+
+/* Wakes up to two helpers, if more are wanted. Each does the same, which spares the leader. */
+static void cucorei_crew_wake(cucorei_crew *crew) {
+    for (int woken = 0; woken < 2; woken++) {
+        uint64_t awake = cucorei_atomic_load(&crew->awake);
+        if (awake >= cucorei_atomic_load(&crew->wanted)) return;
+        if (cucorei_atomic_compare_swap(&crew->awake, awake, awake + 1))
+            cucorei_os_semaphore_post(&crew->bell);
+    }
+}
+
+/* Works until there has been nothing to do for a while, or until too many helpers are awake. */
+static void cucorei_helper_work(cucorei_crew *crew) {
+    uint64_t busy_at = cucorei_os_fine_time();
+    cucorei_crew_wake(crew);
+    for (;;) {
+        uint64_t awake = cucorei_atomic_load(&crew->awake);
+        bool is_wanted = awake <= cucorei_atomic_load(&crew->wanted);
+        if (is_wanted && cucorei_board_work(&crew->board))
+            busy_at = cucorei_os_fine_time();
+        else if (is_wanted && cucorei_os_fine_time() - busy_at < CUCOREI_WATCH_NANOSECONDS)
+            continue;
+        else if (cucorei_atomic_compare_swap(&crew->awake, awake, awake - 1))
+            return;
+    }
+}
+
+static cucorei_os_thread_result cucorei_helper_run(void *argument) {
+    cucorei_crew *crew = (cucorei_crew *)argument;
+    for (;;) {
+        cucorei_os_semaphore_wait(&crew->bell);
+        if (cucorei_atomic_load(&crew->is_dismissed)) return 0;
+        cucorei_helper_work(crew);
+    }
+}
+
+/* Starts helpers until there are this many, or the system refuses one. */
+static void cucorei_crew_hire(cucorei_crew *crew, unsigned count) {
+    if (!crew->has_bell) crew->has_bell = cucorei_os_semaphore_create(&crew->bell);
+    while (crew->has_bell && crew->count < count &&
+           cucorei_os_thread_start(&crew->threads[crew->count], 0, cucorei_helper_run, crew))
+        crew->count++;
+}
+
+CUCOREI_SHARED unsigned cucorei_crew_count_available(void) {
+    enum { DEFAULT_THREADS = 14 }; /* More gain nothing, since memory is the limit by then. */
+    const cucorei_crew *crew = &cucorei_globals.crew;
+    unsigned threads = cucorei_globals.config.copy_threads;
+    if (cucorei_atomic_load(&crew->has_leader)) return 0;
+    if (!threads) {
+        if (cucorei_os_fine_time() < cucorei_atomic_load(&crew->rests_until)) return 0;
+        threads = cucorei_os_usable_cores();
+        threads = CUCOREI_MIN(threads, (unsigned)DEFAULT_THREADS);
+    }
+    return CUCOREI_MIN(threads - 1, (unsigned)CUCOREI_MOST_HELPERS);
+}
+
+CUCOREI_SHARED void cucorei_chore_begin(cucorei_chore *chore, unsigned helpers) {
+    cucorei_crew *crew = &cucorei_globals.crew;
+    bool leads = helpers && !cucorei_atomic_swap(&crew->has_leader, 1);
+    chore->board = leads ? &crew->board : &chore->own_board;
+    chore->board->chore = chore;
+    chore->first = cucorei_atomic_load(&chore->board->offered);
+    if (!leads) return;
+    cucorei_crew_hire(crew, helpers);
+    cucorei_atomic_store(&crew->wanted, CUCOREI_MIN(helpers, crew->count));
+}
+
+static bool cucorei_chore_has_crew(const cucorei_chore *chore) {
+    return chore->board != &chore->own_board;
+}
+
+CUCOREI_SHARED void cucorei_chore_offer(cucorei_chore *chore, size_t count) {
+    cucorei_atomic_add(&chore->board->offered, count);
+    if (cucorei_chore_has_crew(chore)) cucorei_crew_wake(&cucorei_globals.crew);
+}
+
+/* Waits for helpers to finish their pieces, and lets the crew rest if that takes them too long. */
+static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic *left) {
+    cucorei_crew *crew = &cucorei_globals.crew;
+    uint64_t start = cucorei_os_fine_time();
+    uint64_t waited = 0;
+    while (cucorei_atomic_load(left)) {
+        waited = cucorei_os_fine_time() - start;
+        /* The helper may be waiting for this very core. */
+        if (waited > CUCOREI_WATCH_NANOSECONDS) cucorei_os_yield();
+        if (waited > CUCOREI_LONGEST_STALL) cucorei_os_nap();
+    }
+    waited = cucorei_os_fine_time() - start;
+    if (chore->may_be_slow || cucorei_globals.config.copy_threads) return;
+    /* Pieces are slow for the leader too if their pages have yet to be mapped. */
+    if (waited < CUCOREI_STALL_NANOSECONDS + 2 * chore->latest_piece) return;
+    uint64_t rest = CUCOREI_REST_PER_STALL * CUCOREI_MIN(waited, (uint64_t)CUCOREI_LONGEST_STALL);
+    cucorei_atomic_store(&crew->rests_until, start + waited + rest);
+}
+
+CUCOREI_SHARED void cucorei_chore_help(cucorei_chore *chore, const cucorei_atomic *left) {
+    uint64_t start = cucorei_os_fine_time();
+    if (cucorei_board_work(chore->board))
+        chore->latest_piece = cucorei_os_fine_time() - start;
+    else
+        cucorei_chore_await(chore, left);
+}
+
+CUCOREI_SHARED void cucorei_chore_end(const cucorei_chore *chore) {
+    if (cucorei_chore_has_crew(chore)) cucorei_atomic_store(&cucorei_globals.crew.has_leader, 0);
+}
+
+CUCOREI_SHARED void cucorei_crew_dismiss(void) {
+    cucorei_crew *crew = &cucorei_globals.crew;
+    if (!crew->has_bell || cucorei_atomic_swap(&crew->has_leader, 1)) return;
+    cucorei_atomic_store(&crew->is_dismissed, 1);
+    for (unsigned i = 0; i < crew->count; i++) cucorei_os_semaphore_post(&crew->bell);
+    for (unsigned i = 0; i < crew->count; i++) cucorei_os_thread_join(crew->threads[i]);
+    cucorei_os_semaphore_destroy(&crew->bell);
+    memset(crew, 0, sizeof *crew);
+}
+
 /* ---- What fork, exit and shutdown do to the globals ----
  *
  * A forked child has only the thread that forked. It may go on using host memory, so the fork waits
@@ -7497,6 +7918,7 @@ static void cucorei_fork_resume_child(void) {
     /* The child does not have the parent's other threads, so it forgets what they were doing. */
     memset(cucorei_globals.claims, 0, sizeof cucorei_globals.claims);
     memset(&cucorei_globals.watches, 0, sizeof cucorei_globals.watches);
+    memset(&cucorei_globals.crew, 0, sizeof cucorei_globals.crew);
     cucorei_globals.settings.compilers = 0;
     cucorei_globals.queue.flights = NULL;
     cucorei_globals.queue.collectors = NULL;
@@ -8371,6 +8793,11 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
+    X(MemsetD2D8Async, , 3020, \
+      (T(CUdeviceptr), size_t, unsigned char, size_t, size_t, T(CUstream))) \
+    X(MemsetD2D16Async, , 3020, \
+      (T(CUdeviceptr), size_t, unsigned short, size_t, size_t, T(CUstream))) \
+    X(MemsetD2D32Async, , 3020, (T(CUdeviceptr), size_t, unsigned, size_t, size_t, T(CUstream))) \
     X(MemcpyPeerAsync, , 4000, (T(CUdeviceptr), T(CUcontext), T(CUdeviceptr), T(CUcontext), \
         size_t, T(CUstream))) \
     X(MemcpyBatchAsync, _v2, 13000, (T(CUdeviceptr) *, T(CUdeviceptr) *, size_t *, size_t, \
@@ -10542,6 +10969,10 @@ CUCOREI_SHARED bool cucorei_marker_is_reached(cucorei_marker *marker);
 /* Blocks this thread until the marker is reached. It is false if the driver failed to wait. */
 CUCOREI_SHARED bool cucorei_marker_sync(cucorei_marker *marker);
 
+/* Asks about a marker, or waits for it, for the program. Unlike those above, it reports a fault. */
+CUCOREI_SHARED cucore_status cucorei_marker_check(cucorei_marker *marker, bool waits,
+                                                  bool *is_reached);
+
 /* Gives the verdict of a destroy step that waits for a marker. A thread that may wait for work does
  * so once the object is back in the queue. */
 CUCOREI_SHARED cucorei_verdict cucorei_marker_defer(cucorei_marker *marker, cucorei_object *object);
@@ -10960,6 +11391,9 @@ CUCOREI_SHARED bool cucorei_holdings_have(cucorei_holdings *holdings, const void
 /* Gives the bytes of memory that a member stands for. That may be NULL, or holdings in turn. */
 CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member);
 
+/* Tells the memory behind a member, which may be NULL, that a graph has taken or dropped it. */
+CUCOREI_SHARED void cucorei_member_count_hold(void *member, bool is_taken);
+
 /* Notes which member stands for one of the driver's handles. A foreign capture needs no notes. */
 CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,
                                                    void *member);
@@ -11045,6 +11479,7 @@ typedef struct cucorei_tracked {
         repeated_uses; /* It counts the uses that were not the first in their lane, up to a few. */
     bool lease_is_stuck;     /* Its destroy step could not end a lease even by waiting for room. */
     cucorei_atomic familiar; /* Some of the lanes in which it has a marker. It needs no lock. */
+    cucorei_atomic graph_holds; /* How many holds on it are for graphs, whose work has no marker. */
     cucorei_use *spill;
     cucorei_use inline_uses[CUCOREI_INLINE_USES];
 } cucorei_tracked;
@@ -11052,6 +11487,12 @@ typedef struct cucorei_tracked {
 static inline cucorei_use *cucorei_tracked_uses(cucorei_tracked *tracked) {
     return tracked->spill ? tracked->spill : tracked->inline_uses;
 }
+
+/* Holds the first marker that the object has in *lane or a later one, and sets *lane to that. The
+ * marker is NULL if there is none. A lease that is still open is refused. */
+CUCOREI_SHARED cucore_status cucorei_tracked_hold_next_marker(cucorei_tracked *tracked,
+                                                              uint64_t *lane,
+                                                              cucorei_marker **marker);
 
 /* Whether the object is known to have had work in a lane. False leaves the question open. */
 CUCOREI_SHARED bool cucorei_tracked_is_familiar(const cucorei_tracked *tracked, uint64_t lane);
@@ -11108,6 +11549,9 @@ CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_l
 
 /* Whether a lease will get no more work, and all that it had has finished. */
 CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease);
+
+/* Says whether a lease is closed, and if so holds its last marker, which may be NULL. */
+CUCOREI_SHARED bool cucorei_lease_hold_last_marker(cucorei_lease *lease, cucorei_marker **marker);
 
 /* Records the marker that released buffers want, on a stream that is claimed and eager. */
 CUCOREI_SHARED void cucorei_leases_serve(cucore_stream *stream);
@@ -12233,6 +12677,17 @@ CUCOREI_SHARED bool cucorei_marker_sync(cucorei_marker *marker) {
     return cucorei_marker_note_answer(marker, result, "cuEventSynchronize");
 }
 
+CUCOREI_SHARED cucore_status cucorei_marker_check(cucorei_marker *marker, bool waits,
+                                                  bool *is_reached) {
+    int mode = cucorei_capture_mode_relax();
+    cucorei_CUresult result =
+        waits ? cucorei_cu.EventSynchronize(marker->event) : cucorei_cu.EventQuery(marker->event);
+    cucorei_capture_mode_restore(mode);
+    if (result == CUCOREI_CUDA_SUCCESS) cucorei_atomic_store(&marker->reached, 1);
+    return cucorei_result_check_query(result, waits ? "cuEventSynchronize" : "cuEventQuery",
+                                      is_reached);
+}
+
 CUCOREI_SHARED bool cucorei_hook_wait_for_marker(cucorei_object *marker) {
     return cucorei_marker_sync((cucorei_marker *)marker);
 }
@@ -13274,13 +13729,21 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     if (end - holdings->dropped > allowed && cucorei_step_may_leave_work())
         end = holdings->dropped + allowed;
     *spent += end - holdings->dropped;
-    for (; holdings->dropped < end; holdings->dropped++)
+    for (; holdings->dropped < end; holdings->dropped++) {
+        cucorei_member_count_hold(members->entries[holdings->dropped].value, false);
         cucorei_object_drop(members->entries[holdings->dropped].value);
+    }
     if (end < members->capacity) return CUCOREI_UNFINISHED;
     cucorei_alloc_free(members->entries);
     cucorei_alloc_free(holdings->notes.entries);
     cucorei_participants_drop(holdings->participants);
     return CUCOREI_DONE;
+}
+
+CUCOREI_SHARED void cucorei_member_count_hold(void *member, bool is_taken) {
+    if (!member || !(((cucorei_object *)member)->type->traits & CUCOREI_TRACKED)) return;
+    for (cucorei_tracked *each = (cucorei_tracked *)member; each; each = each->also)
+        cucorei_atomic_add(&each->graph_holds, is_taken ? 1 : UINT64_MAX);
 }
 
 CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member) {
@@ -13297,6 +13760,7 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdi
     if (!entry->value) {
         entry->value = member;
         cucorei_object_hold(member);
+        cucorei_member_count_hold(member, true);
         cucorei_atomic_add(&holdings->bytes, cucorei_member_bytes((const cucorei_object *)member));
     }
     cucorei_lock_release(&holdings->lock);
@@ -13359,6 +13823,7 @@ CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *mem
     cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
     void *taken = cucorei_table_remove(&holdings->members, (uintptr_t)member);
     cucorei_lock_release(&holdings->lock);
+    cucorei_member_count_hold(taken, false);
     return taken;
 }
 
@@ -13629,6 +14094,26 @@ CUCOREI_SHARED cucorei_marker *cucorei_tracked_hold_marker(cucorei_tracked *trac
     return marker;
 }
 
+CUCOREI_SHARED cucore_status cucorei_tracked_hold_next_marker(cucorei_tracked *tracked,
+                                                              uint64_t *lane,
+                                                              cucorei_marker **marker) {
+    bool is_known = true;
+    cucorei_lock_acquire(&tracked->lock, CUCOREI_RANK_USES);
+    for (uint32_t i = cucorei_tracked_search(tracked, *lane);
+         i < tracked->use_count && is_known && !*marker; i++) {
+        cucorei_use *use = cucorei_tracked_uses(tracked) + i;
+        *lane = use->lane;
+        cucorei_use_leave_ledger(use, tracked);
+        *marker = use->marker;
+        cucorei_object_hold(*marker);
+        if (use->deputy) is_known = cucorei_lease_hold_last_marker(cucorei_use_lease(use), marker);
+    }
+    cucorei_lock_release(&tracked->lock);
+    if (is_known) return CUCORE_OK;
+    return CUCOREI_INVALID("cucore_use has given the buffer to a stream, whose work is not "
+                           "recorded; ask that stream, or use an event");
+}
+
 /* ---- Ledgers: the latest uses of one stream's regular visitors ----
  *
  * To note a use is to take the object's lock and write to it. Threads that launch with the same
@@ -13776,11 +14261,19 @@ CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_l
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease) {
+CUCOREI_SHARED bool cucorei_lease_hold_last_marker(cucorei_lease *lease, cucorei_marker **marker) {
     cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     bool is_closed = cucorei_atomic_load(&lease->marked_at) == UINT64_MAX;
-    bool is_over = is_closed && cucorei_marker_is_reached(lease->marker);
+    *marker = is_closed ? lease->marker : NULL;
+    cucorei_object_hold(*marker);
     cucorei_lock_release(&lease->lock);
+    return is_closed;
+}
+
+CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease) {
+    cucorei_marker *last = NULL;
+    bool is_over = cucorei_lease_hold_last_marker(lease, &last) && cucorei_marker_is_reached(last);
+    cucorei_object_drop(last);
     return is_over;
 }
 
@@ -14828,9 +15321,17 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     if (cucorei_driver_in_reach() && !cucorei_object_count(cucorei_shutdown_needs_contexts))
         cucorei_shutdown_release_primary_contexts();
     cucorei_nvml_stop();
+    cucorei_crew_dismiss();
     cucorei_globals_reset();
     return leaks;
 }
+
+/* ---- What the kernel for batches is told; its source includes this too ---- */
+
+/* One of the many small copies of a batch. */
+typedef struct cucorei_batch_entry {
+    unsigned long long target, source, size;
+} cucorei_batch_entry;
 
 /* The memory layer: resources, buffers, and copies between them.
  *
@@ -16083,46 +16584,145 @@ CUCOREI_SHARED cucore_status cucorei_operand_check_without_stream(const cucorei_
  * capture. */
 CUCOREI_SHARED cucore_status cucorei_work_sync_stream(const cucorei_work *work);
 
+/* Waits for an eager stream, which may be NULL, so that the host can use two operands itself. */
+CUCOREI_SHARED cucore_status cucorei_operands_await_stream(cucore_stream *stream,
+                                                           const cucorei_operand *target,
+                                                           const cucorei_operand *source);
+
+/* Returns whether an operand is known to be device memory that the stream's kernels can reach. */
+CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
+                                             const cucore_stream *stream);
+
 /* ---- A memcpy for megabytes (bulk_copy.c) ---- */
 
 /* Copies between ranges that do not overlap. It goes through several pages at once, since the
  * processor reads ahead only within each. */
 CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size);
 
-/* ---- Large copies of ordinary host memory (staging.c) ---- */
+/* ---- A context's stock of pinned blocks, for staging (stock.c) ---- */
 
-/* For a smaller copy, starting the threads costs more than they save. */
-#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB)
+typedef struct cucorei_pinned_block {
+    struct cucorei_pinned_block *next;
+    struct cucorei_slab *slab;
+    char *memory;
+    cucorei_CUevent event; /* It follows the block's latest crossing, and is NULL before any. */
+    uint64_t lane;         /* Where that crossing was queued. */
+} cucorei_pinned_block;
 
-/* Frees a context's pinned staging memory, unless a copy is using it. This waits for kernels. */
-CUCOREI_SHARED void cucorei_staging_trim(const cucorei_context_state *state);
+/* Once this many bytes are crossing, a taker waits for those of its own lane rather than pin more.
+ */
+typedef struct cucorei_throttle {
+    size_t bytes;
+    uint64_t lane;
+} cucorei_throttle;
 
-/* Pins that memory now, if large copies would use it. The context must be current. */
-CUCOREI_SHARED cucore_status cucorei_staging_warm_up(cucorei_context_state *state);
+static const cucorei_throttle cucorei_no_throttle = {SIZE_MAX, 0};
 
-/* One copy between ordinary host memory and device memory, which several threads share. The caller
- * zeroes it, and fills in host, device, size and upload. */
+/* This is enough to keep the bus busy, and is the limit for a call that is allowed to block. */
+#define CUCOREI_USUAL_IN_FLIGHT (16 * CUCOREI_MIB)
+
+/* Takes a block of at least `size` bytes, which is not 0. It is NULL, with no error set, if no more
+ * memory can be pinned. The context must be current. */
+CUCOREI_SHARED cucore_status cucorei_stock_take(cucorei_context_state *state, size_t size,
+                                                cucorei_throttle throttle,
+                                                cucorei_pinned_block **block);
+
+/* These give a block back: one that is idle, one that will be once its event is reached, and an
+ * idle one that is known only by its memory. */
+CUCOREI_SHARED void cucorei_stock_put(cucorei_context_state *state, cucorei_pinned_block *block);
+CUCOREI_SHARED void cucorei_stock_put_crossing(cucorei_context_state *state,
+                                               cucorei_pinned_block *block);
+CUCOREI_SHARED void cucorei_stock_put_memory(cucorei_context_state *state, const void *memory);
+
+/* Counts a copy that could be staged, and gives the total of those since the last trim. */
+CUCOREI_SHARED cucore_status cucorei_stock_count_offer(cucorei_context_state *state, size_t size,
+                                                       size_t *total);
+
+/* Unpins all that is idle, which waits for kernels. The context must be current. */
+CUCOREI_SHARED cucore_status cucorei_stock_trim(const cucorei_context_state *state);
+
+/* ---- Staging: the way between the GPU and what it cannot reach (staging.c) ---- */
+
+/* For a smaller copy, waking the crew costs more than it saves. */
+#define CUCOREI_SMALLEST_STAGED (CUCOREI_MIB / 2)
+
+/* A copy between one range of the GPU's memory, and something on the host. */
 typedef struct cucorei_staged_copy {
-    char *host;
-    cucorei_CUdeviceptr device;
-    size_t size;
-    size_t piece_size; /* How many bytes a thread takes at a time. */
-    bool upload;       /* It goes from the host to the device. */
-    cucorei_CUstream private_stream;
-    cucorei_atomic next;    /* The offset of the first piece that no thread has taken. */
-    cucorei_atomic failure; /* The driver's result from a thread that failed, or 0. */
+    /* Moves `size` bytes, from `offset` on, between the host's side and a pinned block. Several
+     * threads run it at once. It must not call the library, and may set host_failure. */
+    void (*move)(struct cucorei_staged_copy *copy, size_t offset, char *staged, size_t size);
+    void *host;
+    char *device;
+    size_t size; /* It is not 0. */
+    bool is_upload;
+    bool avoids_waiting;         /* It pins up to CUCORE_MAX_IN_FLIGHT rather than wait. */
+    bool is_of_file;             /* A move may wait for a disk. */
+    cucorei_atomic host_failure; /* Anything but 0 stops the copy, and is the caller's to report. */
 } cucorei_staged_copy;
 
-/* Gives the number of threads that are worth using for a copy of this size. If that is 1, the copy
- * is best left to the driver. */
-CUCOREI_SHARED unsigned cucorei_staging_thread_count(size_t size);
+/* Describes a copy of one range of host memory. */
+CUCOREI_SHARED cucorei_staged_copy cucorei_staged_copy_of(const void *host, void *device,
+                                                          size_t size, bool is_upload);
 
-/* Waits for an eager stream, and then does the whole copy with up to `threads` threads. It sets
- * *copied, unless it leaves the copy to the driver after all. The thread must be in the scope of
- * the stream's context. */
-CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
-                                                      cucorei_staged_copy *copy, unsigned threads,
-                                                      bool *copied);
+/* Does a copy in order on a stream, and records that it uses the operand. It is finished with the
+ * host's side on return, and refuses a capture. */
+CUCOREI_SHARED cucore_status cucorei_stage(cucore_stream *stream, const cucorei_operand *device,
+                                           cucorei_staged_copy *copy);
+
+/* Does the same inside eager work, and sets *is_done, unless the driver would be as fast. */
+CUCOREI_SHARED cucore_status cucorei_stage_if_faster(const cucorei_work *work,
+                                                     cucorei_staged_copy *copy, bool *is_done);
+
+/* Takes a block as cucorei_stock_take does, and makes sure that it has an event. */
+CUCOREI_SHARED cucore_status cucorei_work_take_block(const cucorei_work *work, size_t size,
+                                                     cucorei_throttle throttle,
+                                                     cucorei_pinned_block **block);
+
+/* Records that event after the work so far. If that fails, it waits for the work. */
+CUCOREI_SHARED cucore_status cucorei_work_mark_block(const cucorei_work *work,
+                                                     const cucorei_pinned_block *block);
+
+/* Sets and returns the error for a copy that could get no block. */
+CUCOREI_SHARED cucore_status cucorei_refuse_unpinned(void);
+
+/* Starts the crew, and pins the blocks that copies usually need. The context must be current. */
+CUCOREI_SHARED cucore_status cucorei_staging_warm_up(cucorei_context_state *state);
+
+/* ---- Making a buffer from host data, and reading one back (host_data.c) ---- */
+
+/* Makes an operand of memory that the program says is the host's. Messages call it `name`. */
+CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t size,
+                                                       const char *name, cucorei_operand *operand);
+
+/* Refuses a capture before anything has been added to it. The stream may be NULL. */
+CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
+                                                            const char *what);
+
+/* ---- Many small copies of ordinary memory, as one (packing.c) ---- */
+
+typedef enum cucorei_batch_way {
+    CUCOREI_NOT_PACKED,
+    CUCOREI_PACKED_UPLOAD,
+    CUCOREI_PACKED_DOWNLOAD,
+    CUCOREI_ALREADY_COPIED
+} cucorei_batch_way;
+
+/* A larger item is quicker by itself. */
+#define CUCOREI_LARGEST_PACKED (CUCOREI_MIB / 16)
+
+#if !defined(CUDA_CORE_NO_TENSOR)
+/* Does the items of a batch that go one way, as far as that pays, and changes their ways to say so.
+ * The work is eager, has its context current, and has recorded that it uses them. */
+CUCOREI_SHARED cucore_status cucorei_batch_pack(const cucorei_work *work,
+                                                const cucore_copy_item *items, size_t count,
+                                                unsigned char *ways, cucorei_batch_way way);
+#endif
+
+/* ---- Fills (fill.c) ---- */
+
+/* Does what cucore_fill does, with arguments that have been checked. The span is not empty. */
+CUCOREI_SHARED cucore_status cucorei_fill_span(cucore_stream *stream, cucore_span target,
+                                               const void *pattern, size_t pattern_size);
 
 /* ---- Copies (copy.c) ---- */
 
@@ -21457,6 +22057,25 @@ CUCOREI_SHARED cucore_status cucorei_work_sync_stream(const cucorei_work *work) 
     CUCOREI_RETURN_IN(NULL, cucorei_stream_drain(work->stream));
 }
 
+CUCOREI_SHARED cucore_status cucorei_operands_await_stream(cucore_stream *stream,
+                                                           const cucorei_operand *target,
+                                                           const cucorei_operand *source) {
+    cucorei_work work;
+    if (!stream) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
+    return cucorei_work_finish(&work, cucorei_work_sync_stream(&work), false);
+}
+
+CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
+                                             const cucore_stream *stream) {
+    const cucore_buffer *root = operand->span.buffer ? operand->span.buffer->root : NULL;
+    const cucore_mr *mr = root ? cucorei_buffer_mr(root) : NULL;
+    if (!mr || operand->kind != CUCORE_MEMORY_DEVICE) return false;
+    if (cucorei_mr_pool(mr)) return operand->device == stream->state->device;
+    return cucorei_object_is(mr->object.parent, &cucorei_context_class) &&
+           cucorei_mr_state(mr) == stream->state && operand->device == stream->state->device;
+}
+
 /* ---- A memcpy for megabytes ----
  *
  * The C library writes past the processor's cache only for copies far larger than a staging chunk.
@@ -21492,248 +22111,594 @@ CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t s
 }
 #endif
 
-/* ---- Large copies of ordinary host memory ----
+/* ---- A context's stock of pinned blocks, for staging ----
  *
- * The driver moves such memory through pinned buffers on one thread, so one core's memcpy sets the
- * pace. Here several threads, called copiers, share that work. Each takes one piece of the copy
- * after another, and has two pinned chunks to put them in: one chunk crosses the bus, on the
- * context's private stream, while the other is filled or emptied.
+ * Pinning memory is slow, and unpinning waits for all kernels. So blocks are cut from slabs that
+ * stay until the context is trimmed. A block's size is a power of two, and a slab has blocks of one
+ * size.
  *
- * The threads live for one copy only, so fork, exit and unloading need not know of them. The chunks
- * are slow to allocate, so they are kept in the context's staging area. */
+ * A block is out, idle or crossing. One that is crossing has been given back while the GPU has yet
+ * to read it, and its event says when that has happened. The stock looks at those only when it has
+ * no idle block of a size. It never waits for another stream's block, but pins more instead. */
 
-enum { CUCOREI_MAX_COPY_THREADS = 16, CUCOREI_DEFAULT_COPY_THREADS = 14 };
-#define CUCOREI_STAGING_CHUNK (2 * CUCOREI_MIB)
+enum { CUCOREI_LOG_OF_LEAST_BLOCK = 12, CUCOREI_BLOCK_SIZES = 64 };
+#define CUCOREI_LEAST_SLAB CUCOREI_MIB
 
-/* Pinning the chunks takes as long as the driver needs to copy this much. So staging begins only
- * once a context's large copies add up to this, unless the program has set copy_threads. */
-#define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
+/* Its blocks follow it in memory. */
+typedef struct cucorei_slab {
+    struct cucorei_slab *next;
+    char *memory;
+    unsigned log; /* The logarithm of each block's size. */
+    size_t count, idle_count;
+} cucorei_slab;
 
-typedef struct cucorei_staging {
+typedef struct cucorei_stock {
     cucorei_object object;
     unsigned long long context_id;
-    /* A copy or a trim is using the chunks. One copy is enough to fill the bus, so a second is left
-     * to the driver. */
-    cucorei_atomic busy;
-    cucorei_atomic bytes_offered; /* The total size of the large copies since it was emptied. */
-    /* Each is one pinned allocation with a copier's two chunks, or NULL. They are filled from the
-     * start. */
-    void *chunk_pairs[CUCOREI_MAX_COPY_THREADS];
-} cucorei_staging;
+    cucorei_atomic bytes_offered; /* The total size of the large copies since it was trimmed. */
+    cucorei_lock lock;            /* It guards the rest, and each slab's idle count. */
+    cucorei_slab *slabs;
+    cucorei_pinned_block **idle;                    /* A list for each logarithm of a size. */
+    cucorei_pinned_block *crossing, **crossing_end; /* A list, with the oldest first. */
+    size_t crossing_bytes;
+} cucorei_stock;
 
-/* Frees a pair of chunks, which blocks. It does nothing if their context has been destroyed
- * meanwhile, since that took the memory with it. */
-static cucore_status cucorei_staging_free_chunk_pair(const cucorei_staging *staging, void *pair) {
-    cucorei_CUcontext context = NULL;
-    unsigned long long id = 0;
-    CUCOREI_TRY(
-        cucorei_pointer_get_attribute(pair, CUCOREI_CU_POINTER_ATTRIBUTE_CONTEXT, &context));
-    if (context) CUCOREI_TRY(CUCOREI_CU(CtxGetId, (context, &id)));
-    if (!context || id != staging->context_id) return CUCORE_OK;
-    CUCOREI_RETURN_IN(context, CUCOREI_CU(MemFreeHost, (pair)));
+static cucorei_pinned_block *cucorei_slab_blocks(cucorei_slab *slab) {
+    return (cucorei_pinned_block *)(void *)(slab + 1);
 }
 
-/* Frees all the chunks, which waits for unrelated kernels. It goes from the last to the first, and
- * stops at one that it fails to free. */
-static cucore_status cucorei_staging_empty(cucorei_staging *staging) {
-    cucorei_atomic_store(&staging->bytes_offered, 0);
-    for (size_t i = CUCOREI_MAX_COPY_THREADS; i-- > 0;) {
-        if (!staging->chunk_pairs[i]) continue;
-        CUCOREI_TRY(cucorei_staging_free_chunk_pair(staging, staging->chunk_pairs[i]));
-        staging->chunk_pairs[i] = NULL;
+static size_t cucorei_pinned_block_size(const cucorei_pinned_block *block) {
+    return (size_t)1 << block->slab->log;
+}
+
+/* Unpins a slab, and destroys its events, in their context. The GPU may still be reading it. */
+static cucore_status cucorei_slab_unpin(cucorei_slab *slab) {
+    for (size_t i = 0; i < slab->count; i++) {
+        cucorei_pinned_block *block = &cucorei_slab_blocks(slab)[i];
+        if (!block->event) continue;
+        (void)cucorei_cu.EventSynchronize(block->event);
+        CUCOREI_TRY(CUCOREI_CU(EventDestroy, (block->event)));
+        block->event = NULL;
     }
+    return CUCOREI_CU(MemFreeHost, (slab->memory));
+}
+
+/* Does that, unless the context has been destroyed meanwhile, which took all of it along. */
+static cucore_status cucorei_slab_unpin_if_live(const cucorei_stock *stock, cucorei_slab *slab) {
+    cucorei_CUcontext context = NULL;
+    unsigned long long id = 0;
+    CUCOREI_TRY(cucorei_pointer_get_attribute(slab->memory, CUCOREI_CU_POINTER_ATTRIBUTE_CONTEXT,
+                                              &context));
+    if (context) CUCOREI_TRY(CUCOREI_CU(CtxGetId, (context, &id)));
+    if (!context || id != stock->context_id) return CUCORE_OK;
+    CUCOREI_RETURN_IN(context, cucorei_slab_unpin(slab));
+}
+
+static cucorei_verdict cucorei_stock_destroy(cucorei_object *object) {
+    cucorei_stock *stock = (cucorei_stock *)object;
+    if (stock->slabs && !cucorei_step_may_block()) return CUCOREI_BLOCKING;
+    while (stock->slabs) {
+        cucorei_slab *slab = stock->slabs;
+        cucorei_verdict verdict =
+            cucorei_step_judge(object, cucorei_slab_unpin_if_live(stock, slab));
+        if (verdict != CUCOREI_DONE) return verdict;
+        stock->slabs = slab->next;
+        cucorei_alloc_free(slab);
+    }
+    cucorei_alloc_free((void *)stock->idle);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_stock_class = {"staging memory", cucorei_stock_destroy, NULL,
+                                                  CUCOREI_INTERNAL, NULL};
+
+static cucorei_stock *cucorei_stock_of(const cucorei_context_state *state) {
+    return (cucorei_stock *)cucorei_atomic_load_pointer(&state->attachments[CUCOREI_STATE_STAGING]);
+}
+
+static cucore_status cucorei_stock_need(cucorei_context_state *state) {
+    if (cucorei_stock_of(state)) return CUCORE_OK;
+    cucorei_stock *stock = CUCOREI_NEW(cucorei_stock, cucorei_stock_class, NULL, NULL);
+    CUCOREI_GOT(stock);
+    stock->context_id = state->id;
+    stock->crossing_end = &stock->crossing;
+    stock->idle =
+        (cucorei_pinned_block **)cucorei_alloc_zeroed(CUCOREI_BLOCK_SIZES * sizeof(void *));
+    if (!stock->idle) return cucorei_object_discard(stock, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucorei_object_publish(&state->attachments[CUCOREI_STATE_STAGING], stock);
     return CUCORE_OK;
 }
 
-static cucorei_verdict cucorei_staging_destroy(cucorei_object *object) {
-    cucorei_staging *staging = (cucorei_staging *)object;
-    if (staging->chunk_pairs[0] && !cucorei_step_may_block()) return CUCOREI_BLOCKING;
-    return cucorei_step_judge(object, cucorei_staging_empty(staging));
+static void cucorei_stock_push_idle(cucorei_stock *stock, cucorei_pinned_block *block) {
+    CUCOREI_ASSERT_HELD(&stock->lock);
+    block->next = stock->idle[block->slab->log];
+    stock->idle[block->slab->log] = block;
+    block->slab->idle_count++;
 }
 
-static const cucorei_class cucorei_staging_class = {"staging area", cucorei_staging_destroy, NULL,
-                                                    CUCOREI_INTERNAL, NULL};
-
-static cucorei_staging *cucorei_staging_of_state(const cucorei_context_state *state) {
-    return (cucorei_staging *)cucorei_atomic_load_pointer(
-        &state->attachments[CUCOREI_STATE_STAGING]);
+static cucorei_pinned_block *cucorei_stock_pop_idle(cucorei_stock *stock, unsigned log) {
+    CUCOREI_ASSERT_HELD(&stock->lock);
+    cucorei_pinned_block *block = stock->idle[log];
+    if (!block) return NULL;
+    stock->idle[log] = block->next;
+    block->slab->idle_count--;
+    return block;
 }
 
-CUCOREI_SHARED void cucorei_staging_trim(const cucorei_context_state *state) {
-    cucorei_staging *staging = cucorei_staging_of_state(state);
-    if (!staging || cucorei_atomic_swap(&staging->busy, 1)) return;
-    (void)cucorei_staging_empty(staging);
-    cucorei_atomic_store(&staging->busy, 0);
+static cucorei_pinned_block *cucorei_stock_unlink_crossing(cucorei_stock *stock,
+                                                           cucorei_pinned_block **link) {
+    cucorei_pinned_block *block = *link;
+    *link = block->next;
+    if (!*link) stock->crossing_end = link;
+    stock->crossing_bytes -= cucorei_pinned_block_size(block);
+    return block;
 }
 
-typedef struct cucorei_copier {
-    cucorei_staged_copy *copy;
-    char *chunks;               /* Its two chunks, one after the other. */
-    cucorei_marker *crossed[2]; /* For each chunk, the end of its latest trip over the bus. */
-    cucorei_os_thread thread;
-} cucorei_copier;
-
-/* The part of the copy that is in one of a copier's chunks. Its size is 0 if none was left. */
-typedef struct cucorei_copier_piece {
-    size_t offset, size;
-} cucorei_copier_piece;
-
-/* Takes the next piece for chunk number `turn`, and queues its trip over the bus. For an upload, it
- * first fills the chunk. */
-static cucorei_CUresult cucorei_copier_start_piece(const cucorei_copier *copier, unsigned turn,
-                                                   cucorei_copier_piece *piece) {
-    cucorei_staged_copy *copy = copier->copy;
-    char *chunk = copier->chunks + turn * CUCOREI_STAGING_CHUNK;
-    piece->offset = cucorei_atomic_add(&copy->next, copy->piece_size);
-    piece->size = 0;
-    if (piece->offset >= copy->size) return CUCOREI_CUDA_SUCCESS;
-    piece->size = CUCOREI_MIN(copy->piece_size, copy->size - piece->offset);
-    cucorei_CUdeviceptr device = copy->device + piece->offset;
-    cucorei_CUdeviceptr pinned = cucorei_to_deviceptr(chunk);
-    if (copy->upload) cucorei_bulk_copy(chunk, copy->host + piece->offset, piece->size);
-    cucorei_CUdeviceptr target = copy->upload ? device : pinned;
-    cucorei_CUdeviceptr source = copy->upload ? pinned : device;
-    cucorei_CUresult result =
-        cucorei_cu.MemcpyAsync(target, source, piece->size, copy->private_stream);
-    if (result != CUCOREI_CUDA_SUCCESS) return result;
-    return cucorei_cu.EventRecord(copier->crossed[turn]->event, copy->private_stream);
-}
-
-/* Waits until a piece has crossed the bus. For a download, it then empties the chunk. */
-static cucorei_CUresult cucorei_copier_finish_piece(const cucorei_copier *copier, unsigned turn,
-                                                    cucorei_copier_piece piece) {
-    if (!piece.size) return CUCOREI_CUDA_SUCCESS;
-    cucorei_CUresult result = cucorei_cu.EventSynchronize(copier->crossed[turn]->event);
-    if (!result && !copier->copy->upload)
-        cucorei_bulk_copy(copier->copy->host + piece.offset,
-                          copier->chunks + turn * CUCOREI_STAGING_CHUNK, piece.size);
-    return result;
-}
-
-/* Copies pieces until none is left, always starting the next before it waits for the last. */
-static cucorei_os_thread_result cucorei_copier_run(void *argument) {
-    const cucorei_copier *copier = (const cucorei_copier *)argument;
-    cucorei_copier_piece pieces[2];
+/* Makes the blocks that have crossed idle. A stream's later blocks are behind its earlier ones, so
+ * they are passed over once one is found waiting. */
+static void cucorei_stock_harvest(cucorei_stock *stock) {
+    uint64_t waiting_lane = 0;
+    CUCOREI_ASSERT_HELD(&stock->lock);
+    if (!stock->crossing) return;
     int mode = cucorei_capture_mode_relax();
-    cucorei_CUresult result = cucorei_copier_start_piece(copier, 0, &pieces[0]);
-    for (unsigned turn = 0; !result && pieces[turn].size; turn ^= 1) {
-        result = cucorei_copier_start_piece(copier, turn ^ 1, &pieces[turn ^ 1]);
-        if (!result) result = cucorei_copier_finish_piece(copier, turn, pieces[turn]);
+    for (cucorei_pinned_block **link = &stock->crossing; *link;) {
+        if ((*link)->lane != waiting_lane && !cucorei_cu.EventQuery((*link)->event)) {
+            cucorei_stock_push_idle(stock, cucorei_stock_unlink_crossing(stock, link));
+            continue;
+        }
+        waiting_lane = (*link)->lane;
+        link = &(*link)->next;
     }
-    if (result) cucorei_atomic_store(&copier->copy->failure, (uint64_t)result);
     cucorei_capture_mode_restore(mode);
-    return 0;
 }
 
-/* Runs the copiers, and waits for them all. The calling thread is the first copier. If a thread
- * cannot be started, the others do its share. */
-static cucore_status cucorei_copier_run_all(cucorei_staged_copy *copy, cucorei_copier *copiers,
-                                            unsigned count) {
-    unsigned started = 1;
-    while (started < count && cucorei_os_thread_start(&copiers[started].thread, 0,
-                                                      cucorei_copier_run, &copiers[started]))
-        started++;
-    cucorei_copier_run(&copiers[0]);
-    for (unsigned i = started - 1; i > 0; i--) cucorei_os_thread_join(copiers[i].thread);
-    cucorei_CUresult failure = (cucorei_CUresult)cucorei_atomic_load(&copy->failure);
-    /* After a failure, pieces may still be crossing the bus. */
-    if (failure) cucorei_cu.StreamSynchronize(copy->private_stream);
-    return cucorei_result_check(failure, "a staged copy");
+/* Takes a lane's oldest crossing block out of the list, or gives NULL if it has none. */
+static cucorei_pinned_block *cucorei_stock_take_oldest(cucorei_stock *stock, uint64_t lane) {
+    cucorei_pinned_block **link = &stock->crossing;
+    while (*link && (*link)->lane != lane) link = &(*link)->next;
+    return *link ? cucorei_stock_unlink_crossing(stock, link) : NULL;
 }
 
-CUCOREI_SHARED inline unsigned cucorei_staging_thread_count(size_t size) {
-    if (size < CUCOREI_SMALLEST_STAGED) return 1;
-    unsigned threads = cucorei_globals.config.copy_threads;
-    if (!threads) {
-        unsigned cores = cucorei_os_usable_cores();
-        threads = cores < 3 ? 1 : CUCOREI_MIN(cores, (unsigned)CUCOREI_DEFAULT_COPY_THREADS);
+/* Pins a slab, and gives its first block. That is NULL, with no error set, if there is no memory
+ * to pin. */
+static CUCOREI_NOINLINE cucore_status cucorei_stock_grow(cucorei_stock *stock, unsigned log,
+                                                         cucorei_pinned_block **first) {
+    size_t size = CUCOREI_MAX((size_t)1 << log, CUCOREI_LEAST_SLAB), count = size >> log;
+    cucorei_slab *slab =
+        (cucorei_slab *)cucorei_alloc_zeroed(sizeof *slab + count * sizeof(cucorei_pinned_block));
+    void *memory = NULL;
+    CUCOREI_GOT(slab);
+    cucorei_CUresult result =
+        cucorei_cu.MemHostAlloc(&memory, size, CUCOREI_CU_MEMHOSTALLOC_PORTABLE);
+    if (result != CUCOREI_CUDA_SUCCESS) {
+        cucorei_alloc_free(slab);
+        if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) return CUCORE_OK;
+        return cucorei_result_check(result, "cuMemHostAlloc");
     }
-    threads = CUCOREI_MIN(threads, (unsigned)CUCOREI_MAX_COPY_THREADS);
-    return (unsigned)CUCOREI_MIN(threads, size / CUCOREI_STAGING_CHUNK);
-}
-
-/* Lends the context's staging area, which is made on first use, or gives NULL with the error set.
- */
-static cucorei_staging *cucorei_staging_need(cucorei_context_state *state) {
-    cucorei_staging *staging = cucorei_staging_of_state(state);
-    if (staging) return staging;
-    staging = CUCOREI_NEW(cucorei_staging, cucorei_staging_class, NULL, NULL);
-    if (!staging) return NULL;
-    staging->context_id = state->id;
-    return (cucorei_staging *)cucorei_object_publish(&state->attachments[CUCOREI_STATE_STAGING],
-                                                     staging);
-}
-
-/* Marks a staging area as busy, with chunks for *threads copiers. If there is memory only for
- * fewer, it lowers *threads. The result is false if the driver should do the copy. */
-static bool cucorei_staging_reserve(cucorei_staging *staging, size_t size, unsigned *threads) {
-    CUCOREI_ASSERT_CURRENT(NULL);
-    uint64_t offered = cucorei_atomic_add(&staging->bytes_offered, size) + size;
-    if (offered < CUCOREI_STAGING_PAYS_FROM && !cucorei_globals.config.copy_threads) return false;
-    if (cucorei_atomic_swap(&staging->busy, 1)) return false;
-    unsigned ready = 0;
-    for (; ready < *threads; ready++) {
-        void *pair = NULL;
-        if (staging->chunk_pairs[ready]) continue;
-        if (cucorei_cu.MemHostAlloc(&pair, 2 * CUCOREI_STAGING_CHUNK, 0) != CUCOREI_CUDA_SUCCESS)
-            break;
-        staging->chunk_pairs[ready] = pair;
+    slab->memory = (char *)memory;
+    slab->log = log;
+    slab->count = count;
+    *first = cucorei_slab_blocks(slab);
+    cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
+    slab->next = stock->slabs;
+    stock->slabs = slab;
+    for (size_t i = count; i-- > 0;) {
+        (*first)[i].slab = slab;
+        (*first)[i].memory = slab->memory + (i << log);
+        if (i) cucorei_stock_push_idle(stock, *first + i);
     }
-    *threads = ready;
-    if (ready > 1) return true;
-    cucorei_atomic_store(&staging->busy, 0);
-    return false;
+    cucorei_lock_release(&stock->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_stock_put(cucorei_context_state *state, cucorei_pinned_block *block) {
+    cucorei_stock *stock = cucorei_stock_of(state);
+    cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
+    cucorei_stock_push_idle(stock, block);
+    cucorei_lock_release(&stock->lock);
+}
+
+CUCOREI_SHARED void cucorei_stock_put_crossing(cucorei_context_state *state,
+                                               cucorei_pinned_block *block) {
+    cucorei_stock *stock = cucorei_stock_of(state);
+    cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
+    block->next = NULL;
+    *stock->crossing_end = block;
+    stock->crossing_end = &block->next;
+    stock->crossing_bytes += cucorei_pinned_block_size(block);
+    cucorei_lock_release(&stock->lock);
+}
+
+CUCOREI_SHARED void cucorei_stock_put_memory(cucorei_context_state *state, const void *memory) {
+    cucorei_stock *stock = cucorei_stock_of(state);
+    cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
+    for (cucorei_slab *slab = stock->slabs; slab; slab = slab->next) {
+        size_t index = ((uintptr_t)memory - (uintptr_t)slab->memory) >> slab->log;
+        if (index >= slab->count) continue;
+        cucorei_stock_push_idle(stock, &cucorei_slab_blocks(slab)[index]);
+        break;
+    }
+    cucorei_lock_release(&stock->lock);
+}
+
+CUCOREI_SHARED cucore_status cucorei_stock_take(cucorei_context_state *state, size_t size,
+                                                cucorei_throttle throttle,
+                                                cucorei_pinned_block **block) {
+    unsigned log = cucorei_highest_bit((size - 1) | 1) + 1;
+    log = CUCOREI_MAX(log, (unsigned)CUCOREI_LOG_OF_LEAST_BLOCK);
+    CUCOREI_ASSERT_CURRENT(state->handle);
+    CUCOREI_TRY(cucorei_stock_need(state));
+    cucorei_stock *stock = cucorei_stock_of(state);
+    for (;;) {
+        cucorei_pinned_block *awaited = NULL;
+        cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
+        if (!stock->idle[log]) cucorei_stock_harvest(stock);
+        *block = cucorei_stock_pop_idle(stock, log);
+        if (!*block && stock->crossing_bytes >= throttle.bytes)
+            awaited = cucorei_stock_take_oldest(stock, throttle.lane);
+        cucorei_lock_release(&stock->lock);
+        if (!awaited) return *block ? CUCORE_OK : cucorei_stock_grow(stock, log, block);
+        cucore_status status = CUCOREI_CU(EventSynchronize, (awaited->event));
+        if (status != CUCORE_OK) {
+            cucorei_stock_put_crossing(state, awaited);
+            return status;
+        }
+        cucorei_stock_put(state, awaited);
+    }
+}
+
+CUCOREI_SHARED cucore_status cucorei_stock_count_offer(cucorei_context_state *state, size_t size,
+                                                       size_t *total) {
+    CUCOREI_TRY(cucorei_stock_need(state));
+    *total = cucorei_atomic_add(&cucorei_stock_of(state)->bytes_offered, size) + size;
+    return CUCORE_OK;
+}
+
+/* Takes the slabs whose blocks are all idle out of the stock, and gives them as a list. */
+static cucorei_slab *cucorei_stock_take_idle_slabs(cucorei_stock *stock) {
+    cucorei_slab *taken = NULL;
+    CUCOREI_ASSERT_HELD(&stock->lock);
+    for (int log = 0; log < CUCOREI_BLOCK_SIZES; log++) {
+        for (cucorei_pinned_block **link = &stock->idle[log]; *link;) {
+            if ((*link)->slab->idle_count == (*link)->slab->count)
+                *link = (*link)->next;
+            else
+                link = &(*link)->next;
+        }
+    }
+    for (cucorei_slab **link = &stock->slabs; *link;) {
+        cucorei_slab *slab = *link;
+        if (slab->idle_count < slab->count) {
+            link = &slab->next;
+            continue;
+        }
+        *link = slab->next;
+        slab->next = taken;
+        taken = slab;
+    }
+    return taken;
+}
+
+CUCOREI_SHARED cucore_status cucorei_stock_trim(const cucorei_context_state *state) {
+    cucorei_stock *stock = cucorei_stock_of(state);
+    cucore_status status = CUCORE_OK;
+    CUCOREI_ASSERT_CURRENT(state->handle);
+    if (!stock) return CUCORE_OK;
+    cucorei_atomic_store(&stock->bytes_offered, 0);
+    cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
+    cucorei_stock_harvest(stock);
+    cucorei_slab *next = cucorei_stock_take_idle_slabs(stock);
+    cucorei_lock_release(&stock->lock);
+    while (next) {
+        cucorei_slab *slab = next;
+        next = slab->next;
+        if (status == CUCORE_OK) status = cucorei_slab_unpin(slab);
+        if (status == CUCORE_OK) {
+            cucorei_alloc_free(slab);
+            continue;
+        }
+        /* It goes back with none of its blocks on offer, and the next trim tries again. */
+        cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
+        slab->next = stock->slabs;
+        stock->slabs = slab;
+        cucorei_lock_release(&stock->lock);
+    }
+    return status;
+}
+
+/* ---- Staging: the way between the GPU and what it cannot reach ----
+ *
+ * Ordinary memory, strided views of it and files all cross the bus in the same way. The copy is cut
+ * into chunks, each of which passes through a pinned block of the context's stock. The crew fills
+ * or empties a chunk in pieces, while other chunks are crossing on the caller's stream. Only the
+ * calling thread talks to the driver.
+ *
+ * A chunk is started, offered to the crew, and finished, each in the order of the copy:
+ *
+ *              started                    offered             finished
+ *   upload     it gets a block            at once             its crossing is queued
+ *   download   its crossing is queued     once it has crossed its block is given back
+ *
+ * So an upload returns with its last chunks still on their way, and does not wait for the stream
+ * unless too much is. */
+
+enum { CUCOREI_UPLOAD_WINDOW = 4, CUCOREI_DOWNLOAD_WINDOW = 8 }; /* The chunks in progress. */
+
+/* Pinning the blocks takes as long as the driver needs to copy this much. So a copy that the driver
+ * could do is staged only once a context's add up to this, unless copy_threads is set. */
+#define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
+
+/* A copy has several chunks, so that filling and crossing overlap. A larger one has larger chunks,
+ * because the bus pauses between two. There are few sizes, so that copies share their blocks. */
+static size_t cucorei_chunk_size_for(size_t size) {
+    if (size > 16 * CUCOREI_MIB) return 4 * CUCOREI_MIB;
+    return size > 2 * CUCOREI_MIB ? CUCOREI_MIB : CUCOREI_MIB / 4;
+}
+
+typedef struct cucorei_staged_chunk {
+    cucorei_pinned_block *block;
+    cucorei_atomic pieces_left;
+} cucorei_staged_chunk;
+
+typedef struct cucorei_pipeline {
+    cucorei_staged_copy *copy;
+    const cucorei_work *work;
+    cucorei_throttle throttle;
+    size_t chunk_size, piece_size;
+    size_t count, started, offered, finished; /* These count chunks. */
+    cucorei_staged_chunk chunks[CUCOREI_DOWNLOAD_WINDOW];
+    cucorei_chore chore;
+} cucorei_pipeline;
+
+static cucorei_staged_chunk *cucorei_pipeline_chunk(cucorei_pipeline *line, size_t index) {
+    return &line->chunks[index % CUCOREI_DOWNLOAD_WINDOW];
+}
+
+static size_t cucorei_pipeline_bytes_in(const cucorei_pipeline *line, size_t index) {
+    return CUCOREI_MIN(line->chunk_size, line->copy->size - index * line->chunk_size);
+}
+
+/* Fills or empties one piece. This runs on any thread of the crew. */
+static void cucorei_pipeline_move_piece(void *user, size_t piece) {
+    cucorei_pipeline *line = (cucorei_pipeline *)user;
+    cucorei_staged_copy *copy = line->copy;
+    size_t offset = piece * line->piece_size;
+    cucorei_staged_chunk *chunk = cucorei_pipeline_chunk(line, offset / line->chunk_size);
+    if (!cucorei_atomic_load(&copy->host_failure))
+        copy->move(copy, offset, chunk->block->memory + offset % line->chunk_size,
+                   CUCOREI_MIN(line->piece_size, copy->size - offset));
+    cucorei_atomic_sub(&chunk->pieces_left, 1);
+}
+
+CUCOREI_SHARED cucore_status cucorei_work_take_block(const cucorei_work *work, size_t size,
+                                                     cucorei_throttle throttle,
+                                                     cucorei_pinned_block **block) {
+    cucorei_context_state *state = work->stream->state;
+    CUCOREI_TRY(cucorei_stock_take(state, size, throttle, block));
+    if (!*block) return CUCORE_OK;
+    (*block)->lane = throttle.lane;
+    if ((*block)->event) return CUCORE_OK;
+    cucorei_CUevent event = NULL;
+    cucore_status status = cucorei_spare_event_take(state, cucorei_thread_shard(), &event);
+    if (status == CUCORE_OK) {
+        (*block)->event = event;
+        return CUCORE_OK;
+    }
+    cucorei_stock_put(state, *block);
+    *block = NULL;
+    return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_work_mark_block(const cucorei_work *work,
+                                                     const cucorei_pinned_block *block) {
+    cucore_status status = CUCOREI_CU(EventRecord, (block->event, work->handle));
+    /* The event would now pass for reached, so that has to be true. */
+    if (status != CUCORE_OK) cucorei_cu.StreamSynchronize(work->handle);
+    return status;
+}
+
+static cucore_status cucorei_pipeline_queue_crossing(cucorei_pipeline *line, size_t index) {
+    const cucorei_pinned_block *block = cucorei_pipeline_chunk(line, index)->block;
+    char *device = line->copy->device + index * line->chunk_size;
+    bool is_upload = line->copy->is_upload;
+    CUCOREI_TRY(cucorei_copy_queue_raw(line->work, is_upload ? device : block->memory,
+                                       is_upload ? block->memory : device,
+                                       cucorei_pipeline_bytes_in(line, index)));
+    return cucorei_work_mark_block(line->work, block);
+}
+
+/* Starts the next chunk. If no more memory can be pinned, it makes do with a smaller window. */
+static cucore_status cucorei_pipeline_start(cucorei_pipeline *line, size_t *window) {
+    cucorei_staged_chunk *chunk = cucorei_pipeline_chunk(line, line->started);
+    /* Only a copy of one chunk takes a smaller block, so that a last chunk needs no other size. */
+    size_t size = CUCOREI_MIN(line->chunk_size, line->copy->size);
+    CUCOREI_TRY(cucorei_work_take_block(line->work, size, line->throttle, &chunk->block));
+    if (!chunk->block) {
+        *window = line->throttle.bytes ? *window : line->started - line->finished;
+        line->throttle.bytes = 0;
+        return CUCORE_OK;
+    }
+    line->started++;
+    return line->copy->is_upload ? CUCORE_OK
+                                 : cucorei_pipeline_queue_crossing(line, line->started - 1);
+}
+
+/* Offers the next chunk if it is ready, and says whether it did. If the crew has nothing else to
+ * do, this waits for it. */
+static cucore_status cucorei_pipeline_try_offer(cucorei_pipeline *line, bool may_wait,
+                                                bool *is_ready) {
+    cucorei_staged_chunk *chunk = cucorei_pipeline_chunk(line, line->offered);
+    *is_ready = true;
+    if (!line->copy->is_upload && may_wait)
+        CUCOREI_TRY(CUCOREI_CU(EventSynchronize, (chunk->block->event)));
+    else if (!line->copy->is_upload)
+        CUCOREI_TRY(cucorei_result_check_query(cucorei_cu.EventQuery(chunk->block->event),
+                                               "cuEventQuery", is_ready));
+    if (!*is_ready) return CUCORE_OK;
+    size_t pieces = (cucorei_pipeline_bytes_in(line, line->offered) - 1) / line->piece_size + 1;
+    cucorei_atomic_store(&chunk->pieces_left, pieces);
+    line->offered++;
+    cucorei_chore_offer(&line->chore, pieces);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_pipeline_finish(cucorei_pipeline *line) {
+    cucorei_context_state *state = line->work->stream->state;
+    size_t index = line->finished++;
+    cucorei_pinned_block *block = cucorei_pipeline_chunk(line, index)->block;
+    if (!line->copy->is_upload || cucorei_atomic_load(&line->copy->host_failure)) {
+        cucorei_stock_put(state, block);
+        return CUCORE_OK;
+    }
+    cucore_status status = cucorei_pipeline_queue_crossing(line, index);
+    cucorei_stock_put_crossing(state, block);
+    return status;
+}
+
+/* Does the most urgent thing that can be done. Keeping the bus and the crew busy comes before
+ * copying a piece. */
+static cucore_status cucorei_pipeline_step(cucorei_pipeline *line, size_t *window) {
+    const cucorei_atomic *left = &cucorei_pipeline_chunk(line, line->finished)->pieces_left;
+    bool crew_has_work = line->finished < line->offered;
+    bool can_start = line->started < line->count && line->started - line->finished < *window;
+    bool has_offered = false;
+    if (crew_has_work && !cucorei_atomic_load(left)) return cucorei_pipeline_finish(line);
+    if (line->offered < line->started)
+        CUCOREI_TRY(cucorei_pipeline_try_offer(line, !crew_has_work && !can_start, &has_offered));
+    if (has_offered) return CUCORE_OK;
+    if (can_start) return cucorei_pipeline_start(line, window);
+    cucorei_chore_help(&line->chore, left);
+    return CUCORE_OK;
+}
+
+/* Gives back the blocks of a copy that has failed, once the crew is out of them. */
+static void cucorei_pipeline_abandon(cucorei_pipeline *line) {
+    for (; line->finished < line->started; line->finished++) {
+        cucorei_staged_chunk *chunk = cucorei_pipeline_chunk(line, line->finished);
+        while (cucorei_atomic_load(&chunk->pieces_left))
+            cucorei_chore_help(&line->chore, &chunk->pieces_left);
+        cucorei_stock_put_crossing(line->work->stream->state, chunk->block);
+    }
+}
+
+/* Runs a copy, and says whether there was enough pinned memory. */
+static CUCOREI_NOINLINE cucore_status cucorei_pipeline_run(const cucorei_work *work,
+                                                           cucorei_staged_copy *copy,
+                                                           unsigned helpers, bool *had_memory) {
+    size_t window = copy->is_upload ? CUCOREI_UPLOAD_WINDOW : CUCOREI_DOWNLOAD_WINDOW;
+    cucore_status status = CUCORE_OK;
+    cucorei_pipeline line;
+    memset(&line, 0, sizeof line);
+    CUCOREI_TRY(cucorei_stream_lane(work->stream, &line.throttle.lane));
+    line.copy = copy;
+    line.work = work;
+    line.throttle.bytes = copy->avoids_waiting ? CUCORE_MAX_IN_FLIGHT : CUCOREI_USUAL_IN_FLIGHT;
+    line.chunk_size = cucorei_chunk_size_for(copy->size);
+    line.piece_size = CUCOREI_MAX(line.chunk_size / 16, CUCOREI_MIB / 16);
+    if (copy->is_of_file) line.piece_size = CUCOREI_MIB / 4; /* Each is a call of the system. */
+    line.count = (copy->size - 1) / line.chunk_size + 1;
+    line.chore.run = cucorei_pipeline_move_piece;
+    line.chore.user = &line;
+    line.chore.may_be_slow = copy->is_of_file;
+    cucorei_chore_begin(&line.chore,
+                        (unsigned)CUCOREI_MIN(helpers, (copy->size - 1) / line.piece_size));
+    while (status == CUCORE_OK && window && line.finished < line.count &&
+           !cucorei_atomic_load(&copy->host_failure))
+        status = cucorei_pipeline_step(&line, &window);
+    cucorei_pipeline_abandon(&line);
+    cucorei_chore_end(&line.chore);
+    *had_memory = window != 0;
+    return status;
+}
+
+static cucore_status cucorei_stage_with(const cucorei_work *work, cucorei_staged_copy *copy,
+                                        unsigned helpers, bool *had_memory) {
+    CUCOREI_ASSERT(!work->capture);
+    CUCOREI_RETURN_IN(work->stream->state->handle,
+                      cucorei_pipeline_run(work, copy, helpers, had_memory));
+}
+
+CUCOREI_SHARED cucore_status cucorei_refuse_unpinned(void) {
+    return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY,
+                        "the driver can pin no more host memory, which this copy passes through");
+}
+
+CUCOREI_SHARED cucore_status cucorei_stage(cucore_stream *stream, const cucorei_operand *device,
+                                           cucorei_staged_copy *copy) {
+    unsigned helpers = copy->size < CUCOREI_SMALLEST_STAGED ? 0 : cucorei_crew_count_available();
+    bool had_memory = true;
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    if (work.capture) return cucorei_work_end(&work, cucorei_capture_refuse_ordinary_memory());
+    cucore_status status = cucorei_work_uses_operand(&work, device);
+    if (status != CUCORE_OK) return cucorei_work_end(&work, status);
+    status = cucorei_stage_with(&work, copy, helpers, &had_memory);
+    if (status == CUCORE_OK && !had_memory) status = cucorei_refuse_unpinned();
+    /* After a failure, a download's chunks may be crossing too. */
+    bool has_failed = status != CUCORE_OK || cucorei_atomic_load(&copy->host_failure);
+    return cucorei_work_finish(&work, status, copy->is_upload || has_failed);
+}
+
+static void cucorei_memory_move(cucorei_staged_copy *copy, size_t offset, char *staged,
+                                size_t size) {
+    char *host = (char *)copy->host + offset;
+    cucorei_bulk_copy(copy->is_upload ? staged : host, copy->is_upload ? host : staged, size);
+}
+
+CUCOREI_SHARED cucorei_staged_copy cucorei_staged_copy_of(const void *host, void *device,
+                                                          size_t size, bool is_upload) {
+    cucorei_staged_copy copy;
+    memset(&copy, 0, sizeof copy);
+    copy.move = cucorei_memory_move;
+    copy.host = (void *)(uintptr_t)host;
+    copy.device = (char *)device;
+    copy.size = size;
+    copy.is_upload = is_upload;
+    return copy;
+}
+
+CUCOREI_SHARED cucore_status cucorei_stage_if_faster(const cucorei_work *work,
+                                                     cucorei_staged_copy *copy, bool *is_done) {
+    unsigned chosen_threads = cucorei_globals.config.copy_threads;
+    size_t total = 0;
+    if (copy->size < CUCOREI_SMALLEST_STAGED || chosen_threads == 1) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_stock_count_offer(work->stream->state, copy->size, &total));
+    if (total < CUCOREI_STAGING_PAYS_FROM && !chosen_threads) return CUCORE_OK;
+    unsigned helpers = cucorei_crew_count_available();
+    return helpers ? cucorei_stage_with(work, copy, helpers, is_done) : CUCORE_OK;
+}
+
+/* Makes sure that the stock has some blocks of a size, by having them all out at once. */
+static cucore_status cucorei_staging_stock_up(cucorei_context_state *state, size_t size,
+                                              size_t count) {
+    cucorei_pinned_block *taken = NULL;
+    cucore_status status = CUCORE_OK;
+    for (; count && status == CUCORE_OK; count--) {
+        cucorei_pinned_block *block = NULL;
+        status = cucorei_stock_take(state, size, cucorei_no_throttle, &block);
+        if (!block) break;
+        block->next = taken;
+        taken = block;
+    }
+    while (taken) {
+        cucorei_pinned_block *block = taken;
+        taken = block->next;
+        cucorei_stock_put(state, block);
+    }
+    return status;
 }
 
 CUCOREI_SHARED cucore_status cucorei_staging_warm_up(cucorei_context_state *state) {
-    unsigned threads = cucorei_staging_thread_count(CUCOREI_STAGING_PAYS_FROM);
-    if (threads == 1) return CUCORE_OK;
-    cucorei_staging *staging = cucorei_staging_need(state);
-    CUCOREI_GOT(staging);
-    if (cucorei_staging_reserve(staging, CUCOREI_STAGING_PAYS_FROM, &threads))
-        cucorei_atomic_store(&staging->busy, 0);
-    return CUCORE_OK;
-}
-
-/* Does the whole copy through a reserved staging area, and returns once it is finished. The copy
- * runs on the private stream, so the caller must have waited for its own stream first. */
-static cucore_status cucorei_staging_copy(const cucorei_staging *staging, cucore_context *context,
-                                          cucorei_staged_copy *copy, unsigned threads) {
-    CUCOREI_ASSERT_CURRENT(context->state->handle);
-    CUCOREI_ASSERT(cucorei_atomic_load(&staging->busy));
-    cucorei_copier copiers[CUCOREI_MAX_COPY_THREADS];
-    memset(copiers, 0, sizeof copiers);
-    /* Each thread needs several pieces, or filling and crossing would not overlap. */
-    copy->piece_size = CUCOREI_STAGING_CHUNK;
-    while (copy->piece_size > CUCOREI_STAGING_CHUNK / 4 &&
-           copy->size / copy->piece_size < 4 * (size_t)threads)
-        copy->piece_size /= 2;
-    cucore_status status =
-        cucorei_state_need_stream(context->state, CUCOREI_PRIVATE_STREAM, &copy->private_stream);
-    for (unsigned i = 0; i < threads; i++) {
-        copiers[i].copy = copy;
-        copiers[i].chunks = (char *)staging->chunk_pairs[i];
-        for (int turn = 0; turn < 2 && status == CUCORE_OK; turn++)
-            status = cucorei_marker_create(context, &copiers[i].crossed[turn]);
-    }
-    if (status == CUCORE_OK && threads) status = cucorei_copier_run_all(copy, copiers, threads);
-    for (unsigned i = 0; i < 2 * threads; i++) cucorei_object_drop(copiers[i / 2].crossed[i % 2]);
-    return status;
-}
-
-CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
-                                                      cucorei_staged_copy *copy, unsigned threads,
-                                                      bool *copied) {
-    CUCOREI_ASSERT_CURRENT(stream->state->handle);
-    CUCOREI_TRY(cucorei_stream_drain(stream));
-    cucorei_staging *staging = cucorei_staging_need(stream->state);
-    CUCOREI_GOT(staging);
-    if (!cucorei_staging_reserve(staging, copy->size, &threads)) return CUCORE_OK;
-    cucore_status status =
-        cucorei_staging_copy(staging, cucorei_stream_context(stream), copy, threads);
-    cucorei_atomic_store(&staging->busy, 0);
-    *copied = true;
-    return status;
+    size_t total = 0;
+    cucorei_chore chore;
+    memset(&chore, 0, sizeof chore);
+    cucorei_chore_begin(&chore, cucorei_crew_count_available());
+    cucorei_chore_end(&chore);
+    CUCOREI_TRY(cucorei_stock_count_offer(state, CUCOREI_STAGING_PAYS_FROM, &total));
+    CUCOREI_TRY(cucorei_staging_stock_up(state, 1, 1));
+    CUCOREI_TRY(cucorei_staging_stock_up(state, CUCOREI_MIB / 4, 16));
+    CUCOREI_TRY(cucorei_staging_stock_up(state, CUCOREI_MIB, 16));
+    return cucorei_staging_stock_up(state, 4 * CUCOREI_MIB, CUCOREI_DOWNLOAD_WINDOW);
 }
 
 /* ---- Copies ----
@@ -21743,7 +22708,7 @@ CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
  * - If neither operand is ordinary host memory, one driver call queues the copy.
  * - Between ordinary and other host memory, the call waits for the stream, then uses memmove.
  * - Between ordinary memory and the GPU, a large copy is staged: several threads move it through
- *   pinned buffers. The driver does any other. Either way, the call is finished with the ordinary
+ *   pinned blocks. The driver does any other. Either way, the call is finished with the ordinary
  *   memory on return. */
 
 /* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
@@ -21809,21 +22774,6 @@ CUCOREI_SHARED inline cucore_status cucorei_copy_queue_direct(const cucorei_work
                : cucorei_copy_handle_refusal(work, target, source, result);
 }
 
-/* Tries to stage a copy between ordinary and device memory, and sets *copied if it did so. */
-static cucore_status cucorei_copy_try_staging(const cucorei_work *work,
-                                              const cucorei_operand *target,
-                                              const cucorei_operand *source, unsigned threads,
-                                              bool *copied) {
-    cucorei_staged_copy copy;
-    memset(&copy, 0, sizeof copy);
-    copy.upload = source->ordinary;
-    copy.host = (char *)(copy.upload ? source : target)->span.data;
-    copy.device = cucorei_to_deviceptr((copy.upload ? target : source)->span.data);
-    copy.size = source->span.size;
-    CUCOREI_RETURN_IN(work->stream->state->handle,
-                      cucorei_staging_try_copy(work->stream, &copy, threads, copied));
-}
-
 CUCOREI_SHARED cucore_status cucorei_copy_ordinary(const cucorei_work *work,
                                                    const cucorei_operand *target,
                                                    const cucorei_operand *source, bool *pending) {
@@ -21836,16 +22786,17 @@ CUCOREI_SHARED cucore_status cucorei_copy_ordinary(const cucorei_work *work,
         return CUCORE_OK;
     }
     bool pageable = host->kind == CUCORE_MEMORY_HOST && other->kind == CUCORE_MEMORY_DEVICE;
-    unsigned threads = pageable ? cucorei_staging_thread_count(size) : 1;
-    bool copied = false;
-    if (threads > 1) CUCOREI_TRY(cucorei_copy_try_staging(work, target, source, threads, &copied));
-    if (copied) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_copy_queue_raw(work, target->span.data, source->span.data, size));
+    cucorei_staged_copy copy =
+        cucorei_staged_copy_of(host->span.data, other->span.data, size, host == source);
+    bool is_staged = false;
     *pending = true;
+    if (pageable) CUCOREI_TRY(cucorei_stage_if_faster(work, &copy, &is_staged));
+    if (!is_staged)
+        CUCOREI_TRY(cucorei_copy_queue_raw(work, target->span.data, source->span.data, size));
     /* If the device cannot reach the host memory, the driver has read or written it before it
      * returns, though an upload may still be on its way to the device. In all other cases the copy
      * was only queued, and must be waited for. */
-    bool host_is_done = pageable && !work->stream->state->reads_host_memory;
+    bool host_is_done = is_staged || (pageable && !work->stream->state->reads_host_memory);
     if (!host_is_done) CUCOREI_TRY(cucorei_work_sync_stream(work));
     *pending = host_is_done && host == source;
     return CUCORE_OK;
@@ -21939,8 +22890,8 @@ CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span targe
  * Both calls are finished with the host's side on return. So they treat it as ordinary memory,
  * even if it happens to be pinned or managed. */
 
-static cucore_status cucorei_host_operand_init(const void *data, size_t size, const char *name,
-                                               cucorei_operand *operand) {
+CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t size,
+                                                       const char *name, cucorei_operand *operand) {
     cucore_span span = cucore_span_raw(data, size);
     if (size && !data) return CUCOREI_INVALID("%s is NULL, but size is %zu", name, size);
     CUCOREI_TRY(cucorei_range_check(data, size));
@@ -21949,8 +22900,8 @@ static cucore_status cucorei_host_operand_init(const void *data, size_t size, co
     return CUCOREI_INVALID("%s points to device memory; cucore_copy takes that", name);
 }
 
-/* Refuses a capture before anything has been added to it. The stream may be NULL. */
-static cucore_status cucorei_host_data_check_stream(cucore_stream *stream, const char *what) {
+CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
+                                                            const char *what) {
     cucorei_scope scope;
     if (!stream) return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_check(stream));
@@ -21995,10 +22946,339 @@ CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cuc
     return stream ? cucorei_stream_sync(stream) : CUCORE_OK;
 }
 
+/* ---- Uploads and downloads that do not wait, and asking a buffer about its work ---- */
+
+static cucore_status cucorei_transfer_operand_init(const cucore_span *span, const char *name,
+                                                   cucorei_operand *operand) {
+    CUCOREI_TRY(cucorei_operand_init(span, operand));
+    if (!cucorei_memory_kind_is_host(operand->kind)) return CUCORE_OK;
+    return CUCOREI_INVALID("%s is %s memory, not the GPU's; cucore_copy takes that", name,
+                           cucorei_memory_kind_name(operand->kind));
+}
+
+CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span target,
+                                          const void *source, size_t size) {
+    cucorei_operand to, from;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    CUCOREI_TRY(cucorei_span_check_target(&target));
+    if (size > target.size)
+        return CUCOREI_INVALID("size is %zu, but target has %zu bytes", size, target.size);
+    CUCOREI_TRY(cucorei_host_operand_init(source, size, "source", &from));
+    if (!size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_transfer_operand_init(&target, "target", &to));
+    cucorei_staged_copy copy = cucorei_staged_copy_of(source, target.data, size, true);
+    copy.avoids_waiting = true;
+    return cucorei_stage(stream, &to, &copy);
+}
+
+/* A download's buffer comes from a resource that hands out the blocks of the context's stock. */
+static cucore_status cucorei_stocked_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
+                                              cucorei_block *block) {
+    cucorei_context_state *state = cucorei_mr_state(mr);
+    cucorei_pinned_block *pinned = NULL;
+    cucorei_scope scope;
+    (void)stream;
+    if (size > (size_t)PTRDIFF_MAX / 2) return cucorei_shortage_refuse_size(mr, state, size);
+    CUCOREI_TRY(cucorei_driver_need());
+    cucorei_collect_before_creating();
+    CUCOREI_TRY(cucorei_scope_enter(state->handle, &scope));
+    cucore_status status = cucorei_stock_take(state, size, cucorei_no_throttle, &pinned);
+    cucorei_scope_leave(&scope, status);
+    CUCOREI_TRY(status);
+    if (!pinned) return cucorei_refuse_unpinned();
+    block->pointer = pinned->memory;
+    block->size = size;
+    return CUCORE_OK;
+}
+
+static void cucorei_stocked_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
+    (void)stream;
+    cucorei_stock_put_memory(cucorei_mr_state(mr), block.pointer);
+}
+
+static cucore_status cucorei_stocked_buffer_create(cucore_context *context, size_t size,
+                                                   cucore_buffer **buffer) {
+    static const cucorei_mr_methods methods = {CUCOREI_READY_ON_RETURN,
+                                               CUCOREI_FREES_WHEN_IDLE,
+                                               cucorei_stocked_allocate,
+                                               cucorei_stocked_deallocate,
+                                               NULL,
+                                               NULL,
+                                               NULL};
+    cucore_mr *mr = cucorei_mr_new_in_context(context, CUCORE_MEMORY_PINNED, &methods, NULL);
+    CUCOREI_GOT(mr);
+    cucorei_object_adopt(mr, cucore_owned());
+    cucore_status status = cucorei_buffer_create(mr, size, NULL, buffer);
+    cucorei_object_release(&mr->object);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_download(cucore_stream *stream, cucore_span source,
+                                            cucore_buffer **bytes) {
+    cucore_buffer *fresh = NULL;
+    cucorei_operand from;
+    CUCOREI_ENTER_WITH(bytes);
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    CUCOREI_TRY(cucorei_span_check(&source, "source"));
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "a download"));
+    if (source.size) CUCOREI_TRY(cucorei_transfer_operand_init(&source, "source", &from));
+    CUCOREI_TRY(cucorei_stocked_buffer_create(cucorei_stream_context(stream), source.size, &fresh));
+    cucore_status status = cucorei_copy_spans(stream, cucore_span_of(fresh), source);
+    if (status == CUCORE_OK)
+        *bytes = fresh;
+    else
+        cucorei_object_release(&fresh->tracked.object);
+    return status;
+}
+
+/* Refuses a buffer whose markers do not stand for all its work. */
+static cucore_status cucorei_buffer_need_markers(cucore_buffer *buffer, cucorei_tracked **tracked) {
+    CUCOREI_EXPECT(buffer, cucorei_buffer_class);
+    *tracked = cucorei_buffer_tracked(buffer);
+    if (!*tracked)
+        return CUCOREI_INVALID("the buffer is borrowed, so its work is not recorded; use an event");
+    if ((*tracked)->home)
+        return CUCOREI_INVALID("the buffer has a home stream, where its work is not recorded; ask "
+                               "that stream, or use an event");
+    if (cucorei_atomic_load(&(*tracked)->graph_holds))
+        return CUCOREI_INVALID("a graph holds the buffer, and its launches are not recorded; ask "
+                               "their stream, or use an event");
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_buffer_check_work(cucore_buffer *buffer, bool waits, bool *done) {
+    cucorei_tracked *tracked = NULL;
+    bool is_reached = true;
+    CUCOREI_TRY(cucorei_buffer_need_markers(buffer, &tracked));
+    for (uint64_t lane = 0; is_reached; lane++) {
+        cucorei_marker *marker = NULL;
+        CUCOREI_TRY(cucorei_tracked_hold_next_marker(tracked, &lane, &marker));
+        if (!marker) break;
+        cucore_status status = cucorei_driver_need();
+        if (status == CUCORE_OK) status = cucorei_marker_check(marker, waits, &is_reached);
+        cucorei_object_drop(marker);
+        CUCOREI_TRY(status);
+    }
+    *done = is_reached;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_query(cucore_buffer *buffer, bool *done) {
+    CUCOREI_ENTER_WITH(done);
+    return cucorei_buffer_check_work(buffer, false, done);
+}
+
+CUDA_CORE_API cucore_status cucore_buffer_sync(cucore_buffer *buffer) {
+    bool done = false;
+    CUCOREI_ENTER();
+    return cucorei_buffer_check_work(buffer, true, &done);
+}
+
+/* ---- Copies from and to files ---- */
+
+typedef struct cucorei_file_part {
+    int descriptor;
+    uint64_t offset;
+} cucorei_file_part;
+
+/* The host's failure is errno, or this for a file that has shrunk during the copy. */
+#define CUCOREI_FILE_ENDED UINT64_MAX
+
+static void cucorei_file_move(cucorei_staged_copy *copy, size_t offset, char *bytes, size_t size) {
+    const cucorei_file_part *part = (const cucorei_file_part *)copy->host;
+    while (size) {
+        int64_t moved =
+            cucorei_os_file_move(part->descriptor, part->offset + offset, bytes,
+                                 CUCOREI_MIN(size, 1024 * CUCOREI_MIB), !copy->is_upload);
+        if (moved < 0 && errno == EINTR) continue;
+        if (moved <= 0) {
+            cucorei_atomic_store(&copy->host_failure, moved ? (uint64_t)errno : CUCOREI_FILE_ENDED);
+            return;
+        }
+        offset += (size_t)moved;
+        bytes += moved;
+        size -= (size_t)moved;
+    }
+}
+
+static cucore_status cucorei_file_fail(const char *verb, const char *path, uint64_t failure) {
+    return CUCOREI_FAIL(failure == ENOENT ? CUCORE_ERROR_NOT_FOUND : CUCORE_ERROR_INVALID_ARGUMENT,
+                        "cannot %s \"%s\": %s", verb, path,
+                        failure == CUCOREI_FILE_ENDED ? "it ended early" : strerror((int)failure));
+}
+
+static cucore_status cucorei_file_check_length(const cucorei_file_part *part, const char *path,
+                                               size_t size) {
+    int64_t length = cucorei_os_file_length(part->descriptor);
+    if (length < 0) return cucorei_file_fail("read", path, (uint64_t)errno);
+    if (part->offset + size <= (uint64_t)length) return CUCORE_OK;
+    return CUCOREI_INVALID("\"%s\" has %lld bytes, too few for %zu at offset %llu", path,
+                           (long long)length, size, (unsigned long long)part->offset);
+}
+
+/* The host reaches its own memory directly, once the stream has finished with that. */
+static cucore_status cucorei_file_copy_on_host(cucore_stream *stream, const cucorei_operand *memory,
+                                               cucorei_staged_copy *copy) {
+    CUCOREI_TRY(cucorei_operands_await_stream(stream, memory, memory));
+    cucorei_file_move(copy, 0, (char *)memory->span.data, copy->size);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_file_copy_open(cucore_stream *stream, const cucorei_operand *memory,
+                                            const char *path, cucorei_file_part *part, bool reads) {
+    const cucore_span *span = &memory->span;
+    cucorei_staged_copy copy = cucorei_staged_copy_of(part, span->data, span->size, reads);
+    copy.move = cucorei_file_move;
+    copy.is_of_file = true;
+    if (reads) CUCOREI_TRY(cucorei_file_check_length(part, path, span->size));
+    if (!span->size) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_memory_kind_is_host(memory->kind)
+                    ? cucorei_file_copy_on_host(stream, memory, &copy)
+                    : cucorei_stage(stream, memory, &copy));
+    uint64_t failure = cucorei_atomic_load(&copy.host_failure);
+    return failure ? cucorei_file_fail(reads ? "read" : "write", path, failure) : CUCORE_OK;
+}
+
+/* All that can be refused is refused before a file is created. */
+static cucore_status cucorei_file_copy(cucore_stream *stream, cucore_span span, const char *path,
+                                       uint64_t offset, bool reads) {
+    cucorei_operand memory = cucorei_operand_on_device(span, NULL);
+    CUCOREI_NEED(path);
+    if (span.size > INT64_MAX || offset > INT64_MAX - span.size)
+        return CUCOREI_INVALID("offset %llu is past the end of any file",
+                               (unsigned long long)offset);
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "copying from or to a file"));
+    if (span.size) CUCOREI_TRY(cucorei_operand_init(&span, &memory));
+    if (span.size && !stream) CUCOREI_TRY(cucorei_operand_check_without_stream(&memory));
+    cucorei_file_part part = {cucorei_os_file_open(path, !reads), offset};
+    if (part.descriptor < 0) return cucorei_file_fail("open", path, (uint64_t)errno);
+    cucore_status status = cucorei_file_copy_open(stream, &memory, path, &part, reads);
+    /* Some file systems report a full disk only now. */
+    bool is_closed = cucorei_os_file_close(part.descriptor);
+    if (is_closed || reads || status != CUCORE_OK) return status;
+    return cucorei_file_fail("write", path, (uint64_t)errno);
+}
+
+CUDA_CORE_API cucore_status cucore_copy_from_file(cucore_stream *stream, cucore_span target,
+                                                  const char *path, uint64_t offset) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_span_check_target(&target));
+    return cucorei_file_copy(stream, target, path, offset, true);
+}
+
+CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const char *path,
+                                                uint64_t offset, cucore_span source) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_span_check(&source, "source"));
+    return cucorei_file_copy(stream, source, path, offset, false);
+}
+
+/* ---- Many small copies of ordinary memory, as one ----
+ *
+ * The driver takes microseconds for each such copy. So a batch's are packed into a pinned block,
+ * after a table that says where each belongs, and one carried kernel does them all. */
+
+#if !defined(CUDA_CORE_NO_TENSOR)
+
+/* Each item starts at a multiple of this, so that the kernel can move it by vectors. */
+enum { CUCOREI_PACKED_ALIGNMENT = 16 };
+
+static size_t cucorei_packed_size(size_t size) {
+    return (size + CUCOREI_PACKED_ALIGNMENT - 1) / CUCOREI_PACKED_ALIGNMENT *
+           CUCOREI_PACKED_ALIGNMENT;
+}
+
+/* The items that share one block, which are those from `first` to before `end` that go this way. */
+typedef struct cucorei_pack {
+    const cucore_copy_item *items;
+    const unsigned char *ways;
+    cucorei_batch_way way;
+    size_t first, end, count, bytes;
+} cucorei_pack;
+
+static size_t cucorei_pack_table_size(size_t count) {
+    return cucorei_packed_size(count * sizeof(cucorei_batch_entry));
+}
+
+/* Moves on to the next items that fit in a block, and says whether there are any. */
+static bool cucorei_pack_next(cucorei_pack *pack, size_t total) {
+    pack->first = pack->end;
+    pack->count = pack->bytes = 0;
+    for (; pack->end < total; pack->end++) {
+        if (pack->ways[pack->end] != pack->way) continue;
+        size_t bytes = pack->bytes + cucorei_packed_size(pack->items[pack->end].source.size);
+        if (cucorei_pack_table_size(pack->count + 1) + bytes > CUCOREI_MIB) break;
+        pack->count++;
+        pack->bytes = bytes;
+    }
+    return pack->count != 0;
+}
+
+/* Writes the table and, for an upload, the bytes. */
+static void cucorei_pack_fill(const cucorei_pack *pack, char *memory) {
+    cucorei_batch_entry *entry = (cucorei_batch_entry *)(void *)memory;
+    char *packed = memory + cucorei_pack_table_size(pack->count);
+    bool is_upload = pack->way == CUCOREI_PACKED_UPLOAD;
+    for (size_t i = pack->first; i < pack->end; i++) {
+        const cucore_copy_item *item = &pack->items[i];
+        if (pack->ways[i] != pack->way) continue;
+        entry->target = (uintptr_t)(is_upload ? item->target.data : packed);
+        entry->source = (uintptr_t)(is_upload ? packed : item->source.data);
+        entry->size = item->source.size;
+        if (is_upload) memcpy(packed, item->source.data, item->source.size);
+        packed += cucorei_packed_size(item->source.size);
+        entry++;
+    }
+}
+
+static void cucorei_pack_empty(const cucorei_pack *pack, const char *memory) {
+    const char *packed = memory + cucorei_pack_table_size(pack->count);
+    for (size_t i = pack->first; i < pack->end; i++) {
+        if (pack->ways[i] != pack->way) continue;
+        memcpy(pack->items[i].target.data, packed, pack->items[i].source.size);
+        packed += cucorei_packed_size(pack->items[i].source.size);
+    }
+}
+
+static cucore_status cucorei_pack_send(const cucorei_work *work, const cucorei_pack *pack,
+                                       const cucorei_pinned_block *block) {
+    cucorei_pack_fill(pack, block->memory);
+    CUCOREI_TRY(cucorei_hook_copy_batch(work->stream, block->memory, pack->count));
+    CUCOREI_TRY(cucorei_work_mark_block(work, block));
+    if (pack->way == CUCOREI_PACKED_UPLOAD) return CUCORE_OK;
+    CUCOREI_TRY(CUCOREI_CU(EventSynchronize, (block->event)));
+    cucorei_pack_empty(pack, block->memory);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_batch_pack(const cucorei_work *work,
+                                                const cucore_copy_item *items, size_t count,
+                                                unsigned char *ways, cucorei_batch_way way) {
+    enum { FEWEST = 8 };
+    cucorei_pack pack = {items, ways, way, 0, 0, 0, 0};
+    cucorei_throttle throttle = {CUCOREI_USUAL_IN_FLIGHT, 0};
+    CUCOREI_TRY(cucorei_stream_lane(work->stream, &throttle.lane));
+    while (cucorei_pack_next(&pack, count) && pack.count >= FEWEST) {
+        cucorei_pinned_block *block = NULL;
+        size_t size = cucorei_pack_table_size(pack.count) + pack.bytes;
+        CUCOREI_TRY(cucorei_work_take_block(work, size, throttle, &block));
+        if (!block) break;
+        cucore_status status = cucorei_pack_send(work, &pack, block);
+        cucorei_stock_put_crossing(work->stream->state, block);
+        CUCOREI_TRY(status);
+        for (size_t i = pack.first; i < pack.end; i++)
+            if (ways[i] == way) ways[i] = CUCOREI_ALREADY_COPIED;
+    }
+    return CUCORE_OK;
+}
+#endif
+
 /* ---- Batches of copies ----
  *
  * Every item is checked before any is queued. The items that the driver can batch are then
- * collected, and passed to it many at a time. The others are queued one by one. */
+ * collected, and passed to it many at a time. Small ones of ordinary memory go to packing.c, and
+ * the others are queued one by one. */
 
 enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */
 
@@ -22014,10 +23294,21 @@ static cucore_status cucorei_batch_get_operands(const cucore_copy_item *item, cu
     return cucorei_operand_init(&item->source, from);
 }
 
+static cucorei_batch_way cucorei_batch_choose_way(const cucorei_operand *target,
+                                                  const cucorei_operand *source,
+                                                  const cucore_stream *stream) {
+    if (source->span.size > CUCOREI_LARGEST_PACKED) return CUCOREI_NOT_PACKED;
+    if (source->kind == CUCORE_MEMORY_HOST && cucorei_operand_is_local(target, stream))
+        return CUCOREI_PACKED_UPLOAD;
+    if (target->kind == CUCORE_MEMORY_HOST && cucorei_operand_is_local(source, stream))
+        return CUCOREI_PACKED_DOWNLOAD;
+    return CUCOREI_NOT_PACKED;
+}
+
 /* Refuses every item that cucorei_copy_spans would refuse, so that no part of a bad batch is
- * queued. work is NULL if the batch has no stream. */
+ * queued. work is NULL if the batch has no stream, and so is way. */
 static cucore_status cucorei_batch_check_item(const cucore_copy_item *item,
-                                              const cucorei_work *work) {
+                                              const cucorei_work *work, unsigned char *way) {
     cucorei_operand to, from;
     CUCOREI_TRY(cucorei_copy_check(&item->target, &item->source));
     if (!item->source.size) return CUCORE_OK;
@@ -22026,15 +23317,16 @@ static cucore_status cucorei_batch_check_item(const cucore_copy_item *item,
         CUCOREI_TRY(cucorei_operand_check_without_stream(&to));
         return cucorei_operand_check_without_stream(&from);
     }
+    *way = (unsigned char)cucorei_batch_choose_way(&to, &from, work->stream);
     if (to.ordinary || from.ordinary)
         return work->capture ? cucorei_capture_refuse_ordinary_memory() : CUCORE_OK;
     return cucorei_copy_check_overlap(&to, &from);
 }
 
 static cucore_status cucorei_batch_check_items(const cucore_copy_item *items, size_t count,
-                                               const cucorei_work *work) {
+                                               const cucorei_work *work, unsigned char *ways) {
     for (size_t i = 0; i < count; i++) {
-        cucore_status status = cucorei_batch_check_item(&items[i], work);
+        cucore_status status = cucorei_batch_check_item(&items[i], work, work ? &ways[i] : NULL);
         if (status != CUCORE_OK) return cucorei_error_blame("item", i, status);
     }
     return CUCORE_OK;
@@ -22071,14 +23363,36 @@ static cucore_status cucorei_batch_queue_item(cucorei_work *work, const cucore_c
     return batch->count == CUCOREI_BATCH_CAPACITY ? cucorei_batch_flush(work, batch) : CUCORE_OK;
 }
 
+#if !defined(CUDA_CORE_NO_TENSOR)
+static cucore_status cucorei_batch_pack_items(cucorei_work *work, const cucore_copy_item *items,
+                                              size_t count, unsigned char *ways) {
+    bool has_any = false;
+    for (size_t i = 0; i < count; i++) {
+        if (ways[i] == CUCOREI_NOT_PACKED) continue;
+        bool is_upload = ways[i] == CUCOREI_PACKED_UPLOAD;
+        const cucore_span *device = is_upload ? &items[i].target : &items[i].source;
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(device->buffer)));
+        has_any = true;
+    }
+    if (!has_any || !cucorei_hook_can_copy_batch(work->stream->state)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_UPLOAD));
+    return cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_DOWNLOAD);
+}
+#endif
+
+/* `ways` has room for a cucorei_batch_way for each item, and is zeroed. */
 static cucore_status cucorei_batch_queue_items(cucorei_work *work, const cucore_copy_item *items,
-                                               size_t count) {
+                                               size_t count, unsigned char *ways) {
     cucorei_batch batch;
     batch.count = 0;
-    CUCOREI_TRY(cucorei_batch_check_items(items, count, work));
+    CUCOREI_TRY(cucorei_batch_check_items(items, count, work, ways));
     CUCOREI_TRY(cucorei_work_enter(work));
+#if !defined(CUDA_CORE_NO_TENSOR)
+    CUCOREI_TRY(cucorei_batch_pack_items(work, items, count, ways));
+#endif
     for (size_t i = 0; i < count; i++)
-        CUCOREI_TRY(cucorei_batch_queue_item(work, &items[i], &batch));
+        if (ways[i] != CUCOREI_ALREADY_COPIED)
+            CUCOREI_TRY(cucorei_batch_queue_item(work, &items[i], &batch));
     return cucorei_batch_flush(work, &batch);
 }
 
@@ -22089,11 +23403,14 @@ CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucor
     if (count) CUCOREI_NEED(items);
     if (stream) {
         CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        cucore_status status = cucorei_batch_queue_items(&work, items, count);
+        unsigned char *ways = (unsigned char *)cucorei_alloc_zeroed(count + 1);
+        cucore_status status = ways ? cucorei_batch_queue_items(&work, items, count, ways)
+                                    : CUCORE_ERROR_OUT_OF_MEMORY;
+        cucorei_alloc_free(ways);
         /* The work counts as pending even after a failure, since some items may be queued. */
         return cucorei_work_finish(&work, status, true);
     }
-    CUCOREI_TRY(cucorei_batch_check_items(items, count, NULL));
+    CUCOREI_TRY(cucorei_batch_check_items(items, count, NULL, NULL));
     for (size_t i = 0; i < count; i++)
         CUCOREI_TRY(cucorei_copy_spans(NULL, items[i].target, items[i].source));
     return CUCORE_OK;
@@ -22131,36 +23448,41 @@ static void cucorei_fill_host(cucore_span target, const cucorei_fill_pattern *pa
         memcpy(data + done, data, CUCOREI_MIN(done, target.size - done));
 }
 
-/* Queues a fill with `count` copies of a value of `width` bytes, at an address aligned to that. */
+/* Queues a fill with `count` copies of a value of `width` bytes, at addresses that are aligned to
+ * that and `pitch` bytes apart. */
 static cucore_status cucorei_fill_queue_memset(const cucorei_work *work,
                                                cucorei_CUdeviceptr address,
                                                const unsigned char *value, size_t width,
-                                               size_t count) {
-    uint16_t half;
-    uint32_t word;
+                                               size_t pitch, size_t count) {
+    uint32_t word = 0;
+    memcpy(&word, value, width);
+    uint16_t half = (uint16_t)word;
+    cucorei_CUstream stream = work->handle;
     CUCOREI_ASSERT((width == 1 || width == 2 || width == 4) && address % width == 0);
-    if (width == 1) return CUCOREI_CU(MemsetD8Async, (address, *value, count, work->handle));
-    memcpy(&half, value, sizeof half);
-    if (width == 2) return CUCOREI_CU(MemsetD16Async, (address, half, count, work->handle));
-    memcpy(&word, value, sizeof word);
-    return CUCOREI_CU(MemsetD32Async, (address, word, count, work->handle));
+    if (pitch == 1) return CUCOREI_CU(MemsetD8Async, (address, *value, count, stream));
+    if (width == 1) return CUCOREI_CU(MemsetD2D8Async, (address, pitch, *value, 1, count, stream));
+    if (pitch == 2) return CUCOREI_CU(MemsetD16Async, (address, half, count, stream));
+    if (width == 2) return CUCOREI_CU(MemsetD2D16Async, (address, pitch, half, 1, count, stream));
+    if (pitch == 4) return CUCOREI_CU(MemsetD32Async, (address, word, count, stream));
+    return CUCOREI_CU(MemsetD2D32Async, (address, pitch, word, 1, count, stream));
 }
 
 /* Queues a fill of memory that the GPU can reach. A pattern that the driver cannot repeat is
- * written once, piece by piece, and then doubled by copies. No host memory is involved, so this can
- * be captured. */
+ * written piece by piece, each as a column of a 2-D fill. That is slow, so it covers only the start
+ * of a large target, which copies then double. No host memory is involved, so this can be captured.
+ */
 static cucore_status cucorei_fill_device(const cucorei_work *work, cucore_span target,
                                          const cucorei_fill_pattern *pattern) {
     cucorei_CUdeviceptr address = cucorei_to_deviceptr(target.data);
     /* This is the widest value that both the address and the pattern's size are multiples of. */
     size_t width =
         (size_t)1 << cucorei_lowest_bit(address | pattern->size | CUCOREI_FILL_WIDEST_MEMSET);
-    if (width == pattern->size)
-        return cucorei_fill_queue_memset(work, address, pattern->bytes, width, target.size / width);
+    size_t count = target.size / pattern->size;
+    if (width < pattern->size) count = CUCOREI_MIN(count, CUCOREI_MIB / pattern->size);
     for (size_t done = 0; done < pattern->size; done += width)
-        CUCOREI_TRY(
-            cucorei_fill_queue_memset(work, address + done, pattern->bytes + done, width, 1));
-    for (size_t done = pattern->size; done < target.size; done *= 2)
+        CUCOREI_TRY(cucorei_fill_queue_memset(work, address + done, pattern->bytes + done, width,
+                                              pattern->size, count));
+    for (size_t done = count * pattern->size; done < target.size; done *= 2)
         CUCOREI_TRY(cucorei_copy_queue_raw(work, (char *)target.data + done, target.data,
                                            CUCOREI_MIN(done, target.size - done)));
     return CUCORE_OK;
@@ -22174,6 +23496,13 @@ static cucore_status cucorei_fill_operand(cucore_stream *stream, const cucorei_o
         cucorei_fill_host(target->span, pattern);
         return CUCORE_OK;
     }
+#if !defined(CUDA_CORE_NO_TENSOR)
+    bool is_done = false;
+    if (pattern->size > CUCOREI_FILL_WIDEST_MEMSET && cucorei_operand_is_local(target, stream))
+        CUCOREI_TRY(
+            cucorei_hook_try_fill(stream, &target->span, pattern->bytes, pattern->size, &is_done));
+    if (is_done) return CUCORE_OK;
+#endif
     CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, target));
     if (!target->ordinary) {
         /* The work counts as pending even after a failure, since part of it may be queued. */
@@ -22184,10 +23513,19 @@ static cucore_status cucorei_fill_operand(cucore_stream *stream, const cucorei_o
     return cucorei_work_end(&work, status);
 }
 
-CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
-                                        const void *pattern, size_t pattern_size) {
+CUCOREI_SHARED cucore_status cucorei_fill_span(cucore_stream *stream, cucore_span target,
+                                               const void *pattern, size_t pattern_size) {
     cucorei_fill_pattern copy;
     cucorei_operand operand;
+    copy.size = pattern_size;
+    memcpy(copy.bytes, pattern, pattern_size);
+    cucorei_fill_shorten_pattern(&copy);
+    CUCOREI_TRY(cucorei_operand_init(&target, &operand));
+    return cucorei_fill_operand(stream, &operand, &copy);
+}
+
+CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span target,
+                                        const void *pattern, size_t pattern_size) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_span_check_target(&target));
     CUCOREI_NEED(pattern);
@@ -22198,12 +23536,7 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
         return CUCOREI_INVALID("a pattern of %zu bytes does not divide a target of %zu",
                                pattern_size, target.size);
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
-    if (!target.size) return CUCORE_OK;
-    copy.size = pattern_size;
-    memcpy(copy.bytes, pattern, pattern_size);
-    cucorei_fill_shorten_pattern(&copy);
-    CUCOREI_TRY(cucorei_operand_init(&target, &operand));
-    return cucorei_fill_operand(stream, &operand, &copy);
+    return target.size ? cucorei_fill_span(stream, target, pattern, pattern_size) : CUCORE_OK;
 }
 
 /* ---- Managed memory ---- */
@@ -22426,10 +23759,14 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
 
 /* ---- Giving idle memory back, and getting it ready beforehand ---- */
 
+static cucore_status cucorei_context_trim_stock(const cucore_context *context) {
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_stock_trim(context->state));
+}
+
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_context_sync(context));
-    cucorei_staging_trim(context->state);
+    CUCOREI_TRY(cucorei_context_trim_stock(context));
     cucorei_pool *pool = cucorei_pool_built_in(context->state);
     if (!pool) return CUCORE_OK;
     /* The pool can give memory back only once the deferred frees have happened too. */
@@ -30511,1045 +31848,1808 @@ CUDA_CORE_API cucore_status cucore_occupancy_suggest(cucore_kernel *kernel, cuco
 
 #if !defined(CUDA_CORE_NO_TENSOR)
 
-/* ---- What the copy kernels are told; copy_kernels.cu includes this too ---- */
+/* ---- What the carried kernels are told; their sources include this too ---- */
 
 enum {
-    CUCOREI_COPY_BLOCK = 256, /* threads */
-    CUCOREI_COPY_UNROLL = 4,  /* words for each thread of cucorei_copy_words */
-    CUCOREI_TILE = 64,        /* the side of a tile of cucorei_copy_tiles, in words */
-    CUCOREI_QUICK_AXES = 6,
-    CUCOREI_PLAN_AXES = 65 /* a view's, and one for the bytes of an element */
+    CUCOREI_PLAN_AXES = 65,   /* A view's, and one for the bytes of an element. */
+    CUCOREI_KERNEL_AXES = 12, /* The most that any kernel takes but the general one. */
+    CUCOREI_VECTOR = 16,      /* The bytes in the GPU's widest load or store. */
+    CUCOREI_COPY_BLOCK = 256, /* The threads in a block of any kernel that has no tiles. */
+    CUCOREI_WORDS_EACH = 4,   /* The words for each thread of cucorei_copy_words. */
+    CUCOREI_TILE_LOADS = 5,   /* The most vectors that a thread reads for a tile. */
+    CUCOREI_TILE_MOST_THREADS = 512
 };
 
 typedef struct cucorei_axis {
     long long extent;
-    long long target, source; /* strides */
+    long long target, source; /* These are strides. */
 } cucorei_axis;
 
-/* Any copy: the fastest axis first, and none of extent 1. */
+/* Any copy. The fastest axis comes first, and none has an extent of 1. */
 typedef struct cucorei_plan {
-    long long count; /* of words, or of packed elements */
+    long long count; /* It counts words, or packed elements. */
     int axis_count;
-    int word;                     /* bytes moved at once; 0 for packed elements */
-    int source_bits, target_bits; /* of a packed element; the strides are then in bits, not bytes */
+    int word;                     /* The bytes that are moved at once, or 0 for packed elements. */
+    int source_bits, target_bits; /* Those of a packed element, whose strides are in bits too. */
     cucorei_axis axes[CUCOREI_PLAN_AXES];
 } cucorei_plan;
 
-/* An axis whose division is a multiplication: index / extent = index * magic >> shift. */
-typedef struct cucorei_quick_axis {
-    long long target, source;
-    unsigned extent, magic, shift;
-} cucorei_quick_axis;
+/* A GPU has no instruction for dividing. For any index under 2^31, index / value is the same as
+ * index * magic >> (31 + shift). */
+typedef struct cucorei_divisor {
+    unsigned value, magic, shift;
+} cucorei_divisor;
 
-/* A copy of under 2^31 words, or tiles, in few axes. */
-typedef struct cucorei_quick_plan {
+/* What a fill writes: its element, repeated to the size of a vector. */
+typedef struct cucorei_fill_value {
+    unsigned words[CUCOREI_VECTOR / 4];
+} cucorei_fill_value;
+
+typedef struct cucorei_word_axis {
+    long long target, source;
+    cucorei_divisor extent;
+} cucorei_word_axis;
+
+/* A copy or a fill of under 2^31 words. */
+typedef struct cucorei_word_plan {
+    cucorei_fill_value value;
     unsigned count;
     int axis_count, word;
-    cucorei_quick_axis axes[CUCOREI_QUICK_AXES];
-    /* For tiles: the axes that are fastest in the target and in the source. axes[0] and axes[1]
-     * step over the tiles along them. */
-    cucorei_axis across, down;
-} cucorei_quick_plan;
+    cucorei_word_axis axes[CUCOREI_KERNEL_AXES];
+} cucorei_word_plan;
+
+/* ---- Tiles. tile_kernels.cu explains the words that are used here. ---- */
+
+/* One axis inside a tile. Walking through the axes needs no remainders: each axis is given the
+ * whole quotient that is left, and its strides are less by what the axis before has added for that.
+ * Dividing is one multiplication, which is exact for numbers under 2^16. */
+typedef struct cucorei_digit {
+    unsigned magic, global, shared;
+} cucorei_digit;
+
+typedef struct cucorei_digits {
+    int count;
+    cucorei_digit of[CUCOREI_KERNEL_AXES];
+} cucorei_digits;
+
+/* An axis that has several tiles. The last one is moved back to overlap its neighbour, so that
+ * every tile is whole. */
+typedef struct cucorei_tiled_axis {
+    cucorei_divisor tiles;
+    unsigned box;   /* A tile's extent. */
+    long long last; /* The position at which the last tile starts. */
+    long long target, source;
+} cucorei_tiled_axis;
+
+/* How a tile is read. Offsets into the source count from the lowest byte of its view. */
+typedef struct cucorei_tile_reading {
+    long long first;                 /* Where the first tile's first run starts. */
+    unsigned long long end;          /* Where the view ends. */
+    unsigned long long end_of_whole; /* A vector that starts before this lies inside the view. */
+    unsigned loads;                  /* The vectors in a tile, or 0 for a fill. */
+    unsigned run;                    /* The bytes in a run. */
+    cucorei_divisor per_run;         /* The most vectors that a run can touch. */
+    cucorei_digits runs;             /* They lead from a run's number to its place. */
+} cucorei_tile_reading;
+
+/* How a tile is written. */
+typedef struct cucorei_tile_writing {
+    unsigned columns, rows;
+    unsigned step;          /* The bytes from one column to the next in the target. */
+    unsigned length;        /* The elements in a stretch. */
+    cucorei_divisor pieces; /* The rows that a stretch is cut into. */
+    unsigned piece;         /* The elements from one of those rows to the next. */
+    unsigned piece_shared;  /* The same distance, in bytes of the image. */
+    unsigned joined;        /* The rows that share one pair of ragged ends: 1, or all the pieces. */
+    cucorei_divisor lanes;  /* The whole vectors in a row. It may be 0. */
+    unsigned rows_at_once;  /* The rows that the block has a thread for each vector of. */
+    cucorei_divisor singles;    /* The most elements in a pair of ragged ends. */
+    unsigned all_singles;       /* The same for the whole tile. */
+    cucorei_digits column, row; /* They lead from a column's or a row's number to its place. */
+} cucorei_tile_writing;
+
+typedef struct cucorei_tile_plan {
+    cucorei_fill_value value;
+    int log;                      /* The logarithm of the size of the target's elements. */
+    int source_type, target_type; /* For a conversion, each is a cucorei_element_type. */
+    unsigned swizzle_shift, swizzle_mask;
+    /* These are offsets into shared memory, which starts with the image. */
+    unsigned origin; /* The tile's first element, if its first run is aligned. */
+    unsigned column_table, row_table;
+    unsigned unconverted; /* A conversion's image in the source's type. */
+    unsigned groups;      /* That image has this many groups of four elements. */
+    cucorei_tile_reading reading;
+    cucorei_tile_writing writing;
+    int axis_count;
+    cucorei_tiled_axis axes[CUCOREI_KERNEL_AXES];
+} cucorei_tile_plan;
+
+#include <stdbool.h>
+#include <string.h>
+
+/* ---- Converting one element ----
+ *
+ * The host and the GPU both run this text, so that they agree. An element travels as its bits.
+ *
+ * A float is rounded to the nearest, and to even on a tie, exactly once. The narrow formats are
+ * reached by way of a float32. So a wider value is first rounded "to odd": toward zero, with the
+ * last bit set if anything was lost. A second rounding then gives what a single one would.
+ *
+ * NaNs are told by their bits, since a program may build this with -ffast-math. */
+
+#if !defined(CUCOREI_IN_KERNEL)
+#define CUCOREI_ELEMENT_FUNCTION static inline
+#endif
+
+/* The lowest two bits of each number are the logarithm of the type's size. */
+typedef enum cucorei_element_type {
+    CUCOREI_UINT8,
+    CUCOREI_UINT16,
+    CUCOREI_UINT32,
+    CUCOREI_UINT64,
+    CUCOREI_INT8,
+    CUCOREI_INT16,
+    CUCOREI_INT32,
+    CUCOREI_INT64,
+    CUCOREI_FLOAT8_E5M2,
+    CUCOREI_FLOAT16,
+    CUCOREI_FLOAT32,
+    CUCOREI_FLOAT64,
+    CUCOREI_FLOAT8_E4M3,
+    CUCOREI_BFLOAT16,
+    CUCOREI_BOOL = 16,
+    CUCOREI_ELEMENT_TYPES
+} cucorei_element_type;
+
+CUCOREI_ELEMENT_FUNCTION int cucorei_element_log(int type) {
+    return type & 3;
+}
+
+CUCOREI_ELEMENT_FUNCTION bool cucorei_element_is_integer(int type) {
+    return type <= CUCOREI_INT64;
+}
+
+CUCOREI_ELEMENT_FUNCTION bool cucorei_element_is_signed(int type) {
+    return type >= CUCOREI_INT8;
+}
+
+CUCOREI_ELEMENT_FUNCTION unsigned long long cucorei_element_top_bit(int type) {
+    return 1ull << ((8 << cucorei_element_log(type)) - 1);
+}
+
+CUCOREI_ELEMENT_FUNCTION float cucorei_float_of_bits(unsigned bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+CUCOREI_ELEMENT_FUNCTION unsigned cucorei_bits_of_float(float value) {
+    unsigned bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+CUCOREI_ELEMENT_FUNCTION double cucorei_double_of_bits(unsigned long long bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+CUCOREI_ELEMENT_FUNCTION unsigned long long cucorei_bits_of_double(double value) {
+    unsigned long long bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+enum { CUCOREI_FLOAT32_INFINITY = 0x7F800000, CUCOREI_FLOAT32_MAGNITUDE = 0x7FFFFFFF };
+
+/* A format that has fewer bits of exponent than a float32. */
+typedef struct cucorei_narrow_format {
+    unsigned mantissa_bits, bias;
+    unsigned sign;     /* The mask of the sign. All the bits below it together are a NaN. */
+    unsigned overflow; /* What too large a number becomes: infinity, or NaN if there is none. */
+} cucorei_narrow_format;
+
+CUCOREI_ELEMENT_FUNCTION cucorei_narrow_format cucorei_narrow_format_of(int type) {
+    const cucorei_narrow_format e4m3 = {3, 7, 0x80, 0x7F}, e5m2 = {2, 15, 0x80, 0x7C};
+    const cucorei_narrow_format half = {10, 15, 0x8000, 0x7C00};
+    if (type == CUCOREI_FLOAT16) return half;
+    return type == CUCOREI_FLOAT8_E4M3 ? e4m3 : e5m2;
+}
+
+/* Gives the bits of the float32 that equals a float of 8 or 16 bits. */
+CUCOREI_ELEMENT_FUNCTION unsigned cucorei_narrow_widen(unsigned bits, int type) {
+    if (type == CUCOREI_BFLOAT16) return bits << 16;
+#if defined(CUCOREI_IN_KERNEL)
+    if (type == CUCOREI_FLOAT16) return widen_half(bits);
+#endif
+    cucorei_narrow_format format = cucorei_narrow_format_of(type);
+    unsigned sign = bits & format.sign ? 1u << 31 : 0;
+    unsigned magnitude = bits & (format.sign - 1);
+    if (magnitude >= format.overflow) {
+        bool is_nan = magnitude > format.overflow || magnitude == format.sign - 1;
+        return sign | (unsigned)(is_nan ? CUCOREI_FLOAT32_MAGNITUDE : CUCOREI_FLOAT32_INFINITY);
+    }
+    if (magnitude >> format.mantissa_bits)
+        return sign | ((magnitude << (23 - format.mantissa_bits)) + ((127 - format.bias) << 23));
+    float least_subnormal = cucorei_float_of_bits((128 - format.bias - format.mantissa_bits) << 23);
+    return sign | cucorei_bits_of_float((float)magnitude * least_subnormal);
+}
+
+/* Drops low bits, rounding to the nearest and to even on a tie. */
+CUCOREI_ELEMENT_FUNCTION unsigned cucorei_round_off(unsigned value, unsigned dropped) {
+    unsigned is_odd = value >> dropped & 1;
+    return (value + (1u << (dropped - 1)) - 1 + is_odd) >> dropped;
+}
+
+/* Rounds the bits of a float32 to a float of 8 or 16 bits. A carry out of the mantissa raises the
+ * exponent, as it should. */
+CUCOREI_ELEMENT_FUNCTION unsigned cucorei_narrow_round(unsigned bits, int type) {
+    unsigned magnitude = bits & CUCOREI_FLOAT32_MAGNITUDE;
+    bool is_nan = magnitude > CUCOREI_FLOAT32_INFINITY;
+    if (type == CUCOREI_BFLOAT16) return is_nan ? 0x7FFF : cucorei_round_off(bits, 16);
+#if defined(CUCOREI_IN_KERNEL)
+    if (type == CUCOREI_FLOAT16) return round_to_half(bits);
+#endif
+    cucorei_narrow_format format = cucorei_narrow_format_of(type);
+    if (is_nan) return format.sign - 1;
+    unsigned exponent = magnitude >> 23, least_normal_exponent = 128 - format.bias;
+    unsigned dropped = 23 - format.mantissa_bits;
+    if (exponent >= least_normal_exponent) {
+        magnitude -= (least_normal_exponent - 1) << 23;
+    } else {
+        magnitude = (magnitude & 0x7FFFFF) | 0x800000;
+        dropped += least_normal_exponent - exponent;
+    }
+    unsigned rounded = cucorei_round_off(magnitude, dropped < 25 ? dropped : 25);
+    return (bits >> 31 ? format.sign : 0) | (rounded < format.overflow ? rounded : format.overflow);
+}
+
+/* From here on, an element is a float32, a float64, or an integer that is extended to 64 bits. */
+CUCOREI_ELEMENT_FUNCTION double cucorei_element_to_double(unsigned long long bits, int type) {
+    if (type == CUCOREI_FLOAT64) return cucorei_double_of_bits(bits);
+    if (type == CUCOREI_FLOAT32) return (double)cucorei_float_of_bits((unsigned)bits);
+    return type == CUCOREI_UINT64 ? (double)bits : (double)(long long)bits;
+}
+
+CUCOREI_ELEMENT_FUNCTION float cucorei_element_to_float(unsigned long long bits, int type) {
+    if (type == CUCOREI_FLOAT32) return cucorei_float_of_bits((unsigned)bits);
+    if (type == CUCOREI_FLOAT64) return (float)cucorei_double_of_bits(bits);
+    if (type == CUCOREI_UINT64) return (float)bits;
+    if (type == CUCOREI_INT64) return (float)(long long)bits;
+    return type == CUCOREI_UINT32 ? (float)(unsigned)bits : (float)(int)bits;
+}
+
+/* Gives the bits of a float32 that is rounded to odd. */
+CUCOREI_ELEMENT_FUNCTION unsigned cucorei_element_to_odd_float(unsigned long long bits, int type) {
+    const unsigned long long unkept = 0x7FF; /* A double may lose these bits of an integer. */
+    if (type == CUCOREI_UINT64 || type == CUCOREI_INT64) {
+        bool is_exact = (type == CUCOREI_INT64 && bits >> 63 ? 0 - bits : bits) >> 53 == 0;
+        if (!is_exact && bits & unkept) bits = (bits & ~unkept) | (unkept + 1);
+    }
+    double value = cucorei_element_to_double(bits, type);
+    float nearest = (float)value;
+    unsigned long long wanted = cucorei_bits_of_double(value) << 1; /* This drops the sign. */
+    unsigned long long got = cucorei_bits_of_double((double)nearest) << 1;
+    unsigned result = cucorei_bits_of_float(nearest);
+    if (got == wanted || (result & CUCOREI_FLOAT32_MAGNITUDE) > CUCOREI_FLOAT32_INFINITY)
+        return result;
+    return (got > wanted ? result - 1 : result) | 1;
+}
+
+/* These two make an integer of a float: toward zero, saturating, and 0 for a NaN. The first is for
+ * integers of up to 32 bits. It is there because many GPUs are slow with doubles. */
+CUCOREI_ELEMENT_FUNCTION unsigned cucorei_float_to_integer(unsigned bits, int type) {
+    bool is_signed = cucorei_element_is_signed(type);
+    unsigned top = (unsigned)cucorei_element_top_bit(type);
+    float value = cucorei_float_of_bits(bits);
+    if ((bits & CUCOREI_FLOAT32_MAGNITUDE) > CUCOREI_FLOAT32_INFINITY) return 0;
+    if (!is_signed) return value <= 0 ? 0 : value >= 2 * (float)top ? ~0u : (unsigned)value;
+    return value <= -(float)top ? top : value >= (float)top ? top - 1 : (unsigned)(int)value;
+}
+
+CUCOREI_ELEMENT_FUNCTION unsigned long long cucorei_double_to_integer(double value, int type) {
+    unsigned long long top = cucorei_element_top_bit(type);
+    if (cucorei_bits_of_double(value) << 1 > 0x7FFull << 53) return 0;
+    if (!cucorei_element_is_signed(type))
+        return value <= 0 ? 0 : value >= 2 * (double)top ? ~0ull : (unsigned long long)value;
+    if (value <= -(double)top) return top;
+    return value >= (double)top ? top - 1 : (unsigned long long)(long long)value;
+}
+
+/* Converts an element, whose bits must be 0 beyond its size. Those of the result need not be. */
+CUCOREI_ELEMENT_FUNCTION unsigned long long cucorei_element_convert(unsigned long long bits,
+                                                                    int from, int to) {
+    unsigned long long top = cucorei_element_top_bit(from);
+    if (from == CUCOREI_BOOL) {
+        bits = bits != 0;
+        from = CUCOREI_UINT8;
+    }
+    if (to == CUCOREI_BOOL) return (cucorei_element_is_integer(from) ? bits : bits & ~top) != 0;
+    if (cucorei_element_is_integer(from)) {
+        if (cucorei_element_is_signed(from)) bits = (bits ^ top) - top;
+        if (cucorei_element_is_integer(to)) return bits;
+    } else if (cucorei_element_log(from) < 2) {
+        bits = cucorei_narrow_widen((unsigned)bits, from);
+        from = CUCOREI_FLOAT32;
+    }
+    if (cucorei_element_is_integer(to) && from == CUCOREI_FLOAT32 && cucorei_element_log(to) < 3)
+        return cucorei_float_to_integer((unsigned)bits, to);
+    if (cucorei_element_is_integer(to) || to == CUCOREI_FLOAT64) {
+        double value = cucorei_element_to_double(bits, from);
+        return to == CUCOREI_FLOAT64 ? cucorei_bits_of_double(value)
+                                     : cucorei_double_to_integer(value, to);
+    }
+    bool fits_a_float = from == CUCOREI_FLOAT32 || cucorei_element_log(from) < 2;
+    unsigned single = fits_a_float || to == CUCOREI_FLOAT32
+                          ? cucorei_bits_of_float(cucorei_element_to_float(bits, from))
+                          : cucorei_element_to_odd_float(bits, from);
+    return to == CUCOREI_FLOAT32 ? single : cucorei_narrow_round(single, to);
+}
 
 /* clang-format off */
-/* Generated by tools/generate_copy_ptx.sh from src/tensor/copy_kernels.cu, checksum 3706074853-10446. */
+/* Generated by tools/generate_kernel_ptx.sh from kernels.cu, checksum 830597456-43034. */
 /* The text is in pieces, since C guarantees only 4,095 characters in a string. */
-static const char *const cucorei_copy_ptx[] = {
-    ".version 8.0\n"
-    ".target sm_75\n"
-    ".address_size 64\n"
-    ".extern .shared .align 16 .b8 shared[];\n"
-    ".visible .entry cucorei_copy_words(\n"
-    "    .param .u64 cucorei_copy_words_param_0,\n"
-    "    .param .u64 cucorei_copy_words_param_1,\n"
-    "    .param .align 8 .b8 cucorei_copy_words_param_2[256]\n"
-    ")\n"
-    ".maxntid 256, 1, 1\n"
-    "{\n"
-    "    .reg .pred %p<11>;\n"
-    "    .reg .b16 %rs<9>;\n"
-    "    .reg .b32 %r<55>;\n"
-    "    .reg .b64 %rd<155>;\n"
-    "    ld.param.u64 %rd30, [cucorei_copy_words_param_0];\n"
-    "    ld.param.u64 %rd31, [cucorei_copy_words_param_1];\n"
-    "    mov.b64 %rd32, cucorei_copy_words_param_2;\n"
-    "    mov.u32 %r20, %ctaid.x;\n"
-    "    shl.b32 %r21, %r20, 10;\n"
-    "    mov.u32 %r22, %tid.x;\n"
-    "    add.s32 %r53, %r21, %r22;\n"
-    "    ld.param.u32 %r23, [cucorei_copy_words_param_2];\n"
-    "    setp.ge.u32 %p1, %r53, %r23;\n"
-    "    @%p1 bra $L__BB0_13;\n"
-    "    ld.param.v2.u32 {%r24, %r25}, [%rd32];\n"
-    "    mov.u64 %rd21, 0;\n"
-    "    setp.lt.s32 %p2, %r25, 1;\n"
-    "    mov.u64 %rd22, %rd21;\n"
-    "    mov.u64 %rd23, %rd21;\n"
-    "    mov.u64 %rd24, %rd21;\n"
-    "    mov.u64 %rd25, %rd21;\n"
-    "    mov.u64 %rd26, %rd21;\n"
-    "    mov.u64 %rd153, %rd21;\n"
-    "    mov.u64 %rd28, %rd21;\n"
-    "    @%p2 bra $L__BB0_4;\n"
-    "    mov.u32 %r54, 0;\n"
-    "    mov.u64 %rd21, 0;\n"
-    "    add.s32 %r27, %r53, 256;\n"
-    "    add.s32 %r28, %r53, 512;\n"
-    "    add.s32 %r29, %r53, 768;\n"
-    "    ld.param.u32 %r4, [%rd32+4];\n"
-    "    setp.lt.u32 %p3, %r29, %r24;\n"
-    "    selp.b32 %r50, %r29, %r53, %p3;\n"
-    "    setp.lt.u32 %p4, %r28, %r24;\n"
-    "    selp.b32 %r51, %r28, %r53, %p4;\n"
-    "    setp.lt.u32 %p5, %r27, %r24;\n"
-    "    selp.b32 %r52, %r27, %r53, %p5;\n"
-    "    mov.u64 %rd138, %rd32;\n"
-    "$L__BB0_3:\n"
-    "    ld.param.v2.u32 {%r33, %r34}, [%rd138+32];\n"
-    "    ld.param.u32 %r37, [%rd138+40];\n"
-    "    mul.wide.u32 %rd49, %r34, %r53;\n"
-    "    shr.u64 %rd50, %rd49, %r37;\n"
-    "    cvt.u32.u64 %r14, %rd50;\n"
-    "    mul.lo.s32 %r38, %r33, %r14;\n"
-    "    sub.s32 %r39, %r53, %r38;\n"
-    "    cvt.u64.u32 %rd51, %r39;\n"
-    "    ld.param.u64 %rd52, [%rd138+16];\n"
-    "    mul.lo.s64 %rd53, %rd52, %rd51;\n"
-    "    add.s64 %rd28, %rd53, %rd28;\n"
-    "    ld.param.u64 %rd54, [%rd138+24];\n"
-    "    mul.lo.s64 %rd55, %rd54, %rd51;\n"
-    "    add.s64 %rd153, %rd153, %rd55;\n"
-    "    mul.wide.u32 %rd56, %r34, %r52;\n"
-    "    shr.u64 %rd57, %rd56, %r37;\n"
-    "    cvt.u32.u64 %r15, %rd57;\n"
-    "    mul.lo.s32 %r40, %r33, %r15;\n"
-    "    sub.s32 %r41, %r52, %r40;\n"
-    "    cvt.u64.u32 %rd58, %r41;\n"
-    "    mul.lo.s64 %rd59, %rd52, %rd58;\n"
-    "    add.s64 %rd26, %rd59, %rd26;\n"
-    "    mul.lo.s64 %rd60, %rd54, %rd58;\n"
-    "    add.s64 %rd25, %rd25, %rd60;\n"
-    "    mul.wide.u32 %rd61, %r34, %r51;\n"
-    "    shr.u64 %rd62, %rd61, %r37;\n"
-    "    cvt.u32.u64 %r16, %rd62;\n"
-    "    mul.lo.s32 %r42, %r33, %r16;\n"
-    "    sub.s32 %r43, %r51, %r42;\n"
-    "    cvt.u64.u32 %rd63, %r43;\n"
-    "    mul.lo.s64 %rd64, %rd52, %rd63;\n"
-    "    add.s64 %rd24, %rd64, %rd24;\n"
-    "    mul.lo.s64 %rd65, %rd54, %rd63;\n"
-    "    add.s64 %rd23, %rd23, %rd65;\n"
-    "    mul.wide.u32 %rd66, %r34, %r50;\n"
-    "    shr.u64 %rd67, %rd66, %r37;\n"
-    "    cvt.u32.u64 %r17, %rd67;\n"
-    "    mul.lo.s32 %r44, %r33, %r17;\n"
-    "    sub.s32 %r45, %r50, %r44;\n"
-    "    cvt.u64.u32 %rd68, %r45;\n"
-    "    mul.lo.s64 %rd69, %rd52, %rd68;\n"
-    "    add.s64 %rd21, %rd69, %rd21;\n"
-    "    mul.lo.s64 %rd70, %rd54, %rd68;\n"
-    "    add.s64 %rd22, %rd22, %rd70;\n"
-    "    add.s64 %rd138, %rd138, 32;\n"
-    "    add.s32 %r54, %r54, 1;\n"
-    "    setp.lt.s32 %p6, %r54, %r4;\n"
-    "    mov.u32 %r50, %r17;\n"
-    "    mov.u32 %r51, %r16;\n"
-    "    mov.u32 %r52, %r15;\n"
-    "    mov.u32 %r53, %r14;\n"
-    "    @%p6 bra $L__BB0_3;\n"
-    "$L__BB0_4:\n"
-    "    ld.param.u32 %r19, [%rd32+8];\n"
-    "    setp.eq.s32 %p7, %r19, 4;\n"
-    "    cvta.to.global.u64 %rd72, %rd31;\n"
-    "    add.s64 %rd29, %rd72, %rd153;\n"
-    "    @%p7 bra $L__BB0_12;\n"
-    "    bra.uni $L__BB0_5;\n"
-    "$L__BB0_12:\n"
-    "    ld.global.u32 %r46, [%rd29];\n"
-    "    add.s64 %rd130, %rd72, %rd25;\n"
-    "    ld.global.u32 %r47, [%rd130];\n"
-    "    add.s64 %rd131, %rd72, %rd23;\n"
-    "    ld.global.u32 %r48, [%rd131];\n"
-    "    add.s64 %rd132, %rd72, %rd22;\n"
-    "    ld.global.u32 %r49, [%rd132];\n"
-    "    cvta.to.global.u64 %rd133, %rd30;\n"
-    "    add.s64 %rd134, %rd133, %rd28;\n"
-    "    st.global.u32 [%rd134], %r46;\n"
-    "    add.s64 %rd135, %rd133, %rd26;\n"
-    "    st.global.u32 [%rd135], %r47;\n"
-    "    add.s64 %rd136, %rd133, %rd24;\n"
-    "    st.global.u32 [%rd136], %r48;\n"
-    "    add.s64 %rd137, %rd133, %rd21;\n"
-    "    st.global.u32 [%rd137], %r49;\n"
-    "    bra.uni $L__BB0_13;\n"
-    "$L__BB0_5:\n"
-    "    setp.eq.s32 %p8, %r19, 16;\n"
-    "    @%p8 bra $L__BB0_11;\n",
 
-    "    bra.uni $L__BB0_6;\n"
-    "$L__BB0_11:\n"
-    "    ld.global.v2.u64 {%rd104, %rd105}, [%rd29];\n"
-    "    add.s64 %rd109, %rd72, %rd25;\n"
-    "    ld.global.v2.u64 {%rd110, %rd111}, [%rd109];\n"
-    "    add.s64 %rd114, %rd72, %rd23;\n"
-    "    ld.global.v2.u64 {%rd115, %rd116}, [%rd114];\n"
-    "    add.s64 %rd119, %rd72, %rd22;\n"
-    "    ld.global.v2.u64 {%rd120, %rd121}, [%rd119];\n"
-    "    cvta.to.global.u64 %rd124, %rd30;\n"
-    "    add.s64 %rd125, %rd124, %rd28;\n"
-    "    st.global.v2.u64 [%rd125], {%rd104, %rd105};\n"
-    "    add.s64 %rd126, %rd124, %rd26;\n"
-    "    st.global.v2.u64 [%rd126], {%rd110, %rd111};\n"
-    "    add.s64 %rd127, %rd124, %rd24;\n"
-    "    st.global.v2.u64 [%rd127], {%rd115, %rd116};\n"
-    "    add.s64 %rd128, %rd124, %rd21;\n"
-    "    st.global.v2.u64 [%rd128], {%rd120, %rd121};\n"
-    "    bra.uni $L__BB0_13;\n"
-    "$L__BB0_6:\n"
-    "    setp.eq.s32 %p9, %r19, 2;\n"
-    "    @%p9 bra $L__BB0_10;\n"
-    "    bra.uni $L__BB0_7;\n"
-    "$L__BB0_10:\n"
-    "    ld.global.u16 %rs5, [%rd29];\n"
-    "    add.s64 %rd96, %rd72, %rd25;\n"
-    "    ld.global.u16 %rs6, [%rd96];\n"
-    "    add.s64 %rd97, %rd72, %rd23;\n"
-    "    ld.global.u16 %rs7, [%rd97];\n"
-    "    add.s64 %rd98, %rd72, %rd22;\n"
-    "    ld.global.u16 %rs8, [%rd98];\n"
-    "    cvta.to.global.u64 %rd99, %rd30;\n"
-    "    add.s64 %rd100, %rd99, %rd28;\n"
-    "    st.global.u16 [%rd100], %rs5;\n"
-    "    add.s64 %rd101, %rd99, %rd26;\n"
-    "    st.global.u16 [%rd101], %rs6;\n"
-    "    add.s64 %rd102, %rd99, %rd24;\n"
-    "    st.global.u16 [%rd102], %rs7;\n"
-    "    add.s64 %rd103, %rd99, %rd21;\n"
-    "    st.global.u16 [%rd103], %rs8;\n"
-    "    bra.uni $L__BB0_13;\n"
-    "$L__BB0_7:\n"
-    "    setp.eq.s32 %p10, %r19, 8;\n"
-    "    @%p10 bra $L__BB0_9;\n"
-    "    bra.uni $L__BB0_8;\n"
-    "$L__BB0_9:\n"
-    "    ld.global.u64 %rd82, [%rd29];\n"
-    "    add.s64 %rd84, %rd72, %rd25;\n"
-    "    ld.global.u64 %rd85, [%rd84];\n"
-    "    add.s64 %rd86, %rd72, %rd23;\n"
-    "    ld.global.u64 %rd87, [%rd86];\n"
-    "    add.s64 %rd88, %rd72, %rd22;\n"
-    "    ld.global.u64 %rd89, [%rd88];\n"
-    "    cvta.to.global.u64 %rd90, %rd30;\n"
-    "    add.s64 %rd91, %rd90, %rd28;\n"
-    "    st.global.u64 [%rd91], %rd82;\n"
-    "    add.s64 %rd92, %rd90, %rd26;\n"
-    "    st.global.u64 [%rd92], %rd85;\n"
-    "    add.s64 %rd93, %rd90, %rd24;\n"
-    "    st.global.u64 [%rd93], %rd87;\n"
-    "    add.s64 %rd94, %rd90, %rd21;\n"
-    "    st.global.u64 [%rd94], %rd89;\n"
-    "    bra.uni $L__BB0_13;\n"
-    "$L__BB0_8:\n"
-    "    ld.global.u8 %rs1, [%rd29];\n"
-    "    add.s64 %rd74, %rd72, %rd25;\n"
-    "    ld.global.u8 %rs2, [%rd74];\n"
-    "    add.s64 %rd75, %rd72, %rd23;\n"
-    "    ld.global.u8 %rs3, [%rd75];\n"
-    "    add.s64 %rd76, %rd72, %rd22;\n"
-    "    ld.global.u8 %rs4, [%rd76];\n"
-    "    cvta.to.global.u64 %rd77, %rd30;\n"
-    "    add.s64 %rd78, %rd77, %rd28;\n"
-    "    st.global.u8 [%rd78], %rs1;\n"
-    "    add.s64 %rd79, %rd77, %rd26;\n"
-    "    st.global.u8 [%rd79], %rs2;\n"
-    "    add.s64 %rd80, %rd77, %rd24;\n"
-    "    st.global.u8 [%rd80], %rs3;\n"
-    "    add.s64 %rd81, %rd77, %rd21;\n"
-    "    st.global.u8 [%rd81], %rs4;\n"
-    "$L__BB0_13:\n"
-    "    ret;\n"
-    "}\n"
-    ".visible .entry cucorei_copy_tiles(\n"
-    "    .param .u64 cucorei_copy_tiles_param_0,\n"
-    "    .param .u64 cucorei_copy_tiles_param_1,\n"
-    "    .param .align 8 .b8 cucorei_copy_tiles_param_2[256]\n"
-    ")\n"
-    ".maxntid 256, 1, 1\n"
-    "{\n"
-    "    .reg .pred %p<58>;\n"
-    "    .reg .b16 %rs<19>;\n"
-    "    .reg .b32 %r<231>;\n"
-    "    .reg .b64 %rd<271>;\n"
-    "    ld.param.u64 %rd55, [cucorei_copy_tiles_param_0];\n"
-    "    ld.param.u64 %rd56, [cucorei_copy_tiles_param_1];\n"
-    "    mov.b64 %rd258, cucorei_copy_tiles_param_2;\n"
-    "    cvta.to.global.u64 %rd2, %rd56;\n"
-    "    cvta.to.global.u64 %rd3, %rd55;\n"
-    "    mov.u32 %r58, %ctaid.x;\n"
-    "    add.s64 %rd4, %rd258, 32;\n"
-    "    ld.param.v2.u32 {%r59, %r60}, [cucorei_copy_tiles_param_2+32];\n"
-    "    mul.wide.u32 %rd58, %r60, %r58;\n"
-    "    ld.param.u32 %r63, [cucorei_copy_tiles_param_2+40];\n"
-    "    shr.u64 %rd59, %rd58, %r63;\n"
-    "    cvt.u32.u64 %r64, %rd59;\n"
-    "    mul.lo.s32 %r65, %r59, %r64;\n"
-    "    sub.s32 %r66, %r58, %r65;\n"
-    "    cvt.u64.u32 %rd60, %r66;\n"
-    "    ld.param.u64 %rd61, [cucorei_copy_tiles_param_2+16];\n"
-    "    mul.lo.s64 %rd62, %rd61, %rd60;\n"
-    "    ld.param.u64 %rd63, [cucorei_copy_tiles_param_2+24];\n"
-    "    mul.lo.s64 %rd64, %rd63, %rd60;\n"
-    "    mul.wide.u32 %rd65, %r66, 64;\n"
-    "    ld.param.u64 %rd66, [cucorei_copy_tiles_param_2+208];\n"
-    "    sub.s64 %rd67, %rd66, %rd65;\n"
-    "    min.s64 %rd68, %rd67, 64;\n"
-    "    cvt.u32.u64 %r1, %rd68;\n"
-    "    and.b64 %rd69, %rd59, 4294967295;\n"
-    "    ld.param.v2.u32 {%r67, %r68}, [cucorei_copy_tiles_param_2+64];\n",
+static const char *const cucorei_common_ptx[] = {
+    ".version 8.0\n.target sm_50\n.address_size 64\n.extern .shared .align 128 .b8 shared[];\n"
+};
 
-    "    cvt.u64.u32 %rd70, %r68;\n"
-    "    mul.lo.s64 %rd71, %rd69, %rd70;\n"
-    "    ld.param.u32 %r71, [cucorei_copy_tiles_param_2+72];\n"
-    "    shr.u64 %rd72, %rd71, %r71;\n"
-    "    cvt.u32.u64 %r219, %rd72;\n"
-    "    mul.lo.s32 %r72, %r67, %r219;\n"
-    "    sub.s32 %r73, %r64, %r72;\n"
-    "    cvt.u64.u32 %rd73, %r73;\n"
-    "    ld.param.u64 %rd74, [cucorei_copy_tiles_param_2+48];\n"
-    "    mul.lo.s64 %rd75, %rd74, %rd73;\n"
-    "    add.s64 %rd262, %rd75, %rd62;\n"
-    "    ld.param.u64 %rd76, [cucorei_copy_tiles_param_2+56];\n"
-    "    mul.lo.s64 %rd77, %rd76, %rd73;\n"
-    "    add.s64 %rd261, %rd77, %rd64;\n"
-    "    mul.wide.u32 %rd78, %r73, 64;\n"
-    "    ld.param.u64 %rd79, [cucorei_copy_tiles_param_2+232];\n"
-    "    sub.s64 %rd80, %rd79, %rd78;\n"
-    "    min.s64 %rd81, %rd80, 64;\n"
-    "    cvt.u32.u64 %r3, %rd81;\n"
-    "    ld.param.u32 %r4, [cucorei_copy_tiles_param_2+4];\n"
-    "    setp.lt.s32 %p1, %r4, 3;\n"
-    "    @%p1 bra $L__BB1_3;\n"
-    "    mov.u32 %r218, 2;\n"
-    "$L__BB1_2:\n"
-    "    ld.param.v2.u32 {%r75, %r76}, [%rd258+96];\n"
-    "    mul.wide.u32 %rd82, %r76, %r219;\n"
-    "    ld.param.u32 %r79, [%rd258+104];\n"
-    "    shr.u64 %rd83, %rd82, %r79;\n"
-    "    cvt.u32.u64 %r7, %rd83;\n"
-    "    mul.lo.s32 %r80, %r75, %r7;\n"
-    "    sub.s32 %r81, %r219, %r80;\n"
-    "    cvt.u64.u32 %rd84, %r81;\n"
-    "    ld.param.u64 %rd85, [%rd258+80];\n"
-    "    mul.lo.s64 %rd86, %rd85, %rd84;\n"
-    "    add.s64 %rd262, %rd86, %rd262;\n"
-    "    ld.param.u64 %rd87, [%rd258+88];\n"
-    "    mul.lo.s64 %rd88, %rd87, %rd84;\n"
-    "    add.s64 %rd261, %rd88, %rd261;\n"
-    "    add.s64 %rd258, %rd258, 32;\n"
-    "    add.s32 %r218, %r218, 1;\n"
-    "    setp.lt.s32 %p2, %r218, %r4;\n"
-    "    mov.u32 %r219, %r7;\n"
-    "    @%p2 bra $L__BB1_2;\n"
-    "$L__BB1_3:\n"
-    "    ld.param.u32 %r9, [%rd4+-24];\n"
-    "    setp.eq.s32 %p3, %r9, 4;\n"
-    "    @%p3 bra $L__BB1_30;\n"
-    "    bra.uni $L__BB1_4;\n"
-    "$L__BB1_30:\n"
-    "    mov.u32 %r45, %tid.x;\n"
-    "    shr.s32 %r176, %r45, 31;\n"
-    "    shr.u32 %r177, %r176, 26;\n"
-    "    add.s32 %r178, %r45, %r177;\n"
-    "    and.b32 %r179, %r178, -64;\n"
-    "    sub.s32 %r46, %r45, %r179;\n"
-    "    setp.ge.s32 %p45, %r46, %r3;\n"
-    "    @%p45 bra $L__BB1_34;\n"
-    "    shr.s32 %r47, %r178, 6;\n"
-    "    setp.ge.s32 %p46, %r47, %r1;\n"
-    "    @%p46 bra $L__BB1_34;\n"
-    "    ld.param.u64 %rd218, [%rd4+216];\n"
-    "    cvt.s64.s32 %rd219, %r46;\n"
-    "    mul.lo.s64 %rd220, %rd218, %rd219;\n"
-    "    add.s64 %rd45, %rd220, %rd261;\n"
-    "    ld.param.u64 %rd46, [%rd4+192];\n"
-    "    add.s32 %r229, %r47, 28;\n"
-    "    cvt.s64.s32 %rd269, %r47;\n"
-    "    shl.b32 %r183, %r46, 2;\n"
-    "    mad.lo.s32 %r184, %r47, 260, %r183;\n"
-    "    mov.u32 %r185, shared;\n"
-    "    add.s32 %r186, %r185, %r184;\n"
-    "    add.s32 %r228, %r186, 4160;\n"
-    "$L__BB1_33:\n"
-    "    mul.lo.s64 %rd221, %rd46, %rd269;\n"
-    "    add.s64 %rd222, %rd45, %rd221;\n"
-    "    add.s64 %rd223, %rd2, %rd222;\n"
-    "    ld.global.u32 %r187, [%rd223];\n"
-    "    add.s32 %r188, %r229, -24;\n"
-    "    setp.lt.s32 %p47, %r188, %r1;\n"
-    "    add.s32 %r189, %r229, -28;\n"
-    "    selp.b32 %r190, %r188, %r189, %p47;\n"
-    "    cvt.s64.s32 %rd224, %r190;\n"
-    "    mul.lo.s64 %rd225, %rd46, %rd224;\n"
-    "    add.s64 %rd226, %rd45, %rd225;\n"
-    "    add.s64 %rd227, %rd2, %rd226;\n"
-    "    ld.global.u32 %r191, [%rd227];\n"
-    "    add.s32 %r192, %r229, -20;\n"
-    "    setp.lt.s32 %p48, %r192, %r1;\n"
-    "    selp.b32 %r193, %r192, %r189, %p48;\n"
-    "    cvt.s64.s32 %rd228, %r193;\n"
-    "    mul.lo.s64 %rd229, %rd46, %rd228;\n"
-    "    add.s64 %rd230, %rd45, %rd229;\n"
-    "    add.s64 %rd231, %rd2, %rd230;\n"
-    "    ld.global.u32 %r194, [%rd231];\n"
-    "    add.s32 %r195, %r229, -16;\n"
-    "    setp.lt.s32 %p49, %r195, %r1;\n"
-    "    selp.b32 %r196, %r195, %r189, %p49;\n"
-    "    cvt.s64.s32 %rd232, %r196;\n"
-    "    mul.lo.s64 %rd233, %rd46, %rd232;\n"
-    "    add.s64 %rd234, %rd45, %rd233;\n"
-    "    add.s64 %rd235, %rd2, %rd234;\n"
-    "    ld.global.u32 %r197, [%rd235];\n"
-    "    add.s32 %r198, %r229, -12;\n"
-    "    setp.lt.s32 %p50, %r198, %r1;\n"
-    "    selp.b32 %r199, %r198, %r189, %p50;\n"
-    "    cvt.s64.s32 %rd236, %r199;\n"
-    "    mul.lo.s64 %rd237, %rd46, %rd236;\n"
-    "    add.s64 %rd238, %rd45, %rd237;\n"
-    "    add.s64 %rd239, %rd2, %rd238;\n"
-    "    ld.global.u32 %r200, [%rd239];\n"
-    "    add.s32 %r201, %r229, -8;\n"
-    "    setp.lt.s32 %p51, %r201, %r1;\n"
-    "    selp.b32 %r202, %r201, %r189, %p51;\n"
-    "    cvt.s64.s32 %rd240, %r202;\n"
-    "    mul.lo.s64 %rd241, %rd46, %rd240;\n"
-    "    add.s64 %rd242, %rd45, %rd241;\n"
-    "    add.s64 %rd243, %rd2, %rd242;\n"
-    "    ld.global.u32 %r203, [%rd243];\n"
-    "    add.s32 %r204, %r229, -4;\n"
-    "    setp.lt.s32 %p52, %r204, %r1;\n",
+static const char *const cucorei_copy_words_ptx[] = {
+    ".visible .entry cucorei_copy_words(\n.param .u64 param0,\n.param .u64 param1,\n"
+    ".param .align 8 .b8 param2[416]\n)\n.maxntid 256,1,1\n{\n.reg .pred %p<16>;\n"
+    ".reg .b16 %rs<9>;\n.reg .b32 %r<209>;\n.reg .b64 %rd<132>;\nld.param.u64 %rd30,[param0];\n"
+    "ld.param.u64 %rd31,[param1];\nmov.b64 %rd32,param2;\nmov.u32 %r100,%ctaid.x;\n"
+    "shl.b32 %r101,%r100,10;\nmov.u32 %r102,%tid.x;\nadd.s32 %r171,%r101,%r102;\n"
+    "add.s64 %rd1,%rd32,16;\nld.param.u32 %r103,[param2+16];\nsetp.ge.u32 %p1,%r171,%r103;\n"
+    "@%p1 bra L23;\nld.param.v2.u32 {%r104,%r105},[%rd1];\nmov.u64 %rd21,0;\n"
+    "add.s32 %r106,%r171,768;\nsetp.lt.u32 %p2,%r106,%r104;\nselp.b32 %r168,%r106,%r171,%p2;\n"
+    "setp.lt.s32 %p3,%r105,1;\nmov.u64 %rd22,%rd21;\nmov.u64 %rd23,%rd21;\nmov.u64 %rd24,%rd21;\n"
+    "mov.u64 %rd25,%rd21;\nmov.u64 %rd26,%rd21;\nmov.u64 %rd130,%rd21;\nmov.u64 %rd28,%rd21;\n"
+    "@%p3 bra L4;\nld.param.u32 %r5,[%rd32+20];\nmov.u64 %rd21,0;\nadd.s32 %r111,%r171,512;\n"
+    "mov.u32 %r172,0;\nsetp.lt.u32 %p4,%r111,%r104;\nselp.b32 %r169,%r111,%r171,%p4;\n"
+    "add.s32 %r112,%r171,256;\nsetp.lt.u32 %p5,%r112,%r104;\nselp.b32 %r170,%r112,%r171,%p5;\n"
+    "mov.u64 %rd115,%rd32;\nL3:\n.pragma \"nounroll\";\n"
+    "ld.param.v2.u32 {%r113,%r114},[%rd115+48];\nadd.s64 %rd20,%rd115,32;\nshl.b32 %r117,%r171,1;\n"
+    "mul.hi.u32 %r118,%r117,%r114;\nld.param.u32 %r119,[%rd115+56];\nshr.u32 %r14,%r118,%r119;\n"
+    "mul.lo.s32 %r120,%r14,%r113;\nsub.s32 %r121,%r171,%r120;\ncvt.u64.u32 %rd50,%r121;\n"
+    "ld.param.u64 %rd51,[%rd115+32];\nmul.lo.s64 %rd52,%rd51,%rd50;\nadd.s64 %rd28,%rd52,%rd28;\n"
+    "ld.param.u64 %rd53,[%rd115+40];\nmul.lo.s64 %rd54,%rd53,%rd50;\nadd.s64 %rd130,%rd130,%rd54;\n"
+    "shl.b32 %r122,%r170,1;\nmul.hi.u32 %r123,%r122,%r114;\nshr.u32 %r15,%r123,%r119;\n"
+    "mul.lo.s32 %r124,%r15,%r113;\nsub.s32 %r125,%r170,%r124;\ncvt.u64.u32 %rd55,%r125;\n"
+    "mul.lo.s64 %rd56,%rd51,%rd55;\nadd.s64 %rd26,%rd56,%rd26;\nmul.lo.s64 %rd57,%rd53,%rd55;\n"
+    "add.s64 %rd25,%rd25,%rd57;\nshl.b32 %r126,%r169,1;\nmul.hi.u32 %r127,%r126,%r114;\n"
+    "shr.u32 %r16,%r127,%r119;\nmul.lo.s32 %r128,%r16,%r113;\nsub.s32 %r129,%r169,%r128;\n"
+    "cvt.u64.u32 %rd58,%r129;\nmul.lo.s64 %rd59,%rd51,%rd58;\nadd.s64 %rd24,%rd59,%rd24;\n"
+    "mul.lo.s64 %rd60,%rd53,%rd58;\nadd.s64 %rd23,%rd23,%rd60;\nshl.b32 %r130,%r168,1;\n"
+    "mul.hi.u32 %r131,%r130,%r114;\nshr.u32 %r17,%r131,%r119;\nmul.lo.s32 %r132,%r17,%r113;\n"
+    "sub.s32 %r133,%r168,%r132;\ncvt.u64.u32 %rd61,%r133;\nmul.lo.s64 %rd62,%rd51,%rd61;\n"
+    "add.s64 %rd22,%rd62,%rd22;\nmul.lo.s64 %rd63,%rd53,%rd61;\nadd.s64 %rd21,%rd21,%rd63;\n"
+    "add.s32 %r172,%r172,1;\nsetp.lt.s32 %p6,%r172,%r5;\nmov.u64 %rd115,%rd20;\n"
+    "mov.u32 %r168,%r17;\nmov.u32 %r169,%r16;\nmov.u32 %r170,%r15;\nmov.u32 %r171,%r14;\n"
+    "@%p6 bra L3;\nL4:\nld.param.u32 %r19,[%rd32+24];\nsetp.eq.s32 %p7,%r19,16;\n"
+    "cvta.to.global.u64 %rd65,%rd31;\nadd.s64 %rd29,%rd65,%rd130;\n@%p7 bra L20;\nbra.uni L5;\n"
+    "L20:\nsetp.eq.s64 %p15,%rd31,0;\nld.param.v2.u32 {%r193,%r194},[%rd32];\n"
+    "ld.param.v2.u32 {%r195,%r196},[%rd32+8];\nmov.u32 %r197,%r193;\nmov.u32 %r198,%r194;\n"
+    "mov.u32 %r199,%r195;\nmov.u32 %r200,%r196;\nmov.u32 %r201,%r193;\nmov.u32 %r202,%r194;\n"
+    "mov.u32 %r203,%r195;\nmov.u32 %r204,%r196;\nmov.u32 %r205,%r193;\nmov.u32 %r206,%r194;\n"
+    "mov.u32 %r207,%r195;\nmov.u32 %r208,%r196;\n@%p15 bra L22;\n"
+    "ld.global.nc.v4.u32 {%r193,%r194,%r195,%r196},[%rd29];\nadd.s64 %rd107,%rd65,%rd25;\n"
+    "ld.global.nc.v4.u32 {%r197,%r198,%r199,%r200},[%rd107];\nadd.s64 %rd108,%rd65,%rd23;\n"
+    "ld.global.nc.v4.u32 {%r201,%r202,%r203,%r204},[%rd108];\nadd.s64 %rd109,%rd65,%rd21;\n"
+    "ld.global.nc.v4.u32 {%r205,%r206,%r207,%r208},[%rd109];\nL22:\n"
+    "cvta.to.global.u64 %rd110,%rd30;\nadd.s64 %rd111,%rd110,%rd28;\n"
+    "st.global.v4.u32 [%rd111],{%r193,%r194,%r195,%r196};\nadd.s64 %rd112,%rd110,%rd26;\n"
+    "st.global.v4.u32 [%rd112],{%r197,%r198,%r199,%r200};\nadd.s64 %rd113,%rd110,%rd24;\n"
+    "st.global.v4.u32 [%rd113],{%r201,%r202,%r203,%r204};\nadd.s64 %rd114,%rd110,%rd22;\n"
+    "st.global.v4.u32 [%rd114],{%r205,%r206,%r207,%r208};\nbra.uni L23;\nL5:\n"
+    "setp.eq.s32 %p8,%r19,8;\n@%p8 bra L17;\nbra.uni L6;\nL17:\nsetp.eq.s64 %p14,%rd31,0;\n"
+    "ld.param.v2.u32 {%r185,%r186},[%rd32];\n",
+    "mov.u32 %r187,%r185;\nmov.u32 %r188,%r186;\nmov.u32 %r189,%r185;\nmov.u32 %r190,%r186;\n"
+    "mov.u32 %r191,%r185;\nmov.u32 %r192,%r186;\n@%p14 bra L19;\n"
+    "ld.global.nc.v2.u32 {%r185,%r186},[%rd29];\nadd.s64 %rd97,%rd65,%rd25;\n"
+    "ld.global.nc.v2.u32 {%r187,%r188},[%rd97];\nadd.s64 %rd98,%rd65,%rd23;\n"
+    "ld.global.nc.v2.u32 {%r189,%r190},[%rd98];\nadd.s64 %rd99,%rd65,%rd21;\n"
+    "ld.global.nc.v2.u32 {%r191,%r192},[%rd99];\nL19:\ncvta.to.global.u64 %rd100,%rd30;\n"
+    "add.s64 %rd101,%rd100,%rd28;\nst.global.v2.u32 [%rd101],{%r185,%r186};\n"
+    "add.s64 %rd102,%rd100,%rd26;\nst.global.v2.u32 [%rd102],{%r187,%r188};\n"
+    "add.s64 %rd103,%rd100,%rd24;\nst.global.v2.u32 [%rd103],{%r189,%r190};\n"
+    "add.s64 %rd104,%rd100,%rd22;\nst.global.v2.u32 [%rd104],{%r191,%r192};\nbra.uni L23;\nL6:\n"
+    "setp.eq.s32 %p9,%r19,4;\n@%p9 bra L14;\nbra.uni L7;\nL14:\nsetp.eq.s64 %p13,%rd31,0;\n"
+    "ld.param.u32 %r181,[%rd32];\nmov.u32 %r182,%r181;\nmov.u32 %r183,%r181;\n"
+    "mov.u32 %r184,%r181;\n@%p13 bra L16;\nld.global.nc.u32 %r181,[%rd29];\n"
+    "add.s64 %rd87,%rd65,%rd25;\nld.global.nc.u32 %r182,[%rd87];\nadd.s64 %rd88,%rd65,%rd23;\n"
+    "ld.global.nc.u32 %r183,[%rd88];\nadd.s64 %rd89,%rd65,%rd21;\nld.global.nc.u32 %r184,[%rd89];\n"
+    "L16:\ncvta.to.global.u64 %rd90,%rd30;\nadd.s64 %rd91,%rd90,%rd28;\n"
+    "st.global.u32 [%rd91],%r181;\nadd.s64 %rd92,%rd90,%rd26;\nst.global.u32 [%rd92],%r182;\n"
+    "add.s64 %rd93,%rd90,%rd24;\nst.global.u32 [%rd93],%r183;\nadd.s64 %rd94,%rd90,%rd22;\n"
+    "st.global.u32 [%rd94],%r184;\nbra.uni L23;\nL7:\nsetp.eq.s32 %p10,%r19,2;\n"
+    "ld.param.u32 %r173,[%rd32];\n@%p10 bra L11;\nbra.uni L8;\nL11:\nsetp.eq.s64 %p12,%rd31,0;\n"
+    "mov.u32 %r178,%r173;\nmov.u32 %r179,%r173;\nmov.u32 %r180,%r173;\n@%p12 bra L13;\n"
+    "ld.global.nc.u16 %rs5,[%rd29];\ncvt.u32.u16 %r173,%rs5;\nadd.s64 %rd77,%rd65,%rd25;\n"
+    "ld.global.nc.u16 %rs6,[%rd77];\ncvt.u32.u16 %r178,%rs6;\nadd.s64 %rd78,%rd65,%rd23;\n"
+    "ld.global.nc.u16 %rs7,[%rd78];\ncvt.u32.u16 %r179,%rs7;\nadd.s64 %rd79,%rd65,%rd21;\n"
+    "ld.global.nc.u16 %rs8,[%rd79];\ncvt.u32.u16 %r180,%rs8;\nL13:\n"
+    "cvta.to.global.u64 %rd80,%rd30;\nadd.s64 %rd81,%rd80,%rd28;\nst.global.u16 [%rd81],%r173;\n"
+    "add.s64 %rd82,%rd80,%rd26;\nst.global.u16 [%rd82],%r178;\nadd.s64 %rd83,%rd80,%rd24;\n"
+    "st.global.u16 [%rd83],%r179;\nadd.s64 %rd84,%rd80,%rd22;\nst.global.u16 [%rd84],%r180;\n"
+    "bra.uni L23;\nL8:\nsetp.eq.s64 %p11,%rd31,0;\nmov.u32 %r174,%r173;\nmov.u32 %r175,%r173;\n"
+    "mov.u32 %r176,%r173;\n@%p11 bra L10;\nld.global.nc.u8 %rs1,[%rd29];\ncvt.u32.u16 %r134,%rs1;\n"
+    "and.b32 %r173,%r134,255;\nadd.s64 %rd68,%rd65,%rd25;\nld.global.nc.u8 %rs2,[%rd68];\n"
+    "cvt.u32.u16 %r135,%rs2;\nand.b32 %r174,%r135,255;\nadd.s64 %rd69,%rd65,%rd23;\n"
+    "ld.global.nc.u8 %rs3,[%rd69];\ncvt.u32.u16 %r136,%rs3;\nand.b32 %r175,%r136,255;\n"
+    "add.s64 %rd70,%rd65,%rd21;\nld.global.nc.u8 %rs4,[%rd70];\ncvt.u32.u16 %r137,%rs4;\n"
+    "and.b32 %r176,%r137,255;\nL10:\ncvta.to.global.u64 %rd71,%rd30;\nadd.s64 %rd72,%rd71,%rd28;\n"
+    "st.global.u8 [%rd72],%r173;\nadd.s64 %rd73,%rd71,%rd26;\nst.global.u8 [%rd73],%r174;\n"
+    "add.s64 %rd74,%rd71,%rd24;\nst.global.u8 [%rd74],%r175;\nadd.s64 %rd75,%rd71,%rd22;\n"
+    "st.global.u8 [%rd75],%r176;\nL23:\nret;\n}\n"
+};
 
-    "    selp.b32 %r205, %r204, %r189, %p52;\n"
-    "    cvt.s64.s32 %rd244, %r205;\n"
-    "    mul.lo.s64 %rd245, %rd46, %rd244;\n"
-    "    add.s64 %rd246, %rd45, %rd245;\n"
-    "    add.s64 %rd247, %rd2, %rd246;\n"
-    "    ld.global.u32 %r206, [%rd247];\n"
-    "    setp.lt.s32 %p53, %r229, %r1;\n"
-    "    selp.b32 %r207, %r229, %r189, %p53;\n"
-    "    cvt.s64.s32 %rd248, %r207;\n"
-    "    mul.lo.s64 %rd249, %rd46, %rd248;\n"
-    "    add.s64 %rd250, %rd45, %rd249;\n"
-    "    add.s64 %rd251, %rd2, %rd250;\n"
-    "    ld.global.u32 %r208, [%rd251];\n"
-    "    st.shared.u32 [%r228+-4160], %r187;\n"
-    "    st.shared.u32 [%r228+-3120], %r191;\n"
-    "    st.shared.u32 [%r228+-2080], %r194;\n"
-    "    st.shared.u32 [%r228+-1040], %r197;\n"
-    "    st.shared.u32 [%r228], %r200;\n"
-    "    st.shared.u32 [%r228+1040], %r203;\n"
-    "    st.shared.u32 [%r228+2080], %r206;\n"
-    "    st.shared.u32 [%r228+3120], %r208;\n"
-    "    add.s32 %r52, %r229, 32;\n"
-    "    add.s32 %r209, %r229, 4;\n"
-    "    add.s64 %rd269, %rd269, 32;\n"
-    "    add.s32 %r228, %r228, 8320;\n"
-    "    setp.lt.s32 %p54, %r209, %r1;\n"
-    "    mov.u32 %r229, %r52;\n"
-    "    @%p54 bra $L__BB1_33;\n"
-    "$L__BB1_34:\n"
-    "    bar.sync 0;\n"
-    "    setp.ge.s32 %p55, %r46, %r1;\n"
-    "    @%p55 bra $L__BB1_38;\n"
-    "    shr.s32 %r54, %r178, 6;\n"
-    "    setp.ge.s32 %p56, %r54, %r3;\n"
-    "    @%p56 bra $L__BB1_38;\n"
-    "    ld.param.u64 %rd252, [%rd4+184];\n"
-    "    ld.param.u64 %rd50, [%rd4+208];\n"
-    "    cvt.s64.s32 %rd270, %r54;\n"
-    "    shl.b32 %r213, %r54, 2;\n"
-    "    mad.lo.s32 %r214, %r46, 260, %r213;\n"
-    "    mov.u32 %r215, shared;\n"
-    "    add.s32 %r230, %r215, %r214;\n"
-    "    cvt.s64.s32 %rd253, %r46;\n"
-    "    mul.lo.s64 %rd254, %rd252, %rd253;\n"
-    "    add.s64 %rd52, %rd254, %rd262;\n"
-    "$L__BB1_37:\n"
-    "    mul.lo.s64 %rd255, %rd50, %rd270;\n"
-    "    add.s64 %rd256, %rd52, %rd255;\n"
-    "    add.s64 %rd257, %rd3, %rd256;\n"
-    "    ld.shared.u32 %r216, [%r230];\n"
-    "    st.global.u32 [%rd257], %r216;\n"
-    "    add.s64 %rd270, %rd270, 4;\n"
-    "    cvt.u32.u64 %r217, %rd270;\n"
-    "    add.s32 %r230, %r230, 16;\n"
-    "    setp.lt.s32 %p57, %r217, %r3;\n"
-    "    @%p57 bra $L__BB1_37;\n"
-    "    bra.uni $L__BB1_38;\n"
-    "$L__BB1_4:\n"
-    "    setp.eq.s32 %p4, %r9, 2;\n"
-    "    @%p4 bra $L__BB1_22;\n"
-    "    bra.uni $L__BB1_5;\n"
-    "$L__BB1_22:\n"
-    "    mov.u32 %r32, %tid.x;\n"
-    "    shr.s32 %r143, %r32, 31;\n"
-    "    shr.u32 %r144, %r143, 26;\n"
-    "    add.s32 %r145, %r32, %r144;\n"
-    "    and.b32 %r146, %r145, -64;\n"
-    "    sub.s32 %r33, %r32, %r146;\n"
-    "    setp.ge.s32 %p32, %r33, %r3;\n"
-    "    @%p32 bra $L__BB1_26;\n"
-    "    shr.s32 %r34, %r145, 6;\n"
-    "    setp.ge.s32 %p33, %r34, %r1;\n"
-    "    @%p33 bra $L__BB1_26;\n"
-    "    ld.param.u64 %rd178, [%rd4+216];\n"
-    "    cvt.s64.s32 %rd179, %r33;\n"
-    "    mul.lo.s64 %rd180, %rd178, %rd179;\n"
-    "    add.s64 %rd35, %rd180, %rd261;\n"
-    "    ld.param.u64 %rd36, [%rd4+192];\n"
-    "    add.s32 %r226, %r34, 28;\n"
-    "    cvt.s64.s32 %rd267, %r34;\n"
-    "    shl.b32 %r150, %r33, 1;\n"
-    "    mad.lo.s32 %r151, %r34, 130, %r150;\n"
-    "    mov.u32 %r152, shared;\n"
-    "    add.s32 %r153, %r152, %r151;\n"
-    "    add.s32 %r225, %r153, 2080;\n"
-    "$L__BB1_25:\n"
-    "    mul.lo.s64 %rd181, %rd36, %rd267;\n"
-    "    add.s64 %rd182, %rd35, %rd181;\n"
-    "    add.s64 %rd183, %rd2, %rd182;\n"
-    "    ld.global.u16 %rs10, [%rd183];\n"
-    "    add.s32 %r154, %r226, -24;\n"
-    "    setp.lt.s32 %p34, %r154, %r1;\n"
-    "    add.s32 %r155, %r226, -28;\n"
-    "    selp.b32 %r156, %r154, %r155, %p34;\n"
-    "    cvt.s64.s32 %rd184, %r156;\n"
-    "    mul.lo.s64 %rd185, %rd36, %rd184;\n"
-    "    add.s64 %rd186, %rd35, %rd185;\n"
-    "    add.s64 %rd187, %rd2, %rd186;\n"
-    "    ld.global.u16 %rs11, [%rd187];\n"
-    "    add.s32 %r157, %r226, -20;\n"
-    "    setp.lt.s32 %p35, %r157, %r1;\n"
-    "    selp.b32 %r158, %r157, %r155, %p35;\n"
-    "    cvt.s64.s32 %rd188, %r158;\n"
-    "    mul.lo.s64 %rd189, %rd36, %rd188;\n"
-    "    add.s64 %rd190, %rd35, %rd189;\n"
-    "    add.s64 %rd191, %rd2, %rd190;\n"
-    "    ld.global.u16 %rs12, [%rd191];\n"
-    "    add.s32 %r159, %r226, -16;\n"
-    "    setp.lt.s32 %p36, %r159, %r1;\n"
-    "    selp.b32 %r160, %r159, %r155, %p36;\n"
-    "    cvt.s64.s32 %rd192, %r160;\n"
-    "    mul.lo.s64 %rd193, %rd36, %rd192;\n"
-    "    add.s64 %rd194, %rd35, %rd193;\n"
-    "    add.s64 %rd195, %rd2, %rd194;\n"
-    "    ld.global.u16 %rs13, [%rd195];\n"
-    "    add.s32 %r161, %r226, -12;\n"
-    "    setp.lt.s32 %p37, %r161, %r1;\n"
-    "    selp.b32 %r162, %r161, %r155, %p37;\n"
-    "    cvt.s64.s32 %rd196, %r162;\n"
-    "    mul.lo.s64 %rd197, %rd36, %rd196;\n"
-    "    add.s64 %rd198, %rd35, %rd197;\n"
-    "    add.s64 %rd199, %rd2, %rd198;\n"
-    "    ld.global.u16 %rs14, [%rd199];\n"
-    "    add.s32 %r163, %r226, -8;\n",
+static const char *const cucorei_copy_anything_ptx[] = {
+    ".visible .entry cucorei_copy_anything(\n.param .u64 param0,\n.param .u64 param1,\n"
+    ".param .align 8 .b8 param2[1584]\n)\n.maxntid 256,1,1\n{\n.reg .pred %p<43>;\n"
+    ".reg .b16 %rs<3>;\n.reg .b32 %r<138>;\n.reg .b64 %rd<84>;\nld.param.u64 %rd35,[param0];\n"
+    "ld.param.u64 %rd36,[param1];\nmov.b64 %rd37,param2;\ncvta.to.global.u64 %rd1,%rd35;\n"
+    "cvta.to.global.u64 %rd2,%rd36;\nmov.u32 %r47,%ctaid.x;\nmul.wide.u32 %rd38,%r47,256;\n"
+    "mov.u32 %r48,%tid.x;\ncvt.u64.u32 %rd39,%r48;\nadd.s64 %rd76,%rd38,%rd39;\n"
+    "ld.param.u64 %rd4,[param2];\nsetp.ge.s64 %p5,%rd76,%rd4;\n@%p5 bra L66;\n"
+    "ld.param.v2.u32 {%r49,%r50},[%rd37+8];\nsetp.gt.s32 %p6,%r49,0;\n"
+    "ld.param.v2.u32 {%r51,%r52},[%rd37+16];\n@%p6 bra L32;\nbra.uni L2;\nL32:\n"
+    ".pragma \"nounroll\";\nmov.u64 %rd78,0;\nmov.u32 %r128,0;\nmov.u64 %rd77,%rd37;\n"
+    "mov.u64 %rd79,%rd78;\nmov.u64 %rd80,%rd76;\nL33:\n.pragma \"nounroll\";\n"
+    "ld.param.u64 %rd20,[%rd77+24];\nor.b64 %rd56,%rd80,%rd20;\nand.b64 %rd57,%rd56,-4294967296;\n"
+    "setp.eq.s64 %p23,%rd57,0;\n@%p23 bra L35;\ndiv.s64 %rd81,%rd80,%rd20;\nbra.uni L36;\nL35:\n"
+    "cvt.u32.u64 %r87,%rd20;\ncvt.u32.u64 %r88,%rd80;\ndiv.u32 %r89,%r88,%r87;\n"
+    "cvt.u64.u32 %rd81,%r89;\nL36:\nmul.lo.s64 %rd58,%rd81,%rd20;\nsub.s64 %rd59,%rd80,%rd58;\n"
+    "ld.param.u64 %rd60,[%rd77+32];\nmul.lo.s64 %rd61,%rd59,%rd60;\nadd.s64 %rd79,%rd61,%rd79;\n"
+    "ld.param.u64 %rd62,[%rd77+40];\nmul.lo.s64 %rd63,%rd59,%rd62;\nadd.s64 %rd78,%rd63,%rd78;\n"
+    "add.s64 %rd77,%rd77,24;\nadd.s32 %r128,%r128,1;\nsetp.lt.s32 %p24,%r128,%r49;\n"
+    "mov.u64 %rd80,%rd81;\n@%p24 bra L33;\nsetp.eq.s32 %p25,%r50,0;\n@%p25 bra L57;\n"
+    "setp.ne.s32 %p26,%r50,16;\nadd.s64 %rd27,%rd2,%rd78;\nmov.u32 %r32,0;\nmov.u32 %r33,%r32;\n"
+    "mov.u32 %r133,%r32;\nmov.u32 %r134,%r32;\n@%p26 bra L40;\n"
+    "ld.global.v4.u32 {%r134,%r133,%r33,%r32},[%rd27];\nL40:\nsetp.ne.s32 %p27,%r50,8;\n"
+    "@%p27 bra L42;\nld.global.v2.u32 {%r134,%r133},[%rd27];\nL42:\nsetp.ne.s32 %p28,%r50,4;\n"
+    "@%p28 bra L44;\nld.global.u32 %r134,[%rd27];\nL44:\nsetp.ne.s32 %p29,%r50,2;\n@%p29 bra L46;\n"
+    "ld.global.u16 %r134,[%rd27];\nL46:\nadd.s64 %rd28,%rd1,%rd79;\nsetp.eq.s32 %p30,%r50,1;\n"
+    "@%p30 bra L56;\nbra.uni L47;\nL56:\nld.global.u8 %rs2,[%rd27];\nst.global.u8 [%rd28],%rs2;\n"
+    "bra.uni L65;\nL57:\nsetp.lt.s32 %p36,%r52,1;\n@%p36 bra L65;\nmov.u32 %r137,0;\nL59:\n"
+    ".pragma \"nounroll\";\nsetp.ge.s32 %p38,%r137,%r51;\nmov.pred %p42,0;\n@%p38 bra L61;\n"
+    "shr.s64 %rd65,%rd78,3;\nadd.s64 %rd67,%rd2,%rd65;\nld.global.u8 %r103,[%rd67];\n"
+    "cvt.u32.u64 %r104,%rd78;\nand.b32 %r105,%r104,7;\nmov.u32 %r106,1;\n"
+    "shl.b32 %r107,%r106,%r105;\nand.b32 %r108,%r107,%r103;\nsetp.ne.s32 %p42,%r108,0;\nL61:\n"
+    "shr.s64 %rd68,%rd79,3;\nadd.s64 %rd69,%rd35,%rd68;\ncvt.u32.u64 %r109,%rd69;\n"
+    "and.b32 %r110,%r109,3;\nand.b64 %rd70,%rd69,3;\nsub.s64 %rd71,%rd68,%rd70;\n"
+    "add.s64 %rd31,%rd1,%rd71;\ncvt.u32.u64 %r111,%rd79;\nand.b32 %r112,%r111,7;\n"
+    "bfi.b32 %r113,%r110,%r112,3,2;\nmov.u32 %r114,1;\nshl.b32 %r45,%r114,%r113;\n@%p42 bra L63;\n"
+    "bra.uni L62;\nL63:\natom.global.or.b32 %r117,[%rd31],%r45;\nbra.uni L64;\nL62:\n"
+    "not.b32 %r115,%r45;\natom.global.and.b32 %r116,[%rd31],%r115;\nL64:\nadd.s32 %r137,%r137,1;\n"
+    "add.s64 %rd79,%rd79,1;\nadd.s64 %rd78,%rd78,1;\nsetp.lt.s32 %p39,%r137,%r52;\n@%p39 bra L59;\n"
+    "bra.uni L65;\nL47:\nadd.s32 %r101,%r50,-2;\nshf.l.wrap.b32 %r100,%r101,%r101,31;\n"
+    "setp.gt.s32 %p31,%r100,2;\n@%p31 bra L51;\nsetp.eq.s32 %p34,%r100,0;\n@%p34 bra L54;\n"
+    "setp.eq.s32 %p35,%r100,1;\n@%p35 bra L50;\nbra.uni L65;\nL50:\nst.global.u32 [%rd28],%r134;\n"
+    "bra.uni L65;\nL51:\nsetp.eq.s32 %p32,%r100,3;\n@%p32 bra L55;\nsetp.eq.s32 %p33,%r100,7;\n"
+    "@%p33 bra L53;\nbra.uni L65;\nL53:\nst.global.v4.u32 [%rd28],{%r134,%r133,%r33,%r32};\n"
+    "bra.uni L65;\nL54:\nst.global.u16 [%rd28],%r134;\nbra.uni L65;\nL55:\n"
+    "st.global.v2.u32 [%rd28],{%r134,%r133};\nL65:\nmov.u32 %r118,%nctaid.x;\n"
+    "mul.wide.u32 %rd72,%r118,256;\nadd.s64 %rd76,%rd76,%rd72;\nsetp.lt.s64 %p40,%rd76,%rd4;\n"
+    "@%p40 bra L32;\nbra.uni L66;\nL2:\nadd.s64 %rd73,%rd38,%rd39;\nL3:\n.pragma \"nounroll\";\n"
+    "setp.eq.s32 %p7,%r50,0;\n@%p7 bra L23;\nsetp.ne.s32 %p8,%r50,16;\nmov.u32 %r11,0;\n",
+    "mov.u32 %r12,%r11;\nmov.u32 %r123,%r11;\nmov.u32 %r124,%r11;\n@%p8 bra L6;\n"
+    "ld.global.v4.u32 {%r124,%r123,%r12,%r11},[%rd2];\nL6:\nsetp.ne.s32 %p9,%r50,8;\n@%p9 bra L8;\n"
+    "ld.global.v2.u32 {%r124,%r123},[%rd2];\nL8:\nsetp.ne.s32 %p10,%r50,4;\n@%p10 bra L10;\n"
+    "ld.global.u32 %r124,[%rd2];\nL10:\nsetp.ne.s32 %p11,%r50,2;\n@%p11 bra L12;\n"
+    "ld.global.u16 %r124,[%rd2];\nL12:\nsetp.eq.s32 %p12,%r50,1;\n@%p12 bra L22;\nbra.uni L13;\n"
+    "L22:\nld.global.u8 %rs1,[%rd2];\nst.global.u8 [%rd1],%rs1;\nbra.uni L31;\nL23:\n"
+    "setp.lt.s32 %p18,%r52,1;\n@%p18 bra L31;\nmov.u64 %rd74,0;\nmov.u32 %r127,0;\n"
+    "mov.u64 %rd75,%rd74;\nL25:\n.pragma \"nounroll\";\nsetp.ge.s32 %p20,%r127,%r51;\n"
+    "mov.pred %p41,0;\n@%p20 bra L27;\nshr.u64 %rd45,%rd74,3;\nadd.s64 %rd46,%rd2,%rd45;\n"
+    "ld.global.u8 %r68,[%rd46];\ncvt.u32.u64 %r69,%rd74;\nand.b32 %r70,%r69,7;\nmov.u32 %r71,1;\n"
+    "shl.b32 %r72,%r71,%r70;\nand.b32 %r73,%r72,%r68;\nsetp.ne.s32 %p41,%r73,0;\nL27:\n"
+    "shr.u64 %rd47,%rd75,3;\nadd.s64 %rd48,%rd35,%rd47;\ncvt.u32.u64 %r74,%rd48;\n"
+    "and.b32 %r75,%r74,3;\nand.b64 %rd49,%rd48,3;\nsub.s64 %rd50,%rd47,%rd49;\n"
+    "add.s64 %rd9,%rd1,%rd50;\ncvt.u32.u64 %r76,%rd75;\nand.b32 %r77,%r76,7;\n"
+    "bfi.b32 %r78,%r75,%r77,3,2;\nmov.u32 %r79,1;\nshl.b32 %r24,%r79,%r78;\n@%p41 bra L29;\n"
+    "bra.uni L28;\nL29:\natom.global.or.b32 %r82,[%rd9],%r24;\nbra.uni L30;\nL28:\n"
+    "not.b32 %r80,%r24;\natom.global.and.b32 %r81,[%rd9],%r80;\nL30:\nadd.s32 %r127,%r127,1;\n"
+    "add.s64 %rd75,%rd75,1;\nadd.s64 %rd74,%rd74,1;\nsetp.lt.s32 %p21,%r127,%r52;\n@%p21 bra L25;\n"
+    "bra.uni L31;\nL13:\nadd.s32 %r66,%r50,-2;\nshf.l.wrap.b32 %r65,%r66,%r66,31;\n"
+    "setp.gt.s32 %p13,%r65,2;\n@%p13 bra L17;\nsetp.eq.s32 %p16,%r65,0;\n@%p16 bra L20;\n"
+    "setp.eq.s32 %p17,%r65,1;\n@%p17 bra L16;\nbra.uni L31;\nL16:\nst.global.u32 [%rd1],%r124;\n"
+    "bra.uni L31;\nL17:\nsetp.eq.s32 %p14,%r65,3;\n@%p14 bra L21;\nsetp.eq.s32 %p15,%r65,7;\n"
+    "@%p15 bra L19;\nbra.uni L31;\nL19:\nst.global.v4.u32 [%rd1],{%r124,%r123,%r12,%r11};\n"
+    "bra.uni L31;\nL20:\nst.global.u16 [%rd1],%r124;\nbra.uni L31;\nL21:\n"
+    "st.global.v2.u32 [%rd1],{%r124,%r123};\nL31:\nmov.u32 %r83,%nctaid.x;\n"
+    "mul.wide.u32 %rd51,%r83,256;\nadd.s64 %rd73,%rd73,%rd51;\nsetp.lt.s64 %p22,%rd73,%rd4;\n"
+    "@%p22 bra L3;\nL66:\nret;\n}\n"
+};
 
-    "    setp.lt.s32 %p38, %r163, %r1;\n"
-    "    selp.b32 %r164, %r163, %r155, %p38;\n"
-    "    cvt.s64.s32 %rd200, %r164;\n"
-    "    mul.lo.s64 %rd201, %rd36, %rd200;\n"
-    "    add.s64 %rd202, %rd35, %rd201;\n"
-    "    add.s64 %rd203, %rd2, %rd202;\n"
-    "    ld.global.u16 %rs15, [%rd203];\n"
-    "    add.s32 %r165, %r226, -4;\n"
-    "    setp.lt.s32 %p39, %r165, %r1;\n"
-    "    selp.b32 %r166, %r165, %r155, %p39;\n"
-    "    cvt.s64.s32 %rd204, %r166;\n"
-    "    mul.lo.s64 %rd205, %rd36, %rd204;\n"
-    "    add.s64 %rd206, %rd35, %rd205;\n"
-    "    add.s64 %rd207, %rd2, %rd206;\n"
-    "    ld.global.u16 %rs16, [%rd207];\n"
-    "    setp.lt.s32 %p40, %r226, %r1;\n"
-    "    selp.b32 %r167, %r226, %r155, %p40;\n"
-    "    cvt.s64.s32 %rd208, %r167;\n"
-    "    mul.lo.s64 %rd209, %rd36, %rd208;\n"
-    "    add.s64 %rd210, %rd35, %rd209;\n"
-    "    add.s64 %rd211, %rd2, %rd210;\n"
-    "    ld.global.u16 %rs17, [%rd211];\n"
-    "    st.shared.u16 [%r225+-2080], %rs10;\n"
-    "    st.shared.u16 [%r225+-1560], %rs11;\n"
-    "    st.shared.u16 [%r225+-1040], %rs12;\n"
-    "    st.shared.u16 [%r225+-520], %rs13;\n"
-    "    st.shared.u16 [%r225], %rs14;\n"
-    "    st.shared.u16 [%r225+520], %rs15;\n"
-    "    st.shared.u16 [%r225+1040], %rs16;\n"
-    "    st.shared.u16 [%r225+1560], %rs17;\n"
-    "    add.s32 %r39, %r226, 32;\n"
-    "    add.s32 %r168, %r226, 4;\n"
-    "    add.s64 %rd267, %rd267, 32;\n"
-    "    add.s32 %r225, %r225, 4160;\n"
-    "    setp.lt.s32 %p41, %r168, %r1;\n"
-    "    mov.u32 %r226, %r39;\n"
-    "    @%p41 bra $L__BB1_25;\n"
-    "$L__BB1_26:\n"
-    "    bar.sync 0;\n"
-    "    setp.ge.s32 %p42, %r33, %r1;\n"
-    "    @%p42 bra $L__BB1_38;\n"
-    "    shr.s32 %r41, %r145, 6;\n"
-    "    setp.ge.s32 %p43, %r41, %r3;\n"
-    "    @%p43 bra $L__BB1_38;\n"
-    "    ld.param.u64 %rd212, [%rd4+184];\n"
-    "    ld.param.u64 %rd40, [%rd4+208];\n"
-    "    cvt.s64.s32 %rd268, %r41;\n"
-    "    shl.b32 %r172, %r41, 1;\n"
-    "    mad.lo.s32 %r173, %r33, 130, %r172;\n"
-    "    mov.u32 %r174, shared;\n"
-    "    add.s32 %r227, %r174, %r173;\n"
-    "    cvt.s64.s32 %rd213, %r33;\n"
-    "    mul.lo.s64 %rd214, %rd212, %rd213;\n"
-    "    add.s64 %rd42, %rd214, %rd262;\n"
-    "$L__BB1_29:\n"
-    "    mul.lo.s64 %rd215, %rd40, %rd268;\n"
-    "    add.s64 %rd216, %rd42, %rd215;\n"
-    "    add.s64 %rd217, %rd3, %rd216;\n"
-    "    ld.shared.u16 %rs18, [%r227];\n"
-    "    st.global.u16 [%rd217], %rs18;\n"
-    "    add.s64 %rd268, %rd268, 4;\n"
-    "    cvt.u32.u64 %r175, %rd268;\n"
-    "    add.s32 %r227, %r227, 8;\n"
-    "    setp.lt.s32 %p44, %r175, %r3;\n"
-    "    @%p44 bra $L__BB1_29;\n"
-    "    bra.uni $L__BB1_38;\n"
-    "$L__BB1_5:\n"
-    "    setp.eq.s32 %p5, %r9, 8;\n"
-    "    mov.u32 %r10, %tid.x;\n"
-    "    shr.s32 %r82, %r10, 31;\n"
-    "    shr.u32 %r83, %r82, 26;\n"
-    "    add.s32 %r84, %r10, %r83;\n"
-    "    and.b32 %r85, %r84, -64;\n"
-    "    sub.s32 %r11, %r10, %r85;\n"
-    "    @%p5 bra $L__BB1_14;\n"
-    "    bra.uni $L__BB1_6;\n"
-    "$L__BB1_14:\n"
-    "    setp.ge.s32 %p19, %r11, %r3;\n"
-    "    @%p19 bra $L__BB1_18;\n"
-    "    shr.s32 %r21, %r84, 6;\n"
-    "    setp.ge.s32 %p20, %r21, %r1;\n"
-    "    @%p20 bra $L__BB1_18;\n"
-    "    ld.param.u64 %rd129, [%rd4+216];\n"
-    "    cvt.s64.s32 %rd130, %r11;\n"
-    "    mul.lo.s64 %rd131, %rd129, %rd130;\n"
-    "    add.s64 %rd25, %rd131, %rd261;\n"
-    "    ld.param.u64 %rd26, [%rd4+192];\n"
-    "    add.s32 %r223, %r21, 28;\n"
-    "    cvt.s64.s32 %rd265, %r21;\n"
-    "    shl.b32 %r117, %r11, 3;\n"
-    "    mad.lo.s32 %r118, %r21, 520, %r117;\n"
-    "    mov.u32 %r119, shared;\n"
-    "    add.s32 %r120, %r119, %r118;\n"
-    "    add.s32 %r222, %r120, 8320;\n"
-    "$L__BB1_17:\n"
-    "    mul.lo.s64 %rd132, %rd26, %rd265;\n"
-    "    add.s64 %rd133, %rd25, %rd132;\n"
-    "    add.s64 %rd134, %rd2, %rd133;\n"
-    "    ld.global.u64 %rd135, [%rd134];\n"
-    "    add.s32 %r121, %r223, -24;\n"
-    "    setp.lt.s32 %p21, %r121, %r1;\n"
-    "    add.s32 %r122, %r223, -28;\n"
-    "    selp.b32 %r123, %r121, %r122, %p21;\n"
-    "    cvt.s64.s32 %rd136, %r123;\n"
-    "    mul.lo.s64 %rd137, %rd26, %rd136;\n"
-    "    add.s64 %rd138, %rd25, %rd137;\n"
-    "    add.s64 %rd139, %rd2, %rd138;\n"
-    "    ld.global.u64 %rd140, [%rd139];\n"
-    "    add.s32 %r124, %r223, -20;\n"
-    "    setp.lt.s32 %p22, %r124, %r1;\n"
-    "    selp.b32 %r125, %r124, %r122, %p22;\n"
-    "    cvt.s64.s32 %rd141, %r125;\n"
-    "    mul.lo.s64 %rd142, %rd26, %rd141;\n"
-    "    add.s64 %rd143, %rd25, %rd142;\n"
-    "    add.s64 %rd144, %rd2, %rd143;\n"
-    "    ld.global.u64 %rd145, [%rd144];\n"
-    "    add.s32 %r126, %r223, -16;\n"
-    "    setp.lt.s32 %p23, %r126, %r1;\n"
-    "    selp.b32 %r127, %r126, %r122, %p23;\n"
-    "    cvt.s64.s32 %rd146, %r127;\n"
-    "    mul.lo.s64 %rd147, %rd26, %rd146;\n"
-    "    add.s64 %rd148, %rd25, %rd147;\n"
-    "    add.s64 %rd149, %rd2, %rd148;\n"
-    "    ld.global.u64 %rd150, [%rd149];\n",
+static const char *const cucorei_copy_batch_ptx[] = {
+    ".visible .entry cucorei_copy_batch(\n.param .u64 param0\n)\n.maxntid 256,1,1\n{\n"
+    ".reg .pred %p<6>;\n.reg .b16 %rs<2>;\n.reg .b32 %r<26>;\n.reg .b64 %rd<15>;\n"
+    "ld.param.u64 %rd3,[param0];\ncvta.to.global.u64 %rd4,%rd3;\nmov.u32 %r12,%ctaid.x;\n"
+    "mul.wide.u32 %rd5,%r12,24;\nadd.s64 %rd6,%rd4,%rd5;\nld.global.u32 %r1,[%rd6+16];\n"
+    "ld.global.u64 %rd1,[%rd6+8];\nld.global.u64 %rd2,[%rd6];\nor.b64 %rd7,%rd1,%rd2;\n"
+    "and.b64 %rd8,%rd7,15;\nsetp.eq.s64 %p1,%rd8,0;\nshr.u32 %r13,%r1,4;\n"
+    "selp.b32 %r2,%r13,0,%p1;\nmov.u32 %r3,%tid.x;\nsetp.ge.u32 %p2,%r3,%r2;\n@%p2 bra L3;\n"
+    "shl.b32 %r23,%r3,4;\nmov.u32 %r24,%r3;\nL2:\n.pragma \"nounroll\";\ncvt.u64.u32 %rd9,%r23;\n"
+    "add.s64 %rd10,%rd2,%rd9;\nadd.s64 %rd11,%rd1,%rd9;\nld.v4.u32 {%r14,%r15,%r16,%r17},[%rd11];\n"
+    "st.v4.u32 [%rd10],{%r14,%r15,%r16,%r17};\nadd.s32 %r23,%r23,4096;\nadd.s32 %r24,%r24,256;\n"
+    "setp.lt.u32 %p3,%r24,%r2;\n@%p3 bra L2;\nL3:\nshl.b32 %r22,%r2,4;\nadd.s32 %r25,%r22,%r3;\n"
+    "setp.ge.u32 %p4,%r25,%r1;\n@%p4 bra L5;\nL4:\n.pragma \"nounroll\";\ncvt.u64.u32 %rd12,%r25;\n"
+    "add.s64 %rd13,%rd2,%rd12;\nadd.s64 %rd14,%rd1,%rd12;\nld.u8 %rs1,[%rd14];\n"
+    "st.u8 [%rd13],%rs1;\nadd.s32 %r25,%r25,256;\nsetp.lt.u32 %p5,%r25,%r1;\n@%p5 bra L4;\nL5:\n"
+    "ret;\n}\n"
+};
 
-    "    add.s32 %r128, %r223, -12;\n"
-    "    setp.lt.s32 %p24, %r128, %r1;\n"
-    "    selp.b32 %r129, %r128, %r122, %p24;\n"
-    "    cvt.s64.s32 %rd151, %r129;\n"
-    "    mul.lo.s64 %rd152, %rd26, %rd151;\n"
-    "    add.s64 %rd153, %rd25, %rd152;\n"
-    "    add.s64 %rd154, %rd2, %rd153;\n"
-    "    ld.global.u64 %rd155, [%rd154];\n"
-    "    add.s32 %r130, %r223, -8;\n"
-    "    setp.lt.s32 %p25, %r130, %r1;\n"
-    "    selp.b32 %r131, %r130, %r122, %p25;\n"
-    "    cvt.s64.s32 %rd156, %r131;\n"
-    "    mul.lo.s64 %rd157, %rd26, %rd156;\n"
-    "    add.s64 %rd158, %rd25, %rd157;\n"
-    "    add.s64 %rd159, %rd2, %rd158;\n"
-    "    ld.global.u64 %rd160, [%rd159];\n"
-    "    add.s32 %r132, %r223, -4;\n"
-    "    setp.lt.s32 %p26, %r132, %r1;\n"
-    "    selp.b32 %r133, %r132, %r122, %p26;\n"
-    "    cvt.s64.s32 %rd161, %r133;\n"
-    "    mul.lo.s64 %rd162, %rd26, %rd161;\n"
-    "    add.s64 %rd163, %rd25, %rd162;\n"
-    "    add.s64 %rd164, %rd2, %rd163;\n"
-    "    ld.global.u64 %rd165, [%rd164];\n"
-    "    setp.lt.s32 %p27, %r223, %r1;\n"
-    "    selp.b32 %r134, %r223, %r122, %p27;\n"
-    "    cvt.s64.s32 %rd166, %r134;\n"
-    "    mul.lo.s64 %rd167, %rd26, %rd166;\n"
-    "    add.s64 %rd168, %rd25, %rd167;\n"
-    "    add.s64 %rd169, %rd2, %rd168;\n"
-    "    ld.global.u64 %rd170, [%rd169];\n"
-    "    st.shared.u64 [%r222+-8320], %rd135;\n"
-    "    st.shared.u64 [%r222+-6240], %rd140;\n"
-    "    st.shared.u64 [%r222+-4160], %rd145;\n"
-    "    st.shared.u64 [%r222+-2080], %rd150;\n"
-    "    st.shared.u64 [%r222], %rd155;\n"
-    "    st.shared.u64 [%r222+2080], %rd160;\n"
-    "    st.shared.u64 [%r222+4160], %rd165;\n"
-    "    st.shared.u64 [%r222+6240], %rd170;\n"
-    "    add.s32 %r26, %r223, 32;\n"
-    "    add.s32 %r135, %r223, 4;\n"
-    "    add.s64 %rd265, %rd265, 32;\n"
-    "    add.s32 %r222, %r222, 16640;\n"
-    "    setp.lt.s32 %p28, %r135, %r1;\n"
-    "    mov.u32 %r223, %r26;\n"
-    "    @%p28 bra $L__BB1_17;\n"
-    "$L__BB1_18:\n"
-    "    bar.sync 0;\n"
-    "    setp.ge.s32 %p29, %r11, %r1;\n"
-    "    @%p29 bra $L__BB1_38;\n"
-    "    shr.s32 %r28, %r84, 6;\n"
-    "    setp.ge.s32 %p30, %r28, %r3;\n"
-    "    @%p30 bra $L__BB1_38;\n"
-    "    ld.param.u64 %rd171, [%rd4+184];\n"
-    "    ld.param.u64 %rd30, [%rd4+208];\n"
-    "    cvt.s64.s32 %rd266, %r28;\n"
-    "    shl.b32 %r139, %r28, 3;\n"
-    "    mad.lo.s32 %r140, %r11, 520, %r139;\n"
-    "    mov.u32 %r141, shared;\n"
-    "    add.s32 %r224, %r141, %r140;\n"
-    "    cvt.s64.s32 %rd172, %r11;\n"
-    "    mul.lo.s64 %rd173, %rd171, %rd172;\n"
-    "    add.s64 %rd32, %rd173, %rd262;\n"
-    "$L__BB1_21:\n"
-    "    mul.lo.s64 %rd174, %rd30, %rd266;\n"
-    "    add.s64 %rd175, %rd32, %rd174;\n"
-    "    add.s64 %rd176, %rd3, %rd175;\n"
-    "    ld.shared.u64 %rd177, [%r224];\n"
-    "    st.global.u64 [%rd176], %rd177;\n"
-    "    add.s64 %rd266, %rd266, 4;\n"
-    "    cvt.u32.u64 %r142, %rd266;\n"
-    "    add.s32 %r224, %r224, 32;\n"
-    "    setp.lt.s32 %p31, %r142, %r3;\n"
-    "    @%p31 bra $L__BB1_21;\n"
-    "    bra.uni $L__BB1_38;\n"
-    "$L__BB1_6:\n"
-    "    setp.ge.s32 %p6, %r11, %r3;\n"
-    "    @%p6 bra $L__BB1_10;\n"
-    "    shr.s32 %r12, %r84, 6;\n"
-    "    setp.ge.s32 %p7, %r12, %r1;\n"
-    "    @%p7 bra $L__BB1_10;\n"
-    "    ld.param.u64 %rd89, [%rd4+216];\n"
-    "    cvt.s64.s32 %rd90, %r11;\n"
-    "    mul.lo.s64 %rd91, %rd89, %rd90;\n"
-    "    add.s64 %rd15, %rd91, %rd261;\n"
-    "    ld.param.u64 %rd16, [%rd4+192];\n"
-    "    add.s32 %r221, %r12, 28;\n"
-    "    cvt.s64.s32 %rd263, %r12;\n"
-    "    mad.lo.s32 %r89, %r12, 65, %r11;\n"
-    "    mov.u32 %r90, shared;\n"
-    "    add.s32 %r91, %r90, %r89;\n"
-    "    add.s32 %r220, %r91, 1040;\n"
-    "$L__BB1_9:\n"
-    "    mul.lo.s64 %rd92, %rd16, %rd263;\n"
-    "    add.s64 %rd93, %rd15, %rd92;\n"
-    "    add.s64 %rd94, %rd2, %rd93;\n"
-    "    ld.global.u8 %rs1, [%rd94];\n"
-    "    add.s32 %r92, %r221, -24;\n"
-    "    setp.lt.s32 %p8, %r92, %r1;\n"
-    "    add.s32 %r93, %r221, -28;\n"
-    "    selp.b32 %r94, %r92, %r93, %p8;\n"
-    "    cvt.s64.s32 %rd95, %r94;\n"
-    "    mul.lo.s64 %rd96, %rd16, %rd95;\n"
-    "    add.s64 %rd97, %rd15, %rd96;\n"
-    "    add.s64 %rd98, %rd2, %rd97;\n"
-    "    ld.global.u8 %rs2, [%rd98];\n"
-    "    add.s32 %r95, %r221, -20;\n"
-    "    setp.lt.s32 %p9, %r95, %r1;\n"
-    "    selp.b32 %r96, %r95, %r93, %p9;\n"
-    "    cvt.s64.s32 %rd99, %r96;\n"
-    "    mul.lo.s64 %rd100, %rd16, %rd99;\n"
-    "    add.s64 %rd101, %rd15, %rd100;\n"
-    "    add.s64 %rd102, %rd2, %rd101;\n"
-    "    ld.global.u8 %rs3, [%rd102];\n"
-    "    add.s32 %r97, %r221, -16;\n"
-    "    setp.lt.s32 %p10, %r97, %r1;\n"
-    "    selp.b32 %r98, %r97, %r93, %p10;\n"
-    "    cvt.s64.s32 %rd103, %r98;\n"
-    "    mul.lo.s64 %rd104, %rd16, %rd103;\n"
-    "    add.s64 %rd105, %rd15, %rd104;\n"
-    "    add.s64 %rd106, %rd2, %rd105;\n"
-    "    ld.global.u8 %rs4, [%rd106];\n"
-    "    add.s32 %r99, %r221, -12;\n",
+static const char *const cucorei_copy_tiles_ptx[] = {
+    ".visible .entry cucorei_copy_tiles(\n.param .u64 param0,\n.param .u64 param1,\n"
+    ".param .align 8 .b8 param2[1104]\n)\n.maxntid 512,1,1\n.minnctapersm 3\n{\n"
+    ".reg .pred %p<130>;\n.reg .b16 %rs<6>;\n.reg .b32 %r<1382>;\n.reg .b64 %rd<90>;\n"
+    "ld.param.u64 %rd89,[param0];\nld.param.u64 %rd33,[param1];\nmov.b64 %rd34,param2;\n"
+    "cvta.to.global.u64 %rd2,%rd33;\ncvta.to.global.u64 %rd88,%rd89;\nadd.s64 %rd4,%rd34,16;\n"
+    "ld.param.u32 %r1,[param2+16];\nld.param.u64 %rd87,[param2+56];\n"
+    "ld.param.u32 %r2,[param2+616];\nsetp.lt.s32 %p2,%r2,1;\n@%p2 bra L5;\nmov.u32 %r1181,0;\n"
+    "mov.u32 %r1182,%ctaid.x;\nL2:\n.pragma \"nounroll\";\ncvt.s64.s32 %rd9,%r1181;\n"
+    "mul.wide.s32 %rd35,%r1181,40;\nadd.s64 %rd36,%rd34,%rd35;\nadd.s64 %rd10,%rd36,624;\n"
+    "ld.param.v2.u32 {%r420,%r421},[%rd36+624];\nld.param.v2.u32 {%r424,%r425},[%rd36+632];\n"
+    "shl.b32 %r428,%r1182,1;\nmul.hi.u32 %r429,%r428,%r421;\nshr.u32 %r6,%r429,%r424;\n"
+    "mul.lo.s32 %r430,%r6,%r420;\nsub.s32 %r431,%r1182,%r430;\nmul.wide.u32 %rd86,%r431,%r425;\n"
+    "ld.param.u64 %rd12,[%rd36+640];\nsetp.le.s64 %p3,%rd86,%rd12;\n@%p3 bra L4;\n"
+    "mov.u64 %rd86,%rd12;\nL4:\nld.param.u64 %rd37,[%rd10+32];\nmul.lo.s64 %rd38,%rd37,%rd86;\n"
+    "add.s64 %rd87,%rd38,%rd87;\nld.param.u64 %rd39,[%rd10+24];\nmul.lo.s64 %rd40,%rd39,%rd86;\n"
+    "add.s64 %rd88,%rd88,%rd40;\nadd.s64 %rd89,%rd89,%rd40;\ncvt.u32.u64 %r432,%rd9;\n"
+    "add.s32 %r1181,%r432,1;\nsetp.lt.s32 %p4,%r1181,%r2;\nmov.u32 %r1182,%r6;\n@%p4 bra L2;\nL5:\n"
+    "add.s64 %rd41,%rd87,%rd33;\ncvt.u32.u64 %r435,%rd41;\nand.b32 %r8,%r435,15;\n"
+    "mov.u32 %r434,shared;\nmov.u32 %r433,%r434;\nld.param.v2.u32 {%r436,%r437},[%rd4+72];\n"
+    "ld.param.v2.u32 {%r440,%r441},[%rd4+80];\nld.param.v2.u32 {%r444,%r445},[%rd4+64];\n"
+    "add.s32 %r10,%r433,%r8;\nmov.u32 %r11,%tid.x;\nshl.b32 %r448,%r11,1;\n"
+    "mul.hi.u32 %r449,%r448,%r437;\nshr.u32 %r1197,%r449,%r440;\nmul.lo.s32 %r450,%r1197,%r436;\n"
+    "sub.s32 %r451,%r11,%r450;\nshl.b32 %r452,%r451,4;\nsetp.gt.u32 %p5,%r444,%r11;\n"
+    "sub.s32 %r453,%r445,%r452;\nselp.b32 %r13,%r453,-16,%p5;\nbfi.b32 %r1208,%r451,%r8,4,28;\n"
+    "add.s32 %r1207,%r10,%r452;\nmov.u32 %r454,%ntid.x;\nadd.s32 %r455,%r454,%r11;\n"
+    "shl.b32 %r456,%r455,1;\nmul.hi.u32 %r457,%r456,%r437;\nshr.u32 %r1194,%r457,%r440;\n"
+    "mul.lo.s32 %r458,%r1194,%r436;\nsub.s32 %r459,%r455,%r458;\nshl.b32 %r460,%r459,4;\n"
+    "setp.gt.u32 %p6,%r444,%r455;\nsub.s32 %r461,%r445,%r460;\nselp.b32 %r17,%r461,-16,%p6;\n"
+    "bfi.b32 %r1206,%r459,%r8,4,28;\nadd.s32 %r1205,%r10,%r460;\nadd.s32 %r462,%r455,%r454;\n"
+    "shl.b32 %r463,%r454,1;\nadd.s32 %r464,%r463,%r456;\nmul.hi.u32 %r465,%r464,%r437;\n"
+    "shr.u32 %r1191,%r465,%r440;\nmul.lo.s32 %r466,%r1191,%r436;\nsub.s32 %r467,%r462,%r466;\n"
+    "shl.b32 %r468,%r467,4;\nsetp.gt.u32 %p7,%r444,%r462;\nsub.s32 %r469,%r445,%r468;\n"
+    "selp.b32 %r21,%r469,-16,%p7;\nbfi.b32 %r1204,%r467,%r8,4,28;\nadd.s32 %r1203,%r10,%r468;\n"
+    "add.s32 %r470,%r462,%r454;\nadd.s32 %r471,%r463,%r464;\nmul.hi.u32 %r472,%r471,%r437;\n"
+    "shr.u32 %r1188,%r472,%r440;\nmul.lo.s32 %r473,%r1188,%r436;\nsub.s32 %r474,%r470,%r473;\n"
+    "shl.b32 %r475,%r474,4;\nsetp.gt.u32 %p8,%r444,%r470;\nsub.s32 %r476,%r445,%r475;\n"
+    "selp.b32 %r25,%r476,-16,%p8;\nbfi.b32 %r1202,%r474,%r8,4,28;\nadd.s32 %r1201,%r10,%r475;\n"
+    "add.s32 %r477,%r470,%r454;\nadd.s32 %r478,%r463,%r471;\nmul.hi.u32 %r479,%r478,%r437;\n"
+    "shr.u32 %r1185,%r479,%r440;\nmul.lo.s32 %r480,%r1185,%r436;\nsub.s32 %r481,%r477,%r480;\n"
+    "shl.b32 %r482,%r481,4;\nsetp.gt.u32 %p9,%r444,%r477;\nsub.s32 %r483,%r445,%r482;\n"
+    "selp.b32 %r29,%r483,-16,%p9;\nbfi.b32 %r1200,%r481,%r8,4,28;\nadd.s32 %r1199,%r10,%r482;\n"
+    "setp.lt.s32 %p10,%r441,1;\n@%p10 bra L8;\nld.param.u32 %r32,[%rd4+84];\nmov.u32 %r1198,0;\n"
+    "L7:\n.pragma \"nounroll\";\nmul.wide.s32 %rd42,%r1198,12;\nadd.s64 %rd43,%rd34,%rd42;\n"
+    "ld.param.u32 %r485,[%rd43+108];\nmad.lo.s32 %r1208,%r1197,%r485,%r1208;\n"
+    "ld.param.u32 %r486,[%rd43+112];\nmad.lo.s32 %r1207,%r1197,%r486,%r1207;\n"
+    "ld.param.u32 %r487,[%rd43+104];\nmul.hi.u32 %r1197,%r1197,%r487;\n"
+    "mad.lo.s32 %r1206,%r1194,%r485,%r1206;\nmad.lo.s32 %r1205,%r1194,%r486,%r1205;\n"
+    "mul.hi.u32 %r1194,%r1194,%r487;\n",
+    "mad.lo.s32 %r1204,%r1191,%r485,%r1204;\nmad.lo.s32 %r1203,%r1191,%r486,%r1203;\n"
+    "mul.hi.u32 %r1191,%r1191,%r487;\nmad.lo.s32 %r1202,%r1188,%r485,%r1202;\n"
+    "mad.lo.s32 %r1201,%r1188,%r486,%r1201;\nmul.hi.u32 %r1188,%r1188,%r487;\n"
+    "mad.lo.s32 %r1200,%r1185,%r485,%r1200;\nmad.lo.s32 %r1199,%r1185,%r486,%r1199;\n"
+    "mul.hi.u32 %r1185,%r1185,%r487;\nadd.s32 %r1198,%r1198,1;\nsetp.lt.s32 %p11,%r1198,%r32;\n"
+    "@%p11 bra L7;\nL8:\ncvt.u64.u32 %rd44,%r8;\nsub.s64 %rd20,%rd87,%rd44;\n"
+    "and.b32 %r490,%r1208,-16;\ncvt.s64.s32 %rd45,%r490;\nadd.s64 %rd21,%rd20,%rd45;\n"
+    "and.b32 %r491,%r1208,15;\nadd.s32 %r75,%r491,%r13;\nsetp.lt.s32 %p12,%r75,1;\n"
+    "ld.param.u64 %rd22,[%rd4+56];\nsetp.ge.u64 %p13,%rd21,%rd22;\nmov.u32 %r1218,-1;\n"
+    "or.pred %p14,%p13,%p12;\nmov.u32 %r1213,%r1218;\n@%p14 bra L10;\nadd.s64 %rd46,%rd2,%rd21;\n"
+    "ld.global.nc.v4.u32 {%r1212,%r1211,%r1210,%r1209},[%rd46];\nmov.u32 %r1213,%r1207;\nL10:\n"
+    "ld.param.u64 %rd79,[%rd4+56];\nsetp.gt.s32 %p16,%r75,0;\nand.pred %p1,%p16,%p13;\n"
+    "and.b32 %r498,%r1206,-16;\ncvt.s64.s32 %rd47,%r498;\nadd.s64 %rd23,%rd20,%rd47;\n"
+    "and.b32 %r499,%r1206,15;\nadd.s32 %r85,%r499,%r17;\nsetp.lt.s32 %p17,%r85,1;\n"
+    "setp.ge.u64 %p18,%rd23,%rd79;\nor.pred %p19,%p18,%p17;\n@%p19 bra L12;\n"
+    "add.s64 %rd48,%rd2,%rd23;\nld.global.nc.v4.u32 {%r1217,%r1216,%r1215,%r1214},[%rd48];\n"
+    "mov.u32 %r1218,%r1205;\nL12:\nld.param.u64 %rd80,[%rd4+56];\nsetp.gt.s32 %p21,%r85,0;\n"
+    "and.pred %p22,%p21,%p18;\nselp.u32 %r506,1,0,%p1;\nselp.u32 %r507,-1,0,%p22;\n"
+    "bfi.b32 %r95,%r507,%r506,1,1;\nand.b32 %r508,%r1204,-16;\ncvt.s64.s32 %rd49,%r508;\n"
+    "add.s64 %rd24,%rd20,%rd49;\nand.b32 %r509,%r1204,15;\nadd.s32 %r96,%r509,%r21;\n"
+    "setp.lt.s32 %p23,%r96,1;\nsetp.ge.u64 %p24,%rd24,%rd80;\nmov.u32 %r1223,-1;\n"
+    "or.pred %p25,%p24,%p23;\n@%p25 bra L14;\nadd.s64 %rd50,%rd2,%rd24;\n"
+    "ld.global.nc.v4.u32 {%r1222,%r1221,%r1220,%r1219},[%rd50];\nmov.u32 %r1223,%r1203;\nL14:\n"
+    "mov.u32 %r1228,-1;\nld.param.u64 %rd81,[%rd4+56];\nsetp.gt.s32 %p27,%r96,0;\n"
+    "and.pred %p28,%p27,%p24;\nselp.u16 %rs1,1,0,%p28;\nmul.wide.u16 %r516,%rs1,4;\n"
+    "or.b32 %r106,%r516,%r95;\nand.b32 %r517,%r1202,-16;\ncvt.s64.s32 %rd51,%r517;\n"
+    "add.s64 %rd25,%rd20,%rd51;\nand.b32 %r518,%r1202,15;\nadd.s32 %r107,%r518,%r25;\n"
+    "setp.lt.s32 %p29,%r107,1;\nsetp.ge.u64 %p30,%rd25,%rd81;\nor.pred %p31,%p30,%p29;\n"
+    "@%p31 bra L16;\nadd.s64 %rd52,%rd2,%rd25;\n"
+    "ld.global.nc.v4.u32 {%r1227,%r1226,%r1225,%r1224},[%rd52];\nmov.u32 %r1228,%r1201;\nL16:\n"
+    "ld.param.u64 %rd82,[%rd4+56];\nsetp.gt.s32 %p33,%r107,0;\nand.pred %p34,%p33,%p30;\n"
+    "selp.u16 %rs2,1,0,%p34;\nmul.wide.u16 %r525,%rs2,8;\nor.b32 %r117,%r525,%r106;\n"
+    "and.b32 %r526,%r1200,-16;\ncvt.s64.s32 %rd53,%r526;\nadd.s64 %rd26,%rd20,%rd53;\n"
+    "and.b32 %r527,%r1200,15;\nadd.s32 %r118,%r527,%r29;\nsetp.lt.s32 %p35,%r118,1;\n"
+    "setp.ge.u64 %p36,%rd26,%rd82;\nmov.u32 %r1233,-1;\nor.pred %p37,%p36,%p35;\n@%p37 bra L18;\n"
+    "add.s64 %rd54,%rd2,%rd26;\nld.global.nc.v4.u32 {%r1232,%r1231,%r1230,%r1229},[%rd54];\n"
+    "mov.u32 %r1233,%r1199;\nL18:\nmov.u32 %r1174,%tid.x;\nsetp.gt.s32 %p39,%r118,0;\n"
+    "and.pred %p40,%p39,%p36;\nselp.u16 %rs3,1,0,%p40;\nmul.wide.u16 %r532,%rs3,16;\n"
+    "or.b32 %r1247,%r532,%r117;\nld.param.u32 %r129,[%rd4+20];\nld.param.u32 %r533,[%rd4+232];\n"
+    "setp.ge.u32 %p41,%r1174,%r533;\n@%p41 bra L24;\nmov.u32 %r534,4;\nsub.s32 %r130,%r534,%r1;\n"
+    "mov.u32 %r535,32;\nshr.u32 %r536,%r535,%r1;\nadd.s32 %r131,%r536,4;\nmov.u32 %r1234,%tid.x;\n"
+    "mov.u32 %r537,-1;\nshl.b32 %r538,%r537,%r1;\nand.b32 %r539,%r8,%r538;\n"
+    "add.s32 %r133,%r129,%r539;\nL20:\n.pragma \"nounroll\";\nmov.u32 %r540,%r434;\n"
+    "shr.u32 %r542,%r1234,%r130;\nshl.b32 %r543,%r1234,1;\nmad.lo.s32 %r544,%r542,%r131,%r543;\n"
+    "add.s32 %r545,%r544,%r540;\nld.param.u32 %r546,[%rd4+24];\nadd.s32 %r135,%r545,%r546;\n"
+    "ld.param.u32 %r136,[%rd4+304];\nsetp.lt.s32 %p42,%r136,1;\nmov.u32 %r1238,%r133;\n"
+    "@%p42 bra L23;\nmov.u32 %r548,-1;\nshl.b32 %r549,%r548,%r1;\nand.b32 %r550,%r8,%r549;\n"
+    "add.s32 %r1238,%r129,%r550;\nmov.u32 %r1235,0;\nmov.u32 %r1236,%r1234;\nL22:\n"
+    ".pragma \"nounroll\";\nld.param.u32 %r1173,[%rd4+304];\nmul.wide.s32 %rd56,%r1235,12;\n",
+    "add.s64 %rd57,%rd34,%rd56;\nld.param.u32 %r551,[%rd57+332];\n"
+    "mad.lo.s32 %r1238,%r551,%r1236,%r1238;\nld.param.u32 %r552,[%rd57+324];\n"
+    "mul.hi.u32 %r1236,%r1236,%r552;\nadd.s32 %r1235,%r1235,1;\nsetp.lt.s32 %p43,%r1235,%r1173;\n"
+    "@%p43 bra L22;\nL23:\ncvt.u16.u32 %rs4,%r1238;\nst.shared.u16 [%r135],%rs4;\n"
+    "sub.s32 %r553,%r135,%r131;\nst.shared.u16 [%r553],%rs4;\nadd.s32 %r1234,%r1234,%r454;\n"
+    "ld.param.u32 %r555,[%rd4+232];\nsetp.lt.u32 %p44,%r1234,%r555;\n@%p44 bra L20;\nL24:\n"
+    "mov.u32 %r1175,%tid.x;\nld.param.u32 %r557,[%rd4+236];\nsetp.ge.u32 %p45,%r1175,%r557;\n"
+    "@%p45 bra L30;\ncvt.u32.u64 %r146,%rd89;\nmov.u32 %r1239,%tid.x;\nmov.u32 %r558,%r434;\nL26:\n"
+    ".pragma \"nounroll\";\nld.param.v2.u32 {%r560,%r561},[%rd4+248];\n"
+    "ld.param.v2.u32 {%r564,%r565},[%rd4+256];\nshl.b32 %r568,%r1239,1;\n"
+    "mul.hi.u32 %r569,%r568,%r561;\nshr.u32 %r1241,%r569,%r564;\nmul.lo.s32 %r570,%r1241,%r560;\n"
+    "sub.s32 %r571,%r1239,%r570;\nmul.lo.s32 %r150,%r571,%r565;\nld.param.u32 %r572,[%rd4+240];\n"
+    "mul.lo.s32 %r1245,%r150,%r572;\nld.param.u32 %r573,[%rd4+264];\n"
+    "mad.lo.s32 %r1244,%r573,%r571,%r558;\nld.param.u32 %r153,[%rd4+452];\n"
+    "setp.lt.s32 %p46,%r153,1;\n@%p46 bra L29;\nmov.u32 %r1240,0;\nL28:\n.pragma \"nounroll\";\n"
+    "ld.param.u32 %r1180,[%rd4+452];\nmul.wide.s32 %rd58,%r1240,12;\nadd.s64 %rd59,%rd34,%rd58;\n"
+    "ld.param.u32 %r575,[%rd59+476];\nmad.lo.s32 %r1245,%r575,%r1241,%r1245;\n"
+    "ld.param.u32 %r576,[%rd59+480];\nmad.lo.s32 %r1244,%r576,%r1241,%r1244;\n"
+    "ld.param.u32 %r577,[%rd59+472];\nmul.hi.u32 %r1241,%r1241,%r577;\nadd.s32 %r1240,%r1240,1;\n"
+    "setp.lt.s32 %p47,%r1240,%r1180;\n@%p47 bra L28;\nL29:\nadd.s32 %r580,%r1245,%r146;\n"
+    "neg.s32 %r581,%r580;\nand.b32 %r582,%r581,15;\nld.param.v2.u32 {%r583,%r584},[%rd4+240];\n"
+    "sub.s32 %r586,%r584,%r150;\nld.param.u32 %r587,[%rd4+232];\nmov.u32 %r578,%r434;\n"
+    "shl.b32 %r588,%r1239,4;\nadd.s32 %r589,%r578,%r588;\nld.param.u32 %r590,[%rd4+28];\n"
+    "add.s32 %r591,%r589,%r590;\nmin.u32 %r592,%r586,%r587;\nshr.u32 %r593,%r582,%r1;\n"
+    "st.shared.v4.u32 [%r591],{%r1245,%r1244,%r593,%r592};\nadd.s32 %r1239,%r1239,%r454;\n"
+    "ld.param.u32 %r595,[%rd4+236];\nsetp.lt.u32 %p48,%r1239,%r595;\n@%p48 bra L26;\nL30:\n"
+    "setp.eq.s32 %p49,%r1213,-1;\n@%p49 bra L32;\nand.b32 %r596,%r1213,-16;\n"
+    "ld.param.u32 %r597,[%rd4+12];\nshr.u32 %r598,%r596,%r597;\nld.param.u32 %r599,[%rd4+16];\n"
+    "and.b32 %r600,%r598,%r599;\nxor.b32 %r601,%r600,%r1213;\nand.b32 %r602,%r600,4;\n"
+    "setp.eq.s32 %p50,%r602,0;\nselp.b32 %r603,%r1212,%r1211,%p50;\n"
+    "selp.b32 %r604,%r1211,%r1212,%p50;\nselp.b32 %r605,%r1210,%r1209,%p50;\n"
+    "selp.b32 %r606,%r1209,%r1210,%p50;\nand.b32 %r607,%r600,8;\nsetp.eq.s32 %p51,%r607,0;\n"
+    "and.b32 %r608,%r601,-16;\nselp.b32 %r609,%r606,%r604,%p51;\nselp.b32 %r610,%r605,%r603,%p51;\n"
+    "selp.b32 %r611,%r604,%r606,%p51;\nselp.b32 %r612,%r603,%r605,%p51;\n"
+    "st.shared.v4.u32 [%r608],{%r612,%r611,%r610,%r609};\nL32:\nsetp.eq.s32 %p52,%r1218,-1;\n"
+    "@%p52 bra L34;\nand.b32 %r613,%r1218,-16;\nld.param.u32 %r614,[%rd4+12];\n"
+    "shr.u32 %r615,%r613,%r614;\nld.param.u32 %r616,[%rd4+16];\nand.b32 %r617,%r615,%r616;\n"
+    "xor.b32 %r618,%r617,%r1218;\nand.b32 %r619,%r617,4;\nsetp.eq.s32 %p53,%r619,0;\n"
+    "selp.b32 %r620,%r1217,%r1216,%p53;\nselp.b32 %r621,%r1216,%r1217,%p53;\n"
+    "selp.b32 %r622,%r1215,%r1214,%p53;\nselp.b32 %r623,%r1214,%r1215,%p53;\n"
+    "and.b32 %r624,%r617,8;\nsetp.eq.s32 %p54,%r624,0;\nand.b32 %r625,%r618,-16;\n"
+    "selp.b32 %r626,%r623,%r621,%p54;\nselp.b32 %r627,%r622,%r620,%p54;\n"
+    "selp.b32 %r628,%r621,%r623,%p54;\nselp.b32 %r629,%r620,%r622,%p54;\n"
+    "st.shared.v4.u32 [%r625],{%r629,%r628,%r627,%r626};\nL34:\nsetp.eq.s32 %p55,%r1223,-1;\n"
+    "@%p55 bra L36;\nand.b32 %r630,%r1223,-16;\nld.param.u32 %r631,[%rd4+12];\n"
+    "shr.u32 %r632,%r630,%r631;\nld.param.u32 %r633,[%rd4+16];\nand.b32 %r634,%r632,%r633;\n"
+    "xor.b32 %r635,%r634,%r1223;\nand.b32 %r636,%r634,4;\nsetp.eq.s32 %p56,%r636,0;\n"
+    "selp.b32 %r637,%r1222,%r1221,%p56;\nselp.b32 %r638,%r1221,%r1222,%p56;\n"
+    "selp.b32 %r639,%r1220,%r1219,%p56;\nselp.b32 %r640,%r1219,%r1220,%p56;\n"
+    "and.b32 %r641,%r634,8;\nsetp.eq.s32 %p57,%r641,0;\nand.b32 %r642,%r635,-16;\n",
+    "selp.b32 %r643,%r640,%r638,%p57;\nselp.b32 %r644,%r639,%r637,%p57;\n"
+    "selp.b32 %r645,%r638,%r640,%p57;\nselp.b32 %r646,%r637,%r639,%p57;\n"
+    "st.shared.v4.u32 [%r642],{%r646,%r645,%r644,%r643};\nL36:\nsetp.eq.s32 %p58,%r1228,-1;\n"
+    "@%p58 bra L38;\nand.b32 %r647,%r1228,-16;\nld.param.u32 %r648,[%rd4+12];\n"
+    "shr.u32 %r649,%r647,%r648;\nld.param.u32 %r650,[%rd4+16];\nand.b32 %r651,%r649,%r650;\n"
+    "xor.b32 %r652,%r651,%r1228;\nand.b32 %r653,%r651,4;\nsetp.eq.s32 %p59,%r653,0;\n"
+    "selp.b32 %r654,%r1227,%r1226,%p59;\nselp.b32 %r655,%r1226,%r1227,%p59;\n"
+    "selp.b32 %r656,%r1225,%r1224,%p59;\nselp.b32 %r657,%r1224,%r1225,%p59;\n"
+    "and.b32 %r658,%r651,8;\nsetp.eq.s32 %p60,%r658,0;\nand.b32 %r659,%r652,-16;\n"
+    "selp.b32 %r660,%r657,%r655,%p60;\nselp.b32 %r661,%r656,%r654,%p60;\n"
+    "selp.b32 %r662,%r655,%r657,%p60;\nselp.b32 %r663,%r654,%r656,%p60;\n"
+    "st.shared.v4.u32 [%r659],{%r663,%r662,%r661,%r660};\nL38:\nsetp.eq.s32 %p61,%r1233,-1;\n"
+    "@%p61 bra L40;\nand.b32 %r664,%r1233,-16;\nld.param.u32 %r665,[%rd4+12];\n"
+    "shr.u32 %r666,%r664,%r665;\nld.param.u32 %r667,[%rd4+16];\nand.b32 %r668,%r666,%r667;\n"
+    "xor.b32 %r669,%r668,%r1233;\nand.b32 %r670,%r668,4;\nsetp.eq.s32 %p62,%r670,0;\n"
+    "selp.b32 %r671,%r1232,%r1231,%p62;\nselp.b32 %r672,%r1231,%r1232,%p62;\n"
+    "selp.b32 %r673,%r1230,%r1229,%p62;\nselp.b32 %r674,%r1229,%r1230,%p62;\n"
+    "and.b32 %r675,%r668,8;\nsetp.eq.s32 %p63,%r675,0;\nand.b32 %r676,%r669,-16;\n"
+    "selp.b32 %r677,%r674,%r672,%p63;\nselp.b32 %r678,%r673,%r671,%p63;\n"
+    "selp.b32 %r679,%r672,%r674,%p63;\nselp.b32 %r680,%r671,%r673,%p63;\n"
+    "st.shared.v4.u32 [%r676],{%r680,%r679,%r678,%r677};\nL40:\nmov.u32 %r1176,%tid.x;\n"
+    "ld.param.u64 %rd78,[param1];\nsetp.ne.s64 %p64,%rd78,0;\nsetp.ne.s32 %p65,%r1176,0;\n"
+    "or.pred %p66,%p65,%p64;\n@%p66 bra L42;\nld.param.v2.u32 {%r682,%r683},[%rd4+-16];\n"
+    "ld.param.v2.u32 {%r686,%r687},[%rd4+-8];\nld.param.u32 %r690,[%rd4+12];\n"
+    "shr.u32 %r691,%r433,%r690;\nld.param.u32 %r692,[%rd4+16];\nand.b32 %r693,%r691,%r692;\n"
+    "xor.b32 %r694,%r693,%r433;\nand.b32 %r695,%r694,4;\nsetp.eq.s32 %p67,%r695,0;\n"
+    "selp.b32 %r696,%r682,%r683,%p67;\nselp.b32 %r697,%r683,%r682,%p67;\n"
+    "selp.b32 %r698,%r686,%r687,%p67;\nselp.b32 %r699,%r687,%r686,%p67;\nand.b32 %r700,%r694,8;\n"
+    "setp.eq.s32 %p68,%r700,0;\nand.b32 %r701,%r694,-16;\nselp.b32 %r702,%r699,%r697,%p68;\n"
+    "selp.b32 %r703,%r698,%r696,%p68;\nselp.b32 %r704,%r697,%r699,%p68;\n"
+    "selp.b32 %r705,%r696,%r698,%p68;\nst.shared.v4.u32 [%r701],{%r705,%r704,%r703,%r702};\nL42:\n"
+    "setp.eq.s32 %p69,%r1247,0;\n@%p69 bra L53;\nmov.u32 %r1246,%tid.x;\nL44:\n"
+    ".pragma \"nounroll\";\nand.b32 %r706,%r1247,1;\nsetp.eq.b32 %p70,%r706,1;\nmov.pred %p71,0;\n"
+    "xor.pred %p72,%p70,%p71;\nnot.pred %p73,%p72;\n@%p73 bra L52;\n"
+    "ld.param.v2.u32 {%r707,%r708},[%rd4+72];\nld.param.v2.u32 {%r711,%r712},[%rd4+80];\n"
+    "shl.b32 %r715,%r1246,1;\nmul.hi.u32 %r716,%r715,%r708;\nshr.u32 %r1249,%r716,%r711;\n"
+    "mul.lo.s32 %r717,%r1249,%r707;\nsub.s32 %r718,%r1246,%r717;\nshl.b32 %r719,%r718,4;\n"
+    "or.b32 %r1252,%r719,%r8;\nadd.s32 %r1253,%r10,%r719;\nsetp.lt.s32 %p74,%r712,1;\n"
+    "@%p74 bra L48;\nld.param.u32 %r172,[%rd4+84];\nmov.u32 %r1248,0;\nL47:\n"
+    ".pragma \"nounroll\";\nmul.wide.s32 %rd60,%r1248,12;\nadd.s64 %rd61,%rd34,%rd60;\n"
+    "ld.param.u32 %r721,[%rd61+108];\nmad.lo.s32 %r1252,%r721,%r1249,%r1252;\n"
+    "ld.param.u32 %r722,[%rd61+112];\nmad.lo.s32 %r1253,%r722,%r1249,%r1253;\n"
+    "ld.param.u32 %r723,[%rd61+104];\nmul.hi.u32 %r1249,%r1249,%r723;\nadd.s32 %r1248,%r1248,1;\n"
+    "setp.lt.s32 %p75,%r1248,%r172;\n@%p75 bra L47;\nL48:\nand.b32 %r725,%r1252,-16;\n"
+    "cvt.s64.s32 %rd62,%r725;\nadd.s64 %rd29,%rd20,%rd62;\nand.b32 %r183,%r1253,-16;\n"
+    "mov.u32 %r1254,0;\nL49:\n.pragma \"nounroll\";\ncvt.u64.u32 %rd63,%r1254;\n"
+    "add.s64 %rd30,%rd29,%rd63;\nld.param.u64 %rd64,[%rd4+48];\nsetp.ge.u64 %p76,%rd30,%rd64;\n"
+    "@%p76 bra L51;\nadd.s32 %r726,%r1254,%r183;\nld.param.u32 %r727,[%rd4+12];\n"
+    "shr.u32 %r728,%r726,%r727;\nld.param.u32 %r729,[%rd4+16];\nand.b32 %r730,%r728,%r729;\n"
+    "xor.b32 %r731,%r730,%r726;\nadd.s64 %rd66,%rd2,%rd30;\nld.global.nc.u8 %rs5,[%rd66];\n"
+    "st.shared.u8 [%r731],%rs5;\nL51:\nadd.s32 %r1254,%r1254,1;\n",
+    "setp.ne.s32 %p77,%r1254,16;\n@%p77 bra L49;\nL52:\nshr.u32 %r1247,%r1247,1;\n"
+    "add.s32 %r1246,%r1246,%r454;\nsetp.ne.s32 %p78,%r1247,0;\n@%p78 bra L44;\nL53:\n"
+    "mov.u32 %r1172,%tid.x;\nshl.b32 %r1171,%r1172,1;\nbar.sync 0;\n"
+    "ld.param.v2.u32 {%r732,%r733},[%rd4+272];\nld.param.v2.u32 {%r736,%r737},[%rd4+280];\n"
+    "mul.hi.u32 %r742,%r1171,%r733;\nshr.u32 %r1310,%r742,%r736;\nmul.lo.s32 %r743,%r1310,%r732;\n"
+    "sub.s32 %r189,%r1172,%r743;\nsetp.ge.u32 %p79,%r1310,%r737;\n@%p79 bra L101;\n"
+    "setp.gt.s32 %p80,%r1,1;\n@%p80 bra L76;\nbra.uni L55;\nL76:\nsetp.eq.s32 %p81,%r1,2;\n"
+    "@%p81 bra L67;\nsetp.eq.s32 %p82,%r1,3;\n@%p82 bra L80;\nsetp.eq.s32 %p83,%r1,4;\n"
+    "@%p83 bra L79;\nbra.uni L101;\nL55:\nsetp.eq.s32 %p84,%r1,0;\n@%p84 bra L94;\n"
+    "setp.eq.s32 %p85,%r1,1;\n@%p85 bra L57;\nbra.uni L101;\nL57:\nld.param.u32 %r744,[%rd4+236];\n"
+    "setp.ge.u32 %p86,%r1310,%r744;\n@%p86 bra L64;\nshl.b32 %r190,%r189,3;\n"
+    "and.b32 %r754,%r189,536870911;\nshl.b32 %r755,%r189,4;\nmad.lo.s32 %r191,%r754,20,%r755;\n"
+    "mov.u32 %r1282,-1;\nmov.u32 %r1274,0;\nmov.u32 %r1275,%r1274;\nmov.u32 %r1276,%r1274;\n"
+    "mov.u32 %r1277,%r1274;\nmov.u32 %r1278,%r1274;\nmov.u32 %r1279,%r1274;\n"
+    "mov.u32 %r1280,%r1274;\nmov.u32 %r1281,%r1274;\nmov.u32 %r1263,%r1310;\nL59:\n"
+    ".pragma \"nounroll\";\nmov.u32 %r756,%r434;\nshl.b32 %r758,%r1263,4;\n"
+    "add.s32 %r759,%r756,%r758;\nld.param.u32 %r760,[%rd4+28];\nadd.s32 %r761,%r759,%r760;\n"
+    "ld.shared.v4.u32 {%r762,%r763,%r764,%r765},[%r761];\nadd.s32 %r207,%r764,%r190;\n"
+    "add.s32 %r766,%r207,8;\nsetp.gt.u32 %p87,%r766,%r765;\n@%p87 bra L63;\n"
+    "setp.eq.s32 %p88,%r764,%r1282;\n@%p88 bra L62;\nmov.u32 %r767,%r434;\n"
+    "add.s32 %r769,%r191,%r767;\nld.param.u32 %r770,[%rd4+24];\nadd.s32 %r771,%r769,%r770;\n"
+    "shl.b32 %r772,%r764,1;\nadd.s32 %r773,%r771,%r772;\nld.shared.u16 %r1281,[%r773];\n"
+    "ld.shared.u16 %r1280,[%r773+2];\nld.shared.u16 %r1279,[%r773+4];\n"
+    "ld.shared.u16 %r1278,[%r773+6];\nld.shared.u16 %r1277,[%r773+8];\n"
+    "ld.shared.u16 %r1276,[%r773+10];\nld.shared.u16 %r1275,[%r773+12];\n"
+    "ld.shared.u16 %r1274,[%r773+14];\nmov.u32 %r1282,%r764;\nL62:\nshl.b32 %r774,%r207,1;\n"
+    "add.s32 %r775,%r774,%r762;\ncvt.u64.u32 %rd67,%r775;\nadd.s32 %r776,%r1281,%r763;\n"
+    "ld.param.u32 %r777,[%rd4+12];\nshr.u32 %r778,%r776,%r777;\nld.param.u32 %r779,[%rd4+16];\n"
+    "and.b32 %r780,%r778,%r779;\nxor.b32 %r781,%r780,%r776;\nld.shared.u16 %r782,[%r781];\n"
+    "add.s32 %r783,%r1280,%r763;\nshr.u32 %r784,%r783,%r777;\nand.b32 %r785,%r784,%r779;\n"
+    "xor.b32 %r786,%r785,%r783;\nld.shared.u16 %r787,[%r786];\nadd.s32 %r788,%r1279,%r763;\n"
+    "shr.u32 %r789,%r788,%r777;\nand.b32 %r790,%r789,%r779;\nxor.b32 %r791,%r790,%r788;\n"
+    "ld.shared.u16 %r792,[%r791];\nadd.s32 %r793,%r1278,%r763;\nshr.u32 %r794,%r793,%r777;\n"
+    "and.b32 %r795,%r794,%r779;\nxor.b32 %r796,%r795,%r793;\nld.shared.u16 %r797,[%r796];\n"
+    "add.s32 %r798,%r1277,%r763;\nshr.u32 %r799,%r798,%r777;\nand.b32 %r800,%r799,%r779;\n"
+    "xor.b32 %r801,%r800,%r798;\nld.shared.u16 %r802,[%r801];\nadd.s32 %r803,%r1276,%r763;\n"
+    "shr.u32 %r804,%r803,%r777;\nand.b32 %r805,%r804,%r779;\nxor.b32 %r806,%r805,%r803;\n"
+    "ld.shared.u16 %r807,[%r806];\nadd.s32 %r808,%r1275,%r763;\nshr.u32 %r809,%r808,%r777;\n"
+    "and.b32 %r810,%r809,%r779;\nxor.b32 %r811,%r810,%r808;\nld.shared.u16 %r812,[%r811];\n"
+    "add.s32 %r813,%r1274,%r763;\nshr.u32 %r814,%r813,%r777;\nand.b32 %r815,%r814,%r779;\n"
+    "xor.b32 %r816,%r815,%r813;\nld.shared.u16 %r817,[%r816];\nmov.u32 %r818,21520;\n"
+    "add.s64 %rd68,%rd88,%rd67;\nprmt.b32 %r819,%r812,%r817,%r818;\n"
+    "prmt.b32 %r820,%r802,%r807,%r818;\nprmt.b32 %r821,%r792,%r797,%r818;\n"
+    "prmt.b32 %r822,%r782,%r787,%r818;\nst.global.v4.u32 [%rd68],{%r822,%r821,%r820,%r819};\nL63:\n"
+    "ld.param.u32 %r823,[%rd4+284];\nadd.s32 %r1263,%r823,%r1263;\nld.param.u32 %r824,[%rd4+236];\n"
+    "setp.lt.u32 %p89,%r1263,%r824;\n@%p89 bra L59;\nL64:\nsetp.eq.s32 %p90,%r1,4;\n"
+    "@%p90 bra L79;\nsetp.eq.s32 %p91,%r1,3;\n@%p91 bra L80;\nsetp.ne.s32 %p92,%r1,2;\n"
+    "@%p92 bra L101;\nL67:\nld.param.u32 %r825,[%rd4+236];\nsetp.ge.u32 %p93,%r1310,%r825;\n"
+    "@%p93 bra L74;\nshl.b32 %r235,%r189,2;\nand.b32 %r831,%r189,1073741823;\n"
+    "shl.b32 %r832,%r189,3;\n",
+    "mad.lo.s32 %r236,%r831,12,%r832;\nmov.u32 %r1298,-1;\nmov.u32 %r1294,0;\n"
+    "mov.u32 %r1295,%r1294;\nmov.u32 %r1296,%r1294;\nmov.u32 %r1297,%r1294;\n"
+    "mov.u32 %r1287,%r1310;\nL69:\n.pragma \"nounroll\";\nmov.u32 %r833,%r434;\n"
+    "shl.b32 %r835,%r1287,4;\nadd.s32 %r836,%r833,%r835;\nld.param.u32 %r837,[%rd4+28];\n"
+    "add.s32 %r838,%r836,%r837;\nld.shared.v4.u32 {%r839,%r840,%r841,%r842},[%r838];\n"
+    "add.s32 %r248,%r841,%r235;\nadd.s32 %r843,%r248,4;\nsetp.gt.u32 %p94,%r843,%r842;\n"
+    "@%p94 bra L73;\nsetp.eq.s32 %p95,%r841,%r1298;\n@%p95 bra L72;\nmov.u32 %r844,%r434;\n"
+    "add.s32 %r846,%r236,%r844;\nld.param.u32 %r847,[%rd4+24];\nadd.s32 %r848,%r846,%r847;\n"
+    "shl.b32 %r849,%r841,1;\nadd.s32 %r850,%r848,%r849;\nld.shared.u16 %r1297,[%r850];\n"
+    "ld.shared.u16 %r1296,[%r850+2];\nld.shared.u16 %r1295,[%r850+4];\n"
+    "ld.shared.u16 %r1294,[%r850+6];\nmov.u32 %r1298,%r841;\nL72:\nshl.b32 %r851,%r248,2;\n"
+    "add.s32 %r852,%r851,%r839;\ncvt.u64.u32 %rd69,%r852;\nadd.s32 %r853,%r1297,%r840;\n"
+    "ld.param.u32 %r854,[%rd4+12];\nshr.u32 %r855,%r853,%r854;\nld.param.u32 %r856,[%rd4+16];\n"
+    "and.b32 %r857,%r855,%r856;\nxor.b32 %r858,%r857,%r853;\nadd.s32 %r859,%r1296,%r840;\n"
+    "shr.u32 %r860,%r859,%r854;\nand.b32 %r861,%r860,%r856;\nxor.b32 %r862,%r861,%r859;\n"
+    "add.s32 %r863,%r1295,%r840;\nshr.u32 %r864,%r863,%r854;\nand.b32 %r865,%r864,%r856;\n"
+    "xor.b32 %r866,%r865,%r863;\nadd.s32 %r867,%r1294,%r840;\nshr.u32 %r868,%r867,%r854;\n"
+    "and.b32 %r869,%r868,%r856;\nxor.b32 %r870,%r869,%r867;\nadd.s64 %rd70,%rd88,%rd69;\n"
+    "ld.shared.u32 %r871,[%r870];\nld.shared.u32 %r872,[%r866];\nld.shared.u32 %r873,[%r862];\n"
+    "ld.shared.u32 %r874,[%r858];\nst.global.v4.u32 [%rd70],{%r874,%r873,%r872,%r871};\nL73:\n"
+    "ld.param.u32 %r875,[%rd4+284];\nadd.s32 %r1287,%r875,%r1287;\nld.param.u32 %r876,[%rd4+236];\n"
+    "setp.lt.u32 %p96,%r1287,%r876;\n@%p96 bra L69;\nL74:\nsetp.eq.s32 %p97,%r1,3;\n"
+    "@%p97 bra L80;\nsetp.ne.s32 %p98,%r1,4;\n@%p98 bra L101;\nL79:\n"
+    "ld.param.u32 %r877,[%rd4+236];\nsetp.lt.u32 %p99,%r1310,%r877;\n@%p99 bra L88;\n"
+    "bra.uni L101;\nL80:\nld.param.u32 %r878,[%rd4+236];\nsetp.ge.u32 %p100,%r1310,%r878;\n"
+    "@%p100 bra L87;\nshl.b32 %r264,%r189,1;\nmul.lo.s32 %r265,%r189,12;\nmov.u32 %r1308,-1;\n"
+    "mov.u32 %r1306,0;\nmov.u32 %r1307,%r1306;\nmov.u32 %r1301,%r1310;\nL82:\n"
+    ".pragma \"nounroll\";\nmov.u32 %r882,%r434;\nshl.b32 %r884,%r1301,4;\n"
+    "add.s32 %r885,%r882,%r884;\nld.param.u32 %r886,[%rd4+28];\nadd.s32 %r887,%r885,%r886;\n"
+    "ld.shared.v4.u32 {%r888,%r889,%r890,%r891},[%r887];\nadd.s32 %r275,%r890,%r264;\n"
+    "add.s32 %r892,%r275,2;\nsetp.gt.u32 %p101,%r892,%r891;\n@%p101 bra L86;\n"
+    "setp.eq.s32 %p102,%r890,%r1308;\n@%p102 bra L85;\nmov.u32 %r893,%r434;\n"
+    "ld.param.u32 %r895,[%rd4+24];\nadd.s32 %r896,%r895,%r893;\nshl.b32 %r897,%r890,1;\n"
+    "add.s32 %r898,%r896,%r897;\nadd.s32 %r899,%r898,%r265;\nld.shared.u16 %r1307,[%r899];\n"
+    "ld.shared.u16 %r1306,[%r899+2];\nmov.u32 %r1308,%r890;\nL85:\nshl.b32 %r900,%r275,3;\n"
+    "add.s32 %r901,%r900,%r888;\ncvt.u64.u32 %rd71,%r901;\nadd.s64 %rd72,%rd88,%rd71;\n"
+    "ld.param.u32 %r902,[%rd4+12];\nadd.s32 %r903,%r1307,%r889;\nshr.u32 %r904,%r903,%r902;\n"
+    "ld.param.u32 %r905,[%rd4+16];\nand.b32 %r906,%r904,%r905;\nxor.b32 %r907,%r906,%r903;\n"
+    "add.s32 %r908,%r1306,%r889;\nshr.u32 %r909,%r908,%r902;\nand.b32 %r910,%r909,%r905;\n"
+    "xor.b32 %r911,%r910,%r908;\nld.shared.v2.u32 {%r912,%r913},[%r911];\n"
+    "ld.shared.v2.u32 {%r916,%r917},[%r907];\nst.global.v4.u32 [%rd72],{%r916,%r917,%r912,%r913};\n"
+    "L86:\nld.param.u32 %r920,[%rd4+284];\nadd.s32 %r1301,%r920,%r1301;\n"
+    "ld.param.u32 %r921,[%rd4+236];\nsetp.lt.u32 %p103,%r1301,%r921;\n@%p103 bra L82;\nL87:\n"
+    "setp.ne.s32 %p104,%r1,4;\nld.param.u32 %r922,[%rd4+236];\nsetp.ge.u32 %p105,%r1310,%r922;\n"
+    "or.pred %p106,%p104,%p105;\n@%p106 bra L101;\nL88:\nmul.lo.s32 %r285,%r189,6;\n"
+    "mov.u32 %r1315,-1;\nmov.u32 %r1314,0;\nL89:\n.pragma \"nounroll\";\nmov.u32 %r925,%r434;\n"
+    "shl.b32 %r927,%r1310,4;\nadd.s32 %r928,%r925,%r927;\nld.param.u32 %r929,[%rd4+28];\n"
+    "add.s32 %r930,%r928,%r929;\nld.shared.v4.u32 {%r931,%r932,%r933,%r934},[%r930];\n"
+    "add.s32 %r294,%r933,%r189;\nadd.s32 %r935,%r294,1;\n",
+    "setp.gt.u32 %p107,%r935,%r934;\n@%p107 bra L93;\nsetp.eq.s32 %p108,%r933,%r1315;\n"
+    "@%p108 bra L92;\nmov.u32 %r936,%r434;\nshl.b32 %r938,%r294,1;\nadd.s32 %r939,%r938,%r285;\n"
+    "add.s32 %r940,%r939,%r936;\nld.param.u32 %r941,[%rd4+24];\nadd.s32 %r942,%r940,%r941;\n"
+    "ld.shared.u16 %r1314,[%r942];\nmov.u32 %r1315,%r933;\nL92:\nshl.b32 %r943,%r294,4;\n"
+    "add.s32 %r944,%r943,%r931;\ncvt.u64.u32 %rd73,%r944;\nadd.s64 %rd74,%rd88,%rd73;\n"
+    "ld.param.u32 %r945,[%rd4+12];\nadd.s32 %r946,%r1314,%r932;\nshr.u32 %r947,%r946,%r945;\n"
+    "ld.param.u32 %r948,[%rd4+16];\nand.b32 %r949,%r947,%r948;\nxor.b32 %r950,%r949,%r946;\n"
+    "ld.shared.v4.u32 {%r951,%r952,%r953,%r954},[%r950];\n"
+    "st.global.v4.u32 [%rd74],{%r951,%r952,%r953,%r954};\nL93:\nld.param.u32 %r959,[%rd4+284];\n"
+    "add.s32 %r1310,%r959,%r1310;\nld.param.u32 %r960,[%rd4+236];\n"
+    "setp.lt.u32 %p109,%r1310,%r960;\n@%p109 bra L89;\nbra.uni L101;\nL94:\n"
+    "ld.param.u32 %r961,[%rd4+236];\nsetp.ge.u32 %p110,%r1310,%r961;\n@%p110 bra L101;\n"
+    "shl.b32 %r301,%r189,4;\nand.b32 %r979,%r189,268435455;\nshl.b32 %r980,%r189,5;\n"
+    "mad.lo.s32 %r302,%r979,36,%r980;\nmov.u32 %r1367,-1;\nmov.u32 %r1351,0;\n"
+    "mov.u32 %r1352,%r1351;\nmov.u32 %r1353,%r1351;\nmov.u32 %r1354,%r1351;\n"
+    "mov.u32 %r1355,%r1351;\nmov.u32 %r1356,%r1351;\nmov.u32 %r1357,%r1351;\n"
+    "mov.u32 %r1358,%r1351;\nmov.u32 %r1359,%r1351;\nmov.u32 %r1360,%r1351;\n"
+    "mov.u32 %r1361,%r1351;\nmov.u32 %r1362,%r1351;\nmov.u32 %r1363,%r1351;\n"
+    "mov.u32 %r1364,%r1351;\nmov.u32 %r1365,%r1351;\nmov.u32 %r1366,%r1351;\nL96:\n"
+    ".pragma \"nounroll\";\nmov.u32 %r981,%r434;\nshl.b32 %r983,%r1310,4;\n"
+    "add.s32 %r984,%r981,%r983;\nld.param.u32 %r985,[%rd4+28];\nadd.s32 %r986,%r984,%r985;\n"
+    "ld.shared.v4.u32 {%r987,%r988,%r989,%r990},[%r986];\nadd.s32 %r326,%r989,%r301;\n"
+    "add.s32 %r991,%r326,16;\nsetp.gt.u32 %p111,%r991,%r990;\n@%p111 bra L100;\n"
+    "setp.eq.s32 %p112,%r989,%r1367;\n@%p112 bra L99;\nmov.u32 %r992,%r434;\n"
+    "add.s32 %r994,%r302,%r992;\nld.param.u32 %r995,[%rd4+24];\nadd.s32 %r996,%r994,%r995;\n"
+    "shl.b32 %r997,%r989,1;\nadd.s32 %r998,%r996,%r997;\nld.shared.u16 %r1364,[%r998];\n"
+    "ld.shared.u16 %r1363,[%r998+2];\nld.shared.u16 %r1362,[%r998+4];\n"
+    "ld.shared.u16 %r1361,[%r998+6];\nld.shared.u16 %r1360,[%r998+8];\n"
+    "ld.shared.u16 %r1359,[%r998+10];\nld.shared.u16 %r1358,[%r998+12];\n"
+    "ld.shared.u16 %r1357,[%r998+14];\nld.shared.u16 %r1356,[%r998+16];\n"
+    "ld.shared.u16 %r1355,[%r998+18];\nld.shared.u16 %r1354,[%r998+20];\n"
+    "ld.shared.u16 %r1353,[%r998+22];\nld.shared.u16 %r1352,[%r998+24];\n"
+    "ld.shared.u16 %r1351,[%r998+26];\nld.shared.u16 %r1365,[%r998+28];\n"
+    "ld.shared.u16 %r1366,[%r998+30];\nmov.u32 %r1367,%r989;\nL99:\nadd.s32 %r999,%r326,%r987;\n"
+    "cvt.u64.u32 %rd75,%r999;\nadd.s32 %r1000,%r1364,%r988;\nld.param.u32 %r1001,[%rd4+12];\n"
+    "shr.u32 %r1002,%r1000,%r1001;\nld.param.u32 %r1003,[%rd4+16];\nand.b32 %r1004,%r1002,%r1003;\n"
+    "xor.b32 %r1005,%r1004,%r1000;\nld.shared.u8 %r1006,[%r1005];\nadd.s32 %r1007,%r1363,%r988;\n"
+    "shr.u32 %r1008,%r1007,%r1001;\nand.b32 %r1009,%r1008,%r1003;\nxor.b32 %r1010,%r1009,%r1007;\n"
+    "ld.shared.u8 %r1011,[%r1010];\nadd.s32 %r1012,%r1362,%r988;\nshr.u32 %r1013,%r1012,%r1001;\n"
+    "and.b32 %r1014,%r1013,%r1003;\nxor.b32 %r1015,%r1014,%r1012;\nld.shared.u8 %r1016,[%r1015];\n"
+    "add.s32 %r1017,%r1361,%r988;\nshr.u32 %r1018,%r1017,%r1001;\nand.b32 %r1019,%r1018,%r1003;\n"
+    "xor.b32 %r1020,%r1019,%r1017;\nld.shared.u8 %r1021,[%r1020];\nadd.s32 %r1022,%r1360,%r988;\n"
+    "shr.u32 %r1023,%r1022,%r1001;\nand.b32 %r1024,%r1023,%r1003;\nxor.b32 %r1025,%r1024,%r1022;\n"
+    "ld.shared.u8 %r1026,[%r1025];\nadd.s32 %r1027,%r1359,%r988;\nshr.u32 %r1028,%r1027,%r1001;\n"
+    "and.b32 %r1029,%r1028,%r1003;\nxor.b32 %r1030,%r1029,%r1027;\nld.shared.u8 %r1031,[%r1030];\n"
+    "add.s32 %r1032,%r1358,%r988;\nshr.u32 %r1033,%r1032,%r1001;\nand.b32 %r1034,%r1033,%r1003;\n"
+    "xor.b32 %r1035,%r1034,%r1032;\nld.shared.u8 %r1036,[%r1035];\nadd.s32 %r1037,%r1357,%r988;\n"
+    "shr.u32 %r1038,%r1037,%r1001;\nand.b32 %r1039,%r1038,%r1003;\nxor.b32 %r1040,%r1039,%r1037;\n"
+    "ld.shared.u8 %r1041,[%r1040];\nadd.s32 %r1042,%r1356,%r988;\nshr.u32 %r1043,%r1042,%r1001;\n",
+    "and.b32 %r1044,%r1043,%r1003;\nxor.b32 %r1045,%r1044,%r1042;\nld.shared.u8 %r1046,[%r1045];\n"
+    "add.s32 %r1047,%r1355,%r988;\nshr.u32 %r1048,%r1047,%r1001;\nand.b32 %r1049,%r1048,%r1003;\n"
+    "xor.b32 %r1050,%r1049,%r1047;\nld.shared.u8 %r1051,[%r1050];\nadd.s32 %r1052,%r1354,%r988;\n"
+    "shr.u32 %r1053,%r1052,%r1001;\nand.b32 %r1054,%r1053,%r1003;\nxor.b32 %r1055,%r1054,%r1052;\n"
+    "ld.shared.u8 %r1056,[%r1055];\nadd.s32 %r1057,%r1353,%r988;\nshr.u32 %r1058,%r1057,%r1001;\n"
+    "and.b32 %r1059,%r1058,%r1003;\nxor.b32 %r1060,%r1059,%r1057;\nld.shared.u8 %r1061,[%r1060];\n"
+    "add.s32 %r1062,%r1352,%r988;\nshr.u32 %r1063,%r1062,%r1001;\nand.b32 %r1064,%r1063,%r1003;\n"
+    "xor.b32 %r1065,%r1064,%r1062;\nld.shared.u8 %r1066,[%r1065];\nadd.s32 %r1067,%r1351,%r988;\n"
+    "shr.u32 %r1068,%r1067,%r1001;\nand.b32 %r1069,%r1068,%r1003;\nxor.b32 %r1070,%r1069,%r1067;\n"
+    "ld.shared.u8 %r1071,[%r1070];\nadd.s32 %r1072,%r1365,%r988;\nshr.u32 %r1073,%r1072,%r1001;\n"
+    "and.b32 %r1074,%r1073,%r1003;\nxor.b32 %r1075,%r1074,%r1072;\nld.shared.u8 %r1076,[%r1075];\n"
+    "add.s32 %r1077,%r1366,%r988;\nshr.u32 %r1078,%r1077,%r1001;\nand.b32 %r1079,%r1078,%r1003;\n"
+    "xor.b32 %r1080,%r1079,%r1077;\nld.shared.u8 %r1081,[%r1080];\nmov.u32 %r1082,64;\n"
+    "prmt.b32 %r1083,%r1006,%r1011,%r1082;\nprmt.b32 %r1084,%r1016,%r1021,%r1082;\n"
+    "mov.u32 %r1085,21520;\nprmt.b32 %r1086,%r1026,%r1031,%r1082;\n"
+    "prmt.b32 %r1087,%r1036,%r1041,%r1082;\nprmt.b32 %r1088,%r1046,%r1051,%r1082;\n"
+    "prmt.b32 %r1089,%r1056,%r1061,%r1082;\nprmt.b32 %r1090,%r1066,%r1071,%r1082;\n"
+    "prmt.b32 %r1091,%r1076,%r1081,%r1082;\nadd.s64 %rd76,%rd88,%rd75;\n"
+    "prmt.b32 %r1092,%r1090,%r1091,%r1085;\nprmt.b32 %r1093,%r1088,%r1089,%r1085;\n"
+    "prmt.b32 %r1094,%r1086,%r1087,%r1085;\nprmt.b32 %r1095,%r1083,%r1084,%r1085;\n"
+    "st.global.v4.u32 [%rd76],{%r1095,%r1094,%r1093,%r1092};\nL100:\n"
+    "ld.param.u32 %r1096,[%rd4+284];\nadd.s32 %r1310,%r1096,%r1310;\n"
+    "ld.param.u32 %r1097,[%rd4+236];\nsetp.lt.u32 %p113,%r1310,%r1097;\n@%p113 bra L96;\nL101:\n"
+    "mov.u32 %r1177,%tid.x;\nld.param.u32 %r1099,[%rd4+300];\nsetp.ge.u32 %p114,%r1177,%r1099;\n"
+    "@%p114 bra L127;\nmov.u32 %r1368,%tid.x;\nmov.u32 %r1100,16;\nshr.u32 %r1101,%r1100,%r1;\n"
+    "neg.s32 %r378,%r1101;\nmov.u32 %r1102,4;\nsub.s32 %r379,%r1102,%r1;\nmov.u32 %r1103,32;\n"
+    "shr.u32 %r1104,%r1103,%r1;\nadd.s32 %r380,%r1104,4;\nL103:\n.pragma \"nounroll\";\n"
+    "ld.param.v2.u32 {%r1107,%r1108},[%rd4+288];\nshl.b32 %r1111,%r1368,1;\n"
+    "mul.hi.u32 %r1112,%r1111,%r1108;\nld.param.u32 %r1113,[%rd4+296];\n"
+    "shr.u32 %r1114,%r1112,%r1113;\nmul.lo.s32 %r1115,%r1114,%r1107;\n"
+    "sub.s32 %r1372,%r1368,%r1115;\nld.param.u32 %r1116,[%rd4+268];\n"
+    "mul.lo.s32 %r385,%r1114,%r1116;\nmov.u32 %r1105,%r434;\nld.param.u32 %r1117,[%rd4+28];\n"
+    "add.s32 %r1118,%r1117,%r1105;\nshl.b32 %r1119,%r385,4;\nadd.s32 %r1120,%r1118,%r1119;\n"
+    "ld.shared.v4.u32 {%r1369,%r1370,%r1123,%r1371},[%r1120];\nld.param.u32 %r1125,[%rd4+272];\n"
+    "setp.eq.s32 %p115,%r1125,0;\nsetp.lt.u32 %p116,%r1372,%r1123;\nor.pred %p117,%p116,%p115;\n"
+    "@%p117 bra L105;\nld.param.u32 %r1128,[%rd4+268];\nadd.s32 %r1129,%r1128,%r385;\n"
+    "mov.u32 %r1126,%r434;\nshl.b32 %r1130,%r1129,4;\nld.param.u32 %r1131,[%rd4+28];\n"
+    "add.s32 %r1132,%r1126,%r1131;\nadd.s32 %r1133,%r1132,%r1130;\n"
+    "ld.shared.v4.u32 {%r1369,%r1370,%r1136,%r1371},[%r1133+-16];\nsub.s32 %r1139,%r1371,%r1136;\n"
+    "and.b32 %r1140,%r1139,%r378;\nsub.s32 %r1141,%r1372,%r1123;\nadd.s32 %r1142,%r1141,%r1136;\n"
+    "add.s32 %r1372,%r1142,%r1140;\nL105:\nsetp.ge.u32 %p118,%r1372,%r1371;\n@%p118 bra L126;\n"
+    "setp.ne.s32 %p119,%r1,4;\nmov.u32 %r1143,%r434;\nld.param.v2.u32 {%r1149,%r1150},[%rd4+16];\n"
+    "mov.u32 %r1377,0;\nshr.u32 %r1152,%r1372,%r379;\nshl.b32 %r1153,%r1372,1;\n"
+    "mad.lo.s32 %r1154,%r1152,%r380,%r1153;\nadd.s32 %r1155,%r1154,%r1143;\n"
+    "ld.param.u32 %r1156,[%rd4+24];\nadd.s32 %r1157,%r1155,%r1156;\n"
+    "ld.shared.u16 %r1158,[%r1157];\nadd.s32 %r1159,%r1370,%r1158;\n"
+    "ld.param.u32 %r1160,[%rd4+240];\nmad.lo.s32 %r398,%r1160,%r1372,%r1369;\n"
+    "ld.param.u32 %r1161,[%rd4+12];\nshr.u32 %r1162,%r1159,%r1161;\nand.b32 %r1163,%r1162,%r1149;\n"
+    "xor.b32 %r399,%r1163,%r1159;\nmov.u32 %r1378,%r1377;\n",
+    "mov.u32 %r1375,%r1377;\nmov.u32 %r1376,%r1377;\n@%p119 bra L108;\n"
+    "ld.shared.v4.u32 {%r1377,%r1378,%r1375,%r1376},[%r399];\nL108:\nsetp.ne.s32 %p120,%r1,3;\n"
+    "@%p120 bra L110;\nld.shared.v2.u32 {%r1377,%r1378},[%r399];\nL110:\nsetp.ne.s32 %p121,%r1,2;\n"
+    "@%p121 bra L112;\nld.shared.u32 %r1377,[%r399];\nL112:\nsetp.ne.s32 %p122,%r1,1;\n"
+    "@%p122 bra L114;\nld.shared.u16 %r1377,[%r399];\nL114:\nsetp.ne.s32 %p123,%r1,0;\n"
+    "@%p123 bra L116;\nld.shared.u8 %r1377,[%r399];\nL116:\ncvt.u64.u32 %rd77,%r398;\n"
+    "add.s64 %rd31,%rd88,%rd77;\n@%p119 bra L118;\n"
+    "st.global.v4.u32 [%rd31],{%r1377,%r1378,%r1375,%r1376};\nL118:\n@%p120 bra L120;\n"
+    "st.global.v2.u32 [%rd31],{%r1377,%r1378};\nL120:\n@%p121 bra L122;\n"
+    "st.global.u32 [%rd31],%r1377;\nL122:\n@%p122 bra L124;\nst.global.u16 [%rd31],%r1377;\nL124:\n"
+    "@%p123 bra L126;\nst.global.u8 [%rd31],%r1377;\nL126:\nadd.s32 %r1368,%r1368,%r454;\n"
+    "ld.param.u32 %r1170,[%rd4+300];\nsetp.lt.u32 %p129,%r1368,%r1170;\n@%p129 bra L103;\nL127:\n"
+    "ret;\n}\n"
+};
 
-    "    setp.lt.s32 %p11, %r99, %r1;\n"
-    "    selp.b32 %r100, %r99, %r93, %p11;\n"
-    "    cvt.s64.s32 %rd107, %r100;\n"
-    "    mul.lo.s64 %rd108, %rd16, %rd107;\n"
-    "    add.s64 %rd109, %rd15, %rd108;\n"
-    "    add.s64 %rd110, %rd2, %rd109;\n"
-    "    ld.global.u8 %rs5, [%rd110];\n"
-    "    add.s32 %r101, %r221, -8;\n"
-    "    setp.lt.s32 %p12, %r101, %r1;\n"
-    "    selp.b32 %r102, %r101, %r93, %p12;\n"
-    "    cvt.s64.s32 %rd111, %r102;\n"
-    "    mul.lo.s64 %rd112, %rd16, %rd111;\n"
-    "    add.s64 %rd113, %rd15, %rd112;\n"
-    "    add.s64 %rd114, %rd2, %rd113;\n"
-    "    ld.global.u8 %rs6, [%rd114];\n"
-    "    add.s32 %r103, %r221, -4;\n"
-    "    setp.lt.s32 %p13, %r103, %r1;\n"
-    "    selp.b32 %r104, %r103, %r93, %p13;\n"
-    "    cvt.s64.s32 %rd115, %r104;\n"
-    "    mul.lo.s64 %rd116, %rd16, %rd115;\n"
-    "    add.s64 %rd117, %rd15, %rd116;\n"
-    "    add.s64 %rd118, %rd2, %rd117;\n"
-    "    ld.global.u8 %rs7, [%rd118];\n"
-    "    setp.lt.s32 %p14, %r221, %r1;\n"
-    "    selp.b32 %r105, %r221, %r93, %p14;\n"
-    "    cvt.s64.s32 %rd119, %r105;\n"
-    "    mul.lo.s64 %rd120, %rd16, %rd119;\n"
-    "    add.s64 %rd121, %rd15, %rd120;\n"
-    "    add.s64 %rd122, %rd2, %rd121;\n"
-    "    ld.global.u8 %rs8, [%rd122];\n"
-    "    st.shared.u8 [%r220+-1040], %rs1;\n"
-    "    st.shared.u8 [%r220+-780], %rs2;\n"
-    "    st.shared.u8 [%r220+-520], %rs3;\n"
-    "    st.shared.u8 [%r220+-260], %rs4;\n"
-    "    st.shared.u8 [%r220], %rs5;\n"
-    "    st.shared.u8 [%r220+260], %rs6;\n"
-    "    st.shared.u8 [%r220+520], %rs7;\n"
-    "    st.shared.u8 [%r220+780], %rs8;\n"
-    "    add.s32 %r17, %r221, 32;\n"
-    "    add.s32 %r106, %r221, 4;\n"
-    "    add.s64 %rd263, %rd263, 32;\n"
-    "    add.s32 %r220, %r220, 2080;\n"
-    "    setp.lt.s32 %p15, %r106, %r1;\n"
-    "    mov.u32 %r221, %r17;\n"
-    "    @%p15 bra $L__BB1_9;\n"
-    "$L__BB1_10:\n"
-    "    bar.sync 0;\n"
-    "    setp.ge.s32 %p16, %r11, %r1;\n"
-    "    @%p16 bra $L__BB1_38;\n"
-    "    shr.s32 %r19, %r84, 6;\n"
-    "    setp.ge.s32 %p17, %r19, %r3;\n"
-    "    @%p17 bra $L__BB1_38;\n"
-    "    ld.param.u64 %rd123, [%rd4+184];\n"
-    "    ld.param.u64 %rd20, [%rd4+208];\n"
-    "    cvt.s64.s32 %rd264, %r19;\n"
-    "    mov.u32 %r110, shared;\n"
-    "    mad.lo.s32 %r20, %r11, 65, %r110;\n"
-    "    cvt.s64.s32 %rd124, %r11;\n"
-    "    mul.lo.s64 %rd125, %rd123, %rd124;\n"
-    "    add.s64 %rd22, %rd125, %rd262;\n"
-    "$L__BB1_13:\n"
-    "    mul.lo.s64 %rd126, %rd20, %rd264;\n"
-    "    add.s64 %rd127, %rd22, %rd126;\n"
-    "    add.s64 %rd128, %rd3, %rd127;\n"
-    "    cvt.u32.u64 %r111, %rd264;\n"
-    "    add.s32 %r112, %r20, %r111;\n"
-    "    ld.shared.u8 %rs9, [%r112];\n"
-    "    st.global.u8 [%rd128], %rs9;\n"
-    "    add.s64 %rd264, %rd264, 4;\n"
-    "    cvt.u32.u64 %r113, %rd264;\n"
-    "    setp.lt.s32 %p18, %r113, %r3;\n"
-    "    @%p18 bra $L__BB1_13;\n"
-    "$L__BB1_38:\n"
-    "    ret;\n"
-    "}\n"
-    ".visible .entry cucorei_copy_anything(\n"
-    "    .param .u64 cucorei_copy_anything_param_0,\n"
-    "    .param .u64 cucorei_copy_anything_param_1,\n"
-    "    .param .align 8 .b8 cucorei_copy_anything_param_2[1584]\n"
-    ")\n"
-    ".maxntid 256, 1, 1\n"
-    "{\n"
-    "    .reg .pred %p<22>;\n"
-    "    .reg .b32 %r<36>;\n"
-    "    .reg .b64 %rd<91>;\n"
-    "    ld.param.u64 %rd43, [cucorei_copy_anything_param_0];\n"
-    "    ld.param.u64 %rd44, [cucorei_copy_anything_param_1];\n"
-    "    mov.b64 %rd45, cucorei_copy_anything_param_2;\n"
-    "    mov.u32 %r8, %ctaid.x;\n"
-    "    mul.wide.u32 %rd46, %r8, 256;\n"
-    "    mov.u32 %r9, %tid.x;\n"
-    "    cvt.u64.u32 %rd47, %r9;\n"
-    "    add.s64 %rd77, %rd46, %rd47;\n"
-    "    ld.param.u64 %rd48, [cucorei_copy_anything_param_2];\n"
-    "    setp.ge.s64 %p1, %rd77, %rd48;\n"
-    "    @%p1 bra $L__BB2_36;\n"
-    "$L__BB2_1:\n"
-    "    ld.param.u32 %r1, [%rd45+8];\n"
-    "    mov.u64 %rd79, 0;\n"
-    "    setp.lt.s32 %p2, %r1, 1;\n"
-    "    mov.u32 %r34, 0;\n"
-    "    mov.u64 %rd78, %rd45;\n"
-    "    mov.u64 %rd80, %rd79;\n"
-    "    mov.u64 %rd81, %rd77;\n"
-    "    @%p2 bra $L__BB2_6;\n"
-    "$L__BB2_2:\n"
-    "    ld.param.u64 %rd9, [%rd78+24];\n"
-    "    or.b64 %rd53, %rd81, %rd9;\n"
-    "    and.b64 %rd54, %rd53, -4294967296;\n"
-    "    setp.eq.s64 %p3, %rd54, 0;\n"
-    "    @%p3 bra $L__BB2_4;\n"
-    "    div.s64 %rd82, %rd81, %rd9;\n"
-    "    bra.uni $L__BB2_5;\n"
-    "$L__BB2_4:\n"
-    "    cvt.u32.u64 %r11, %rd9;\n"
-    "    cvt.u32.u64 %r12, %rd81;\n"
-    "    div.u32 %r13, %r12, %r11;\n"
-    "    cvt.u64.u32 %rd82, %r13;\n"
-    "$L__BB2_5:\n"
-    "    mul.lo.s64 %rd55, %rd82, %rd9;\n"
-    "    sub.s64 %rd56, %rd81, %rd55;\n"
-    "    ld.param.u64 %rd57, [%rd78+32];\n"
-    "    mul.lo.s64 %rd58, %rd56, %rd57;\n"
-    "    add.s64 %rd80, %rd58, %rd80;\n"
-    "    ld.param.u64 %rd59, [%rd78+40];\n"
-    "    mul.lo.s64 %rd60, %rd56, %rd59;\n"
-    "    add.s64 %rd79, %rd60, %rd79;\n"
-    "    add.s64 %rd78, %rd78, 24;\n"
-    "    add.s32 %r34, %r34, 1;\n",
-
-    "    setp.lt.s32 %p4, %r34, %r1;\n"
-    "    mov.u64 %rd81, %rd82;\n"
-    "    @%p4 bra $L__BB2_2;\n"
-    "$L__BB2_6:\n"
-    "    ld.param.u32 %r4, [%rd45+12];\n"
-    "    setp.eq.s32 %p5, %r4, 0;\n"
-    "    @%p5 bra $L__BB2_28;\n"
-    "    cvta.to.global.u64 %rd63, %rd43;\n"
-    "    add.s64 %rd18, %rd63, %rd80;\n"
-    "    cvta.to.global.u64 %rd64, %rd44;\n"
-    "    add.s64 %rd19, %rd64, %rd79;\n"
-    "    mov.u64 %rd84, 0;\n"
-    "    setp.eq.s32 %p6, %r4, 16;\n"
-    "    @%p6 bra $L__BB2_37;\n"
-    "    setp.ne.s32 %p7, %r4, 8;\n"
-    "    @%p7 bra $L__BB2_10;\n"
-    "    ld.global.u64 %rd84, [%rd19];\n"
-    "$L__BB2_10:\n"
-    "    setp.ne.s32 %p8, %r4, 4;\n"
-    "    @%p8 bra $L__BB2_12;\n"
-    "    ld.global.u32 %rd84, [%rd19];\n"
-    "$L__BB2_12:\n"
-    "    setp.ne.s32 %p9, %r4, 2;\n"
-    "    @%p9 bra $L__BB2_14;\n"
-    "    ld.global.u16 %rd84, [%rd19];\n"
-    "$L__BB2_14:\n"
-    "    setp.ne.s32 %p10, %r4, 1;\n"
-    "    @%p10 bra $L__BB2_16;\n"
-    "    ld.global.u8 %rd84, [%rd19];\n"
-    "$L__BB2_16:\n"
-    "    mov.u64 %rd33, 0;\n"
-    "    bra.uni $L__BB2_17;\n"
-    "$L__BB2_28:\n"
-    "    add.s64 %rd36, %rd45, 16;\n"
-    "    ld.param.u32 %r14, [%rd45+20];\n"
-    "    setp.lt.s32 %p17, %r14, 1;\n"
-    "    @%p17 bra $L__BB2_35;\n"
-    "    mov.u32 %r35, 0;\n"
-    "$L__BB2_30:\n"
-    "    shr.s64 %rd68, %rd80, 3;\n"
-    "    add.s64 %rd69, %rd43, %rd68;\n"
-    "    and.b64 %rd39, %rd69, -4;\n"
-    "    cvt.u32.u64 %r16, %rd69;\n"
-    "    and.b32 %r17, %r16, 3;\n"
-    "    cvt.u32.u64 %r18, %rd80;\n"
-    "    and.b32 %r19, %r18, 7;\n"
-    "    bfi.b32 %r20, %r17, %r19, 3, 29;\n"
-    "    mov.u32 %r21, 1;\n"
-    "    shl.b32 %r6, %r21, %r20;\n"
-    "    ld.param.u32 %r22, [%rd45+16];\n"
-    "    setp.ge.s32 %p18, %r35, %r22;\n"
-    "    @%p18 bra $L__BB2_33;\n"
-    "    shr.s64 %rd71, %rd79, 3;\n"
-    "    cvta.to.global.u64 %rd72, %rd44;\n"
-    "    add.s64 %rd73, %rd72, %rd71;\n"
-    "    ld.global.s8 %r23, [%rd73];\n"
-    "    cvt.u32.u64 %r24, %rd79;\n"
-    "    and.b32 %r25, %r24, 7;\n"
-    "    shl.b32 %r27, %r21, %r25;\n"
-    "    and.b32 %r28, %r27, %r23;\n"
-    "    setp.eq.s32 %p19, %r28, 0;\n"
-    "    @%p19 bra $L__BB2_33;\n"
-    "    atom.or.b32 %r29, [%rd39], %r6;\n"
-    "    bra.uni $L__BB2_34;\n"
-    "$L__BB2_33:\n"
-    "    not.b32 %r30, %r6;\n"
-    "    atom.and.b32 %r31, [%rd39], %r30;\n"
-    "$L__BB2_34:\n"
-    "    add.s32 %r35, %r35, 1;\n"
-    "    add.s64 %rd80, %rd80, 1;\n"
-    "    add.s64 %rd79, %rd79, 1;\n"
-    "    ld.param.u32 %r32, [%rd36+4];\n"
-    "    setp.lt.s32 %p20, %r35, %r32;\n"
-    "    @%p20 bra $L__BB2_30;\n"
-    "    bra.uni $L__BB2_35;\n"
-    "$L__BB2_37:\n"
-    "    ld.global.v2.u64 {%rd84, %rd33}, [%rd19];\n"
-    "$L__BB2_17:\n"
-    "    setp.gt.s32 %p11, %r4, 3;\n"
-    "    @%p11 bra $L__BB2_21;\n"
-    "    bra.uni $L__BB2_18;\n"
-    "$L__BB2_21:\n"
-    "    setp.eq.s32 %p12, %r4, 4;\n"
-    "    @%p12 bra $L__BB2_26;\n"
-    "    setp.eq.s32 %p13, %r4, 8;\n"
-    "    @%p13 bra $L__BB2_27;\n"
-    "    @%p6 bra $L__BB2_24;\n"
-    "    bra.uni $L__BB2_35;\n"
-    "$L__BB2_24:\n"
-    "    st.global.v2.u64 [%rd18], {%rd84, %rd33};\n"
-    "    bra.uni $L__BB2_35;\n"
-    "$L__BB2_18:\n"
-    "    setp.eq.s32 %p15, %r4, 1;\n"
-    "    @%p15 bra $L__BB2_25;\n"
-    "    setp.eq.s32 %p16, %r4, 2;\n"
-    "    @%p16 bra $L__BB2_20;\n"
-    "    bra.uni $L__BB2_35;\n"
-    "$L__BB2_20:\n"
-    "    st.global.u16 [%rd18], %rd84;\n"
-    "    bra.uni $L__BB2_35;\n"
-    "$L__BB2_26:\n"
-    "    st.global.u32 [%rd18], %rd84;\n"
-    "    bra.uni $L__BB2_35;\n"
-    "$L__BB2_27:\n"
-    "    st.global.u64 [%rd18], %rd84;\n"
-    "    bra.uni $L__BB2_35;\n"
-    "$L__BB2_25:\n"
-    "    st.global.u8 [%rd18], %rd84;\n"
-    "$L__BB2_35:\n"
-    "    mov.u32 %r33, %nctaid.x;\n"
-    "    mul.wide.u32 %rd74, %r33, 256;\n"
-    "    add.s64 %rd77, %rd77, %rd74;\n"
-    "    ld.param.u64 %rd76, [%rd45];\n"
-    "    setp.lt.s64 %p21, %rd77, %rd76;\n"
-    "    @%p21 bra $L__BB2_1;\n"
-    "$L__BB2_36:\n"
-    "    ret;\n"
-    "}\n"
+static const char *const cucorei_convert_tiles_ptx[] = {
+    ".visible .entry cucorei_convert_tiles(\n.param .u64 param0,\n.param .u64 param1,\n"
+    ".param .align 8 .b8 param2[1104]\n)\n.maxntid 512,1,1\n.minnctapersm 3\n{\n"
+    ".reg .pred %p<421>;\n.reg .b16 %rs<25>;\n.reg .f32 %f<75>;\n.reg .b32 %r<1894>;\n"
+    ".reg .f64 %fd<63>;\n.reg .b64 %rd<326>;\nld.param.u64 %rd308,[param0];\n"
+    "ld.param.u64 %rd122,[param1];\nmov.b64 %rd123,param2;\ncvta.to.global.u64 %rd2,%rd122;\n"
+    "cvta.to.global.u64 %rd307,%rd308;\nmov.b32 %r551,SOURCE_TYPE;\nmov.b32 %r552,TARGET_TYPE;\n"
+    "and.b32 %r3,%r552,3;\nadd.s64 %rd4,%rd123,56;\nld.param.u64 %rd306,[param2+56];\n"
+    "ld.param.u32 %r4,[param2+616];\nsetp.lt.s32 %p2,%r4,1;\n@%p2 bra L5;\nmov.u32 %r1668,0;\n"
+    "mov.u32 %r1669,%ctaid.x;\nL2:\n.pragma \"nounroll\";\ncvt.s64.s32 %rd9,%r1668;\n"
+    "mul.wide.s32 %rd124,%r1668,40;\nadd.s64 %rd125,%rd123,%rd124;\nadd.s64 %rd10,%rd125,624;\n"
+    "ld.param.v2.u32 {%r554,%r555},[%rd125+624];\nld.param.v2.u32 {%r558,%r559},[%rd125+632];\n"
+    "shl.b32 %r562,%r1669,1;\nmul.hi.u32 %r563,%r562,%r555;\nshr.u32 %r8,%r563,%r558;\n"
+    "mul.lo.s32 %r564,%r8,%r554;\nsub.s32 %r565,%r1669,%r564;\nmul.wide.u32 %rd305,%r565,%r559;\n"
+    "ld.param.u64 %rd12,[%rd125+640];\nsetp.le.s64 %p3,%rd305,%rd12;\n@%p3 bra L4;\n"
+    "mov.u64 %rd305,%rd12;\nL4:\nld.param.u64 %rd126,[%rd10+32];\n"
+    "mul.lo.s64 %rd127,%rd126,%rd305;\nadd.s64 %rd306,%rd127,%rd306;\n"
+    "ld.param.u64 %rd128,[%rd10+24];\nmul.lo.s64 %rd129,%rd128,%rd305;\n"
+    "add.s64 %rd307,%rd307,%rd129;\nadd.s64 %rd308,%rd308,%rd129;\ncvt.u32.u64 %r566,%rd9;\n"
+    "add.s32 %r1668,%r566,1;\nsetp.lt.s32 %p4,%r1668,%r4;\nmov.u32 %r1669,%r8;\n@%p4 bra L2;\nL5:\n"
+    "add.s64 %rd130,%rd306,%rd122;\ncvt.u32.u64 %r569,%rd130;\nand.b32 %r10,%r569,15;\n"
+    "mov.u32 %r568,shared;\nmov.u32 %r567,%r568;\nld.param.u32 %r570,[%rd4+-8];\n"
+    "add.s32 %r571,%r570,%r567;\nld.param.v2.u32 {%r572,%r573},[%rd4+32];\n"
+    "ld.param.v2.u32 {%r576,%r577},[%rd4+40];\nld.param.v2.u32 {%r580,%r581},[%rd4+24];\n"
+    "add.s32 %r11,%r571,%r10;\nmov.u32 %r12,%tid.x;\nshl.b32 %r584,%r12,1;\n"
+    "mul.hi.u32 %r585,%r584,%r573;\nshr.u32 %r1684,%r585,%r576;\nmul.lo.s32 %r586,%r1684,%r572;\n"
+    "sub.s32 %r587,%r12,%r586;\nshl.b32 %r588,%r587,4;\nsetp.gt.u32 %p5,%r580,%r12;\n"
+    "sub.s32 %r589,%r581,%r588;\nselp.b32 %r14,%r589,-16,%p5;\nbfi.b32 %r1695,%r587,%r10,4,28;\n"
+    "add.s32 %r1694,%r11,%r588;\nmov.u32 %r590,%ntid.x;\nadd.s32 %r591,%r590,%r12;\n"
+    "shl.b32 %r592,%r591,1;\nmul.hi.u32 %r593,%r592,%r573;\nshr.u32 %r1681,%r593,%r576;\n"
+    "mul.lo.s32 %r594,%r1681,%r572;\nsub.s32 %r595,%r591,%r594;\nshl.b32 %r596,%r595,4;\n"
+    "setp.gt.u32 %p6,%r580,%r591;\nsub.s32 %r597,%r581,%r596;\nselp.b32 %r18,%r597,-16,%p6;\n"
+    "bfi.b32 %r1693,%r595,%r10,4,28;\nadd.s32 %r1692,%r11,%r596;\nadd.s32 %r598,%r591,%r590;\n"
+    "shl.b32 %r599,%r590,1;\nadd.s32 %r600,%r599,%r592;\nmul.hi.u32 %r601,%r600,%r573;\n"
+    "shr.u32 %r1678,%r601,%r576;\nmul.lo.s32 %r602,%r1678,%r572;\nsub.s32 %r603,%r598,%r602;\n"
+    "shl.b32 %r604,%r603,4;\nsetp.gt.u32 %p7,%r580,%r598;\nsub.s32 %r605,%r581,%r604;\n"
+    "selp.b32 %r22,%r605,-16,%p7;\nbfi.b32 %r1691,%r603,%r10,4,28;\nadd.s32 %r1690,%r11,%r604;\n"
+    "add.s32 %r606,%r598,%r590;\nadd.s32 %r607,%r599,%r600;\nmul.hi.u32 %r608,%r607,%r573;\n"
+    "shr.u32 %r1675,%r608,%r576;\nmul.lo.s32 %r609,%r1675,%r572;\nsub.s32 %r610,%r606,%r609;\n"
+    "shl.b32 %r611,%r610,4;\nsetp.gt.u32 %p8,%r580,%r606;\nsub.s32 %r612,%r581,%r611;\n"
+    "selp.b32 %r26,%r612,-16,%p8;\nbfi.b32 %r1689,%r610,%r10,4,28;\nadd.s32 %r1688,%r11,%r611;\n"
+    "add.s32 %r613,%r606,%r590;\nadd.s32 %r614,%r599,%r607;\nmul.hi.u32 %r615,%r614,%r573;\n"
+    "shr.u32 %r1672,%r615,%r576;\nmul.lo.s32 %r616,%r1672,%r572;\nsub.s32 %r617,%r613,%r616;\n"
+    "shl.b32 %r618,%r617,4;\nsetp.gt.u32 %p9,%r580,%r613;\nsub.s32 %r619,%r581,%r618;\n"
+    "selp.b32 %r30,%r619,-16,%p9;\nbfi.b32 %r1687,%r617,%r10,4,28;\nadd.s32 %r1686,%r11,%r618;\n"
+    "setp.lt.s32 %p10,%r577,1;\n@%p10 bra L8;\nld.param.u32 %r33,[%rd4+44];\nmov.u32 %r1685,0;\n"
+    "L7:\n.pragma \"nounroll\";\nmul.wide.s32 %rd131,%r1685,12;\nadd.s64 %rd132,%rd123,%rd131;\n"
+    "ld.param.u32 %r621,[%rd132+108];\nmad.lo.s32 %r1695,%r1684,%r621,%r1695;\n"
+    "ld.param.u32 %r622,[%rd132+112];\nmad.lo.s32 %r1694,%r1684,%r622,%r1694;\n",
+    "ld.param.u32 %r623,[%rd132+104];\nmul.hi.u32 %r1684,%r1684,%r623;\n"
+    "mad.lo.s32 %r1693,%r1681,%r621,%r1693;\nmad.lo.s32 %r1692,%r1681,%r622,%r1692;\n"
+    "mul.hi.u32 %r1681,%r1681,%r623;\nmad.lo.s32 %r1691,%r1678,%r621,%r1691;\n"
+    "mad.lo.s32 %r1690,%r1678,%r622,%r1690;\nmul.hi.u32 %r1678,%r1678,%r623;\n"
+    "mad.lo.s32 %r1689,%r1675,%r621,%r1689;\nmad.lo.s32 %r1688,%r1675,%r622,%r1688;\n"
+    "mul.hi.u32 %r1675,%r1675,%r623;\nmad.lo.s32 %r1687,%r1672,%r621,%r1687;\n"
+    "mad.lo.s32 %r1686,%r1672,%r622,%r1686;\nmul.hi.u32 %r1672,%r1672,%r623;\n"
+    "add.s32 %r1685,%r1685,1;\nsetp.lt.s32 %p11,%r1685,%r33;\n@%p11 bra L7;\nL8:\n"
+    "cvt.u64.u32 %rd133,%r10;\nsub.s64 %rd20,%rd306,%rd133;\nand.b32 %r626,%r1695,-16;\n"
+    "cvt.s64.s32 %rd134,%r626;\nadd.s64 %rd21,%rd20,%rd134;\nand.b32 %r627,%r1695,15;\n"
+    "add.s32 %r76,%r627,%r14;\nsetp.lt.s32 %p12,%r76,1;\nld.param.u64 %rd22,[%rd4+16];\n"
+    "setp.ge.u64 %p13,%rd21,%rd22;\nmov.u32 %r1705,-1;\nor.pred %p14,%p13,%p12;\n"
+    "mov.u32 %r1700,%r1705;\n@%p14 bra L10;\nadd.s64 %rd135,%rd2,%rd21;\n"
+    "ld.global.nc.v4.u32 {%r1699,%r1698,%r1697,%r1696},[%rd135];\nmov.u32 %r1700,%r1694;\nL10:\n"
+    "ld.param.u64 %rd298,[%rd4+16];\nsetp.gt.s32 %p16,%r76,0;\nand.pred %p1,%p16,%p13;\n"
+    "and.b32 %r634,%r1693,-16;\ncvt.s64.s32 %rd136,%r634;\nadd.s64 %rd23,%rd20,%rd136;\n"
+    "and.b32 %r635,%r1693,15;\nadd.s32 %r86,%r635,%r18;\nsetp.lt.s32 %p17,%r86,1;\n"
+    "setp.ge.u64 %p18,%rd23,%rd298;\nor.pred %p19,%p18,%p17;\n@%p19 bra L12;\n"
+    "add.s64 %rd137,%rd2,%rd23;\nld.global.nc.v4.u32 {%r1704,%r1703,%r1702,%r1701},[%rd137];\n"
+    "mov.u32 %r1705,%r1692;\nL12:\nld.param.u64 %rd299,[%rd4+16];\nsetp.gt.s32 %p21,%r86,0;\n"
+    "and.pred %p22,%p21,%p18;\nselp.u32 %r642,1,0,%p1;\nselp.u32 %r643,-1,0,%p22;\n"
+    "bfi.b32 %r96,%r643,%r642,1,1;\nand.b32 %r644,%r1691,-16;\ncvt.s64.s32 %rd138,%r644;\n"
+    "add.s64 %rd24,%rd20,%rd138;\nand.b32 %r645,%r1691,15;\nadd.s32 %r97,%r645,%r22;\n"
+    "setp.lt.s32 %p23,%r97,1;\nsetp.ge.u64 %p24,%rd24,%rd299;\nmov.u32 %r1710,-1;\n"
+    "or.pred %p25,%p24,%p23;\n@%p25 bra L14;\nadd.s64 %rd139,%rd2,%rd24;\n"
+    "ld.global.nc.v4.u32 {%r1709,%r1708,%r1707,%r1706},[%rd139];\nmov.u32 %r1710,%r1690;\nL14:\n"
+    "mov.u32 %r1715,-1;\nld.param.u64 %rd300,[%rd4+16];\nsetp.gt.s32 %p27,%r97,0;\n"
+    "and.pred %p28,%p27,%p24;\nselp.u16 %rs2,1,0,%p28;\nmul.wide.u16 %r652,%rs2,4;\n"
+    "or.b32 %r107,%r652,%r96;\nand.b32 %r653,%r1689,-16;\ncvt.s64.s32 %rd140,%r653;\n"
+    "add.s64 %rd25,%rd20,%rd140;\nand.b32 %r654,%r1689,15;\nadd.s32 %r108,%r654,%r26;\n"
+    "setp.lt.s32 %p29,%r108,1;\nsetp.ge.u64 %p30,%rd25,%rd300;\nor.pred %p31,%p30,%p29;\n"
+    "@%p31 bra L16;\nadd.s64 %rd141,%rd2,%rd25;\n"
+    "ld.global.nc.v4.u32 {%r1714,%r1713,%r1712,%r1711},[%rd141];\nmov.u32 %r1715,%r1688;\nL16:\n"
+    "ld.param.u64 %rd301,[%rd4+16];\nsetp.gt.s32 %p33,%r108,0;\nand.pred %p34,%p33,%p30;\n"
+    "selp.u16 %rs3,1,0,%p34;\nmul.wide.u16 %r661,%rs3,8;\nor.b32 %r118,%r661,%r107;\n"
+    "and.b32 %r662,%r1687,-16;\ncvt.s64.s32 %rd142,%r662;\nadd.s64 %rd26,%rd20,%rd142;\n"
+    "and.b32 %r663,%r1687,15;\nadd.s32 %r119,%r663,%r30;\nsetp.lt.s32 %p35,%r119,1;\n"
+    "setp.ge.u64 %p36,%rd26,%rd301;\nmov.u32 %r1720,-1;\nor.pred %p37,%p36,%p35;\n@%p37 bra L18;\n"
+    "add.s64 %rd143,%rd2,%rd26;\nld.global.nc.v4.u32 {%r1719,%r1718,%r1717,%r1716},[%rd143];\n"
+    "mov.u32 %r1720,%r1686;\nL18:\nmov.u32 %r1665,%tid.x;\nsetp.gt.s32 %p39,%r119,0;\n"
+    "and.pred %p40,%p39,%p36;\nselp.u16 %rs4,1,0,%p40;\nmul.wide.u16 %r668,%rs4,16;\n"
+    "or.b32 %r1734,%r668,%r118;\nand.b32 %r669,%r551,3;\nshr.u32 %r670,%r10,%r669;\n"
+    "shl.b32 %r671,%r670,%r3;\nld.param.u32 %r672,[%rd4+-20];\nadd.s32 %r130,%r672,%r671;\n"
+    "ld.param.u32 %r673,[%rd4+192];\nsetp.ge.u32 %p41,%r1665,%r673;\n@%p41 bra L24;\n"
+    "mov.u32 %r674,4;\nsub.s32 %r131,%r674,%r3;\nmov.u32 %r675,32;\nshr.u32 %r676,%r675,%r3;\n"
+    "add.s32 %r132,%r676,4;\nmov.u32 %r1721,%tid.x;\nL20:\n.pragma \"nounroll\";\n"
+    "mov.u32 %r677,%r568;\nshr.u32 %r679,%r1721,%r131;\nshl.b32 %r680,%r1721,1;\n"
+    "mad.lo.s32 %r681,%r679,%r132,%r680;\nadd.s32 %r682,%r681,%r677;\n"
+    "ld.param.u32 %r683,[%rd4+-16];\nadd.s32 %r135,%r682,%r683;\nld.param.u32 %r136,[%rd4+264];\n"
+    "setp.lt.s32 %p42,%r136,1;\nmov.u32 %r1725,%r130;\n@%p42 bra L23;\nmov.u32 %r1722,0;\n",
+    "mov.u32 %r1723,%r1721;\nmov.u32 %r1725,%r130;\nL22:\n.pragma \"nounroll\";\n"
+    "ld.param.u32 %r1663,[%rd4+264];\nmul.wide.s32 %rd145,%r1722,12;\n"
+    "add.s64 %rd146,%rd123,%rd145;\nld.param.u32 %r685,[%rd146+332];\n"
+    "mad.lo.s32 %r1725,%r685,%r1723,%r1725;\nld.param.u32 %r686,[%rd146+324];\n"
+    "mul.hi.u32 %r1723,%r1723,%r686;\nadd.s32 %r1722,%r1722,1;\nsetp.lt.s32 %p43,%r1722,%r1663;\n"
+    "@%p43 bra L22;\nL23:\ncvt.u16.u32 %rs5,%r1725;\nst.shared.u16 [%r135],%rs5;\n"
+    "sub.s32 %r687,%r135,%r132;\nst.shared.u16 [%r687],%rs5;\nadd.s32 %r1721,%r1721,%r590;\n"
+    "ld.param.u32 %r689,[%rd4+192];\nsetp.lt.u32 %p44,%r1721,%r689;\n@%p44 bra L20;\nL24:\n"
+    "mov.u32 %r1657,%tid.x;\nld.param.u32 %r691,[%rd4+196];\nsetp.ge.u32 %p45,%r1657,%r691;\n"
+    "@%p45 bra L30;\ncvt.u32.u64 %r145,%rd308;\nmov.u32 %r1726,%tid.x;\nmov.u32 %r692,%r568;\n"
+    "L26:\n.pragma \"nounroll\";\nld.param.v2.u32 {%r694,%r695},[%rd4+208];\n"
+    "ld.param.v2.u32 {%r698,%r699},[%rd4+216];\nshl.b32 %r702,%r1726,1;\n"
+    "mul.hi.u32 %r703,%r702,%r695;\nshr.u32 %r1728,%r703,%r698;\nmul.lo.s32 %r704,%r1728,%r694;\n"
+    "sub.s32 %r705,%r1726,%r704;\nmul.lo.s32 %r149,%r705,%r699;\nld.param.u32 %r706,[%rd4+200];\n"
+    "mul.lo.s32 %r1732,%r149,%r706;\nld.param.u32 %r707,[%rd4+224];\n"
+    "mad.lo.s32 %r1731,%r707,%r705,%r692;\nld.param.u32 %r152,[%rd4+412];\n"
+    "setp.lt.s32 %p46,%r152,1;\n@%p46 bra L29;\nmov.u32 %r1727,0;\nL28:\n.pragma \"nounroll\";\n"
+    "ld.param.u32 %r1664,[%rd4+412];\nmul.wide.s32 %rd147,%r1727,12;\n"
+    "add.s64 %rd148,%rd123,%rd147;\nld.param.u32 %r709,[%rd148+476];\n"
+    "mad.lo.s32 %r1732,%r709,%r1728,%r1732;\nld.param.u32 %r710,[%rd148+480];\n"
+    "mad.lo.s32 %r1731,%r710,%r1728,%r1731;\nld.param.u32 %r711,[%rd148+472];\n"
+    "mul.hi.u32 %r1728,%r1728,%r711;\nadd.s32 %r1727,%r1727,1;\nsetp.lt.s32 %p47,%r1727,%r1664;\n"
+    "@%p47 bra L28;\nL29:\nadd.s32 %r714,%r1732,%r145;\nneg.s32 %r715,%r714;\n"
+    "and.b32 %r716,%r715,15;\nld.param.v2.u32 {%r717,%r718},[%rd4+200];\n"
+    "sub.s32 %r720,%r718,%r149;\nld.param.u32 %r721,[%rd4+192];\nmov.u32 %r712,%r568;\n"
+    "shl.b32 %r722,%r1726,4;\nadd.s32 %r723,%r712,%r722;\nld.param.u32 %r724,[%rd4+-12];\n"
+    "add.s32 %r725,%r723,%r724;\nmin.u32 %r726,%r720,%r721;\nshr.u32 %r727,%r716,%r3;\n"
+    "st.shared.v4.u32 [%r725],{%r1732,%r1731,%r727,%r726};\nadd.s32 %r1726,%r1726,%r590;\n"
+    "ld.param.u32 %r729,[%rd4+196];\nsetp.lt.u32 %p48,%r1726,%r729;\n@%p48 bra L26;\nL30:\n"
+    "setp.eq.s32 %p49,%r1700,-1;\n@%p49 bra L32;\nand.b32 %r730,%r1700,-16;\n"
+    "st.shared.v4.u32 [%r730],{%r1699,%r1698,%r1697,%r1696};\nL32:\nsetp.eq.s32 %p50,%r1705,-1;\n"
+    "@%p50 bra L34;\nand.b32 %r731,%r1705,-16;\n"
+    "st.shared.v4.u32 [%r731],{%r1704,%r1703,%r1702,%r1701};\nL34:\nsetp.eq.s32 %p51,%r1710,-1;\n"
+    "@%p51 bra L36;\nand.b32 %r732,%r1710,-16;\n"
+    "st.shared.v4.u32 [%r732],{%r1709,%r1708,%r1707,%r1706};\nL36:\nsetp.eq.s32 %p52,%r1715,-1;\n"
+    "@%p52 bra L38;\nand.b32 %r733,%r1715,-16;\n"
+    "st.shared.v4.u32 [%r733],{%r1714,%r1713,%r1712,%r1711};\nL38:\nsetp.eq.s32 %p53,%r1720,-1;\n"
+    "@%p53 bra L40;\nand.b32 %r734,%r1720,-16;\n"
+    "st.shared.v4.u32 [%r734],{%r1719,%r1718,%r1717,%r1716};\nL40:\nsetp.eq.s32 %p54,%r1734,0;\n"
+    "@%p54 bra L51;\nadd.s64 %rd28,%rd4,40;\nmov.u32 %r1733,%tid.x;\nL42:\n.pragma \"nounroll\";\n"
+    "and.b32 %r735,%r1734,1;\nsetp.eq.b32 %p55,%r735,1;\nmov.pred %p56,0;\n"
+    "xor.pred %p57,%p55,%p56;\nnot.pred %p58,%p57;\n@%p58 bra L50;\n"
+    "ld.param.v2.u32 {%r736,%r737},[%rd4+32];\nld.param.v2.u32 {%r740,%r741},[%rd4+40];\n"
+    "shl.b32 %r744,%r1733,1;\nmul.hi.u32 %r745,%r744,%r737;\nshr.u32 %r1736,%r745,%r740;\n"
+    "mul.lo.s32 %r746,%r1736,%r736;\nsub.s32 %r747,%r1733,%r746;\nshl.b32 %r748,%r747,4;\n"
+    "or.b32 %r1739,%r748,%r10;\nadd.s32 %r1740,%r11,%r748;\nsetp.lt.s32 %p59,%r741,1;\n"
+    "@%p59 bra L46;\nld.param.u32 %r171,[%rd28+4];\nmov.u32 %r1735,0;\nL45:\n"
+    ".pragma \"nounroll\";\nmul.wide.s32 %rd149,%r1735,12;\nadd.s64 %rd150,%rd123,%rd149;\n"
+    "ld.param.u32 %r750,[%rd150+108];\nmad.lo.s32 %r1739,%r750,%r1736,%r1739;\n"
+    "ld.param.u32 %r751,[%rd150+112];\nmad.lo.s32 %r1740,%r751,%r1736,%r1740;\n"
+    "ld.param.u32 %r752,[%rd150+104];\nmul.hi.u32 %r1736,%r1736,%r752;\nadd.s32 %r1735,%r1735,1;\n"
+    "setp.lt.s32 %p60,%r1735,%r171;\n@%p60 bra L45;\nL46:\n",
+    "and.b32 %r754,%r1739,-16;\ncvt.s64.s32 %rd151,%r754;\nadd.s64 %rd30,%rd20,%rd151;\n"
+    "and.b32 %r182,%r1740,-16;\nmov.u32 %r1741,0;\nL47:\n.pragma \"nounroll\";\n"
+    "cvt.u64.u32 %rd152,%r1741;\nadd.s64 %rd31,%rd30,%rd152;\nld.param.u64 %rd153,[%rd4+8];\n"
+    "setp.ge.u64 %p61,%rd31,%rd153;\n@%p61 bra L49;\nadd.s64 %rd155,%rd2,%rd31;\n"
+    "ld.global.nc.u8 %rs6,[%rd155];\nadd.s32 %r755,%r1741,%r182;\nst.shared.u8 [%r755],%rs6;\n"
+    "L49:\nadd.s32 %r1741,%r1741,1;\nsetp.ne.s32 %p62,%r1741,16;\n@%p62 bra L47;\nL50:\n"
+    "shr.u32 %r1734,%r1734,1;\nadd.s32 %r1733,%r1733,%r590;\nsetp.ne.s32 %p63,%r1734,0;\n"
+    "@%p63 bra L42;\nL51:\nmov.u32 %r1658,%tid.x;\nbar.sync 0;\nld.param.u32 %r757,[%rd4+-4];\n"
+    "setp.ge.u32 %p64,%r1658,%r757;\n@%p64 bra L335;\nsetp.eq.s32 %p65,%r551,16;\n"
+    "selp.b32 %r187,0,%r551,%p65;\nsetp.eq.s32 %p66,%r187,12;\nselp.b32 %r190,127,124,%p66;\n"
+    "selp.b32 %r191,7,15,%p66;\nselp.b32 %r192,3,2,%p66;\nmov.u32 %r188,128;\n"
+    "setp.eq.s32 %p67,%r552,12;\nselp.b32 %r758,3,2,%p67;\nselp.b32 %r759,7,15,%p67;\n"
+    "selp.b32 %r760,127,124,%p67;\nsetp.eq.s32 %p68,%r552,9;\nselp.b32 %r194,31744,%r760,%p68;\n"
+    "selp.b32 %r761,15,%r759,%p68;\nselp.b32 %r762,10,%r758,%p68;\nselp.b32 %r193,32768,128,%p68;\n"
+    "add.s32 %r763,%r762,%r761;\nsub.s32 %r189,%r188,%r761;\nmov.u32 %r764,8;\n"
+    "shl.b32 %r765,%r764,%r3;\nadd.s32 %r766,%r765,-1;\nmov.u64 %rd156,1;\n"
+    "shl.b64 %rd157,%rd156,%r766;\ncvt.rn.f64.u64 %fd1,%rd157;\nadd.f64 %fd2,%fd1,%fd1;\n"
+    "cvt.u32.u64 %r767,%rd157;\ncvt.rn.f32.u32 %f1,%r767;\nadd.f32 %f2,%f1,%f1;\n"
+    "mov.u32 %r768,23;\nsub.s32 %r195,%r768,%r762;\nmov.u32 %r769,151;\n"
+    "sub.s32 %r196,%r769,%r763;\nmov.u32 %r1742,%tid.x;\ncvt.u16.u32 %rs8,%r551;\n"
+    "and.b16 %rs7,%rs8,3;\nL53:\n.pragma \"nounroll\";\nsetp.lt.u32 %p69,%r669,2;\n"
+    "mov.u32 %r777,4;\nshl.b32 %r778,%r777,%r669;\nselp.b32 %r779,%r778,16,%p69;\n"
+    "setp.ne.s32 %p70,%r779,16;\nmov.u32 %r770,%r568;\nshl.b32 %r199,%r1742,2;\n"
+    "shl.b32 %r780,%r199,%r669;\nadd.s32 %r781,%r770,%r780;\nld.param.u32 %r782,[%rd4+-8];\n"
+    "add.s32 %r200,%r781,%r782;\nmov.u32 %r1747,0;\nmov.u32 %r1748,%r1747;\n"
+    "mov.u32 %r1745,%r1747;\nmov.u32 %r1746,%r1747;\n@%p70 bra L55;\n"
+    "ld.shared.v4.u32 {%r1747,%r1748,%r1745,%r1746},[%r200];\nL55:\nsetp.ne.s32 %p72,%r779,8;\n"
+    "@%p72 bra L57;\nld.shared.v2.u32 {%r1747,%r1748},[%r200];\nL57:\nmov.u32 %r794,4;\n"
+    "shl.b32 %r795,%r794,%r669;\nselp.b32 %r796,%r795,16,%p69;\nsetp.ne.s32 %p74,%r796,4;\n"
+    "@%p74 bra L59;\nld.shared.u32 %r1747,[%r200];\nL59:\nsetp.ne.s32 %p75,%r669,3;\n"
+    "mov.u32 %r1750,%r1746;\nmov.u32 %r1751,%r1745;\nmov.u32 %r1752,%r1748;\n"
+    "mov.u32 %r1753,%r1747;\n@%p75 bra L61;\n"
+    "ld.shared.v4.u32 {%r1753,%r1752,%r1751,%r1750},[%r200+16];\nL61:\nsetp.eq.s16 %p76,%rs7,1;\n"
+    "@%p76 bra L68;\nsetp.eq.s16 %p77,%rs7,2;\n@%p77 bra L65;\nsetp.ne.s16 %p78,%rs7,3;\n"
+    "@%p78 bra L69;\ncvt.u64.u32 %rd158,%r1747;\ncvt.u64.u32 %rd159,%r1748;\n"
+    "bfi.b64 %rd313,%rd159,%rd158,32,32;\nbra.uni L66;\nL68:\nand.b32 %r802,%r1747,65535;\n"
+    "cvt.u64.u32 %rd313,%r802;\nshr.u32 %r803,%r1747,16;\ncvt.u64.u32 %rd312,%r803;\n"
+    "and.b32 %r804,%r1748,65535;\ncvt.u64.u32 %rd311,%r804;\nshr.u32 %r805,%r1748,16;\n"
+    "cvt.u64.u32 %rd310,%r805;\nbra.uni L70;\nL65:\ncvt.u64.u32 %rd313,%r1747;\nL66:\n"
+    "cvt.u64.u32 %rd310,%r1746;\ncvt.u64.u32 %rd160,%r1745;\nbfi.b64 %rd161,%rd310,%rd160,32,32;\n"
+    "cvt.u64.u32 %rd162,%r1748;\nselp.b64 %rd312,%rd162,%rd161,%p77;\ncvt.u64.u32 %rd163,%r1752;\n"
+    "cvt.u64.u32 %rd164,%r1753;\nbfi.b64 %rd165,%rd163,%rd164,32,32;\n"
+    "selp.b64 %rd311,%rd160,%rd165,%p77;\n@%p77 bra L70;\ncvt.u64.u32 %rd166,%r1751;\n"
+    "cvt.u64.u32 %rd167,%r1750;\nbfi.b64 %rd310,%rd167,%rd166,32,32;\nbra.uni L70;\nL69:\n"
+    "and.b32 %r806,%r1747,255;\ncvt.u64.u32 %rd313,%r806;\nshr.u32 %r807,%r1747,8;\n"
+    "and.b32 %r808,%r807,255;\ncvt.u64.u32 %rd312,%r808;\nshr.u32 %r809,%r1747,16;\n"
+    "and.b32 %r810,%r809,255;\ncvt.u64.u32 %rd311,%r810;\nshr.u32 %r811,%r1747,24;\n"
+    "cvt.u64.u32 %rd310,%r811;\nL70:\nsetp.ne.s64 %p80,%rd313,0;\nselp.u64 %rd168,1,0,%p80;\n"
+    "selp.b64 %rd316,%rd168,%rd313,%p65;\nsetp.eq.s32 %p82,%r552,16;\n@%p82 bra L133;\n"
+    "bra.uni L71;\nL133:\nselp.b32 %r889,0,%r551,%p65;\n",
+    "setp.gt.s32 %p149,%r889,7;\nmov.u32 %r891,8;\nshl.b32 %r892,%r891,%r669;\n"
+    "add.s32 %r893,%r892,-1;\nmov.u64 %rd193,-2;\n{\n.reg .b64 %lhs;\n.reg .b64 %rhs;\n"
+    ".reg .u32 %amt2;\nshl.b64 %lhs,%rd193,%r893;\nsub.u32 %amt2,64,%r893;\n"
+    "shr.b64 %rhs,%rd193,%amt2;\nadd.u64 %rd194,%lhs,%rhs;\n}\nselp.b64 %rd195,%rd194,-1,%p149;\n"
+    "and.b64 %rd196,%rd316,%rd195;\nsetp.ne.s64 %p150,%rd196,0;\nselp.u64 %rd316,1,0,%p150;\n"
+    "bra.uni L134;\nL71:\nsetp.gt.s32 %p83,%r187,7;\n@%p83 bra L73;\nbra.uni L72;\nL73:\n"
+    "and.b32 %r816,%r187,2;\nsetp.ne.s32 %p86,%r816,0;\nmov.u32 %r1755,%r551;\n@%p86 bra L84;\n"
+    "cvt.u32.u64 %r223,%rd316;\nsetp.eq.s32 %p87,%r187,13;\n@%p87 bra L77;\n"
+    "setp.ne.s32 %p88,%r187,9;\n@%p88 bra L78;\ncvt.u16.u64 %rs11,%rd316;\n"
+    "cvt.f32.f16 %f31,%rs11;\nmov.b32 %r1754,%f31;\nbra.uni L83;\nL72:\nsetp.lt.s32 %p84,%r187,4;\n"
+    "mov.u32 %r813,8;\nshl.b32 %r814,%r813,%r669;\nadd.s32 %r815,%r814,-1;\nmov.u64 %rd169,1;\n"
+    "shl.b64 %rd170,%rd169,%r815;\nxor.b64 %rd171,%rd316,%rd170;\nsub.s64 %rd172,%rd171,%rd170;\n"
+    "selp.b64 %rd316,%rd316,%rd172,%p84;\nsetp.gt.s32 %p85,%r552,7;\nmov.u32 %r1755,%r187;\n"
+    "@%p85 bra L84;\nbra.uni L134;\nL77:\nshl.b32 %r1754,%r223,16;\nbra.uni L83;\nL78:\n"
+    "and.b32 %r817,%r188,%r223;\nsetp.eq.s32 %p89,%r817,0;\nselp.b32 %r226,0,-2147483648,%p89;\n"
+    "add.s32 %r818,%r188,-1;\nand.b32 %r227,%r818,%r223;\nsetp.lt.u32 %p90,%r227,%r190;\n"
+    "@%p90 bra L80;\nbra.uni L79;\nL80:\nshr.u32 %r821,%r227,%r192;\nsetp.eq.s32 %p94,%r821,0;\n"
+    "@%p94 bra L82;\nmov.u32 %r822,23;\nsub.s32 %r823,%r822,%r192;\nshl.b32 %r824,%r227,%r823;\n"
+    "shl.b32 %r825,%r191,23;\nmov.u32 %r826,1065353216;\nsub.s32 %r827,%r826,%r825;\n"
+    "add.s32 %r828,%r827,%r824;\nor.b32 %r1754,%r226,%r828;\nbra.uni L83;\nL79:\n"
+    "setp.gt.u32 %p91,%r227,%r190;\nsetp.eq.s32 %p92,%r227,%r818;\nor.pred %p93,%p91,%p92;\n"
+    "selp.b32 %r820,2147483647,2139095040,%p93;\nor.b32 %r1754,%r820,%r226;\nbra.uni L83;\nL82:\n"
+    "cvt.rn.f32.u32 %f32,%r227;\nmov.u32 %r829,128;\nsub.s32 %r830,%r829,%r191;\n"
+    "sub.s32 %r831,%r830,%r192;\nshl.b32 %r832,%r831,23;\nmov.b32 %f33,%r832;\n"
+    "mul.f32 %f34,%f33,%f32;\nmov.b32 %r833,%f34;\nor.b32 %r1754,%r226,%r833;\nL83:\n"
+    "cvt.u64.u32 %rd316,%r1754;\nmov.u32 %r1755,10;\nL84:\nsetp.eq.s32 %p95,%r1755,10;\n"
+    "setp.lt.s32 %p96,%r552,8;\nand.pred %p97,%p96,%p95;\nsetp.ne.s32 %p98,%r3,3;\n"
+    "and.pred %p99,%p98,%p97;\n@%p99 bra L124;\nbra.uni L85;\nL124:\ncvt.u32.u64 %r878,%rd316;\n"
+    "mov.b32 %f9,%r878;\nand.b32 %r879,%r878,2147483647;\nsetp.gt.u32 %p142,%r879,2139095040;\n"
+    "mov.u32 %r1758,0;\n@%p142 bra L132;\nbra.uni L125;\nL132:\ncvt.u64.u32 %rd316,%r1758;\n"
+    "bra.uni L134;\nL85:\nsetp.eq.s32 %p100,%r552,11;\nor.pred %p102,%p100,%p96;\n"
+    "@%p102 bra L110;\nbra.uni L86;\nL110:\nsetp.eq.s32 %p132,%r1755,11;\n@%p132 bra L114;\n"
+    "bra.uni L111;\nL114:\nmov.b64 %fd59,%rd316;\nbra.uni L115;\nL125:\n"
+    "setp.lt.s32 %p143,%r552,4;\n@%p143 bra L129;\nbra.uni L126;\nL129:\n"
+    "setp.le.f32 %p146,%f9,0f00000000;\n@%p146 bra L132;\nsetp.le.f32 %p147,%f2,%f9;\n"
+    "mov.u32 %r1758,-1;\n@%p147 bra L132;\ncvt.rzi.u32.f32 %r1758,%f9;\nbra.uni L132;\nL86:\n"
+    "and.b32 %r835,%r1755,2;\nsetp.eq.s32 %p104,%r835,0;\nor.pred %p105,%p95,%p104;\n"
+    "setp.eq.s32 %p106,%r552,10;\nor.pred %p107,%p106,%p105;\n@%p107 bra L91;\nbra.uni L87;\nL91:\n"
+    "@%p95 bra L99;\nbra.uni L92;\nL99:\ncvt.u32.u64 %r843,%rd316;\nmov.b32 %f71,%r843;\n"
+    "bra.uni L100;\nL111:\n@%p95 bra L113;\nbra.uni L112;\nL113:\ncvt.u32.u64 %r870,%rd316;\n"
+    "mov.b32 %f39,%r870;\ncvt.f64.f32 %fd59,%f39;\nbra.uni L115;\nL126:\nneg.f32 %f40,%f1;\n"
+    "setp.le.f32 %p144,%f9,%f40;\nmov.u32 %r880,8;\nshl.b32 %r881,%r880,%r3;\n"
+    "add.s32 %r882,%r881,-1;\nmov.u64 %rd189,1;\nshl.b64 %rd190,%rd189,%r882;\n"
+    "cvt.u32.u64 %r1758,%rd190;\n@%p144 bra L132;\nsetp.ge.f32 %p145,%f9,%f1;\n"
+    "cvt.u32.u64 %r886,%rd190;\nadd.s32 %r1758,%r886,-1;\n@%p145 bra L132;\n"
+    "cvt.rzi.s32.f32 %r1758,%f9;\nbra.uni L132;\nL87:\nor.b32 %r836,%r1755,4;\n"
+    "setp.ne.s32 %p108,%r836,7;\n@%p108 bra L90;\nsetp.eq.s32 %p109,%r1755,7;\n"
+    "setp.lt.s64 %p110,%rd316,0;\nand.pred %p111,%p109,%p110;\nneg.s64 %rd173,%rd316;\n"
+    "selp.b64 %rd174,%rd173,%rd316,%p111;\n",
+    "and.b64 %rd175,%rd174,-9007199254740992;\nsetp.eq.s64 %p112,%rd175,0;\n"
+    "and.b64 %rd176,%rd316,2047;\nsetp.eq.s64 %p113,%rd176,0;\nor.pred %p114,%p113,%p112;\n"
+    "@%p114 bra L90;\nand.b64 %rd177,%rd316,-4096;\nor.b64 %rd316,%rd177,2048;\nL90:\n"
+    "cvt.rn.f64.s64 %fd19,%rd316;\ncvt.rn.f64.u64 %fd20,%rd316;\nsetp.eq.s32 %p115,%r1755,3;\n"
+    "selp.f64 %fd21,%fd20,%fd19,%p115;\nmov.b64 %fd22,%rd316;\nsetp.eq.s32 %p116,%r1755,11;\n"
+    "selp.f64 %fd23,%fd22,%fd21,%p116;\ncvt.rn.f32.f64 %f35,%fd23;\nmov.b64 %rd178,%fd23;\n"
+    "shl.b64 %rd179,%rd178,1;\ncvt.f64.f32 %fd24,%f35;\nmov.b64 %rd180,%fd24;\n"
+    "shl.b64 %rd181,%rd180,1;\nmov.b32 %r837,%f35;\nsetp.eq.s64 %p117,%rd181,%rd179;\n"
+    "and.b32 %r838,%r837,2147483647;\nsetp.gt.u32 %p118,%r838,2139095040;\n"
+    "or.pred %p119,%p118,%p117;\nsetp.gt.u64 %p120,%rd181,%rd179;\nselp.b32 %r839,-1,0,%p120;\n"
+    "add.s32 %r840,%r839,%r837;\nor.b32 %r841,%r840,1;\nselp.b32 %r235,%r837,%r841,%p119;\n"
+    "bra.uni L101;\nL92:\nsetp.eq.s32 %p122,%r1755,11;\n@%p122 bra L98;\nbra.uni L93;\nL98:\n"
+    "mov.b64 %fd25,%rd316;\ncvt.rn.f32.f64 %f71,%fd25;\nbra.uni L100;\nL112:\n"
+    "setp.eq.s32 %p134,%r1755,3;\ncvt.rn.f64.s64 %fd26,%rd316;\ncvt.rn.f64.u64 %fd27,%rd316;\n"
+    "selp.f64 %fd59,%fd27,%fd26,%p134;\nL115:\nmov.b64 %rd316,%fd59;\n@%p100 bra L134;\n"
+    "shl.b64 %rd183,%rd316,1;\nsetp.gt.u64 %p136,%rd183,-9007199254740992;\nmov.u64 %rd316,0;\n"
+    "@%p136 bra L134;\nsetp.lt.s32 %p137,%r552,4;\n@%p137 bra L121;\nbra.uni L118;\nL121:\n"
+    "setp.le.f64 %p140,%fd59,0d0000000000000000;\n@%p140 bra L134;\nsetp.le.f64 %p141,%fd2,%fd59;\n"
+    "mov.u64 %rd316,-1;\n@%p141 bra L134;\ncvt.rzi.u64.f64 %rd316,%fd59;\nbra.uni L134;\nL93:\n"
+    "setp.eq.s32 %p123,%r1755,3;\n@%p123 bra L97;\nbra.uni L94;\nL97:\n"
+    "cvt.rn.f32.u64 %f71,%rd316;\nbra.uni L100;\nL118:\nneg.f64 %fd28,%fd1;\n"
+    "setp.le.f64 %p138,%fd59,%fd28;\nmov.u32 %r871,8;\nshl.b32 %r872,%r871,%r3;\n"
+    "add.s32 %r873,%r872,-1;\nmov.u64 %rd184,1;\nshl.b64 %rd316,%rd184,%r873;\n@%p138 bra L134;\n"
+    "setp.ge.f64 %p139,%fd59,%fd1;\nshl.b64 %rd186,%rd184,%r873;\nadd.s64 %rd316,%rd186,-1;\n"
+    "@%p139 bra L134;\ncvt.rzi.s64.f64 %rd316,%fd59;\nbra.uni L134;\nL94:\n"
+    "setp.eq.s32 %p124,%r1755,7;\n@%p124 bra L96;\nbra.uni L95;\nL96:\n"
+    "cvt.rn.f32.s64 %f71,%rd316;\nbra.uni L100;\nL95:\nsetp.eq.s32 %p125,%r1755,2;\n"
+    "cvt.u32.u64 %r842,%rd316;\ncvt.rn.f32.u32 %f36,%r842;\ncvt.rn.f32.s32 %f37,%r842;\n"
+    "selp.f32 %f71,%f36,%f37,%p125;\nL100:\nmov.b32 %r235,%f71;\nL101:\n"
+    "setp.eq.s32 %p417,%r552,10;\nmov.u32 %r1757,%r235;\n@%p417 bra L109;\n"
+    "and.b32 %r236,%r235,2147483647;\nsetp.eq.s32 %p127,%r552,13;\n@%p127 bra L105;\n"
+    "setp.ne.s32 %p128,%r552,9;\n@%p128 bra L107;\nmov.b32 %f38,%r235;\n"
+    "cvt.rn.f16.f32 %rs12,%f38;\ncvt.u32.u16 %r1757,%rs12;\nbra.uni L109;\nL105:\n"
+    "setp.gt.u32 %p129,%r236,2139095040;\nmov.u32 %r1757,32767;\n@%p129 bra L109;\n"
+    "shr.u32 %r845,%r235,16;\nand.b32 %r846,%r845,1;\nadd.s32 %r847,%r235,%r846;\n"
+    "add.s32 %r848,%r847,32767;\nshr.u32 %r1757,%r848,16;\nbra.uni L109;\nL107:\n"
+    "setp.gt.u32 %p130,%r236,2139095040;\nadd.s32 %r1757,%r193,-1;\n@%p130 bra L109;\n"
+    "shr.u32 %r849,%r236,23;\nsetp.gt.u32 %p131,%r189,%r849;\n"
+    "mad.lo.s32 %r850,%r189,-8388608,%r236;\nadd.s32 %r851,%r850,8388608;\n"
+    "and.b32 %r852,%r235,8388607;\nor.b32 %r853,%r852,8388608;\nsub.s32 %r854,%r196,%r849;\n"
+    "selp.b32 %r855,%r853,%r851,%p131;\nselp.b32 %r856,%r854,%r195,%p131;\n"
+    "min.u32 %r857,%r856,25;\nshr.u32 %r858,%r855,%r857;\nand.b32 %r859,%r858,1;\n"
+    "mov.u32 %r860,1;\nadd.s32 %r861,%r857,-1;\nshl.b32 %r862,%r860,%r861;\n"
+    "add.s32 %r863,%r855,%r862;\nadd.s32 %r864,%r863,%r859;\nadd.s32 %r865,%r864,-1;\n"
+    "shr.u32 %r866,%r865,%r857;\nshr.s32 %r867,%r235,31;\nand.b32 %r868,%r867,%r193;\n"
+    "min.u32 %r869,%r866,%r194;\nor.b32 %r1757,%r869,%r868;\nL109:\ncvt.u64.u32 %rd316,%r1757;\n"
+    "L134:\nsetp.ne.s64 %p151,%rd312,0;\nselp.u64 %rd197,1,0,%p151;\n"
+    "selp.b64 %rd319,%rd197,%rd312,%p65;\n@%p82 bra L197;\nbra.uni L135;\nL197:\n"
+    "selp.b32 %r971,0,%r551,%p65;\nsetp.gt.s32 %p220,%r971,7;\nmov.u32 %r973,8;\n"
+    "shl.b32 %r974,%r973,%r669;\nadd.s32 %r975,%r974,-1;\nmov.u64 %rd222,-2;\n{\n.reg .b64 %lhs;\n"
+    ".reg .b64 %rhs;\n.reg .u32 %amt2;\n",
+    "shl.b64 %lhs,%rd222,%r975;\nsub.u32 %amt2,64,%r975;\nshr.b64 %rhs,%rd222,%amt2;\n"
+    "add.u64 %rd223,%lhs,%rhs;\n}\nselp.b64 %rd224,%rd223,-1,%p220;\n"
+    "and.b64 %rd225,%rd319,%rd224;\nsetp.ne.s64 %p221,%rd225,0;\nselp.u64 %rd319,1,0,%p221;\n"
+    "bra.uni L198;\nL135:\nsetp.gt.s32 %p154,%r187,7;\n@%p154 bra L137;\nbra.uni L136;\nL137:\n"
+    "and.b32 %r898,%r187,2;\nsetp.ne.s32 %p157,%r898,0;\nmov.u32 %r1760,%r551;\n@%p157 bra L148;\n"
+    "cvt.u32.u64 %r247,%rd319;\nsetp.eq.s32 %p158,%r187,13;\n@%p158 bra L141;\n"
+    "setp.ne.s32 %p159,%r187,9;\n@%p159 bra L142;\ncvt.u16.u64 %rs13,%rd319;\n"
+    "cvt.f32.f16 %f41,%rs13;\nmov.b32 %r1759,%f41;\nbra.uni L147;\nL136:\n"
+    "setp.lt.s32 %p155,%r187,4;\nmov.u32 %r895,8;\nshl.b32 %r896,%r895,%r669;\n"
+    "add.s32 %r897,%r896,-1;\nmov.u64 %rd198,1;\nshl.b64 %rd199,%rd198,%r897;\n"
+    "xor.b64 %rd200,%rd319,%rd199;\nsub.s64 %rd201,%rd200,%rd199;\n"
+    "selp.b64 %rd319,%rd319,%rd201,%p155;\nsetp.gt.s32 %p156,%r552,7;\nmov.u32 %r1760,%r187;\n"
+    "@%p156 bra L148;\nbra.uni L198;\nL141:\nshl.b32 %r1759,%r247,16;\nbra.uni L147;\nL142:\n"
+    "and.b32 %r899,%r188,%r247;\nsetp.eq.s32 %p160,%r899,0;\nselp.b32 %r250,0,-2147483648,%p160;\n"
+    "add.s32 %r900,%r188,-1;\nand.b32 %r251,%r900,%r247;\nsetp.lt.u32 %p161,%r251,%r190;\n"
+    "@%p161 bra L144;\nbra.uni L143;\nL144:\nshr.u32 %r903,%r251,%r192;\n"
+    "setp.eq.s32 %p165,%r903,0;\n@%p165 bra L146;\nmov.u32 %r904,23;\nsub.s32 %r905,%r904,%r192;\n"
+    "shl.b32 %r906,%r251,%r905;\nshl.b32 %r907,%r191,23;\nmov.u32 %r908,1065353216;\n"
+    "sub.s32 %r909,%r908,%r907;\nadd.s32 %r910,%r909,%r906;\nor.b32 %r1759,%r250,%r910;\n"
+    "bra.uni L147;\nL143:\nsetp.gt.u32 %p162,%r251,%r190;\nsetp.eq.s32 %p163,%r251,%r900;\n"
+    "or.pred %p164,%p162,%p163;\nselp.b32 %r902,2147483647,2139095040,%p164;\n"
+    "or.b32 %r1759,%r902,%r250;\nbra.uni L147;\nL146:\ncvt.rn.f32.u32 %f42,%r251;\n"
+    "mov.u32 %r911,128;\nsub.s32 %r912,%r911,%r191;\nsub.s32 %r913,%r912,%r192;\n"
+    "shl.b32 %r914,%r913,23;\nmov.b32 %f43,%r914;\nmul.f32 %f44,%f43,%f42;\nmov.b32 %r915,%f44;\n"
+    "or.b32 %r1759,%r250,%r915;\nL147:\ncvt.u64.u32 %rd319,%r1759;\nmov.u32 %r1760,10;\nL148:\n"
+    "setp.eq.s32 %p166,%r1760,10;\nsetp.lt.s32 %p167,%r552,8;\nand.pred %p168,%p167,%p166;\n"
+    "setp.ne.s32 %p169,%r3,3;\nand.pred %p170,%p169,%p168;\n@%p170 bra L188;\nbra.uni L149;\n"
+    "L188:\ncvt.u32.u64 %r960,%rd319;\nmov.b32 %f16,%r960;\nand.b32 %r961,%r960,2147483647;\n"
+    "setp.gt.u32 %p213,%r961,2139095040;\nmov.u32 %r1763,0;\n@%p213 bra L196;\nbra.uni L189;\n"
+    "L196:\ncvt.u64.u32 %rd319,%r1763;\nbra.uni L198;\nL149:\nsetp.eq.s32 %p171,%r552,11;\n"
+    "or.pred %p173,%p171,%p167;\n@%p173 bra L174;\nbra.uni L150;\nL174:\n"
+    "setp.eq.s32 %p203,%r1760,11;\n@%p203 bra L178;\nbra.uni L175;\nL178:\nmov.b64 %fd60,%rd319;\n"
+    "bra.uni L179;\nL189:\nsetp.lt.s32 %p214,%r552,4;\n@%p214 bra L193;\nbra.uni L190;\nL193:\n"
+    "setp.le.f32 %p217,%f16,0f00000000;\n@%p217 bra L196;\nsetp.le.f32 %p218,%f2,%f16;\n"
+    "mov.u32 %r1763,-1;\n@%p218 bra L196;\ncvt.rzi.u32.f32 %r1763,%f16;\nbra.uni L196;\nL150:\n"
+    "and.b32 %r917,%r1760,2;\nsetp.eq.s32 %p175,%r917,0;\nor.pred %p176,%p166,%p175;\n"
+    "setp.eq.s32 %p177,%r552,10;\nor.pred %p178,%p177,%p176;\n@%p178 bra L155;\nbra.uni L151;\n"
+    "L155:\n@%p166 bra L163;\nbra.uni L156;\nL163:\ncvt.u32.u64 %r925,%rd319;\n"
+    "mov.b32 %f72,%r925;\nbra.uni L164;\nL175:\n@%p166 bra L177;\nbra.uni L176;\nL177:\n"
+    "cvt.u32.u64 %r952,%rd319;\nmov.b32 %f49,%r952;\ncvt.f64.f32 %fd60,%f49;\nbra.uni L179;\n"
+    "L190:\nneg.f32 %f50,%f1;\nsetp.le.f32 %p215,%f16,%f50;\nmov.u32 %r962,8;\n"
+    "shl.b32 %r963,%r962,%r3;\nadd.s32 %r964,%r963,-1;\nmov.u64 %rd218,1;\n"
+    "shl.b64 %rd219,%rd218,%r964;\ncvt.u32.u64 %r1763,%rd219;\n@%p215 bra L196;\n"
+    "setp.ge.f32 %p216,%f16,%f1;\ncvt.u32.u64 %r968,%rd219;\nadd.s32 %r1763,%r968,-1;\n"
+    "@%p216 bra L196;\ncvt.rzi.s32.f32 %r1763,%f16;\nbra.uni L196;\nL151:\nor.b32 %r918,%r1760,4;\n"
+    "setp.ne.s32 %p179,%r918,7;\n@%p179 bra L154;\nsetp.eq.s32 %p180,%r1760,7;\n"
+    "setp.lt.s64 %p181,%rd319,0;\nand.pred %p182,%p180,%p181;\nneg.s64 %rd202,%rd319;\n"
+    "selp.b64 %rd203,%rd202,%rd319,%p182;\nand.b64 %rd204,%rd203,-9007199254740992;\n"
+    "setp.eq.s64 %p183,%rd204,0;\nand.b64 %rd205,%rd319,2047;\n",
+    "setp.eq.s64 %p184,%rd205,0;\nor.pred %p185,%p184,%p183;\n@%p185 bra L154;\n"
+    "and.b64 %rd206,%rd319,-4096;\nor.b64 %rd319,%rd206,2048;\nL154:\n"
+    "cvt.rn.f64.s64 %fd29,%rd319;\ncvt.rn.f64.u64 %fd30,%rd319;\nsetp.eq.s32 %p186,%r1760,3;\n"
+    "selp.f64 %fd31,%fd30,%fd29,%p186;\nmov.b64 %fd32,%rd319;\nsetp.eq.s32 %p187,%r1760,11;\n"
+    "selp.f64 %fd33,%fd32,%fd31,%p187;\ncvt.rn.f32.f64 %f45,%fd33;\nmov.b64 %rd207,%fd33;\n"
+    "shl.b64 %rd208,%rd207,1;\ncvt.f64.f32 %fd34,%f45;\nmov.b64 %rd209,%fd34;\n"
+    "shl.b64 %rd210,%rd209,1;\nmov.b32 %r919,%f45;\nsetp.eq.s64 %p188,%rd210,%rd208;\n"
+    "and.b32 %r920,%r919,2147483647;\nsetp.gt.u32 %p189,%r920,2139095040;\n"
+    "or.pred %p190,%p189,%p188;\nsetp.gt.u64 %p191,%rd210,%rd208;\nselp.b32 %r921,-1,0,%p191;\n"
+    "add.s32 %r922,%r921,%r919;\nor.b32 %r923,%r922,1;\nselp.b32 %r259,%r919,%r923,%p190;\n"
+    "bra.uni L165;\nL156:\nsetp.eq.s32 %p193,%r1760,11;\n@%p193 bra L162;\nbra.uni L157;\nL162:\n"
+    "mov.b64 %fd35,%rd319;\ncvt.rn.f32.f64 %f72,%fd35;\nbra.uni L164;\nL176:\n"
+    "setp.eq.s32 %p205,%r1760,3;\ncvt.rn.f64.s64 %fd36,%rd319;\ncvt.rn.f64.u64 %fd37,%rd319;\n"
+    "selp.f64 %fd60,%fd37,%fd36,%p205;\nL179:\nmov.b64 %rd319,%fd60;\n@%p171 bra L198;\n"
+    "shl.b64 %rd212,%rd319,1;\nsetp.gt.u64 %p207,%rd212,-9007199254740992;\nmov.u64 %rd319,0;\n"
+    "@%p207 bra L198;\nsetp.lt.s32 %p208,%r552,4;\n@%p208 bra L185;\nbra.uni L182;\nL185:\n"
+    "setp.le.f64 %p211,%fd60,0d0000000000000000;\n@%p211 bra L198;\nsetp.le.f64 %p212,%fd2,%fd60;\n"
+    "mov.u64 %rd319,-1;\n@%p212 bra L198;\ncvt.rzi.u64.f64 %rd319,%fd60;\nbra.uni L198;\nL157:\n"
+    "setp.eq.s32 %p194,%r1760,3;\n@%p194 bra L161;\nbra.uni L158;\nL161:\n"
+    "cvt.rn.f32.u64 %f72,%rd319;\nbra.uni L164;\nL182:\nneg.f64 %fd38,%fd1;\n"
+    "setp.le.f64 %p209,%fd60,%fd38;\nmov.u32 %r953,8;\nshl.b32 %r954,%r953,%r3;\n"
+    "add.s32 %r955,%r954,-1;\nmov.u64 %rd213,1;\nshl.b64 %rd319,%rd213,%r955;\n@%p209 bra L198;\n"
+    "setp.ge.f64 %p210,%fd60,%fd1;\nshl.b64 %rd215,%rd213,%r955;\nadd.s64 %rd319,%rd215,-1;\n"
+    "@%p210 bra L198;\ncvt.rzi.s64.f64 %rd319,%fd60;\nbra.uni L198;\nL158:\n"
+    "setp.eq.s32 %p195,%r1760,7;\n@%p195 bra L160;\nbra.uni L159;\nL160:\n"
+    "cvt.rn.f32.s64 %f72,%rd319;\nbra.uni L164;\nL159:\nsetp.eq.s32 %p196,%r1760,2;\n"
+    "cvt.u32.u64 %r924,%rd319;\ncvt.rn.f32.u32 %f46,%r924;\ncvt.rn.f32.s32 %f47,%r924;\n"
+    "selp.f32 %f72,%f46,%f47,%p196;\nL164:\nmov.b32 %r259,%f72;\nL165:\n"
+    "setp.eq.s32 %p418,%r552,10;\nmov.u32 %r1762,%r259;\n@%p418 bra L173;\n"
+    "and.b32 %r260,%r259,2147483647;\nsetp.eq.s32 %p198,%r552,13;\n@%p198 bra L169;\n"
+    "setp.ne.s32 %p199,%r552,9;\n@%p199 bra L171;\nmov.b32 %f48,%r259;\n"
+    "cvt.rn.f16.f32 %rs14,%f48;\ncvt.u32.u16 %r1762,%rs14;\nbra.uni L173;\nL169:\n"
+    "setp.gt.u32 %p200,%r260,2139095040;\nmov.u32 %r1762,32767;\n@%p200 bra L173;\n"
+    "shr.u32 %r927,%r259,16;\nand.b32 %r928,%r927,1;\nadd.s32 %r929,%r259,%r928;\n"
+    "add.s32 %r930,%r929,32767;\nshr.u32 %r1762,%r930,16;\nbra.uni L173;\nL171:\n"
+    "setp.gt.u32 %p201,%r260,2139095040;\nadd.s32 %r1762,%r193,-1;\n@%p201 bra L173;\n"
+    "shr.u32 %r931,%r260,23;\nsetp.gt.u32 %p202,%r189,%r931;\n"
+    "mad.lo.s32 %r932,%r189,-8388608,%r260;\nadd.s32 %r933,%r932,8388608;\n"
+    "and.b32 %r934,%r259,8388607;\nor.b32 %r935,%r934,8388608;\nsub.s32 %r936,%r196,%r931;\n"
+    "selp.b32 %r937,%r935,%r933,%p202;\nselp.b32 %r938,%r936,%r195,%p202;\n"
+    "min.u32 %r939,%r938,25;\nshr.u32 %r940,%r937,%r939;\nand.b32 %r941,%r940,1;\n"
+    "mov.u32 %r942,1;\nadd.s32 %r943,%r939,-1;\nshl.b32 %r944,%r942,%r943;\n"
+    "add.s32 %r945,%r937,%r944;\nadd.s32 %r946,%r945,%r941;\nadd.s32 %r947,%r946,-1;\n"
+    "shr.u32 %r948,%r947,%r939;\nshr.s32 %r949,%r259,31;\nand.b32 %r950,%r949,%r193;\n"
+    "min.u32 %r951,%r948,%r194;\nor.b32 %r1762,%r951,%r950;\nL173:\ncvt.u64.u32 %rd319,%r1762;\n"
+    "L198:\nsetp.ne.s64 %p222,%rd311,0;\nselp.u64 %rd226,1,0,%p222;\n"
+    "selp.b64 %rd322,%rd226,%rd311,%p65;\n@%p82 bra L261;\nbra.uni L199;\nL261:\n"
+    "selp.b32 %r1053,0,%r551,%p65;\nsetp.gt.s32 %p291,%r1053,7;\nmov.u32 %r1055,8;\n"
+    "shl.b32 %r1056,%r1055,%r669;\nadd.s32 %r1057,%r1056,-1;\nmov.u64 %rd251,-2;\n{\n"
+    ".reg .b64 %lhs;\n.reg .b64 %rhs;\n.reg .u32 %amt2;\nshl.b64 %lhs,%rd251,%r1057;\n"
+    "sub.u32 %amt2,64,%r1057;\nshr.b64 %rhs,%rd251,%amt2;\n",
+    "add.u64 %rd252,%lhs,%rhs;\n}\nselp.b64 %rd253,%rd252,-1,%p291;\n"
+    "and.b64 %rd254,%rd322,%rd253;\nsetp.ne.s64 %p292,%rd254,0;\nselp.u64 %rd322,1,0,%p292;\n"
+    "bra.uni L262;\nL199:\nsetp.gt.s32 %p225,%r187,7;\n@%p225 bra L201;\nbra.uni L200;\nL201:\n"
+    "and.b32 %r980,%r187,2;\nsetp.ne.s32 %p228,%r980,0;\nmov.u32 %r1765,%r551;\n@%p228 bra L212;\n"
+    "cvt.u32.u64 %r271,%rd322;\nsetp.eq.s32 %p229,%r187,13;\n@%p229 bra L205;\n"
+    "setp.ne.s32 %p230,%r187,9;\n@%p230 bra L206;\ncvt.u16.u64 %rs15,%rd322;\n"
+    "cvt.f32.f16 %f51,%rs15;\nmov.b32 %r1764,%f51;\nbra.uni L211;\nL200:\n"
+    "setp.lt.s32 %p226,%r187,4;\nmov.u32 %r977,8;\nshl.b32 %r978,%r977,%r669;\n"
+    "add.s32 %r979,%r978,-1;\nmov.u64 %rd227,1;\nshl.b64 %rd228,%rd227,%r979;\n"
+    "xor.b64 %rd229,%rd322,%rd228;\nsub.s64 %rd230,%rd229,%rd228;\n"
+    "selp.b64 %rd322,%rd322,%rd230,%p226;\nsetp.gt.s32 %p227,%r552,7;\nmov.u32 %r1765,%r187;\n"
+    "@%p227 bra L212;\nbra.uni L262;\nL205:\nshl.b32 %r1764,%r271,16;\nbra.uni L211;\nL206:\n"
+    "and.b32 %r981,%r188,%r271;\nsetp.eq.s32 %p231,%r981,0;\nselp.b32 %r274,0,-2147483648,%p231;\n"
+    "add.s32 %r982,%r188,-1;\nand.b32 %r275,%r982,%r271;\nsetp.lt.u32 %p232,%r275,%r190;\n"
+    "@%p232 bra L208;\nbra.uni L207;\nL208:\nshr.u32 %r985,%r275,%r192;\n"
+    "setp.eq.s32 %p236,%r985,0;\n@%p236 bra L210;\nmov.u32 %r986,23;\nsub.s32 %r987,%r986,%r192;\n"
+    "shl.b32 %r988,%r275,%r987;\nshl.b32 %r989,%r191,23;\nmov.u32 %r990,1065353216;\n"
+    "sub.s32 %r991,%r990,%r989;\nadd.s32 %r992,%r991,%r988;\nor.b32 %r1764,%r274,%r992;\n"
+    "bra.uni L211;\nL207:\nsetp.gt.u32 %p233,%r275,%r190;\nsetp.eq.s32 %p234,%r275,%r982;\n"
+    "or.pred %p235,%p233,%p234;\nselp.b32 %r984,2147483647,2139095040,%p235;\n"
+    "or.b32 %r1764,%r984,%r274;\nbra.uni L211;\nL210:\ncvt.rn.f32.u32 %f52,%r275;\n"
+    "mov.u32 %r993,128;\nsub.s32 %r994,%r993,%r191;\nsub.s32 %r995,%r994,%r192;\n"
+    "shl.b32 %r996,%r995,23;\nmov.b32 %f53,%r996;\nmul.f32 %f54,%f53,%f52;\nmov.b32 %r997,%f54;\n"
+    "or.b32 %r1764,%r274,%r997;\nL211:\ncvt.u64.u32 %rd322,%r1764;\nmov.u32 %r1765,10;\nL212:\n"
+    "setp.eq.s32 %p237,%r1765,10;\nsetp.lt.s32 %p238,%r552,8;\nand.pred %p239,%p238,%p237;\n"
+    "setp.ne.s32 %p240,%r3,3;\nand.pred %p241,%p240,%p239;\n@%p241 bra L252;\nbra.uni L213;\n"
+    "L252:\ncvt.u32.u64 %r1042,%rd322;\nmov.b32 %f23,%r1042;\nand.b32 %r1043,%r1042,2147483647;\n"
+    "setp.gt.u32 %p284,%r1043,2139095040;\nmov.u32 %r1768,0;\n@%p284 bra L260;\nbra.uni L253;\n"
+    "L260:\ncvt.u64.u32 %rd322,%r1768;\nbra.uni L262;\nL213:\nsetp.eq.s32 %p242,%r552,11;\n"
+    "or.pred %p244,%p242,%p238;\n@%p244 bra L238;\nbra.uni L214;\nL238:\n"
+    "setp.eq.s32 %p274,%r1765,11;\n@%p274 bra L242;\nbra.uni L239;\nL242:\nmov.b64 %fd61,%rd322;\n"
+    "bra.uni L243;\nL253:\nsetp.lt.s32 %p285,%r552,4;\n@%p285 bra L257;\nbra.uni L254;\nL257:\n"
+    "setp.le.f32 %p288,%f23,0f00000000;\n@%p288 bra L260;\nsetp.le.f32 %p289,%f2,%f23;\n"
+    "mov.u32 %r1768,-1;\n@%p289 bra L260;\ncvt.rzi.u32.f32 %r1768,%f23;\nbra.uni L260;\nL214:\n"
+    "and.b32 %r999,%r1765,2;\nsetp.eq.s32 %p246,%r999,0;\nor.pred %p247,%p237,%p246;\n"
+    "setp.eq.s32 %p248,%r552,10;\nor.pred %p249,%p248,%p247;\n@%p249 bra L219;\nbra.uni L215;\n"
+    "L219:\n@%p237 bra L227;\nbra.uni L220;\nL227:\ncvt.u32.u64 %r1007,%rd322;\n"
+    "mov.b32 %f73,%r1007;\nbra.uni L228;\nL239:\n@%p237 bra L241;\nbra.uni L240;\nL241:\n"
+    "cvt.u32.u64 %r1034,%rd322;\nmov.b32 %f59,%r1034;\ncvt.f64.f32 %fd61,%f59;\nbra.uni L243;\n"
+    "L254:\nneg.f32 %f60,%f1;\nsetp.le.f32 %p286,%f23,%f60;\nmov.u32 %r1044,8;\n"
+    "shl.b32 %r1045,%r1044,%r3;\nadd.s32 %r1046,%r1045,-1;\nmov.u64 %rd247,1;\n"
+    "shl.b64 %rd248,%rd247,%r1046;\ncvt.u32.u64 %r1768,%rd248;\n@%p286 bra L260;\n"
+    "setp.ge.f32 %p287,%f23,%f1;\ncvt.u32.u64 %r1050,%rd248;\nadd.s32 %r1768,%r1050,-1;\n"
+    "@%p287 bra L260;\ncvt.rzi.s32.f32 %r1768,%f23;\nbra.uni L260;\nL215:\n"
+    "or.b32 %r1000,%r1765,4;\nsetp.ne.s32 %p250,%r1000,7;\n@%p250 bra L218;\n"
+    "setp.eq.s32 %p251,%r1765,7;\nsetp.lt.s64 %p252,%rd322,0;\nand.pred %p253,%p251,%p252;\n"
+    "neg.s64 %rd231,%rd322;\nselp.b64 %rd232,%rd231,%rd322,%p253;\n"
+    "and.b64 %rd233,%rd232,-9007199254740992;\nsetp.eq.s64 %p254,%rd233,0;\n"
+    "and.b64 %rd234,%rd322,2047;\nsetp.eq.s64 %p255,%rd234,0;\nor.pred %p256,%p255,%p254;\n"
+    "@%p256 bra L218;\n",
+    "and.b64 %rd235,%rd322,-4096;\nor.b64 %rd322,%rd235,2048;\nL218:\n"
+    "cvt.rn.f64.s64 %fd39,%rd322;\ncvt.rn.f64.u64 %fd40,%rd322;\nsetp.eq.s32 %p257,%r1765,3;\n"
+    "selp.f64 %fd41,%fd40,%fd39,%p257;\nmov.b64 %fd42,%rd322;\nsetp.eq.s32 %p258,%r1765,11;\n"
+    "selp.f64 %fd43,%fd42,%fd41,%p258;\ncvt.rn.f32.f64 %f55,%fd43;\nmov.b64 %rd236,%fd43;\n"
+    "shl.b64 %rd237,%rd236,1;\ncvt.f64.f32 %fd44,%f55;\nmov.b64 %rd238,%fd44;\n"
+    "shl.b64 %rd239,%rd238,1;\nmov.b32 %r1001,%f55;\nsetp.eq.s64 %p259,%rd239,%rd237;\n"
+    "and.b32 %r1002,%r1001,2147483647;\nsetp.gt.u32 %p260,%r1002,2139095040;\n"
+    "or.pred %p261,%p260,%p259;\nsetp.gt.u64 %p262,%rd239,%rd237;\nselp.b32 %r1003,-1,0,%p262;\n"
+    "add.s32 %r1004,%r1003,%r1001;\nor.b32 %r1005,%r1004,1;\nselp.b32 %r283,%r1001,%r1005,%p261;\n"
+    "bra.uni L229;\nL220:\nsetp.eq.s32 %p264,%r1765,11;\n@%p264 bra L226;\nbra.uni L221;\nL226:\n"
+    "mov.b64 %fd45,%rd322;\ncvt.rn.f32.f64 %f73,%fd45;\nbra.uni L228;\nL240:\n"
+    "setp.eq.s32 %p276,%r1765,3;\ncvt.rn.f64.s64 %fd46,%rd322;\ncvt.rn.f64.u64 %fd47,%rd322;\n"
+    "selp.f64 %fd61,%fd47,%fd46,%p276;\nL243:\nmov.b64 %rd322,%fd61;\n@%p242 bra L262;\n"
+    "shl.b64 %rd241,%rd322,1;\nsetp.gt.u64 %p278,%rd241,-9007199254740992;\nmov.u64 %rd322,0;\n"
+    "@%p278 bra L262;\nsetp.lt.s32 %p279,%r552,4;\n@%p279 bra L249;\nbra.uni L246;\nL249:\n"
+    "setp.le.f64 %p282,%fd61,0d0000000000000000;\n@%p282 bra L262;\nsetp.le.f64 %p283,%fd2,%fd61;\n"
+    "mov.u64 %rd322,-1;\n@%p283 bra L262;\ncvt.rzi.u64.f64 %rd322,%fd61;\nbra.uni L262;\nL221:\n"
+    "setp.eq.s32 %p265,%r1765,3;\n@%p265 bra L225;\nbra.uni L222;\nL225:\n"
+    "cvt.rn.f32.u64 %f73,%rd322;\nbra.uni L228;\nL246:\nneg.f64 %fd48,%fd1;\n"
+    "setp.le.f64 %p280,%fd61,%fd48;\nmov.u32 %r1035,8;\nshl.b32 %r1036,%r1035,%r3;\n"
+    "add.s32 %r1037,%r1036,-1;\nmov.u64 %rd242,1;\nshl.b64 %rd322,%rd242,%r1037;\n"
+    "@%p280 bra L262;\nsetp.ge.f64 %p281,%fd61,%fd1;\nshl.b64 %rd244,%rd242,%r1037;\n"
+    "add.s64 %rd322,%rd244,-1;\n@%p281 bra L262;\ncvt.rzi.s64.f64 %rd322,%fd61;\nbra.uni L262;\n"
+    "L222:\nsetp.eq.s32 %p266,%r1765,7;\n@%p266 bra L224;\nbra.uni L223;\nL224:\n"
+    "cvt.rn.f32.s64 %f73,%rd322;\nbra.uni L228;\nL223:\nsetp.eq.s32 %p267,%r1765,2;\n"
+    "cvt.u32.u64 %r1006,%rd322;\ncvt.rn.f32.u32 %f56,%r1006;\ncvt.rn.f32.s32 %f57,%r1006;\n"
+    "selp.f32 %f73,%f56,%f57,%p267;\nL228:\nmov.b32 %r283,%f73;\nL229:\n"
+    "setp.eq.s32 %p419,%r552,10;\nmov.u32 %r1767,%r283;\n@%p419 bra L237;\n"
+    "and.b32 %r284,%r283,2147483647;\nsetp.eq.s32 %p269,%r552,13;\n@%p269 bra L233;\n"
+    "setp.ne.s32 %p270,%r552,9;\n@%p270 bra L235;\nmov.b32 %f58,%r283;\n"
+    "cvt.rn.f16.f32 %rs16,%f58;\ncvt.u32.u16 %r1767,%rs16;\nbra.uni L237;\nL233:\n"
+    "setp.gt.u32 %p271,%r284,2139095040;\nmov.u32 %r1767,32767;\n@%p271 bra L237;\n"
+    "shr.u32 %r1009,%r283,16;\nand.b32 %r1010,%r1009,1;\nadd.s32 %r1011,%r283,%r1010;\n"
+    "add.s32 %r1012,%r1011,32767;\nshr.u32 %r1767,%r1012,16;\nbra.uni L237;\nL235:\n"
+    "setp.gt.u32 %p272,%r284,2139095040;\nadd.s32 %r1767,%r193,-1;\n@%p272 bra L237;\n"
+    "shr.u32 %r1013,%r284,23;\nsetp.gt.u32 %p273,%r189,%r1013;\n"
+    "mad.lo.s32 %r1014,%r189,-8388608,%r284;\nadd.s32 %r1015,%r1014,8388608;\n"
+    "and.b32 %r1016,%r283,8388607;\nor.b32 %r1017,%r1016,8388608;\nsub.s32 %r1018,%r196,%r1013;\n"
+    "selp.b32 %r1019,%r1017,%r1015,%p273;\nselp.b32 %r1020,%r1018,%r195,%p273;\n"
+    "min.u32 %r1021,%r1020,25;\nshr.u32 %r1022,%r1019,%r1021;\nand.b32 %r1023,%r1022,1;\n"
+    "mov.u32 %r1024,1;\nadd.s32 %r1025,%r1021,-1;\nshl.b32 %r1026,%r1024,%r1025;\n"
+    "add.s32 %r1027,%r1019,%r1026;\nadd.s32 %r1028,%r1027,%r1023;\nadd.s32 %r1029,%r1028,-1;\n"
+    "shr.u32 %r1030,%r1029,%r1021;\nshr.s32 %r1031,%r283,31;\nand.b32 %r1032,%r1031,%r193;\n"
+    "min.u32 %r1033,%r1030,%r194;\nor.b32 %r1767,%r1033,%r1032;\nL237:\n"
+    "cvt.u64.u32 %rd322,%r1767;\nL262:\nsetp.ne.s64 %p293,%rd310,0;\nselp.u64 %rd255,1,0,%p293;\n"
+    "selp.b64 %rd325,%rd255,%rd310,%p65;\n@%p82 bra L325;\nbra.uni L263;\nL325:\n"
+    "selp.b32 %r1135,0,%r551,%p65;\nsetp.gt.s32 %p362,%r1135,7;\nmov.u32 %r1137,8;\n"
+    "shl.b32 %r1138,%r1137,%r669;\nadd.s32 %r1139,%r1138,-1;\nmov.u64 %rd280,-2;\n{\n"
+    ".reg .b64 %lhs;\n.reg .b64 %rhs;\n.reg .u32 %amt2;\nshl.b64 %lhs,%rd280,%r1139;\n"
+    "sub.u32 %amt2,64,%r1139;\nshr.b64 %rhs,%rd280,%amt2;\n",
+    "add.u64 %rd281,%lhs,%rhs;\n}\nselp.b64 %rd282,%rd281,-1,%p362;\n"
+    "and.b64 %rd283,%rd325,%rd282;\nsetp.ne.s64 %p363,%rd283,0;\nselp.u64 %rd325,1,0,%p363;\n"
+    "bra.uni L326;\nL263:\nsetp.gt.s32 %p296,%r187,7;\n@%p296 bra L265;\nbra.uni L264;\nL265:\n"
+    "and.b32 %r1062,%r187,2;\nsetp.ne.s32 %p299,%r1062,0;\nmov.u32 %r1770,%r551;\n"
+    "@%p299 bra L276;\ncvt.u32.u64 %r295,%rd325;\nsetp.eq.s32 %p300,%r187,13;\n@%p300 bra L269;\n"
+    "setp.ne.s32 %p301,%r187,9;\n@%p301 bra L270;\ncvt.u16.u64 %rs17,%rd325;\n"
+    "cvt.f32.f16 %f61,%rs17;\nmov.b32 %r1769,%f61;\nbra.uni L275;\nL264:\n"
+    "setp.lt.s32 %p297,%r187,4;\nmov.u32 %r1059,8;\nshl.b32 %r1060,%r1059,%r669;\n"
+    "add.s32 %r1061,%r1060,-1;\nmov.u64 %rd256,1;\nshl.b64 %rd257,%rd256,%r1061;\n"
+    "xor.b64 %rd258,%rd325,%rd257;\nsub.s64 %rd259,%rd258,%rd257;\n"
+    "selp.b64 %rd325,%rd325,%rd259,%p297;\nsetp.gt.s32 %p298,%r552,7;\nmov.u32 %r1770,%r187;\n"
+    "@%p298 bra L276;\nbra.uni L326;\nL269:\nshl.b32 %r1769,%r295,16;\nbra.uni L275;\nL270:\n"
+    "and.b32 %r1063,%r188,%r295;\nsetp.eq.s32 %p302,%r1063,0;\n"
+    "selp.b32 %r298,0,-2147483648,%p302;\nadd.s32 %r1064,%r188,-1;\nand.b32 %r299,%r1064,%r295;\n"
+    "setp.lt.u32 %p303,%r299,%r190;\n@%p303 bra L272;\nbra.uni L271;\nL272:\n"
+    "shr.u32 %r1067,%r299,%r192;\nsetp.eq.s32 %p307,%r1067,0;\n@%p307 bra L274;\n"
+    "mov.u32 %r1068,23;\nsub.s32 %r1069,%r1068,%r192;\nshl.b32 %r1070,%r299,%r1069;\n"
+    "shl.b32 %r1071,%r191,23;\nmov.u32 %r1072,1065353216;\nsub.s32 %r1073,%r1072,%r1071;\n"
+    "add.s32 %r1074,%r1073,%r1070;\nor.b32 %r1769,%r298,%r1074;\nbra.uni L275;\nL271:\n"
+    "setp.gt.u32 %p304,%r299,%r190;\nsetp.eq.s32 %p305,%r299,%r1064;\nor.pred %p306,%p304,%p305;\n"
+    "selp.b32 %r1066,2147483647,2139095040,%p306;\nor.b32 %r1769,%r1066,%r298;\nbra.uni L275;\n"
+    "L274:\ncvt.rn.f32.u32 %f62,%r299;\nmov.u32 %r1075,128;\nsub.s32 %r1076,%r1075,%r191;\n"
+    "sub.s32 %r1077,%r1076,%r192;\nshl.b32 %r1078,%r1077,23;\nmov.b32 %f63,%r1078;\n"
+    "mul.f32 %f64,%f63,%f62;\nmov.b32 %r1079,%f64;\nor.b32 %r1769,%r298,%r1079;\nL275:\n"
+    "cvt.u64.u32 %rd325,%r1769;\nmov.u32 %r1770,10;\nL276:\nsetp.eq.s32 %p308,%r1770,10;\n"
+    "setp.lt.s32 %p309,%r552,8;\nand.pred %p310,%p309,%p308;\nsetp.ne.s32 %p311,%r3,3;\n"
+    "and.pred %p312,%p311,%p310;\n@%p312 bra L316;\nbra.uni L277;\nL316:\n"
+    "cvt.u32.u64 %r1124,%rd325;\nmov.b32 %f30,%r1124;\nand.b32 %r1125,%r1124,2147483647;\n"
+    "setp.gt.u32 %p355,%r1125,2139095040;\nmov.u32 %r1773,0;\n@%p355 bra L324;\nbra.uni L317;\n"
+    "L324:\ncvt.u64.u32 %rd325,%r1773;\nbra.uni L326;\nL277:\nsetp.eq.s32 %p313,%r552,11;\n"
+    "or.pred %p315,%p313,%p309;\n@%p315 bra L302;\nbra.uni L278;\nL302:\n"
+    "setp.eq.s32 %p345,%r1770,11;\n@%p345 bra L306;\nbra.uni L303;\nL306:\nmov.b64 %fd62,%rd325;\n"
+    "bra.uni L307;\nL317:\nsetp.lt.s32 %p356,%r552,4;\n@%p356 bra L321;\nbra.uni L318;\nL321:\n"
+    "setp.le.f32 %p359,%f30,0f00000000;\n@%p359 bra L324;\nsetp.le.f32 %p360,%f2,%f30;\n"
+    "mov.u32 %r1773,-1;\n@%p360 bra L324;\ncvt.rzi.u32.f32 %r1773,%f30;\nbra.uni L324;\nL278:\n"
+    "and.b32 %r1081,%r1770,2;\nsetp.eq.s32 %p317,%r1081,0;\nor.pred %p318,%p308,%p317;\n"
+    "setp.eq.s32 %p319,%r552,10;\nor.pred %p320,%p319,%p318;\n@%p320 bra L283;\nbra.uni L279;\n"
+    "L283:\n@%p308 bra L291;\nbra.uni L284;\nL291:\ncvt.u32.u64 %r1089,%rd325;\n"
+    "mov.b32 %f74,%r1089;\nbra.uni L292;\nL303:\n@%p308 bra L305;\nbra.uni L304;\nL305:\n"
+    "cvt.u32.u64 %r1116,%rd325;\nmov.b32 %f69,%r1116;\ncvt.f64.f32 %fd62,%f69;\nbra.uni L307;\n"
+    "L318:\nneg.f32 %f70,%f1;\nsetp.le.f32 %p357,%f30,%f70;\nmov.u32 %r1126,8;\n"
+    "shl.b32 %r1127,%r1126,%r3;\nadd.s32 %r1128,%r1127,-1;\nmov.u64 %rd276,1;\n"
+    "shl.b64 %rd277,%rd276,%r1128;\ncvt.u32.u64 %r1773,%rd277;\n@%p357 bra L324;\n"
+    "setp.ge.f32 %p358,%f30,%f1;\ncvt.u32.u64 %r1132,%rd277;\nadd.s32 %r1773,%r1132,-1;\n"
+    "@%p358 bra L324;\ncvt.rzi.s32.f32 %r1773,%f30;\nbra.uni L324;\nL279:\n"
+    "or.b32 %r1082,%r1770,4;\nsetp.ne.s32 %p321,%r1082,7;\n@%p321 bra L282;\n"
+    "setp.eq.s32 %p322,%r1770,7;\nsetp.lt.s64 %p323,%rd325,0;\nand.pred %p324,%p322,%p323;\n"
+    "neg.s64 %rd260,%rd325;\nselp.b64 %rd261,%rd260,%rd325,%p324;\n"
+    "and.b64 %rd262,%rd261,-9007199254740992;\nsetp.eq.s64 %p325,%rd262,0;\n"
+    "and.b64 %rd263,%rd325,2047;\nsetp.eq.s64 %p326,%rd263,0;\n",
+    "or.pred %p327,%p326,%p325;\n@%p327 bra L282;\nand.b64 %rd264,%rd325,-4096;\n"
+    "or.b64 %rd325,%rd264,2048;\nL282:\ncvt.rn.f64.s64 %fd49,%rd325;\n"
+    "cvt.rn.f64.u64 %fd50,%rd325;\nsetp.eq.s32 %p328,%r1770,3;\nselp.f64 %fd51,%fd50,%fd49,%p328;\n"
+    "mov.b64 %fd52,%rd325;\nsetp.eq.s32 %p329,%r1770,11;\nselp.f64 %fd53,%fd52,%fd51,%p329;\n"
+    "cvt.rn.f32.f64 %f65,%fd53;\nmov.b64 %rd265,%fd53;\nshl.b64 %rd266,%rd265,1;\n"
+    "cvt.f64.f32 %fd54,%f65;\nmov.b64 %rd267,%fd54;\nshl.b64 %rd268,%rd267,1;\n"
+    "mov.b32 %r1083,%f65;\nsetp.eq.s64 %p330,%rd268,%rd266;\nand.b32 %r1084,%r1083,2147483647;\n"
+    "setp.gt.u32 %p331,%r1084,2139095040;\nor.pred %p332,%p331,%p330;\n"
+    "setp.gt.u64 %p333,%rd268,%rd266;\nselp.b32 %r1085,-1,0,%p333;\nadd.s32 %r1086,%r1085,%r1083;\n"
+    "or.b32 %r1087,%r1086,1;\nselp.b32 %r307,%r1083,%r1087,%p332;\nbra.uni L293;\nL284:\n"
+    "setp.eq.s32 %p335,%r1770,11;\n@%p335 bra L290;\nbra.uni L285;\nL290:\nmov.b64 %fd55,%rd325;\n"
+    "cvt.rn.f32.f64 %f74,%fd55;\nbra.uni L292;\nL304:\nsetp.eq.s32 %p347,%r1770,3;\n"
+    "cvt.rn.f64.s64 %fd56,%rd325;\ncvt.rn.f64.u64 %fd57,%rd325;\n"
+    "selp.f64 %fd62,%fd57,%fd56,%p347;\nL307:\nmov.b64 %rd325,%fd62;\n@%p313 bra L326;\n"
+    "shl.b64 %rd270,%rd325,1;\nsetp.gt.u64 %p349,%rd270,-9007199254740992;\nmov.u64 %rd325,0;\n"
+    "@%p349 bra L326;\nsetp.lt.s32 %p350,%r552,4;\n@%p350 bra L313;\nbra.uni L310;\nL313:\n"
+    "setp.le.f64 %p353,%fd62,0d0000000000000000;\n@%p353 bra L326;\nsetp.le.f64 %p354,%fd2,%fd62;\n"
+    "mov.u64 %rd325,-1;\n@%p354 bra L326;\ncvt.rzi.u64.f64 %rd325,%fd62;\nbra.uni L326;\nL285:\n"
+    "setp.eq.s32 %p336,%r1770,3;\n@%p336 bra L289;\nbra.uni L286;\nL289:\n"
+    "cvt.rn.f32.u64 %f74,%rd325;\nbra.uni L292;\nL310:\nneg.f64 %fd58,%fd1;\n"
+    "setp.le.f64 %p351,%fd62,%fd58;\nmov.u32 %r1117,8;\nshl.b32 %r1118,%r1117,%r3;\n"
+    "add.s32 %r1119,%r1118,-1;\nmov.u64 %rd271,1;\nshl.b64 %rd325,%rd271,%r1119;\n"
+    "@%p351 bra L326;\nsetp.ge.f64 %p352,%fd62,%fd1;\nshl.b64 %rd273,%rd271,%r1119;\n"
+    "add.s64 %rd325,%rd273,-1;\n@%p352 bra L326;\ncvt.rzi.s64.f64 %rd325,%fd62;\nbra.uni L326;\n"
+    "L286:\nsetp.eq.s32 %p337,%r1770,7;\n@%p337 bra L288;\nbra.uni L287;\nL288:\n"
+    "cvt.rn.f32.s64 %f74,%rd325;\nbra.uni L292;\nL287:\nsetp.eq.s32 %p338,%r1770,2;\n"
+    "cvt.u32.u64 %r1088,%rd325;\ncvt.rn.f32.u32 %f66,%r1088;\ncvt.rn.f32.s32 %f67,%r1088;\n"
+    "selp.f32 %f74,%f66,%f67,%p338;\nL292:\nmov.b32 %r307,%f74;\nL293:\n"
+    "setp.eq.s32 %p420,%r552,10;\nmov.u32 %r1772,%r307;\n@%p420 bra L301;\n"
+    "and.b32 %r308,%r307,2147483647;\nsetp.eq.s32 %p340,%r552,13;\n@%p340 bra L297;\n"
+    "setp.ne.s32 %p341,%r552,9;\n@%p341 bra L299;\nmov.b32 %f68,%r307;\n"
+    "cvt.rn.f16.f32 %rs18,%f68;\ncvt.u32.u16 %r1772,%rs18;\nbra.uni L301;\nL297:\n"
+    "setp.gt.u32 %p342,%r308,2139095040;\nmov.u32 %r1772,32767;\n@%p342 bra L301;\n"
+    "shr.u32 %r1091,%r307,16;\nand.b32 %r1092,%r1091,1;\nadd.s32 %r1093,%r307,%r1092;\n"
+    "add.s32 %r1094,%r1093,32767;\nshr.u32 %r1772,%r1094,16;\nbra.uni L301;\nL299:\n"
+    "setp.gt.u32 %p343,%r308,2139095040;\nadd.s32 %r1772,%r193,-1;\n@%p343 bra L301;\n"
+    "shr.u32 %r1095,%r308,23;\nsetp.gt.u32 %p344,%r189,%r1095;\n"
+    "mad.lo.s32 %r1096,%r189,-8388608,%r308;\nadd.s32 %r1097,%r1096,8388608;\n"
+    "and.b32 %r1098,%r307,8388607;\nor.b32 %r1099,%r1098,8388608;\nsub.s32 %r1100,%r196,%r1095;\n"
+    "selp.b32 %r1101,%r1099,%r1097,%p344;\nselp.b32 %r1102,%r1100,%r195,%p344;\n"
+    "min.u32 %r1103,%r1102,25;\nshr.u32 %r1104,%r1101,%r1103;\nand.b32 %r1105,%r1104,1;\n"
+    "mov.u32 %r1106,1;\nadd.s32 %r1107,%r1103,-1;\nshl.b32 %r1108,%r1106,%r1107;\n"
+    "add.s32 %r1109,%r1101,%r1108;\nadd.s32 %r1110,%r1109,%r1105;\nadd.s32 %r1111,%r1110,-1;\n"
+    "shr.u32 %r1112,%r1111,%r1103;\nshr.s32 %r1113,%r307,31;\nand.b32 %r1114,%r1113,%r193;\n"
+    "min.u32 %r1115,%r1112,%r194;\nor.b32 %r1772,%r1115,%r1114;\nL301:\n"
+    "cvt.u64.u32 %rd325,%r1772;\nL326:\nshl.b32 %r1667,%r1742,2;\nmov.u32 %r1140,%r568;\n"
+    "shl.b32 %r1142,%r1667,%r3;\nadd.s32 %r319,%r1140,%r1142;\ncvt.u32.u64 %r320,%rd316;\n"
+    "setp.eq.s32 %p364,%r3,3;\n@%p364 bra L327;\nbra.uni L328;\nL327:\nshr.u64 %rd284,%rd316,32;\n"
+    "ld.param.u32 %r1143,[%rd4+-28];\nshr.u32 %r1144,%r319,%r1143;\n"
+    "ld.param.u32 %r1145,[%rd4+-24];\nand.b32 %r1146,%r1144,%r1145;\nxor.b32 %r1147,%r1146,%r319;\n",
+    "cvt.u32.u64 %r1148,%rd284;\nst.shared.v2.u32 [%r1147],{%r320,%r1148};\n"
+    "shr.u64 %rd285,%rd319,32;\nadd.s32 %r1149,%r319,8;\nshr.u32 %r1150,%r1149,%r1143;\n"
+    "and.b32 %r1151,%r1150,%r1145;\nxor.b32 %r1152,%r1151,%r1149;\ncvt.u32.u64 %r1153,%rd319;\n"
+    "cvt.u32.u64 %r1154,%rd285;\nst.shared.v2.u32 [%r1152],{%r1153,%r1154};\n"
+    "shr.u64 %rd286,%rd322,32;\nadd.s32 %r1155,%r319,16;\nshr.u32 %r1156,%r1155,%r1143;\n"
+    "and.b32 %r1157,%r1156,%r1145;\nxor.b32 %r1158,%r1157,%r1155;\ncvt.u32.u64 %r1159,%rd322;\n"
+    "cvt.u32.u64 %r1160,%rd286;\nst.shared.v2.u32 [%r1158],{%r1159,%r1160};\n"
+    "shr.u64 %rd287,%rd325,32;\nadd.s32 %r1161,%r319,24;\nshr.u32 %r1162,%r1161,%r1143;\n"
+    "and.b32 %r1163,%r1162,%r1145;\nxor.b32 %r1164,%r1163,%r1161;\ncvt.u32.u64 %r1165,%rd325;\n"
+    "cvt.u32.u64 %r1166,%rd287;\nst.shared.v2.u32 [%r1164],{%r1165,%r1166};\nL328:\n"
+    "cvt.u32.u64 %r321,%rd319;\ncvt.u32.u64 %r322,%rd322;\ncvt.u32.u64 %r323,%rd325;\n"
+    "cvt.u16.u32 %rs19,%r3;\nsetp.eq.s16 %p365,%rs19,2;\n@%p365 bra L331;\n"
+    "setp.ne.s16 %p366,%rs19,1;\n@%p366 bra L332;\nadd.s32 %r1167,%r319,4;\n"
+    "ld.param.u32 %r1168,[%rd4+-28];\nshr.u32 %r1169,%r1167,%r1168;\n"
+    "ld.param.u32 %r1170,[%rd4+-24];\nand.b32 %r1171,%r1169,%r1170;\n"
+    "xor.b32 %r1172,%r1171,%r1167;\nmov.u32 %r1173,21520;\nprmt.b32 %r1174,%r322,%r323,%r1173;\n"
+    "st.shared.u32 [%r1172],%r1174;\nbra.uni L332;\nL331:\nld.param.u32 %r1175,[%rd4+-28];\n"
+    "shr.u32 %r1176,%r319,%r1175;\nld.param.u32 %r1177,[%rd4+-24];\nand.b32 %r1178,%r1176,%r1177;\n"
+    "xor.b32 %r1179,%r1178,%r319;\nand.b32 %r1180,%r1179,4;\nsetp.eq.s32 %p367,%r1180,0;\n"
+    "selp.b32 %r1181,%r320,%r321,%p367;\nselp.b32 %r1182,%r321,%r320,%p367;\n"
+    "selp.b32 %r1183,%r322,%r323,%p367;\nselp.b32 %r1184,%r323,%r322,%p367;\n"
+    "and.b32 %r1185,%r1179,8;\nsetp.eq.s32 %p368,%r1185,0;\nand.b32 %r1186,%r1179,-16;\n"
+    "selp.b32 %r1187,%r1184,%r1182,%p368;\nselp.b32 %r1188,%r1183,%r1181,%p368;\n"
+    "selp.b32 %r1189,%r1182,%r1184,%p368;\nselp.b32 %r1190,%r1181,%r1183,%p368;\n"
+    "st.shared.v4.u32 [%r1186],{%r1190,%r1189,%r1188,%r1187};\nL332:\nsetp.gt.u32 %p369,%r3,1;\n"
+    "@%p369 bra L334;\nsetp.eq.s32 %p370,%r3,1;\nld.param.u32 %r1191,[%rd4+-28];\n"
+    "shr.u32 %r1192,%r319,%r1191;\nld.param.u32 %r1193,[%rd4+-24];\nand.b32 %r1194,%r1192,%r1193;\n"
+    "xor.b32 %r1195,%r1194,%r319;\nmov.u32 %r1196,64;\nprmt.b32 %r1197,%r322,%r323,%r1196;\n"
+    "prmt.b32 %r1198,%r320,%r321,%r1196;\nmov.u32 %r1199,21520;\n"
+    "prmt.b32 %r1200,%r1198,%r1197,%r1199;\nprmt.b32 %r1201,%r320,%r321,%r1199;\n"
+    "selp.b32 %r1202,%r1201,%r1200,%p370;\nst.shared.u32 [%r1195],%r1202;\nL334:\n"
+    "add.s32 %r1742,%r1742,%r590;\nld.param.u32 %r1204,[%rd4+-4];\n"
+    "setp.lt.u32 %p371,%r1742,%r1204;\n@%p371 bra L53;\nL335:\nmov.u32 %r1660,%tid.x;\n"
+    "shl.b32 %r1659,%r1660,1;\nbar.sync 0;\nld.param.v2.u32 {%r1205,%r1206},[%rd4+232];\n"
+    "ld.param.v2.u32 {%r1209,%r1210},[%rd4+240];\nmul.hi.u32 %r1215,%r1659,%r1206;\n"
+    "shr.u32 %r1792,%r1215,%r1209;\nmul.lo.s32 %r1216,%r1792,%r1205;\n"
+    "sub.s32 %r326,%r1660,%r1216;\nsetp.ge.u32 %p372,%r1792,%r1210;\n@%p372 bra L368;\n"
+    "cvt.u16.u32 %rs20,%r3;\nsetp.eq.s16 %p373,%rs20,1;\n@%p373 bra L354;\n"
+    "setp.eq.s16 %p374,%rs20,2;\n@%p374 bra L340;\nsetp.ne.s16 %p375,%rs20,3;\n@%p375 bra L361;\n"
+    "ld.param.u32 %r1217,[%rd4+196];\nsetp.lt.u32 %p376,%r1792,%r1217;\n@%p376 bra L348;\n"
+    "bra.uni L368;\nL354:\nld.param.u32 %r1314,[%rd4+196];\nsetp.ge.u32 %p387,%r1792,%r1314;\n"
+    "@%p387 bra L368;\nshl.b32 %r377,%r326,3;\nand.b32 %r1324,%r326,536870911;\n"
+    "shl.b32 %r1325,%r326,4;\nmad.lo.s32 %r378,%r1324,20,%r1325;\nmov.u32 %r1827,-1;\n"
+    "mov.u32 %r1819,0;\nmov.u32 %r1820,%r1819;\nmov.u32 %r1821,%r1819;\nmov.u32 %r1822,%r1819;\n"
+    "mov.u32 %r1823,%r1819;\nmov.u32 %r1824,%r1819;\nmov.u32 %r1825,%r1819;\n"
+    "mov.u32 %r1826,%r1819;\nL356:\n.pragma \"nounroll\";\nmov.u32 %r1326,%r568;\n"
+    "shl.b32 %r1328,%r1792,4;\nadd.s32 %r1329,%r1326,%r1328;\nld.param.u32 %r1330,[%rd4+-12];\n"
+    "add.s32 %r1331,%r1329,%r1330;\nld.shared.v4.u32 {%r1332,%r1333,%r1334,%r1335},[%r1331];\n"
+    "add.s32 %r394,%r1334,%r377;\nadd.s32 %r1336,%r394,8;\nsetp.gt.u32 %p388,%r1336,%r1335;\n"
+    "@%p388 bra L360;\nsetp.eq.s32 %p389,%r1334,%r1827;\n@%p389 bra L359;\n",
+    "mov.u32 %r1337,%r568;\nadd.s32 %r1339,%r378,%r1337;\nld.param.u32 %r1340,[%rd4+-16];\n"
+    "add.s32 %r1341,%r1339,%r1340;\nshl.b32 %r1342,%r1334,1;\nadd.s32 %r1343,%r1341,%r1342;\n"
+    "ld.shared.u16 %r1826,[%r1343];\nld.shared.u16 %r1825,[%r1343+2];\n"
+    "ld.shared.u16 %r1824,[%r1343+4];\nld.shared.u16 %r1823,[%r1343+6];\n"
+    "ld.shared.u16 %r1822,[%r1343+8];\nld.shared.u16 %r1821,[%r1343+10];\n"
+    "ld.shared.u16 %r1820,[%r1343+12];\nld.shared.u16 %r1819,[%r1343+14];\nmov.u32 %r1827,%r1334;\n"
+    "L359:\nshl.b32 %r1344,%r394,1;\nadd.s32 %r1345,%r1344,%r1332;\ncvt.u64.u32 %rd292,%r1345;\n"
+    "add.s32 %r1346,%r1826,%r1333;\nld.param.u32 %r1347,[%rd4+-28];\n"
+    "shr.u32 %r1348,%r1346,%r1347;\nld.param.u32 %r1349,[%rd4+-24];\n"
+    "and.b32 %r1350,%r1348,%r1349;\nxor.b32 %r1351,%r1350,%r1346;\nld.shared.u16 %r1352,[%r1351];\n"
+    "add.s32 %r1353,%r1825,%r1333;\nshr.u32 %r1354,%r1353,%r1347;\nand.b32 %r1355,%r1354,%r1349;\n"
+    "xor.b32 %r1356,%r1355,%r1353;\nld.shared.u16 %r1357,[%r1356];\nadd.s32 %r1358,%r1824,%r1333;\n"
+    "shr.u32 %r1359,%r1358,%r1347;\nand.b32 %r1360,%r1359,%r1349;\nxor.b32 %r1361,%r1360,%r1358;\n"
+    "ld.shared.u16 %r1362,[%r1361];\nadd.s32 %r1363,%r1823,%r1333;\nshr.u32 %r1364,%r1363,%r1347;\n"
+    "and.b32 %r1365,%r1364,%r1349;\nxor.b32 %r1366,%r1365,%r1363;\nld.shared.u16 %r1367,[%r1366];\n"
+    "add.s32 %r1368,%r1822,%r1333;\nshr.u32 %r1369,%r1368,%r1347;\nand.b32 %r1370,%r1369,%r1349;\n"
+    "xor.b32 %r1371,%r1370,%r1368;\nld.shared.u16 %r1372,[%r1371];\nadd.s32 %r1373,%r1821,%r1333;\n"
+    "shr.u32 %r1374,%r1373,%r1347;\nand.b32 %r1375,%r1374,%r1349;\nxor.b32 %r1376,%r1375,%r1373;\n"
+    "ld.shared.u16 %r1377,[%r1376];\nadd.s32 %r1378,%r1820,%r1333;\nshr.u32 %r1379,%r1378,%r1347;\n"
+    "and.b32 %r1380,%r1379,%r1349;\nxor.b32 %r1381,%r1380,%r1378;\nld.shared.u16 %r1382,[%r1381];\n"
+    "add.s32 %r1383,%r1819,%r1333;\nshr.u32 %r1384,%r1383,%r1347;\nand.b32 %r1385,%r1384,%r1349;\n"
+    "xor.b32 %r1386,%r1385,%r1383;\nld.shared.u16 %r1387,[%r1386];\nmov.u32 %r1388,21520;\n"
+    "add.s64 %rd293,%rd307,%rd292;\nprmt.b32 %r1389,%r1382,%r1387,%r1388;\n"
+    "prmt.b32 %r1390,%r1372,%r1377,%r1388;\nprmt.b32 %r1391,%r1362,%r1367,%r1388;\n"
+    "prmt.b32 %r1392,%r1352,%r1357,%r1388;\n"
+    "st.global.v4.u32 [%rd293],{%r1392,%r1391,%r1390,%r1389};\nL360:\n"
+    "ld.param.u32 %r1393,[%rd4+244];\nadd.s32 %r1792,%r1393,%r1792;\n"
+    "ld.param.u32 %r1394,[%rd4+196];\nsetp.lt.u32 %p390,%r1792,%r1394;\n@%p390 bra L356;\n"
+    "bra.uni L368;\nL340:\nld.param.u32 %r1218,[%rd4+196];\nsetp.ge.u32 %p377,%r1792,%r1218;\n"
+    "@%p377 bra L347;\nshl.b32 %r327,%r326,2;\nand.b32 %r1224,%r326,1073741823;\n"
+    "shl.b32 %r1225,%r326,3;\nmad.lo.s32 %r328,%r1224,12,%r1225;\nmov.u32 %r1789,-1;\n"
+    "mov.u32 %r1785,0;\nmov.u32 %r1786,%r1785;\nmov.u32 %r1787,%r1785;\nmov.u32 %r1788,%r1785;\n"
+    "mov.u32 %r1778,%r1792;\nL342:\n.pragma \"nounroll\";\nmov.u32 %r1226,%r568;\n"
+    "shl.b32 %r1228,%r1778,4;\nadd.s32 %r1229,%r1226,%r1228;\nld.param.u32 %r1230,[%rd4+-12];\n"
+    "add.s32 %r1231,%r1229,%r1230;\nld.shared.v4.u32 {%r1232,%r1233,%r1234,%r1235},[%r1231];\n"
+    "add.s32 %r340,%r1234,%r327;\nadd.s32 %r1236,%r340,4;\nsetp.gt.u32 %p378,%r1236,%r1235;\n"
+    "@%p378 bra L346;\nsetp.eq.s32 %p379,%r1234,%r1789;\n@%p379 bra L345;\nmov.u32 %r1237,%r568;\n"
+    "add.s32 %r1239,%r328,%r1237;\nld.param.u32 %r1240,[%rd4+-16];\nadd.s32 %r1241,%r1239,%r1240;\n"
+    "shl.b32 %r1242,%r1234,1;\nadd.s32 %r1243,%r1241,%r1242;\nld.shared.u16 %r1788,[%r1243];\n"
+    "ld.shared.u16 %r1787,[%r1243+2];\nld.shared.u16 %r1786,[%r1243+4];\n"
+    "ld.shared.u16 %r1785,[%r1243+6];\nmov.u32 %r1789,%r1234;\nL345:\nshl.b32 %r1244,%r340,2;\n"
+    "add.s32 %r1245,%r1244,%r1232;\ncvt.u64.u32 %rd288,%r1245;\nadd.s32 %r1246,%r1788,%r1233;\n"
+    "ld.param.u32 %r1247,[%rd4+-28];\nshr.u32 %r1248,%r1246,%r1247;\n"
+    "ld.param.u32 %r1249,[%rd4+-24];\nand.b32 %r1250,%r1248,%r1249;\n"
+    "xor.b32 %r1251,%r1250,%r1246;\nadd.s32 %r1252,%r1787,%r1233;\nshr.u32 %r1253,%r1252,%r1247;\n"
+    "and.b32 %r1254,%r1253,%r1249;\nxor.b32 %r1255,%r1254,%r1252;\nadd.s32 %r1256,%r1786,%r1233;\n"
+    "shr.u32 %r1257,%r1256,%r1247;\nand.b32 %r1258,%r1257,%r1249;\nxor.b32 %r1259,%r1258,%r1256;\n"
+    "add.s32 %r1260,%r1785,%r1233;\nshr.u32 %r1261,%r1260,%r1247;\n",
+    "and.b32 %r1262,%r1261,%r1249;\nxor.b32 %r1263,%r1262,%r1260;\nadd.s64 %rd289,%rd307,%rd288;\n"
+    "ld.shared.u32 %r1264,[%r1263];\nld.shared.u32 %r1265,[%r1259];\n"
+    "ld.shared.u32 %r1266,[%r1255];\nld.shared.u32 %r1267,[%r1251];\n"
+    "st.global.v4.u32 [%rd289],{%r1267,%r1266,%r1265,%r1264};\nL346:\n"
+    "ld.param.u32 %r1268,[%rd4+244];\nadd.s32 %r1778,%r1268,%r1778;\n"
+    "ld.param.u32 %r1269,[%rd4+196];\nsetp.lt.u32 %p380,%r1778,%r1269;\n@%p380 bra L342;\nL347:\n"
+    "setp.ne.s32 %p381,%r3,3;\nld.param.u32 %r1270,[%rd4+196];\nsetp.ge.u32 %p382,%r1792,%r1270;\n"
+    "or.pred %p383,%p381,%p382;\n@%p383 bra L368;\nL348:\nshl.b32 %r356,%r326,1;\n"
+    "mul.lo.s32 %r357,%r326,12;\nmov.u32 %r1799,-1;\nmov.u32 %r1797,0;\nmov.u32 %r1798,%r1797;\n"
+    "L349:\n.pragma \"nounroll\";\nmov.u32 %r1274,%r568;\nshl.b32 %r1276,%r1792,4;\n"
+    "add.s32 %r1277,%r1274,%r1276;\nld.param.u32 %r1278,[%rd4+-12];\n"
+    "add.s32 %r1279,%r1277,%r1278;\nld.shared.v4.u32 {%r1280,%r1281,%r1282,%r1283},[%r1279];\n"
+    "add.s32 %r367,%r1282,%r356;\nadd.s32 %r1284,%r367,2;\nsetp.gt.u32 %p384,%r1284,%r1283;\n"
+    "@%p384 bra L353;\nsetp.eq.s32 %p385,%r1282,%r1799;\n@%p385 bra L352;\nmov.u32 %r1285,%r568;\n"
+    "ld.param.u32 %r1287,[%rd4+-16];\nadd.s32 %r1288,%r1287,%r1285;\nshl.b32 %r1289,%r1282,1;\n"
+    "add.s32 %r1290,%r1288,%r1289;\nadd.s32 %r1291,%r1290,%r357;\nld.shared.u16 %r1798,[%r1291];\n"
+    "ld.shared.u16 %r1797,[%r1291+2];\nmov.u32 %r1799,%r1282;\nL352:\nshl.b32 %r1292,%r367,3;\n"
+    "add.s32 %r1293,%r1292,%r1280;\ncvt.u64.u32 %rd290,%r1293;\nadd.s64 %rd291,%rd307,%rd290;\n"
+    "ld.param.u32 %r1294,[%rd4+-28];\nadd.s32 %r1295,%r1798,%r1281;\n"
+    "shr.u32 %r1296,%r1295,%r1294;\nld.param.u32 %r1297,[%rd4+-24];\n"
+    "and.b32 %r1298,%r1296,%r1297;\nxor.b32 %r1299,%r1298,%r1295;\nadd.s32 %r1300,%r1797,%r1281;\n"
+    "shr.u32 %r1301,%r1300,%r1294;\nand.b32 %r1302,%r1301,%r1297;\nxor.b32 %r1303,%r1302,%r1300;\n"
+    "ld.shared.v2.u32 {%r1304,%r1305},[%r1303];\nld.shared.v2.u32 {%r1308,%r1309},[%r1299];\n"
+    "st.global.v4.u32 [%rd291],{%r1308,%r1309,%r1304,%r1305};\nL353:\n"
+    "ld.param.u32 %r1312,[%rd4+244];\nadd.s32 %r1792,%r1312,%r1792;\n"
+    "ld.param.u32 %r1313,[%rd4+196];\nsetp.lt.u32 %p386,%r1792,%r1313;\n@%p386 bra L349;\n"
+    "bra.uni L368;\nL361:\nld.param.u32 %r1395,[%rd4+196];\nsetp.ge.u32 %p391,%r1792,%r1395;\n"
+    "@%p391 bra L368;\nshl.b32 %r422,%r326,4;\nand.b32 %r1413,%r326,268435455;\n"
+    "shl.b32 %r1414,%r326,5;\nmad.lo.s32 %r423,%r1413,36,%r1414;\nmov.u32 %r1879,-1;\n"
+    "mov.u32 %r1863,0;\nmov.u32 %r1864,%r1863;\nmov.u32 %r1865,%r1863;\nmov.u32 %r1866,%r1863;\n"
+    "mov.u32 %r1867,%r1863;\nmov.u32 %r1868,%r1863;\nmov.u32 %r1869,%r1863;\n"
+    "mov.u32 %r1870,%r1863;\nmov.u32 %r1871,%r1863;\nmov.u32 %r1872,%r1863;\n"
+    "mov.u32 %r1873,%r1863;\nmov.u32 %r1874,%r1863;\nmov.u32 %r1875,%r1863;\n"
+    "mov.u32 %r1876,%r1863;\nmov.u32 %r1877,%r1863;\nmov.u32 %r1878,%r1863;\nL363:\n"
+    ".pragma \"nounroll\";\nmov.u32 %r1415,%r568;\nshl.b32 %r1417,%r1792,4;\n"
+    "add.s32 %r1418,%r1415,%r1417;\nld.param.u32 %r1419,[%rd4+-12];\n"
+    "add.s32 %r1420,%r1418,%r1419;\nld.shared.v4.u32 {%r1421,%r1422,%r1423,%r1424},[%r1420];\n"
+    "add.s32 %r447,%r1423,%r422;\nadd.s32 %r1425,%r447,16;\nsetp.gt.u32 %p392,%r1425,%r1424;\n"
+    "@%p392 bra L367;\nsetp.eq.s32 %p393,%r1423,%r1879;\n@%p393 bra L366;\nmov.u32 %r1426,%r568;\n"
+    "add.s32 %r1428,%r423,%r1426;\nld.param.u32 %r1429,[%rd4+-16];\nadd.s32 %r1430,%r1428,%r1429;\n"
+    "shl.b32 %r1431,%r1423,1;\nadd.s32 %r1432,%r1430,%r1431;\nld.shared.u16 %r1871,[%r1432];\n"
+    "ld.shared.u16 %r1870,[%r1432+2];\nld.shared.u16 %r1869,[%r1432+4];\n"
+    "ld.shared.u16 %r1868,[%r1432+6];\nld.shared.u16 %r1867,[%r1432+8];\n"
+    "ld.shared.u16 %r1866,[%r1432+10];\nld.shared.u16 %r1865,[%r1432+12];\n"
+    "ld.shared.u16 %r1864,[%r1432+14];\nld.shared.u16 %r1863,[%r1432+16];\n"
+    "ld.shared.u16 %r1872,[%r1432+18];\nld.shared.u16 %r1873,[%r1432+20];\n"
+    "ld.shared.u16 %r1874,[%r1432+22];\nld.shared.u16 %r1875,[%r1432+24];\n"
+    "ld.shared.u16 %r1876,[%r1432+26];\nld.shared.u16 %r1877,[%r1432+28];\n"
+    "ld.shared.u16 %r1878,[%r1432+30];\nmov.u32 %r1879,%r1423;\nL366:\n"
+    "add.s32 %r1433,%r447,%r1421;\ncvt.u64.u32 %rd294,%r1433;\nadd.s32 %r1434,%r1871,%r1422;\n"
+    "ld.param.u32 %r1435,[%rd4+-28];\n",
+    "shr.u32 %r1436,%r1434,%r1435;\nld.param.u32 %r1437,[%rd4+-24];\n"
+    "and.b32 %r1438,%r1436,%r1437;\nxor.b32 %r1439,%r1438,%r1434;\nld.shared.u8 %r1440,[%r1439];\n"
+    "add.s32 %r1441,%r1870,%r1422;\nshr.u32 %r1442,%r1441,%r1435;\nand.b32 %r1443,%r1442,%r1437;\n"
+    "xor.b32 %r1444,%r1443,%r1441;\nld.shared.u8 %r1445,[%r1444];\nadd.s32 %r1446,%r1869,%r1422;\n"
+    "shr.u32 %r1447,%r1446,%r1435;\nand.b32 %r1448,%r1447,%r1437;\nxor.b32 %r1449,%r1448,%r1446;\n"
+    "ld.shared.u8 %r1450,[%r1449];\nadd.s32 %r1451,%r1868,%r1422;\nshr.u32 %r1452,%r1451,%r1435;\n"
+    "and.b32 %r1453,%r1452,%r1437;\nxor.b32 %r1454,%r1453,%r1451;\nld.shared.u8 %r1455,[%r1454];\n"
+    "add.s32 %r1456,%r1867,%r1422;\nshr.u32 %r1457,%r1456,%r1435;\nand.b32 %r1458,%r1457,%r1437;\n"
+    "xor.b32 %r1459,%r1458,%r1456;\nld.shared.u8 %r1460,[%r1459];\nadd.s32 %r1461,%r1866,%r1422;\n"
+    "shr.u32 %r1462,%r1461,%r1435;\nand.b32 %r1463,%r1462,%r1437;\nxor.b32 %r1464,%r1463,%r1461;\n"
+    "ld.shared.u8 %r1465,[%r1464];\nadd.s32 %r1466,%r1865,%r1422;\nshr.u32 %r1467,%r1466,%r1435;\n"
+    "and.b32 %r1468,%r1467,%r1437;\nxor.b32 %r1469,%r1468,%r1466;\nld.shared.u8 %r1470,[%r1469];\n"
+    "add.s32 %r1471,%r1864,%r1422;\nshr.u32 %r1472,%r1471,%r1435;\nand.b32 %r1473,%r1472,%r1437;\n"
+    "xor.b32 %r1474,%r1473,%r1471;\nld.shared.u8 %r1475,[%r1474];\nadd.s32 %r1476,%r1863,%r1422;\n"
+    "shr.u32 %r1477,%r1476,%r1435;\nand.b32 %r1478,%r1477,%r1437;\nxor.b32 %r1479,%r1478,%r1476;\n"
+    "ld.shared.u8 %r1480,[%r1479];\nadd.s32 %r1481,%r1872,%r1422;\nshr.u32 %r1482,%r1481,%r1435;\n"
+    "and.b32 %r1483,%r1482,%r1437;\nxor.b32 %r1484,%r1483,%r1481;\nld.shared.u8 %r1485,[%r1484];\n"
+    "add.s32 %r1486,%r1873,%r1422;\nshr.u32 %r1487,%r1486,%r1435;\nand.b32 %r1488,%r1487,%r1437;\n"
+    "xor.b32 %r1489,%r1488,%r1486;\nld.shared.u8 %r1490,[%r1489];\nadd.s32 %r1491,%r1874,%r1422;\n"
+    "shr.u32 %r1492,%r1491,%r1435;\nand.b32 %r1493,%r1492,%r1437;\nxor.b32 %r1494,%r1493,%r1491;\n"
+    "ld.shared.u8 %r1495,[%r1494];\nadd.s32 %r1496,%r1875,%r1422;\nshr.u32 %r1497,%r1496,%r1435;\n"
+    "and.b32 %r1498,%r1497,%r1437;\nxor.b32 %r1499,%r1498,%r1496;\nld.shared.u8 %r1500,[%r1499];\n"
+    "add.s32 %r1501,%r1876,%r1422;\nshr.u32 %r1502,%r1501,%r1435;\nand.b32 %r1503,%r1502,%r1437;\n"
+    "xor.b32 %r1504,%r1503,%r1501;\nld.shared.u8 %r1505,[%r1504];\nadd.s32 %r1506,%r1877,%r1422;\n"
+    "shr.u32 %r1507,%r1506,%r1435;\nand.b32 %r1508,%r1507,%r1437;\nxor.b32 %r1509,%r1508,%r1506;\n"
+    "ld.shared.u8 %r1510,[%r1509];\nadd.s32 %r1511,%r1878,%r1422;\nshr.u32 %r1512,%r1511,%r1435;\n"
+    "and.b32 %r1513,%r1512,%r1437;\nxor.b32 %r1514,%r1513,%r1511;\nld.shared.u8 %r1515,[%r1514];\n"
+    "mov.u32 %r1516,64;\nprmt.b32 %r1517,%r1440,%r1445,%r1516;\n"
+    "prmt.b32 %r1518,%r1450,%r1455,%r1516;\nmov.u32 %r1519,21520;\n"
+    "prmt.b32 %r1520,%r1460,%r1465,%r1516;\nprmt.b32 %r1521,%r1470,%r1475,%r1516;\n"
+    "prmt.b32 %r1522,%r1480,%r1485,%r1516;\nprmt.b32 %r1523,%r1490,%r1495,%r1516;\n"
+    "prmt.b32 %r1524,%r1500,%r1505,%r1516;\nprmt.b32 %r1525,%r1510,%r1515,%r1516;\n"
+    "add.s64 %rd295,%rd307,%rd294;\nprmt.b32 %r1526,%r1524,%r1525,%r1519;\n"
+    "prmt.b32 %r1527,%r1522,%r1523,%r1519;\nprmt.b32 %r1528,%r1520,%r1521,%r1519;\n"
+    "prmt.b32 %r1529,%r1517,%r1518,%r1519;\n"
+    "st.global.v4.u32 [%rd295],{%r1529,%r1528,%r1527,%r1526};\nL367:\n"
+    "ld.param.u32 %r1530,[%rd4+244];\nadd.s32 %r1792,%r1530,%r1792;\n"
+    "ld.param.u32 %r1531,[%rd4+196];\nsetp.lt.u32 %p394,%r1792,%r1531;\n@%p394 bra L363;\nL368:\n"
+    "mov.u32 %r1661,%tid.x;\nld.param.u32 %r1533,[%rd4+260];\nsetp.ge.u32 %p395,%r1661,%r1533;\n"
+    "@%p395 bra L402;\nmov.u32 %r1534,16;\nshr.u32 %r1535,%r1534,%r3;\nneg.s32 %r499,%r1535;\n"
+    "mov.u32 %r1536,4;\nsub.s32 %r500,%r1536,%r3;\nmov.u32 %r1537,32;\nshr.u32 %r1538,%r1537,%r3;\n"
+    "add.s32 %r501,%r1538,4;\ncvt.u16.u32 %rs1,%r3;\nsetp.eq.s32 %p396,%r3,3;\n@%p396 bra L386;\n"
+    "bra.uni L370;\nL386:\nmov.u32 %r1887,%tid.x;\nadd.s64 %rd119,%rd4,256;\nL387:\n"
+    ".pragma \"nounroll\";\nld.param.v2.u32 {%r1600,%r1601},[%rd4+248];\nshl.b32 %r1604,%r1887,1;\n"
+    "mul.hi.u32 %r1605,%r1604,%r1601;\nld.param.u32 %r1606,[%rd4+256];\n"
+    "shr.u32 %r1607,%r1605,%r1606;\nmul.lo.s32 %r1608,%r1607,%r1600;\n"
+    "sub.s32 %r1891,%r1887,%r1608;\nld.param.u32 %r1609,[%rd4+228];\n",
+    "mul.lo.s32 %r528,%r1607,%r1609;\nmov.u32 %r1598,%r568;\nld.param.u32 %r1610,[%rd4+-12];\n"
+    "add.s32 %r1611,%r1610,%r1598;\nshl.b32 %r1612,%r528,4;\nadd.s32 %r1613,%r1611,%r1612;\n"
+    "ld.shared.v4.u32 {%r1888,%r1889,%r1616,%r1890},[%r1613];\nld.param.u32 %r1618,[%rd4+232];\n"
+    "setp.eq.s32 %p407,%r1618,0;\nsetp.lt.u32 %p408,%r1891,%r1616;\nor.pred %p409,%p408,%p407;\n"
+    "@%p409 bra L389;\nld.param.u32 %r1621,[%rd4+228];\nadd.s32 %r1622,%r1621,%r528;\n"
+    "mov.u32 %r1619,%r568;\nshl.b32 %r1623,%r1622,4;\nld.param.u32 %r1624,[%rd4+-12];\n"
+    "add.s32 %r1625,%r1619,%r1624;\nadd.s32 %r1626,%r1625,%r1623;\n"
+    "ld.shared.v4.u32 {%r1888,%r1889,%r1629,%r1890},[%r1626+-16];\nsub.s32 %r1632,%r1890,%r1629;\n"
+    "and.b32 %r1633,%r1632,%r499;\nsub.s32 %r1634,%r1891,%r1616;\nadd.s32 %r1635,%r1634,%r1629;\n"
+    "add.s32 %r1891,%r1635,%r1633;\nL389:\nsetp.ge.u32 %p410,%r1891,%r1890;\n@%p410 bra L401;\n"
+    "setp.ne.s32 %p411,%r3,2;\nmov.u32 %r1636,%r568;\nld.param.v2.u32 {%r1638,%r1639},[%rd4+-24];\n"
+    "shr.u32 %r1641,%r1891,%r500;\nshl.b32 %r1642,%r1891,1;\n"
+    "mad.lo.s32 %r1643,%r1641,%r501,%r1642;\nadd.s32 %r1644,%r1643,%r1636;\n"
+    "ld.param.u32 %r1645,[%rd4+-16];\nadd.s32 %r1646,%r1644,%r1645;\n"
+    "ld.shared.u16 %r1647,[%r1646];\nadd.s32 %r1648,%r1889,%r1647;\n"
+    "ld.param.u32 %r1649,[%rd4+200];\nmad.lo.s32 %r541,%r1649,%r1891,%r1888;\n"
+    "ld.param.u32 %r1650,[%rd4+-28];\nshr.u32 %r1651,%r1648,%r1650;\n"
+    "and.b32 %r1652,%r1651,%r1638;\nxor.b32 %r542,%r1652,%r1648;\n"
+    "ld.shared.v2.u32 {%r1893,%r1654},[%r542];\n@%p411 bra L392;\nld.shared.u32 %r1893,[%r542];\n"
+    "L392:\nsetp.ne.s32 %p412,%r3,1;\n@%p412 bra L394;\nld.shared.u16 %r1893,[%r542];\nL394:\n"
+    "cvt.u64.u32 %rd297,%r541;\nadd.s64 %rd120,%rd307,%rd297;\nsetp.eq.s16 %p413,%rs1,1;\n"
+    "@%p413 bra L399;\nsetp.eq.s16 %p414,%rs1,3;\n@%p414 bra L398;\nsetp.ne.s16 %p415,%rs1,2;\n"
+    "@%p415 bra L400;\nst.global.u32 [%rd120],%r1893;\nbra.uni L401;\nL399:\n"
+    "st.global.u16 [%rd120],%r1893;\nbra.uni L401;\nL398:\n"
+    "st.global.v2.u32 [%rd120],{%r1893,%r1654};\nbra.uni L401;\nL400:\n"
+    "ld.shared.u8 %rs24,[%r542];\nst.global.u8 [%rd120],%rs24;\nL401:\n"
+    "add.s32 %r1887,%r1887,%r590;\nld.param.u32 %r1656,[%rd119+4];\n"
+    "setp.lt.u32 %p416,%r1887,%r1656;\n@%p416 bra L387;\nbra.uni L402;\nL370:\n"
+    "add.s64 %rd116,%rd4,256;\nmov.u32 %r1880,%tid.x;\nL371:\n.pragma \"nounroll\";\n"
+    "ld.param.v2.u32 {%r1541,%r1542},[%rd4+248];\nshl.b32 %r1545,%r1880,1;\n"
+    "mul.hi.u32 %r1546,%r1545,%r1542;\nld.param.u32 %r1547,[%rd4+256];\n"
+    "shr.u32 %r1548,%r1546,%r1547;\nmul.lo.s32 %r1549,%r1548,%r1541;\n"
+    "sub.s32 %r1884,%r1880,%r1549;\nld.param.u32 %r1550,[%rd4+228];\n"
+    "mul.lo.s32 %r505,%r1548,%r1550;\nmov.u32 %r1539,%r568;\nld.param.u32 %r1551,[%rd4+-12];\n"
+    "add.s32 %r1552,%r1551,%r1539;\nshl.b32 %r1553,%r505,4;\nadd.s32 %r1554,%r1552,%r1553;\n"
+    "ld.shared.v4.u32 {%r1881,%r1882,%r1557,%r1883},[%r1554];\nld.param.u32 %r1559,[%rd4+232];\n"
+    "setp.eq.s32 %p397,%r1559,0;\nsetp.lt.u32 %p398,%r1884,%r1557;\nor.pred %p399,%p398,%p397;\n"
+    "@%p399 bra L373;\nld.param.u32 %r1562,[%rd4+228];\nadd.s32 %r1563,%r1562,%r505;\n"
+    "mov.u32 %r1560,%r568;\nshl.b32 %r1564,%r1563,4;\nld.param.u32 %r1565,[%rd4+-12];\n"
+    "add.s32 %r1566,%r1560,%r1565;\nadd.s32 %r1567,%r1566,%r1564;\n"
+    "ld.shared.v4.u32 {%r1881,%r1882,%r1570,%r1883},[%r1567+-16];\nsub.s32 %r1573,%r1883,%r1570;\n"
+    "and.b32 %r1574,%r1573,%r499;\nsub.s32 %r1575,%r1884,%r1557;\nadd.s32 %r1576,%r1575,%r1570;\n"
+    "add.s32 %r1884,%r1576,%r1574;\nL373:\nsetp.ge.u32 %p400,%r1884,%r1883;\n@%p400 bra L385;\n"
+    "setp.ne.s32 %p401,%r3,2;\nmov.u32 %r1577,%r568;\nld.param.v2.u32 {%r1580,%r1581},[%rd4+-24];\n"
+    "mov.u32 %r1886,0;\nshr.u32 %r1583,%r1884,%r500;\nshl.b32 %r1584,%r1884,1;\n"
+    "mad.lo.s32 %r1585,%r1583,%r501,%r1584;\nadd.s32 %r1586,%r1585,%r1577;\n"
+    "ld.param.u32 %r1587,[%rd4+-16];\nadd.s32 %r1588,%r1586,%r1587;\n"
+    "ld.shared.u16 %r1589,[%r1588];\nadd.s32 %r1590,%r1882,%r1589;\n"
+    "ld.param.u32 %r1591,[%rd4+200];\nmad.lo.s32 %r518,%r1591,%r1884,%r1881;\n"
+    "ld.param.u32 %r1592,[%rd4+-28];\nshr.u32 %r1593,%r1590,%r1592;\n"
+    "and.b32 %r1594,%r1593,%r1580;\nxor.b32 %r519,%r1594,%r1590;\n@%p401 bra L376;\n"
+    "ld.shared.u32 %r1886,[%r519];\nL376:\n",
+    "setp.ne.s32 %p402,%r3,1;\n@%p402 bra L378;\nld.shared.u16 %r1886,[%r519];\nL378:\n"
+    "cvt.u64.u32 %rd296,%r518;\nadd.s64 %rd117,%rd307,%rd296;\nsetp.eq.s16 %p403,%rs1,1;\n"
+    "@%p403 bra L383;\nsetp.eq.s16 %p404,%rs1,3;\n@%p404 bra L382;\nsetp.ne.s16 %p405,%rs1,2;\n"
+    "@%p405 bra L384;\nst.global.u32 [%rd117],%r1886;\nbra.uni L385;\nL383:\n"
+    "st.global.u16 [%rd117],%r1886;\nbra.uni L385;\nL382:\nmov.u32 %r1595,0;\n"
+    "st.global.v2.u32 [%rd117],{%r1886,%r1595};\nbra.uni L385;\nL384:\n"
+    "ld.shared.u8 %rs22,[%r519];\nst.global.u8 [%rd117],%rs22;\nL385:\n"
+    "add.s32 %r1880,%r1880,%r590;\nld.param.u32 %r1597,[%rd116+4];\n"
+    "setp.lt.u32 %p406,%r1880,%r1597;\n@%p406 bra L371;\nL402:\nret;\n}\n"
 };
 /* clang-format on */
 
@@ -31718,6 +33818,12 @@ static inline long long cucorei_stride_abs(long long value) {
 CUCOREI_SHARED bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long long target,
                                                  long long source);
 
+/* Plans a copy or a conversion element by element, with strides in bits. An axis along which the
+ * target runs backwards is walked from its other end, provided that both its strides are whole
+ * bytes. */
+CUCOREI_SHARED void cucorei_route_init_in_bits(const cucore_view *target, const cucore_view *source,
+                                               cucorei_route *route);
+
 /* Plans a copy between two views, which must be valid, not empty, and of one dtype and shape. The
  * plan is in bytes if it can be, and axes[0] is then a run of adjacent bytes. Otherwise it is in
  * bits, and its word is 0. */
@@ -31745,7 +33851,59 @@ CUCOREI_SHARED cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int ind
  * plan, which cannot be used again. */
 CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route);
 
-/* ---- Strided copies on the GPU (device_copy.c) ---- */
+/* Does the same for a conversion, whose plan is in bits, between two cucorei_element_types. */
+CUCOREI_SHARED void cucorei_route_convert_on_host(cucorei_route *route, int from, int to);
+
+/* Copies one row of runs, each of `run` bytes. */
+CUCOREI_SHARED void cucorei_host_copy_row(char *target, const char *source, cucorei_axis across,
+                                          size_t run);
+
+/* ---- Loading the kernels that the header carries (carried.c) ---- */
+
+/* The converting kernels come last: one for each type of target, for each type of source. */
+typedef enum cucorei_carried_kernel {
+    CUCOREI_COPY_WORDS,
+    CUCOREI_COPY_ANYTHING,
+    CUCOREI_COPY_BATCH,
+    CUCOREI_COPY_TILES,
+    CUCOREI_CONVERT_TILES
+} cucorei_carried_kernel;
+
+typedef struct cucorei_carried_grid {
+    unsigned blocks, threads, shared_bytes;
+} cucorei_carried_grid;
+
+CUCOREI_SHARED bool cucorei_carried_is_loaded(const cucorei_context_state *state, int which);
+
+/* Launches one of them, and loads it first if this is its first use in the stream's context. */
+CUCOREI_SHARED cucore_status cucorei_carried_launch(cucore_stream *stream, int which,
+                                                    cucorei_carried_grid grid, cucore_args args);
+
+/* ---- Strided copies, conversions and fills on the GPU (device_copy.c) ---- */
+
+/* What the kernels for words and for tiles are to do. */
+typedef struct cucorei_job {
+    cucore_stream *stream;
+    cucore_buffer *target_buffer, *source_buffer; /* Either may be NULL. */
+    char *target;
+    const char *source; /* It is NULL for a fill, whose source has strides of 0. */
+    cucorei_fill_value value;
+    int target_type, source_type; /* These differ only for a conversion. */
+    int target_size, source_size; /* Each side's addresses are all multiples of its size. */
+    long long count;
+    int axis_count;
+    /* The strides are in bytes. The target's are positive, and rise from axis to axis. */
+    cucorei_axis axes[CUCOREI_KERNEL_AXES];
+    int by_source[CUCOREI_KERNEL_AXES]; /* The axes, with the source's smallest stride first. */
+} cucorei_job;
+
+/* Prepares dividing by a number from 1 to 2^31. For 0, every quotient is 0. */
+CUCOREI_SHARED cucorei_divisor cucorei_divisor_of(long long value);
+
+/* Launches a carried kernel that takes the job's target, an address in its source, and a plan. */
+CUCOREI_SHARED cucore_status cucorei_job_launch(const cucorei_job *job, int which,
+                                                cucorei_carried_grid grid, const char *source,
+                                                cucore_arg plan);
 
 /* Queues a kernel that carries out a copy. The GPU must be able to reach both operands, and they
  * must not overlap. `target` and `source` are the buffers that the work uses, and either may be
@@ -31754,6 +33912,49 @@ CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
                                                           cucorei_route *route,
                                                           cucore_buffer *target,
                                                           cucore_buffer *source);
+
+/* Does the same for a conversion. Its plan is in bits and has at most CUCOREI_KERNEL_AXES axes, and
+ * the elements of both views are aligned. */
+CUCOREI_SHARED cucore_status cucorei_route_convert_on_device(cucore_stream *stream,
+                                                             const cucorei_route *route,
+                                                             const cucore_view *target,
+                                                             const cucore_view *source);
+
+/* Does the same for a fill with an aligned element of 1 to 16 bytes. The route leads from the
+ * target to itself, and has at most that many axes. */
+CUCOREI_SHARED cucore_status cucorei_route_fill_on_device(cucore_stream *stream,
+                                                          cucorei_route *route,
+                                                          cucore_buffer *target,
+                                                          const void *pattern, size_t size);
+
+/* ---- Choosing the box of a tile, and launching tiles (tiling.c, tile_plan.c) ---- */
+
+/* A box, and all that follows from it. tile_kernels.cu explains the words, and kernel_abi.h the
+ * fields that a plan has too. Sizes are in bytes. */
+typedef struct cucorei_tiling {
+    long long threads;
+    long long box[CUCOREI_KERNEL_AXES];
+    long long volume, tiles; /* The elements in a tile, and the tiles in the job. */
+
+    int axes_in_run; /* These come first in the job's by_source. */
+    long long run, runs, per_run;
+    long long below; /* A run starts this far below its first element. */
+    long long image_strides[CUCOREI_KERNEL_AXES]; /* They are for the source's type. */
+    long long source_image, image;                /* Its size before and after a conversion. */
+
+    int axes_in_row; /* A row has these whole. If a stretch is cut, that is along the next. */
+    long long piece; /* It counts steps along that axis. */
+    long long pieces, joined, columns, length, rows, lanes, singles;
+    long long stretch_bytes;
+    bool splits_sectors; /* A stretch may share the sectors at its ends with other tiles. */
+    long long window, column_table, shared_bytes;
+} cucorei_tiling;
+
+/* Chooses a job's box. The result is false if the job would need more tiles than a grid has. */
+CUCOREI_SHARED bool cucorei_tiling_choose(const cucorei_job *job, cucorei_tiling *best);
+
+/* Runs a job in tiles, and says whether it could. */
+CUCOREI_SHARED cucore_status cucorei_job_try_tiles(const cucorei_job *job, bool *is_done);
 
 /* ---- Copies between views: choosing the way (view_copy.c) ---- */
 
@@ -31767,6 +33968,66 @@ typedef struct cucorei_view_operand {
 CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
                                                        cucorei_view_operand *operand);
 
+/* Makes the operands of a copy, and refuses those that need a stream if that is NULL. */
+CUCOREI_SHARED cucore_status cucorei_view_operands_init(const cucore_stream *stream,
+                                                        const cucore_view *target,
+                                                        const cucore_view *source,
+                                                        cucorei_view_operand *to,
+                                                        cucorei_view_operand *from);
+
+/* Returns whether a copy between these is the CPU's job. */
+CUCOREI_SHARED bool cucorei_view_copy_is_on_host(const cucore_stream *stream,
+                                                 const cucorei_view_operand *target,
+                                                 const cucorei_view_operand *source);
+
+/* Makes a dense layout whose axes lie in memory in the same order as the view's. Packed elements
+ * are padded, so that the layout has only whole bytes. The caller must give it memory. */
+CUCOREI_SHARED void cucorei_view_dense_like(const cucore_view *view, cucore_view *dense);
+
+/* Returns whether a view has that layout itself. *spare is overwritten: it only saves putting
+ * another route on the stack. */
+CUCOREI_SHARED bool cucorei_view_is_one_run(const cucore_view *view, cucorei_route *spare);
+
+/* A dense scratch array, with the order of axes of `model`. */
+typedef struct cucorei_detour {
+    const cucore_view *model;
+    cucore_dtype dtype;
+    bool is_on_host; /* It is in ordinary host memory, and not on the device. */
+} cucorei_detour;
+
+/* Copies or converts the source to such an array, and that to the target. */
+CUCOREI_SHARED cucore_status cucorei_view_take_detour(cucore_stream *stream,
+                                                      const cucore_view *target,
+                                                      const cucore_view *source,
+                                                      cucorei_detour detour);
+
+/* Refuses a capture, for a copy of ordinary memory, before anything is allocated or queued. */
+CUCOREI_SHARED cucore_status cucorei_view_refuse_capture(cucore_stream *stream);
+
+/* Returns whether the view is in the memory of another device than the stream's. */
+CUCOREI_SHARED bool cucorei_view_is_on_other_device(const cucore_view *view,
+                                                    const cucore_stream *stream);
+
+/* Refuses such views, since a kernel that reached for one would fault. */
+CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *stream,
+                                                          const cucore_view *target,
+                                                          const cucore_view *source);
+
+/* Checks that the target is not read-only, and has the source's shape. */
+CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
+                                                     const cucore_view *source);
+
+/* Copies between two views, which must be valid, not empty, and of one dtype and shape. They may
+ * overlap. stream has been checked, and may be NULL if both views are in host memory. */
+CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
+                                               const cucore_view *source);
+
+/* Checks that a valid view can be written: it is not read-only, and repeats no element by a stride
+ * of 0. */
+CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target);
+
+/* ---- Strided copies between the host and the GPU (bus_copy.c) ---- */
+
 /* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
  * bytes apart, and its slices are `height` rows apart. */
 CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
@@ -31779,14 +34040,29 @@ CUCOREI_SHARED cucore_status cucorei_copy_queue_3d(cucore_stream *stream,
                                                    const cucorei_operand *source,
                                                    const cucorei_CUDA_MEMCPY3D *copy);
 
-/* Copies between two views, which must be valid, not empty, and of one dtype and shape. They may
- * overlap. stream has been checked, and may be NULL if both views are in host memory. */
-CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
-                                               const cucore_view *source);
+/* Returns whether the driver's pitched copy can do the plan, and its rows are long enough. */
+CUCOREI_SHARED bool cucorei_plan_suits_pitched_copy(const cucorei_plan *plan);
 
-/* Checks that a valid view can be written: it is not read-only, and repeats no element by a stride
- * of 0. */
-CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target);
+/* Does such a copy. */
+CUCOREI_SHARED cucore_status cucorei_view_copy_pitched(cucore_stream *stream,
+                                                       const cucorei_view_operand *target,
+                                                       const cucorei_view_operand *source,
+                                                       const cucorei_route *route);
+
+/* Does a strided copy between ordinary host memory and the GPU. This changes the route. */
+CUCOREI_SHARED cucore_status cucorei_view_copy_across_bus(cucore_stream *stream,
+                                                          const cucorei_view_operand *target,
+                                                          const cucorei_view_operand *source,
+                                                          cucorei_route *route);
+
+/* ---- Conversions between types, and typed fills (convert.c) ---- */
+
+/* Gives the cucorei_element_type of a known dtype, or -1 if that does not convert. */
+CUCOREI_SHARED int cucorei_element_type_of(cucore_dtype dtype);
+
+/* Does what cucorei_view_copy does, but the dtypes may differ if both convert. */
+CUCOREI_SHARED cucore_status cucorei_view_convert(cucore_stream *stream, const cucore_view *target,
+                                                  const cucore_view *source);
 
 /* ---- Taking DLPack tensors (import.c) ---- */
 
@@ -32252,18 +34528,56 @@ CUCOREI_SHARED cucore_status cucorei_view_allocate_internal(cucore_view *view, i
     return status;
 }
 
-CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
-                                               const int64_t *shape, cucore_stream *stream,
-                                               cucore_view *view, cucore_buffer **buffer) {
+/* Pads the rows of a row-major view, and allocates its memory. */
+static cucore_status cucorei_view_allocate_pitched(cucore_view *view, int64_t count, cucore_mr *mr,
+                                                   cucore_stream *stream) {
+    enum { ROW_ALIGNMENT = 512 }; /* No GPU asks more of a texture's address or pitch. */
+    if (view->ndim < 2)
+        return CUCOREI_INVALID("a pitched view needs a rank of 2 or more, not %d", view->ndim);
+    if (!count) return cucorei_view_allocate(view, 0, mr, stream);
+    int64_t bits = cucorei_view_item_bits(view), all_bits = 0;
+    int64_t unit = 8 * ROW_ALIGNMENT >> cucorei_lowest_bit((uint64_t)bits | 8u * ROW_ALIGNMENT);
+    int64_t units = (count / view->shape[0] - 1) / unit + 1;
+    if (!cucorei_checked_multiply(units * view->shape[0], unit * bits, &all_bits))
+        return CUCOREI_INVALID("with its rows padded, the view is too large");
+    view->strides[0] = units * unit;
+    /* A resource may align less, so there is room to move the start. */
+    cucore_buffer *buffer = NULL;
+    CUCOREI_TRY(cucorei_buffer_create(mr, (size_t)(all_bits / 8) + ROW_ALIGNMENT, stream, &buffer));
+    cucorei_view_set_buffer(view, buffer, (0 - (uintptr_t)buffer->pointer) % ROW_ALIGNMENT);
+    return CUCORE_OK;
+}
+
+typedef cucore_status (*cucorei_view_allocator)(cucore_view *view, int64_t count, cucore_mr *mr,
+                                                cucore_stream *stream);
+
+static cucore_status cucorei_view_create(cucorei_view_allocator allocate, cucore_mr *mr,
+                                         cucore_dtype dtype, int ndim, const int64_t *shape,
+                                         cucore_stream *stream, cucore_view *view,
+                                         cucore_buffer **buffer) {
     cucorei_view_bounds extent;
-    CUCOREI_ENTER();
     if (buffer) *buffer = NULL;
     CUCOREI_NEED(view);
     cucore_status status = cucorei_view_init(dtype, ndim, shape, NULL, view, &extent);
     if (!buffer) status = CUCOREI_INVALID("buffer is NULL");
-    if (status == CUCORE_OK) status = cucorei_view_allocate(view, extent.count, mr, stream);
+    if (status == CUCORE_OK) status = allocate(view, extent.count, mr, stream);
     if (status == CUCORE_OK) *buffer = view->buffer;
     return cucorei_view_zero_on_failure(view, status);
+}
+
+CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                               const int64_t *shape, cucore_stream *stream,
+                                               cucore_view *view, cucore_buffer **buffer) {
+    CUCOREI_ENTER();
+    return cucorei_view_create(cucorei_view_allocate, mr, dtype, ndim, shape, stream, view, buffer);
+}
+
+CUDA_CORE_API cucore_status cucore_view_create_pitched(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                                       const int64_t *shape, cucore_stream *stream,
+                                                       cucore_view *view, cucore_buffer **buffer) {
+    CUCOREI_ENTER();
+    return cucorei_view_create(cucorei_view_allocate_pitched, mr, dtype, ndim, shape, stream, view,
+                               buffer);
 }
 
 /* Measures a view and returns whether it is valid, without setting an error or checking its
@@ -32722,10 +35036,8 @@ CUCOREI_SHARED bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long 
     return plan->axis_count && plan->axes[0].target == target && plan->axes[0].source == source;
 }
 
-/* Plans a copy element by element, with strides in bits. An axis along which the target runs
- * backwards is walked from its other end, provided that both its strides are whole bytes. */
-static void cucorei_route_init_in_bits(const cucore_view *target, const cucore_view *source,
-                                       cucorei_route *route) {
+CUCOREI_SHARED void cucorei_route_init_in_bits(const cucore_view *target, const cucore_view *source,
+                                               cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
     route->target = (char *)target->data;
     route->source = (const char *)source->data;
@@ -32821,7 +35133,7 @@ CUCOREI_SHARED cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int ind
     return axis;
 }
 
-/* ---- Strided copies on the host ---- */
+/* ---- Strided copies and conversions on the host ---- */
 
 /* The two innermost loops of a copy on the host, which move runs of adjacent bytes. */
 typedef struct cucorei_host_sheet {
@@ -32836,13 +35148,13 @@ static inline void cucorei_host_copy_runs(char *target, const char *source, cuco
         memcpy(target + i * across.target, source + i * across.source, run);
 }
 
-/* Copies one row of runs. The common sizes have cases of their own, because a memcpy of a constant
- * size becomes one instruction. */
-static void cucorei_host_copy_row(char *target, const char *source, cucorei_axis across,
-                                  size_t run) {
+/* The common sizes have cases of their own, because a memcpy of a constant size needs no call. */
+CUCOREI_SHARED void cucorei_host_copy_row(char *target, const char *source, cucorei_axis across,
+                                          size_t run) {
     switch (run) {
     case 1: cucorei_host_copy_runs(target, source, across, 1); break;
     case 2: cucorei_host_copy_runs(target, source, across, 2); break;
+    case 3: cucorei_host_copy_runs(target, source, across, 3); break;
     case 4: cucorei_host_copy_runs(target, source, across, 4); break;
     case 8: cucorei_host_copy_runs(target, source, across, 8); break;
     default: cucorei_host_copy_runs(target, source, across, run);
@@ -32881,260 +35193,848 @@ static void cucorei_host_copy_bits(const cucorei_route *route, long long target_
     }
 }
 
+/* A place in a plan's loops, with its offsets into the target and the source. */
+typedef struct cucorei_odometer {
+    long long positions[CUCOREI_PLAN_AXES];
+    long long to, from;
+} cucorei_odometer;
+
+/* Steps on, and says whether there was anywhere to go. Each axis that has reached its end goes back
+ * to its start, and the next one advances. */
+static bool cucorei_odometer_step(cucorei_odometer *at, const cucorei_plan *plan) {
+    for (int i = 0; i < plan->axis_count; i++) {
+        const cucorei_axis *axis = &plan->axes[i];
+        long long step = at->positions[i] + 1 < axis->extent ? 1 : -at->positions[i];
+        at->positions[i] += step;
+        at->to += step * axis->target;
+        at->from += step * axis->source;
+        if (step == 1) return true;
+    }
+    return false;
+}
+
+CUCOREI_SHARED void cucorei_route_convert_on_host(cucorei_route *route, int from, int to) {
+    cucorei_axis row = cucorei_plan_remove_axis(&route->plan, 0);
+    cucorei_odometer at = {{0}, 0, 0};
+    do {
+        for (long long i = 0; i < row.extent; i++) {
+            unsigned long long bits = 0;
+            memcpy(&bits, route->source + (at.from + i * row.source) / 8,
+                   (size_t)1 << cucorei_element_log(from));
+            bits = cucorei_element_convert(bits, from, to);
+            memcpy(route->target + (at.to + i * row.target) / 8, &bits,
+                   (size_t)1 << cucorei_element_log(to));
+        }
+    } while (cucorei_odometer_step(&at, &route->plan));
+}
+
 CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
-    long long positions[CUCOREI_PLAN_AXES] = {0}, to = 0, from = 0;
+    cucorei_odometer at = {{0}, 0, 0};
     cucorei_host_sheet sheet = {0, {0, 0, 0}, {0, 0, 0}};
     if (plan->word) {
         sheet.run = (size_t)cucorei_plan_remove_axis(plan, 0).extent;
         sheet.across = cucorei_plan_remove_axis(plan, 0);
         sheet.down = cucorei_plan_remove_axis(plan, cucorei_plan_fastest_source_axis(plan, 0));
     }
-    for (;;) {
+    do {
         if (plan->word)
-            cucorei_host_copy_sheet(route->target + to, route->source + from, &sheet);
+            cucorei_host_copy_sheet(route->target + at.to, route->source + at.from, &sheet);
         else
-            cucorei_host_copy_bits(route, to, from);
-        /* Step like an odometer: each axis that has reached its end goes back to its start, and the
-         * next one advances. */
-        int i = 0;
-        for (; i < plan->axis_count; i++) {
-            positions[i]++;
-            if (positions[i] < plan->axes[i].extent) break;
-            to -= plan->axes[i].target * (positions[i] - 1);
-            from -= plan->axes[i].source * (positions[i] - 1);
-            positions[i] = 0;
-        }
-        if (i == plan->axis_count) return;
-        to += plan->axes[i].target;
-        from += plan->axes[i].source;
-    }
+            cucorei_host_copy_bits(route, at.to, at.from);
+    } while (cucorei_odometer_step(&at, plan));
 }
 
-/* ---- Strided copies on the GPU ----
+/* ---- Loading the kernels that the header carries ----
  *
- * A strided copy runs one of the three kernels of copy_kernels.cu. The library carries them as PTX,
- * and loads them once for each context, on first use.
- *
- * The general kernel takes any plan. The other two take a quick plan, which is a plan in words that
- * has few axes and fewer than 2^31 words. Its indices fit in 32 bits, so that the kernel can split
- * an index into coordinates by multiplying instead of dividing. */
+ * Each kernel is a module of its own, which a context loads on first use. That takes the driver
+ * tens of milliseconds unless its cache has the result, and waits for kernels that are running.
+ * There is a converting kernel for each pair of types. */
 
-typedef enum cucorei_copy_kernel {
-    CUCOREI_COPY_KERNEL_WORDS,   /* Each thread copies a few words. */
-    CUCOREI_COPY_KERNEL_TILES,   /* Each block transposes a tile through shared memory. */
-    CUCOREI_COPY_KERNEL_GENERAL, /* It is slower, but copies anything, even packed elements. */
-    CUCOREI_COPY_KERNEL_COUNT
-} cucorei_copy_kernel;
+enum {
+    CUCOREI_CARRIED_SLOTS = CUCOREI_CONVERT_TILES + CUCOREI_ELEMENT_TYPES * CUCOREI_ELEMENT_TYPES
+};
 
-/* The copy kernels of one context, which are attached to its state. Each of them is held. */
-typedef struct cucorei_copy_kernels {
+/* The kernels of one context, which are attached to its state. */
+typedef struct cucorei_carried {
     cucorei_object object;
-    cucore_kernel *kernels[CUCOREI_COPY_KERNEL_COUNT];
-} cucorei_copy_kernels;
+    cucorei_atomic *kernels; /* Each of the slots has a kernel, which is held, or NULL. */
+} cucorei_carried;
 
-static cucorei_verdict cucorei_copy_kernels_destroy(cucorei_object *object) {
-    for (int i = 0; i < CUCOREI_COPY_KERNEL_COUNT; i++)
-        cucorei_object_drop(((cucorei_copy_kernels *)object)->kernels[i]);
+static cucorei_verdict cucorei_carried_destroy(cucorei_object *object) {
+    const cucorei_carried *carried = (const cucorei_carried *)object;
+    for (int i = 0; carried->kernels && i < CUCOREI_CARRIED_SLOTS; i++)
+        cucorei_object_drop(cucorei_atomic_load_pointer(&carried->kernels[i]));
+    cucorei_alloc_free(carried->kernels);
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_copy_kernels_class = {
-    "copy kernels", cucorei_copy_kernels_destroy, NULL, CUCOREI_INTERNAL, NULL};
+static const cucorei_class cucorei_carried_class = {"carried kernels", cucorei_carried_destroy,
+                                                    NULL, CUCOREI_INTERNAL, NULL};
 
-/* Returns the size of the kernels' PTX, including the terminating NUL that the driver needs. */
-static size_t cucorei_copy_ptx_size(void) {
-    size_t size = 1;
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++)
-        size += strlen(cucorei_copy_ptx[i]);
-    return size;
+static cucorei_carried *cucorei_carried_of(const cucorei_context_state *state) {
+    return (cucorei_carried *)cucorei_atomic_load_pointer(
+        &state->attachments[CUCOREI_STATE_COPY_KERNELS]);
 }
 
-/* Joins the pieces of the PTX into `out`, which must have cucorei_copy_ptx_size bytes. */
-static void cucorei_copy_ptx_join(char *out) {
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++) {
-        size_t length = strlen(cucorei_copy_ptx[i]);
-        memcpy(out, cucorei_copy_ptx[i], length);
-        out += length;
+static cucore_status cucorei_carried_need(cucorei_context_state *state) {
+    if (cucorei_carried_of(state)) return CUCORE_OK;
+    cucorei_carried *carried = CUCOREI_NEW(cucorei_carried, cucorei_carried_class, NULL, NULL);
+    CUCOREI_GOT(carried);
+    carried->kernels =
+        (cucorei_atomic *)cucorei_alloc_zeroed(CUCOREI_CARRIED_SLOTS * sizeof(cucorei_atomic));
+    if (!carried->kernels) return cucorei_object_discard(carried, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucorei_object_publish(&state->attachments[CUCOREI_STATE_COPY_KERNELS], carried);
+    return CUCORE_OK;
+}
+
+typedef struct cucorei_carried_text {
+    const char *name;
+    const char *const *pieces;
+    size_t count;
+} cucorei_carried_text;
+
+#define CUCOREI_CARRIED_TEXT(name) \
+    { #name, name##_ptx, CUCOREI_COUNT(name##_ptx) }
+
+/* This table is indexed by cucorei_carried_kernel. */
+static const cucorei_carried_text cucorei_carried_texts[] = {
+    CUCOREI_CARRIED_TEXT(cucorei_copy_words), CUCOREI_CARRIED_TEXT(cucorei_copy_anything),
+    CUCOREI_CARRIED_TEXT(cucorei_copy_batch), CUCOREI_CARRIED_TEXT(cucorei_copy_tiles),
+    CUCOREI_CARRIED_TEXT(cucorei_convert_tiles)};
+
+/* Makes code of a kernel's PTX, which ends with the NUL that the driver needs. */
+static cucore_status cucorei_carried_join(const cucorei_carried_text *text, cucore_code **code) {
+    size_t length = strlen(cucorei_common_ptx[0]);
+    size_t size = length + 1;
+    for (size_t i = 0; i < text->count; i++) size += strlen(text->pieces[i]);
+    CUCOREI_TRY(cucorei_code_new(CUCORE_CODE_PTX, size, NULL, code));
+    cucorei_object_hide(*code);
+    char *end = (char *)(*code)->bytes;
+    memcpy(end, cucorei_common_ptx[0], length + 1);
+    for (size_t i = 0; i < text->count; i++) {
+        end += length;
+        length = strlen(text->pieces[i]);
+        memcpy(end, text->pieces[i], length + 1);
     }
-    *out = '\0';
+    return CUCORE_OK;
 }
 
-static cucore_status cucorei_copy_kernels_load(cucorei_copy_kernels *set) {
-    /* This table is indexed by cucorei_copy_kernel. */
-    static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
-                                        "cucorei_copy_anything"};
+/* Writes a type's number over its name in the PTX. */
+static void cucorei_carried_fix_type(cucore_code *code, const char *name, int type) {
+    char number[16];
+    char *place = strstr((char *)code->bytes, name);
+    snprintf(number, sizeof number, "%*d", (int)strlen(name), type);
+    memcpy(place, number, strlen(name));
+}
+
+static CUCOREI_COLD cucore_status cucorei_carried_load(int which, cucorei_context_state *state,
+                                                       cucore_kernel **kernel) {
+    const cucorei_carried_text *text =
+        &cucorei_carried_texts[CUCOREI_MIN(which, (int)CUCOREI_CONVERT_TILES)];
+    int pair = which - CUCOREI_CONVERT_TILES;
+    cucorei_kernel_binding *binding = NULL;
     cucore_code *code = NULL;
-    CUCOREI_TRY(cucorei_code_new(CUCORE_CODE_PTX, cucorei_copy_ptx_size(), NULL, &code));
-    cucorei_object_hide(code);
-    cucorei_copy_ptx_join((char *)code->bytes);
-    cucore_status status = CUCORE_OK;
-    for (int i = 0; i < CUCOREI_COPY_KERNEL_COUNT && status == CUCORE_OK; i++) {
-        status = cucorei_kernel_from_code(code, names[i], &set->kernels[i]);
-        if (status == CUCORE_OK) cucorei_object_hide(set->kernels[i]);
+    CUCOREI_TRY(cucorei_carried_join(text, &code));
+    if (pair >= 0) {
+        cucorei_carried_fix_type(code, "SOURCE_TYPE", pair / CUCOREI_ELEMENT_TYPES);
+        cucorei_carried_fix_type(code, "TARGET_TYPE", pair % CUCOREI_ELEMENT_TYPES);
     }
+    cucore_status status = cucorei_kernel_from_code(code, text->name, kernel);
     cucorei_object_drop(code);
+    CUCOREI_TRY(status);
+    cucorei_object_hide(*kernel);
+    status = cucorei_kernel_bind(*kernel, state, &binding);
+    if (status != CUCORE_OK) cucorei_object_drop(*kernel);
     return status;
 }
 
-/* Lends one of a context's copy kernels, and loads them all if this is their first use there. */
-static cucore_status cucorei_copy_kernels_get(cucorei_context_state *state,
-                                              cucorei_copy_kernel which, cucore_kernel **kernel) {
-    cucorei_atomic *attachment = &state->attachments[CUCOREI_STATE_COPY_KERNELS];
-    if (!cucorei_atomic_load(attachment)) {
-        cucorei_copy_kernels *set =
-            CUCOREI_NEW(cucorei_copy_kernels, cucorei_copy_kernels_class, NULL, NULL);
-        CUCOREI_GOT(set);
-        cucore_status status = cucorei_copy_kernels_load(set);
-        if (status != CUCORE_OK) return cucorei_object_discard(set, status);
-        cucorei_object_publish(attachment, set);
-    }
-    *kernel = ((cucorei_copy_kernels *)cucorei_atomic_load_pointer(attachment))->kernels[which];
+CUCOREI_SHARED bool cucorei_carried_is_loaded(const cucorei_context_state *state, int which) {
+    const cucorei_carried *carried = cucorei_carried_of(state);
+    return carried && cucorei_atomic_load(&carried->kernels[which]);
+}
+
+static cucore_status cucorei_carried_get(cucorei_context_state *state, int which,
+                                         cucore_kernel **kernel) {
+    CUCOREI_TRY(cucorei_carried_need(state));
+    cucorei_atomic *slot = &cucorei_carried_of(state)->kernels[which];
+    *kernel = (cucore_kernel *)cucorei_atomic_load_pointer(slot);
+    if (*kernel) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_carried_load(which, state, kernel));
+    *kernel = (cucore_kernel *)cucorei_object_publish(slot, *kernel);
     return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_carried_launch(cucore_stream *stream, int which,
+                                                    cucorei_carried_grid grid, cucore_args args) {
+    cucore_launch_config config;
+    cucore_kernel *kernel = NULL;
+    memset(&config, 0, sizeof config);
+    config.grid[0] = grid.blocks;
+    config.block[0] = grid.threads;
+    config.shared_bytes = grid.shared_bytes;
+    CUCOREI_TRY(cucorei_carried_get(stream->state, which, &kernel));
+    return cucorei_kernel_launch(stream, kernel, &config, args);
 }
 
 CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context) {
-    for (int which = 0; which < CUCOREI_COPY_KERNEL_COUNT; which++) {
-        cucorei_kernel_binding *binding = NULL;
-        cucore_kernel *kernel = NULL;
-        CUCOREI_TRY(cucorei_copy_kernels_get(context->state, (cucorei_copy_kernel)which, &kernel));
-        CUCOREI_TRY(cucorei_kernel_bind(kernel, context->state, &binding));
-    }
+    cucore_kernel *kernel = NULL;
+    for (int which = 0; which < CUCOREI_CONVERT_TILES; which++)
+        CUCOREI_TRY(cucorei_carried_get(context->state, which, &kernel));
     return CUCORE_OK;
 }
 
-/* Appends an axis, with the multiplier and the shift that stand for a division by its extent. The
- * multiplier is 2^shift / extent rounded up, which gives the exact quotient for every index under
- * 2^31. */
-static void cucorei_quick_plan_add_axis(cucorei_quick_plan *quick, long long extent,
-                                        long long target, long long source) {
-    cucorei_quick_axis *axis = &quick->axes[quick->axis_count++];
-    axis->target = target;
-    axis->source = source;
-    axis->extent = (unsigned)extent;
-    axis->shift = 31 + cucorei_highest_bit(2 * (uint64_t)extent - 1);
-    axis->magic = (unsigned)(((UINT64_C(1) << axis->shift) - 1) / (uint64_t)extent + 1);
-    quick->count *= axis->extent;
+CUCOREI_SHARED bool cucorei_hook_can_copy_batch(const cucorei_context_state *state) {
+    return !cucorei_globals.config.never_stall ||
+           cucorei_carried_is_loaded(state, CUCOREI_COPY_BATCH);
 }
 
-/* Appends an axis that steps from tile to tile along `axis`. */
-static void cucorei_quick_plan_add_tiled_axis(cucorei_quick_plan *quick, cucorei_axis axis) {
-    long long tiles = (axis.extent - 1) / CUCOREI_TILE + 1;
-    long long step = tiles > 1 ? CUCOREI_TILE : 0;
-    cucorei_quick_plan_add_axis(quick, tiles, axis.target * step, axis.source * step);
+CUCOREI_SHARED cucore_status cucorei_hook_copy_batch(cucore_stream *stream, const void *entries,
+                                                     size_t count) {
+    cucorei_carried_grid grid = {(unsigned)count, CUCOREI_COPY_BLOCK, 0};
+    cucore_arg table = cucore_arg_pointer(entries);
+    return cucorei_carried_launch(stream, CUCOREI_COPY_BATCH, grid, cucore_args_of(1, &table));
 }
 
-/* Makes a quick plan from a plan that is small enough for one, and returns the kernel to run. Tiles
- * are worth using if the target and the source have their smallest strides along different axes,
- * and neither axis is short. Those two axes are then removed from `plan`. */
-static cucorei_copy_kernel cucorei_quick_plan_init(cucorei_plan *plan, cucorei_quick_plan *quick) {
-    const long long shortest_tiled = 16;
-    int down = cucorei_plan_fastest_source_axis(plan, 0);
-    bool tiled = down && plan->word <= 8 && plan->axes[0].extent >= shortest_tiled &&
-                 plan->axes[down].extent >= shortest_tiled;
-    memset(quick, 0, sizeof *quick);
-    quick->count = 1;
-    quick->word = plan->word;
-    if (tiled) {
-        quick->down = cucorei_plan_remove_axis(plan, down);
-        quick->across = cucorei_plan_remove_axis(plan, 0);
-        cucorei_quick_plan_add_tiled_axis(quick, quick->across);
-        cucorei_quick_plan_add_tiled_axis(quick, quick->down);
-    }
-    for (int i = 0; i < plan->axis_count; i++)
-        cucorei_quick_plan_add_axis(quick, plan->axes[i].extent, plan->axes[i].target,
-                                    plan->axes[i].source);
-    return tiled ? CUCOREI_COPY_KERNEL_TILES : CUCOREI_COPY_KERNEL_WORDS;
-}
-
-CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
-                                                          cucorei_route *route,
-                                                          cucore_buffer *target,
-                                                          cucore_buffer *source) {
-    cucorei_plan *plan = &route->plan;
-    cucorei_quick_plan quick;
-    cucorei_copy_kernel which = CUCOREI_COPY_KERNEL_GENERAL;
-    cucore_kernel *kernel = NULL;
-    if (plan->word) cucorei_route_widen_words(route);
-    if (plan->word && plan->axis_count <= CUCOREI_QUICK_AXES && plan->count <= INT32_MAX)
-        which = cucorei_quick_plan_init(plan, &quick);
-    /* If there are more items than this, each thread of the general kernel copies several. */
-    size_t threads = (size_t)CUCOREI_MIN(plan->count, INT32_MAX);
-    if (which == CUCOREI_COPY_KERNEL_TILES) threads = (size_t)quick.count * CUCOREI_COPY_BLOCK;
-    if (which == CUCOREI_COPY_KERNEL_WORDS) threads = (threads - 1) / CUCOREI_COPY_UNROLL + 1;
-    cucore_launch_config config = cucore_cover(threads);
-    config.block[0] = CUCOREI_COPY_BLOCK;
-    if (which == CUCOREI_COPY_KERNEL_TILES)
-        config.shared_bytes = (size_t)plan->word * CUCOREI_TILE * (CUCOREI_TILE + 1);
-    cucore_arg args[3] = {cucore_arg_span(cucorei_span(route->target, 0, target)),
-                          cucore_arg_span(cucorei_span(route->source, 0, source)),
-                          which == CUCOREI_COPY_KERNEL_GENERAL ? CUCORE_BY_VALUE(*plan)
-                                                               : CUCORE_BY_VALUE(quick)};
-    CUCOREI_TRY(cucorei_copy_kernels_get(stream->state, which, &kernel));
-    return cucorei_kernel_launch(stream, kernel, &config, cucore_args_of(3, args));
-}
-
-/* ---- Copies between views: choosing the way ----
+/* ---- Choosing the box of a tile ----
  *
- * cucorei_view_copy plans a copy, and then picks the first of these that can do it: a plain copy
- * of one run of bytes, a loop on the host, the driver's pitched copy, or a kernel. A copy that none
- * of them can do is split into two that they can, by way of a dense scratch array. That is so if
- * the views overlap, or if a kernel is needed but one view is in ordinary host memory. */
+ * tile_kernels.cu explains tiles, and the words that are used here. A box is first made long along
+ * the target's fastest axes, and then along the source's until shared memory or the threads' loads
+ * are used up. A few boxes are made in that way, and the one with the least estimated cost wins. */
 
-CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
-                                                       cucorei_view_operand *operand) {
-    cucore_span span = cucore_view_span(view);
-    operand->view = view;
-    return cucorei_operand_init_at(&span, view->location, &operand->memory);
+enum {
+    CUCOREI_SECTOR = 32,    /* The GPU's memory is read and written in pieces of this many bytes. */
+    CUCOREI_SWIZZLED = 128, /* The swizzle shuffles the words within this many bytes. */
+    CUCOREI_MOST_SHARED = 48 * 1024 /* Every GPU gives a block this much without being asked. */
+};
+
+static long long cucorei_divide_up(long long count, long long unit) {
+    return (count + unit - 1) / unit;
 }
 
-/* Makes a dense layout whose axes lie in memory in the same order as the view's. Packed elements
- * are padded, so that the layout has only whole bytes. The caller must give it memory. */
-static void cucorei_view_dense_like(const cucore_view *view, cucore_view *dense) {
-    *dense = *view;
-    dense->padded = true;
-    for (int axis = 0; axis < view->ndim; axis++) {
-        dense->strides[axis] = 1;
-        if (view->shape[axis] == 1) continue;
-        for (int other = 0; other < view->ndim; other++) {
-            if (view->shape[other] == 1) continue;
-            long long stride = cucorei_stride_abs(view->strides[axis]);
-            long long other_stride = cucorei_stride_abs(view->strides[other]);
-            if (other_stride < stride || (other_stride == stride && other > axis))
-                dense->strides[axis] *= view->shape[other];
+static long long cucorei_whole_units(long long count, long long unit) {
+    return cucorei_divide_up(count, unit) * unit;
+}
+
+/* Gives the largest power of two, up to `most`, that divides all numbers that went into `bits`. */
+static long long cucorei_common_alignment(long long bits, long long most) {
+    return 1LL << cucorei_lowest_bit((uint64_t)(bits | most));
+}
+
+/* Gives the least number of steps of this stride that make whole sectors. */
+static long long cucorei_steps_per_sector(long long stride) {
+    return CUCOREI_SECTOR / cucorei_common_alignment(stride, CUCOREI_SECTOR);
+}
+
+/* Gives the size, of at most `most`, whose tiles cover an extent with the least overlap. It is a
+ * multiple of `unit`, or of the largest half, quarter and so on of that which fits. */
+static long long cucorei_even_size(long long extent, long long most, long long unit) {
+    if (most >= extent) return extent;
+    while (unit > most) unit /= 2;
+    long long tiles = cucorei_divide_up(extent, most / unit * unit);
+    return cucorei_whole_units(cucorei_divide_up(extent, tiles), unit);
+}
+
+/* Whether a size is within a quarter over a limit. It pays to go that far to take a whole axis. */
+static bool cucorei_nearly_fits(long long size, long long limit) {
+    return size <= limit + limit / 4;
+}
+
+/* Finds a box's runs, and gives the bits of all that moves one from an aligned address. A gap of
+ * under a sector is read too, since the GPU would fetch it anyway. */
+static long long cucorei_tiling_measure_run(const cucorei_job *job, cucorei_tiling *tiling) {
+    long long offsets = 0;
+    int i = 0;
+    tiling->run = job->source_size;
+    tiling->below = 0;
+    for (; i < job->axis_count; i++) {
+        int a = job->by_source[i];
+        const cucorei_axis *axis = &job->axes[a];
+        long long box = tiling->box[a];
+        if (cucorei_stride_abs(axis->source) >= tiling->run + CUCOREI_SECTOR) break;
+        tiling->image_strides[a] = axis->source;
+        tiling->run += (box - 1) * cucorei_stride_abs(axis->source);
+        if (axis->source < 0) tiling->below -= (box - 1) * axis->source;
+        if (box < axis->extent) offsets |= box * axis->source | axis->extent * axis->source;
+    }
+    tiling->axes_in_run = i;
+    for (; i < job->axis_count; i++) offsets |= job->axes[job->by_source[i]].source;
+    return offsets | (long long)((uintptr_t)job->source - (uintptr_t)tiling->below);
+}
+
+/* Lays the runs out in the image, so that no two share a vector. */
+static void cucorei_tiling_measure_source(const cucorei_job *job, cucorei_tiling *tiling) {
+    long long offsets = cucorei_tiling_measure_run(job, tiling);
+    long long most_skew = CUCOREI_VECTOR - cucorei_common_alignment(offsets, CUCOREI_VECTOR);
+    long long size = tiling->run + most_skew;
+    tiling->per_run = cucorei_divide_up(size, CUCOREI_VECTOR);
+    tiling->runs = 1;
+    for (int i = tiling->axes_in_run; i < job->axis_count; i++) {
+        int a = job->by_source[i];
+        long long padding = (job->axes[a].source - size) & (CUCOREI_VECTOR - 1);
+        tiling->image_strides[a] = size + padding;
+        size += (tiling->box[a] - 1) * tiling->image_strides[a];
+        tiling->runs *= tiling->box[a];
+    }
+    tiling->source_image = cucorei_whole_units(size, CUCOREI_SWIZZLED);
+    tiling->image = cucorei_whole_units(tiling->source_image / job->source_size * job->target_size,
+                                        CUCOREI_SWIZZLED);
+}
+
+/* Cuts a stretch into rows along an axis, to keep the column table short. A row writes the vectors
+ * that start in it, which may reach into the next. So only the stretch's own ends are ragged. */
+static void cucorei_tiling_cut(const cucorei_job *job, cucorei_tiling *tiling, int a,
+                               long long most_columns) {
+    const cucorei_axis *axis = &job->axes[a];
+    bool has_vectors = job->axes[0].target == job->target_size;
+    long long reach = has_vectors ? CUCOREI_VECTOR / job->target_size - 1 : 0;
+    long long most = CUCOREI_MAX(most_columns / tiling->columns, 1);
+    /* Rows that are whole vectors apart have the same head, which saves looking up columns. */
+    long long aligned = CUCOREI_VECTOR / cucorei_common_alignment(axis->target, CUCOREI_VECTOR);
+    if (cucorei_nearly_fits(tiling->columns * aligned, most_columns))
+        most = CUCOREI_MAX(most, aligned);
+    tiling->piece = cucorei_even_size(tiling->box[a], most, cucorei_steps_per_sector(axis->target));
+    tiling->length = tiling->columns * tiling->box[a];
+    tiling->pieces = cucorei_divide_up(tiling->length - reach, tiling->columns * tiling->piece);
+    tiling->rows = tiling->pieces;
+    tiling->columns = tiling->columns * tiling->piece + reach;
+    tiling->joined = has_vectors ? tiling->pieces : 1;
+}
+
+/* Says what a row is written as, given the bits of all that moves one from an aligned address. */
+static void cucorei_tiling_measure_row(const cucorei_job *job, cucorei_tiling *tiling,
+                                       long long offsets) {
+    long long per_vector = CUCOREI_VECTOR / job->target_size;
+    long long most_skew = CUCOREI_VECTOR - cucorei_common_alignment(offsets, CUCOREI_VECTOR);
+    long long left_over = tiling->length % per_vector;
+    tiling->lanes = job->axes[0].target == job->target_size ? tiling->columns / per_vector : 0;
+    /* A head that is longer than what is left over breaks up one more vector. */
+    tiling->singles = left_over + (most_skew / job->target_size > left_over ? per_vector : 0);
+    if (!tiling->lanes) tiling->singles = tiling->columns;
+    tiling->window = 4 * per_vector + 4;
+    tiling->column_table =
+        cucorei_whole_units((tiling->columns / per_vector + 2) * tiling->window, CUCOREI_VECTOR);
+}
+
+/* Divides a box into stretches, rows and columns. */
+static void cucorei_tiling_measure_target(const cucorei_job *job, cucorei_tiling *tiling) {
+    long long most_columns = CUCOREI_MIN(512, 1024 / job->target_size);
+    long long stretch = 1; /* The elements that are evenly spaced so far. */
+    long long offsets = (long long)(uintptr_t)job->target, row_offsets = 0;
+    bool goes_on = true;
+    tiling->columns = tiling->rows = tiling->length = 1;
+    tiling->piece = tiling->pieces = tiling->joined = 1;
+    tiling->axes_in_row = 0;
+    for (int a = 0; a < job->axis_count; a++) {
+        const cucorei_axis *axis = &job->axes[a];
+        long long box = tiling->box[a];
+        goes_on = goes_on && axis->target == stretch * job->axes[0].target;
+        if (goes_on) stretch *= box;
+        if (!goes_on) offsets |= axis->target;
+        if (!goes_on || tiling->axes_in_row < a) {
+            tiling->rows *= box;
+            if (box > 1) row_offsets |= axis->target;
+        } else if (cucorei_nearly_fits(stretch, most_columns)) {
+            tiling->columns = tiling->length = stretch;
+            tiling->axes_in_row++;
+        } else {
+            cucorei_tiling_cut(job, tiling, a, most_columns);
+        }
+        if (box == axis->extent) continue;
+        offsets |= box * axis->target | axis->extent * axis->target;
+        goes_on = false;
+    }
+    tiling->stretch_bytes = stretch * job->target_size;
+    tiling->splits_sectors = (offsets | tiling->stretch_bytes) % CUCOREI_SECTOR != 0;
+    cucorei_tiling_measure_row(job, tiling, offsets | row_offsets);
+}
+
+static double cucorei_worse_share(double worst, long long amount, long long limit) {
+    double share = (double)amount / (double)limit;
+    return share > worst ? share : worst;
+}
+
+/* Works out all that follows from a box. The result says how many times too large the box is, so
+ * it fits at 1 and under. */
+static double cucorei_tiling_measure(const cucorei_job *job, cucorei_tiling *tiling) {
+    const long long most_written = 128LL * 1024, most_reach = INT32_MAX - 128LL * 1024;
+    long long reach = 0; /* Offsets inside a tile have 32 bits, with a sign. */
+    tiling->volume = tiling->tiles = 1;
+    for (int a = 0; a < job->axis_count; a++) {
+        const cucorei_axis *axis = &job->axes[a];
+        tiling->volume *= tiling->box[a];
+        tiling->tiles *= cucorei_divide_up(axis->extent, tiling->box[a]);
+        reach += (tiling->box[a] - 1) * CUCOREI_MAX(cucorei_stride_abs(axis->source), axis->target);
+    }
+    cucorei_tiling_measure_source(job, tiling);
+    cucorei_tiling_measure_target(job, tiling);
+    tiling->shared_bytes = tiling->image + tiling->column_table + CUCOREI_VECTOR * tiling->rows;
+    if (job->source_type != job->target_type) tiling->shared_bytes += tiling->source_image;
+    double excess = cucorei_worse_share(0, tiling->shared_bytes, CUCOREI_MOST_SHARED);
+    excess = cucorei_worse_share(excess, tiling->per_run * tiling->runs,
+                                 tiling->threads * CUCOREI_TILE_LOADS);
+    excess = cucorei_worse_share(excess, tiling->rows, 4 * tiling->threads);
+    excess = cucorei_worse_share(excess, tiling->volume * job->target_size, most_written);
+    return cucorei_worse_share(excess, reach, most_reach);
+}
+
+/* Starts a box that has about `wanted` bytes along the target's fastest axes. */
+static void cucorei_box_start(const cucorei_job *job, cucorei_tiling *tiling, long long wanted) {
+    long long bytes = job->target_size;
+    for (int a = 0; a < job->axis_count; a++) tiling->box[a] = 1;
+    for (int a = 0; a < job->axis_count && bytes < wanted; a++) {
+        const cucorei_axis *axis = &job->axes[a];
+        bool takes_all = cucorei_nearly_fits(bytes * axis->extent, wanted);
+        tiling->box[a] = cucorei_even_size(axis->extent, takes_all ? axis->extent : wanted / bytes,
+                                           cucorei_steps_per_sector(axis->target));
+        if (tiling->box[a] < axis->extent) return;
+        bytes *= tiling->box[a];
+    }
+}
+
+/* Lengthens a box that fits along one axis, as far as it still fits and has about `bytes`. */
+static void cucorei_box_lengthen(const cucorei_job *job, cucorei_tiling *tiling, int a,
+                                 long long bytes) {
+    const cucorei_axis *axis = &job->axes[a];
+    long long before = tiling->box[a];
+    long long unit = cucorei_steps_per_sector(axis->source);
+    int whole_axes = 0;
+    while (whole_axes < a && tiling->box[whole_axes] == job->axes[whole_axes].extent) whole_axes++;
+    /* If the axis lengthens the stretches too, those should also end with a sector. */
+    if (whole_axes == a) unit = CUCOREI_MAX(unit, cucorei_steps_per_sector(axis->target));
+    long long most =
+        bytes / (tiling->volume / before * CUCOREI_MAX(job->source_size, job->target_size));
+    if (cucorei_nearly_fits(axis->extent, most)) most = axis->extent;
+    for (;;) {
+        long long size = most > before ? cucorei_even_size(axis->extent, most, unit) : before;
+        tiling->box[a] = CUCOREI_MAX(size, before);
+        double excess = cucorei_tiling_measure(job, tiling);
+        if (excess <= 1) return;
+        most = CUCOREI_MIN(tiling->box[a] - 1, (long long)((double)tiling->box[a] / excess));
+    }
+}
+
+/* A size of block, and about how many bytes its tile should have. */
+typedef struct cucorei_tile_size {
+    long long threads, bytes;
+} cucorei_tile_size;
+
+/* Makes a box, and says whether it can be launched. */
+static bool cucorei_box_make(const cucorei_job *job, cucorei_tile_size size, long long wanted,
+                             cucorei_tiling *tiling) {
+    tiling->threads = size.threads;
+    cucorei_box_start(job, tiling, wanted);
+    if (cucorei_tiling_measure(job, tiling) > 1) return false;
+    for (int i = 0; i < job->axis_count; i++) {
+        int a = job->by_source[i];
+        if (tiling->box[a] < job->axes[a].extent) cucorei_box_lengthen(job, tiling, a, size.bytes);
+        if (tiling->box[a] < job->axes[a].extent) break;
+    }
+    return tiling->tiles <= INT32_MAX;
+}
+
+/* Estimates a job's time in bytes, with each overhead counted as some. The weights were fitted to
+ * timings on an H200. */
+static double cucorei_tiling_cost(const cucorei_job *job, const cucorei_tiling *tiling) {
+    enum { THREAD = 4, RUN = 22, ROW = 8, SINGLE = 4, SPLIT_STRETCH = 48 };
+    long long stretches = tiling->volume * job->target_size / tiling->stretch_bytes;
+    long long each = tiling->volume * (job->source_size + job->target_size) / 2;
+    each += THREAD * tiling->threads + RUN * tiling->runs + ROW * tiling->rows;
+    each += SINGLE * (tiling->singles * tiling->rows / tiling->joined);
+    if (tiling->splits_sectors) each += SPLIT_STRETCH * stretches;
+    /* Fewer of the large blocks share a multiprocessor, so they hide their waits less well. */
+    return (double)each * (double)tiling->tiles * (tiling->threads > 256 ? 1.05 : 1);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE bool cucorei_tiling_choose(const cucorei_job *job,
+                                                           cucorei_tiling *best) {
+    static const cucorei_tile_size copying[] = {{256, 16384}, {256, 65536}, {512, 32768}};
+    static const cucorei_tile_size converting[] = {{256, 16384}, {256, 20480}};
+    bool converts = job->source_type != job->target_type;
+    const cucorei_tile_size *sizes = converts ? converting : copying;
+    size_t size_count = converts ? CUCOREI_COUNT(converting) : CUCOREI_COUNT(copying);
+    /* A small job is not worth a long search. Two large images leave too little of the cache for
+     * the loads that are in flight. */
+    bool is_small = job->count * job->target_size < 16LL * 1024 * 1024;
+    bool has_large_images = converts && (job->source_size == job->target_size ||
+                                         job->source_size == 2 * job->target_size);
+    double least = 0;
+    cucorei_tiling tiling;
+    if (is_small || has_large_images) size_count = 1;
+    for (size_t i = 0; i < size_count; i++) {
+        for (long long wanted = is_small ? 128 : 64; wanted <= (is_small ? 256 : 1024);
+             wanted *= 2) {
+            if (!cucorei_box_make(job, sizes[i], wanted, &tiling)) continue;
+            double cost = cucorei_tiling_cost(job, &tiling);
+            if (least > 0 && cost >= least) continue;
+            least = cost;
+            *best = tiling;
         }
     }
+    return least > 0 || cucorei_box_make(job, sizes[0], 1, best);
 }
 
-/* Copies the source to a scratch array, and that to the target. The scratch array is dense, has the
- * order of axes of `model`, and is in ordinary host memory or else on the device. */
-static cucore_status cucorei_view_copy_via_scratch(cucore_stream *stream, const cucore_view *target,
-                                                   const cucore_view *source,
-                                                   const cucore_view *model, bool on_host) {
-    cucore_view scratch;
-    cucorei_view_dense_like(model, &scratch);
-    int64_t count = (int64_t)cucore_view_count(model);
-    CUCOREI_TRY(on_host ? cucorei_view_allocate(&scratch, count, cucore_mr_host(), NULL)
-                        : cucorei_view_allocate_internal(&scratch, count, stream));
-    cucore_status status = cucorei_view_copy(stream, &scratch, source);
-    if (status == CUCORE_OK) status = cucorei_view_copy(stream, target, &scratch);
-    cucorei_object_release(&scratch.buffer->tracked.object);
+/* ---- Telling the tile kernels about a box, and launching them ---- */
+
+typedef struct cucorei_digit_writer {
+    cucorei_digits *digits;
+    unsigned global, shared; /* What the last digit adds for each unit that it hands on. */
+} cucorei_digit_writer;
+
+static void cucorei_digit_add(cucorei_digit_writer *writer, long long extent, long long global,
+                              long long shared) {
+    if (extent < 2) return;
+    cucorei_digit *digit = &writer->digits->of[writer->digits->count++];
+    digit->magic = UINT32_MAX / (unsigned)extent + 1;
+    digit->global = (unsigned)global - writer->global;
+    digit->shared = (unsigned)shared - writer->shared;
+    writer->global = (unsigned)extent * (unsigned)global;
+    writer->shared = (unsigned)extent * (unsigned)shared;
+}
+
+/* Gives a place in the image, as the kernel's walk does. */
+static unsigned cucorei_digits_walk(const cucorei_digits *digits, unsigned index) {
+    unsigned at = 0;
+    for (int i = 0; i < digits->count; i++) {
+        at += index * digits->of[i].shared;
+        index = (unsigned)((uint64_t)index * digits->of[i].magic >> 32);
+    }
+    return at;
+}
+
+/* Fills in how a tile is read, and gives the source's lowest byte, from which that counts. */
+static const char *cucorei_tile_plan_reading(const cucorei_job *job, const cucorei_tiling *tiling,
+                                             cucorei_tile_reading *reading) {
+    cucorei_digit_writer runs = {&reading->runs, 0, 0};
+    long long below = 0, size = job->source_size;
+    for (int a = 0; a < job->axis_count; a++) {
+        long long span = job->axes[a].source * (job->axes[a].extent - 1);
+        if (span < 0) below -= span;
+        size += cucorei_stride_abs(span);
+    }
+    reading->first = below - tiling->below;
+    reading->end = (unsigned long long)size;
+    reading->end_of_whole = (unsigned long long)CUCOREI_MAX(size - (CUCOREI_VECTOR - 1), 0);
+    reading->loads = job->source ? (unsigned)(tiling->per_run * tiling->runs) : 0;
+    reading->run = (unsigned)tiling->run;
+    reading->per_run = cucorei_divisor_of(tiling->per_run);
+    for (int i = tiling->axes_in_run; i < job->axis_count; i++) {
+        int a = job->by_source[i];
+        cucorei_digit_add(&runs, tiling->box[a], job->axes[a].source, tiling->image_strides[a]);
+    }
+    return job->source ? job->source - below : NULL;
+}
+
+/* Gives each axis of the box to the columns or to the rows. The axis that is cut has both. */
+static void cucorei_tile_plan_digits(const cucorei_job *job, const cucorei_tiling *tiling,
+                                     cucorei_tile_writing *writing) {
+    cucorei_digit_writer column = {&writing->column, 0, 0}, row = {&writing->row, 0, 0};
+    long long inside = 1; /* The elements in the axes before this one. */
+    for (int a = 0; a < job->axis_count; a++) {
+        long long stride = tiling->image_strides[a] / job->source_size * job->target_size;
+        if (a < tiling->axes_in_row) {
+            cucorei_digit_add(&column, tiling->box[a], 0, stride);
+        } else if (a > tiling->axes_in_row || inside == tiling->length) {
+            cucorei_digit_add(&row, tiling->box[a], job->axes[a].target, stride);
+        } else {
+            /* Columns reach past the end of their piece, so this digit must never wrap. */
+            cucorei_digit_add(&column, UINT16_MAX, 0, stride);
+            writing->piece = (unsigned)(inside * tiling->piece);
+            writing->piece_shared = (unsigned)(stride * tiling->piece);
+        }
+        inside *= tiling->box[a];
+    }
+}
+
+static void cucorei_tile_plan_writing(const cucorei_job *job, const cucorei_tiling *tiling,
+                                      cucorei_tile_writing *writing) {
+    writing->columns = (unsigned)tiling->columns;
+    writing->rows = (unsigned)tiling->rows;
+    writing->step = (unsigned)job->axes[0].target;
+    writing->length = (unsigned)tiling->length;
+    writing->pieces = cucorei_divisor_of(tiling->pieces);
+    writing->joined = (unsigned)tiling->joined;
+    writing->lanes = cucorei_divisor_of(tiling->lanes);
+    if (tiling->lanes)
+        writing->rows_at_once =
+            (unsigned)CUCOREI_MIN(tiling->threads / tiling->lanes, tiling->rows);
+    writing->singles = cucorei_divisor_of(tiling->singles);
+    writing->all_singles = (unsigned)(tiling->singles * tiling->rows / tiling->joined);
+    cucorei_tile_plan_digits(job, tiling, writing);
+}
+
+/* Gives where in the image a thread picks its first element. */
+static unsigned cucorei_tile_first_pick(const cucorei_tile_plan *plan, unsigned thread) {
+    const cucorei_tile_writing *writing = &plan->writing;
+    unsigned lanes = writing->lanes.value ? writing->lanes.value : writing->columns;
+    unsigned per_lane = writing->lanes.value ? (unsigned)CUCOREI_VECTOR >> plan->log : 1;
+    unsigned row = thread / lanes;
+    return plan->origin + row % writing->pieces.value * writing->piece_shared +
+           cucorei_digits_walk(&writing->row, row / writing->pieces.value) +
+           cucorei_digits_walk(&writing->column, thread % lanes * per_lane);
+}
+
+/* Tries each shift on the first picks of the first threads, and keeps the one with which those
+ * reach the most banks. The highest leaves any image of 64 KiB as it is. */
+static void cucorei_tile_plan_swizzle(cucorei_tile_plan *plan) {
+    enum { BANKS = 32, BANK_BITS = 0x7C, HIGHEST_SHIFT = 14, LOWEST_SHIFT = 3 };
+    unsigned picks[BANKS];
+    unsigned count = CUCOREI_MIN((unsigned)BANKS, 4u * BANKS >> plan->log);
+    unsigned most = 0;
+    plan->swizzle_mask = (unsigned)BANK_BITS >> plan->log << plan->log;
+    for (unsigned i = 0; i < count; i++) picks[i] = cucorei_tile_first_pick(plan, i);
+    for (unsigned shift = HIGHEST_SHIFT; shift >= LOWEST_SHIFT && most < count; shift--) {
+        unsigned banks = 0, reached = 0;
+        for (unsigned i = 0; i < count; i++) {
+            unsigned bank = (picks[i] ^ (picks[i] >> shift & plan->swizzle_mask)) / 4 % BANKS;
+            reached += !(banks >> bank & 1);
+            banks |= 1u << bank;
+        }
+        if (reached <= most) continue;
+        most = reached;
+        plan->swizzle_shift = shift;
+    }
+}
+
+/* Tiles follow one another in the target's order. */
+static void cucorei_tile_plan_axes(const cucorei_job *job, const cucorei_tiling *tiling,
+                                   cucorei_tile_plan *plan) {
+    for (int a = 0; a < job->axis_count; a++) {
+        const cucorei_axis *axis = &job->axes[a];
+        long long box = tiling->box[a];
+        if (box == axis->extent) continue;
+        cucorei_tiled_axis *tiled = &plan->axes[plan->axis_count++];
+        tiled->tiles = cucorei_divisor_of((axis->extent + box - 1) / box);
+        tiled->box = (unsigned)box;
+        tiled->last = axis->extent - box;
+        tiled->target = axis->target;
+        tiled->source = axis->source;
+    }
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_job_try_tiles(const cucorei_job *job,
+                                                                    bool *is_done) {
+    cucorei_tiling tiling;
+    cucorei_tile_plan plan;
+    *is_done = cucorei_tiling_choose(job, &tiling);
+    if (!*is_done) return CUCORE_OK;
+    memset(&plan, 0, sizeof plan);
+    plan.value = job->value;
+    plan.log = (int)cucorei_lowest_bit((uint64_t)job->target_size);
+    plan.source_type = job->source_type;
+    plan.target_type = job->target_type;
+    plan.origin = (unsigned)(tiling.below / job->source_size * job->target_size);
+    /* The first window has one before it, which takes the copies of its entries. */
+    plan.column_table = (unsigned)(tiling.image + tiling.window);
+    plan.row_table = (unsigned)(tiling.image + tiling.column_table);
+    plan.unconverted = plan.row_table + (unsigned)(CUCOREI_VECTOR * tiling.rows);
+    plan.groups = (unsigned)(tiling.source_image / job->source_size / 4);
+    const char *source = cucorei_tile_plan_reading(job, &tiling, &plan.reading);
+    cucorei_tile_plan_writing(job, &tiling, &plan.writing);
+    cucorei_tile_plan_swizzle(&plan);
+    cucorei_tile_plan_axes(job, &tiling, &plan);
+
+    cucorei_carried_grid grid = {(unsigned)tiling.tiles, (unsigned)tiling.threads,
+                                 (unsigned)tiling.shared_bytes};
+    int which = CUCOREI_COPY_TILES;
+    if (job->source_type != job->target_type)
+        which = CUCOREI_CONVERT_TILES + job->source_type * CUCOREI_ELEMENT_TYPES + job->target_type;
+    return cucorei_job_launch(job, which, grid, source, CUCORE_BY_VALUE(plan));
+}
+
+/* ---- Strided copies, conversions and fills on the GPU: choosing the kernel ----
+ *
+ * Tiles are the fastest for most layouts, and are the only kernel that converts. Words are better
+ * for a small job, and where there is nothing to rearrange. What has packed elements or too many
+ * axes for those two is left to the general kernel. */
+
+CUCOREI_SHARED cucorei_divisor cucorei_divisor_of(long long value) {
+    cucorei_divisor divisor = {(unsigned)value, 0, 0};
+    if (!value) return divisor;
+    divisor.shift = cucorei_highest_bit((uint64_t)(2 * value - 1));
+    divisor.magic = (unsigned)(((UINT64_C(1) << (31 + divisor.shift)) - 1) / (uint64_t)value + 1);
+    return divisor;
+}
+
+CUCOREI_SHARED cucore_status cucorei_job_launch(const cucorei_job *job, int which,
+                                                cucorei_carried_grid grid, const char *source,
+                                                cucore_arg plan) {
+    cucore_arg args[3] = {cucore_arg_span(cucorei_span(job->target, 0, job->target_buffer)),
+                          cucore_arg_span(cucorei_span(source, 0, job->source_buffer)), plan};
+    return cucorei_carried_launch(job->stream, which, grid, cucore_args_of(3, args));
+}
+
+enum { CUCOREI_WORDS_PER_BLOCK = CUCOREI_COPY_BLOCK * CUCOREI_WORDS_EACH };
+
+static CUCOREI_NOINLINE cucore_status cucorei_job_launch_words(const cucorei_job *job) {
+    cucorei_word_plan plan;
+    memset(&plan, 0, sizeof plan);
+    plan.value = job->value;
+    plan.count = (unsigned)job->count;
+    plan.axis_count = job->axis_count;
+    plan.word = job->target_size;
+    for (int a = 0; a < job->axis_count; a++) {
+        plan.axes[a].target = job->axes[a].target;
+        plan.axes[a].source = job->axes[a].source;
+        plan.axes[a].extent = cucorei_divisor_of(job->axes[a].extent);
+    }
+    cucorei_carried_grid grid = {(plan.count - 1) / CUCOREI_WORDS_PER_BLOCK + 1, CUCOREI_COPY_BLOCK,
+                                 0};
+    return cucorei_job_launch(job, CUCOREI_COPY_WORDS, grid, job->source, CUCORE_BY_VALUE(plan));
+}
+
+/* The kernel counts in 31 bits, so a larger job is halved along its slowest axis that can be. */
+static cucore_status cucorei_job_run_words(cucorei_job *job) {
+    if (job->count <= INT32_MAX - CUCOREI_WORDS_PER_BLOCK) return cucorei_job_launch_words(job);
+    cucorei_axis *axis = &job->axes[job->axis_count - 1];
+    while (axis->extent == 1) axis--;
+    char *target = job->target;
+    const char *source = job->source;
+    long long extent = axis->extent, others = job->count / extent;
+    cucore_status status = CUCORE_OK;
+    for (long long done = 0; done < extent && status == CUCORE_OK; done += (extent + 1) / 2) {
+        axis->extent = CUCOREI_MIN((extent + 1) / 2, extent - done);
+        job->count = others * axis->extent;
+        job->target = target + done * axis->target;
+        job->source = source ? source + done * axis->source : NULL;
+        status = cucorei_job_run_words(job);
+    }
+    axis->extent = extent;
     return status;
 }
 
-/* Copies between two views in host memory, after waiting for the stream if there is one. */
-static cucore_status cucorei_view_copy_on_host(cucore_stream *stream,
-                                               const cucorei_view_operand *target,
-                                               const cucorei_view_operand *source,
-                                               cucorei_route *route) {
-    cucorei_work work;
-    if (stream) {
-        CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->memory, &source->memory));
-        CUCOREI_TRY(cucorei_work_finish(&work, cucorei_work_sync_stream(&work), false));
-    }
-    cucorei_route_copy_on_host(route);
-    return CUCORE_OK;
+/* Tiles gain nothing if both sides have the same fastest axis, and either its elements are wide
+ * already, or the target has no vectors to write. */
+static bool cucorei_job_suits_words(const cucorei_job *job) {
+    const long long least_tiled = 512LL * 1024;
+    const cucorei_axis *first = &job->axes[0];
+    long long row = first->extent * job->target_size;
+    bool row_goes_on = job->axis_count > 1 && job->axes[1].target == row;
+    bool is_scattered = first->target != job->target_size || (row < CUCOREI_VECTOR && !row_goes_on);
+    bool is_wide = (job->target_size >= 8 && row >= 512) ||
+                   (job->target_size == 4 && job->axis_count == 1 && first->source);
+    if (job->count * job->target_size < least_tiled) return true;
+    return job->by_source[0] == 0 && (is_scattered || is_wide);
 }
+
+static void cucorei_job_order_by_source(cucorei_job *job) {
+    for (int a = 0; a < job->axis_count; a++) {
+        long long stride = cucorei_stride_abs(job->axes[a].source);
+        int i = a;
+        for (; i && cucorei_stride_abs(job->axes[job->by_source[i - 1]].source) > stride; i--)
+            job->by_source[i] = job->by_source[i - 1];
+        job->by_source[i] = a;
+    }
+}
+
+/* Runs a job along a route, of whose strides `per_byte` make a byte. The caller has set the job's
+ * stream, buffers, sizes and types, and for a fill its value. */
+static cucore_status cucorei_job_run(cucorei_job *job, const cucorei_route *route, int per_byte) {
+    const cucorei_plan *plan = &route->plan;
+    const cucorei_axis only_element = {1, job->target_size, 0};
+    job->target = route->target;
+    job->source = route->source;
+    job->count = plan->count;
+    job->axis_count = CUCOREI_MAX(plan->axis_count, 1);
+    job->axes[0] = only_element;
+    for (int a = 0; a < plan->axis_count; a++) {
+        job->axes[a].extent = plan->axes[a].extent;
+        job->axes[a].target = plan->axes[a].target / per_byte;
+        job->axes[a].source = route->source ? plan->axes[a].source / per_byte : 0;
+    }
+    cucorei_job_order_by_source(job);
+    bool converts = job->source_type != job->target_type;
+    bool is_done = false;
+    if (converts || !cucorei_job_suits_words(job))
+        CUCOREI_TRY(cucorei_job_try_tiles(job, &is_done));
+    if (is_done) return CUCORE_OK;
+    if (!converts) return cucorei_job_run_words(job);
+    return CUCOREI_UNSUPPORTED("the views need more than 2^31 tiles; convert them in parts");
+}
+
+static void cucorei_job_init(cucorei_job *job, cucore_stream *stream, cucore_buffer *target,
+                             cucore_buffer *source) {
+    memset(job, 0, sizeof *job);
+    job->stream = stream;
+    job->target_buffer = target;
+    job->source_buffer = source;
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
+                                                                           cucorei_route *route,
+                                                                           cucore_buffer *target,
+                                                                           cucore_buffer *source) {
+    const cucorei_plan *plan = &route->plan;
+    cucorei_job job;
+    cucorei_job_init(&job, stream, target, source);
+    if (plan->word) cucorei_route_widen_words(route);
+    job.target_size = plan->word;
+    job.source_size = plan->word;
+    if (plan->word && plan->axis_count <= CUCOREI_KERNEL_AXES)
+        return cucorei_job_run(&job, route, 1);
+    /* If there are more items than this, each thread of the general kernel copies several. */
+    long long threads = CUCOREI_MIN(plan->count, INT32_MAX);
+    cucorei_carried_grid grid = {(unsigned)((threads - 1) / CUCOREI_COPY_BLOCK + 1),
+                                 CUCOREI_COPY_BLOCK, 0};
+    job.target = route->target;
+    return cucorei_job_launch(&job, CUCOREI_COPY_ANYTHING, grid, route->source,
+                              CUCORE_BY_VALUE(*plan));
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
+cucorei_route_convert_on_device(cucore_stream *stream, const cucorei_route *route,
+                                const cucore_view *target, const cucore_view *source) {
+    cucorei_job job;
+    cucorei_job_init(&job, stream, target->buffer, source->buffer);
+    job.target_type = cucorei_element_type_of(target->dtype);
+    job.source_type = cucorei_element_type_of(source->dtype);
+    job.target_size = 1 << cucorei_element_log(job.target_type);
+    job.source_size = 1 << cucorei_element_log(job.source_type);
+    return cucorei_job_run(&job, route, CHAR_BIT);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_route_fill_on_device(cucore_stream *stream,
+                                                                           cucorei_route *route,
+                                                                           cucore_buffer *target,
+                                                                           const void *pattern,
+                                                                           size_t size) {
+    cucorei_job job;
+    cucorei_job_init(&job, stream, target, NULL);
+    for (size_t at = 0; at < sizeof job.value; at += size)
+        memcpy((char *)&job.value + at, pattern, size);
+    cucorei_route_widen_words(route);
+    route->source = NULL;
+    job.target_size = route->plan.word;
+    job.source_size = route->plan.word;
+    return cucorei_job_run(&job, route, 1);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_hook_try_fill(cucore_stream *stream,
+                                                                    const cucore_span *target,
+                                                                    const void *pattern,
+                                                                    size_t size, bool *is_done) {
+    const cucorei_axis run = {(long long)target->size, 1, 1};
+    bool is_a_word = CUCOREI_VECTOR % size == 0 && (uintptr_t)target->data % size == 0;
+    cucorei_route route;
+    /* cucore_fill does not block, so it must not load a kernel. These fills never take tiles. */
+    *is_done =
+        is_a_word && size >= 8 && cucorei_carried_is_loaded(stream->state, CUCOREI_COPY_WORDS);
+    if (!*is_done) return CUCORE_OK;
+    route.target = (char *)target->data;
+    route.source = route.target;
+    route.plan.count = run.extent;
+    route.plan.axis_count = 1;
+    route.plan.word = 1;
+    route.plan.axes[0] = run;
+    return cucorei_route_fill_on_device(stream, &route, target->buffer, pattern, size);
+}
+
+/* ---- Strided copies between the host and the GPU ----
+ *
+ * Long rows are the driver's job, since it needs no kernel for those. For ordinary memory, though,
+ * it uses one thread. So a large view of that is staged: the crew gathers or scatters its elements
+ * in the order in which they lie in memory, and they cross the bus without the gaps. Any
+ * rearranging is left to the GPU, which is far faster at it. */
 
 CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
                                                                 long long pitch, long long height) {
@@ -33155,10 +36055,8 @@ static bool cucorei_pitched_slice_fits(long long slice, long long pitch, long lo
     return slice % pitch == 0 && slice / pitch >= rows && slice / pitch <= INT32_MAX;
 }
 
-/* Returns whether the driver's pitched copy can do the plan, and is worth using. Long rows cross
- * the bus at full speed by DMA, and need no scratch array. */
-static bool cucorei_plan_suits_pitched_copy(const cucorei_plan *plan) {
-    const long long shortest_row = 1024;
+CUCOREI_SHARED bool cucorei_plan_suits_pitched_copy(const cucorei_plan *plan) {
+    const long long shortest_row = 256;
     const cucorei_axis *rows = &plan->axes[1], *slices = &plan->axes[2];
     if (!plan->word || plan->axis_count < 2 || plan->axis_count > 3 ||
         plan->axes[0].extent < shortest_row ||
@@ -33186,10 +36084,10 @@ CUCOREI_SHARED cucore_status cucorei_copy_queue_3d(cucore_stream *stream,
     return cucorei_work_finish(&work, status, pending);
 }
 
-static cucore_status cucorei_view_copy_pitched(cucore_stream *stream,
-                                               const cucorei_view_operand *target,
-                                               const cucorei_view_operand *source,
-                                               const cucorei_route *route) {
+CUCOREI_SHARED cucore_status cucorei_view_copy_pitched(cucore_stream *stream,
+                                                       const cucorei_view_operand *target,
+                                                       const cucorei_view_operand *source,
+                                                       const cucorei_route *route) {
     const cucorei_axis *axes = route->plan.axes;
     bool has_slices = route->plan.axis_count == 3;
     cucorei_CUDA_MEMCPY3D copy;
@@ -33205,26 +36103,208 @@ static cucore_status cucorei_view_copy_pitched(cucore_stream *stream,
     return cucorei_copy_queue_3d(stream, &target->memory, &source->memory, &copy);
 }
 
-/* Does a strided copy between ordinary host memory and the GPU, by way of a scratch array. The GPU
- * rearranges data far faster than the host. So if the host's view is dense, it crosses the bus as
- * it is, and a kernel does the rearranging. Otherwise the host has to do it. *spare is overwritten:
- * it only saves putting a second route on the stack. */
-static cucore_status cucorei_view_copy_across_bus(cucore_stream *stream,
-                                                  const cucorei_view_operand *target,
-                                                  const cucorei_view_operand *source,
-                                                  cucorei_route *spare) {
+/* Gathers or scatters a part of a view's bytes. The copy's host is a route from the view to a dense
+ * layout, which has more than one run. */
+static void cucorei_route_move(cucorei_staged_copy *copy, size_t offset, char *staged,
+                               size_t size) {
+    const cucorei_route *route = (const cucorei_route *)copy->host;
+    const cucorei_axis *axes = route->plan.axes;
+    size_t run = (size_t)axes[0].extent, within = offset % run;
+    long long positions[CUCOREI_PLAN_AXES] = {0}, index = (long long)(offset / run);
+    char *host = (char *)(uintptr_t)route->source;
+    for (int a = 1; a < route->plan.axis_count; a++) {
+        positions[a] = index % axes[a].extent;
+        index /= axes[a].extent;
+        host += positions[a] * axes[a].source;
+    }
+    for (;;) {
+        /* This is either some whole runs along the next axis, or a part of one. */
+        size_t length = CUCOREI_MIN(run - within, size);
+        long long count = length < run ? 1 : axes[1].extent - positions[1];
+        if ((size_t)count * length > size) count = (long long)(size / length);
+        cucorei_axis gather = {count, (long long)run, axes[1].source};
+        cucorei_axis scatter = {count, axes[1].source, (long long)run};
+        if (copy->is_upload)
+            cucorei_host_copy_row(staged, host + within, gather, length);
+        else
+            cucorei_host_copy_row(host + within, staged, scatter, length);
+        staged += (size_t)count * length;
+        size -= (size_t)count * length;
+        if (!size) return;
+        within = 0;
+        int a = 1;
+        for (; positions[a] + count == axes[a].extent; a++, count = 1) {
+            host -= positions[a] * axes[a].source;
+            positions[a] = 0;
+        }
+        positions[a] += count;
+        host += count * axes[a].source;
+    }
+}
+
+/* Copies between a host view and dense device memory that has its order of axes. `route` leads from
+ * the one to the other. */
+static cucore_status cucorei_view_cross(cucore_stream *stream, const cucorei_view_operand *host,
+                                        const cucore_view *dense, cucorei_route *route,
+                                        bool is_upload) {
+    cucorei_view_operand device;
+    CUCOREI_TRY(cucorei_view_operand_init(dense, &device));
+    cucorei_route_init(dense, host->view, route);
+    if (cucorei_plan_is_one_run(&route->plan))
+        return is_upload ? cucorei_copy_operands(stream, &device.memory, &host->memory)
+                         : cucorei_copy_operands(stream, &host->memory, &device.memory);
+    cucorei_staged_copy copy =
+        cucorei_staged_copy_of(route, route->target, (size_t)route->plan.count, is_upload);
+    copy.move = cucorei_route_move;
+    return cucorei_stage(stream, &device.memory, &copy);
+}
+
+/* Copies between two views that the GPU can reach, with no kernel if their rows are long. */
+static cucore_status cucorei_view_rearrange(cucore_stream *stream, const cucore_view *target,
+                                            const cucore_view *source, cucorei_route *route) {
+    cucorei_view_operand to, from;
+    CUCOREI_TRY(cucorei_view_operand_init(target, &to));
+    CUCOREI_TRY(cucorei_view_operand_init(source, &from));
+    cucorei_route_init(target, source, route);
+    if (cucorei_plan_suits_pitched_copy(&route->plan))
+        return cucorei_view_copy_pitched(stream, &to, &from, route);
+    return cucorei_route_copy_on_device(stream, route, target->buffer, source->buffer);
+}
+
+/* `dense` is the host view's layout without its gaps. It gets memory here, if it needs any. */
+static cucore_status cucorei_view_copy_staged(cucore_stream *stream,
+                                              const cucorei_view_operand *host,
+                                              const cucore_view *other, cucore_view *dense,
+                                              cucorei_route *route, bool is_upload) {
+    cucorei_route_init(dense, other, route);
+    if (cucorei_plan_is_one_run(&route->plan))
+        return cucorei_view_cross(stream, host, other, route, is_upload);
+    CUCOREI_TRY(cucorei_view_allocate_internal(dense, (int64_t)cucore_view_count(dense), stream));
+    cucore_status status =
+        is_upload ? CUCORE_OK : cucorei_view_rearrange(stream, dense, other, route);
+    if (status == CUCORE_OK) status = cucorei_view_cross(stream, host, dense, route, is_upload);
+    if (status == CUCORE_OK && is_upload)
+        status = cucorei_view_rearrange(stream, other, dense, route);
+    cucorei_object_release(&dense->buffer->tracked.object);
+    return status;
+}
+
+/* Stages a copy if that pays, and says whether it did. If so, the route has been changed. */
+static CUCOREI_NOINLINE cucore_status cucorei_view_try_staging(cucore_stream *stream,
+                                                               const cucorei_view_operand *target,
+                                                               const cucorei_view_operand *source,
+                                                               cucorei_route *route,
+                                                               bool *is_done) {
+    bool is_upload = source->memory.ordinary;
+    const cucorei_view_operand *host = is_upload ? source : target;
+    const cucore_view *other = (is_upload ? target : source)->view;
+    cucore_view dense;
+    *is_done = route->plan.word && (size_t)route->plan.count >= CUCOREI_SMALLEST_STAGED &&
+               cucorei_view_item_bits(other) % 8 == 0 &&
+               cucorei_view_item_bits(host->view) % 8 == 0 &&
+               !cucorei_view_is_on_other_device(other, stream);
+    if (!*is_done) return CUCORE_OK;
+    cucorei_view_dense_like(host->view, &dense);
+    return cucorei_view_copy_staged(stream, host, other, &dense, route, is_upload);
+}
+
+CUCOREI_SHARED cucore_status cucorei_view_copy_across_bus(cucore_stream *stream,
+                                                          const cucorei_view_operand *target,
+                                                          const cucorei_view_operand *source,
+                                                          cucorei_route *route) {
     const cucore_view *host = (source->memory.ordinary ? source : target)->view;
     const cucore_view *other = (source->memory.ordinary ? target : source)->view;
+    bool is_done = false;
+    CUCOREI_TRY(cucorei_view_refuse_capture(stream));
+    CUCOREI_TRY(cucorei_view_try_staging(stream, target, source, route, &is_done));
+    if (is_done) return CUCORE_OK;
+    if (cucorei_plan_suits_pitched_copy(&route->plan))
+        return cucorei_view_copy_pitched(stream, target, source, route);
+    /* A small dense view crosses as it is, for a kernel to rearrange. The host does the rest. */
+    bool is_dense = cucorei_view_is_one_run(host, route);
+    cucorei_detour detour = {is_dense ? host : other, host->dtype, !is_dense};
+    return cucorei_view_take_detour(stream, target->view, source->view, detour);
+}
+
+/* ---- Copies between views: choosing the way ----
+ *
+ * cucorei_view_copy plans a copy, and then picks the first of these that can do it: a plain copy
+ * of one run of bytes, a loop on the host, one of the ways of bus_copy.c, or a kernel. A copy that
+ * none of them can do, such as one between views that overlap, takes a detour: it is split into two
+ * that they can, by way of a dense scratch array. */
+
+CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
+                                                       cucorei_view_operand *operand) {
+    cucore_span span = cucore_view_span(view);
+    operand->view = view;
+    return cucorei_operand_init_at(&span, view->location, &operand->memory);
+}
+
+CUCOREI_SHARED cucore_status cucorei_view_operands_init(const cucore_stream *stream,
+                                                        const cucore_view *target,
+                                                        const cucore_view *source,
+                                                        cucorei_view_operand *to,
+                                                        cucorei_view_operand *from) {
+    CUCOREI_TRY(cucorei_view_operand_init(target, to));
+    CUCOREI_TRY(cucorei_view_operand_init(source, from));
+    if (stream) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_operand_check_without_stream(&to->memory));
+    return cucorei_operand_check_without_stream(&from->memory);
+}
+
+CUCOREI_SHARED bool cucorei_view_copy_is_on_host(const cucore_stream *stream,
+                                                 const cucorei_view_operand *target,
+                                                 const cucorei_view_operand *source) {
+    return cucorei_memory_kind_is_host(target->memory.kind) &&
+           cucorei_memory_kind_is_host(source->memory.kind) &&
+           (target->memory.ordinary || source->memory.ordinary || !stream);
+}
+
+CUCOREI_SHARED void cucorei_view_dense_like(const cucore_view *view, cucore_view *dense) {
+    *dense = *view;
+    dense->padded = true;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        dense->strides[axis] = 1;
+        if (view->shape[axis] == 1) continue;
+        for (int other = 0; other < view->ndim; other++) {
+            if (view->shape[other] == 1) continue;
+            long long stride = cucorei_stride_abs(view->strides[axis]);
+            long long other_stride = cucorei_stride_abs(view->strides[other]);
+            if (other_stride < stride || (other_stride == stride && other > axis))
+                dense->strides[axis] *= view->shape[other];
+        }
+    }
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE bool cucorei_view_is_one_run(const cucore_view *view,
+                                                             cucorei_route *spare) {
     cucore_view dense;
+    cucorei_view_dense_like(view, &dense);
+    cucorei_route_init(&dense, view, spare);
+    return cucorei_plan_is_one_run(&spare->plan);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_view_take_detour(cucore_stream *stream,
+                                                                       const cucore_view *target,
+                                                                       const cucore_view *source,
+                                                                       cucorei_detour detour) {
+    cucore_view scratch;
+    cucorei_view_dense_like(detour.model, &scratch);
+    scratch.dtype = detour.dtype;
+    int64_t count = (int64_t)cucore_view_count(detour.model);
+    CUCOREI_TRY(detour.is_on_host ? cucorei_view_allocate(&scratch, count, cucore_mr_host(), NULL)
+                                  : cucorei_view_allocate_internal(&scratch, count, stream));
+    cucore_status status = cucorei_view_convert(stream, &scratch, source);
+    if (status == CUCORE_OK) status = cucorei_view_convert(stream, target, &scratch);
+    cucorei_object_release(&scratch.buffer->tracked.object);
+    return status;
+}
+
+CUCOREI_SHARED cucore_status cucorei_view_refuse_capture(cucore_stream *stream) {
     cucorei_work work;
-    /* This empty work refuses a capture before anything is allocated or queued. */
-    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, &target->memory, &source->memory));
-    CUCOREI_TRY(cucorei_work_finish(&work, CUCORE_OK, false));
-    cucorei_view_dense_like(host, &dense);
-    cucorei_route_init(&dense, host, spare);
-    bool host_is_dense = cucorei_plan_is_one_run(&spare->plan);
-    return cucorei_view_copy_via_scratch(stream, target->view, source->view,
-                                         host_is_dense ? host : other, !host_is_dense);
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    return cucorei_work_end(&work,
+                            work.capture ? cucorei_capture_refuse_ordinary_memory() : CUCORE_OK);
 }
 
 /* Copies a dense run of packed elements in two parts. Any eight elements make whole bytes, so all
@@ -33247,10 +36327,20 @@ static cucore_status cucorei_view_copy_packed_run(cucore_stream *stream, const c
     return cucorei_view_copy(stream, &to, &from);
 }
 
-/* Returns whether the view is in the memory of another device than the stream's. */
-static bool cucorei_view_is_on_other_device(const cucore_view *view, const cucore_stream *stream) {
+CUCOREI_SHARED bool cucorei_view_is_on_other_device(const cucore_view *view,
+                                                    const cucore_stream *stream) {
     return view->location.kind == CUCORE_MEMORY_DEVICE &&
            view->location.device != stream->state->device;
+}
+
+CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *stream,
+                                                          const cucore_view *target,
+                                                          const cucore_view *source) {
+    if (!cucorei_view_is_on_other_device(source, stream) &&
+        !cucorei_view_is_on_other_device(target, stream))
+        return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("a strided copy needs a stream of the device that its memory is on; "
+                               "between devices, copy a contiguous view");
 }
 
 /* Returns whether the plan is one dense run of more than eight packed elements, which does not end
@@ -33265,33 +36355,28 @@ CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cuco
                                                const cucore_view *source) {
     cucorei_view_operand to, from;
     cucorei_route route;
-    CUCOREI_TRY(cucorei_view_operand_init(target, &to));
-    CUCOREI_TRY(cucorei_view_operand_init(source, &from));
-    if (!stream) {
-        CUCOREI_TRY(cucorei_operand_check_without_stream(&to.memory));
-        CUCOREI_TRY(cucorei_operand_check_without_stream(&from.memory));
-    }
-    bool ordinary = to.memory.ordinary || from.memory.ordinary;
-    int hosts =
-        cucorei_memory_kind_is_host(to.memory.kind) + cucorei_memory_kind_is_host(from.memory.kind);
-    bool on_host = hosts == 2 && (ordinary || !stream);
+    CUCOREI_TRY(cucorei_view_operands_init(stream, target, source, &to, &from));
+    cucorei_detour detour = {target, target->dtype,
+                             cucorei_view_copy_is_on_host(stream, &to, &from)};
     if (cucorei_spans_overlap(&to.memory.span, &from.memory.span))
-        return cucorei_view_copy_via_scratch(stream, target, source, target, on_host);
+        return cucorei_view_take_detour(stream, target, source, detour);
     cucorei_route_init(target, source, &route);
     if (cucorei_plan_is_one_run(&route.plan))
         return cucorei_copy_operands(stream, &to.memory, &from.memory);
     if (cucorei_plan_is_long_packed_run(&route.plan))
         return cucorei_view_copy_packed_run(stream, target, source, &route);
-    if (on_host) return cucorei_view_copy_on_host(stream, &to, &from, &route);
-    if (hosts == 1 && cucorei_plan_suits_pitched_copy(&route.plan))
+    if (detour.is_on_host) {
+        CUCOREI_TRY(cucorei_operands_await_stream(stream, &to.memory, &from.memory));
+        cucorei_route_copy_on_host(&route);
+        return CUCORE_OK;
+    }
+    if (to.memory.ordinary || from.memory.ordinary)
+        return cucorei_view_copy_across_bus(stream, &to, &from, &route);
+    bool crosses_bus = cucorei_memory_kind_is_host(to.memory.kind) !=
+                       cucorei_memory_kind_is_host(from.memory.kind);
+    if (crosses_bus && cucorei_plan_suits_pitched_copy(&route.plan))
         return cucorei_view_copy_pitched(stream, &to, &from, &route);
-    if (ordinary) return cucorei_view_copy_across_bus(stream, &to, &from, &route);
-    /* A kernel that reached for another device's memory would fault. */
-    if (cucorei_view_is_on_other_device(source, stream) ||
-        cucorei_view_is_on_other_device(target, stream))
-        return CUCOREI_UNSUPPORTED(
-            "a strided copy needs a stream of the device that its memory is on; "
-            "between devices, copy a contiguous view");
+    CUCOREI_TRY(cucorei_view_need_own_device(stream, target, source));
     return cucorei_route_copy_on_device(stream, &route, target->buffer, source->buffer);
 }
 
@@ -33304,15 +36389,10 @@ CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target
     return CUCORE_OK;
 }
 
-/* Checks that the target is not read-only, and has the source's dtype and shape. */
-static cucore_status cucorei_view_copy_check(const cucore_view *target, const cucore_view *source) {
-    char names[2][CUCORE_DTYPE_NAME_SIZE];
+CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
+                                                     const cucore_view *source) {
     cucorei_dims_text shapes[2];
     if (cucorei_view_is_read_only(target)) return CUCOREI_INVALID("target is read-only");
-    if (!cucore_dtype_equal(target->dtype, source->dtype))
-        return CUCOREI_INVALID("target has dtype %s but source has %s; a copy does not convert",
-                               cucore_dtype_name(target->dtype, names[0]),
-                               cucore_dtype_name(source->dtype, names[1]));
     if (target->ndim != source->ndim ||
         memcmp(target->shape, source->shape, (size_t)target->ndim * sizeof(int64_t)) != 0)
         return CUCOREI_INVALID(
@@ -33324,15 +36404,179 @@ static cucore_status cucorei_view_copy_check(const cucore_view *target, const cu
 
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source) {
+    char names[2][CUCORE_DTYPE_NAME_SIZE];
     cucorei_view_bounds extent;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_view_check(target, "target", &extent));
     CUCOREI_TRY(cucorei_view_check(source, "source", &extent));
-    CUCOREI_TRY(cucorei_view_copy_check(target, source));
+    if (!cucore_dtype_equal(target->dtype, source->dtype))
+        return CUCOREI_INVALID(
+            "target has dtype %s but source has %s; a copy does not convert, but "
+            "cucore_view_convert does",
+            cucore_dtype_name(target->dtype, names[0]), cucore_dtype_name(source->dtype, names[1]));
+    CUCOREI_TRY(cucorei_view_check_pair(target, source));
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!extent.count) return CUCORE_OK;
     CUCOREI_TRY(cucorei_view_check_target(target));
     return cucorei_view_copy(stream, target, source);
+}
+
+/* ---- Conversions between types, and typed fills ----
+ *
+ * The converting kernel needs views that it can reach, whose elements are aligned, and which merge
+ * into few enough axes. A view that falls short is replaced by a scratch array, and a copy. */
+
+CUCOREI_SHARED int cucorei_element_type_of(cucore_dtype dtype) {
+    if (dtype.lanes != 1 || dtype.bits < 8 || dtype.bits > 64) return -1;
+    int log = (int)cucorei_lowest_bit(dtype.bits / 8u);
+    switch (dtype.code) {
+    case CUCORE_DTYPE_UINT: return CUCOREI_UINT8 + log;
+    case CUCORE_DTYPE_INT: return CUCOREI_INT8 + log;
+    case CUCORE_DTYPE_FLOAT: return CUCOREI_FLOAT16 + log - 1;
+    case CUCORE_DTYPE_BFLOAT: return CUCOREI_BFLOAT16;
+    case CUCORE_DTYPE_BOOL: return CUCOREI_BOOL;
+    case CUCORE_DTYPE_FLOAT8_E4M3FN: return CUCOREI_FLOAT8_E4M3;
+    case CUCORE_DTYPE_FLOAT8_E5M2: return CUCOREI_FLOAT8_E5M2;
+    default: return -1;
+    }
+}
+
+static cucore_status cucorei_view_need_number(const cucore_view *view, const char *name) {
+    char dtype[CUCORE_DTYPE_NAME_SIZE];
+    if (cucorei_element_type_of(view->dtype) >= 0) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("%s has dtype %s; numbers convert only between bool, integers of 8 "
+                               "to 64 bits, float16 to float64, bfloat16, float8_e4m3fn and "
+                               "float8_e5m2",
+                               name, cucore_dtype_name(view->dtype, dtype));
+}
+
+static bool cucorei_view_is_aligned(const cucore_view *view) {
+    return (uintptr_t)view->data % cucore_dtype_size(view->dtype) == 0;
+}
+
+/* Converts, unless that needs a detour. Then it gives that detour's model, which is NULL before. */
+static CUCOREI_NOINLINE cucore_status cucorei_view_try_convert(cucore_stream *stream,
+                                                               const cucore_view *target,
+                                                               const cucore_view *source,
+                                                               cucorei_detour *detour) {
+    cucorei_view_operand to, from;
+    cucorei_route route;
+    CUCOREI_TRY(cucorei_view_operands_init(stream, target, source, &to, &from));
+    detour->is_on_host = cucorei_view_copy_is_on_host(stream, &to, &from);
+    bool on_device = !detour->is_on_host;
+    if (on_device && (to.memory.ordinary || from.memory.ordinary))
+        CUCOREI_TRY(cucorei_view_refuse_capture(stream));
+    if (cucorei_spans_overlap(&to.memory.span, &from.memory.span) ||
+        (on_device && (from.memory.ordinary || !cucorei_view_is_aligned(source))))
+        detour->model = source;
+    else if (on_device && (to.memory.ordinary || !cucorei_view_is_aligned(target)))
+        detour->model = target;
+    if (detour->model) {
+        detour->dtype = detour->model->dtype;
+        return CUCORE_OK;
+    }
+    cucorei_route_init_in_bits(target, source, &route);
+    if (detour->is_on_host) {
+        CUCOREI_TRY(cucorei_operands_await_stream(stream, &to.memory, &from.memory));
+        cucorei_route_convert_on_host(&route, cucorei_element_type_of(source->dtype),
+                                      cucorei_element_type_of(target->dtype));
+        return CUCORE_OK;
+    }
+    CUCOREI_TRY(cucorei_view_need_own_device(stream, target, source));
+    if (route.plan.axis_count <= CUCOREI_KERNEL_AXES)
+        return cucorei_route_convert_on_device(stream, &route, target, source);
+    /* A dense source and a scratch array of its layout merge into one axis. */
+    detour->model = source;
+    detour->dtype = cucorei_view_is_one_run(source, &route) ? target->dtype : source->dtype;
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_view_convert(cucore_stream *stream, const cucore_view *target,
+                                                  const cucore_view *source) {
+    cucorei_detour detour = {NULL, source->dtype, false};
+    if (cucore_dtype_equal(target->dtype, source->dtype))
+        return cucorei_view_copy(stream, target, source);
+    CUCOREI_TRY(cucorei_view_try_convert(stream, target, source, &detour));
+    return detour.model ? cucorei_view_take_detour(stream, target, source, detour) : CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_convert(cucore_stream *stream, const cucore_view *target,
+                                                const cucore_view *source) {
+    cucorei_view_bounds extent;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_view_check(target, "target", &extent));
+    CUCOREI_TRY(cucorei_view_check(source, "source", &extent));
+    if (!cucore_dtype_equal(target->dtype, source->dtype)) {
+        CUCOREI_TRY(cucorei_view_need_number(target, "target"));
+        CUCOREI_TRY(cucorei_view_need_number(source, "source"));
+    }
+    CUCOREI_TRY(cucorei_view_check_pair(target, source));
+    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
+    if (!extent.count) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_view_check_target(target));
+    return cucorei_view_convert(stream, target, source);
+}
+
+/* Fills a view by copying one element to all of it. That is in host memory, or on the device. */
+static CUCOREI_NOINLINE cucore_status cucorei_view_fill_by_copy(cucore_stream *stream,
+                                                                const cucore_view *target,
+                                                                uint64_t element, bool on_host) {
+    cucore_view repeated = *target;
+    memset(repeated.strides, 0, sizeof repeated.strides);
+    if (on_host) {
+        repeated.data = &element;
+        repeated.buffer = NULL;
+        repeated.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
+        return cucorei_view_copy(stream, target, &repeated);
+    }
+    CUCOREI_TRY(cucorei_view_allocate_internal(&repeated, 1, stream));
+    cucore_span span = cucore_span_of(repeated.buffer);
+    cucore_status status = cucorei_fill_span(stream, span, &element, span.size);
+    if (status == CUCORE_OK) status = cucorei_view_copy(stream, target, &repeated);
+    cucorei_object_release(&repeated.buffer->tracked.object);
+    return status;
+}
+
+/* Fills a view that the GPU can reach, if that needs no scratch element, and says whether it did.
+ */
+static CUCOREI_NOINLINE cucore_status cucorei_view_try_fill(cucore_stream *stream,
+                                                            const cucore_view *target,
+                                                            uint64_t element, bool *is_done) {
+    size_t size = cucore_dtype_size(target->dtype);
+    bool suits_kernel =
+        cucorei_view_is_aligned(target) && !cucorei_view_is_on_other_device(target, stream);
+    bool suits_driver = size <= 4 || element >> 32 == (element & UINT32_MAX);
+    cucorei_route route;
+    *is_done = true;
+    cucorei_route_init(target, target, &route);
+    if (cucorei_plan_is_one_run(&route.plan) && (suits_driver || !suits_kernel))
+        return cucorei_fill_span(stream, cucore_view_span(target), &element, size);
+    /* The plan has an axis for the bytes of a run, which may become a word and go. */
+    if (suits_kernel && route.plan.axis_count <= CUCOREI_KERNEL_AXES)
+        return cucorei_route_fill_on_device(stream, &route, target->buffer, &element, size);
+    *is_done = false;
+    return cucorei_view_need_own_device(stream, target, target);
+}
+
+CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore_view *target,
+                                             double value) {
+    cucorei_view_bounds extent;
+    cucorei_view_operand operand;
+    bool is_done = false;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_view_check(target, "target", &extent));
+    CUCOREI_TRY(cucorei_view_need_number(target, "target"));
+    CUCOREI_TRY(cucorei_view_check_pair(target, target));
+    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
+    if (!extent.count) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_view_check_target(target));
+    CUCOREI_TRY(cucorei_view_operand_init(target, &operand));
+    /* CUDA's hosts are little-endian, so the element is the first bytes of this. */
+    uint64_t element = cucorei_element_convert(cucorei_bits_of_double(value), CUCOREI_FLOAT64,
+                                               cucorei_element_type_of(target->dtype));
+    bool on_host = !stream || operand.memory.ordinary;
+    if (!on_host) CUCOREI_TRY(cucorei_view_try_fill(stream, target, element, &is_done));
+    return is_done ? CUCORE_OK : cucorei_view_fill_by_copy(stream, target, element, on_host);
 }
 
 /* ---- Taking DLPack tensors ----
@@ -36405,6 +39649,8 @@ static cucore_status cucorei_feed_hold(cucore_graph *graph, cucorei_feed *feed,
     feed->bytes = cucorei_member_bytes((cucorei_object *)value);
     cucorei_atomic_add(bytes, feed->bytes);
     cucorei_object_hold(value);
+    cucorei_member_count_hold(value, true);
+    cucorei_member_count_hold(feed->value, false);
     cucorei_object_drop(feed->value);
     feed->value = value;
     return CUCORE_OK;
@@ -36412,6 +39658,7 @@ static cucore_status cucorei_feed_hold(cucore_graph *graph, cucorei_feed *feed,
 
 static void cucorei_feed_free(cucorei_feed *feed) {
     if (!feed) return;
+    cucorei_member_count_hold(feed->value, false);
     cucorei_object_drop(feed->value);
     cucorei_object_drop(feed->input);
     cucorei_alloc_free(feed->nodes.entries);
@@ -40030,6 +43277,23 @@ static cucore_status cucorei_texture_describe_texels(const cucore_view *view, in
                                            resource->res.memory.pitchInBytes, "row stride");
 }
 
+/* Makes an image of rank 2 from one whose last axis has the channels of each texel. */
+static cucore_status cucorei_texture_join_channels(const cucore_view *view, cucore_view *image) {
+    int64_t channels = view->shape[2];
+    if (view->dtype.lanes != 1 || (channels != 1 && channels != 2 && channels != 4))
+        return CUCOREI_INVALID("a texture of rank 3 needs 1, 2 or 4 scalars along its last axis");
+    bool is_dense = (channels == 1 || view->strides[2] == 1) &&
+                    (view->shape[1] == 1 || view->strides[1] == channels);
+    if (!is_dense || (view->shape[0] > 1 && view->strides[0] % channels))
+        return CUCOREI_INVALID("a texture needs dense rows that follow one another");
+    *image = *view;
+    image->ndim = 2;
+    image->dtype.lanes = (uint16_t)channels;
+    image->strides[0] /= channels;
+    image->strides[1] = 1;
+    return CUCORE_OK;
+}
+
 CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
                                                      const cucore_view *view,
                                                      const cucore_texture_options *options,
@@ -40037,11 +43301,16 @@ CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
     cucorei_CUDA_RESOURCE_DESC resource;
     cucorei_CUDA_TEXTURE_DESC sampler;
     cucorei_view_bounds bounds;
+    cucore_view joined;
     CUCOREI_ENTER_WITH(texture);
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_view_check(view, "view", &bounds));
-    if (!bounds.count || view->ndim < 1 || view->ndim > 2)
-        return CUCOREI_INVALID("a texture needs a view of rank 1 or 2 that is not empty");
+    if (!bounds.count || view->ndim < 1 || view->ndim > 3)
+        return CUCOREI_INVALID("a texture needs a view of rank 1, 2 or 3 that is not empty");
+    if (view->ndim == 3) {
+        CUCOREI_TRY(cucorei_texture_join_channels(view, &joined));
+        view = &joined;
+    }
     if (view->location.kind == CUCORE_MEMORY_HOST)
         return CUCOREI_INVALID("a texture cannot be over ordinary host memory");
     CUCOREI_TRY(cucorei_texture_describe_sampler(options, view->dtype, 0, &sampler));

@@ -15,7 +15,7 @@ sources() {
     pattern=$1
     shift
     find "$@" -type f 2>/dev/null | grep -E "\.($pattern)\$" |
-        grep -vx -e tests/kernels/kernels.h -e src/tensor/copy_ptx.h | sort
+        grep -vx -e tests/kernels/kernels.h -e src/tensor/kernel_ptx.h | sort
 }
 
 c_files=$(sources 'c|h|cu' src dlpack examples tests)
@@ -51,7 +51,7 @@ in_parallel() {
 
 lint_header() {
     sh tools/join.sh | cmp -s - cuda_core.h || { echo 'cuda_core.h is stale: run make header' && return 1; }
-    sh tools/generate_copy_ptx.sh --check
+    sh tools/generate_kernel_ptx.sh --check
 }
 
 lint_format() {

@@ -22,7 +22,7 @@ typedef struct cucore_config {
     void (*deallocate)(void *user, void *pointer);
     /* Replaces dlopen of the driver. name is the exact exported one, such as "cuMemAlloc_v2". */
     void *(*find_driver_symbol)(void *user, const char *name);
-    /* For large copies of ordinary host memory: 0 chooses, 1 leaves it to the driver. */
+    /* The threads in a copy of ordinary host memory, the caller's included. 0 chooses. */
     unsigned copy_threads;
     /* Deferred callbacks run only in cucore_collect and cucore_shutdown. */
     bool manual_collect;

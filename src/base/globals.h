@@ -1,4 +1,5 @@
 #pragma once
+#include "crew.h"
 #include "config.h"
 #include "object.h"
 #include "ranks.h"
@@ -198,6 +199,7 @@ typedef struct cucorei_global_state {
     cucorei_slot_table slots;
     cucorei_deferred_queue queue;
     cucorei_cell cells[CUCOREI_CELLS];
+    cucorei_crew crew;
 
     /* The rest belongs to higher layers. The lists are weak, unless their owners say otherwise. */
     cucorei_claim_list claims[CUCOREI_BUCKETS];

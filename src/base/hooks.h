@@ -7,6 +7,7 @@
  * A layer calls only the layers beneath it, but for the functions below and the methods of classes
  * and memory resources. It keeps data for a higher layer only as one of the attachments below. */
 
+struct cucore_span;
 struct cucorei_context_state;
 struct cucorei_object;
 struct cucorei_tracked;
@@ -55,6 +56,17 @@ CUCOREI_SHARED void cucorei_hook_warn_of_late_mark(cucore_stream *stream);
 /* The tensor layer loads the header's own kernels into a context, which is current. */
 CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context);
 
+/* The tensor layer fills device memory with a pattern, if a kernel that is loaded can do that. */
+CUCOREI_SHARED cucore_status cucorei_hook_try_fill(cucore_stream *stream,
+                                                   const struct cucore_span *target,
+                                                   const void *pattern, size_t size, bool *is_done);
+
+/* The tensor layer says whether it may be asked to do a table of small copies, and does one. The
+ * table is of cucorei_batch_entry, in pinned memory. */
+CUCOREI_SHARED bool cucorei_hook_can_copy_batch(const struct cucorei_context_state *state);
+CUCOREI_SHARED cucore_status cucorei_hook_copy_batch(cucore_stream *stream, const void *entries,
+                                                     size_t count);
+
 /* The tensor layer says whether an object is a tensor map, and lends what tracks its memory. */
 CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, struct cucorei_tracked **memory);
 #endif
@@ -70,7 +82,7 @@ CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr);
 /* The state of a context holds these objects. They hold nothing, and go when it goes. */
 typedef enum cucorei_state_attachment {
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
-    CUCOREI_STATE_STAGING,      /* The memory layer's staging area. */
+    CUCOREI_STATE_STAGING,      /* The memory layer's stock of pinned blocks. */
     CUCOREI_STATE_COPY_KERNELS, /* The tensor layer's kernels. */
     CUCOREI_STATE_FLAG_KERNEL,  /* The graph layer's kernel for loops and branches. */
     CUCOREI_STATE_ATTACHMENTS

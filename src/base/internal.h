@@ -33,15 +33,15 @@
 /* ---- The operating system (posix.c, windows.c) ---- */
 
 #if !defined(_WIN32)
-#include <pthread.h>
-
 /* Reads the start of a file into `text`, and returns that. It is "" if the file cannot be read. */
 CUCOREI_SHARED char *cucorei_file_read_small(const char *path, char *text, size_t capacity);
 
-typedef pthread_t cucorei_os_thread;
-typedef void *cucorei_os_thread_result;
 #else
+#include <fcntl.h>
+#include <io.h>
 #include <process.h>
+#include <share.h>
+#include <sys/stat.h>
 
 /* These are spelled exactly as in windows.h, which may come before or after this header. */
 #ifdef __cplusplus
@@ -76,6 +76,18 @@ __declspec(dllimport) int GetProcessAffinityMask(void *, unsigned long long *,
                                                  unsigned long long *);
 __declspec(dllimport) unsigned long WaitForSingleObject(void *, unsigned long);
 __declspec(dllimport) int CloseHandle(void *);
+struct _SECURITY_ATTRIBUTES;
+struct _OVERLAPPED;
+union _LARGE_INTEGER;
+__declspec(dllimport) int QueryPerformanceCounter(union _LARGE_INTEGER *);
+__declspec(dllimport) int QueryPerformanceFrequency(union _LARGE_INTEGER *);
+__declspec(dllimport) void *CreateSemaphoreW(struct _SECURITY_ATTRIBUTES *, long, long,
+                                             const wchar_t *);
+__declspec(dllimport) int ReleaseSemaphore(void *, long, long *);
+__declspec(dllimport) int ReadFile(void *, void *, unsigned long, unsigned long *,
+                                   struct _OVERLAPPED *);
+__declspec(dllimport) int WriteFile(void *, const void *, unsigned long, unsigned long *,
+                                    struct _OVERLAPPED *);
 #ifdef __cplusplus
 }
 #endif
@@ -90,8 +102,6 @@ CUCOREI_SHARED bool cucorei_os_widen(const char *text, wchar_t *wide, int capaci
  * with backslashes and with no "." or "..". */
 CUCOREI_SHARED bool cucorei_os_widen_path(const char *path, wchar_t *wide);
 
-typedef void *cucorei_os_thread;
-typedef unsigned cucorei_os_thread_result;
 #endif
 
 /* Loads a shared library, or gives NULL. */
@@ -123,6 +133,9 @@ CUCOREI_SHARED void cucorei_os_nap(void);
 /* Gives a time in nanoseconds. It is very quick to read, and changes every few milliseconds. */
 CUCOREI_SHARED uint64_t cucorei_os_time(void);
 
+/* Gives another such time, which is good to a microsecond. */
+CUCOREI_SHARED uint64_t cucorei_os_fine_time(void);
+
 /* Gives the number of processors that this process may keep busy. */
 CUCOREI_SHARED unsigned cucorei_os_usable_cores(void);
 
@@ -134,9 +147,45 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread);
 
+/* A semaphore starts at 0. Creating one gives false if the system has none to spare. */
+CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore);
+CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore);
+CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore);
+CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore);
+
+/* Opens a file for several threads to read, or to write, at offsets of their own. One to write is
+ * created if need be, and is not emptied. These four give -1 or false on failure, with errno set.
+ */
+CUCOREI_SHARED int cucorei_os_file_open(const char *path, bool writes);
+CUCOREI_SHARED int64_t cucorei_os_file_length(int file);
+/* Reads or writes up to 1 GiB, and gives how many bytes that was. */
+CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
+                                            bool writes);
+CUCOREI_SHARED bool cucorei_os_file_close(int file);
+
 /* Installs handlers for fork. It does nothing on Windows, which has no fork. */
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void));
+
+/* ---- The crew: threads that help a copy with its host memory (crew.c) ---- */
+
+/* Gives how many helpers a chore could have now. */
+CUCOREI_SHARED unsigned cucorei_crew_count_available(void);
+
+/* Begins a chore, with this many helpers unless another thread has taken the crew meanwhile. */
+CUCOREI_SHARED void cucorei_chore_begin(cucorei_chore *chore, unsigned helpers);
+
+/* Lets the next pieces be taken. */
+CUCOREI_SHARED void cucorei_chore_offer(cucorei_chore *chore, size_t count);
+
+/* Does one piece or, if all are taken, waits until the helpers have counted *left down to 0. */
+CUCOREI_SHARED void cucorei_chore_help(cucorei_chore *chore, const cucorei_atomic *left);
+
+/* Ends a chore, all of whose offered pieces have been done. */
+CUCOREI_SHARED void cucorei_chore_end(const cucorei_chore *chore);
+
+/* Ends the helpers' threads, unless a chore is in progress. */
+CUCOREI_SHARED void cucorei_crew_dismiss(void);
 
 /* ---- The settings that NVIDIA's compilers read or disturb (settings.c) ---- */
 

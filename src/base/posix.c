@@ -4,9 +4,11 @@
 
 #if !defined(_WIN32)
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
+#include <unistd.h>
 
 /* A strict -std= option hides the system's declarations of these functions, and a header is
  * included too late to define _GNU_SOURCE. So they are declared here under private names, which are
@@ -21,6 +23,8 @@ extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
 extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
 extern int cucorei_clock_gettime(int, int64_t *) __asm__("clock_gettime");
 extern int cucorei_usleep(unsigned) __asm__("usleep");
+extern int64_t cucorei_pread(int, void *, size_t, int64_t) __asm__("pread");
+extern int64_t cucorei_pwrite(int, const void *, size_t, int64_t) __asm__("pwrite");
 
 CUCOREI_SHARED void *cucorei_os_library_open(const char *path) {
     return dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -56,11 +60,20 @@ CUCOREI_SHARED void cucorei_os_yield(void) {
     sched_yield();
 }
 
+static uint64_t cucorei_clock_read(int clock) {
+    int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
+    cucorei_clock_gettime(clock, now);
+    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+}
+
 CUCOREI_SHARED uint64_t cucorei_os_time(void) {
     enum { MONOTONIC_COARSE = 6 };
-    int64_t now[2] = {0, 0}; /* This is a struct timespec: seconds, and then nanoseconds. */
-    cucorei_clock_gettime(MONOTONIC_COARSE, now);
-    return (uint64_t)now[0] * 1000000000 + (uint64_t)now[1];
+    return cucorei_clock_read(MONOTONIC_COARSE);
+}
+
+CUCOREI_SHARED uint64_t cucorei_os_fine_time(void) {
+    enum { MONOTONIC = 1 };
+    return cucorei_clock_read(MONOTONIC);
 }
 
 CUCOREI_SHARED void cucorei_os_nap(void) {
@@ -114,6 +127,45 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
 
 CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     pthread_join(thread, NULL);
+}
+
+CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore) {
+    return sem_init(semaphore, 0, 0) == 0;
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore) {
+    sem_post(semaphore);
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore) {
+    while (sem_wait(semaphore) != 0 && errno == EINTR) continue;
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore) {
+    sem_destroy(semaphore);
+}
+
+CUCOREI_SHARED int cucorei_os_file_open(const char *path, bool writes) {
+    enum { CLOSE_ON_EXEC = 02000000, FOR_ANYONE = 0666 };
+    /* Opening a pipe would otherwise wait for its other end, only to fail at the first offset. */
+    return open(path, O_NONBLOCK | CLOSE_ON_EXEC | (writes ? O_WRONLY | O_CREAT : O_RDONLY),
+                FOR_ANYONE);
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_length(int file) {
+    char none;
+    /* A folder can be opened and has a length, and only a read says what it is. */
+    return cucorei_pread(file, &none, 0, 0) < 0 ? -1 : lseek(file, 0, SEEK_END);
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
+                                            bool writes) {
+    return writes ? cucorei_pwrite(file, bytes, size, (int64_t)offset)
+                  : cucorei_pread(file, bytes, size, (int64_t)offset);
+}
+
+CUCOREI_SHARED bool cucorei_os_file_close(int file) {
+    return close(file) == 0;
 }
 
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),

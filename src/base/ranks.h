@@ -33,6 +33,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_DEPUTY,       /* One lease or ledger: its markers. */
     CUCOREI_RANK_STREAM,       /* One stream: its fence, its leases and its open capture. */
     CUCOREI_RANK_CONTEXTS,     /* Global: the lists of context states and of heap resources. */
+    CUCOREI_RANK_STOCK,        /* One context: its pinned blocks for staging. */
     CUCOREI_RANK_SPARE_EVENTS, /* One shard of a context's spare events. */
     CUCOREI_RANK_SCRAP,        /* One context: the handles that wait to be destroyed. */
     CUCOREI_RANK_FAMILIES,     /* Global: merging families of graphs. */

@@ -158,6 +158,62 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
     CloseHandle(thread);
 }
 
+CUCOREI_SHARED uint64_t cucorei_os_fine_time(void) {
+    const uint64_t second = 1000000000;
+    uint64_t ticks = 0, rate = 1;
+    QueryPerformanceCounter((union _LARGE_INTEGER *)(void *)&ticks);
+    QueryPerformanceFrequency((union _LARGE_INTEGER *)(void *)&rate);
+    return ticks / rate * second + ticks % rate * second / rate;
+}
+
+CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore) {
+    *semaphore = CreateSemaphoreW(NULL, 0, LONG_MAX, NULL);
+    return *semaphore != NULL;
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore) {
+    ReleaseSemaphore(*semaphore, 1, NULL);
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore) {
+    WaitForSingleObject(*semaphore, ULONG_MAX);
+}
+
+CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore) {
+    CloseHandle(*semaphore);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE int cucorei_os_file_open(const char *path, bool writes) {
+    wchar_t wide[CUCOREI_WIDE_PATH];
+    int flags = _O_BINARY | _O_NOINHERIT | (writes ? _O_WRONLY | _O_CREAT : _O_RDONLY);
+    int file = -1;
+    if (cucorei_os_widen_path(path, wide))
+        _wsopen_s(&file, wide, flags, _SH_DENYNO, _S_IREAD | _S_IWRITE);
+    return file;
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_length(int file) {
+    return _filelengthi64(file);
+}
+
+CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
+                                            bool writes) {
+    enum { END_OF_FILE = 38, DISK_FULL = 112 };
+    uint64_t overlapped[4] = {0, 0, offset, 0}; /* This is an OVERLAPPED, with only its offset. */
+    struct _OVERLAPPED *place = (struct _OVERLAPPED *)(void *)overlapped;
+    void *handle = (void *)_get_osfhandle(file);
+    unsigned long moved = 0;
+    int went_well = writes ? WriteFile(handle, bytes, (unsigned long)size, &moved, place)
+                           : ReadFile(handle, bytes, (unsigned long)size, &moved, place);
+    if (went_well || GetLastError() == END_OF_FILE) return moved;
+    errno = GetLastError() == DISK_FULL ? ENOSPC : EIO;
+    return -1;
+}
+
+CUCOREI_SHARED bool cucorei_os_file_close(int file) {
+    return _close(file) == 0;
+}
+
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
                                        void (*in_child)(void)) {
     /* Windows has no fork. */

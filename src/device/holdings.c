@@ -50,13 +50,21 @@ CUCOREI_SHARED cucorei_verdict cucorei_holdings_destroy(cucorei_object *object) 
     if (end - holdings->dropped > allowed && cucorei_step_may_leave_work())
         end = holdings->dropped + allowed;
     *spent += end - holdings->dropped;
-    for (; holdings->dropped < end; holdings->dropped++)
+    for (; holdings->dropped < end; holdings->dropped++) {
+        cucorei_member_count_hold(members->entries[holdings->dropped].value, false);
         cucorei_object_drop(members->entries[holdings->dropped].value);
+    }
     if (end < members->capacity) return CUCOREI_UNFINISHED;
     cucorei_alloc_free(members->entries);
     cucorei_alloc_free(holdings->notes.entries);
     cucorei_participants_drop(holdings->participants);
     return CUCOREI_DONE;
+}
+
+CUCOREI_SHARED void cucorei_member_count_hold(void *member, bool is_taken) {
+    if (!member || !(((cucorei_object *)member)->type->traits & CUCOREI_TRACKED)) return;
+    for (cucorei_tracked *each = (cucorei_tracked *)member; each; each = each->also)
+        cucorei_atomic_add(&each->graph_holds, is_taken ? 1 : UINT64_MAX);
 }
 
 CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member) {
@@ -73,6 +81,7 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_holdings_add(cucorei_holdi
     if (!entry->value) {
         entry->value = member;
         cucorei_object_hold(member);
+        cucorei_member_count_hold(member, true);
         cucorei_atomic_add(&holdings->bytes, cucorei_member_bytes((const cucorei_object *)member));
     }
     cucorei_lock_release(&holdings->lock);
@@ -135,6 +144,7 @@ CUCOREI_SHARED void *cucorei_holdings_take(cucorei_holdings *holdings, void *mem
     cucorei_lock_acquire(&holdings->lock, CUCOREI_RANK_HOLDINGS);
     void *taken = cucorei_table_remove(&holdings->members, (uintptr_t)member);
     cucorei_lock_release(&holdings->lock);
+    cucorei_member_count_hold(taken, false);
     return taken;
 }
 

@@ -291,6 +291,10 @@ CUCOREI_SHARED bool cucorei_marker_is_reached(cucorei_marker *marker);
 /* Blocks this thread until the marker is reached. It is false if the driver failed to wait. */
 CUCOREI_SHARED bool cucorei_marker_sync(cucorei_marker *marker);
 
+/* Asks about a marker, or waits for it, for the program. Unlike those above, it reports a fault. */
+CUCOREI_SHARED cucore_status cucorei_marker_check(cucorei_marker *marker, bool waits,
+                                                  bool *is_reached);
+
 /* Gives the verdict of a destroy step that waits for a marker. A thread that may wait for work does
  * so once the object is back in the queue. */
 CUCOREI_SHARED cucorei_verdict cucorei_marker_defer(cucorei_marker *marker, cucorei_object *object);
@@ -709,6 +713,9 @@ CUCOREI_SHARED bool cucorei_holdings_have(cucorei_holdings *holdings, const void
 /* Gives the bytes of memory that a member stands for. That may be NULL, or holdings in turn. */
 CUCOREI_SHARED size_t cucorei_member_bytes(const cucorei_object *member);
 
+/* Tells the memory behind a member, which may be NULL, that a graph has taken or dropped it. */
+CUCOREI_SHARED void cucorei_member_count_hold(void *member, bool is_taken);
+
 /* Notes which member stands for one of the driver's handles. A foreign capture needs no notes. */
 CUCOREI_SHARED cucore_status cucorei_holdings_note(cucorei_holdings *holdings, const void *handle,
                                                    void *member);
@@ -794,6 +801,7 @@ typedef struct cucorei_tracked {
         repeated_uses; /* It counts the uses that were not the first in their lane, up to a few. */
     bool lease_is_stuck;     /* Its destroy step could not end a lease even by waiting for room. */
     cucorei_atomic familiar; /* Some of the lanes in which it has a marker. It needs no lock. */
+    cucorei_atomic graph_holds; /* How many holds on it are for graphs, whose work has no marker. */
     cucorei_use *spill;
     cucorei_use inline_uses[CUCOREI_INLINE_USES];
 } cucorei_tracked;
@@ -801,6 +809,12 @@ typedef struct cucorei_tracked {
 static inline cucorei_use *cucorei_tracked_uses(cucorei_tracked *tracked) {
     return tracked->spill ? tracked->spill : tracked->inline_uses;
 }
+
+/* Holds the first marker that the object has in *lane or a later one, and sets *lane to that. The
+ * marker is NULL if there is none. A lease that is still open is refused. */
+CUCOREI_SHARED cucore_status cucorei_tracked_hold_next_marker(cucorei_tracked *tracked,
+                                                              uint64_t *lane,
+                                                              cucorei_marker **marker);
 
 /* Whether the object is known to have had work in a lane. False leaves the question open. */
 CUCOREI_SHARED bool cucorei_tracked_is_familiar(const cucorei_tracked *tracked, uint64_t lane);
@@ -857,6 +871,9 @@ CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_l
 
 /* Whether a lease will get no more work, and all that it had has finished. */
 CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease);
+
+/* Says whether a lease is closed, and if so holds its last marker, which may be NULL. */
+CUCOREI_SHARED bool cucorei_lease_hold_last_marker(cucorei_lease *lease, cucorei_marker **marker);
 
 /* Records the marker that released buffers want, on a stream that is claimed and eager. */
 CUCOREI_SHARED void cucorei_leases_serve(cucore_stream *stream);

@@ -86,11 +86,19 @@ CUCOREI_SHARED cucore_status cucorei_lease_hold(cucore_stream *stream, cucorei_l
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease) {
+CUCOREI_SHARED bool cucorei_lease_hold_last_marker(cucorei_lease *lease, cucorei_marker **marker) {
     cucorei_lock_acquire(&lease->lock, CUCOREI_RANK_DEPUTY);
     bool is_closed = cucorei_atomic_load(&lease->marked_at) == UINT64_MAX;
-    bool is_over = is_closed && cucorei_marker_is_reached(lease->marker);
+    *marker = is_closed ? lease->marker : NULL;
+    cucorei_object_hold(*marker);
     cucorei_lock_release(&lease->lock);
+    return is_closed;
+}
+
+CUCOREI_SHARED bool cucorei_lease_is_over(cucorei_lease *lease) {
+    cucorei_marker *last = NULL;
+    bool is_over = cucorei_lease_hold_last_marker(lease, &last) && cucorei_marker_is_reached(last);
+    cucorei_object_drop(last);
     return is_over;
 }
 

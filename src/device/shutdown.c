@@ -59,6 +59,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
     if (cucorei_driver_in_reach() && !cucorei_object_count(cucorei_shutdown_needs_contexts))
         cucorei_shutdown_release_primary_contexts();
     cucorei_nvml_stop();
+    cucorei_crew_dismiss();
     cucorei_globals_reset();
     return leaks;
 }

@@ -78,6 +78,11 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(MemsetD8Async, , 3020, (T(CUdeviceptr), unsigned char, size_t, T(CUstream))) \
     X(MemsetD16Async, , 3020, (T(CUdeviceptr), unsigned short, size_t, T(CUstream))) \
     X(MemsetD32Async, , 3020, (T(CUdeviceptr), unsigned, size_t, T(CUstream))) \
+    X(MemsetD2D8Async, , 3020, \
+      (T(CUdeviceptr), size_t, unsigned char, size_t, size_t, T(CUstream))) \
+    X(MemsetD2D16Async, , 3020, \
+      (T(CUdeviceptr), size_t, unsigned short, size_t, size_t, T(CUstream))) \
+    X(MemsetD2D32Async, , 3020, (T(CUdeviceptr), size_t, unsigned, size_t, size_t, T(CUstream))) \
     X(MemcpyPeerAsync, , 4000, (T(CUdeviceptr), T(CUcontext), T(CUdeviceptr), T(CUcontext), \
         size_t, T(CUstream))) \
     X(MemcpyBatchAsync, _v2, 13000, (T(CUdeviceptr) *, T(CUdeviceptr) *, size_t *, size_t, \

@@ -249,6 +249,8 @@ static cucore_status cucorei_feed_hold(cucore_graph *graph, cucorei_feed *feed,
     feed->bytes = cucorei_member_bytes((cucorei_object *)value);
     cucorei_atomic_add(bytes, feed->bytes);
     cucorei_object_hold(value);
+    cucorei_member_count_hold(value, true);
+    cucorei_member_count_hold(feed->value, false);
     cucorei_object_drop(feed->value);
     feed->value = value;
     return CUCORE_OK;
@@ -256,6 +258,7 @@ static cucore_status cucorei_feed_hold(cucore_graph *graph, cucorei_feed *feed,
 
 static void cucorei_feed_free(cucorei_feed *feed) {
     if (!feed) return;
+    cucorei_member_count_hold(feed->value, false);
     cucorei_object_drop(feed->value);
     cucorei_object_drop(feed->input);
     cucorei_alloc_free(feed->nodes.entries);

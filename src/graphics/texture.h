@@ -32,8 +32,9 @@ CUDA_CORE_API cucore_status cucore_texture_from_array(cucore_array *array,
                                                       cucore_texture **texture);
 
 /* Creates a texture over device memory. The view is dense and of rank 1 for tex1Dfetch, or of rank
- * 2 with dense rows for tex2D. Its dtype's lanes are the channels. The device usually needs the
- * data aligned to 512 bytes, and the rows to 32. */
+ * 2 with dense rows for tex2D. Its dtype's lanes are the channels, or else a third axis is. The
+ * device usually needs the data aligned to 512 bytes, and the rows to 32, which
+ * cucore_view_create_pitched sees to. */
 CUDA_CORE_API cucore_status cucore_texture_from_view(cucore_context *context,
                                                      const cucore_view *view,
                                                      const cucore_texture_options *options,

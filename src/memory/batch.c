@@ -3,7 +3,8 @@
 /* ---- Batches of copies ----
  *
  * Every item is checked before any is queued. The items that the driver can batch are then
- * collected, and passed to it many at a time. The others are queued one by one. */
+ * collected, and passed to it many at a time. Small ones of ordinary memory go to packing.c, and
+ * the others are queued one by one. */
 
 enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */
 
@@ -19,10 +20,21 @@ static cucore_status cucorei_batch_get_operands(const cucore_copy_item *item, cu
     return cucorei_operand_init(&item->source, from);
 }
 
+static cucorei_batch_way cucorei_batch_choose_way(const cucorei_operand *target,
+                                                  const cucorei_operand *source,
+                                                  const cucore_stream *stream) {
+    if (source->span.size > CUCOREI_LARGEST_PACKED) return CUCOREI_NOT_PACKED;
+    if (source->kind == CUCORE_MEMORY_HOST && cucorei_operand_is_local(target, stream))
+        return CUCOREI_PACKED_UPLOAD;
+    if (target->kind == CUCORE_MEMORY_HOST && cucorei_operand_is_local(source, stream))
+        return CUCOREI_PACKED_DOWNLOAD;
+    return CUCOREI_NOT_PACKED;
+}
+
 /* Refuses every item that cucorei_copy_spans would refuse, so that no part of a bad batch is
- * queued. work is NULL if the batch has no stream. */
+ * queued. work is NULL if the batch has no stream, and so is way. */
 static cucore_status cucorei_batch_check_item(const cucore_copy_item *item,
-                                              const cucorei_work *work) {
+                                              const cucorei_work *work, unsigned char *way) {
     cucorei_operand to, from;
     CUCOREI_TRY(cucorei_copy_check(&item->target, &item->source));
     if (!item->source.size) return CUCORE_OK;
@@ -31,15 +43,16 @@ static cucore_status cucorei_batch_check_item(const cucore_copy_item *item,
         CUCOREI_TRY(cucorei_operand_check_without_stream(&to));
         return cucorei_operand_check_without_stream(&from);
     }
+    *way = (unsigned char)cucorei_batch_choose_way(&to, &from, work->stream);
     if (to.ordinary || from.ordinary)
         return work->capture ? cucorei_capture_refuse_ordinary_memory() : CUCORE_OK;
     return cucorei_copy_check_overlap(&to, &from);
 }
 
 static cucore_status cucorei_batch_check_items(const cucore_copy_item *items, size_t count,
-                                               const cucorei_work *work) {
+                                               const cucorei_work *work, unsigned char *ways) {
     for (size_t i = 0; i < count; i++) {
-        cucore_status status = cucorei_batch_check_item(&items[i], work);
+        cucore_status status = cucorei_batch_check_item(&items[i], work, work ? &ways[i] : NULL);
         if (status != CUCORE_OK) return cucorei_error_blame("item", i, status);
     }
     return CUCORE_OK;
@@ -76,14 +89,36 @@ static cucore_status cucorei_batch_queue_item(cucorei_work *work, const cucore_c
     return batch->count == CUCOREI_BATCH_CAPACITY ? cucorei_batch_flush(work, batch) : CUCORE_OK;
 }
 
+#if !defined(CUDA_CORE_NO_TENSOR)
+static cucore_status cucorei_batch_pack_items(cucorei_work *work, const cucore_copy_item *items,
+                                              size_t count, unsigned char *ways) {
+    bool has_any = false;
+    for (size_t i = 0; i < count; i++) {
+        if (ways[i] == CUCOREI_NOT_PACKED) continue;
+        bool is_upload = ways[i] == CUCOREI_PACKED_UPLOAD;
+        const cucore_span *device = is_upload ? &items[i].target : &items[i].source;
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(device->buffer)));
+        has_any = true;
+    }
+    if (!has_any || !cucorei_hook_can_copy_batch(work->stream->state)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_UPLOAD));
+    return cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_DOWNLOAD);
+}
+#endif
+
+/* `ways` has room for a cucorei_batch_way for each item, and is zeroed. */
 static cucore_status cucorei_batch_queue_items(cucorei_work *work, const cucore_copy_item *items,
-                                               size_t count) {
+                                               size_t count, unsigned char *ways) {
     cucorei_batch batch;
     batch.count = 0;
-    CUCOREI_TRY(cucorei_batch_check_items(items, count, work));
+    CUCOREI_TRY(cucorei_batch_check_items(items, count, work, ways));
     CUCOREI_TRY(cucorei_work_enter(work));
+#if !defined(CUDA_CORE_NO_TENSOR)
+    CUCOREI_TRY(cucorei_batch_pack_items(work, items, count, ways));
+#endif
     for (size_t i = 0; i < count; i++)
-        CUCOREI_TRY(cucorei_batch_queue_item(work, &items[i], &batch));
+        if (ways[i] != CUCOREI_ALREADY_COPIED)
+            CUCOREI_TRY(cucorei_batch_queue_item(work, &items[i], &batch));
     return cucorei_batch_flush(work, &batch);
 }
 
@@ -94,11 +129,14 @@ CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucor
     if (count) CUCOREI_NEED(items);
     if (stream) {
         CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        cucore_status status = cucorei_batch_queue_items(&work, items, count);
+        unsigned char *ways = (unsigned char *)cucorei_alloc_zeroed(count + 1);
+        cucore_status status = ways ? cucorei_batch_queue_items(&work, items, count, ways)
+                                    : CUCORE_ERROR_OUT_OF_MEMORY;
+        cucorei_alloc_free(ways);
         /* The work counts as pending even after a failure, since some items may be queued. */
         return cucorei_work_finish(&work, status, true);
     }
-    CUCOREI_TRY(cucorei_batch_check_items(items, count, NULL));
+    CUCOREI_TRY(cucorei_batch_check_items(items, count, NULL, NULL));
     for (size_t i = 0; i < count; i++)
         CUCOREI_TRY(cucorei_copy_spans(NULL, items[i].target, items[i].source));
     return CUCORE_OK;

@@ -7,7 +7,7 @@
  * - If neither operand is ordinary host memory, one driver call queues the copy.
  * - Between ordinary and other host memory, the call waits for the stream, then uses memmove.
  * - Between ordinary memory and the GPU, a large copy is staged: several threads move it through
- *   pinned buffers. The driver does any other. Either way, the call is finished with the ordinary
+ *   pinned blocks. The driver does any other. Either way, the call is finished with the ordinary
  *   memory on return. */
 
 /* Holds a context on the operand's device: its buffer's context, if that is on the device. *context
@@ -73,21 +73,6 @@ CUCOREI_SHARED inline cucore_status cucorei_copy_queue_direct(const cucorei_work
                : cucorei_copy_handle_refusal(work, target, source, result);
 }
 
-/* Tries to stage a copy between ordinary and device memory, and sets *copied if it did so. */
-static cucore_status cucorei_copy_try_staging(const cucorei_work *work,
-                                              const cucorei_operand *target,
-                                              const cucorei_operand *source, unsigned threads,
-                                              bool *copied) {
-    cucorei_staged_copy copy;
-    memset(&copy, 0, sizeof copy);
-    copy.upload = source->ordinary;
-    copy.host = (char *)(copy.upload ? source : target)->span.data;
-    copy.device = cucorei_to_deviceptr((copy.upload ? target : source)->span.data);
-    copy.size = source->span.size;
-    CUCOREI_RETURN_IN(work->stream->state->handle,
-                      cucorei_staging_try_copy(work->stream, &copy, threads, copied));
-}
-
 CUCOREI_SHARED cucore_status cucorei_copy_ordinary(const cucorei_work *work,
                                                    const cucorei_operand *target,
                                                    const cucorei_operand *source, bool *pending) {
@@ -100,16 +85,17 @@ CUCOREI_SHARED cucore_status cucorei_copy_ordinary(const cucorei_work *work,
         return CUCORE_OK;
     }
     bool pageable = host->kind == CUCORE_MEMORY_HOST && other->kind == CUCORE_MEMORY_DEVICE;
-    unsigned threads = pageable ? cucorei_staging_thread_count(size) : 1;
-    bool copied = false;
-    if (threads > 1) CUCOREI_TRY(cucorei_copy_try_staging(work, target, source, threads, &copied));
-    if (copied) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_copy_queue_raw(work, target->span.data, source->span.data, size));
+    cucorei_staged_copy copy =
+        cucorei_staged_copy_of(host->span.data, other->span.data, size, host == source);
+    bool is_staged = false;
     *pending = true;
+    if (pageable) CUCOREI_TRY(cucorei_stage_if_faster(work, &copy, &is_staged));
+    if (!is_staged)
+        CUCOREI_TRY(cucorei_copy_queue_raw(work, target->span.data, source->span.data, size));
     /* If the device cannot reach the host memory, the driver has read or written it before it
      * returns, though an upload may still be on its way to the device. In all other cases the copy
      * was only queued, and must be waited for. */
-    bool host_is_done = pageable && !work->stream->state->reads_host_memory;
+    bool host_is_done = is_staged || (pageable && !work->stream->state->reads_host_memory);
     if (!host_is_done) CUCOREI_TRY(cucorei_work_sync_stream(work));
     *pending = host_is_done && host == source;
     return CUCORE_OK;

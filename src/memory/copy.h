@@ -41,13 +41,45 @@ CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *
 CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cucore_buffer *source,
                                         size_t size);
 
+/* The bytes of pinned memory that a context's uploads may have on their way before one waits. Each
+ * takes 4 KiB at least, and up to twice its size. */
+#define CUCORE_MAX_IN_FLIGHT ((size_t)256 << 20)
+
+/* Copies `size` bytes of host memory to the start of target, in order on stream, through pinned
+ * memory that is reused. It is finished with source on return, and yet does not wait for the GPU.
+ * Only beyond the limit above does it wait, for its own stream's earlier uploads. */
+CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span target,
+                                          const void *source, size_t size);
+
+/* Gives a new buffer of such pinned memory, and copies source into it, in order on stream. It never
+ * waits: read the bytes once cucore_buffer_query or cucore_buffer_sync says so, and then release
+ * the buffer. The span of either call must be device or managed memory, and neither can be
+ * captured. */
+CUDA_CORE_API cucore_status cucore_download(cucore_stream *stream, cucore_span source,
+                                            cucore_buffer **bytes);
+
+/* These say whether all the work that has named a buffer is done, and block until it is. They are
+ * for a buffer with no home stream, such as a download's. They refuse any other, a borrowed one,
+ * one that a graph holds, and one that cucore_use has given to a stream that is still there. */
+CUDA_CORE_API cucore_status cucore_buffer_query(cucore_buffer *buffer, bool *done);
+CUDA_CORE_API cucore_status cucore_buffer_sync(cucore_buffer *buffer);
+
+/* These copy between a span and the bytes of a file from `offset` on, in order on stream, which may
+ * be NULL for host memory. The path is UTF-8. They block, are finished with the file on return, and
+ * cannot be captured. A file that is too short to read is refused before anything is copied. A file
+ * to write is created or lengthened if need be, and keeps its other bytes. */
+CUDA_CORE_API cucore_status cucore_copy_from_file(cucore_stream *stream, cucore_span target,
+                                                  const char *path, uint64_t offset);
+CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const char *path,
+                                                uint64_t offset, cucore_span source);
+
 typedef struct cucore_copy_item {
     cucore_span target, source;
 } cucore_copy_item;
 
 /* Does many copies, each as cucore_copy would. They run in no particular order, so none may write
- * memory that another uses. From driver 13.0 on they go to the GPU together. If one item is bad,
- * none is copied. */
+ * memory that another uses. From driver 13.0 on they go to the GPU together. So do small ones of
+ * ordinary memory, by a kernel whose first use can block. If one item is bad, none is copied. */
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
                                               size_t count);
 

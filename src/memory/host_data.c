@@ -5,8 +5,8 @@
  * Both calls are finished with the host's side on return. So they treat it as ordinary memory,
  * even if it happens to be pinned or managed. */
 
-static cucore_status cucorei_host_operand_init(const void *data, size_t size, const char *name,
-                                               cucorei_operand *operand) {
+CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t size,
+                                                       const char *name, cucorei_operand *operand) {
     cucore_span span = cucore_span_raw(data, size);
     if (size && !data) return CUCOREI_INVALID("%s is NULL, but size is %zu", name, size);
     CUCOREI_TRY(cucorei_range_check(data, size));
@@ -15,8 +15,8 @@ static cucore_status cucorei_host_operand_init(const void *data, size_t size, co
     return CUCOREI_INVALID("%s points to device memory; cucore_copy takes that", name);
 }
 
-/* Refuses a capture before anything has been added to it. The stream may be NULL. */
-static cucore_status cucorei_host_data_check_stream(cucore_stream *stream, const char *what) {
+CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
+                                                            const char *what) {
     cucorei_scope scope;
     if (!stream) return CUCORE_OK;
     CUCOREI_TRY(cucorei_stream_check(stream));

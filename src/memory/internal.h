@@ -1,4 +1,5 @@
 #pragma once
+#include "batch_abi.h"
 #include "resource.h"
 #include "buffer.h"
 #include "copy.h"
@@ -1260,46 +1261,145 @@ CUCOREI_SHARED cucore_status cucorei_operand_check_without_stream(const cucorei_
  * capture. */
 CUCOREI_SHARED cucore_status cucorei_work_sync_stream(const cucorei_work *work);
 
+/* Waits for an eager stream, which may be NULL, so that the host can use two operands itself. */
+CUCOREI_SHARED cucore_status cucorei_operands_await_stream(cucore_stream *stream,
+                                                           const cucorei_operand *target,
+                                                           const cucorei_operand *source);
+
+/* Returns whether an operand is known to be device memory that the stream's kernels can reach. */
+CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
+                                             const cucore_stream *stream);
+
 /* ---- A memcpy for megabytes (bulk_copy.c) ---- */
 
 /* Copies between ranges that do not overlap. It goes through several pages at once, since the
  * processor reads ahead only within each. */
 CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size);
 
-/* ---- Large copies of ordinary host memory (staging.c) ---- */
+/* ---- A context's stock of pinned blocks, for staging (stock.c) ---- */
 
-/* For a smaller copy, starting the threads costs more than they save. */
-#define CUCOREI_SMALLEST_STAGED (16 * CUCOREI_MIB)
+typedef struct cucorei_pinned_block {
+    struct cucorei_pinned_block *next;
+    struct cucorei_slab *slab;
+    char *memory;
+    cucorei_CUevent event; /* It follows the block's latest crossing, and is NULL before any. */
+    uint64_t lane;         /* Where that crossing was queued. */
+} cucorei_pinned_block;
 
-/* Frees a context's pinned staging memory, unless a copy is using it. This waits for kernels. */
-CUCOREI_SHARED void cucorei_staging_trim(const cucorei_context_state *state);
+/* Once this many bytes are crossing, a taker waits for those of its own lane rather than pin more.
+ */
+typedef struct cucorei_throttle {
+    size_t bytes;
+    uint64_t lane;
+} cucorei_throttle;
 
-/* Pins that memory now, if large copies would use it. The context must be current. */
-CUCOREI_SHARED cucore_status cucorei_staging_warm_up(cucorei_context_state *state);
+static const cucorei_throttle cucorei_no_throttle = {SIZE_MAX, 0};
 
-/* One copy between ordinary host memory and device memory, which several threads share. The caller
- * zeroes it, and fills in host, device, size and upload. */
+/* This is enough to keep the bus busy, and is the limit for a call that is allowed to block. */
+#define CUCOREI_USUAL_IN_FLIGHT (16 * CUCOREI_MIB)
+
+/* Takes a block of at least `size` bytes, which is not 0. It is NULL, with no error set, if no more
+ * memory can be pinned. The context must be current. */
+CUCOREI_SHARED cucore_status cucorei_stock_take(cucorei_context_state *state, size_t size,
+                                                cucorei_throttle throttle,
+                                                cucorei_pinned_block **block);
+
+/* These give a block back: one that is idle, one that will be once its event is reached, and an
+ * idle one that is known only by its memory. */
+CUCOREI_SHARED void cucorei_stock_put(cucorei_context_state *state, cucorei_pinned_block *block);
+CUCOREI_SHARED void cucorei_stock_put_crossing(cucorei_context_state *state,
+                                               cucorei_pinned_block *block);
+CUCOREI_SHARED void cucorei_stock_put_memory(cucorei_context_state *state, const void *memory);
+
+/* Counts a copy that could be staged, and gives the total of those since the last trim. */
+CUCOREI_SHARED cucore_status cucorei_stock_count_offer(cucorei_context_state *state, size_t size,
+                                                       size_t *total);
+
+/* Unpins all that is idle, which waits for kernels. The context must be current. */
+CUCOREI_SHARED cucore_status cucorei_stock_trim(const cucorei_context_state *state);
+
+/* ---- Staging: the way between the GPU and what it cannot reach (staging.c) ---- */
+
+/* For a smaller copy, waking the crew costs more than it saves. */
+#define CUCOREI_SMALLEST_STAGED (CUCOREI_MIB / 2)
+
+/* A copy between one range of the GPU's memory, and something on the host. */
 typedef struct cucorei_staged_copy {
-    char *host;
-    cucorei_CUdeviceptr device;
-    size_t size;
-    size_t piece_size; /* How many bytes a thread takes at a time. */
-    bool upload;       /* It goes from the host to the device. */
-    cucorei_CUstream private_stream;
-    cucorei_atomic next;    /* The offset of the first piece that no thread has taken. */
-    cucorei_atomic failure; /* The driver's result from a thread that failed, or 0. */
+    /* Moves `size` bytes, from `offset` on, between the host's side and a pinned block. Several
+     * threads run it at once. It must not call the library, and may set host_failure. */
+    void (*move)(struct cucorei_staged_copy *copy, size_t offset, char *staged, size_t size);
+    void *host;
+    char *device;
+    size_t size; /* It is not 0. */
+    bool is_upload;
+    bool avoids_waiting;         /* It pins up to CUCORE_MAX_IN_FLIGHT rather than wait. */
+    bool is_of_file;             /* A move may wait for a disk. */
+    cucorei_atomic host_failure; /* Anything but 0 stops the copy, and is the caller's to report. */
 } cucorei_staged_copy;
 
-/* Gives the number of threads that are worth using for a copy of this size. If that is 1, the copy
- * is best left to the driver. */
-CUCOREI_SHARED unsigned cucorei_staging_thread_count(size_t size);
+/* Describes a copy of one range of host memory. */
+CUCOREI_SHARED cucorei_staged_copy cucorei_staged_copy_of(const void *host, void *device,
+                                                          size_t size, bool is_upload);
 
-/* Waits for an eager stream, and then does the whole copy with up to `threads` threads. It sets
- * *copied, unless it leaves the copy to the driver after all. The thread must be in the scope of
- * the stream's context. */
-CUCOREI_SHARED cucore_status cucorei_staging_try_copy(cucore_stream *stream,
-                                                      cucorei_staged_copy *copy, unsigned threads,
-                                                      bool *copied);
+/* Does a copy in order on a stream, and records that it uses the operand. It is finished with the
+ * host's side on return, and refuses a capture. */
+CUCOREI_SHARED cucore_status cucorei_stage(cucore_stream *stream, const cucorei_operand *device,
+                                           cucorei_staged_copy *copy);
+
+/* Does the same inside eager work, and sets *is_done, unless the driver would be as fast. */
+CUCOREI_SHARED cucore_status cucorei_stage_if_faster(const cucorei_work *work,
+                                                     cucorei_staged_copy *copy, bool *is_done);
+
+/* Takes a block as cucorei_stock_take does, and makes sure that it has an event. */
+CUCOREI_SHARED cucore_status cucorei_work_take_block(const cucorei_work *work, size_t size,
+                                                     cucorei_throttle throttle,
+                                                     cucorei_pinned_block **block);
+
+/* Records that event after the work so far. If that fails, it waits for the work. */
+CUCOREI_SHARED cucore_status cucorei_work_mark_block(const cucorei_work *work,
+                                                     const cucorei_pinned_block *block);
+
+/* Sets and returns the error for a copy that could get no block. */
+CUCOREI_SHARED cucore_status cucorei_refuse_unpinned(void);
+
+/* Starts the crew, and pins the blocks that copies usually need. The context must be current. */
+CUCOREI_SHARED cucore_status cucorei_staging_warm_up(cucorei_context_state *state);
+
+/* ---- Making a buffer from host data, and reading one back (host_data.c) ---- */
+
+/* Makes an operand of memory that the program says is the host's. Messages call it `name`. */
+CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t size,
+                                                       const char *name, cucorei_operand *operand);
+
+/* Refuses a capture before anything has been added to it. The stream may be NULL. */
+CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
+                                                            const char *what);
+
+/* ---- Many small copies of ordinary memory, as one (packing.c) ---- */
+
+typedef enum cucorei_batch_way {
+    CUCOREI_NOT_PACKED,
+    CUCOREI_PACKED_UPLOAD,
+    CUCOREI_PACKED_DOWNLOAD,
+    CUCOREI_ALREADY_COPIED
+} cucorei_batch_way;
+
+/* A larger item is quicker by itself. */
+#define CUCOREI_LARGEST_PACKED (CUCOREI_MIB / 16)
+
+#if !defined(CUDA_CORE_NO_TENSOR)
+/* Does the items of a batch that go one way, as far as that pays, and changes their ways to say so.
+ * The work is eager, has its context current, and has recorded that it uses them. */
+CUCOREI_SHARED cucore_status cucorei_batch_pack(const cucorei_work *work,
+                                                const cucore_copy_item *items, size_t count,
+                                                unsigned char *ways, cucorei_batch_way way);
+#endif
+
+/* ---- Fills (fill.c) ---- */
+
+/* Does what cucore_fill does, with arguments that have been checked. The span is not empty. */
+CUCOREI_SHARED cucore_status cucorei_fill_span(cucore_stream *stream, cucore_span target,
+                                               const void *pattern, size_t pattern_size);
 
 /* ---- Copies (copy.c) ---- */
 

@@ -88,3 +88,22 @@ CUCOREI_SHARED cucore_status cucorei_work_sync_stream(const cucorei_work *work) 
     CUCOREI_ASSERT(!work->capture);
     CUCOREI_RETURN_IN(NULL, cucorei_stream_drain(work->stream));
 }
+
+CUCOREI_SHARED cucore_status cucorei_operands_await_stream(cucore_stream *stream,
+                                                           const cucorei_operand *target,
+                                                           const cucorei_operand *source) {
+    cucorei_work work;
+    if (!stream) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_begin_copy(&work, stream, target, source));
+    return cucorei_work_finish(&work, cucorei_work_sync_stream(&work), false);
+}
+
+CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
+                                             const cucore_stream *stream) {
+    const cucore_buffer *root = operand->span.buffer ? operand->span.buffer->root : NULL;
+    const cucore_mr *mr = root ? cucorei_buffer_mr(root) : NULL;
+    if (!mr || operand->kind != CUCORE_MEMORY_DEVICE) return false;
+    if (cucorei_mr_pool(mr)) return operand->device == stream->state->device;
+    return cucorei_object_is(mr->object.parent, &cucorei_context_class) &&
+           cucorei_mr_state(mr) == stream->state && operand->device == stream->state->device;
+}

@@ -2,10 +2,14 @@
 
 /* ---- Giving idle memory back, and getting it ready beforehand ---- */
 
+static cucore_status cucorei_context_trim_stock(const cucore_context *context) {
+    CUCOREI_RETURN_IN(context->state->handle, cucorei_stock_trim(context->state));
+}
+
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_context_sync(context));
-    cucorei_staging_trim(context->state);
+    CUCOREI_TRY(cucorei_context_trim_stock(context));
     cucorei_pool *pool = cucorei_pool_built_in(context->state);
     if (!pool) return CUCORE_OK;
     /* The pool can give memory back only once the deferred frees have happened too. */

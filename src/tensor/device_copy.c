@@ -1,164 +1,188 @@
 #include "internal.h"
 
-/* ---- Strided copies on the GPU ----
+/* ---- Strided copies, conversions and fills on the GPU: choosing the kernel ----
  *
- * A strided copy runs one of the three kernels of copy_kernels.cu. The library carries them as PTX,
- * and loads them once for each context, on first use.
- *
- * The general kernel takes any plan. The other two take a quick plan, which is a plan in words that
- * has few axes and fewer than 2^31 words. Its indices fit in 32 bits, so that the kernel can split
- * an index into coordinates by multiplying instead of dividing. */
+ * Tiles are the fastest for most layouts, and are the only kernel that converts. Words are better
+ * for a small job, and where there is nothing to rearrange. What has packed elements or too many
+ * axes for those two is left to the general kernel. */
 
-typedef enum cucorei_copy_kernel {
-    CUCOREI_COPY_KERNEL_WORDS,   /* Each thread copies a few words. */
-    CUCOREI_COPY_KERNEL_TILES,   /* Each block transposes a tile through shared memory. */
-    CUCOREI_COPY_KERNEL_GENERAL, /* It is slower, but copies anything, even packed elements. */
-    CUCOREI_COPY_KERNEL_COUNT
-} cucorei_copy_kernel;
-
-/* The copy kernels of one context, which are attached to its state. Each of them is held. */
-typedef struct cucorei_copy_kernels {
-    cucorei_object object;
-    cucore_kernel *kernels[CUCOREI_COPY_KERNEL_COUNT];
-} cucorei_copy_kernels;
-
-static cucorei_verdict cucorei_copy_kernels_destroy(cucorei_object *object) {
-    for (int i = 0; i < CUCOREI_COPY_KERNEL_COUNT; i++)
-        cucorei_object_drop(((cucorei_copy_kernels *)object)->kernels[i]);
-    return CUCOREI_DONE;
+CUCOREI_SHARED cucorei_divisor cucorei_divisor_of(long long value) {
+    cucorei_divisor divisor = {(unsigned)value, 0, 0};
+    if (!value) return divisor;
+    divisor.shift = cucorei_highest_bit((uint64_t)(2 * value - 1));
+    divisor.magic = (unsigned)(((UINT64_C(1) << (31 + divisor.shift)) - 1) / (uint64_t)value + 1);
+    return divisor;
 }
 
-static const cucorei_class cucorei_copy_kernels_class = {
-    "copy kernels", cucorei_copy_kernels_destroy, NULL, CUCOREI_INTERNAL, NULL};
-
-/* Returns the size of the kernels' PTX, including the terminating NUL that the driver needs. */
-static size_t cucorei_copy_ptx_size(void) {
-    size_t size = 1;
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++)
-        size += strlen(cucorei_copy_ptx[i]);
-    return size;
+CUCOREI_SHARED cucore_status cucorei_job_launch(const cucorei_job *job, int which,
+                                                cucorei_carried_grid grid, const char *source,
+                                                cucore_arg plan) {
+    cucore_arg args[3] = {cucore_arg_span(cucorei_span(job->target, 0, job->target_buffer)),
+                          cucore_arg_span(cucorei_span(source, 0, job->source_buffer)), plan};
+    return cucorei_carried_launch(job->stream, which, grid, cucore_args_of(3, args));
 }
 
-/* Joins the pieces of the PTX into `out`, which must have cucorei_copy_ptx_size bytes. */
-static void cucorei_copy_ptx_join(char *out) {
-    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_copy_ptx); i++) {
-        size_t length = strlen(cucorei_copy_ptx[i]);
-        memcpy(out, cucorei_copy_ptx[i], length);
-        out += length;
+enum { CUCOREI_WORDS_PER_BLOCK = CUCOREI_COPY_BLOCK * CUCOREI_WORDS_EACH };
+
+static CUCOREI_NOINLINE cucore_status cucorei_job_launch_words(const cucorei_job *job) {
+    cucorei_word_plan plan;
+    memset(&plan, 0, sizeof plan);
+    plan.value = job->value;
+    plan.count = (unsigned)job->count;
+    plan.axis_count = job->axis_count;
+    plan.word = job->target_size;
+    for (int a = 0; a < job->axis_count; a++) {
+        plan.axes[a].target = job->axes[a].target;
+        plan.axes[a].source = job->axes[a].source;
+        plan.axes[a].extent = cucorei_divisor_of(job->axes[a].extent);
     }
-    *out = '\0';
+    cucorei_carried_grid grid = {(plan.count - 1) / CUCOREI_WORDS_PER_BLOCK + 1, CUCOREI_COPY_BLOCK,
+                                 0};
+    return cucorei_job_launch(job, CUCOREI_COPY_WORDS, grid, job->source, CUCORE_BY_VALUE(plan));
 }
 
-static cucore_status cucorei_copy_kernels_load(cucorei_copy_kernels *set) {
-    /* This table is indexed by cucorei_copy_kernel. */
-    static const char *const names[] = {"cucorei_copy_words", "cucorei_copy_tiles",
-                                        "cucorei_copy_anything"};
-    cucore_code *code = NULL;
-    CUCOREI_TRY(cucorei_code_new(CUCORE_CODE_PTX, cucorei_copy_ptx_size(), NULL, &code));
-    cucorei_object_hide(code);
-    cucorei_copy_ptx_join((char *)code->bytes);
+/* The kernel counts in 31 bits, so a larger job is halved along its slowest axis that can be. */
+static cucore_status cucorei_job_run_words(cucorei_job *job) {
+    if (job->count <= INT32_MAX - CUCOREI_WORDS_PER_BLOCK) return cucorei_job_launch_words(job);
+    cucorei_axis *axis = &job->axes[job->axis_count - 1];
+    while (axis->extent == 1) axis--;
+    char *target = job->target;
+    const char *source = job->source;
+    long long extent = axis->extent, others = job->count / extent;
     cucore_status status = CUCORE_OK;
-    for (int i = 0; i < CUCOREI_COPY_KERNEL_COUNT && status == CUCORE_OK; i++) {
-        status = cucorei_kernel_from_code(code, names[i], &set->kernels[i]);
-        if (status == CUCORE_OK) cucorei_object_hide(set->kernels[i]);
+    for (long long done = 0; done < extent && status == CUCORE_OK; done += (extent + 1) / 2) {
+        axis->extent = CUCOREI_MIN((extent + 1) / 2, extent - done);
+        job->count = others * axis->extent;
+        job->target = target + done * axis->target;
+        job->source = source ? source + done * axis->source : NULL;
+        status = cucorei_job_run_words(job);
     }
-    cucorei_object_drop(code);
+    axis->extent = extent;
     return status;
 }
 
-/* Lends one of a context's copy kernels, and loads them all if this is their first use there. */
-static cucore_status cucorei_copy_kernels_get(cucorei_context_state *state,
-                                              cucorei_copy_kernel which, cucore_kernel **kernel) {
-    cucorei_atomic *attachment = &state->attachments[CUCOREI_STATE_COPY_KERNELS];
-    if (!cucorei_atomic_load(attachment)) {
-        cucorei_copy_kernels *set =
-            CUCOREI_NEW(cucorei_copy_kernels, cucorei_copy_kernels_class, NULL, NULL);
-        CUCOREI_GOT(set);
-        cucore_status status = cucorei_copy_kernels_load(set);
-        if (status != CUCORE_OK) return cucorei_object_discard(set, status);
-        cucorei_object_publish(attachment, set);
+/* Tiles gain nothing if both sides have the same fastest axis, and either its elements are wide
+ * already, or the target has no vectors to write. */
+static bool cucorei_job_suits_words(const cucorei_job *job) {
+    const long long least_tiled = 512LL * 1024;
+    const cucorei_axis *first = &job->axes[0];
+    long long row = first->extent * job->target_size;
+    bool row_goes_on = job->axis_count > 1 && job->axes[1].target == row;
+    bool is_scattered = first->target != job->target_size || (row < CUCOREI_VECTOR && !row_goes_on);
+    bool is_wide = (job->target_size >= 8 && row >= 512) ||
+                   (job->target_size == 4 && job->axis_count == 1 && first->source);
+    if (job->count * job->target_size < least_tiled) return true;
+    return job->by_source[0] == 0 && (is_scattered || is_wide);
+}
+
+static void cucorei_job_order_by_source(cucorei_job *job) {
+    for (int a = 0; a < job->axis_count; a++) {
+        long long stride = cucorei_stride_abs(job->axes[a].source);
+        int i = a;
+        for (; i && cucorei_stride_abs(job->axes[job->by_source[i - 1]].source) > stride; i--)
+            job->by_source[i] = job->by_source[i - 1];
+        job->by_source[i] = a;
     }
-    *kernel = ((cucorei_copy_kernels *)cucorei_atomic_load_pointer(attachment))->kernels[which];
-    return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context) {
-    for (int which = 0; which < CUCOREI_COPY_KERNEL_COUNT; which++) {
-        cucorei_kernel_binding *binding = NULL;
-        cucore_kernel *kernel = NULL;
-        CUCOREI_TRY(cucorei_copy_kernels_get(context->state, (cucorei_copy_kernel)which, &kernel));
-        CUCOREI_TRY(cucorei_kernel_bind(kernel, context->state, &binding));
+/* Runs a job along a route, of whose strides `per_byte` make a byte. The caller has set the job's
+ * stream, buffers, sizes and types, and for a fill its value. */
+static cucore_status cucorei_job_run(cucorei_job *job, const cucorei_route *route, int per_byte) {
+    const cucorei_plan *plan = &route->plan;
+    const cucorei_axis only_element = {1, job->target_size, 0};
+    job->target = route->target;
+    job->source = route->source;
+    job->count = plan->count;
+    job->axis_count = CUCOREI_MAX(plan->axis_count, 1);
+    job->axes[0] = only_element;
+    for (int a = 0; a < plan->axis_count; a++) {
+        job->axes[a].extent = plan->axes[a].extent;
+        job->axes[a].target = plan->axes[a].target / per_byte;
+        job->axes[a].source = route->source ? plan->axes[a].source / per_byte : 0;
     }
-    return CUCORE_OK;
+    cucorei_job_order_by_source(job);
+    bool converts = job->source_type != job->target_type;
+    bool is_done = false;
+    if (converts || !cucorei_job_suits_words(job))
+        CUCOREI_TRY(cucorei_job_try_tiles(job, &is_done));
+    if (is_done) return CUCORE_OK;
+    if (!converts) return cucorei_job_run_words(job);
+    return CUCOREI_UNSUPPORTED("the views need more than 2^31 tiles; convert them in parts");
 }
 
-/* Appends an axis, with the multiplier and the shift that stand for a division by its extent. The
- * multiplier is 2^shift / extent rounded up, which gives the exact quotient for every index under
- * 2^31. */
-static void cucorei_quick_plan_add_axis(cucorei_quick_plan *quick, long long extent,
-                                        long long target, long long source) {
-    cucorei_quick_axis *axis = &quick->axes[quick->axis_count++];
-    axis->target = target;
-    axis->source = source;
-    axis->extent = (unsigned)extent;
-    axis->shift = 31 + cucorei_highest_bit(2 * (uint64_t)extent - 1);
-    axis->magic = (unsigned)(((UINT64_C(1) << axis->shift) - 1) / (uint64_t)extent + 1);
-    quick->count *= axis->extent;
+static void cucorei_job_init(cucorei_job *job, cucore_stream *stream, cucore_buffer *target,
+                             cucore_buffer *source) {
+    memset(job, 0, sizeof *job);
+    job->stream = stream;
+    job->target_buffer = target;
+    job->source_buffer = source;
 }
 
-/* Appends an axis that steps from tile to tile along `axis`. */
-static void cucorei_quick_plan_add_tiled_axis(cucorei_quick_plan *quick, cucorei_axis axis) {
-    long long tiles = (axis.extent - 1) / CUCOREI_TILE + 1;
-    long long step = tiles > 1 ? CUCOREI_TILE : 0;
-    cucorei_quick_plan_add_axis(quick, tiles, axis.target * step, axis.source * step);
-}
-
-/* Makes a quick plan from a plan that is small enough for one, and returns the kernel to run. Tiles
- * are worth using if the target and the source have their smallest strides along different axes,
- * and neither axis is short. Those two axes are then removed from `plan`. */
-static cucorei_copy_kernel cucorei_quick_plan_init(cucorei_plan *plan, cucorei_quick_plan *quick) {
-    const long long shortest_tiled = 16;
-    int down = cucorei_plan_fastest_source_axis(plan, 0);
-    bool tiled = down && plan->word <= 8 && plan->axes[0].extent >= shortest_tiled &&
-                 plan->axes[down].extent >= shortest_tiled;
-    memset(quick, 0, sizeof *quick);
-    quick->count = 1;
-    quick->word = plan->word;
-    if (tiled) {
-        quick->down = cucorei_plan_remove_axis(plan, down);
-        quick->across = cucorei_plan_remove_axis(plan, 0);
-        cucorei_quick_plan_add_tiled_axis(quick, quick->across);
-        cucorei_quick_plan_add_tiled_axis(quick, quick->down);
-    }
-    for (int i = 0; i < plan->axis_count; i++)
-        cucorei_quick_plan_add_axis(quick, plan->axes[i].extent, plan->axes[i].target,
-                                    plan->axes[i].source);
-    return tiled ? CUCOREI_COPY_KERNEL_TILES : CUCOREI_COPY_KERNEL_WORDS;
-}
-
-CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
-                                                          cucorei_route *route,
-                                                          cucore_buffer *target,
-                                                          cucore_buffer *source) {
-    cucorei_plan *plan = &route->plan;
-    cucorei_quick_plan quick;
-    cucorei_copy_kernel which = CUCOREI_COPY_KERNEL_GENERAL;
-    cucore_kernel *kernel = NULL;
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
+                                                                           cucorei_route *route,
+                                                                           cucore_buffer *target,
+                                                                           cucore_buffer *source) {
+    const cucorei_plan *plan = &route->plan;
+    cucorei_job job;
+    cucorei_job_init(&job, stream, target, source);
     if (plan->word) cucorei_route_widen_words(route);
-    if (plan->word && plan->axis_count <= CUCOREI_QUICK_AXES && plan->count <= INT32_MAX)
-        which = cucorei_quick_plan_init(plan, &quick);
+    job.target_size = plan->word;
+    job.source_size = plan->word;
+    if (plan->word && plan->axis_count <= CUCOREI_KERNEL_AXES)
+        return cucorei_job_run(&job, route, 1);
     /* If there are more items than this, each thread of the general kernel copies several. */
-    size_t threads = (size_t)CUCOREI_MIN(plan->count, INT32_MAX);
-    if (which == CUCOREI_COPY_KERNEL_TILES) threads = (size_t)quick.count * CUCOREI_COPY_BLOCK;
-    if (which == CUCOREI_COPY_KERNEL_WORDS) threads = (threads - 1) / CUCOREI_COPY_UNROLL + 1;
-    cucore_launch_config config = cucore_cover(threads);
-    config.block[0] = CUCOREI_COPY_BLOCK;
-    if (which == CUCOREI_COPY_KERNEL_TILES)
-        config.shared_bytes = (size_t)plan->word * CUCOREI_TILE * (CUCOREI_TILE + 1);
-    cucore_arg args[3] = {cucore_arg_span(cucorei_span(route->target, 0, target)),
-                          cucore_arg_span(cucorei_span(route->source, 0, source)),
-                          which == CUCOREI_COPY_KERNEL_GENERAL ? CUCORE_BY_VALUE(*plan)
-                                                               : CUCORE_BY_VALUE(quick)};
-    CUCOREI_TRY(cucorei_copy_kernels_get(stream->state, which, &kernel));
-    return cucorei_kernel_launch(stream, kernel, &config, cucore_args_of(3, args));
+    long long threads = CUCOREI_MIN(plan->count, INT32_MAX);
+    cucorei_carried_grid grid = {(unsigned)((threads - 1) / CUCOREI_COPY_BLOCK + 1),
+                                 CUCOREI_COPY_BLOCK, 0};
+    job.target = route->target;
+    return cucorei_job_launch(&job, CUCOREI_COPY_ANYTHING, grid, route->source,
+                              CUCORE_BY_VALUE(*plan));
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
+cucorei_route_convert_on_device(cucore_stream *stream, const cucorei_route *route,
+                                const cucore_view *target, const cucore_view *source) {
+    cucorei_job job;
+    cucorei_job_init(&job, stream, target->buffer, source->buffer);
+    job.target_type = cucorei_element_type_of(target->dtype);
+    job.source_type = cucorei_element_type_of(source->dtype);
+    job.target_size = 1 << cucorei_element_log(job.target_type);
+    job.source_size = 1 << cucorei_element_log(job.source_type);
+    return cucorei_job_run(&job, route, CHAR_BIT);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_route_fill_on_device(cucore_stream *stream,
+                                                                           cucorei_route *route,
+                                                                           cucore_buffer *target,
+                                                                           const void *pattern,
+                                                                           size_t size) {
+    cucorei_job job;
+    cucorei_job_init(&job, stream, target, NULL);
+    for (size_t at = 0; at < sizeof job.value; at += size)
+        memcpy((char *)&job.value + at, pattern, size);
+    cucorei_route_widen_words(route);
+    route->source = NULL;
+    job.target_size = route->plan.word;
+    job.source_size = route->plan.word;
+    return cucorei_job_run(&job, route, 1);
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_hook_try_fill(cucore_stream *stream,
+                                                                    const cucore_span *target,
+                                                                    const void *pattern,
+                                                                    size_t size, bool *is_done) {
+    const cucorei_axis run = {(long long)target->size, 1, 1};
+    bool is_a_word = CUCOREI_VECTOR % size == 0 && (uintptr_t)target->data % size == 0;
+    cucorei_route route;
+    /* cucore_fill does not block, so it must not load a kernel. These fills never take tiles. */
+    *is_done =
+        is_a_word && size >= 8 && cucorei_carried_is_loaded(stream->state, CUCOREI_COPY_WORDS);
+    if (!*is_done) return CUCORE_OK;
+    route.target = (char *)target->data;
+    route.source = route.target;
+    route.plan.count = run.extent;
+    route.plan.axis_count = 1;
+    route.plan.word = 1;
+    route.plan.axes[0] = run;
+    return cucorei_route_fill_on_device(stream, &route, target->buffer, pattern, size);
 }

@@ -1,6 +1,6 @@
 #include "internal.h"
 
-/* ---- Strided copies on the host ---- */
+/* ---- Strided copies and conversions on the host ---- */
 
 /* The two innermost loops of a copy on the host, which move runs of adjacent bytes. */
 typedef struct cucorei_host_sheet {
@@ -15,13 +15,13 @@ static inline void cucorei_host_copy_runs(char *target, const char *source, cuco
         memcpy(target + i * across.target, source + i * across.source, run);
 }
 
-/* Copies one row of runs. The common sizes have cases of their own, because a memcpy of a constant
- * size becomes one instruction. */
-static void cucorei_host_copy_row(char *target, const char *source, cucorei_axis across,
-                                  size_t run) {
+/* The common sizes have cases of their own, because a memcpy of a constant size needs no call. */
+CUCOREI_SHARED void cucorei_host_copy_row(char *target, const char *source, cucorei_axis across,
+                                          size_t run) {
     switch (run) {
     case 1: cucorei_host_copy_runs(target, source, across, 1); break;
     case 2: cucorei_host_copy_runs(target, source, across, 2); break;
+    case 3: cucorei_host_copy_runs(target, source, across, 3); break;
     case 4: cucorei_host_copy_runs(target, source, across, 4); break;
     case 8: cucorei_host_copy_runs(target, source, across, 8); break;
     default: cucorei_host_copy_runs(target, source, across, run);
@@ -60,32 +60,54 @@ static void cucorei_host_copy_bits(const cucorei_route *route, long long target_
     }
 }
 
+/* A place in a plan's loops, with its offsets into the target and the source. */
+typedef struct cucorei_odometer {
+    long long positions[CUCOREI_PLAN_AXES];
+    long long to, from;
+} cucorei_odometer;
+
+/* Steps on, and says whether there was anywhere to go. Each axis that has reached its end goes back
+ * to its start, and the next one advances. */
+static bool cucorei_odometer_step(cucorei_odometer *at, const cucorei_plan *plan) {
+    for (int i = 0; i < plan->axis_count; i++) {
+        const cucorei_axis *axis = &plan->axes[i];
+        long long step = at->positions[i] + 1 < axis->extent ? 1 : -at->positions[i];
+        at->positions[i] += step;
+        at->to += step * axis->target;
+        at->from += step * axis->source;
+        if (step == 1) return true;
+    }
+    return false;
+}
+
+CUCOREI_SHARED void cucorei_route_convert_on_host(cucorei_route *route, int from, int to) {
+    cucorei_axis row = cucorei_plan_remove_axis(&route->plan, 0);
+    cucorei_odometer at = {{0}, 0, 0};
+    do {
+        for (long long i = 0; i < row.extent; i++) {
+            unsigned long long bits = 0;
+            memcpy(&bits, route->source + (at.from + i * row.source) / 8,
+                   (size_t)1 << cucorei_element_log(from));
+            bits = cucorei_element_convert(bits, from, to);
+            memcpy(route->target + (at.to + i * row.target) / 8, &bits,
+                   (size_t)1 << cucorei_element_log(to));
+        }
+    } while (cucorei_odometer_step(&at, &route->plan));
+}
+
 CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
-    long long positions[CUCOREI_PLAN_AXES] = {0}, to = 0, from = 0;
+    cucorei_odometer at = {{0}, 0, 0};
     cucorei_host_sheet sheet = {0, {0, 0, 0}, {0, 0, 0}};
     if (plan->word) {
         sheet.run = (size_t)cucorei_plan_remove_axis(plan, 0).extent;
         sheet.across = cucorei_plan_remove_axis(plan, 0);
         sheet.down = cucorei_plan_remove_axis(plan, cucorei_plan_fastest_source_axis(plan, 0));
     }
-    for (;;) {
+    do {
         if (plan->word)
-            cucorei_host_copy_sheet(route->target + to, route->source + from, &sheet);
+            cucorei_host_copy_sheet(route->target + at.to, route->source + at.from, &sheet);
         else
-            cucorei_host_copy_bits(route, to, from);
-        /* Step like an odometer: each axis that has reached its end goes back to its start, and the
-         * next one advances. */
-        int i = 0;
-        for (; i < plan->axis_count; i++) {
-            positions[i]++;
-            if (positions[i] < plan->axes[i].extent) break;
-            to -= plan->axes[i].target * (positions[i] - 1);
-            from -= plan->axes[i].source * (positions[i] - 1);
-            positions[i] = 0;
-        }
-        if (i == plan->axis_count) return;
-        to += plan->axes[i].target;
-        from += plan->axes[i].source;
-    }
+            cucorei_host_copy_bits(route, at.to, at.from);
+    } while (cucorei_odometer_step(&at, plan));
 }

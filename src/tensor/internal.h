@@ -11,7 +11,8 @@
 #include "../memory/internal.h"
 #include "../code/internal.h"
 #include "kernel_abi.h"
-#include "copy_ptx.h"
+#include "element.h"
+#include "kernel_ptx.h"
 #include "mirrors.h"
 
 /* The tensor layer: views, strided copies, tensor maps, and exchange with frameworks.
@@ -122,6 +123,12 @@ static inline long long cucorei_stride_abs(long long value) {
 CUCOREI_SHARED bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long long target,
                                                  long long source);
 
+/* Plans a copy or a conversion element by element, with strides in bits. An axis along which the
+ * target runs backwards is walked from its other end, provided that both its strides are whole
+ * bytes. */
+CUCOREI_SHARED void cucorei_route_init_in_bits(const cucore_view *target, const cucore_view *source,
+                                               cucorei_route *route);
+
 /* Plans a copy between two views, which must be valid, not empty, and of one dtype and shape. The
  * plan is in bytes if it can be, and axes[0] is then a run of adjacent bytes. Otherwise it is in
  * bits, and its word is 0. */
@@ -149,7 +156,59 @@ CUCOREI_SHARED cucorei_axis cucorei_plan_remove_axis(cucorei_plan *plan, int ind
  * plan, which cannot be used again. */
 CUCOREI_SHARED void cucorei_route_copy_on_host(cucorei_route *route);
 
-/* ---- Strided copies on the GPU (device_copy.c) ---- */
+/* Does the same for a conversion, whose plan is in bits, between two cucorei_element_types. */
+CUCOREI_SHARED void cucorei_route_convert_on_host(cucorei_route *route, int from, int to);
+
+/* Copies one row of runs, each of `run` bytes. */
+CUCOREI_SHARED void cucorei_host_copy_row(char *target, const char *source, cucorei_axis across,
+                                          size_t run);
+
+/* ---- Loading the kernels that the header carries (carried.c) ---- */
+
+/* The converting kernels come last: one for each type of target, for each type of source. */
+typedef enum cucorei_carried_kernel {
+    CUCOREI_COPY_WORDS,
+    CUCOREI_COPY_ANYTHING,
+    CUCOREI_COPY_BATCH,
+    CUCOREI_COPY_TILES,
+    CUCOREI_CONVERT_TILES
+} cucorei_carried_kernel;
+
+typedef struct cucorei_carried_grid {
+    unsigned blocks, threads, shared_bytes;
+} cucorei_carried_grid;
+
+CUCOREI_SHARED bool cucorei_carried_is_loaded(const cucorei_context_state *state, int which);
+
+/* Launches one of them, and loads it first if this is its first use in the stream's context. */
+CUCOREI_SHARED cucore_status cucorei_carried_launch(cucore_stream *stream, int which,
+                                                    cucorei_carried_grid grid, cucore_args args);
+
+/* ---- Strided copies, conversions and fills on the GPU (device_copy.c) ---- */
+
+/* What the kernels for words and for tiles are to do. */
+typedef struct cucorei_job {
+    cucore_stream *stream;
+    cucore_buffer *target_buffer, *source_buffer; /* Either may be NULL. */
+    char *target;
+    const char *source; /* It is NULL for a fill, whose source has strides of 0. */
+    cucorei_fill_value value;
+    int target_type, source_type; /* These differ only for a conversion. */
+    int target_size, source_size; /* Each side's addresses are all multiples of its size. */
+    long long count;
+    int axis_count;
+    /* The strides are in bytes. The target's are positive, and rise from axis to axis. */
+    cucorei_axis axes[CUCOREI_KERNEL_AXES];
+    int by_source[CUCOREI_KERNEL_AXES]; /* The axes, with the source's smallest stride first. */
+} cucorei_job;
+
+/* Prepares dividing by a number from 1 to 2^31. For 0, every quotient is 0. */
+CUCOREI_SHARED cucorei_divisor cucorei_divisor_of(long long value);
+
+/* Launches a carried kernel that takes the job's target, an address in its source, and a plan. */
+CUCOREI_SHARED cucore_status cucorei_job_launch(const cucorei_job *job, int which,
+                                                cucorei_carried_grid grid, const char *source,
+                                                cucore_arg plan);
 
 /* Queues a kernel that carries out a copy. The GPU must be able to reach both operands, and they
  * must not overlap. `target` and `source` are the buffers that the work uses, and either may be
@@ -158,6 +217,49 @@ CUCOREI_SHARED cucore_status cucorei_route_copy_on_device(cucore_stream *stream,
                                                           cucorei_route *route,
                                                           cucore_buffer *target,
                                                           cucore_buffer *source);
+
+/* Does the same for a conversion. Its plan is in bits and has at most CUCOREI_KERNEL_AXES axes, and
+ * the elements of both views are aligned. */
+CUCOREI_SHARED cucore_status cucorei_route_convert_on_device(cucore_stream *stream,
+                                                             const cucorei_route *route,
+                                                             const cucore_view *target,
+                                                             const cucore_view *source);
+
+/* Does the same for a fill with an aligned element of 1 to 16 bytes. The route leads from the
+ * target to itself, and has at most that many axes. */
+CUCOREI_SHARED cucore_status cucorei_route_fill_on_device(cucore_stream *stream,
+                                                          cucorei_route *route,
+                                                          cucore_buffer *target,
+                                                          const void *pattern, size_t size);
+
+/* ---- Choosing the box of a tile, and launching tiles (tiling.c, tile_plan.c) ---- */
+
+/* A box, and all that follows from it. tile_kernels.cu explains the words, and kernel_abi.h the
+ * fields that a plan has too. Sizes are in bytes. */
+typedef struct cucorei_tiling {
+    long long threads;
+    long long box[CUCOREI_KERNEL_AXES];
+    long long volume, tiles; /* The elements in a tile, and the tiles in the job. */
+
+    int axes_in_run; /* These come first in the job's by_source. */
+    long long run, runs, per_run;
+    long long below; /* A run starts this far below its first element. */
+    long long image_strides[CUCOREI_KERNEL_AXES]; /* They are for the source's type. */
+    long long source_image, image;                /* Its size before and after a conversion. */
+
+    int axes_in_row; /* A row has these whole. If a stretch is cut, that is along the next. */
+    long long piece; /* It counts steps along that axis. */
+    long long pieces, joined, columns, length, rows, lanes, singles;
+    long long stretch_bytes;
+    bool splits_sectors; /* A stretch may share the sectors at its ends with other tiles. */
+    long long window, column_table, shared_bytes;
+} cucorei_tiling;
+
+/* Chooses a job's box. The result is false if the job would need more tiles than a grid has. */
+CUCOREI_SHARED bool cucorei_tiling_choose(const cucorei_job *job, cucorei_tiling *best);
+
+/* Runs a job in tiles, and says whether it could. */
+CUCOREI_SHARED cucore_status cucorei_job_try_tiles(const cucorei_job *job, bool *is_done);
 
 /* ---- Copies between views: choosing the way (view_copy.c) ---- */
 
@@ -171,6 +273,66 @@ typedef struct cucorei_view_operand {
 CUCOREI_SHARED cucore_status cucorei_view_operand_init(const cucore_view *view,
                                                        cucorei_view_operand *operand);
 
+/* Makes the operands of a copy, and refuses those that need a stream if that is NULL. */
+CUCOREI_SHARED cucore_status cucorei_view_operands_init(const cucore_stream *stream,
+                                                        const cucore_view *target,
+                                                        const cucore_view *source,
+                                                        cucorei_view_operand *to,
+                                                        cucorei_view_operand *from);
+
+/* Returns whether a copy between these is the CPU's job. */
+CUCOREI_SHARED bool cucorei_view_copy_is_on_host(const cucore_stream *stream,
+                                                 const cucorei_view_operand *target,
+                                                 const cucorei_view_operand *source);
+
+/* Makes a dense layout whose axes lie in memory in the same order as the view's. Packed elements
+ * are padded, so that the layout has only whole bytes. The caller must give it memory. */
+CUCOREI_SHARED void cucorei_view_dense_like(const cucore_view *view, cucore_view *dense);
+
+/* Returns whether a view has that layout itself. *spare is overwritten: it only saves putting
+ * another route on the stack. */
+CUCOREI_SHARED bool cucorei_view_is_one_run(const cucore_view *view, cucorei_route *spare);
+
+/* A dense scratch array, with the order of axes of `model`. */
+typedef struct cucorei_detour {
+    const cucore_view *model;
+    cucore_dtype dtype;
+    bool is_on_host; /* It is in ordinary host memory, and not on the device. */
+} cucorei_detour;
+
+/* Copies or converts the source to such an array, and that to the target. */
+CUCOREI_SHARED cucore_status cucorei_view_take_detour(cucore_stream *stream,
+                                                      const cucore_view *target,
+                                                      const cucore_view *source,
+                                                      cucorei_detour detour);
+
+/* Refuses a capture, for a copy of ordinary memory, before anything is allocated or queued. */
+CUCOREI_SHARED cucore_status cucorei_view_refuse_capture(cucore_stream *stream);
+
+/* Returns whether the view is in the memory of another device than the stream's. */
+CUCOREI_SHARED bool cucorei_view_is_on_other_device(const cucore_view *view,
+                                                    const cucore_stream *stream);
+
+/* Refuses such views, since a kernel that reached for one would fault. */
+CUCOREI_SHARED cucore_status cucorei_view_need_own_device(const cucore_stream *stream,
+                                                          const cucore_view *target,
+                                                          const cucore_view *source);
+
+/* Checks that the target is not read-only, and has the source's shape. */
+CUCOREI_SHARED cucore_status cucorei_view_check_pair(const cucore_view *target,
+                                                     const cucore_view *source);
+
+/* Copies between two views, which must be valid, not empty, and of one dtype and shape. They may
+ * overlap. stream has been checked, and may be NULL if both views are in host memory. */
+CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
+                                               const cucore_view *source);
+
+/* Checks that a valid view can be written: it is not read-only, and repeats no element by a stride
+ * of 0. */
+CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target);
+
+/* ---- Strided copies between the host and the GPU (bus_copy.c) ---- */
+
 /* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
  * bytes apart, and its slices are `height` rows apart. */
 CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
@@ -183,14 +345,29 @@ CUCOREI_SHARED cucore_status cucorei_copy_queue_3d(cucore_stream *stream,
                                                    const cucorei_operand *source,
                                                    const cucorei_CUDA_MEMCPY3D *copy);
 
-/* Copies between two views, which must be valid, not empty, and of one dtype and shape. They may
- * overlap. stream has been checked, and may be NULL if both views are in host memory. */
-CUCOREI_SHARED cucore_status cucorei_view_copy(cucore_stream *stream, const cucore_view *target,
-                                               const cucore_view *source);
+/* Returns whether the driver's pitched copy can do the plan, and its rows are long enough. */
+CUCOREI_SHARED bool cucorei_plan_suits_pitched_copy(const cucorei_plan *plan);
 
-/* Checks that a valid view can be written: it is not read-only, and repeats no element by a stride
- * of 0. */
-CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target);
+/* Does such a copy. */
+CUCOREI_SHARED cucore_status cucorei_view_copy_pitched(cucore_stream *stream,
+                                                       const cucorei_view_operand *target,
+                                                       const cucorei_view_operand *source,
+                                                       const cucorei_route *route);
+
+/* Does a strided copy between ordinary host memory and the GPU. This changes the route. */
+CUCOREI_SHARED cucore_status cucorei_view_copy_across_bus(cucore_stream *stream,
+                                                          const cucorei_view_operand *target,
+                                                          const cucorei_view_operand *source,
+                                                          cucorei_route *route);
+
+/* ---- Conversions between types, and typed fills (convert.c) ---- */
+
+/* Gives the cucorei_element_type of a known dtype, or -1 if that does not convert. */
+CUCOREI_SHARED int cucorei_element_type_of(cucore_dtype dtype);
+
+/* Does what cucorei_view_copy does, but the dtypes may differ if both convert. */
+CUCOREI_SHARED cucore_status cucorei_view_convert(cucore_stream *stream, const cucore_view *target,
+                                                  const cucore_view *source);
 
 /* ---- Taking DLPack tensors (import.c) ---- */
 

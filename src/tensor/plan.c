@@ -49,10 +49,8 @@ CUCOREI_SHARED bool cucorei_plan_starts_with_run(const cucorei_plan *plan, long 
     return plan->axis_count && plan->axes[0].target == target && plan->axes[0].source == source;
 }
 
-/* Plans a copy element by element, with strides in bits. An axis along which the target runs
- * backwards is walked from its other end, provided that both its strides are whole bytes. */
-static void cucorei_route_init_in_bits(const cucore_view *target, const cucore_view *source,
-                                       cucorei_route *route) {
+CUCOREI_SHARED void cucorei_route_init_in_bits(const cucore_view *target, const cucore_view *source,
+                                               cucorei_route *route) {
     cucorei_plan *plan = &route->plan;
     route->target = (char *)target->data;
     route->source = (const char *)source->data;

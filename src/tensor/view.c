@@ -180,18 +180,56 @@ CUCOREI_SHARED cucore_status cucorei_view_allocate_internal(cucore_view *view, i
     return status;
 }
 
-CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
-                                               const int64_t *shape, cucore_stream *stream,
-                                               cucore_view *view, cucore_buffer **buffer) {
+/* Pads the rows of a row-major view, and allocates its memory. */
+static cucore_status cucorei_view_allocate_pitched(cucore_view *view, int64_t count, cucore_mr *mr,
+                                                   cucore_stream *stream) {
+    enum { ROW_ALIGNMENT = 512 }; /* No GPU asks more of a texture's address or pitch. */
+    if (view->ndim < 2)
+        return CUCOREI_INVALID("a pitched view needs a rank of 2 or more, not %d", view->ndim);
+    if (!count) return cucorei_view_allocate(view, 0, mr, stream);
+    int64_t bits = cucorei_view_item_bits(view), all_bits = 0;
+    int64_t unit = 8 * ROW_ALIGNMENT >> cucorei_lowest_bit((uint64_t)bits | 8u * ROW_ALIGNMENT);
+    int64_t units = (count / view->shape[0] - 1) / unit + 1;
+    if (!cucorei_checked_multiply(units * view->shape[0], unit * bits, &all_bits))
+        return CUCOREI_INVALID("with its rows padded, the view is too large");
+    view->strides[0] = units * unit;
+    /* A resource may align less, so there is room to move the start. */
+    cucore_buffer *buffer = NULL;
+    CUCOREI_TRY(cucorei_buffer_create(mr, (size_t)(all_bits / 8) + ROW_ALIGNMENT, stream, &buffer));
+    cucorei_view_set_buffer(view, buffer, (0 - (uintptr_t)buffer->pointer) % ROW_ALIGNMENT);
+    return CUCORE_OK;
+}
+
+typedef cucore_status (*cucorei_view_allocator)(cucore_view *view, int64_t count, cucore_mr *mr,
+                                                cucore_stream *stream);
+
+static cucore_status cucorei_view_create(cucorei_view_allocator allocate, cucore_mr *mr,
+                                         cucore_dtype dtype, int ndim, const int64_t *shape,
+                                         cucore_stream *stream, cucore_view *view,
+                                         cucore_buffer **buffer) {
     cucorei_view_bounds extent;
-    CUCOREI_ENTER();
     if (buffer) *buffer = NULL;
     CUCOREI_NEED(view);
     cucore_status status = cucorei_view_init(dtype, ndim, shape, NULL, view, &extent);
     if (!buffer) status = CUCOREI_INVALID("buffer is NULL");
-    if (status == CUCORE_OK) status = cucorei_view_allocate(view, extent.count, mr, stream);
+    if (status == CUCORE_OK) status = allocate(view, extent.count, mr, stream);
     if (status == CUCORE_OK) *buffer = view->buffer;
     return cucorei_view_zero_on_failure(view, status);
+}
+
+CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                               const int64_t *shape, cucore_stream *stream,
+                                               cucore_view *view, cucore_buffer **buffer) {
+    CUCOREI_ENTER();
+    return cucorei_view_create(cucorei_view_allocate, mr, dtype, ndim, shape, stream, view, buffer);
+}
+
+CUDA_CORE_API cucore_status cucore_view_create_pitched(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                                       const int64_t *shape, cucore_stream *stream,
+                                                       cucore_view *view, cucore_buffer **buffer) {
+    CUCOREI_ENTER();
+    return cucorei_view_create(cucorei_view_allocate_pitched, mr, dtype, ndim, shape, stream, view,
+                               buffer);
 }
 
 /* Measures a view and returns whether it is valid, without setting an error or checking its

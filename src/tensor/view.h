@@ -42,6 +42,13 @@ CUDA_CORE_API cucore_status cucore_view_create(cucore_mr *mr, cucore_dtype dtype
                                                const int64_t *shape, cucore_stream *stream,
                                                cucore_view *view, cucore_buffer **buffer);
 
+/* Does the same for an image of rank 2 or more, whose rows are along axis 0. Each row starts at a
+ * multiple of 512 bytes, so that the view, or any range of its rows, can be a texture. The view
+ * need not start where the buffer does. */
+CUDA_CORE_API cucore_status cucore_view_create_pitched(cucore_mr *mr, cucore_dtype dtype, int ndim,
+                                                       const int64_t *shape, cucore_stream *stream,
+                                                       cucore_view *view, cucore_buffer **buffer);
+
 /* These return whether a view is dense in row-major order, and in column-major order. The stride of
  * an axis of extent 1 does not matter, and an empty view is both. */
 CUDA_CORE_API bool cucore_view_is_contiguous(const cucore_view *view);
@@ -76,10 +83,22 @@ CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
                                               const cucore_view_requirements *requirements);
 
 /* Copies between any two layouts of one dtype and shape, which may overlap. The rules for the
- * stream, blocking and capture are those of cucore_copy. The first strided copy in a context loads
- * the kernels that this header carries, which can block. NVRTC is not needed. */
+ * stream, blocking and capture are those of cucore_copy. This header carries the kernels, so NVRTC
+ * is not needed, but the first use of each in a context loads it, which can block. A copy to or
+ * from the host whose rows have 256 bytes or more needs none. */
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source);
+
+/* Does the same between bool, the integers of 8 to 64 bits, float16 to float64, bfloat16,
+ * float8_e4m3fn and float8_e5m2. Floats are rounded to the nearest, and to even on a tie. They
+ * become integers toward zero, saturating, and NaN becomes 0. Integers wrap. Each pair of types has
+ * a kernel of its own. */
+CUDA_CORE_API cucore_status cucore_view_convert(cucore_stream *stream, const cucore_view *target,
+                                                const cucore_view *source);
+
+/* Sets each element of a view of such a type to `value`, converted in that way. */
+CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore_view *target,
+                                             double value);
 
 /* The functions below give other layouts of the same memory. result may be the same as view, and is
  * zeroed on failure even then. A negative axis counts from the last. */

@@ -8,7 +8,13 @@
 
 /* ---- host_kernels.c: the test kernels, compiled for the host ---- */
 
-enum { MAX_PARAMETERS = 40, PER_ELEMENT = -1, TEXTURE_ROW = -2, SURFACE_ROW = -3 };
+enum {
+    MAX_PARAMETERS = 40,
+    PER_ELEMENT = -1,
+    TEXTURE_ROW = -2,
+    SURFACE_ROW = -3,
+    BYTE_OR_NULL = -4
+};
 
 struct parameter {
     size_t size; /* 0 ends the list */
@@ -42,9 +48,9 @@ struct host_kernel {
     void (*run_grid)(const union argument *, const drv_launch_config *);
 };
 
-const struct host_kernel *host_kernel_named(const char *name); /* or NULL */
-const struct host_kernel *copy_kernel_named(const char *name); /* in copy_kernels.c */
-extern const struct host_kernel load_box_kernel;               /* in tensor_map.c */
+const struct host_kernel *host_kernel_named(const char *name);    /* or NULL */
+const struct host_kernel *carried_kernel_named(const char *name); /* in carried_kernels.c */
+extern const struct host_kernel load_box_kernel;                  /* in tensor_map.c */
 size_t host_kernel_parameter_offset(const struct host_kernel *kernel, size_t index);
 size_t host_kernel_parameter_count(const struct host_kernel *kernel);
 void host_kernel_run(const struct host_kernel *kernel, const drv_launch_config *config,

@@ -132,7 +132,7 @@ const struct host_kernel *host_kernel_named(const char *name) {
         bool is_cpp_namesake = strncmp(name, "_Z", 2) == 0 && strstr(name, mangled);
         if (is_cpp_namesake || strcmp(kernels[i].name, name) == 0) return &kernels[i];
     }
-    return strcmp(name, load_box_kernel.name) == 0 ? &load_box_kernel : copy_kernel_named(name);
+    return strcmp(name, load_box_kernel.name) == 0 ? &load_box_kernel : carried_kernel_named(name);
 }
 
 size_t host_kernel_parameter_count(const struct host_kernel *kernel) {

@@ -194,6 +194,7 @@ static bool resolve_pointers(struct launch *launch, const struct context *contex
     const struct parameter *parameters = launch->kernel->parameters;
     for (size_t i = 0; parameters[i].size > 0; i++) {
         int reach = parameters[i].reach;
+        if (reach == BYTE_OR_NULL) reach = launch->arguments[i].pointer != NULL;
         size_t size = reach < 0 ? 4 * launch->threads : (size_t)reach;
         if (size == 0) continue;
         drv_address address = drv_address_of(launch->arguments[i].pointer);

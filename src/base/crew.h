@@ -1,0 +1,48 @@
+#pragma once
+#include "atomic.h"
+
+/* ---- The system's threads, and the state of the crew, which crew.c explains ---- */
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#include <semaphore.h>
+
+typedef pthread_t cucorei_os_thread;
+typedef void *cucorei_os_thread_result;
+typedef sem_t cucorei_os_semaphore;
+#else
+typedef void *cucorei_os_thread;
+typedef unsigned cucorei_os_thread_result;
+typedef void *cucorei_os_semaphore;
+#endif
+
+/* Where a chore's pieces are offered and taken. */
+typedef struct cucorei_board {
+    cucorei_atomic offered, taken;
+    const struct cucorei_chore *chore;
+} cucorei_board;
+
+/* The leader zeroes this, and sets the first three fields. */
+typedef struct cucorei_chore {
+    void (*run)(void *user, size_t piece);
+    void *user;
+    bool may_be_slow; /* A slow piece does not mean that the host is busy. */
+    cucorei_board *board;
+    cucorei_board own_board; /* It is for a leader without the crew. */
+    uint64_t first;          /* The board's count when the chore began. */
+    uint64_t latest_piece;   /* The nanoseconds that the leader's latest piece took. */
+} cucorei_chore;
+
+enum { CUCOREI_MOST_HELPERS = 15 };
+
+typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
+    cucorei_board board;
+    cucorei_atomic wanted, awake; /* These count helpers. */
+    cucorei_atomic is_dismissed;
+    cucorei_atomic rests_until;
+    cucorei_atomic has_leader; /* Whoever sets this may use the rest. */
+    bool has_bell;
+    unsigned count;
+    cucorei_os_semaphore bell; /* Each ring wakes one helper. */
+    cucorei_os_thread threads[CUCOREI_MOST_HELPERS];
+} cucorei_crew;

@@ -14,6 +14,8 @@ extern raw_driver cu;
 extern cucore_context *context; /* current on the main thread, as driver code needs */
 
 void check_driver(int result, const char *call);
+/* Ends the program if a result is wrong, since its time would mean nothing. */
+void expect_result(bool is_right, const char *work, const char *otherwise);
 double now(void); /* in nanoseconds */
 uint32_t next_random(uint64_t *state);
 double median(double *values, int count); /* This sorts them. */
@@ -45,6 +47,7 @@ void bench_streams(void);
 void bench_allocation(void);
 void bench_traces(void);
 void bench_copies(void);
+void bench_layouts(void);
 void bench_memory(void);
 void bench_pending_releases(void);
 void bench_latency_tails(void); /* restarts the library, so nothing but the context may be alive */
@@ -61,5 +64,9 @@ int bench_compile_child(const char *way, const char *path);
  * an allocator that is part of this program. */
 #define TRACES_CHILD "--traces-child"
 _Noreturn void bench_traces_child(const char *name, const char *plug_in);
+
+/* `bench --list-layouts` prints each everyday layout as a line of JSON, for peers to time. */
+#define LIST_LAYOUTS "--list-layouts"
+void bench_list_layouts(void);
 
 #endif

@@ -27,6 +27,12 @@ void check_driver(int result, const char *call) {
     exit(1);
 }
 
+void expect_result(bool is_right, const char *work, const char *otherwise) {
+    if (is_right) return;
+    fprintf(stderr, "%s: %s\n", work, otherwise);
+    exit(1);
+}
+
 double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -157,12 +163,17 @@ int main(int argc, char **argv) {
                   {"pending", bench_pending_releases},
                   {"memory", bench_memory},
                   {"copies", bench_copies},
+                  {"layouts", bench_layouts},
                   {"runtime", bench_runtime},
                   {"gl", bench_gl},
                   {"vulkan", bench_vulkan},
                   {"tails", bench_latency_tails}};
     if (argc == 4 && strcmp(argv[1], COMPILE_CHILD) == 0)
         return bench_compile_child(argv[2], argv[3]);
+    if (argc == 2 && strcmp(argv[1], LIST_LAYOUTS) == 0) {
+        bench_list_layouts();
+        return 0;
+    }
     bool has_gpu = start_gpu();
     if (argc == 4 && strcmp(argv[1], TRACES_CHILD) == 0) {
         if (has_gpu) bench_traces_child(argv[2], argv[3]);

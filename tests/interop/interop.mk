@@ -9,6 +9,7 @@ with_modules = PYTHONPATH='$(abspath $(MODULES))'$${PYTHONPATH:+:$$PYTHONPATH}
 module_inputs := $(SOURCES) $(wildcard dlpack/*.h examples/*.h examples/python/*.h) $(MODULES)/abi
 
 .PHONY: interop bench-interop time-modules python-modules python-changed
+.PHONY: bench-torch-compile time-torch-compile
 
 python-modules: $(MODULES)/saxpy.so $(MODULES)/probe.so
 
@@ -25,6 +26,13 @@ bench-interop: $(JOINED)
 time-modules: python-modules $(MODULES)/loops.so
 	@$(with_modules) $(PYTHON) tests/interop/bench.py
 	@$(with_modules) $(PYTHON) tests/interop/peers.py '$(abspath $(MODULES))/loops.so'
+
+# This is no part of `make bench`, since compiling takes a minute on 16 cores.
+bench-torch-compile: $(JOINED) $(BUILD)/bench
+	@$(MAKE) --no-print-directory MODULES='$(BUILD)/release/python' FLAVOUR='$(RELEASE_FLAGS)' time-torch-compile
+
+time-torch-compile: $(MODULES)/loops.so
+	@$(PYTHON) tests/interop/compiled_layouts.py '$(abspath $(BUILD))/bench' '$(abspath $<)'
 
 # Touched only when PYTHON names another interpreter, for which the modules are then built again.
 $(MODULES)/abi: python-changed

@@ -22981,7 +22981,6 @@ static cucore_status cucorei_stocked_allocate(cucore_mr *mr, size_t size, cucore
     (void)stream;
     if (size > (size_t)PTRDIFF_MAX / 2) return cucorei_shortage_refuse_size(mr, state, size);
     CUCOREI_TRY(cucorei_driver_need());
-    cucorei_collect_before_creating();
     CUCOREI_TRY(cucorei_scope_enter(state->handle, &scope));
     cucore_status status = cucorei_stock_take(state, size, cucorei_no_throttle, &pinned);
     cucorei_scope_leave(&scope, status);
@@ -36171,15 +36170,27 @@ static cucore_status cucorei_view_rearrange(cucore_stream *stream, const cucore_
     return cucorei_route_copy_on_device(stream, route, target->buffer, source->buffer);
 }
 
+/* Gets the memory for a scratch array, which the copy can do without if the device is short. */
+static bool cucorei_view_try_allocate(cucore_view *dense, cucore_stream *stream) {
+    cucorei_diversion diversion;
+    size_t count = cucore_view_count(dense);
+    if (count * cucore_dtype_size(dense->dtype) > stream->state->memory / 16) return false;
+    cucorei_diversion_begin(&diversion, cucorei_me.function);
+    cucore_status status = cucorei_view_allocate_internal(dense, (int64_t)count, stream);
+    cucorei_diversion_end(&diversion);
+    return status == CUCORE_OK;
+}
+
 /* `dense` is the host view's layout without its gaps. It gets memory here, if it needs any. */
 static cucore_status cucorei_view_copy_staged(cucore_stream *stream,
                                               const cucorei_view_operand *host,
                                               const cucore_view *other, cucore_view *dense,
-                                              cucorei_route *route, bool is_upload) {
+                                              cucorei_route *route, bool is_upload, bool *is_done) {
     cucorei_route_init(dense, other, route);
     if (cucorei_plan_is_one_run(&route->plan))
         return cucorei_view_cross(stream, host, other, route, is_upload);
-    CUCOREI_TRY(cucorei_view_allocate_internal(dense, (int64_t)cucore_view_count(dense), stream));
+    *is_done = cucorei_view_try_allocate(dense, stream);
+    if (!*is_done) return CUCORE_OK;
     cucore_status status =
         is_upload ? CUCORE_OK : cucorei_view_rearrange(stream, dense, other, route);
     if (status == CUCORE_OK) status = cucorei_view_cross(stream, host, dense, route, is_upload);
@@ -36189,7 +36200,7 @@ static cucore_status cucorei_view_copy_staged(cucore_stream *stream,
     return status;
 }
 
-/* Stages a copy if that pays, and says whether it did. If so, the route has been changed. */
+/* Stages a copy if that pays, and says whether it did. This changes the route. */
 static CUCOREI_NOINLINE cucore_status cucorei_view_try_staging(cucore_stream *stream,
                                                                const cucorei_view_operand *target,
                                                                const cucorei_view_operand *source,
@@ -36205,7 +36216,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_view_try_staging(cucore_stream *st
                !cucorei_view_is_on_other_device(other, stream);
     if (!*is_done) return CUCORE_OK;
     cucorei_view_dense_like(host->view, &dense);
-    return cucorei_view_copy_staged(stream, host, other, &dense, route, is_upload);
+    return cucorei_view_copy_staged(stream, host, other, &dense, route, is_upload, is_done);
 }
 
 CUCOREI_SHARED cucore_status cucorei_view_copy_across_bus(cucore_stream *stream,
@@ -36218,6 +36229,7 @@ CUCOREI_SHARED cucore_status cucorei_view_copy_across_bus(cucore_stream *stream,
     CUCOREI_TRY(cucorei_view_refuse_capture(stream));
     CUCOREI_TRY(cucorei_view_try_staging(stream, target, source, route, &is_done));
     if (is_done) return CUCORE_OK;
+    cucorei_route_init(target->view, source->view, route);
     if (cucorei_plan_suits_pitched_copy(&route->plan))
         return cucorei_view_copy_pitched(stream, target, source, route);
     /* A small dense view crosses as it is, for a kernel to rearrange. The host does the rest. */

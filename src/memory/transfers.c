@@ -35,7 +35,6 @@ static cucore_status cucorei_stocked_allocate(cucore_mr *mr, size_t size, cucore
     (void)stream;
     if (size > (size_t)PTRDIFF_MAX / 2) return cucorei_shortage_refuse_size(mr, state, size);
     CUCOREI_TRY(cucorei_driver_need());
-    cucorei_collect_before_creating();
     CUCOREI_TRY(cucorei_scope_enter(state->handle, &scope));
     cucore_status status = cucorei_stock_take(state, size, cucorei_no_throttle, &pinned);
     cucorei_scope_leave(&scope, status);

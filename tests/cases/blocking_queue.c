@@ -179,7 +179,7 @@ TEST(after_a_warm_up_the_first_strided_copy_and_the_first_marker_do_not_wait) {
     CHECK_OK(cucore_view_from_buffer(s.result, 0, CUCORE_UINT32, 1, &count, NULL, &to));
     size_t pinned = sim() ? sim()->live(SIM_PINNED_BYTES) : 0;
     CHECK_OK(cucore_context_warm_up(s.context, 0));
-    if (sim()) CHECK_EQ(sim()->live(SIM_PINNED_BYTES), pinned + 8 * MIB);
+    if (sim()) CHECK(sim()->live(SIM_PINNED_BYTES) - pinned > 32 * MIB);
     size_t events = calls_to("cuEventCreate");
     gate_close(s.gate, cucore_stream_handle(s.home));
     forbid_waiting(true);

@@ -231,11 +231,8 @@ TEST(staged_copies_of_odd_sizes_arrive_whole_in_both_directions) {
     const struct {
         unsigned threads;
         size_t size;
-    } rows[] = {{2, 16 * MIB - 1},
-                {2, 16 * MIB},
-                {2, 16 * MIB + 1},
-                {3, 18 * MIB - 1},
-                {1000, 17 * MIB + 4321}};
+    } rows[] = {{2, MIB / 2},      {4, 2 * MIB + 1},  {2, 16 * MIB},
+                {2, 16 * MIB + 1}, {3, 18 * MIB - 1}, {1000, 17 * MIB + 4321}};
     for (size_t i = 0; i < LENGTH(rows); i++) {
         rig r = open_with_copy_threads(rows[i].threads);
         check_large_copies(&r, r.stream, rows[i].size);
@@ -266,7 +263,7 @@ static size_t pinned_after_upload(rig *r, size_t size) {
 TEST(staging_is_for_large_copies_takes_64_mib_at_most_and_is_trimmed) {
     NEEDS_SIM();
     rig r = open_with_copy_threads(1000);
-    CHECK_EQ(pinned_after_upload(&r, MIB), 0);
+    CHECK_EQ(pinned_after_upload(&r, MIB / 4), 0);
     size_t pinned = pinned_after_upload(&r, 40 * MIB);
     CHECK(pinned > 0 && pinned <= 64 * MIB);
     CHECK_OK(cucore_context_trim(r.context));
@@ -281,11 +278,11 @@ TEST(one_copy_thread_leaves_large_copies_to_the_driver) {
     rig_close(&r);
 }
 
-TEST(a_copy_succeeds_where_no_staging_memory_can_be_pinned) {
+TEST(a_copy_succeeds_where_staging_memory_cannot_be_pinned) {
     NEEDS_SIM();
     rig r = open_with_copy_threads(2);
     sim()->fail_call("cuMemHostAlloc", 1, DRV_ERROR_OUT_OF_MEMORY);
-    CHECK_EQ(pinned_after_upload(&r, 16 * MIB), 0);
+    CHECK(pinned_after_upload(&r, 16 * MIB) < 16 * MIB);
     CHECK(sim()->failed_call() != NULL);
     CHECK_EQ(harness_log_count(), 0);
     rig_close(&r);

@@ -126,3 +126,22 @@ TEST(a_fill_checks_its_pattern_and_its_target) {
     CHECK(strcmp(text, "abcdefg") == 0);
     rig_close(&r);
 }
+
+/* Both ways are taken: the driver's fills and copies, and then the kernel once that is loaded. */
+TEST(a_large_fill_with_a_wide_pattern_is_whole_with_and_without_the_kernel) {
+    static unsigned char found[3 * MIB + 96];
+    const unsigned char pattern[16] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16};
+    rig r = rig_open();
+    cucore_span whole = cucore_span_of(rig_buffer(&r, sizeof found));
+    for (int turn = 0; turn < 8; turn++) {
+        size_t width = turn % 2 ? 8 : 16, offset = turn / 2 % 2 ? 8 : 32, size = 3 * MIB + 16;
+        if (turn == 4) CHECK_OK(cucore_context_warm_up(r.context, 0));
+        CHECK_OK(cucore_fill(r.stream, whole, "", 1));
+        CHECK_OK(cucore_fill(r.stream, cucore_span_slice(whole, offset, size), pattern, width));
+        CHECK_OK(cucore_read(r.stream, found, whole.buffer, sizeof found));
+        CHECK(found[offset - 1] == 0 && found[offset + size] == 0);
+        CHECK(memcmp(found + offset, pattern, width) == 0);
+        CHECK(memcmp(found + offset, found + offset + width, size - width) == 0);
+    }
+    rig_close(&r);
+}

@@ -63,7 +63,9 @@ TEST(an_impossible_texture_or_surface_is_refused_with_the_reason) {
 #define OVER(offset, ...)                                                                          \
     (CHECK_OK(cucore_view_from_buffer(s.scene.result, offset, CUCORE_UINT32, __VA_ARGS__, &view)), \
      cucore_texture_from_view(s.context, &view, NULL, &texture))
-    CHECK_INVALID(OVER(0, SHAPE(2, 2, 8), NULL), "rank 1 or 2");
+    CHECK_INVALID(OVER(0, SHAPE(2, 2, 2, 8), NULL), "rank 1, 2 or 3");
+    CHECK_INVALID(OVER(0, SHAPE(2, 2, 3), NULL), "1, 2 or 4 scalars");
+    CHECK_INVALID(OVER(0, SHAPE(2, 8, 2), LIST(32, 4, 1)), "dense rows");
     CHECK_INVALID(OVER(0, SHAPE(0), NULL), "not empty");
     CHECK_INVALID(OVER(0, SHAPE(8), LIST(2)), "dense rows");
     CHECK_INVALID(OVER(0, SHAPE(2, 16), LIST(8, 1)), "dense rows");
@@ -231,5 +233,35 @@ TEST(a_foreign_texture_or_surface_is_held_or_owned) {
         CHECK(holds_words(s.other, s.scene.result, 3 + owned));
         await_count(&owner.releases, 2);
     }
+    studio_close(&s);
+}
+
+TEST(a_pitched_view_and_any_of_its_rows_can_be_a_texture) {
+    studio s = studio_open();
+    cucore_stream *stream = s.scene.home;
+    cucore_buffer *spacer = new_buffer(stream, 256), *buffer;
+    cucore_texture *texture;
+    cucore_view view;
+    for (int64_t channels = 1; channels <= 4; channels *= 2) {
+        CHECK_OK(cucore_view_create_pitched(NULL, CUCORE_UINT8, SHAPE(576, 720, channels), stream,
+                                            &view, &buffer));
+        CHECK(view.strides[0] == (720 * channels + 511) / 512 * 512 && view.strides[1] == channels);
+        CHECK_OK(cucore_view_slice(&view, 0, channels - 1, INT64_MAX, 1, &view));
+        CHECK_OK(cucore_texture_from_view(s.context, &view, NULL, &texture));
+        CUCORE_RELEASE(buffer, texture);
+    }
+    /* A row is whole elements too. */
+    cucore_dtype rgb = cucore_dtype_of(CUCORE_DTYPE_UINT, 8, 3);
+    CHECK_OK(cucore_view_create_pitched(NULL, rgb, SHAPE(2, 5), stream, &view, &buffer));
+    CHECK_EQ(view.strides[0], 512);
+    cucore_release(buffer);
+    CHECK_OK(cucore_view_create_pitched(NULL, rgb, SHAPE(0, 5), stream, &view, &buffer));
+    cucore_release(buffer);
+    CHECK_INVALID(cucore_view_create_pitched(NULL, rgb, SHAPE(5), stream, &view, &buffer), "rank");
+    CHECK_INVALID(
+        cucore_view_create_pitched(NULL, rgb, SHAPE(INT64_C(1) << 55, 1), stream, &view, &buffer),
+        "too large");
+    CHECK(!buffer && !view.data);
+    cucore_release(spacer);
     studio_close(&s);
 }

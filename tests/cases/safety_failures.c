@@ -296,8 +296,10 @@ static void use_tensors(void) {
 FAIL_IN_TURN(tensor_exchange, use_tensors, check_callbacks, 0)
 
 static void use_staging(void) {
-    const size_t size = 16 * MIB;
-    cucore_buffer *host, *device;
+    enum { ITEMS = 8 };
+    const size_t size = 600 * KIB;
+    cucore_copy_item items[ITEMS];
+    cucore_buffer *host, *device, *back;
     start(false);
     KEEP(host, cucore_buffer_create(cucore_mr_host(), size, NULL, &host));
     KEEP(device, cucore_buffer_create(NULL, size, made.home, &device));
@@ -307,6 +309,14 @@ static void use_staging(void) {
     bytes[0] = bytes[size - 1] = 0;
     STEP(cucore_copy(made.other, cucore_span_of(host), cucore_span_of(device)));
     CHECK(bytes[0] == 7 && bytes[size - 1] == 7);
+    for (size_t i = 0; i < ITEMS; i++)
+        items[i] = (cucore_copy_item){cucore_span_slice(cucore_span_of(device), 1 + i, 1),
+                                      cucore_span_raw(bytes, 1)};
+    STEP(cucore_copy_batch(made.other, items, ITEMS));
+    STEP(cucore_upload(made.other, cucore_span_of(device), "\5", 1));
+    KEEP(back, cucore_download(made.other, cucore_span_of(device), &back));
+    STEP(cucore_buffer_sync(back));
+    CHECK(memcmp(cucore_buffer_handle(back), "\5\7\7\7\7\7\7\7\7", 1 + ITEMS) == 0);
     finish();
 }
 

@@ -79,6 +79,45 @@ TEST_BEHIND_GATES(copying_views_after_a_warm_up_does_not_wait) {
     scene_close(&s);
 }
 
+TEST_BEHIND_GATES(pitched_copies_and_wide_fills_load_no_kernel) {
+    const double pi = 3.14159;
+    scene s = scene_open();
+    cucore_buffer *pinned = rig_buffer_of(&s.rig, PLAIN_PINNED, SMALL), *buffer;
+    cucore_view rows, pitched;
+    CHECK_OK(cucore_view_from_buffer(pinned, 0, CUCORE_UINT8, SHAPE(4, 256), NULL, &rows));
+
+    watch_start(&s);
+    NO_WAIT(
+        cucore_view_create_pitched(NULL, CUCORE_UINT8, SHAPE(4, 256), s.home, &pitched, &buffer));
+    NO_WAIT(cucore_view_copy(s.home, &pitched, &rows));
+    NO_WAIT(cucore_view_copy(s.home, &rows, &pitched));
+    NO_WAIT(cucore_fill(s.home, cucore_span_of(s.result), &pi, sizeof pi));
+    NO_WAIT_VOID(cucore_release(buffer));
+    watch_stop();
+    scene_close(&s);
+}
+
+/* The warm-up has pinned none of the memory for the download, which is of another size. */
+TEST_BEHIND_GATES(uploads_and_downloads_do_not_wait) {
+    static unsigned words[WORDS] = {9};
+    scene s = scene_open();
+    cucore_span large = cucore_span_of(rig_buffer(&s.rig, 16 * SMALL));
+    cucore_buffer *back;
+    bool done;
+    CHECK_OK(cucore_context_warm_up(s.context, 0));
+
+    watch_start(&s);
+    NO_WAIT(cucore_upload(s.home, large, words, sizeof words));
+    NO_WAIT(cucore_download(s.home, large, &back));
+    NO_WAIT(cucore_buffer_query(back, &done));
+    watch_stop();
+
+    CHECK_OK(cucore_buffer_sync(back));
+    CHECK_EQ(*(const unsigned *)cucore_buffer_handle(back), 9);
+    cucore_release(back);
+    scene_close(&s);
+}
+
 TEST_BEHIND_GATES(handing_views_over_does_not_wait) {
     scene s = scene_open();
     cucore_stream *consumer = rig_stream(&s.rig);

@@ -3597,6 +3597,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_directory_shard {
     struct cucorei_listing **spill;
     struct cucorei_listing **old_spill; /* It is NULL if the old chains are the first ones. */
     size_t unmoved;                     /* The old chains below this index are still in use. */
+    struct cucorei_listing *in_transit; /* What is left of the old chain at that index. */
     struct cucorei_listing *first_chains[CUCOREI_FIRST_CHAINS];
 } cucorei_directory_shard;
 
@@ -16899,7 +16900,7 @@ CUCOREI_SHARED bool cucorei_free_after_gathering(cucorei_tracked *tracked, cucor
  *
  * The cells are hashed into shards, and there into chains that are linked through the ranges. A
  * shard gets more chains as it fills, but works without them too, so adding a range cannot fail.
- * Moving a million ranges at once would stall a call, so each later addition moves one old chain.
+ * Moving a million ranges at once would stall a call, so each later addition moves a few.
  */
 
 enum { CUCOREI_LOWEST_LEVEL = 8, CUCOREI_LEVEL_STEP = 4, CUCOREI_HIGHEST_LEVEL = 60 };
@@ -16935,11 +16936,14 @@ static cucorei_listing **cucorei_shard_old_chains(cucorei_directory_shard *shard
     return shard->old_spill ? shard->old_spill : shard->first_chains;
 }
 
+static size_t cucorei_shard_old_index(const cucorei_directory_shard *shard, uint64_t hash) {
+    return hash / CUCOREI_SHARDS & (cucorei_shard_capacity(shard) / CUCOREI_SHARD_GROWTH - 1);
+}
+
 static cucorei_listing **cucorei_shard_chain(cucorei_directory_shard *shard, uint64_t hash) {
     CUCOREI_ASSERT_HELD(&shard->lock);
-    size_t capacity = cucorei_shard_capacity(shard);
-    size_t index = hash / CUCOREI_SHARDS & (capacity - 1);
-    size_t old_index = index & (capacity / CUCOREI_SHARD_GROWTH - 1);
+    size_t index = hash / CUCOREI_SHARDS & (cucorei_shard_capacity(shard) - 1);
+    size_t old_index = cucorei_shard_old_index(shard, hash);
     if (old_index < shard->unmoved) return &cucorei_shard_old_chains(shard)[old_index];
     return shard->spill ? &shard->spill[index] : &shard->first_chains[index];
 }
@@ -16952,16 +16956,32 @@ static void cucorei_shard_link(cucorei_directory_shard *shard, cucorei_listing *
     *listing->link = listing;
 }
 
-/* Moves one old chain into the new ones that take its place, which are first cleared here. */
-static CUCOREI_NOINLINE void cucorei_shard_move_chain(cucorei_directory_shard *shard) {
+static bool cucorei_shard_is_moving(const cucorei_directory_shard *shard) {
+    return shard->unmoved || shard->in_transit;
+}
+
+/* Takes the next old chain out of use, and clears the new ones that take its place. */
+static void cucorei_shard_start_chain(cucorei_directory_shard *shard) {
     size_t old_capacity = shard->spill_capacity / CUCOREI_SHARD_GROWTH;
     shard->unmoved--;
     for (size_t i = shard->unmoved; i < shard->spill_capacity; i += old_capacity)
         shard->spill[i] = NULL;
-    cucorei_listing *next = cucorei_shard_old_chains(shard)[shard->unmoved];
-    while (next) {
-        cucorei_listing *listing = next;
-        next = listing->next;
+    shard->in_transit = cucorei_shard_old_chains(shard)[shard->unmoved];
+    if (shard->in_transit) shard->in_transit->link = &shard->in_transit;
+}
+
+static void cucorei_listing_unlink(const cucorei_listing *listing) {
+    *listing->link = listing->next;
+    if (listing->next) listing->next->link = listing->link;
+}
+
+/* Even one chain can be long, since any number of buffers may wrap one address. */
+static CUCOREI_NOINLINE void cucorei_shard_move_some(cucorei_directory_shard *shard) {
+    enum { MOST_MOVED = 8 };
+    if (!shard->in_transit) cucorei_shard_start_chain(shard);
+    for (int moved = 0; moved < MOST_MOVED && shard->in_transit; moved++) {
+        cucorei_listing *listing = shard->in_transit;
+        cucorei_listing_unlink(listing);
         cucorei_shard_link(shard, listing, cucorei_listing_hash(listing));
     }
 }
@@ -16972,7 +16992,7 @@ static CUCOREI_NOINLINE void cucorei_shard_grow(uint64_t hash, size_t capacity) 
     if (!unused) return;
     cucorei_directory_shard *shard = cucorei_shard_lock(hash);
     size_t old_capacity = cucorei_shard_capacity(shard);
-    if (old_capacity < capacity && !shard->unmoved) {
+    if (old_capacity < capacity && !cucorei_shard_is_moving(shard)) {
         cucorei_listing **chains = (cucorei_listing **)unused;
         unused = (void *)shard->old_spill;
         shard->old_spill = shard->spill;
@@ -17000,29 +17020,34 @@ CUCOREI_SHARED void cucorei_directory_add(cucorei_listing *listing, uintptr_t st
     cucorei_directory_shard *shard = cucorei_shard_lock(hash);
     cucorei_shard_link(shard, listing, hash);
     shard->count++;
-    if (CUCOREI_RARELY(shard->unmoved)) cucorei_shard_move_chain(shard);
+    if (CUCOREI_RARELY(cucorei_shard_is_moving(shard))) cucorei_shard_move_some(shard);
     size_t capacity = cucorei_shard_capacity(shard);
-    bool is_crowded = shard->count > 2 * capacity && !shard->unmoved;
+    bool is_crowded = shard->count > 2 * capacity && !cucorei_shard_is_moving(shard);
     cucorei_lock_release(&shard->lock);
     if (CUCOREI_RARELY(is_crowded)) cucorei_shard_grow(hash, CUCOREI_SHARD_GROWTH * capacity);
 }
 
 CUCOREI_SHARED void cucorei_directory_remove(cucorei_listing *listing) {
     cucorei_directory_shard *shard = cucorei_shard_lock(cucorei_listing_hash(listing));
-    *listing->link = listing->next;
-    if (listing->next) listing->next->link = listing->link;
+    cucorei_listing_unlink(listing);
     shard->count--;
     cucorei_lock_release(&shard->lock);
+}
+
+static bool cucorei_chain_search(cucorei_listing *each, uintptr_t address,
+                                 cucorei_listing_viewer sees, void *search) {
+    for (; each; each = each->next)
+        if (address - each->start < each->size && !sees(each, search)) return false;
+    return true;
 }
 
 static bool cucorei_cell_search(uint64_t cell, unsigned level, uintptr_t address,
                                 cucorei_listing_viewer sees, void *search) {
     uint64_t hash = cucorei_cell_hash(cell, level);
     cucorei_directory_shard *shard = cucorei_shard_lock(hash);
-    bool goes_on = true;
-    for (cucorei_listing *each = *cucorei_shard_chain(shard, hash); each && goes_on;
-         each = each->next)
-        if (address - each->start < each->size) goes_on = sees(each, search);
+    bool goes_on = cucorei_chain_search(*cucorei_shard_chain(shard, hash), address, sees, search);
+    if (goes_on && cucorei_shard_old_index(shard, hash) == shard->unmoved)
+        goes_on = cucorei_chain_search(shard->in_transit, address, sees, search);
     cucorei_lock_release(&shard->lock);
     return goes_on;
 }

@@ -118,6 +118,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_directory_shard {
     struct cucorei_listing **spill;
     struct cucorei_listing **old_spill; /* It is NULL if the old chains are the first ones. */
     size_t unmoved;                     /* The old chains below this index are still in use. */
+    struct cucorei_listing *in_transit; /* What is left of the old chain at that index. */
     struct cucorei_listing *first_chains[CUCOREI_FIRST_CHAINS];
 } cucorei_directory_shard;
 

@@ -474,3 +474,25 @@ TEST(a_node_tells_its_kernel_and_its_name) {
     cucore_release(copy);
     scene_close(&s);
 }
+
+/* They are all in one chain of the directory, which is part way through growing at some counts. */
+TEST(a_scan_finds_every_one_of_many_buffers_that_wrap_one_address) {
+    enum { MOST = 160 };
+    scene s = scene_open();
+    void *address = rig_memory(&s.rig, CUCORE_MEMORY_DEVICE, SMALL);
+    for (int count = 30; count <= MOST; count += 5) {
+        cucore_buffer *wrappers[MOST];
+        counting_owner owner = {0};
+        for (int i = 0; i < count; i++)
+            CHECK_OK(
+                cucore_buffer_from_handle(address, SMALL, counted_by(&owner), NULL, &wrappers[i]));
+        begin_capture(s.home);
+        CHECK_OK(cucore_fill(s.home, cucore_span_raw(address, SMALL), "", 1));
+        cucore_graph *graph = end_capture(s.home);
+        for (int i = 0; i < count; i++) cucore_release(wrappers[i]);
+        CHECK_EQ(atomic_load(&owner.releases), 0);
+        cucore_release(graph);
+        await_count(&owner.releases, count);
+    }
+    scene_close(&s);
+}

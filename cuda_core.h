@@ -748,8 +748,8 @@ typedef struct cucore_copy_item {
 } cucore_copy_item;
 
 /* Does many copies, each as cucore_copy would. They run in no particular order, so none may write
- * memory that another uses. From driver 13.0 on they go to the GPU together. So do small ones of
- * ordinary memory, by a kernel whose first use can block. If one item is bad, none is copied. */
+ * memory that another uses. From driver 13.0 on they go to the GPU together. Small ones of
+ * ordinary memory are packed. If one item is bad, none is copied. */
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
                                               size_t count);
 
@@ -1825,8 +1825,8 @@ CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
 
 /* Copies between any two layouts of one dtype and shape, which may overlap. The rules for the
  * stream, blocking and capture are those of cucore_copy. This header carries the kernels, so NVRTC
- * is not needed, but the first use of each in a context loads it, which can block. A copy to or
- * from the host whose rows have 256 bytes or more needs none. */
+ * is not needed, but the first use of each in a context loads it, which can block. A pitched copy
+ * to or from the host needs none, if its rows have 256 bytes or more and ascend on both sides. */
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source);
 
@@ -3506,11 +3506,9 @@ CUCOREI_SHARED cucore_status cucorei_hook_try_fill(cucore_stream *stream,
                                                    const struct cucore_span *target,
                                                    const void *pattern, size_t size, bool *is_done);
 
-/* The tensor layer says whether it may be asked to do a table of small copies, and does one. The
- * table is of cucorei_batch_entry, in pinned memory. */
-CUCOREI_SHARED bool cucorei_hook_can_copy_batch(const struct cucorei_context_state *state);
-CUCOREI_SHARED cucore_status cucorei_hook_copy_batch(cucore_stream *stream, const void *entries,
-                                                     size_t count);
+/* It does a table of small copies likewise. That is of cucorei_batch_entry, in pinned memory. */
+CUCOREI_SHARED cucore_status cucorei_hook_try_batch(cucore_stream *stream, const void *entries,
+                                                    size_t count, bool *is_done);
 
 /* The tensor layer says whether an object is a tensor map, and lends what tracks its memory. */
 CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, struct cucorei_tracked **memory);
@@ -3551,11 +3549,16 @@ typedef enum cucorei_stream_attachment {
 
 #if !defined(_WIN32)
 #include <pthread.h>
-#include <semaphore.h>
 
 typedef pthread_t cucorei_os_thread;
 typedef void *cucorei_os_thread_result;
-typedef sem_t cucorei_os_semaphore;
+
+/* <semaphore.h> would add its names to the program's file. */
+typedef struct cucorei_os_semaphore {
+    pthread_mutex_t lock;
+    pthread_cond_t posted;
+    unsigned count;
+} cucorei_os_semaphore;
 #else
 typedef void *cucorei_os_thread;
 typedef unsigned cucorei_os_thread_result;
@@ -3589,6 +3592,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
     cucorei_atomic has_leader; /* Whoever sets this may use the rest. */
     bool has_bell;
     unsigned count;
+    uint64_t rest_per_stall;
     cucorei_os_semaphore bell; /* Each ring wakes one helper. */
     cucorei_os_thread threads[CUCOREI_MOST_HELPERS];
 } cucorei_crew;
@@ -4959,11 +4963,9 @@ CUCOREI_SHARED void cucorei_object_set_owner(void *created, void *owner);
 
 #if !defined(_WIN32)
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
-#include <unistd.h>
 
 /* A strict -std= option hides the system's declarations of these functions, and a header is
  * included too late to define _GNU_SOURCE. So they are declared here under private names, which are
@@ -4978,6 +4980,11 @@ extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
 extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
 extern int cucorei_clock_gettime(int, int64_t *) __asm__("clock_gettime");
 extern int cucorei_usleep(unsigned) __asm__("usleep");
+extern int cucorei_pthread_sigmask(int, const uint64_t *, uint64_t *) __asm__("pthread_sigmask");
+/* So are these, since <unistd.h> would take names such as pause and link from the program. */
+extern int cucorei_open(const char *, int, ...) __asm__("open");
+extern int cucorei_close_file(int) __asm__("close");
+extern int64_t cucorei_lseek(int, int64_t, int) __asm__("lseek");
 extern int64_t cucorei_pread(int, void *, size_t, int64_t) __asm__("pread");
 extern int64_t cucorei_pwrite(int, const void *, size_t, int64_t) __asm__("pwrite");
 
@@ -5075,7 +5082,14 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
     if (stack_size) pthread_attr_setstacksize(&attributes, stack_size);
+    /* The program's signals are for its own threads. Those of a fault cannot be put off: they are
+     * SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV and SIGSYS. Bit n of a mask is signal n + 1. */
+    enum { BLOCK = 0, SET = 2 };
+    const uint64_t faults = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 30;
+    uint64_t blocked[16] = {~faults}, before[16] = {0};
+    cucorei_pthread_sigmask(BLOCK, blocked, before);
     bool has_started = pthread_create(thread, &attributes, run, argument) == 0;
+    cucorei_pthread_sigmask(SET, before, NULL);
     pthread_attr_destroy(&attributes);
     return has_started;
 }
@@ -5085,32 +5099,42 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
 }
 
 CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore) {
-    return sem_init(semaphore, 0, 0) == 0;
+    semaphore->count = 0;
+    return pthread_mutex_init(&semaphore->lock, NULL) == 0 &&
+           pthread_cond_init(&semaphore->posted, NULL) == 0;
 }
 
 CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore) {
-    sem_post(semaphore);
+    pthread_mutex_lock(&semaphore->lock);
+    semaphore->count++;
+    pthread_mutex_unlock(&semaphore->lock);
+    pthread_cond_signal(&semaphore->posted);
 }
 
 CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore) {
-    while (sem_wait(semaphore) != 0 && errno == EINTR) continue;
+    pthread_mutex_lock(&semaphore->lock);
+    while (!semaphore->count) pthread_cond_wait(&semaphore->posted, &semaphore->lock);
+    semaphore->count--;
+    pthread_mutex_unlock(&semaphore->lock);
 }
 
 CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore) {
-    sem_destroy(semaphore);
+    pthread_cond_destroy(&semaphore->posted);
+    pthread_mutex_destroy(&semaphore->lock);
 }
 
 CUCOREI_SHARED int cucorei_os_file_open(const char *path, bool writes) {
-    enum { CLOSE_ON_EXEC = 02000000, FOR_ANYONE = 0666 };
+    enum { WRITE_ONLY = 01, CREATE = 0100, NON_BLOCKING = 04000, CLOSE_ON_EXEC = 02000000 };
+    enum { FOR_ANYONE = 0666 };
     /* Opening a pipe would otherwise wait for its other end, only to fail at the first offset. */
-    return open(path, O_NONBLOCK | CLOSE_ON_EXEC | (writes ? O_WRONLY | O_CREAT : O_RDONLY),
-                FOR_ANYONE);
+    return cucorei_open(path, NON_BLOCKING | CLOSE_ON_EXEC | (writes ? WRITE_ONLY | CREATE : 0),
+                        FOR_ANYONE);
 }
 
 CUCOREI_SHARED int64_t cucorei_os_file_length(int file) {
     char none;
     /* A folder can be opened and has a length, and only a read says what it is. */
-    return cucorei_pread(file, &none, 0, 0) < 0 ? -1 : lseek(file, 0, SEEK_END);
+    return cucorei_pread(file, &none, 0, 0) < 0 ? -1 : cucorei_lseek(file, 0, SEEK_END);
 }
 
 CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
@@ -5120,7 +5144,7 @@ CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *byt
 }
 
 CUCOREI_SHARED bool cucorei_os_file_close(int file) {
-    return close(file) == 0;
+    return cucorei_close_file(file) == 0;
 }
 
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),
@@ -7737,13 +7761,15 @@ CUDA_CORE_API void cucore_collect(void) {
  * than `offered` therefore has a piece of the present chore, which cannot end without it.
  *
  * On a busy host, the system may stop a helper in the middle of a piece, and the leader must wait
- * for it. After such a stall, the crew rests for long enough to make the loss small. */
+ * for it. After such a stall, the crew rests. Any host stalls now and then, so a first rest is
+ * short. If stalls keep coming, the rests grow until the loss is small. */
 
 enum {
     CUCOREI_WATCH_NANOSECONDS = 100 * 1000,
     CUCOREI_STALL_NANOSECONDS = 1000 * 1000,
-    CUCOREI_LONGEST_STALL = 20 * 1000 * 1000, /* A longer one earns no longer a rest. */
-    CUCOREI_REST_PER_STALL = 50
+    CUCOREI_LONGEST_STALL = 16 * 1000 * 1000, /* A longer one earns no longer a rest. */
+    CUCOREI_STALLS_APART = 50 * 1000 * 1000,  /* Closer ones have a common cause. */
+    CUCOREI_MOST_REST_PER_STALL = 64
 };
 
 /* Does the next piece that is on offer, and says whether there was one. */
@@ -7834,6 +7860,14 @@ CUCOREI_SHARED void cucorei_chore_offer(cucorei_chore *chore, size_t count) {
     if (cucorei_chore_has_crew(chore)) cucorei_crew_wake(&cucorei_globals.crew);
 }
 
+static void cucorei_crew_rest(cucorei_crew *crew, uint64_t now, uint64_t stall) {
+    bool is_repeated = now < cucorei_atomic_load(&crew->rests_until) + CUCOREI_STALLS_APART;
+    uint64_t longer = CUCOREI_MIN(4 * crew->rest_per_stall, (uint64_t)CUCOREI_MOST_REST_PER_STALL);
+    crew->rest_per_stall = is_repeated && longer ? longer : 1;
+    stall = CUCOREI_MIN(stall, (uint64_t)CUCOREI_LONGEST_STALL);
+    cucorei_atomic_store(&crew->rests_until, now + stall * crew->rest_per_stall);
+}
+
 /* Waits for helpers to finish their pieces, and lets the crew rest if that takes them too long. */
 static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic *left) {
     cucorei_crew *crew = &cucorei_globals.crew;
@@ -7849,8 +7883,7 @@ static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic
     if (chore->may_be_slow || cucorei_globals.config.copy_threads) return;
     /* Pieces are slow for the leader too if their pages have yet to be mapped. */
     if (waited < CUCOREI_STALL_NANOSECONDS + 2 * chore->latest_piece) return;
-    uint64_t rest = CUCOREI_REST_PER_STALL * CUCOREI_MIN(waited, (uint64_t)CUCOREI_LONGEST_STALL);
-    cucorei_atomic_store(&crew->rests_until, start + waited + rest);
+    if (cucorei_chore_has_crew(chore)) cucorei_crew_rest(crew, start + waited, waited);
 }
 
 CUCOREI_SHARED void cucorei_chore_help(cucorei_chore *chore, const cucorei_atomic *left) {
@@ -15332,6 +15365,8 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
 /* One of the many small copies of a batch. */
 typedef struct cucorei_batch_entry {
     unsigned long long target, source, size;
+    unsigned long long
+        buffer; /* It tells the host which entries have the same one on the device. */
 } cucorei_batch_entry;
 
 /* The memory layer: resources, buffers, and copies between them.
@@ -16594,11 +16629,20 @@ CUCOREI_SHARED cucore_status cucorei_operands_await_stream(cucore_stream *stream
 CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
                                              const cucore_stream *stream);
 
+/* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
+ * bytes apart, and its slices are `height` rows apart. */
+CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
+                                                                long long pitch, long long height);
+
 /* ---- A memcpy for megabytes (bulk_copy.c) ---- */
 
 /* Copies between ranges that do not overlap. It goes through several pages at once, since the
  * processor reads ahead only within each. */
 CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size);
+
+/* Hints that this core has finished with some memory. The GPU writes slowly to memory that cores
+ * still have in their own caches. */
+CUCOREI_SHARED void cucorei_cache_let_go(const char *bytes, size_t size);
 
 /* ---- A context's stock of pinned blocks, for staging (stock.c) ---- */
 
@@ -16670,6 +16714,11 @@ CUCOREI_SHARED cucorei_staged_copy cucorei_staged_copy_of(const void *host, void
 CUCOREI_SHARED cucore_status cucorei_stage(cucore_stream *stream, const cucorei_operand *device,
                                            cucorei_staged_copy *copy);
 
+/* Does the same, but sets no error if no memory can be pinned. The caller must then start again. */
+CUCOREI_SHARED cucore_status cucorei_stage_if_possible(cucore_stream *stream,
+                                                       const cucorei_operand *device,
+                                                       cucorei_staged_copy *copy, bool *is_done);
+
 /* Does the same inside eager work, and sets *is_done, unless the driver would be as fast. */
 CUCOREI_SHARED cucore_status cucorei_stage_if_faster(const cucorei_work *work,
                                                      cucorei_staged_copy *copy, bool *is_done);
@@ -16699,7 +16748,23 @@ CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t 
 CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
                                                             const char *what);
 
-/* ---- Many small copies of ordinary memory, as one (packing.c) ---- */
+/* ---- Batches of copies (batch.c, packing.c) ---- */
+
+enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */
+
+/* The copies that have been collected for the next driver call. */
+typedef struct cucorei_batch {
+    cucorei_work *work;
+    cucorei_CUdeviceptr targets[CUCOREI_BATCH_CAPACITY], sources[CUCOREI_BATCH_CAPACITY];
+    size_t sizes[CUCOREI_BATCH_CAPACITY], count;
+} cucorei_batch;
+
+/* Adds an eager copy within one device, or queues it at once if the driver cannot batch it. */
+CUCOREI_SHARED cucore_status cucorei_batch_add(cucorei_batch *batch, cucorei_CUdeviceptr target,
+                                               cucorei_CUdeviceptr source, size_t size);
+
+/* Queues the copies that have been collected, and empties the batch. */
+CUCOREI_SHARED cucore_status cucorei_batch_flush(cucorei_batch *batch);
 
 typedef enum cucorei_batch_way {
     CUCOREI_NOT_PACKED,
@@ -16711,13 +16776,11 @@ typedef enum cucorei_batch_way {
 /* A larger item is quicker by itself. */
 #define CUCOREI_LARGEST_PACKED (CUCOREI_MIB / 16)
 
-#if !defined(CUDA_CORE_NO_TENSOR)
 /* Does the items of a batch that go one way, as far as that pays, and changes their ways to say so.
  * The work is eager, has its context current, and has recorded that it uses them. */
-CUCOREI_SHARED cucore_status cucorei_batch_pack(const cucorei_work *work,
-                                                const cucore_copy_item *items, size_t count,
-                                                unsigned char *ways, cucorei_batch_way way);
-#endif
+CUCOREI_SHARED cucore_status cucorei_batch_pack(cucorei_batch *batch, const cucore_copy_item *items,
+                                                size_t count, unsigned char *ways,
+                                                cucorei_batch_way way);
 
 /* ---- Fills (fill.c) ---- */
 
@@ -22101,6 +22164,19 @@ CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
            cucorei_mr_state(mr) == stream->state && operand->device == stream->state->device;
 }
 
+CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
+                                                                long long pitch, long long height) {
+    cucorei_memcpy3d_operand pitched;
+    memset(&pitched, 0, sizeof pitched);
+    pitched.type =
+        kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST : CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    pitched.host = data;
+    pitched.device = cucorei_to_deviceptr(data);
+    pitched.pitch = (size_t)pitch;
+    pitched.height = (size_t)height;
+    return pitched;
+}
+
 /* ---- A memcpy for megabytes ----
  *
  * The C library writes past the processor's cache only for copies far larger than a staging chunk.
@@ -22130,7 +22206,18 @@ CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t s
     __asm__ volatile("sfence" ::: "memory");
     memcpy(target + done, source + done, size - done);
 }
+
+/* This is CLDEMOTE, which older assemblers do not know, and older processors pass over. */
+CUCOREI_SHARED void cucorei_cache_let_go(const char *bytes, size_t size) {
+    for (size_t at = 0; at < size; at += CUCOREI_CACHE_LINE)
+        __asm__ volatile(".byte 0x0F, 0x1C, 0x07" : : "D"(bytes + at));
+}
 #else
+CUCOREI_SHARED void cucorei_cache_let_go(const char *bytes, size_t size) {
+    (void)bytes;
+    (void)size;
+}
+
 CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size) {
     memcpy(target, source, size);
 }
@@ -22447,11 +22534,12 @@ CUCOREI_SHARED cucore_status cucorei_stock_trim(const cucorei_context_state *sta
  * So an upload returns with its last chunks still on their way, and does not wait for the stream
  * unless too much is. */
 
-enum { CUCOREI_UPLOAD_WINDOW = 4, CUCOREI_DOWNLOAD_WINDOW = 8 }; /* The chunks in progress. */
+enum { CUCOREI_UPLOAD_WINDOW = 6, CUCOREI_DOWNLOAD_WINDOW = 8 }; /* The chunks in progress. */
 
-/* Pinning the blocks takes as long as the driver needs to copy this much. So a copy that the driver
- * could do is staged only once a context's add up to this, unless copy_threads is set. */
-#define CUCOREI_STAGING_PAYS_FROM (128 * CUCOREI_MIB)
+/* Pinning a copy's blocks takes as long as the driver needs for this many chunks. So a copy that
+ * the driver could do is staged only once a context's add up to that, unless copy_threads is set.
+ */
+enum { CUCOREI_CHUNKS_TO_PAY_OFF = 32 };
 
 /* A copy has several chunks, so that filling and crossing overlap. A larger one has larger chunks,
  * because the bus pauses between two. There are few sizes, so that copies share their blocks. */
@@ -22489,9 +22577,10 @@ static void cucorei_pipeline_move_piece(void *user, size_t piece) {
     cucorei_staged_copy *copy = line->copy;
     size_t offset = piece * line->piece_size;
     cucorei_staged_chunk *chunk = cucorei_pipeline_chunk(line, offset / line->chunk_size);
-    if (!cucorei_atomic_load(&copy->host_failure))
-        copy->move(copy, offset, chunk->block->memory + offset % line->chunk_size,
-                   CUCOREI_MIN(line->piece_size, copy->size - offset));
+    char *staged = chunk->block->memory + offset % line->chunk_size;
+    size_t size = CUCOREI_MIN(line->piece_size, copy->size - offset);
+    if (!cucorei_atomic_load(&copy->host_failure)) copy->move(copy, offset, staged, size);
+    if (!copy->is_upload) cucorei_cache_let_go(staged, size);
     cucorei_atomic_sub(&chunk->pieces_left, 1);
 }
 
@@ -22619,7 +22708,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_pipeline_run(const cucorei_work *w
     line.work = work;
     line.throttle.bytes = copy->avoids_waiting ? CUCORE_MAX_IN_FLIGHT : CUCOREI_USUAL_IN_FLIGHT;
     line.chunk_size = cucorei_chunk_size_for(copy->size);
-    line.piece_size = CUCOREI_MAX(line.chunk_size / 16, CUCOREI_MIB / 16);
+    line.piece_size = CUCOREI_MAX(line.chunk_size / 32, CUCOREI_MIB / 32);
     if (copy->is_of_file) line.piece_size = CUCOREI_MIB / 4; /* Each is a call of the system. */
     line.count = (copy->size - 1) / line.chunk_size + 1;
     line.chore.run = cucorei_pipeline_move_piece;
@@ -22648,20 +22737,26 @@ CUCOREI_SHARED cucore_status cucorei_refuse_unpinned(void) {
                         "the driver can pin no more host memory, which this copy passes through");
 }
 
-CUCOREI_SHARED cucore_status cucorei_stage(cucore_stream *stream, const cucorei_operand *device,
-                                           cucorei_staged_copy *copy) {
+CUCOREI_SHARED cucore_status cucorei_stage_if_possible(cucore_stream *stream,
+                                                       const cucorei_operand *device,
+                                                       cucorei_staged_copy *copy, bool *is_done) {
     unsigned helpers = copy->size < CUCOREI_SMALLEST_STAGED ? 0 : cucorei_crew_count_available();
-    bool had_memory = true;
     cucorei_work work;
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     if (work.capture) return cucorei_work_end(&work, cucorei_capture_refuse_ordinary_memory());
     cucore_status status = cucorei_work_uses_operand(&work, device);
     if (status != CUCORE_OK) return cucorei_work_end(&work, status);
-    status = cucorei_stage_with(&work, copy, helpers, &had_memory);
-    if (status == CUCORE_OK && !had_memory) status = cucorei_refuse_unpinned();
+    status = cucorei_stage_with(&work, copy, helpers, is_done);
     /* After a failure, a download's chunks may be crossing too. */
     bool has_failed = status != CUCORE_OK || cucorei_atomic_load(&copy->host_failure);
     return cucorei_work_finish(&work, status, copy->is_upload || has_failed);
+}
+
+CUCOREI_SHARED cucore_status cucorei_stage(cucore_stream *stream, const cucorei_operand *device,
+                                           cucorei_staged_copy *copy) {
+    bool is_done = false;
+    CUCOREI_TRY(cucorei_stage_if_possible(stream, device, copy, &is_done));
+    return is_done ? CUCORE_OK : cucorei_refuse_unpinned();
 }
 
 static void cucorei_memory_move(cucorei_staged_copy *copy, size_t offset, char *staged,
@@ -22688,7 +22783,8 @@ CUCOREI_SHARED cucore_status cucorei_stage_if_faster(const cucorei_work *work,
     size_t total = 0;
     if (copy->size < CUCOREI_SMALLEST_STAGED || chosen_threads == 1) return CUCORE_OK;
     CUCOREI_TRY(cucorei_stock_count_offer(work->stream->state, copy->size, &total));
-    if (total < CUCOREI_STAGING_PAYS_FROM && !chosen_threads) return CUCORE_OK;
+    bool pays = total >= CUCOREI_CHUNKS_TO_PAY_OFF * cucorei_chunk_size_for(copy->size);
+    if (!pays && !chosen_threads) return CUCORE_OK;
     unsigned helpers = cucorei_crew_count_available();
     return helpers ? cucorei_stage_with(work, copy, helpers, is_done) : CUCORE_OK;
 }
@@ -22719,7 +22815,8 @@ CUCOREI_SHARED cucore_status cucorei_staging_warm_up(cucorei_context_state *stat
     memset(&chore, 0, sizeof chore);
     cucorei_chore_begin(&chore, cucorei_crew_count_available());
     cucorei_chore_end(&chore);
-    CUCOREI_TRY(cucorei_stock_count_offer(state, CUCOREI_STAGING_PAYS_FROM, &total));
+    CUCOREI_TRY(
+        cucorei_stock_count_offer(state, 4 * CUCOREI_MIB * CUCOREI_CHUNKS_TO_PAY_OFF, &total));
     CUCOREI_TRY(cucorei_staging_stock_up(state, 1, 1));
     CUCOREI_TRY(cucorei_staging_stock_up(state, CUCOREI_MIB / 4, 16));
     CUCOREI_TRY(cucorei_staging_stock_up(state, CUCOREI_MIB, 16));
@@ -23201,9 +23298,9 @@ CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const cha
 /* ---- Many small copies of ordinary memory, as one ----
  *
  * The driver takes microseconds for each such copy. So a batch's are packed into a pinned block,
- * after a table that says where each belongs, and one carried kernel does them all. */
-
-#if !defined(CUDA_CORE_NO_TENSOR)
+ * after a table that says where each belongs, and one carried kernel does them all. A batch must
+ * not wait for that to load, though. Until it has been, the driver copies from the block, which it
+ * does far faster than from ordinary memory, and evenly spaced items as the rows of one copy. */
 
 /* Each item starts at a multiple of this, so that the kernel can move it by vectors. */
 enum { CUCOREI_PACKED_ALIGNMENT = 16 };
@@ -23214,103 +23311,147 @@ static size_t cucorei_packed_size(size_t size) {
 }
 
 /* The items that share one block, which are those from `first` to before `end` that go this way. */
-typedef struct cucorei_pack {
+typedef struct cucorei_bundle {
     const cucore_copy_item *items;
     const unsigned char *ways;
     cucorei_batch_way way;
     size_t first, end, count, bytes;
-} cucorei_pack;
+} cucorei_bundle;
 
-static size_t cucorei_pack_table_size(size_t count) {
+static size_t cucorei_bundle_table_size(size_t count) {
     return cucorei_packed_size(count * sizeof(cucorei_batch_entry));
 }
 
 /* Moves on to the next items that fit in a block, and says whether there are any. */
-static bool cucorei_pack_next(cucorei_pack *pack, size_t total) {
-    pack->first = pack->end;
-    pack->count = pack->bytes = 0;
-    for (; pack->end < total; pack->end++) {
-        if (pack->ways[pack->end] != pack->way) continue;
-        size_t bytes = pack->bytes + cucorei_packed_size(pack->items[pack->end].source.size);
-        if (cucorei_pack_table_size(pack->count + 1) + bytes > CUCOREI_MIB) break;
-        pack->count++;
-        pack->bytes = bytes;
+static bool cucorei_bundle_next(cucorei_bundle *bundle, size_t total) {
+    bundle->first = bundle->end;
+    bundle->count = bundle->bytes = 0;
+    for (; bundle->end < total; bundle->end++) {
+        if (bundle->ways[bundle->end] != bundle->way) continue;
+        size_t bytes = bundle->bytes + cucorei_packed_size(bundle->items[bundle->end].source.size);
+        if (cucorei_bundle_table_size(bundle->count + 1) + bytes > CUCOREI_MIB) break;
+        bundle->count++;
+        bundle->bytes = bytes;
     }
-    return pack->count != 0;
+    return bundle->count != 0;
 }
 
 /* Writes the table and, for an upload, the bytes. */
-static void cucorei_pack_fill(const cucorei_pack *pack, char *memory) {
+static void cucorei_bundle_fill(const cucorei_bundle *bundle, char *memory) {
     cucorei_batch_entry *entry = (cucorei_batch_entry *)(void *)memory;
-    char *packed = memory + cucorei_pack_table_size(pack->count);
-    bool is_upload = pack->way == CUCOREI_PACKED_UPLOAD;
-    for (size_t i = pack->first; i < pack->end; i++) {
-        const cucore_copy_item *item = &pack->items[i];
-        if (pack->ways[i] != pack->way) continue;
+    char *packed = memory + cucorei_bundle_table_size(bundle->count);
+    bool is_upload = bundle->way == CUCOREI_PACKED_UPLOAD;
+    for (size_t i = bundle->first; i < bundle->end; i++) {
+        const cucore_copy_item *item = &bundle->items[i];
+        if (bundle->ways[i] != bundle->way) continue;
         entry->target = (uintptr_t)(is_upload ? item->target.data : packed);
         entry->source = (uintptr_t)(is_upload ? packed : item->source.data);
         entry->size = item->source.size;
+        entry->buffer = (uintptr_t)(is_upload ? item->target : item->source).buffer;
         if (is_upload) memcpy(packed, item->source.data, item->source.size);
         packed += cucorei_packed_size(item->source.size);
         entry++;
     }
 }
 
-static void cucorei_pack_empty(const cucorei_pack *pack, const char *memory) {
-    const char *packed = memory + cucorei_pack_table_size(pack->count);
-    for (size_t i = pack->first; i < pack->end; i++) {
-        if (pack->ways[i] != pack->way) continue;
-        memcpy(pack->items[i].target.data, packed, pack->items[i].source.size);
-        packed += cucorei_packed_size(pack->items[i].source.size);
+static void cucorei_bundle_empty(const cucorei_bundle *bundle, const char *memory) {
+    const char *packed = memory + cucorei_bundle_table_size(bundle->count);
+    for (size_t i = bundle->first; i < bundle->end; i++) {
+        if (bundle->ways[i] != bundle->way) continue;
+        memcpy(bundle->items[i].target.data, packed, bundle->items[i].source.size);
+        packed += cucorei_packed_size(bundle->items[i].source.size);
     }
 }
 
-static cucore_status cucorei_pack_send(const cucorei_work *work, const cucorei_pack *pack,
-                                       const cucorei_pinned_block *block) {
-    cucorei_pack_fill(pack, block->memory);
-    CUCOREI_TRY(cucorei_hook_copy_batch(work->stream, block->memory, pack->count));
+/* Counts the entries, from the first on, that could be the rows of one pitched copy. */
+static size_t cucorei_entries_count_rows(const cucorei_batch_entry *first, size_t most) {
+    size_t rows = 1;
+    if (most < 2) return rows;
+    uint64_t to = first[1].target - first->target, from = first[1].source - first->source;
+    if (CUCOREI_MIN(to, from) < first->size || CUCOREI_MAX(to, from) > INT32_MAX) return rows;
+    for (const cucorei_batch_entry *next = first + 1; rows < most; rows++, next++)
+        if (next->size != first->size || next->buffer != first->buffer ||
+            next->target - next[-1].target != to || next->source - next[-1].source != from)
+            break;
+    return rows;
+}
+
+static CUCOREI_NOINLINE cucore_status cucorei_entries_queue_rows(const cucorei_work *work,
+                                                                 const cucorei_batch_entry *first,
+                                                                 size_t rows) {
+    cucorei_CUDA_MEMCPY3D copy;
+    copy.src =
+        cucorei_pitched_operand((const void *)(uintptr_t)first->source, CUCORE_MEMORY_DEVICE,
+                                (long long)(first[1].source - first->source), (long long)rows);
+    copy.dst =
+        cucorei_pitched_operand((const void *)(uintptr_t)first->target, CUCORE_MEMORY_DEVICE,
+                                (long long)(first[1].target - first->target), (long long)rows);
+    copy.WidthInBytes = (size_t)first->size;
+    copy.Height = rows;
+    copy.Depth = 1;
+    return CUCOREI_CU(Memcpy3DAsync, (&copy, work->handle));
+}
+
+static cucore_status cucorei_entries_queue(cucorei_batch *batch, const cucorei_batch_entry *entries,
+                                           size_t count) {
+    enum { FEWEST_ROWS = 8 };
+#if !defined(CUDA_CORE_NO_TENSOR)
+    bool is_done = false;
+    CUCOREI_TRY(cucorei_hook_try_batch(batch->work->stream, entries, count, &is_done));
+    if (is_done) return CUCORE_OK;
+#endif
+    for (size_t done = 0, rows = 0; done < count; done += rows) {
+        const cucorei_batch_entry *entry = &entries[done];
+        rows = cucorei_entries_count_rows(entry, count - done);
+        if (rows < FEWEST_ROWS) rows = 1;
+        CUCOREI_TRY(
+            rows > 1 ? cucorei_entries_queue_rows(batch->work, entry, rows)
+                     : cucorei_batch_add(batch, entry->target, entry->source, (size_t)entry->size));
+    }
+    return cucorei_batch_flush(batch);
+}
+
+static cucore_status cucorei_bundle_send(cucorei_batch *batch, const cucorei_bundle *bundle,
+                                         const cucorei_pinned_block *block) {
+    const cucorei_work *work = batch->work;
+    cucorei_bundle_fill(bundle, block->memory);
+    cucore_status status = cucorei_entries_queue(
+        batch, (const cucorei_batch_entry *)(void *)block->memory, bundle->count);
+    /* Some copies may have been queued even after a failure. */
     CUCOREI_TRY(cucorei_work_mark_block(work, block));
-    if (pack->way == CUCOREI_PACKED_UPLOAD) return CUCORE_OK;
+    if (status != CUCORE_OK || bundle->way == CUCOREI_PACKED_UPLOAD) return status;
     CUCOREI_TRY(CUCOREI_CU(EventSynchronize, (block->event)));
-    cucorei_pack_empty(pack, block->memory);
+    cucorei_bundle_empty(bundle, block->memory);
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_batch_pack(const cucorei_work *work,
-                                                const cucore_copy_item *items, size_t count,
-                                                unsigned char *ways, cucorei_batch_way way) {
+CUCOREI_SHARED cucore_status cucorei_batch_pack(cucorei_batch *batch, const cucore_copy_item *items,
+                                                size_t count, unsigned char *ways,
+                                                cucorei_batch_way way) {
     enum { FEWEST = 8 };
-    cucorei_pack pack = {items, ways, way, 0, 0, 0, 0};
+    const cucorei_work *work = batch->work;
+    cucorei_bundle bundle = {items, ways, way, 0, 0, 0, 0};
     cucorei_throttle throttle = {CUCOREI_USUAL_IN_FLIGHT, 0};
     CUCOREI_TRY(cucorei_stream_lane(work->stream, &throttle.lane));
-    while (cucorei_pack_next(&pack, count) && pack.count >= FEWEST) {
+    while (cucorei_bundle_next(&bundle, count) && bundle.count >= FEWEST) {
         cucorei_pinned_block *block = NULL;
-        size_t size = cucorei_pack_table_size(pack.count) + pack.bytes;
+        size_t size = cucorei_bundle_table_size(bundle.count) + bundle.bytes;
         CUCOREI_TRY(cucorei_work_take_block(work, size, throttle, &block));
         if (!block) break;
-        cucore_status status = cucorei_pack_send(work, &pack, block);
+        cucore_status status = cucorei_bundle_send(batch, &bundle, block);
         cucorei_stock_put_crossing(work->stream->state, block);
         CUCOREI_TRY(status);
-        for (size_t i = pack.first; i < pack.end; i++)
+        for (size_t i = bundle.first; i < bundle.end; i++)
             if (ways[i] == way) ways[i] = CUCOREI_ALREADY_COPIED;
     }
     return CUCORE_OK;
 }
-#endif
 
 /* ---- Batches of copies ----
  *
  * Every item is checked before any is queued. The items that the driver can batch are then
  * collected, and passed to it many at a time. Small ones of ordinary memory go to packing.c, and
  * the others are queued one by one. */
-
-enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */
-
-/* The copies that have been collected for the next driver call. */
-typedef struct cucorei_batch {
-    cucorei_CUdeviceptr targets[CUCOREI_BATCH_CAPACITY], sources[CUCOREI_BATCH_CAPACITY];
-    size_t sizes[CUCOREI_BATCH_CAPACITY], count;
-} cucorei_batch;
 
 static cucore_status cucorei_batch_get_operands(const cucore_copy_item *item, cucorei_operand *to,
                                                 cucorei_operand *from) {
@@ -23356,20 +23497,30 @@ static cucore_status cucorei_batch_check_items(const cucore_copy_item *items, si
     return CUCORE_OK;
 }
 
-/* Queues the copies that have been collected, and empties the batch. */
-static cucore_status cucorei_batch_flush(const cucorei_work *work, cucorei_batch *batch) {
+CUCOREI_SHARED cucore_status cucorei_batch_flush(cucorei_batch *batch) {
     cucorei_CUmemcpyAttributes in_order = {
         CUCOREI_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, {0, 0}, {0, 0}, 0};
     size_t count = batch->count, first = 0;
     batch->count = 0;
     if (!count) return CUCORE_OK;
     return CUCOREI_CU(MemcpyBatchAsync, (batch->targets, batch->sources, batch->sizes, count,
-                                         &in_order, &first, 1, work->handle));
+                                         &in_order, &first, 1, batch->work->handle));
+}
+
+CUCOREI_SHARED cucore_status cucorei_batch_add(cucorei_batch *batch, cucorei_CUdeviceptr target,
+                                               cucorei_CUdeviceptr source, size_t size) {
+    if (!cucorei_cu.MemcpyBatchAsync || cucorei_stream_is_legacy(batch->work->stream))
+        return CUCOREI_CU(MemcpyAsync, (target, source, size, batch->work->handle));
+    batch->targets[batch->count] = target;
+    batch->sources[batch->count] = source;
+    batch->sizes[batch->count] = size;
+    batch->count++;
+    return batch->count == CUCOREI_BATCH_CAPACITY ? cucorei_batch_flush(batch) : CUCORE_OK;
 }
 
 /* Adds an item to the batch, or copies it by itself if the driver cannot batch it. */
-static cucore_status cucorei_batch_queue_item(cucorei_work *work, const cucore_copy_item *item,
-                                              cucorei_batch *batch) {
+static cucore_status cucorei_batch_queue_item(cucorei_batch *batch, const cucore_copy_item *item) {
+    cucorei_work *work = batch->work;
     cucorei_operand to, from;
     bool pending = false;
     if (!item->source.size || item->target.data == item->source.data) return CUCORE_OK;
@@ -23377,47 +23528,40 @@ static cucore_status cucorei_batch_queue_item(cucorei_work *work, const cucore_c
     CUCOREI_TRY(cucorei_work_uses_operand(work, &from));
     CUCOREI_TRY(cucorei_work_uses_operand(work, &to));
     if (to.ordinary || from.ordinary) return cucorei_copy_ordinary(work, &to, &from, &pending);
-    if (!cucorei_cu.MemcpyBatchAsync || work->capture || cucorei_stream_is_legacy(work->stream) ||
-        cucorei_operands_are_peers(&to, &from))
+    if (work->capture || cucorei_operands_are_peers(&to, &from))
         return cucorei_copy_queue_direct(work, &to, &from);
-    batch->targets[batch->count] = cucorei_to_deviceptr(to.span.data);
-    batch->sources[batch->count] = cucorei_to_deviceptr(from.span.data);
-    batch->sizes[batch->count] = from.span.size;
-    batch->count++;
-    return batch->count == CUCOREI_BATCH_CAPACITY ? cucorei_batch_flush(work, batch) : CUCORE_OK;
+    return cucorei_batch_add(batch, cucorei_to_deviceptr(to.span.data),
+                             cucorei_to_deviceptr(from.span.data), from.span.size);
 }
 
-#if !defined(CUDA_CORE_NO_TENSOR)
-static cucore_status cucorei_batch_pack_items(cucorei_work *work, const cucore_copy_item *items,
+static cucore_status cucorei_batch_pack_items(cucorei_batch *batch, const cucore_copy_item *items,
                                               size_t count, unsigned char *ways) {
     bool has_any = false;
     for (size_t i = 0; i < count; i++) {
         if (ways[i] == CUCOREI_NOT_PACKED) continue;
         bool is_upload = ways[i] == CUCOREI_PACKED_UPLOAD;
         const cucore_span *device = is_upload ? &items[i].target : &items[i].source;
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(device->buffer)));
+        CUCOREI_TRY(cucorei_work_uses(batch->work, cucorei_buffer_tracked(device->buffer)));
         has_any = true;
     }
-    if (!has_any || !cucorei_hook_can_copy_batch(work->stream->state)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_UPLOAD));
-    return cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_DOWNLOAD);
+    if (!has_any) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_batch_pack(batch, items, count, ways, CUCOREI_PACKED_UPLOAD));
+    return cucorei_batch_pack(batch, items, count, ways, CUCOREI_PACKED_DOWNLOAD);
 }
-#endif
 
 /* `ways` has room for a cucorei_batch_way for each item, and is zeroed. */
 static cucore_status cucorei_batch_queue_items(cucorei_work *work, const cucore_copy_item *items,
                                                size_t count, unsigned char *ways) {
     cucorei_batch batch;
+    batch.work = work;
     batch.count = 0;
     CUCOREI_TRY(cucorei_batch_check_items(items, count, work, ways));
     CUCOREI_TRY(cucorei_work_enter(work));
-#if !defined(CUDA_CORE_NO_TENSOR)
-    CUCOREI_TRY(cucorei_batch_pack_items(work, items, count, ways));
-#endif
+    CUCOREI_TRY(cucorei_batch_pack_items(&batch, items, count, ways));
     for (size_t i = 0; i < count; i++)
         if (ways[i] != CUCOREI_ALREADY_COPIED)
-            CUCOREI_TRY(cucorei_batch_queue_item(work, &items[i], &batch));
-    return cucorei_batch_flush(work, &batch);
+            CUCOREI_TRY(cucorei_batch_queue_item(&batch, &items[i]));
+    return cucorei_batch_flush(&batch);
 }
 
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
@@ -32212,7 +32356,7 @@ CUCOREI_ELEMENT_FUNCTION unsigned long long cucorei_element_convert(unsigned lon
 }
 
 /* clang-format off */
-/* Generated by tools/generate_kernel_ptx.sh from kernels.cu, checksum 830597456-43034. */
+/* Generated by tools/generate_kernel_ptx.sh from kernels.cu, checksum 4226113833-43144. */
 /* The text is in pieces, since C guarantees only 4,095 characters in a string. */
 
 static const char *const cucorei_common_ptx[] = {
@@ -32391,7 +32535,7 @@ static const char *const cucorei_copy_batch_ptx[] = {
     ".visible .entry cucorei_copy_batch(\n.param .u64 param0\n)\n.maxntid 256,1,1\n{\n"
     ".reg .pred %p<6>;\n.reg .b16 %rs<2>;\n.reg .b32 %r<26>;\n.reg .b64 %rd<15>;\n"
     "ld.param.u64 %rd3,[param0];\ncvta.to.global.u64 %rd4,%rd3;\nmov.u32 %r12,%ctaid.x;\n"
-    "mul.wide.u32 %rd5,%r12,24;\nadd.s64 %rd6,%rd4,%rd5;\nld.global.u32 %r1,[%rd6+16];\n"
+    "mul.wide.u32 %rd5,%r12,32;\nadd.s64 %rd6,%rd4,%rd5;\nld.global.u32 %r1,[%rd6+16];\n"
     "ld.global.u64 %rd1,[%rd6+8];\nld.global.u64 %rd2,[%rd6];\nor.b64 %rd7,%rd1,%rd2;\n"
     "and.b64 %rd8,%rd7,15;\nsetp.eq.s64 %p1,%rd8,0;\nshr.u32 %r13,%r1,4;\n"
     "selp.b32 %r2,%r13,0,%p1;\nmov.u32 %r3,%tid.x;\nsetp.ge.u32 %p2,%r3,%r2;\n@%p2 bra L3;\n"
@@ -34052,11 +34196,6 @@ CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target
 
 /* ---- Strided copies between the host and the GPU (bus_copy.c) ---- */
 
-/* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
- * bytes apart, and its slices are `height` rows apart. */
-CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
-                                                                long long pitch, long long height);
-
 /* Queues the driver's 3-D copy, and records that it uses both operands, which may be given in
  * either order. If one of them is ordinary host memory, this waits for the copy. */
 CUCOREI_SHARED cucore_status cucorei_copy_queue_3d(cucore_stream *stream,
@@ -35408,15 +35547,12 @@ CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context) 
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED bool cucorei_hook_can_copy_batch(const cucorei_context_state *state) {
-    return !cucorei_globals.config.never_stall ||
-           cucorei_carried_is_loaded(state, CUCOREI_COPY_BATCH);
-}
-
-CUCOREI_SHARED cucore_status cucorei_hook_copy_batch(cucore_stream *stream, const void *entries,
-                                                     size_t count) {
+CUCOREI_SHARED cucore_status cucorei_hook_try_batch(cucore_stream *stream, const void *entries,
+                                                    size_t count, bool *is_done) {
     cucorei_carried_grid grid = {(unsigned)count, CUCOREI_COPY_BLOCK, 0};
     cucore_arg table = cucore_arg_pointer(entries);
+    *is_done = cucorei_carried_is_loaded(stream->state, CUCOREI_COPY_BATCH);
+    if (!*is_done) return CUCORE_OK;
     return cucorei_carried_launch(stream, CUCOREI_COPY_BATCH, grid, cucore_args_of(1, &table));
 }
 
@@ -36060,19 +36196,6 @@ CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_hook_try_fill(cucore_strea
  * in the order in which they lie in memory, and they cross the bus without the gaps. Any
  * rearranging is left to the GPU, which is far faster at it. */
 
-CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
-                                                                long long pitch, long long height) {
-    cucorei_memcpy3d_operand pitched;
-    memset(&pitched, 0, sizeof pitched);
-    pitched.type =
-        kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST : CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    pitched.host = data;
-    pitched.device = cucorei_to_deviceptr(data);
-    pitched.pitch = (size_t)pitch;
-    pitched.height = (size_t)height;
-    return pitched;
-}
-
 /* Returns whether the driver can take this distance between slices. It must be a whole number of
  * rows, and no fewer than are copied. */
 static bool cucorei_pitched_slice_fits(long long slice, long long pitch, long long rows) {
@@ -36166,11 +36289,11 @@ static void cucorei_route_move(cucorei_staged_copy *copy, size_t offset, char *s
     }
 }
 
-/* Copies between a host view and dense device memory that has its order of axes. `route` leads from
- * the one to the other. */
+/* Copies between a host view and dense device memory that has its order of axes. `route` is
+ * overwritten. This clears *is_done if no memory can be pinned. */
 static cucore_status cucorei_view_cross(cucore_stream *stream, const cucorei_view_operand *host,
                                         const cucore_view *dense, cucorei_route *route,
-                                        bool is_upload) {
+                                        bool is_upload, bool *is_done) {
     cucorei_view_operand device;
     CUCOREI_TRY(cucorei_view_operand_init(dense, &device));
     cucorei_route_init(dense, host->view, route);
@@ -36180,7 +36303,7 @@ static cucore_status cucorei_view_cross(cucore_stream *stream, const cucorei_vie
     cucorei_staged_copy copy =
         cucorei_staged_copy_of(route, route->target, (size_t)route->plan.count, is_upload);
     copy.move = cucorei_route_move;
-    return cucorei_stage(stream, &device.memory, &copy);
+    return cucorei_stage_if_possible(stream, &device.memory, &copy, is_done);
 }
 
 /* Copies between two views that the GPU can reach, with no kernel if their rows are long. */
@@ -36195,11 +36318,17 @@ static cucore_status cucorei_view_rearrange(cucore_stream *stream, const cucore_
     return cucorei_route_copy_on_device(stream, route, target->buffer, source->buffer);
 }
 
-/* Gets the memory for a scratch array, which the copy can do without if the device is short. */
+/* Gets the memory for a scratch array. The copy can do without, so it leaves a program alone that
+ * manages its memory itself. */
 static bool cucorei_view_try_allocate(cucore_view *dense, cucore_stream *stream) {
     cucorei_diversion diversion;
     size_t count = cucore_view_count(dense);
-    if (count * cucore_dtype_size(dense->dtype) > stream->state->memory / 16) return false;
+    const cucorei_pool *pool = cucorei_pool_built_in(stream->state);
+    const cucore_context *context = cucorei_stream_context(stream);
+    if (cucorei_atomic_load(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]) ||
+        (pool && (!pool->handle || cucorei_atomic_load(&pool->budget))) ||
+        count * cucore_dtype_size(dense->dtype) > stream->state->memory / 16)
+        return false;
     cucorei_diversion_begin(&diversion, cucorei_me.function);
     cucore_status status = cucorei_view_allocate_internal(dense, (int64_t)count, stream);
     cucorei_diversion_end(&diversion);
@@ -36213,13 +36342,14 @@ static cucore_status cucorei_view_copy_staged(cucore_stream *stream,
                                               cucorei_route *route, bool is_upload, bool *is_done) {
     cucorei_route_init(dense, other, route);
     if (cucorei_plan_is_one_run(&route->plan))
-        return cucorei_view_cross(stream, host, other, route, is_upload);
+        return cucorei_view_cross(stream, host, other, route, is_upload, is_done);
     *is_done = cucorei_view_try_allocate(dense, stream);
     if (!*is_done) return CUCORE_OK;
     cucore_status status =
         is_upload ? CUCORE_OK : cucorei_view_rearrange(stream, dense, other, route);
-    if (status == CUCORE_OK) status = cucorei_view_cross(stream, host, dense, route, is_upload);
-    if (status == CUCORE_OK && is_upload)
+    if (status == CUCORE_OK)
+        status = cucorei_view_cross(stream, host, dense, route, is_upload, is_done);
+    if (status == CUCORE_OK && *is_done && is_upload)
         status = cucorei_view_rearrange(stream, other, dense, route);
     cucorei_object_release(&dense->buffer->tracked.object);
     return status;
@@ -36235,7 +36365,9 @@ static CUCOREI_NOINLINE cucore_status cucorei_view_try_staging(cucore_stream *st
     const cucorei_view_operand *host = is_upload ? source : target;
     const cucore_view *other = (is_upload ? target : source)->view;
     cucore_view dense;
-    *is_done = route->plan.word && (size_t)route->plan.count >= CUCOREI_SMALLEST_STAGED &&
+    /* Memory that only passes for ordinary must be read in stream order, and the crew would not. */
+    *is_done = host->memory.kind == CUCORE_MEMORY_HOST && route->plan.word &&
+               (size_t)route->plan.count >= CUCOREI_SMALLEST_STAGED &&
                cucorei_view_item_bits(other) % 8 == 0 &&
                cucorei_view_item_bits(host->view) % 8 == 0 &&
                !cucorei_view_is_on_other_device(other, stream);
@@ -39023,6 +39155,7 @@ static cucorei_verdict cucorei_retired_destroy(cucorei_object *object) {
     cucorei_retired *retired = (cucorei_retired *)object;
     cucorei_verdict verdict = cucorei_launches_outlive(&retired->tracked);
     if (verdict != CUCOREI_DONE) return verdict;
+    cucorei_member_count_hold(retired->kept, false);
     cucorei_object_drop(retired->kept);
     cucorei_tracked_finish(&retired->tracked);
     return CUCOREI_DONE;
@@ -39157,6 +39290,7 @@ CUCOREI_SHARED cucore_status cucorei_graph_retire_value(cucore_graph *graph,
     CUCOREI_GOT(retired);
     retired->kept = &value->object;
     cucorei_object_hold(value);
+    cucorei_member_count_hold(value, true);
     cucorei_graph_pass_launches_to(&retired->tracked, graph);
     cucorei_object_drop(retired);
     return CUCORE_OK;

@@ -14,13 +14,15 @@
  * than `offered` therefore has a piece of the present chore, which cannot end without it.
  *
  * On a busy host, the system may stop a helper in the middle of a piece, and the leader must wait
- * for it. After such a stall, the crew rests for long enough to make the loss small. */
+ * for it. After such a stall, the crew rests. Any host stalls now and then, so a first rest is
+ * short. If stalls keep coming, the rests grow until the loss is small. */
 
 enum {
     CUCOREI_WATCH_NANOSECONDS = 100 * 1000,
     CUCOREI_STALL_NANOSECONDS = 1000 * 1000,
-    CUCOREI_LONGEST_STALL = 20 * 1000 * 1000, /* A longer one earns no longer a rest. */
-    CUCOREI_REST_PER_STALL = 50
+    CUCOREI_LONGEST_STALL = 16 * 1000 * 1000, /* A longer one earns no longer a rest. */
+    CUCOREI_STALLS_APART = 50 * 1000 * 1000,  /* Closer ones have a common cause. */
+    CUCOREI_MOST_REST_PER_STALL = 64
 };
 
 /* Does the next piece that is on offer, and says whether there was one. */
@@ -111,6 +113,14 @@ CUCOREI_SHARED void cucorei_chore_offer(cucorei_chore *chore, size_t count) {
     if (cucorei_chore_has_crew(chore)) cucorei_crew_wake(&cucorei_globals.crew);
 }
 
+static void cucorei_crew_rest(cucorei_crew *crew, uint64_t now, uint64_t stall) {
+    bool is_repeated = now < cucorei_atomic_load(&crew->rests_until) + CUCOREI_STALLS_APART;
+    uint64_t longer = CUCOREI_MIN(4 * crew->rest_per_stall, (uint64_t)CUCOREI_MOST_REST_PER_STALL);
+    crew->rest_per_stall = is_repeated && longer ? longer : 1;
+    stall = CUCOREI_MIN(stall, (uint64_t)CUCOREI_LONGEST_STALL);
+    cucorei_atomic_store(&crew->rests_until, now + stall * crew->rest_per_stall);
+}
+
 /* Waits for helpers to finish their pieces, and lets the crew rest if that takes them too long. */
 static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic *left) {
     cucorei_crew *crew = &cucorei_globals.crew;
@@ -126,8 +136,7 @@ static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic
     if (chore->may_be_slow || cucorei_globals.config.copy_threads) return;
     /* Pieces are slow for the leader too if their pages have yet to be mapped. */
     if (waited < CUCOREI_STALL_NANOSECONDS + 2 * chore->latest_piece) return;
-    uint64_t rest = CUCOREI_REST_PER_STALL * CUCOREI_MIN(waited, (uint64_t)CUCOREI_LONGEST_STALL);
-    cucorei_atomic_store(&crew->rests_until, start + waited + rest);
+    if (cucorei_chore_has_crew(chore)) cucorei_crew_rest(crew, start + waited, waited);
 }
 
 CUCOREI_SHARED void cucorei_chore_help(cucorei_chore *chore, const cucorei_atomic *left) {

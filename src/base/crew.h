@@ -5,11 +5,16 @@
 
 #if !defined(_WIN32)
 #include <pthread.h>
-#include <semaphore.h>
 
 typedef pthread_t cucorei_os_thread;
 typedef void *cucorei_os_thread_result;
-typedef sem_t cucorei_os_semaphore;
+
+/* <semaphore.h> would add its names to the program's file. */
+typedef struct cucorei_os_semaphore {
+    pthread_mutex_t lock;
+    pthread_cond_t posted;
+    unsigned count;
+} cucorei_os_semaphore;
 #else
 typedef void *cucorei_os_thread;
 typedef unsigned cucorei_os_thread_result;
@@ -43,6 +48,7 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
     cucorei_atomic has_leader; /* Whoever sets this may use the rest. */
     bool has_bell;
     unsigned count;
+    uint64_t rest_per_stall;
     cucorei_os_semaphore bell; /* Each ring wakes one helper. */
     cucorei_os_thread threads[CUCOREI_MOST_HELPERS];
 } cucorei_crew;

@@ -61,11 +61,9 @@ CUCOREI_SHARED cucore_status cucorei_hook_try_fill(cucore_stream *stream,
                                                    const struct cucore_span *target,
                                                    const void *pattern, size_t size, bool *is_done);
 
-/* The tensor layer says whether it may be asked to do a table of small copies, and does one. The
- * table is of cucorei_batch_entry, in pinned memory. */
-CUCOREI_SHARED bool cucorei_hook_can_copy_batch(const struct cucorei_context_state *state);
-CUCOREI_SHARED cucore_status cucorei_hook_copy_batch(cucore_stream *stream, const void *entries,
-                                                     size_t count);
+/* It does a table of small copies likewise. That is of cucorei_batch_entry, in pinned memory. */
+CUCOREI_SHARED cucore_status cucorei_hook_try_batch(cucore_stream *stream, const void *entries,
+                                                    size_t count, bool *is_done);
 
 /* The tensor layer says whether an object is a tensor map, and lends what tracks its memory. */
 CUCOREI_SHARED bool cucorei_hook_is_tensor_map(void *object, struct cucorei_tracked **memory);

@@ -4,11 +4,9 @@
 
 #if !defined(_WIN32)
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
-#include <unistd.h>
 
 /* A strict -std= option hides the system's declarations of these functions, and a header is
  * included too late to define _GNU_SOURCE. So they are declared here under private names, which are
@@ -23,6 +21,11 @@ extern int cucorei_dladdr(const void *, cucorei_dl_info *) __asm__("dladdr");
 extern int cucorei_sched_getaffinity(int, size_t, void *) __asm__("sched_getaffinity");
 extern int cucorei_clock_gettime(int, int64_t *) __asm__("clock_gettime");
 extern int cucorei_usleep(unsigned) __asm__("usleep");
+extern int cucorei_pthread_sigmask(int, const uint64_t *, uint64_t *) __asm__("pthread_sigmask");
+/* So are these, since <unistd.h> would take names such as pause and link from the program. */
+extern int cucorei_open(const char *, int, ...) __asm__("open");
+extern int cucorei_close_file(int) __asm__("close");
+extern int64_t cucorei_lseek(int, int64_t, int) __asm__("lseek");
 extern int64_t cucorei_pread(int, void *, size_t, int64_t) __asm__("pread");
 extern int64_t cucorei_pwrite(int, const void *, size_t, int64_t) __asm__("pwrite");
 
@@ -120,7 +123,14 @@ CUCOREI_SHARED bool cucorei_os_thread_start(cucorei_os_thread *thread, size_t st
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
     if (stack_size) pthread_attr_setstacksize(&attributes, stack_size);
+    /* The program's signals are for its own threads. Those of a fault cannot be put off: they are
+     * SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV and SIGSYS. Bit n of a mask is signal n + 1. */
+    enum { BLOCK = 0, SET = 2 };
+    const uint64_t faults = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 30;
+    uint64_t blocked[16] = {~faults}, before[16] = {0};
+    cucorei_pthread_sigmask(BLOCK, blocked, before);
     bool has_started = pthread_create(thread, &attributes, run, argument) == 0;
+    cucorei_pthread_sigmask(SET, before, NULL);
     pthread_attr_destroy(&attributes);
     return has_started;
 }
@@ -130,32 +140,42 @@ CUCOREI_SHARED void cucorei_os_thread_join(cucorei_os_thread thread) {
 }
 
 CUCOREI_SHARED bool cucorei_os_semaphore_create(cucorei_os_semaphore *semaphore) {
-    return sem_init(semaphore, 0, 0) == 0;
+    semaphore->count = 0;
+    return pthread_mutex_init(&semaphore->lock, NULL) == 0 &&
+           pthread_cond_init(&semaphore->posted, NULL) == 0;
 }
 
 CUCOREI_SHARED void cucorei_os_semaphore_post(cucorei_os_semaphore *semaphore) {
-    sem_post(semaphore);
+    pthread_mutex_lock(&semaphore->lock);
+    semaphore->count++;
+    pthread_mutex_unlock(&semaphore->lock);
+    pthread_cond_signal(&semaphore->posted);
 }
 
 CUCOREI_SHARED void cucorei_os_semaphore_wait(cucorei_os_semaphore *semaphore) {
-    while (sem_wait(semaphore) != 0 && errno == EINTR) continue;
+    pthread_mutex_lock(&semaphore->lock);
+    while (!semaphore->count) pthread_cond_wait(&semaphore->posted, &semaphore->lock);
+    semaphore->count--;
+    pthread_mutex_unlock(&semaphore->lock);
 }
 
 CUCOREI_SHARED void cucorei_os_semaphore_destroy(cucorei_os_semaphore *semaphore) {
-    sem_destroy(semaphore);
+    pthread_cond_destroy(&semaphore->posted);
+    pthread_mutex_destroy(&semaphore->lock);
 }
 
 CUCOREI_SHARED int cucorei_os_file_open(const char *path, bool writes) {
-    enum { CLOSE_ON_EXEC = 02000000, FOR_ANYONE = 0666 };
+    enum { WRITE_ONLY = 01, CREATE = 0100, NON_BLOCKING = 04000, CLOSE_ON_EXEC = 02000000 };
+    enum { FOR_ANYONE = 0666 };
     /* Opening a pipe would otherwise wait for its other end, only to fail at the first offset. */
-    return open(path, O_NONBLOCK | CLOSE_ON_EXEC | (writes ? O_WRONLY | O_CREAT : O_RDONLY),
-                FOR_ANYONE);
+    return cucorei_open(path, NON_BLOCKING | CLOSE_ON_EXEC | (writes ? WRITE_ONLY | CREATE : 0),
+                        FOR_ANYONE);
 }
 
 CUCOREI_SHARED int64_t cucorei_os_file_length(int file) {
     char none;
     /* A folder can be opened and has a length, and only a read says what it is. */
-    return cucorei_pread(file, &none, 0, 0) < 0 ? -1 : lseek(file, 0, SEEK_END);
+    return cucorei_pread(file, &none, 0, 0) < 0 ? -1 : cucorei_lseek(file, 0, SEEK_END);
 }
 
 CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *bytes, size_t size,
@@ -165,7 +185,7 @@ CUCOREI_SHARED int64_t cucorei_os_file_move(int file, uint64_t offset, void *byt
 }
 
 CUCOREI_SHARED bool cucorei_os_file_close(int file) {
-    return close(file) == 0;
+    return cucorei_close_file(file) == 0;
 }
 
 CUCOREI_SHARED void cucorei_os_on_fork(void (*before)(void), void (*in_parent)(void),

@@ -67,6 +67,7 @@ static cucorei_verdict cucorei_retired_destroy(cucorei_object *object) {
     cucorei_retired *retired = (cucorei_retired *)object;
     cucorei_verdict verdict = cucorei_launches_outlive(&retired->tracked);
     if (verdict != CUCOREI_DONE) return verdict;
+    cucorei_member_count_hold(retired->kept, false);
     cucorei_object_drop(retired->kept);
     cucorei_tracked_finish(&retired->tracked);
     return CUCOREI_DONE;
@@ -201,6 +202,7 @@ CUCOREI_SHARED cucore_status cucorei_graph_retire_value(cucore_graph *graph,
     CUCOREI_GOT(retired);
     retired->kept = &value->object;
     cucorei_object_hold(value);
+    cucorei_member_count_hold(value, true);
     cucorei_graph_pass_launches_to(&retired->tracked, graph);
     cucorei_object_drop(retired);
     return CUCORE_OK;

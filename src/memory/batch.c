@@ -6,14 +6,6 @@
  * collected, and passed to it many at a time. Small ones of ordinary memory go to packing.c, and
  * the others are queued one by one. */
 
-enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */
-
-/* The copies that have been collected for the next driver call. */
-typedef struct cucorei_batch {
-    cucorei_CUdeviceptr targets[CUCOREI_BATCH_CAPACITY], sources[CUCOREI_BATCH_CAPACITY];
-    size_t sizes[CUCOREI_BATCH_CAPACITY], count;
-} cucorei_batch;
-
 static cucore_status cucorei_batch_get_operands(const cucore_copy_item *item, cucorei_operand *to,
                                                 cucorei_operand *from) {
     CUCOREI_TRY(cucorei_operand_init(&item->target, to));
@@ -58,20 +50,30 @@ static cucore_status cucorei_batch_check_items(const cucore_copy_item *items, si
     return CUCORE_OK;
 }
 
-/* Queues the copies that have been collected, and empties the batch. */
-static cucore_status cucorei_batch_flush(const cucorei_work *work, cucorei_batch *batch) {
+CUCOREI_SHARED cucore_status cucorei_batch_flush(cucorei_batch *batch) {
     cucorei_CUmemcpyAttributes in_order = {
         CUCOREI_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, {0, 0}, {0, 0}, 0};
     size_t count = batch->count, first = 0;
     batch->count = 0;
     if (!count) return CUCORE_OK;
     return CUCOREI_CU(MemcpyBatchAsync, (batch->targets, batch->sources, batch->sizes, count,
-                                         &in_order, &first, 1, work->handle));
+                                         &in_order, &first, 1, batch->work->handle));
+}
+
+CUCOREI_SHARED cucore_status cucorei_batch_add(cucorei_batch *batch, cucorei_CUdeviceptr target,
+                                               cucorei_CUdeviceptr source, size_t size) {
+    if (!cucorei_cu.MemcpyBatchAsync || cucorei_stream_is_legacy(batch->work->stream))
+        return CUCOREI_CU(MemcpyAsync, (target, source, size, batch->work->handle));
+    batch->targets[batch->count] = target;
+    batch->sources[batch->count] = source;
+    batch->sizes[batch->count] = size;
+    batch->count++;
+    return batch->count == CUCOREI_BATCH_CAPACITY ? cucorei_batch_flush(batch) : CUCORE_OK;
 }
 
 /* Adds an item to the batch, or copies it by itself if the driver cannot batch it. */
-static cucore_status cucorei_batch_queue_item(cucorei_work *work, const cucore_copy_item *item,
-                                              cucorei_batch *batch) {
+static cucore_status cucorei_batch_queue_item(cucorei_batch *batch, const cucore_copy_item *item) {
+    cucorei_work *work = batch->work;
     cucorei_operand to, from;
     bool pending = false;
     if (!item->source.size || item->target.data == item->source.data) return CUCORE_OK;
@@ -79,47 +81,40 @@ static cucore_status cucorei_batch_queue_item(cucorei_work *work, const cucore_c
     CUCOREI_TRY(cucorei_work_uses_operand(work, &from));
     CUCOREI_TRY(cucorei_work_uses_operand(work, &to));
     if (to.ordinary || from.ordinary) return cucorei_copy_ordinary(work, &to, &from, &pending);
-    if (!cucorei_cu.MemcpyBatchAsync || work->capture || cucorei_stream_is_legacy(work->stream) ||
-        cucorei_operands_are_peers(&to, &from))
+    if (work->capture || cucorei_operands_are_peers(&to, &from))
         return cucorei_copy_queue_direct(work, &to, &from);
-    batch->targets[batch->count] = cucorei_to_deviceptr(to.span.data);
-    batch->sources[batch->count] = cucorei_to_deviceptr(from.span.data);
-    batch->sizes[batch->count] = from.span.size;
-    batch->count++;
-    return batch->count == CUCOREI_BATCH_CAPACITY ? cucorei_batch_flush(work, batch) : CUCORE_OK;
+    return cucorei_batch_add(batch, cucorei_to_deviceptr(to.span.data),
+                             cucorei_to_deviceptr(from.span.data), from.span.size);
 }
 
-#if !defined(CUDA_CORE_NO_TENSOR)
-static cucore_status cucorei_batch_pack_items(cucorei_work *work, const cucore_copy_item *items,
+static cucore_status cucorei_batch_pack_items(cucorei_batch *batch, const cucore_copy_item *items,
                                               size_t count, unsigned char *ways) {
     bool has_any = false;
     for (size_t i = 0; i < count; i++) {
         if (ways[i] == CUCOREI_NOT_PACKED) continue;
         bool is_upload = ways[i] == CUCOREI_PACKED_UPLOAD;
         const cucore_span *device = is_upload ? &items[i].target : &items[i].source;
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(device->buffer)));
+        CUCOREI_TRY(cucorei_work_uses(batch->work, cucorei_buffer_tracked(device->buffer)));
         has_any = true;
     }
-    if (!has_any || !cucorei_hook_can_copy_batch(work->stream->state)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_UPLOAD));
-    return cucorei_batch_pack(work, items, count, ways, CUCOREI_PACKED_DOWNLOAD);
+    if (!has_any) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_batch_pack(batch, items, count, ways, CUCOREI_PACKED_UPLOAD));
+    return cucorei_batch_pack(batch, items, count, ways, CUCOREI_PACKED_DOWNLOAD);
 }
-#endif
 
 /* `ways` has room for a cucorei_batch_way for each item, and is zeroed. */
 static cucore_status cucorei_batch_queue_items(cucorei_work *work, const cucore_copy_item *items,
                                                size_t count, unsigned char *ways) {
     cucorei_batch batch;
+    batch.work = work;
     batch.count = 0;
     CUCOREI_TRY(cucorei_batch_check_items(items, count, work, ways));
     CUCOREI_TRY(cucorei_work_enter(work));
-#if !defined(CUDA_CORE_NO_TENSOR)
-    CUCOREI_TRY(cucorei_batch_pack_items(work, items, count, ways));
-#endif
+    CUCOREI_TRY(cucorei_batch_pack_items(&batch, items, count, ways));
     for (size_t i = 0; i < count; i++)
         if (ways[i] != CUCOREI_ALREADY_COPIED)
-            CUCOREI_TRY(cucorei_batch_queue_item(work, &items[i], &batch));
-    return cucorei_batch_flush(work, &batch);
+            CUCOREI_TRY(cucorei_batch_queue_item(&batch, &items[i]));
+    return cucorei_batch_flush(&batch);
 }
 
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,

@@ -29,7 +29,18 @@ CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t s
     __asm__ volatile("sfence" ::: "memory");
     memcpy(target + done, source + done, size - done);
 }
+
+/* This is CLDEMOTE, which older assemblers do not know, and older processors pass over. */
+CUCOREI_SHARED void cucorei_cache_let_go(const char *bytes, size_t size) {
+    for (size_t at = 0; at < size; at += CUCOREI_CACHE_LINE)
+        __asm__ volatile(".byte 0x0F, 0x1C, 0x07" : : "D"(bytes + at));
+}
 #else
+CUCOREI_SHARED void cucorei_cache_let_go(const char *bytes, size_t size) {
+    (void)bytes;
+    (void)size;
+}
+
 CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size) {
     memcpy(target, source, size);
 }

@@ -78,8 +78,8 @@ typedef struct cucore_copy_item {
 } cucore_copy_item;
 
 /* Does many copies, each as cucore_copy would. They run in no particular order, so none may write
- * memory that another uses. From driver 13.0 on they go to the GPU together. So do small ones of
- * ordinary memory, by a kernel whose first use can block. If one item is bad, none is copied. */
+ * memory that another uses. From driver 13.0 on they go to the GPU together. Small ones of
+ * ordinary memory are packed. If one item is bad, none is copied. */
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
                                               size_t count);
 

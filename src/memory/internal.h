@@ -1270,11 +1270,20 @@ CUCOREI_SHARED cucore_status cucorei_operands_await_stream(cucore_stream *stream
 CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
                                              const cucore_stream *stream);
 
+/* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
+ * bytes apart, and its slices are `height` rows apart. */
+CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
+                                                                long long pitch, long long height);
+
 /* ---- A memcpy for megabytes (bulk_copy.c) ---- */
 
 /* Copies between ranges that do not overlap. It goes through several pages at once, since the
  * processor reads ahead only within each. */
 CUCOREI_SHARED void cucorei_bulk_copy(char *target, const char *source, size_t size);
+
+/* Hints that this core has finished with some memory. The GPU writes slowly to memory that cores
+ * still have in their own caches. */
+CUCOREI_SHARED void cucorei_cache_let_go(const char *bytes, size_t size);
 
 /* ---- A context's stock of pinned blocks, for staging (stock.c) ---- */
 
@@ -1346,6 +1355,11 @@ CUCOREI_SHARED cucorei_staged_copy cucorei_staged_copy_of(const void *host, void
 CUCOREI_SHARED cucore_status cucorei_stage(cucore_stream *stream, const cucorei_operand *device,
                                            cucorei_staged_copy *copy);
 
+/* Does the same, but sets no error if no memory can be pinned. The caller must then start again. */
+CUCOREI_SHARED cucore_status cucorei_stage_if_possible(cucore_stream *stream,
+                                                       const cucorei_operand *device,
+                                                       cucorei_staged_copy *copy, bool *is_done);
+
 /* Does the same inside eager work, and sets *is_done, unless the driver would be as fast. */
 CUCOREI_SHARED cucore_status cucorei_stage_if_faster(const cucorei_work *work,
                                                      cucorei_staged_copy *copy, bool *is_done);
@@ -1375,7 +1389,23 @@ CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t 
 CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
                                                             const char *what);
 
-/* ---- Many small copies of ordinary memory, as one (packing.c) ---- */
+/* ---- Batches of copies (batch.c, packing.c) ---- */
+
+enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */
+
+/* The copies that have been collected for the next driver call. */
+typedef struct cucorei_batch {
+    cucorei_work *work;
+    cucorei_CUdeviceptr targets[CUCOREI_BATCH_CAPACITY], sources[CUCOREI_BATCH_CAPACITY];
+    size_t sizes[CUCOREI_BATCH_CAPACITY], count;
+} cucorei_batch;
+
+/* Adds an eager copy within one device, or queues it at once if the driver cannot batch it. */
+CUCOREI_SHARED cucore_status cucorei_batch_add(cucorei_batch *batch, cucorei_CUdeviceptr target,
+                                               cucorei_CUdeviceptr source, size_t size);
+
+/* Queues the copies that have been collected, and empties the batch. */
+CUCOREI_SHARED cucore_status cucorei_batch_flush(cucorei_batch *batch);
 
 typedef enum cucorei_batch_way {
     CUCOREI_NOT_PACKED,
@@ -1387,13 +1417,11 @@ typedef enum cucorei_batch_way {
 /* A larger item is quicker by itself. */
 #define CUCOREI_LARGEST_PACKED (CUCOREI_MIB / 16)
 
-#if !defined(CUDA_CORE_NO_TENSOR)
 /* Does the items of a batch that go one way, as far as that pays, and changes their ways to say so.
  * The work is eager, has its context current, and has recorded that it uses them. */
-CUCOREI_SHARED cucore_status cucorei_batch_pack(const cucorei_work *work,
-                                                const cucore_copy_item *items, size_t count,
-                                                unsigned char *ways, cucorei_batch_way way);
-#endif
+CUCOREI_SHARED cucore_status cucorei_batch_pack(cucorei_batch *batch, const cucore_copy_item *items,
+                                                size_t count, unsigned char *ways,
+                                                cucorei_batch_way way);
 
 /* ---- Fills (fill.c) ---- */
 

@@ -107,3 +107,16 @@ CUCOREI_SHARED bool cucorei_operand_is_local(const cucorei_operand *operand,
     return cucorei_object_is(mr->object.parent, &cucorei_context_class) &&
            cucorei_mr_state(mr) == stream->state && operand->device == stream->state->device;
 }
+
+CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
+                                                                long long pitch, long long height) {
+    cucorei_memcpy3d_operand pitched;
+    memset(&pitched, 0, sizeof pitched);
+    pitched.type =
+        kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST : CUCOREI_CU_MEMORYTYPE_UNIFIED;
+    pitched.host = data;
+    pitched.device = cucorei_to_deviceptr(data);
+    pitched.pitch = (size_t)pitch;
+    pitched.height = (size_t)height;
+    return pitched;
+}

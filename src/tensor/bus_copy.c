@@ -7,19 +7,6 @@
  * in the order in which they lie in memory, and they cross the bus without the gaps. Any
  * rearranging is left to the GPU, which is far faster at it. */
 
-CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
-                                                                long long pitch, long long height) {
-    cucorei_memcpy3d_operand pitched;
-    memset(&pitched, 0, sizeof pitched);
-    pitched.type =
-        kind == CUCORE_MEMORY_HOST ? CUCOREI_CU_MEMORYTYPE_HOST : CUCOREI_CU_MEMORYTYPE_UNIFIED;
-    pitched.host = data;
-    pitched.device = cucorei_to_deviceptr(data);
-    pitched.pitch = (size_t)pitch;
-    pitched.height = (size_t)height;
-    return pitched;
-}
-
 /* Returns whether the driver can take this distance between slices. It must be a whole number of
  * rows, and no fewer than are copied. */
 static bool cucorei_pitched_slice_fits(long long slice, long long pitch, long long rows) {
@@ -113,11 +100,11 @@ static void cucorei_route_move(cucorei_staged_copy *copy, size_t offset, char *s
     }
 }
 
-/* Copies between a host view and dense device memory that has its order of axes. `route` leads from
- * the one to the other. */
+/* Copies between a host view and dense device memory that has its order of axes. `route` is
+ * overwritten. This clears *is_done if no memory can be pinned. */
 static cucore_status cucorei_view_cross(cucore_stream *stream, const cucorei_view_operand *host,
                                         const cucore_view *dense, cucorei_route *route,
-                                        bool is_upload) {
+                                        bool is_upload, bool *is_done) {
     cucorei_view_operand device;
     CUCOREI_TRY(cucorei_view_operand_init(dense, &device));
     cucorei_route_init(dense, host->view, route);
@@ -127,7 +114,7 @@ static cucore_status cucorei_view_cross(cucore_stream *stream, const cucorei_vie
     cucorei_staged_copy copy =
         cucorei_staged_copy_of(route, route->target, (size_t)route->plan.count, is_upload);
     copy.move = cucorei_route_move;
-    return cucorei_stage(stream, &device.memory, &copy);
+    return cucorei_stage_if_possible(stream, &device.memory, &copy, is_done);
 }
 
 /* Copies between two views that the GPU can reach, with no kernel if their rows are long. */
@@ -142,11 +129,17 @@ static cucore_status cucorei_view_rearrange(cucore_stream *stream, const cucore_
     return cucorei_route_copy_on_device(stream, route, target->buffer, source->buffer);
 }
 
-/* Gets the memory for a scratch array, which the copy can do without if the device is short. */
+/* Gets the memory for a scratch array. The copy can do without, so it leaves a program alone that
+ * manages its memory itself. */
 static bool cucorei_view_try_allocate(cucore_view *dense, cucore_stream *stream) {
     cucorei_diversion diversion;
     size_t count = cucore_view_count(dense);
-    if (count * cucore_dtype_size(dense->dtype) > stream->state->memory / 16) return false;
+    const cucorei_pool *pool = cucorei_pool_built_in(stream->state);
+    const cucore_context *context = cucorei_stream_context(stream);
+    if (cucorei_atomic_load(&context->attachments[CUCOREI_CONTEXT_CHOSEN_MR]) ||
+        (pool && (!pool->handle || cucorei_atomic_load(&pool->budget))) ||
+        count * cucore_dtype_size(dense->dtype) > stream->state->memory / 16)
+        return false;
     cucorei_diversion_begin(&diversion, cucorei_me.function);
     cucore_status status = cucorei_view_allocate_internal(dense, (int64_t)count, stream);
     cucorei_diversion_end(&diversion);
@@ -160,13 +153,14 @@ static cucore_status cucorei_view_copy_staged(cucore_stream *stream,
                                               cucorei_route *route, bool is_upload, bool *is_done) {
     cucorei_route_init(dense, other, route);
     if (cucorei_plan_is_one_run(&route->plan))
-        return cucorei_view_cross(stream, host, other, route, is_upload);
+        return cucorei_view_cross(stream, host, other, route, is_upload, is_done);
     *is_done = cucorei_view_try_allocate(dense, stream);
     if (!*is_done) return CUCORE_OK;
     cucore_status status =
         is_upload ? CUCORE_OK : cucorei_view_rearrange(stream, dense, other, route);
-    if (status == CUCORE_OK) status = cucorei_view_cross(stream, host, dense, route, is_upload);
-    if (status == CUCORE_OK && is_upload)
+    if (status == CUCORE_OK)
+        status = cucorei_view_cross(stream, host, dense, route, is_upload, is_done);
+    if (status == CUCORE_OK && *is_done && is_upload)
         status = cucorei_view_rearrange(stream, other, dense, route);
     cucorei_object_release(&dense->buffer->tracked.object);
     return status;
@@ -182,7 +176,9 @@ static CUCOREI_NOINLINE cucore_status cucorei_view_try_staging(cucore_stream *st
     const cucorei_view_operand *host = is_upload ? source : target;
     const cucore_view *other = (is_upload ? target : source)->view;
     cucore_view dense;
-    *is_done = route->plan.word && (size_t)route->plan.count >= CUCOREI_SMALLEST_STAGED &&
+    /* Memory that only passes for ordinary must be read in stream order, and the crew would not. */
+    *is_done = host->memory.kind == CUCORE_MEMORY_HOST && route->plan.word &&
+               (size_t)route->plan.count >= CUCOREI_SMALLEST_STAGED &&
                cucorei_view_item_bits(other) % 8 == 0 &&
                cucorei_view_item_bits(host->view) % 8 == 0 &&
                !cucorei_view_is_on_other_device(other, stream);

@@ -139,14 +139,11 @@ CUCOREI_SHARED cucore_status cucorei_hook_load_kernels(cucore_context *context) 
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED bool cucorei_hook_can_copy_batch(const cucorei_context_state *state) {
-    return !cucorei_globals.config.never_stall ||
-           cucorei_carried_is_loaded(state, CUCOREI_COPY_BATCH);
-}
-
-CUCOREI_SHARED cucore_status cucorei_hook_copy_batch(cucore_stream *stream, const void *entries,
-                                                     size_t count) {
+CUCOREI_SHARED cucore_status cucorei_hook_try_batch(cucore_stream *stream, const void *entries,
+                                                    size_t count, bool *is_done) {
     cucorei_carried_grid grid = {(unsigned)count, CUCOREI_COPY_BLOCK, 0};
     cucore_arg table = cucore_arg_pointer(entries);
+    *is_done = cucorei_carried_is_loaded(stream->state, CUCOREI_COPY_BATCH);
+    if (!*is_done) return CUCORE_OK;
     return cucorei_carried_launch(stream, CUCOREI_COPY_BATCH, grid, cucore_args_of(1, &table));
 }

@@ -333,11 +333,6 @@ CUCOREI_SHARED cucore_status cucorei_view_check_target(const cucore_view *target
 
 /* ---- Strided copies between the host and the GPU (bus_copy.c) ---- */
 
-/* Describes linear memory as the target or source of the driver's 3-D copy. Its rows are `pitch`
- * bytes apart, and its slices are `height` rows apart. */
-CUCOREI_SHARED cucorei_memcpy3d_operand cucorei_pitched_operand(const void *data, int32_t kind,
-                                                                long long pitch, long long height);
-
 /* Queues the driver's 3-D copy, and records that it uses both operands, which may be given in
  * either order. If one of them is ordinary host memory, this waits for the copy. */
 CUCOREI_SHARED cucore_status cucorei_copy_queue_3d(cucore_stream *stream,

@@ -84,8 +84,8 @@ CUDA_CORE_API cucore_status cucore_view_check(const cucore_view *view,
 
 /* Copies between any two layouts of one dtype and shape, which may overlap. The rules for the
  * stream, blocking and capture are those of cucore_copy. This header carries the kernels, so NVRTC
- * is not needed, but the first use of each in a context loads it, which can block. A copy to or
- * from the host whose rows have 256 bytes or more needs none. */
+ * is not needed, but the first use of each in a context loads it, which can block. A pitched copy
+ * to or from the host needs none, if its rows have 256 bytes or more and ascend on both sides. */
 CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore_view *target,
                                              const cucore_view *source);
 

@@ -29,6 +29,7 @@ typedef struct copy {
     size_t next;           /* where the next stretch of `host` starts */
     size_t size;
     bool uploads;
+    bool scatters; /* A batch's items come in no order. */
 } copy;
 
 static const char *direction_of(const copy *self) {
@@ -202,8 +203,11 @@ static void report_against_pinned(copy *self, bool uploads, double target) {
 static const cucore_copy_item *take_batch(copy *self) {
     static cucore_copy_item items[BATCH];
     unsigned char *host = take_stretch(self, BATCH_BYTES);
-    for (size_t i = 0; i < BATCH; i++)
-        items[i] = item_of(self, host + i * PIECE_STRIDE, i * PIECE_STRIDE, PIECE);
+    for (size_t i = 0; i < BATCH; i++) {
+        /* The factor has no divisor in common with the count, so each place comes once. */
+        size_t place = self->scatters ? i * 377 % BATCH : i;
+        items[i] = item_of(self, host + place * PIECE_STRIDE, place * PIECE_STRIDE, PIECE);
+    }
     return items;
 }
 
@@ -247,7 +251,7 @@ static double driver_loop(void *argument) {
     return finish(self, start);
 }
 
-static void report_batch(copy *self, bool uploads) {
+static void report_batch(copy *self, bool uploads, const char *kind) {
     char work[96];
     self->uploads = uploads;
     prepare_check(self, BATCH_BYTES);
@@ -257,8 +261,8 @@ static void report_batch(copy *self, bool uploads) {
         expect_noise_then_marker(self, i * PIECE_STRIDE, PIECE, PIECE_STRIDE - PIECE);
 
     bool has_batch = cu.cuMemcpyBatchAsync_v2 && driver_batch(self) >= 0;
-    snprintf(work, sizeof work, "%s 1,000 x 256 B, against the driver's %s", direction_of(self),
-             has_batch ? "batch" : "loop");
+    snprintf(work, sizeof work, "%s 1,000 x 256 B, %s%s", direction_of(self), kind,
+             has_batch ? "" : ", against a loop");
     report(work, run_pairs(our_batch, has_batch ? driver_batch : driver_loop, self, 21), 5);
 }
 
@@ -374,8 +378,14 @@ void bench_copies(void) {
     sweep_both_ways(&self, 0, MIB - 1, "of under 1 MiB", 0.95, 0.95);
     report_against_pinned(&self, true, 0.8);
     report_against_pinned(&self, false, 1);
-    report_batch(&self, true);
-    report_batch(&self, false);
+    puts("Batches, against the driver's batch:");
+    report_batch(&self, true, "evenly spaced");
+    report_batch(&self, false, "evenly spaced");
+    self.scatters = true;
+    report_batch(&self, true, "scattered");
+    report_batch(&self, false, "scattered");
+    CUCORE_CHECK(cucore_context_warm_up(context, 0));
+    report_batch(&self, true, "scattered, after a warm-up");
     report_file(&self);
     report_few_cores(&self);
 

@@ -297,15 +297,15 @@ static void report_conversions(const workshop *shop) {
 
 /* A fill is checked as a broadcast of the source's first element, so that is its value. The halves
  * of that value differ, which rules out a plain memset. */
-static void report_fill(const workshop *shop, operation what, size_t mib) {
+static void report_fill(const workshop *shop, operation what, size_t mib, const char *when) {
     char count[32], work[96];
     snprintf(count, sizeof count, "%zu", mib * MIB / sizeof(double));
     const layout *subject = add_strided(empty_list(), "fill", 8, count, "0", 0, NULL);
     job self = prepare_job(shop, subject, what, CUCORE_FLOAT64, CUCORE_FLOAT64);
     CUCORE_CHECK(
         cucore_read(shop->stream, &self.value, shop->sources[ON_DEVICE], sizeof self.value));
-    snprintf(work, sizeof work, "Fill a %s with doubles, %zu MiB, against memset",
-             what == VIEW_FILL ? "view" : "span", mib);
+    snprintf(work, sizeof work, "Fill a %s with doubles, %zu MiB%s",
+             what == VIEW_FILL ? "view" : "span", mib, when);
     report(work, run_job(&self), 0.9);
 }
 
@@ -359,6 +359,11 @@ void bench_layouts(void) {
     open_workshop(&shop, code);
     cucore_release(code);
 
+    /* These come first, since cucore_fill uses a kernel once something else has loaded that. */
+    make_noise(&shop, true);
+    report_fill(&shop, SPAN_FILL, 16, ", with no kernel");
+    report_fill(&shop, SPAN_FILL, 1024, ", with no kernel");
+
     make_noise(&shop, false);
     report_family(&shop, "Layouts, against a plain copy", add_everyday_layouts, 0.87, 0.4);
     report_family(&shop, "Fresh permutations, against the same", add_fresh_permutations, 0.82, 0.4);
@@ -368,9 +373,9 @@ void bench_layouts(void) {
 
     make_noise(&shop, true);
     report_conversions(&shop);
-    report_fill(&shop, SPAN_FILL, 16);
-    report_fill(&shop, SPAN_FILL, 1024);
-    report_fill(&shop, VIEW_FILL, 16);
-    report_fill(&shop, VIEW_FILL, 1024);
+    report_fill(&shop, SPAN_FILL, 16, ", against memset");
+    report_fill(&shop, SPAN_FILL, 1024, ", against memset");
+    report_fill(&shop, VIEW_FILL, 16, ", against memset");
+    report_fill(&shop, VIEW_FILL, 1024, ", against memset");
     close_workshop(&shop);
 }

@@ -375,3 +375,49 @@ TEST(a_conversion_or_a_fill_that_makes_no_sense_is_refused) {
     CHECK_INVALID(cucore_view_fill(r.stream, &ints, 0), "read-only");
     rig_close(&r);
 }
+
+/* Makes two pitched views that are large enough for staging. The host has 300 rows of SMALL. */
+static void make_large_rows(scene *s, void *host, cucore_view *on_host, cucore_view *on_device) {
+    cucore_buffer *buffer;
+    *on_host = host_view(host, CUCORE_UINT32, SHAPE(300, 500), LIST(WORDS, 1));
+    CHECK_OK(cucore_view_create_pitched(NULL, CUCORE_UINT32, SHAPE(300, 500), s->home, on_device,
+                                        &buffer));
+    rig_keep(&s->rig, buffer);
+}
+
+static unsigned first_word_of(const scene *s, const cucore_view *view) {
+    unsigned word = 0;
+    CHECK_OK(cucore_copy(s->home, cucore_span_raw(&word, sizeof word),
+                         cucore_span_slice(cucore_view_span(view), 0, sizeof word)));
+    return word;
+}
+
+TEST(pinned_memory_that_a_view_calls_ordinary_is_still_read_in_stream_order) {
+    scene s = scene_open();
+    cucore_buffer *pinned = rig_buffer_of(&s.rig, PLAIN_PINNED, 300 * SMALL);
+    cucore_view on_host, on_device;
+    make_large_rows(&s, cucore_buffer_handle(pinned), &on_host, &on_device);
+    hold_up(&s, cucore_stream_handle(s.home));
+    fill_words(s.home, pinned, 7);
+    CHECK_OK(cucore_view_copy(s.home, &on_device, &on_host));
+    CHECK_EQ(first_word_of(&s, &on_device), 7);
+    scene_close(&s);
+}
+
+TEST(a_large_strided_upload_needs_no_room_in_a_budget_and_no_pinned_memory) {
+    static unsigned words[300 * WORDS];
+    for (unsigned has_budget = 0; has_budget < 2; has_budget++) {
+        scene s = scene_open();
+        cucore_mr *mr = cucore_context_mr(s.context);
+        cucore_view on_host, on_device;
+        make_large_rows(&s, words, &on_host, &on_device);
+        words[0] = 5 + has_budget;
+        CHECK_OK(cucore_mr_set_budget(mr, has_budget ? default_stats(s.context).in_use : 0));
+        if (sim() && !has_budget) sim()->fail_call("cuMemHostAlloc", 1, DRV_ERROR_OUT_OF_MEMORY);
+        CHECK_OK(cucore_view_copy(s.home, &on_device, &on_host));
+        CHECK_EQ(first_word_of(&s, &on_device), words[0]);
+        CHECK_EQ(harness_log_count(), 0);
+        CHECK_OK(cucore_mr_set_budget(mr, 0));
+        scene_close(&s);
+    }
+}

@@ -1,5 +1,8 @@
 /* Uploads and downloads that do not wait, asking a buffer about its work, and packed batches. */
+#define _POSIX_C_SOURCE 200809L
+#include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core_support.h"
 
@@ -235,8 +238,9 @@ TEST(a_buffer_whose_work_is_not_all_recorded_is_not_asked) {
     scene_close(&s);
 }
 
-/* The items have every alignment and many sizes, and need several blocks. */
-TEST(a_batch_packs_its_small_copies_of_ordinary_memory) {
+/* The items need several blocks. They have every alignment and many sizes, but for some stretches
+ * that are evenly spaced. */
+static void check_packed_batch(bool warms_up) {
     enum { COUNT = 600, PITCH = 8200 };
     const size_t size = (size_t)COUNT * PITCH;
     static cucore_copy_item up[COUNT], down[COUNT];
@@ -248,17 +252,21 @@ TEST(a_batch_packs_its_small_copies_of_ordinary_memory) {
     CHECK(wanted && found);
     for (size_t i = 0; i < COUNT; i++) {
         size_t at = i * PITCH + i % 3, length = next_random(&seed) % (PITCH - 2);
+        if (i / 50 % 2) at = i * PITCH;
+        if (i / 50 % 2) length = i / 50 * 100;
         cucore_span there = cucore_span_slice(device, at, length);
         up[i] = (cucore_copy_item){there, cucore_span_raw(source + at, length)};
         down[i] = (cucore_copy_item){cucore_span_raw(found + at, length), there};
         memcpy(wanted + at, source + at, length);
     }
     CHECK_OK(cucore_fill(s.other, device, "", 1));
-    size_t copies = calls_to("cuMemcpyAsync");
+    if (warms_up) CHECK_OK(cucore_context_warm_up(s.context, 0));
+    size_t copies = calls_to("cuMemcpyAsync"), launches = calls_to("cuLaunchKernelEx");
     CHECK_OK(cucore_copy_batch(s.other, up, COUNT));
     memset(source, 0, size);
     CHECK_OK(cucore_copy_batch(s.other, down, COUNT));
     CHECK(calls_to("cuMemcpyAsync") < copies + 16);
+    if (sim()) CHECK_EQ(calls_to("cuLaunchKernelEx") > launches, warms_up);
     CHECK(memcmp(found, wanted, size) == 0);
     CHECK_OK(cucore_read(s.other, found, device.buffer, size));
     CHECK(memcmp(found, wanted, size) == 0);
@@ -267,6 +275,60 @@ TEST(a_batch_packs_its_small_copies_of_ordinary_memory) {
     free(found);
     scene_close(&s);
 }
+
+TEST(a_batch_packs_its_small_copies_of_ordinary_memory_and_loads_no_kernel) {
+    check_packed_batch(false);
+}
+
+TEST(a_batch_packs_them_for_one_kernel_after_a_warm_up) {
+    check_packed_batch(true);
+}
+
+TEST(a_buffer_that_an_input_had_is_not_asked_while_its_launch_is_pending) {
+    scene s = scene_open();
+    cucore_mr *pinned = rig_mr(&s.rig, PLAIN_PINNED);
+    cucore_buffer *first = rig_keep(&s.rig, buffer_from(pinned, SMALL, NULL));
+    cucore_input *input;
+    CHECK_OK(cucore_input_create(CUCORE_ARG(first), &input));
+    begin_capture(s.home);
+    CHECK_OK(
+        cucore_launch(s.home, s.fill, cucore_cover(WORDS), CUCORE_ARGS(input, 1u, (int)WORDS)));
+    cucore_graph *graph = rig_keep(&s.rig, end_capture(s.home));
+    CHECK_OK(cucore_graph_upload(s.home, graph));
+    gate_close(s.gate, cucore_stream_handle(s.home));
+    CHECK_OK(cucore_graph_launch(s.home, graph));
+    CHECK_OK(cucore_input_set(input, CUCORE_ARG(s.result)));
+    CHECK_OK(cucore_graph_launch(s.home, graph));
+    CHECK_INVALID(cucore_buffer_sync(first), "a graph holds");
+    gate_open(s.gate);
+    CHECK_OK(cucore_context_sync(s.context));
+    CHECK(is_done(first));
+    cucore_release(input);
+    scene_close(&s);
+}
+
+#if !defined(_WIN32)
+/* A thread of the crew that took the signal would end the process. */
+TEST_ISOLATED(a_signal_that_is_blocked_after_a_staged_copy_stays_pending, "") {
+    NEEDS_SIM();
+    sigset_t wanted;
+    int found = 0;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &wanted, NULL);
+    scene s = scene_with_threads(3);
+    unsigned char *bytes = random_bytes(MIB, 5);
+    cucore_span device = cucore_span_of(rig_buffer(&s.rig, MIB));
+    pthread_sigmask(SIG_UNBLOCK, &wanted, NULL);
+    CHECK_OK(cucore_upload(s.home, device, bytes, MIB));
+    pthread_sigmask(SIG_BLOCK, &wanted, NULL);
+    kill(getpid(), SIGUSR1);
+    let_work_run();
+    CHECK(sigwait(&wanted, &found) == 0 && found == SIGUSR1);
+    free(bytes);
+    scene_close(&s);
+}
+#endif
 
 static void shut_down_in_the_child(void) {
     (void)cucore_shutdown();

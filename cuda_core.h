@@ -579,9 +579,9 @@ CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t siz
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context);
 
 /* Does now what first uses would otherwise do in the middle of a frame. It loads the library's own
- * kernels, pins the staging memory of large copies, creates spare events, and maps `bytes` for the
- * built-in resource. Those stay mapped until the context's next sync or trim, as far as an idle
- * limit that you set allows. The call can block. */
+ * kernels but for conversions, pins staging memory, starts the threads for copies, creates spare
+ * events, and maps `bytes` for the built-in resource. Those stay mapped until the context's next
+ * sync or trim, as far as an idle limit that you set allows. The call can block. */
 CUDA_CORE_API cucore_status cucore_context_warm_up(cucore_context *context, size_t bytes);
 
 /* ---- Buffers ----
@@ -717,14 +717,15 @@ CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cuc
 
 /* Copies `size` bytes of host memory to the start of target, in order on stream, through pinned
  * memory that is reused. It is finished with source on return, and yet does not wait for the GPU.
- * Only beyond the limit above does it wait, for its own stream's earlier uploads. */
+ * Beyond the limit above it waits for its own stream's earlier uploads. Like any call that queues
+ * work, it also waits while the driver's queue is full. */
 CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span target,
                                           const void *source, size_t size);
 
-/* Gives a new buffer of such pinned memory, and copies source into it, in order on stream. It never
- * waits: read the bytes once cucore_buffer_query or cucore_buffer_sync says so, and then release
- * the buffer. The span of either call must be device or managed memory, and neither can be
- * captured. */
+/* Gives a new buffer of such pinned memory, and copies source into it, in order on stream. It does
+ * not wait for the GPU either, though pinning more memory takes time. Read the bytes once
+ * cucore_buffer_query or cucore_buffer_sync says so, and then release the buffer. The span of
+ * either call must be device or managed memory, and neither can be captured. */
 CUDA_CORE_API cucore_status cucore_download(cucore_stream *stream, cucore_span source,
                                             cucore_buffer **bytes);
 
@@ -16672,12 +16673,15 @@ CUCOREI_SHARED cucore_status cucorei_stock_take(cucorei_context_state *state, si
                                                 cucorei_throttle throttle,
                                                 cucorei_pinned_block **block);
 
-/* These give a block back: one that is idle, one that will be once its event is reached, and an
- * idle one that is known only by its memory. */
+/* These give a block back: one that is idle, and one that will be once its event is reached. */
 CUCOREI_SHARED void cucorei_stock_put(cucorei_context_state *state, cucorei_pinned_block *block);
 CUCOREI_SHARED void cucorei_stock_put_crossing(cucorei_context_state *state,
                                                cucorei_pinned_block *block);
-CUCOREI_SHARED void cucorei_stock_put_memory(cucorei_context_state *state, const void *memory);
+
+/* A buffer knows only its memory. So its block is noted as lent, and is given back by that. */
+CUCOREI_SHARED cucore_status cucorei_stock_lend(cucorei_context_state *state,
+                                                cucorei_pinned_block *block);
+CUCOREI_SHARED void cucorei_stock_put_lent(cucorei_context_state *state, const void *memory);
 
 /* Counts a copy that could be staged, and gives the total of those since the last trim. */
 CUCOREI_SHARED cucore_status cucorei_stock_count_offer(cucorei_context_state *state, size_t size,
@@ -22253,6 +22257,7 @@ typedef struct cucorei_stock {
     cucorei_pinned_block **idle;                    /* A list for each logarithm of a size. */
     cucorei_pinned_block *crossing, **crossing_end; /* A list, with the oldest first. */
     size_t crossing_bytes;
+    cucorei_table lent; /* The blocks that buffers have, by their memory. */
 } cucorei_stock;
 
 static cucorei_pinned_block *cucorei_slab_blocks(cucorei_slab *slab) {
@@ -22298,6 +22303,7 @@ static cucorei_verdict cucorei_stock_destroy(cucorei_object *object) {
         cucorei_alloc_free(slab);
     }
     cucorei_alloc_free((void *)stock->idle);
+    cucorei_alloc_free(stock->lent.entries);
     return CUCOREI_DONE;
 }
 
@@ -22421,15 +22427,20 @@ CUCOREI_SHARED void cucorei_stock_put_crossing(cucorei_context_state *state,
     cucorei_lock_release(&stock->lock);
 }
 
-CUCOREI_SHARED void cucorei_stock_put_memory(cucorei_context_state *state, const void *memory) {
+CUCOREI_SHARED cucore_status cucorei_stock_lend(cucorei_context_state *state,
+                                                cucorei_pinned_block *block) {
+    cucorei_stock *stock = cucorei_stock_of(state);
+    CUCOREI_GOT(cucorei_table_lock_with_room(&stock->lent, &stock->lock, CUCOREI_RANK_STOCK));
+    cucorei_table_insert(&stock->lent, (uintptr_t)block->memory)->value = block;
+    cucorei_lock_release(&stock->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_stock_put_lent(cucorei_context_state *state, const void *memory) {
     cucorei_stock *stock = cucorei_stock_of(state);
     cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
-    for (cucorei_slab *slab = stock->slabs; slab; slab = slab->next) {
-        size_t index = ((uintptr_t)memory - (uintptr_t)slab->memory) >> slab->log;
-        if (index >= slab->count) continue;
-        cucorei_stock_push_idle(stock, &cucorei_slab_blocks(slab)[index]);
-        break;
-    }
+    void *block = cucorei_table_remove(&stock->lent, (uintptr_t)memory);
+    cucorei_stock_push_idle(stock, (cucorei_pinned_block *)block);
     cucorei_lock_release(&stock->lock);
 }
 
@@ -23086,6 +23097,7 @@ CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span tar
     CUCOREI_TRY(cucorei_span_check_target(&target));
     if (size > target.size)
         return CUCOREI_INVALID("size is %zu, but target has %zu bytes", size, target.size);
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "an upload"));
     CUCOREI_TRY(cucorei_host_operand_init(source, size, "source", &from));
     if (!size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_transfer_operand_init(&target, "target", &to));
@@ -23110,12 +23122,14 @@ static cucore_status cucorei_stocked_allocate(cucore_mr *mr, size_t size, cucore
     if (!pinned) return cucorei_refuse_unpinned();
     block->pointer = pinned->memory;
     block->size = size;
-    return CUCORE_OK;
+    status = cucorei_stock_lend(state, pinned);
+    if (status != CUCORE_OK) cucorei_stock_put(state, pinned);
+    return status;
 }
 
 static void cucorei_stocked_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     (void)stream;
-    cucorei_stock_put_memory(cucorei_mr_state(mr), block.pointer);
+    cucorei_stock_put_lent(cucorei_mr_state(mr), block.pointer);
 }
 
 static cucore_status cucorei_stocked_buffer_create(cucore_context *context, size_t size,
@@ -43416,7 +43430,8 @@ static cucore_status cucorei_texture_check_alignment(int device, int attribute, 
     int alignment = 1;
     CUCOREI_TRY(cucorei_device_get_attribute(device, attribute, &alignment));
     if (alignment <= 0 || bytes % (size_t)alignment == 0) return CUCORE_OK;
-    return CUCOREI_INVALID("a texture's %s must be a multiple of %d bytes, and is %zu past one",
+    return CUCOREI_INVALID("a texture's %s must be a multiple of %d bytes, and is %zu past one; "
+                           "cucore_view_create_pitched makes a view that fits",
                            what, alignment, bytes % (size_t)alignment);
 }
 
@@ -43452,7 +43467,9 @@ static cucore_status cucorei_texture_describe_texels(const cucore_view *view, in
 static cucore_status cucorei_texture_join_channels(const cucore_view *view, cucore_view *image) {
     int64_t channels = view->shape[2];
     if (view->dtype.lanes != 1 || (channels != 1 && channels != 2 && channels != 4))
-        return CUCOREI_INVALID("a texture of rank 3 needs 1, 2 or 4 scalars along its last axis");
+        return CUCOREI_INVALID("a texture of rank 3 needs 1, 2 or 4 scalars along its last axis, "
+                               "not %lld with %d lanes each",
+                               (long long)channels, view->dtype.lanes);
     bool is_dense = (channels == 1 || view->strides[2] == 1) &&
                     (view->shape[1] == 1 || view->strides[1] == channels);
     if (!is_dense || (view->shape[0] > 1 && view->strides[0] % channels))

@@ -47,14 +47,15 @@ CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cuc
 
 /* Copies `size` bytes of host memory to the start of target, in order on stream, through pinned
  * memory that is reused. It is finished with source on return, and yet does not wait for the GPU.
- * Only beyond the limit above does it wait, for its own stream's earlier uploads. */
+ * Beyond the limit above it waits for its own stream's earlier uploads. Like any call that queues
+ * work, it also waits while the driver's queue is full. */
 CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span target,
                                           const void *source, size_t size);
 
-/* Gives a new buffer of such pinned memory, and copies source into it, in order on stream. It never
- * waits: read the bytes once cucore_buffer_query or cucore_buffer_sync says so, and then release
- * the buffer. The span of either call must be device or managed memory, and neither can be
- * captured. */
+/* Gives a new buffer of such pinned memory, and copies source into it, in order on stream. It does
+ * not wait for the GPU either, though pinning more memory takes time. Read the bytes once
+ * cucore_buffer_query or cucore_buffer_sync says so, and then release the buffer. The span of
+ * either call must be device or managed memory, and neither can be captured. */
 CUDA_CORE_API cucore_status cucore_download(cucore_stream *stream, cucore_span source,
                                             cucore_buffer **bytes);
 

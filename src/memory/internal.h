@@ -1313,12 +1313,15 @@ CUCOREI_SHARED cucore_status cucorei_stock_take(cucorei_context_state *state, si
                                                 cucorei_throttle throttle,
                                                 cucorei_pinned_block **block);
 
-/* These give a block back: one that is idle, one that will be once its event is reached, and an
- * idle one that is known only by its memory. */
+/* These give a block back: one that is idle, and one that will be once its event is reached. */
 CUCOREI_SHARED void cucorei_stock_put(cucorei_context_state *state, cucorei_pinned_block *block);
 CUCOREI_SHARED void cucorei_stock_put_crossing(cucorei_context_state *state,
                                                cucorei_pinned_block *block);
-CUCOREI_SHARED void cucorei_stock_put_memory(cucorei_context_state *state, const void *memory);
+
+/* A buffer knows only its memory. So its block is noted as lent, and is given back by that. */
+CUCOREI_SHARED cucore_status cucorei_stock_lend(cucorei_context_state *state,
+                                                cucorei_pinned_block *block);
+CUCOREI_SHARED void cucorei_stock_put_lent(cucorei_context_state *state, const void *memory);
 
 /* Counts a copy that could be staged, and gives the total of those since the last trim. */
 CUCOREI_SHARED cucore_status cucorei_stock_count_offer(cucorei_context_state *state, size_t size,

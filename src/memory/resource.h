@@ -111,7 +111,7 @@ CUDA_CORE_API void cucore_mr_deallocate(cucore_mr *mr, void *pointer, size_t siz
 CUDA_CORE_API cucore_status cucore_context_trim(cucore_context *context);
 
 /* Does now what first uses would otherwise do in the middle of a frame. It loads the library's own
- * kernels, pins the staging memory of large copies, creates spare events, and maps `bytes` for the
- * built-in resource. Those stay mapped until the context's next sync or trim, as far as an idle
- * limit that you set allows. The call can block. */
+ * kernels but for conversions, pins staging memory, starts the threads for copies, creates spare
+ * events, and maps `bytes` for the built-in resource. Those stay mapped until the context's next
+ * sync or trim, as far as an idle limit that you set allows. The call can block. */
 CUDA_CORE_API cucore_status cucore_context_warm_up(cucore_context *context, size_t bytes);

@@ -30,6 +30,7 @@ typedef struct cucorei_stock {
     cucorei_pinned_block **idle;                    /* A list for each logarithm of a size. */
     cucorei_pinned_block *crossing, **crossing_end; /* A list, with the oldest first. */
     size_t crossing_bytes;
+    cucorei_table lent; /* The blocks that buffers have, by their memory. */
 } cucorei_stock;
 
 static cucorei_pinned_block *cucorei_slab_blocks(cucorei_slab *slab) {
@@ -75,6 +76,7 @@ static cucorei_verdict cucorei_stock_destroy(cucorei_object *object) {
         cucorei_alloc_free(slab);
     }
     cucorei_alloc_free((void *)stock->idle);
+    cucorei_alloc_free(stock->lent.entries);
     return CUCOREI_DONE;
 }
 
@@ -198,15 +200,20 @@ CUCOREI_SHARED void cucorei_stock_put_crossing(cucorei_context_state *state,
     cucorei_lock_release(&stock->lock);
 }
 
-CUCOREI_SHARED void cucorei_stock_put_memory(cucorei_context_state *state, const void *memory) {
+CUCOREI_SHARED cucore_status cucorei_stock_lend(cucorei_context_state *state,
+                                                cucorei_pinned_block *block) {
+    cucorei_stock *stock = cucorei_stock_of(state);
+    CUCOREI_GOT(cucorei_table_lock_with_room(&stock->lent, &stock->lock, CUCOREI_RANK_STOCK));
+    cucorei_table_insert(&stock->lent, (uintptr_t)block->memory)->value = block;
+    cucorei_lock_release(&stock->lock);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_stock_put_lent(cucorei_context_state *state, const void *memory) {
     cucorei_stock *stock = cucorei_stock_of(state);
     cucorei_lock_acquire(&stock->lock, CUCOREI_RANK_STOCK);
-    for (cucorei_slab *slab = stock->slabs; slab; slab = slab->next) {
-        size_t index = ((uintptr_t)memory - (uintptr_t)slab->memory) >> slab->log;
-        if (index >= slab->count) continue;
-        cucorei_stock_push_idle(stock, &cucorei_slab_blocks(slab)[index]);
-        break;
-    }
+    void *block = cucorei_table_remove(&stock->lent, (uintptr_t)memory);
+    cucorei_stock_push_idle(stock, (cucorei_pinned_block *)block);
     cucorei_lock_release(&stock->lock);
 }
 

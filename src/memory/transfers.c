@@ -18,6 +18,7 @@ CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span tar
     CUCOREI_TRY(cucorei_span_check_target(&target));
     if (size > target.size)
         return CUCOREI_INVALID("size is %zu, but target has %zu bytes", size, target.size);
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "an upload"));
     CUCOREI_TRY(cucorei_host_operand_init(source, size, "source", &from));
     if (!size) return CUCORE_OK;
     CUCOREI_TRY(cucorei_transfer_operand_init(&target, "target", &to));
@@ -42,12 +43,14 @@ static cucore_status cucorei_stocked_allocate(cucore_mr *mr, size_t size, cucore
     if (!pinned) return cucorei_refuse_unpinned();
     block->pointer = pinned->memory;
     block->size = size;
-    return CUCORE_OK;
+    status = cucorei_stock_lend(state, pinned);
+    if (status != CUCORE_OK) cucorei_stock_put(state, pinned);
+    return status;
 }
 
 static void cucorei_stocked_deallocate(cucore_mr *mr, cucorei_block block, cucore_stream *stream) {
     (void)stream;
-    cucorei_stock_put_memory(cucorei_mr_state(mr), block.pointer);
+    cucorei_stock_put_lent(cucorei_mr_state(mr), block.pointer);
 }
 
 static cucore_status cucorei_stocked_buffer_create(cucore_context *context, size_t size,

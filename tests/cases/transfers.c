@@ -107,6 +107,35 @@ TEST(transfers_reuse_their_pinned_memory_until_a_trim) {
     scene_close(&s);
 }
 
+typedef struct traffic {
+    cucore_context *context;
+    atomic_uint next;
+} traffic;
+
+static void send_own_words_there_and_back(void *user) {
+    traffic *self = user;
+    cucore_stream *stream;
+    CHECK_OK(cucore_stream_create(self->context, NULL, &stream));
+    cucore_buffer *device = new_buffer(stream, SMALL);
+    for (int turn = 0; turn < 100; turn++) {
+        unsigned word = self->next++;
+        cucore_buffer *back;
+        CHECK_OK(cucore_upload(stream, cucore_span_of(device), &word, sizeof word));
+        CHECK_OK(cucore_download(stream, cucore_span_of(device), &back));
+        CHECK_OK(cucore_buffer_sync(back));
+        CHECK_EQ(*(const unsigned *)cucore_buffer_handle(back), word);
+        cucore_release(back);
+    }
+    CUCORE_RELEASE(device, stream);
+}
+
+TEST(threads_upload_and_download_through_one_stock) {
+    rig r = rig_open();
+    traffic all = {r.context, 0};
+    run_on_threads(6, send_own_words_there_and_back, &all);
+    rig_close(&r);
+}
+
 typedef struct flood {
     cucore_stream *stream;
     cucore_span target;
@@ -157,7 +186,7 @@ TEST(a_transfer_that_makes_no_sense_is_refused) {
     CHECK_INVALID(cucore_download(s.home, cucore_span_of(NULL), &back), "no buffer");
     CHECK_EQ(back, NULL);
     begin_capture(s.home);
-    CHECK_UNSUPPORTED(cucore_upload(s.home, device, bytes, 1), "ordinary host memory");
+    CHECK_UNSUPPORTED(cucore_upload(s.home, device, bytes, 1), "an upload");
     CHECK_UNSUPPORTED(cucore_download(s.home, device, &back), "a download");
     queue_fill(&s, s.home, s.result, 1);
     cucore_release(end_capture(s.home));

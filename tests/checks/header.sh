@@ -40,6 +40,11 @@ write_unit '#define CUDA_CORE_STATIC' "$implement" cuda_core.h
 c11 -c tests/implementation.c -o "$scratch/implementation.o"
 check 'CUDA_CORE_STATIC' build_and_run c11 "$scratch/main.c" "$scratch/implementation.o"
 
+# A program that has not included <unistd.h> or its like may use their names for itself.
+write_unit "$implement" cuda_core.h
+echo 'int pause, link, sync, lseek, creat, sem_init;' >>"$scratch/main.c"
+check 'names of the system stay free' c11 -c "$scratch/main.c" -o "$scratch/free_names.o"
+
 # Before glibc 2.34 these two were libraries of their own.
 case $(getconf GNU_LIBC_VERSION 2>/dev/null) in
 'glibc 2.'[12]? | 'glibc 2.3'[0-3]) libraries='-pthread -ldl' ;;

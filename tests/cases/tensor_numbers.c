@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+/* The tests for NaN and the like are built-ins, since MinGW's macros warn of long doubles. */
+
 const number_type number_types[NUMBER_TYPES] = {
     {{kDLBool, 8, 1}, 0},          {{kDLUInt, 8, 1}, 0},        {{kDLUInt, 16, 1}, 0},
     {{kDLUInt, 32, 1}, 0},         {{kDLUInt, 64, 1}, 0},       {{kDLInt, 8, 1}, 0},
@@ -44,7 +46,7 @@ long double number_decode(const number_type *type, const void *element) {
 static long double round_to_float(const number_type *type, long double value) {
     bool has_infinity = type->dtype.code != kDLFloat8_e4m3fn;
     int bias = bias_of(type);
-    if (isfinite(value) && value != 0) {
+    if (__builtin_isfinite(value) && value != 0) {
         int exponent = ilogbl(value) < 1 - bias ? 1 - bias : ilogbl(value);
         int step = exponent - type->mantissa_bits;
         value = ldexpl(rintl(ldexpl(value, -step)), step);
@@ -58,12 +60,15 @@ bool number_is_right(const number_type *type, const void *element, long double v
     if (type->dtype.code == kDLBool) return bits_of(type, element) == (value != 0);
     if (type->mantissa_bits) {
         long double wanted = round_to_float(type, value);
-        return isnan(wanted) ? isnan(found)
-                             : found == wanted && !signbit(found) == !signbit(wanted);
+        return __builtin_isnan(wanted)
+                   ? __builtin_isnan(found)
+                   : found == wanted && !__builtin_signbit(found) == !__builtin_signbit(wanted);
     }
     bool is_signed = type->dtype.code == kDLInt;
     long double end = ldexpl(1, type->dtype.bits - is_signed);
-    return found == (isnan(value) ? 0 : fmaxl(fminl(truncl(value), end - 1), is_signed ? -end : 0));
+    return found == (__builtin_isnan(value)
+                         ? 0
+                         : fmaxl(fminl(truncl(value), end - 1), is_signed ? -end : 0));
 }
 
 /* Gives a number of `width` bits that has few significant ones, or a neighbour of such a number. */

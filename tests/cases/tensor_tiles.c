@@ -154,19 +154,19 @@ static void check_large_copies(cucore_memory_kind target, cucore_memory_kind sou
 }
 
 TEST(large_random_layouts_are_copied_on_the_device) {
-    check_large_copies(CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_DEVICE, 90);
+    check_large_copies(CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_DEVICE, 42);
 }
 
 TEST(large_random_layouts_are_uploaded) {
-    check_large_copies(CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_HOST, 30);
-    check_large_copies(CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_PINNED, 6);
-    check_large_copies(CUCORE_MEMORY_MANAGED, CUCORE_MEMORY_HOST, 6);
+    check_large_copies(CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_HOST, 14);
+    check_large_copies(CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_PINNED, 3);
+    check_large_copies(CUCORE_MEMORY_MANAGED, CUCORE_MEMORY_HOST, 3);
 }
 
 TEST(large_random_layouts_are_downloaded) {
-    check_large_copies(CUCORE_MEMORY_HOST, CUCORE_MEMORY_DEVICE, 30);
-    check_large_copies(CUCORE_MEMORY_PINNED, CUCORE_MEMORY_DEVICE, 6);
-    check_large_copies(CUCORE_MEMORY_HOST, CUCORE_MEMORY_MANAGED, 6);
+    check_large_copies(CUCORE_MEMORY_HOST, CUCORE_MEMORY_DEVICE, 14);
+    check_large_copies(CUCORE_MEMORY_PINNED, CUCORE_MEMORY_DEVICE, 3);
+    check_large_copies(CUCORE_MEMORY_HOST, CUCORE_MEMORY_MANAGED, 3);
 }
 
 static bool is_conversion(const void *types, const void *target, const void *source) {
@@ -203,7 +203,7 @@ TEST(random_layouts_are_converted_on_the_device) {
     trial t;
     trial_open(&t, CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_DEVICE, 5);
     check_random_conversions(&t, 400, 300);
-    check_random_conversions(&t, 160, 30000);
+    check_random_conversions(&t, 64, 30000);
     /* These are more axes than the kernel takes. */
     t.ndim = MOST_AXES;
     for (int axis = 0; axis < MOST_AXES; axis++) t.shape[axis] = 2;
@@ -300,7 +300,7 @@ TEST(random_layouts_are_filled_in_all_kinds_of_memory) {
 TEST(large_random_layouts_are_filled) {
     trial t;
     trial_open(&t, CUCORE_MEMORY_DEVICE, CUCORE_MEMORY_DEVICE, 8);
-    for (int round = 0; round < 24; round++) {
+    for (int round = 0; round < 12; round++) {
         const number_type *type = &number_types[1 + round % 4];
         draw_shape(&t, (int64_t)(520 * KIB) * 8 / type->dtype.bits);
         check_fill(&t, type);

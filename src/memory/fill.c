@@ -23,6 +23,7 @@ static void cucorei_fill_shorten_pattern(cucorei_fill_pattern *pattern) {
 /* Fills host memory at once, by writing the pattern and then doubling what has been written. */
 static void cucorei_fill_host(cucore_span target, const cucorei_fill_pattern *pattern) {
     char *data = (char *)target.data;
+    if (!data) return; /* Only an empty span has no address. */
     if (pattern->size == 1) {
         memset(data, pattern->bytes[0], target.size);
         return;

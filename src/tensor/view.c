@@ -188,7 +188,8 @@ static cucore_status cucorei_view_allocate_pitched(cucore_view *view, int64_t co
         return CUCOREI_INVALID("a pitched view needs a rank of 2 or more, not %d", view->ndim);
     if (!count) return cucorei_view_allocate(view, 0, mr, stream);
     int64_t bits = cucorei_view_item_bits(view), all_bits = 0;
-    int64_t unit = 8 * ROW_ALIGNMENT >> cucorei_lowest_bit((uint64_t)bits | 8u * ROW_ALIGNMENT);
+    int64_t unit =
+        8 * ROW_ALIGNMENT >> cucorei_lowest_bit((uint64_t)bits | UINT64_C(8) * ROW_ALIGNMENT);
     int64_t units = (count / view->shape[0] - 1) / unit + 1;
     if (!cucorei_checked_multiply(units * view->shape[0], unit * bits, &all_bits))
         return CUCOREI_INVALID("with its rows padded, the view is too large");

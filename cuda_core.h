@@ -7752,7 +7752,7 @@ CUDA_CORE_API void cucore_collect(void) {
  *
  * One core cannot fill the bus, and starting threads takes longer than copying a few megabytes. So
  * the process has one crew of helpers. They start on first need, watch for more work for a moment
- * after each piece, and then sleep. They never call CUDA, and take no lock.
+ * after each piece, and then sleep. They never call CUDA, and hold no lock while they work.
  *
  * One thread at a time leads them through a chore, which is a numbered series of pieces. It offers
  * the pieces in order, and takes them too. So it never needs the helpers: one that sleeps through a
@@ -7873,14 +7873,13 @@ static void cucorei_crew_rest(cucorei_crew *crew, uint64_t now, uint64_t stall) 
 static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic *left) {
     cucorei_crew *crew = &cucorei_globals.crew;
     uint64_t start = cucorei_os_fine_time();
-    uint64_t waited = 0;
     while (cucorei_atomic_load(left)) {
-        waited = cucorei_os_fine_time() - start;
+        uint64_t so_far = cucorei_os_fine_time() - start;
         /* The helper may be waiting for this very core. */
-        if (waited > CUCOREI_WATCH_NANOSECONDS) cucorei_os_yield();
-        if (waited > CUCOREI_LONGEST_STALL) cucorei_os_nap();
+        if (so_far > CUCOREI_WATCH_NANOSECONDS) cucorei_os_yield();
+        if (so_far > CUCOREI_LONGEST_STALL) cucorei_os_nap();
     }
-    waited = cucorei_os_fine_time() - start;
+    uint64_t waited = cucorei_os_fine_time() - start;
     if (chore->may_be_slow || cucorei_globals.config.copy_threads) return;
     /* Pieces are slow for the leader too if their pages have yet to be mapped. */
     if (waited < CUCOREI_STALL_NANOSECONDS + 2 * chore->latest_piece) return;
@@ -11523,6 +11522,12 @@ static inline cucorei_use *cucorei_tracked_uses(cucorei_tracked *tracked) {
     return tracked->spill ? tracked->spill : tracked->inline_uses;
 }
 
+/* The per-thread stream is another one on each thread, so it never counts as the home. */
+static inline bool cucorei_tracked_is_at_home(const cucorei_tracked *tracked,
+                                              const cucore_stream *stream) {
+    return tracked->home == stream && !stream->per_thread;
+}
+
 /* Holds the first marker that the object has in *lane or a later one, and sets *lane to that. The
  * marker is NULL if there is none. A lease that is still open is refused. */
 CUCOREI_SHARED cucore_status cucorei_tracked_hold_next_marker(cucorei_tracked *tracked,
@@ -12686,6 +12691,15 @@ CUCOREI_SHARED inline cucore_status cucorei_marker_record(cucorei_marker *marker
     return CUCOREI_CU(EventRecord, (marker->event, stream));
 }
 
+/* Asks whether a marker has been reached, or waits for that, without disturbing any capture. */
+static inline cucorei_CUresult cucorei_marker_ask(const cucorei_marker *marker, bool waits) {
+    int mode = cucorei_capture_mode_relax();
+    cucorei_CUresult result =
+        waits ? cucorei_cu.EventSynchronize(marker->event) : cucorei_cu.EventQuery(marker->event);
+    cucorei_capture_mode_restore(mode);
+    return result;
+}
+
 /* After a kernel fault no work will touch memory again, so every marker counts as reached. */
 static bool cucorei_marker_note_answer(cucorei_marker *marker, cucorei_CUresult result,
                                        const char *call) {
@@ -12698,26 +12712,19 @@ static bool cucorei_marker_note_answer(cucorei_marker *marker, cucorei_CUresult 
 
 CUCOREI_SHARED CUCOREI_NOINLINE bool cucorei_marker_is_reached(cucorei_marker *marker) {
     if (!marker || cucorei_atomic_load(&marker->reached)) return true;
-    int mode = cucorei_capture_mode_relax();
-    cucorei_CUresult result = cucorei_cu.EventQuery(marker->event);
-    cucorei_capture_mode_restore(mode);
+    cucorei_CUresult result = cucorei_marker_ask(marker, false);
     return cucorei_marker_note_answer(marker, result, "cuEventQuery");
 }
 
 CUCOREI_SHARED bool cucorei_marker_sync(cucorei_marker *marker) {
     CUCOREI_ASSERT_NO_LOCKS();
-    int mode = cucorei_capture_mode_relax();
-    cucorei_CUresult result = cucorei_cu.EventSynchronize(marker->event);
-    cucorei_capture_mode_restore(mode);
+    cucorei_CUresult result = cucorei_marker_ask(marker, true);
     return cucorei_marker_note_answer(marker, result, "cuEventSynchronize");
 }
 
 CUCOREI_SHARED cucore_status cucorei_marker_check(cucorei_marker *marker, bool waits,
                                                   bool *is_reached) {
-    int mode = cucorei_capture_mode_relax();
-    cucorei_CUresult result =
-        waits ? cucorei_cu.EventSynchronize(marker->event) : cucorei_cu.EventQuery(marker->event);
-    cucorei_capture_mode_restore(mode);
+    cucorei_CUresult result = cucorei_marker_ask(marker, waits);
     if (result == CUCOREI_CUDA_SUCCESS) cucorei_atomic_store(&marker->reached, 1);
     return cucorei_result_check_query(result, waits ? "cuEventSynchronize" : "cuEventQuery",
                                       is_reached);
@@ -14764,10 +14771,9 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
     return status;
 }
 
-/* The per-thread stream is another one on each thread, so it never counts as the home. */
 static inline bool cucorei_work_is_at_home(const cucorei_work *work,
                                            const cucorei_tracked *tracked) {
-    return !work->capture && tracked->home == work->stream && !work->stream->per_thread;
+    return !work->capture && cucorei_tracked_is_at_home(tracked, work->stream);
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_work_tracks(cucorei_work *work,
@@ -21486,11 +21492,6 @@ CUCOREI_SHARED void cucorei_late_mark_check(cucorei_tracked *tracked, cucore_str
  * The library cannot see such work, so the program tells it. cucore_use comes before the work, and
  * puts the buffer under the stream's lease (see device/lease.c). A mark comes after the work, and
  * counts as a use there and then, as if the library had queued that work itself. */
-
-static bool cucorei_tracked_is_at_home(const cucorei_tracked *tracked,
-                                       const cucore_stream *stream) {
-    return tracked->home == stream && !stream->per_thread;
-}
 
 /* Puts a buffer under the lease of an eager stream, in whose scope the thread is. */
 static cucore_status cucorei_tracked_lease_to(cucorei_tracked *tracked, cucore_stream *stream) {
@@ -34112,6 +34113,10 @@ CUCOREI_SHARED cucore_status cucorei_route_fill_on_device(cucore_stream *stream,
 
 /* ---- Choosing the box of a tile, and launching tiles (tiling.c, tile_plan.c) ---- */
 
+static inline long long cucorei_divide_up(long long count, long long unit) {
+    return (count + unit - 1) / unit;
+}
+
 /* A box, and all that follows from it. tile_kernels.cu explains the words, and kernel_abi.h the
  * fields that a plan has too. Sizes are in bytes. */
 typedef struct cucorei_tiling {
@@ -35584,10 +35589,6 @@ enum {
     CUCOREI_MOST_SHARED = 48 * 1024 /* Every GPU gives a block this much without being asked. */
 };
 
-static long long cucorei_divide_up(long long count, long long unit) {
-    return (count + unit - 1) / unit;
-}
-
 static long long cucorei_whole_units(long long count, long long unit) {
     return cucorei_divide_up(count, unit) * unit;
 }
@@ -35980,7 +35981,7 @@ static void cucorei_tile_plan_axes(const cucorei_job *job, const cucorei_tiling 
         long long box = tiling->box[a];
         if (box == axis->extent) continue;
         cucorei_tiled_axis *tiled = &plan->axes[plan->axis_count++];
-        tiled->tiles = cucorei_divisor_of((axis->extent + box - 1) / box);
+        tiled->tiles = cucorei_divisor_of(cucorei_divide_up(axis->extent, box));
         tiled->box = (unsigned)box;
         tiled->last = axis->extent - box;
         tiled->target = axis->target;
@@ -41236,20 +41237,37 @@ static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cuco
     return cucorei_node_ask_edges(of, upstream, nodes, *edges, count);
 }
 
+/* The edges on one side of a node. */
+typedef struct cucorei_node_side {
+    size_t count;
+    cucore_node **others;           /* The node at the far end of each. */
+    cucorei_CUgraphEdgeData *edges; /* This is NULL if the driver knows no data. */
+} cucorei_node_side;
+
+/* Lists them all. The caller frees the side even after a failure. */
+static cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
+                                           cucorei_node_side *side) {
+    memset(side, 0, sizeof *side);
+    CUCOREI_TRY(cucorei_node_ask_edges(of, upstream, NULL, NULL, &side->count));
+    if (!side->count) return CUCORE_OK;
+    side->others = (cucore_node **)cucorei_alloc_zeroed(side->count * sizeof(cucore_node *));
+    CUCOREI_GOT(side->others);
+    return cucorei_node_get_edges(of, upstream, side->others, &side->edges, &side->count);
+}
+
+static void cucorei_node_side_free(const cucorei_node_side *side) {
+    cucorei_alloc_free(side->edges);
+    cucorei_alloc_free((void *)side->others);
+}
+
 /* Finds the data of the edge between two nodes. It leaves *edge alone if there is no such edge. */
 static cucore_status cucorei_node_find_edge_data(const cucore_node *before, cucore_node *after,
                                                  cucorei_CUgraphEdgeData *edge) {
-    cucorei_CUgraphEdgeData *edges = NULL;
-    size_t count = 0;
-    CUCOREI_TRY(cucorei_node_ask_edges(after, true, NULL, NULL, &count));
-    if (!count) return CUCORE_OK;
-    cucore_node **nodes = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
-    CUCOREI_GOT(nodes);
-    cucore_status status = cucorei_node_get_edges(after, true, nodes, &edges, &count);
-    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
-        if (nodes[i] == before) *edge = edges[i];
-    cucorei_alloc_free(edges);
-    cucorei_alloc_free((void *)nodes);
+    cucorei_node_side side;
+    cucore_status status = cucorei_node_get_side(after, true, &side);
+    for (size_t i = 0; status == CUCORE_OK && side.edges && i < side.count; i++)
+        if (side.others[i] == before) *edge = side.edges[i];
+    cucorei_node_side_free(&side);
     return status;
 }
 
@@ -41287,18 +41305,12 @@ static cucore_status cucorei_edge_make_ordinary(const cucorei_edit *edit, cucore
 
 static cucore_status cucorei_node_make_side_ordinary(const cucorei_edit *edit, cucore_node *node,
                                                      bool upstream) {
-    cucorei_CUgraphEdgeData *edges = NULL;
-    size_t count = 0;
-    CUCOREI_TRY(cucorei_node_ask_edges(node, upstream, NULL, NULL, &count));
-    if (!count) return CUCORE_OK;
-    cucore_node **others = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
-    CUCOREI_GOT(others);
-    cucore_status status = cucorei_node_get_edges(node, upstream, others, &edges, &count);
-    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
-        status = upstream ? cucorei_edge_make_ordinary(edit, others[i], node, &edges[i])
-                          : cucorei_edge_make_ordinary(edit, node, others[i], &edges[i]);
-    cucorei_alloc_free(edges);
-    cucorei_alloc_free((void *)others);
+    cucorei_node_side side;
+    cucore_status status = cucorei_node_get_side(node, upstream, &side);
+    for (size_t i = 0; status == CUCORE_OK && side.edges && i < side.count; i++)
+        status = upstream ? cucorei_edge_make_ordinary(edit, side.others[i], node, &side.edges[i])
+                          : cucorei_edge_make_ordinary(edit, node, side.others[i], &side.edges[i]);
+    cucorei_node_side_free(&side);
     return status;
 }
 

@@ -4,7 +4,7 @@
  *
  * One core cannot fill the bus, and starting threads takes longer than copying a few megabytes. So
  * the process has one crew of helpers. They start on first need, watch for more work for a moment
- * after each piece, and then sleep. They never call CUDA, and take no lock.
+ * after each piece, and then sleep. They never call CUDA, and hold no lock while they work.
  *
  * One thread at a time leads them through a chore, which is a numbered series of pieces. It offers
  * the pieces in order, and takes them too. So it never needs the helpers: one that sleeps through a
@@ -125,14 +125,13 @@ static void cucorei_crew_rest(cucorei_crew *crew, uint64_t now, uint64_t stall) 
 static void cucorei_chore_await(const cucorei_chore *chore, const cucorei_atomic *left) {
     cucorei_crew *crew = &cucorei_globals.crew;
     uint64_t start = cucorei_os_fine_time();
-    uint64_t waited = 0;
     while (cucorei_atomic_load(left)) {
-        waited = cucorei_os_fine_time() - start;
+        uint64_t so_far = cucorei_os_fine_time() - start;
         /* The helper may be waiting for this very core. */
-        if (waited > CUCOREI_WATCH_NANOSECONDS) cucorei_os_yield();
-        if (waited > CUCOREI_LONGEST_STALL) cucorei_os_nap();
+        if (so_far > CUCOREI_WATCH_NANOSECONDS) cucorei_os_yield();
+        if (so_far > CUCOREI_LONGEST_STALL) cucorei_os_nap();
     }
-    waited = cucorei_os_fine_time() - start;
+    uint64_t waited = cucorei_os_fine_time() - start;
     if (chore->may_be_slow || cucorei_globals.config.copy_threads) return;
     /* Pieces are slow for the leader too if their pages have yet to be mapped. */
     if (waited < CUCOREI_STALL_NANOSECONDS + 2 * chore->latest_piece) return;

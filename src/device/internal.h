@@ -810,6 +810,12 @@ static inline cucorei_use *cucorei_tracked_uses(cucorei_tracked *tracked) {
     return tracked->spill ? tracked->spill : tracked->inline_uses;
 }
 
+/* The per-thread stream is another one on each thread, so it never counts as the home. */
+static inline bool cucorei_tracked_is_at_home(const cucorei_tracked *tracked,
+                                              const cucore_stream *stream) {
+    return tracked->home == stream && !stream->per_thread;
+}
+
 /* Holds the first marker that the object has in *lane or a later one, and sets *lane to that. The
  * marker is NULL if there is none. A lease that is still open is refused. */
 CUCOREI_SHARED cucore_status cucorei_tracked_hold_next_marker(cucorei_tracked *tracked,

@@ -118,10 +118,9 @@ static CUCOREI_COLD cucore_status cucorei_work_captures(const cucorei_work *work
     return status;
 }
 
-/* The per-thread stream is another one on each thread, so it never counts as the home. */
 static inline bool cucorei_work_is_at_home(const cucorei_work *work,
                                            const cucorei_tracked *tracked) {
-    return !work->capture && tracked->home == work->stream && !work->stream->per_thread;
+    return !work->capture && cucorei_tracked_is_at_home(tracked, work->stream);
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_work_tracks(cucorei_work *work,

@@ -39,20 +39,37 @@ static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cuco
     return cucorei_node_ask_edges(of, upstream, nodes, *edges, count);
 }
 
+/* The edges on one side of a node. */
+typedef struct cucorei_node_side {
+    size_t count;
+    cucore_node **others;           /* The node at the far end of each. */
+    cucorei_CUgraphEdgeData *edges; /* This is NULL if the driver knows no data. */
+} cucorei_node_side;
+
+/* Lists them all. The caller frees the side even after a failure. */
+static cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
+                                           cucorei_node_side *side) {
+    memset(side, 0, sizeof *side);
+    CUCOREI_TRY(cucorei_node_ask_edges(of, upstream, NULL, NULL, &side->count));
+    if (!side->count) return CUCORE_OK;
+    side->others = (cucore_node **)cucorei_alloc_zeroed(side->count * sizeof(cucore_node *));
+    CUCOREI_GOT(side->others);
+    return cucorei_node_get_edges(of, upstream, side->others, &side->edges, &side->count);
+}
+
+static void cucorei_node_side_free(const cucorei_node_side *side) {
+    cucorei_alloc_free(side->edges);
+    cucorei_alloc_free((void *)side->others);
+}
+
 /* Finds the data of the edge between two nodes. It leaves *edge alone if there is no such edge. */
 static cucore_status cucorei_node_find_edge_data(const cucore_node *before, cucore_node *after,
                                                  cucorei_CUgraphEdgeData *edge) {
-    cucorei_CUgraphEdgeData *edges = NULL;
-    size_t count = 0;
-    CUCOREI_TRY(cucorei_node_ask_edges(after, true, NULL, NULL, &count));
-    if (!count) return CUCORE_OK;
-    cucore_node **nodes = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
-    CUCOREI_GOT(nodes);
-    cucore_status status = cucorei_node_get_edges(after, true, nodes, &edges, &count);
-    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
-        if (nodes[i] == before) *edge = edges[i];
-    cucorei_alloc_free(edges);
-    cucorei_alloc_free((void *)nodes);
+    cucorei_node_side side;
+    cucore_status status = cucorei_node_get_side(after, true, &side);
+    for (size_t i = 0; status == CUCORE_OK && side.edges && i < side.count; i++)
+        if (side.others[i] == before) *edge = side.edges[i];
+    cucorei_node_side_free(&side);
     return status;
 }
 
@@ -90,18 +107,12 @@ static cucore_status cucorei_edge_make_ordinary(const cucorei_edit *edit, cucore
 
 static cucore_status cucorei_node_make_side_ordinary(const cucorei_edit *edit, cucore_node *node,
                                                      bool upstream) {
-    cucorei_CUgraphEdgeData *edges = NULL;
-    size_t count = 0;
-    CUCOREI_TRY(cucorei_node_ask_edges(node, upstream, NULL, NULL, &count));
-    if (!count) return CUCORE_OK;
-    cucore_node **others = (cucore_node **)cucorei_alloc_zeroed(count * sizeof(cucore_node *));
-    CUCOREI_GOT(others);
-    cucore_status status = cucorei_node_get_edges(node, upstream, others, &edges, &count);
-    for (size_t i = 0; status == CUCORE_OK && edges && i < count; i++)
-        status = upstream ? cucorei_edge_make_ordinary(edit, others[i], node, &edges[i])
-                          : cucorei_edge_make_ordinary(edit, node, others[i], &edges[i]);
-    cucorei_alloc_free(edges);
-    cucorei_alloc_free((void *)others);
+    cucorei_node_side side;
+    cucore_status status = cucorei_node_get_side(node, upstream, &side);
+    for (size_t i = 0; status == CUCORE_OK && side.edges && i < side.count; i++)
+        status = upstream ? cucorei_edge_make_ordinary(edit, side.others[i], node, &side.edges[i])
+                          : cucorei_edge_make_ordinary(edit, node, side.others[i], &side.edges[i]);
+    cucorei_node_side_free(&side);
     return status;
 }
 

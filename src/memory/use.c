@@ -6,11 +6,6 @@
  * puts the buffer under the stream's lease (see device/lease.c). A mark comes after the work, and
  * counts as a use there and then, as if the library had queued that work itself. */
 
-static bool cucorei_tracked_is_at_home(const cucorei_tracked *tracked,
-                                       const cucore_stream *stream) {
-    return tracked->home == stream && !stream->per_thread;
-}
-
 /* Puts a buffer under the lease of an eager stream, in whose scope the thread is. */
 static cucore_status cucorei_tracked_lease_to(cucorei_tracked *tracked, cucore_stream *stream) {
     cucorei_lease *lease = NULL;

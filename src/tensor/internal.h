@@ -234,6 +234,10 @@ CUCOREI_SHARED cucore_status cucorei_route_fill_on_device(cucore_stream *stream,
 
 /* ---- Choosing the box of a tile, and launching tiles (tiling.c, tile_plan.c) ---- */
 
+static inline long long cucorei_divide_up(long long count, long long unit) {
+    return (count + unit - 1) / unit;
+}
+
 /* A box, and all that follows from it. tile_kernels.cu explains the words, and kernel_abi.h the
  * fields that a plan has too. Sizes are in bytes. */
 typedef struct cucorei_tiling {

@@ -130,7 +130,7 @@ static void cucorei_tile_plan_axes(const cucorei_job *job, const cucorei_tiling 
         long long box = tiling->box[a];
         if (box == axis->extent) continue;
         cucorei_tiled_axis *tiled = &plan->axes[plan->axis_count++];
-        tiled->tiles = cucorei_divisor_of((axis->extent + box - 1) / box);
+        tiled->tiles = cucorei_divisor_of(cucorei_divide_up(axis->extent, box));
         tiled->box = (unsigned)box;
         tiled->last = axis->extent - box;
         tiled->target = axis->target;

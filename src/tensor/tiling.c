@@ -12,10 +12,6 @@ enum {
     CUCOREI_MOST_SHARED = 48 * 1024 /* Every GPU gives a block this much without being asked. */
 };
 
-static long long cucorei_divide_up(long long count, long long unit) {
-    return (count + unit - 1) / unit;
-}
-
 static long long cucorei_whole_units(long long count, long long unit) {
     return cucorei_divide_up(count, unit) * unit;
 }

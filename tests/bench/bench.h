@@ -24,6 +24,10 @@ drv_pool create_keeping_pool(void);       /* The pool never gives memory back by
 /* Trims the default resource first. If too little is free, it prints "SUBJECT left out" and why. */
 bool has_free_memory(const char *subject, size_t gib);
 
+/* Returns the nanoseconds for each launch since `start`, and then waits for the stream. The wait is
+ * not timed: it is there to keep the driver's queue from filling. */
+double finish_launches(drv_stream stream, double start, int count);
+
 /* Runs one round, and returns the nanoseconds for each operation. */
 typedef double (*timed_round)(void *argument);
 

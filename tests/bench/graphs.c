@@ -21,25 +21,18 @@ typedef struct graphs {
     cucore_node *users[USERS]; /* the nodes that take the input */
 } graphs;
 
-/* The wait is not timed: it is there to keep the driver's queue from filling. */
-static double finish(const graphs *self, double start) {
-    double each = (now() - start) / LAUNCHES;
-    DRIVER(cuStreamSynchronize(self->handle));
-    return each;
-}
-
 static double our_launches(void *argument) {
     const graphs *self = argument;
     double start = now();
     for (int i = 0; i < LAUNCHES; i++) CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
-    return finish(self, start);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static double driver_launches(void *argument) {
     const graphs *self = argument;
     double start = now();
     for (int i = 0; i < LAUNCHES; i++) DRIVER(cuGraphLaunch(self->executable, self->handle));
-    return finish(self, start);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static void bench_launching(graphs *self) {
@@ -145,7 +138,7 @@ static double our_change(void *argument) {
         CUCORE_CHECK(cucore_graph_set_node(self->graph, self->changed, &options));
         CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
     }
-    return finish(self, start);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 /* This side changes only its executable, which is the least that the driver allows. */
@@ -162,7 +155,7 @@ static double driver_change(void *argument) {
         DRIVER(cuGraphExecNodeSetParams(self->executable, self->changed, &params));
         DRIVER(cuGraphLaunch(self->executable, self->handle));
     }
-    return finish(self, start);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static void bench_changing(graphs *self, const char *work, int nodes) {
@@ -185,7 +178,7 @@ static double our_input(void *argument) {
         CUCORE_CHECK(cucore_input_set(self->input, CUCORE_ARG(self->factor)));
         CUCORE_CHECK(cucore_graph_launch(self->stream, self->graph));
     }
-    return finish(self, start);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static double driver_input(void *argument) {
@@ -201,7 +194,7 @@ static double driver_input(void *argument) {
             DRIVER(cuGraphExecKernelNodeSetParams_v2(self->executable, self->users[user], &params));
         DRIVER(cuGraphLaunch(self->executable, self->handle));
     }
-    return finish(self, start);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static void bench_inputs(graphs *self) {

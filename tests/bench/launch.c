@@ -12,20 +12,13 @@ typedef struct launches {
     cucore_buffer *x, *y;
 } launches;
 
-/* The wait is not timed: it is there to keep the driver's queue from filling. */
-static double finish(const launches *self, double start, int count) {
-    double each = (now() - start) / count;
-    DRIVER(cuStreamSynchronize(self->handle));
-    return each;
-}
-
 static double our_launches(void *argument) {
     const launches *self = argument;
     double start = now();
     for (int i = 0; i < LAUNCHES; i++)
         CUCORE_CHECK(cucore_launch(self->stream, self->kernel, cucore_cover(ELEMENTS),
                                    CUCORE_ARGS(2.0f, self->x, self->y, (int)ELEMENTS)));
-    return finish(self, start, LAUNCHES);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static double driver_launches(void *argument) {
@@ -39,7 +32,7 @@ static double driver_launches(void *argument) {
         DRIVER(
             cuLaunchKernel(self->function, 1, 1, 1, ELEMENTS, 1, 1, 0, self->handle, values, NULL));
     }
-    return finish(self, start, LAUNCHES);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 /* ---- Few and many arguments, in groups of a buffer, two ints and a float ---- */
@@ -69,7 +62,7 @@ static const char idle_ptx[] =
         for (int i = 0; i < LAUNCHES; i++)                                                         \
             CUCORE_CHECK(                                                                          \
                 cucore_launch(self->stream, self->kernel, cucore_cover(ELEMENTS), our_arguments)); \
-        return finish(self, start, LAUNCHES);                                                      \
+        return finish_launches(self->handle, start, LAUNCHES);                                     \
     }                                                                                              \
     static double driver_launches_##count(void *argument) {                                        \
         const launches *self = argument;                                                           \
@@ -80,7 +73,7 @@ static const char idle_ptx[] =
         for (int i = 0; i < LAUNCHES; i++)                                                         \
             DRIVER(cuLaunchKernel(self->function, 1, 1, 1, ELEMENTS, 1, 1, 0, self->handle,        \
                                   driver_arguments, NULL));                                        \
-        return finish(self, start, LAUNCHES);                                                      \
+        return finish_launches(self->handle, start, LAUNCHES);                                     \
     }
 
 DEFINE_ROUNDS(0, CUCORE_NO_ARGS, NULL)

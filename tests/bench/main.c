@@ -72,6 +72,12 @@ bool has_free_memory(const char *subject, size_t gib) {
     return false;
 }
 
+double finish_launches(drv_stream stream, double start, int count) {
+    double each = (now() - start) / count;
+    DRIVER(cuStreamSynchronize(stream));
+    return each;
+}
+
 pairing run_pairs(timed_round ours, timed_round driver, void *argument, int rounds) {
     enum { MOST_ROUNDS = 2001, WARM_UP = 2 };
     static double our_times[MOST_ROUNDS], driver_times[MOST_ROUNDS], ratios[MOST_ROUNDS];

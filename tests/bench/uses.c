@@ -36,13 +36,6 @@ static worker hire(void) {
     return self;
 }
 
-/* The wait is not timed: it is there to keep the driver's queue from filling. */
-static double finish(const worker *self, double start) {
-    double each = (now() - start) / LAUNCHES;
-    DRIVER(cuStreamSynchronize(self->handle));
-    return each;
-}
-
 /* Both sides build their list of arguments for each launch, as a caller would. */
 static double our_launches(void *argument) {
     const worker *self = argument;
@@ -53,7 +46,7 @@ static double our_launches(void *argument) {
         CUCORE_CHECK(
             cucore_launch(self->stream, kernel, cucore_cover(32), cucore_args_of(BUFFERS, args)));
     }
-    return finish(self, start);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static void launch_raw(const worker *self) {
@@ -65,9 +58,10 @@ static void launch_raw(const worker *self) {
 }
 
 static double driver_launches(void *argument) {
+    const worker *self = argument;
     double start = now();
-    launch_raw(argument);
-    return finish(argument, start);
+    launch_raw(self);
+    return finish_launches(self->handle, start, LAUNCHES);
 }
 
 static void *work_on_thread(void *argument) {

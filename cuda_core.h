@@ -26,8 +26,9 @@
  *     Objects may be shared between threads unless a comment says otherwise.
  *
  * Build switches: CUDA_CORE_STATIC makes every function static; CUDA_CORE_API replaces their
- * linkage, say for a DLL; CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR, _NO_GRAPH, _NO_GRAPHICS and
- * _NO_SYSTEM each leave a layer out. Names that start with cucorei_ or CUCOREI_ are private.
+ * linkage, say for a DLL; CUDA_CORE_NO_COMPILE, _NO_IPC, _NO_TENSOR, _NO_GRAPH, _NO_GRAPHICS,
+ * _NO_SYSTEM and _NO_INSPECT each leave a layer out. Names that start with cucorei_ or CUCOREI_ are
+ * private.
  *
  * This file is generated from src/ by `make header`. */
 
@@ -196,6 +197,9 @@ typedef struct cucore_config {
      * not called again from inside itself. If it returns true, the allocation is tried again.
      * Should that fail too, the hook is asked again only if it has released something. */
     bool (*on_shortage)(void *user, cucore_mr *mr, size_t bytes);
+    /* Checks each launch's arguments, and looks for races and overruns: see "Validation"
+     * below. Setting CUDA_CORE_VALIDATE=1 in the environment does the same. */
+    bool validate;
 } cucore_config;
 
 /* Optional, before any other use or after cucore_shutdown. Does not touch the driver. */
@@ -1256,6 +1260,22 @@ typedef enum cucore_arg_kind {
     CUCORE_ARG_DEAD       /* made from an object that is NULL or was released */
 } cucore_arg_kind;
 
+typedef enum cucorei_form {
+    CUCOREI_FORM_UNKNOWN = 0,
+    CUCOREI_FORM_INTEGER,
+    CUCOREI_FORM_FLOAT,
+    CUCOREI_FORM_POINTER
+} cucorei_form;
+
+enum { CUCOREI_VIEW_READ_ONLY = 1, CUCOREI_VIEW_HAS_GAPS = 2, CUCOREI_VIEW_IS_REORDERED = 4 };
+
+/* What validation needs to know of an argument's type. Zero means that nothing is known. */
+typedef struct cucorei_arg_note {
+    unsigned char form; /* a cucorei_form; the rest is for a view */
+    unsigned char element_form, element_size, flags;
+    unsigned pitch; /* the stride, in bytes, of the outermost axis that has gaps */
+} cucorei_arg_note;
+
 /* One argument of a kernel. Make it with a constructor below, and do not use its fields. */
 typedef struct cucore_arg {
     cucore_arg_kind kind;
@@ -1265,6 +1285,7 @@ typedef struct cucore_arg {
         const volatile void *pointer;
     } as;
     const cucore_buffer *buffer;
+    cucorei_arg_note note;
 } cucore_arg;
 
 typedef struct cucore_args {
@@ -1281,11 +1302,8 @@ static inline cucore_args cucore_args_of(size_t count, const cucore_arg *items) 
 
 static inline cucore_arg cucorei_arg(cucore_arg_kind kind, const volatile void *pointer,
                                      size_t size, const cucore_buffer *buffer) {
-    cucore_arg arg;
-    arg.kind = kind;
-    arg.size = size;
+    cucore_arg arg = {kind, size, {0}, buffer, {CUCOREI_FORM_UNKNOWN, 0, 0, 0, 0}};
     arg.as.pointer = pointer;
-    arg.buffer = buffer;
     return arg;
 }
 
@@ -1299,6 +1317,7 @@ static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
 static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
     cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
     arg.as.pointer = pointer;
+    arg.note.form = CUCOREI_FORM_POINTER;
     return arg;
 }
 static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
@@ -1318,7 +1337,7 @@ struct cucore_view;
  * input holds the memory behind its value, and each graph holds what it was last launched with. */
 CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
 
-/* Gives an input a new value of the same size; as in a launch, its type is not checked. This does
+/* Gives an input a new value of the same size; only validation checks its type. This does
  * not block, and does not affect launches that have been queued. Do not call it while another
  * thread is in a call that reads the input. */
 CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg value);
@@ -1353,12 +1372,13 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
     X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 /* clang-format on */
 
-#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                            \
-    static inline cucore_arg cucore_arg_##name(type value) {              \
-        uint64_t bits = 0;                                                \
-        memcpy(&bits, &value, sizeof value);                              \
-        cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL}; \
-        return arg;                                                       \
+#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                             \
+    static inline cucore_arg cucore_arg_##name(type value) {                               \
+        uint64_t bits = 0;                                                                 \
+        memcpy(&bits, &value, sizeof value);                                               \
+        cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL, {0, 0, 0, 0, 0}}; \
+        arg.note.form = (type)1 / 2 * 2 > 0 ? CUCOREI_FORM_FLOAT : CUCOREI_FORM_INTEGER;   \
+        return arg;                                                                        \
     }
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
@@ -2899,6 +2919,80 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
 
 #endif /* CUDA_CORE_NO_SYSTEM */
 
+#if !defined(CUDA_CORE_NO_INSPECT)
+
+/* ---- Validation ----
+ *
+ * CUDA_CORE_VALIDATE=1 in the environment, or .validate in cucore_config, turns it on. A launch or
+ * a kernel node is then refused if a pointer is out of the device's reach or has been freed, or if
+ * an argument has the wrong type. These are logged as warnings, once for each place:
+ *   - work that names the same bytes as other work, with a write and with no order between them;
+ *   - a write past either end of a buffer;
+ *   - a view that is not row-major and dense, as a kernel's argument; a block with no grid.
+ * New and freed memory is filled with NaNs, and after a fault the message names the launch. */
+
+/* Gives how many such warnings have been logged since the library last started, for a test to
+ * assert on. It keeps its value after cucore_shutdown. */
+CUDA_CORE_API size_t cucore_validation_count(void);
+
+/* Tells validation that the later work on `stream` comes after the work so far on `other`, by means
+ * that it cannot see, such as raw events or MPI. If stream is NULL, it is the host that has waited.
+ * This queues nothing, and does nothing without validation or in a capture. */
+CUDA_CORE_API void cucore_stream_assume_after(cucore_stream *stream, cucore_stream *other);
+
+/* ---- Profiles ----
+ *
+ * CUDA_CORE_PROFILE=path in the environment profiles the whole process, and writes the file at its
+ * end, as cucore_profile_write does. %p in the path stands for the process id.
+ *
+ * With CUPTI, which is loaded if it is installed and no other tool has it, a profile has every
+ * kernel and copy: other libraries' too, and those inside graphs. Without it, events time this
+ * library's eager work and whole graphs. */
+
+typedef struct cucore_profile cucore_profile;
+
+typedef struct cucore_profile_options {
+    const char *label;
+    bool zones_only; /* cheap enough to leave on in a shipped program */
+} cucore_profile_options;
+
+/* One kernel, kind of copy, or zone. */
+typedef struct cucore_profile_row {
+    const char *name;    /* lent by the profile, for as long as that lives */
+    size_t calls, bytes; /* the bytes copied, or those that a kernel's arguments name */
+    double total_seconds, min_seconds, max_seconds, latest_seconds;
+} cucore_profile_row;
+
+/* Records the GPU's work in a context, which it holds, until it is released. A context can have one
+ * at a time. Creating and releasing one can block, as CUPTI starts and stops. */
+CUDA_CORE_API cucore_status cucore_profile_create(cucore_context *context,
+                                                  const cucore_profile_options *options,
+                                                  cucore_profile **profile);
+
+/* Lists the work that has finished, longest in total first. *count gets the number of all rows,
+ * of which `capacity` at most are written. It never waits for the GPU. */
+CUDA_CORE_API cucore_status cucore_profile_list_rows(cucore_profile *profile,
+                                                     cucore_profile_row *rows, size_t capacity,
+                                                     size_t *count);
+
+/* Writes that work to a file, by the path's ending: .json is a trace for Perfetto, .svg a timeline,
+ * and .txt the table. If path is NULL, the table goes to stderr. It never waits for the GPU. */
+CUDA_CORE_API cucore_status cucore_profile_write(cucore_profile *profile, const char *path);
+
+/* These begin and end a named stretch of a stream's time on the GPU. Zones nest, and the name is
+ * copied. They cost a branch while there is no profile, and are ignored in a capture. */
+CUDA_CORE_API void cucore_stream_push_zone(cucore_stream *stream, const char *name);
+CUDA_CORE_API void cucore_stream_pop_zone(cucore_stream *stream);
+
+/* ---- What has a context's memory ---- */
+
+#if !defined(CUDA_CORE_NO_TENSOR)
+
+/* ---- Looking at a view's values ---- */
+
+#endif /* CUDA_CORE_NO_TENSOR */
+#endif /* CUDA_CORE_NO_INSPECT */
+
 #if !defined(CUDA_CORE_NO_TENSOR)
 
 /* ---- Private: the arithmetic of layouts ----
@@ -3158,7 +3252,8 @@ static inline cucore_status cucore_view_to_dltensor(cucore_view *view, DLTensor 
 /* A layer that is left out leaves helpers below it unused. */
 #if defined(__GNUC__) && \
     (defined(CUDA_CORE_NO_IPC) || defined(CUDA_CORE_NO_COMPILE) || defined(CUDA_CORE_NO_GRAPH) || \
-     defined(CUDA_CORE_NO_GRAPHICS) || defined(CUDA_CORE_NO_SYSTEM))
+     defined(CUDA_CORE_NO_GRAPHICS) || defined(CUDA_CORE_NO_SYSTEM) || \
+     defined(CUDA_CORE_NO_INSPECT))
 #define CUCOREI_PARTIAL
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-function"
@@ -3392,9 +3487,13 @@ static inline CUCOREI_NORETURN void cucorei_assert_fail(const char *rule, const 
 typedef enum cucorei_rank {
     CUCOREI_RANK_NONE,
 
-    /* These two are held while other parts of the library run, which may allocate host memory. */
-    CUCOREI_RANK_GRAPH, /* A graph and its relatives: see graph/family.c. */
-    CUCOREI_RANK_CLAIM, /* A claim on a stream: see device/claim.c. */
+    /* These are held while other parts of the library run, which may allocate host memory. */
+    CUCOREI_RANK_GRAPH,      /* A graph and its relatives: see graph/family.c. */
+    CUCOREI_RANK_CLAIM,      /* A claim on a stream: see device/claim.c. */
+    CUCOREI_RANK_TRACING,    /* Global: starting and stopping profiles, and CUPTI with them. */
+    CUCOREI_RANK_TIMER,      /* One context: the events that time its work. */
+    CUCOREI_RANK_RECORDING,  /* Global: what profiles have recorded. */
+    CUCOREI_RANK_VALIDATION, /* Global: all that validation knows. A fork waits for it too. */
 
     /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
     CUCOREI_RANK_DRIVER,       /* Global: starting the driver. */
@@ -3435,6 +3534,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_FREE_SLOTS, /* One shard of the free slots. */
 
     CUCOREI_RANK_COUNT,
+    CUCOREI_RANK_LAST_TO_ALLOCATE = CUCOREI_RANK_VALIDATION,
     CUCOREI_RANK_FIRST_AT_FORK = CUCOREI_RANK_DIRECTORY,
     CUCOREI_RANK_FIRST_WITHOUT_DRIVER = CUCOREI_RANK_DIRECTORY
 } cucorei_rank;
@@ -3451,7 +3551,8 @@ typedef struct cucorei_lock {
 /* ---- Every way in which a layer reaches one that is built on it ----
  *
  * A layer calls only the layers beneath it, but for the functions below and the methods of classes
- * and memory resources. It keeps data for a higher layer only as one of the attachments below. */
+ * and memory resources, and for the notices of observer.h. It keeps data for a higher layer only as
+ * one of the attachments below. */
 
 struct cucore_span;
 struct cucorei_context_state;
@@ -3525,6 +3626,7 @@ CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr);
 
 /* The state of a context holds these objects. They hold nothing, and go when it goes. */
 typedef enum cucorei_state_attachment {
+    CUCOREI_STATE_OBSERVER,     /* What the inspect layer has in the context. */
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
     CUCOREI_STATE_STAGING,      /* The memory layer's stock of pinned blocks. */
     CUCOREI_STATE_COPY_KERNELS, /* The tensor layer's kernels. */
@@ -3602,7 +3704,8 @@ typedef struct CUCOREI_LINE_ALIGNED cucorei_crew {
  *
  * Every global variable of the library is a field of cucorei_globals, so that fork and shutdown
  * (see process.c) have one place to walk. The only others are the driver layer's tables of entry
- * points, which are written once, before their library's state here says that it is loaded. */
+ * points, which are written once, before their library's state here says that it is loaded, and
+ * the inspect layer's own. */
 
 typedef struct cucorei_object cucorei_object;
 
@@ -3626,6 +3729,7 @@ typedef enum cucorei_library {
     CUCOREI_LIBRARY_DRIVER = CUCOREI_TOOL_COUNT,
     CUCOREI_LIBRARY_NVML,
     CUCOREI_LIBRARY_PROFILER,
+    CUCOREI_LIBRARY_CUPTI,
     CUCOREI_LIBRARY_COUNT
 } cucorei_library;
 
@@ -3771,8 +3875,9 @@ typedef struct cucorei_parked_pool {
 typedef struct cucorei_global_state {
     /* Every call reads these, and they seldom change. */
     cucore_config config;
-    cucorei_atomic in_use;  /* It is set from first use until shutdown, and bars cucore_init. */
-    cucorei_atomic process; /* A cucorei_process_phase. */
+    cucorei_atomic in_use;    /* It is set from first use until shutdown, and bars cucore_init. */
+    cucorei_atomic observers; /* While it is not 0, the observer gets its notices. */
+    cucorei_atomic process;   /* A cucorei_process_phase. */
     cucorei_atomic libraries[CUCOREI_LIBRARY_COUNT]; /* A cucorei_library_state for each. */
     cucorei_atomic host_mr; /* The host resource, which is the one object without a slot. */
 
@@ -3940,6 +4045,131 @@ static inline unsigned cucorei_thread_number(void) {
 static inline unsigned cucorei_thread_shard(void) {
     return cucorei_thread_number() % CUCOREI_SHARDS;
 }
+
+/* ---- The observer: all that the other layers know of validation and profiles ----
+ *
+ * They pass notices to one function of the inspect layer. While nothing is being validated or
+ * profiled, each place that would do so costs one load and one branch.
+ *
+ * A deed is a public call that touches memory. It gets two notices: one before, whose status can
+ * refuse it, and one after. What a deed does on the way, such as launching one of the header's own
+ * kernels, gets none. */
+
+/* Each comment gives the notice's subject, and then its detail. */
+typedef enum cucorei_notice_kind {
+    /* These are deeds on a stream, which may be NULL or invalid. */
+    CUCOREI_LAUNCHES,       /* A cucorei_launch_request. */
+    CUCOREI_COPIES,         /* The target's span; the source's. NULL stands for an array. */
+    CUCOREI_UPLOADS,        /* The same, but the host reads the source during the call. */
+    CUCOREI_COPIES_FILE,    /* The same, but NULL stands for a file. */
+    CUCOREI_FILLS,          /* The target's span. */
+    CUCOREI_COPIES_VIEW,    /* The target's view; the source's. NULL stands for an array. */
+    CUCOREI_FILLS_VIEW,     /* The target's view. */
+    CUCOREI_COPIES_BATCH,   /* The items; their count. */
+    CUCOREI_LAUNCHES_GRAPH, /* The graph. */
+
+    /* These two deeds have no stream. */
+    CUCOREI_DRAFTS_NODE, /* The draft; the node's options. */
+    CUCOREI_ALLOCATES,   /* The new buffer, whose guard may be set beforehand; its resource. */
+
+    /* These follow a call that has made an order on an eager stream, or waited on the host. */
+    CUCOREI_HAS_RECORDED,     /* The event. */
+    CUCOREI_WAITS_FOR_EVENT,  /* The event. */
+    CUCOREI_WAITS_FOR_STREAM, /* The other stream. */
+    CUCOREI_HOST_AWAITED,     /* The stream, event, context or buffer whose work has finished. */
+
+    CUCOREI_HAS_COMPILED, /* The new code; the cucorei_build. */
+    CUCOREI_TAKES_MEMORY, /* The context's state, or NULL; a count of bytes of device memory. */
+    CUCOREI_FREES_MEMORY, /* The same. */
+    CUCOREI_RELEASES,     /* A dying buffer that has a guard. The answer is a verdict. */
+    CUCOREI_FREES_SLOT,   /* The object. If the answer is not 0, the observer keeps the slot. */
+
+    /* The rest come even while nothing is observed. */
+    CUCOREI_STARTS,     /* The library is about to be used. Several threads may say so at once. */
+    CUCOREI_SHUTS_DOWN, /* It is shutting down, and all that the program released has gone. */
+    /* The observer may append to a message. The detail is a cucorei_message. */
+    CUCOREI_EXPLAINS_STRANGER, /* A pointer that is no live object. */
+    CUCOREI_EXPLAINS_FAULT,    /* Nothing. */
+    CUCOREI_EXPLAINS_SHORTAGE  /* The state of the context that has run out of memory. */
+} cucorei_notice_kind;
+
+typedef struct cucorei_notice {
+    cucorei_notice_kind kind;
+    cucore_stream *stream;
+    const void *subject, *detail;
+    bool is_over;         /* This is the second notice of a deed, */
+    cucore_status status; /* and this is how that ended. */
+    uintptr_t answer;     /* It starts as 0, and is kept between the two notices of a deed. */
+} cucorei_notice;
+
+typedef struct cucorei_message {
+    char *text;
+    size_t capacity;
+} cucorei_message;
+
+#if defined(CUDA_CORE_NO_INSPECT)
+static inline cucore_status cucorei_hook_observe(cucorei_notice *notice) {
+    (void)notice;
+    return CUCORE_OK;
+}
+
+static CUCOREI_INLINE bool cucorei_is_observed(void) {
+    return false;
+}
+#else
+/* Only the first notice of a deed can fail, or change this thread's error. */
+CUCOREI_SHARED cucore_status cucorei_hook_observe(cucorei_notice *notice);
+
+static CUCOREI_INLINE bool cucorei_is_observed(void) {
+    return CUCOREI_RARELY(cucorei_atomic_load(&cucorei_globals.observers) != 0);
+}
+#endif
+
+static inline cucorei_notice cucorei_notice_of(cucorei_notice_kind kind, cucore_stream *stream,
+                                               const void *subject, const void *detail) {
+    cucorei_notice notice = {kind, stream, subject, detail, false, CUCORE_OK, 0};
+    return notice;
+}
+
+/* Passes on a notice that is no deed's, and gives its answer. */
+static inline uintptr_t cucorei_notify(cucorei_notice_kind kind, cucore_stream *stream,
+                                       const void *subject, const void *detail) {
+    cucorei_notice notice = cucorei_notice_of(kind, stream, subject, detail);
+    (void)cucorei_hook_observe(&notice);
+    return notice.answer;
+}
+
+/* Does that for a call which has succeeded, if anything is observed. */
+static CUCOREI_INLINE void cucorei_notify_success(cucore_status status, cucorei_notice_kind kind,
+                                                  cucore_stream *stream, const void *subject) {
+    if (cucorei_is_observed() && status == CUCORE_OK) cucorei_notify(kind, stream, subject, NULL);
+}
+
+/* Lets the observer append to a message. */
+static inline void cucorei_observer_explain(cucorei_notice_kind kind, const void *subject,
+                                            char *text, size_t capacity) {
+    cucorei_message message;
+    message.text = text;
+    message.capacity = capacity;
+    cucorei_notify(kind, NULL, subject, &message);
+}
+
+/* Gives the second notice of a deed, and passes the status on. */
+static inline cucore_status cucorei_deed_end(cucorei_notice *notice, cucore_status status) {
+    notice->is_over = true;
+    notice->status = status;
+    (void)cucorei_hook_observe(notice);
+    return status;
+}
+
+/* Makes a call as a deed, and returns its status from the calling function. */
+#define CUCOREI_RETURN_DEED(kind, stream, subject, detail, call)                        \
+    do {                                                                                \
+        if (!cucorei_is_observed()) return call;                                        \
+        cucorei_notice cucorei_told = cucorei_notice_of(kind, stream, subject, detail); \
+        CUCOREI_TRY(cucorei_hook_observe(&cucorei_told));                               \
+        return cucorei_deed_end(&cucorei_told, call);                                   \
+    } while (0)
 
 /* The base layer: the platform, locks, errors, host memory, objects and the deferred queue. It
  * knows nothing of CUDA but capture modes. Every other layer relies on these rules, which the debug
@@ -4621,6 +4851,12 @@ CUCOREI_SHARED cucorei_object *cucorei_slot_take(size_t size);
 /* Frees an object's label and its slot, and nothing that it holds. */
 CUCOREI_SHARED void cucorei_slot_free(cucorei_object *slot);
 
+/* Does the same without telling the observer, which calls this for the slots that it has kept. */
+CUCOREI_SHARED void cucorei_slot_recycle(cucorei_object *slot);
+
+/* Gives the slot that an address lies in, whether that is free or not, or else NULL. */
+CUCOREI_SHARED cucorei_object *cucorei_slot_around(const void *pointer);
+
 /* Gives the live object at this address, or NULL. It is safe on any pointer, even a device's. */
 CUCOREI_SHARED cucorei_object *cucorei_object_find(const void *pointer);
 
@@ -4752,6 +4988,9 @@ CUCOREI_SHARED cucorei_object *cucorei_object_counter(const void *object);
 
 /* Starts a new object off with one reference, or with one hold if it is hidden. */
 CUCOREI_SHARED void cucorei_counts_start(cucorei_object *object);
+
+/* Starts off an object that is never destroyed, and on which nothing is counted. */
+CUCOREI_SHARED void cucorei_counts_start_immortal(cucorei_object *object);
 
 /* Makes a new object a part of another, whose destroy step must free the part's slot. */
 CUCOREI_SHARED void cucorei_object_make_part(cucorei_object *part, cucorei_object *whole);
@@ -4919,20 +5158,26 @@ CUCOREI_SHARED void *cucorei_object_publish(cucorei_atomic *place, void *object)
 /* Whether a pointer is a live object of this class. It follows the pointer, unless that is NULL. */
 CUCOREI_SHARED bool cucorei_object_is(const void *pointer, const cucorei_class *type);
 
+/* The same, for a pointer from the program: an object that only waits to be destroyed is not. */
+CUCOREI_SHARED bool cucorei_object_is_usable(const void *pointer, const cucorei_class *type);
+
 /* Gives "a" or "an", to go before a noun in a message. */
 CUCOREI_SHARED const char *cucorei_message_article(const char *noun);
+
+/* This is the room for what the observer remembers of an object that has been released. */
+enum { CUCOREI_HISTORY_SIZE = 192 };
 
 /* Sets the error for an argument that is not a live object of this class. */
 CUCOREI_SHARED void cucorei_object_refuse(const void *pointer, const cucorei_class *type,
                                           const char *name);
 
 /* Fails the calling function unless an argument is a live object of this class. */
-#define CUCOREI_EXPECT(pointer, class_)                               \
-    do {                                                              \
-        if (CUCOREI_RARELY(!cucorei_object_is(pointer, &(class_)))) { \
-            cucorei_object_refuse(pointer, &(class_), #pointer);      \
-            return CUCORE_ERROR_INVALID_ARGUMENT;                     \
-        }                                                             \
+#define CUCOREI_EXPECT(pointer, class_)                                      \
+    do {                                                                     \
+        if (CUCOREI_RARELY(!cucorei_object_is_usable(pointer, &(class_)))) { \
+            cucorei_object_refuse(pointer, &(class_), #pointer);             \
+            return CUCORE_ERROR_INVALID_ARGUMENT;                            \
+        }                                                                    \
     } while (0)
 
 /* Gives the object behind a void pointer from the program. Anything else but NULL is logged. */
@@ -5891,8 +6136,9 @@ CUDA_CORE_API void cucore_exit_on_error(cucore_status status, const char *file, 
 /* ---- Configuration and host allocation ---- */
 
 CUCOREI_SHARED void cucorei_config_note_use(void) {
-    if (!cucorei_atomic_load(&cucorei_globals.in_use))
-        cucorei_atomic_store(&cucorei_globals.in_use, 1);
+    if (cucorei_atomic_load(&cucorei_globals.in_use)) return;
+    cucorei_notify(CUCOREI_STARTS, NULL, NULL, NULL);
+    cucorei_atomic_store(&cucorei_globals.in_use, 1);
 }
 
 CUDA_CORE_API cucore_status cucore_init(const cucore_config *config) {
@@ -5914,8 +6160,9 @@ typedef struct cucorei_alloc_record {
 } cucorei_alloc_record;
 
 /* The allocator may be the user's, and slow. It can run under a graph's lock or a stream's claim,
- * but never under a lock that unrelated objects might wait for. */
-#define CUCOREI_ASSERT_MAY_ALLOCATE() CUCOREI_ASSERT(cucorei_rank_innermost() <= CUCOREI_RANK_CLAIM)
+ * but under no lock that unrelated objects might wait for, unless they are being observed. */
+#define CUCOREI_ASSERT_MAY_ALLOCATE() \
+    CUCOREI_ASSERT(cucorei_rank_innermost() <= CUCOREI_RANK_LAST_TO_ALLOCATE)
 
 CUCOREI_SHARED void *cucorei_alloc_quietly(size_t size, size_t alignment) {
     const cucore_config *config = &cucorei_globals.config;
@@ -6787,6 +7034,11 @@ CUCOREI_SHARED CUCOREI_INLINE cucorei_object *cucorei_slot_take(size_t size) {
 }
 
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_slot_free(cucorei_object *slot) {
+    if (cucorei_is_observed() && cucorei_notify(CUCOREI_FREES_SLOT, NULL, slot, NULL)) return;
+    cucorei_slot_recycle(slot);
+}
+
+CUCOREI_SHARED CUCOREI_INLINE void cucorei_slot_recycle(cucorei_object *slot) {
     cucorei_free_slots *shard = &cucorei_globals.slots.shards[slot->shard];
     cucorei_pocket *pocket = cucorei_slot_my_pocket();
     if (slot->label) cucorei_alloc_free(slot->label);
@@ -6801,17 +7053,21 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_slot_free(cucorei_object *slot) {
         cucorei_slot_push(shard, slot);
 }
 
-CUCOREI_SHARED inline cucorei_object *cucorei_object_find(const void *pointer) {
-    if (!pointer) return NULL;
+CUCOREI_SHARED CUCOREI_INLINE cucorei_object *cucorei_slot_around(const void *pointer) {
     size_t used = cucorei_atomic_load(&cucorei_globals.slots.used);
     for (size_t chunk = 0; cucorei_chunk_first_slot(chunk) < used; chunk++) {
         size_t offset = (uintptr_t)pointer - (uintptr_t)cucorei_globals.slots.chunks[chunk];
         size_t slots =
             CUCOREI_MIN(cucorei_chunk_slots(chunk), used - cucorei_chunk_first_slot(chunk));
-        if (offset >= slots * CUCOREI_SLOT_SIZE) continue;
-        cucorei_object *object = (cucorei_object *)(uintptr_t)pointer;
-        return offset % CUCOREI_SLOT_SIZE == 0 && object->type ? object : NULL;
+        if (offset < slots * CUCOREI_SLOT_SIZE)
+            return (cucorei_object *)((uintptr_t)pointer - offset % CUCOREI_SLOT_SIZE);
     }
+    return NULL;
+}
+
+CUCOREI_SHARED inline cucorei_object *cucorei_object_find(const void *pointer) {
+    cucorei_object *slot = cucorei_slot_around(pointer);
+    if (slot) return slot == pointer && slot->type ? slot : NULL;
     cucorei_object *host_mr =
         (cucorei_object *)cucorei_atomic_load_pointer(&cucorei_globals.host_mr);
     return pointer == host_mr ? host_mr : NULL;
@@ -7194,6 +7450,11 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_counts_start(cucorei_object *object) 
     object->counter = object;
 }
 
+CUCOREI_SHARED void cucorei_counts_start_immortal(cucorei_object *object) {
+    object->counts = CUCOREI_HOLD;
+    object->counter = NULL;
+}
+
 CUCOREI_SHARED void cucorei_object_make_part(cucorei_object *part, cucorei_object *whole) {
     part->counter = whole;
 }
@@ -7282,7 +7543,7 @@ CUCOREI_SHARED unsigned cucorei_object_references(const cucorei_object *object) 
     return (unsigned)(cucorei_atomic_load(&object->counts) % CUCOREI_HOLD);
 }
 
-CUCOREI_SHARED bool cucorei_object_is_dying(const cucorei_object *object) {
+CUCOREI_SHARED CUCOREI_INLINE bool cucorei_object_is_dying(const cucorei_object *object) {
     return cucorei_atomic_load(&object->counts) == 0;
 }
 
@@ -7916,6 +8177,7 @@ CUCOREI_SHARED void cucorei_crew_dismiss(void) {
  * what they guard either needs the driver, which the child cannot use, or counts as not loaded. */
 
 static void cucorei_fork_each_lock(void (*apply)(cucorei_lock *)) {
+    apply(cucorei_global_lock(CUCOREI_RANK_VALIDATION));
     for (size_t i = 0; i < CUCOREI_SHARDS; i++) apply(&cucorei_globals.directory.shards[i].lock);
     for (int rank = CUCOREI_RANK_FIRST_AT_FORK; rank < CUCOREI_RANK_COUNT; rank++)
         apply(cucorei_global_lock((cucorei_rank)rank));
@@ -8034,6 +8296,12 @@ CUCOREI_SHARED CUCOREI_INLINE bool cucorei_object_is(const void *pointer,
     return pointer && ((const cucorei_object *)pointer)->type == type;
 }
 
+CUCOREI_SHARED CUCOREI_INLINE bool cucorei_object_is_usable(const void *pointer,
+                                                            const cucorei_class *type) {
+    return cucorei_object_is(pointer, type) &&
+           !cucorei_object_is_dying((const cucorei_object *)pointer);
+}
+
 CUCOREI_SHARED const char *cucorei_message_article(const char *noun) {
     return strchr("aeiou", noun[0]) ? "an" : "a";
 }
@@ -8041,25 +8309,32 @@ CUCOREI_SHARED const char *cucorei_message_article(const char *noun) {
 CUCOREI_SHARED CUCOREI_COLD void
 cucorei_object_refuse(const void *pointer, const cucorei_class *type, const char *name) {
     const cucorei_object *object = cucorei_object_find(pointer);
+    char history[CUCOREI_HISTORY_SIZE] = "";
+    cucorei_observer_explain(CUCOREI_EXPLAINS_STRANGER, pointer, history, sizeof history);
     if (!pointer)
         (void)CUCOREI_INVALID("%s is NULL", name);
-    else if (object)
+    else if (object && object->type != type)
         (void)CUCOREI_INVALID("%s is %s %s, not %s %s", name,
                               cucorei_message_article(object->type->name), object->type->name,
                               cucorei_message_article(type->name), type->name);
     else
-        (void)CUCOREI_INVALID("%s is not a live %s; was it released, or is it a raw handle?", name,
-                              type->name);
+        (void)CUCOREI_INVALID("%s is not a live %s%s", name, type->name,
+                              history[0] ? history : "; was it released, or is it a raw handle?");
+}
+
+static CUCOREI_COLD void cucorei_object_ignore_stranger(const void *pointer, const char *function) {
+    char history[CUCOREI_HISTORY_SIZE] = "";
+    cucorei_observer_explain(CUCOREI_EXPLAINS_STRANGER, pointer, history, sizeof history);
+    cucorei_me.function = function;
+    cucorei_log_complain(CUCORE_LOG_ERROR, "%p is not a live object of this library%s; ignored",
+                         pointer, history);
 }
 
 CUCOREI_SHARED CUCOREI_INLINE cucorei_object *cucorei_object_recognise(const void *pointer,
                                                                        const char *function) {
     cucorei_object *object = cucorei_object_find(pointer);
-    if (object || !pointer) return object;
-    cucorei_me.function = function;
-    cucorei_log_complain(CUCORE_LOG_ERROR, "%p is not a live object of this library; ignored",
-                         pointer);
-    return NULL;
+    if (!object && pointer) cucorei_object_ignore_stranger(pointer, function);
+    return object;
 }
 
 CUDA_CORE_API void cucore_retain(void *object) {
@@ -9687,18 +9962,28 @@ CUCOREI_SHARED cucore_status cucorei_result_to_status(cucorei_CUresult result) {
     }
 }
 
+static CUCOREI_COLD void cucorei_result_report_fault(cucorei_CUresult result, const char *what,
+                                                     const char *name, const char *meaning) {
+    char culprit[CUCOREI_MESSAGE_SIZE / 2] = "";
+    cucorei_observer_explain(CUCOREI_EXPLAINS_FAULT, NULL, culprit, sizeof culprit);
+    cucorei_error_set(CUCORE_ERROR_DEVICE_LOST, result,
+                      "%s failed with %s (%d): %s. A kernel has faulted, perhaps an earlier one, "
+                      "and this process cannot use CUDA again; compute-sanitizer can find where%s",
+                      what, name, result, meaning, culprit);
+}
+
 static CUCOREI_COLD void cucorei_result_report(cucore_status status, cucorei_CUresult result,
                                                const char *what) {
     const char *name = NULL, *meaning = NULL;
     cucorei_cu.GetErrorName(result, &name);
     cucorei_cu.GetErrorString(result, &meaning);
-    cucorei_error_set(status, result, "%s failed with %s (%d): %s%s", what,
-                      name ? name : "an unknown error", result, meaning ? meaning : "no details",
-                      cucorei_result_is_fatal(result)
-                          ? ". A kernel has faulted, perhaps an earlier one, "
-                            "and this process cannot use CUDA again; "
-                            "compute-sanitizer can find where"
-                          : "");
+    if (!name) name = "an unknown error";
+    if (!meaning) meaning = "no details";
+    if (cucorei_result_is_fatal(result))
+        cucorei_result_report_fault(result, what, name, meaning);
+    else
+        cucorei_error_set(status, result, "%s failed with %s (%d): %s", what, name, result,
+                          meaning);
 }
 
 CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_result_fail(cucorei_CUresult result,
@@ -12636,6 +12921,7 @@ CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context) {
     for (int waits = 0; waits < MOST_WAITS && status == CUCORE_OK; waits++) {
         unsigned queued_frees = cucorei_me.queued_frees;
         status = cucorei_state_sync(context->state);
+        cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, context);
         cucorei_collect_due(CUCOREI_MAY_BLOCK);
         if (cucorei_me.queued_frees == queued_frees) break;
         if (cucorei_atomic_load(&context->state->open_captures)) break;
@@ -13690,6 +13976,7 @@ CUCOREI_SHARED cucore_status cucorei_stream_sync(cucore_stream *stream) {
     if (cucorei_stream_has_errands(stream)) cucorei_stream_run_errands(stream, true);
     cucore_status status = cucorei_stream_enter_eager(stream, "waiting", &scope);
     if (status == CUCORE_OK) status = cucorei_scope_leave(&scope, cucorei_stream_drain(stream));
+    cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, stream);
     cucorei_collect_after_sync(cucorei_stream_lanes_of(stream));
     CUCOREI_TRY(status);
     cucorei_hook_settle_heaps(stream->state, stream);
@@ -13715,6 +14002,7 @@ CUDA_CORE_API cucore_status cucore_stream_query(cucore_stream *stream, bool *don
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope, cucorei_stream_settle_if_idle(stream, &idle));
     *done = idle && status == CUCORE_OK;
+    if (*done) cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, stream);
     if (*done) cucorei_stream_clear_flags(stream, CUCOREI_ERRAND_FENCE);
     if (cucorei_stream_has_errands(stream)) cucorei_stream_run_errands(stream, false);
     cucorei_collect_after_query(*done ? cucorei_stream_lanes_of(stream) : cucorei_no_stream_lanes);
@@ -15011,6 +15299,7 @@ CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_
         cucorei_atomic_store_pointer(&event->recorded_on, stream);
         cucorei_atomic_store(&event->recorded_epoch, cucorei_atomic_add(&stream->epoch, 1));
     }
+    if (!work.capture) cucorei_notify_success(status, CUCOREI_HAS_RECORDED, stream, event);
     return cucorei_work_end(&work, status);
 }
 
@@ -15066,6 +15355,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
         status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));
+    if (!work.capture) cucorei_notify_success(status, CUCOREI_WAITS_FOR_EVENT, stream, event);
     return cucorei_work_end(&work, status);
 }
 
@@ -15132,6 +15422,8 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
         work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
     if (status == CUCORE_OK && mode != CUCOREI_EAGER)
         status = cucorei_stream_wait_in_capture(stream, other);
+    else
+        cucorei_notify_success(status, CUCOREI_WAITS_FOR_STREAM, stream, other);
     return cucorei_work_end(&work, status);
 }
 
@@ -15157,6 +15449,7 @@ static cucore_status cucorei_event_sync(const cucore_event *event) {
     int mode = cucorei_capture_mode_relax();
     cucore_status status = CUCOREI_CU(EventSynchronize, (event->handle));
     cucorei_capture_mode_restore(mode);
+    cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, event);
     cucorei_collect_after_sync(cucorei_no_stream_lanes);
     if (status == CUCORE_OK)
         cucorei_hook_settle_heaps(cucorei_event_state(event),
@@ -15171,6 +15464,7 @@ CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) 
     cucorei_CUresult result = cucorei_cu.EventQuery(event->handle);
     cucorei_capture_mode_restore(mode);
     cucore_status status = cucorei_result_check_query(result, "cuEventQuery", done);
+    if (*done) cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, event);
     cucorei_collect_after_query(cucorei_no_stream_lanes);
     return status;
 }
@@ -15354,6 +15648,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         return 0;
     }
     cucorei_collect_all(CUCOREI_LAST_CHANCE, true);
+    cucorei_notify(CUCOREI_SHUTS_DOWN, NULL, NULL, NULL);
     cucorei_scrap_destroy_everywhere();
     size_t leaks = cucorei_object_count(cucorei_shutdown_report_leak);
     if (!leaks && cucorei_driver_in_reach())
@@ -16395,6 +16690,8 @@ struct cucore_buffer {
     bool read_only;
     bool is_pending; /* It is deferred, and its resource's accounts say so. */
     bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
+    bool was_listed; /* It has been, so the observer has heard of its memory. */
+    uint16_t guard;  /* Its block has so many more bytes at each end, which are the observer's. */
     bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
     /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
      */
@@ -16412,7 +16709,8 @@ CUCOREI_SHARED cucore_mr *cucorei_buffer_mr(const cucore_buffer *buffer);
 CUCOREI_SHARED cucorei_tracked *cucorei_buffer_tracked(const cucore_buffer *buffer);
 
 static inline cucorei_block cucorei_buffer_block(const cucore_buffer *buffer) {
-    cucorei_block block = {buffer->pointer, buffer->block_size, buffer->piece};
+    void *start = (void *)((uintptr_t)buffer->pointer - buffer->guard);
+    cucorei_block block = {start, buffer->block_size, buffer->piece};
     return block;
 }
 
@@ -16443,6 +16741,13 @@ CUCOREI_SHARED cucore_status cucorei_mr_choose(cucore_mr **chosen, cucore_stream
  * that is in progress. */
 CUCOREI_SHARED cucore_status cucorei_buffer_create(cucore_mr *mr, size_t size,
                                                    cucore_stream *stream, cucore_buffer **buffer);
+
+/* Gives the state of a buffer's context, or NULL if that has not been needed yet. */
+CUCOREI_SHARED cucorei_context_state *cucorei_buffer_known_state(const cucore_buffer *buffer);
+
+/* Tells the observer that a buffer takes or frees so many bytes, if they are a device's. */
+CUCOREI_SHARED void cucorei_buffer_notify(const cucore_buffer *buffer, cucorei_notice_kind kind,
+                                          size_t bytes);
 
 /* ---- Memory without a buffer (bare_memory.c) ---- */
 
@@ -16494,6 +16799,10 @@ CUCOREI_SHARED void cucorei_buffer_unlist(cucore_buffer *buffer);
 /* Makes the holdings hold each listed buffer that has this address in it. */
 CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *holdings,
                                                              uintptr_t address);
+
+/* Holds a listed buffer that has this address in it, or gives NULL. *is_free says whether the
+ * address is in a heap, and in a part of that which no one has. */
+CUCOREI_SHARED cucore_buffer *cucorei_buffer_hold_at(uintptr_t address, bool *is_free);
 
 /* ---- Keeping released buffers until the open captures have ended (watch.c) ---- */
 
@@ -16843,6 +17152,11 @@ CUCOREI_SHARED cucore_status cucorei_copy_operands(cucore_stream *stream,
                                                    const cucorei_operand *target,
                                                    const cucorei_operand *source);
 
+/* Does the same for a copy that the program has asked for, which the observer hears of. */
+CUCOREI_SHARED cucore_status cucorei_copy_as_deed(cucore_stream *stream,
+                                                  const cucorei_operand *target,
+                                                  const cucorei_operand *source);
+
 /* Checks that both spans of a copy are valid and of one size, and that the target can be
  * written. */
 CUCOREI_SHARED cucore_status cucorei_copy_check(const cucore_span *target,
@@ -17117,6 +17431,7 @@ CUDA_CORE_API cucore_mr *cucore_mr_host(void) {
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     if (!host.methods) {
         host.object.type = &cucorei_mr_class;
+        cucorei_counts_start_immortal(&host.object);
         host.object.ownership = cucore_owned();
         host.methods = &methods;
         host.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
@@ -19693,7 +20008,7 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     int32_t kind = cucorei_shortage_kind(shortage);
     const char *kind_name = cucorei_memory_kind_name(kind);
     CUCOREI_ASSERT_CURRENT(state->handle);
-    char text[384] = "";
+    char text[768] = "";
     if (kind == CUCORE_MEMORY_DEVICE && !shortage->is_at_limit)
         cucorei_message_append(
             text, sizeof text, "memory on device %d: %zu bytes asked for, %zu of %zu free",
@@ -19716,6 +20031,7 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     if (cucorei_watch_is_open())
         cucorei_message_append(text, sizeof text,
                                "; a capture is open, which keeps released memory until it ends");
+    cucorei_observer_explain(CUCOREI_EXPLAINS_SHORTAGE, state, text, sizeof text);
     cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
                       text);
     return CUCORE_ERROR_OUT_OF_MEMORY;
@@ -20712,6 +21028,10 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_hook_keep_for_captures(cucorei_object *
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_buffer_enlist(cucore_buffer *buffer) {
     if (!buffer->size) return;
     buffer->is_listed = true;
+    buffer->was_listed = true;
+    if (cucorei_is_observed())
+        cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY,
+                              cucorei_buffer_bytes(&buffer->tracked.object));
     cucorei_atomic_store(&buffer->watches_begun,
                          cucorei_atomic_load(&cucorei_globals.watches.begun));
     if (buffer->piece)
@@ -20738,6 +21058,7 @@ typedef struct cucorei_buffer_search {
     uintptr_t address;
     cucore_buffer **found;
     size_t count, capacity;
+    bool is_free; /* It has met a piece that is free, or whose buffer is on its way out. */
 } cucorei_buffer_search;
 
 static void cucorei_buffer_search_take(cucorei_buffer_search *search, cucore_buffer *buffer) {
@@ -20758,8 +21079,9 @@ static bool cucorei_buffer_search_sees(cucorei_listing *listing, void *argument)
     cucorei_segment *segment = (cucorei_segment *)listing;
     if (!cucorei_lock_try_acquire(&segment->arena->lock, CUCOREI_RANK_ARENA)) return false;
     const cucorei_piece *piece = cucorei_segment_find_piece(segment, search->address);
-    cucorei_buffer_search_take(search,
-                               (cucore_buffer *)cucorei_atomic_load_pointer(&piece->buffer));
+    cucore_buffer *buffer = (cucore_buffer *)cucorei_atomic_load_pointer(&piece->buffer);
+    search->is_free = piece->link || (buffer && cucorei_object_is_dying(&buffer->tracked.object));
+    cucorei_buffer_search_take(search, buffer);
     cucorei_lock_release(&segment->arena->lock);
     return true;
 }
@@ -20794,7 +21116,7 @@ static cucore_status cucorei_buffer_search_add(const cucorei_buffer_search *sear
 CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *holdings,
                                                              uintptr_t address) {
     cucore_buffer *few[8];
-    cucorei_buffer_search search = {address, few, 0, CUCOREI_COUNT(few)};
+    cucorei_buffer_search search = {address, few, 0, CUCOREI_COUNT(few), false};
     for (uint64_t attempt = 0;; attempt++) {
         bool is_complete = cucorei_directory_search(address, cucorei_buffer_search_sees, &search);
         cucore_status status =
@@ -20809,6 +21131,16 @@ CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *h
             search.found = (cucore_buffer **)cucorei_alloc_zeroed(search.capacity * sizeof(void *));
         CUCOREI_GOT(search.found);
     }
+}
+
+CUCOREI_SHARED cucore_buffer *cucorei_buffer_hold_at(uintptr_t address, bool *is_free) {
+    cucore_buffer *found = NULL;
+    cucorei_buffer_search search = {address, &found, 0, 1, false};
+    uint64_t attempt = 0;
+    while (!cucorei_directory_search(address, cucorei_buffer_search_sees, &search) && !found)
+        cucorei_thread_back_off(attempt++);
+    *is_free = search.is_free;
+    return found;
 }
 
 /* ---- Making and destroying buffers ----
@@ -20842,12 +21174,31 @@ CUCOREI_SHARED size_t cucorei_buffer_bytes(const cucorei_object *object) {
     return CUCOREI_MAX(buffer->size, buffer->block_size);
 }
 
+CUCOREI_SHARED cucorei_context_state *cucorei_buffer_known_state(const cucore_buffer *buffer) {
+    const cucore_context *context =
+        (const cucore_context *)cucorei_atomic_load_pointer(&buffer->context);
+    const cucore_mr *mr = cucorei_buffer_mr(buffer);
+    if (context) return context->state;
+    if (buffer->tracked.home) return buffer->tracked.home->state;
+    bool has_context = mr && cucorei_object_is(mr->object.parent, &cucorei_context_class);
+    return has_context ? cucorei_mr_state(mr) : NULL;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_buffer_notify(const cucore_buffer *buffer,
+                                                       cucorei_notice_kind kind, size_t bytes) {
+    if (buffer->location.kind == CUCORE_MEMORY_DEVICE)
+        cucorei_notify(kind, NULL, cucorei_buffer_known_state(buffer), &bytes);
+}
+
 /* Frees a buffer's block if that can be done by now. Until then its resource counts it as pending.
  */
 static cucorei_verdict cucorei_buffer_free_block(cucore_buffer *buffer, cucore_mr *mr,
                                                  const cucore_context *context) {
-    cucorei_verdict verdict =
-        cucorei_mr_free(&buffer->tracked, mr, cucorei_buffer_block(buffer), context);
+    cucorei_verdict verdict = CUCOREI_DONE;
+    if (buffer->guard)
+        verdict = (cucorei_verdict)cucorei_notify(CUCOREI_RELEASES, NULL, buffer, NULL);
+    if (verdict == CUCOREI_DONE)
+        verdict = cucorei_mr_free(&buffer->tracked, mr, cucorei_buffer_block(buffer), context);
     bool is_pending = verdict != CUCOREI_DONE;
     if (is_pending != buffer->is_pending)
         cucorei_atomic_add(&cucorei_mr_accounts(mr)->pending,
@@ -20878,6 +21229,8 @@ static CUCOREI_NOINLINE cucorei_verdict cucorei_buffer_destroy_any(cucore_buffer
     cucorei_verdict verdict = mr && buffer->pointer ? cucorei_buffer_free_block(buffer, mr, context)
                                                     : cucorei_buffer_outlive_work(buffer);
     if (verdict != CUCOREI_DONE) return verdict;
+    if (cucorei_is_observed() && buffer->was_listed)
+        cucorei_buffer_notify(buffer, CUCOREI_FREES_MEMORY, cucorei_buffer_bytes(&tracked->object));
     /* The owner goes first, since it may need the stream and the context. */
     cucorei_object_release_owner(&tracked->object);
     cucorei_object_drop(buffer->held_mr);
@@ -20890,7 +21243,7 @@ static CUCOREI_NOINLINE cucorei_verdict cucorei_buffer_destroy_any(cucore_buffer
  * holds nothing but that home and was used nowhere else. */
 static inline bool cucorei_buffer_is_plain_piece(const cucore_buffer *buffer) {
     const cucorei_tracked *tracked = &buffer->tracked;
-    return buffer->piece && tracked->home &&
+    return !cucorei_is_observed() && buffer->piece && tracked->home &&
            !cucorei_block_has_strayed(cucorei_buffer_block(buffer), tracked->home) &&
            !buffer->held_mr && !cucorei_atomic_load(&buffer->context) && !buffer->is_pending &&
            !cucorei_tracked_has_markers(tracked) && !tracked->spill;
@@ -20930,7 +21283,7 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_buffer_own_block(cucore_buffer *buffe
                                                             cucorei_block block) {
     cucore_stream *home = buffer->tracked.home;
     cucore_ownership *record = &buffer->tracked.object.ownership;
-    buffer->pointer = block.pointer;
+    buffer->pointer = cucorei_pointer_offset(block.pointer, buffer->guard);
     buffer->block_size = block.size;
     buffer->piece = block.piece;
     if (!home || cucorei_object_counter(mr) != home->object.parent) {
@@ -20962,8 +21315,9 @@ static cucore_status cucorei_buffer_allocate_block(cucore_buffer *buffer, cucore
     cucore_stream *home = buffer->tracked.home;
     cucorei_block block = {NULL, 0, NULL};
     cucorei_work work;
-    if (!home || !buffer->size) {
-        if (buffer->size) CUCOREI_TRY(cucorei_mr_allocate(mr, buffer->size, NULL, &block));
+    size_t size = buffer->size + 2 * (size_t)buffer->guard;
+    if (!home || !size) {
+        if (size) CUCOREI_TRY(cucorei_mr_allocate(mr, size, NULL, &block));
         cucorei_buffer_own_block(buffer, mr, block);
         return CUCORE_OK;
     }
@@ -20971,7 +21325,7 @@ static cucore_status cucorei_buffer_allocate_block(cucore_buffer *buffer, cucore
      */
     if (!cucorei_mr_is_stream_ordered(mr)) CUCOREI_TRY(cucorei_spare_event_reserve(home->state));
     CUCOREI_TRY(cucorei_work_begin(&work, home));
-    cucore_status status = cucorei_mr_allocate_for_work(&work, mr, buffer->size, &block);
+    cucore_status status = cucorei_mr_allocate_for_work(&work, mr, size, &block);
     if (status == CUCORE_OK) {
         cucorei_buffer_own_block(buffer, mr, block);
         if (work.capture && mr->methods->readiness == CUCOREI_READY_IN_GRAPH)
@@ -20984,6 +21338,11 @@ static cucore_status cucorei_buffer_allocate_block(cucore_buffer *buffer, cucore
     return cucorei_work_end(&work, status);
 }
 
+static cucore_status cucorei_buffer_allocate_as_deed(cucore_buffer *buffer, cucore_mr *mr) {
+    CUCOREI_RETURN_DEED(CUCOREI_ALLOCATES, NULL, buffer, mr,
+                        cucorei_buffer_allocate_block(buffer, mr));
+}
+
 /* Asks the driver where a buffer's memory is, for a resource that does not say. */
 static CUCOREI_NOINLINE cucore_status cucorei_buffer_locate(cucore_buffer *buffer) {
     CUCOREI_TRY(cucorei_location_resolve(buffer->pointer, &buffer->location));
@@ -20993,7 +21352,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_buffer_locate(cucore_buffer *buffe
 /* This is the general path of an allocation. If it fails, it releases the buffer. */
 static CUCOREI_NOINLINE cucore_status cucorei_buffer_allocate(cucore_buffer *buffer,
                                                               cucore_mr *mr) {
-    cucore_status status = cucorei_buffer_allocate_block(buffer, mr);
+    cucore_status status = cucorei_buffer_allocate_as_deed(buffer, mr);
     if (status == CUCORE_OK && !buffer->location.kind) status = cucorei_buffer_locate(buffer);
     /* The buffer cannot simply be discarded, since a graph may hold it by now. */
     if (status != CUCORE_OK) cucorei_object_release(&buffer->tracked.object);
@@ -21004,6 +21363,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_buffer_allocate(cucore_buffer *buf
 static CUCOREI_INLINE bool cucorei_buffer_take_piece(cucore_buffer *buffer, cucore_mr *mr) {
     const cucore_stream *home = buffer->tracked.home;
     cucorei_arena *arena = home && buffer->size ? cucorei_arena_of(home) : NULL;
+    if (cucorei_is_observed()) return false;
     if (!arena || arena->pool != mr->self || !cucorei_stream_is_surely_eager(home)) return false;
     cucorei_piece *piece = cucorei_heap_take(arena, buffer->size);
     if (!piece) return false;
@@ -21403,6 +21763,8 @@ CUDA_CORE_API cucore_status cucore_buffer_set_stream(cucore_buffer *buffer, cuco
     CUCOREI_TRY(cucorei_work_begin(&work, stream));
     cucore_status status = cucorei_home_follow_old(&work, &buffer->tracked, &birth);
     CUCOREI_TRY(cucorei_work_end(&work, status));
+    if (buffer->tracked.home)
+        cucorei_notify_success(status, CUCOREI_WAITS_FOR_STREAM, stream, buffer->tracked.home);
     cucorei_home_move(buffer, stream, birth);
     return CUCORE_OK;
 }
@@ -21826,6 +22188,8 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_extend_block(mr, size, &block)));
     cucorei_accounts_add(&mr->accounts, block.size - buffer->block_size);
+    if (cucorei_is_observed())
+        cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY, block.size - buffer->block_size);
     buffer->pointer = block.pointer;
     buffer->block_size = block.size;
     buffer->size = size;
@@ -22072,7 +22436,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
  * memory by then, and therefore cannot be captured. */
 
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
-    if (!cucorei_object_is(buffer, &cucorei_buffer_class))
+    if (!cucorei_object_is_usable(buffer, &cucorei_buffer_class))
         return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, NULL);
     return cucorei_span(buffer->pointer, buffer->size, buffer);
 }
@@ -22093,7 +22457,7 @@ CUCOREI_SHARED cucore_status cucorei_span_check(const cucore_span *span, const c
     if (span->size == CUCOREI_SPAN_INVALID_SIZE)
         return CUCOREI_INVALID("%s is a span of no buffer, or a slice that is out of range", name);
     if (!span->buffer) return cucorei_range_check(span->data, span->size);
-    if (!cucorei_object_is(span->buffer, &cucorei_buffer_class))
+    if (!cucorei_object_is_usable(span->buffer, &cucorei_buffer_class))
         return CUCOREI_INVALID("the buffer of %s is not a live buffer; was it released?", name);
     if (cucorei_buffer_contains(span->buffer, span->data, span->size)) return CUCORE_OK;
     return CUCOREI_INVALID("%s reaches outside its buffer of %zu bytes", name, span->buffer->size);
@@ -22964,6 +23328,13 @@ CUCOREI_SHARED cucore_status cucorei_copy_operands(cucore_stream *stream,
     return cucorei_work_finish(&work, status, pending);
 }
 
+CUCOREI_SHARED inline cucore_status cucorei_copy_as_deed(cucore_stream *stream,
+                                                         const cucorei_operand *target,
+                                                         const cucorei_operand *source) {
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES, stream, &target->span, &source->span,
+                        cucorei_copy_operands(stream, target, source));
+}
+
 static inline bool cucorei_span_has_device_buffer(const cucore_span *span) {
     return span->buffer && span->buffer->location.kind == CUCORE_MEMORY_DEVICE;
 }
@@ -23010,7 +23381,7 @@ CUCOREI_SHARED cucore_status cucorei_copy_spans(cucore_stream *stream, cucore_sp
         to = cucorei_operand_on_device(target, cucorei_buffer_tracked(target.buffer));
         from = cucorei_operand_on_device(source, cucorei_buffer_tracked(source.buffer));
     }
-    return cucorei_copy_operands(stream, &to, &from);
+    return cucorei_copy_as_deed(stream, &to, &from);
 }
 
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,
@@ -23054,7 +23425,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *
     CUCOREI_TRY(cucorei_buffer_create(mr, size, stream, &fresh));
     cucore_span whole = cucore_span_of(fresh);
     cucore_status status = size ? cucorei_operand_init(&whole, &target) : CUCORE_OK;
-    if (size && status == CUCORE_OK) status = cucorei_copy_operands(stream, &target, &source);
+    if (size && status == CUCORE_OK) status = cucorei_copy_as_deed(stream, &target, &source);
     if (status == CUCORE_OK)
         *buffer = fresh;
     else
@@ -23074,7 +23445,7 @@ CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cuc
     if (size) {
         cucore_span start = cucorei_span(source->pointer, size, source);
         CUCOREI_TRY(cucorei_operand_init(&start, &from));
-        CUCOREI_TRY(cucorei_copy_operands(stream, &to, &from));
+        CUCOREI_TRY(cucorei_copy_as_deed(stream, &to, &from));
     }
     /* The bytes have arrived, but a sync also runs the releases that waited for the stream. */
     return stream ? cucorei_stream_sync(stream) : CUCORE_OK;
@@ -23104,7 +23475,9 @@ CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span tar
     CUCOREI_TRY(cucorei_transfer_operand_init(&target, "target", &to));
     cucorei_staged_copy copy = cucorei_staged_copy_of(source, target.data, size, true);
     copy.avoids_waiting = true;
-    return cucorei_stage(stream, &to, &copy);
+    to.span.size = size;
+    CUCOREI_RETURN_DEED(CUCOREI_UPLOADS, stream, &to.span, &from.span,
+                        cucorei_stage(stream, &to, &copy));
 }
 
 /* A download's buffer comes from a resource that hands out the blocks of the context's stock. */
@@ -23197,6 +23570,7 @@ static cucore_status cucorei_buffer_check_work(cucore_buffer *buffer, bool waits
         CUCOREI_TRY(status);
     }
     *done = is_reached;
+    if (is_reached) cucorei_notify_success(CUCORE_OK, CUCOREI_HOST_AWAITED, NULL, buffer);
     return CUCORE_OK;
 }
 
@@ -23300,14 +23674,16 @@ CUDA_CORE_API cucore_status cucore_copy_from_file(cucore_stream *stream, cucore_
                                                   const char *path, uint64_t offset) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_span_check_target(&target));
-    return cucorei_file_copy(stream, target, path, offset, true);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_FILE, stream, &target, NULL,
+                        cucorei_file_copy(stream, target, path, offset, true));
 }
 
 CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const char *path,
                                                 uint64_t offset, cucore_span source) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_span_check(&source, "source"));
-    return cucorei_file_copy(stream, source, path, offset, false);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_FILE, stream, NULL, &source,
+                        cucorei_file_copy(stream, source, path, offset, false));
 }
 
 /* ---- Many small copies of ordinary memory, as one ----
@@ -23579,20 +23955,25 @@ static cucore_status cucorei_batch_queue_items(cucorei_work *work, const cucore_
     return cucorei_batch_flush(&batch);
 }
 
+static cucore_status cucorei_batch_copy(cucore_stream *stream, const cucore_copy_item *items,
+                                        size_t count) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    unsigned char *ways = (unsigned char *)cucorei_alloc_zeroed(count + 1);
+    cucore_status status =
+        ways ? cucorei_batch_queue_items(&work, items, count, ways) : CUCORE_ERROR_OUT_OF_MEMORY;
+    cucorei_alloc_free(ways);
+    /* The work counts as pending even after a failure, since some items may be queued. */
+    return cucorei_work_finish(&work, status, true);
+}
+
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
                                               size_t count) {
-    cucorei_work work;
     CUCOREI_ENTER();
     if (count) CUCOREI_NEED(items);
-    if (stream) {
-        CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        unsigned char *ways = (unsigned char *)cucorei_alloc_zeroed(count + 1);
-        cucore_status status = ways ? cucorei_batch_queue_items(&work, items, count, ways)
-                                    : CUCORE_ERROR_OUT_OF_MEMORY;
-        cucorei_alloc_free(ways);
-        /* The work counts as pending even after a failure, since some items may be queued. */
-        return cucorei_work_finish(&work, status, true);
-    }
+    if (stream)
+        CUCOREI_RETURN_DEED(CUCOREI_COPIES_BATCH, stream, items, &count,
+                            cucorei_batch_copy(stream, items, count));
     CUCOREI_TRY(cucorei_batch_check_items(items, count, NULL, NULL));
     for (size_t i = 0; i < count; i++)
         CUCOREI_TRY(cucorei_copy_spans(NULL, items[i].target, items[i].source));
@@ -23720,7 +24101,9 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
         return CUCOREI_INVALID("a pattern of %zu bytes does not divide a target of %zu",
                                pattern_size, target.size);
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
-    return target.size ? cucorei_fill_span(stream, target, pattern, pattern_size) : CUCORE_OK;
+    if (!target.size) return CUCORE_OK;
+    CUCOREI_RETURN_DEED(CUCOREI_FILLS, stream, &target, NULL,
+                        cucorei_fill_span(stream, target, pattern, pattern_size));
 }
 
 /* ---- Managed memory ---- */
@@ -24855,6 +25238,11 @@ typedef struct cucorei_signature {
     bool counts_clusters; /* The driver takes its grid as a number of clusters, not of blocks. */
 } cucorei_signature;
 
+/* Lends the signatures of all functions in all parts of the code, sorted by symbol. */
+CUCOREI_SHARED cucore_status cucorei_code_get_signatures(cucore_code *code,
+                                                         const cucorei_signature **all,
+                                                         size_t *count);
+
 /* Lends the signature of a kernel that has been loaded as `function`. The result is NULL if the
  * code has no image, or has the kernel only in compressed form. */
 CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
@@ -25562,8 +25950,13 @@ struct cucore_input {
     void *value;                      /* The bytes stay at this address. */
     size_t size;
     uint64_t version; /* It counts the changes, from 1. */
+    cucore_arg given; /* The value as it was given. Nothing that it points to is kept alive. */
     bool is_on_host;  /* The value is an address that may be in ordinary host memory. */
 };
+
+CUCOREI_SHARED cucorei_verdict cucorei_input_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_input_class = {"input", cucorei_input_destroy, NULL, 0, NULL};
 
 /* A site has all that is needed to give one node the present values of its inputs. It never
  * changes, so the copies of a graph share it. It is a member of the holdings that cover the node.
@@ -25599,6 +25992,17 @@ CUCOREI_SHARED cucorei_CUDA_KERNEL_NODE_PARAMS cucorei_launch_as_node(
     const cucorei_kernel_binding *binding, const cucorei_CUlaunchConfig *launch, void **values);
 
 /* ---- Launching (launch.c) ---- */
+
+/* A launch as the program asked for it. Only its kernel and its count of arguments are checked. */
+typedef struct cucorei_launch_request {
+    cucore_kernel *kernel;
+    const cucore_launch_config *config;
+    cucore_args args;
+    /* A raw launch has these in place of arguments. */
+    void *const *parameters;
+    cucore_buffer *const *buffers;
+    size_t buffer_count;
+} cucorei_launch_request;
 
 /* Does the work of cucore_launch, including all its checks. Errors carry the name of whichever
  * public function is in progress. */
@@ -26596,21 +27000,31 @@ static cucore_status cucorei_signatures_choose(const cucorei_signature *first,
     return CUCORE_OK;
 }
 
+CUCOREI_SHARED cucore_status cucorei_code_get_signatures(cucore_code *code,
+                                                         const cucorei_signature **all,
+                                                         size_t *count) {
+    if (!cucorei_atomic_load(&code->signatures)) CUCOREI_TRY(cucorei_code_read_signatures(code));
+    const cucorei_signature_list *list =
+        (const cucorei_signature_list *)cucorei_atomic_load_pointer(&code->signatures);
+    *all = (const cucorei_signature *)(list + 1);
+    *count = list->count;
+    return CUCORE_OK;
+}
+
 CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
                                                          cucorei_CUfunction function,
                                                          const cucorei_signature **signature) {
     cucorei_signature key = {symbol, strlen(symbol), CUCORE_CODE_CUBIN, {0, '\0'}, 0, {0}, false};
-    if (!cucorei_atomic_load(&code->signatures)) CUCOREI_TRY(cucorei_code_read_signatures(code));
-    const cucorei_signature_list *list =
-        (const cucorei_signature_list *)cucorei_atomic_load_pointer(&code->signatures);
-    const cucorei_signature *all = (const cucorei_signature *)(list + 1);
-    const cucorei_signature *first = (const cucorei_signature *)bsearch(
-        &key, all, list->count, sizeof key, cucorei_signature_compare);
+    const cucorei_signature *all = NULL;
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_code_get_signatures(code, &all, &count));
+    const cucorei_signature *first =
+        (const cucorei_signature *)bsearch(&key, all, count, sizeof key, cucorei_signature_compare);
     const cucorei_signature *last = first;
     *signature = NULL;
     if (!first) return CUCORE_OK;
     while (first > all && cucorei_signature_compare(first - 1, &key) == 0) first--;
-    while (last + 1 < all + list->count && cucorei_signature_compare(last + 1, &key) == 0) last++;
+    while (last + 1 < all + count && cucorei_signature_compare(last + 1, &key) == 0) last++;
     return cucorei_signatures_choose(first, last, function, signature);
 }
 
@@ -30218,6 +30632,7 @@ static cucore_status cucorei_build_run(cucorei_build *build, cucorei_build_step 
     cucorei_alloc_free(build->log.data);
     cucorei_alloc_free(build->probes.data);
     if (status != CUCORE_OK) return made ? cucorei_object_discard(made, status) : status;
+    if (cucorei_is_observed()) cucorei_notify(CUCOREI_HAS_COMPILED, NULL, made, build);
     *code = made;
     return CUCORE_OK;
 }
@@ -31139,9 +31554,9 @@ CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg
  * within its buffer, if it has one. */
 static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
     if (arg->kind == CUCORE_ARG_BUFFER)
-        return cucorei_object_is(arg->buffer, &cucorei_buffer_class);
+        return cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class);
     if (arg->size == CUCOREI_SPAN_INVALID_SIZE || (arg->size && !arg->as.pointer)) return false;
-    return !arg->buffer || (cucorei_object_is(arg->buffer, &cucorei_buffer_class) &&
+    return !arg->buffer || (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class) &&
                             cucorei_buffer_contains(
                                 arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
 }
@@ -31247,14 +31662,12 @@ CUCOREI_SHARED inline cucore_status cucorei_args_check_count(cucore_args args) {
  * its argument, though, and the driver changes all of a node's parameters or none. So each node
  * that uses inputs has a site, with a copy of its other parameters. graph/feeds.c does the rest. */
 
-static cucorei_verdict cucorei_input_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_input_destroy(cucorei_object *object) {
     cucore_input *input = (cucore_input *)object;
     cucorei_object_drop(input->argument.tracked);
     cucorei_alloc_free(input->value);
     return CUCOREI_DONE;
 }
-
-static const cucorei_class cucorei_input_class = {"input", cucorei_input_destroy, NULL, 0, NULL};
 
 /* Checks the value for an input, and gives the address of its bytes. */
 static cucore_status cucorei_input_check_value(const cucore_arg *value, void **bytes) {
@@ -31291,6 +31704,7 @@ CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input *
     fresh->argument.value = fresh->value;
     fresh->argument.input = fresh;
     cucorei_input_take_value(fresh, &value, bytes);
+    fresh->given = value;
     cucorei_object_adopt(fresh, cucore_owned());
     *input = fresh;
     return CUCORE_OK;
@@ -31309,6 +31723,7 @@ CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg val
                    cucorei_arg_is_on_host(&value) == input->is_on_host &&
                    memcmp(input->value, bytes, input->size) == 0;
     if (!is_same) cucorei_input_take_value(input, &value, bytes);
+    input->given = value;
     return CUCORE_OK;
 }
 
@@ -31636,9 +32051,21 @@ CUCOREI_SHARED inline cucore_status cucorei_kernel_launch(cucore_stream *stream,
     return cucorei_work_end_inline(&work, cucorei_launch_in_work(&work, kernel, config, args));
 }
 
+static CUCOREI_NOINLINE cucore_status cucorei_launch_as_deed(cucore_stream *stream,
+                                                             cucore_kernel *kernel,
+                                                             const cucore_launch_config *config,
+                                                             cucore_args args) {
+    cucorei_launch_request request = {kernel, config, args, NULL, NULL, 0};
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    CUCOREI_TRY(cucorei_args_check_count(args));
+    CUCOREI_RETURN_DEED(CUCOREI_LAUNCHES, stream, &request, NULL,
+                        cucorei_kernel_launch(stream, kernel, config, args));
+}
+
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args) {
     CUCOREI_ENTER();
+    if (cucorei_is_observed()) return cucorei_launch_as_deed(stream, kernel, &config, args);
     return cucorei_kernel_launch(stream, kernel, &config, args);
 }
 
@@ -31656,42 +32083,46 @@ static cucore_status cucorei_launch_check_raw(const cucore_kernel *kernel,
         if (!parameters[i]) return cucorei_arg_refuse(kernel, i + 1, "has its value at NULL");
     if (buffer_count) CUCOREI_NEED(buffers);
     for (size_t i = 0; i < buffer_count; i++)
-        if (!cucorei_object_is(buffers[i], &cucorei_buffer_class))
+        if (!cucorei_object_is_usable(buffers[i], &cucorei_buffer_class))
             return CUCOREI_INVALID("kernel %s: buffers[%zu] is NULL or released", kernel->name, i);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_launch_raw_in_work(cucorei_work *work, cucore_kernel *kernel,
-                                                const cucore_launch_config *config,
-                                                void *const *parameters,
-                                                cucore_buffer *const *buffers,
-                                                size_t buffer_count) {
+static cucore_status cucorei_launch_raw_in_work(cucorei_work *work,
+                                                const cucorei_launch_request *request) {
     const cucorei_context_state *state = work->stream->state;
-    const cucore_args no_args = {0, NULL};
+    cucore_kernel *kernel = request->kernel;
     cucorei_kernel_binding *binding = NULL;
     cucorei_launch_description launch;
     CUCOREI_TRY(cucorei_kernel_bind(kernel, state, &binding));
-    CUCOREI_TRY(cucorei_launch_check_raw(kernel, binding, parameters, buffers, buffer_count));
-    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, config, &launch));
-    if (cucorei_launch_is_empty(config)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, no_args));
-    for (size_t i = 0; i < buffer_count; i++)
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(buffers[i])));
+    CUCOREI_TRY(cucorei_launch_check_raw(kernel, binding, request->parameters, request->buffers,
+                                         request->buffer_count));
+    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, request->config, &launch));
+    if (cucorei_launch_is_empty(request->config)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, request->args));
+    for (size_t i = 0; i < request->buffer_count; i++)
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(request->buffers[i])));
     return cucorei_launch_submit(work, kernel, binding, &launch.config,
-                                 (void **)(uintptr_t)parameters, NULL);
+                                 (void **)(uintptr_t)request->parameters, NULL);
+}
+
+static cucore_status cucorei_launch_raw(cucore_stream *stream,
+                                        const cucorei_launch_request *request) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    return cucorei_work_end(&work, cucorei_launch_raw_in_work(&work, request));
 }
 
 CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kernel *kernel,
                                               const cucore_launch_config *config,
                                               void *const *parameters,
                                               cucore_buffer *const *buffers, size_t buffer_count) {
-    cucorei_work work;
+    cucorei_launch_request request = {kernel, config, {0, NULL}, parameters, buffers, buffer_count};
     CUCOREI_ENTER();
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
     CUCOREI_NEED(config);
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    return cucorei_work_end(&work, cucorei_launch_raw_in_work(&work, kernel, config, parameters,
-                                                              buffers, buffer_count));
+    CUCOREI_RETURN_DEED(CUCOREI_LAUNCHES, stream, &request, NULL,
+                        cucorei_launch_raw(stream, &request));
 }
 
 /* ---- Marking any object as used ----
@@ -34808,13 +35239,40 @@ CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
 
 /* The argument is an empty span at the view's first element, since a kernel gets only that address.
  * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
+/* Describes a valid view's elements, and how its layout differs from a row-major one. */
+static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
+    cucorei_arg_note note = {CUCOREI_FORM_POINTER, CUCOREI_FORM_UNKNOWN, 0, 0, 0};
+    bool is_integer = view->dtype.code == CUCORE_DTYPE_INT || view->dtype.code == CUCORE_DTYPE_UINT;
+    bool is_float =
+        view->dtype.code == CUCORE_DTYPE_FLOAT || view->dtype.code == CUCORE_DTYPE_BFLOAT;
+    size_t size = cucore_dtype_size(view->dtype);
+    int64_t inner_extent = 1, pitch = 0;
+    unsigned flags = view->read_only ? CUCOREI_VIEW_READ_ONLY : 0;
+    if (view->dtype.lanes == 1 && is_integer) note.element_form = CUCOREI_FORM_INTEGER;
+    if (view->dtype.lanes == 1 && is_float) note.element_form = CUCOREI_FORM_FLOAT;
+    note.element_size = (unsigned char)CUCOREI_MIN(size, (size_t)UCHAR_MAX);
+    for (int axis = view->ndim - 1; axis >= 0 && !(flags & CUCOREI_VIEW_IS_REORDERED); axis--) {
+        if (view->shape[axis] < 2) continue;
+        if (view->strides[axis] < inner_extent) flags |= CUCOREI_VIEW_IS_REORDERED;
+        if (view->strides[axis] > inner_extent) flags |= CUCOREI_VIEW_HAS_GAPS;
+        if (view->strides[axis] > inner_extent) pitch = view->strides[axis];
+        inner_extent += (view->shape[axis] - 1) * view->strides[axis];
+    }
+    if (size && (uint64_t)pitch <= UINT_MAX / size) note.pitch = (unsigned)((size_t)pitch * size);
+    note.flags = (unsigned char)flags;
+    return note;
+}
+
 CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
     cucore_span span = cucore_view_span(view);
     bool inside = span.size != CUCOREI_SPAN_INVALID_SIZE &&
                   (!cucorei_object_is(span.buffer, &cucorei_buffer_class) ||
                    cucorei_buffer_contains(span.buffer, span.data, span.size));
     if (!inside) return cucore_arg_span(cucore_span_of(NULL));
-    cucore_arg arg = cucore_arg_span(cucorei_span(view->data, 0, view->buffer));
+    /* With a negative stride, the view's bytes begin before its pointer. */
+    size_t size = span.data == view->data ? span.size : 0;
+    cucore_arg arg = cucore_arg_span(cucorei_span(view->data, size, view->buffer));
+    if (span.size) arg.note = cucorei_view_make_note(view);
     if (view->location.kind == CUCORE_MEMORY_HOST) arg.kind = CUCORE_ARG_HOST_SPAN;
     return arg;
 }
@@ -36604,7 +37062,8 @@ CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!extent.count) return CUCORE_OK;
     CUCOREI_TRY(cucorei_view_check_target(target));
-    return cucorei_view_copy(stream, target, source);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_VIEW, stream, target, source,
+                        cucorei_view_copy(stream, target, source));
 }
 
 /* ---- Conversions between types, and typed fills ----
@@ -36700,7 +37159,8 @@ CUDA_CORE_API cucore_status cucore_view_convert(cucore_stream *stream, const cuc
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!extent.count) return CUCORE_OK;
     CUCOREI_TRY(cucorei_view_check_target(target));
-    return cucorei_view_convert(stream, target, source);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_VIEW, stream, target, source,
+                        cucorei_view_convert(stream, target, source));
 }
 
 /* Fills a view by copying one element to all of it. That is in host memory, or on the device. */
@@ -36744,18 +37204,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_view_try_fill(cucore_stream *strea
     return cucorei_view_need_own_device(stream, target, target);
 }
 
-CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore_view *target,
-                                             double value) {
-    cucorei_view_bounds extent;
+static cucore_status cucorei_view_fill(cucore_stream *stream, const cucore_view *target,
+                                       double value) {
     cucorei_view_operand operand;
     bool is_done = false;
-    CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_view_check(target, "target", &extent));
-    CUCOREI_TRY(cucorei_view_need_number(target, "target"));
-    CUCOREI_TRY(cucorei_view_check_pair(target, target));
-    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
-    if (!extent.count) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_view_check_target(target));
     CUCOREI_TRY(cucorei_view_operand_init(target, &operand));
     /* CUDA's hosts are little-endian, so the element is the first bytes of this. */
     uint64_t element = cucorei_element_convert(cucorei_bits_of_double(value), CUCOREI_FLOAT64,
@@ -36763,6 +37215,20 @@ CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore
     bool on_host = !stream || operand.memory.ordinary;
     if (!on_host) CUCOREI_TRY(cucorei_view_try_fill(stream, target, element, &is_done));
     return is_done ? CUCORE_OK : cucorei_view_fill_by_copy(stream, target, element, on_host);
+}
+
+CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore_view *target,
+                                             double value) {
+    cucorei_view_bounds extent;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_view_check(target, "target", &extent));
+    CUCOREI_TRY(cucorei_view_need_number(target, "target"));
+    CUCOREI_TRY(cucorei_view_check_pair(target, target));
+    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
+    if (!extent.count) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_view_check_target(target));
+    CUCOREI_RETURN_DEED(CUCOREI_FILLS_VIEW, stream, target, NULL,
+                        cucorei_view_fill(stream, target, value));
 }
 
 /* ---- Taking DLPack tensors ----
@@ -38862,6 +39328,19 @@ CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_
 
 /* ---- A graph's edges, its conditions and bodies (topology.c) ---- */
 
+/* The edges on one side of a node. */
+typedef struct cucorei_node_side {
+    size_t count;
+    cucore_node **others;           /* The node at the far end of each. */
+    cucorei_CUgraphEdgeData *edges; /* This is NULL if the driver knows no data. */
+} cucorei_node_side;
+
+/* Lists the edges to one of the driver's nodes or, unless `upstream`, those from it. The caller
+ * frees the side even after a failure. */
+CUCOREI_SHARED cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
+                                                   cucorei_node_side *side);
+CUCOREI_SHARED void cucorei_node_side_free(const cucorei_node_side *side);
+
 /* Asks how many nodes come directly after one of the driver's. */
 CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count);
 
@@ -40352,9 +40831,7 @@ static CUCOREI_NOINLINE void cucorei_graph_destroy_some_scrap(cucore_graph *grap
     cucorei_scrap_destroy_some(cucorei_graph_context(graph)->state, CUCOREI_SCRAP_EXECUTABLE);
 }
 
-CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph) {
-    CUCOREI_ENTER();
-    CUCOREI_EXPECT(graph, cucorei_graph_class);
+static cucore_status cucorei_graph_launch(cucore_stream *stream, cucore_graph *graph) {
     cucorei_work work;
     CUCOREI_TRY(cucorei_work_begin_inline(&work, stream));
     cucorei_family *head = cucorei_family_lock(cucorei_graph_root(graph)->family, true);
@@ -40369,6 +40846,13 @@ CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_gr
     /* The former values of inputs would pile up in a program that only sets and launches. */
     if (had_inputs) cucorei_collect_in_passing();
     return status;
+}
+
+CUDA_CORE_API cucore_status cucore_graph_launch(cucore_stream *stream, cucore_graph *graph) {
+    CUCOREI_ENTER();
+    CUCOREI_EXPECT(graph, cucorei_graph_class);
+    CUCOREI_RETURN_DEED(CUCOREI_LAUNCHES_GRAPH, stream, graph, NULL,
+                        cucorei_graph_launch(stream, graph));
 }
 
 CUDA_CORE_API cucore_status cucore_graph_upload(cucore_stream *stream, cucore_graph *graph) {
@@ -40829,6 +41313,24 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
     return status;
 }
 
+static cucore_status cucorei_draft_by_kind(cucorei_draft *draft, cucore_graph *graph,
+                                           const cucore_node_options *options) {
+    switch (options->kind) {
+    case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
+    case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
+    case CUCORE_NODE_FILL: return cucorei_draft_fill(draft, options);
+    case CUCORE_NODE_CALL: return cucorei_draft_call(draft, options);
+    case CUCORE_NODE_RECORD:
+    case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
+    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, graph, options);
+    case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
+    case CUCORE_NODE_IF:
+    case CUCORE_NODE_WHILE:
+    case CUCORE_NODE_SWITCH: return cucorei_draft_conditional(draft, options);
+    default: return CUCORE_OK; /* An empty node and a free node have nothing to prepare. */
+    }
+}
+
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options) {
     /* The two arrays are large, and are only read as far as they have been filled. */
@@ -40848,20 +41350,8 @@ CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_gr
     draft->params.type = cucorei_node_types[options->kind];
     draft->holdings = cucorei_holdings_new();
     CUCOREI_GOT(draft->holdings);
-    switch (options->kind) {
-    case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
-    case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
-    case CUCORE_NODE_FILL: return cucorei_draft_fill(draft, options);
-    case CUCORE_NODE_CALL: return cucorei_draft_call(draft, options);
-    case CUCORE_NODE_RECORD:
-    case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
-    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, graph, options);
-    case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
-    case CUCORE_NODE_IF:
-    case CUCORE_NODE_WHILE:
-    case CUCORE_NODE_SWITCH: return cucorei_draft_conditional(draft, options);
-    default: return CUCORE_OK; /* An empty node and a free node have nothing to prepare. */
-    }
+    CUCOREI_RETURN_DEED(CUCOREI_DRAFTS_NODE, NULL, draft, options,
+                        cucorei_draft_by_kind(draft, graph, options));
 }
 
 /* ---- Adding, changing and removing nodes ----
@@ -41237,16 +41727,8 @@ static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cuco
     return cucorei_node_ask_edges(of, upstream, nodes, *edges, count);
 }
 
-/* The edges on one side of a node. */
-typedef struct cucorei_node_side {
-    size_t count;
-    cucore_node **others;           /* The node at the far end of each. */
-    cucorei_CUgraphEdgeData *edges; /* This is NULL if the driver knows no data. */
-} cucorei_node_side;
-
-/* Lists them all. The caller frees the side even after a failure. */
-static cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
-                                           cucorei_node_side *side) {
+CUCOREI_SHARED cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
+                                                   cucorei_node_side *side) {
     memset(side, 0, sizeof *side);
     CUCOREI_TRY(cucorei_node_ask_edges(of, upstream, NULL, NULL, &side->count));
     if (!side->count) return CUCORE_OK;
@@ -41255,7 +41737,7 @@ static cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
     return cucorei_node_get_edges(of, upstream, side->others, &side->edges, &side->count);
 }
 
-static void cucorei_node_side_free(const cucorei_node_side *side) {
+CUCOREI_SHARED void cucorei_node_side_free(const cucorei_node_side *side) {
     cucorei_alloc_free(side->edges);
     cucorei_alloc_free((void *)side->others);
 }
@@ -43118,7 +43600,8 @@ CUDA_CORE_API cucore_status cucore_copy_to_array(cucore_stream *stream, cucore_a
     cucorei_array_box box;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_array_box_init(target, region, &box));
-    return cucorei_array_box_copy_span(stream, &box, source, CUCOREI_ARRAY_COPY_IN);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES, stream, NULL, &source,
+                        cucorei_array_box_copy_span(stream, &box, source, CUCOREI_ARRAY_COPY_IN));
 }
 
 CUDA_CORE_API cucore_status cucore_copy_from_array(cucore_stream *stream, cucore_span target,
@@ -43127,7 +43610,8 @@ CUDA_CORE_API cucore_status cucore_copy_from_array(cucore_stream *stream, cucore
     cucorei_array_box box;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_array_box_init(source, region, &box));
-    return cucorei_array_box_copy_span(stream, &box, target, CUCOREI_ARRAY_COPY_OUT);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES, stream, &target, NULL,
+                        cucorei_array_box_copy_span(stream, &box, target, CUCOREI_ARRAY_COPY_OUT));
 }
 
 /* Checks that a view has a box's dtype and shape, and gives the view's strides in bytes along the
@@ -43219,7 +43703,9 @@ CUDA_CORE_API cucore_status cucore_view_copy_to_array(cucore_stream *stream, cuc
                                                       const cucore_region *region,
                                                       const cucore_view *source) {
     CUCOREI_ENTER();
-    return cucorei_array_copy_view(stream, target, region, source, CUCOREI_ARRAY_COPY_IN);
+    CUCOREI_RETURN_DEED(
+        CUCOREI_COPIES_VIEW, stream, NULL, source,
+        cucorei_array_copy_view(stream, target, region, source, CUCOREI_ARRAY_COPY_IN));
 }
 
 CUDA_CORE_API cucore_status cucore_view_copy_from_array(cucore_stream *stream,
@@ -43227,7 +43713,9 @@ CUDA_CORE_API cucore_status cucore_view_copy_from_array(cucore_stream *stream,
                                                         cucore_array *source,
                                                         const cucore_region *region) {
     CUCOREI_ENTER();
-    return cucorei_array_copy_view(stream, source, region, target, CUCOREI_ARRAY_COPY_OUT);
+    CUCOREI_RETURN_DEED(
+        CUCOREI_COPIES_VIEW, stream, target, NULL,
+        cucorei_array_copy_view(stream, source, region, target, CUCOREI_ARRAY_COPY_OUT));
 }
 
 /* Returns whether two ranges of the same length, which start at a and b, overlap. */
@@ -43256,7 +43744,9 @@ CUDA_CORE_API cucore_status cucore_array_copy(cucore_stream *stream, cucore_arra
         cucorei_ranges_overlap(to.origin.z, from.origin.z, to.extents[2]))
         return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
     cucorei_operand other = cucorei_box_operand(&from);
-    return cucorei_array_box_copy(stream, &to, &other, from.origin, CUCOREI_ARRAY_COPY_IN);
+    CUCOREI_RETURN_DEED(
+        CUCOREI_COPIES, stream, NULL, NULL,
+        cucorei_array_box_copy(stream, &to, &other, from.origin, CUCOREI_ARRAY_COPY_IN));
 }
 
 /* ---- Textures and surfaces ----
@@ -45145,6 +45635,42 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
 }
 
 #endif /* CUDA_CORE_NO_SYSTEM */
+
+#if !defined(CUDA_CORE_NO_INSPECT)
+
+/* ---- What has a context's memory (memory_list.c) ---- */
+
+/* Appends the labels that have most of a context's memory to the message about a shortage. */
+CUCOREI_SHARED void cucorei_memory_name_largest(const cucorei_context_state *state,
+                                                const cucorei_message *message);
+
+/* Adds up the device memory of a context's buffers and arrays. */
+CUCOREI_SHARED cucore_status cucorei_memory_count_on_device(const cucorei_context_state *state,
+                                                            size_t *bytes);
+
+CUCOREI_SHARED cucore_status cucorei_hook_observe(cucorei_notice *notice) {
+    if (notice->kind == CUCOREI_EXPLAINS_SHORTAGE)
+        cucorei_memory_name_largest((const cucorei_context_state *)notice->subject,
+                                    (const cucorei_message *)notice->detail);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_memory_name_largest(const cucorei_context_state *state,
+                                                const cucorei_message *message) {
+    (void)state;
+    (void)message;
+}
+
+CUCOREI_SHARED cucore_status cucorei_memory_count_on_device(const cucorei_context_state *state,
+                                                            size_t *bytes) {
+    (void)state;
+    *bytes = 0;
+    return CUCORE_OK;
+}
+
+#if !defined(CUDA_CORE_NO_TENSOR)
+#endif /* CUDA_CORE_NO_TENSOR */
+#endif /* CUDA_CORE_NO_INSPECT */
 
 #if defined(CUCOREI_PARTIAL)
 #pragma GCC diagnostic pop

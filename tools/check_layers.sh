@@ -14,11 +14,12 @@ cd "${1:-$(dirname "$0")/../src}"
 # A .cu file is not in cuda_core.in, which has the PTX made from it. File names here have no spaces.
 # shellcheck disable=SC2046
 awk '
-# A layer is built on those of a lower rank. The last three are not built on each other.
+# A layer is built on those of a lower rank. Three of them share a rank.
 BEGIN {
     count = split("base driver device memory code tensor", order)
     for (i = 1; i <= count; i++) rank[order[i]] = i
     rank["graph"] = rank["graphics"] = rank["system"] = count + 1
+    rank["inspect"] = count + 2
 }
 
 function complain(message) {

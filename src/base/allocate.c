@@ -3,8 +3,9 @@
 /* ---- Configuration and host allocation ---- */
 
 CUCOREI_SHARED void cucorei_config_note_use(void) {
-    if (!cucorei_atomic_load(&cucorei_globals.in_use))
-        cucorei_atomic_store(&cucorei_globals.in_use, 1);
+    if (cucorei_atomic_load(&cucorei_globals.in_use)) return;
+    cucorei_notify(CUCOREI_STARTS, NULL, NULL, NULL);
+    cucorei_atomic_store(&cucorei_globals.in_use, 1);
 }
 
 CUDA_CORE_API cucore_status cucore_init(const cucore_config *config) {
@@ -26,8 +27,9 @@ typedef struct cucorei_alloc_record {
 } cucorei_alloc_record;
 
 /* The allocator may be the user's, and slow. It can run under a graph's lock or a stream's claim,
- * but never under a lock that unrelated objects might wait for. */
-#define CUCOREI_ASSERT_MAY_ALLOCATE() CUCOREI_ASSERT(cucorei_rank_innermost() <= CUCOREI_RANK_CLAIM)
+ * but under no lock that unrelated objects might wait for, unless they are being observed. */
+#define CUCOREI_ASSERT_MAY_ALLOCATE() \
+    CUCOREI_ASSERT(cucorei_rank_innermost() <= CUCOREI_RANK_LAST_TO_ALLOCATE)
 
 CUCOREI_SHARED void *cucorei_alloc_quietly(size_t size, size_t alignment) {
     const cucore_config *config = &cucorei_globals.config;

@@ -41,6 +41,9 @@ typedef struct cucore_config {
      * not called again from inside itself. If it returns true, the allocation is tried again.
      * Should that fail too, the hook is asked again only if it has released something. */
     bool (*on_shortage)(void *user, cucore_mr *mr, size_t bytes);
+    /* Checks each launch's arguments, and looks for races and overruns: see "Validation"
+     * below. Setting CUDA_CORE_VALIDATE=1 in the environment does the same. */
+    bool validate;
 } cucore_config;
 
 /* Optional, before any other use or after cucore_shutdown. Does not touch the driver. */

@@ -26,6 +26,11 @@ CUCOREI_SHARED CUCOREI_INLINE void cucorei_counts_start(cucorei_object *object) 
     object->counter = object;
 }
 
+CUCOREI_SHARED void cucorei_counts_start_immortal(cucorei_object *object) {
+    object->counts = CUCOREI_HOLD;
+    object->counter = NULL;
+}
+
 CUCOREI_SHARED void cucorei_object_make_part(cucorei_object *part, cucorei_object *whole) {
     part->counter = whole;
 }
@@ -114,7 +119,7 @@ CUCOREI_SHARED unsigned cucorei_object_references(const cucorei_object *object) 
     return (unsigned)(cucorei_atomic_load(&object->counts) % CUCOREI_HOLD);
 }
 
-CUCOREI_SHARED bool cucorei_object_is_dying(const cucorei_object *object) {
+CUCOREI_SHARED CUCOREI_INLINE bool cucorei_object_is_dying(const cucorei_object *object) {
     return cucorei_atomic_load(&object->counts) == 0;
 }
 

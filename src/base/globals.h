@@ -8,7 +8,8 @@
  *
  * Every global variable of the library is a field of cucorei_globals, so that fork and shutdown
  * (see process.c) have one place to walk. The only others are the driver layer's tables of entry
- * points, which are written once, before their library's state here says that it is loaded. */
+ * points, which are written once, before their library's state here says that it is loaded, and
+ * the inspect layer's own. */
 
 typedef struct cucorei_object cucorei_object;
 
@@ -32,6 +33,7 @@ typedef enum cucorei_library {
     CUCOREI_LIBRARY_DRIVER = CUCOREI_TOOL_COUNT,
     CUCOREI_LIBRARY_NVML,
     CUCOREI_LIBRARY_PROFILER,
+    CUCOREI_LIBRARY_CUPTI,
     CUCOREI_LIBRARY_COUNT
 } cucorei_library;
 
@@ -177,8 +179,9 @@ typedef struct cucorei_parked_pool {
 typedef struct cucorei_global_state {
     /* Every call reads these, and they seldom change. */
     cucore_config config;
-    cucorei_atomic in_use;  /* It is set from first use until shutdown, and bars cucore_init. */
-    cucorei_atomic process; /* A cucorei_process_phase. */
+    cucorei_atomic in_use;    /* It is set from first use until shutdown, and bars cucore_init. */
+    cucorei_atomic observers; /* While it is not 0, the observer gets its notices. */
+    cucorei_atomic process;   /* A cucorei_process_phase. */
     cucorei_atomic libraries[CUCOREI_LIBRARY_COUNT]; /* A cucorei_library_state for each. */
     cucorei_atomic host_mr; /* The host resource, which is the one object without a slot. */
 

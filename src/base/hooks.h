@@ -5,7 +5,8 @@
 /* ---- Every way in which a layer reaches one that is built on it ----
  *
  * A layer calls only the layers beneath it, but for the functions below and the methods of classes
- * and memory resources. It keeps data for a higher layer only as one of the attachments below. */
+ * and memory resources, and for the notices of observer.h. It keeps data for a higher layer only as
+ * one of the attachments below. */
 
 struct cucore_span;
 struct cucorei_context_state;
@@ -79,6 +80,7 @@ CUCOREI_SHARED bool cucorei_hook_frees_by_callback(const cucore_mr *mr);
 
 /* The state of a context holds these objects. They hold nothing, and go when it goes. */
 typedef enum cucorei_state_attachment {
+    CUCOREI_STATE_OBSERVER,     /* What the inspect layer has in the context. */
     CUCOREI_STATE_POOL,         /* The memory layer's built-in pool. */
     CUCOREI_STATE_STAGING,      /* The memory layer's stock of pinned blocks. */
     CUCOREI_STATE_COPY_KERNELS, /* The tensor layer's kernels. */

@@ -10,6 +10,7 @@
 #include "hooks.h"
 #include "globals.h"
 #include "thread.h"
+#include "observer.h"
 
 /* The base layer: the platform, locks, errors, host memory, objects and the deferred queue. It
  * knows nothing of CUDA but capture modes. Every other layer relies on these rules, which the debug
@@ -691,6 +692,12 @@ CUCOREI_SHARED cucorei_object *cucorei_slot_take(size_t size);
 /* Frees an object's label and its slot, and nothing that it holds. */
 CUCOREI_SHARED void cucorei_slot_free(cucorei_object *slot);
 
+/* Does the same without telling the observer, which calls this for the slots that it has kept. */
+CUCOREI_SHARED void cucorei_slot_recycle(cucorei_object *slot);
+
+/* Gives the slot that an address lies in, whether that is free or not, or else NULL. */
+CUCOREI_SHARED cucorei_object *cucorei_slot_around(const void *pointer);
+
 /* Gives the live object at this address, or NULL. It is safe on any pointer, even a device's. */
 CUCOREI_SHARED cucorei_object *cucorei_object_find(const void *pointer);
 
@@ -822,6 +829,9 @@ CUCOREI_SHARED cucorei_object *cucorei_object_counter(const void *object);
 
 /* Starts a new object off with one reference, or with one hold if it is hidden. */
 CUCOREI_SHARED void cucorei_counts_start(cucorei_object *object);
+
+/* Starts off an object that is never destroyed, and on which nothing is counted. */
+CUCOREI_SHARED void cucorei_counts_start_immortal(cucorei_object *object);
 
 /* Makes a new object a part of another, whose destroy step must free the part's slot. */
 CUCOREI_SHARED void cucorei_object_make_part(cucorei_object *part, cucorei_object *whole);
@@ -989,20 +999,26 @@ CUCOREI_SHARED void *cucorei_object_publish(cucorei_atomic *place, void *object)
 /* Whether a pointer is a live object of this class. It follows the pointer, unless that is NULL. */
 CUCOREI_SHARED bool cucorei_object_is(const void *pointer, const cucorei_class *type);
 
+/* The same, for a pointer from the program: an object that only waits to be destroyed is not. */
+CUCOREI_SHARED bool cucorei_object_is_usable(const void *pointer, const cucorei_class *type);
+
 /* Gives "a" or "an", to go before a noun in a message. */
 CUCOREI_SHARED const char *cucorei_message_article(const char *noun);
+
+/* This is the room for what the observer remembers of an object that has been released. */
+enum { CUCOREI_HISTORY_SIZE = 192 };
 
 /* Sets the error for an argument that is not a live object of this class. */
 CUCOREI_SHARED void cucorei_object_refuse(const void *pointer, const cucorei_class *type,
                                           const char *name);
 
 /* Fails the calling function unless an argument is a live object of this class. */
-#define CUCOREI_EXPECT(pointer, class_)                               \
-    do {                                                              \
-        if (CUCOREI_RARELY(!cucorei_object_is(pointer, &(class_)))) { \
-            cucorei_object_refuse(pointer, &(class_), #pointer);      \
-            return CUCORE_ERROR_INVALID_ARGUMENT;                     \
-        }                                                             \
+#define CUCOREI_EXPECT(pointer, class_)                                      \
+    do {                                                                     \
+        if (CUCOREI_RARELY(!cucorei_object_is_usable(pointer, &(class_)))) { \
+            cucorei_object_refuse(pointer, &(class_), #pointer);             \
+            return CUCORE_ERROR_INVALID_ARGUMENT;                            \
+        }                                                                    \
     } while (0)
 
 /* Gives the object behind a void pointer from the program. Anything else but NULL is logged. */

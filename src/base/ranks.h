@@ -9,9 +9,13 @@
 typedef enum cucorei_rank {
     CUCOREI_RANK_NONE,
 
-    /* These two are held while other parts of the library run, which may allocate host memory. */
-    CUCOREI_RANK_GRAPH, /* A graph and its relatives: see graph/family.c. */
-    CUCOREI_RANK_CLAIM, /* A claim on a stream: see device/claim.c. */
+    /* These are held while other parts of the library run, which may allocate host memory. */
+    CUCOREI_RANK_GRAPH,      /* A graph and its relatives: see graph/family.c. */
+    CUCOREI_RANK_CLAIM,      /* A claim on a stream: see device/claim.c. */
+    CUCOREI_RANK_TRACING,    /* Global: starting and stopping profiles, and CUPTI with them. */
+    CUCOREI_RANK_TIMER,      /* One context: the events that time its work. */
+    CUCOREI_RANK_RECORDING,  /* Global: what profiles have recorded. */
+    CUCOREI_RANK_VALIDATION, /* Global: all that validation knows. A fork waits for it too. */
 
     /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
     CUCOREI_RANK_DRIVER,       /* Global: starting the driver. */
@@ -52,6 +56,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_FREE_SLOTS, /* One shard of the free slots. */
 
     CUCOREI_RANK_COUNT,
+    CUCOREI_RANK_LAST_TO_ALLOCATE = CUCOREI_RANK_VALIDATION,
     CUCOREI_RANK_FIRST_AT_FORK = CUCOREI_RANK_DIRECTORY,
     CUCOREI_RANK_FIRST_WITHOUT_DRIVER = CUCOREI_RANK_DIRECTORY
 } cucorei_rank;

@@ -24,9 +24,9 @@ CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg
  * within its buffer, if it has one. */
 static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
     if (arg->kind == CUCORE_ARG_BUFFER)
-        return cucorei_object_is(arg->buffer, &cucorei_buffer_class);
+        return cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class);
     if (arg->size == CUCOREI_SPAN_INVALID_SIZE || (arg->size && !arg->as.pointer)) return false;
-    return !arg->buffer || (cucorei_object_is(arg->buffer, &cucorei_buffer_class) &&
+    return !arg->buffer || (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class) &&
                             cucorei_buffer_contains(
                                 arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
 }

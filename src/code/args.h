@@ -24,6 +24,22 @@ typedef enum cucore_arg_kind {
     CUCORE_ARG_DEAD       /* made from an object that is NULL or was released */
 } cucore_arg_kind;
 
+typedef enum cucorei_form {
+    CUCOREI_FORM_UNKNOWN = 0,
+    CUCOREI_FORM_INTEGER,
+    CUCOREI_FORM_FLOAT,
+    CUCOREI_FORM_POINTER
+} cucorei_form;
+
+enum { CUCOREI_VIEW_READ_ONLY = 1, CUCOREI_VIEW_HAS_GAPS = 2, CUCOREI_VIEW_IS_REORDERED = 4 };
+
+/* What validation needs to know of an argument's type. Zero means that nothing is known. */
+typedef struct cucorei_arg_note {
+    unsigned char form; /* a cucorei_form; the rest is for a view */
+    unsigned char element_form, element_size, flags;
+    unsigned pitch; /* the stride, in bytes, of the outermost axis that has gaps */
+} cucorei_arg_note;
+
 /* One argument of a kernel. Make it with a constructor below, and do not use its fields. */
 typedef struct cucore_arg {
     cucore_arg_kind kind;
@@ -33,6 +49,7 @@ typedef struct cucore_arg {
         const volatile void *pointer;
     } as;
     const cucore_buffer *buffer;
+    cucorei_arg_note note;
 } cucore_arg;
 
 typedef struct cucore_args {
@@ -49,11 +66,8 @@ static inline cucore_args cucore_args_of(size_t count, const cucore_arg *items) 
 
 static inline cucore_arg cucorei_arg(cucore_arg_kind kind, const volatile void *pointer,
                                      size_t size, const cucore_buffer *buffer) {
-    cucore_arg arg;
-    arg.kind = kind;
-    arg.size = size;
+    cucore_arg arg = {kind, size, {0}, buffer, {CUCOREI_FORM_UNKNOWN, 0, 0, 0, 0}};
     arg.as.pointer = pointer;
-    arg.buffer = buffer;
     return arg;
 }
 
@@ -67,6 +81,7 @@ static inline cucore_arg cucore_arg_bytes(const void *value, size_t size) {
 static inline CUCOREI_ADDRESS_ONLY cucore_arg cucore_arg_pointer(const volatile void *pointer) {
     cucore_arg arg = cucorei_arg(CUCORE_ARG_SCALAR, NULL, sizeof pointer, NULL);
     arg.as.pointer = pointer;
+    arg.note.form = CUCOREI_FORM_POINTER;
     return arg;
 }
 static inline cucore_arg cucore_arg_buffer(const cucore_buffer *buffer) {
@@ -86,7 +101,7 @@ struct cucore_view;
  * input holds the memory behind its value, and each graph holds what it was last launched with. */
 CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input **input);
 
-/* Gives an input a new value of the same size; as in a launch, its type is not checked. This does
+/* Gives an input a new value of the same size; only validation checks its type. This does
  * not block, and does not affect launches that have been queued. Do not call it while another
  * thread is in a call that reads the input. */
 CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg value);
@@ -121,12 +136,13 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
     X(llong, long long) X(ullong, unsigned long long) X(float, float) X(double, double)
 /* clang-format on */
 
-#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                            \
-    static inline cucore_arg cucore_arg_##name(type value) {              \
-        uint64_t bits = 0;                                                \
-        memcpy(&bits, &value, sizeof value);                              \
-        cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL}; \
-        return arg;                                                       \
+#define CUCOREI_SCALAR_CONSTRUCTOR(name, type)                                             \
+    static inline cucore_arg cucore_arg_##name(type value) {                               \
+        uint64_t bits = 0;                                                                 \
+        memcpy(&bits, &value, sizeof value);                                               \
+        cucore_arg arg = {CUCORE_ARG_SCALAR, sizeof value, {bits}, NULL, {0, 0, 0, 0, 0}}; \
+        arg.note.form = (type)1 / 2 * 2 > 0 ? CUCOREI_FORM_FLOAT : CUCOREI_FORM_INTEGER;   \
+        return arg;                                                                        \
     }
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)

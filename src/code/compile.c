@@ -74,6 +74,7 @@ static cucore_status cucorei_build_run(cucorei_build *build, cucorei_build_step 
     cucorei_alloc_free(build->log.data);
     cucorei_alloc_free(build->probes.data);
     if (status != CUCORE_OK) return made ? cucorei_object_discard(made, status) : status;
+    if (cucorei_is_observed()) cucorei_notify(CUCOREI_HAS_COMPILED, NULL, made, build);
     *code = made;
     return CUCORE_OK;
 }

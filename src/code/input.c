@@ -6,14 +6,12 @@
  * its argument, though, and the driver changes all of a node's parameters or none. So each node
  * that uses inputs has a site, with a copy of its other parameters. graph/feeds.c does the rest. */
 
-static cucorei_verdict cucorei_input_destroy(cucorei_object *object) {
+CUCOREI_SHARED cucorei_verdict cucorei_input_destroy(cucorei_object *object) {
     cucore_input *input = (cucore_input *)object;
     cucorei_object_drop(input->argument.tracked);
     cucorei_alloc_free(input->value);
     return CUCOREI_DONE;
 }
-
-static const cucorei_class cucorei_input_class = {"input", cucorei_input_destroy, NULL, 0, NULL};
 
 /* Checks the value for an input, and gives the address of its bytes. */
 static cucore_status cucorei_input_check_value(const cucore_arg *value, void **bytes) {
@@ -50,6 +48,7 @@ CUDA_CORE_API cucore_status cucore_input_create(cucore_arg value, cucore_input *
     fresh->argument.value = fresh->value;
     fresh->argument.input = fresh;
     cucorei_input_take_value(fresh, &value, bytes);
+    fresh->given = value;
     cucorei_object_adopt(fresh, cucore_owned());
     *input = fresh;
     return CUCORE_OK;
@@ -68,6 +67,7 @@ CUDA_CORE_API cucore_status cucore_input_set(cucore_input *input, cucore_arg val
                    cucorei_arg_is_on_host(&value) == input->is_on_host &&
                    memcmp(input->value, bytes, input->size) == 0;
     if (!is_same) cucorei_input_take_value(input, &value, bytes);
+    input->given = value;
     return CUCORE_OK;
 }
 

@@ -210,6 +210,11 @@ typedef struct cucorei_signature {
     bool counts_clusters; /* The driver takes its grid as a number of clusters, not of blocks. */
 } cucorei_signature;
 
+/* Lends the signatures of all functions in all parts of the code, sorted by symbol. */
+CUCOREI_SHARED cucore_status cucorei_code_get_signatures(cucore_code *code,
+                                                         const cucorei_signature **all,
+                                                         size_t *count);
+
 /* Lends the signature of a kernel that has been loaded as `function`. The result is NULL if the
  * code has no image, or has the kernel only in compressed form. */
 CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
@@ -917,8 +922,13 @@ struct cucore_input {
     void *value;                      /* The bytes stay at this address. */
     size_t size;
     uint64_t version; /* It counts the changes, from 1. */
+    cucore_arg given; /* The value as it was given. Nothing that it points to is kept alive. */
     bool is_on_host;  /* The value is an address that may be in ordinary host memory. */
 };
+
+CUCOREI_SHARED cucorei_verdict cucorei_input_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_input_class = {"input", cucorei_input_destroy, NULL, 0, NULL};
 
 /* A site has all that is needed to give one node the present values of its inputs. It never
  * changes, so the copies of a graph share it. It is a member of the holdings that cover the node.
@@ -954,6 +964,17 @@ CUCOREI_SHARED cucorei_CUDA_KERNEL_NODE_PARAMS cucorei_launch_as_node(
     const cucorei_kernel_binding *binding, const cucorei_CUlaunchConfig *launch, void **values);
 
 /* ---- Launching (launch.c) ---- */
+
+/* A launch as the program asked for it. Only its kernel and its count of arguments are checked. */
+typedef struct cucorei_launch_request {
+    cucore_kernel *kernel;
+    const cucore_launch_config *config;
+    cucore_args args;
+    /* A raw launch has these in place of arguments. */
+    void *const *parameters;
+    cucore_buffer *const *buffers;
+    size_t buffer_count;
+} cucorei_launch_request;
 
 /* Does the work of cucore_launch, including all its checks. Errors carry the name of whichever
  * public function is in progress. */

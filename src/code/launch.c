@@ -252,9 +252,21 @@ CUCOREI_SHARED inline cucore_status cucorei_kernel_launch(cucore_stream *stream,
     return cucorei_work_end_inline(&work, cucorei_launch_in_work(&work, kernel, config, args));
 }
 
+static CUCOREI_NOINLINE cucore_status cucorei_launch_as_deed(cucore_stream *stream,
+                                                             cucore_kernel *kernel,
+                                                             const cucore_launch_config *config,
+                                                             cucore_args args) {
+    cucorei_launch_request request = {kernel, config, args, NULL, NULL, 0};
+    CUCOREI_EXPECT(kernel, cucorei_kernel_class);
+    CUCOREI_TRY(cucorei_args_check_count(args));
+    CUCOREI_RETURN_DEED(CUCOREI_LAUNCHES, stream, &request, NULL,
+                        cucorei_kernel_launch(stream, kernel, config, args));
+}
+
 CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *kernel,
                                           cucore_launch_config config, cucore_args args) {
     CUCOREI_ENTER();
+    if (cucorei_is_observed()) return cucorei_launch_as_deed(stream, kernel, &config, args);
     return cucorei_kernel_launch(stream, kernel, &config, args);
 }
 
@@ -272,40 +284,44 @@ static cucore_status cucorei_launch_check_raw(const cucore_kernel *kernel,
         if (!parameters[i]) return cucorei_arg_refuse(kernel, i + 1, "has its value at NULL");
     if (buffer_count) CUCOREI_NEED(buffers);
     for (size_t i = 0; i < buffer_count; i++)
-        if (!cucorei_object_is(buffers[i], &cucorei_buffer_class))
+        if (!cucorei_object_is_usable(buffers[i], &cucorei_buffer_class))
             return CUCOREI_INVALID("kernel %s: buffers[%zu] is NULL or released", kernel->name, i);
     return CUCORE_OK;
 }
 
-static cucore_status cucorei_launch_raw_in_work(cucorei_work *work, cucore_kernel *kernel,
-                                                const cucore_launch_config *config,
-                                                void *const *parameters,
-                                                cucore_buffer *const *buffers,
-                                                size_t buffer_count) {
+static cucore_status cucorei_launch_raw_in_work(cucorei_work *work,
+                                                const cucorei_launch_request *request) {
     const cucorei_context_state *state = work->stream->state;
-    const cucore_args no_args = {0, NULL};
+    cucore_kernel *kernel = request->kernel;
     cucorei_kernel_binding *binding = NULL;
     cucorei_launch_description launch;
     CUCOREI_TRY(cucorei_kernel_bind(kernel, state, &binding));
-    CUCOREI_TRY(cucorei_launch_check_raw(kernel, binding, parameters, buffers, buffer_count));
-    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, config, &launch));
-    if (cucorei_launch_is_empty(config)) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, no_args));
-    for (size_t i = 0; i < buffer_count; i++)
-        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(buffers[i])));
+    CUCOREI_TRY(cucorei_launch_check_raw(kernel, binding, request->parameters, request->buffers,
+                                         request->buffer_count));
+    CUCOREI_TRY(cucorei_launch_describe(kernel, binding, state, request->config, &launch));
+    if (cucorei_launch_is_empty(request->config)) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_launch_track_uses(work, kernel, request->args));
+    for (size_t i = 0; i < request->buffer_count; i++)
+        CUCOREI_TRY(cucorei_work_uses(work, cucorei_buffer_tracked(request->buffers[i])));
     return cucorei_launch_submit(work, kernel, binding, &launch.config,
-                                 (void **)(uintptr_t)parameters, NULL);
+                                 (void **)(uintptr_t)request->parameters, NULL);
+}
+
+static cucore_status cucorei_launch_raw(cucore_stream *stream,
+                                        const cucorei_launch_request *request) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    return cucorei_work_end(&work, cucorei_launch_raw_in_work(&work, request));
 }
 
 CUDA_CORE_API cucore_status cucore_launch_raw(cucore_stream *stream, cucore_kernel *kernel,
                                               const cucore_launch_config *config,
                                               void *const *parameters,
                                               cucore_buffer *const *buffers, size_t buffer_count) {
-    cucorei_work work;
+    cucorei_launch_request request = {kernel, config, {0, NULL}, parameters, buffers, buffer_count};
     CUCOREI_ENTER();
     CUCOREI_EXPECT(kernel, cucorei_kernel_class);
     CUCOREI_NEED(config);
-    CUCOREI_TRY(cucorei_work_begin(&work, stream));
-    return cucorei_work_end(&work, cucorei_launch_raw_in_work(&work, kernel, config, parameters,
-                                                              buffers, buffer_count));
+    CUCOREI_RETURN_DEED(CUCOREI_LAUNCHES, stream, &request, NULL,
+                        cucorei_launch_raw(stream, &request));
 }

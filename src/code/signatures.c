@@ -150,20 +150,30 @@ static cucore_status cucorei_signatures_choose(const cucorei_signature *first,
     return CUCORE_OK;
 }
 
+CUCOREI_SHARED cucore_status cucorei_code_get_signatures(cucore_code *code,
+                                                         const cucorei_signature **all,
+                                                         size_t *count) {
+    if (!cucorei_atomic_load(&code->signatures)) CUCOREI_TRY(cucorei_code_read_signatures(code));
+    const cucorei_signature_list *list =
+        (const cucorei_signature_list *)cucorei_atomic_load_pointer(&code->signatures);
+    *all = (const cucorei_signature *)(list + 1);
+    *count = list->count;
+    return CUCORE_OK;
+}
+
 CUCOREI_SHARED cucore_status cucorei_code_find_signature(cucore_code *code, const char *symbol,
                                                          cucorei_CUfunction function,
                                                          const cucorei_signature **signature) {
     cucorei_signature key = {symbol, strlen(symbol), CUCORE_CODE_CUBIN, {0, '\0'}, 0, {0}, false};
-    if (!cucorei_atomic_load(&code->signatures)) CUCOREI_TRY(cucorei_code_read_signatures(code));
-    const cucorei_signature_list *list =
-        (const cucorei_signature_list *)cucorei_atomic_load_pointer(&code->signatures);
-    const cucorei_signature *all = (const cucorei_signature *)(list + 1);
-    const cucorei_signature *first = (const cucorei_signature *)bsearch(
-        &key, all, list->count, sizeof key, cucorei_signature_compare);
+    const cucorei_signature *all = NULL;
+    size_t count = 0;
+    CUCOREI_TRY(cucorei_code_get_signatures(code, &all, &count));
+    const cucorei_signature *first =
+        (const cucorei_signature *)bsearch(&key, all, count, sizeof key, cucorei_signature_compare);
     const cucorei_signature *last = first;
     *signature = NULL;
     if (!first) return CUCORE_OK;
     while (first > all && cucorei_signature_compare(first - 1, &key) == 0) first--;
-    while (last + 1 < all + list->count && cucorei_signature_compare(last + 1, &key) == 0) last++;
+    while (last + 1 < all + count && cucorei_signature_compare(last + 1, &key) == 0) last++;
     return cucorei_signatures_choose(first, last, function, signature);
 }

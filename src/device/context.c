@@ -221,6 +221,7 @@ CUCOREI_SHARED cucore_status cucorei_context_sync(cucore_context *context) {
     for (int waits = 0; waits < MOST_WAITS && status == CUCORE_OK; waits++) {
         unsigned queued_frees = cucorei_me.queued_frees;
         status = cucorei_state_sync(context->state);
+        cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, context);
         cucorei_collect_due(CUCOREI_MAY_BLOCK);
         if (cucorei_me.queued_frees == queued_frees) break;
         if (cucorei_atomic_load(&context->state->open_captures)) break;

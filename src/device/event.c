@@ -100,6 +100,7 @@ CUCOREI_SHARED cucore_status cucorei_event_record(cucore_stream *stream, cucore_
         cucorei_atomic_store_pointer(&event->recorded_on, stream);
         cucorei_atomic_store(&event->recorded_epoch, cucorei_atomic_add(&stream->epoch, 1));
     }
+    if (!work.capture) cucorei_notify_success(status, CUCOREI_HAS_RECORDED, stream, event);
     return cucorei_work_end(&work, status);
 }
 
@@ -155,6 +156,7 @@ static cucore_status cucorei_stream_wait_event(cucore_stream *stream, cucore_eve
     cucore_status status = cucorei_work_needs(&work, event);
     if (status == CUCORE_OK)
         status = CUCOREI_CU(StreamWaitEvent, (work.handle, event->handle, flags));
+    if (!work.capture) cucorei_notify_success(status, CUCOREI_WAITS_FOR_EVENT, stream, event);
     return cucorei_work_end(&work, status);
 }
 
@@ -221,6 +223,8 @@ CUCOREI_SHARED cucore_status cucorei_stream_wait_stream(cucore_stream *stream,
         work.capture ? CUCORE_OK : cucorei_stream_wait_eagerly(&work, other, &mode);
     if (status == CUCORE_OK && mode != CUCOREI_EAGER)
         status = cucorei_stream_wait_in_capture(stream, other);
+    else
+        cucorei_notify_success(status, CUCOREI_WAITS_FOR_STREAM, stream, other);
     return cucorei_work_end(&work, status);
 }
 
@@ -246,6 +250,7 @@ static cucore_status cucorei_event_sync(const cucore_event *event) {
     int mode = cucorei_capture_mode_relax();
     cucore_status status = CUCOREI_CU(EventSynchronize, (event->handle));
     cucorei_capture_mode_restore(mode);
+    cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, event);
     cucorei_collect_after_sync(cucorei_no_stream_lanes);
     if (status == CUCORE_OK)
         cucorei_hook_settle_heaps(cucorei_event_state(event),
@@ -260,6 +265,7 @@ CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) 
     cucorei_CUresult result = cucorei_cu.EventQuery(event->handle);
     cucorei_capture_mode_restore(mode);
     cucore_status status = cucorei_result_check_query(result, "cuEventQuery", done);
+    if (*done) cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, event);
     cucorei_collect_after_query(cucorei_no_stream_lanes);
     return status;
 }

@@ -51,6 +51,7 @@ CUDA_CORE_API size_t cucore_shutdown(void) {
         return 0;
     }
     cucorei_collect_all(CUCOREI_LAST_CHANCE, true);
+    cucorei_notify(CUCOREI_SHUTS_DOWN, NULL, NULL, NULL);
     cucorei_scrap_destroy_everywhere();
     size_t leaks = cucorei_object_count(cucorei_shutdown_report_leak);
     if (!leaks && cucorei_driver_in_reach())

@@ -477,6 +477,19 @@ CUCOREI_SHARED cucore_status cucorei_graph_set_node(cucore_graph *graph, cucore_
 
 /* ---- A graph's edges, its conditions and bodies (topology.c) ---- */
 
+/* The edges on one side of a node. */
+typedef struct cucorei_node_side {
+    size_t count;
+    cucore_node **others;           /* The node at the far end of each. */
+    cucorei_CUgraphEdgeData *edges; /* This is NULL if the driver knows no data. */
+} cucorei_node_side;
+
+/* Lists the edges to one of the driver's nodes or, unless `upstream`, those from it. The caller
+ * frees the side even after a failure. */
+CUCOREI_SHARED cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
+                                                   cucorei_node_side *side);
+CUCOREI_SHARED void cucorei_node_side_free(const cucorei_node_side *side);
+
 /* Asks how many nodes come directly after one of the driver's. */
 CUCOREI_SHARED cucore_status cucorei_node_count_dependents(cucore_node *node, size_t *count);
 

@@ -190,6 +190,24 @@ CUCOREI_SHARED cucore_status cucorei_draft_end(cucorei_draft *draft,
     return status;
 }
 
+static cucore_status cucorei_draft_by_kind(cucorei_draft *draft, cucore_graph *graph,
+                                           const cucore_node_options *options) {
+    switch (options->kind) {
+    case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
+    case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
+    case CUCORE_NODE_FILL: return cucorei_draft_fill(draft, options);
+    case CUCORE_NODE_CALL: return cucorei_draft_call(draft, options);
+    case CUCORE_NODE_RECORD:
+    case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
+    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, graph, options);
+    case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
+    case CUCORE_NODE_IF:
+    case CUCORE_NODE_WHILE:
+    case CUCORE_NODE_SWITCH: return cucorei_draft_conditional(draft, options);
+    default: return CUCORE_OK; /* An empty node and a free node have nothing to prepare. */
+    }
+}
+
 CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_graph *graph,
                                                  const cucore_node_options *options) {
     /* The two arrays are large, and are only read as far as they have been filled. */
@@ -209,18 +227,6 @@ CUCOREI_SHARED cucore_status cucorei_draft_begin(cucorei_draft *draft, cucore_gr
     draft->params.type = cucorei_node_types[options->kind];
     draft->holdings = cucorei_holdings_new();
     CUCOREI_GOT(draft->holdings);
-    switch (options->kind) {
-    case CUCORE_NODE_KERNEL: return cucorei_draft_kernel(draft, options);
-    case CUCORE_NODE_COPY: return cucorei_draft_copy(draft, options);
-    case CUCORE_NODE_FILL: return cucorei_draft_fill(draft, options);
-    case CUCORE_NODE_CALL: return cucorei_draft_call(draft, options);
-    case CUCORE_NODE_RECORD:
-    case CUCORE_NODE_WAIT: return cucorei_draft_event(draft, options);
-    case CUCORE_NODE_CHILD: return cucorei_draft_child(draft, graph, options);
-    case CUCORE_NODE_ALLOCATE: return cucorei_draft_allocation(draft, options);
-    case CUCORE_NODE_IF:
-    case CUCORE_NODE_WHILE:
-    case CUCORE_NODE_SWITCH: return cucorei_draft_conditional(draft, options);
-    default: return CUCORE_OK; /* An empty node and a free node have nothing to prepare. */
-    }
+    CUCOREI_RETURN_DEED(CUCOREI_DRAFTS_NODE, NULL, draft, options,
+                        cucorei_draft_by_kind(draft, graph, options));
 }

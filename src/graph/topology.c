@@ -39,16 +39,8 @@ static cucore_status cucorei_node_get_edges(cucore_node *of, bool upstream, cuco
     return cucorei_node_ask_edges(of, upstream, nodes, *edges, count);
 }
 
-/* The edges on one side of a node. */
-typedef struct cucorei_node_side {
-    size_t count;
-    cucore_node **others;           /* The node at the far end of each. */
-    cucorei_CUgraphEdgeData *edges; /* This is NULL if the driver knows no data. */
-} cucorei_node_side;
-
-/* Lists them all. The caller frees the side even after a failure. */
-static cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
-                                           cucorei_node_side *side) {
+CUCOREI_SHARED cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
+                                                   cucorei_node_side *side) {
     memset(side, 0, sizeof *side);
     CUCOREI_TRY(cucorei_node_ask_edges(of, upstream, NULL, NULL, &side->count));
     if (!side->count) return CUCORE_OK;
@@ -57,7 +49,7 @@ static cucore_status cucorei_node_get_side(cucore_node *of, bool upstream,
     return cucorei_node_get_edges(of, upstream, side->others, &side->edges, &side->count);
 }
 
-static void cucorei_node_side_free(const cucorei_node_side *side) {
+CUCOREI_SHARED void cucorei_node_side_free(const cucorei_node_side *side) {
     cucorei_alloc_free(side->edges);
     cucorei_alloc_free((void *)side->others);
 }

@@ -102,7 +102,8 @@ CUDA_CORE_API cucore_status cucore_copy_to_array(cucore_stream *stream, cucore_a
     cucorei_array_box box;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_array_box_init(target, region, &box));
-    return cucorei_array_box_copy_span(stream, &box, source, CUCOREI_ARRAY_COPY_IN);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES, stream, NULL, &source,
+                        cucorei_array_box_copy_span(stream, &box, source, CUCOREI_ARRAY_COPY_IN));
 }
 
 CUDA_CORE_API cucore_status cucore_copy_from_array(cucore_stream *stream, cucore_span target,
@@ -111,7 +112,8 @@ CUDA_CORE_API cucore_status cucore_copy_from_array(cucore_stream *stream, cucore
     cucorei_array_box box;
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_array_box_init(source, region, &box));
-    return cucorei_array_box_copy_span(stream, &box, target, CUCOREI_ARRAY_COPY_OUT);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES, stream, &target, NULL,
+                        cucorei_array_box_copy_span(stream, &box, target, CUCOREI_ARRAY_COPY_OUT));
 }
 
 /* Checks that a view has a box's dtype and shape, and gives the view's strides in bytes along the
@@ -203,7 +205,9 @@ CUDA_CORE_API cucore_status cucore_view_copy_to_array(cucore_stream *stream, cuc
                                                       const cucore_region *region,
                                                       const cucore_view *source) {
     CUCOREI_ENTER();
-    return cucorei_array_copy_view(stream, target, region, source, CUCOREI_ARRAY_COPY_IN);
+    CUCOREI_RETURN_DEED(
+        CUCOREI_COPIES_VIEW, stream, NULL, source,
+        cucorei_array_copy_view(stream, target, region, source, CUCOREI_ARRAY_COPY_IN));
 }
 
 CUDA_CORE_API cucore_status cucore_view_copy_from_array(cucore_stream *stream,
@@ -211,7 +215,9 @@ CUDA_CORE_API cucore_status cucore_view_copy_from_array(cucore_stream *stream,
                                                         cucore_array *source,
                                                         const cucore_region *region) {
     CUCOREI_ENTER();
-    return cucorei_array_copy_view(stream, source, region, target, CUCOREI_ARRAY_COPY_OUT);
+    CUCOREI_RETURN_DEED(
+        CUCOREI_COPIES_VIEW, stream, target, NULL,
+        cucorei_array_copy_view(stream, source, region, target, CUCOREI_ARRAY_COPY_OUT));
 }
 
 /* Returns whether two ranges of the same length, which start at a and b, overlap. */
@@ -240,5 +246,7 @@ CUDA_CORE_API cucore_status cucore_array_copy(cucore_stream *stream, cucore_arra
         cucorei_ranges_overlap(to.origin.z, from.origin.z, to.extents[2]))
         return CUCOREI_INVALID("target and source overlap, which the GPU cannot copy");
     cucorei_operand other = cucorei_box_operand(&from);
-    return cucorei_array_box_copy(stream, &to, &other, from.origin, CUCOREI_ARRAY_COPY_IN);
+    CUCOREI_RETURN_DEED(
+        CUCOREI_COPIES, stream, NULL, NULL,
+        cucorei_array_box_copy(stream, &to, &other, from.origin, CUCOREI_ARRAY_COPY_IN));
 }

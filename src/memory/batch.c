@@ -117,20 +117,25 @@ static cucore_status cucorei_batch_queue_items(cucorei_work *work, const cucore_
     return cucorei_batch_flush(&batch);
 }
 
+static cucore_status cucorei_batch_copy(cucore_stream *stream, const cucore_copy_item *items,
+                                        size_t count) {
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, stream));
+    unsigned char *ways = (unsigned char *)cucorei_alloc_zeroed(count + 1);
+    cucore_status status =
+        ways ? cucorei_batch_queue_items(&work, items, count, ways) : CUCORE_ERROR_OUT_OF_MEMORY;
+    cucorei_alloc_free(ways);
+    /* The work counts as pending even after a failure, since some items may be queued. */
+    return cucorei_work_finish(&work, status, true);
+}
+
 CUDA_CORE_API cucore_status cucore_copy_batch(cucore_stream *stream, const cucore_copy_item *items,
                                               size_t count) {
-    cucorei_work work;
     CUCOREI_ENTER();
     if (count) CUCOREI_NEED(items);
-    if (stream) {
-        CUCOREI_TRY(cucorei_work_begin(&work, stream));
-        unsigned char *ways = (unsigned char *)cucorei_alloc_zeroed(count + 1);
-        cucore_status status = ways ? cucorei_batch_queue_items(&work, items, count, ways)
-                                    : CUCORE_ERROR_OUT_OF_MEMORY;
-        cucorei_alloc_free(ways);
-        /* The work counts as pending even after a failure, since some items may be queued. */
-        return cucorei_work_finish(&work, status, true);
-    }
+    if (stream)
+        CUCOREI_RETURN_DEED(CUCOREI_COPIES_BATCH, stream, items, &count,
+                            cucorei_batch_copy(stream, items, count));
     CUCOREI_TRY(cucorei_batch_check_items(items, count, NULL, NULL));
     for (size_t i = 0; i < count; i++)
         CUCOREI_TRY(cucorei_copy_spans(NULL, items[i].target, items[i].source));

@@ -129,6 +129,13 @@ CUCOREI_SHARED cucore_status cucorei_copy_operands(cucore_stream *stream,
     return cucorei_work_finish(&work, status, pending);
 }
 
+CUCOREI_SHARED inline cucore_status cucorei_copy_as_deed(cucore_stream *stream,
+                                                         const cucorei_operand *target,
+                                                         const cucorei_operand *source) {
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES, stream, &target->span, &source->span,
+                        cucorei_copy_operands(stream, target, source));
+}
+
 static inline bool cucorei_span_has_device_buffer(const cucore_span *span) {
     return span->buffer && span->buffer->location.kind == CUCORE_MEMORY_DEVICE;
 }
@@ -175,7 +182,7 @@ CUCOREI_SHARED cucore_status cucorei_copy_spans(cucore_stream *stream, cucore_sp
         to = cucorei_operand_on_device(target, cucorei_buffer_tracked(target.buffer));
         from = cucorei_operand_on_device(source, cucorei_buffer_tracked(source.buffer));
     }
-    return cucorei_copy_operands(stream, &to, &from);
+    return cucorei_copy_as_deed(stream, &to, &from);
 }
 
 CUDA_CORE_API cucore_status cucore_copy(cucore_stream *stream, cucore_span target,

@@ -89,12 +89,14 @@ CUDA_CORE_API cucore_status cucore_copy_from_file(cucore_stream *stream, cucore_
                                                   const char *path, uint64_t offset) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_span_check_target(&target));
-    return cucorei_file_copy(stream, target, path, offset, true);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_FILE, stream, &target, NULL,
+                        cucorei_file_copy(stream, target, path, offset, true));
 }
 
 CUDA_CORE_API cucore_status cucore_copy_to_file(cucore_stream *stream, const char *path,
                                                 uint64_t offset, cucore_span source) {
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_span_check(&source, "source"));
-    return cucorei_file_copy(stream, source, path, offset, false);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_FILE, stream, NULL, &source,
+                        cucorei_file_copy(stream, source, path, offset, false));
 }

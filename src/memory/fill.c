@@ -121,5 +121,7 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
         return CUCOREI_INVALID("a pattern of %zu bytes does not divide a target of %zu",
                                pattern_size, target.size);
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
-    return target.size ? cucorei_fill_span(stream, target, pattern, pattern_size) : CUCORE_OK;
+    if (!target.size) return CUCORE_OK;
+    CUCOREI_RETURN_DEED(CUCOREI_FILLS, stream, &target, NULL,
+                        cucorei_fill_span(stream, target, pattern, pattern_size));
 }

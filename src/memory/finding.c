@@ -12,6 +12,10 @@
 CUCOREI_SHARED CUCOREI_INLINE void cucorei_buffer_enlist(cucore_buffer *buffer) {
     if (!buffer->size) return;
     buffer->is_listed = true;
+    buffer->was_listed = true;
+    if (cucorei_is_observed())
+        cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY,
+                              cucorei_buffer_bytes(&buffer->tracked.object));
     cucorei_atomic_store(&buffer->watches_begun,
                          cucorei_atomic_load(&cucorei_globals.watches.begun));
     if (buffer->piece)
@@ -38,6 +42,7 @@ typedef struct cucorei_buffer_search {
     uintptr_t address;
     cucore_buffer **found;
     size_t count, capacity;
+    bool is_free; /* It has met a piece that is free, or whose buffer is on its way out. */
 } cucorei_buffer_search;
 
 static void cucorei_buffer_search_take(cucorei_buffer_search *search, cucore_buffer *buffer) {
@@ -58,8 +63,9 @@ static bool cucorei_buffer_search_sees(cucorei_listing *listing, void *argument)
     cucorei_segment *segment = (cucorei_segment *)listing;
     if (!cucorei_lock_try_acquire(&segment->arena->lock, CUCOREI_RANK_ARENA)) return false;
     const cucorei_piece *piece = cucorei_segment_find_piece(segment, search->address);
-    cucorei_buffer_search_take(search,
-                               (cucore_buffer *)cucorei_atomic_load_pointer(&piece->buffer));
+    cucore_buffer *buffer = (cucore_buffer *)cucorei_atomic_load_pointer(&piece->buffer);
+    search->is_free = piece->link || (buffer && cucorei_object_is_dying(&buffer->tracked.object));
+    cucorei_buffer_search_take(search, buffer);
     cucorei_lock_release(&segment->arena->lock);
     return true;
 }
@@ -94,7 +100,7 @@ static cucore_status cucorei_buffer_search_add(const cucorei_buffer_search *sear
 CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *holdings,
                                                              uintptr_t address) {
     cucore_buffer *few[8];
-    cucorei_buffer_search search = {address, few, 0, CUCOREI_COUNT(few)};
+    cucorei_buffer_search search = {address, few, 0, CUCOREI_COUNT(few), false};
     for (uint64_t attempt = 0;; attempt++) {
         bool is_complete = cucorei_directory_search(address, cucorei_buffer_search_sees, &search);
         cucore_status status =
@@ -109,4 +115,14 @@ CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *h
             search.found = (cucore_buffer **)cucorei_alloc_zeroed(search.capacity * sizeof(void *));
         CUCOREI_GOT(search.found);
     }
+}
+
+CUCOREI_SHARED cucore_buffer *cucorei_buffer_hold_at(uintptr_t address, bool *is_free) {
+    cucore_buffer *found = NULL;
+    cucorei_buffer_search search = {address, &found, 0, 1, false};
+    uint64_t attempt = 0;
+    while (!cucorei_directory_search(address, cucorei_buffer_search_sees, &search) && !found)
+        cucorei_thread_back_off(attempt++);
+    *is_free = search.is_free;
+    return found;
 }

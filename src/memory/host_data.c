@@ -35,7 +35,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *
     CUCOREI_TRY(cucorei_buffer_create(mr, size, stream, &fresh));
     cucore_span whole = cucore_span_of(fresh);
     cucore_status status = size ? cucorei_operand_init(&whole, &target) : CUCORE_OK;
-    if (size && status == CUCORE_OK) status = cucorei_copy_operands(stream, &target, &source);
+    if (size && status == CUCORE_OK) status = cucorei_copy_as_deed(stream, &target, &source);
     if (status == CUCORE_OK)
         *buffer = fresh;
     else
@@ -55,7 +55,7 @@ CUDA_CORE_API cucore_status cucore_read(cucore_stream *stream, void *target, cuc
     if (size) {
         cucore_span start = cucorei_span(source->pointer, size, source);
         CUCOREI_TRY(cucorei_operand_init(&start, &from));
-        CUCOREI_TRY(cucorei_copy_operands(stream, &to, &from));
+        CUCOREI_TRY(cucorei_copy_as_deed(stream, &to, &from));
     }
     /* The bytes have arrived, but a sync also runs the releases that waited for the stream. */
     return stream ? cucorei_stream_sync(stream) : CUCORE_OK;

@@ -1029,6 +1029,8 @@ struct cucore_buffer {
     bool read_only;
     bool is_pending; /* It is deferred, and its resource's accounts say so. */
     bool is_listed;  /* It can be found by its address, through its piece or else its listing. */
+    bool was_listed; /* It has been, so the observer has heard of its memory. */
+    uint16_t guard;  /* Its block has so many more bytes at each end, which are the observer's. */
     bool is_kept;    /* It is in a list for the open captures, whose lock guards this. */
     /* How many watches had begun when it was listed or, if it has been kept, at its latest release.
      */
@@ -1046,7 +1048,8 @@ CUCOREI_SHARED cucore_mr *cucorei_buffer_mr(const cucore_buffer *buffer);
 CUCOREI_SHARED cucorei_tracked *cucorei_buffer_tracked(const cucore_buffer *buffer);
 
 static inline cucorei_block cucorei_buffer_block(const cucore_buffer *buffer) {
-    cucorei_block block = {buffer->pointer, buffer->block_size, buffer->piece};
+    void *start = (void *)((uintptr_t)buffer->pointer - buffer->guard);
+    cucorei_block block = {start, buffer->block_size, buffer->piece};
     return block;
 }
 
@@ -1077,6 +1080,13 @@ CUCOREI_SHARED cucore_status cucorei_mr_choose(cucore_mr **chosen, cucore_stream
  * that is in progress. */
 CUCOREI_SHARED cucore_status cucorei_buffer_create(cucore_mr *mr, size_t size,
                                                    cucore_stream *stream, cucore_buffer **buffer);
+
+/* Gives the state of a buffer's context, or NULL if that has not been needed yet. */
+CUCOREI_SHARED cucorei_context_state *cucorei_buffer_known_state(const cucore_buffer *buffer);
+
+/* Tells the observer that a buffer takes or frees so many bytes, if they are a device's. */
+CUCOREI_SHARED void cucorei_buffer_notify(const cucore_buffer *buffer, cucorei_notice_kind kind,
+                                          size_t bytes);
 
 /* ---- Memory without a buffer (bare_memory.c) ---- */
 
@@ -1128,6 +1138,10 @@ CUCOREI_SHARED void cucorei_buffer_unlist(cucore_buffer *buffer);
 /* Makes the holdings hold each listed buffer that has this address in it. */
 CUCOREI_SHARED cucore_status cucorei_holdings_add_buffers_at(cucorei_holdings *holdings,
                                                              uintptr_t address);
+
+/* Holds a listed buffer that has this address in it, or gives NULL. *is_free says whether the
+ * address is in a heap, and in a part of that which no one has. */
+CUCOREI_SHARED cucore_buffer *cucorei_buffer_hold_at(uintptr_t address, bool *is_free);
 
 /* ---- Keeping released buffers until the open captures have ended (watch.c) ---- */
 
@@ -1476,6 +1490,11 @@ CUCOREI_SHARED cucore_status cucorei_copy_check_overlap(const cucorei_operand *t
 CUCOREI_SHARED cucore_status cucorei_copy_operands(cucore_stream *stream,
                                                    const cucorei_operand *target,
                                                    const cucorei_operand *source);
+
+/* Does the same for a copy that the program has asked for, which the observer hears of. */
+CUCOREI_SHARED cucore_status cucorei_copy_as_deed(cucore_stream *stream,
+                                                  const cucorei_operand *target,
+                                                  const cucorei_operand *source);
 
 /* Checks that both spans of a copy are valid and of one size, and that the target can be
  * written. */

@@ -62,7 +62,7 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     int32_t kind = cucorei_shortage_kind(shortage);
     const char *kind_name = cucorei_memory_kind_name(kind);
     CUCOREI_ASSERT_CURRENT(state->handle);
-    char text[384] = "";
+    char text[768] = "";
     if (kind == CUCORE_MEMORY_DEVICE && !shortage->is_at_limit)
         cucorei_message_append(
             text, sizeof text, "memory on device %d: %zu bytes asked for, %zu of %zu free",
@@ -85,6 +85,7 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     if (cucorei_watch_is_open())
         cucorei_message_append(text, sizeof text,
                                "; a capture is open, which keeps released memory until it ends");
+    cucorei_observer_explain(CUCOREI_EXPLAINS_SHORTAGE, state, text, sizeof text);
     cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
                       text);
     return CUCORE_ERROR_OUT_OF_MEMORY;

@@ -11,7 +11,7 @@
  * memory by then, and therefore cannot be captured. */
 
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
-    if (!cucorei_object_is(buffer, &cucorei_buffer_class))
+    if (!cucorei_object_is_usable(buffer, &cucorei_buffer_class))
         return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, NULL);
     return cucorei_span(buffer->pointer, buffer->size, buffer);
 }
@@ -32,7 +32,7 @@ CUCOREI_SHARED cucore_status cucorei_span_check(const cucore_span *span, const c
     if (span->size == CUCOREI_SPAN_INVALID_SIZE)
         return CUCOREI_INVALID("%s is a span of no buffer, or a slice that is out of range", name);
     if (!span->buffer) return cucorei_range_check(span->data, span->size);
-    if (!cucorei_object_is(span->buffer, &cucorei_buffer_class))
+    if (!cucorei_object_is_usable(span->buffer, &cucorei_buffer_class))
         return CUCOREI_INVALID("the buffer of %s is not a live buffer; was it released?", name);
     if (cucorei_buffer_contains(span->buffer, span->data, span->size)) return CUCORE_OK;
     return CUCOREI_INVALID("%s reaches outside its buffer of %zu bytes", name, span->buffer->size);

@@ -24,7 +24,9 @@ CUDA_CORE_API cucore_status cucore_upload(cucore_stream *stream, cucore_span tar
     CUCOREI_TRY(cucorei_transfer_operand_init(&target, "target", &to));
     cucorei_staged_copy copy = cucorei_staged_copy_of(source, target.data, size, true);
     copy.avoids_waiting = true;
-    return cucorei_stage(stream, &to, &copy);
+    to.span.size = size;
+    CUCOREI_RETURN_DEED(CUCOREI_UPLOADS, stream, &to.span, &from.span,
+                        cucorei_stage(stream, &to, &copy));
 }
 
 /* A download's buffer comes from a resource that hands out the blocks of the context's stock. */
@@ -117,6 +119,7 @@ static cucore_status cucorei_buffer_check_work(cucore_buffer *buffer, bool waits
         CUCOREI_TRY(status);
     }
     *done = is_reached;
+    if (is_reached) cucorei_notify_success(CUCORE_OK, CUCOREI_HOST_AWAITED, NULL, buffer);
     return CUCORE_OK;
 }
 

@@ -227,6 +227,8 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_extend_block(mr, size, &block)));
     cucorei_accounts_add(&mr->accounts, block.size - buffer->block_size);
+    if (cucorei_is_observed())
+        cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY, block.size - buffer->block_size);
     buffer->pointer = block.pointer;
     buffer->block_size = block.size;
     buffer->size = size;

@@ -93,7 +93,8 @@ CUDA_CORE_API cucore_status cucore_view_convert(cucore_stream *stream, const cuc
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!extent.count) return CUCORE_OK;
     CUCOREI_TRY(cucorei_view_check_target(target));
-    return cucorei_view_convert(stream, target, source);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_VIEW, stream, target, source,
+                        cucorei_view_convert(stream, target, source));
 }
 
 /* Fills a view by copying one element to all of it. That is in host memory, or on the device. */
@@ -137,18 +138,10 @@ static CUCOREI_NOINLINE cucore_status cucorei_view_try_fill(cucore_stream *strea
     return cucorei_view_need_own_device(stream, target, target);
 }
 
-CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore_view *target,
-                                             double value) {
-    cucorei_view_bounds extent;
+static cucore_status cucorei_view_fill(cucore_stream *stream, const cucore_view *target,
+                                       double value) {
     cucorei_view_operand operand;
     bool is_done = false;
-    CUCOREI_ENTER();
-    CUCOREI_TRY(cucorei_view_check(target, "target", &extent));
-    CUCOREI_TRY(cucorei_view_need_number(target, "target"));
-    CUCOREI_TRY(cucorei_view_check_pair(target, target));
-    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
-    if (!extent.count) return CUCORE_OK;
-    CUCOREI_TRY(cucorei_view_check_target(target));
     CUCOREI_TRY(cucorei_view_operand_init(target, &operand));
     /* CUDA's hosts are little-endian, so the element is the first bytes of this. */
     uint64_t element = cucorei_element_convert(cucorei_bits_of_double(value), CUCOREI_FLOAT64,
@@ -156,4 +149,18 @@ CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore
     bool on_host = !stream || operand.memory.ordinary;
     if (!on_host) CUCOREI_TRY(cucorei_view_try_fill(stream, target, element, &is_done));
     return is_done ? CUCORE_OK : cucorei_view_fill_by_copy(stream, target, element, on_host);
+}
+
+CUDA_CORE_API cucore_status cucore_view_fill(cucore_stream *stream, const cucore_view *target,
+                                             double value) {
+    cucorei_view_bounds extent;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_view_check(target, "target", &extent));
+    CUCOREI_TRY(cucorei_view_need_number(target, "target"));
+    CUCOREI_TRY(cucorei_view_check_pair(target, target));
+    if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
+    if (!extent.count) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_view_check_target(target));
+    CUCOREI_RETURN_DEED(CUCOREI_FILLS_VIEW, stream, target, NULL,
+                        cucorei_view_fill(stream, target, value));
 }

@@ -277,13 +277,40 @@ CUDA_CORE_API cucore_span cucore_view_span(const cucore_view *view) {
 
 /* The argument is an empty span at the view's first element, since a kernel gets only that address.
  * A view that is invalid, or reaches outside its buffer, becomes a span that the launch refuses. */
+/* Describes a valid view's elements, and how its layout differs from a row-major one. */
+static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
+    cucorei_arg_note note = {CUCOREI_FORM_POINTER, CUCOREI_FORM_UNKNOWN, 0, 0, 0};
+    bool is_integer = view->dtype.code == CUCORE_DTYPE_INT || view->dtype.code == CUCORE_DTYPE_UINT;
+    bool is_float =
+        view->dtype.code == CUCORE_DTYPE_FLOAT || view->dtype.code == CUCORE_DTYPE_BFLOAT;
+    size_t size = cucore_dtype_size(view->dtype);
+    int64_t inner_extent = 1, pitch = 0;
+    unsigned flags = view->read_only ? CUCOREI_VIEW_READ_ONLY : 0;
+    if (view->dtype.lanes == 1 && is_integer) note.element_form = CUCOREI_FORM_INTEGER;
+    if (view->dtype.lanes == 1 && is_float) note.element_form = CUCOREI_FORM_FLOAT;
+    note.element_size = (unsigned char)CUCOREI_MIN(size, (size_t)UCHAR_MAX);
+    for (int axis = view->ndim - 1; axis >= 0 && !(flags & CUCOREI_VIEW_IS_REORDERED); axis--) {
+        if (view->shape[axis] < 2) continue;
+        if (view->strides[axis] < inner_extent) flags |= CUCOREI_VIEW_IS_REORDERED;
+        if (view->strides[axis] > inner_extent) flags |= CUCOREI_VIEW_HAS_GAPS;
+        if (view->strides[axis] > inner_extent) pitch = view->strides[axis];
+        inner_extent += (view->shape[axis] - 1) * view->strides[axis];
+    }
+    if (size && (uint64_t)pitch <= UINT_MAX / size) note.pitch = (unsigned)((size_t)pitch * size);
+    note.flags = (unsigned char)flags;
+    return note;
+}
+
 CUDA_CORE_API cucore_arg cucore_arg_view(const cucore_view *view) {
     cucore_span span = cucore_view_span(view);
     bool inside = span.size != CUCOREI_SPAN_INVALID_SIZE &&
                   (!cucorei_object_is(span.buffer, &cucorei_buffer_class) ||
                    cucorei_buffer_contains(span.buffer, span.data, span.size));
     if (!inside) return cucore_arg_span(cucore_span_of(NULL));
-    cucore_arg arg = cucore_arg_span(cucorei_span(view->data, 0, view->buffer));
+    /* With a negative stride, the view's bytes begin before its pointer. */
+    size_t size = span.data == view->data ? span.size : 0;
+    cucore_arg arg = cucore_arg_span(cucorei_span(view->data, size, view->buffer));
+    if (span.size) arg.note = cucorei_view_make_note(view);
     if (view->location.kind == CUCORE_MEMORY_HOST) arg.kind = CUCORE_ARG_HOST_SPAN;
     return arg;
 }

@@ -192,5 +192,6 @@ CUDA_CORE_API cucore_status cucore_view_copy(cucore_stream *stream, const cucore
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!extent.count) return CUCORE_OK;
     CUCOREI_TRY(cucorei_view_check_target(target));
-    return cucorei_view_copy(stream, target, source);
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_VIEW, stream, target, source,
+                        cucorei_view_copy(stream, target, source));
 }

@@ -1,0 +1,4 @@
+#pragma once
+#include "../device/context.h"
+
+/* ---- What has a context's memory ---- */

@@ -1,0 +1,4 @@
+#pragma once
+#include "../tensor/view.h"
+
+/* ---- Looking at a view's values ---- */

@@ -5,7 +5,7 @@
 #   - No file but cuda_core.in includes a .c.
 #   - A file includes only headers of its own layer, and of the layers that it is built on.
 #   - A function that a private header declares is defined in that header's layer. Only those of
-#     base/hooks.h are defined in higher ones.
+#     base/hooks.h and base/observer.h are defined in higher ones.
 #   - A .c declares no function of another file. That is what the layer's internal.h is for.
 #   - Each file is in a layer, and is in cuda_core.in exactly once.
 set -eu
@@ -78,7 +78,7 @@ END {
         name = part[1]
         file = part[2]
         if ((name, file ~ /\.h$/ ? layer(file) : file) in defined_in) continue
-        if (file == "base/hooks.h" && name in home) continue
+        if (file ~ /^base\/(hooks|observer)\.h$/ && name in home) continue
         where = name in home ? "which " home[name] " defines" : "which nothing defines"
         complain(file ":" declared[key] ": declares " name ", " where)
     }

@@ -27,7 +27,7 @@ static void cucorei_error_set_from_list(cucore_status status, int native, const 
     failure->error.message = failure->text;
     cucorei_me.failures++;
     /* The hook gets every failure. Without one, stderr gets those that no status will report. */
-    if (cucorei_globals.config.log || cucorei_me.diversions)
+    if (!cucorei_me.is_hushed && (cucorei_globals.config.log || cucorei_me.diversions))
         cucorei_log_failure(status, native, "%s", failure->text);
 }
 

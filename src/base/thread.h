@@ -53,6 +53,7 @@ typedef struct cucorei_thread {
     unsigned callback_depth; /* How many of the user's callbacks are in progress. */
     unsigned diversions;     /* While there are any, failures go to `diverted`. */
     unsigned failures;       /* It counts them, to tell whether a callback set the error. */
+    bool is_hushed;          /* Diverted failures do not go to the log. */
     bool put_off_by_lock;    /* A message or a destruction is waiting for the last unlock. */
     bool only_queues;        /* Objects go to the deferred queue, and are not destroyed here. */
     bool in_stream_call;     /* This is a thread of the driver's, where CUDA is forbidden. */
@@ -61,6 +62,7 @@ typedef struct cucorei_thread {
     unsigned releases; /* It counts the program's releases, to tell whether that hook made any. */
     unsigned queued_frees; /* It counts the frees that it has queued on streams. */
     const void *attended;  /* The stream that its releases may wait to enter, if any. */
+    void *traced_deed;     /* The observer's record of the call in progress, while CUPTI runs. */
     void *own_locale;      /* Its locale, while the library has put the C locale in its place. */
     cucorei_patience patience;
     cucorei_cascade cascade;

@@ -35,10 +35,6 @@ CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg) {
     return arg->kind == CUCOREI_ARG_OBJECT ? cucorei_arg_object(arg)->input : NULL;
 }
 
-static bool cucorei_arg_is_memory(const cucore_arg *arg) {
-    return arg->kind >= CUCORE_ARG_BUFFER && arg->kind <= CUCORE_ARG_HOST_SPAN;
-}
-
 CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg) {
     return cucorei_arg_is_memory(arg) ? sizeof(void *) : arg->size;
 }

@@ -37,7 +37,7 @@ enum { CUCOREI_VIEW_READ_ONLY = 1, CUCOREI_VIEW_HAS_GAPS = 2, CUCOREI_VIEW_IS_RE
 typedef struct cucorei_arg_note {
     unsigned char form; /* a cucorei_form; the rest is for a view */
     unsigned char element_form, element_size, flags;
-    unsigned pitch; /* the stride, in bytes, of the outermost axis that has gaps */
+    unsigned pitch; /* the bytes after which its innermost gap repeats, if it does */
 } cucorei_arg_note;
 
 /* One argument of a kernel. Make it with a constructor below, and do not use its fields. */

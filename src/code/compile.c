@@ -147,9 +147,7 @@ static const char *cucorei_compile_source_name(const char *label,
     return name;
 }
 
-/* Compiles a source in any language. A NUL must follow the source. `path` is the file that it came
- * from, or NULL if there is none. */
-static cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
+CUCOREI_SHARED cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
                                           const char *path, const cucore_compile_options *options,
                                           cucore_code **code) {
     /* This table is indexed by cucore_language. */

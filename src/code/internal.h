@@ -300,6 +300,9 @@ CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
 
 /* ---- Finding a kernel by the name that it has in the source (names.c) ---- */
 
+/* Gives where the "_Z" of a mangled symbol is, or NULL for any other symbol. */
+CUCOREI_SHARED const char *cucorei_symbol_find_mangled(const char *symbol);
+
 /* Fills in the keys of a new list from its symbols. */
 CUCOREI_SHARED void cucorei_kernel_list_index(cucorei_kernel_list *list);
 
@@ -659,6 +662,15 @@ CUCOREI_SHARED cucore_status cucorei_build_assemble_ptx(cucorei_build *build, cu
  * failure. */
 CUCOREI_SHARED cucore_status cucorei_build_compile_nvvm(cucorei_build *build, cucore_code **code);
 
+/* ---- Compiling and linking: the public functions (compile.c) ---- */
+
+/* Compiles a source in any language. A NUL must follow the source. `path` is the file that it came
+ * from, or NULL if there is none. */
+CUCOREI_SHARED cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
+                                                  const char *path,
+                                                  const cucore_compile_options *options,
+                                                  cucore_code **code);
+
 /* ---- The disk cache: keys and entries (cache_entry.c) ---- */
 
 /* The sections of an entry, in the order in which they are stored. */
@@ -872,6 +884,11 @@ CUCOREI_SHARED cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg);
 
 /* Lends the input that a checked argument was made from, or gives NULL if it is anything else. */
 CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg);
+
+/* Whether an argument was made from a buffer, a span or a view. */
+static inline bool cucorei_arg_is_memory(const cucore_arg *arg) {
+    return arg->kind >= CUCORE_ARG_BUFFER && arg->kind <= CUCORE_ARG_HOST_SPAN;
+}
 
 /* Gives how many bytes the kernel receives for a checked argument. */
 CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg);

@@ -9,15 +9,20 @@
 
 enum { CUCOREI_QUALIFIED_NAME_SIZE = 1024 };
 
-/* Writes the qualified name of a mangled symbol, with "::" before each part, as in
- * "::physics::step". Anonymous namespaces are left out. Any other symbol gives "". */
-static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIFIED_NAME_SIZE]) {
+CUCOREI_SHARED const char *cucorei_symbol_find_mangled(const char *symbol) {
     const char *at = symbol;
-    name[0] = '\0';
     /* Relocatable code has a prefix before the symbol of a static kernel. */
     if (strncmp(at, "__nv_static_", strlen("__nv_static_")) == 0) at = strstr(at, "__Z");
     if (at && at != symbol) at++;
-    if (!at || strncmp(at, "_Z", 2) != 0) return;
+    return at && strncmp(at, "_Z", 2) == 0 ? at : NULL;
+}
+
+/* Writes the qualified name of a mangled symbol, with "::" before each part, as in
+ * "::physics::step". Anonymous namespaces are left out. Any other symbol gives "". */
+static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIFIED_NAME_SIZE]) {
+    const char *at = cucorei_symbol_find_mangled(symbol);
+    name[0] = '\0';
+    if (!at) return;
     bool is_nested = at[2] == 'N';
     at += is_nested ? 3 : 2;
     do {

@@ -214,7 +214,7 @@ CUCOREI_SHARED cucore_status cucorei_change_give_notice(cucorei_change *change) 
 }
 
 /* The driver must be asked about a foreign stream, and that question would break its capture. */
-static cucore_status cucorei_stream_learn_blocking(cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_stream_learn_blocking(cucore_stream *stream) {
     cucorei_visit visit;
     unsigned flags = 0;
     cucore_status status = cucorei_visit_begin(&visit, stream);

@@ -7,6 +7,7 @@
 #include "abi_calls.h"
 #include "abi_nvml.h"
 #include "abi_nvtx.h"
+#include "abi_cupti.h"
 
 /* The driver layer: the declarations of NVIDIA's libraries, and loading them. No other layer knows
  * a library's file or the name of a symbol.
@@ -246,7 +247,7 @@ static inline const char *cucorei_nvrtc_pip_command(int major) {
     return major < 13 ? CUCOREI_PIP_NVRTC_12 : CUCOREI_PIP_NVRTC_13;
 }
 
-/* How to find and recognise one tool. The tools are NVRTC, nvJitLink and libNVVM. */
+/* How to find and recognise one tool. The tools are NVRTC, nvJitLink, libNVVM and CUPTI. */
 typedef struct cucorei_tool_description {
     const char *name;            /* What messages call it. */
     const char *variable;        /* The environment variable that can say where it is. */
@@ -359,6 +360,18 @@ CUCOREI_SHARED cucore_status cucorei_nvml_need(void);
 /* Undoes this library's start of NVML, if there was one. NVML counts its starts, so the rest of the
  * process can go on using it. */
 CUCOREI_SHARED void cucorei_nvml_stop(void);
+
+/* ---- CUPTI, loaded on first use (cupti.c) ---- */
+
+typedef struct cucorei_cupti_calls {
+    CUCOREI_CUPTI_CALLS(CUCOREI_TOOL_MEMBER)
+} cucorei_cupti_calls;
+
+/* CUPTI's entry points, which may be called once cucorei_cupti_load has succeeded. */
+CUCOREI_SHARED cucorei_cupti_calls cucorei_cupti;
+
+/* Loads CUPTI if need be, for good, and says whether it is there. This sets no error. */
+CUCOREI_SHARED bool cucorei_cupti_load(void);
 
 /* ---- NVTX (nvtx.c) ----
  *

@@ -104,7 +104,7 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
                                           "/Library/nvvm/bin",
                                           "/Library/nvvm/bin/x64"};
 #else
-    static const char *const folders[] = {"/lib64", "/lib", "/nvvm/lib64"};
+    static const char *const folders[] = {"/lib64", "/lib", "/nvvm/lib64", "/extras/CUPTI/lib64"};
 #endif
     for (size_t i = 0; i < CUCOREI_COUNT(folders); i++)
         if (cucorei_search_descend(search, folders[i], cucorei_search_in_folder)) return true;

@@ -11,8 +11,7 @@
  *   - a view that is not row-major and dense, as a kernel's argument; a block with no grid.
  * New and freed memory is filled with NaNs, and after a fault the message names the launch. */
 
-/* Gives how many such warnings have been logged since the library last started, for a test to
- * assert on. It keeps its value after cucore_shutdown. */
+/* Gives how many such warnings this process has had so far, for a test to assert on. */
 CUDA_CORE_API size_t cucore_validation_count(void);
 
 /* Tells validation that the later work on `stream` comes after the work so far on `other`, by means

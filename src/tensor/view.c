@@ -285,18 +285,22 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
         view->dtype.code == CUCORE_DTYPE_FLOAT || view->dtype.code == CUCORE_DTYPE_BFLOAT;
     size_t size = cucore_dtype_size(view->dtype);
     int64_t inner_extent = 1, pitch = 0;
+    bool is_regular = true;
     unsigned flags = view->read_only ? CUCOREI_VIEW_READ_ONLY : 0;
     if (view->dtype.lanes == 1 && is_integer) note.element_form = CUCOREI_FORM_INTEGER;
     if (view->dtype.lanes == 1 && is_float) note.element_form = CUCOREI_FORM_FLOAT;
     note.element_size = (unsigned char)CUCOREI_MIN(size, (size_t)UCHAR_MAX);
     for (int axis = view->ndim - 1; axis >= 0 && !(flags & CUCOREI_VIEW_IS_REORDERED); axis--) {
+        int64_t stride = view->strides[axis];
         if (view->shape[axis] < 2) continue;
-        if (view->strides[axis] < inner_extent) flags |= CUCOREI_VIEW_IS_REORDERED;
-        if (view->strides[axis] > inner_extent) flags |= CUCOREI_VIEW_HAS_GAPS;
-        if (view->strides[axis] > inner_extent) pitch = view->strides[axis];
-        inner_extent += (view->shape[axis] - 1) * view->strides[axis];
+        if (stride < inner_extent) flags |= CUCOREI_VIEW_IS_REORDERED;
+        if (stride > inner_extent && !pitch) pitch = stride;
+        if (pitch && stride % pitch) is_regular = false;
+        inner_extent += (view->shape[axis] - 1) * stride;
     }
-    if (size && (uint64_t)pitch <= UINT_MAX / size) note.pitch = (unsigned)((size_t)pitch * size);
+    if (cucore_view_count(view) * size < cucore_view_extent(view)) flags |= CUCOREI_VIEW_HAS_GAPS;
+    if (is_regular && !(flags & CUCOREI_VIEW_IS_REORDERED) && size && (uint64_t)pitch <= UINT_MAX / size)
+        note.pitch = (unsigned)((size_t)pitch * size);
     note.flags = (unsigned char)flags;
     return note;
 }

@@ -1,0 +1,228 @@
+#include "timing.h"
+
+/* ---- Timing one context's work with events ----
+ *
+ * A timing has an event for its start and one for its end. Once both are recorded it waits in its
+ * stream's list, and a later call reads those that have finished. Events are recorded and created
+ * without the timer's lock, since either can wait for a full queue.
+ *
+ * The driver gives only the time between two events, as a float of milliseconds. So a start is
+ * measured from an anchor, which moves on before that float gets too coarse. */
+
+enum {
+    CUCOREI_MOST_TIMINGS = 16384,
+    CUCOREI_TIMINGS_BETWEEN_COLLECTIONS = 64,
+    CUCOREI_MILLISECONDS_TO_ANCHOR = 500
+};
+
+CUCOREI_SHARED void cucorei_timer_lock(cucorei_timer *timer) {
+    cucorei_lock_acquire(&timer->lock, CUCOREI_RANK_TIMER);
+}
+
+static cucore_status cucorei_timed_event_create(const cucorei_timer *timer, cucorei_CUevent *event) {
+    CUCOREI_RETURN_IN(timer->state->handle, CUCOREI_CU(EventCreate, (event, 0)));
+}
+
+static void cucorei_timing_free(cucorei_timing *timing, bool with_events) {
+    if (with_events && timing->start) CUCOREI_CLEAN_UP(EventDestroy, (timing->start));
+    if (with_events && timing->end) CUCOREI_CLEAN_UP(EventDestroy, (timing->end));
+    cucorei_alloc_free(timing);
+}
+
+static CUCOREI_NOINLINE cucorei_timing *cucorei_timing_create(cucorei_timer *timer) {
+    cucorei_timing *timing = (cucorei_timing *)cucorei_alloc_zeroed(sizeof *timing);
+    if (timing && cucorei_timed_event_create(timer, &timing->start) == CUCORE_OK &&
+        cucorei_timed_event_create(timer, &timing->end) == CUCORE_OK)
+        return timing;
+    if (timing) cucorei_timing_free(timing, true);
+    cucorei_timer_lock(timer);
+    timer->timings--;
+    cucorei_lock_release(&timer->lock);
+    return NULL;
+}
+
+CUCOREI_SHARED cucorei_timing *cucorei_timing_take(cucorei_timer *timer) {
+    cucorei_timer_lock(timer);
+    cucorei_timing *timing = timer->spares;
+    bool creates = !timing && timer->timings < CUCOREI_MOST_TIMINGS;
+    if (timing) timer->spares = timing->next;
+    if (creates) timer->timings++;
+    cucorei_lock_release(&timer->lock);
+    return creates ? cucorei_timing_create(timer) : timing;
+}
+
+CUCOREI_SHARED void cucorei_timing_give_back(cucorei_timer *timer, cucorei_timing *timing) {
+    CUCOREI_ASSERT_HELD(&timer->lock);
+    timing->next = timer->spares;
+    timer->spares = timing;
+}
+
+CUCOREI_SHARED cucorei_timed_lane *cucorei_timer_need_lane(cucorei_timer *timer, uint64_t lane) {
+    CUCOREI_ASSERT_HELD(&timer->lock);
+    return (cucorei_timed_lane *)cucorei_table_need_value(&timer->lanes, lane,
+                                                          sizeof(cucorei_timed_lane));
+}
+
+static bool cucorei_recording_wants(const cucorei_recording *recording, cucorei_span_kind kind) {
+    return recording && (!recording->zones_only || kind == CUCOREI_SPAN_ZONE);
+}
+
+/* Counts a call, and says whether it is time to collect. The timer is locked. */
+static bool cucorei_timer_is_due(cucorei_timer *timer) {
+    return ++timer->uncollected >= CUCOREI_TIMINGS_BETWEEN_COLLECTIONS;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_timer_note_loss(cucorei_timer *timer,
+                                                         cucorei_span_kind kind) {
+    cucorei_timer_lock(timer);
+    bool is_due = cucorei_timer_is_due(timer);
+    cucorei_recordings_lock();
+    for (size_t i = 0; i < CUCOREI_OWNERS; i++)
+        if (cucorei_recording_wants(timer->recordings[i], kind)) timer->recordings[i]->lost++;
+    cucorei_recordings_unlock();
+    cucorei_lock_release(&timer->lock);
+    if (is_due) cucorei_timer_collect(timer);
+}
+
+CUCOREI_SHARED void cucorei_timing_submit(cucorei_timer *timer, uint64_t number,
+                                          cucorei_timing *timing) {
+    cucorei_span_kind kind = timing->kind;
+    timing->next = NULL;
+    cucorei_timer_lock(timer);
+    cucorei_timed_lane *lane = cucorei_timer_need_lane(timer, number);
+    if (lane) {
+        *(lane->first ? &lane->last->next : &lane->first) = timing;
+        lane->last = timing;
+    } else {
+        cucorei_timing_give_back(timer, timing);
+    }
+    bool is_due = cucorei_timer_is_due(timer);
+    cucorei_lock_release(&timer->lock);
+    if (!lane) cucorei_timer_note_loss(timer, kind);
+    if (is_due) cucorei_timer_collect(timer);
+}
+
+CUCOREI_SHARED void cucorei_timer_report(const cucorei_timer *timer, cucorei_report *report) {
+    report->context_id = timer->state->id;
+    report->device = timer->state->device;
+    for (size_t i = 0; i < CUCOREI_OWNERS; i++)
+        if (cucorei_recording_wants(timer->recordings[i], report->kind))
+            cucorei_recording_add(timer->recordings[i], report);
+}
+
+static int64_t cucorei_milliseconds_to_time(float milliseconds) {
+    return (int64_t)((double)milliseconds * 1e6);
+}
+
+/* Reports a timing, unless its work is still to finish. The result says which. */
+static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_timing *timing) {
+    float duration = 0, offset = 0;
+    /* Unlike a question about the time, this one is no error while the event is still to come. */
+    if (cucorei_cu.EventQuery(timing->end) != CUCOREI_CUDA_SUCCESS) return false;
+    if (cucorei_cu.EventElapsedTime(&duration, timing->start, timing->end) ||
+        cucorei_cu.EventElapsedTime(&offset, timer->anchor, timing->start))
+        return false;
+    cucorei_report report;
+    memset(&report, 0, sizeof report);
+    report.kind = timing->kind;
+    report.name = timing->name.text;
+    report.label = timing->label.text;
+    report.stream_label = timing->stream_label.text;
+    report.stream_id = cucorei_lane_get_stream_id(lane);
+    report.depth = timing->depth;
+    report.bytes = timing->bytes;
+    report.start = timer->anchor_time + (uint64_t)cucorei_milliseconds_to_time(offset);
+    report.duration = duration > 0 ? (uint64_t)cucorei_milliseconds_to_time(duration) : 0;
+    cucorei_recordings_lock();
+    cucorei_timer_report(timer, &report);
+    cucorei_recordings_unlock();
+    if (offset < CUCOREI_MILLISECONDS_TO_ANCHOR) return true;
+    cucorei_CUevent former = timer->anchor;
+    timer->anchor = timing->start;
+    timer->anchor_time = report.start;
+    timing->start = former;
+    return true;
+}
+
+/* Collects one stream's timings, and says whether it has nothing left, so that it can be forgotten.
+ */
+static bool cucorei_timed_lane_collect(void *user, cucorei_table_entry entry) {
+    cucorei_timer *timer = (cucorei_timer *)user;
+    cucorei_timed_lane *lane = (cucorei_timed_lane *)entry.value;
+    while (lane->first && cucorei_timing_read(timer, entry.key, lane->first)) {
+        cucorei_timing *timing = lane->first;
+        lane->first = timing->next;
+        cucorei_timing_give_back(timer, timing);
+    }
+    return !lane->first && !lane->zone && !lane->untimed_zones;
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_timer_collect(cucorei_timer *timer) {
+    cucorei_scope scope;
+    if (cucorei_scope_enter(timer->state->handle, &scope) != CUCORE_OK) return;
+    cucorei_timer_lock(timer);
+    timer->uncollected = 0;
+    cucorei_table_sweep(&timer->lanes, cucorei_timed_lane_collect, timer);
+    cucorei_lock_release(&timer->lock);
+    cucorei_scope_leave(&scope, CUCORE_OK);
+}
+
+/* The first wait wakes the stream up, so that the second is short. */
+static cucore_status cucorei_timer_reach_event(const cucorei_timer *timer, cucorei_CUevent event) {
+    cucorei_CUstream stream = NULL;
+    CUCOREI_TRY(cucorei_state_need_stream(timer->state, CUCOREI_FREEING_STREAM, &stream));
+    for (int round = 0; round < 2; round++) {
+        CUCOREI_TRY(CUCOREI_CU(EventRecord, (event, stream)));
+        CUCOREI_TRY(CUCOREI_CU(EventSynchronize, (event)));
+    }
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer) {
+    cucorei_CUevent event = NULL;
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_timed_event_create(timer, &event));
+    cucore_status status = cucorei_scope_enter(timer->state->handle, &scope);
+    if (status == CUCORE_OK) status = cucorei_timer_reach_event(timer, event);
+    uint64_t now = cucorei_os_fine_time();
+    cucorei_scope_leave(&scope, status);
+    cucorei_timer_lock(timer);
+    cucorei_CUevent unused = status == CUCORE_OK ? timer->anchor : event;
+    if (status == CUCORE_OK) timer->anchor = event;
+    if (status == CUCORE_OK) timer->anchor_time = now;
+    cucorei_lock_release(&timer->lock);
+    if (unused) CUCOREI_CLEAN_UP(EventDestroy, (unused));
+    return status;
+}
+
+static size_t cucorei_timings_give_back(cucorei_timer *timer, cucorei_timing *list) {
+    size_t count = 0;
+    for (; list; count++) {
+        cucorei_timing *timing = list;
+        list = timing->next;
+        cucorei_timing_give_back(timer, timing);
+    }
+    return count;
+}
+
+CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
+    size_t count = 0;
+    cucorei_timer_lock(timer);
+    CUCOREI_TABLE_EACH(const cucorei_timed_lane, lane, &timer->lanes)
+        count += cucorei_timings_give_back(timer, lane->first) + cucorei_timings_give_back(timer, lane->zone);
+    cucorei_table_free_values(&timer->lanes);
+    cucorei_lock_release(&timer->lock);
+    return count;
+}
+
+CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
+    bool has_events = !cucorei_state_was_reset(timer->state);
+    cucorei_timer_abandon(timer);
+    while (timer->spares) {
+        cucorei_timing *timing = timer->spares;
+        timer->spares = timing->next;
+        cucorei_timing_free(timing, has_events);
+    }
+    if (has_events && timer->anchor) CUCOREI_CLEAN_UP(EventDestroy, (timer->anchor));
+    cucorei_alloc_free(timer);
+}

@@ -44,7 +44,7 @@ CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *f
 
 /* Opens a file for binary output, creating it if necessary, or returns NULL. The file is emptied
  * unless `append` is set. Programs that this process starts do not inherit it. */
-static FILE *cucorei_file_open_to_write(const char *path, bool append) {
+CUCOREI_SHARED FILE *cucorei_file_open_to_write(const char *path, bool append) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     return cucorei_os_widen_path(path, wide) ? _wfopen(wide, append ? L"abN" : L"wbN") : NULL;
 }
@@ -158,7 +158,7 @@ CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *f
     return true;
 }
 
-static FILE *cucorei_file_open_to_write(const char *path, bool append) {
+CUCOREI_SHARED FILE *cucorei_file_open_to_write(const char *path, bool append) {
     return fopen(path, append ? "abe" : "wbe");
 }
 

@@ -493,6 +493,9 @@ CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path);
 /* Describes a file or a folder. The result is false if there is none. */
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts);
 
+/* Opens a file for writing bytes, or gives NULL. It is emptied unless `append` is set. */
+CUCOREI_SHARED FILE *cucorei_file_open_to_write(const char *path, bool append);
+
 /* Renames a file, and says whether that worked. */
 CUCOREI_SHARED bool cucorei_file_rename(const char *from, const char *to);
 

@@ -376,6 +376,60 @@ FUNCTION(compile_cached) {
     return PyBool_FromLong(hit);
 }
 
+/* ---- Looking at values ---- */
+
+/* Converts an argument for PyArg_ParseTuple's "O&". It is a tuple of a NumPy array and the name of
+ * a dtype, which need not be one of NumPy's. The view borrows the array's memory. */
+static int to_typed_view(PyObject *pair, void *result) {
+    cucore_view *view = result;
+    cucore_buffer *buffer = NULL;
+    PyObject *array;
+    const char *name;
+    if (!PyArg_ParseTuple(pair, "Os", &array, &name)) return 0;
+    cucore_status status = cucore_python_view_from_object(array, NULL, view, &buffer);
+    if (!status) status = cucore_dtype_from_name(name, &view->dtype);
+    view->buffer = NULL;
+    cucore_release(buffer);
+    if (status) cucore_python_raise(status);
+    return !status;
+}
+
+FUNCTION(print_values) {
+    cucore_view view;
+    if (!PyArg_ParseTuple(args, "O&", to_typed_view, &view)) return NULL;
+    return none_or_raise(cucore_view_print(NULL, &view));
+}
+
+FUNCTION(get_stats) {
+    cucore_view view;
+    cucore_view_stats stats;
+    if (!PyArg_ParseTuple(args, "O&", to_typed_view, &view)) return NULL;
+    cucore_status status = cucore_view_get_stats(NULL, &view, &stats);
+    if (status) return cucore_python_raise(status);
+    return Py_BuildValue("dddnn", stats.min, stats.max, stats.mean, (Py_ssize_t)stats.nans,
+                         (Py_ssize_t)stats.infinities);
+}
+
+FUNCTION(compare) {
+    cucore_view got, wanted;
+    double relative, absolute;
+    size_t differing, worst;
+    if (!PyArg_ParseTuple(args, "O&O&dd", to_typed_view, &got, to_typed_view, &wanted, &relative,
+                          &absolute))
+        return NULL;
+    cucore_status status =
+        cucore_view_compare(NULL, &got, &wanted, relative, absolute, &differing, &worst);
+    if (status) return cucore_python_raise(status);
+    return Py_BuildValue("nn", (Py_ssize_t)differing, (Py_ssize_t)worst);
+}
+
+FUNCTION(save_npy) {
+    cucore_view view;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "O&s", to_typed_view, &view, &path)) return NULL;
+    return none_or_raise(cucore_view_save_npy(NULL, &view, path));
+}
+
 static PyMethodDef functions[] = {
     {"stream", make_stream, METH_VARARGS, "A new stream, or a wrapper of a foreign one."},
     {"current_stream", current_stream, METH_O, NULL},
@@ -396,6 +450,10 @@ static PyMethodDef functions[] = {
     {"release_at_exit", release_at_exit, METH_NOARGS, NULL},
     {"exchange_repeatedly", exchange_repeatedly, METH_VARARGS, NULL},
     {"compile_cached", compile_cached, METH_VARARGS, NULL},
+    {"print_values", print_values, METH_VARARGS, NULL},
+    {"get_stats", get_stats, METH_VARARGS, NULL},
+    {"compare", compare, METH_VARARGS, NULL},
+    {"save_npy", save_npy, METH_VARARGS, NULL},
     {0},
 };
 

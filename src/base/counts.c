@@ -96,7 +96,10 @@ CUCOREI_SHARED void cucorei_object_keep_private(void *created) {
 }
 
 CUCOREI_SHARED void cucorei_object_hide(void *created) {
+    /* A list of memory may have found the object already. */
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     ((cucorei_object *)created)->hidden = true;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     cucorei_object_keep_private(created);
 }
 
@@ -117,6 +120,11 @@ CUCOREI_SHARED cucore_status cucorei_object_discard(void *created, cucore_status
 
 CUCOREI_SHARED unsigned cucorei_object_references(const cucorei_object *object) {
     return (unsigned)(cucorei_atomic_load(&object->counts) % CUCOREI_HOLD);
+}
+
+CUCOREI_SHARED bool cucorei_object_has_only_holds(const cucorei_object *object, uint64_t most) {
+    uint64_t counts = cucorei_atomic_load(&object->counts);
+    return counts % CUCOREI_HOLD == 0 && counts / CUCOREI_HOLD <= most;
 }
 
 CUCOREI_SHARED CUCOREI_INLINE bool cucorei_object_is_dying(const cucorei_object *object) {

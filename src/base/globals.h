@@ -218,6 +218,7 @@ typedef struct cucorei_global_state {
     struct cucorei_shared_pool *shared_pools;
     cucorei_parked_pool parked_pools[256];
     cucorei_table ipc_mappings;
+    struct cucorei_storage *array_storage; /* That of owned arrays, under the lock to publish. */
 } cucorei_global_state;
 
 CUCOREI_SHARED cucorei_global_state cucorei_globals;

@@ -875,6 +875,9 @@ CUCOREI_SHARED cucore_status cucorei_object_discard(void *created, cucore_status
 /* Gives the number of references that the program has. */
 CUCOREI_SHARED unsigned cucorei_object_references(const cucorei_object *object);
 
+/* Whether the object has no reference, and no more holds than `most`. */
+CUCOREI_SHARED bool cucorei_object_has_only_holds(const cucorei_object *object, uint64_t most);
+
 /* Whether nothing counts on the object any more, so that it only waits to be destroyed. */
 CUCOREI_SHARED bool cucorei_object_is_dying(const cucorei_object *object);
 

@@ -31,8 +31,14 @@ typedef struct cucorei_storage {
     const cucore_context *context;
     cucorei_storage_kind kind; /* The kind and the handle are set only if it is owned. */
     void *handle;
-    size_t bytes; /* About how much memory an array that the library created has, or else 0. */
+    size_t bytes; /* About how much memory an owned array has, or else 0. */
     bool read_only;
+    /* The storage of owned arrays is in a weak list. The lock of CUCOREI_RANK_PUBLISH guards these.
+     * `link` points to what points here, and is NULL in any other storage. */
+    struct cucorei_storage *next, **link;
+    /* The array that it was made for, which is not held. When that goes, this becomes NULL, and the
+     * storage takes its label over. */
+    cucorei_object *array;
 } cucorei_storage;
 
 CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object);
@@ -51,6 +57,12 @@ CUCOREI_SHARED cucorei_storage *cucorei_storage_create(cucore_context *context, 
 /* Makes the storage the owner of a handle, which it destroys when it goes. */
 CUCOREI_SHARED void cucorei_storage_own(cucorei_storage *storage, cucorei_storage_kind kind,
                                         void *handle);
+
+/* Lists the storage of a new array that owns its memory, until that is freed. */
+CUCOREI_SHARED void cucorei_storage_enlist(cucorei_storage *storage, cucorei_object *array);
+
+/* Tells storage that one of the arrays over it is going. */
+CUCOREI_SHARED void cucorei_storage_forget_array(cucorei_storage *storage, cucorei_object *array);
 
 /* Gives the object to pass to cucorei_work_uses for work on this storage. That is NULL for borrowed
  * storage, which frees nothing and so need not outlive the work. */

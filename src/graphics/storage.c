@@ -7,6 +7,45 @@
  * handle is destroyed. If it is a mapped image of a graphics API, the record's resource unmaps it.
  */
 
+static void cucorei_storage_notify(const cucorei_storage *storage, cucorei_notice_kind kind) {
+    if (cucorei_is_observed()) cucorei_notify(kind, NULL, storage->context->state, &storage->bytes);
+}
+
+CUCOREI_SHARED void cucorei_storage_enlist(cucorei_storage *storage, cucorei_object *array) {
+    cucorei_storage_notify(storage, CUCOREI_TAKES_MEMORY);
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    storage->array = array;
+    storage->link = &cucorei_globals.array_storage;
+    storage->next = *storage->link;
+    if (storage->next) storage->next->link = &storage->next;
+    *storage->link = storage;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+}
+
+/* Takes storage out of the list, if it is there. */
+static void cucorei_storage_unlist(const cucorei_storage *storage) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    bool is_listed = storage->link != NULL;
+    if (is_listed) *storage->link = storage->next;
+    if (storage->next) storage->next->link = storage->link;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+    if (is_listed) cucorei_storage_notify(storage, CUCOREI_FREES_MEMORY);
+}
+
+CUCOREI_SHARED void cucorei_storage_forget_array(cucorei_storage *storage, cucorei_object *array) {
+    char *label = array->label;
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    bool is_first_array = storage->array == array;
+    if (is_first_array) {
+        storage->tracked.object.label = label;
+        storage->array = NULL;
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+    if (!is_first_array || !label) return;
+    /* Only the observer still needs the array's label, to name it if it is used again. */
+    array->label = cucorei_is_observed() ? cucorei_alloc_copy(label, strlen(label)) : NULL;
+}
+
 /* Destroys the handle of owned storage. Each of these driver calls waits for unrelated kernels. */
 static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
     CUCOREI_ASSERT_NO_LOCKS();
@@ -41,6 +80,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
         mr ? cucorei_mr_free(&storage->tracked, mr, no_address, storage->context)
            : cucorei_storage_destroy_handle(storage);
     if (verdict != CUCOREI_DONE) return verdict;
+    cucorei_storage_unlist(storage);
     cucorei_object_drop(mr);
     cucorei_tracked_finish(&storage->tracked);
     return CUCOREI_DONE;

@@ -175,3 +175,34 @@ CUCOREI_SHARED bool cucorei_directory_search(uintptr_t address, cucorei_listing_
     }
     return true;
 }
+
+static bool cucorei_chain_search_all(cucorei_listing *each, cucorei_listing_viewer sees,
+                                     void *search) {
+    for (; each; each = each->next)
+        if (!sees(each, search)) return false;
+    return true;
+}
+
+static bool cucorei_shard_search_all(cucorei_directory_shard *shard, cucorei_listing_viewer sees,
+                                     void *search) {
+    for (size_t index = 0; index < cucorei_shard_capacity(shard); index++) {
+        uint64_t hash = index * CUCOREI_SHARDS;
+        /* An old chain stands for several new ones until it has moved, and is searched only once.
+         */
+        size_t old_index = cucorei_shard_old_index(shard, hash);
+        if (old_index < shard->unmoved && old_index != index) continue;
+        if (!cucorei_chain_search_all(*cucorei_shard_chain(shard, hash), sees, search))
+            return false;
+    }
+    return cucorei_chain_search_all(shard->in_transit, sees, search);
+}
+
+CUCOREI_SHARED bool cucorei_directory_search_all(cucorei_listing_viewer sees, void *search) {
+    bool goes_on = true;
+    for (uint64_t hash = 0; goes_on && hash < CUCOREI_SHARDS; hash++) {
+        cucorei_directory_shard *shard = cucorei_shard_lock(hash);
+        goes_on = cucorei_shard_search_all(shard, sees, search);
+        cucorei_lock_release(&shard->lock);
+    }
+    return goes_on;
+}

@@ -56,8 +56,7 @@ static bool cucorei_buffer_search_sees(cucorei_listing *listing, void *argument)
     cucorei_buffer_search *search = (cucorei_buffer_search *)argument;
     if (search->count == search->capacity) return false;
     if (!listing->is_segment) {
-        char *buffer = (char *)listing - offsetof(cucore_buffer, listing);
-        cucorei_buffer_search_take(search, (cucore_buffer *)(void *)buffer);
+        cucorei_buffer_search_take(search, cucorei_listing_buffer(listing));
         return true;
     }
     cucorei_segment *segment = (cucorei_segment *)listing;

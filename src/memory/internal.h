@@ -283,6 +283,10 @@ typedef bool (*cucorei_listing_viewer)(cucorei_listing *listing, void *search);
 CUCOREI_SHARED bool cucorei_directory_search(uintptr_t address, cucorei_listing_viewer sees,
                                              void *search);
 
+/* Shows `sees` every range, until it ends the search. One that is listed throughout is seen once.
+ */
+CUCOREI_SHARED bool cucorei_directory_search_all(cucorei_listing_viewer sees, void *search);
+
 /* ---- The parts of a heap. heap.c explains how they work together. ---- */
 
 /* A piece is a stretch of one segment, which is either free or handed out. */
@@ -1009,6 +1013,8 @@ CUCOREI_SHARED cucore_status cucorei_pool_set_access(cucorei_pool *pool, int dev
 
 /* ---- Making and destroying buffers (buffer.c) ---- */
 
+/* A list of memory reads a listed buffer's label, home, sizes and location from any thread. So
+ * those change only under the lock of CUCOREI_RANK_PUBLISH. */
 struct cucore_buffer {
     cucorei_tracked tracked;
     void *pointer;
@@ -1127,6 +1133,11 @@ static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
 }
 
 /* ---- Finding buffers by their addresses (finding.c) ---- */
+
+/* Gives the buffer that a listing lies in, which must not be a segment's. */
+static inline cucore_buffer *cucorei_listing_buffer(cucorei_listing *listing) {
+    return (cucore_buffer *)(void *)((char *)listing - offsetof(cucore_buffer, listing));
+}
 
 /* Lets captures find a buffer that has a resource or an owner. Other threads can hold it from then
  * on, so this comes after all that can fail. */

@@ -227,11 +227,14 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_extend_block(mr, size, &block)));
     cucorei_accounts_add(&mr->accounts, block.size - buffer->block_size);
-    if (cucorei_is_observed())
+    /* The observer hears of an empty buffer's first memory when that is listed. */
+    if (cucorei_is_observed() && buffer->is_listed)
         cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY, block.size - buffer->block_size);
     buffer->pointer = block.pointer;
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     buffer->block_size = block.size;
     buffer->size = size;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     if (!buffer->is_listed) cucorei_buffer_enlist(buffer);
     return CUCORE_OK;
 }

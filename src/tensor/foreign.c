@@ -95,7 +95,9 @@ static void cucorei_foreign_restore_pinned(const cucore_import_options *options,
     bool moved = options->location.kind && options->location.kind != CUCORE_MEMORY_PINNED;
     if (view->location.kind != CUCORE_MEMORY_HOST || view->copied || moved) return;
     view->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     view->buffer->location = view->location;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     view->buffer->tracked.object.host_only = false; /* its deleter needs the driver */
 }
 

@@ -207,3 +207,13 @@ TEST_BEHIND_GATES(managing_memory_does_not_wait) {
     CHECK_EQ(info.preferred.kind, CUCORE_MEMORY_HOST);
     scene_close(&s);
 }
+
+TEST_BEHIND_GATES(listing_memory_does_not_wait) {
+    cucore_memory_row rows[4];
+    size_t count;
+    scene s = scene_open();
+    watch_start(&s);
+    NO_WAIT(cucore_context_list_memory(s.context, rows, LENGTH(rows), &count));
+    watch_stop();
+    scene_close(&s);
+}

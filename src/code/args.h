@@ -9,7 +9,8 @@
  *
  * The kernel receives a buffer, span or view as a pointer, a texture or surface as its handle, and
  * a tensor map by value. The memory behind each of these is kept alive until the launch has
- * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue). CUCORE_ARG(x) makes one argument.
+ * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue). CUCORE_ARG(x) makes one argument, and
+ * CUCORE_NO_ARGS is the empty list.
  *
  * In C99, or for a longer list, fill an array using the constructors below and pass
  * cucore_args_of(count, array). */
@@ -147,6 +148,23 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
+/* Before version 13, GCC describes _Float16 to C++ on processors where only C has the type. */
+#if defined(__FLT16_MANT_DIG__) && !defined(__CUDACC__) && \
+    (!defined(__cplusplus) || defined(__clang__) || defined(__x86_64__) || __GNUC__ >= 13)
+#define CUCOREI_HAS_FLOAT16
+__extension__ typedef _Float16 cucorei_float16;
+
+static inline cucore_arg cucorei_arg_float16(cucorei_float16 value) {
+    unsigned short bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    cucore_arg arg = cucore_arg_ushort(bits);
+    arg.note.form = CUCOREI_FORM_FLOAT;
+    return arg;
+}
+#endif
+
+struct cucore_profile;
+
 /* An argument of one of these types would reach the kernel as the address of a host object, so
  * passing one does not compile. */
 /* clang-format off */
@@ -157,7 +175,8 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     CUCOREI_BOTH(X, cucore_context) CUCOREI_BOTH(X, cucore_stream) CUCOREI_BOTH(X, cucore_event) \
     CUCOREI_BOTH(X, cucore_mr) CUCOREI_BOTH(X, cucore_code) CUCOREI_BOTH(X, cucore_kernel)   \
     CUCOREI_BOTH(X, cucore_graph) CUCOREI_BOTH(X, cucore_array) CUCOREI_BOTH(X, cucore_graphics) \
-    CUCOREI_BOTH(X, cucore_semaphore) CUCOREI_BOTH(X, cucore_external_memory)
+    CUCOREI_BOTH(X, cucore_semaphore) CUCOREI_BOTH(X, cucore_external_memory)                \
+    CUCOREI_BOTH(X, struct cucore_profile)
 #define CUCOREI_BOTH(X, type) X(type *) X(const type *)
 /* clang-format on */
 
@@ -183,10 +202,28 @@ CUCOREI_OVERLOAD(pointer, decltype(nullptr))
 CUCOREI_OVERLOAD(span, cucore_span)
 CUCOREI_OBJECT_ARGUMENTS(CUCOREI_OBJECT_OVERLOAD)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
+#if defined(CUCOREI_HAS_FLOAT16)
+static inline cucore_arg cucorei_to_arg(cucorei_float16 value) {
+    return cucorei_arg_float16(value);
+}
+#endif
+
+/* The second of these is chosen only if the first does not compile. It says so in a sentence, where
+ * the compiler would list every overload above. */
+template <typename T>
+static inline auto cucorei_try_to_arg(const T &value, int) -> decltype(cucorei_to_arg(value)) {
+    return cucorei_to_arg(value);
+}
+template <typename T> static inline cucore_arg cucorei_try_to_arg(const T &, long) {
+    static_assert(sizeof(T) == 0,
+                  "this type is no kernel argument: pass a struct as CUCORE_BY_VALUE(x), a view as "
+                  "&view, and a buffer, span, texture or surface itself");
+    return cucore_arg();
+}
 
 template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
     static cucore_arg convert(const T &value) {
-        return cucorei_to_arg(value);
+        return cucorei_try_to_arg(value, 0);
     }
 };
 /* An enum is passed as its underlying type, so that it keeps its size and is not promoted. */
@@ -202,7 +239,7 @@ template <> struct cucorei_converter<cucore_arg, false> {
 };
 
 template <size_t N> struct cucorei_arg_list {
-    cucore_arg items[N];
+    cucore_arg items[N > 0 ? N : 1];
     cucore_args args() const {
         return cucore_args_of(N, items);
     }
@@ -221,14 +258,27 @@ struct cucorei_pass_a_buffer_span_texture_or_surface_itself {
 };
 cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_surface_itself);
 
+/* A type that is not listed below must be a pointer. If it is not, compilers quote the name of this
+ * function or of its parameter. */
+static inline CUCOREI_ADDRESS_ONLY cucore_arg
+cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCORE_BY_VALUE) {
+    return cucore_arg_pointer(pointer_or_CUCORE_BY_VALUE);
+}
+
 /* clang-format off */
+#if defined(CUCOREI_HAS_FLOAT16)
+#define CUCOREI_CHOOSE_FLOAT16 cucorei_float16: cucorei_arg_float16,
+#else
+#define CUCOREI_CHOOSE_FLOAT16
+#endif
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
 #define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
 #define CUCOREI_CHOOSE_OBJECT(name, type) type *: cucore_arg_##name, const type *: cucore_arg_##name,
 #define CUCOREI_ARG(x) _Generic((x),                                                   \
     CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
-    CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT)                                    \
-    cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
+    CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT) CUCOREI_CHOOSE_FLOAT16             \
+    cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself,                      \
+    default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE)(x)
 /* clang-format on */
 
 /* Without this, MSVC passes __VA_ARGS__ on as one argument. */
@@ -273,9 +323,27 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_
     CUCOREI_EXPAND(CUCOREI_33RD(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20,   \
                                 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, \
                                 0))
-#define CUCOREI_ARGS_OF(n, ...) \
-    cucore_args_of(n, (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
-#define CUCOREI_ARGS_COUNTED(n, ...) CUCOREI_ARGS_OF(n, __VA_ARGS__)
+#define CUCOREI_ARGS_OF(zero, n, ...) \
+    cucore_args_of((zero) + (n), (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
+#define CUCOREI_ARGS_COUNTED(zero, n, ...) CUCOREI_ARGS_OF(zero, n, __VA_ARGS__)
+
+/* This is 0, and does not compile if the text of the list is empty. Other compilers warn of a type
+ * that is defined inside an expression. */
+#if defined(__GNUC__)
+#define CUCOREI_NEED_ARGS(text)                                                      \
+    (0 * __extension__ sizeof(struct {                                               \
+         _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS"); \
+         char unused;                                                                \
+     }))
+#else
+#define CUCOREI_NEED_ARGS(text) 0
+#endif
 #define CUCORE_ARG(x) CUCOREI_ARG(x)
-#define CUCORE_ARGS(...) CUCOREI_ARGS_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+#define CUCORE_ARGS(...) \
+    CUCOREI_ARGS_COUNTED(CUCOREI_NEED_ARGS(#__VA_ARGS__), CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+
+#else
+/* These names are not declared, so the compiler quotes them. */
+#define CUCORE_ARG(x) cucorei_before_C11_use_a_constructor_such_as_cucore_arg_int
+#define CUCORE_ARGS(...) cucorei_before_C11_fill_an_array_and_use_cucore_args_of
 #endif

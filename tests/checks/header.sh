@@ -83,9 +83,31 @@ for compile in $compilers; do
             "$compile" -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
     done
     # With warnings off, so that only a hard error counts.
-    for argument in '&buffer' '&span' pair view stream '(const cucore_stream *)0' '(cucore_mr *)0' array const_array '&texture' '&surface'; do
+    for argument in '&buffer' '&span' pair view stream '(const cucore_stream *)0' '(cucore_mr *)0' array const_array '&texture' '&surface' profile '(const cucore_profile *)0'; do
         check "$compile: $argument is no argument" \
             prints 1 error "$compile" -w -fsyntax-only -DARGUMENT="$argument" $sources/argument.c
     done
 done
+
+# names_cure CURE COMPILER FLAG: compiling fails in a screenful or two, which names the cure. Quoted
+# lines of the header do not count, since they mention every cure.
+names_cure() {
+    said=$("$2" -fsyntax-only "$3" $sources/argument.c 2>&1) && return 1
+    echo "$said"
+    [ "$(echo "$said" | wc -l)" -le 70 ] && echo "$said" | grep -E ' (error|note): ' | grep -q "$1"
+}
+
+check_cures() {
+    check "$CC: a struct needs CUCORE_BY_VALUE" names_cure CUCORE_BY_VALUE c11 -DARGUMENT=pair
+    check "$CC: an empty list is CUCORE_NO_ARGS" names_cure CUCORE_NO_ARGS c11 '-DARGUMENTS=CUCORE_ARGS()'
+    check "$CC: C99 needs cucore_args_of" names_cure cucore_args_of c99 -DARGUMENT=1
+    has_cxx || return 0
+    check "$CXX: a struct needs CUCORE_BY_VALUE" names_cure CUCORE_BY_VALUE cxx11 -DARGUMENT=pair
+}
+
+check_cures
+if [ "$CC" != clang ] && command -v clang >/dev/null; then
+    CC=clang CXX=clang++
+    check_cures
+fi
 finish

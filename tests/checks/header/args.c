@@ -63,6 +63,15 @@ static void scalars(void) {
            cucore_arg_ushort(1).size == 2);
 }
 
+static void halves(void) {
+#if defined(CUCOREI_HAS_FLOAT16)
+    const unsigned short one_and_a_half = 0x3E00;
+    const _Float16 half = (_Float16)1.5f;
+    EXPECT(is_scalar(CUCORE_ARGS(half), &one_and_a_half, sizeof half));
+    EXPECT(CUCORE_ARG(half).note.form == CUCOREI_FORM_FLOAT);
+#endif
+}
+
 static void pointers(void) {
     float array[3] = {0};
     const int constants[2] = {0};
@@ -78,7 +87,15 @@ static void pointers(void) {
 enum class narrow : uint8_t { value = 200 };
 enum wide : int64_t { far_below = INT64_MIN };
 
+struct metres {
+    operator float() const {
+        return 2.5f;
+    }
+};
+
 static void only_in_cxx(void) {
+    EXPECT(CUCORE_ARGS().count == 0);
+    ARRIVES_AS(float, metres());
     ARRIVES_AS(narrow, narrow::value);
     ARRIVES_AS(wide, far_below);
     ARRIVES_AS(void *, nullptr);
@@ -155,6 +172,7 @@ static bool in_order_and_evaluated_once(cucore_args args) {
 
 int main(void) {
     scalars();
+    halves();
     pointers();
     memory();
     images();

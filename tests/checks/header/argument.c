@@ -4,6 +4,9 @@
 #ifndef ARGUMENT
 #define ARGUMENT 1
 #endif
+#ifndef ARGUMENTS
+#define ARGUMENTS CUCORE_ARGS(1.0f, ARGUMENT)
+#endif
 
 struct two_ints {
     int first, second;
@@ -15,7 +18,8 @@ cucore_array *array;
 const cucore_array *const_array;
 cucore_texture *texture;
 cucore_surface *surface;
+cucore_profile *profile;
 
 cucore_status launch(cucore_stream *stream, cucore_kernel *kernel) {
-    return cucore_launch(stream, kernel, cucore_cover(1), CUCORE_ARGS(1.0f, ARGUMENT));
+    return cucore_launch(stream, kernel, cucore_cover(1), ARGUMENTS);
 }

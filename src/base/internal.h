@@ -1014,6 +1014,14 @@ CUCOREI_SHARED const char *cucorei_message_article(const char *noun);
 /* This is the room for what the observer remembers of an object that has been released. */
 enum { CUCOREI_HISTORY_SIZE = 192 };
 
+/* This is the room for what is wrong with an argument, which may include such a history. */
+enum { CUCOREI_FLAW_SIZE = CUCOREI_HISTORY_SIZE + 128 };
+
+/* Appends what a pointer is, which is not a live object of this class: "a stream, not a buffer",
+ * say, or that it was released. The pointer is not NULL. */
+CUCOREI_SHARED void cucorei_object_describe_stranger(const void *pointer, const cucorei_class *type,
+                                                     char *text, size_t capacity);
+
 /* Sets the error for an argument that is not a live object of this class. */
 CUCOREI_SHARED void cucorei_object_refuse(const void *pointer, const cucorei_class *type,
                                           const char *name);
@@ -1026,6 +1034,16 @@ CUCOREI_SHARED void cucorei_object_refuse(const void *pointer, const cucorei_cla
             return CUCORE_ERROR_INVALID_ARGUMENT;                            \
         }                                                                    \
     } while (0)
+
+/* Whether an address lies in one of the library's objects, live or not, and so cannot be data. */
+CUCOREI_SHARED bool cucorei_address_is_in_object(const void *address);
+
+/* Appends what is wrong with using such an address as data, to follow the name of the argument. */
+CUCOREI_SHARED void cucorei_object_describe_as_data(const void *address, char *text,
+                                                    size_t capacity);
+
+/* Refuses such an address where the program is to give data. Messages call it `name`. */
+CUCOREI_SHARED cucore_status cucorei_data_check(const void *data, const char *name);
 
 /* Gives the object behind a void pointer from the program. Anything else but NULL is logged. */
 CUCOREI_SHARED cucorei_object *cucorei_object_recognise(const void *pointer, const char *function);

@@ -45,6 +45,12 @@ typedef struct cucorei_cascade {
     bool running;           /* A loop further up the stack is working through them. */
 } cucorei_cascade;
 
+/* The numbers of a slice that was out of range. See memory/span.c. */
+typedef struct cucorei_refused_slice {
+    size_t ticket;
+    size_t offset, size, whole_size;
+} cucorei_refused_slice;
+
 /* This needs no destructor, so nothing of ours runs when a thread or the process ends. */
 typedef struct cucorei_thread {
     const char *function;    /* The public function in progress. */
@@ -81,6 +87,7 @@ typedef struct cucorei_thread {
     unsigned relaxed;                     /* How many times it has asked for relaxed mode. */
 #endif
 
+    cucorei_refused_slice refused_slices[4]; /* Its latest, newest first. */
     cucorei_failure last, diverted;
     cucorei_log_backlog backlog;
 } cucorei_thread;

@@ -20,15 +20,27 @@ CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg
     return cucorei_buffer_tracked(arg->buffer);
 }
 
-/* Returns whether a buffer argument is a live buffer, or whether a span argument is valid and lies
- * within its buffer, if it has one. */
+static const void *cucorei_arg_address(const cucore_arg *arg) {
+    return (const void *)(uintptr_t)arg->as.pointer;
+}
+
+static cucore_span cucorei_arg_span(const cucore_arg *arg) {
+    return cucorei_span(cucorei_arg_address(arg), arg->size,
+                        (cucore_buffer *)(uintptr_t)arg->buffer);
+}
+
+/* Returns whether a buffer argument is a live buffer, or whether a span argument is valid. */
 static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
     if (arg->kind == CUCORE_ARG_BUFFER)
         return cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class);
-    if (arg->size == CUCOREI_SPAN_INVALID_SIZE || (arg->size && !arg->as.pointer)) return false;
-    return !arg->buffer || (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class) &&
-                            cucorei_buffer_contains(
-                                arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
+    cucore_span span = cucorei_arg_span(arg);
+    return cucorei_span_is_valid(&span);
+}
+
+CUCOREI_SHARED CUCOREI_INLINE bool cucorei_arg_is_object_as_data(const cucore_arg *arg) {
+    bool is_address = arg->kind == CUCORE_ARG_BYTES ||
+                      (arg->kind == CUCORE_ARG_SCALAR && arg->note.form == CUCOREI_FORM_POINTER);
+    return is_address && cucorei_address_is_in_object(cucorei_arg_address(arg));
 }
 
 CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg) {
@@ -41,6 +53,7 @@ CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg) {
 
 CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value) {
     *value = (void *)(uintptr_t)&arg->as;
+    if (cucorei_arg_is_object_as_data(arg)) return "points to an object, and not to data";
     if (arg->kind == CUCORE_ARG_SCALAR) return NULL;
     if (arg->kind == CUCORE_ARG_BYTES) {
         *value = (void *)(uintptr_t)arg->as.pointer;
@@ -52,10 +65,26 @@ CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value)
     }
     if (arg->kind == CUCORE_ARG_DEAD) return "is a NULL or released object";
     if (!cucorei_arg_is_memory(arg)) return "was not made by a cucore_arg constructor";
-    if (!cucorei_arg_has_valid_memory(arg))
-        return "is a NULL or released buffer, or a span or view that is out of range";
+    if (!cucorei_arg_has_valid_memory(arg)) return "is not a valid buffer or span";
     if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
     return NULL;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void
+cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem, char *text, size_t capacity) {
+    if (cucorei_arg_is_object_as_data(arg)) {
+        cucorei_object_describe_as_data(cucorei_arg_address(arg), text, capacity);
+    } else if (!cucorei_arg_is_memory(arg)) {
+        cucorei_message_append(text, capacity, "%s", problem);
+    } else if (arg->kind != CUCORE_ARG_BUFFER) {
+        cucore_span span = cucorei_arg_span(arg);
+        cucorei_span_describe_flaw(&span, text, capacity);
+    } else if (arg->buffer) {
+        cucorei_message_append(text, capacity, "is ");
+        cucorei_object_describe_stranger(arg->buffer, &cucorei_buffer_class, text, capacity);
+    } else {
+        cucorei_message_append(text, capacity, "is a NULL buffer");
+    }
 }
 
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg) {
@@ -81,13 +110,35 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel
     return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
 }
 
+static CUCOREI_COLD cucore_status cucorei_arg_refuse_unreadable(const cucore_kernel *kernel,
+                                                                size_t position,
+                                                                const cucore_arg *arg,
+                                                                const char *problem) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    cucorei_arg_describe_flaw(arg, problem, flaw, sizeof flaw);
+    return cucorei_arg_refuse(kernel, position, flaw);
+}
+
+/* Gives the end of the message about an argument of the wrong size: the likely mistake, if any. */
+static const char *cucorei_arg_size_hint(const cucore_arg *arg, size_t expected) {
+    if (arg->kind != CUCORE_ARG_SCALAR || arg->note.form == CUCOREI_FORM_POINTER) return "";
+    if (arg->size == 8 && expected == 4)
+        return "; is it a double for a float, or a size_t for an int?";
+    if (arg->size == 4 && expected == 8)
+        return "; is it a float for a double, or an int for a size_t or a pointer?";
+    if (arg->size == 4 && expected == 1)
+        return "; is it an int for a bool or a char? In C, true and 'x' are ints, so cast it, as "
+               "in (bool)true";
+    return "; cast it to the parameter's type";
+}
+
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
 cucorei_arg_check(const cucore_kernel *kernel, const cucorei_kernel_binding *binding,
                   const cucorei_context_state *state, cucore_args args, size_t i, void **value) {
     const cucore_arg *arg = &args.items[i];
     const char *problem = cucorei_arg_read(arg, value);
     bool is_out_of_reach = false;
-    if (problem) return cucorei_arg_refuse(kernel, i + 1, problem);
+    if (problem) return cucorei_arg_refuse_unreadable(kernel, i + 1, arg, problem);
     if (cucorei_arg_is_on_host(arg))
         CUCOREI_TRY(cucorei_value_is_out_of_reach(*value, state, &is_out_of_reach));
     if (is_out_of_reach)
@@ -99,8 +150,7 @@ cucorei_arg_check(const cucore_kernel *kernel, const cucorei_kernel_binding *bin
     if (size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
-        kernel->name, i + 1, args.count, size, expected,
-        size == 8 && expected == 4 ? "; is it a double for a float, or a size_t for an int?" : "");
+        kernel->name, i + 1, args.count, size, expected, cucorei_arg_size_hint(arg, expected));
 }
 
 CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,

@@ -55,6 +55,7 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
                                                    cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(bytes);
+    CUCOREI_TRY(cucorei_data_check(bytes, "bytes"));
     return cucorei_code_from_bytes(kind, cucorei_bytes_at(bytes, size),
                                    CUCOREI_OPTION(options, label), code);
 }
@@ -64,6 +65,7 @@ CUDA_CORE_API cucore_status cucore_code_from_image(const void *bytes, size_t siz
                                                    cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(bytes);
+    CUCOREI_TRY(cucorei_data_check(bytes, "bytes"));
     cucorei_bytes image = cucorei_bytes_at(bytes, size);
     return cucorei_code_from_bytes(cucorei_image_guess_kind(image), image,
                                    CUCOREI_OPTION(options, label), code);

@@ -181,6 +181,7 @@ CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, c
                                                       cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(source);
+    CUCOREI_TRY(cucorei_data_check(source, "source"));
     CUCOREI_TRY(cucorei_code_check_size(size, "source"));
     char *copy = cucorei_alloc_copy(source, size);
     CUCOREI_GOT(copy);

@@ -13,10 +13,19 @@ CUCOREI_SHARED cucorei_verdict cucorei_input_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
+static CUCOREI_COLD void cucorei_input_refuse_value(const cucore_arg *value, const char *problem) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    cucorei_arg_describe_flaw(value, problem, flaw, sizeof flaw);
+    (void)CUCOREI_INVALID("value %s", flaw);
+}
+
 /* Checks the value for an input, and gives the address of its bytes. */
 static cucore_status cucorei_input_check_value(const cucore_arg *value, void **bytes) {
     const char *problem = cucorei_arg_read(value, bytes);
-    if (problem) return CUCOREI_INVALID("value %s", problem);
+    if (problem) {
+        cucorei_input_refuse_value(value, problem);
+        return CUCORE_ERROR_INVALID_ARGUMENT;
+    }
     if (cucorei_arg_input(value)) return CUCOREI_INVALID("value is an input itself");
     size_t size = cucorei_arg_size(value);
     if (size && size <= CUCOREI_MAX_ARGUMENT_BYTES) return CUCORE_OK;

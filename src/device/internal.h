@@ -643,6 +643,11 @@ static const cucorei_class cucorei_stream_class = {"stream", cucorei_stream_dest
 /* Checks that an argument is a stream that may be given work, and that the driver is in reach. */
 CUCOREI_SHARED cucore_status cucorei_stream_check(const cucore_stream *stream);
 
+/* CUDA takes NULL for its default stream, so a message that refuses NULL says what to do instead.
+ */
+#define CUCOREI_DEFAULT_STREAM_ADVICE \
+    "for the default stream, pass CUCORE_STREAM_LEGACY to cucore_stream_from_handle"
+
 /* Gives a borrowed wrapper of a handle, or NULL with the error set. */
 CUCOREI_SHARED cucore_stream *cucorei_stream_new(cucore_context *context, cucorei_CUstream handle,
                                                  const char *label);

@@ -80,6 +80,7 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
     cucorei_operand operand;
     CUCOREI_TRY(cucorei_span_check_target(&options->target));
     CUCOREI_NEED(options->pattern);
+    CUCOREI_TRY(cucorei_data_check(options->pattern, "pattern"));
     if (width != 1 && width != 2 && width != 4)
         return CUCOREI_INVALID(
             "a node's pattern has 1, 2 or 4 bytes, not %zu; capture cucore_fill for others", width);

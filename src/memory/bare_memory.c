@@ -105,6 +105,7 @@ static cucore_status cucorei_mr_deallocate(cucore_mr *mr, void *pointer, size_t 
     CUCOREI_EXPECT(mr, cucorei_mr_class);
     CUCOREI_TRY(cucorei_location_check_home(mr->location, stream));
     if (!size) return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
+    CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     cucore_buffer *buffer = cucorei_buffer_new(size, stream, NULL);
     CUCOREI_GOT(buffer);
     cucorei_buffer_own_block(buffer, mr, cucorei_mr_adopt(mr, pointer, size));

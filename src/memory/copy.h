@@ -14,7 +14,8 @@ typedef struct cucore_span {
 
 /* Returns a span of a whole buffer. */
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer);
-/* Returns a span of borrowed memory, which may be on the host or a device. */
+/* Returns a span of borrowed memory, which may be on the host or a device. Every call refuses one
+ * that points to an object of this library, such as a cucore_buffer, rather than to data. */
 CUDA_CORE_API CUCOREI_ADDRESS_ONLY cucore_span cucore_span_raw(const void *data, size_t size);
 /* Returns a part of a span. If the part is out of range, the result is a span that every call
  * refuses. */

@@ -114,6 +114,7 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_span_check_target(&target));
     CUCOREI_NEED(pattern);
+    CUCOREI_TRY(cucorei_data_check(pattern, "pattern"));
     if (!pattern_size || pattern_size > CUCORE_MAX_PATTERN)
         return CUCOREI_INVALID("a pattern has 1 to %d bytes, not %zu", CUCORE_MAX_PATTERN,
                                pattern_size);

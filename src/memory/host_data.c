@@ -10,6 +10,7 @@ CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t 
     cucore_span span = cucore_span_raw(data, size);
     if (size && !data) return CUCOREI_INVALID("%s is NULL, but size is %zu", name, size);
     CUCOREI_TRY(cucorei_range_check(data, size));
+    CUCOREI_TRY(cucorei_data_check(data, name));
     CUCOREI_TRY(cucorei_operand_init_at(&span, cucorei_location(CUCORE_MEMORY_HOST, 0), operand));
     if (operand->ordinary) return CUCORE_OK;
     return CUCOREI_INVALID("%s points to device memory; cucore_copy takes that", name);

@@ -95,6 +95,11 @@ static inline size_t cucorei_excess(size_t amount, size_t limit) {
     return amount > limit ? amount - limit : 0;
 }
 
+/* Whether a size is so large that it must have been a negative number. */
+static inline bool cucorei_size_is_negative(size_t size) {
+    return size > (size_t)PTRDIFF_MAX;
+}
+
 /* A block is what a resource hands out and takes back. It may be larger than what was asked for. */
 typedef struct cucorei_block {
     void *pointer;
@@ -205,8 +210,9 @@ CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_opt
 static inline cucore_status cucorei_location_check_home(cucore_location location,
                                                         const cucore_stream *stream) {
     if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
-    return CUCOREI_INVALID("stream is NULL, but a resource that frees device memory "
-                           "(mr_deallocates) needs the stream to free it on");
+    return CUCOREI_INVALID(
+        "stream is NULL, but a resource that frees device memory "
+        "(mr_deallocates) needs the stream to free it on; " CUCOREI_DEFAULT_STREAM_ADVICE);
 }
 
 /* Makes a new wrapper of a context's private stream, and holds it. The thread must be in the
@@ -1210,8 +1216,9 @@ static inline cucore_span cucorei_span(const void *data, size_t size, cucore_buf
     return span;
 }
 
-/* The functions that make spans return no status. They report a bad argument by giving the span
- * this size, which cucorei_span_check then refuses. */
+/* The functions that make spans return no status. They report a bad argument by giving a span that
+ * has a size but no data, which cucorei_span_check then refuses. A span of something that is no
+ * live buffer has this size, and keeps that pointer as its buffer, for the message. */
 #define CUCOREI_SPAN_INVALID_SIZE SIZE_MAX
 
 /* Returns whether a range of bytes lies inside a buffer. An empty range always does. */
@@ -1221,8 +1228,15 @@ static inline bool cucorei_buffer_contains(const cucore_buffer *buffer, const vo
     return !size || (offset <= buffer->size && size <= buffer->size - offset);
 }
 
-/* Checks a span from the program: it must be a valid range of addresses and, if it has a buffer,
- * that must be alive and contain it. Messages call the span `name`. */
+/* Whether a span from the program can be used. If it has a buffer, that must be alive and contain
+ * it. Otherwise it must be a valid range of addresses, and not one of the library's objects. */
+CUCOREI_SHARED bool cucorei_span_is_valid(const cucore_span *span);
+
+/* Appends what is wrong with a span that is not valid, to follow its name. */
+CUCOREI_SHARED void cucorei_span_describe_flaw(const cucore_span *span, char *text,
+                                               size_t capacity);
+
+/* Refuses a span that is not valid. Messages call it `name`. */
 CUCOREI_SHARED cucore_status cucorei_span_check(const cucore_span *span, const char *name);
 
 /* Checks a span that is about to be written, which must be valid and not in a read-only buffer. */

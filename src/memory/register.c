@@ -107,6 +107,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_range_check(pointer, size));
+    CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);

@@ -85,7 +85,8 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     if (cucorei_watch_is_open())
         cucorei_message_append(text, sizeof text,
                                "; a capture is open, which keeps released memory until it ends");
-    cucorei_observer_explain(CUCOREI_EXPLAINS_SHORTAGE, state, text, sizeof text);
+    if (!cucorei_size_is_negative(shortage->size))
+        cucorei_observer_explain(CUCOREI_EXPLAINS_SHORTAGE, state, text, sizeof text);
     cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
                       text);
     return CUCORE_ERROR_OUT_OF_MEMORY;

@@ -12,7 +12,7 @@
 
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
     if (!cucorei_object_is_usable(buffer, &cucorei_buffer_class))
-        return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, NULL);
+        return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, buffer);
     return cucorei_span(buffer->pointer, buffer->size, buffer);
 }
 
@@ -21,21 +21,103 @@ CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size) {
     return span;
 }
 
+/* A span has no room for the numbers of a slice that is out of range. So the thread remembers those
+ * of its latest few, and the span's size is a ticket for them. Tickets count up from here, far from
+ * any real size and from any small negative number. */
+#define CUCOREI_FIRST_SLICE_TICKET (SIZE_MAX / 2 + 1)
+
+static bool cucorei_size_is_slice_ticket(size_t size) {
+    return size - CUCOREI_FIRST_SLICE_TICKET < CUCOREI_FIRST_SLICE_TICKET / 2;
+}
+
+static CUCOREI_COLD cucore_span cucorei_slice_refuse(size_t offset, size_t size,
+                                                     size_t whole_size) {
+    cucorei_refused_slice *latest = cucorei_me.refused_slices;
+    memmove(latest + 1, latest, sizeof cucorei_me.refused_slices - sizeof *latest);
+    latest->ticket = CUCOREI_FIRST_SLICE_TICKET + (size_t)cucorei_serial_next();
+    latest->offset = offset;
+    latest->size = size;
+    latest->whole_size = whole_size;
+    return cucorei_span(NULL, latest->ticket, NULL);
+}
+
+/* The numbers are printed as signed ones, since a huge one was most likely negative. */
+static void cucorei_slice_describe_flaw(size_t ticket, char *text, size_t capacity) {
+    cucorei_message_append(text, capacity, "is a slice that is out of range");
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_me.refused_slices); i++) {
+        const cucorei_refused_slice *slice = &cucorei_me.refused_slices[i];
+        if (slice->ticket != ticket) continue;
+        cucorei_message_append(text, capacity, ": %td bytes at offset %td of a span of %zu bytes",
+                               (ptrdiff_t)slice->size, (ptrdiff_t)slice->offset, slice->whole_size);
+    }
+}
+
 CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size) {
-    bool refused = span.size == CUCOREI_SPAN_INVALID_SIZE || (span.size && !span.data);
-    if (refused || offset > span.size || size > span.size - offset)
-        return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, NULL);
+    /* A span that is refused already stays as it is, so that the message is about the first
+     * mistake. */
+    if (span.size == CUCOREI_SPAN_INVALID_SIZE || (span.size && !span.data)) return span;
+    if (offset > span.size || size > span.size - offset)
+        return cucorei_slice_refuse(offset, size, span.size);
+    /* An offset could lead out of the object, and so hide the mistake. */
+    if (!span.buffer && cucorei_address_is_in_object(span.data)) return span;
     return cucorei_span(cucorei_pointer_offset(span.data, (int64_t)offset), size, span.buffer);
 }
 
+CUCOREI_SHARED inline bool cucorei_span_is_valid(const cucore_span *span) {
+    if (span->buffer)
+        return cucorei_object_is_usable(span->buffer, &cucorei_buffer_class) &&
+               cucorei_buffer_contains(span->buffer, span->data, span->size);
+    if (!span->data) return !span->size;
+    return !cucorei_size_is_negative(span->size) &&
+           (uintptr_t)span->data + span->size >= span->size &&
+           !cucorei_address_is_in_object(span->data);
+}
+
+static void cucorei_span_describe_buffer_flaw(const cucore_span *span, char *text,
+                                              size_t capacity) {
+    /* A newer buffer may have taken the place of one that was dead when the span was made. */
+    bool was_dead = !span->data && span->size == CUCOREI_SPAN_INVALID_SIZE;
+    if (!was_dead && cucorei_object_is_usable(span->buffer, &cucorei_buffer_class)) {
+        cucorei_message_append(text, capacity, "reaches outside its buffer of %zu bytes",
+                               span->buffer->size);
+        return;
+    }
+    cucorei_message_append(text, capacity, "is a span of what is ");
+    cucorei_object_describe_stranger(span->buffer, &cucorei_buffer_class, text, capacity);
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_span_describe_flaw(const cucore_span *span, char *text,
+                                                            size_t capacity) {
+    if (span->buffer)
+        cucorei_span_describe_buffer_flaw(span, text, capacity);
+    else if (cucorei_address_is_in_object(span->data))
+        cucorei_object_describe_as_data(span->data, text, capacity);
+    else if (!span->data && span->size == CUCOREI_SPAN_INVALID_SIZE)
+        cucorei_message_append(text, capacity,
+                               "is a span of no buffer, or of a view that is not valid");
+    else if (!span->data && cucorei_size_is_slice_ticket(span->size))
+        cucorei_slice_describe_flaw(span->size, text, capacity);
+    else if (cucorei_size_is_negative(span->size))
+        cucorei_message_append(text, capacity, "has a negative size (%td)", (ptrdiff_t)span->size);
+    else if (!span->data)
+        cucorei_message_append(text, capacity, "is a NULL pointer, but its size is %zu",
+                               span->size);
+    else
+        cucorei_message_append(text, capacity,
+                               "has %zu bytes from %p, which reach past the end of memory",
+                               span->size, span->data);
+}
+
+static CUCOREI_COLD void cucorei_span_refuse(const cucore_span *span, const char *name) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    cucorei_span_describe_flaw(span, flaw, sizeof flaw);
+    (void)CUCOREI_INVALID("%s %s", name, flaw);
+}
+
 CUCOREI_SHARED cucore_status cucorei_span_check(const cucore_span *span, const char *name) {
-    if (span->size == CUCOREI_SPAN_INVALID_SIZE)
-        return CUCOREI_INVALID("%s is a span of no buffer, or a slice that is out of range", name);
-    if (!span->buffer) return cucorei_range_check(span->data, span->size);
-    if (!cucorei_object_is_usable(span->buffer, &cucorei_buffer_class))
-        return CUCOREI_INVALID("the buffer of %s is not a live buffer; was it released?", name);
-    if (cucorei_buffer_contains(span->buffer, span->data, span->size)) return CUCORE_OK;
-    return CUCOREI_INVALID("%s reaches outside its buffer of %zu bytes", name, span->buffer->size);
+    if (cucorei_span_is_valid(span)) return CUCORE_OK;
+    cucorei_span_refuse(span, name);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 enum { CUCOREI_DEVICE_NOT_LOOKED_UP = -1 };
@@ -80,8 +162,9 @@ CUCOREI_SHARED inline cucore_status cucorei_work_begin_copy(cucorei_work *work,
 
 CUCOREI_SHARED cucore_status cucorei_operand_check_without_stream(const cucorei_operand *operand) {
     if (cucorei_memory_kind_is_host(operand->kind)) return CUCORE_OK;
-    return CUCOREI_INVALID("stream is NULL, but %s memory needs one",
-                           cucorei_memory_kind_name(operand->kind));
+    return CUCOREI_INVALID(
+        "stream is NULL, but %s memory needs one; " CUCOREI_DEFAULT_STREAM_ADVICE,
+        cucorei_memory_kind_name(operand->kind));
 }
 
 CUCOREI_SHARED cucore_status cucorei_work_sync_stream(const cucorei_work *work) {

@@ -4,7 +4,10 @@
 
 CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size) {
     if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
-    if (size > (size_t)PTRDIFF_MAX || (uintptr_t)data + size < size)
+    if (cucorei_size_is_negative(size))
+        return CUCOREI_INVALID("the size is negative (%td), and so reaches past the end of memory",
+                               (ptrdiff_t)size);
+    if ((uintptr_t)data + size < size)
         return CUCOREI_INVALID("%zu bytes from %p reach past the end of memory", size, data);
     return CUCORE_OK;
 }
@@ -94,6 +97,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size
     CUCOREI_ENTER_WITH(buffer);
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_range_check(pointer, size));
+    CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     if (pointer && !size && ownership.kind == CUCORE_MR_DEALLOCATES)
         return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
     return cucorei_buffer_wrap(pointer, size, ownership, cucorei_buffer_options(options), buffer);

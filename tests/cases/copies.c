@@ -33,18 +33,19 @@ TEST(a_slice_narrows_a_span_and_keeps_its_buffer) {
 TEST(a_slice_out_of_range_is_refused_however_it_is_sliced_again) {
     char data[8] = "1234567";
     cucore_span good = cucore_span_raw(data, 8);
-    const cucore_span bad[] = {cucore_span_slice(good, 1, 8),
-                               cucore_span_slice(good, 9, 0),
+    const cucore_span bad[] = {cucore_span_slice(good, 1, 8), cucore_span_slice(good, 9, 0),
                                cucore_span_slice(good, SIZE_MAX, 2),
                                cucore_span_slice(good, 2, SIZE_MAX),
-                               cucore_span_slice(cucore_span_slice(good, 9, 8), 0, 8),
-                               cucore_span_slice(cucore_span_raw(NULL, 16), 8, 8),
-                               cucore_span_of(NULL)};
+                               cucore_span_slice(cucore_span_slice(good, 9, 8), 0, 8)};
     for (size_t i = 0; i < LENGTH(bad); i++) {
-        CHECK_INVALID(cucore_copy(NULL, bad[i], good), "target is a span of no buffer, or a slice");
-        CHECK_INVALID(cucore_copy(NULL, good, bad[i]), "source is a span of no buffer, or a slice");
+        CHECK_INVALID(cucore_copy(NULL, bad[i], good), "target is a slice that is out of range");
+        CHECK_INVALID(cucore_copy(NULL, good, bad[i]), "source is a slice that is out of range");
         CHECK_INVALID(cucore_fill(NULL, bad[i], "x", 1), "out of range");
     }
+    CHECK_INVALID(cucore_copy(NULL, cucore_span_slice(cucore_span_raw(NULL, 16), 8, 8), good),
+                  "target is a NULL pointer");
+    CHECK_INVALID(cucore_copy(NULL, good, cucore_span_slice(cucore_span_of(NULL), 0, 8)),
+                  "source is a span of no buffer");
     CHECK(strcmp(data, "1234567") == 0);
 }
 
@@ -133,7 +134,7 @@ TEST(a_copy_checks_sizes_pointers_and_writability) {
         wrapped(&r, cucore_span_raw(text, 8), &(cucore_buffer_options){.read_only = true});
     CHECK_INVALID(cucore_copy(NULL, plain, cucore_span_raw(text, 7)),
                   "target has 8 bytes but source has 7");
-    CHECK_INVALID(cucore_copy(NULL, plain, cucore_span_raw(NULL, 8)), "the pointer is NULL");
+    CHECK_INVALID(cucore_copy(NULL, plain, cucore_span_raw(NULL, 8)), "source is a NULL pointer");
     CHECK_INVALID(cucore_copy(r.stream, constant, plain), "target is read-only");
     CHECK_INVALID(cucore_copy((cucore_stream *)r.context, nothing, nothing), "not a stream");
     CHECK_OK(cucore_copy(NULL, nothing, cucore_span_of(rig_buffer(&r, 0))));

@@ -114,7 +114,7 @@ TEST_ISOLATED(a_12_0_driver_lacks_only_names_and_argument_checks, "SIM_DRIVER_VE
     }
     CHECK_INVALID(cucore_launch(r.stream, fills[0], cucore_cover(4),
                                 CUCORE_ARGS((cucore_buffer *)NULL, 1, 4)),
-                  "argument 1 is a NULL or released buffer");
+                  "argument 1 is a NULL buffer");
     cucore_release(fills[1]);
     cucore_release(fills[2]);
     rig_close(&r);

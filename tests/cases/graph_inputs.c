@@ -310,7 +310,7 @@ TEST(an_input_refuses_what_is_no_value_and_keeps_its_own) {
     CHECK_EQ(input, NULL);
     CHECK_INVALID(cucore_input_create(CUCORE_ARG(1), NULL), "input is NULL");
     CHECK_INVALID(cucore_input_create(CUCORE_ARG(value), &input), "an input itself");
-    CHECK_INVALID(cucore_input_create(cucore_arg_buffer(NULL), &input), "NULL or released buffer");
+    CHECK_INVALID(cucore_input_create(cucore_arg_buffer(NULL), &input), "value is a NULL buffer");
     CHECK_INVALID(cucore_input_create(cucore_arg_bytes(huge, 0), &input), "from 1 to 32764");
     CHECK_INVALID(cucore_input_create(CUCORE_BY_VALUE(huge), &input), "from 1 to 32764");
     CHECK_INVALID(cucore_input_set(value, CUCORE_ARG(1.0)),

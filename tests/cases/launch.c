@@ -197,10 +197,11 @@ TEST(an_argument_that_names_nothing_is_refused_by_position) {
     const struct {
         cucore_arg arg;
         const char *message;
-    } rows[] = {{cucore_arg_buffer(NULL), "argument 2 is a NULL or released buffer"},
-                {cucore_arg_buffer(released), "argument 2 is a NULL or released buffer"},
-                {cucore_arg_span(stale), "argument 2 is a NULL or released buffer"},
-                {cucore_arg_span(cucore_span_slice(cucore_span_of(good), 1, 4)), "out of range"},
+    } rows[] = {{cucore_arg_buffer(NULL), "argument 2 is a NULL buffer"},
+                {cucore_arg_buffer(released), "argument 2 is not a live buffer; was it released"},
+                {cucore_arg_span(stale), "argument 2 is a span of what is not a live buffer"},
+                {cucore_arg_span(cucore_span_slice(cucore_span_of(good), 1, 4)),
+                 "out of range: 4 bytes at offset 1 of a span of 4 bytes"},
                 {cucore_arg_span(cucore_span_raw(NULL, 4)), "argument 2 is a NULL"},
                 {cucore_arg_bytes(NULL, 8), "argument 2 has its value at NULL"},
                 {{0}, "argument 2 was not made by a cucore_arg constructor"}};

@@ -688,7 +688,8 @@ typedef struct cucore_span {
 
 /* Returns a span of a whole buffer. */
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer);
-/* Returns a span of borrowed memory, which may be on the host or a device. */
+/* Returns a span of borrowed memory, which may be on the host or a device. Every call refuses one
+ * that points to an object of this library, such as a cucore_buffer, rather than to data. */
 CUDA_CORE_API CUCOREI_ADDRESS_ONLY cucore_span cucore_span_raw(const void *data, size_t size);
 /* Returns a part of a span. If the part is out of range, the result is a span that every call
  * refuses. */
@@ -1245,7 +1246,8 @@ CUDA_CORE_API cucore_status cucore_kernel_get_function(cucore_kernel *kernel,
  *
  * The kernel receives a buffer, span or view as a pointer, a texture or surface as its handle, and
  * a tensor map by value. The memory behind each of these is kept alive until the launch has
- * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue). CUCORE_ARG(x) makes one argument.
+ * finished. To pass a struct, write CUCORE_BY_VALUE(lvalue). CUCORE_ARG(x) makes one argument, and
+ * CUCORE_NO_ARGS is the empty list.
  *
  * In C99, or for a longer list, fill an array using the constructors below and pass
  * cucore_args_of(count, array). */
@@ -1273,7 +1275,7 @@ enum { CUCOREI_VIEW_READ_ONLY = 1, CUCOREI_VIEW_HAS_GAPS = 2, CUCOREI_VIEW_IS_RE
 typedef struct cucorei_arg_note {
     unsigned char form; /* a cucorei_form; the rest is for a view */
     unsigned char element_form, element_size, flags;
-    unsigned pitch; /* the stride, in bytes, of the outermost axis that has gaps */
+    unsigned pitch; /* the bytes after which its innermost gap repeats, if it does */
 } cucorei_arg_note;
 
 /* One argument of a kernel. Make it with a constructor below, and do not use its fields. */
@@ -1383,6 +1385,23 @@ CUDA_CORE_API cucore_arg cucore_arg_surface(const cucore_surface *surface);
 CUCOREI_SCALARS(CUCOREI_SCALAR_CONSTRUCTOR)
 CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
 
+/* Before version 13, GCC describes _Float16 to C++ on processors where only C has the type. */
+#if defined(__FLT16_MANT_DIG__) && !defined(__CUDACC__) && \
+    (!defined(__cplusplus) || defined(__clang__) || defined(__x86_64__) || __GNUC__ >= 13)
+#define CUCOREI_HAS_FLOAT16
+__extension__ typedef _Float16 cucorei_float16;
+
+static inline cucore_arg cucorei_arg_float16(cucorei_float16 value) {
+    unsigned short bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    cucore_arg arg = cucore_arg_ushort(bits);
+    arg.note.form = CUCOREI_FORM_FLOAT;
+    return arg;
+}
+#endif
+
+struct cucore_profile;
+
 /* An argument of one of these types would reach the kernel as the address of a host object, so
  * passing one does not compile. */
 /* clang-format off */
@@ -1393,7 +1412,8 @@ CUCOREI_SCALAR_CONSTRUCTOR(size, size_t)
     CUCOREI_BOTH(X, cucore_context) CUCOREI_BOTH(X, cucore_stream) CUCOREI_BOTH(X, cucore_event) \
     CUCOREI_BOTH(X, cucore_mr) CUCOREI_BOTH(X, cucore_code) CUCOREI_BOTH(X, cucore_kernel)   \
     CUCOREI_BOTH(X, cucore_graph) CUCOREI_BOTH(X, cucore_array) CUCOREI_BOTH(X, cucore_graphics) \
-    CUCOREI_BOTH(X, cucore_semaphore) CUCOREI_BOTH(X, cucore_external_memory)
+    CUCOREI_BOTH(X, cucore_semaphore) CUCOREI_BOTH(X, cucore_external_memory)                \
+    CUCOREI_BOTH(X, struct cucore_profile)
 #define CUCOREI_BOTH(X, type) X(type *) X(const type *)
 /* clang-format on */
 
@@ -1419,10 +1439,28 @@ CUCOREI_OVERLOAD(pointer, decltype(nullptr))
 CUCOREI_OVERLOAD(span, cucore_span)
 CUCOREI_OBJECT_ARGUMENTS(CUCOREI_OBJECT_OVERLOAD)
 CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)
+#if defined(CUCOREI_HAS_FLOAT16)
+static inline cucore_arg cucorei_to_arg(cucorei_float16 value) {
+    return cucorei_arg_float16(value);
+}
+#endif
+
+/* The second of these is chosen only if the first does not compile. It says so in a sentence, where
+ * the compiler would list every overload above. */
+template <typename T>
+static inline auto cucorei_try_to_arg(const T &value, int) -> decltype(cucorei_to_arg(value)) {
+    return cucorei_to_arg(value);
+}
+template <typename T> static inline cucore_arg cucorei_try_to_arg(const T &, long) {
+    static_assert(sizeof(T) == 0,
+                  "this type is no kernel argument: pass a struct as CUCORE_BY_VALUE(x), a view as "
+                  "&view, and a buffer, span, texture or surface itself");
+    return cucore_arg();
+}
 
 template <typename T, bool is_enum = __is_enum(T)> struct cucorei_converter {
     static cucore_arg convert(const T &value) {
-        return cucorei_to_arg(value);
+        return cucorei_try_to_arg(value, 0);
     }
 };
 /* An enum is passed as its underlying type, so that it keeps its size and is not promoted. */
@@ -1438,7 +1476,7 @@ template <> struct cucorei_converter<cucore_arg, false> {
 };
 
 template <size_t N> struct cucorei_arg_list {
-    cucore_arg items[N];
+    cucore_arg items[N > 0 ? N : 1];
     cucore_args args() const {
         return cucore_args_of(N, items);
     }
@@ -1457,14 +1495,27 @@ struct cucorei_pass_a_buffer_span_texture_or_surface_itself {
 };
 cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_surface_itself);
 
+/* A type that is not listed below must be a pointer. If it is not, compilers quote the name of this
+ * function or of its parameter. */
+static inline CUCOREI_ADDRESS_ONLY cucore_arg
+cucorei_pass_a_struct_with_CUCORE_BY_VALUE(const volatile void *pointer_or_CUCORE_BY_VALUE) {
+    return cucore_arg_pointer(pointer_or_CUCORE_BY_VALUE);
+}
+
 /* clang-format off */
+#if defined(CUCOREI_HAS_FLOAT16)
+#define CUCOREI_CHOOSE_FLOAT16 cucorei_float16: cucorei_arg_float16,
+#else
+#define CUCOREI_CHOOSE_FLOAT16
+#endif
 #define CUCOREI_CHOOSE(name, type) type: cucore_arg_##name,
 #define CUCOREI_FORBID(type) type: cucorei_not_an_argument,
 #define CUCOREI_CHOOSE_OBJECT(name, type) type *: cucore_arg_##name, const type *: cucore_arg_##name,
 #define CUCOREI_ARG(x) _Generic((x),                                                   \
     CUCOREI_SCALARS(CUCOREI_CHOOSE) CUCOREI_NOT_ARGUMENTS(CUCOREI_FORBID)              \
-    CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT)                                    \
-    cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself, default: cucore_arg_pointer)(x)
+    CUCOREI_OBJECT_ARGUMENTS(CUCOREI_CHOOSE_OBJECT) CUCOREI_CHOOSE_FLOAT16             \
+    cucore_span: cucore_arg_span, cucore_arg: cucorei_arg_itself,                      \
+    default: cucorei_pass_a_struct_with_CUCORE_BY_VALUE)(x)
 /* clang-format on */
 
 /* Without this, MSVC passes __VA_ARGS__ on as one argument. */
@@ -1509,11 +1560,29 @@ cucore_arg cucorei_not_an_argument(struct cucorei_pass_a_buffer_span_texture_or_
     CUCOREI_EXPAND(CUCOREI_33RD(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20,   \
                                 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, \
                                 0))
-#define CUCOREI_ARGS_OF(n, ...) \
-    cucore_args_of(n, (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
-#define CUCOREI_ARGS_COUNTED(n, ...) CUCOREI_ARGS_OF(n, __VA_ARGS__)
+#define CUCOREI_ARGS_OF(zero, n, ...) \
+    cucore_args_of((zero) + (n), (const cucore_arg[]){CUCOREI_EXPAND(CUCOREI_MAP##n(__VA_ARGS__))})
+#define CUCOREI_ARGS_COUNTED(zero, n, ...) CUCOREI_ARGS_OF(zero, n, __VA_ARGS__)
+
+/* This is 0, and does not compile if the text of the list is empty. Other compilers warn of a type
+ * that is defined inside an expression. */
+#if defined(__GNUC__)
+#define CUCOREI_NEED_ARGS(text)                                                      \
+    (0 * __extension__ sizeof(struct {                                               \
+         _Static_assert(sizeof(text) > 1, "for no arguments, write CUCORE_NO_ARGS"); \
+         char unused;                                                                \
+     }))
+#else
+#define CUCOREI_NEED_ARGS(text) 0
+#endif
 #define CUCORE_ARG(x) CUCOREI_ARG(x)
-#define CUCORE_ARGS(...) CUCOREI_ARGS_COUNTED(CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+#define CUCORE_ARGS(...) \
+    CUCOREI_ARGS_COUNTED(CUCOREI_NEED_ARGS(#__VA_ARGS__), CUCOREI_LENGTH(__VA_ARGS__), __VA_ARGS__)
+
+#else
+/* These names are not declared, so the compiler quotes them. */
+#define CUCORE_ARG(x) cucorei_before_C11_use_a_constructor_such_as_cucore_arg_int
+#define CUCORE_ARGS(...) cucorei_before_C11_fill_an_array_and_use_cucore_args_of
 #endif
 
 /* ---- Launching ---- */
@@ -2931,8 +3000,7 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
  *   - a view that is not row-major and dense, as a kernel's argument; a block with no grid.
  * New and freed memory is filled with NaNs, and after a fault the message names the launch. */
 
-/* Gives how many such warnings have been logged since the library last started, for a test to
- * assert on. It keeps its value after cucore_shutdown. */
+/* Gives how many such warnings this process has had so far, for a test to assert on. */
 CUDA_CORE_API size_t cucore_validation_count(void);
 
 /* Tells validation that the later work on `stream` comes after the work so far on `other`, by means
@@ -2986,9 +3054,59 @@ CUDA_CORE_API void cucore_stream_pop_zone(cucore_stream *stream);
 
 /* ---- What has a context's memory ---- */
 
+/* The buffers and arrays that have one label, and are all released or all not. */
+typedef struct cucore_memory_row {
+    char label[64];        /* "" for none; a longer one is cut between two characters of UTF-8 */
+    size_t objects, bytes; /* the bytes that were asked for, without any padding */
+    bool released;         /* only work or a graph still keeps them */
+} cucore_memory_row;
+
+/* Lists a context's buffers, of every kind of memory, and its arrays by label, largest first.
+ * Sub-buffers, and buffers and arrays that are empty or borrowed, are left out. *count gets the
+ * number of all rows, of which `capacity` at most are written. It never waits for the GPU. What
+ * other threads create or release during the call may be missing. */
+CUDA_CORE_API cucore_status cucore_context_list_memory(cucore_context *context,
+                                                       cucore_memory_row *rows, size_t capacity,
+                                                       size_t *count);
+
 #if !defined(CUDA_CORE_NO_TENSOR)
 
-/* ---- Looking at a view's values ---- */
+/* ---- Looking at a view's values ----
+ *
+ * These take a view of any layout and location, and of any dtype that cucore_view_convert knows.
+ * They wait for the stream, which may be NULL for host memory, and cannot be captured. The values
+ * come to the host in pieces of a few MiB, by cucore_view_copy, which may load a kernel. */
+
+/* Prints a view on stdout as print(array) does in NumPy 2.3 and later, and flushes stdout. Of more
+ * than 1000 elements, only the first and last three of each axis are fetched and shown. NumPy lacks
+ * bfloat16 and float8, so they are printed as float32. */
+CUDA_CORE_API cucore_status cucore_view_print(cucore_stream *stream, const cucore_view *view);
+
+typedef struct cucore_view_stats {
+    double min, max, mean; /* of the finite values; NaN if there are none */
+    size_t nans, infinities;
+} cucore_view_stats;
+
+/* Summarises a view's values. */
+CUDA_CORE_API cucore_status cucore_view_get_stats(cucore_stream *stream, const cucore_view *view,
+                                                  cucore_view_stats *stats);
+
+/* Counts the elements that are not close, in two views of one shape and any two dtypes. As in
+ * numpy.isclose, close means equal, or |got - wanted| <= absolute + relative * |wanted| for a
+ * finite `wanted`. A NaN is close to nothing. This is worked out in doubles, but two integers are
+ * subtracted exactly.
+ *
+ * *worst is the row-major index of the counted element with the largest |got - wanted|, or 0 if
+ * none is counted. A NaN is the largest, and the first wins a tie. worst may be NULL. */
+CUDA_CORE_API cucore_status cucore_view_compare(cucore_stream *stream, const cucore_view *got,
+                                                const cucore_view *wanted, double relative,
+                                                double absolute, size_t *differing, size_t *worst);
+
+/* Writes a view to a file for numpy.load, in row-major order. The path is UTF-8, and is used as it
+ * is. This also takes complex64 and complex128, and saves bfloat16 and float8 as float32. If it
+ * fails part of the way through, a new file is removed, and one that it replaced is left short. */
+CUDA_CORE_API cucore_status cucore_view_save_npy(cucore_stream *stream, const cucore_view *view,
+                                                 const char *path);
 
 #endif /* CUDA_CORE_NO_TENSOR */
 #endif /* CUDA_CORE_NO_INSPECT */
@@ -3914,6 +4032,7 @@ typedef struct cucorei_global_state {
     struct cucorei_shared_pool *shared_pools;
     cucorei_parked_pool parked_pools[256];
     cucorei_table ipc_mappings;
+    struct cucorei_storage *array_storage; /* That of owned arrays, under the lock to publish. */
 } cucorei_global_state;
 
 CUCOREI_SHARED cucorei_global_state cucorei_globals;
@@ -3984,6 +4103,12 @@ typedef struct cucorei_cascade {
     bool running;           /* A loop further up the stack is working through them. */
 } cucorei_cascade;
 
+/* The numbers of a slice that was out of range. See memory/span.c. */
+typedef struct cucorei_refused_slice {
+    size_t ticket;
+    size_t offset, size, whole_size;
+} cucorei_refused_slice;
+
 /* This needs no destructor, so nothing of ours runs when a thread or the process ends. */
 typedef struct cucorei_thread {
     const char *function;    /* The public function in progress. */
@@ -3992,6 +4117,7 @@ typedef struct cucorei_thread {
     unsigned callback_depth; /* How many of the user's callbacks are in progress. */
     unsigned diversions;     /* While there are any, failures go to `diverted`. */
     unsigned failures;       /* It counts them, to tell whether a callback set the error. */
+    bool is_hushed;          /* Diverted failures do not go to the log. */
     bool put_off_by_lock;    /* A message or a destruction is waiting for the last unlock. */
     bool only_queues;        /* Objects go to the deferred queue, and are not destroyed here. */
     bool in_stream_call;     /* This is a thread of the driver's, where CUDA is forbidden. */
@@ -4000,6 +4126,7 @@ typedef struct cucorei_thread {
     unsigned releases; /* It counts the program's releases, to tell whether that hook made any. */
     unsigned queued_frees; /* It counts the frees that it has queued on streams. */
     const void *attended;  /* The stream that its releases may wait to enter, if any. */
+    void *traced_deed;     /* The observer's record of the call in progress, while CUPTI runs. */
     void *own_locale;      /* Its locale, while the library has put the C locale in its place. */
     cucorei_patience patience;
     cucorei_cascade cascade;
@@ -4018,6 +4145,7 @@ typedef struct cucorei_thread {
     unsigned relaxed;                     /* How many times it has asked for relaxed mode. */
 #endif
 
+    cucorei_refused_slice refused_slices[4]; /* Its latest, newest first. */
     cucorei_failure last, diverted;
     cucorei_log_backlog backlog;
 } cucorei_thread;
@@ -4652,6 +4780,9 @@ CUCOREI_SHARED bool cucorei_path_is_absolute(const char *path);
 /* Describes a file or a folder. The result is false if there is none. */
 CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *facts);
 
+/* Opens a file for writing bytes, or gives NULL. It is emptied unless `append` is set. */
+CUCOREI_SHARED FILE *cucorei_file_open_to_write(const char *path, bool append);
+
 /* Renames a file, and says whether that worked. */
 CUCOREI_SHARED bool cucorei_file_rename(const char *from, const char *to);
 
@@ -5031,6 +5162,9 @@ CUCOREI_SHARED cucore_status cucorei_object_discard(void *created, cucore_status
 /* Gives the number of references that the program has. */
 CUCOREI_SHARED unsigned cucorei_object_references(const cucorei_object *object);
 
+/* Whether the object has no reference, and no more holds than `most`. */
+CUCOREI_SHARED bool cucorei_object_has_only_holds(const cucorei_object *object, uint64_t most);
+
 /* Whether nothing counts on the object any more, so that it only waits to be destroyed. */
 CUCOREI_SHARED bool cucorei_object_is_dying(const cucorei_object *object);
 
@@ -5167,6 +5301,14 @@ CUCOREI_SHARED const char *cucorei_message_article(const char *noun);
 /* This is the room for what the observer remembers of an object that has been released. */
 enum { CUCOREI_HISTORY_SIZE = 192 };
 
+/* This is the room for what is wrong with an argument, which may include such a history. */
+enum { CUCOREI_FLAW_SIZE = CUCOREI_HISTORY_SIZE + 128 };
+
+/* Appends what a pointer is, which is not a live object of this class: "a stream, not a buffer",
+ * say, or that it was released. The pointer is not NULL. */
+CUCOREI_SHARED void cucorei_object_describe_stranger(const void *pointer, const cucorei_class *type,
+                                                     char *text, size_t capacity);
+
 /* Sets the error for an argument that is not a live object of this class. */
 CUCOREI_SHARED void cucorei_object_refuse(const void *pointer, const cucorei_class *type,
                                           const char *name);
@@ -5179,6 +5321,16 @@ CUCOREI_SHARED void cucorei_object_refuse(const void *pointer, const cucorei_cla
             return CUCORE_ERROR_INVALID_ARGUMENT;                            \
         }                                                                    \
     } while (0)
+
+/* Whether an address lies in one of the library's objects, live or not, and so cannot be data. */
+CUCOREI_SHARED bool cucorei_address_is_in_object(const void *address);
+
+/* Appends what is wrong with using such an address as data, to follow the name of the argument. */
+CUCOREI_SHARED void cucorei_object_describe_as_data(const void *address, char *text,
+                                                    size_t capacity);
+
+/* Refuses such an address where the program is to give data. Messages call it `name`. */
+CUCOREI_SHARED cucore_status cucorei_data_check(const void *data, const char *name);
 
 /* Gives the object behind a void pointer from the program. Anything else but NULL is logged. */
 CUCOREI_SHARED cucorei_object *cucorei_object_recognise(const void *pointer, const char *function);
@@ -6028,7 +6180,7 @@ static void cucorei_error_set_from_list(cucore_status status, int native, const 
     failure->error.message = failure->text;
     cucorei_me.failures++;
     /* The hook gets every failure. Without one, stderr gets those that no status will report. */
-    if (cucorei_globals.config.log || cucorei_me.diversions)
+    if (!cucorei_me.is_hushed && (cucorei_globals.config.log || cucorei_me.diversions))
         cucorei_log_failure(status, native, "%s", failure->text);
 }
 
@@ -6496,7 +6648,7 @@ CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *f
 
 /* Opens a file for binary output, creating it if necessary, or returns NULL. The file is emptied
  * unless `append` is set. Programs that this process starts do not inherit it. */
-static FILE *cucorei_file_open_to_write(const char *path, bool append) {
+CUCOREI_SHARED FILE *cucorei_file_open_to_write(const char *path, bool append) {
     wchar_t wide[CUCOREI_WIDE_PATH];
     return cucorei_os_widen_path(path, wide) ? _wfopen(wide, append ? L"abN" : L"wbN") : NULL;
 }
@@ -6610,7 +6762,7 @@ CUCOREI_SHARED bool cucorei_file_get_info(const char *path, cucorei_file_info *f
     return true;
 }
 
-static FILE *cucorei_file_open_to_write(const char *path, bool append) {
+CUCOREI_SHARED FILE *cucorei_file_open_to_write(const char *path, bool append) {
     return fopen(path, append ? "abe" : "wbe");
 }
 
@@ -7520,7 +7672,10 @@ CUCOREI_SHARED void cucorei_object_keep_private(void *created) {
 }
 
 CUCOREI_SHARED void cucorei_object_hide(void *created) {
+    /* A list of memory may have found the object already. */
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     ((cucorei_object *)created)->hidden = true;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     cucorei_object_keep_private(created);
 }
 
@@ -7541,6 +7696,11 @@ CUCOREI_SHARED cucore_status cucorei_object_discard(void *created, cucore_status
 
 CUCOREI_SHARED unsigned cucorei_object_references(const cucorei_object *object) {
     return (unsigned)(cucorei_atomic_load(&object->counts) % CUCOREI_HOLD);
+}
+
+CUCOREI_SHARED bool cucorei_object_has_only_holds(const cucorei_object *object, uint64_t most) {
+    uint64_t counts = cucorei_atomic_load(&object->counts);
+    return counts % CUCOREI_HOLD == 0 && counts / CUCOREI_HOLD <= most;
 }
 
 CUCOREI_SHARED CUCOREI_INLINE bool cucorei_object_is_dying(const cucorei_object *object) {
@@ -8306,20 +8466,52 @@ CUCOREI_SHARED const char *cucorei_message_article(const char *noun) {
     return strchr("aeiou", noun[0]) ? "an" : "a";
 }
 
-CUCOREI_SHARED CUCOREI_COLD void
-cucorei_object_refuse(const void *pointer, const cucorei_class *type, const char *name) {
+CUCOREI_SHARED CUCOREI_COLD void cucorei_object_describe_stranger(const void *pointer,
+                                                                  const cucorei_class *type,
+                                                                  char *text, size_t capacity) {
     const cucorei_object *object = cucorei_object_find(pointer);
     char history[CUCOREI_HISTORY_SIZE] = "";
     cucorei_observer_explain(CUCOREI_EXPLAINS_STRANGER, pointer, history, sizeof history);
-    if (!pointer)
-        (void)CUCOREI_INVALID("%s is NULL", name);
-    else if (object && object->type != type)
-        (void)CUCOREI_INVALID("%s is %s %s, not %s %s", name,
-                              cucorei_message_article(object->type->name), object->type->name,
-                              cucorei_message_article(type->name), type->name);
+    if (object && object->type != type)
+        cucorei_message_append(text, capacity, "%s %s, not %s %s",
+                               cucorei_message_article(object->type->name), object->type->name,
+                               cucorei_message_article(type->name), type->name);
     else
-        (void)CUCOREI_INVALID("%s is not a live %s%s", name, type->name,
-                              history[0] ? history : "; was it released, or is it a raw handle?");
+        cucorei_message_append(text, capacity, "not a live %s%s", type->name,
+                               history[0] ? history : "; was it released, or is it a raw handle?");
+}
+
+CUCOREI_SHARED CUCOREI_COLD void
+cucorei_object_refuse(const void *pointer, const cucorei_class *type, const char *name) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    if (pointer) cucorei_object_describe_stranger(pointer, type, flaw, sizeof flaw);
+    (void)CUCOREI_INVALID("%s is %s", name, pointer ? flaw : "NULL");
+}
+
+CUCOREI_SHARED CUCOREI_INLINE bool cucorei_address_is_in_object(const void *address) {
+    if (cucorei_slot_around(address)) return true;
+    return address && address == cucorei_atomic_load_pointer(&cucorei_globals.host_mr);
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_object_describe_as_data(const void *address, char *text,
+                                                                 size_t capacity) {
+    const cucorei_object *slot = cucorei_slot_around(address);
+    const cucorei_object *object = cucorei_object_find(slot ? slot : address);
+    cucorei_message_append(text, capacity,
+                           "points to one of this library's own objects (%s), and not to data; for "
+                           "a buffer's bytes, use cucore_span_of and cucore_span_slice, or "
+                           "cucore_buffer_handle",
+                           object ? object->type->name : "released");
+}
+
+static CUCOREI_COLD cucore_status cucorei_data_refuse(const void *data, const char *name) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    cucorei_object_describe_as_data(data, flaw, sizeof flaw);
+    return CUCOREI_INVALID("%s %s", name, flaw);
+}
+
+CUCOREI_SHARED cucore_status cucorei_data_check(const void *data, const char *name) {
+    return cucorei_address_is_in_object(data) ? cucorei_data_refuse(data, name) : CUCORE_OK;
 }
 
 static CUCOREI_COLD void cucorei_object_ignore_stranger(const void *pointer, const char *function) {
@@ -8372,8 +8564,12 @@ CUCOREI_SHARED cucore_status cucorei_object_set_label(void *object, const char *
         return CUCOREI_INVALID("the host resource cannot be labelled");
     char *copy = label ? cucorei_alloc_copy(label, strlen(label)) : NULL;
     if (label) CUCOREI_GOT(copy);
-    cucorei_alloc_free(found->label);
+    /* A list of memory may be reading the label on another thread. */
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    char *former = found->label;
     found->label = copy;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+    cucorei_alloc_free(former);
     return CUCORE_OK;
 }
 
@@ -9513,6 +9709,83 @@ typedef struct cucorei_NvtxExportTableVersionInfo {
  * export tables by their ids, and returns nonzero if the profiler has attached. */
 typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
 
+/* ---- CUPTI's types, constants and entry points ----
+ *
+ * Each version of a record only appends to the one before. These are the first fields, which CUPTI
+ * 12 and 13 have in common, and the library treats each enum as an unsigned int. */
+
+#define CUCOREI_CUPTI_CONSTANTS(X)                        \
+    X(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, 39) \
+    X(CUPTI_ACTIVITY_KIND_MEMCPY, 1)                      \
+    X(CUPTI_ACTIVITY_KIND_MEMSET, 2)                      \
+    X(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 10)          \
+    X(CUPTI_ACTIVITY_KIND_MEMCPY2, 22)                    \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, 1)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, 2)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOA, 3)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_ATOH, 4)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOH, 9)                 \
+    X(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED, 1)                \
+    X(CUPTI_CB_DOMAIN_DRIVER_API, 1)                      \
+    X(CUPTI_API_ENTER, 0)
+
+#define CUCOREI_CUPTI_CONSTANT(name, value) CUCOREI_##name = (value),
+enum { CUCOREI_CUPTI_CONSTANTS(CUCOREI_CUPTI_CONSTANT) cucorei_cupti_constants_end };
+
+typedef struct cucorei_CUpti_ActivityKernel {
+    uint32_t kind;
+    uint32_t configuration[3];
+    uint64_t start, end, completed;
+    uint32_t deviceId, contextId, streamId;
+    int32_t shape[6];
+    uint32_t memory[4];
+    uint32_t correlationId;
+    int64_t gridId;
+    const char *name;
+} cucorei_CUpti_ActivityKernel;
+
+/* The record of a fill starts in the same way, but has its value where this has the kinds. That of
+ * a copy between devices does too, but has its correlationId where this has peerCorrelationId. */
+typedef struct cucorei_CUpti_ActivityMemcpy {
+    uint32_t kind;
+    uint8_t copyKind, srcKind, dstKind, flags;
+    uint64_t bytes, start, end;
+    uint32_t deviceId, contextId, streamId, correlationId;
+    uint32_t others[3];
+    uint32_t peerCorrelationId;
+} cucorei_CUpti_ActivityMemcpy;
+
+typedef struct cucorei_CUpti_CallbackData {
+    uint32_t callbackSite;
+    const char *functionName;
+    const void *functionParams;
+    void *functionReturnValue;
+    const char *symbolName;
+    cucorei_CUcontext context;
+    uint32_t contextUid;
+    uint64_t *correlationData;
+    uint32_t correlationId;
+} cucorei_CUpti_CallbackData;
+
+typedef void (*cucorei_cupti_callback)(void *, unsigned, uint32_t, const void *);
+typedef void (*cucorei_cupti_request)(uint8_t **, size_t *, size_t *);
+typedef void (*cucorei_cupti_completion)(cucorei_CUcontext, uint32_t, uint8_t *, size_t, size_t);
+
+/* Each X(name, parameters) is an entry point, whose name has "cupti" before it. */
+#define CUCOREI_CUPTI_CALLS(X)                                                      \
+    X(Subscribe, (void **, cucorei_cupti_callback, void *))                         \
+    X(Unsubscribe, (void *))                                                        \
+    X(GetCallbackName, (unsigned, uint32_t, const char **))                         \
+    X(EnableCallback, (uint32_t, void *, unsigned, uint32_t))                       \
+    X(GetTimestamp, (uint64_t *))                                                   \
+    X(GetContextId, (cucorei_CUcontext, uint32_t *))                                \
+    X(ActivityRegisterCallbacks, (cucorei_cupti_request, cucorei_cupti_completion)) \
+    X(ActivityEnable, (unsigned))                                                   \
+    X(ActivityDisable, (unsigned))                                                  \
+    X(ActivityFlushAll, (uint32_t))                                                 \
+    X(ActivityGetNextRecord, (uint8_t *, size_t, void **))                          \
+    X(ActivityGetNumDroppedRecords, (cucorei_CUcontext, uint32_t, size_t *))
+
 /* The driver layer: the declarations of NVIDIA's libraries, and loading them. No other layer knows
  * a library's file or the name of a symbol.
  *
@@ -9751,7 +10024,7 @@ static inline const char *cucorei_nvrtc_pip_command(int major) {
     return major < 13 ? CUCOREI_PIP_NVRTC_12 : CUCOREI_PIP_NVRTC_13;
 }
 
-/* How to find and recognise one tool. The tools are NVRTC, nvJitLink and libNVVM. */
+/* How to find and recognise one tool. The tools are NVRTC, nvJitLink, libNVVM and CUPTI. */
 typedef struct cucorei_tool_description {
     const char *name;            /* What messages call it. */
     const char *variable;        /* The environment variable that can say where it is. */
@@ -9864,6 +10137,18 @@ CUCOREI_SHARED cucore_status cucorei_nvml_need(void);
 /* Undoes this library's start of NVML, if there was one. NVML counts its starts, so the rest of the
  * process can go on using it. */
 CUCOREI_SHARED void cucorei_nvml_stop(void);
+
+/* ---- CUPTI, loaded on first use (cupti.c) ---- */
+
+typedef struct cucorei_cupti_calls {
+    CUCOREI_CUPTI_CALLS(CUCOREI_TOOL_MEMBER)
+} cucorei_cupti_calls;
+
+/* CUPTI's entry points, which may be called once cucorei_cupti_load has succeeded. */
+CUCOREI_SHARED cucorei_cupti_calls cucorei_cupti;
+
+/* Loads CUPTI if need be, for good, and says whether it is there. This sets no error. */
+CUCOREI_SHARED bool cucorei_cupti_load(void);
 
 /* ---- NVTX (nvtx.c) ----
  *
@@ -10345,7 +10630,7 @@ static bool cucorei_search_in_prefix(cucorei_tool_search *search) {
                                           "/Library/nvvm/bin",
                                           "/Library/nvvm/bin/x64"};
 #else
-    static const char *const folders[] = {"/lib64", "/lib", "/nvvm/lib64"};
+    static const char *const folders[] = {"/lib64", "/lib", "/nvvm/lib64", "/extras/CUPTI/lib64"};
 #endif
     for (size_t i = 0; i < CUCOREI_COUNT(folders); i++)
         if (cucorei_search_descend(search, folders[i], cucorei_search_in_folder)) return true;
@@ -11004,6 +11289,37 @@ CUCOREI_SHARED CUCOREI_INLINE bool cucorei_nvtx_is_attached(void) {
     return cucorei_library_is_loaded(CUCOREI_LIBRARY_PROFILER);
 }
 
+/* ---- CUPTI, loaded on first use ---- */
+
+/* On Windows its file has the version in its name, so it must be named in CUDA_CORE_CUPTI. */
+#if defined(_WIN32)
+#define CUCOREI_CUPTI_FILES \
+    { "cupti64.dll", "cupti.dll" }
+#else
+#define CUCOREI_CUPTI_FILES \
+    { "libcupti.so.13", "libcupti.so.12" }
+#endif
+
+#define CUCOREI_CUPTI_SYMBOL(name, parameters) \
+    {"cupti" #name, offsetof(cucorei_cupti_calls, name), true},
+
+static bool cucorei_cupti_accept_library(void *library, const char **symbol) {
+    static const cucorei_entry_point symbols[] = {CUCOREI_CUPTI_CALLS(CUCOREI_CUPTI_SYMBOL)};
+    *symbol = symbols[0].name;
+    return !cucorei_entry_points_resolve(&cucorei_cupti, symbols, CUCOREI_COUNT(symbols),
+                                         cucorei_os_library_symbol, library);
+}
+
+CUCOREI_SHARED bool cucorei_cupti_load(void) {
+    static const cucorei_tool_description description = {
+        "CUPTI",  "CUDA_CORE_CUPTI",           CUCOREI_CUPTI_FILES, "/nvidia/cuda_cupti",
+        {"", ""}, cucorei_cupti_accept_library};
+    cucorei_tool file;
+    return cucorei_tool_load(CUCOREI_LIBRARY_CUPTI, &description, &file,
+                             cucorei_environment_get(description.variable), NULL,
+                             true) == CUCORE_OK;
+}
+
 /* The device layer: devices, contexts, streams and events, and the tracking that lets objects
  * outlive the work that uses them.
  *
@@ -11483,6 +11799,10 @@ CUCOREI_SHARED void cucorei_claim_suspend(void);
 /* Counts this thread's claim as a lock again. */
 CUCOREI_SHARED void cucorei_claim_resume(void);
 
+/* Asks the driver whether a stream is a blocking one, and notes that unless it is being captured.
+ */
+CUCOREI_SHARED cucore_status cucorei_stream_learn_blocking(cucore_stream *stream);
+
 /* A change is initialised, gives notice if it needs to, and closes the stream. It then does its
  * work, and ends. */
 typedef struct cucorei_change {
@@ -11636,6 +11956,11 @@ static const cucorei_class cucorei_stream_class = {"stream", cucorei_stream_dest
 
 /* Checks that an argument is a stream that may be given work, and that the driver is in reach. */
 CUCOREI_SHARED cucore_status cucorei_stream_check(const cucore_stream *stream);
+
+/* CUDA takes NULL for its default stream, so a message that refuses NULL says what to do instead.
+ */
+#define CUCOREI_DEFAULT_STREAM_ADVICE \
+    "for the default stream, pass CUCORE_STREAM_LEGACY to cucore_stream_from_handle"
 
 /* Gives a borrowed wrapper of a handle, or NULL with the error set. */
 CUCOREI_SHARED cucore_stream *cucorei_stream_new(cucore_context *context, cucorei_CUstream handle,
@@ -13329,7 +13654,7 @@ CUCOREI_SHARED cucore_status cucorei_change_give_notice(cucorei_change *change) 
 }
 
 /* The driver must be asked about a foreign stream, and that question would break its capture. */
-static cucore_status cucorei_stream_learn_blocking(cucore_stream *stream) {
+CUCOREI_SHARED cucore_status cucorei_stream_learn_blocking(cucore_stream *stream) {
     cucorei_visit visit;
     unsigned flags = 0;
     cucore_status status = cucorei_visit_begin(&visit, stream);
@@ -13780,6 +14105,8 @@ CUCOREI_SHARED void cucorei_stream_abandon(cucorei_object *object) {
 }
 
 CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_stream_check(const cucore_stream *stream) {
+    if (CUCOREI_RARELY(!stream))
+        return CUCOREI_INVALID("stream is NULL; " CUCOREI_DEFAULT_STREAM_ADVICE);
     CUCOREI_EXPECT(stream, cucorei_stream_class);
     if (cucorei_atomic_load(&stream->detached))
         return CUCOREI_INVALID("the stream was detached from its handle, and takes no more work");
@@ -15756,6 +16083,11 @@ static inline size_t cucorei_excess(size_t amount, size_t limit) {
     return amount > limit ? amount - limit : 0;
 }
 
+/* Whether a size is so large that it must have been a negative number. */
+static inline bool cucorei_size_is_negative(size_t size) {
+    return size > (size_t)PTRDIFF_MAX;
+}
+
 /* A block is what a resource hands out and takes back. It may be larger than what was asked for. */
 typedef struct cucorei_block {
     void *pointer;
@@ -15866,8 +16198,9 @@ CUCOREI_SHARED cucore_status cucorei_mr_create_custom(const cucore_mr_custom_opt
 static inline cucore_status cucorei_location_check_home(cucore_location location,
                                                         const cucore_stream *stream) {
     if (stream || location.kind != CUCORE_MEMORY_DEVICE) return CUCORE_OK;
-    return CUCOREI_INVALID("stream is NULL, but a resource that frees device memory "
-                           "(mr_deallocates) needs the stream to free it on");
+    return CUCOREI_INVALID(
+        "stream is NULL, but a resource that frees device memory "
+        "(mr_deallocates) needs the stream to free it on; " CUCOREI_DEFAULT_STREAM_ADVICE);
 }
 
 /* Makes a new wrapper of a context's private stream, and holds it. The thread must be in the
@@ -15943,6 +16276,10 @@ typedef bool (*cucorei_listing_viewer)(cucorei_listing *listing, void *search);
  */
 CUCOREI_SHARED bool cucorei_directory_search(uintptr_t address, cucorei_listing_viewer sees,
                                              void *search);
+
+/* Shows `sees` every range, until it ends the search. One that is listed throughout is seen once.
+ */
+CUCOREI_SHARED bool cucorei_directory_search_all(cucorei_listing_viewer sees, void *search);
 
 /* ---- The parts of a heap. heap.c explains how they work together. ---- */
 
@@ -16670,6 +17007,8 @@ CUCOREI_SHARED cucore_status cucorei_pool_set_access(cucorei_pool *pool, int dev
 
 /* ---- Making and destroying buffers (buffer.c) ---- */
 
+/* A list of memory reads a listed buffer's label, home, sizes and location from any thread. So
+ * those change only under the lock of CUCOREI_RANK_PUBLISH. */
 struct cucore_buffer {
     cucorei_tracked tracked;
     void *pointer;
@@ -16789,6 +17128,11 @@ static inline void *cucorei_pointer_offset(const void *pointer, int64_t bytes) {
 
 /* ---- Finding buffers by their addresses (finding.c) ---- */
 
+/* Gives the buffer that a listing lies in, which must not be a segment's. */
+static inline cucore_buffer *cucorei_listing_buffer(cucorei_listing *listing) {
+    return (cucore_buffer *)(void *)((char *)listing - offsetof(cucore_buffer, listing));
+}
+
 /* Lets captures find a buffer that has a resource or an owner. Other threads can hold it from then
  * on, so this comes after all that can fail. */
 CUCOREI_SHARED void cucorei_buffer_enlist(cucore_buffer *buffer);
@@ -16860,8 +17204,9 @@ static inline cucore_span cucorei_span(const void *data, size_t size, cucore_buf
     return span;
 }
 
-/* The functions that make spans return no status. They report a bad argument by giving the span
- * this size, which cucorei_span_check then refuses. */
+/* The functions that make spans return no status. They report a bad argument by giving a span that
+ * has a size but no data, which cucorei_span_check then refuses. A span of something that is no
+ * live buffer has this size, and keeps that pointer as its buffer, for the message. */
 #define CUCOREI_SPAN_INVALID_SIZE SIZE_MAX
 
 /* Returns whether a range of bytes lies inside a buffer. An empty range always does. */
@@ -16871,8 +17216,15 @@ static inline bool cucorei_buffer_contains(const cucore_buffer *buffer, const vo
     return !size || (offset <= buffer->size && size <= buffer->size - offset);
 }
 
-/* Checks a span from the program: it must be a valid range of addresses and, if it has a buffer,
- * that must be alive and contain it. Messages call the span `name`. */
+/* Whether a span from the program can be used. If it has a buffer, that must be alive and contain
+ * it. Otherwise it must be a valid range of addresses, and not one of the library's objects. */
+CUCOREI_SHARED bool cucorei_span_is_valid(const cucore_span *span);
+
+/* Appends what is wrong with a span that is not valid, to follow its name. */
+CUCOREI_SHARED void cucorei_span_describe_flaw(const cucore_span *span, char *text,
+                                               size_t capacity);
+
+/* Refuses a span that is not valid. Messages call it `name`. */
 CUCOREI_SHARED cucore_status cucorei_span_check(const cucore_span *span, const char *name);
 
 /* Checks a span that is about to be written, which must be valid and not in a read-only buffer. */
@@ -17066,6 +17418,12 @@ CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t 
 /* Refuses a capture before anything has been added to it. The stream may be NULL. */
 CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
                                                             const char *what);
+
+/* ---- Copies from and to files (file_copy.c) ---- */
+
+/* Sets and returns the error for a file that could not be opened, read or written, given errno. */
+CUCOREI_SHARED cucore_status cucorei_file_fail(const char *verb, const char *path,
+                                               uint64_t failure);
 
 /* ---- Batches of copies (batch.c, packing.c) ---- */
 
@@ -17554,7 +17912,14 @@ CUCOREI_SHARED cucorei_accounts *cucorei_mr_accounts(cucore_mr *mr) {
 /* A pool counts its blocks itself, since it has a budget to keep. */
 CUCOREI_SHARED cucore_status cucorei_mr_allocate(cucore_mr *mr, size_t size, cucore_stream *stream,
                                                  cucorei_block *block) {
-    CUCOREI_TRY(mr->methods->allocate(mr, size, stream, block));
+    cucore_status status = mr->methods->allocate(mr, size, stream, block);
+    if (status == CUCORE_ERROR_OUT_OF_MEMORY && cucorei_size_is_negative(size)) {
+        const cucore_error *error = cucore_last_error();
+        cucorei_error_set(status, error->native,
+                          "the size is negative (%td); as a size_t it gives: %s", (ptrdiff_t)size,
+                          error->message);
+    }
+    CUCOREI_TRY(status);
     if (!cucorei_mr_pool(mr)) cucorei_accounts_add(&mr->accounts, block->size);
     return CUCORE_OK;
 }
@@ -18050,6 +18415,37 @@ CUCOREI_SHARED bool cucorei_directory_search(uintptr_t address, cucorei_listing_
         if (!cucorei_cell_search(cell - 1, level, address, sees, search)) return false;
     }
     return true;
+}
+
+static bool cucorei_chain_search_all(cucorei_listing *each, cucorei_listing_viewer sees,
+                                     void *search) {
+    for (; each; each = each->next)
+        if (!sees(each, search)) return false;
+    return true;
+}
+
+static bool cucorei_shard_search_all(cucorei_directory_shard *shard, cucorei_listing_viewer sees,
+                                     void *search) {
+    for (size_t index = 0; index < cucorei_shard_capacity(shard); index++) {
+        uint64_t hash = index * CUCOREI_SHARDS;
+        /* An old chain stands for several new ones until it has moved, and is searched only once.
+         */
+        size_t old_index = cucorei_shard_old_index(shard, hash);
+        if (old_index < shard->unmoved && old_index != index) continue;
+        if (!cucorei_chain_search_all(*cucorei_shard_chain(shard, hash), sees, search))
+            return false;
+    }
+    return cucorei_chain_search_all(shard->in_transit, sees, search);
+}
+
+CUCOREI_SHARED bool cucorei_directory_search_all(cucorei_listing_viewer sees, void *search) {
+    bool goes_on = true;
+    for (uint64_t hash = 0; goes_on && hash < CUCOREI_SHARDS; hash++) {
+        cucorei_directory_shard *shard = cucorei_shard_lock(hash);
+        goes_on = cucorei_shard_search_all(shard, sees, search);
+        cucorei_lock_release(&shard->lock);
+    }
+    return goes_on;
 }
 
 /* ---- Free pieces by size ----
@@ -20031,7 +20427,8 @@ cucorei_shortage_refuse(const cucorei_shortage *shortage) {
     if (cucorei_watch_is_open())
         cucorei_message_append(text, sizeof text,
                                "; a capture is open, which keeps released memory until it ends");
-    cucorei_observer_explain(CUCOREI_EXPLAINS_SHORTAGE, state, text, sizeof text);
+    if (!cucorei_size_is_negative(shortage->size))
+        cucorei_observer_explain(CUCOREI_EXPLAINS_SHORTAGE, state, text, sizeof text);
     cucorei_error_set(CUCORE_ERROR_OUT_OF_MEMORY, CUCOREI_CUDA_ERROR_OUT_OF_MEMORY, "out of %s",
                       text);
     return CUCORE_ERROR_OUT_OF_MEMORY;
@@ -21072,8 +21469,7 @@ static bool cucorei_buffer_search_sees(cucorei_listing *listing, void *argument)
     cucorei_buffer_search *search = (cucorei_buffer_search *)argument;
     if (search->count == search->capacity) return false;
     if (!listing->is_segment) {
-        char *buffer = (char *)listing - offsetof(cucore_buffer, listing);
-        cucorei_buffer_search_take(search, (cucore_buffer *)(void *)buffer);
+        cucorei_buffer_search_take(search, cucorei_listing_buffer(listing));
         return true;
     }
     cucorei_segment *segment = (cucorei_segment *)listing;
@@ -21302,8 +21698,9 @@ CUCOREI_SHARED CUCOREI_INLINE cucore_status cucorei_mr_choose(cucore_mr **chosen
     cucore_mr *mr = *chosen;
     if (stream) CUCOREI_TRY(cucorei_stream_check(stream));
     if (!mr && !stream)
-        return CUCOREI_INVALID(
-            "mr and stream are both NULL; for host memory, pass cucore_mr_host()");
+        return CUCOREI_INVALID("mr and stream are both NULL, but device memory needs a "
+                               "stream; " CUCOREI_DEFAULT_STREAM_ADVICE
+                               "; for host memory, pass cucore_mr_host()");
     if (!mr) return cucorei_context_default_mr(cucorei_stream_context(stream), chosen);
     CUCOREI_EXPECT(mr, cucorei_mr_class);
     return cucorei_location_check_home(mr->location, stream);
@@ -21457,7 +21854,10 @@ CUDA_CORE_API cucore_context *cucore_context_of(void *object) {
 
 CUCOREI_SHARED cucore_status cucorei_range_check(const void *data, size_t size) {
     if (!data && size) return CUCOREI_INVALID("the pointer is NULL, but the size is %zu", size);
-    if (size > (size_t)PTRDIFF_MAX || (uintptr_t)data + size < size)
+    if (cucorei_size_is_negative(size))
+        return CUCOREI_INVALID("the size is negative (%td), and so reaches past the end of memory",
+                               (ptrdiff_t)size);
+    if ((uintptr_t)data + size < size)
         return CUCOREI_INVALID("%zu bytes from %p reach past the end of memory", size, data);
     return CUCORE_OK;
 }
@@ -21547,6 +21947,7 @@ CUDA_CORE_API cucore_status cucore_buffer_from_handle(void *pointer, size_t size
     CUCOREI_ENTER_WITH(buffer);
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_range_check(pointer, size));
+    CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     if (pointer && !size && ownership.kind == CUCORE_MR_DEALLOCATES)
         return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
     return cucorei_buffer_wrap(pointer, size, ownership, cucorei_buffer_options(options), buffer);
@@ -21675,6 +22076,7 @@ static cucore_status cucorei_mr_deallocate(cucore_mr *mr, void *pointer, size_t 
     CUCOREI_EXPECT(mr, cucorei_mr_class);
     CUCOREI_TRY(cucorei_location_check_home(mr->location, stream));
     if (!size) return CUCOREI_INVALID("size is 0, but nothing of that size is ever allocated");
+    CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     cucore_buffer *buffer = cucorei_buffer_new(size, stream, NULL);
     CUCOREI_GOT(buffer);
     cucorei_buffer_own_block(buffer, mr, cucorei_mr_adopt(mr, pointer, size));
@@ -21745,7 +22147,9 @@ static void cucorei_home_move(cucore_buffer *buffer, cucore_stream *stream, cuco
     cucorei_object_drop(tracked->birth_marker);
     tracked->birth_marker = birth;
     tracked->object.host_only = false;
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     tracked->home = stream;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     cucorei_object_hold(stream);
     cucorei_object_drop(old);
 }
@@ -22188,11 +22592,14 @@ CUDA_CORE_API cucore_status cucore_buffer_grow(cucore_buffer *buffer, size_t siz
     CUCOREI_TRY(cucorei_scope_enter(cucorei_mr_state(mr)->handle, &scope));
     CUCOREI_TRY(cucorei_scope_leave(&scope, cucorei_virtual_extend_block(mr, size, &block)));
     cucorei_accounts_add(&mr->accounts, block.size - buffer->block_size);
-    if (cucorei_is_observed())
+    /* The observer hears of an empty buffer's first memory when that is listed. */
+    if (cucorei_is_observed() && buffer->is_listed)
         cucorei_buffer_notify(buffer, CUCOREI_TAKES_MEMORY, block.size - buffer->block_size);
     buffer->pointer = block.pointer;
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     buffer->block_size = block.size;
     buffer->size = size;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     if (!buffer->is_listed) cucorei_buffer_enlist(buffer);
     return CUCORE_OK;
 }
@@ -22412,6 +22819,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
     CUCOREI_EXPECT(context, cucorei_context_class);
     CUCOREI_TRY(cucorei_ownership_check(&ownership, "buffer", CUCORE_MR_DEALLOCATES));
     CUCOREI_TRY(cucorei_range_check(pointer, size));
+    CUCOREI_TRY(cucorei_data_check(pointer, "pointer"));
     CUCOREI_TRY(cucorei_driver_need());
     CUCOREI_TRY(cucorei_buffer_wrap(pointer, size, cucore_borrowed(), pinned_options, &pinned));
     cucore_status status = cucorei_scope_enter(context->state->handle, &scope);
@@ -22437,7 +22845,7 @@ CUDA_CORE_API cucore_status cucore_buffer_register(cucore_context *context, void
 
 CUDA_CORE_API cucore_span cucore_span_of(cucore_buffer *buffer) {
     if (!cucorei_object_is_usable(buffer, &cucorei_buffer_class))
-        return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, NULL);
+        return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, buffer);
     return cucorei_span(buffer->pointer, buffer->size, buffer);
 }
 
@@ -22446,21 +22854,103 @@ CUDA_CORE_API cucore_span cucore_span_raw(const void *data, size_t size) {
     return span;
 }
 
+/* A span has no room for the numbers of a slice that is out of range. So the thread remembers those
+ * of its latest few, and the span's size is a ticket for them. Tickets count up from here, far from
+ * any real size and from any small negative number. */
+#define CUCOREI_FIRST_SLICE_TICKET (SIZE_MAX / 2 + 1)
+
+static bool cucorei_size_is_slice_ticket(size_t size) {
+    return size - CUCOREI_FIRST_SLICE_TICKET < CUCOREI_FIRST_SLICE_TICKET / 2;
+}
+
+static CUCOREI_COLD cucore_span cucorei_slice_refuse(size_t offset, size_t size,
+                                                     size_t whole_size) {
+    cucorei_refused_slice *latest = cucorei_me.refused_slices;
+    memmove(latest + 1, latest, sizeof cucorei_me.refused_slices - sizeof *latest);
+    latest->ticket = CUCOREI_FIRST_SLICE_TICKET + (size_t)cucorei_serial_next();
+    latest->offset = offset;
+    latest->size = size;
+    latest->whole_size = whole_size;
+    return cucorei_span(NULL, latest->ticket, NULL);
+}
+
+/* The numbers are printed as signed ones, since a huge one was most likely negative. */
+static void cucorei_slice_describe_flaw(size_t ticket, char *text, size_t capacity) {
+    cucorei_message_append(text, capacity, "is a slice that is out of range");
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_me.refused_slices); i++) {
+        const cucorei_refused_slice *slice = &cucorei_me.refused_slices[i];
+        if (slice->ticket != ticket) continue;
+        cucorei_message_append(text, capacity, ": %td bytes at offset %td of a span of %zu bytes",
+                               (ptrdiff_t)slice->size, (ptrdiff_t)slice->offset, slice->whole_size);
+    }
+}
+
 CUDA_CORE_API cucore_span cucore_span_slice(cucore_span span, size_t offset, size_t size) {
-    bool refused = span.size == CUCOREI_SPAN_INVALID_SIZE || (span.size && !span.data);
-    if (refused || offset > span.size || size > span.size - offset)
-        return cucorei_span(NULL, CUCOREI_SPAN_INVALID_SIZE, NULL);
+    /* A span that is refused already stays as it is, so that the message is about the first
+     * mistake. */
+    if (span.size == CUCOREI_SPAN_INVALID_SIZE || (span.size && !span.data)) return span;
+    if (offset > span.size || size > span.size - offset)
+        return cucorei_slice_refuse(offset, size, span.size);
+    /* An offset could lead out of the object, and so hide the mistake. */
+    if (!span.buffer && cucorei_address_is_in_object(span.data)) return span;
     return cucorei_span(cucorei_pointer_offset(span.data, (int64_t)offset), size, span.buffer);
 }
 
+CUCOREI_SHARED inline bool cucorei_span_is_valid(const cucore_span *span) {
+    if (span->buffer)
+        return cucorei_object_is_usable(span->buffer, &cucorei_buffer_class) &&
+               cucorei_buffer_contains(span->buffer, span->data, span->size);
+    if (!span->data) return !span->size;
+    return !cucorei_size_is_negative(span->size) &&
+           (uintptr_t)span->data + span->size >= span->size &&
+           !cucorei_address_is_in_object(span->data);
+}
+
+static void cucorei_span_describe_buffer_flaw(const cucore_span *span, char *text,
+                                              size_t capacity) {
+    /* A newer buffer may have taken the place of one that was dead when the span was made. */
+    bool was_dead = !span->data && span->size == CUCOREI_SPAN_INVALID_SIZE;
+    if (!was_dead && cucorei_object_is_usable(span->buffer, &cucorei_buffer_class)) {
+        cucorei_message_append(text, capacity, "reaches outside its buffer of %zu bytes",
+                               span->buffer->size);
+        return;
+    }
+    cucorei_message_append(text, capacity, "is a span of what is ");
+    cucorei_object_describe_stranger(span->buffer, &cucorei_buffer_class, text, capacity);
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_span_describe_flaw(const cucore_span *span, char *text,
+                                                            size_t capacity) {
+    if (span->buffer)
+        cucorei_span_describe_buffer_flaw(span, text, capacity);
+    else if (cucorei_address_is_in_object(span->data))
+        cucorei_object_describe_as_data(span->data, text, capacity);
+    else if (!span->data && span->size == CUCOREI_SPAN_INVALID_SIZE)
+        cucorei_message_append(text, capacity,
+                               "is a span of no buffer, or of a view that is not valid");
+    else if (!span->data && cucorei_size_is_slice_ticket(span->size))
+        cucorei_slice_describe_flaw(span->size, text, capacity);
+    else if (cucorei_size_is_negative(span->size))
+        cucorei_message_append(text, capacity, "has a negative size (%td)", (ptrdiff_t)span->size);
+    else if (!span->data)
+        cucorei_message_append(text, capacity, "is a NULL pointer, but its size is %zu",
+                               span->size);
+    else
+        cucorei_message_append(text, capacity,
+                               "has %zu bytes from %p, which reach past the end of memory",
+                               span->size, span->data);
+}
+
+static CUCOREI_COLD void cucorei_span_refuse(const cucore_span *span, const char *name) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    cucorei_span_describe_flaw(span, flaw, sizeof flaw);
+    (void)CUCOREI_INVALID("%s %s", name, flaw);
+}
+
 CUCOREI_SHARED cucore_status cucorei_span_check(const cucore_span *span, const char *name) {
-    if (span->size == CUCOREI_SPAN_INVALID_SIZE)
-        return CUCOREI_INVALID("%s is a span of no buffer, or a slice that is out of range", name);
-    if (!span->buffer) return cucorei_range_check(span->data, span->size);
-    if (!cucorei_object_is_usable(span->buffer, &cucorei_buffer_class))
-        return CUCOREI_INVALID("the buffer of %s is not a live buffer; was it released?", name);
-    if (cucorei_buffer_contains(span->buffer, span->data, span->size)) return CUCORE_OK;
-    return CUCOREI_INVALID("%s reaches outside its buffer of %zu bytes", name, span->buffer->size);
+    if (cucorei_span_is_valid(span)) return CUCORE_OK;
+    cucorei_span_refuse(span, name);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
 }
 
 enum { CUCOREI_DEVICE_NOT_LOOKED_UP = -1 };
@@ -22505,8 +22995,9 @@ CUCOREI_SHARED inline cucore_status cucorei_work_begin_copy(cucorei_work *work,
 
 CUCOREI_SHARED cucore_status cucorei_operand_check_without_stream(const cucorei_operand *operand) {
     if (cucorei_memory_kind_is_host(operand->kind)) return CUCORE_OK;
-    return CUCOREI_INVALID("stream is NULL, but %s memory needs one",
-                           cucorei_memory_kind_name(operand->kind));
+    return CUCOREI_INVALID(
+        "stream is NULL, but %s memory needs one; " CUCOREI_DEFAULT_STREAM_ADVICE,
+        cucorei_memory_kind_name(operand->kind));
 }
 
 CUCOREI_SHARED cucore_status cucorei_work_sync_stream(const cucorei_work *work) {
@@ -23400,6 +23891,7 @@ CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t 
     cucore_span span = cucore_span_raw(data, size);
     if (size && !data) return CUCOREI_INVALID("%s is NULL, but size is %zu", name, size);
     CUCOREI_TRY(cucorei_range_check(data, size));
+    CUCOREI_TRY(cucorei_data_check(data, name));
     CUCOREI_TRY(cucorei_operand_init_at(&span, cucorei_location(CUCORE_MEMORY_HOST, 0), operand));
     if (operand->ordinary) return CUCORE_OK;
     return CUCOREI_INVALID("%s points to device memory; cucore_copy takes that", name);
@@ -23612,7 +24104,8 @@ static void cucorei_file_move(cucorei_staged_copy *copy, size_t offset, char *by
     }
 }
 
-static cucore_status cucorei_file_fail(const char *verb, const char *path, uint64_t failure) {
+CUCOREI_SHARED cucore_status cucorei_file_fail(const char *verb, const char *path,
+                                               uint64_t failure) {
     return CUCOREI_FAIL(failure == ENOENT ? CUCORE_ERROR_NOT_FOUND : CUCORE_ERROR_INVALID_ARGUMENT,
                         "cannot %s \"%s\": %s", verb, path,
                         failure == CUCOREI_FILE_ENDED ? "it ended early" : strerror((int)failure));
@@ -24094,6 +24587,7 @@ CUDA_CORE_API cucore_status cucore_fill(cucore_stream *stream, cucore_span targe
     CUCOREI_ENTER();
     CUCOREI_TRY(cucorei_span_check_target(&target));
     CUCOREI_NEED(pattern);
+    CUCOREI_TRY(cucorei_data_check(pattern, "pattern"));
     if (!pattern_size || pattern_size > CUCORE_MAX_PATTERN)
         return CUCOREI_INVALID("a pattern has 1 to %d bytes, not %zu", CUCORE_MAX_PATTERN,
                                pattern_size);
@@ -25328,6 +25822,9 @@ CUCOREI_SHARED cucore_status cucorei_code_get_kernels(cucore_code *code,
 
 /* ---- Finding a kernel by the name that it has in the source (names.c) ---- */
 
+/* Gives where the "_Z" of a mangled symbol is, or NULL for any other symbol. */
+CUCOREI_SHARED const char *cucorei_symbol_find_mangled(const char *symbol);
+
 /* Fills in the keys of a new list from its symbols. */
 CUCOREI_SHARED void cucorei_kernel_list_index(cucorei_kernel_list *list);
 
@@ -25687,6 +26184,15 @@ CUCOREI_SHARED cucore_status cucorei_build_assemble_ptx(cucorei_build *build, cu
  * failure. */
 CUCOREI_SHARED cucore_status cucorei_build_compile_nvvm(cucorei_build *build, cucore_code **code);
 
+/* ---- Compiling and linking: the public functions (compile.c) ---- */
+
+/* Compiles a source in any language. A NUL must follow the source. `path` is the file that it came
+ * from, or NULL if there is none. */
+CUCOREI_SHARED cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
+                                                  const char *path,
+                                                  const cucore_compile_options *options,
+                                                  cucore_code **code);
+
 /* ---- The disk cache: keys and entries (cache_entry.c) ---- */
 
 /* The sections of an entry, in the order in which they are stored. */
@@ -25901,12 +26407,21 @@ CUCOREI_SHARED cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg);
 /* Lends the input that a checked argument was made from, or gives NULL if it is anything else. */
 CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg);
 
+/* Whether an argument was made from a buffer, a span or a view. */
+static inline bool cucorei_arg_is_memory(const cucore_arg *arg) {
+    return arg->kind >= CUCORE_ARG_BUFFER && arg->kind <= CUCORE_ARG_HOST_SPAN;
+}
+
 /* Gives how many bytes the kernel receives for a checked argument. */
 CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg);
 
 /* Checks one argument by itself, and gives the address of the bytes that the kernel is to receive.
  * The result is NULL, or else what is wrong, in words that can follow the argument's name. */
 CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value);
+
+/* Appends the full account of the problem that cucorei_arg_read has found with an argument. */
+CUCOREI_SHARED void cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem,
+                                              char *text, size_t capacity);
 
 /* Whether a checked argument was made from memory that may be ordinary host memory. */
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg);
@@ -27083,6 +27598,7 @@ CUDA_CORE_API cucore_status cucore_code_from_bytes(cucore_code_kind kind, const 
                                                    cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(bytes);
+    CUCOREI_TRY(cucorei_data_check(bytes, "bytes"));
     return cucorei_code_from_bytes(kind, cucorei_bytes_at(bytes, size),
                                    CUCOREI_OPTION(options, label), code);
 }
@@ -27092,6 +27608,7 @@ CUDA_CORE_API cucore_status cucore_code_from_image(const void *bytes, size_t siz
                                                    cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(bytes);
+    CUCOREI_TRY(cucorei_data_check(bytes, "bytes"));
     cucorei_bytes image = cucorei_bytes_at(bytes, size);
     return cucorei_code_from_bytes(cucorei_image_guess_kind(image), image,
                                    CUCOREI_OPTION(options, label), code);
@@ -27442,15 +27959,20 @@ CUDA_CORE_API cucore_status cucore_buffer_from_code(cucore_code *code, cucore_co
 
 enum { CUCOREI_QUALIFIED_NAME_SIZE = 1024 };
 
-/* Writes the qualified name of a mangled symbol, with "::" before each part, as in
- * "::physics::step". Anonymous namespaces are left out. Any other symbol gives "". */
-static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIFIED_NAME_SIZE]) {
+CUCOREI_SHARED const char *cucorei_symbol_find_mangled(const char *symbol) {
     const char *at = symbol;
-    name[0] = '\0';
     /* Relocatable code has a prefix before the symbol of a static kernel. */
     if (strncmp(at, "__nv_static_", strlen("__nv_static_")) == 0) at = strstr(at, "__Z");
     if (at && at != symbol) at++;
-    if (!at || strncmp(at, "_Z", 2) != 0) return;
+    return at && strncmp(at, "_Z", 2) == 0 ? at : NULL;
+}
+
+/* Writes the qualified name of a mangled symbol, with "::" before each part, as in
+ * "::physics::step". Anonymous namespaces are left out. Any other symbol gives "". */
+static void cucorei_symbol_get_name(const char *symbol, char name[CUCOREI_QUALIFIED_NAME_SIZE]) {
+    const char *at = cucorei_symbol_find_mangled(symbol);
+    name[0] = '\0';
+    if (!at) return;
     bool is_nested = at[2] == 'N';
     at += is_nested ? 3 : 2;
     do {
@@ -30705,11 +31227,10 @@ static const char *cucorei_compile_source_name(const char *label,
     return name;
 }
 
-/* Compiles a source in any language. A NUL must follow the source. `path` is the file that it came
- * from, or NULL if there is none. */
-static cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
-                                          const char *path, const cucore_compile_options *options,
-                                          cucore_code **code) {
+CUCOREI_SHARED cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
+                                                  const char *path,
+                                                  const cucore_compile_options *options,
+                                                  cucore_code **code) {
     /* This table is indexed by cucore_language. */
     static const cucorei_build_step steps[] = {
         cucorei_build_compile_cuda, cucorei_build_compile_ptx, cucorei_build_compile_nvvm};
@@ -30741,6 +31262,7 @@ CUDA_CORE_API cucore_status cucore_code_compile_bytes(cucore_context *context, c
                                                       cucore_code **code) {
     CUCOREI_ENTER_WITH(code);
     CUCOREI_NEED(source);
+    CUCOREI_TRY(cucorei_data_check(source, "source"));
     CUCOREI_TRY(cucorei_code_check_size(size, "source"));
     char *copy = cucorei_alloc_copy(source, size);
     CUCOREI_GOT(copy);
@@ -31550,23 +32072,30 @@ CUCOREI_SHARED inline cucorei_tracked *cucorei_arg_tracked(const cucore_arg *arg
     return cucorei_buffer_tracked(arg->buffer);
 }
 
-/* Returns whether a buffer argument is a live buffer, or whether a span argument is valid and lies
- * within its buffer, if it has one. */
+static const void *cucorei_arg_address(const cucore_arg *arg) {
+    return (const void *)(uintptr_t)arg->as.pointer;
+}
+
+static cucore_span cucorei_arg_span(const cucore_arg *arg) {
+    return cucorei_span(cucorei_arg_address(arg), arg->size,
+                        (cucore_buffer *)(uintptr_t)arg->buffer);
+}
+
+/* Returns whether a buffer argument is a live buffer, or whether a span argument is valid. */
 static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
     if (arg->kind == CUCORE_ARG_BUFFER)
         return cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class);
-    if (arg->size == CUCOREI_SPAN_INVALID_SIZE || (arg->size && !arg->as.pointer)) return false;
-    return !arg->buffer || (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class) &&
-                            cucorei_buffer_contains(
-                                arg->buffer, (const void *)(uintptr_t)arg->as.pointer, arg->size));
+    cucore_span span = cucorei_arg_span(arg);
+    return cucorei_span_is_valid(&span);
+}
+
+/* A bare pointer is the program's own business, unless it is being validated. */
+static bool cucorei_arg_is_object_as_data(const cucore_arg *arg) {
+    return arg->kind == CUCORE_ARG_BYTES && cucorei_address_is_in_object(cucorei_arg_address(arg));
 }
 
 CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg) {
     return arg->kind == CUCOREI_ARG_OBJECT ? cucorei_arg_object(arg)->input : NULL;
-}
-
-static bool cucorei_arg_is_memory(const cucore_arg *arg) {
-    return arg->kind >= CUCORE_ARG_BUFFER && arg->kind <= CUCORE_ARG_HOST_SPAN;
 }
 
 CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg) {
@@ -31575,6 +32104,7 @@ CUCOREI_SHARED size_t cucorei_arg_size(const cucore_arg *arg) {
 
 CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value) {
     *value = (void *)(uintptr_t)&arg->as;
+    if (cucorei_arg_is_object_as_data(arg)) return "points to an object, and not to data";
     if (arg->kind == CUCORE_ARG_SCALAR) return NULL;
     if (arg->kind == CUCORE_ARG_BYTES) {
         *value = (void *)(uintptr_t)arg->as.pointer;
@@ -31586,10 +32116,26 @@ CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value)
     }
     if (arg->kind == CUCORE_ARG_DEAD) return "is a NULL or released object";
     if (!cucorei_arg_is_memory(arg)) return "was not made by a cucore_arg constructor";
-    if (!cucorei_arg_has_valid_memory(arg))
-        return "is a NULL or released buffer, or a span or view that is out of range";
+    if (!cucorei_arg_has_valid_memory(arg)) return "is not a valid buffer or span";
     if (arg->kind == CUCORE_ARG_BUFFER) *value = (void *)(uintptr_t)&arg->buffer->pointer;
     return NULL;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void
+cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem, char *text, size_t capacity) {
+    if (cucorei_arg_is_object_as_data(arg)) {
+        cucorei_object_describe_as_data(cucorei_arg_address(arg), text, capacity);
+    } else if (!cucorei_arg_is_memory(arg)) {
+        cucorei_message_append(text, capacity, "%s", problem);
+    } else if (arg->kind != CUCORE_ARG_BUFFER) {
+        cucore_span span = cucorei_arg_span(arg);
+        cucorei_span_describe_flaw(&span, text, capacity);
+    } else if (arg->buffer) {
+        cucorei_message_append(text, capacity, "is ");
+        cucorei_object_describe_stranger(arg->buffer, &cucorei_buffer_class, text, capacity);
+    } else {
+        cucorei_message_append(text, capacity, "is a NULL buffer");
+    }
 }
 
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg) {
@@ -31615,13 +32161,35 @@ CUCOREI_SHARED CUCOREI_COLD cucore_status cucorei_arg_refuse(const cucore_kernel
     return CUCOREI_INVALID("kernel %s: argument %zu %s", kernel->name, position, problem);
 }
 
+static CUCOREI_COLD cucore_status cucorei_arg_refuse_unreadable(const cucore_kernel *kernel,
+                                                                size_t position,
+                                                                const cucore_arg *arg,
+                                                                const char *problem) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    cucorei_arg_describe_flaw(arg, problem, flaw, sizeof flaw);
+    return cucorei_arg_refuse(kernel, position, flaw);
+}
+
+/* Gives the end of the message about an argument of the wrong size: the likely mistake, if any. */
+static const char *cucorei_arg_size_hint(const cucore_arg *arg, size_t expected) {
+    if (arg->kind != CUCORE_ARG_SCALAR || arg->note.form == CUCOREI_FORM_POINTER) return "";
+    if (arg->size == 8 && expected == 4)
+        return "; is it a double for a float, or a size_t for an int?";
+    if (arg->size == 4 && expected == 8)
+        return "; is it a float for a double, or an int for a size_t or a pointer?";
+    if (arg->size == 4 && expected == 1)
+        return "; is it an int for a bool or a char? In C, true and 'x' are ints, so cast it, as "
+               "in (bool)true";
+    return "; cast it to the parameter's type";
+}
+
 CUCOREI_SHARED CUCOREI_NOINLINE cucore_status
 cucorei_arg_check(const cucore_kernel *kernel, const cucorei_kernel_binding *binding,
                   const cucorei_context_state *state, cucore_args args, size_t i, void **value) {
     const cucore_arg *arg = &args.items[i];
     const char *problem = cucorei_arg_read(arg, value);
     bool is_out_of_reach = false;
-    if (problem) return cucorei_arg_refuse(kernel, i + 1, problem);
+    if (problem) return cucorei_arg_refuse_unreadable(kernel, i + 1, arg, problem);
     if (cucorei_arg_is_on_host(arg))
         CUCOREI_TRY(cucorei_value_is_out_of_reach(*value, state, &is_out_of_reach));
     if (is_out_of_reach)
@@ -31633,8 +32201,7 @@ cucorei_arg_check(const cucore_kernel *kernel, const cucorei_kernel_binding *bin
     if (size == expected) return CUCORE_OK;
     return CUCOREI_INVALID(
         "kernel %s: argument %zu of %zu has %zu bytes, but the kernel takes %zu there%s",
-        kernel->name, i + 1, args.count, size, expected,
-        size == 8 && expected == 4 ? "; is it a double for a float, or a size_t for an int?" : "");
+        kernel->name, i + 1, args.count, size, expected, cucorei_arg_size_hint(arg, expected));
 }
 
 CUCOREI_SHARED cucore_status cucorei_args_read(const cucore_kernel *kernel,
@@ -31669,10 +32236,19 @@ CUCOREI_SHARED cucorei_verdict cucorei_input_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
+static CUCOREI_COLD void cucorei_input_refuse_value(const cucore_arg *value, const char *problem) {
+    char flaw[CUCOREI_FLAW_SIZE] = "";
+    cucorei_arg_describe_flaw(value, problem, flaw, sizeof flaw);
+    (void)CUCOREI_INVALID("value %s", flaw);
+}
+
 /* Checks the value for an input, and gives the address of its bytes. */
 static cucore_status cucorei_input_check_value(const cucore_arg *value, void **bytes) {
     const char *problem = cucorei_arg_read(value, bytes);
-    if (problem) return CUCOREI_INVALID("value %s", problem);
+    if (problem) {
+        cucorei_input_refuse_value(value, problem);
+        return CUCORE_ERROR_INVALID_ARGUMENT;
+    }
     if (cucorei_arg_input(value)) return CUCOREI_INVALID("value is an input itself");
     size_t size = cucorei_arg_size(value);
     if (size && size <= CUCOREI_MAX_ARGUMENT_BYTES) return CUCORE_OK;
@@ -32071,6 +32647,15 @@ CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *
 
 /* ---- Launching with the driver's own array of parameters ---- */
 
+static CUCOREI_COLD cucore_status cucorei_launch_refuse_buffer(const cucore_kernel *kernel,
+                                                               size_t index,
+                                                               const cucore_buffer *buffer) {
+    char history[CUCOREI_HISTORY_SIZE] = "";
+    cucorei_observer_explain(CUCOREI_EXPLAINS_STRANGER, buffer, history, sizeof history);
+    return CUCOREI_INVALID("kernel %s: buffers[%zu] is NULL or released%s", kernel->name, index,
+                           history);
+}
+
 /* Checks all that can be known about the parameters and the buffers of cucore_launch_raw. */
 static cucore_status cucorei_launch_check_raw(const cucore_kernel *kernel,
                                               const cucorei_kernel_binding *binding,
@@ -32084,7 +32669,7 @@ static cucore_status cucorei_launch_check_raw(const cucore_kernel *kernel,
     if (buffer_count) CUCOREI_NEED(buffers);
     for (size_t i = 0; i < buffer_count; i++)
         if (!cucorei_object_is_usable(buffers[i], &cucorei_buffer_class))
-            return CUCOREI_INVALID("kernel %s: buffers[%zu] is NULL or released", kernel->name, i);
+            return cucorei_launch_refuse_buffer(kernel, i, buffers[i]);
     return CUCORE_OK;
 }
 
@@ -35247,18 +35832,23 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
         view->dtype.code == CUCORE_DTYPE_FLOAT || view->dtype.code == CUCORE_DTYPE_BFLOAT;
     size_t size = cucore_dtype_size(view->dtype);
     int64_t inner_extent = 1, pitch = 0;
+    bool is_regular = true;
     unsigned flags = view->read_only ? CUCOREI_VIEW_READ_ONLY : 0;
     if (view->dtype.lanes == 1 && is_integer) note.element_form = CUCOREI_FORM_INTEGER;
     if (view->dtype.lanes == 1 && is_float) note.element_form = CUCOREI_FORM_FLOAT;
     note.element_size = (unsigned char)CUCOREI_MIN(size, (size_t)UCHAR_MAX);
     for (int axis = view->ndim - 1; axis >= 0 && !(flags & CUCOREI_VIEW_IS_REORDERED); axis--) {
+        int64_t stride = view->strides[axis];
         if (view->shape[axis] < 2) continue;
-        if (view->strides[axis] < inner_extent) flags |= CUCOREI_VIEW_IS_REORDERED;
-        if (view->strides[axis] > inner_extent) flags |= CUCOREI_VIEW_HAS_GAPS;
-        if (view->strides[axis] > inner_extent) pitch = view->strides[axis];
-        inner_extent += (view->shape[axis] - 1) * view->strides[axis];
+        if (stride < inner_extent) flags |= CUCOREI_VIEW_IS_REORDERED;
+        if (stride > inner_extent && !pitch) pitch = stride;
+        if (pitch && stride % pitch) is_regular = false;
+        inner_extent += (view->shape[axis] - 1) * stride;
     }
-    if (size && (uint64_t)pitch <= UINT_MAX / size) note.pitch = (unsigned)((size_t)pitch * size);
+    if (cucore_view_count(view) * size < cucore_view_extent(view)) flags |= CUCOREI_VIEW_HAS_GAPS;
+    if (is_regular && !(flags & CUCOREI_VIEW_IS_REORDERED) && size &&
+        (uint64_t)pitch <= UINT_MAX / size)
+        note.pitch = (unsigned)((size_t)pitch * size);
     note.flags = (unsigned char)flags;
     return note;
 }
@@ -38166,7 +38756,9 @@ static void cucorei_foreign_restore_pinned(const cucore_import_options *options,
     bool moved = options->location.kind && options->location.kind != CUCORE_MEMORY_PINNED;
     if (view->location.kind != CUCORE_MEMORY_HOST || view->copied || moved) return;
     view->location = cucorei_location(CUCORE_MEMORY_PINNED, 0);
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
     view->buffer->location = view->location;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
     view->buffer->tracked.object.host_only = false; /* its deleter needs the driver */
 }
 
@@ -41203,6 +41795,7 @@ static cucore_status cucorei_draft_fill(cucorei_draft *draft, const cucore_node_
     cucorei_operand operand;
     CUCOREI_TRY(cucorei_span_check_target(&options->target));
     CUCOREI_NEED(options->pattern);
+    CUCOREI_TRY(cucorei_data_check(options->pattern, "pattern"));
     if (width != 1 && width != 2 && width != 4)
         return CUCOREI_INVALID(
             "a node's pattern has 1, 2 or 4 bytes, not %zu; capture cucore_fill for others", width);
@@ -42952,8 +43545,14 @@ typedef struct cucorei_storage {
     const cucore_context *context;
     cucorei_storage_kind kind; /* The kind and the handle are set only if it is owned. */
     void *handle;
-    size_t bytes; /* About how much memory an array that the library created has, or else 0. */
+    size_t bytes; /* About how much memory an owned array has, or else 0. */
     bool read_only;
+    /* The storage of owned arrays is in a weak list. The lock of CUCOREI_RANK_PUBLISH guards these.
+     * `link` points to what points here, and is NULL in any other storage. */
+    struct cucorei_storage *next, **link;
+    /* The array that it was made for, which is not held. When that goes, this becomes NULL, and the
+     * storage takes its label over. */
+    cucorei_object *array;
 } cucorei_storage;
 
 CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object);
@@ -42972,6 +43571,12 @@ CUCOREI_SHARED cucorei_storage *cucorei_storage_create(cucore_context *context, 
 /* Makes the storage the owner of a handle, which it destroys when it goes. */
 CUCOREI_SHARED void cucorei_storage_own(cucorei_storage *storage, cucorei_storage_kind kind,
                                         void *handle);
+
+/* Lists the storage of a new array that owns its memory, until that is freed. */
+CUCOREI_SHARED void cucorei_storage_enlist(cucorei_storage *storage, cucorei_object *array);
+
+/* Tells storage that one of the arrays over it is going. */
+CUCOREI_SHARED void cucorei_storage_forget_array(cucorei_storage *storage, cucorei_object *array);
 
 /* Gives the object to pass to cucorei_work_uses for work on this storage. That is NULL for borrowed
  * storage, which frees nothing and so need not outlive the work. */
@@ -43117,6 +43722,45 @@ CUCOREI_SHARED cucore_status cucorei_external_check_import(cucorei_CUresult resu
  * handle is destroyed. If it is a mapped image of a graphics API, the record's resource unmaps it.
  */
 
+static void cucorei_storage_notify(const cucorei_storage *storage, cucorei_notice_kind kind) {
+    if (cucorei_is_observed()) cucorei_notify(kind, NULL, storage->context->state, &storage->bytes);
+}
+
+CUCOREI_SHARED void cucorei_storage_enlist(cucorei_storage *storage, cucorei_object *array) {
+    cucorei_storage_notify(storage, CUCOREI_TAKES_MEMORY);
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    storage->array = array;
+    storage->link = &cucorei_globals.array_storage;
+    storage->next = *storage->link;
+    if (storage->next) storage->next->link = &storage->next;
+    *storage->link = storage;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+}
+
+/* Takes storage out of the list, if it is there. */
+static void cucorei_storage_unlist(const cucorei_storage *storage) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    bool is_listed = storage->link != NULL;
+    if (is_listed) *storage->link = storage->next;
+    if (storage->next) storage->next->link = storage->link;
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+    if (is_listed) cucorei_storage_notify(storage, CUCOREI_FREES_MEMORY);
+}
+
+CUCOREI_SHARED void cucorei_storage_forget_array(cucorei_storage *storage, cucorei_object *array) {
+    char *label = array->label;
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    bool is_first_array = storage->array == array;
+    if (is_first_array) {
+        storage->tracked.object.label = label;
+        storage->array = NULL;
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+    if (!is_first_array || !label) return;
+    /* Only the observer still needs the array's label, to name it if it is used again. */
+    array->label = cucorei_is_observed() ? cucorei_alloc_copy(label, strlen(label)) : NULL;
+}
+
 /* Destroys the handle of owned storage. Each of these driver calls waits for unrelated kernels. */
 static cucore_status cucorei_storage_free(const cucorei_storage *storage) {
     CUCOREI_ASSERT_NO_LOCKS();
@@ -43151,6 +43795,7 @@ CUCOREI_SHARED cucorei_verdict cucorei_storage_destroy(cucorei_object *object) {
         mr ? cucorei_mr_free(&storage->tracked, mr, no_address, storage->context)
            : cucorei_storage_destroy_handle(storage);
     if (verdict != CUCOREI_DONE) return verdict;
+    cucorei_storage_unlist(storage);
     cucorei_object_drop(mr);
     cucorei_tracked_finish(&storage->tracked);
     return CUCOREI_DONE;
@@ -43185,9 +43830,11 @@ CUCOREI_SHARED cucorei_tracked *cucorei_storage_tracked(cucorei_storage *storage
  * and destroys the handle, so the array object itself can always go at once. */
 
 CUCOREI_SHARED cucorei_verdict cucorei_array_destroy(cucorei_object *object) {
+    cucorei_storage *storage = ((cucore_array *)object)->storage;
     /* The storage acts on the real record, so this copy must not release an owner a second time. */
     object->ownership.kind = CUCORE_BORROWED;
-    cucorei_object_drop(((cucore_array *)object)->storage);
+    if (storage) cucorei_storage_forget_array(storage, object);
+    cucorei_object_drop(storage);
     return CUCOREI_DONE;
 }
 
@@ -43307,10 +43954,24 @@ CUCOREI_SHARED void cucorei_array_own_handle(const cucore_array *array, unsigned
         cucorei_storage_own(array->storage, CUCOREI_PLAIN_ARRAY, array->handle);
 }
 
+/* Gives the bytes of an array's elements. The driver adds padding, and does not tell how much. */
+static size_t cucorei_array_bytes(const cucore_array_shape *shape) {
+    size_t element = (size_t)shape->dtype.bits / 8 * shape->dtype.lanes;
+    size_t bytes = 0;
+    for (unsigned level = 0; level < CUCOREI_MAX(shape->levels, 1); level++)
+        bytes += element * CUCOREI_MAX(shape->width >> level, 1) *
+                 CUCOREI_MAX(shape->height >> level, 1) * CUCOREI_MAX(shape->depth >> level, 1);
+    return bytes * CUCOREI_MAX(shape->layers, shape->cubemap ? 6u : 1u);
+}
+
 CUCOREI_SHARED cucore_status cucorei_array_finish(cucore_array *fresh, cucore_status status,
                                                   cucore_ownership record, cucore_array **array) {
     if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
     fresh->object.ownership = record;
+    if (record.kind == CUCORE_OWNED) {
+        fresh->storage->bytes = cucorei_array_bytes(&fresh->shape);
+        cucorei_storage_enlist(fresh->storage, &fresh->object);
+    }
     *array = fresh;
     return CUCORE_OK;
 }
@@ -43320,16 +43981,6 @@ static cucorei_CUresult cucorei_array_allocate(cucore_array *array,
                                                unsigned levels) {
     return levels ? cucorei_cu.MipmappedArrayCreate(&array->mipmapped, described, levels)
                   : cucorei_cu.Array3DCreate(&array->handle, described);
-}
-
-/* Gives the bytes of an array's elements. The driver adds padding, and does not tell how much. */
-static size_t cucorei_array_bytes(const cucore_array_shape *shape) {
-    size_t element = (size_t)shape->dtype.bits / 8 * shape->dtype.lanes;
-    size_t bytes = 0;
-    for (unsigned level = 0; level < CUCOREI_MAX(shape->levels, 1); level++)
-        bytes += element * CUCOREI_MAX(shape->width >> level, 1) *
-                 CUCOREI_MAX(shape->height >> level, 1) * CUCOREI_MAX(shape->depth >> level, 1);
-    return bytes * CUCOREI_MAX(shape->layers, shape->cubemap ? 6u : 1u);
 }
 
 /* Allocates the memory of a new array. If the device is out of memory, this reclaims what it can
@@ -43345,13 +43996,13 @@ static cucore_status cucorei_array_create(cucore_array *array, const cucore_arra
         CUCOREI_TRY(cucorei_shortage_reclaim(&shortage));
         result = cucorei_array_allocate(array, described, shape->levels);
     }
+    if (result == CUCOREI_CUDA_ERROR_OUT_OF_MEMORY) return cucorei_shortage_refuse(&shortage);
     if (result == CUCOREI_CUDA_ERROR_INVALID_VALUE)
         return CUCOREI_INVALID("an array of %zu x %zu x %zu is past the device's limits, which are "
                                "its attributes CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE* and _SURFACE*",
                                described->Width, described->Height, described->Depth);
     CUCOREI_TRY(cucorei_result_check(result, "creating an array"));
     cucorei_array_own_handle(array, shape->levels);
-    array->storage->bytes = shortage.size;
     return cucorei_array_complete(array, shape->levels);
 }
 
@@ -45638,6 +46289,184 @@ CUDA_CORE_API cucore_status cucore_system_list_nvlinks(int device, cucore_system
 
 #if !defined(CUDA_CORE_NO_INSPECT)
 
+/* The inspect layer: validation, profiles, and looking at memory and values.
+ *
+ * It learns what the program does from the notices of base/observer.h. It runs hushed: its own
+ * failures reach neither the log nor the last error, and never fail the program's call. This header
+ * has what validation and profiles share. checks.h and timing.h have what is their own. */
+
+/* ---- Names (names.c) ---- */
+
+/* Names and labels are copied, since they are wanted after their objects have gone. */
+typedef struct cucorei_name {
+    char text[64];
+} cucorei_name;
+
+/* Copies a text, which may be NULL. It is cut to fit, between two characters. */
+CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text);
+
+/* Copies an object's label, even while another thread changes that. */
+CUCOREI_SHARED void cucorei_name_set_label(cucorei_name *name, const void *object);
+
+/* Appends such words as `buffer "weights"`, or `a buffer with no label`. */
+CUCOREI_SHARED void cucorei_message_append_object(char *text, size_t capacity, const char *noun,
+                                                  const char *label);
+
+/* ---- Tables that own their values (tables.c) ---- */
+
+/* Loops over the values of a table, and declares `item` as a pointer to each. */
+#define CUCOREI_TABLE_EACH(type, item, table)                              \
+    for (size_t item##_at = 0; item##_at < (table)->capacity; item##_at++) \
+        for (type *item = (type *)(table)->entries[item##_at].value; item; item = NULL)
+
+/* Makes a key of a hash. Two different things are very unlikely to get the same. */
+static inline uintptr_t cucorei_hash_to_key(cucorei_hash hash) {
+    return (uintptr_t)cucorei_checksum(&hash, sizeof hash) | 1;
+}
+
+/* Gives a key's value, and makes a zeroed one of this size if need be. It is NULL without memory.
+ */
+CUCOREI_SHARED void *cucorei_table_need_value(cucorei_table *table, uintptr_t key, size_t size);
+
+/* Removes and frees each value that `is_done` says so of. It may be asked twice about one. */
+CUCOREI_SHARED void cucorei_table_sweep(cucorei_table *table,
+                                        bool (*is_done)(void *user, cucorei_table_entry entry),
+                                        void *user);
+
+/* Frees the values and the entries, and leaves the table empty. */
+CUCOREI_SHARED void cucorei_table_free_values(cucorei_table *table);
+
+/* ---- Who is observing (observer.c) ---- */
+
+/* The count of observers in the globals is made of these. */
+enum { CUCOREI_VALIDATION_OBSERVES = 1, CUCOREI_ONE_PROFILE_OBSERVES = 2 };
+
+static inline bool cucorei_is_validating(void) {
+    return (cucorei_atomic_load(&cucorei_globals.observers) & CUCOREI_VALIDATION_OBSERVES) != 0;
+}
+
+/* Whether any profile wants more than zones. */
+static inline bool cucorei_is_profiling(void) {
+    return cucorei_atomic_load(&cucorei_globals.observers) >= CUCOREI_ONE_PROFILE_OBSERVES;
+}
+
+typedef struct cucorei_hush {
+    cucorei_diversion diversion;
+    bool was_hushed;
+} cucorei_hush;
+
+/* Between these two, a failure leaves no trace but its status. */
+CUCOREI_SHARED void cucorei_hush_begin(cucorei_hush *hush);
+CUCOREI_SHARED void cucorei_hush_end(const cucorei_hush *hush);
+
+/* ---- What this layer has in one context (post.c) ---- */
+
+typedef struct cucorei_post {
+    cucorei_object object;
+    cucorei_context_state *state; /* It is not held, since the post goes with it. */
+    cucorei_atomic progress;      /* A pinned block, once there is one. See faults.c. */
+    cucorei_atomic timer;         /* Once a profile has needed one. See timer.c. */
+} cucorei_post;
+
+static inline cucorei_post *cucorei_post_find(const cucorei_context_state *state) {
+    return (cucorei_post *)cucorei_atomic_load_pointer(&state->attachments[CUCOREI_STATE_OBSERVER]);
+}
+
+/* Lends a context's post, which is made if need be. It is NULL if memory has run out. */
+CUCOREI_SHARED cucorei_post *cucorei_post_need(cucorei_context_state *state);
+
+/* ---- What a deed is, in this layer's terms (deed.c) ---- */
+
+/* Where work is queued. */
+typedef struct cucorei_venue {
+    cucore_stream *stream; /* It is NULL for the host, and for a node. */
+    bool is_captured;      /* If it is, the next two are not set. */
+    bool is_blocking;
+    uint64_t lane;
+} cucorei_venue;
+
+/* Gives the driver's id of the stream that has a lane, which is also CUPTI's. */
+static inline uint64_t cucorei_lane_get_stream_id(uint64_t lane) {
+    return lane / 2 - 1;
+}
+
+/* Checks a stream, and finds out those facts. */
+CUCOREI_SHARED cucore_status cucorei_venue_find(cucore_stream *stream, cucorei_venue *venue);
+
+/* Of each `period` bytes, only the first `width` belong to a range. A period of 0 means no gaps. */
+typedef struct cucorei_comb {
+    size_t period, width;
+} cucorei_comb;
+
+static inline size_t cucorei_greatest_common_divisor(size_t a, size_t b) {
+    while (b) {
+        size_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* Some bytes of one buffer. A strided view has combs, for its innermost and its outermost gaps. */
+typedef struct cucorei_range {
+    uintptr_t start;
+    size_t size;
+    cucorei_comb combs[2];
+} cucorei_range;
+
+/* The bytes that one argument or operand names. */
+typedef struct cucorei_access {
+    /* This is a root buffer or, in a graph, an input. It is only compared, and never followed. */
+    const void *memory;
+    uintptr_t base; /* Where that buffer starts. */
+    cucorei_range range;
+    cucorei_name label;
+    unsigned argument; /* It counts from 1, and is 0 for an operand. */
+    bool writes;
+    bool is_input;
+    bool is_by_host; /* It happens during the call, whatever the stream is doing. */
+} cucorei_access;
+
+typedef struct cucorei_deed {
+    cucorei_notice_kind kind;
+    cucorei_venue venue;
+    cucorei_context_state *state; /* It is NULL for the host. */
+    const char *name;             /* A kernel's, or a profile's words for a kind of copy. */
+    const char *function;         /* The public function, which is NULL for a node. */
+    size_t bytes;
+    cucorei_blob accesses;
+    bool is_empty;       /* It queues nothing. */
+    bool ends_on_return; /* The call waits for its own work. */
+    /* These are set for a kernel. */
+    const cucore_kernel *kernel;
+    const cucore_launch_config *config;
+    struct cucorei_timing *timing; /* It is NULL unless a profile is timing the deed. */
+    char refusal[512];             /* It is "" unless validation refuses the deed. */
+} cucorei_deed;
+
+/* Loops over a blob that is an array, and declares `item` as a pointer to each element. */
+#define CUCOREI_BLOB_EACH(type, item, blob)         \
+    for (type *item = (type *)(void *)(blob)->data; \
+         item && (char *)item < (blob)->data + (blob)->size; item++)
+
+/* Makes an access to some bytes of a live buffer. */
+CUCOREI_SHARED cucorei_access cucorei_access_of(const cucore_buffer *buffer, const void *start,
+                                                size_t size, bool writes);
+
+/* Does the same for bytes that are known only by address. It is false if no buffer has them. */
+CUCOREI_SHARED bool cucorei_access_find(const void *start, size_t size, bool writes,
+                                        cucorei_access *access);
+
+CUCOREI_SHARED void cucorei_deed_add(cucorei_deed *deed, const cucorei_access *access);
+
+/* Describes a copy or a fill. An operand is NULL if there is none, or if it is no memory. */
+CUCOREI_SHARED void cucorei_deed_describe_copy(cucorei_deed *deed, const cucore_span *target,
+                                               const cucore_span *source);
+
+/* Describes the deed of a first notice, as far as its arguments are valid. The result is false if
+ * it is not worth observing, since it will be refused. */
+CUCOREI_SHARED bool cucorei_deed_describe(cucorei_deed *deed, const cucorei_notice *notice);
+
 /* ---- What has a context's memory (memory_list.c) ---- */
 
 /* Appends the labels that have most of a context's memory to the message about a shortage. */
@@ -45648,27 +46477,6970 @@ CUCOREI_SHARED void cucorei_memory_name_largest(const cucorei_context_state *sta
 CUCOREI_SHARED cucore_status cucorei_memory_count_on_device(const cucorei_context_state *state,
                                                             size_t *bytes);
 
-CUCOREI_SHARED cucore_status cucorei_hook_observe(cucorei_notice *notice) {
-    if (notice->kind == CUCOREI_EXPLAINS_SHORTAGE)
-        cucorei_memory_name_largest((const cucorei_context_state *)notice->subject,
-                                    (const cucorei_message *)notice->detail);
+/* Validation. One global lock guards all that it knows, and its holder never waits for the GPU.
+ * Unless a comment says otherwise, a function here that is given no notice or deed needs that lock.
+ *
+ * If host memory runs out, a check is left undone. Only a lost order would make for false reports,
+ * so after that no more races are reported. */
+
+/* ---- Points in time, and the order between them (clocks.c) ---- */
+
+/* An actor does its work in order. It is a stream or, in a graph, a chain of nodes. */
+typedef struct cucorei_actor {
+    size_t users;
+    uint64_t number;   /* A clock's entries are sorted by this. */
+    uint64_t ticks;    /* It counts its pieces of work. */
+    uint64_t finished; /* The host has waited for so many of them. */
+} cucorei_actor;
+
+typedef struct cucorei_clock cucorei_clock;
+
+/* A point comes after `tick` pieces of its actor's work, and after all that its clock knows of. It
+ * counts as a user of both. A zeroed point comes after nothing. */
+typedef struct cucorei_point {
+    cucorei_actor *actor;
+    uint64_t tick;
+    cucorei_clock *clock;
+} cucorei_point;
+
+/* Gives a point with no actor a new one, and says whether it could. */
+CUCOREI_SHARED bool cucorei_point_start(cucorei_point *point);
+
+/* Moves a point with an actor past one more piece of work. */
+static inline void cucorei_point_advance(cucorei_point *point) {
+    point->tick = ++point->actor->ticks;
+}
+
+/* Makes one point the same as another. */
+CUCOREI_SHARED void cucorei_point_assign(cucorei_point *point, const cucorei_point *value);
+
+CUCOREI_SHARED void cucorei_point_clear(cucorei_point *point);
+
+/* Whether the work just before `earlier` is over by the time of `later`. */
+CUCOREI_SHARED bool cucorei_point_precedes(const cucorei_point *earlier,
+                                           const cucorei_point *later);
+
+/* Makes a point come after another too. */
+CUCOREI_SHARED void cucorei_point_follow(cucorei_point *point, cucorei_point *earlier);
+
+/* Notes that the host has waited for all work before a point. */
+CUCOREI_SHARED void cucorei_point_finish(const cucorei_point *point);
+
+/* Whether it has. */
+static inline bool cucorei_point_is_finished(const cucorei_point *point) {
+    return !point->actor || point->tick <= point->actor->finished;
+}
+
+/* Gives a point with no actor one whose latest work it follows, or else a new one. */
+CUCOREI_SHARED bool cucorei_point_continue_any(cucorei_point *point);
+
+/* ---- What validation knows (records.c) ---- */
+
+/* What is known of one object starts with this. It goes when the object does. */
+typedef struct cucorei_record {
+    void (*empty)(struct cucorei_record *record); /* It frees what the record points to. */
+} cucorei_record;
+
+/* A buffer whose memory has been freed lately. */
+typedef struct cucorei_freed_buffer {
+    uintptr_t start;
+    size_t size;
+    cucorei_name label;
+} cucorei_freed_buffer;
+
+enum { CUCOREI_FREED_BUFFERS_KEPT = 256 };
+
+typedef struct cucorei_validation_state {
+    cucorei_table records; /* A record for each of some objects. */
+    cucorei_table lanes;   /* The point that each stream has reached. See order.c. */
+    size_t lanes_to_sweep; /* That table is swept when it has so many. */
+    uint64_t actors;       /* It numbers them. */
+    bool is_blind;         /* An order has been lost. */
+
+    cucorei_table places; /* It has a key for each warning so far. */
+    cucorei_blob outbox;  /* The warnings that have yet to be logged, as strings. */
+
+    cucorei_object *first_dead, *last_dead; /* The quarantine. */
+    size_t dead_count;
+    cucorei_freed_buffer *freed; /* A ring. */
+    size_t freed_count;
+
+    cucorei_table written; /* The facts of each buffer whose guards are to be checked. */
+    struct cucorei_launch_entry *launches; /* A ring. See faults.c. */
+    uint32_t launch_count;
+    cucorei_atomic has_seen_graph_memory; /* Some graph allocates. This needs no lock. */
+} cucorei_validation_state;
+
+CUCOREI_SHARED cucorei_validation_state cucorei_validation;
+
+CUCOREI_SHARED void cucorei_validation_lock(void);
+
+/* Gives up the lock and, if the thread has no other, logs the warnings that have come up. */
+CUCOREI_SHARED void cucorei_validation_unlock(void);
+
+#define CUCOREI_ASSERT_VALIDATION_LOCKED() CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_VALIDATION)
+
+/* These two need no lock. The second frees all that validation knows. */
+CUCOREI_SHARED void cucorei_validation_start(void);
+CUCOREI_SHARED void cucorei_validation_stop(void);
+
+/* Gives an object's record, or NULL if it has none. */
+CUCOREI_SHARED void *cucorei_record_find(const void *object);
+
+/* Gives it too, but makes a zeroed one if need be. It is NULL if memory has run out. */
+CUCOREI_SHARED void *cucorei_record_need(const void *object, size_t size,
+                                         void (*empty)(cucorei_record *record));
+
+/* ---- Warnings (warnings.c) ---- */
+
+/* Logs a warning, unless there has been one for this place. */
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_warn_once(cucorei_hash place, const char *format,
+                                                        ...);
+
+/* Whether there has been one, so that its words need not be put together. */
+CUCOREI_SHARED bool cucorei_has_warned(cucorei_hash place);
+
+/* Notes that an order has been lost for lack of memory. */
+CUCOREI_SHARED void cucorei_validation_go_blind(void);
+
+/* ---- Released objects (quarantine.c) ---- */
+
+/* Forgets a destroyed object's record, and says whether it keeps the slot. This takes the lock. */
+CUCOREI_SHARED bool cucorei_quarantine_admit(cucorei_object *object);
+
+/* Appends what an address was, if that is in the quarantine or is dying. This takes the lock. */
+CUCOREI_SHARED void cucorei_quarantine_explain(const void *pointer, char *text, size_t capacity);
+
+/* Gives the buffer that had an address last, or NULL if none is remembered. */
+CUCOREI_SHARED const cucorei_freed_buffer *cucorei_freed_buffer_find(uintptr_t address);
+
+CUCOREI_SHARED void cucorei_quarantine_empty(void);
+
+/* ---- The recent accesses to one buffer (history.c) ---- */
+
+/* What makes an access, in words. */
+typedef struct cucorei_author {
+    cucorei_name work;   /* A kernel's name, or a function's. */
+    cucorei_name stream; /* Its label. */
+    uint64_t lane;       /* It is 0 in a capture, and where there is no stream. */
+    bool is_kernel, has_stream, is_in_graph;
+} cucorei_author;
+
+CUCOREI_SHARED cucorei_author cucorei_author_of(const cucorei_deed *deed);
+
+/* Appends such words as `kernel saxpy (argument 2) on stream "main"`. This needs no lock. */
+CUCOREI_SHARED void cucorei_author_append(const cucorei_author *author, unsigned argument,
+                                          char *text, size_t capacity);
+
+/* One access that later ones may race with. */
+typedef struct cucorei_past_access {
+    cucorei_point point;
+    cucorei_range range;
+    cucorei_author author;
+    unsigned argument;
+    bool writes;
+} cucorei_past_access;
+
+/* Warns if an access races with one in a history, which is an array of cucorei_past_access. Then it
+ * adds the access, unless that is the host's, whose point is NULL. */
+CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_access *access,
+                                        const cucorei_author *author, const cucorei_point *point);
+
+CUCOREI_SHARED void cucorei_history_free(cucorei_blob *history);
+
+/* ---- The order of eager work (order.c) ---- */
+
+typedef struct cucorei_buffer_facts {
+    cucorei_record record;
+    cucorei_blob history;
+    /* The rest is for a buffer with guards. */
+    uint32_t pattern; /* It is 0 if there are none, or once there is no more to learn from them. */
+    bool is_damaged;  /* That has been reported. */
+    cucorei_past_access last_write; /* That of the latest kernel to be given it for writing. */
+} cucorei_buffer_facts;
+
+CUCOREI_SHARED cucorei_buffer_facts *cucorei_buffer_facts_need(const void *buffer);
+
+/* The record of an event or a graph starts with this: its latest record, or its latest launch. */
+typedef struct cucorei_point_record {
+    cucorei_record record;
+    cucorei_point point;
+} cucorei_point_record;
+
+/* Takes the lock, for a caller that will ask for the points of streams. */
+CUCOREI_SHARED void cucorei_order_lock(void);
+
+/* Gives the point that an eager stream has reached, or NULL if memory has run out. */
+CUCOREI_SHARED cucorei_point *cucorei_order_reach(const cucorei_venue *venue);
+
+/* Notes that an event has been recorded at a point. */
+CUCOREI_SHARED void cucorei_order_record(const void *event, const cucorei_point *point);
+
+/* Checks and notes one access of eager work. For the host's, the point is NULL. */
+CUCOREI_SHARED void cucorei_order_access(const cucorei_access *access, const cucorei_author *author,
+                                         const cucorei_point *point);
+
+/* Sees to a deed that has succeeded, and that was neither captured nor a graph's launch. */
+CUCOREI_SHARED void cucorei_order_note_deed(const cucorei_deed *deed);
+
+/* Sees to one of the notices about order. */
+CUCOREI_SHARED void cucorei_order_note(const cucorei_notice *notice);
+
+CUCOREI_SHARED void cucorei_order_forget_all(void);
+
+/* ---- The order inside a graph (node_order.c) ---- */
+
+/* What has been worked out for one of the driver's graphs, or bodies. */
+typedef struct cucorei_node_order {
+    cucorei_table places;    /* A cucorei_node_place for each node that has been met. */
+    cucorei_table histories; /* A history for each buffer or input. */
+} cucorei_node_order;
+
+/* A footprint is what one node, or one captured call, touches. It is a member of the holdings that
+ * cover that, and so goes along into copies and parents of its graph. */
+typedef struct cucorei_footprint {
+    cucorei_object object;
+    cucorei_author author;
+    cucorei_blob accesses;
+    const void *recorded; /* The event of a record node, or NULL. */
+    /* Where a captured call went. Both are only compared, since they may be gone. */
+    cucorei_CUgraph graph;
+    cucorei_CUgraphNode node;
+} cucorei_footprint;
+
+CUCOREI_SHARED cucorei_verdict cucorei_footprint_destroy(cucorei_object *object);
+
+static const cucorei_class cucorei_footprint_class = {"footprint", cucorei_footprint_destroy, NULL,
+                                                      CUCOREI_INTERNAL, NULL};
+
+/* Moves a deed's accesses to a new member of some holdings, and lends that. It may be NULL. */
+CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdings,
+                                                        cucorei_deed *deed);
+
+#if !defined(CUDA_CORE_NO_GRAPH)
+/* Gives a number that is higher for a node than for any that it comes after, or 0 on failure. */
+CUCOREI_SHARED uint64_t cucorei_node_order_rank(cucorei_node_order *order,
+                                                cucorei_CUgraphNode node);
+
+/* Checks a footprint against those that were checked before, none of which may come after it. */
+CUCOREI_SHARED void cucorei_node_order_check(cucorei_node_order *order, cucorei_CUgraphNode node,
+                                             const cucorei_footprint *footprint);
+
+CUCOREI_SHARED void cucorei_node_order_free(cucorei_node_order *order);
+
+/* Sees to a deed that has been captured. */
+CUCOREI_SHARED void cucorei_capture_note_deed(cucorei_deed *deed);
+
+/* ---- Graphs as a whole (graphs.c) ---- */
+
+/* These see to the two notices of a node's draft. */
+CUCOREI_SHARED bool cucorei_draft_describe(cucorei_deed *deed, const cucorei_notice *notice);
+CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_notice *notice);
+
+/* These see to those of a graph's launch. The first checks a graph that has changed. */
+CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph);
+CUCOREI_SHARED void cucorei_graph_note_launch(const cucorei_deed *deed, const cucore_graph *graph);
+#endif
+
+/* ---- The types of a kernel's parameters (mangling.c, ptx_pointers.c, types.c) ---- */
+
+/* As much of a C++ type as the checks need. A struct or an enum is of unknown form. */
+typedef struct cucorei_type {
+    unsigned char form, size; /* The form is a cucorei_form. */
+    unsigned char pointee_form, pointee_size;
+    bool is_const, points_to_const;
+} cucorei_type;
+
+static const cucorei_type cucorei_unknown_type = {CUCOREI_FORM_UNKNOWN, 0, 0, 0, false, false};
+
+/* Appends a cucorei_type for each parameter in a mangled symbol, as far as it can be read. With
+ * `of_argument`, it is for those of the function type among the symbol's template arguments. This
+ * needs no lock. */
+CUCOREI_SHARED void cucorei_symbol_read_types(const char *symbol, bool of_argument,
+                                              cucorei_blob *types);
+
+/* A word of a kernel's parameters that is an address. */
+typedef struct cucorei_pointer_place {
+    uint32_t parameter, offset;
+    bool is_written;  /* The kernel may store through it. */
+    bool is_declared; /* The parameter's type says all this, and not the kernel's code. */
+} cucorei_pointer_place;
+
+/* Reads a kernel in PTX, from its name on. It appends a cucorei_type for each parameter, and a
+ * cucorei_pointer_place for each word that it sees being used as an address. This needs no lock. */
+CUCOREI_SHARED void cucorei_ptx_read_pointers(const char *entry, cucorei_blob *types,
+                                              cucorei_blob *places);
+
+/* What is known of a kernel's parameters. It does not change once it has been worked out. */
+typedef struct cucorei_kernel_types {
+    cucorei_record record;
+    cucorei_blob types;  /* A cucorei_type for each of its first parameters. */
+    cucorei_blob places; /* Each cucorei_pointer_place, sorted by parameter. */
+} cucorei_kernel_types;
+
+/* Lends that, for as long as the kernel lives. It may be NULL. This takes the lock. */
+CUCOREI_SHARED const cucorei_kernel_types *
+cucorei_kernel_get_types(const cucore_kernel *kernel, const cucorei_kernel_binding *binding);
+
+#if !defined(CUDA_CORE_NO_COMPILE)
+/* Learns what the compiler can tell of the kernels in new code. This takes the lock. */
+CUCOREI_SHARED void cucorei_code_learn_types(cucore_code *code, const cucorei_build *build);
+#endif
+
+/* ---- Checking a launch (arguments.c, pointers.c) ---- */
+
+/* Checks the arguments of a launch or a kernel node, and adds its accesses to the deed. */
+CUCOREI_SHARED void cucorei_launch_validate(cucorei_deed *deed,
+                                            const cucorei_launch_request *request);
+
+/* One address that a kernel is to get. */
+typedef struct cucorei_pointer {
+    const void *address;
+    const cucore_buffer *buffer; /* It is NULL unless the argument names one. */
+    size_t size;                 /* The bytes that the argument names, or 0 if it does not say. */
+    size_t pitch;                /* It is 0 unless those have gaps. */
+    const cucore_input *input;   /* It is NULL unless the argument is one. */
+    unsigned argument;
+    bool is_in_struct, is_read_only;
+    cucorei_pointer_place place;
+} cucorei_pointer;
+
+/* Refuses a deed, for a problem that is worded to follow "argument 2". This needs no lock. */
+CUCOREI_SHARED CUCOREI_PRINTF(3) void cucorei_deed_refuse(cucorei_deed *deed, unsigned argument,
+                                                          const char *format, ...);
+
+/* Refuses the deed if the kernel cannot use the pointer, and otherwise adds its access. */
+CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_pointer *pointer);
+
+/* Fills in what an argument, or an input's value, says about its memory. This needs no lock. */
+CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cucore_arg *arg);
+
+/* Gives the access through a pointer, or false if it is into no buffer. This needs no lock. */
+CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,
+                                               cucorei_access *access);
+
+/* ---- Guards and poison (guards.c) ---- */
+
+/* Sees to either notice of an allocation. */
+CUCOREI_SHARED void cucorei_guards_note_allocation(const cucorei_notice *notice);
+
+/* Notes that a kernel may have written to a buffer. */
+CUCOREI_SHARED void cucorei_guards_note_write(cucorei_buffer_facts *facts,
+                                              const cucorei_access *access,
+                                              const cucorei_author *author,
+                                              const cucorei_point *point);
+
+/* Checks the buffers whose writers the host has waited for. This takes the lock. */
+CUCOREI_SHARED void cucorei_guards_check_finished(void);
+
+/* Checks and poisons a dying buffer once its work is over, and gives the verdict for its destroy
+ * step. This takes the lock. */
+CUCOREI_SHARED cucorei_verdict cucorei_guards_release(cucore_buffer *buffer);
+
+/* ---- Naming the launch that faulted (faults.c) ---- */
+
+/* Remembers an eager launch, and has its stream mark its end. `graph` is NULL for a kernel. */
+CUCOREI_SHARED void cucorei_faults_note_launch(const cucorei_deed *deed, const void *graph);
+
+/* Appends the launches that were running. The thread may hold any lock but validation's. */
+CUCOREI_SHARED void cucorei_faults_explain(const cucorei_message *message);
+
+/* Forgets a context's launches, since their marks are about to go. This takes the lock. */
+CUCOREI_SHARED void cucorei_faults_forget(cucorei_CUcontext context);
+
+/* Profiles. A recording is what one profile has learnt. A context's timer feeds the recordings that
+ * are attached to it, from events of its own or from CUPTI's records. Times are in nanoseconds, on
+ * the clock of cucorei_os_fine_time. */
+
+/* ---- What a profile has learnt (recording.c) ---- */
+
+typedef enum cucorei_span_kind {
+    CUCOREI_SPAN_KERNEL,
+    CUCOREI_SPAN_COPY, /* Or a fill. */
+    CUCOREI_SPAN_GRAPH,
+    CUCOREI_SPAN_ZONE
+} cucorei_span_kind;
+
+static const char *const cucorei_span_kind_names[] = {"kernel", "copy", "graph", "zone"};
+
+/* One piece of finished work, as a timer reports it. The texts are only lent. */
+typedef struct cucorei_report {
+    cucorei_span_kind kind;
+    const char *name;
+    const char *symbol; /* It tells two kernels of one name apart, and may be NULL. */
+    const char *label, *stream_label;
+    unsigned long long context_id;
+    uint64_t stream_id;
+    int device;
+    unsigned depth; /* How many zones a zone is inside. */
+    size_t bytes;
+    uint64_t start, duration;
+} cucorei_report;
+
+typedef struct cucorei_tally {
+    cucore_profile_row row; /* Its name follows this struct. */
+    cucorei_span_kind kind;
+    size_t index; /* They are numbered as they come, and so are tracks. */
+} cucorei_tally;
+
+/* One stream's part of a timeline. */
+typedef struct cucorei_track {
+    size_t index;
+    int device;
+    uint64_t stream_id;
+    cucorei_name label;
+} cucorei_track;
+
+/* One piece of work on the timeline. What it points to lasts as long as the recording. */
+typedef struct cucorei_timed_span {
+    const cucorei_tally *tally;
+    const char *label;
+    uint32_t track, depth;
+    size_t bytes;
+    uint64_t start, duration; /* The start counts from the recording's. */
+} cucorei_timed_span;
+
+typedef struct cucorei_memory_sample {
+    uint64_t time;
+    size_t bytes;
+} cucorei_memory_sample;
+
+/* An array that keeps only the latest of its elements. */
+typedef struct cucorei_ring {
+    cucorei_blob elements;
+    size_t added;
+} cucorei_ring;
+
+/* The global lock of recordings guards all of this. */
+typedef struct cucorei_recording {
+    cucorei_name label;
+    bool zones_only;
+    const char *without_cupti; /* It says why events time the work, or is NULL if CUPTI does. */
+    uint64_t began;
+    cucorei_table tallies, tracks, labels;
+    cucorei_ring spans, samples;
+    size_t memory, peak_memory;
+    size_t lost;    /* Pieces of work that were not timed. */
+    size_t unnamed; /* Those whose name, label or stream came after too many others. */
+} cucorei_recording;
+
+CUCOREI_SHARED void cucorei_recordings_lock(void);
+CUCOREI_SHARED void cucorei_recordings_unlock(void);
+
+/* Gives an empty recording, or NULL with the error set. */
+CUCOREI_SHARED cucorei_recording *cucorei_recording_new(const char *label, bool zones_only);
+CUCOREI_SHARED void cucorei_recording_free(cucorei_recording *recording);
+
+/* These two need the lock. */
+CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
+                                          const cucorei_report *report);
+CUCOREI_SHARED void cucorei_recording_add_memory(cucorei_recording *recording, size_t bytes,
+                                                 bool is_taken);
+
+/* A copy of a recording, which can be read without the lock. */
+typedef struct cucorei_snapshot {
+    cucorei_recording totals;  /* Its tables and rings are not to be followed. */
+    cucorei_tally *tallies;    /* They are sorted, longest in total first. */
+    cucorei_track *tracks;     /* They are in the order of their numbers. */
+    cucorei_timed_span *spans; /* These two are sorted by time. */
+    cucorei_memory_sample *samples;
+    size_t tally_count, track_count, span_count, sample_count;
+} cucorei_snapshot;
+
+/* Takes one, with or without the timeline. The caller frees it even after a failure. */
+CUCOREI_SHARED cucore_status cucorei_snapshot_take(const cucorei_recording *recording,
+                                                   bool with_timeline, cucorei_snapshot *snapshot);
+CUCOREI_SHARED void cucorei_snapshot_free(const cucorei_snapshot *snapshot);
+
+/* ---- Timing one context's work with events (timer.c) ---- */
+
+/* One zone or deed, from its start until its time has been read. */
+typedef struct cucorei_timing {
+    struct cucorei_timing *next;
+    cucorei_CUevent start, end;
+    cucorei_span_kind kind;
+    unsigned depth;
+    size_t bytes;
+    uint64_t stream_id; /* Only a deed's is set. */
+    cucorei_name name, label, stream_label;
+} cucorei_timing;
+
+/* The timings on one stream. */
+typedef struct cucorei_timed_lane {
+    cucorei_timing *first, *last; /* Both of their events have been recorded. */
+    cucorei_timing *zone;         /* The innermost that is open. The others follow it. */
+    size_t untimed_zones;         /* So many more are open inside that. */
+} cucorei_timed_lane;
+
+/* A context can have the program's profile, and that of the whole process. */
+typedef enum cucorei_owner { CUCOREI_BY_PROGRAM, CUCOREI_BY_PROCESS, CUCOREI_OWNERS } cucorei_owner;
+
+typedef struct cucorei_timer {
+    cucorei_context_state *state;
+    /* Changing these three takes the locks of tracing and of recordings. */
+    struct cucorei_timer *next;
+    cucorei_recording *recordings[CUCOREI_OWNERS];
+    uint32_t cupti_id;         /* CUPTI's number for the context. */
+    cucorei_atomic wants;      /* A cucorei_timer_wants, which follows from the recordings. */
+    const char *without_cupti; /* As in a recording. It is under the lock of tracing. */
+    cucorei_atomic has_met_process_profile;
+
+    cucorei_lock lock; /* It guards the rest. */
+    cucorei_table lanes;
+    cucorei_timing *spares;
+    size_t timings;         /* How many there are, spare or not. */
+    size_t uncollected;     /* How many have ended since the last collection. */
+    cucorei_CUevent anchor; /* An event that has been reached, */
+    uint64_t anchor_time;   /* and when that was. */
+} cucorei_timer;
+
+/* Each level includes zones. */
+typedef enum cucorei_timer_wants {
+    CUCOREI_WANTS_NOTHING = 0,
+    CUCOREI_WANTS_ZONES,
+    CUCOREI_WANTS_EVENTS,
+    CUCOREI_WANTS_CUPTI
+} cucorei_timer_wants;
+
+CUCOREI_SHARED void cucorei_timer_lock(cucorei_timer *timer);
+
+/* Gives a spare timing, which is made if need be, or NULL. No lock may be held. */
+CUCOREI_SHARED cucorei_timing *cucorei_timing_take(cucorei_timer *timer);
+
+/* These need the timer's lock. The first gives a stream's timings, or NULL without memory. */
+CUCOREI_SHARED cucorei_timed_lane *cucorei_timer_need_lane(cucorei_timer *timer, uint64_t lane);
+CUCOREI_SHARED void cucorei_timing_give_back(cucorei_timer *timer, cucorei_timing *timing);
+
+/* Takes a timing over once its end has been recorded, and now and then collects. */
+CUCOREI_SHARED void cucorei_timing_submit(cucorei_timer *timer, uint64_t lane,
+                                          cucorei_timing *timing);
+
+/* Counts a piece of work that could not be timed. */
+CUCOREI_SHARED void cucorei_timer_note_loss(cucorei_timer *timer, cucorei_span_kind kind);
+
+/* Reports the timings whose work has finished. It never waits for the GPU. */
+CUCOREI_SHARED void cucorei_timer_collect(cucorei_timer *timer);
+
+/* Passes a report to a timer's recordings. This needs the lock of recordings. */
+CUCOREI_SHARED void cucorei_timer_report(const cucorei_timer *timer, cucorei_report *report);
+
+/* Relates the GPU's clock to the host's, which waits for an event on an idle stream. */
+CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer);
+
+/* Gives up on all open and unfinished timings, and gives their number. */
+CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer);
+
+/* Frees a timer that is in no list. */
+CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer);
+
+/* ---- Timing deeds and zones (zones.c) ---- */
+
+CUCOREI_SHARED void cucorei_profiles_begin_deed(cucorei_deed *deed, const cucorei_notice *notice);
+CUCOREI_SHARED void cucorei_profiles_end_deed(cucorei_deed *deed, bool is_done);
+
+/* ---- CUPTI's records of kernels and copies (activity.c) ---- */
+
+/* What a deed knows of its work and CUPTI does not, and the driver calls that it has made. */
+typedef struct cucorei_traced_deed {
+    cucorei_timing words; /* It has no events. */
+    size_t call_count;
+    uint32_t calls[256];
+} cucorei_traced_deed;
+
+/* These count CUPTI's users, under the lock of tracing. The first gives NULL, or else says why it
+ * cannot be used. The second hands over all records, and if it was the last user, gives CUPTI up.
+ */
+CUCOREI_SHARED const char *cucorei_activity_start(cucorei_timer *timer);
+CUCOREI_SHARED void cucorei_activity_stop(void);
+
+/* Has CUPTI hand over its records, as far as they are complete. */
+CUCOREI_SHARED void cucorei_activity_flush(void);
+
+/* Keeps a deed's words for the records of its calls. */
+CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed);
+
+/* ---- Writing a profile (output.c, trace_file.c, timeline.c) ---- */
+
+typedef enum cucorei_format { CUCOREI_AS_TABLE, CUCOREI_AS_JSON, CUCOREI_AS_SVG } cucorei_format;
+
+/* Finds the format from a path's ending. The path may be NULL. */
+CUCOREI_SHARED cucore_status cucorei_format_choose(const char *path, cucorei_format *format);
+
+CUCOREI_SHARED cucore_status cucorei_recording_write(const cucorei_recording *recording,
+                                                     const char *path);
+
+/* Appends up to 255 bytes. Floats would follow the locale, so they are for cucorei_number_format.
+ */
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_blob_print(cucorei_blob *blob, const char *format,
+                                                         ...);
+
+/* Appends a user's text so that it stays text in this format, and is valid UTF-8. */
+CUCOREI_SHARED void cucorei_blob_append_escaped(cucorei_blob *blob, const char *text,
+                                                cucorei_format format);
+
+typedef struct cucorei_number_text {
+    char text[32];
+} cucorei_number_text;
+
+/* Writes value / unit with so many decimals, from 1 to 3, and returns the text. */
+CUCOREI_SHARED const char *cucorei_number_format(cucorei_number_text *room, uint64_t value,
+                                                 uint64_t unit, int decimals);
+
+/* Writes a track's name, which is its stream's label if it has one. */
+CUCOREI_SHARED const char *cucorei_track_get_name(const cucorei_track *track, cucorei_name *room);
+
+/* Writes how the work was timed, and what has been dropped, as sentences. */
+CUCOREI_SHARED void cucorei_snapshot_describe(const cucorei_snapshot *snapshot, char *text,
+                                              size_t capacity);
+
+CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapshot,
+                                                 cucorei_blob *out);
+CUCOREI_SHARED void cucorei_snapshot_write_timeline(const cucorei_snapshot *snapshot,
+                                                    cucorei_blob *out);
+
+/* ---- Starting and stopping profiles (profile.c) ---- */
+
+typedef struct cucorei_profiling_state {
+    cucorei_atomic recordings; /* How many there are. A zone costs nothing while there is none. */
+    cucorei_timer *timers;     /* Changing this list takes both locks. */
+    /* The rest is for the profile of the whole process, under the lock of tracing. */
+    cucorei_atomic process_is_profiled;
+    cucorei_recording *of_process; /* It is NULL until a context is used. */
+    bool writes_at_exit;
+} cucorei_profiling_state;
+
+CUCOREI_SHARED cucorei_profiling_state cucorei_profiling;
+
+/* These need the lock of tracing. The first lends a context's timer, which is made if need be. */
+CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
+                                                cucorei_timer **timer);
+CUCOREI_SHARED cucore_status cucorei_timer_attach(cucorei_timer *timer, cucorei_owner owner,
+                                                  cucorei_recording *recording);
+CUCOREI_SHARED void cucorei_timer_detach(cucorei_timer *timer, cucorei_owner owner);
+
+/* Lends a context's timer, or gives NULL if it has none. */
+CUCOREI_SHARED cucorei_timer *cucorei_timer_find(const cucorei_context_state *state);
+
+/* Detaches and frees the timer of a dying context. */
+CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer);
+
+CUCOREI_SHARED void cucorei_profiles_note_memory(cucorei_context_state *state, size_t bytes,
+                                                 bool is_taken);
+
+/* ---- The profile of the whole process (process_profile.c) ---- */
+
+/* These are for the library's start, and for its shutdown. */
+CUCOREI_SHARED void cucorei_process_profile_start(void);
+CUCOREI_SHARED void cucorei_process_profile_finish(void);
+
+/* Does what cucorei_timer_find does, once that profile has been attached if there is one. */
+CUCOREI_SHARED cucorei_timer *cucorei_timer_meet(cucorei_context_state *state);
+
+/* ---- Names ---- */
+
+CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text) {
+    size_t length = 0;
+    while (text && length < sizeof name->text - 1 && text[length]) length++;
+    /* In UTF-8, each byte of a character but its first starts with the bits 10. */
+    while (length && (text[length] & 0xC0) == 0x80) length--;
+    if (length) memcpy(name->text, text, length);
+    name->text[length] = '\0';
+}
+
+CUCOREI_SHARED void cucorei_name_set_label(cucorei_name *name, const void *object) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    cucorei_name_set(name, ((const cucorei_object *)object)->label);
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+}
+
+CUCOREI_SHARED void cucorei_message_append_object(char *text, size_t capacity, const char *noun,
+                                                  const char *label) {
+    if (label && *label)
+        cucorei_message_append(text, capacity, "%s \"%.63s\"", noun, label);
+    else
+        cucorei_message_append(text, capacity, "%s %s with no label", cucorei_message_article(noun),
+                               noun);
+}
+
+/* ---- Tables that own their values ---- */
+
+CUCOREI_SHARED void *cucorei_table_need_value(cucorei_table *table, uintptr_t key, size_t size) {
+    void *value = cucorei_table_find(table, key);
+    if (value || !cucorei_table_reserve(table)) return value;
+    value = cucorei_alloc_zeroed(size);
+    if (value) cucorei_table_insert(table, key)->value = value;
+    return value;
+}
+
+CUCOREI_SHARED void cucorei_table_sweep(cucorei_table *table,
+                                        bool (*is_done)(void *user, cucorei_table_entry entry),
+                                        void *user) {
+    for (size_t i = 0; i < table->capacity; i++) {
+        /* A removal may move another entry into this place. */
+        const cucorei_table_entry *entry = &table->entries[i];
+        while (entry->value && is_done(user, *entry))
+            cucorei_alloc_free(cucorei_table_remove(table, entry->key));
+    }
+}
+
+CUCOREI_SHARED void cucorei_table_free_values(cucorei_table *table) {
+    CUCOREI_TABLE_EACH(void, value, table) cucorei_alloc_free(value);
+    cucorei_alloc_free(table->entries);
+    memset(table, 0, sizeof *table);
+}
+
+/* ---- What this layer has in one context ---- */
+
+/* A post is its context's first attachment to go, so the stock is still there. */
+static cucorei_verdict cucorei_post_destroy(cucorei_object *object) {
+    cucorei_post *post = (cucorei_post *)object;
+    cucorei_pinned_block *progress =
+        (cucorei_pinned_block *)cucorei_atomic_load_pointer(&post->progress);
+    cucorei_timer *timer = (cucorei_timer *)cucorei_atomic_load_pointer(&post->timer);
+    if (timer) cucorei_timer_destroy(timer);
+    if (!progress) return CUCOREI_DONE;
+    cucorei_faults_forget(post->state->handle);
+    cucorei_stock_put(post->state, progress);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_post_class = {"observer's post", cucorei_post_destroy, NULL,
+                                                 CUCOREI_INTERNAL, NULL};
+
+CUCOREI_SHARED cucorei_post *cucorei_post_need(cucorei_context_state *state) {
+    cucorei_post *post = cucorei_post_find(state);
+    if (post) return post;
+    post = CUCOREI_NEW(cucorei_post, cucorei_post_class, NULL, NULL);
+    if (!post) return NULL;
+    post->state = state;
+    return (cucorei_post *)cucorei_object_publish(&state->attachments[CUCOREI_STATE_OBSERVER],
+                                                  post);
+}
+
+/* ---- What a deed is, in this layer's terms ----
+ *
+ * Validation and profiles both want a deed's name, its stream, and the bytes that it reads and
+ * writes. This works those out from the call's arguments, some of which are not checked yet. */
+
+static cucore_status cucorei_venue_ask_driver(cucorei_venue *venue) {
+    cucore_stream *stream = venue->stream;
+    cucorei_stream_mode mode;
+    CUCOREI_TRY(cucorei_stream_get_mode(stream, &mode));
+    if (mode == CUCOREI_SHUT_OUT) return CUCORE_ERROR_UNSUPPORTED;
+    venue->is_captured = mode == CUCOREI_CAPTURING;
+    if (venue->is_captured) return CUCORE_OK;
+    if (!cucorei_atomic_load(&stream->blocking)) CUCOREI_TRY(cucorei_stream_learn_blocking(stream));
+    venue->is_blocking = cucorei_atomic_load(&stream->blocking) == CUCOREI_STREAM_BLOCKING;
+    return cucorei_stream_lane(stream, &venue->lane);
+}
+
+CUCOREI_SHARED cucore_status cucorei_venue_find(cucore_stream *stream, cucorei_venue *venue) {
+    cucorei_scope scope;
+    memset(venue, 0, sizeof *venue);
+    CUCOREI_TRY(cucorei_stream_check(stream));
+    venue->stream = stream;
+    CUCOREI_TRY(cucorei_stream_scope(stream, &scope));
+    return cucorei_scope_leave(&scope, cucorei_venue_ask_driver(venue));
+}
+
+CUCOREI_SHARED cucorei_access cucorei_access_of(const cucore_buffer *buffer, const void *start,
+                                                size_t size, bool writes) {
+    cucorei_access access;
+    memset(&access, 0, sizeof access);
+    access.memory = buffer->root;
+    access.base = (uintptr_t)buffer->root->pointer;
+    access.range.start = (uintptr_t)start;
+    access.range.size = size;
+    access.writes = writes;
+    cucorei_name_set_label(&access.label, buffer);
+    if (!access.label.text[0] && buffer->root != buffer)
+        cucorei_name_set_label(&access.label, buffer->root);
+    return access;
+}
+
+CUCOREI_SHARED bool cucorei_access_find(const void *start, size_t size, bool writes,
+                                        cucorei_access *access) {
+    bool is_free = false;
+    cucore_buffer *buffer = cucorei_buffer_hold_at((uintptr_t)start, &is_free);
+    bool is_inside = buffer && cucorei_buffer_contains(buffer, start, 1);
+    if (is_inside) *access = cucorei_access_of(buffer, start, size, writes);
+    cucorei_object_drop(buffer);
+    return is_inside;
+}
+
+CUCOREI_SHARED void cucorei_deed_add(cucorei_deed *deed, const cucorei_access *access) {
+    cucorei_blob_append(&deed->accesses, access, sizeof *access);
+}
+
+/* One side of a copy. Its kind is 0 if it is an array or a file, or if there is no such side. */
+typedef struct cucorei_side {
+    cucorei_operand memory;
+    cucorei_comb combs[2];
+} cucorei_side;
+
+static void cucorei_deed_add_side(cucorei_deed *deed, const cucorei_side *side, bool writes,
+                                  bool is_by_host) {
+    const cucore_span *span = &side->memory.span;
+    cucorei_access access;
+    if (!side->memory.kind) return;
+    if (span->buffer)
+        access = cucorei_access_of(span->buffer, span->data, span->size, writes);
+    else if (!cucorei_access_find(span->data, span->size, writes, &access))
+        return;
+    memcpy(access.range.combs, side->combs, sizeof side->combs);
+    access.is_by_host = is_by_host;
+    cucorei_deed_add(deed, &access);
+}
+
+static const char *cucorei_copy_get_name(cucorei_notice_kind kind, int32_t target, int32_t source) {
+    if (kind == CUCOREI_FILLS || kind == CUCOREI_FILLS_VIEW) return "fill";
+    if (kind == CUCOREI_COPIES_FILE) return target ? "copy from file" : "copy to file";
+    bool to_host = cucorei_memory_kind_is_host(target);
+    if (cucorei_memory_kind_is_host(source)) return to_host ? "copy on host" : "copy to device";
+    return to_host ? "copy to host" : "copy on device";
+}
+
+/* A call is finished with ordinary memory and files on return. Only when it sends those to the
+ * device does that not mean waiting for the stream. */
+static bool cucorei_copy_ends_on_return(cucorei_notice_kind kind, const cucorei_operand *target,
+                                        const cucorei_operand *source) {
+    bool to_device = !cucorei_memory_kind_is_host(target->kind);
+    if (kind == CUCOREI_COPIES_FILE) return !target->kind || !to_device;
+    if (kind == CUCOREI_UPLOADS) return false;
+    return target->ordinary ||
+           (source->ordinary && !(to_device && source->kind == CUCORE_MEMORY_HOST));
+}
+
+static void cucorei_deed_add_sides(cucorei_deed *deed, const cucorei_side *target,
+                                   const cucorei_side *source) {
+    bool ends = cucorei_copy_ends_on_return(deed->kind, &target->memory, &source->memory);
+    deed->name = cucorei_copy_get_name(deed->kind, target->memory.kind, source->memory.kind);
+    deed->ends_on_return = ends;
+    cucorei_deed_add_side(deed, source, false, source->memory.ordinary && !ends);
+    cucorei_deed_add_side(deed, target, true, false);
+}
+
+static cucorei_side cucorei_side_of_span(const cucore_span *span) {
+    cucorei_side side;
+    memset(&side, 0, sizeof side);
+    if (span && span->size && cucorei_span_check(span, "") == CUCORE_OK)
+        (void)cucorei_operand_init(span, &side.memory);
+    return side;
+}
+
+CUCOREI_SHARED void cucorei_deed_describe_copy(cucorei_deed *deed, const cucore_span *target,
+                                               const cucore_span *source) {
+    cucorei_side to = cucorei_side_of_span(target), from = cucorei_side_of_span(source);
+    if (deed->kind == CUCOREI_UPLOADS) from.memory.ordinary = true;
+    deed->bytes += CUCOREI_MAX(to.memory.span.size, from.memory.span.size);
+    cucorei_deed_add_sides(deed, &to, &from);
+}
+
+static void cucorei_deed_describe_batch(cucorei_deed *deed, const cucore_copy_item *items,
+                                        size_t count) {
+    for (size_t i = 0; i < count; i++)
+        cucorei_deed_describe_copy(deed, &items[i].target, &items[i].source);
+    deed->name = "batch of copies";
+    deed->is_empty = !deed->bytes;
+    /* An item that the call waits for may come before others. */
+    deed->ends_on_return = count == 1 && deed->ends_on_return;
+}
+
+#if !defined(CUDA_CORE_NO_TENSOR)
+/* Finds where a view has gaps, going outward through its axes by the size of their strides. */
+static void cucorei_view_find_combs(const cucore_view *view, cucorei_comb combs[2]) {
+    size_t item = cucore_dtype_size(view->dtype), width = item, last = 0;
+    while (item) {
+        size_t next = SIZE_MAX, period = 0, reach = 0;
+        for (int axis = 0; axis < view->ndim; axis++) {
+            size_t stride = (size_t)cucorei_stride_abs(view->strides[axis]) * item;
+            if (view->shape[axis] < 2 || stride <= last) continue;
+            period = cucorei_greatest_common_divisor(period, stride);
+            if (stride < next) reach = 0;
+            next = CUCOREI_MIN(next, stride);
+            if (stride == next) reach += stride * (size_t)(view->shape[axis] - 1);
+        }
+        if (!period) return;
+        cucorei_comb comb = {period, width};
+        if (period > width) combs[combs[0].period ? 1 : 0] = comb;
+        width += reach;
+        last = next;
+    }
+}
+
+static cucorei_side cucorei_side_of_view(cucorei_deed *deed, const cucore_view *view) {
+    cucorei_view_operand operand;
+    cucorei_view_bounds bounds;
+    cucorei_side side;
+    memset(&side, 0, sizeof side);
+    if (!view || cucorei_view_check(view, "", &bounds) != CUCORE_OK || !bounds.count) return side;
+    if (cucorei_view_operand_init(view, &operand) != CUCORE_OK) return side;
+    side.memory = operand.memory;
+    size_t bits = (size_t)cucorei_view_item_bits(view);
+    if (bits % 8 == 0) cucorei_view_find_combs(view, side.combs);
+    if (!deed->bytes) deed->bytes = (size_t)bounds.count * bits / 8;
+    return side;
+}
+
+static void cucorei_deed_describe_views(cucorei_deed *deed, const cucore_view *target,
+                                        const cucore_view *source) {
+    cucorei_side to = cucorei_side_of_view(deed, target);
+    cucorei_side from = cucorei_side_of_view(deed, source);
+    cucorei_deed_add_sides(deed, &to, &from);
+}
+#endif
+
+/* Gives a profile the buffers that a launch names, without the cost of checking them. */
+static void cucorei_deed_list_arguments(cucorei_deed *deed, cucore_args args) {
+    for (size_t i = 0; i < args.count; i++) {
+        cucorei_pointer pointer;
+        memset(&pointer, 0, sizeof pointer);
+        cucorei_pointer_describe(&pointer, &args.items[i]);
+        if (!pointer.buffer) continue;
+        cucorei_access access = cucorei_access_of(pointer.buffer, NULL, pointer.size, false);
+        cucorei_deed_add(deed, &access);
+    }
+}
+
+static void cucorei_deed_describe_launch(cucorei_deed *deed,
+                                         const cucorei_launch_request *request) {
+    if (cucorei_is_validating())
+        cucorei_launch_validate(deed, request);
+    else
+        cucorei_deed_list_arguments(deed, request->args);
+    deed->kernel = request->kernel;
+    deed->name = request->kernel->name;
+    deed->is_empty = cucorei_launch_is_empty(request->config);
+    CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses)
+        if (access->range.size > 1) deed->bytes += access->range.size;
+}
+
+CUCOREI_SHARED bool cucorei_deed_describe(cucorei_deed *deed, const cucorei_notice *notice) {
+    const void *subject = notice->subject, *detail = notice->detail;
+    bool needs_stream = notice->kind == CUCOREI_LAUNCHES || notice->kind == CUCOREI_LAUNCHES_GRAPH;
+    deed->function = cucorei_me.function;
+    if (notice->stream || needs_stream) {
+        if (cucorei_venue_find(notice->stream, &deed->venue) != CUCORE_OK) return false;
+        deed->state = notice->stream->state;
+    }
+    switch (notice->kind) {
+    case CUCOREI_LAUNCHES:
+        cucorei_deed_describe_launch(deed, (const cucorei_launch_request *)subject);
+        break;
+    case CUCOREI_LAUNCHES_GRAPH: deed->name = "graph"; break;
+    case CUCOREI_COPIES_BATCH:
+        cucorei_deed_describe_batch(deed, (const cucore_copy_item *)subject,
+                                    *(const size_t *)detail);
+        break;
+#if !defined(CUDA_CORE_NO_TENSOR)
+    case CUCOREI_COPIES_VIEW:
+    case CUCOREI_FILLS_VIEW:
+        cucorei_deed_describe_views(deed, (const cucore_view *)subject,
+                                    (const cucore_view *)detail);
+        break;
+#endif
+    default:
+        cucorei_deed_describe_copy(deed, (const cucore_span *)subject, (const cucore_span *)detail);
+    }
+    return true;
+}
+
+/* ---- What validation knows ----
+ *
+ * Objects have no room for it, and their layers know nothing of it. So it is kept in a table, by
+ * the object's address. */
+
+CUCOREI_SHARED void cucorei_validation_lock(void) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_VALIDATION);
+}
+
+/* Under another lock, the log has room for only a few messages. The rest would be lost. */
+CUCOREI_SHARED void cucorei_validation_unlock(void) {
+    cucorei_blob outbox = {NULL, 0, 0, false};
+    if (cucorei_validation.outbox.data && cucorei_me.locks == 1) {
+        outbox = cucorei_validation.outbox;
+        memset(&cucorei_validation.outbox, 0, sizeof outbox);
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_VALIDATION);
+    CUCOREI_BLOB_EACH_STRING(warning, &outbox)
+        cucorei_log_complain(CUCORE_LOG_WARNING, "%s", warning);
+    cucorei_alloc_free(outbox.data);
+}
+
+CUCOREI_SHARED void *cucorei_record_find(const void *object) {
+    CUCOREI_ASSERT_VALIDATION_LOCKED();
+    return cucorei_table_find(&cucorei_validation.records, (uintptr_t)object);
+}
+
+CUCOREI_SHARED void *cucorei_record_need(const void *object, size_t size,
+                                         void (*empty)(cucorei_record *record)) {
+    CUCOREI_ASSERT_VALIDATION_LOCKED();
+    cucorei_record *record = (cucorei_record *)cucorei_table_need_value(&cucorei_validation.records,
+                                                                        (uintptr_t)object, size);
+    if (record) record->empty = empty;
+    return record;
+}
+
+/* Threads may race to start. */
+CUCOREI_SHARED void cucorei_validation_start(void) {
+    for (;;) {
+        uint64_t observers = cucorei_atomic_load(&cucorei_globals.observers);
+        if (observers & CUCOREI_VALIDATION_OBSERVES) return;
+        if (cucorei_atomic_compare_swap(&cucorei_globals.observers, observers,
+                                        observers | CUCOREI_VALIDATION_OBSERVES))
+            return;
+    }
+}
+
+CUCOREI_SHARED void cucorei_validation_stop(void) {
+    cucorei_validation_state *all = &cucorei_validation;
+    cucorei_atomic_sub(&cucorei_globals.observers, CUCOREI_VALIDATION_OBSERVES);
+    cucorei_validation_lock();
+    CUCOREI_TABLE_EACH(cucorei_record, record, &all->records) record->empty(record);
+    cucorei_table_free_values(&all->records);
+    cucorei_order_forget_all();
+    cucorei_quarantine_empty();
+    cucorei_alloc_free(all->places.entries);
+    cucorei_alloc_free(all->freed);
+    cucorei_alloc_free(all->written.entries);
+    cucorei_alloc_free(all->launches);
+    cucorei_blob outbox = all->outbox;
+    memset(all, 0, sizeof *all);
+    all->outbox = outbox;
+    cucorei_validation_unlock();
+}
+
+/* ---- Warnings ----
+ *
+ * A mistake in a loop should be reported once. The library cannot see the program's lines, so a
+ * place is a hash of the names and the labels that the warning gives. */
+
+enum { CUCOREI_MOST_WARNINGS = 1 << 16, CUCOREI_WARNING_SIZE = 1024 };
+
+static cucorei_atomic cucorei_warning_count;
+
+CUCOREI_SHARED bool cucorei_has_warned(cucorei_hash place) {
+    const cucorei_table *places = &cucorei_validation.places;
+    CUCOREI_ASSERT_VALIDATION_LOCKED();
+    return places->count == CUCOREI_MOST_WARNINGS ||
+           cucorei_table_look_up(places, cucorei_hash_to_key(place));
+}
+
+CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(2) void cucorei_warn_once(cucorei_hash place,
+                                                                     const char *format, ...) {
+    cucorei_blob *outbox = &cucorei_validation.outbox;
+    cucorei_table *places = &cucorei_validation.places;
+    va_list arguments;
+    if (cucorei_has_warned(place) || !cucorei_table_reserve(places)) return;
+    char *text = cucorei_blob_extend(outbox, CUCOREI_WARNING_SIZE);
+    outbox->failed = false;
+    if (!text) return;
+    va_start(arguments, format);
+    cucorei_message_format(text, CUCOREI_WARNING_SIZE, format, arguments);
+    va_end(arguments);
+    outbox->size -= CUCOREI_WARNING_SIZE - strlen(text) - 1;
+    cucorei_table_insert(places, cucorei_hash_to_key(place));
+    cucorei_atomic_add(&cucorei_warning_count, 1);
+    if (places->count == CUCOREI_MOST_WARNINGS)
+        cucorei_blob_append_string(outbox, "", "that was the last warning that validation gives");
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_validation_go_blind(void) {
+    if (!cucorei_validation.is_blind)
+        cucorei_log_complain(CUCORE_LOG_WARNING,
+                             "validation is out of host memory, and reports no more races");
+    cucorei_validation.is_blind = true;
+}
+
+CUDA_CORE_API size_t cucore_validation_count(void) {
+    return cucorei_atomic_load(&cucorei_warning_count);
+}
+
+/* ---- Released objects ----
+ *
+ * A stale pointer is recognised only while its slot is free. So validation keeps the slots of the
+ * program's objects from being reused, until very many more have been released. Such a slot has no
+ * type, like any free one, but keeps its label, and has its former class where its parent was. */
+
+enum { CUCOREI_MOST_QUARANTINED = 1 << 20 };
+
+static void cucorei_freed_buffer_remember(const cucore_buffer *buffer) {
+    cucorei_validation_state *all = &cucorei_validation;
+    if (!buffer->was_listed) return;
+    if (!all->freed)
+        all->freed = (cucorei_freed_buffer *)cucorei_alloc_zeroed(CUCOREI_FREED_BUFFERS_KEPT *
+                                                                  sizeof *all->freed);
+    if (!all->freed) return;
+    cucorei_freed_buffer *entry = &all->freed[all->freed_count++ % CUCOREI_FREED_BUFFERS_KEPT];
+    entry->start = (uintptr_t)buffer->pointer;
+    entry->size = buffer->size;
+    cucorei_name_set(&entry->label, buffer->tracked.object.label);
+}
+
+CUCOREI_SHARED const cucorei_freed_buffer *cucorei_freed_buffer_find(uintptr_t address) {
+    const cucorei_validation_state *all = &cucorei_validation;
+    size_t count = CUCOREI_MIN(all->freed_count, (size_t)CUCOREI_FREED_BUFFERS_KEPT);
+    CUCOREI_ASSERT_VALIDATION_LOCKED();
+    for (size_t age = 1; age <= count; age++) {
+        const cucorei_freed_buffer *entry =
+            &all->freed[(all->freed_count - age) % CUCOREI_FREED_BUFFERS_KEPT];
+        if (address - entry->start < entry->size) return entry;
+    }
+    return NULL;
+}
+
+static void cucorei_quarantine_free_oldest(void) {
+    cucorei_object *oldest = cucorei_validation.first_dead;
+    cucorei_validation.first_dead = oldest->next;
+    cucorei_validation.dead_count--;
+    cucorei_slot_recycle(oldest);
+}
+
+static void cucorei_quarantine_add(cucorei_object *object) {
+    cucorei_validation_state *all = &cucorei_validation;
+    if (object->type == &cucorei_buffer_class)
+        cucorei_freed_buffer_remember((cucore_buffer *)object);
+    object->parent = (cucorei_object *)(uintptr_t)object->type;
+    object->counter = NULL;
+    object->next = NULL;
+    if (all->first_dead)
+        all->last_dead->next = object;
+    else
+        all->first_dead = object;
+    all->last_dead = object;
+    if (++all->dead_count > CUCOREI_MOST_QUARANTINED) cucorei_quarantine_free_oldest();
+}
+
+CUCOREI_SHARED bool cucorei_quarantine_admit(cucorei_object *object) {
+    if (!object->type) return false;
+    bool is_internal = object->type->traits & CUCOREI_INTERNAL;
+    if (is_internal && object->type != &cucorei_holdings_class) return false;
+    cucorei_validation_lock();
+    cucorei_record *record =
+        (cucorei_record *)cucorei_table_remove(&cucorei_validation.records, (uintptr_t)object);
+    if (record) record->empty(record);
+    cucorei_alloc_free(record);
+    cucorei_table_remove(&cucorei_validation.written, (uintptr_t)object);
+    bool is_kept = !object->hidden;
+    if (is_kept) cucorei_quarantine_add(object);
+    /* Whoever holds the lock next can so tell that the object must get no new record. */
+    object->type = NULL;
+    cucorei_validation_unlock();
+    return is_kept;
+}
+
+/* A slot that was freed in the ordinary way may be in use again at any moment, so it must not be
+ * read. Only a search of the quarantine tells the two apart. */
+static bool cucorei_quarantine_has(const void *pointer) {
+    const cucorei_object *slot = cucorei_validation.first_dead;
+    while (slot && slot != pointer) slot = slot->next;
+    return slot != NULL;
+}
+
+CUCOREI_SHARED void cucorei_quarantine_explain(const void *pointer, char *text, size_t capacity) {
+    const cucorei_object *slot = cucorei_slot_around(pointer);
+    const cucorei_class *type = NULL;
+    if (!slot || slot != pointer) return;
+    cucorei_validation_lock();
+    if (slot->type && !slot->hidden && cucorei_object_is_dying(slot))
+        type = slot->type;
+    else if (!slot->type && cucorei_quarantine_has(slot))
+        type = (const cucorei_class *)(const void *)slot->parent;
+    if (type) {
+        cucorei_message_append(text, capacity, ": it was ");
+        cucorei_message_append_object(text, capacity, type->name, slot->label);
+        cucorei_message_append(text, capacity, ", which has been released");
+    }
+    cucorei_validation_unlock();
+}
+
+CUCOREI_SHARED void cucorei_quarantine_empty(void) {
+    while (cucorei_validation.first_dead) cucorei_quarantine_free_oldest();
+}
+
+/* ---- Points in time, and the order between them ----
+ *
+ * These are vector clocks. Each actor numbers its work, and a clock says up to which number it
+ * knows each other actor's work to be over. A clock never changes, so points share it, and queueing
+ * work or recording an event copies nothing. Only a wait makes a new one.
+ *
+ * What the host has waited for comes before all that is queued later, on whichever stream. That is
+ * kept in the actors themselves, and is left out of new clocks, which keeps those short. */
+
+typedef struct cucorei_clock_entry {
+    cucorei_actor *actor;
+    uint64_t tick;
+} cucorei_clock_entry;
+
+/* The entries follow this struct. Each counts as a user of its actor. */
+struct cucorei_clock {
+    size_t users, count;
+};
+
+static cucorei_clock_entry *cucorei_clock_entries(cucorei_clock *clock) {
+    return clock ? (cucorei_clock_entry *)(void *)(clock + 1) : NULL;
+}
+
+static size_t cucorei_clock_count(const cucorei_clock *clock) {
+    return clock ? clock->count : 0;
+}
+
+static void cucorei_actor_drop(cucorei_actor *actor) {
+    if (actor && !--actor->users) cucorei_alloc_free(actor);
+}
+
+static void cucorei_clock_drop(cucorei_clock *clock) {
+    if (!clock || --clock->users) return;
+    for (size_t i = 0; i < clock->count; i++)
+        cucorei_actor_drop(cucorei_clock_entries(clock)[i].actor);
+    cucorei_alloc_free(clock);
+}
+
+static uint64_t cucorei_clock_get_tick(cucorei_clock *clock, const cucorei_actor *actor) {
+    const cucorei_clock_entry *entries = cucorei_clock_entries(clock);
+    for (size_t low = 0, high = cucorei_clock_count(clock); low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (entries[middle].actor == actor) return entries[middle].tick;
+        if (entries[middle].actor->number < actor->number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return 0;
+}
+
+/* Replaces a point's clock by one that also knows of some more entries, which are sorted. */
+static void cucorei_point_learn(cucorei_point *point, const cucorei_clock_entry *more,
+                                size_t count) {
+    const cucorei_clock_entry *known = cucorei_clock_entries(point->clock);
+    size_t known_count = cucorei_clock_count(point->clock);
+    cucorei_clock *merged = (cucorei_clock *)cucorei_alloc_quietly(
+        sizeof *merged + (known_count + count) * sizeof *more, sizeof(uint64_t));
+    if (!merged) {
+        cucorei_validation_go_blind();
+        return;
+    }
+    merged->users = 1;
+    merged->count = 0;
+    for (size_t i = 0, k = 0; i < known_count || k < count;) {
+        uint64_t ours = i < known_count ? known[i].actor->number : UINT64_MAX;
+        uint64_t theirs = k < count ? more[k].actor->number : UINT64_MAX;
+        cucorei_clock_entry entry = ours <= theirs ? known[i] : more[k];
+        if (ours == theirs) entry.tick = CUCOREI_MAX(entry.tick, more[k].tick);
+        if (ours <= theirs) i++;
+        if (theirs <= ours) k++;
+        if (entry.tick <= entry.actor->finished) continue;
+        entry.actor->users++;
+        cucorei_clock_entries(merged)[merged->count++] = entry;
+    }
+    cucorei_clock_drop(point->clock);
+    point->clock = merged;
+}
+
+CUCOREI_SHARED bool cucorei_point_start(cucorei_point *point) {
+    point->actor = (cucorei_actor *)cucorei_alloc_zeroed(sizeof *point->actor);
+    if (!point->actor) return false;
+    point->actor->users = 1;
+    point->actor->number = cucorei_validation.actors++;
+    return true;
+}
+
+CUCOREI_SHARED bool cucorei_point_continue_any(cucorei_point *point) {
+    for (size_t i = 0; i < cucorei_clock_count(point->clock); i++) {
+        const cucorei_clock_entry *entry = &cucorei_clock_entries(point->clock)[i];
+        if (entry->tick != entry->actor->ticks) continue;
+        point->actor = entry->actor;
+        point->actor->users++;
+        return true;
+    }
+    return cucorei_point_start(point);
+}
+
+CUCOREI_SHARED void cucorei_point_clear(cucorei_point *point) {
+    cucorei_clock_drop(point->clock);
+    cucorei_actor_drop(point->actor);
+    memset(point, 0, sizeof *point);
+}
+
+CUCOREI_SHARED void cucorei_point_assign(cucorei_point *point, const cucorei_point *value) {
+    cucorei_point copy = *value;
+    if (copy.actor) copy.actor->users++;
+    if (copy.clock) copy.clock->users++;
+    cucorei_point_clear(point);
+    *point = copy;
+}
+
+CUCOREI_SHARED bool cucorei_point_precedes(const cucorei_point *earlier,
+                                           const cucorei_point *later) {
+    const cucorei_actor *actor = earlier->actor;
+    if (cucorei_point_is_finished(earlier)) return true;
+    if (later->actor == actor) return earlier->tick <= later->tick;
+    return earlier->tick <= cucorei_clock_get_tick(later->clock, actor);
+}
+
+CUCOREI_SHARED void cucorei_point_follow(cucorei_point *point, cucorei_point *earlier) {
+    cucorei_point by_clock_alone = {NULL, 0, earlier->clock};
+    cucorei_clock_entry own = {earlier->actor, earlier->tick};
+    if (cucorei_point_precedes(earlier, point)) return;
+    /* Once the earlier point's clock has its own work too, all who follow it can share that. */
+    if (!cucorei_point_precedes(earlier, &by_clock_alone)) cucorei_point_learn(earlier, &own, 1);
+    if (!earlier->clock) return;
+    if (point->clock) {
+        cucorei_point_learn(point, cucorei_clock_entries(earlier->clock), earlier->clock->count);
+    } else {
+        point->clock = earlier->clock;
+        point->clock->users++;
+    }
+    /* A wait counts as work, so that to follow a tick is to follow all that came before it. */
+    if (point->actor) cucorei_point_advance(point);
+}
+
+CUCOREI_SHARED void cucorei_point_finish(const cucorei_point *point) {
+    if (point->actor) point->actor->finished = CUCOREI_MAX(point->actor->finished, point->tick);
+    for (size_t i = 0; i < cucorei_clock_count(point->clock); i++) {
+        const cucorei_clock_entry *entry = &cucorei_clock_entries(point->clock)[i];
+        entry->actor->finished = CUCOREI_MAX(entry->actor->finished, entry->tick);
+    }
+}
+
+/* ---- The recent accesses to one buffer ----
+ *
+ * A new access is compared with each in the history. Two race if they have a byte in common, one of
+ * them writes, and the earlier does not precede the later.
+ *
+ * An access leaves the history once the host has waited for it, or once a later one stands in for
+ * it: one that follows it, has all its bytes, and writes if it did. Whatever would race with the
+ * old one then races with the new. So a history is seldom longer than the streams are many. */
+
+/* Work on very many different parts of a buffer, with no wait, pushes the oldest out. */
+enum { CUCOREI_LONGEST_HISTORY = 256 };
+
+/* Whether two ranges miss each other because the teeth of one comb fit the gaps of the other. Each
+ * range repeats at any divisor of its period too, so the two are compared at a common one. */
+static bool cucorei_combs_interleave(uintptr_t a, cucorei_comb of_a, uintptr_t b,
+                                     cucorei_comb of_b) {
+    size_t period = cucorei_greatest_common_divisor(of_a.period, of_b.period);
+    if (!period || of_a.width + of_b.width > period) return false;
+    size_t distance = (b % period + period - a % period) % period;
+    return distance >= of_a.width && distance + of_b.width <= period;
+}
+
+static cucorei_comb cucorei_range_get_comb(const cucorei_range *range, size_t index) {
+    cucorei_comb whole = {0, range->size};
+    return index < CUCOREI_COUNT(range->combs) && range->combs[index].period ? range->combs[index]
+                                                                             : whole;
+}
+
+static bool cucorei_ranges_meet(const cucorei_range *a, const cucorei_range *b) {
+    if (a->start >= b->start + b->size || b->start >= a->start + a->size) return false;
+    if (!a->combs[0].period && !b->combs[0].period) return true;
+    for (size_t i = 0; i <= CUCOREI_COUNT(a->combs); i++)
+        for (size_t k = 0; k <= CUCOREI_COUNT(b->combs); k++)
+            if (cucorei_combs_interleave(a->start, cucorei_range_get_comb(a, i), b->start,
+                                         cucorei_range_get_comb(b, k)))
+                return false;
+    return true;
+}
+
+static bool cucorei_range_covers(const cucorei_range *outer, const cucorei_range *inner) {
+    if (outer->combs[0].period) return memcmp(outer, inner, sizeof *outer) == 0;
+    return outer->start <= inner->start && inner->start + inner->size <= outer->start + outer->size;
+}
+
+CUCOREI_SHARED cucorei_author cucorei_author_of(const cucorei_deed *deed) {
+    cucorei_author author;
+    author.is_kernel = deed->kernel != NULL;
+    author.has_stream = deed->venue.stream != NULL;
+    author.is_in_graph = deed->venue.is_captured || !deed->function;
+    author.lane = deed->venue.lane;
+    cucorei_name_set(&author.work, deed->kernel || !deed->function ? deed->name : deed->function);
+    author.stream.text[0] = '\0';
+    if (author.has_stream) cucorei_name_set_label(&author.stream, deed->venue.stream);
+    return author;
+}
+
+static void cucorei_author_append_stream(const cucorei_author *author, char *text,
+                                         size_t capacity) {
+    if (author->stream.text[0] || !author->lane)
+        cucorei_message_append_object(text, capacity, "stream", author->stream.text);
+    else
+        cucorei_message_append(text, capacity, "stream %llu",
+                               (unsigned long long)cucorei_lane_get_stream_id(author->lane));
+}
+
+CUCOREI_SHARED void cucorei_author_append(const cucorei_author *author, unsigned argument,
+                                          char *text, size_t capacity) {
+    cucorei_message_append(text, capacity, "%s%s", author->is_kernel ? "kernel " : "",
+                           author->work.text);
+    if (argument) cucorei_message_append(text, capacity, " (argument %u)", argument);
+    if (author->is_in_graph) cucorei_message_append(text, capacity, " in a graph");
+    if (!author->has_stream) return;
+    bool is_captured = author->is_in_graph && !author->lane;
+    cucorei_message_append(text, capacity, is_captured ? ", captured on " : " on ");
+    cucorei_author_append_stream(author, text, capacity);
+    if (is_captured) cucorei_message_append(text, capacity, ",");
+}
+
+/* A loop meets the same two pieces of work in both orders, which are one place. */
+static cucorei_hash cucorei_race_place(const cucorei_access *access, const cucorei_author *author,
+                                       const cucorei_past_access *past) {
+    cucorei_hash halves[2] = {{0, 0}, {0, 0}};
+    const cucorei_author *authors[2] = {author, &past->author};
+    for (size_t i = 0; i < 2; i++) {
+        cucorei_hash_text(&halves[i], authors[i]->work.text);
+        cucorei_hash_text(&halves[i], authors[i]->stream.text);
+        cucorei_hash_word(&halves[i], i ? past->argument : access->argument);
+    }
+    cucorei_hash place = {halves[0].low + halves[1].low, halves[0].high + halves[1].high};
+    cucorei_hash_text(&place, access->label.text);
+    return place;
+}
+
+static void cucorei_race_append_cure(const cucorei_author *later, const cucorei_author *earlier,
+                                     bool is_by_host, char *text, size_t capacity) {
+    if (later->is_in_graph && !later->lane && !(later->has_stream && earlier->has_stream)) {
+        cucorei_message_append(text, capacity, "Join their nodes with cucore_graph_add_dependency");
+        return;
+    }
+    if (is_by_host) {
+        cucorei_message_append(text, capacity, "First call cucore_stream_sync on ");
+    } else {
+        cucorei_message_append(text, capacity, "Between them, call cucore_stream_wait_stream for ");
+        cucorei_author_append_stream(later, text, capacity);
+        cucorei_message_append(text, capacity, " to follow ");
+    }
+    cucorei_author_append_stream(earlier, text, capacity);
+    if (!earlier->lane) return;
+    cucorei_message_append(text, capacity,
+                           ". An order that was made through raw handles cannot be seen: declare "
+                           "it with cucore_stream_assume_after");
+}
+
+/* Warns of a race, and says whether its place is a new one. */
+static CUCOREI_COLD bool cucorei_race_report(const cucorei_access *access,
+                                             const cucorei_author *author, bool is_by_host,
+                                             const cucorei_past_access *past) {
+    cucorei_hash place = cucorei_race_place(access, author, past);
+    const cucorei_range *a = &access->range, *b = &past->range;
+    char text[896] = "";
+    if (cucorei_has_warned(place)) return false;
+    if (access->is_input) {
+        cucorei_message_append_object(text, sizeof text, "input", access->label.text);
+    } else {
+        cucorei_message_append(
+            text, sizeof text, "bytes %zu to %zu of ",
+            (size_t)(CUCOREI_MAX(a->start, b->start) - access->base),
+            (size_t)(CUCOREI_MIN(a->start + a->size, b->start + b->size) - access->base));
+        cucorei_message_append_object(text, sizeof text, "buffer", access->label.text);
+    }
+    cucorei_message_append(text, sizeof text, ": ");
+    if (is_by_host)
+        cucorei_message_append(text, sizeof text, "the host, in %s,", author->work.text);
+    else
+        cucorei_author_append(author, access->argument, text, sizeof text);
+    cucorei_message_append(text, sizeof text, " %s what ", access->writes ? "writes" : "reads");
+    cucorei_author_append(&past->author, past->argument, text, sizeof text);
+    cucorei_message_append(text, sizeof text, " may still be %s. ",
+                           past->writes ? "writing" : "reading");
+    cucorei_race_append_cure(author, &past->author, is_by_host, text, sizeof text);
+    cucorei_warn_once(place, "race on %s", text);
+    return true;
+}
+
+/* Checks an access against a history, newest first, and clears the entries that it makes needless.
+ * One report for an access is enough, since the same cure tends to mend the rest. */
+static void cucorei_history_check(const cucorei_blob *history, const cucorei_access *access,
+                                  const cucorei_author *author, const cucorei_point *point) {
+    cucorei_past_access *all = (cucorei_past_access *)(void *)history->data;
+    bool has_reported = cucorei_validation.is_blind;
+    for (size_t i = history->size / sizeof *all; i-- > 0;) {
+        cucorei_past_access *past = &all[i];
+        if (cucorei_point_is_finished(&past->point)) {
+            cucorei_point_clear(&past->point);
+        } else if (!cucorei_ranges_meet(&past->range, &access->range)) {
+            continue;
+        } else if (!point || !cucorei_point_precedes(&past->point, point)) {
+            if (!has_reported && (past->writes || access->writes))
+                has_reported = cucorei_race_report(access, author, !point, past);
+        } else if ((access->writes || !past->writes) &&
+                   cucorei_range_covers(&access->range, &past->range)) {
+            cucorei_point_clear(&past->point);
+        }
+    }
+}
+
+/* Closes the gaps that cleared entries have left. A full history loses its older half, so that the
+ * entries need not be moved for each new one. */
+static void cucorei_history_compact(cucorei_blob *history) {
+    cucorei_past_access *all = (cucorei_past_access *)(void *)history->data;
+    size_t count = history->size / sizeof *all, kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (count == 2 * CUCOREI_LONGEST_HISTORY && i < CUCOREI_LONGEST_HISTORY)
+            cucorei_point_clear(&all[i].point);
+        if (!all[i].point.actor) continue;
+        if (kept != i) all[kept] = all[i];
+        kept++;
+    }
+    history->size = kept * sizeof *all;
+}
+
+CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_access *access,
+                                        const cucorei_author *author, const cucorei_point *point) {
+    CUCOREI_ASSERT_VALIDATION_LOCKED();
+    cucorei_history_check(history, access, author, point);
+    cucorei_history_compact(history);
+    if (!point) return;
+    cucorei_past_access *added =
+        (cucorei_past_access *)(void *)cucorei_blob_extend(history, sizeof *added);
+    history->failed = false;
+    if (!added) return;
+    memset(&added->point, 0, sizeof added->point);
+    cucorei_point_assign(&added->point, point);
+    added->range = access->range;
+    added->author = *author;
+    added->argument = access->argument;
+    added->writes = access->writes;
+}
+
+CUCOREI_SHARED void cucorei_history_free(cucorei_blob *history) {
+    CUCOREI_BLOB_EACH(cucorei_past_access, past, history) cucorei_point_clear(&past->point);
+    cucorei_alloc_free(history->data);
+}
+
+/* ---- The order of eager work ----
+ *
+ * Each of the driver's streams is an actor, however many wrappers it has. Its point moves on with
+ * each deed, and follows another when the stream waits. Only the order that the program has asked
+ * for counts. The library's own waits, such as that for an allocation, are no promise, and whether
+ * some work has happened to finish is mere timing.
+ *
+ * All of this is noted after its call. If threads race on one stream, a wait may so be taken to
+ * cover more than it did. That can hide a race, but never makes one up. */
+
+/* Past so many streams with work that the host has not waited for, validation starts afresh. */
+enum { CUCOREI_MOST_LANES = 4096 };
+
+typedef struct cucorei_lane {
+    cucorei_point point;
+    unsigned long long context_id;
+    bool is_legacy, is_blocking;
+} cucorei_lane;
+
+#define CUCOREI_EACH_LANE(lane) CUCOREI_TABLE_EACH(cucorei_lane, lane, &cucorei_validation.lanes)
+
+CUCOREI_SHARED void cucorei_order_forget_all(void) {
+    CUCOREI_EACH_LANE(lane) {
+        cucorei_point_finish(&lane->point);
+        cucorei_point_clear(&lane->point);
+    }
+    cucorei_table_free_values(&cucorei_validation.lanes);
+}
+
+static bool cucorei_lane_forget_if_finished(void *user, cucorei_table_entry entry) {
+    cucorei_point *point = &((cucorei_lane *)entry.value)->point;
+    (void)user;
+    if (!cucorei_point_is_finished(point)) return false;
+    cucorei_point_clear(point);
+    return true;
+}
+
+/* Nothing tells when a foreign stream has been destroyed. So now and then all streams are
+ * forgotten whose work is over. One that comes back is as good as new. */
+static void cucorei_order_sweep(void) {
+    cucorei_table *lanes = &cucorei_validation.lanes;
+    cucorei_table_sweep(lanes, cucorei_lane_forget_if_finished, NULL);
+    if (lanes->count >= CUCOREI_MOST_LANES) cucorei_order_forget_all();
+    cucorei_validation.lanes_to_sweep = 2 * lanes->count + 64;
+}
+
+/* The legacy stream and the blocking streams of its context wait for each other. */
+static void cucorei_lane_follow_implicitly(cucorei_lane *lane) {
+    CUCOREI_EACH_LANE(other) {
+        if (other->context_id != lane->context_id || !other->is_blocking) continue;
+        if (other->is_legacy != lane->is_legacy) cucorei_point_follow(&lane->point, &other->point);
+    }
+}
+
+CUCOREI_SHARED cucorei_point *cucorei_order_reach(const cucorei_venue *venue) {
+    cucorei_table *lanes = &cucorei_validation.lanes;
+    CUCOREI_ASSERT_VALIDATION_LOCKED();
+    cucorei_lane *lane = (cucorei_lane *)cucorei_table_need_value(lanes, venue->lane, sizeof *lane);
+    if (!lane || (!lane->point.actor && !cucorei_point_start(&lane->point))) {
+        cucorei_validation_go_blind();
+        return NULL;
+    }
+    lane->context_id = venue->stream->state->id;
+    lane->is_legacy = cucorei_stream_is_legacy(venue->stream);
+    lane->is_blocking = venue->is_blocking || cucorei_stream_is_default(venue->stream);
+    if (lane->is_blocking) cucorei_lane_follow_implicitly(lane);
+    return &lane->point;
+}
+
+/* No point is in anyone's hands yet, so that is the time for a sweep. */
+CUCOREI_SHARED void cucorei_order_lock(void) {
+    cucorei_validation_lock();
+    if (cucorei_validation.lanes.count >= cucorei_validation.lanes_to_sweep) cucorei_order_sweep();
+}
+
+static void cucorei_buffer_facts_empty(cucorei_record *record) {
+    cucorei_buffer_facts *facts = (cucorei_buffer_facts *)record;
+    cucorei_history_free(&facts->history);
+    cucorei_point_clear(&facts->last_write.point);
+}
+
+CUCOREI_SHARED cucorei_buffer_facts *cucorei_buffer_facts_need(const void *buffer) {
+    return (cucorei_buffer_facts *)cucorei_record_need(buffer, sizeof(cucorei_buffer_facts),
+                                                       cucorei_buffer_facts_empty);
+}
+
+CUCOREI_SHARED void cucorei_order_access(const cucorei_access *access, const cucorei_author *author,
+                                         const cucorei_point *point) {
+    /* A graph may name a borrowed buffer that has gone, and a deed one that it found by address. */
+    if (!cucorei_object_is(access->memory, &cucorei_buffer_class)) return;
+    cucorei_buffer_facts *facts = cucorei_buffer_facts_need(access->memory);
+    if (!facts) return;
+    cucorei_history_add(&facts->history, access, author, point);
+    if (author->is_kernel && point) cucorei_guards_note_write(facts, access, author, point);
+}
+
+CUCOREI_SHARED void cucorei_order_note_deed(const cucorei_deed *deed) {
+    cucorei_author author = cucorei_author_of(deed);
+    cucorei_order_lock();
+    cucorei_point *point = deed->venue.stream ? cucorei_order_reach(&deed->venue) : NULL;
+    if (point) cucorei_point_advance(point);
+    CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses)
+        cucorei_order_access(access, &author, access->is_by_host ? NULL : point);
+    bool has_waited = point && deed->ends_on_return;
+    if (has_waited) cucorei_point_finish(point);
+    cucorei_validation_unlock();
+    if (has_waited) cucorei_guards_check_finished();
+}
+
+static void cucorei_event_facts_empty(cucorei_record *record) {
+    cucorei_point_clear(&((cucorei_point_record *)record)->point);
+}
+
+CUCOREI_SHARED void cucorei_order_record(const void *event, const cucorei_point *point) {
+    cucorei_point_record *facts = (cucorei_point_record *)cucorei_record_need(
+        event, sizeof *facts, cucorei_event_facts_empty);
+    if (facts)
+        cucorei_point_assign(&facts->point, point);
+    else
+        cucorei_validation_go_blind();
+}
+
+/* Makes one eager stream follow another. With no stream, it is the host that has waited. */
+static void cucorei_order_join(cucore_stream *stream, cucore_stream *other) {
+    cucorei_venue ours = {NULL, false, false, 0}, theirs;
+    if (stream && (cucorei_venue_find(stream, &ours) != CUCORE_OK || ours.is_captured)) return;
+    if (cucorei_venue_find(other, &theirs) != CUCORE_OK || theirs.is_captured) return;
+    cucorei_order_lock();
+    cucorei_point *earlier = cucorei_order_reach(&theirs);
+    cucorei_point *later = stream ? cucorei_order_reach(&ours) : NULL;
+    if (earlier && later) cucorei_point_follow(later, earlier);
+    if (earlier && !stream) cucorei_point_finish(earlier);
+    cucorei_validation_unlock();
+}
+
+static void cucorei_order_note_event(const cucorei_notice *notice) {
+    cucorei_venue venue;
+    if (cucorei_venue_find(notice->stream, &venue) != CUCORE_OK || venue.is_captured) return;
+    cucorei_order_lock();
+    cucorei_point *point = cucorei_order_reach(&venue);
+    cucorei_point_record *event = (cucorei_point_record *)cucorei_record_find(notice->subject);
+    if (point && notice->kind == CUCOREI_HAS_RECORDED)
+        cucorei_order_record(notice->subject, point);
+    else if (point && event)
+        cucorei_point_follow(point, &event->point);
+    cucorei_validation_unlock();
+}
+
+/* Notes that the host has waited for an event, a buffer or a context. */
+static void cucorei_order_finish_object(const cucorei_object *object) {
+    cucorei_validation_lock();
+    if (object->type == &cucorei_context_class) {
+        unsigned long long id = ((const cucore_context *)object)->state->id;
+        CUCOREI_EACH_LANE(lane)
+            if (lane->context_id == id) cucorei_point_finish(&lane->point);
+    } else if (object->type == &cucorei_event_class) {
+        const cucorei_point_record *event = (cucorei_point_record *)cucorei_record_find(object);
+        if (event) cucorei_point_finish(&event->point);
+    } else {
+        const cucorei_buffer_facts *facts =
+            cucorei_buffer_facts_need(((const cucore_buffer *)object)->root);
+        if (facts)
+            CUCOREI_BLOB_EACH(const cucorei_past_access, past, &facts->history)
+                cucorei_point_finish(&past->point);
+    }
+    cucorei_validation_unlock();
+}
+
+CUCOREI_SHARED void cucorei_order_note(const cucorei_notice *notice) {
+    cucore_stream *other = (cucore_stream *)(uintptr_t)notice->subject;
+    if (notice->kind == CUCOREI_HAS_RECORDED || notice->kind == CUCOREI_WAITS_FOR_EVENT)
+        cucorei_order_note_event(notice);
+    else if (cucorei_object_is(notice->subject, &cucorei_stream_class))
+        cucorei_order_join(notice->stream, other);
+    else
+        cucorei_order_finish_object((const cucorei_object *)notice->subject);
+    if (notice->kind == CUCOREI_HOST_AWAITED) cucorei_guards_check_finished();
+}
+
+CUDA_CORE_API void cucore_stream_assume_after(cucore_stream *stream, cucore_stream *other) {
+    cucorei_diversion diversion;
+    if (!cucorei_is_validating()) return;
+    cucorei_diversion_begin(&diversion, __func__);
+    if (cucorei_stream_check(other) == CUCORE_OK) cucorei_order_join(stream, other);
+    cucorei_diversion_end(&diversion);
+}
+
+#if !defined(CUDA_CORE_NO_GRAPH)
+
+/* ---- The order inside a graph ----
+ *
+ * Here only the edges count, and they are read from the driver. So it makes no difference who
+ * began a capture, or how its streams were joined, raw events included.
+ *
+ * Each node gets a point that follows those of the nodes that it depends on. It carries on the
+ * actor of one of those if it can, so a graph has about as many actors as it is wide. The body of
+ * a loop or a branch is a graph of its own, whose nodes are compared only with each other. */
+
+CUCOREI_SHARED cucorei_verdict cucorei_footprint_destroy(cucorei_object *object) {
+    cucorei_alloc_free(((cucorei_footprint *)object)->accesses.data);
+    return CUCOREI_DONE;
+}
+
+CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdings,
+                                                        cucorei_deed *deed) {
+    cucorei_footprint *footprint =
+        CUCOREI_NEW(cucorei_footprint, cucorei_footprint_class, NULL, NULL);
+    if (!footprint) return NULL;
+    footprint->author = cucorei_author_of(deed);
+    footprint->accesses = deed->accesses;
+    memset(&deed->accesses, 0, sizeof deed->accesses);
+    bool is_added = cucorei_holdings_add(holdings, footprint) == CUCORE_OK;
+    cucorei_object_drop(footprint);
+    return is_added ? footprint : NULL;
+}
+
+typedef struct cucorei_node_place {
+    cucorei_point point;
+    uint64_t rank;   /* It is 0 until the point is set. */
+    bool is_waiting; /* The search has gone on to the nodes that it depends on. */
+} cucorei_node_place;
+
+static cucorei_node_place *cucorei_node_order_find(const cucorei_node_order *order,
+                                                   cucorei_CUgraphNode node) {
+    return (cucorei_node_place *)cucorei_table_find(&order->places, (uintptr_t)node);
+}
+
+/* Gives a node its point, once all that it depends on have theirs. */
+static bool cucorei_node_place_settle(const cucorei_node_order *order, cucorei_node_place *place,
+                                      const cucorei_node_side *before) {
+    uint64_t rank = 0;
+    for (size_t i = 0; i < before->count; i++) {
+        cucorei_node_place *earlier = cucorei_node_order_find(order, before->others[i]);
+        if (!earlier->rank) return false; /* The graph has a cycle. */
+        rank = CUCOREI_MAX(rank, earlier->rank);
+        if (before->count == 1 && earlier->point.tick == earlier->point.actor->ticks)
+            cucorei_point_assign(&place->point, &earlier->point);
+        else
+            cucorei_point_follow(&place->point, &earlier->point);
+    }
+    if (!place->point.actor && !cucorei_point_continue_any(&place->point)) return false;
+    cucorei_point_advance(&place->point);
+    place->rank = rank + 1;
+    return true;
+}
+
+/* Takes one step of a search for the node on top of a stack. At its first visit it pushes the nodes
+ * that it depends on, and at its second it is settled and popped. */
+static bool cucorei_node_order_step(cucorei_node_order *order, cucorei_blob *stack) {
+    cucorei_CUgraphNode node;
+    cucorei_node_side before;
+    memcpy(&node, stack->data + stack->size - sizeof(void *), sizeof(void *));
+    cucorei_node_place *place = (cucorei_node_place *)cucorei_table_need_value(
+        &order->places, (uintptr_t)node, sizeof *place);
+    if (!place) return false;
+    size_t depth = stack->size;
+    bool goes_on = true;
+    if (!place->rank) {
+        goes_on = cucorei_node_get_side(node, true, &before) == CUCORE_OK;
+        for (size_t i = 0; goes_on && !place->is_waiting && i < before.count; i++)
+            if (!cucorei_node_order_find(order, before.others[i]))
+                cucorei_blob_append(stack, &before.others[i], sizeof(void *));
+        place->is_waiting = true;
+        goes_on = goes_on && !stack->failed;
+        if (goes_on && stack->size == depth)
+            goes_on = cucorei_node_place_settle(order, place, &before);
+        cucorei_node_side_free(&before);
+    }
+    if (stack->size == depth) stack->size -= sizeof(void *);
+    return goes_on;
+}
+
+CUCOREI_SHARED uint64_t cucorei_node_order_rank(cucorei_node_order *order,
+                                                cucorei_CUgraphNode node) {
+    cucorei_blob stack = {NULL, 0, 0, false};
+    CUCOREI_ASSERT_VALIDATION_LOCKED();
+    if (!cucorei_node_order_find(order, node)) cucorei_blob_append(&stack, &node, sizeof(void *));
+    while (stack.size && cucorei_node_order_step(order, &stack)) continue;
+    cucorei_alloc_free(stack.data);
+    const cucorei_node_place *place = cucorei_node_order_find(order, node);
+    return place ? place->rank : 0;
+}
+
+CUCOREI_SHARED void cucorei_node_order_check(cucorei_node_order *order, cucorei_CUgraphNode node,
+                                             const cucorei_footprint *footprint) {
+    if (!cucorei_node_order_rank(order, node)) return;
+    const cucorei_point *point = &cucorei_node_order_find(order, node)->point;
+    CUCOREI_BLOB_EACH(const cucorei_access, access, &footprint->accesses) {
+        cucorei_blob *history = (cucorei_blob *)cucorei_table_need_value(
+            &order->histories, (uintptr_t)access->memory, sizeof *history);
+        if (history) cucorei_history_add(history, access, &footprint->author, point);
+    }
+}
+
+CUCOREI_SHARED void cucorei_node_order_free(cucorei_node_order *order) {
+    CUCOREI_TABLE_EACH(cucorei_node_place, place, &order->places)
+        cucorei_point_clear(&place->point);
+    CUCOREI_TABLE_EACH(cucorei_blob, history, &order->histories) cucorei_history_free(history);
+    cucorei_table_free_values(&order->places);
+    cucorei_table_free_values(&order->histories);
+}
+
+/* The record of a capture's holdings has an order for each graph or body that it has added to. */
+typedef struct cucorei_capture_facts {
+    cucorei_record record;
+    cucorei_table orders;
+} cucorei_capture_facts;
+
+static void cucorei_capture_facts_empty(cucorei_record *record) {
+    cucorei_table *orders = &((cucorei_capture_facts *)record)->orders;
+    CUCOREI_TABLE_EACH(cucorei_node_order, order, orders) cucorei_node_order_free(order);
+    cucorei_table_free_values(orders);
+}
+
+static void cucorei_capture_check(const cucorei_holdings *holdings,
+                                  const cucorei_footprint *footprint) {
+    cucorei_validation_lock();
+    cucorei_capture_facts *facts = (cucorei_capture_facts *)cucorei_record_need(
+        holdings, sizeof *facts, cucorei_capture_facts_empty);
+    cucorei_node_order *order = NULL;
+    if (facts)
+        order = (cucorei_node_order *)cucorei_table_need_value(
+            &facts->orders, (uintptr_t)footprint->graph, sizeof *order);
+    if (order) cucorei_node_order_check(order, footprint->node, footprint);
+    cucorei_validation_unlock();
+}
+
+/* A call that adds several nodes adds them in a row, so the last can stand for them all. */
+static cucore_status cucorei_capture_note_last_node(cucorei_deed *deed) {
+    cucore_stream *stream = deed->venue.stream;
+    cucorei_holdings *holdings = NULL;
+    cucorei_capture_info info;
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info.status, &info.id,
+                                          &info.graph, &info.last, &info.last_count)));
+    if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.last_count != 1)
+        return CUCORE_OK;
+    cucorei_CUgraphNode node = info.last[0];
+    CUCOREI_TRY(cucorei_holdings_hold_for_stream(stream, &holdings));
+    cucorei_footprint *footprint = cucorei_footprint_add(holdings, deed);
+    if (footprint) {
+        footprint->graph = info.graph;
+        footprint->node = node;
+        cucorei_capture_check(holdings, footprint);
+    }
+    cucorei_object_drop(holdings);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_capture_note_deed(cucorei_deed *deed) {
+    cucorei_scope scope;
+    if (!deed->accesses.size || cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK)
+        return;
+    cucorei_scope_leave(&scope, cucorei_capture_note_last_node(deed));
+}
+
+/* ---- Graphs as a whole ----
+ *
+ * A graph is surveyed at its first launch after any change. That gathers the footprints from its
+ * holdings, checks them against each other by the edges as they are now, and sums them up. To the
+ * work around it, each launch is then one piece of work with all those accesses. */
+
+CUCOREI_SHARED bool cucorei_draft_describe(cucorei_deed *deed, const cucorei_notice *notice) {
+    const cucore_node_options *options = (const cucore_node_options *)notice->detail;
+    cucorei_launch_request request = {
+        options->kernel, &options->config, options->args, NULL, NULL, 0};
+    bool is_copy = options->kind == CUCORE_NODE_COPY;
+    deed->state = ((const cucorei_draft *)notice->subject)->context->state;
+    if (is_copy || options->kind == CUCORE_NODE_FILL) {
+        cucorei_deed_describe_copy(deed, &options->target, is_copy ? &options->source : NULL);
+        deed->name = is_copy ? "a copy" : "a fill";
+    } else if (options->kind == CUCORE_NODE_KERNEL) {
+        if (!cucorei_object_is_usable(options->kernel, &cucorei_kernel_class)) return false;
+        if (cucorei_args_check_count(options->args) != CUCORE_OK) return false;
+        cucorei_launch_validate(deed, &request);
+        deed->name = options->kernel->name;
+    }
+    return true;
+}
+
+CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_notice *notice) {
+    const cucore_node_options *options = (const cucore_node_options *)notice->detail;
+    bool records = options->kind == CUCORE_NODE_RECORD;
+    cucorei_footprint *footprint = NULL;
+    if (records || deed->accesses.size)
+        footprint = cucorei_footprint_add(((const cucorei_draft *)notice->subject)->holdings, deed);
+    if (footprint && records) footprint->recorded = options->event;
+    if (options->kind == CUCORE_NODE_ALLOCATE)
+        cucorei_atomic_store(&cucorei_validation.has_seen_graph_memory, 1);
+    if (!records || footprint) return;
+    cucorei_validation_lock();
+    cucorei_validation_go_blind();
+    cucorei_validation_unlock();
+}
+
+/* One access of a graph, and the first node to make it. */
+typedef struct cucorei_graph_access {
+    cucorei_access access;
+    cucorei_author author;
+} cucorei_graph_access;
+
+typedef struct cucorei_graph_facts {
+    cucorei_point_record latest_launch;
+    cucorei_blob accesses;
+    cucorei_blob events;   /* Each event that it holds, and so may wait for. */
+    cucorei_blob recorded; /* Each that it records. */
+    bool is_surveyed;      /* It is false too while nodes are disabled, as that is no edit. */
+} cucorei_graph_facts;
+
+static void cucorei_graph_facts_forget_survey(cucorei_graph_facts *facts) {
+    cucorei_blob *blobs[] = {&facts->accesses, &facts->events, &facts->recorded};
+    for (size_t i = 0; i < CUCOREI_COUNT(blobs); i++) {
+        cucorei_alloc_free(blobs[i]->data);
+        memset(blobs[i], 0, sizeof *blobs[i]);
+    }
+}
+
+static void cucorei_graph_facts_empty(cucorei_record *record) {
+    cucorei_graph_facts *facts = (cucorei_graph_facts *)record;
+    cucorei_point_clear(&facts->latest_launch.point);
+    cucorei_graph_facts_forget_survey(facts);
+}
+
+/* A footprint, and the node of this very graph that it belongs to, or NULL if that is not known. */
+typedef struct cucorei_placed_footprint {
+    const cucorei_footprint *footprint;
+    cucorei_CUgraphNode node;
+    uint64_t rank;
+} cucorei_placed_footprint;
+
+typedef struct cucorei_survey {
+    const cucorei_graph_definition *definition;
+    cucorei_graph_facts *facts;
+    cucorei_table owners; /* The node that each node's own holdings belong to. */
+    cucorei_table listed; /* It has a key for each node outside the bodies. */
+    cucorei_table summed; /* It has a key for each access in the summary. */
+    cucorei_blob placed;
+} cucorei_survey;
+
+static bool cucorei_survey_note_key(cucorei_table *table, uintptr_t key, void *value) {
+    if (cucorei_table_look_up(table, key) || !cucorei_table_reserve(table)) return false;
+    cucorei_table_insert(table, key)->value = value;
+    return true;
+}
+
+static const cucorei_node *cucorei_survey_find_node(const cucorei_survey *survey,
+                                                    cucorei_CUgraphNode handle) {
+    return (const cucorei_node *)cucorei_table_find(&survey->definition->nodes, (uintptr_t)handle);
+}
+
+/* Whether a captured call still does what it did. Its holdings are those of the whole capture,
+ * which stay when its node is changed, disabled or removed. */
+static bool cucorei_survey_is_current(const cucorei_survey *survey,
+                                      const cucorei_footprint *footprint) {
+    const cucorei_node *node = cucorei_survey_find_node(survey, footprint->node);
+    if (node) return !node->holdings && !node->disabled;
+    return footprint->graph != survey->definition->handle ||
+           cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node);
+}
+
+static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_footprint *footprint,
+                                         cucorei_CUgraphNode owner) {
+    cucorei_placed_footprint placed = {footprint, owner, 0};
+    if (!owner && footprint->node && !cucorei_survey_is_current(survey, footprint)) return;
+    if (!owner && footprint->graph == survey->definition->handle) placed.node = footprint->node;
+    if (placed.node) cucorei_blob_append(&survey->placed, &placed, sizeof placed);
+    if (footprint->recorded)
+        cucorei_blob_append(&survey->facts->recorded, &footprint->recorded, sizeof(void *));
+    CUCOREI_BLOB_EACH(const cucorei_access, access, &footprint->accesses) {
+        cucorei_graph_access summed = {*access, footprint->author};
+        cucorei_hash key = {(uintptr_t)access->memory, access->writes};
+        cucorei_hash_bytes(&key, &access->range, sizeof access->range);
+        if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
+            cucorei_blob_append(&survey->facts->accesses, &summed, sizeof summed);
+    }
+}
+
+/* All that a child has belongs to the one node that the child is. */
+static void cucorei_survey_gather(cucorei_survey *survey, const cucorei_holdings *holdings,
+                                  cucorei_CUgraphNode owner) {
+    if (!owner)
+        owner = (cucorei_CUgraphNode)cucorei_table_find(&survey->owners, (uintptr_t)holdings);
+    const cucorei_node *node = cucorei_survey_find_node(survey, owner);
+    if (node && node->disabled) return;
+    for (size_t i = 0; i < holdings->members.capacity; i++) {
+        const void *member = holdings->members.entries[i].value;
+        if (cucorei_object_is(member, &cucorei_holdings_class))
+            cucorei_survey_gather(survey, (const cucorei_holdings *)member, owner);
+        else if (cucorei_object_is(member, &cucorei_footprint_class))
+            cucorei_survey_add_footprint(survey, (const cucorei_footprint *)member, owner);
+        else if (cucorei_object_is(member, &cucorei_event_class))
+            cucorei_blob_append(&survey->facts->events, &member, sizeof member);
+    }
+}
+
+static int cucorei_placed_footprint_compare(const void *a, const void *b) {
+    uint64_t first = ((const cucorei_placed_footprint *)a)->rank;
+    uint64_t second = ((const cucorei_placed_footprint *)b)->rank;
+    return (first > second) - (first < second);
+}
+
+/* Checks the footprints of one of the driver's graphs against each other, in an order that the
+ * edges allow. */
+static void cucorei_survey_check(const cucorei_survey *survey, cucorei_CUgraph graph) {
+    cucorei_blob sorted = {NULL, 0, 0, false};
+    cucorei_node_order order;
+    memset(&order, 0, sizeof order);
+    CUCOREI_BLOB_EACH(cucorei_placed_footprint, placed, &survey->placed) {
+        const cucorei_node *node = cucorei_survey_find_node(survey, placed->node);
+        if (graph != (node ? node->graph : survey->definition->handle)) continue;
+        placed->rank = cucorei_node_order_rank(&order, placed->node);
+        cucorei_blob_append(&sorted, placed, sizeof *placed);
+    }
+    if (sorted.size)
+        qsort(sorted.data, sorted.size / sizeof(cucorei_placed_footprint),
+              sizeof(cucorei_placed_footprint), cucorei_placed_footprint_compare);
+    CUCOREI_BLOB_EACH(const cucorei_placed_footprint, placed, &sorted)
+        cucorei_node_order_check(&order, placed->node, placed->footprint);
+    cucorei_node_order_free(&order);
+    cucorei_alloc_free(sorted.data);
+}
+
+static void cucorei_survey_run(cucorei_survey *survey) {
+    const cucorei_table *nodes = &survey->definition->nodes;
+    cucorei_CUgraphNode *handles = NULL;
+    size_t count = 0;
+    if (cucorei_node_ask_all(survey->definition->handle, &handles, &count) != CUCORE_OK) count = 0;
+    for (size_t i = 0; i < count; i++)
+        cucorei_survey_note_key(&survey->listed, (uintptr_t)handles[i], NULL);
+    cucorei_alloc_free(handles);
+    for (size_t i = 0; i < nodes->capacity; i++) {
+        const cucorei_node *node = (const cucorei_node *)nodes->entries[i].value;
+        if (node && node->holdings)
+            cucorei_survey_note_key(&survey->owners, (uintptr_t)node->holdings,
+                                    (void *)nodes->entries[i].key);
+    }
+    cucorei_survey_gather(survey, survey->definition->holdings, NULL);
+    cucorei_survey_check(survey, survey->definition->handle);
+    CUCOREI_TABLE_EACH(const cucorei_node, node, nodes) {
+        for (unsigned body = 0; body < node->body_count; body++)
+            cucorei_survey_check(survey, node->bodies[body]);
+    }
+}
+
+CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph) {
+    cucorei_survey survey;
+    cucorei_edit edit;
+    if (graph->is_body || cucorei_edit_lock(&edit, graph) != CUCORE_OK) return;
+    memset(&survey, 0, sizeof survey);
+    survey.definition = &graph->definition;
+    cucorei_validation_lock();
+    survey.facts = (cucorei_graph_facts *)cucorei_record_need(graph, sizeof *survey.facts,
+                                                              cucorei_graph_facts_empty);
+    bool is_due = survey.facts && (!survey.facts->is_surveyed || graph->disabled_count ||
+                                   graph->stage != CUCOREI_GRAPH_LAUNCHED);
+    if (is_due && !graph->captures) {
+        cucorei_graph_facts_forget_survey(survey.facts);
+        cucorei_survey_run(&survey);
+        survey.facts->is_surveyed = !graph->disabled_count;
+    }
+    if (!survey.facts || survey.facts->events.failed || survey.facts->recorded.failed)
+        cucorei_validation_go_blind();
+    cucorei_validation_unlock();
+    cucorei_edit_end(&edit, CUCORE_OK);
+    cucorei_alloc_free(survey.owners.entries);
+    cucorei_alloc_free(survey.listed.entries);
+    cucorei_alloc_free(survey.summed.entries);
+    cucorei_alloc_free(survey.placed.data);
+}
+
+/* Gives an access through an input the buffer that the input has now. This needs no lock. */
+static bool cucorei_access_resolve_input(cucorei_access *access) {
+    const cucore_input *input = (const cucore_input *)access->memory;
+    cucorei_pointer pointer;
+    if (!cucorei_object_is(input, &cucorei_input_class)) return false;
+    cucore_arg arg = cucore_arg_input(input);
+    memset(&pointer, 0, sizeof pointer);
+    memcpy(&pointer.address, input->value, sizeof pointer.address);
+    pointer.argument = access->argument;
+    pointer.place.is_written = access->writes;
+    cucorei_pointer_describe(&pointer, &arg);
+    return cucorei_pointer_get_access(&pointer, access);
+}
+
+/* Copies the accesses through inputs, and resolves them, which cannot be done under the lock. */
+static cucorei_blob cucorei_graph_resolve_inputs(const cucore_graph *graph) {
+    cucorei_blob resolved = {NULL, 0, 0, false};
+    cucorei_validation_lock();
+    const cucorei_graph_facts *facts = (const cucorei_graph_facts *)cucorei_record_find(graph);
+    if (facts)
+        CUCOREI_BLOB_EACH(const cucorei_graph_access, summed, &facts->accesses)
+            if (summed->access.is_input) cucorei_blob_append(&resolved, summed, sizeof *summed);
+    cucorei_validation_unlock();
+    CUCOREI_BLOB_EACH(cucorei_graph_access, summed, &resolved)
+        (void)cucorei_access_resolve_input(&summed->access);
+    return resolved;
+}
+
+static void cucorei_graph_note_accesses(const cucorei_blob *accesses, const cucorei_author *launch,
+                                        const cucorei_point *point) {
+    CUCOREI_BLOB_EACH(const cucorei_graph_access, summed, accesses) {
+        cucorei_author author = *launch;
+        author.work = summed->author.work;
+        author.is_kernel = summed->author.is_kernel;
+        author.is_in_graph = true;
+        if (!summed->access.is_input) cucorei_order_access(&summed->access, &author, point);
+    }
+}
+
+/* The driver runs the launches of a graph one after another. A wait inside is taken to come before
+ * all of the graph, and a record after it. */
+static void cucorei_graph_advance(cucorei_graph_facts *facts, cucorei_point *point) {
+    cucorei_point_follow(point, &facts->latest_launch.point);
+    CUCOREI_BLOB_EACH(void *const, event, &facts->events) {
+        cucorei_point_record *record = (cucorei_point_record *)cucorei_record_find(*event);
+        if (record) cucorei_point_follow(point, &record->point);
+    }
+    cucorei_point_advance(point);
+    cucorei_point_assign(&facts->latest_launch.point, point);
+    CUCOREI_BLOB_EACH(void *const, event, &facts->recorded) cucorei_order_record(*event, point);
+}
+
+CUCOREI_SHARED void cucorei_graph_note_launch(const cucorei_deed *deed, const cucore_graph *graph) {
+    cucorei_blob resolved = cucorei_graph_resolve_inputs(graph);
+    cucorei_author launch = cucorei_author_of(deed);
+    cucorei_order_lock();
+    cucorei_graph_facts *facts = (cucorei_graph_facts *)cucorei_record_find(graph);
+    cucorei_point *point = cucorei_order_reach(&deed->venue);
+    if (facts && point) {
+        cucorei_graph_advance(facts, point);
+        cucorei_graph_note_accesses(&facts->accesses, &launch, point);
+        cucorei_graph_note_accesses(&resolved, &launch, point);
+    }
+    cucorei_validation_unlock();
+    cucorei_alloc_free(resolved.data);
+}
+
+#endif /* CUDA_CORE_NO_GRAPH */
+
+/* ---- The types in a mangled symbol ----
+ *
+ * Device code is mangled by the Itanium C++ ABI on every host. After the name come the parameters,
+ * such as "fPKfPfi" for (float, const float *, float *, int). Two things refer to what came before.
+ * T_, T0_ and so on are the function's template arguments. S_, S0_ and so on are earlier types and
+ * scopes, in the order in which they ended. So all of those must be counted, wanted or not.
+ *
+ * This reads the part of the grammar that kernels commonly use. At anything else, such as an
+ * expression or a pack, it stops, and the parameters from there on are left unchecked. */
+
+enum { CUCOREI_DEEPEST_TYPE = 24 };
+
+typedef struct cucorei_demangler {
+    const char *at;
+    cucorei_blob earlier;   /* The types that S_ refers to. */
+    cucorei_blob arguments; /* Those that T_ refers to. */
+    cucorei_blob
+        *function_types; /* The parameters of a function type go here, unless it is NULL. */
+    unsigned depth;
+} cucorei_demangler;
+
+static bool cucorei_demangle_type(cucorei_demangler *reader, cucorei_type *type);
+
+static bool cucorei_demangler_take(cucorei_demangler *reader, char letter) {
+    if (*reader->at != letter) return false;
+    reader->at++;
+    return true;
+}
+
+static bool cucorei_demangler_skip_past(cucorei_demangler *reader, char letter) {
+    const char *found = strchr(reader->at, letter);
+    if (found) reader->at = found + 1;
+    return found != NULL;
+}
+
+static bool cucorei_demangler_remember(cucorei_demangler *reader, cucorei_type type) {
+    cucorei_blob_append(&reader->earlier, &type, sizeof type);
+    return !reader->earlier.failed;
+}
+
+/* Reads what follows an S or a T. "_" is the first in the list, and "0_" the second. */
+static bool cucorei_demangle_reference(cucorei_demangler *reader, const cucorei_blob *list,
+                                       int base, cucorei_type *type) {
+    char *end = NULL;
+    size_t index = 0;
+    if (*reader->at != '_') {
+        index = (size_t)strtoul(reader->at, &end, base) + 1;
+        reader->at = end;
+    }
+    if (!cucorei_demangler_take(reader, '_') || index >= list->size / sizeof *type) return false;
+    memcpy(type, list->data + index * sizeof *type, sizeof *type);
+    return true;
+}
+
+static bool cucorei_demangle_identifier(cucorei_demangler *reader) {
+    char *end = NULL;
+    (void)cucorei_demangler_take(reader, 'L');
+    if (*reader->at < '1' || *reader->at > '9') return false;
+    size_t length = strtoul(reader->at, &end, 10);
+    if (length > strlen(end)) return false;
+    reader->at = end + length;
+    return true;
+}
+
+/* Reads template arguments up to their closing E, and appends each to `list` unless that is NULL.
+ */
+static bool cucorei_demangle_arguments(cucorei_demangler *reader, cucorei_blob *list) {
+    if (++reader->depth > CUCOREI_DEEPEST_TYPE) return false;
+    while (!cucorei_demangler_take(reader, 'E')) {
+        cucorei_type type = cucorei_unknown_type, of_value;
+        bool is_read = false;
+        if (cucorei_demangler_take(reader, 'J'))
+            is_read = cucorei_demangle_arguments(reader, NULL);
+        else if (cucorei_demangler_take(reader, 'L'))
+            is_read = cucorei_demangle_type(reader, &of_value) &&
+                      cucorei_demangler_skip_past(reader, 'E');
+        else
+            is_read = cucorei_demangle_type(reader, &type);
+        if (!is_read) return false;
+        if (list) cucorei_blob_append(list, &type, sizeof type);
+    }
+    reader->depth--;
+    return true;
+}
+
+/* Reads the first part of a name. *is_new is false if that only refers to an earlier one. */
+static bool cucorei_demangle_first_part(cucorei_demangler *reader, cucorei_type *type,
+                                        bool *is_new) {
+    *is_new = true;
+    if (cucorei_demangler_take(reader, 'T'))
+        return cucorei_demangle_reference(reader, &reader->arguments, 10, type);
+    if (!cucorei_demangler_take(reader, 'S') || cucorei_demangler_take(reader, 't'))
+        return cucorei_demangle_identifier(reader);
+    *is_new = false;
+    bool is_abbreviation = *reader->at >= 'a' && *reader->at <= 'z';
+    return !is_abbreviation && cucorei_demangle_reference(reader, &reader->earlier, 36, type);
+}
+
+/* Reads a name, qualified or not. Each scope and template on the way is remembered. The whole is
+ * too if it is a type, which it is unless `is_template` is given for the answer about a function.
+ */
+static bool cucorei_demangle_name(cucorei_demangler *reader, cucorei_type *type,
+                                  bool *is_template) {
+    bool is_nested = cucorei_demangler_take(reader, 'N'), is_new = false;
+    if (!cucorei_demangle_first_part(reader, type, &is_new)) return false;
+    for (bool has_arguments = false;;) {
+        bool goes_on =
+            is_nested ? !cucorei_demangler_take(reader, 'E') : !has_arguments && *reader->at == 'I';
+        if (is_template) *is_template = has_arguments;
+        if (is_new && (goes_on || !is_template) && !cucorei_demangler_remember(reader, *type))
+            return false;
+        if (!goes_on) return true;
+        *type = cucorei_unknown_type;
+        is_new = true;
+        has_arguments = cucorei_demangler_take(reader, 'I');
+        if (is_template && has_arguments) reader->arguments.size = 0;
+        if (has_arguments
+                ? !cucorei_demangle_arguments(reader, is_template ? &reader->arguments : NULL)
+                : !cucorei_demangle_identifier(reader))
+            return false;
+    }
+}
+
+static bool cucorei_demangle_built_in(cucorei_demangler *reader, cucorei_type *type) {
+    static const struct {
+        const char *letters;
+        unsigned char form, size;
+    } kinds[] = {{"bcah", CUCOREI_FORM_INTEGER, 1}, {"st", CUCOREI_FORM_INTEGER, 2},
+                 {"ij", CUCOREI_FORM_INTEGER, 4},   {"lm", CUCOREI_FORM_INTEGER, sizeof(long)},
+                 {"xy", CUCOREI_FORM_INTEGER, 8},   {"f", CUCOREI_FORM_FLOAT, 4},
+                 {"d", CUCOREI_FORM_FLOAT, 8},      {"vwnoeg", CUCOREI_FORM_UNKNOWN, 0}};
+    for (size_t i = 0; *reader->at && i < CUCOREI_COUNT(kinds); i++) {
+        if (!strchr(kinds[i].letters, *reader->at)) continue;
+        type->form = kinds[i].form;
+        type->size = kinds[i].size;
+        reader->at++;
+        return true;
+    }
+    return false;
+}
+
+/* Reads a function's parameters, up to an E or the end. A lone v stands for none. */
+static bool cucorei_demangle_parameters(cucorei_demangler *reader, cucorei_blob *types) {
+    (void)cucorei_demangler_take(reader, 'v');
+    while (*reader->at && !cucorei_demangler_take(reader, 'E')) {
+        cucorei_type type;
+        if (!cucorei_demangle_type(reader, &type)) return false;
+        if (types) cucorei_blob_append(types, &type, sizeof type);
+    }
+    return true;
+}
+
+static bool cucorei_demangle_function(cucorei_demangler *reader) {
+    cucorei_blob *types = reader->function_types;
+    cucorei_type result;
+    reader->function_types = NULL;
+    (void)cucorei_demangler_take(reader, 'Y'); /* This marks a function as extern "C". */
+    return cucorei_demangle_type(reader, &result) && cucorei_demangle_parameters(reader, types);
+}
+
+/* A function's address is no memory to check, so a pointer to one is of unknown form. */
+static bool cucorei_demangle_pointer(cucorei_demangler *reader, cucorei_type *type) {
+    cucorei_type pointee;
+    bool is_to_function = *reader->at == 'F';
+    if (!cucorei_demangle_type(reader, &pointee)) return false;
+    if (is_to_function) return true;
+    type->form = CUCOREI_FORM_POINTER;
+    type->size = sizeof(void *);
+    type->pointee_form = pointee.form;
+    type->pointee_size = pointee.size;
+    type->points_to_const = pointee.is_const;
+    return true;
+}
+
+/* Reads a type that is made from another. Such a type is always remembered. */
+static bool cucorei_demangle_derived(cucorei_demangler *reader, cucorei_type *type) {
+    cucorei_type referred;
+    if (cucorei_demangler_take(reader, 'P')) return cucorei_demangle_pointer(reader, type);
+    if (cucorei_demangler_take(reader, 'F')) return cucorei_demangle_function(reader);
+    if (cucorei_demangler_take(reader, 'R') || cucorei_demangler_take(reader, 'O'))
+        return cucorei_demangle_type(reader, &referred);
+    if (cucorei_demangler_take(reader, 'A')) {
+        reader->at += strspn(reader->at, "0123456789");
+        return cucorei_demangler_take(reader, '_') && cucorei_demangle_type(reader, type);
+    }
+    (void)cucorei_demangler_take(reader, 'r');
+    (void)cucorei_demangler_take(reader, 'V');
+    bool is_const = cucorei_demangler_take(reader, 'K');
+    if (!cucorei_demangle_type(reader, type)) return false;
+    type->is_const |= is_const;
+    return true;
+}
+
+static bool cucorei_demangle_type(cucorei_demangler *reader, cucorei_type *type) {
+    *type = cucorei_unknown_type;
+    if (cucorei_demangle_built_in(reader, type)) return true;
+    if (!*reader->at || ++reader->depth > CUCOREI_DEEPEST_TYPE) return false;
+    bool is_read = strchr("PFROArVK", *reader->at) ? cucorei_demangle_derived(reader, type) &&
+                                                         cucorei_demangler_remember(reader, *type)
+                                                   : cucorei_demangle_name(reader, type, NULL);
+    reader->depth--;
+    return is_read;
+}
+
+CUCOREI_SHARED void cucorei_symbol_read_types(const char *symbol, bool of_argument,
+                                              cucorei_blob *types) {
+    cucorei_demangler reader;
+    cucorei_type name = cucorei_unknown_type, result;
+    bool is_template = false;
+    memset(&reader, 0, sizeof reader);
+    reader.at = cucorei_symbol_find_mangled(symbol);
+    reader.function_types = of_argument ? types : NULL;
+    if (!reader.at) return;
+    reader.at += strlen("_Z");
+    bool has_name = cucorei_demangle_name(&reader, &name, &is_template) && !reader.arguments.failed;
+    /* Only a template's symbol has the type of its result. */
+    if (has_name && !of_argument && (!is_template || cucorei_demangle_type(&reader, &result)))
+        (void)cucorei_demangle_parameters(&reader, types);
+    cucorei_alloc_free(reader.earlier.data);
+    cucorei_alloc_free(reader.arguments.data);
+}
+
+/* ---- Which words of its parameters a kernel in PTX uses as addresses ----
+ *
+ * No symbol tells what is inside a struct, and an extern "C" kernel's tells nothing. The code does,
+ * though. One pass follows each 64-bit word from its ld.param, through the moves and the sums that
+ * make an address of it, to the loads and the stores.
+ *
+ * A word counts as a pointer only once it is itself converted to an address or used as one, since
+ * either term of a sum might be the pointer. What the pass loses track of, as in a call or in local
+ * memory, is left unchecked. */
+
+/* What a register has, of the word that its origin names. */
+typedef enum cucorei_ptx_content {
+    CUCOREI_PTX_NOTHING = 0,
+    CUCOREI_PTX_WHEREABOUTS, /* The address of the parameter itself. */
+    CUCOREI_PTX_WORD,
+    CUCOREI_PTX_ADDRESS /* The word is a pointer, and this is at some offset from it. */
+} cucorei_ptx_content;
+
+typedef struct cucorei_ptx_value {
+    cucorei_ptx_content content;
+    uint32_t parameter, offset;
+} cucorei_ptx_value;
+
+typedef struct cucorei_ptx_token {
+    const char *text;
+    size_t length;
+} cucorei_ptx_token;
+
+typedef struct cucorei_ptx_statement {
+    cucorei_ptx_token opcode, operands[6];
+    size_t count;
+    size_t address; /* The index of the first operand in brackets, or SIZE_MAX. */
+} cucorei_ptx_statement;
+
+typedef struct cucorei_ptx_reader {
+    const char *at;
+    cucorei_table values; /* A cucorei_ptx_value for each of some names, by their hashes. */
+    cucorei_blob *places;
+} cucorei_ptx_reader;
+
+static cucorei_ptx_token cucorei_ptx_take_token(cucorei_ptx_reader *reader) {
+    cucorei_ptx_token token;
+    token.length = cucorei_ptx_next_token(&reader->at);
+    token.text = reader->at;
+    reader->at += token.length;
+    return token;
+}
+
+static bool cucorei_ptx_token_starts(cucorei_ptx_token token, const char *start) {
+    return token.length >= strlen(start) && memcmp(token.text, start, strlen(start)) == 0;
+}
+
+/* A name ends at a plus sign, after which comes an offset. */
+static uintptr_t cucorei_ptx_name_key(cucorei_ptx_token token) {
+    const char *plus = (const char *)memchr(token.text, '+', token.length);
+    return (uintptr_t)cucorei_checksum(token.text,
+                                       plus ? (size_t)(plus - token.text) : token.length) |
+           1;
+}
+
+static cucorei_ptx_value cucorei_ptx_get(const cucorei_ptx_reader *reader, cucorei_ptx_token name) {
+    cucorei_ptx_value nothing = {CUCOREI_PTX_NOTHING, 0, 0};
+    const void *found = cucorei_table_find(&reader->values, cucorei_ptx_name_key(name));
+    return found ? *(const cucorei_ptx_value *)found : nothing;
+}
+
+static void cucorei_ptx_set(cucorei_ptx_reader *reader, cucorei_ptx_token name,
+                            cucorei_ptx_value value) {
+    uintptr_t key = cucorei_ptx_name_key(name);
+    void *place = value.content ? cucorei_table_need_value(&reader->values, key, sizeof value)
+                                : cucorei_table_find(&reader->values, key);
+    if (place) memcpy(place, &value, sizeof value);
+}
+
+static cucorei_pointer_place *cucorei_ptx_find_place(const cucorei_ptx_reader *reader,
+                                                     cucorei_ptx_value value) {
+    CUCOREI_BLOB_EACH(cucorei_pointer_place, place, reader->places)
+        if (place->parameter == value.parameter && place->offset == value.offset) return place;
+    return NULL;
+}
+
+static void cucorei_ptx_note_pointer(const cucorei_ptx_reader *reader, cucorei_ptx_value value,
+                                     bool is_written) {
+    cucorei_pointer_place fresh = {value.parameter, value.offset, is_written, false};
+    cucorei_pointer_place *known = cucorei_ptx_find_place(reader, value);
+    if (known)
+        known->is_written |= is_written;
+    else
+        cucorei_blob_append(reader->places, &fresh, sizeof fresh);
+}
+
+/* Takes what one word of a parameter's declaration says about its type. Bits, as in .b32, are what
+ * some compilers declare floats as, and so say nothing. */
+static void cucorei_ptx_read_type_word(cucorei_ptx_token word, cucorei_type *type) {
+    if (word.length < 3 || !strchr("fus", word.text[1]) || word.text[2] < '1' || word.text[2] > '9')
+        return;
+    type->form = word.text[1] == 'f' ? CUCOREI_FORM_FLOAT : CUCOREI_FORM_INTEGER;
+    type->size = (unsigned char)(strtoul(word.text + 2, NULL, 10) / 8);
+}
+
+/* Reads from the kernel's name to the brace that opens its body. */
+static void cucorei_ptx_read_parameters(cucorei_ptx_reader *reader, cucorei_blob *types) {
+    cucorei_ptx_value value = {CUCOREI_PTX_WHEREABOUTS, 0, 0};
+    cucorei_type type = cucorei_unknown_type;
+    bool is_in_parameter = false, is_pointer = false;
+    for (cucorei_ptx_token token = cucorei_ptx_take_token(reader);
+         token.length && *token.text != '{'; token = cucorei_ptx_take_token(reader)) {
+        if (cucorei_ptx_token_starts(token, ".param")) {
+            type = cucorei_unknown_type;
+            is_in_parameter = true;
+            is_pointer = false;
+        }
+        if (!is_in_parameter || (*token.text >= '0' && *token.text <= '9')) continue;
+        is_pointer |= cucorei_ptx_token_starts(token, ".ptr");
+        if (*token.text == '.') {
+            cucorei_ptx_read_type_word(token, &type);
+            continue;
+        }
+        cucorei_blob_append(types, *reader->at == '[' ? &cucorei_unknown_type : &type, sizeof type);
+        cucorei_ptx_set(reader, token, value);
+        if (is_pointer) cucorei_ptx_note_pointer(reader, value, false);
+        value.parameter++;
+        is_in_parameter = false;
+    }
+}
+
+/* Reads the operands of an instruction, up to its semicolon. */
+static void cucorei_ptx_read_operands(cucorei_ptx_reader *reader,
+                                      cucorei_ptx_statement *statement) {
+    statement->count = 0;
+    statement->address = SIZE_MAX;
+    for (cucorei_ptx_token token = cucorei_ptx_take_token(reader);
+         token.length && *token.text != ';'; token = cucorei_ptx_take_token(reader)) {
+        if (statement->count == CUCOREI_COUNT(statement->operands)) continue;
+        if (*token.text == '[')
+            statement->address = CUCOREI_MIN(statement->address, statement->count);
+        if (!strchr("[]{}(),", *token.text)) statement->operands[statement->count++] = token;
+    }
+}
+
+static void cucorei_ptx_load_parameter(cucorei_ptx_reader *reader,
+                                       const cucorei_ptx_statement *statement) {
+    const cucorei_ptx_token *address = &statement->operands[statement->address];
+    const char *bits = statement->opcode.text + statement->opcode.length - 2;
+    const char *offset = address->text + strcspn(address->text, "+]");
+    cucorei_ptx_value value = cucorei_ptx_get(reader, *address);
+    bool is_word = value.content == CUCOREI_PTX_WHEREABOUTS && memcmp(bits, "64", 2) == 0;
+    if (*offset == '+') value.offset = (uint32_t)strtoul(offset + 1, NULL, 0);
+    for (size_t i = 0; i < statement->address; i++) {
+        value.content =
+            cucorei_ptx_find_place(reader, value) ? CUCOREI_PTX_ADDRESS : CUCOREI_PTX_WORD;
+        if (!is_word) value.content = CUCOREI_PTX_NOTHING;
+        cucorei_ptx_set(reader, statement->operands[i], value);
+        value.offset += 8;
+    }
+}
+
+/* Gives what an instruction that touches no memory leaves in its first operand. */
+static cucorei_ptx_value cucorei_ptx_compute(const cucorei_ptx_reader *reader,
+                                             const cucorei_ptx_statement *statement) {
+    cucorei_ptx_value nothing = {CUCOREI_PTX_NOTHING, 0, 0};
+    cucorei_ptx_token opcode = statement->opcode;
+    cucorei_ptx_value value = cucorei_ptx_get(reader, statement->operands[1]);
+    if (cucorei_ptx_token_starts(opcode, "mov.") && statement->count == 2) return value;
+    if (cucorei_ptx_token_starts(opcode, "cvta.to.global") && value.content >= CUCOREI_PTX_WORD) {
+        cucorei_ptx_note_pointer(reader, value, false);
+        value.content = CUCOREI_PTX_ADDRESS;
+        return value;
+    }
+    if (!cucorei_ptx_token_starts(opcode, "add.") && !cucorei_ptx_token_starts(opcode, "mad.") &&
+        !cucorei_ptx_token_starts(opcode, "selp."))
+        return nothing;
+    for (size_t i = 1; i < statement->count; i++) {
+        value = cucorei_ptx_get(reader, statement->operands[i]);
+        if (value.content == CUCOREI_PTX_ADDRESS) return value;
+    }
+    return nothing;
+}
+
+static void cucorei_ptx_follow(cucorei_ptx_reader *reader, const cucorei_ptx_statement *statement) {
+    cucorei_ptx_value nothing = {CUCOREI_PTX_NOTHING, 0, 0};
+    cucorei_ptx_token opcode = statement->opcode;
+    if (statement->count < 2) return;
+    if (statement->address >= statement->count) {
+        cucorei_ptx_set(reader, statement->operands[0], cucorei_ptx_compute(reader, statement));
+        return;
+    }
+    if (cucorei_ptx_token_starts(opcode, "ld.param")) {
+        cucorei_ptx_load_parameter(reader, statement);
+        return;
+    }
+    cucorei_ptx_value address = cucorei_ptx_get(reader, statement->operands[statement->address]);
+    bool writes = cucorei_ptx_token_starts(opcode, "st.") ||
+                  cucorei_ptx_token_starts(opcode, "atom.") ||
+                  cucorei_ptx_token_starts(opcode, "red.");
+    /* A texture's handle stands in brackets too. */
+    if (address.content >= CUCOREI_PTX_WORD && (writes || cucorei_ptx_token_starts(opcode, "ld.")))
+        cucorei_ptx_note_pointer(reader, address, writes);
+    for (size_t i = 0; i < statement->address; i++)
+        cucorei_ptx_set(reader, statement->operands[i], nothing);
+}
+
+CUCOREI_SHARED void cucorei_ptx_read_pointers(const char *entry, cucorei_blob *types,
+                                              cucorei_blob *places) {
+    cucorei_ptx_reader reader = {entry, {NULL, 0, 0}, places};
+    cucorei_ptx_statement statement;
+    cucorei_ptx_read_parameters(&reader, types);
+    for (size_t depth = 1; depth;) {
+        cucorei_ptx_token token = cucorei_ptx_take_token(&reader);
+        if (!token.length) break;
+        if (*token.text == '{') depth++;
+        if (*token.text == '}') depth--;
+        /* This directive has no semicolon. */
+        if (cucorei_word_is(token.text, token.length, ".loc")) {
+            reader.at += strcspn(reader.at, "\n");
+        } else if (!strchr("{};@", *token.text) && token.text[token.length - 1] != ':') {
+            statement.opcode = token;
+            cucorei_ptx_read_operands(&reader, &statement);
+            cucorei_ptx_follow(&reader, &statement);
+        }
+    }
+    cucorei_table_free_values(&reader.values);
+}
+
+/* ---- The types of a kernel's parameters ----
+ *
+ * They come from its mangled symbol and from its PTX, as far as there are those. Source that this
+ * library compiles has both, since it is compiled a second time for that purpose: to PTX, and with
+ * an instance of a template for the type of each extern "C" kernel. That instance's symbol has the
+ * kernel's whole signature. The second result is the code's companion, and is never loaded. */
+
+#define CUCOREI_SIGNATURE_TEMPLATE "\ntemplate <class T> __global__ void cucore_signature() {}\n"
+#define CUCOREI_SIGNATURE_START "cucore_signature<decltype(&"
+#define CUCOREI_SIGNATURE_END ")>"
+
+/* Linked code has the companions of all its inputs. They are held. */
+typedef struct cucorei_code_facts {
+    cucorei_record record;
+    cucorei_blob companions;
+} cucorei_code_facts;
+
+static void cucorei_expression_append(cucorei_blob *list, const char *symbol, size_t length) {
+    cucorei_blob_append_text(list, CUCOREI_SIGNATURE_START);
+    cucorei_blob_append(list, symbol, length);
+    cucorei_blob_append_string(list, "", CUCOREI_SIGNATURE_END);
+}
+
+#if !defined(CUDA_CORE_NO_COMPILE)
+static void cucorei_code_facts_empty(cucorei_record *record) {
+    const cucorei_blob *companions = &((cucorei_code_facts *)record)->companions;
+    CUCOREI_BLOB_EACH(cucore_code *const, companion, companions) cucorei_object_drop(*companion);
+    cucorei_alloc_free(companions->data);
+}
+
+static void cucorei_code_add_companion(const cucore_code *code, cucore_code *companion) {
+    cucorei_code_facts *facts =
+        (cucorei_code_facts *)cucorei_record_need(code, sizeof *facts, cucorei_code_facts_empty);
+    if (facts) cucorei_blob_append(&facts->companions, &companion, sizeof(void *));
+    if (facts && !facts->companions.failed) cucorei_object_hold(companion);
+}
+
+/* This is the log of a second compilation, which is also how one is recognised. */
+static void cucorei_companion_ignore_log(void *user, const char *text) {
+    (void)user;
+    (void)text;
+}
+
+/* Compiles the source again with these name expressions, and holds the result, which may be NULL.
+ */
+static cucore_code *cucorei_companion_compile(const cucorei_build *build,
+                                              const cucorei_blob *expressions) {
+    cucore_compile_options options = build->options;
+    cucorei_blob source = {NULL, 0, 0, false};
+    cucore_code *companion = NULL;
+    int count = 0;
+    const char **names = cucorei_blob_list_strings(expressions, &count);
+    options.name_expressions = names;
+    options.target = CUCORE_CODE_PTX;
+    options.debug = false;
+    options.line_info = false;
+    options.pch_dir = NULL;
+    options.log = cucorei_companion_ignore_log;
+    cucorei_blob_append(&source, build->source.data, build->source.size);
+    cucorei_blob_append_text(&source, CUCOREI_SIGNATURE_TEMPLATE);
+    if (names && !source.failed)
+        (void)cucorei_code_compile(build->context, cucorei_bytes_at(source.data, source.size),
+                                   build->is_from_file ? build->name : NULL, &options, &companion);
+    if (companion) cucorei_object_hide(companion);
+    cucorei_alloc_free(source.data);
+    cucorei_alloc_free(names);
+    return companion;
+}
+
+/* Of the functions in an image, only kernels are said to have parameters. */
+static void cucorei_expressions_add_unmangled(cucorei_blob *expressions, cucore_code *code) {
+    const cucorei_signature *all = NULL;
+    size_t count = 0;
+    if (!code || cucorei_code_get_signatures(code, &all, &count) != CUCORE_OK) return;
+    for (size_t i = 0; i < count; i++)
+        if (all[i].parameter_count && all[i].symbol[0] != '_')
+            cucorei_expression_append(expressions, all[i].symbol, all[i].length);
+}
+
+/* An extern "C" kernel in a namespace cannot be named, and makes the compilation with the types
+ * fail. The PTX alone must do then. LTO-IR needs that PTX first, since its kernels cannot be
+ * listed. */
+static cucore_code *cucorei_companion_create(cucore_code *code, const cucorei_build *build) {
+    cucorei_blob expressions = {NULL, 0, 0, false};
+    cucore_code *plain = NULL, *typed = NULL;
+    cucorei_blob_append_strings(&expressions, "", build->options.name_expressions);
+    size_t plain_size = expressions.size;
+    if (code->kind == CUCORE_CODE_LTOIR) plain = cucorei_companion_compile(build, &expressions);
+    cucorei_expressions_add_unmangled(&expressions, plain ? plain : code);
+    if (expressions.size > plain_size) typed = cucorei_companion_compile(build, &expressions);
+    expressions.size = plain_size;
+    if (!typed && !plain) plain = cucorei_companion_compile(build, &expressions);
+    cucorei_alloc_free(expressions.data);
+    if (typed) cucorei_object_drop(plain);
+    return typed ? typed : plain;
+}
+
+CUCOREI_SHARED void cucorei_code_learn_types(cucore_code *code, const cucorei_build *build) {
+    cucore_code *companion = NULL;
+    if (build->options.log == cucorei_companion_ignore_log) return;
+    if (!build->input_count && build->options.language == CUCORE_LANGUAGE_CUDA)
+        companion = cucorei_companion_create(code, build);
+    cucorei_validation_lock();
+    if (companion) cucorei_code_add_companion(code, companion);
+    for (size_t i = 0; i < build->input_count; i++) {
+        const cucorei_code_facts *input =
+            (cucorei_code_facts *)cucorei_record_find(build->inputs[i]);
+        if (input)
+            CUCOREI_BLOB_EACH(cucore_code *const, inherited, &input->companions)
+                cucorei_code_add_companion(code, *inherited);
+    }
+    cucorei_validation_unlock();
+    cucorei_object_drop(companion);
+}
+#endif
+
+/* What has been read about one kernel, from each of the two sources. */
+typedef struct cucorei_evidence {
+    cucorei_blob declared;
+    cucorei_blob in_ptx, used;
+} cucorei_evidence;
+
+static void cucorei_evidence_gather(cucorei_evidence *evidence, cucore_code *code,
+                                    const char *symbol) {
+    cucorei_blob expression = {NULL, 0, 0, false};
+    const cucorei_signature *all = NULL;
+    size_t count = 0, length = strlen(symbol);
+    cucorei_expression_append(&expression, symbol, length);
+    if (!expression.failed && !evidence->declared.size)
+        cucorei_symbol_read_types(cucorei_code_find_symbol(code, expression.data), true,
+                                  &evidence->declared);
+    cucorei_alloc_free(expression.data);
+    if (cucorei_code_get_signatures(code, &all, &count) != CUCORE_OK) return;
+    for (size_t i = 0; i < count && !evidence->in_ptx.size; i++)
+        if (all[i].kind == CUCORE_CODE_PTX && all[i].length == length &&
+            memcmp(all[i].symbol, symbol, length) == 0)
+            cucorei_ptx_read_pointers(all[i].symbol, &evidence->in_ptx, &evidence->used);
+}
+
+/* Gives a parameter's type from a list, unless its size shows that the list was misread. */
+static cucorei_type cucorei_types_get(const cucorei_blob *types,
+                                      const cucorei_kernel_binding *binding, size_t index) {
+    cucorei_type type = cucorei_unknown_type;
+    if (index < types->size / sizeof type)
+        memcpy(&type, types->data + index * sizeof type, sizeof type);
+    bool fits = !binding->parameters_known ||
+                (index < binding->parameter_count && type.size == binding->parameters[index].size);
+    return fits ? type : cucorei_unknown_type;
+}
+
+/* A declared type says all there is to say about its parameter, and the PTX tells of the rest. */
+static void cucorei_evidence_weigh(const cucorei_evidence *evidence,
+                                   const cucorei_kernel_binding *binding,
+                                   cucorei_kernel_types *result) {
+    size_t count =
+        CUCOREI_MAX(evidence->declared.size, evidence->in_ptx.size) / sizeof(cucorei_type);
+    for (uint32_t i = 0; i < count; i++) {
+        cucorei_type type = cucorei_types_get(&evidence->declared, binding, i);
+        cucorei_pointer_place whole = {i, 0, !type.points_to_const, true};
+        if (type.form == CUCOREI_FORM_POINTER)
+            cucorei_blob_append(&result->places, &whole, sizeof whole);
+        else
+            CUCOREI_BLOB_EACH(const cucorei_pointer_place, place, &evidence->used)
+                if (place->parameter == i)
+                    cucorei_blob_append(&result->places, place, sizeof *place);
+        if (!type.form) type = cucorei_types_get(&evidence->in_ptx, binding, i);
+        cucorei_blob_append(&result->types, &type, sizeof type);
+    }
+}
+
+static void cucorei_kernel_types_empty(cucorei_record *record) {
+    cucorei_alloc_free(((cucorei_kernel_types *)record)->types.data);
+    cucorei_alloc_free(((cucorei_kernel_types *)record)->places.data);
+}
+
+static CUCOREI_COLD const cucorei_kernel_types *
+cucorei_kernel_learn_types(const cucore_kernel *kernel, const cucorei_kernel_binding *binding) {
+    cucore_code *code = cucorei_kernel_owning_code(&kernel->tracked.object.ownership);
+    cucorei_evidence evidence;
+    cucorei_kernel_types *result = (cucorei_kernel_types *)cucorei_record_need(
+        kernel, sizeof *result, cucorei_kernel_types_empty);
+    if (!result) return NULL;
+    memset(&evidence, 0, sizeof evidence);
+    cucorei_symbol_read_types(kernel->symbol, false, &evidence.declared);
+    const cucorei_code_facts *facts = (const cucorei_code_facts *)cucorei_record_find(code);
+    if (facts)
+        CUCOREI_BLOB_EACH(cucore_code *const, companion, &facts->companions)
+            cucorei_evidence_gather(&evidence, *companion, kernel->symbol);
+    if (code) cucorei_evidence_gather(&evidence, code, kernel->symbol);
+    cucorei_evidence_weigh(&evidence, binding, result);
+    cucorei_alloc_free(evidence.declared.data);
+    cucorei_alloc_free(evidence.in_ptx.data);
+    cucorei_alloc_free(evidence.used.data);
+    return result;
+}
+
+CUCOREI_SHARED const cucorei_kernel_types *
+cucorei_kernel_get_types(const cucore_kernel *kernel, const cucorei_kernel_binding *binding) {
+    cucorei_validation_lock();
+    const cucorei_kernel_types *types = (const cucorei_kernel_types *)cucorei_record_find(kernel);
+    if (!types) types = cucorei_kernel_learn_types(kernel, binding);
+    cucorei_validation_unlock();
+    return types;
+}
+
+/* ---- Checking one pointer that a kernel is to get ----
+ *
+ * A buffer, a span and a view say which bytes they name. A bare pointer does not, and may well be
+ * one of several into the same buffer. So it names only the byte that it points to. */
+
+CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cucore_arg *arg) {
+    void *value = NULL;
+    if (cucorei_arg_read(arg, &value)) return;
+    pointer->input = cucorei_arg_input(arg);
+    /* The input holds the memory of its value, but the program may have released the buffer. */
+    if (pointer->input) arg = &pointer->input->given;
+    if (!cucorei_arg_is_memory(arg)) return;
+    if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class)) pointer->buffer = arg->buffer;
+    pointer->size =
+        arg->kind == CUCORE_ARG_BUFFER && pointer->buffer ? arg->buffer->size : arg->size;
+    pointer->is_read_only = (arg->note.flags & CUCOREI_VIEW_READ_ONLY) ||
+                            (pointer->buffer && pointer->buffer->read_only);
+    pointer->pitch = arg->note.pitch;
+    if ((arg->note.flags & CUCOREI_VIEW_HAS_GAPS) && !pointer->pitch) pointer->size = 0;
+}
+
+CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,
+                                               cucorei_access *access) {
+    size_t size = pointer->size ? pointer->size : 1;
+    bool writes = pointer->place.is_written;
+    if (pointer->buffer && cucorei_buffer_contains(pointer->buffer, pointer->address, 1))
+        *access = cucorei_access_of(pointer->buffer, pointer->address, size, writes);
+    else if (pointer->buffer || !cucorei_access_find(pointer->address, size, writes, access))
+        return false;
+    access->argument = pointer->argument;
+    access->range.combs[0].period = pointer->pitch;
+    if (pointer->pitch) access->range.combs[0].width = (size - 1) % pointer->pitch + 1;
+    return true;
+}
+
+/* Refuses a deed for one of its pointers. The problem is worded to follow "argument 2". */
+static CUCOREI_COLD void cucorei_pointer_refuse(cucorei_deed *deed, const cucorei_pointer *pointer,
+                                                const char *start, const char *noun,
+                                                const char *label, const char *end) {
+    char text[sizeof deed->refusal] = "";
+    if (pointer->is_in_struct)
+        cucorei_message_append(text, sizeof text, ", at byte %u of its struct,",
+                               pointer->place.offset);
+    cucorei_message_append(text, sizeof text, " %s", start);
+    if (noun) cucorei_message_append_object(text, sizeof text, noun, label);
+    cucorei_deed_refuse(deed, pointer->argument, "%s%s", text, end);
+}
+
+static CUCOREI_COLD void cucorei_pointer_refuse_object(cucorei_deed *deed,
+                                                       const cucorei_pointer *pointer) {
+    const cucorei_object *object = cucorei_object_find(pointer->address);
+    char history[CUCOREI_HISTORY_SIZE] = "";
+    cucorei_name label;
+    if (!object) {
+        cucorei_quarantine_explain(pointer->address, history, sizeof history);
+        cucorei_pointer_refuse(deed, pointer, "points into one of the library's own objects", NULL,
+                               NULL, history);
+        return;
+    }
+    cucorei_name_set_label(&label, object);
+    cucorei_pointer_refuse(deed, pointer, "is the address of the library's own record of ",
+                           object->type->name, label.text,
+                           ", not of memory; pass a buffer as a cucore_buffer *, and put "
+                           "cucore_buffer_handle of it in a struct");
+}
+
+/* Refuses an address that is free, or that the driver does not know, which it may be for that. */
+static CUCOREI_COLD void
+cucorei_pointer_refuse_stray(cucorei_deed *deed, const cucorei_pointer *pointer, bool is_free) {
+    char start[96];
+    cucorei_name label = {""};
+    cucorei_validation_lock();
+    const cucorei_freed_buffer *freed = cucorei_freed_buffer_find((uintptr_t)pointer->address);
+    if (freed) label = freed->label;
+    cucorei_validation_unlock();
+    snprintf(start, sizeof start, "is %p, %s", pointer->address,
+             freed     ? "which was freed with "
+             : is_free ? "which has been freed"
+                       : "");
+    cucorei_pointer_refuse(
+        deed, pointer, start, freed ? "buffer" : NULL, label.text,
+        freed || is_free ? "; release a buffer only after the last launch that has its pointer"
+                         : "which the device cannot reach: it is ordinary host memory, freed, "
+                           "or no address; copy host data to a buffer, and pass a pointer "
+                           "itself and not its address");
+}
+
+#if !defined(CUDA_CORE_NO_GRAPH)
+static bool cucorei_graph_handle_allocates(cucorei_CUgraph graph) {
+    cucorei_CUgraphNode *handles = NULL;
+    cucore_node_kind kind = CUCORE_NODE_EMPTY;
+    size_t count = 0;
+    cucore_status status = cucorei_node_ask_all(graph, &handles, &count);
+    for (size_t i = 0; status == CUCORE_OK && i < count && kind != CUCORE_NODE_ALLOCATE; i++)
+        status = cucorei_node_ask_kind(handles[i], &kind);
+    cucorei_alloc_free(handles);
+    return kind == CUCORE_NODE_ALLOCATE;
+}
+#endif
+
+/* The driver does not know the address of a graph's allocation until the graph has run. */
+static CUCOREI_COLD bool cucorei_deed_may_use_graph_memory(const cucorei_deed *deed) {
+    if (deed->venue.stream && !deed->venue.is_captured) return false;
+    if (cucorei_atomic_load(&cucorei_validation.has_seen_graph_memory)) return true;
+#if !defined(CUDA_CORE_NO_GRAPH)
+    cucorei_capture_info info;
+    cucorei_scope scope;
+    if (!deed->venue.stream || cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK)
+        return false;
+    bool allocates = cucorei_stream_get_capture_info(deed->venue.stream, &info) == CUCORE_OK &&
+                     cucorei_graph_handle_allocates(info.graph);
+    cucorei_scope_leave(&scope, CUCORE_OK);
+    if (allocates) cucorei_atomic_store(&cucorei_validation.has_seen_graph_memory, 1);
+    return allocates;
+#else
+    return true;
+#endif
+}
+
+/* Refuses another device's memory, if it is sure that this one has no access to that. */
+static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
+                                                    const cucorei_pointer *pointer,
+                                                    const cucore_buffer *buffer, int owner) {
+    const cucorei_pool *pool = buffer ? cucorei_mr_pool(cucorei_buffer_mr(buffer->root)) : NULL;
+    int device = deed->state->device, is_possible = 1;
+    char end[160];
+    cucorei_name label = {""};
+    (void)cucorei_cu.DeviceCanAccessPeer(&is_possible, device, owner);
+    bool is_ours_alone = pool && pool->handle && !pool->foreign && device < 64;
+    if (is_possible && (!is_ours_alone || (cucorei_atomic_load(&pool->peers) >> device & 1)))
+        return;
+    if (buffer) cucorei_name_set_label(&label, buffer);
+    snprintf(end, sizeof end, " on device %d, which device %d cannot reach; %s", owner, device,
+             is_possible ? "copy it, or call cucore_mr_set_access" : "copy it there first");
+    cucorei_pointer_refuse(deed, pointer, buffer ? "is in " : "is memory", buffer ? "buffer" : NULL,
+                           label.text, end);
+}
+
+/* Checks an address that is in none of our buffers. It may be just past the end of an allocation,
+ * as an iterator's end is. */
+static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_pointer *pointer,
+                                          bool is_free) {
+    const void *before = cucorei_pointer_offset(pointer->address, -1);
+    cucore_location location;
+    cucorei_access unused;
+    if (is_free && !cucorei_access_find(before, 1, false, &unused)) {
+        cucorei_pointer_refuse_stray(deed, pointer, true);
+        return;
+    }
+    if (cucorei_location_query(pointer->address, &location) != CUCORE_OK) return;
+    if (location.kind == CUCORE_MEMORY_HOST &&
+        cucorei_location_query(before, &location) != CUCORE_OK)
+        return;
+    if (location.kind == CUCORE_MEMORY_DEVICE && location.device != deed->state->device)
+        cucorei_pointer_check_peer(deed, pointer, NULL, location.device);
+    if (location.kind == CUCORE_MEMORY_HOST && !deed->state->reads_host_memory &&
+        !cucorei_deed_may_use_graph_memory(deed))
+        cucorei_pointer_refuse_stray(deed, pointer, false);
+}
+
+static void cucorei_pointer_check_buffer(cucorei_deed *deed, const cucorei_pointer *pointer,
+                                         const cucore_buffer *buffer) {
+    cucore_location location = buffer->location;
+    bool is_out_of_reach = false;
+    cucorei_name label;
+    if (location.kind == CUCORE_MEMORY_DEVICE && location.device != deed->state->device)
+        cucorei_pointer_check_peer(deed, pointer, buffer, location.device);
+    if (location.kind == CUCORE_MEMORY_HOST)
+        (void)cucorei_value_is_out_of_reach(&pointer->address, deed->state, &is_out_of_reach);
+    if (!is_out_of_reach) return;
+    cucorei_name_set_label(&label, buffer);
+    cucorei_pointer_refuse(deed, pointer, "is in ", "buffer", label.text,
+                           ", of ordinary host memory, which this device cannot reach; copy it to "
+                           "a device buffer");
+}
+
+static CUCOREI_COLD void cucorei_pointer_refuse_read_only(cucorei_deed *deed,
+                                                          const cucorei_pointer *pointer) {
+    cucorei_name label = {""};
+    if (pointer->buffer) cucorei_name_set_label(&label, pointer->buffer);
+    cucorei_pointer_refuse(
+        deed, pointer, "is read-only memory of ", "buffer", label.text,
+        pointer->place.is_declared
+            ? ", but the kernel's pointer is not const; make it so, or pass a copy"
+            : ", but the kernel writes through that pointer; pass a copy");
+}
+
+/* In a graph, it is not known yet which memory an input will have, only that it is the same. */
+static cucorei_access cucorei_access_of_input(const cucorei_pointer *pointer) {
+    cucorei_access access;
+    memset(&access, 0, sizeof access);
+    access.memory = pointer->input;
+    access.is_input = true;
+    access.range.size = 1;
+    access.argument = pointer->argument;
+    access.writes = pointer->place.is_written;
+    cucorei_name_set_label(&access.label, pointer->input);
+    return access;
+}
+
+CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_pointer *given) {
+    cucorei_pointer pointer = *given;
+    cucore_buffer *found = NULL;
+    cucorei_access access;
+    bool is_free = false;
+    if (pointer.input && (deed->venue.is_captured || !deed->venue.stream)) {
+        access = cucorei_access_of_input(&pointer);
+        cucorei_deed_add(deed, &access);
+        pointer.place.is_written &= pointer.is_read_only;
+    }
+    if (!pointer.address) return;
+    if (cucorei_slot_around(pointer.address)) cucorei_pointer_refuse_object(deed, &pointer);
+    if (!pointer.buffer) found = cucorei_buffer_hold_at((uintptr_t)pointer.address, &is_free);
+    if (found) pointer.buffer = found;
+    if (pointer.buffer)
+        cucorei_pointer_check_buffer(deed, &pointer, pointer.buffer);
+    else
+        cucorei_pointer_check_foreign(deed, &pointer, is_free);
+    if (pointer.is_read_only && pointer.place.is_written)
+        cucorei_pointer_refuse_read_only(deed, &pointer);
+    bool is_settled = !pointer.input || (deed->venue.stream && !deed->venue.is_captured);
+    if (is_settled && pointer.buffer && cucorei_pointer_get_access(&pointer, &access))
+        cucorei_deed_add(deed, &access);
+    cucorei_object_drop(found);
+}
+
+/* ---- Checking a launch ----
+ *
+ * What the code layer refuses by itself, such as a wrong number or size of arguments, is left to
+ * it. The rest is refused only where the library can be sure, and otherwise gets a warning. */
+
+typedef struct cucorei_launch_check {
+    cucorei_deed *deed;
+    const cucorei_launch_request *request;
+    const cucorei_kernel_binding *binding;
+    const cucorei_kernel_types *known;
+    const cucorei_pointer_place *place, *end; /* The pointers that are yet to be checked. */
+} cucorei_launch_check;
+
+CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_deed_refuse(cucorei_deed *deed,
+                                                                       unsigned argument,
+                                                                       const char *format, ...) {
+    va_list arguments;
+    if (deed->refusal[0]) return;
+    size_t used = (size_t)snprintf(deed->refusal, sizeof deed->refusal,
+                                   "kernel %.100s: argument %u", deed->kernel->name, argument);
+    va_start(arguments, format);
+    cucorei_message_format(deed->refusal + used, sizeof deed->refusal - used, format, arguments);
+    va_end(arguments);
+}
+
+static const char *cucorei_form_describe(unsigned form, size_t size) {
+    if (form == CUCOREI_FORM_POINTER) return "a pointer";
+    if (form == CUCOREI_FORM_INTEGER) return "an integer";
+    if (size == sizeof(double)) return "a double";
+    return size == sizeof(float) ? "a float" : "a 16-bit float";
+}
+
+/* An integer may stand for a pointer, and the other way round, since a CUdeviceptr is one. */
+static void cucorei_arg_check_form(cucorei_deed *deed, unsigned argument, const cucore_arg *arg,
+                                   cucorei_type type) {
+    unsigned form = cucorei_arg_is_memory(arg) ? (unsigned)CUCOREI_FORM_POINTER : arg->note.form;
+    if (!form || !type.form || cucorei_arg_size(arg) != type.size) return;
+    if ((form == CUCOREI_FORM_FLOAT) == (type.form == CUCOREI_FORM_FLOAT)) return;
+    const char *cure = "are the arguments in the right order?";
+    if (form == CUCOREI_FORM_INTEGER)
+        cure = type.size == sizeof(float) ? "write 2.0f for 2, or cast it to float"
+                                          : "write 2.0 for 2, or cast it";
+    if (type.form == CUCOREI_FORM_INTEGER)
+        cure = "cast it, or are the arguments in the right order?";
+    cucorei_deed_refuse(deed, argument, " is %s, but the kernel takes %s there; %s",
+                        cucorei_form_describe(form, type.size),
+                        cucorei_form_describe(type.form, type.size), cure);
+}
+
+/* Kernels often read bytes as wider types, and floats or pairs of halves as integers. Those pass.
+ */
+static void cucorei_view_check_elements(cucorei_deed *deed, unsigned argument,
+                                        cucorei_arg_note note, cucorei_type type) {
+    bool is_float = note.element_form == CUCOREI_FORM_FLOAT;
+    bool takes_floats = type.pointee_form == CUCOREI_FORM_FLOAT;
+    bool takes_integers = type.pointee_form == CUCOREI_FORM_INTEGER;
+    bool differs_in_size = note.element_size != type.pointee_size;
+    bool is_wrong = takes_floats ? !is_float || differs_in_size
+                                 : takes_integers && !is_float && differs_in_size &&
+                                       CUCOREI_MIN(note.element_size, type.pointee_size) >= 4;
+    if (!note.element_form || note.element_size < 2 || !is_wrong) return;
+    cucorei_deed_refuse(deed, argument,
+                        " is a view of %d-bit %s, but the kernel takes a pointer to %d-bit %s; "
+                        "cucore_view_convert converts it, and cucore_view_span passes it as it is",
+                        8 * note.element_size, is_float ? "floats" : "integers",
+                        8 * type.pointee_size, takes_floats ? "floats" : "integers");
+}
+
+/* Whether an integer among the arguments is a view's pitch, in bytes or in elements. */
+static bool cucorei_args_give_pitch(cucore_args args, cucorei_arg_note note) {
+    for (size_t i = 0; note.pitch && i < args.count; i++) {
+        const cucore_arg *arg = &args.items[i];
+        if (arg->note.form != CUCOREI_FORM_INTEGER) continue;
+        if (arg->as.scalar == note.pitch || arg->as.scalar * note.element_size == note.pitch)
+            return true;
+    }
+    return false;
+}
+
+static cucorei_hash cucorei_launch_place(const cucorei_deed *deed, unsigned argument) {
+    cucorei_hash place = {0, 0};
+    cucorei_hash_text(&place, deed->kernel->name);
+    cucorei_hash_word(&place, argument);
+    return place;
+}
+
+static void cucorei_view_check_layout(const cucorei_launch_check *check, unsigned argument,
+                                      const cucore_arg *arg) {
+    bool is_reordered = arg->note.flags & CUCOREI_VIEW_IS_REORDERED;
+    bool has_gaps = arg->note.flags & CUCOREI_VIEW_HAS_GAPS;
+    char buffer[96] = "";
+    cucorei_name label = {""};
+    if (!is_reordered && (!has_gaps || cucorei_args_give_pitch(check->request->args, arg->note)))
+        return;
+    if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class))
+        cucorei_name_set_label(&label, arg->buffer);
+    cucorei_message_append_object(buffer, sizeof buffer, "buffer", label.text);
+    cucorei_validation_lock();
+    cucorei_warn_once(cucorei_launch_place(check->deed, argument),
+                      "kernel %s: argument %u is a view of %s that is not dense and row-major, as "
+                      "%s, but the kernel gets only its pointer; pass a dense copy from "
+                      "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it",
+                      check->deed->kernel->name, argument, buffer,
+                      is_reordered ? "its axes are permuted, reversed or broadcast"
+                                   : "it has gaps");
+    cucorei_validation_unlock();
+}
+
+static void cucorei_launch_check_shape(const cucorei_deed *deed) {
+    if (!cucorei_launch_is_empty(deed->config) || !deed->config->block[0]) return;
+    cucorei_validation_lock();
+    cucorei_warn_once(cucorei_launch_place(deed, 0),
+                      "kernel %s: the config has a block, but neither a grid nor threads, so "
+                      "nothing is launched; set one of those, or skip a launch that has no work",
+                      deed->kernel->name);
+    cucorei_validation_unlock();
+}
+
+/* Checks the pointers in one argument. `arg` is NULL in a raw launch. */
+static void cucorei_launch_check_pointers(cucorei_launch_check *check, unsigned index,
+                                          const cucore_arg *arg, const char *value, size_t size) {
+    cucorei_pointer pointer;
+    bool is_known = false;
+    memset(&pointer, 0, sizeof pointer);
+    pointer.argument = index + 1;
+    pointer.is_in_struct = size != sizeof(void *);
+    if (arg && !pointer.is_in_struct) cucorei_pointer_describe(&pointer, arg);
+    for (; check->place != check->end && check->place->parameter == index; check->place++) {
+        if (check->place->offset + sizeof(void *) > size) continue;
+        memcpy(&pointer.address, value + check->place->offset, sizeof pointer.address);
+        pointer.place = *check->place;
+        cucorei_pointer_validate(check->deed, &pointer);
+        is_known = true;
+    }
+    if (is_known || pointer.is_in_struct) return;
+    /* Nothing says what the kernel does with this word. If it is a pointer, it counts as read. */
+    memcpy(&pointer.address, value, sizeof pointer.address);
+    const cucore_arg *given = pointer.input ? &pointer.input->given : arg;
+    if ((given && (cucorei_arg_is_memory(given) || given->note.form == CUCOREI_FORM_POINTER)) ||
+        cucorei_object_find(pointer.address))
+        cucorei_pointer_validate(check->deed, &pointer);
+}
+
+static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned index) {
+    const cucorei_blob *types = &check->known->types;
+    const cucore_arg *arg = &check->request->args.items[index];
+    cucorei_type type = cucorei_unknown_type;
+    void *value = NULL;
+    if (arg->buffer && !cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class)) {
+        char history[CUCOREI_HISTORY_SIZE] = "";
+        cucorei_quarantine_explain(arg->buffer, history, sizeof history);
+        cucorei_deed_refuse(check->deed, index + 1,
+                            " is not a live buffer%s; release a buffer only after the last call "
+                            "that names it",
+                            history);
+    }
+    if (check->deed->refusal[0] || cucorei_arg_read(arg, &value)) return;
+    if (index < types->size / sizeof type)
+        memcpy(&type, types->data + index * sizeof type, sizeof type);
+    const cucore_arg *given = cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;
+    if (!cucorei_arg_input(arg) || cucorei_arg_is_memory(given) || given->note.form)
+        cucorei_arg_check_form(check->deed, index + 1, given, type);
+    cucorei_view_check_elements(check->deed, index + 1, given->note, type);
+    cucorei_view_check_layout(check, index + 1, given);
+    cucorei_launch_check_pointers(check, index, arg, (const char *)value, cucorei_arg_size(arg));
+}
+
+static void cucorei_launch_check_raw_arguments(cucorei_launch_check *check) {
+    const cucorei_launch_request *request = check->request;
+    for (unsigned i = 0; i < check->binding->parameter_count && request->parameters[i]; i++)
+        cucorei_launch_check_pointers(check, i, NULL, (const char *)request->parameters[i],
+                                      check->binding->parameters[i].size);
+}
+
+CUCOREI_SHARED void cucorei_launch_validate(cucorei_deed *deed,
+                                            const cucorei_launch_request *request) {
+    cucorei_launch_check check = {deed, request, NULL, NULL, NULL, NULL};
+    cucorei_kernel_binding *binding = NULL;
+    deed->kernel = request->kernel;
+    deed->config = request->config;
+    cucorei_launch_check_shape(deed);
+    if (cucorei_kernel_bind(request->kernel, deed->state, &binding) != CUCORE_OK) return;
+    check.binding = binding;
+    check.known = cucorei_kernel_get_types(request->kernel, binding);
+    if (!check.known) return;
+    check.place = (const cucorei_pointer_place *)(const void *)check.known->places.data;
+    if (check.place) check.end = check.place + check.known->places.size / sizeof *check.place;
+    if (request->parameters) cucorei_launch_check_raw_arguments(&check);
+    if (binding->parameters_known && request->args.count != binding->parameter_count) return;
+    for (unsigned i = 0; i < request->args.count; i++) cucorei_launch_check_argument(&check, i);
+}
+
+/* ---- Guards and poison ----
+ *
+ * A buffer from one of the library's own pools gets a guard before and after its bytes, inside its
+ * block. The whole block is filled with one word, which is a NaN as a float of any width. So a read
+ * of what was never written shows in the results, and a write past either end changes a guard.
+ * Neighbouring buffers get different words, or a copy that ran past both ends would go unnoticed.
+ *
+ * The guards are read when the host has waited for a kernel that could write to the buffer, and for
+ * the last time when the buffer is released. That must come after all its work, so such a buffer is
+ * freed later than it would be otherwise. Its block is then filled again. */
+
+enum { CUCOREI_GUARD = CUCOREI_ALIGNMENT };
+
+/* Each half is from 0x7FF1 to 0x7FFE, which keeps clear of the NaNs that arithmetic gives. */
+static uint32_t cucorei_pattern_next(void) {
+    enum { CHOICES = 14 };
+    uint32_t number = (uint32_t)(cucorei_serial_next() % ((uint64_t)CHOICES * CHOICES));
+    return UINT32_C(0x7FF17FF1) + (number / CHOICES << 16) + number % CHOICES;
+}
+
+/* Guards would count against a budget, and be seen by whoever else has the pool. Without a heap,
+ * the program has asked for exact allocations. A context that may vanish cannot wait for a free. */
+static bool cucorei_buffer_suits_guards(const cucore_buffer *buffer, const cucore_mr *mr) {
+    const cucorei_pool *pool = cucorei_mr_pool(mr);
+    cucore_stream *home = buffer->tracked.home;
+    cucorei_venue venue;
+    if (!pool || !pool->heap || pool->shared || pool->foreign) return false;
+    if (pool->max_size || cucorei_atomic_load(&pool->budget)) return false;
+    if (!buffer->size || buffer->size > pool->state->memory) return false;
+    if (pool->kind == CUCORE_MEMORY_MANAGED) return false;
+    if (!home) return true;
+    return home->state == pool->state &&
+           !cucorei_context_may_vanish(cucorei_stream_context(home)) &&
+           cucorei_venue_find(home, &venue) == CUCORE_OK && !venue.is_captured;
+}
+
+static size_t cucorei_guarded_words(const cucore_buffer *buffer) {
+    return (buffer->size + 2 * (size_t)CUCOREI_GUARD) / sizeof(uint32_t);
+}
+
+static void cucorei_guarded_fill_on_host(const cucore_buffer *buffer, uint32_t pattern) {
+    uint32_t *words = (uint32_t *)cucorei_buffer_block(buffer).pointer;
+    for (size_t i = 0; i < cucorei_guarded_words(buffer); i++) words[i] = pattern;
+}
+
+static cucore_status cucorei_guarded_queue_fill(const cucore_buffer *buffer, uint32_t pattern,
+                                                cucorei_CUstream stream) {
+    return CUCOREI_CU(MemsetD32Async, (cucorei_to_deviceptr(cucorei_buffer_block(buffer).pointer),
+                                       pattern, cucorei_guarded_words(buffer), stream));
+}
+
+/* The fill is a part of the allocation, so other streams must wait for it too. */
+static cucore_status cucorei_guarded_fill_at_birth(cucore_buffer *buffer, uint32_t pattern) {
+    cucorei_tracked *tracked = &buffer->tracked;
+    cucorei_marker *former = tracked->birth_marker;
+    cucorei_work work;
+    CUCOREI_TRY(cucorei_work_begin(&work, tracked->home));
+    cucore_status status = work.capture ? CUCORE_ERROR_UNSUPPORTED
+                                        : cucorei_guarded_queue_fill(buffer, pattern, work.handle);
+    bool is_queued = status == CUCORE_OK;
+    if (is_queued) status = cucorei_tracked_note_birth(tracked);
+    if (is_queued && status != CUCORE_OK) status = cucorei_work_sync_stream(&work);
+    if (tracked->birth_marker != former) cucorei_object_drop(former);
+    return cucorei_work_end(&work, status);
+}
+
+CUCOREI_SHARED void cucorei_guards_note_allocation(const cucorei_notice *notice) {
+    cucore_buffer *buffer = (cucore_buffer *)(uintptr_t)notice->subject;
+    if (!notice->is_over && cucorei_buffer_suits_guards(buffer, (const cucore_mr *)notice->detail))
+        buffer->guard = CUCOREI_GUARD;
+    if (!notice->is_over || notice->status != CUCORE_OK || !buffer->guard) return;
+    uint32_t pattern = cucorei_pattern_next();
+    if (buffer->location.kind == CUCORE_MEMORY_PINNED)
+        cucorei_guarded_fill_on_host(buffer, pattern);
+    else if (cucorei_guarded_fill_at_birth(buffer, pattern) != CUCORE_OK)
+        return;
+    cucorei_validation_lock();
+    cucorei_buffer_facts *facts = cucorei_buffer_facts_need(buffer);
+    if (facts) facts->pattern = pattern;
+    cucorei_validation_unlock();
+}
+
+CUCOREI_SHARED void cucorei_guards_note_write(cucorei_buffer_facts *facts,
+                                              const cucorei_access *access,
+                                              const cucorei_author *author,
+                                              const cucorei_point *point) {
+    if (!facts->pattern || !access->writes) return;
+    cucorei_point_assign(&facts->last_write.point, point);
+    facts->last_write.author = *author;
+    facts->last_write.argument = access->argument;
+    if (cucorei_table_reserve(&cucorei_validation.written))
+        cucorei_table_insert(&cucorei_validation.written, (uintptr_t)access->memory)->value = facts;
+}
+
+/* The two guards of a buffer, as they are now. */
+typedef struct cucorei_guard_bytes {
+    unsigned char before[CUCOREI_GUARD], after[CUCOREI_GUARD];
+} cucorei_guard_bytes;
+
+/* Reads the guards of device memory, and then fills the block unless `poison` is 0. */
+static cucore_status cucorei_guards_fetch(const cucore_buffer *buffer, cucorei_context_state *state,
+                                          uint32_t poison, cucorei_guard_bytes *bytes) {
+    cucorei_CUdeviceptr start = cucorei_to_deviceptr(buffer->pointer);
+    cucorei_CUstream stream = NULL;
+    CUCOREI_TRY(cucorei_state_need_stream(state, CUCOREI_PRIVATE_STREAM, &stream));
+    cucore_status status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->before),
+                                                    start - CUCOREI_GUARD, CUCOREI_GUARD, stream));
+    if (status == CUCORE_OK)
+        status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->after), start + buffer->size,
+                                          CUCOREI_GUARD, stream));
+    if (status == CUCORE_OK && poison) status = cucorei_guarded_queue_fill(buffer, poison, stream);
+    CUCOREI_TRY(CUCOREI_CU(StreamSynchronize, (stream)));
+    return status;
+}
+
+static cucore_status cucorei_guards_read(const cucore_buffer *buffer, uint32_t poison,
+                                         cucorei_guard_bytes *bytes) {
+    cucorei_context_state *state = cucorei_mr_pool(cucorei_buffer_mr(buffer))->state;
+    if (buffer->location.kind == CUCORE_MEMORY_DEVICE)
+        CUCOREI_RETURN_IN(state->handle, cucorei_guards_fetch(buffer, state, poison, bytes));
+    memcpy(bytes->before, (const char *)buffer->pointer - CUCOREI_GUARD, CUCOREI_GUARD);
+    memcpy(bytes->after, (const char *)buffer->pointer + buffer->size, CUCOREI_GUARD);
+    if (poison) cucorei_guarded_fill_on_host(buffer, poison);
+    return CUCORE_OK;
+}
+
+/* Gives how far from its buffer a guard has been changed, or 0 if it is whole. */
+static size_t cucorei_guard_measure_damage(const cucore_buffer *buffer, const unsigned char *guard,
+                                           uint32_t pattern, bool is_after) {
+    size_t phase = is_after ? buffer->size % sizeof pattern : 0, reach = 0;
+    unsigned char expected[sizeof pattern];
+    memcpy(expected, &pattern, sizeof pattern);
+    for (size_t i = 0; i < CUCOREI_GUARD - phase; i++)
+        if (guard[i] != expected[(phase + i) % sizeof pattern])
+            reach = CUCOREI_MAX(reach, is_after ? i + 1 : CUCOREI_GUARD - i);
+    return reach;
+}
+
+static CUCOREI_COLD void cucorei_overrun_report(const cucore_buffer *buffer,
+                                                const cucorei_buffer_facts *facts, size_t reach,
+                                                bool is_after) {
+    const cucorei_past_access *write = &facts->last_write;
+    cucorei_hash place = {is_after, write->argument};
+    cucorei_name label;
+    char text[512] = "";
+    cucorei_name_set_label(&label, buffer);
+    cucorei_hash_text(&place, label.text);
+    cucorei_hash_text(&place, write->author.work.text);
+    cucorei_message_append_object(text, sizeof text, "buffer", label.text);
+    cucorei_message_append(text, sizeof text,
+                           ", which has %zu bytes, and as far as %zu bytes %s it. ", buffer->size,
+                           reach, is_after ? "after" : "before");
+    if (write->point.actor) {
+        cucorei_message_append(text, sizeof text, "The last to be given it for writing was ");
+        cucorei_author_append(&write->author, write->argument, text, sizeof text);
+        cucorei_message_append(text, sizeof text, ". ");
+    }
+    cucorei_warn_once(place,
+                      "a write past the %s of %sCheck the bounds of the kernels that write to it",
+                      is_after ? "end" : "start", text);
+}
+
+/* Checks the guards of a buffer that is held or dying. Damage is reported only once. */
+static void cucorei_guards_check(const cucore_buffer *buffer, uint32_t pattern, bool poisons) {
+    cucorei_guard_bytes bytes;
+    if (cucorei_guards_read(buffer, poisons ? pattern : 0, &bytes) != CUCORE_OK) return;
+    size_t before = cucorei_guard_measure_damage(buffer, bytes.before, pattern, false);
+    size_t after = cucorei_guard_measure_damage(buffer, bytes.after, pattern, true);
+    if (!before && !after) return;
+    cucorei_validation_lock();
+    cucorei_buffer_facts *facts = (cucorei_buffer_facts *)cucorei_record_find(buffer);
+    if (before && !facts->is_damaged) cucorei_overrun_report(buffer, facts, before, false);
+    if (after && !facts->is_damaged) cucorei_overrun_report(buffer, facts, after, true);
+    facts->is_damaged = true;
+    cucorei_validation_unlock();
+}
+
+typedef struct cucorei_due_buffer {
+    cucore_buffer *buffer; /* It is held. */
+    uint32_t pattern;
+} cucorei_due_buffer;
+
+CUCOREI_SHARED void cucorei_guards_check_finished(void) {
+    cucorei_table *written = &cucorei_validation.written;
+    cucorei_blob due = {NULL, 0, 0, false};
+    cucorei_validation_lock();
+    for (size_t i = 0; i < written->capacity; i++) {
+        const cucorei_buffer_facts *facts = (const cucorei_buffer_facts *)written->entries[i].value;
+        if (!facts || !cucorei_point_is_finished(&facts->last_write.point)) continue;
+        cucorei_due_buffer entry = {(cucore_buffer *)written->entries[i].key, facts->pattern};
+        if (!cucorei_object_try_hold(&entry.buffer->tracked.object)) continue;
+        cucorei_blob_append(&due, &entry, sizeof entry);
+        if (due.failed) cucorei_object_drop(entry.buffer);
+    }
+    CUCOREI_BLOB_EACH(const cucorei_due_buffer, entry, &due)
+        cucorei_table_remove(written, (uintptr_t)entry->buffer);
+    /* Otherwise each later wait would search a table that has once been large. */
+    if (!written->count) {
+        cucorei_alloc_free(written->entries);
+        memset(written, 0, sizeof *written);
+    }
+    cucorei_validation_unlock();
+    CUCOREI_BLOB_EACH(const cucorei_due_buffer, entry, &due) {
+        cucorei_guards_check(entry->buffer, entry->pattern, false);
+        cucorei_object_drop(entry->buffer);
+    }
+    cucorei_alloc_free(due.data);
+}
+
+/* Gives a dying buffer's pattern, or 0 if it needs no check. With `is_last`, it will need none. */
+static uint32_t cucorei_guards_get_pattern(const cucore_buffer *buffer, bool is_last) {
+    cucorei_validation_lock();
+    cucorei_buffer_facts *facts = (cucorei_buffer_facts *)cucorei_record_find(buffer);
+    uint32_t pattern = facts ? facts->pattern : 0;
+    if (facts && is_last) facts->pattern = 0;
+    cucorei_table_remove(&cucorei_validation.written, (uintptr_t)buffer);
+    cucorei_validation_unlock();
+    return pattern;
+}
+
+/* Whether a buffer can be left to wait for its work. It cannot if too much memory waits already. */
+static bool cucorei_guarded_may_wait(cucore_buffer *buffer) {
+    const cucorei_pool *pool = cucorei_mr_pool(cucorei_buffer_mr(buffer));
+    cucorei_tracked *tracked = &buffer->tracked;
+    if (buffer->is_pending) return true;
+    if (tracked->home && cucorei_tracked_may_lose_context(tracked)) return false;
+    return cucorei_atomic_load(&pool->accounts.pending) + buffer->block_size <=
+           cucorei_most_hidden(pool->state);
+}
+
+CUCOREI_SHARED cucorei_verdict cucorei_guards_release(cucore_buffer *buffer) {
+    cucorei_tracked *tracked = &buffer->tracked;
+    bool may_wait = cucorei_guarded_may_wait(buffer);
+    if (!cucorei_guards_get_pattern(buffer, !may_wait) || !may_wait) return CUCOREI_DONE;
+    cucorei_verdict verdict = cucorei_tracked_recall_deputies(tracked, CUCOREI_IF_SAFE);
+    if (verdict != CUCOREI_DONE && tracked->home) cucorei_tracked_leave_home(tracked);
+    if (verdict == CUCOREI_DONE)
+        verdict = cucorei_tracked_outlive_all_work(tracked, CUCOREI_IF_SAFE);
+    if (verdict == CUCOREI_DONE)
+        cucorei_guards_check(buffer, cucorei_guards_get_pattern(buffer, true), true);
+    return verdict;
+}
+
+/* ---- Naming the launch that faulted ----
+ *
+ * After a fault the driver answers no question, but pinned memory can still be read. So launches
+ * are numbered and kept in a ring, and after each its stream writes the number to a word there. In
+ * each stream, the first launch whose number has not been written was running, or was next. */
+
+enum {
+    CUCOREI_LAUNCHES_KEPT = 4096, /* The driver's queue for a stream holds about a thousand. */
+    CUCOREI_PROGRESS_WORDS = 8192,
+    CUCOREI_BUFFERS_NAMED = 6,
+    CUCOREI_SUSPECTS_NAMED = 3
+};
+
+typedef struct cucorei_launch_entry {
+    const volatile uint32_t *progress; /* It is NULL in an entry that is not in use. */
+    cucorei_CUcontext context;
+    uint32_t number;
+    cucorei_author author;
+    size_t threads[3]; /* They are 0 if the launch gave a grid. */
+    unsigned grid[3], block[3];
+    size_t buffer_count;
+    struct {
+        cucorei_name label;
+        size_t size;
+        unsigned argument;
+    } buffers[CUCOREI_BUFFERS_NAMED];
+} cucorei_launch_entry;
+
+CUCOREI_SHARED void cucorei_faults_forget(cucorei_CUcontext context) {
+    cucorei_validation_lock();
+    cucorei_launch_entry *launches = cucorei_validation.launches;
+    for (size_t i = 0; launches && i < CUCOREI_LAUNCHES_KEPT; i++)
+        if (launches[i].context == context) launches[i].progress = NULL;
+    cucorei_validation_unlock();
+}
+
+/* Gives a context's words, or NULL if there are none to be had. The context must be current. */
+static uint32_t *cucorei_progress_need(cucorei_context_state *state) {
+    const size_t size = CUCOREI_PROGRESS_WORDS * sizeof(uint32_t);
+    cucorei_post *post = cucorei_post_need(state);
+    cucorei_pinned_block *block = NULL;
+    if (!post) return NULL;
+    if (!cucorei_atomic_load(&post->progress)) {
+        if (cucorei_stock_take(state, size, cucorei_no_throttle, &block) != CUCORE_OK || !block)
+            return NULL;
+        memset(block->memory, 0, size);
+        /* After a reset of the device, this handle is a new context's, and the old words are gone.
+         */
+        cucorei_faults_forget(state->handle);
+        if (!cucorei_atomic_compare_swap(&post->progress, 0, (uintptr_t)block))
+            cucorei_stock_put(state, block);
+    }
+    block = (cucorei_pinned_block *)cucorei_atomic_load_pointer(&post->progress);
+    return (uint32_t *)(void *)block->memory;
+}
+
+static void cucorei_launch_entry_describe(cucorei_launch_entry *entry, const cucorei_deed *deed) {
+    const cucore_launch_config *config = deed->config;
+    entry->buffer_count = 0;
+    if (!config) return;
+    entry->threads[0] = config->threads;
+    entry->threads[1] = config->rows;
+    entry->threads[2] = config->layers;
+    memcpy(entry->grid, config->grid, sizeof entry->grid);
+    memcpy(entry->block, config->block, sizeof entry->block);
+    CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses) {
+        size_t i = entry->buffer_count++;
+        if (i >= CUCOREI_BUFFERS_NAMED) continue;
+        entry->buffers[i].label = access->label;
+        entry->buffers[i].size = access->range.size;
+        entry->buffers[i].argument = access->argument;
+    }
+}
+
+/* Puts a launch in the ring, and gives its number. */
+static uint32_t cucorei_launch_remember(const cucorei_deed *deed, const cucorei_author *author,
+                                        const uint32_t *progress) {
+    cucorei_validation_state *all = &cucorei_validation;
+    cucorei_validation_lock();
+    uint32_t number = ++all->launch_count;
+    if (!all->launches)
+        all->launches = (cucorei_launch_entry *)cucorei_alloc_zeroed(CUCOREI_LAUNCHES_KEPT *
+                                                                     sizeof *all->launches);
+    if (all->launches) {
+        cucorei_launch_entry *entry = &all->launches[number % CUCOREI_LAUNCHES_KEPT];
+        entry->progress = progress;
+        entry->context = deed->state->handle;
+        entry->number = number;
+        entry->author = *author;
+        cucorei_launch_entry_describe(entry, deed);
+    }
+    cucorei_validation_unlock();
+    return number;
+}
+
+static cucore_status cucorei_launch_mark_end(cucorei_work *work, const cucorei_deed *deed,
+                                             const cucorei_author *author) {
+    if (work->capture) return CUCORE_OK;
+    CUCOREI_TRY(cucorei_work_enter(work));
+    uint32_t *words = cucorei_progress_need(deed->state);
+    CUCOREI_GOT(words);
+    uint32_t *word = &words[cucorei_lane_get_stream_id(deed->venue.lane) % CUCOREI_PROGRESS_WORDS];
+    uint32_t number = cucorei_launch_remember(deed, author, word);
+    return CUCOREI_CU(StreamWriteValue32, (work->handle, cucorei_to_deviceptr(word), number, 0));
+}
+
+CUCOREI_SHARED void cucorei_faults_note_launch(const cucorei_deed *deed, const void *graph) {
+    cucorei_author author = cucorei_author_of(deed);
+    cucorei_work work;
+    /* The words could not be unpinned in time for a context that the program may destroy. */
+    if (cucorei_context_may_vanish(cucorei_stream_context(deed->venue.stream))) return;
+    if (graph) {
+        cucorei_name label;
+        cucorei_name_set_label(&label, graph);
+        author.work.text[0] = '\0';
+        cucorei_message_append_object(author.work.text, sizeof author.work.text, "graph",
+                                      label.text);
+    }
+    if (cucorei_work_begin(&work, deed->venue.stream) != CUCORE_OK) return;
+    cucorei_work_end(&work, cucorei_launch_mark_end(&work, deed, &author));
+}
+
+static void cucorei_launch_entry_append(const cucorei_launch_entry *entry, char *text,
+                                        size_t capacity) {
+    cucorei_author_append(&entry->author, 0, text, capacity);
+    if (!entry->author.is_kernel) return;
+    if (entry->threads[0])
+        cucorei_message_append(text, capacity, ", covering %zu x %zu x %zu threads",
+                               entry->threads[0], CUCOREI_MAX(entry->threads[1], 1),
+                               CUCOREI_MAX(entry->threads[2], 1));
+    else
+        cucorei_message_append(text, capacity, ", a grid of %u x %u x %u", entry->grid[0],
+                               CUCOREI_MAX(entry->grid[1], 1), CUCOREI_MAX(entry->grid[2], 1));
+    if (entry->block[0] || !entry->threads[0])
+        cucorei_message_append(text, capacity, " in blocks of %u x %u x %u",
+                               CUCOREI_MAX(entry->block[0], 1), CUCOREI_MAX(entry->block[1], 1),
+                               CUCOREI_MAX(entry->block[2], 1));
+    for (size_t i = 0; i < CUCOREI_MIN(entry->buffer_count, (size_t)CUCOREI_BUFFERS_NAMED); i++) {
+        cucorei_message_append(text, capacity, ", argument %u ", entry->buffers[i].argument);
+        if (entry->buffers[i].size > 1)
+            cucorei_message_append(text, capacity, "%zu bytes of ", entry->buffers[i].size);
+        else
+            cucorei_message_append(text, capacity, "a pointer into ");
+        cucorei_message_append_object(text, capacity, "buffer", entry->buffers[i].label.text);
+    }
+    if (entry->buffer_count > CUCOREI_BUFFERS_NAMED)
+        cucorei_message_append(text, capacity, ", and more buffers");
+}
+
+/* Goes through the ring from its oldest entry, and names each stream's first unfinished one. */
+static void cucorei_faults_name_suspects(char *text, size_t capacity) {
+    const volatile uint32_t *named[CUCOREI_SUSPECTS_NAMED] = {NULL};
+    size_t count = 0;
+    for (uint32_t i = 1; i <= CUCOREI_LAUNCHES_KEPT && count < CUCOREI_SUSPECTS_NAMED; i++) {
+        const cucorei_launch_entry *entry =
+            &cucorei_validation
+                 .launches[(cucorei_validation.launch_count + i) % CUCOREI_LAUNCHES_KEPT];
+        /* The numbers wrap around, so it is their difference that tells which is later. */
+        bool is_suspect = entry->progress && *entry->progress - entry->number > UINT32_MAX / 2;
+        for (size_t k = 0; k < count; k++) is_suspect &= named[k] != entry->progress;
+        if (!is_suspect) continue;
+        cucorei_message_append(text, capacity, count ? "; and " : ". Running or next to run was ");
+        cucorei_launch_entry_append(entry, text, capacity);
+        named[count++] = entry->progress;
+    }
+    if (!count)
+        cucorei_message_append(text, capacity, ". All of this library's launches had ended");
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_faults_explain(const cucorei_message *message) {
+    enum { MOST_ATTEMPTS = 1000 };
+    cucorei_lock *lock = cucorei_global_lock(CUCOREI_RANK_VALIDATION);
+    /* The thread may hold a lock of a later rank, so it must be able to give up. */
+    for (uint64_t attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+        if (!cucorei_lock_try_acquire(lock, CUCOREI_RANK_VALIDATION)) {
+            cucorei_thread_back_off(attempt);
+            continue;
+        }
+        if (cucorei_validation.launches)
+            cucorei_faults_name_suspects(message->text, message->capacity);
+        cucorei_lock_release(lock);
+        return;
+    }
+}
+
+/* ---- What a profile has learnt ----
+ *
+ * The table counts all the work of a run of any length. The timeline keeps only the latest, and
+ * names, labels and streams are limited too, so a recording never takes much over 30 MiB. */
+
+enum {
+    CUCOREI_MOST_SPANS = 250000,
+    CUCOREI_MOST_SAMPLES = 60000,
+    CUCOREI_MOST_NAMES = 16384, /* Of rows, of labels and of streams, each. */
+    CUCOREI_LONGEST_NAME = 160
+};
+
+CUCOREI_SHARED void cucorei_recordings_lock(void) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_RECORDING);
+}
+
+CUCOREI_SHARED void cucorei_recordings_unlock(void) {
+    cucorei_global_lock_release(CUCOREI_RANK_RECORDING);
+}
+
+CUCOREI_SHARED cucorei_recording *cucorei_recording_new(const char *label, bool zones_only) {
+    cucorei_recording *recording = (cucorei_recording *)cucorei_alloc_zeroed(sizeof *recording);
+    if (!recording) return NULL;
+    cucorei_name_set(&recording->label, label);
+    recording->zones_only = zones_only;
+    return recording;
+}
+
+CUCOREI_SHARED void cucorei_recording_free(cucorei_recording *recording) {
+    if (!recording) return;
+    cucorei_table_free_values(&recording->tallies);
+    cucorei_table_free_values(&recording->tracks);
+    cucorei_table_free_values(&recording->labels);
+    cucorei_alloc_free(recording->spans.elements.data);
+    cucorei_alloc_free(recording->samples.elements.data);
+    cucorei_alloc_free(recording);
+}
+
+/* Adds an element in place of the oldest, once there are `most`, or as many as memory allows. */
+static void cucorei_ring_add(cucorei_ring *ring, const void *element, size_t size, size_t most) {
+    cucorei_blob *elements = &ring->elements;
+    size_t count = elements->size / size;
+    if (count < most) cucorei_blob_append(elements, element, size);
+    if (count && elements->size == count * size)
+        memcpy(elements->data + ring->added % count * size, element, size);
+    ring->added++;
+}
+
+/* Gives a key's value. If that is new, it is zeroed, or NULL if there can be no more. */
+static void *cucorei_recording_intern(cucorei_table *table, cucorei_hash key, size_t size,
+                                      size_t most) {
+    uintptr_t word = cucorei_hash_to_key(key);
+    return table->count < most ? cucorei_table_need_value(table, word, size)
+                               : cucorei_table_find(table, word);
+}
+
+static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
+                                                  cucorei_span_kind kind, const char *name,
+                                                  const char *symbol, size_t most) {
+    cucorei_hash key = {(uint64_t)kind, 0};
+    size_t size = CUCOREI_MIN(strlen(name), (size_t)CUCOREI_LONGEST_NAME) + 1;
+    cucorei_hash_text(&key, symbol ? symbol : name);
+    cucorei_tally *tally = (cucorei_tally *)cucorei_recording_intern(&recording->tallies, key,
+                                                                     sizeof *tally + size, most);
+    if (!tally || tally->row.name) return tally;
+    tally->row.name = (const char *)memcpy(tally + 1, name, size - 1);
+    tally->kind = kind;
+    tally->index = recording->tallies.count - 1;
+    return tally;
+}
+
+static const cucorei_track *cucorei_recording_get_track(cucorei_recording *recording,
+                                                        const cucorei_report *report) {
+    cucorei_hash key = {report->context_id, 0};
+    size_t count = recording->tracks.count;
+    cucorei_hash_word(&key, report->stream_id);
+    cucorei_track *track = (cucorei_track *)cucorei_recording_intern(
+        &recording->tracks, key, sizeof *track, CUCOREI_MOST_NAMES);
+    if (!track) return NULL;
+    if (recording->tracks.count > count) track->index = count;
+    track->device = report->device;
+    track->stream_id = report->stream_id;
+    if (*report->stream_label) cucorei_name_set(&track->label, report->stream_label);
+    return track;
+}
+
+static const char *cucorei_recording_get_label(cucorei_recording *recording, const char *text) {
+    cucorei_hash key = {0, 0};
+    if (!*text) return "";
+    cucorei_hash_text(&key, text);
+    cucorei_name *label = (cucorei_name *)cucorei_recording_intern(
+        &recording->labels, key, sizeof *label, CUCOREI_MOST_NAMES);
+    if (label && !label->text[0]) cucorei_name_set(label, text);
+    return label ? label->text : NULL;
+}
+
+static void cucorei_row_add(cucore_profile_row *row, const cucorei_report *report) {
+    double seconds = (double)report->duration / CUCOREI_NANOSECONDS_PER_SECOND;
+    row->min_seconds = row->calls ? CUCOREI_MIN(row->min_seconds, seconds) : seconds;
+    row->max_seconds = CUCOREI_MAX(row->max_seconds, seconds);
+    row->latest_seconds = seconds;
+    row->total_seconds += seconds;
+    row->bytes += report->bytes;
+    row->calls++;
+}
+
+CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
+                                          const cucorei_report *report) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_RECORDING);
+    cucorei_tally *tally = cucorei_recording_get_tally(recording, report->kind, report->name,
+                                                       report->symbol, CUCOREI_MOST_NAMES);
+    const cucorei_track *track = cucorei_recording_get_track(recording, report);
+    const char *label = cucorei_recording_get_label(recording, report->label);
+    if (!tally || !track || !label) recording->unnamed++;
+    if (!tally)
+        tally = cucorei_recording_get_tally(recording, report->kind, "(others)", NULL, SIZE_MAX);
+    if (tally) cucorei_row_add(&tally->row, report);
+    if (!tally || !track) return;
+    cucorei_timed_span span = {tally,           label ? label : "", (uint32_t)track->index,
+                               report->depth,   report->bytes,      0,
+                               report->duration};
+    /* The clocks agree only to some microseconds. */
+    if (report->start > recording->began) span.start = report->start - recording->began;
+    cucorei_ring_add(&recording->spans, &span, sizeof span, CUCOREI_MOST_SPANS);
+}
+
+CUCOREI_SHARED void cucorei_recording_add_memory(cucorei_recording *recording, size_t bytes,
+                                                 bool is_taken) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_RECORDING);
+    recording->memory =
+        is_taken ? recording->memory + bytes : cucorei_excess(recording->memory, bytes);
+    recording->peak_memory = CUCOREI_MAX(recording->peak_memory, recording->memory);
+    cucorei_memory_sample sample = {cucorei_os_fine_time() - recording->began, recording->memory};
+    cucorei_ring_add(&recording->samples, &sample, sizeof sample, CUCOREI_MOST_SAMPLES);
+}
+
+static int cucorei_tally_compare(const void *a, const void *b) {
+    const cucorei_tally *first = (const cucorei_tally *)a, *second = (const cucorei_tally *)b;
+    if (first->row.total_seconds > second->row.total_seconds) return -1;
+    if (first->row.total_seconds < second->row.total_seconds) return 1;
+    return first->index < second->index ? -1 : 1;
+}
+
+/* Of two that start together, the outer comes first, as a viewer expects. */
+static int cucorei_timed_span_compare(const void *a, const void *b) {
+    const cucorei_timed_span *first = (const cucorei_timed_span *)a;
+    const cucorei_timed_span *second = (const cucorei_timed_span *)b;
+    if (first->start != second->start) return first->start < second->start ? -1 : 1;
+    return (first->depth > second->depth) - (first->depth < second->depth);
+}
+
+/* Copies a ring's elements, oldest first. */
+static void *cucorei_ring_copy(const cucorei_ring *ring, size_t size, size_t *count) {
+    const cucorei_blob *elements = &ring->elements;
+    char *copy = (char *)cucorei_alloc_aligned(elements->size, sizeof(uint64_t));
+    *count = copy ? elements->size / size : 0;
+    if (!*count) return copy;
+    size_t oldest = ring->added % *count * size;
+    memcpy(copy, elements->data + oldest, elements->size - oldest);
+    memcpy(copy + elements->size - oldest, elements->data, oldest);
+    return copy;
+}
+
+static cucore_status cucorei_snapshot_copy(const cucorei_recording *recording, bool with_timeline,
+                                           cucorei_snapshot *snapshot) {
+    const cucorei_table *tallies = &recording->tallies, *tracks = &recording->tracks;
+    snapshot->totals = *recording;
+    snapshot->tallies =
+        (cucorei_tally *)cucorei_alloc_zeroed(tallies->count * sizeof(cucorei_tally));
+    CUCOREI_GOT(snapshot->tallies);
+    CUCOREI_TABLE_EACH(const cucorei_tally, tally, tallies)
+        snapshot->tallies[snapshot->tally_count++] = *tally;
+    if (!with_timeline) return CUCORE_OK;
+    snapshot->tracks = (cucorei_track *)cucorei_alloc_zeroed(tracks->count * sizeof(cucorei_track));
+    CUCOREI_GOT(snapshot->tracks);
+    snapshot->track_count = tracks->count;
+    CUCOREI_TABLE_EACH(const cucorei_track, track, tracks) snapshot->tracks[track->index] = *track;
+    snapshot->spans = (cucorei_timed_span *)cucorei_ring_copy(
+        &recording->spans, sizeof *snapshot->spans, &snapshot->span_count);
+    CUCOREI_GOT(snapshot->spans);
+    snapshot->samples = (cucorei_memory_sample *)cucorei_ring_copy(
+        &recording->samples, sizeof *snapshot->samples, &snapshot->sample_count);
+    CUCOREI_GOT(snapshot->samples);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_snapshot_take(const cucorei_recording *recording,
+                                                   bool with_timeline, cucorei_snapshot *snapshot) {
+    memset(snapshot, 0, sizeof *snapshot);
+    cucorei_recordings_lock();
+    cucore_status status = cucorei_snapshot_copy(recording, with_timeline, snapshot);
+    cucorei_recordings_unlock();
+    CUCOREI_TRY(status);
+    qsort(snapshot->tallies, snapshot->tally_count, sizeof *snapshot->tallies,
+          cucorei_tally_compare);
+    if (with_timeline)
+        qsort(snapshot->spans, snapshot->span_count, sizeof *snapshot->spans,
+              cucorei_timed_span_compare);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_snapshot_free(const cucorei_snapshot *snapshot) {
+    cucorei_alloc_free(snapshot->tallies);
+    cucorei_alloc_free(snapshot->tracks);
+    cucorei_alloc_free(snapshot->spans);
+    cucorei_alloc_free(snapshot->samples);
+}
+
+/* ---- Timing one context's work with events ----
+ *
+ * A timing has an event for its start and one for its end. Once both are recorded it waits in its
+ * stream's list, and a later call reads those that have finished. Events are recorded and created
+ * without the timer's lock, since either can wait for a full queue.
+ *
+ * The driver gives only the time between two events, as a float of milliseconds. So a start is
+ * measured from an anchor, which moves on before that float gets too coarse. */
+
+enum {
+    CUCOREI_MOST_TIMINGS = 16384,
+    CUCOREI_TIMINGS_BETWEEN_COLLECTIONS = 64,
+    CUCOREI_MILLISECONDS_TO_ANCHOR = 500
+};
+
+CUCOREI_SHARED void cucorei_timer_lock(cucorei_timer *timer) {
+    cucorei_lock_acquire(&timer->lock, CUCOREI_RANK_TIMER);
+}
+
+static cucore_status cucorei_timed_event_create(const cucorei_timer *timer,
+                                                cucorei_CUevent *event) {
+    CUCOREI_RETURN_IN(timer->state->handle, CUCOREI_CU(EventCreate, (event, 0)));
+}
+
+static void cucorei_timing_free(cucorei_timing *timing, bool with_events) {
+    if (with_events && timing->start) CUCOREI_CLEAN_UP(EventDestroy, (timing->start));
+    if (with_events && timing->end) CUCOREI_CLEAN_UP(EventDestroy, (timing->end));
+    cucorei_alloc_free(timing);
+}
+
+static CUCOREI_NOINLINE cucorei_timing *cucorei_timing_create(cucorei_timer *timer) {
+    cucorei_timing *timing = (cucorei_timing *)cucorei_alloc_zeroed(sizeof *timing);
+    if (timing && cucorei_timed_event_create(timer, &timing->start) == CUCORE_OK &&
+        cucorei_timed_event_create(timer, &timing->end) == CUCORE_OK)
+        return timing;
+    if (timing) cucorei_timing_free(timing, true);
+    cucorei_timer_lock(timer);
+    timer->timings--;
+    cucorei_lock_release(&timer->lock);
+    return NULL;
+}
+
+CUCOREI_SHARED cucorei_timing *cucorei_timing_take(cucorei_timer *timer) {
+    cucorei_timer_lock(timer);
+    cucorei_timing *timing = timer->spares;
+    bool creates = !timing && timer->timings < CUCOREI_MOST_TIMINGS;
+    if (timing) timer->spares = timing->next;
+    if (creates) timer->timings++;
+    cucorei_lock_release(&timer->lock);
+    return creates ? cucorei_timing_create(timer) : timing;
+}
+
+CUCOREI_SHARED void cucorei_timing_give_back(cucorei_timer *timer, cucorei_timing *timing) {
+    CUCOREI_ASSERT_HELD(&timer->lock);
+    timing->next = timer->spares;
+    timer->spares = timing;
+}
+
+CUCOREI_SHARED cucorei_timed_lane *cucorei_timer_need_lane(cucorei_timer *timer, uint64_t lane) {
+    CUCOREI_ASSERT_HELD(&timer->lock);
+    return (cucorei_timed_lane *)cucorei_table_need_value(&timer->lanes, lane,
+                                                          sizeof(cucorei_timed_lane));
+}
+
+static bool cucorei_recording_wants(const cucorei_recording *recording, cucorei_span_kind kind) {
+    return recording && (!recording->zones_only || kind == CUCOREI_SPAN_ZONE);
+}
+
+/* Counts a call, and says whether it is time to collect. The timer is locked. */
+static bool cucorei_timer_is_due(cucorei_timer *timer) {
+    return ++timer->uncollected >= CUCOREI_TIMINGS_BETWEEN_COLLECTIONS;
+}
+
+CUCOREI_SHARED CUCOREI_COLD void cucorei_timer_note_loss(cucorei_timer *timer,
+                                                         cucorei_span_kind kind) {
+    cucorei_timer_lock(timer);
+    bool is_due = cucorei_timer_is_due(timer);
+    cucorei_recordings_lock();
+    for (size_t i = 0; i < CUCOREI_OWNERS; i++)
+        if (cucorei_recording_wants(timer->recordings[i], kind)) timer->recordings[i]->lost++;
+    cucorei_recordings_unlock();
+    cucorei_lock_release(&timer->lock);
+    if (is_due) cucorei_timer_collect(timer);
+}
+
+CUCOREI_SHARED void cucorei_timing_submit(cucorei_timer *timer, uint64_t number,
+                                          cucorei_timing *timing) {
+    cucorei_span_kind kind = timing->kind;
+    timing->next = NULL;
+    cucorei_timer_lock(timer);
+    cucorei_timed_lane *lane = cucorei_timer_need_lane(timer, number);
+    if (lane) {
+        *(lane->first ? &lane->last->next : &lane->first) = timing;
+        lane->last = timing;
+    } else {
+        cucorei_timing_give_back(timer, timing);
+    }
+    bool is_due = cucorei_timer_is_due(timer);
+    cucorei_lock_release(&timer->lock);
+    if (!lane) cucorei_timer_note_loss(timer, kind);
+    if (is_due) cucorei_timer_collect(timer);
+}
+
+CUCOREI_SHARED void cucorei_timer_report(const cucorei_timer *timer, cucorei_report *report) {
+    report->context_id = timer->state->id;
+    report->device = timer->state->device;
+    for (size_t i = 0; i < CUCOREI_OWNERS; i++)
+        if (cucorei_recording_wants(timer->recordings[i], report->kind))
+            cucorei_recording_add(timer->recordings[i], report);
+}
+
+static int64_t cucorei_milliseconds_to_time(float milliseconds) {
+    return (int64_t)((double)milliseconds * 1e6);
+}
+
+/* Reports a timing, unless its work is still to finish. The result says which. */
+static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_timing *timing) {
+    float duration = 0, offset = 0;
+    /* Unlike a question about the time, this one is no error while the event is still to come. */
+    if (cucorei_cu.EventQuery(timing->end) != CUCOREI_CUDA_SUCCESS) return false;
+    if (cucorei_cu.EventElapsedTime(&duration, timing->start, timing->end) ||
+        cucorei_cu.EventElapsedTime(&offset, timer->anchor, timing->start))
+        return false;
+    cucorei_report report;
+    memset(&report, 0, sizeof report);
+    report.kind = timing->kind;
+    report.name = timing->name.text;
+    report.label = timing->label.text;
+    report.stream_label = timing->stream_label.text;
+    report.stream_id = cucorei_lane_get_stream_id(lane);
+    report.depth = timing->depth;
+    report.bytes = timing->bytes;
+    report.start = timer->anchor_time + (uint64_t)cucorei_milliseconds_to_time(offset);
+    report.duration = duration > 0 ? (uint64_t)cucorei_milliseconds_to_time(duration) : 0;
+    cucorei_recordings_lock();
+    cucorei_timer_report(timer, &report);
+    cucorei_recordings_unlock();
+    if (offset < CUCOREI_MILLISECONDS_TO_ANCHOR) return true;
+    cucorei_CUevent former = timer->anchor;
+    timer->anchor = timing->start;
+    timer->anchor_time = report.start;
+    timing->start = former;
+    return true;
+}
+
+/* Collects one stream's timings, and says whether it has nothing left, so that it can be forgotten.
+ */
+static bool cucorei_timed_lane_collect(void *user, cucorei_table_entry entry) {
+    cucorei_timer *timer = (cucorei_timer *)user;
+    cucorei_timed_lane *lane = (cucorei_timed_lane *)entry.value;
+    while (lane->first && cucorei_timing_read(timer, entry.key, lane->first)) {
+        cucorei_timing *timing = lane->first;
+        lane->first = timing->next;
+        cucorei_timing_give_back(timer, timing);
+    }
+    return !lane->first && !lane->zone && !lane->untimed_zones;
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_timer_collect(cucorei_timer *timer) {
+    cucorei_scope scope;
+    if (cucorei_scope_enter(timer->state->handle, &scope) != CUCORE_OK) return;
+    cucorei_timer_lock(timer);
+    timer->uncollected = 0;
+    cucorei_table_sweep(&timer->lanes, cucorei_timed_lane_collect, timer);
+    cucorei_lock_release(&timer->lock);
+    cucorei_scope_leave(&scope, CUCORE_OK);
+}
+
+/* The first wait wakes the stream up, so that the second is short. */
+static cucore_status cucorei_timer_reach_event(const cucorei_timer *timer, cucorei_CUevent event) {
+    cucorei_CUstream stream = NULL;
+    CUCOREI_TRY(cucorei_state_need_stream(timer->state, CUCOREI_FREEING_STREAM, &stream));
+    for (int round = 0; round < 2; round++) {
+        CUCOREI_TRY(CUCOREI_CU(EventRecord, (event, stream)));
+        CUCOREI_TRY(CUCOREI_CU(EventSynchronize, (event)));
+    }
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer) {
+    cucorei_CUevent event = NULL;
+    cucorei_scope scope;
+    CUCOREI_TRY(cucorei_timed_event_create(timer, &event));
+    cucore_status status = cucorei_scope_enter(timer->state->handle, &scope);
+    if (status == CUCORE_OK) status = cucorei_timer_reach_event(timer, event);
+    uint64_t now = cucorei_os_fine_time();
+    cucorei_scope_leave(&scope, status);
+    cucorei_timer_lock(timer);
+    cucorei_CUevent unused = status == CUCORE_OK ? timer->anchor : event;
+    if (status == CUCORE_OK) timer->anchor = event;
+    if (status == CUCORE_OK) timer->anchor_time = now;
+    cucorei_lock_release(&timer->lock);
+    if (unused) CUCOREI_CLEAN_UP(EventDestroy, (unused));
+    return status;
+}
+
+static size_t cucorei_timings_give_back(cucorei_timer *timer, cucorei_timing *list) {
+    size_t count = 0;
+    for (; list; count++) {
+        cucorei_timing *timing = list;
+        list = timing->next;
+        cucorei_timing_give_back(timer, timing);
+    }
+    return count;
+}
+
+CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
+    size_t count = 0;
+    cucorei_timer_lock(timer);
+    CUCOREI_TABLE_EACH(const cucorei_timed_lane, lane, &timer->lanes)
+        count += cucorei_timings_give_back(timer, lane->first) +
+                 cucorei_timings_give_back(timer, lane->zone);
+    cucorei_table_free_values(&timer->lanes);
+    cucorei_lock_release(&timer->lock);
+    return count;
+}
+
+CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
+    bool has_events = !cucorei_state_was_reset(timer->state);
+    cucorei_timer_abandon(timer);
+    while (timer->spares) {
+        cucorei_timing *timing = timer->spares;
+        timer->spares = timing->next;
+        cucorei_timing_free(timing, has_events);
+    }
+    if (has_events && timer->anchor) CUCOREI_CLEAN_UP(EventDestroy, (timer->anchor));
+    cucorei_alloc_free(timer);
+}
+
+/* ---- Timing deeds and zones ---- */
+
+enum { CUCOREI_DEEPEST_ZONE = 64 };
+
+/* A kernel's or a copy's label is made of those of its buffers. */
+static void cucorei_timing_describe(cucorei_timing *timing, const cucorei_deed *deed,
+                                    const cucorei_notice *notice) {
+    char text[2 * sizeof timing->label.text] = "";
+    timing->kind = deed->kernel ? CUCOREI_SPAN_KERNEL : CUCOREI_SPAN_COPY;
+    timing->depth = 0;
+    timing->bytes = deed->bytes;
+    timing->stream_id = cucorei_lane_get_stream_id(deed->venue.lane);
+    cucorei_name_set(&timing->name, deed->name);
+    cucorei_name_set_label(&timing->stream_label, deed->venue.stream);
+    CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses)
+        if (access->label.text[0] && strlen(text) < sizeof timing->label.text)
+            cucorei_message_append(text, sizeof text, "%s%s", text[0] ? ", " : "",
+                                   access->label.text);
+    cucorei_name_set(&timing->label, text);
+    if (deed->kind != CUCOREI_LAUNCHES_GRAPH) return;
+    timing->kind = CUCOREI_SPAN_GRAPH;
+    cucorei_name_set_label(&timing->label, notice->subject);
+    if (timing->label.text[0]) timing->name = timing->label;
+}
+
+/* Records an event on a stream, unless that is being captured. */
+static bool cucorei_stream_try_record(cucore_stream *stream, cucorei_CUevent event) {
+    cucorei_work work;
+    if (cucorei_work_begin(&work, stream) != CUCORE_OK) return false;
+    bool is_recorded = !work.capture && !cucorei_cu.EventRecord(event, work.handle);
+    cucorei_work_end(&work, CUCORE_OK);
+    return is_recorded;
+}
+
+static void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing) {
+    cucorei_timer_lock(timer);
+    cucorei_timing_give_back(timer, timing);
+    cucorei_lock_release(&timer->lock);
+}
+
+/* Takes a timing and records its start. If it cannot, it counts the loss and gives NULL. */
+static cucorei_timing *cucorei_timing_begin(cucorei_timer *timer, cucore_stream *stream,
+                                            cucorei_span_kind kind) {
+    cucorei_timing *timing = cucorei_timing_take(timer);
+    if (timing && cucorei_stream_try_record(stream, timing->start)) return timing;
+    if (timing) cucorei_timing_discard(timer, timing);
+    cucorei_timer_note_loss(timer, kind);
+    return NULL;
+}
+
+static void cucorei_timing_end(cucorei_timer *timer, cucore_stream *stream, uint64_t lane,
+                               cucorei_timing *timing) {
+    cucorei_span_kind kind = timing->kind;
+    if (cucorei_stream_try_record(stream, timing->end)) {
+        cucorei_timing_submit(timer, lane, timing);
+        return;
+    }
+    cucorei_timing_discard(timer, timing);
+    cucorei_timer_note_loss(timer, kind);
+}
+
+CUCOREI_SHARED void cucorei_profiles_begin_deed(cucorei_deed *deed, const cucorei_notice *notice) {
+    cucorei_kernel_binding *binding = NULL;
+    if (!deed->venue.stream || deed->venue.is_captured || deed->is_empty) return;
+    cucorei_timer *timer = cucorei_timer_meet(deed->state);
+    uint64_t wants = timer ? cucorei_atomic_load(&timer->wants) : 0;
+    if (wants == CUCOREI_WANTS_EVENTS) {
+        /* The time that a kernel takes to load is not its own. */
+        if (deed->kernel)
+            (void)cucorei_kernel_bind((cucore_kernel *)(uintptr_t)deed->kernel, deed->state,
+                                      &binding);
+        deed->timing = cucorei_timing_begin(timer, deed->venue.stream, CUCOREI_SPAN_KERNEL);
+    } else if (wants == CUCOREI_WANTS_CUPTI && !cucorei_me.traced_deed) {
+        cucorei_traced_deed *traced =
+            (cucorei_traced_deed *)cucorei_alloc_aligned(sizeof *traced, sizeof(uint64_t));
+        if (!traced) return;
+        traced->words.start = NULL;
+        traced->call_count = 0;
+        cucorei_me.traced_deed = traced;
+        deed->timing = &traced->words;
+    }
+    if (deed->timing) cucorei_timing_describe(deed->timing, deed, notice);
+}
+
+CUCOREI_SHARED void cucorei_profiles_end_deed(cucorei_deed *deed, bool is_done) {
+    cucorei_timer *timer = cucorei_timer_find(deed->state);
+    if (!deed->timing->start) {
+        cucorei_me.traced_deed = NULL;
+        cucorei_activity_note_deed((const cucorei_traced_deed *)deed->timing);
+        cucorei_alloc_free(deed->timing);
+    } else if (is_done) {
+        cucorei_timing_end(timer, deed->venue.stream, deed->venue.lane, deed->timing);
+    } else {
+        cucorei_timing_discard(timer, deed->timing);
+    }
+}
+
+/* Gives the timer of a zone's stream, or NULL if the zone is to be ignored. The stream's lane is
+ * not known in a capture, unless earlier work has asked for it. */
+static cucorei_timer *cucorei_zone_find_timer(cucore_stream *stream, cucorei_venue *venue) {
+    if (cucorei_venue_find(stream, venue) != CUCORE_OK) return NULL;
+    if (venue->is_captured) venue->lane = cucorei_atomic_load(&stream->lane);
+    cucorei_timer *timer = venue->lane ? cucorei_timer_meet(stream->state) : NULL;
+    return timer && cucorei_atomic_load(&timer->wants) ? timer : NULL;
+}
+
+/* A zone that is not timed is still counted, so that the right one ends. */
+static void cucorei_zone_push(cucore_stream *stream, const char *name) {
+    cucorei_venue venue;
+    cucorei_timer *timer = cucorei_zone_find_timer(stream, &venue);
+    if (!timer) return;
+    cucorei_timing *timing =
+        venue.is_captured ? NULL : cucorei_timing_begin(timer, stream, CUCOREI_SPAN_ZONE);
+    if (timing) {
+        timing->kind = CUCOREI_SPAN_ZONE;
+        timing->bytes = 0;
+        timing->label.text[0] = '\0';
+        cucorei_name_set(&timing->name, name);
+        cucorei_name_set_label(&timing->stream_label, stream);
+    }
+    cucorei_timer_lock(timer);
+    cucorei_timed_lane *lane = cucorei_timer_need_lane(timer, venue.lane);
+    unsigned depth = lane && lane->zone ? lane->zone->depth + 1 : 0;
+    bool is_timed = timing && lane && !lane->untimed_zones && depth < CUCOREI_DEEPEST_ZONE;
+    if (is_timed) {
+        timing->depth = depth;
+        timing->next = lane->zone;
+        lane->zone = timing;
+    } else {
+        if (lane) lane->untimed_zones++;
+        if (timing) cucorei_timing_give_back(timer, timing);
+    }
+    cucorei_lock_release(&timer->lock);
+    if (timing && !is_timed) cucorei_timer_note_loss(timer, CUCOREI_SPAN_ZONE);
+}
+
+static void cucorei_zone_pop(cucore_stream *stream) {
+    cucorei_timing *timing = NULL;
+    cucorei_venue venue;
+    cucorei_timer *timer = cucorei_zone_find_timer(stream, &venue);
+    if (!timer) return;
+    cucorei_timer_lock(timer);
+    cucorei_timed_lane *lane = (cucorei_timed_lane *)cucorei_table_find(&timer->lanes, venue.lane);
+    if (lane && lane->untimed_zones) {
+        lane->untimed_zones--;
+    } else if (lane && lane->zone) {
+        timing = lane->zone;
+        lane->zone = timing->next;
+    }
+    cucorei_lock_release(&timer->lock);
+    if (timing) cucorei_timing_end(timer, stream, venue.lane, timing);
+}
+
+/* Begins a zone, or with no name ends one. A bad stream is logged, and nothing else is. */
+static CUCOREI_NOINLINE void cucorei_zone_change(cucore_stream *stream, const char *name,
+                                                 const char *function) {
+    cucorei_diversion diversion;
+    cucorei_hush hush;
+    cucorei_diversion_begin(&diversion, function);
+    bool is_valid = cucorei_stream_check(stream) == CUCORE_OK;
+    cucorei_hush_begin(&hush);
+    if (is_valid && name) cucorei_zone_push(stream, name);
+    if (is_valid && !name) cucorei_zone_pop(stream);
+    cucorei_hush_end(&hush);
+    cucorei_diversion_end(&diversion);
+}
+
+CUDA_CORE_API void cucore_stream_push_zone(cucore_stream *stream, const char *name) {
+    if (CUCOREI_RARELY(cucorei_atomic_load(&cucorei_profiling.recordings)))
+        cucorei_zone_change(stream, name ? name : "", __func__);
+}
+
+CUDA_CORE_API void cucore_stream_pop_zone(cucore_stream *stream) {
+    if (CUCOREI_RARELY(cucorei_atomic_load(&cucorei_profiling.recordings)))
+        cucorei_zone_change(stream, NULL, __func__);
+}
+
+/* ---- CUPTI's records of kernels and copies ----
+ *
+ * CUPTI fills buffers with a record for each kernel, copy and fill in the process, and hands them
+ * over on a thread of its own, or in a flush. A record has no labels, only the number of the driver
+ * call that queued the work. CUPTI also calls back on the thread that makes such a call. So a deed
+ * collects the numbers of its calls, and leaves its words under those.
+ *
+ * A process can have only one user of CUPTI, and subscribing to the callbacks is how they agree. */
+
+enum {
+    CUCOREI_ACTIVITY_BUFFER_SIZE = 128 << 10,
+    CUCOREI_WORDS_KEPT = 1 << 14, /* Those of so many deeds are kept until their records come. */
+    CUCOREI_CALLS_KEPT = 1 << 18
+};
+
+/* Two rings: of the words of deeds, and of the deed that made each call. */
+typedef struct cucorei_kept_words {
+    uint32_t deeds; /* It numbers them, from 1. */
+    struct {
+        uint32_t call, deed;
+    } calls[CUCOREI_CALLS_KEPT];
+    cucorei_timing words[CUCOREI_WORDS_KEPT];
+} cucorei_kept_words;
+
+static struct {
+    size_t
+        users; /* These two are under the lock of tracing, and the rest under that of recordings. */
+    void *subscriber;
+    uint64_t clock_offset; /* Adding this turns CUPTI's time into ours. */
+    cucorei_kept_words *kept;
+} cucorei_activity;
+
+static const unsigned cucorei_activity_kinds[] = {
+    CUCOREI_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY,
+    CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY2, CUCOREI_CUPTI_ACTIVITY_KIND_MEMSET};
+
+static void cucorei_activity_on_call(void *user, unsigned domain, uint32_t id, const void *data) {
+    const cucorei_CUpti_CallbackData *call = (const cucorei_CUpti_CallbackData *)data;
+    cucorei_traced_deed *deed = (cucorei_traced_deed *)cucorei_me.traced_deed;
+    (void)user;
+    (void)id;
+    if (!deed || domain != CUCOREI_CUPTI_CB_DOMAIN_DRIVER_API) return;
+    if (call->callbackSite == CUCOREI_CUPTI_API_ENTER &&
+        deed->call_count < CUCOREI_COUNT(deed->calls))
+        deed->calls[deed->call_count++] = call->correlationId;
+}
+
+CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) {
+    cucorei_recordings_lock();
+    cucorei_kept_words *kept = cucorei_activity.kept;
+    if (kept) kept->words[++kept->deeds % CUCOREI_WORDS_KEPT] = deed->words;
+    for (size_t i = 0; kept && i < deed->call_count; i++) {
+        kept->calls[deed->calls[i] % CUCOREI_CALLS_KEPT].call = deed->calls[i];
+        kept->calls[deed->calls[i] % CUCOREI_CALLS_KEPT].deed = kept->deeds;
+    }
+    cucorei_recordings_unlock();
+}
+
+/* Gives the words of the deed that made a call, or NULL if none did or they have been overwritten.
+ */
+static const cucorei_timing *cucorei_activity_find_words(uint32_t call) {
+    const cucorei_kept_words *kept = cucorei_activity.kept;
+    if (!kept || !call || kept->calls[call % CUCOREI_CALLS_KEPT].call != call) return NULL;
+    uint32_t deed = kept->calls[call % CUCOREI_CALLS_KEPT].deed;
+    return kept->deeds - deed < CUCOREI_WORDS_KEPT ? &kept->words[deed % CUCOREI_WORDS_KEPT] : NULL;
+}
+
+/* What every kind of record has. */
+typedef struct cucorei_activity_record {
+    uint32_t context, stream, call;
+    uint64_t start, end;
+} cucorei_activity_record;
+
+static void cucorei_activity_count_lost(const cucorei_timer *timer, size_t count) {
+    for (size_t i = 0; i < CUCOREI_OWNERS; i++)
+        if (timer->recordings[i] && !timer->recordings[i]->zones_only)
+            timer->recordings[i]->lost += count;
+}
+
+static void cucorei_activity_report(cucorei_activity_record record, cucorei_report *report) {
+    const cucorei_timing *words = cucorei_activity_find_words(record.call);
+    const cucorei_timer *timer = cucorei_profiling.timers;
+    while (timer && (timer->cupti_id != record.context ||
+                     cucorei_atomic_load(&timer->wants) != CUCOREI_WANTS_CUPTI))
+        timer = timer->next;
+    if (!timer) return;
+    /* The last flush also gives the records of work that has not finished. */
+    if (!record.start || record.end < record.start) {
+        cucorei_activity_count_lost(timer, 1);
+        return;
+    }
+    report->label = words ? words->label.text : "";
+    /* The branches of a graph run on streams of the driver's own. */
+    bool is_on_own_stream = words && words->stream_id == record.stream;
+    report->stream_label = is_on_own_stream ? words->stream_label.text : "";
+    if (words && words->kind == CUCOREI_SPAN_KERNEL) report->name = words->name.text;
+    if (words && words->kind != CUCOREI_SPAN_GRAPH && report->kind == CUCOREI_SPAN_KERNEL)
+        report->bytes = words->bytes;
+    report->stream_id = record.stream;
+    report->start = record.start + cucorei_activity.clock_offset;
+    report->duration = record.end - record.start;
+    cucorei_timer_report(timer, report);
+}
+
+static void cucorei_activity_read_kernel(const cucorei_CUpti_ActivityKernel *kernel) {
+    cucorei_activity_record record = {kernel->contextId, kernel->streamId, kernel->correlationId,
+                                      kernel->start, kernel->end};
+    cucorei_report report;
+    char name[192] = "";
+    memset(&report, 0, sizeof report);
+    report.kind = CUCOREI_SPAN_KERNEL;
+    report.symbol = kernel->name ? kernel->name : "(unnamed)";
+    report.name = name;
+    cucorei_message_append_kernel(name, sizeof name, report.symbol);
+    cucorei_activity_report(record, &report);
+}
+
+static const char *cucorei_activity_name_copy(const cucorei_CUpti_ActivityMemcpy *copy) {
+    if (copy->kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMSET) return "fill";
+    switch (copy->copyKind) {
+    case CUCOREI_CUPTI_ACTIVITY_MEMCPY_KIND_HTOD:
+    case CUCOREI_CUPTI_ACTIVITY_MEMCPY_KIND_HTOA: return "copy to device";
+    case CUCOREI_CUPTI_ACTIVITY_MEMCPY_KIND_DTOH:
+    case CUCOREI_CUPTI_ACTIVITY_MEMCPY_KIND_ATOH: return "copy to host";
+    case CUCOREI_CUPTI_ACTIVITY_MEMCPY_KIND_HTOH: return "copy on host";
+    default: return "copy on device";
+    }
+}
+
+static void cucorei_activity_read_copy(const cucorei_CUpti_ActivityMemcpy *copy) {
+    cucorei_activity_record record = {copy->contextId, copy->streamId, copy->correlationId,
+                                      copy->start, copy->end};
+    cucorei_report report;
+    if (copy->kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY2) record.call = copy->peerCorrelationId;
+    memset(&report, 0, sizeof report);
+    report.kind = CUCOREI_SPAN_COPY;
+    report.name = cucorei_activity_name_copy(copy);
+    report.bytes = (size_t)copy->bytes;
+    cucorei_activity_report(record, &report);
+}
+
+/* CUPTI asks from inside driver calls, under whichever locks, where the program's allocator must
+ * not run. */
+static void cucorei_activity_on_request(uint8_t **buffer, size_t *size, size_t *most_records) {
+    *buffer = (uint8_t *)malloc(CUCOREI_ACTIVITY_BUFFER_SIZE);
+    *size = *buffer ? CUCOREI_ACTIVITY_BUFFER_SIZE : 0;
+    *most_records = 0;
+}
+
+static void cucorei_activity_on_completion(cucorei_CUcontext context, uint32_t stream,
+                                           uint8_t *buffer, size_t size, size_t filled) {
+    size_t dropped = 0;
+    cucorei_hush hush;
+    (void)size;
+    /* In a forked child, or once the process has ended its profile, the lock may never be free. */
+    if (cucorei_driver_is_gone()) return;
+    (void)cucorei_cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
+    cucorei_hush_begin(&hush);
+    for (void *record = NULL;
+         filled && !cucorei_cupti.ActivityGetNextRecord(buffer, filled, &record);) {
+        uint32_t kind = *(const uint32_t *)record;
+        cucorei_recordings_lock();
+        if (kind == CUCOREI_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+            cucorei_activity_read_kernel((const cucorei_CUpti_ActivityKernel *)record);
+        else if (kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY ||
+                 kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY2 ||
+                 kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMSET)
+            cucorei_activity_read_copy((const cucorei_CUpti_ActivityMemcpy *)record);
+        cucorei_recordings_unlock();
+    }
+    cucorei_recordings_lock();
+    for (const cucorei_timer *timer = cucorei_profiling.timers; timer; timer = timer->next)
+        cucorei_activity_count_lost(timer, dropped);
+    cucorei_recordings_unlock();
+    cucorei_hush_end(&hush);
+    free(buffer);
+}
+
+/* Asks to hear of the calls that queue work. Their numbers differ between versions. */
+static void cucorei_activity_listen(void) {
+    enum { MOST_CALLS = 2048 };
+    static const char *const starts[] = {"cuLaunchKernel", "cuGraphLaunch", "cuMemcpy", "cuMemset"};
+    for (uint32_t id = 1; id < MOST_CALLS; id++) {
+        const char *name = NULL;
+        if (cucorei_cupti.GetCallbackName(CUCOREI_CUPTI_CB_DOMAIN_DRIVER_API, id, &name) || !name)
+            continue;
+        for (size_t i = 0; i < CUCOREI_COUNT(starts); i++)
+            if (strncmp(name, starts[i], strlen(starts[i])) == 0)
+                (void)cucorei_cupti.EnableCallback(1, cucorei_activity.subscriber,
+                                                   CUCOREI_CUPTI_CB_DOMAIN_DRIVER_API, id);
+    }
+}
+
+static void cucorei_activity_set_kept(cucorei_kept_words *kept, uint64_t clock_offset) {
+    cucorei_recordings_lock();
+    cucorei_kept_words *former = cucorei_activity.kept;
+    cucorei_activity.kept = kept;
+    cucorei_activity.clock_offset = clock_offset;
+    cucorei_recordings_unlock();
+    cucorei_alloc_free(former);
+}
+
+static void cucorei_activity_leave(void) {
+    for (size_t i = 0; i < CUCOREI_COUNT(cucorei_activity_kinds); i++)
+        (void)cucorei_cupti.ActivityDisable(cucorei_activity_kinds[i]);
+    (void)cucorei_cupti.ActivityFlushAll(CUCOREI_CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    (void)cucorei_cupti.Unsubscribe(cucorei_activity.subscriber);
+    cucorei_activity_set_kept(NULL, 0);
+}
+
+static const char *cucorei_activity_join(void) {
+    const char *is_taken = "another tool has CUPTI",
+               *fails = "CUPTI does not work with this driver";
+    uint64_t now = 0;
+    /* A tool that is injected need not have subscribed. */
+    if (cucorei_environment_get("CUDA_INJECTION64_PATH")) return is_taken;
+    if (!cucorei_cupti_load()) return "CUPTI was not found";
+    int result =
+        cucorei_cupti.Subscribe(&cucorei_activity.subscriber, cucorei_activity_on_call, NULL);
+    if (result)
+        return result == CUCOREI_CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED ? is_taken : fails;
+    cucorei_activity_listen();
+    result = cucorei_cupti.ActivityRegisterCallbacks(cucorei_activity_on_request,
+                                                     cucorei_activity_on_completion);
+    for (size_t i = 0; !result && i < CUCOREI_COUNT(cucorei_activity_kinds); i++)
+        result = cucorei_cupti.ActivityEnable(cucorei_activity_kinds[i]);
+    cucorei_kept_words *kept = (cucorei_kept_words *)cucorei_alloc_zeroed(sizeof *kept);
+    if (!result) result = cucorei_cupti.GetTimestamp(&now);
+    cucorei_activity_set_kept(kept, cucorei_os_fine_time() - now);
+    if (result) cucorei_activity_leave();
+    return result ? fails : NULL;
+}
+
+CUCOREI_SHARED const char *cucorei_activity_start(cucorei_timer *timer) {
+    uint32_t id = 0;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
+    const char *problem = cucorei_activity.users ? NULL : cucorei_activity_join();
+    if (problem) return problem;
+    cucorei_activity.users++;
+    if (cucorei_cupti.GetContextId(timer->state->handle, &id)) {
+        cucorei_activity_stop();
+        return "CUPTI does not know the context";
+    }
+    /* The records of earlier work are not for the new user. */
+    cucorei_activity_flush();
+    cucorei_recordings_lock();
+    timer->cupti_id = id;
+    cucorei_recordings_unlock();
+    return NULL;
+}
+
+CUCOREI_SHARED void cucorei_activity_stop(void) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
+    if (--cucorei_activity.users)
+        cucorei_activity_flush();
+    else
+        cucorei_activity_leave();
+}
+
+CUCOREI_SHARED void cucorei_activity_flush(void) {
+    int mode = cucorei_capture_mode_relax();
+    (void)cucorei_cupti.ActivityFlushAll(0);
+    cucorei_capture_mode_restore(mode);
+}
+
+/* ---- Writing a profile: what the formats share, and the table ---- */
+
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_blob_print(cucorei_blob *blob, const char *format,
+                                                         ...) {
+    char text[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    cucorei_blob_append_text(blob, text);
+}
+
+/* Gives the bytes of the character at the start of a text, or 0 if JSON or XML would refuse it. */
+static size_t cucorei_character_measure(const unsigned char *text) {
+    static const uint32_t least[] = {0, 0x20, 0x80, 0x800, 0x10000};
+    size_t length = text[0] < 0x80   ? 1
+                    : text[0] < 0xC0 ? 0
+                    : text[0] < 0xE0 ? 2
+                    : text[0] < 0xF0 ? 3
+                                     : 4;
+    uint32_t code = text[0] & (length == 1 ? 0x7Fu : 0xFFu >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80) return 0;
+        code = code << 6 | (text[i] & 0x3Fu);
+    }
+    bool is_reserved = (code >= 0xD800 && code < 0xE000) || code == 0xFFFE || code == 0xFFFF;
+    return code < least[length] || code > 0x10FFFF || is_reserved ? 0 : length;
+}
+
+CUCOREI_SHARED void cucorei_blob_append_escaped(cucorei_blob *blob, const char *text,
+                                                cucorei_format format) {
+    while (*text) {
+        unsigned char first = (unsigned char)*text;
+        size_t length = cucorei_character_measure((const unsigned char *)text);
+        if (format == CUCOREI_AS_JSON && (first < ' ' || first == '"' || first == '\\'))
+            cucorei_blob_print(blob, "\\u%04x", first);
+        else if (format == CUCOREI_AS_SVG && strchr("&<>\"", first))
+            cucorei_blob_print(blob, "&#%u;", first);
+        else if (length)
+            cucorei_blob_append(blob, text, length);
+        else
+            cucorei_blob_append_text(blob, first < ' ' ? " " : "\xEF\xBF\xBD");
+        text += length ? length : 1;
+    }
+}
+
+CUCOREI_SHARED const char *cucorei_number_format(cucorei_number_text *room, uint64_t value,
+                                                 uint64_t unit, int decimals) {
+    uint64_t scale = decimals == 1 ? 10 : decimals == 2 ? 100 : 1000;
+    uint64_t scaled = value / unit * scale + (value % unit * scale + unit / 2) / unit;
+    snprintf(room->text, sizeof room->text, "%llu.%0*u", (unsigned long long)(scaled / scale),
+             CUCOREI_MIN(decimals, 3), (unsigned)(scaled % scale));
+    return room->text;
+}
+
+CUCOREI_SHARED const char *cucorei_track_get_name(const cucorei_track *track, cucorei_name *room) {
+    if (track->label.text[0]) return track->label.text;
+    snprintf(room->text, sizeof room->text, "stream %llu", (unsigned long long)track->stream_id);
+    return room->text;
+}
+
+CUCOREI_SHARED void cucorei_snapshot_describe(const cucorei_snapshot *snapshot, char *text,
+                                              size_t capacity) {
+    const cucorei_recording *all = &snapshot->totals;
+    size_t spans = all->spans.elements.size / sizeof(cucorei_timed_span);
+    size_t samples = all->samples.elements.size / sizeof(cucorei_memory_sample);
+    text[0] = '\0';
+    if (all->zones_only)
+        cucorei_message_append(text, capacity, "Zones only, timed by events.");
+    else if (all->without_cupti)
+        cucorei_message_append(
+            text, capacity,
+            "Timed by events, since %s: this library's eager work, and whole graphs.",
+            all->without_cupti);
+    else
+        cucorei_message_append(text, capacity, "Timed by CUPTI, and zones by events.");
+    if (all->lost)
+        cucorei_message_append(
+            text, capacity, " Dropped %zu that could not be timed or had not finished.", all->lost);
+    if (all->spans.added > spans)
+        cucorei_message_append(text, capacity,
+                               " Dropped the first %zu of %zu from the timeline, not the table.",
+                               all->spans.added - spans, all->spans.added);
+    if (all->samples.added > samples)
+        cucorei_message_append(text, capacity, " Dropped the first %zu changes of memory.",
+                               all->samples.added - samples);
+    if (all->unnamed)
+        cucorei_message_append(text, capacity,
+                               " Dropped the name, label or stream of %zu, as too many.",
+                               all->unnamed);
+}
+
+static const char *cucorei_seconds_format(cucorei_number_text *room, double seconds,
+                                          uint64_t unit) {
+    return cucorei_number_format(room, (uint64_t)(seconds * CUCOREI_NANOSECONDS_PER_SECOND + 0.5),
+                                 unit, unit > 1000 ? 3 : 2);
+}
+
+static void cucorei_snapshot_write_table(const cucorei_snapshot *snapshot, cucorei_blob *out) {
+    cucorei_number_text texts[5];
+    char description[512];
+    cucorei_snapshot_describe(snapshot, description, sizeof description);
+    cucorei_blob_append_escaped(out, snapshot->totals.label.text, CUCOREI_AS_TABLE);
+    cucorei_blob_append_text(out, snapshot->totals.label.text[0] ? ": " : "");
+    cucorei_blob_append_text(out, description);
+    cucorei_blob_print(out, "\n%12s %9s %11s %11s %11s %11s  %-6s  name\n", "total ms", "calls",
+                       "mean us", "min us", "max us", "MiB", "kind");
+    for (size_t i = 0; i < snapshot->tally_count; i++) {
+        const cucore_profile_row *row = &snapshot->tallies[i].row;
+        cucorei_blob_print(
+            out, "%12s %9zu %11s %11s %11s %11s  %-6s  ",
+            cucorei_seconds_format(&texts[0], row->total_seconds, 1000000), row->calls,
+            cucorei_seconds_format(&texts[1], row->total_seconds / (double)row->calls, 1000),
+            cucorei_seconds_format(&texts[2], row->min_seconds, 1000),
+            cucorei_seconds_format(&texts[3], row->max_seconds, 1000),
+            row->bytes ? cucorei_number_format(&texts[4], row->bytes, CUCOREI_MIB, 2) : "",
+            cucorei_span_kind_names[snapshot->tallies[i].kind]);
+        cucorei_blob_append_escaped(out, row->name, CUCOREI_AS_TABLE);
+        cucorei_blob_append_text(out, "\n");
+    }
+    if (!snapshot->totals.zones_only)
+        cucorei_blob_print(
+            out, "Buffers and arrays had at most %s MiB of device memory.\n",
+            cucorei_number_format(&texts[0], snapshot->totals.peak_memory, CUCOREI_MIB, 2));
+}
+
+CUCOREI_SHARED cucore_status cucorei_format_choose(const char *path, cucorei_format *format) {
+    /* This table is indexed by cucorei_format. */
+    static const char *const endings[][2] = {
+        {".txt", ".TXT"}, {".json", ".JSON"}, {".svg", ".SVG"}};
+    const char *ending = path ? strrchr(path, '.') : endings[CUCOREI_AS_TABLE][0];
+    for (size_t i = 0; ending && i < CUCOREI_COUNT(endings); i++) {
+        *format = (cucorei_format)i;
+        if (strcmp(ending, endings[i][0]) == 0 || strcmp(ending, endings[i][1]) == 0)
+            return CUCORE_OK;
+    }
+    return CUCOREI_INVALID(
+        "the path of a profile must end in .json, .svg or .txt, and \"%s\" does not", path);
+}
+
+static cucore_status cucorei_output_deliver(const cucorei_blob *out, const char *path) {
+    CUCOREI_GOT(!out->failed);
+    if (!path) fwrite(out->data, 1, out->size, stderr);
+    if (!path || cucorei_file_write(path, out->data, out->size, false)) return CUCORE_OK;
+    return cucorei_file_fail("write", path, (uint64_t)errno);
+}
+
+CUCOREI_SHARED cucore_status cucorei_recording_write(const cucorei_recording *recording,
+                                                     const char *path) {
+    /* This table is indexed by cucorei_format. */
+    static void (*const writers[])(const cucorei_snapshot *, cucorei_blob *) = {
+        cucorei_snapshot_write_table, cucorei_snapshot_write_trace,
+        cucorei_snapshot_write_timeline};
+    cucorei_blob out = {NULL, 0, 0, false};
+    cucorei_format format = CUCOREI_AS_TABLE;
+    cucorei_snapshot snapshot;
+    CUCOREI_TRY(cucorei_format_choose(path, &format));
+    cucore_status status = cucorei_snapshot_take(recording, format != CUCOREI_AS_TABLE, &snapshot);
+    if (status == CUCORE_OK) writers[format](&snapshot, &out);
+    if (status == CUCORE_OK) status = cucorei_output_deliver(&out, path);
+    cucorei_snapshot_free(&snapshot);
+    cucorei_alloc_free(out.data);
+    return status;
+}
+
+/* ---- A profile in the Trace Event Format, which Perfetto and Chrome's viewer open ----
+ *
+ * A device is a process there, and a stream a thread. A viewer wants the slices of one thread to
+ * nest exactly. Zones and kernels are timed in different ways, and need not, so the zones of a
+ * stream get a thread of their own. */
+
+static size_t cucorei_trace_thread(size_t track, bool of_zones) {
+    return 2 * track + (of_zones ? 1 : 2);
+}
+
+static void cucorei_trace_write_text(cucorei_blob *out, const char *key, const char *text) {
+    cucorei_blob_print(out, "\"%s\":\"", key);
+    cucorei_blob_append_escaped(out, text, CUCOREI_AS_JSON);
+    cucorei_blob_append_text(out, "\"");
+}
+
+static void cucorei_trace_name_thread(cucorei_blob *out, const cucorei_track *track,
+                                      bool of_zones) {
+    cucorei_name room;
+    char name[sizeof room.text + 8];
+    snprintf(name, sizeof name, "%s%s", cucorei_track_get_name(track, &room),
+             of_zones ? " zones" : "");
+    cucorei_blob_print(
+        out,
+        ",\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"GPU %d\"}}",
+        track->device + 1, track->device);
+    cucorei_blob_print(
+        out, ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%zu,\"args\":{",
+        track->device + 1, cucorei_trace_thread(track->index, of_zones));
+    cucorei_trace_write_text(out, "name", name);
+    cucorei_blob_append_text(out, "}}");
+}
+
+static void cucorei_trace_write_span(cucorei_blob *out, const cucorei_timed_span *span,
+                                     const cucorei_track *track) {
+    cucorei_number_text start, duration;
+    cucorei_name room;
+    cucorei_blob_print(
+        out, ",\n{\"ph\":\"X\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%zu,\"ts\":%s,\"dur\":%s,",
+        cucorei_span_kind_names[span->tally->kind], track->device + 1,
+        cucorei_trace_thread(track->index, span->tally->kind == CUCOREI_SPAN_ZONE),
+        cucorei_number_format(&start, span->start, 1000, 3),
+        cucorei_number_format(&duration, span->duration, 1000, 3));
+    cucorei_trace_write_text(out, "name", span->tally->row.name);
+    cucorei_blob_print(out, ",\"args\":{\"bytes\":%zu,", span->bytes);
+    cucorei_trace_write_text(out, "label", span->label);
+    cucorei_blob_append_text(out, ",");
+    cucorei_trace_write_text(out, "stream", cucorei_track_get_name(track, &room));
+    cucorei_blob_append_text(out, "}}");
+}
+
+CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapshot,
+                                                 cucorei_blob *out) {
+    cucorei_number_text time;
+    char description[512];
+    bool *is_named =
+        (bool *)cucorei_alloc_zeroed(cucorei_trace_thread(snapshot->track_count, true));
+    out->failed |= !is_named;
+    cucorei_snapshot_describe(snapshot, description, sizeof description);
+    cucorei_blob_append_text(out, "{\"displayTimeUnit\":\"ns\",\"otherData\":{");
+    cucorei_trace_write_text(out, "label", snapshot->totals.label.text);
+    cucorei_blob_append_text(out, ",");
+    cucorei_trace_write_text(out, "note", description);
+    cucorei_blob_append_text(
+        out, "},\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1000,"
+             "\"args\":{\"name\":\"Buffers and arrays\"}}");
+    for (size_t i = 0; is_named && i < snapshot->span_count; i++) {
+        const cucorei_timed_span *span = &snapshot->spans[i];
+        bool is_zone = span->tally->kind == CUCOREI_SPAN_ZONE;
+        size_t thread = cucorei_trace_thread(span->track, is_zone);
+        if (!is_named[thread])
+            cucorei_trace_name_thread(out, &snapshot->tracks[span->track], is_zone);
+        is_named[thread] = true;
+        cucorei_trace_write_span(out, span, &snapshot->tracks[span->track]);
+    }
+    for (size_t i = 0; i < snapshot->sample_count; i++)
+        cucorei_blob_print(out,
+                           ",\n{\"ph\":\"C\",\"name\":\"device "
+                           "memory\",\"pid\":1000,\"ts\":%s,\"args\":{\"bytes\":%zu}}",
+                           cucorei_number_format(&time, snapshot->samples[i].time, 1000, 3),
+                           snapshot->samples[i].bytes);
+    cucorei_blob_append_text(out, "\n]}\n");
+    cucorei_alloc_free(is_named);
+}
+
+/* ---- A profile as a picture ----
+ *
+ * A panel has a row for each stream, with its zones above its work. The first shows the whole run,
+ * and the memory in use. If that is too crowded to read, a second shows the end of the run. Work
+ * that falls on a pixel which has been drawn already is left out, so the file stays small.
+ *
+ * Horizontal positions are in tenths of a pixel, to keep floats and so the locale out. */
+
+enum {
+    CUCOREI_PICTURE_WIDTH = 1100,
+    CUCOREI_PLOT_LEFT = 130,
+    CUCOREI_PLOT_WIDTH = 950,
+    CUCOREI_BAR_HEIGHT = 18,
+    CUCOREI_LETTER_WIDTH = 7,
+    CUCOREI_MOST_ROWS = 32,
+    CUCOREI_ZONE_LEVELS = 4,
+    CUCOREI_SPANS_IN_DETAIL = 150
+};
+
+static const char *const cucorei_colours[] = {"#6fa8dc", "#f6a04d", "#7cc47f", "#e8807f",
+                                              "#b39ddb", "#e6cf5a", "#5fc7c0", "#f0a6ca",
+                                              "#c0a080", "#b5d96b"};
+
+/* One stream in a panel. Its levels are those of zones by their depth, and lastly its work. */
+typedef struct cucorei_panel_row {
+    uint32_t track, zone_levels;
+    size_t top;
+    uint64_t drawn_to[CUCOREI_ZONE_LEVELS + 1];
+} cucorei_panel_row;
+
+typedef struct cucorei_picture {
+    const cucorei_snapshot *snapshot;
+    cucorei_blob *out;
+    size_t y;                                        /* All above this has been drawn. */
+    size_t coloured[CUCOREI_COUNT(cucorei_colours)]; /* The indices of the longest tallies. */
+    size_t colour_count;
+    /* The rest is for the panel that is being drawn. */
+    uint64_t start, end;
+    cucorei_panel_row rows[CUCOREI_MOST_ROWS];
+    size_t row_count;
+    bool omits_rows;
+} cucorei_picture;
+
+static uint64_t cucorei_picture_x(const cucorei_picture *picture, uint64_t time) {
+    time = CUCOREI_MIN(CUCOREI_MAX(time, picture->start), picture->end);
+    double share = (double)(time - picture->start) / (double)(picture->end - picture->start);
+    return (uint64_t)(10 * (CUCOREI_PLOT_LEFT + share * CUCOREI_PLOT_WIDTH));
+}
+
+/* Writes text, cut to so many letters. The attributes end with a space, unless there are none. */
+static void cucorei_picture_write(const cucorei_picture *picture, size_t x, size_t y,
+                                  const char *attributes, const char *text, size_t letters) {
+    char cut[256];
+    size_t size = 0;
+    for (; text[size] && size < sizeof cut - 1; size++) {
+        bool starts_letter = (text[size] & 0xC0) != 0x80;
+        if (starts_letter && !letters--) break;
+        cut[size] = text[size];
+    }
+    cut[size] = '\0';
+    cucorei_blob_print(picture->out, "<text %sx=\"%zu\" y=\"%zu\">", attributes, x, y);
+    cucorei_blob_append_escaped(picture->out, cut, CUCOREI_AS_SVG);
+    cucorei_blob_append_text(picture->out, "</text>\n");
+}
+
+static const char *cucorei_picture_get_colour(const cucorei_picture *picture,
+                                              const cucorei_tally *tally) {
+    for (size_t i = 0; i < picture->colour_count; i++)
+        if (picture->coloured[i] == tally->index) return cucorei_colours[i];
+    return tally->kind == CUCOREI_SPAN_ZONE ? "#e4e4e4" : "#a9a9a9";
+}
+
+static const char *cucorei_time_describe(char text[48], uint64_t time, uint64_t scale) {
+    cucorei_number_text number;
+    uint64_t unit = scale >= 2000000000 ? 1000000000 : scale >= 2000000 ? 1000000 : 1000;
+    snprintf(text, 48, "%s %s", cucorei_number_format(&number, time, unit, 1),
+             unit == 1000      ? "\xC2\xB5s"
+             : unit == 1000000 ? "ms"
+                               : "s");
+    return text;
+}
+
+static bool cucorei_picture_shows(const cucorei_picture *picture, const cucorei_timed_span *span) {
+    return span->start <= picture->end && span->start + span->duration >= picture->start &&
+           span->depth < CUCOREI_ZONE_LEVELS;
+}
+
+/* Gives a stream's row, which is added if there is room. */
+static cucorei_panel_row *cucorei_picture_get_row(cucorei_picture *picture, uint32_t track) {
+    for (size_t i = 0; i < picture->row_count; i++)
+        if (picture->rows[i].track == track) return &picture->rows[i];
+    picture->omits_rows |= picture->row_count == CUCOREI_MOST_ROWS;
+    if (picture->row_count == CUCOREI_MOST_ROWS) return NULL;
+    cucorei_panel_row *row = &picture->rows[picture->row_count++];
+    memset(row, 0, sizeof *row);
+    row->track = track;
+    return row;
+}
+
+static void cucorei_picture_lay_out_rows(cucorei_picture *picture) {
+    const cucorei_snapshot *snapshot = picture->snapshot;
+    picture->row_count = 0;
+    for (size_t i = 0; i < snapshot->span_count; i++) {
+        const cucorei_timed_span *span = &snapshot->spans[i];
+        cucorei_panel_row *row = cucorei_picture_shows(picture, span)
+                                     ? cucorei_picture_get_row(picture, span->track)
+                                     : NULL;
+        if (row && span->tally->kind == CUCOREI_SPAN_ZONE)
+            row->zone_levels = CUCOREI_MAX(row->zone_levels, span->depth + 1);
+    }
+    for (size_t i = 0; i < picture->row_count; i++) {
+        cucorei_panel_row *row = &picture->rows[i];
+        size_t height = (row->zone_levels + 1) * (size_t)(CUCOREI_BAR_HEIGHT + 1);
+        cucorei_name room;
+        row->top = picture->y;
+        cucorei_blob_print(
+            picture->out,
+            "<rect x=\"%d\" y=\"%zu\" width=\"%d\" height=\"%zu\" fill=\"#f7f7f7\"/>\n",
+            CUCOREI_PLOT_LEFT, row->top, CUCOREI_PLOT_WIDTH, height);
+        cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, row->top + height - 6,
+                              "text-anchor=\"end\" ",
+                              cucorei_track_get_name(&snapshot->tracks[row->track], &room),
+                              CUCOREI_PLOT_LEFT / CUCOREI_LETTER_WIDTH - 1);
+        picture->y += height + 6;
+    }
+}
+
+static void cucorei_picture_draw_span(cucorei_picture *picture, const cucorei_timed_span *span) {
+    cucorei_panel_row *row = cucorei_picture_get_row(picture, span->track);
+    uint64_t left = cucorei_picture_x(picture, span->start);
+    uint64_t right = cucorei_picture_x(picture, span->start + span->duration);
+    cucorei_number_text texts[2];
+    char time[48];
+    if (!row) return;
+    size_t level = span->tally->kind == CUCOREI_SPAN_ZONE ? span->depth : row->zone_levels;
+    size_t top = row->top + level * (CUCOREI_BAR_HEIGHT + 1);
+    if (right < row->drawn_to[level]) return;
+    /* A hair's breadth is left between two bars, where they are wide enough for that. */
+    right = right > left + 40 ? right - 7 : CUCOREI_MAX(right, left + 7);
+    row->drawn_to[level] = right;
+    cucorei_blob_print(picture->out,
+                       "<rect x=\"%s\" y=\"%zu\" width=\"%s\" height=\"%d\" fill=\"%s\"><title>",
+                       cucorei_number_format(&texts[0], left, 10, 1), top,
+                       cucorei_number_format(&texts[1], right - left, 10, 1), CUCOREI_BAR_HEIGHT,
+                       cucorei_picture_get_colour(picture, span->tally));
+    cucorei_blob_append_escaped(picture->out, span->tally->row.name, CUCOREI_AS_SVG);
+    cucorei_blob_print(picture->out, ", %s%s",
+                       cucorei_time_describe(time, span->duration, span->duration),
+                       *span->label ? ": " : "");
+    cucorei_blob_append_escaped(picture->out, span->label, CUCOREI_AS_SVG);
+    cucorei_blob_append_text(picture->out, "</title></rect>\n");
+    size_t letters = (size_t)(right - left) / 10 / CUCOREI_LETTER_WIDTH;
+    if (letters >= 4)
+        cucorei_picture_write(picture, (size_t)left / 10 + 3, top + 13, "", span->tally->row.name,
+                              letters);
+}
+
+/* The ticks count from the panel's start, in steps of 1, 2 or 5 times a power of ten. */
+static void cucorei_picture_draw_axis(cucorei_picture *picture) {
+    uint64_t length = picture->end - picture->start, step = 100;
+    char time[48];
+    for (int i = 0; length / step > 8; i++) step = i % 3 == 1 ? step / 2 * 5 : step * 2;
+    for (uint64_t at = 0; at <= length; at += step) {
+        size_t x = (size_t)cucorei_picture_x(picture, picture->start + at) / 10;
+        cucorei_blob_print(picture->out, "<path d=\"M%zu %zuv5\" stroke=\"#888\"/>\n", x,
+                           picture->y - 4);
+        cucorei_picture_write(picture, x, picture->y + 13, "text-anchor=\"middle\" fill=\"#555\" ",
+                              cucorei_time_describe(time, at, length), SIZE_MAX);
+    }
+    picture->y += 28;
+}
+
+/* Each column of pixels gets the most memory that was in use during it. */
+static void cucorei_picture_draw_memory(cucorei_picture *picture) {
+    enum { HEIGHT = 36 };
+    const cucorei_snapshot *snapshot = picture->snapshot;
+    size_t peak = snapshot->totals.peak_memory, bottom = picture->y + HEIGHT;
+    size_t now = 0, next = 0, drawn = 0;
+    cucorei_number_text number;
+    char text[64];
+    if (!peak) return;
+    for (; next < snapshot->sample_count && snapshot->samples[next].time < picture->start; next++)
+        now = snapshot->samples[next].bytes;
+    cucorei_blob_print(picture->out, "<path fill=\"#cfdcea\" d=\"M%d %zu", CUCOREI_PLOT_LEFT,
+                       bottom);
+    for (uint64_t x = CUCOREI_PLOT_LEFT; x < CUCOREI_PLOT_LEFT + CUCOREI_PLOT_WIDTH; x++) {
+        size_t most = now;
+        for (; next < snapshot->sample_count &&
+               cucorei_picture_x(picture, snapshot->samples[next].time) / 10 <= x;
+             next++) {
+            now = snapshot->samples[next].bytes;
+            most = CUCOREI_MAX(most, now);
+        }
+        size_t height = (size_t)((double)most / (double)peak * HEIGHT);
+        if (height != drawn)
+            cucorei_blob_print(picture->out, "H%zuV%zu", (size_t)x, bottom - height);
+        drawn = height;
+    }
+    cucorei_blob_print(picture->out, "H%dV%zuZ\"/>\n", CUCOREI_PLOT_LEFT + CUCOREI_PLOT_WIDTH,
+                       bottom);
+    snprintf(text, sizeof text, "%s MiB", cucorei_number_format(&number, peak, CUCOREI_MIB, 1));
+    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, picture->y + 10,
+                          "text-anchor=\"end\" fill=\"#555\" ", text, SIZE_MAX);
+    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, bottom - 4, "text-anchor=\"end\" ",
+                          "memory", SIZE_MAX);
+    picture->y = bottom + 6;
+}
+
+static void cucorei_picture_draw_panel(cucorei_picture *picture, const char *title,
+                                       bool with_memory) {
+    picture->end = CUCOREI_MAX(picture->end, picture->start + 1000);
+    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT, picture->y + 12, "font-weight=\"bold\" ",
+                          title, SIZE_MAX);
+    picture->y += 20;
+    cucorei_picture_lay_out_rows(picture);
+    for (size_t i = 0; i < picture->snapshot->span_count; i++)
+        if (cucorei_picture_shows(picture, &picture->snapshot->spans[i]))
+            cucorei_picture_draw_span(picture, &picture->snapshot->spans[i]);
+    if (with_memory) cucorei_picture_draw_memory(picture);
+    cucorei_picture_draw_axis(picture);
+}
+
+/* The detail is the last outermost zone if that is near the end, and otherwise the last work. */
+static void cucorei_picture_draw_detail(cucorei_picture *picture) {
+    const cucorei_snapshot *snapshot = picture->snapshot;
+    const cucorei_timed_span *first =
+        &snapshot->spans[snapshot->span_count - CUCOREI_SPANS_IN_DETAIL];
+    const cucorei_timed_span *zone = &snapshot->spans[snapshot->span_count - 1];
+    while (zone > first - CUCOREI_SPANS_IN_DETAIL &&
+           (zone->tally->kind != CUCOREI_SPAN_ZONE || zone->depth))
+        zone--;
+    bool has_zone = zone > first - CUCOREI_SPANS_IN_DETAIL;
+    picture->start = has_zone ? zone->start : first->start;
+    if (has_zone) picture->end = zone->start + zone->duration;
+    cucorei_picture_draw_panel(picture, has_zone ? "The last zone" : "The end of the run", false);
+}
+
+static void cucorei_picture_draw_legend(cucorei_picture *picture) {
+    const cucorei_snapshot *snapshot = picture->snapshot;
+    for (size_t i = 0, shown = 0; shown < picture->colour_count; i++) {
+        const cucore_profile_row *row = &snapshot->tallies[i].row;
+        if (snapshot->tallies[i].kind == CUCOREI_SPAN_ZONE) continue;
+        size_t x = CUCOREI_PLOT_LEFT + shown % 2 * (CUCOREI_PLOT_WIDTH / 2),
+               y = picture->y + shown / 2 * 18;
+        uint64_t mean =
+            (uint64_t)(row->total_seconds / (double)row->calls * CUCOREI_NANOSECONDS_PER_SECOND);
+        char time[48], text[96];
+        snprintf(text, sizeof text, "%zu \xC3\x97 %s", row->calls,
+                 cucorei_time_describe(time, mean, mean));
+        cucorei_blob_print(picture->out,
+                           "<rect x=\"%zu\" y=\"%zu\" width=\"12\" height=\"12\" fill=\"%s\"/>\n",
+                           x, y, cucorei_colours[shown++]);
+        cucorei_picture_write(picture, x + 18, y + 10, "", row->name, 42);
+        cucorei_picture_write(picture, x + CUCOREI_PLOT_WIDTH / 2 - 30, y + 10,
+                              "text-anchor=\"end\" fill=\"#555\" ", text, SIZE_MAX);
+    }
+    picture->y += (picture->colour_count + 1) / 2 * 18 + 6;
+}
+
+/* Each sentence gets a line. */
+static void cucorei_picture_draw_notes(cucorei_picture *picture) {
+    char notes[640];
+    cucorei_snapshot_describe(picture->snapshot, notes, sizeof notes);
+    if (picture->omits_rows)
+        cucorei_message_append(notes, sizeof notes, " Only %d streams are shown.",
+                               CUCOREI_MOST_ROWS);
+    for (const char *at = notes; *at; at += strspn(at, " ")) {
+        size_t length = strcspn(at, ".") + 1;
+        picture->y += 16;
+        cucorei_picture_write(picture, CUCOREI_PLOT_LEFT, picture->y - 4, "fill=\"#555\" ", at,
+                              length);
+        at += length;
+    }
+}
+
+static void cucorei_picture_draw(cucorei_picture *picture) {
+    const cucorei_snapshot *snapshot = picture->snapshot;
+    const char *label = snapshot->totals.label.text;
+    for (size_t i = 0;
+         i < snapshot->tally_count && picture->colour_count < CUCOREI_COUNT(cucorei_colours); i++)
+        if (snapshot->tallies[i].kind != CUCOREI_SPAN_ZONE)
+            picture->coloured[picture->colour_count++] = snapshot->tallies[i].index;
+    picture->start = snapshot->span_count ? snapshot->spans[0].start : 0;
+    for (size_t i = 0; i < snapshot->span_count; i++)
+        picture->end =
+            CUCOREI_MAX(picture->end, snapshot->spans[i].start + snapshot->spans[i].duration);
+    picture->y = 10;
+    cucorei_picture_draw_panel(picture, *label ? label : "The whole run", true);
+    if (snapshot->span_count > 2 * CUCOREI_SPANS_IN_DETAIL) cucorei_picture_draw_detail(picture);
+    cucorei_picture_draw_legend(picture);
+    cucorei_picture_draw_notes(picture);
+}
+
+/* The height comes first in the file, but is known last. */
+CUCOREI_SHARED void cucorei_snapshot_write_timeline(const cucorei_snapshot *snapshot,
+                                                    cucorei_blob *out) {
+    cucorei_blob body = {NULL, 0, 0, false};
+    cucorei_picture picture;
+    memset(&picture, 0, sizeof picture);
+    picture.snapshot = snapshot;
+    picture.out = &body;
+    cucorei_picture_draw(&picture);
+    cucorei_blob_print(out,
+                       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%zu\" "
+                       "viewBox=\"0 0 %d %zu\" "
+                       "font-family=\"sans-serif\" font-size=\"12\">\n"
+                       "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n",
+                       CUCOREI_PICTURE_WIDTH, picture.y + 10, CUCOREI_PICTURE_WIDTH,
+                       picture.y + 10);
+    cucorei_blob_append(out, body.data, body.size);
+    cucorei_blob_append_text(out, "</svg>\n");
+    out->failed |= body.failed;
+    cucorei_alloc_free(body.data);
+}
+
+/* ---- Starting and stopping profiles ----
+ *
+ * A context keeps its timer from its first profile to its own end, so a call that has found the
+ * timer needs no hold on anything else. A profile only attaches its recording there. */
+
+CUCOREI_SHARED cucorei_timer *cucorei_timer_find(const cucorei_context_state *state) {
+    const cucorei_post *post = cucorei_post_find(state);
+    return post ? (cucorei_timer *)cucorei_atomic_load_pointer(&post->timer) : NULL;
+}
+
+CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
+                                                cucorei_timer **timer) {
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
+    *timer = cucorei_timer_find(state);
+    if (*timer) return CUCORE_OK;
+    cucorei_post *post = cucorei_post_need(state);
+    CUCOREI_GOT(post);
+    cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
+    CUCOREI_GOT(fresh);
+    fresh->state = state;
+    cucorei_recordings_lock();
+    fresh->next = cucorei_profiling.timers;
+    cucorei_profiling.timers = fresh;
+    cucorei_recordings_unlock();
+    cucorei_atomic_store_pointer(&post->timer, fresh);
+    *timer = fresh;
+    return CUCORE_OK;
+}
+
+static cucorei_recording *cucorei_timer_get_other(const cucorei_timer *timer, cucorei_owner owner) {
+    return timer->recordings[owner == CUCOREI_BY_PROGRAM ? CUCOREI_BY_PROCESS : CUCOREI_BY_PROGRAM];
+}
+
+/* Reports all the work that has finished. */
+static void cucorei_timer_catch_up(cucorei_timer *timer) {
+    if (cucorei_atomic_load(&timer->wants) == CUCOREI_WANTS_CUPTI) cucorei_activity_flush();
+    cucorei_timer_collect(timer);
+}
+
+/* The first recording to want more than zones decides whether the timer uses CUPTI. */
+CUCOREI_SHARED cucore_status cucorei_timer_attach(cucorei_timer *timer, cucorei_owner owner,
+                                                  cucorei_recording *recording) {
+    uint64_t wants = cucorei_atomic_load(&timer->wants);
+    size_t memory = 0;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
+    cucorei_timer_catch_up(timer);
+    CUCOREI_TRY(cucorei_timer_set_anchor(timer));
+    if (!recording->zones_only) CUCOREI_TRY(cucorei_memory_count_on_device(timer->state, &memory));
+    if (!recording->zones_only && wants < CUCOREI_WANTS_EVENTS) {
+        timer->without_cupti = cucorei_activity_start(timer);
+        wants = timer->without_cupti ? CUCOREI_WANTS_EVENTS : CUCOREI_WANTS_CUPTI;
+    }
+    cucorei_recordings_lock();
+    if (!recording->began) recording->began = cucorei_os_fine_time();
+    if (!recording->without_cupti) recording->without_cupti = timer->without_cupti;
+    if (!recording->zones_only) cucorei_recording_add_memory(recording, memory, true);
+    timer->recordings[owner] = recording;
+    cucorei_atomic_store(&timer->wants, CUCOREI_MAX(wants, (uint64_t)CUCOREI_WANTS_ZONES));
+    cucorei_recordings_unlock();
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_timer_detach(cucorei_timer *timer, cucorei_owner owner) {
+    const cucorei_recording *other = cucorei_timer_get_other(timer, owner);
+    uint64_t wants = cucorei_atomic_load(&timer->wants);
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
+    if (!timer->recordings[owner]) return;
+    bool stops_work = !other || other->zones_only;
+    if (wants == CUCOREI_WANTS_CUPTI && stops_work)
+        cucorei_activity_stop();
+    else if (wants == CUCOREI_WANTS_CUPTI)
+        cucorei_activity_flush();
+    if (!cucorei_state_was_reset(timer->state)) cucorei_timer_collect(timer);
+    size_t unfinished = other ? 0 : cucorei_timer_abandon(timer);
+    if (stops_work) wants = other ? CUCOREI_WANTS_ZONES : CUCOREI_WANTS_NOTHING;
+    cucorei_recordings_lock();
+    timer->recordings[owner]->lost += unfinished;
+    timer->recordings[owner] = NULL;
+    cucorei_atomic_store(&timer->wants, wants);
+    cucorei_recordings_unlock();
+}
+
+CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer) {
+    cucorei_hush hush;
+    cucorei_hush_begin(&hush);
+    cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
+    cucorei_timer_detach(timer, CUCOREI_BY_PROCESS);
+    cucorei_recordings_lock();
+    cucorei_timer **link = &cucorei_profiling.timers;
+    while (*link != timer) link = &(*link)->next;
+    *link = timer->next;
+    cucorei_recordings_unlock();
+    cucorei_global_lock_release(CUCOREI_RANK_TRACING);
+    cucorei_timer_free(timer);
+    cucorei_hush_end(&hush);
+}
+
+CUCOREI_SHARED void cucorei_profiles_note_memory(cucorei_context_state *state, size_t bytes,
+                                                 bool is_taken) {
+    const cucorei_timer *timer = is_taken ? cucorei_timer_meet(state) : cucorei_timer_find(state);
+    if (!timer) return;
+    cucorei_recordings_lock();
+    for (size_t i = 0; i < CUCOREI_OWNERS; i++)
+        if (timer->recordings[i] && !timer->recordings[i]->zones_only)
+            cucorei_recording_add_memory(timer->recordings[i], bytes, is_taken);
+    cucorei_recordings_unlock();
+}
+
+struct cucore_profile {
+    cucorei_object object; /* The parent is its context. */
+    cucorei_recording *recording;
+    cucorei_timer *timer; /* It is NULL until the recording is attached. */
+};
+
+static cucorei_verdict cucorei_profile_destroy(cucorei_object *object) {
+    const cucore_profile *profile = (const cucore_profile *)object;
+    if (profile->timer) {
+        cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
+        cucorei_timer_detach(profile->timer, CUCOREI_BY_PROGRAM);
+        cucorei_global_lock_release(CUCOREI_RANK_TRACING);
+        cucorei_atomic_sub(&cucorei_profiling.recordings, 1);
+        if (!profile->recording->zones_only)
+            cucorei_atomic_sub(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+    }
+    cucorei_recording_free(profile->recording);
+    return CUCOREI_DONE;
+}
+
+static const cucorei_class cucorei_profile_class = {"profile", cucorei_profile_destroy, NULL, 0,
+                                                    NULL};
+
+static cucore_status cucorei_profile_attach(cucore_profile *profile, cucorei_context_state *state) {
+    cucorei_timer *timer = NULL;
+    CUCOREI_TRY(cucorei_timer_need(state, &timer));
+    if (timer->recordings[CUCOREI_BY_PROGRAM])
+        return CUCOREI_INVALID("the context has a profile already; release that first");
+    CUCOREI_TRY(cucorei_timer_attach(timer, CUCOREI_BY_PROGRAM, profile->recording));
+    profile->timer = timer;
+    cucorei_atomic_add(&cucorei_profiling.recordings, 1);
+    if (!profile->recording->zones_only)
+        cucorei_atomic_add(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_profile_create(cucore_context *context,
+                                                  const cucore_profile_options *options,
+                                                  cucore_profile **profile) {
+    const char *label = CUCOREI_OPTION(options, label);
+    CUCOREI_ENTER_WITH(profile);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    CUCOREI_TRY(cucorei_driver_need());
+    cucore_profile *fresh = CUCOREI_NEW(cucore_profile, cucorei_profile_class, context, label);
+    CUCOREI_GOT(fresh);
+    fresh->recording = cucorei_recording_new(label, CUCOREI_OPTION(options, zones_only));
+    if (!fresh->recording) return cucorei_object_discard(fresh, CUCORE_ERROR_OUT_OF_MEMORY);
+    cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
+    cucore_status status = cucorei_profile_attach(fresh, context->state);
+    cucorei_global_lock_release(CUCOREI_RANK_TRACING);
+    if (status != CUCORE_OK) return cucorei_object_discard(fresh, status);
+    cucorei_object_adopt(fresh, cucore_owned());
+    *profile = fresh;
+    return CUCORE_OK;
+}
+
+/* Checks a profile, and brings it up to date. After a fault, it still has what had finished. */
+static cucore_status cucorei_profile_refresh(const cucore_profile *profile) {
+    cucorei_hush hush;
+    CUCOREI_EXPECT(profile, cucorei_profile_class);
+    CUCOREI_TRY(cucorei_driver_need());
+    cucorei_hush_begin(&hush);
+    cucorei_timer_catch_up(profile->timer);
+    cucorei_hush_end(&hush);
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_profile_list_rows(cucore_profile *profile,
+                                                     cucore_profile_row *rows, size_t capacity,
+                                                     size_t *count) {
+    cucorei_snapshot snapshot;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(rows);
+    CUCOREI_TRY(cucorei_profile_refresh(profile));
+    cucore_status status = cucorei_snapshot_take(profile->recording, false, &snapshot);
+    if (status == CUCORE_OK) *count = snapshot.tally_count;
+    for (size_t i = 0; i < *count && i < capacity; i++) rows[i] = snapshot.tallies[i].row;
+    cucorei_snapshot_free(&snapshot);
+    return status;
+}
+
+CUDA_CORE_API cucore_status cucore_profile_write(cucore_profile *profile, const char *path) {
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_profile_refresh(profile));
+    return cucorei_recording_write(profile->recording, path);
+}
+
+/* ---- The profile of the whole process ----
+ *
+ * It has one recording, which is attached to each context when that is first used. It holds no
+ * context, so the program's objects live just as long as they would without it. It is written at
+ * cucore_shutdown or at exit, whichever comes first. */
+
+static const char *cucorei_process_profile_get_setting(void) {
+    return cucorei_environment_get("CUDA_CORE_PROFILE");
+}
+
+CUCOREI_SHARED void cucorei_process_profile_start(void) {
+    cucorei_format format;
+    const char *setting = cucorei_process_profile_get_setting();
+    if (!setting) return;
+    if (cucorei_format_choose(setting, &format) != CUCORE_OK) {
+        cucorei_log_complain(CUCORE_LOG_ERROR, "CUDA_CORE_PROFILE is ignored: %s",
+                             cucore_last_error()->message);
+        return;
+    }
+    if (cucorei_atomic_swap(&cucorei_profiling.process_is_profiled, 1)) return;
+    cucorei_atomic_add(&cucorei_profiling.recordings, 1);
+    cucorei_atomic_add(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+}
+
+/* The setting is the user's text, and no format: only %p has a meaning in it. */
+static void cucorei_process_profile_write(const cucorei_recording *recording, const char *setting) {
+    cucorei_blob path = {NULL, 0, 0, false};
+    for (const char *mark = strstr(setting, "%p"); mark; mark = strstr(setting, "%p")) {
+        cucorei_blob_append(&path, setting, (size_t)(mark - setting));
+        cucorei_blob_print(&path, "%llu", (unsigned long long)cucorei_identity_get().pid);
+        setting = mark + strlen("%p");
+    }
+    cucorei_blob_append_text(&path, setting);
+    if (path.failed || cucorei_recording_write(recording, path.data) != CUCORE_OK)
+        cucorei_log_complain(CUCORE_LOG_ERROR, "the profile is lost: %s",
+                             cucore_last_error()->message);
+    cucorei_alloc_free(path.data);
+}
+
+/* A forked child has its parent's recording, which is not the child's to write. */
+CUCOREI_SHARED void cucorei_process_profile_finish(void) {
+    const char *setting = cucorei_process_profile_get_setting();
+    if (!cucorei_atomic_swap(&cucorei_profiling.process_is_profiled, 0)) return;
+    cucorei_atomic_sub(&cucorei_profiling.recordings, 1);
+    cucorei_atomic_sub(&cucorei_globals.observers, CUCOREI_ONE_PROFILE_OBSERVES);
+    if (!cucorei_driver_in_reach()) return;
+    cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
+    cucorei_recording *recording = cucorei_profiling.of_process;
+    cucorei_profiling.of_process = NULL;
+    for (cucorei_timer *timer = cucorei_profiling.timers; timer; timer = timer->next) {
+        cucorei_timer_detach(timer, CUCOREI_BY_PROCESS);
+        cucorei_atomic_store(&timer->has_met_process_profile, 0);
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_TRACING);
+    if (recording && setting) cucorei_process_profile_write(recording, setting);
+    cucorei_recording_free(recording);
+}
+
+static void cucorei_process_profile_finish_at_exit(void) {
+    cucorei_hush hush;
+    cucorei_me.function = "exit";
+    cucorei_hush_begin(&hush);
+    cucorei_process_profile_finish();
+    cucorei_hush_end(&hush);
+}
+
+static void cucorei_process_profile_attach(cucorei_context_state *state) {
+    cucorei_profiling_state *all = &cucorei_profiling;
+    cucorei_timer *timer = NULL;
+    if (!cucorei_atomic_load(&all->process_is_profiled)) return;
+    if (cucorei_timer_need(state, &timer) != CUCORE_OK) return;
+    if (cucorei_atomic_load(&timer->has_met_process_profile)) return;
+    if (!all->of_process) all->of_process = cucorei_recording_new(NULL, false);
+    if (!all->of_process ||
+        cucorei_timer_attach(timer, CUCOREI_BY_PROCESS, all->of_process) != CUCORE_OK)
+        cucorei_log_complain(CUCORE_LOG_ERROR, "the profile leaves out a context: %s",
+                             cucore_last_error()->message);
+    cucorei_atomic_store(&timer->has_met_process_profile, 1);
+    /* Exit handlers run last first, so this one runs while the driver and CUPTI still work. */
+    if (!all->writes_at_exit)
+        all->writes_at_exit = atexit(cucorei_process_profile_finish_at_exit) == 0;
+}
+
+CUCOREI_SHARED cucorei_timer *cucorei_timer_meet(cucorei_context_state *state) {
+    cucorei_timer *timer = cucorei_timer_find(state);
+    if (timer && cucorei_atomic_load(&timer->has_met_process_profile)) return timer;
+    if (!cucorei_atomic_load(&cucorei_profiling.process_is_profiled)) return timer;
+    if (cucorei_me.locks || !cucorei_driver_in_reach()) return timer;
+    cucorei_global_lock_acquire(CUCOREI_RANK_TRACING);
+    cucorei_process_profile_attach(state);
+    cucorei_global_lock_release(CUCOREI_RANK_TRACING);
+    return cucorei_timer_find(state);
+}
+
+/* ---- The observer, which hands each notice to validation and to the profiles ---- */
+
+CUCOREI_SHARED void cucorei_hush_begin(cucorei_hush *hush) {
+    cucorei_diversion_begin(&hush->diversion, cucorei_me.function);
+    hush->was_hushed = cucorei_me.is_hushed;
+    cucorei_me.is_hushed = true;
+}
+
+CUCOREI_SHARED void cucorei_hush_end(const cucorei_hush *hush) {
+    cucorei_me.is_hushed = hush->was_hushed;
+    cucorei_diversion_end(&hush->diversion);
+}
+
+static void cucorei_deed_free(cucorei_deed *deed) {
+    if (deed) cucorei_alloc_free(deed->accesses.data);
+    cucorei_alloc_free(deed);
+}
+
+/* Gives the description of a deed that is about to be done, or NULL if there is none to be had. */
+static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
+    cucorei_deed *deed = (cucorei_deed *)cucorei_alloc_aligned(sizeof *deed, sizeof(uint64_t));
+    bool is_node = notice->kind == CUCOREI_DRAFTS_NODE, is_described = false;
+    if (!deed) return NULL;
+    memset(deed, 0, offsetof(cucorei_deed, refusal) + 1);
+    deed->kind = notice->kind;
+    if (!is_node) is_described = cucorei_deed_describe(deed, notice);
+#if !defined(CUDA_CORE_NO_GRAPH)
+    if (is_node && cucorei_is_validating()) is_described = cucorei_draft_describe(deed, notice);
+    if (is_described && notice->kind == CUCOREI_LAUNCHES_GRAPH && cucorei_is_validating())
+        cucorei_graph_survey((cucore_graph *)(uintptr_t)notice->subject);
+#endif
+    if (!is_described) {
+        cucorei_deed_free(deed);
+        return NULL;
+    }
+    if (!deed->refusal[0] && cucorei_is_profiling()) cucorei_profiles_begin_deed(deed, notice);
+    return deed;
+}
+
+static void cucorei_validation_note_deed(cucorei_deed *deed, const cucorei_notice *notice) {
+    bool is_in_graph = deed->venue.is_captured || deed->kind == CUCOREI_DRAFTS_NODE;
+    bool is_graph = deed->kind == CUCOREI_LAUNCHES_GRAPH;
+    if (!is_in_graph && (is_graph || deed->kernel))
+        cucorei_faults_note_launch(deed, is_graph ? notice->subject : NULL);
+    if (!is_in_graph && !is_graph) cucorei_order_note_deed(deed);
+#if !defined(CUDA_CORE_NO_GRAPH)
+    if (deed->kind == CUCOREI_DRAFTS_NODE) cucorei_draft_note_deed(deed, notice);
+    if (deed->venue.is_captured) cucorei_capture_note_deed(deed);
+    if (is_graph) cucorei_graph_note_launch(deed, (const cucore_graph *)notice->subject);
+#endif
+}
+
+static void cucorei_deed_finish(cucorei_deed *deed, const cucorei_notice *notice) {
+    bool is_done = notice->status == CUCORE_OK && !deed->is_empty;
+    if (deed->timing) cucorei_profiles_end_deed(deed, is_done);
+    if (is_done && cucorei_is_validating()) cucorei_validation_note_deed(deed, notice);
+    cucorei_deed_free(deed);
+}
+
+static void cucorei_validation_observe(cucorei_notice *notice) {
+    void *subject = (void *)(uintptr_t)notice->subject;
+    const cucorei_message *message = (const cucorei_message *)notice->detail;
+    switch (notice->kind) {
+    case CUCOREI_ALLOCATES: cucorei_guards_note_allocation(notice); break;
+    case CUCOREI_RELEASES: notice->answer = cucorei_guards_release((cucore_buffer *)subject); break;
+    case CUCOREI_FREES_SLOT:
+        notice->answer = cucorei_quarantine_admit((cucorei_object *)subject);
+        break;
+    case CUCOREI_HAS_RECORDED:
+    case CUCOREI_WAITS_FOR_EVENT:
+    case CUCOREI_WAITS_FOR_STREAM:
+    case CUCOREI_HOST_AWAITED: cucorei_order_note(notice); break;
+#if !defined(CUDA_CORE_NO_COMPILE)
+    case CUCOREI_HAS_COMPILED:
+        cucorei_code_learn_types((cucore_code *)subject, (const cucorei_build *)notice->detail);
+        break;
+#endif
+    case CUCOREI_EXPLAINS_STRANGER:
+        cucorei_quarantine_explain(subject, message->text, message->capacity);
+        break;
+    case CUCOREI_SHUTS_DOWN: cucorei_validation_stop(); break;
+    default: break;
+    }
+}
+
+static void cucorei_observers_start(void) {
+    const char *setting = cucorei_environment_get("CUDA_CORE_VALIDATE");
+    if (cucorei_globals.config.validate || (setting && strcmp(setting, "0") != 0))
+        cucorei_validation_start();
+    cucorei_process_profile_start();
+}
+
+static void cucorei_observe_other(cucorei_notice *notice) {
+    cucorei_context_state *state = (cucorei_context_state *)(uintptr_t)notice->subject;
+    if (cucorei_is_validating()) cucorei_validation_observe(notice);
+    switch (notice->kind) {
+    case CUCOREI_STARTS: cucorei_observers_start(); break;
+    case CUCOREI_SHUTS_DOWN: cucorei_process_profile_finish(); break;
+    case CUCOREI_TAKES_MEMORY:
+    case CUCOREI_FREES_MEMORY:
+        if (state && cucorei_is_profiling())
+            cucorei_profiles_note_memory(state, *(const size_t *)notice->detail,
+                                         notice->kind == CUCOREI_TAKES_MEMORY);
+        break;
+    case CUCOREI_EXPLAINS_SHORTAGE:
+        cucorei_memory_name_largest(state, (const cucorei_message *)notice->detail);
+        break;
+    default: break;
+    }
+}
+
+/* This is asked for from inside a failure, under whichever locks, and perhaps by this layer. */
+static void cucorei_observe_fault(const cucorei_message *message) {
+    if (cucorei_me.is_hushed) return;
+    if (cucorei_is_validating())
+        cucorei_faults_explain(message);
+    else
+        cucorei_message_append(message->text, message->capacity,
+                               ", and CUDA_CORE_VALIDATE=1 names the launch");
+}
+
+CUCOREI_SHARED CUCOREI_NOINLINE cucore_status cucorei_hook_observe(cucorei_notice *notice) {
+    cucorei_deed *deed = (cucorei_deed *)notice->answer;
+    cucorei_hush hush;
+    /* A host function is in its stream's order, and may take none of this layer's locks. */
+    if (cucorei_me.in_stream_call) return CUCORE_OK;
+    if (notice->kind == CUCOREI_EXPLAINS_FAULT) {
+        cucorei_observe_fault((const cucorei_message *)notice->detail);
+        return CUCORE_OK;
+    }
+    cucorei_hush_begin(&hush);
+    if (notice->kind > CUCOREI_DRAFTS_NODE) {
+        cucorei_observe_other(notice);
+    } else if (!notice->is_over) {
+        deed = cucorei_deed_begin(notice);
+        notice->answer = (uintptr_t)deed;
+    } else if (deed) {
+        cucorei_deed_finish(deed, notice);
+        deed = NULL;
+    }
+    cucorei_hush_end(&hush);
+    if (!deed || !deed->refusal[0]) return CUCORE_OK;
+    cucorei_error_set_invalid("%s", deed->refusal);
+    cucorei_deed_free(deed);
+    return CUCORE_ERROR_INVALID_ARGUMENT;
+}
+
+#if !defined(CUDA_CORE_NO_GRAPHICS)
+#endif
+
+/* ---- What has a context's memory ----
+ *
+ * Allocation and release keep no record for this. An inventory finds the objects where they are
+ * anyway:
+ *
+ *   - A buffer whose destroy step has begun, and must wait, is in the deferred queue.
+ *   - Any other buffer is in the directory, either itself or as a piece of a segment.
+ *   - The storage of an owned array is in a weak list.
+ *
+ * Each is read under the lock that keeps it from being destroyed. None is held, so an inventory
+ * never runs a destroy step. A buffer moves only from the directory to the queue, and the queue is
+ * searched first, so none is counted twice.
+ *
+ * Nothing may be allocated under those locks. An inventory that runs out of room therefore starts
+ * again with several times as much. */
+
+/* The place of a segment, by which it can be found again. */
+typedef struct cucorei_segment_place {
+    uintptr_t start;
+    size_t size;
+} cucorei_segment_place;
+
+typedef struct cucorei_inventory {
+    const cucorei_context_state *state;
+    bool wants_rows;
+    size_t device_bytes; /* The sum of what the observer has been told of. */
+
+    cucore_memory_row *rows;
+    size_t row_count, row_capacity; /* The capacity is a power of two. */
+    /* This is a hash table of the rows, with twice their capacity. A vacant entry is NULL. */
+    cucore_memory_row **index;
+    bool lacks_rows;
+
+    cucorei_segment_place *segments;
+    size_t segment_count, segment_capacity; /* The count goes on past the capacity. */
+    const cucorei_segment_place *wanted;    /* The segment whose buffers are to be counted next. */
+} cucorei_inventory;
+
+/* ---- Rows ---- */
+
+/* Gives how many bytes of a label fit in `room`, without a part of a character at the end. */
+static size_t cucorei_label_fit(const char *label, size_t room) {
+    enum { MOST_CONTINUATION_BYTES = 3 };
+    size_t length = 0;
+    while (length < room && label[length]) length++;
+    while (length + MOST_CONTINUATION_BYTES > room && (label[length] & 0xC0) == 0x80) length--;
+    return length;
+}
+
+/* Gives the row that has the key's label and state, which is added if it is new. The result is NULL
+ * if there is no room for that. */
+static cucore_memory_row *cucorei_inventory_find_row(cucorei_inventory *inventory,
+                                                     const cucore_memory_row *key) {
+    size_t mask = 2 * inventory->row_capacity - 1;
+    size_t i = (size_t)cucorei_checksum(key->label, strlen(key->label)) & mask;
+    for (; inventory->index[i]; i = (i + 1) & mask) {
+        cucore_memory_row *row = inventory->index[i];
+        if (row->released == key->released && strcmp(row->label, key->label) == 0) return row;
+    }
+    if (inventory->row_count == inventory->row_capacity) return NULL;
+    inventory->index[i] = &inventory->rows[inventory->row_count];
+    inventory->row_count++;
+    memcpy(inventory->index[i], key, sizeof *key);
+    return inventory->index[i];
+}
+
+static void cucorei_inventory_add_to_row(cucorei_inventory *inventory, const char *label,
+                                         size_t bytes, bool is_released) {
+    cucore_memory_row key;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_PUBLISH);
+    if (!inventory->wants_rows || inventory->lacks_rows) return;
+    memset(&key, 0, sizeof key);
+    if (label) memcpy(key.label, label, cucorei_label_fit(label, sizeof key.label - 1));
+    key.released = is_released;
+    cucore_memory_row *row = cucorei_inventory_find_row(inventory, &key);
+    if (!row) {
+        inventory->lacks_rows = true;
+        return;
+    }
+    row->objects++;
+    row->bytes += bytes;
+}
+
+/* Ties are broken by the label, so that the order does not depend on addresses. */
+static int cucorei_memory_row_compare(const void *first, const void *second) {
+    const cucore_memory_row *a = (const cucore_memory_row *)first;
+    const cucore_memory_row *b = (const cucore_memory_row *)second;
+    if (a->bytes != b->bytes) return a->bytes > b->bytes ? -1 : 1;
+    int order = strcmp(a->label, b->label);
+    return order ? order : (int)a->released - (int)b->released;
+}
+
+/* ---- Buffers ---- */
+
+/* Whether only work and graphs keep an object. Any hold beyond theirs is that of something which
+ * the program still has, such as a sub-buffer, a texture or an exported tensor. */
+static bool cucorei_tracked_is_released(const cucorei_tracked *tracked, bool is_kept_for_capture) {
+    uint64_t graph_holds = cucorei_atomic_load(&tracked->graph_holds);
+    return cucorei_object_has_only_holds(&tracked->object, graph_holds + is_kept_for_capture);
+}
+
+static bool cucorei_buffer_is_released(const cucore_buffer *buffer) {
+    if (cucorei_object_references(&buffer->tracked.object)) return false;
+    cucorei_global_lock_acquire(CUCOREI_RANK_WATCHES);
+    bool is_released = cucorei_tracked_is_released(&buffer->tracked, buffer->is_kept);
+    cucorei_global_lock_release(CUCOREI_RANK_WATCHES);
+    return is_released;
+}
+
+/* Gives the answer that cucore_buffer_context would lead to, without starting a context. */
+static bool cucorei_buffer_belongs_to(const cucore_buffer *buffer,
+                                      const cucorei_context_state *state) {
+    const cucorei_context_state *known = cucorei_buffer_known_state(buffer);
+    if (known || !state) return known == state;
+    return state->primary && buffer->location.kind != CUCORE_MEMORY_HOST &&
+           buffer->location.device == state->device;
+}
+
+/* Whether another buffer stands for the same memory. That is so for the hidden one behind
+ * registered memory, and for one that the program has given another buffer as its owner. */
+static bool cucorei_buffer_is_duplicate(const cucore_buffer *buffer) {
+    const cucore_ownership *record = &buffer->tracked.object.ownership;
+    if (buffer->tracked.object.hidden) return true;
+    if (record->kind != CUCORE_OWNER_REF || record->as.owner.release != cucore_release)
+        return false;
+    return cucorei_object_is(cucorei_object_find(record->as.owner.object), &cucorei_buffer_class);
+}
+
+static void cucorei_inventory_add_buffer(cucorei_inventory *inventory, const cucore_buffer *buffer,
+                                         bool is_released) {
+    const cucorei_object *object = &buffer->tracked.object;
+    CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_PUBLISH);
+    if (buffer->location.kind == CUCORE_MEMORY_DEVICE &&
+        cucorei_buffer_known_state(buffer) == inventory->state)
+        inventory->device_bytes += cucorei_buffer_bytes(object);
+    if (cucorei_buffer_belongs_to(buffer, inventory->state) && !cucorei_buffer_is_duplicate(buffer))
+        cucorei_inventory_add_to_row(inventory, object->label, buffer->size, is_released);
+}
+
+static void cucorei_inventory_add_listed_buffer(cucorei_inventory *inventory,
+                                                const cucore_buffer *buffer) {
+    bool is_released = cucorei_buffer_is_released(buffer);
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    cucorei_inventory_add_buffer(inventory, buffer, is_released);
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+}
+
+/* A queued buffer whose destroy step has yet to begin is left to the search of the directory. */
+static void cucorei_inventory_sees_queued(cucorei_object *object, void *inventory) {
+    if (object->type != &cucorei_buffer_class) return;
+    const cucore_buffer *buffer = (const cucore_buffer *)object;
+    if (buffer->was_listed && !buffer->is_listed)
+        cucorei_inventory_add_buffer((cucorei_inventory *)inventory, buffer, true);
+}
+
+static void cucorei_inventory_add_queued_buffers(cucorei_inventory *inventory) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    (void)cucorei_queue_search(cucorei_inventory_sees_queued, inventory, false, 0);
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+}
+
+/* A segment is only noted, since its arena's lock comes first in the lock order. Waiting for that
+ * means giving up the directory's lock, and with it the place in this search. */
+static bool cucorei_inventory_sees_listing(cucorei_listing *listing, void *argument) {
+    cucorei_inventory *inventory = (cucorei_inventory *)argument;
+    if (listing->is_segment) {
+        cucorei_segment_place place = {listing->start, listing->size};
+        if (inventory->segment_count < inventory->segment_capacity)
+            inventory->segments[inventory->segment_count] = place;
+        inventory->segment_count++;
+    } else {
+        cucorei_inventory_add_listed_buffer(inventory, cucorei_listing_buffer(listing));
+    }
+    return !inventory->lacks_rows;
+}
+
+/* This ends the search with `wanted` set to NULL once it has counted that segment's buffers, and
+ * with `wanted` unchanged if the arena is busy. */
+static bool cucorei_inventory_sees_segment(cucorei_listing *listing, void *argument) {
+    cucorei_inventory *inventory = (cucorei_inventory *)argument;
+    const cucorei_segment_place *wanted = inventory->wanted;
+    if (!listing->is_segment || listing->start != wanted->start || listing->size != wanted->size)
+        return true;
+    cucorei_segment *segment = (cucorei_segment *)listing;
+    if (!cucorei_lock_try_acquire(&segment->arena->lock, CUCOREI_RANK_ARENA)) return false;
+    const cucorei_piece *piece = cucorei_segment_find_piece(segment, segment->address);
+    for (; piece; piece = piece->above) {
+        const void *buffer = cucorei_atomic_load_pointer(&piece->buffer);
+        if (buffer) cucorei_inventory_add_listed_buffer(inventory, (const cucore_buffer *)buffer);
+    }
+    cucorei_lock_release(&segment->arena->lock);
+    inventory->wanted = NULL;
+    return false;
+}
+
+/* Counts the buffers of a segment, unless that has gone by now. */
+static void cucorei_inventory_add_segment(cucorei_inventory *inventory,
+                                          const cucorei_segment_place *place) {
+    inventory->wanted = place;
+    for (uint64_t attempt = 0; inventory->wanted; attempt++) {
+        cucorei_thread_back_off(attempt);
+        if (cucorei_directory_search(place->start, cucorei_inventory_sees_segment, inventory))
+            return;
+    }
+}
+
+/* ---- Arrays ---- */
+
+#if defined(CUDA_CORE_NO_GRAPHICS)
+static void cucorei_inventory_add_arrays(cucorei_inventory *inventory) {
+    (void)inventory;
+}
+#else
+static void cucorei_inventory_add_arrays(cucorei_inventory *inventory) {
+    cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
+    for (const cucorei_storage *each = cucorei_globals.array_storage; each; each = each->next) {
+        if (each->context->state != inventory->state) continue;
+        const cucorei_object *labelled = each->array ? each->array : &each->tracked.object;
+        bool is_released = !each->array && cucorei_tracked_is_released(&each->tracked, false);
+        inventory->device_bytes += each->bytes;
+        cucorei_inventory_add_to_row(inventory, labelled->label, each->bytes, is_released);
+    }
+    cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
+}
+#endif
+
+/* ---- The inventory ---- */
+
+/* Counts everything once, and says whether there was room for that. */
+static bool cucorei_inventory_try(cucorei_inventory *inventory) {
+    cucorei_inventory_add_queued_buffers(inventory);
+    cucorei_inventory_add_arrays(inventory);
+    (void)cucorei_directory_search_all(cucorei_inventory_sees_listing, inventory);
+    if (inventory->segment_count > inventory->segment_capacity) return false;
+    for (size_t i = 0; i < inventory->segment_count && !inventory->lacks_rows; i++)
+        cucorei_inventory_add_segment(inventory, &inventory->segments[i]);
+    return !inventory->lacks_rows;
+}
+
+/* Gives a zeroed inventory its room, in one block that begins with the rows. */
+static bool cucorei_inventory_allocate(cucorei_inventory *inventory, size_t rows, size_t segments) {
+    size_t index_size = 2 * rows * sizeof(void *);
+    size_t size =
+        rows * sizeof *inventory->rows + index_size + segments * sizeof *inventory->segments;
+    inventory->rows = (cucore_memory_row *)cucorei_alloc_quietly(size, sizeof(void *));
+    if (!inventory->rows) return false;
+    inventory->row_capacity = rows;
+    inventory->index = (cucore_memory_row **)(void *)(inventory->rows + rows);
+    memset((void *)inventory->index, 0, index_size);
+    inventory->segment_capacity = segments;
+    inventory->segments = (cucorei_segment_place *)(void *)(inventory->index + 2 * rows);
+    return true;
+}
+
+/* Takes an inventory, whose rows are sorted and are the caller's to free. If host memory runs out,
+ * the result is false and no error is set. */
+static bool cucorei_inventory_take(const cucorei_context_state *state, bool wants_rows,
+                                   cucorei_inventory *inventory) {
+    enum { FIRST_ROWS = 256, FIRST_SEGMENTS = 256, GROWTH = 4 };
+    size_t rows = FIRST_ROWS;
+    size_t segments = FIRST_SEGMENTS;
+    for (;;) {
+        memset(inventory, 0, sizeof *inventory);
+        inventory->state = state;
+        inventory->wants_rows = wants_rows;
+        if (!cucorei_inventory_allocate(inventory, rows, segments)) return false;
+        if (cucorei_inventory_try(inventory)) break;
+        cucorei_alloc_free(inventory->rows);
+        if (inventory->lacks_rows) rows *= GROWTH;
+        segments = CUCOREI_MAX(segments, 2 * inventory->segment_count);
+    }
+    qsort(inventory->rows, inventory->row_count, sizeof *inventory->rows,
+          cucorei_memory_row_compare);
+    return true;
+}
+
+static cucore_status cucorei_inventory_refuse(void) {
+    return CUCOREI_FAIL(CUCORE_ERROR_OUT_OF_MEMORY, "out of host memory for the list of memory");
+}
+
+CUDA_CORE_API cucore_status cucore_context_list_memory(cucore_context *context,
+                                                       cucore_memory_row *rows, size_t capacity,
+                                                       size_t *count) {
+    cucorei_inventory inventory;
+    CUCOREI_ENTER_WITH(count);
+    if (capacity) CUCOREI_NEED(rows);
+    CUCOREI_EXPECT(context, cucorei_context_class);
+    /* Neither a forked child nor a host callback may wait for an arena's lock. */
+    CUCOREI_TRY(cucorei_driver_need());
+    if (!cucorei_inventory_take(context->state, true, &inventory))
+        return cucorei_inventory_refuse();
+    *count = inventory.row_count;
+    if (capacity) memcpy(rows, inventory.rows, CUCOREI_MIN(*count, capacity) * sizeof *rows);
+    cucorei_alloc_free(inventory.rows);
     return CUCORE_OK;
 }
 
 CUCOREI_SHARED void cucorei_memory_name_largest(const cucorei_context_state *state,
                                                 const cucorei_message *message) {
-    (void)state;
-    (void)message;
+    enum { MOST_NAMED = 3 };
+    cucorei_inventory inventory;
+    if (!cucorei_inventory_take(state, true, &inventory)) return;
+    for (size_t i = 0; i < CUCOREI_MIN(inventory.row_count, (size_t)MOST_NAMED); i++) {
+        const cucore_memory_row *row = &inventory.rows[i];
+        const char *quote = row->label[0] ? "\"" : "";
+        cucorei_message_append(message->text, message->capacity, "%s%s%s%s (%zu bytes%s)",
+                               i ? ", " : "; the context's largest by label: ", quote,
+                               row->label[0] ? row->label : "unlabelled", quote, row->bytes,
+                               row->released ? ", released" : "");
+    }
+    cucorei_alloc_free(inventory.rows);
 }
 
 CUCOREI_SHARED cucore_status cucorei_memory_count_on_device(const cucorei_context_state *state,
                                                             size_t *bytes) {
-    (void)state;
+    cucorei_inventory inventory;
     *bytes = 0;
+    if (!cucorei_inventory_take(state, false, &inventory)) return cucorei_inventory_refuse();
+    *bytes = inventory.device_bytes;
+    cucorei_alloc_free(inventory.rows);
     return CUCORE_OK;
 }
 
 #if !defined(CUDA_CORE_NO_TENSOR)
+
+/* What the calls that look at a view's values share. All their arithmetic is done on the host.
+ *
+ * NaNs and infinities are told by their bits, since a program may build this with -ffast-math. The
+ * library does not link libm, so nothing here uses math.h. */
+
+/* ---- Numbers ---- */
+
+/* Returns whether a cucorei_element_type is a float that is printed and saved as a float32. */
+static inline bool cucorei_numpy_lacks_type(int type) {
+    return type == CUCOREI_BFLOAT16 || type == CUCOREI_FLOAT8_E4M3 || type == CUCOREI_FLOAT8_E5M2;
+}
+
+#define CUCOREI_FLOAT64_SIGN (1ull << 63)
+#define CUCOREI_FLOAT64_INFINITY (0x7FFull << 52)
+#define CUCOREI_FLOAT64_NAN (0xFFFull << 51)
+
+/* Gives a double's bits without the sign. These sort as the magnitudes do, with NaNs last. */
+static inline uint64_t cucorei_double_magnitude_bits(double value) {
+    return cucorei_bits_of_double(value) & ~CUCOREI_FLOAT64_SIGN;
+}
+
+static inline double cucorei_double_abs(double value) {
+    return cucorei_double_of_bits(cucorei_double_magnitude_bits(value));
+}
+
+static inline bool cucorei_double_is_finite(double value) {
+    return cucorei_double_magnitude_bits(value) < CUCOREI_FLOAT64_INFINITY;
+}
+
+static inline bool cucorei_double_is_nan(double value) {
+    return cucorei_double_magnitude_bits(value) > CUCOREI_FLOAT64_INFINITY;
+}
+
+static inline bool cucorei_double_has_sign(double value) {
+    return (cucorei_bits_of_double(value) & CUCOREI_FLOAT64_SIGN) != 0;
+}
+
+/* ---- Bringing a view's elements to the host (values_reader.c) ---- */
+
+enum {
+    CUCOREI_VALUES_PER_PIECE = 1 << 20, /* A piece is long enough to hide the cost of a copy. */
+    CUCOREI_VALUES_PER_BATCH = 256      /* A batch is short enough to stay in the nearest cache. */
+};
+
+/* Reads a view in row-major order. It fetches one piece at a time, and turns one batch of that at a
+ * time into doubles. Where they begin and end depends only on the view's shape. */
+typedef struct cucorei_values_reader {
+    cucore_stream *stream;
+    cucore_view view;
+    size_t count, element_size;
+    int type; /* This is a cucorei_element_type, or -1 for complex numbers. */
+
+    char *piece;
+    size_t piece_start, piece_count;
+    cucore_view piece_source, piece_target; /* They are here to spare the stack. */
+
+    const char *batch; /* It points into the piece. */
+    size_t batch_count;
+    double numbers[CUCOREI_VALUES_PER_BATCH];
+} cucorei_values_reader;
+
+/* Holds any signed or unsigned integer, which a double cannot. */
+typedef struct cucorei_exact_integer {
+    bool is_negative;
+    uint64_t magnitude;
+} cucorei_exact_integer;
+
+/* Checks that a view is valid, and has real numbers that a reader can turn into doubles. Messages
+ * call it `name`. */
+CUCOREI_SHARED cucore_status cucorei_values_check(const cucore_view *view, const char *name);
+
+/* Makes a reader of a valid view, waits for the stream, and fetches the first piece. So whatever a
+ * copy would refuse is refused here. The caller must close *reader, which is NULL on failure. */
+CUCOREI_SHARED cucore_status cucorei_values_open(cucore_stream *stream, const cucore_view *view,
+                                                 cucorei_values_reader **reader);
+
+/* Frees a reader. NULL is fine. */
+CUCOREI_SHARED void cucorei_values_close(cucorei_values_reader *reader);
+
+/* Fetches a piece that starts with the element at this index, unless the present piece has that. */
+CUCOREI_SHARED cucore_status cucorei_values_fetch(cucorei_values_reader *reader, size_t index);
+
+/* Makes the batch start with the element at this index. The batch has at least that one. */
+CUCOREI_SHARED cucore_status cucorei_values_read_batch(cucorei_values_reader *reader, size_t index);
+
+/* Gives an element of a batch of integers. */
+CUCOREI_SHARED cucorei_exact_integer cucorei_values_get_integer(const cucorei_values_reader *reader,
+                                                                size_t position);
+
+/* ---- The decimal digits of a float (values_digits.c) ---- */
+
+enum { CUCOREI_MOST_DIGITS = 17 }; /* So many tell any double from its neighbours. */
+
+/* A number with no sign, whose point comes after the first digit. */
+typedef struct cucorei_decimal {
+    char digits[CUCOREI_MOST_DIGITS + 1];
+    int count, exponent;
+} cucorei_decimal;
+
+/* In all of these, `type` is CUCOREI_FLOAT16, CUCOREI_FLOAT32 or CUCOREI_FLOAT64. This one gives
+ * the value of that type which is nearest to a double. */
+CUCOREI_SHARED double cucorei_double_round_to(double value, int type);
+
+/* Gives the power of ten that the first digit of a finite value stands for. */
+CUCOREI_SHARED int cucorei_decimal_exponent_of(double value);
+
+/* Gives exactly `count` digits of a finite value of the type. */
+CUCOREI_SHARED cucorei_decimal cucorei_decimal_with_digits(double value, int type, int count);
+
+/* Gives the fewest digits that tell a finite value from the others of its type. If that takes more
+ * than `limit`, the value is rounded to so many. Zeros at the end are left out. */
+CUCOREI_SHARED cucorei_decimal cucorei_decimal_shortest(double value, int type, int limit);
+
+/* ---- Spelling elements for print (values_spelling.c) ---- */
+
+enum { CUCOREI_SPELLING_SIZE = 48 };
+
+/* How all the elements of one array are spelled, so that they line up in columns. */
+typedef struct cucorei_spelling {
+    int type; /* This is the elements' type, or float32 for a float that NumPy lacks. */
+    bool is_scientific;
+    int width; /* This is of a whole element. The fields below are only for floats. */
+    int fraction_digits, exponent_digits;
+} cucorei_spelling;
+
+/* Goes through all of a reader's elements, to choose a spelling that suits them. */
+CUCOREI_SHARED cucore_status cucorei_spelling_choose(cucorei_values_reader *reader,
+                                                     cucorei_spelling *spelling);
+
+/* Spells an element of the reader's batch as part of an array, padded to the spelling's width. */
+CUCOREI_SHARED void cucorei_spell_element(const cucorei_spelling *spelling,
+                                          const cucorei_values_reader *reader, size_t position,
+                                          char text[CUCOREI_SPELLING_SIZE]);
+
+/* Spells the batch's first element as a number that stands alone, which has rules of its own. */
+CUCOREI_SHARED void cucorei_spell_scalar(const cucorei_values_reader *reader,
+                                         char text[CUCOREI_SPELLING_SIZE]);
+
+/* ---- Bringing a view's elements to the host ---- */
+
+CUCOREI_SHARED cucore_status cucorei_values_check(const cucore_view *view, const char *name) {
+    char dtype[CUCORE_DTYPE_NAME_SIZE];
+    cucorei_view_bounds extent;
+    CUCOREI_TRY(cucorei_view_check(view, name, &extent));
+    if (cucorei_element_type_of(view->dtype) >= 0) return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("%s has dtype %s; values can be read only from bool, integers of 8 "
+                               "to 64 bits, float16 to float64, bfloat16, float8_e4m3fn and "
+                               "float8_e5m2",
+                               name, cucore_dtype_name(view->dtype, dtype));
+}
+
+/* Makes piece_source a box in the view, whose elements are consecutive in row-major order from
+ * `index` on, and gives their number. The box has the last axes whole, as far as they fit, and then
+ * a part of one more. */
+static size_t cucorei_values_cut_piece(cucorei_values_reader *reader, size_t index) {
+    const cucore_view *view = &reader->view;
+    cucore_view *piece = &reader->piece_source;
+    int64_t rest = (int64_t)index, room = CUCOREI_VALUES_PER_PIECE, offset = 0, count = 1;
+    *piece = *view;
+    for (int axis = view->ndim - 1; axis >= 0; axis--) {
+        int64_t extent = view->shape[axis], position = rest % extent;
+        int64_t taken = CUCOREI_MIN(extent - position, room);
+        piece->shape[axis] = taken;
+        offset += position * view->strides[axis];
+        count *= taken;
+        rest /= extent;
+        room = taken == extent ? room / extent : 1;
+    }
+    piece->data = cucorei_pointer_offset(view->data, offset * (int64_t)reader->element_size);
+    return (size_t)count;
+}
+
+/* Calls the public copy, which validation observes. That puts its own name on a failure, so the
+ * error is set again under the name of the function that the program called. */
+static cucore_status cucorei_values_copy_piece(const cucorei_values_reader *reader) {
+    const char *function = cucorei_me.function;
+    cucore_status status =
+        cucore_view_copy(reader->stream, &reader->piece_target, &reader->piece_source);
+    cucorei_me.function = function;
+    if (status == CUCORE_OK) return status;
+    const cucore_error *error = cucore_last_error();
+    cucorei_error_set(status, error->native, "%s", error->message);
+    return status;
+}
+
+/* A copy to the host is complete when it returns. But only a sync reports a failed cucore_use, and
+ * tells validation that the stream has finished reading. */
+static cucore_status cucorei_values_await_stream(const cucorei_values_reader *reader) {
+    return reader->stream ? cucorei_stream_sync(reader->stream) : CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_values_fetch(cucorei_values_reader *reader, size_t index) {
+    CUCOREI_ASSERT(index < reader->count);
+    if (index >= reader->piece_start && index - reader->piece_start < reader->piece_count)
+        return CUCORE_OK;
+    reader->piece_start = index;
+    reader->piece_count = cucorei_values_cut_piece(reader, index);
+    (void)cucorei_view_set_layout(&reader->piece_target, reader->view.ndim,
+                                  reader->piece_source.shape, NULL);
+    CUCOREI_TRY(cucorei_values_copy_piece(reader));
+    return cucorei_values_await_stream(reader);
+}
+
+static cucore_status cucorei_values_fetch_first(cucorei_values_reader *reader) {
+    if (!reader->count) return cucorei_values_await_stream(reader);
+    size_t capacity = CUCOREI_MIN(reader->count, (size_t)CUCOREI_VALUES_PER_PIECE);
+    reader->piece =
+        (char *)cucorei_alloc_aligned(capacity * reader->element_size, CUCOREI_CACHE_LINE);
+    CUCOREI_GOT(reader->piece);
+    reader->piece_target.data = reader->piece;
+    reader->piece_target.location = cucorei_location(CUCORE_MEMORY_HOST, 0);
+    reader->piece_target.dtype = reader->view.dtype;
+    return cucorei_values_fetch(reader, 0);
+}
+
+CUCOREI_SHARED cucore_status cucorei_values_open(cucore_stream *stream, const cucore_view *view,
+                                                 cucorei_values_reader **reader) {
+    *reader = NULL;
+    CUCOREI_TRY(cucorei_host_data_check_stream(stream, "reading a view's values"));
+    cucorei_values_reader *fresh = (cucorei_values_reader *)cucorei_alloc_zeroed(sizeof *fresh);
+    CUCOREI_GOT(fresh);
+    fresh->stream = stream;
+    fresh->view = *view;
+    fresh->count = cucore_view_count(view);
+    fresh->element_size = cucore_dtype_size(view->dtype);
+    fresh->type = cucorei_element_type_of(view->dtype);
+    cucore_status status = cucorei_values_fetch_first(fresh);
+    if (status == CUCORE_OK)
+        *reader = fresh;
+    else
+        cucorei_values_close(fresh);
+    return status;
+}
+
+CUCOREI_SHARED void cucorei_values_close(cucorei_values_reader *reader) {
+    if (!reader) return;
+    cucorei_alloc_free(reader->piece);
+    cucorei_alloc_free(reader);
+}
+
+/* Sets each of `count` numbers to an expression of `element`, which is read from `bytes`. */
+#define CUCOREI_DECODE_EACH(stored_type, expression)                  \
+    for (size_t i = 0; i < count; i++) {                              \
+        stored_type element;                                          \
+        memcpy(&element, bytes + i * sizeof element, sizeof element); \
+        numbers[i] = (double)(expression);                            \
+    }
+
+#define CUCOREI_DECODE_EACH_NARROW(stored_type, type) \
+    CUCOREI_DECODE_EACH(stored_type, cucorei_float_of_bits(cucorei_narrow_widen(element, type)))
+
+/* Each type has a loop of its own, since cucorei_element_convert would take ten times as long to
+ * decide afresh for every element. */
+static void cucorei_values_decode(const char *bytes, int type, double *numbers, size_t count) {
+    switch (type) {
+    case CUCOREI_BOOL: CUCOREI_DECODE_EACH(uint8_t, element != 0) break;
+    case CUCOREI_UINT8: CUCOREI_DECODE_EACH(uint8_t, element) break;
+    case CUCOREI_UINT16: CUCOREI_DECODE_EACH(uint16_t, element) break;
+    case CUCOREI_UINT32: CUCOREI_DECODE_EACH(uint32_t, element) break;
+    case CUCOREI_UINT64: CUCOREI_DECODE_EACH(uint64_t, element) break;
+    case CUCOREI_INT8: CUCOREI_DECODE_EACH(int8_t, element) break;
+    case CUCOREI_INT16: CUCOREI_DECODE_EACH(int16_t, element) break;
+    case CUCOREI_INT32: CUCOREI_DECODE_EACH(int32_t, element) break;
+    case CUCOREI_INT64: CUCOREI_DECODE_EACH(int64_t, element) break;
+    case CUCOREI_FLOAT8_E5M2: CUCOREI_DECODE_EACH_NARROW(uint8_t, CUCOREI_FLOAT8_E5M2) break;
+    case CUCOREI_FLOAT8_E4M3: CUCOREI_DECODE_EACH_NARROW(uint8_t, CUCOREI_FLOAT8_E4M3) break;
+    case CUCOREI_FLOAT16: CUCOREI_DECODE_EACH_NARROW(uint16_t, CUCOREI_FLOAT16) break;
+    case CUCOREI_BFLOAT16: CUCOREI_DECODE_EACH_NARROW(uint16_t, CUCOREI_BFLOAT16) break;
+    case CUCOREI_FLOAT32: CUCOREI_DECODE_EACH(float, element) break;
+    default: memcpy(numbers, bytes, count * sizeof *numbers);
+    }
+}
+
+CUCOREI_SHARED cucore_status cucorei_values_read_batch(cucorei_values_reader *reader,
+                                                       size_t index) {
+    CUCOREI_ASSERT(reader->type >= 0);
+    CUCOREI_TRY(cucorei_values_fetch(reader, index));
+    size_t skipped = index - reader->piece_start, left = reader->piece_count - skipped;
+    reader->batch = reader->piece + skipped * reader->element_size;
+    reader->batch_count = CUCOREI_MIN(left, (size_t)CUCOREI_VALUES_PER_BATCH);
+    cucorei_values_decode(reader->batch, reader->type, reader->numbers, reader->batch_count);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucorei_exact_integer cucorei_values_get_integer(const cucorei_values_reader *reader,
+                                                                size_t position) {
+    double number = reader->numbers[position];
+    cucorei_exact_integer integer = {number < 0, 0};
+    /* A double holds any narrower integer exactly. */
+    if (reader->element_size < sizeof integer.magnitude) {
+        integer.magnitude = (uint64_t)cucorei_double_abs(number);
+        return integer;
+    }
+    uint64_t bits;
+    memcpy(&bits, reader->batch + position * sizeof bits, sizeof bits);
+    integer.magnitude = integer.is_negative ? 0 - bits : bits;
+    return integer;
+}
+
+/* ---- The least, greatest and mean of a view's values ----
+ *
+ * Each batch is added up plainly, which is quick, and too short to drift. The batches' sums go into
+ * a total that keeps its own rounding errors. A batch with values so large that the total might
+ * overflow is scaled down, and goes into a second total. Scaling all of them would lose the
+ * smallest doubles. */
+
+/* No view has this many elements. It is a power of two, so scaling by it rounds nothing. */
+#define CUCOREI_TALLY_SCALE 18446744073709551616.0
+/* That many values up to this one can be added without overflow. */
+#define CUCOREI_TALLY_LARGEST_UNSCALED 1e288
+
+typedef struct cucorei_long_sum {
+    double rounded, lost;
+} cucorei_long_sum;
+
+typedef struct cucorei_values_sum {
+    size_t finite, nans;
+    double min, max; /* These mean nothing while no value is finite. */
+    cucorei_long_sum unscaled, scaled;
+} cucorei_values_sum;
+
+/* The steps are volatile, or -ffast-math would work out that nothing is ever lost. */
+static void cucorei_long_sum_add(cucorei_long_sum *sum, double term) {
+    bool term_is_larger = cucorei_double_abs(term) > cucorei_double_abs(sum->rounded);
+    double larger = term_is_larger ? term : sum->rounded;
+    double smaller = term_is_larger ? sum->rounded : term;
+    volatile double rounded = larger + smaller;
+    volatile double kept = rounded - larger;
+    volatile double lost = smaller - kept;
+    sum->rounded = rounded;
+    sum->lost += lost;
+}
+
+static double cucorei_long_sum_divide(const cucorei_long_sum *sum, size_t count) {
+    return (sum->rounded + sum->lost) / (double)count;
+}
+
+/* Counts the NaNs, moves the finite numbers to the front, and gives how many of those there are. */
+static size_t cucorei_values_sum_keep_finite(cucorei_values_sum *tally, double *numbers,
+                                             size_t count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (cucorei_double_is_finite(numbers[i]))
+            numbers[kept++] = numbers[i];
+        else if (cucorei_double_is_nan(numbers[i]))
+            tally->nans++;
+    }
+    return kept;
+}
+
+static void cucorei_values_sum_add_scaled(cucorei_values_sum *tally, const double *numbers,
+                                          size_t count) {
+    for (size_t i = 0; i < count; i++)
+        cucorei_long_sum_add(&tally->scaled, numbers[i] / CUCOREI_TALLY_SCALE);
+}
+
+/* Takes in one or more finite numbers. */
+static void cucorei_values_sum_add(cucorei_values_sum *tally, const double *numbers, size_t count) {
+    double min = numbers[0], max = numbers[0], sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        min = CUCOREI_MIN(min, numbers[i]);
+        max = CUCOREI_MAX(max, numbers[i]);
+        sum += numbers[i];
+    }
+    if (min < -CUCOREI_TALLY_LARGEST_UNSCALED || max > CUCOREI_TALLY_LARGEST_UNSCALED)
+        cucorei_values_sum_add_scaled(tally, numbers, count);
+    else
+        cucorei_long_sum_add(&tally->unscaled, sum);
+    if (!tally->finite || min < tally->min) tally->min = min;
+    if (!tally->finite || max > tally->max) tally->max = max;
+    tally->finite += count;
+}
+
+static double cucorei_values_sum_get_mean(const cucorei_values_sum *tally) {
+    /* This is volatile so that it is not scaled up before the division. */
+    volatile double scaled = cucorei_long_sum_divide(&tally->scaled, tally->finite);
+    double mean =
+        scaled * CUCOREI_TALLY_SCALE + cucorei_long_sum_divide(&tally->unscaled, tally->finite);
+    /* Rounding must not put the mean of equal values beside them. */
+    if (mean < tally->min) return tally->min;
+    return mean > tally->max ? tally->max : mean;
+}
+
+static cucore_status cucorei_values_summarise(cucorei_values_reader *reader,
+                                              cucore_view_stats *stats) {
+    const double none = cucorei_double_of_bits(CUCOREI_FLOAT64_NAN);
+    cucorei_values_sum tally;
+    memset(&tally, 0, sizeof tally);
+    for (size_t index = 0; index < reader->count; index += reader->batch_count) {
+        CUCOREI_TRY(cucorei_values_read_batch(reader, index));
+        size_t finite =
+            cucorei_values_sum_keep_finite(&tally, reader->numbers, reader->batch_count);
+        if (finite) cucorei_values_sum_add(&tally, reader->numbers, finite);
+    }
+    stats->min = tally.finite ? tally.min : none;
+    stats->max = tally.finite ? tally.max : none;
+    stats->mean = tally.finite ? cucorei_values_sum_get_mean(&tally) : none;
+    stats->nans = tally.nans;
+    stats->infinities = reader->count - tally.finite - tally.nans;
+    return CUCORE_OK;
+}
+
+CUDA_CORE_API cucore_status cucore_view_get_stats(cucore_stream *stream, const cucore_view *view,
+                                                  cucore_view_stats *stats) {
+    cucorei_values_reader *reader = NULL;
+    CUCOREI_ENTER_WITH(stats);
+    CUCOREI_TRY(cucorei_values_check(view, "view"));
+    CUCOREI_TRY(cucorei_values_open(stream, view, &reader));
+    cucore_status status = cucorei_values_summarise(reader, stats);
+    cucorei_values_close(reader);
+    return status;
+}
+
+/* ---- Comparing two views within a tolerance ---- */
+
+typedef struct cucorei_comparison {
+    cucorei_values_reader *got, *wanted;
+    double relative, absolute;
+    size_t differing, worst;
+    uint64_t worst_distance; /* These are a double's bits, in which a NaN is the largest. */
+} cucorei_comparison;
+
+static double cucorei_integer_distance(cucorei_exact_integer a, cucorei_exact_integer b) {
+    uint64_t larger = CUCOREI_MAX(a.magnitude, b.magnitude);
+    uint64_t smaller = CUCOREI_MIN(a.magnitude, b.magnitude);
+    if (a.is_negative == b.is_negative) return (double)(larger - smaller);
+    bool sum_fits = larger <= UINT64_MAX - smaller;
+    return sum_fits ? (double)(larger + smaller) : (double)larger + (double)smaller;
+}
+
+/* Equal infinities are no distance apart. All NaNs give the same NaN, so that none is worse than
+ * another. */
+static double cucorei_double_distance(double a, double b) {
+    if (cucorei_double_is_finite(a) && cucorei_double_is_finite(b))
+        return cucorei_double_abs(a - b);
+    if (cucorei_double_is_nan(a) || cucorei_double_is_nan(b))
+        return cucorei_double_of_bits(CUCOREI_FLOAT64_NAN);
+    if (cucorei_bits_of_double(a) == cucorei_bits_of_double(b)) return 0;
+    return cucorei_double_of_bits(CUCOREI_FLOAT64_INFINITY);
+}
+
+static bool cucorei_comparison_tolerates(const cucorei_comparison *comparison, double distance,
+                                         double wanted) {
+    if (!cucorei_double_magnitude_bits(distance)) return true;
+    if (cucorei_double_is_nan(distance) || !cucorei_double_is_finite(wanted)) return false;
+    return distance <= comparison->absolute + comparison->relative * cucorei_double_abs(wanted);
+}
+
+/* Compares the two readers' batches, which start at this index. */
+static void cucorei_comparison_add_batch(cucorei_comparison *comparison, size_t index) {
+    const cucorei_values_reader *got = comparison->got, *wanted = comparison->wanted;
+    bool are_integers =
+        cucorei_element_is_integer(got->type) && cucorei_element_is_integer(wanted->type);
+    CUCOREI_ASSERT(got->batch_count == wanted->batch_count);
+    for (size_t i = 0; i < got->batch_count; i++) {
+        double distance = are_integers
+                              ? cucorei_integer_distance(cucorei_values_get_integer(got, i),
+                                                         cucorei_values_get_integer(wanted, i))
+                              : cucorei_double_distance(got->numbers[i], wanted->numbers[i]);
+        if (cucorei_comparison_tolerates(comparison, distance, wanted->numbers[i])) continue;
+        comparison->differing++;
+        if (cucorei_bits_of_double(distance) <= comparison->worst_distance) continue;
+        comparison->worst_distance = cucorei_bits_of_double(distance);
+        comparison->worst = index + i;
+    }
+}
+
+static cucore_status cucorei_comparison_run(cucorei_comparison *comparison) {
+    cucorei_values_reader *got = comparison->got;
+    for (size_t index = 0; index < got->count; index += got->batch_count) {
+        CUCOREI_TRY(cucorei_values_read_batch(got, index));
+        CUCOREI_TRY(cucorei_values_read_batch(comparison->wanted, index));
+        cucorei_comparison_add_batch(comparison, index);
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_comparison_check_tolerance(double tolerance, const char *name) {
+    if (!cucorei_double_is_nan(tolerance) && tolerance >= 0) return CUCORE_OK;
+    return CUCOREI_INVALID("the %s tolerance is %g; it must be 0 or more", name, tolerance);
+}
+
+static CUCOREI_NOINLINE cucore_status cucorei_comparison_check_shapes(const cucore_view *got,
+                                                                      const cucore_view *wanted) {
+    cucorei_dims_text shapes[2];
+    if (got->ndim == wanted->ndim &&
+        memcmp(got->shape, wanted->shape, (size_t)got->ndim * sizeof(int64_t)) == 0)
+        return CUCORE_OK;
+    return CUCOREI_INVALID(
+        "got has shape [%s] but wanted has [%s]; permute, reshape or broadcast one first",
+        cucorei_dims_format(&shapes[0], got->shape, got->ndim),
+        cucorei_dims_format(&shapes[1], wanted->shape, wanted->ndim));
+}
+
+CUDA_CORE_API cucore_status cucore_view_compare(cucore_stream *stream, const cucore_view *got,
+                                                const cucore_view *wanted, double relative,
+                                                double absolute, size_t *differing, size_t *worst) {
+    cucorei_comparison comparison = {NULL, NULL, relative, absolute, 0, 0, 0};
+    if (worst) *worst = 0;
+    CUCOREI_ENTER_WITH(differing);
+    CUCOREI_TRY(cucorei_values_check(got, "got"));
+    CUCOREI_TRY(cucorei_values_check(wanted, "wanted"));
+    CUCOREI_TRY(cucorei_comparison_check_shapes(got, wanted));
+    CUCOREI_TRY(cucorei_comparison_check_tolerance(relative, "relative"));
+    CUCOREI_TRY(cucorei_comparison_check_tolerance(absolute, "absolute"));
+    CUCOREI_TRY(cucorei_values_open(stream, got, &comparison.got));
+    cucore_status status = cucorei_values_open(stream, wanted, &comparison.wanted);
+    if (status == CUCORE_OK) status = cucorei_comparison_run(&comparison);
+    cucorei_values_close(comparison.wanted);
+    cucorei_values_close(comparison.got);
+    CUCOREI_TRY(status);
+    *differing = comparison.differing;
+    if (worst) *worst = comparison.worst;
+    return CUCORE_OK;
+}
+
+/* ---- Saving a view as a .npy file ----
+ *
+ * Version 1.0 of the format has eight fixed bytes, the length of a text in two bytes, that text,
+ * and the elements. The text is a Python dictionary. It is padded with spaces and ended by a
+ * newline, so that the elements start at a multiple of 64 bytes. */
+
+typedef struct cucorei_npy_file {
+    FILE *file;
+    const char *path;
+} cucorei_npy_file;
+
+static cucore_status cucorei_npy_write(const cucorei_npy_file *npy, const void *bytes,
+                                       size_t size) {
+    if (fwrite(bytes, 1, size, npy->file) == size) return CUCORE_OK;
+    return cucorei_file_fail("write", npy->path, (uint64_t)errno);
+}
+
+static CUCOREI_NOINLINE cucore_status cucorei_npy_write_header(const cucorei_npy_file *npy,
+                                                               const cucore_view *view,
+                                                               cucore_dtype stored) {
+    enum { PREFIX_SIZE = 10, ALIGNMENT = 64 };
+    /* A valid shape has 64 extents at most, whose product is under 2^63. So the text fits. */
+    char text[8 * ALIGNMENT], typestr[8];
+    unsigned char prefix[PREFIX_SIZE] = {0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, 0, 0};
+    CUCOREI_TRY(cucorei_dtype_format_typestr(stored, typestr, sizeof typestr));
+    snprintf(text, sizeof text, "{'descr': '%s', 'fortran_order': False, 'shape': (", typestr);
+    cucorei_dims_append(text, sizeof text, view->shape, view->ndim);
+    cucorei_message_append(text, sizeof text, "%s), }", view->ndim == 1 ? "," : "");
+    size_t length = strlen(text);
+    while ((PREFIX_SIZE + length + 1) % ALIGNMENT) text[length++] = ' ';
+    text[length++] = '\n';
+    prefix[PREFIX_SIZE - 2] = (unsigned char)(length & 0xFF);
+    prefix[PREFIX_SIZE - 1] = (unsigned char)(length >> 8);
+    CUCOREI_TRY(cucorei_npy_write(npy, prefix, sizeof prefix));
+    return cucorei_npy_write(npy, text, length);
+}
+
+static cucore_status cucorei_npy_write_unchanged(const cucorei_npy_file *npy,
+                                                 cucorei_values_reader *reader) {
+    for (size_t index = 0; index < reader->count; index += reader->piece_count) {
+        CUCOREI_TRY(cucorei_values_fetch(reader, index));
+        size_t size = reader->piece_count * reader->element_size;
+        CUCOREI_TRY(cucorei_npy_write(npy, reader->piece, size));
+    }
+    return CUCORE_OK;
+}
+
+static CUCOREI_NOINLINE cucore_status cucorei_npy_write_batch(const cucorei_npy_file *npy,
+                                                              const cucorei_values_reader *reader) {
+    float singles[CUCOREI_VALUES_PER_BATCH];
+    for (size_t i = 0; i < reader->batch_count; i++) singles[i] = (float)reader->numbers[i];
+    return cucorei_npy_write(npy, singles, reader->batch_count * sizeof *singles);
+}
+
+static cucore_status cucorei_npy_write_as_float32(const cucorei_npy_file *npy,
+                                                  cucorei_values_reader *reader) {
+    for (size_t index = 0; index < reader->count; index += reader->batch_count) {
+        CUCOREI_TRY(cucorei_values_read_batch(reader, index));
+        CUCOREI_TRY(cucorei_npy_write_batch(npy, reader));
+    }
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_npy_write_contents(const cucorei_npy_file *npy,
+                                                cucorei_values_reader *reader) {
+    bool widens = cucorei_numpy_lacks_type(reader->type);
+    cucore_dtype stored = widens ? CUCORE_FLOAT32 : reader->view.dtype;
+    CUCOREI_TRY(cucorei_npy_write_header(npy, &reader->view, stored));
+    return widens ? cucorei_npy_write_as_float32(npy, reader)
+                  : cucorei_npy_write_unchanged(npy, reader);
+}
+
+static cucore_status cucorei_npy_save(cucorei_values_reader *reader, const char *path) {
+    cucorei_file_info info;
+    bool existed = cucorei_file_get_info(path, &info);
+    errno = EINVAL; /* On Windows, a path that is not UTF-8 fails without setting this. */
+    cucorei_npy_file npy = {cucorei_file_open_to_write(path, false), path};
+    if (!npy.file) return cucorei_file_fail("open", path, (uint64_t)errno);
+    cucore_status status = cucorei_npy_write_contents(&npy, reader);
+    /* A full disk may show only now. */
+    bool is_closed = fclose(npy.file) == 0;
+    if (!is_closed && status == CUCORE_OK)
+        status = cucorei_file_fail("write", path, (uint64_t)errno);
+    /* What was there before may be a device or a link, which is not ours to remove. */
+    if (status != CUCORE_OK && !existed) cucorei_file_remove(path);
+    return status;
+}
+
+static cucore_status cucorei_npy_check_view(const cucore_view *view) {
+    char name[CUCORE_DTYPE_NAME_SIZE];
+    cucorei_view_bounds extent;
+    CUCOREI_TRY(cucorei_view_check(view, "view", &extent));
+    if (cucorei_element_type_of(view->dtype) >= 0 ||
+        cucore_dtype_equal(view->dtype, CUCORE_COMPLEX64) ||
+        cucore_dtype_equal(view->dtype, CUCORE_COMPLEX128))
+        return CUCORE_OK;
+    return CUCOREI_UNSUPPORTED("view has dtype %s; only bool, integers of 8 to 64 bits, float16 to "
+                               "float64, bfloat16, float8_e4m3fn, float8_e5m2, complex64 and "
+                               "complex128 can be saved",
+                               cucore_dtype_name(view->dtype, name));
+}
+
+CUDA_CORE_API cucore_status cucore_view_save_npy(cucore_stream *stream, const cucore_view *view,
+                                                 const char *path) {
+    cucorei_values_reader *reader = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_npy_check_view(view));
+    CUCOREI_NEED(path);
+    CUCOREI_TRY(cucorei_values_open(stream, view, &reader));
+    cucore_status status = cucorei_npy_save(reader, path);
+    cucorei_values_close(reader);
+    return status;
+}
+
+/* ---- The decimal digits of a float ----
+ *
+ * The C library does the exact arithmetic. It rounds a value to one digit, to two and so on, until
+ * the digits read back as the same value. The locale's decimal point plays no part: it is skipped
+ * in what snprintf writes, and strtod is given a whole number with an exponent. */
+
+enum { CUCOREI_DECIMAL_TEXT_SIZE = 48 };
+
+CUCOREI_SHARED double cucorei_double_round_to(double value, int type) {
+    if (type == CUCOREI_FLOAT64) return value;
+    if (type == CUCOREI_FLOAT32) return (double)(float)value;
+    unsigned single = cucorei_element_to_odd_float(cucorei_bits_of_double(value), CUCOREI_FLOAT64);
+    unsigned half = cucorei_narrow_round(single, CUCOREI_FLOAT16);
+    return (double)cucorei_float_of_bits(cucorei_narrow_widen(half, CUCOREI_FLOAT16));
+}
+
+/* Gives the decimal of `count` digits that is nearest to a value with no sign. */
+static cucorei_decimal cucorei_decimal_nearest(double magnitude, int count) {
+    char text[CUCOREI_DECIMAL_TEXT_SIZE];
+    cucorei_decimal decimal = {{0}, count, 0};
+    CUCOREI_ASSERT(count >= 1 && count <= CUCOREI_MOST_DIGITS);
+    snprintf(text, sizeof text, "%.*e", count - 1, magnitude);
+    const char *exponent = strrchr(text, 'e');
+    decimal.digits[0] = text[0];
+    memcpy(decimal.digits + 1, exponent - (count - 1), (size_t)(count - 1));
+    decimal.exponent = (int)strtol(exponent + 1, NULL, 10);
+    return decimal;
+}
+
+/* Gives the value of the type that a decimal is read as. */
+static double cucorei_decimal_read(const cucorei_decimal *decimal, int type) {
+    char text[CUCOREI_DECIMAL_TEXT_SIZE];
+    snprintf(text, sizeof text, "%se%d", decimal->digits, decimal->exponent - decimal->count + 1);
+    /* Going by way of a double would round twice, which a float32 has enough digits to notice. */
+    if (type == CUCOREI_FLOAT32) return (double)strtof(text, NULL);
+    return cucorei_double_round_to(strtod(text, NULL), type);
+}
+
+/* Adds one to the last digit. */
+static void cucorei_decimal_increment(cucorei_decimal *decimal) {
+    for (int i = decimal->count - 1; i >= 0; i--) {
+        if (decimal->digits[i] != '9') {
+            decimal->digits[i]++;
+            return;
+        }
+        decimal->digits[i] = '0';
+    }
+    decimal->digits[0] = '1';
+    decimal->exponent++;
+}
+
+/* Looks for a decimal of `count` digits that is read as this value, and says whether there is one.
+ * If there is none, *decimal is the nearest. */
+static bool cucorei_decimal_identify(double value, int type, int count, cucorei_decimal *decimal) {
+    double magnitude = cucorei_double_abs(value);
+    *decimal = cucorei_decimal_nearest(magnitude, count);
+    double read = cucorei_decimal_read(decimal, type);
+    if (read >= magnitude) return read == magnitude;
+    /* Floats are twice as far apart above a power of two as below it. So the decimal above such a
+     * value may be read as it, although the nearer one below is not. */
+    cucorei_decimal above = *decimal;
+    cucorei_decimal_increment(&above);
+    if (cucorei_decimal_read(&above, type) != magnitude) return false;
+    *decimal = above;
+    return true;
+}
+
+CUCOREI_SHARED int cucorei_decimal_exponent_of(double value) {
+    return cucorei_decimal_nearest(cucorei_double_abs(value), CUCOREI_MOST_DIGITS).exponent;
+}
+
+CUCOREI_SHARED cucorei_decimal cucorei_decimal_with_digits(double value, int type, int count) {
+    cucorei_decimal decimal;
+    (void)cucorei_decimal_identify(value, type, count, &decimal);
+    return decimal;
+}
+
+CUCOREI_SHARED cucorei_decimal cucorei_decimal_shortest(double value, int type, int limit) {
+    cucorei_decimal decimal;
+    int count = 1, most = CUCOREI_MIN(limit, (int)CUCOREI_MOST_DIGITS);
+    while (!cucorei_decimal_identify(value, type, count, &decimal) && count < most) count++;
+    while (decimal.count > 1 && decimal.digits[decimal.count - 1] == '0') decimal.count--;
+    decimal.digits[decimal.count] = '\0';
+    return decimal;
+}
+
+/* ---- Spelling elements for print ----
+ *
+ * The rules are those that NumPy follows with its default options. All the floats of an array share
+ * one notation. It is scientific if some are very large or very small, or if they are far apart.
+ * Each has the fewest digits that identify it, but no more than eight after the point. The points
+ * line up: plain notation is padded with spaces, and scientific notation with further digits. */
+
+enum { CUCOREI_MOST_FRACTION_DIGITS = 8, CUCOREI_LEAST_EXPONENT_DIGITS = 2 };
+
+#define CUCOREI_SMALLEST_PLAIN 1e-4
+#define CUCOREI_WIDEST_PLAIN_RATIO 1000.0
+
+/* ---- One number, with no padding ---- */
+
+static bool cucorei_spelling_is_for_floats(int type) {
+    return type != CUCOREI_BOOL && !cucorei_element_is_integer(type);
+}
+
+static int cucorei_spelling_type_for(int type) {
+    return cucorei_numpy_lacks_type(type) ? (int)CUCOREI_FLOAT32 : type;
+}
+
+/* Gives the magnitude from which floats of a type are in scientific notation. */
+static double cucorei_spelling_plain_limit(int type, bool is_scalar) {
+    if (type == CUCOREI_FLOAT16) return 1e3;
+    if (type == CUCOREI_FLOAT32) return 1e6;
+    return is_scalar ? 1e16 : 1e8;
+}
+
+/* Spells an element that is not a finite float, and says whether it was such a one. */
+static bool cucorei_spell_without_point(const cucorei_values_reader *reader, size_t position,
+                                        char text[CUCOREI_SPELLING_SIZE]) {
+    double value = reader->numbers[position];
+    if (reader->type == CUCOREI_BOOL) {
+        snprintf(text, CUCOREI_SPELLING_SIZE, "%s", value != 0 ? "True" : "False");
+    } else if (cucorei_element_is_integer(reader->type)) {
+        cucorei_exact_integer integer = cucorei_values_get_integer(reader, position);
+        snprintf(text, CUCOREI_SPELLING_SIZE, "%s%llu", integer.is_negative ? "-" : "",
+                 (unsigned long long)integer.magnitude);
+    } else if (cucorei_double_is_nan(value)) {
+        snprintf(text, CUCOREI_SPELLING_SIZE, "nan");
+    } else if (!cucorei_double_is_finite(value)) {
+        snprintf(text, CUCOREI_SPELLING_SIZE, "%sinf", cucorei_double_has_sign(value) ? "-" : "");
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static int cucorei_decimal_count_fraction_digits(const cucorei_decimal *decimal) {
+    int count = decimal->count - 1 - decimal->exponent;
+    return CUCOREI_MAX(count, 0);
+}
+
+/* Appends a decimal as in "12.5", "0.01" or "300.". */
+static void cucorei_spell_plain(const cucorei_decimal *decimal, char text[CUCOREI_SPELLING_SIZE]) {
+    int lowest = -cucorei_decimal_count_fraction_digits(decimal);
+    for (int power = CUCOREI_MAX(decimal->exponent, 0); power >= lowest; power--) {
+        int index = decimal->exponent - power;
+        bool is_significant = index >= 0 && index < decimal->count;
+        cucorei_message_append(text, CUCOREI_SPELLING_SIZE, "%c%s",
+                               is_significant ? decimal->digits[index] : '0', power ? "" : ".");
+    }
+}
+
+/* Appends a decimal as in "1.25e+01". */
+static void cucorei_spell_scientific(const cucorei_decimal *decimal, const char *point,
+                                     int exponent_digits, char text[CUCOREI_SPELLING_SIZE]) {
+    cucorei_message_append(text, CUCOREI_SPELLING_SIZE, "%c%s%se%+.*d", decimal->digits[0], point,
+                           decimal->digits + 1, exponent_digits, decimal->exponent);
+}
+
+static void cucorei_spell_sign(double value, char text[CUCOREI_SPELLING_SIZE]) {
+    snprintf(text, CUCOREI_SPELLING_SIZE, "%s", cucorei_double_has_sign(value) ? "-" : "");
+}
+
+CUCOREI_SHARED void cucorei_spell_scalar(const cucorei_values_reader *reader,
+                                         char text[CUCOREI_SPELLING_SIZE]) {
+    if (cucorei_spell_without_point(reader, 0, text)) return;
+    int type = cucorei_spelling_type_for(reader->type);
+    double value = reader->numbers[0], magnitude = cucorei_double_abs(value);
+    cucorei_decimal decimal = cucorei_decimal_shortest(value, type, CUCOREI_MOST_DIGITS);
+    bool is_small = magnitude > 0 && magnitude < CUCOREI_SMALLEST_PLAIN;
+    cucorei_spell_sign(value, text);
+    if (is_small || magnitude >= cucorei_spelling_plain_limit(type, true)) {
+        const char *point = decimal.count > 1 ? "." : "";
+        cucorei_spell_scientific(&decimal, point, CUCOREI_LEAST_EXPONENT_DIGITS, text);
+        return;
+    }
+    cucorei_spell_plain(&decimal, text);
+    if (!cucorei_decimal_count_fraction_digits(&decimal))
+        cucorei_message_append(text, CUCOREI_SPELLING_SIZE, "0");
+}
+
+/* ---- The elements of an array ---- */
+
+/* Gives the digits that a finite float needs in the spelling's notation. */
+static cucorei_decimal cucorei_spelling_get_digits(const cucorei_spelling *spelling, double value) {
+    int before_point = spelling->is_scientific ? 1 : 1 + cucorei_decimal_exponent_of(value);
+    return cucorei_decimal_shortest(value, spelling->type,
+                                    before_point + CUCOREI_MOST_FRACTION_DIGITS);
+}
+
+static cucore_status cucorei_spelling_choose_notation(cucorei_values_reader *reader,
+                                                      cucorei_spelling *spelling) {
+    double least = 0, greatest = 0;
+    for (size_t index = 0; index < reader->count; index += reader->batch_count) {
+        CUCOREI_TRY(cucorei_values_read_batch(reader, index));
+        for (size_t i = 0; i < reader->batch_count; i++) {
+            double magnitude = cucorei_double_abs(reader->numbers[i]);
+            if (!cucorei_double_is_finite(magnitude) || magnitude == 0) continue;
+            if (least == 0 || magnitude < least) least = magnitude;
+            if (magnitude > greatest) greatest = magnitude;
+        }
+    }
+    if (greatest == 0) return CUCORE_OK;
+    /* NumPy makes these comparisons in the array's own type. */
+    int type = spelling->type;
+    spelling->is_scientific =
+        greatest >= cucorei_spelling_plain_limit(type, false) ||
+        least < cucorei_double_round_to(CUCOREI_SMALLEST_PLAIN, type) ||
+        cucorei_double_round_to(greatest / least, type) > CUCOREI_WIDEST_PLAIN_RATIO;
+    return CUCORE_OK;
+}
+
+/* Makes room after the point for a finite float, and gives how much it needs before the point. */
+static int cucorei_spelling_fit_float(cucorei_spelling *spelling, double value) {
+    cucorei_decimal decimal = cucorei_spelling_get_digits(spelling, value);
+    if (spelling->is_scientific) {
+        int exponent_digits = abs(decimal.exponent) < 100 ? CUCOREI_LEAST_EXPONENT_DIGITS : 3;
+        spelling->exponent_digits = CUCOREI_MAX(spelling->exponent_digits, exponent_digits);
+        decimal.exponent = 0; /* What remains to be measured is the part before the "e". */
+    }
+    int fraction_digits = cucorei_decimal_count_fraction_digits(&decimal);
+    spelling->fraction_digits = CUCOREI_MAX(spelling->fraction_digits, fraction_digits);
+    return (cucorei_double_has_sign(value) ? 1 : 0) + 1 + CUCOREI_MAX(decimal.exponent, 0);
+}
+
+static cucore_status cucorei_spelling_choose_width(cucorei_values_reader *reader,
+                                                   cucorei_spelling *spelling) {
+    char text[CUCOREI_SPELLING_SIZE];
+    int before_point = 0;
+    for (size_t index = 0; index < reader->count; index += reader->batch_count) {
+        CUCOREI_TRY(cucorei_values_read_batch(reader, index));
+        for (size_t i = 0; i < reader->batch_count; i++) {
+            if (cucorei_spell_without_point(reader, i, text)) {
+                spelling->width = CUCOREI_MAX(spelling->width, (int)strlen(text));
+                continue;
+            }
+            int needed = cucorei_spelling_fit_float(spelling, reader->numbers[i]);
+            before_point = CUCOREI_MAX(before_point, needed);
+        }
+    }
+    int float_width = before_point + (int)strlen(".") + spelling->fraction_digits;
+    if (spelling->is_scientific) float_width += (int)strlen("e+") + spelling->exponent_digits;
+    spelling->width = CUCOREI_MAX(spelling->width, float_width);
+    return CUCORE_OK;
+}
+
+CUCOREI_SHARED cucore_status cucorei_spelling_choose(cucorei_values_reader *reader,
+                                                     cucorei_spelling *spelling) {
+    memset(spelling, 0, sizeof *spelling);
+    spelling->type = cucorei_spelling_type_for(reader->type);
+    /* There is room for "False" even if all are true. */
+    if (reader->type == CUCOREI_BOOL) spelling->width = (int)strlen("False");
+    if (cucorei_spelling_is_for_floats(reader->type))
+        CUCOREI_TRY(cucorei_spelling_choose_notation(reader, spelling));
+    return cucorei_spelling_choose_width(reader, spelling);
+}
+
+/* Spells a finite float, with its padding on the right but not that on the left. */
+static void cucorei_spell_float(const cucorei_spelling *spelling, double value,
+                                char text[CUCOREI_SPELLING_SIZE]) {
+    cucorei_spell_sign(value, text);
+    if (spelling->is_scientific) {
+        cucorei_decimal padded =
+            cucorei_decimal_with_digits(value, spelling->type, 1 + spelling->fraction_digits);
+        cucorei_spell_scientific(&padded, ".", spelling->exponent_digits, text);
+        return;
+    }
+    cucorei_decimal decimal = cucorei_spelling_get_digits(spelling, value);
+    int spaces = spelling->fraction_digits - cucorei_decimal_count_fraction_digits(&decimal);
+    cucorei_spell_plain(&decimal, text);
+    cucorei_message_append(text, CUCOREI_SPELLING_SIZE, "%*s", spaces, "");
+}
+
+CUCOREI_SHARED void cucorei_spell_element(const cucorei_spelling *spelling,
+                                          const cucorei_values_reader *reader, size_t position,
+                                          char text[CUCOREI_SPELLING_SIZE]) {
+    char unpadded[CUCOREI_SPELLING_SIZE];
+    if (!cucorei_spell_without_point(reader, position, unpadded))
+        cucorei_spell_float(spelling, reader->numbers[position], unpadded);
+    snprintf(text, CUCOREI_SPELLING_SIZE, "%*s", spelling->width, unpadded);
+}
+
+/* ---- Printing a view: which elements are shown, and where ----
+ *
+ * The layout is NumPy's. Each axis has a pair of brackets. A row is wrapped so as to leave room for
+ * all the closing ones. Rows are on lines of their own, and each further axis that ends adds an
+ * empty line. In a large view, "..." stands for the middle of each long axis. */
+
+enum {
+    CUCOREI_PRINT_MOST_IN_FULL = 1000,
+    CUCOREI_PRINT_EDGE = 3, /* So many are shown at each end of an axis that is abridged. */
+    CUCOREI_PRINT_BOTH_EDGES = 2 * CUCOREI_PRINT_EDGE,
+    CUCOREI_PRINT_LINE_WIDTH = 75
+};
+
+typedef struct cucorei_printer {
+    const cucore_view *view;
+    bool is_large;
+    cucore_view shown; /* It has the elements that are printed, in their order. */
+    /* The place of the latest element, counting only those that are shown. */
+    int positions[CUCORE_MAX_DIMS];
+    /* A line overruns its width by one element at most, which may have all brackets around it. */
+    char line[2 * CUCORE_MAX_DIMS + CUCOREI_SPELLING_SIZE + CUCOREI_PRINT_LINE_WIDTH];
+} cucorei_printer;
+
+static bool cucorei_printer_abridges(const cucorei_printer *printer, int axis) {
+    return printer->is_large && printer->view->shape[axis] > CUCOREI_PRINT_BOTH_EDGES;
+}
+
+static void cucorei_printer_show_axis(cucorei_printer *printer, int64_t extent, int64_t stride) {
+    cucore_view *shown = &printer->shown;
+    CUCOREI_ASSERT(shown->ndim < CUCORE_MAX_DIMS);
+    shown->shape[shown->ndim] = extent;
+    shown->strides[shown->ndim] = stride;
+    shown->ndim++;
+}
+
+/* An abridged axis becomes two: one chooses the end, and the other the element there. Axes of
+ * extent 1 are dropped. So each axis at least doubles the count, which keeps the rank in bounds. */
+static void cucorei_printer_choose_shown(cucorei_printer *printer) {
+    const cucore_view *view = printer->view;
+    printer->shown = *view;
+    printer->is_large = cucore_view_count(view) > CUCOREI_PRINT_MOST_IN_FULL;
+    if (!printer->is_large) return;
+    printer->shown.ndim = 0;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        int64_t extent = view->shape[axis], stride = view->strides[axis];
+        if (cucorei_printer_abridges(printer, axis)) {
+            cucorei_printer_show_axis(printer, 2, (extent - CUCOREI_PRINT_EDGE) * stride);
+            cucorei_printer_show_axis(printer, CUCOREI_PRINT_EDGE, stride);
+        } else if (extent > 1) {
+            cucorei_printer_show_axis(printer, extent, stride);
+        }
+    }
+}
+
+/* ---- Lines ---- */
+
+static cucore_status cucorei_print_fail(void) {
+    return CUCOREI_INVALID("cannot write to stdout: %s", strerror(errno));
+}
+
+static void cucorei_printer_add(cucorei_printer *printer, const char *text) {
+    cucorei_message_append(printer->line, sizeof printer->line, "%s", text);
+}
+
+static void cucorei_printer_repeat(cucorei_printer *printer, const char *text, int times) {
+    for (int i = 0; i < times; i++) cucorei_printer_add(printer, text);
+}
+
+/* Writes the line, less any spaces at its end, and some newlines. The next line is indented. */
+static cucore_status cucorei_printer_end_line(cucorei_printer *printer, int newlines, int indent) {
+    size_t length = strlen(printer->line);
+    while (length && printer->line[length - 1] == ' ') length--;
+    if (fwrite(printer->line, 1, length, stdout) != length) return cucorei_print_fail();
+    for (int i = 0; i < newlines; i++)
+        if (fputc('\n', stdout) == EOF) return cucorei_print_fail();
+    printer->line[0] = '\0';
+    cucorei_printer_repeat(printer, " ", indent);
+    return CUCORE_OK;
+}
+
+/* Adds a word to a row. It goes on a new line if it does not fit, unless it is the line's first. */
+static cucore_status cucorei_printer_add_word(cucorei_printer *printer, const char *word) {
+    int rank = printer->view->ndim, used = (int)strlen(printer->line);
+    if (used > rank && used + (int)strlen(word) + rank > CUCOREI_PRINT_LINE_WIDTH)
+        CUCOREI_TRY(cucorei_printer_end_line(printer, 1, rank));
+    cucorei_printer_add(printer, word);
+    return CUCORE_OK;
+}
+
+/* ---- Elements, and what stands between them ---- */
+
+/* Moves on to the next element, of which there must be one, and gives the axis that advanced. */
+static int cucorei_printer_step(cucorei_printer *printer) {
+    int axis = printer->view->ndim - 1;
+    for (; axis > 0; axis--) {
+        int64_t extent = printer->view->shape[axis];
+        if (cucorei_printer_abridges(printer, axis)) extent = CUCOREI_PRINT_BOTH_EDGES;
+        if (printer->positions[axis] + 1 < extent) break;
+        printer->positions[axis] = 0;
+    }
+    printer->positions[axis]++;
+    return axis;
+}
+
+/* Moves on to the next element, and adds all that comes before it. */
+static cucore_status cucorei_printer_separate(cucorei_printer *printer) {
+    int axis = cucorei_printer_step(printer), ended = printer->view->ndim - 1 - axis;
+    bool skips =
+        cucorei_printer_abridges(printer, axis) && printer->positions[axis] == CUCOREI_PRINT_EDGE;
+    if (!ended) {
+        cucorei_printer_add(printer, " ");
+        if (!skips) return CUCORE_OK;
+        CUCOREI_TRY(cucorei_printer_add_word(printer, "..."));
+        cucorei_printer_add(printer, " ");
+        return CUCORE_OK;
+    }
+    cucorei_printer_repeat(printer, "]", ended);
+    CUCOREI_TRY(cucorei_printer_end_line(printer, ended, axis + 1));
+    if (skips) {
+        cucorei_printer_add(printer, "...");
+        CUCOREI_TRY(cucorei_printer_end_line(printer, ended, axis + 1));
+    }
+    cucorei_printer_repeat(printer, "[", ended);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_printer_add_array(cucorei_printer *printer,
+                                               cucorei_values_reader *reader) {
+    char word[CUCOREI_SPELLING_SIZE];
+    cucorei_spelling spelling;
+    CUCOREI_TRY(cucorei_spelling_choose(reader, &spelling));
+    cucorei_printer_repeat(printer, "[", printer->view->ndim);
+    for (size_t index = 0; index < reader->count; index += reader->batch_count) {
+        CUCOREI_TRY(cucorei_values_read_batch(reader, index));
+        for (size_t i = 0; i < reader->batch_count; i++) {
+            if (index + i > 0) CUCOREI_TRY(cucorei_printer_separate(printer));
+            cucorei_spell_element(&spelling, reader, i, word);
+            CUCOREI_TRY(cucorei_printer_add_word(printer, word));
+        }
+    }
+    cucorei_printer_repeat(printer, "]", printer->view->ndim);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_printer_add_scalar(cucorei_printer *printer,
+                                                cucorei_values_reader *reader) {
+    char word[CUCOREI_SPELLING_SIZE];
+    CUCOREI_TRY(cucorei_values_read_batch(reader, 0));
+    cucorei_spell_scalar(reader, word);
+    cucorei_printer_add(printer, word);
+    return CUCORE_OK;
+}
+
+static cucore_status cucorei_printer_run(cucorei_printer *printer, cucorei_values_reader *reader) {
+    if (!reader->count)
+        cucorei_printer_add(printer, "[]");
+    else if (printer->view->ndim)
+        CUCOREI_TRY(cucorei_printer_add_array(printer, reader));
+    else
+        CUCOREI_TRY(cucorei_printer_add_scalar(printer, reader));
+    CUCOREI_TRY(cucorei_printer_end_line(printer, 1, 0));
+    return fflush(stdout) == 0 ? CUCORE_OK : cucorei_print_fail();
+}
+
+CUDA_CORE_API cucore_status cucore_view_print(cucore_stream *stream, const cucore_view *view) {
+    cucorei_values_reader *reader = NULL;
+    CUCOREI_ENTER();
+    CUCOREI_TRY(cucorei_values_check(view, "view"));
+    cucorei_printer *printer = (cucorei_printer *)cucorei_alloc_zeroed(sizeof *printer);
+    CUCOREI_GOT(printer);
+    printer->view = view;
+    cucorei_printer_choose_shown(printer);
+    cucore_status status = cucorei_values_open(stream, &printer->shown, &reader);
+    if (status == CUCORE_OK) status = cucorei_printer_run(printer, reader);
+    cucorei_values_close(reader);
+    cucorei_alloc_free(printer);
+    return status;
+}
+
 #endif /* CUDA_CORE_NO_TENSOR */
 #endif /* CUDA_CORE_NO_INSPECT */
 

@@ -37,10 +37,9 @@ static inline bool cucorei_arg_has_valid_memory(const cucore_arg *arg) {
     return cucorei_span_is_valid(&span);
 }
 
-CUCOREI_SHARED CUCOREI_INLINE bool cucorei_arg_is_object_as_data(const cucore_arg *arg) {
-    bool is_address = arg->kind == CUCORE_ARG_BYTES ||
-                      (arg->kind == CUCORE_ARG_SCALAR && arg->note.form == CUCOREI_FORM_POINTER);
-    return is_address && cucorei_address_is_in_object(cucorei_arg_address(arg));
+/* A bare pointer is the program's own business, unless it is being validated. */
+static bool cucorei_arg_is_object_as_data(const cucore_arg *arg) {
+    return arg->kind == CUCORE_ARG_BYTES && cucorei_address_is_in_object(cucorei_arg_address(arg));
 }
 
 CUCOREI_SHARED cucore_input *cucorei_arg_input(const cucore_arg *arg) {

@@ -148,8 +148,9 @@ static const char *cucorei_compile_source_name(const char *label,
 }
 
 CUCOREI_SHARED cucore_status cucorei_code_compile(cucore_context *context, cucorei_bytes source,
-                                          const char *path, const cucore_compile_options *options,
-                                          cucore_code **code) {
+                                                  const char *path,
+                                                  const cucore_compile_options *options,
+                                                  cucore_code **code) {
     /* This table is indexed by cucore_language. */
     static const cucorei_build_step steps[] = {
         cucorei_build_compile_cuda, cucorei_build_compile_ptx, cucorei_build_compile_nvvm};

@@ -901,9 +901,6 @@ CUCOREI_SHARED const char *cucorei_arg_read(const cucore_arg *arg, void **value)
 CUCOREI_SHARED void cucorei_arg_describe_flaw(const cucore_arg *arg, const char *problem,
                                               char *text, size_t capacity);
 
-/* Whether a bare pointer, or the address of a value, is that of one of the library's objects. */
-CUCOREI_SHARED bool cucorei_arg_is_object_as_data(const cucore_arg *arg);
-
 /* Whether a checked argument was made from memory that may be ordinary host memory. */
 CUCOREI_SHARED bool cucorei_arg_is_on_host(const cucore_arg *arg);
 

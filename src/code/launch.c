@@ -45,8 +45,6 @@ static CUCOREI_NOINLINE size_t cucorei_args_pack_fast(cucore_args args, size_t i
                 break;
             if (buffer->root->tracked.home != stream) *must_track = true;
             word = (uintptr_t)buffer->pointer;
-        } else if (CUCOREI_RARELY(cucorei_arg_is_object_as_data(arg))) {
-            break;
         }
         memcpy(packed + parameter.offset, &word, sizeof word);
     }
@@ -274,21 +272,6 @@ CUDA_CORE_API cucore_status cucore_launch(cucore_stream *stream, cucore_kernel *
 
 /* ---- Launching with the driver's own array of parameters ---- */
 
-/* Checks the address of one parameter's value. A buffer is a likely mistake both for that address
- * and for the value, where the address of its handle was meant. */
-static cucore_status cucorei_launch_check_parameter(const cucore_kernel *kernel, size_t position,
-                                                    const void *value, size_t size) {
-    const void *pointer = NULL;
-    if (!value) return cucorei_arg_refuse(kernel, position, "has its value at NULL");
-    bool is_object = cucorei_address_is_in_object(value);
-    if (!is_object && size == sizeof pointer) memcpy((void *)&pointer, value, sizeof pointer);
-    if (!is_object && !cucorei_object_is(cucorei_object_find(pointer), &cucorei_buffer_class))
-        return CUCORE_OK;
-    return cucorei_arg_refuse(kernel, position,
-                              "is one of this library's own objects, and not data; for a buffer, "
-                              "give the address of a variable that has its cucore_buffer_handle");
-}
-
 static CUCOREI_COLD cucore_status cucorei_launch_refuse_buffer(const cucore_kernel *kernel,
                                                                size_t index,
                                                                const cucore_buffer *buffer) {
@@ -307,8 +290,7 @@ static cucore_status cucorei_launch_check_raw(const cucore_kernel *kernel,
         return CUCOREI_INVALID("kernel %s takes %zu arguments, but parameters is NULL",
                                kernel->name, binding->parameter_count);
     for (size_t i = 0; i < binding->parameter_count; i++)
-        CUCOREI_TRY(cucorei_launch_check_parameter(kernel, i + 1, parameters[i],
-                                                   binding->parameters[i].size));
+        if (!parameters[i]) return cucorei_arg_refuse(kernel, i + 1, "has its value at NULL");
     if (buffer_count) CUCOREI_NEED(buffers);
     for (size_t i = 0; i < buffer_count; i++)
         if (!cucorei_object_is_usable(buffers[i], &cucorei_buffer_class))

@@ -486,7 +486,8 @@ CUCOREI_SHARED void cucorei_claim_suspend(void);
 /* Counts this thread's claim as a lock again. */
 CUCOREI_SHARED void cucorei_claim_resume(void);
 
-/* Asks the driver whether a stream is a blocking one, and notes that unless it is being captured. */
+/* Asks the driver whether a stream is a blocking one, and notes that unless it is being captured.
+ */
 CUCOREI_SHARED cucore_status cucorei_stream_learn_blocking(cucore_stream *stream);
 
 /* A change is initialised, gives notice if it needs to, and closes the stream. It then does its

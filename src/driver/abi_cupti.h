@@ -6,19 +6,19 @@
  * Each version of a record only appends to the one before. These are the first fields, which CUPTI
  * 12 and 13 have in common, and the library treats each enum as an unsigned int. */
 
-#define CUCOREI_CUPTI_CONSTANTS(X)                      \
+#define CUCOREI_CUPTI_CONSTANTS(X)                        \
     X(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, 39) \
-    X(CUPTI_ACTIVITY_KIND_MEMCPY, 1)                    \
-    X(CUPTI_ACTIVITY_KIND_MEMSET, 2)                    \
-    X(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 10)        \
-    X(CUPTI_ACTIVITY_KIND_MEMCPY2, 22)                  \
-    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, 1)               \
-    X(CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, 2)               \
-    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOA, 3)               \
-    X(CUPTI_ACTIVITY_MEMCPY_KIND_ATOH, 4)               \
-    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOH, 9)               \
-    X(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED, 1)              \
-    X(CUPTI_CB_DOMAIN_DRIVER_API, 1)                    \
+    X(CUPTI_ACTIVITY_KIND_MEMCPY, 1)                      \
+    X(CUPTI_ACTIVITY_KIND_MEMSET, 2)                      \
+    X(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, 10)          \
+    X(CUPTI_ACTIVITY_KIND_MEMCPY2, 22)                    \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, 1)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, 2)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOA, 3)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_ATOH, 4)                 \
+    X(CUPTI_ACTIVITY_MEMCPY_KIND_HTOH, 9)                 \
+    X(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED, 1)                \
+    X(CUPTI_CB_DOMAIN_DRIVER_API, 1)                      \
     X(CUPTI_API_ENTER, 0)
 
 #define CUCOREI_CUPTI_CONSTANT(name, value) CUCOREI_##name = (value),
@@ -64,16 +64,16 @@ typedef void (*cucorei_cupti_request)(uint8_t **, size_t *, size_t *);
 typedef void (*cucorei_cupti_completion)(cucorei_CUcontext, uint32_t, uint8_t *, size_t, size_t);
 
 /* Each X(name, parameters) is an entry point, whose name has "cupti" before it. */
-#define CUCOREI_CUPTI_CALLS(X)                                                          \
-    X(Subscribe, (void **, cucorei_cupti_callback, void *))                             \
-    X(Unsubscribe, (void *))                                                            \
-    X(GetCallbackName, (unsigned, uint32_t, const char **))                             \
-    X(EnableCallback, (uint32_t, void *, unsigned, uint32_t))                           \
-    X(GetTimestamp, (uint64_t *))                                                       \
-    X(GetContextId, (cucorei_CUcontext, uint32_t *))                                    \
-    X(ActivityRegisterCallbacks, (cucorei_cupti_request, cucorei_cupti_completion))     \
-    X(ActivityEnable, (unsigned))                                                       \
-    X(ActivityDisable, (unsigned))                                                      \
-    X(ActivityFlushAll, (uint32_t))                                                     \
-    X(ActivityGetNextRecord, (uint8_t *, size_t, void **))                              \
+#define CUCOREI_CUPTI_CALLS(X)                                                      \
+    X(Subscribe, (void **, cucorei_cupti_callback, void *))                         \
+    X(Unsubscribe, (void *))                                                        \
+    X(GetCallbackName, (unsigned, uint32_t, const char **))                         \
+    X(EnableCallback, (uint32_t, void *, unsigned, uint32_t))                       \
+    X(GetTimestamp, (uint64_t *))                                                   \
+    X(GetContextId, (cucorei_CUcontext, uint32_t *))                                \
+    X(ActivityRegisterCallbacks, (cucorei_cupti_request, cucorei_cupti_completion)) \
+    X(ActivityEnable, (unsigned))                                                   \
+    X(ActivityDisable, (unsigned))                                                  \
+    X(ActivityFlushAll, (uint32_t))                                                 \
+    X(ActivityGetNextRecord, (uint8_t *, size_t, void **))                          \
     X(ActivityGetNumDroppedRecords, (cucorei_CUcontext, uint32_t, size_t *))

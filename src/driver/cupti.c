@@ -22,12 +22,9 @@ static bool cucorei_cupti_accept_library(void *library, const char **symbol) {
 }
 
 CUCOREI_SHARED bool cucorei_cupti_load(void) {
-    static const cucorei_tool_description description = {"CUPTI",
-                                                         "CUDA_CORE_CUPTI",
-                                                         CUCOREI_CUPTI_FILES,
-                                                         "/nvidia/cuda_cupti",
-                                                         {"", ""},
-                                                         cucorei_cupti_accept_library};
+    static const cucorei_tool_description description = {
+        "CUPTI",  "CUDA_CORE_CUPTI",           CUCOREI_CUPTI_FILES, "/nvidia/cuda_cupti",
+        {"", ""}, cucorei_cupti_accept_library};
     cucorei_tool file;
     return cucorei_tool_load(CUCOREI_LIBRARY_CUPTI, &description, &file,
                              cucorei_environment_get(description.variable), NULL,

@@ -25,7 +25,8 @@ typedef struct cucorei_kept_words {
 } cucorei_kept_words;
 
 static struct {
-    size_t users; /* These two are under the lock of tracing, and the rest under that of recordings. */
+    size_t
+        users; /* These two are under the lock of tracing, and the rest under that of recordings. */
     void *subscriber;
     uint64_t clock_offset; /* Adding this turns CUPTI's time into ours. */
     cucorei_kept_words *kept;
@@ -41,7 +42,8 @@ static void cucorei_activity_on_call(void *user, unsigned domain, uint32_t id, c
     (void)user;
     (void)id;
     if (!deed || domain != CUCOREI_CUPTI_CB_DOMAIN_DRIVER_API) return;
-    if (call->callbackSite == CUCOREI_CUPTI_API_ENTER && deed->call_count < CUCOREI_COUNT(deed->calls))
+    if (call->callbackSite == CUCOREI_CUPTI_API_ENTER &&
+        deed->call_count < CUCOREI_COUNT(deed->calls))
         deed->calls[deed->call_count++] = call->correlationId;
 }
 
@@ -56,7 +58,8 @@ CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) 
     cucorei_recordings_unlock();
 }
 
-/* Gives the words of the deed that made a call, or NULL if none did or they have been overwritten. */
+/* Gives the words of the deed that made a call, or NULL if none did or they have been overwritten.
+ */
 static const cucorei_timing *cucorei_activity_find_words(uint32_t call) {
     const cucorei_kept_words *kept = cucorei_activity.kept;
     if (!kept || !call || kept->calls[call % CUCOREI_CALLS_KEPT].call != call) return NULL;
@@ -155,12 +158,14 @@ static void cucorei_activity_on_completion(cucorei_CUcontext context, uint32_t s
     if (cucorei_driver_is_gone()) return;
     (void)cucorei_cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
     cucorei_hush_begin(&hush);
-    for (void *record = NULL; filled && !cucorei_cupti.ActivityGetNextRecord(buffer, filled, &record);) {
+    for (void *record = NULL;
+         filled && !cucorei_cupti.ActivityGetNextRecord(buffer, filled, &record);) {
         uint32_t kind = *(const uint32_t *)record;
         cucorei_recordings_lock();
         if (kind == CUCOREI_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
             cucorei_activity_read_kernel((const cucorei_CUpti_ActivityKernel *)record);
-        else if (kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY || kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY2 ||
+        else if (kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY ||
+                 kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMCPY2 ||
                  kind == CUCOREI_CUPTI_ACTIVITY_KIND_MEMSET)
             cucorei_activity_read_copy((const cucorei_CUpti_ActivityMemcpy *)record);
         cucorei_recordings_unlock();
@@ -179,7 +184,8 @@ static void cucorei_activity_listen(void) {
     static const char *const starts[] = {"cuLaunchKernel", "cuGraphLaunch", "cuMemcpy", "cuMemset"};
     for (uint32_t id = 1; id < MOST_CALLS; id++) {
         const char *name = NULL;
-        if (cucorei_cupti.GetCallbackName(CUCOREI_CUPTI_CB_DOMAIN_DRIVER_API, id, &name) || !name) continue;
+        if (cucorei_cupti.GetCallbackName(CUCOREI_CUPTI_CB_DOMAIN_DRIVER_API, id, &name) || !name)
+            continue;
         for (size_t i = 0; i < CUCOREI_COUNT(starts); i++)
             if (strncmp(name, starts[i], strlen(starts[i])) == 0)
                 (void)cucorei_cupti.EnableCallback(1, cucorei_activity.subscriber,
@@ -205,13 +211,16 @@ static void cucorei_activity_leave(void) {
 }
 
 static const char *cucorei_activity_join(void) {
-    const char *is_taken = "another tool has CUPTI", *fails = "CUPTI does not work with this driver";
+    const char *is_taken = "another tool has CUPTI",
+               *fails = "CUPTI does not work with this driver";
     uint64_t now = 0;
     /* A tool that is injected need not have subscribed. */
     if (cucorei_environment_get("CUDA_INJECTION64_PATH")) return is_taken;
     if (!cucorei_cupti_load()) return "CUPTI was not found";
-    int result = cucorei_cupti.Subscribe(&cucorei_activity.subscriber, cucorei_activity_on_call, NULL);
-    if (result) return result == CUCOREI_CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED ? is_taken : fails;
+    int result =
+        cucorei_cupti.Subscribe(&cucorei_activity.subscriber, cucorei_activity_on_call, NULL);
+    if (result)
+        return result == CUCOREI_CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED ? is_taken : fails;
     cucorei_activity_listen();
     result = cucorei_cupti.ActivityRegisterCallbacks(cucorei_activity_on_request,
                                                      cucorei_activity_on_completion);

@@ -18,8 +18,8 @@ CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_deed_refuse(cucorei_d
                                                                        const char *format, ...) {
     va_list arguments;
     if (deed->refusal[0]) return;
-    size_t used = (size_t)snprintf(deed->refusal, sizeof deed->refusal, "kernel %.100s: argument %u",
-                                   deed->kernel->name, argument);
+    size_t used = (size_t)snprintf(deed->refusal, sizeof deed->refusal,
+                                   "kernel %.100s: argument %u", deed->kernel->name, argument);
     va_start(arguments, format);
     cucorei_message_format(deed->refusal + used, sizeof deed->refusal - used, format, arguments);
     va_end(arguments);
@@ -42,15 +42,17 @@ static void cucorei_arg_check_form(cucorei_deed *deed, unsigned argument, const 
     if (form == CUCOREI_FORM_INTEGER)
         cure = type.size == sizeof(float) ? "write 2.0f for 2, or cast it to float"
                                           : "write 2.0 for 2, or cast it";
-    if (type.form == CUCOREI_FORM_INTEGER) cure = "cast it, or are the arguments in the right order?";
+    if (type.form == CUCOREI_FORM_INTEGER)
+        cure = "cast it, or are the arguments in the right order?";
     cucorei_deed_refuse(deed, argument, " is %s, but the kernel takes %s there; %s",
                         cucorei_form_describe(form, type.size),
                         cucorei_form_describe(type.form, type.size), cure);
 }
 
-/* Kernels often read bytes as wider types, and floats or pairs of halves as integers. Those pass. */
-static void cucorei_view_check_elements(cucorei_deed *deed, unsigned argument, cucorei_arg_note note,
-                                        cucorei_type type) {
+/* Kernels often read bytes as wider types, and floats or pairs of halves as integers. Those pass.
+ */
+static void cucorei_view_check_elements(cucorei_deed *deed, unsigned argument,
+                                        cucorei_arg_note note, cucorei_type type) {
     bool is_float = note.element_form == CUCOREI_FORM_FLOAT;
     bool takes_floats = type.pointee_form == CUCOREI_FORM_FLOAT;
     bool takes_integers = type.pointee_form == CUCOREI_FORM_INTEGER;
@@ -101,7 +103,8 @@ static void cucorei_view_check_layout(const cucorei_launch_check *check, unsigne
                       "%s, but the kernel gets only its pointer; pass a dense copy from "
                       "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it",
                       check->deed->kernel->name, argument, buffer,
-                      is_reordered ? "its axes are permuted, reversed or broadcast" : "it has gaps");
+                      is_reordered ? "its axes are permuted, reversed or broadcast"
+                                   : "it has gaps");
     cucorei_validation_unlock();
 }
 
@@ -150,10 +153,12 @@ static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned 
         cucorei_quarantine_explain(arg->buffer, history, sizeof history);
         cucorei_deed_refuse(check->deed, index + 1,
                             " is not a live buffer%s; release a buffer only after the last call "
-                            "that names it", history);
+                            "that names it",
+                            history);
     }
     if (check->deed->refusal[0] || cucorei_arg_read(arg, &value)) return;
-    if (index < types->size / sizeof type) memcpy(&type, types->data + index * sizeof type, sizeof type);
+    if (index < types->size / sizeof type)
+        memcpy(&type, types->data + index * sizeof type, sizeof type);
     const cucore_arg *given = cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;
     if (!cucorei_arg_input(arg) || cucorei_arg_is_memory(given) || given->note.form)
         cucorei_arg_check_form(check->deed, index + 1, given, type);

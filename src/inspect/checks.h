@@ -41,7 +41,8 @@ CUCOREI_SHARED void cucorei_point_assign(cucorei_point *point, const cucorei_poi
 CUCOREI_SHARED void cucorei_point_clear(cucorei_point *point);
 
 /* Whether the work just before `earlier` is over by the time of `later`. */
-CUCOREI_SHARED bool cucorei_point_precedes(const cucorei_point *earlier, const cucorei_point *later);
+CUCOREI_SHARED bool cucorei_point_precedes(const cucorei_point *earlier,
+                                           const cucorei_point *later);
 
 /* Makes a point come after another too. */
 CUCOREI_SHARED void cucorei_point_follow(cucorei_point *point, cucorei_point *earlier);
@@ -80,8 +81,8 @@ typedef struct cucorei_validation_state {
     uint64_t actors;       /* It numbers them. */
     bool is_blind;         /* An order has been lost. */
 
-    cucorei_table places;  /* It has a key for each warning so far. */
-    cucorei_blob outbox;   /* The warnings that have yet to be logged, as strings. */
+    cucorei_table places; /* It has a key for each warning so far. */
+    cucorei_blob outbox;  /* The warnings that have yet to be logged, as strings. */
 
     cucorei_object *first_dead, *last_dead; /* The quarantine. */
     size_t dead_count;
@@ -242,7 +243,8 @@ CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdin
 
 #if !defined(CUDA_CORE_NO_GRAPH)
 /* Gives a number that is higher for a node than for any that it comes after, or 0 on failure. */
-CUCOREI_SHARED uint64_t cucorei_node_order_rank(cucorei_node_order *order, cucorei_CUgraphNode node);
+CUCOREI_SHARED uint64_t cucorei_node_order_rank(cucorei_node_order *order,
+                                                cucorei_CUgraphNode node);
 
 /* Checks a footprint against those that were checked before, none of which may come after it. */
 CUCOREI_SHARED void cucorei_node_order_check(cucorei_node_order *order, cucorei_CUgraphNode node,
@@ -284,7 +286,7 @@ CUCOREI_SHARED void cucorei_symbol_read_types(const char *symbol, bool of_argume
 /* A word of a kernel's parameters that is an address. */
 typedef struct cucorei_pointer_place {
     uint32_t parameter, offset;
-    bool is_written; /* The kernel may store through it. */
+    bool is_written;  /* The kernel may store through it. */
     bool is_declared; /* The parameter's type says all this, and not the kernel's code. */
 } cucorei_pointer_place;
 

@@ -52,7 +52,8 @@ static uint64_t cucorei_clock_get_tick(cucorei_clock *clock, const cucorei_actor
 }
 
 /* Replaces a point's clock by one that also knows of some more entries, which are sorted. */
-static void cucorei_point_learn(cucorei_point *point, const cucorei_clock_entry *more, size_t count) {
+static void cucorei_point_learn(cucorei_point *point, const cucorei_clock_entry *more,
+                                size_t count) {
     const cucorei_clock_entry *known = cucorei_clock_entries(point->clock);
     size_t known_count = cucorei_clock_count(point->clock);
     cucorei_clock *merged = (cucorei_clock *)cucorei_alloc_quietly(

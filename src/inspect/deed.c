@@ -90,7 +90,8 @@ static bool cucorei_copy_ends_on_return(cucorei_notice_kind kind, const cucorei_
     bool to_device = !cucorei_memory_kind_is_host(target->kind);
     if (kind == CUCOREI_COPIES_FILE) return !target->kind || !to_device;
     if (kind == CUCOREI_UPLOADS) return false;
-    return target->ordinary || (source->ordinary && !(to_device && source->kind == CUCORE_MEMORY_HOST));
+    return target->ordinary ||
+           (source->ordinary && !(to_device && source->kind == CUCORE_MEMORY_HOST));
 }
 
 static void cucorei_deed_add_sides(cucorei_deed *deed, const cucorei_side *target,
@@ -184,7 +185,8 @@ static void cucorei_deed_list_arguments(cucorei_deed *deed, cucore_args args) {
     }
 }
 
-static void cucorei_deed_describe_launch(cucorei_deed *deed, const cucorei_launch_request *request) {
+static void cucorei_deed_describe_launch(cucorei_deed *deed,
+                                         const cucorei_launch_request *request) {
     if (cucorei_is_validating())
         cucorei_launch_validate(deed, request);
     else
@@ -216,7 +218,8 @@ CUCOREI_SHARED bool cucorei_deed_describe(cucorei_deed *deed, const cucorei_noti
 #if !defined(CUDA_CORE_NO_TENSOR)
     case CUCOREI_COPIES_VIEW:
     case CUCOREI_FILLS_VIEW:
-        cucorei_deed_describe_views(deed, (const cucore_view *)subject, (const cucore_view *)detail);
+        cucorei_deed_describe_views(deed, (const cucore_view *)subject,
+                                    (const cucore_view *)detail);
         break;
 #endif
     default:

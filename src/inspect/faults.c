@@ -46,7 +46,8 @@ static uint32_t *cucorei_progress_need(cucorei_context_state *state) {
         if (cucorei_stock_take(state, size, cucorei_no_throttle, &block) != CUCORE_OK || !block)
             return NULL;
         memset(block->memory, 0, size);
-        /* After a reset of the device, this handle is a new context's, and the old words are gone. */
+        /* After a reset of the device, this handle is a new context's, and the old words are gone.
+         */
         cucorei_faults_forget(state->handle);
         if (!cucorei_atomic_compare_swap(&post->progress, 0, (uintptr_t)block))
             cucorei_stock_put(state, block);
@@ -114,7 +115,8 @@ CUCOREI_SHARED void cucorei_faults_note_launch(const cucorei_deed *deed, const v
         cucorei_name label;
         cucorei_name_set_label(&label, graph);
         author.work.text[0] = '\0';
-        cucorei_message_append_object(author.work.text, sizeof author.work.text, "graph", label.text);
+        cucorei_message_append_object(author.work.text, sizeof author.work.text, "graph",
+                                      label.text);
     }
     if (cucorei_work_begin(&work, deed->venue.stream) != CUCORE_OK) return;
     cucorei_work_end(&work, cucorei_launch_mark_end(&work, deed, &author));
@@ -125,8 +127,9 @@ static void cucorei_launch_entry_append(const cucorei_launch_entry *entry, char 
     cucorei_author_append(&entry->author, 0, text, capacity);
     if (!entry->author.is_kernel) return;
     if (entry->threads[0])
-        cucorei_message_append(text, capacity, ", covering %zu x %zu x %zu threads", entry->threads[0],
-                               CUCOREI_MAX(entry->threads[1], 1), CUCOREI_MAX(entry->threads[2], 1));
+        cucorei_message_append(text, capacity, ", covering %zu x %zu x %zu threads",
+                               entry->threads[0], CUCOREI_MAX(entry->threads[1], 1),
+                               CUCOREI_MAX(entry->threads[2], 1));
     else
         cucorei_message_append(text, capacity, ", a grid of %u x %u x %u", entry->grid[0],
                                CUCOREI_MAX(entry->grid[1], 1), CUCOREI_MAX(entry->grid[2], 1));
@@ -152,7 +155,8 @@ static void cucorei_faults_name_suspects(char *text, size_t capacity) {
     size_t count = 0;
     for (uint32_t i = 1; i <= CUCOREI_LAUNCHES_KEPT && count < CUCOREI_SUSPECTS_NAMED; i++) {
         const cucorei_launch_entry *entry =
-            &cucorei_validation.launches[(cucorei_validation.launch_count + i) % CUCOREI_LAUNCHES_KEPT];
+            &cucorei_validation
+                 .launches[(cucorei_validation.launch_count + i) % CUCOREI_LAUNCHES_KEPT];
         /* The numbers wrap around, so it is their difference that tells which is later. */
         bool is_suspect = entry->progress && *entry->progress - entry->number > UINT32_MAX / 2;
         for (size_t k = 0; k < count; k++) is_suspect &= named[k] != entry->progress;
@@ -161,7 +165,8 @@ static void cucorei_faults_name_suspects(char *text, size_t capacity) {
         cucorei_launch_entry_append(entry, text, capacity);
         named[count++] = entry->progress;
     }
-    if (!count) cucorei_message_append(text, capacity, ". All of this library's launches had ended");
+    if (!count)
+        cucorei_message_append(text, capacity, ". All of this library's launches had ended");
 }
 
 CUCOREI_SHARED CUCOREI_COLD void cucorei_faults_explain(const cucorei_message *message) {
@@ -173,7 +178,8 @@ CUCOREI_SHARED CUCOREI_COLD void cucorei_faults_explain(const cucorei_message *m
             cucorei_thread_back_off(attempt);
             continue;
         }
-        if (cucorei_validation.launches) cucorei_faults_name_suspects(message->text, message->capacity);
+        if (cucorei_validation.launches)
+            cucorei_faults_name_suspects(message->text, message->capacity);
         cucorei_lock_release(lock);
         return;
     }

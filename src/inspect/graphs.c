@@ -8,7 +8,8 @@
 
 CUCOREI_SHARED bool cucorei_draft_describe(cucorei_deed *deed, const cucorei_notice *notice) {
     const cucore_node_options *options = (const cucore_node_options *)notice->detail;
-    cucorei_launch_request request = {options->kernel, &options->config, options->args, NULL, NULL, 0};
+    cucorei_launch_request request = {
+        options->kernel, &options->config, options->args, NULL, NULL, 0};
     bool is_copy = options->kind == CUCORE_NODE_COPY;
     deed->state = ((const cucorei_draft *)notice->subject)->context->state;
     if (is_copy || options->kind == CUCORE_NODE_FILL) {
@@ -123,7 +124,8 @@ static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_f
 /* All that a child has belongs to the one node that the child is. */
 static void cucorei_survey_gather(cucorei_survey *survey, const cucorei_holdings *holdings,
                                   cucorei_CUgraphNode owner) {
-    if (!owner) owner = (cucorei_CUgraphNode)cucorei_table_find(&survey->owners, (uintptr_t)holdings);
+    if (!owner)
+        owner = (cucorei_CUgraphNode)cucorei_table_find(&survey->owners, (uintptr_t)holdings);
     const cucorei_node *node = cucorei_survey_find_node(survey, owner);
     if (node && node->disabled) return;
     for (size_t i = 0; i < holdings->members.capacity; i++) {

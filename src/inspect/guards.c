@@ -31,7 +31,8 @@ static bool cucorei_buffer_suits_guards(const cucore_buffer *buffer, const cucor
     if (!buffer->size || buffer->size > pool->state->memory) return false;
     if (pool->kind == CUCORE_MEMORY_MANAGED) return false;
     if (!home) return true;
-    return home->state == pool->state && !cucorei_context_may_vanish(cucorei_stream_context(home)) &&
+    return home->state == pool->state &&
+           !cucorei_context_may_vanish(cucorei_stream_context(home)) &&
            cucorei_venue_find(home, &venue) == CUCORE_OK && !venue.is_captured;
 }
 
@@ -104,8 +105,8 @@ static cucore_status cucorei_guards_fetch(const cucore_buffer *buffer, cucorei_c
     cucorei_CUdeviceptr start = cucorei_to_deviceptr(buffer->pointer);
     cucorei_CUstream stream = NULL;
     CUCOREI_TRY(cucorei_state_need_stream(state, CUCOREI_PRIVATE_STREAM, &stream));
-    cucore_status status = CUCOREI_CU(
-        MemcpyAsync, (cucorei_to_deviceptr(bytes->before), start - CUCOREI_GUARD, CUCOREI_GUARD, stream));
+    cucore_status status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->before),
+                                                    start - CUCOREI_GUARD, CUCOREI_GUARD, stream));
     if (status == CUCORE_OK)
         status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->after), start + buffer->size,
                                           CUCOREI_GUARD, stream));
@@ -148,14 +149,16 @@ static CUCOREI_COLD void cucorei_overrun_report(const cucore_buffer *buffer,
     cucorei_hash_text(&place, label.text);
     cucorei_hash_text(&place, write->author.work.text);
     cucorei_message_append_object(text, sizeof text, "buffer", label.text);
-    cucorei_message_append(text, sizeof text, ", which has %zu bytes, and as far as %zu bytes %s it. ",
-                           buffer->size, reach, is_after ? "after" : "before");
+    cucorei_message_append(text, sizeof text,
+                           ", which has %zu bytes, and as far as %zu bytes %s it. ", buffer->size,
+                           reach, is_after ? "after" : "before");
     if (write->point.actor) {
         cucorei_message_append(text, sizeof text, "The last to be given it for writing was ");
         cucorei_author_append(&write->author, write->argument, text, sizeof text);
         cucorei_message_append(text, sizeof text, ". ");
     }
-    cucorei_warn_once(place, "a write past the %s of %sCheck the bounds of the kernels that write to it",
+    cucorei_warn_once(place,
+                      "a write past the %s of %sCheck the bounds of the kernels that write to it",
                       is_after ? "end" : "start", text);
 }
 
@@ -233,7 +236,8 @@ CUCOREI_SHARED cucorei_verdict cucorei_guards_release(cucore_buffer *buffer) {
     if (!cucorei_guards_get_pattern(buffer, !may_wait) || !may_wait) return CUCOREI_DONE;
     cucorei_verdict verdict = cucorei_tracked_recall_deputies(tracked, CUCOREI_IF_SAFE);
     if (verdict != CUCOREI_DONE && tracked->home) cucorei_tracked_leave_home(tracked);
-    if (verdict == CUCOREI_DONE) verdict = cucorei_tracked_outlive_all_work(tracked, CUCOREI_IF_SAFE);
+    if (verdict == CUCOREI_DONE)
+        verdict = cucorei_tracked_outlive_all_work(tracked, CUCOREI_IF_SAFE);
     if (verdict == CUCOREI_DONE)
         cucorei_guards_check(buffer, cucorei_guards_get_pattern(buffer, true), true);
     return verdict;

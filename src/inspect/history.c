@@ -14,7 +14,8 @@ enum { CUCOREI_LONGEST_HISTORY = 256 };
 
 /* Whether two ranges miss each other because the teeth of one comb fit the gaps of the other. Each
  * range repeats at any divisor of its period too, so the two are compared at a common one. */
-static bool cucorei_combs_interleave(uintptr_t a, cucorei_comb of_a, uintptr_t b, cucorei_comb of_b) {
+static bool cucorei_combs_interleave(uintptr_t a, cucorei_comb of_a, uintptr_t b,
+                                     cucorei_comb of_b) {
     size_t period = cucorei_greatest_common_divisor(of_a.period, of_b.period);
     if (!period || of_a.width + of_b.width > period) return false;
     size_t distance = (b % period + period - a % period) % period;
@@ -55,7 +56,8 @@ CUCOREI_SHARED cucorei_author cucorei_author_of(const cucorei_deed *deed) {
     return author;
 }
 
-static void cucorei_author_append_stream(const cucorei_author *author, char *text, size_t capacity) {
+static void cucorei_author_append_stream(const cucorei_author *author, char *text,
+                                         size_t capacity) {
     if (author->stream.text[0] || !author->lane)
         cucorei_message_append_object(text, capacity, "stream", author->stream.text);
     else
@@ -122,10 +124,10 @@ static CUCOREI_COLD bool cucorei_race_report(const cucorei_access *access,
     if (access->is_input) {
         cucorei_message_append_object(text, sizeof text, "input", access->label.text);
     } else {
-        cucorei_message_append(text, sizeof text, "bytes %zu to %zu of ",
-                               (size_t)(CUCOREI_MAX(a->start, b->start) - access->base),
-                               (size_t)(CUCOREI_MIN(a->start + a->size, b->start + b->size) -
-                                        access->base));
+        cucorei_message_append(
+            text, sizeof text, "bytes %zu to %zu of ",
+            (size_t)(CUCOREI_MAX(a->start, b->start) - access->base),
+            (size_t)(CUCOREI_MIN(a->start + a->size, b->start + b->size) - access->base));
         cucorei_message_append_object(text, sizeof text, "buffer", access->label.text);
     }
     cucorei_message_append(text, sizeof text, ": ");

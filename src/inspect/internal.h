@@ -36,7 +36,7 @@ CUCOREI_SHARED void cucorei_message_append_object(char *text, size_t capacity, c
 /* ---- Tables that own their values (tables.c) ---- */
 
 /* Loops over the values of a table, and declares `item` as a pointer to each. */
-#define CUCOREI_TABLE_EACH(type, item, table)                       \
+#define CUCOREI_TABLE_EACH(type, item, table)                              \
     for (size_t item##_at = 0; item##_at < (table)->capacity; item##_at++) \
         for (type *item = (type *)(table)->entries[item##_at].value; item; item = NULL)
 
@@ -45,7 +45,8 @@ static inline uintptr_t cucorei_hash_to_key(cucorei_hash hash) {
     return (uintptr_t)cucorei_checksum(&hash, sizeof hash) | 1;
 }
 
-/* Gives a key's value, and makes a zeroed one of this size if need be. It is NULL without memory. */
+/* Gives a key's value, and makes a zeroed one of this size if need be. It is NULL without memory.
+ */
 CUCOREI_SHARED void *cucorei_table_need_value(cucorei_table *table, uintptr_t key, size_t size);
 
 /* Removes and frees each value that `is_done` says so of. It may be asked twice about one. */

@@ -14,9 +14,10 @@ enum { CUCOREI_DEEPEST_TYPE = 24 };
 
 typedef struct cucorei_demangler {
     const char *at;
-    cucorei_blob earlier;         /* The types that S_ refers to. */
-    cucorei_blob arguments;       /* Those that T_ refers to. */
-    cucorei_blob *function_types; /* The parameters of a function type go here, unless it is NULL. */
+    cucorei_blob earlier;   /* The types that S_ refers to. */
+    cucorei_blob arguments; /* Those that T_ refers to. */
+    cucorei_blob
+        *function_types; /* The parameters of a function type go here, unless it is NULL. */
     unsigned depth;
 } cucorei_demangler;
 
@@ -40,8 +41,8 @@ static bool cucorei_demangler_remember(cucorei_demangler *reader, cucorei_type t
 }
 
 /* Reads what follows an S or a T. "_" is the first in the list, and "0_" the second. */
-static bool cucorei_demangle_reference(cucorei_demangler *reader, const cucorei_blob *list, int base,
-                                       cucorei_type *type) {
+static bool cucorei_demangle_reference(cucorei_demangler *reader, const cucorei_blob *list,
+                                       int base, cucorei_type *type) {
     char *end = NULL;
     size_t index = 0;
     if (*reader->at != '_') {
@@ -73,7 +74,8 @@ static bool cucorei_demangle_arguments(cucorei_demangler *reader, cucorei_blob *
         if (cucorei_demangler_take(reader, 'J'))
             is_read = cucorei_demangle_arguments(reader, NULL);
         else if (cucorei_demangler_take(reader, 'L'))
-            is_read = cucorei_demangle_type(reader, &of_value) && cucorei_demangler_skip_past(reader, 'E');
+            is_read = cucorei_demangle_type(reader, &of_value) &&
+                      cucorei_demangler_skip_past(reader, 'E');
         else
             is_read = cucorei_demangle_type(reader, &type);
         if (!is_read) return false;
@@ -84,7 +86,8 @@ static bool cucorei_demangle_arguments(cucorei_demangler *reader, cucorei_blob *
 }
 
 /* Reads the first part of a name. *is_new is false if that only refers to an earlier one. */
-static bool cucorei_demangle_first_part(cucorei_demangler *reader, cucorei_type *type, bool *is_new) {
+static bool cucorei_demangle_first_part(cucorei_demangler *reader, cucorei_type *type,
+                                        bool *is_new) {
     *is_new = true;
     if (cucorei_demangler_take(reader, 'T'))
         return cucorei_demangle_reference(reader, &reader->arguments, 10, type);
@@ -98,12 +101,13 @@ static bool cucorei_demangle_first_part(cucorei_demangler *reader, cucorei_type 
 /* Reads a name, qualified or not. Each scope and template on the way is remembered. The whole is
  * too if it is a type, which it is unless `is_template` is given for the answer about a function.
  */
-static bool cucorei_demangle_name(cucorei_demangler *reader, cucorei_type *type, bool *is_template) {
+static bool cucorei_demangle_name(cucorei_demangler *reader, cucorei_type *type,
+                                  bool *is_template) {
     bool is_nested = cucorei_demangler_take(reader, 'N'), is_new = false;
     if (!cucorei_demangle_first_part(reader, type, &is_new)) return false;
     for (bool has_arguments = false;;) {
-        bool goes_on = is_nested ? !cucorei_demangler_take(reader, 'E')
-                                 : !has_arguments && *reader->at == 'I';
+        bool goes_on =
+            is_nested ? !cucorei_demangler_take(reader, 'E') : !has_arguments && *reader->at == 'I';
         if (is_template) *is_template = has_arguments;
         if (is_new && (goes_on || !is_template) && !cucorei_demangler_remember(reader, *type))
             return false;
@@ -112,8 +116,9 @@ static bool cucorei_demangle_name(cucorei_demangler *reader, cucorei_type *type,
         is_new = true;
         has_arguments = cucorei_demangler_take(reader, 'I');
         if (is_template && has_arguments) reader->arguments.size = 0;
-        if (has_arguments ? !cucorei_demangle_arguments(reader, is_template ? &reader->arguments : NULL)
-                          : !cucorei_demangle_identifier(reader))
+        if (has_arguments
+                ? !cucorei_demangle_arguments(reader, is_template ? &reader->arguments : NULL)
+                : !cucorei_demangle_identifier(reader))
             return false;
     }
 }
@@ -122,14 +127,10 @@ static bool cucorei_demangle_built_in(cucorei_demangler *reader, cucorei_type *t
     static const struct {
         const char *letters;
         unsigned char form, size;
-    } kinds[] = {{"bcah", CUCOREI_FORM_INTEGER, 1},
-                 {"st", CUCOREI_FORM_INTEGER, 2},
-                 {"ij", CUCOREI_FORM_INTEGER, 4},
-                 {"lm", CUCOREI_FORM_INTEGER, sizeof(long)},
-                 {"xy", CUCOREI_FORM_INTEGER, 8},
-                 {"f", CUCOREI_FORM_FLOAT, 4},
-                 {"d", CUCOREI_FORM_FLOAT, 8},
-                 {"vwnoeg", CUCOREI_FORM_UNKNOWN, 0}};
+    } kinds[] = {{"bcah", CUCOREI_FORM_INTEGER, 1}, {"st", CUCOREI_FORM_INTEGER, 2},
+                 {"ij", CUCOREI_FORM_INTEGER, 4},   {"lm", CUCOREI_FORM_INTEGER, sizeof(long)},
+                 {"xy", CUCOREI_FORM_INTEGER, 8},   {"f", CUCOREI_FORM_FLOAT, 4},
+                 {"d", CUCOREI_FORM_FLOAT, 8},      {"vwnoeg", CUCOREI_FORM_UNKNOWN, 0}};
     for (size_t i = 0; *reader->at && i < CUCOREI_COUNT(kinds); i++) {
         if (!strchr(kinds[i].letters, *reader->at)) continue;
         type->form = kinds[i].form;
@@ -196,9 +197,9 @@ static bool cucorei_demangle_type(cucorei_demangler *reader, cucorei_type *type)
     *type = cucorei_unknown_type;
     if (cucorei_demangle_built_in(reader, type)) return true;
     if (!*reader->at || ++reader->depth > CUCOREI_DEEPEST_TYPE) return false;
-    bool is_read = strchr("PFROArVK", *reader->at)
-                       ? cucorei_demangle_derived(reader, type) && cucorei_demangler_remember(reader, *type)
-                       : cucorei_demangle_name(reader, type, NULL);
+    bool is_read = strchr("PFROArVK", *reader->at) ? cucorei_demangle_derived(reader, type) &&
+                                                         cucorei_demangler_remember(reader, *type)
+                                                   : cucorei_demangle_name(reader, type, NULL);
     reader->depth--;
     return is_read;
 }

@@ -63,8 +63,8 @@ static bool cucorei_node_order_step(cucorei_node_order *order, cucorei_blob *sta
     cucorei_CUgraphNode node;
     cucorei_node_side before;
     memcpy(&node, stack->data + stack->size - sizeof(void *), sizeof(void *));
-    cucorei_node_place *place =
-        (cucorei_node_place *)cucorei_table_need_value(&order->places, (uintptr_t)node, sizeof *place);
+    cucorei_node_place *place = (cucorei_node_place *)cucorei_table_need_value(
+        &order->places, (uintptr_t)node, sizeof *place);
     if (!place) return false;
     size_t depth = stack->size;
     bool goes_on = true;
@@ -75,7 +75,8 @@ static bool cucorei_node_order_step(cucorei_node_order *order, cucorei_blob *sta
                 cucorei_blob_append(stack, &before.others[i], sizeof(void *));
         place->is_waiting = true;
         goes_on = goes_on && !stack->failed;
-        if (goes_on && stack->size == depth) goes_on = cucorei_node_place_settle(order, place, &before);
+        if (goes_on && stack->size == depth)
+            goes_on = cucorei_node_place_settle(order, place, &before);
         cucorei_node_side_free(&before);
     }
     if (stack->size == depth) stack->size -= sizeof(void *);
@@ -105,7 +106,8 @@ CUCOREI_SHARED void cucorei_node_order_check(cucorei_node_order *order, cucorei_
 }
 
 CUCOREI_SHARED void cucorei_node_order_free(cucorei_node_order *order) {
-    CUCOREI_TABLE_EACH(cucorei_node_place, place, &order->places) cucorei_point_clear(&place->point);
+    CUCOREI_TABLE_EACH(cucorei_node_place, place, &order->places)
+        cucorei_point_clear(&place->point);
     CUCOREI_TABLE_EACH(cucorei_blob, history, &order->histories) cucorei_history_free(history);
     cucorei_table_free_values(&order->places);
     cucorei_table_free_values(&order->histories);
@@ -141,8 +143,9 @@ static cucore_status cucorei_capture_note_last_node(cucorei_deed *deed) {
     cucore_stream *stream = deed->venue.stream;
     cucorei_holdings *holdings = NULL;
     cucorei_capture_info info;
-    CUCOREI_TRY(CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info.status,
-                                                  &info.id, &info.graph, &info.last, &info.last_count)));
+    CUCOREI_TRY(
+        CUCOREI_CU(StreamGetCaptureInfo, (cucorei_stream_handle(stream), &info.status, &info.id,
+                                          &info.graph, &info.last, &info.last_count)));
     if (info.status != CUCOREI_CU_STREAM_CAPTURE_STATUS_ACTIVE || info.last_count != 1)
         return CUCORE_OK;
     cucorei_CUgraphNode node = info.last[0];
@@ -159,6 +162,7 @@ static cucore_status cucorei_capture_note_last_node(cucorei_deed *deed) {
 
 CUCOREI_SHARED void cucorei_capture_note_deed(cucorei_deed *deed) {
     cucorei_scope scope;
-    if (!deed->accesses.size || cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK) return;
+    if (!deed->accesses.size || cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK)
+        return;
     cucorei_scope_leave(&scope, cucorei_capture_note_last_node(deed));
 }

@@ -66,7 +66,9 @@ static void cucorei_validation_observe(cucorei_notice *notice) {
     switch (notice->kind) {
     case CUCOREI_ALLOCATES: cucorei_guards_note_allocation(notice); break;
     case CUCOREI_RELEASES: notice->answer = cucorei_guards_release((cucore_buffer *)subject); break;
-    case CUCOREI_FREES_SLOT: notice->answer = cucorei_quarantine_admit((cucorei_object *)subject); break;
+    case CUCOREI_FREES_SLOT:
+        notice->answer = cucorei_quarantine_admit((cucorei_object *)subject);
+        break;
     case CUCOREI_HAS_RECORDED:
     case CUCOREI_WAITS_FOR_EVENT:
     case CUCOREI_WAITS_FOR_STREAM:

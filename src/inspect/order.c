@@ -153,7 +153,8 @@ static void cucorei_order_finish_object(const cucorei_object *object) {
     cucorei_validation_lock();
     if (object->type == &cucorei_context_class) {
         unsigned long long id = ((const cucore_context *)object)->state->id;
-        CUCOREI_EACH_LANE(lane) if (lane->context_id == id) cucorei_point_finish(&lane->point);
+        CUCOREI_EACH_LANE(lane)
+            if (lane->context_id == id) cucorei_point_finish(&lane->point);
     } else if (object->type == &cucorei_event_class) {
         const cucorei_point_record *event = (cucorei_point_record *)cucorei_record_find(object);
         if (event) cucorei_point_finish(&event->point);

@@ -2,7 +2,8 @@
 
 /* ---- Writing a profile: what the formats share, and the table ---- */
 
-CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_blob_print(cucorei_blob *blob, const char *format, ...) {
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_blob_print(cucorei_blob *blob, const char *format,
+                                                         ...) {
     char text[256];
     va_list arguments;
     va_start(arguments, format);
@@ -14,7 +15,11 @@ CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_blob_print(cucorei_blob *blob, con
 /* Gives the bytes of the character at the start of a text, or 0 if JSON or XML would refuse it. */
 static size_t cucorei_character_measure(const unsigned char *text) {
     static const uint32_t least[] = {0, 0x20, 0x80, 0x800, 0x10000};
-    size_t length = text[0] < 0x80 ? 1 : text[0] < 0xC0 ? 0 : text[0] < 0xE0 ? 2 : text[0] < 0xF0 ? 3 : 4;
+    size_t length = text[0] < 0x80   ? 1
+                    : text[0] < 0xC0 ? 0
+                    : text[0] < 0xE0 ? 2
+                    : text[0] < 0xF0 ? 3
+                                     : 4;
     uint32_t code = text[0] & (length == 1 ? 0x7Fu : 0xFFu >> length);
     for (size_t i = 1; i < length; i++) {
         if ((text[i] & 0xC0) != 0x80) return 0;
@@ -65,28 +70,32 @@ CUCOREI_SHARED void cucorei_snapshot_describe(const cucorei_snapshot *snapshot, 
     if (all->zones_only)
         cucorei_message_append(text, capacity, "Zones only, timed by events.");
     else if (all->without_cupti)
-        cucorei_message_append(text, capacity,
-                               "Timed by events, since %s: this library's eager work, and whole graphs.",
-                               all->without_cupti);
+        cucorei_message_append(
+            text, capacity,
+            "Timed by events, since %s: this library's eager work, and whole graphs.",
+            all->without_cupti);
     else
         cucorei_message_append(text, capacity, "Timed by CUPTI, and zones by events.");
     if (all->lost)
-        cucorei_message_append(text, capacity, " Dropped %zu that could not be timed or had not finished.",
-                               all->lost);
+        cucorei_message_append(
+            text, capacity, " Dropped %zu that could not be timed or had not finished.", all->lost);
     if (all->spans.added > spans)
-        cucorei_message_append(text, capacity, " Dropped the first %zu of %zu from the timeline, not the table.",
+        cucorei_message_append(text, capacity,
+                               " Dropped the first %zu of %zu from the timeline, not the table.",
                                all->spans.added - spans, all->spans.added);
     if (all->samples.added > samples)
         cucorei_message_append(text, capacity, " Dropped the first %zu changes of memory.",
                                all->samples.added - samples);
     if (all->unnamed)
-        cucorei_message_append(text, capacity, " Dropped the name, label or stream of %zu, as too many.",
+        cucorei_message_append(text, capacity,
+                               " Dropped the name, label or stream of %zu, as too many.",
                                all->unnamed);
 }
 
-static const char *cucorei_seconds_format(cucorei_number_text *room, double seconds, uint64_t unit) {
-    return cucorei_number_format(room, (uint64_t)(seconds * CUCOREI_NANOSECONDS_PER_SECOND + 0.5), unit,
-                                 unit > 1000 ? 3 : 2);
+static const char *cucorei_seconds_format(cucorei_number_text *room, double seconds,
+                                          uint64_t unit) {
+    return cucorei_number_format(room, (uint64_t)(seconds * CUCOREI_NANOSECONDS_PER_SECOND + 0.5),
+                                 unit, unit > 1000 ? 3 : 2);
 }
 
 static void cucorei_snapshot_write_table(const cucorei_snapshot *snapshot, cucorei_blob *out) {
@@ -100,30 +109,35 @@ static void cucorei_snapshot_write_table(const cucorei_snapshot *snapshot, cucor
                        "mean us", "min us", "max us", "MiB", "kind");
     for (size_t i = 0; i < snapshot->tally_count; i++) {
         const cucore_profile_row *row = &snapshot->tallies[i].row;
-        cucorei_blob_print(out, "%12s %9zu %11s %11s %11s %11s  %-6s  ",
-                           cucorei_seconds_format(&texts[0], row->total_seconds, 1000000), row->calls,
-                           cucorei_seconds_format(&texts[1], row->total_seconds / (double)row->calls, 1000),
-                           cucorei_seconds_format(&texts[2], row->min_seconds, 1000),
-                           cucorei_seconds_format(&texts[3], row->max_seconds, 1000),
-                           row->bytes ? cucorei_number_format(&texts[4], row->bytes, CUCOREI_MIB, 2) : "",
-                           cucorei_span_kind_names[snapshot->tallies[i].kind]);
+        cucorei_blob_print(
+            out, "%12s %9zu %11s %11s %11s %11s  %-6s  ",
+            cucorei_seconds_format(&texts[0], row->total_seconds, 1000000), row->calls,
+            cucorei_seconds_format(&texts[1], row->total_seconds / (double)row->calls, 1000),
+            cucorei_seconds_format(&texts[2], row->min_seconds, 1000),
+            cucorei_seconds_format(&texts[3], row->max_seconds, 1000),
+            row->bytes ? cucorei_number_format(&texts[4], row->bytes, CUCOREI_MIB, 2) : "",
+            cucorei_span_kind_names[snapshot->tallies[i].kind]);
         cucorei_blob_append_escaped(out, row->name, CUCOREI_AS_TABLE);
         cucorei_blob_append_text(out, "\n");
     }
     if (!snapshot->totals.zones_only)
-        cucorei_blob_print(out, "Buffers and arrays had at most %s MiB of device memory.\n",
-                           cucorei_number_format(&texts[0], snapshot->totals.peak_memory, CUCOREI_MIB, 2));
+        cucorei_blob_print(
+            out, "Buffers and arrays had at most %s MiB of device memory.\n",
+            cucorei_number_format(&texts[0], snapshot->totals.peak_memory, CUCOREI_MIB, 2));
 }
 
 CUCOREI_SHARED cucore_status cucorei_format_choose(const char *path, cucorei_format *format) {
     /* This table is indexed by cucorei_format. */
-    static const char *const endings[][2] = {{".txt", ".TXT"}, {".json", ".JSON"}, {".svg", ".SVG"}};
+    static const char *const endings[][2] = {
+        {".txt", ".TXT"}, {".json", ".JSON"}, {".svg", ".SVG"}};
     const char *ending = path ? strrchr(path, '.') : endings[CUCOREI_AS_TABLE][0];
     for (size_t i = 0; ending && i < CUCOREI_COUNT(endings); i++) {
         *format = (cucorei_format)i;
-        if (strcmp(ending, endings[i][0]) == 0 || strcmp(ending, endings[i][1]) == 0) return CUCORE_OK;
+        if (strcmp(ending, endings[i][0]) == 0 || strcmp(ending, endings[i][1]) == 0)
+            return CUCORE_OK;
     }
-    return CUCOREI_INVALID("the path of a profile must end in .json, .svg or .txt, and \"%s\" does not", path);
+    return CUCOREI_INVALID(
+        "the path of a profile must end in .json, .svg or .txt, and \"%s\" does not", path);
 }
 
 static cucore_status cucorei_output_deliver(const cucorei_blob *out, const char *path) {
@@ -137,7 +151,8 @@ CUCOREI_SHARED cucore_status cucorei_recording_write(const cucorei_recording *re
                                                      const char *path) {
     /* This table is indexed by cucorei_format. */
     static void (*const writers[])(const cucorei_snapshot *, cucorei_blob *) = {
-        cucorei_snapshot_write_table, cucorei_snapshot_write_trace, cucorei_snapshot_write_timeline};
+        cucorei_snapshot_write_table, cucorei_snapshot_write_trace,
+        cucorei_snapshot_write_timeline};
     cucorei_blob out = {NULL, 0, 0, false};
     cucorei_format format = CUCOREI_AS_TABLE;
     cucorei_snapshot snapshot;

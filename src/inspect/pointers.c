@@ -13,7 +13,8 @@ CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cuc
     if (pointer->input) arg = &pointer->input->given;
     if (!cucorei_arg_is_memory(arg)) return;
     if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class)) pointer->buffer = arg->buffer;
-    pointer->size = arg->kind == CUCORE_ARG_BUFFER && pointer->buffer ? arg->buffer->size : arg->size;
+    pointer->size =
+        arg->kind == CUCORE_ARG_BUFFER && pointer->buffer ? arg->buffer->size : arg->size;
     pointer->is_read_only = (arg->note.flags & CUCOREI_VIEW_READ_ONLY) ||
                             (pointer->buffer && pointer->buffer->read_only);
     pointer->pitch = arg->note.pitch;
@@ -40,7 +41,8 @@ static CUCOREI_COLD void cucorei_pointer_refuse(cucorei_deed *deed, const cucore
                                                 const char *label, const char *end) {
     char text[sizeof deed->refusal] = "";
     if (pointer->is_in_struct)
-        cucorei_message_append(text, sizeof text, ", at byte %u of its struct,", pointer->place.offset);
+        cucorei_message_append(text, sizeof text, ", at byte %u of its struct,",
+                               pointer->place.offset);
     cucorei_message_append(text, sizeof text, " %s", start);
     if (noun) cucorei_message_append_object(text, sizeof text, noun, label);
     cucorei_deed_refuse(deed, pointer->argument, "%s%s", text, end);
@@ -65,8 +67,8 @@ static CUCOREI_COLD void cucorei_pointer_refuse_object(cucorei_deed *deed,
 }
 
 /* Refuses an address that is free, or that the driver does not know, which it may be for that. */
-static CUCOREI_COLD void cucorei_pointer_refuse_stray(cucorei_deed *deed,
-                                                      const cucorei_pointer *pointer, bool is_free) {
+static CUCOREI_COLD void
+cucorei_pointer_refuse_stray(cucorei_deed *deed, const cucorei_pointer *pointer, bool is_free) {
     char start[96];
     cucorei_name label = {""};
     cucorei_validation_lock();
@@ -74,13 +76,15 @@ static CUCOREI_COLD void cucorei_pointer_refuse_stray(cucorei_deed *deed,
     if (freed) label = freed->label;
     cucorei_validation_unlock();
     snprintf(start, sizeof start, "is %p, %s", pointer->address,
-             freed ? "which was freed with " : is_free ? "which has been freed" : "");
-    cucorei_pointer_refuse(deed, pointer, start, freed ? "buffer" : NULL, label.text,
-                           freed || is_free
-                               ? "; release a buffer only after the last launch that has its pointer"
-                               : "which the device cannot reach: it is ordinary host memory, freed, "
-                                 "or no address; copy host data to a buffer, and pass a pointer "
-                                 "itself and not its address");
+             freed     ? "which was freed with "
+             : is_free ? "which has been freed"
+                       : "");
+    cucorei_pointer_refuse(
+        deed, pointer, start, freed ? "buffer" : NULL, label.text,
+        freed || is_free ? "; release a buffer only after the last launch that has its pointer"
+                         : "which the device cannot reach: it is ordinary host memory, freed, "
+                           "or no address; copy host data to a buffer, and pass a pointer "
+                           "itself and not its address");
 }
 
 #if !defined(CUDA_CORE_NO_GRAPH)
@@ -116,7 +120,8 @@ static CUCOREI_COLD bool cucorei_deed_may_use_graph_memory(const cucorei_deed *d
 }
 
 /* Refuses another device's memory, if it is sure that this one has no access to that. */
-static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed, const cucorei_pointer *pointer,
+static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
+                                                    const cucorei_pointer *pointer,
                                                     const cucore_buffer *buffer, int owner) {
     const cucorei_pool *pool = buffer ? cucorei_mr_pool(cucorei_buffer_mr(buffer->root)) : NULL;
     int device = deed->state->device, is_possible = 1;
@@ -124,7 +129,8 @@ static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed, const cu
     cucorei_name label = {""};
     (void)cucorei_cu.DeviceCanAccessPeer(&is_possible, device, owner);
     bool is_ours_alone = pool && pool->handle && !pool->foreign && device < 64;
-    if (is_possible && (!is_ours_alone || (cucorei_atomic_load(&pool->peers) >> device & 1))) return;
+    if (is_possible && (!is_ours_alone || (cucorei_atomic_load(&pool->peers) >> device & 1)))
+        return;
     if (buffer) cucorei_name_set_label(&label, buffer);
     snprintf(end, sizeof end, " on device %d, which device %d cannot reach; %s", owner, device,
              is_possible ? "copy it, or call cucore_mr_set_access" : "copy it there first");
@@ -144,7 +150,8 @@ static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_poin
         return;
     }
     if (cucorei_location_query(pointer->address, &location) != CUCORE_OK) return;
-    if (location.kind == CUCORE_MEMORY_HOST && cucorei_location_query(before, &location) != CUCORE_OK)
+    if (location.kind == CUCORE_MEMORY_HOST &&
+        cucorei_location_query(before, &location) != CUCORE_OK)
         return;
     if (location.kind == CUCORE_MEMORY_DEVICE && location.device != deed->state->device)
         cucorei_pointer_check_peer(deed, pointer, NULL, location.device);
@@ -173,10 +180,11 @@ static CUCOREI_COLD void cucorei_pointer_refuse_read_only(cucorei_deed *deed,
                                                           const cucorei_pointer *pointer) {
     cucorei_name label = {""};
     if (pointer->buffer) cucorei_name_set_label(&label, pointer->buffer);
-    cucorei_pointer_refuse(deed, pointer, "is read-only memory of ", "buffer", label.text,
-                           pointer->place.is_declared
-                               ? ", but the kernel's pointer is not const; make it so, or pass a copy"
-                               : ", but the kernel writes through that pointer; pass a copy");
+    cucorei_pointer_refuse(
+        deed, pointer, "is read-only memory of ", "buffer", label.text,
+        pointer->place.is_declared
+            ? ", but the kernel's pointer is not const; make it so, or pass a copy"
+            : ", but the kernel writes through that pointer; pass a copy");
 }
 
 /* In a graph, it is not known yet which memory an input will have, only that it is the same. */

@@ -25,5 +25,6 @@ CUCOREI_SHARED cucorei_post *cucorei_post_need(cucorei_context_state *state) {
     post = CUCOREI_NEW(cucorei_post, cucorei_post_class, NULL, NULL);
     if (!post) return NULL;
     post->state = state;
-    return (cucorei_post *)cucorei_object_publish(&state->attachments[CUCOREI_STATE_OBSERVER], post);
+    return (cucorei_post *)cucorei_object_publish(&state->attachments[CUCOREI_STATE_OBSERVER],
+                                                  post);
 }

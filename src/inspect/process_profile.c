@@ -15,7 +15,8 @@ CUCOREI_SHARED void cucorei_process_profile_start(void) {
     const char *setting = cucorei_process_profile_get_setting();
     if (!setting) return;
     if (cucorei_format_choose(setting, &format) != CUCORE_OK) {
-        cucorei_log_complain(CUCORE_LOG_ERROR, "CUDA_CORE_PROFILE is ignored: %s", cucore_last_error()->message);
+        cucorei_log_complain(CUCORE_LOG_ERROR, "CUDA_CORE_PROFILE is ignored: %s",
+                             cucore_last_error()->message);
         return;
     }
     if (cucorei_atomic_swap(&cucorei_profiling.process_is_profiled, 1)) return;
@@ -33,7 +34,8 @@ static void cucorei_process_profile_write(const cucorei_recording *recording, co
     }
     cucorei_blob_append_text(&path, setting);
     if (path.failed || cucorei_recording_write(recording, path.data) != CUCORE_OK)
-        cucorei_log_complain(CUCORE_LOG_ERROR, "the profile is lost: %s", cucore_last_error()->message);
+        cucorei_log_complain(CUCORE_LOG_ERROR, "the profile is lost: %s",
+                             cucore_last_error()->message);
     cucorei_alloc_free(path.data);
 }
 
@@ -71,12 +73,14 @@ static void cucorei_process_profile_attach(cucorei_context_state *state) {
     if (cucorei_timer_need(state, &timer) != CUCORE_OK) return;
     if (cucorei_atomic_load(&timer->has_met_process_profile)) return;
     if (!all->of_process) all->of_process = cucorei_recording_new(NULL, false);
-    if (!all->of_process || cucorei_timer_attach(timer, CUCOREI_BY_PROCESS, all->of_process) != CUCORE_OK)
+    if (!all->of_process ||
+        cucorei_timer_attach(timer, CUCOREI_BY_PROCESS, all->of_process) != CUCORE_OK)
         cucorei_log_complain(CUCORE_LOG_ERROR, "the profile leaves out a context: %s",
                              cucore_last_error()->message);
     cucorei_atomic_store(&timer->has_met_process_profile, 1);
     /* Exit handlers run last first, so this one runs while the driver and CUPTI still work. */
-    if (!all->writes_at_exit) all->writes_at_exit = atexit(cucorei_process_profile_finish_at_exit) == 0;
+    if (!all->writes_at_exit)
+        all->writes_at_exit = atexit(cucorei_process_profile_finish_at_exit) == 0;
 }
 
 CUCOREI_SHARED cucorei_timer *cucorei_timer_meet(cucorei_context_state *state) {

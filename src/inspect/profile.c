@@ -10,7 +10,8 @@ CUCOREI_SHARED cucorei_timer *cucorei_timer_find(const cucorei_context_state *st
     return post ? (cucorei_timer *)cucorei_atomic_load_pointer(&post->timer) : NULL;
 }
 
-CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state, cucorei_timer **timer) {
+CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
+                                                cucorei_timer **timer) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
     *timer = cucorei_timer_find(state);
     if (*timer) return CUCORE_OK;
@@ -127,7 +128,8 @@ static cucorei_verdict cucorei_profile_destroy(cucorei_object *object) {
     return CUCOREI_DONE;
 }
 
-static const cucorei_class cucorei_profile_class = {"profile", cucorei_profile_destroy, NULL, 0, NULL};
+static const cucorei_class cucorei_profile_class = {"profile", cucorei_profile_destroy, NULL, 0,
+                                                    NULL};
 
 static cucore_status cucorei_profile_attach(cucore_profile *profile, cucorei_context_state *state) {
     cucorei_timer *timer = NULL;
@@ -173,8 +175,9 @@ static cucore_status cucorei_profile_refresh(const cucore_profile *profile) {
     return CUCORE_OK;
 }
 
-CUDA_CORE_API cucore_status cucore_profile_list_rows(cucore_profile *profile, cucore_profile_row *rows,
-                                                     size_t capacity, size_t *count) {
+CUDA_CORE_API cucore_status cucore_profile_list_rows(cucore_profile *profile,
+                                                     cucore_profile_row *rows, size_t capacity,
+                                                     size_t *count) {
     cucorei_snapshot snapshot;
     CUCOREI_ENTER_WITH(count);
     if (capacity) CUCOREI_NEED(rows);

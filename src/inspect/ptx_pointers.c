@@ -55,7 +55,9 @@ static bool cucorei_ptx_token_starts(cucorei_ptx_token token, const char *start)
 /* A name ends at a plus sign, after which comes an offset. */
 static uintptr_t cucorei_ptx_name_key(cucorei_ptx_token token) {
     const char *plus = (const char *)memchr(token.text, '+', token.length);
-    return (uintptr_t)cucorei_checksum(token.text, plus ? (size_t)(plus - token.text) : token.length) | 1;
+    return (uintptr_t)cucorei_checksum(token.text,
+                                       plus ? (size_t)(plus - token.text) : token.length) |
+           1;
 }
 
 static cucorei_ptx_value cucorei_ptx_get(const cucorei_ptx_reader *reader, cucorei_ptx_token name) {
@@ -103,8 +105,8 @@ static void cucorei_ptx_read_parameters(cucorei_ptx_reader *reader, cucorei_blob
     cucorei_ptx_value value = {CUCOREI_PTX_WHEREABOUTS, 0, 0};
     cucorei_type type = cucorei_unknown_type;
     bool is_in_parameter = false, is_pointer = false;
-    for (cucorei_ptx_token token = cucorei_ptx_take_token(reader); token.length && *token.text != '{';
-         token = cucorei_ptx_take_token(reader)) {
+    for (cucorei_ptx_token token = cucorei_ptx_take_token(reader);
+         token.length && *token.text != '{'; token = cucorei_ptx_take_token(reader)) {
         if (cucorei_ptx_token_starts(token, ".param")) {
             type = cucorei_unknown_type;
             is_in_parameter = true;
@@ -125,13 +127,15 @@ static void cucorei_ptx_read_parameters(cucorei_ptx_reader *reader, cucorei_blob
 }
 
 /* Reads the operands of an instruction, up to its semicolon. */
-static void cucorei_ptx_read_operands(cucorei_ptx_reader *reader, cucorei_ptx_statement *statement) {
+static void cucorei_ptx_read_operands(cucorei_ptx_reader *reader,
+                                      cucorei_ptx_statement *statement) {
     statement->count = 0;
     statement->address = SIZE_MAX;
-    for (cucorei_ptx_token token = cucorei_ptx_take_token(reader); token.length && *token.text != ';';
-         token = cucorei_ptx_take_token(reader)) {
+    for (cucorei_ptx_token token = cucorei_ptx_take_token(reader);
+         token.length && *token.text != ';'; token = cucorei_ptx_take_token(reader)) {
         if (statement->count == CUCOREI_COUNT(statement->operands)) continue;
-        if (*token.text == '[') statement->address = CUCOREI_MIN(statement->address, statement->count);
+        if (*token.text == '[')
+            statement->address = CUCOREI_MIN(statement->address, statement->count);
         if (!strchr("[]{}(),", *token.text)) statement->operands[statement->count++] = token;
     }
 }
@@ -145,7 +149,8 @@ static void cucorei_ptx_load_parameter(cucorei_ptx_reader *reader,
     bool is_word = value.content == CUCOREI_PTX_WHEREABOUTS && memcmp(bits, "64", 2) == 0;
     if (*offset == '+') value.offset = (uint32_t)strtoul(offset + 1, NULL, 0);
     for (size_t i = 0; i < statement->address; i++) {
-        value.content = cucorei_ptx_find_place(reader, value) ? CUCOREI_PTX_ADDRESS : CUCOREI_PTX_WORD;
+        value.content =
+            cucorei_ptx_find_place(reader, value) ? CUCOREI_PTX_ADDRESS : CUCOREI_PTX_WORD;
         if (!is_word) value.content = CUCOREI_PTX_NOTHING;
         cucorei_ptx_set(reader, statement->operands[i], value);
         value.offset += 8;
@@ -187,7 +192,8 @@ static void cucorei_ptx_follow(cucorei_ptx_reader *reader, const cucorei_ptx_sta
         return;
     }
     cucorei_ptx_value address = cucorei_ptx_get(reader, statement->operands[statement->address]);
-    bool writes = cucorei_ptx_token_starts(opcode, "st.") || cucorei_ptx_token_starts(opcode, "atom.") ||
+    bool writes = cucorei_ptx_token_starts(opcode, "st.") ||
+                  cucorei_ptx_token_starts(opcode, "atom.") ||
                   cucorei_ptx_token_starts(opcode, "red.");
     /* A texture's handle stands in brackets too. */
     if (address.content >= CUCOREI_PTX_WORD && (writes || cucorei_ptx_token_starts(opcode, "ld.")))

@@ -42,7 +42,8 @@ static void cucorei_quarantine_free_oldest(void) {
 
 static void cucorei_quarantine_add(cucorei_object *object) {
     cucorei_validation_state *all = &cucorei_validation;
-    if (object->type == &cucorei_buffer_class) cucorei_freed_buffer_remember((cucore_buffer *)object);
+    if (object->type == &cucorei_buffer_class)
+        cucorei_freed_buffer_remember((cucore_buffer *)object);
     object->parent = (cucorei_object *)(uintptr_t)object->type;
     object->counter = NULL;
     object->next = NULL;

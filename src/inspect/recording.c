@@ -76,8 +76,8 @@ static const cucorei_track *cucorei_recording_get_track(cucorei_recording *recor
     cucorei_hash key = {report->context_id, 0};
     size_t count = recording->tracks.count;
     cucorei_hash_word(&key, report->stream_id);
-    cucorei_track *track = (cucorei_track *)cucorei_recording_intern(&recording->tracks, key,
-                                                                     sizeof *track, CUCOREI_MOST_NAMES);
+    cucorei_track *track = (cucorei_track *)cucorei_recording_intern(
+        &recording->tracks, key, sizeof *track, CUCOREI_MOST_NAMES);
     if (!track) return NULL;
     if (recording->tracks.count > count) track->index = count;
     track->device = report->device;
@@ -90,8 +90,8 @@ static const char *cucorei_recording_get_label(cucorei_recording *recording, con
     cucorei_hash key = {0, 0};
     if (!*text) return "";
     cucorei_hash_text(&key, text);
-    cucorei_name *label = (cucorei_name *)cucorei_recording_intern(&recording->labels, key,
-                                                                   sizeof *label, CUCOREI_MOST_NAMES);
+    cucorei_name *label = (cucorei_name *)cucorei_recording_intern(
+        &recording->labels, key, sizeof *label, CUCOREI_MOST_NAMES);
     if (label && !label->text[0]) cucorei_name_set(label, text);
     return label ? label->text : NULL;
 }
@@ -114,11 +114,12 @@ CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
     const cucorei_track *track = cucorei_recording_get_track(recording, report);
     const char *label = cucorei_recording_get_label(recording, report->label);
     if (!tally || !track || !label) recording->unnamed++;
-    if (!tally) tally = cucorei_recording_get_tally(recording, report->kind, "(others)", NULL, SIZE_MAX);
+    if (!tally)
+        tally = cucorei_recording_get_tally(recording, report->kind, "(others)", NULL, SIZE_MAX);
     if (tally) cucorei_row_add(&tally->row, report);
     if (!tally || !track) return;
-    cucorei_timed_span span = {tally,         label ? label : "", (uint32_t)track->index,
-                               report->depth, report->bytes,      0,
+    cucorei_timed_span span = {tally,           label ? label : "", (uint32_t)track->index,
+                               report->depth,   report->bytes,      0,
                                report->duration};
     /* The clocks agree only to some microseconds. */
     if (report->start > recording->began) span.start = report->start - recording->began;
@@ -128,7 +129,8 @@ CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
 CUCOREI_SHARED void cucorei_recording_add_memory(cucorei_recording *recording, size_t bytes,
                                                  bool is_taken) {
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_RECORDING);
-    recording->memory = is_taken ? recording->memory + bytes : cucorei_excess(recording->memory, bytes);
+    recording->memory =
+        is_taken ? recording->memory + bytes : cucorei_excess(recording->memory, bytes);
     recording->peak_memory = CUCOREI_MAX(recording->peak_memory, recording->memory);
     cucorei_memory_sample sample = {cucorei_os_fine_time() - recording->began, recording->memory};
     cucorei_ring_add(&recording->samples, &sample, sizeof sample, CUCOREI_MOST_SAMPLES);
@@ -165,7 +167,8 @@ static cucore_status cucorei_snapshot_copy(const cucorei_recording *recording, b
                                            cucorei_snapshot *snapshot) {
     const cucorei_table *tallies = &recording->tallies, *tracks = &recording->tracks;
     snapshot->totals = *recording;
-    snapshot->tallies = (cucorei_tally *)cucorei_alloc_zeroed(tallies->count * sizeof(cucorei_tally));
+    snapshot->tallies =
+        (cucorei_tally *)cucorei_alloc_zeroed(tallies->count * sizeof(cucorei_tally));
     CUCOREI_GOT(snapshot->tallies);
     CUCOREI_TABLE_EACH(const cucorei_tally, tally, tallies)
         snapshot->tallies[snapshot->tally_count++] = *tally;
@@ -190,9 +193,11 @@ CUCOREI_SHARED cucore_status cucorei_snapshot_take(const cucorei_recording *reco
     cucore_status status = cucorei_snapshot_copy(recording, with_timeline, snapshot);
     cucorei_recordings_unlock();
     CUCOREI_TRY(status);
-    qsort(snapshot->tallies, snapshot->tally_count, sizeof *snapshot->tallies, cucorei_tally_compare);
+    qsort(snapshot->tallies, snapshot->tally_count, sizeof *snapshot->tallies,
+          cucorei_tally_compare);
     if (with_timeline)
-        qsort(snapshot->spans, snapshot->span_count, sizeof *snapshot->spans, cucorei_timed_span_compare);
+        qsort(snapshot->spans, snapshot->span_count, sizeof *snapshot->spans,
+              cucorei_timed_span_compare);
     return CUCORE_OK;
 }
 

@@ -19,8 +19,9 @@ enum {
     CUCOREI_SPANS_IN_DETAIL = 150
 };
 
-static const char *const cucorei_colours[] = {"#6fa8dc", "#f6a04d", "#7cc47f", "#e8807f", "#b39ddb",
-                                              "#e6cf5a", "#5fc7c0", "#f0a6ca", "#c0a080", "#b5d96b"};
+static const char *const cucorei_colours[] = {"#6fa8dc", "#f6a04d", "#7cc47f", "#e8807f",
+                                              "#b39ddb", "#e6cf5a", "#5fc7c0", "#f0a6ca",
+                                              "#c0a080", "#b5d96b"};
 
 /* One stream in a panel. Its levels are those of zones by their depth, and lastly its work. */
 typedef struct cucorei_panel_row {
@@ -32,7 +33,7 @@ typedef struct cucorei_panel_row {
 typedef struct cucorei_picture {
     const cucorei_snapshot *snapshot;
     cucorei_blob *out;
-    size_t y;                                    /* All above this has been drawn. */
+    size_t y;                                        /* All above this has been drawn. */
     size_t coloured[CUCOREI_COUNT(cucorei_colours)]; /* The indices of the longest tallies. */
     size_t colour_count;
     /* The rest is for the panel that is being drawn. */
@@ -64,7 +65,8 @@ static void cucorei_picture_write(const cucorei_picture *picture, size_t x, size
     cucorei_blob_append_text(picture->out, "</text>\n");
 }
 
-static const char *cucorei_picture_get_colour(const cucorei_picture *picture, const cucorei_tally *tally) {
+static const char *cucorei_picture_get_colour(const cucorei_picture *picture,
+                                              const cucorei_tally *tally) {
     for (size_t i = 0; i < picture->colour_count; i++)
         if (picture->coloured[i] == tally->index) return cucorei_colours[i];
     return tally->kind == CUCOREI_SPAN_ZONE ? "#e4e4e4" : "#a9a9a9";
@@ -74,7 +76,9 @@ static const char *cucorei_time_describe(char text[48], uint64_t time, uint64_t 
     cucorei_number_text number;
     uint64_t unit = scale >= 2000000000 ? 1000000000 : scale >= 2000000 ? 1000000 : 1000;
     snprintf(text, 48, "%s %s", cucorei_number_format(&number, time, unit, 1),
-             unit == 1000 ? "\xC2\xB5s" : unit == 1000000 ? "ms" : "s");
+             unit == 1000      ? "\xC2\xB5s"
+             : unit == 1000000 ? "ms"
+                               : "s");
     return text;
 }
 
@@ -100,8 +104,9 @@ static void cucorei_picture_lay_out_rows(cucorei_picture *picture) {
     picture->row_count = 0;
     for (size_t i = 0; i < snapshot->span_count; i++) {
         const cucorei_timed_span *span = &snapshot->spans[i];
-        cucorei_panel_row *row =
-            cucorei_picture_shows(picture, span) ? cucorei_picture_get_row(picture, span->track) : NULL;
+        cucorei_panel_row *row = cucorei_picture_shows(picture, span)
+                                     ? cucorei_picture_get_row(picture, span->track)
+                                     : NULL;
         if (row && span->tally->kind == CUCOREI_SPAN_ZONE)
             row->zone_levels = CUCOREI_MAX(row->zone_levels, span->depth + 1);
     }
@@ -110,9 +115,12 @@ static void cucorei_picture_lay_out_rows(cucorei_picture *picture) {
         size_t height = (row->zone_levels + 1) * (size_t)(CUCOREI_BAR_HEIGHT + 1);
         cucorei_name room;
         row->top = picture->y;
-        cucorei_blob_print(picture->out, "<rect x=\"%d\" y=\"%zu\" width=\"%d\" height=\"%zu\" fill=\"#f7f7f7\"/>\n",
-                           CUCOREI_PLOT_LEFT, row->top, CUCOREI_PLOT_WIDTH, height);
-        cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, row->top + height - 6, "text-anchor=\"end\" ",
+        cucorei_blob_print(
+            picture->out,
+            "<rect x=\"%d\" y=\"%zu\" width=\"%d\" height=\"%zu\" fill=\"#f7f7f7\"/>\n",
+            CUCOREI_PLOT_LEFT, row->top, CUCOREI_PLOT_WIDTH, height);
+        cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, row->top + height - 6,
+                              "text-anchor=\"end\" ",
                               cucorei_track_get_name(&snapshot->tracks[row->track], &room),
                               CUCOREI_PLOT_LEFT / CUCOREI_LETTER_WIDTH - 1);
         picture->y += height + 6;
@@ -132,18 +140,21 @@ static void cucorei_picture_draw_span(cucorei_picture *picture, const cucorei_ti
     /* A hair's breadth is left between two bars, where they are wide enough for that. */
     right = right > left + 40 ? right - 7 : CUCOREI_MAX(right, left + 7);
     row->drawn_to[level] = right;
-    cucorei_blob_print(picture->out, "<rect x=\"%s\" y=\"%zu\" width=\"%s\" height=\"%d\" fill=\"%s\"><title>",
+    cucorei_blob_print(picture->out,
+                       "<rect x=\"%s\" y=\"%zu\" width=\"%s\" height=\"%d\" fill=\"%s\"><title>",
                        cucorei_number_format(&texts[0], left, 10, 1), top,
                        cucorei_number_format(&texts[1], right - left, 10, 1), CUCOREI_BAR_HEIGHT,
                        cucorei_picture_get_colour(picture, span->tally));
     cucorei_blob_append_escaped(picture->out, span->tally->row.name, CUCOREI_AS_SVG);
-    cucorei_blob_print(picture->out, ", %s%s", cucorei_time_describe(time, span->duration, span->duration),
+    cucorei_blob_print(picture->out, ", %s%s",
+                       cucorei_time_describe(time, span->duration, span->duration),
                        *span->label ? ": " : "");
     cucorei_blob_append_escaped(picture->out, span->label, CUCOREI_AS_SVG);
     cucorei_blob_append_text(picture->out, "</title></rect>\n");
     size_t letters = (size_t)(right - left) / 10 / CUCOREI_LETTER_WIDTH;
     if (letters >= 4)
-        cucorei_picture_write(picture, (size_t)left / 10 + 3, top + 13, "", span->tally->row.name, letters);
+        cucorei_picture_write(picture, (size_t)left / 10 + 3, top + 13, "", span->tally->row.name,
+                              letters);
 }
 
 /* The ticks count from the panel's start, in steps of 1, 2 or 5 times a power of ten. */
@@ -153,7 +164,8 @@ static void cucorei_picture_draw_axis(cucorei_picture *picture) {
     for (int i = 0; length / step > 8; i++) step = i % 3 == 1 ? step / 2 * 5 : step * 2;
     for (uint64_t at = 0; at <= length; at += step) {
         size_t x = (size_t)cucorei_picture_x(picture, picture->start + at) / 10;
-        cucorei_blob_print(picture->out, "<path d=\"M%zu %zuv5\" stroke=\"#888\"/>\n", x, picture->y - 4);
+        cucorei_blob_print(picture->out, "<path d=\"M%zu %zuv5\" stroke=\"#888\"/>\n", x,
+                           picture->y - 4);
         cucorei_picture_write(picture, x, picture->y + 13, "text-anchor=\"middle\" fill=\"#555\" ",
                               cucorei_time_describe(time, at, length), SIZE_MAX);
     }
@@ -171,27 +183,36 @@ static void cucorei_picture_draw_memory(cucorei_picture *picture) {
     if (!peak) return;
     for (; next < snapshot->sample_count && snapshot->samples[next].time < picture->start; next++)
         now = snapshot->samples[next].bytes;
-    cucorei_blob_print(picture->out, "<path fill=\"#cfdcea\" d=\"M%d %zu", CUCOREI_PLOT_LEFT, bottom);
+    cucorei_blob_print(picture->out, "<path fill=\"#cfdcea\" d=\"M%d %zu", CUCOREI_PLOT_LEFT,
+                       bottom);
     for (uint64_t x = CUCOREI_PLOT_LEFT; x < CUCOREI_PLOT_LEFT + CUCOREI_PLOT_WIDTH; x++) {
         size_t most = now;
-        for (; next < snapshot->sample_count && cucorei_picture_x(picture, snapshot->samples[next].time) / 10 <= x; next++) {
+        for (; next < snapshot->sample_count &&
+               cucorei_picture_x(picture, snapshot->samples[next].time) / 10 <= x;
+             next++) {
             now = snapshot->samples[next].bytes;
             most = CUCOREI_MAX(most, now);
         }
         size_t height = (size_t)((double)most / (double)peak * HEIGHT);
-        if (height != drawn) cucorei_blob_print(picture->out, "H%zuV%zu", (size_t)x, bottom - height);
+        if (height != drawn)
+            cucorei_blob_print(picture->out, "H%zuV%zu", (size_t)x, bottom - height);
         drawn = height;
     }
-    cucorei_blob_print(picture->out, "H%dV%zuZ\"/>\n", CUCOREI_PLOT_LEFT + CUCOREI_PLOT_WIDTH, bottom);
+    cucorei_blob_print(picture->out, "H%dV%zuZ\"/>\n", CUCOREI_PLOT_LEFT + CUCOREI_PLOT_WIDTH,
+                       bottom);
     snprintf(text, sizeof text, "%s MiB", cucorei_number_format(&number, peak, CUCOREI_MIB, 1));
-    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, picture->y + 10, "text-anchor=\"end\" fill=\"#555\" ", text, SIZE_MAX);
-    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, bottom - 4, "text-anchor=\"end\" ", "memory", SIZE_MAX);
+    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, picture->y + 10,
+                          "text-anchor=\"end\" fill=\"#555\" ", text, SIZE_MAX);
+    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT - 8, bottom - 4, "text-anchor=\"end\" ",
+                          "memory", SIZE_MAX);
     picture->y = bottom + 6;
 }
 
-static void cucorei_picture_draw_panel(cucorei_picture *picture, const char *title, bool with_memory) {
+static void cucorei_picture_draw_panel(cucorei_picture *picture, const char *title,
+                                       bool with_memory) {
     picture->end = CUCOREI_MAX(picture->end, picture->start + 1000);
-    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT, picture->y + 12, "font-weight=\"bold\" ", title, SIZE_MAX);
+    cucorei_picture_write(picture, CUCOREI_PLOT_LEFT, picture->y + 12, "font-weight=\"bold\" ",
+                          title, SIZE_MAX);
     picture->y += 20;
     cucorei_picture_lay_out_rows(picture);
     for (size_t i = 0; i < picture->snapshot->span_count; i++)
@@ -204,9 +225,11 @@ static void cucorei_picture_draw_panel(cucorei_picture *picture, const char *tit
 /* The detail is the last outermost zone if that is near the end, and otherwise the last work. */
 static void cucorei_picture_draw_detail(cucorei_picture *picture) {
     const cucorei_snapshot *snapshot = picture->snapshot;
-    const cucorei_timed_span *first = &snapshot->spans[snapshot->span_count - CUCOREI_SPANS_IN_DETAIL];
+    const cucorei_timed_span *first =
+        &snapshot->spans[snapshot->span_count - CUCOREI_SPANS_IN_DETAIL];
     const cucorei_timed_span *zone = &snapshot->spans[snapshot->span_count - 1];
-    while (zone > first - CUCOREI_SPANS_IN_DETAIL && (zone->tally->kind != CUCOREI_SPAN_ZONE || zone->depth))
+    while (zone > first - CUCOREI_SPANS_IN_DETAIL &&
+           (zone->tally->kind != CUCOREI_SPAN_ZONE || zone->depth))
         zone--;
     bool has_zone = zone > first - CUCOREI_SPANS_IN_DETAIL;
     picture->start = has_zone ? zone->start : first->start;
@@ -219,14 +242,19 @@ static void cucorei_picture_draw_legend(cucorei_picture *picture) {
     for (size_t i = 0, shown = 0; shown < picture->colour_count; i++) {
         const cucore_profile_row *row = &snapshot->tallies[i].row;
         if (snapshot->tallies[i].kind == CUCOREI_SPAN_ZONE) continue;
-        size_t x = CUCOREI_PLOT_LEFT + shown % 2 * (CUCOREI_PLOT_WIDTH / 2), y = picture->y + shown / 2 * 18;
-        uint64_t mean = (uint64_t)(row->total_seconds / (double)row->calls * CUCOREI_NANOSECONDS_PER_SECOND);
+        size_t x = CUCOREI_PLOT_LEFT + shown % 2 * (CUCOREI_PLOT_WIDTH / 2),
+               y = picture->y + shown / 2 * 18;
+        uint64_t mean =
+            (uint64_t)(row->total_seconds / (double)row->calls * CUCOREI_NANOSECONDS_PER_SECOND);
         char time[48], text[96];
-        snprintf(text, sizeof text, "%zu \xC3\x97 %s", row->calls, cucorei_time_describe(time, mean, mean));
-        cucorei_blob_print(picture->out, "<rect x=\"%zu\" y=\"%zu\" width=\"12\" height=\"12\" fill=\"%s\"/>\n", x,
-                           y, cucorei_colours[shown++]);
+        snprintf(text, sizeof text, "%zu \xC3\x97 %s", row->calls,
+                 cucorei_time_describe(time, mean, mean));
+        cucorei_blob_print(picture->out,
+                           "<rect x=\"%zu\" y=\"%zu\" width=\"12\" height=\"12\" fill=\"%s\"/>\n",
+                           x, y, cucorei_colours[shown++]);
         cucorei_picture_write(picture, x + 18, y + 10, "", row->name, 42);
-        cucorei_picture_write(picture, x + CUCOREI_PLOT_WIDTH / 2 - 30, y + 10, "text-anchor=\"end\" fill=\"#555\" ", text, SIZE_MAX);
+        cucorei_picture_write(picture, x + CUCOREI_PLOT_WIDTH / 2 - 30, y + 10,
+                              "text-anchor=\"end\" fill=\"#555\" ", text, SIZE_MAX);
     }
     picture->y += (picture->colour_count + 1) / 2 * 18 + 6;
 }
@@ -236,11 +264,13 @@ static void cucorei_picture_draw_notes(cucorei_picture *picture) {
     char notes[640];
     cucorei_snapshot_describe(picture->snapshot, notes, sizeof notes);
     if (picture->omits_rows)
-        cucorei_message_append(notes, sizeof notes, " Only %d streams are shown.", CUCOREI_MOST_ROWS);
+        cucorei_message_append(notes, sizeof notes, " Only %d streams are shown.",
+                               CUCOREI_MOST_ROWS);
     for (const char *at = notes; *at; at += strspn(at, " ")) {
         size_t length = strcspn(at, ".") + 1;
         picture->y += 16;
-        cucorei_picture_write(picture, CUCOREI_PLOT_LEFT, picture->y - 4, "fill=\"#555\" ", at, length);
+        cucorei_picture_write(picture, CUCOREI_PLOT_LEFT, picture->y - 4, "fill=\"#555\" ", at,
+                              length);
         at += length;
     }
 }
@@ -248,12 +278,14 @@ static void cucorei_picture_draw_notes(cucorei_picture *picture) {
 static void cucorei_picture_draw(cucorei_picture *picture) {
     const cucorei_snapshot *snapshot = picture->snapshot;
     const char *label = snapshot->totals.label.text;
-    for (size_t i = 0; i < snapshot->tally_count && picture->colour_count < CUCOREI_COUNT(cucorei_colours); i++)
+    for (size_t i = 0;
+         i < snapshot->tally_count && picture->colour_count < CUCOREI_COUNT(cucorei_colours); i++)
         if (snapshot->tallies[i].kind != CUCOREI_SPAN_ZONE)
             picture->coloured[picture->colour_count++] = snapshot->tallies[i].index;
     picture->start = snapshot->span_count ? snapshot->spans[0].start : 0;
     for (size_t i = 0; i < snapshot->span_count; i++)
-        picture->end = CUCOREI_MAX(picture->end, snapshot->spans[i].start + snapshot->spans[i].duration);
+        picture->end =
+            CUCOREI_MAX(picture->end, snapshot->spans[i].start + snapshot->spans[i].duration);
     picture->y = 10;
     cucorei_picture_draw_panel(picture, *label ? label : "The whole run", true);
     if (snapshot->span_count > 2 * CUCOREI_SPANS_IN_DETAIL) cucorei_picture_draw_detail(picture);
@@ -262,7 +294,8 @@ static void cucorei_picture_draw(cucorei_picture *picture) {
 }
 
 /* The height comes first in the file, but is known last. */
-CUCOREI_SHARED void cucorei_snapshot_write_timeline(const cucorei_snapshot *snapshot, cucorei_blob *out) {
+CUCOREI_SHARED void cucorei_snapshot_write_timeline(const cucorei_snapshot *snapshot,
+                                                    cucorei_blob *out) {
     cucorei_blob body = {NULL, 0, 0, false};
     cucorei_picture picture;
     memset(&picture, 0, sizeof picture);
@@ -270,10 +303,12 @@ CUCOREI_SHARED void cucorei_snapshot_write_timeline(const cucorei_snapshot *snap
     picture.out = &body;
     cucorei_picture_draw(&picture);
     cucorei_blob_print(out,
-                       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%zu\" viewBox=\"0 0 %d %zu\" "
+                       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%zu\" "
+                       "viewBox=\"0 0 %d %zu\" "
                        "font-family=\"sans-serif\" font-size=\"12\">\n"
                        "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n",
-                       CUCOREI_PICTURE_WIDTH, picture.y + 10, CUCOREI_PICTURE_WIDTH, picture.y + 10);
+                       CUCOREI_PICTURE_WIDTH, picture.y + 10, CUCOREI_PICTURE_WIDTH,
+                       picture.y + 10);
     cucorei_blob_append(out, body.data, body.size);
     cucorei_blob_append_text(out, "</svg>\n");
     out->failed |= body.failed;

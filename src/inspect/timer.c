@@ -19,7 +19,8 @@ CUCOREI_SHARED void cucorei_timer_lock(cucorei_timer *timer) {
     cucorei_lock_acquire(&timer->lock, CUCOREI_RANK_TIMER);
 }
 
-static cucore_status cucorei_timed_event_create(const cucorei_timer *timer, cucorei_CUevent *event) {
+static cucore_status cucorei_timed_event_create(const cucorei_timer *timer,
+                                                cucorei_CUevent *event) {
     CUCOREI_RETURN_IN(timer->state->handle, CUCOREI_CU(EventCreate, (event, 0)));
 }
 
@@ -209,7 +210,8 @@ CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
     size_t count = 0;
     cucorei_timer_lock(timer);
     CUCOREI_TABLE_EACH(const cucorei_timed_lane, lane, &timer->lanes)
-        count += cucorei_timings_give_back(timer, lane->first) + cucorei_timings_give_back(timer, lane->zone);
+        count += cucorei_timings_give_back(timer, lane->first) +
+                 cucorei_timings_give_back(timer, lane->zone);
     cucorei_table_free_values(&timer->lanes);
     cucorei_lock_release(&timer->lock);
     return count;

@@ -85,16 +85,17 @@ CUCOREI_SHARED cucorei_recording *cucorei_recording_new(const char *label, bool 
 CUCOREI_SHARED void cucorei_recording_free(cucorei_recording *recording);
 
 /* These two need the lock. */
-CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording, const cucorei_report *report);
+CUCOREI_SHARED void cucorei_recording_add(cucorei_recording *recording,
+                                          const cucorei_report *report);
 CUCOREI_SHARED void cucorei_recording_add_memory(cucorei_recording *recording, size_t bytes,
                                                  bool is_taken);
 
 /* A copy of a recording, which can be read without the lock. */
 typedef struct cucorei_snapshot {
-    cucorei_recording totals; /* Its tables and rings are not to be followed. */
-    cucorei_tally *tallies;   /* They are sorted, longest in total first. */
-    cucorei_track *tracks;    /* They are in the order of their numbers. */
-    cucorei_timed_span *spans;      /* These two are sorted by time. */
+    cucorei_recording totals;  /* Its tables and rings are not to be followed. */
+    cucorei_tally *tallies;    /* They are sorted, longest in total first. */
+    cucorei_track *tracks;     /* They are in the order of their numbers. */
+    cucorei_timed_span *spans; /* These two are sorted by time. */
     cucorei_memory_sample *samples;
     size_t tally_count, track_count, span_count, sample_count;
 } cucorei_snapshot;
@@ -132,16 +133,16 @@ typedef struct cucorei_timer {
     /* Changing these three takes the locks of tracing and of recordings. */
     struct cucorei_timer *next;
     cucorei_recording *recordings[CUCOREI_OWNERS];
-    uint32_t cupti_id; /* CUPTI's number for the context. */
-    cucorei_atomic wants; /* A cucorei_timer_wants, which follows from the recordings. */
+    uint32_t cupti_id;         /* CUPTI's number for the context. */
+    cucorei_atomic wants;      /* A cucorei_timer_wants, which follows from the recordings. */
     const char *without_cupti; /* As in a recording. It is under the lock of tracing. */
     cucorei_atomic has_met_process_profile;
 
     cucorei_lock lock; /* It guards the rest. */
     cucorei_table lanes;
     cucorei_timing *spares;
-    size_t timings;      /* How many there are, spare or not. */
-    size_t uncollected;  /* How many have ended since the last collection. */
+    size_t timings;         /* How many there are, spare or not. */
+    size_t uncollected;     /* How many have ended since the last collection. */
     cucorei_CUevent anchor; /* An event that has been reached, */
     uint64_t anchor_time;   /* and when that was. */
 } cucorei_timer;
@@ -164,7 +165,8 @@ CUCOREI_SHARED cucorei_timed_lane *cucorei_timer_need_lane(cucorei_timer *timer,
 CUCOREI_SHARED void cucorei_timing_give_back(cucorei_timer *timer, cucorei_timing *timing);
 
 /* Takes a timing over once its end has been recorded, and now and then collects. */
-CUCOREI_SHARED void cucorei_timing_submit(cucorei_timer *timer, uint64_t lane, cucorei_timing *timing);
+CUCOREI_SHARED void cucorei_timing_submit(cucorei_timer *timer, uint64_t lane,
+                                          cucorei_timing *timing);
 
 /* Counts a piece of work that could not be timed. */
 CUCOREI_SHARED void cucorei_timer_note_loss(cucorei_timer *timer, cucorei_span_kind kind);
@@ -199,7 +201,8 @@ typedef struct cucorei_traced_deed {
 } cucorei_traced_deed;
 
 /* These count CUPTI's users, under the lock of tracing. The first gives NULL, or else says why it
- * cannot be used. The second hands over all records, and if it was the last user, gives CUPTI up. */
+ * cannot be used. The second hands over all records, and if it was the last user, gives CUPTI up.
+ */
 CUCOREI_SHARED const char *cucorei_activity_start(cucorei_timer *timer);
 CUCOREI_SHARED void cucorei_activity_stop(void);
 
@@ -219,8 +222,10 @@ CUCOREI_SHARED cucore_status cucorei_format_choose(const char *path, cucorei_for
 CUCOREI_SHARED cucore_status cucorei_recording_write(const cucorei_recording *recording,
                                                      const char *path);
 
-/* Appends up to 255 bytes. Floats would follow the locale, so they are for cucorei_number_format. */
-CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_blob_print(cucorei_blob *blob, const char *format, ...);
+/* Appends up to 255 bytes. Floats would follow the locale, so they are for cucorei_number_format.
+ */
+CUCOREI_SHARED CUCOREI_PRINTF(2) void cucorei_blob_print(cucorei_blob *blob, const char *format,
+                                                         ...);
 
 /* Appends a user's text so that it stays text in this format, and is valid UTF-8. */
 CUCOREI_SHARED void cucorei_blob_append_escaped(cucorei_blob *blob, const char *text,
@@ -241,8 +246,10 @@ CUCOREI_SHARED const char *cucorei_track_get_name(const cucorei_track *track, cu
 CUCOREI_SHARED void cucorei_snapshot_describe(const cucorei_snapshot *snapshot, char *text,
                                               size_t capacity);
 
-CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapshot, cucorei_blob *out);
-CUCOREI_SHARED void cucorei_snapshot_write_timeline(const cucorei_snapshot *snapshot, cucorei_blob *out);
+CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapshot,
+                                                 cucorei_blob *out);
+CUCOREI_SHARED void cucorei_snapshot_write_timeline(const cucorei_snapshot *snapshot,
+                                                    cucorei_blob *out);
 
 /* ---- Starting and stopping profiles (profile.c) ---- */
 
@@ -258,7 +265,8 @@ typedef struct cucorei_profiling_state {
 CUCOREI_SHARED cucorei_profiling_state cucorei_profiling;
 
 /* These need the lock of tracing. The first lends a context's timer, which is made if need be. */
-CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state, cucorei_timer **timer);
+CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
+                                                cucorei_timer **timer);
 CUCOREI_SHARED cucore_status cucorei_timer_attach(cucorei_timer *timer, cucorei_owner owner,
                                                   cucorei_recording *recording);
 CUCOREI_SHARED void cucorei_timer_detach(cucorei_timer *timer, cucorei_owner owner);

@@ -16,14 +16,19 @@ static void cucorei_trace_write_text(cucorei_blob *out, const char *key, const c
     cucorei_blob_append_text(out, "\"");
 }
 
-static void cucorei_trace_name_thread(cucorei_blob *out, const cucorei_track *track, bool of_zones) {
+static void cucorei_trace_name_thread(cucorei_blob *out, const cucorei_track *track,
+                                      bool of_zones) {
     cucorei_name room;
     char name[sizeof room.text + 8];
-    snprintf(name, sizeof name, "%s%s", cucorei_track_get_name(track, &room), of_zones ? " zones" : "");
-    cucorei_blob_print(out, ",\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"GPU %d\"}}",
-                       track->device + 1, track->device);
-    cucorei_blob_print(out, ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%zu,\"args\":{",
-                       track->device + 1, cucorei_trace_thread(track->index, of_zones));
+    snprintf(name, sizeof name, "%s%s", cucorei_track_get_name(track, &room),
+             of_zones ? " zones" : "");
+    cucorei_blob_print(
+        out,
+        ",\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"GPU %d\"}}",
+        track->device + 1, track->device);
+    cucorei_blob_print(
+        out, ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%zu,\"args\":{",
+        track->device + 1, cucorei_trace_thread(track->index, of_zones));
     cucorei_trace_write_text(out, "name", name);
     cucorei_blob_append_text(out, "}}");
 }
@@ -32,11 +37,12 @@ static void cucorei_trace_write_span(cucorei_blob *out, const cucorei_timed_span
                                      const cucorei_track *track) {
     cucorei_number_text start, duration;
     cucorei_name room;
-    cucorei_blob_print(out, ",\n{\"ph\":\"X\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%zu,\"ts\":%s,\"dur\":%s,",
-                       cucorei_span_kind_names[span->tally->kind], track->device + 1,
-                       cucorei_trace_thread(track->index, span->tally->kind == CUCOREI_SPAN_ZONE),
-                       cucorei_number_format(&start, span->start, 1000, 3),
-                       cucorei_number_format(&duration, span->duration, 1000, 3));
+    cucorei_blob_print(
+        out, ",\n{\"ph\":\"X\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%zu,\"ts\":%s,\"dur\":%s,",
+        cucorei_span_kind_names[span->tally->kind], track->device + 1,
+        cucorei_trace_thread(track->index, span->tally->kind == CUCOREI_SPAN_ZONE),
+        cucorei_number_format(&start, span->start, 1000, 3),
+        cucorei_number_format(&duration, span->duration, 1000, 3));
     cucorei_trace_write_text(out, "name", span->tally->row.name);
     cucorei_blob_print(out, ",\"args\":{\"bytes\":%zu,", span->bytes);
     cucorei_trace_write_text(out, "label", span->label);
@@ -45,28 +51,34 @@ static void cucorei_trace_write_span(cucorei_blob *out, const cucorei_timed_span
     cucorei_blob_append_text(out, "}}");
 }
 
-CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapshot, cucorei_blob *out) {
+CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapshot,
+                                                 cucorei_blob *out) {
     cucorei_number_text time;
     char description[512];
-    bool *is_named = (bool *)cucorei_alloc_zeroed(cucorei_trace_thread(snapshot->track_count, true));
+    bool *is_named =
+        (bool *)cucorei_alloc_zeroed(cucorei_trace_thread(snapshot->track_count, true));
     out->failed |= !is_named;
     cucorei_snapshot_describe(snapshot, description, sizeof description);
     cucorei_blob_append_text(out, "{\"displayTimeUnit\":\"ns\",\"otherData\":{");
     cucorei_trace_write_text(out, "label", snapshot->totals.label.text);
     cucorei_blob_append_text(out, ",");
     cucorei_trace_write_text(out, "note", description);
-    cucorei_blob_append_text(out, "},\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1000,"
-                                  "\"args\":{\"name\":\"Buffers and arrays\"}}");
+    cucorei_blob_append_text(
+        out, "},\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1000,"
+             "\"args\":{\"name\":\"Buffers and arrays\"}}");
     for (size_t i = 0; is_named && i < snapshot->span_count; i++) {
         const cucorei_timed_span *span = &snapshot->spans[i];
         bool is_zone = span->tally->kind == CUCOREI_SPAN_ZONE;
         size_t thread = cucorei_trace_thread(span->track, is_zone);
-        if (!is_named[thread]) cucorei_trace_name_thread(out, &snapshot->tracks[span->track], is_zone);
+        if (!is_named[thread])
+            cucorei_trace_name_thread(out, &snapshot->tracks[span->track], is_zone);
         is_named[thread] = true;
         cucorei_trace_write_span(out, span, &snapshot->tracks[span->track]);
     }
     for (size_t i = 0; i < snapshot->sample_count; i++)
-        cucorei_blob_print(out, ",\n{\"ph\":\"C\",\"name\":\"device memory\",\"pid\":1000,\"ts\":%s,\"args\":{\"bytes\":%zu}}",
+        cucorei_blob_print(out,
+                           ",\n{\"ph\":\"C\",\"name\":\"device "
+                           "memory\",\"pid\":1000,\"ts\":%s,\"args\":{\"bytes\":%zu}}",
                            cucorei_number_format(&time, snapshot->samples[i].time, 1000, 3),
                            snapshot->samples[i].bytes);
     cucorei_blob_append_text(out, "\n]}\n");

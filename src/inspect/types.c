@@ -105,7 +105,8 @@ CUCOREI_SHARED void cucorei_code_learn_types(cucore_code *code, const cucorei_bu
     cucorei_validation_lock();
     if (companion) cucorei_code_add_companion(code, companion);
     for (size_t i = 0; i < build->input_count; i++) {
-        const cucorei_code_facts *input = (cucorei_code_facts *)cucorei_record_find(build->inputs[i]);
+        const cucorei_code_facts *input =
+            (cucorei_code_facts *)cucorei_record_find(build->inputs[i]);
         if (input)
             CUCOREI_BLOB_EACH(cucore_code *const, inherited, &input->companions)
                 cucorei_code_add_companion(code, *inherited);
@@ -142,7 +143,8 @@ static void cucorei_evidence_gather(cucorei_evidence *evidence, cucore_code *cod
 static cucorei_type cucorei_types_get(const cucorei_blob *types,
                                       const cucorei_kernel_binding *binding, size_t index) {
     cucorei_type type = cucorei_unknown_type;
-    if (index < types->size / sizeof type) memcpy(&type, types->data + index * sizeof type, sizeof type);
+    if (index < types->size / sizeof type)
+        memcpy(&type, types->data + index * sizeof type, sizeof type);
     bool fits = !binding->parameters_known ||
                 (index < binding->parameter_count && type.size == binding->parameters[index].size);
     return fits ? type : cucorei_unknown_type;
@@ -152,7 +154,8 @@ static cucorei_type cucorei_types_get(const cucorei_blob *types,
 static void cucorei_evidence_weigh(const cucorei_evidence *evidence,
                                    const cucorei_kernel_binding *binding,
                                    cucorei_kernel_types *result) {
-    size_t count = CUCOREI_MAX(evidence->declared.size, evidence->in_ptx.size) / sizeof(cucorei_type);
+    size_t count =
+        CUCOREI_MAX(evidence->declared.size, evidence->in_ptx.size) / sizeof(cucorei_type);
     for (uint32_t i = 0; i < count; i++) {
         cucorei_type type = cucorei_types_get(&evidence->declared, binding, i);
         cucorei_pointer_place whole = {i, 0, !type.points_to_const, true};
@@ -160,7 +163,8 @@ static void cucorei_evidence_weigh(const cucorei_evidence *evidence,
             cucorei_blob_append(&result->places, &whole, sizeof whole);
         else
             CUCOREI_BLOB_EACH(const cucorei_pointer_place, place, &evidence->used)
-                if (place->parameter == i) cucorei_blob_append(&result->places, place, sizeof *place);
+                if (place->parameter == i)
+                    cucorei_blob_append(&result->places, place, sizeof *place);
         if (!type.form) type = cucorei_types_get(&evidence->in_ptx, binding, i);
         cucorei_blob_append(&result->types, &type, sizeof type);
     }

@@ -11,17 +11,10 @@ typedef struct cucorei_npy_file {
     const char *path;
 } cucorei_npy_file;
 
-/* The statuses are those of cucore_copy_to_file. */
-static cucore_status cucorei_npy_fail(const char *verb, const char *path) {
-    int cause = errno;
-    cucore_status status = cause == ENOENT ? CUCORE_ERROR_NOT_FOUND : CUCORE_ERROR_INVALID_ARGUMENT;
-    return CUCOREI_FAIL(status, "cannot %s \"%s\": %s", verb, path, strerror(cause));
-}
-
 static cucore_status cucorei_npy_write(const cucorei_npy_file *npy, const void *bytes,
                                        size_t size) {
     if (fwrite(bytes, 1, size, npy->file) == size) return CUCORE_OK;
-    return cucorei_npy_fail("write", npy->path);
+    return cucorei_file_fail("write", npy->path, (uint64_t)errno);
 }
 
 static CUCOREI_NOINLINE cucore_status cucorei_npy_write_header(const cucorei_npy_file *npy,
@@ -84,11 +77,12 @@ static cucore_status cucorei_npy_save(cucorei_values_reader *reader, const char 
     bool existed = cucorei_file_get_info(path, &info);
     errno = EINVAL; /* On Windows, a path that is not UTF-8 fails without setting this. */
     cucorei_npy_file npy = {cucorei_file_open_to_write(path, false), path};
-    if (!npy.file) return cucorei_npy_fail("open", path);
+    if (!npy.file) return cucorei_file_fail("open", path, (uint64_t)errno);
     cucore_status status = cucorei_npy_write_contents(&npy, reader);
     /* A full disk may show only now. */
     bool is_closed = fclose(npy.file) == 0;
-    if (!is_closed && status == CUCORE_OK) status = cucorei_npy_fail("write", path);
+    if (!is_closed && status == CUCORE_OK)
+        status = cucorei_file_fail("write", path, (uint64_t)errno);
     /* What was there before may be a device or a link, which is not ours to remove. */
     if (status != CUCORE_OK && !existed) cucorei_file_remove(path);
     return status;

@@ -16,11 +16,11 @@ typedef struct cucorei_long_sum {
     double rounded, lost;
 } cucorei_long_sum;
 
-typedef struct cucorei_tally {
+typedef struct cucorei_values_sum {
     size_t finite, nans;
     double min, max; /* These mean nothing while no value is finite. */
     cucorei_long_sum unscaled, scaled;
-} cucorei_tally;
+} cucorei_values_sum;
 
 /* The steps are volatile, or -ffast-math would work out that nothing is ever lost. */
 static void cucorei_long_sum_add(cucorei_long_sum *sum, double term) {
@@ -39,7 +39,8 @@ static double cucorei_long_sum_divide(const cucorei_long_sum *sum, size_t count)
 }
 
 /* Counts the NaNs, moves the finite numbers to the front, and gives how many of those there are. */
-static size_t cucorei_tally_keep_finite(cucorei_tally *tally, double *numbers, size_t count) {
+static size_t cucorei_values_sum_keep_finite(cucorei_values_sum *tally, double *numbers,
+                                             size_t count) {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         if (cucorei_double_is_finite(numbers[i]))
@@ -50,13 +51,14 @@ static size_t cucorei_tally_keep_finite(cucorei_tally *tally, double *numbers, s
     return kept;
 }
 
-static void cucorei_tally_add_scaled(cucorei_tally *tally, const double *numbers, size_t count) {
+static void cucorei_values_sum_add_scaled(cucorei_values_sum *tally, const double *numbers,
+                                          size_t count) {
     for (size_t i = 0; i < count; i++)
         cucorei_long_sum_add(&tally->scaled, numbers[i] / CUCOREI_TALLY_SCALE);
 }
 
 /* Takes in one or more finite numbers. */
-static void cucorei_tally_add(cucorei_tally *tally, const double *numbers, size_t count) {
+static void cucorei_values_sum_add(cucorei_values_sum *tally, const double *numbers, size_t count) {
     double min = numbers[0], max = numbers[0], sum = 0;
     for (size_t i = 0; i < count; i++) {
         min = CUCOREI_MIN(min, numbers[i]);
@@ -64,7 +66,7 @@ static void cucorei_tally_add(cucorei_tally *tally, const double *numbers, size_
         sum += numbers[i];
     }
     if (min < -CUCOREI_TALLY_LARGEST_UNSCALED || max > CUCOREI_TALLY_LARGEST_UNSCALED)
-        cucorei_tally_add_scaled(tally, numbers, count);
+        cucorei_values_sum_add_scaled(tally, numbers, count);
     else
         cucorei_long_sum_add(&tally->unscaled, sum);
     if (!tally->finite || min < tally->min) tally->min = min;
@@ -72,7 +74,7 @@ static void cucorei_tally_add(cucorei_tally *tally, const double *numbers, size_
     tally->finite += count;
 }
 
-static double cucorei_tally_get_mean(const cucorei_tally *tally) {
+static double cucorei_values_sum_get_mean(const cucorei_values_sum *tally) {
     /* This is volatile so that it is not scaled up before the division. */
     volatile double scaled = cucorei_long_sum_divide(&tally->scaled, tally->finite);
     double mean =
@@ -85,16 +87,17 @@ static double cucorei_tally_get_mean(const cucorei_tally *tally) {
 static cucore_status cucorei_values_summarise(cucorei_values_reader *reader,
                                               cucore_view_stats *stats) {
     const double none = cucorei_double_of_bits(CUCOREI_FLOAT64_NAN);
-    cucorei_tally tally;
+    cucorei_values_sum tally;
     memset(&tally, 0, sizeof tally);
     for (size_t index = 0; index < reader->count; index += reader->batch_count) {
         CUCOREI_TRY(cucorei_values_read_batch(reader, index));
-        size_t finite = cucorei_tally_keep_finite(&tally, reader->numbers, reader->batch_count);
-        if (finite) cucorei_tally_add(&tally, reader->numbers, finite);
+        size_t finite =
+            cucorei_values_sum_keep_finite(&tally, reader->numbers, reader->batch_count);
+        if (finite) cucorei_values_sum_add(&tally, reader->numbers, finite);
     }
     stats->min = tally.finite ? tally.min : none;
     stats->max = tally.finite ? tally.max : none;
-    stats->mean = tally.finite ? cucorei_tally_get_mean(&tally) : none;
+    stats->mean = tally.finite ? cucorei_values_sum_get_mean(&tally) : none;
     stats->nans = tally.nans;
     stats->infinities = reader->count - tally.finite - tally.nans;
     return CUCORE_OK;

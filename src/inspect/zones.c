@@ -16,7 +16,8 @@ static void cucorei_timing_describe(cucorei_timing *timing, const cucorei_deed *
     cucorei_name_set_label(&timing->stream_label, deed->venue.stream);
     CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses)
         if (access->label.text[0] && strlen(text) < sizeof timing->label.text)
-            cucorei_message_append(text, sizeof text, "%s%s", text[0] ? ", " : "", access->label.text);
+            cucorei_message_append(text, sizeof text, "%s%s", text[0] ? ", " : "",
+                                   access->label.text);
     cucorei_name_set(&timing->label, text);
     if (deed->kind != CUCOREI_LAUNCHES_GRAPH) return;
     timing->kind = CUCOREI_SPAN_GRAPH;
@@ -68,7 +69,8 @@ CUCOREI_SHARED void cucorei_profiles_begin_deed(cucorei_deed *deed, const cucore
     if (wants == CUCOREI_WANTS_EVENTS) {
         /* The time that a kernel takes to load is not its own. */
         if (deed->kernel)
-            (void)cucorei_kernel_bind((cucore_kernel *)(uintptr_t)deed->kernel, deed->state, &binding);
+            (void)cucorei_kernel_bind((cucore_kernel *)(uintptr_t)deed->kernel, deed->state,
+                                      &binding);
         deed->timing = cucorei_timing_begin(timer, deed->venue.stream, CUCOREI_SPAN_KERNEL);
     } else if (wants == CUCOREI_WANTS_CUPTI && !cucorei_me.traced_deed) {
         cucorei_traced_deed *traced =

@@ -27,7 +27,8 @@ static void cucorei_file_move(cucorei_staged_copy *copy, size_t offset, char *by
     }
 }
 
-static cucore_status cucorei_file_fail(const char *verb, const char *path, uint64_t failure) {
+CUCOREI_SHARED cucore_status cucorei_file_fail(const char *verb, const char *path,
+                                               uint64_t failure) {
     return CUCOREI_FAIL(failure == ENOENT ? CUCORE_ERROR_NOT_FOUND : CUCORE_ERROR_INVALID_ARGUMENT,
                         "cannot %s \"%s\": %s", verb, path,
                         failure == CUCOREI_FILE_ENDED ? "it ended early" : strerror((int)failure));

@@ -1431,6 +1431,12 @@ CUCOREI_SHARED cucore_status cucorei_host_operand_init(const void *data, size_t 
 CUCOREI_SHARED cucore_status cucorei_host_data_check_stream(cucore_stream *stream,
                                                             const char *what);
 
+/* ---- Copies from and to files (file_copy.c) ---- */
+
+/* Sets and returns the error for a file that could not be opened, read or written, given errno. */
+CUCOREI_SHARED cucore_status cucorei_file_fail(const char *verb, const char *path,
+                                               uint64_t failure);
+
 /* ---- Batches of copies (batch.c, packing.c) ---- */
 
 enum { CUCOREI_BATCH_CAPACITY = 256 }; /* the most copies that go into one driver call */

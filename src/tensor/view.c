@@ -299,7 +299,8 @@ static cucorei_arg_note cucorei_view_make_note(const cucore_view *view) {
         inner_extent += (view->shape[axis] - 1) * stride;
     }
     if (cucore_view_count(view) * size < cucore_view_extent(view)) flags |= CUCOREI_VIEW_HAS_GAPS;
-    if (is_regular && !(flags & CUCOREI_VIEW_IS_REORDERED) && size && (uint64_t)pitch <= UINT_MAX / size)
+    if (is_regular && !(flags & CUCOREI_VIEW_IS_REORDERED) && size &&
+        (uint64_t)pitch <= UINT_MAX / size)
         note.pitch = (unsigned)((size_t)pitch * size);
     note.flags = (unsigned char)flags;
     return note;

@@ -55,7 +55,7 @@ TEST(an_object_is_refused_as_a_kernels_pointer) {
     rig r = rig_open();
     cucore_kernel *fill = rig_kernel(&r, "fill_u32");
     cucore_buffer *x = rig_buffer(&r, 64);
-    const cucore_arg bad[] = {cucore_arg_pointer(x), cucore_arg_bytes(x, sizeof(void *)),
+    const cucore_arg bad[] = {cucore_arg_bytes(x, sizeof(void *)),
                               cucore_arg_span(cucore_span_raw(x, 64))};
     for (size_t i = 0; i < LENGTH(bad); i++) {
         cucore_input *input;
@@ -70,21 +70,6 @@ TEST(an_object_is_refused_as_a_kernels_pointer) {
 static void needs_known_parameters(void) {
     NEEDS_DEVICE();
     if (driver_version() < 12040) SKIP("needs driver 12.4");
-}
-
-TEST(a_buffer_is_refused_among_raw_parameters) {
-    needs_known_parameters();
-    rig r = rig_open();
-    cucore_kernel *fill = rig_kernel(&r, "fill_u32");
-    cucore_buffer *x = rig_buffer(&r, 64);
-    cucore_launch_config config = cucore_cover(1);
-    unsigned zero = 0;
-    void *itself[] = {x, &zero, &zero}, *its_address[] = {(void *)&x, &zero, &zero};
-    CHECK_INVALID(cucore_launch_raw(r.stream, fill, &config, itself, NULL, 0),
-                  "cucore_buffer_handle");
-    CHECK_INVALID(cucore_launch_raw(r.stream, fill, &config, its_address, NULL, 0),
-                  "argument 1 is one of");
-    rig_close(&r);
 }
 
 /* ---- Spans ---- */

@@ -4117,6 +4117,7 @@ typedef struct cucorei_thread {
     unsigned callback_depth; /* How many of the user's callbacks are in progress. */
     unsigned diversions;     /* While there are any, failures go to `diverted`. */
     unsigned failures;       /* It counts them, to tell whether a callback set the error. */
+    bool has_synced;         /* It is running the queue for the sync of a stream or an event. */
     bool is_hushed;          /* Diverted failures do not go to the log. */
     bool put_off_by_lock;    /* A message or a destruction is waiting for the last unlock. */
     bool only_queues;        /* Objects go to the deferred queue, and are not destroyed here. */
@@ -4201,10 +4202,13 @@ typedef enum cucorei_notice_kind {
     CUCOREI_ALLOCATES,   /* The new buffer, whose guard may be set beforehand; its resource. */
 
     /* These follow a call that has made an order on an eager stream, or waited on the host. */
-    CUCOREI_HAS_RECORDED,     /* The event. */
-    CUCOREI_WAITS_FOR_EVENT,  /* The event. */
-    CUCOREI_WAITS_FOR_STREAM, /* The other stream. */
-    CUCOREI_HOST_AWAITED,     /* The stream, event, context or buffer whose work has finished. */
+    CUCOREI_HAS_RECORDED,      /* The event. */
+    CUCOREI_WAITS_FOR_EVENT,   /* The event. */
+    CUCOREI_WAITS_FOR_STREAM,  /* The other stream. */
+    CUCOREI_HAS_WRITTEN_VALUE, /* Nothing. */
+    CUCOREI_WAITS_FOR_VALUE,   /* Nothing. */
+    CUCOREI_HOST_HAS_ASKED,    /* As the next, but after a query, which must not wait. */
+    CUCOREI_HOST_AWAITED,      /* The stream, event, context or buffer whose work has finished. */
 
     CUCOREI_HAS_COMPILED, /* The new code; the cucorei_build. */
     CUCOREI_TAKES_MEMORY, /* The context's state, or NULL; a count of bytes of device memory. */
@@ -8124,10 +8128,12 @@ CUCOREI_SHARED void cucorei_collect_after_sync(cucorei_stream_lanes lanes) {
     cucorei_collector on_stack;
     if (!cucorei_collect_is_called_for()) return;
     cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
+    cucorei_me.has_synced = true;
     do {
         cucorei_collect_ready_lane(&sweep);
         cucorei_sweep_some_lanes(&sweep, lanes, CUCOREI_LANES_PER_SYNC);
     } while (cucorei_atomic_swap(&sweep.collector->again, 0));
+    cucorei_me.has_synced = false;
     cucorei_collection_end(&sweep, &on_stack);
 }
 
@@ -14329,7 +14335,7 @@ CUDA_CORE_API cucore_status cucore_stream_query(cucore_stream *stream, bool *don
     if (status == CUCORE_OK)
         status = cucorei_scope_leave(&scope, cucorei_stream_settle_if_idle(stream, &idle));
     *done = idle && status == CUCORE_OK;
-    if (*done) cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, stream);
+    if (*done) cucorei_notify_success(status, CUCOREI_HOST_HAS_ASKED, NULL, stream);
     if (*done) cucorei_stream_clear_flags(stream, CUCOREI_ERRAND_FENCE);
     if (cucorei_stream_has_errands(stream)) cucorei_stream_run_errands(stream, false);
     cucorei_collect_after_query(*done ? cucorei_stream_lanes_of(stream) : cucorei_no_stream_lanes);
@@ -15791,7 +15797,7 @@ CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) 
     cucorei_CUresult result = cucorei_cu.EventQuery(event->handle);
     cucorei_capture_mode_restore(mode);
     cucore_status status = cucorei_result_check_query(result, "cuEventQuery", done);
-    if (*done) cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, event);
+    if (*done) cucorei_notify_success(status, CUCOREI_HOST_HAS_ASKED, NULL, event);
     cucorei_collect_after_query(cucorei_no_stream_lanes);
     return status;
 }
@@ -24062,7 +24068,8 @@ static cucore_status cucorei_buffer_check_work(cucore_buffer *buffer, bool waits
         CUCOREI_TRY(status);
     }
     *done = is_reached;
-    if (is_reached) cucorei_notify_success(CUCORE_OK, CUCOREI_HOST_AWAITED, NULL, buffer);
+    cucorei_notice_kind kind = waits ? CUCOREI_HOST_AWAITED : CUCOREI_HOST_HAS_ASKED;
+    if (is_reached) cucorei_notify_success(CUCORE_OK, kind, NULL, buffer);
     return CUCORE_OK;
 }
 
@@ -24779,12 +24786,14 @@ static cucore_status cucorei_word_begin_work(cucorei_work *work, cucore_stream *
 }
 
 /* Ends that work, given the result of the driver call that wrote the word or waited for it. */
-static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult result) {
+static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult result,
+                                           cucorei_notice_kind kind) {
     cucore_status status = cucorei_result_explain(
         result, "queueing a value's write or wait", CUCOREI_CUDA_ERROR_INVALID_VALUE,
         CUCORE_ERROR_INVALID_ARGUMENT,
         "the driver refuses this word: it cannot be ordinary, managed or pool memory, nor from "
         "the default resource; use cucore_mr_create_plain");
+    cucorei_notify_success(status, kind, work->stream, NULL);
     return cucorei_work_end(work, status);
 }
 
@@ -24799,7 +24808,7 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWriteValue32(work.handle, address, (uint32_t)value, 0)
                        : cucorei_cu.StreamWriteValue64(work.handle, address, value, 0);
-    return cucorei_word_end_work(&work, result);
+    return cucorei_word_end_work(&work, result, CUCOREI_HAS_WRITTEN_VALUE);
 }
 
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
@@ -24815,7 +24824,7 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWaitValue32(work.handle, address, (uint32_t)value, flags)
                        : cucorei_cu.StreamWaitValue64(work.handle, address, value, flags);
-    return cucorei_word_end_work(&work, result);
+    return cucorei_word_end_work(&work, result, CUCOREI_WAITS_FOR_VALUE);
 }
 
 /* ---- Giving idle memory back, and getting it ready beforehand ---- */
@@ -46551,11 +46560,12 @@ typedef struct cucorei_freed_buffer {
 enum { CUCOREI_FREED_BUFFERS_KEPT = 256 };
 
 typedef struct cucorei_validation_state {
-    cucorei_table records; /* A record for each of some objects. */
-    cucorei_table lanes;   /* The point that each stream has reached. See order.c. */
-    size_t lanes_to_sweep; /* That table is swept when it has so many. */
-    uint64_t actors;       /* It numbers them. */
-    bool is_blind;         /* An order has been lost. */
+    cucorei_table records;        /* A record for each of some objects. */
+    cucorei_table lanes;          /* The point that each stream has reached. See order.c. */
+    size_t lanes_to_sweep;        /* That table is swept when it has so many. */
+    cucorei_point values_written; /* It follows each cucore_stream_write_value so far. */
+    uint64_t actors;              /* It numbers them. */
+    bool is_blind;                /* An order has been lost. */
 
     cucorei_table places; /* It has a key for each warning so far. */
     cucorei_blob outbox;  /* The warnings that have yet to be logged, as strings. */
@@ -48024,6 +48034,7 @@ typedef struct cucorei_lane {
     cucorei_point point;
     unsigned long long context_id;
     bool is_legacy, is_blocking;
+    uint64_t waits_for_value; /* The tick of its latest such wait. */
 } cucorei_lane;
 
 #define CUCOREI_EACH_LANE(lane) CUCOREI_TABLE_EACH(cucorei_lane, lane, &cucorei_validation.lanes)
@@ -48034,6 +48045,7 @@ CUCOREI_SHARED void cucorei_order_forget_all(void) {
         cucorei_point_clear(&lane->point);
     }
     cucorei_table_free_values(&cucorei_validation.lanes);
+    cucorei_point_clear(&cucorei_validation.values_written);
 }
 
 static bool cucorei_lane_forget_if_finished(void *user, cucorei_table_entry entry) {
@@ -48155,6 +48167,28 @@ static void cucorei_order_note_event(const cucorei_notice *notice) {
     cucorei_validation_unlock();
 }
 
+/* Which write ends a wait for a value is not known. So a wait is taken to follow every write, be
+ * that queued before it, or while it may still be waiting. */
+static void cucorei_order_note_value(const cucorei_notice *notice) {
+    cucorei_point *written = &cucorei_validation.values_written;
+    cucorei_venue venue;
+    if (cucorei_venue_find(notice->stream, &venue) != CUCORE_OK || venue.is_captured) return;
+    cucorei_order_lock();
+    cucorei_point *point = cucorei_order_reach(&venue);
+    if (point && notice->kind == CUCOREI_HAS_WRITTEN_VALUE) {
+        if (written->actor || cucorei_point_start(written)) cucorei_point_follow(written, point);
+        CUCOREI_EACH_LANE(lane) {
+            if (lane->point.actor && lane->waits_for_value > lane->point.actor->finished)
+                cucorei_point_follow(&lane->point, point);
+        }
+    } else if (point) {
+        cucorei_point_follow(point, written);
+        cucorei_point_advance(point);
+        ((cucorei_lane *)point)->waits_for_value = point->tick;
+    }
+    cucorei_validation_unlock();
+}
+
 /* Notes that the host has waited for an event, a buffer or a context. */
 static void cucorei_order_finish_object(const cucorei_object *object) {
     cucorei_validation_lock();
@@ -48179,6 +48213,8 @@ CUCOREI_SHARED void cucorei_order_note(const cucorei_notice *notice) {
     cucore_stream *other = (cucore_stream *)(uintptr_t)notice->subject;
     if (notice->kind == CUCOREI_HAS_RECORDED || notice->kind == CUCOREI_WAITS_FOR_EVENT)
         cucorei_order_note_event(notice);
+    else if (notice->kind == CUCOREI_HAS_WRITTEN_VALUE || notice->kind == CUCOREI_WAITS_FOR_VALUE)
+        cucorei_order_note_value(notice);
     else if (cucorei_object_is(notice->subject, &cucorei_stream_class))
         cucorei_order_join(notice->stream, other);
     else
@@ -49650,8 +49686,9 @@ static void cucorei_launch_check_pointers(cucorei_launch_check *check, unsigned 
     pointer.argument = index + 1;
     pointer.is_in_struct = size != sizeof(void *);
     if (arg && !pointer.is_in_struct) cucorei_pointer_describe(&pointer, arg);
-    for (; check->place != check->end && check->place->parameter == index; check->place++) {
-        if (check->place->offset + sizeof(void *) > size) continue;
+    for (; check->place != check->end && check->place->parameter <= index; check->place++) {
+        if (check->place->parameter < index || check->place->offset + sizeof(void *) > size)
+            continue;
         memcpy(&pointer.address, value + check->place->offset, sizeof pointer.address);
         pointer.place = *check->place;
         cucorei_pointer_validate(check->deed, &pointer);
@@ -49680,6 +49717,9 @@ static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned 
                             history);
     }
     if (check->deed->refusal[0] || cucorei_arg_read(arg, &value)) return;
+    if (check->binding->parameters_known &&
+        cucorei_arg_size(arg) != check->binding->parameters[index].size)
+        return;
     if (index < types->size / sizeof type)
         memcpy(&type, types->data + index * sizeof type, sizeof type);
     const cucore_arg *given = cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;
@@ -49723,10 +49763,12 @@ CUCOREI_SHARED void cucorei_launch_validate(cucorei_deed *deed,
  * Neighbouring buffers get different words, or a copy that ran past both ends would go unnoticed.
  *
  * The guards are read when the host has waited for a kernel that could write to the buffer, and for
- * the last time when the buffer is released. That must come after all its work, so such a buffer is
- * freed later than it would be otherwise. Its block is then filled again. */
+ * the last time before it is freed, when its block is filled again. That must come after all its
+ * work, and means a short wait, which a release must not make. So a released buffer stays in the
+ * deferred queue until a call that waits anyway. */
 
-enum { CUCOREI_GUARD = CUCOREI_ALIGNMENT };
+/* A texture wants this alignment. A program whose sizes are multiples of it keeps it. */
+enum { CUCOREI_GUARD = 512 };
 
 /* Each half is from 0x7FF1 to 0x7FFE, which keeps clear of the NaNs that arithmetic gives. */
 static uint32_t cucorei_pattern_next(void) {
@@ -49826,7 +49868,8 @@ static cucore_status cucorei_guards_fetch(const cucore_buffer *buffer, cucorei_c
         status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->after), start + buffer->size,
                                           CUCOREI_GUARD, stream));
     if (status == CUCORE_OK && poison) status = cucorei_guarded_queue_fill(buffer, poison, stream);
-    CUCOREI_TRY(CUCOREI_CU(StreamSynchronize, (stream)));
+    /* The fill must not outlast the memory, so a wait that fails gets a second try. */
+    if (cucorei_cu.StreamSynchronize(stream)) CUCOREI_TRY(CUCOREI_CU(StreamSynchronize, (stream)));
     return status;
 }
 
@@ -49935,11 +49978,13 @@ static uint32_t cucorei_guards_get_pattern(const cucore_buffer *buffer, bool is_
     return pattern;
 }
 
-/* Whether a buffer can be left to wait for its work. It cannot if too much memory waits already. */
+/* Whether a buffer can be left to wait for its work. It cannot if too much waits already. */
 static bool cucorei_guarded_may_wait(cucore_buffer *buffer) {
+    enum { MOST_WAITING = 1 << 14 };
     const cucorei_pool *pool = cucorei_mr_pool(cucorei_buffer_mr(buffer));
     cucorei_tracked *tracked = &buffer->tracked;
     if (buffer->is_pending) return true;
+    if (cucorei_atomic_load(&cucorei_globals.queue.cheap_count) >= MOST_WAITING) return false;
     if (tracked->home && cucorei_tracked_may_lose_context(tracked)) return false;
     return cucorei_atomic_load(&pool->accounts.pending) + buffer->block_size <=
            cucorei_most_hidden(pool->state);
@@ -49953,9 +49998,12 @@ CUCOREI_SHARED cucorei_verdict cucorei_guards_release(cucore_buffer *buffer) {
     if (verdict != CUCOREI_DONE && tracked->home) cucorei_tracked_leave_home(tracked);
     if (verdict == CUCOREI_DONE)
         verdict = cucorei_tracked_outlive_all_work(tracked, CUCOREI_IF_SAFE);
-    if (verdict == CUCOREI_DONE)
-        cucorei_guards_check(buffer, cucorei_guards_get_pattern(buffer, true), true);
-    return verdict;
+    if (verdict != CUCOREI_DONE) return verdict;
+    bool waits_anyway = cucorei_me.has_synced || cucorei_me.patience >= CUCOREI_AWAITS_THREADS;
+    if (buffer->location.kind == CUCORE_MEMORY_DEVICE && !waits_anyway)
+        return cucorei_defer_behind(&tracked->object, &cucorei_validation);
+    cucorei_guards_check(buffer, cucorei_guards_get_pattern(buffer, true), true);
+    return CUCOREI_DONE;
 }
 
 /* ---- Naming the launch that faulted ----
@@ -51947,6 +51995,9 @@ static void cucorei_validation_observe(cucorei_notice *notice) {
     case CUCOREI_HAS_RECORDED:
     case CUCOREI_WAITS_FOR_EVENT:
     case CUCOREI_WAITS_FOR_STREAM:
+    case CUCOREI_HAS_WRITTEN_VALUE:
+    case CUCOREI_WAITS_FOR_VALUE:
+    case CUCOREI_HOST_HAS_ASKED:
     case CUCOREI_HOST_AWAITED: cucorei_order_note(notice); break;
 #if !defined(CUDA_CORE_NO_COMPILE)
     case CUCOREI_HAS_COMPILED:

@@ -252,10 +252,12 @@ CUCOREI_SHARED void cucorei_collect_after_sync(cucorei_stream_lanes lanes) {
     cucorei_collector on_stack;
     if (!cucorei_collect_is_called_for()) return;
     cucorei_sweep sweep = cucorei_collection_begin(&on_stack);
+    cucorei_me.has_synced = true;
     do {
         cucorei_collect_ready_lane(&sweep);
         cucorei_sweep_some_lanes(&sweep, lanes, CUCOREI_LANES_PER_SYNC);
     } while (cucorei_atomic_swap(&sweep.collector->again, 0));
+    cucorei_me.has_synced = false;
     cucorei_collection_end(&sweep, &on_stack);
 }
 

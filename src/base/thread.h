@@ -59,6 +59,7 @@ typedef struct cucorei_thread {
     unsigned callback_depth; /* How many of the user's callbacks are in progress. */
     unsigned diversions;     /* While there are any, failures go to `diverted`. */
     unsigned failures;       /* It counts them, to tell whether a callback set the error. */
+    bool has_synced;         /* It is running the queue for the sync of a stream or an event. */
     bool is_hushed;          /* Diverted failures do not go to the log. */
     bool put_off_by_lock;    /* A message or a destruction is waiting for the last unlock. */
     bool only_queues;        /* Objects go to the deferred queue, and are not destroyed here. */

@@ -265,7 +265,7 @@ CUDA_CORE_API cucore_status cucore_event_query(cucore_event *event, bool *done) 
     cucorei_CUresult result = cucorei_cu.EventQuery(event->handle);
     cucorei_capture_mode_restore(mode);
     cucore_status status = cucorei_result_check_query(result, "cuEventQuery", done);
-    if (*done) cucorei_notify_success(status, CUCOREI_HOST_AWAITED, NULL, event);
+    if (*done) cucorei_notify_success(status, CUCOREI_HOST_HAS_ASKED, NULL, event);
     cucorei_collect_after_query(cucorei_no_stream_lanes);
     return status;
 }

@@ -127,8 +127,9 @@ static void cucorei_launch_check_pointers(cucorei_launch_check *check, unsigned 
     pointer.argument = index + 1;
     pointer.is_in_struct = size != sizeof(void *);
     if (arg && !pointer.is_in_struct) cucorei_pointer_describe(&pointer, arg);
-    for (; check->place != check->end && check->place->parameter == index; check->place++) {
-        if (check->place->offset + sizeof(void *) > size) continue;
+    for (; check->place != check->end && check->place->parameter <= index; check->place++) {
+        if (check->place->parameter < index || check->place->offset + sizeof(void *) > size)
+            continue;
         memcpy(&pointer.address, value + check->place->offset, sizeof pointer.address);
         pointer.place = *check->place;
         cucorei_pointer_validate(check->deed, &pointer);
@@ -157,6 +158,9 @@ static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned 
                             history);
     }
     if (check->deed->refusal[0] || cucorei_arg_read(arg, &value)) return;
+    if (check->binding->parameters_known &&
+        cucorei_arg_size(arg) != check->binding->parameters[index].size)
+        return;
     if (index < types->size / sizeof type)
         memcpy(&type, types->data + index * sizeof type, sizeof type);
     const cucore_arg *given = cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;

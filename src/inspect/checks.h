@@ -75,11 +75,12 @@ typedef struct cucorei_freed_buffer {
 enum { CUCOREI_FREED_BUFFERS_KEPT = 256 };
 
 typedef struct cucorei_validation_state {
-    cucorei_table records; /* A record for each of some objects. */
-    cucorei_table lanes;   /* The point that each stream has reached. See order.c. */
-    size_t lanes_to_sweep; /* That table is swept when it has so many. */
-    uint64_t actors;       /* It numbers them. */
-    bool is_blind;         /* An order has been lost. */
+    cucorei_table records;        /* A record for each of some objects. */
+    cucorei_table lanes;          /* The point that each stream has reached. See order.c. */
+    size_t lanes_to_sweep;        /* That table is swept when it has so many. */
+    cucorei_point values_written; /* It follows each cucore_stream_write_value so far. */
+    uint64_t actors;              /* It numbers them. */
+    bool is_blind;                /* An order has been lost. */
 
     cucorei_table places; /* It has a key for each warning so far. */
     cucorei_blob outbox;  /* The warnings that have yet to be logged, as strings. */

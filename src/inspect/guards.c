@@ -8,10 +8,12 @@
  * Neighbouring buffers get different words, or a copy that ran past both ends would go unnoticed.
  *
  * The guards are read when the host has waited for a kernel that could write to the buffer, and for
- * the last time when the buffer is released. That must come after all its work, so such a buffer is
- * freed later than it would be otherwise. Its block is then filled again. */
+ * the last time before it is freed, when its block is filled again. That must come after all its
+ * work, and means a short wait, which a release must not make. So a released buffer stays in the
+ * deferred queue until a call that waits anyway. */
 
-enum { CUCOREI_GUARD = CUCOREI_ALIGNMENT };
+/* A texture wants this alignment. A program whose sizes are multiples of it keeps it. */
+enum { CUCOREI_GUARD = 512 };
 
 /* Each half is from 0x7FF1 to 0x7FFE, which keeps clear of the NaNs that arithmetic gives. */
 static uint32_t cucorei_pattern_next(void) {
@@ -111,7 +113,8 @@ static cucore_status cucorei_guards_fetch(const cucore_buffer *buffer, cucorei_c
         status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->after), start + buffer->size,
                                           CUCOREI_GUARD, stream));
     if (status == CUCORE_OK && poison) status = cucorei_guarded_queue_fill(buffer, poison, stream);
-    CUCOREI_TRY(CUCOREI_CU(StreamSynchronize, (stream)));
+    /* The fill must not outlast the memory, so a wait that fails gets a second try. */
+    if (cucorei_cu.StreamSynchronize(stream)) CUCOREI_TRY(CUCOREI_CU(StreamSynchronize, (stream)));
     return status;
 }
 
@@ -220,11 +223,13 @@ static uint32_t cucorei_guards_get_pattern(const cucore_buffer *buffer, bool is_
     return pattern;
 }
 
-/* Whether a buffer can be left to wait for its work. It cannot if too much memory waits already. */
+/* Whether a buffer can be left to wait for its work. It cannot if too much waits already. */
 static bool cucorei_guarded_may_wait(cucore_buffer *buffer) {
+    enum { MOST_WAITING = 1 << 14 };
     const cucorei_pool *pool = cucorei_mr_pool(cucorei_buffer_mr(buffer));
     cucorei_tracked *tracked = &buffer->tracked;
     if (buffer->is_pending) return true;
+    if (cucorei_atomic_load(&cucorei_globals.queue.cheap_count) >= MOST_WAITING) return false;
     if (tracked->home && cucorei_tracked_may_lose_context(tracked)) return false;
     return cucorei_atomic_load(&pool->accounts.pending) + buffer->block_size <=
            cucorei_most_hidden(pool->state);
@@ -238,7 +243,10 @@ CUCOREI_SHARED cucorei_verdict cucorei_guards_release(cucore_buffer *buffer) {
     if (verdict != CUCOREI_DONE && tracked->home) cucorei_tracked_leave_home(tracked);
     if (verdict == CUCOREI_DONE)
         verdict = cucorei_tracked_outlive_all_work(tracked, CUCOREI_IF_SAFE);
-    if (verdict == CUCOREI_DONE)
-        cucorei_guards_check(buffer, cucorei_guards_get_pattern(buffer, true), true);
-    return verdict;
+    if (verdict != CUCOREI_DONE) return verdict;
+    bool waits_anyway = cucorei_me.has_synced || cucorei_me.patience >= CUCOREI_AWAITS_THREADS;
+    if (buffer->location.kind == CUCORE_MEMORY_DEVICE && !waits_anyway)
+        return cucorei_defer_behind(&tracked->object, &cucorei_validation);
+    cucorei_guards_check(buffer, cucorei_guards_get_pattern(buffer, true), true);
+    return CUCOREI_DONE;
 }

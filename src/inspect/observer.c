@@ -72,6 +72,9 @@ static void cucorei_validation_observe(cucorei_notice *notice) {
     case CUCOREI_HAS_RECORDED:
     case CUCOREI_WAITS_FOR_EVENT:
     case CUCOREI_WAITS_FOR_STREAM:
+    case CUCOREI_HAS_WRITTEN_VALUE:
+    case CUCOREI_WAITS_FOR_VALUE:
+    case CUCOREI_HOST_HAS_ASKED:
     case CUCOREI_HOST_AWAITED: cucorei_order_note(notice); break;
 #if !defined(CUDA_CORE_NO_COMPILE)
     case CUCOREI_HAS_COMPILED:

@@ -17,6 +17,7 @@ typedef struct cucorei_lane {
     cucorei_point point;
     unsigned long long context_id;
     bool is_legacy, is_blocking;
+    uint64_t waits_for_value; /* The tick of its latest such wait. */
 } cucorei_lane;
 
 #define CUCOREI_EACH_LANE(lane) CUCOREI_TABLE_EACH(cucorei_lane, lane, &cucorei_validation.lanes)
@@ -27,6 +28,7 @@ CUCOREI_SHARED void cucorei_order_forget_all(void) {
         cucorei_point_clear(&lane->point);
     }
     cucorei_table_free_values(&cucorei_validation.lanes);
+    cucorei_point_clear(&cucorei_validation.values_written);
 }
 
 static bool cucorei_lane_forget_if_finished(void *user, cucorei_table_entry entry) {
@@ -148,6 +150,28 @@ static void cucorei_order_note_event(const cucorei_notice *notice) {
     cucorei_validation_unlock();
 }
 
+/* Which write ends a wait for a value is not known. So a wait is taken to follow every write, be
+ * that queued before it, or while it may still be waiting. */
+static void cucorei_order_note_value(const cucorei_notice *notice) {
+    cucorei_point *written = &cucorei_validation.values_written;
+    cucorei_venue venue;
+    if (cucorei_venue_find(notice->stream, &venue) != CUCORE_OK || venue.is_captured) return;
+    cucorei_order_lock();
+    cucorei_point *point = cucorei_order_reach(&venue);
+    if (point && notice->kind == CUCOREI_HAS_WRITTEN_VALUE) {
+        if (written->actor || cucorei_point_start(written)) cucorei_point_follow(written, point);
+        CUCOREI_EACH_LANE(lane) {
+            if (lane->point.actor && lane->waits_for_value > lane->point.actor->finished)
+                cucorei_point_follow(&lane->point, point);
+        }
+    } else if (point) {
+        cucorei_point_follow(point, written);
+        cucorei_point_advance(point);
+        ((cucorei_lane *)point)->waits_for_value = point->tick;
+    }
+    cucorei_validation_unlock();
+}
+
 /* Notes that the host has waited for an event, a buffer or a context. */
 static void cucorei_order_finish_object(const cucorei_object *object) {
     cucorei_validation_lock();
@@ -172,6 +196,8 @@ CUCOREI_SHARED void cucorei_order_note(const cucorei_notice *notice) {
     cucore_stream *other = (cucore_stream *)(uintptr_t)notice->subject;
     if (notice->kind == CUCOREI_HAS_RECORDED || notice->kind == CUCOREI_WAITS_FOR_EVENT)
         cucorei_order_note_event(notice);
+    else if (notice->kind == CUCOREI_HAS_WRITTEN_VALUE || notice->kind == CUCOREI_WAITS_FOR_VALUE)
+        cucorei_order_note_value(notice);
     else if (cucorei_object_is(notice->subject, &cucorei_stream_class))
         cucorei_order_join(notice->stream, other);
     else

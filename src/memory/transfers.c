@@ -119,7 +119,8 @@ static cucore_status cucorei_buffer_check_work(cucore_buffer *buffer, bool waits
         CUCOREI_TRY(status);
     }
     *done = is_reached;
-    if (is_reached) cucorei_notify_success(CUCORE_OK, CUCOREI_HOST_AWAITED, NULL, buffer);
+    cucorei_notice_kind kind = waits ? CUCOREI_HOST_AWAITED : CUCOREI_HOST_HAS_ASKED;
+    if (is_reached) cucorei_notify_success(CUCORE_OK, kind, NULL, buffer);
     return CUCORE_OK;
 }
 

@@ -21,6 +21,9 @@ uint32_t next_random(uint64_t *state);
 double median(double *values, int count); /* This sorts them. */
 drv_pool create_keeping_pool(void);       /* The pool never gives memory back by itself. */
 
+double resident_mib(void);
+void restart_library(const cucore_config *config); /* Nothing but the context may be alive. */
+
 /* Trims the default resource first. If too little is free, it prints "SUBJECT left out" and why. */
 bool has_free_memory(const char *subject, size_t gib);
 
@@ -54,7 +57,8 @@ void bench_copies(void);
 void bench_layouts(void);
 void bench_memory(void);
 void bench_pending_releases(void);
-void bench_latency_tails(void); /* restarts the library, so nothing but the context may be alive */
+void bench_latency_tails(void);
+void bench_inspect(void);
 void bench_runtime(void);
 void bench_gl(void);
 void bench_vulkan(void);

@@ -336,14 +336,6 @@ static void report_file(copy *self) {
 /* ---- Setting up ---- */
 
 /* Pinned memory that the library adds counts towards the resident set. */
-static double resident_mib(void) {
-    char line[128] = "", *resident = line;
-    FILE *status = fopen("/proc/self/statm", "r");
-    if (status && fgets(line, sizeof line, status)) (void)strtol(line, &resident, 10);
-    if (status) fclose(status);
-    return strtod(resident, NULL) * 4096 / MIB;
-}
-
 static unsigned char *create_pinned_noise(void) {
     uint64_t random = 1;
     void *pinned;

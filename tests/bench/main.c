@@ -128,6 +128,25 @@ void report_unmeasured(const char *what, double target) {
     print_verdict("at least", target, false);
 }
 
+/* The driver's context is kept meanwhile, so it stays current and need not be made again. */
+void restart_library(const cucore_config *config) {
+    drv_context kept;
+    DRIVER(cuDevicePrimaryCtxRetain(&kept, 0));
+    cucore_release(context);
+    check_driver((int)cucore_shutdown(), "shutting down");
+    CUCORE_CHECK(cucore_init(config));
+    CUCORE_CHECK(cucore_context_create(NULL, &context));
+    DRIVER(cuDevicePrimaryCtxRelease_v2(0));
+}
+
+double resident_mib(void) {
+    char line[128] = "", *resident = line;
+    FILE *status = fopen("/proc/self/statm", "r");
+    if (status && fgets(line, sizeof line, status)) (void)strtol(line, &resident, 10);
+    if (status) fclose(status);
+    return strtod(resident, NULL) * 4096 / MIB;
+}
+
 static bool is_wanted(const char *name, int argc, char **argv) {
     for (int i = 1; i < argc; i++)
         if (strcmp(argv[i], name) == 0) return true;
@@ -173,6 +192,7 @@ int main(int argc, char **argv) {
                   {"runtime", bench_runtime},
                   {"gl", bench_gl},
                   {"vulkan", bench_vulkan},
+                  {"inspect", bench_inspect},
                   {"tails", bench_latency_tails}};
     if (argc == 4 && strcmp(argv[1], COMPILE_CHILD) == 0)
         return bench_compile_child(argv[2], argv[3]);

@@ -166,21 +166,11 @@ static bool with_one_buffer_on_many_streams(stage *self) {
 
 /* ---- The rounds ---- */
 
-/* The driver's context is kept meanwhile, so it stays current and need not be made again. */
-static void restart_library(void) {
-    drv_context kept;
-    DRIVER(cuDevicePrimaryCtxRetain(&kept, 0));
-    cucore_release(context);
-    check_driver((int)cucore_shutdown(), "shutting down");
-    CUCORE_CHECK(cucore_context_create(NULL, &context));
-    DRIVER(cuDevicePrimaryCtxRelease_v2(0));
-}
-
 /* First uses load code and fill the pool, which may block, so they happen here. */
 static stage stage_open(void) {
     cucore_mr_plain_options options = {.kind = CUCORE_MEMORY_PINNED};
     stage self = {0};
-    restart_library();
+    restart_library(NULL);
     CUCORE_CHECK(cucore_stream_create(context, NULL, &self.idle));
     CUCORE_CHECK(cucore_stream_create(context, NULL, &self.busy));
     CUCORE_CHECK(cucore_code_from_bytes(CUCORE_CODE_PTX, test_kernels_ptx, sizeof test_kernels_ptx,

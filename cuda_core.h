@@ -23414,6 +23414,10 @@ enum { CUCOREI_UPLOAD_WINDOW = 6, CUCOREI_DOWNLOAD_WINDOW = 8 }; /* The chunks i
  */
 enum { CUCOREI_CHUNKS_TO_PAY_OFF = 32 };
 
+/* Clearing an emptied block out of the caches lets the GPU fill it faster, but halves the speed of
+ * each thread. That pays only when there are threads to spare. */
+enum { CUCOREI_HELPERS_TO_CLEAR_CACHES = 11 };
+
 /* A copy has several chunks, so that filling and crossing overlap. A larger one has larger chunks,
  * because the bus pauses between two. There are few sizes, so that copies share their blocks. */
 static size_t cucorei_chunk_size_for(size_t size) {
@@ -23430,6 +23434,7 @@ typedef struct cucorei_pipeline {
     cucorei_staged_copy *copy;
     const cucorei_work *work;
     cucorei_throttle throttle;
+    bool clears_caches;
     size_t chunk_size, piece_size;
     size_t count, started, offered, finished; /* These count chunks. */
     cucorei_staged_chunk chunks[CUCOREI_DOWNLOAD_WINDOW];
@@ -23453,7 +23458,7 @@ static void cucorei_pipeline_move_piece(void *user, size_t piece) {
     char *staged = chunk->block->memory + offset % line->chunk_size;
     size_t size = CUCOREI_MIN(line->piece_size, copy->size - offset);
     if (!cucorei_atomic_load(&copy->host_failure)) copy->move(copy, offset, staged, size);
-    if (!copy->is_upload) cucorei_cache_let_go(staged, size);
+    if (line->clears_caches) cucorei_cache_let_go(staged, size);
     cucorei_atomic_sub(&chunk->pieces_left, 1);
 }
 
@@ -23583,6 +23588,7 @@ static CUCOREI_NOINLINE cucore_status cucorei_pipeline_run(const cucorei_work *w
     line.chunk_size = cucorei_chunk_size_for(copy->size);
     line.piece_size = CUCOREI_MAX(line.chunk_size / 32, CUCOREI_MIB / 32);
     if (copy->is_of_file) line.piece_size = CUCOREI_MIB / 4; /* Each is a call of the system. */
+    line.clears_caches = !copy->is_upload && helpers >= CUCOREI_HELPERS_TO_CLEAR_CACHES;
     line.count = (copy->size - 1) / line.chunk_size + 1;
     line.chore.run = cucorei_pipeline_move_piece;
     line.chore.user = &line;
@@ -23659,7 +23665,10 @@ CUCOREI_SHARED cucore_status cucorei_stage_if_faster(const cucorei_work *work,
     bool pays = total >= CUCOREI_CHUNKS_TO_PAY_OFF * cucorei_chunk_size_for(copy->size);
     if (!pays && !chosen_threads) return CUCORE_OK;
     unsigned helpers = cucorei_crew_count_available();
-    return helpers ? cucorei_stage_with(work, copy, helpers, is_done) : CUCORE_OK;
+    /* The driver downloads as fast as two threads of ours do, until the copy is large. */
+    bool needs_two = !copy->is_upload && copy->size < 64 * CUCOREI_MIB && !chosen_threads;
+    if (helpers < (needs_two ? 2u : 1u)) return CUCORE_OK;
+    return cucorei_stage_with(work, copy, helpers, is_done);
 }
 
 /* Makes sure that the stock has some blocks of a size, by having them all out at once. */
@@ -46994,6 +47003,7 @@ typedef struct cucorei_timer {
     cucorei_atomic wants;      /* A cucorei_timer_wants, which follows from the recordings. */
     const char *without_cupti; /* As in a recording. It is under the lock of tracing. */
     cucorei_atomic has_met_process_profile;
+    cucorei_atomic anchored_at; /* When the anchor was last related to the host's clock. */
 
     cucorei_lock lock; /* It guards the rest. */
     cucorei_table lanes;
@@ -47014,8 +47024,14 @@ typedef enum cucorei_timer_wants {
 
 CUCOREI_SHARED void cucorei_timer_lock(cucorei_timer *timer);
 
-/* Gives a spare timing, which is made if need be, or NULL. No lock may be held. */
-CUCOREI_SHARED cucorei_timing *cucorei_timing_take(cucorei_timer *timer);
+/* Gives a timer that is in no list yet, and whose anchor has not been set. */
+CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state, cucorei_timer **timer);
+
+/* Gives a spare timing, which is made if need be. It is NULL if there are too many. */
+CUCOREI_SHARED cucore_status cucorei_timing_try_take(cucorei_timer *timer, cucorei_timing **timing);
+
+/* Makes a timing a spare one again. */
+CUCOREI_SHARED void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing);
 
 /* These need the timer's lock. The first gives a stream's timings, or NULL without memory. */
 CUCOREI_SHARED cucorei_timed_lane *cucorei_timer_need_lane(cucorei_timer *timer, uint64_t lane);
@@ -47035,7 +47051,7 @@ CUCOREI_SHARED void cucorei_timer_collect(cucorei_timer *timer);
 CUCOREI_SHARED void cucorei_timer_report(const cucorei_timer *timer, cucorei_report *report);
 
 /* Relates the GPU's clock to the host's, which waits for an event on an idle stream. */
-CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer);
+CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer, bool is_patient);
 
 /* Gives up on all open and unfinished timings, and gives their number. */
 CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer);
@@ -47133,6 +47149,9 @@ CUCOREI_SHARED cucorei_timer *cucorei_timer_find(const cucorei_context_state *st
 
 /* Detaches and frees the timer of a dying context. */
 CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer);
+
+/* Sees to a stream, event, buffer or context that the host has just waited for. */
+CUCOREI_SHARED void cucorei_profiles_note_wait(const cucorei_object *awaited);
 
 CUCOREI_SHARED void cucorei_profiles_note_memory(cucorei_context_state *state, size_t bytes,
                                                  bool is_taken);
@@ -50429,26 +50448,38 @@ static void cucorei_timing_free(cucorei_timing *timing, bool with_events) {
     cucorei_alloc_free(timing);
 }
 
-static CUCOREI_NOINLINE cucorei_timing *cucorei_timing_create(cucorei_timer *timer) {
+static CUCOREI_NOINLINE cucore_status cucorei_timing_create(cucorei_timer *timer,
+                                                            cucorei_timing **created) {
     cucorei_timing *timing = (cucorei_timing *)cucorei_alloc_zeroed(sizeof *timing);
-    if (timing && cucorei_timed_event_create(timer, &timing->start) == CUCORE_OK &&
-        cucorei_timed_event_create(timer, &timing->end) == CUCORE_OK)
-        return timing;
+    cucore_status status =
+        timing ? cucorei_timed_event_create(timer, &timing->start) : CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK) status = cucorei_timed_event_create(timer, &timing->end);
+    if (status == CUCORE_OK) {
+        *created = timing;
+        return CUCORE_OK;
+    }
     if (timing) cucorei_timing_free(timing, true);
     cucorei_timer_lock(timer);
     timer->timings--;
     cucorei_lock_release(&timer->lock);
-    return NULL;
+    return status;
 }
 
-CUCOREI_SHARED cucorei_timing *cucorei_timing_take(cucorei_timer *timer) {
+CUCOREI_SHARED cucore_status cucorei_timing_try_take(cucorei_timer *timer,
+                                                     cucorei_timing **timing) {
     cucorei_timer_lock(timer);
-    cucorei_timing *timing = timer->spares;
-    bool creates = !timing && timer->timings < CUCOREI_MOST_TIMINGS;
-    if (timing) timer->spares = timing->next;
+    *timing = timer->spares;
+    bool creates = !*timing && timer->timings < CUCOREI_MOST_TIMINGS;
+    if (*timing) timer->spares = (*timing)->next;
     if (creates) timer->timings++;
     cucorei_lock_release(&timer->lock);
-    return creates ? cucorei_timing_create(timer) : timing;
+    return creates ? cucorei_timing_create(timer, timing) : CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing) {
+    cucorei_timer_lock(timer);
+    cucorei_timing_give_back(timer, timing);
+    cucorei_lock_release(&timer->lock);
 }
 
 CUCOREI_SHARED void cucorei_timing_give_back(cucorei_timer *timer, cucorei_timing *timing) {
@@ -50567,31 +50598,45 @@ CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_timer_collect(cucorei_timer *timer)
     cucorei_scope_leave(&scope, CUCORE_OK);
 }
 
-/* The first wait wakes the stream up, so that the second is short. */
-static cucore_status cucorei_timer_reach_event(const cucorei_timer *timer, cucorei_CUevent event) {
+/* Waits for an event on an idle stream. That can still share a queue of the hardware's with a busy
+ * one, so unless the caller is patient this soon gives up. */
+static cucore_status cucorei_event_reach(cucorei_CUevent event, cucorei_CUstream stream,
+                                         bool is_patient) {
+    const uint64_t give_up_at = cucorei_os_fine_time() + 200 * UINT64_C(1000);
+    CUCOREI_TRY(CUCOREI_CU(EventRecord, (event, stream)));
+    if (is_patient) return CUCOREI_CU(EventSynchronize, (event));
+    while (cucorei_os_fine_time() < give_up_at)
+        if (cucorei_cu.EventQuery(event) == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    return CUCORE_ERROR_DRIVER;
+}
+
+/* The first round wakes the stream up, so that the second is short. */
+static cucore_status cucorei_timer_take_anchor(cucorei_timer *timer, cucorei_timing *spare,
+                                               bool is_patient) {
+    cucorei_CUevent event = spare->start;
     cucorei_CUstream stream = NULL;
     CUCOREI_TRY(cucorei_state_need_stream(timer->state, CUCOREI_FREEING_STREAM, &stream));
-    for (int round = 0; round < 2; round++) {
-        CUCOREI_TRY(CUCOREI_CU(EventRecord, (event, stream)));
-        CUCOREI_TRY(CUCOREI_CU(EventSynchronize, (event)));
-    }
+    for (int round = 0; round < 2; round++)
+        CUCOREI_TRY(cucorei_event_reach(event, stream, is_patient));
+    uint64_t now = cucorei_os_fine_time();
+    cucorei_timer_lock(timer);
+    spare->start = timer->anchor;
+    timer->anchor = event;
+    timer->anchor_time = now;
+    cucorei_lock_release(&timer->lock);
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer) {
-    cucorei_CUevent event = NULL;
+CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer, bool is_patient) {
     cucorei_scope scope;
-    CUCOREI_TRY(cucorei_timed_event_create(timer, &event));
+    cucorei_timing *spare = NULL;
+    cucorei_atomic_store(&timer->anchored_at, cucorei_os_fine_time());
+    CUCOREI_TRY(cucorei_timing_try_take(timer, &spare));
+    if (!spare) return CUCORE_OK; /* All are in use, so there is an anchor already. */
     cucore_status status = cucorei_scope_enter(timer->state->handle, &scope);
-    if (status == CUCORE_OK) status = cucorei_timer_reach_event(timer, event);
-    uint64_t now = cucorei_os_fine_time();
-    cucorei_scope_leave(&scope, status);
-    cucorei_timer_lock(timer);
-    cucorei_CUevent unused = status == CUCORE_OK ? timer->anchor : event;
-    if (status == CUCORE_OK) timer->anchor = event;
-    if (status == CUCORE_OK) timer->anchor_time = now;
-    cucorei_lock_release(&timer->lock);
-    if (unused) CUCOREI_CLEAN_UP(EventDestroy, (unused));
+    if (status == CUCORE_OK)
+        status = cucorei_scope_leave(&scope, cucorei_timer_take_anchor(timer, spare, is_patient));
+    cucorei_timing_discard(timer, spare);
     return status;
 }
 
@@ -50616,6 +50661,19 @@ CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
     return count;
 }
 
+CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state,
+                                               cucorei_timer **timer) {
+    cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
+    CUCOREI_GOT(fresh);
+    fresh->state = state;
+    cucore_status status = cucorei_timed_event_create(fresh, &fresh->anchor);
+    if (status == CUCORE_OK)
+        *timer = fresh;
+    else
+        cucorei_alloc_free(fresh);
+    return status;
+}
+
 CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
     bool has_events = !cucorei_state_was_reset(timer->state);
     cucorei_timer_abandon(timer);
@@ -50624,7 +50682,7 @@ CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
         timer->spares = timing->next;
         cucorei_timing_free(timing, has_events);
     }
-    if (has_events && timer->anchor) CUCOREI_CLEAN_UP(EventDestroy, (timer->anchor));
+    if (has_events) CUCOREI_CLEAN_UP(EventDestroy, (timer->anchor));
     cucorei_alloc_free(timer);
 }
 
@@ -50662,16 +50720,11 @@ static bool cucorei_stream_try_record(cucore_stream *stream, cucorei_CUevent eve
     return is_recorded;
 }
 
-static void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing) {
-    cucorei_timer_lock(timer);
-    cucorei_timing_give_back(timer, timing);
-    cucorei_lock_release(&timer->lock);
-}
-
 /* Takes a timing and records its start. If it cannot, it counts the loss and gives NULL. */
 static cucorei_timing *cucorei_timing_begin(cucorei_timer *timer, cucore_stream *stream,
                                             cucorei_span_kind kind) {
-    cucorei_timing *timing = cucorei_timing_take(timer);
+    cucorei_timing *timing = NULL;
+    (void)cucorei_timing_try_take(timer, &timing);
     if (timing && cucorei_stream_try_record(stream, timing->start)) return timing;
     if (timing) cucorei_timing_discard(timer, timing);
     cucorei_timer_note_loss(timer, kind);
@@ -51323,8 +51376,8 @@ CUCOREI_SHARED void cucorei_snapshot_write_trace(const cucorei_snapshot *snapsho
 /* ---- A profile as a picture ----
  *
  * A panel has a row for each stream, with its zones above its work. The first shows the whole run,
- * and the memory in use. If that is too crowded to read, a second shows the end of the run. Work
- * that falls on a pixel which has been drawn already is left out, so the file stays small.
+ * and the memory in use. If that is too crowded to read, a second shows the end of the run. Of the
+ * work that starts in one pixel only the longest is drawn, so the file stays small.
  *
  * Horizontal positions are in tenths of a pixel, to keep floats and so the locale out. */
 
@@ -51347,7 +51400,7 @@ static const char *const cucorei_colours[] = {"#6fa8dc", "#f6a04d", "#7cc47f", "
 typedef struct cucorei_panel_row {
     uint32_t track, zone_levels;
     size_t top;
-    uint64_t drawn_to[CUCOREI_ZONE_LEVELS + 1];
+    const cucorei_timed_span *longest[CUCOREI_ZONE_LEVELS + 1]; /* In the latest pixel, so far. */
 } cucorei_panel_row;
 
 typedef struct cucorei_picture {
@@ -51447,19 +51500,17 @@ static void cucorei_picture_lay_out_rows(cucorei_picture *picture) {
     }
 }
 
-static void cucorei_picture_draw_span(cucorei_picture *picture, const cucorei_timed_span *span) {
-    cucorei_panel_row *row = cucorei_picture_get_row(picture, span->track);
-    uint64_t left = cucorei_picture_x(picture, span->start);
-    uint64_t right = cucorei_picture_x(picture, span->start + span->duration);
+static void cucorei_picture_draw_span(const cucorei_picture *picture, const cucorei_panel_row *row,
+                                      size_t level) {
+    const cucorei_timed_span *span = row->longest[level];
     cucorei_number_text texts[2];
     char time[48];
-    if (!row) return;
-    size_t level = span->tally->kind == CUCOREI_SPAN_ZONE ? span->depth : row->zone_levels;
+    if (!span) return;
+    uint64_t left = cucorei_picture_x(picture, span->start);
+    uint64_t right = cucorei_picture_x(picture, span->start + span->duration);
     size_t top = row->top + level * (CUCOREI_BAR_HEIGHT + 1);
-    if (right < row->drawn_to[level]) return;
     /* A hair's breadth is left between two bars, where they are wide enough for that. */
     right = right > left + 40 ? right - 7 : CUCOREI_MAX(right, left + 7);
-    row->drawn_to[level] = right;
     cucorei_blob_print(picture->out,
                        "<rect x=\"%s\" y=\"%zu\" width=\"%s\" height=\"%d\" fill=\"%s\"><title>",
                        cucorei_number_format(&texts[0], left, 10, 1), top,
@@ -51475,6 +51526,25 @@ static void cucorei_picture_draw_span(cucorei_picture *picture, const cucorei_ti
     if (letters >= 4)
         cucorei_picture_write(picture, (size_t)left / 10 + 3, top + 13, "", span->tally->row.name,
                               letters);
+}
+
+static void cucorei_picture_draw_spans(cucorei_picture *picture) {
+    for (size_t i = 0; i < picture->snapshot->span_count; i++) {
+        const cucorei_timed_span *span = &picture->snapshot->spans[i];
+        cucorei_panel_row *row = cucorei_picture_shows(picture, span)
+                                     ? cucorei_picture_get_row(picture, span->track)
+                                     : NULL;
+        if (!row) continue;
+        size_t level = span->tally->kind == CUCOREI_SPAN_ZONE ? span->depth : row->zone_levels;
+        const cucorei_timed_span *longest = row->longest[level];
+        bool shares_pixel = longest && cucorei_picture_x(picture, longest->start) / 10 ==
+                                           cucorei_picture_x(picture, span->start) / 10;
+        if (!shares_pixel) cucorei_picture_draw_span(picture, row, level);
+        if (!shares_pixel || span->duration > longest->duration) row->longest[level] = span;
+    }
+    for (size_t i = 0; i < picture->row_count; i++)
+        for (size_t level = 0; level <= CUCOREI_ZONE_LEVELS; level++)
+            cucorei_picture_draw_span(picture, &picture->rows[i], level);
 }
 
 /* The ticks count from the panel's start, in steps of 1, 2 or 5 times a power of ten. */
@@ -51535,14 +51605,23 @@ static void cucorei_picture_draw_panel(cucorei_picture *picture, const char *tit
                           title, SIZE_MAX);
     picture->y += 20;
     cucorei_picture_lay_out_rows(picture);
-    for (size_t i = 0; i < picture->snapshot->span_count; i++)
-        if (cucorei_picture_shows(picture, &picture->snapshot->spans[i]))
-            cucorei_picture_draw_span(picture, &picture->snapshot->spans[i]);
+    cucorei_picture_draw_spans(picture);
     if (with_memory) cucorei_picture_draw_memory(picture);
     cucorei_picture_draw_axis(picture);
 }
 
-/* The detail is the last outermost zone if that is near the end, and otherwise the last work. */
+/* Gives the start of the last burst of work, which a gap as long as itself sets apart. */
+static uint64_t cucorei_picture_find_last_burst(const cucorei_picture *picture) {
+    enum { FEWEST = 8 };
+    const cucorei_timed_span *end = picture->snapshot->spans + picture->snapshot->span_count;
+    const cucorei_timed_span *first = end - FEWEST;
+    while (first > end - CUCOREI_SPANS_IN_DETAIL &&
+           first[-1].start + first[-1].duration + (picture->end - first->start) > first->start)
+        first--;
+    return first->start;
+}
+
+/* The detail is the last outermost zone if that is near the end, and otherwise the last burst. */
 static void cucorei_picture_draw_detail(cucorei_picture *picture) {
     const cucorei_snapshot *snapshot = picture->snapshot;
     const cucorei_timed_span *first =
@@ -51552,7 +51631,7 @@ static void cucorei_picture_draw_detail(cucorei_picture *picture) {
            (zone->tally->kind != CUCOREI_SPAN_ZONE || zone->depth))
         zone--;
     bool has_zone = zone > first - CUCOREI_SPANS_IN_DETAIL;
-    picture->start = has_zone ? zone->start : first->start;
+    picture->start = has_zone ? zone->start : cucorei_picture_find_last_burst(picture);
     if (has_zone) picture->end = zone->start + zone->duration;
     cucorei_picture_draw_panel(picture, has_zone ? "The last zone" : "The end of the run", false);
 }
@@ -51652,9 +51731,8 @@ CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
     if (*timer) return CUCORE_OK;
     cucorei_post *post = cucorei_post_need(state);
     CUCOREI_GOT(post);
-    cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
-    CUCOREI_GOT(fresh);
-    fresh->state = state;
+    cucorei_timer *fresh = NULL;
+    CUCOREI_TRY(cucorei_timer_new(state, &fresh));
     cucorei_recordings_lock();
     fresh->next = cucorei_profiling.timers;
     cucorei_profiling.timers = fresh;
@@ -51681,7 +51759,7 @@ CUCOREI_SHARED cucore_status cucorei_timer_attach(cucorei_timer *timer, cucorei_
     size_t memory = 0;
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
     cucorei_timer_catch_up(timer);
-    CUCOREI_TRY(cucorei_timer_set_anchor(timer));
+    CUCOREI_TRY(cucorei_timer_set_anchor(timer, true));
     if (!recording->zones_only) CUCOREI_TRY(cucorei_memory_count_on_device(timer->state, &memory));
     if (!recording->zones_only && wants < CUCOREI_WANTS_EVENTS) {
         timer->without_cupti = cucorei_activity_start(timer);
@@ -51730,6 +51808,20 @@ CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer) {
     cucorei_global_lock_release(CUCOREI_RANK_TRACING);
     cucorei_timer_free(timer);
     cucorei_hush_end(&hush);
+}
+
+/* CUPTI hands over no buffer that has unfinished work in it, so this is the best time to ask. Its
+ * clock follows the host's, from which that of the events drifts by microseconds each second. */
+CUCOREI_SHARED void cucorei_profiles_note_wait(const cucorei_object *awaited) {
+    const uint64_t time_between_anchors = CUCOREI_NANOSECONDS_PER_SECOND / 4;
+    if (awaited->type == &cucorei_buffer_class) return;
+    const cucorei_object *context =
+        awaited->type == &cucorei_context_class ? awaited : awaited->parent;
+    cucorei_timer *timer = cucorei_timer_find(((const cucore_context *)context)->state);
+    if (!timer || cucorei_atomic_load(&timer->wants) != CUCOREI_WANTS_CUPTI) return;
+    cucorei_timer_catch_up(timer);
+    if (cucorei_os_fine_time() - cucorei_atomic_load(&timer->anchored_at) > time_between_anchors)
+        (void)cucorei_timer_set_anchor(timer, false);
 }
 
 CUCOREI_SHARED void cucorei_profiles_note_memory(cucorei_context_state *state, size_t bytes,
@@ -52025,6 +52117,9 @@ static void cucorei_observe_other(cucorei_notice *notice) {
     switch (notice->kind) {
     case CUCOREI_STARTS: cucorei_observers_start(); break;
     case CUCOREI_SHUTS_DOWN: cucorei_process_profile_finish(); break;
+    case CUCOREI_HOST_AWAITED:
+        cucorei_profiles_note_wait((const cucorei_object *)notice->subject);
+        break;
     case CUCOREI_TAKES_MEMORY:
     case CUCOREI_FREES_MEMORY:
         if (state && cucorei_is_profiling())

@@ -181,7 +181,7 @@ int main(void) {
     cucore_stream *stream;
     cucore_graph *step;
     REQUIRE(cucore_context_create(NULL, &gpu));
-    CUCORE_CHECK(cucore_stream_create(gpu, NULL, &stream));
+    CUCORE_CHECK(cucore_stream_create(gpu, &(cucore_stream_options){.label = "decode"}, &stream));
     make_model(&host);
     decoder d = make_decoder(stream, &host);
 
@@ -198,7 +198,9 @@ int main(void) {
         CUCORE_CHECK(cucore_buffer_grow(d.cache, (size_t)(position + 1) * sizeof(entry)));
         CUCORE_CHECK(cucore_input_set(d.token, CUCORE_ARG(token)));
         CUCORE_CHECK(cucore_input_set(d.position, CUCORE_ARG(position)));
+        cucore_stream_push_zone(stream, "token"); /* CUDA_CORE_PROFILE=run.svg shows these. */
         CUCORE_CHECK(cucore_graph_launch(stream, step));
+        cucore_stream_pop_zone(stream);
         CUCORE_CHECK(cucore_read(stream, logits, d.logits, sizeof logits));
         if (host_agrees(&host, token, position, logits)) agreed++;
         token = likeliest(logits);

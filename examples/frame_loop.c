@@ -161,9 +161,10 @@ static void submit(player *self, extent size, cucore_buffer **result) {
     int rows = 3 * size.height;
     cucore_span nv12 = cucore_view_span(&self->nv12);
     CUCORE_CHECK(cucore_upload(stream, nv12, self->picture, nv12.size));
-    REQUIRE(cucore_launch(
-        stream, self->to_rgb, cucore_cover_2d((size_t)size.width, (size_t)size.height),
-        CUCORE_ARGS(&self->rgb, &self->nv12, self->nv12.strides[0], size.width, size.height)));
+    REQUIRE(cucore_launch(stream, self->to_rgb,
+                          cucore_cover_2d((size_t)size.width, (size_t)size.height),
+                          CUCORE_ARGS(self->rgb_buffer, &self->nv12, self->nv12.strides[0],
+                                      size.width, size.height)));
     CUCORE_CHECK(cucore_view_convert(stream, &self->planes, &self->rgb));
     CUCORE_CHECK(cucore_launch(stream, self->sum_rows, cucore_cover((size_t)rows),
                                CUCORE_ARGS(self->sums, &self->planes, size.width, rows)));

@@ -102,6 +102,9 @@ static void cucorei_observe_other(cucorei_notice *notice) {
     switch (notice->kind) {
     case CUCOREI_STARTS: cucorei_observers_start(); break;
     case CUCOREI_SHUTS_DOWN: cucorei_process_profile_finish(); break;
+    case CUCOREI_HOST_AWAITED:
+        cucorei_profiles_note_wait((const cucorei_object *)notice->subject);
+        break;
     case CUCOREI_TAKES_MEMORY:
     case CUCOREI_FREES_MEMORY:
         if (state && cucorei_is_profiling())

@@ -17,9 +17,8 @@ CUCOREI_SHARED cucore_status cucorei_timer_need(cucorei_context_state *state,
     if (*timer) return CUCORE_OK;
     cucorei_post *post = cucorei_post_need(state);
     CUCOREI_GOT(post);
-    cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
-    CUCOREI_GOT(fresh);
-    fresh->state = state;
+    cucorei_timer *fresh = NULL;
+    CUCOREI_TRY(cucorei_timer_new(state, &fresh));
     cucorei_recordings_lock();
     fresh->next = cucorei_profiling.timers;
     cucorei_profiling.timers = fresh;
@@ -46,7 +45,7 @@ CUCOREI_SHARED cucore_status cucorei_timer_attach(cucorei_timer *timer, cucorei_
     size_t memory = 0;
     CUCOREI_ASSERT_GLOBAL_HELD(CUCOREI_RANK_TRACING);
     cucorei_timer_catch_up(timer);
-    CUCOREI_TRY(cucorei_timer_set_anchor(timer));
+    CUCOREI_TRY(cucorei_timer_set_anchor(timer, true));
     if (!recording->zones_only) CUCOREI_TRY(cucorei_memory_count_on_device(timer->state, &memory));
     if (!recording->zones_only && wants < CUCOREI_WANTS_EVENTS) {
         timer->without_cupti = cucorei_activity_start(timer);
@@ -95,6 +94,20 @@ CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer) {
     cucorei_global_lock_release(CUCOREI_RANK_TRACING);
     cucorei_timer_free(timer);
     cucorei_hush_end(&hush);
+}
+
+/* CUPTI hands over no buffer that has unfinished work in it, so this is the best time to ask. Its
+ * clock follows the host's, from which that of the events drifts by microseconds each second. */
+CUCOREI_SHARED void cucorei_profiles_note_wait(const cucorei_object *awaited) {
+    const uint64_t time_between_anchors = CUCOREI_NANOSECONDS_PER_SECOND / 4;
+    if (awaited->type == &cucorei_buffer_class) return;
+    const cucorei_object *context =
+        awaited->type == &cucorei_context_class ? awaited : awaited->parent;
+    cucorei_timer *timer = cucorei_timer_find(((const cucore_context *)context)->state);
+    if (!timer || cucorei_atomic_load(&timer->wants) != CUCOREI_WANTS_CUPTI) return;
+    cucorei_timer_catch_up(timer);
+    if (cucorei_os_fine_time() - cucorei_atomic_load(&timer->anchored_at) > time_between_anchors)
+        (void)cucorei_timer_set_anchor(timer, false);
 }
 
 CUCOREI_SHARED void cucorei_profiles_note_memory(cucorei_context_state *state, size_t bytes,

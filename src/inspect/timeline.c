@@ -3,8 +3,8 @@
 /* ---- A profile as a picture ----
  *
  * A panel has a row for each stream, with its zones above its work. The first shows the whole run,
- * and the memory in use. If that is too crowded to read, a second shows the end of the run. Work
- * that falls on a pixel which has been drawn already is left out, so the file stays small.
+ * and the memory in use. If that is too crowded to read, a second shows the end of the run. Of the
+ * work that starts in one pixel only the longest is drawn, so the file stays small.
  *
  * Horizontal positions are in tenths of a pixel, to keep floats and so the locale out. */
 
@@ -27,7 +27,7 @@ static const char *const cucorei_colours[] = {"#6fa8dc", "#f6a04d", "#7cc47f", "
 typedef struct cucorei_panel_row {
     uint32_t track, zone_levels;
     size_t top;
-    uint64_t drawn_to[CUCOREI_ZONE_LEVELS + 1];
+    const cucorei_timed_span *longest[CUCOREI_ZONE_LEVELS + 1]; /* In the latest pixel, so far. */
 } cucorei_panel_row;
 
 typedef struct cucorei_picture {
@@ -127,19 +127,17 @@ static void cucorei_picture_lay_out_rows(cucorei_picture *picture) {
     }
 }
 
-static void cucorei_picture_draw_span(cucorei_picture *picture, const cucorei_timed_span *span) {
-    cucorei_panel_row *row = cucorei_picture_get_row(picture, span->track);
-    uint64_t left = cucorei_picture_x(picture, span->start);
-    uint64_t right = cucorei_picture_x(picture, span->start + span->duration);
+static void cucorei_picture_draw_span(const cucorei_picture *picture, const cucorei_panel_row *row,
+                                      size_t level) {
+    const cucorei_timed_span *span = row->longest[level];
     cucorei_number_text texts[2];
     char time[48];
-    if (!row) return;
-    size_t level = span->tally->kind == CUCOREI_SPAN_ZONE ? span->depth : row->zone_levels;
+    if (!span) return;
+    uint64_t left = cucorei_picture_x(picture, span->start);
+    uint64_t right = cucorei_picture_x(picture, span->start + span->duration);
     size_t top = row->top + level * (CUCOREI_BAR_HEIGHT + 1);
-    if (right < row->drawn_to[level]) return;
     /* A hair's breadth is left between two bars, where they are wide enough for that. */
     right = right > left + 40 ? right - 7 : CUCOREI_MAX(right, left + 7);
-    row->drawn_to[level] = right;
     cucorei_blob_print(picture->out,
                        "<rect x=\"%s\" y=\"%zu\" width=\"%s\" height=\"%d\" fill=\"%s\"><title>",
                        cucorei_number_format(&texts[0], left, 10, 1), top,
@@ -155,6 +153,25 @@ static void cucorei_picture_draw_span(cucorei_picture *picture, const cucorei_ti
     if (letters >= 4)
         cucorei_picture_write(picture, (size_t)left / 10 + 3, top + 13, "", span->tally->row.name,
                               letters);
+}
+
+static void cucorei_picture_draw_spans(cucorei_picture *picture) {
+    for (size_t i = 0; i < picture->snapshot->span_count; i++) {
+        const cucorei_timed_span *span = &picture->snapshot->spans[i];
+        cucorei_panel_row *row = cucorei_picture_shows(picture, span)
+                                     ? cucorei_picture_get_row(picture, span->track)
+                                     : NULL;
+        if (!row) continue;
+        size_t level = span->tally->kind == CUCOREI_SPAN_ZONE ? span->depth : row->zone_levels;
+        const cucorei_timed_span *longest = row->longest[level];
+        bool shares_pixel = longest && cucorei_picture_x(picture, longest->start) / 10 ==
+                                           cucorei_picture_x(picture, span->start) / 10;
+        if (!shares_pixel) cucorei_picture_draw_span(picture, row, level);
+        if (!shares_pixel || span->duration > longest->duration) row->longest[level] = span;
+    }
+    for (size_t i = 0; i < picture->row_count; i++)
+        for (size_t level = 0; level <= CUCOREI_ZONE_LEVELS; level++)
+            cucorei_picture_draw_span(picture, &picture->rows[i], level);
 }
 
 /* The ticks count from the panel's start, in steps of 1, 2 or 5 times a power of ten. */
@@ -215,14 +232,23 @@ static void cucorei_picture_draw_panel(cucorei_picture *picture, const char *tit
                           title, SIZE_MAX);
     picture->y += 20;
     cucorei_picture_lay_out_rows(picture);
-    for (size_t i = 0; i < picture->snapshot->span_count; i++)
-        if (cucorei_picture_shows(picture, &picture->snapshot->spans[i]))
-            cucorei_picture_draw_span(picture, &picture->snapshot->spans[i]);
+    cucorei_picture_draw_spans(picture);
     if (with_memory) cucorei_picture_draw_memory(picture);
     cucorei_picture_draw_axis(picture);
 }
 
-/* The detail is the last outermost zone if that is near the end, and otherwise the last work. */
+/* Gives the start of the last burst of work, which a gap as long as itself sets apart. */
+static uint64_t cucorei_picture_find_last_burst(const cucorei_picture *picture) {
+    enum { FEWEST = 8 };
+    const cucorei_timed_span *end = picture->snapshot->spans + picture->snapshot->span_count;
+    const cucorei_timed_span *first = end - FEWEST;
+    while (first > end - CUCOREI_SPANS_IN_DETAIL &&
+           first[-1].start + first[-1].duration + (picture->end - first->start) > first->start)
+        first--;
+    return first->start;
+}
+
+/* The detail is the last outermost zone if that is near the end, and otherwise the last burst. */
 static void cucorei_picture_draw_detail(cucorei_picture *picture) {
     const cucorei_snapshot *snapshot = picture->snapshot;
     const cucorei_timed_span *first =
@@ -232,7 +258,7 @@ static void cucorei_picture_draw_detail(cucorei_picture *picture) {
            (zone->tally->kind != CUCOREI_SPAN_ZONE || zone->depth))
         zone--;
     bool has_zone = zone > first - CUCOREI_SPANS_IN_DETAIL;
-    picture->start = has_zone ? zone->start : first->start;
+    picture->start = has_zone ? zone->start : cucorei_picture_find_last_burst(picture);
     if (has_zone) picture->end = zone->start + zone->duration;
     cucorei_picture_draw_panel(picture, has_zone ? "The last zone" : "The end of the run", false);
 }

@@ -30,26 +30,38 @@ static void cucorei_timing_free(cucorei_timing *timing, bool with_events) {
     cucorei_alloc_free(timing);
 }
 
-static CUCOREI_NOINLINE cucorei_timing *cucorei_timing_create(cucorei_timer *timer) {
+static CUCOREI_NOINLINE cucore_status cucorei_timing_create(cucorei_timer *timer,
+                                                            cucorei_timing **created) {
     cucorei_timing *timing = (cucorei_timing *)cucorei_alloc_zeroed(sizeof *timing);
-    if (timing && cucorei_timed_event_create(timer, &timing->start) == CUCORE_OK &&
-        cucorei_timed_event_create(timer, &timing->end) == CUCORE_OK)
-        return timing;
+    cucore_status status =
+        timing ? cucorei_timed_event_create(timer, &timing->start) : CUCORE_ERROR_OUT_OF_MEMORY;
+    if (status == CUCORE_OK) status = cucorei_timed_event_create(timer, &timing->end);
+    if (status == CUCORE_OK) {
+        *created = timing;
+        return CUCORE_OK;
+    }
     if (timing) cucorei_timing_free(timing, true);
     cucorei_timer_lock(timer);
     timer->timings--;
     cucorei_lock_release(&timer->lock);
-    return NULL;
+    return status;
 }
 
-CUCOREI_SHARED cucorei_timing *cucorei_timing_take(cucorei_timer *timer) {
+CUCOREI_SHARED cucore_status cucorei_timing_try_take(cucorei_timer *timer,
+                                                     cucorei_timing **timing) {
     cucorei_timer_lock(timer);
-    cucorei_timing *timing = timer->spares;
-    bool creates = !timing && timer->timings < CUCOREI_MOST_TIMINGS;
-    if (timing) timer->spares = timing->next;
+    *timing = timer->spares;
+    bool creates = !*timing && timer->timings < CUCOREI_MOST_TIMINGS;
+    if (*timing) timer->spares = (*timing)->next;
     if (creates) timer->timings++;
     cucorei_lock_release(&timer->lock);
-    return creates ? cucorei_timing_create(timer) : timing;
+    return creates ? cucorei_timing_create(timer, timing) : CUCORE_OK;
+}
+
+CUCOREI_SHARED void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing) {
+    cucorei_timer_lock(timer);
+    cucorei_timing_give_back(timer, timing);
+    cucorei_lock_release(&timer->lock);
 }
 
 CUCOREI_SHARED void cucorei_timing_give_back(cucorei_timer *timer, cucorei_timing *timing) {
@@ -168,31 +180,45 @@ CUCOREI_SHARED CUCOREI_NOINLINE void cucorei_timer_collect(cucorei_timer *timer)
     cucorei_scope_leave(&scope, CUCORE_OK);
 }
 
-/* The first wait wakes the stream up, so that the second is short. */
-static cucore_status cucorei_timer_reach_event(const cucorei_timer *timer, cucorei_CUevent event) {
+/* Waits for an event on an idle stream. That can still share a queue of the hardware's with a busy
+ * one, so unless the caller is patient this soon gives up. */
+static cucore_status cucorei_event_reach(cucorei_CUevent event, cucorei_CUstream stream,
+                                         bool is_patient) {
+    const uint64_t give_up_at = cucorei_os_fine_time() + 200 * UINT64_C(1000);
+    CUCOREI_TRY(CUCOREI_CU(EventRecord, (event, stream)));
+    if (is_patient) return CUCOREI_CU(EventSynchronize, (event));
+    while (cucorei_os_fine_time() < give_up_at)
+        if (cucorei_cu.EventQuery(event) == CUCOREI_CUDA_SUCCESS) return CUCORE_OK;
+    return CUCORE_ERROR_DRIVER;
+}
+
+/* The first round wakes the stream up, so that the second is short. */
+static cucore_status cucorei_timer_take_anchor(cucorei_timer *timer, cucorei_timing *spare,
+                                               bool is_patient) {
+    cucorei_CUevent event = spare->start;
     cucorei_CUstream stream = NULL;
     CUCOREI_TRY(cucorei_state_need_stream(timer->state, CUCOREI_FREEING_STREAM, &stream));
-    for (int round = 0; round < 2; round++) {
-        CUCOREI_TRY(CUCOREI_CU(EventRecord, (event, stream)));
-        CUCOREI_TRY(CUCOREI_CU(EventSynchronize, (event)));
-    }
+    for (int round = 0; round < 2; round++)
+        CUCOREI_TRY(cucorei_event_reach(event, stream, is_patient));
+    uint64_t now = cucorei_os_fine_time();
+    cucorei_timer_lock(timer);
+    spare->start = timer->anchor;
+    timer->anchor = event;
+    timer->anchor_time = now;
+    cucorei_lock_release(&timer->lock);
     return CUCORE_OK;
 }
 
-CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer) {
-    cucorei_CUevent event = NULL;
+CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer, bool is_patient) {
     cucorei_scope scope;
-    CUCOREI_TRY(cucorei_timed_event_create(timer, &event));
+    cucorei_timing *spare = NULL;
+    cucorei_atomic_store(&timer->anchored_at, cucorei_os_fine_time());
+    CUCOREI_TRY(cucorei_timing_try_take(timer, &spare));
+    if (!spare) return CUCORE_OK; /* All are in use, so there is an anchor already. */
     cucore_status status = cucorei_scope_enter(timer->state->handle, &scope);
-    if (status == CUCORE_OK) status = cucorei_timer_reach_event(timer, event);
-    uint64_t now = cucorei_os_fine_time();
-    cucorei_scope_leave(&scope, status);
-    cucorei_timer_lock(timer);
-    cucorei_CUevent unused = status == CUCORE_OK ? timer->anchor : event;
-    if (status == CUCORE_OK) timer->anchor = event;
-    if (status == CUCORE_OK) timer->anchor_time = now;
-    cucorei_lock_release(&timer->lock);
-    if (unused) CUCOREI_CLEAN_UP(EventDestroy, (unused));
+    if (status == CUCORE_OK)
+        status = cucorei_scope_leave(&scope, cucorei_timer_take_anchor(timer, spare, is_patient));
+    cucorei_timing_discard(timer, spare);
     return status;
 }
 
@@ -217,6 +243,19 @@ CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
     return count;
 }
 
+CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state,
+                                               cucorei_timer **timer) {
+    cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
+    CUCOREI_GOT(fresh);
+    fresh->state = state;
+    cucore_status status = cucorei_timed_event_create(fresh, &fresh->anchor);
+    if (status == CUCORE_OK)
+        *timer = fresh;
+    else
+        cucorei_alloc_free(fresh);
+    return status;
+}
+
 CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
     bool has_events = !cucorei_state_was_reset(timer->state);
     cucorei_timer_abandon(timer);
@@ -225,6 +264,6 @@ CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
         timer->spares = timing->next;
         cucorei_timing_free(timing, has_events);
     }
-    if (has_events && timer->anchor) CUCOREI_CLEAN_UP(EventDestroy, (timer->anchor));
+    if (has_events) CUCOREI_CLEAN_UP(EventDestroy, (timer->anchor));
     cucorei_alloc_free(timer);
 }

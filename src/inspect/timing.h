@@ -137,6 +137,7 @@ typedef struct cucorei_timer {
     cucorei_atomic wants;      /* A cucorei_timer_wants, which follows from the recordings. */
     const char *without_cupti; /* As in a recording. It is under the lock of tracing. */
     cucorei_atomic has_met_process_profile;
+    cucorei_atomic anchored_at; /* When the anchor was last related to the host's clock. */
 
     cucorei_lock lock; /* It guards the rest. */
     cucorei_table lanes;
@@ -157,8 +158,14 @@ typedef enum cucorei_timer_wants {
 
 CUCOREI_SHARED void cucorei_timer_lock(cucorei_timer *timer);
 
-/* Gives a spare timing, which is made if need be, or NULL. No lock may be held. */
-CUCOREI_SHARED cucorei_timing *cucorei_timing_take(cucorei_timer *timer);
+/* Gives a timer that is in no list yet, and whose anchor has not been set. */
+CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state, cucorei_timer **timer);
+
+/* Gives a spare timing, which is made if need be. It is NULL if there are too many. */
+CUCOREI_SHARED cucore_status cucorei_timing_try_take(cucorei_timer *timer, cucorei_timing **timing);
+
+/* Makes a timing a spare one again. */
+CUCOREI_SHARED void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing);
 
 /* These need the timer's lock. The first gives a stream's timings, or NULL without memory. */
 CUCOREI_SHARED cucorei_timed_lane *cucorei_timer_need_lane(cucorei_timer *timer, uint64_t lane);
@@ -178,7 +185,7 @@ CUCOREI_SHARED void cucorei_timer_collect(cucorei_timer *timer);
 CUCOREI_SHARED void cucorei_timer_report(const cucorei_timer *timer, cucorei_report *report);
 
 /* Relates the GPU's clock to the host's, which waits for an event on an idle stream. */
-CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer);
+CUCOREI_SHARED cucore_status cucorei_timer_set_anchor(cucorei_timer *timer, bool is_patient);
 
 /* Gives up on all open and unfinished timings, and gives their number. */
 CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer);
@@ -276,6 +283,9 @@ CUCOREI_SHARED cucorei_timer *cucorei_timer_find(const cucorei_context_state *st
 
 /* Detaches and frees the timer of a dying context. */
 CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer);
+
+/* Sees to a stream, event, buffer or context that the host has just waited for. */
+CUCOREI_SHARED void cucorei_profiles_note_wait(const cucorei_object *awaited);
 
 CUCOREI_SHARED void cucorei_profiles_note_memory(cucorei_context_state *state, size_t bytes,
                                                  bool is_taken);

@@ -34,16 +34,11 @@ static bool cucorei_stream_try_record(cucore_stream *stream, cucorei_CUevent eve
     return is_recorded;
 }
 
-static void cucorei_timing_discard(cucorei_timer *timer, cucorei_timing *timing) {
-    cucorei_timer_lock(timer);
-    cucorei_timing_give_back(timer, timing);
-    cucorei_lock_release(&timer->lock);
-}
-
 /* Takes a timing and records its start. If it cannot, it counts the loss and gives NULL. */
 static cucorei_timing *cucorei_timing_begin(cucorei_timer *timer, cucore_stream *stream,
                                             cucorei_span_kind kind) {
-    cucorei_timing *timing = cucorei_timing_take(timer);
+    cucorei_timing *timing = NULL;
+    (void)cucorei_timing_try_take(timer, &timing);
     if (timing && cucorei_stream_try_record(stream, timing->start)) return timing;
     if (timing) cucorei_timing_discard(timer, timing);
     cucorei_timer_note_loss(timer, kind);

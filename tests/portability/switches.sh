@@ -26,7 +26,8 @@ lacks() {
 }
 
 layers='COMPILE:cucore_code_compile IPC:cucore_buffer_to_ipc TENSOR:cucore_view_copy
-    GRAPH:cucore_graph_launch GRAPHICS:cucore_array_create SYSTEM:cucore_system_get_readings'
+    GRAPH:cucore_graph_launch GRAPHICS:cucore_array_create SYSTEM:cucore_system_get_readings
+    INSPECT:cucore_profile_create'
 
 check 'with no switch' build_and_run c11 "$scratch/main.c"
 for layer in $layers; do check "it has ${layer#*:}" exports "${layer#*:}"; done

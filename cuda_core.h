@@ -3029,6 +3029,7 @@ typedef struct cucore_profile_row {
     const char *name;    /* lent by the profile, for as long as that lives */
     size_t calls, bytes; /* the bytes copied, or those that a kernel's arguments name */
     double total_seconds, min_seconds, max_seconds, latest_seconds;
+    bool is_zone; /* a zone's time includes that of the work inside it */
 } cucore_profile_row;
 
 /* Records the GPU's work in a context, which it holds, until it is released. A context can have one
@@ -3611,7 +3612,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_TRACING,    /* Global: starting and stopping profiles, and CUPTI with them. */
     CUCOREI_RANK_TIMER,      /* One context: the events that time its work. */
     CUCOREI_RANK_RECORDING,  /* Global: what profiles have recorded. */
-    CUCOREI_RANK_VALIDATION, /* Global: all that validation knows. A fork waits for it too. */
+    CUCOREI_RANK_VALIDATION, /* Global: all that validation knows. */
 
     /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
     CUCOREI_RANK_DRIVER,       /* Global: starting the driver. */
@@ -4202,13 +4203,12 @@ typedef enum cucorei_notice_kind {
     CUCOREI_ALLOCATES,   /* The new buffer, whose guard may be set beforehand; its resource. */
 
     /* These follow a call that has made an order on an eager stream, or waited on the host. */
-    CUCOREI_HAS_RECORDED,      /* The event. */
-    CUCOREI_WAITS_FOR_EVENT,   /* The event. */
-    CUCOREI_WAITS_FOR_STREAM,  /* The other stream. */
-    CUCOREI_HAS_WRITTEN_VALUE, /* Nothing. */
-    CUCOREI_WAITS_FOR_VALUE,   /* Nothing. */
-    CUCOREI_HOST_HAS_ASKED,    /* As the next, but after a query, which must not wait. */
-    CUCOREI_HOST_AWAITED,      /* The stream, event, context or buffer whose work has finished. */
+    CUCOREI_HAS_RECORDED,     /* The event. */
+    CUCOREI_WAITS_FOR_EVENT,  /* The event. */
+    CUCOREI_WAITS_FOR_STREAM, /* The other stream. */
+    CUCOREI_WAITS_FOR_VALUE,  /* Nothing. */
+    CUCOREI_HOST_HAS_ASKED,   /* As the next, but after a query, which must not wait. */
+    CUCOREI_HOST_AWAITED,     /* The stream, event, context or buffer whose work has finished. */
 
     CUCOREI_HAS_COMPILED, /* The new code; the cucorei_build. */
     CUCOREI_TAKES_MEMORY, /* The context's state, or NULL; a count of bytes of device memory. */
@@ -8343,7 +8343,6 @@ CUCOREI_SHARED void cucorei_crew_dismiss(void) {
  * what they guard either needs the driver, which the child cannot use, or counts as not loaded. */
 
 static void cucorei_fork_each_lock(void (*apply)(cucorei_lock *)) {
-    apply(cucorei_global_lock(CUCOREI_RANK_VALIDATION));
     for (size_t i = 0; i < CUCOREI_SHARDS; i++) apply(&cucorei_globals.directory.shards[i].lock);
     for (int rank = CUCOREI_RANK_FIRST_AT_FORK; rank < CUCOREI_RANK_COUNT; rank++)
         apply(cucorei_global_lock((cucorei_rank)rank));
@@ -8374,6 +8373,9 @@ static void cucorei_fork_disown_libraries(void) {
 }
 
 static void cucorei_fork_resume_child(void) {
+    /* What validation knows may be half changed, and then the child must do without. */
+    if (cucorei_atomic_load(&cucorei_global_lock(CUCOREI_RANK_VALIDATION)->taken))
+        cucorei_atomic_store(&cucorei_globals.observers, 0);
     for (int rank = 0; rank < CUCOREI_RANK_COUNT; rank++)
         cucorei_fork_reset_lock(cucorei_global_lock((cucorei_rank)rank));
     cucorei_fork_each_lock(cucorei_fork_reset_lock);
@@ -9283,6 +9285,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(EventQuery, , 2000, (T(CUevent))) \
     X(EventSynchronize, , 2000, (T(CUevent))) \
     X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
+    X(EventElapsedTime_v2, , 12080, (float *, T(CUevent), T(CUevent))) \
     X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
     X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
     X(MemAllocManaged, , 6000, (T(CUdeviceptr) *, size_t, unsigned)) \
@@ -9721,6 +9724,7 @@ typedef int (*cucorei_nvtx_initializer)(const void *(*)(uint32_t));
  * 12 and 13 have in common, and the library treats each enum as an unsigned int. */
 
 #define CUCOREI_CUPTI_CONSTANTS(X)                        \
+    X(CUPTI_ERROR_MAX_LIMIT_REACHED, 12)                  \
     X(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, 39) \
     X(CUPTI_ACTIVITY_KIND_MEMCPY, 1)                      \
     X(CUPTI_ACTIVITY_KIND_MEMSET, 2)                      \
@@ -9785,6 +9789,7 @@ typedef void (*cucorei_cupti_completion)(cucorei_CUcontext, uint32_t, uint8_t *,
     X(EnableCallback, (uint32_t, void *, unsigned, uint32_t))                       \
     X(GetTimestamp, (uint64_t *))                                                   \
     X(GetContextId, (cucorei_CUcontext, uint32_t *))                                \
+    X(GetStreamIdEx, (cucorei_CUcontext, cucorei_CUstream, uint8_t, uint32_t *))    \
     X(ActivityRegisterCallbacks, (cucorei_cupti_request, cucorei_cupti_completion)) \
     X(ActivityEnable, (unsigned))                                                   \
     X(ActivityDisable, (unsigned))                                                  \
@@ -11396,8 +11401,9 @@ typedef enum cucorei_scrap_kind {
 
 /* A context has these streams of the library's own. Each is created on first need. */
 typedef enum cucorei_state_stream {
-    CUCOREI_PRIVATE_STREAM, /* It is for what cannot be on the program's, and is never captured. */
-    CUCOREI_FREEING_STREAM, /* It is only for frees of memory that nothing uses, so it is idle. */
+    CUCOREI_PRIVATE_STREAM,  /* It is for what cannot be on the program's, and is never captured. */
+    CUCOREI_FREEING_STREAM,  /* It is only for frees of memory that nothing uses, so it is idle. */
+    CUCOREI_OBSERVER_STREAM, /* Validation reads guards on it. It never waits for another. */
     CUCOREI_STATE_STREAMS
 } cucorei_state_stream;
 
@@ -23933,6 +23939,9 @@ CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *
     cucore_span whole = cucore_span_of(fresh);
     cucore_status status = size ? cucorei_operand_init(&whole, &target) : CUCORE_OK;
     if (size && status == CUCORE_OK) status = cucorei_copy_as_deed(stream, &target, &source);
+    /* To be finished with pinned or managed bytes, the copy has waited for the stream. */
+    if (size && stream && source.kind != CUCORE_MEMORY_HOST)
+        cucorei_notify_success(status, CUCOREI_HOST_HAS_ASKED, NULL, stream);
     if (status == CUCORE_OK)
         *buffer = fresh;
     else
@@ -24795,14 +24804,12 @@ static cucore_status cucorei_word_begin_work(cucorei_work *work, cucore_stream *
 }
 
 /* Ends that work, given the result of the driver call that wrote the word or waited for it. */
-static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult result,
-                                           cucorei_notice_kind kind) {
+static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult result) {
     cucore_status status = cucorei_result_explain(
         result, "queueing a value's write or wait", CUCOREI_CUDA_ERROR_INVALID_VALUE,
         CUCORE_ERROR_INVALID_ARGUMENT,
         "the driver refuses this word: it cannot be ordinary, managed or pool memory, nor from "
         "the default resource; use cucore_mr_create_plain");
-    cucorei_notify_success(status, kind, work->stream, NULL);
     return cucorei_work_end(work, status);
 }
 
@@ -24817,7 +24824,7 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWriteValue32(work.handle, address, (uint32_t)value, 0)
                        : cucorei_cu.StreamWriteValue64(work.handle, address, value, 0);
-    return cucorei_word_end_work(&work, result, CUCOREI_HAS_WRITTEN_VALUE);
+    return cucorei_word_end_work(&work, result);
 }
 
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
@@ -24833,7 +24840,9 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWaitValue32(work.handle, address, (uint32_t)value, flags)
                        : cucorei_cu.StreamWaitValue64(work.handle, address, value, flags);
-    return cucorei_word_end_work(&work, result, CUCOREI_WAITS_FOR_VALUE);
+    cucore_status status = cucorei_word_end_work(&work, result);
+    cucorei_notify_success(status, CUCOREI_WAITS_FOR_VALUE, stream, NULL);
+    return status;
 }
 
 /* ---- Giving idle memory back, and getting it ready beforehand ---- */
@@ -39551,9 +39560,10 @@ struct cucore_graph {
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     uint32_t captures;            /* How many open captures are adding to it. */
     uint32_t disabled_count;      /* How many of its nodes are disabled. */
-    uint8_t health;               /* A cucorei_graph_health. */
-    uint8_t stage;                /* A cucorei_graph_stage. */
-    uint8_t flags;                /* The driver's flags for instantiating it. */
+    uint16_t switches; /* It counts the times that one was disabled or enabled, which is no edit. */
+    uint8_t health;    /* A cucorei_graph_health. */
+    uint8_t stage;     /* A cucorei_graph_stage. */
+    uint8_t flags;     /* The driver's flags for instantiating it. */
     bool is_body;
     /* The executable was instantiated from this very definition, in its present shape. Only then
      * does the driver accept our node handles for changing the executable's nodes directly. */
@@ -42227,6 +42237,7 @@ static void cucorei_node_note_enabled(cucore_graph *root, cucorei_node *node, bo
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     if (node->disabled) root->disabled_count--;
     if (!enabled) root->disabled_count++;
+    root->switches++;
     node->disabled = !enabled;
 }
 
@@ -46403,7 +46414,7 @@ typedef struct cucorei_venue {
     uint64_t lane;
 } cucorei_venue;
 
-/* Gives the driver's id of the stream that has a lane, which is also CUPTI's. */
+/* Gives the driver's id of the stream that has a lane. */
 static inline uint64_t cucorei_lane_get_stream_id(uint64_t lane) {
     return lane / 2 - 1;
 }
@@ -46442,7 +46453,8 @@ typedef struct cucorei_access {
     unsigned argument; /* It counts from 1, and is 0 for an operand. */
     bool writes;
     bool is_input;
-    bool is_by_host; /* It happens during the call, whatever the stream is doing. */
+    bool is_by_host;     /* It happens during the call, whatever the stream is doing. */
+    bool ends_on_return; /* It is in the stream's order, but the call waits for it. */
 } cucorei_access;
 
 typedef struct cucorei_deed {
@@ -46453,14 +46465,20 @@ typedef struct cucorei_deed {
     const char *function;         /* The public function, which is NULL for a node. */
     size_t bytes;
     cucorei_blob accesses;
-    bool is_empty;       /* It queues nothing. */
-    bool ends_on_return; /* The call waits for its own work. */
+    cucorei_blob input_uses; /* Validation lists these for a kernel that goes into a graph. */
+    bool is_empty;           /* It queues nothing. */
+    bool waits_for_stream;   /* The call waits for some of its work, and so for all before that. */
+    bool leaves_work;        /* It does not wait for some. This is set only for a copy. */
     /* These are set for a kernel. */
     const cucore_kernel *kernel;
     const cucore_launch_config *config;
     struct cucorei_timing *timing; /* It is NULL unless a profile is timing the deed. */
     char refusal[512];             /* It is "" unless validation refuses the deed. */
 } cucorei_deed;
+
+static inline bool cucorei_deed_is_in_graph(const cucorei_deed *deed) {
+    return deed->venue.is_captured || deed->kind == CUCOREI_DRAFTS_NODE;
+}
 
 /* Loops over a blob that is an array, and declares `item` as a pointer to each element. */
 #define CUCOREI_BLOB_EACH(type, item, blob)         \
@@ -46564,17 +46582,18 @@ typedef struct cucorei_freed_buffer {
     uintptr_t start;
     size_t size;
     cucorei_name label;
+    const void *waiting; /* The buffer, while its memory waits for a check. It is only compared. */
 } cucorei_freed_buffer;
 
 enum { CUCOREI_FREED_BUFFERS_KEPT = 256 };
 
 typedef struct cucorei_validation_state {
-    cucorei_table records;        /* A record for each of some objects. */
-    cucorei_table lanes;          /* The point that each stream has reached. See order.c. */
-    size_t lanes_to_sweep;        /* That table is swept when it has so many. */
-    cucorei_point values_written; /* It follows each cucore_stream_write_value so far. */
-    uint64_t actors;              /* It numbers them. */
-    bool is_blind;                /* An order has been lost. */
+    cucorei_table records; /* A record for each of some objects. */
+    cucorei_table lanes;   /* The point that each stream has reached. See order.c. */
+    size_t lanes_to_sweep; /* That table is swept when it has so many. */
+    bool has_value_waits;  /* Some stream may still be waiting for a value. */
+    uint64_t actors;       /* It numbers them. */
+    bool is_blind;         /* An order has been lost. */
 
     cucorei_table places; /* It has a key for each warning so far. */
     cucorei_blob outbox;  /* The warnings that have yet to be logged, as strings. */
@@ -46630,6 +46649,9 @@ CUCOREI_SHARED bool cucorei_quarantine_admit(cucorei_object *object);
 /* Appends what an address was, if that is in the quarantine or is dying. This takes the lock. */
 CUCOREI_SHARED void cucorei_quarantine_explain(const void *pointer, char *text, size_t capacity);
 
+/* Remembers a dying buffer's memory, which either waits for a check or is gone. */
+CUCOREI_SHARED void cucorei_freed_buffer_remember(const cucore_buffer *buffer, bool is_waiting);
+
 /* Gives the buffer that had an address last, or NULL if none is remembered. */
 CUCOREI_SHARED const cucorei_freed_buffer *cucorei_freed_buffer_find(uintptr_t address);
 
@@ -46661,7 +46683,7 @@ typedef struct cucorei_past_access {
 } cucorei_past_access;
 
 /* Warns if an access races with one in a history, which is an array of cucorei_past_access. Then it
- * adds the access, unless that is the host's, whose point is NULL. */
+ * adds the access, unless that ends with its call, as the host's does, whose point is NULL. */
 CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_access *access,
                                         const cucorei_author *author, const cucorei_point *point);
 
@@ -46720,7 +46742,7 @@ typedef struct cucorei_node_order {
 typedef struct cucorei_footprint {
     cucorei_object object;
     cucorei_author author;
-    cucorei_blob accesses;
+    cucorei_blob accesses, input_uses;
     const void *recorded; /* The event of a record node, or NULL. */
     /* Where a captured call went. Both are only compared, since they may be gone. */
     cucorei_CUgraph graph;
@@ -46731,6 +46753,10 @@ CUCOREI_SHARED cucorei_verdict cucorei_footprint_destroy(cucorei_object *object)
 
 static const cucorei_class cucorei_footprint_class = {"footprint", cucorei_footprint_destroy, NULL,
                                                       CUCOREI_INTERNAL, NULL};
+
+static inline bool cucorei_deed_leaves_footprint(const cucorei_deed *deed) {
+    return deed->accesses.size || deed->input_uses.size;
+}
 
 /* Moves a deed's accesses to a new member of some holdings, and lends that. It may be NULL. */
 CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdings,
@@ -46756,8 +46782,8 @@ CUCOREI_SHARED void cucorei_capture_note_deed(cucorei_deed *deed);
 CUCOREI_SHARED bool cucorei_draft_describe(cucorei_deed *deed, const cucorei_notice *notice);
 CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_notice *notice);
 
-/* These see to those of a graph's launch. The first checks a graph that has changed. */
-CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph);
+/* These see to those of a graph's launch. The first checks its inputs, and any change to it. */
+CUCOREI_SHARED void cucorei_graph_launch_validate(cucorei_deed *deed, cucore_graph *graph);
 CUCOREI_SHARED void cucorei_graph_note_launch(const cucorei_deed *deed, const cucore_graph *graph);
 #endif
 
@@ -46767,10 +46793,11 @@ CUCOREI_SHARED void cucorei_graph_note_launch(const cucorei_deed *deed, const cu
 typedef struct cucorei_type {
     unsigned char form, size; /* The form is a cucorei_form. */
     unsigned char pointee_form, pointee_size;
-    bool is_const, points_to_const;
+    bool is_const, points_to_const, is_function;
 } cucorei_type;
 
-static const cucorei_type cucorei_unknown_type = {CUCOREI_FORM_UNKNOWN, 0, 0, 0, false, false};
+static const cucorei_type cucorei_unknown_type = {
+    CUCOREI_FORM_UNKNOWN, 0, 0, 0, false, false, false};
 
 /* Appends a cucorei_type for each parameter in a mangled symbol, as far as it can be read. With
  * `of_argument`, it is for those of the function type among the symbol's template arguments. This
@@ -46812,6 +46839,17 @@ CUCOREI_SHARED void cucorei_code_learn_types(cucore_code *code, const cucorei_bu
 CUCOREI_SHARED void cucorei_launch_validate(cucorei_deed *deed,
                                             const cucorei_launch_request *request);
 
+/* One argument of a kernel in a graph that is an input. */
+typedef struct cucorei_input_use {
+    const cucore_input *input;
+    cucorei_name kernel;
+    unsigned argument;
+    cucorei_type type;
+} cucorei_input_use;
+
+/* Checks the input's present value, for a launch of the graph. This needs no lock. */
+CUCOREI_SHARED void cucorei_input_use_validate(cucorei_deed *deed, const cucorei_input_use *use);
+
 /* One address that a kernel is to get. */
 typedef struct cucorei_pointer {
     const void *address;
@@ -46820,6 +46858,7 @@ typedef struct cucorei_pointer {
     size_t pitch;                /* It is 0 unless those have gaps. */
     const cucore_input *input;   /* It is NULL unless the argument is one. */
     unsigned argument;
+    unsigned form; /* The cucorei_form in which the program gave it. */
     bool is_in_struct, is_read_only;
     cucorei_pointer_place place;
 } cucorei_pointer;
@@ -46833,6 +46872,10 @@ CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_p
 
 /* Fills in what an argument, or an input's value, says about its memory. This needs no lock. */
 CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cucore_arg *arg);
+
+/* Gives the pointer that an input is just now. This needs no lock. */
+CUCOREI_SHARED cucorei_pointer cucorei_pointer_of_input(const cucore_input *input,
+                                                        unsigned argument);
 
 /* Gives the access through a pointer, or false if it is into no buffer. This needs no lock. */
 CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,
@@ -46980,7 +47023,7 @@ typedef struct cucorei_timing {
     cucorei_span_kind kind;
     unsigned depth;
     size_t bytes;
-    uint64_t stream_id; /* Only a deed's is set. */
+    uint64_t stream_id;
     cucorei_name name, label, stream_label;
 } cucorei_timing;
 
@@ -47082,6 +47125,9 @@ CUCOREI_SHARED void cucorei_activity_stop(void);
 /* Has CUPTI hand over its records, as far as they are complete. */
 CUCOREI_SHARED void cucorei_activity_flush(void);
 
+/* Gives CUPTI's number for a stream. It is the driver's only if the stream is older than CUPTI. */
+CUCOREI_SHARED uint64_t cucorei_activity_get_stream_id(const cucore_stream *stream);
+
 /* Keeps a deed's words for the records of its calls. */
 CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed);
 
@@ -47178,7 +47224,7 @@ CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text) {
 
 CUCOREI_SHARED void cucorei_name_set_label(cucorei_name *name, const void *object) {
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
-    cucorei_name_set(name, ((const cucorei_object *)object)->label);
+    cucorei_name_set(name, object ? ((const cucorei_object *)object)->label : NULL);
     cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
 }
 
@@ -47308,7 +47354,7 @@ typedef struct cucorei_side {
 } cucorei_side;
 
 static void cucorei_deed_add_side(cucorei_deed *deed, const cucorei_side *side, bool writes,
-                                  bool is_by_host) {
+                                  bool ends_on_return) {
     const cucore_span *span = &side->memory.span;
     cucorei_access access;
     if (!side->memory.kind) return;
@@ -47317,7 +47363,8 @@ static void cucorei_deed_add_side(cucorei_deed *deed, const cucorei_side *side, 
     else if (!cucorei_access_find(span->data, span->size, writes, &access))
         return;
     memcpy(access.range.combs, side->combs, sizeof side->combs);
-    access.is_by_host = is_by_host;
+    access.is_by_host = side->memory.ordinary && !ends_on_return;
+    access.ends_on_return = ends_on_return;
     cucorei_deed_add(deed, &access);
 }
 
@@ -47330,23 +47377,28 @@ static const char *cucorei_copy_get_name(cucorei_notice_kind kind, int32_t targe
 }
 
 /* A call is finished with ordinary memory and files on return. Only when it sends those to the
- * device does that not mean waiting for the stream. */
+ * device does that not mean waiting for the stream. The driver also waits for a single copy from
+ * pinned memory to pinned memory. */
 static bool cucorei_copy_ends_on_return(cucorei_notice_kind kind, const cucorei_operand *target,
                                         const cucorei_operand *source) {
     bool to_device = !cucorei_memory_kind_is_host(target->kind);
     if (kind == CUCOREI_COPIES_FILE) return !target->kind || !to_device;
     if (kind == CUCOREI_UPLOADS) return false;
+    if (kind == CUCOREI_COPIES && !to_device && cucorei_memory_kind_is_host(source->kind))
+        return true;
     return target->ordinary ||
            (source->ordinary && !(to_device && source->kind == CUCORE_MEMORY_HOST));
 }
 
 static void cucorei_deed_add_sides(cucorei_deed *deed, const cucorei_side *target,
                                    const cucorei_side *source) {
-    bool ends = cucorei_copy_ends_on_return(deed->kind, &target->memory, &source->memory);
+    bool ends = !cucorei_deed_is_in_graph(deed) &&
+                cucorei_copy_ends_on_return(deed->kind, &target->memory, &source->memory);
     deed->name = cucorei_copy_get_name(deed->kind, target->memory.kind, source->memory.kind);
-    deed->ends_on_return = ends;
-    cucorei_deed_add_side(deed, source, false, source->memory.ordinary && !ends);
-    cucorei_deed_add_side(deed, target, true, false);
+    deed->waits_for_stream |= ends;
+    deed->leaves_work |= !ends;
+    cucorei_deed_add_side(deed, source, false, ends);
+    cucorei_deed_add_side(deed, target, true, ends);
 }
 
 static cucorei_side cucorei_side_of_span(const cucore_span *span) {
@@ -47371,8 +47423,6 @@ static void cucorei_deed_describe_batch(cucorei_deed *deed, const cucore_copy_it
         cucorei_deed_describe_copy(deed, &items[i].target, &items[i].source);
     deed->name = "batch of copies";
     deed->is_empty = !deed->bytes;
-    /* An item that the call waits for may come before others. */
-    deed->ends_on_return = count == 1 && deed->ends_on_return;
 }
 
 #if !defined(CUDA_CORE_NO_TENSOR)
@@ -47593,14 +47643,18 @@ CUDA_CORE_API size_t cucore_validation_count(void) {
 
 enum { CUCOREI_MOST_QUARANTINED = 1 << 20 };
 
-static void cucorei_freed_buffer_remember(const cucore_buffer *buffer) {
+CUCOREI_SHARED void cucorei_freed_buffer_remember(const cucore_buffer *buffer, bool is_waiting) {
     cucorei_validation_state *all = &cucorei_validation;
     if (!buffer->was_listed) return;
     if (!all->freed)
         all->freed = (cucorei_freed_buffer *)cucorei_alloc_zeroed(CUCOREI_FREED_BUFFERS_KEPT *
                                                                   sizeof *all->freed);
     if (!all->freed) return;
-    cucorei_freed_buffer *entry = &all->freed[all->freed_count++ % CUCOREI_FREED_BUFFERS_KEPT];
+    cucorei_freed_buffer *entry = NULL;
+    for (size_t i = 0; buffer->guard && i < CUCOREI_FREED_BUFFERS_KEPT; i++)
+        if (all->freed[i].waiting == buffer) entry = &all->freed[i];
+    if (!entry) entry = &all->freed[all->freed_count++ % CUCOREI_FREED_BUFFERS_KEPT];
+    entry->waiting = is_waiting ? buffer : NULL;
     entry->start = (uintptr_t)buffer->pointer;
     entry->size = buffer->size;
     cucorei_name_set(&entry->label, buffer->tracked.object.label);
@@ -47628,7 +47682,7 @@ static void cucorei_quarantine_free_oldest(void) {
 static void cucorei_quarantine_add(cucorei_object *object) {
     cucorei_validation_state *all = &cucorei_validation;
     if (object->type == &cucorei_buffer_class)
-        cucorei_freed_buffer_remember((cucore_buffer *)object);
+        cucorei_freed_buffer_remember((cucore_buffer *)object, false);
     object->parent = (cucorei_object *)(uintptr_t)object->type;
     object->counter = NULL;
     object->next = NULL;
@@ -47752,12 +47806,13 @@ static void cucorei_point_learn(cucorei_point *point, const cucorei_clock_entry 
     merged->users = 1;
     merged->count = 0;
     for (size_t i = 0, k = 0; i < known_count || k < count;) {
-        uint64_t ours = i < known_count ? known[i].actor->number : UINT64_MAX;
-        uint64_t theirs = k < count ? more[k].actor->number : UINT64_MAX;
-        cucorei_clock_entry entry = ours <= theirs ? known[i] : more[k];
-        if (ours == theirs) entry.tick = CUCOREI_MAX(entry.tick, more[k].tick);
-        if (ours <= theirs) i++;
-        if (theirs <= ours) k++;
+        bool is_known =
+            k == count || (i < known_count && known[i].actor->number <= more[k].actor->number);
+        cucorei_clock_entry entry = is_known ? known[i++] : more[k++];
+        if (is_known && k < count && more[k].actor == entry.actor) {
+            entry.tick = CUCOREI_MAX(entry.tick, more[k].tick);
+            k++;
+        }
         if (entry.tick <= entry.actor->finished) continue;
         entry.actor->users++;
         cucorei_clock_entries(merged)[merged->count++] = entry;
@@ -47940,6 +47995,10 @@ static void cucorei_race_append_cure(const cucorei_author *later, const cucorei_
     }
     cucorei_author_append_stream(earlier, text, capacity);
     if (!earlier->lane) return;
+    if (later->is_in_graph && !earlier->is_in_graph)
+        cucorei_message_append(text, capacity,
+                               ". If that work was meant for the graph, its stream had to wait "
+                               "for the capturing one first");
     cucorei_message_append(text, capacity,
                            ". An order that was made through raw handles cannot be seen: declare "
                            "it with cucore_stream_assume_after");
@@ -47951,7 +48010,7 @@ static CUCOREI_COLD bool cucorei_race_report(const cucorei_access *access,
                                              const cucorei_past_access *past) {
     cucorei_hash place = cucorei_race_place(access, author, past);
     const cucorei_range *a = &access->range, *b = &past->range;
-    char text[896] = "";
+    char text[960] = "";
     if (cucorei_has_warned(place)) return false;
     if (access->is_input) {
         cucorei_message_append_object(text, sizeof text, "input", access->label.text);
@@ -47972,6 +48031,8 @@ static CUCOREI_COLD bool cucorei_race_report(const cucorei_access *access,
     cucorei_message_append(text, sizeof text, " may still be %s. ",
                            past->writes ? "writing" : "reading");
     cucorei_race_append_cure(author, &past->author, is_by_host, text, sizeof text);
+    if (author->is_kernel && past->author.is_kernel && access->writes && past->writes)
+        cucorei_message_append(text, sizeof text, ". A pointer that is only read must be const");
     cucorei_warn_once(place, "race on %s", text);
     return true;
 }
@@ -47984,11 +48045,9 @@ static void cucorei_history_check(const cucorei_blob *history, const cucorei_acc
     bool has_reported = cucorei_validation.is_blind;
     for (size_t i = history->size / sizeof *all; i-- > 0;) {
         cucorei_past_access *past = &all[i];
-        if (cucorei_point_is_finished(&past->point)) {
-            cucorei_point_clear(&past->point);
-        } else if (!cucorei_ranges_meet(&past->range, &access->range)) {
-            continue;
-        } else if (!point || !cucorei_point_precedes(&past->point, point)) {
+        if (cucorei_point_is_finished(&past->point)) cucorei_point_clear(&past->point);
+        if (!past->point.actor || !cucorei_ranges_meet(&past->range, &access->range)) continue;
+        if (!point || !cucorei_point_precedes(&past->point, point)) {
             if (!has_reported && (past->writes || access->writes))
                 has_reported = cucorei_race_report(access, author, !point, past);
         } else if ((access->writes || !past->writes) &&
@@ -48004,7 +48063,7 @@ static void cucorei_history_compact(cucorei_blob *history) {
     cucorei_past_access *all = (cucorei_past_access *)(void *)history->data;
     size_t count = history->size / sizeof *all, kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (count == 2 * CUCOREI_LONGEST_HISTORY && i < CUCOREI_LONGEST_HISTORY)
+        if (count == 2 * (size_t)CUCOREI_LONGEST_HISTORY && i < CUCOREI_LONGEST_HISTORY)
             cucorei_point_clear(&all[i].point);
         if (!all[i].point.actor) continue;
         if (kept != i) all[kept] = all[i];
@@ -48018,7 +48077,7 @@ CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_acc
     CUCOREI_ASSERT_VALIDATION_LOCKED();
     cucorei_history_check(history, access, author, point);
     cucorei_history_compact(history);
-    if (!point) return;
+    if (!point || access->ends_on_return) return;
     cucorei_past_access *added =
         (cucorei_past_access *)(void *)cucorei_blob_extend(history, sizeof *added);
     history->failed = false;
@@ -48052,8 +48111,10 @@ enum { CUCOREI_MOST_LANES = 4096 };
 typedef struct cucorei_lane {
     cucorei_point point;
     unsigned long long context_id;
-    bool is_legacy, is_blocking;
-    uint64_t waits_for_value; /* The tick of its latest such wait. */
+    int device;
+    bool is_legacy, is_blocking, is_green;
+    /* Its waits for values that may not be over lie between these ticks. With none, both are 0. */
+    uint64_t first_wait, last_wait;
 } cucorei_lane;
 
 #define CUCOREI_EACH_LANE(lane) CUCOREI_TABLE_EACH(cucorei_lane, lane, &cucorei_validation.lanes)
@@ -48064,7 +48125,6 @@ CUCOREI_SHARED void cucorei_order_forget_all(void) {
         cucorei_point_clear(&lane->point);
     }
     cucorei_table_free_values(&cucorei_validation.lanes);
-    cucorei_point_clear(&cucorei_validation.values_written);
 }
 
 static bool cucorei_lane_forget_if_finished(void *user, cucorei_table_entry entry) {
@@ -48092,24 +48152,61 @@ static void cucorei_lane_follow_implicitly(cucorei_lane *lane) {
     }
 }
 
-CUCOREI_SHARED cucorei_point *cucorei_order_reach(const cucorei_venue *venue) {
+static cucorei_lane *cucorei_lane_need(const cucorei_venue *venue) {
     cucorei_table *lanes = &cucorei_validation.lanes;
+    const cucorei_context_state *state = venue->stream->state;
     CUCOREI_ASSERT_VALIDATION_LOCKED();
     cucorei_lane *lane = (cucorei_lane *)cucorei_table_need_value(lanes, venue->lane, sizeof *lane);
     if (!lane || (!lane->point.actor && !cucorei_point_start(&lane->point))) {
         cucorei_validation_go_blind();
         return NULL;
     }
-    lane->context_id = venue->stream->state->id;
+    lane->context_id = state->id;
+    lane->device = state->device;
+    lane->is_green = cucorei_atomic_load(&state->green) != 0;
     lane->is_legacy = cucorei_stream_is_legacy(venue->stream);
     lane->is_blocking = venue->is_blocking || cucorei_stream_is_default(venue->stream);
-    if (lane->is_blocking) cucorei_lane_follow_implicitly(lane);
-    return &lane->point;
+    return lane;
+}
+
+CUCOREI_SHARED cucorei_point *cucorei_order_reach(const cucorei_venue *venue) {
+    cucorei_lane *lane = cucorei_lane_need(venue);
+    if (lane && lane->is_blocking) cucorei_lane_follow_implicitly(lane);
+    return lane ? &lane->point : NULL;
+}
+
+/* Anything may end a wait for a value: a kernel, a graph, the host, or work that is yet to be
+ * queued. So the work behind such a wait is compared with nothing. */
+static bool cucorei_point_is_behind_value(const cucorei_point *point) {
+    if (!cucorei_validation.has_value_waits) return false;
+    CUCOREI_EACH_LANE(lane) {
+        cucorei_point wait = {lane->point.actor, lane->first_wait, NULL};
+        if (lane->first_wait && cucorei_point_precedes(&wait, point)) return true;
+    }
+    return false;
+}
+
+/* Once the host knows such a wait to be over, any other work may have come before its end. */
+static void cucorei_order_settle_value_waits(void) {
+    bool has_ended = false;
+    cucorei_validation.has_value_waits = false;
+    CUCOREI_EACH_LANE(lane) {
+        if (!lane->first_wait) continue;
+        uint64_t finished = lane->point.actor->finished;
+        has_ended |= lane->first_wait <= finished;
+        lane->first_wait = CUCOREI_MAX(lane->first_wait, finished + 1);
+        if (lane->first_wait > lane->last_wait) lane->first_wait = lane->last_wait = 0;
+        if (lane->first_wait) cucorei_validation.has_value_waits = true;
+    }
+    if (!has_ended) return;
+    CUCOREI_EACH_LANE(lane)
+        if (!cucorei_point_is_behind_value(&lane->point)) cucorei_point_finish(&lane->point);
 }
 
 /* No point is in anyone's hands yet, so that is the time for a sweep. */
 CUCOREI_SHARED void cucorei_order_lock(void) {
     cucorei_validation_lock();
+    if (cucorei_validation.has_value_waits) cucorei_order_settle_value_waits();
     if (cucorei_validation.lanes.count >= cucorei_validation.lanes_to_sweep) cucorei_order_sweep();
 }
 
@@ -48130,7 +48227,8 @@ CUCOREI_SHARED void cucorei_order_access(const cucorei_access *access, const cuc
     if (!cucorei_object_is(access->memory, &cucorei_buffer_class)) return;
     cucorei_buffer_facts *facts = cucorei_buffer_facts_need(access->memory);
     if (!facts) return;
-    cucorei_history_add(&facts->history, access, author, point);
+    if (!point || !cucorei_point_is_behind_value(point))
+        cucorei_history_add(&facts->history, access, author, point);
     if (author->is_kernel && point) cucorei_guards_note_write(facts, access, author, point);
 }
 
@@ -48138,11 +48236,12 @@ CUCOREI_SHARED void cucorei_order_note_deed(const cucorei_deed *deed) {
     cucorei_author author = cucorei_author_of(deed);
     cucorei_order_lock();
     cucorei_point *point = deed->venue.stream ? cucorei_order_reach(&deed->venue) : NULL;
+    bool has_waited = point && deed->waits_for_stream;
+    if (has_waited) cucorei_point_finish(point);
     if (point) cucorei_point_advance(point);
     CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses)
         cucorei_order_access(access, &author, access->is_by_host ? NULL : point);
-    bool has_waited = point && deed->ends_on_return;
-    if (has_waited) cucorei_point_finish(point);
+    if (has_waited && !deed->leaves_work) cucorei_point_finish(point);
     cucorei_validation_unlock();
     if (has_waited) cucorei_guards_check_finished();
 }
@@ -48160,16 +48259,27 @@ CUCOREI_SHARED void cucorei_order_record(const void *event, const cucorei_point 
         cucorei_validation_go_blind();
 }
 
+/* Notes that the host has waited for a stream. That queues nothing, so a blocking stream does not
+ * wait for the legacy one. The legacy stream does wait for the others. */
+static void cucorei_order_finish_stream(const cucorei_venue *venue) {
+    cucorei_lane *lane = cucorei_lane_need(venue);
+    if (lane && lane->is_legacy) cucorei_lane_follow_implicitly(lane);
+    if (lane) cucorei_point_finish(&lane->point);
+}
+
 /* Makes one eager stream follow another. With no stream, it is the host that has waited. */
 static void cucorei_order_join(cucore_stream *stream, cucore_stream *other) {
     cucorei_venue ours = {NULL, false, false, 0}, theirs;
     if (stream && (cucorei_venue_find(stream, &ours) != CUCORE_OK || ours.is_captured)) return;
     if (cucorei_venue_find(other, &theirs) != CUCORE_OK || theirs.is_captured) return;
     cucorei_order_lock();
-    cucorei_point *earlier = cucorei_order_reach(&theirs);
-    cucorei_point *later = stream ? cucorei_order_reach(&ours) : NULL;
-    if (earlier && later) cucorei_point_follow(later, earlier);
-    if (earlier && !stream) cucorei_point_finish(earlier);
+    if (stream) {
+        cucorei_point *earlier = cucorei_order_reach(&theirs);
+        cucorei_point *later = cucorei_order_reach(&ours);
+        if (earlier && later) cucorei_point_follow(later, earlier);
+    } else {
+        cucorei_order_finish_stream(&theirs);
+    }
     cucorei_validation_unlock();
 }
 
@@ -48186,35 +48296,33 @@ static void cucorei_order_note_event(const cucorei_notice *notice) {
     cucorei_validation_unlock();
 }
 
-/* Which write ends a wait for a value is not known. So a wait is taken to follow every write, be
- * that queued before it, or while it may still be waiting. */
-static void cucorei_order_note_value(const cucorei_notice *notice) {
-    cucorei_point *written = &cucorei_validation.values_written;
+static void cucorei_order_note_value_wait(cucore_stream *stream) {
     cucorei_venue venue;
-    if (cucorei_venue_find(notice->stream, &venue) != CUCORE_OK || venue.is_captured) return;
+    if (cucorei_venue_find(stream, &venue) != CUCORE_OK || venue.is_captured) return;
     cucorei_order_lock();
-    cucorei_point *point = cucorei_order_reach(&venue);
-    if (point && notice->kind == CUCOREI_HAS_WRITTEN_VALUE) {
-        if (written->actor || cucorei_point_start(written)) cucorei_point_follow(written, point);
-        CUCOREI_EACH_LANE(lane) {
-            if (lane->point.actor && lane->waits_for_value > lane->point.actor->finished)
-                cucorei_point_follow(&lane->point, point);
-        }
-    } else if (point) {
-        cucorei_point_follow(point, written);
-        cucorei_point_advance(point);
-        ((cucorei_lane *)point)->waits_for_value = point->tick;
+    cucorei_lane *lane = cucorei_lane_need(&venue);
+    if (lane) {
+        cucorei_point_advance(&lane->point);
+        lane->last_wait = lane->point.tick;
+        if (!lane->first_wait) lane->first_wait = lane->last_wait;
+        cucorei_validation.has_value_waits = true;
     }
     cucorei_validation_unlock();
+}
+
+/* A wait for a primary context is one for the green contexts of its device too. */
+static void cucorei_order_finish_context(const cucorei_context_state *state) {
+    CUCOREI_EACH_LANE(lane) {
+        bool is_green_part = state->primary && lane->is_green && lane->device == state->device;
+        if (lane->context_id == state->id || is_green_part) cucorei_point_finish(&lane->point);
+    }
 }
 
 /* Notes that the host has waited for an event, a buffer or a context. */
 static void cucorei_order_finish_object(const cucorei_object *object) {
     cucorei_validation_lock();
     if (object->type == &cucorei_context_class) {
-        unsigned long long id = ((const cucore_context *)object)->state->id;
-        CUCOREI_EACH_LANE(lane)
-            if (lane->context_id == id) cucorei_point_finish(&lane->point);
+        cucorei_order_finish_context(((const cucore_context *)object)->state);
     } else if (object->type == &cucorei_event_class) {
         const cucorei_point_record *event = (cucorei_point_record *)cucorei_record_find(object);
         if (event) cucorei_point_finish(&event->point);
@@ -48232,8 +48340,8 @@ CUCOREI_SHARED void cucorei_order_note(const cucorei_notice *notice) {
     cucore_stream *other = (cucore_stream *)(uintptr_t)notice->subject;
     if (notice->kind == CUCOREI_HAS_RECORDED || notice->kind == CUCOREI_WAITS_FOR_EVENT)
         cucorei_order_note_event(notice);
-    else if (notice->kind == CUCOREI_HAS_WRITTEN_VALUE || notice->kind == CUCOREI_WAITS_FOR_VALUE)
-        cucorei_order_note_value(notice);
+    else if (notice->kind == CUCOREI_WAITS_FOR_VALUE)
+        cucorei_order_note_value_wait(notice->stream);
     else if (cucorei_object_is(notice->subject, &cucorei_stream_class))
         cucorei_order_join(notice->stream, other);
     else
@@ -48262,6 +48370,7 @@ CUDA_CORE_API void cucore_stream_assume_after(cucore_stream *stream, cucore_stre
 
 CUCOREI_SHARED cucorei_verdict cucorei_footprint_destroy(cucorei_object *object) {
     cucorei_alloc_free(((cucorei_footprint *)object)->accesses.data);
+    cucorei_alloc_free(((cucorei_footprint *)object)->input_uses.data);
     return CUCOREI_DONE;
 }
 
@@ -48272,7 +48381,9 @@ CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdin
     if (!footprint) return NULL;
     footprint->author = cucorei_author_of(deed);
     footprint->accesses = deed->accesses;
+    footprint->input_uses = deed->input_uses;
     memset(&deed->accesses, 0, sizeof deed->accesses);
+    memset(&deed->input_uses, 0, sizeof deed->input_uses);
     bool is_added = cucorei_holdings_add(holdings, footprint) == CUCORE_OK;
     cucorei_object_drop(footprint);
     return is_added ? footprint : NULL;
@@ -48413,8 +48524,8 @@ static cucore_status cucorei_capture_note_last_node(cucorei_deed *deed) {
 
 CUCOREI_SHARED void cucorei_capture_note_deed(cucorei_deed *deed) {
     cucorei_scope scope;
-    if (!deed->accesses.size || cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK)
-        return;
+    if (!cucorei_deed_leaves_footprint(deed)) return;
+    if (cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK) return;
     cucorei_scope_leave(&scope, cucorei_capture_note_last_node(deed));
 }
 
@@ -48437,7 +48548,6 @@ CUCOREI_SHARED bool cucorei_draft_describe(cucorei_deed *deed, const cucorei_not
         if (!cucorei_object_is_usable(options->kernel, &cucorei_kernel_class)) return false;
         if (cucorei_args_check_count(options->args) != CUCORE_OK) return false;
         cucorei_launch_validate(deed, &request);
-        deed->name = options->kernel->name;
     }
     return true;
 }
@@ -48446,7 +48556,7 @@ CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_no
     const cucore_node_options *options = (const cucore_node_options *)notice->detail;
     bool records = options->kind == CUCORE_NODE_RECORD;
     cucorei_footprint *footprint = NULL;
-    if (records || deed->accesses.size)
+    if (records || cucorei_deed_leaves_footprint(deed))
         footprint = cucorei_footprint_add(((const cucorei_draft *)notice->subject)->holdings, deed);
     if (footprint && records) footprint->recorded = options->event;
     if (options->kind == CUCORE_NODE_ALLOCATE)
@@ -48465,14 +48575,16 @@ typedef struct cucorei_graph_access {
 
 typedef struct cucorei_graph_facts {
     cucorei_point_record latest_launch;
-    cucorei_blob accesses;
+    cucorei_blob accesses, input_uses;
     cucorei_blob events;   /* Each event that it holds, and so may wait for. */
     cucorei_blob recorded; /* Each that it records. */
-    bool is_surveyed;      /* It is false too while nodes are disabled, as that is no edit. */
+    bool is_surveyed;
+    uint16_t switches; /* The graph's count of those, at that time. */
 } cucorei_graph_facts;
 
 static void cucorei_graph_facts_forget_survey(cucorei_graph_facts *facts) {
-    cucorei_blob *blobs[] = {&facts->accesses, &facts->events, &facts->recorded};
+    cucorei_blob *blobs[] = {&facts->accesses, &facts->input_uses, &facts->events,
+                             &facts->recorded};
     for (size_t i = 0; i < CUCOREI_COUNT(blobs); i++) {
         cucorei_alloc_free(blobs[i]->data);
         memset(blobs[i], 0, sizeof *blobs[i]);
@@ -48499,6 +48611,7 @@ typedef struct cucorei_survey {
     cucorei_table listed; /* It has a key for each node outside the bodies. */
     cucorei_table summed; /* It has a key for each access in the summary. */
     cucorei_blob placed;
+    bool is_changed_copy;
 } cucorei_survey;
 
 static bool cucorei_survey_note_key(cucorei_table *table, uintptr_t key, void *value) {
@@ -48513,13 +48626,14 @@ static const cucorei_node *cucorei_survey_find_node(const cucorei_survey *survey
 }
 
 /* Whether a captured call still does what it did. Its holdings are those of the whole capture,
- * which stay when its node is changed, disabled or removed. */
+ * which stay when its node is changed, disabled or removed. In a copy of its graph it is not known
+ * which node is its own, so a change to any puts it in doubt. */
 static bool cucorei_survey_is_current(const cucorei_survey *survey,
                                       const cucorei_footprint *footprint) {
     const cucorei_node *node = cucorei_survey_find_node(survey, footprint->node);
     if (node) return !node->holdings && !node->disabled;
-    return footprint->graph != survey->definition->handle ||
-           cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node);
+    if (footprint->graph != survey->definition->handle) return !survey->is_changed_copy;
+    return cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node) != NULL;
 }
 
 static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_footprint *footprint,
@@ -48536,6 +48650,12 @@ static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_f
         cucorei_hash_bytes(&key, &access->range, sizeof access->range);
         if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
             cucorei_blob_append(&survey->facts->accesses, &summed, sizeof summed);
+    }
+    CUCOREI_BLOB_EACH(const cucorei_input_use, use, &footprint->input_uses) {
+        cucorei_hash key = {(uintptr_t)use->input, 0};
+        cucorei_hash_bytes(&key, &use->type, sizeof use->type);
+        if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
+            cucorei_blob_append(&survey->facts->input_uses, use, sizeof *use);
     }
 }
 
@@ -48594,6 +48714,8 @@ static void cucorei_survey_run(cucorei_survey *survey) {
     cucorei_alloc_free(handles);
     for (size_t i = 0; i < nodes->capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)nodes->entries[i].value;
+        if (node && survey->definition->source && (node->holdings || node->disabled))
+            survey->is_changed_copy = true;
         if (node && node->holdings)
             cucorei_survey_note_key(&survey->owners, (uintptr_t)node->holdings,
                                     (void *)nodes->entries[i].key);
@@ -48606,7 +48728,7 @@ static void cucorei_survey_run(cucorei_survey *survey) {
     }
 }
 
-CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph) {
+static void cucorei_graph_survey(cucore_graph *graph) {
     cucorei_survey survey;
     cucorei_edit edit;
     if (graph->is_body || cucorei_edit_lock(&edit, graph) != CUCORE_OK) return;
@@ -48615,12 +48737,14 @@ CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph) {
     cucorei_validation_lock();
     survey.facts = (cucorei_graph_facts *)cucorei_record_need(graph, sizeof *survey.facts,
                                                               cucorei_graph_facts_empty);
-    bool is_due = survey.facts && (!survey.facts->is_surveyed || graph->disabled_count ||
-                                   graph->stage != CUCOREI_GRAPH_LAUNCHED);
+    bool is_due =
+        survey.facts && (!survey.facts->is_surveyed || survey.facts->switches != graph->switches ||
+                         graph->stage != CUCOREI_GRAPH_LAUNCHED);
     if (is_due && !graph->captures) {
         cucorei_graph_facts_forget_survey(survey.facts);
         cucorei_survey_run(&survey);
-        survey.facts->is_surveyed = !graph->disabled_count;
+        survey.facts->is_surveyed = true;
+        survey.facts->switches = graph->switches;
     }
     if (!survey.facts || survey.facts->events.failed || survey.facts->recorded.failed)
         cucorei_validation_go_blind();
@@ -48632,18 +48756,28 @@ CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph) {
     cucorei_alloc_free(survey.placed.data);
 }
 
+/* The uses are copied, since they cannot be checked under the lock. */
+CUCOREI_SHARED void cucorei_graph_launch_validate(cucorei_deed *deed, cucore_graph *graph) {
+    cucorei_blob uses = {NULL, 0, 0, false};
+    cucorei_graph_survey(graph);
+    cucorei_validation_lock();
+    const cucorei_graph_facts *facts = (const cucorei_graph_facts *)cucorei_record_find(graph);
+    if (facts && facts->input_uses.size)
+        cucorei_blob_append(&uses, facts->input_uses.data, facts->input_uses.size);
+    cucorei_validation_unlock();
+    CUCOREI_BLOB_EACH(const cucorei_input_use, use, &uses) cucorei_input_use_validate(deed, use);
+    /* The accesses are noted afterwards, each under the name of its own kernel. */
+    deed->accesses.size = 0;
+    cucorei_alloc_free(uses.data);
+}
+
 /* Gives an access through an input the buffer that the input has now. This needs no lock. */
-static bool cucorei_access_resolve_input(cucorei_access *access) {
+static void cucorei_access_resolve_input(cucorei_access *access) {
     const cucore_input *input = (const cucore_input *)access->memory;
-    cucorei_pointer pointer;
-    if (!cucorei_object_is(input, &cucorei_input_class)) return false;
-    cucore_arg arg = cucore_arg_input(input);
-    memset(&pointer, 0, sizeof pointer);
-    memcpy(&pointer.address, input->value, sizeof pointer.address);
-    pointer.argument = access->argument;
+    if (!cucorei_object_is(input, &cucorei_input_class)) return;
+    cucorei_pointer pointer = cucorei_pointer_of_input(input, access->argument);
     pointer.place.is_written = access->writes;
-    cucorei_pointer_describe(&pointer, &arg);
-    return cucorei_pointer_get_access(&pointer, access);
+    (void)cucorei_pointer_get_access(&pointer, access);
 }
 
 /* Copies the accesses through inputs, and resolves them, which cannot be done under the lock. */
@@ -48656,7 +48790,7 @@ static cucorei_blob cucorei_graph_resolve_inputs(const cucore_graph *graph) {
             if (summed->access.is_input) cucorei_blob_append(&resolved, summed, sizeof *summed);
     cucorei_validation_unlock();
     CUCOREI_BLOB_EACH(cucorei_graph_access, summed, &resolved)
-        (void)cucorei_access_resolve_input(&summed->access);
+        cucorei_access_resolve_input(&summed->access);
     return resolved;
 }
 
@@ -48864,9 +48998,8 @@ static bool cucorei_demangle_function(cucorei_demangler *reader) {
 /* A function's address is no memory to check, so a pointer to one is of unknown form. */
 static bool cucorei_demangle_pointer(cucorei_demangler *reader, cucorei_type *type) {
     cucorei_type pointee;
-    bool is_to_function = *reader->at == 'F';
     if (!cucorei_demangle_type(reader, &pointee)) return false;
-    if (is_to_function) return true;
+    if (pointee.is_function) return true;
     type->form = CUCOREI_FORM_POINTER;
     type->size = sizeof(void *);
     type->pointee_form = pointee.form;
@@ -48879,7 +49012,8 @@ static bool cucorei_demangle_pointer(cucorei_demangler *reader, cucorei_type *ty
 static bool cucorei_demangle_derived(cucorei_demangler *reader, cucorei_type *type) {
     cucorei_type referred;
     if (cucorei_demangler_take(reader, 'P')) return cucorei_demangle_pointer(reader, type);
-    if (cucorei_demangler_take(reader, 'F')) return cucorei_demangle_function(reader);
+    type->is_function = cucorei_demangler_take(reader, 'F');
+    if (type->is_function) return cucorei_demangle_function(reader);
     if (cucorei_demangler_take(reader, 'R') || cucorei_demangler_take(reader, 'O'))
         return cucorei_demangle_type(reader, &referred);
     if (cucorei_demangler_take(reader, 'A')) {
@@ -49363,7 +49497,9 @@ CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cuc
     pointer->input = cucorei_arg_input(arg);
     /* The input holds the memory of its value, but the program may have released the buffer. */
     if (pointer->input) arg = &pointer->input->given;
+    pointer->form = arg->note.form;
     if (!cucorei_arg_is_memory(arg)) return;
+    pointer->form = CUCOREI_FORM_POINTER;
     if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class)) pointer->buffer = arg->buffer;
     pointer->size =
         arg->kind == CUCORE_ARG_BUFFER && pointer->buffer ? arg->buffer->size : arg->size;
@@ -49371,6 +49507,17 @@ CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cuc
                             (pointer->buffer && pointer->buffer->read_only);
     pointer->pitch = arg->note.pitch;
     if ((arg->note.flags & CUCOREI_VIEW_HAS_GAPS) && !pointer->pitch) pointer->size = 0;
+}
+
+CUCOREI_SHARED cucorei_pointer cucorei_pointer_of_input(const cucore_input *input,
+                                                        unsigned argument) {
+    cucore_arg arg = cucore_arg_input(input);
+    cucorei_pointer pointer;
+    memset(&pointer, 0, sizeof pointer);
+    memcpy(&pointer.address, input->value, CUCOREI_MIN(input->size, sizeof pointer.address));
+    pointer.argument = argument;
+    cucorei_pointer_describe(&pointer, &arg);
+    return pointer;
 }
 
 CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,
@@ -49454,7 +49601,7 @@ static bool cucorei_graph_handle_allocates(cucorei_CUgraph graph) {
 
 /* The driver does not know the address of a graph's allocation until the graph has run. */
 static CUCOREI_COLD bool cucorei_deed_may_use_graph_memory(const cucorei_deed *deed) {
-    if (deed->venue.stream && !deed->venue.is_captured) return false;
+    if (!cucorei_deed_is_in_graph(deed)) return false;
     if (cucorei_atomic_load(&cucorei_validation.has_seen_graph_memory)) return true;
 #if !defined(CUDA_CORE_NO_GRAPH)
     cucorei_capture_info info;
@@ -49490,6 +49637,15 @@ static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
                            label.text, end);
 }
 
+/* Whether an address is in a released buffer whose guards are yet to be checked. */
+static bool cucorei_address_awaits_check(const void *address) {
+    cucorei_validation_lock();
+    const cucorei_freed_buffer *freed = cucorei_freed_buffer_find((uintptr_t)address);
+    bool is_waiting = freed && freed->waiting;
+    cucorei_validation_unlock();
+    return is_waiting;
+}
+
 /* Checks an address that is in none of our buffers. It may be just past the end of an allocation,
  * as an iterator's end is. */
 static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_pointer *pointer,
@@ -49497,6 +49653,7 @@ static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_poin
     const void *before = cucorei_pointer_offset(pointer->address, -1);
     cucore_location location;
     cucorei_access unused;
+    is_free = is_free || cucorei_address_awaits_check(pointer->address);
     if (is_free && !cucorei_access_find(before, 1, false, &unused)) {
         cucorei_pointer_refuse_stray(deed, pointer, true);
         return;
@@ -49552,12 +49709,23 @@ static cucorei_access cucorei_access_of_input(const cucorei_pointer *pointer) {
     return access;
 }
 
+/* Whether a word that is in none of our buffers may be right even if it points to nothing. An
+ * integer is how a program passes a pointer that is biased, or is a mere token. And a word that
+ * only the kernel's code shows to be a pointer may be in a union, with a number in it just now. */
+static bool cucorei_pointer_is_taken_on_trust(const cucorei_pointer *pointer) {
+    uint64_t word = (uintptr_t)pointer->address;
+    bool is_like_address = word > UINT32_MAX && word < UINT64_C(1) << 57;
+    if (pointer->form == CUCOREI_FORM_INTEGER)
+        return is_like_address || !pointer->place.is_declared;
+    return pointer->form != CUCOREI_FORM_POINTER && !pointer->place.is_declared && !is_like_address;
+}
+
 CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_pointer *given) {
     cucorei_pointer pointer = *given;
     cucore_buffer *found = NULL;
     cucorei_access access;
     bool is_free = false;
-    if (pointer.input && (deed->venue.is_captured || !deed->venue.stream)) {
+    if (pointer.input && cucorei_deed_is_in_graph(deed)) {
         access = cucorei_access_of_input(&pointer);
         cucorei_deed_add(deed, &access);
         pointer.place.is_written &= pointer.is_read_only;
@@ -49568,11 +49736,11 @@ CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_p
     if (found) pointer.buffer = found;
     if (pointer.buffer)
         cucorei_pointer_check_buffer(deed, &pointer, pointer.buffer);
-    else
+    else if (!cucorei_pointer_is_taken_on_trust(&pointer))
         cucorei_pointer_check_foreign(deed, &pointer, is_free);
     if (pointer.is_read_only && pointer.place.is_written)
         cucorei_pointer_refuse_read_only(deed, &pointer);
-    bool is_settled = !pointer.input || (deed->venue.stream && !deed->venue.is_captured);
+    bool is_settled = !pointer.input || !cucorei_deed_is_in_graph(deed);
     if (is_settled && pointer.buffer && cucorei_pointer_get_access(&pointer, &access))
         cucorei_deed_add(deed, &access);
     cucorei_object_drop(found);
@@ -49597,7 +49765,7 @@ CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_deed_refuse(cucorei_d
     va_list arguments;
     if (deed->refusal[0]) return;
     size_t used = (size_t)snprintf(deed->refusal, sizeof deed->refusal,
-                                   "kernel %.100s: argument %u", deed->kernel->name, argument);
+                                   "kernel %.100s: argument %u", deed->name, argument);
     va_start(arguments, format);
     cucorei_message_format(deed->refusal + used, sizeof deed->refusal - used, format, arguments);
     va_end(arguments);
@@ -49610,10 +49778,19 @@ static const char *cucorei_form_describe(unsigned form, size_t size) {
     return size == sizeof(float) ? "a float" : "a 16-bit float";
 }
 
+/* Gives an argument as the program wrote it. For an input, that is its latest value. */
+static const cucore_arg *cucorei_arg_get_given(const cucore_arg *arg) {
+    return cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;
+}
+
+static bool cucorei_arg_is_pointer(const cucore_arg *arg) {
+    return cucorei_arg_is_memory(arg) || arg->note.form == CUCOREI_FORM_POINTER;
+}
+
 /* An integer may stand for a pointer, and the other way round, since a CUdeviceptr is one. */
 static void cucorei_arg_check_form(cucorei_deed *deed, unsigned argument, const cucore_arg *arg,
                                    cucorei_type type) {
-    unsigned form = cucorei_arg_is_memory(arg) ? (unsigned)CUCOREI_FORM_POINTER : arg->note.form;
+    unsigned form = cucorei_arg_is_pointer(arg) ? (unsigned)CUCOREI_FORM_POINTER : arg->note.form;
     if (!form || !type.form || cucorei_arg_size(arg) != type.size) return;
     if ((form == CUCOREI_FORM_FLOAT) == (type.form == CUCOREI_FORM_FLOAT)) return;
     const char *cure = "are the arguments in the right order?";
@@ -49659,28 +49836,30 @@ static bool cucorei_args_give_pitch(cucore_args args, cucorei_arg_note note) {
 
 static cucorei_hash cucorei_launch_place(const cucorei_deed *deed, unsigned argument) {
     cucorei_hash place = {0, 0};
-    cucorei_hash_text(&place, deed->kernel->name);
+    cucorei_hash_text(&place, deed->name);
     cucorei_hash_word(&place, argument);
     return place;
 }
 
-static void cucorei_view_check_layout(const cucorei_launch_check *check, unsigned argument,
-                                      const cucore_arg *arg) {
+static void cucorei_view_check_layout(const cucorei_deed *deed, unsigned argument,
+                                      const cucore_arg *arg, bool has_pitch) {
     bool is_reordered = arg->note.flags & CUCOREI_VIEW_IS_REORDERED;
     bool has_gaps = arg->note.flags & CUCOREI_VIEW_HAS_GAPS;
     char buffer[96] = "";
     cucorei_name label = {""};
-    if (!is_reordered && (!has_gaps || cucorei_args_give_pitch(check->request->args, arg->note)))
-        return;
+    if (!is_reordered && (!has_gaps || has_pitch)) return;
     if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class))
         cucorei_name_set_label(&label, arg->buffer);
     cucorei_message_append_object(buffer, sizeof buffer, "buffer", label.text);
+    cucorei_hash place = cucorei_launch_place(deed, argument);
+    cucorei_hash_text(&place, label.text);
+    cucorei_hash_word(&place, is_reordered);
     cucorei_validation_lock();
-    cucorei_warn_once(cucorei_launch_place(check->deed, argument),
+    cucorei_warn_once(place,
                       "kernel %s: argument %u is a view of %s that is not dense and row-major, as "
                       "%s, but the kernel gets only its pointer; pass a dense copy from "
                       "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it",
-                      check->deed->kernel->name, argument, buffer,
+                      deed->name, argument, buffer,
                       is_reordered ? "its axes are permuted, reversed or broadcast"
                                    : "it has gaps");
     cucorei_validation_unlock();
@@ -49716,10 +49895,45 @@ static void cucorei_launch_check_pointers(cucorei_launch_check *check, unsigned 
     if (is_known || pointer.is_in_struct) return;
     /* Nothing says what the kernel does with this word. If it is a pointer, it counts as read. */
     memcpy(&pointer.address, value, sizeof pointer.address);
-    const cucore_arg *given = pointer.input ? &pointer.input->given : arg;
-    if ((given && (cucorei_arg_is_memory(given) || given->note.form == CUCOREI_FORM_POINTER)) ||
-        cucorei_object_find(pointer.address))
+    if (pointer.form == CUCOREI_FORM_POINTER || cucorei_object_find(pointer.address))
         cucorei_pointer_validate(check->deed, &pointer);
+}
+
+/* Checks an argument, or else the value of the input that it is, against its parameter's type. */
+static void cucorei_arg_check_type(cucorei_deed *deed, unsigned argument, const cucore_arg *arg,
+                                   cucorei_type type, bool has_pitch) {
+    const cucore_arg *given = cucorei_arg_get_given(arg);
+    cucorei_arg_check_form(deed, argument, given, type);
+    cucorei_view_check_elements(deed, argument, given->note, type);
+    cucorei_view_check_layout(deed, argument, given, has_pitch);
+}
+
+CUCOREI_SHARED void cucorei_input_use_validate(cucorei_deed *deed, const cucorei_input_use *use) {
+    cucorei_pointer pointer;
+    if (!cucorei_object_is(use->input, &cucorei_input_class)) return;
+    const char *name = deed->name;
+    cucore_arg arg = cucore_arg_input(use->input);
+    deed->name = use->kernel.text;
+    /* The other arguments are not at hand, and may well give a view's pitch. */
+    cucorei_arg_check_type(deed, use->argument, &arg, use->type, true);
+    if (use->type.form == CUCOREI_FORM_POINTER || cucorei_arg_is_pointer(&use->input->given)) {
+        pointer = cucorei_pointer_of_input(use->input, use->argument);
+        pointer.place.is_declared = use->type.form == CUCOREI_FORM_POINTER;
+        pointer.place.is_written = pointer.place.is_declared && !use->type.points_to_const;
+        cucorei_pointer_validate(deed, &pointer);
+    }
+    deed->name = name;
+}
+
+static void cucorei_deed_add_input_use(cucorei_deed *deed, const cucore_input *input,
+                                       unsigned argument, cucorei_type type) {
+    cucorei_input_use use;
+    memset(&use, 0, sizeof use);
+    use.input = input;
+    use.argument = argument;
+    use.type = type;
+    cucorei_name_set(&use.kernel, deed->name);
+    cucorei_blob_append(&deed->input_uses, &use, sizeof use);
 }
 
 static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned index) {
@@ -49741,11 +49955,11 @@ static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned 
         return;
     if (index < types->size / sizeof type)
         memcpy(&type, types->data + index * sizeof type, sizeof type);
-    const cucore_arg *given = cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;
-    if (!cucorei_arg_input(arg) || cucorei_arg_is_memory(given) || given->note.form)
-        cucorei_arg_check_form(check->deed, index + 1, given, type);
-    cucorei_view_check_elements(check->deed, index + 1, given->note, type);
-    cucorei_view_check_layout(check, index + 1, given);
+    bool has_pitch =
+        cucorei_args_give_pitch(check->request->args, cucorei_arg_get_given(arg)->note);
+    cucorei_arg_check_type(check->deed, index + 1, arg, type, has_pitch);
+    if (cucorei_arg_input(arg) && cucorei_deed_is_in_graph(check->deed))
+        cucorei_deed_add_input_use(check->deed, cucorei_arg_input(arg), index + 1, type);
     cucorei_launch_check_pointers(check, index, arg, (const char *)value, cucorei_arg_size(arg));
 }
 
@@ -49761,6 +49975,7 @@ CUCOREI_SHARED void cucorei_launch_validate(cucorei_deed *deed,
     cucorei_launch_check check = {deed, request, NULL, NULL, NULL, NULL};
     cucorei_kernel_binding *binding = NULL;
     deed->kernel = request->kernel;
+    deed->name = request->kernel->name;
     deed->config = request->config;
     cucorei_launch_check_shape(deed);
     if (cucorei_kernel_bind(request->kernel, deed->state, &binding) != CUCORE_OK) return;
@@ -49880,7 +50095,7 @@ static cucore_status cucorei_guards_fetch(const cucore_buffer *buffer, cucorei_c
                                           uint32_t poison, cucorei_guard_bytes *bytes) {
     cucorei_CUdeviceptr start = cucorei_to_deviceptr(buffer->pointer);
     cucorei_CUstream stream = NULL;
-    CUCOREI_TRY(cucorei_state_need_stream(state, CUCOREI_PRIVATE_STREAM, &stream));
+    CUCOREI_TRY(cucorei_state_need_stream(state, CUCOREI_OBSERVER_STREAM, &stream));
     cucore_status status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->before),
                                                     start - CUCOREI_GUARD, CUCOREI_GUARD, stream));
     if (status == CUCORE_OK)
@@ -49992,6 +50207,8 @@ static uint32_t cucorei_guards_get_pattern(const cucore_buffer *buffer, bool is_
     cucorei_buffer_facts *facts = (cucorei_buffer_facts *)cucorei_record_find(buffer);
     uint32_t pattern = facts ? facts->pattern : 0;
     if (facts && is_last) facts->pattern = 0;
+    if (pattern && !is_last && !buffer->tracked.object.hidden)
+        cucorei_freed_buffer_remember(buffer, true);
     cucorei_table_remove(&cucorei_validation.written, (uintptr_t)buffer);
     cucorei_validation_unlock();
     return pattern;
@@ -50276,6 +50493,7 @@ static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
                                                                      sizeof *tally + size, most);
     if (!tally || tally->row.name) return tally;
     tally->row.name = (const char *)memcpy(tally + 1, name, size - 1);
+    tally->row.is_zone = kind == CUCOREI_SPAN_ZONE;
     tally->kind = kind;
     tally->index = recording->tallies.count - 1;
     return tally;
@@ -50307,7 +50525,7 @@ static const char *cucorei_recording_get_label(cucorei_recording *recording, con
 }
 
 static void cucorei_row_add(cucore_profile_row *row, const cucorei_report *report) {
-    double seconds = (double)report->duration / CUCOREI_NANOSECONDS_PER_SECOND;
+    double seconds = (double)report->duration / (double)CUCOREI_NANOSECONDS_PER_SECOND;
     row->min_seconds = row->calls ? CUCOREI_MIN(row->min_seconds, seconds) : seconds;
     row->max_seconds = CUCOREI_MAX(row->max_seconds, seconds);
     row->latest_seconds = seconds;
@@ -50429,6 +50647,7 @@ CUCOREI_SHARED void cucorei_snapshot_free(const cucorei_snapshot *snapshot) {
 
 enum {
     CUCOREI_MOST_TIMINGS = 16384,
+    CUCOREI_STOCKED_TIMINGS = 512,
     CUCOREI_TIMINGS_BETWEEN_COLLECTIONS = 64,
     CUCOREI_MILLISECONDS_TO_ANCHOR = 500
 };
@@ -50545,13 +50764,18 @@ static int64_t cucorei_milliseconds_to_time(float milliseconds) {
     return (int64_t)((double)milliseconds * 1e6);
 }
 
+/* Gives the time between two events, if both have been reached. The call of CUDA 12.8 only reads
+ * them. The older one also looks after the stream, which takes microseconds while that is busy. */
+static bool cucorei_events_measure(cucorei_CUevent start, cucorei_CUevent end, float *result) {
+    if (cucorei_cu.EventElapsedTime_v2) return !cucorei_cu.EventElapsedTime_v2(result, start, end);
+    return !cucorei_cu.EventElapsedTime(result, start, end);
+}
+
 /* Reports a timing, unless its work is still to finish. The result says which. */
-static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_timing *timing) {
+static bool cucorei_timing_read(cucorei_timer *timer, cucorei_timing *timing) {
     float duration = 0, offset = 0;
-    /* Unlike a question about the time, this one is no error while the event is still to come. */
-    if (cucorei_cu.EventQuery(timing->end) != CUCOREI_CUDA_SUCCESS) return false;
-    if (cucorei_cu.EventElapsedTime(&duration, timing->start, timing->end) ||
-        cucorei_cu.EventElapsedTime(&offset, timer->anchor, timing->start))
+    if (!cucorei_events_measure(timing->start, timing->end, &duration) ||
+        !cucorei_events_measure(timer->anchor, timing->start, &offset))
         return false;
     cucorei_report report;
     memset(&report, 0, sizeof report);
@@ -50559,7 +50783,7 @@ static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_tim
     report.name = timing->name.text;
     report.label = timing->label.text;
     report.stream_label = timing->stream_label.text;
-    report.stream_id = cucorei_lane_get_stream_id(lane);
+    report.stream_id = timing->stream_id;
     report.depth = timing->depth;
     report.bytes = timing->bytes;
     report.start = timer->anchor_time + (uint64_t)cucorei_milliseconds_to_time(offset);
@@ -50567,7 +50791,7 @@ static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_tim
     cucorei_recordings_lock();
     cucorei_timer_report(timer, &report);
     cucorei_recordings_unlock();
-    if (offset < CUCOREI_MILLISECONDS_TO_ANCHOR) return true;
+    if (offset < (float)CUCOREI_MILLISECONDS_TO_ANCHOR) return true;
     cucorei_CUevent former = timer->anchor;
     timer->anchor = timing->start;
     timer->anchor_time = report.start;
@@ -50580,7 +50804,7 @@ static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_tim
 static bool cucorei_timed_lane_collect(void *user, cucorei_table_entry entry) {
     cucorei_timer *timer = (cucorei_timer *)user;
     cucorei_timed_lane *lane = (cucorei_timed_lane *)entry.value;
-    while (lane->first && cucorei_timing_read(timer, entry.key, lane->first)) {
+    while (lane->first && cucorei_timing_read(timer, lane->first)) {
         cucorei_timing *timing = lane->first;
         lane->first = timing->next;
         cucorei_timing_give_back(timer, timing);
@@ -50661,17 +50885,33 @@ CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
     return count;
 }
 
+/* Creating an event waits for any thread that is blocked on a full queue, which a zone should not.
+ * If this fails, timings are made when they are needed. */
+static void cucorei_timer_stock(cucorei_timer *timer) {
+    cucorei_timing *timing = NULL;
+    while (timer->timings < CUCOREI_STOCKED_TIMINGS) {
+        timer->timings++;
+        if (cucorei_timing_create(timer, &timing) != CUCORE_OK) return;
+        cucorei_timing_discard(timer, timing);
+    }
+}
+
 CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state,
                                                cucorei_timer **timer) {
     cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
+    cucorei_hush hush;
     CUCOREI_GOT(fresh);
     fresh->state = state;
     cucore_status status = cucorei_timed_event_create(fresh, &fresh->anchor);
-    if (status == CUCORE_OK)
-        *timer = fresh;
-    else
+    if (status != CUCORE_OK) {
         cucorei_alloc_free(fresh);
-    return status;
+        return status;
+    }
+    cucorei_hush_begin(&hush);
+    cucorei_timer_stock(fresh);
+    cucorei_hush_end(&hush);
+    *timer = fresh;
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
@@ -50690,6 +50930,15 @@ CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {
 
 enum { CUCOREI_DEEPEST_ZONE = 64 };
 
+/* Streams are numbered as by whatever times the kernels, so that zones share their rows. */
+static void cucorei_timing_set_stream(cucorei_timing *timing, const cucorei_timer *timer,
+                                      const cucorei_venue *venue) {
+    bool by_cupti = cucorei_atomic_load(&timer->wants) == CUCOREI_WANTS_CUPTI;
+    timing->stream_id = by_cupti ? cucorei_activity_get_stream_id(venue->stream)
+                                 : cucorei_lane_get_stream_id(venue->lane);
+    cucorei_name_set_label(&timing->stream_label, venue->stream);
+}
+
 /* A kernel's or a copy's label is made of those of its buffers. */
 static void cucorei_timing_describe(cucorei_timing *timing, const cucorei_deed *deed,
                                     const cucorei_notice *notice) {
@@ -50697,9 +50946,7 @@ static void cucorei_timing_describe(cucorei_timing *timing, const cucorei_deed *
     timing->kind = deed->kernel ? CUCOREI_SPAN_KERNEL : CUCOREI_SPAN_COPY;
     timing->depth = 0;
     timing->bytes = deed->bytes;
-    timing->stream_id = cucorei_lane_get_stream_id(deed->venue.lane);
     cucorei_name_set(&timing->name, deed->name);
-    cucorei_name_set_label(&timing->stream_label, deed->venue.stream);
     CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses)
         if (access->label.text[0] && strlen(text) < sizeof timing->label.text)
             cucorei_message_append(text, sizeof text, "%s%s", text[0] ? ", " : "",
@@ -50762,7 +51009,9 @@ CUCOREI_SHARED void cucorei_profiles_begin_deed(cucorei_deed *deed, const cucore
         cucorei_me.traced_deed = traced;
         deed->timing = &traced->words;
     }
-    if (deed->timing) cucorei_timing_describe(deed->timing, deed, notice);
+    if (!deed->timing) return;
+    cucorei_timing_describe(deed->timing, deed, notice);
+    cucorei_timing_set_stream(deed->timing, timer, &deed->venue);
 }
 
 CUCOREI_SHARED void cucorei_profiles_end_deed(cucorei_deed *deed, bool is_done) {
@@ -50799,7 +51048,7 @@ static void cucorei_zone_push(cucore_stream *stream, const char *name) {
         timing->bytes = 0;
         timing->label.text[0] = '\0';
         cucorei_name_set(&timing->name, name);
-        cucorei_name_set_label(&timing->stream_label, stream);
+        cucorei_timing_set_stream(timing, timer, &venue);
     }
     cucorei_timer_lock(timer);
     cucorei_timed_lane *lane = cucorei_timer_need_lane(timer, venue.lane);
@@ -50903,6 +51152,12 @@ static void cucorei_activity_on_call(void *user, unsigned domain, uint32_t id, c
     if (call->callbackSite == CUCOREI_CUPTI_API_ENTER &&
         deed->call_count < CUCOREI_COUNT(deed->calls))
         deed->calls[deed->call_count++] = call->correlationId;
+}
+
+CUCOREI_SHARED uint64_t cucorei_activity_get_stream_id(const cucore_stream *stream) {
+    uint32_t id = 0;
+    (void)cucorei_cupti.GetStreamIdEx(stream->state->handle, cucorei_stream_handle(stream), 0, &id);
+    return id;
 }
 
 CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) {
@@ -51016,8 +51271,11 @@ static void cucorei_activity_on_completion(cucorei_CUcontext context, uint32_t s
     if (cucorei_driver_is_gone()) return;
     (void)cucorei_cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
     cucorei_hush_begin(&hush);
-    for (void *record = NULL;
-         filled && !cucorei_cupti.ActivityGetNextRecord(buffer, filled, &record);) {
+    for (void *record = NULL; filled;) {
+        int result = cucorei_cupti.ActivityGetNextRecord(buffer, filled, &record);
+        /* Any other failure is an incomplete record, past which nothing can be read. */
+        if (result && result != CUCOREI_CUPTI_ERROR_MAX_LIMIT_REACHED) dropped++;
+        if (result) break;
         uint32_t kind = *(const uint32_t *)record;
         cucorei_recordings_lock();
         if (kind == CUCOREI_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
@@ -51217,7 +51475,8 @@ CUCOREI_SHARED void cucorei_snapshot_describe(const cucorei_snapshot *snapshot, 
 
 static const char *cucorei_seconds_format(cucorei_number_text *room, double seconds,
                                           uint64_t unit) {
-    return cucorei_number_format(room, (uint64_t)(seconds * CUCOREI_NANOSECONDS_PER_SECOND + 0.5),
+    return cucorei_number_format(room,
+                                 (uint64_t)(seconds * (double)CUCOREI_NANOSECONDS_PER_SECOND + 0.5),
                                  unit, unit > 1000 ? 3 : 2);
 }
 
@@ -51419,22 +51678,24 @@ typedef struct cucorei_picture {
 static uint64_t cucorei_picture_x(const cucorei_picture *picture, uint64_t time) {
     time = CUCOREI_MIN(CUCOREI_MAX(time, picture->start), picture->end);
     double share = (double)(time - picture->start) / (double)(picture->end - picture->start);
-    return (uint64_t)(10 * (CUCOREI_PLOT_LEFT + share * CUCOREI_PLOT_WIDTH));
+    return (uint64_t)(10 * ((double)CUCOREI_PLOT_LEFT + share * (double)CUCOREI_PLOT_WIDTH));
 }
 
 /* Writes text, cut to so many letters. The attributes end with a space, unless there are none. */
 static void cucorei_picture_write(const cucorei_picture *picture, size_t x, size_t y,
                                   const char *attributes, const char *text, size_t letters) {
     char cut[256];
-    size_t size = 0;
+    size_t size = 0, last_letter = 0;
     for (; text[size] && size < sizeof cut - 1; size++) {
         bool starts_letter = (text[size] & 0xC0) != 0x80;
         if (starts_letter && !letters--) break;
+        if (starts_letter) last_letter = size;
         cut[size] = text[size];
     }
-    cut[size] = '\0';
+    cut[text[size] ? last_letter : size] = '\0';
     cucorei_blob_print(picture->out, "<text %sx=\"%zu\" y=\"%zu\">", attributes, x, y);
     cucorei_blob_append_escaped(picture->out, cut, CUCOREI_AS_SVG);
+    if (text[size]) cucorei_blob_append_text(picture->out, "&#8230;"); /* An ellipsis. */
     cucorei_blob_append_text(picture->out, "</text>\n");
 }
 
@@ -51583,7 +51844,7 @@ static void cucorei_picture_draw_memory(cucorei_picture *picture) {
             now = snapshot->samples[next].bytes;
             most = CUCOREI_MAX(most, now);
         }
-        size_t height = (size_t)((double)most / (double)peak * HEIGHT);
+        size_t height = (size_t)((double)most / (double)peak * (double)HEIGHT);
         if (height != drawn)
             cucorei_blob_print(picture->out, "H%zuV%zu", (size_t)x, bottom - height);
         drawn = height;
@@ -51643,8 +51904,8 @@ static void cucorei_picture_draw_legend(cucorei_picture *picture) {
         if (snapshot->tallies[i].kind == CUCOREI_SPAN_ZONE) continue;
         size_t x = CUCOREI_PLOT_LEFT + shown % 2 * (CUCOREI_PLOT_WIDTH / 2),
                y = picture->y + shown / 2 * 18;
-        uint64_t mean =
-            (uint64_t)(row->total_seconds / (double)row->calls * CUCOREI_NANOSECONDS_PER_SECOND);
+        uint64_t mean = (uint64_t)(row->total_seconds / (double)row->calls *
+                                   (double)CUCOREI_NANOSECONDS_PER_SECOND);
         char time[48], text[96];
         snprintf(text, sizeof text, "%zu \xC3\x97 %s", row->calls,
                  cucorei_time_describe(time, mean, mean));
@@ -51687,7 +51948,8 @@ static void cucorei_picture_draw(cucorei_picture *picture) {
             CUCOREI_MAX(picture->end, snapshot->spans[i].start + snapshot->spans[i].duration);
     picture->y = 10;
     cucorei_picture_draw_panel(picture, *label ? label : "The whole run", true);
-    if (snapshot->span_count > 2 * CUCOREI_SPANS_IN_DETAIL) cucorei_picture_draw_detail(picture);
+    if (snapshot->span_count > 2 * (size_t)CUCOREI_SPANS_IN_DETAIL)
+        cucorei_picture_draw_detail(picture);
     cucorei_picture_draw_legend(picture);
     cucorei_picture_draw_notes(picture);
 }
@@ -52030,7 +52292,9 @@ CUCOREI_SHARED void cucorei_hush_end(const cucorei_hush *hush) {
 }
 
 static void cucorei_deed_free(cucorei_deed *deed) {
-    if (deed) cucorei_alloc_free(deed->accesses.data);
+    if (!deed) return;
+    cucorei_alloc_free(deed->accesses.data);
+    cucorei_alloc_free(deed->input_uses.data);
     cucorei_alloc_free(deed);
 }
 
@@ -52045,7 +52309,7 @@ static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
 #if !defined(CUDA_CORE_NO_GRAPH)
     if (is_node && cucorei_is_validating()) is_described = cucorei_draft_describe(deed, notice);
     if (is_described && notice->kind == CUCOREI_LAUNCHES_GRAPH && cucorei_is_validating())
-        cucorei_graph_survey((cucore_graph *)(uintptr_t)notice->subject);
+        cucorei_graph_launch_validate(deed, (cucore_graph *)(uintptr_t)notice->subject);
 #endif
     if (!is_described) {
         cucorei_deed_free(deed);
@@ -52056,7 +52320,7 @@ static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
 }
 
 static void cucorei_validation_note_deed(cucorei_deed *deed, const cucorei_notice *notice) {
-    bool is_in_graph = deed->venue.is_captured || deed->kind == CUCOREI_DRAFTS_NODE;
+    bool is_in_graph = cucorei_deed_is_in_graph(deed);
     bool is_graph = deed->kind == CUCOREI_LAUNCHES_GRAPH;
     if (!is_in_graph && (is_graph || deed->kernel))
         cucorei_faults_note_launch(deed, is_graph ? notice->subject : NULL);
@@ -52087,7 +52351,6 @@ static void cucorei_validation_observe(cucorei_notice *notice) {
     case CUCOREI_HAS_RECORDED:
     case CUCOREI_WAITS_FOR_EVENT:
     case CUCOREI_WAITS_FOR_STREAM:
-    case CUCOREI_HAS_WRITTEN_VALUE:
     case CUCOREI_WAITS_FOR_VALUE:
     case CUCOREI_HOST_HAS_ASKED:
     case CUCOREI_HOST_AWAITED: cucorei_order_note(notice); break;
@@ -52669,17 +52932,10 @@ static size_t cucorei_values_cut_piece(cucorei_values_reader *reader, size_t ind
     return (size_t)count;
 }
 
-/* Calls the public copy, which validation observes. That puts its own name on a failure, so the
- * error is set again under the name of the function that the program called. */
 static cucore_status cucorei_values_copy_piece(const cucorei_values_reader *reader) {
-    const char *function = cucorei_me.function;
-    cucore_status status =
-        cucore_view_copy(reader->stream, &reader->piece_target, &reader->piece_source);
-    cucorei_me.function = function;
-    if (status == CUCORE_OK) return status;
-    const cucore_error *error = cucore_last_error();
-    cucorei_error_set(status, error->native, "%s", error->message);
-    return status;
+    const cucore_view *target = &reader->piece_target, *source = &reader->piece_source;
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_VIEW, reader->stream, target, source,
+                        cucorei_view_copy(reader->stream, target, source));
 }
 
 /* A copy to the host is complete when it returns. But only a sync reports a failed cucore_use, and

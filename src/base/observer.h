@@ -28,13 +28,12 @@ typedef enum cucorei_notice_kind {
     CUCOREI_ALLOCATES,   /* The new buffer, whose guard may be set beforehand; its resource. */
 
     /* These follow a call that has made an order on an eager stream, or waited on the host. */
-    CUCOREI_HAS_RECORDED,      /* The event. */
-    CUCOREI_WAITS_FOR_EVENT,   /* The event. */
-    CUCOREI_WAITS_FOR_STREAM,  /* The other stream. */
-    CUCOREI_HAS_WRITTEN_VALUE, /* Nothing. */
-    CUCOREI_WAITS_FOR_VALUE,   /* Nothing. */
-    CUCOREI_HOST_HAS_ASKED,    /* As the next, but after a query, which must not wait. */
-    CUCOREI_HOST_AWAITED,      /* The stream, event, context or buffer whose work has finished. */
+    CUCOREI_HAS_RECORDED,     /* The event. */
+    CUCOREI_WAITS_FOR_EVENT,  /* The event. */
+    CUCOREI_WAITS_FOR_STREAM, /* The other stream. */
+    CUCOREI_WAITS_FOR_VALUE,  /* Nothing. */
+    CUCOREI_HOST_HAS_ASKED,   /* As the next, but after a query, which must not wait. */
+    CUCOREI_HOST_AWAITED,     /* The stream, event, context or buffer whose work has finished. */
 
     CUCOREI_HAS_COMPILED, /* The new code; the cucorei_build. */
     CUCOREI_TAKES_MEMORY, /* The context's state, or NULL; a count of bytes of device memory. */

@@ -15,7 +15,7 @@ typedef enum cucorei_rank {
     CUCOREI_RANK_TRACING,    /* Global: starting and stopping profiles, and CUPTI with them. */
     CUCOREI_RANK_TIMER,      /* One context: the events that time its work. */
     CUCOREI_RANK_RECORDING,  /* Global: what profiles have recorded. */
-    CUCOREI_RANK_VALIDATION, /* Global: all that validation knows. A fork waits for it too. */
+    CUCOREI_RANK_VALIDATION, /* Global: all that validation knows. */
 
     /* Each of these exists to serialise a call into one of NVIDIA's libraries. */
     CUCOREI_RANK_DRIVER,       /* Global: starting the driver. */

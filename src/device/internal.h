@@ -77,8 +77,9 @@ typedef enum cucorei_scrap_kind {
 
 /* A context has these streams of the library's own. Each is created on first need. */
 typedef enum cucorei_state_stream {
-    CUCOREI_PRIVATE_STREAM, /* It is for what cannot be on the program's, and is never captured. */
-    CUCOREI_FREEING_STREAM, /* It is only for frees of memory that nothing uses, so it is idle. */
+    CUCOREI_PRIVATE_STREAM,  /* It is for what cannot be on the program's, and is never captured. */
+    CUCOREI_FREEING_STREAM,  /* It is only for frees of memory that nothing uses, so it is idle. */
+    CUCOREI_OBSERVER_STREAM, /* Validation reads guards on it. It never waits for another. */
     CUCOREI_STATE_STREAMS
 } cucorei_state_stream;
 

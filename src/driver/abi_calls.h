@@ -57,6 +57,7 @@ enum { CUCOREI_OLDEST_DRIVER = 12000 };
     X(EventQuery, , 2000, (T(CUevent))) \
     X(EventSynchronize, , 2000, (T(CUevent))) \
     X(EventElapsedTime, , 2000, (float *, T(CUevent), T(CUevent))) \
+    X(EventElapsedTime_v2, , 12080, (float *, T(CUevent), T(CUevent))) \
     X(MemGetInfo, _v2, 3020, (size_t *, size_t *)) \
     X(MemAlloc, _v2, 3020, (T(CUdeviceptr) *, size_t)) \
     X(MemAllocManaged, , 6000, (T(CUdeviceptr) *, size_t, unsigned)) \

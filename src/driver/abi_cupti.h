@@ -7,6 +7,7 @@
  * 12 and 13 have in common, and the library treats each enum as an unsigned int. */
 
 #define CUCOREI_CUPTI_CONSTANTS(X)                        \
+    X(CUPTI_ERROR_MAX_LIMIT_REACHED, 12)                  \
     X(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED, 39) \
     X(CUPTI_ACTIVITY_KIND_MEMCPY, 1)                      \
     X(CUPTI_ACTIVITY_KIND_MEMSET, 2)                      \
@@ -71,6 +72,7 @@ typedef void (*cucorei_cupti_completion)(cucorei_CUcontext, uint32_t, uint8_t *,
     X(EnableCallback, (uint32_t, void *, unsigned, uint32_t))                       \
     X(GetTimestamp, (uint64_t *))                                                   \
     X(GetContextId, (cucorei_CUcontext, uint32_t *))                                \
+    X(GetStreamIdEx, (cucorei_CUcontext, cucorei_CUstream, uint8_t, uint32_t *))    \
     X(ActivityRegisterCallbacks, (cucorei_cupti_request, cucorei_cupti_completion)) \
     X(ActivityEnable, (unsigned))                                                   \
     X(ActivityDisable, (unsigned))                                                  \

@@ -90,9 +90,10 @@ struct cucore_graph {
     cucorei_atomic public_handle; /* What cucore_graph_handle gives, which must not wait. */
     uint32_t captures;            /* How many open captures are adding to it. */
     uint32_t disabled_count;      /* How many of its nodes are disabled. */
-    uint8_t health;               /* A cucorei_graph_health. */
-    uint8_t stage;                /* A cucorei_graph_stage. */
-    uint8_t flags;                /* The driver's flags for instantiating it. */
+    uint16_t switches; /* It counts the times that one was disabled or enabled, which is no edit. */
+    uint8_t health;    /* A cucorei_graph_health. */
+    uint8_t stage;     /* A cucorei_graph_stage. */
+    uint8_t flags;     /* The driver's flags for instantiating it. */
     bool is_body;
     /* The executable was instantiated from this very definition, in its present shape. Only then
      * does the driver accept our node handles for changing the executable's nodes directly. */

@@ -262,6 +262,7 @@ static void cucorei_node_note_enabled(cucore_graph *root, cucorei_node *node, bo
     CUCOREI_ASSERT_GRAPH_LOCKED(root);
     if (node->disabled) root->disabled_count--;
     if (!enabled) root->disabled_count++;
+    root->switches++;
     node->disabled = !enabled;
 }
 

@@ -47,6 +47,12 @@ static void cucorei_activity_on_call(void *user, unsigned domain, uint32_t id, c
         deed->calls[deed->call_count++] = call->correlationId;
 }
 
+CUCOREI_SHARED uint64_t cucorei_activity_get_stream_id(const cucore_stream *stream) {
+    uint32_t id = 0;
+    (void)cucorei_cupti.GetStreamIdEx(stream->state->handle, cucorei_stream_handle(stream), 0, &id);
+    return id;
+}
+
 CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed) {
     cucorei_recordings_lock();
     cucorei_kept_words *kept = cucorei_activity.kept;
@@ -158,8 +164,11 @@ static void cucorei_activity_on_completion(cucorei_CUcontext context, uint32_t s
     if (cucorei_driver_is_gone()) return;
     (void)cucorei_cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
     cucorei_hush_begin(&hush);
-    for (void *record = NULL;
-         filled && !cucorei_cupti.ActivityGetNextRecord(buffer, filled, &record);) {
+    for (void *record = NULL; filled;) {
+        int result = cucorei_cupti.ActivityGetNextRecord(buffer, filled, &record);
+        /* Any other failure is an incomplete record, past which nothing can be read. */
+        if (result && result != CUCOREI_CUPTI_ERROR_MAX_LIMIT_REACHED) dropped++;
+        if (result) break;
         uint32_t kind = *(const uint32_t *)record;
         cucorei_recordings_lock();
         if (kind == CUCOREI_CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)

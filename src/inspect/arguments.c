@@ -19,7 +19,7 @@ CUCOREI_SHARED CUCOREI_COLD CUCOREI_PRINTF(3) void cucorei_deed_refuse(cucorei_d
     va_list arguments;
     if (deed->refusal[0]) return;
     size_t used = (size_t)snprintf(deed->refusal, sizeof deed->refusal,
-                                   "kernel %.100s: argument %u", deed->kernel->name, argument);
+                                   "kernel %.100s: argument %u", deed->name, argument);
     va_start(arguments, format);
     cucorei_message_format(deed->refusal + used, sizeof deed->refusal - used, format, arguments);
     va_end(arguments);
@@ -32,10 +32,19 @@ static const char *cucorei_form_describe(unsigned form, size_t size) {
     return size == sizeof(float) ? "a float" : "a 16-bit float";
 }
 
+/* Gives an argument as the program wrote it. For an input, that is its latest value. */
+static const cucore_arg *cucorei_arg_get_given(const cucore_arg *arg) {
+    return cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;
+}
+
+static bool cucorei_arg_is_pointer(const cucore_arg *arg) {
+    return cucorei_arg_is_memory(arg) || arg->note.form == CUCOREI_FORM_POINTER;
+}
+
 /* An integer may stand for a pointer, and the other way round, since a CUdeviceptr is one. */
 static void cucorei_arg_check_form(cucorei_deed *deed, unsigned argument, const cucore_arg *arg,
                                    cucorei_type type) {
-    unsigned form = cucorei_arg_is_memory(arg) ? (unsigned)CUCOREI_FORM_POINTER : arg->note.form;
+    unsigned form = cucorei_arg_is_pointer(arg) ? (unsigned)CUCOREI_FORM_POINTER : arg->note.form;
     if (!form || !type.form || cucorei_arg_size(arg) != type.size) return;
     if ((form == CUCOREI_FORM_FLOAT) == (type.form == CUCOREI_FORM_FLOAT)) return;
     const char *cure = "are the arguments in the right order?";
@@ -81,28 +90,30 @@ static bool cucorei_args_give_pitch(cucore_args args, cucorei_arg_note note) {
 
 static cucorei_hash cucorei_launch_place(const cucorei_deed *deed, unsigned argument) {
     cucorei_hash place = {0, 0};
-    cucorei_hash_text(&place, deed->kernel->name);
+    cucorei_hash_text(&place, deed->name);
     cucorei_hash_word(&place, argument);
     return place;
 }
 
-static void cucorei_view_check_layout(const cucorei_launch_check *check, unsigned argument,
-                                      const cucore_arg *arg) {
+static void cucorei_view_check_layout(const cucorei_deed *deed, unsigned argument,
+                                      const cucore_arg *arg, bool has_pitch) {
     bool is_reordered = arg->note.flags & CUCOREI_VIEW_IS_REORDERED;
     bool has_gaps = arg->note.flags & CUCOREI_VIEW_HAS_GAPS;
     char buffer[96] = "";
     cucorei_name label = {""};
-    if (!is_reordered && (!has_gaps || cucorei_args_give_pitch(check->request->args, arg->note)))
-        return;
+    if (!is_reordered && (!has_gaps || has_pitch)) return;
     if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class))
         cucorei_name_set_label(&label, arg->buffer);
     cucorei_message_append_object(buffer, sizeof buffer, "buffer", label.text);
+    cucorei_hash place = cucorei_launch_place(deed, argument);
+    cucorei_hash_text(&place, label.text);
+    cucorei_hash_word(&place, is_reordered);
     cucorei_validation_lock();
-    cucorei_warn_once(cucorei_launch_place(check->deed, argument),
+    cucorei_warn_once(place,
                       "kernel %s: argument %u is a view of %s that is not dense and row-major, as "
                       "%s, but the kernel gets only its pointer; pass a dense copy from "
                       "cucore_view_copy or, if the kernel knows the layout, cucore_view_span of it",
-                      check->deed->kernel->name, argument, buffer,
+                      deed->name, argument, buffer,
                       is_reordered ? "its axes are permuted, reversed or broadcast"
                                    : "it has gaps");
     cucorei_validation_unlock();
@@ -138,10 +149,45 @@ static void cucorei_launch_check_pointers(cucorei_launch_check *check, unsigned 
     if (is_known || pointer.is_in_struct) return;
     /* Nothing says what the kernel does with this word. If it is a pointer, it counts as read. */
     memcpy(&pointer.address, value, sizeof pointer.address);
-    const cucore_arg *given = pointer.input ? &pointer.input->given : arg;
-    if ((given && (cucorei_arg_is_memory(given) || given->note.form == CUCOREI_FORM_POINTER)) ||
-        cucorei_object_find(pointer.address))
+    if (pointer.form == CUCOREI_FORM_POINTER || cucorei_object_find(pointer.address))
         cucorei_pointer_validate(check->deed, &pointer);
+}
+
+/* Checks an argument, or else the value of the input that it is, against its parameter's type. */
+static void cucorei_arg_check_type(cucorei_deed *deed, unsigned argument, const cucore_arg *arg,
+                                   cucorei_type type, bool has_pitch) {
+    const cucore_arg *given = cucorei_arg_get_given(arg);
+    cucorei_arg_check_form(deed, argument, given, type);
+    cucorei_view_check_elements(deed, argument, given->note, type);
+    cucorei_view_check_layout(deed, argument, given, has_pitch);
+}
+
+CUCOREI_SHARED void cucorei_input_use_validate(cucorei_deed *deed, const cucorei_input_use *use) {
+    cucorei_pointer pointer;
+    if (!cucorei_object_is(use->input, &cucorei_input_class)) return;
+    const char *name = deed->name;
+    cucore_arg arg = cucore_arg_input(use->input);
+    deed->name = use->kernel.text;
+    /* The other arguments are not at hand, and may well give a view's pitch. */
+    cucorei_arg_check_type(deed, use->argument, &arg, use->type, true);
+    if (use->type.form == CUCOREI_FORM_POINTER || cucorei_arg_is_pointer(&use->input->given)) {
+        pointer = cucorei_pointer_of_input(use->input, use->argument);
+        pointer.place.is_declared = use->type.form == CUCOREI_FORM_POINTER;
+        pointer.place.is_written = pointer.place.is_declared && !use->type.points_to_const;
+        cucorei_pointer_validate(deed, &pointer);
+    }
+    deed->name = name;
+}
+
+static void cucorei_deed_add_input_use(cucorei_deed *deed, const cucore_input *input,
+                                       unsigned argument, cucorei_type type) {
+    cucorei_input_use use;
+    memset(&use, 0, sizeof use);
+    use.input = input;
+    use.argument = argument;
+    use.type = type;
+    cucorei_name_set(&use.kernel, deed->name);
+    cucorei_blob_append(&deed->input_uses, &use, sizeof use);
 }
 
 static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned index) {
@@ -163,11 +209,11 @@ static void cucorei_launch_check_argument(cucorei_launch_check *check, unsigned 
         return;
     if (index < types->size / sizeof type)
         memcpy(&type, types->data + index * sizeof type, sizeof type);
-    const cucore_arg *given = cucorei_arg_input(arg) ? &cucorei_arg_input(arg)->given : arg;
-    if (!cucorei_arg_input(arg) || cucorei_arg_is_memory(given) || given->note.form)
-        cucorei_arg_check_form(check->deed, index + 1, given, type);
-    cucorei_view_check_elements(check->deed, index + 1, given->note, type);
-    cucorei_view_check_layout(check, index + 1, given);
+    bool has_pitch =
+        cucorei_args_give_pitch(check->request->args, cucorei_arg_get_given(arg)->note);
+    cucorei_arg_check_type(check->deed, index + 1, arg, type, has_pitch);
+    if (cucorei_arg_input(arg) && cucorei_deed_is_in_graph(check->deed))
+        cucorei_deed_add_input_use(check->deed, cucorei_arg_input(arg), index + 1, type);
     cucorei_launch_check_pointers(check, index, arg, (const char *)value, cucorei_arg_size(arg));
 }
 
@@ -183,6 +229,7 @@ CUCOREI_SHARED void cucorei_launch_validate(cucorei_deed *deed,
     cucorei_launch_check check = {deed, request, NULL, NULL, NULL, NULL};
     cucorei_kernel_binding *binding = NULL;
     deed->kernel = request->kernel;
+    deed->name = request->kernel->name;
     deed->config = request->config;
     cucorei_launch_check_shape(deed);
     if (cucorei_kernel_bind(request->kernel, deed->state, &binding) != CUCORE_OK) return;

@@ -70,17 +70,18 @@ typedef struct cucorei_freed_buffer {
     uintptr_t start;
     size_t size;
     cucorei_name label;
+    const void *waiting; /* The buffer, while its memory waits for a check. It is only compared. */
 } cucorei_freed_buffer;
 
 enum { CUCOREI_FREED_BUFFERS_KEPT = 256 };
 
 typedef struct cucorei_validation_state {
-    cucorei_table records;        /* A record for each of some objects. */
-    cucorei_table lanes;          /* The point that each stream has reached. See order.c. */
-    size_t lanes_to_sweep;        /* That table is swept when it has so many. */
-    cucorei_point values_written; /* It follows each cucore_stream_write_value so far. */
-    uint64_t actors;              /* It numbers them. */
-    bool is_blind;                /* An order has been lost. */
+    cucorei_table records; /* A record for each of some objects. */
+    cucorei_table lanes;   /* The point that each stream has reached. See order.c. */
+    size_t lanes_to_sweep; /* That table is swept when it has so many. */
+    bool has_value_waits;  /* Some stream may still be waiting for a value. */
+    uint64_t actors;       /* It numbers them. */
+    bool is_blind;         /* An order has been lost. */
 
     cucorei_table places; /* It has a key for each warning so far. */
     cucorei_blob outbox;  /* The warnings that have yet to be logged, as strings. */
@@ -136,6 +137,9 @@ CUCOREI_SHARED bool cucorei_quarantine_admit(cucorei_object *object);
 /* Appends what an address was, if that is in the quarantine or is dying. This takes the lock. */
 CUCOREI_SHARED void cucorei_quarantine_explain(const void *pointer, char *text, size_t capacity);
 
+/* Remembers a dying buffer's memory, which either waits for a check or is gone. */
+CUCOREI_SHARED void cucorei_freed_buffer_remember(const cucore_buffer *buffer, bool is_waiting);
+
 /* Gives the buffer that had an address last, or NULL if none is remembered. */
 CUCOREI_SHARED const cucorei_freed_buffer *cucorei_freed_buffer_find(uintptr_t address);
 
@@ -167,7 +171,7 @@ typedef struct cucorei_past_access {
 } cucorei_past_access;
 
 /* Warns if an access races with one in a history, which is an array of cucorei_past_access. Then it
- * adds the access, unless that is the host's, whose point is NULL. */
+ * adds the access, unless that ends with its call, as the host's does, whose point is NULL. */
 CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_access *access,
                                         const cucorei_author *author, const cucorei_point *point);
 
@@ -226,7 +230,7 @@ typedef struct cucorei_node_order {
 typedef struct cucorei_footprint {
     cucorei_object object;
     cucorei_author author;
-    cucorei_blob accesses;
+    cucorei_blob accesses, input_uses;
     const void *recorded; /* The event of a record node, or NULL. */
     /* Where a captured call went. Both are only compared, since they may be gone. */
     cucorei_CUgraph graph;
@@ -237,6 +241,10 @@ CUCOREI_SHARED cucorei_verdict cucorei_footprint_destroy(cucorei_object *object)
 
 static const cucorei_class cucorei_footprint_class = {"footprint", cucorei_footprint_destroy, NULL,
                                                       CUCOREI_INTERNAL, NULL};
+
+static inline bool cucorei_deed_leaves_footprint(const cucorei_deed *deed) {
+    return deed->accesses.size || deed->input_uses.size;
+}
 
 /* Moves a deed's accesses to a new member of some holdings, and lends that. It may be NULL. */
 CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdings,
@@ -262,8 +270,8 @@ CUCOREI_SHARED void cucorei_capture_note_deed(cucorei_deed *deed);
 CUCOREI_SHARED bool cucorei_draft_describe(cucorei_deed *deed, const cucorei_notice *notice);
 CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_notice *notice);
 
-/* These see to those of a graph's launch. The first checks a graph that has changed. */
-CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph);
+/* These see to those of a graph's launch. The first checks its inputs, and any change to it. */
+CUCOREI_SHARED void cucorei_graph_launch_validate(cucorei_deed *deed, cucore_graph *graph);
 CUCOREI_SHARED void cucorei_graph_note_launch(const cucorei_deed *deed, const cucore_graph *graph);
 #endif
 
@@ -273,10 +281,11 @@ CUCOREI_SHARED void cucorei_graph_note_launch(const cucorei_deed *deed, const cu
 typedef struct cucorei_type {
     unsigned char form, size; /* The form is a cucorei_form. */
     unsigned char pointee_form, pointee_size;
-    bool is_const, points_to_const;
+    bool is_const, points_to_const, is_function;
 } cucorei_type;
 
-static const cucorei_type cucorei_unknown_type = {CUCOREI_FORM_UNKNOWN, 0, 0, 0, false, false};
+static const cucorei_type cucorei_unknown_type = {
+    CUCOREI_FORM_UNKNOWN, 0, 0, 0, false, false, false};
 
 /* Appends a cucorei_type for each parameter in a mangled symbol, as far as it can be read. With
  * `of_argument`, it is for those of the function type among the symbol's template arguments. This
@@ -318,6 +327,17 @@ CUCOREI_SHARED void cucorei_code_learn_types(cucore_code *code, const cucorei_bu
 CUCOREI_SHARED void cucorei_launch_validate(cucorei_deed *deed,
                                             const cucorei_launch_request *request);
 
+/* One argument of a kernel in a graph that is an input. */
+typedef struct cucorei_input_use {
+    const cucore_input *input;
+    cucorei_name kernel;
+    unsigned argument;
+    cucorei_type type;
+} cucorei_input_use;
+
+/* Checks the input's present value, for a launch of the graph. This needs no lock. */
+CUCOREI_SHARED void cucorei_input_use_validate(cucorei_deed *deed, const cucorei_input_use *use);
+
 /* One address that a kernel is to get. */
 typedef struct cucorei_pointer {
     const void *address;
@@ -326,6 +346,7 @@ typedef struct cucorei_pointer {
     size_t pitch;                /* It is 0 unless those have gaps. */
     const cucore_input *input;   /* It is NULL unless the argument is one. */
     unsigned argument;
+    unsigned form; /* The cucorei_form in which the program gave it. */
     bool is_in_struct, is_read_only;
     cucorei_pointer_place place;
 } cucorei_pointer;
@@ -339,6 +360,10 @@ CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_p
 
 /* Fills in what an argument, or an input's value, says about its memory. This needs no lock. */
 CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cucore_arg *arg);
+
+/* Gives the pointer that an input is just now. This needs no lock. */
+CUCOREI_SHARED cucorei_pointer cucorei_pointer_of_input(const cucore_input *input,
+                                                        unsigned argument);
 
 /* Gives the access through a pointer, or false if it is into no buffer. This needs no lock. */
 CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,

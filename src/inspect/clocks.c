@@ -65,12 +65,13 @@ static void cucorei_point_learn(cucorei_point *point, const cucorei_clock_entry 
     merged->users = 1;
     merged->count = 0;
     for (size_t i = 0, k = 0; i < known_count || k < count;) {
-        uint64_t ours = i < known_count ? known[i].actor->number : UINT64_MAX;
-        uint64_t theirs = k < count ? more[k].actor->number : UINT64_MAX;
-        cucorei_clock_entry entry = ours <= theirs ? known[i] : more[k];
-        if (ours == theirs) entry.tick = CUCOREI_MAX(entry.tick, more[k].tick);
-        if (ours <= theirs) i++;
-        if (theirs <= ours) k++;
+        bool is_known =
+            k == count || (i < known_count && known[i].actor->number <= more[k].actor->number);
+        cucorei_clock_entry entry = is_known ? known[i++] : more[k++];
+        if (is_known && k < count && more[k].actor == entry.actor) {
+            entry.tick = CUCOREI_MAX(entry.tick, more[k].tick);
+            k++;
+        }
         if (entry.tick <= entry.actor->finished) continue;
         entry.actor->users++;
         cucorei_clock_entries(merged)[merged->count++] = entry;

@@ -62,7 +62,7 @@ typedef struct cucorei_side {
 } cucorei_side;
 
 static void cucorei_deed_add_side(cucorei_deed *deed, const cucorei_side *side, bool writes,
-                                  bool is_by_host) {
+                                  bool ends_on_return) {
     const cucore_span *span = &side->memory.span;
     cucorei_access access;
     if (!side->memory.kind) return;
@@ -71,7 +71,8 @@ static void cucorei_deed_add_side(cucorei_deed *deed, const cucorei_side *side, 
     else if (!cucorei_access_find(span->data, span->size, writes, &access))
         return;
     memcpy(access.range.combs, side->combs, sizeof side->combs);
-    access.is_by_host = is_by_host;
+    access.is_by_host = side->memory.ordinary && !ends_on_return;
+    access.ends_on_return = ends_on_return;
     cucorei_deed_add(deed, &access);
 }
 
@@ -84,23 +85,28 @@ static const char *cucorei_copy_get_name(cucorei_notice_kind kind, int32_t targe
 }
 
 /* A call is finished with ordinary memory and files on return. Only when it sends those to the
- * device does that not mean waiting for the stream. */
+ * device does that not mean waiting for the stream. The driver also waits for a single copy from
+ * pinned memory to pinned memory. */
 static bool cucorei_copy_ends_on_return(cucorei_notice_kind kind, const cucorei_operand *target,
                                         const cucorei_operand *source) {
     bool to_device = !cucorei_memory_kind_is_host(target->kind);
     if (kind == CUCOREI_COPIES_FILE) return !target->kind || !to_device;
     if (kind == CUCOREI_UPLOADS) return false;
+    if (kind == CUCOREI_COPIES && !to_device && cucorei_memory_kind_is_host(source->kind))
+        return true;
     return target->ordinary ||
            (source->ordinary && !(to_device && source->kind == CUCORE_MEMORY_HOST));
 }
 
 static void cucorei_deed_add_sides(cucorei_deed *deed, const cucorei_side *target,
                                    const cucorei_side *source) {
-    bool ends = cucorei_copy_ends_on_return(deed->kind, &target->memory, &source->memory);
+    bool ends = !cucorei_deed_is_in_graph(deed) &&
+                cucorei_copy_ends_on_return(deed->kind, &target->memory, &source->memory);
     deed->name = cucorei_copy_get_name(deed->kind, target->memory.kind, source->memory.kind);
-    deed->ends_on_return = ends;
-    cucorei_deed_add_side(deed, source, false, source->memory.ordinary && !ends);
-    cucorei_deed_add_side(deed, target, true, false);
+    deed->waits_for_stream |= ends;
+    deed->leaves_work |= !ends;
+    cucorei_deed_add_side(deed, source, false, ends);
+    cucorei_deed_add_side(deed, target, true, ends);
 }
 
 static cucorei_side cucorei_side_of_span(const cucore_span *span) {
@@ -125,8 +131,6 @@ static void cucorei_deed_describe_batch(cucorei_deed *deed, const cucore_copy_it
         cucorei_deed_describe_copy(deed, &items[i].target, &items[i].source);
     deed->name = "batch of copies";
     deed->is_empty = !deed->bytes;
-    /* An item that the call waits for may come before others. */
-    deed->ends_on_return = count == 1 && deed->ends_on_return;
 }
 
 #if !defined(CUDA_CORE_NO_TENSOR)

@@ -19,7 +19,6 @@ CUCOREI_SHARED bool cucorei_draft_describe(cucorei_deed *deed, const cucorei_not
         if (!cucorei_object_is_usable(options->kernel, &cucorei_kernel_class)) return false;
         if (cucorei_args_check_count(options->args) != CUCORE_OK) return false;
         cucorei_launch_validate(deed, &request);
-        deed->name = options->kernel->name;
     }
     return true;
 }
@@ -28,7 +27,7 @@ CUCOREI_SHARED void cucorei_draft_note_deed(cucorei_deed *deed, const cucorei_no
     const cucore_node_options *options = (const cucore_node_options *)notice->detail;
     bool records = options->kind == CUCORE_NODE_RECORD;
     cucorei_footprint *footprint = NULL;
-    if (records || deed->accesses.size)
+    if (records || cucorei_deed_leaves_footprint(deed))
         footprint = cucorei_footprint_add(((const cucorei_draft *)notice->subject)->holdings, deed);
     if (footprint && records) footprint->recorded = options->event;
     if (options->kind == CUCORE_NODE_ALLOCATE)
@@ -47,14 +46,16 @@ typedef struct cucorei_graph_access {
 
 typedef struct cucorei_graph_facts {
     cucorei_point_record latest_launch;
-    cucorei_blob accesses;
+    cucorei_blob accesses, input_uses;
     cucorei_blob events;   /* Each event that it holds, and so may wait for. */
     cucorei_blob recorded; /* Each that it records. */
-    bool is_surveyed;      /* It is false too while nodes are disabled, as that is no edit. */
+    bool is_surveyed;
+    uint16_t switches; /* The graph's count of those, at that time. */
 } cucorei_graph_facts;
 
 static void cucorei_graph_facts_forget_survey(cucorei_graph_facts *facts) {
-    cucorei_blob *blobs[] = {&facts->accesses, &facts->events, &facts->recorded};
+    cucorei_blob *blobs[] = {&facts->accesses, &facts->input_uses, &facts->events,
+                             &facts->recorded};
     for (size_t i = 0; i < CUCOREI_COUNT(blobs); i++) {
         cucorei_alloc_free(blobs[i]->data);
         memset(blobs[i], 0, sizeof *blobs[i]);
@@ -81,6 +82,7 @@ typedef struct cucorei_survey {
     cucorei_table listed; /* It has a key for each node outside the bodies. */
     cucorei_table summed; /* It has a key for each access in the summary. */
     cucorei_blob placed;
+    bool is_changed_copy;
 } cucorei_survey;
 
 static bool cucorei_survey_note_key(cucorei_table *table, uintptr_t key, void *value) {
@@ -95,13 +97,14 @@ static const cucorei_node *cucorei_survey_find_node(const cucorei_survey *survey
 }
 
 /* Whether a captured call still does what it did. Its holdings are those of the whole capture,
- * which stay when its node is changed, disabled or removed. */
+ * which stay when its node is changed, disabled or removed. In a copy of its graph it is not known
+ * which node is its own, so a change to any puts it in doubt. */
 static bool cucorei_survey_is_current(const cucorei_survey *survey,
                                       const cucorei_footprint *footprint) {
     const cucorei_node *node = cucorei_survey_find_node(survey, footprint->node);
     if (node) return !node->holdings && !node->disabled;
-    return footprint->graph != survey->definition->handle ||
-           cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node);
+    if (footprint->graph != survey->definition->handle) return !survey->is_changed_copy;
+    return cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node) != NULL;
 }
 
 static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_footprint *footprint,
@@ -118,6 +121,12 @@ static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_f
         cucorei_hash_bytes(&key, &access->range, sizeof access->range);
         if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
             cucorei_blob_append(&survey->facts->accesses, &summed, sizeof summed);
+    }
+    CUCOREI_BLOB_EACH(const cucorei_input_use, use, &footprint->input_uses) {
+        cucorei_hash key = {(uintptr_t)use->input, 0};
+        cucorei_hash_bytes(&key, &use->type, sizeof use->type);
+        if (cucorei_survey_note_key(&survey->summed, cucorei_hash_to_key(key), NULL))
+            cucorei_blob_append(&survey->facts->input_uses, use, sizeof *use);
     }
 }
 
@@ -176,6 +185,8 @@ static void cucorei_survey_run(cucorei_survey *survey) {
     cucorei_alloc_free(handles);
     for (size_t i = 0; i < nodes->capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)nodes->entries[i].value;
+        if (node && survey->definition->source && (node->holdings || node->disabled))
+            survey->is_changed_copy = true;
         if (node && node->holdings)
             cucorei_survey_note_key(&survey->owners, (uintptr_t)node->holdings,
                                     (void *)nodes->entries[i].key);
@@ -188,7 +199,7 @@ static void cucorei_survey_run(cucorei_survey *survey) {
     }
 }
 
-CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph) {
+static void cucorei_graph_survey(cucore_graph *graph) {
     cucorei_survey survey;
     cucorei_edit edit;
     if (graph->is_body || cucorei_edit_lock(&edit, graph) != CUCORE_OK) return;
@@ -197,12 +208,14 @@ CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph) {
     cucorei_validation_lock();
     survey.facts = (cucorei_graph_facts *)cucorei_record_need(graph, sizeof *survey.facts,
                                                               cucorei_graph_facts_empty);
-    bool is_due = survey.facts && (!survey.facts->is_surveyed || graph->disabled_count ||
-                                   graph->stage != CUCOREI_GRAPH_LAUNCHED);
+    bool is_due =
+        survey.facts && (!survey.facts->is_surveyed || survey.facts->switches != graph->switches ||
+                         graph->stage != CUCOREI_GRAPH_LAUNCHED);
     if (is_due && !graph->captures) {
         cucorei_graph_facts_forget_survey(survey.facts);
         cucorei_survey_run(&survey);
-        survey.facts->is_surveyed = !graph->disabled_count;
+        survey.facts->is_surveyed = true;
+        survey.facts->switches = graph->switches;
     }
     if (!survey.facts || survey.facts->events.failed || survey.facts->recorded.failed)
         cucorei_validation_go_blind();
@@ -214,18 +227,28 @@ CUCOREI_SHARED void cucorei_graph_survey(cucore_graph *graph) {
     cucorei_alloc_free(survey.placed.data);
 }
 
+/* The uses are copied, since they cannot be checked under the lock. */
+CUCOREI_SHARED void cucorei_graph_launch_validate(cucorei_deed *deed, cucore_graph *graph) {
+    cucorei_blob uses = {NULL, 0, 0, false};
+    cucorei_graph_survey(graph);
+    cucorei_validation_lock();
+    const cucorei_graph_facts *facts = (const cucorei_graph_facts *)cucorei_record_find(graph);
+    if (facts && facts->input_uses.size)
+        cucorei_blob_append(&uses, facts->input_uses.data, facts->input_uses.size);
+    cucorei_validation_unlock();
+    CUCOREI_BLOB_EACH(const cucorei_input_use, use, &uses) cucorei_input_use_validate(deed, use);
+    /* The accesses are noted afterwards, each under the name of its own kernel. */
+    deed->accesses.size = 0;
+    cucorei_alloc_free(uses.data);
+}
+
 /* Gives an access through an input the buffer that the input has now. This needs no lock. */
-static bool cucorei_access_resolve_input(cucorei_access *access) {
+static void cucorei_access_resolve_input(cucorei_access *access) {
     const cucore_input *input = (const cucore_input *)access->memory;
-    cucorei_pointer pointer;
-    if (!cucorei_object_is(input, &cucorei_input_class)) return false;
-    cucore_arg arg = cucore_arg_input(input);
-    memset(&pointer, 0, sizeof pointer);
-    memcpy(&pointer.address, input->value, sizeof pointer.address);
-    pointer.argument = access->argument;
+    if (!cucorei_object_is(input, &cucorei_input_class)) return;
+    cucorei_pointer pointer = cucorei_pointer_of_input(input, access->argument);
     pointer.place.is_written = access->writes;
-    cucorei_pointer_describe(&pointer, &arg);
-    return cucorei_pointer_get_access(&pointer, access);
+    (void)cucorei_pointer_get_access(&pointer, access);
 }
 
 /* Copies the accesses through inputs, and resolves them, which cannot be done under the lock. */
@@ -238,7 +261,7 @@ static cucorei_blob cucorei_graph_resolve_inputs(const cucore_graph *graph) {
             if (summed->access.is_input) cucorei_blob_append(&resolved, summed, sizeof *summed);
     cucorei_validation_unlock();
     CUCOREI_BLOB_EACH(cucorei_graph_access, summed, &resolved)
-        (void)cucorei_access_resolve_input(&summed->access);
+        cucorei_access_resolve_input(&summed->access);
     return resolved;
 }
 

@@ -106,7 +106,7 @@ static cucore_status cucorei_guards_fetch(const cucore_buffer *buffer, cucorei_c
                                           uint32_t poison, cucorei_guard_bytes *bytes) {
     cucorei_CUdeviceptr start = cucorei_to_deviceptr(buffer->pointer);
     cucorei_CUstream stream = NULL;
-    CUCOREI_TRY(cucorei_state_need_stream(state, CUCOREI_PRIVATE_STREAM, &stream));
+    CUCOREI_TRY(cucorei_state_need_stream(state, CUCOREI_OBSERVER_STREAM, &stream));
     cucore_status status = CUCOREI_CU(MemcpyAsync, (cucorei_to_deviceptr(bytes->before),
                                                     start - CUCOREI_GUARD, CUCOREI_GUARD, stream));
     if (status == CUCORE_OK)
@@ -218,6 +218,8 @@ static uint32_t cucorei_guards_get_pattern(const cucore_buffer *buffer, bool is_
     cucorei_buffer_facts *facts = (cucorei_buffer_facts *)cucorei_record_find(buffer);
     uint32_t pattern = facts ? facts->pattern : 0;
     if (facts && is_last) facts->pattern = 0;
+    if (pattern && !is_last && !buffer->tracked.object.hidden)
+        cucorei_freed_buffer_remember(buffer, true);
     cucorei_table_remove(&cucorei_validation.written, (uintptr_t)buffer);
     cucorei_validation_unlock();
     return pattern;

@@ -108,6 +108,10 @@ static void cucorei_race_append_cure(const cucorei_author *later, const cucorei_
     }
     cucorei_author_append_stream(earlier, text, capacity);
     if (!earlier->lane) return;
+    if (later->is_in_graph && !earlier->is_in_graph)
+        cucorei_message_append(text, capacity,
+                               ". If that work was meant for the graph, its stream had to wait "
+                               "for the capturing one first");
     cucorei_message_append(text, capacity,
                            ". An order that was made through raw handles cannot be seen: declare "
                            "it with cucore_stream_assume_after");
@@ -119,7 +123,7 @@ static CUCOREI_COLD bool cucorei_race_report(const cucorei_access *access,
                                              const cucorei_past_access *past) {
     cucorei_hash place = cucorei_race_place(access, author, past);
     const cucorei_range *a = &access->range, *b = &past->range;
-    char text[896] = "";
+    char text[960] = "";
     if (cucorei_has_warned(place)) return false;
     if (access->is_input) {
         cucorei_message_append_object(text, sizeof text, "input", access->label.text);
@@ -140,6 +144,8 @@ static CUCOREI_COLD bool cucorei_race_report(const cucorei_access *access,
     cucorei_message_append(text, sizeof text, " may still be %s. ",
                            past->writes ? "writing" : "reading");
     cucorei_race_append_cure(author, &past->author, is_by_host, text, sizeof text);
+    if (author->is_kernel && past->author.is_kernel && access->writes && past->writes)
+        cucorei_message_append(text, sizeof text, ". A pointer that is only read must be const");
     cucorei_warn_once(place, "race on %s", text);
     return true;
 }
@@ -152,11 +158,9 @@ static void cucorei_history_check(const cucorei_blob *history, const cucorei_acc
     bool has_reported = cucorei_validation.is_blind;
     for (size_t i = history->size / sizeof *all; i-- > 0;) {
         cucorei_past_access *past = &all[i];
-        if (cucorei_point_is_finished(&past->point)) {
-            cucorei_point_clear(&past->point);
-        } else if (!cucorei_ranges_meet(&past->range, &access->range)) {
-            continue;
-        } else if (!point || !cucorei_point_precedes(&past->point, point)) {
+        if (cucorei_point_is_finished(&past->point)) cucorei_point_clear(&past->point);
+        if (!past->point.actor || !cucorei_ranges_meet(&past->range, &access->range)) continue;
+        if (!point || !cucorei_point_precedes(&past->point, point)) {
             if (!has_reported && (past->writes || access->writes))
                 has_reported = cucorei_race_report(access, author, !point, past);
         } else if ((access->writes || !past->writes) &&
@@ -172,7 +176,7 @@ static void cucorei_history_compact(cucorei_blob *history) {
     cucorei_past_access *all = (cucorei_past_access *)(void *)history->data;
     size_t count = history->size / sizeof *all, kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (count == 2 * CUCOREI_LONGEST_HISTORY && i < CUCOREI_LONGEST_HISTORY)
+        if (count == 2 * (size_t)CUCOREI_LONGEST_HISTORY && i < CUCOREI_LONGEST_HISTORY)
             cucorei_point_clear(&all[i].point);
         if (!all[i].point.actor) continue;
         if (kept != i) all[kept] = all[i];
@@ -186,7 +190,7 @@ CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_acc
     CUCOREI_ASSERT_VALIDATION_LOCKED();
     cucorei_history_check(history, access, author, point);
     cucorei_history_compact(history);
-    if (!point) return;
+    if (!point || access->ends_on_return) return;
     cucorei_past_access *added =
         (cucorei_past_access *)(void *)cucorei_blob_extend(history, sizeof *added);
     history->failed = false;

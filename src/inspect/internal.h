@@ -106,7 +106,7 @@ typedef struct cucorei_venue {
     uint64_t lane;
 } cucorei_venue;
 
-/* Gives the driver's id of the stream that has a lane, which is also CUPTI's. */
+/* Gives the driver's id of the stream that has a lane. */
 static inline uint64_t cucorei_lane_get_stream_id(uint64_t lane) {
     return lane / 2 - 1;
 }
@@ -145,7 +145,8 @@ typedef struct cucorei_access {
     unsigned argument; /* It counts from 1, and is 0 for an operand. */
     bool writes;
     bool is_input;
-    bool is_by_host; /* It happens during the call, whatever the stream is doing. */
+    bool is_by_host;     /* It happens during the call, whatever the stream is doing. */
+    bool ends_on_return; /* It is in the stream's order, but the call waits for it. */
 } cucorei_access;
 
 typedef struct cucorei_deed {
@@ -156,14 +157,20 @@ typedef struct cucorei_deed {
     const char *function;         /* The public function, which is NULL for a node. */
     size_t bytes;
     cucorei_blob accesses;
-    bool is_empty;       /* It queues nothing. */
-    bool ends_on_return; /* The call waits for its own work. */
+    cucorei_blob input_uses; /* Validation lists these for a kernel that goes into a graph. */
+    bool is_empty;           /* It queues nothing. */
+    bool waits_for_stream;   /* The call waits for some of its work, and so for all before that. */
+    bool leaves_work;        /* It does not wait for some. This is set only for a copy. */
     /* These are set for a kernel. */
     const cucore_kernel *kernel;
     const cucore_launch_config *config;
     struct cucorei_timing *timing; /* It is NULL unless a profile is timing the deed. */
     char refusal[512];             /* It is "" unless validation refuses the deed. */
 } cucorei_deed;
+
+static inline bool cucorei_deed_is_in_graph(const cucorei_deed *deed) {
+    return deed->venue.is_captured || deed->kind == CUCOREI_DRAFTS_NODE;
+}
 
 /* Loops over a blob that is an array, and declares `item` as a pointer to each element. */
 #define CUCOREI_BLOB_EACH(type, item, blob)         \

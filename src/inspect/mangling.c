@@ -163,9 +163,8 @@ static bool cucorei_demangle_function(cucorei_demangler *reader) {
 /* A function's address is no memory to check, so a pointer to one is of unknown form. */
 static bool cucorei_demangle_pointer(cucorei_demangler *reader, cucorei_type *type) {
     cucorei_type pointee;
-    bool is_to_function = *reader->at == 'F';
     if (!cucorei_demangle_type(reader, &pointee)) return false;
-    if (is_to_function) return true;
+    if (pointee.is_function) return true;
     type->form = CUCOREI_FORM_POINTER;
     type->size = sizeof(void *);
     type->pointee_form = pointee.form;
@@ -178,7 +177,8 @@ static bool cucorei_demangle_pointer(cucorei_demangler *reader, cucorei_type *ty
 static bool cucorei_demangle_derived(cucorei_demangler *reader, cucorei_type *type) {
     cucorei_type referred;
     if (cucorei_demangler_take(reader, 'P')) return cucorei_demangle_pointer(reader, type);
-    if (cucorei_demangler_take(reader, 'F')) return cucorei_demangle_function(reader);
+    type->is_function = cucorei_demangler_take(reader, 'F');
+    if (type->is_function) return cucorei_demangle_function(reader);
     if (cucorei_demangler_take(reader, 'R') || cucorei_demangler_take(reader, 'O'))
         return cucorei_demangle_type(reader, &referred);
     if (cucorei_demangler_take(reader, 'A')) {

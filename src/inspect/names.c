@@ -13,7 +13,7 @@ CUCOREI_SHARED void cucorei_name_set(cucorei_name *name, const char *text) {
 
 CUCOREI_SHARED void cucorei_name_set_label(cucorei_name *name, const void *object) {
     cucorei_global_lock_acquire(CUCOREI_RANK_PUBLISH);
-    cucorei_name_set(name, ((const cucorei_object *)object)->label);
+    cucorei_name_set(name, object ? ((const cucorei_object *)object)->label : NULL);
     cucorei_global_lock_release(CUCOREI_RANK_PUBLISH);
 }
 

@@ -11,6 +11,7 @@
 
 CUCOREI_SHARED cucorei_verdict cucorei_footprint_destroy(cucorei_object *object) {
     cucorei_alloc_free(((cucorei_footprint *)object)->accesses.data);
+    cucorei_alloc_free(((cucorei_footprint *)object)->input_uses.data);
     return CUCOREI_DONE;
 }
 
@@ -21,7 +22,9 @@ CUCOREI_SHARED cucorei_footprint *cucorei_footprint_add(cucorei_holdings *holdin
     if (!footprint) return NULL;
     footprint->author = cucorei_author_of(deed);
     footprint->accesses = deed->accesses;
+    footprint->input_uses = deed->input_uses;
     memset(&deed->accesses, 0, sizeof deed->accesses);
+    memset(&deed->input_uses, 0, sizeof deed->input_uses);
     bool is_added = cucorei_holdings_add(holdings, footprint) == CUCORE_OK;
     cucorei_object_drop(footprint);
     return is_added ? footprint : NULL;
@@ -162,7 +165,7 @@ static cucore_status cucorei_capture_note_last_node(cucorei_deed *deed) {
 
 CUCOREI_SHARED void cucorei_capture_note_deed(cucorei_deed *deed) {
     cucorei_scope scope;
-    if (!deed->accesses.size || cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK)
-        return;
+    if (!cucorei_deed_leaves_footprint(deed)) return;
+    if (cucorei_scope_enter(deed->state->handle, &scope) != CUCORE_OK) return;
     cucorei_scope_leave(&scope, cucorei_capture_note_last_node(deed));
 }

@@ -15,7 +15,9 @@ CUCOREI_SHARED void cucorei_hush_end(const cucorei_hush *hush) {
 }
 
 static void cucorei_deed_free(cucorei_deed *deed) {
-    if (deed) cucorei_alloc_free(deed->accesses.data);
+    if (!deed) return;
+    cucorei_alloc_free(deed->accesses.data);
+    cucorei_alloc_free(deed->input_uses.data);
     cucorei_alloc_free(deed);
 }
 
@@ -30,7 +32,7 @@ static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
 #if !defined(CUDA_CORE_NO_GRAPH)
     if (is_node && cucorei_is_validating()) is_described = cucorei_draft_describe(deed, notice);
     if (is_described && notice->kind == CUCOREI_LAUNCHES_GRAPH && cucorei_is_validating())
-        cucorei_graph_survey((cucore_graph *)(uintptr_t)notice->subject);
+        cucorei_graph_launch_validate(deed, (cucore_graph *)(uintptr_t)notice->subject);
 #endif
     if (!is_described) {
         cucorei_deed_free(deed);
@@ -41,7 +43,7 @@ static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
 }
 
 static void cucorei_validation_note_deed(cucorei_deed *deed, const cucorei_notice *notice) {
-    bool is_in_graph = deed->venue.is_captured || deed->kind == CUCOREI_DRAFTS_NODE;
+    bool is_in_graph = cucorei_deed_is_in_graph(deed);
     bool is_graph = deed->kind == CUCOREI_LAUNCHES_GRAPH;
     if (!is_in_graph && (is_graph || deed->kernel))
         cucorei_faults_note_launch(deed, is_graph ? notice->subject : NULL);
@@ -72,7 +74,6 @@ static void cucorei_validation_observe(cucorei_notice *notice) {
     case CUCOREI_HAS_RECORDED:
     case CUCOREI_WAITS_FOR_EVENT:
     case CUCOREI_WAITS_FOR_STREAM:
-    case CUCOREI_HAS_WRITTEN_VALUE:
     case CUCOREI_WAITS_FOR_VALUE:
     case CUCOREI_HOST_HAS_ASKED:
     case CUCOREI_HOST_AWAITED: cucorei_order_note(notice); break;

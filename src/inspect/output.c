@@ -94,7 +94,8 @@ CUCOREI_SHARED void cucorei_snapshot_describe(const cucorei_snapshot *snapshot, 
 
 static const char *cucorei_seconds_format(cucorei_number_text *room, double seconds,
                                           uint64_t unit) {
-    return cucorei_number_format(room, (uint64_t)(seconds * CUCOREI_NANOSECONDS_PER_SECOND + 0.5),
+    return cucorei_number_format(room,
+                                 (uint64_t)(seconds * (double)CUCOREI_NANOSECONDS_PER_SECOND + 0.5),
                                  unit, unit > 1000 ? 3 : 2);
 }
 

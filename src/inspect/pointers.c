@@ -11,7 +11,9 @@ CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cuc
     pointer->input = cucorei_arg_input(arg);
     /* The input holds the memory of its value, but the program may have released the buffer. */
     if (pointer->input) arg = &pointer->input->given;
+    pointer->form = arg->note.form;
     if (!cucorei_arg_is_memory(arg)) return;
+    pointer->form = CUCOREI_FORM_POINTER;
     if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class)) pointer->buffer = arg->buffer;
     pointer->size =
         arg->kind == CUCORE_ARG_BUFFER && pointer->buffer ? arg->buffer->size : arg->size;
@@ -19,6 +21,17 @@ CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cuc
                             (pointer->buffer && pointer->buffer->read_only);
     pointer->pitch = arg->note.pitch;
     if ((arg->note.flags & CUCOREI_VIEW_HAS_GAPS) && !pointer->pitch) pointer->size = 0;
+}
+
+CUCOREI_SHARED cucorei_pointer cucorei_pointer_of_input(const cucore_input *input,
+                                                        unsigned argument) {
+    cucore_arg arg = cucore_arg_input(input);
+    cucorei_pointer pointer;
+    memset(&pointer, 0, sizeof pointer);
+    memcpy(&pointer.address, input->value, CUCOREI_MIN(input->size, sizeof pointer.address));
+    pointer.argument = argument;
+    cucorei_pointer_describe(&pointer, &arg);
+    return pointer;
 }
 
 CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,
@@ -102,7 +115,7 @@ static bool cucorei_graph_handle_allocates(cucorei_CUgraph graph) {
 
 /* The driver does not know the address of a graph's allocation until the graph has run. */
 static CUCOREI_COLD bool cucorei_deed_may_use_graph_memory(const cucorei_deed *deed) {
-    if (deed->venue.stream && !deed->venue.is_captured) return false;
+    if (!cucorei_deed_is_in_graph(deed)) return false;
     if (cucorei_atomic_load(&cucorei_validation.has_seen_graph_memory)) return true;
 #if !defined(CUDA_CORE_NO_GRAPH)
     cucorei_capture_info info;
@@ -138,6 +151,15 @@ static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
                            label.text, end);
 }
 
+/* Whether an address is in a released buffer whose guards are yet to be checked. */
+static bool cucorei_address_awaits_check(const void *address) {
+    cucorei_validation_lock();
+    const cucorei_freed_buffer *freed = cucorei_freed_buffer_find((uintptr_t)address);
+    bool is_waiting = freed && freed->waiting;
+    cucorei_validation_unlock();
+    return is_waiting;
+}
+
 /* Checks an address that is in none of our buffers. It may be just past the end of an allocation,
  * as an iterator's end is. */
 static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_pointer *pointer,
@@ -145,6 +167,7 @@ static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_poin
     const void *before = cucorei_pointer_offset(pointer->address, -1);
     cucore_location location;
     cucorei_access unused;
+    is_free = is_free || cucorei_address_awaits_check(pointer->address);
     if (is_free && !cucorei_access_find(before, 1, false, &unused)) {
         cucorei_pointer_refuse_stray(deed, pointer, true);
         return;
@@ -200,12 +223,23 @@ static cucorei_access cucorei_access_of_input(const cucorei_pointer *pointer) {
     return access;
 }
 
+/* Whether a word that is in none of our buffers may be right even if it points to nothing. An
+ * integer is how a program passes a pointer that is biased, or is a mere token. And a word that
+ * only the kernel's code shows to be a pointer may be in a union, with a number in it just now. */
+static bool cucorei_pointer_is_taken_on_trust(const cucorei_pointer *pointer) {
+    uint64_t word = (uintptr_t)pointer->address;
+    bool is_like_address = word > UINT32_MAX && word < UINT64_C(1) << 57;
+    if (pointer->form == CUCOREI_FORM_INTEGER)
+        return is_like_address || !pointer->place.is_declared;
+    return pointer->form != CUCOREI_FORM_POINTER && !pointer->place.is_declared && !is_like_address;
+}
+
 CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_pointer *given) {
     cucorei_pointer pointer = *given;
     cucore_buffer *found = NULL;
     cucorei_access access;
     bool is_free = false;
-    if (pointer.input && (deed->venue.is_captured || !deed->venue.stream)) {
+    if (pointer.input && cucorei_deed_is_in_graph(deed)) {
         access = cucorei_access_of_input(&pointer);
         cucorei_deed_add(deed, &access);
         pointer.place.is_written &= pointer.is_read_only;
@@ -216,11 +250,11 @@ CUCOREI_SHARED void cucorei_pointer_validate(cucorei_deed *deed, const cucorei_p
     if (found) pointer.buffer = found;
     if (pointer.buffer)
         cucorei_pointer_check_buffer(deed, &pointer, pointer.buffer);
-    else
+    else if (!cucorei_pointer_is_taken_on_trust(&pointer))
         cucorei_pointer_check_foreign(deed, &pointer, is_free);
     if (pointer.is_read_only && pointer.place.is_written)
         cucorei_pointer_refuse_read_only(deed, &pointer);
-    bool is_settled = !pointer.input || (deed->venue.stream && !deed->venue.is_captured);
+    bool is_settled = !pointer.input || !cucorei_deed_is_in_graph(deed);
     if (is_settled && pointer.buffer && cucorei_pointer_get_access(&pointer, &access))
         cucorei_deed_add(deed, &access);
     cucorei_object_drop(found);

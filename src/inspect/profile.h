@@ -22,6 +22,7 @@ typedef struct cucore_profile_row {
     const char *name;    /* lent by the profile, for as long as that lives */
     size_t calls, bytes; /* the bytes copied, or those that a kernel's arguments name */
     double total_seconds, min_seconds, max_seconds, latest_seconds;
+    bool is_zone; /* a zone's time includes that of the work inside it */
 } cucore_profile_row;
 
 /* Records the GPU's work in a context, which it holds, until it is released. A context can have one

@@ -8,14 +8,18 @@
 
 enum { CUCOREI_MOST_QUARANTINED = 1 << 20 };
 
-static void cucorei_freed_buffer_remember(const cucore_buffer *buffer) {
+CUCOREI_SHARED void cucorei_freed_buffer_remember(const cucore_buffer *buffer, bool is_waiting) {
     cucorei_validation_state *all = &cucorei_validation;
     if (!buffer->was_listed) return;
     if (!all->freed)
         all->freed = (cucorei_freed_buffer *)cucorei_alloc_zeroed(CUCOREI_FREED_BUFFERS_KEPT *
                                                                   sizeof *all->freed);
     if (!all->freed) return;
-    cucorei_freed_buffer *entry = &all->freed[all->freed_count++ % CUCOREI_FREED_BUFFERS_KEPT];
+    cucorei_freed_buffer *entry = NULL;
+    for (size_t i = 0; buffer->guard && i < CUCOREI_FREED_BUFFERS_KEPT; i++)
+        if (all->freed[i].waiting == buffer) entry = &all->freed[i];
+    if (!entry) entry = &all->freed[all->freed_count++ % CUCOREI_FREED_BUFFERS_KEPT];
+    entry->waiting = is_waiting ? buffer : NULL;
     entry->start = (uintptr_t)buffer->pointer;
     entry->size = buffer->size;
     cucorei_name_set(&entry->label, buffer->tracked.object.label);
@@ -43,7 +47,7 @@ static void cucorei_quarantine_free_oldest(void) {
 static void cucorei_quarantine_add(cucorei_object *object) {
     cucorei_validation_state *all = &cucorei_validation;
     if (object->type == &cucorei_buffer_class)
-        cucorei_freed_buffer_remember((cucore_buffer *)object);
+        cucorei_freed_buffer_remember((cucore_buffer *)object, false);
     object->parent = (cucorei_object *)(uintptr_t)object->type;
     object->counter = NULL;
     object->next = NULL;

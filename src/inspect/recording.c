@@ -66,6 +66,7 @@ static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
                                                                      sizeof *tally + size, most);
     if (!tally || tally->row.name) return tally;
     tally->row.name = (const char *)memcpy(tally + 1, name, size - 1);
+    tally->row.is_zone = kind == CUCOREI_SPAN_ZONE;
     tally->kind = kind;
     tally->index = recording->tallies.count - 1;
     return tally;
@@ -97,7 +98,7 @@ static const char *cucorei_recording_get_label(cucorei_recording *recording, con
 }
 
 static void cucorei_row_add(cucore_profile_row *row, const cucorei_report *report) {
-    double seconds = (double)report->duration / CUCOREI_NANOSECONDS_PER_SECOND;
+    double seconds = (double)report->duration / (double)CUCOREI_NANOSECONDS_PER_SECOND;
     row->min_seconds = row->calls ? CUCOREI_MIN(row->min_seconds, seconds) : seconds;
     row->max_seconds = CUCOREI_MAX(row->max_seconds, seconds);
     row->latest_seconds = seconds;

@@ -46,22 +46,24 @@ typedef struct cucorei_picture {
 static uint64_t cucorei_picture_x(const cucorei_picture *picture, uint64_t time) {
     time = CUCOREI_MIN(CUCOREI_MAX(time, picture->start), picture->end);
     double share = (double)(time - picture->start) / (double)(picture->end - picture->start);
-    return (uint64_t)(10 * (CUCOREI_PLOT_LEFT + share * CUCOREI_PLOT_WIDTH));
+    return (uint64_t)(10 * ((double)CUCOREI_PLOT_LEFT + share * (double)CUCOREI_PLOT_WIDTH));
 }
 
 /* Writes text, cut to so many letters. The attributes end with a space, unless there are none. */
 static void cucorei_picture_write(const cucorei_picture *picture, size_t x, size_t y,
                                   const char *attributes, const char *text, size_t letters) {
     char cut[256];
-    size_t size = 0;
+    size_t size = 0, last_letter = 0;
     for (; text[size] && size < sizeof cut - 1; size++) {
         bool starts_letter = (text[size] & 0xC0) != 0x80;
         if (starts_letter && !letters--) break;
+        if (starts_letter) last_letter = size;
         cut[size] = text[size];
     }
-    cut[size] = '\0';
+    cut[text[size] ? last_letter : size] = '\0';
     cucorei_blob_print(picture->out, "<text %sx=\"%zu\" y=\"%zu\">", attributes, x, y);
     cucorei_blob_append_escaped(picture->out, cut, CUCOREI_AS_SVG);
+    if (text[size]) cucorei_blob_append_text(picture->out, "&#8230;"); /* An ellipsis. */
     cucorei_blob_append_text(picture->out, "</text>\n");
 }
 
@@ -210,7 +212,7 @@ static void cucorei_picture_draw_memory(cucorei_picture *picture) {
             now = snapshot->samples[next].bytes;
             most = CUCOREI_MAX(most, now);
         }
-        size_t height = (size_t)((double)most / (double)peak * HEIGHT);
+        size_t height = (size_t)((double)most / (double)peak * (double)HEIGHT);
         if (height != drawn)
             cucorei_blob_print(picture->out, "H%zuV%zu", (size_t)x, bottom - height);
         drawn = height;
@@ -270,8 +272,8 @@ static void cucorei_picture_draw_legend(cucorei_picture *picture) {
         if (snapshot->tallies[i].kind == CUCOREI_SPAN_ZONE) continue;
         size_t x = CUCOREI_PLOT_LEFT + shown % 2 * (CUCOREI_PLOT_WIDTH / 2),
                y = picture->y + shown / 2 * 18;
-        uint64_t mean =
-            (uint64_t)(row->total_seconds / (double)row->calls * CUCOREI_NANOSECONDS_PER_SECOND);
+        uint64_t mean = (uint64_t)(row->total_seconds / (double)row->calls *
+                                   (double)CUCOREI_NANOSECONDS_PER_SECOND);
         char time[48], text[96];
         snprintf(text, sizeof text, "%zu \xC3\x97 %s", row->calls,
                  cucorei_time_describe(time, mean, mean));
@@ -314,7 +316,8 @@ static void cucorei_picture_draw(cucorei_picture *picture) {
             CUCOREI_MAX(picture->end, snapshot->spans[i].start + snapshot->spans[i].duration);
     picture->y = 10;
     cucorei_picture_draw_panel(picture, *label ? label : "The whole run", true);
-    if (snapshot->span_count > 2 * CUCOREI_SPANS_IN_DETAIL) cucorei_picture_draw_detail(picture);
+    if (snapshot->span_count > 2 * (size_t)CUCOREI_SPANS_IN_DETAIL)
+        cucorei_picture_draw_detail(picture);
     cucorei_picture_draw_legend(picture);
     cucorei_picture_draw_notes(picture);
 }

@@ -11,6 +11,7 @@
 
 enum {
     CUCOREI_MOST_TIMINGS = 16384,
+    CUCOREI_STOCKED_TIMINGS = 512,
     CUCOREI_TIMINGS_BETWEEN_COLLECTIONS = 64,
     CUCOREI_MILLISECONDS_TO_ANCHOR = 500
 };
@@ -127,13 +128,18 @@ static int64_t cucorei_milliseconds_to_time(float milliseconds) {
     return (int64_t)((double)milliseconds * 1e6);
 }
 
+/* Gives the time between two events, if both have been reached. The call of CUDA 12.8 only reads
+ * them. The older one also looks after the stream, which takes microseconds while that is busy. */
+static bool cucorei_events_measure(cucorei_CUevent start, cucorei_CUevent end, float *result) {
+    if (cucorei_cu.EventElapsedTime_v2) return !cucorei_cu.EventElapsedTime_v2(result, start, end);
+    return !cucorei_cu.EventElapsedTime(result, start, end);
+}
+
 /* Reports a timing, unless its work is still to finish. The result says which. */
-static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_timing *timing) {
+static bool cucorei_timing_read(cucorei_timer *timer, cucorei_timing *timing) {
     float duration = 0, offset = 0;
-    /* Unlike a question about the time, this one is no error while the event is still to come. */
-    if (cucorei_cu.EventQuery(timing->end) != CUCOREI_CUDA_SUCCESS) return false;
-    if (cucorei_cu.EventElapsedTime(&duration, timing->start, timing->end) ||
-        cucorei_cu.EventElapsedTime(&offset, timer->anchor, timing->start))
+    if (!cucorei_events_measure(timing->start, timing->end, &duration) ||
+        !cucorei_events_measure(timer->anchor, timing->start, &offset))
         return false;
     cucorei_report report;
     memset(&report, 0, sizeof report);
@@ -141,7 +147,7 @@ static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_tim
     report.name = timing->name.text;
     report.label = timing->label.text;
     report.stream_label = timing->stream_label.text;
-    report.stream_id = cucorei_lane_get_stream_id(lane);
+    report.stream_id = timing->stream_id;
     report.depth = timing->depth;
     report.bytes = timing->bytes;
     report.start = timer->anchor_time + (uint64_t)cucorei_milliseconds_to_time(offset);
@@ -149,7 +155,7 @@ static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_tim
     cucorei_recordings_lock();
     cucorei_timer_report(timer, &report);
     cucorei_recordings_unlock();
-    if (offset < CUCOREI_MILLISECONDS_TO_ANCHOR) return true;
+    if (offset < (float)CUCOREI_MILLISECONDS_TO_ANCHOR) return true;
     cucorei_CUevent former = timer->anchor;
     timer->anchor = timing->start;
     timer->anchor_time = report.start;
@@ -162,7 +168,7 @@ static bool cucorei_timing_read(cucorei_timer *timer, uint64_t lane, cucorei_tim
 static bool cucorei_timed_lane_collect(void *user, cucorei_table_entry entry) {
     cucorei_timer *timer = (cucorei_timer *)user;
     cucorei_timed_lane *lane = (cucorei_timed_lane *)entry.value;
-    while (lane->first && cucorei_timing_read(timer, entry.key, lane->first)) {
+    while (lane->first && cucorei_timing_read(timer, lane->first)) {
         cucorei_timing *timing = lane->first;
         lane->first = timing->next;
         cucorei_timing_give_back(timer, timing);
@@ -243,17 +249,33 @@ CUCOREI_SHARED size_t cucorei_timer_abandon(cucorei_timer *timer) {
     return count;
 }
 
+/* Creating an event waits for any thread that is blocked on a full queue, which a zone should not.
+ * If this fails, timings are made when they are needed. */
+static void cucorei_timer_stock(cucorei_timer *timer) {
+    cucorei_timing *timing = NULL;
+    while (timer->timings < CUCOREI_STOCKED_TIMINGS) {
+        timer->timings++;
+        if (cucorei_timing_create(timer, &timing) != CUCORE_OK) return;
+        cucorei_timing_discard(timer, timing);
+    }
+}
+
 CUCOREI_SHARED cucore_status cucorei_timer_new(cucorei_context_state *state,
                                                cucorei_timer **timer) {
     cucorei_timer *fresh = (cucorei_timer *)cucorei_alloc_zeroed(sizeof *fresh);
+    cucorei_hush hush;
     CUCOREI_GOT(fresh);
     fresh->state = state;
     cucore_status status = cucorei_timed_event_create(fresh, &fresh->anchor);
-    if (status == CUCORE_OK)
-        *timer = fresh;
-    else
+    if (status != CUCORE_OK) {
         cucorei_alloc_free(fresh);
-    return status;
+        return status;
+    }
+    cucorei_hush_begin(&hush);
+    cucorei_timer_stock(fresh);
+    cucorei_hush_end(&hush);
+    *timer = fresh;
+    return CUCORE_OK;
 }
 
 CUCOREI_SHARED void cucorei_timer_free(cucorei_timer *timer) {

@@ -114,7 +114,7 @@ typedef struct cucorei_timing {
     cucorei_span_kind kind;
     unsigned depth;
     size_t bytes;
-    uint64_t stream_id; /* Only a deed's is set. */
+    uint64_t stream_id;
     cucorei_name name, label, stream_label;
 } cucorei_timing;
 
@@ -215,6 +215,9 @@ CUCOREI_SHARED void cucorei_activity_stop(void);
 
 /* Has CUPTI hand over its records, as far as they are complete. */
 CUCOREI_SHARED void cucorei_activity_flush(void);
+
+/* Gives CUPTI's number for a stream. It is the driver's only if the stream is older than CUPTI. */
+CUCOREI_SHARED uint64_t cucorei_activity_get_stream_id(const cucore_stream *stream);
 
 /* Keeps a deed's words for the records of its calls. */
 CUCOREI_SHARED void cucorei_activity_note_deed(const cucorei_traced_deed *deed);

@@ -34,17 +34,10 @@ static size_t cucorei_values_cut_piece(cucorei_values_reader *reader, size_t ind
     return (size_t)count;
 }
 
-/* Calls the public copy, which validation observes. That puts its own name on a failure, so the
- * error is set again under the name of the function that the program called. */
 static cucore_status cucorei_values_copy_piece(const cucorei_values_reader *reader) {
-    const char *function = cucorei_me.function;
-    cucore_status status =
-        cucore_view_copy(reader->stream, &reader->piece_target, &reader->piece_source);
-    cucorei_me.function = function;
-    if (status == CUCORE_OK) return status;
-    const cucore_error *error = cucore_last_error();
-    cucorei_error_set(status, error->native, "%s", error->message);
-    return status;
+    const cucore_view *target = &reader->piece_target, *source = &reader->piece_source;
+    CUCOREI_RETURN_DEED(CUCOREI_COPIES_VIEW, reader->stream, target, source,
+                        cucorei_view_copy(reader->stream, target, source));
 }
 
 /* A copy to the host is complete when it returns. But only a sync reports a failed cucore_use, and

@@ -4,6 +4,15 @@
 
 enum { CUCOREI_DEEPEST_ZONE = 64 };
 
+/* Streams are numbered as by whatever times the kernels, so that zones share their rows. */
+static void cucorei_timing_set_stream(cucorei_timing *timing, const cucorei_timer *timer,
+                                      const cucorei_venue *venue) {
+    bool by_cupti = cucorei_atomic_load(&timer->wants) == CUCOREI_WANTS_CUPTI;
+    timing->stream_id = by_cupti ? cucorei_activity_get_stream_id(venue->stream)
+                                 : cucorei_lane_get_stream_id(venue->lane);
+    cucorei_name_set_label(&timing->stream_label, venue->stream);
+}
+
 /* A kernel's or a copy's label is made of those of its buffers. */
 static void cucorei_timing_describe(cucorei_timing *timing, const cucorei_deed *deed,
                                     const cucorei_notice *notice) {
@@ -11,9 +20,7 @@ static void cucorei_timing_describe(cucorei_timing *timing, const cucorei_deed *
     timing->kind = deed->kernel ? CUCOREI_SPAN_KERNEL : CUCOREI_SPAN_COPY;
     timing->depth = 0;
     timing->bytes = deed->bytes;
-    timing->stream_id = cucorei_lane_get_stream_id(deed->venue.lane);
     cucorei_name_set(&timing->name, deed->name);
-    cucorei_name_set_label(&timing->stream_label, deed->venue.stream);
     CUCOREI_BLOB_EACH(const cucorei_access, access, &deed->accesses)
         if (access->label.text[0] && strlen(text) < sizeof timing->label.text)
             cucorei_message_append(text, sizeof text, "%s%s", text[0] ? ", " : "",
@@ -76,7 +83,9 @@ CUCOREI_SHARED void cucorei_profiles_begin_deed(cucorei_deed *deed, const cucore
         cucorei_me.traced_deed = traced;
         deed->timing = &traced->words;
     }
-    if (deed->timing) cucorei_timing_describe(deed->timing, deed, notice);
+    if (!deed->timing) return;
+    cucorei_timing_describe(deed->timing, deed, notice);
+    cucorei_timing_set_stream(deed->timing, timer, &deed->venue);
 }
 
 CUCOREI_SHARED void cucorei_profiles_end_deed(cucorei_deed *deed, bool is_done) {
@@ -113,7 +122,7 @@ static void cucorei_zone_push(cucore_stream *stream, const char *name) {
         timing->bytes = 0;
         timing->label.text[0] = '\0';
         cucorei_name_set(&timing->name, name);
-        cucorei_name_set_label(&timing->stream_label, stream);
+        cucorei_timing_set_stream(timing, timer, &venue);
     }
     cucorei_timer_lock(timer);
     cucorei_timed_lane *lane = cucorei_timer_need_lane(timer, venue.lane);

@@ -37,6 +37,9 @@ CUDA_CORE_API cucore_status cucore_buffer_from_bytes(cucore_mr *mr, const void *
     cucore_span whole = cucore_span_of(fresh);
     cucore_status status = size ? cucorei_operand_init(&whole, &target) : CUCORE_OK;
     if (size && status == CUCORE_OK) status = cucorei_copy_as_deed(stream, &target, &source);
+    /* To be finished with pinned or managed bytes, the copy has waited for the stream. */
+    if (size && stream && source.kind != CUCORE_MEMORY_HOST)
+        cucorei_notify_success(status, CUCOREI_HOST_HAS_ASKED, NULL, stream);
     if (status == CUCORE_OK)
         *buffer = fresh;
     else

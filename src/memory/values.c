@@ -24,14 +24,12 @@ static cucore_status cucorei_word_begin_work(cucorei_work *work, cucore_stream *
 }
 
 /* Ends that work, given the result of the driver call that wrote the word or waited for it. */
-static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult result,
-                                           cucorei_notice_kind kind) {
+static cucore_status cucorei_word_end_work(cucorei_work *work, cucorei_CUresult result) {
     cucore_status status = cucorei_result_explain(
         result, "queueing a value's write or wait", CUCOREI_CUDA_ERROR_INVALID_VALUE,
         CUCORE_ERROR_INVALID_ARGUMENT,
         "the driver refuses this word: it cannot be ordinary, managed or pool memory, nor from "
         "the default resource; use cucore_mr_create_plain");
-    cucorei_notify_success(status, kind, work->stream, NULL);
     return cucorei_work_end(work, status);
 }
 
@@ -46,7 +44,7 @@ CUDA_CORE_API cucore_status cucore_stream_write_value(cucore_stream *stream, cuc
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWriteValue32(work.handle, address, (uint32_t)value, 0)
                        : cucorei_cu.StreamWriteValue64(work.handle, address, value, 0);
-    return cucorei_word_end_work(&work, result, CUCOREI_HAS_WRITTEN_VALUE);
+    return cucorei_word_end_work(&work, result);
 }
 
 CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cucore_span word,
@@ -62,5 +60,7 @@ CUDA_CORE_API cucore_status cucore_stream_wait_value(cucore_stream *stream, cuco
     cucorei_CUresult result =
         word.size == 4 ? cucorei_cu.StreamWaitValue32(work.handle, address, (uint32_t)value, flags)
                        : cucorei_cu.StreamWaitValue64(work.handle, address, value, flags);
-    return cucorei_word_end_work(&work, result, CUCOREI_WAITS_FOR_VALUE);
+    cucore_status status = cucorei_word_end_work(&work, result);
+    cucorei_notify_success(status, CUCOREI_WAITS_FOR_VALUE, stream, NULL);
+    return status;
 }

@@ -78,6 +78,8 @@
     X(cuEventSynchronize, 12000, WAITS | UNSAFE, (drv_event handle), (handle)) \
     X(cuEventElapsedTime, 12000, UNSAFE, \
       (float *milliseconds, drv_event start, drv_event end), (milliseconds, start, end)) \
+    X(cuEventElapsedTime_v2, 12080, UNSAFE, \
+      (float *milliseconds, drv_event start, drv_event end), (milliseconds, start, end)) \
     /* Memory */ \
     X(cuMemGetInfo_v2, 12000, CONTEXT, (size_t *available, size_t *total), (available, total)) \
     X(cuMemAlloc_v2, 12000, CONTEXT | UNSAFE, \

@@ -190,3 +190,9 @@ int sim_cuEventElapsedTime(float *milliseconds, drv_event start, drv_event end) 
     *milliseconds = (float)(1e3 * (last->marker->done_at - first->marker->done_at));
     return DRV_SUCCESS;
 }
+
+/* It counts as a query, so that work which is only ever asked about in this way gets done. */
+int sim_cuEventElapsedTime_v2(float *milliseconds, drv_event start, drv_event end) {
+    TRY(sim_cuEventQuery(end));
+    return sim_cuEventElapsedTime(milliseconds, start, end);
+}

@@ -59,8 +59,9 @@ static void *cucorei_recording_intern(cucorei_table *table, cucorei_hash key, si
 static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
                                                   cucorei_span_kind kind, const char *name,
                                                   const char *symbol, size_t most) {
-    cucorei_hash key = {(uint64_t)kind, 0};
+    cucorei_hash key = {0, 0};
     size_t size = CUCOREI_MIN(strlen(name), (size_t)CUCOREI_LONGEST_NAME) + 1;
+    cucorei_hash_word(&key, (uint64_t)kind);
     cucorei_hash_text(&key, symbol ? symbol : name);
     cucorei_tally *tally = (cucorei_tally *)cucorei_recording_intern(&recording->tallies, key,
                                                                      sizeof *tally + size, most);
@@ -74,8 +75,9 @@ static cucorei_tally *cucorei_recording_get_tally(cucorei_recording *recording,
 
 static const cucorei_track *cucorei_recording_get_track(cucorei_recording *recording,
                                                         const cucorei_report *report) {
-    cucorei_hash key = {report->context_id, 0};
+    cucorei_hash key = {0, 0};
     size_t count = recording->tracks.count;
+    cucorei_hash_word(&key, report->context_id);
     cucorei_hash_word(&key, report->stream_id);
     cucorei_track *track = (cucorei_track *)cucorei_recording_intern(
         &recording->tracks, key, sizeof *track, CUCOREI_MOST_NAMES);

@@ -92,8 +92,8 @@ CUCOREI_SHARED void cucorei_timer_destroy(cucorei_timer *timer) {
     *link = timer->next;
     cucorei_recordings_unlock();
     cucorei_global_lock_release(CUCOREI_RANK_TRACING);
-    cucorei_timer_free(timer);
     cucorei_hush_end(&hush);
+    cucorei_timer_free(timer);
 }
 
 /* CUPTI hands over no buffer that has unfinished work in it, so this is the best time to ask. Its

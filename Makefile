@@ -25,18 +25,21 @@ ifeq ($(findstring mingw,$(shell $(CC) -dumpmachine)),)
 LIBS        := -pthread -ldl -lm
 DRIVER_FILE := sim/libcuda.so.1
 NVML_FILE   := sim/libnvidia-ml.so.1
+CUPTI_FILE  := sim/simulated_cupti.so
 else
 # A DLL is found beside the program.
 EXE         := .exe
 LIBS        := -static -pthread
 DRIVER_FILE := nvcuda.dll
 NVML_FILE   := nvml.dll
+CUPTI_FILE  := simulated_cupti.dll
 endif
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(1)))
 
 SIM            := $(BUILD)/$(DRIVER_FILE)
 SIM_NVML       := $(BUILD)/$(NVML_FILE)
+SIM_CUPTI      := $(BUILD)/$(CUPTI_FILE)
 IMPLEMENTATION := $(call objects,tests/implementation.c)
 SHIPPED_CODE   := $(BUILD)/release/implementation.o
 TWIN_TABLE     := $(call objects,tests/cases/tensor_twin.c)
@@ -54,8 +57,8 @@ run: $(BUILD)/examples/tour
 	@$<
 
 # The implementation comes first because it takes longest.
-suite: $(IMPLEMENTATION) $(BUILD)/tests$(EXE) $(SIM) $(SIM_NVML) $(BUILD)/has_gpu$(EXE)
-release-suite: $(SHIPPED_CODE) $(BUILD)/tests-release$(EXE) $(SIM) $(SIM_NVML)
+suite: $(IMPLEMENTATION) $(BUILD)/tests$(EXE) $(SIM) $(SIM_NVML) $(SIM_CUPTI) $(BUILD)/has_gpu$(EXE)
+release-suite: $(SHIPPED_CODE) $(BUILD)/tests-release$(EXE) $(SIM) $(SIM_NVML) $(SIM_CUPTI)
 
 # The suite on the simulated driver. ONLY='PART...' selects cases by their name or their file's.
 check: suite
@@ -67,7 +70,7 @@ check-release: release-suite suite
 test: suite examples
 	@$(RUN_TESTS)
 
-coverage: $(BUILD)/coverage/tests $(SIM) $(SIM_NVML)
+coverage: $(BUILD)/coverage/tests $(SIM) $(SIM_NVML) $(SIM_CUPTI)
 	@ONLY='$(ONLY)' sh tools/coverage.sh '$(BUILD)'
 
 bench: $(BUILD)/bench
@@ -151,8 +154,9 @@ $(BUILD)/bench: $(BENCH_OBJECTS) $(SHIPPED_CODE)
 # The simulated driver is optimised, since it runs the kernels and seldom changes.
 $(SIM): $(call objects,tests/sim/*.c)
 $(SIM_NVML): $(call objects,tests/sim_nvml/*.c)
-$(SIM) $(SIM_NVML): FLAVOUR = $(SIM_LEVEL) -fPIC -Itests/include
-$(SIM) $(SIM_NVML):
+$(SIM_CUPTI): $(call objects,tests/sim_cupti/*.c)
+$(SIM) $(SIM_NVML) $(SIM_CUPTI): FLAVOUR = $(SIM_LEVEL) -fPIC -Itests/include
+$(SIM) $(SIM_NVML) $(SIM_CUPTI):
 	@mkdir -p $(@D)
 	$(COMPILE) -shared $^ -o $@ $(LIBS)
 

@@ -30,8 +30,9 @@ group() {
     cat "$scratch/summary"
 }
 
+# The machine's CUPTI is for the machine's driver.
 simulated() {
-    env LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
+    env CUDA_CORE_CUPTI=/nonexistent LD_LIBRARY_PATH="$build/sim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"
 }
 
 # on_gpu COMMAND...: runs it if there is a GPU.

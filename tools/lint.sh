@@ -94,7 +94,7 @@ lint_warnings() {
 # Prints the flag that keeps the implementation out of a program which uses only the public API. It
 # is analysed in its own files, and need not be again for each example.
 without_implementation() {
-    case $1 in src/* | tests/checks/abi/* | tests/checks/nvml/*) return ;; esac
+    case $1 in src/* | tests/checks/abi/* | tests/checks/nvml/* | tests/checks/cupti/*) return ;; esac
     grep -q cucorei_ "$1" || echo -DCUCOREI_IMPLEMENTED -DCUDA_CORE_API=extern
 }
 
@@ -126,6 +126,8 @@ lint_tidy() {
             echo "$file is left out: it needs cuda.h" >&2
         elif [ ! -f "$nvml_include/nvml.h" ] && grep -q '<nvml.h>' "$file"; then
             echo "$file is left out: it needs nvml.h" >&2
+        elif [ ! -f "$cuda_include/cupti.h" ] && grep -q '<cupti.h>' "$file"; then
+            echo "$file is left out: it needs cupti.h" >&2
         else
             tidy_commands "$file"
         fi

@@ -160,15 +160,26 @@ static bool cucorei_address_awaits_check(const void *address) {
     return is_waiting;
 }
 
+/* Whether a byte is in some allocation: a buffer, a bare piece of a heap, or someone else's. */
+static CUCOREI_COLD bool cucorei_byte_is_allocated(const void *address) {
+    cucore_location location;
+    bool is_free = false;
+    cucore_buffer *buffer = cucorei_buffer_hold_at((uintptr_t)address, &is_free);
+    bool is_inside = buffer && cucorei_buffer_contains(buffer, address, 1);
+    cucorei_object_drop(buffer);
+    if (buffer || is_free) return is_inside;
+    return cucorei_location_query(address, &location) != CUCORE_OK ||
+           location.kind != CUCORE_MEMORY_HOST;
+}
+
 /* Checks an address that is in none of our buffers. It may be just past the end of an allocation,
  * as an iterator's end is. */
 static void cucorei_pointer_check_foreign(cucorei_deed *deed, const cucorei_pointer *pointer,
                                           bool is_free) {
     const void *before = cucorei_pointer_offset(pointer->address, -1);
     cucore_location location;
-    cucorei_access unused;
-    is_free = is_free || cucorei_address_awaits_check(pointer->address);
-    if (is_free && !cucorei_access_find(before, 1, false, &unused)) {
+    if (is_free ? !cucorei_byte_is_allocated(before)
+                : cucorei_address_awaits_check(pointer->address)) {
         cucorei_pointer_refuse_stray(deed, pointer, true);
         return;
     }

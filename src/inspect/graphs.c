@@ -82,7 +82,7 @@ typedef struct cucorei_survey {
     cucorei_table listed; /* It has a key for each node outside the bodies. */
     cucorei_table summed; /* It has a key for each access in the summary. */
     cucorei_blob placed;
-    bool is_changed_copy;
+    bool doubts_captured; /* It is a copy, and some of the captured nodes have been edited. */
 } cucorei_survey;
 
 static bool cucorei_survey_note_key(cucorei_table *table, uintptr_t key, void *value) {
@@ -97,14 +97,14 @@ static const cucorei_node *cucorei_survey_find_node(const cucorei_survey *survey
 }
 
 /* Whether a captured call still does what it did. Its holdings are those of the whole capture,
- * which stay when its node is changed, disabled or removed. In a copy of its graph it is not known
- * which node is its own, so a change to any puts it in doubt. */
+ * which stay when its node is changed, disabled or removed. */
 static bool cucorei_survey_is_current(const cucorei_survey *survey,
                                       const cucorei_footprint *footprint) {
     const cucorei_node *node = cucorei_survey_find_node(survey, footprint->node);
+    if (survey->doubts_captured && footprint->graph != survey->definition->handle) return false;
     if (node) return !node->holdings && !node->disabled;
-    if (footprint->graph != survey->definition->handle) return !survey->is_changed_copy;
-    return cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node) != NULL;
+    return footprint->graph != survey->definition->handle ||
+           cucorei_table_look_up(&survey->listed, (uintptr_t)footprint->node);
 }
 
 static void cucorei_survey_add_footprint(cucorei_survey *survey, const cucorei_footprint *footprint,
@@ -175,6 +175,31 @@ static void cucorei_survey_check(const cucorei_survey *survey, cucorei_CUgraph g
     cucorei_alloc_free(sorted.data);
 }
 
+/* Counts the captured calls in some holdings, but not those in a node's own. */
+static size_t cucorei_survey_count_captured(const cucorei_survey *survey,
+                                            const cucorei_holdings *holdings) {
+    size_t count = 0;
+    if (cucorei_table_find(&survey->owners, (uintptr_t)holdings)) return 0;
+    CUCOREI_TABLE_EACH(const void, member, &holdings->members) {
+        if (cucorei_object_is(member, &cucorei_holdings_class))
+            count += cucorei_survey_count_captured(survey, (const cucorei_holdings *)member);
+        else
+            count += cucorei_object_is(member, &cucorei_footprint_class);
+    }
+    return count;
+}
+
+/* Nothing says which node of a copy a captured call has become. If there are fewer untouched nodes
+ * than such calls, one has been changed, disabled or removed, and it could be any of them. */
+static bool cucorei_survey_misses_captured(const cucorei_survey *survey) {
+    size_t touched = 0;
+    if (!survey->definition->source) return false;
+    CUCOREI_TABLE_EACH(const cucorei_node, node, &survey->definition->nodes)
+        touched += node->holdings || node->disabled;
+    return touched + cucorei_survey_count_captured(survey, survey->definition->holdings) >
+           survey->listed.count;
+}
+
 static void cucorei_survey_run(cucorei_survey *survey) {
     const cucorei_table *nodes = &survey->definition->nodes;
     cucorei_CUgraphNode *handles = NULL;
@@ -185,12 +210,11 @@ static void cucorei_survey_run(cucorei_survey *survey) {
     cucorei_alloc_free(handles);
     for (size_t i = 0; i < nodes->capacity; i++) {
         const cucorei_node *node = (const cucorei_node *)nodes->entries[i].value;
-        if (node && survey->definition->source && (node->holdings || node->disabled))
-            survey->is_changed_copy = true;
         if (node && node->holdings)
             cucorei_survey_note_key(&survey->owners, (uintptr_t)node->holdings,
                                     (void *)nodes->entries[i].key);
     }
+    survey->doubts_captured = cucorei_survey_misses_captured(survey);
     cucorei_survey_gather(survey, survey->definition->holdings, NULL);
     cucorei_survey_check(survey, survey->definition->handle);
     CUCOREI_TABLE_EACH(const cucorei_node, node, nodes) {

@@ -132,6 +132,15 @@ static CUCOREI_COLD bool cucorei_deed_may_use_graph_memory(const cucorei_deed *d
 #endif
 }
 
+static bool cucorei_pool_is_closed_to(const cucorei_pool *pool, int device) {
+    cucorei_CUmemAccessDesc grant = cucorei_access_describe(device, CUCORE_ACCESS_NONE);
+    cucorei_scope scope;
+    if (cucorei_scope_enter(NULL, &scope) != CUCORE_OK) return false;
+    cucore_status status =
+        CUCOREI_CU(MemPoolGetAccess, (&grant.flags, pool->handle, &grant.location));
+    return cucorei_scope_leave(&scope, status) == CUCORE_OK && !grant.flags;
+}
+
 /* Refuses another device's memory, if it is sure that this one has no access to that. */
 static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
                                                     const cucorei_pointer *pointer,
@@ -141,9 +150,7 @@ static CUCOREI_COLD void cucorei_pointer_check_peer(cucorei_deed *deed,
     char end[160];
     cucorei_name label = {""};
     (void)cucorei_cu.DeviceCanAccessPeer(&is_possible, device, owner);
-    bool is_ours_alone = pool && pool->handle && !pool->foreign && device < 64;
-    if (is_possible && (!is_ours_alone || (cucorei_atomic_load(&pool->peers) >> device & 1)))
-        return;
+    if (is_possible && !(pool && pool->handle && cucorei_pool_is_closed_to(pool, device))) return;
     if (buffer) cucorei_name_set_label(&label, buffer);
     snprintf(end, sizeof end, " on device %d, which device %d cannot reach; %s", owner, device,
              is_possible ? "copy it, or call cucore_mr_set_access" : "copy it there first");

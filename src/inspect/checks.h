@@ -347,7 +347,7 @@ typedef struct cucorei_pointer {
     const cucore_input *input;   /* It is NULL unless the argument is one. */
     unsigned argument;
     unsigned form; /* The cucorei_form in which the program gave it. */
-    bool is_in_struct, is_read_only;
+    bool is_in_struct, is_read_only, is_empty;
     cucorei_pointer_place place;
 } cucorei_pointer;
 

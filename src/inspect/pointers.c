@@ -17,6 +17,8 @@ CUCOREI_SHARED void cucorei_pointer_describe(cucorei_pointer *pointer, const cuc
     if (cucorei_object_is_usable(arg->buffer, &cucorei_buffer_class)) pointer->buffer = arg->buffer;
     pointer->size =
         arg->kind == CUCORE_ARG_BUFFER && pointer->buffer ? arg->buffer->size : arg->size;
+    /* A view that has elements has a note, whatever size it gives. */
+    pointer->is_empty = !pointer->size && !arg->note.form;
     pointer->is_read_only = (arg->note.flags & CUCOREI_VIEW_READ_ONLY) ||
                             (pointer->buffer && pointer->buffer->read_only);
     pointer->pitch = arg->note.pitch;
@@ -38,6 +40,7 @@ CUCOREI_SHARED bool cucorei_pointer_get_access(const cucorei_pointer *pointer,
                                                cucorei_access *access) {
     size_t size = pointer->size ? pointer->size : 1;
     bool writes = pointer->place.is_written;
+    if (pointer->is_empty && pointer->buffer) return false;
     if (pointer->buffer && cucorei_buffer_contains(pointer->buffer, pointer->address, 1))
         *access = cucorei_access_of(pointer->buffer, pointer->address, size, writes);
     else if (pointer->buffer || !cucorei_access_find(pointer->address, size, writes, access))

@@ -194,7 +194,10 @@ CUCOREI_SHARED void cucorei_history_add(cucorei_blob *history, const cucorei_acc
     cucorei_past_access *added =
         (cucorei_past_access *)(void *)cucorei_blob_extend(history, sizeof *added);
     history->failed = false;
-    if (!added) return;
+    if (!added) {
+        cucorei_validation_go_blind();
+        return;
+    }
     memset(&added->point, 0, sizeof added->point);
     cucorei_point_assign(&added->point, point);
     added->range = access->range;

@@ -21,11 +21,23 @@ static void cucorei_deed_free(cucorei_deed *deed) {
     cucorei_alloc_free(deed);
 }
 
+/* The host may wait for a deed's work through the deed itself, or through one of its buffers. So to
+ * lose either is to lose an order. */
+static CUCOREI_COLD void cucorei_deed_note_loss(void) {
+    if (!cucorei_is_validating()) return;
+    cucorei_validation_lock();
+    cucorei_validation_go_blind();
+    cucorei_validation_unlock();
+}
+
 /* Gives the description of a deed that is about to be done, or NULL if there is none to be had. */
 static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
     cucorei_deed *deed = (cucorei_deed *)cucorei_alloc_aligned(sizeof *deed, sizeof(uint64_t));
     bool is_node = notice->kind == CUCOREI_DRAFTS_NODE, is_described = false;
-    if (!deed) return NULL;
+    if (!deed) {
+        cucorei_deed_note_loss();
+        return NULL;
+    }
     memset(deed, 0, offsetof(cucorei_deed, refusal) + 1);
     deed->kind = notice->kind;
     if (!is_node) is_described = cucorei_deed_describe(deed, notice);
@@ -34,6 +46,7 @@ static cucorei_deed *cucorei_deed_begin(const cucorei_notice *notice) {
     if (is_described && notice->kind == CUCOREI_LAUNCHES_GRAPH && cucorei_is_validating())
         cucorei_graph_launch_validate(deed, (cucore_graph *)(uintptr_t)notice->subject);
 #endif
+    if (deed->accesses.failed) cucorei_deed_note_loss();
     if (!is_described) {
         cucorei_deed_free(deed);
         return NULL;

@@ -131,7 +131,10 @@ CUCOREI_SHARED void cucorei_order_access(const cucorei_access *access, const cuc
     /* A graph may name a borrowed buffer that has gone, and a deed one that it found by address. */
     if (!cucorei_object_is(access->memory, &cucorei_buffer_class)) return;
     cucorei_buffer_facts *facts = cucorei_buffer_facts_need(access->memory);
-    if (!facts) return;
+    if (!facts) {
+        cucorei_validation_go_blind();
+        return;
+    }
     if (!point || !cucorei_point_is_behind_value(point))
         cucorei_history_add(&facts->history, access, author, point);
     if (author->is_kernel && point) cucorei_guards_note_write(facts, access, author, point);

@@ -185,6 +185,7 @@ typedef struct cucorei_buffer_facts {
     /* The rest is for a buffer with guards. */
     uint32_t pattern; /* It is 0 if there are none, or once there is no more to learn from them. */
     bool is_damaged;  /* That has been reported. */
+    cucorei_marker *filled; /* It follows the fill of the guards. It is held, and may be NULL. */
     cucorei_past_access last_write; /* That of the latest kernel to be given it for writing. */
 } cucorei_buffer_facts;
 

@@ -54,7 +54,8 @@ static cucore_status cucorei_guarded_queue_fill(const cucore_buffer *buffer, uin
 }
 
 /* The fill is a part of the allocation, so other streams must wait for it too. */
-static cucore_status cucorei_guarded_fill_at_birth(cucore_buffer *buffer, uint32_t pattern) {
+static cucore_status cucorei_guarded_fill_at_birth(cucore_buffer *buffer, uint32_t pattern,
+                                                   cucorei_marker **filled) {
     cucorei_tracked *tracked = &buffer->tracked;
     cucorei_marker *former = tracked->birth_marker;
     cucorei_work work;
@@ -63,6 +64,7 @@ static cucore_status cucorei_guarded_fill_at_birth(cucore_buffer *buffer, uint32
                                         : cucorei_guarded_queue_fill(buffer, pattern, work.handle);
     bool is_queued = status == CUCORE_OK;
     if (is_queued) status = cucorei_tracked_note_birth(tracked);
+    if (status == CUCORE_OK) status = cucorei_stream_mark(tracked->home, filled);
     if (is_queued && status != CUCORE_OK) status = cucorei_work_sync_stream(&work);
     if (tracked->birth_marker != former) cucorei_object_drop(former);
     return cucorei_work_end(&work, status);
@@ -74,14 +76,17 @@ CUCOREI_SHARED void cucorei_guards_note_allocation(const cucorei_notice *notice)
         buffer->guard = CUCOREI_GUARD;
     if (!notice->is_over || notice->status != CUCORE_OK || !buffer->guard) return;
     uint32_t pattern = cucorei_pattern_next();
+    cucorei_marker *filled = NULL;
     if (buffer->location.kind == CUCORE_MEMORY_PINNED)
         cucorei_guarded_fill_on_host(buffer, pattern);
-    else if (cucorei_guarded_fill_at_birth(buffer, pattern) != CUCORE_OK)
-        return;
+    else if (cucorei_guarded_fill_at_birth(buffer, pattern, &filled) != CUCORE_OK)
+        pattern = 0;
     cucorei_validation_lock();
     cucorei_buffer_facts *facts = cucorei_buffer_facts_need(buffer);
     if (facts) facts->pattern = pattern;
+    if (facts) facts->filled = filled;
     cucorei_validation_unlock();
+    if (!facts) cucorei_object_drop(filled);
 }
 
 CUCOREI_SHARED void cucorei_guards_note_write(cucorei_buffer_facts *facts,
@@ -181,7 +186,8 @@ static void cucorei_guards_check(const cucore_buffer *buffer, uint32_t pattern, 
 }
 
 typedef struct cucorei_due_buffer {
-    cucore_buffer *buffer; /* It is held. */
+    cucore_buffer *buffer; /* It is held, and its facts hold the marker. */
+    cucorei_marker *filled;
     uint32_t pattern;
 } cucorei_due_buffer;
 
@@ -192,7 +198,8 @@ CUCOREI_SHARED void cucorei_guards_check_finished(void) {
     for (size_t i = 0; i < written->capacity; i++) {
         const cucorei_buffer_facts *facts = (const cucorei_buffer_facts *)written->entries[i].value;
         if (!facts || !cucorei_point_is_finished(&facts->last_write.point)) continue;
-        cucorei_due_buffer entry = {(cucore_buffer *)written->entries[i].key, facts->pattern};
+        cucorei_due_buffer entry = {(cucore_buffer *)written->entries[i].key, facts->filled,
+                                    facts->pattern};
         if (!cucorei_object_try_hold(&entry.buffer->tracked.object)) continue;
         cucorei_blob_append(&due, &entry, sizeof entry);
         if (due.failed) cucorei_object_drop(entry.buffer);
@@ -206,7 +213,9 @@ CUCOREI_SHARED void cucorei_guards_check_finished(void) {
     }
     cucorei_validation_unlock();
     CUCOREI_BLOB_EACH(const cucorei_due_buffer, entry, &due) {
-        cucorei_guards_check(entry->buffer, entry->pattern, false);
+        /* A wait is taken to cover what other threads queued meanwhile, which may not have run. */
+        if (cucorei_marker_is_reached(entry->filled))
+            cucorei_guards_check(entry->buffer, entry->pattern, false);
         cucorei_object_drop(entry->buffer);
     }
     cucorei_alloc_free(due.data);

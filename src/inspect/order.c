@@ -119,6 +119,7 @@ static void cucorei_buffer_facts_empty(cucorei_record *record) {
     cucorei_buffer_facts *facts = (cucorei_buffer_facts *)record;
     cucorei_history_free(&facts->history);
     cucorei_point_clear(&facts->last_write.point);
+    cucorei_object_drop(facts->filled);
 }
 
 CUCOREI_SHARED cucorei_buffer_facts *cucorei_buffer_facts_need(const void *buffer) {

@@ -22,13 +22,13 @@ static uint32_t cucorei_pattern_next(void) {
     return UINT32_C(0x7FF17FF1) + (number / CHOICES << 16) + number % CHOICES;
 }
 
-/* Guards would count against a budget, and be seen by whoever else has the pool. Without a heap,
+/* Guards would count against a budget, and be seen by whoever else has the pool. With no_cache,
  * the program has asked for exact allocations. A context that may vanish cannot wait for a free. */
 static bool cucorei_buffer_suits_guards(const cucore_buffer *buffer, const cucore_mr *mr) {
     const cucorei_pool *pool = cucorei_mr_pool(mr);
     cucore_stream *home = buffer->tracked.home;
     cucorei_venue venue;
-    if (!pool || !pool->heap || pool->shared || pool->foreign) return false;
+    if (!pool || !cucorei_heap_is_wanted() || pool->shared || pool->foreign) return false;
     if (pool->max_size || cucorei_atomic_load(&pool->budget)) return false;
     if (!buffer->size || buffer->size > pool->state->memory) return false;
     if (pool->kind == CUCORE_MEMORY_MANAGED) return false;

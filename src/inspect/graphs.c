@@ -164,7 +164,7 @@ static void cucorei_survey_check(const cucorei_survey *survey, cucorei_CUgraph g
         const cucorei_node *node = cucorei_survey_find_node(survey, placed->node);
         if (graph != (node ? node->graph : survey->definition->handle)) continue;
         placed->rank = cucorei_node_order_rank(&order, placed->node);
-        cucorei_blob_append(&sorted, placed, sizeof *placed);
+        if (placed->rank) cucorei_blob_append(&sorted, placed, sizeof *placed);
     }
     if (sorted.size)
         qsort(sorted.data, sorted.size / sizeof(cucorei_placed_footprint),

@@ -150,10 +150,11 @@ static CUCOREI_COLD void cucorei_overrun_report(const cucore_buffer *buffer,
                                                 const cucorei_buffer_facts *facts, size_t reach,
                                                 bool is_after) {
     const cucorei_past_access *write = &facts->last_write;
-    cucorei_hash place = {is_after, write->argument};
+    cucorei_hash place = {0, 0};
     cucorei_name label;
     char text[512] = "";
     cucorei_name_set_label(&label, buffer);
+    cucorei_hash_word(&place, 2 * (uint64_t)write->argument + is_after);
     cucorei_hash_text(&place, label.text);
     cucorei_hash_text(&place, write->author.work.text);
     cucorei_message_append_object(text, sizeof text, "buffer", label.text);
